@@ -1,0 +1,58 @@
+"""The one error that every front door shows, and its stable codes."""
+
+STATUS_OF_CODE = {
+    "invalid_request": 400,
+    "is_directory": 400,
+    "not_directory": 400,
+    "unsupported": 400,
+    "invalid_settings": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
+    "outside_workspace": 403,
+    "permission_denied": 403,
+    "not_found": 404,
+    "box_not_found": 404,
+    "process_not_found": 404,
+    "already_exists": 409,
+    "already_running": 409,
+    "box_paused": 409,
+    "box_stopped": 409,
+    "edit_failed": 409,
+    "file_changed": 409,
+    "stdin_closed": 409,
+    "too_large": 413,
+    "too_many_boxes": 429,
+    "too_many_commands": 429,
+    "cannot_run": 500,
+    "file_error": 500,
+    "not_empty": 500,
+    "internal": 500,
+    "guest_failed": 502,
+    "not_listening": 502,
+    "outcome_unknown": 502,
+    "box_exhausted": 503,
+    "runtime_unavailable": 503,
+    "server_unavailable": 503,
+    "timeout": 504,
+    "disk_full": 507,
+}
+
+
+class DeskboxError(Exception):
+    """Something Deskbox could not do. `code` is stable and made for programs; the text says what to do next.
+
+    A command that fails is a result, not an error.
+    """
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def status(self) -> int:
+        """The HTTP status that REST answers with."""
+        return STATUS_OF_CODE.get(self.code, 500)

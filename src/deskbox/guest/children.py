@@ -1,0 +1,231 @@
+"""Starting, reaping and finding the guest's descendants."""
+
+from __future__ import annotations
+
+import os
+import resource
+import sys
+
+from . import loop
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Callable
+else:
+    import _signal as signal
+
+SIGKILL, SIGTERM = int(signal.SIGKILL), int(signal.SIGTERM)
+
+# Linux has ignored this limit since 2.4, yet every descendant inherits it through setsid, double forks and `env -i`.
+# That makes it a label by which all that a command started can be found again.
+_RLIMIT_LOCKS = 10
+_TAGS_PER_GUEST = 1 << 32
+_FIRST_TAG = (1 + int.from_bytes(os.urandom(3), "big")) * _TAGS_PER_GUEST
+_PR_SET_CHILD_SUBREAPER = 36
+_ALL_SIGNALS = [number for number in range(1, 32) if number not in (signal.SIGKILL, signal.SIGSTOP)]
+
+_on_exit: dict[int, Callable[[int], None]] = {}
+_last_tag = _FIRST_TAG
+_oom_score_fd = -1
+_own_oom_score = b"0"
+
+
+def adopt_orphans() -> None:
+    """Makes this process the reaper of all its descendants."""
+    global _oom_score_fd, _own_oom_score
+    wake, waker = os.pipe()
+    os.set_blocking(waker, False)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    # PID 1 gets only the signals that it handles, so with no handler a stray `pkill python` cannot end the box.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    loop.on_readable(wake, lambda: _reap(wake))
+    if sys.platform == "linux":
+        if os.getpid() != 1:
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        try:
+            _oom_score_fd = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+            _own_oom_score = os.read(_oom_score_fd, 16)
+        except OSError:
+            _oom_score_fd = -1
+
+
+def _reap(wake: int) -> None:
+    os.read(wake, 4096)
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return
+        if pid == 0:
+            return
+        if pid in _on_exit:
+            _on_exit.pop(pid)(os.waitstatus_to_exitcode(status))
+
+
+class _Inheritance:
+    """While this is open, the guest has the properties that a new child should inherit.
+
+    posix_spawn is several times cheaper than a fork of the interpreter, but runs no code of ours in the child.
+    """
+
+    def __enter__(self) -> int:
+        global _last_tag
+        _last_tag += 1
+        if sys.platform == "linux":
+            try:
+                resource.setrlimit(_RLIMIT_LOCKS, (_last_tag, resource.RLIM_INFINITY))
+            except (OSError, ValueError):  # sessions and parents still find most of a family
+                pass
+        _set_oom_score(b"1000")  # the kernel kills any command before it kills the guest
+        return _last_tag
+
+    def __exit__(self, *_: object) -> None:
+        _set_oom_score(_own_oom_score)
+
+
+def _set_oom_score(score: bytes) -> None:
+    if _oom_score_fd >= 0:
+        try:
+            os.pwrite(_oom_score_fd, score, 0)
+        except OSError:
+            pass
+
+
+class Family:
+    """A child and everything that it starts."""
+
+    def __init__(self, pid: int, tag: int, on_exit: Callable[[int], None]) -> None:
+        self.pid = pid
+        self._tag = tag
+        _on_exit[pid] = self._callback = on_exit
+
+    def members(self) -> list[int]:
+        # Once the child is reaped its number may be anyone's.
+        leader = self.pid if _on_exit.get(self.pid) is self._callback else -1
+        return _find(lambda pid, session, tag: tag == self._tag or leader in (pid, session))
+
+    def send(self, number: int) -> int:
+        return _send(self.members(), number)
+
+    async def end(self, grace: float) -> None:
+        await _end(self.members, grace)
+
+
+def spawn(argv: list[str], env: dict[str, str], cwd: str, fds: list[int], on_exit: Callable[[int], None]) -> Family:
+    """Starts `argv[0]`, a path, in a session of its own, with `fds` as its descriptors 0, 1, 2 and so on."""
+    os.chdir(cwd)
+    try:
+        with _Inheritance() as tag:
+            actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds)]
+            pid = os.posix_spawn(argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=_ALL_SIGNALS)
+    finally:
+        os.chdir("/")
+    return Family(pid, tag, on_exit)
+
+
+def fork(child: Callable[[], None], keep: list[int], on_exit: Callable[[int], None]) -> Family:
+    """Runs `child` in a copy of the guest that holds no descriptors but `keep`."""
+    with _Inheritance() as tag:
+        pid = os.fork()
+        if pid == 0:
+            try:
+                signal.set_wakeup_fd(-1)
+                start = 3
+                for fd in [*sorted(keep), resource.getrlimit(resource.RLIMIT_NOFILE)[0]]:
+                    os.closerange(start, fd)
+                    start = fd + 1
+                child()
+            finally:
+                os._exit(0)
+    return Family(pid, tag, on_exit)
+
+
+async def end_all(grace: float) -> None:
+    guest = os.getpid()
+
+    def is_ours(pid: int, session: int, tag: int) -> bool:
+        return guest == 1 or pid in _on_exit or session in _on_exit or _FIRST_TAG < tag <= _last_tag
+
+    await _end(lambda: _find(is_ours), grace)
+
+
+async def _end(members: Callable[[], list[int]], grace: float) -> None:
+    # Only a parent is told of an exit, so the rest of a family has to be looked for.
+    pause = 0.001
+    if grace and _send(members(), SIGTERM):
+        while grace > 0 and members():
+            await loop.sleep(pause)
+            grace -= pause
+            pause = min(pause * 2, 0.05)
+    for _ in range(200):  # a process stuck in the kernel must not hold up the answer for ever
+        if not _send(members(), SIGKILL):
+            return
+        await loop.sleep(0.005)
+
+
+def _send(pids: list[int], number: int) -> int:
+    sent = 0
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+            sent += 1
+        except OSError:
+            pass
+    return sent
+
+
+def _find(belongs: Callable[[int, int, int], bool]) -> list[int]:
+    """The live processes for which `belongs(pid, session, tag)` holds, and their descendants."""
+    found = []
+    offspring: dict[int, list[int]] = {}
+    guest = os.getpid()
+    for pid, parent, session, tag in _process_table() if sys.platform == "linux" else _process_table_from_ps():
+        if pid != guest and belongs(pid, session, tag):
+            found.append(pid)
+        else:
+            offspring.setdefault(parent, []).append(pid)
+    for pid in found:
+        found.extend(offspring.pop(pid, ()))
+    return found
+
+
+def _process_table() -> list[tuple[int, int, int, int]]:
+    table = []
+    for name in os.listdir("/proc"):
+        if name.isdigit():
+            fields = read_small(f"/proc/{name}/stat").rpartition(b")")[2].split()
+            # A zombie is dead, unless it is a main thread that left other threads running.
+            if fields and (fields[0] != b"Z" or fields[17] != b"1"):
+                tag = read_small(f"/proc/{name}/limits").partition(b"Max file locks")[2].split()[:1]
+                table.append((int(name), int(fields[1]), int(fields[3]), int(tag[0]) if _is_number(tag) else 0))
+    return table
+
+
+def _is_number(words: list[bytes]) -> bool:
+    return bool(words) and words[0].isdigit()
+
+
+def _process_table_from_ps() -> list[tuple[int, int, int, int]]:
+    import subprocess
+
+    listing = subprocess.run(["/bin/ps", "-Ao", "pid=,ppid=,pgid=,stat="], capture_output=True, check=False).stdout
+    rows = [line.split() for line in listing.splitlines()]
+    return [(int(pid), int(parent), int(group), 0) for pid, parent, group, state in rows if not state.startswith(b"Z")]
+
+
+def read_small(path: str) -> bytes:
+    """A kernel file's content, or nothing when it is gone."""
+    try:
+        fd = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        return os.read(fd, 8192)
+    except OSError:
+        return b""
+    finally:
+        os.close(fd)

@@ -1,0 +1,228 @@
+"""The `process.*` requests."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from . import children, loop, protocol
+from .login import Login, find_program
+from .paths import printable, resolve
+from .process import Process
+from .protocol import Refusal
+from .spool import Spool
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .connection import Call, Fields
+
+FINISHED_KEPT = 200
+_LONGEST_SHOWN_COMMAND = 1000
+# Linux refuses a single argument of 128 KiB, and a here-document can be longer.
+_LONGEST_ARGUMENT = 100_000
+_STDIN_PATIENCE = 30
+_OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+
+
+class Commands:
+    def __init__(self, settings: Fields) -> None:
+        self._spool = Spool(settings["scratch"], self._forget_oldest)
+        self._login = Login(settings["shell"], settings["env"])
+        self._max_running = settings["max_commands"]
+        self._running: dict[str, Process] = {}
+        self._finished: dict[str, Process] = {}
+        self._oom_counter = next((path for path in _OOM_COUNTERS if os.path.exists(path)), None)
+
+    async def start(self, call: Call) -> Fields:
+        return (await self._start(call)).describe()
+
+    async def run(self, call: Call) -> Fields:
+        """Start and wait in one round trip, with as much output as fits in `inline` bytes a stream."""
+        process = await self._start(call)
+        try:
+            await process.changed.until(lambda: process.finished)
+        except loop.Cancelled:
+            if not call.connection.closed:  # a server that crashed will be back for it
+                await process.end("cancel")
+            raise
+        return self._with_output(call, process, [0, 0], call.args["inline"])
+
+    async def read(self, call: Call) -> Fields:
+        """Output from `offsets` on, after waiting up to `wait` seconds for the end or, if `eager`, for any."""
+        process = self._get(call)
+        offsets = call.args["offsets"]
+        if call.args.get("pacing") and process.pacer is call.connection:
+            for output, offset in zip(process.outputs, offsets, strict=True):
+                output.pace(offset)
+
+        def has_news() -> bool:
+            seen = zip(process.outputs, call.args.get("seen", offsets), strict=True)
+            return process.finished or (call.args["eager"] and any(output.log.size > at for output, at in seen))
+
+        await process.changed.until(has_news, call.args["wait"])
+        return self._with_output(call, process, offsets, call.args["limit"])
+
+    async def list_all(self, call: Call) -> Fields:
+        processes = sorted([*self._finished.values(), *self._running.values()], key=lambda item: item.started_at)
+        return {"processes": [process.describe() for process in processes]}
+
+    async def write(self, call: Call) -> Fields:
+        process = self._get(call)
+        # Two writers would interleave their bytes.
+        await process.changed.until(lambda: not process.stdin_busy)
+        if process.stdin < 0:
+            raise Refusal("stdin_closed", "it has ended" if process.finished else "its input is closed")
+        process.stdin_busy = True
+        try:
+            while data := await call.receive():
+                await loop.write(process.stdin, data, _STDIN_PATIENCE)
+        except BrokenPipeError:
+            raise Refusal("stdin_closed", "it closed its input") from None
+        except TimeoutError:
+            raise Refusal("timeout", f"it read no input for {_STDIN_PATIENCE} s, so only part was sent") from None
+        else:
+            if call.args["close"]:
+                process.close_stdin()
+        finally:
+            process.stdin_busy = False
+            if process.finished:
+                process.close_stdin()
+            process.changed.notify()
+        return process.describe()
+
+    async def signal(self, call: Call) -> Fields:
+        import _signal  # type: ignore[import-not-found]
+
+        process = self._get(call)
+        number = getattr(_signal, call.args["signal"], None)  # by name, as numbers differ between systems
+        if not isinstance(number, int):
+            raise Refusal("invalid", f"this system has no {call.args['signal']}")
+        if number == children.SIGKILL:
+            await process.family.end(0)
+            await process.changed.until(lambda: process.finished, 1)
+        else:
+            process.family.send(number)
+        return process.describe()
+
+    async def cancel(self, call: Call) -> Fields:
+        process = self._get(call)
+        loop.Task(process.end("cancel"))
+        await process.changed.until(lambda: process.finished)
+        return process.describe()
+
+    def _get(self, call: Call) -> Process:
+        process = self._lookup(call.args["id"])
+        if process is None:
+            raise Refusal("no_process", call.args["id"])
+        return process
+
+    def _lookup(self, handle: str) -> Process | None:
+        return self._running.get(handle) or self._finished.get(handle)
+
+    def _with_output(self, call: Call, process: Process, offsets: list[int], limit: int) -> Fields:
+        limit = min(limit, protocol.WINDOW)
+        pieces = [output.log.read(offset, limit) for output, offset in zip(process.outputs, offsets, strict=True)]
+        call.blob = pieces[0][1] + pieces[1][1]
+        return {"process": process.describe(), "starts": [pieces[0][0], pieces[1][0]], "split": len(pieces[0][1])}
+
+    async def _start(self, call: Call) -> Process:
+        args = call.args
+        to_close: list[int] = []
+        try:
+            stdin, feeder = await self._open_stdin(call, to_close)
+            await self._login.refresh()
+            # Nothing below waits, so a repeated id cannot slip between the look-up and the start.
+            if known := self._lookup(args["id"]):
+                return known
+            if len(self._running) >= self._max_running:
+                raise Refusal("too_many_commands", str(self._max_running))
+            cwd = _working_folder(args)
+            env = {**self._login.env, "PWD": cwd, **args["env"]}
+            argv, extra = self._command_line(args, env, cwd, to_close)
+            shown = args["command"] if "command" in args else " ".join(args["argv"])
+            process = Process(args["id"], printable(shown[:_LONGEST_SHOWN_COMMAND]), cwd, self._retire)
+            process.oom_kills_before = self._oom_kills()
+            try:
+                process.start(argv, env, stdin, extra, self._spool)
+            except OSError as error:
+                raise Refusal("no_resources" if error.errno in _EXHAUSTED else "invalid", str(error)) from None
+            if feeder >= 0:
+                process.stdin = feeder
+                to_close.remove(feeder)
+        finally:
+            for fd in to_close:
+                os.close(fd)
+        self._admit(process, call)
+        return process
+
+    async def _open_stdin(self, call: Call, to_close: list[int]) -> tuple[int, int]:
+        """The command's end of its input, and ours if it stays open."""
+        mode = call.args["stdin"]
+        if mode == "open":
+            reader, writer = os.pipe()
+            to_close += reader, writer
+            os.set_blocking(writer, False)
+            return reader, writer
+        # Given input goes to a file first: the command gets all of it, even if the server dies while it runs.
+        fd = self._spool.open() if mode == "given" else os.open(os.devnull, os.O_RDONLY)
+        to_close.append(fd)
+        if mode == "given":
+            while data := await call.receive():
+                await loop.write(fd, data)
+            os.lseek(fd, 0, os.SEEK_SET)
+        return fd, -1
+
+    def _command_line(
+        self, args: Fields, env: dict[str, str], cwd: str, to_close: list[int]
+    ) -> tuple[list[str], list[int]]:
+        if "argv" in args:
+            return [find_program(args["argv"][0], env, cwd), *args["argv"][1:]], []
+        script = os.fsencode(args["command"])
+        if len(script) <= _LONGEST_ARGUMENT:
+            return [self._login.shell, "-c", args["command"]], []
+        fd = self._spool.open()
+        to_close.append(fd)
+        if os.pwrite(fd, script, 0) < len(script):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return [self._login.shell, "-c", 'eval "$(cat <&3)" 3<&-'], [fd]
+
+    def _admit(self, process: Process, call: Call) -> None:
+        if self._running:
+            process.had_company = next(iter(self._running.values())).had_company = True
+        self._running[process.id] = process
+        if self._login.problem:
+            note = f"deskbox: the shell profile {self._login.problem}, so this command runs without it\n"
+            process.outputs[1].log.append(note.encode())
+        if call.args.get("paced"):
+            process.pace_by(call.connection)
+        if call.args["timeout"] is not None:
+            loop.Task(process.enforce(call.args["timeout"]))
+
+    def _retire(self, process: Process) -> None:
+        # The kernel counts kills per box. One that succeeded beside others was most likely a bystander.
+        if not process.ended_by and (process.exit_code != 0 or not process.had_company):
+            process.out_of_memory = self._oom_kills() > process.oom_kills_before
+        self._finished[process.id] = self._running.pop(process.id)
+        if len(self._finished) > FINISHED_KEPT:
+            self._forget_oldest()
+
+    def _forget_oldest(self) -> bool:
+        if not self._finished:
+            return False
+        for output in self._finished.pop(next(iter(self._finished))).outputs:
+            output.log.discard()
+        return True
+
+    def _oom_kills(self) -> int:
+        counters = children.read_small(self._oom_counter) if self._oom_counter else b""
+        return int(b"0" + counters.partition(b"\noom_kill ")[2].partition(b"\n")[0])
+
+
+_EXHAUSTED = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+
+
+def _working_folder(args: Fields) -> str:
+    cwd: str = args["cwd"]
+    if not os.path.isdir(resolve(cwd, args.get("root"))):
+        raise Refusal("no_cwd", printable(cwd))
+    return cwd

@@ -1,0 +1,182 @@
+"""The `file.*` requests. Paths are absolute; with a `root`, links may not lead out of it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+
+from . import jobs, loop, protocol
+from .paths import printable, resolve
+from .protocol import Refusal
+from .replacement import Replacement, version_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .connection import Call, Fields
+
+# Flushing more than this would stall every other request, so it is left to a job.
+_LARGE_FILE = 4 << 20
+_SEARCH_TIMEOUT = 30
+
+
+def _path(call: Call, name: str = "path", *, follow: bool = True) -> str:
+    return resolve(call.args[name], call.args.get("root"), follow=follow)
+
+
+def _entry(path: str) -> Fields:
+    entry: Fields = {"name": printable(os.path.basename(path)), "link": None}
+    info = os.lstat(path)
+    if stat.S_ISLNK(info.st_mode):
+        entry["link"] = printable(os.readlink(path))
+        try:
+            info = os.stat(path)
+        except OSError:
+            return {**entry, "type": "unknown", "size": 0, "modified": 0, "mode": 0}
+    kind = "dir" if stat.S_ISDIR(info.st_mode) else "file"
+    return {**entry, "type": kind, "size": info.st_size, "modified": info.st_mtime, "mode": stat.S_IMODE(info.st_mode)}
+
+
+async def describe(call: Call) -> Fields:
+    _path(call)
+    return _entry(call.args["path"])
+
+
+async def read(call: Call) -> Fields:
+    # Without O_NONBLOCK, opening a named pipe would hang the whole guest.
+    fd = os.open(_path(call), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        info = os.fstat(fd)
+        if stat.S_ISDIR(info.st_mode):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if not stat.S_ISREG(info.st_mode):
+            raise Refusal("invalid", "it is a device, pipe or socket; use a command for it")
+        if call.args["offset"]:
+            os.lseek(fd, call.args["offset"], os.SEEK_SET)
+        left = call.args["length"]
+        while left != 0 and (data := os.read(fd, protocol.CHUNK if left is None else min(left, protocol.CHUNK))):
+            await call.send(data)
+            left = None if left is None else left - len(data)
+        return {"version": version_of(info)}
+    finally:
+        os.close(fd)
+
+
+async def write(call: Call) -> Fields:
+    path = _path(call)
+    if call.args["parents"]:
+        try:
+            os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
+        except OSError as error:
+            raise Refusal("no_parents", error.strerror or "") from None
+    with Replacement(path) as replacement:
+        size = 0
+        while data := await call.receive():
+            await loop.write(replacement.fd, data)
+            size += len(data)
+
+        def commit() -> Fields:
+            created = replacement.commit(call.args.get("mode"), call.args.get("if_version"))
+            return {"bytes": size, "created": created}
+
+        return await jobs.run(commit, keep=replacement.fd) if size > _LARGE_FILE else commit()
+
+
+async def list_folder(call: Call) -> Fields:
+    path = _path(call)
+
+    def entries(names: list[str]) -> Fields:
+        found = []
+        offset = call.args["offset"]
+        for name in names[offset : offset + call.args["limit"]]:
+            try:
+                found.append(_entry(os.path.join(path, name)))
+            except FileNotFoundError:
+                pass
+        return {"entries": found, "total": len(names)}
+
+    if os.stat(path).st_size <= 64 << 10:
+        return entries(sorted(os.listdir(path)))
+    return await jobs.run(lambda: entries(sorted(os.listdir(path))))
+
+
+async def make_folder(call: Call) -> Fields:
+    os.makedirs(_path(call), 0o755, exist_ok=True)
+    return {}
+
+
+async def delete(call: Call) -> Fields:
+    path = _path(call, follow=False)
+
+    def delete_tree() -> Fields:
+        import shutil
+
+        shutil.rmtree(path)
+        return {}
+
+    if not stat.S_ISDIR(os.lstat(path).st_mode):
+        os.unlink(path)
+    elif call.args["recursive"]:
+        await jobs.run(delete_tree)
+    else:
+        os.rmdir(path)
+    return {}
+
+
+async def move(call: Call) -> Fields:
+    source, target = _path(call, follow=False), _path(call, "to", follow=False)
+
+    def move_across_mounts() -> Fields:
+        import shutil
+
+        if os.path.isdir(target) and not os.path.islink(target):
+            os.rmdir(target)  # as rename does; shutil would move into it
+        shutil.move(source, target)
+        return {}
+
+    os.lstat(source)
+    if not call.args["overwrite"] and os.path.lexists(target):
+        raise OSError(errno.EEXIST, os.strerror(errno.EEXIST))
+    os.makedirs(os.path.dirname(target), 0o755, exist_ok=True)
+    try:
+        os.rename(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        await jobs.run(move_across_mounts)
+    return {}
+
+
+async def search(call: Call) -> Fields:
+    _path(call)
+
+    def work() -> Fields:
+        from .search import search
+
+        return search(call.args)
+
+    return await jobs.run(work, timeout=_SEARCH_TIMEOUT)
+
+
+async def pack(call: Call) -> Fields:
+    path = _path(call)
+
+    def work(fd: int) -> Fields:
+        from . import archive
+
+        with open(fd, "wb", closefd=False) as stream:
+            return {"entries": archive.pack(path, stream)}
+
+    return await jobs.run_sending(call, work)
+
+
+async def unpack(call: Call) -> Fields:
+    path = _path(call)
+
+    def work(fd: int) -> Fields:
+        from . import archive
+
+        with open(fd, "rb", closefd=False) as stream:
+            return {"entries": archive.unpack(stream, path)}
+
+    return await jobs.run_receiving(call, work)

@@ -1,0 +1,106 @@
+"""The environment of a login shell, read once and again when a profile changes. A profile can take 100 ms to run."""
+
+from __future__ import annotations
+
+import os
+
+from . import children, loop
+from .protocol import Refusal
+
+_PERSONAL_PROFILES = (".bash_profile", ".bash_login", ".profile", ".bashrc", ".zprofile", ".zshenv")
+_BELONGS_TO_ONE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_")
+_PATIENCE = 10
+
+
+def find_program(name: str, env: dict[str, str], cwd: str) -> str:
+    for folder in [""] if "/" in name else env.get("PATH", "").split(":"):
+        path = os.path.join(cwd, folder, name)
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            return path
+    raise Refusal("no_program", name)
+
+
+class Login:
+    def __init__(self, shell: str, env: dict[str, str]) -> None:
+        self.env = env
+        self.problem = ""
+        """Why `env` lacks what the profile sets, if it does."""
+        self.shell = ""
+        self._shell_name = shell
+        self._base = env
+        self._profiles = ["/etc/profile", *(f"{env.get('HOME', '')}/{name}" for name in _PERSONAL_PROFILES)]
+        self._read_at: object = None
+        self._busy = False
+        self._changed = loop.Condition()
+
+    async def refresh(self) -> None:
+        if self._busy:
+            await self._changed.until(lambda: not self._busy)
+        stamps = self._stamps()
+        if stamps == self._read_at:
+            return
+        self._busy = True
+        try:
+            self.shell = find_program(self._shell_name, self._base, "/")
+            await self._read()
+            self._read_at = stamps
+        finally:
+            self._busy = False
+            self._changed.notify()
+
+    def _stamps(self) -> list[tuple[str, int, int, int]]:
+        try:
+            shared = [f"/etc/profile.d/{name}" for name in os.listdir("/etc/profile.d")]
+        except OSError:
+            shared = []
+        stamps = []
+        for path in self._profiles + shared:
+            try:
+                info = os.stat(path)
+            except OSError:
+                continue
+            stamps.append((path, info.st_ino, info.st_size, info.st_ctime_ns))
+        return stamps
+
+    async def _read(self) -> None:
+        exits: list[int] = []
+
+        def exited(code: int) -> None:
+            exits.append(code)
+            self._changed.notify()
+
+        nothing = os.open(os.devnull, os.O_RDWR)
+        reader, writer = os.pipe()
+        os.set_blocking(reader, False)
+        listing = bytearray()
+
+        def collect() -> None:
+            try:
+                while len(listing) < 1 << 20 and (data := os.read(reader, 1 << 16)):
+                    listing.extend(data)
+                loop.on_readable(reader, None)
+            except BlockingIOError:
+                pass
+
+        try:
+            # The marker sets the listing apart from whatever the profile prints.
+            argv = [self.shell, "-l", "-c", r"printf '\0\0\0'; exec /usr/bin/env -0"]
+            shell = children.spawn(argv, self._base, "/", [nothing, writer, nothing], exited)
+            loop.on_readable(reader, collect)
+            try:
+                await self._changed.until(lambda: exits, _PATIENCE)
+            finally:
+                if not exits:
+                    shell.send(children.SIGKILL)
+            collect()
+        finally:
+            for fd in (nothing, reader, writer):
+                loop.close(fd)
+        _, marker, entries = bytes(listing).rpartition(b"\0\0\0")
+        if marker and exits == [0]:
+            pairs = (os.fsdecode(entry).partition("=") for entry in entries.split(b"\0"))
+            self.env = {name: value for name, _, value in pairs if name and name not in _BELONGS_TO_ONE_SHELL}
+            self.problem = ""
+        else:
+            self.env = self._base
+            self.problem = "ended the shell" if exits else f"took more than {_PATIENCE} s"

@@ -1,0 +1,85 @@
+"""The guest's entry point. Its one argument is the number of a listening socket that it inherits."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import resource
+import sys
+
+from . import children, files, loop, protocol, tunnels
+from .commands import Commands
+from .connection import Connection
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .connection import Call, Fields, Handler
+
+_OPEN_FILES = 65536
+
+
+class Guest:
+    def __init__(self, listener: _socket.socket) -> None:
+        self._listener = listener
+        self._handlers: dict[str, Handler] = {"hello": self._hello, "shutdown": self._shutdown}
+        listener.setblocking(False)
+        loop.on_readable(listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        try:
+            fd, _ = self._listener._accept()  # type: ignore[attr-defined]
+        except OSError:
+            return
+        Connection(fd, self._handlers)
+
+    async def _hello(self, call: Call) -> Fields:
+        """The first hello brings the settings. A later one is from a server that has come back."""
+        if call.args["protocol"] == protocol.VERSION and "process.run" not in self._handlers:
+            commands = Commands(call.args)
+            self._handlers |= {
+                "process.start": commands.start,
+                "process.run": commands.run,
+                "process.read": commands.read,
+                "process.list": commands.list_all,
+                "process.write": commands.write,
+                "process.signal": commands.signal,
+                "process.cancel": commands.cancel,
+                "file.describe": files.describe,
+                "file.read": files.read,
+                "file.write": files.write,
+                "file.list": files.list_folder,
+                "file.mkdir": files.make_folder,
+                "file.delete": files.delete,
+                "file.move": files.move,
+                "file.search": files.search,
+                "file.pack": files.pack,
+                "file.unpack": files.unpack,
+                "tunnel": tunnels.tunnel,
+            }
+        return {"protocol": protocol.VERSION}
+
+    async def _shutdown(self, call: Call) -> Fields:
+        async def leave() -> None:
+            await children.end_all(call.args["grace"])
+            os._exit(0)
+
+        loop.Task(leave())
+        return {}
+
+
+def main() -> None:
+    listener = int(sys.argv[1])
+    os.set_inheritable(listener, False)
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES), hard))
+    except (OSError, ValueError):
+        pass
+    # Whatever else the runtime's tools left open is a way out of the box.
+    os.closerange(3, listener)
+    os.closerange(listener + 1, _OPEN_FILES)
+    os.umask(0o022)
+    os.chdir("/")
+    children.adopt_orphans()
+    Guest(_socket.socket(fileno=listener))
+    loop.run_forever()

@@ -1,0 +1,168 @@
+"""One command: its output, its deadline and how it ended. It outlives the connection that started it."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from . import children, loop
+from .spool import Log, Spool
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .connection import Connection
+
+# Time to remove a lock file after SIGTERM, yet short enough that a timeout still feels prompt.
+_GRACE = 0.5
+_PIPE_READ = 64 << 10
+_LARGEST_PIPE = 1 << 20
+_LEAD_OVER_READER = 4 << 20
+
+
+class Output:
+    """A pipe from a process, emptied into a log for as long as anything holds its other end."""
+
+    def __init__(self, fd: int, spool: Spool, changed: loop.Condition) -> None:
+        self.log = Log(spool)
+        self._fd = fd
+        self._changed = changed
+        self._reader_at: int | None = None
+        os.set_blocking(fd, False)
+        loop.on_readable(fd, self._pump)
+
+    def pace(self, reader_at: int | None) -> None:
+        """Holds the writer back so that a reader at this offset meets no gap. None lets it run free."""
+        self._reader_at = reader_at
+        if self._fd >= 0:
+            loop.on_readable(self._fd, self._pump)
+
+    def drain(self) -> None:
+        """Takes what is in the pipe now, without waiting for a background child that may write for ever."""
+        limit = self.log.size + _LARGEST_PIPE
+        while self._fd >= 0 and self.log.size < limit and self._take():
+            pass
+
+    def _pump(self) -> None:
+        self._take()
+        if self._fd >= 0 and self._reader_at is not None and self.log.size - self._reader_at > _LEAD_OVER_READER:
+            loop.on_readable(self._fd, None)
+
+    def _take(self) -> bool:
+        try:
+            data = os.read(self._fd, _PIPE_READ)
+        except BlockingIOError:
+            return False
+        if data:
+            self.log.append(data)
+            self._changed.notify()
+        else:
+            loop.close(self._fd)
+            self._fd = -1
+        return bool(data)
+
+
+class Process:
+    def __init__(self, handle: str, command: str, cwd: str, on_finish: Callable[[Process], None]) -> None:
+        self.id = handle
+        self.command = command
+        self.cwd = cwd
+        self.changed = loop.Condition()
+        self.started_at = time.time()
+        self.ended_at: float | None = None
+        self.exit_code: int | None = None
+        self.ended_by: str | None = None
+        """`timeout` or `cancel` when the guest ended it."""
+        self.out_of_memory = False
+        self.oom_kills_before = 0
+        self.had_company = False
+        self.stdin = -1
+        self.stdin_busy = False
+        self.pacer: Connection | None = None
+        self._on_finish = on_finish
+        self._status: int | None = None
+
+    def start(self, argv: list[str], env: dict[str, str], stdin: int, extra: list[int], spool: Spool) -> None:
+        pipes: list[int] = []
+        try:
+            pipes += os.pipe()
+            pipes += os.pipe()
+            self.family = children.spawn(argv, env, self.cwd, [stdin, *pipes[1::2], *extra], self._exited)
+        except BaseException:
+            for fd in pipes:
+                os.close(fd)
+            raise
+        for fd in pipes[1::2]:
+            os.close(fd)
+        self.outputs = [Output(fd, spool, self.changed) for fd in pipes[::2]]
+
+    @property
+    def finished(self) -> bool:
+        return self.exit_code is not None
+
+    def pace_by(self, connection: Connection) -> None:
+        self.pacer = connection
+        connection.on_close.add(self._run_free)
+        for output in self.outputs:
+            output.pace(0)
+
+    def _run_free(self) -> None:
+        if self.pacer is not None:
+            self.pacer.on_close.discard(self._run_free)
+            self.pacer = None
+            for output in self.outputs:
+                output.pace(None)
+
+    async def enforce(self, timeout: float) -> None:
+        if not await self.changed.until(lambda: self.finished, timeout):
+            await self.end("timeout")
+
+    async def end(self, reason: str) -> None:
+        """Ends everything that the command started, and only then reports it finished."""
+        if self.finished or self.ended_by:
+            return
+        self.ended_by = reason
+        await self.family.end(_GRACE)
+        await self.changed.until(lambda: self._status is not None, _GRACE)
+        self._finish(-children.SIGKILL if self._status is None else self._status)
+
+    def _exited(self, status: int) -> None:
+        self._status = status
+        if self.ended_by:
+            self.changed.notify()
+        else:
+            self._finish(status)
+
+    def _finish(self, status: int) -> None:
+        self._run_free()
+        for output in self.outputs:
+            output.drain()
+        if not self.stdin_busy:
+            self.close_stdin()
+        self.exit_code = status
+        self.ended_at = time.time()
+        self._on_finish(self)
+        self.changed.notify()
+
+    def close_stdin(self) -> None:
+        if self.stdin >= 0:
+            loop.close(self.stdin)
+            self.stdin = -1
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "pid": self.family.pid,
+            "command": self.command,
+            "cwd": self.cwd,
+            "started_at": self.started_at,
+            "ended_at": self.ended_at,
+            "exit_code": self.exit_code,
+            "timed_out": self.ended_by == "timeout",
+            "cancelled": self.ended_by == "cancel",
+            "out_of_memory": self.out_of_memory,
+            "stdout_bytes": self.outputs[0].log.size,
+            "stderr_bytes": self.outputs[1].log.size,
+        }

@@ -1,0 +1,104 @@
+"""Process output, addressed by byte offset, so that a reader can leave and come back."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+HEAD = 32 << 20
+TAIL = 32 << 20
+BOX_CAP = 512 << 20
+IN_MEMORY = 16 << 10
+
+
+class Spool:
+    """The disk space that all of a box's logs share."""
+
+    def __init__(self, folder: str, make_room: Callable[[], bool]) -> None:
+        self.used = 0
+        self._folder = folder
+        self._make_room = make_room
+
+    def open(self) -> int:
+        """A file with no name, which therefore stays out of listings and snapshots and needs no clearing up."""
+        path = f"{self._folder}/.deskbox-{os.urandom(8).hex()}"
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        os.unlink(path)
+        return fd
+
+    def reserve(self, size: int) -> None:
+        while self.used + size > BOX_CAP:
+            if not self._make_room():
+                raise OSError("the box's logs are full")
+        self.used += size
+
+
+class Log:
+    """One stream's first HEAD and last TAIL bytes.
+
+    The file holds the head and then a ring. The newest bytes are also in memory, which is all that a short log needs,
+    and which keeps the end of a log whose disk has filled.
+    """
+
+    def __init__(self, spool: Spool) -> None:
+        self.size = 0
+        self._spool = spool
+        self._newest = b""
+        self._fd = -1
+        self._stored = 0
+        self._reserved = 0
+        self._storing = True
+
+    def append(self, data: bytes) -> None:
+        if self._storing and self.size + len(data) > IN_MEMORY:
+            try:
+                if self._fd < 0:
+                    self._fd = self._spool.open()
+                    self._store(self._newest)
+                self._store(data)
+            except OSError:
+                self._storing = False
+        self.size += len(data)
+        self._newest = (data if len(data) >= IN_MEMORY else self._newest + data)[-IN_MEMORY:]
+
+    def _store(self, data: bytes) -> None:
+        growth = min(self._stored + len(data), HEAD + TAIL) - self._reserved
+        self._spool.reserve(growth)
+        self._reserved += growth
+        view = memoryview(data)
+        while view:
+            position = _position(self._stored)
+            written = os.pwrite(self._fd, view[: HEAD + TAIL - position], position)
+            self._stored += written
+            view = view[written:]
+
+    def read(self, offset: int, limit: int) -> tuple[int, bytes]:
+        """Bytes from `offset` on, with where they really start: later than asked when there is a gap."""
+        offset = min(offset, self.size)
+        ring_start = max(HEAD, self._stored - TAIL)
+        if offset >= HEAD:
+            offset = max(offset, ring_start)
+        memory_start = self.size - len(self._newest)
+        if offset >= self._stored or offset >= memory_start:
+            offset = max(offset, memory_start)
+            return offset, self._newest[offset - memory_start :][:limit]
+        end = min(offset + limit, self._stored if offset >= HEAD or ring_start == HEAD else HEAD)
+        position = _position(offset)
+        data = os.pread(self._fd, min(end - offset, HEAD + TAIL - position), position)
+        if offset + len(data) < end:
+            data += os.pread(self._fd, end - offset - len(data), HEAD)
+        return offset, data
+
+    def discard(self) -> None:
+        """Frees the log. A background child may still be writing, so appending stays possible."""
+        if self._fd >= 0:
+            os.close(self._fd)
+        self._spool.used -= self._reserved
+        self._fd, self._stored, self._reserved, self._storing = -1, 0, 0, False
+
+
+def _position(offset: int) -> int:
+    return offset if offset < HEAD else HEAD + (offset - HEAD) % TAIL

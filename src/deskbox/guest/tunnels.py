@@ -1,0 +1,71 @@
+"""The `tunnel` request: a byte stream to a port or a Unix socket in the box."""
+
+from __future__ import annotations
+
+import _socket
+import errno
+import os
+
+from . import loop, protocol
+from .protocol import Refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .connection import Call, Fields
+
+_CONNECT_TIMEOUT = 10
+
+
+async def tunnel(call: Call) -> Fields:
+    """Sends one byte once connected, then what the peer sends. It is over when the peer closes."""
+    peer = await _connect(call.args)
+    ended = []
+    changed = loop.Condition()
+
+    async def forward() -> None:
+        try:
+            while data := await call.receive():
+                await loop.write(peer.fileno(), data)
+            peer.shutdown(_socket.SHUT_WR)
+        except OSError:  # the reading half reports it
+            pass
+        finally:
+            ended.append(True)
+            changed.notify()
+
+    forwarding = loop.Task(forward())
+    try:
+        await call.send(b"\0")
+        while data := await loop.read(peer.fileno(), protocol.CHUNK):
+            await call.send(data)
+    finally:
+        forwarding.cancel()
+        try:
+            await changed.until(lambda: ended)
+        finally:
+            loop.close(peer.detach())
+    return {}
+
+
+async def _connect(args: Fields) -> _socket.socket:
+    targets: list[tuple[int, str | tuple[str, int]]]
+    if "path" in args:
+        targets = [(_socket.AF_UNIX, args["path"])]
+    else:
+        targets = [(_socket.AF_INET, ("127.0.0.1", args["port"])), (_socket.AF_INET6, ("::1", args["port"]))]
+    failures = []
+    for family, address in targets:
+        try:
+            peer = _socket.socket(family, _socket.SOCK_STREAM)
+        except OSError:
+            continue
+        peer.setblocking(False)
+        status = peer.connect_ex(address)
+        if status == errno.EINPROGRESS:
+            ready = await loop.writable(peer.fileno(), _CONNECT_TIMEOUT)
+            status = peer.getsockopt(_socket.SOL_SOCKET, _socket.SO_ERROR) if ready else errno.ETIMEDOUT
+        if status == 0:
+            return peer
+        peer.close()
+        failures.append(os.strerror(status))
+    raise Refusal("not_listening", "".join(failures[:1]))

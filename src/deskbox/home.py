@@ -1,0 +1,122 @@
+"""`DESKBOX_HOME`: where each thing is kept, and who may use it."""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+from .errors import DeskboxError
+
+_LONGEST_SOCKET_PATH = 100
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.toml"
+        self.database = path / "state.db"
+        self.boxes = path / "boxes"
+        self.logs = path / "logs"
+        self.run = path / "run"
+        self.api_socket = self.run / "api.sock"
+        self._server_file = self.run / "server.json"
+
+    def token_file(self, role: str) -> Path:
+        return self.path / f"{role}.token"
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self.path.stat().st_uid != os.geteuid():
+                raise PermissionError(0, "it belongs to another user")
+            for folder in (self.boxes, self.logs, self.run):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            self.path.chmod(0o700)
+        except OSError as error:
+            message = f"Cannot keep state in {self.path}: {error.strerror}. Set DESKBOX_HOME to a folder of your own."
+            raise DeskboxError("invalid_settings", message) from error
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Makes this process the home's one server. The kernel lets go of the lock if the process dies."""
+        self.create()
+        with (self.run / "server.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                other = self.server()
+                where = f" (pid {other['pid']}, at {other['url']})" if other else ""
+                raise DeskboxError(
+                    "already_running",
+                    f"A server is already running on {self.path}{where}. "
+                    "Use it, end it with `deskbox shutdown`, or set another DESKBOX_HOME.",
+                ) from None
+            self._server_file.unlink(missing_ok=True)
+            try:
+                yield
+            finally:
+                self._server_file.unlink(missing_ok=True)
+
+    def announce(self, url: str, mcp_url: str) -> None:
+        write_private(self._server_file, json.dumps({"pid": os.getpid(), "url": url, "mcp_url": mcp_url}))
+
+    def server(self) -> dict[str, str | int] | None:
+        """What the last server to start here announced. It may have crashed since."""
+        try:
+            announced: dict[str, str | int] = json.loads(self._server_file.read_text())
+        except (OSError, ValueError):
+            return None
+        return announced
+
+
+def write_private(path: Path, text: str, *, durable: bool = True) -> None:
+    """Replaces a file in one step, readable by its owner alone."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
+        file.write(text)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    draft.replace(path)
+
+
+@contextlib.contextmanager
+def socket_address(path: Path) -> Iterator[str]:
+    """A name for the Unix socket at `path` that fits in an address, however deep the home lies."""
+    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+        yield str(path)
+        return
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="deskbox-", dir="/tmp") as folder:
+        os.symlink(path.parent, f"{folder}/to")
+        yield f"{folder}/to/{path.name}"
+
+
+def listen_at(path: Path, kind: int = socket.SOCK_STREAM) -> socket.socket:
+    path.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX, kind)
+    try:
+        with socket_address(path) as address:
+            listener.bind(address)
+        listener.listen(1024)
+    except BaseException:
+        listener.close()
+        raise
+    return listener
+
+
+def connect_to(path: Path, kind: int = socket.SOCK_STREAM, timeout: float | None = 0) -> socket.socket:
+    """By default the socket is non-blocking, and a listener whose backlog is full is an error rather than a wait."""
+    connection = socket.socket(socket.AF_UNIX, kind)
+    try:
+        connection.settimeout(timeout)
+        with socket_address(path) as address:
+            connection.connect(address)
+    except BaseException:
+        connection.close()
+        raise
+    return connection

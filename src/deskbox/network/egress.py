@@ -1,0 +1,106 @@
+"""The server's handle on the egress worker: starts it, restarts it, and hands it boxes."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import socket
+import subprocess
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from .. import __version__, workers
+from ..errors import DeskboxError
+from ..home import Home, connect_to, listen_at
+from .policy import NetworkPolicy
+
+_PATIENCE = 60
+
+log = logging.getLogger("deskbox")
+
+
+class Egress:
+    def __init__(self, home: Home, proxies: dict[str, str], on_restart: Callable[[], Awaitable[None]]) -> None:
+        self._home = home
+        self._proxies = proxies
+        self._on_restart = on_restart
+        self._turn = asyncio.Lock()
+        self._replies: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
+        self._connected = asyncio.Event()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def start(self) -> None:
+        self._spawn(self._supervise())
+
+    async def close(self) -> None:
+        """The worker goes on for as long as it has boxes."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def configure(
+        self, key: str, box: str, policy: NetworkPolicy, roles: Sequence[str] = (), fds: Sequence[int] = ()
+    ) -> bool:
+        """Sets the policy of the running box known by `key`, and returns whether the worker has its listeners.
+
+        To hand those over, give in `fds` a descriptor that turns readable when the box ends, then one for each role.
+        """
+        request = {"key": key, "box": box, "policy": dataclasses.asdict(policy), "proxies": self._proxies}
+        # Shielded, because a reply that nobody took would be read as the answer to the next request.
+        return await asyncio.shield(self._ask({**request, "roles": roles, "version": __version__}, fds))
+
+    async def _ask(self, request: dict[str, Any], fds: Sequence[int]) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with self._turn, asyncio.timeout(_PATIENCE):
+                for _ in range(3):
+                    await self._connected.wait()
+                    replies = self._replies
+                    with contextlib.suppress(OSError):
+                        workers.send_message(self._channel, request, fds)
+                    if reply := await replies.get():
+                        return bool(reply["attached"])
+        message = f"The network worker does not answer. See {self._home.logs / 'workers.log'}, then restart the server."
+        raise DeskboxError("runtime_unavailable", message)
+
+    async def _supervise(self) -> None:
+        pause = 0.0
+        while True:
+            began = asyncio.get_running_loop().time()
+            self._replies = asyncio.Queue()
+            try:
+                with self._connect() as self._channel:
+                    workers.send_message(self._channel, {"version": __version__})
+                    await workers.next_message(self._channel)
+                    self._connected.set()
+                    if pause:
+                        self._spawn(self._on_restart())
+                    while True:
+                        self._replies.put_nowait((await workers.next_message(self._channel))[0])
+            except (OSError, EOFError):
+                log.warning("The network worker ended; starting another.")
+            self._connected.clear()
+            self._replies.put_nowait(None)
+            pause = min(2 * pause, 5) if pause and asyncio.get_running_loop().time() - began < 5 else 0.05
+            await asyncio.sleep(pause)
+
+    def _connect(self) -> socket.socket:
+        path = self._home.run / "egress.sock"
+        with contextlib.suppress(OSError):
+            return connect_to(path, socket.SOCK_SEQPACKET)
+        if self._process:
+            self._process.poll()
+        with listen_at(path, socket.SOCK_SEQPACKET) as control:
+            self._process = workers.start_worker(
+                f"{__package__}.worker",
+                str(control.fileno()),
+                str(self._home.logs / "egress.log"),
+                log=self._home.logs / "workers.log",
+                pass_fds=[control.fileno()],
+            )
+            return connect_to(path, socket.SOCK_SEQPACKET)
+
+    def _spawn(self, work: Awaitable[None]) -> None:
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

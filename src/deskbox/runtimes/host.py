@@ -1,0 +1,109 @@
+"""The `host` runtime: the guest is an ordinary process of this machine. There is no isolation at all."""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from .. import guest
+from ..errors import DeskboxError
+from ..home import listen_at, write_private
+from .interface import BoxConfig, Capabilities, Finding, Instance, Runtime
+from .local import GUEST_LOG, GUEST_SOCKET, INSTANCE_FILE, LocalInstance, ProcessTree, identity_of, read_instance
+
+NO_ISOLATION = "commands run as you, with your files and your network, and can read the server's tokens"
+
+# What programs need in order to find their way. The rest of the server's environment may hold secrets.
+_INHERITED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+    *("GOPATH", "GOROOT", "NPM_CONFIG_PREFIX", "PIP_BREAK_SYSTEM_PACKAGES", "PYENV_ROOT", "NVM_DIR", "RUSTUP_HOME"),
+)
+_BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from deskbox.guest.main import main; main()"
+
+
+class HostInstance(LocalInstance):
+    child: subprocess.Popen[bytes] | None = None
+
+    async def kill(self) -> None:
+        await asyncio.to_thread(self.tree.kill_all)
+        await self.tree.wait_after_kill()
+        if self.child:
+            self.child.wait()
+        (self.folder / INSTANCE_FILE).unlink(missing_ok=True)
+
+
+class HostRuntime(Runtime):
+    capabilities = Capabilities(
+        isolated=False,
+        networks=frozenset({"public"}),
+        pause=True,
+        no_limits_because="the host runtime sets none. Use the namespaces runtime",
+    )
+
+    def diagnose(self) -> list[Finding]:
+        return [Finding("isolation", "warning", f"none: {NO_ISOLATION}", "Use the namespaces runtime where you can.")]
+
+    async def open(self) -> None:
+        """It needs nothing."""
+
+    async def close(self) -> None:
+        """It holds nothing."""
+
+    async def start(self, box: BoxConfig) -> Instance:
+        _refuse_isolation(box)
+        workspace = box.workspace or str(box.folder / "workspace")
+        for folder in (Path(workspace), box.folder / "scratch"):
+            folder.mkdir(exist_ok=True)
+        packages = Path(guest.__file__).parents[2]
+        with listen_at(box.folder / GUEST_SOCKET) as listener, (box.folder / GUEST_LOG).open("wb") as log:
+            child = subprocess.Popen(  # noqa: ASYNC220 - asyncio would kill the child along with its transport
+                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, str(packages), str(listener.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={},
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+        env = {"HOME": str(Path.home()), "PATH": os.defpath}
+        env |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        record = {"pid": child.pid, "identity": identity_of(child.pid), "workspace": workspace, "env": env}
+        record |= {"scratch": str(box.folder / "scratch"), "enforced": {}}
+        write_private(box.folder / INSTANCE_FILE, json.dumps(record), durable=False)
+        instance = HostInstance(box.folder, record)
+        instance.child = child
+        return instance
+
+    async def find(self, box: BoxConfig) -> Instance | None:
+        record = read_instance(box.folder)
+        return HostInstance(box.folder, record) if record and ProcessTree.recorded(record).alive else None
+
+    async def remove(self, box: BoxConfig) -> None:
+        await asyncio.to_thread(_remove_tree, box.folder)
+
+    async def disk_usage(self, box: BoxConfig) -> int:
+        du = await asyncio.to_thread(subprocess.run, ["du", "-sk", box.folder], capture_output=True, check=False)
+        return int((du.stdout.split() or [b"0"])[0]) * 1024
+
+
+def _refuse_isolation(box: BoxConfig) -> None:
+    if box.image not in (None, "host"):
+        raise DeskboxError("unsupported", "The host runtime runs this machine's own programs. Leave out `image`.")
+    for mount in box.mounts:
+        if mount.read_only or os.path.realpath(mount.target) != mount.source:
+            raise DeskboxError(
+                "unsupported",
+                f"The host runtime cannot move {mount.source} or make it read-only. Use the namespaces runtime.",
+            )
+
+
+def _remove_tree(folder: Path) -> None:
+    if folder.exists():
+        # Go's module cache, for one, is made read-only.
+        subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True, check=False)
+        shutil.rmtree(folder)

@@ -1,0 +1,142 @@
+"""What a runtime is given, and what it must do."""
+
+import dataclasses
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from ..network.policy import NetworkPolicy
+from ..settings import Settings
+
+Enforcement = Literal["hard", "soft"]
+"""A hard limit cannot be exceeded. A soft one is measured by the server, which stops the box when it is over."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Mount:
+    source: str
+    """A path on the machine, with its links resolved."""
+    target: str
+    read_only: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxConfig:
+    id: str
+    name: str
+    folder: Path
+    """The box's own folder in DESKBOX_HOME. It exists, and is the runtime's to fill."""
+    image: str | None = None
+    workspace: str | None = None
+    """The target of one of the mounts, or None for a private workspace."""
+    mounts: tuple[Mount, ...] = ()
+    network: NetworkPolicy = dataclasses.field(default_factory=NetworkPolicy)
+    limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    """Of `memory_mb`, `cpus`, `processes` and `disk_mb`, those that apply and that the runtime says it enforces."""
+    requested_limits: frozenset[str] = frozenset()
+    """Those that somebody asked for, as opposed to defaults."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """The server refuses whatever a runtime does not declare here."""
+
+    isolated: bool
+    networks: frozenset[str]
+    limits: frozenset[str] = frozenset()
+    pause: bool = False
+    no_limits_because: str = ""
+    """Why some limits are missing, and how to get them."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Usage:
+    memory_bytes: int
+    cpu_seconds: float
+    processes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """One line of `deskbox doctor`."""
+
+    subject: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    fix: str = ""
+
+
+class Instance(ABC):
+    """A box from its start until its guest ends."""
+
+    workspace: str
+    env: Mapping[str, str]
+    """What commands start with. It has HOME and PATH."""
+    scratch: str
+    """A folder in the box where the guest keeps output."""
+    enforced: Mapping[str, Enforcement]
+
+    @abstractmethod
+    async def connect(self) -> socket.socket:
+        """A new stream to the guest. It may be called before the guest is ready, and again after a lost connection."""
+
+    @abstractmethod
+    async def wait(self) -> None:
+        """Returns once the guest has ended."""
+
+    @abstractmethod
+    async def kill(self) -> None:
+        """Ends every process, paused or not, and frees all but the files. Calling it again is harmless."""
+
+    @abstractmethod
+    async def set_paused(self, paused: bool) -> None:
+        """Returns once it has taken effect."""
+
+    @abstractmethod
+    async def usage(self) -> Usage: ...
+
+    def explain_failure(self) -> str:
+        """Why the guest ended before it answered, and what to do about it."""
+        return "Its guest ended at once. Run `deskbox doctor`."
+
+
+class Runtime(ABC):
+    """Methods raise `DeskboxError`: `unsupported` for what cannot be done as asked, else `runtime_unavailable`.
+
+    The server calls one method at a time for any one box.
+    """
+
+    capabilities: Capabilities
+    """Set by `open`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def diagnose(self) -> list[Finding]:
+        """The state of each prerequisite. It is called without `open`, perhaps beside a running server."""
+        return []
+
+    @abstractmethod
+    async def open(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Lets go of running boxes without ending them."""
+
+    @abstractmethod
+    async def start(self, box: BoxConfig) -> Instance:
+        """Starts a new or stopped box, which must outlive this process."""
+
+    @abstractmethod
+    async def find(self, box: BoxConfig) -> Instance | None:
+        """The box if an earlier server left it running. Otherwise clears up whatever its last run left."""
+
+    @abstractmethod
+    async def remove(self, box: BoxConfig) -> None:
+        """Deletes a stopped box's files, `folder` included, even if they are half made or half gone."""
+
+    @abstractmethod
+    async def disk_usage(self, box: BoxConfig) -> int:
+        """The bytes that the box's own files take, running or not."""

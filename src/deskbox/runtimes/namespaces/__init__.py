@@ -1,0 +1,1 @@
+"""The `namespaces` runtime: bubblewrap, an overlay and cgroups, with no daemon and no download."""

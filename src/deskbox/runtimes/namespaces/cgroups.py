@@ -1,0 +1,176 @@
+"""Limits, pausing and usage through cgroups, v1 or v2. Groups are only ever made below the server's own."""
+
+import asyncio
+import contextlib
+import dataclasses
+import errno
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..interface import Usage
+
+CONTROLLER_OF_LIMIT = {"memory_mb": "memory", "cpus": "cpu", "processes": "pids"}
+SERVER_LEAF = "deskbox-server"
+
+_V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "pids", "freezer")
+_PERIOD = 100_000
+_SETTLE_TIMEOUT = 10
+
+
+def own_cgroups() -> dict[str, Path]:
+    """This process's folder for each v1 controller, and for v2 under the empty name."""
+    own = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        own |= dict.fromkeys(controllers.split(","), Path(path))
+    folders = {}
+    for line in Path("/proc/self/mountinfo").read_text().splitlines():
+        before, _, after = line.partition(" - ")
+        (root, mount_point), (kind, *_, options) = before.split()[3:5], after.split()
+        for name in {"cgroup2": [""], "cgroup": options.split(",")}.get(kind, []):
+            if name in own and own[name].is_relative_to(root):
+                folders[name] = Path(mount_point, own[name].relative_to(root))
+    return folders
+
+
+@dataclasses.dataclass(frozen=True)
+class Hierarchy:
+    """Where boxes' groups go, for each controller that we may use."""
+
+    version: int
+    parents: dict[str, Path]
+
+    @classmethod
+    def inspect(cls) -> "Hierarchy":
+        """Changes nothing."""
+        own = own_cgroups()
+        if "memory" in own or "" not in own:
+            return cls(1, {name: own[name] for name in _V1_CONTROLLERS if name in own and os.access(own[name], os.W_OK)})
+        parent = own[""].parent if own[""].name == SERVER_LEAF else own[""]
+        try:
+            offered = (parent / "cgroup.controllers").read_text().split()
+            members = (parent / "cgroup.procs").read_text().split()
+        except OSError:
+            return cls(2, {})
+        # Outside the root, a group cannot have both processes and limited children, and we may move only ourselves.
+        is_ours = set(members) <= {str(os.getpid())} or not (parent / "cgroup.type").exists()
+        if not (is_ours and os.access(parent, os.W_OK) and os.access(parent / "cgroup.subtree_control", os.W_OK)):
+            return cls(2, {})
+        wanted = [name for name in CONTROLLER_OF_LIMIT.values() if name in offered]
+        return cls(2, dict.fromkeys([*wanted, "cpuacct", "freezer"], parent))
+
+    @classmethod
+    def claim(cls) -> "Hierarchy":
+        """On v2 this moves the server into a leaf, so call it before starting any other process."""
+        found = cls.inspect()
+        if found.version == 2 and found.parents:
+            parent = found.parents["freezer"]
+            try:
+                if (parent / "cgroup.type").exists():
+                    (parent / SERVER_LEAF).mkdir(exist_ok=True)
+                    (parent / SERVER_LEAF / "cgroup.procs").write_text("0")
+                wanted = (f"+{name}" for name in CONTROLLER_OF_LIMIT.values() if name in found.parents)
+                (parent / "cgroup.subtree_control").write_text(" ".join(wanted))
+            except OSError:
+                return cls(2, {})
+        return found
+
+    @property
+    def limits(self) -> frozenset[str]:
+        return frozenset(limit for limit, controller in CONTROLLER_OF_LIMIT.items() if controller in self.parents)
+
+    def group(self, box_id: str) -> "Cgroup":
+        return Cgroup(self.version, {name: str(parent / f"deskbox-{box_id}") for name, parent in self.parents.items()})
+
+
+@dataclasses.dataclass(frozen=True)
+class Cgroup:
+    """One box's group. It is recorded with the box, since the next server's own group may be another."""
+
+    version: int
+    folders: dict[str, str]
+
+    def create(self, limits: Mapping[str, float]) -> None:
+        for folder in set(self.folders.values()):
+            Path(folder).mkdir(exist_ok=True)
+        if megabytes := limits.get("memory_mb"):
+            size = int(megabytes) << 20
+            self._write("memory", "memory.max" if self.version == 2 else "memory.limit_in_bytes", size)
+            # With swap to spill into, a hog would drag the machine down instead of being killed.
+            with contextlib.suppress(FileNotFoundError):
+                self._write("memory", *(("memory.swap.max", 0) if self.version == 2 else ("memory.swappiness", 0)))
+            with contextlib.suppress(FileNotFoundError):
+                self._write("memory", "memory.memsw.limit_in_bytes", size)
+        if cpus := limits.get("cpus"):
+            quota = int(cpus * _PERIOD)
+            self._write("cpu", *(("cpu.max", f"{quota} {_PERIOD}") if self.version == 2 else ("cpu.cfs_quota_us", quota)))
+        if processes := limits.get("processes"):
+            self._write("pids", "pids.max", int(processes))
+
+    @property
+    def entrances(self) -> list[str]:
+        """The files that a process writes 0 to in order to join. On v1, `tasks` spares it a wait of some 10 ms."""
+        return [f"{folder}/{'cgroup.procs' if self.version == 2 else 'tasks'}" for folder in set(self.folders.values())]
+
+    @property
+    def views(self) -> dict[str, str]:
+        """Where in the box each folder is shown, so that Java, Node and the guest can read the limits."""
+        if self.version == 2:
+            return {"/sys/fs/cgroup": folder for folder in self.folders.values()}
+        return {f"/sys/fs/cgroup/{name}": self.folders[name] for name in ("memory", "cpu") if name in self.folders}
+
+    @property
+    def can_freeze(self) -> bool:
+        return "freezer" in self.folders
+
+    async def freeze(self, frozen: bool) -> None:
+        if self.version == 2:
+            self._write("freezer", "cgroup.freeze", int(frozen))
+            file, settled = "cgroup.events", f"frozen {int(frozen)}"
+        else:
+            file, settled = "freezer.state", "FROZEN" if frozen else "THAWED"
+            self._write("freezer", file, settled)
+        async with asyncio.timeout(_SETTLE_TIMEOUT):
+            while settled not in self._read("freezer", file):  # noqa: ASYNC110 - v1 has no event for it
+                await asyncio.sleep(0.002)
+
+    def usage(self) -> Usage | None:
+        if not {"memory", "cpuacct", "pids"} <= self.folders.keys():
+            return None
+        if self.version == 2:
+            memory = int(self._read("memory", "memory.current"))
+            seconds = self._statistic("cpuacct", "cpu.stat", "usage_usec") / 1e6
+        else:
+            memory = int(self._read("memory", "memory.usage_in_bytes"))
+            seconds = int(self._read("cpuacct", "cpuacct.usage")) / 1e9
+        reclaimable = self._statistic("memory", "memory.stat", "inactive_file")
+        processes = int(self._read("pids", "pids.current"))
+        return Usage(memory_bytes=max(0, memory - reclaimable), cpu_seconds=seconds, processes=processes)
+
+    async def remove(self) -> None:
+        async with asyncio.timeout(_SETTLE_TIMEOUT):
+            for folder in set(self.folders.values()):
+                while not _removed(folder):  # noqa: ASYNC110 - an ended process leaves its group a moment later
+                    await asyncio.sleep(0.002)
+
+    def _statistic(self, controller: str, file: str, name: str) -> int:
+        return int(dict(line.split() for line in self._read(controller, file).splitlines())[name])
+
+    def _read(self, controller: str, file: str) -> str:
+        return Path(self.folders[controller], file).read_text()
+
+    def _write(self, controller: str, file: str, value: object) -> None:
+        fd = os.open(f"{self.folders[controller]}/{file}", os.O_WRONLY)
+        try:
+            os.write(fd, str(value).encode())
+        finally:
+            os.close(fd)
+
+
+def _removed(folder: str) -> bool:
+    try:
+        os.rmdir(folder)
+    except OSError as error:
+        return error.errno != errno.EBUSY
+    return True

@@ -1,0 +1,91 @@
+"""Which of the machine's user and group ids a box's ids are. Recorded, because files on disk carry them."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import pwd
+import shutil
+from pathlib import Path
+
+from ...errors import DeskboxError
+from ...home import Home, write_private
+
+COUNT = 65536
+# Above the ranges that useradd and systemd hand out, and below 2**31, where some programs break.
+_FIRST_ID_FOR_ROOT = 29000 * COUNT
+_FORMAT = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Ids:
+    privileged: bool
+    """Whether the server is the machine's root. An ordinary user's boxes have that user as their root."""
+    uids: list[list[int]]
+    gids: list[list[int]]
+
+    @property
+    def root(self) -> tuple[int, int]:
+        return self.uids[0][1], self.gids[0][1]
+
+    @property
+    def single_user(self) -> bool:
+        return sum(count for _, _, count in self.uids) == 1
+
+
+def is_machine_root() -> bool:
+    return os.geteuid() == 0 and Path("/proc/self/uid_map").read_text().split() == ["0", "0", str(2**32 - 1)]
+
+
+def available_ids() -> Ids:
+    if is_machine_root():
+        first = _FIRST_ID_FOR_ROOT
+        taken = [(start, count) for name in ("subuid", "subgid") for _, start, count in _subordinate_ranges(name)]
+        for start, count in sorted(taken):
+            if start < first + COUNT and first < start + count:
+                first = start + count
+        return Ids(True, [[0, first, COUNT]], [[0, first, COUNT]])
+    uids, gids = [[0, os.geteuid(), 1]], [[0, os.getegid(), 1]]
+    first_uid, first_gid = _first_subordinate("subuid"), _first_subordinate("subgid")
+    if first_uid and first_gid and shutil.which("newuidmap") and shutil.which("newgidmap"):
+        uids.append([1, first_uid, COUNT - 1])
+        gids.append([1, first_gid, COUNT - 1])
+    return Ids(False, uids, gids)
+
+
+def recorded_ids(home: Home) -> Ids:
+    path = home.path / "ids.json"
+    available = available_ids()
+    if path.exists():
+        stored = json.loads(path.read_text())
+        recorded = Ids(stored["privileged"], stored["uids"], stored["gids"])
+        if recorded == available or (recorded.privileged and available.privileged):
+            return recorded
+        # Gaining subordinate ids changes no file's owner.
+        if not (recorded.single_user and recorded.root == available.root) and any(home.boxes.iterdir()):
+            raise DeskboxError(
+                "runtime_unavailable",
+                f"The boxes in {home.path} were made with the ids {recorded.uids}, but this user has {available.uids}. "
+                "Restore /etc/subuid, /etc/subgid and the uidmap package, or set another DESKBOX_HOME.",
+            )
+    write_private(path, json.dumps({"format": _FORMAT, **dataclasses.asdict(available)}))
+    return available
+
+
+def _subordinate_ranges(name: str) -> list[tuple[str, int, int]]:
+    ranges = []
+    with contextlib.suppress(OSError):
+        for line in Path("/etc", name).read_text().splitlines():
+            with contextlib.suppress(ValueError):
+                owner, start, count = line.split(":")
+                ranges.append((owner, int(start), int(count)))
+    return ranges
+
+
+def _first_subordinate(name: str) -> int | None:
+    try:
+        names = str(os.geteuid()), pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return None
+    ours = (start for owner, start, count in _subordinate_ranges(name) if owner in names and count >= COUNT - 1)
+    return next(ours, None)

@@ -1,0 +1,59 @@
+"""The server's handle on the launcher."""
+
+import asyncio
+import socket
+import subprocess
+from collections.abc import Sequence
+from typing import Any
+
+from ... import workers
+from ...home import Home
+
+_JOBS_AT_ONCE = 16
+
+
+class LaunchError(Exception):
+    pass
+
+
+class Launcher:
+    def __init__(self, home: Home) -> None:
+        self._log = home.logs / "workers.log"
+        self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        self.close()
+        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            module = f"{__package__}.launcher"
+            self._process = workers.start_worker(module, str(theirs.fileno()), log=self._log, pass_fds=[theirs.fileno()])
+
+    def close(self) -> None:
+        if self._process:
+            self._control.close()
+            self._process.kill()  # it holds no state, and its jobs are processes of their own
+            self._process.wait()
+            self._process = None
+
+    async def ask(self, job: str, request: dict[str, Any], fds: Sequence[int] = ()) -> tuple[dict[str, Any], list[int]]:
+        async with self._slots:
+            channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            with channel:
+                try:
+                    with theirs:
+                        workers.send_message(channel, {"job": job, **request}, fds)
+                        self._hand_over(theirs)
+                    answer, received = await workers.next_message(channel)
+                except (OSError, EOFError) as error:
+                    raise LaunchError(f"the launcher gave no answer (see {self._log})") from error
+        if "error" in answer:
+            raise LaunchError(answer["error"])
+        return answer, received
+
+    def _hand_over(self, job: socket.socket) -> None:
+        try:
+            workers.send_message(self._control, {}, [job.fileno()])
+        except ConnectionError:
+            self.start()
+            workers.send_message(self._control, {}, [job.fileno()])

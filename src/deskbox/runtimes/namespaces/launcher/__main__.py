@@ -1,0 +1,47 @@
+"""Its one argument is the socket on which the server sends a new socket for each job. It ends with the server."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import traceback
+from typing import NoReturn
+
+from .... import workers
+from . import jobs
+
+_JOBS = {job.__name__: job for job in (jobs.make_user_namespace, jobs.start, jobs.listen, jobs.run)}
+
+
+def _do_job(channel: socket.socket) -> NoReturn:
+    try:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        request, fds = workers.receive_message(channel)
+        try:
+            answer, fds = _JOBS[request["job"]](request, fds)
+        except (OSError, RuntimeError) as error:
+            answer, fds = {"error": getattr(error, "strerror", None) or str(error)}, []
+        workers.send_message(channel, answer, fds)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    server = socket.socket(fileno=int(sys.argv[1]))
+    server.set_inheritable(False)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps finished jobs
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            _, (fd,) = workers.receive_message(server)
+            # If the fork fails, closing the job's socket tells the server.
+            with socket.socket(fileno=fd) as channel, contextlib.suppress(OSError):
+                if os.fork() == 0:
+                    server.close()
+                    _do_job(channel)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,149 @@
+"""What the launcher can be asked to do. Each job runs in a fork of its own and returns a message and descriptors."""
+
+import contextlib
+import fcntl
+import json
+import os
+import resource
+import socket
+import subprocess
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ....home import write_private
+from ...local import INSTANCE_FILE, identity_of
+from . import kernel, netns, users
+from .rootfs import RootBuilder
+
+Message = dict[str, Any]
+Answer = tuple[Message, list[int]]
+
+STAGE = "/tmp"
+"""Where bubblewrap finds the root, in the job's own mount namespace. It has no right to look into DESKBOX_HOME."""
+
+_NS_GET_USERNS = 0xB701
+
+
+def make_user_namespace(request: Message, fds: list[int]) -> Answer:
+    return {}, [users.unprivileged_namespace(request["uids"], request["gids"])]
+
+
+def run(request: Message, fds: list[int]) -> Answer:
+    """A program with power over every box's files. `fds` has the user namespace if that takes one."""
+    for namespace in fds:
+        kernel.setns(namespace)
+    done = subprocess.run(request["argv"], capture_output=True, text=True, errors="replace", check=False)
+    return {"status": done.returncode, "stdout": done.stdout[:1000], "stderr": done.stderr[:1000]}, []
+
+
+def listen(request: Message, fds: list[int]) -> Answer:
+    """New listeners in a running box's network."""
+    network = os.open(f"/proc/{request['pid']}/ns/net", os.O_RDONLY)
+    if identity_of(request["pid"]) != request["identity"]:
+        raise ProcessLookupError(0, "the box has ended")
+    if not request["privileged"]:
+        kernel.setns(fcntl.ioctl(network, _NS_GET_USERNS))
+    kernel.setns(network)
+    return {}, [listener.detach() for listener in netns.listen(request["roles"])]
+
+
+def start(request: Message, fds: list[int]) -> Answer:
+    """Builds a box's mounts and network, then runs bubblewrap in a user namespace that has no power over either."""
+    guest_socket, log, *namespaces = fds
+    for namespace in namespaces:
+        kernel.setns(namespace)
+    kernel.unshare(kernel.NEW_MOUNTS | kernel.NEW_NETWORK)
+    kernel.mount("/", "/", None, kernel.MS_REC | kernel.MS_SLAVE)
+    os.umask(0o022)
+    ours, theirs = socket.socketpair()
+    pid = os.fork()
+    if pid == 0:
+        ours.close()
+        _become_box(request, theirs, guest_socket, log)
+    theirs.close()
+
+    record = request["record"]
+    notes = _set_up_network(request, record)
+    listeners = netns.listen(record["roles"])
+    _hear(ours, b"entered")
+    uids, gids = (_nested(request[ids], request["privileged"]) for ids in ("uids", "gids"))
+    users.write_maps(pid, uids, gids)
+    notes += _build_root(request, pid)
+    # Recorded before it runs, so that a crash at any point leaves no box that the next server cannot find.
+    record |= {"pid": pid, "identity": identity_of(pid)}
+    write_private(Path(request["folder"], INSTANCE_FILE), json.dumps(record), durable=False)
+    ours.send(b"go")
+    return {"record": record, "notes": notes}, [listener.detach() for listener in listeners]
+
+
+def _set_up_network(request: Message, record: Message) -> list[str]:
+    netns.bring_up()
+    if "redirect" in record["roles"]:
+        try:
+            netns.redirect()
+        except OSError as error:
+            record["env"] |= request["proxy_env"]
+            return [f"This kernel cannot redirect a box's traffic ({error.strerror}), so only programs that honour "
+                    "HTTP_PROXY reach the network. Load the modules nf_tables, nft_chain_nat and nft_redir."]  # fmt: skip
+    return []
+
+
+def _nested(ids: users.IdMap, privileged: bool) -> users.IdMap:
+    """An ordinary user's namespace has done the mapping already."""
+    return ids if privileged else [(inside, inside, count) for inside, _, count in ids]
+
+
+def _build_root(request: Message, pid: int) -> list[str]:
+    if disk := request["disk"]:
+        argv = ["mount", "-n", "-t", "ext4", "-o", "loop,discard,noinit_itable,nosuid,nodev", disk, request["layer"]]
+        mounted = subprocess.run(argv, capture_output=True, text=True, check=False)
+        if mounted.returncode:
+            raise OSError(0, mounted.stderr.strip())
+    root = f"{request['folder']}/root"
+    os.makedirs(root, exist_ok=True)
+    builder = RootBuilder(root, request["uids"], request["gids"], request["privileged"])
+    builder.use_as_id_map(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY))
+    for step in request["mounts"]:
+        builder.apply(step)
+    builder.make_folder("/proc")
+    kernel.mount(root, STAGE, None, kernel.MS_MOVE)
+    return builder.notes
+
+
+def _hear(channel: socket.socket, expected: bytes) -> None:
+    heard = channel.recv(1000)
+    if heard != expected:
+        raise OSError(0, heard.decode(errors="replace") or "the box's first process ended")
+
+
+def _become_box(request: Message, job: socket.socket, guest_socket: int, log: int) -> NoReturn:
+    try:
+        os.setsid()
+        for entrance in request["cgroups"]:
+            Path(entrance).write_text("0")
+        # Opened now, as the box's user may have no right to the folder that it lies in.
+        bubblewrap = os.open(request["bubblewrap"], os.O_RDONLY)
+        seccomp = os.memfd_create("seccomp")
+        os.pwrite(seccomp, bytes.fromhex(request["seccomp"]), 0)
+        kernel.unshare(kernel.NEW_USERS)
+        job.send(b"entered")
+        _hear(job, b"go")
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        with contextlib.suppress(PermissionError):  # a namespace of one user forbids it
+            os.setgroups([])
+        os.setresgid(0, 0, 0)
+        os.setresuid(0, 0, 0)
+        if processes := request["process_limit"]:
+            hard = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+            resource.setrlimit(resource.RLIMIT_NPROC, (processes if hard < 0 else min(processes, hard),) * 2)
+        for fd in (bubblewrap, seccomp, guest_socket):
+            os.set_inheritable(fd, True)
+        argv = ["bwrap", "--seccomp", str(seccomp), *request["arguments"], str(guest_socket)]
+        os.execve(bubblewrap, argv, request["guest_env"])
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.write(log, f"{error}\n".encode())
+            job.send(str(error).encode())
+    finally:
+        os._exit(1)

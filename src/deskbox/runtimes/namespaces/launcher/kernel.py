@@ -1,0 +1,63 @@
+"""The system calls that Python lacks. Numbers from 424 up are the same on every architecture."""
+
+import ctypes
+import os
+import struct
+
+NEW_MOUNTS, NEW_USERS, NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
+MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
+MS_MOVE, MS_REC, MS_PRIVATE, MS_SLAVE = 0x2000, 0x4000, 0x40000, 0x80000
+
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = 0x100, 0x1000, 0x8000
+_OPEN_TREE_CLONE = 1
+_MOVE_BETWEEN_DESCRIPTORS = 0x4 | 0x40
+_ATTR_RDONLY, _ATTR_NOSUID, _ATTR_NODEV, _ATTR_IDMAP = 1, 2, 4, 0x100000
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int, doing: str) -> int:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{doing}: {os.strerror(number)}")
+    return result
+
+
+def _syscall(doing: str, *args: int | bytes) -> int:
+    return _checked(_libc.syscall(*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args)), doing)
+
+
+def unshare(flags: int) -> None:
+    _checked(_libc.unshare(flags), "making a namespace")
+
+
+def setns(fd: int) -> None:
+    _checked(_libc.setns(fd, 0), "entering a namespace")
+
+
+def act_on_files_as(uid: int, gid: int) -> None:
+    _libc.setfsgid(gid)
+    _libc.setfsuid(uid)
+
+
+def mount(source: str, target: str, kind: str | None, flags: int, options: str = "") -> None:
+    arguments = os.fsencode(source), os.fsencode(target), kind and kind.encode(), ctypes.c_ulong(flags)
+    _checked(_libc.mount(*arguments, options.encode()), f"mounting {kind or source}")
+
+
+def clone_tree(fd: int) -> int:
+    """A detached copy of the mounts at and below `fd`."""
+    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_RECURSIVE | _AT_SYMLINK_NOFOLLOW
+    return _syscall("copying a mount", _OPEN_TREE, fd, b"", flags)
+
+
+def restrict_tree(tree: int, *, read_only: bool, id_map: int | None = None) -> None:
+    """Also cuts it off from the machine's later mounts, which would arrive without these restrictions."""
+    flags = _ATTR_NOSUID | _ATTR_NODEV | (_ATTR_RDONLY if read_only else 0) | (0 if id_map is None else _ATTR_IDMAP)
+    attributes = struct.pack("=4Q", flags, 0, MS_PRIVATE, id_map or 0)
+    _syscall("restricting a mount", _MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, attributes, 32)
+
+
+def attach_tree(tree: int, target: int) -> None:
+    _syscall("attaching a mount", _MOVE_MOUNT, tree, b"", target, b"", _MOVE_BETWEEN_DESCRIPTORS)

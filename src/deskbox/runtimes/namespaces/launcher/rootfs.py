@@ -1,0 +1,179 @@
+"""Putting a box's root file system together.
+
+The box can write to most of the paths involved, so every step goes by descriptor and follows no link.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable
+from typing import Any
+
+from . import kernel, users
+from .users import IdMap
+
+_LOCATE = os.O_PATH | os.O_NOFOLLOW
+
+
+def _by_descriptor(fd: int) -> str:
+    return f"/proc/self/fd/{fd}"
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in path.split("/") if part]
+
+
+def _locate(start: int, path: str) -> int:
+    """What is at `path`, even if that is a link. A link on the way is an error."""
+    fd = start
+    for part in _parts(path):
+        fd = os.open(part, _LOCATE, dir_fd=fd)
+    return fd
+
+
+class RootBuilder:
+    """Lives in a short-lived job, whose exit closes the descriptors."""
+
+    def __init__(self, path: str, uids: IdMap, gids: IdMap, privileged: bool) -> None:
+        self.notes: list[str] = []
+        self._path = path
+        self._uids, self._gids = uids, gids
+        self._privileged = privileged
+        self._owner = (uids[0][1], gids[0][1]) if privileged else (0, 0)
+        self._id_maps: dict[tuple[int, int], int] = {}
+        self._machine = os.open("/", _LOCATE)
+        self._root = os.open(path, _LOCATE)
+
+    def use_as_id_map(self, namespace: int) -> None:
+        """The box's own user namespace already is the map for what the machine's root owns."""
+        self._id_maps[0, 0] = namespace
+
+    def apply(self, step: dict[str, Any]) -> None:
+        steps: dict[str, Callable[..., None]] = {"overlay": self._overlay, "bind": self._bind, "fresh": self._fresh}
+        try:
+            steps[step.pop("kind")](**step)
+        except OSError as error:
+            problem = f"{step.get('source', step['target'])}: {error.strerror}"
+            if not step.get("optional"):
+                raise OSError(error.errno, problem) from None
+            self.notes.append(f"Boxes go without {problem}.")
+
+    def make_folder(self, path: str) -> None:
+        self._mount_point(path, folder=True)
+
+    def _overlay(self, target: str, lower: list[str], layer: str, over_machine: bool = False, **guards: Any) -> None:
+        for name in ("upper", "work"):
+            os.makedirs(f"{layer}/{name}", 0o755, exist_ok=True)
+        os.chown(f"{layer}/upper", *self._owner)
+
+        def mount(folders: list[str]) -> None:
+            # By descriptor, so that a comma or colon in a path needs no escaping and the box learns no path.
+            *lowers, upper, work = (
+                _by_descriptor(os.open(folder, os.O_PATH)) for folder in (*folders, f"{layer}/upper", f"{layer}/work")
+            )
+            options = f"lowerdir={':'.join(lowers)},upperdir={upper},workdir={work},userxattr,index=off"
+            place = _by_descriptor(self._mount_point(target, folder=True))
+            kernel.mount("overlay", place, "overlay", kernel.MS_NOSUID | kernel.MS_NODEV, options)
+
+        try:
+            mount([*lower, target] if over_machine else lower)
+        except OSError as error:
+            if not over_machine:
+                raise
+            mount(lower)
+            self.notes.append(f"Boxes go without the machine's {target} ({error.strerror}).")
+        self._root = os.open(self._path, _LOCATE)
+        self._guard(_locate(self._root, target), **guards)
+
+    def _fresh(self, target: str, filesystem: str, options: str = "", optional: bool = False) -> None:
+        flags = kernel.MS_NOSUID | kernel.MS_NODEV
+        if filesystem == "tmpfs":
+            options += ",uid={},gid={}".format(*self._owner)
+        else:
+            flags |= kernel.MS_RDONLY | kernel.MS_NOEXEC
+        kernel.mount(filesystem, _by_descriptor(self._mount_point(target, folder=True)), filesystem, flags, options)
+
+    def _bind(
+        self, source: str, target: str, read_only: bool, owned: bool = False, optional: bool = False, **guards: Any
+    ) -> None:
+        """With `owned`, the source's owner appears as the box's root."""
+        origin = _locate(self._machine, source)
+        info = os.fstat(origin)
+        if stat.S_ISLNK(info.st_mode):
+            raise OSError(errno.ELOOP, "it has become a link")
+        tree = kernel.clone_tree(origin)
+        kernel.restrict_tree(tree, read_only=read_only)
+        if owned and self._privileged:
+            try:
+                kernel.restrict_tree(tree, read_only=read_only, id_map=self._id_map(info.st_uid, info.st_gid))
+            except OSError:
+                if not read_only:  # what anyone may read is still of use
+                    message = "its file system has no id-mapped mounts, which root needs. Run Deskbox as its owner"
+                    raise OSError(errno.EOPNOTSUPP, message) from None
+        kernel.attach_tree(tree, self._mount_point(target, folder=stat.S_ISDIR(info.st_mode)))
+        try:
+            self._guard(tree, **guards)
+        except OSError as error:  # never optional: the mount is in place by now
+            raise RuntimeError(f"protecting what is in {source}: {error.strerror}") from None
+
+    def _id_map(self, uid: int, gid: int) -> int:
+        if (uid, gid) not in self._id_maps:
+            maps = users.owner_as_root(uid, self._uids), users.owner_as_root(gid, self._gids)
+            self._id_maps[uid, gid] = users.privileged_namespace(*maps)
+        return self._id_maps[uid, gid]
+
+    def _guard(self, tree: int, hide: list[str] | None = None, freeze: list[str] | None = None) -> None:
+        """Covers the paths in `hide` with something empty, and makes those in `freeze` read-only."""
+        hide, freeze = hide or [], freeze or []
+        # A mount point cannot be renamed. Otherwise the box could move a guarded path's folder and put another there.
+        folders = {"/".join(parts[:end]) for parts in map(_parts, hide + freeze) for end in range(1, len(parts))}
+        for path in sorted(folders | set(freeze)):
+            place = _locate(tree, path)
+            copy = kernel.clone_tree(place)
+            kernel.restrict_tree(copy, read_only=path in freeze)
+            kernel.attach_tree(copy, place)
+        for path in sorted(hide, reverse=True):
+            place = _locate(tree, path)
+            if stat.S_ISDIR(os.fstat(place).st_mode):
+                kernel.mount("tmpfs", _by_descriptor(place), "tmpfs", kernel.MS_RDONLY, "mode=755")
+            else:
+                empty = kernel.clone_tree(_locate(self._root, "/.deskbox/empty"))
+                kernel.attach_tree(empty, place)
+
+    def _mount_point(self, path: str, *, folder: bool) -> int:
+        fd = self._root
+        parts = _parts(path)
+        for depth, name in enumerate(parts, 1):
+            wanted = stat.S_IFDIR if folder or depth < len(parts) else stat.S_IFREG
+            with contextlib.suppress(FileNotFoundError):
+                found = os.open(name, _LOCATE, dir_fd=fd)
+                if stat.S_IFMT(os.fstat(found).st_mode) == wanted:
+                    fd = found
+                    continue
+                if os.fstat(fd).st_dev != os.fstat(self._root).st_dev:
+                    raise OSError(errno.ENOTDIR, f"{name} is in the way of {path}")
+                # The box put it there, and must still be able to start.
+                os.rename(name, f"{name}.moved-{os.urandom(3).hex()}", src_dir_fd=fd, dst_dir_fd=fd)
+            self._create(fd, name, wanted)
+            fd = os.open(name, _LOCATE, dir_fd=fd)
+        return fd
+
+    def _create(self, parent: int, name: str, kind: int) -> None:
+        def create() -> None:
+            if kind == stat.S_IFDIR:
+                os.mkdir(name, 0o755, dir_fd=parent)
+            else:
+                os.mknod(name, kind | 0o644, dir_fd=parent)
+
+        try:
+            create()
+            os.chown(name, *self._owner, dir_fd=parent, follow_symlinks=False)
+        except OSError as error:
+            if error.errno != errno.EOVERFLOW:
+                raise
+            kernel.act_on_files_as(*self._owner)  # an id-mapped mount has no name for the machine's root
+            try:
+                create()
+            finally:
+                kernel.act_on_files_as(0, 0)

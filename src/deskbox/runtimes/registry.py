@@ -1,0 +1,15 @@
+"""Finding runtimes by name."""
+
+from importlib.metadata import entry_points
+
+from ..errors import DeskboxError
+from .interface import Runtime
+
+
+def runtime_class(name: str) -> type[Runtime]:
+    installed = entry_points(group="deskbox.runtimes")
+    if name not in installed.names:
+        known = ", ".join(sorted(installed.names))
+        raise DeskboxError("unsupported", f"There is no runtime named {name!r}. Choose from: {known}.")
+    found: type[Runtime] = installed[name].load()
+    return found
