@@ -5,8 +5,9 @@ import fcntl
 import json
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from .errors import DeskboxError
 
@@ -23,6 +24,7 @@ class Home:
         self.run = path / "run"
         self.api_socket = self.run / "api.sock"
         self._server_file = self.run / "server.json"
+        self._tokens_file = self.run / "tokens.json"
 
     def token_file(self, role: str) -> Path:
         return self.path / f"{role}.token"
@@ -58,10 +60,30 @@ class Home:
             try:
                 yield
             finally:
-                self._server_file.unlink(missing_ok=True)
+                for path in (self._server_file, self._tokens_file, self.api_socket):
+                    path.unlink(missing_ok=True)
+
+    def is_claimed(self) -> bool:
+        try:
+            with (self.run / "server.lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def announce(self, url: str, mcp_url: str) -> None:
         write_private(self._server_file, json.dumps({"pid": os.getpid(), "url": url, "mcp_url": mcp_url}))
+
+    def announce_tokens(self, tokens: Mapping[Any, str]) -> None:
+        """Those in force, which may have come from the server's environment, for this user's commands to find."""
+        write_private(self._tokens_file, json.dumps(tokens), durable=False)
+
+    def token_in_force(self, role: str) -> str | None:
+        try:
+            token: str = json.loads(self._tokens_file.read_text())[role]
+        except (OSError, ValueError):
+            return None
+        return token
 
     def server(self) -> dict[str, str | int] | None:
         """What the last server to start here announced. It may have crashed since."""

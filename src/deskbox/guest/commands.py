@@ -20,7 +20,6 @@ FINISHED_KEPT = 200
 _LONGEST_SHOWN_COMMAND = 1000
 # Linux refuses a single argument of 128 KiB, and a here-document can be longer.
 _LONGEST_ARGUMENT = 100_000
-_STDIN_PATIENCE = 30
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
 
@@ -56,7 +55,7 @@ class Commands:
                 output.pace(offset)
 
         def has_news() -> bool:
-            seen = zip(process.outputs, call.args.get("seen", offsets), strict=True)
+            seen = zip(process.outputs, call.args.get("seen") or offsets, strict=True)
             return process.finished or (call.args["eager"] and any(output.log.size > at for output, at in seen))
 
         await process.changed.until(has_news, call.args["wait"])
@@ -65,6 +64,9 @@ class Commands:
     async def list_all(self, call: Call) -> Fields:
         processes = sorted([*self._finished.values(), *self._running.values()], key=lambda item: item.started_at)
         return {"processes": [process.describe() for process in processes]}
+
+    async def activity(self, call: Call) -> Fields:
+        return {"working": bool(self._running)}
 
     async def write(self, call: Call) -> Fields:
         process = self._get(call)
@@ -75,11 +77,13 @@ class Commands:
         process.stdin_busy = True
         try:
             while data := await call.receive():
-                await loop.write(process.stdin, data, _STDIN_PATIENCE)
+                await loop.write(process.stdin, data, call.args["patience"])
         except BrokenPipeError:
             raise Refusal("stdin_closed", "it closed its input") from None
         except TimeoutError:
-            raise Refusal("timeout", f"it read no input for {_STDIN_PATIENCE} s, so only part was sent") from None
+            raise Refusal(
+                "timeout", f"it read no input for {call.args['patience']:g} s, so only part was sent"
+            ) from None
         else:
             if call.args["close"]:
                 process.close_stdin()

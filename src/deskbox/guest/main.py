@@ -37,6 +37,7 @@ class Guest:
         if call.args["protocol"] == protocol.VERSION and "process.run" not in self._handlers:
             commands = Commands(call.args)
             self._handlers |= {
+                "activity": commands.activity,
                 "process.start": commands.start,
                 "process.run": commands.run,
                 "process.read": commands.read,

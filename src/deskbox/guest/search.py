@@ -28,9 +28,13 @@ def search(args: dict[str, Any]) -> dict[str, Any]:
     flags = re.IGNORECASE if args["ignore_case"] else 0
     try:
         names = re.compile(_glob_to_regex(args["glob"] or "*"), flags | re.DOTALL)
-        pattern = args["pattern"] and re.compile(re.escape(args["pattern"]) if args["literal"] else args["pattern"], flags)
+        pattern = args["pattern"] and re.compile(
+            re.escape(args["pattern"]) if args["literal"] else args["pattern"], flags
+        )
     except re.error as error:
-        raise Refusal("invalid", f"the pattern or glob is not valid ({error}); to find plain text, set literal") from None
+        raise Refusal(
+            "invalid", f"the pattern or glob is not valid ({error}); to find plain text, set literal"
+        ) from None
     matches: list[dict[str, Any]] = []
     for path, relative, mode in _walk(args["path"], args["depth"], args["include_generated"]):
         if not names.fullmatch(relative):

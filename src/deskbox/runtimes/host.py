@@ -42,7 +42,7 @@ class HostRuntime(Runtime):
         isolated=False,
         networks=frozenset({"public"}),
         pause=True,
-        no_limits_because="the host runtime sets none. Use the namespaces runtime",
+        no_limits_because="the host runtime sets none. Use the namespaces runtime.",
     )
 
     def diagnose(self) -> list[Finding]:
@@ -87,7 +87,9 @@ class HostRuntime(Runtime):
         await asyncio.to_thread(_remove_tree, box.folder)
 
     async def disk_usage(self, box: BoxConfig) -> int:
-        du = await asyncio.to_thread(subprocess.run, ["du", "-sk", box.folder], capture_output=True, check=False)
+        du = await asyncio.to_thread(
+            lambda: subprocess.run(["du", "-sk", box.folder], capture_output=True, check=False)
+        )
         return int((du.stdout.split() or [b"0"])[0]) * 1024
 
 

@@ -118,6 +118,10 @@ class Runtime(ABC):
         """The state of each prerequisite. It is called without `open`, perhaps beside a running server."""
         return []
 
+    def wrapper(self) -> list[str]:
+        """A command that the server should start itself under, if this runtime could do more that way."""
+        return []
+
     @abstractmethod
     async def open(self) -> None: ...
 

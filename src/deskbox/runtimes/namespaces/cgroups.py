@@ -5,6 +5,9 @@ import contextlib
 import dataclasses
 import errno
 import os
+import shutil
+import signal
+import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,7 +23,7 @@ _SETTLE_TIMEOUT = 10
 
 def own_cgroups() -> dict[str, Path]:
     """This process's folder for each v1 controller, and for v2 under the empty name."""
-    own = {}
+    own: dict[str, Path] = {}
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         own |= dict.fromkeys(controllers.split(","), Path(path))
@@ -32,6 +35,24 @@ def own_cgroups() -> dict[str, Path]:
             if name in own and own[name].is_relative_to(root):
                 folders[name] = Path(mount_point, own[name].relative_to(root))
     return folders
+
+
+def delegating_command() -> list[str]:
+    """What to put before a command so that systemd gives it a v2 cgroup to divide up."""
+    whose = [] if os.geteuid() == 0 else ["--user"]
+    return ["systemd-run", *whose, "--scope", "--quiet", "--collect", "-p", "Delegate=yes", "--"]
+
+
+def can_delegate() -> bool:
+    if Hierarchy.inspect().version != 2 or not shutil.which("systemd-run"):
+        return False
+    try:
+        return (
+            subprocess.run([*delegating_command(), "true"], capture_output=True, timeout=10, check=False).returncode
+            == 0
+        )
+    except subprocess.TimeoutExpired:
+        return False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +67,9 @@ class Hierarchy:
         """Changes nothing."""
         own = own_cgroups()
         if "memory" in own or "" not in own:
-            return cls(1, {name: own[name] for name in _V1_CONTROLLERS if name in own and os.access(own[name], os.W_OK)})
+            return cls(
+                1, {name: own[name] for name in _V1_CONTROLLERS if name in own and os.access(own[name], os.W_OK)}
+            )
         parent = own[""].parent if own[""].name == SERVER_LEAF else own[""]
         try:
             offered = (parent / "cgroup.controllers").read_text().split()
@@ -104,7 +127,9 @@ class Cgroup:
                 self._write("memory", "memory.memsw.limit_in_bytes", size)
         if cpus := limits.get("cpus"):
             quota = int(cpus * _PERIOD)
-            self._write("cpu", *(("cpu.max", f"{quota} {_PERIOD}") if self.version == 2 else ("cpu.cfs_quota_us", quota)))
+            self._write(
+                "cpu", *(("cpu.max", f"{quota} {_PERIOD}") if self.version == 2 else ("cpu.cfs_quota_us", quota))
+            )
         if processes := limits.get("processes"):
             self._write("pids", "pids.max", int(processes))
 
@@ -117,7 +142,7 @@ class Cgroup:
     def views(self) -> dict[str, str]:
         """Where in the box each folder is shown, so that Java, Node and the guest can read the limits."""
         if self.version == 2:
-            return {"/sys/fs/cgroup": folder for folder in self.folders.values()}
+            return {"/sys/fs/cgroup": self.folders["freezer"]} if self.folders else {}
         return {f"/sys/fs/cgroup/{name}": self.folders[name] for name in ("memory", "cpu") if name in self.folders}
 
     @property
@@ -135,6 +160,12 @@ class Cgroup:
             while settled not in self._read("freezer", file):  # noqa: ASYNC110 - v1 has no event for it
                 await asyncio.sleep(0.002)
 
+    def thaw_at_once(self) -> None:
+        """On v1 a frozen process does not even die."""
+        if self.can_freeze:
+            with contextlib.suppress(OSError):
+                self._write("freezer", *(("cgroup.freeze", 0) if self.version == 2 else ("freezer.state", "THAWED")))
+
     def usage(self) -> Usage | None:
         if not {"memory", "cpuacct", "pids"} <= self.folders.keys():
             return None
@@ -149,10 +180,14 @@ class Cgroup:
         return Usage(memory_bytes=max(0, memory - reclaimable), cpu_seconds=seconds, processes=processes)
 
     async def remove(self) -> None:
-        async with asyncio.timeout(_SETTLE_TIMEOUT):
-            for folder in set(self.folders.values()):
-                while not _removed(folder):  # noqa: ASYNC110 - an ended process leaves its group a moment later
-                    await asyncio.sleep(0.002)
+        """Also ends whatever is still in the group, as a guest is when something killed its bubblewrap."""
+        self.thaw_at_once()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SETTLE_TIMEOUT):
+                for folder in set(self.folders.values()):
+                    while not _removed(folder):
+                        _kill_members(folder)
+                        await asyncio.sleep(0.002)  # an ended process leaves its group a moment later
 
     def _statistic(self, controller: str, file: str, name: str) -> int:
         return int(dict(line.split() for line in self._read(controller, file).splitlines())[name])
@@ -166,6 +201,13 @@ class Cgroup:
             os.write(fd, str(value).encode())
         finally:
             os.close(fd)
+
+
+def _kill_members(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        for pid in map(int, Path(folder, "cgroup.procs").read_text().split()):
+            if pid:  # one in another pid namespace shows as 0, which to `kill` means our own group
+                os.kill(pid, signal.SIGKILL)
 
 
 def _removed(folder: str) -> bool:

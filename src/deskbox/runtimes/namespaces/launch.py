@@ -1,6 +1,8 @@
 """The server's handle on the launcher."""
 
 import asyncio
+import dataclasses
+import os
 import socket
 import subprocess
 from collections.abc import Sequence
@@ -8,6 +10,7 @@ from typing import Any
 
 from ... import workers
 from ...home import Home
+from .ids import Ids
 
 _JOBS_AT_ONCE = 16
 
@@ -17,24 +20,43 @@ class LaunchError(Exception):
 
 
 class Launcher:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, ids: Ids) -> None:
+        self._ids = ids
+        self._namespace: list[int] = []
+        self._making_namespace = asyncio.Lock()
         self._log = home.logs / "workers.log"
         self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        self.close()
+        self._end_process()
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             module = f"{__package__}.launcher"
-            self._process = workers.start_worker(module, str(theirs.fileno()), log=self._log, pass_fds=[theirs.fileno()])
+            self._process = workers.start_worker(
+                module, str(theirs.fileno()), log=self._log, pass_fds=[theirs.fileno()]
+            )
 
     def close(self) -> None:
+        self._end_process()
+        while self._namespace:
+            os.close(self._namespace.pop())
+
+    def _end_process(self) -> None:
         if self._process:
             self._control.close()
             self._process.kill()  # it holds no state, and its jobs are processes of their own
             self._process.wait()
             self._process = None
+
+    async def ask_as_root(
+        self, job: str, request: dict[str, Any], fds: Sequence[int] = ()
+    ) -> tuple[dict[str, Any], list[int]]:
+        """An ordinary user's job also gets, as its last descriptor, a user namespace where that user is root."""
+        async with self._making_namespace:
+            if not (self._ids.privileged or self._namespace):
+                self._namespace = (await self.ask("make_user_namespace", {}))[1]
+        return await self.ask(job, request, [*fds, *self._namespace])
 
     async def ask(self, job: str, request: dict[str, Any], fds: Sequence[int] = ()) -> tuple[dict[str, Any], list[int]]:
         async with self._slots:
@@ -42,7 +64,7 @@ class Launcher:
             with channel:
                 try:
                     with theirs:
-                        workers.send_message(channel, {"job": job, **request}, fds)
+                        workers.send_message(channel, {"job": job, **dataclasses.asdict(self._ids), **request}, fds)
                         self._hand_over(theirs)
                     answer, received = await workers.next_message(channel)
                 except (OSError, EOFError) as error:

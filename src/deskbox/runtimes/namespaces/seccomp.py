@@ -22,7 +22,15 @@ _CLONE_NEWUSER = 0x10000000
 _O_TMPFILE_ALONE = os.O_TMPFILE & ~os.O_DIRECTORY
 # By number, as older libseccomp does not know the names. They are the same on every architecture.
 _OPENAT2, _FCHMODAT2 = 437, 452
-_MODE_ARGUMENT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, _FCHMODAT2: 2, "creat": 1, "mknod": 1, "mknodat": 2}
+_MODE_ARGUMENT: dict[str | int, int] = {
+    "chmod": 1,
+    "fchmod": 1,
+    "fchmodat": 2,
+    _FCHMODAT2: 2,
+    "creat": 1,
+    "mknod": 1,
+    "mknodat": 2,
+}
 _FLAGS_ARGUMENT = {"open": 1, "openat": 2}
 
 

@@ -21,6 +21,7 @@ def _do_job(channel: socket.socket) -> NoReturn:
         try:
             answer, fds = _JOBS[request["job"]](request, fds)
         except (OSError, RuntimeError) as error:
+            traceback.print_exc()
             answer, fds = {"error": getattr(error, "strerror", None) or str(error)}, []
         workers.send_message(channel, answer, fds)
     except Exception:

@@ -68,10 +68,12 @@ def start(request: Message, fds: list[int]) -> Answer:
     _hear(ours, b"entered")
     uids, gids = (_nested(request[ids], request["privileged"]) for ids in ("uids", "gids"))
     users.write_maps(pid, uids, gids)
-    notes += _build_root(request, pid)
+    root = f"{request['folder']}/root"
+    notes += _build_root(root, request, pid)
     # Recorded before it runs, so that a crash at any point leaves no box that the next server cannot find.
     record |= {"pid": pid, "identity": identity_of(pid)}
     write_private(Path(request["folder"], INSTANCE_FILE), json.dumps(record), durable=False)
+    kernel.mount(root, STAGE, None, kernel.MS_MOVE)  # last, as DESKBOX_HOME may lie under it
     ours.send(b"go")
     return {"record": record, "notes": notes}, [listener.detach() for listener in listeners]
 
@@ -83,8 +85,10 @@ def _set_up_network(request: Message, record: Message) -> list[str]:
             netns.redirect()
         except OSError as error:
             record["env"] |= request["proxy_env"]
-            return [f"This kernel cannot redirect a box's traffic ({error.strerror}), so only programs that honour "
-                    "HTTP_PROXY reach the network. Load the modules nf_tables, nft_chain_nat and nft_redir."]  # fmt: skip
+            return [
+                f"This kernel cannot redirect a box's traffic ({error.strerror}), so only programs that honour "
+                "HTTP_PROXY reach the network. Load the modules nf_tables, nft_chain_nat and nft_redir."
+            ]
     return []
 
 
@@ -93,20 +97,18 @@ def _nested(ids: users.IdMap, privileged: bool) -> users.IdMap:
     return ids if privileged else [(inside, inside, count) for inside, _, count in ids]
 
 
-def _build_root(request: Message, pid: int) -> list[str]:
+def _build_root(root: str, request: Message, pid: int) -> list[str]:
     if disk := request["disk"]:
         argv = ["mount", "-n", "-t", "ext4", "-o", "loop,discard,noinit_itable,nosuid,nodev", disk, request["layer"]]
         mounted = subprocess.run(argv, capture_output=True, text=True, check=False)
         if mounted.returncode:
             raise OSError(0, mounted.stderr.strip())
-    root = f"{request['folder']}/root"
     os.makedirs(root, exist_ok=True)
     builder = RootBuilder(root, request["uids"], request["gids"], request["privileged"])
     builder.use_as_id_map(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY))
     for step in request["mounts"]:
         builder.apply(step)
     builder.make_folder("/proc")
-    kernel.mount(root, STAGE, None, kernel.MS_MOVE)
     return builder.notes
 
 

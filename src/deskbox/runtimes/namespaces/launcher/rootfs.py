@@ -50,7 +50,7 @@ class RootBuilder:
         self._id_maps[0, 0] = namespace
 
     def apply(self, step: dict[str, Any]) -> None:
-        steps: dict[str, Callable[..., None]] = {"overlay": self._overlay, "bind": self._bind, "fresh": self._fresh}
+        steps: dict[str, Callable[..., None]] = {"overlay": self._overlay, "bind": self._bind, "tmpfs": self._tmpfs}
         try:
             steps[step.pop("kind")](**step)
         except OSError as error:
@@ -86,13 +86,10 @@ class RootBuilder:
         self._root = os.open(self._path, _LOCATE)
         self._guard(_locate(self._root, target), **guards)
 
-    def _fresh(self, target: str, filesystem: str, options: str = "", optional: bool = False) -> None:
-        flags = kernel.MS_NOSUID | kernel.MS_NODEV
-        if filesystem == "tmpfs":
-            options += ",uid={},gid={}".format(*self._owner)
-        else:
-            flags |= kernel.MS_RDONLY | kernel.MS_NOEXEC
-        kernel.mount(filesystem, _by_descriptor(self._mount_point(target, folder=True)), filesystem, flags, options)
+    def _tmpfs(self, target: str, options: str) -> None:
+        place = _by_descriptor(self._mount_point(target, folder=True))
+        options += ",uid={},gid={}".format(*self._owner)
+        kernel.mount("tmpfs", place, "tmpfs", kernel.MS_NOSUID | kernel.MS_NODEV, options)
 
     def _bind(
         self, source: str, target: str, read_only: bool, owned: bool = False, optional: bool = False, **guards: Any

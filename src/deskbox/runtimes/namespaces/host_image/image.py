@@ -1,0 +1,97 @@
+"""Putting the host image together from what this machine and its user have."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from ....settings import Settings
+from .. import shelf
+from ..ids import Ids
+from . import preferences, skeleton, toolchains
+
+_LAYOUT = 1
+_SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+_ENV = {
+    "HOME": "/root",
+    "USER": "root",
+    "LOGNAME": "root",
+    "LANG": "C.UTF-8",
+    "PIP_BREAK_SYSTEM_PACKAGES": "1",
+    "PIP_ROOT_USER_ACTION": "ignore",
+    "NPM_CONFIG_PREFIX": "/usr/local",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class HostImage:
+    folder: Path
+    env: dict[str, str]
+    shared: list[Path]
+    """The folders of programs outside /usr."""
+    mirrors: set[tuple[str, int]]
+
+    @classmethod
+    def ensure(cls, images: Path, settings: Settings, ids: Ids) -> Self:
+        tools, taste = toolchains.Toolchains(), preferences.Preferences()
+        if settings.carry_over:
+            tools, taste = toolchains.find(os.environ, Path.home()), preferences.find(os.environ, Path.home())
+        # A folder that holds the user's home is no toolchain, whatever marks it has.
+        candidates = [
+            *(path for path in tools.shared if not Path.home().is_relative_to(path.resolve())),
+            *settings.host_folders,
+        ]
+        outside = [path for path in dict.fromkeys(candidates) if not _in_system(path)]
+        shared = [path for path in outside if not any(other in path.parents for other in outside)]
+        copied = [*skeleton.machine_files(), *(path for path in tools.copied if not _in_system(path))]
+        local = skeleton.local_folders()
+        stamps = [(str(path), path.lstat().st_ctime_ns) for path in (*copied, *sorted(skeleton.OWN_FILES.iterdir()))]
+        folder = shelf.ensure(
+            images,
+            (_LAYOUT, stamps, local, taste.files, ids.root),
+            lambda draft: skeleton.build(draft, copied, local, taste.files, ids.root),
+        )
+        env = _ENV | tools.env | taste.env | {"PATH": _search_path([*shared, *tools.copied])}
+        if ids.single_user:
+            env["TAR_OPTIONS"] = "--no-same-owner"  # tar, as root, would try owners that do not exist
+        return cls(folder, env, shared, taste.mirrors)
+
+    def program_mounts(self, layer: Path) -> list[dict[str, Any]]:
+        """The steps that bring the machine's programs into a box's root."""
+        system = [name for name in skeleton.SYSTEM_FOLDERS if os.path.isdir(name) and not os.path.islink(name)]
+        steps: list[dict[str, Any]] = [
+            {"kind": "bind", "source": name, "target": name, "read_only": True} for name in system
+        ]
+        lower = [str(self.folder / "local")]
+        steps.append(
+            {
+                "kind": "overlay",
+                "target": "/usr/local",
+                "lower": lower,
+                "layer": str(layer / "local"),
+                "over_machine": True,
+            }
+        )
+        for path in self.shared:
+            source = path.resolve()
+            steps.append(
+                {"kind": "bind", "source": str(source), "target": str(path), "read_only": True, "owned": True}
+                | {"optional": True, "hide": toolchains.credential_files(source)}
+            )
+        return steps
+
+
+def _in_system(path: Path) -> bool:
+    return any(path.is_relative_to(folder) for folder in skeleton.SYSTEM_FOLDERS)
+
+
+def _search_path(present: list[Path]) -> str:
+    """What a box installs comes first, then the user's own order, less whatever is not in the box."""
+
+    def is_present(entry: Path) -> bool:
+        return _in_system(entry) or any(entry.is_relative_to(path) or entry == path.parent for path in present)
+
+    carried = [entry for entry in os.environ.get("PATH", "").split(":") if entry and is_present(Path(entry))]
+    return ":".join(
+        dict.fromkeys(["/root/.local/bin", *(entry for entry in carried if entry not in _SYSTEM_PATH), *_SYSTEM_PATH])
+    )

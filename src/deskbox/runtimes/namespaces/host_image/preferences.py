@@ -1,0 +1,158 @@
+"""The user's git identity, package mirrors and certificates, picked out setting by setting to leave secrets behind."""
+
+import configparser
+import contextlib
+import dataclasses
+import json
+import re
+import subprocess
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from ....guest.text import encoding_of
+
+_MIRROR_VARIABLES = (
+    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX"),
+    *("NPM_CONFIG_REGISTRY", "npm_config_registry", "COREPACK_NPM_REGISTRY", "YARN_NPM_REGISTRY_SERVER"),
+    *("GOPROXY", "RUSTUP_DIST_SERVER", "HF_ENDPOINT"),
+)
+_PLAIN_VARIABLES = ("PIP_TRUSTED_HOST", "GOSUMDB", "GONOSUMDB", "GOPRIVATE", "TZ")
+_CERTIFICATE_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
+    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
+)
+_URL = re.compile(r"(?P<scheme>https?://)(?:[^\s/]*@)?(?P<rest>[^\s,|?#]+)(?:[?#][^\s,|]*)?")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\n?", re.DOTALL)
+
+
+@dataclasses.dataclass
+class Preferences:
+    files: dict[str, str] = dataclasses.field(default_factory=dict)
+    env: dict[str, str] = dataclasses.field(default_factory=dict)
+    mirrors: set[tuple[str, int]] = dataclasses.field(default_factory=set)
+    """Each mirror's host and port, which boxes must be able to reach even if it is private."""
+
+    def mirror(self, value: str) -> str:
+        """`value` without user names, passwords or queries in its URLs, and without folders of the machine."""
+
+        def clean(url: re.Match[str]) -> str:
+            with contextlib.suppress(ValueError):
+                parts = urlsplit(url["scheme"] + url["rest"])
+                self.mirrors.add((parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)))
+            return url["scheme"] + url["rest"]
+
+        return " ".join(_URL.sub(clean, word) for word in value.split() if not word.startswith(("file:", "/")))
+
+    def certificates(self, name: str, source: str) -> str:
+        """Where a box finds the certificates in the file `source`, which may also hold a key that must stay here."""
+        bundle = "".join(_CERTIFICATE.findall(_read(Path(source))))
+        if not bundle:
+            return ""
+        known = (path for path, text in self.files.items() if text == bundle)
+        path = next(known, f"/etc/ssl/carried-over/{name.lower()}.pem")
+        self.files[path] = bundle
+        return path
+
+
+def find(environ: Mapping[str, str], home: Path) -> Preferences:
+    found = Preferences()
+    config = Path(environ.get("XDG_CONFIG_HOME") or home / ".config")
+    go_settings = dict(line.partition("=")[::2] for line in _read(config / "go/env").splitlines())
+    variables = go_settings | dict(environ)
+    found.env |= {name: found.mirror(variables.get(name, "")) for name in _MIRROR_VARIABLES}
+    found.env |= {name: variables.get(name, "") for name in _PLAIN_VARIABLES}
+    found.env |= {name: found.certificates(name, environ[name]) for name in _CERTIFICATE_VARIABLES if name in environ}
+    found.env = {name: value for name, value in found.env.items() if value}
+    pip_files = [Path("/etc/xdg/pip/pip.conf"), Path("/etc/pip.conf"), home / ".pip/pip.conf", config / "pip/pip.conf"]
+    found.files |= {
+        "/etc/gitconfig": _git(environ),
+        "/etc/pip.conf": _pip(found, [*pip_files, Path(environ.get("PIP_CONFIG_FILE", ""))]),
+        "/root/.npmrc": _npm(found, Path(environ.get("NPM_CONFIG_USERCONFIG") or home / ".npmrc")),
+        "/etc/uv/uv.toml": _uv(found, _toml(config / "uv/uv.toml") or _toml(Path("/etc/uv/uv.toml"))),
+        "/root/.cargo/config.toml": _cargo(
+            found, _toml(Path(environ.get("CARGO_HOME") or home / ".cargo", "config.toml"))
+        ),
+    }
+    found.files = {path: text for path, text in found.files.items() if text}
+    return found
+
+
+def _git(environ: Mapping[str, str]) -> str:
+    lines = []
+    for key in ("name", "email"):
+        with contextlib.suppress(OSError):
+            argv = ["git", "config", "--get", f"user.{key}"]
+            value = subprocess.run(argv, cwd="/", env=environ, capture_output=True, check=False).stdout
+            if value.strip():
+                lines.append(f"\t{key} = {_quoted(value.decode(errors='replace').strip())}\n")
+    return "".join(["[user]\n", *lines]) if lines else ""
+
+
+def _pip(found: Preferences, paths: list[Path]) -> str:
+    given: dict[str, str] = {}
+    for path in paths:
+        parser = configparser.RawConfigParser(strict=False)
+        with contextlib.suppress(configparser.Error):
+            parser.read_string(_read(path))
+        for section in filter(parser.has_section, ("global", "install")):
+            given |= {key.replace("_", "-"): value for key, value in parser.items(section)}
+    values = {key: found.mirror(given.get(key, "")) for key in ("index-url", "extra-index-url", "trusted-host")}
+    values["cert"] = found.certificates("pip", given.get("cert", ""))
+    lines = [f"{key} = {value}\n" for key, value in values.items() if value]
+    return "".join(["[global]\n", *lines]) if lines else ""
+
+
+def _npm(found: Preferences, path: Path) -> str:
+    lines = []
+    for line in _read(path).splitlines():
+        key, _, value = (part.strip() for part in line.partition("="))
+        if re.fullmatch(r"(@[\w.-]+:)?registry", key):
+            lines.append(f"{key}={found.mirror(value)}\n")
+        elif key == "cafile" and (bundle := found.certificates("npm", value)):
+            lines.append(f"{key}={bundle}\n")
+    return "".join(lines)
+
+
+def _uv(found: Preferences, table: dict[str, Any]) -> str:
+    text = _table(found, "", table, ("index-url",))
+    return text + "".join(
+        _table(found, "[[index]]", index, ("name", "url", "default")) for index in table.get("index", [])
+    )
+
+
+def _cargo(found: Preferences, table: dict[str, Any]) -> str:
+    return "".join(
+        _table(found, f"[{section}.{_quoted(name)}]", entry, ("replace-with", "registry", "index"))
+        for section in ("source", "registries")
+        for name, entry in table.get(section, {}).items()
+    )
+
+
+def _table(found: Preferences, heading: str, table: dict[str, Any], keys: tuple[str, ...]) -> str:
+    values = {
+        key: found.mirror(value) if isinstance(value, str) else value for key in keys if (value := table.get(key))
+    }
+    lines = [f"{key} = {_quoted(value)}\n" for key, value in values.items() if value]
+    return "".join([f"{heading}\n", *lines]) if lines else ""
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(_read(path))
+    except tomllib.TOMLDecodeError:
+        return {}
+
+
+def _read(path: Path) -> str:
+    try:
+        data = path.expanduser().read_bytes()
+    except (OSError, RuntimeError):
+        return ""
+    return data.decode(encoding_of(data), "replace").removeprefix("\ufeff")

@@ -1,0 +1,69 @@
+"""A running box of the namespaces runtime. Its recorded process is bubblewrap, whose one child is the guest."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ...errors import DeskboxError
+from ..interface import Usage
+from ..local import INSTANCE_FILE, LocalInstance
+from . import prerequisites
+from .cgroups import Cgroup
+
+_KILL_ATTEMPTS = 20
+
+
+class NamespacesInstance(LocalInstance):
+    def __init__(self, folder: Path, record: dict[str, Any], on_gone: Callable[["NamespacesInstance"], None]) -> None:
+        super().__init__(folder, record)
+        self.record = record
+        self._cgroup = Cgroup(**record["cgroup"])
+        self._on_gone = on_gone
+
+    async def kill(self) -> None:
+        # The guest goes first: bubblewrap then ends only when every process has, and the layer is free for a new start.
+        for _ in range(_KILL_ATTEMPTS):
+            if not self.tree.alive:
+                break
+            self._kill_guest()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.tree.wait(), 0.1)
+        await self.tree.wait_after_kill()
+        await self._cgroup.remove()
+        (self.folder / INSTANCE_FILE).unlink(missing_ok=True)
+        self._on_gone(self)
+
+    def _kill_guest(self) -> None:
+        try:
+            children = map(int, Path(f"/proc/{self.tree.pid}/task/{self.tree.pid}/children").read_text().split())
+        except FileNotFoundError:  # a kernel built without that file
+            children = (process.pid for process in self.tree.descendants()[:1])  # type: ignore[assignment]
+        for pid in children:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self._cgroup.thaw_at_once()
+        self.tree.send(signal.SIGCONT)
+
+    async def set_paused(self, paused: bool) -> None:
+        if not self._cgroup.can_freeze:
+            return await super().set_paused(paused)
+        try:
+            await self._cgroup.freeze(paused)
+        except TimeoutError:
+            self._cgroup.thaw_at_once()
+            raise DeskboxError("runtime_unavailable", "A process of the box is stuck on a disk. Try again.") from None
+
+    async def usage(self) -> Usage:
+        with contextlib.suppress(OSError):
+            if usage := self._cgroup.usage():
+                return usage
+        return await super().usage()
+
+    def explain_failure(self) -> str:
+        if words := self.last_words():
+            return prerequisites.explain(words)
+        return "Its guest was killed as it started. If the box has a memory or process limit, raise it."

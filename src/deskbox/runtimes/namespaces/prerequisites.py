@@ -1,0 +1,106 @@
+"""What the namespaces runtime needs of the machine, and how to get each thing."""
+
+import os
+import platform
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from ..interface import Finding
+from . import cgroups, ids, seccomp
+
+# Id-mapped mounts came in 5.12, and process limits for each user namespace in 5.14.
+_OLDEST_KERNEL = (5, 14)
+_REFUSED = re.compile(r"RTM_NEWADDR|[ug]id[ _]map|setgroups|namespace|Operation not permitted")
+
+APPARMOR_FIX = (
+    "On Ubuntu 24.04 and later, AppArmor restricts user namespaces: allow them with "
+    "`echo kernel.apparmor_restrict_unprivileged_userns=0 | sudo tee "
+    "/etc/sysctl.d/60-deskbox.conf && sudo sysctl --system`, "
+    "or for Deskbox alone as docs/troubleshooting.md shows"
+)
+CGROUP_FIX = "Start the server with `systemd-run --user --scope -p Delegate=yes deskbox serve`, or as root."
+
+
+def essentials() -> list[Finding]:
+    """Without these the runtime does not open."""
+    if sys.platform != "linux":
+        return [
+            Finding("system", "failed", "namespaces need Linux", "Set DESKBOX_RUNTIME=host, which isolates nothing.")
+        ]
+    return [_kernel(), _bubblewrap(), _seccomp()]
+
+
+def others() -> list[Finding]:
+    return [_user_namespaces(), _users(), _limits()] if sys.platform == "linux" else []
+
+
+def explain(failure: str) -> str:
+    """What to tell the user about a start that failed with these words."""
+    if _REFUSED.search(failure):
+        return (
+            f"This machine refused the box its namespaces ({failure}). {APPARMOR_FIX}. "
+            "`deskbox doctor` checks the rest."
+        )
+    return f"The box could not be set up ({failure}). Run `deskbox doctor`."
+
+
+def _install(debian: str, fedora: str) -> str:
+    return f"Run `sudo apt-get install {debian}` (on Fedora, `sudo dnf install {fedora}`)."
+
+
+def _kernel() -> Finding:
+    release = platform.release()
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_KERNEL:
+        return Finding("kernel", "failed", f"Linux {release} is too old", "Upgrade to Linux 5.14 or later.")
+    return Finding("kernel", "ok", f"Linux {release}")
+
+
+def _bubblewrap() -> Finding:
+    if program := shutil.which("bwrap"):
+        return Finding("bubblewrap", "ok", program)
+    return Finding("bubblewrap", "failed", "bwrap is not on PATH", _install("bubblewrap", "bubblewrap"))
+
+
+def _seccomp() -> Finding:
+    try:
+        seccomp.program(forbid_set_id=False)
+    except (ImportError, OSError, RuntimeError) as error:
+        return Finding("libseccomp", "failed", str(error), _install("libseccomp2", "libseccomp"))
+    return Finding("libseccomp", "ok", "loaded")
+
+
+def _user_namespaces() -> Finding:
+    def setting(name: str) -> str:
+        path = Path("/proc/sys", name.replace(".", "/"))
+        return path.read_text().strip() if path.exists() else ""
+
+    subject, ordinary = "user namespaces", os.geteuid() != 0
+    if setting("user.max_user_namespaces") == "0":
+        return Finding(subject, "failed", "turned off", "Run `sudo sysctl user.max_user_namespaces=15000`.")
+    if ordinary and setting("kernel.unprivileged_userns_clone") == "0":
+        return Finding(subject, "failed", "for root only", "Run `sudo sysctl kernel.unprivileged_userns_clone=1`.")
+    if ordinary and setting("kernel.apparmor_restrict_unprivileged_userns") == "1" and not _has_own_profile():
+        return Finding(subject, "failed", "AppArmor restricts them", f"{APPARMOR_FIX}.")
+    return Finding(subject, "ok", "allowed")
+
+
+def _has_own_profile() -> bool:
+    label = Path("/proc/self/attr/apparmor/current")
+    return label.exists() and label.read_text().strip() != "unconfined"
+
+
+def _users() -> Finding:
+    if not ids.available_ids().single_user:
+        return Finding("users in a box", "ok", f"{ids.COUNT} ids")
+    fix = f"{_install('uidmap', 'shadow-utils')} Then give your user {ids.COUNT} ids in /etc/subuid and /etc/subgid."
+    return Finding("users in a box", "warning", "root alone, so useradd and chown fail there", fix)
+
+
+def _limits() -> Finding:
+    hierarchy = cgroups.Hierarchy.inspect()
+    missing = sorted({"memory_mb", "cpus"} - hierarchy.limits)
+    if missing and not cgroups.can_delegate():
+        return Finding("limits", "warning", f"no cgroup of our own, so no {' or '.join(missing)} limit", CGROUP_FIX)
+    return Finding("limits", "ok", f"cgroups v{hierarchy.version}")
