@@ -1,0 +1,206 @@
+"""Files and folders in a box, as bytes. The server never opens a box's path itself: the guest does."""
+
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterable
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..boxes.requests import PATIENCE, Reply, checked, request
+from ..boxes.spec import SystemText, Text
+from ..errors import DeskboxError
+from ..guest.protocol import Refusal
+from ..link import Channel
+from .paths import Scope
+
+_Model = TypeVar("_Model", bound=Reply)
+
+# Flushing, deleting or moving a large tree shows no progress meanwhile.
+_SLOW_DISK = 900
+_ENTRIES_AT_ONCE = 2000
+_CODES = {
+    "not_found": ("not_found", "no such file or directory"),
+    "is_directory": ("is_directory", "is a directory"),
+    "not_directory": ("not_directory", "not a directory"),
+    "not_empty": ("not_empty", "directory not empty. Set recursive to delete what is in it"),
+    "exists": ("already_exists", "the target exists. Set overwrite to replace it"),
+    "changed": ("file_changed", "it changed meanwhile. Read it and try again"),
+    "permission_denied": ("permission_denied", None),
+    "invalid": ("invalid_request", None),
+    "failed": ("file_error", None),
+}
+
+
+class Entry(Reply):
+    name: str
+    type: Literal["file", "dir", "unknown"]
+    """That of what a link leads to; `unknown` if it leads nowhere."""
+    size: Annotated[int, Field(ge=0)]
+    modified: float
+    mode: Annotated[int, Field(ge=0, le=0o7777)]
+    link: str | None
+
+
+class Written(Reply):
+    bytes: int
+    created: bool
+
+
+class Search(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    path: SystemText | None = None
+    """Default: the workspace."""
+    glob: SystemText | None = None
+    """Such as *.py or src/**/*.{ts,tsx}."""
+    pattern: Text | None = None
+    """A Python regular expression."""
+    literal: bool = False
+    ignore_case: bool = False
+    depth: int | None = Field(None, ge=1, le=1000)
+    include_generated: bool = False
+    """Also look inside .git, node_modules, .venv and caches."""
+    limit: int = Field(200, ge=1, le=2000)
+
+
+class Match(Reply):
+    path: str
+    type: Literal["file", "dir"]
+    line: int | None = None
+    text: str | None = None
+
+
+class Matches(Reply):
+    matches: list[Match]
+    truncated: bool
+
+
+class Listing(Reply):
+    entries: list[Entry]
+    total: int
+
+
+class _Version(Reply):
+    version: str
+
+
+class _Counted(Reply):
+    entries: int
+
+
+def _request(
+    scope: Scope, op: str, doing: str, path: str, args: dict[str, Any], patience: float = PATIENCE
+) -> contextlib.AbstractAsyncContextManager[Channel]:
+    full = scope.absolute(path)
+
+    def explain(refusal: Refusal) -> DeskboxError | None:
+        if refusal.code == "outside_workspace":
+            return scope.escapes(path)
+        if refusal.code == "no_parents":
+            return DeskboxError("file_error", f"create parent dirs: {full}: {str(refusal).lower()}")
+        if refusal.code not in _CODES:
+            return None
+        code, wording = _CODES[refusal.code]
+        hint = ". Set createDirs to make its folders" if refusal.code == "not_found" and op == "file.write" else ""
+        return DeskboxError(code, f"{doing}: {full}: {wording or str(refusal)[:1].lower() + str(refusal)[1:]}{hint}")
+
+    return request(scope.box, op, {"path": full, "root": scope.root, **args}, patience=patience, explain=explain)
+
+
+async def _call(
+    scope: Scope, op: str, doing: str, path: str, args: dict[str, Any], model: type[_Model], patience: float = PATIENCE
+) -> _Model:
+    async with _request(scope, op, doing, path, args, patience) as channel:
+        return checked(model, (await channel.result())[0])
+
+
+async def describe(scope: Scope, path: str) -> Entry:
+    return await _call(scope, "file.describe", "read file", path, {}, Entry)
+
+
+async def read(scope: Scope, path: str, offset: int = 0, length: int | None = None) -> AsyncGenerator[bytes]:
+    async with _request(scope, "file.read", "read file", path, {"offset": offset, "length": length}) as channel:
+        while data := await channel.receive():
+            yield data
+
+
+async def read_whole(scope: Scope, path: str, limit: int, otherwise: str) -> tuple[bytes, str]:
+    """The content, and a version that `write` can insist on. `otherwise` is the advice for a file over `limit`."""
+    content = bytearray()
+    async with _request(scope, "file.read", "read file", path, {"offset": 0, "length": limit + 1}) as channel:
+        while data := await channel.receive():
+            content += data
+            if len(content) > limit:
+                raise DeskboxError(
+                    "too_large", f"read file: {scope.absolute(path)} is over {limit >> 20} MiB. {otherwise}"
+                )
+        return bytes(content), checked(_Version, (await channel.result())[0]).version
+
+
+async def write(
+    scope: Scope,
+    path: str,
+    content: bytes | AsyncIterable[bytes],
+    *,
+    parents: bool,
+    mode: int | None = None,
+    if_version: str | None = None,
+) -> Written:
+    """All or nothing: until the last byte has arrived, the old file stays as it was."""
+    args = {"parents": parents, "mode": mode, "if_version": if_version}
+    async with _request(scope, "file.write", "write file", path, args, _SLOW_DISK) as channel:
+        await _send(channel, content)
+        return checked(Written, (await channel.result())[0])
+
+
+async def list_folder(scope: Scope, path: str, offset: int, limit: int) -> Listing:
+    """In order of name."""
+    entries: list[Entry] = []
+    end = offset + limit
+    while True:
+        args = {"offset": offset, "limit": min(_ENTRIES_AT_ONCE, end - offset)}
+        page = await _call(scope, "file.list", "list folder", path, args, Listing)
+        entries += page.entries[:_ENTRIES_AT_ONCE]
+        offset += _ENTRIES_AT_ONCE
+        if offset >= min(end, page.total):
+            return Listing(entries=entries, total=page.total)
+
+
+async def make_folder(scope: Scope, path: str) -> None:
+    await _call(scope, "file.mkdir", "make folder", path, {}, Reply)
+
+
+async def delete(scope: Scope, path: str, *, recursive: bool) -> None:
+    await _call(scope, "file.delete", "delete", path, {"recursive": recursive}, Reply, _SLOW_DISK)
+
+
+async def move(scope: Scope, path: str, to: str, *, overwrite: bool) -> None:
+    await _call(scope, "file.move", "move", path, {"to": scope.absolute(to), "overwrite": overwrite}, Reply, _SLOW_DISK)
+
+
+async def search(scope: Scope, query: Search) -> Matches:
+    args = {name: getattr(query, name) for name in Search.model_fields if name != "path"}
+    return await _call(scope, "file.search", "search", query.path or ".", args, Matches)
+
+
+async def pack(scope: Scope, path: str) -> AsyncGenerator[bytes]:
+    """What is in a folder, as a tar stream."""
+    async with _request(scope, "file.pack", "read folder", path, {}) as channel:
+        while data := await channel.receive():
+            yield data
+
+
+async def unpack(scope: Scope, path: str, archive: AsyncIterable[bytes]) -> int:
+    """Unpacks a tar stream into a folder, and returns the number of entries."""
+    async with _request(scope, "file.unpack", "unpack into", path, {}, _SLOW_DISK) as channel:
+        await _send(channel, archive)
+        return checked(_Counted, (await channel.result())[0]).entries
+
+
+async def _send(channel: Channel, content: bytes | AsyncIterable[bytes]) -> None:
+    if isinstance(content, bytes):
+        await channel.send(content)
+    else:
+        async for chunk in content:
+            await channel.send(chunk)
+    channel.end()

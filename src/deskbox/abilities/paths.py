@@ -1,0 +1,36 @@
+"""What a caller's path means in a box."""
+
+import dataclasses
+import posixpath
+from typing import Self
+
+from ..boxes.box import Box
+from ..errors import DeskboxError
+
+
+@dataclasses.dataclass(frozen=True)
+class Scope:
+    """A box, and the part of it that a caller's paths may name."""
+
+    box: Box
+    workspace: str
+    home: str
+    root: str | None
+    """The folder that paths must stay in. It guards against slips, and is no boundary: a command goes anywhere."""
+
+    @classmethod
+    async def of(cls, box: Box, *, confined: bool = False) -> Self:
+        instance = await box.running()
+        return cls(box, instance.workspace, instance.env["HOME"], instance.workspace if confined else None)
+
+    def absolute(self, path: str) -> str:
+        """Relative paths start at the workspace. `..` is resolved in the text, and `~` is an ordinary name."""
+        if not path.strip():
+            raise DeskboxError("invalid_request", "path is required")
+        full = "/" + posixpath.normpath(posixpath.join(self.workspace, path)).lstrip("/")
+        if self.root and not f"{full}/".startswith(f"{self.root.rstrip('/')}/"):
+            raise self.escapes(path)
+        return full
+
+    def escapes(self, path: str) -> DeskboxError:
+        return DeskboxError("outside_workspace", f'path "{path}" escapes workspace root "{self.root}"')

@@ -1,0 +1,28 @@
+"""Finding out what is really installed in a box."""
+
+from . import output, shell
+from .paths import Scope
+
+_PROGRAMS = (
+    *("python3", "pip", "uv", "node", "npm", "pnpm", "yarn", "bun", "go", "cargo", "java", "mvn", "ruby", "php"),
+    *("gcc", "g++", "clang", "make", "cmake", "git", "gh", "glab", "curl", "wget", "ssh", "jq", "rg", "zip", "unzip"),
+    *("vim", "tmux", "sqlite3", "psql", "kubectl", "aws", "gcloud", "rclone"),
+)
+# Versions are asked only where they decide what code can be written: some programs take seconds to tell.
+_SURVEY = """
+for name; do
+    command -v "$name" >/dev/null || continue
+    case $name in
+        python3 | node | cargo | gcc) version=$("$name" --version 2>/dev/null) ;;
+        go) version=$(go version 2>/dev/null) ;;
+        *) version= ;;
+    esac
+    echo $name $(echo "$version" | grep -oE '[0-9]+(\\.[0-9]+)+' | head -n 1)
+done
+"""
+
+
+async def installed(scope: Scope) -> list[str]:
+    """Common programs that the box has, some with their versions."""
+    result = await shell.run(scope, shell.Command(argv=["sh", "-c", _SURVEY, "survey", *_PROGRAMS], timeout=20), 4096)
+    return output.decode(result.streams[0].head).splitlines()

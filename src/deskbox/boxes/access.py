@@ -1,0 +1,55 @@
+"""Who may do what. Every front door gets its answer here."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Literal
+
+from ..errors import DeskboxError
+from ..settings import Settings
+from .spec import BoxSpec
+
+Role = Literal["owner", "agent", "box"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Principal:
+    role: Role
+    token_id: str
+    box_id: str | None = None
+    """The one box that it may use, when its role is `box`."""
+
+    def may_use(self, box_id: str) -> bool:
+        return self.role != "box" or self.box_id == box_id
+
+    def narrowed_to(self, box_id: str) -> "Principal":
+        return Principal("box", self.token_id, box_id)
+
+    def require_owner(self, action: str) -> None:
+        if self.role != "owner":
+            raise DeskboxError("forbidden", f"Only the owner can {action}. Ask the person who runs Deskbox to do it.")
+
+    def require_all_boxes(self, action: str) -> None:
+        if self.role == "box":
+            raise DeskboxError("forbidden", f"This connection is for one box, so it cannot {action}. Use that box.")
+
+
+def admit(principal: Principal, spec: BoxSpec, settings: Settings, default_limits: Mapping[str, float]) -> BoxSpec:
+    """The spec to store. An agent can only tighten what the server would give it anyway."""
+    principal.require_all_boxes("create another")
+    if principal.role == "owner":
+        return spec
+    loosened = {
+        "mount host folders": bool(spec.mounts),
+        "pick a runtime": spec.runtime not in (None, settings.runtime),
+        "give a box the network here": spec.network not in (None, "none", settings.network),
+        "allow private hosts": not set(spec.allow or ()) <= set(settings.allow),
+        "open host ports": not set(spec.host_ports or ()) <= set(settings.host_ports),
+    }
+    for name, value in spec.limits:
+        if most := default_limits.get(name):
+            loosened[f"set {name} above {most}"] = value is not None and not 0 < value <= most
+    for action in (action for action, asked in loosened.items() if asked):
+        principal.require_owner(action)
+    # What only repeats a default must follow the owner's settings when those are tightened.
+    limits = spec.limits.model_copy(update={name: None for name, value in spec.limits if value == 0})
+    return spec.model_copy(update={"limits": limits, "network": spec.network if spec.network == "none" else None})

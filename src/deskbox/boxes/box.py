@@ -1,0 +1,306 @@
+"""One box's life cycle: running, paused, stopped, gone. Every change happens under its one lock."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, TypeVar
+
+from ..errors import DeskboxError
+from ..guest.protocol import Refusal
+from ..link import Link, LinkLostError
+from ..runtimes import BoxConfig, Instance, Runtime
+from .clock import Alarm
+from .guest import Guest
+from .services import Services
+from .store import BoxRecord
+
+State = Literal["running", "paused", "stopped", "gone"]
+
+# How long a box's programs get to save their work after SIGTERM.
+_STOP_GRACE = 5
+
+_Result = TypeVar("_Result")
+
+log = logging.getLogger("deskbox")
+
+
+class Box:
+    def __init__(self, record: BoxRecord, services: Services, on_gone: Callable[["Box"], None]) -> None:
+        self.record = record
+        self.state: State = "stopped"
+        self.instance: Instance | None = None
+        self.services = services
+        self.last_used = services.clock.now()
+        self.editing = asyncio.Lock()
+        self._on_gone = on_gone
+        self._lock = asyncio.Lock()
+        self._guest: Guest | None = None
+        self._watch: asyncio.Task[None] | None = None
+        self._alarm: Alarm | None = None
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    async def running(self) -> Instance:
+        """The instance, once the box is fit to be used."""
+        if self.state != "running" or self._lock.locked():
+            await self._change(self._start_for_use)
+        assert self.instance is not None
+        return self.instance
+
+    async def link(self) -> Link:
+        await self.running()
+        assert self._guest is not None
+        self.last_used = self.services.clock.now()
+        return await self._guest.link()
+
+    async def settled(self, patience: float) -> None:
+        """Waits for the box to stop if it is about to, as when its guest has just hung up."""
+        if self._watch:
+            await asyncio.wait([self._watch], timeout=patience)
+        async with self._lock:
+            pass
+
+    async def create(self) -> None:
+        await self._change(self._create)
+
+    async def recover(self) -> None:
+        """Takes up where the last server left off."""
+        await self._change(self._recover)
+
+    async def start(self) -> None:
+        await self._change(self._start)
+
+    async def stop(self, reason: str | None = None, *, gently: bool = True) -> None:
+        await self._change(lambda: self._stop(reason, gently))
+
+    async def set_paused(self, paused: bool) -> None:
+        await self._change(lambda: self._set_paused(paused))
+
+    async def renew(self, lifetime: float) -> None:
+        await self._change(lambda: self._renew(lifetime))
+
+    async def delete(self) -> None:
+        await self._change(self._delete)
+
+    async def release(self) -> None:
+        """Lets go of the box as it is, because the server is ending."""
+        async with self._lock:
+            self._disarm()
+            if self._watch:
+                self._watch.cancel()
+            if self._guest:
+                self._guest.close()
+
+    async def disk_usage(self) -> int:
+        return await (await self._runtime()).disk_usage(self._identity())
+
+    def unusable(self) -> DeskboxError:
+        if self.state == "gone":
+            return DeskboxError("box_not_found", f"Box {self.name!r} has been deleted. Create another.")
+        if self.state == "paused":
+            return DeskboxError("box_paused", f"Box {self.name!r} is paused. Resume it, then try again.")
+        why = f", as {self.record.stop_reason}" if self.record.stop_reason else ""
+        return DeskboxError("box_stopped", f"Box {self.name!r} is stopped{why}. Start it, then try again.")
+
+    async def _change(self, change: Callable[[], Awaitable[_Result]]) -> _Result:
+        async def locked() -> _Result:
+            async with self._lock:
+                if self.state == "gone":
+                    raise self.unusable()
+                try:
+                    return await change()
+                finally:
+                    self._arm()
+
+        # A client that hangs up must not leave a box half started or half deleted.
+        return await asyncio.shield(self.services.spawn(locked(), quiet=True))
+
+    async def _create(self) -> None:
+        try:
+            self.services.defaults.config(self.record, (await self._runtime()).capabilities)
+            await self.services.store.save(self.record)
+            await self._start()
+        except Exception:
+            with contextlib.suppress(DeskboxError):
+                await self._delete()
+            self._vanish()
+            raise
+
+    async def _recover(self) -> None:
+        runtime = await self._runtime()
+        self._identity().folder.mkdir(exist_ok=True)
+        if instance := await runtime.find(self._identity()):
+            self._adopt(instance)
+            if self.record.paused:
+                await instance.set_paused(True)
+                self.state = "paused"
+            else:
+                await instance.set_paused(False)
+        if self.record.deleting or self._has_expired():
+            await self._delete()
+
+    async def _start_for_use(self) -> None:
+        if self.state == "stopped" and self.record.spec.start_on_use:
+            await self._start()
+        if self.state != "running":
+            raise self.unusable()
+
+    async def _start(self) -> None:
+        if self.state != "stopped":
+            await self._set_paused(False)
+            return
+        if self.record.deleting:
+            raise DeskboxError("box_not_found", f"Box {self.name!r} is partly deleted. Delete it again.")
+        self.services.require_open()
+        runtime = await self._runtime()
+        config = self.services.defaults.config(self.record, runtime.capabilities)
+        config.folder.mkdir(exist_ok=True)
+        await self._update(paused=False, stop_reason=None)
+        instance = await runtime.start(config)
+        guest = self._adopt(instance)
+        try:
+            await guest.link()
+        except (OSError, LinkLostError, Refusal) as error:
+            await self._stop(None, gently=False)
+            message = f"Box {self.name!r} did not start. {instance.explain_failure()}"
+            raise DeskboxError("runtime_unavailable", message) from error
+
+    def _adopt(self, instance: Instance) -> Guest:
+        def when_current(reason: str) -> Awaitable[None]:
+            async def stop() -> None:
+                if self.instance is instance:
+                    log.warning("Box %r stopped, as %s.", self.name, reason)
+                    await self._stop(reason, gently=False)
+
+            return self._change(stop)
+
+        def on_violation(violation: str) -> None:
+            self.services.spawn(when_current(f"its guest broke the protocol ({violation})"))
+
+        async def watch() -> None:
+            await instance.wait()
+            await when_current("its guest ended; it may have run out of memory")
+
+        settings = self.services.settings
+        env = {"SHELL": settings.shell if "/" in settings.shell else f"/bin/{settings.shell}", **instance.env}
+        hello = {"shell": settings.shell, "env": env | self.record.spec.env, "scratch": instance.scratch}
+        self._guest = Guest(instance, hello | {"max_commands": settings.max_commands}, on_violation)
+        self.instance, self.state, self.last_used = instance, "running", self.services.clock.now()
+        self._watch = self.services.spawn(watch(), quiet=True)
+        if instance.enforced.get("disk_mb") == "soft":
+            self.services.disk_watch.add(self, self.services.defaults.wanted_limits(self.record).get("disk_mb", 0))
+        return self._guest
+
+    async def _stop(self, reason: str | None, gently: bool) -> None:
+        instance, guest = self.instance, self._guest
+        if instance is None or guest is None:
+            return
+        if self._watch:
+            self._watch.cancel()
+            await asyncio.wait([self._watch])
+        if gently:
+            with contextlib.suppress(OSError, LinkLostError, Refusal, DeskboxError):
+                async with asyncio.timeout(_STOP_GRACE + 2):
+                    if self.state == "paused":
+                        await instance.set_paused(False)
+                    with (await guest.link()).open("shutdown", {"grace": _STOP_GRACE}, None) as channel:
+                        await channel.result()
+                    await instance.wait()
+        await instance.kill()
+        self.instance, self._guest, self._watch, self.state = None, None, None, "stopped"
+        guest.close()
+        self.services.disk_watch.discard(self)
+        # The reason may well be a full disk, and the box has stopped whether or not that can be written down.
+        self.record = dataclasses.replace(self.record, stop_reason=reason)
+        if reason:
+            with contextlib.suppress(DeskboxError):
+                await self.services.store.save(self.record)
+
+    async def _set_paused(self, paused: bool) -> None:
+        if self.instance is None:
+            raise self.unusable()
+        if paused != (self.state == "paused"):
+            if not (await self._runtime()).capabilities.pause:
+                raise DeskboxError(
+                    "unsupported", f"The {self.record.runtime} runtime cannot pause. Stop the box instead."
+                )
+            await self.instance.set_paused(paused)
+            self.state, self.last_used = "paused" if paused else "running", self.services.clock.now()
+            await self._update(paused=paused)
+
+    async def _renew(self, lifetime: float) -> None:
+        if self._has_expired():
+            await self._delete()
+            raise self.unusable()
+        await self._update(expires_at=self.services.clock.now() + lifetime)
+
+    async def _delete(self) -> None:
+        # Deleting is how a full disk is freed, so it must go on without its marker.
+        with contextlib.suppress(DeskboxError):
+            await self._update(deleting=True)
+        await self._stop(None, gently=False)
+        await (await self._runtime()).remove(self._identity())
+        await self.services.store.forget(self.record.id)
+        self._vanish()
+
+    def _vanish(self) -> None:
+        self.state = "gone"
+        self._on_gone(self)
+
+    def _has_expired(self) -> bool:
+        return self.record.expires_at is not None and self.services.clock.now() >= self.record.expires_at
+
+    def _idle_at(self) -> float | None:
+        timeout = self.record.spec.idle_timeout_seconds
+        return self.last_used + timeout if timeout and self.state == "running" else None
+
+    def _arm(self) -> None:
+        self._disarm()
+        times = [when for when in (self.record.expires_at, self._idle_at()) if when is not None]
+        if times and self.state != "gone" and not self.record.deleting:
+
+            def ring() -> None:
+                self.services.spawn(self._change(self._keep_time))
+
+            self._alarm = self.services.clock.call_at(min(times), ring)
+
+    def _disarm(self) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+
+    async def _keep_time(self) -> None:
+        if self._has_expired():
+            await self._delete()
+            return
+        idle_at, now = self._idle_at(), self.services.clock.now()
+        if idle_at is not None and now >= idle_at:
+            if await self._is_working():
+                self.last_used = now
+            else:
+                await self._stop(f"it was idle for {self.record.spec.idle_timeout_seconds:g} s", gently=True)
+
+    async def _is_working(self) -> bool:
+        assert self._guest is not None
+        if self._guest.busy:
+            return True
+        try:
+            with (await self._guest.link()).open("activity", {}, _STOP_GRACE) as channel:
+                return (await channel.result())[0].get("working") is True
+        except (OSError, LinkLostError, Refusal, DeskboxError):
+            return False
+
+    async def _update(self, **changes: Any) -> None:
+        changed = dataclasses.replace(self.record, **changes)
+        if changed != self.record:
+            await self.services.store.save(changed)
+            self.record = changed
+
+    async def _runtime(self) -> Runtime:
+        return await self.services.runtime(self.record.runtime)
+
+    def _identity(self) -> BoxConfig:
+        return self.services.defaults.identity(self.record)

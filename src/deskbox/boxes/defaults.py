@@ -1,0 +1,119 @@
+"""Turning a spec into what its runtime is told, with the server's settings filling the gaps."""
+
+import logging
+import os
+import shutil
+from pathlib import Path
+
+import psutil
+import pydantic
+
+from ..errors import DeskboxError
+from ..runtimes import BoxConfig, Capabilities, Mount, NetworkPolicy
+from ..settings import OPTIONS, Settings
+from ..workspace import default_workspace
+from .spec import DEFAULT_BOX, BoxSpec, Limits, MountSpec
+from .store import BoxRecord
+
+log = logging.getLogger("deskbox")
+
+
+class Defaults:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._warned: set[str] = set()
+        given = {name: getattr(settings, name) for name in Limits.model_fields}
+        try:
+            BoxSpec(allow=list(settings.allow), host_ports=list(settings.host_ports), limits=Limits(**given))
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            message = f"{OPTIONS[str(problem['loc'][0])].variable}: {problem['msg'].removeprefix('Value error, ')}"
+            raise DeskboxError("invalid_settings", message) from None
+        self._set_by_owner = {name: value for name, value in given.items() if value is not None}
+        built_in = {
+            "memory_mb": psutil.virtual_memory().total >> 21,
+            "processes": 4096,
+            "disk_mb": max(64, shutil.disk_usage(settings.home).free >> 21),
+        }
+        self.limits: dict[str, float] = built_in | self._set_by_owner
+        self.root = default_workspace(settings)
+
+    def default_box(self) -> BoxSpec:
+        if self.root is None:
+            return BoxSpec(name=DEFAULT_BOX, start_on_use=True)
+        mount = MountSpec(source=os.path.realpath(self.root), target=str(self.root))
+        return BoxSpec(name=DEFAULT_BOX, start_on_use=True, mounts=[mount], workspace=mount.target)
+
+    def with_checked_mounts(self, spec: BoxSpec) -> BoxSpec:
+        """Links are resolved once, here: a box may later be able to change where they lead."""
+        mounts: dict[str, MountSpec] = {}
+        for mount in spec.mounts:
+            source, target = Path(os.path.realpath(mount.source)), mount.target or mount.source
+            if not (source.is_dir() or source.is_file()):
+                raise DeskboxError("invalid_request", f"Cannot mount {mount.source}: it is not a folder or a file.")
+            if source.is_relative_to(self._settings.home):
+                raise DeskboxError("invalid_request", f"Cannot mount {source}: it is Deskbox's own state.")
+            if target in mounts:
+                raise DeskboxError("invalid_request", f"Two mounts have the target {target}. Remove one.")
+            mounts[target] = MountSpec(source=str(source), target=target, read_only=mount.read_only)
+        if spec.workspace and not (spec.workspace in mounts and os.path.isdir(mounts[spec.workspace].source)):
+            raise DeskboxError("invalid_request", "workspace must be the target of a mounted folder, or be left out.")
+        return spec.model_copy(update={"mounts": list(mounts.values())})
+
+    def config(self, record: BoxRecord, capabilities: Capabilities) -> BoxConfig:
+        """Raises DeskboxError for whatever was asked for and cannot be enforced."""
+        limits, requested = self._limits(record, capabilities)
+        network = self.network(record)
+        if network.mode not in capabilities.networks:
+            message = f"The {record.runtime} runtime cannot enforce the network {network.mode!r}. Use another runtime."
+            raise DeskboxError("unsupported", message)
+        return self.identity(record, limits=limits, requested=requested)
+
+    def identity(
+        self, record: BoxRecord, limits: dict[str, float] | None = None, requested: frozenset[str] = frozenset()
+    ) -> BoxConfig:
+        """Enough to find, measure or remove the box, whatever has become of the machine's abilities."""
+        spec = record.spec
+        return BoxConfig(
+            id=record.id,
+            name=record.name,
+            folder=self._settings.home / "boxes" / record.id,
+            image=spec.image,
+            workspace=spec.workspace,
+            mounts=tuple(
+                Mount(source=m.source, target=m.target or m.source, read_only=m.read_only) for m in spec.mounts
+            ),
+            network=self.network(record),
+            limits=limits or {},
+            requested_limits=requested,
+        )
+
+    def network(self, record: BoxRecord) -> NetworkPolicy:
+        spec, settings = record.spec, self._settings
+        mode = spec.network or settings.network
+        if mode == "none":
+            return NetworkPolicy("none")
+        allow = settings.allow if spec.allow is None else spec.allow
+        ports = settings.host_ports if spec.host_ports is None else spec.host_ports
+        if record.made_by != "owner":  # what the owner has since closed is closed for an agent's box too
+            allow = [rule for rule in allow if rule in settings.allow]
+            ports = [port for port in ports if port in settings.host_ports]
+        return NetworkPolicy(mode, tuple(allow), tuple(dict.fromkeys(ports)))
+
+    def wanted_limits(self, record: BoxRecord) -> dict[str, float]:
+        asked = {name: value for name, value in record.spec.limits if value is not None}
+        if record.made_by != "owner":
+            asked = {name: min(value, self.limits.get(name) or value) for name, value in asked.items()}
+        return {name: value for name, value in (self.limits | asked).items() if value}
+
+    def _limits(self, record: BoxRecord, capabilities: Capabilities) -> tuple[dict[str, float], frozenset[str]]:
+        wanted = self.wanted_limits(record)
+        requested = frozenset(name for name, value in record.spec.limits if value or self._set_by_owner.get(name))
+        missing = wanted.keys() - capabilities.limits
+        if refused := sorted(missing & requested):
+            message = f"Cannot enforce {' or '.join(refused)}, as {capabilities.no_limits_because}"
+            raise DeskboxError("unsupported", message)
+        if missing and record.runtime not in self._warned:
+            self._warned.add(record.runtime)
+            log.warning("Boxes have no %s limit, as %s", " or ".join(sorted(missing)), capabilities.no_limits_because)
+        return {name: value for name, value in wanted.items() if name not in missing}, requested

@@ -1,0 +1,54 @@
+"""The conversation with a running box's guest: connecting, connecting again, and believing nothing unchecked."""
+
+import asyncio
+from collections.abc import Callable
+
+from ..errors import DeskboxError
+from ..guest import protocol
+from ..link import Fields, Link
+from ..runtimes import Instance
+
+_GREETING_TIMEOUT = 60
+
+
+class Guest:
+    def __init__(self, instance: Instance, settings: Fields, on_violation: Callable[[str], None]) -> None:
+        self._instance = instance
+        self._settings = settings
+        self._on_violation = on_violation
+        self._link: Link | None = None
+        self._connecting = asyncio.Lock()
+
+    @property
+    def busy(self) -> bool:
+        return self._link is not None and self._link.busy
+
+    async def link(self) -> Link:
+        """Raises OSError, LinkLostError or Refusal when the guest does not answer as it should."""
+        if self._link is None or self._link.closed:
+            async with self._connecting:
+                if self._link is None or self._link.closed:
+                    self._link = await self._connect()
+        return self._link
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+
+    async def _connect(self) -> Link:
+        link = await Link.over(await self._instance.connect(), self._lost)
+        try:
+            with link.open("hello", {"protocol": protocol.VERSION, **self._settings}, _GREETING_TIMEOUT) as channel:
+                answer, _ = await channel.result()
+            if answer.get("protocol") != protocol.VERSION:
+                raise DeskboxError(
+                    "guest_failed", "The box was started by another release. Stop it and start it again."
+                )
+        except BaseException:
+            link.close()
+            raise
+        return link
+
+    def _lost(self, link: Link) -> None:
+        if link.violation:
+            self._on_violation(link.violation)

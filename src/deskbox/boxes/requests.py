@@ -1,0 +1,112 @@
+"""Asking a box's guest for something. Abilities reach a box only through here."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
+
+import pydantic
+
+from ..errors import DeskboxError
+from ..guest.protocol import Refusal
+from ..link import MAX_CHANNELS, Channel, Fields, LinkLostError
+from .box import Box
+
+PATIENCE = 60
+"""How long a guest may take over something that should be prompt."""
+
+Explain = Callable[[Refusal], DeskboxError | None]
+"""Words a refusal for the job at hand, or leaves it to the general table."""
+
+_Model = TypeVar("_Model", bound=pydantic.BaseModel)
+
+# The guest picks only among these. It has no say over what kind of error the server raises beyond them.
+_GENERAL = {
+    "invalid": ("invalid_request", "{}."),
+    "too_large": ("too_large", "{}."),
+    "timeout": ("timeout", "{}."),
+    "no_space": ("disk_full", "The box's disk is full. Delete some files."),
+    "unsupported": ("unsupported", "The box was started by an older release ({}). Stop it and start it again."),
+    "no_resources": ("box_exhausted", "The box is out of memory or processes ({}). End a command, or restart the box."),
+    "too_many_requests": ("too_many_commands", f"The box has {MAX_CHANNELS} requests open. Wait for some to end."),
+}
+
+
+class Reply(pydantic.BaseModel):
+    """The shape that a guest's answer must have."""
+
+    model_config = pydantic.ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class _MalformedError(Exception):
+    pass
+
+
+def checked(model: type[_Model], fields: Fields) -> _Model:
+    """Use it inside `request`, which stops a box whose guest answers nonsense."""
+    try:
+        reply = model.model_validate(fields)
+        reply.model_dump_json()  # text with a lone surrogate would otherwise fail later, far from its cause
+    except ValueError:
+        raise _MalformedError from None
+    return reply
+
+
+@contextlib.asynccontextmanager
+async def request(
+    box: Box, op: str, args: Fields, *, patience: float | None = PATIENCE, explain: Explain | None = None
+) -> AsyncIterator[Channel]:
+    """Raises DeskboxError, and nothing else, for whatever goes wrong in the box or on the way there."""
+    try:
+        try:
+            link = await box.link()
+        except (OSError, Refusal) as error:
+            raise LinkLostError from error
+        with link.open(op, args, patience) as channel:
+            try:
+                yield channel
+            except _MalformedError:
+                link.reject("an answer of the wrong shape")
+                raise LinkLostError from None
+    except Refusal as refusal:
+        raise (explain and explain(refusal)) or _general(refusal) from None
+    except LinkLostError:
+        raise await _lost(box) from None
+    except TimeoutError:
+        if box.state != "running":
+            raise box.unusable() from None
+        message = (
+            f"Box {box.name!r} did not answer in time, so this may or may not have happened. Check, or restart it."
+        )
+        raise DeskboxError("timeout", message) from None
+    finally:
+        box.last_used = box.services.clock.now()
+
+
+async def call(
+    box: Box,
+    op: str,
+    args: Fields,
+    model: type[_Model],
+    *,
+    patience: float | None = PATIENCE,
+    explain: Explain | None = None,
+) -> _Model:
+    async with request(box, op, args, patience=patience, explain=explain) as channel:
+        return checked(model, (await channel.result())[0])
+
+
+def _general(refusal: Refusal) -> DeskboxError:
+    code, wording = _GENERAL.get(refusal.code, ("guest_failed", "The box could not do it: {}. Try again."))
+    text = wording.format(refusal)
+    return DeskboxError(code, text[0].upper() + text[1:])
+
+
+async def _lost(box: Box) -> DeskboxError:
+    await box.settled(patience=2)
+    unknown = "What was under way may or may not have been done."
+    if box.state == "running":
+        return DeskboxError(
+            "outcome_unknown", f"The connection to box {box.name!r} broke. {unknown} Check before you repeat it."
+        )
+    error = box.unusable()
+    return DeskboxError(error.code, f"{error} {unknown}")

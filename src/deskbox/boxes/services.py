@@ -1,0 +1,73 @@
+"""What all boxes share."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+from ..errors import DeskboxError
+from ..home import Home
+from ..runtimes import Runtime
+from ..runtimes.registry import runtime_class
+from ..settings import Settings
+from .clock import Clock
+from .defaults import Defaults
+from .disk_watch import DiskWatch
+from .store import Store
+
+_Result = TypeVar("_Result")
+
+log = logging.getLogger("deskbox")
+
+
+class Services:
+    def __init__(self, settings: Settings, clock: Clock) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.closing = False
+        self.defaults = Defaults(settings)
+        self.store = Store(Home(settings.home).database)
+        self.disk_watch = DiskWatch(settings.home)
+        self._runtimes: dict[str, Runtime] = {}
+        self._opening = asyncio.Lock()
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def runtime(self, name: str) -> Runtime:
+        if name not in self._runtimes:
+            async with self._opening:
+                if name not in self._runtimes:
+                    runtime = runtime_class(name)(self.settings)
+                    await runtime.open()
+                    if not runtime.capabilities.isolated:
+                        log.warning("The %s runtime isolates nothing: its boxes can do all that you can.", name)
+                    self._runtimes[name] = runtime
+        return self._runtimes[name]
+
+    def require_open(self) -> None:
+        if self.closing:
+            raise DeskboxError("server_unavailable", "The server is shutting down. Try again when it is back.")
+
+    def spawn(self, work: Awaitable[_Result], *, quiet: bool = False) -> asyncio.Task[_Result]:
+        """Runs `work` in the background. A `quiet` task's refusals are its caller's to report."""
+
+        def done(task: asyncio.Task[_Result]) -> None:
+            self._tasks.discard(task)
+            error = None if task.cancelled() else task.exception()
+            if isinstance(error, DeskboxError):
+                log.log(logging.DEBUG if quiet or error.code == "box_not_found" else logging.WARNING, "%s", error)
+            elif error:
+                log.error("A background task failed.", exc_info=error)
+
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(done)
+        return task
+
+    async def close(self) -> None:
+        self.disk_watch.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for runtime in self._runtimes.values():
+            await runtime.close()
+        await self.store.close()

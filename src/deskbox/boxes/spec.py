@@ -1,0 +1,121 @@
+"""What a caller can ask of a new box. It is stored as given, so whatever is left out follows the server's settings."""
+
+import posixpath
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from ..errors import DeskboxError
+from ..network.policy import Rule
+
+DEFAULT_BOX = "default"
+LONGEST_SECONDS = 10 * 365 * 86400
+
+
+def _whole_characters(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("it holds half of a surrogate pair") from None
+    return text
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it cannot hold a NUL character")
+    return text
+
+
+def _variable_name(name: str) -> str:
+    if not name or "=" in name:
+        raise ValueError("a variable's name cannot be empty or hold =")
+    return name
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError("it must be an absolute path")
+    return "/" + posixpath.normpath(path).lstrip("/")
+
+
+def _rule(text: str) -> str:
+    try:
+        Rule.parse(text)
+    except DeskboxError as error:
+        raise ValueError(error.message) from None
+    return text
+
+
+def _name(name: str) -> str:
+    # A name becomes a host name and part of a URL.
+    if not (
+        name.isascii() and name[:1].isalnum() and name.replace("-", "").replace("_", "").isalnum() and len(name) <= 48
+    ):
+        raise ValueError("use up to 48 letters, digits, - and _, starting with a letter or digit")
+    return name
+
+
+def _zero_or_from(least: float) -> AfterValidator:
+    def check(value: float) -> float:
+        if 0 < value < least:
+            raise ValueError(f"a box needs at least {least}; 0 is no limit")
+        return value
+
+    return AfterValidator(check)
+
+
+Text = Annotated[str, AfterValidator(_whole_characters)]
+SystemText = Annotated[Text, AfterValidator(_without_nul)]
+"""Text that the system can take as a path, an argument or a variable."""
+Environment = dict[Annotated[SystemText, AfterValidator(_variable_name)], SystemText]
+AbsolutePath = Annotated[SystemText, Field(max_length=4096), AfterValidator(_absolute)]
+Seconds = Annotated[float, Field(gt=0, le=LONGEST_SECONDS)]
+Label = Annotated[SystemText, Field(max_length=256)]
+
+
+class Strict(BaseModel):
+    """A misspelt field is refused: ignoring `read_ony` would leave a folder writable."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True)
+
+
+class Limits(Strict):
+    """Leave one out for the server's default. 0 is no limit."""
+
+    memory_mb: Annotated[int, Field(ge=0, le=1 << 30), _zero_or_from(16)] | None = None
+    cpus: Annotated[float, Field(ge=0, le=4096), _zero_or_from(0.01)] | None = None
+    processes: Annotated[int, Field(ge=0, le=1 << 22), _zero_or_from(8)] | None = None
+    disk_mb: Annotated[int, Field(ge=0, le=1 << 30), _zero_or_from(8)] | None = None
+
+
+class MountSpec(Strict):
+    source: AbsolutePath
+    """A folder or file of the machine."""
+    target: AbsolutePath | None = None
+    """Where the box sees it. Default: the same path."""
+    read_only: bool = False
+
+
+class BoxSpec(Strict):
+    name: Annotated[str, AfterValidator(_name)] | None = None
+    """Default: the box's id."""
+    image: Label | None = None
+    """`host`, the machine's own programs, is the default and the only one."""
+    runtime: Label | None = None
+    network: Literal["public", "none"] | None = None
+    allow: Annotated[list[Annotated[str, AfterValidator(_rule)]], Field(max_length=1000)] | None = None
+    """Private hosts or ranges that the box may reach."""
+    host_ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(max_length=200)] | None = None
+    """Ports of the machine's loopback that appear on the box's."""
+    mounts: list[MountSpec] = Field(default=[], max_length=64)
+    workspace: AbsolutePath | None = None
+    """The target of the mount to work in. Default: a private /workspace."""
+    env: Environment = Field(default={}, max_length=1000)
+    labels: dict[Label, Label] = Field(default={}, max_length=100)
+    limits: Limits = Limits()
+    lifetime_seconds: Seconds | None = None
+    """Delete the box after this long, unless it is renewed."""
+    idle_timeout_seconds: Seconds | None = None
+    """Stop the box after this long with no request and no running command."""
+    start_on_use: bool = False
+    """Start the box when it is stopped and something is asked of it."""

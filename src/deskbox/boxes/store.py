@@ -1,0 +1,111 @@
+"""The SQLite database. One thread owns it, so a slow disk never stalls the event loop."""
+
+import asyncio
+import dataclasses
+import sqlite3
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..errors import DeskboxError
+from .spec import BoxSpec
+
+# Entry N takes the database from version N to N + 1. A released entry never changes.
+MIGRATIONS = (
+    """
+    CREATE TABLE boxes (
+        id TEXT PRIMARY KEY,
+        name TEXT NOT NULL UNIQUE,
+        runtime TEXT NOT NULL,
+        spec TEXT NOT NULL,
+        made_by TEXT NOT NULL,
+        created_at REAL NOT NULL,
+        expires_at REAL,
+        paused INTEGER NOT NULL,
+        stop_reason TEXT,
+        deleting INTEGER NOT NULL
+    );
+    CREATE TABLE tokens (
+        id TEXT PRIMARY KEY,
+        digest TEXT NOT NULL UNIQUE,
+        role TEXT NOT NULL,
+        box_id TEXT REFERENCES boxes (id) ON DELETE CASCADE,
+        name TEXT NOT NULL,
+        created_at REAL NOT NULL
+    );
+    """,
+)
+
+_Result = TypeVar("_Result")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxRecord:
+    """Whether a box runs is not stored: its runtime is asked."""
+
+    id: str
+    name: str
+    runtime: str
+    spec: BoxSpec
+    made_by: str
+    created_at: float
+    expires_at: float | None = None
+    paused: bool = False
+    stop_reason: str | None = None
+    deleting: bool = False
+    """Set before the files go, so that a crash leaves work to finish and never half a box."""
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, "store")
+
+    async def open(self) -> None:
+        await self._do(self._open)
+
+    async def close(self) -> None:
+        await self._do(self._database.close)
+        self._thread.shutdown()
+
+    async def boxes(self) -> list[BoxRecord]:
+        rows = await self.execute("SELECT * FROM boxes ORDER BY created_at")
+        for row in rows:
+            row["spec"] = BoxSpec.model_validate_json(row["spec"])
+        return [BoxRecord(**row) for row in rows]
+
+    async def save(self, record: BoxRecord) -> None:
+        row = vars(record) | {"spec": record.spec.model_dump_json(exclude_defaults=True)}
+        changes = ", ".join(f"{name} = excluded.{name}" for name in row if name != "id")
+        places = ", ".join("?" * len(row))
+        statement = f"INSERT INTO boxes ({', '.join(row)}) VALUES ({places}) ON CONFLICT (id) DO UPDATE SET {changes}"
+        await self.execute(statement, list(row.values()))
+
+    async def forget(self, box_id: str) -> None:
+        await self.execute("DELETE FROM boxes WHERE id = ?", [box_id])
+
+    async def execute(self, statement: str, values: Sequence[object] = ()) -> list[dict[str, Any]]:
+        return await self._do(lambda: [dict(row) for row in self._database.execute(statement, values)])
+
+    async def _do(self, work: Callable[[], _Result]) -> _Result:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                raise DeskboxError(
+                    "disk_full", f"The disk that holds {self._path} is full. Free some space."
+                ) from error
+            message = f"Cannot use {self._path}: {error}. Check its disk, or restore it from a backup."
+            raise DeskboxError("internal", message) from error
+
+    def _open(self) -> None:
+        self._database = database = sqlite3.connect(self._path, isolation_level=None)
+        database.row_factory = sqlite3.Row
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > len(MIGRATIONS):
+            message = f"{self._path} was written by a newer Deskbox (format {version}). Upgrade Deskbox to open it."
+            raise DeskboxError("invalid_settings", message)
+        database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            database.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")

@@ -1,0 +1,84 @@
+"""A box as callers see it."""
+
+import contextlib
+
+from pydantic import BaseModel, ConfigDict
+
+from ..errors import DeskboxError
+from ..runtimes import Enforcement
+from .box import Box, State
+from .spec import MountSpec
+
+
+class UsageInfo(BaseModel):
+    memory_bytes: int = 0
+    cpu_seconds: float = 0
+    processes: int = 0
+    disk_bytes: int
+
+
+class BoxInfo(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    id: str
+    name: str
+    state: State
+    stop_reason: str | None
+    """Why it stopped, if nobody asked it to."""
+    runtime: str
+    image: str
+    workspace: str
+    network: str
+    allow: list[str]
+    host_ports: list[int]
+    mounts: list[MountSpec]
+    env_names: list[str]
+    """The values may be secrets, so they are not shown."""
+    labels: dict[str, str]
+    limits: dict[str, int | float]
+    enforced: dict[str, Enforcement]
+    """How each limit is held while the box runs."""
+    made_by: str
+    """`owner` or `agent`."""
+    created_at: float
+    expires_at: float | None
+    idle_timeout_seconds: float | None
+    start_on_use: bool
+    usage: UsageInfo | None = None
+    """Only when one box is inspected."""
+
+
+def describe(box: Box) -> BoxInfo:
+    record, spec, instance = box.record, box.record.spec, box.instance
+    network = box.services.defaults.network(record)
+    limits = box.services.defaults.wanted_limits(record)
+    return BoxInfo(
+        id=record.id,
+        name=record.name,
+        state=box.state,
+        stop_reason=record.stop_reason,
+        runtime=record.runtime,
+        image=spec.image or "host",
+        workspace=instance.workspace if instance else spec.workspace or "/workspace",
+        network=network.mode,
+        allow=list(network.allow),
+        host_ports=list(network.host_ports),
+        mounts=spec.mounts,
+        env_names=list(spec.env),
+        labels=spec.labels,
+        limits={name: value for name, value in limits.items() if not instance or name in instance.enforced},
+        enforced=dict(instance.enforced) if instance else {},
+        made_by=record.made_by,
+        created_at=record.created_at,
+        expires_at=record.expires_at,
+        idle_timeout_seconds=spec.idle_timeout_seconds,
+        start_on_use=spec.start_on_use,
+    )
+
+
+async def inspect(box: Box) -> BoxInfo:
+    info = describe(box)
+    with contextlib.suppress(DeskboxError):  # a box whose runtime is out of order can still be looked at
+        live = vars(await box.instance.usage()) if box.instance else {}
+        info.usage = UsageInfo(**live, disk_bytes=await box.disk_usage())
+    return info
