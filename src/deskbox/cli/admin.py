@@ -1,0 +1,38 @@
+"""token and shutdown."""
+
+import time
+from argparse import Namespace
+from urllib.parse import quote
+
+from ..errors import DeskboxError
+from . import show
+from .session import client_of, home_of
+
+_SHUTDOWN_PATIENCE = 120
+
+
+def create_token(args: Namespace) -> None:
+    made = client_of(args).call("POST", "/v1/tokens", {"role": args.role, "box": args.box, "name": args.name})
+    return show.as_json(made) if args.json else print(made["token"])
+
+
+def list_tokens(args: Namespace) -> None:
+    listing = client_of(args).call("GET", "/v1/tokens")
+    rows = [[token["id"], token["role"], token["box_id"] or "", token["name"]] for token in listing["tokens"]]
+    return show.as_json(listing) if args.json else show.table([["ID", "ROLE", "BOX", "NAME"], *rows])
+
+
+def revoke_token(args: Namespace) -> None:
+    client_of(args).call("DELETE", f"/v1/tokens/{quote(args.id, safe='')}")
+    return show.as_json({"id": args.id, "revoked": True}) if args.json else print(f"{args.id} is revoked")
+
+
+def shut_down(args: Namespace) -> None:
+    client = client_of(args)
+    client.call("POST", "/v1/server/shutdown")
+    deadline = time.monotonic() + _SHUTDOWN_PATIENCE
+    while not client.remote_url and home_of(args).is_claimed():
+        if time.monotonic() > deadline:
+            raise DeskboxError("timeout", "The server is still stopping its boxes. See its log.")
+        time.sleep(0.02)
+    print("the server is shutting down" if client.remote_url else "the server has ended")

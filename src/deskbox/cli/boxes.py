@@ -1,0 +1,84 @@
+"""ls, create, inspect, start, stop, pause, resume and rm."""
+
+import os
+import sys
+import time
+from argparse import Namespace
+
+from ..client.http import box_path
+from ..errors import DeskboxError
+from . import show
+from .session import client_of
+
+
+def list_boxes(args: Namespace) -> None:
+    listing = client_of(args).call("GET", "/v1/boxes", label=["=".join(pair) for pair in args.label])
+    if args.json:
+        return show.as_json(listing)
+    rows = [
+        [box["name"], box["id"], box["state"], _age(box["created_at"]), box["network"], box["workspace"]]
+        for box in listing["boxes"]
+    ]
+    return show.table([["NAME", "ID", "STATE", "AGE", "NETWORK", "WORKSPACE"], *rows])
+
+
+def _age(since: float) -> str:
+    seconds = max(0, int(time.time() - since))
+    return next(
+        (f"{seconds // size}{unit}" for unit, size in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= size),
+        f"{seconds}s",
+    )
+
+
+def create(args: Namespace) -> None:
+    workspace = args.workspace and _here(args.workspace)
+    spec = {
+        **{name: getattr(args, name) for name in ("name", "image", "runtime", "network", "allow", "start_on_use")},
+        "host_ports": args.host_port,
+        "workspace": workspace,
+        "mounts": [_mount(text) for text in args.mount] + ([{"source": workspace}] if workspace else []),
+        "env": dict(args.env),
+        "labels": dict(args.label),
+        "limits": {name: getattr(args, name) for name in ("memory_mb", "cpus", "processes", "disk_mb")},
+        "lifetime_seconds": args.lifetime,
+        "idle_timeout_seconds": args.idle_timeout,
+    }
+    box = client_of(args).call("POST", "/v1/boxes", spec)
+    return show.as_json(box) if args.json else print(box["name"])
+
+
+def _here(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _mount(text: str) -> dict[str, object]:
+    parts = text.split(":")
+    mode = parts.pop() if len(parts) > 1 and parts[-1] in ("ro", "rw") else "rw"
+    if len(parts) > 2 or not all(parts):
+        raise DeskboxError("invalid_request", f"Write the mount {text!r} as SOURCE[:TARGET][:ro].")
+    return {"source": _here(parts[0]), "target": parts[1] if parts[1:] else None, "read_only": mode == "ro"}
+
+
+def inspect(args: Namespace) -> None:
+    show.as_json(client_of(args).call("GET", box_path(args.box)))
+
+
+def change(args: Namespace) -> int:
+    """One box's failure does not keep the others from their turn."""
+    client, changed, errors = client_of(args), [], []
+    for name in args.boxes:
+        try:
+            if args.command == "rm":
+                client.call("DELETE", box_path(name))
+                changed.append({"name": name, "state": "gone"})
+            else:
+                changed.append(client.call("POST", box_path(name, f"/{args.command}")))
+        except DeskboxError as error:
+            errors.append({"box": name, "detail": error.message, "code": error.code})
+            print(f"deskbox: {show.printable(error.message)}", file=sys.stderr)
+    if args.json:
+        show.as_json({"boxes": changed, "errors": errors})
+    else:
+        for box in changed:
+            print(f"{box['name']} is {box['state']}")
+    return 1 if errors else 0

@@ -1,0 +1,93 @@
+"""doctor: each prerequisite, and then a real box, because only that shows what the machine allows."""
+
+import asyncio
+import dataclasses
+import logging
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+from ..abilities import output, shell
+from ..abilities.paths import Scope
+from ..boxes.access import Principal
+from ..boxes.manager import Boxes
+from ..boxes.spec import BoxSpec
+from ..client.detached import is_up
+from ..errors import DeskboxError
+from ..home import Home
+from ..runtimes import Finding
+from ..runtimes.registry import runtime_class
+from ..settings import Settings, load
+from . import show
+
+_MARKS = {"ok": "ok  ", "warning": "warn", "failed": "FAIL"}
+
+
+def run(args: Namespace) -> int:
+    findings = _examine(args)
+    if args.json:
+        show.as_json({"findings": [dataclasses.asdict(finding) for finding in findings]})
+    else:
+        for finding in findings:
+            print(
+                f"{_MARKS[finding.status]}  {finding.subject}: {finding.detail}"
+                + (finding.fix and f"\n      {finding.fix}")
+            )
+    return int(any(finding.status == "failed" for finding in findings))
+
+
+def _examine(args: Namespace) -> list[Finding]:
+    try:
+        settings = load({"home": args.home})
+        findings = [
+            Finding("settings", "ok", f"runtime {settings.runtime}"),
+            *runtime_class(settings.runtime)(settings).diagnose(),
+        ]
+    except DeskboxError as error:
+        return [Finding("settings", "failed", error.message)]
+    if all(finding.status != "failed" for finding in findings):
+        findings += _try_a_box(settings)
+    home = Home(settings.home)
+    server = (home.server() or {}).get("url") if is_up(home) else None
+    return [*findings, Finding("server", "ok", f"running at {server}" if server else "not running")]
+
+
+class _Notes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.findings: list[Finding] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not record.getMessage().startswith("Boxes have no"):  # limits have a finding of their own
+            self.findings.append(Finding("a trial box", "warning", record.getMessage()))
+
+
+def _try_a_box(settings: Settings) -> list[Finding]:
+    notes = _Notes()
+    logging.getLogger("deskbox").addHandler(notes)
+    try:
+        # Inside the real home, so that the trial also tests its file system.
+        Home(settings.home).create()
+        with tempfile.TemporaryDirectory(prefix="doctor-", dir=settings.home, ignore_cleanup_errors=True) as folder:
+            # Limits are left to their finding: this process, unlike a server, has asked for no cgroup.
+            trial = dataclasses.replace(settings, home=Path(folder), memory_mb=None, cpus=None)
+            Home(trial.home).create()
+            asyncio.run(_run_a_command(trial))
+    except DeskboxError as error:
+        return [*notes.findings, Finding("a trial box", "failed", error.message)]
+    return [*notes.findings, Finding("a trial box", "ok", "started and ran a command")]
+
+
+async def _run_a_command(settings: Settings) -> None:
+    boxes = Boxes(settings)
+    await boxes.open()
+    try:
+        box = await boxes.create(Principal("owner", "owner"), BoxSpec())
+        try:
+            result = await shell.run(await Scope.of(box), shell.Command(script="touch trial", timeout=30), 1000)
+        finally:
+            await box.delete()
+    finally:
+        await boxes.close()
+    if result.process.exit_code:
+        raise DeskboxError("cannot_run", f"Its command failed: {show.printable(output.decode(result.streams[1].head))}")

@@ -1,0 +1,126 @@
+"""Every subcommand and flag."""
+
+import argparse
+from typing import Any
+
+from .. import __version__
+from ..settings import OPTIONS, ListOf, lenient_switch, switch
+
+CLIENTS = ("claude-code", "claude-desktop", "cursor", "codex", "gemini", "vscode")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"write {text!r} as KEY=VALUE")
+    return key, value
+
+
+def _settings(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("settings", "Each is also the variable in brackets, and a key in config.toml.")
+    for option in OPTIONS.values():
+        if option.flag and option.key != "home":
+            kind: dict[str, Any] = {
+                "metavar": "VALUE",
+                "action": "append" if isinstance(option.parse, ListOf) else "store",
+            }
+            if option.parse in (switch, lenient_switch):
+                kind = {"nargs": "?", "const": "true", "metavar": "false"}
+            group.add_argument(option.flag, dest=option.key, help=f"{option.meaning} [{option.variable}]", **kind)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "deskbox",
+        description="A computer for every AI agent, on hardware you own.",
+        epilog="Commands use your own server. For another, set DESKBOX_URL and DESKBOX_TOKEN.",
+    )
+    parser.add_argument("--version", action="version", version=f"deskbox {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND")
+
+    def command(
+        name: str, handler: str, purpose: str, under: Any = commands, json: bool = True
+    ) -> argparse.ArgumentParser:
+        sub: argparse.ArgumentParser = under.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        sub.set_defaults(handler=handler, command=name)
+        sub.add_argument("--home", metavar="FOLDER", help="Instead of DESKBOX_HOME.")
+        if json:
+            sub.add_argument("--json", action="store_true", help="Print JSON.")
+        return sub
+
+    serve = command("serve", "serve:run", "Run the server.")
+    serve.add_argument("--detached", type=int, help=argparse.SUPPRESS)
+    _settings(serve)
+    mcp = command("mcp", "stdio:run", "Serve MCP on stdio, in a box for the current folder.", json=False)
+    mcp.add_argument("--root", metavar="FOLDER", help="The project, if not the current folder. [SANDBOX_ROOT]")
+    mcp.add_argument("--box", help="Use this box instead.")
+    mcp.add_argument("--tools", default="", metavar="SETS", help="Tool sets, with commas between them.")
+
+    ls = command("ls", "boxes:list_boxes", "List the boxes.")
+    ls.add_argument("-l", "--label", type=_pair, action="append", default=[], metavar="KEY=VALUE")
+    _create_flags(command("create", "boxes:create", "Make a box and print its name."))
+    command("inspect", "boxes:inspect", "Show a box in full, with its usage.").add_argument("box")
+    run = command("exec", "execute:run", "Run a command in a box, passing its output and exit code through.")
+    run.add_argument(
+        "-i", "--stdin", action="store_true", help="Send it your standard input, as a pipe or file is anyway."
+    )
+    run.add_argument("-n", "--no-stdin", action="store_true", help="Send it no input.")
+    run.add_argument("-d", "--background", action="store_true", help="Print its process id and leave it running.")
+    run.add_argument("-w", "--cwd", metavar="FOLDER")
+    run.add_argument("-e", "--env", type=_pair, action="append", default=[], metavar="KEY=VALUE")
+    run.add_argument("--timeout", type=float, metavar="SECONDS", help="End it after this long, with exit code 124.")
+    run.add_argument("box")
+    run.add_argument(
+        "words", nargs=argparse.REMAINDER, metavar="COMMAND", help="One shell script, or a program and arguments."
+    )
+    copy = command("cp", "copy:run", "Copy a file or folder into or out of a box. Write the box's side as BOX:PATH.")
+    copy.add_argument("source")
+    copy.add_argument("target")
+    for name, purpose in (
+        ("start", "Start stopped boxes."),
+        ("stop", "End boxes' processes and keep their files."),
+        ("pause", "Freeze boxes."),
+        ("resume", "Let paused boxes go on."),
+        ("rm", "Delete boxes and their files. Mounted folders are untouched."),
+    ):
+        command(name, "boxes:change", purpose).add_argument("boxes", nargs="+", metavar="BOX")
+
+    connect = command("connect", "connect:run", "Print the configuration for an MCP client.")
+    connect.add_argument("client", choices=CLIENTS, metavar="CLIENT", help=", ".join(CLIENTS))
+    connect.add_argument("--box", help="Give it a token for this box alone.")
+    connect.add_argument(
+        "--stdio", action="store_true", help="Use `deskbox mcp`: a box for each project, and no token."
+    )
+    tokens = commands.add_parser("token", help="Make, list and revoke tokens.").add_subparsers(
+        metavar="ACTION", required=True
+    )
+    new = command("create", "admin:create_token", "Make a token and print it.", tokens)
+    new.add_argument("--role", choices=("owner", "agent"), help="Default: agent.")
+    new.add_argument("--box", help="For this box alone.")
+    new.add_argument("--name", default="", help="A note of what it is for.")
+    command("ls", "admin:list_tokens", "List the tokens.", tokens)
+    command("revoke", "admin:revoke_token", "Revoke a token.", tokens).add_argument("id")
+    command("doctor", "doctor:run", "Check this machine, and say how to fix what is missing.")
+    command("shutdown", "admin:shut_down", "End the server and wait until it has.", json=False)
+    return parser
+
+
+def _create_flags(create: argparse.ArgumentParser) -> None:
+    create.add_argument("name", nargs="?")
+    create.add_argument("--image")
+    create.add_argument("--runtime")
+    create.add_argument("--workspace", metavar="FOLDER", help="Mount this folder at the same path and work in it.")
+    create.add_argument("-v", "--mount", action="append", default=[], metavar="SOURCE[:TARGET][:ro]")
+    create.add_argument("-e", "--env", type=_pair, action="append", default=[], metavar="KEY=VALUE")
+    create.add_argument("-l", "--label", type=_pair, action="append", default=[], metavar="KEY=VALUE")
+    create.add_argument("--network", metavar="public|none")
+    create.add_argument("--allow", action="append", metavar="HOST[:PORT]", help="A private host or range to reach.")
+    create.add_argument(
+        "--host-port", type=int, action="append", metavar="PORT", help="A port of this machine's loopback."
+    )
+    for flag in ("--memory-mb", "--processes", "--disk-mb"):
+        create.add_argument(flag, type=int, metavar="N")
+    create.add_argument("--cpus", type=float, metavar="N")
+    create.add_argument("--lifetime", type=float, metavar="SECONDS", help="Delete it after this long.")
+    create.add_argument("--idle-timeout", type=float, metavar="SECONDS", help="Stop it after this long unused.")
+    create.add_argument("--start-on-use", action="store_true", help="Start it again whenever it is needed.")

@@ -1,0 +1,59 @@
+"""The box that belongs to a project folder."""
+
+import hashlib
+import os
+import re
+import sys
+from pathlib import Path
+
+from .. import workspace
+from ..client.http import Client, box_path
+from ..errors import DeskboxError
+from ..settings import Settings
+
+_LABEL = "deskbox.project"
+
+
+class Project:
+    def __init__(self, settings: Settings) -> None:
+        self._folder = settings.root or Path.cwd()
+        self.mounted = workspace.default_workspace(settings)
+        digest = hashlib.sha256(os.fsencode(self._folder.resolve())).hexdigest()[:8]
+        self.box = f"{re.sub(r'[^A-Za-z0-9]+', '-', self._folder.name).strip('-')[:30] or 'project'}-{digest}"
+        if self.mounted is None:
+            self.box += "-private"
+            why = workspace.objection(self._folder, settings)
+            print(
+                f"deskbox: {self._folder} is not shared with the box, as {why}. To share it, pass --root.",
+                file=sys.stderr,
+            )
+
+    def ensure_box(self, client: Client) -> None:
+        mounts = (
+            [{"source": str(self.mounted.resolve()), "target": str(self.mounted), "read_only": False}]
+            if self.mounted
+            else []
+        )
+        spec = {
+            "name": self.box,
+            "mounts": mounts,
+            "workspace": self.mounted and str(self.mounted),
+            "start_on_use": True,
+        }
+        try:
+            client.call("POST", "/v1/boxes", spec | {"labels": {_LABEL: self._folder.name[:200]}})
+        except DeskboxError as error:
+            if error.code != "already_exists":
+                raise
+            # Any agent can make a box of any name, and could lie in wait for this project's work.
+            found = next(
+                box for box in client.call("GET", "/v1/boxes")["boxes"] if self.box in (box["name"], box["id"])
+            )
+            if found["made_by"] != "owner":
+                raise DeskboxError(
+                    "already_exists", f"An agent made the box {self.box}. Run: deskbox rm {self.box}"
+                ) from None
+
+
+def check_box(client: Client, name: str) -> None:
+    client.call("GET", box_path(name, "/status"))

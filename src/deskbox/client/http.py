@@ -1,0 +1,132 @@
+"""REST calls, to this user's own server by its Unix socket, or to the one at DESKBOX_URL."""
+
+import contextlib
+import http.client
+import json
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+from ..errors import DeskboxError
+from ..home import Home, connect_to
+
+# A call may wait on a command for any time, so only connecting has a deadline.
+_PATIENCE = 30
+
+
+class _UnixConnection(http.client.HTTPConnection):
+    def __init__(self, home: Home) -> None:
+        super().__init__("localhost")
+        self._home = home
+
+    def connect(self) -> None:
+        self.sock = connect_to(self._home.api_socket, timeout=_PATIENCE)
+
+
+def box_path(box: str, rest: str = "") -> str:
+    return f"/v1/boxes/{quote(box, safe='', errors='replace')}{rest}"
+
+
+class Client:
+    """One connection for each call, so it can be used from several threads."""
+
+    def __init__(self, home: Home, url: str | None = None, token: str | None = None) -> None:
+        self._home = home
+        self._url = urlsplit(url) if url else None
+        self._token = token
+        if self._url and not (self._url.scheme in ("http", "https") and self._url.hostname):
+            raise DeskboxError("invalid_settings", f"DESKBOX_URL must be like http://127.0.0.1:8080, not {url!r}.")
+
+    @classmethod
+    def from_environment(cls, home: Home) -> "Client":
+        url, token = (os.environ.get(name, "").strip() or None for name in ("DESKBOX_URL", "DESKBOX_TOKEN"))
+        return cls(home, url, token)
+
+    @property
+    def remote_url(self) -> str | None:
+        return self._url.geturl().rstrip("/") if self._url else None
+
+    def token(self, role: str) -> str | None:
+        """The home's own tokens never go to a URL, which could be anyone's."""
+        return self._token or (None if self._url else self._home.token_in_force(role))
+
+    def call(self, method: str, path: str, body: object = None, /, **query: object) -> Any:
+        with self.open(method, path, body, query=query) as response:
+            data = self.read(response)
+        try:
+            return json.loads(data) if data else None
+        except ValueError:
+            raise DeskboxError("server_unavailable", f"What answers at {self.remote_url} is not Deskbox.") from None
+
+    def open(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, object] | None = None,
+        stream: Iterable[bytes] | None = None,
+    ) -> http.client.HTTPResponse:
+        """Sends `body` as JSON, or the bytes of `stream`. Raises DeskboxError for an error response."""
+        token = self.token("owner")
+        headers = {"Connection": "close", **({"Authorization": f"Bearer {token}"} if token else {})}
+        headers |= {"Content-Type": "application/json"} if body is not None else {}
+        prefix = self._url.path.rstrip("/") if self._url else ""
+        target = prefix + path + (f"?{urlencode(query, doseq=True, errors='replace')}" if query else "")
+        connection = self._connect()
+        try:
+            with contextlib.suppress(ConnectionError):  # the server may have refused early, and said why
+                connection.request(method, target, stream if body is None else json.dumps(body).encode(), headers)
+            response = connection.getresponse()
+        except (OSError, http.client.HTTPException) as error:
+            connection.close()
+            raise self._lost(error) from None
+        if response.status >= 300:
+            with response:
+                raise _refusal(response.status, self.read(response))
+        return response
+
+    def read(self, response: http.client.HTTPResponse, size: int | None = None) -> bytes:
+        """Never takes a response that broke off for a whole one."""
+        try:
+            data = response.read(size)
+            if size and not data and response.length:
+                raise http.client.IncompleteRead(b"")
+        except (OSError, http.client.HTTPException) as error:
+            raise self._lost(error) from None
+        return data
+
+    def _connect(self) -> http.client.HTTPConnection:
+        connection: http.client.HTTPConnection = _UnixConnection(self._home)
+        try:
+            if self._url:
+                kind = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
+                connection = kind(self._url.netloc, timeout=_PATIENCE)
+            connection.connect()
+            connection.sock.settimeout(None)
+        except (OSError, http.client.InvalidURL) as error:
+            if self._url:
+                raise DeskboxError("server_unavailable", f"Cannot reach {self.remote_url}: {error}.") from None
+            message = f"No server is running on {self._home.path}. Start one with `deskbox serve`."
+            raise DeskboxError("server_unavailable", message) from None
+        return connection
+
+    def _lost(self, error: Exception) -> DeskboxError:
+        message = f"The connection to the server broke ({type(error).__name__}), so this may or may not have been done."
+        return DeskboxError("outcome_unknown", message)
+
+
+def _refusal(status: int, body: bytes) -> DeskboxError:
+    if status == 401:
+        return DeskboxError(
+            "unauthorized", "The server does not accept the token. Set DESKBOX_TOKEN to one of its own."
+        )
+    try:
+        error = json.loads(body)
+        detail = error["detail"]
+        if isinstance(detail, list):
+            detail = "; ".join(f"{'.'.join(map(str, item['loc'][1:]))}: {item['msg']}" for item in detail)
+        return DeskboxError(error["code"], detail)
+    except (ValueError, KeyError, TypeError):
+        return DeskboxError("server_unavailable", f"The server answered {status}. Check DESKBOX_URL.")

@@ -1,0 +1,26 @@
+"""The ASGI application: the guard, then MCP or REST."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ..boxes.manager import Boxes
+from .guard import Guard
+from .mcp.endpoints import Endpoints
+from .rest.api import build_api
+
+
+@contextlib.asynccontextmanager
+async def application(boxes: Boxes, shut_down: Callable[[], None]) -> AsyncIterator[ASGIApp]:
+    rest, mcp = build_api(boxes, shut_down), Endpoints(boxes)
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        await (mcp.match(scope) or rest)(scope, receive, send)
+
+    app: ASGIApp = Guard(route, boxes.settings, boxes.tokens)
+    if origins := [origin.lower().rstrip("/") for origin in boxes.settings.allowed_origins]:
+        app = CORSMiddleware(app, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["Mcp-Session-Id"])
+    async with mcp.running():
+        yield app

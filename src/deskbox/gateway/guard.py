@@ -1,0 +1,163 @@
+"""What every request passes before any route sees it: prefix, Host, Origin, token and size."""
+
+import asyncio
+import ipaddress
+from collections import defaultdict
+from urllib.parse import urlsplit
+
+import anyio
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ..boxes.access import Principal
+from ..boxes.tokens import Tokens
+from ..errors import DeskboxError
+from ..settings import Settings
+
+PUBLIC_PATHS = frozenset(
+    (
+        "/",
+        "/healthz",
+        "/favicon.ico",
+        "/v1/docs",
+        "/v1/openapi.json",
+        "/v1/docs/swagger-ui-bundle.js",
+        "/v1/docs/swagger-ui.css",
+    )
+)
+_UPLOADS = ("/files/upload", "/files/archive")
+_TOKENLESS = Principal("agent", "no-auth")
+
+
+def error_response(error: DeskboxError) -> Response:
+    return JSONResponse({"detail": error.message, "code": error.code}, error.status)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+class Guard:
+    """Puts the caller in `scope["principal"]`, and the path without its prefix in `scope["route_path"]`."""
+
+    def __init__(self, app: ASGIApp, settings: Settings, tokens: Tokens) -> None:
+        self._app = app
+        self._settings = settings
+        self._tokens = tokens
+        self._hosts = [_host_name(host) for host in settings.allowed_hosts]
+        self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
+        self._last_accepted: object = None
+        self._open: defaultdict[str, set[anyio.CancelScope]] = defaultdict(set)
+        tokens.on_revoke.append(self._cut_off)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
+        try:
+            self._strip_prefix(scope)
+            is_public = scope["route_path"] in PUBLIC_PATHS and scope.get("method") in ("GET", "HEAD")
+            # A health check comes under whatever name its prober uses.
+            if scope["route_path"] != "/healthz" or b"origin" in headers:
+                self._check_host_and_origin(scope, headers)
+            scope["principal"] = principal = self._identify(headers.get(b"authorization", ""), optional=is_public)
+            receive = self._limited(scope, headers, receive)
+        except DeskboxError as error:
+            return await _refusal(error)(scope, receive, send)
+        if principal is None:
+            return await self._app(scope, receive, send)
+        with anyio.CancelScope() as revoked:
+            self._open[principal.token_id].add(revoked)
+            try:
+                await self._app(scope, receive, send)
+            finally:
+                self._open[principal.token_id].discard(revoked)
+
+    def _cut_off(self, token_id: str) -> None:
+        # Later, so that the request which revokes its own token still gets its answer.
+        for revoked in self._open.pop(token_id, ()):
+            asyncio.get_running_loop().call_later(0.1, revoked.cancel)
+
+    def _strip_prefix(self, scope: Scope) -> None:
+        prefix, path = self._settings.base_path, scope["path"]
+        if _is_own_socket(scope) or path in ("/healthz", "/favicon.ico"):
+            prefix = ""
+        if not f"{path}/".startswith(f"{prefix}/"):
+            raise DeskboxError("not_found", f"Nothing is here. This server's routes are under {prefix}/ (BASE_PATH).")
+        path = path.removeprefix(prefix)
+        # A redirect would turn some clients' POST into a GET, so both spellings are simply served.
+        path = (path.removeprefix("/api") if path.startswith("/api/v1/") else path).rstrip("/") or "/"
+        scope.update(root_path=prefix, path=prefix + path, route_path=path)
+
+    def _check_host_and_origin(self, scope: Scope, headers: dict[bytes, str]) -> None:
+        host, origin = headers.get(b"host", "").lower(), headers.get(b"origin")
+        if (host, origin, scope["server"]) == self._last_accepted or _is_own_socket(scope):
+            return
+        # A page can point its own name at our loopback. From elsewhere, a token is always needed anyway.
+        if (self._hosts or is_loopback(scope["server"][0])) and not self._is_our_name(_host_name(host)):
+            message = f"This server does not answer to the name {host[:100]!r}. Add it to DESKBOX_ALLOWED_HOSTS."
+            raise DeskboxError("forbidden", message)
+        if origin is not None and origin.lower() not in {f"http://{host}", f"https://{host}", *self._origins}:
+            message = f"Requests from {origin[:100]!r} are refused. Add it to DESKBOX_ALLOWED_ORIGINS."
+            raise DeskboxError("forbidden", message)
+        self._last_accepted = host, origin, scope["server"]
+
+    def _is_our_name(self, name: str) -> bool:
+        try:
+            ipaddress.ip_address(name)
+        except ValueError:
+            wildcards = (host[1:] for host in self._hosts if host.startswith("*"))
+            return name in ("localhost", *self._hosts) or name.endswith(tuple(wildcards))
+        return True
+
+    def _identify(self, authorization: str, *, optional: bool) -> Principal | None:
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            if self._settings.no_auth or optional:
+                return _TOKENLESS if self._settings.no_auth else None
+            raise DeskboxError("unauthorized", "missing bearer token")
+        principal = self._tokens.identify(token.strip())
+        if principal is None and not optional:
+            raise DeskboxError("unauthorized", "invalid bearer token")
+        return principal
+
+    def _limited(self, scope: Scope, headers: dict[bytes, str], receive: Receive) -> Receive:
+        is_upload = scope["route_path"].endswith(_UPLOADS)
+        megabytes = self._settings.max_upload_mb if is_upload else self._settings.max_body_mb
+        advice = "Raise DESKBOX_MAX_UPLOAD_MB." if is_upload else "Upload large files, or raise DESKBOX_MAX_BODY_MB."
+        message, left = f"The request is over {megabytes} MiB. {advice}", megabytes << 20
+        if b"transfer-encoding" not in headers:
+            if int(headers.get(b"content-length", 0)) > left:
+                raise DeskboxError("too_large", message)
+            return receive
+
+        async def counted() -> Message:
+            nonlocal left
+            received = await receive()
+            left -= len(received.get("body", b""))
+            if left < 0:
+                raise HTTPException(413, message)  # the one kind that FastAPI lets out of its body parsing
+            return received
+
+        return counted
+
+
+def _is_own_socket(scope: Scope) -> bool:
+    """The Unix socket in DESKBOX_HOME, which no browser or proxy reaches."""
+    return scope["server"] is None or scope["server"][1] is None
+
+
+def _host_name(host: str) -> str:
+    try:
+        return (urlsplit(f"//{host}").hostname or "").rstrip(".")
+    except ValueError:
+        return ""
+
+
+def _refusal(error: DeskboxError) -> Response:
+    if error.code == "unauthorized":  # ButterBox's clients know these exact words
+        return PlainTextResponse(f"{error}\n", 401, {"WWW-Authenticate": 'Bearer realm="deskbox"'})
+    return error_response(error)

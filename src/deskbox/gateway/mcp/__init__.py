@@ -1,0 +1,1 @@
+"""The MCP server: its endpoints, its tools and its prompt."""

@@ -1,0 +1,28 @@
+"""The sets of tools that `?tools=` chooses among."""
+
+import functools
+
+from ...errors import DeskboxError
+from . import box_tools, file_tools, shell_tools
+from .tool import Tool
+
+SETS: dict[str, tuple[Tool, ...]] = {
+    "core": (file_tools.read_file, file_tools.write_file, shell_tools.exec_command),
+    "files": (file_tools.read_file, file_tools.write_file, file_tools.edit_file, file_tools.search_files),
+    "shell": (shell_tools.exec_command, shell_tools.read_process, shell_tools.control_process),
+    "boxes": (box_tools.list_boxes, box_tools.manage_box),
+}
+ALL = {tool.definition.name: tool for tools in SETS.values() for tool in tools}
+
+_FOR_ONE_BOX = "core,files,shell"
+
+
+@functools.lru_cache(64)
+def choose(sets: str, *, one_box: bool) -> dict[str, Tool]:
+    names = [name.strip() for name in (sets or (_FOR_ONE_BOX if one_box else f"{_FOR_ONE_BOX},boxes")).split(",")]
+    for name in names:
+        if name not in SETS:
+            raise DeskboxError(
+                "invalid_request", f"There is no tool set {name[:40]!r}. Choose from: {', '.join(SETS)}."
+            )
+    return {tool.definition.name: tool for name in names for tool in SETS[name]}

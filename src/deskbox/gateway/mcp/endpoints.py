@@ -1,0 +1,115 @@
+"""Which URLs speak MCP, over which transport, and with which tools."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Awaitable, Callable
+from urllib.parse import parse_qs
+
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.sse import SseServerTransport
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ...boxes.access import Principal
+from ...boxes.manager import Boxes
+from ...errors import DeskboxError
+from ..guard import error_response
+from . import catalog
+from .server import Context, build_server
+from .tool import Caller
+
+_BOUND = re.compile(r"/v1/boxes/(?P<box>[^/]+)/(?P<transport>mcp|sse)")
+_SSE_MESSAGES = "/messages"
+_SESSION_ID, _PROTOCOL_VERSION = b"mcp-session-id", b"mcp-protocol-version"
+_INITIALIZE = re.compile(rb'"method"\s*:\s*"initialize"')
+# Not every client starts a new session when told to, and a person may come back to one the next morning.
+_SESSION_IDLE_SECONDS = 24 * 3600
+
+Transport = Callable[[Caller, Scope, Receive, Send], Awaitable[None]]
+
+
+def _caller_of_request(context: Context) -> Caller:
+    assert context.request is not None
+    caller: Caller = context.request.scope["caller"]
+    return caller
+
+
+class Endpoints:
+    def __init__(self, boxes: Boxes) -> None:
+        self._boxes = boxes
+        settings = boxes.settings
+        self._sessions = StreamableHTTPSessionManager(
+            build_server(_caller_of_request),
+            json_response=settings.json_response,
+            stateless=settings.stateless,
+            session_idle_timeout=_SESSION_IDLE_SECONDS,
+            max_request_body_size=settings.max_body_mb << 20,
+            json_cancel_on_disconnect=True,
+        )
+        self._sse = SseServerTransport(_SSE_MESSAGES, max_request_body_size=settings.max_body_mb << 20)
+
+    def running(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._sessions.run()
+
+    def match(self, scope: Scope) -> ASGIApp | None:
+        path, box = scope["route_path"], None
+        if scope["principal"] is None:
+            return None
+        if bound := _BOUND.fullmatch(path):
+            box, is_sse = bound["box"], bound["transport"] == "sse"
+        elif path in (self._boxes.settings.mcp_path, "/v1/mcp", "/sse"):
+            is_sse = path == "/sse" != self._boxes.settings.mcp_path
+        else:
+            return functools.partial(self._serve, self._sse_message, None) if path == _SSE_MESSAGES else None
+        # Clients of the newer transport always send one of these with a GET.
+        is_bare = not any(name in (_SESSION_ID, _PROTOCOL_VERSION) for name, _ in scope["headers"])
+        if scope["method"] == "GET" and (is_sse or is_bare):
+            return functools.partial(self._serve, self._sse_stream, box)
+        return None if is_sse else functools.partial(self._serve, self._streamable, box)
+
+    async def _serve(self, transport: Transport, box: str | None, scope: Scope, receive: Receive, send: Send) -> None:
+        principal: Principal = scope["principal"]
+        scope["user"] = _session_owner(principal.token_id)
+        try:
+            if box is not None:
+                principal = principal.narrowed_to(self._boxes.get(principal, box).record.id)
+            sets = ",".join(parse_qs(scope["query_string"].decode("latin-1")).get("tools", ()))
+            caller = Caller(self._boxes, principal, catalog.choose(sets, one_box=principal.role == "box"))
+        except DeskboxError as error:
+            await error_response(error)(scope, receive, send)
+        else:
+            await transport(caller, scope, receive, send)
+
+    async def _streamable(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["caller"] = caller
+        if scope["method"] == "POST" and any(name == _SESSION_ID for name, _ in scope["headers"]):
+            receive = await _without_stale_session(scope, receive)
+        await self._sessions.handle_request(scope, receive, send)
+
+    async def _sse_stream(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+        server = build_server(lambda _: caller)
+        async with self._sse.connect_sse(scope, receive, send) as (reader, writer):
+            await server.run(reader, writer, server.create_initialization_options())
+
+    async def _sse_message(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._sse.handle_post_message(scope, receive, send)
+
+
+@functools.lru_cache(1024)
+def _session_owner(token_id: str) -> AuthenticatedUser:
+    """The SDK lets a session be used only by whoever opened it."""
+    return AuthenticatedUser(AccessToken(token="", client_id=token_id, scopes=[]))
+
+
+async def _without_stale_session(scope: Scope, receive: Receive) -> Receive:
+    """After our restart some clients initialize again under their old session id, which would be a 404 for ever."""
+    unread = [await receive()]
+    if _INITIALIZE.search(unread[0].get("body", b"")[:8192]):
+        scope["headers"] = [header for header in scope["headers"] if header[0] != _SESSION_ID]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay

@@ -1,0 +1,32 @@
+"""ButterBox's `exec_task` prompt, telling what this box really has."""
+
+from mcp import types
+
+from ...abilities import software
+from ...boxes import view
+from .shell_tools import DEFAULT_TIMEOUT
+from .tool import Caller
+
+EXEC_TASK = types.Prompt(
+    name="exec_task",
+    description="Explains the box and its tools, then gives a task.",
+    arguments=[types.PromptArgument(name="task", description="What to do.", required=False)],
+)
+_NETWORKS = {"public": "It reaches the internet, but not private networks.", "none": "It has no network."}
+
+
+async def exec_task(caller: Caller, task: str) -> types.GetPromptResult:
+    scope = await caller.scope(None)
+    tools = (f"- {name}: {tool.definition.description}" for name, tool in caller.tools.items())
+    paragraphs = [
+        f"You have a computer of your own. Its workspace is {scope.workspace}. "
+        f"{_NETWORKS[view.describe(scope.box).network]}",
+        "\n".join(["Your tools:", *tools]),
+        f"Installed: {', '.join(await software.installed(scope))}.",
+        f"A command has {DEFAULT_TIMEOUT} s unless you set timeoutSeconds, and its output is cut at "
+        f"{caller.boxes.settings.max_output_chars} characters. Check what you change by running it.",
+    ]
+    if task.strip():
+        paragraphs.append(f"Your task:\n{task.strip()}")
+    message = types.PromptMessage(role="user", content=types.TextContent(text="\n\n".join(paragraphs)))
+    return types.GetPromptResult(description=EXEC_TASK.description, messages=[message])

@@ -1,0 +1,131 @@
+"""What a tool is: arguments in a flat schema that every client accepts, and an answer that is whole in either form."""
+
+import dataclasses
+import inspect
+import json
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, get_type_hints
+
+import pydantic
+from mcp import types
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from ...abilities.paths import Scope
+from ...boxes.access import Principal
+from ...boxes.box import Box
+from ...boxes.manager import Boxes
+from ...errors import DeskboxError
+
+_SCHEMA_WORDS = ("type", "description", "enum", "default", "required")
+
+
+def _from_json(value: object) -> object:
+    """Some clients send an object or a list as the text of one."""
+    if isinstance(value, str):
+        try:
+            return json.loads(value) if value.strip() else {}
+        except (ValueError, RecursionError):
+            raise ValueError("it must be a JSON object") from None
+    return value
+
+
+MaybeAsText = BeforeValidator(_from_json)
+
+
+class Shape(BaseModel):
+    """Fields are camelCase on the wire, as ButterBox's are."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class InBox(Shape):
+    box: Annotated[str | None, Field(description="Another box's name or id.")] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Caller:
+    boxes: Boxes
+    principal: Principal
+    tools: dict[str, "Tool"]
+
+    def box(self, reference: str | None) -> Box:
+        return self.boxes.get(self.principal, reference)
+
+    async def scope(self, reference: str | None) -> Scope:
+        return await Scope.of(self.box(reference), confined=self.boxes.settings.file_scope == "workspace")
+
+
+Handler = Callable[[Caller, Any], Awaitable[types.CallToolResult]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tool:
+    definition: types.Tool
+    arguments: type[BaseModel]
+    handler: Handler
+
+    async def call(self, caller: Caller, given: dict[str, Any]) -> types.CallToolResult:
+        try:
+            # Clients that must send every property send null for those they mean to leave out.
+            arguments = self.arguments.model_validate(
+                {name: value for name, value in given.items() if value is not None}
+            )
+        except pydantic.ValidationError as error:
+            raise invalid(error) from None
+        return await self.handler(caller, arguments)
+
+
+def invalid(error: pydantic.ValidationError) -> DeskboxError:
+    problems = (
+        f"{'.'.join(map(str, item['loc']))}: {item['msg'].removeprefix('Value error, ')}" for item in error.errors()
+    )
+    text = "; ".join(problems)[:1000].encode(errors="replace").decode()
+    return DeskboxError("invalid_request", f'validating "arguments": {text}')
+
+
+def tool(
+    name: str, *, reads_only: bool, result: type[BaseModel] | None = None, open_world: bool = False
+) -> Callable[[Handler], Tool]:
+    """The handler's docstring is the description, and the type of its `args` gives the input schema."""
+
+    def define(handler: Handler) -> Tool:
+        arguments: type[BaseModel] = get_type_hints(handler)["args"]
+        definition = types.Tool(
+            name=name,
+            description=" ".join(inspect.cleandoc(handler.__doc__ or "").split()),
+            input_schema=_flat(arguments.model_json_schema()),
+            output_schema=_flat(result.model_json_schema()) if result else None,
+            annotations=types.ToolAnnotations(read_only_hint=reads_only, open_world_hint=open_world),
+        )
+        return Tool(definition, arguments, handler)
+
+    return define
+
+
+def answer(text: str, structured: BaseModel | None = None) -> types.CallToolResult:
+    content = structured and structured.model_dump(exclude_none=True)
+    return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=content)
+
+
+def _flat(schema: dict[str, Any]) -> dict[str, Any]:
+    """One type for each property, and only the words that all clients know. The server checks the bounds."""
+    if "anyOf" in schema:
+        (only,) = (choice for choice in schema["anyOf"] if choice["type"] != "null")
+        schema = only | schema
+    flat = {word: schema[word] for word in _SCHEMA_WORDS if schema.get(word) not in (None, {}, "")}
+    if "properties" in schema:
+        flat.pop("description", None)
+        flat["properties"] = {name: _flat(part) for name, part in schema["properties"].items()}
+    for word in ("items", "additionalProperties"):
+        if word in schema:
+            flat[word] = _flat(schema[word]) if isinstance(schema[word], dict) else schema[word]
+    return flat

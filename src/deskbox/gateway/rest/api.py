@@ -1,0 +1,118 @@
+"""Putting the routes together, with their errors and their OpenAPI description."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import JSONResponse, Response
+
+from ... import __version__
+from ...boxes.manager import Boxes
+from ...errors import DeskboxError
+from ..guard import PUBLIC_PATHS, error_response
+from . import boxes as box_routes
+from . import files, server, shell, tokens, transfers
+
+_PER_BOX = (shell.router, files.router, transfers.router, box_routes.per_box, server.per_box)
+_CODE_OF_STATUS = {404: "not_found", 413: "too_large"}
+_LONGEST_ECHO = 200
+_DESCRIPTION = (
+    "Each route under `/v1/boxes/{box}/` is also at `/v1/`, for the default box or a box token's own. "
+    'Errors are `{"detail": text, "code": stable name}`.'
+)
+
+log = logging.getLogger("deskbox")
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Adds what the guard and `box_of` take care of, which FastAPI cannot see."""
+        if self.openapi_schema:
+            return self.openapi_schema
+        schema = super().openapi()
+        box = {
+            "name": "box",
+            "in": "path",
+            "required": True,
+            "description": "Its id or name.",
+            "schema": {"type": "string"},
+        }
+        for path, operations in schema["paths"].items():
+            for operation in operations.values():
+                if "{box}" in path:
+                    operation["parameters"] = [box, *operation.get("parameters", [])]
+                if path not in PUBLIC_PATHS:
+                    operation["security"] = [{"token": []}]
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return schema
+
+
+def build_api(boxes: Boxes, shut_down: Callable[[], None]) -> FastAPI:
+    api = _Api(
+        title="Deskbox",
+        version=__version__,
+        description=_DESCRIPTION,
+        openapi_url="/v1/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers={
+            DeskboxError: _refused,
+            RequestValidationError: _invalid,
+            HTTPException: _unroutable,
+            ClientDisconnect: _nobody_listens,
+            Exception: _failed,
+        },
+    )
+    api.state.boxes, api.state.shut_down = boxes, shut_down
+    for router in _PER_BOX:
+        api.include_router(router, prefix="/v1/boxes/{box}")
+        api.include_router(router, prefix="/v1")
+    for router in (box_routes.router, tokens.router, server.router):
+        api.include_router(router)
+    return api
+
+
+async def _refused(request: Request, error: DeskboxError) -> Response:
+    return error_response(error)
+
+
+async def _invalid(request: Request, error: RequestValidationError) -> Response:
+    def shown(problem: dict[str, Any]) -> dict[str, Any]:
+        given, message = problem.get("input"), problem["msg"].removeprefix("Value error, ")
+        if isinstance(given, bytes):
+            message = "The body must be JSON, sent with Content-Type: application/json"
+        return {"type": problem["type"], "loc": _echo(problem["loc"]), "msg": _echo(message), "input": _echo(given)}
+
+    return JSONResponse({"detail": [shown(problem) for problem in error.errors()[:20]], "code": "invalid_request"}, 422)
+
+
+def _echo(value: object, depth: int = 2) -> object:
+    """What was sent may be huge, or have no JSON form."""
+    if isinstance(value, dict) and depth:
+        return {_echo(key): _echo(item, depth - 1) for key, item in list(value.items())[:20]}
+    if isinstance(value, list | tuple) and depth:
+        return [_echo(item, depth - 1) for item in value[:20]]
+    if value is None or (isinstance(value, int | float) and abs(value) < 1e30):
+        return value
+    return str(value)[:_LONGEST_ECHO].encode(errors="replace").decode()
+
+
+async def _unroutable(request: Request, error: HTTPException) -> Response:
+    hint = (
+        f". The routes are listed at {request.scope['root_path']}/v1/docs." if error.status_code in (404, 405) else ""
+    )
+    body = {"detail": error.detail + hint, "code": _CODE_OF_STATUS.get(error.status_code, "invalid_request")}
+    return JSONResponse(body, error.status_code, error.headers)
+
+
+async def _nobody_listens(request: Request, error: ClientDisconnect) -> Response:
+    return Response(status_code=400)
+
+
+async def _failed(request: Request, error: Exception) -> Response:
+    return error_response(DeskboxError("internal", "Deskbox hit a fault of its own. The server's log has the details."))

@@ -1,0 +1,162 @@
+"""Files as JSON. Agent Sandbox's clients match some of these errors by their words."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request
+from pydantic import Field
+
+from ...abilities import editing, files, reading
+from ...boxes.spec import SystemText, Text
+from ...errors import DeskboxError
+from .context import Body, boxes_of, scope_of, while_connected
+from .shell import Encoding, decoded
+
+PathQuery = Annotated[SystemText, Query(description="Absolute, or from the workspace.")]
+
+_MOST_ENTRIES = 100_000
+
+router = APIRouter(prefix="/files", tags=["files"])
+
+
+class Content(Body):
+    content: str
+    path: str
+    encoding: str
+
+
+class WriteBody(Body):
+    path: SystemText
+    content: str
+    encoding: Encoding = "text"
+    mode: int | None = Field(None, ge=0, le=0o777)
+    """Default: the old file's, or 0644."""
+
+
+class WriteResult(Body):
+    path: str
+    bytes: int
+    created: bool
+
+
+class EditBody(Body):
+    path: SystemText
+    old_text: Text
+    """It must occur exactly once, unless `replace_all` is set."""
+    new_text: Text
+    replace_all: bool = False
+
+
+class EditResult(Body):
+    path: str
+    replacements: int
+
+
+class PathBody(Body):
+    path: SystemText
+
+
+class MoveBody(PathBody):
+    to: SystemText
+    overwrite: bool = False
+
+
+class Deleted(Body):
+    path: str
+    deleted: bool = True
+
+
+@contextlib.contextmanager
+def _worded(path: str, **wording: str) -> Iterator[None]:
+    try:
+        yield
+    except DeskboxError as error:
+        if error.code in wording:
+            raise DeskboxError(error.code, f"{wording[error.code]}: {path}") from None
+        raise
+
+
+@router.get("/read")
+async def read_file(
+    request: Request,
+    path: PathQuery,
+    start_line: Annotated[int, Query(ge=1)] = 1,
+    line_count: Annotated[int | None, Query(ge=1)] = None,
+    encoding: Annotated[Literal["utf-8", "auto"], Query(description="`auto` also reads UTF-16 and Latin-1.")] = "utf-8",
+) -> Content:
+    """A file's text, or some of its lines. Bytes that do not decode become U+FFFD."""
+    limit = boxes_of(request).settings.max_body_mb << 20
+    with _worded(path, not_found="File not found", is_directory="Path is a directory"):
+        lines = await reading.read_lines(
+            await scope_of(request), path, start_line, line_count, limit, detect=encoding == "auto"
+        )
+    if lines.next_line:
+        raise DeskboxError("too_large", f"That is over {limit >> 20} MiB of text. Ask for fewer lines, or download it.")
+    return Content(content=lines.content, path=path, encoding=lines.encoding)
+
+
+@router.post("/write")
+async def write_file(request: Request, body: WriteBody) -> WriteResult:
+    """Replace a file in one step, making its folders."""
+    content = decoded(body.content, body.encoding)
+    written = await files.write(await scope_of(request), body.path, content, parents=True, mode=body.mode)
+    return WriteResult(path=body.path, bytes=written.bytes, created=written.created)
+
+
+@router.post("/edit")
+async def edit_file(request: Request, body: EditBody) -> EditResult:
+    """Replace exact text, keeping the file's encoding, line endings, metadata and links."""
+    done = await editing.edit(
+        await scope_of(request), body.path, body.old_text, body.new_text, replace_all=body.replace_all
+    )
+    return EditResult(path=body.path, replacements=done.replacements)
+
+
+@router.get("/list")
+async def list_folder(
+    request: Request,
+    path: PathQuery,
+    offset: Annotated[int, Query(ge=0, le=1 << 40)] = 0,
+    limit: Annotated[int, Query(ge=1, le=_MOST_ENTRIES)] = _MOST_ENTRIES,
+) -> files.Listing:
+    """A folder's entries in order of name. `total` counts them all."""
+    with _worded(path, not_found="Directory not found", not_directory="Path is not a directory"):
+        return await files.list_folder(await scope_of(request), path, offset, limit)
+
+
+@router.get("/stat")
+async def describe(request: Request, path: PathQuery) -> files.Entry:
+    """One file's or folder's entry."""
+    with _worded(path, not_found="Path not found"):
+        return await files.describe(await scope_of(request), path)
+
+
+@router.get("/search", response_model_exclude_none=True)
+async def search(request: Request, query: Annotated[files.Search, Query()]) -> files.Matches:
+    """Find files by name (`glob`), or lines by content (`pattern`)."""
+    with while_connected(request):
+        return await files.search(await scope_of(request), query)
+
+
+@router.post("/mkdir")
+async def make_folder(request: Request, body: PathBody) -> PathBody:
+    """Make a folder and its parents."""
+    await files.make_folder(await scope_of(request), body.path)
+    return body
+
+
+@router.post("/move")
+async def move(request: Request, body: MoveBody) -> PathBody:
+    """Move or rename a file or folder. The answer has its new path."""
+    with _worded(body.path, not_found="Path not found"):
+        await files.move(await scope_of(request), body.path, body.to, overwrite=body.overwrite)
+    return PathBody(path=body.to)
+
+
+@router.delete("/delete")
+async def delete(request: Request, path: PathQuery, recursive: bool = False) -> Deleted:
+    """Delete a file, a link or an empty folder; with `recursive`, any folder."""
+    with _worded(path, not_found="Path not found"):
+        await files.delete(await scope_of(request), path, recursive=recursive)
+    return Deleted(path=path)

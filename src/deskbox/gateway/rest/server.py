@@ -1,0 +1,79 @@
+"""The server itself: health, status, documentation and shutdown."""
+
+import importlib.resources
+from typing import Literal
+
+from fastapi import APIRouter, Request
+from fastapi.openapi.docs import get_swagger_ui_html
+from starlette.responses import FileResponse, RedirectResponse, Response
+
+from ... import __version__
+from ...boxes.box import State
+from .context import Body, box_of, boxes_of, principal_of
+
+router = APIRouter(tags=["server"])
+per_box = APIRouter(tags=["server"])
+
+
+class Health(Body):
+    ok: bool = True
+    root: str
+    """The default box's workspace."""
+    path: str
+    """The MCP endpoint's."""
+
+
+class Status(Body):
+    services: dict[Literal["vnc", "browser", "vscode", "mcp"], bool]
+    state: State
+    version: str
+
+
+@router.get("/healthz")
+@router.head("/healthz", include_in_schema=False)
+async def health(request: Request) -> Health:
+    """Needs no token."""
+    boxes = boxes_of(request)
+    return Health(root=str(boxes.services.defaults.root or "/workspace"), path=boxes.settings.mcp_path)
+
+
+@per_box.get("/status")
+async def status(request: Request) -> Status:
+    """The box's state, and which of its services are up."""
+    services = {"vnc": False, "browser": False, "vscode": False, "mcp": True}
+    return Status.model_validate({"services": services, "state": box_of(request).state, "version": __version__})
+
+
+@router.post("/v1/server/shutdown", status_code=202, response_class=Response)
+async def shut_down(request: Request) -> None:
+    """End the server, as SIGTERM does. For the owner."""
+    principal_of(request).require_owner("shut the server down")
+    request.app.state.shut_down()
+
+
+@router.get("/", include_in_schema=False)
+async def front_page(request: Request) -> Response:
+    return RedirectResponse(f"{request.scope['root_path']}/v1/docs")
+
+
+@router.get("/favicon.ico", include_in_schema=False)
+async def no_icon() -> Response:
+    return Response(status_code=204)
+
+
+@router.get("/v1/docs", include_in_schema=False)
+async def documentation(request: Request) -> Response:
+    here = f"{request.scope['root_path']}/v1"
+    return get_swagger_ui_html(
+        title="Deskbox",
+        openapi_url=f"{here}/openapi.json",
+        swagger_js_url=f"{here}/docs/swagger-ui-bundle.js",
+        swagger_css_url=f"{here}/docs/swagger-ui.css",
+        swagger_favicon_url="data:,",
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+
+
+@router.get("/v1/docs/{name}", include_in_schema=False)
+async def documentation_asset(name: Literal["swagger-ui-bundle.js", "swagger-ui.css"]) -> Response:
+    return FileResponse(str(importlib.resources.files("fastapi_offline") / "static" / name))

@@ -1,0 +1,45 @@
+"""Making and revoking tokens."""
+
+from fastapi import APIRouter, Request
+
+from ...boxes.access import Role
+from ...boxes.spec import Label, Strict
+from ...boxes.tokens import NewToken, TokenInfo
+from ...errors import DeskboxError
+from .context import Body, boxes_of, principal_of
+
+router = APIRouter(prefix="/v1/tokens", tags=["tokens"])
+
+
+class TokenBody(Strict):
+    role: Role | None = None
+    """Default: `box` if a box is named, else `agent`."""
+    box: Label | None = None
+    name: Label = ""
+
+
+class TokenList(Body):
+    tokens: list[TokenInfo]
+
+
+@router.post("", status_code=201)
+async def create_token(request: Request, body: TokenBody) -> NewToken:
+    """The owner can make any kind, and an agent one for a single box."""
+    boxes, principal = boxes_of(request), principal_of(request)
+    role = body.role or ("box" if body.box else "agent")
+    if (role == "box") != bool(body.box):
+        raise DeskboxError("invalid_request", "Name a box for a box token, and for no other kind.")
+    box_id = boxes.get(principal, body.box).record.id if body.box else None
+    return await boxes.tokens.create(principal, role, box_id, body.name)
+
+
+@router.get("")
+async def list_tokens(request: Request) -> TokenList:
+    """Without their secrets."""
+    return TokenList(tokens=boxes_of(request).tokens.list(principal_of(request)))
+
+
+@router.delete("/{token_id}", status_code=204)
+async def revoke_token(request: Request, token_id: str) -> None:
+    """Also revokes the tokens that it made, and closes its open requests. `owner` and `agent` get new secrets."""
+    await boxes_of(request).tokens.revoke(principal_of(request), token_id)

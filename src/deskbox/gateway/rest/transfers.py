@@ -1,0 +1,86 @@
+"""Files and folders as streams of bytes, of any size."""
+
+import posixpath
+import re
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Request
+from starlette.responses import Response
+
+from ...abilities import files
+from ...errors import DeskboxError
+from .context import Body, Stream, scope_of
+from .files import PathQuery, WriteResult
+
+_BYTES = "application/octet-stream"
+_TAR = "application/x-tar"
+_RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
+
+router = APIRouter(prefix="/files", tags=["files"])
+
+
+class Unpacked(Body):
+    path: str
+    entries: int
+
+
+def _takes(media_type: str) -> dict[str, object]:
+    return {
+        "requestBody": {"required": True, "content": {media_type: {"schema": {"type": "string", "format": "binary"}}}}
+    }
+
+
+def _as_download(name: str) -> dict[str, str]:
+    """A box wrote this, so a browser must save it and never run it."""
+    plain = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
+    return {
+        "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}",
+        "Content-Security-Policy": "sandbox",
+    }
+
+
+def _refuse_forms(request: Request) -> None:
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise DeskboxError("invalid_request", "Send the file itself as the body, not a form: curl -T FILE URL.")
+
+
+@router.put("/upload", openapi_extra=_takes(_BYTES))
+@router.post("/upload", openapi_extra=_takes(_BYTES))
+async def upload(
+    request: Request, path: PathQuery, mode: Annotated[int | None, Query(ge=0, le=0o777)] = None
+) -> WriteResult:
+    """The body becomes the file. An upload that breaks off changes nothing."""
+    _refuse_forms(request)
+    written = await files.write(await scope_of(request), path, request.stream(), parents=True, mode=mode)
+    return WriteResult(path=path, bytes=written.bytes, created=written.created)
+
+
+@router.get("/download", response_class=Response, responses={200: {"content": {_BYTES: {}, _TAR: {}}}})
+async def download(request: Request, path: PathQuery) -> Response:
+    """A file's bytes, honouring `Range`; or what is in a folder, as a tar archive."""
+    scope = await scope_of(request)
+    entry = await files.describe(scope, path)
+    name = posixpath.basename(scope.absolute(path)) or "root"
+    if entry.type == "dir":
+        return await Stream.of(files.pack(scope, path), _TAR, _as_download(f"{name}.tar"))
+    headers = _as_download(name) | {"Accept-Ranges": "bytes"}
+    if entry.size == 0:  # files under /proc say so, and yet have content
+        return await Stream.of(files.read(scope, path), _BYTES, headers)
+    start, end, status = 0, entry.size, 200
+    if (wanted := _RANGE.fullmatch(request.headers.get("range", ""))) and any(wanted.groups()):
+        first, last = wanted.groups()
+        start = int(first) if first else max(0, end - int(last))
+        end, status = min(end, int(last) + 1) if first and last else end, 206
+        if start >= end:
+            return Response(status_code=416, headers={"Content-Range": f"bytes */{entry.size}"})
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{entry.size}"
+    headers["Content-Length"] = str(end - start)
+    return await Stream.of(files.read(scope, path, start, end - start), _BYTES, headers, status)
+
+
+@router.put("/archive", openapi_extra=_takes(_TAR))
+async def upload_archive(request: Request, path: PathQuery) -> Unpacked:
+    """Unpack a tar archive, compressed or not, into a folder."""
+    _refuse_forms(request)
+    return Unpacked(path=path, entries=await files.unpack(await scope_of(request), path, request.stream()))
