@@ -150,7 +150,10 @@ class Settings:
     network: str = _setting("public", _one_of("public", "none"), "The network of new boxes: public or none.")
     allow: tuple[str, ...] = _setting((), ListOf(_text), "Private hosts or ranges that public boxes may reach.")
     host_ports: tuple[int, ...] = _setting(
-        (), ListOf(_whole(1, 65535)), "Ports of this machine's loopback that public boxes may reach.", flag="--host-port"
+        (),
+        ListOf(_whole(1, 65535)),
+        "Ports of this machine's loopback that public boxes may reach.",
+        flag="--host-port",
     )
     memory_mb: int | None = _setting(None, _whole(0), "Each box's memory; 0 is no limit. Default: half the machine's.")
     cpus: float | None = _setting(None, _amount, "Each box's CPUs; 0 is no limit. Default: an equal share when busy.")
@@ -160,7 +163,9 @@ class Settings:
     max_commands: int = _setting(256, _whole(1, 1000), "The most commands running at once in one box.")
     max_body_mb: int = _setting(64, _whole(1), "The largest JSON request, and the largest file read or edited as text.")
     max_upload_mb: int = _setting(102_400, _whole(1), "The largest upload.")
-    max_output_chars: int = _setting(30_000, _whole(200, 1 << 21), "How much of a command's output MCP returns at once.")
+    max_output_chars: int = _setting(
+        30_000, _whole(200, 1 << 21), "How much of a command's output MCP returns at once."
+    )
     max_read_kb: int = _setting(1024, _whole(1), "How much of a file ReadFile returns at once.")
     keep_boxes: bool = _setting(False, switch, "Leave boxes running when the server ends.")
     log_level: str = _setting("info", _one_of("debug", "info", "warning", "error"), "debug, info, warning or error.")

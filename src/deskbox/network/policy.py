@@ -50,7 +50,9 @@ class Rule:
         except ValueError:
             target = host.lower().rstrip(".")
         if (isinstance(target, str) and not _NAME.fullmatch(target)) or not (port is None or 0 < port < 65536):
-            message = f"{text!r} is not an allow rule. Write a name, *.name, an address or a range, and :port if wanted."
+            message = (
+                f"{text!r} is not an allow rule. Write a name, *.name, an address or a range, and :port if wanted."
+            )
             raise DeskboxError("invalid_request", message)
         if target == "localhost" or (not isinstance(target, str) and _within(target, _NEVER)):
             message = f"{text!r} cannot be allowed. For a port of this machine's loopback use host_ports (--host-port)."

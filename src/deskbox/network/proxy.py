@@ -24,7 +24,7 @@ async def serve(gate: Gate, inside: Stream) -> None:
     try:
         request = await asyncio.wait_for(_next_event(parser, inside[0]), _HEAD_TIMEOUT)
         if not isinstance(request, h11.Request):
-            return
+            return None
         tunnel = request.method == b"CONNECT"
         url = urlsplit(("//" if tunnel else "") + request.target.decode())
         if not url.hostname or url.scheme not in ("", "http"):

@@ -1,0 +1,233 @@
+"""What a runtime must do. A box needs only a POSIX shell and the programs that BusyBox has."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pytest
+
+from ..abilities import files, processes
+from ..boxes import view
+from ..boxes.requests import request
+from ..errors import DeskboxError
+from ..settings import Settings
+from .harness import OWNER, Harness
+
+
+def _is_alive(pids: str) -> str:
+    return f"for pid in {pids}; do kill -0 $pid 2>/dev/null && exit 0; done; exit 1"
+
+
+class RuntimeContract:
+    runtime: ClassVar[str]
+    image: ClassVar[str | None] = None
+    settings: ClassVar[dict[str, Any]] = {}
+    """More fields of `Settings`."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def shared_harness(cls, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Harness]:
+        folder = tmp_path_factory.mktemp("contract")
+        options = {"root": folder / "default", "carry_over": False, "shell": "sh", **cls.settings}
+        harness = Harness(Settings(home=folder / "home", runtime=cls.runtime, **options), cls.image)
+        yield harness
+        harness.close()
+
+    @pytest.fixture
+    def harness(self, shared_harness: Harness) -> Iterator[Harness]:
+        yield shared_harness
+        shared_harness.delete_all()
+
+    def refuses_unless_declared(self, harness: Harness, declared: bool, **spec: Any) -> bool:
+        """A runtime either does a thing or says that it cannot. Returns whether it said so."""
+        if not declared:
+            with pytest.raises(DeskboxError) as refusal:
+                harness.create(**spec)
+            assert refusal.value.code == "unsupported"
+        return not declared
+
+    def test_a_command_gives_exact_bytes_and_its_exit_code(self, harness: Harness) -> None:
+        data = bytes(range(256)) * 2000
+        result = harness.run(harness.create(), "cat; printf oops >&2; exit 3", stdin=data)
+        assert ([stream.head for stream in result.streams], result.process.exit_code) == ([data, b"oops"], 3)
+
+    def test_commands_start_in_a_writable_workspace_with_the_boxs_variables(self, harness: Harness) -> None:
+        box = harness.create(env={"COLOUR": "teal"})
+        assert harness.says(box, 'touch here && echo "$PWD $COLOUR"') == f"{harness.scope(box).workspace} teal"
+
+    def test_nothing_of_the_servers_or_the_guests_environment_reaches_a_command(
+        self, harness: Harness, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
+        monkeypatch.setenv("CANARY", "pear")
+        names = {line.partition("=")[0] for line in harness.says(harness.create(), "env").splitlines()}
+        assert {"HOME", "PATH"} <= names
+        assert not names & {"CANARY", "PYTHONHOME", "PYTHONPATH", "LD_LIBRARY_PATH"}
+
+    def test_a_command_inherits_no_descriptor_but_its_three(self, harness: Harness) -> None:
+        script = 'for fd in 3 4 5 6 7 8 9; do (: <&$fd || : >&$fd) 2>/dev/null && echo "$fd is open"; done; true'
+        assert harness.says(harness.create(), script) == ""
+
+    def test_a_timeout_ends_every_descendant_and_keeps_the_output(self, harness: Harness) -> None:
+        box = harness.create()
+        process = harness.start(box, "(env -i sleep 600 & echo $!); sleep 600 & echo $!; wait", timeout=2)
+        reading = harness.finish(box, process)
+        pids = reading.pieces[0].data.decode().split()
+        assert (reading.process.timed_out, len(pids)) == (True, 2)
+        assert not harness.succeeds(box, _is_alive(" ".join(pids)))
+
+    def test_a_large_file_goes_in_and_out_whole(self, harness: Harness) -> None:
+        scope, data = harness.scope(harness.create()), os.urandom(9 << 20)
+        harness.do(files.write(scope, "deep/large.bin", data, parents=True))
+        assert harness.do(files.read_whole(scope, "deep/large.bin", len(data), ""))[0] == data
+
+    def test_stopping_keeps_the_files_and_lets_programs_save_their_work(self, harness: Harness) -> None:
+        box = harness.create()
+        harness.start(box, "trap 'echo saved > work; exit' TERM; echo up; while :; do sleep 1; done")
+        harness.do(box.stop())
+        assert box.state == "stopped"
+        harness.do(box.start())
+        assert harness.says(box, "cat work") == "saved"
+
+    def test_a_box_and_its_commands_outlive_the_server(self, harness: Harness) -> None:
+        before = harness.create()
+        process = harness.start(before, "echo one; read word; echo $word; exit 7", keep_stdin_open=True)
+        harness.restart()
+        box = harness.boxes.get(OWNER, before.name)
+        harness.do(processes.write(box, process.id, b"two\n", close=True))
+        reading = harness.finish(box, process)
+        assert (reading.pieces[0].data, reading.process.exit_code) == (b"one\ntwo\n", 7)
+
+    def test_a_stopped_box_is_not_found_running(self, harness: Harness) -> None:
+        box = harness.create()
+        harness.do(box.stop())
+        harness.restart()
+        assert harness.boxes.get(OWNER, box.name).state == "stopped"
+
+    def test_a_lost_connection_can_be_made_again(self, harness: Harness) -> None:
+        box = harness.create()
+        process = harness.start(box, "echo up; exec sleep 600")
+        harness.do(box.link()).close()
+        assert harness.succeeds(box, _is_alive(str(process.pid)))
+
+    def test_the_end_of_a_guest_is_noticed(self, harness: Harness) -> None:
+        box = harness.create()
+
+        async def end_the_guest() -> None:
+            async with request(box, "shutdown", {"grace": 0}) as channel:
+                await channel.result()
+            await box.settled(patience=60)
+
+        harness.do(end_the_guest())
+        assert (box.state, bool(box.record.stop_reason)) == ("stopped", True)
+
+    def test_a_paused_box_does_nothing_until_it_is_resumed(self, harness: Harness) -> None:
+        box = harness.create()
+        if not harness.capabilities.pause:
+            with pytest.raises(DeskboxError, match="cannot pause"):
+                harness.do(box.set_paused(True))
+            return
+        harness.start(box, "echo up; while :; do :; done")
+        harness.do(box.set_paused(True))
+        harness.restart()
+        box = harness.boxes.get(OWNER, box.name)
+        assert box.state == "paused"
+        assert box.instance is not None
+        spent = harness.do(box.instance.usage()).cpu_seconds
+        harness.do(asyncio.sleep(0.3))  # that nothing happens is no event to wait for
+        assert harness.do(box.instance.usage()).cpu_seconds == pytest.approx(spent, abs=0.03)
+        harness.do(box.set_paused(False))
+        assert harness.says(box, "echo awake") == "awake"
+
+    def test_deleting_leaves_nothing_even_of_a_paused_box_with_locked_folders(self, harness: Harness) -> None:
+        box = harness.create()
+        harness.says(box, "mkdir -p a/b; touch a/b/c; chown -R 5:5 a 2>/dev/null; chmod 0 a/b a")
+        if harness.capabilities.pause:
+            harness.do(box.set_paused(True))
+        instance = box.instance
+        assert instance is not None
+        harness.do(box.delete())
+        harness.do(instance.wait())
+        assert not (harness.settings.home / "boxes" / box.record.id).exists()
+
+    def test_usage_follows_what_the_box_does(self, harness: Harness) -> None:
+        box = harness.create()
+        before = harness.do(view.inspect(box)).usage
+        harness.start(box, "head -c 5000000 /dev/urandom > data; sync data; sleep 600 & sleep 600 & echo up; wait")
+        after = harness.do(view.inspect(box)).usage
+        assert before is not None
+        assert after is not None
+        assert after.processes >= before.processes + 3
+        assert after.disk_bytes >= before.disk_bytes + 4_000_000
+        assert after.memory_bytes > 0
+
+    def test_a_mounted_workspace_is_shared_and_keeps_its_owner(self, harness: Harness, tmp_path: Path) -> None:
+        (tmp_path / "given").write_text("in")
+        box = harness.create(mounts=[{"source": str(tmp_path)}], workspace=str(tmp_path))
+        assert harness.says(box, "cat given; echo out > made") == "in"
+        assert (tmp_path / "made").stat().st_uid == tmp_path.stat().st_uid
+
+    def test_a_read_only_mount_cannot_be_changed(self, harness: Harness, tmp_path: Path) -> None:
+        (tmp_path / "given").write_text("in")
+        spec = {"mounts": [{"source": str(tmp_path), "target": "/data", "read_only": True}]}
+        if not self.refuses_unless_declared(harness, harness.capabilities.isolated, **spec):
+            script = "mount -o remount,rw /data; echo out > /data/given; touch /data/made; cat /data/given"
+            assert harness.says(harness.create(**spec), script) == "in"
+            assert os.listdir(tmp_path) == ["given"]
+
+    def test_a_box_is_as_isolated_as_its_runtime_says(self, harness: Harness, tmp_path: Path) -> None:
+        (tmp_path / "canary").touch()
+        sees_the_machine = harness.succeeds(
+            harness.create(), f"test -e {tmp_path}/canary -o -e {harness.settings.home}"
+        )
+        assert sees_the_machine != harness.capabilities.isolated
+
+    def test_boxes_have_workspaces_of_their_own(self, harness: Harness) -> None:
+        first, second = harness.create(), harness.create()
+        harness.says(first, "touch mine")
+        assert harness.says(second, "ls") == ""
+
+    def test_a_box_with_no_network_has_only_its_loopback(self, harness: Harness) -> None:
+        if not self.refuses_unless_declared(harness, "none" in harness.capabilities.networks, network="none"):
+            routes = harness.says(harness.create(network="none"), "tail -n +2 /proc/net/route")
+            assert routes == ""
+
+    def test_running_out_of_memory_kills_the_command_and_not_the_guest(self, harness: Harness) -> None:
+        limits = {"memory_mb": 64}
+        if not self.refuses_unless_declared(harness, "memory_mb" in harness.capabilities.limits, limits=limits):
+            box = harness.create(limits=limits)
+            process = harness.run(box, "dd if=/dev/zero of=/dev/null bs=300M count=1").process
+            assert (process.exit_code != 0, process.out_of_memory) == (True, True)
+            assert not harness.run(box, "exit 1").process.out_of_memory
+
+    def test_the_process_limit_holds(self, harness: Harness) -> None:
+        limits = {"processes": 20}
+        if not self.refuses_unless_declared(harness, "processes" in harness.capabilities.limits, limits=limits):
+            script = "for n in $(seq 40); do sleep 600 & echo started; done"
+            started = harness.run(harness.create(limits=limits), script, timeout=20).streams[0].head.count(b"started")
+            assert 10 <= started < 20
+
+    def test_the_cpu_limit_holds(self, harness: Harness) -> None:
+        limits = {"cpus": 0.2}
+        if not self.refuses_unless_declared(harness, "cpus" in harness.capabilities.limits, limits=limits):
+            box = harness.create(limits=limits)
+            assert box.instance is not None
+            before = harness.do(box.instance.usage()).cpu_seconds
+            process = harness.run(box, "while :; do :; done", timeout=2).process
+            assert process.ended_at is not None
+            spent = harness.do(box.instance.usage()).cpu_seconds - before
+            assert spent < 0.2 * (process.ended_at - process.started_at) + 0.25
+
+    def test_the_disk_limit_holds(self, harness: Harness) -> None:
+        limits = {"disk_mb": 32}
+        if self.refuses_unless_declared(harness, "disk_mb" in harness.capabilities.limits, limits=limits):
+            return
+        box, script = harness.create(limits=limits), "head -c 60000000 /dev/zero > large && sync large"
+        if view.describe(box).enforced["disk_mb"] == "hard":
+            assert not harness.succeeds(box, script)
+        else:
+            with pytest.raises(DeskboxError, match="over its disk_mb"):
+                harness.run(box, f"{script}; sleep 600")
+            harness.do(box.start())
+        assert harness.says(box, "rm large; echo room > small; cat small") == "room"

@@ -1,0 +1,80 @@
+"""A server's boxes without its HTTP, driven from plain test functions."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from ..abilities import output, processes, shell
+from ..abilities.paths import Scope
+from ..abilities.processes import Process
+from ..boxes.access import Principal
+from ..boxes.box import Box
+from ..boxes.manager import Boxes
+from ..boxes.spec import BoxSpec
+from ..home import Home
+from ..runtimes import Capabilities
+from ..settings import Settings
+
+OWNER = Principal("owner", "owner")
+DEADLINE = 120
+
+_Result = TypeVar("_Result")
+
+
+class Harness:
+    def __init__(self, settings: Settings, image: str | None) -> None:
+        self.settings = settings
+        self._image = image
+        self._runner = asyncio.Runner()
+        Home(settings.home).create()
+        self._open()
+
+    def _open(self) -> None:
+        self.boxes = Boxes(self.settings)
+        self.do(self.boxes.open())
+        self.capabilities: Capabilities = self.do(self.boxes.services.runtime(self.settings.runtime)).capabilities
+
+    def restart(self) -> None:
+        """As a new server would find things after a crash."""
+        self.do(self.boxes.close())
+        self._open()
+
+    def delete_all(self) -> None:
+        for box in self.boxes.list(OWNER):
+            self.do(box.delete())
+
+    def close(self) -> None:
+        self.delete_all()
+        self.do(self.boxes.close())
+        self._runner.close()
+
+    def do(self, work: Coroutine[Any, Any, _Result]) -> _Result:
+        return self._runner.run(asyncio.wait_for(work, DEADLINE))
+
+    def create(self, **spec: Any) -> Box:
+        return self.do(self.boxes.create(OWNER, BoxSpec(image=self._image, **spec)))
+
+    def scope(self, box: Box) -> Scope:
+        return self.do(Scope.of(box))
+
+    def run(self, box: Box, script: str, **options: Any) -> shell.Result:
+        return self.do(shell.run(self.scope(box), shell.Command(script=script, **options), 1 << 20))
+
+    def says(self, box: Box, script: str) -> str:
+        """The output of a script that must succeed."""
+        result = self.run(box, script)
+        stdout, stderr = (output.decode(stream.head) for stream in result.streams)
+        if result.process.exit_code:
+            raise AssertionError(f"{script!r} exited with {result.process.exit_code}: {stdout}{stderr}")
+        return stdout.strip()
+
+    def succeeds(self, box: Box, script: str) -> bool:
+        return self.run(box, script).process.exit_code == 0
+
+    def start(self, box: Box, script: str, **options: Any) -> Process:
+        """Returns once the script has printed something."""
+        process = self.do(shell.start(self.scope(box), shell.Command(script=script, **options)))
+        return self.do(processes.read(box, process.id, (0, 0), 1, wait=DEADLINE, eager=True)).process
+
+    def finish(self, box: Box, process: Process) -> processes.Reading:
+        return self.do(processes.read(box, process.id, (0, 0), 1 << 20, wait=DEADLINE))

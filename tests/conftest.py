@@ -1,0 +1,58 @@
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from .support.beds import need
+from .support.server import Server, ok
+
+settings.register_profile("seeded", derandomize=True, max_examples=200, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("shared"), env={"CANARY": "pear", "SOME_API_TOKEN": "plum"}).start()
+    yield server
+    server.close()
+    assert "Traceback" not in server.log, server.log
+
+
+@pytest.fixture
+def server(shared_server):
+    """A server with the default settings, no box but the default one, and an empty workspace."""
+    yield shared_server
+    for box in ok(shared_server.owner.get("/v1/boxes"))["boxes"]:
+        if box["name"] != "default" or box["state"] != "stopped":
+            ok(shared_server.owner.delete(f"/v1/boxes/{box['id']}"))
+    shutil.rmtree(shared_server.workspace)
+    shared_server.workspace.mkdir()
+
+
+@pytest.fixture
+def box(server):
+    return server.create()
+
+
+@pytest.fixture
+def new_server(tmp_path):
+    """Makes a server of the test's own, not yet started."""
+    made = []
+
+    def make(*flags, **options):
+        made.append(Server(tmp_path / f"s{len(made)}", *flags, **options))
+        return made[-1]
+
+    yield make
+    for server in made:
+        server.close()
+
+
+@pytest.fixture
+def cgroups(server):
+    need("memory_mb" in server.create().info["enforced"], "a cgroup that the server may divide up")

@@ -1,0 +1,185 @@
+"""A real server in a process of its own, and real clients for it."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx2
+import mcp
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from .beds import DEADLINE
+
+DESKBOX = [sys.executable, "-m", "deskbox"]
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+TRANSPORTS = ("2026-07-28", "handshake", "sse", "stdio")
+
+
+class Server:
+    """`folder` gets a user's home, DESKBOX_HOME and a workspace. `prefix` is a command to start the server under."""
+
+    def __init__(self, folder: Path, *flags, env=None, prefix=(), program=DESKBOX):
+        self.folder, self.flags, self.prefix, self.program = folder, flags, prefix, program
+        self.user_home, self.home, self.workspace = folder / "user", folder / "state", folder / "project"
+        for path in (self.user_home, self.workspace):
+            path.mkdir(parents=True, exist_ok=True)
+        self.env = {"PATH": SYSTEM_PATH, "HOME": str(self.user_home), "DESKBOX_HOME": str(self.home), **(env or {})}
+        self.env.setdefault("MCP_ADDR", "127.0.0.1:0")
+        self.process = None
+
+    def start(self):
+        with (self.folder / "server.log").open("ab") as log:
+            argv = [*self.prefix, *self.program, "serve", "--json", *self.flags]
+            self.process = subprocess.Popen(argv, cwd=self.workspace, env=self.env, stdout=subprocess.PIPE, stderr=log)
+        with self.process.stdout:
+            line = self.process.stdout.readline()
+        assert line, self.log
+        self.facts = json.loads(line)
+        self.url, self.agent_token = self.facts["url"], self.facts["token"]
+        self.owner_token = json.loads((Path(self.env["DESKBOX_HOME"]) / "run/tokens.json").read_text())["owner"]
+        self.owner, self.agent = self.client(self.owner_token), self.client(self.agent_token)
+        return self
+
+    def client(self, token):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        if self.prefix:  # it may be in another network
+            transport = httpx2.HTTPTransport(uds=str(self.home / "run/api.sock"), verify=False)
+            return httpx2.Client(base_url="http://localhost", transport=transport, headers=headers, timeout=DEADLINE)
+        return httpx2.Client(base_url=self.url, headers=headers, timeout=DEADLINE, trust_env=False, verify=False)
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        return self.process.wait(DEADLINE)
+
+    def close(self):
+        """Leaves no box running, whatever state the test left."""
+        if self.process is None:
+            return
+        if "--keep-boxes" in self.flags or self.process.poll() is not None:
+            self.stop()
+            if not any(Path(self.env["DESKBOX_HOME"]).glob("boxes/*/instance.json")):
+                return
+            self.flags = [flag for flag in self.flags if flag != "--keep-boxes"]
+            self.start()
+        self.stop()
+
+    @property
+    def log(self):
+        return (self.folder / "server.log").read_text()
+
+    def create(self, **spec):
+        return Box(self, ok(self.owner.post("/v1/boxes", json=spec)))
+
+    @property
+    def default(self):
+        return Box(self, ok(self.owner.get("/v1/boxes/default")))
+
+    def cli(self, *args, env=None, **options):
+        options.setdefault("cwd", self.workspace)
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        argv, text = [*self.program, *map(str, args)], options.pop("text", True)
+        return subprocess.run(
+            argv, env=self.env | (env or {}), capture_output=True, text=text, timeout=DEADLINE, **options
+        )
+
+    @contextlib.asynccontextmanager
+    async def mcp(self, transport="2026-07-28", path=None, token=None, stdio_flags=("--box", "default"), cwd=None):
+        headers = {"Authorization": f"Bearer {token or self.agent_token}"}
+        async with httpx2.AsyncClient(headers=headers, timeout=DEADLINE, trust_env=False) as http:
+            if transport == "stdio":
+                command, *args = [*self.program, "mcp", *stdio_flags]
+                way = mcp.StdioServerParameters(command=command, args=args, env=self.env, cwd=cwd or self.workspace)
+            elif transport == "sse":
+                way = sse_client(self.url + (path or "/sse"), headers=headers)
+            else:
+                way = streamable_http_client(self.url + (path or "/mcp"), http_client=http)
+            async with mcp.Client(way, mode="auto" if transport == "2026-07-28" else "legacy") as client:
+                yield client
+
+
+class Box:
+    def __init__(self, server, info):
+        self.server, self.info, self.id, self.name = server, info, info["id"], info["name"]
+        self.path = f"/v1/boxes/{self.id}"
+
+    def request(self, method, route="", **options):
+        return self.server.owner.request(method, self.path + route, **options)
+
+    def get(self, route="", **params):
+        return self.request("GET", route, params=params)
+
+    def post(self, route, **body):
+        return self.request("POST", route, json=body)
+
+    def run(self, cmd, **options):
+        return ok(self.post("/shell/execute", cmd=cmd, **options))
+
+    def says(self, cmd, **options):
+        result = self.run(cmd, **options)
+        assert result["exit_code"] == 0, result
+        return result["stdout"].strip()
+
+    def succeeds(self, cmd):
+        return self.run(cmd)["exit_code"] == 0
+
+    def start(self, cmd, **options):
+        """A background command, once it has printed something."""
+        process = ok(self.post("/processes", cmd=cmd, **options))
+        return ok(self.get(f"/processes/{process['id']}/output", wait=DEADLINE))["process"]
+
+    def finish(self, process):
+        ok(self.get(f"/processes/{process['id']}", wait=DEADLINE))
+        return ok(self.get(f"/processes/{process['id']}/output"))
+
+    def processes(self):
+        return ok(self.get("/processes"))["processes"]
+
+    def upload(self, path, content):
+        return ok(self.request("PUT", "/files/upload", params={"path": path}, content=content))
+
+    def download(self, path):
+        return self.get("/files/download", path=path).raise_for_status().content
+
+    @property
+    def state(self):
+        return ok(self.get("/status"))["state"]
+
+    @property
+    def outer_pid(self):
+        return json.loads((self.server.home / "boxes" / self.id / "instance.json").read_text())["pid"]
+
+
+def ok(response):
+    assert response.is_success, (response.status_code, response.text)
+    return response.json() if response.content else None
+
+
+def refused(response, status, code):
+    """The error's text."""
+    assert (response.status_code, response.json().get("code")) == (status, code), response.text
+    return response.json()["detail"]
+
+
+def text_of(result):
+    (block,) = result.content
+    return block.text
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def end_detached(server):
+    with contextlib.suppress(FileNotFoundError):
+        pid = json.loads((server.home / "run/server.json").read_text())["pid"]
+        if server.cli("shutdown").returncode and is_running(pid):
+            os.kill(pid, signal.SIGTERM)

@@ -1,0 +1,9 @@
+from deskbox.conformance import RuntimeContract
+
+
+class TestNamespaces(RuntimeContract):
+    runtime = "namespaces"
+
+
+class TestHost(RuntimeContract):
+    runtime = "host"
