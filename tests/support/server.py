@@ -30,7 +30,7 @@ class Server:
             path.mkdir(parents=True, exist_ok=True)
         self.env = {"PATH": SYSTEM_PATH, "HOME": str(self.user_home), "DESKBOX_HOME": str(self.home), **(env or {})}
         self.env.setdefault("MCP_ADDR", "127.0.0.1:0")
-        self.process = None
+        self.process = self.agent_token = None
 
     def start(self):
         with (self.folder / "server.log").open("ab") as log:
@@ -48,7 +48,7 @@ class Server:
     def client(self, token):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         if self.prefix:  # it may be in another network
-            transport = httpx2.HTTPTransport(uds=str(self.home / "run/api.sock"), verify=False)
+            transport = httpx2.HTTPTransport(uds=f"{self.env['DESKBOX_HOME']}/run/api.sock", verify=False)
             return httpx2.Client(base_url="http://localhost", transport=transport, headers=headers, timeout=DEADLINE)
         return httpx2.Client(base_url=self.url, headers=headers, timeout=DEADLINE, trust_env=False, verify=False)
 

@@ -58,7 +58,7 @@ class _Notes(logging.Handler):
         self.findings: list[Finding] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not record.getMessage().startswith("Boxes have no"):  # limits have a finding of their own
+        if not record.getMessage().startswith("Boxes have"):  # limits and users have findings of their own
             self.findings.append(Finding("a trial box", "warning", record.getMessage()))
 
 

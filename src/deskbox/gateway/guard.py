@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 from collections import defaultdict
+from collections.abc import Awaitable
 from urllib.parse import urlsplit
 
 import anyio
@@ -52,7 +53,7 @@ class Guard:
         self._hosts = [_host_name(host) for host in settings.allowed_hosts]
         self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
         self._last_accepted: object = None
-        self._open: defaultdict[str, set[anyio.CancelScope]] = defaultdict(set)
+        self._open: defaultdict[str, dict[anyio.CancelScope, object]] = defaultdict(dict)
         tokens.on_revoke.append(self._cut_off)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -64,22 +65,39 @@ class Guard:
             if scope["route_path"] != "/healthz" or b"origin" in headers:
                 self._check_host_and_origin(scope, headers)
             scope["principal"] = principal = self._identify(headers.get(b"authorization", ""), optional=is_public)
+            # A browser sends no Origin with a link or an image, and with no token to lack, that would get through.
+            is_foreign = headers.get(b"sec-fetch-site") in ("cross-site", "same-site") and b"origin" not in headers
+            if principal is _TOKENLESS and is_foreign and not is_public:
+                raise DeskboxError("forbidden", "Another site's page cannot make requests here. Send a token.")
             receive = self._limited(scope, headers, receive)
         except DeskboxError as error:
             return await _refusal(error)(scope, receive, send)
         if principal is None:
             return await self._app(scope, receive, send)
+        return await self._until_revoked(principal.token_id, scope, receive, send)
+
+    async def _until_revoked(self, token_id: str, scope: Scope, receive: Receive, send: Send) -> None:
+        answered = False
+
+        def noting(message: Message) -> Awaitable[None]:
+            nonlocal answered
+            answered = True
+            return send(message)
+
+        open_requests = self._open[token_id]
         with anyio.CancelScope() as revoked:
-            self._open[principal.token_id].add(revoked)
+            open_requests[revoked] = asyncio.current_task()
             try:
-                await self._app(scope, receive, send)
+                await self._app(scope, receive, noting)
             finally:
-                self._open[principal.token_id].discard(revoked)
+                del open_requests[revoked]
+        if revoked.cancelled_caught and not answered:
+            await _refusal(DeskboxError("unauthorized", "invalid bearer token"))(scope, receive, send)
 
     def _cut_off(self, token_id: str) -> None:
-        # Later, so that the request which revokes its own token still gets its answer.
-        for revoked in self._open.pop(token_id, ()):
-            asyncio.get_running_loop().call_later(0.1, revoked.cancel)
+        for revoked, task in self._open.pop(token_id, {}).items():
+            if task is not asyncio.current_task():  # the request that revokes its own token still gets its answer
+                revoked.cancel()
 
     def _strip_prefix(self, scope: Scope) -> None:
         prefix, path = self._settings.base_path, scope["path"]

@@ -52,6 +52,8 @@ class NamespacesRuntime(Runtime):
         self._home = Home(self.settings.home)
         self._cgroups = Hierarchy.claim()
         self._ids = recorded_ids(self._home)
+        if self._ids.single_user:
+            log.warning("Boxes have one user, root, as you have no subordinate ids. `deskbox doctor` has the fix.")
         self._bubblewrap = shutil.which("bwrap")
         self._launcher = Launcher(self._home, self._ids)
         self._launcher.start()
@@ -91,7 +93,7 @@ class NamespacesRuntime(Runtime):
             raise DeskboxError("unsupported", message)
         cgroup = self._cgroups.group(box.id)
         try:
-            cgroup.create(box.limits)
+            cgroup.create({name: value for name, value in box.limits.items() if name in self._cgroups.limits})
             answer, listeners = await self._launch(box, cgroup)
         except BaseException as error:
             await cgroup.remove()

@@ -106,8 +106,13 @@ def _build_root(root: str, request: Message, pid: int) -> list[str]:
     os.makedirs(root, exist_ok=True)
     builder = RootBuilder(root, request["uids"], request["gids"], request["privileged"])
     builder.use_as_id_map(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY))
-    for step in request["mounts"]:
+    base, *others = request["mounts"]
+    builder.apply(base)
+    # Or mounting a folder that holds DESKBOX_HOME would copy the half-built root into itself.
+    kernel.mount(root, root, None, kernel.MS_UNBINDABLE)
+    for step in others:
         builder.apply(step)
+    kernel.mount(root, root, None, kernel.MS_PRIVATE)
     builder.make_folder("/proc")
     return builder.notes
 

@@ -1,0 +1,45 @@
+"""Runs the measures named in the arguments, or all, and prints a table. It fails if a target is missed."""
+
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.server import Server
+
+from . import core
+
+MEASURES = {measure.__name__: measure for measure in (core.start, core.echo, core.idle, core.bulk, core.listing)}
+
+
+def main():
+    names = sys.argv[1:] or list(MEASURES)
+    if not set(names) <= set(MEASURES):
+        sys.exit(f"Choose from: {', '.join(MEASURES)}.")
+    if "start" in names and os.geteuid():
+        sys.exit("The `start` measure runs a Docker engine, which needs root. Use sudo, or name the other measures.")
+    print(
+        f"{os.cpu_count()} cores, {platform.machine()}, Linux {platform.release()}, "
+        f"Python {platform.python_version()}\n"
+    )
+    print("| Measure | Deskbox | Baseline | Ratio | Target |\n|---|---|---|---|---|")
+    missed = False
+    # Not in /tmp, which is often memory: a box's files and its database belong on a disk.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        server = Server(Path(folder), env={"HOME": str(Path.home()), "PATH": os.environ["PATH"]}).start()
+        try:
+            for name in names:
+                for figure in MEASURES[name](server):
+                    target = figure.target + ("" if figure.met else " **(missed)**")
+                    print(
+                        f"| {figure.measure} | {figure.ours} | {figure.baseline} | {figure.result} | {target} |",
+                        flush=True,
+                    )
+                    missed |= not figure.met
+        finally:
+            server.close()
+    sys.exit(missed)
+
+
+main()

@@ -1,0 +1,110 @@
+"""Starting boxes, running commands, and memory."""
+
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from . import docker
+from .measuring import Figure, Http, Mcp, at_most, faster, growth, medians
+
+GIGABYTE = 1 << 30
+
+
+def bare_echo():
+    assert subprocess.run(["bash", "-c", "echo hi"], capture_output=True).stdout == b"hi\n"
+
+
+def start(server):
+    rest = Http(server.url, server.agent_token)
+
+    def create_and_run():
+        path = f"/v1/boxes/{rest.call('POST', '/v1/boxes', {})['id']}"
+        assert rest.call("POST", f"{path}/shell/execute", {"cmd": "echo hi"})["stdout"] == "hi\n"
+        return lambda: rest.call("DELETE", path)
+
+    with docker.engine(server.folder / "docker") as command:
+
+        def docker_run():
+            subprocess.run([*command, "run", "--rm", docker.IMAGE, "true"], check=True)
+
+        yield faster("create to first result, against `docker run --rm`", *medians(30, create_and_run, docker_run), 6)
+
+
+def echo(server):
+    rest = Http(server.url, server.agent_token)
+
+    def over_rest():
+        assert rest.call("POST", "/v1/shell/execute", {"cmd": "echo hi"})["stdout"] == "hi\n"
+
+    yield at_most("`echo hi` over REST, against `subprocess.run`", *medians(1000, over_rest, bare_echo), 1.5)
+    for revision in ("2026-07-28", "2025-11-25"):
+        mcp = Mcp(server.url, server.agent_token, revision)
+
+        def over_mcp(mcp=mcp):
+            assert mcp.call("ExecCommand", command="echo hi")["structuredContent"]["stdout"] == "hi\n"
+
+        yield at_most(f"`echo hi` over MCP {revision}, against the same", *medians(1000, over_mcp, bare_echo), 2)
+
+
+def idle(server):
+    def size(box):
+        outer = psutil.Process(box.outer_pid)
+        return sum(process.memory_full_info().pss for process in (outer, *outer.children(recursive=True))) / 1e6
+
+    server.default.post("/stop")
+    boxes = []
+    for count in (1, 20):
+        while len(boxes) < count:
+            boxes.append(server.create())
+            boxes[-1].says("echo hi")
+        megabytes = statistics.median(map(size, boxes))
+        measure = "an idle box (PSS), " + ("alone" if count == 1 else f"one of {count}")
+        yield Figure(measure, f"{megabytes:.1f} MB", "", "", "at most 10 MB", megabytes <= 10)
+    for box in boxes:
+        box.request("DELETE")
+
+
+def bulk(server):
+    rest, command = Http(server.url, server.agent_token), {"cmd": f"yes | head -c {GIGABYTE}", "timeout": 600}
+    box = server.create()
+
+    def drained(response):
+        return sum(map(len, iter(lambda: response.read(1 << 20), b"")))
+
+    def execute():
+        assert rest.call("POST", f"{box.path}/shell/execute", command)["truncated"]
+
+    def stream():
+        assert drained(rest.send("POST", f"{box.path}/shell/stream", command)) > GIGABYTE
+
+    def upload():
+        chunks = (bytes(1 << 20) for _ in range(1024))
+        assert rest.call("PUT", f"{box.path}/files/upload?path=large", chunks)["bytes"] == GIGABYTE
+
+    def download():
+        assert drained(rest.send("GET", f"{box.path}/files/download?path=large")) == GIGABYTE
+
+    for what, work in (
+        ("output, run to its end", execute),
+        ("output, streamed", stream),
+        ("upload", upload),
+        ("download", download),
+    ):
+        megabytes = growth(server.process.pid, work)
+        yield Figure(
+            f"the server's growth in 1 GB of {what}", f"{megabytes:.1f} MB", "", "", "under 50 MB", megabytes < 50
+        )
+    box.request("DELETE")
+
+
+def listing(server):
+    def run(*argv):
+        subprocess.run(argv, env=server.env, check=True, capture_output=True)
+
+    times = medians(
+        30, lambda: run(Path(sys.executable).with_name("deskbox"), "ls"), lambda: run(sys.executable, "-c", "pass")
+    )
+    yield at_most("`deskbox ls`, against `python -c pass`", *times, 15)

@@ -1,0 +1,207 @@
+import asyncio
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from deskbox import DeskboxError
+from deskbox.boxes.clock import Clock
+from deskbox.boxes.manager import Boxes
+from deskbox.boxes.spec import BoxSpec
+from deskbox.conformance.harness import OWNER
+from deskbox.home import Home
+from deskbox.runtimes.namespaces.cgroups import own_cgroups
+from deskbox.settings import Settings
+
+from .support.beds import eventually, need_root
+from .support.server import is_running, ok, refused
+
+
+def test_a_box_is_found_by_name_id_and_label(server):
+    box = server.create(name="web", labels={"team": "a", "x": "y=z"}, env={"KEY": "secret"})
+    server.create(labels={"team": "b"})
+    found = ok(server.agent.get("/v1/boxes", params={"label": ["team=a", "x=y=z"]}))["boxes"]
+    assert [info["id"] for info in found] == [box.id] == [ok(server.agent.get("/v1/boxes/web"))["id"]]
+    assert "secret" not in box.get().text
+    refused(server.owner.post("/v1/boxes", json={"name": "web"}), 409, "already_exists")
+    assert box.request("DELETE").status_code == 204
+    refused(box.get(), 404, "box_not_found")
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "named"),
+    [
+        ({"netwrok": "none"}, 422, "netwrok"),
+        ({"name": "../up"}, 422, "name"),
+        ({"limits": {"memory_mb": 1}}, 422, "at least 16"),
+        ({"allow": ["127.0.0.1"]}, 422, "host_ports"),
+        ({"env": {"A=B": "c"}}, 422, "env"),
+        ({"mounts": [{"source": "/tmp", "read_ony": True}]}, 422, "read_ony"),
+        ({"mounts": [{"source": "/no/such/folder"}]}, 400, "/no/such/folder"),
+        ({"mounts": [{"source": "/tmp", "target": "/proc/1"}]}, 400, "/proc/1"),
+        ({"workspace": "/elsewhere"}, 400, "workspace"),
+        ({"host_ports": [53]}, 400, "53"),
+        ({"runtime": "quantum"}, 400, "namespaces"),
+        ({"image": "nothing:latest"}, 400, "image"),
+    ],
+)
+def test_a_bad_box_is_refused_and_leaves_nothing(server, spec, status, named):
+    before = set(os.listdir(server.home / "boxes"))
+    response = server.owner.post("/v1/boxes", json=spec)
+    assert (response.status_code, named in response.text) == (status, True), response.text
+    assert len(ok(server.owner.get("/v1/boxes"))["boxes"]) == 1
+    assert set(os.listdir(server.home / "boxes")) == before
+
+
+def test_a_stopped_box_says_so_and_keeps_what_was_installed(box):
+    box.says("for folder in /root /home /usr/local/bin /var /etc /workspace; do echo kept > $folder/mark; done")
+    assert ok(box.post("/stop"))["state"] == "stopped"
+    assert "Start it" in refused(box.post("/shell/execute", cmd="true"), 409, "box_stopped")
+    refused(box.post("/pause"), 409, "box_stopped")
+    ok(box.post("/start"))
+    assert box.says("cat {/root,/home,/usr/local/bin,/var,/etc,/workspace}/mark | uniq -c").split() == ["6", "kept"]
+
+
+def test_the_default_box_starts_on_use_and_comes_back_empty(server):
+    box = server.default
+    box.says("touch /root/private shared")
+    ok(box.post("/stop"))
+    assert box.succeeds("test -e /root/private")
+    ok(box.request("DELETE"))
+    assert server.default.says("ls; ls /root") == "shared"
+
+
+@pytest.mark.parametrize(
+    ("method", "route", "code"), [("POST", "/stop", "box_stopped"), ("DELETE", "", "box_not_found")]
+)
+def test_a_call_under_way_learns_what_became_of_its_box(box, method, route, code):
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(
+            box.get, f"/processes/{box.start('echo up; sleep 600')['id']}/output", stdout_offset=3, wait=600
+        )
+        box.says("true")
+        ok(box.request(method, route))
+    body = call.result().json()
+    assert body.get("code") == code or body["process"]["exit_code"] == -15
+
+
+def test_twenty_boxes_made_and_deleted_at_once_leave_nothing(server):
+    def churn(_):
+        box = server.create()
+        pid = box.outer_pid
+        ok(box.request("DELETE"))
+        return box.id, pid
+
+    with ThreadPoolExecutor(20) as pool:
+        gone = list(pool.map(churn, range(20)))
+    for box_id, pid in gone:
+        assert not is_running(pid)
+        assert not (server.home / "boxes" / box_id).exists()
+        assert not any((folder / f"deskbox-{box_id}").exists() for folder in own_cgroups().values())
+
+
+def test_a_box_that_wrecked_its_own_files_starts_again(server, tmp_path):
+    (tmp_path / "canary").write_text("pear")
+    box = server.create(mounts=[{"source": str(tmp_path), "target": "/mnt/inner/data", "read_only": True}])
+    box.run(f"rm -rf /etc /tmp /root /var; mv /mnt /old; ln -s {tmp_path} /mnt")
+    ok(box.post("/stop"))
+    ok(box.post("/start"))
+    assert box.says("cat /mnt/inner/data/canary") == "pear"
+    assert os.listdir(tmp_path) == ["canary"]
+
+
+def test_memory_is_limited_by_default_and_a_fork_bomb_ends_with_its_timeout(server, cgroups):
+    assert {"memory_mb", "processes", "disk_mb"} <= server.create().info["enforced"].keys()
+    box = server.create(limits={"processes": 60})
+    assert box.run("bomb() { bomb | bomb & }; bomb; while :; do :; done", timeout=2)["timed_out"]
+    assert box.run("exec pgrep -lv deskbox-guest")["stdout"] == ""
+
+
+def test_filling_memory_backed_folders_does_not_kill_the_guest(server, cgroups):
+    box = server.create(limits={"memory_mb": 64})
+    assert "No space" in box.run("cat /dev/zero > /dev/shm/a; cat /dev/zero > /run/a; cat /dev/zero > /dev/a")["stderr"]
+    assert box.says("echo here") == "here"
+
+
+def test_a_full_disk_is_a_clear_error_that_spares_the_old_file(server):
+    need_root()
+    box = server.create(limits={"disk_mb": 16})
+    box.upload("file", b"old")
+    assert "full" in refused(box.request("PUT", "/files/upload?path=file", content=bytes(30 << 20)), 507, "disk_full")
+    ok(box.post("/stop"))
+    ok(box.post("/start"))
+    assert box.says("cat file; ls -A") == "oldfile"
+
+
+def test_the_default_boxs_disk_follows_the_setting(new_server):
+    need_root()
+    server, fill = new_server("--disk-mb=32"), "head -c 40000000 /dev/zero > /root/large"
+    assert not server.start().default.succeeds(f"echo kept > /root/small; {fill}")
+    server.stop()
+    server.flags = ["--disk-mb=96"]
+    assert server.start().default.says(f"{fill} && cat /root/small") == "kept"
+
+
+def test_an_idle_box_stops_but_not_while_a_command_runs(server):
+    working = server.create(idle_timeout_seconds=1.5)
+    working.start("echo up; sleep 600")
+    idle = server.create(idle_timeout_seconds=2)
+    eventually(lambda: idle.state == "stopped")
+    assert "idle for 2 s" in refused(idle.post("/shell/execute", cmd="true"), 409, "box_stopped")
+    assert working.state == "running"
+
+
+def test_a_box_is_deleted_when_its_lifetime_ends(server):
+    box = server.create(lifetime_seconds=600)
+    ok(box.post("/renew", lifetime_seconds=0.1))
+    eventually(lambda: box.get().status_code == 404)
+    assert not (server.home / "boxes" / box.id).exists()
+
+
+class HandClock(Clock):
+    """Its alarms ring only when it is told to ring them."""
+
+    def __init__(self):
+        self.time, self.alarms = 0, []
+
+    def now(self):
+        return self.time
+
+    def call_at(self, when, callback):
+        self.alarms.append((when, callback))
+        return asyncio.Future()
+
+    async def ring(self, box):
+        due, self.alarms = self.alarms, []
+        for _, callback in due:
+            callback()
+        await box.settled(patience=0.01)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("renewed_at", "accepted"), [(9.999, True), (10, False)])
+async def test_a_renewal_that_races_expiry_either_holds_or_is_refused(tmp_path, renewed_at, accepted):
+    clock, settings = HandClock(), Settings(home=tmp_path / "state", root=tmp_path / "root", runtime="host")
+    Home(settings.home).create()
+    await (boxes := Boxes(settings, clock)).open()
+    try:
+        box = await boxes.create(OWNER, BoxSpec(name="brief", lifetime_seconds=10))
+        clock.time = renewed_at
+        if accepted:
+            await boxes.renew(OWNER, "brief", 20)
+            clock.time = 15
+            await clock.ring(box)
+            await boxes.close()
+            await (boxes := Boxes(settings, clock)).open()
+            clock.time, box = 20, boxes.get(OWNER, "brief")
+            await clock.ring(box)
+            assert box.state == "running"
+            clock.time = 30
+            await clock.ring(box)
+        else:
+            with pytest.raises(DeskboxError, match="deleted"):
+                await boxes.renew(OWNER, "brief", 20)
+        assert box.state == "gone"
+    finally:
+        await boxes.let_go(keep_running=False)
+        await boxes.close()

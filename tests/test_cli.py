@@ -1,0 +1,276 @@
+import json
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tomllib
+
+import anyio
+import mcp
+import pytest
+
+from deskbox.cli.parser import CLIENTS
+
+from .support.beds import DEADLINE, eventually
+from .support.server import SYSTEM_PATH, end_detached, is_running, ok, text_of
+
+
+def stdout_of(done):
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_boxs_whole_life(server):
+    (server.workspace / "given").write_text("fig")
+    flags = ["-v", ".:/data:ro", "-e", "A=b=c", "-l", "team=x", "--network", "none", "--processes", "99"]
+    assert stdout_of(server.cli("create", "web", *flags)) == "web\n"
+    assert stdout_of(server.cli("exec", "web", "cat /data/given; echo $A; touch /data/x; true")) == "figb=c\n"
+    assert json.loads(stdout_of(server.cli("inspect", "web")))["limits"]["processes"] == 99
+    for action, state in (("pause", "paused"), ("resume", "running"), ("stop", "stopped"), ("start", "running")):
+        assert stdout_of(server.cli(action, "web")) == f"web is {state}\n"
+        _, row = stdout_of(server.cli("ls", "-l", "team=x")).splitlines()
+        assert row.split()[::2] == ["web", state, "none"]
+    removed = server.cli("rm", "--json", "nobody", "web")
+    assert (removed.returncode, json.loads(removed.stdout)["errors"][0]["code"]) == (1, "box_not_found")
+    assert [box["name"] for box in json.loads(stdout_of(server.cli("ls", "--json")))["boxes"]] == ["default"]
+    assert os.listdir(server.workspace) == ["given"]
+
+
+@pytest.mark.parametrize(
+    ("args", "status"),
+    [
+        (["default", "exit 42"], 42),
+        (["default", "--", "sh", "-c", "kill $$"], 143),
+        (["--timeout", "0.1", "default", "sleep 600"], 124),
+        (["nobody", "true"], 125),
+        (["default"], 125),
+    ],
+)
+def test_exec_passes_the_exit_code_through(server, args, status):
+    assert server.cli("exec", *args).returncode == status
+
+
+def test_exec_pipes_exact_bytes_both_ways(server):
+    data = os.urandom(5_000_000)
+    done = server.cli("exec", "default", "cat; printf oops >&2", input=data, text=False)
+    assert (done.stdout == data, done.stderr) == (True, b"oops")
+    result = json.loads(server.cli("exec", "--json", "default", "echo hi; exit 2").stdout)
+    assert (result["stdout"], result["exit_code"]) == ("hi\n", 2)
+
+
+def test_ctrl_c_ends_the_command_in_the_box(server):
+    argv = [*server.program, "exec", "default", "echo up; sleep 600"]
+    with subprocess.Popen(argv, env=server.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as running:
+        running.stdout.readline()
+        running.send_signal(signal.SIGINT)
+        assert running.wait(DEADLINE) == 130
+    assert server.default.finish(server.default.processes()[0])["process"]["cancelled"]
+
+
+def test_cp_copies_files_and_folders_both_ways(box, tmp_path):
+    (tree := tmp_path / "tree é").mkdir()
+    (tree / "run").write_bytes(os.urandom(3_000_000))
+    (tree / "run").chmod(0o755)
+    (tree / "link").symlink_to("/etc/hostname")
+    for source, target in (
+        (tree, f"{box.name}:"),
+        (tree / "run", f"{box.name}:new/renamed"),
+        (f"{box.name}:tree é", tmp_path / "back"),
+    ):
+        stdout_of(box.server.cli("cp", source, target))
+    stdout_of(box.server.cli("cp", f"{box.name}:new/renamed", tmp_path))
+    assert subprocess.run(["diff", "-r", "--no-dereference", tree, tmp_path / "back"]).returncode == 0
+    assert (
+        (tmp_path / "renamed").read_bytes() == (tree / "run").read_bytes(),
+        os.access(tmp_path / "renamed", os.X_OK),
+    ) == (True, True)
+    for args, words in (
+        ([tmp_path / "absent", f"{box.name}:"], "No such file"),
+        (["a", "b"], "BOX:PATH"),
+        ([f"{box.name}:absent", "."], "not found"),
+    ):
+        failed = box.server.cli("cp", *args)
+        assert (failed.returncode, words in failed.stderr) == (1, True), failed.stderr
+
+
+def test_cp_shows_progress_on_a_terminal(box, tmp_path):
+    (tmp_path / "data").write_bytes(bytes(2_000_000))
+    ours, theirs = os.openpty()
+    argv = [*box.server.program, "cp", "data", f"{box.name}:"]
+    subprocess.run(argv, env=box.server.env | {"TERM": "xterm"}, cwd=tmp_path, stderr=theirs, check=True)
+    assert b"2.0/2.0 MB" in os.read(ours, 1 << 16)
+    os.close(ours)
+    os.close(theirs)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("name", CLIENTS)
+@pytest.mark.parametrize("flags", [(), ("--stdio",)])
+async def test_each_printed_configuration_works_and_is_not_the_owners(server, name, flags):
+    printed = stdout_of(server.cli("connect", name, *flags))
+    assert server.owner_token not in printed
+    if name == "claude-code":
+        words = shlex.split(printed)
+        entry = (
+            {"command": words[5], "args": words[6:]}
+            if flags
+            else {"url": words[6], "headers": dict([words[8].split(": ")])}
+        )
+    else:
+        (servers,) = (tomllib if name == "codex" else json).loads(printed).values()
+        entry = servers["deskbox"]
+    if "command" in entry:
+        args = [arg.replace("${workspaceFolder}", str(server.workspace)) for arg in entry["args"]]
+        connection = mcp.Client(mcp.StdioServerParameters(command=entry["command"], args=args, cwd=server.workspace))
+    else:
+        token = (entry.get("headers") or entry["http_headers"])["Authorization"].removeprefix("Bearer ")
+        connection = server.mcp(path=(entry.get("url") or entry["httpUrl"]).removeprefix(server.url), token=token)
+    async with connection as client:
+        assert (await client.call_tool("ExecCommand", {"command": "true"})).structured_content["cwd"] == str(
+            server.workspace
+        )
+
+
+def test_a_configuration_for_one_box_carries_a_box_token(box):
+    entry = json.loads(stdout_of(box.server.cli("connect", "cursor", "--box", box.name)))["mcpServers"]["deskbox"]
+    remote = {"DESKBOX_URL": box.server.url, "DESKBOX_TOKEN": entry["headers"]["Authorization"].split()[1]}
+    assert [row.split()[0] for row in stdout_of(box.server.cli("ls", env=remote)).splitlines()] == ["NAME", box.name]
+    assert "DESKBOX_TOKEN" in box.server.cli("ls", env={"DESKBOX_URL": box.server.url}).stderr
+
+
+@pytest.fixture
+def unstarted(new_server):
+    server = new_server()
+    yield server
+    end_detached(server)
+
+
+@pytest.mark.anyio
+async def test_each_project_has_a_lasting_box_on_one_detached_server(unstarted):
+    (other := unstarted.folder / "other project").mkdir()
+    results = {}
+
+    async def work(folder, **arguments):
+        async with unstarted.mcp("stdio", stdio_flags=(), cwd=folder) as client:
+            results[folder] = (await client.call_tool("ExecCommand", arguments)).structured_content
+
+    async with anyio.create_task_group() as clients:
+        for folder in (unstarted.workspace, other):
+            clients.start_soon(
+                lambda folder=folder: work(folder, command="pwd > /root/mark; sleep 600 >/dev/null 2>&1 &")
+            )
+    for folder in (unstarted.workspace, other):
+        await work(folder, command=f"cat /root/mark; pgrep -cx sleep; ls '{unstarted.folder}'")
+        assert results[folder]["stdout"] == f"{folder}\n1\n{folder.name}\n"
+
+
+@pytest.mark.anyio
+async def test_a_stdio_client_carries_on_after_the_server_is_killed_or_its_box_deleted(unstarted):
+    async with unstarted.mcp("stdio", stdio_flags=()) as client:
+        name = (await client.call_tool("ExecCommand", {"command": "hostname; touch /root/mark"})).structured_content[
+            "stdout"
+        ]
+        pid = json.loads((unstarted.home / "run/server.json").read_text())["pid"]
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not is_running(pid))
+        assert "mark" in text_of(await client.call_tool("ExecCommand", {"command": "ls /root"}))
+        stdout_of(unstarted.cli("rm", name.strip()))
+        assert (await client.call_tool("ExecCommand", {"command": "ls /root"})).structured_content["stdout"] == ""
+
+
+def test_a_project_does_not_take_a_box_that_an_agent_put_under_its_name(server):
+    stdout_of(server.cli("mcp"))
+    (name,) = (box["name"] for box in ok(server.owner.get("/v1/boxes"))["boxes"] if box["name"] != "default")
+    ok(server.agent.delete(f"/v1/boxes/{name}"))
+    ok(server.agent.post("/v1/boxes", json={"name": name}))
+    assert f"deskbox rm {name}" in server.cli("mcp").stderr
+
+
+def test_a_detached_server_that_cannot_start_says_why(unstarted):
+    failed = unstarted.cli("mcp", env={"DESKBOX_RUNTIME": "quantum"})
+    assert (failed.returncode, "no runtime named 'quantum'" in failed.stderr) == (1, True)
+    assert "deskbox serve" in unstarted.cli("ls").stderr
+
+
+def test_doctor_passes_here_and_names_a_missing_bubblewrap(new_server):
+    server = new_server()
+    assert "ok    a trial box" in stdout_of(server.cli("doctor"))
+    for command in ("doctor", "serve"):
+        failed = server.cli(command, env={"PATH": str(server.folder)})
+        assert (failed.returncode, "apt-get install bubblewrap" in failed.stdout + failed.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "words", ["loopback: Failed RTM_NEWADDR: Operation not permitted", "setting up uid map: Permission denied"]
+)
+def test_a_machine_that_refuses_namespaces_gets_one_error_naming_apparmor(new_server, words):
+    server = new_server()
+    (stub := server.folder / "bwrap").write_text(f"#!/bin/sh\necho 'bwrap: {words}' >&2; exit 1")
+    stub.chmod(0o755)
+    server.env["PATH"] = f"{server.folder}:{SYSTEM_PATH}"
+    for failed in (server.start().cli("exec", "default", f"touch {server.folder}/ran"), server.cli("doctor")):
+        said = failed.stderr + failed.stdout
+        assert (words in said, said.count("AppArmor"), "sysctl" in said) == (True, 1, True), said
+    assert not (server.folder / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("env", "config", "flags", "words"),
+    [
+        ({"DESKBOX_NETWROK": "none"}, b"", [], "DESKBOX_NETWROK is not a setting. Did you mean DESKBOX_NETWORK?"),
+        ({"MCP_AUTH_TOKNE": "x"}, b"", [], "Did you mean MCP_AUTH_TOKEN?"),
+        ({}, b"memmory_mb = 5", [], "Did you mean memory_mb?"),
+        ({}, b"network = none", [], "not valid TOML"),
+        ({}, b"", ["--max-boxes=many"], "--max-boxes must be a whole number"),
+        ({}, b"", ["--netwrok=none"], "--netwrok"),
+        ({"DESKBOX_MEMORY_MB": "2"}, b"", [], "DESKBOX_MEMORY_MB: a box needs at least 16"),
+        ({"DESKBOX_ALLOW": "a b"}, b"", [], "DESKBOX_ALLOW"),
+        ({"MCP_HTTP_PATH": "mcp"}, b"", [], "MCP_HTTP_PATH must be a URL path"),
+        ({"MCP_ADDR": ":0"}, b"no_auth = true", [], "loopback only"),
+        ({"MCP_AUTH_TOKEN": "same", "DESKBOX_OWNER_TOKEN": "same"}, b"", [], "are the same"),
+        ({"DESKBOX_TLS_CERT": "/dev/null"}, b"", [], "DESKBOX_TLS_CERT"),
+        ({"DESKBOX_RUNTIME": "host"}, b"memory_mb = 500", [], "Cannot enforce memory_mb"),
+    ],
+)
+def test_a_bad_setting_stops_start_up_and_is_named(new_server, env, config, flags, words):
+    server = new_server(env=env)
+    server.home.mkdir()
+    (server.home / "config.toml").write_bytes(config)
+    failed = server.cli("serve", *flags)
+    assert (failed.returncode != 0, words in failed.stderr, "Traceback" in failed.stderr) == (True, True, False), (
+        failed.stderr
+    )
+
+
+def test_a_taken_port_is_named(new_server):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        failed = new_server().cli("serve", f"--addr=127.0.0.1:{taken.getsockname()[1]}")
+    assert "Address already in use. Set MCP_ADDR" in failed.stderr
+
+
+def test_a_flag_beats_a_variable_which_beats_a_file_saved_on_windows(new_server):
+    server = new_server("--processes=33", env={"DESKBOX_PROCESSES": "22", "DESKBOX_NETWORK": "public"})
+    server.home.mkdir()
+    (server.home / "config.toml").write_text('processes = 11\r\nnetwork = "none"\r\nhost_ports = [5432]\r\n', "utf-16")
+    info = server.start().default.info
+    assert (info["limits"]["processes"], info["network"], info["host_ports"]) == (33, "public", [5432])
+
+
+def test_a_deep_and_oddly_named_home_works_under_a_strict_umask(new_server):
+    server = new_server(prefix=["sh", "-c", 'umask 077; exec "$@"', "sh"])
+    server.env["DESKBOX_HOME"] = str(server.folder / ("a, b: é " * 20) / "state")
+    assert (
+        stdout_of(server.start().cli("exec", "default", "stat -c %a / /etc /etc/passwd /usr/local"))
+        == "755\n755\n644\n755\n"
+    )
+
+
+def test_ls_imports_nothing_heavy(server):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "deskbox", "ls"], env=server.env, capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "argparse" in imported
+    assert not imported & {"asyncio", "pydantic", "mcp", "fastapi", "rich", "psutil"}
