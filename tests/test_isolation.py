@@ -19,7 +19,8 @@ def refused(action):
 def call(name, *args):
     if libc.syscall(seccomp.seccomp_syscall_resolve_name(name.encode()), *args) < 0:
         raise OSError(ctypes.get_errno(), name)
-calls = {name: lambda name=name: call(name, 0, 0, 0, 0, 0) for name in ("keyctl", "add_key", "bpf", "io_uring_setup", "mount")}
+names = "keyctl", "add_key", "bpf", "io_uring_setup", "mount"
+calls = {name: lambda name=name: call(name, 0, 0, 0, 0, 0) for name in names}
 calls["userns"] = lambda: call("unshare", 0x10000000)
 calls["vsock"] = lambda: socket.socket(socket.AF_VSOCK)
 calls["tiocsti"] = lambda: fcntl.ioctl(0, termios.TIOCSTI, b"x")

@@ -16,6 +16,10 @@ def _pair(text: str) -> tuple[str, str]:
     return key, value
 
 
+def _pairs(parser: argparse.ArgumentParser, short: str, flag: str, meaning: str) -> None:
+    parser.add_argument(short, flag, type=_pair, action="append", default=[], metavar="KEY=VALUE", help=meaning)
+
+
 def _settings(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("settings", "Each is also the variable in brackets, and a key in config.toml.")
     for option in OPTIONS.values():
@@ -57,7 +61,7 @@ def build_parser() -> argparse.ArgumentParser:
     mcp.add_argument("--tools", default="", metavar="SETS", help="Tool sets, with commas between them.")
 
     ls = command("ls", "boxes:list_boxes", "List the boxes.")
-    ls.add_argument("-l", "--label", type=_pair, action="append", default=[], metavar="KEY=VALUE")
+    _pairs(ls, "-l", "--label", "Only those with this label.")
     _create_flags(command("create", "boxes:create", "Make a box and print its name."))
     command("inspect", "boxes:inspect", "Show a box in full, with its usage.").add_argument("box")
     run = command("exec", "execute:run", "Run a command in a box, passing its output and exit code through.")
@@ -66,8 +70,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     run.add_argument("-n", "--no-stdin", action="store_true", help="Send it no input.")
     run.add_argument("-d", "--background", action="store_true", help="Print its process id and leave it running.")
-    run.add_argument("-w", "--cwd", metavar="FOLDER")
-    run.add_argument("-e", "--env", type=_pair, action="append", default=[], metavar="KEY=VALUE")
+    run.add_argument("-w", "--cwd", metavar="FOLDER", help="Default: the workspace.")
+    _pairs(run, "-e", "--env", "A variable for this command.")
     run.add_argument("--timeout", type=float, metavar="SECONDS", help="End it after this long, with exit code 124.")
     run.add_argument("box")
     run.add_argument(
@@ -107,20 +111,27 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _create_flags(create: argparse.ArgumentParser) -> None:
     create.add_argument("name", nargs="?")
-    create.add_argument("--image")
-    create.add_argument("--runtime")
+    create.add_argument("--image", help="host, the machine's own programs, is the only one.")
+    create.add_argument("--runtime", help="Instead of the server's.")
     create.add_argument("--workspace", metavar="FOLDER", help="Mount this folder at the same path and work in it.")
-    create.add_argument("-v", "--mount", action="append", default=[], metavar="SOURCE[:TARGET][:ro]")
-    create.add_argument("-e", "--env", type=_pair, action="append", default=[], metavar="KEY=VALUE")
-    create.add_argument("-l", "--label", type=_pair, action="append", default=[], metavar="KEY=VALUE")
-    create.add_argument("--network", metavar="public|none")
+    create.add_argument(
+        "-v",
+        "--mount",
+        action="append",
+        default=[],
+        metavar="SOURCE[:TARGET][:ro]",
+        help="A folder or file of this machine.",
+    )
+    _pairs(create, "-e", "--env", "A variable for every command.")
+    _pairs(create, "-l", "--label", "A label to find it by.")
+    create.add_argument("--network", metavar="public|none", help="Instead of the server's.")
     create.add_argument("--allow", action="append", metavar="HOST[:PORT]", help="A private host or range to reach.")
     create.add_argument(
         "--host-port", type=int, action="append", metavar="PORT", help="A port of this machine's loopback."
     )
     for flag in ("--memory-mb", "--processes", "--disk-mb"):
-        create.add_argument(flag, type=int, metavar="N")
-    create.add_argument("--cpus", type=float, metavar="N")
+        create.add_argument(flag, type=int, metavar="N", help="A limit; 0 is none.")
+    create.add_argument("--cpus", type=float, metavar="N", help="A limit; 0 is none.")
     create.add_argument("--lifetime", type=float, metavar="SECONDS", help="Delete it after this long.")
     create.add_argument("--idle-timeout", type=float, metavar="SECONDS", help="Stop it after this long unused.")
     create.add_argument("--start-on-use", action="store_true", help="Start it again whenever it is needed.")

@@ -10,11 +10,12 @@ from ..boxes.manager import Boxes
 from .guard import Guard
 from .mcp.endpoints import Endpoints
 from .rest.api import build_api
+from .rest.shortcut import with_shortcut
 
 
 @contextlib.asynccontextmanager
 async def application(boxes: Boxes, shut_down: Callable[[], None]) -> AsyncIterator[ASGIApp]:
-    rest, mcp = build_api(boxes, shut_down), Endpoints(boxes)
+    rest, mcp = with_shortcut(build_api(boxes, shut_down)), Endpoints(boxes)
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         await (mcp.match(scope) or rest)(scope, receive, send)

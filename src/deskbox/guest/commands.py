@@ -227,6 +227,7 @@ _EXHAUSTED = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 def _working_folder(args: Fields) -> str:
     cwd: str = args["cwd"]
-    if not os.path.isdir(resolve(cwd, args.get("root"))):
+    root = args.get("root")
+    if not os.path.isdir(cwd if root in (None, cwd) else resolve(cwd, root)):
         raise Refusal("no_cwd", printable(cwd))
     return cwd

@@ -56,6 +56,8 @@ class Login:
         stamps = []
         for path in self._profiles + shared:
             try:
+                if not os.access(path, os.F_OK):  # most are absent, and an exception costs more than asking
+                    continue
                 info = os.stat(path)
             except OSError:
                 continue

@@ -19,6 +19,7 @@ from . import files, server, shell, tokens, transfers
 
 _PER_BOX = (shell.router, files.router, transfers.router, box_routes.per_box, server.per_box)
 _CODE_OF_STATUS = {404: "not_found", 413: "too_large"}
+_ANSWERED = (DeskboxError, RequestValidationError, HTTPException, ClientDisconnect, Exception)
 _LONGEST_ECHO = 200
 _DESCRIPTION = (
     "Each route under `/v1/boxes/{box}/` is also at `/v1/`, for the default box or a box token's own. "
@@ -60,13 +61,7 @@ def build_api(boxes: Boxes, shut_down: Callable[[], None]) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        exception_handlers={
-            DeskboxError: _refused,
-            RequestValidationError: _invalid,
-            HTTPException: _unroutable,
-            ClientDisconnect: _nobody_listens,
-            Exception: _failed,
-        },
+        exception_handlers=dict.fromkeys(_ANSWERED, response_to),
     )
     api.state.boxes, api.state.shut_down = boxes, shut_down
     for router in _PER_BOX:
@@ -77,11 +72,21 @@ def build_api(boxes: Boxes, shut_down: Callable[[], None]) -> FastAPI:
     return api
 
 
-async def _refused(request: Request, error: DeskboxError) -> Response:
-    return error_response(error)
+async def response_to(request: Request, error: Exception) -> Response:
+    match error:
+        case DeskboxError():
+            return error_response(error)
+        case RequestValidationError():
+            return _invalid(error)
+        case HTTPException():
+            return _unroutable(request, error)
+        case ClientDisconnect():
+            return Response(status_code=400)
+    log.error("%s %s failed.", request.method, request.scope["route_path"], exc_info=error)
+    return error_response(DeskboxError("internal", "Deskbox hit a fault of its own. The server's log has the details."))
 
 
-async def _invalid(request: Request, error: RequestValidationError) -> Response:
+def _invalid(error: RequestValidationError) -> Response:
     def shown(problem: dict[str, Any]) -> dict[str, Any]:
         given, message = problem.get("input"), problem["msg"].removeprefix("Value error, ")
         if isinstance(given, bytes):
@@ -102,17 +107,9 @@ def _echo(value: object, depth: int = 2) -> object:
     return str(value)[:_LONGEST_ECHO].encode(errors="replace").decode()
 
 
-async def _unroutable(request: Request, error: HTTPException) -> Response:
+def _unroutable(request: Request, error: HTTPException) -> Response:
     hint = (
         f". The routes are listed at {request.scope['root_path']}/v1/docs." if error.status_code in (404, 405) else ""
     )
     body = {"detail": error.detail + hint, "code": _CODE_OF_STATUS.get(error.status_code, "invalid_request")}
     return JSONResponse(body, error.status_code, error.headers)
-
-
-async def _nobody_listens(request: Request, error: ClientDisconnect) -> Response:
-    return Response(status_code=400)
-
-
-async def _failed(request: Request, error: Exception) -> Response:
-    return error_response(DeskboxError("internal", "Deskbox hit a fault of its own. The server's log has the details."))
