@@ -55,6 +55,18 @@ def can_delegate() -> bool:
         return False
 
 
+def _is_kept_by_systemd(group: Path) -> bool:
+    """A unit's group may be writable without `Delegate=yes`, but systemd's next reload lifts every limit below it."""
+    if group.suffix not in (".scope", ".service"):
+        return False
+    whose = ["--user"] if any(above.suffix == ".service" for above in group.parents) else []
+    argv = ["systemctl", *whose, "show", "--property=Delegate", "--", group.name]
+    try:
+        return subprocess.run(argv, capture_output=True, timeout=10, check=False).stdout.strip() == b"Delegate=no"
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
 @dataclasses.dataclass(frozen=True)
 class Hierarchy:
     """Where boxes' groups go, for each controller that we may use."""
@@ -79,6 +91,8 @@ class Hierarchy:
         # Outside the root, a group cannot have both processes and limited children, and we may move only ourselves.
         is_ours = set(members) <= {str(os.getpid())} or not (parent / "cgroup.type").exists()
         if not (is_ours and os.access(parent, os.W_OK) and os.access(parent / "cgroup.subtree_control", os.W_OK)):
+            return cls(2, {})
+        if _is_kept_by_systemd(parent):
             return cls(2, {})
         wanted = [name for name in CONTROLLER_OF_LIMIT.values() if name in offered]
         return cls(2, dict.fromkeys([*wanted, "cpuacct", "freezer"], parent))
@@ -130,7 +144,8 @@ class Cgroup:
             self._write(
                 "cpu", *(("cpu.max", f"{quota} {_PERIOD}") if self.version == 2 else ("cpu.cfs_quota_us", quota))
             )
-        if processes := limits.get("processes"):
+        # Without the controller, the launcher holds this limit with an rlimit.
+        if (processes := limits.get("processes")) and "pids" in self.folders:
             self._write("pids", "pids.max", int(processes))
 
     @property
