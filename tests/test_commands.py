@@ -164,6 +164,8 @@ def test_a_script_too_long_for_one_argument_runs(box):
 def test_a_changed_profile_counts_from_the_next_command_and_a_broken_one_is_survived(box):
     box.says("echo 'echo noise; export FRUIT=fig' >> ~/.bashrc")
     assert box.says("echo $FRUIT") == "fig"
+    box.says("echo 'export NUT=pecan' > /etc/profile.d/nut.sh")
+    assert box.says("echo $NUT") == "pecan"
     box.says("echo exit >> ~/.bashrc")
     assert "profile" in box.run("true")["stderr"]
     box.says(": > ~/.bashrc")

@@ -237,6 +237,22 @@ def test_every_earlier_revision_initializes_with_no_redirect(server, revision, p
     assert rpc_result(server.agent.post(path, json=initialize(revision), headers=ACCEPT))["protocolVersion"] == revision
 
 
+def test_a_long_call_is_kept_alive_with_pings_and_then_answered(server):
+    headers = {
+        **ACCEPT,
+        "Mcp-Session-Id": server.agent.post("/mcp", json=initialize(), headers=ACCEPT).headers["mcp-session-id"],
+    }
+    server.agent.post("/mcp", json={"jsonrpc": "2.0", "method": "notifications/initialized"}, headers=headers)
+    params = {"name": "ExecCommand", "arguments": {"command": "mkfifo go; cat go", "timeoutSeconds": 600}}
+    call = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": params}
+    with server.agent.stream("POST", "/mcp", json=call, headers=headers) as response:
+        lines = response.iter_lines()
+        assert (next(lines), response.headers["content-type"]) == (": ping", "text/event-stream")
+        server.default.says("echo done > go", cwd=str(server.workspace))
+        (data,) = (line for line in lines if line.startswith("data: "))
+    assert json.loads(data[6:])["result"]["structuredContent"]["stdout"] == "done\n"
+
+
 def test_a_session_belongs_to_the_token_that_opened_it(server):
     session = server.owner.post("/mcp", json=initialize(), headers=ACCEPT).headers["mcp-session-id"]
     ping, headers = {"jsonrpc": "2.0", "id": 2, "method": "ping"}, {**ACCEPT, "Mcp-Session-Id": session}

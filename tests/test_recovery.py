@@ -138,12 +138,16 @@ def reply(fields):
     return lambda channel: protocol.frame(protocol.REPLY, channel, protocol.pack_message(fields))
 
 
+PROCESS = {"id": "a", "command": "", "ended_at": None, "exit_code": 0}
+PROCESS |= dict.fromkeys(("pid", "started_at", "stdout_bytes", "stderr_bytes"), 0)
+PROCESS |= dict.fromkeys(("timed_out", "cancelled", "out_of_memory"), False)
 GARBAGE = {
     "noise": lambda _: b"\xff" * 100,
     "a huge frame": lambda channel: protocol.HEADER.pack(protocol.REPLY, channel, 1 << 31),
     "not json": lambda channel: protocol.frame(protocol.REPLY, channel, struct.pack("!I", 3) + b"{{{"),
     "deep json": lambda channel: protocol.frame(protocol.REPLY, channel, struct.pack("!I", 10**5) + b"[" * 10**5),
     "the wrong shape": reply({"process": 5}),
+    "half a character": reply({"process": PROCESS | {"cwd": "\ud800"}, "starts": [0, 0], "split": 0}),
     "an unasked answer": lambda channel: reply({})(channel + 1),
     "a flood": lambda channel: protocol.frame(protocol.DATA, channel, bytes(1 << 20)) * 3,
 }

@@ -34,7 +34,8 @@ _GENERAL = {
 class Reply(pydantic.BaseModel):
     """The shape that a guest's answer must have."""
 
-    model_config = pydantic.ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True)
+    # Bounding text also refuses a lone surrogate, which would otherwise fail later, far from its cause.
+    model_config = pydantic.ConfigDict(str_max_length=1 << 16, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 class _MalformedError(Exception):
@@ -44,11 +45,9 @@ class _MalformedError(Exception):
 def checked(model: type[_Model], fields: Fields) -> _Model:
     """Use it inside `request`, which stops a box whose guest answers nonsense."""
     try:
-        reply = model.model_validate(fields)
-        reply.model_dump_json()  # text with a lone surrogate would otherwise fail later, far from its cause
+        return model.model_validate(fields)
     except ValueError:
         raise _MalformedError from None
-    return reply
 
 
 @contextlib.asynccontextmanager

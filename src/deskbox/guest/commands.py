@@ -27,10 +27,11 @@ class Commands:
     def __init__(self, settings: Fields) -> None:
         self._spool = Spool(settings["scratch"], self._forget_oldest)
         self._login = Login(settings["shell"], settings["env"])
+        self._nothing = os.open(os.devnull, os.O_RDONLY)
         self._max_running = settings["max_commands"]
         self._running: dict[str, Process] = {}
         self._finished: dict[str, Process] = {}
-        self._oom_counter = next((path for path in _OOM_COUNTERS if os.path.exists(path)), None)
+        self._oom_counter = next((os.open(path, os.O_RDONLY) for path in _OOM_COUNTERS if os.path.exists(path)), None)
 
     async def start(self, call: Call) -> Fields:
         return (await self._start(call)).describe()
@@ -145,7 +146,6 @@ class Commands:
             argv, extra = self._command_line(args, env, cwd, to_close)
             shown = args["command"] if "command" in args else " ".join(args["argv"])
             process = Process(args["id"], printable(shown[:_LONGEST_SHOWN_COMMAND]), cwd, self._retire)
-            process.oom_kills_before = self._oom_kills()
             try:
                 process.start(argv, env, stdin, extra, self._spool)
             except OSError as error:
@@ -162,18 +162,19 @@ class Commands:
     async def _open_stdin(self, call: Call, to_close: list[int]) -> tuple[int, int]:
         """The command's end of its input, and ours if it stays open."""
         mode = call.args["stdin"]
+        if mode == "none":
+            return self._nothing, -1
         if mode == "open":
             reader, writer = os.pipe()
             to_close += reader, writer
             os.set_blocking(writer, False)
             return reader, writer
         # Given input goes to a file first: the command gets all of it, even if the server dies while it runs.
-        fd = self._spool.open() if mode == "given" else os.open(os.devnull, os.O_RDONLY)
+        fd = self._spool.open()
         to_close.append(fd)
-        if mode == "given":
-            while data := await call.receive():
-                await loop.write(fd, data)
-            os.lseek(fd, 0, os.SEEK_SET)
+        while data := await call.receive():
+            await loop.write(fd, data)
+        os.lseek(fd, 0, os.SEEK_SET)
         return fd, -1
 
     def _command_line(
@@ -194,6 +195,7 @@ class Commands:
         if self._running:
             process.had_company = next(iter(self._running.values())).had_company = True
         self._running[process.id] = process
+        process.oom_kills_before = self._oom_kills()  # while the command starts, which takes far longer
         if self._login.problem:
             note = f"deskbox: the shell profile {self._login.problem}, so this command runs without it\n"
             process.outputs[1].log.append(note.encode())
@@ -218,7 +220,7 @@ class Commands:
         return True
 
     def _oom_kills(self) -> int:
-        counters = children.read_small(self._oom_counter) if self._oom_counter else b""
+        counters = b"" if self._oom_counter is None else os.pread(self._oom_counter, 1024, 0)
         return int(b"0" + counters.partition(b"\noom_kill ")[2].partition(b"\n")[0])
 
 

@@ -33,6 +33,8 @@ _CODES = {
     errno.EINVAL: "invalid",
 }
 _LARGEST_CONTROL_FRAME = 16 << 10
+# For a buffer of 128 KiB malloc would map and unmap memory at each read.
+_READ = 96 << 10
 
 
 def describe(error: BaseException) -> Fields:
@@ -118,7 +120,7 @@ class Connection:
 
     def _read(self) -> None:
         try:
-            data = os.read(self._fd, protocol.CHUNK)
+            data = os.read(self._fd, _READ)
             for frame in self._parser.feed(data):
                 self._dispatch(*frame)
         except BlockingIOError:

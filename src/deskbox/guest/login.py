@@ -7,7 +7,13 @@ import os
 from . import children, loop
 from .protocol import Refusal
 
-_PERSONAL_PROFILES = (".bash_profile", ".bash_login", ".profile", ".bashrc", ".zprofile", ".zshenv")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+_SHARED = "/etc/profile.d"
+_PROFILES = (".bash_profile", ".bash_login", ".profile", ".bashrc")
+_ZSH_PROFILES = (".zprofile", ".zshenv")
 _BELONGS_TO_ONE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_")
 _PATIENCE = 10
 
@@ -20,6 +26,24 @@ def find_program(name: str, env: dict[str, str], cwd: str) -> str:
     raise Refusal("no_program", name)
 
 
+def _shared_profiles() -> list[str]:
+    try:
+        return [f"{_SHARED}/{name}" for name in os.listdir(_SHARED)]
+    except OSError:
+        return []
+
+
+def _stamps(paths: Iterable[str]) -> dict[str, object]:
+    stamps: dict[str, object] = {}
+    for path in paths:
+        try:
+            info = os.stat(path)
+        except OSError:
+            continue
+        stamps[path] = info.st_ino, info.st_size, info.st_ctime_ns
+    return stamps
+
+
 class Login:
     def __init__(self, shell: str, env: dict[str, str]) -> None:
         self.env = env
@@ -28,16 +52,24 @@ class Login:
         self.shell = ""
         self._shell_name = shell
         self._base = env
-        self._profiles = ["/etc/profile", *(f"{env.get('HOME', '')}/{name}" for name in _PERSONAL_PROFILES)]
+        personal = _ZSH_PROFILES if shell.endswith("zsh") else _PROFILES
+        self._profiles = ["/etc/profile", *(f"{env.get('HOME', '')}/{name}" for name in personal)]
         self._read_at: object = None
+        self._folders = [_SHARED, env.get("HOME", "/")]
+        self._watched: dict[str, object] = {}
+        """The profiles that exist, and the folders where another could appear: less to look at before each command."""
         self._busy = False
         self._changed = loop.Condition()
 
     async def refresh(self) -> None:
         if self._busy:
             await self._changed.until(lambda: not self._busy)
-        stamps = self._stamps()
+        if self._watched and _stamps(self._watched) == self._watched:
+            return
+        self._watched, folders = {}, _stamps(self._folders)
+        stamps = _stamps(self._profiles + _shared_profiles())
         if stamps == self._read_at:
+            self._watched = folders | stamps
             return
         self._busy = True
         try:
@@ -47,22 +79,6 @@ class Login:
         finally:
             self._busy = False
             self._changed.notify()
-
-    def _stamps(self) -> list[tuple[str, int, int, int]]:
-        try:
-            shared = [f"/etc/profile.d/{name}" for name in os.listdir("/etc/profile.d")]
-        except OSError:
-            shared = []
-        stamps = []
-        for path in self._profiles + shared:
-            try:
-                if not os.access(path, os.F_OK):  # most are absent, and an exception costs more than asking
-                    continue
-                info = os.stat(path)
-            except OSError:
-                continue
-            stamps.append((path, info.st_ino, info.st_size, info.st_ctime_ns))
-        return stamps
 
     async def _read(self) -> None:
         exits: list[int] = []

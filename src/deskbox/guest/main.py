@@ -7,7 +7,7 @@ import os
 import resource
 import sys
 
-from . import children, files, loop, protocol, tunnels
+from . import children, loop, protocol
 from .commands import Commands
 from .connection import Connection
 
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from .connection import Call, Fields, Handler
 
 _OPEN_FILES = 65536
+
+
+def _on_first_use(module: str, name: str) -> Handler:
+    """A box that only runs commands does not wait for, or hold, the rest."""
+    return lambda call: getattr(__import__(f"{__package__}.{module}", fromlist=[name]), name)(call)
 
 
 class Guest:
@@ -45,17 +50,17 @@ class Guest:
                 "process.write": commands.write,
                 "process.signal": commands.signal,
                 "process.cancel": commands.cancel,
-                "file.describe": files.describe,
-                "file.read": files.read,
-                "file.write": files.write,
-                "file.list": files.list_folder,
-                "file.mkdir": files.make_folder,
-                "file.delete": files.delete,
-                "file.move": files.move,
-                "file.search": files.search,
-                "file.pack": files.pack,
-                "file.unpack": files.unpack,
-                "tunnel": tunnels.tunnel,
+                "file.describe": _on_first_use("files", "describe"),
+                "file.read": _on_first_use("files", "read"),
+                "file.write": _on_first_use("files", "write"),
+                "file.list": _on_first_use("files", "list_folder"),
+                "file.mkdir": _on_first_use("files", "make_folder"),
+                "file.delete": _on_first_use("files", "delete"),
+                "file.move": _on_first_use("files", "move"),
+                "file.search": _on_first_use("files", "search"),
+                "file.pack": _on_first_use("files", "pack"),
+                "file.unpack": _on_first_use("files", "unpack"),
+                "tunnel": _on_first_use("tunnels", "tunnel"),
             }
         return {"protocol": protocol.VERSION}
 

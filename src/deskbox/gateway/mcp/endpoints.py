@@ -17,12 +17,14 @@ from ...boxes.manager import Boxes
 from ...errors import DeskboxError
 from ..guard import error_response
 from . import catalog
+from .event_stream import as_event_stream
 from .server import Context, build_server
 from .tool import Caller
 
 _BOUND = re.compile(r"/v1/boxes/(?P<box>[^/]+)/(?P<transport>mcp|sse)")
 _SSE_MESSAGES = "/messages"
 _SESSION_ID, _PROTOCOL_VERSION = b"mcp-session-id", b"mcp-protocol-version"
+_METHOD = b"mcp-method"  # sent from revision 2026-07-28 on
 _INITIALIZE = re.compile(rb'"method"\s*:\s*"initialize"')
 # Not every client starts a new session when told to, and a person may come back to one the next morning.
 _SESSION_IDLE_SECONDS = 24 * 3600
@@ -42,7 +44,7 @@ class Endpoints:
         settings = boxes.settings
         self._sessions = StreamableHTTPSessionManager(
             build_server(_caller_of_request),
-            json_response=settings.json_response,
+            json_response=True,
             stateless=settings.stateless,
             session_idle_timeout=_SESSION_IDLE_SECONDS,
             max_request_body_size=settings.max_body_mb << 20,
@@ -84,9 +86,15 @@ class Endpoints:
 
     async def _streamable(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
         scope["caller"] = caller
-        if scope["method"] == "POST" and any(name == _SESSION_ID for name, _ in scope["headers"]):
+        headers = dict(scope["headers"])
+        if scope["method"] == "POST" and _SESSION_ID in headers:
             receive = await _without_stale_session(scope, receive)
-        await self._sessions.handle_request(scope, receive, send)
+        takes_stream = scope["method"] == "POST" and b"text/event-stream" in headers.get(b"accept", b"")
+        # A subscription is the one call that the SDK streams by itself.
+        if takes_stream and not self._boxes.settings.json_response and headers.get(_METHOD) != b"subscriptions/listen":
+            await as_event_stream(self._sessions.handle_request, scope, receive, send, always=_METHOD not in headers)
+        else:
+            await self._sessions.handle_request(scope, receive, send)
 
     async def _sse_stream(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
         server = build_server(lambda _: caller)

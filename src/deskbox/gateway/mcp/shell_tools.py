@@ -25,7 +25,7 @@ class ExecArguments(InBox):
     """Default: the workspace."""
     timeout_seconds: int = Field(0, le=LONGEST_SECONDS, json_schema_extra={"default": None})
     """Default: 30, or none in the background."""
-    env: Annotated[Environment, MaybeAsText] = {}
+    env: Annotated[Environment, MaybeAsText] = Field(default_factory=dict)
     stdin: Text | None = None
     background: bool = False
     """Return a processId at once. Use it for servers, and for anything over a minute."""

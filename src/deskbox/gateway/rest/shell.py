@@ -36,7 +36,7 @@ class CommandBody(Body):
     """Instead of `cmd`: a program and its arguments, with no shell."""
     cwd: SystemText | None = None
     """Default: the workspace, except that /v1/shell/execute and /v1/shell/run start in the home folder."""
-    env: Environment = {}
+    env: Environment | None = None
     stdin: str | None = None
     encoding: Encoding = "text"
     """That of `stdin` and of the output. Text is UTF-8, with U+FFFD for other bytes; base64 is exact."""
@@ -56,7 +56,7 @@ class CommandBody(Body):
             script=self.cmd if self.cmd is None or self.cmd.strip() else ":",
             argv=self.argv,
             cwd=self.cwd or default_cwd,
-            env=self.env,
+            env=self.env or {},
             stdin=None if self.stdin is None else decoded(self.stdin, self.encoding),
             keep_stdin_open=self.keep_stdin_open,
             timeout=None if self.timeout is None else max(0, self.timeout),

@@ -20,7 +20,10 @@ APPARMOR_FIX = (
     "/etc/sysctl.d/60-deskbox.conf && sudo sysctl --system`, "
     "or for Deskbox alone as docs/troubleshooting.md shows"
 )
-CGROUP_FIX = "Start the server with `systemd-run --user --scope -p Delegate=yes deskbox serve`, or as root."
+CGROUP_FIX = (
+    "On cgroups v2, start the server with `systemd-run --user --scope -p Delegate=yes deskbox serve` "
+    "(as root, without `--user`), or set Delegate=yes in its unit. On v1, run it as root."
+)
 
 
 def essentials() -> list[Finding]:

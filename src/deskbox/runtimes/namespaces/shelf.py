@@ -8,7 +8,9 @@ from pathlib import Path
 
 def ensure(shelf: Path, ingredients: object, build: Callable[[Path], None]) -> Path:
     """The folder made from `ingredients`. One that an interrupted build left is never taken for whole."""
-    folder = shelf / hashlib.sha256(ascii(ingredients).encode()).hexdigest()[:16]
+    # Building again after each boot is cheaper than flushing a thousand files against a power cut.
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+    folder = shelf / hashlib.sha256(ascii((ingredients, boot)).encode()).hexdigest()[:16]
     if not folder.exists():
         draft = folder.with_suffix(".draft")
         shutil.rmtree(draft, ignore_errors=True)

@@ -16,7 +16,8 @@ _ENV = {
     "HOME": "/root",
     "USER": "root",
     "LOGNAME": "root",
-    "LANG": "C.UTF-8",
+    # All that C.UTF-8 changes is in this category. With LANG, each program would load eleven more for nothing.
+    "LC_CTYPE": "C.UTF-8",
     "PIP_BREAK_SYSTEM_PACKAGES": "1",
     "PIP_ROOT_USER_ACTION": "ignore",
     "NPM_CONFIG_PREFIX": "/usr/local",
