@@ -21,6 +21,7 @@ class Home:
         self.database = path / "state.db"
         self.boxes = path / "boxes"
         self.logs = path / "logs"
+        self.recordings = path / "recordings"
         self.run = path / "run"
         self.api_socket = self.run / "api.sock"
         self._server_file = self.run / "server.json"

@@ -133,10 +133,6 @@ class Link(asyncio.Protocol):
             await loop.create_connection(lambda: link, sock=connection)
         return link
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._channels)
-
     def open(self, op: str, args: Fields, patience: float | None) -> Channel:
         """Each wait on the channel raises TimeoutError after `patience` seconds without progress."""
         if self.closed:

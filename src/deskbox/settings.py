@@ -167,6 +167,10 @@ class Settings:
         30_000, _whole(200, 1 << 21), "How much of a command's output MCP returns at once."
     )
     max_read_kb: int = _setting(1024, _whole(1), "How much of a file ReadFile returns at once.")
+    recording_mb: int = _setting(24, _whole(0), "The most that one terminal's recording takes; 0 records nothing.")
+    smyth_buffer_chars: int = _setting(
+        10_000, _whole(2, 1_000_000), "The size of the buffer that Smyth's tools return."
+    )
     keep_boxes: bool = _setting(False, switch, "Leave boxes running when the server ends.")
     log_level: str = _setting("info", _one_of("debug", "info", "warning", "error"), "debug, info, warning or error.")
 

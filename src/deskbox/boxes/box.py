@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Literal, TypeVar
 
 from ..errors import DeskboxError
@@ -12,7 +12,9 @@ from ..guest.protocol import Refusal
 from ..link import Link, LinkLostError
 from ..runtimes import BoxConfig, Instance, Runtime
 from .clock import Alarm
+from .control import Control
 from .guest import Guest
+from .handover import Handover
 from .services import Services
 from .store import BoxRecord
 
@@ -33,6 +35,8 @@ class Box:
         self.instance: Instance | None = None
         self.services = services
         self.last_used = services.clock.now()
+        self.control = Control(self)
+        self._uses = 0
         self.editing = asyncio.Lock()
         self._on_gone = on_gone
         self._lock = asyncio.Lock()
@@ -53,9 +57,24 @@ class Box:
 
     async def link(self) -> Link:
         await self.running()
-        assert self._guest is not None
-        self.last_used = self.services.clock.now()
+        return await self.link_as_it_is()
+
+    async def link_as_it_is(self) -> Link:
+        """For the server's own watching, which starts no box and waits out a pause."""
+        self.services.require_open()
+        if self._guest is None:
+            raise self.unusable()
         return await self._guest.link()
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Holds off the idle timeout."""
+        self._uses += 1
+        try:
+            yield
+        finally:
+            self._uses -= 1
+            self.last_used = self.services.clock.now()
 
     async def settled(self, patience: float) -> None:
         """Waits for the box to stop if it is about to, as when its guest has just hung up."""
@@ -82,6 +101,13 @@ class Box:
 
     async def renew(self, lifetime: float) -> None:
         await self._change(lambda: self._renew(lifetime))
+
+    async def hand_over(self, change: Callable[[Handover], Handover]) -> None:
+        async def store() -> None:
+            await self._update(handover=change(self.record.handover))
+            self.control.changes.notify()
+
+        await self._change(store)
 
     async def delete(self) -> None:
         await self._change(self._delete)
@@ -249,6 +275,7 @@ class Box:
 
     def _vanish(self) -> None:
         self.state = "gone"
+        self.control.changes.notify()
         self._on_gone(self)
 
     def _has_expired(self) -> bool:
@@ -285,7 +312,7 @@ class Box:
 
     async def _is_working(self) -> bool:
         assert self._guest is not None
-        if self._guest.busy:
+        if self._uses:
             return True
         try:
             with (await self._guest.link()).open("activity", {}, _STOP_GRACE) as channel:

@@ -19,10 +19,6 @@ class Guest:
         self._link: Link | None = None
         self._connecting = asyncio.Lock()
 
-    @property
-    def busy(self) -> bool:
-        return self._link is not None and self._link.busy
-
     async def link(self) -> Link:
         """Raises OSError, LinkLostError or Refusal when the guest does not answer as it should."""
         if self._link is None or self._link.closed:

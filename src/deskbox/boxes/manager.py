@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import secrets
 from collections.abc import Awaitable, Iterable, Mapping
+from typing import Literal
 
 from ..errors import DeskboxError
 from ..settings import Settings
@@ -16,6 +17,8 @@ from .services import Services
 from .spec import DEFAULT_BOX, BoxSpec
 from .store import BoxRecord
 from .tokens import Tokens
+
+Action = Literal["start", "stop", "pause", "resume"]
 
 log = logging.getLogger("deskbox")
 
@@ -79,10 +82,20 @@ class Boxes:
         await box.create()
         return box
 
+    async def change_state(self, principal: Principal, reference: str | None, action: Action) -> Box:
+        box = self.get(principal, reference)
+        box.control.require(principal)
+        if action in ("pause", "resume"):
+            await box.set_paused(action == "pause")
+        else:
+            await (box.start() if action == "start" else box.stop())
+        return box
+
     async def renew(self, principal: Principal, reference: str | None, lifetime: float) -> Box:
         box = self.get(principal, reference)
         if box.name == DEFAULT_BOX:
             raise DeskboxError("unsupported", "The default box has no lifetime. Create a box with one.")
+        box.control.require(principal)
         if box.record.expires_at is None:
             principal.require_all_boxes("arrange for its box's deletion")
         elif box.record.made_by == "owner" and self.services.clock.now() + lifetime > box.record.expires_at:
@@ -94,6 +107,7 @@ class Boxes:
         """The default box comes back empty; the folder that it works in is untouched."""
         box = self.get(principal, reference)
         principal.require_all_boxes("delete it")
+        box.control.require(principal)
         await box.delete()
 
     def _new_record(self, spec: BoxSpec, made_by: str) -> BoxRecord:

@@ -52,15 +52,24 @@ def checked(model: type[_Model], fields: Fields) -> _Model:
 
 @contextlib.asynccontextmanager
 async def request(
-    box: Box, op: str, args: Fields, *, patience: float | None = PATIENCE, explain: Explain | None = None
+    box: Box,
+    op: str,
+    args: Fields,
+    *,
+    patience: float | None = PATIENCE,
+    explain: Explain | None = None,
+    background: bool = False,
 ) -> AsyncIterator[Channel]:
-    """Raises DeskboxError, and nothing else, for whatever goes wrong in the box or on the way there."""
+    """Raises DeskboxError, and nothing else, for whatever goes wrong in the box or on the way there.
+
+    A `background` request neither starts the box nor counts as a use of it.
+    """
     try:
         try:
-            link = await box.link()
+            link = await (box.link_as_it_is() if background else box.link())
         except (OSError, Refusal) as error:
             raise LinkLostError from error
-        with link.open(op, args, patience) as channel:
+        with contextlib.nullcontext() if background else box.in_use(), link.open(op, args, patience) as channel:
             try:
                 yield channel
             except _MalformedError:
@@ -77,8 +86,6 @@ async def request(
             f"Box {box.name!r} did not answer in time, so this may or may not have happened. Check, or restart it."
         )
         raise DeskboxError("timeout", message) from None
-    finally:
-        box.last_used = box.services.clock.now()
 
 
 async def call(
@@ -89,8 +96,9 @@ async def call(
     *,
     patience: float | None = PATIENCE,
     explain: Explain | None = None,
+    background: bool = False,
 ) -> _Model:
-    async with request(box, op, args, patience=patience, explain=explain) as channel:
+    async with request(box, op, args, patience=patience, explain=explain, background=background) as channel:
         return checked(model, (await channel.result())[0])
 
 

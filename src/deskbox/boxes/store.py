@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import DeskboxError
+from .handover import Handover
 from .spec import BoxSpec
 
 # Entry N takes the database from version N to N + 1. A released entry never changes.
@@ -24,6 +25,7 @@ MIGRATIONS = (
         expires_at REAL,
         paused INTEGER NOT NULL,
         stop_reason TEXT,
+        handover TEXT NOT NULL,
         deleting INTEGER NOT NULL
     );
     CREATE TABLE tokens (
@@ -53,6 +55,7 @@ class BoxRecord:
     expires_at: float | None = None
     paused: bool = False
     stop_reason: str | None = None
+    handover: Handover = dataclasses.field(default_factory=Handover)
     deleting: bool = False
     """Set before the files go, so that a crash leaves work to finish and never half a box."""
 
@@ -73,10 +76,13 @@ class Store:
         rows = await self.execute("SELECT * FROM boxes ORDER BY created_at")
         for row in rows:
             row["spec"] = BoxSpec.model_validate_json(row["spec"])
+            row["handover"] = Handover.model_validate_json(row["handover"])
         return [BoxRecord(**row) for row in rows]
 
     async def save(self, record: BoxRecord) -> None:
-        row = vars(record) | {"spec": record.spec.model_dump_json(exclude_defaults=True)}
+        row = vars(record) | {
+            name: getattr(record, name).model_dump_json(exclude_defaults=True) for name in ("spec", "handover")
+        }
         changes = ", ".join(f"{name} = excluded.{name}" for name in row if name != "id")
         places = ", ".join("?" * len(row))
         statement = f"INSERT INTO boxes ({', '.join(row)}) VALUES ({places}) ON CONFLICT (id) DO UPDATE SET {changes}"

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 else:
     import _signal as signal
 
-SIGKILL, SIGTERM = int(signal.SIGKILL), int(signal.SIGTERM)
+SIGKILL, SIGTERM, SIGHUP = int(signal.SIGKILL), int(signal.SIGTERM), int(signal.SIGHUP)
 
 # Linux has ignored this limit since 2.4, yet every descendant inherits it through setsid, double forks and `env -i`.
 # That makes it a label by which all that a command started can be found again.
@@ -125,6 +125,27 @@ def spawn(argv: list[str], env: dict[str, str], cwd: str, fds: list[int], on_exi
     finally:
         os.chdir("/")
     return Family(pid, tag, on_exit)
+
+
+def spawn_on_terminal(
+    argv: list[str], env: dict[str, str], cwd: str, terminal: int, extra: list[int], on_exit: Callable[[int], None]
+) -> Family:
+    """As `spawn`, with `terminal` as the controlling one, which posix_spawn cannot arrange on every system."""
+
+    def become() -> None:
+        try:
+            os.login_tty(terminal)
+            for number, fd in enumerate(extra, 3):
+                os.set_inheritable(os.dup2(fd, number), True)
+            for number in _ALL_SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
+            os.chdir(cwd)
+            os.execve(argv[0], argv, env)
+        except OSError as error:
+            os.write(2, f"deskbox: {error}\n".encode())
+            os._exit(127)
+
+    return fork(become, [terminal, *extra], on_exit)
 
 
 def fork(child: Callable[[], None], keep: list[int], on_exit: Callable[[int], None]) -> Family:

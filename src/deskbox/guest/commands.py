@@ -25,8 +25,8 @@ _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.o
 
 class Commands:
     def __init__(self, settings: Fields) -> None:
-        self._spool = Spool(settings["scratch"], self._forget_oldest)
-        self._login = Login(settings["shell"], settings["env"])
+        self.spool = Spool(settings["scratch"], self._forget_oldest)
+        self.login = Login(settings["shell"], settings["env"])
         self._nothing = os.open(os.devnull, os.O_RDONLY)
         self._max_running = settings["max_commands"]
         self._running: dict[str, Process] = {}
@@ -66,8 +66,9 @@ class Commands:
         processes = sorted([*self._finished.values(), *self._running.values()], key=lambda item: item.started_at)
         return {"processes": [process.describe() for process in processes]}
 
-    async def activity(self, call: Call) -> Fields:
-        return {"working": bool(self._running)}
+    @property
+    def are_working(self) -> bool:
+        return bool(self._running)
 
     async def write(self, call: Call) -> Fields:
         process = self._get(call)
@@ -135,19 +136,19 @@ class Commands:
         to_close: list[int] = []
         try:
             stdin, feeder = await self._open_stdin(call, to_close)
-            await self._login.refresh()
+            await self.login.refresh()
             # Nothing below waits, so a repeated id cannot slip between the look-up and the start.
             if known := self._lookup(args["id"]):
                 return known
             if len(self._running) >= self._max_running:
                 raise Refusal("too_many_commands", str(self._max_running))
-            cwd = _working_folder(args)
-            env = {**self._login.env, "PWD": cwd, **args["env"]}
+            cwd = working_folder(args)
+            env = {**self.login.env, "PWD": cwd, **args["env"]}
             argv, extra = self._command_line(args, env, cwd, to_close)
             shown = args["command"] if "command" in args else " ".join(args["argv"])
             process = Process(args["id"], printable(shown[:_LONGEST_SHOWN_COMMAND]), cwd, self._retire)
             try:
-                process.start(argv, env, stdin, extra, self._spool)
+                process.start(argv, env, stdin, extra, self.spool)
             except OSError as error:
                 raise Refusal("no_resources" if error.errno in _EXHAUSTED else "invalid", str(error)) from None
             if feeder >= 0:
@@ -170,7 +171,7 @@ class Commands:
             os.set_blocking(writer, False)
             return reader, writer
         # Given input goes to a file first: the command gets all of it, even if the server dies while it runs.
-        fd = self._spool.open()
+        fd = self.spool.open()
         to_close.append(fd)
         while data := await call.receive():
             await loop.write(fd, data)
@@ -184,20 +185,20 @@ class Commands:
             return [find_program(args["argv"][0], env, cwd), *args["argv"][1:]], []
         script = os.fsencode(args["command"])
         if len(script) <= _LONGEST_ARGUMENT:
-            return [self._login.shell, "-c", args["command"]], []
-        fd = self._spool.open()
+            return [self.login.shell, "-c", args["command"]], []
+        fd = self.spool.open()
         to_close.append(fd)
         if os.pwrite(fd, script, 0) < len(script):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return [self._login.shell, "-c", 'eval "$(cat <&3)" 3<&-'], [fd]
+        return [self.login.shell, "-c", 'eval "$(cat <&3)" 3<&-'], [fd]
 
     def _admit(self, process: Process, call: Call) -> None:
         if self._running:
             process.had_company = next(iter(self._running.values())).had_company = True
         self._running[process.id] = process
         process.oom_kills_before = self._oom_kills()  # while the command starts, which takes far longer
-        if self._login.problem:
-            note = f"deskbox: the shell profile {self._login.problem}, so this command runs without it\n"
+        if self.login.problem:
+            note = f"deskbox: the shell profile {self.login.problem}, so this command runs without it\n"
             process.outputs[1].log.append(note.encode())
         if call.args.get("paced"):
             process.pace_by(call.connection)
@@ -227,7 +228,7 @@ class Commands:
 _EXHAUSTED = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
-def _working_folder(args: Fields) -> str:
+def working_folder(args: Fields) -> str:
     cwd: str = args["cwd"]
     root = args.get("root")
     if not os.path.isdir(cwd if root in (None, cwd) else resolve(cwd, root)):

@@ -14,8 +14,10 @@ from .connection import Connection
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .connection import Call, Fields, Handler
+    from .terminals import Terminals
 
 _OPEN_FILES = 65536
+_TERMINAL_REQUESTS = ("open", "list", "read", "write", "answer", "state", "resize", "close")
 
 
 def _on_first_use(module: str, name: str) -> Handler:
@@ -27,6 +29,7 @@ class Guest:
     def __init__(self, listener: _socket.socket) -> None:
         self._listener = listener
         self._handlers: dict[str, Handler] = {"hello": self._hello, "shutdown": self._shutdown}
+        self._terminals: Terminals | None = None
         listener.setblocking(False)
         loop.on_readable(listener.fileno(), self._accept)
 
@@ -40,9 +43,10 @@ class Guest:
     async def _hello(self, call: Call) -> Fields:
         """The first hello brings the settings. A later one is from a server that has come back."""
         if call.args["protocol"] == protocol.VERSION and "process.run" not in self._handlers:
-            commands = Commands(call.args)
+            commands = self._commands = Commands(call.args)
             self._handlers |= {
-                "activity": commands.activity,
+                "activity": self._activity,
+                **{f"terminal.{name}": self._terminal_request for name in _TERMINAL_REQUESTS},
                 "process.start": commands.start,
                 "process.run": commands.run,
                 "process.read": commands.read,
@@ -64,8 +68,24 @@ class Guest:
             }
         return {"protocol": protocol.VERSION}
 
+    async def _terminal_request(self, call: Call) -> Fields:
+        name = call.args["op"].removeprefix("terminal.")
+        if self._terminals is None:
+            if name == "list":
+                return {"terminals": []}
+            from .terminals import Terminals
+
+            self._terminals = Terminals(self._commands.login, self._commands.spool)
+        handler: Handler = getattr(self._terminals, "list_all" if name == "list" else name)
+        return await handler(call)
+
+    async def _activity(self, call: Call) -> Fields:
+        return {"working": self._commands.are_working or (self._terminals is not None and self._terminals.are_working)}
+
     async def _shutdown(self, call: Call) -> Fields:
         async def leave() -> None:
+            if self._terminals:
+                self._terminals.hang_up()  # an interactive shell ignores SIGTERM
             await children.end_all(call.args["grace"])
             os._exit(0)
 

@@ -23,10 +23,11 @@ _LEAD_OVER_READER = 4 << 20
 
 
 class Output:
-    """A pipe from a process, emptied into a log for as long as anything holds its other end."""
+    """A pipe or a terminal, emptied into a log for as long as anything holds its other end."""
 
-    def __init__(self, fd: int, spool: Spool, changed: loop.Condition) -> None:
-        self.log = Log(spool)
+    def __init__(self, fd: int, log: Log, changed: loop.Condition, lead: int = _LEAD_OVER_READER) -> None:
+        self.log = log
+        self._lead = lead
         self._fd = fd
         self._changed = changed
         self._reader_at: int | None = None
@@ -47,7 +48,7 @@ class Output:
 
     def _pump(self) -> None:
         self._take()
-        if self._fd >= 0 and self._reader_at is not None and self.log.size - self._reader_at > _LEAD_OVER_READER:
+        if self._fd >= 0 and self._reader_at is not None and self.log.size - self._reader_at > self._lead:
             loop.on_readable(self._fd, None)
 
     def _take(self) -> bool:
@@ -55,13 +56,21 @@ class Output:
             data = os.read(self._fd, _PIPE_READ)
         except BlockingIOError:
             return False
+        except OSError:  # how a terminal that has been hung up ends
+            data = b""
         if data:
             self.log.append(data)
             self._changed.notify()
         else:
+            loop.on_readable(self._fd, None)
+            if not os.isatty(self._fd):  # its owner still uses a terminal's descriptor
+                self.close()
+        return bool(data)
+
+    def close(self) -> None:
+        if self._fd >= 0:
             loop.close(self._fd)
             self._fd = -1
-        return bool(data)
 
 
 class Process:
@@ -96,7 +105,7 @@ class Process:
             raise
         for fd in pipes[1::2]:
             os.close(fd)
-        self.outputs = [Output(fd, spool, self.changed) for fd in pipes[::2]]
+        self.outputs = [Output(fd, Log(spool), self.changed) for fd in pipes[::2]]
 
     @property
     def finished(self) -> bool:

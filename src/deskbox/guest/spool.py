@@ -37,14 +37,15 @@ class Spool:
 
 
 class Log:
-    """One stream's first HEAD and last TAIL bytes.
+    """One stream's first `head` and last `tail` bytes.
 
     The file holds the head and then a ring. The newest bytes are also in memory, which is all that a short log needs,
     and which keeps the end of a log whose disk has filled.
     """
 
-    def __init__(self, spool: Spool) -> None:
+    def __init__(self, spool: Spool, head: int = HEAD, tail: int = TAIL) -> None:
         self.size = 0
+        self._head, self._tail = head, tail
         self._spool = spool
         self._newest = b""
         self._fd = -1
@@ -65,31 +66,31 @@ class Log:
         self._newest = (data if len(data) >= IN_MEMORY else self._newest + data)[-IN_MEMORY:]
 
     def _store(self, data: bytes) -> None:
-        growth = min(self._stored + len(data), HEAD + TAIL) - self._reserved
+        growth = min(self._stored + len(data), self._head + self._tail) - self._reserved
         self._spool.reserve(growth)
         self._reserved += growth
         view = memoryview(data)
         while view:
-            position = _position(self._stored)
-            written = os.pwrite(self._fd, view[: HEAD + TAIL - position], position)
+            position = self._position(self._stored)
+            written = os.pwrite(self._fd, view[: self._head + self._tail - position], position)
             self._stored += written
             view = view[written:]
 
     def read(self, offset: int, limit: int) -> tuple[int, bytes]:
         """Bytes from `offset` on, with where they really start: later than asked when there is a gap."""
         offset = min(offset, self.size)
-        ring_start = max(HEAD, self._stored - TAIL)
-        if offset >= HEAD:
+        ring_start = max(self._head, self._stored - self._tail)
+        if offset >= self._head:
             offset = max(offset, ring_start)
         memory_start = self.size - len(self._newest)
         if offset >= self._stored or offset >= memory_start:
             offset = max(offset, memory_start)
             return offset, self._newest[offset - memory_start :][:limit]
-        end = min(offset + limit, self._stored if offset >= HEAD or ring_start == HEAD else HEAD)
-        position = _position(offset)
-        data = os.pread(self._fd, min(end - offset, HEAD + TAIL - position), position)
+        end = min(offset + limit, self._stored if offset >= self._head or ring_start == self._head else self._head)
+        position = self._position(offset)
+        data = os.pread(self._fd, min(end - offset, self._head + self._tail - position), position)
         if offset + len(data) < end:
-            data += os.pread(self._fd, end - offset - len(data), HEAD)
+            data += os.pread(self._fd, end - offset - len(data), self._head)
         return offset, data
 
     def discard(self) -> None:
@@ -99,6 +100,5 @@ class Log:
         self._spool.used -= self._reserved
         self._fd, self._stored, self._reserved, self._storing = -1, 0, 0, False
 
-
-def _position(offset: int) -> int:
-    return offset if offset < HEAD else HEAD + (offset - HEAD) % TAIL
+    def _position(self, offset: int) -> int:
+        return offset if offset < self._head else self._head + (offset - self._head) % self._tail

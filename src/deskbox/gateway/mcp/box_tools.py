@@ -57,12 +57,8 @@ async def manage_box(caller: Caller, args: ManageArguments) -> types.CallToolRes
         raise DeskboxError("invalid_request", f"{', '.join(unused)} cannot be used with {args.action}. Leave that out.")
     box = caller.box(args.box)
     match args.action:
-        case "start":
-            await box.start()
-        case "stop":
-            await box.stop()
-        case "pause" | "resume":
-            await box.set_paused(args.action == "pause")
+        case "start" | "stop" | "pause" | "resume":
+            await caller.boxes.change_state(caller.principal, args.box, args.action)
         case "delete":
             await caller.boxes.delete(caller.principal, args.box)
         case "renew":

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from ...boxes import view
+from ...boxes.manager import Action
 from ...boxes.spec import BoxSpec, Seconds, Strict
 from ...boxes.view import BoxInfo
 from ...errors import DeskboxError
@@ -53,36 +54,33 @@ async def delete_box(request: Request) -> None:
     await boxes_of(request).delete(principal_of(request), request.path_params["box"])
 
 
+async def _change(request: Request, action: Action) -> BoxInfo:
+    box = await boxes_of(request).change_state(principal_of(request), request.path_params.get("box"), action)
+    return view.describe(box)
+
+
 @per_box.post("/start")
 async def start_box(request: Request) -> BoxInfo:
     """Start a stopped box, with the files that it had."""
-    box = box_of(request)
-    await box.start()
-    return view.describe(box)
+    return await _change(request, "start")
 
 
 @per_box.post("/stop")
 async def stop_box(request: Request) -> BoxInfo:
     """End its processes, with SIGTERM first, and keep its files."""
-    box = box_of(request)
-    await box.stop()
-    return view.describe(box)
+    return await _change(request, "stop")
 
 
 @per_box.post("/pause")
 async def pause_box(request: Request) -> BoxInfo:
     """Freeze its processes."""
-    box = box_of(request)
-    await box.set_paused(True)
-    return view.describe(box)
+    return await _change(request, "pause")
 
 
 @per_box.post("/resume")
 async def resume_box(request: Request) -> BoxInfo:
     """Let a paused box go on."""
-    box = box_of(request)
-    await box.set_paused(False)
-    return view.describe(box)
+    return await _change(request, "resume")
 
 
 @per_box.post("/renew")

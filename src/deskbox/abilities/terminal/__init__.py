@@ -1,0 +1,1 @@
+"""Named terminals that agents and people share."""

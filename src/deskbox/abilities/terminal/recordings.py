@@ -1,0 +1,97 @@
+"""Where terminals' recordings are kept, and who may see them. They outlive their terminals and their boxes."""
+
+import contextlib
+import json
+import re
+import shutil
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from ...boxes.access import Principal
+from ...boxes.box import Box
+from ...boxes.manager import Boxes
+from ...errors import DeskboxError
+from ...home import Home, write_private
+from ...link import Fields
+from ...settings import Settings
+
+_FORMAT = 1
+_ABOUT = "about.json"
+_ID = re.compile(r"[0-9a-f]{12}-[0-9a-f]{10}")
+_MOST_RECORDINGS = 1000
+# All recordings together may take as much as this many full ones.
+_FULL_ONES_KEPT = 50
+
+
+class Recording(BaseModel):
+    id: str
+    box_id: str
+    box: str
+    terminal: str
+    started_at: float
+    bytes: int
+
+
+def begin(box: Box, terminal_id: str, name: str, started_at: float) -> Fields | None:
+    """What the emulator needs in order to record, or to go on recording. None if it should not."""
+    settings = box.services.settings
+    if not settings.recording_mb:
+        return None
+    folder = Home(settings.home).recordings / f"{box.record.id}-{terminal_id}"
+    try:
+        if not (folder / _ABOUT).exists():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            about = {
+                "format": _FORMAT,
+                "box_id": box.record.id,
+                "box": box.name,
+                "terminal": name,
+                "started_at": started_at,
+            }
+            write_private(folder / _ABOUT, json.dumps(about), durable=False)
+            _prune(settings)
+    except OSError:
+        return None
+    header = {"timestamp": int(started_at), "title": f"{box.name}/{name}", "env": {"TERM": "xterm-256color"}}
+    return {"folder": str(folder), "limit": settings.recording_mb << 20, "header": header}
+
+
+def list_all(boxes: Boxes, principal: Principal) -> list[Recording]:
+    """Oldest first. Those of deleted boxes are the owner's alone."""
+    usable = {box.record.id for box in boxes.list(principal)}
+    return [found for found in _stored(boxes.settings) if principal.role == "owner" or found.box_id in usable]
+
+
+def folder_of(boxes: Boxes, principal: Principal, recording_id: str) -> Path:
+    folder = Home(boxes.settings.home).recordings / recording_id
+    may_see = principal.role == "owner" or any(recording_id.startswith(box.record.id) for box in boxes.list(principal))
+    if not (_ID.fullmatch(recording_id) and may_see and folder.is_dir()):
+        raise DeskboxError(
+            "not_found", f"There is no recording {recording_id[:40]!r}. `deskbox replay --list` lists them."
+        )
+    return folder
+
+
+def delete(boxes: Boxes, principal: Principal, recording_id: str) -> None:
+    principal.require_owner("delete a recording")
+    shutil.rmtree(folder_of(boxes, principal, recording_id))
+
+
+def _stored(settings: Settings) -> list[Recording]:
+    found = []
+    for folder in Home(settings.home).recordings.glob("*"):
+        with contextlib.suppress(OSError, ValueError):
+            size = sum(part.stat().st_size for part in folder.glob("*.cast"))
+            found.append(Recording(**json.loads((folder / _ABOUT).read_text()), id=folder.name, bytes=size))
+    return sorted(found, key=lambda recording: recording.started_at)
+
+
+def _prune(settings: Settings) -> None:
+    stored = _stored(settings)
+    total = sum(recording.bytes for recording in stored)
+    for left, oldest in zip(range(len(stored), 1, -1), stored, strict=False):
+        if left <= _MOST_RECORDINGS and total <= _FULL_ONES_KEPT * settings.recording_mb << 20:
+            break
+        shutil.rmtree(Home(settings.home).recordings / oldest.id, ignore_errors=True)
+        total -= oldest.bytes

@@ -1,0 +1,163 @@
+"""A box's terminals, by name."""
+
+import asyncio
+import contextlib
+import secrets
+import weakref
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from ...boxes.access import Principal
+from ...boxes.box import Box
+from ...boxes.requests import Reply, call
+from ...boxes.spec import Environment, SystemText
+from ...emulation.limits import MOST_COLS, MOST_ROWS, SMALLEST
+from ...errors import DeskboxError
+from ...guest.protocol import Refusal
+from ...runtimes import Instance
+from ..paths import Scope
+from .session import Description, Terminal
+
+MAIN = "main"
+MOST_TERMINALS = 32
+
+# A pager would sit waiting for a key that an agent does not know it must press.
+_ENV = {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"} | dict.fromkeys(
+    ("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER", "AWS_PAGER"), "cat"
+)
+
+
+def _name(name: str) -> str:
+    if not (
+        name.isascii() and name[:1].isalnum() and name.translate(dict.fromkeys(b"._-")).isalnum() and len(name) <= 48
+    ):
+        raise ValueError("use up to 48 letters, digits, dots, - and _, starting with a letter or digit")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Cols = Annotated[int, Field(ge=SMALLEST, le=MOST_COLS)]
+Rows = Annotated[int, Field(ge=SMALLEST, le=MOST_ROWS)]
+
+
+class TerminalSpec(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    name: Name = MAIN
+    command: Annotated[SystemText, Field(max_length=16_000)] | None = None
+    """Default: an interactive shell."""
+    cwd: SystemText | None = None
+    """Default: the workspace."""
+    env: Environment = {}
+    cols: Cols = 120
+    rows: Rows = 32
+
+
+class _Listing(Reply):
+    terminals: Annotated[list[Description], Field(max_length=2 * MOST_TERMINALS)]
+
+
+class Terminals:
+    """Those of one run of a box."""
+
+    def __init__(self, box: Box) -> None:
+        self._box = box
+        self._by_name: dict[str, Terminal] = {}
+        self._is_loaded = False
+        self._lock = asyncio.Lock()
+
+    @classmethod
+    async def of(cls, box: Box) -> "Terminals":
+        return await cls._of(box, await box.running())
+
+    @classmethod
+    async def resume(cls, box: Box) -> None:
+        """Takes up recording and answering for the terminals that an earlier server left in the box."""
+        if box.instance:
+            await cls._of(box, box.instance)
+
+    @classmethod
+    async def _of(cls, box: Box, instance: Instance) -> "Terminals":
+        terminals = _OF_INSTANCE.get(instance) or _OF_INSTANCE.setdefault(instance, cls(box))
+        if not terminals._is_loaded:
+            await terminals._load()
+        return terminals
+
+    async def _load(self) -> None:
+        async with self._lock:
+            if not self._is_loaded:
+                listing = await call(self._box, "terminal.list", {}, _Listing, patience=None, background=True)
+                by_name = {description.name: description for description in listing.terminals}
+                self._by_name = {name: Terminal(self._box, description) for name, description in by_name.items()}
+                self._is_loaded = True
+
+    def all(self) -> list[Terminal]:
+        return list(self._by_name.values())
+
+    def find(self, name: str) -> Terminal | None:
+        return self._by_name.get(name)
+
+    def get(self, name: str) -> Terminal:
+        if name not in self._by_name:
+            others = f"There are: {', '.join(self._by_name)}." if self._by_name else "Open one."
+            raise DeskboxError("terminal_not_found", f"Box {self._box.name!r} has no terminal {name[:48]!r}. {others}")
+        return self._by_name[name]
+
+    async def open(self, principal: Principal, spec: TerminalSpec, *, or_existing: bool = False) -> Terminal:
+        """An ended terminal of that name makes way. With `or_existing`, a running one is simply returned."""
+        # Shielded, or a client that hung up could leave a terminal that only the guest knows of.
+        return await asyncio.shield(self._box.services.spawn(self._open(principal, spec, or_existing), quiet=True))
+
+    async def close(self, principal: Principal, name: str) -> None:
+        async def close() -> None:
+            async with self._lock:
+                await self._close(self.get(name))
+
+        self._box.control.require(principal)
+        await asyncio.shield(self._box.services.spawn(close(), quiet=True))
+
+    async def _open(self, principal: Principal, spec: TerminalSpec, or_existing: bool) -> Terminal:
+        async with self._lock:
+            if (existing := self.find(spec.name)) and existing.is_running:
+                if or_existing:
+                    return existing
+                raise DeskboxError("already_exists", f"Terminal {spec.name!r} is open. Use it, or choose another name.")
+            self._box.control.require(principal)
+            await self._make_room(existing)
+            scope = await Scope.of(self._box)
+            cwd = scope.absolute(spec.cwd) if spec.cwd else scope.workspace
+
+            def explain(refusal: Refusal) -> DeskboxError | None:
+                missing = {"no_cwd": f"folder {cwd}", "no_program": f"program {refusal}"}.get(refusal.code)
+                return DeskboxError("cannot_run", f"The box has no {missing}. Choose another.") if missing else None
+
+            args = spec.model_dump() | {
+                "id": secrets.token_hex(5),
+                "cwd": cwd,
+                "command": (spec.command or "").strip() or None,
+            }
+            description = await call(
+                self._box, "terminal.open", args | {"defaults": _ENV}, Description, explain=explain
+            )
+            terminal = self._by_name[spec.name] = Terminal(
+                self._box, description.model_copy(update={"name": spec.name})
+            )
+            return terminal
+
+    async def _make_room(self, replaced: Terminal | None) -> None:
+        if replaced is None and len(self._by_name) >= MOST_TERMINALS:
+            replaced = next((terminal for terminal in self._by_name.values() if not terminal.is_running), None)
+            if replaced is None:
+                raise DeskboxError("too_many_terminals", f"The box has {MOST_TERMINALS} terminals open. Close one.")
+        if replaced:
+            await self._close(replaced)
+
+    async def _close(self, terminal: Terminal) -> None:
+        with contextlib.suppress(DeskboxError) if terminal.gone else contextlib.nullcontext():
+            await terminal.call("close", {}, Reply)
+        del self._by_name[terminal.name]
+        terminal.drop(DeskboxError("terminal_not_found", f"Terminal {terminal.name!r} has been closed. Open it again."))
+
+
+_OF_INSTANCE: weakref.WeakKeyDictionary[Instance, Terminals] = weakref.WeakKeyDictionary()

@@ -1,0 +1,226 @@
+"""One terminal, as the server knows it. The guest has the program and its log; the screen is drawn from that log."""
+
+import asyncio
+import contextlib
+import logging
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field
+
+from ...boxes.box import Box
+from ...boxes.requests import PATIENCE, Reply, checked, request
+from ...emulation import transcript
+from ...emulation.shell import Shell
+from ...errors import DeskboxError
+from ...events import Changes
+from ...guest.protocol import Refusal
+from ...home import Home
+from ...link import Channel, Fields
+from . import recordings
+from .emulator import Emulator, EmulatorLostError
+
+_Offset = Annotated[int, Field(ge=0, lt=1 << 62)]
+_ExitCode = Annotated[int, Field(ge=-255, le=255)]
+_Model = TypeVar("_Model", bound=Reply)
+
+# An ended terminal's worker is let go after this long, and started again if someone looks.
+_LINGER = 30
+_CATCH_UP = 10
+# In a flood, waiting a moment for more is far cheaper than a round trip for each few lines.
+_FLOOD_PAUSE = 0.01
+_FLOOD = range(2 << 10, 512 << 10)
+
+log = logging.getLogger("deskbox")
+
+
+class Description(Reply):
+    id: Annotated[str, Field(pattern=r"^[0-9a-f]{10}$")]
+    name: Annotated[str, Field(pattern=r"^[\w.-]{1,48}$")]
+    command: str | None
+    started_at: Annotated[float, Field(ge=0, lt=1 << 40)]
+    exit_code: _ExitCode | None
+    size: _Offset
+    taken: _Offset
+
+
+class Activity(Reply):
+    size: _Offset
+    foreground: Annotated[str, Field(max_length=64)] = ""
+    busy: bool = False
+    """The program is running, or has input left to read."""
+    reading: bool = False
+    line_mode: bool = True
+    echo: bool = True
+    signals: bool = True
+
+
+class _Output(Reply):
+    start: _Offset
+    size: tuple[Annotated[int, Field(ge=0, le=65535)], Annotated[int, Field(ge=0, le=65535)]]
+    exit_code: _ExitCode | None
+
+
+class Terminal:
+    def __init__(self, box: Box, description: Description) -> None:
+        self.box = box
+        self.id, self.name, self.command = description.id, description.name, description.command
+        self.started_at = description.started_at
+        self.changes = Changes()
+        """Told of output, and of all else that a viewer shows."""
+        self.offset = 0
+        """How much of the output is on the screen."""
+        self.size = 0, 0
+        self.exit_code: int | None = None
+        self.gone: DeskboxError | None = None
+        self.shell = Shell()
+        self.application_cursor = self.bracketed_paste = False
+        self.agent_input = ""
+        self.viewers: list[Any] = []
+        self.buffer_start = 0
+        """Where the raw buffer that Smyth's tools return begins."""
+        self._known_size, self._new_from, self._cleared_at = description.size, description.taken, 0
+        self._emulator: Emulator | None = None
+        self._pump = box.services.spawn(self._run())
+
+    @property
+    def is_running(self) -> bool:
+        return self.exit_code is None and self.gone is None
+
+    def ended_error(self, exit_code: object) -> DeskboxError:
+        message = f"Terminal {self.name!r} has ended with exit code {exit_code}. Open it again to go on."
+        return DeskboxError("terminal_ended", message)
+
+    async def caught_up(self) -> None:
+        """Waits until the screen has been drawn from the log, as it must be after a restart."""
+        if self._pump.done() and self.gone is None:
+            self._pump = self.box.services.spawn(self._run())
+        if self._emulator is None or self._emulator.closed:
+            await self.changes.until(lambda: self.gone or (self._emulator and not self._emulator.closed), _CATCH_UP)
+        if self.gone:
+            raise DeskboxError(self.gone.code, self.gone.message)
+
+    async def ask(self, op: str, **args: Any) -> Fields:
+        """A question for the emulator."""
+        for _ in range(3):
+            await self.caught_up()
+            if self._emulator:
+                with contextlib.suppress(EmulatorLostError):
+                    return await self._emulator.ask(op, **args)
+        raise DeskboxError(
+            "timeout", f"The screen of terminal {self.name!r} cannot be drawn. Send Ctrl+C, or close it."
+        )
+
+    def request(self, op: str, args: Fields, **options: Any) -> contextlib.AbstractAsyncContextManager[Channel]:
+        def explain(refusal: Refusal) -> DeskboxError | None:
+            if refusal.code == "no_terminal":
+                return DeskboxError("terminal_not_found", f"Terminal {self.name!r} has been closed. Open it again.")
+            if refusal.code == "cancelled":
+                return DeskboxError("timeout", "Someone pressed Ctrl+C, so only part was sent.")
+            return self.ended_error(refusal) if refusal.code == "terminal_ended" else None
+
+        if self.gone:
+            raise DeskboxError(self.gone.code, self.gone.message)
+        return request(self.box, f"terminal.{op}", {"id": self.id, **args}, explain=explain, **options)
+
+    async def call(self, op: str, args: Fields, model: type[_Model], **options: Any) -> _Model:
+        async with self.request(op, args, **options) as channel:
+            return checked(model, (await channel.result())[0])
+
+    async def activity(self, *, thorough: bool = False) -> Activity:
+        return await self.call("state", {"thorough": thorough}, Activity)
+
+    async def write(self, data: bytes, *, patience: float = 10, until_read: bool = False) -> Activity:
+        """Returns how things stood just before."""
+        async with self.request("write", {"patience": patience, "until_read": until_read}) as channel:
+            await channel.send(data)
+            channel.end()
+            return checked(Activity, (await channel.result())[0])
+
+    async def resize(self, cols: int, rows: int) -> None:
+        await self.call("resize", {"cols": cols, "rows": rows}, Reply)
+        await self.changes.until(lambda: self.size == (cols, rows) or not self.is_running, 2)
+
+    async def clear(self) -> None:
+        await self.ask("clear")
+        self._cleared_at = self.offset
+        self.changes.notify()
+
+    def drop(self, why: DeskboxError) -> None:
+        self.gone = self.gone or why
+        self._pump.cancel()
+        self.changes.notify()
+
+    async def _run(self) -> None:
+        failures = 0
+        while True:
+            began = asyncio.get_running_loop().time()
+            try:
+                await self._emulate(replay=failures < 2)
+                return
+            except EmulatorLostError:
+                failures = failures + 1 if asyncio.get_running_loop().time() - began < PATIENCE * 2 else 1
+                log.warning("The emulator of terminal %r in box %r ended; starting another.", self.name, self.box.name)
+                await asyncio.sleep(min(1, 0.05 * failures))
+            except DeskboxError as error:
+                if error.code != "outcome_unknown" or self.box.services.closing:
+                    self.gone = self.gone or DeskboxError(
+                        error.code, self.box.unusable().message if self.box.state != "running" else error.message
+                    )
+                    self.changes.notify()
+                    return
+
+    async def _emulate(self, *, replay: bool) -> None:
+        """Without `replay` it starts from a blank screen, because something in the log brings the emulator down."""
+        self._known_size = max(self._known_size, self._new_from, self.offset)
+        offset = max(self._cleared_at, self._known_size - transcript.KEPT) if replay else self._known_size
+        emulator = await Emulator.start(Home(self.box.services.settings.home).logs / "workers.log")
+        try:
+            await self._follow(emulator, offset)
+            emulator.on_close = self._pump.cancel
+            await asyncio.sleep(_LINGER)
+        finally:
+            self._emulator = None
+            emulator.close()
+
+    async def _follow(self, emulator: Emulator, offset: int) -> None:
+        size, was_flooding = None, False
+        while True:
+            reading = asyncio.ensure_future(self._read(offset, size))
+            emulator.on_close = reading.cancel
+            try:
+                output, data = await reading
+            except asyncio.CancelledError:
+                if emulator.closed and not _is_cancelled():
+                    raise EmulatorLostError from None
+                raise
+            if size is None:
+                recording = await asyncio.to_thread(recordings.begin, self.box, self.id, self.name, self.started_at)
+                await emulator.ask("begin", size=output.size, offset=output.start, recording=recording)
+            size, offset = output.size, output.start + len(data)
+            new_from, self._new_from = self._new_from, max(self._new_from, offset)
+            fed = await emulator.ask("feed", data, start=output.start, size=size, new_from=new_from)
+            if fed["answers"]:
+                text = "".join(answer for _, answer in fed["answers"])
+                await self.call(
+                    "answer", {"text": text, "asked_at": fed["answers"][-1][0]}, Reply, background=True, patience=None
+                )
+            if offset >= self._known_size or output.exit_code is not None:
+                self._emulator, self.offset, self.size, self.exit_code = emulator, offset, size, output.exit_code
+                self.shell = Shell(**fed["shell"])
+                self.application_cursor, self.bracketed_paste = fed["application_cursor"], fed["bracketed_paste"]
+                self.changes.notify()
+            if output.exit_code is not None:
+                return
+            if was_flooding and len(data) in _FLOOD:
+                await asyncio.sleep(_FLOOD_PAUSE)
+            was_flooding = len(data) >= _FLOOD.start
+
+    async def _read(self, offset: int, size: tuple[int, int] | None) -> tuple[_Output, bytes]:
+        async with self.request("read", {"offset": offset, "size": size}, background=True, patience=None) as channel:
+            fields, data = await channel.result()
+            return checked(_Output, fields), data
+
+
+def _is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0

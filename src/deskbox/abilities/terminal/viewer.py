@@ -1,0 +1,112 @@
+"""A person's view of a terminal. It is sent the screen as it is now, so one that falls behind costs nothing."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from ...boxes.access import Principal
+from ...emulation.limits import fitted
+from ...errors import DeskboxError
+from ...link import Fields
+from .session import Terminal
+
+MOST_VIEWERS = 64
+
+_SHORTEST_FRAME = 1 / 60
+# Drawing may take this share of the emulator's time, and in a flood frames come less often.
+_DRAWING_SHARE = 0.2
+_numbers = itertools.count()
+
+
+class Viewer:
+    def __init__(
+        self, terminal: Terminal, principal: Principal, name: str, read_only: bool, size: tuple[int, int] | None
+    ) -> None:
+        self.terminal = terminal
+        self.principal = principal
+        self.name = name
+        self.read_only = read_only
+        self.size = size and fitted(*size)
+        self._number = next(_numbers)
+
+    @contextlib.asynccontextmanager
+    async def attached(self) -> AsyncIterator[None]:
+        terminal, box = self.terminal, self.terminal.box
+        if len(terminal.viewers) >= MOST_VIEWERS:
+            raise DeskboxError("too_many_terminals", f"The terminal has {MOST_VIEWERS} viewers. Detach one.")
+        terminal.viewers.append(self)
+        box.control.changes.also_tell(terminal.changes)
+        try:
+            with box.in_use():
+                await self._fit_terminal()
+                yield
+        finally:
+            terminal.viewers.remove(self)
+            box.services.spawn(self._leave(), quiet=True)
+
+    async def frames(self) -> AsyncGenerator[bytes | Fields]:
+        """What to draw, and the status whenever it changes, until the terminal ends."""
+        terminal, clock, status = self.terminal, asyncio.get_running_loop().time, None
+        while True:
+            count, began, is_last = terminal.changes.count, clock(), not terminal.is_running
+            await terminal.caught_up()
+            if drawing := (await terminal.ask("draw", viewer=self._number, size=self.size or terminal.size))["blob"]:
+                spent = clock() - began
+                yield drawing
+                await asyncio.sleep(
+                    min(1, max(_SHORTEST_FRAME, spent / _DRAWING_SHARE)) * (terminal.changes.count != count)
+                )
+            if status != (status := self._status()):
+                yield status
+            if is_last:
+                return
+            await terminal.changes.after(count)
+
+    def _status(self) -> Fields:
+        terminal = self.terminal
+        return {
+            "box": terminal.box.name,
+            "terminal": terminal.name,
+            "cols": terminal.size[0],
+            "rows": terminal.size[1],
+            "viewers": [{"name": viewer.name, "read_only": viewer.read_only} for viewer in terminal.viewers],
+            "agent_input": terminal.agent_input,
+            "control": terminal.box.control.now.model_dump(),
+        }
+
+    def require_keyboard(self) -> None:
+        if self.read_only:
+            raise DeskboxError("forbidden", "You are attached read-only. Attach again without that to type.")
+        self.terminal.box.control.require(self.principal)
+
+    async def type(self, data: bytes) -> None:
+        self.require_keyboard()
+        control = self.terminal.box.control
+        # Whoever answers the agent's call has the keyboard from their first key, before it reaches the program.
+        if control.now.state == "asked" and self.principal.role == "owner":
+            await control.take(self.principal, self.name)
+        await self.terminal.write(data, patience=5)
+
+    async def resize(self, cols: int, rows: int) -> None:
+        self.size = fitted(cols, rows)
+        await self._fit_terminal()
+
+    async def _fit_terminal(self) -> None:
+        """To the smallest window that has a keyboard. A read-only one that is smaller sees a part."""
+        terminal = self.terminal
+        terminal.changes.notify()
+        is_held = terminal.box.control.now.state == "person"
+        typists = (
+            viewer
+            for viewer in terminal.viewers
+            if not viewer.read_only and (viewer.principal.role == "owner" or not is_held)
+        )
+        if sizes := [viewer.size for viewer in typists if viewer.size]:
+            with contextlib.suppress(DeskboxError):  # an ended terminal keeps its size
+                await terminal.resize(min(cols for cols, _ in sizes), min(rows for _, rows in sizes))
+
+    async def _leave(self) -> None:
+        await self._fit_terminal()
+        if self.terminal.is_running:
+            await self.terminal.ask("forget_viewer", viewer=self._number)

@@ -1,0 +1,68 @@
+"""Hand-over: an agent asks for a person, or a person takes the keyboard. It covers all of a box's interactive input."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ..errors import DeskboxError
+from ..events import Changes
+from .access import Principal
+from .handover import Handover
+
+if TYPE_CHECKING:
+    from .box import Box
+
+
+class Control:
+    """It is stored with the box, so that a crash does not hand the keyboard back to the agent."""
+
+    def __init__(self, box: "Box") -> None:
+        self.changes = Changes()
+        self._box = box
+
+    @property
+    def now(self) -> Handover:
+        return self._box.record.handover
+
+    def require(self, principal: Principal) -> None:
+        """Refuses an agent while a person has control."""
+        if self.now.state == "person" and principal.role != "owner":
+            message = f"{self.now.person} has taken control of box {self._box.name!r}, so this is refused."
+            raise DeskboxError(
+                "person_in_control", f"{message} Wait until they give it back (AskPerson, or GET control)."
+            )
+
+    async def ask(self, message: str) -> Handover:
+        def change(now: Handover) -> Handover:
+            return (
+                now.model_copy(update={"message": message})
+                if now.state == "person"
+                else Handover(state="asked", message=message)
+            )
+
+        return await self._set(change)
+
+    async def withdraw(self) -> Handover:
+        return await self._set(lambda now: Handover() if now.state == "asked" else now)
+
+    async def take(self, principal: Principal, person: str) -> Handover:
+        principal.require_owner("take control")
+        return await self._set(
+            lambda now: Handover(state="person", message=now.message if now.state != "agent" else None, person=person)
+        )
+
+    async def release(self, principal: Principal, person: str, note: str | None) -> Handover:
+        principal.require_owner("give control back")
+        return await self._set(
+            lambda now: now if now.state == "agent" else Handover(message=now.message, person=person, note=note)
+        )
+
+    async def wait(self, seconds: float) -> Handover:
+        """Until the agent has control again, or for `seconds`."""
+        await self.changes.until(lambda: self.now.state == "agent" or self._box.state == "gone", seconds)
+        if self._box.state == "gone":
+            raise self._box.unusable()
+        return self.now
+
+    async def _set(self, change: Callable[[Handover], Handover]) -> Handover:
+        await self._box.hand_over(change)
+        return self.now

@@ -1,0 +1,1 @@
+"""Other projects' shapes, and nothing else."""

@@ -1,0 +1,103 @@
+"""Drawing a screen on someone's terminal. Only text, colours, the cursor and input modes get there: never a query, a
+title, a clipboard write or anything else that the program sent.
+"""
+
+import itertools
+import re
+
+import avt
+
+from .screen import INPUT_MODES, KEYPAD, Screen
+
+_ATTRIBUTES = {"bold": 1, "faint": 2, "italic": 3, "underline": 4, "blink": 5, "inverse": 7, "strikethrough": 9}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# How many scrolled-off lines one frame hands to the viewer's own scrollback.
+_MOST_SCROLLED = 200
+
+
+def mode_sequence(mode: int, on: bool) -> str:
+    return ("\x1b=" if on else "\x1b>") if mode == KEYPAD else f"\x1b[?{mode}{'h' if on else 'l'}"
+
+
+RESET = "".join(mode_sequence(mode, False) for mode in INPUT_MODES) + "\x1b[0m\x1b[?7h\x1b[?25h"
+"""Undoes all that frames may have set."""
+
+
+class Painter:
+    """What one viewer has on their terminal, and what to send so that it shows the screen."""
+
+    def __init__(self, cols: int, rows: int, after: "Painter | None" = None) -> None:
+        """`after` is the same viewer's painter from before a resize."""
+        self.size = cols, rows
+        self._shown: list[str | None] = [None] * rows
+        self._stale = set(range(rows))
+        self._top = 0
+        self._scrolled: int = after._scrolled if after else 0
+        self._bells: int | None = None
+        self._modes: set[int] | None = None
+        self._cursor = ""
+
+    def note_changes(self, rows: set[int]) -> None:
+        self._stale.update(row - self._top for row in rows)
+
+    def frame(self, screen: Screen) -> str:
+        """Nothing if nothing has changed. A viewer that is smaller than the screen sees the rows around the cursor."""
+        (cols, rows), cursor, view = self.size, screen.vt.cursor, screen.vt.view()
+        top = min(max(self._top, cursor.row - rows + 1), cursor.row, max(0, len(view) - rows))
+        parts = self._scrolled_off(screen)
+        if parts or top != self._top:
+            self._top, self._stale = top, set(range(rows))
+        for row in sorted(self._stale.intersection(range(rows))):
+            text = _row(view[top + row], cols) if top + row < len(view) else ""
+            if text != self._shown[row]:
+                self._shown[row] = text
+                parts.append(f"\x1b[{row + 1}H\x1b[2K{text}")
+        self._stale.clear()
+        changed = INPUT_MODES if self._modes is None else (screen.modes ^ self._modes).intersection(INPUT_MODES)
+        # Off before on, as turning one mouse mode off turns them all off.
+        parts += [mode_sequence(mode, mode in screen.modes) for mode in sorted(changed, key=screen.modes.__contains__)]
+        parts += ["\a"] if self._bells not in (None, screen.bells) else []
+        self._modes, self._bells = set(screen.modes), screen.bells
+        place = f"\x1b[{cursor.row - top + 1};{min(cursor.col + 1, cols)}H" + "\x1b[?25h" * cursor.visible
+        if not parts and place == self._cursor:
+            return ""
+        self._cursor = place
+        # With wrapping off, a character that the viewer draws wider than we counted cannot spill into the next row.
+        return "".join(["\x1b[?25l\x1b[?7l\x1b[0m", *parts, "\x1b[?7h", place])
+
+    def _scrolled_off(self, screen: Screen) -> list[str]:
+        (cols, rows), before, self._scrolled = self.size, self._scrolled, screen.scrolled
+        count = min(screen.scrolled - before, len(screen.scrollback), _MOST_SCROLLED)
+        if count <= 0:
+            return []
+        self._shown = [None] * rows
+        lines = itertools.islice(screen.scrollback, len(screen.scrollback) - count, None)
+        # Each is drawn on the top row and pushed off it. The region keeps a status bar below from moving.
+        return [f"\x1b[1;{rows}r", *(f"\x1b[H\x1b[2K{_row(line, cols)}\x1b[{rows}H\n" for line in lines), "\x1b[r"]
+
+
+def _row(line: avt.Line, cols: int) -> str:
+    parts, style = [], ""
+    for column, cell in enumerate(line.cells[:cols]):
+        if cell.width and column + cell.width <= cols:
+            pen = cell.pen
+            wanted = "" if pen.is_default() else _style(pen)
+            if wanted != style:
+                parts.append(f"\x1b[0{wanted}m")
+                style = wanted
+            character = cell.char
+            parts.append(character if " " <= character <= "~" else _CONTROL.sub(" ", character))
+    return "".join(parts) + "\x1b[0m" if style else "".join(parts).rstrip(" ")
+
+
+def _style(pen: avt.Pen) -> str:
+    codes = [f";{code}" for name, code in _ATTRIBUTES.items() if getattr(pen, name)]
+    for base, colour in ((30, pen.foreground), (40, pen.background)):
+        if isinstance(colour, avt.Color.RGB):
+            codes.append(f";{base + 8};2;{colour[0]};{colour[1]};{colour[2]}")
+        elif isinstance(colour, avt.Color.Indexed):
+            index = colour[0]
+            codes.append(
+                f";{base + index}" if index < 8 else f";{base + 52 + index}" if index < 16 else f";{base + 8};5;{index}"
+            )
+    return "".join(codes)

@@ -1,0 +1,96 @@
+"""The newest output as it was written, and as plain text."""
+
+import re
+
+KEPT = 4 << 20
+
+_SEQUENCE = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*(?:[@-~]|\Z)|[\]PX^_][^\a\x1b]*(?:\a|\x1b\\)?|[ -/]*(?:[0-~]|\Z))"
+    r"|[\x00-\x07\x0b-\x0c\x0e-\x1f\x7f-\x9f]"
+)
+_ERASE_LINE = re.compile(r"\x1b\[[012]?K")
+_ERASED = "\ufffe"
+_REDRAW = re.compile(rb"\x1b\[[\d;]*[AFHfd]|\x1b[Mc]")
+_COMMAND_BEGAN = re.compile(rb"\x1b\]133;C[^\a\x1b]*(?:\a|\x1b\\)")
+_UNFINISHED = re.compile(
+    rb"(?:\x1b(?:\[[0-?]*[ -/]*|\][^\a\x1b]*\x1b?|[ "
+    rb"-/]*)|[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z"
+)
+_LONGEST_ECHO = 2000
+
+
+class Transcript:
+    def __init__(self, offset: int) -> None:
+        self.start = offset
+        self._data = bytearray()
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self._data)
+
+    def append(self, offset: int, data: bytes) -> None:
+        if offset != self.end:
+            self.start, self._data = offset, bytearray()
+        self._data += data
+        self.forget_before(self.end - KEPT)
+
+    def forget_before(self, offset: int) -> None:
+        if offset > self.start:
+            del self._data[: offset - self.start]
+            self.start = offset
+
+    def between(self, start: int, end: int) -> bytes:
+        return bytes(self._data[max(0, start - self.start) : max(0, end - self.start)])
+
+    def command_start(self, since: int) -> int | None:
+        """Where the output of the first command after `since` begins, behind the echo of its line."""
+        found = _COMMAND_BEGAN.search(self._data, max(0, since - self.start))
+        return self.start + found.end() if found else None
+
+
+def redraws(data: bytes) -> bool:
+    """Whether the cursor goes back over earlier lines, which makes nonsense of the plain text."""
+    return _REDRAW.search(data) is not None
+
+
+def plain(data: bytes) -> str:
+    text = _SEQUENCE.sub("", _ERASE_LINE.sub(_ERASED, data.decode(errors="replace"))).replace("\r\n", "\n")
+    if not any(mark in text for mark in ("\r", "\b", _ERASED)):
+        return text
+    return "\n".join(map(_overwritten, text.split("\n")))
+
+
+def _overwritten(line: str) -> str:
+    """What is left of a line that a progress bar or a line editor has gone back over."""
+    cells: list[str] = []
+    column = 0
+    for piece in re.split(f"([\r\b{_ERASED}])", line):
+        if piece == _ERASED:
+            del cells[column:]
+        elif piece in ("\r", "\b"):
+            column = max(0, column - 1) if piece == "\b" else 0
+        else:
+            cells[column : column + len(piece)] = piece
+            column += len(piece)
+    return "".join(cells)
+
+
+def without_echo(text: str, typed: str) -> str:
+    """`text` less the echo of what was typed, which is nothing while that echo is still arriving."""
+    letters = "".join(typed.split())[:_LONGEST_ECHO]
+    position = 0
+    for letter in letters:
+        while position < len(text) and text[position].isspace():
+            position += 1
+        if position == len(text):
+            return ""
+        if text[position] != letter:
+            return text
+        position += 1
+    return text[position:]
+
+
+def whole(data: bytes) -> int:
+    """How much of `data` comes before an escape sequence or a character that has only begun."""
+    unfinished = _UNFINISHED.search(data, max(0, len(data) - 256))
+    return unfinished.start() if unfinished else len(data)
