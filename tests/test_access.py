@@ -103,8 +103,9 @@ def test_a_box_token_reaches_its_own_box_and_nothing_else(server, box):
     body = {"cmd": "true", "path": "a", "to": "b", "content": "", "old_text": "a", "new_text": "b"}
     for method, path in routes_of(server):
         if "{box}" in path:
-            url = path.format(box=other.id, process_id="1") + "?path=a"
-            sent = {"lifetime_seconds": 1} if path.endswith("renew") else body
+            url = path.format(box=other.id, process_id="1", name="main") + "?path=a"
+            strict = {"renew": {"lifetime_seconds": 1}, "resize": {"cols": 9, "rows": 9}, "ask": {"message": "a"}}
+            sent = strict.get(path.rpartition("/")[2], {} if re.search("terminals|control", path) else body)
             refused(client.request(method, url, json=sent), 403, "forbidden")
     for response in (
         client.post("/v1/boxes"),

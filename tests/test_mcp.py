@@ -6,6 +6,8 @@ import anyio
 import mcp
 import pytest
 
+from deskbox.gateway.mcp.sessions import MOST_FOR_A_TOKEN
+
 from .support.beds import eventually
 from .support.server import TRANSPORTS, ok, refused, text_of
 
@@ -251,6 +253,21 @@ def test_a_long_call_is_kept_alive_with_pings_and_then_answered(server):
         server.default.says("echo done > go", cwd=str(server.workspace))
         (data,) = (line for line in lines if line.startswith("data: "))
     assert json.loads(data[6:])["result"]["structuredContent"]["stdout"] == "done\n"
+
+
+def test_abandoned_sessions_make_way_and_cost_no_other_token_its_own(server):
+    def session_of(client):
+        return {**ACCEPT, "Mcp-Session-Id": client.post("/mcp", json=initialize(), headers=ACCEPT).headers["mcp-session-id"]}
+
+    def ping(client, headers):
+        return client.post("/mcp", json={"jsonrpc": "2.0", "id": 2, "method": "ping"}, headers=headers).status_code
+
+    careless = server.client(ok(server.owner.post("/v1/tokens", json={}))["token"])
+    other, abandoned, used = session_of(server.agent), session_of(careless), session_of(careless)
+    for number in range(MOST_FOR_A_TOKEN):
+        session_of(careless)
+        assert number % 100 or ping(careless, used) == 200
+    assert [ping(server.agent, other), ping(careless, abandoned), ping(careless, used)] == [200, 404, 200]
 
 
 def test_a_session_belongs_to_the_token_that_opened_it(server):

@@ -72,7 +72,7 @@ def tools():
 
 
 def rest():
-    groups, paths = defaultdict(list), build_api(None, None).openapi()["paths"]
+    groups, paths = defaultdict(list), build_api(None, None, None).openapi()["paths"]
     for path, operations in paths.items():
         if path.replace("/v1", "/v1/boxes/{box}", 1) not in paths:
             for method, operation in operations.items():

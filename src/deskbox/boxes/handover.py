@@ -1,8 +1,13 @@
 """Who has a box's keyboard."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+
+from .spec import Text
+
+Person = Annotated[Text, Field(min_length=1, max_length=48)]
+Message = Annotated[Text, Field(max_length=1000)]
 
 
 class Handover(BaseModel):

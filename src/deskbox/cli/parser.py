@@ -16,6 +16,12 @@ def _pair(text: str) -> tuple[str, str]:
     return key, value
 
 
+def _positive(text: str) -> float:
+    if not (text.replace(".", "", 1).isdecimal() and float(text) > 0):
+        raise argparse.ArgumentTypeError("give a number above 0")
+    return float(text)
+
+
 def _pairs(parser: argparse.ArgumentParser, short: str, flag: str, meaning: str) -> None:
     parser.add_argument(short, flag, type=_pair, action="append", default=[], metavar="KEY=VALUE", help=meaning)
 
@@ -54,6 +60,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     serve = command("serve", "serve:run", "Run the server.")
     serve.add_argument("--detached", type=int, help=argparse.SUPPRESS)
+    serve.add_argument("--attach", action="store_true", help="Show a terminal in this window, as attach --follow does.")
     _settings(serve)
     mcp = command("mcp", "stdio:run", "Serve MCP on stdio, in a box for the current folder.", json=False)
     mcp.add_argument("--root", metavar="FOLDER", help="The project, if not the current folder. [SANDBOX_ROOT]")
@@ -88,6 +95,32 @@ def build_parser() -> argparse.ArgumentParser:
         ("rm", "Delete boxes and their files. Mounted folders are untouched."),
     ):
         command(name, "boxes:change", purpose).add_argument("boxes", nargs="+", metavar="BOX")
+
+    attach = command("attach", "attach:run", "Share a box's terminal. F12 opens a command line.", json=False)
+    attach.add_argument("box", nargs="?", default="default")
+    attach.add_argument(
+        "-t", "--terminal", default="main", metavar="NAME", help="Default: main. It is opened if need be."
+    )
+    attach.add_argument("-c", dest="start_command", metavar="COMMAND", help="Open it with this instead of a shell.")
+    attach.add_argument("-r", "--read-only", action="store_true", help="Only watch.")
+    attach.add_argument("--name", help="What others see you as. Default: your user name.")
+    attach.add_argument("--follow", action="store_true", help="Move to each box that SpawnContainer makes.")
+    command("take", "handover:run", "Take control of a box: agents' input is refused.").add_argument(
+        "box", nargs="?", default="default"
+    )
+    release = command("release", "handover:run", "Give control back to the agent.")
+    release.add_argument("box", nargs="?", default="default")
+    release.add_argument("--note", help="What to tell it.")
+    replay = command(
+        "replay", "replay:run", "Play a terminal's recording. Space pauses, q quits. A pipe gets its last lines."
+    )
+    replay.add_argument(
+        "what", nargs="?", help="BOX, BOX/TERMINAL, a recording's id or a .cast file. Default: the newest."
+    )
+    replay.add_argument("--list", action="store_true", help="List the recordings.")
+    replay.add_argument("--save", metavar="FILE", help="Write it as asciicast v2.")
+    replay.add_argument("--speed", type=_positive, default=1, metavar="N", help="How many times as fast.")
+    replay.add_argument("--idle", type=_positive, default=2, metavar="SECONDS", help="The longest pause. Default: 2.")
 
     connect = command("connect", "connect:run", "Print the configuration for an MCP client.")
     connect.add_argument("client", choices=CLIENTS, metavar="CLIENT", help=", ".join(CLIENTS))

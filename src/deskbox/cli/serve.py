@@ -1,5 +1,6 @@
 """serve."""
 
+import contextlib
 import json
 import logging
 import os
@@ -9,9 +10,10 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from .. import __version__, workspace
+from ..home import Home
 from ..runtimes.registry import runtime_class
 from ..settings import Settings, load
-from . import connect
+from . import beside, connect
 
 if TYPE_CHECKING:
     from ..gateway.server import Ready
@@ -41,12 +43,15 @@ def run(args: Namespace) -> None:
         for finding in runtime.diagnose():
             if finding.status == "failed":
                 log.warning("Boxes will not start: %s: %s. %s", finding.subject, finding.detail, finding.fix)
+        if attach:
+            attach()
 
     import uvloop
 
     from ..gateway.server import serve
 
-    uvloop.run(serve(settings, on_ready, any_port=args.detached is not None))
+    with beside.attachment(Home(settings.home)) if args.attach else contextlib.nullcontext() as attach:
+        uvloop.run(serve(settings, on_ready, any_port=args.detached is not None))
 
 
 def _set_up_logging(settings: Settings) -> None:

@@ -16,3 +16,12 @@ def home_of(args: Namespace) -> Home:
 
 def client_of(args: Namespace) -> Client:
     return Client.from_environment(home_of(args))
+
+
+def person() -> str:
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "someone"

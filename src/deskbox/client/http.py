@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import socket
 from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
@@ -13,15 +14,6 @@ from ..home import Home, connect_to
 
 # A call may wait on a command for any time, so only connecting has a deadline.
 _PATIENCE = 30
-
-
-class _UnixConnection(http.client.HTTPConnection):
-    def __init__(self, home: Home) -> None:
-        super().__init__("localhost")
-        self._home = home
-
-    def connect(self) -> None:
-        self.sock = connect_to(self._home.api_socket, timeout=_PATIENCE)
 
 
 def box_path(box: str, rest: str = "") -> str:
@@ -84,7 +76,7 @@ class Client:
             raise self._lost(error) from None
         if response.status >= 300:
             with response:
-                raise _refusal(response.status, self.read(response))
+                raise refusal(response.status, self.read(response))
         return response
 
     def read(self, response: http.client.HTTPResponse, size: int | None = None) -> bytes:
@@ -97,19 +89,25 @@ class Client:
             raise self._lost(error) from None
         return data
 
-    def _connect(self) -> http.client.HTTPConnection:
-        connection: http.client.HTTPConnection = _UnixConnection(self._home)
+    def own_socket(self) -> socket.socket:
         try:
-            if self._url:
-                kind = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
-                connection = kind(self._url.netloc, timeout=_PATIENCE)
-            connection.connect()
-            connection.sock.settimeout(None)
-        except (OSError, http.client.InvalidURL) as error:
-            if self._url:
-                raise DeskboxError("server_unavailable", f"Cannot reach {self.remote_url}: {error}.") from None
+            return connect_to(self._home.api_socket, timeout=_PATIENCE)
+        except OSError:
             message = f"No server is running on {self._home.path}. Start one with `deskbox serve`."
             raise DeskboxError("server_unavailable", message) from None
+
+    def _connect(self) -> http.client.HTTPConnection:
+        if self._url is None:
+            connection = http.client.HTTPConnection("localhost")
+            connection.sock = self.own_socket()
+        else:
+            kind = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
+            try:
+                connection = kind(self._url.netloc, timeout=_PATIENCE)
+                connection.connect()
+            except (OSError, http.client.InvalidURL) as error:
+                raise DeskboxError("server_unavailable", f"Cannot reach {self.remote_url}: {error}.") from None
+        connection.sock.settimeout(None)
         return connection
 
     def _lost(self, error: Exception) -> DeskboxError:
@@ -117,7 +115,7 @@ class Client:
         return DeskboxError("outcome_unknown", message)
 
 
-def _refusal(status: int, body: bytes) -> DeskboxError:
+def refusal(status: int, body: bytes) -> DeskboxError:
     if status == 401:
         return DeskboxError(
             "unauthorized", "The server does not accept the token. Set DESKBOX_TOKEN to one of its own."

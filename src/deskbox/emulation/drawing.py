@@ -7,20 +7,13 @@ import re
 
 import avt
 
-from .screen import INPUT_MODES, KEYPAD, Screen
+from .modes import INPUT_MODES, mode_sequence
+from .screen import Screen
 
 _ATTRIBUTES = {"bold": 1, "faint": 2, "italic": 3, "underline": 4, "blink": 5, "inverse": 7, "strikethrough": 9}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 # How many scrolled-off lines one frame hands to the viewer's own scrollback.
 _MOST_SCROLLED = 200
-
-
-def mode_sequence(mode: int, on: bool) -> str:
-    return ("\x1b=" if on else "\x1b>") if mode == KEYPAD else f"\x1b[?{mode}{'h' if on else 'l'}"
-
-
-RESET = "".join(mode_sequence(mode, False) for mode in INPUT_MODES) + "\x1b[0m\x1b[?7h\x1b[?25h"
-"""Undoes all that frames may have set."""
 
 
 class Painter:

@@ -9,34 +9,16 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .casts import parts_of
 from .drawing import Painter
 from .screen import Screen
 
 _PARTS_KEPT = 3
 # A character that needs escaping takes six bytes.
 _LONGEST_EVENT = 16 << 10
-
-
-def parts_of(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*.cast"))
-
-
-def joined(folder: Path) -> Iterator[bytes]:
-    """The parts as one asciicast, line by line."""
-    with contextlib.ExitStack() as closing:
-        files = []
-        for part in parts_of(folder):
-            with contextlib.suppress(FileNotFoundError):
-                files.append(closing.enter_context(part.open("rb")))
-        for file in files:
-            header = file.readline()
-            yield header if file is files[0] else b""
-            while lines := file.readlines(1 << 18):
-                yield b"".join(line for line in lines if line.endswith(b"]\n"))
 
 
 class Recorder:

@@ -8,11 +8,9 @@ import avt
 import avt.util
 
 from .limits import MOST_ROWS, SCROLLBACK_LINES, fitted
+from .modes import INPUT_MODES, KEYPAD
 from .shell import Shell
 
-APPLICATION_CURSOR, BRACKETED_PASTE, KEYPAD = 1, 2004, 66
-INPUT_MODES = (APPLICATION_CURSOR, KEYPAD, 1000, 1002, 1003, 1006, BRACKETED_PASTE)
-"""Those that change what a keyboard or a mouse sends."""
 _ALTERNATE_SCREENS = frozenset((47, 1047, 1049))
 
 _SPECIAL = re.compile(

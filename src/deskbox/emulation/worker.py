@@ -12,8 +12,9 @@ from typing import Any
 from ..guest import protocol
 from . import transcript
 from .drawing import Painter
+from .modes import APPLICATION_CURSOR, BRACKETED_PASTE
 from .recorder import Recorder
-from .screen import APPLICATION_CURSOR, BRACKETED_PASTE, Screen
+from .screen import Screen
 from .transcript import Transcript
 
 Fields = dict[str, Any]

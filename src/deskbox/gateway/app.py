@@ -6,7 +6,10 @@ from collections.abc import AsyncIterator, Callable
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ..abilities.terminal.registry import Terminals
+from ..boxes.access import Principal
 from ..boxes.manager import Boxes
+from ..compat.smyth import Container
 from .guard import Guard
 from .mcp.endpoints import Endpoints
 from .rest.api import build_api
@@ -15,7 +18,10 @@ from .rest.shortcut import with_shortcut
 
 @contextlib.asynccontextmanager
 async def application(boxes: Boxes, shut_down: Callable[[], None]) -> AsyncIterator[ASGIApp]:
-    rest, mcp = with_shortcut(build_api(boxes, shut_down)), Endpoints(boxes)
+    container = Container(boxes)
+    rest, mcp = with_shortcut(build_api(boxes, container, shut_down)), Endpoints(boxes, container)
+    for box in boxes.list(Principal("owner", "owner")):
+        boxes.services.spawn(Terminals.resume(box), quiet=True)
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         await (mcp.match(scope) or rest)(scope, receive, send)

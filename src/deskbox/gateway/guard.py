@@ -1,6 +1,8 @@
 """What every request passes before any route sees it: prefix, Host, Origin, token and size."""
 
 import asyncio
+import base64
+import contextlib
 import ipaddress
 from collections import defaultdict
 from collections.abc import Awaitable
@@ -27,6 +29,8 @@ PUBLIC_PATHS = frozenset(
         "/v1/docs/swagger-ui.css",
     )
 )
+SUBPROTOCOL = "deskbox.v1"
+_TOKEN_PROTOCOL = "deskbox.token."
 _UPLOADS = ("/files/upload", "/files/archive")
 _TOKENLESS = Principal("agent", "no-auth")
 
@@ -64,7 +68,7 @@ class Guard:
             # A health check comes under whatever name its prober uses.
             if scope["route_path"] != "/healthz" or b"origin" in headers:
                 self._check_host_and_origin(scope, headers)
-            scope["principal"] = principal = self._identify(headers.get(b"authorization", ""), optional=is_public)
+            scope["principal"] = principal = self._identify(_authorization(scope, headers), optional=is_public)
             # A browser sends no Origin with a link or an image, and with no token to lack, that would get through.
             is_foreign = headers.get(b"sec-fetch-site") in ("cross-site", "same-site") and b"origin" not in headers
             if principal is _TOKENLESS and is_foreign and not is_public:
@@ -161,6 +165,15 @@ class Guard:
             return received
 
         return counted
+
+
+def _authorization(scope: Scope, headers: dict[bytes, str]) -> str:
+    """A browser cannot set a WebSocket's headers, so it offers the token as a subprotocol. URLs end up in logs."""
+    for offered in scope.get("subprotocols", ()):
+        if offered.startswith(_TOKEN_PROTOCOL):
+            with contextlib.suppress(ValueError):
+                return "Bearer " + base64.urlsafe_b64decode(offered.removeprefix(_TOKEN_PROTOCOL) + "==").decode()
+    return headers.get(b"authorization", "")
 
 
 def _is_own_socket(scope: Scope) -> bool:

@@ -107,7 +107,7 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
         state = await terminal.write(part.encode(), until_read=part is not parts[-1])
         before = before or state
     if before is None:
-        origin = Origin(offset, on_screen=True)
+        origin = Origin.at(terminal, None)
     else:
         is_one_line = sum(part.count("\r") + part.count("\n") for part in parts) == 1 or bool(given.paste)
         origin = Origin(before.size, words, was_at_prompt and before.size == offset and is_one_line)

@@ -1,5 +1,6 @@
 """Where terminals' recordings are kept, and who may see them. They outlive their terminals and their boxes."""
 
+import asyncio
 import contextlib
 import json
 import re
@@ -57,10 +58,11 @@ def begin(box: Box, terminal_id: str, name: str, started_at: float) -> Fields | 
     return {"folder": str(folder), "limit": settings.recording_mb << 20, "header": header}
 
 
-def list_all(boxes: Boxes, principal: Principal) -> list[Recording]:
+async def list_all(boxes: Boxes, principal: Principal) -> list[Recording]:
     """Oldest first. Those of deleted boxes are the owner's alone."""
     usable = {box.record.id for box in boxes.list(principal)}
-    return [found for found in _stored(boxes.settings) if principal.role == "owner" or found.box_id in usable]
+    stored = await asyncio.to_thread(_stored, boxes.settings)
+    return [found for found in stored if principal.role == "owner" or found.box_id in usable]
 
 
 def folder_of(boxes: Boxes, principal: Principal, recording_id: str) -> Path:

@@ -27,6 +27,16 @@ class Wait:
     quiet: float = 0.5
     timeout: float = 30
 
+    @classmethod
+    def of(cls, until: Until | None, pattern: str | None, quiet: float, timeout: float) -> "Wait":
+        """A pattern speaks for itself."""
+        return cls(
+            until="pattern" if pattern and until in (None, "auto") else until or "auto",
+            pattern=pattern,
+            quiet=quiet,
+            timeout=timeout,
+        )
+
     def __post_init__(self) -> None:
         if (self.until == "pattern") != bool(self.pattern):
             raise DeskboxError(
@@ -57,6 +67,11 @@ class Origin:
     began_command: bool = False
     on_screen: bool = False
     """Whether a pattern that the screen already shows will do."""
+
+    @classmethod
+    def at(cls, terminal: Terminal, since: int | None) -> "Origin":
+        """For a wait that follows no input."""
+        return cls(terminal.offset, on_screen=True) if since is None else cls(since)
 
 
 async def wait_for(terminal: Terminal, wait: Wait, origin: Origin) -> Outcome:

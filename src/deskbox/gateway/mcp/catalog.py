@@ -3,18 +3,31 @@
 import functools
 
 from ...errors import DeskboxError
-from . import box_tools, file_tools, shell_tools
+from . import box_tools, file_tools, shell_tools, smyth_tools, terminal_tools
 from .tool import Tool
 
 SETS: dict[str, tuple[Tool, ...]] = {
     "core": (file_tools.read_file, file_tools.write_file, shell_tools.exec_command),
     "files": (file_tools.read_file, file_tools.write_file, file_tools.edit_file, file_tools.search_files),
     "shell": (shell_tools.exec_command, shell_tools.read_process, shell_tools.control_process),
+    "terminal": (
+        terminal_tools.send_terminal,
+        terminal_tools.read_terminal,
+        terminal_tools.manage_terminal,
+        terminal_tools.ask_person,
+    ),
+    "smyth": (
+        smyth_tools.spawn_container,
+        smyth_tools.send_input,
+        smyth_tools.send_escaped_input,
+        smyth_tools.get_screen_content,
+        smyth_tools.destroy_container,
+    ),
     "boxes": (box_tools.list_boxes, box_tools.manage_box),
 }
 ALL = {tool.definition.name: tool for tools in SETS.values() for tool in tools}
 
-_FOR_ONE_BOX = "core,files,shell"
+_FOR_ONE_BOX = "core,files,shell,terminal"
 
 
 @functools.lru_cache(64)

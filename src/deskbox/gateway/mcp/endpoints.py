@@ -14,20 +14,22 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...boxes.access import Principal
 from ...boxes.manager import Boxes
+from ...compat.smyth import Container
 from ...errors import DeskboxError
 from ..guard import error_response
 from . import catalog
 from .event_stream import as_event_stream
 from .server import Context, build_server
+from .sessions import SESSION_ID, Sessions
 from .tool import Caller
 
 _BOUND = re.compile(r"/v1/boxes/(?P<box>[^/]+)/(?P<transport>mcp|sse)")
 _SSE_MESSAGES = "/messages"
-_SESSION_ID, _PROTOCOL_VERSION = b"mcp-session-id", b"mcp-protocol-version"
+_PROTOCOL_VERSION = b"mcp-protocol-version"
 _METHOD = b"mcp-method"  # sent from revision 2026-07-28 on
 _INITIALIZE = re.compile(rb'"method"\s*:\s*"initialize"')
 # Not every client starts a new session when told to, and a person may come back to one the next morning.
-_SESSION_IDLE_SECONDS = 24 * 3600
+SESSION_IDLE_SECONDS = 24 * 3600
 
 Transport = Callable[[Caller, Scope, Receive, Send], Awaitable[None]]
 
@@ -39,17 +41,20 @@ def _caller_of_request(context: Context) -> Caller:
 
 
 class Endpoints:
-    def __init__(self, boxes: Boxes) -> None:
+    def __init__(self, boxes: Boxes, container: Container) -> None:
         self._boxes = boxes
+        self._container = container
         settings = boxes.settings
         self._sessions = StreamableHTTPSessionManager(
             build_server(_caller_of_request),
             json_response=True,
             stateless=settings.stateless,
-            session_idle_timeout=_SESSION_IDLE_SECONDS,
+            session_idle_timeout=SESSION_IDLE_SECONDS,
             max_request_body_size=settings.max_body_mb << 20,
+            max_sessions=None,  # one cap for all would let any token lock the others out
             json_cancel_on_disconnect=True,
         )
+        self._bounds = Sessions(self._sessions.handle_request)
         self._sse = SseServerTransport(_SSE_MESSAGES, max_request_body_size=settings.max_body_mb << 20)
 
     def running(self) -> contextlib.AbstractAsyncContextManager[None]:
@@ -57,7 +62,7 @@ class Endpoints:
 
     def match(self, scope: Scope) -> ASGIApp | None:
         path, box = scope["route_path"], None
-        if scope["principal"] is None:
+        if scope["principal"] is None or scope["type"] != "http":
             return None
         if bound := _BOUND.fullmatch(path):
             box, is_sse = bound["box"], bound["transport"] == "sse"
@@ -66,19 +71,26 @@ class Endpoints:
         else:
             return functools.partial(self._serve, self._sse_message, None) if path == _SSE_MESSAGES else None
         # Clients of the newer transport always send one of these with a GET.
-        is_bare = not any(name in (_SESSION_ID, _PROTOCOL_VERSION) for name, _ in scope["headers"])
+        is_bare = not any(name in (SESSION_ID, _PROTOCOL_VERSION) for name, _ in scope["headers"])
         if scope["method"] == "GET" and (is_sse or is_bare):
-            return functools.partial(self._serve, self._sse_stream, box)
+            return functools.partial(self._serve, self._sse_stream, box, default_sets="" if is_sse or box else "smyth")
         return None if is_sse else functools.partial(self._serve, self._streamable, box)
 
-    async def _serve(self, transport: Transport, box: str | None, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(
+        self, transport: Transport, box: str | None, scope: Scope, receive: Receive, send: Send, default_sets: str = ""
+    ) -> None:
         principal: Principal = scope["principal"]
         scope["user"] = _session_owner(principal.token_id)
         try:
             if box is not None:
                 principal = principal.narrowed_to(self._boxes.get(principal, box).record.id)
             sets = ",".join(parse_qs(scope["query_string"].decode("latin-1")).get("tools", ()))
-            caller = Caller(self._boxes, principal, catalog.choose(sets, one_box=principal.role == "box"))
+            caller = Caller(
+                self._boxes,
+                principal,
+                catalog.choose(sets or default_sets, one_box=principal.role == "box"),
+                self._container,
+            )
         except DeskboxError as error:
             await error_response(error)(scope, receive, send)
         else:
@@ -87,8 +99,12 @@ class Endpoints:
     async def _streamable(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
         scope["caller"] = caller
         headers = dict(scope["headers"])
-        if scope["method"] == "POST" and _SESSION_ID in headers:
+        if scope["method"] == "POST" and SESSION_ID in headers:
             receive = await _without_stale_session(scope, receive)
+        if SESSION_ID in dict(scope["headers"]):
+            self._bounds.note_use(scope, headers[SESSION_ID])
+        elif _METHOD not in headers:
+            send = self._bounds.noting_new(scope, send)
         takes_stream = scope["method"] == "POST" and b"text/event-stream" in headers.get(b"accept", b"")
         # A subscription is the one call that the SDK streams by itself.
         if takes_stream and not self._boxes.settings.json_response and headers.get(_METHOD) != b"subscriptions/listen":
@@ -115,7 +131,7 @@ async def _without_stale_session(scope: Scope, receive: Receive) -> Receive:
     """After our restart some clients initialize again under their old session id, which would be a 404 for ever."""
     unread = [await receive()]
     if _INITIALIZE.search(unread[0].get("body", b"")[:8192]):
-        scope["headers"] = [header for header in scope["headers"] if header[0] != _SESSION_ID]
+        scope["headers"] = [header for header in scope["headers"] if header[0] != SESSION_ID]
 
     async def replay() -> Message:
         return unread.pop() if unread else await receive()

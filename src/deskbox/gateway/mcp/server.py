@@ -10,7 +10,7 @@ from mcp.server import Server, ServerRequestContext
 from ... import __version__
 from ...errors import DeskboxError
 from . import prompt
-from .tool import Caller
+from .tool import Caller, failure
 
 Context = ServerRequestContext[Any]
 
@@ -57,8 +57,3 @@ def build_server(caller_of: Callable[[Context], Caller]) -> Server[Any]:
     )
     server.middleware.clear()  # tracing, which nothing here collects
     return server
-
-
-def failure(error: DeskboxError) -> types.CallToolResult:
-    content: list[types.ContentBlock] = [types.TextContent(text=error.message)]
-    return types.CallToolResult(content=content, is_error=True, _meta={"deskbox/code": error.code})

@@ -15,7 +15,7 @@ from .tool import Caller, InBox, MaybeAsText, Shape, answer, tool
 
 DEFAULT_TIMEOUT = 30
 # Some clients give up on any call after 60 s.
-_LONGEST_WAIT = 50
+LONGEST_WAIT = 50
 _OUT_OF_MEMORY = "out of memory: the box reached its limit, and the kernel killed a process"
 
 
@@ -134,7 +134,7 @@ async def read_process(caller: Caller, args: ReadArguments) -> types.CallToolRes
         listed = await processes.list_all(box)
         shown = [process for process in listed if process.running or process in listed[-20:]]
         return answer("\n".join(f"{p.id} {_state(p)}: {p.command[:100]!r}" for p in shown) or "no commands have run")
-    budget, wait = caller.boxes.settings.max_output_chars, min(args.wait_seconds, _LONGEST_WAIT)
+    budget, wait = caller.boxes.settings.max_output_chars, min(args.wait_seconds, LONGEST_WAIT)
     offsets = args.stdout_offset, args.stderr_offset
     process, pages = await output.pages(
         box, args.process_id, offsets, min(budget, WINDOW), wait=wait, eager=args.until_output, as_text=True

@@ -15,6 +15,7 @@ from ...abilities.paths import Scope
 from ...boxes.access import Principal
 from ...boxes.box import Box
 from ...boxes.manager import Boxes
+from ...compat.smyth import Container
 from ...errors import DeskboxError
 
 _SCHEMA_WORDS = ("type", "description", "enum", "default", "required")
@@ -26,11 +27,18 @@ def _from_json(value: object) -> object:
         try:
             return json.loads(value) if value.strip() else {}
         except (ValueError, RecursionError):
-            raise ValueError("it must be a JSON object") from None
+            raise ValueError("it is not valid JSON") from None
     return value
 
 
-MaybeAsText = BeforeValidator(_from_json)
+def _as_list(value: object) -> object:
+    """Or one item where a list of them is wanted."""
+    if not isinstance(value, str):
+        return value
+    return _from_json(value) if len(value) > 1 and value.startswith("[") else [value] if value else []
+
+
+MaybeAsText, MaybeAsList = BeforeValidator(_from_json), BeforeValidator(_as_list)
 
 
 class Shape(BaseModel):
@@ -56,6 +64,12 @@ class Caller:
     boxes: Boxes
     principal: Principal
     tools: dict[str, "Tool"]
+    container: Container
+
+    @property
+    def agent(self) -> Principal:
+        """For what a person can lock agents out of. Whatever its token, an MCP client is not that person."""
+        return dataclasses.replace(self.principal, role="agent") if self.principal.role == "owner" else self.principal
 
     def box(self, reference: str | None) -> Box:
         return self.boxes.get(self.principal, reference)
@@ -114,6 +128,11 @@ def tool(
 def answer(text: str, structured: BaseModel | None = None) -> types.CallToolResult:
     content = structured and structured.model_dump(exclude_none=True)
     return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=content)
+
+
+def failure(error: DeskboxError) -> types.CallToolResult:
+    content: list[types.ContentBlock] = [types.TextContent(text=error.message)]
+    return types.CallToolResult(content=content, is_error=True, _meta={"deskbox/code": error.code})
 
 
 def _flat(schema: dict[str, Any]) -> dict[str, Any]:

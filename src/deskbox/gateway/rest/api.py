@@ -12,12 +12,22 @@ from starlette.responses import JSONResponse, Response
 
 from ... import __version__
 from ...boxes.manager import Boxes
+from ...compat.smyth import Container
 from ...errors import DeskboxError
 from ..guard import PUBLIC_PATHS, error_response
+from . import attach, control, files, recordings, server, shell, terminals, tokens, transfers
 from . import boxes as box_routes
-from . import files, server, shell, tokens, transfers
 
-_PER_BOX = (shell.router, files.router, transfers.router, box_routes.per_box, server.per_box)
+_PER_BOX = (
+    shell.router,
+    files.router,
+    transfers.router,
+    terminals.router,
+    attach.per_box,
+    control.router,
+    box_routes.per_box,
+    server.per_box,
+)
 _CODE_OF_STATUS = {404: "not_found", 413: "too_large"}
 _ANSWERED = (DeskboxError, RequestValidationError, HTTPException, ClientDisconnect, Exception)
 _LONGEST_ECHO = 200
@@ -52,7 +62,7 @@ class _Api(FastAPI):
         return schema
 
 
-def build_api(boxes: Boxes, shut_down: Callable[[], None]) -> FastAPI:
+def build_api(boxes: Boxes, container: Container, shut_down: Callable[[], None]) -> FastAPI:
     api = _Api(
         title="Deskbox",
         version=__version__,
@@ -63,11 +73,11 @@ def build_api(boxes: Boxes, shut_down: Callable[[], None]) -> FastAPI:
         redirect_slashes=False,
         exception_handlers=dict.fromkeys(_ANSWERED, response_to),
     )
-    api.state.boxes, api.state.shut_down = boxes, shut_down
+    api.state.boxes, api.state.container, api.state.shut_down = boxes, container, shut_down
     for router in _PER_BOX:
         api.include_router(router, prefix="/v1/boxes/{box}")
         api.include_router(router, prefix="/v1")
-    for router in (box_routes.router, tokens.router, server.router):
+    for router in (box_routes.router, attach.router, recordings.router, tokens.router, server.router):
         api.include_router(router)
     return api
 

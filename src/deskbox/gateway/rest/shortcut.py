@@ -19,7 +19,7 @@ _JSON = b"content-type", b"application/json"
 def with_shortcut(api: FastAPI) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         route = _EXECUTE.fullmatch(scope["route_path"])
-        if not (route and scope["method"] == "POST" and _JSON in scope["headers"] and _has_length(scope)):
+        if not (route and scope.get("method") == "POST" and _JSON in scope["headers"] and _has_length(scope)):
             await api(scope, receive, send)
             return
         unread = [await receive()]

@@ -31,7 +31,7 @@ def _takes(media_type: str) -> dict[str, object]:
     }
 
 
-def _as_download(name: str) -> dict[str, str]:
+def as_download(name: str) -> dict[str, str]:
     """A box wrote this, so a browser must save it and never run it."""
     plain = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
     return {
@@ -63,8 +63,8 @@ async def download(request: Request, path: PathQuery) -> Response:
     entry = await files.describe(scope, path)
     name = posixpath.basename(scope.absolute(path)) or "root"
     if entry.type == "dir":
-        return await Stream.of(files.pack(scope, path), _TAR, _as_download(f"{name}.tar"))
-    headers = _as_download(name) | {"Accept-Ranges": "bytes"}
+        return await Stream.of(files.pack(scope, path), _TAR, as_download(f"{name}.tar"))
+    headers = as_download(name) | {"Accept-Ranges": "bytes"}
     if entry.size == 0:  # files under /proc say so, and yet have content
         return await Stream.of(files.read(scope, path), _BYTES, headers)
     start, end, status = 0, entry.size, 200
