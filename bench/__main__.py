@@ -8,9 +8,12 @@ from pathlib import Path
 
 from tests.support.server import Server
 
-from . import core
+from . import core, terminal
 
-MEASURES = {measure.__name__: measure for measure in (core.start, core.echo, core.idle, core.bulk, core.listing)}
+MEASURES = {
+    measure.__name__: measure
+    for measure in (core.start, core.echo, core.idle, core.bulk, core.listing, terminal.typing, terminal.cat)
+}
 
 
 def main():

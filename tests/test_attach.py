@@ -36,7 +36,9 @@ async def test_two_people_and_an_agent_share_one_keyboard(server, windows):
     async with server.mcp() as client:
         ana.enter("FRUIT=fig; echo set-$FRUIT")
         ben.shows("set-fig")
-        assert text_of(await client.call_tool("SendTerminal", {"text": "echo $FRUIT; stty size\n"})).endswith("fig\n28 100\n")
+        assert text_of(await client.call_tool("SendTerminal", {"text": "echo $FRUIT; stty size\n"})).endswith(
+            "fig\n28 100\n"
+        )
         ana.shows("agent: echo $FRUIT; stty size", -2)
         await client.call_tool("SendTerminal", {"text": "vim -u NONE -N both.txt\n"})
         await client.call_tool("SendTerminal", {"text": "ifrom the agent", "keys": ["Escape"]})
@@ -88,7 +90,12 @@ async def test_the_agent_asks_a_person_for_a_password(server, windows):
 def test_the_command_line_behind_f12(server, box, windows):
     ana = windows(server)
     ana.attach(box.name)
-    for line, reply in (("?", "HELP STATUS TAKE RELEASE"), ("dance", "Unknown command"), ("", "Cancelled"), (" Status ", "bash at 100x28")):
+    for line, reply in (
+        ("?", "HELP STATUS TAKE RELEASE"),
+        ("dance", "Unknown command"),
+        ("", "Cancelled"),
+        (" Status ", "bash at 100x28"),
+    ):
         ana.command(line)
         ana.shows(reply, -1)
     ana.press("F12", "clearx", "BSpace")
@@ -111,7 +118,11 @@ def test_the_persons_terminal_is_restored_on_every_exit(new_server, windows, way
     ana.enter("stty -g > before")
     ana.attach()
     ana.enter("printf '\\e[?1h\\e[?1000h\\e[?25l\\e[31m'; read; exit 5")
-    flags = ("display-message", "-p", "#{keypad_cursor_flag}#{mouse_any_flag}#{cursor_flag}#{wrap_flag} #{scroll_region_lower}")
+    flags = (
+        "display-message",
+        "-p",
+        "#{keypad_cursor_flag}#{mouse_any_flag}#{cursor_flag}#{wrap_flag} #{scroll_region_lower}",
+    )
     eventually(lambda: ana.tmux(*flags) == "1101 29\n")
     (attach,) = psutil.Process(int(ana.tmux("display-message", "-p", "#{pane_pid}"))).children()
     leave, status = {

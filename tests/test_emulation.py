@@ -16,7 +16,10 @@ from deskbox.emulation.worker import Emulation
 
 PIECES = [
     *(text.encode() for text in ("a", "text ", "é", "你", "😀", "\r\n", "\r", "\b", "\t", "\a")),
-    *(b"\x1b[" + rest for rest in (b"1;31m", b"48;2;1;2;3m", b"m", b"H", b"2;3H", b"K", b"2J", b"2;3r", b"L", b"6n", b"c", b">c")),
+    *(
+        b"\x1b[" + rest
+        for rest in (b"1;31m", b"48;2;1;2;3m", b"m", b"H", b"2;3H", b"K", b"2J", b"2;3r", b"L", b"6n", b"c", b">c")
+    ),
     *(b"\x1b[?" + rest for rest in (b"1h", b"1l", b"1049h", b"1049l", b"2004;1000h", b"25l")),
     *(b"\x1b]" + rest for rest in (b"133;A\a", b"133;B\x1b\\", b"133;C\a", b"133;D;7\a", b"11;?\a", b"0;title\a")),
     *(b"\x1b=", b"\x1bc", b"\x1bM"),
@@ -56,7 +59,12 @@ def test_a_viewer_sees_the_screen_and_is_sent_only_drawing(data, positions):
     assert [line.text.rstrip() for line in window.view()] == [*expected, "", "status"]
 
 
-@given(st.lists(st.sampled_from([piece for piece in PIECES if piece not in (b"\r", b"\b", b"\r\n", b"\x1b[K")])).map(b"".join), cuts)
+@given(
+    st.lists(st.sampled_from([piece for piece in PIECES if piece not in (b"\r", b"\b", b"\r\n", b"\x1b[K")])).map(
+        b"".join
+    ),
+    cuts,
+)
 def test_output_read_by_offset_as_it_comes_joins_up(data, positions):
     emulation, text, since, start = Emulation(), "", 0, 0
     emulation.begin([12, 4], 0, None)
@@ -70,7 +78,9 @@ def test_output_read_by_offset_as_it_comes_joins_up(data, positions):
 @settings(max_examples=20)
 @given(well_formed, st.lists(st.text("ab你 ", max_size=30), min_size=1, max_size=5))
 def test_skipping_the_middle_of_a_flood_changes_nothing(before, lines):
-    flood = "".join(f"{number}{line}\r\n" for number, line in zip(range(2 * SCROLLBACK_LINES), itertools.cycle(lines))).encode()
+    flood = "".join(
+        f"{number}{line}\r\n" for number, line in zip(range(2 * SCROLLBACK_LINES), itertools.cycle(lines))
+    ).encode()
     assert state_after([before, flood]) == state_after([before, *split(flood, range(0, len(flood), 1000))])
 
 

@@ -257,7 +257,10 @@ def test_a_long_call_is_kept_alive_with_pings_and_then_answered(server):
 
 def test_abandoned_sessions_make_way_and_cost_no_other_token_its_own(server):
     def session_of(client):
-        return {**ACCEPT, "Mcp-Session-Id": client.post("/mcp", json=initialize(), headers=ACCEPT).headers["mcp-session-id"]}
+        return {
+            **ACCEPT,
+            "Mcp-Session-Id": client.post("/mcp", json=initialize(), headers=ACCEPT).headers["mcp-session-id"],
+        }
 
     def ping(client, headers):
         return client.post("/mcp", json={"jsonrpc": "2.0", "id": 2, "method": "ping"}, headers=headers).status_code

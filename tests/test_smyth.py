@@ -28,16 +28,29 @@ async def smyth(server):
 
 async def test_a_bare_get_has_its_five_tools_with_string_arguments(smyth):
     tools = {tool.name: tool.input_schema for tool in (await smyth.client.list_tools()).tools}
-    assert list(tools) == ["SpawnContainer", "SendTTYInput", "SendTTYInputWithEscapeSequences", "GetScreenContent", "StopAndDestroyContainer"]
+    assert list(tools) == [
+        "SpawnContainer",
+        "SendTTYInput",
+        "SendTTYInputWithEscapeSequences",
+        "GetScreenContent",
+        "StopAndDestroyContainer",
+    ]
     schema = tools["SendTTYInput"]
-    assert {name: schema["properties"][name]["type"] for name in schema["required"]} == {"ttyInput": "string", "wait_seconds": "string"}
+    assert {name: schema["properties"][name]["type"] for name in schema["required"]} == {
+        "ttyInput": "string",
+        "wait_seconds": "string",
+    }
 
 
 async def test_a_containers_whole_life(server, smyth):
     assert await smyth("GetScreenContent") == ""
-    assert text_of(await smyth.client.call_tool("SendTTYInput", {"ttyInput": "ls", "wait_seconds": 1})).startswith("Error processing request: ")
+    assert text_of(await smyth.client.call_tool("SendTTYInput", {"ttyInput": "ls", "wait_seconds": 1})).startswith(
+        "Error processing request: "
+    )
     assert await smyth("SpawnContainer") == "Container spawned successfully"
-    assert json.loads(text_of(await smyth.client.call_tool("SpawnContainer", {}))).startswith("Error spawning container")
+    assert json.loads(text_of(await smyth.client.call_tool("SpawnContainer", {}))).startswith(
+        "Error spawning container"
+    )
     # With a bound of an hour, only returning at the prompt lets this test end.
     buffer = await smyth.type("touch mine; printf '\\e[31m%s\\n' $((6 * 7))\\r", 3600)
     assert ("touch mine" in buffer, "\x1b[31m42\r\n" in buffer) == (True, True)

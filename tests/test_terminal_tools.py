@@ -25,7 +25,9 @@ def send(client):
 
 
 async def test_a_command_gives_its_output_and_exit_code_and_the_shell_remembers(send):
-    assert re.fullmatch(r"reason=prompt exitCode=0 \(.*\)\noffset=\d+\noutput:\nhi\n", await send("cd /tmp; X=5; echo hi\n"))
+    assert re.fullmatch(
+        r"reason=prompt exitCode=0 \(.*\)\noffset=\d+\noutput:\nhi\n", await send("cd /tmp; X=5; echo hi\n")
+    )
     assert (await send("echo $X $PWD; (exit 3)", keys=["Enter"])).startswith("reason=prompt exitCode=3")
     assert (await send(keys='["Up", "Enter"]')).endswith("output:\n5 /tmp\n")
 
@@ -33,7 +35,9 @@ async def test_a_command_gives_its_output_and_exit_code_and_the_shell_remembers(
 async def test_vim_is_driven_to_save_a_file(server, send):
     need_programs("vim")
     opened = await send("vim -u NONE -N notes.txt\n")
-    assert re.match(r"reason=input .*\n.* foreground=vim\S* size=120x32 cursor=1:1 fullScreen\nscreen:\n\n~", opened), opened
+    assert re.match(r"reason=input .*\n.* foreground=vim\S* size=120x32 cursor=1:1 fullScreen\nscreen:\n\n~", opened), (
+        opened
+    )
     await send("ione\nthree", keys=["Escape", "Up", "o", "t", "w", "o", "Escape"])
     assert "one\ntwo\nthree\n~" in await send(keys=["Down"])
     assert (await send(":wq\n")).startswith("reason=prompt exitCode=0")
@@ -62,7 +66,10 @@ async def test_python_is_waited_for_while_it_works_and_takes_a_paste(send):
 
 @pytest.mark.parametrize(
     "program",
-    ["read -rsp 'Password: ' word; echo ${#word}", """/usr/bin/python3 -c 'import getpass; print(len(getpass.getpass()))'"""],
+    [
+        "read -rsp 'Password: ' word; echo ${#word}",
+        """/usr/bin/python3 -c 'import getpass; print(len(getpass.getpass()))'""",
+    ],
 )
 async def test_a_password_prompt_is_noticed_and_its_answer_is_not_shown(send, program):
     asked = await send(f"{program}\n")
@@ -89,7 +96,9 @@ async def test_named_terminals_have_their_own_commands_and_sizes(client, send):
     async def call(name, **arguments):
         return text_of(await client.call_tool(name, arguments))
 
-    opened = await call("ManageTerminal", action="open", terminal="sizes", command="while stty size; do read x; done", cols=40, rows=9)
+    opened = await call(
+        "ManageTerminal", action="open", terminal="sizes", command="while stty size; do read x; done", cols=40, rows=9
+    )
     assert opened.endswith("screen:\n9 40")
     await call("ManageTerminal", action="resize", terminal="sizes", cols=50)
     assert "9 50" in await send("\n", terminal="sizes")

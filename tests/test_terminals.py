@@ -28,7 +28,9 @@ def emulators(server):
 
 def recording_of(terminal):
     server = terminal.box.server
-    (found,) = (item for item in ok(server.owner.get("/v1/recordings"))["recordings"] if item["box_id"] == terminal.box.id)
+    (found,) = (
+        item for item in ok(server.owner.get("/v1/recordings"))["recordings"] if item["box_id"] == terminal.box.id
+    )
     return found["id"], server.owner.get(f"/v1/recordings/{found['id']}").text
 
 
@@ -110,7 +112,11 @@ def test_ctrl_c_gets_past_a_paste_that_nothing_reads(terminal):
 
 def test_a_query_is_answered_once_to_a_program_that_waits_for_it(terminal):
     with terminal.viewer() as first, terminal.viewer() as second:
-        turn = terminal.send("clear; stty -echo; printf 'ab\\e[6n'; read -rd R at; read -t 0.2 more; stty echo; echo \" ${at#??}|$more.\"\n", wait_for="prompt")
+        turn = terminal.send(
+            "clear; stty -echo; printf 'ab\\e[6n'; read -rd R at; read -t 0.2 more; stty "
+            'echo; echo " ${at#??}|$more."\n',
+            wait_for="prompt",
+        )
         assert "1;3|." in turn["output"]
         for viewer in (first, second):
             viewer.sees("1;3|.")
@@ -129,7 +135,9 @@ def test_attaching_types_nothing_and_viewers_agree(terminal):
     assert terminal.send("echo clean\n")["output"] == "clean\n"
 
 
-@pytest.mark.parametrize("flood", ["yes", "cat /dev/urandom", r"yes $'x\e[65535b\e[999S\e[6n'", r"printf '\e]'; yes | tr -d '\n'"])
+@pytest.mark.parametrize(
+    "flood", ["yes", "cat /dev/urandom", r"yes $'x\e[65535b\e[999S\e[6n'", r"printf '\e]'; yes | tr -d '\n'"]
+)
 def test_a_flood_and_a_stalled_viewer_stop_nothing(server, terminal, flood):
     before, neighbour = psutil.Process(server.process.pid).memory_info().rss, Terminal(server.create())
     small = socket.create_connection(("127.0.0.1", server.owner.base_url.port))
@@ -147,7 +155,9 @@ def test_a_flood_and_a_stalled_viewer_stop_nothing(server, terminal, flood):
 
 @pytest.mark.parametrize(("cols", "rows", "size"), [(0, 0, [80, 24]), (1, 1, [2, 2]), (10**9, 10**9, [500, 200])])
 def test_any_window_size_is_survived(terminal, cols, rows, size):
-    assert "cols" in str(refused(terminal.box.post(f"{terminal.route}/resize", cols=cols, rows=rows), 422, "invalid_request"))
+    assert "cols" in str(
+        refused(terminal.box.post(f"{terminal.route}/resize", cols=cols, rows=rows), 422, "invalid_request")
+    )
     with terminal.viewer(cols=cols, rows=rows) as viewer:
         viewer.hears("viewers")
         assert [terminal.read()[name] for name in ("cols", "rows")] == size
@@ -236,7 +246,10 @@ def test_the_number_of_terminals_is_bounded_and_ended_ones_make_way(box):
 
 def test_the_websocket_checks_token_origin_and_box(server, terminal):
     url = f"ws{server.url[4:]}{terminal.box.path}{terminal.route}/attach"
-    offered = ["deskbox.v1", "deskbox.token." + base64.urlsafe_b64encode(server.owner_token.encode()).decode().rstrip("=")]
+    offered = [
+        "deskbox.v1",
+        "deskbox.token." + base64.urlsafe_b64encode(server.owner_token.encode()).decode().rstrip("="),
+    ]
     for options, status in (({}, 401), ({"subprotocols": offered, "origin": "https://other.test"}, 403)):
         with pytest.raises(InvalidStatus) as refusal:
             connect(url, proxy=None, **options)
@@ -273,7 +286,9 @@ async def test_while_a_person_has_control_an_agent_can_only_look(server, termina
         agent.socket.send(b"touch no\r")
         agent.hears("Ana has taken control")
     async with server.mcp(token=server.owner_token) as client:
-        assert "Ana has taken control" in text_of(await client.call_tool("SendTerminal", {"box": box.id, "text": "touch no\n"}))
+        assert "Ana has taken control" in text_of(
+            await client.call_tool("SendTerminal", {"box": box.id, "text": "touch no\n"})
+        )
     assert (ok(server.agent.get(f"{route}/screen"))["cols"], box.says("ls")) == (80, "")
     assert server.cli("release", box.name, "--note", "over to you").returncode == 0
     assert ok(server.agent.get(f"{box.path}/control"))["note"] == "over to you"
@@ -289,8 +304,12 @@ def test_unechoed_input_is_neither_shown_nor_stored(server, terminal, program):
         terminal.send("echo \x1b[Dlast\n", keys=["Ctrl+L"])
         viewer.hears("<Ctrl+L>")
         assert "(not echoed) <Enter>" in json.dumps(viewer.messages)
-        assert not any(word in json.dumps(viewer.messages) + viewer.received.decode() for word in ("hun", "ter2", "u001b"))
-    stored = [path for path in server.home.rglob("*") if path.is_file() and not {"kits", "host-images"} & set(path.parts)]
+        assert not any(
+            word in json.dumps(viewer.messages) + viewer.received.decode() for word in ("hun", "ter2", "u001b")
+        )
+    stored = [
+        path for path in server.home.rglob("*") if path.is_file() and not {"kits", "host-images"} & set(path.parts)
+    ]
     assert not [path for path in stored if os.access(path, os.R_OK) and b"hunter2" in path.read_bytes()]
 
 

@@ -29,9 +29,13 @@ class Terminal:
     @contextlib.contextmanager
     def viewer(self, token=None, options=None, **query):
         server, query = self.box.server, {"cols": 80, "rows": 24, **query}
-        url = f"ws{server.url[4:]}{self.box.path}{self.route}/attach?" + "&".join(f"{key}={value}" for key, value in query.items())
+        url = f"ws{server.url[4:]}{self.box.path}{self.route}/attach?" + "&".join(
+            f"{key}={value}" for key, value in query.items()
+        )
         headers = {"Authorization": f"Bearer {token or server.owner_token}"}
-        with connect(url, additional_headers=headers, proxy=None, max_size=None, close_timeout=0.1, **(options or {})) as socket:
+        with connect(
+            url, additional_headers=headers, proxy=None, max_size=None, close_timeout=0.1, **(options or {})
+        ) as socket:
             yield Viewer(socket, query["cols"], query["rows"])
 
 
