@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 LOG_BYTES = 8 << 20
 
 # How far a program may get ahead of the screen, which is how much must be drawn before Ctrl+C shows.
-_LEAD_OVER_READER = 1 << 20
+_LEAD_OVER_READER = 2 << 20
 # In line mode the kernel silently drops what does not fit in a line of 4096 bytes.
 _LONGEST_LINE = 4000
 _INTERRUPT = b"\x03"

@@ -27,8 +27,8 @@ _Model = TypeVar("_Model", bound=Reply)
 _LINGER = 30
 _CATCH_UP = 10
 # In a flood, waiting a moment for more is far cheaper than a round trip for each few lines.
-_FLOOD_PAUSE = 0.01
-_FLOOD = range(2 << 10, 512 << 10)
+_FLOOD_PAUSE = 0.02
+_FLOOD = range(2 << 10, 1 << 20)
 
 log = logging.getLogger("deskbox")
 
