@@ -66,8 +66,8 @@ async def test_the_agent_asks_a_person_for_a_password(server, windows):
         async def call(name, **arguments):
             return text_of(await client.call_tool(name, arguments))
 
-        await call("SendTerminal", text="read -sp 'Password: ' word; echo got ${#word}\n")
-        assert "deskbox attach default" in await call("AskPerson", message="type the sudo password")
+        await call("SendTerminal", text="read -sp 'Password: ' word; echo got ${#word}\n", terminal="deploy")
+        assert "deskbox attach default -t deploy" in await call("AskPerson", message="type the sudo password")
         ana = windows(server)
         ana.attach("--name ana")
         ana.shows("The agent asks: type the sudo password", -1)
@@ -79,12 +79,27 @@ async def test_the_agent_asks_a_person_for_a_password(server, windows):
         async with anyio.create_task_group() as person:
             person.start_soon(anyio.to_thread.run_sync, ana.command, "release it worked")
             assert await call("AskPerson") == "state=agent (ana gave control back)\nnote: it worked"
-        assert "hunter2" not in await call("ReadTerminal", since=0)
+        assert "hunter2" not in await call("ReadTerminal", since=0, terminal="deploy")
         ana.command("take")
         ana.shows("ana has control", -1)
         ana.command("DETACH")
         ana.shows("deskbox release default")
         assert "ana has taken control" in await call("SendTerminal", text="echo no\n")
+
+
+def test_a_long_request_can_be_read_whole_and_one_for_another_terminal_says_so(box, windows):
+    ana = windows(box.server, cols=60)
+    ana.attach(box.name)
+    ok(box.post("/control/ask", message=" ".join(f"word{number}" for number in range(20))))
+    ana.shows("(F12 MORE)", -1)
+    for page in ("(1/4) word0", "(2/4)", "(3/4)", "word19"):
+        ana.command("more")
+        ana.shows(page, -1)
+    ok(box.post("/control/ask", message="the password", terminal="deploy"))
+    ana.shows("-t deploy")
+    ana.enter("echo $((6 * 7))")
+    ana.shows("42")
+    assert ok(box.get("/control"))["state"] == "asked"
 
 
 def test_the_command_line_behind_f12(server, box, windows):

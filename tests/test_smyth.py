@@ -54,7 +54,7 @@ async def test_a_containers_whole_life(server, smyth):
     # With a bound of an hour, only returning at the prompt lets this test end.
     buffer = await smyth.type("touch mine; printf '\\e[31m%s\\n' $((6 * 7))\\r", 3600)
     assert ("touch mine" in buffer, "\x1b[31m42\r\n" in buffer) == (True, True)
-    assert await smyth("GetScreenContent") == await smyth.type("  \n") == buffer
+    assert await smyth("GetScreenContent") == await smyth.type("  \n", "none") == buffer
     async with server.mcp("sse", "/mcp") as other:
         assert await Smyth(other)("GetScreenContent") == buffer
     for _ in range(2):
@@ -73,6 +73,12 @@ async def test_escapes_interrupt_and_recall(smyth):
     assert "^C" in await escaped(r"\x03")
     assert "2x" in await escaped(r"\033[A\001\005" + r"\b" * 20 + r"\r")
     assert "never" not in await smyth.type("sleep 600; echo nev''er\\r", "soon")
+
+
+async def test_empty_input_at_a_prompt_waits_for_a_background_job(smyth):
+    await smyth("SpawnContainer")
+    await smyth.type("(sleep 1; echo $((6 * 7))x) &\r")
+    assert "42x" in await smyth.type("")
 
 
 async def test_an_exited_shell_ends_the_container(smyth):

@@ -70,6 +70,62 @@ def test_a_pattern_does_not_match_the_echo_of_its_own_command(box, command):
     assert terminal.wait(pattern="done", since=turn["screen"]["offset"], timeout=0.1)["reason"] == "deadline"
 
 
+@pytest.mark.parametrize(
+    ("first", "lines"),
+    [
+        ("", "cd /workspace\nsleep 0.5; touch mark; echo DONE\n"),
+        ("sleep 0.5\n", "sleep 0.5; touch mark; echo DONE\n"),
+        ("python3 -q\n", "import os\nos.system('sleep 0.5; touch mark; echo DONE')\n"),
+    ],
+)
+def test_nor_the_echo_of_lines_typed_ahead(terminal, first, lines):
+    terminal.send(first, wait_for="none" if "sleep" in first else "auto")
+    assert (terminal.send(lines, pattern="DONE")["reason"], terminal.box.says("ls")) == ("pattern", "mark")
+
+
+@pytest.mark.parametrize(
+    "setting", ["set -e", "set -x", 'PROMPT_COMMAND="true; $PROMPT_COMMAND"', "PROMPT_COMMAND=true", "PS1='new> '"]
+)
+def test_exit_codes_survive_what_people_do_to_their_shells(terminal, setting):
+    terminal.send(f"{setting}\n")
+    turn = terminal.send("echo hi; (exit 3) 2>/dev/null && echo no\n")
+    assert (turn["reason"], turn["exit_code"], turn["wants_more"], "deskbox" in turn["output"]) == (
+        "prompt",
+        3,
+        False,
+        False,
+    )
+    assert turn["output"].endswith("hi\n")
+
+
+def test_a_nested_shells_prompt_ends_the_wait_for_one(terminal):
+    assert [terminal.send(line, wait_for="prompt")["reason"] for line in ("bash\n", "exit\n")] == ["input", "prompt"]
+
+
+def test_a_spinner_reads_as_its_last_state(terminal):
+    assert terminal.send("printf 'abcdef\\e[1Gxy\\e[K\\n10%%\\r99%%\\n'\n")["output"] == "xy\n99%\n"
+
+
+def test_taking_control_drops_what_the_agent_had_typed_ahead(server, terminal):
+    terminal.send("mkfifo go; cat go; head -1 > heard\n", wait_for="quiet")
+    with ThreadPoolExecutor() as pool:
+        body = {"paste": "from the agent\n" * 100_000}
+        pasting = pool.submit(server.agent.post, f"{terminal.box.path}{terminal.route}/input", json=body)
+        terminal.wait(pattern="from the agent")
+        ok(terminal.box.post("/control/take"))
+    assert "only part was sent" in refused(pasting.result(), 409, "person_in_control")
+    terminal.box.says("echo > go")
+    terminal.send("from the person\n", wait_for="prompt")
+    assert terminal.box.says("cat heard") == "from the person"
+
+
+def test_an_agents_viewer_cannot_keep_the_terminal_small_for_a_person(server, terminal):
+    with terminal.viewer(server.agent_token, cols=2, rows=2) as agent, terminal.viewer(cols=90, rows=30) as person:
+        agent.hears("viewers")
+        person.order("take")
+        person.hears('"cols": 90')
+
+
 def test_a_pattern_that_is_missed_gives_way_to_the_prompt_only_at_the_deadline(terminal):
     assert terminal.send("echo other\n", pattern="never", timeout=0.3)["reason"] == "deadline"
     assert terminal.send("echo one; sleep 600\n", wait_for="quiet", quiet_seconds=0.2)["reason"] == "quiet"
@@ -78,7 +134,8 @@ def test_a_pattern_that_is_missed_gives_way_to_the_prompt_only_at_the_deadline(t
 
 def test_a_bad_or_slow_pattern_is_refused(terminal):
     route = f"{terminal.route}/input"
-    assert "not valid" in refused(terminal.box.post(route, pattern="("), 400, "invalid_request")
+    assert "not valid" in refused(terminal.box.post(route, text="touch sent\n", pattern="("), 400, "invalid_request")
+    assert terminal.send("ls\n")["output"] == ""
     slow = terminal.box.post(route, text="printf 'a%.0s' {1..60}; echo !\n", pattern="(a+)+$")
     assert "too slow" in refused(slow, 400, "invalid_request")
 
@@ -192,6 +249,10 @@ def test_a_terminal_and_who_has_it_outlive_a_killed_server(new_server):
     server = new_server().start()
     box = server.create()
     terminal = Terminal(box)
+    with terminal.viewer() as viewer:
+        terminal.send("echo cleared; seq 50\n")
+        viewer.order("clear")
+        viewer.hears("are empty")
     terminal.send("X=kept; printf '\\e[6n'; echo one\n")
     ok(box.post(f"{terminal.route}/resize", cols=70, rows=20))
     terminal.send("mkfifo go; cat go\n", wait_for="quiet")
@@ -203,6 +264,7 @@ def test_a_terminal_and_who_has_it_outlive_a_killed_server(new_server):
     box.says("echo two > go")
     screen = terminal.wait(wait_for="prompt")["screen"]
     assert ("\none\n" in screen["text"], "\ntwo\n" in screen["text"], screen["cols"]) == (True, True, 70)
+    assert "cleared" not in terminal.read("scrollback")["text"] + terminal.read("output")["text"]
     refused(server.agent.post(f"{box.path}{terminal.route}/input", json={"text": "x"}), 409, "person_in_control")
     assert terminal.send("echo $X\n")["output"] == "kept\n"
     printed = "".join(json.loads(line)[2] for line in recording_of(terminal)[1].splitlines()[1:])
@@ -295,7 +357,7 @@ async def test_while_a_person_has_control_an_agent_can_only_look(server, termina
     ok(server.agent.post(f"{route}/input", json={"text": "true\n"}))
 
 
-@pytest.mark.parametrize("program", ["read -s word", "stty raw -echo; head -c 8 > /dev/null; stty sane"])
+@pytest.mark.parametrize("program", ["read -s word", "stty raw -echo; word=$(head -c 8); stty sane"])
 def test_unechoed_input_is_neither_shown_nor_stored(server, terminal, program):
     with terminal.viewer() as viewer:
         terminal.send(f"{program}\n")
@@ -311,6 +373,15 @@ def test_unechoed_input_is_neither_shown_nor_stored(server, terminal, program):
         path for path in server.home.rglob("*") if path.is_file() and not {"kits", "host-images"} & set(path.parts)
     ]
     assert not [path for path in stored if os.access(path, os.R_OK) and b"hunter2" in path.read_bytes()]
+
+
+def test_a_secret_is_not_shown_because_later_output_has_the_same_word(terminal):
+    with terminal.viewer() as viewer:
+        terminal.send("stty raw -echo; word=$(head -c 9); stty sane; echo; echo post''gres=#\n")
+        terminal.send("postgres\n", wait_for="prompt")
+        terminal.send("true\n")
+        viewer.hears('"agent_input": "true"')
+        assert '"agent_input": "postgres' not in json.dumps(viewer.messages)
 
 
 def test_a_recording_is_bounded_keeps_both_ends_and_outlives_its_box(new_server, tmp_path):
@@ -329,6 +400,7 @@ def test_a_recording_is_bounded_keeps_both_ends_and_outlives_its_box(new_server,
     refused(server.agent.get(f"/v1/recordings/{recording_id}"), 404, "not_found")
     assert recording_id in server.cli("replay", "--list").stdout
     server.cli("replay", "web/main", "--save", tmp_path / "saved.cast")
+    server.cli("replay", tmp_path / "saved.cast", "--save", tmp_path / "saved.cast")
     assert "\nlast €\n" in server.cli("replay", tmp_path / "saved.cast").stdout
     (tmp_path / "bad.cast").write_text(cast.replace("\n[", "\n{", 1))
     assert "damaged at event 1" in server.cli("replay", tmp_path / "bad.cast").stderr

@@ -1,6 +1,6 @@
 """Hand-over: an agent asks for a person, or a person takes the keyboard. It covers all of a box's interactive input."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from ..errors import DeskboxError
@@ -17,6 +17,7 @@ class Control:
 
     def __init__(self, box: "Box") -> None:
         self.changes = Changes()
+        self.on_take: Callable[[], Awaitable[None]] | None = None
         self._box = box
 
     @property
@@ -31,24 +32,22 @@ class Control:
                 "person_in_control", f"{message} Wait until they give it back (AskPerson, or GET control)."
             )
 
-    async def ask(self, message: str) -> Handover:
-        def change(now: Handover) -> Handover:
-            return (
-                now.model_copy(update={"message": message})
-                if now.state == "person"
-                else Handover(state="asked", message=message)
-            )
-
-        return await self._set(change)
+    async def ask(self, message: str, terminal: str | None) -> Handover:
+        request = {"message": message, "terminal": terminal}
+        return await self._set(
+            lambda now: (now if now.state == "person" else Handover(state="asked")).model_copy(update=request)
+        )
 
     async def withdraw(self) -> Handover:
         return await self._set(lambda now: Handover() if now.state == "asked" else now)
 
     async def take(self, principal: Principal, person: str) -> Handover:
         principal.require_owner("take control")
-        return await self._set(
-            lambda now: Handover(state="person", message=now.message if now.state != "agent" else None, person=person)
-        )
+        was_free, taken = self.now.state != "person", {"state": "person", "person": person}
+        await self._set(lambda now: (Handover() if now.state == "agent" else now).model_copy(update=taken))
+        if was_free and self.on_take:
+            await self.on_take()
+        return self.now
 
     async def release(self, principal: Principal, person: str, note: str | None) -> Handover:
         principal.require_owner("give control back")

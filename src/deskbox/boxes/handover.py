@@ -17,6 +17,8 @@ class Handover(BaseModel):
     """Who has control; `asked` is the agent's, while it waits for a person."""
     message: str | None = None
     """What the agent asked for."""
+    terminal: str | None = None
+    """Where it wants that done."""
     person: str | None = None
     """Who has control, or who last gave it back."""
     note: str | None = None

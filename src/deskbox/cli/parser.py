@@ -98,9 +98,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     attach = command("attach", "attach:run", "Share a box's terminal. F12 opens a command line.", json=False)
     attach.add_argument("box", nargs="?", default="default")
-    attach.add_argument(
-        "-t", "--terminal", default="main", metavar="NAME", help="Default: main. It is opened if need be."
-    )
+    attach.add_argument("-t", "--terminal", metavar="NAME", help="Default: where the agent asked for help, or main.")
     attach.add_argument("-c", dest="start_command", metavar="COMMAND", help="Open it with this instead of a shell.")
     attach.add_argument("-r", "--read-only", action="store_true", help="Only watch.")
     attach.add_argument("--name", help="What others see you as. Default: your user name.")

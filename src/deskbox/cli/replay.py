@@ -6,12 +6,12 @@ import json
 import math
 import os
 import select
-import shutil
 import signal
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 from ..emulation.drawing import Painter
@@ -31,8 +31,7 @@ def run(args: Namespace) -> None:
         return
     with _open(args) as cast:
         if args.save:
-            with open(args.save, "wb") as saved:
-                shutil.copyfileobj(cast, saved)
+            Path(args.save).write_bytes(cast.read())  # read first, as it may be the same file
             return
         lines = (line for line in io.TextIOWrapper(cast, "utf-8-sig", "replace") if line.strip())
         screen, events = _screen(next(lines, "")), _events(lines)

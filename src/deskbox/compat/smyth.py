@@ -91,6 +91,10 @@ class Container:
             if seconds is None
             else Wait(until="sure", timeout=min(max(seconds, _SHORTEST_BOUND), _LONGEST_BOUND))
         )
+        if not text and seconds is not None and terminal.shell.at_prompt:
+            # There is no prompt to wait for, so the caller must be waiting on a job in the background.
+            before = terminal.offset
+            await terminal.changes.until(lambda: terminal.offset != before or not terminal.is_running, wait.timeout)
         await driving.send(terminal, principal, driving.Input(raw=text), wait)
         return await buffer_of(terminal)
 

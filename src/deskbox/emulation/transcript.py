@@ -9,6 +9,7 @@ _SEQUENCE = re.compile(
     r"|[\x00-\x07\x0b-\x0c\x0e-\x1f\x7f-\x9f]"
 )
 _ERASE_LINE = re.compile(r"\x1b\[[012]?K")
+_FIRST_COLUMN = re.compile(r"\x1b\[[01]?G")
 _ERASED = "\ufffe"
 _REDRAW = re.compile(rb"\x1b\[[\d;]*[AFHfd]|\x1b[Mc]")
 _COMMAND_BEGAN = re.compile(rb"\x1b\]133;C[^\a\x1b]*(?:\a|\x1b\\)")
@@ -16,7 +17,11 @@ _UNFINISHED = re.compile(
     rb"(?:\x1b(?:\[[0-?]*[ -/]*|\][^\a\x1b]*\x1b?|[ "
     rb"-/]*)|[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z"
 )
-_LONGEST_ECHO = 2000
+# A program's own prompt may well end in the first letter or two of what was typed.
+_SHORTEST_ECHO = 2
+_MARK = b"\x1b]133;"
+# From the end of a prompt to the start of its command, or failing that mark, to the end of the line.
+_COMMAND_LINE = re.compile(rb"\x1b\]133;B(?:(?:(?!\x1b\]133;).)*(?=\x1b\]133;C)|[^\n]*)", re.DOTALL)
 
 
 class Transcript:
@@ -47,6 +52,17 @@ class Transcript:
         found = _COMMAND_BEGAN.search(self._data, max(0, since - self.start))
         return self.start + found.end() if found else None
 
+    def without_command_lines(self, start: int) -> bytes:
+        """The output from `start` on, less what a shell echoed at its prompts."""
+        at = max(0, start - self.start)
+        last_mark = self._data.rfind(_MARK, 0, at)
+        is_at_prompt = (
+            last_mark >= 0
+            and self._data.startswith(_MARK + b"B", last_mark)
+            and self._data.find(b"\n", last_mark, at) < 0
+        )
+        return _COMMAND_LINE.sub(b"", (_MARK + b"B\a") * is_at_prompt + self._data[at:])
+
 
 def redraws(data: bytes) -> bool:
     """Whether the cursor goes back over earlier lines, which makes nonsense of the plain text."""
@@ -54,7 +70,8 @@ def redraws(data: bytes) -> bool:
 
 
 def plain(data: bytes) -> str:
-    text = _SEQUENCE.sub("", _ERASE_LINE.sub(_ERASED, data.decode(errors="replace"))).replace("\r\n", "\n")
+    text = _FIRST_COLUMN.sub("\r", _ERASE_LINE.sub(_ERASED, data.decode(errors="replace")))
+    text = _SEQUENCE.sub("", text).replace("\r\n", "\n")
     if not any(mark in text for mark in ("\r", "\b", _ERASED)):
         return text
     return "\n".join(map(_overwritten, text.split("\n")))
@@ -76,18 +93,17 @@ def _overwritten(line: str) -> str:
 
 
 def without_echo(text: str, typed: str) -> str:
-    """`text` less the echo of what was typed, which is nothing while that echo is still arriving."""
-    letters = "".join(typed.split())[:_LONGEST_ECHO]
-    position = 0
-    for letter in letters:
-        while position < len(text) and text[position].isspace():
-            position += 1
-        if position == len(text):
-            return ""
-        if text[position] != letter:
-            return text
-        position += 1
-    return text[position:]
+    """`text` less the first echo of each typed line, and less one that has only begun to arrive."""
+    lines = text.split("\n")
+    at = 0
+    for line in filter(None, map(str.strip, typed.splitlines())):
+        found = next((index for index in range(at, len(lines)) if lines[index].rstrip().endswith(line)), None)
+        if found is None:
+            begun = next((size for size in range(len(line), _SHORTEST_ECHO, -1) if lines[-1].endswith(line[:size])), 0)
+            lines[-1] = lines[-1][: len(lines[-1]) - begun]
+        else:
+            lines[found], at = lines[found].rstrip().removesuffix(line), found + 1
+    return "\n".join(lines)
 
 
 def whole(data: bytes) -> int:

@@ -113,28 +113,35 @@ class Emulation:
             text = text[-(characters // 2) :]
         return {"text": text.encode(errors="surrogateescape").decode(errors="replace"), "start": start}
 
-    def match(
-        self, pattern: str, since: int, window: int, typed: str, after_command: bool, on_screen: bool, **_: Any
-    ) -> Fields:
+    def match(self, pattern: str, since: int, window: int, typed: str, on_screen: bool, **_: Any) -> Fields:
         """Looks in the output from `window` on, though never in the echo of what was typed at `since`."""
         log = self._transcript
-        began = log.command_start(since) if after_command and since >= log.start else since
-        text = "" if began is None else transcript.plain(log.between(max(began, window), log.end))
-        texts = [transcript.without_echo(text, typed) if window <= since and not after_command else text]
-        if on_screen or (self._screen.is_full_screen and log.end > since):
-            texts.append("\n".join(self._screen.lines()))
         signal.setitimer(signal.ITIMER_VIRTUAL, _PATTERN_SECONDS)
         try:
-            found = next(filter(None, map(re.compile(pattern, re.MULTILINE).search, texts)), None)
+            wanted, text = (
+                re.compile(pattern, re.MULTILINE),
+                transcript.plain(log.without_command_lines(max(since, window))),
+            )
+            texts = [transcript.without_echo(text, typed) if window <= since else text]
+            if on_screen or (self._screen.is_full_screen and log.end > since):
+                texts.append("\n".join(self._screen.lines()))
+            found = next(filter(None, map(wanted.search, texts)), None)
+        except (re.error, OverflowError, RecursionError) as error:
+            return {"problem": f"is not valid: {error}. Escape ( [ * and their kin"}
         except TimeoutError:
-            return {"problem": f"it took more than {_PATTERN_SECONDS} s to try"}
+            return {"problem": f"is too slow: it took more than {_PATTERN_SECONDS} s to try. Use a simpler one"}
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         return {"match": found and found.group()[:1000]}
 
     def echoed(self, since: int, typed: str, **_: Any) -> Fields:
-        output = transcript.plain(self._transcript.between(since, since + (64 << 10)))
-        return {"echoed": "".join(typed.split()) in "".join(output.split())}
+        """Only as the very next thing printed: later output may hold the same word by chance."""
+        first_line = transcript.plain(self._transcript.between(since, since + 4096)).partition("\n")[0]
+        return {"echoed": "".join(first_line.split()).startswith("".join(typed.split()))}
+
+    def is_blank(self, since: int, typed: str, **_: Any) -> Fields:
+        text = transcript.plain(self._transcript.between(since, since + 8192))
+        return {"blank": not transcript.without_echo(text, typed).strip()}
 
     def clear(self, **_: Any) -> Fields:
         self._transcript.forget_before(self._transcript.end)

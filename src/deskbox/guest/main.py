@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .terminals import Terminals
 
 _OPEN_FILES = 65536
-_TERMINAL_REQUESTS = ("open", "list", "read", "write", "answer", "state", "resize", "close")
+_TERMINAL_REQUESTS = ("open", "list", "read", "write", "answer", "state", "resize", "close", "discard", "clear")
 
 
 def _on_first_use(module: str, name: str) -> Handler:

@@ -32,7 +32,10 @@ _HANG_UP_GRACE = 0.5
 
 class Terminal:
     def __init__(self, args: Fields, argv: list[str], env: dict[str, str], extra: list[int], spool: Spool) -> None:
-        self.fields = {name: args[name] for name in ("id", "name", "command")} | {"started_at": time.time()}
+        self.fields = {name: args[name] for name in ("id", "name", "command")} | {
+            "started_at": time.time(),
+            "cleared_at": 0,
+        }
         self.changed = loop.Condition()
         self.exit_code: int | None = None
         self.taken = 0
@@ -40,7 +43,7 @@ class Terminal:
         self.sizes: list[tuple[int, int, int]] = []
         """Each size with the offset where it began, so that a screen can be drawn again from the log."""
         self._pacer: Connection | None = None
-        self._interrupts = 0
+        self.discards = 0
         self._writing = False
         self._line_length = 0
         self._master, self._slave = os.openpty()
@@ -109,36 +112,41 @@ class Terminal:
     def is_working(self) -> bool:
         return not self.ended and (self.fields["command"] is not None or self._foreground() != self.family.pid)
 
-    async def write(self, data: bytes, patience: float) -> None:
-        """Raises TimeoutError when the program takes nothing for `patience` seconds."""
+    def discard_input(self) -> None:
+        """Drops what has been typed and not read, and ends the writes that are under way."""
+        self._require_running()
+        self.discards += 1
+        self.changed.notify()
+        termios.tcflush(self._slave, termios.TCIFLUSH)
+
+    async def write(self, data: bytes, patience: float, discards: int) -> None:
+        """`discards` is their count when the write began. Raises TimeoutError after `patience` s with no progress."""
         self._require_running()
         if data == _INTERRUPT and termios.tcgetattr(self._slave)[3] & termios.ISIG:
             # Ctrl+C discards unread input anyway. Doing that first lets it past a full queue and a stuck paste.
-            self._interrupts += 1
-            self.changed.notify()
-            termios.tcflush(self._slave, termios.TCIFLUSH)
-        interrupts = self._interrupts
+            self.discard_input()
+            discards = self.discards
         await self.changed.until(lambda: not self._writing)
         self._writing = True
         try:
             for start in range(0, len(data), _LONGEST_LINE // 2):
                 self._require_running()
-                await self._write_piece(self._fitted(data[start : start + _LONGEST_LINE // 2]), patience, interrupts)
+                await self._write_piece(self._fitted(data[start : start + _LONGEST_LINE // 2]), patience, discards)
         finally:
             self._writing = False
             self.changed.notify()
 
-    async def _write_piece(self, piece: bytes, patience: float, interrupts: int) -> None:
+    async def _write_piece(self, piece: bytes, patience: float, discards: int) -> None:
         while piece:
             self._require_running()
-            if interrupts != self._interrupts:
-                raise Refusal("cancelled", "Ctrl+C cut it short")
+            if discards != self.discards:
+                raise Refusal("cancelled", "its input was discarded")
             try:
                 piece = piece[os.write(self._master, piece) :]
             except BlockingIOError:
-                await self._room_for_input(patience, interrupts)
+                await self._room_for_input(patience, discards)
 
-    async def _room_for_input(self, patience: float, interrupts: int) -> None:
+    async def _room_for_input(self, patience: float, discards: int) -> None:
         writable = []
 
         def wake() -> None:
@@ -147,7 +155,7 @@ class Terminal:
 
         loop.on_writable(self._master, wake)
         try:
-            if not await self.changed.until(lambda: writable or self.ended or interrupts != self._interrupts, patience):
+            if not await self.changed.until(lambda: writable or self.ended or discards != self.discards, patience):
                 raise TimeoutError
         finally:
             if not self.ended:

@@ -17,20 +17,21 @@ if TYPE_CHECKING:
     from .spool import Spool
 
 # What bash reads instead of .bashrc. It marks prompts and commands (OSC 133) around whatever the user has set up.
+# The status comes from PS1, where bash restores it after any hook. `&& :` keeps `set -e` from acting on a hook.
 _BASH_STARTUP = rb"""
 exec 3<&-
 [ -r ~/.bashrc ] && . ~/.bashrc
-__deskbox_ended() { local status=$?; printf '\e]133;D;%s\a' "$status"; return "$status"; }
+__deskbox_ended() { local status=$?; printf '\e]133;D\a'; return "$status"; }
 __deskbox_mark() {
     local status=$?
-    [[ $PS1 == *'133;B'* ]] || PS1='\[\e]133;A\a\]'$PS1'\[\e]133;B\a\]'
+    [[ $PS1 == *'133;B'* ]] || PS1='\[\e]133;A;status=$?\a\]'$PS1'\[\e]133;B\a\]'
     [[ $PS2 == *'133;B'* ]] || PS2='\[\e]133;A;k=s\a\]'$PS2'\[\e]133;B\a\]'
     [[ $PS0 == *'133;C'* ]] || PS0=$PS0'\e]133;C\a'
     return "$status"
 }
 printf -v __deskbox_theirs '%s\n' "${PROMPT_COMMAND[@]}"
 unset PROMPT_COMMAND
-PROMPT_COMMAND=$'__deskbox_ended\n'$__deskbox_theirs'__deskbox_mark'
+PROMPT_COMMAND=$'{ __deskbox_ended && :; } 2>/dev/null\n'$__deskbox_theirs'{ __deskbox_mark && :; } 2>/dev/null'
 unset __deskbox_theirs
 """
 _ESCAPE_PATIENCE = 0.1
@@ -98,16 +99,24 @@ class Terminals:
 
     async def write(self, call: Call) -> Fields:
         terminal = self._get(call)
-        before = terminal.state(thorough=False)
+        before, discards = terminal.state(thorough=False), terminal.discards
         try:
             while data := await call.receive():
-                await terminal.write(data, call.args["patience"])
+                await terminal.write(data, call.args["patience"], discards)
         except TimeoutError:
             message = f"the program read no input for {call.args['patience']:g} s, so only part was sent"
             raise Refusal("timeout", message) from None
         if call.args["until_read"]:
             await terminal.input_taken(_ESCAPE_PATIENCE)
         return before
+
+    async def discard(self, call: Call) -> Fields:
+        self._get(call).discard_input()
+        return {}
+
+    async def clear(self, call: Call) -> Fields:
+        self._get(call).fields["cleared_at"] = call.args["offset"]
+        return {}
 
     async def answer(self, call: Call) -> Fields:
         await self._get(call).answer(call.args["text"].encode(), call.args["asked_at"], _ANSWER_PATIENCE)

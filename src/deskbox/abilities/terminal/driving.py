@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import time
 from collections.abc import Sequence
 
 from pydantic import BaseModel, ConfigDict
@@ -12,9 +13,11 @@ from ..output import MARKER
 from . import keys
 from .registry import Terminals, TerminalSpec
 from .session import Activity, Terminal
-from .waiting import Origin, Outcome, Reason, Wait, wait_for
+from .waiting import Origin, Outcome, Reason, Wait, check, wait_for
 
 _SHOWN_OF_INPUT = 60
+_LONGEST_ECHO = 4000
+_WRITE_PATIENCE = 10
 _HIDDEN = "(not echoed)"
 _ECHO_PATIENCE = 2
 _START_PATIENCE = 10
@@ -49,6 +52,8 @@ class Turn(_Shape):
     """What ended the wait."""
     exit_code: int | None
     """The last command's after `prompt`, and the terminal's own after `exit`."""
+    wants_more: bool
+    """The prompt is the shell's request for the rest of a command."""
     match: str | None
     output: str
     """What was printed, as plain text."""
@@ -80,9 +85,9 @@ class Input:
 
     @property
     def words(self) -> str:
-        """What may be a secret."""
+        """The start of what may be echoed, and may be a secret."""
         spelt = (keys.encode(key, application_cursor=False) for key in self.keys if keys.types_a_character(key))
-        return self.text + self.paste + "".join(spelt) + self.raw
+        return "".join(part[:_LONGEST_ECHO] for part in (self.text, self.paste, "".join(spelt), self.raw))
 
 
 async def started(
@@ -101,18 +106,27 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
     parts, words, before = given.parts(terminal), given.words, None
     if terminal.exit_code is not None and parts:
         raise terminal.ended_error(terminal.exit_code)
+    await check(terminal, wait)
     was_at_prompt, offset = terminal.shell.at_prompt, terminal.offset
     for part in parts:
         terminal.box.control.require(principal)
-        state = await terminal.write(part.encode(), until_read=part is not parts[-1])
+        state = await terminal.write(
+            part.encode(), patience=min(max(1, wait.timeout), _WRITE_PATIENCE), until_read=part is not parts[-1]
+        )
         before = before or state
     if before is None:
         origin = Origin.at(terminal, None)
     else:
         is_one_line = sum(part.count("\r") + part.count("\n") for part in parts) == 1 or bool(given.paste)
         origin = Origin(before.size, words, was_at_prompt and before.size == offset and is_one_line)
+        terminal.typed_at = time.monotonic()
         _show_to_viewers(terminal, given, before)
-    return origin, await wait_for(terminal, wait, origin)
+    try:
+        return origin, await wait_for(terminal, wait, origin)
+    except DeskboxError as error:
+        raise (
+            DeskboxError(error.code, f"The input was sent, so do not repeat it. {error}") if parts else error
+        ) from None
 
 
 async def turn(terminal: Terminal, origin: Origin, outcome: Outcome, limit: int) -> Turn:
@@ -123,6 +137,7 @@ async def turn(terminal: Terminal, origin: Origin, outcome: Outcome, limit: int)
     return Turn(
         reason=outcome.reason,
         exit_code=exit_code,
+        wants_more=outcome.reason == "prompt" and terminal.shell.wants_more,
         match=outcome.match,
         output=text["head"] + gap + text["tail"],
         redrawn=text["redrawn"],
@@ -139,8 +154,11 @@ async def look(terminal: Terminal, activity: Activity | None = None) -> ScreenVi
 
 def _show_to_viewers(terminal: Terminal, given: Input, before: Activity) -> None:
     """Words are shown only once the program has echoed them. That is the one test that also holds over ssh."""
-    words = " ".join(given.words.split())
-    shown, named = words[:_SHOWN_OF_INPUT], [f"<{key}>" for key in given.keys[:10] if not keys.types_a_character(key)]
+    words = given.words.strip()
+    shown, named = (
+        keys.typed(words).partition("\r")[0][:_SHOWN_OF_INPUT],
+        [f"<{key}>" for key in given.keys[:10] if not keys.types_a_character(key)],
+    )
     shown = "".join(character for character in shown if character.isprintable())
 
     def show(text: str) -> None:
@@ -153,7 +171,7 @@ def _show_to_viewers(terminal: Terminal, given: Input, before: Activity) -> None
                 offset = terminal.offset
                 if offset > before.size and (await terminal.ask("echoed", since=before.size, typed=shown))["echoed"]:
                     if terminal.agent_input is placeholder:
-                        show(shown + "..." * (len(words) > _SHOWN_OF_INPUT))
+                        show(shown + "..." * (words != shown))
                     return
                 if not await terminal.changes.until(lambda offset=offset: terminal.offset != offset, _ECHO_PATIENCE):  # type: ignore[misc]
                     return

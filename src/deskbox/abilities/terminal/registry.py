@@ -66,6 +66,7 @@ class Terminals:
         self._by_name: dict[str, Terminal] = {}
         self._is_loaded = False
         self._lock = asyncio.Lock()
+        box.control.on_take = self._discard_input
 
     @classmethod
     async def of(cls, box: Box) -> "Terminals":
@@ -94,6 +95,17 @@ class Terminals:
 
     def all(self) -> list[Terminal]:
         return list(self._by_name.values())
+
+    def last_typed_in(self) -> Terminal | None:
+        running = (terminal for terminal in self._by_name.values() if terminal.is_running)
+        return max(running, key=lambda terminal: (terminal.typed_at, terminal.started_at), default=None)
+
+    async def _discard_input(self) -> None:
+        """What an agent typed ahead must not go on running under the hands of the person who stepped in."""
+        for terminal in self.all():
+            with contextlib.suppress(DeskboxError):
+                if terminal.is_running and self._box.state == "running":
+                    await terminal.call("discard", {}, Reply, background=True, patience=5)
 
     def find(self, name: str) -> Terminal | None:
         return self._by_name.get(name)

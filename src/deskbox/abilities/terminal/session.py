@@ -41,6 +41,7 @@ class Description(Reply):
     exit_code: _ExitCode | None
     size: _Offset
     taken: _Offset
+    cleared_at: _Offset
 
 
 class Activity(Reply):
@@ -75,10 +76,12 @@ class Terminal:
         self.shell = Shell()
         self.application_cursor = self.bracketed_paste = False
         self.agent_input = ""
+        self.typed_at = 0.0
+        """When a program last sent it input."""
         self.viewers: list[Any] = []
         self.buffer_start = 0
         """Where the raw buffer that Smyth's tools return begins."""
-        self._known_size, self._new_from, self._cleared_at = description.size, description.taken, 0
+        self._known_size, self._new_from, self._cleared_at = description.size, description.taken, description.cleared_at
         self._emulator: Emulator | None = None
         self._pump = box.services.spawn(self._run())
 
@@ -114,6 +117,8 @@ class Terminal:
         def explain(refusal: Refusal) -> DeskboxError | None:
             if refusal.code == "no_terminal":
                 return DeskboxError("terminal_not_found", f"Terminal {self.name!r} has been closed. Open it again.")
+            if refusal.code == "cancelled" and (control := self.box.control.now).state == "person":
+                return DeskboxError("person_in_control", f"{control.person} has taken control, so only part was sent.")
             if refusal.code == "cancelled":
                 return DeskboxError("timeout", "Someone pressed Ctrl+C, so only part was sent.")
             return self.ended_error(refusal) if refusal.code == "terminal_ended" else None
@@ -143,6 +148,7 @@ class Terminal:
     async def clear(self) -> None:
         await self.ask("clear")
         self._cleared_at = self.offset
+        await self.call("clear", {"offset": self.offset}, Reply)
         self.changes.notify()
 
     def drop(self, why: DeskboxError) -> None:

@@ -25,6 +25,7 @@ class Viewer:
     ) -> None:
         self.terminal = terminal
         self.principal = principal
+        self.is_person = principal.role == "owner"
         self.name = name
         self.read_only = read_only
         self.size = size and fitted(*size)
@@ -33,7 +34,8 @@ class Viewer:
     @contextlib.asynccontextmanager
     async def attached(self) -> AsyncIterator[None]:
         terminal, box = self.terminal, self.terminal.box
-        if len(terminal.viewers) >= MOST_VIEWERS:
+        # Counted apart, so that agents cannot crowd a person out.
+        if sum(viewer.is_person == self.is_person for viewer in terminal.viewers) >= MOST_VIEWERS:
             raise DeskboxError("too_many_terminals", f"The terminal has {MOST_VIEWERS} viewers. Detach one.")
         terminal.viewers.append(self)
         box.control.changes.also_tell(terminal.changes)
@@ -48,7 +50,10 @@ class Viewer:
     async def frames(self) -> AsyncGenerator[bytes | Fields]:
         """What to draw, and the status whenever it changes, until the terminal ends."""
         terminal, clock, status = self.terminal, asyncio.get_running_loop().time, None
+        holder = terminal.box.control.now.state
         while True:
+            if holder != (holder := terminal.box.control.now.state):
+                await self._fit_terminal()
             count, began, is_last = terminal.changes.count, clock(), not terminal.is_running
             await terminal.caught_up()
             if drawing := (await terminal.ask("draw", viewer=self._number, size=self.size or terminal.size))["blob"]:
@@ -84,7 +89,7 @@ class Viewer:
         self.require_keyboard()
         control = self.terminal.box.control
         # Whoever answers the agent's call has the keyboard from their first key, before it reaches the program.
-        if control.now.state == "asked" and self.principal.role == "owner":
+        if control.now.state == "asked" and self.is_person and control.now.terminal in (None, self.terminal.name):
             await control.take(self.principal, self.name)
         await self.terminal.write(data, patience=5)
 
@@ -97,11 +102,7 @@ class Viewer:
         terminal = self.terminal
         terminal.changes.notify()
         is_held = terminal.box.control.now.state == "person"
-        typists = (
-            viewer
-            for viewer in terminal.viewers
-            if not viewer.read_only and (viewer.principal.role == "owner" or not is_held)
-        )
+        typists = (viewer for viewer in terminal.viewers if not viewer.read_only and (viewer.is_person or not is_held))
         if sizes := [viewer.size for viewer in typists if viewer.size]:
             with contextlib.suppress(DeskboxError):  # an ended terminal keeps its size
                 await terminal.resize(min(cols for cols, _ in sizes), min(rows for _, rows in sizes))

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import re
 from typing import Literal
 
 from ...errors import DeskboxError
@@ -14,6 +13,7 @@ Reason = Literal["prompt", "input", "pattern", "quiet", "deadline", "exit", "sen
 # How long a program must be silent to count as waiting for input. One that passes every key on, as ssh does, looks the
 # same whether it waits or works, so it gets longer.
 _SILENCE, _SILENCE_IF_UNSURE = 0.1, 0.4
+_SHELLS = ("bash", "zsh", "fish", "ksh", "ash")
 _FIRST_LOOK, _SLOWEST_LOOK = 0.002, 0.5
 # Enough of the old output to match a pattern that new output completes.
 _OVERLAP = 16 << 10
@@ -42,12 +42,6 @@ class Wait:
             raise DeskboxError(
                 "invalid_request", "Give a pattern to wait for one, and leave it out to wait for anything else."
             )
-        try:
-            re.compile(self.pattern or "")
-        except (re.error, OverflowError, RecursionError) as error:
-            raise DeskboxError(
-                "invalid_request", f"The pattern is not valid: {error}. Escape ( [ * and their kin."
-            ) from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,16 +116,30 @@ async def _settled(terminal: Terminal, wait: Wait, origin: Origin, silence: floa
         activity = await terminal.activity()
         if activity.size == offset and not activity.busy:
             return Outcome("prompt", activity=activity)
-    if silence < _SILENCE or (wait.until == "prompt" and terminal.shell.has_marks):
+    if silence < _SILENCE:
         return None
     activity = await terminal.activity(thorough=True)
     if activity.size != offset or activity.busy:
         return None
+    # A nested shell has no marks, but shows that it is at its prompt by asking to be told of pastes.
+    is_nested_prompt = activity.foreground in _SHELLS and terminal.bracketed_paste
+    if wait.until == "prompt" and terminal.shell.has_marks and not is_nested_prompt:
+        return None
     # A line editor, a pager or a password prompt shows itself by how it has set the terminal.
     is_sure = activity.reading or (activity.signals and not (activity.line_mode and activity.echo))
+    # A program that has shown nothing yet may be collecting itself, as top does.
+    is_new = origin.began_command and not activity.reading and silence < _SILENCE_IF_UNSURE
+    if is_new and (await terminal.ask("is_blank", since=origin.offset, typed=origin.typed))["blank"]:
+        return None
     if is_sure or (not activity.line_mode and wait.until == "auto" and silence >= _SILENCE_IF_UNSURE):
         return Outcome("input", activity=activity)
     return None
+
+
+async def check(terminal: Terminal, wait: Wait) -> None:
+    """Refuses a bad pattern before anything is sent. Even compiling one can take seconds, so the emulator does it."""
+    if wait.pattern:
+        await _search(terminal, wait.pattern, Origin(terminal.offset), None)
 
 
 async def _search(terminal: Terminal, pattern: str, origin: Origin, searched: int | None) -> str | None:
@@ -140,11 +148,10 @@ async def _search(terminal: Terminal, pattern: str, origin: Origin, searched: in
         pattern=pattern,
         since=origin.offset,
         window=origin.offset if searched is None else searched - _OVERLAP,
-        typed=(origin.typed or "")[:4000],
-        after_command=origin.began_command and terminal.shell.prompt_at <= origin.offset,
+        typed=origin.typed or "",
         on_screen=origin.on_screen,
     )
     if "problem" in found:
-        raise DeskboxError("invalid_request", f"The pattern is too slow: {found['problem']}. Use a simpler one.")
+        raise DeskboxError("invalid_request", f"The pattern {found['problem']}.")
     match: str | None = found["match"]
     return match

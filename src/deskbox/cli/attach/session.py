@@ -26,7 +26,7 @@ from . import status_bar
 from .keyboard import Command, Keyboard
 from .status_bar import StatusBar
 
-COMMANDS = "HELP STATUS TAKE RELEASE [note] CLEAR STOP DETACH"
+COMMANDS = "HELP STATUS TAKE RELEASE [note] MORE CLEAR STOP DETACH"
 
 _ORDERS = {"STATUS": "describe", "TAKE": "take", "RELEASE": "release", "CLEAR": "clear", "STOP": "stop"}
 _SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
@@ -36,6 +36,9 @@ def run(args: Namespace) -> int:
     if not (os.isatty(0) and os.isatty(1)):
         raise DeskboxError("invalid_request", "attach needs a terminal. In a script, use `deskbox exec`.")
     client = client_of(args)
+    if args.terminal is None:
+        control = client.call("GET", box_path(args.box, "/control"))
+        args.terminal = (control["state"] != "agent" and not args.start_command and control["terminal"]) or "main"
     if args.start_command:
         spec = {"name": args.terminal, "command": args.start_command, **_area()}
         client.call("POST", box_path(args.box, "/terminals"), spec)
@@ -175,6 +178,8 @@ class Session:
             word = "STOP" if self._bar.status.get("disposable") else "DETACH"
         if word == "DETACH":
             self._leave(0)
+        elif word == "MORE":
+            self._tell(self._bar.next_page())
         elif word in _ORDERS and self._is_attached:
             self._outbox.put_nowait(json.dumps({"type": _ORDERS[word], "note": note.strip() or None}))
             self._tell("Stopping the box." if word == "STOP" else "")

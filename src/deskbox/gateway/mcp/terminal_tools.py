@@ -106,7 +106,7 @@ def _summary(terminal: Terminal) -> str:
 
 def _heading(turn: Turn) -> str:
     code = "" if turn.exit_code is None else f" exitCode={turn.exit_code}"
-    words = "the shell wants the rest of the command" if turn.reason == "prompt" and not code else _REASONS[turn.reason]
+    words = "the shell wants the rest of the command" if turn.wants_more else _REASONS[turn.reason]
     return f"reason={turn.reason}{code} ({words})"
 
 
@@ -164,6 +164,8 @@ async def manage_terminal(caller: Caller, args: ManageArguments) -> types.CallTo
 class AskArguments(InBox):
     message: Message | None = None
     """What they should do. Leave it out to go on waiting."""
+    terminal: Name | None = None
+    """Default: the last you typed in."""
     wait_seconds: float = Field(LONGEST_WAIT, ge=0)
     withdraw: bool = False
 
@@ -172,11 +174,18 @@ class AskArguments(InBox):
 async def ask_person(caller: Caller, args: AskArguments) -> types.CallToolResult:
     """Ask a person to take over the box's terminal, say to type a password, and wait until they give control back."""
     box = caller.box(args.box)
-    is_attended = box.state == "running" and any(terminal.viewers for terminal in (await Terminals.of(box)).all())
+    terminal = None
+    if box.state == "running":
+        terminals = await Terminals.of(box)
+        name = args.terminal or (None if args.message else box.control.now.terminal)
+        terminal = (
+            terminals.get(name) if args.terminal and name else terminals.find(name or "") or terminals.last_typed_in()
+        )
+    is_attended = terminal is not None and any(viewer.is_person and not viewer.read_only for viewer in terminal.viewers)
     if args.withdraw:
         await box.control.withdraw()
     elif args.message:
-        await box.control.ask(args.message)
+        await box.control.ask(args.message, terminal.name if terminal else None)
     # With nobody there, the agent should first get to tell its user how to come.
     now = await box.control.wait(
         min(args.wait_seconds, LONGEST_WAIT) if (is_attended or not args.message) and not args.withdraw else 0
@@ -186,5 +195,6 @@ async def ask_person(caller: Caller, args: AskArguments) -> types.CallToolResult
         return answer(f"state=agent ({back})" + (f"\nnote: {now.note}" if now.note else ""))
     if now.state == "person":
         return answer(f"state=person ({now.person} has control)\nCall AskPerson with no message to wait on.")
-    how = "" if is_attended else f"Nobody is attached: tell your user to run `deskbox attach {box.name}`. "
+    where = box.name + (f" -t {now.terminal}" if now.terminal else "")
+    how = "" if is_attended else f"Nobody is attached: tell your user to run `deskbox attach {where}`. "
     return answer(f"state=asked (nobody has answered yet)\n{how}Call AskPerson with no message to wait on.")

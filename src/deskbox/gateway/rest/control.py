@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request
 from pydantic import Field
 
+from ...abilities.terminal.registry import Name
 from ...boxes.handover import Handover, Message, Person
 from ...boxes.spec import Strict
 from .context import box_of, principal_of, while_connected
@@ -13,6 +14,8 @@ router = APIRouter(prefix="/control", tags=["hand-over"])
 
 class AskBody(Strict):
     message: Message = Field(min_length=1)
+    terminal: Name | None = None
+    """Where the help is needed."""
 
 
 class TakeBody(Strict):
@@ -33,7 +36,7 @@ async def get_control(request: Request, wait: Seconds = 0) -> Handover:
 @router.post("/ask")
 async def ask(request: Request, body: AskBody) -> Handover:
     """Ask a person for help."""
-    return await box_of(request).control.ask(body.message)
+    return await box_of(request).control.ask(body.message, body.terminal)
 
 
 @router.delete("/ask")
