@@ -1,3 +1,4 @@
+import http.server
 import json
 import os
 import shlex
@@ -5,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import tomllib
 
 import anyio
@@ -274,3 +276,18 @@ def test_ls_imports_nothing_heavy(server):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "argparse" in imported
     assert not imported & {"asyncio", "pydantic", "mcp", "fastapi", "rich", "psutil"}
+
+
+def test_exec_fails_when_output_was_lost(server):
+    process = {"exit_code": 0, "out_of_memory": False, "timed_out": False}
+    events = [{"type": "gap", "stream": "stdout", "bytes": 5}, {"type": "exit", "process": process}]
+
+    class Lossy(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + "\n".join(map(json.dumps, events)).encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Lossy) as lossy:
+        threading.Thread(target=lossy.handle_request, daemon=True).start()
+        done = server.cli("exec", "default", "true", env={"DESKBOX_URL": f"http://127.0.0.1:{lossy.server_port}"})
+    assert (done.returncode, "5 bytes of stdout were lost" in done.stderr) == (125, True)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from .support.beds import DEADLINE, eventually
+from .support.beds import DEADLINE, eventually, need_root
 from .support.server import ok, refused
 
 
@@ -194,3 +194,31 @@ def test_limits_on_commands_boxes_and_sizes_refuse_with_the_setting_to_raise(new
     assert "DESKBOX_MAX_COMMANDS" in refused(box.post("/shell/execute", cmd="true"), 429, "too_many_commands")
     ok(box.request("DELETE", f"/processes/{first['id']}"))
     assert box.succeeds("true")
+
+
+@pytest.mark.parametrize("before", ["true", "cat /dev/zero > filler"])
+def test_streams_lose_nothing_on_a_small_or_full_disk(server, before):
+    need_root()
+    box = server.create(limits={"disk_mb": 16})
+    box.run(before)
+    expected = "".join(f"{number}\n" for number in range(1, 3_000_001))
+    with ThreadPoolExecutor() as pool:
+        for done in pool.map(lambda _: server.cli("exec", box.id, "seq 3000000"), range(3)):
+            assert (done.returncode, done.stderr, done.stdout == expected) == (0, "", True)
+    box.says("rm -f filler; head -c 6000000 /dev/zero > room")
+
+
+def test_a_finished_stream_keeps_its_log_until_its_reader_has_it_all(server):
+    box = server.create(limits={"disk_mb": 16})
+    events = events_of(box, cmd="yes é | head -c 3900000")  # as JSON, more than sockets hold
+    ok(box.get(f"/processes/{next(events)['process']['id']}", wait=DEADLINE))
+    box.run("head -c 9000000 /dev/zero")
+    assert sum(len(event.get("data", "")) for event in events) == 2_600_000
+
+
+def test_old_logs_make_way_on_a_full_disk(server):
+    need_root()
+    box = server.create(limits={"disk_mb": 16})
+    box.run("seq 300000")
+    box.run("cat /dev/zero > filler")
+    assert not box.run("seq 100000")["truncated"]

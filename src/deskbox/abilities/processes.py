@@ -122,9 +122,9 @@ async def send_signal(box: Box, process_id: str, name: str) -> Process:
     )
 
 
-async def cancel(box: Box, process_id: str) -> Process:
+async def cancel(box: Box, process_id: str, *, reader_left: bool = False) -> Process:
     """SIGTERM, then SIGKILL for whatever is left. Returns once all has ended."""
-    return await call(box, "process.cancel", {"id": process_id}, Process, explain=_explain)
+    return await call(box, "process.cancel", {"id": process_id, "reader_left": reader_left}, Process, explain=_explain)
 
 
 def _signal_name(given: str) -> str:

@@ -78,9 +78,9 @@ async def follow(scope: Scope, process: Process, offsets: tuple[int, int] = (0, 
 
 
 def abandon(scope: Scope, process: Process) -> None:
-    """Ends a streamed command whose reader has gone, unless that is because the server is going."""
+    """Ends a streamed command whose reader has gone and frees what was held for it, unless the server is going."""
     if scope.box.state == "running" and not scope.box.services.closing:
-        scope.box.services.spawn(processes.cancel(scope.box, process.id), quiet=True)
+        scope.box.services.spawn(processes.cancel(scope.box, process.id, reader_left=True), quiet=True)
 
 
 async def _begin(

@@ -22,6 +22,8 @@ State = Literal["running", "paused", "stopped", "gone"]
 
 # How long a box's programs get to save their work after SIGTERM.
 _STOP_GRACE = 5
+# Logs of output lie on the box's own disk, and must leave most of it to its files.
+_SPOOL_SHARE = 0.25
 
 _Result = TypeVar("_Result")
 
@@ -214,11 +216,13 @@ class Box:
         settings = self.services.settings
         env = {"SHELL": settings.shell if "/" in settings.shell else f"/bin/{settings.shell}", **instance.env}
         hello = {"shell": settings.shell, "env": env | self.record.spec.env, "scratch": instance.scratch}
-        self._guest = Guest(instance, hello | {"max_commands": settings.max_commands}, on_violation)
+        disk_mb = self.services.defaults.wanted_limits(self.record).get("disk_mb", 0)
+        bounds = {"max_commands": settings.max_commands, "spool_bytes": int(disk_mb * _SPOOL_SHARE * (1 << 20))}
+        self._guest = Guest(instance, hello | bounds, on_violation)
         self.instance, self.state, self.last_used = instance, "running", self.services.clock.now()
         self._watch = self.services.spawn(watch(), quiet=True)
         if instance.enforced.get("disk_mb") == "soft":
-            self.services.disk_watch.add(self, self.services.defaults.wanted_limits(self.record).get("disk_mb", 0))
+            self.services.disk_watch.add(self, disk_mb)
         return self._guest
 
     async def _stop(self, reason: str | None, gently: bool) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 from ..client.http import Client, box_path
 from ..errors import DeskboxError
 from . import show
+from .main import EXEC_FAILED
 from .session import client_of
 
 _TIMED_OUT = 124
@@ -36,6 +37,7 @@ def run(args: Namespace) -> int:
         return 0
     sends_input = not args.no_stdin and (args.stdin or _is_redirected())
     kept = {"stdout": bytearray(), "stderr": bytearray()}
+    lost = False
     for event in _events(client, args.box, command | {"encoding": "base64", "keep_stdin_open": sends_input}):
         if event["type"] == "start" and sends_input:
             path = box_path(args.box, f"/processes/{event['process']['id']}/stdin")
@@ -47,6 +49,7 @@ def run(args: Namespace) -> int:
             stream.write(base64.b64decode(event["data"]))
             stream.flush()
         elif event["type"] == "gap":
+            lost = True
             print(
                 f"deskbox: {event['bytes']} bytes of {event['stream']} were lost; the box's disk may be full.",
                 file=sys.stderr,
@@ -56,7 +59,8 @@ def run(args: Namespace) -> int:
         elif event["type"] == "exit":
             if args.json:
                 show.as_json(event["process"] | {name: data.decode(errors="replace") for name, data in kept.items()})
-            return _status(event["process"])
+            status = _status(event["process"])
+            return EXEC_FAILED if lost else status
     raise DeskboxError("outcome_unknown", "The connection to the server broke. The command may still be running.")
 
 

@@ -14,6 +14,8 @@ from .spool import Spool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from .connection import Call, Fields
 
 FINISHED_KEPT = 200
@@ -25,7 +27,7 @@ _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.o
 
 class Commands:
     def __init__(self, settings: Fields) -> None:
-        self.spool = Spool(settings["scratch"], self._forget_oldest)
+        self.spool = Spool(settings["scratch"], self._free_space, settings.get("spool_bytes"))
         self.login = Login(settings["shell"], settings["env"])
         self._nothing = os.open(os.devnull, os.O_RDONLY)
         self._max_running = settings["max_commands"]
@@ -51,7 +53,8 @@ class Commands:
         """Output from `offsets` on, after waiting up to `wait` seconds for the end or, if `eager`, for any."""
         process = self._get(call)
         offsets = call.args["offsets"]
-        if call.args.get("pacing") and process.pacer is call.connection:
+        pacing = call.args.get("pacing") and process.pacer is call.connection
+        if pacing:
             for output, offset in zip(process.outputs, offsets, strict=True):
                 output.pace(offset)
 
@@ -60,7 +63,11 @@ class Commands:
             return process.finished or (call.args["eager"] and any(output.log.size > at for output, at in seen))
 
         await process.changed.until(has_news, call.args["wait"])
-        return self._with_output(call, process, offsets, call.args["limit"])
+        answer = self._with_output(call, process, offsets, call.args["limit"])
+        if pacing:
+            starts, split = answer["starts"], answer["split"]
+            process.note_sent([starts[0] + split, starts[1] + len(call.blob) - split])
+        return answer
 
     async def list_all(self, call: Call) -> Fields:
         processes = sorted([*self._finished.values(), *self._running.values()], key=lambda item: item.started_at)
@@ -112,6 +119,8 @@ class Commands:
 
     async def cancel(self, call: Call) -> Fields:
         process = self._get(call)
+        if call.args.get("reader_left"):
+            process.run_free()
         loop.Task(process.end("cancel"))
         await process.changed.until(lambda: process.finished)
         return process.describe()
@@ -211,14 +220,21 @@ class Commands:
             process.out_of_memory = self._oom_kills() > process.oom_kills_before
         self._finished[process.id] = self._running.pop(process.id)
         if len(self._finished) > FINISHED_KEPT:
-            self._forget_oldest()
+            self._forget_oldest(self._finished.values())
 
-    def _forget_oldest(self) -> bool:
-        if not self._finished:
-            return False
-        for output in self._finished.pop(next(iter(self._finished))).outputs:
-            output.log.discard()
-        return True
+    def _free_space(self) -> bool:
+        return self._forget_oldest(
+            process for process in self._finished.values() if any(output.log.takes_space for output in process.outputs)
+        )
+
+    def _forget_oldest(self, among: Iterable[Process]) -> bool:
+        """One that is still being streamed is spared."""
+        for process in among:
+            if process.pacer is None:
+                for output in self._finished.pop(process.id).outputs:
+                    output.log.discard()
+                return True
+        return False
 
     def _oom_kills(self) -> int:
         counters = b"" if self._oom_counter is None else os.pread(self._oom_counter, 1024, 0)

@@ -30,13 +30,12 @@ class Output:
         self._lead = lead
         self._fd = fd
         self._changed = changed
-        self._reader_at: int | None = None
         os.set_blocking(fd, False)
         loop.on_readable(fd, self._pump)
 
     def pace(self, reader_at: int | None) -> None:
         """Holds the writer back so that a reader at this offset meets no gap. None lets it run free."""
-        self._reader_at = reader_at
+        self.log.reader_at = reader_at
         if self._fd >= 0:
             loop.on_readable(self._fd, self._pump)
 
@@ -48,7 +47,7 @@ class Output:
 
     def _pump(self) -> None:
         self._take()
-        if self._fd >= 0 and self._reader_at is not None and self.log.size - self._reader_at > self._lead:
+        if self._fd >= 0 and self.log.reader_at is not None and self.log.size - self.log.reader_at > self._lead:
             loop.on_readable(self._fd, None)
 
     def _take(self) -> bool:
@@ -90,6 +89,8 @@ class Process:
         self.stdin = -1
         self.stdin_busy = False
         self.pacer: Connection | None = None
+        """It stays after the end, until its reader has all of the output."""
+        self._final_sizes: list[int] | None = None
         self._on_finish = on_finish
         self._status: int | None = None
 
@@ -113,16 +114,24 @@ class Process:
 
     def pace_by(self, connection: Connection) -> None:
         self.pacer = connection
-        connection.on_close.add(self._run_free)
+        connection.on_close.add(self.run_free)
         for output in self.outputs:
             output.pace(0)
 
-    def _run_free(self) -> None:
+    def note_sent(self, ends: list[int]) -> None:
+        """The pacing reader leaves once it has what there was when it first saw the end."""
+        if self.finished:
+            self._final_sizes = self._final_sizes or [output.log.size for output in self.outputs]
+            if all(end >= size for end, size in zip(ends, self._final_sizes, strict=True)):
+                self.run_free()
+
+    def run_free(self) -> None:
         if self.pacer is not None:
-            self.pacer.on_close.discard(self._run_free)
+            self.pacer.on_close.discard(self.run_free)
             self.pacer = None
             for output in self.outputs:
                 output.pace(None)
+                output.log.trim()
 
     async def enforce(self, timeout: float) -> None:
         if not await self.changed.until(lambda: self.finished, timeout):
@@ -145,7 +154,6 @@ class Process:
             self._finish(status)
 
     def _finish(self, status: int) -> None:
-        self._run_free()
         for output in self.outputs:
             output.drain()
         if not self.stdin_busy:

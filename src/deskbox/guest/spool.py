@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 
 TYPE_CHECKING = False
@@ -17,20 +18,30 @@ IN_MEMORY = 16 << 10
 class Spool:
     """The disk space that all of a box's logs share."""
 
-    def __init__(self, folder: str, make_room: Callable[[], bool]) -> None:
+    def __init__(self, folder: str, make_room: Callable[[], bool], cap: int | None = None) -> None:
         self.used = 0
+        self._cap = min(cap or BOX_CAP, BOX_CAP)
         self._folder = folder
         self._make_room = make_room
 
     def open(self) -> int:
         """A file with no name, which therefore stays out of listings and snapshots and needs no clearing up."""
         path = f"{self._folder}/.deskbox-{os.urandom(8).hex()}"
-        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        fd = self.with_room(lambda: os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
         os.unlink(path)
         return fd
 
+    def with_room(self, write: Callable[[], int]) -> int:
+        """On a full disk, old logs make way."""
+        while True:
+            try:
+                return write()
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self._make_room():
+                    raise
+
     def reserve(self, size: int) -> None:
-        while self.used + size > BOX_CAP:
+        while self.used + size > self._cap:
             if not self._make_room():
                 raise OSError("the box's logs are full")
         self.used += size
@@ -40,14 +51,16 @@ class Log:
     """One stream's first `head` and last `tail` bytes.
 
     The file holds the head and then a ring. The newest bytes are also in memory, which is all that a short log needs,
-    and which keeps the end of a log whose disk has filled.
+    and which keeps the end of a log whose disk has filled, back to where its reader is.
     """
 
     def __init__(self, spool: Spool, head: int = HEAD, tail: int = TAIL) -> None:
         self.size = 0
+        self.reader_at: int | None = None
+        """What the file cannot take is held in memory from here on. Whoever sets it must hold the writer back."""
         self._head, self._tail = head, tail
         self._spool = spool
-        self._newest = b""
+        self._newest = bytearray()
         self._fd = -1
         self._stored = 0
         self._reserved = 0
@@ -58,21 +71,39 @@ class Log:
             try:
                 if self._fd < 0:
                     self._fd = self._spool.open()
-                    self._store(self._newest)
+                    self._store(bytes(self._newest))
                 self._store(data)
             except OSError:
                 self._storing = False
         self.size += len(data)
-        self._newest = (data if len(data) >= IN_MEMORY else self._newest + data)[-IN_MEMORY:]
+        self._newest += data
+        if self.size > IN_MEMORY:
+            self.trim()
+
+    @property
+    def takes_space(self) -> bool:
+        return self._fd >= 0
+
+    def trim(self) -> None:
+        """Frees the memory that no reader needs."""
+        unread = 0 if self.reader_at is None else self.size - max(self.reader_at, self._stored)
+        del self._newest[: -max(IN_MEMORY, unread)]
 
     def _store(self, data: bytes) -> None:
         growth = min(self._stored + len(data), self._head + self._tail) - self._reserved
         self._spool.reserve(growth)
+        if self._fd < 0:  # the log that made way was this one
+            self._spool.used -= growth
+            return
         self._reserved += growth
         view = memoryview(data)
-        while view:
+
+        def write() -> int:
             position = self._position(self._stored)
-            written = os.pwrite(self._fd, view[: self._head + self._tail - position], position)
+            return os.pwrite(self._fd, view[: self._head + self._tail - position], position)
+
+        while view:
+            written = self._spool.with_room(write)
             self._stored += written
             view = view[written:]
 
@@ -85,7 +116,7 @@ class Log:
         memory_start = self.size - len(self._newest)
         if offset >= self._stored or offset >= memory_start:
             offset = max(offset, memory_start)
-            return offset, self._newest[offset - memory_start :][:limit]
+            return offset, bytes(self._newest[offset - memory_start : offset - memory_start + limit])
         end = min(offset + limit, self._stored if offset >= self._head or ring_start == self._head else self._head)
         position = self._position(offset)
         data = os.pread(self._fd, min(end - offset, self._head + self._tail - position), position)
@@ -99,6 +130,8 @@ class Log:
             os.close(self._fd)
         self._spool.used -= self._reserved
         self._fd, self._stored, self._reserved, self._storing = -1, 0, 0, False
+        self.reader_at = None
+        self.trim()
 
     def _position(self, offset: int) -> int:
         return offset if offset < self._head else self._head + (offset - self._head) % self._tail

@@ -167,7 +167,7 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
 
     process = await shell.start(scope, body.command(), paced=True)
     decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in output.STREAMS]
-    offsets = [0, 0]
+    offsets, has_all = [0, 0], False
     try:
         yield line("start", process=process.model_dump())
         async with contextlib.aclosing(shell.follow(scope, process)) as readings:
@@ -184,6 +184,7 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
                     ):
                         lines.append(line(name, data=data))
                 yield b"".join(lines) or line("alive") * process.running
+        has_all = True
         for name, decoder in zip(output.STREAMS, decoders, strict=True):
             if rest := decoder.decode(b"", final=True):
                 yield line(name, data=rest)
@@ -191,7 +192,7 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
     except DeskboxError as error:
         yield line("error", code=error.code, detail=error.message)
     finally:
-        if process.running:
+        if not has_all:
             shell.abandon(scope, process)
 
 
