@@ -2,13 +2,14 @@ import io
 import os
 import socket
 import tarfile
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from deskbox.abilities import editing
+from deskbox.guest import edit
 
 from .support.beds import eventually
 from .support.server import ok, refused
@@ -84,8 +85,8 @@ def test_an_edit_changes_no_other_byte(box, before, old, new, after):
 )
 def test_an_edit_is_the_same_in_every_encoding(parts, new, encoding):
     assume(encoding != "latin-1" or "é" in "".join(parts))
-    done = editing.apply("HERE".join(parts).encode(encoding), "HERE", new, replace_all=False, largest=1000)
-    assert done.content == new.join(parts).encode(encoding)
+    content, _ = edit.apply("HERE".join(parts).encode(encoding), "HERE", new, replace_all=False, largest=1000)
+    assert content == new.join(parts).encode(encoding)
 
 
 @pytest.mark.parametrize(
@@ -222,3 +223,25 @@ def test_a_folder_travels_as_a_tar_archive(box):
 def test_a_bad_archive_is_refused_and_puts_nothing_outside_its_folder(box, archive):
     refused(box.request("PUT", "/files/archive?path=inner", content=archive), 400, "invalid_request")
     assert box.says("ls") == "inner"
+
+
+def test_an_edit_takes_none_of_the_servers_memory(new_server):
+    box = new_server().start().create()
+
+    def peak_kb():
+        return int(Path(f"/proc/{box.server.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+
+    edited(box, b"warm up", "up", "down")
+    box.says("yes 10,20,30,40,50,60,7 | head -c 10000000 > table; tr , ';' < table > expected")
+    before = peak_kb()
+    ok(box.post("/files/edit", path="table", old_text=",", new_text=";", replace_all=True))
+    assert peak_kb() - before < 20_000
+    box.says("cmp table expected")
+
+
+def test_a_long_near_miss_in_a_repetitive_file_is_explained(box):
+    line = "0 " * 99 + "0\n"
+    box.upload("grid", line.encode() * 50_000)
+    response = box.post("/files/edit", path="grid", old_text=line + "0 " * 50 + "1", new_text="")
+    assert "not in the file" in refused(response, 409, "edit_failed")
+    assert box.says("ls -A") == "grid"

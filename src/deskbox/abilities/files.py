@@ -16,7 +16,7 @@ from .paths import Scope
 _Model = TypeVar("_Model", bound=Reply)
 
 # Flushing, deleting or moving a large tree shows no progress meanwhile.
-_SLOW_DISK = 900
+SLOW_DISK = 900
 _ENTRIES_AT_ONCE = 2000
 _CODES = {
     "not_found": ("not_found", "no such file or directory"),
@@ -88,7 +88,7 @@ class _Counted(Reply):
     entries: int
 
 
-def _request(
+def request_on(
     scope: Scope, op: str, doing: str, path: str, args: dict[str, Any], patience: float = PATIENCE
 ) -> contextlib.AbstractAsyncContextManager[Channel]:
     full = scope.absolute(path)
@@ -98,6 +98,8 @@ def _request(
             return scope.escapes(path)
         if refusal.code == "no_parents":
             return DeskboxError("file_error", f"create parent dirs: {full}: {str(refusal).lower()}")
+        if refusal.code == "edit_failed":
+            return DeskboxError("edit_failed", f"{doing}: {refusal}")
         if refusal.code not in _CODES:
             return None
         code, wording = _CODES[refusal.code]
@@ -110,7 +112,7 @@ def _request(
 async def _call(
     scope: Scope, op: str, doing: str, path: str, args: dict[str, Any], model: type[_Model], patience: float = PATIENCE
 ) -> _Model:
-    async with _request(scope, op, doing, path, args, patience) as channel:
+    async with request_on(scope, op, doing, path, args, patience) as channel:
         return checked(model, (await channel.result())[0])
 
 
@@ -119,15 +121,15 @@ async def describe(scope: Scope, path: str) -> Entry:
 
 
 async def read(scope: Scope, path: str, offset: int = 0, length: int | None = None) -> AsyncGenerator[bytes]:
-    async with _request(scope, "file.read", "read file", path, {"offset": offset, "length": length}) as channel:
+    async with request_on(scope, "file.read", "read file", path, {"offset": offset, "length": length}) as channel:
         while data := await channel.receive():
             yield data
 
 
 async def read_whole(scope: Scope, path: str, limit: int, otherwise: str) -> tuple[bytes, str]:
-    """The content, and a version that `write` can insist on. `otherwise` is the advice for a file over `limit`."""
+    """The content, and a version that changes when it does. `otherwise` is the advice for a file over `limit`."""
     content = bytearray()
-    async with _request(scope, "file.read", "read file", path, {"offset": 0, "length": limit + 1}) as channel:
+    async with request_on(scope, "file.read", "read file", path, {"offset": 0, "length": limit + 1}) as channel:
         while data := await channel.receive():
             content += data
             if len(content) > limit:
@@ -144,11 +146,10 @@ async def write(
     *,
     parents: bool,
     mode: int | None = None,
-    if_version: str | None = None,
 ) -> Written:
     """All or nothing: until the last byte has arrived, the old file stays as it was."""
-    args = {"parents": parents, "mode": mode, "if_version": if_version}
-    async with _request(scope, "file.write", "write file", path, args, _SLOW_DISK) as channel:
+    args = {"parents": parents, "mode": mode}
+    async with request_on(scope, "file.write", "write file", path, args, SLOW_DISK) as channel:
         await _send(channel, content)
         return checked(Written, (await channel.result())[0])
 
@@ -171,11 +172,11 @@ async def make_folder(scope: Scope, path: str) -> None:
 
 
 async def delete(scope: Scope, path: str, *, recursive: bool) -> None:
-    await _call(scope, "file.delete", "delete", path, {"recursive": recursive}, Reply, _SLOW_DISK)
+    await _call(scope, "file.delete", "delete", path, {"recursive": recursive}, Reply, SLOW_DISK)
 
 
 async def move(scope: Scope, path: str, to: str, *, overwrite: bool) -> None:
-    await _call(scope, "file.move", "move", path, {"to": scope.absolute(to), "overwrite": overwrite}, Reply, _SLOW_DISK)
+    await _call(scope, "file.move", "move", path, {"to": scope.absolute(to), "overwrite": overwrite}, Reply, SLOW_DISK)
 
 
 async def search(scope: Scope, query: Search) -> Matches:
@@ -185,14 +186,14 @@ async def search(scope: Scope, query: Search) -> Matches:
 
 async def pack(scope: Scope, path: str) -> AsyncGenerator[bytes]:
     """What is in a folder, as a tar stream."""
-    async with _request(scope, "file.pack", "read folder", path, {}) as channel:
+    async with request_on(scope, "file.pack", "read folder", path, {}) as channel:
         while data := await channel.receive():
             yield data
 
 
 async def unpack(scope: Scope, path: str, archive: AsyncIterable[bytes]) -> int:
     """Unpacks a tar stream into a folder, and returns the number of entries."""
-    async with _request(scope, "file.unpack", "unpack into", path, {}, _SLOW_DISK) as channel:
+    async with request_on(scope, "file.unpack", "unpack into", path, {}, SLOW_DISK) as channel:
         await _send(channel, archive)
         return checked(_Counted, (await channel.result())[0]).entries
 

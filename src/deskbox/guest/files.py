@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # Flushing more than this would stall every other request, so it is left to a job.
 _LARGE_FILE = 4 << 20
 _SEARCH_TIMEOUT = 30
+_EDIT_TIMEOUT = 30
 
 
 def _path(call: Call, name: str = "path", *, follow: bool = True) -> str:
@@ -74,12 +75,50 @@ async def write(call: Call) -> Fields:
         while data := await call.receive():
             await loop.write(replacement.fd, data)
             size += len(data)
+        return await _commit(replacement, size, call.args.get("mode"), None)
 
-        def commit() -> Fields:
-            created = replacement.commit(call.args.get("mode"), call.args.get("if_version"))
-            return {"bytes": size, "created": created}
 
-        return await jobs.run(commit, keep=replacement.fd) if size > _LARGE_FILE else commit()
+async def _commit(replacement: Replacement, size: int, mode: int | None, if_version: str | None) -> Fields:
+    def commit() -> Fields:
+        return {"bytes": size, "created": replacement.commit(mode, if_version)}
+
+    return await jobs.run(commit, keep=replacement.fd) if size > _LARGE_FILE else commit()
+
+
+async def edit(call: Call) -> Fields:
+    path, limit = _path(call), call.args["limit"]
+    given = bytearray()
+    while data := await call.receive():
+        given += data
+
+    def work() -> Fields:
+        from .edit import apply
+
+        with open(path, "rb") as file:
+            info = os.fstat(file.fileno())
+            if info.st_size > limit:
+                raise Refusal("too_large", f"the file is over {limit >> 20} MiB. Edit it with a command such as sed")
+            content = file.read(limit)
+            if file.read(1):
+                raise Refusal("changed", "it grew meanwhile")
+        texts, split = given.decode(), call.args["old_length"]
+        changed, report = apply(
+            content, texts[:split], texts[split:], replace_all=call.args["replace_all"], largest=2 * limit
+        )
+        with open(replacement.fd, "wb", closefd=False) as draft:
+            draft.write(changed)
+        return {**report, "bytes": len(changed), "version": version_of(info)}
+
+    # The job only drafts, so that one which is killed leaves the file as it was.
+    with Replacement(path) as replacement:
+        try:
+            done = await jobs.run(work, keep=replacement.fd, timeout=_EDIT_TIMEOUT)
+        except Refusal as refusal:
+            if refusal.code != "timeout":
+                raise
+            raise Refusal("timeout", f"{refusal}, and nothing changed. Give less old text, or use a command") from None
+        await _commit(replacement, done["bytes"], None, done["version"])
+    return done
 
 
 async def list_folder(call: Call) -> Fields:

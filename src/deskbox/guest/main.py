@@ -57,6 +57,7 @@ class Guest:
                 "file.describe": _on_first_use("files", "describe"),
                 "file.read": _on_first_use("files", "read"),
                 "file.write": _on_first_use("files", "write"),
+                "file.edit": _on_first_use("files", "edit"),
                 "file.list": _on_first_use("files", "list_folder"),
                 "file.mkdir": _on_first_use("files", "make_folder"),
                 "file.delete": _on_first_use("files", "delete"),

@@ -1,0 +1,57 @@
+"""Why an edit's old text is not in the file. Runs in a job, and takes time in proportion to what it looks at."""
+
+from __future__ import annotations
+
+import difflib
+import heapq
+
+_CHARACTERS_COMPARED = 2 << 20
+_LINES_COMPARED = 20_000
+_LINES_COMPARED_CLOSELY = 50
+# Two of these must fit in a refusal, which the server cuts at 500 characters.
+_SHOWN = 180
+
+
+def why_not_found(whole: str, old: str) -> str:
+    lines = whole[:_CHARACTERS_COMPARED].split("\n")
+    return (
+        _other_spacing(lines, old)
+        or _nearest_line(lines, old)
+        or "the old text is not in the file. Read the file again and copy the text exactly."
+    )
+
+
+def _other_spacing(lines: list[str], old: str) -> str | None:
+    squeezed = [" ".join([*line.split(), ""]) for line in lines]
+    wanted = " ".join(old.split())
+    start = "".join(squeezed).find(wanted)
+    if not wanted or start < 0:
+        return None
+    first = seen = 0
+    for last, line in enumerate(squeezed):
+        seen += len(line)
+        if seen <= start:
+            first = last + 1
+        if seen >= start + len(wanted):
+            break
+    shown = "\n".join(lines[first : last + 1])[: 2 * _SHOWN]
+    where = f"line {first + 1} differs only in white space"
+    return f"the old text is not in the file, but {where}: {shown!r}. Copy it exactly."
+
+
+def _nearest_line(lines: list[str], old: str) -> str | None:
+    lines = [line.strip()[:_SHOWN] for line in lines[:_LINES_COMPARED]]
+    present = dict.fromkeys(lines)
+    missing = next((line for line in (line.strip()[:_SHOWN] for line in old.split("\n")) if line not in present), "")
+    if not missing:
+        return None
+    matcher = difflib.SequenceMatcher(b=missing)
+
+    def rough_likeness(line: str) -> float:
+        matcher.set_seq1(line)
+        return matcher.quick_ratio()
+
+    likely = heapq.nlargest(_LINES_COMPARED_CLOSELY, present, key=rough_likeness)
+    for near in difflib.get_close_matches(missing, likely, 1, 0.6):
+        return f"the old text is not in the file. Nearest to {missing!r} is line {lines.index(near) + 1}: {near!r}."
+    return None
