@@ -193,3 +193,24 @@ def test_tls_is_served_from_certificate_files_that_boxes_cannot_read(new_server)
     assert server.start().url.startswith("https://")
     ok(httpx2.get(f"{server.url}/healthz", verify=trust, trust_env=False))
     assert server.cli("exec", "default", "cat key.pem; head -c 10 cert.pem").stdout == "-----BEGIN"
+
+
+@pytest.mark.parametrize("standing", [False, True])
+def test_no_token_made_during_a_revoke_survives_it(new_server, standing):
+    server = new_server().start()
+    maker = {"id": "agent", "token": server.agent_token} if standing else ok(server.owner.post("/v1/tokens", json={}))
+    client, made = server.client(maker["token"]), []
+
+    def make_until_refused():
+        while (response := client.post("/v1/tokens", json={"box": "default"})).is_success:
+            made.append(response.json()["token"])
+
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(8):
+            pool.submit(make_until_refused)
+        eventually(lambda: len(made) > 30)
+        ok(server.owner.delete(f"/v1/tokens/{maker['id']}"))
+    for _ in ("now", "after a restart"):
+        assert {token["id"] for token in ok(server.owner.get("/v1/tokens"))["tokens"]} == {"owner", "agent"}
+        server.stop()
+        server.start()

@@ -1,5 +1,6 @@
 """Tokens: the two standing ones, kept in files for the command line, and any others, of which only a digest is kept."""
 
+import asyncio
 import hashlib
 import secrets
 import time
@@ -46,7 +47,10 @@ class Tokens:
         self._settings = settings
         self._home = Home(settings.home)
         self._store = store
+        self._writing = asyncio.Lock()
         self._known: dict[str, TokenInfo] = {}
+        self._revoked: set[str] = set()
+        """Ids that a request under way may still be acting as."""
 
     async def load(self) -> None:
         for row in await self._store.execute("SELECT * FROM tokens ORDER BY created_at"):
@@ -78,8 +82,11 @@ class Tokens:
         maker = "" if principal.role == "owner" else f"{principal.token_id}."
         info = TokenInfo(id=maker + secrets.token_hex(4), role=role, box_id=box_id, name=name, created_at=time.time())
         values = [info.id, _digest(token), role, box_id, name, info.created_at]
-        await self._store.execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)", values)
-        self._known[_digest(token)] = info
+        async with self._writing:
+            self._require_unrevoked(principal)
+            await self._store.execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)", values)
+            self._require_unrevoked(principal)  # a revoke that began meanwhile deletes the row next
+            self._known[_digest(token)] = info
         return NewToken(**info.model_dump(), token=token)
 
     async def revoke(self, principal: Principal, token_id: str) -> None:
@@ -94,17 +101,31 @@ class Tokens:
             raise DeskboxError(
                 "unsupported", f"That token is set by {variable}. Change it there and restart the server."
             )
-        for digest, info in revoked.items():
-            await self._store.execute("DELETE FROM tokens WHERE id = ?", [info.id])
-            self._known.pop(digest, None)
+        # Before the first wait, so that none of them is accepted, or makes another, while the store is written.
+        for digest in revoked:
+            del self._known[digest]
+        self._revoked.add(token_id)
+        try:
+            async with self._writing:
+                await self._store.execute("DELETE FROM tokens WHERE instr(id || '.', ?) = 1", [f"{token_id}."])
+        except BaseException:  # they would be back after a restart, so they must stay to be revoked again
+            self._known |= revoked
+            self._revoked.discard(token_id)
+            raise
+        for info in revoked.values():
             for callback in self.on_revoke:
                 callback(info.id)
         if role:
+            self._revoked.discard(role)
             self._set_standing(role, None)
             self._home.announce_tokens(self.standing)
 
     def forget_box(self, box_id: str) -> None:
         self._known = {digest: info for digest, info in self._known.items() if info.box_id != box_id}
+
+    def _require_unrevoked(self, principal: Principal) -> None:
+        if principal.token_id in self._revoked:
+            raise DeskboxError("unauthorized", "This token has been revoked. Ask the owner for another.")
 
     def _set_standing(self, role: Role, token: str | None) -> None:
         if token is None:
