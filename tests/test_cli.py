@@ -291,3 +291,13 @@ def test_exec_fails_when_output_was_lost(server):
         threading.Thread(target=lossy.handle_request, daemon=True).start()
         done = server.cli("exec", "default", "true", env={"DESKBOX_URL": f"http://127.0.0.1:{lossy.server_port}"})
     assert (done.returncode, "5 bytes of stdout were lost" in done.stderr) == (125, True)
+
+
+def test_cp_keeps_the_dots_in_a_name(box, tmp_path):
+    (tmp_path / "back").mkdir()
+    (tmp_path / "v1..v2.diff").write_text("fig")
+    stdout_of(box.server.cli("cp", tmp_path / "v1..v2.diff", f"{box.id}:"))
+    stdout_of(box.server.cli("cp", f"{box.id}:v1..v2.diff", tmp_path / "back"))
+    assert os.listdir(tmp_path / "back") == ["v1..v2.diff"]
+    stdout_of(box.server.cli("cp", f"{tmp_path}/back/..", f"{box.id}:up/"))
+    assert box.says("ls up") == "back\nv1..v2.diff"

@@ -44,7 +44,7 @@ def run(args: Namespace) -> None:
 def _upload(client: Client, source: str, box: str, target: str) -> Any:
     info = os.stat(source)
     if target.endswith("/") or _entry(client, box, target).get("type") == "dir":
-        target = posixpath.join(target, os.path.basename(source.rstrip("/")).replace("..", "."))
+        target = posixpath.join(target, _name_of(source))
     is_folder = stat.S_ISDIR(info.st_mode)
     size = info.st_size if stat.S_ISREG(info.st_mode) else None
     with show.progress(source, size) as advance:
@@ -57,6 +57,12 @@ def _upload(client: Client, source: str, box: str, target: str) -> Any:
         route, query = ("/files/archive", {}) if is_folder else ("/files/upload", {"mode": info.st_mode & 0o777})
         with client.open("PUT", box_path(box, route), query={"path": target, **query}, stream=chunks()) as response:
             return json.loads(client.read(response))
+
+
+def _name_of(source: str) -> str:
+    """What `..` holds goes into the target itself, and never above it."""
+    name = posixpath.basename(source.rstrip("/"))
+    return "." if name == ".." else name
 
 
 def _entry(client: Client, box: str, path: str) -> Any:
@@ -121,7 +127,7 @@ def _download(client: Client, box: str, source: str, target: str) -> Any:
     path = Path(target)
     if target.endswith("/") or path.is_dir():
         # The name is the one that the person typed: a box has no say in where its bytes land.
-        path /= posixpath.basename(source.rstrip("/")).replace("..", ".")
+        path /= _name_of(source)
         if path.is_symlink():
             raise DeskboxError(
                 "file_error", f"{path} is a link, which a box may have made. Remove it, or name it in full."
