@@ -143,3 +143,34 @@ def test_the_server_runs_no_program_that_a_box_could_have_planted(new_server):
     server.env["PATH"] = f"{server.workspace}/bin:{server.env['PATH']}"
     assert json.loads(server.start().create().get().text)["usage"]["disk_bytes"]
     assert not (server.folder / "ran").exists()
+
+
+def test_a_link_that_a_box_made_does_not_decide_what_is_mounted_next(new_server, tmp_path):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    server = new_server().start()
+    sub = server.workspace / "sub"
+    server.default.says(f"ln -s {elsewhere} sub; ln -s sub hop; mkdir real; ln -s real inner")
+    for source in (sub, server.workspace / "hop"):
+        response = server.owner.post("/v1/boxes", json={"mounts": [{"source": str(source)}]})
+        assert str(elsewhere) in refused(response, 400, "invalid_request")
+    server.create(mounts=[{"source": str(server.workspace / "inner"), "target": "/data"}])
+    after_cd = {"cwd": sub, "env": {"PWD": str(sub)}}
+    attempts = [server.cli("mcp", "--root", sub), server.cli("mcp", **after_cd)]
+    attempts += [server.cli("create", flag, ".", **after_cd) for flag in ("-v", "--workspace")]
+    for done in attempts:
+        assert (done.returncode, f"a link to {elsewhere}" in done.stderr) == (1, True), done.stderr
+    server.stop()
+    for done in (server.cli("serve", env={"SANDBOX_ROOT": str(sub)}), server.cli("serve", **after_cd)):
+        assert (done.returncode, f"a link to {elsewhere}" in done.stderr) == (1, True), done.stderr
+
+
+def test_a_root_that_is_a_link_is_followed_once(new_server, tmp_path):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / name).touch()
+    (root := tmp_path / "root").symlink_to("first")
+    server = new_server(env={"SANDBOX_ROOT": str(root)}).start()
+    root.unlink()
+    root.symlink_to("second")
+    ok(server.agent.delete("/v1/boxes/default"))
+    assert server.default.says("ls") == "first"

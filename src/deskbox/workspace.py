@@ -1,5 +1,6 @@
 """Which folder of the machine a box may be given without being named, and keeping our own hands out of it."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -48,6 +49,15 @@ def default_workspace(settings: Settings) -> Path | None:
         message = f"SANDBOX_ROOT must be a folder, and {settings.root} cannot be one: {error.strerror}."
         raise DeskboxError("invalid_settings", message) from None
     return settings.root
+
+
+def as_typed(path: Path) -> Path:
+    """`path` by way of the links that the shell's `cd` followed, which the current folder no longer shows."""
+    with contextlib.suppress(KeyError, OSError, ValueError):
+        typed = Path(os.path.normpath(Path(os.environ["PWD"], os.path.relpath(path))))
+        if typed.is_absolute() and os.path.samefile(os.environ["PWD"], ".") and typed.resolve() == path.resolve():
+            return typed
+    return path
 
 
 def search_path_without(folder: Path | None) -> str:

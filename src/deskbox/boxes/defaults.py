@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
@@ -11,7 +12,8 @@ import pydantic
 from ..errors import DeskboxError
 from ..runtimes import BoxConfig, Capabilities, Mount, NetworkPolicy
 from ..settings import OPTIONS, Settings
-from ..workspace import default_workspace
+from ..workspace import as_typed, default_workspace
+from . import sources
 from .spec import DEFAULT_BOX, BoxSpec, Limits, MountSpec
 from .store import BoxRecord
 
@@ -37,18 +39,23 @@ class Defaults:
         }
         self.limits: dict[str, float] = built_in | self._set_by_owner
         self.root = default_workspace(settings)
+        self._root_source: Path | None = None
+
+    def resolve_root(self, boxes: Sequence[BoxRecord]) -> None:
+        """Once for the server's life, as an agent can have the default box made again."""
+        self._root_source = self.root and sources.resolve(as_typed(self.root), boxes)
 
     def default_box(self) -> BoxSpec:
-        if self.root is None:
+        if self._root_source is None:
             return BoxSpec(name=DEFAULT_BOX, start_on_use=True)
-        mount = MountSpec(source=os.path.realpath(self.root), target=str(self.root))
+        mount = MountSpec(source=str(self._root_source), target=str(self.root))
         return BoxSpec(name=DEFAULT_BOX, start_on_use=True, mounts=[mount], workspace=mount.target)
 
-    def with_checked_mounts(self, spec: BoxSpec) -> BoxSpec:
+    def with_checked_mounts(self, spec: BoxSpec, boxes: Sequence[BoxRecord]) -> BoxSpec:
         """Links are resolved once, here: a box may later be able to change where they lead."""
         mounts: dict[str, MountSpec] = {}
         for mount in spec.mounts:
-            source, target = Path(os.path.realpath(mount.source)), mount.target or mount.source
+            source, target = sources.resolve(mount.source, boxes), mount.target or mount.source
             if not (source.is_dir() or source.is_file()):
                 raise DeskboxError("invalid_request", f"Cannot mount {mount.source}: it is not a folder or a file.")
             if source.is_relative_to(self._settings.home):

@@ -36,7 +36,9 @@ class Boxes:
         try:
             await self.tokens.load()
             runtime = await self.services.runtime(self.settings.runtime)
-            await _each(self._register(record).recover() for record in await self.services.store.boxes())
+            records = await self.services.store.boxes()
+            self.services.defaults.resolve_root(records)
+            await _each(self._register(record).recover() for record in records)
             default = await self._align_default_box()
             self.services.defaults.config(default.record, runtime.capabilities)
         except BaseException:
@@ -72,7 +74,8 @@ class Boxes:
     async def create(self, principal: Principal, spec: BoxSpec) -> Box:
         self.services.require_open()
         spec = access.admit(principal, spec, self.settings, self.services.defaults.limits)
-        spec = self.services.defaults.with_checked_mounts(spec)
+        others = [box.record for box in self._by_id.values()] if spec.mounts else []
+        spec = self.services.defaults.with_checked_mounts(spec, others)
         if spec.name in self._by_name or spec.name in self._by_id:
             raise DeskboxError("already_exists", f"There is a box named {spec.name!r}. Use it, or choose another name.")
         if len(self._by_id) - 1 >= self.settings.max_boxes:

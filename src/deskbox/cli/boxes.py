@@ -4,9 +4,11 @@ import os
 import sys
 import time
 from argparse import Namespace
+from pathlib import Path
 
 from ..client.http import box_path
 from ..errors import DeskboxError
+from ..workspace import as_typed
 from . import show
 from .session import client_of
 
@@ -36,7 +38,7 @@ def create(args: Namespace) -> None:
         **{name: getattr(args, name) for name in ("name", "image", "runtime", "network", "allow", "start_on_use")},
         "host_ports": args.host_port,
         "workspace": workspace,
-        "mounts": [_mount(text) for text in args.mount] + ([{"source": workspace}] if workspace else []),
+        "mounts": [_mount(text) for text in args.mount] + ([_folder(workspace)] if workspace else []),
         "env": dict(args.env),
         "labels": dict(args.label),
         "limits": {name: getattr(args, name) for name in ("memory_mb", "cpus", "processes", "disk_mb")},
@@ -56,7 +58,11 @@ def _mount(text: str) -> dict[str, object]:
     mode = parts.pop() if len(parts) > 1 and parts[-1] in ("ro", "rw") else "rw"
     if len(parts) > 2 or not all(parts):
         raise DeskboxError("invalid_request", f"Write the mount {text!r} as SOURCE[:TARGET][:ro].")
-    return {"source": _here(parts[0]), "target": parts[1] if parts[1:] else None, "read_only": mode == "ro"}
+    return _folder(_here(parts[0]), *parts[1:]) | {"read_only": mode == "ro"}
+
+
+def _folder(source: str, target: str | None = None) -> dict[str, object]:
+    return {"source": str(as_typed(Path(source))), "target": target or source}
 
 
 def inspect(args: Namespace) -> None:

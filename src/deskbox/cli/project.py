@@ -30,7 +30,7 @@ class Project:
 
     def ensure_box(self, client: Client) -> None:
         mounts = (
-            [{"source": str(self.mounted.resolve()), "target": str(self.mounted), "read_only": False}]
+            [{"source": str(workspace.as_typed(self.mounted)), "target": str(self.mounted), "read_only": False}]
             if self.mounted
             else []
         )
