@@ -214,3 +214,30 @@ def test_no_token_made_during_a_revoke_survives_it(new_server, standing):
         assert {token["id"] for token in ok(server.owner.get("/v1/tokens"))["tokens"]} == {"owner", "agent"}
         server.stop()
         server.start()
+
+
+def test_a_box_token_cannot_delete_its_box_by_renewing_it(server):
+    path = f"/v1/boxes/{ok(server.agent.post('/v1/boxes', json={'name': 'brief', 'lifetime_seconds': 600}))['id']}"
+    confined = server.client(ok(server.agent.post("/v1/tokens", json={"box": "brief"}))["token"])
+    assert "shorten" in refused(confined.post(f"{path}/renew", json={"lifetime_seconds": 0.01}), 403, "forbidden")
+    ok(confined.post(f"{path}/renew", json={"lifetime_seconds": 900}))
+
+
+def test_only_the_owner_lifts_the_owners_pause(new_server):
+    server = new_server("--keep-boxes").start()
+    box = server.create()
+    token = ok(server.agent.post("/v1/tokens", json={"box": box.id}))["token"]
+    for action in ("pause", "resume", "pause"):
+        ok(server.client(token).post(f"{box.path}/{action}"))
+    ok(box.post("/pause"))
+    server.stop()
+    server.start()
+    for client in (server.agent, server.client(token)):
+        ok(client.post(f"{box.path}/pause"))
+        for action in ("resume", "start", "stop"):
+            assert "owner" in refused(client.post(f"{box.path}/{action}"), 403, "forbidden")
+        refused(client.delete(box.path), 403, "forbidden")
+        refused(client.post(f"{box.path}/renew", json={"lifetime_seconds": 0.01}), 403, "forbidden")
+    assert box.state == "paused"
+    ok(box.post("/resume"))
+    ok(server.agent.post(f"{box.path}/stop"))

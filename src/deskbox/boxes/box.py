@@ -11,6 +11,7 @@ from ..errors import DeskboxError
 from ..guest.protocol import Refusal
 from ..link import Link, LinkLostError
 from ..runtimes import BoxConfig, Instance, Runtime
+from .access import Principal
 from .clock import Alarm
 from .control import Control
 from .guest import Guest
@@ -92,17 +93,17 @@ class Box:
         """Takes up where the last server left off."""
         await self._change(self._recover)
 
-    async def start(self) -> None:
-        await self._change(self._start)
+    async def start(self, *, by: Principal | None = None) -> None:
+        await self._change(self._start, by)
 
-    async def stop(self, reason: str | None = None, *, gently: bool = True) -> None:
-        await self._change(lambda: self._stop(reason, gently))
+    async def stop(self, reason: str | None = None, *, gently: bool = True, by: Principal | None = None) -> None:
+        await self._change(lambda: self._stop(reason, gently), by)
 
-    async def set_paused(self, paused: bool) -> None:
-        await self._change(lambda: self._set_paused(paused))
+    async def set_paused(self, paused: bool, *, by: Principal | None = None) -> None:
+        await self._change(lambda: self._set_paused(paused, by.role if by else "owner"), None if paused else by)
 
-    async def renew(self, lifetime: float) -> None:
-        await self._change(lambda: self._renew(lifetime))
+    async def renew(self, lifetime: float, *, by: Principal | None = None) -> None:
+        await self._change(lambda: self._renew(lifetime), by)
 
     async def hand_over(self, change: Callable[[Handover], Handover]) -> None:
         async def store() -> None:
@@ -111,8 +112,8 @@ class Box:
 
         await self._change(store)
 
-    async def delete(self) -> None:
-        await self._change(self._delete)
+    async def delete(self, *, by: Principal | None = None) -> None:
+        await self._change(self._delete, by)
 
     async def release(self) -> None:
         """Lets go of the box as it is, because the server is ending."""
@@ -130,15 +131,20 @@ class Box:
         if self.state == "gone":
             return DeskboxError("box_not_found", f"Box {self.name!r} has been deleted. Create another.")
         if self.state == "paused":
-            return DeskboxError("box_paused", f"Box {self.name!r} is paused. Resume it, then try again.")
+            step = "The owner paused it, and can resume it" if self.record.paused_by == "owner" else "Resume it"
+            return DeskboxError("box_paused", f"Box {self.name!r} is paused. {step}; then try again.")
         why = f", as {self.record.stop_reason}" if self.record.stop_reason else ""
         return DeskboxError("box_stopped", f"Box {self.name!r} is stopped{why}. Start it, then try again.")
 
-    async def _change(self, change: Callable[[], Awaitable[_Result]]) -> _Result:
+    async def _change(self, change: Callable[[], Awaitable[_Result]], by: Principal | None = None) -> _Result:
+        """`by` is who asks for a change that could end a pause. The server's own changes have nobody."""
+
         async def locked() -> _Result:
             async with self._lock:
                 if self.state == "gone":
                     raise self.unusable()
+                if by and self.state == "paused" and self.record.paused_by == "owner":
+                    by.require_owner("change a box that the owner paused")
                 try:
                     return await change()
                 finally:
@@ -163,7 +169,7 @@ class Box:
         self._identity().folder.mkdir(exist_ok=True)
         if instance := await runtime.find(self._identity()):
             self._adopt(instance)
-            if self.record.paused:
+            if self.record.paused_by:
                 await instance.set_paused(True)
                 self.state = "paused"
             else:
@@ -187,7 +193,7 @@ class Box:
         runtime = await self._runtime()
         config = self.services.defaults.config(self.record, runtime.capabilities)
         config.folder.mkdir(exist_ok=True)
-        await self._update(paused=False, stop_reason=None)
+        await self._update(paused_by=None, stop_reason=None)
         instance = await runtime.start(config)
         guest = self._adopt(instance)
         try:
@@ -250,7 +256,7 @@ class Box:
             with contextlib.suppress(DeskboxError):
                 await self.services.store.save(self.record)
 
-    async def _set_paused(self, paused: bool) -> None:
+    async def _set_paused(self, paused: bool, role: str = "owner") -> None:
         if self.instance is None:
             raise self.unusable()
         if paused != (self.state == "paused"):
@@ -260,7 +266,9 @@ class Box:
                 )
             await self.instance.set_paused(paused)
             self.state, self.last_used = "paused" if paused else "running", self.services.clock.now()
-            await self._update(paused=paused)
+        elif role != "owner":  # pausing again does not make the owner's pause an agent's
+            return
+        await self._update(paused_by=role if paused else None)
 
     async def _renew(self, lifetime: float) -> None:
         if self._has_expired():

@@ -89,9 +89,9 @@ class Boxes:
         box = self.get(principal, reference)
         box.control.require(principal)
         if action in ("pause", "resume"):
-            await box.set_paused(action == "pause")
+            await box.set_paused(action == "pause", by=principal)
         else:
-            await (box.start() if action == "start" else box.stop())
+            await (box.start(by=principal) if action == "start" else box.stop(by=principal))
         return box
 
     async def renew(self, principal: Principal, reference: str | None, lifetime: float) -> Box:
@@ -101,9 +101,11 @@ class Boxes:
         box.control.require(principal)
         if box.record.expires_at is None:
             principal.require_all_boxes("arrange for its box's deletion")
-        elif box.record.made_by == "owner" and self.services.clock.now() + lifetime > box.record.expires_at:
+        elif self.services.clock.now() + lifetime < box.record.expires_at:
+            principal.require_all_boxes("shorten its box's lifetime")
+        elif box.record.made_by == "owner":
             principal.require_owner("lengthen a lifetime that the owner set")
-        await box.renew(lifetime)
+        await box.renew(lifetime, by=principal)
         return box
 
     async def delete(self, principal: Principal, reference: str | None) -> None:
@@ -111,7 +113,7 @@ class Boxes:
         box = self.get(principal, reference)
         principal.require_all_boxes("delete it")
         box.control.require(principal)
-        await box.delete()
+        await box.delete(by=principal)
 
     def _new_record(self, spec: BoxSpec, made_by: str) -> BoxRecord:
         box_id, now = secrets.token_hex(6), self.services.clock.now()

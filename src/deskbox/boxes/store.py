@@ -23,7 +23,7 @@ MIGRATIONS = (
         made_by TEXT NOT NULL,
         created_at REAL NOT NULL,
         expires_at REAL,
-        paused INTEGER NOT NULL,
+        paused_by TEXT,
         stop_reason TEXT,
         handover TEXT NOT NULL,
         deleting INTEGER NOT NULL
@@ -53,7 +53,8 @@ class BoxRecord:
     made_by: str
     created_at: float
     expires_at: float | None = None
-    paused: bool = False
+    paused_by: str | None = None
+    """The role of whoever paused it."""
     stop_reason: str | None = None
     handover: Handover = dataclasses.field(default_factory=Handover)
     deleting: bool = False
