@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -205,3 +206,22 @@ async def test_a_renewal_that_races_expiry_either_holds_or_is_refused(tmp_path, 
     finally:
         await boxes.let_go(keep_running=False)
         await boxes.close()
+
+
+def test_a_mounted_folder_that_is_made_again_is_noticed(server, tmp_path):
+    (single := tmp_path / "single").touch()
+    mounts = [{"source": str(server.workspace), "target": "/data"}, {"source": str(single), "target": "/single"}]
+    box, default = server.create(mounts=mounts), server.default
+    default.says("true")
+    (tmp_path / "saved").touch()
+    (tmp_path / "saved").rename(single)  # as an editor saves, which is no reason to disturb a box
+    box.says("true")
+    shutil.rmtree(server.workspace)
+    assert "is gone" in refused(default.post("/shell/execute", cmd="ls"), 409, "mount_replaced")
+    server.workspace.mkdir()
+    (server.workspace / "fresh").touch()
+    assert default.says("ls") == "fresh"
+    assert "Stop the box and start it" in refused(box.post("/shell/execute", cmd="ls"), 409, "mount_replaced")
+    ok(box.post("/stop"))
+    ok(box.post("/start"))
+    assert box.says("ls /data") == "fresh"

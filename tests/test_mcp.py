@@ -299,3 +299,8 @@ async def test_butterboxs_variables_are_honoured(new_server, tmp_path):
         result = await client.call_tool("ExecCommand", {"command": "echo $0 $PWD; touch made"})
         assert "root:" in text_of(await client.call_tool("ReadFile", {"path": "/etc/passwd"}))
     assert (result.structured_content["stdout"], (tmp_path / "real/made").exists()) == (f"/bin/sh {root}\n", True)
+
+
+async def test_create_dirs_is_suggested_only_where_it_helps(server, client):
+    assert "createDirs" in text_of(await client.call_tool("WriteFile", {"path": "new/file", "content": ""}))
+    assert "createDirs" not in server.default.post("/files/write", path="/proc/file", content="").text

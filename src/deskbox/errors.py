@@ -20,6 +20,7 @@ STATUS_OF_CODE = {
     "box_stopped": 409,
     "edit_failed": 409,
     "file_changed": 409,
+    "mount_replaced": 409,
     "stdin_closed": 409,
     "terminal_ended": 409,
     "person_in_control": 409,

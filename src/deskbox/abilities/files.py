@@ -20,6 +20,7 @@ SLOW_DISK = 900
 _ENTRIES_AT_ONCE = 2000
 _CODES = {
     "not_found": ("not_found", "no such file or directory"),
+    "no_folder": ("not_found", "no such file or directory. Set createDirs to make its folders"),
     "is_directory": ("is_directory", "is a directory"),
     "not_directory": ("not_directory", "not a directory"),
     "not_empty": ("not_empty", "directory not empty. Set recursive to delete what is in it"),
@@ -103,8 +104,7 @@ def request_on(
         if refusal.code not in _CODES:
             return None
         code, wording = _CODES[refusal.code]
-        hint = ". Set createDirs to make its folders" if refusal.code == "not_found" and op == "file.write" else ""
-        return DeskboxError(code, f"{doing}: {full}: {wording or str(refusal)[:1].lower() + str(refusal)[1:]}{hint}")
+        return DeskboxError(code, f"{doing}: {full}: {wording or str(refusal)[:1].lower() + str(refusal)[1:]}")
 
     return request(scope.box, op, {"path": full, "root": scope.root, **args}, patience=patience, explain=explain)
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
+import os
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Literal, TypeVar
 
@@ -53,13 +54,15 @@ class Box:
 
     async def running(self) -> Instance:
         """The instance, once the box is fit to be used."""
-        if self.state != "running" or self._lock.locked():
-            await self._change(self._start_for_use)
+        if self.state != "running" or self._lock.locked() or (self.instance and self.instance.replaced_folder()):
+            await self._change(self._remount_for_use)
         assert self.instance is not None
         return self.instance
 
     async def link(self) -> Link:
-        await self.running()
+        """It does not look at the mounts: a command under way can be read and ended whatever became of them."""
+        if self.state != "running" or self._lock.locked():
+            await self._change(self._start_for_use)
         return await self.link_as_it_is()
 
     async def link_as_it_is(self) -> Link:
@@ -176,6 +179,17 @@ class Box:
                 await instance.set_paused(False)
         if self.record.deleting or self._has_expired():
             await self._delete()
+
+    async def _remount_for_use(self) -> None:
+        if self.state == "running" and self.instance and (folder := self.instance.replaced_folder()):
+            problem = f"The folder {folder}, which box {self.name!r} mounts,"
+            if not os.path.isdir(folder):
+                raise DeskboxError("mount_replaced", f"{problem} is gone. Put it back, then try again.")
+            if not self.record.spec.start_on_use:
+                raise DeskboxError("mount_replaced", f"{problem} was replaced. Stop the box and start it again.")
+            log.info("%s was replaced, so the box starts again.", problem)
+            await self._stop(None, gently=True)
+        await self._start_for_use()
 
     async def _start_for_use(self) -> None:
         if self.state == "stopped" and self.record.spec.start_on_use:

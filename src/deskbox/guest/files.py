@@ -70,6 +70,11 @@ async def write(call: Call) -> Fields:
             os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
         except OSError as error:
             raise Refusal("no_parents", error.strerror or "") from None
+    else:
+        try:
+            os.stat(os.path.dirname(path))
+        except FileNotFoundError:
+            raise Refusal("no_folder", "its folder is missing") from None
     with Replacement(path) as replacement:
         size = 0
         while data := await call.receive():

@@ -97,6 +97,10 @@ class Instance(ABC):
     @abstractmethod
     async def usage(self) -> Usage: ...
 
+    def replaced_folder(self) -> str | None:
+        """The source of a mount that is no longer the folder that the box sees. It is asked often, so must be cheap."""
+        return None
+
     def explain_failure(self) -> str:
         """Why the guest ended before it answered, and what to do about it."""
         return "Its guest ended at once. Run `deskbox doctor`."

@@ -11,7 +11,7 @@ from typing import Any
 from ...errors import DeskboxError
 from ..interface import Usage
 from ..local import INSTANCE_FILE, LocalInstance
-from . import prerequisites
+from . import mounts, prerequisites
 from .cgroups import Cgroup
 
 _KILL_ATTEMPTS = 20
@@ -62,6 +62,12 @@ class NamespacesInstance(LocalInstance):
             if usage := self._cgroup.usage():
                 return usage
         return await super().usage()
+
+    def replaced_folder(self) -> str | None:
+        for source, identity in self.record.get("folders", {}).items():
+            if mounts.identity_of(source) != identity:
+                return str(source)
+        return None
 
     def explain_failure(self) -> str:
         if words := self.last_words():

@@ -1,6 +1,7 @@
 """The list of mounts that makes a box's root, and what must be hidden or frozen in each."""
 
 import os
+import stat
 import sys
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,15 @@ def plan(
         *programs,
         *folders,
     ]
+
+
+def identity_of(source: str) -> list[int] | None:
+    """A mount holds its folder's inode, so one made in its place has another. Files are replaced at each save."""
+    try:
+        info = os.lstat(source)
+    except OSError:
+        return None
+    return [info.st_dev, info.st_ino] if stat.S_ISDIR(info.st_mode) else None
 
 
 def _tmpfs(target: str, megabytes: int, mode: str) -> Step:

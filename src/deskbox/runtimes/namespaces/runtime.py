@@ -129,6 +129,7 @@ class NamespacesRuntime(Runtime):
             "enforced": enforced,
             "roles": self._networking.roles(box),
             "cgroup": dataclasses.asdict(cgroup),
+            "folders": {mount.source: found for mount in box.mounts if (found := mounts.identity_of(mount.source))},
             "uses": [str(self._kit), str(self._image.folder)],
         }
         return {
