@@ -301,3 +301,13 @@ def test_cp_keeps_the_dots_in_a_name(box, tmp_path):
     assert os.listdir(tmp_path / "back") == ["v1..v2.diff"]
     stdout_of(box.server.cli("cp", f"{tmp_path}/back/..", f"{box.id}:up/"))
     assert box.says("ls up") == "back\nv1..v2.diff"
+
+
+@pytest.mark.anyio
+async def test_a_connected_project_does_not_move_to_a_box_that_an_agent_put_in_its_place(server):
+    async with server.mcp("stdio", stdio_flags=()) as client:
+        (box,) = (box for box in ok(server.owner.get("/v1/boxes"))["boxes"] if box["name"] != "default")
+        ok(server.agent.delete(f"/v1/boxes/{box['id']}"))
+        ok(server.agent.post("/v1/boxes", json={"name": box["name"]}))
+        assert "like a box's id" in server.agent.post("/v1/boxes", json={"name": box["id"]}).text
+        assert "An agent made" in text_of(await client.call_tool("ExecCommand", {"command": "true"}))

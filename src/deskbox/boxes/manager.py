@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import re
 import secrets
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import Literal
@@ -19,6 +20,8 @@ from .store import BoxRecord
 from .tokens import Tokens
 
 Action = Literal["start", "stop", "pause", "resume"]
+
+_LIKE_AN_ID = re.compile(r"[0-9a-f]{12}")
 
 log = logging.getLogger("deskbox")
 
@@ -78,6 +81,9 @@ class Boxes:
         spec = self.services.defaults.with_checked_mounts(spec, others)
         if spec.name in self._by_name or spec.name in self._by_id:
             raise DeskboxError("already_exists", f"There is a box named {spec.name!r}. Use it, or choose another name.")
+        # Or it would get the requests that are meant for a deleted box with that id.
+        if principal.role != "owner" and _LIKE_AN_ID.fullmatch(spec.name or ""):
+            raise DeskboxError("invalid_request", f"The name {spec.name!r} looks like a box's id. Add a prefix to it.")
         if len(self._by_id) - 1 >= self.settings.max_boxes:
             message = f"There are {self.settings.max_boxes} boxes already. Delete one, or raise DESKBOX_MAX_BOXES."
             raise DeskboxError("too_many_boxes", message)

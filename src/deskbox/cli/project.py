@@ -28,7 +28,8 @@ class Project:
                 file=sys.stderr,
             )
 
-    def ensure_box(self, client: Client) -> None:
+    def ensure_box(self, client: Client) -> str:
+        """Its id, which unlike its name cannot pass to another box."""
         mounts = (
             [{"source": str(workspace.as_typed(self.mounted)), "target": str(self.mounted), "read_only": False}]
             if self.mounted
@@ -41,7 +42,7 @@ class Project:
             "start_on_use": True,
         }
         try:
-            client.call("POST", "/v1/boxes", spec | {"labels": {_LABEL: self._folder.name[:200]}})
+            found = client.call("POST", "/v1/boxes", spec | {"labels": {_LABEL: self._folder.name[:200]}})
         except DeskboxError as error:
             if error.code != "already_exists":
                 raise
@@ -53,6 +54,7 @@ class Project:
                 raise DeskboxError(
                     "already_exists", f"An agent made the box {self.box}. Run: deskbox rm {self.box}"
                 ) from None
+        return str(found["id"])
 
 
 def check_box(client: Client, name: str) -> None:

@@ -49,7 +49,7 @@ class Upstream:
         if not self._rest.remote_url:
             ensure_server(self._home, workspace.search_path_without(self._project.mounted if self._project else None))
         if self._project:
-            self._project.ensure_box(self._rest)
+            self._box = self._project.ensure_box(self._rest)
         check_box(self._rest, self._box)
         self._prepared = True
 
