@@ -225,3 +225,10 @@ def test_a_mounted_folder_that_is_made_again_is_noticed(server, tmp_path):
     ok(box.post("/stop"))
     ok(box.post("/start"))
     assert box.says("ls /data") == "fresh"
+
+
+def test_open_files_with_no_name_count_as_disk_usage(server):
+    box = server.default
+    hold = "exec 3>/root/a 4>/dev/shm/b 5>c; rm /root/a /dev/shm/b c"
+    box.start(f"{hold}; for fd in 3 4 5; do head -c 20000000 /dev/zero >&$fd; done; echo up; sleep 600 & sleep 600")
+    assert 20_000_000 <= ok(box.get())["usage"]["disk_bytes"] < 30_000_000

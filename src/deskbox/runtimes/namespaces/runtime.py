@@ -15,7 +15,7 @@ from ...errors import DeskboxError
 from ...home import Home, listen_at
 from ..interface import BoxConfig, Capabilities, Finding, Instance, Runtime
 from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, read_instance
-from . import disks, kit, mounts, prerequisites, seccomp, shelf
+from . import disks, kit, mounts, nameless, prerequisites, seccomp, shelf
 from .cgroups import Cgroup, Hierarchy, can_delegate, delegating_command
 from .host_image import HostImage
 from .ids import recorded_ids
@@ -176,7 +176,12 @@ class NamespacesRuntime(Runtime):
 
     async def disk_usage(self, box: BoxConfig) -> int:
         done = await self._run("du", "-skx", "--", str(box.folder))
-        return int((done["stdout"].split() or ["0"])[0]) * 1024
+        usage = int((done["stdout"].split() or ["0"])[0]) * 1024
+        record = read_instance(box.folder)
+        if record and not (box.folder / disks.DISK_FILE).exists():  # a disk's size has them already
+            tree = ProcessTree.recorded(record)
+            usage += await asyncio.to_thread(lambda: nameless.held_by(process.pid for process in tree.descendants()))
+        return usage
 
     async def _run(self, *argv: str) -> dict[str, Any]:
         try:

@@ -1,0 +1,32 @@
+"""The space of files that a box has deleted but holds open, which no walk of its folders finds."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def held_by(pids: Iterable[int]) -> int:
+    """Only what lies on the box's overlays counts: mounted folders and those in memory are not its disk."""
+    sizes: dict[tuple[int, int], int] = {}
+    overlays: set[bytes] = set()
+    for pid in pids:
+        with contextlib.suppress(OSError):  # it has ended, or is a user's whom we may not look at
+            overlays = overlays or _overlays(pid)
+            for fd in os.listdir(f"/proc/{pid}/fd"):
+                with contextlib.suppress(OSError):
+                    info = os.stat(f"/proc/{pid}/fd/{fd}")
+                    if info.st_nlink == 0 and stat.S_ISREG(info.st_mode) and _mount_of(pid, fd) in overlays:
+                        sizes[info.st_dev, info.st_ino] = info.st_blocks * 512
+    return sum(sizes.values())
+
+
+def _overlays(pid: int) -> set[bytes]:
+    """A mounted folder may lie on an overlay of the machine's, but ours alone were mounted by descriptor."""
+    lines = Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines()
+    return {line.split()[0] for line in lines if b" - overlay " in line and b",upperdir=/proc/self/fd/" in line}
+
+
+def _mount_of(pid: int, fd: str) -> bytes:
+    return Path(f"/proc/{pid}/fdinfo/{fd}").read_bytes().partition(b"mnt_id:")[2].partition(b"\n")[0].strip()
