@@ -102,6 +102,25 @@ def test_a_box_can_commit_but_cannot_plant_anything_for_the_machines_git_to_run(
     assert git(server.workspace, "log", "--format=%s") == "second\nfirst\n"
 
 
+def test_a_repository_that_a_box_made_stays_its_own_after_a_restart(server):
+    git(server.workspace, "init", "-q", "yours")
+    box = server.default
+    box.says("git init -q mine; git init -q")
+    ok(box.post("/stop"))
+    box.says("git -C mine config alias.hi status && mv mine moved && rm -r moved")
+    assert not box.succeeds("git -C yours config alias.hi status || git config alias.hi status")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("has_repository", [False, True])
+async def test_the_prompt_tells_of_read_only_git_settings(server, has_repository):
+    if has_repository:
+        git(server.workspace, "init", "-q")
+    async with server.mcp() as client:
+        (message,) = (await client.get_prompt("exec_task")).messages
+    assert ("--writable-git" in message.content.text) == has_repository
+
+
 def test_the_owner_can_make_git_writable(new_server):
     server = new_server("--writable-git")
     git(server.workspace, "init", "-q")

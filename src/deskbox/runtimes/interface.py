@@ -77,6 +77,8 @@ class Instance(ABC):
     scratch: str
     """A folder in the box where the guest keeps output."""
     enforced: Mapping[str, Enforcement]
+    read_only_git: bool = False
+    """A mounted repository has its settings and hooks frozen."""
 
     @abstractmethod
     async def connect(self) -> socket.socket:

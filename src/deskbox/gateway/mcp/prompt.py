@@ -13,6 +13,10 @@ EXEC_TASK = types.Prompt(
     arguments=[types.PromptArgument(name="task", description="What to do.", required=False)],
 )
 _NETWORKS = {"public": "It reaches the internet, but not private networks.", "none": "It has no network."}
+_READ_ONLY_GIT = (
+    "In the mounted repositories .git/config and .git/hooks are read-only. You can commit, but not change settings, "
+    "remotes or tracking, or rename a branch. If you need to, ask for the server to be started with --writable-git."
+)
 
 
 async def exec_task(caller: Caller, task: str) -> types.GetPromptResult:
@@ -26,6 +30,8 @@ async def exec_task(caller: Caller, task: str) -> types.GetPromptResult:
         f"A command has {DEFAULT_TIMEOUT} s unless you set timeoutSeconds, and its output is cut at "
         f"{caller.boxes.settings.max_output_chars} characters. Check what you change by running it.",
     ]
+    if scope.box.instance and scope.box.instance.read_only_git:
+        paragraphs.append(_READ_ONLY_GIT)
     if task.strip():
         paragraphs.append(f"Your task:\n{task.strip()}")
     message = types.PromptMessage(role="user", content=types.TextContent(text="\n\n".join(paragraphs)))

@@ -17,20 +17,23 @@ Step = dict[str, Any]
 _RESERVED_TREES = ("/proc", "/sys", "/dev", kit.MOUNT_POINT)
 _RESERVED_FOLDERS = ("/", "/usr", "/bin", "/sbin", "/lib", "/lib64")
 _OWN_CODE = Path(__file__).resolve().parents[2]
-# What git on the machine would run, or would take for the name of something to run.
-_GIT_CONTROLS = ("config", "config.worktree", "hooks", "commondir")
 _SMALL_TMPFS_MB = 64
 
 
 def plan(
-    box: BoxConfig, settings: Settings, image: HostImage, kit_folder: Path, cgroup_views: dict[str, str]
+    box: BoxConfig,
+    settings: Settings,
+    image: HostImage,
+    kit_folder: Path,
+    cgroup_views: dict[str, str],
+    git_controls: dict[str, list[str]],
 ) -> list[Step]:
     layer = box.folder / "layer"
     lower = [str(box.folder / "identity"), str(image.folder / "root")]
     # What a box puts in memory-backed folders counts against its memory, and no kill would free it.
     memory_mb = int(box.limits.get("memory_mb", 8192))
     programs = image.program_mounts(layer)
-    folders = [_host_folder(mount, settings) for mount in sorted(box.mounts, key=lambda mount: mount.target)]
+    folders = [_host_folder(mount, git_controls) for mount in sorted(box.mounts, key=lambda mount: mount.target)]
     for step in (*programs, *folders):
         step["hide"] = [*step.get("hide", []), *_secrets_in(Path(step.get("source", step["target"])), settings)]
     return [
@@ -62,7 +65,7 @@ def _tmpfs(target: str, megabytes: int, mode: str) -> Step:
     return {"kind": "tmpfs", "target": target, "options": f"size={max(1, megabytes)}m,mode={mode}"}
 
 
-def _host_folder(mount: Mount, settings: Settings) -> Step:
+def _host_folder(mount: Mount, git_controls: dict[str, list[str]]) -> Step:
     source, target = Path(mount.source), Path(mount.target)
     if mount.target in _RESERVED_FOLDERS or any(map(target.is_relative_to, _RESERVED_TREES)):
         raise DeskboxError("invalid_request", f"A box needs its own {target}. Mount {source} somewhere else.")
@@ -70,7 +73,7 @@ def _host_folder(mount: Mount, settings: Settings) -> Step:
     if not mount.read_only:
         # The server runs this code, so a box that could change it would be the server.
         frozen = _within(source, [_OWN_CODE, Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve()])
-        frozen += [] if settings.writable_git else _git_controls(source)
+        frozen += git_controls.get(mount.source, [])
     step = {"kind": "bind", "source": mount.source, "target": mount.target, "read_only": mount.read_only}
     return step | {"owned": True, "freeze": frozen}
 
@@ -82,36 +85,3 @@ def _secrets_in(folder: Path, settings: Settings) -> list[str]:
 
 def _within(folder: Path, paths: list[Path]) -> list[str]:
     return [str(path.relative_to(folder)) for path in dict.fromkeys(paths) if folder in path.parents and path.exists()]
-
-
-def _git_controls(folder: Path) -> list[str]:
-    """Those of the repository at `folder`, of its submodules and worktrees, and of repositories one level down."""
-    controls = []
-    for git in (folder / ".git", *folder.glob("*/.git")):
-        if git.resolve() != git or not git.exists():
-            continue
-        if not git.is_dir():  # it names the repository, so it must keep naming that one
-            controls.append(git)
-            continue
-        _ensure_hooks_folder(git)
-        for repository in (git, *_inner_repositories(git)):
-            controls += [repository / name for name in _GIT_CONTROLS]
-    return [str(path.relative_to(folder)) for path in controls if path.exists() and path.resolve() == path]
-
-
-def _inner_repositories(git: Path) -> list[Path]:
-    found = []
-    for top in (git / "modules", git / "worktrees"):
-        for folder, inner, files in os.walk(top):
-            if "HEAD" in files:
-                found.append(Path(folder))
-                inner[:] = [name for name in inner if name == "modules"]
-    return found
-
-
-def _ensure_hooks_folder(git: Path) -> None:
-    """Only what exists can be frozen."""
-    if not os.path.lexists(git / "hooks") and os.access(git, os.W_OK):
-        (git / "hooks").mkdir()
-        if os.geteuid() == 0:
-            os.lchown(git / "hooks", git.stat().st_uid, git.stat().st_gid)

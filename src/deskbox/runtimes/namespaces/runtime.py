@@ -15,7 +15,7 @@ from ...errors import DeskboxError
 from ...home import Home, listen_at
 from ..interface import BoxConfig, Capabilities, Finding, Instance, Runtime
 from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, read_instance
-from . import disks, kit, mounts, nameless, prerequisites, seccomp, shelf
+from . import disks, kit, mounts, nameless, prerequisites, repositories, seccomp, shelf
 from .cgroups import Cgroup, Hierarchy, can_delegate, delegating_command
 from .host_image import HostImage
 from .ids import recorded_ids
@@ -122,6 +122,7 @@ class NamespacesRuntime(Runtime):
         hostname = box.name.replace("_", "-")
         self._write_identity(box.folder / "identity", hostname)
         enforced = {name: "soft" if name == "disk_mb" and not disk else "hard" for name in box.limits}
+        git_controls = {} if self.settings.writable_git else repositories.to_freeze(box)
         record = {
             "workspace": box.workspace or "/workspace",
             "env": self._image.env | self._networking.env(box),
@@ -130,6 +131,7 @@ class NamespacesRuntime(Runtime):
             "roles": self._networking.roles(box),
             "cgroup": dataclasses.asdict(cgroup),
             "folders": {mount.source: found for mount in box.mounts if (found := mounts.identity_of(mount.source))},
+            "read_only_git": any(git_controls.values()),
             "uses": [str(self._kit), str(self._image.folder)],
         }
         return {
@@ -137,7 +139,7 @@ class NamespacesRuntime(Runtime):
             "folder": str(box.folder),
             "layer": str(box.folder / "layer"),
             "disk": disk and str(disk),
-            "mounts": mounts.plan(box, self.settings, self._image, self._kit, cgroup.views),
+            "mounts": mounts.plan(box, self.settings, self._image, self._kit, cgroup.views, git_controls),
             "cgroups": cgroup.entrances,
             "process_limit": None if "processes" in self._cgroups.limits else box.limits.get("processes"),
             "seccomp": seccomp.program(forbid_set_id=any(not mount.read_only for mount in box.mounts)).hex(),
