@@ -311,3 +311,12 @@ async def test_a_connected_project_does_not_move_to_a_box_that_an_agent_put_in_i
         ok(server.agent.post("/v1/boxes", json={"name": box["name"]}))
         assert "like a box's id" in server.agent.post("/v1/boxes", json={"name": box["id"]}).text
         assert "An agent made" in text_of(await client.call_tool("ExecCommand", {"command": "true"}))
+
+
+@pytest.mark.anyio
+async def test_a_root_in_the_config_file_does_not_capture_every_project(unstarted):
+    unstarted.home.mkdir(mode=0o700)
+    (unstarted.home / "config.toml").write_text(f'root = "{unstarted.folder}/for-default"')
+    async with unstarted.mcp("stdio", stdio_flags=()) as client:
+        result = await client.call_tool("ExecCommand", {"command": "pwd"})
+    assert result.structured_content["stdout"] == f"{unstarted.workspace}\n"

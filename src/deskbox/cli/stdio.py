@@ -1,6 +1,8 @@
 """mcp: a server on stdio that hands every request to the real server's endpoint for one box."""
 
 import contextlib
+import dataclasses
+import os
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -19,7 +21,7 @@ from ..client.detached import ensure_server
 from ..client.http import Client, box_path
 from ..errors import DeskboxError
 from ..home import Home, socket_address
-from ..settings import load
+from ..settings import OPTIONS, load
 from .project import Project, check_box
 
 # The revision without sessions, so that the real server can restart between two calls.
@@ -31,6 +33,8 @@ _Result = TypeVar("_Result")
 class Upstream:
     def __init__(self, args: Namespace) -> None:
         settings = load({"home": args.home, "root": args.root})
+        if args.root is None and not os.environ.get(OPTIONS["root"].variable, "").strip():
+            settings = dataclasses.replace(settings, root=None)  # config.toml's is the default box's, not a project's
         self._home = Home(settings.home)
         self._rest = Client.from_environment(self._home)
         if self._rest.remote_url and not args.box:
