@@ -35,6 +35,8 @@ class Lines:
     """Where to go on, if the limit cut the text short."""
     cut_in_line: bool = False
     """The first line alone is over the limit, and the rest of it was skipped."""
+    lines_in_all: int | None = None
+    """Only if the first line asked for is past the end."""
 
 
 async def read_lines(scope: Scope, path: str, first: int, count: int | None, limit: int, *, detect: bool) -> Lines:
@@ -86,9 +88,11 @@ async def _lines(
 ) -> Lines:
     kept: list[str] = []
     to_skip, size, lines = first - 1, 0, 0
+    ends_in_line = False
     async with contextlib.aclosing(_decoded(start, rest, encoding)) as pieces:
         async for piece in pieces:
             if to_skip:
+                ends_in_line = not piece.endswith("\n") if piece else ends_in_line
                 skipped = min(to_skip, piece.count("\n"))
                 piece, to_skip = (piece.split("\n", skipped)[-1] if skipped == to_skip else ""), to_skip - skipped
             kept.append(piece)
@@ -96,6 +100,8 @@ async def _lines(
             if size > limit or (count is not None and lines >= count):
                 break
     content = "".join(kept)
+    if first > 1 and not content:
+        return Lines("", encoding, None, lines_in_all=first - 1 - to_skip + ends_in_line)
     if count is not None and lines >= count:
         content = content[: len(content) - len(content.split("\n", count)[-1])]
     if len(content) <= limit:

@@ -11,6 +11,12 @@ from .protocol import Refusal
 _LINE_END = re.compile(r"\r?\n")
 _EITHER_ENDING = r"(?:\r\n|(?<!\r)\n)"
 _LINES_NAMED = 10
+# Western text has its accents one or two at a time, inside words. The last is Shift-JIS, less Windows' punctuation.
+_ANOTHER_SCRIPT = rb"[\x80-\xff]{3}|(?<![A-Za-z])[\x80-\xff]{2}(?![A-Za-z])|(?:[\x81-\x90\x95\x98-\x9f][\x40-\xfc]){2}"
+_UNSURE = (
+    "the file is not UTF-8, and may be in an encoding such as Shift-JIS or cp1251, which this edit could corrupt. "
+    "Convert it with iconv, edit it, and convert it back."
+)
 
 
 def apply(content: bytes, old: str, new: str, *, replace_all: bool, largest: int) -> tuple[bytearray, dict[str, Any]]:
@@ -23,6 +29,9 @@ def apply(content: bytes, old: str, new: str, *, replace_all: bool, largest: int
         whole = content.decode(encoding, errors)
     except UnicodeDecodeError:
         raise _failure(f"the file is damaged {encoding}. Repair it with a command such as iconv -c.") from None
+    unsure = encoding in text.GUESSES and re.search(_ANOTHER_SCRIPT, content) is not None
+    if unsure and not (old + new).isascii():
+        raise _failure(_UNSURE)
     # With one kind of ending the pattern is plain text, which is found in linear time.
     ending = _only_ending(whole)
     pattern = re.compile((ending or _EITHER_ENDING).join(map(re.escape, _LINE_END.split(old))))
@@ -31,6 +40,9 @@ def apply(content: bytes, old: str, new: str, *, replace_all: bool, largest: int
         from .edit_hints import why_not_found
 
         raise _failure(why_not_found(whole, old))
+    # After a high byte, what looks like ASCII may be the second half of a character.
+    if unsure and any(match.start() and content[match.start() - 1] > 0x7F for match in pattern.finditer(whole)):
+        raise _failure(_UNSURE)
     count = sum(1 for _ in pattern.finditer(whole))
     found = zip(range(_LINES_NAMED), pattern.finditer(whole), strict=False)
     lines = [whole.count("\n", 0, match.start()) + 1 for _, match in found]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 SAMPLE = 8192
+GUESSES = ("latin-1", "cp1252")
+"""What any bytes that are not Unicode are taken for."""
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = (

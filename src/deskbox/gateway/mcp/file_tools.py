@@ -8,6 +8,7 @@ from pydantic import Field
 from ...abilities import editing, files, reading
 from ...abilities.output import MARKER
 from ...boxes.spec import SystemText, Text
+from ...guest.text import GUESSES
 from .tool import Caller, InBox, Shape, answer, tool
 
 
@@ -41,8 +42,18 @@ async def read_file(caller: Caller, args: ReadArguments) -> types.CallToolResult
     if seen.next_line:
         rest = "Read the rest of this long line with a command. " if seen.cut_in_line else ""
         note = f"{MARKER}\n[{rest}Go on with startLine={seen.next_line}.]"
-    result = ReadResult(path=scope.absolute(args.path), content=seen.content, note=note)
-    return answer(seen.content + (f"\n{note}" if note else ""), result)
+    elif seen.lines_in_all is not None:
+        note = f"[startLine is past the end: the file has {seen.lines_in_all} line{'s' * (seen.lines_in_all != 1)}.]"
+    # The text block stays the bare content, which a client may write back.
+    notes = "\n".join(filter(None, [note, _encoding_note(seen.encoding)]))
+    result = ReadResult(path=scope.absolute(args.path), content=seen.content, note=notes or None)
+    return answer("\n".join(filter(None, [seen.content, note])), result)
+
+
+def _encoding_note(encoding: str) -> str | None:
+    if encoding in GUESSES:
+        return f"[Not UTF-8, so read as {encoding}. If that looks wrong, convert the file with iconv.]"
+    return None if encoding == "utf-8" else f"[Read as {encoding}.]"
 
 
 class WriteArguments(FileArguments):
