@@ -43,6 +43,8 @@ class Result:
 
 async def run(scope: Scope, command: Command, budget: int) -> Result:
     """Waits for the end, and returns up to `budget` bytes of each stream. Cancelling the call ends the command."""
+    if command.keep_stdin_open:  # the caller gets no handle to write to before the end
+        command = dataclasses.replace(command, keep_stdin_open=False)
     patience = None if command.timeout is None else command.timeout + PATIENCE
     first = await _begin(scope, "process.run", command, {"inline": min(budget, WINDOW)}, Reading.of, patience)
     if all(len(piece.data) == size for piece, size in zip(first.pieces, first.process.sizes, strict=True)):

@@ -43,6 +43,7 @@ class CommandBody(Body):
     timeout: float | None = Field(None, le=LONGEST_SECONDS)
     """Seconds until the command and all that it started are ended."""
     keep_stdin_open: bool = False
+    """For a stream or a background command. One that is run to its end gets `stdin`, and then the end of input."""
 
     @model_validator(mode="after")
     def _one_command(self) -> Self:
