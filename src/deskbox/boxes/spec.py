@@ -11,6 +11,10 @@ from ..network.policy import Rule
 DEFAULT_BOX = "default"
 LONGEST_SECONDS = 10 * 365 * 86400
 
+_LARGEST_VARIABLE = 128 << 10
+# Half of what Linux usually allows, as arguments take from the same space.
+_LARGEST_ENVIRONMENT = 1 << 20
+
 
 def _whole_characters(text: str) -> str:
     try:
@@ -30,6 +34,16 @@ def _variable_name(name: str) -> str:
     if not name or "=" in name:
         raise ValueError("a variable's name cannot be empty or hold =")
     return name
+
+
+def _startable(env: dict[str, str]) -> dict[str, str]:
+    sizes = {name: len(f"{name}={value}\0".encode()) for name, value in env.items()}
+    largest = max(sizes, key=sizes.__getitem__, default="")
+    if sizes.get(largest, 0) > _LARGEST_VARIABLE:
+        raise ValueError(f"{largest[:80]} is over 128 KiB, which Linux gives to no program. Put it in a file")
+    if sum(sizes.values()) > _LARGEST_ENVIRONMENT:
+        raise ValueError(f"the variables are over 1 MiB together. Put the largest, such as {largest[:80]}, in files")
+    return env
 
 
 def _absolute(path: str) -> str:
@@ -67,7 +81,9 @@ def _zero_or_from(least: float) -> AfterValidator:
 Text = Annotated[str, AfterValidator(_whole_characters)]
 SystemText = Annotated[Text, AfterValidator(_without_nul)]
 """Text that the system can take as a path, an argument or a variable."""
-Environment = dict[Annotated[SystemText, AfterValidator(_variable_name)], SystemText]
+Environment = Annotated[
+    dict[Annotated[SystemText, AfterValidator(_variable_name)], SystemText], AfterValidator(_startable)
+]
 AbsolutePath = Annotated[SystemText, Field(max_length=4096), AfterValidator(_absolute)]
 Seconds = Annotated[float, Field(gt=0, le=LONGEST_SECONDS)]
 Label = Annotated[SystemText, Field(max_length=256)]
