@@ -148,6 +148,8 @@ async def write(
     mode: int | None = None,
 ) -> Written:
     """All or nothing: until the last byte has arrived, the old file stays as it was."""
+    if _names_a_folder(path):
+        raise _needs_a_name("write file", path)
     args = {"parents": parents, "mode": mode}
     async with request_on(scope, "file.write", "write file", path, args, SLOW_DISK) as channel:
         await _send(channel, content)
@@ -176,6 +178,8 @@ async def delete(scope: Scope, path: str, *, recursive: bool) -> None:
 
 
 async def move(scope: Scope, path: str, to: str, *, overwrite: bool) -> None:
+    if _names_a_folder(to) and (await describe(scope, path)).type != "dir":
+        raise _needs_a_name("move", to)
     await _call(scope, "file.move", "move", path, {"to": scope.absolute(to), "overwrite": overwrite}, Reply, SLOW_DISK)
 
 
@@ -196,6 +200,15 @@ async def unpack(scope: Scope, path: str, archive: AsyncIterable[bytes]) -> int:
     async with request_on(scope, "file.unpack", "unpack into", path, {}, SLOW_DISK) as channel:
         await _send(channel, archive)
         return checked(_Counted, (await channel.result())[0]).entries
+
+
+def _names_a_folder(path: str) -> bool:
+    """Making the path absolute would lose this."""
+    return path.endswith(("/", "/.", "/.."))
+
+
+def _needs_a_name(doing: str, path: str) -> DeskboxError:
+    return DeskboxError("is_directory", f"{doing}: {path}: is a directory. Add the file's name to the path")
 
 
 async def _send(channel: Channel, content: bytes | AsyncIterable[bytes]) -> None:
