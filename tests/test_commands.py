@@ -222,3 +222,15 @@ def test_old_logs_make_way_on_a_full_disk(server):
     box.run("seq 300000")
     box.run("cat /dev/zero > filler")
     assert not box.run("seq 100000")["truncated"]
+
+
+def test_execute_delivers_stdin_even_if_asked_to_keep_it_open(box):
+    assert box.says("head -n 1", stdin="fig\n", keep_stdin_open=True, timeout=5) == "fig"
+
+
+def test_an_environment_that_no_program_could_start_with_is_refused(server):
+    most = "x" * ((128 << 10) - len("BIG=") - 1)
+    assert server.create(env={"BIG": most}).says("echo ${#BIG}") == str(len(most))
+    for env in ({"BIG": most + "x"}, {"BIG": most} | {f"V{number}": most[9:] for number in range(20)}):
+        (problem,) = refused(server.owner.post("/v1/boxes", json={"env": env}), 422, "invalid_request")
+        assert "BIG" in problem["msg"]

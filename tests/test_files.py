@@ -68,6 +68,7 @@ def test_agent_sandboxs_file_routes(server):
         (b"a\nb\r\nc\nd", "b\nc\nd", "x\ny\nb\nc\nd", b"a\nx\r\ny\r\nb\r\nc\nd"),
         (b"a\r\nb", "a\r\nb", "a\nb", b"a\nb"),
         (b"caf\xe9 noir\n", "café", "thé", b"th\xe9 noir\n"),
+        (b"Gr\xf6\xdfe 1", "1", "ü", b"Gr\xf6\xdfe \xfc"),
         (b"\x93hi\x94 there", "“hi”", "“€”", b"\x93\x80\x94 there"),
         ("\ufeffone\r\ntwo".encode("utf-16-le"), "two", "二\n三", "\ufeffone\r\n二\r\n三".encode("utf-16-le")),
         ("one two".encode("utf-16-be"), "one", "1", "1 two".encode("utf-16-be")),
@@ -84,7 +85,7 @@ def test_an_edit_changes_no_other_byte(box, before, old, new, after):
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "latin-1"]),
 )
 def test_an_edit_is_the_same_in_every_encoding(parts, new, encoding):
-    assume(encoding != "latin-1" or "é" in "".join(parts))
+    assume(encoding != "latin-1" or ("é" in "".join(parts) and "éé" not in "".join(parts) and parts[0][-1:] != "é"))
     content, _ = edit.apply("HERE".join(parts).encode(encoding), "HERE", new, replace_all=False, largest=1000)
     assert content == new.join(parts).encode(encoding)
 
@@ -245,3 +246,37 @@ def test_a_long_near_miss_in_a_repetitive_file_is_explained(box):
     response = box.post("/files/edit", path="grid", old_text=line + "0 " * 50 + "1", new_text="")
     assert "not in the file" in refused(response, 409, "edit_failed")
     assert box.says("ls -A") == "grid"
+
+
+@pytest.mark.parametrize(
+    ("content", "old", "new"),
+    [
+        ("привет, name".encode("cp1251"), "name", "é"),
+        ("привет, name".encode("cp1251"), "привет", "hello"),
+        ("こんにちは 表n".encode("shift_jis"), "\\n", "x"),
+        ("ソース".encode("shift_jis"), "X", "Y"),
+    ],
+)
+def test_an_edit_that_could_corrupt_an_unknown_encoding_is_refused(box, content, old, new):
+    box.upload("file", content)
+    assert "iconv" in refused(box.post("/files/edit", path="file", old_text=old, new_text=new), 409, "edit_failed")
+    assert edited(box, content + b" = 1", "= 1", "= 2") == content + b" = 2"
+
+
+def test_an_edit_knows_carriage_returns_alone_and_unicode_forms(box):
+    assert edited(box, b"a\rb\rc\r", "a\nb", "a\nx\ny") == b"a\rx\ry\rc\r"
+    box.upload("file", "cafe\u0301 noir".encode())
+    response = box.post("/files/edit", path="file", old_text="caf\u00e9", new_text="tea")
+    assert "NFD" in refused(response, 409, "edit_failed")
+
+
+def test_a_path_that_names_a_folder_does_not_become_a_file(box):
+    box.upload("file", b"")
+    for response in (
+        box.post("/files/write", path="new/", content=""),
+        box.request("PUT", "/files/upload?path=new/.", content=b""),
+        box.post("/files/move", path="file", to="new/"),
+    ):
+        assert "file's name" in refused(response, 400, "is_directory")
+    assert box.says("ls; mkdir folder") == "file"
+    ok(box.post("/files/move", path="folder", to="new/"))

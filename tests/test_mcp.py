@@ -304,3 +304,13 @@ async def test_butterboxs_variables_are_honoured(new_server, tmp_path):
 async def test_create_dirs_is_suggested_only_where_it_helps(server, client):
     assert "createDirs" in text_of(await client.call_tool("WriteFile", {"path": "new/file", "content": ""}))
     assert "createDirs" not in server.default.post("/files/write", path="/proc/file", content="").text
+
+
+async def test_a_read_notes_another_encoding_and_a_start_past_the_end(server, client):
+    (server.workspace / "old").write_bytes(b"caf\xe9\n")
+    read = await client.call_tool("ReadFile", {"path": "old"})
+    assert (text_of(read), "latin-1" in read.structured_content["note"]) == ("café\n", True)
+    for content, start in (("a\nb\n", 3), ("a\nb", 3), ("a\nb\n", 99)):
+        (server.workspace / "two").write_text(content)
+        read = await client.call_tool("ReadFile", {"path": "two", "startLine": start})
+        assert (read.structured_content["content"], "has 2 lines" in text_of(read)) == ("", True)

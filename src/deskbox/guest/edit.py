@@ -34,18 +34,19 @@ def apply(content: bytes, old: str, new: str, *, replace_all: bool, largest: int
         raise _failure(_UNSURE)
     # With one kind of ending the pattern is plain text, which is found in linear time.
     ending = _only_ending(whole)
+    line_break = "\r" if ending == "\r" else "\n"
     pattern = re.compile((ending or _EITHER_ENDING).join(map(re.escape, _LINE_END.split(old))))
     first = pattern.search(whole)
     if first is None:
         from .edit_hints import why_not_found
 
-        raise _failure(why_not_found(whole, old))
+        raise _failure(why_not_found(whole, old, line_break))
     # After a high byte, what looks like ASCII may be the second half of a character.
     if unsure and any(match.start() and content[match.start() - 1] > 0x7F for match in pattern.finditer(whole)):
         raise _failure(_UNSURE)
     count = sum(1 for _ in pattern.finditer(whole))
     found = zip(range(_LINES_NAMED), pattern.finditer(whole), strict=False)
-    lines = [whole.count("\n", 0, match.start()) + 1 for _, match in found]
+    lines = [whole.count(line_break, 0, match.start()) + 1 for _, match in found]
     # Matches that overlap are just as ambiguous.
     if not replace_all and pattern.search(whole, first.start() + 1):
         where = ", ".join(map(str, lines))
@@ -72,6 +73,8 @@ def _only_ending(whole: str) -> str | None:
     """None if the file mixes them."""
     if "\r" not in whole:
         return "\n"
+    if "\n" not in whole:
+        return "\r"
     return "\r\n" if whole.count("\r\n") == whole.count("\n") else None
 
 

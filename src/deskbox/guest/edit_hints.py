@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import heapq
+import unicodedata
 
 _CHARACTERS_COMPARED = 2 << 20
 _LINES_COMPARED = 20_000
@@ -12,10 +13,11 @@ _LINES_COMPARED_CLOSELY = 50
 _SHOWN = 180
 
 
-def why_not_found(whole: str, old: str) -> str:
-    lines = whole[:_CHARACTERS_COMPARED].split("\n")
+def why_not_found(whole: str, old: str, line_break: str) -> str:
+    lines = whole[:_CHARACTERS_COMPARED].split(line_break)
     return (
         _other_spacing(lines, old)
+        or _other_form(lines, old)
         or _nearest_line(lines, old)
         or "the old text is not in the file. Read the file again and copy the text exactly."
     )
@@ -37,6 +39,21 @@ def _other_spacing(lines: list[str], old: str) -> str | None:
     shown = "\n".join(lines[first : last + 1])[: 2 * _SHOWN]
     where = f"line {first + 1} differs only in white space"
     return f"the old text is not in the file, but {where}: {shown!r}. Copy it exactly."
+
+
+def _other_form(lines: list[str], old: str) -> str | None:
+    """The two look the same, so showing the line would not help."""
+    whole, wanted = "\n".join(line.removesuffix("\r") for line in lines), old.replace("\r\n", "\n")
+    composed = unicodedata.normalize("NFC", whole)
+    start = composed.find(unicodedata.normalize("NFC", wanted))
+    if start < 0 or wanted in whole:
+        return None
+    line = composed.count("\n", 0, start) + 1
+    form = "composed (NFC)" if unicodedata.normalize("NFC", wanted) in whole else "as separate marks (NFD)"
+    return (
+        f"the old text is not in the file, but line {line} differs only in Unicode form: the file has its accents "
+        f"{form}. Give them in that form, or choose old text without them."
+    )
 
 
 def _nearest_line(lines: list[str], old: str) -> str | None:
