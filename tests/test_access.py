@@ -194,3 +194,51 @@ def test_tls_is_served_from_certificate_files_that_boxes_cannot_read(new_server)
     assert server.start().url.startswith("https://")
     ok(httpx2.get(f"{server.url}/healthz", verify=trust, trust_env=False))
     assert server.cli("exec", "default", "cat key.pem; head -c 10 cert.pem").stdout == "-----BEGIN"
+
+
+@pytest.mark.parametrize("standing", [False, True])
+def test_no_token_made_during_a_revoke_survives_it(new_server, standing):
+    server = new_server().start()
+    maker = {"id": "agent", "token": server.agent_token} if standing else ok(server.owner.post("/v1/tokens", json={}))
+    client, made = server.client(maker["token"]), []
+
+    def make_until_refused():
+        while (response := client.post("/v1/tokens", json={"box": "default"})).is_success:
+            made.append(response.json()["token"])
+
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(8):
+            pool.submit(make_until_refused)
+        eventually(lambda: len(made) > 30)
+        ok(server.owner.delete(f"/v1/tokens/{maker['id']}"))
+    for _ in ("now", "after a restart"):
+        assert {token["id"] for token in ok(server.owner.get("/v1/tokens"))["tokens"]} == {"owner", "agent"}
+        server.stop()
+        server.start()
+
+
+def test_a_box_token_cannot_delete_its_box_by_renewing_it(server):
+    path = f"/v1/boxes/{ok(server.agent.post('/v1/boxes', json={'name': 'brief', 'lifetime_seconds': 600}))['id']}"
+    confined = server.client(ok(server.agent.post("/v1/tokens", json={"box": "brief"}))["token"])
+    assert "shorten" in refused(confined.post(f"{path}/renew", json={"lifetime_seconds": 0.01}), 403, "forbidden")
+    ok(confined.post(f"{path}/renew", json={"lifetime_seconds": 900}))
+
+
+def test_only_the_owner_lifts_the_owners_pause(new_server):
+    server = new_server("--keep-boxes").start()
+    box = server.create()
+    token = ok(server.agent.post("/v1/tokens", json={"box": box.id}))["token"]
+    for action in ("pause", "resume", "pause"):
+        ok(server.client(token).post(f"{box.path}/{action}"))
+    ok(box.post("/pause"))
+    server.stop()
+    server.start()
+    for client in (server.agent, server.client(token)):
+        ok(client.post(f"{box.path}/pause"))
+        for action in ("resume", "start", "stop"):
+            assert "owner" in refused(client.post(f"{box.path}/{action}"), 403, "forbidden")
+        refused(client.delete(box.path), 403, "forbidden")
+        refused(client.post(f"{box.path}/renew", json={"lifetime_seconds": 0.01}), 403, "forbidden")
+    assert box.state == "paused"
+    ok(box.post("/resume"))
+    ok(server.agent.post(f"{box.path}/stop"))

@@ -1,3 +1,4 @@
+import http.server
 import json
 import os
 import shlex
@@ -5,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import tomllib
 
 import anyio
@@ -274,3 +276,47 @@ def test_ls_imports_nothing_heavy(server):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "argparse" in imported
     assert not imported & {"asyncio", "pydantic", "mcp", "fastapi", "rich", "psutil"}
+
+
+def test_exec_fails_when_output_was_lost(server):
+    process = {"exit_code": 0, "out_of_memory": False, "timed_out": False}
+    events = [{"type": "gap", "stream": "stdout", "bytes": 5}, {"type": "exit", "process": process}]
+
+    class Lossy(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + "\n".join(map(json.dumps, events)).encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Lossy) as lossy:
+        threading.Thread(target=lossy.handle_request, daemon=True).start()
+        done = server.cli("exec", "default", "true", env={"DESKBOX_URL": f"http://127.0.0.1:{lossy.server_port}"})
+    assert (done.returncode, "5 bytes of stdout were lost" in done.stderr) == (125, True)
+
+
+def test_cp_keeps_the_dots_in_a_name(box, tmp_path):
+    (tmp_path / "back").mkdir()
+    (tmp_path / "v1..v2.diff").write_text("fig")
+    stdout_of(box.server.cli("cp", tmp_path / "v1..v2.diff", f"{box.id}:"))
+    stdout_of(box.server.cli("cp", f"{box.id}:v1..v2.diff", tmp_path / "back"))
+    assert os.listdir(tmp_path / "back") == ["v1..v2.diff"]
+    stdout_of(box.server.cli("cp", f"{tmp_path}/back/..", f"{box.id}:up/"))
+    assert box.says("ls up") == "back\nv1..v2.diff"
+
+
+@pytest.mark.anyio
+async def test_a_connected_project_does_not_move_to_a_box_that_an_agent_put_in_its_place(server):
+    async with server.mcp("stdio", stdio_flags=()) as client:
+        (box,) = (box for box in ok(server.owner.get("/v1/boxes"))["boxes"] if box["name"] != "default")
+        ok(server.agent.delete(f"/v1/boxes/{box['id']}"))
+        ok(server.agent.post("/v1/boxes", json={"name": box["name"]}))
+        assert "like a box's id" in server.agent.post("/v1/boxes", json={"name": box["id"]}).text
+        assert "An agent made" in text_of(await client.call_tool("ExecCommand", {"command": "true"}))
+
+
+@pytest.mark.anyio
+async def test_a_root_in_the_config_file_does_not_capture_every_project(unstarted):
+    unstarted.home.mkdir(mode=0o700)
+    (unstarted.home / "config.toml").write_text(f'root = "{unstarted.folder}/for-default"')
+    async with unstarted.mcp("stdio", stdio_flags=()) as client:
+        result = await client.call_tool("ExecCommand", {"command": "pwd"})
+    assert result.structured_content["stdout"] == f"{unstarted.workspace}\n"

@@ -102,6 +102,25 @@ def test_a_box_can_commit_but_cannot_plant_anything_for_the_machines_git_to_run(
     assert git(server.workspace, "log", "--format=%s") == "second\nfirst\n"
 
 
+def test_a_repository_that_a_box_made_stays_its_own_after_a_restart(server):
+    git(server.workspace, "init", "-q", "yours")
+    box = server.default
+    box.says("git init -q mine; git init -q")
+    ok(box.post("/stop"))
+    box.says("git -C mine config alias.hi status && mv mine moved && rm -r moved")
+    assert not box.succeeds("git -C yours config alias.hi status || git config alias.hi status")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("has_repository", [False, True])
+async def test_the_prompt_tells_of_read_only_git_settings(server, has_repository):
+    if has_repository:
+        git(server.workspace, "init", "-q")
+    async with server.mcp() as client:
+        (message,) = (await client.get_prompt("exec_task")).messages
+    assert ("--writable-git" in message.content.text) == has_repository
+
+
 def test_the_owner_can_make_git_writable(new_server):
     server = new_server("--writable-git")
     git(server.workspace, "init", "-q")
@@ -143,3 +162,34 @@ def test_the_server_runs_no_program_that_a_box_could_have_planted(new_server):
     server.env["PATH"] = f"{server.workspace}/bin:{server.env['PATH']}"
     assert json.loads(server.start().create().get().text)["usage"]["disk_bytes"]
     assert not (server.folder / "ran").exists()
+
+
+def test_a_link_that_a_box_made_does_not_decide_what_is_mounted_next(new_server, tmp_path):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    server = new_server().start()
+    sub = server.workspace / "sub"
+    server.default.says(f"ln -s {elsewhere} sub; ln -s sub hop; mkdir real; ln -s real inner")
+    for source in (sub, server.workspace / "hop"):
+        response = server.owner.post("/v1/boxes", json={"mounts": [{"source": str(source)}]})
+        assert str(elsewhere) in refused(response, 400, "invalid_request")
+    server.create(mounts=[{"source": str(server.workspace / "inner"), "target": "/data"}])
+    after_cd = {"cwd": sub, "env": {"PWD": str(sub)}}
+    attempts = [server.cli("mcp", "--root", sub), server.cli("mcp", **after_cd)]
+    attempts += [server.cli("create", flag, ".", **after_cd) for flag in ("-v", "--workspace")]
+    for done in attempts:
+        assert (done.returncode, f"a link to {elsewhere}" in done.stderr) == (1, True), done.stderr
+    server.stop()
+    for done in (server.cli("serve", env={"SANDBOX_ROOT": str(sub)}), server.cli("serve", **after_cd)):
+        assert (done.returncode, f"a link to {elsewhere}" in done.stderr) == (1, True), done.stderr
+
+
+def test_a_root_that_is_a_link_is_followed_once(new_server, tmp_path):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / name).touch()
+    (root := tmp_path / "root").symlink_to("first")
+    server = new_server(env={"SANDBOX_ROOT": str(root)}).start()
+    root.unlink()
+    root.symlink_to("second")
+    ok(server.agent.delete("/v1/boxes/default"))
+    assert server.default.says("ls") == "first"

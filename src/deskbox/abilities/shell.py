@@ -43,6 +43,8 @@ class Result:
 
 async def run(scope: Scope, command: Command, budget: int) -> Result:
     """Waits for the end, and returns up to `budget` bytes of each stream. Cancelling the call ends the command."""
+    if command.keep_stdin_open:  # the caller gets no handle to write to before the end
+        command = dataclasses.replace(command, keep_stdin_open=False)
     patience = None if command.timeout is None else command.timeout + PATIENCE
     first = await _begin(scope, "process.run", command, {"inline": min(budget, WINDOW)}, Reading.of, patience)
     if all(len(piece.data) == size for piece, size in zip(first.pieces, first.process.sizes, strict=True)):
@@ -78,9 +80,9 @@ async def follow(scope: Scope, process: Process, offsets: tuple[int, int] = (0, 
 
 
 def abandon(scope: Scope, process: Process) -> None:
-    """Ends a streamed command whose reader has gone, unless that is because the server is going."""
+    """Ends a streamed command whose reader has gone and frees what was held for it, unless the server is going."""
     if scope.box.state == "running" and not scope.box.services.closing:
-        scope.box.services.spawn(processes.cancel(scope.box, process.id), quiet=True)
+        scope.box.services.spawn(processes.cancel(scope.box, process.id, reader_left=True), quiet=True)
 
 
 async def _begin(

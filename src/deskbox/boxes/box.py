@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
+import os
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Literal, TypeVar
 
@@ -11,6 +12,7 @@ from ..errors import DeskboxError
 from ..guest.protocol import Refusal
 from ..link import Link, LinkLostError
 from ..runtimes import BoxConfig, Instance, Runtime
+from .access import Principal
 from .clock import Alarm
 from .control import Control
 from .guest import Guest
@@ -22,6 +24,8 @@ State = Literal["running", "paused", "stopped", "gone"]
 
 # How long a box's programs get to save their work after SIGTERM.
 _STOP_GRACE = 5
+# Logs of output lie on the box's own disk, and must leave most of it to its files.
+_SPOOL_SHARE = 0.25
 
 _Result = TypeVar("_Result")
 
@@ -50,13 +54,15 @@ class Box:
 
     async def running(self) -> Instance:
         """The instance, once the box is fit to be used."""
-        if self.state != "running" or self._lock.locked():
-            await self._change(self._start_for_use)
+        if self.state != "running" or self._lock.locked() or (self.instance and self.instance.replaced_folder()):
+            await self._change(self._remount_for_use)
         assert self.instance is not None
         return self.instance
 
     async def link(self) -> Link:
-        await self.running()
+        """It does not look at the mounts: a command under way can be read and ended whatever became of them."""
+        if self.state != "running" or self._lock.locked():
+            await self._change(self._start_for_use)
         return await self.link_as_it_is()
 
     async def link_as_it_is(self) -> Link:
@@ -90,17 +96,17 @@ class Box:
         """Takes up where the last server left off."""
         await self._change(self._recover)
 
-    async def start(self) -> None:
-        await self._change(self._start)
+    async def start(self, *, by: Principal | None = None) -> None:
+        await self._change(self._start, by)
 
-    async def stop(self, reason: str | None = None, *, gently: bool = True) -> None:
-        await self._change(lambda: self._stop(reason, gently))
+    async def stop(self, reason: str | None = None, *, gently: bool = True, by: Principal | None = None) -> None:
+        await self._change(lambda: self._stop(reason, gently), by)
 
-    async def set_paused(self, paused: bool) -> None:
-        await self._change(lambda: self._set_paused(paused))
+    async def set_paused(self, paused: bool, *, by: Principal | None = None) -> None:
+        await self._change(lambda: self._set_paused(paused, by.role if by else "owner"), None if paused else by)
 
-    async def renew(self, lifetime: float) -> None:
-        await self._change(lambda: self._renew(lifetime))
+    async def renew(self, lifetime: float, *, by: Principal | None = None) -> None:
+        await self._change(lambda: self._renew(lifetime), by)
 
     async def hand_over(self, change: Callable[[Handover], Handover]) -> None:
         async def store() -> None:
@@ -109,8 +115,8 @@ class Box:
 
         await self._change(store)
 
-    async def delete(self) -> None:
-        await self._change(self._delete)
+    async def delete(self, *, by: Principal | None = None) -> None:
+        await self._change(self._delete, by)
 
     async def release(self) -> None:
         """Lets go of the box as it is, because the server is ending."""
@@ -128,15 +134,20 @@ class Box:
         if self.state == "gone":
             return DeskboxError("box_not_found", f"Box {self.name!r} has been deleted. Create another.")
         if self.state == "paused":
-            return DeskboxError("box_paused", f"Box {self.name!r} is paused. Resume it, then try again.")
+            step = "The owner paused it, and can resume it" if self.record.paused_by == "owner" else "Resume it"
+            return DeskboxError("box_paused", f"Box {self.name!r} is paused. {step}; then try again.")
         why = f", as {self.record.stop_reason}" if self.record.stop_reason else ""
         return DeskboxError("box_stopped", f"Box {self.name!r} is stopped{why}. Start it, then try again.")
 
-    async def _change(self, change: Callable[[], Awaitable[_Result]]) -> _Result:
+    async def _change(self, change: Callable[[], Awaitable[_Result]], by: Principal | None = None) -> _Result:
+        """`by` is who asks for a change that could end a pause. The server's own changes have nobody."""
+
         async def locked() -> _Result:
             async with self._lock:
                 if self.state == "gone":
                     raise self.unusable()
+                if by and self.state == "paused" and self.record.paused_by == "owner":
+                    by.require_owner("change a box that the owner paused")
                 try:
                     return await change()
                 finally:
@@ -161,13 +172,24 @@ class Box:
         self._identity().folder.mkdir(exist_ok=True)
         if instance := await runtime.find(self._identity()):
             self._adopt(instance)
-            if self.record.paused:
+            if self.record.paused_by:
                 await instance.set_paused(True)
                 self.state = "paused"
             else:
                 await instance.set_paused(False)
         if self.record.deleting or self._has_expired():
             await self._delete()
+
+    async def _remount_for_use(self) -> None:
+        if self.state == "running" and self.instance and (folder := self.instance.replaced_folder()):
+            problem = f"The folder {folder}, which box {self.name!r} mounts,"
+            if not os.path.isdir(folder):
+                raise DeskboxError("mount_replaced", f"{problem} is gone. Put it back, then try again.")
+            if not self.record.spec.start_on_use:
+                raise DeskboxError("mount_replaced", f"{problem} was replaced. Stop the box and start it again.")
+            log.info("%s was replaced, so the box starts again.", problem)
+            await self._stop(None, gently=True)
+        await self._start_for_use()
 
     async def _start_for_use(self) -> None:
         if self.state == "stopped" and self.record.spec.start_on_use:
@@ -185,7 +207,7 @@ class Box:
         runtime = await self._runtime()
         config = self.services.defaults.config(self.record, runtime.capabilities)
         config.folder.mkdir(exist_ok=True)
-        await self._update(paused=False, stop_reason=None)
+        await self._update(paused_by=None, stop_reason=None)
         instance = await runtime.start(config)
         guest = self._adopt(instance)
         try:
@@ -214,11 +236,13 @@ class Box:
         settings = self.services.settings
         env = {"SHELL": settings.shell if "/" in settings.shell else f"/bin/{settings.shell}", **instance.env}
         hello = {"shell": settings.shell, "env": env | self.record.spec.env, "scratch": instance.scratch}
-        self._guest = Guest(instance, hello | {"max_commands": settings.max_commands}, on_violation)
+        disk_mb = self.services.defaults.wanted_limits(self.record).get("disk_mb", 0)
+        bounds = {"max_commands": settings.max_commands, "spool_bytes": int(disk_mb * _SPOOL_SHARE * (1 << 20))}
+        self._guest = Guest(instance, hello | bounds, on_violation)
         self.instance, self.state, self.last_used = instance, "running", self.services.clock.now()
         self._watch = self.services.spawn(watch(), quiet=True)
         if instance.enforced.get("disk_mb") == "soft":
-            self.services.disk_watch.add(self, self.services.defaults.wanted_limits(self.record).get("disk_mb", 0))
+            self.services.disk_watch.add(self, disk_mb)
         return self._guest
 
     async def _stop(self, reason: str | None, gently: bool) -> None:
@@ -246,7 +270,7 @@ class Box:
             with contextlib.suppress(DeskboxError):
                 await self.services.store.save(self.record)
 
-    async def _set_paused(self, paused: bool) -> None:
+    async def _set_paused(self, paused: bool, role: str = "owner") -> None:
         if self.instance is None:
             raise self.unusable()
         if paused != (self.state == "paused"):
@@ -256,7 +280,9 @@ class Box:
                 )
             await self.instance.set_paused(paused)
             self.state, self.last_used = "paused" if paused else "running", self.services.clock.now()
-            await self._update(paused=paused)
+        elif role != "owner":  # pausing again does not make the owner's pause an agent's
+            return
+        await self._update(paused_by=role if paused else None)
 
     async def _renew(self, lifetime: float) -> None:
         if self._has_expired():

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import re
 import secrets
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import Literal
@@ -20,6 +21,8 @@ from .tokens import Tokens
 
 Action = Literal["start", "stop", "pause", "resume"]
 
+_LIKE_AN_ID = re.compile(r"[0-9a-f]{12}")
+
 log = logging.getLogger("deskbox")
 
 
@@ -36,7 +39,9 @@ class Boxes:
         try:
             await self.tokens.load()
             runtime = await self.services.runtime(self.settings.runtime)
-            await _each(self._register(record).recover() for record in await self.services.store.boxes())
+            records = await self.services.store.boxes()
+            self.services.defaults.resolve_root(records)
+            await _each(self._register(record).recover() for record in records)
             default = await self._align_default_box()
             self.services.defaults.config(default.record, runtime.capabilities)
         except BaseException:
@@ -72,9 +77,13 @@ class Boxes:
     async def create(self, principal: Principal, spec: BoxSpec) -> Box:
         self.services.require_open()
         spec = access.admit(principal, spec, self.settings, self.services.defaults.limits)
-        spec = self.services.defaults.with_checked_mounts(spec)
+        others = [box.record for box in self._by_id.values()] if spec.mounts else []
+        spec = self.services.defaults.with_checked_mounts(spec, others)
         if spec.name in self._by_name or spec.name in self._by_id:
             raise DeskboxError("already_exists", f"There is a box named {spec.name!r}. Use it, or choose another name.")
+        # Or it would get the requests that are meant for a deleted box with that id.
+        if principal.role != "owner" and _LIKE_AN_ID.fullmatch(spec.name or ""):
+            raise DeskboxError("invalid_request", f"The name {spec.name!r} looks like a box's id. Add a prefix to it.")
         if len(self._by_id) - 1 >= self.settings.max_boxes:
             message = f"There are {self.settings.max_boxes} boxes already. Delete one, or raise DESKBOX_MAX_BOXES."
             raise DeskboxError("too_many_boxes", message)
@@ -86,9 +95,9 @@ class Boxes:
         box = self.get(principal, reference)
         box.control.require(principal)
         if action in ("pause", "resume"):
-            await box.set_paused(action == "pause")
+            await box.set_paused(action == "pause", by=principal)
         else:
-            await (box.start() if action == "start" else box.stop())
+            await (box.start(by=principal) if action == "start" else box.stop(by=principal))
         return box
 
     async def renew(self, principal: Principal, reference: str | None, lifetime: float) -> Box:
@@ -98,9 +107,11 @@ class Boxes:
         box.control.require(principal)
         if box.record.expires_at is None:
             principal.require_all_boxes("arrange for its box's deletion")
-        elif box.record.made_by == "owner" and self.services.clock.now() + lifetime > box.record.expires_at:
+        elif self.services.clock.now() + lifetime < box.record.expires_at:
+            principal.require_all_boxes("shorten its box's lifetime")
+        elif box.record.made_by == "owner":
             principal.require_owner("lengthen a lifetime that the owner set")
-        await box.renew(lifetime)
+        await box.renew(lifetime, by=principal)
         return box
 
     async def delete(self, principal: Principal, reference: str | None) -> None:
@@ -108,7 +119,7 @@ class Boxes:
         box = self.get(principal, reference)
         principal.require_all_boxes("delete it")
         box.control.require(principal)
-        await box.delete()
+        await box.delete(by=principal)
 
     def _new_record(self, spec: BoxSpec, made_by: str) -> BoxRecord:
         box_id, now = secrets.token_hex(6), self.services.clock.now()

@@ -77,6 +77,8 @@ class Instance(ABC):
     scratch: str
     """A folder in the box where the guest keeps output."""
     enforced: Mapping[str, Enforcement]
+    read_only_git: bool = False
+    """A mounted repository has its settings and hooks frozen."""
 
     @abstractmethod
     async def connect(self) -> socket.socket:
@@ -96,6 +98,10 @@ class Instance(ABC):
 
     @abstractmethod
     async def usage(self) -> Usage: ...
+
+    def replaced_folder(self) -> str | None:
+        """The source of a mount that is no longer the folder that the box sees. It is asked often, so must be cheap."""
+        return None
 
     def explain_failure(self) -> str:
         """Why the guest ended before it answered, and what to do about it."""

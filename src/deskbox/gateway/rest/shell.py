@@ -43,6 +43,7 @@ class CommandBody(Body):
     timeout: float | None = Field(None, le=LONGEST_SECONDS)
     """Seconds until the command and all that it started are ended."""
     keep_stdin_open: bool = False
+    """For a stream or a background command. One that is run to its end gets `stdin`, and then the end of input."""
 
     @model_validator(mode="after")
     def _one_command(self) -> Self:
@@ -167,7 +168,7 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
 
     process = await shell.start(scope, body.command(), paced=True)
     decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in output.STREAMS]
-    offsets = [0, 0]
+    offsets, has_all = [0, 0], False
     try:
         yield line("start", process=process.model_dump())
         async with contextlib.aclosing(shell.follow(scope, process)) as readings:
@@ -184,6 +185,7 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
                     ):
                         lines.append(line(name, data=data))
                 yield b"".join(lines) or line("alive") * process.running
+        has_all = True
         for name, decoder in zip(output.STREAMS, decoders, strict=True):
             if rest := decoder.decode(b"", final=True):
                 yield line(name, data=rest)
@@ -191,7 +193,7 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
     except DeskboxError as error:
         yield line("error", code=error.code, detail=error.message)
     finally:
-        if process.running:
+        if not has_all:
             shell.abandon(scope, process)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from ...errors import DeskboxError
 from ..interface import Usage
 from ..local import INSTANCE_FILE, LocalInstance
-from . import prerequisites
+from . import mounts, prerequisites
 from .cgroups import Cgroup
 
 _KILL_ATTEMPTS = 20
@@ -21,6 +21,7 @@ class NamespacesInstance(LocalInstance):
     def __init__(self, folder: Path, record: dict[str, Any], on_gone: Callable[["NamespacesInstance"], None]) -> None:
         super().__init__(folder, record)
         self.record = record
+        self.read_only_git = record.get("read_only_git", False)
         self._cgroup = Cgroup(**record["cgroup"])
         self._on_gone = on_gone
 
@@ -62,6 +63,12 @@ class NamespacesInstance(LocalInstance):
             if usage := self._cgroup.usage():
                 return usage
         return await super().usage()
+
+    def replaced_folder(self) -> str | None:
+        for source, identity in self.record.get("folders", {}).items():
+            if mounts.identity_of(source) != identity:
+                return str(source)
+        return None
 
     def explain_failure(self) -> str:
         if words := self.last_words():
