@@ -204,8 +204,8 @@ class Terminal:
 
     def _exited(self, status: int) -> None:
         if not self.ended:
-            self._run_free()
             self.output.drain()
+            self._run_free()
             self.output.close()
             os.close(self._slave)
             self.exit_code = status
