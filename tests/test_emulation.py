@@ -25,7 +25,9 @@ PIECES = [
     *(b"\x1b=", b"\x1bc", b"\x1bM"),
 ]
 well_formed = st.lists(st.sampled_from(PIECES), max_size=40).map(b"".join)
-anything = st.lists(st.sampled_from([*PIECES, *[b"line\r\n"] * 8]) | st.binary(max_size=3), min_size=25, max_size=60).map(b"".join)
+anything = st.lists(
+    st.sampled_from([*PIECES, *[b"line\r\n"] * 8]) | st.binary(max_size=3), min_size=25, max_size=60
+).map(b"".join)
 cuts = st.lists(st.integers(0, 300), max_size=30)
 
 

@@ -48,7 +48,8 @@ def test_the_users_own_prompt_and_hooks_are_kept(box):
 
 
 def test_the_wait_ends_at_the_last_prompt_of_several_lines(terminal):
-    turn = terminal.send("sleep 0.01\n" * 40 + "sleep 0.3; echo $((6 * 7))\n(exit 9)\n")
+    terminal.send("PS0='$(sleep 0.1)'\n")  # widens the moment between a prompt and the next command's mark
+    turn = terminal.send("true\nsleep 0.3; echo $((6 * 7))\n(exit 9)\n")
     assert (turn["reason"], turn["exit_code"], "42\n" in turn["output"]) == ("prompt", 9, True)
 
 

@@ -112,9 +112,9 @@ def _prompt_is_back(terminal: Terminal, origin: Origin) -> bool:
 async def _settled(terminal: Terminal, wait: Wait, origin: Origin, silence: float) -> Outcome | None:
     offset = terminal.offset
     if _prompt_is_back(terminal, origin):
-        # With more lines typed ahead, this prompt is not the last.
+        # With more lines typed ahead, this prompt is not the last. A line editor that has taken one leaves raw mode.
         activity = await terminal.activity()
-        if activity.size == offset and not activity.busy:
+        if activity.size == offset and not activity.busy and (not activity.line_mode or silence >= _SLOWEST_LOOK):
             return Outcome("prompt", activity=activity)
     if silence < _SILENCE:
         return None
