@@ -219,7 +219,9 @@ def test_a_folder_travels_as_a_tar_archive(box):
 
 
 @pytest.mark.parametrize(
-    "archive", [tar_of(("../out", "")), tar_of(("up", ".."), ("up/out", "")), b"no archive", tar_of(("a", ""))[:30]]
+    "archive",
+    [tar_of(("../out", "")), tar_of(("up", ".."), ("up/out", "")), b"no archive", tar_of(("a", ""))[:30]],
+    ids=["upwards", "through a link", "no archive", "cut short"],
 )
 def test_a_bad_archive_is_refused_and_puts_nothing_outside_its_folder(box, archive):
     refused(box.request("PUT", "/files/archive?path=inner", content=archive), 400, "invalid_request")
