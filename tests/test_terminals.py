@@ -26,6 +26,12 @@ def emulators(server):
     return [child for child in children if is_running(child.pid) and "deskbox.emulation.worker" in child.cmdline()]
 
 
+def agent_input_of(terminal):
+    with terminal.viewer() as viewer:
+        viewer.hears("agent_input")
+        return viewer.messages[-1]["agent_input"]
+
+
 def recording_of(terminal):
     server = terminal.box.server
     (found,) = (
@@ -364,9 +370,9 @@ def test_unechoed_input_is_neither_shown_nor_stored(server, terminal, program):
         terminal.send(f"{program}\n")
         viewer.hears(f'"agent_input": "{program}"')
         terminal.send("hun", keys=[*"ter2", "Enter"])
+        assert agent_input_of(terminal) == "(not echoed) <Enter>"
         terminal.send("echo \x1b[Dlast\n", keys=["Ctrl+L"])
         viewer.hears("<Ctrl+L>")
-        assert "(not echoed) <Enter>" in json.dumps(viewer.messages)
         assert not any(
             word in json.dumps(viewer.messages) + viewer.received.decode() for word in ("hun", "ter2", "u001b")
         )
@@ -377,12 +383,9 @@ def test_unechoed_input_is_neither_shown_nor_stored(server, terminal, program):
 
 
 def test_a_secret_is_not_shown_because_later_output_has_the_same_word(terminal):
-    with terminal.viewer() as viewer:
-        terminal.send("stty raw -echo; word=$(head -c 9); stty sane; echo; echo post''gres=#\n")
-        terminal.send("postgres\n", wait_for="prompt")
-        terminal.send("true\n")
-        viewer.hears('"agent_input": "true"')
-        assert '"agent_input": "postgres' not in json.dumps(viewer.messages)
+    terminal.send("stty raw -echo; word=$(head -c 9); stty sane; echo; echo post''gres=#\n")
+    terminal.send("postgres\n", wait_for="prompt")
+    assert agent_input_of(terminal) == "(not echoed)"
 
 
 def test_a_recording_is_bounded_keeps_both_ends_and_outlives_its_box(new_server, tmp_path):

@@ -61,6 +61,7 @@ class RuntimeContract:
         self, harness: Harness, monkeypatch: pytest.MonkeyPatch
     ) -> None:
         monkeypatch.setenv("CANARY", "pear")
+        harness.restart()
         names = {line.partition("=")[0] for line in harness.says(harness.create(), "env").splitlines()}
         assert {"HOME", "PATH"} <= names
         assert not names & {"CANARY", "PYTHONHOME", "PYTHONPATH", "LD_LIBRARY_PATH"}
