@@ -154,14 +154,15 @@ GARBAGE = {
 
 
 def impersonate(listener, answer):
-    """Greets as a guest does, then answers the first real request with `answer`."""
+    """Behaves while the server takes the box over, then gives `answer` to whatever a client asks."""
     with listener, listener.accept()[0] as connection:
-        parser, answers = protocol.FrameParser(), [reply({"protocol": protocol.VERSION}), answer]
+        parser = protocol.FrameParser()
+        proper = {"hello": reply({"protocol": protocol.VERSION}), "terminal.list": reply({"terminals": []})}
         try:
             while data := connection.recv(1 << 16):
-                for kind, channel, _ in parser.feed(data):
+                for kind, channel, payload in parser.feed(data):
                     if kind == protocol.REQUEST:
-                        connection.sendall(answers.pop(0)(channel))
+                        connection.sendall(proper.get(protocol.unpack_message(payload)[0]["op"], answer)(channel))
         except ConnectionError:
             return
 

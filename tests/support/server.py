@@ -31,6 +31,7 @@ class Server:
         self.env = {"PATH": SYSTEM_PATH, "HOME": str(self.user_home), "DESKBOX_HOME": str(self.home), **(env or {})}
         self.env.setdefault("MCP_ADDR", "127.0.0.1:0")
         self.process = self.agent_token = None
+        self._clients = contextlib.ExitStack()
 
     def start(self):
         with (self.folder / "server.log").open("ab") as log:
@@ -46,6 +47,11 @@ class Server:
         return self
 
     def client(self, token):
+        client = self._connect(token)
+        self._clients.callback(client.close)
+        return client
+
+    def _connect(self, token):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         if self.prefix:  # it may be in another network
             transport = httpx2.HTTPTransport(uds=f"{self.env['DESKBOX_HOME']}/run/api.sock", verify=False)
@@ -58,6 +64,10 @@ class Server:
 
     def close(self):
         """Leaves no box running, whatever state the test left."""
+        with self._clients:
+            self._end_boxes()
+
+    def _end_boxes(self):
         if self.process is None:
             return
         if "--keep-boxes" in self.flags or self.process.poll() is not None:
