@@ -105,6 +105,12 @@ def test_exit_codes_survive_what_people_do_to_their_shells(terminal, setting):
     assert turn["output"].endswith("hi\n")
 
 
+def test_a_prompt_drawn_again_after_a_resize_stays_out_of_the_output(terminal):
+    for cols in range(60, 90):
+        ok(terminal.box.post(f"{terminal.route}/resize", cols=cols, rows=24))
+        assert terminal.send("stty size\n")["output"] == f"24 {cols}\n"
+
+
 def test_a_nested_shells_prompt_ends_the_wait_for_one(terminal):
     assert [terminal.send(line, wait_for="prompt")["reason"] for line in ("bash\n", "exit\n")] == ["input", "prompt"]
 

@@ -107,7 +107,7 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
     if terminal.exit_code is not None and parts:
         raise terminal.ended_error(terminal.exit_code)
     await check(terminal, wait)
-    was_at_prompt, offset = terminal.shell.at_prompt, terminal.offset
+    was_at_prompt = terminal.shell.at_prompt
     for part in parts:
         terminal.box.control.require(principal)
         state = await terminal.write(
@@ -118,7 +118,7 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
         origin = Origin.at(terminal, None)
     else:
         is_one_line = sum(part.count("\r") + part.count("\n") for part in parts) == 1 or bool(given.paste)
-        origin = Origin(before.size, words, was_at_prompt and before.size == offset and is_one_line)
+        origin = Origin(before.size, words, was_at_prompt and is_one_line)
         terminal.typed_at = time.monotonic()
         _show_to_viewers(terminal, given, before)
     try:
