@@ -81,10 +81,6 @@ class Listing(Reply):
     total: int
 
 
-class _Version(Reply):
-    version: str
-
-
 class _Counted(Reply):
     entries: int
 
@@ -124,19 +120,6 @@ async def read(scope: Scope, path: str, offset: int = 0, length: int | None = No
     async with request_on(scope, "file.read", "read file", path, {"offset": offset, "length": length}) as channel:
         while data := await channel.receive():
             yield data
-
-
-async def read_whole(scope: Scope, path: str, limit: int, otherwise: str) -> tuple[bytes, str]:
-    """The content, and a version that changes when it does. `otherwise` is the advice for a file over `limit`."""
-    content = bytearray()
-    async with request_on(scope, "file.read", "read file", path, {"offset": 0, "length": limit + 1}) as channel:
-        while data := await channel.receive():
-            content += data
-            if len(content) > limit:
-                raise DeskboxError(
-                    "too_large", f"read file: {scope.absolute(path)} is over {limit >> 20} MiB. {otherwise}"
-                )
-        return bytes(content), checked(_Version, (await channel.result())[0]).version
 
 
 async def write(

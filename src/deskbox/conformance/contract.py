@@ -81,7 +81,11 @@ class RuntimeContract:
     def test_a_large_file_goes_in_and_out_whole(self, harness: Harness) -> None:
         scope, data = harness.scope(harness.create()), os.urandom(9 << 20)
         harness.do(files.write(scope, "deep/large.bin", data, parents=True))
-        assert harness.do(files.read_whole(scope, "deep/large.bin", len(data), ""))[0] == data
+
+        async def read_back() -> bytes:
+            return b"".join([chunk async for chunk in files.read(scope, "deep/large.bin")])
+
+        assert harness.do(read_back()) == data
 
     def test_stopping_keeps_the_files_and_lets_programs_save_their_work(self, harness: Harness) -> None:
         box = harness.create()

@@ -58,7 +58,7 @@ async def read(call: Call) -> Fields:
         while left != 0 and (data := os.read(fd, protocol.CHUNK if left is None else min(left, protocol.CHUNK))):
             await call.send(data)
             left = None if left is None else left - len(data)
-        return {"version": version_of(info)}
+        return {}
     finally:
         os.close(fd)
 

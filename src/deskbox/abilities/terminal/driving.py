@@ -120,7 +120,7 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
         is_one_line = sum(part.count("\r") + part.count("\n") for part in parts) == 1 or bool(given.paste)
         origin = Origin(before.size, words, was_at_prompt and is_one_line)
         terminal.typed_at = time.monotonic()
-        _show_to_viewers(terminal, given, before)
+        _show_to_viewers(terminal, words.strip(), given.keys, before)
     try:
         return origin, await wait_for(terminal, wait, origin)
     except DeskboxError as error:
@@ -152,14 +152,11 @@ async def look(terminal: Terminal, activity: Activity | None = None) -> ScreenVi
     return ScreenView(**seen, foreground=activity.foreground if activity else "", running=terminal.is_running)
 
 
-def _show_to_viewers(terminal: Terminal, given: Input, before: Activity) -> None:
+def _show_to_viewers(terminal: Terminal, words: str, pressed: Sequence[str], before: Activity) -> None:
     """Words are shown only once the program has echoed them. That is the one test that also holds over ssh."""
-    words = given.words.strip()
-    shown, named = (
-        keys.typed(words).partition("\r")[0][:_SHOWN_OF_INPUT],
-        [f"<{key}>" for key in given.keys[:10] if not keys.types_a_character(key)],
-    )
-    shown = "".join(character for character in shown if character.isprintable())
+    first_line = keys.typed(words).partition("\r")[0][:_SHOWN_OF_INPUT]
+    shown = "".join(character for character in first_line if character.isprintable())
+    named = [f"<{key}>" for key in pressed[:10] if not keys.types_a_character(key)]
 
     def show(text: str) -> None:
         terminal.agent_input = " ".join(filter(None, [text, *named]))

@@ -29,7 +29,7 @@ _PROTOCOL_VERSION = b"mcp-protocol-version"
 _METHOD = b"mcp-method"  # sent from revision 2026-07-28 on
 _INITIALIZE = re.compile(rb'"method"\s*:\s*"initialize"')
 # Not every client starts a new session when told to, and a person may come back to one the next morning.
-SESSION_IDLE_SECONDS = 24 * 3600
+_SESSION_IDLE_SECONDS = 24 * 3600
 
 Transport = Callable[[Caller, Scope, Receive, Send], Awaitable[None]]
 
@@ -49,7 +49,7 @@ class Endpoints:
             build_server(_caller_of_request),
             json_response=True,
             stateless=settings.stateless,
-            session_idle_timeout=SESSION_IDLE_SECONDS,
+            session_idle_timeout=_SESSION_IDLE_SECONDS,
             max_request_body_size=settings.max_body_mb << 20,
             max_sessions=None,  # one cap for all would let any token lock the others out
             json_cancel_on_disconnect=True,
@@ -67,7 +67,7 @@ class Endpoints:
         if bound := _BOUND.fullmatch(path):
             box, is_sse = bound["box"], bound["transport"] == "sse"
         elif path in (self._boxes.settings.mcp_path, "/v1/mcp", "/sse"):
-            is_sse = path == "/sse" != self._boxes.settings.mcp_path
+            is_sse = path == "/sse" and path != self._boxes.settings.mcp_path
         else:
             return functools.partial(self._serve, self._sse_message, None) if path == _SSE_MESSAGES else None
         # Clients of the newer transport always send one of these with a GET.
