@@ -20,7 +20,7 @@ COPY src /source/src
 RUN PIP_CERT=/etc/ssl/certs/ca-certificates.crt NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt \
     /opt/deskbox/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[browser,desktop,kubernetes,whatsapp]' \
     # An install goes on without what npm could not fetch for the dashboard. An image should not.
-    && ls /opt/deskbox/lib/python3*/site-packages/deskbox/gateway/web/assets/vendor/novnc/SOURCE
+    && ls /opt/deskbox/lib/python3*/site-packages/deskbox/api/dashboard/assets/vendor/novnc/SOURCE
 
 
 FROM python AS gateway

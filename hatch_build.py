@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-VENDOR = "src/deskbox/gateway/web/assets/vendor"
-_PATIENCE = 120
+VENDOR = "src/deskbox/api/dashboard/assets/vendor"
+_TIMEOUT = 120
 
 
 class Package(NamedTuple):
@@ -58,7 +58,7 @@ def provide(package: Package, folder: Path) -> None:
         return
     with tempfile.TemporaryDirectory() as scratch:
         argv = ["npm", "pack", "--silent", "--ignore-scripts", "--fetch-retries=1", package.spec]
-        subprocess.run(argv, cwd=scratch, stdout=subprocess.DEVNULL, check=True, timeout=_PATIENCE)
+        subprocess.run(argv, cwd=scratch, stdout=subprocess.DEVNULL, check=True, timeout=_TIMEOUT)
         (archive,) = Path(scratch).glob("*.tgz")
         if base64.b64encode(hashlib.sha512(archive.read_bytes()).digest()).decode() != package.sha512:
             raise ValueError(f"What npm fetched as {package.spec} does not have the sha512 in hatch_build.py.")

@@ -6,9 +6,9 @@ import itertools
 import random
 import string
 
-from deskbox.apps.whatsapp import database
-from deskbox.apps.whatsapp.history import History
-from deskbox.apps.whatsapp.recorder import Entry, Recorder
+from deskbox.accounts.whatsapp import database
+from deskbox.accounts.whatsapp.history import History
+from deskbox.accounts.whatsapp.recorder import Entry, Recorder
 
 from .measuring import at_most, faster, medians
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from deskbox.gateway.rest.api import build_api
+from deskbox.api.rest.api import build_api
 
 ROOT = Path(__file__).parents[1]
 CLIENT = ROOT / "src/deskbox/client"
@@ -53,7 +53,7 @@ from typing import Any, Literal
 
 from pydantic import Field, SkipValidation
 
-from .answers import Answer
+from .responses import Answer
 
 Json = dict[str, Any]
 '''

@@ -10,20 +10,20 @@ from types import SimpleNamespace
 from deskbox.abilities.desktop import keys as desktop_keys
 from deskbox.abilities.desktop.rfb import Splitter
 from deskbox.abilities.terminal import keys
+from deskbox.abilities.terminal.emulator import transcript
+from deskbox.abilities.terminal.emulator.screen import Screen
+from deskbox.base.errors import DeskboxError
 from deskbox.cli.attach.keyboard import Keyboard
 from deskbox.compat.e2b import connect
-from deskbox.compat.smyth import decode_escapes
-from deskbox.emulation import transcript
-from deskbox.emulation.screen import Screen
-from deskbox.errors import DeskboxError
-from deskbox.guest import protocol, tree_format
-from deskbox.link import Link
-from deskbox.network import proxy
-from deskbox.network.gate import Gate
-from deskbox.network.mask import Mask
-from deskbox.network.opening import Opening
-from deskbox.network.policy import NetworkPolicy, Rule
-from deskbox.runtimes.kubernetes.snapshots.intake import Intake
+from deskbox.compat.smyth.container import decode_escapes
+from deskbox.egress import proxy
+from deskbox.egress.firewall import Gate
+from deskbox.egress.mask import Mask
+from deskbox.egress.policy import NetworkPolicy, Rule
+from deskbox.egress.sniff import Opening
+from deskbox.guest.shared import protocol, tree_format
+from deskbox.runtimes.kubernetes.snapshots.tree_receiver import Intake
+from deskbox.transport import Link
 
 TARGETS = {}
 

@@ -16,7 +16,7 @@ from tests.support.server import Server, ok
 _AS_THE_OWNER = re.compile(r"/v1/(templates/\{name\}$|secrets|volumes|recordings|sends|oauth|tokens$|tokens/.*/quota)")
 _BOX = "target"
 # Some requests are meant to wait, and hanging up on them is fair too.
-_PATIENCE = 1
+_TIMEOUT = 1
 
 schemathesis.serializer.alias(
     ["application/x-tar", "application/vnd.android.package-archive"], "application/octet-stream"
@@ -82,7 +82,7 @@ def _try(server, session, case):
         case.path_parameters["box"] = _BOX
     token = server.owner_token if _AS_THE_OWNER.match(case.path) else server.agent_token
     try:
-        response = case.call(server.url, session, {"Authorization": f"Bearer {token}"}, timeout=_PATIENCE)
+        response = case.call(server.url, session, {"Authorization": f"Bearer {token}"}, timeout=_TIMEOUT)
     except (requests.Timeout, requests.ConnectionError, schemathesis.core.failures.ResponseTimeExceeded):
         return "waited", server.process.poll() is not None and "the server ended"
     if response.status_code >= 400 and "/cdp/" not in case.path:  # where the words are Chromium's

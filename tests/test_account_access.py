@@ -7,7 +7,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from deskbox.settings import ACCOUNTS
+from deskbox.base.settings import ACCOUNTS
 
 from .support.beds import DEADLINE, need_programs
 from .support.server import Server, ok, refused, text_of

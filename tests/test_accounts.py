@@ -9,13 +9,13 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from deskbox.apps.accounts import Accounts
-from deskbox.apps.rules import Rules
-from deskbox.apps.shapes import UNTRUSTED, Outgoing
-from deskbox.boxes.access import OWNER
-from deskbox.boxes.manager import Boxes
-from deskbox.errors import DeskboxError
-from deskbox.settings import load
+from deskbox.accounts.accounts import Accounts
+from deskbox.accounts.models import UNTRUSTED, Outgoing
+from deskbox.accounts.rules import Rules
+from deskbox.auth.principal import OWNER
+from deskbox.base.errors import DeskboxError
+from deskbox.base.settings import load
+from deskbox.manager.manager import Boxes
 
 from .support.beds import DEADLINE, eventually
 from .support.openmessage import (
@@ -39,7 +39,7 @@ ACCOUNT = "/v1/accounts/google-messages"
 MESSAGING = "/mcp?tools=messaging"
 GOOGLE = {"account": "google-messages"}
 CAREFUL = ("--approve-sends=all", f"--allowed-recipient=google-messages:{ANA},google-messages:+1 (202) 555-0102")
-IMPATIENT = "import deskbox.apps.outbox as o, deskbox.cli.main as m; o.Outbox.send.__defaults__ = None, 0; m.main()"
+IMPATIENT = "import deskbox.accounts.outbox as o, deskbox.cli.main as m; o.Outbox.send.__defaults__ = None, 0; m.main()"
 
 
 @pytest.fixture(scope="module")

@@ -7,13 +7,13 @@ import psutil
 import pytest
 
 from deskbox import DeskboxError
-from deskbox.boxes.clock import Clock
-from deskbox.boxes.manager import Boxes
-from deskbox.boxes.spec import BoxSpec
+from deskbox.base.home import Home
+from deskbox.base.settings import Settings
 from deskbox.conformance.harness import OWNER
-from deskbox.home import Home
+from deskbox.manager.manager import Boxes
 from deskbox.runtimes.namespaces.cgroups import own_cgroups
-from deskbox.settings import Settings
+from deskbox.state.clock import Clock
+from deskbox.state.spec import BoxSpec
 
 from .support.beds import eventually, need_root
 from .support.server import is_running, ok, refused
@@ -188,7 +188,7 @@ class HandClock(Clock):
         due, self.alarms = self.alarms, []
         for _, callback in due:
             callback()
-        await box.settled(patience=0.01)
+        await box.settled(timeout=0.01)
 
 
 @pytest.mark.anyio

@@ -2,11 +2,11 @@ import subprocess
 
 import pytest
 
-from deskbox.boxes import diffs
-from deskbox.boxes.access import OWNER
-from deskbox.boxes.spec import BoxSpec
+from deskbox.auth.principal import OWNER
+from deskbox.base.errors import DeskboxError
 from deskbox.conformance import RuntimeContract
-from deskbox.errors import DeskboxError
+from deskbox.snapshots import diff
+from deskbox.state.spec import BoxSpec
 
 from .support import roots
 from .support.beds import need_programs, need_root
@@ -113,7 +113,7 @@ class TestPodmanWithBusyBox(RuntimeContract):
         back = harness.do(snapshots.take_archive(tmp_path / "out", None, "docker"))
         again = harness.do(harness.boxes.create(OWNER, BoxSpec(snapshot=back.id, network="none")))
         harness.says(again, "touch new")
-        found = harness.do(diffs.diff(snapshots, OWNER, again, None, diffs.question(again, [], 10, False)))
+        found = harness.do(diff.diff(snapshots, OWNER, again, None, diff.question(again, [], 10, False)))
         assert [change.path for change in found.changes] == ["/workspace/new"]
         for snapshot in list(snapshots.all):
             harness.do(snapshots.delete(OWNER, snapshot))

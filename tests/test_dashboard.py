@@ -15,9 +15,9 @@ import pytest
 from playwright.sync_api import expect
 
 import hatch_build
-from deskbox.boxes.access import Principal
-from deskbox.errors import DeskboxError
-from deskbox.gateway.web import links
+from deskbox.api.dashboard import links
+from deskbox.auth.principal import Principal
+from deskbox.base.errors import DeskboxError
 
 from .support.beds import DEADLINE, eventually, need_programs
 from .support.dashboard import PHONE, Person, chromium

@@ -10,10 +10,10 @@ import subprocess
 import psutil
 import pytest
 
-from deskbox.boxes.spec import BoxSpec
+from deskbox.base.settings import Settings
 from deskbox.conformance.harness import OWNER, Harness
-from deskbox.runtimes.docker.own_images import MOST_LAYERS
-from deskbox.settings import Settings
+from deskbox.runtimes.docker.managed_images import MOST_LAYERS
+from deskbox.state.spec import BoxSpec
 
 from .support import internet, oci, roots, runtimes
 from .support.beds import eventually, need_programs, need_root
@@ -118,7 +118,7 @@ except ConnectionResetError:
 """
     assert server.create(image=KIT_IMAGE).says("python3 -", stdin=half_closed) == "True\nreset"
     (worker,) = (
-        child for child in psutil.Process(server.process.pid).children() if "deskbox.network.worker" in child.cmdline()
+        child for child in psutil.Process(server.process.pid).children() if "deskbox.egress.worker" in child.cmdline()
     )
     worker.kill()
     eventually(lambda: fetch(box, "public.test"))

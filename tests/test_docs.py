@@ -3,8 +3,8 @@ import shlex
 
 import pytest
 
+from deskbox.base.errors import STATUS_OF_CODE
 from deskbox.cli.parser import build_parser
-from deskbox.errors import STATUS_OF_CODE
 
 from .support import reference, roots
 from .support.sdk import run_script

@@ -8,8 +8,8 @@ from e2b import CommandExitException, InvalidArgumentException, NotFoundExceptio
 from hypothesis import given
 from hypothesis import strategies as st
 
+from deskbox.base.errors import DeskboxError
 from deskbox.compat.e2b import connect
-from deskbox.errors import DeskboxError
 
 from .support.beds import DEADLINE
 from .support.e2b import e2b_env, point_at, sandbox  # noqa: F401

@@ -11,8 +11,8 @@ import httpx2
 import pytest
 from e2b import FileNotFoundException, FileType, InvalidArgumentException, SandboxException
 
-from deskbox.errors import DeskboxError
-from deskbox.gateway.e2b.envd.bodies import gunzipped
+from deskbox.base.errors import DeskboxError
+from deskbox.compat.e2b.http.envd.bodies import gunzipped
 
 from .support.e2b import e2b_env, sandbox  # noqa: F401
 from .support.e2b_sdks import sdk  # noqa: F401

@@ -7,12 +7,12 @@ import avt
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from deskbox.abilities.terminal.emulator.limits import SCROLLBACK_LINES
+from deskbox.abilities.terminal.emulator.renderer import Painter
+from deskbox.abilities.terminal.emulator.screen import Screen
+from deskbox.abilities.terminal.emulator.worker import Emulation
 from deskbox.cli.attach.keyboard import Keyboard
-from deskbox.compat.smyth import decode_escapes
-from deskbox.emulation.drawing import Painter
-from deskbox.emulation.limits import SCROLLBACK_LINES
-from deskbox.emulation.screen import Screen
-from deskbox.emulation.worker import Emulation
+from deskbox.compat.smyth.container import decode_escapes
 
 PIECES = [
     *(text.encode() for text in ("a", "text ", "é", "你", "😀", "\r\n", "\r", "\b", "\t", "\a")),

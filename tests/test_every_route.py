@@ -8,8 +8,8 @@ from fastapi.routing import iter_route_contexts
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
-from deskbox.gateway.e2b import control, envd, interpreter
-from deskbox.gateway.rest.api import build_api
+from deskbox.api.rest.api import build_api
+from deskbox.compat.e2b.http import control_plane, envd, interpreter
 
 from .support.beds import DEADLINE
 from .support.server import ok
@@ -152,7 +152,7 @@ def test_nor_does_the_e2b_api(server):
     stranger = server.client(None)
     mine, theirs = (ok(server.agent.post("/sandboxes", json={"templateID": "base"})) for _ in range(2))
     my_key = ok(server.owner.post("/v1/tokens", json={"box": mine["sandboxID"]}))["token"]
-    for pattern, _ in control.build(mock.Mock(), None, None)._routes:
+    for pattern, _ in control_plane.build(mock.Mock(), None, None)._routes:
         line = re.sub(r"\(\?P<id>.*?\)", theirs["sandboxID"], re.sub(r"\(\?!.*?\)", "", pattern.pattern))
         body = {"templateID": "base", "timeout": 60}
         assert stranger.request(*line.split(), json=body).status_code == 401, line

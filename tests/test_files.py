@@ -11,7 +11,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from deskbox.guest import edit
+from deskbox.guest.ops import edit
 
 from .support.beds import eventually
 from .support.server import ok, refused

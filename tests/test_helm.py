@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 import deskbox
-from deskbox import settings
-from deskbox.runtimes.kubernetes.rights import NEEDED
+from deskbox.base import settings
+from deskbox.runtimes.kubernetes.rbac import NEEDED
 
 from .support.beds import DEADLINE, eventually
 from .support.kubernetes import chart

@@ -14,7 +14,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from deskbox.guest import door, pod, protocol
+from deskbox.guest.core import tls_server
+from deskbox.guest.programs import pod
+from deskbox.guest.shared import protocol
 from deskbox.runtimes.kubernetes.keys import Keys
 
 from .support import oci
@@ -102,7 +104,7 @@ def test_a_box_is_as_its_image_and_options_say_and_keeps_its_workspace_and_home(
     assert box.says("stat -c '%u %a' . given /root") == "7001 755\n7001 640\n0 755"
     assert "KUBERNETES" not in box.says("env")
     assert not box.succeeds("test -e /var/run/secrets -o -e /run/secrets")
-    assert not box.succeeds(f"cat {door.KEYS}/{door.OWN_KEY}")
+    assert not box.succeeds(f"cat {tls_server.KEYS}/{tls_server.OWN_KEY}")
     assert box.says("/.deskbox/sudo id -u; grep -E 'NoNewPrivs|Seccomp:' /proc/1/status | cut -f2") == "0\n1\n2"
     assert ok(box.get("/ports"))["ports"] == []
     spec = pod_of(site.namespace, box)["spec"]
@@ -141,7 +143,7 @@ def test_a_guest_answers_to_its_own_key_alone_and_a_box_gets_out_only_by_our_egr
     own, other = keys_of(closed), keys_of(open_)
     keyless = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     keyless.check_hostname, keyless.verify_mode = False, ssl.CERT_NONE
-    with cluster.forward(pod_of(site.namespace, closed)["status"]["podIP"], door.PORT) as port:
+    with cluster.forward(pod_of(site.namespace, closed)["status"]["podIP"], tls_server.PORT) as port:
         idle = [socket.create_connection(("127.0.0.1", port)) for _ in range(80)]
         for context in (keyless, Keys(other.own, own.guests_certificate).context(tmp_path)):
             try:

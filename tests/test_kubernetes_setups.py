@@ -8,11 +8,11 @@ import sys
 import psutil
 import pytest
 
-from deskbox.errors import DeskboxError
-from deskbox.runtimes.kubernetes import reaching, status
+from deskbox.base.errors import DeskboxError
+from deskbox.base.settings import load
+from deskbox.runtimes.kubernetes import netpol_probe, status
 from deskbox.runtimes.kubernetes.options import PodOptions
 from deskbox.runtimes.kubernetes.watch import Sighting
-from deskbox.settings import load
 
 from .support.beds import eventually
 from .support.engines import KIT_IMAGE
@@ -42,13 +42,13 @@ def test_a_probe_that_reaches_nothing_proves_nothing(monkeypatch):
     with socket.socket() as first, socket.socket() as second:
         for name, port in {"OPEN_PORT": first, "CLOSED_PORT": second}.items():
             port.bind(("127.0.0.1", 0))
-            monkeypatch.setattr(reaching, name, port.getsockname()[1])
-        monkeypatch.setattr(reaching, "_PATIENCE", 0.3)
-        assert reaching.verdict("127.0.0.1") == reaching.NO_CONTROL
+            monkeypatch.setattr(netpol_probe, name, port.getsockname()[1])
+        monkeypatch.setattr(netpol_probe, "_TIMEOUT", 0.3)
+        assert netpol_probe.verdict("127.0.0.1") == netpol_probe.NO_CONTROL
         first.listen()
-        assert reaching.verdict("127.0.0.1") == reaching.ENFORCED
+        assert netpol_probe.verdict("127.0.0.1") == netpol_probe.ENFORCED
         second.listen()
-        assert reaching.verdict("127.0.0.1") == reaching.NOT_ENFORCED
+        assert netpol_probe.verdict("127.0.0.1") == netpol_probe.NOT_ENFORCED
 
 
 @in_the_cluster
@@ -135,9 +135,7 @@ def test_what_only_a_node_in_trouble_says_is_put_in_words():
 
 @in_the_cluster
 def test_no_second_pod_gets_a_claim_while_the_node_of_the_first_is_silent(cluster, namespace, new_server):
-    impatient = (
-        "import deskbox.runtimes.kubernetes.guest_pod as p, deskbox.cli.main as m; p._END_PATIENCE = 3; m.main()"
-    )
+    impatient = "import deskbox.runtimes.kubernetes.guest_pod as p, deskbox.cli.main as m; p._END_TIMEOUT = 3; m.main()"
     cluster.stock(KIT_IMAGE)
     server = new_server(env=UNCHECKED | namespace.env, program=[sys.executable, "-c", impatient]).start()
     box = server.create(volumes=[{"name": "shared", "target": "/shared"}])

@@ -6,7 +6,7 @@ import anyio
 import mcp
 import pytest
 
-from deskbox.gateway.mcp.sessions import MOST_FOR_A_TOKEN
+from deskbox.api.mcp.sessions import MOST_FOR_A_TOKEN
 
 from .support.beds import eventually
 from .support.server import TRANSPORTS, ok, refused, text_of

@@ -11,9 +11,9 @@ import threading
 import psutil
 import pytest
 
-from deskbox.home import Home
-from deskbox.network.egress import Egress
-from deskbox.network.policy import NetworkPolicy
+from deskbox.base.home import Home
+from deskbox.egress.policy import NetworkPolicy
+from deskbox.egress.worker_client import Egress
 
 from .support import internet
 from .support.beds import DEADLINE, eventually, need_programs, need_root
@@ -107,7 +107,7 @@ def test_the_network_outlives_its_worker_and_the_server(new_server):
     box, ping = server.default, f"exec 3<>/dev/tcp/localhost/{port}; echo hi >&3; head -1 <&3"
     assert box.says(ping) == "hi"
     (worker,) = (
-        child for child in psutil.Process(server.process.pid).children() if "deskbox.network.worker" in child.cmdline()
+        child for child in psutil.Process(server.process.pid).children() if "deskbox.egress.worker" in child.cmdline()
     )
     os.kill(worker.pid, signal.SIGKILL)
     eventually(lambda: not is_running(worker.pid) and box.succeeds(ping))

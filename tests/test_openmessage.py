@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from deskbox.apps.shapes import UNTRUSTED
+from deskbox.accounts.models import UNTRUSTED
 
 from .support import conda
 from .support.beds import need_programs

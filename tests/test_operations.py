@@ -10,8 +10,8 @@ import pytest
 import uvloop
 from prometheus_client.parser import text_string_to_metric_families
 
-from deskbox import logs
-from deskbox.home import listen_at
+from deskbox.base import logs
+from deskbox.base.home import listen_at
 from deskbox.images.engine_address import Address
 
 from .support.beds import DEADLINE, eventually

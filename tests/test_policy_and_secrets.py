@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import dns.message
 import pytest
 
-from deskbox.network.mask import Mask
-from deskbox.network.policy import NetworkPolicy, narrowed, rule_for
+from deskbox.egress.mask import Mask
+from deskbox.egress.policy import NetworkPolicy, narrowed, rule_for
 
 from .support import internet
 from .support.beds import eventually, need_programs, need_root

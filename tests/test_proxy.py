@@ -8,9 +8,9 @@ import httpx2
 import pytest
 from starlette.responses import JSONResponse
 
-from deskbox.gateway.forwarding import Forwarding, external_url, reconciled
-from deskbox.home import Home
-from deskbox.settings import load
+from deskbox.api.http.forwarded import Forwarding, external_url, reconciled
+from deskbox.base.home import Home
+from deskbox.base.settings import load
 
 from .support.server import ok, refused
 from .support.traefik import NAME, Traefik, resolve_to_loopback

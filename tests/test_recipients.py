@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deskbox.apps.recipients import phone_number, pick
-from deskbox.apps.rules import Rules
-from deskbox.apps.shapes import Draft, Recipient
-from deskbox.errors import DeskboxError
-from deskbox.settings import Settings
+from deskbox.accounts.models import Draft, Recipient
+from deskbox.accounts.recipients import phone_number, pick
+from deskbox.accounts.rules import Rules
+from deskbox.base.errors import DeskboxError
+from deskbox.base.settings import Settings
 
 LONDON, WASHINGTON = "+442079460958", "+12025550123"
 CHATS = [

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deskbox.guest import protocol
-from deskbox.home import listen_at
+from deskbox.base.home import listen_at
+from deskbox.guest.shared import protocol
 
 from .support.beds import eventually
 from .support.server import Box, is_running, ok, refused

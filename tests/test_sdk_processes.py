@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from deskbox.home import Home
+from deskbox.base.home import Home
 from deskbox.runtimes.namespaces.cgroups import own_cgroups
 
 from .support.beds import DEADLINE, eventually

@@ -16,9 +16,9 @@ from pathlib import Path
 import pytest
 
 import deskbox
+from deskbox.base.errors import STATUS_OF_CODE
 from deskbox.client.exceptions import error_of
 from deskbox.client.options import BoxOptions, TemplateOptions
-from deskbox.errors import STATUS_OF_CODE
 
 from .support.beds import DEADLINE
 from .support.sdk import FACES, client_of
@@ -96,13 +96,14 @@ def test_the_package_and_the_plugin_load_nothing_until_a_name_is_used():
 import sys
 before = set(sys.modules)
 import deskbox
-assert set(sys.modules) - before == {"deskbox", "deskbox.errors"}, set(sys.modules) - before
+loaded = set(sys.modules) - before
+assert loaded == {"deskbox", "deskbox.base", "deskbox.base.errors", "deskbox.base.version"}, loaded
 import deskbox.adapters.pytest_plugin, deskbox.cli.main, deskbox.cli.boxes
-from deskbox import workspace
+from deskbox import agent
 assert not {"pydantic", "httpcore2", "anyio"} & set(sys.modules)
 from deskbox import *
 assert Box and AsyncBox and models.BoxInfo and DeskboxError and "Box" in dir(deskbox) and not hasattr(deskbox, "Bx")
-assert not {"fastapi", "deskbox.boxes", "deskbox.gateway"} & set(sys.modules)
+assert not {"fastapi", "deskbox.manager", "deskbox.api"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=DEADLINE)
 

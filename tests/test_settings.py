@@ -2,8 +2,8 @@
 
 import pytest
 
-from deskbox import settings
-from deskbox.errors import DeskboxError
+from deskbox.base import settings
+from deskbox.base.errors import DeskboxError
 
 VARIABLES = {"MCP_AUTH_TOKEN": "fig-and-plum", "DESKBOX_NETWORK": "none", "DESKBOX_ALLOW": "a.test,b.test"}
 CONFIG = 'network = "allowlist"\nhost_ports = [5432]\nroot = "/srv/café"\n'

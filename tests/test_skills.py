@@ -12,11 +12,11 @@ import jsonschema
 import pytest
 import yaml
 
+from deskbox.api.mcp import catalog
+from deskbox.base.errors import STATUS_OF_CODE
+from deskbox.base.settings import ACCOUNTS
 from deskbox.cli.parser import build_parser
 from deskbox.cli.skills import SKILLS
-from deskbox.errors import STATUS_OF_CODE
-from deskbox.gateway.mcp import catalog
-from deskbox.settings import ACCOUNTS
 
 from .support import openmessage
 from .support.beds import DEADLINE

@@ -23,7 +23,11 @@ def terminal(box):
 
 def emulators(server):
     children = psutil.Process(server.process.pid).children()
-    return [child for child in children if is_running(child.pid) and "deskbox.emulation.worker" in child.cmdline()]
+    return [
+        child
+        for child in children
+        if is_running(child.pid) and "deskbox.abilities.terminal.emulator.worker" in child.cmdline()
+    ]
 
 
 def agent_input_of(terminal):

@@ -10,18 +10,18 @@ from pathlib import Path
 import pytest
 from websockets.sync.client import connect
 
-from deskbox.boxes import deeds
-from deskbox.boxes.clock import Clock
-from deskbox.boxes.metrics import Metrics
-from deskbox.boxes.spec import BoxSpec
-from deskbox.boxes.store import BoxRecord
-from deskbox.boxes.timeline import Timeline
-from deskbox.boxes.timeline_store import Window
-from deskbox.errors import DeskboxError
-from deskbox.gateway.mcp import catalog
-from deskbox.gateway.rest.api import build_api
-from deskbox.guest import main as guest
-from deskbox.settings import Settings
+from deskbox.api.mcp import catalog
+from deskbox.api.rest.api import build_api
+from deskbox.base.errors import DeskboxError
+from deskbox.base.metrics import Metrics
+from deskbox.base.settings import Settings
+from deskbox.box import audit
+from deskbox.guest.programs import main as guest
+from deskbox.state.clock import Clock
+from deskbox.state.database import BoxRecord
+from deskbox.state.spec import BoxSpec
+from deskbox.timeline.recorder import Timeline
+from deskbox.timeline.store import Window
 
 from .support.beds import DEADLINE, eventually, need_programs
 from .support.desktops import Desktop, need_desktop
@@ -147,7 +147,7 @@ async def test_no_route_tool_or_guest_request_that_can_change_a_box_is_left_out(
                     walked.append(tool.definition.name)
     assert {"/v1/boxes/{box}/shell/execute", "/v1/boxes/{box}/desktop/type", "SendTTYInput", "file_write"} <= {*walked}
     requests = set(re.findall(r'"((?:file|process)\.\w+)":', Path(guest.__file__).read_text()))
-    assert {name.partition(".")[2] for name in requests - deeds.REQUESTS.keys()} == {
+    assert {name.partition(".")[2] for name in requests - audit.REQUESTS.keys()} == {
         *("read", "list", "describe", "prepare", "find", "release", "search", "pack")
     }
     ok(box.request("DELETE"))

@@ -4,9 +4,8 @@ with deskbox.Box() as box:
     print(box.run("uname -a").stdout)
 """
 
-from .errors import DeskboxError as DeskboxError
-
-__version__ = "0.1.0"
+from .base.errors import DeskboxError as DeskboxError
+from .base.version import __version__ as __version__
 
 # The command line and every box's guest import this package, so the SDK loads on first use, and `typing` not at all.
 TYPE_CHECKING = False
@@ -20,7 +19,7 @@ else:
     def __getattr__(name):
         if name == "__all__":
             return ["DeskboxError", "__version__", *_sdk().__all__]
-        # `from deskbox import workspace` asks here before it looks for a module.
+        # `from deskbox import base` asks here before it looks for a module.
         if (name[:1].isupper() or name == "models") and name in _sdk().__all__:
             return getattr(_sdk(), name)
         raise AttributeError(f"module 'deskbox' has no attribute {name!r}")

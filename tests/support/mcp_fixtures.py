@@ -5,10 +5,10 @@ import runpy
 
 from mcp import types
 
-from deskbox.errors import DeskboxError
-from deskbox.gateway.mcp import catalog
-from deskbox.gateway.mcp.prompt import PROMPTS
-from deskbox.gateway.mcp.tool import Shape, tool
+from deskbox.api.mcp import catalog
+from deskbox.api.mcp.prompt import PROMPTS
+from deskbox.api.mcp.tool import Shape, tool
+from deskbox.base.errors import DeskboxError
 
 DATA = base64.b64encode(b"some bytes").decode()
 TEXT, IMAGE = types.TextContent(text="some words"), types.ImageContent(data=DATA, mime_type="image/png")

@@ -78,7 +78,7 @@ def is_still_open(box, held):
 
 def kill_worker(server):
     (worker,) = (
-        each for each in psutil.Process(server.process.pid).children() if "deskbox.network.worker" in each.cmdline()
+        each for each in psutil.Process(server.process.pid).children() if "deskbox.egress.worker" in each.cmdline()
     )
     os.kill(worker.pid, signal.SIGKILL)
     eventually(lambda: not is_running(worker.pid))

@@ -4,11 +4,11 @@ import argparse
 from collections import defaultdict
 from pathlib import Path
 
+from deskbox.api.mcp import catalog
+from deskbox.api.rest.api import build_api
+from deskbox.base.errors import STATUS_OF_CODE
+from deskbox.base.settings import OPTIONS
 from deskbox.cli.parser import build_parser
-from deskbox.errors import STATUS_OF_CODE
-from deskbox.gateway.mcp import catalog
-from deskbox.gateway.rest.api import build_api
-from deskbox.settings import OPTIONS
 
 DOCS = Path(__file__).parents[2] / "docs"
 MARKER = "<!-- generated -->\n"

@@ -10,11 +10,11 @@ from pathlib import Path
 import pydantic
 from fastapi.routing import iter_route_contexts
 
+from deskbox.api.mcp import catalog
+from deskbox.api.rest.api import build_api
+from deskbox.base.errors import STATUS_OF_CODE
+from deskbox.base.settings import OPTIONS
 from deskbox.cli.parser import build_parser
-from deskbox.errors import STATUS_OF_CODE
-from deskbox.gateway.mcp import catalog
-from deskbox.gateway.rest.api import build_api
-from deskbox.settings import OPTIONS
 
 PROMISED = Path(__file__).parents[1] / "promised/surface.txt"
 NEEDS = " needs "

@@ -43,7 +43,7 @@ class Library:
         return call
 
 
-if "deskbox.apps.whatsapp.worker" in sys.orig_argv:
+if "deskbox.accounts.whatsapp.worker" in sys.orig_argv:
     try:
         import neonize.client
 

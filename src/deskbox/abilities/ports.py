@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..boxes.box import Box
-from ..boxes.requests import Reply, call
-from ..guest.places import DNS_PORT, PROXY_PORT, REDIRECT_PORT
-from . import processes
+from ..box.box import Box
+from ..box.requests import Reply, call
+from ..guest.shared.locations import DNS_PORT, PROXY_PORT, REDIRECT_PORT
+from .shell import processes
 
 Number = Annotated[int, Field(ge=1, le=65535)]
 
@@ -32,12 +32,12 @@ async def list_all(box: Box) -> list[Port]:
         return []
     if box.state != "running":
         raise box.unusable()
-    runtime = await box.services.runtime(box.record.runtime)
+    runtime = await box.runtime()
     listing = await call(box, "ports.list", {"own_network": runtime.capabilities.isolated}, _Listing, background=True)
     # Only a service's first process is ours. What a person starts from VS Code or the desktop is theirs.
     everything = await processes.list_all(box, background=True)
     ours = {process.pid for process in everything if process.running and process.id.startswith("service-")}
-    ways_out = {REDIRECT_PORT, PROXY_PORT, DNS_PORT, *box.services.defaults.network(box.record).host_ports}
+    ways_out = {REDIRECT_PORT, PROXY_PORT, DNS_PORT, *box.defaults.network(box.record).host_ports}
     return [
         Port(port=each.port, process=each.process)
         for each in listing.ports

@@ -8,15 +8,15 @@ import secrets
 import weakref
 from collections.abc import Mapping, Sequence
 
-from ..boxes.box import Box
-from ..boxes.requests import Reply, call
-from ..errors import DeskboxError
-from ..link import plain
+from ..base.errors import DeskboxError
+from ..box.box import Box
+from ..box.requests import Reply, call
 from ..runtimes import Instance
-from . import processes
-from .processes import Process
+from ..transport import plain
+from .shell import processes
+from .shell.processes import Process
 
-_START_PATIENCE = 90
+_START_TIMEOUT = 90
 _OUTPUT_READ = 256 << 10
 
 
@@ -82,7 +82,7 @@ class Service:
                 return slot.running
 
         # A caller who leaves must not leave it started and unknown.
-        return await asyncio.shield(box.services.spawn(ensure(), quiet=True))
+        return await asyncio.shield(box.tasks.spawn(ensure(), quiet=True))
 
     async def stop(self, box: Box) -> None:
         slot = await self._slot(box)
@@ -162,11 +162,11 @@ async def launch(
 
 
 async def once_ready(
-    box: Box, process_id: str, title: str, ready: re.Pattern[str], patience: float = _START_PATIENCE
+    box: Box, process_id: str, title: str, ready: re.Pattern[str], timeout: float = _START_TIMEOUT
 ) -> Running:
     """One that exits with EX_UNAVAILABLE has said what it lacks, and how to get it."""
-    clock, said, how = asyncio.get_running_loop().time, b"", f"was not ready in {patience} s"
-    deadline, is_lacking = clock() + patience, False
+    clock, said, how = asyncio.get_running_loop().time, b"", f"was not ready in {timeout} s"
+    deadline, is_lacking = clock() + timeout, False
     while len(said) < _OUTPUT_READ and (left := deadline - clock()) > 0:
         reading = await processes.read(box, process_id, (len(said), 0), _OUTPUT_READ, wait=left, eager=True)
         said += reading.pieces[0].data

@@ -1,8 +1,8 @@
 """Finding out what is really installed in a box."""
 
-from ..boxes.calls import unnoted
-from . import output, shell
-from .paths import Scope
+from ..auth.calls import unnoted
+from .files.paths import Scope
+from .shell import commands, output
 
 _PROGRAMS = (
     *("python3", "pip", "uv", "node", "npm", "pnpm", "yarn", "bun", "go", "cargo", "java", "mvn", "ruby", "php"),
@@ -26,7 +26,7 @@ done
 async def installed(scope: Scope) -> list[str]:
     """Common programs that the box has, some with their versions."""
     with unnoted():
-        result = await shell.run(
-            scope, shell.Command(argv=["sh", "-c", _SURVEY, "survey", *_PROGRAMS], timeout=20), 4096
+        result = await commands.run(
+            scope, commands.Command(argv=["sh", "-c", _SURVEY, "survey", *_PROGRAMS], timeout=20), 4096
         )
     return output.decode(result.streams[0].head).splitlines()

@@ -1,9 +1,11 @@
 """Which of its services a box can offer."""
 
-from ..boxes.box import Box
-from . import browser, desktop, editor
+from ..box.box import Box
+from . import desktop, vscode
+from .browser import chromium
+from .browser.session import Browser
 
-SERVICES = {"vnc": desktop.SERVICE, "browser": browser.SERVICE, "vscode": editor.SERVICE}
+SERVICES = {"vnc": desktop.SERVICE, "browser": chromium.SERVICE, "vscode": vscode.SERVICE}
 
 
 async def services_of(box: Box) -> tuple[dict[str, bool], list[str]]:
@@ -17,6 +19,6 @@ async def services_of(box: Box) -> tuple[dict[str, bool], list[str]]:
 async def try_out(box: Box, name: str) -> None:
     """Starts it as a first use would."""
     if name == "browser":
-        await (await browser.Browser.of(box)).tabs()
+        await (await Browser.of(box)).tabs()
     else:
-        await (desktop.environment(box) if name == "vnc" else editor.start(box))
+        await (desktop.environment(box) if name == "vnc" else vscode.start(box))

@@ -1,10 +1,10 @@
 """Connections to what listens inside a box."""
 
-from ..boxes.box import Box
-from ..boxes.requests import request
-from ..errors import DeskboxError
-from ..guest.protocol import Refusal
-from ..link import Stream, stream_over
+from ..base.errors import DeskboxError
+from ..box.box import Box
+from ..box.requests import request
+from ..guest.shared.protocol import Refusal
+from ..transport import Stream, stream_over
 
 
 async def connect(box: Box, target: int | str) -> Stream:

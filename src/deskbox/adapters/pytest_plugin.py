@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 
 if TYPE_CHECKING:
     from ..client.sdk import Box, Client

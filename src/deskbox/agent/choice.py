@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 from . import keys
 
 DEFAULT_MODELS = {"openai": "gpt-5.6-sol", "anthropic": "claude-sonnet-5-5"}

@@ -10,7 +10,7 @@ from mcp import MCPError, types
 from pydantic_ai import Agent, BinaryContent, Tool, UsageLimits, capture_run_messages, messages
 from pydantic_ai.exceptions import ToolFailed, UsageLimitExceeded
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 from . import models
 from .choice import Choice
 

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 
 VARIABLES = {
     "openai": "OPENAI_API_KEY",

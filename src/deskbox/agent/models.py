@@ -4,12 +4,12 @@ from pydantic_ai import exceptions
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 from .choice import Choice
 from .keys import VARIABLES
 
 # For each piece of an answer. A model may think for minutes before the first.
-_PATIENCE = 600
+_TIMEOUT = 600
 _LONGEST_QUOTE = 500
 
 _MEANINGS: tuple[tuple[type[Exception], str], ...] = (
@@ -31,7 +31,7 @@ _MEANINGS: tuple[tuple[type[Exception], str], ...] = (
 def connect(choice: Choice) -> Model:
     """Each provider's package takes a second to import, so only the chosen one's is."""
     key = choice.key.value if choice.key else "none"
-    settings = ModelSettings(timeout=_PATIENCE)
+    settings = ModelSettings(timeout=_TIMEOUT)
     if choice.provider == "anthropic":
         from pydantic_ai.models.anthropic import AnthropicModel
         from pydantic_ai.providers.anthropic import AnthropicProvider

@@ -4,11 +4,11 @@ import time
 from argparse import Namespace
 from urllib.parse import quote
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 from . import show
 from .session import client_of, home_of
 
-_SHUTDOWN_PATIENCE = 120
+_SHUTDOWN_TIMEOUT = 120
 
 
 def create_token(args: Namespace) -> None:
@@ -42,7 +42,7 @@ def revoke_token(args: Namespace) -> None:
 def shut_down(args: Namespace) -> None:
     client = client_of(args)
     client.call("POST", "/v1/server/shutdown")
-    deadline = time.monotonic() + _SHUTDOWN_PATIENCE
+    deadline = time.monotonic() + _SHUTDOWN_TIMEOUT
     while not client.remote_url and home_of(args).is_claimed():
         if time.monotonic() > deadline:
             raise DeskboxError("timeout", "The server is still stopping its boxes. See its log.")

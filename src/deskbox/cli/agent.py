@@ -13,8 +13,8 @@ from pathlib import Path
 
 from ..agent import keys
 from ..agent.choice import choose
+from ..base.errors import DeskboxError
 from ..client.http import box_path
-from ..errors import DeskboxError
 from . import show
 from .transcript import Transcript
 from .upstream import Upstream

@@ -8,8 +8,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
-from ..errors import DeskboxError
-from ..home import Home
+from ..base.errors import DeskboxError
+from ..base.home import Home
 
 
 @contextlib.contextmanager

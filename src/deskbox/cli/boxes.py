@@ -7,9 +7,9 @@ from argparse import Namespace
 from pathlib import Path
 from urllib.parse import quote
 
+from ..base.errors import DeskboxError
+from ..base.workspace import as_typed
 from ..client.http import box_path
-from ..errors import DeskboxError
-from ..workspace import as_typed
 from . import show
 from .session import client_of, with_progress
 

@@ -6,8 +6,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from ..base.errors import DeskboxError
 from ..client.http import box_path
-from ..errors import DeskboxError
 from . import show
 from .session import client_of
 from .snapshots import mention

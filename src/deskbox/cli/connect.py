@@ -7,11 +7,11 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from ..base.errors import DeskboxError
+from ..base.home import Home
+from ..base.settings import Settings
 from ..client.http import Client, box_path
 from ..compat.e2b.keys import api_key_for
-from ..errors import DeskboxError
-from ..home import Home
-from ..settings import Settings
 from . import show
 from .session import client_of, home_of
 

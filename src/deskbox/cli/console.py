@@ -6,7 +6,7 @@ import termios
 import tty
 from collections.abc import Iterator
 
-from ..emulation.modes import RESET
+from ..abilities.terminal.emulator.modes import RESET
 
 
 def size() -> tuple[int, int]:

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ..base.errors import DeskboxError
 from ..client.http import Client, box_path
-from ..errors import DeskboxError
-from ..guest import archive
-from ..guest.protocol import Refusal
+from ..guest.shared import archive
+from ..guest.shared.protocol import Refusal
 from . import show
 from .saving import save
 from .session import client_of

@@ -7,18 +7,19 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from ..abilities import output, shell, status
-from ..abilities.paths import Scope
-from ..boxes.access import OWNER
-from ..boxes.box import Box
-from ..boxes.manager import Boxes
-from ..boxes.spec import BoxSpec
+from ..abilities import status
+from ..abilities.files.paths import Scope
+from ..abilities.shell import commands, output
+from ..auth.principal import OWNER
+from ..base.errors import DeskboxError
+from ..base.home import Home
+from ..base.settings import Settings, load
+from ..box.box import Box
 from ..client.detached import is_up
-from ..errors import DeskboxError
-from ..home import Home
+from ..manager.manager import Boxes
 from ..runtimes import Finding
 from ..runtimes.registry import runtime_class
-from ..settings import Settings, load
+from ..state.spec import BoxSpec
 from . import accounts, show
 
 _MARKS = {"ok": "ok  ", "warning": "warn", "failed": "FAIL"}
@@ -90,7 +91,7 @@ async def _use_a_box(settings: Settings) -> list[Finding]:
     try:
         box = await boxes.create(OWNER, BoxSpec())
         try:
-            result = await shell.run(await Scope.of(box), shell.Command(script="touch trial", timeout=30), 1000)
+            result = await commands.run(await Scope.of(box), commands.Command(script="touch trial", timeout=30), 1000)
             findings = [await _try_service(box, name) for name in status.SERVICES]
         finally:
             await box.delete()

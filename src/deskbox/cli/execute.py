@@ -12,8 +12,8 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
+from ..base.errors import DeskboxError
 from ..client.http import Client, box_path
-from ..errors import DeskboxError
 from . import show
 from .main import EXEC_FAILED
 from .session import client_of

@@ -9,9 +9,9 @@ from argparse import Namespace
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
+from ..base.errors import DeskboxError
 from ..client.http import Client, box_path
 from ..client.websocket import open_websocket
-from ..errors import DeskboxError
 from . import show
 from .session import client_of
 

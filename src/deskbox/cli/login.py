@@ -3,8 +3,8 @@
 import sys
 from argparse import Namespace
 
+from ..base.errors import DeskboxError
 from ..client.http import Client, box_path
-from ..errors import DeskboxError
 from . import dashboard
 from .session import client_of, person
 

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 from .parser import build_parser
 from .show import problem
 

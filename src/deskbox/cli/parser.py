@@ -4,7 +4,7 @@ import argparse
 import functools
 from typing import Any
 
-from .. import __version__
+from ..base.version import __version__
 from .grammar import Command, accounts, admin, agent, boxes, images, network, people, serving, snapshots, timeline
 
 

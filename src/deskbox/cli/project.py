@@ -6,10 +6,10 @@ import re
 import sys
 from pathlib import Path
 
-from .. import workspace
+from ..base import workspace
+from ..base.errors import DeskboxError
+from ..base.settings import Settings
 from ..client.http import Client, box_path
-from ..errors import DeskboxError
-from ..settings import Settings
 
 _LABEL = "deskbox.project"
 

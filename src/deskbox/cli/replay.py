@@ -14,9 +14,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from ..emulation.drawing import Painter
-from ..emulation.screen import Screen
-from ..errors import DeskboxError
+from ..abilities.terminal.emulator.renderer import Painter
+from ..abilities.terminal.emulator.screen import Screen
+from ..base.errors import DeskboxError
 from . import console, show
 from .session import client_of
 

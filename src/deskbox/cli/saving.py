@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from ..guest.replacement import Replacement
+from ..guest.shared.atomic_write import Replacement
 
 _CHUNK = 1 << 20
 

@@ -8,14 +8,14 @@ from argparse import Namespace
 from typing import Any
 from urllib.parse import quote
 
-from .. import settings, workspace
-from ..errors import DeskboxError
+from ..base import settings, workspace
+from ..base.errors import DeskboxError
 from . import show
 from .session import client_of
 
 _GITHUB_HOSTS = ["github.com", "api.github.com", "uploads.github.com", "raw.githubusercontent.com"]
 _GITHUB_VARIABLES = ["GH_TOKEN", "GITHUB_TOKEN"]
-_HELPER_PATIENCE = 60
+_HELPER_TIMEOUT = 60
 _LONGEST_INPUT = 1 << 16
 
 
@@ -89,7 +89,7 @@ def _ask(argv: list[str], search_path: str, question: str = "") -> str:
     env["PATH"] = search_path
     try:  # from /, since the current repository's settings may be a box's work
         done = subprocess.run(
-            argv, input=question, cwd="/", env=env, capture_output=True, text=True, timeout=_HELPER_PATIENCE
+            argv, input=question, cwd="/", env=env, capture_output=True, text=True, timeout=_HELPER_TIMEOUT
         )
     except (OSError, subprocess.TimeoutExpired):
         return ""

@@ -12,15 +12,16 @@ import textwrap
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from .. import __version__, logs, workspace
-from ..errors import DeskboxError
-from ..home import Home
+from ..base import logs, workspace
+from ..base.errors import DeskboxError
+from ..base.home import Home
+from ..base.settings import Settings, load
+from ..base.version import __version__
 from ..runtimes.registry import runtime_class
-from ..settings import Settings, load
 from . import beside, connect
 
 if TYPE_CHECKING:
-    from ..gateway.server import Ready
+    from ..server.main import Ready
 
 _WRAPPED = "_DESKBOX_WRAPPED"
 
@@ -68,7 +69,7 @@ def _serve(args: Namespace, settings: Settings) -> None:
     gc.disable()  # until `serve` is ready: loading makes no garbage, and looking for some takes a fifth of the time
     import uvloop
 
-    from ..gateway.server import serve
+    from ..server.main import serve
 
     with beside.attachment(Home(settings.home)) if args.attach else contextlib.nullcontext() as attach:
         uvloop.run(serve(settings, on_ready, any_port=args.detached is not None))
@@ -86,8 +87,8 @@ def _prints_to_a_log() -> bool:
 
 
 def _facts(ready: "Ready", *, signs_in: bool) -> dict[str, str]:
-    from ..boxes.access import OWNER
-    from ..gateway.web.links import SignInCodes, sign_in_link
+    from ..api.dashboard.links import SignInCodes, sign_in_link
+    from ..auth.principal import OWNER
 
     dashboard = f"{ready.url}/"
     if signs_in:
@@ -98,7 +99,7 @@ def _facts(ready: "Ready", *, signs_in: bool) -> dict[str, str]:
         "mcp_url": ready.mcp_url,
         "local_url": ready.local_url,
         "token": ready.boxes.tokens.standing["agent"],
-        "workspace": str(ready.boxes.services.defaults.root or "/workspace"),
+        "workspace": str(ready.boxes.defaults.root or "/workspace"),
     }
 
 
@@ -106,7 +107,7 @@ def _banner(ready: "Ready", facts: dict[str, str]) -> str:
     settings = ready.boxes.settings
     # A token that was set on purpose is known already, and should stay out of service logs.
     token = "$MCP_AUTH_TOKEN" if settings.auth_token else facts["token"]
-    private = ready.boxes.services.defaults.root is None
+    private = ready.boxes.defaults.root is None
     entry = connect.http_entry("claude-code", ready.mcp_url, token)
     behind = f"\n  Listening    {ready.local_url} (for your proxy)" if ready.local_url != ready.url else ""
     signing_in = "This link works once; `deskbox open` makes another."

@@ -4,8 +4,8 @@ from argparse import Namespace
 from collections.abc import Iterable
 from typing import Any
 
+from ..base.home import Home
 from ..client.http import Client, home_at
-from ..home import Home
 from . import show
 
 

@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -5,7 +5,7 @@ import re
 from argparse import Namespace
 from pathlib import Path
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 from . import show
 
 SKILLS = Path(__file__).parents[1] / "agent" / "skills"

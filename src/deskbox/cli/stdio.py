@@ -10,8 +10,8 @@ from mcp import MCPError, types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
-from .. import __version__
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
+from ..base.version import __version__
 from .upstream import Upstream
 
 _Result = TypeVar("_Result")

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ..errors import DeskboxError
-from ..guest.text import encoding_of
+from ..base.errors import DeskboxError
+from ..guest.shared.text import encoding_of
 from . import show
 from .session import client_of, with_progress
 

@@ -14,12 +14,12 @@ import mcp
 from mcp import MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
-from .. import workspace
+from ..base import workspace
+from ..base.errors import DeskboxError
+from ..base.home import Home, socket_address
+from ..base.settings import OPTIONS, load
 from ..client.detached import ensure_server
 from ..client.http import box_path, refusal
-from ..errors import DeskboxError
-from ..home import Home, socket_address
-from ..settings import OPTIONS, load
 from .project import Project, check_box
 from .session import client_of
 

@@ -7,7 +7,7 @@ import time
 from argparse import Namespace
 from typing import Any
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 from . import show
 from .session import client_of
 

@@ -8,18 +8,18 @@ import time
 from collections.abc import Mapping
 from typing import IO
 
-from ..errors import DeskboxError
-from ..home import Home
+from ..base.errors import DeskboxError
+from ..base.home import Home
 from .http import Client
 
-_PATIENCE = 120
+_TIMEOUT = 120
 
 _held: dict[str, IO[str]] = {}
 
 
 def is_up(home: Home) -> bool:
     try:
-        Client(home, patience=_PATIENCE).call("GET", "/healthz")
+        Client(home, timeout=_TIMEOUT).call("GET", "/healthz")
     except DeskboxError:
         return False
     return True
@@ -35,7 +35,7 @@ def ensure_server(home: Home, search_path: str, defaults: Mapping[str, str] | No
         return
     with (home.run / "start.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not is_up(home):
             # One that is shutting down holds the home until its boxes have stopped.
             if not home.is_claimed():
@@ -55,7 +55,7 @@ def _count_as_client(home: Home) -> None:
     home.create()
     path = home.clients_lock
     lock = path.open("a")
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     while True:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -3,9 +3,9 @@
 import os
 from urllib.parse import urlsplit
 
-from ..errors import DeskboxError
-from ..settings import OPTIONS
-from ..settings.loading import read_toml
+from ..base.errors import DeskboxError
+from ..base.settings import OPTIONS
+from ..base.settings.loading import read_toml
 from .detached import ensure_server
 from .exceptions import InvalidRequestError, specific
 from .http import Client, home_at
@@ -30,7 +30,7 @@ class Endpoint:
         self.starts_server = start_server and not url
         self.key = url or str(self.home.path), token or None
         try:
-            self.http = Client(self.home, url, token or None, patience=_CHORE_SECONDS)
+            self.http = Client(self.home, url, token or None, timeout=_CHORE_SECONDS)
             parts = urlsplit(url or "http://localhost")
             self.scheme, self.host, self.port = parts.scheme, parts.hostname or "", parts.port
         except DeskboxError as error:

@@ -23,7 +23,7 @@ DeskboxError
 import errno
 from typing import TYPE_CHECKING
 
-from ..errors import STATUS_OF_CODE, DeskboxError
+from ..base.errors import STATUS_OF_CODE, DeskboxError
 
 if TYPE_CHECKING:
     from .results import CommandResult, Execution

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from ..errors import DeskboxError
-from ..home import Home, connect_to
-from ..settings import OPTIONS, Settings, value_of
+from ..base.errors import DeskboxError
+from ..base.home import Home, connect_to
+from ..base.settings import OPTIONS, Settings, value_of
 
 CONNECT_SECONDS = 30
 
@@ -32,14 +32,14 @@ def box_path(box: str, rest: str = "") -> str:
 class Client:
     """One connection for each call, so it can be used from several threads.
 
-    A call may wait on a command for any time, so without `patience` only connecting has a deadline.
+    A call may wait on a command for any time, so without `timeout` only connecting has a deadline.
     """
 
     def __init__(
-        self, home: Home, url: str | None = None, token: str | None = None, *, patience: float | None = None
+        self, home: Home, url: str | None = None, token: str | None = None, *, timeout: float | None = None
     ) -> None:
         self._home = home
-        self._patience = patience
+        self._timeout = timeout
         self._url = urlsplit(url) if url else None
         self._token = token
         if token and not (token.isascii() and token.isprintable() and token == token.strip()):
@@ -155,7 +155,7 @@ class Client:
                 connection.connect()
             except (OSError, http.client.InvalidURL) as error:
                 raise self.unreachable(error) from None
-        connection.sock.settimeout(self._patience)
+        connection.sock.settimeout(self._timeout)
         return connection
 
 

@@ -10,7 +10,7 @@ import logging
 import os
 import threading
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 from .endpoint import Endpoint
 from .http import Client, box_path
 

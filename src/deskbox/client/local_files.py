@@ -5,10 +5,10 @@ import os
 import tempfile
 from typing import IO, Self
 
-from ..errors import DeskboxError
-from ..guest import archive
-from ..guest.protocol import Refusal
-from ..guest.replacement import Replacement
+from ..base.errors import DeskboxError
+from ..guest.shared import archive
+from ..guest.shared.atomic_write import Replacement
+from ..guest.shared.protocol import Refusal
 from .exceptions import InvalidRequestError
 from .options import AnyPath
 

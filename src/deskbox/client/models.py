@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, SkipValidation
 
-from .answers import Answer
+from .responses import Answer
 
 Json = dict[str, Any]
 

@@ -12,7 +12,7 @@ from typing import IO, Any, Self, TypeVar
 import anyio
 import httpcore2
 
-from ..home import socket_address
+from ..base.home import socket_address
 
 _CHUNK = 1 << 20
 

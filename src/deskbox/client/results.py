@@ -9,10 +9,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, SkipValidation
 
-from .answers import Answer
 from .exceptions import CodeError, CommandError
 from .models import FileInfo
 from .options import AnyPath, Language
+from .responses import Answer
 
 StreamName = Literal["stdout", "stderr"]
 ChangeType = Literal["create", "write", "remove", "rename", "chmod"]

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .answers import Answer
 from .exceptions import InvalidRequestError
 from .options import AnyPath
+from .responses import Answer
 from .sync.client import Client
-from .sync.part import Part
+from .sync.resource import Part
 
 
 class ShellResult(Answer):

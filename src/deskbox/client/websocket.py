@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 from .http import Client, refusal
 
 

@@ -10,14 +10,17 @@ from typing import Any, ClassVar
 
 import pytest
 
-from ..abilities import files, processes
-from ..boxes import diffs, forks, view
-from ..boxes.access import OWNER
-from ..boxes.jobs import unheard
-from ..boxes.requests import request
-from ..boxes.template import Template
-from ..errors import DeskboxError
-from ..settings import Settings
+from ..abilities.files import filesystem
+from ..abilities.shell import processes
+from ..auth.principal import OWNER
+from ..base.errors import DeskboxError
+from ..base.jobs import unheard
+from ..base.settings import Settings
+from ..box import info
+from ..box.requests import request
+from ..manager import forks
+from ..snapshots import diff
+from ..state.template import Template
 from .harness import Harness
 
 
@@ -102,10 +105,10 @@ class RuntimeContract:
 
     def test_a_large_file_goes_in_and_out_whole(self, harness: Harness) -> None:
         scope, data = harness.scope(harness.create()), os.urandom(9 << 20)
-        harness.do(files.write(scope, "deep/large.bin", data, parents=True))
+        harness.do(filesystem.write(scope, "deep/large.bin", data, parents=True))
 
         async def read_back() -> bytes:
-            return b"".join([chunk async for chunk in files.read(scope, "deep/large.bin")])
+            return b"".join([chunk async for chunk in filesystem.read(scope, "deep/large.bin")])
 
         assert harness.do(read_back()) == data
 
@@ -145,7 +148,7 @@ class RuntimeContract:
             with contextlib.suppress(DeskboxError):  # a relay can end with the guest, before it passes the answer on
                 async with request(box, "shutdown", {"grace": 0}) as channel:
                     await channel.result()
-            await box.settled(patience=60)
+            await box.settled(timeout=60)
 
         harness.do(end_the_guest())
         assert (box.state, bool(box.record.stop_reason)) == ("stopped", True)
@@ -181,9 +184,9 @@ class RuntimeContract:
 
     def test_usage_follows_what_the_box_does(self, harness: Harness) -> None:
         box = harness.create()
-        before = harness.do(view.inspect(box)).usage
+        before = harness.do(info.inspect(box)).usage
         harness.start(box, "head -c 5000000 /dev/urandom > data; sync data; " + "sleep 600 & " * 20 + "echo up; wait")
-        after = harness.do(view.inspect(box)).usage
+        after = harness.do(info.inspect(box)).usage
         assert before is not None
         assert after is not None
         assert after.processes > 20 > before.processes
@@ -240,7 +243,7 @@ class RuntimeContract:
         harness.says(box, "echo old | tee edited gone > same; touch -t 200001010000 edited")
         snapshot = harness.do(snapshots.take(OWNER, box))
         harness.says(box, "echo new | tee edited > added; touch -t 200001010000 edited same; rm gone")
-        found = harness.do(diffs.diff(snapshots, OWNER, box, snapshot.id, diffs.question(box, ["."], 10, True))).changes
+        found = harness.do(diff.diff(snapshots, OWNER, box, snapshot.id, diff.question(box, ["."], 10, True))).changes
         assert [(os.path.basename(each.path), each.change) for each in found] == [
             ("added", "added"),
             ("edited", "modified"),
@@ -317,7 +320,7 @@ class RuntimeContract:
         if self.refuses_unless_declared(harness, "disk_mb" in harness.capabilities.limits, limits=limits):
             return
         box, script = harness.create(limits=limits), "head -c 60000000 /dev/zero > large && sync large"
-        if view.describe(box).enforced["disk_mb"] == "hard":
+        if info.describe(box).enforced["disk_mb"] == "hard":
             assert not harness.succeeds(box, script)
         else:
             with pytest.raises(DeskboxError, match="over its disk_mb"):

@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from ..abilities import output, processes, shell
-from ..abilities.paths import Scope
-from ..abilities.processes import Process
-from ..boxes.access import OWNER
-from ..boxes.box import Box
-from ..boxes.manager import Boxes
-from ..boxes.spec import BoxSpec
-from ..home import Home
+from ..abilities.files.paths import Scope
+from ..abilities.shell import commands, output, processes
+from ..abilities.shell.processes import Process
+from ..auth.principal import OWNER
+from ..base.home import Home
+from ..base.settings import Settings
+from ..box.box import Box
+from ..manager.manager import Boxes
 from ..runtimes import Capabilities
-from ..settings import Settings
+from ..state.spec import BoxSpec
 
 DEADLINE = 120
 
@@ -59,8 +59,8 @@ class Harness:
     def scope(self, box: Box) -> Scope:
         return self.do(Scope.of(box))
 
-    def run(self, box: Box, script: str, **options: Any) -> shell.Result:
-        return self.do(shell.run(self.scope(box), shell.Command(script=script, **options), 1 << 20))
+    def run(self, box: Box, script: str, **options: Any) -> commands.Result:
+        return self.do(commands.run(self.scope(box), commands.Command(script=script, **options), 1 << 20))
 
     def says(self, box: Box, script: str) -> str:
         """The output of a script that must succeed."""
@@ -75,7 +75,7 @@ class Harness:
 
     def start(self, box: Box, script: str, **options: Any) -> Process:
         """Returns once the script has printed something."""
-        process = self.do(shell.start(self.scope(box), shell.Command(script=script, **options)))
+        process = self.do(commands.start(self.scope(box), commands.Command(script=script, **options)))
         return self.do(processes.read(box, process.id, (0, 0), 1, wait=DEADLINE, eager=True)).process
 
     def finish(self, box: Box, process: Process) -> processes.Reading:

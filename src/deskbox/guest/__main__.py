@@ -1,3 +1,3 @@
-from .main import main
+from .programs.main import main
 
 main()

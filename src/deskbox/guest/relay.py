@@ -1,4 +1,8 @@
-"""Joins its standard streams to the guest's socket, for a runtime that can reach a box only by running a program."""
+"""Joins its standard streams to the guest's socket, for a runtime that can reach a box only by running a program.
+
+The name of this module is part of the protocol: a server also runs it in boxes that an earlier release started, from
+that release's kit. That is why it is not in `programs`.
+"""
 
 import _socket
 import _thread
@@ -6,9 +10,9 @@ import os
 import sys
 import time
 
-from .places import GUEST_SOCKET
+from .shared.locations import GUEST_SOCKET
 
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 def _copy(source: int, target: int) -> None:
@@ -21,7 +25,7 @@ def _copy(source: int, target: int) -> None:
 
 
 def main() -> None:
-    guest, deadline = _socket.socket(_socket.AF_UNIX), time.monotonic() + _PATIENCE
+    guest, deadline = _socket.socket(_socket.AF_UNIX), time.monotonic() + _TIMEOUT
     while guest.connect_ex(GUEST_SOCKET):  # the guest may not be listening yet, and nothing tells when it is
         if time.monotonic() > deadline:
             sys.exit("the guest's socket is gone")

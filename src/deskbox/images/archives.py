@@ -16,7 +16,7 @@ import zlib
 from pathlib import Path
 from typing import IO, Any, BinaryIO, Literal, cast
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 
 if sys.version_info >= (3, 14):
     from compression import zstd

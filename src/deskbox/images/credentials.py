@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 from .names import Name
 
 

@@ -11,14 +11,14 @@ from urllib.parse import quote
 
 import httpx2
 
-from ..errors import DeskboxError
-from ..link import plain
+from ..base.errors import DeskboxError
+from ..transport import plain
 from . import engine_address
 from .progress import Progress, Report
 
-PATIENCE = 120
+TIMEOUT = 120
 
-_GREETING_PATIENCE = 15
+_GREETING_TIMEOUT = 15
 _OLDEST_API = (1, 41)
 # An engine leaves out fields only for callers that ask for a newer version.
 _NEWEST_API = (1, 52)
@@ -47,7 +47,7 @@ class Engine:
         async with address.client() as http:
             engine = cls(address, http)
             try:
-                engine.version = await engine.call("GET", "/version", patience=_GREETING_PATIENCE)
+                engine.version = await engine.call("GET", "/version", timeout=_GREETING_TIMEOUT)
                 api = tuple(map(int, engine.version["ApiVersion"].split(".")))
             except (ValueError, LookupError, TypeError):
                 raise DeskboxError("runtime_unavailable", f"{address.host} is not Docker. Check DOCKER_HOST.") from None
@@ -94,17 +94,17 @@ class Engine:
         body: object = None,
         /,
         *,
-        patience: float | None = PATIENCE,
+        timeout: float | None = TIMEOUT,
         headers: dict[str, str] | None = None,
         content: bytes | AsyncIterator[bytes] | None = None,
         **query: Any,
     ) -> AsyncIterator[httpx2.Response]:
-        timeout = httpx2.Timeout(patience, connect=_GREETING_PATIENCE)
+        timeouts = httpx2.Timeout(timeout, connect=_GREETING_TIMEOUT)
         url = self._prefix + quote(path, safe="/:@")
         headers = ({"Content-Type": "application/x-tar"} if content else {}) | (headers or {})
         try:
             async with self._http.stream(
-                method, url, params=query, json=body, content=content, headers=headers, timeout=timeout
+                method, url, params=query, json=body, content=content, headers=headers, timeout=timeouts
             ) as response:
                 if response.status_code >= 400:
                     raise EngineError(response.status_code, _message(await response.aread()))
@@ -131,7 +131,7 @@ class Engine:
         """Writes an image as `docker save` does."""
         if not (image := await self.attempt("GET", f"/images/{name}/json")):
             raise DeskboxError("image_not_found", f"Docker has no image {name}. `docker images` lists those it has.")
-        async with self.stream("GET", f"/images/{name}/get", patience=None) as response:
+        async with self.stream("GET", f"/images/{name}/get", timeout=None) as response:
             with archive.open("wb") as file:
                 async for data in response.aiter_bytes(_PIECE):
                     await asyncio.to_thread(file.write, data)

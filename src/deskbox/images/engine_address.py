@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from ..errors import DeskboxError
-from ..home import listen_at
+from ..base.errors import DeskboxError
+from ..base.home import listen_at
 
 
 @dataclasses.dataclass(frozen=True)

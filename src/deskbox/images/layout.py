@@ -15,12 +15,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import IO, Any, cast
 
-from ..errors import DeskboxError
-from ..home import write_private
-from ..link import plain
+from ..base.errors import DeskboxError
+from ..base.home import write_private
+from ..transport import plain
 from . import archives
 from .credentials import Credentials
-from .failures import pull_failure
+from .errors import pull_failure
 from .names import Name
 from .progress import Progress, Report, watched
 
@@ -29,8 +29,8 @@ INSTALL_SKOPEO = "Run `sudo apt-get install skopeo` (on Fedora, `sudo dnf instal
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _MOST_LAYERS = 127
-_ANSWER_PATIENCE = 30
-_STALL_PATIENCE = 120
+_ANSWER_TIMEOUT = 30
+_STALL_TIMEOUT = 120
 _POLICIES = ("/etc/containers/policy.json", "~/.config/containers/policy.json")
 
 
@@ -96,13 +96,13 @@ class Layout:
             write_private(self._folder / "auth.json", json.dumps({"auths": auths}), durable=False)
             self._access += ["authfile=auth.json", *(["no-creds"] if anonymous else [])]
         try:
-            async with asyncio.timeout(_ANSWER_PATIENCE):
+            async with asyncio.timeout(_ANSWER_TIMEOUT):
                 data = await self._inspect(name.in_full)
                 if digest := _for_this_machine(data):
                     data = await self._inspect(f"{name.repository}@{digest}")
             return Manifest.parse(data)
         except (SkopeoError, TimeoutError) as error:
-            raise pull_failure(name, str(error) or f"no answer in {_ANSWER_PATIENCE} s", anonymous=anonymous) from None
+            raise pull_failure(name, str(error) or f"no answer in {_ANSWER_TIMEOUT} s", anonymous=anonymous) from None
 
     async def download(self, name: Name, manifest: Manifest, wanted: Collection[str], report: Report) -> Manifest:
         """The configuration, and the layers in `wanted`."""
@@ -117,8 +117,8 @@ class Layout:
             done = min(total, self._bytes_on_disk())
             if done != last[0]:
                 last[:] = done, time.monotonic()
-            elif time.monotonic() - last[1] > _STALL_PATIENCE:
-                raise SkopeoError(f"nothing arrived for {_STALL_PATIENCE} s")
+            elif time.monotonic() - last[1] > _STALL_TIMEOUT:
+                raise SkopeoError(f"nothing arrived for {_STALL_TIMEOUT} s")
             return Progress(f"downloading {name}", done, total)
 
         source = f"docker://{name.repository}@{manifest.digest}"

@@ -5,7 +5,7 @@ import ipaddress
 import re
 from typing import Self
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 
 HOST_IMAGE = "host"
 HUB = "docker.io"

@@ -3,10 +3,10 @@
 Register a `Runtime` subclass under the entry point group `deskbox.runtimes`, and test it with `deskbox.conformance`.
 """
 
+from ..base.settings import Settings
+from ..egress.policy import NetworkPolicy
 from ..images.progress import Progress, Report
-from ..link import Secured
-from ..network.policy import NetworkPolicy
-from ..settings import Settings
+from ..transport import Secured
 from .images import Image, Images
 from .interface import BoxConfig, Capabilities, Enforcement, Finding, Instance, Mount, Runtime, Usage, Volume
 from .snapshots import Difference, Frozen, Proposal, Question, Reviews, Snapshots, Taken

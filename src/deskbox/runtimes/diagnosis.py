@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 from .interface import Finding
 
 

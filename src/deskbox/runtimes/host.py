@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from .. import guest
-from ..errors import DeskboxError
-from ..home import listen_at
+from ..base.errors import DeskboxError
+from ..base.home import listen_at
 from .interface import BoxConfig, Capabilities, Finding, Instance, Runtime
 from .local import (
     GUEST_LOG,

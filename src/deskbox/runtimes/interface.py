@@ -7,11 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from ..errors import DeskboxError
-from ..link import Secured
-from ..network.policy import NetworkPolicy
-from ..network.reports import Listener
-from ..settings import Settings
+from ..base.errors import DeskboxError
+from ..base.settings import Settings
+from ..egress.policy import NetworkPolicy
+from ..egress.reports import Listener
+from ..transport import Secured
 from .images import Images
 from .snapshots import Reviews, Snapshots
 

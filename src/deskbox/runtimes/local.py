@@ -12,9 +12,9 @@ from typing import Any, Self
 
 import psutil
 
-from .. import workers
-from ..errors import DeskboxError
-from ..home import connect_to, write_private
+from ..base import workers
+from ..base.errors import DeskboxError
+from ..base.home import connect_to, write_private
 from .interface import Instance, Usage
 
 GUEST_SOCKET = "guest.sock"

@@ -3,7 +3,7 @@
 import functools
 from importlib.metadata import entry_points
 
-from ..errors import DeskboxError
+from ..base.errors import DeskboxError
 from .interface import Runtime
 
 

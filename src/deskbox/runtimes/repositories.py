@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from ..home import write_private
+from ..base.home import write_private
 from .interface import BoxConfig
 
 # What git on the machine would run, or would take for the name of something to run.

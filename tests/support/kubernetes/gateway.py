@@ -1,6 +1,6 @@
 """A server outside the cluster that runs its boxes in it."""
 
-from deskbox.runtimes.kubernetes import rights
+from deskbox.runtimes.kubernetes import rbac
 from deskbox.runtimes.kubernetes.api import GROUPS
 
 from ..engines import KIT_IMAGE
@@ -19,7 +19,7 @@ UNCHECKED = SETTINGS | {"DESKBOX_KUBE_ALLOW_OPEN_NETWORK": "true"}
 
 def least_rules(without=()):
     """All that the runtime says that it needs from outside."""
-    needed = rights.NEEDED | rights.THROUGH_THE_API | rights.WITH_A_RUNTIME_CLASS
+    needed = rbac.NEEDED | rbac.THROUGH_THE_API | rbac.WITH_A_RUNTIME_CLASS
     return [
         {"apiGroups": [GROUPS.get(resource, "")], "resources": [resource], "verbs": verbs}
         for resource, verbs in needed.items()

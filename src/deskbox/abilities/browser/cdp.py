@@ -12,15 +12,15 @@ import h11
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
-from ...errors import DeskboxError
-from ...network.streams import relay
+from ...base.errors import DeskboxError
+from ...egress.streams import relay
 from .. import tunnels
 from .session import Browser
 
 LARGEST_MESSAGE = 128 << 20
 
 _LARGEST_DOCUMENT = 8 << 20
-_PATIENCE = 30
+_TIMEOUT = 30
 _SOCKET_PATH = re.compile(r"/devtools/(browser|page)/[\w-]{1,64}")
 
 
@@ -29,7 +29,7 @@ async def document(browser: Browser, method: str, target: str, socket_base: str)
     reader, writer = await tunnels.connect(browser.box, int((await browser.process()).facts["port"]))
     http, status, body = h11.Connection(h11.CLIENT), 0, b""
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             writer.write(http.send(h11.Request(method=method, target=target, headers=[("Host", "localhost")])))
             while not isinstance(event := http.next_event(), h11.EndOfMessage) and len(body) <= _LARGEST_DOCUMENT:
                 if event is h11.NEED_DATA:

@@ -3,7 +3,7 @@
 import re
 import sys
 
-from ...boxes.box import Box
+from ...box.box import Box
 from .. import desktop
 from ..services import Running, Service
 
@@ -63,7 +63,7 @@ async def ensure(box: Box, mode: str | None = None) -> Running:
     if running := await SERVICE.find(box):
         return running
     await SERVICE.end_leftovers(box)  # a child of one that was killed can still have the profile's lock
-    settings, instance = box.services.settings, await box.running()
+    settings, instance = box.settings, await box.running()
     mode = mode or settings.browser_mode
     is_shown = mode == "desktop" or (mode == "auto" and await desktop.SERVICE.find(box) is not None)
     width, height = settings.screen_size
@@ -74,8 +74,8 @@ async def ensure(box: Box, mode: str | None = None) -> Running:
     )
     if settings.browser_masking:
         arguments.append("--disable-blink-features=AutomationControlled")
-    if box.services.vault.bound_to(box.record):  # it reads none of the variables that name the secrets' authority
-        arguments.append(f"--ignore-certificate-errors-spki-list={box.services.vault.key_digest()}")
+    if box.vault.bound_to(box.record):  # it reads none of the variables that name the secrets' authority
+        arguments.append(f"--ignore-certificate-errors-spki-list={box.vault.key_digest()}")
     env = {
         # On the machine itself, all boxes have one home.
         "PROFILE": f"{instance.scratch}/browser" if instance.user is None else "",

@@ -2,13 +2,13 @@
 
 import posixpath
 
-from ...boxes.box import Box
-from ...boxes.calls import unnoted
-from ...errors import DeskboxError
-from .. import files
-from ..paths import Scope
+from ...auth.calls import unnoted
+from ...base.errors import DeskboxError
+from ...box.box import Box
+from ..files import filesystem
+from ..files.paths import Scope
 from .driver import Driver
-from .shapes import Download
+from .models import Download
 
 _MOST_NAMESAKES = 1000
 
@@ -21,10 +21,10 @@ async def name_each(box: Box, driver: Driver) -> None:
     """Until the driver ends."""
     while True:
         try:
-            download = Download.model_validate((await driver.ask("next_arrival", {}, patience=None))[0])
+            download = Download.model_validate((await driver.ask("next_arrival", {}, timeout=None))[0])
         except ValueError:
             return
-        await driver.ask("end_download", {"guid": download.id, "path": await _name(box, download)}, patience=None)
+        await driver.ask("end_download", {"guid": download.id, "path": await _name(box, download)}, timeout=None)
 
 
 async def _name(box: Box, download: Download) -> str | None:
@@ -38,7 +38,7 @@ async def _name(box: Box, download: Download) -> str | None:
             folder = folder_in(scope.workspace)
             path = f"{folder}/{stem}{f' ({count})' if count else ''}{ending}"
             with unnoted():
-                await files.move(scope, f"{folder}/{download.id}", path, overwrite=False)
+                await filesystem.move(scope, f"{folder}/{download.id}", path, overwrite=False)
         except DeskboxError as error:
             if error.code != "already_exists":
                 break

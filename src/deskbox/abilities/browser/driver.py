@@ -8,17 +8,17 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from ...boxes.box import Box
-from ...browsing import wire
-from ...browsing.wire import Fields
-from ...errors import DeskboxError
-from ...guest.protocol import ProtocolError
-from ...home import Home
-from ...link import Stream
-from ...network.streams import relay
+from ...base.errors import DeskboxError
+from ...base.home import Home
+from ...box.box import Box
+from ...egress.streams import relay
+from ...guest.shared.protocol import ProtocolError
+from ...transport import Stream
 from .. import tunnels
 from ..services import Running
-from . import confinement
+from . import worker_sandbox
+from .worker import wire
+from .worker.wire import Fields
 
 # The worker has been in a page's hands, so it picks only among these.
 _CODES = (
@@ -55,8 +55,8 @@ class Driver:
             await self._open(Path(folder), options)
 
     async def _open(self, folder: Path, options: Fields) -> None:
-        settings, is_isolated = self._box.services.settings, (await self._box.running()).user is not None
-        argv, env = await asyncio.to_thread(confinement.worker_command, settings, folder, is_needed=is_isolated)
+        settings, is_isolated = self._box.settings, (await self._box.running()).user is not None
+        argv, env = await asyncio.to_thread(worker_sandbox.worker_command, settings, folder, is_needed=is_isolated)
         self._closing.callback((await asyncio.start_unix_server(self._join, folder / "cdp")).close)
         ours, theirs = socket.socketpair()
         with theirs, (Home(settings.home).logs / "workers.log").open("ab") as log:
@@ -74,19 +74,19 @@ class Driver:
         self._closing.callback(process.kill)
         reader, self._writer = await asyncio.open_unix_connection(sock=ours, limit=1 << 20)
         self._closing.callback(self._writer.close)
-        self._box.services.spawn(self._listen(reader))
+        self._box.tasks.spawn(self._listen(reader))
         url = f"ws+unix://{folder}/cdp:{self.running.facts['path']}"
-        await self.ask("connect", {"url": url, "timeout": 30, **options}, patience=90)
+        await self.ask("connect", {"url": url, "timeout": 30, **options}, timeout=90)
 
-    async def ask(self, op: str, args: Fields, blob: bytes = b"", *, patience: float | None) -> tuple[Fields, bytes]:
-        """A worker that outlasts `patience` is ended, since nothing else that it is asked would be answered either."""
+    async def ask(self, op: str, args: Fields, blob: bytes = b"", *, timeout: float | None) -> tuple[Fields, bytes]:
+        """A worker that outlasts `timeout` is ended, since nothing else that it is asked would be answered either."""
         if self.is_closed:
             raise BrowserGoneError
         number = next(self._numbers)
         self._asked[number] = asyncio.get_running_loop().create_future()
         try:
             wire.send(self._writer, {**args, "id": number, "op": op}, blob)
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 return await self._asked[number]
         except TimeoutError:
             if self._box.state == "paused":

@@ -8,20 +8,19 @@ import weakref
 from collections.abc import Coroutine
 from typing import Any, Literal, TypeVar
 
-from ...boxes import calls
-from ...boxes.access import TOKENLESS, Principal
-from ...boxes.box import Box
-from ...boxes.deeds import Deed, stream_of_input
-from ...boxes.requests import Reply
-from ...browsing.wire import LARGEST_FILE, Fields, typing_time
-from ...errors import DeskboxError
+from ...auth import calls
+from ...auth.principal import TOKENLESS, Principal
+from ...base.errors import DeskboxError
+from ...box.audit import Deed, stream_of_input
+from ...box.box import Box
+from ...box.requests import Reply
 from ...runtimes import Instance
-from .. import files
-from ..paths import Scope
+from ..files import filesystem
+from ..files.paths import Scope
 from ..services import Running
-from . import chromium, confinement, downloads, noting
+from . import audit, chromium, downloads, worker_sandbox
 from .driver import BrowserGoneError, Driver
-from .shapes import (
+from .models import (
     Action,
     Console,
     Downloads,
@@ -36,6 +35,7 @@ from .shapes import (
     Tabs,
     Touch,
 )
+from .worker.wire import LARGEST_FILE, Fields, typing_time
 
 _Model = TypeVar("_Model", bound=Reply)
 _Result = TypeVar("_Result")
@@ -86,10 +86,10 @@ class Browser:
     ) -> Outcome:
         """`scope` says which files it may upload."""
         if action.action != "wait":
-            async with Deed(self.box, principal, "browser", **noting.facts_of(action, principal)) as deed:
+            async with Deed(self.box, principal, "browser", **audit.facts_of(action, principal)) as deed:
                 outcome = await self._while_allowed(principal, self._act(action, scope, first_match))
                 if outcome.tab and not calls.is_person(principal):
-                    deed.facts["page"] = noting.page_of(outcome.tab.url)
+                    deed.facts["page"] = audit.page_of(outcome.tab.url)
                 return outcome
         await self._require_front(principal, action.tab)
         return await self._act(action, scope, first_match)
@@ -182,12 +182,12 @@ class Browser:
     ) -> tuple[_Model, bytes]:
         if op == "act" and self.had_other_client:
             self.had_other_client, args = False, {**args, "claim_downloads": True}
-        patience = float(args.get("timeout", 0)) + typing_time(args) + _SLACK
+        timeout = float(args.get("timeout", 0)) + typing_time(args) + _SLACK
         with self.box.in_use():
             try:
-                fields, blob = await (await self._connected()).ask(op, args, blob, patience=patience)
+                fields, blob = await (await self._connected()).ask(op, args, blob, timeout=timeout)
             except DeskboxError as error:
-                await self.box.settled(patience=0)
+                await self.box.settled(timeout=0)
                 if self.box.state != "running":  # whatever the page seemed to do, this is why
                     raise self.box.unusable() from None
                 if not (may_repeat and isinstance(error, BrowserGoneError)):
@@ -203,10 +203,10 @@ class Browser:
     async def _connected(self, mode: str | None = None) -> Driver:
         if self._driver and not self._driver.is_closed:
             return self._driver
-        return await asyncio.shield(self.box.services.spawn(self._connect(mode), quiet=True))
+        return await asyncio.shield(self.box.tasks.spawn(self._connect(mode), quiet=True))
 
     async def _connect(self, mode: str | None) -> Driver:
-        confinement.require_playwright()
+        worker_sandbox.require_playwright()
         async with self._opening:
             if self._driver is None or self._driver.is_closed:
                 try:
@@ -217,7 +217,7 @@ class Browser:
                     # It is on its way out, or has a page that holds up every new client.
                     await chromium.SERVICE.stop(self.box)
                     self._driver = await self._drive(await chromium.ensure(self.box, mode))
-                self.box.services.spawn(downloads.name_each(self.box, self._driver), quiet=True)
+                self.box.tasks.spawn(downloads.name_each(self.box, self._driver), quiet=True)
             return self._driver
 
     async def _drive(self, running: Running) -> Driver:
@@ -226,7 +226,7 @@ class Browser:
         self._last_run = running.process_id
         with contextlib.ExitStack() as undo:
             undo.callback(driver.close)
-            await driver.open(downloads=folder, masked=self.box.services.settings.browser_masking, news=news)
+            await driver.open(downloads=folder, masked=self.box.settings.browser_masking, news=news)
             undo.pop_all()
         return driver
 
@@ -235,7 +235,7 @@ async def _gathered(scope: Scope, paths: list[str]) -> tuple[list[tuple[str, int
     listing, content = [], bytearray()
     for path in paths:
         before = len(content)
-        async with contextlib.aclosing(files.read(scope, path, length=LARGEST_FILE + 1)) as pieces:
+        async with contextlib.aclosing(filesystem.read(scope, path, length=LARGEST_FILE + 1)) as pieces:
             async for piece in pieces:
                 content += piece
         if len(content) >= LARGEST_FILE:

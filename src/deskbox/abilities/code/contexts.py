@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import weakref
 
-from ...boxes.box import Box
-from ...errors import DeskboxError
-from ...events import Changes
+from ...base.errors import DeskboxError
+from ...base.events import Changes
+from ...box.box import Box
 from .kernel import Kernel, Setup
-from .shapes import Context, State
+from .models import Context, State
 
 
 def not_found(context_id: str) -> DeskboxError:
@@ -39,7 +39,7 @@ class LiveContext:
 
     async def require_its_box(self) -> None:
         """Asking after a kernel must not start a box again that has just been stopped."""
-        await self.box.settled(patience=0)
+        await self.box.settled(timeout=0)
         if self.box.state != "running":
             raise self.box.unusable()
         if self.box.instance is not self._instance():

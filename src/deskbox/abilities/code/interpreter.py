@@ -7,18 +7,18 @@ import weakref
 from collections.abc import Awaitable, Mapping
 from typing import Self, TypeVar
 
-from ...boxes import calls
-from ...boxes.access import Principal
-from ...boxes.box import Box
-from ...boxes.deeds import Deed
-from ...errors import DeskboxError
+from ...auth import calls
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...box.audit import Deed
+from ...box.box import Box
 from ...runtimes import Instance
-from .. import processes
-from ..paths import Scope
+from ..files.paths import Scope
+from ..shell import processes
 from .contexts import LiveContext, not_found
 from .kernel import Kernel, Setup
+from .models import LANGUAGES, Cell, Context, Language
 from .runs import GRACE, Run
-from .shapes import LANGUAGES, Cell, Context, Language
 
 MOST_CONTEXTS = 32
 
@@ -116,7 +116,7 @@ class Interpreter:
         if len(self._all) >= MOST_CONTEXTS:
             raise DeskboxError("too_many_contexts", f"The box has {MOST_CONTEXTS} contexts already. Delete one.")
         self._all[setup.id] = context = LiveContext(self.box, setup)
-        context.opening = self.box.services.spawn(self._open(context), quiet=True)
+        context.opening = self.box.tasks.spawn(self._open(context), quiet=True)
         return context
 
     def _forget(self, context: LiveContext) -> None:
@@ -142,4 +142,4 @@ class Interpreter:
 
     async def _to_its_end(self, work: Awaitable[_Result]) -> _Result:
         """A caller who leaves must not leave a kernel started and unknown."""
-        return await asyncio.shield(self.box.services.spawn(work, quiet=True))
+        return await asyncio.shield(self.box.tasks.spawn(work, quiet=True))

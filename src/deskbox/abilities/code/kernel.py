@@ -18,23 +18,25 @@ from typing import Self, cast
 
 import pydantic
 
-from ...boxes.box import Box
-from ...boxes.calls import unnoted
-from ...boxes.requests import PATIENCE
-from ...boxes.spec import Environment
-from ...errors import DeskboxError
-from ...link import Stream
-from ...runtimes import lending
-from .. import files, processes, services, tunnels
-from ..paths import Scope
-from ..processes import Process
-from .gathering import LARGEST_RESULTS, Gathering
-from .shapes import ID_PATTERN, LANGUAGES, Language
+from ...auth.calls import unnoted
+from ...base.errors import DeskboxError
+from ...box.box import Box
+from ...box.requests import TIMEOUT
+from ...runtimes import host_packages
+from ...state.spec import Environment
+from ...transport import Stream
+from .. import services, tunnels
+from ..files import filesystem as files
+from ..files.paths import Scope
+from ..shell import processes
+from ..shell.processes import Process
+from .models import ID_PATTERN, LANGUAGES, Language
+from .output import LARGEST_RESULTS, Gathering
 
 # Long enough for pip to fetch ipykernel.
-_START_PATIENCE = 280
+_START_TIMEOUT = 280
 # The connection breaks a moment before the guest has seen the process end.
-_EXIT_PATIENCE = 2
+_EXIT_TIMEOUT = 2
 _READ = 1 << 18
 _FRAMES_IN_A_TURN = 64
 _FILES = Path(__file__).with_name("files")
@@ -137,10 +139,10 @@ class Kernel:
         except DeskboxError as error:
             if error.code != "not_listening":
                 raise
-            await services.once_ready(self._box, self.process_id, self._title, _READY, _START_PATIENCE)
+            await services.once_ready(self._box, self.process_id, self._title, _READY, _START_TIMEOUT)
             self._stream = await tunnels.connect(self._box, path)
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(TIMEOUT):
                 kind, size = await self._header(self._stream[0])
                 if kind != "hello" or size > LARGEST_RESULTS >> 2:
                     raise NonsenseError
@@ -192,7 +194,7 @@ class Kernel:
         """If so, what it left behind is cleared away, and `fate` says why."""
         if self.fate is None:
             try:
-                wait = _EXIT_PATIENCE if expected or self._stream else 0
+                wait = _EXIT_TIMEOUT if expected or self._stream else 0
                 process = (await processes.read(self._box, self.process_id, (0, 0), 0, wait=wait)).process
             except DeskboxError as error:
                 if error.code != "process_not_found":
@@ -253,12 +255,12 @@ async def _is_folder(scope: Scope, path: str) -> bool:
 async def _arguments(scope: Scope, language: Language) -> list[str]:
     if language != "python":
         return [] if language == "bash" else [language]
-    shared, loan = scope.box.services, lending.Loan()
-    if not (await shared.runtime(scope.box.record.runtime)).capabilities.isolated:
-        loan = await asyncio.to_thread(lending.in_place)
-    elif await _is_folder(scope, lending.IN_BOX):
+    box, loan = scope.box, host_packages.Loan()
+    if not (await box.runtime()).capabilities.isolated:
+        loan = await asyncio.to_thread(host_packages.in_place)
+    elif await _is_folder(scope, host_packages.IN_BOX):
         try:
-            loan = await asyncio.to_thread(lending.from_shelf, shared.settings.home)
+            loan = await asyncio.to_thread(host_packages.from_shelf, box.settings.home)
         except OSError as error:
             message = f"The server could not lay out its Python packages for the box: {error.strerror}."
             raise DeskboxError("service_failed", f"{message} Check the disk of DESKBOX_HOME.") from error

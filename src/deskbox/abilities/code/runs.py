@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from ...boxes import calls
-from ...boxes.access import Principal
-from ...boxes.deeds import Deed
-from ...boxes.timeline_store import LONGEST_TEXT
-from ...errors import DeskboxError
-from ..shell import HEARTBEAT
+from ...auth import calls
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...box.audit import Deed
+from ...timeline.store import LONGEST_TEXT
+from ..shell.commands import HEARTBEAT
 from .contexts import LiveContext
-from .gathering import LARGEST_RESULTS, Gathering
 from .kernel import Kernel, KernelLostError, NonsenseError
-from .shapes import Cell, CodeError, Ending, Execution, Printed, Result
+from .models import Cell, CodeError, Ending, Execution, Printed, Result
+from .output import LARGEST_RESULTS, Gathering
 
 GRACE = 5
 """How long a cell has to end after its interrupt, before its kernel is killed."""
@@ -30,7 +30,7 @@ class Run:
         self._notes: list[str] = []
         self._has_turn = self._is_abandoned = False
         self._running: tuple[Kernel, asyncio.Timeout] | None = None
-        self._task = self._box.services.spawn(self._carry_out(), quiet=True, is_long=True)
+        self._task = self._box.tasks.spawn(self._carry_out(), quiet=True, is_long=True)
         self._task.add_done_callback(lambda _: self._gathering.changes.notify())
 
     @property
@@ -73,7 +73,7 @@ class Run:
 
     def _raise_failure(self) -> None:
         if self._task.cancelled():
-            self._box.services.require_open()
+            self._box.tasks.require_open()
         self._task.result()
 
     async def _carry_out(self) -> None:

@@ -7,15 +7,15 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
-from ...boxes import calls
-from ...boxes.access import Principal
-from ...boxes.box import Box
-from ...boxes.deeds import Deed
-from ...boxes.spec import Strict, Text
-from ...errors import DeskboxError
+from ...auth import calls
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...box.audit import Deed
+from ...box.box import Box
+from ...state.spec import Strict, Text
 from . import keys, service, windows
+from .coordinates import Space
 from .keyboard import Keyboard
-from .space import Space
 from .x11 import BUTTON_DOWN, BUTTON_UP, KEY_UP, MOTION, Connection
 
 Button = Literal["left", "middle", "right"]
@@ -157,7 +157,7 @@ class Actor:
         try:
             async with Deed(self.box, self.principal, "desktop", **facts) as deed:
                 # Cut off just anywhere, it could leave a key down. It stops at its next check instead.
-                result = await asyncio.shield(self.box.services.spawn(in_turn(), quiet=True))
+                result = await asyncio.shield(self.box.tasks.spawn(in_turn(), quiet=True))
                 if isinstance(result, windows.Window):  # not its title, which may show what was typed
                     deed.facts["window"] = result.program
                 return result

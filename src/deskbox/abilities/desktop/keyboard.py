@@ -9,10 +9,10 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from . import windows
 from .keys import CAPS_LOCK, SHIFT, Chord
-from .x11 import KEY_DOWN, KEY_UP, PATIENCE, Connection
+from .x11 import KEY_DOWN, KEY_UP, TIMEOUT, Connection
 
 _BATCH = 64
 _LOCK_BIT = 2
@@ -85,9 +85,9 @@ class Keyboard:
         yield batch, lacking
 
     async def _catch_up(self, must: bool) -> None:
-        match await windows.let_program_catch_up(self._connection, PATIENCE):
+        match await windows.let_program_catch_up(self._connection, TIMEOUT):
             case False:
-                message = f"The active window has read no input for {PATIENCE} s. Wait for it, or close it."
+                message = f"The active window has read no input for {TIMEOUT} s. Wait for it, or close it."
                 raise DeskboxError("desktop_failed", message)
             case None if must:
                 await asyncio.sleep(_BLIND_PAUSE)

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 
 Chord = tuple[int, ...]
 """Pressed in order, and released in reverse."""

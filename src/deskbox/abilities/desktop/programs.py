@@ -3,22 +3,22 @@
 import asyncio
 import dataclasses
 
-from ...boxes.access import Principal
-from ...boxes.box import Box
-from ...boxes.calls import unnoted
-from ...boxes.deeds import Deed
-from ...errors import DeskboxError
-from ...link import plain
-from .. import output, processes, shell
-from ..paths import Scope
+from ...auth.calls import unnoted
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...box.audit import Deed
+from ...box.box import Box
+from ...transport import plain
+from ..files.paths import Scope
+from ..shell import commands, output, processes
 from . import service, windows
-from .space import Space
+from .coordinates import Space
 
-LAUNCH_PATIENCE = 30
+LAUNCH_TIMEOUT = 30
 
 # A command that succeeds at once may have asked a running program for the window.
 _AFTER_SUCCESS = 5
-_CLIPBOARD_PATIENCE = 10
+_CLIPBOARD_TIMEOUT = 10
 _LARGEST_CLIPBOARD = 1 << 20
 _XCLIP = ("xclip", "-selection", "clipboard")
 
@@ -39,7 +39,7 @@ async def launch(box: Box, principal: Principal, script: str, seconds: float, *,
         clock, space = asyncio.get_running_loop().time, await Space.of(connection, scaled)
         before, deadline = set(await windows.framed(connection)), clock() + seconds
         box.control.require(principal)
-        process = await shell.start(await Scope.of(box), shell.Command(script=script, env=place.environment))
+        process = await commands.start(await Scope.of(box), commands.Command(script=script, env=place.environment))
 
         async def new_window() -> windows.Window | None:
             for window, frame in await windows.framed(connection):
@@ -82,12 +82,12 @@ async def write_clipboard(box: Box, principal: Principal, text: str) -> None:
         box.control.require(principal)
         before = await connection.selection_owner("CLIPBOARD")
         result = await _xclip(box, place.environment, "-in", text.encode(), 1000)
-        if result.process.exit_code or not await connection.until(has_changed_hands, _CLIPBOARD_PATIENCE):
+        if result.process.exit_code or not await connection.until(has_changed_hands, _CLIPBOARD_TIMEOUT):
             said = plain(output.decode(result.streams[1].head))
             raise DeskboxError("desktop_failed", f"The clipboard did not take the text. Try again. {said}".strip())
 
 
-async def _xclip(box: Box, env: dict[str, str], way: str, stdin: bytes | None, budget: int) -> shell.Result:
-    command = shell.Command(argv=(*_XCLIP, way), cwd="/", env=env, stdin=stdin, timeout=_CLIPBOARD_PATIENCE)
+async def _xclip(box: Box, env: dict[str, str], way: str, stdin: bytes | None, budget: int) -> commands.Result:
+    command = commands.Command(argv=(*_XCLIP, way), cwd="/", env=env, stdin=stdin, timeout=_CLIPBOARD_TIMEOUT)
     with unnoted():
-        return await shell.run(await Scope.of(box), command, budget)
+        return await commands.run(await Scope.of(box), command, budget)

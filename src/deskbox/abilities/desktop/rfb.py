@@ -4,7 +4,7 @@ import dataclasses
 import struct
 from collections.abc import Iterator
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 
 _LARGEST = 1 << 20
 _ENCODINGS, _KEY, _POINTER, _CUT_TEXT, _FENCE, _RESIZE, _QEMU_KEY = 2, 4, 5, 6, 248, 251, 255

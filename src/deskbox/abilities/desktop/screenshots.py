@@ -5,10 +5,10 @@ import dataclasses
 import io
 from typing import Literal
 
-from ...boxes.box import Box
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
+from ...box.box import Box
 from . import service
-from .space import Space, require_pillow
+from .coordinates import Space, require_pillow
 from .x11 import Rectangle
 
 Format = Literal["png", "jpeg"]
@@ -32,7 +32,7 @@ async def take(box: Box, region: Rectangle | None, kind: Format, *, scaled: bool
     async with (await service.turns(box)).capturing, service.display(box) as (connection, _):
         space = await Space.of(connection, scaled)
         region = region or Rectangle(0, 0, *space.size)
-        area, (width, height) = space.area_to_screen(region), box.services.settings.screen_size
+        area, (width, height) = space.area_to_screen(region), box.settings.screen_size
         if area.width * area.height > max(width * height, _PIXELS_ALWAYS_ALLOWED):
             message = "The screen has been made too large for one picture. Give a region, or raise DESKBOX_SCREEN_SIZE."
             raise DeskboxError("too_large", message)

@@ -9,18 +9,19 @@ import weakref
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-from ...boxes.access import Principal
-from ...boxes.box import Box
-from ...boxes.deeds import Deed
-from ...errors import DeskboxError
-from ...link import Stream
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...box.audit import Deed
+from ...box.box import Box
 from ...runtimes import Instance
-from .. import processes, tunnels
+from ...transport import Stream
+from .. import tunnels
 from ..services import Service
+from ..shell import processes
 from . import x11
 
 _FILES = Path(__file__).with_name("files")
-_FURNISHING_PATIENCE = 30
+_FURNISHING_TIMEOUT = 30
 
 SERVICE = Service(
     name="desktop",
@@ -120,8 +121,8 @@ async def stop(box: Box, principal: Principal) -> None:
 
 
 async def _connect(box: Box) -> tuple[x11.Connection, Place]:
-    instance, runtime, known = await box.running(), await box.services.runtime(box.record.runtime), await turns(box)
-    size = "{}x{}".format(*box.services.settings.screen_size)
+    instance, runtime, known = await box.running(), await box.runtime(), await turns(box)
+    size = "{}x{}".format(*box.settings.screen_size)
     args = size, "isolated" if runtime.capabilities.isolated else "shared"
     running = await SERVICE.ensure(box, args, {**_DEFAULTS, "WORKSPACE": instance.workspace})
     place = Place(**running.facts)
@@ -133,7 +134,7 @@ async def _connect(box: Box) -> tuple[x11.Connection, Place]:
             if known.process_id:  # a script that was killed outright has left its programs running
                 with contextlib.suppress(DeskboxError):
                     await processes.send_signal(box, known.process_id, "KILL")
-            await connection.until(lambda: _is_furnished(connection), _FURNISHING_PATIENCE)
+            await connection.until(lambda: _is_furnished(connection), _FURNISHING_TIMEOUT)
             known.process_id = running.process_id
     except BaseException:
         connection.close()
@@ -156,6 +157,6 @@ def _explained(box: Box) -> Iterator[None]:
         message = "The desktop ended during this call, and its programs with it. The next call starts a new one."
         raise DeskboxError("desktop_failed", message) from None
     except TimeoutError:
-        raise x11.failure(f"did not answer in {x11.PATIENCE} s") if box.state == "running" else box.unusable() from None
+        raise x11.failure(f"did not answer in {x11.TIMEOUT} s") if box.state == "running" else box.unusable() from None
     except (struct.error, x11.RefusedError):
         raise x11.failure("refused a request, or sent an answer that makes no sense") from None

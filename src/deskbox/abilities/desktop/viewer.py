@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-from ...boxes.access import Principal
-from ...boxes.box import Box
-from ...boxes.deeds import stream_of_input
-from ...errors import DeskboxError
-from ...link import Stream
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...box.audit import stream_of_input
+from ...box.box import Box
+from ...transport import Stream
 from . import service
 from .rfb import Message, Splitter
 

@@ -6,12 +6,12 @@ import struct
 
 from pydantic import BaseModel, ConfigDict
 
-from ...errors import DeskboxError
-from .space import Space
+from ...base.errors import DeskboxError
+from .coordinates import Space
 from .x11 import CLIENT_MESSAGE, CONFIGURE_NOTIFY, Connection, RefusedError
 
 _MOST_WINDOWS, _LONGEST_TEXT = 100, 200
-_PATIENCE = 5
+_TIMEOUT = 5
 _FROM_A_PAGER = 2  # which the window manager obeys, as it would a person
 
 
@@ -86,7 +86,7 @@ async def focus(connection: Connection, window: int) -> bool:
 
     await _require(connection, window)
     await connection.tell(window, "_NET_ACTIVE_WINDOW", _FROM_A_PAGER)
-    return await connection.until(is_active, _PATIENCE)
+    return await connection.until(is_active, _TIMEOUT)
 
 
 async def close(connection: Connection, window: int) -> bool:
@@ -98,7 +98,7 @@ async def close(connection: Connection, window: int) -> bool:
 
     before = await _require(connection, window)
     await connection.tell(window, "_NET_CLOSE_WINDOW", 0, _FROM_A_PAGER)
-    await connection.until(is_decided, _PATIENCE)
+    await connection.until(is_decided, _TIMEOUT)
     return window not in await ids(connection)
 
 

@@ -10,10 +10,10 @@ import struct
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from ...errors import DeskboxError
-from ...link import Stream
+from ...base.errors import DeskboxError
+from ...transport import Stream
 
-PATIENCE = 20
+TIMEOUT = 20
 KEY_DOWN, KEY_UP, BUTTON_DOWN, BUTTON_UP, MOTION = range(2, 7)
 CONFIGURE_NOTIFY, CLIENT_MESSAGE = 22, 33
 
@@ -62,7 +62,7 @@ class Connection:
 
     async def greet(self, cookie: bytes) -> None:
         self._writer.write(struct.pack("<cxHHHHxx20s16s", b"l", 11, 0, 18, 16, b"MIT-MAGIC-COOKIE-1", cookie))
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             accepted, words = struct.unpack("<B5xH", await self._reader.readexactly(8))
             setup = await self._reader.readexactly(4 * words)
         if accepted != 1:
@@ -171,7 +171,7 @@ class Connection:
 
     async def _ask(self, opcode: int, detail: int = 0, body: bytes = b"", largest: int = _LARGEST_REPLY) -> bytes:
         self._send(opcode, detail, body)
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             while True:
                 head = await self._packet()
                 kind, sequence, words = struct.unpack_from("<BxHI", head)

@@ -2,7 +2,7 @@
 
 import re
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 
 ESCAPE = "\x1b"
 

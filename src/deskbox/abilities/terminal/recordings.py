@@ -9,13 +9,13 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from ...boxes.access import Principal
-from ...boxes.box import Box
-from ...boxes.manager import Boxes
-from ...errors import DeskboxError
-from ...home import Home, write_private
-from ...link import Fields
-from ...settings import Settings
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...base.home import Home, write_private
+from ...base.settings import Settings
+from ...box.box import Box
+from ...manager.manager import Boxes
+from ...transport import Fields
 
 _FORMAT = 1
 _ABOUT = "about.json"
@@ -40,7 +40,7 @@ def id_of(box: Box, terminal_id: str) -> str:
 
 def begin(box: Box, terminal_id: str, name: str, started_at: float) -> Fields | None:
     """What the emulator needs in order to record, or to go on recording. None if it should not."""
-    settings = box.services.settings
+    settings = box.settings
     if not settings.recording_mb:
         return None
     folder = Home(settings.home).recordings / id_of(box, terminal_id)

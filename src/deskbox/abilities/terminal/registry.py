@@ -8,16 +8,16 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from ...boxes.access import Principal
-from ...boxes.box import Box
-from ...boxes.deeds import Deed
-from ...boxes.requests import Reply, call
-from ...boxes.spec import Environment, SystemText
-from ...emulation.limits import MOST_COLS, MOST_ROWS, SMALLEST
-from ...errors import DeskboxError
-from ...guest.protocol import Refusal
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...box.audit import Deed
+from ...box.box import Box
+from ...box.requests import Reply, call
+from ...guest.shared.protocol import Refusal
 from ...runtimes import Instance
-from ..paths import Scope
+from ...state.spec import Environment, SystemText
+from ..files.paths import Scope
+from .emulator.limits import MOST_COLS, MOST_ROWS, SMALLEST
 from .session import Description, Terminal
 
 MAIN = "main"
@@ -89,7 +89,7 @@ class Terminals:
     async def _load(self) -> None:
         async with self._lock:
             if not self._is_loaded:
-                listing = await call(self._box, "terminal.list", {}, _Listing, patience=None, background=True)
+                listing = await call(self._box, "terminal.list", {}, _Listing, timeout=None, background=True)
                 by_name = {description.name: description for description in listing.terminals}
                 self._by_name = {name: Terminal(self._box, description) for name, description in by_name.items()}
                 self._is_loaded = True
@@ -106,7 +106,7 @@ class Terminals:
         for terminal in self.all():
             with contextlib.suppress(DeskboxError):
                 if terminal.is_running and self._box.state == "running":
-                    await terminal.call("discard", {}, Reply, background=True, patience=5)
+                    await terminal.call("discard", {}, Reply, background=True, timeout=5)
 
     def find(self, name: str) -> Terminal | None:
         return self._by_name.get(name)
@@ -120,7 +120,7 @@ class Terminals:
     async def open(self, principal: Principal, spec: TerminalSpec, *, or_existing: bool = False) -> Terminal:
         """An ended terminal of that name makes way. With `or_existing`, a running one is simply returned."""
         # Shielded, or a client that hung up could leave a terminal that only the guest knows of.
-        return await asyncio.shield(self._box.services.spawn(self._open(principal, spec, or_existing), quiet=True))
+        return await asyncio.shield(self._box.tasks.spawn(self._open(principal, spec, or_existing), quiet=True))
 
     async def close(self, principal: Principal, name: str) -> None:
         async def close() -> None:
@@ -130,7 +130,7 @@ class Terminals:
                     await self._close(terminal)
 
         self._box.control.require(principal)
-        await asyncio.shield(self._box.services.spawn(close(), quiet=True))
+        await asyncio.shield(self._box.tasks.spawn(close(), quiet=True))
 
     async def _open(self, principal: Principal, spec: TerminalSpec, or_existing: bool) -> Terminal:
         async with self._lock:

@@ -7,17 +7,17 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from ...boxes.box import Box
-from ...boxes.requests import PATIENCE, Reply, checked, request
-from ...emulation import transcript
-from ...emulation.shell import Shell
-from ...errors import DeskboxError
-from ...events import Changes
-from ...guest.protocol import Refusal
-from ...home import Home
-from ...link import Channel, Fields
+from ...base.errors import DeskboxError
+from ...base.events import Changes
+from ...base.home import Home
+from ...box.box import Box
+from ...box.requests import TIMEOUT, Reply, checked, request
+from ...guest.shared.protocol import Refusal
+from ...transport import Channel, Fields
 from . import recordings
-from .emulator import Emulator, EmulatorLostError
+from .emulator import transcript
+from .emulator.prompt_marks import Shell
+from .emulator_client import Emulator, EmulatorLostError
 
 _Offset = Annotated[int, Field(ge=0, lt=1 << 62)]
 _ExitCode = Annotated[int, Field(ge=-255, le=255)]
@@ -85,7 +85,7 @@ class Terminal:
         """Where the raw buffer that Smyth's tools return begins."""
         self._known_size, self._new_from, self._cleared_at = description.size, description.taken, description.cleared_at
         self._emulator: Emulator | None = None
-        self._pump = box.services.spawn(self._run())
+        self._pump = box.tasks.spawn(self._run())
 
     @property
     def is_running(self) -> bool:
@@ -94,12 +94,12 @@ class Terminal:
     @property
     def whereabouts(self) -> dict[str, str | None]:
         """For its events in the timeline."""
-        is_recorded = self.box.services.settings.recording_mb
+        is_recorded = self.box.settings.recording_mb
         return {"terminal": self.name, "recording": recordings.id_of(self.box, self.id) if is_recorded else None}
 
     async def before_input(self, data: bytes) -> None:
         if data != b"\x03":  # which must work even when no snapshot can be taken
-            await self.box.services.before_change(self.box)
+            await self.box.before_change()
 
     def ended_error(self, exit_code: object) -> DeskboxError:
         message = f"Terminal {self.name!r} has ended with exit code {exit_code}. Open it again to go on."
@@ -108,7 +108,7 @@ class Terminal:
     async def caught_up(self) -> None:
         """Waits until the screen has been drawn from the log, as it must be after a restart."""
         if self._pump.done() and self.gone is None:
-            self._pump = self.box.services.spawn(self._run())
+            self._pump = self.box.tasks.spawn(self._run())
         if self._emulator is None or self._emulator.closed:
             await self.changes.until(lambda: self.gone or (self._emulator and not self._emulator.closed), _CATCH_UP)
         if self.gone:
@@ -146,9 +146,9 @@ class Terminal:
     async def activity(self, *, thorough: bool = False) -> Activity:
         return await self.call("state", {"thorough": thorough}, Activity)
 
-    async def write(self, data: bytes, *, patience: float = 10, until_read: bool = False) -> Activity:
+    async def write(self, data: bytes, *, timeout: float = 10, until_read: bool = False) -> Activity:
         """Returns how things stood just before."""
-        async with self.request("write", {"patience": patience, "until_read": until_read}) as channel:
+        async with self.request("write", {"patience": timeout, "until_read": until_read}) as channel:
             await channel.send(data)
             channel.end()
             return checked(Activity, (await channel.result())[0])
@@ -176,11 +176,11 @@ class Terminal:
                 await self._emulate(replay=failures < 2)
                 return
             except EmulatorLostError:
-                failures = failures + 1 if asyncio.get_running_loop().time() - began < PATIENCE * 2 else 1
+                failures = failures + 1 if asyncio.get_running_loop().time() - began < TIMEOUT * 2 else 1
                 log.warning("The emulator of terminal %r in box %r ended; starting another.", self.name, self.box.name)
                 await asyncio.sleep(min(1, 0.05 * failures))
             except DeskboxError as error:
-                if error.code != "outcome_unknown" or self.box.services.closing:
+                if error.code != "outcome_unknown" or self.box.tasks.closing:
                     self.gone = self.gone or DeskboxError(
                         error.code, self.box.unusable().message if self.box.state != "running" else error.message
                     )
@@ -191,7 +191,7 @@ class Terminal:
         """Without `replay` it starts from a blank screen, because something in the log brings the emulator down."""
         self._known_size = max(self._known_size, self._new_from, self.offset)
         offset = max(self._cleared_at, self._known_size - transcript.KEPT) if replay else self._known_size
-        emulator = await Emulator.start(Home(self.box.services.settings.home).logs / "workers.log")
+        emulator = await Emulator.start(Home(self.box.settings.home).logs / "workers.log")
         try:
             await self._follow(emulator, offset)
             emulator.on_close = self._pump.cancel
@@ -220,7 +220,7 @@ class Terminal:
             if fed["answers"]:
                 text = "".join(answer for _, answer in fed["answers"])
                 await self.call(
-                    "answer", {"text": text, "asked_at": fed["answers"][-1][0]}, Reply, background=True, patience=None
+                    "answer", {"text": text, "asked_at": fed["answers"][-1][0]}, Reply, background=True, timeout=None
                 )
             if offset >= self._known_size or output.exit_code is not None:
                 self._emulator, self.offset, self.size, self.exit_code = emulator, offset, size, output.exit_code
@@ -234,7 +234,7 @@ class Terminal:
             was_flooding = len(data) >= _FLOOD.start
 
     async def _read(self, offset: int, size: tuple[int, int] | None) -> tuple[_Output, bytes]:
-        async with self.request("read", {"offset": offset, "size": size}, background=True, patience=None) as channel:
+        async with self.request("read", {"offset": offset, "size": size}, background=True, timeout=None) as channel:
             fields, data = await channel.result()
             return checked(_Output, fields), data
 

@@ -5,11 +5,11 @@ import contextlib
 import itertools
 from collections.abc import AsyncGenerator, AsyncIterator
 
-from ...boxes.access import Principal
-from ...emulation.limits import fitted
-from ...errors import DeskboxError
-from ...link import Fields
-from .noting import note_input
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...transport import Fields
+from .audit import note_input
+from .emulator.limits import fitted
 from .session import Terminal
 
 MOST_VIEWERS = 64
@@ -47,7 +47,7 @@ class Viewer:
                 yield
         finally:
             terminal.viewers.remove(self)
-            box.services.spawn(self._leave(), quiet=True)
+            box.tasks.spawn(self._leave(), quiet=True)
 
     async def frames(self) -> AsyncGenerator[bytes | Fields]:
         """What to draw, and the status whenever it changes, until the terminal ends."""
@@ -97,8 +97,8 @@ class Viewer:
         await terminal.before_input(data)
         if self.is_person:
             facts = {"action": "input", **terminal.whereabouts}
-            box.services.timeline.note_stretch(box.record, self.principal, "terminal", **facts)
-        before = await terminal.write(data, patience=5)
+            box.timeline.note_stretch(box.record, self.principal, "terminal", **facts)
+        before = await terminal.write(data, timeout=5)
         if not self.is_person:
             note_input(terminal, self.principal, data[:_LONGEST_NOTED].decode(errors="replace"), (), before)
 

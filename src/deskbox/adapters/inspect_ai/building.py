@@ -8,10 +8,10 @@ import tempfile
 
 import anyio.to_thread
 
+from ...base.errors import DeskboxError
 from ...client.aio.box import AsyncBox
 from ...client.aio.client import AsyncClient
 from ...client.exceptions import NotDirectoryError, PathNotFoundError
-from ...errors import DeskboxError
 from .context import Context, Selection
 from .dockerfile import Copy, Dockerfile, Folder, Plan, Run
 from .identity import has_bare_workspace

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from .service import Build
 from .variables import REFERENCE, value_of
 

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from inspect_ai.util import subprocess
 
+from ...base.errors import DeskboxError
 from ...client.aio.client import AsyncClient
-from ...errors import DeskboxError
 from .service import BUILD_SECONDS, Build, Service, failed_build
 
-_PATIENCE = 30
+_TIMEOUT = 30
 
 log = logging.getLogger("deskbox.inspect")
 
 
 async def is_there() -> bool:
     try:
-        return (await subprocess(["docker", "version"], timeout=_PATIENCE, concurrency=False)).success
+        return (await subprocess(["docker", "version"], timeout=_TIMEOUT, concurrency=False)).success
     except OSError:
         return False
 

@@ -19,8 +19,8 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
 )
 
+from ...base.errors import DeskboxError
 from ...client.aio.box import AsyncBox
-from ...errors import DeskboxError
 
 _NOT_FOUND = 127
 _ERRNO_OF_CODE = {

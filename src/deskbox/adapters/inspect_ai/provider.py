@@ -12,11 +12,11 @@ from inspect_ai._util.error import PrerequisiteError
 from inspect_ai.util import SandboxEnvironment, SandboxEnvironmentConfigType, sandboxenv
 from rich.markup import escape
 
+from ...base.errors import DeskboxError
 from ...client.aio.box import AsyncBox
 from ...client.aio.client import AsyncClient
 from ...client.exceptions import BoxNotFoundError
 from ...client.options import Limits
-from ...errors import DeskboxError
 from . import building, engine, identity
 from .environment import BoxEnvironment
 from .service import Build, Service, differs_by_sample, service_of

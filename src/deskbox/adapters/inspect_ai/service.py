@@ -13,9 +13,9 @@ import yaml
 from dotenv import dotenv_values
 from inspect_ai.util import ComposeConfig, SandboxEnvironmentConfigType, is_dockerfile
 
+from ...base.errors import DeskboxError
 from ...client.options import NetworkMode
-from ...errors import DeskboxError
-from ...link import plain
+from ...transport import plain
 from .variables import expand
 
 BUILD_SECONDS = 3600

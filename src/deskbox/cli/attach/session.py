@@ -14,11 +14,11 @@ from urllib.parse import quote
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
+from ...abilities.terminal.emulator.limits import fitted
+from ...abilities.terminal.emulator.modes import RESET
+from ...base.errors import DeskboxError
 from ...client.http import Client, box_path
 from ...client.websocket import open_websocket
-from ...emulation.limits import fitted
-from ...emulation.modes import RESET
-from ...errors import DeskboxError
 from .. import console
 from ..session import client_of, person
 from ..show import printable

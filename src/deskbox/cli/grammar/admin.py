@@ -1,6 +1,6 @@
 """Clients, tokens, and the machine."""
 
-from ...settings import ACCOUNTS
+from ...base.settings import ACCOUNTS
 from . import Command, Group
 
 CLIENTS = ("claude-code", "claude-desktop", "cursor", "codex", "gemini", "vscode", "e2b")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ...settings import ACCOUNTS
+from ...base.settings import ACCOUNTS
 from . import Command, Group
 
 

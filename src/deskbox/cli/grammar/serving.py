@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from ...settings import OPTIONS, ListOf, lenient_switch, switch
+from ...base.settings import OPTIONS, ListOf, lenient_switch, switch
 from . import Command, Group
 
 

@@ -8,7 +8,7 @@ from .. import models
 from ..options import AccountName, AnyPath
 from ..primitives import AsyncContent
 from ..results import Image
-from .part import SLOW, AsyncPart, opened, save
+from .resource import SLOW, AsyncPart, opened, save
 
 _SEND_SECONDS = 45
 # A web app may have to start and load first.

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from .. import leases, models
 from ..endpoint import Endpoint
 from ..exceptions import BoxNotFoundError, InvalidRequestError
@@ -19,7 +19,7 @@ from .connection import TIMEOUT, AsyncConnection
 from .desktop import AsyncDesktop
 from .files import AsyncFiles
 from .oversight import AsyncControl, AsyncNetwork, AsyncPorts, AsyncReview, AsyncTimeline
-from .part import SLOW, AsyncPart
+from .resource import SLOW, AsyncPart
 from .terminals import AsyncTerminals
 
 if TYPE_CHECKING:

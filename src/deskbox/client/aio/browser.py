@@ -9,7 +9,7 @@ from .. import models
 from ..exceptions import ScriptError
 from ..options import AnyPath, Button, Element, ImageFormat, InTab, Reading, Spot, only
 from ..results import DevTools, PageImage
-from .part import AsyncPart
+from .resource import AsyncPart
 
 # Beyond a call's own timeout, the browser may have to start.
 _START_SECONDS = 120
@@ -109,11 +109,11 @@ class AsyncBrowser(AsyncPart):
         return await self._act("close_tab", tab=tab)
 
     async def _act(self, action: str, **fields: Any) -> models.Outcome:
-        return await self._one(models.Outcome, "POST …/browser/act", action=action, _wait=_patience(fields), **fields)
+        return await self._one(models.Outcome, "POST …/browser/act", action=action, _wait=_timeout(fields), **fields)
 
     async def evaluate(self, script: str, **where: Unpack[InTab]) -> Any:
         """The value of some JavaScript, awaited if it is a promise. Raises ScriptError if it throws."""
-        answer = await self._json("POST …/browser/evaluate", js=script, _wait=_patience(where), **only(InTab, where))
+        answer = await self._json("POST …/browser/evaluate", js=script, _wait=_timeout(where), **only(InTab, where))
         if answer["type"] == "exception":
             raise ScriptError("script_failed", str(answer["result"]))
         return answer["result"]
@@ -124,14 +124,14 @@ class AsyncBrowser(AsyncPart):
             models.PageExcerpt,
             "GET …/browser/snapshot",
             selector=selector,
-            _wait=_patience(what),
+            _wait=_timeout(what),
             **only(Reading, what),
         )
 
     async def text(self, selector: str | None = None, **what: Unpack[Reading]) -> models.PageExcerpt:
         """The text of the page, or of an element."""
         return await self._one(
-            models.PageExcerpt, "GET …/browser/text", selector=selector, _wait=_patience(what), **only(Reading, what)
+            models.PageExcerpt, "GET …/browser/text", selector=selector, _wait=_timeout(what), **only(Reading, what)
         )
 
     async def screenshot(
@@ -150,7 +150,7 @@ class AsyncBrowser(AsyncPart):
             full_page=full_page,
             offset=offset,
             format=format,
-            _wait=_patience(where),
+            _wait=_timeout(where),
             **only(Element, where),
         )
         return PageImage(base64.b64decode(shot["data"]), f"image/{format}", shot.get("next_offset"))
@@ -188,6 +188,6 @@ class AsyncBrowser(AsyncPart):
         await self._json("POST …/browser/stop")
 
 
-def _patience(fields: Mapping[str, Any]) -> float:
+def _timeout(fields: Mapping[str, Any]) -> float:
     seconds: float = fields.get("timeout") or 0
     return seconds + _START_SECONDS

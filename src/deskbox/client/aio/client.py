@@ -19,7 +19,7 @@ from .library import (
     AsyncVolumes,
 )
 from .oversight import AsyncTimeline
-from .part import SLOW, AsyncPart
+from .resource import SLOW, AsyncPart
 
 
 class AsyncClient(AsyncPart):

@@ -8,16 +8,16 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Unpack
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from .. import models
-from ..answers import read_as
 from ..exceptions import TimedOutError, error_of, specific
 from ..http import lost
 from ..options import AnyPath, CommandOptions, only
 from ..primitives import AsyncContent, async_chunks, async_shielded
+from ..responses import read_as
 from ..results import MAX_OUTPUT, Capture, CommandResult, Output, StreamName
 from .connection import AsyncConnection, AsyncResponse
-from .part import SLOW, AsyncPart
+from .resource import SLOW, AsyncPart
 
 Command = str | Sequence[AnyPath]
 """A script for the shell, or a program and its arguments."""

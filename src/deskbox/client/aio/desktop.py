@@ -5,7 +5,7 @@ from typing import Literal, Unpack
 from .. import models
 from ..options import Button, ImageFormat, Pointing, only
 from ..results import Image
-from .part import SLOW, AsyncPart
+from .resource import SLOW, AsyncPart
 
 
 class AsyncDesktop(AsyncPart):

@@ -7,15 +7,15 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import get_args
 
 from .. import models
-from ..answers import read_as
 from ..exceptions import IsDirectoryError, NotDirectoryError, PathNotFoundError, error_of, specific
 from ..http import lost
 from ..local_files import packed
 from ..options import AnyPath
 from ..primitives import AsyncContent, async_chunks, async_offload
+from ..responses import read_as
 from ..results import ChangeType, FileChange
 from .connection import LARGEST_ANSWER, AsyncResponse
-from .part import AsyncPart, opened, save
+from .resource import AsyncPart, opened, save
 
 _LARGEST_DOWNLOAD = 64 << 30
 _PAGE = 100_000

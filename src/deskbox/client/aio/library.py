@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal, Unpack
 
 from .. import models
-from ..answers import read_as
 from ..options import AccountName, AnyPath, Quota, TemplateOptions
 from ..primitives import AsyncContent
-from .part import SLOW, AsyncPart, OnProgress, opened, save
+from ..responses import read_as
+from .resource import SLOW, AsyncPart, OnProgress, opened, save
 
 
 class AsyncImages(AsyncPart):

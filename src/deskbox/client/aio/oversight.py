@@ -7,7 +7,7 @@ from .. import models
 from ..exceptions import TimedOutError
 from ..options import AnyPath, NetworkMode
 from ..primitives import async_sleep
-from .part import SLOW, AsyncPart, save
+from .resource import SLOW, AsyncPart, save
 
 _POLL_SECONDS = 30
 

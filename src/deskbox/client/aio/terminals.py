@@ -9,7 +9,7 @@ from ..exceptions import NotFoundError
 from ..options import AnyPath, TerminalWait, only
 from ..primitives import async_shielded
 from .connection import AsyncConnection
-from .part import AsyncPart
+from .resource import AsyncPart
 
 _WAIT_SECONDS = 30
 

@@ -9,7 +9,7 @@ from .. import models
 from ..options import AccountName, AnyPath
 from ..primitives import Content
 from ..results import Image
-from .part import SLOW, Part, opened, save
+from .resource import SLOW, Part, opened, save
 
 _SEND_SECONDS = 45
 # A web app may have to start and load first.

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from .. import leases, models
 from ..endpoint import Endpoint
 from ..exceptions import BoxNotFoundError, InvalidRequestError
@@ -20,7 +20,7 @@ from .connection import TIMEOUT, Connection
 from .desktop import Desktop
 from .files import Files
 from .oversight import Control, Network, Ports, Review, Timeline
-from .part import SLOW, Part
+from .resource import SLOW, Part
 from .terminals import Terminals
 
 if TYPE_CHECKING:

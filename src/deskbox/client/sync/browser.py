@@ -10,7 +10,7 @@ from .. import models
 from ..exceptions import ScriptError
 from ..options import AnyPath, Button, Element, ImageFormat, InTab, Reading, Spot, only
 from ..results import DevTools, PageImage
-from .part import Part
+from .resource import Part
 
 # Beyond a call's own timeout, the browser may have to start.
 _START_SECONDS = 120
@@ -110,11 +110,11 @@ class Browser(Part):
         return self._act("close_tab", tab=tab)
 
     def _act(self, action: str, **fields: Any) -> models.Outcome:
-        return self._one(models.Outcome, "POST …/browser/act", action=action, _wait=_patience(fields), **fields)
+        return self._one(models.Outcome, "POST …/browser/act", action=action, _wait=_timeout(fields), **fields)
 
     def evaluate(self, script: str, **where: Unpack[InTab]) -> Any:
         """The value of some JavaScript, awaited if it is a promise. Raises ScriptError if it throws."""
-        answer = self._json("POST …/browser/evaluate", js=script, _wait=_patience(where), **only(InTab, where))
+        answer = self._json("POST …/browser/evaluate", js=script, _wait=_timeout(where), **only(InTab, where))
         if answer["type"] == "exception":
             raise ScriptError("script_failed", str(answer["result"]))
         return answer["result"]
@@ -125,14 +125,14 @@ class Browser(Part):
             models.PageExcerpt,
             "GET …/browser/snapshot",
             selector=selector,
-            _wait=_patience(what),
+            _wait=_timeout(what),
             **only(Reading, what),
         )
 
     def text(self, selector: str | None = None, **what: Unpack[Reading]) -> models.PageExcerpt:
         """The text of the page, or of an element."""
         return self._one(
-            models.PageExcerpt, "GET …/browser/text", selector=selector, _wait=_patience(what), **only(Reading, what)
+            models.PageExcerpt, "GET …/browser/text", selector=selector, _wait=_timeout(what), **only(Reading, what)
         )
 
     def screenshot(
@@ -151,7 +151,7 @@ class Browser(Part):
             full_page=full_page,
             offset=offset,
             format=format,
-            _wait=_patience(where),
+            _wait=_timeout(where),
             **only(Element, where),
         )
         return PageImage(base64.b64decode(shot["data"]), f"image/{format}", shot.get("next_offset"))
@@ -189,6 +189,6 @@ class Browser(Part):
         self._json("POST …/browser/stop")
 
 
-def _patience(fields: Mapping[str, Any]) -> float:
+def _timeout(fields: Mapping[str, Any]) -> float:
     seconds: float = fields.get("timeout") or 0
     return seconds + _START_SECONDS

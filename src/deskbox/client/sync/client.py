@@ -20,7 +20,7 @@ from .library import (
     Volumes,
 )
 from .oversight import Timeline
-from .part import SLOW, Part
+from .resource import SLOW, Part
 
 
 class Client(Part):

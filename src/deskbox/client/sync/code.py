@@ -4,13 +4,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..answers import read_as
 from ..exceptions import error_of, specific
 from ..http import lost
 from ..options import AnyPath, Language
 from ..primitives import notify
+from ..responses import read_as
 from ..results import CodeResult, ContextInfo, Execution
-from .part import NULL, SLOW, Part
+from .resource import NULL, SLOW, Part
 
 _CODE_SECONDS = 60
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import httpcore2
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from ..endpoint import Endpoint
 from ..exceptions import PathNotFoundError, TimedOutError, TooLargeError, specific
 from ..http import CONNECT_SECONDS, lost, refusal

@@ -6,7 +6,7 @@ from typing import Literal, Unpack
 from .. import models
 from ..options import Button, ImageFormat, Pointing, only
 from ..results import Image
-from .part import SLOW, Part
+from .resource import SLOW, Part
 
 
 class Desktop(Part):

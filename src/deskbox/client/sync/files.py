@@ -8,15 +8,15 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import get_args
 
 from .. import models
-from ..answers import read_as
 from ..exceptions import IsDirectoryError, NotDirectoryError, PathNotFoundError, error_of, specific
 from ..http import lost
 from ..local_files import packed
 from ..options import AnyPath
 from ..primitives import Content, chunks, offload
+from ..responses import read_as
 from ..results import ChangeType, FileChange
 from .connection import LARGEST_ANSWER, Response
-from .part import Part, opened, save
+from .resource import Part, opened, save
 
 _LARGEST_DOWNLOAD = 64 << 30
 _PAGE = 100_000

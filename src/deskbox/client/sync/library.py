@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Literal, Unpack
 
 from .. import models
-from ..answers import read_as
 from ..options import AccountName, AnyPath, Quota, TemplateOptions
 from ..primitives import Content
-from .part import SLOW, OnProgress, Part, opened, save
+from ..responses import read_as
+from .resource import SLOW, OnProgress, Part, opened, save
 
 
 class Images(Part):

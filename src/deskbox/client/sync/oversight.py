@@ -8,7 +8,7 @@ from .. import models
 from ..exceptions import TimedOutError
 from ..options import AnyPath, NetworkMode
 from ..primitives import sleep
-from .part import SLOW, Part, save
+from .resource import SLOW, Part, save
 
 _POLL_SECONDS = 30
 

@@ -10,7 +10,7 @@ from ..exceptions import NotFoundError
 from ..options import AnyPath, TerminalWait, only
 from ..primitives import shielded
 from .connection import Connection
-from .part import Part
+from .resource import Part
 
 _WAIT_SECONDS = 30
 

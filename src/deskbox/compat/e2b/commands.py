@@ -8,30 +8,30 @@ import posixpath
 import signal
 from collections.abc import AsyncGenerator, AsyncIterator
 
-from ...abilities import output, processes, shell
-from ...abilities.paths import Scope
-from ...abilities.processes import Process, Running
-from ...boxes.box import Box
-from ...errors import DeskboxError
+from ...abilities.files.paths import Scope
+from ...abilities.shell import commands, output, processes
+from ...abilities.shell.processes import Process, Running
+from ...base.errors import DeskboxError
+from ...box.box import Box
 from . import messages
-from .callers import from_home
 from .messages import Answer
+from .users import from_home
 
 _BASH, _LOGIN_SCRIPT, _LOGIN_PROMPT = "/bin/bash", ["-l", "-c"], ["-i", "-l"]
 # The sync SDK reads a background command only once it is waited for. That must not hold up a server for ever.
-_READER_PATIENCE = 10
-_INPUT_PATIENCE = 300
+_READER_TIMEOUT = 10
+_INPUT_TIMEOUT = 300
 _ARGUMENTS_RECALLED, _CHARACTERS_RECALLED = 4, 100
 
 
 async def start(scope: Scope, request: messages.Start, timeout: float | None) -> AsyncGenerator[Answer]:
     """The deadline is the command's too. A client that hangs up leaves it running."""
-    process = await shell.start(scope, _command(scope, request, timeout), paced=True)
+    process = await commands.start(scope, _command(scope, request, timeout), paced=True)
     clock, has_all = asyncio.get_running_loop(), False
     try:
         async with contextlib.aclosing(_events(scope, process, is_first=True)) as events:
             async for event in events:
-                stalled = clock.call_later(_READER_PATIENCE, shell.let_run, scope, process)
+                stalled = clock.call_later(_READER_TIMEOUT, commands.let_run, scope, process)
                 try:
                     yield event
                 finally:
@@ -39,10 +39,10 @@ async def start(scope: Scope, request: messages.Start, timeout: float | None) ->
         has_all = True
     finally:
         if not has_all:
-            shell.let_run(scope, process)
+            commands.let_run(scope, process)
 
 
-def _command(scope: Scope, request: messages.Start, timeout: float | None) -> shell.Command:
+def _command(scope: Scope, request: messages.Start, timeout: float | None) -> commands.Command:
     config = request.process
     script, argv = None, [config.cmd, *config.args]
     # Every command has a login shell's variables already. To read the profile again is slow, and resets PATH.
@@ -50,9 +50,9 @@ def _command(scope: Scope, request: messages.Start, timeout: float | None) -> sh
         argv = [_BASH, "-i"]
     elif argv[:-1] == [_BASH, *_LOGIN_SCRIPT]:
         argv = [_BASH, "-c", argv[-1]]
-        if posixpath.basename(scope.box.services.settings.shell) == "bash":
+        if posixpath.basename(scope.box.settings.shell) == "bash":
             script, argv = argv[-1] if argv[-1].strip() else ":", []
-    return shell.Command(
+    return commands.Command(
         script=script,
         argv=argv,
         cwd=from_home(config.cwd or ""),
@@ -86,7 +86,7 @@ async def _events(scope: Scope, process: Process, *, is_first: bool) -> AsyncGen
 
     yield {"event": {"start": {"pid": process.pid}}}
     offsets = (0, 0) if is_first else process.sizes
-    async with contextlib.aclosing(shell.follow(scope, process, offsets, pacing=is_first)) as readings:
+    async with contextlib.aclosing(commands.follow(scope, process, offsets, pacing=is_first)) as readings:
         async for reading in readings:
             process = reading.process
             for stream, piece, offset in zip(output.STREAMS, reading.pieces, offsets, strict=True):
@@ -154,7 +154,7 @@ async def stream_input(scope: Scope, requests: AsyncIterator[messages.StreamInpu
 
 async def _write(box: Box, process: Process, given: messages.Input, *, is_stream: bool) -> None:
     data = given.stdin + given.pty
-    await processes.write(box, process.id, data, close=False, patience=_INPUT_PATIENCE, is_stream=is_stream)
+    await processes.write(box, process.id, data, close=False, timeout=_INPUT_TIMEOUT, is_stream=is_stream)
 
 
 async def close_stdin(scope: Scope, request: messages.OnProcess) -> Answer:

@@ -4,7 +4,7 @@ import json
 import struct
 from collections.abc import Mapping
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from . import errors
 
 STREAM_TYPE = "application/connect+json"

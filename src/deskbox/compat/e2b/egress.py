@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ...boxes import network
-from ...boxes.access import Principal
-from ...boxes.box import Box
-from ...network.policy import Mode
+from ...auth.principal import Principal
+from ...box.box import Box
+from ...egress.policy import Mode
+from ...manager import network
 from . import errors
-from .shapes import Egress
+from .models import Egress
 
 _EVERYTHING = "0.0.0.0/0"
 
@@ -25,7 +25,7 @@ def policy(wanted: Egress, usual_mode: str) -> tuple[Mode | None, list[str] | No
 
 
 async def update(box: Box, principal: Principal, wanted: Egress) -> None:
-    usual = box.services.defaults.settings_under(box.record.template)
+    usual = box.defaults.settings_under(box.record.template)
     mode, rules = policy(wanted, usual.network)
     change = {"mode": mode or usual.network, "allow": usual.allow if rules is None else rules}
     await network.change(box, principal, network.NetworkChange.model_validate(change))
@@ -33,6 +33,6 @@ async def update(box: Box, principal: Principal, wanted: Egress) -> None:
 
 def describe(box: Box) -> dict[str, Any]:
     """What is in force, which the server's settings may make less than was asked for."""
-    now = box.services.defaults.network(box.record)
+    now = box.defaults.network(box.record)
     rules = [rule.removeprefix("public:") for rule in now.allow]
     return {} if now.mode == "public" else {"allowOut": rules, "denyOut": [_EVERYTHING]}

@@ -1,6 +1,6 @@
 """Our errors, in the statuses and words by which E2B's SDK picks its exceptions."""
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 
 NOT_FOUND = "The sandbox was not found"
 """Without `was not found`, the SDK takes a dead sandbox for one that is out of reach."""

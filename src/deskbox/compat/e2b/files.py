@@ -6,12 +6,13 @@ import posixpath
 import stat
 from collections.abc import AsyncGenerator, AsyncIterable, Mapping
 
-from ...abilities import files, watching
-from ...abilities.paths import Scope
-from ...errors import DeskboxError
+from ...abilities.files import filesystem
+from ...abilities.files import watch as watching
+from ...abilities.files.paths import Scope
+from ...base.errors import DeskboxError
 from . import messages
-from .callers import from_home
 from .messages import Answer
+from .users import from_home
 
 _METADATA = "e2b."
 _TYPES = {"file": "FILE_TYPE_FILE", "dir": "FILE_TYPE_DIRECTORY", "unknown": "FILE_TYPE_SYMLINK"}
@@ -22,7 +23,7 @@ def _absolute(scope: Scope, path: str) -> str:
     return scope.absolute(from_home(path))
 
 
-def _entry(path: str, entry: files.Entry) -> Answer:
+def _entry(path: str, entry: filesystem.Entry) -> Answer:
     modified = datetime.datetime.fromtimestamp(min(max(entry.modified, 0), _LAST_SECOND), datetime.UTC)
     kind = stat.S_IFLNK if entry.link else stat.S_IFDIR if entry.type == "dir" else stat.S_IFREG
     described = {
@@ -48,7 +49,7 @@ def _entry(path: str, entry: files.Entry) -> Answer:
 
 
 async def _described(scope: Scope, path: str) -> Answer:
-    return {"entry": _entry(path, await files.describe(scope, path))}
+    return {"entry": _entry(path, await filesystem.describe(scope, path))}
 
 
 async def describe(scope: Scope, request: messages.OnPath) -> Answer:
@@ -63,7 +64,7 @@ async def describe(scope: Scope, request: messages.OnPath) -> Answer:
 async def make_folder(scope: Scope, request: messages.OnPath) -> Answer:
     path = _absolute(scope, request.path)
     try:
-        is_new = await files.make_folder(scope, path)
+        is_new = await filesystem.make_folder(scope, path)
     except DeskboxError as error:
         if error.code == "already_exists":  # the SDK would take that for a folder
             raise DeskboxError("not_directory", f"make folder: {path}: a file has that name") from None
@@ -75,7 +76,7 @@ async def make_folder(scope: Scope, request: messages.OnPath) -> Answer:
 
 async def move(scope: Scope, request: messages.Move) -> Answer:
     target = _absolute(scope, request.destination)
-    await files.move(scope, from_home(request.source), target, overwrite=True)
+    await filesystem.move(scope, from_home(request.source), target, overwrite=True)
     return await _described(scope, target)
 
 
@@ -83,7 +84,7 @@ async def remove(scope: Scope, request: messages.OnPath) -> Answer:
     if not request.path:  # a variable that was never set must not cost the home folder
         raise DeskboxError("invalid_request", "path is required")
     try:
-        await files.delete(scope, from_home(request.path), recursive=True)
+        await filesystem.delete(scope, from_home(request.path), recursive=True)
     except DeskboxError as error:
         if error.code != "not_found":
             raise
@@ -91,14 +92,14 @@ async def remove(scope: Scope, request: messages.OnPath) -> Answer:
 
 
 async def list_folder(scope: Scope, request: messages.ListDir) -> Answer:
-    found = await files.walk(scope, from_home(request.path), request.depth or 1)
+    found = await filesystem.walk(scope, from_home(request.path), request.depth or 1)
     return {"entries": [_entry(path, entry) for path, entry in found]}
 
 
 async def write(scope: Scope, path: str, content: AsyncIterable[bytes], metadata: Mapping[str, str]) -> Answer:
     """The file's metadata is then this, whatever it had."""
-    attributes = files.Attributes({_METADATA + key: value for key, value in metadata.items()}, replacing=_METADATA)
-    await files.write(scope, from_home(path), content, parents=True, attributes=attributes)
+    attributes = filesystem.Attributes({_METADATA + key: value for key, value in metadata.items()}, replacing=_METADATA)
+    await filesystem.write(scope, from_home(path), content, parents=True, attributes=attributes)
     full = _absolute(scope, path)
     return {"name": posixpath.basename(full), "type": "file", "path": full, "metadata": dict(metadata)}
 

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from ...abilities.code import LANGUAGES, Cell, CodeError, Context, Ending, Language, Printed, Result
-from ...boxes.spec import Environment, SystemText, Text
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
+from ...state.spec import Environment, SystemText, Text
 from .errors import lacking
 
 Line = dict[str, Any]

@@ -1,6 +1,6 @@
 """The labels that make a box a sandbox. Its other labels are its metadata."""
 
-from ...boxes.box import Box
+from ...box.box import Box
 
 PREFIX = "deskbox.e2b."
 TEMPLATE = PREFIX + "template"

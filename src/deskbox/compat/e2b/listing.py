@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote
 
-from ...boxes.access import Principal
-from ...boxes.box import Box
-from ...boxes.manager import Boxes
-from ...boxes.spec import LONGEST_SECONDS
-from ...errors import DeskboxError
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...box.box import Box
+from ...manager.manager import Boxes
+from ...state.spec import LONGEST_SECONDS
 from . import egress, labels
+from .models import Page, SandboxQuery
 from .sandboxes import is_paused
-from .shapes import Page, SandboxQuery
 
 ENVD_VERSION = "0.6.4"
 """The first that has all that the SDK asks for."""
@@ -27,7 +27,7 @@ def moment(seconds: float) -> str:
 
 
 def size(box: Box) -> dict[str, int]:
-    limits = box.services.defaults.wanted_limits(box.record)
+    limits = box.defaults.wanted_limits(box.record)
     return {
         "cpuCount": math.ceil(limits.get("cpus") or os.cpu_count() or 1),
         "memoryMB": int(limits.get("memory_mb", 0)),

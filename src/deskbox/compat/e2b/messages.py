@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from ...abilities.processes import Size
-from ...boxes.spec import Environment, Label, SystemText
-from ...errors import DeskboxError
-from ...validation import first_problem
+from ...abilities.shell.processes import Size
+from ...base.errors import DeskboxError
+from ...base.validation import first_problem
+from ...state.spec import Environment, Label, SystemText
 
 Answer = dict[str, Any]
 

@@ -4,10 +4,10 @@ import collections
 import weakref
 from typing import Any
 
-from ...boxes import view
-from ...boxes.box import Box
+from ...box import info
+from ...box.box import Box
 from .listing import moment, size
-from .shapes import Period
+from .models import Period
 
 _MOST_SAMPLES = 720
 
@@ -25,8 +25,8 @@ class Metrics:
     async def read(self, box: Box, period: Period) -> list[dict[str, Any]]:
         series = self._series.setdefault(box, _Series(box.record.created_at))
         # Taken first, as a caller's `end` is often the moment of its call.
-        now = box.services.clock.now()
-        usage = (await view.inspect(box)).usage if box.state == "running" else None
+        now = box.clock.now()
+        usage = (await info.inspect(box)).usage if box.state == "running" else None
         if usage and now > series.last_at:
             sizes = size(box)
             # A box that has started again counts from nothing.

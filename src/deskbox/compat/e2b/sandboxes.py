@@ -3,15 +3,16 @@
 import contextlib
 import hashlib
 
-from ...boxes import errands, suspending
-from ...boxes.access import Principal
-from ...boxes.box import Box
-from ...boxes.manager import Boxes
-from ...boxes.services import Services
-from ...boxes.spec import BoxSpec
-from ...errors import DeskboxError
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...box import lifecycle_requests
+from ...box.box import Box
+from ...manager import suspend
+from ...manager.manager import Boxes
+from ...runtimes import Runtime
+from ...state.spec import BoxSpec
 from . import egress, errors, labels, templates
-from .shapes import USUAL_TIMEOUT, Connect, NewSandbox, Pause
+from .models import USUAL_TIMEOUT, Connect, NewSandbox, Pause
 
 
 def get(boxes: Boxes, principal: Principal, sandbox_id: str) -> Box:
@@ -30,7 +31,7 @@ def is_paused(box: Box) -> bool:
 async def create(boxes: Boxes, principal: Principal, wanted: NewSandbox, idempotency_key: str | None) -> Box:
     spec = _spec(boxes, principal, wanted)
     if spec.on_expiry == "pause":
-        await _require_pause(boxes.services, boxes.settings.runtime)
+        _require_pause(await boxes.runtime(boxes.settings.runtime), boxes.settings.runtime)
     if not idempotency_key:
         return await boxes.create(principal, spec)
     # The key lives in the box's name, so that it is still known after a restart.
@@ -51,7 +52,7 @@ def _spec(boxes: Boxes, principal: Principal, wanted: NewSandbox) -> BoxSpec:
     if wanted.allow_internet_access is False:
         network = network.model_copy(update={"allow_internet_access": False})
     source, template = templates.resolve(boxes, principal, wanted.template_id)
-    mode, rules = egress.policy(network, boxes.services.defaults.settings_under(template).network)
+    mode, rules = egress.policy(network, boxes.defaults.settings_under(template).network)
     privacy = {labels.TRAFFIC: labels.PRIVATE} if network.allow_public_traffic is False else {}
     fields = {
         "add_user": templates.USER,
@@ -84,7 +85,7 @@ async def wake(box: Box, principal: Principal) -> None:
 async def connect(boxes: Boxes, principal: Principal, box: Box, wanted: Connect) -> bool:
     """Whether it was paused. If not, its time is only ever lengthened."""
     await box.at_rest()
-    limits = boxes.services.defaults.wanted_limits(box.record)
+    limits = boxes.defaults.wanted_limits(box.record)
     sizes = {"cpus": wanted.cpu_count, "memory_mb": wanted.memory_mb}
     if is_paused(box) and any(size and size != limits.get(name) for name, size in sizes.items()):
         raise errors.lacking("resizing a sandbox", "Take a snapshot, and create one of the new size from it.")
@@ -94,7 +95,7 @@ async def connect(boxes: Boxes, principal: Principal, box: Box, wanted: Connect)
     if box.state != "running":
         await boxes.change_state(principal, sandbox_id, "start")
     timeout, end = wanted.timeout or USUAL_TIMEOUT, box.record.expires_at
-    if was_suspended or (end is not None and end < boxes.services.clock.now() + timeout):
+    if was_suspended or (end is not None and end < boxes.clock.now() + timeout):
         try:
             await boxes.renew(principal, sandbox_id, timeout, unless_suspended=True)
         except DeskboxError as error:
@@ -117,13 +118,13 @@ async def set_timeout(boxes: Boxes, principal: Principal, box: Box, seconds: flo
 
 async def pause(box: Box, principal: Principal, wanted: Pause) -> None:
     if wanted.memory:
-        await _require_pause(box.services, box.record.runtime)
+        _require_pause(await box.runtime(), box.record.runtime)
     if wanted.require_healthy_guest and box.state == "running":
-        await errands.require_answer(await box.link(), box.record)
-    if not await suspending.suspend(box, principal, keep_memory=wanted.memory):
+        await lifecycle_requests.require_answer(await box.link(), box.record)
+    if not await suspend.suspend(box, principal, keep_memory=wanted.memory):
         raise DeskboxError("box_paused", f"Sandbox {box.record.id} is paused already.")
 
 
-async def _require_pause(services: Services, runtime: str) -> None:
-    if not (await services.runtime(runtime)).capabilities.pause:
-        raise errors.lacking(f"keeping memory on this {runtime} runtime", 'Pause with the mode "filesystem".')
+def _require_pause(runtime: Runtime, name: str) -> None:
+    if not runtime.capabilities.pause:
+        raise errors.lacking(f"keeping memory on this {name} runtime", 'Pause with the mode "filesystem".')

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ...boxes.access import Principal
-from ...boxes.box import Box
-from ...boxes.manager import Boxes
-from ...boxes.snapshot import Snapshot
-from ...errors import DeskboxError
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...box.box import Box
+from ...manager.manager import Boxes
+from ...state.snapshot import Snapshot
 from . import errors, labels
-from .shapes import NewSnapshot, SnapshotQuery
+from .models import NewSnapshot, SnapshotQuery
 
 E2BS_TEMPLATES = ("base", "code-interpreter-v1")
 

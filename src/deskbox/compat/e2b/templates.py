@@ -1,9 +1,9 @@
 """What a template's name means: one of the server's templates, or a snapshot."""
 
-from ...boxes.access import Principal
-from ...boxes.manager import Boxes
-from ...boxes.template import Template
-from ...errors import DeskboxError
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...manager.manager import Boxes
+from ...state.template import Template
 from . import snapshots
 
 USER = "user"

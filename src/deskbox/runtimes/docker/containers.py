@@ -8,16 +8,16 @@ import shutil
 from collections.abc import Collection
 from typing import Any
 
-from ...errors import DeskboxError
-from ...home import Home
+from ...base.errors import DeskboxError
+from ...base.home import Home
+from ...base.state_file import BOX_LABEL
 from ...images.engine import Engine, EngineError
 from ..interface import BoxConfig, Mount
-from ..ledger import BOX_LABEL
+from .image_store import EngineImages
 from .instance import end, is_running
-from .ledger import PLAN_LABEL, Installation, Page, container_name
-from .own_images import is_deep
+from .managed_images import is_deep
 from .plan import Body
-from .store import EngineImages
+from .state import PLAN_LABEL, Installation, Page, container_name
 
 _LOOKS = 3
 _WRITING_TO_THE_CONTAINER = ("runc", "crun")
@@ -77,7 +77,7 @@ class Containers:
         page = Page.read(box.folder).write(box.folder, saved_as=name, has_container=False, run={}, **origin)
         if not is_new:
             with contextlib.suppress(DeskboxError):  # its next start does this too
-                await self._engine.attempt("DELETE", f"/containers/{container_name(box.id)}", force=True, patience=None)
+                await self._engine.attempt("DELETE", f"/containers/{container_name(box.id)}", force=True, timeout=None)
                 await self._saved.remove(box.id, but=(page.saved_as, page.origin))
 
     async def require_shared(self, box: BoxConfig) -> None:
@@ -98,10 +98,10 @@ class Containers:
         if found := await self._engine.attempt("GET", f"/containers/{name}/json"):
             if is_running(found):
                 await end(self._engine, name, found)
-            await self._engine.attempt("DELETE", f"/containers/{name}", force=True, v=True, patience=None)
+            await self._engine.attempt("DELETE", f"/containers/{name}", force=True, v=True, timeout=None)
         listing = await self._engine.call("GET", "/volumes", filters=json.dumps({"label": [f"{BOX_LABEL}={box_id}"]}))
         for volume in listing["Volumes"] or ():
-            await self._engine.attempt("DELETE", f"/volumes/{volume['Name']}", patience=None)
+            await self._engine.attempt("DELETE", f"/volumes/{volume['Name']}", timeout=None)
         await self._saved.remove(box_id)
 
     async def sweep(self, box_ids: Collection[str]) -> None:

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from ...images import archives
-from ...link import plain
+from ...transport import plain
 from ..image_config import ImageConfig
 
 _LARGEST_JSON = 4 << 20

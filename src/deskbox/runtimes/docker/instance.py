@@ -5,12 +5,12 @@ import contextlib
 import socket
 from typing import Any
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from ...images.engine import Engine, EngineError
-from .. import guards
-from ..carried import LONGEST_PAUSE, Carried, CarriedInstance
+from .. import mount_protection
 from ..interface import BoxConfig, Usage
-from .ledger import container_name
+from ..relayed import LONGEST_PAUSE, Carried, CarriedInstance
+from .state import container_name
 from .streams import last_words, open_relay
 
 
@@ -45,7 +45,7 @@ class DockerInstance(CarriedInstance):
         pause = 0.05
         while True:
             with contextlib.suppress(DeskboxError, ValueError):
-                await self._engine.attempt("POST", f"{self._route}/wait", patience=None)
+                await self._engine.attempt("POST", f"{self._route}/wait", timeout=None)
                 if not await self._is_running():
                     return
             await asyncio.sleep(pause := min(2 * pause, LONGEST_PAUSE))
@@ -81,7 +81,7 @@ class DockerInstance(CarriedInstance):
         )
 
     def replaced_folder(self) -> str | None:
-        return guards.first_replaced(self._folders)
+        return mount_protection.first_replaced(self._folders)
 
     def explain_failure(self) -> str:
         if self._said:

@@ -13,18 +13,18 @@ import tarfile
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from ...errors import DeskboxError
-from ...guest.places import KIT
+from ...base.errors import DeskboxError
+from ...base.settings import Settings
+from ...base.state_file import HOME_LABEL
+from ...guest.shared.locations import KIT
 from ...images.engine import Engine, EngineError
 from ...images.layout import ARCHITECTURE
 from ...images.names import usual_form
-from ...settings import Settings
-from .. import kit, shelf
-from ..ledger import HOME_LABEL
+from .. import build_cache, kit
 from . import seccomp
-from .ledger import KIT_LABEL, Installation
-from .own_images import OWN_REPOSITORY
-from .store import EngineImages
+from .image_store import EngineImages
+from .managed_images import OWN_REPOSITORY
+from .state import KIT_LABEL, Installation
 from .streams import attach, last_words
 
 _EMPTY_IMAGE = f"{OWN_REPOSITORY}:empty"
@@ -78,7 +78,7 @@ class Kits:
         host = {"NetworkMode": f"container:{container}", "CapAdd": ["NET_ADMIN"], "ReadonlyRootfs": True}
         host["Mounts"] = [self.mount(await self.volume())]
         try:
-            async with self._helper(await self._empty_image(), kit.command("netns"), host) as helper:
+            async with self._helper(await self._empty_image(), kit.command("shared.netns"), host) as helper:
                 return await self._run(helper)
         except EngineError as error:
             return error.said
@@ -93,7 +93,9 @@ class Kits:
         host = {"Mounts": [self.mount(await self.volume())], "CapAdd": ["DAC_OVERRIDE"], "Init": False}
         host |= {"Runtime": self._settings.oci_runtime or "", "LogConfig": {"Type": "none"}}
         config = {"Env": ["LD_PRELOAD=", "LD_AUDIT=", "LC_ALL=C"], "Healthcheck": {"Test": ["NONE"]}}
-        async with self._helper(image, kit.command("survey"), host, OpenStdin=True, StdinOnce=True, **config) as helper:
+        async with self._helper(
+            image, kit.command("programs.fs_scan"), host, OpenStdin=True, StdinOnce=True, **config
+        ) as helper:
             await self._engine.call("POST", f"/containers/{helper}/start")
             connection, carrying = await attach(self._engine, helper)
             try:
@@ -106,7 +108,7 @@ class Kits:
     async def _from_own_interpreter(self) -> str:
         kits = self._settings.home / "docker-kits"
         folder = await asyncio.to_thread(kit.from_own_interpreter, kits)
-        await asyncio.to_thread(shelf.prune, kits, {str(folder)})
+        await asyncio.to_thread(build_cache.prune, kits, {str(folder)})
         volume = await self._new_volume(sys.version, folder.joinpath("interpreter").stat().st_size)
         host = {"Mounts": [self.mount(volume, read_only=False)]}
         async with self._helper(await self._empty_image(), ["nothing"], host) as helper:

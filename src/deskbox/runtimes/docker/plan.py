@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from ...guest.places import SOCKETS
-from .. import guards, kit
+from ...base.state_file import BOX_LABEL, HOME_LABEL
+from ...guest.shared.locations import SOCKETS
+from .. import kit, mount_protection
 from ..confinement import CAPABILITIES
 from ..image_config import ImageConfig
 from ..interface import BoxConfig
-from ..ledger import BOX_LABEL, HOME_LABEL
-from .ledger import PLAN_LABEL, Installation, container_name
+from .state import PLAN_LABEL, Installation, container_name
 
 Body = dict[str, Any]
 
@@ -24,7 +24,7 @@ _PERIOD = 100_000
 def container(
     box: BoxConfig,
     image: Mapping[str, Any],
-    folders: list[guards.Guarded],
+    folders: list[mount_protection.Guarded],
     installation: Installation,
     kit_mount: Body,
     host_options: Body,
@@ -36,7 +36,7 @@ def container(
     mounts += [_volume(installation.volume(each.name), each.target, each.read_only) for each in box.volumes]
     taken = {mount["Target"] for mount in mounts}
     mounts += [_volume(name, path, False) for path, name in own_volumes(box, image).items() if path not in taken]
-    argv = kit.command("main")
+    argv = kit.command("programs.main")
     cover = "ro,mode=755" + ",notmpcopyup" * is_podman  # or it would be filled with what it is meant to hide
     body = {
         "Entrypoint": argv[:1],
@@ -84,7 +84,7 @@ def _volume(name: str, target: str, read_only: bool) -> Body:
     return {"Type": "volume", "Source": name, "Target": target, "ReadOnly": read_only}
 
 
-def _host_folder(folder: guards.Guarded) -> Iterator[Body]:
+def _host_folder(folder: mount_protection.Guarded) -> Iterator[Body]:
     mount = folder.mount
 
     def bind(path: str, read_only: bool, source: str | None = None) -> Body:
@@ -102,7 +102,7 @@ def _host_folder(folder: guards.Guarded) -> Iterator[Body]:
     yield from (bind(path, True, os.devnull) for path in folder.hide if not os.path.isdir(f"{mount.source}/{path}"))
 
 
-def _hidden_folders(folders: list[guards.Guarded]) -> Iterator[str]:
+def _hidden_folders(folders: list[mount_protection.Guarded]) -> Iterator[str]:
     for folder in folders:
         mount = folder.mount
         yield from (f"{mount.target}/{path}" for path in folder.hide if os.path.isdir(f"{mount.source}/{path}"))

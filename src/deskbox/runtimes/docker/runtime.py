@@ -10,22 +10,22 @@ import weakref
 from collections.abc import Collection
 from typing import Any
 
-from ...errors import DeskboxError
-from ...home import Home
+from ...base.errors import DeskboxError
+from ...base.home import Home
+from ...base.state_file import BOX_LABEL, HOME_LABEL
+from ...egress import listeners
+from ...egress.worker_client import Egress
 from ...images.engine import Engine
-from ...network import passage
-from ...network.egress import Egress
-from .. import diagnosis, guards
+from .. import diagnosis, mount_protection
 from ..image_config import ImageConfig
 from ..interface import BoxConfig, Capabilities, Finding, Instance, Runtime
-from ..ledger import BOX_LABEL, HOME_LABEL
 from . import plan
 from .containers import Containers
+from .image_store import EngineImages
 from .instance import DockerInstance, is_running
 from .kits import Kits
-from .ledger import Installation, Page, container_name
 from .snapshot_store import EngineSnapshots
-from .store import EngineImages
+from .state import Installation, Page, container_name
 
 # Under any other, such as gVisor or Kata, a box's network is not the one that a second container joins.
 _SHARING_THE_KERNEL = ("runc", "crun", "io.containerd.runc.v2")
@@ -56,7 +56,7 @@ class DockerRuntime(Runtime):
             self._containers = Containers(engine, self.images, self._installation)
             self.snapshots = EngineSnapshots(engine, self._installation, self._containers, self._kits)
             self._instances: weakref.WeakSet[DockerInstance] = weakref.WeakSet()
-            self._proxies = passage.machine_proxies(self.settings)
+            self._proxies = listeners.machine_proxies(self.settings)
             self._egress = Egress(Home(self.settings.home), self._proxies, self.on_attempt)
             self._egress.start()
             stack.push_async_callback(self._egress.close)
@@ -85,12 +85,12 @@ class DockerRuntime(Runtime):
         config = (image.get("Config") or {}) if image else Page.read(box.folder).image_config
         if config is None:
             raise DeskboxError("box_lost", f"Docker no longer has the image of box {box.name!r}. Delete the box.")
-        folders = await asyncio.to_thread(guards.guarded_mounts, box, self.settings)
+        folders = await asyncio.to_thread(mount_protection.guarded_mounts, box, self.settings)
         for mount in box.mounts:
             if os.path.realpath(mount.source) != mount.source or not os.path.exists(mount.source):
                 message = f"{mount.source}, which box {box.name!r} mounts, is gone or has become a link. Put it back."
                 raise DeskboxError("mount_replaced", message)
-        roles, wishes = passage.roles(box.network), ImageConfig.parse(config)
+        roles, wishes = listeners.roles(box.network), ImageConfig.parse(config)
         kit = await self._kits.volume()
         seccomp = await self._kits.seccomp_option(kit, forbid_set_id=any(not mount.read_only for mount in box.mounts))
         kit_mount, options = (
@@ -108,11 +108,11 @@ class DockerRuntime(Runtime):
         await self._containers.require_shared(box)
         run = {
             "workspace": wishes.workspace(box),
-            "env": wishes.variables | passage.variables(box.network, self._proxies),
+            "env": wishes.variables | listeners.variables(box.network, self._proxies),
             "user": wishes.user,
             "enforced": {name: "soft" if name == "disk_mb" else "hard" for name in box.limits},
             "roles": roles,
-            "folders": guards.folder_identities(box.mounts),
+            "folders": mount_protection.folder_identities(box.mounts),
             "read_only_git": any(folder.freezes_git for folder in folders),
         }
         page = page.write(box.folder, has_container=True, image_config=config, run={})
@@ -120,7 +120,7 @@ class DockerRuntime(Runtime):
         try:
             await self._engine.call("POST", f"/containers/{container_name(box.id)}/start")
             if roles and not await self._redirect(box):
-                instance.env = run["env"] = {**instance.env, **passage.PROXY_ENV}
+                instance.env = run["env"] = {**instance.env, **listeners.PROXY_ENV}
             page.write(box.folder, run=run)
         except BaseException:
             with contextlib.suppress(DeskboxError):
@@ -139,8 +139,8 @@ class DockerRuntime(Runtime):
     async def set_network(self, box: BoxConfig, instance: Instance) -> None:
         assert isinstance(instance, DockerInstance)
         await instance.set_network(box, self._egress)
-        if not instance.carried_roles and (roles := passage.roles(box.network)):  # it started with no network
-            env = passage.variables(box.network, self._proxies) if await self._redirect(box) else passage.PROXY_ENV
+        if not instance.carried_roles and (roles := listeners.roles(box.network)):  # it started with no network
+            env = listeners.variables(box.network, self._proxies) if await self._redirect(box) else listeners.PROXY_ENV
             page = Page.read(box.folder)
             page.write(box.folder, run={**page.run, "roles": roles, "late_env": env})
             instance.carried_roles, instance.late_env = roles, env
@@ -151,7 +151,7 @@ class DockerRuntime(Runtime):
         shutil.rmtree(box.folder, ignore_errors=True)
 
     async def remove_volume(self, name: str) -> None:
-        await self._engine.attempt("DELETE", f"/volumes/{self._installation.volume(name)}", patience=None)
+        await self._engine.attempt("DELETE", f"/volumes/{self._installation.volume(name)}", timeout=None)
 
     async def sweep(self, box_ids: Collection[str]) -> None:
         ours = json.dumps({"label": [f"{HOME_LABEL}={self._installation.label}"]})

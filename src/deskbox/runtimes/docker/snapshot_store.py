@@ -9,21 +9,21 @@ from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
+from ...base.state_file import disk_errors
 from ...images.engine import Engine, EngineError, pieces_of
 from ..interface import BoxConfig
-from ..ledger import disk_errors
 from ..snapshots import Difference, Frozen, Question, Snapshots, Taken
 from . import exports, plan
-from .comparing import Comparison, Side
 from .containers import Containers
+from .diff import Comparison, Side
 from .kits import Kits
-from .ledger import Installation, Page, container_name
-from .own_images import OwnImages, is_deep
+from .managed_images import OwnImages, is_deep
+from .state import Installation, Page, container_name
 
 log = logging.getLogger("deskbox")
 
-_COMPARING_PATIENCE = 900
+_COMPARING_TIMEOUT = 900
 _PIECE = 1 << 20
 
 
@@ -69,10 +69,10 @@ class EngineSnapshots(Snapshots):
                 sides.append(await stack.enter_async_context(Side.at(survey, question, skipped)))
             try:
                 return await asyncio.wait_for(
-                    Comparison(sides[0], sides[1], question).differences(), _COMPARING_PATIENCE
+                    Comparison(sides[0], sides[1], question).differences(), _COMPARING_TIMEOUT
                 )
             except TimeoutError:
-                message = f"Comparing took over {_COMPARING_PATIENCE} s. Ask for some paths."
+                message = f"Comparing took over {_COMPARING_TIMEOUT} s. Ask for some paths."
                 raise DeskboxError("timeout", message) from None
 
     async def export(self, snapshot_id: str, image_id: str, archive: Path) -> None:
@@ -80,7 +80,7 @@ class EngineSnapshots(Snapshots):
         with _beside(archive, "root") as root:
             async with (
                 self._kits.unstarted(image["Id"]) as helper,
-                self._engine.stream("GET", f"/containers/{helper}/export", patience=None) as files,
+                self._engine.stream("GET", f"/containers/{helper}/export", timeout=None) as files,
             ):
                 with root.open("wb") as file:
                     async for data in files.aiter_bytes(_PIECE):
@@ -94,7 +94,7 @@ class EngineSnapshots(Snapshots):
             await asyncio.to_thread(exports.rename, archive, plain_copy, renamed, name)
             content = pieces_of(renamed, "", lambda _: None)
             try:
-                async for _ in self._engine.events("/images/load", content=content, patience=None):
+                async for _ in self._engine.events("/images/load", content=content, timeout=None):
                     pass
             except EngineError as error:
                 raise DeskboxError("invalid_request", f"Docker cannot read the export: {error.said}.") from None

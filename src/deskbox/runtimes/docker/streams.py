@@ -7,11 +7,11 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from ...images.engine import Engine
-from ...link import plain
+from ...transport import plain
 from .. import kit
-from ..carried import Carried, until_one_ends
+from ..relayed import Carried, until_one_ends
 
 _HEADER = struct.Struct("!B3xI")
 _STDOUT = 1

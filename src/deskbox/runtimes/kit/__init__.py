@@ -8,8 +8,8 @@ import zipfile
 from pathlib import Path
 
 from ... import guest
-from ...errors import DeskboxError
-from .. import shelf
+from ...base.errors import DeskboxError
+from .. import build_cache
 from . import build, fill
 from .build import IS_GLIBC, command
 
@@ -23,7 +23,7 @@ _GUEST = Path(guest.__file__).parent
 
 def sources() -> dict[str, bytes]:
     """All that another interpreter needs to make a kit, by running build.py."""
-    files = {f"deskbox/guest/{path.name}": path.read_bytes() for path in sorted(_GUEST.glob("*.py"))}
+    files = {f"deskbox/guest/{path.relative_to(_GUEST)}": path.read_bytes() for path in sorted(_GUEST.rglob("*.py"))}
     return files | {"deskbox/__init__.py": b"", "build.py": Path(build.__file__).read_bytes()}
 
 
@@ -51,6 +51,6 @@ def from_own_interpreter(kits: Path) -> Path:
     interpreter = os.stat(sys.executable)
     ingredients = sys.version, interpreter.st_size, interpreter.st_mtime_ns, sources()
     try:
-        return shelf.ensure(kits, ingredients, lambda draft: build.build(draft, _GUEST.parents[1]))
+        return build_cache.ensure(kits, ingredients, lambda draft: build.build(draft, _GUEST.parents[1]))
     except build.BuildError as error:
         raise DeskboxError("runtime_unavailable", str(error)) from error

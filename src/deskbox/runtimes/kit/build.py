@@ -66,7 +66,7 @@ def build(kit: Path, packages: Path, more_modules: tuple[str, ...] = ()) -> None
     (kit / "empty").touch()
     # With this the interpreter needs no variable, and heeds none of the image's.
     (kit / "interpreter._pth").write_text("modules\n")
-    (kit / "sudo").write_text(f'#!/bin/sh\nexec {shlex.join(command("sudo", IS_GLIBC))} "$@"\n')
+    (kit / "sudo").write_text(f'#!/bin/sh\nexec {shlex.join(command("programs.sudo", IS_GLIBC))} "$@"\n')
     (kit / "sudo").chmod(0o755)
     binaries = [os.path.realpath(sys.executable)]
     shutil.copy(binaries[0], kit / "interpreter")
@@ -94,7 +94,8 @@ def _copy_loader(source: str, target: Path) -> None:
 
 
 def _modules(packages: Path, more: tuple[str, ...]) -> dict[str, str]:
-    ours = [f"deskbox.guest.{path.stem}" for path in (packages / "deskbox/guest").glob("[a-z]*.py")]
+    sources = (packages / "deskbox/guest").rglob("[a-z]*.py")
+    ours = [".".join(path.relative_to(packages).with_suffix("").parts) for path in sources]
     probe = [sys.executable, "-I", "-S", "-B", "-c", _LIST_MODULES, str(packages), *ours, *_LATE_IMPORTS, *more]
     found: dict[str, str] = json.loads(_output_of(probe))
     return {name: source for name, source in found.items() if name != "os.path"}

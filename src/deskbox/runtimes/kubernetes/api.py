@@ -10,9 +10,9 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, Self, TypeVar
 
-from ...errors import DeskboxError
-from ...link import plain
-from ...settings import Settings
+from ...base.errors import DeskboxError
+from ...base.settings import Settings
+from ...transport import plain
 from .credentials import Credentials
 
 if not all(map(importlib.util.find_spec, ("aiohttp", "kubernetes_asyncio"))):
@@ -26,7 +26,7 @@ WebSocket = aiohttp.ClientWebSocketResponse
 GROUPS = {"networkpolicies": "networking.k8s.io"}
 """Of the resources that we use, those outside the core group."""
 
-_PATIENCE = 30
+_TIMEOUT = 30
 _TRIES = 4
 _AT_ONCE = 32
 # What has been deleted counts against a quota for a moment more, as when a box stops and starts.
@@ -92,7 +92,7 @@ class Api:
     async def connected(cls, settings: Settings) -> AsyncIterator[Self]:
         credentials = await Credentials.find(settings)
         # Each box's streams hold connections for as long as it runs.
-        connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(_PATIENCE, sock_connect=5)
+        connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(_TIMEOUT, sock_connect=5)
         async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
             yield cls(credentials, session, settings.kube_namespace or credentials.namespace)
 
@@ -178,7 +178,7 @@ class Api:
         """Events, for a few minutes. Raises an ApiError with the status 410 when `version` is too old."""
         query |= {"watch": "1", "resourceVersion": version, "allowWatchBookmarks": "true"}
         query["timeoutSeconds"] = str(_WATCH_SECONDS)
-        timeout = aiohttp.ClientTimeout(_WATCH_SECONDS + _PATIENCE, sock_connect=5)
+        timeout = aiohttp.ClientTimeout(_WATCH_SECONDS + _TIMEOUT, sock_connect=5)
 
         async def ask(url: str, identity: dict[str, str], route: dict[str, Any]) -> aiohttp.ClientResponse:
             response = await self._session.get(
@@ -207,7 +207,7 @@ class Api:
                     params=query,
                     headers=identity,
                     protocols=["v4.channel.k8s.io"],
-                    heartbeat=_PATIENCE,
+                    heartbeat=_TIMEOUT,
                     timeout=aiohttp.ClientWSTimeout(ws_close=1),
                     **route,
                 )
@@ -222,7 +222,7 @@ class Api:
         self, path: str, ask: Callable[[str, dict[str, str], dict[str, Any]], Awaitable[_Result]], tries: int = _TRIES
     ) -> _Result:
         """Every request of ours can be repeated, as we choose the names of what we make."""
-        has_renewed, waits, deadline = False, pauses(0.2, 2), time.monotonic() + _PATIENCE
+        has_renewed, waits, deadline = False, pauses(0.2, 2), time.monotonic() + _TIMEOUT
         while True:
             credentials, tries = self._credentials, tries - 1
             try:

@@ -4,17 +4,17 @@ import contextlib
 import dataclasses
 from collections.abc import AsyncIterator, Mapping
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from ..interface import BoxConfig
 from . import status
 from .guest_pod import GuestPod
 from .instance import PodInstance
 from .keys import Keys
 from .launcher import Launcher
-from .ledger import Page
 from .manifests import Plan
 from .pods import Pods
 from .snapshots import Claims, Visit
+from .state import Page
 
 _VISITS_LIMITS = {"memory_mb": 1024, "cpus": 2}
 

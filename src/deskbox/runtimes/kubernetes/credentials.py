@@ -8,13 +8,13 @@ import ssl
 from pathlib import Path
 from typing import Any, Self
 
-from ...errors import DeskboxError
-from ...settings import Settings
+from ...base.errors import DeskboxError
+from ...base.settings import Settings
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _USUAL_FILE = "~/.kube/config"
 # A credential plug-in may be waiting for a person to sign in.
-_PATIENCE = 120
+_TIMEOUT = 120
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ class Credentials:
                 library.config.load_incluster_config(found)
                 namespace = (_ACCOUNT / "namespace").read_text().strip()
             else:
-                async with asyncio.timeout(_PATIENCE):
+                async with asyncio.timeout(_TIMEOUT):
                     chosen = (await library.config.load_kube_config(files, context, found)).current_context
                 context, namespace = chosen["name"], chosen["context"].get("namespace") or "default"
             tls = _tls(found)

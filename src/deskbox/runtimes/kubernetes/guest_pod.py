@@ -10,11 +10,11 @@ from typing import Annotated, TypeVar
 
 import pydantic
 
-from ...errors import DeskboxError
-from ...guest.pod import FOR_THE_BOX, FOR_THE_POD
-from ...guest.protocol import Refusal
-from ...link import Fields, Link, LinkLostError, Secured, plain
-from ..carried import Carried, until_one_ends
+from ...base.errors import DeskboxError
+from ...guest.programs.pod import FOR_THE_BOX, FOR_THE_POD
+from ...guest.shared.protocol import Refusal
+from ...transport import Fields, Link, LinkLostError, Secured, plain
+from ..relayed import Carried, until_one_ends
 from . import status
 from .api import ApiError, pauses
 from .keys import Keys
@@ -23,11 +23,11 @@ from .pods import Pods
 from .streams import Dialler, Tasks, in_the_plain
 from .watch import Sighting
 
-_PATIENCE = 60
-_ANSWER_PATIENCE = 30
+_TIMEOUT = 60
+_ANSWER_TIMEOUT = 30
 # An idle box should cost as few descriptors as it can.
 _UNUSED_SECONDS = 5
-_END_PATIENCE = GRACE_SECONDS + 10
+_END_TIMEOUT = GRACE_SECONDS + 10
 
 _Count = Annotated[int, pydantic.Field(ge=0, lt=1 << 63)]
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)
@@ -78,7 +78,7 @@ class GuestPod:
 
     async def first_answer(self) -> None:
         """A container runs a moment before its guest listens, and nothing tells when it does."""
-        waits, deadline = pauses(0.02, 1), asyncio.get_running_loop().time() + _ANSWER_PATIENCE
+        waits, deadline = pauses(0.02, 1), asyncio.get_running_loop().time() + _ANSWER_TIMEOUT
         while True:
             try:
                 await self._ask("usage", {})
@@ -114,13 +114,13 @@ class GuestPod:
             """PID 1 ignores SIGTERM, so the kubelet would wait out the grace."""
             with contextlib.suppress(OSError, LinkLostError, Refusal, DeskboxError):
                 await self._ask("end", {"grace": GRACE_SECONDS / 2 if is_evicted else 0})
-            await asyncio.sleep(_END_PATIENCE)
+            await asyncio.sleep(_END_TIMEOUT)
 
         async def see_it_end() -> None:
             await seen.until(status.is_over)
 
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_END_PATIENCE):
+            async with asyncio.timeout(_END_TIMEOUT):
                 await until_one_ends(see_it_end(), hasten())
         if not status.is_over(seen):  # it may be the watch that is silent
             pod = await self._pods.api.get(f"pods/{seen.name}")
@@ -143,7 +143,7 @@ class GuestPod:
             async with self._linking:
                 if self._link is None or self._link.closed:
                     self._link = await Link.over(await self.reach(FOR_THE_POD), lambda _: None)
-            with self._link.open(op, args, _PATIENCE) as channel:
+            with self._link.open(op, args, _TIMEOUT) as channel:
                 return (await channel.result())[0]
         finally:
             self._asking -= 1

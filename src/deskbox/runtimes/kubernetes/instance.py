@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Awaitable
 from typing import Any
 
-from ...errors import DeskboxError
-from ...link import Secured
-from ..carried import Carried, CarriedInstance
+from ...base.errors import DeskboxError
+from ...transport import Secured
 from ..interface import BoxConfig, Usage
+from ..relayed import Carried, CarriedInstance
 from . import status
 from .guest_pod import Done, GuestPod, Stored, Used
-from .ledger import Page
+from .state import Page
 
 
 class PodInstance(CarriedInstance):

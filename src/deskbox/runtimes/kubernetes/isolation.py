@@ -8,20 +8,20 @@ import contextlib
 import logging
 from pathlib import Path
 
-from ...errors import DeskboxError
-from ...guest import door
-from ...settings import Settings
-from ..ledger import HOME_LABEL
-from . import reaching, status
+from ...base.errors import DeskboxError
+from ...base.settings import Settings
+from ...base.state_file import HOME_LABEL
+from ...guest.core import tls_server
+from . import netpol_probe, status
 from .api import Object
-from .ledger import ROLE_LABEL
 from .options import PodOptions
 from .pods import Pods
+from .state import ROLE_LABEL
 from .watch import Sighting
 
 OPT_OUT = "DESKBOX_KUBE_ALLOW_OPEN_NETWORK"
 
-_VERDICTS = (reaching.ENFORCED, reaching.NOT_ENFORCED, reaching.NO_CONTROL)
+_VERDICTS = (netpol_probe.ENFORCED, netpol_probe.NOT_ENFORCED, netpol_probe.NO_CONTROL)
 _NOT_ENFORCED = (
     "This cluster does not enforce NetworkPolicy, or another policy in the namespace opens every pod, so a box would "
     f"reach whatever a pod can. Install a network plug-in that enforces it, or accept that with {OPT_OUT}=true."
@@ -54,7 +54,7 @@ class Isolation:
 
     async def provide_policy(self) -> None:
         """Before each pod and each box, as somebody may have changed or deleted it."""
-        await self._apply(self._name, {}, ingress=[{"ports": _ports(door.PORT)}])
+        await self._apply(self._name, {}, ingress=[{"ports": _ports(tls_server.PORT)}])
 
     async def withdraw_policy(self) -> None:
         await self._api.delete(f"networkpolicies/{self._name}")
@@ -71,10 +71,10 @@ class Isolation:
         except DeskboxError as error:
             problem = DeskboxError(error.code, f"Cannot check that the cluster enforces NetworkPolicy. {error}")
         else:
-            if verdict == reaching.ENFORCED:
+            if verdict == netpol_probe.ENFORCED:
                 return None
             problem = DeskboxError("unsupported", _NOT_ENFORCED)
-            if verdict == reaching.NO_CONTROL:
+            if verdict == netpol_probe.NO_CONTROL:
                 message = "Cannot check that the cluster enforces NetworkPolicy: pods that may reach each other do not."
                 problem = DeskboxError("runtime_unavailable", f"{message} Mend its network, or set {OPT_OUT}=true.")
         log.warning("No box can start. %s", problem)
@@ -83,15 +83,15 @@ class Isolation:
     async def _try_two_pods(self, options: PodOptions) -> int:
         """Both are under the boxes' policy. A second policy lets one reach a single port of the other."""
         pods, name = self._pods, f"{self._name}-check"
-        source = Path(reaching.__file__).read_text()
+        source = Path(netpol_probe.__file__).read_text()
         peers = [{"podSelector": self._selector({ROLE_LABEL: "check"})}]
         try:
             await self.provide_policy()
             await self._apply(
                 name,
                 {ROLE_LABEL: "check"},
-                ingress=[{"from": peers, "ports": _ports(reaching.OPEN_PORT, reaching.CLOSED_PORT)}],
-                egress=[{"to": peers, "ports": _ports(reaching.OPEN_PORT)}],
+                ingress=[{"from": peers, "ports": _ports(netpol_probe.OPEN_PORT, netpol_probe.CLOSED_PORT)}],
+                egress=[{"to": peers, "ports": _ports(netpol_probe.OPEN_PORT)}],
             )
             async with pods.passing("check", pods.manifests.python(source, [], options)) as listening:
                 address = await pods.wait(listening, status.address)

@@ -10,7 +10,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from ...guest import door
+from ...guest.core import tls_server
 
 # A key ends with its pod, and no clock must end it sooner.
 _VALID = datetime.datetime(2000, 1, 1), datetime.datetime(9999, 1, 1)
@@ -38,7 +38,7 @@ class Keys:
 def new_keys() -> tuple[Keys, dict[str, str]]:
     """The server's half, and the files of the guest's."""
     (our_key, our_certificate), (its_key, its_certificate) = _identity("server"), _identity("guest")
-    files = {door.OWN_KEY: its_key + its_certificate, door.SERVERS_CERTIFICATE: our_certificate}
+    files = {tls_server.OWN_KEY: its_key + its_certificate, tls_server.SERVERS_CERTIFICATE: our_certificate}
     return Keys(our_key + our_certificate, its_certificate), files
 
 

@@ -4,22 +4,22 @@ import asyncio
 import contextlib
 import hashlib
 
-from ...errors import DeskboxError
-from ...home import Home
-from ...settings import Settings
+from ...base.errors import DeskboxError
+from ...base.home import Home
+from ...base.settings import Settings
+from ...base.state_file import BOX_LABEL
 from ..image_config import ImageConfig
 from ..interface import BoxConfig
-from ..ledger import BOX_LABEL
 from . import manifests, status
 from .api import Object
 from .guest_pod import GuestPod
+from .image_store import ClusterImages
 from .isolation import Isolation
 from .keys import Keys, new_keys
-from .ledger import VOLUME_LABEL
 from .manifests import Plan
 from .options import PodOptions
 from .pods import Pods
-from .store import ClusterImages
+from .state import VOLUME_LABEL
 from .streams import Dialler
 from .watch import Sighting
 

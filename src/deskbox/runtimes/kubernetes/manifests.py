@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from ...guest import door
-from ...guest.places import KIT
+from ...guest.core import tls_server
+from ...guest.shared.locations import KIT
 from .. import kit
 from ..confinement import CAPABILITIES
 from ..interface import Volume
@@ -85,7 +85,7 @@ class Manifests:
             "pod",
             plan.folders if claim and is_new and not needs_seeding else (),
             [
-                {"name": "keys", "mountPath": door.KEYS, "readOnly": True},
+                {"name": "keys", "mountPath": tls_server.KEYS, "readOnly": True},
                 {"name": "shm", "mountPath": "/dev/shm"},
                 *(mounts[folder] for folder in sorted(mounts)),
             ],
@@ -167,7 +167,7 @@ def _container(name: str, image: str, argv: Sequence[str], options: PodOptions) 
 
 
 def _running(module: str, arguments: Sequence[str], mounts: list[Object], **more: object) -> Object:
-    return _command([*kit.command(module), *arguments]) | {"volumeMounts": [_KIT_MOUNT, *mounts]} | more
+    return _command([*kit.command(f"programs.{module}"), *arguments]) | {"volumeMounts": [_KIT_MOUNT, *mounts]} | more
 
 
 def _command(argv: Sequence[str]) -> Object:

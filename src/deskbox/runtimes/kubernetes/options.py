@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 import pydantic
 from pydantic import Field
 
-from ...errors import DeskboxError
-from ...settings import Settings
-from ...settings.kubernetes import LABEL_KEY, LABEL_VALUE, OBJECT_NAME, RESOURCE_NAME, TOLERATION
+from ...base.errors import DeskboxError
+from ...base.settings import Settings
+from ...base.settings.kubernetes import LABEL_KEY, LABEL_VALUE, OBJECT_NAME, RESOURCE_NAME, TOLERATION
 
 _Name = Annotated[str, Field(pattern=f"^{OBJECT_NAME}$")]
 _LabelKey = Annotated[str, Field(pattern=f"^{LABEL_KEY}$")]

@@ -9,18 +9,18 @@ import time
 from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
-from ...errors import DeskboxError
-from ...settings import Settings
+from ...base.errors import DeskboxError
+from ...base.settings import Settings
 from .. import kit
 from . import status
 from .api import Api, Object
-from .ledger import Installation
 from .manifests import KIT_FILE, Manifests
+from .state import Installation
 from .watch import PodWatch, Sighting
 
 # What keeps a pod from starting is often told first in events, which are read when it has been stuck for this long.
 _STUCK_SECONDS = 2
-_CLAIM_PATIENCE = 60
+_CLAIM_TIMEOUT = 60
 _HOPELESS_AFTER = {"FailedCreatePodSandBox": 2, "ProvisioningFailed": 4}
 _STILL_AT_WORK = ("code = DeadlineExceeded", "code = Aborted")
 _FAILED_PULL = re.compile(r'Failed to pull image "(.+?)": (.*)')
@@ -91,8 +91,8 @@ class Pods:
             if no_place := status.unschedulable(seen):
                 placeless_since = placeless_since or now
                 is_for_a_claim = any(sign in no_place for sign in _CLAIM_IS_DUE)
-                patience = max(self._settings.kube_schedule_seconds, _CLAIM_PATIENCE * is_for_a_claim)
-                if (left := min(left, placeless_since + patience - now)) <= 0:
+                timeout = max(self._settings.kube_schedule_seconds, _CLAIM_TIMEOUT * is_for_a_claim)
+                if (left := min(left, placeless_since + timeout - now)) <= 0:
                     raise _no_place(f"{no_place}. {warning}".strip(". "))
             if left <= 0:
                 message = f"The pod {seen.name} did not start in {self._settings.kube_start_seconds} s. {warning}"

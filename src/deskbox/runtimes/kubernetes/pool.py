@@ -6,7 +6,7 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from . import status
 from .api import pauses
 from .guest_pod import GuestPod

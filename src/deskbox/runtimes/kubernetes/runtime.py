@@ -9,30 +9,30 @@ import weakref
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from ...errors import DeskboxError
-from ...home import Home
-from ...network import passage
-from ...network.egress import Egress
+from ...base.errors import DeskboxError
+from ...base.home import Home
+from ...egress import listeners
+from ...egress.worker_client import Egress
 from .. import diagnosis
 from ..image_config import ImageConfig
 from ..interface import BoxConfig, Capabilities, Finding, Instance, Runtime
-from . import rights, status, sweeping
+from . import garbage_collection, rbac, status
 from .api import Api
 from .claims import BoxClaims, ending_on_failure
 from .guest_pod import GuestPod
+from .image_store import ClusterImages
 from .instance import PodInstance
 from .isolation import OPT_OUT, Isolation
 from .keys import Keys
 from .launcher import Launcher
-from .ledger import Installation, Page, is_known_format
 from .manifests import Plan
 from .options import PodOptions
 from .pods import Pods
 from .pool import Pool
 from .snapshots import ClaimSnapshots
-from .store import ClusterImages
+from .state import Installation, Page, is_known_format
 
-_TIDYING_PATIENCE = 10
+_TIDYING_TIMEOUT = 10
 
 log = logging.getLogger("deskbox")
 
@@ -48,7 +48,7 @@ class KubernetesRuntime(Runtime):
         PodOptions.checked(options)
 
     def diagnose(self) -> list[Finding]:
-        return diagnosis.by_asking("cluster", lambda: rights.examine(self.settings))
+        return diagnosis.by_asking("cluster", lambda: rbac.examine(self.settings))
 
     async def open(self) -> None:
         settings = self.settings
@@ -64,7 +64,7 @@ class KubernetesRuntime(Runtime):
             self.snapshots = ClaimSnapshots(settings.home, self._claims)
             await pods.watch.open()
             stack.push_async_callback(pods.watch.close)
-            self._proxies = passage.machine_proxies(settings)
+            self._proxies = listeners.machine_proxies(settings)
             self._egress = Egress(Home(settings.home), self._proxies, self.on_attempt)
             self._egress.start()
             stack.push_async_callback(self._egress.close)
@@ -89,19 +89,19 @@ class KubernetesRuntime(Runtime):
         instances = list(self._instances.values())
         await asyncio.gather(*(instance.release() for instance in instances))
         with contextlib.suppress(DeskboxError, TimeoutError):  # the next server sweeps what is left
-            async with asyncio.timeout(_TIDYING_PATIENCE):
+            async with asyncio.timeout(_TIDYING_TIMEOUT):
                 await asyncio.gather(self._pool.close(), self._isolation.close())
                 is_idle = all(seen.is_dismissed for seen in self._pods.watch.sightings.values())
                 if is_idle and all(instance.has_ended for instance in instances):
                     await self._isolation.withdraw_policy()
-                    await sweeping.prune_kits(self._pods)
+                    await garbage_collection.prune_kits(self._pods)
         await self._closing.aclose()
 
     async def start(self, box: BoxConfig) -> Instance:
         if box.mounts:
             message = f"A pod cannot mount this machine's {box.mounts[0].source}. Use a volume, or `deskbox cp`."
             raise DeskboxError("unsupported", message)
-        roles, plan = passage.roles(box.network), self._launcher.plan(box)
+        roles, plan = listeners.roles(box.network), self._launcher.plan(box)
         await self._isolation.require(plan.options)
         wishes, warm = ImageConfig.parse(self.images.record_of(box).config), await self._take_warm(box, plan)
         guest = warm or await self._claims.launch_on_claim(box, plan)
@@ -136,7 +136,7 @@ class KubernetesRuntime(Runtime):
     async def set_network(self, box: BoxConfig, instance: Instance) -> None:
         assert isinstance(instance, PodInstance)
         await instance.set_network(box, self._egress)
-        if not instance.carried_roles and (roles := passage.roles(box.network)):  # it started with no network
+        if not instance.carried_roles and (roles := listeners.roles(box.network)):  # it started with no network
             env = self._variables(box, instance.guest)
             await Page.change(box.folder, run={**Page.read(box.folder).run, "roles": roles, "late_env": env})
             instance.carried_roles, instance.late_env = roles, env
@@ -157,7 +157,7 @@ class KubernetesRuntime(Runtime):
         await self._launcher.remove_volume(name)
 
     async def sweep(self, box_ids: Collection[str]) -> None:
-        await sweeping.sweep(self._pods, self.settings.home, box_ids)
+        await garbage_collection.sweep(self._pods, self.settings.home, box_ids)
         if any(not instance.has_ended for instance in self._instances.values()):
             await self._isolation.provide_policy()
 
@@ -179,7 +179,7 @@ class KubernetesRuntime(Runtime):
     def _variables(self, box: BoxConfig, guest: GuestPod) -> dict[str, str]:
         if box.network.mode == "none":
             return {}
-        return passage.variables(box.network, self._proxies) if guest.is_redirected else passage.PROXY_ENV
+        return listeners.variables(box.network, self._proxies) if guest.is_redirected else listeners.PROXY_ENV
 
     def _adopt(self, box: BoxConfig, instance: PodInstance) -> PodInstance:
         self._instances[box.id] = instance

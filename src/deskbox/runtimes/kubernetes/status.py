@@ -2,8 +2,8 @@
 
 import re
 
-from ...errors import DeskboxError
-from ...link import plain
+from ...base.errors import DeskboxError
+from ...transport import plain
 from .api import Object
 from .watch import Sighting
 

@@ -6,17 +6,17 @@ import socket
 from collections.abc import Coroutine
 from typing import Any
 
-from ...guest import door
-from ...link import Secured, Stream
-from ...settings import Settings
+from ...base.settings import Settings
+from ...guest.core import tls_server
+from ...transport import Secured, Stream
 from .. import kit
-from ..carried import Carried, until_one_ends
+from ..relayed import Carried, until_one_ends
 from . import status
 from .api import Api, WebSocket
 from .watch import Sighting
 
 _READ = 256 << 10
-_PATIENCE = 20
+_TIMEOUT = 20
 _IN_THE_BACKGROUND = 32
 # A node that vanishes sends nothing, so a quiet connection is tried after 30 s and given up 30 s later.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
@@ -40,7 +40,7 @@ class Dialler:
         # Its address may be another pod's by now. That one would fail the handshake, but need not be bothered.
         if status.is_over(seen) or not (address := status.address(seen)):
             raise ConnectionRefusedError("the pod is not running")
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             return await (_straight_to(address) if self.is_direct else self._through_the_api(seen, tasks))
 
     async def _through_the_api(self, seen: Sighting, tasks: Tasks) -> socket.socket:
@@ -50,7 +50,7 @@ class Dialler:
             query += [("container", status.MAIN), ("stdin", "true"), ("stdout", "true")]
             remote = await self._api.stream(f"pods/{seen.name}/exec", query)
         else:
-            remote = await self._api.stream(f"pods/{seen.name}/portforward", [("ports", str(door.PORT))])
+            remote = await self._api.stream(f"pods/{seen.name}/portforward", [("ports", str(tls_server.PORT))])
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(remote.close)
             theirs, inner = await _pair(stack)
@@ -76,7 +76,7 @@ async def _straight_to(address: str) -> socket.socket:
         for name, value in _KEEPALIVE.items():
             if hasattr(socket, name):
                 raw.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-        await asyncio.get_running_loop().sock_connect(raw, (address, door.PORT))
+        await asyncio.get_running_loop().sock_connect(raw, (address, tls_server.PORT))
     except BaseException:
         raw.close()
         raise

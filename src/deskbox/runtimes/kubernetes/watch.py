@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from .api import Api, ApiError, Object, pauses
 
 _LONGEST_PAUSE = 5

@@ -8,16 +8,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from ...images.names import HOST_IMAGE
-from ...link import plain
+from ...transport import plain
 from ..interface import BoxConfig
 from ..snapshots import Frozen, Proposal, Question, Refusal, Reviews
 from . import disks, mounts
 from .host_image import HostImage, skeleton
 from .image_store import ImageStore
-from .launch import Launcher, LaunchError
-from .layer_shelf import Chains, LayerShelf, as_chains, read_page, write_page
+from .launcher_client import Launcher, LaunchError
+from .layer_store import Chains, LayerShelf, as_chains, read_page, write_page
 
 PAGE = "layers.json"
 

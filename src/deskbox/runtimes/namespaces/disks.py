@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from ..interface import BoxConfig
 
 DISK_FILE = "disk.img"

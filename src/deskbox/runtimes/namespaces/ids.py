@@ -7,9 +7,9 @@ import pwd
 import shutil
 from pathlib import Path
 
-from ...errors import DeskboxError
-from ...home import Home
-from .. import ledger
+from ...base import state_file
+from ...base.errors import DeskboxError
+from ...base.home import Home
 
 COUNT = 65536
 # Above the ranges that useradd and systemd hand out, and below 2**31, where some programs break.
@@ -56,7 +56,7 @@ def available_ids() -> Ids:
 def recorded_ids(home: Home) -> Ids:
     path = home.path / "ids.json"
     available = available_ids()
-    if stored := ledger.read(path, _FORMAT):
+    if stored := state_file.read(path, _FORMAT):
         recorded = Ids(stored["privileged"], stored["uids"], stored["gids"])
         if recorded == available or (recorded.privileged and available.privileged):
             return recorded
@@ -67,7 +67,7 @@ def recorded_ids(home: Home) -> Ids:
                 f"The boxes in {home.path} were made with the ids {recorded.uids}, but this user has {available.uids}. "
                 "Restore /etc/subuid, /etc/subgid and the uidmap package, or set another DESKBOX_HOME.",
             )
-    ledger.write(path, _FORMAT, dataclasses.asdict(available))
+    state_file.write(path, _FORMAT, dataclasses.asdict(available))
     return available
 
 

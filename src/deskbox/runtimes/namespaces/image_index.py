@@ -3,8 +3,8 @@
 import dataclasses
 from pathlib import Path
 
+from ...base import state_file
 from ...images.names import is_id
-from .. import ledger
 from ..image_config import ImageConfig
 
 _FORMAT = 1
@@ -24,7 +24,7 @@ class Entry:
 class Index:
     def __init__(self, path: Path) -> None:
         self._path = path
-        stored = ledger.read(path, _FORMAT) or {"images": {}, "names": {}}
+        stored = state_file.read(path, _FORMAT) or {"images": {}, "names": {}}
         try:
             self.names: dict[str, str] = stored["names"]
             self.images = {
@@ -32,7 +32,7 @@ class Index:
                 for image_id, entry in stored["images"].items()
             }
         except (LookupError, TypeError):
-            raise ledger.damaged(path) from None
+            raise state_file.damaged(path) from None
 
     def id_of(self, name_or_id: str) -> str | None:
         if not is_id(name_or_id):
@@ -44,5 +44,5 @@ class Index:
         """Nothing changes unless it can be written down."""
         names = {name: image_id for name, image_id in names.items() if image_id in images}
         entries = {image_id: dataclasses.asdict(entry) for image_id, entry in images.items()}
-        ledger.write(self._path, _FORMAT, {"images": entries, "names": names})
+        state_file.write(self._path, _FORMAT, {"images": entries, "names": names})
         self.images, self.names = images, names

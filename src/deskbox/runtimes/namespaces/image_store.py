@@ -13,18 +13,18 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from ...images import archives
 from ...images.credentials import credentials_for
 from ...images.layout import Layout, Manifest
 from ...images.names import HOST_IMAGE, Name, usual_form
 from ...images.progress import Progress, Report, watched
-from ...link import plain
+from ...transport import plain
 from ..image_config import ImageConfig
 from ..images import Image, Images
 from ..interface import BoxConfig
 from .image_index import Entry, Index
-from .launch import Launcher, LaunchError
+from .launcher_client import Launcher, LaunchError
 
 _HOST = Entry(layers=[], config=ImageConfig(), size_bytes=0, created_at=0, on_host_image=True)
 

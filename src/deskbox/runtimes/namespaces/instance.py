@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...errors import DeskboxError
-from .. import guards
+from ...base.errors import DeskboxError
+from .. import mount_protection
 from ..interface import Usage
 from ..local import INSTANCE_FILE, LocalInstance
 from . import prerequisites
@@ -67,7 +67,7 @@ class NamespacesInstance(LocalInstance):
         return await super().usage()
 
     def replaced_folder(self) -> str | None:
-        return guards.first_replaced(self.record["folders"])
+        return mount_protection.first_replaced(self.record["folders"])
 
     def explain_failure(self) -> str:
         if words := self.last_words():

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...guest.places import KIT
-from ...settings import Settings
-from .. import guards
+from ...base.settings import Settings
+from ...guest.shared.locations import KIT
+from .. import mount_protection
 from ..interface import BoxConfig, Mount
 from .host_image import HostImage
 
@@ -27,7 +27,7 @@ def plan(
     host_image: HostImage | None,
     kit_folder: Path,
     cgroup_views: dict[str, str],
-    folders: list[guards.Guarded],
+    folders: list[mount_protection.Guarded],
     base: Mapping[str, list[str]],
 ) -> list[Step]:
     """`layers` are the image's, from the top down. They lie on `host_image`, if that is given.
@@ -40,7 +40,10 @@ def plan(
     memory_mb = int(box.limits.get("memory_mb", 8192))
     programs = host_image.program_mounts(layer, layers, base.get("local", [])) if host_image else []
     for step in programs:
-        step["hide"] = [*step.get("hide", []), *guards.secrets_in(Path(step.get("source", step["target"])), settings)]
+        step["hide"] = [
+            *step.get("hide", []),
+            *mount_protection.secrets_in(Path(step.get("source", step["target"])), settings),
+        ]
     given = [
         *(_host_folder(folder, layer) for folder in folders),
         *(
@@ -85,7 +88,7 @@ def review_name(mount: Mount) -> str:
     return "review-" + hashlib.sha256(os.fsencode(f"{mount.source}\0{mount.target}")).hexdigest()[:12]
 
 
-def _host_folder(folder: guards.Guarded, layer: Path) -> Step:
+def _host_folder(folder: mount_protection.Guarded, layer: Path) -> Step:
     mount = folder.mount
     if mount.review:
         step = {"kind": "review", "source": mount.source, "target": mount.target, "hide": folder.hide}
@@ -112,4 +115,4 @@ def _through_links(target: str, lower: list[Path]) -> str:
         with contextlib.suppress(OSError):
             left = os.readlink(top).split("/") + left
             path = "/" if not left[0] else posixpath.dirname(path)
-    return target if left or guards.is_reserved(path) else path
+    return target if left or mount_protection.is_reserved(path) else path

@@ -7,16 +7,16 @@ import logging
 import os
 from collections.abc import Collection, Sequence
 
-from ...errors import DeskboxError
-from ...home import Home
-from ...network import passage
-from ...network.egress import Egress
-from ...network.policy import NetworkPolicy, Rule
-from ...network.reports import Listener
+from ...base.errors import DeskboxError
+from ...base.home import Home
+from ...egress import listeners as passage
+from ...egress.policy import NetworkPolicy, Rule
+from ...egress.reports import Listener
+from ...egress.worker_client import Egress
 from ..interface import BoxConfig
 from ..local import write_instance
 from .instance import NamespacesInstance
-from .launch import Launcher, LaunchError
+from .launcher_client import Launcher, LaunchError
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1")
 

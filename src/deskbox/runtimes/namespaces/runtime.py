@@ -11,24 +11,24 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from ...errors import DeskboxError
-from ...home import Home, listen_at
+from ...base.errors import DeskboxError
+from ...base.home import Home, listen_at
+from ...egress import listeners as passage
 from ...images.names import HOST_IMAGE
-from ...network import passage
-from .. import guards, kit, shelf
+from .. import build_cache, kit, mount_protection
 from ..confinement import CAPABILITIES
 from ..interface import BoxConfig, Capabilities, Finding, Instance, Runtime
 from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, read_instance
-from . import disks, mounts, nameless, prerequisites, seccomp
+from . import disks, mounts, prerequisites, seccomp, unlinked_files
 from .box_trees import PAGE, BoxTrees
 from .cgroups import Cgroup, Hierarchy, can_delegate, delegating_command
 from .host_image import HostImage
 from .ids import recorded_ids
 from .image_store import ImageStore
 from .instance import NamespacesInstance
-from .launch import Launcher, LaunchError
 from .launcher.jobs import STAGE
-from .layer_shelf import LayerShelf
+from .launcher_client import Launcher, LaunchError
+from .layer_store import LayerShelf
 from .networking import Networking
 from .snapshot_store import SnapshotStore
 
@@ -94,13 +94,13 @@ class NamespacesRuntime(Runtime):
 
     def _stock_shelves(self) -> None:
         kits, images = self._home.path / "kits", self._home.path / "host-images"
-        self._kit, self._guest_command = kit.from_own_interpreter(kits), kit.command("main", kit.IS_GLIBC)
+        self._kit, self._guest_command = kit.from_own_interpreter(kits), kit.command("programs.main", kit.IS_GLIBC)
         self._image = HostImage.ensure(images, self.settings, self._ids)
         in_use = {str(self._kit), str(self._image.folder)}
         for record in filter(None, map(read_instance, self._home.boxes.iterdir())):
             in_use.update(record.get("uses", ()) if ProcessTree.recorded(record).alive else ())
-        shelf.prune(kits, in_use)
-        shelf.prune(images, in_use)
+        build_cache.prune(kits, in_use)
+        build_cache.prune(images, in_use)
 
     async def close(self) -> None:
         await self._networking.close()
@@ -140,7 +140,7 @@ class NamespacesRuntime(Runtime):
         hostname = box.name.replace("_", "-")
         self._write_identity(box.folder / "identity", hostname)
         enforced = {name: "soft" if name == "disk_mb" and not disk else "hard" for name in box.limits}
-        folders = guards.guarded_mounts(box, self.settings)
+        folders = mount_protection.guarded_mounts(box, self.settings)
         image = self.images.entry(box.image or HOST_IMAGE)
         host_image, layers = self._image if image.on_host_image else None, self.images.folders(image.layers)
         record = {
@@ -151,7 +151,7 @@ class NamespacesRuntime(Runtime):
             "enforced": enforced,
             "roles": self._networking.roles(box),
             "cgroup": dataclasses.asdict(cgroup),
-            "folders": guards.folder_identities(box.mounts),
+            "folders": mount_protection.folder_identities(box.mounts),
             "read_only_git": any(folder.freezes_git for folder in folders),
             "uses": [str(self._kit), str(self._image.folder)],
         }
@@ -228,5 +228,7 @@ class NamespacesRuntime(Runtime):
         record = read_instance(box.folder)
         if record and not (box.folder / disks.DISK_FILE).exists():  # a disk's size has them already
             tree = ProcessTree.recorded(record)
-            usage += await asyncio.to_thread(lambda: nameless.held_by(process.pid for process in tree.descendants()))
+            usage += await asyncio.to_thread(
+                lambda: unlinked_files.held_by(process.pid for process in tree.descendants())
+            )
         return usage

@@ -8,14 +8,14 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...errors import DeskboxError
+from ...base.errors import DeskboxError
 from ...images import archives
 from ...images.names import LOCAL
 from ..interface import BoxConfig
 from ..snapshots import Difference, Frozen, Question, Snapshots, Taken
 from .box_trees import PAGE, BoxTrees
 from .image_store import ImageStore
-from .layer_shelf import LayerShelf, as_chains, read_page, write_page
+from .layer_store import LayerShelf, as_chains, read_page, write_page
 
 # With an image's 127 these stay within what an overlay's options can name.
 _MOST_LAYERS = 24

@@ -15,16 +15,16 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from ....errors import DeskboxError
-from ....guest import tree_format
-from ....home import Home
-from ... import ledger
+from ....base import state_file
+from ....base.errors import DeskboxError
+from ....base.home import Home
+from ....guest.shared import tree_format
 from ...interface import BoxConfig
 from ...snapshots import Difference, Frozen, Question, Snapshots, Taken
-from . import comparing
+from . import diff
+from .blob_store import Draft, Shelf
 from .claims import Claims, Visit
-from .conversation import Conversation, to_the_end
-from .shelf import Draft, Shelf
+from .tree_client import Conversation, to_the_end
 
 _FORMAT = 1
 _PAGE = "snapshots.json"
@@ -122,8 +122,8 @@ class ClaimSnapshots(Snapshots):
         # Starting a box makes these, and gives them to its user.
         ours = self._shelf.index(before).folders if not snapshot_id and self._page(box).is_of_image else []
 
-        def unlike(now: str, holder: Draft | Shelf) -> list[comparing.Pair]:
-            pairs = comparing.unlike(self._shelf.entries(before), holder.entries(now), under)
+        def unlike(now: str, holder: Draft | Shelf) -> list[diff.Pair]:
+            pairs = diff.unlike(self._shelf.entries(before), holder.entries(now), under)
             return list(itertools.islice((pair for pair in pairs if pair[0] not in ours), question.most + 1))
 
         live = None
@@ -138,9 +138,9 @@ class ClaimSnapshots(Snapshots):
             ):
                 now = await guest.capture(draft, base, None, under)
                 pairs = await to_the_end(lambda: unlike(now, draft))
-                paths = comparing.worth_reading(pairs) if question.text_bytes else []
+                paths = diff.worth_reading(pairs) if question.text_bytes else []
                 live = await guest.texts(paths, question.text_bytes) if paths else {}
-        return await to_the_end(lambda: comparing.described(pairs, self._shelf, live, question.text_bytes))
+        return await to_the_end(lambda: diff.described(pairs, self._shelf, live, question.text_bytes))
 
     async def export(self, snapshot_id: str, image_id: str, archive: Path) -> None:
         raise DeskboxError("unsupported", _NO_ARCHIVES.format("exported"))
@@ -205,7 +205,7 @@ class ClaimSnapshots(Snapshots):
 
     @contextlib.asynccontextmanager
     async def _draft(self) -> AsyncIterator[Draft]:
-        with ledger.disk_errors():
+        with state_file.disk_errors():
             draft = self._shelf.new_draft()
             try:
                 yield draft
@@ -250,7 +250,7 @@ class ClaimSnapshots(Snapshots):
 
     async def _write(self, path: Path, **changes: Any) -> None:
         page = dataclasses.replace(self._pages.get(path, Page()), **changes)
-        await to_the_end(lambda: ledger.write(path, _FORMAT, dataclasses.asdict(page)))
+        await to_the_end(lambda: state_file.write(path, _FORMAT, dataclasses.asdict(page)))
         self._pages[path] = page
 
     async def _delete(self, path: Path) -> None:
@@ -260,4 +260,4 @@ class ClaimSnapshots(Snapshots):
 
 
 def _read(path: Path) -> Page:
-    return Page(**ledger.read(path, _FORMAT) or {})
+    return Page(**state_file.read(path, _FORMAT) or {})

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any, Self
 
-from ....settings import Settings
-from ... import lending, shelf
+from ....base.settings import Settings
+from ... import build_cache, host_packages
 from ..ids import Ids
 from . import preferences, skeleton, toolchains
 
@@ -48,7 +48,7 @@ class HostImage:
         copied = [*skeleton.machine_files(), *(path for path in tools.copied if not _in_system(path))]
         local = skeleton.local_folders()
         stamps = [(str(path), path.lstat().st_ctime_ns) for path in (*copied, *sorted(skeleton.OWN_FILES.iterdir()))]
-        folder = shelf.ensure(
+        folder = build_cache.ensure(
             images,
             (_LAYOUT, stamps, local, taste.files, ids.root),
             lambda draft: skeleton.build(draft, copied, local, taste.files, ids.root),
@@ -56,7 +56,7 @@ class HostImage:
         env = _ENV | tools.env | taste.env | {"PATH": _search_path([*shared, *tools.copied])}
         if ids.single_user:
             env["TAR_OPTIONS"] = "--no-same-owner"  # tar, as root, would try owners that do not exist
-        return cls(folder, env, shared, taste.mirrors, lending.shelf_in(settings.home))
+        return cls(folder, env, shared, taste.mirrors, host_packages.shelf_in(settings.home))
 
     def program_mounts(self, layer: Path, above: list[Path], topmost: list[str]) -> list[dict[str, Any]]:
         """The steps that bring the machine's programs into a box's root, with the layers `above` them."""
@@ -65,7 +65,13 @@ class HostImage:
             {"kind": "bind", "source": name, "target": name, "read_only": True} for name in system
         ]
         steps.append(
-            {"kind": "bind", "source": str(self.lent), "target": lending.IN_BOX, "read_only": True, "optional": True}
+            {
+                "kind": "bind",
+                "source": str(self.lent),
+                "target": host_packages.IN_BOX,
+                "read_only": True,
+                "optional": True,
+            }
         )
         lower = [*topmost, *(str(folder / "local") for folder in (*above, self.folder))]
         steps.append(

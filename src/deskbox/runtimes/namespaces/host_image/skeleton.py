@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ....guest.places import SUDO
+from ....guest.shared.locations import SUDO
 
 OWN_FILES = Path(__file__).with_name("files")
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")

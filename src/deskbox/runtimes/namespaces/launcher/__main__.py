@@ -8,15 +8,15 @@ import sys
 import traceback
 from typing import NoReturn
 
-from .... import workers
+from ....base import workers
 from . import jobs
 
 
 def unpack(request: jobs.Message, fds: list[int]) -> jobs.Answer:
     """Imported late, so that starting a box does not fork the weight of the archive libraries."""
-    from . import unpacking
+    from . import unpack_layer
 
-    return unpacking.unpack(request, fds)
+    return unpack_layer.unpack(request, fds)
 
 
 def trees(request: jobs.Message, fds: list[int]) -> jobs.Answer:

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ....guest import netns
+from ....guest.shared import netns
 from ...local import identity_of, write_instance
 from . import kernel, users
 from .rootfs import RootBuilder

@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from ....home import write_private
+from ....base.home import write_private
 from .stack import Entry
 
 Stamp = list[int] | None

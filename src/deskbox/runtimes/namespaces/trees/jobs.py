@@ -10,11 +10,13 @@ from typing import Any
 
 from ..launcher import kernel
 from ..launcher.jobs import Answer, Message, mount_disk
-from . import applying, capturing, reviewing
-from .comparing import Pair, Texts, differences
-from .copying import flush
-from .packing import Packer
-from .reviewing import Review
+from . import apply as applying
+from . import capture as capturing
+from . import review as reviewing
+from .diff import Pair, Texts, differences
+from .layer_builder import flush
+from .oci_export import Packer
+from .review import Review
 from .stack import Entry, Layer, Layers, join
 
 

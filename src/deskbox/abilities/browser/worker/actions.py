@@ -1,0 +1,352 @@
+"""Doing things to a page. Each action waits for what it set off, and the result says what that was."""
+
+import asyncio
+import contextlib
+import mimetypes
+import re
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from playwright.async_api import Error, FilePayload, Frame, Locator
+from playwright.async_api import TimeoutError as PageTimeoutError
+
+from ....base.errors import DeskboxError
+from .errors import ENDLESS_SCRIPT
+from .tab import DialogOpenedError, Tab
+from .window import Window
+from .wire import Fields, clip, typing_time
+
+# How long a result waits for a tab, a page or a download that its action began.
+_AFTERMATH = 5
+_GRACE = 5
+_LOADING = ("navigate", "new_tab", "back", "forward", "reload")
+_KEY_NAMES = {
+    "ctrl": "Control",
+    "cmd": "Meta",
+    "command": "Meta",
+    "super": "Meta",
+    "win": "Meta",
+    "option": "Alt",
+    "esc": "Escape",
+    "return": "Enter",
+    "del": "Delete",
+    "backspace": "Backspace",
+    "pgup": "PageUp",
+    "pgdn": "PageDown",
+    **{f"arrow{side}": f"Arrow{side.title()}" for side in ("up", "down", "left", "right")},
+    "pageup": "PageUp",
+    "pagedown": "PageDown",
+    **{side: f"Arrow{side.title()}" for side in ("up", "down", "left", "right")},
+}
+# Scrolling may be animated, and tells nobody when it has not begun.
+_SCROLL_ENDED = """() => new Promise(done => {
+    let still = 0;
+    const moved = () => { still = 0; };
+    addEventListener("scroll", moved, true);
+    const end = () => { removeEventListener("scroll", moved, true); done(); };
+    const frame = () => ++still < 5 ? requestAnimationFrame(frame) : end();
+    frame();
+    setTimeout(end, 1500);
+})"""
+
+
+async def act(window: Window, args: Fields, blob: bytes) -> Fields:
+    action = args["action"]
+    tab = await (window.new_tab() if action == "new_tab" else window.tab(args["tab"]))
+    if tab.has_crashed and action == "navigate":
+        tab, crashed = await window.new_tab(), tab
+        await crashed.page.close()
+    if action not in ("accept", "dismiss", "close_tab", "select_tab"):
+        tab.require_free()
+    if action != "close_tab":
+        await window.select(tab)
+    step = _Step(window, tab, args, blob)
+    running = asyncio.ensure_future(step.run_in_time())
+    try:
+        await tab.unless_obstructed(running)
+    except DialogOpenedError:
+        if action != "upload":  # its chooser may come after the dialog. The others would run into the next action.
+            running.cancel()
+        if step.keys:
+            step.facts["keys_unsent"] = len(step.keys)
+            window.tell(f"A dialog opened, so the last {len(step.keys)} keys were not sent.")
+    now = window.current if step.is_elsewhere else tab
+    return {
+        **step.facts,
+        # Those who ask for a first match are told only whether there was one, and a title is a trip to the browser.
+        "tab": now and await now.describe(with_title=not args["first_match"]),
+        "changed": step.is_elsewhere or step.has_navigated,
+        "dialog": now and now.describe_dialog(),
+    }
+
+
+class _Step:
+    def __init__(self, window: Window, tab: Tab, args: Fields, blob: bytes) -> None:
+        self.facts: Fields = {}
+        text = args["text"]
+        self.keys = deque[str](text if args["action"] == "type" else text.split() if args["action"] == "press" else ())
+        """Those yet to be sent."""
+        self._window, self._tab, self._page, self._args, self._blob = window, tab, tab.page, args, blob
+        self._timeout = args["timeout"] * 1000
+        self._navigations, self._windows, self._pages = tab.navigations, self._count_windows(), window.pages_seen
+        self._downloads = set(window.downloads)
+        self._is_settling = tab.is_leaving = False
+
+    @property
+    def has_navigated(self) -> bool:
+        return self._tab.navigations != self._navigations
+
+    @property
+    def is_elsewhere(self) -> bool:
+        return self._window.current is not self._tab
+
+    async def run_in_time(self) -> None:
+        """Playwright gives keys, the mouse and scripts no deadline."""
+        seconds = self._args["timeout"] + (_GRACE if self._args["action"] in _LOADING else 0.5)
+        running = asyncio.ensure_future(self._run())
+        try:
+            await asyncio.wait([running], timeout=seconds)
+            if not (running.done() or self._is_settling) and await self._tab.stop_endless_script():
+                raise DeskboxError("timeout", ENDLESS_SCRIPT)
+            await asyncio.wait_for(running, 3 * _AFTERMATH + typing_time(self._args))
+        finally:
+            running.cancel()
+
+    async def _run(self) -> None:
+        action: Callable[[], Awaitable[None]] = getattr(self, f"_{self._args['action']}")
+        try:
+            await action()
+        except Error as error:
+            if "click action done" in error.message and not self._page.is_closed():
+                self.facts["still_loading"] = True
+                if not any(tab.dialog for tab in self._window.tabs.values()):  # a popup's holds up its opener too
+                    self._window.tell(
+                        "It was clicked, and the page that this leads to has not arrived yet. Wait for it."
+                    )
+            elif not (self._page.is_closed() and self._args["action"] in ("click", "press", "accept")):
+                raise
+        self._is_settling = True
+        await self._settle()
+
+    async def _settle(self) -> None:
+        window = self._window
+        if self._count_windows() != self._windows:
+            await window.changes.until(lambda: window.pages_seen != self._pages or self._began_download(), _AFTERMATH)
+        elif "still_loading" not in self.facts:  # a link to a download is known for one only once it has been followed
+            await window.changes.until(lambda: not self._tab.is_leaving or self._began_download(), 1)
+        if (self.has_navigated or self.is_elsewhere) and (tab := window.current) and "still_loading" not in self.facts:
+            with contextlib.suppress(Error, DialogOpenedError):
+                await tab.unless_obstructed(tab.page.wait_for_load_state(timeout=_AFTERMATH * 1000))
+        if self._began_download() and not await window.changes.until(lambda: not window.is_downloading, _AFTERMATH):
+            window.tell("A download is under way. Read the downloads to wait for it.")
+
+    def _count_windows(self) -> int:
+        return self._tab.windows_opened + self._window.pages_begun
+
+    def _began_download(self) -> bool:
+        return not self._downloads >= self._window.downloads.keys()
+
+    async def _element(self, prefix: str = "") -> Locator:
+        args = self._args
+        return await self._tab.locate(args[f"{prefix}ref"], args[f"{prefix}selector"], at_once=args["first_match"])
+
+    def _has_element(self, prefix: str = "") -> bool:
+        return bool(self._args[f"{prefix}ref"] or self._args[f"{prefix}selector"])
+
+    async def _go(self, going: Awaitable[object]) -> None:
+        try:
+            if response := await going:
+                self.facts["http_status"] = response.status  # type: ignore[attr-defined]
+        except PageTimeoutError:
+            if not self.has_navigated:
+                await self._tab.session.send("Page.stopLoading")
+            was_stuck = await self._tab.stop_endless_script()
+            if not self.has_navigated:
+                late = f"The site did not answer in {self._args['timeout']:g} s. Check the URL, or allow more time."
+                raise DeskboxError("timeout", ENDLESS_SCRIPT if was_stuck else late) from None
+            if was_stuck:
+                self._window.tell("A script of the page never yielded, and was stopped.")
+            self.facts["still_loading"] = True
+            self._window.tell(f"The page is still loading after {self._args['timeout']:g} s, and can be used as it is.")
+        except Error as error:
+            if "Download is starting" in error.message:
+                await self._window.changes.until(self._began_download, _AFTERMATH)
+            elif failure := re.search(r"net::\w+", error.message):
+                self.facts["load_error"] = failure[0]
+                if failure[0] != "net::ERR_ABORTED":  # or its error page would cut into the next navigation
+                    await self._window.changes.until(lambda: self.has_navigated, 1)
+            elif "interrupted by another navigation" not in error.message:
+                raise
+
+    async def _navigate(self) -> None:
+        await self._go(self._page.goto(self._args["url"], timeout=self._timeout))
+
+    async def _new_tab(self) -> None:
+        if self._args["url"]:
+            await self._navigate()
+
+    async def _select_tab(self) -> None:
+        await self._page.bring_to_front()
+
+    async def _close_tab(self) -> None:
+        if len(self._window.tabs) == 1:  # or the browser would end with it
+            await self._window.new_tab()
+        await self._page.close()
+        if current := self._window.current:
+            await current.page.bring_to_front()
+
+    async def _back(self) -> None:
+        await self._through_history(self._page.go_back(timeout=self._timeout, wait_until="commit"))
+
+    async def _forward(self) -> None:
+        await self._through_history(self._page.go_forward(timeout=self._timeout, wait_until="commit"))
+
+    async def _through_history(self, going: Awaitable[object]) -> None:
+        await self._go(going)
+        if not self.has_navigated:
+            self._window.tell(f"There is no page to go {self._args['action']} to.")
+
+    async def _reload(self) -> None:
+        await self._go(self._page.reload(timeout=self._timeout))
+
+    async def _click(self) -> None:
+        args = self._args
+        if self._has_element():
+            await (await self._element()).click(
+                button=args["button"], click_count=args["clicks"], timeout=self._timeout
+            )
+        else:
+            await self._page.mouse.click(args["x"], args["y"], button=args["button"], click_count=args["clicks"])
+            if (size := await self._catch_up()) and not (0 <= args["x"] < size[0] and 0 <= args["y"] < size[1]):
+                self._window.tell("That point is outside the viewport, so the click hit nothing. Scroll, or use a ref.")
+
+    async def _catch_up(self) -> list[float] | None:
+        """Raw input does not wait for the navigation that it starts. A question to the page does, as it is put off.
+
+        The question is the viewport's size.
+        """
+        self._is_settling = True
+        with contextlib.suppress(Error, TimeoutError):
+            script = {"expression": "new Promise(done => setTimeout(done))", "awaitPromise": True}
+            async with asyncio.timeout(_AFTERMATH):
+                await self._tab.session.send("Runtime.evaluate", script)
+                question = {"expression": "[+innerWidth || 1e6, +innerHeight || 1e6]", "returnByValue": True}
+                size: list[float] | None = (await self._tab.session.send("Runtime.evaluate", question))["result"].get(
+                    "value"
+                )
+                return size
+        return None
+
+    async def _hover(self) -> None:
+        if self._has_element():
+            await (await self._element()).hover(timeout=self._timeout)
+        else:
+            await self._page.mouse.move(self._args["x"], self._args["y"])
+
+    async def _fill(self) -> None:
+        await (await self._element()).fill(self._args["text"], timeout=self._timeout)
+
+    async def _type(self) -> None:
+        if self._has_element() or self._args["x"] is not None:
+            await self._click()
+        while self.keys:
+            await self._page.keyboard.type(self.keys.popleft())
+        await self._catch_up()
+
+    async def _press(self) -> None:
+        if self._has_element():
+            await (await self._element()).focus(timeout=self._timeout)
+        while self.keys:
+            *modifiers, key = (_key(name) for name in re.split(r"\+(?!$)", self.keys.popleft()))
+            held = []
+            try:
+                for modifier in modifiers:
+                    await self._page.keyboard.down(modifier)
+                    held.append(modifier)
+                await self._page.keyboard.press(key.lower() if len(key) == 1 and held and "Shift" not in held else key)
+            finally:
+                for modifier in reversed(held):
+                    await self._page.keyboard.up(modifier)
+        await self._catch_up()
+
+    async def _select(self) -> None:
+        chosen = await (await self._element()).select_option(self._args["values"], timeout=self._timeout)
+        self._window.tell(f"Selected: {clip(', '.join(chosen), 500)}.")
+        await self._catch_up()
+
+    async def _point(self, prefix: str = "") -> tuple[float, float]:
+        if not self._has_element(prefix):
+            return self._args[f"{prefix}x"], self._args[f"{prefix}y"]
+        element = await self._element(prefix)
+        await element.scroll_into_view_if_needed(timeout=self._timeout)
+        if not (edges := await element.bounding_box(timeout=self._timeout)):
+            raise DeskboxError("element_not_found", "The element is not visible. Take a new snapshot.")
+        return edges["x"] + edges["width"] / 2, edges["y"] + edges["height"] / 2
+
+    async def _drag(self) -> None:
+        mouse = self._page.mouse
+        await mouse.move(*await self._point())
+        await mouse.down()
+        try:
+            await mouse.move(*await self._point("to_"), steps=8)  # most drag handlers ignore a single jump
+        finally:
+            await mouse.up()
+
+    async def _scroll(self) -> None:
+        if self._has_element() or self._args["x"] is not None:
+            await self._page.mouse.move(*await self._point())
+        else:
+            await self._page.mouse.move(*await self._page.evaluate("[innerWidth / 2, innerHeight / 2]"))
+        await self._page.mouse.wheel(self._args["dx"], self._args["dy"])
+        await self._page.evaluate(_SCROLL_ENDED)
+
+    async def _upload(self) -> None:
+        files: list[FilePayload] = []
+        start = 0
+        for name, size in self._args["files"]:
+            kind = mimetypes.guess_type(name)[0] or "application/octet-stream"
+            files.append({"name": name, "mimeType": kind, "buffer": self._blob[start : start + size]})
+            start += size
+        element = await self._element()
+        if await element.evaluate("element => element.type === 'file'", timeout=self._timeout):
+            await element.set_input_files(files, timeout=self._timeout)
+        else:
+            async with self._page.expect_file_chooser(timeout=self._timeout) as opening:
+                await element.click(timeout=self._timeout)
+            await (await opening.value).set_files(files, timeout=self._timeout)
+
+    async def _wait(self) -> None:
+        args, page = self._args, self._page
+        if args["url"]:
+            await page.wait_for_url(lambda url: args["url"] in url, timeout=self._timeout, wait_until="commit")
+        elif args["text"]:
+            async with asyncio.timeout(args["timeout"]):
+                while any(await self._tab.in_each_frame(self._count_text)) == args["gone"]:  # noqa: ASYNC110
+                    await asyncio.sleep(0.1)  # no event tells of it, and Playwright's own polling keeps to one frame
+        elif self._has_element():
+            shown = page.locator(args["selector"] or f"aria-ref={args['ref']}").filter(visible=True).first
+            await shown.wait_for(state="hidden" if args["gone"] else "visible", timeout=self._timeout)
+        else:
+            await page.wait_for_load_state("networkidle", timeout=self._timeout)
+
+    async def _count_text(self, frame: Frame) -> int:
+        return await frame.get_by_text(self._args["text"]).filter(visible=True).count()
+
+    async def _accept(self) -> None:
+        if not (dialog := self._tab.dialog):
+            raise DeskboxError("invalid_request", f"Tab {self._tab.id} shows no dialog.")
+        self._tab.dialog, text = None, self._args["text"]
+        await (
+            dialog.dismiss()
+            if self._args["action"] == "dismiss"
+            else dialog.accept(dialog.default_value if text is None else text)
+        )
+        await self._catch_up()
+
+    _dismiss = _accept
+
+
+def _key(name: str) -> str:
+    return _KEY_NAMES.get(name.lower().replace("_", "").replace("-", "")) or (
+        name.capitalize() if len(name) > 1 and name in (name.lower(), name.upper()) else name
+    )

@@ -1,0 +1,118 @@
+"""The worker's entry point. Its argument is the number of its socket to the server. It ends with either end."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import sys
+import traceback
+
+from playwright.async_api import Error, Playwright, async_playwright
+
+from ....accounts.web import sites
+from ....base.errors import DeskboxError
+from ....guest.shared.protocol import ProtocolError
+from . import actions, errors, wire
+from .readers import READERS
+from .screencast import View
+from .tab import DialogOpenedError, Tab
+from .window import Window
+from .wire import Fields
+
+
+class Worker:
+    def __init__(self, playwright: Playwright, writer: asyncio.StreamWriter) -> None:
+        self._playwright, self._writer = playwright, writer
+        self._window: Window | None = None
+
+    async def answer(self, request: Fields, blob: bytes) -> None:
+        number, tab = request["id"], None
+        try:
+            if request["op"] in ("act", "touch", *READERS) and self._window:
+                tab = self._window.tabs.get(request.get("tab") or "") or self._window.current
+            fields, blob = await self._do(request, blob, tab)
+            if self._window and request["op"] in ("act", "snapshot", "text", "screenshot", "tabs"):
+                fields["news"] = self._window.take_news()
+            wire.send(self._writer, {"id": number, "result": fields}, blob)
+        except Exception as error:
+            if not isinstance(error, DeskboxError | Error | TimeoutError):
+                traceback.print_exc()
+            refusal = error if isinstance(error, DeskboxError) else await errors.explain(error, tab, request)
+            wire.send(self._writer, {"id": number, "code": refusal.code, "detail": refusal.message})
+
+    async def _do(self, args: Fields, blob: bytes, tab: Tab | None) -> tuple[Fields, bytes]:
+        op, window = args["op"], self._window
+        if window is None:
+            return await self._connect(args), b""
+        if args.get("claim_downloads"):
+            await window.claim_downloads()
+        if op in READERS:
+            return await self._read(window, args)
+        match op:
+            case "act":
+                return await actions.act(window, args, blob), b""
+            case "app":
+                return await sites.run(window, args), b""
+            case "view":
+                return await self._view.next(args)
+            case "touch":
+                await asyncio.wait_for(self._view.touch(args), args["timeout"])
+            case "tabs":
+                return {"tabs": await window.describe_tabs()}, b""
+            case "console" | "requests":
+                return {"entries": list(getattr(await window.tab(args["tab"]), op))}, b""
+            case "downloads":
+                await window.changes.until(lambda: not window.is_downloading, args["timeout"])
+                return {"downloads": list(window.downloads.values())}, b""
+            case "next_arrival":
+                return await window.next_arrival(), b""
+            case "end_download":
+                window.end_download(args["guid"], args["path"])
+            case "main_frame":
+                frame = (await (await window.tab(None)).session.send("Page.getFrameTree"))["frameTree"]["frame"]
+                return {"frameId": frame["id"], "loaderId": frame["loaderId"]}, b""
+            case "select_target":
+                await window.select_target(args["target"])
+        return {}, b""
+
+    async def _read(self, window: Window, args: Fields) -> tuple[Fields, bytes]:
+        tab = await window.tab(args["tab"])
+        tab.require_free()
+        try:
+            async with asyncio.timeout(args["timeout"]):
+                fields, blob = await tab.unless_obstructed(READERS[args["op"]](window, tab, args))
+        except DialogOpenedError:
+            tab.require_free()
+            raise
+        return fields | ({"tab": await tab.describe()} if args["op"] in ("snapshot", "text") else {}), blob
+
+    async def _connect(self, args: Fields) -> Fields:
+        browser = await self._playwright.chromium.connect_over_cdp(
+            args["url"], timeout=args["timeout"] * 1000, no_defaults=True
+        )
+        browser.on("disconnected", lambda _: os._exit(0))
+        window = Window(browser, args["downloads"])
+        await window.open(args["masked"])
+        for news in args["news"]:
+            window.tell(news)
+        self._window, self._view = window, View(window)
+        return {}
+
+
+async def main() -> None:
+    reader, writer = await asyncio.open_unix_connection(sock=socket.socket(fileno=int(sys.argv[1])))
+    worker = Worker(await async_playwright().start(), writer)
+    tasks: dict[int, asyncio.Task[None]] = {}
+    with contextlib.suppress(EOFError, OSError, ProtocolError):
+        while True:
+            request, blob = await wire.receive(reader)
+            tasks = {number: task for number, task in tasks.items() if not task.done()}
+            if request["op"] != "cancel":
+                tasks[request["id"]] = asyncio.create_task(worker.answer(request, blob))
+            elif task := tasks.get(request["id"]):
+                task.cancel()
+    os._exit(0)  # the driver ends when its input does, and leaves a browser that it did not start
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,106 @@
+"""A live view of the current tab for a person, and their mouse and keys."""
+
+import asyncio
+import base64
+import contextlib
+from typing import Any
+
+from playwright.async_api import Error
+
+from ....base.events import Changes
+from .tab import DialogOpenedError, Tab
+from .window import Window
+from .wire import Fields
+
+_LONGEST_WAIT = 2
+
+
+class View:
+    """Frames are made only while someone asks for them, and no faster than they are taken."""
+
+    def __init__(self, window: Window) -> None:
+        self._window = window
+        self._changes = Changes()
+        window.changes.also_tell(self._changes)
+        self._tab: Tab | None = None
+        self._frame: dict[str, Any] | None = None
+        self._frames = 0
+        self._unacknowledged: list[int] = []
+        self._switching = asyncio.Lock()
+        self._last_asked = 0.0
+
+    async def next(self, args: Fields) -> tuple[Fields, bytes]:
+        """Whatever is newer than the counts `frames` and `changes`, after waiting a little for there to be any."""
+        window, loop = self._window, asyncio.get_running_loop()
+        self._last_asked = asked = loop.time()
+        loop.call_later(
+            3 * _LONGEST_WAIT, lambda: self._last_asked == asked and asyncio.ensure_future(self._follow(None))
+        )
+        await self._follow(await window.tab(None))
+        while self._tab and self._unacknowledged:
+            with contextlib.suppress(Error):
+                await self._tab.session.send("Page.screencastFrameAck", {"sessionId": self._unacknowledged.pop()})
+        is_new = await self._changes.until(
+            lambda: (self._frames, window.changes.count) != (args["frames"], args["changes"]), _LONGEST_WAIT
+        )
+        frame, size = self._frame, (self._frame or {}).get("metadata", {})
+        answer = {"frames": self._frames, "changes": window.changes.count}
+        answer |= {"width": int(size.get("deviceWidth", 0)), "height": int(size.get("deviceHeight", 0))}
+        image = base64.b64decode(frame["data"]) if frame and self._frames != args["frames"] else b""
+        if is_new and answer["changes"] == args["changes"]:
+            return answer, image
+        # A change of title is told by no event, so the tabs are also looked at whenever the page is still.
+        return {
+            **answer,
+            "tabs": await window.describe_tabs(),
+            "dialog": window.current and window.current.describe_dialog(),
+        }, image
+
+    async def _follow(self, tab: Tab | None) -> None:
+        async with self._switching:
+            if tab is self._tab:
+                return
+            if before := self._tab:
+                before.session.remove_listener("Page.screencastFrame", self._arrived)
+                with contextlib.suppress(Error, TimeoutError):
+                    await asyncio.wait_for(before.session.send("Page.stopScreencast"), _LONGEST_WAIT)
+            self._tab, self._unacknowledged = tab, []
+            if tab:
+                tab.session.on("Page.screencastFrame", self._arrived)
+                with contextlib.suppress(Error, TimeoutError):  # behind a dialog, it starts once that has closed
+                    options = {"format": "jpeg", "quality": 75, "maxWidth": 2560, "maxHeight": 2560}
+                    await asyncio.wait_for(
+                        asyncio.shield(tab.session.send("Page.startScreencast", options)), _LONGEST_WAIT
+                    )
+
+    def _arrived(self, frame: dict[str, Any]) -> None:
+        self._frame, self._frames = frame, self._frames + 1
+        self._unacknowledged.append(frame["sessionId"])
+        self._changes.notify()
+
+    async def touch(self, event: Fields) -> None:
+        tab = await self._window.tab(None)
+        if not tab.dialog:
+            with contextlib.suppress(DialogOpenedError):
+                await tab.unless_obstructed(_pass_on(tab, event))
+
+
+async def _pass_on(tab: Tab, event: Fields) -> None:
+    mouse, keyboard = tab.page.mouse, tab.page.keyboard
+    if event["type"] in ("mouse", "wheel"):
+        await mouse.move(event["x"], event["y"])
+    match event["type"], event["action"]:
+        case "mouse", "down" | "up":
+            await (mouse.down if event["action"] == "down" else mouse.up)(
+                button=event["button"], click_count=event["clicks"]
+            )
+        case "wheel", _:
+            await mouse.wheel(event["dx"], event["dy"])
+        case "text", _:
+            await keyboard.insert_text(event["text"])
+        case "key", action:
+            try:
+                await (keyboard.down if action == "down" else keyboard.up)(event["key"])
+            except Error:  # Playwright knows only the keys of a US keyboard
+                if action == "down" and len(event["key"]) == 1:
+                    await keyboard.insert_text(event["key"])

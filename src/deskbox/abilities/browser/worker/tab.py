@@ -1,0 +1,175 @@
+"""One page, with what has happened in it."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from playwright.async_api import CDPSession, Dialog, Error, Frame, Locator, Page, Request
+
+from ....base.errors import DeskboxError
+from ....base.events import Changes
+from .wire import Fields, clip
+
+_LOG_ENTRIES = 500
+_PULSE_TIMEOUT = 1
+_FRAME_TIMEOUT = 3
+_MOST_FRAMES = 100
+
+_Result = TypeVar("_Result")
+
+
+class DialogOpenedError(Exception):
+    """What was being done waits behind the dialog."""
+
+
+class Tab:
+    session: CDPSession
+
+    def __init__(self, handle: str, page: Page, changes: Changes) -> None:
+        self.id, self.page, self.changes = handle, page, changes
+        self.dialog: Dialog | None = None
+        self.has_crashed = False
+        self.navigations = self.windows_opened = 0
+        self.is_leaving = False
+        """One of its frames has asked for another page, and none has come yet."""
+        self.console: deque[Fields] = deque(maxlen=_LOG_ENTRIES)
+        self.requests: deque[Fields] = deque(maxlen=_LOG_ENTRIES)
+        self._under_way: dict[Request, Fields] = {}
+        self._obstacle: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        page.on("dialog", self._set_dialog)
+        page.on("crash", lambda _: self._crashed())
+        page.on("console", lambda message: self._log(message.type, message.text))
+        page.on("pageerror", lambda error: self._log("error", f"Uncaught {error.name}: {error.message}"))
+        page.on("request", self._requested)
+        page.on("response", lambda response: self._under_way.get(response.request, {}).update(status=response.status))
+        page.on(
+            "requestfailed",
+            lambda request: self._under_way.pop(request, {}).update(failure=clip(request.failure or "", 200)),
+        )
+        page.on("requestfinished", self._finished)
+        page.on("framenavigated", self._navigated)
+        self.ready = asyncio.ensure_future(self._attach())
+        self.ready.add_done_callback(lambda attaching: attaching.cancelled() or attaching.exception())
+
+    async def _attach(self) -> None:
+        """At once, as a session cannot join a page whose script never yields, and it takes one to stop that."""
+        self.session = await self.page.context.new_cdp_session(self.page)
+        self.session.on("Page.windowOpen", lambda _: setattr(self, "windows_opened", self.windows_opened + 1))
+        self.session.on("Page.frameRequestedNavigation", lambda _: setattr(self, "is_leaving", True))
+        self.session.on("Page.javascriptDialogClosed", lambda _: self._set_dialog(None))  # a person may close it too
+        asyncio.ensure_future(self.session.send("Page.enable")).add_done_callback(
+            lambda sent: sent.cancelled() or sent.exception()
+        )
+
+    async def describe(self, *, with_title: bool = True) -> Fields:
+        title = await self._title() if with_title else ""
+        return {"id": self.id, "url": clip(self.page.url, 2000), "title": clip(title, 300)}
+
+    async def _title(self) -> str:
+        """The browser answers this itself, whatever the page is doing."""
+        with contextlib.suppress(Error, LookupError, TimeoutError):
+            async with asyncio.timeout(_PULSE_TIMEOUT):
+                await asyncio.shield(self.ready)
+                history = await self.session.send("Page.getNavigationHistory")
+            return str(history["entries"][history["currentIndex"]]["title"])
+        return ""
+
+    def describe_dialog(self) -> Fields | None:
+        return {"type": self.dialog.type, "message": clip(self.dialog.message, 2000)} if self.dialog else None
+
+    @property
+    def awaits_a_site(self) -> bool:
+        """Until the site answers, the page runs no script for us, just as if one of its own never yielded."""
+        return any(
+            "status" not in entry and request.is_navigation_request() and request.frame is self.page.main_frame
+            for request, entry in self._under_way.items()
+        )
+
+    def require_free(self) -> None:
+        if self.has_crashed:
+            raise DeskboxError("browser_failed", f"Tab {self.id} crashed, perhaps for want of memory. Navigate again.")
+        if self.dialog:
+            message = f"Tab {self.id} shows a dialog ({self.dialog.type}): {clip(self.dialog.message, 300)!r}."
+            raise DeskboxError("dialog_open", f"{message} Accept or dismiss it first.")
+
+    async def unless_obstructed(self, work: Awaitable[_Result]) -> _Result:
+        task = asyncio.ensure_future(work)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        try:
+            await asyncio.wait([task, self._obstacle], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+        except asyncio.CancelledError:
+            task.cancel()
+            raise
+        if not task.done():
+            if self.has_crashed:
+                self.require_free()
+            raise DialogOpenedError
+        return task.result()
+
+    async def stop_endless_script(self) -> bool:
+        """Returns whether there was one."""
+        with contextlib.suppress(Error, TimeoutError):
+            async with asyncio.timeout(3 * _PULSE_TIMEOUT):
+                await asyncio.shield(self.ready)
+                pulse = asyncio.ensure_future(self.session.send("Runtime.evaluate", {"expression": "0"}))
+                pulse.add_done_callback(lambda _: pulse.cancelled() or pulse.exception())
+                if not (await asyncio.wait([pulse], timeout=_PULSE_TIMEOUT))[0] and not self.dialog:
+                    await self.session.send("Runtime.terminateExecution")
+                    return True
+        return False
+
+    async def locate(self, ref: str | None, selector: str | None, *, at_once: bool = False) -> Locator:
+        """With `at_once` a selector means its first match now. Otherwise it must come to match exactly one."""
+        locator = self.page.locator(f"aria-ref={ref}" if ref else str(selector))
+        if ref:
+            with contextlib.suppress(Error):  # its frame is gone
+                if await locator.count():
+                    return locator
+            raise DeskboxError("element_not_found", f"The ref {ref} is not in tab {self.id} now. Take a new snapshot.")
+        if at_once and not await locator.count():
+            raise DeskboxError("element_not_found", f"Nothing matches {selector}.")
+        return locator.first if at_once else locator
+
+    async def in_each_frame(self, ask: Callable[[Frame], Awaitable[_Result]]) -> list[_Result]:
+        """The page's own answer first. An inner frame that is gone or stuck gives none."""
+        main = self.page.main_frame
+        inner = [frame for frame in self.page.frames if frame is not main and frame.url][:_MOST_FRAMES]
+        first = await ask(main)
+        asked = (asyncio.wait_for(ask(frame), _FRAME_TIMEOUT) for frame in inner)
+        answers = await asyncio.gather(*asked, return_exceptions=True)
+        return [first, *(answer for answer in answers if not isinstance(answer, BaseException))]
+
+    def _set_dialog(self, dialog: Dialog | None) -> None:
+        self.dialog = dialog
+        if dialog:
+            self._obstruct()
+        self.changes.notify()
+
+    def _crashed(self) -> None:
+        self.has_crashed = True
+        self._obstruct()
+
+    def _obstruct(self) -> None:
+        self._obstacle.set_result(None)
+        self._obstacle = asyncio.get_running_loop().create_future()
+
+    def _navigated(self, frame: Frame) -> None:
+        self.navigations += frame.parent_frame is None
+        self.is_leaving = False
+        self.changes.notify()
+
+    def _log(self, level: str, text: str) -> None:
+        self.console.append({"time": time.time(), "level": level, "text": clip(text, 1000)})
+
+    def _finished(self, request: Request) -> None:
+        self._under_way.pop(request, None)
+
+    def _requested(self, request: Request) -> None:
+        entry: dict[str, Any] = {"time": time.time(), "method": clip(request.method, 20), "url": clip(request.url, 500)}
+        self.requests.append(entry)
+        self._under_way[request] = entry
+        if len(self._under_way) > _LOG_ENTRIES:
+            del self._under_way[next(iter(self._under_way))]

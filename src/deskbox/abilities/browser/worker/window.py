@@ -1,0 +1,170 @@
+"""The browser as a whole: its tabs, its downloads, and what the caller has not yet been told."""
+
+import asyncio
+import contextlib
+import itertools
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from playwright.async_api import Browser, Error, Page
+
+from ....base.errors import DeskboxError
+from ....base.events import Changes
+from .tab import Tab
+from .wire import Fields, clip
+
+_DOWNLOADS_KEPT = 200
+
+
+class Window:
+    def __init__(self, browser: Browser, download_folder: str) -> None:
+        self.changes = Changes()
+        self.tabs: dict[str, Tab] = {}
+        self.downloads: dict[str, Fields] = {}
+        self.pages_seen = self.pages_begun = 0
+        self._browser, self._context, self._download_folder = browser, browser.contexts[0], download_folder
+        self._numbers = itertools.count(1)
+        self._order: list[Tab] = []
+        """The current tab is last."""
+        self._news: deque[str] = deque(maxlen=20)
+
+    async def open(self, masked: bool) -> None:
+        for page in self._context.pages:
+            self._adopt(page)
+        self._context.on("page", self._opened)
+        if masked:
+            await self._context.add_init_script(Path(__file__).with_name("masking.js").read_text())
+        self._session = await self._browser.new_browser_cdp_session()
+        self._session.on("Browser.downloadWillBegin", self._download_began)
+        self._session.on("Browser.downloadProgress", self._download_went_on)
+        self._session.on("Target.targetCreated", self._target_made)
+        await self._session.send("Target.setDiscoverTargets", {"discover": True, "filter": [{"type": "page"}]})
+        await self.claim_downloads()
+
+    async def claim_downloads(self) -> None:
+        """Again after another CDP client, which will have sent them elsewhere."""
+        behaviour = {"behavior": "allowAndName", "downloadPath": self._download_folder, "eventsEnabled": True}
+        await self._session.send("Browser.setDownloadBehavior", behaviour)
+
+    @property
+    def current(self) -> Tab | None:
+        return self._order[-1] if self._order else None
+
+    async def tab(self, handle: str | None) -> Tab:
+        if handle and handle not in self.tabs:
+            message = (
+                f"There is no tab {clip(handle, 40)}; it may have closed. The tabs are: "
+                f"{', '.join(self.tabs) or 'none'}."
+            )
+            raise DeskboxError("tab_not_found", message)
+        tab = self.tabs[handle] if handle else self.current or await self.new_tab()
+        if not tab.ready.done():
+            await asyncio.shield(tab.ready)
+        return tab
+
+    async def new_tab(self) -> Tab:
+        page = await self._context.new_page()
+        tab = next(tab for tab in self.tabs.values() if tab.page is page)
+        with contextlib.suppress(ValueError):
+            self._news.remove(_opening(tab))
+        await tab.ready
+        return tab
+
+    async def select(self, tab: Tab) -> None:
+        """A tab that is not in front draws nothing, so whatever waits for it to would wait for ever."""
+        if tab is not self.current:
+            self._order = [*(other for other in self._order if other is not tab), tab]
+            self.changes.notify()
+            await tab.page.bring_to_front()
+
+    async def select_target(self, target_id: str) -> None:
+        for tab in list(self.tabs.values()):
+            with contextlib.suppress(Error):
+                await tab.ready
+                if (await tab.session.send("Target.getTargetInfo"))["targetInfo"]["targetId"] == target_id:
+                    await self.select(tab)
+
+    async def describe_tabs(self) -> list[Fields]:
+        tabs = list(self.tabs.values())[:200]
+        described = await asyncio.gather(*(tab.describe() for tab in tabs))
+        return [fields | {"current": tab is self.current} for tab, fields in zip(tabs, described, strict=True)]
+
+    def tell(self, news: str) -> None:
+        self._news.append(news)
+
+    def take_news(self) -> list[str]:
+        news = list(self._news)
+        self._news.clear()
+        return news
+
+    @property
+    def is_downloading(self) -> bool:
+        return any(download["state"] in ("downloading", "arrived") for download in self.downloads.values())
+
+    async def next_arrival(self) -> Fields:
+        """A download that the server has yet to give its name."""
+
+        def arrived() -> Fields | None:
+            return next((download for download in self.downloads.values() if download["state"] == "arrived"), None)
+
+        await self.changes.until(arrived)
+        return arrived() or {}
+
+    def end_download(self, guid: str, path: str | None) -> None:
+        if download := self.downloads.get(guid):
+            download |= {"state": "saved" if path else "failed", "path": path}
+            self.tell(
+                f"Downloaded {path} ({download['bytes']} bytes)."
+                if path
+                else f"The download of {download['name']} failed."
+            )
+            self.changes.notify()
+
+    def _adopt(self, page: Page) -> Tab:
+        tab = Tab(f"t{next(self._numbers)}", page, self.changes)
+        self.tabs[tab.id] = tab
+        self._order.append(tab)
+        self.pages_seen += 1
+        page.on("close", lambda _: self._closed(tab))
+        self.changes.notify()
+        return tab
+
+    def _target_made(self, event: dict[str, Any]) -> None:
+        """A tab is not told of the windows that its cross-site frames open."""
+        self.pages_begun += not event["targetInfo"].get("subtype")  # a prerendered page is no tab
+
+    def _opened(self, page: Page) -> None:
+        self.tell(_opening(self._adopt(page)))
+
+    def _closed(self, tab: Tab) -> None:
+        del self.tabs[tab.id]
+        self._order.remove(tab)
+        self.tell(f"Tab {tab.id} closed.")
+        self.changes.notify()
+
+    def _download_began(self, event: dict[str, Any]) -> None:
+        name, url = clip(event["suggestedFilename"], 1000), clip(event["url"], 500)
+        self.downloads[event["guid"]] = {
+            "id": event["guid"],
+            "name": name,
+            "url": url,
+            "state": "downloading",
+            "bytes": 0,
+        }
+        if len(self.downloads) > _DOWNLOADS_KEPT:
+            del self.downloads[next(iter(self.downloads))]
+        self.changes.notify()
+
+    def _download_went_on(self, event: dict[str, Any]) -> None:
+        if (download := self.downloads.get(event["guid"])) and download["state"] == "downloading":
+            download["bytes"] = int(event["receivedBytes"])
+            if event["state"] == "completed":
+                download["state"] = "arrived"
+                self.changes.notify()
+            elif event["state"] == "canceled":
+                self.end_download(event["guid"], None)
+
+
+def _opening(tab: Tab) -> str:
+    return f"Tab {tab.id} opened, and became the current one."

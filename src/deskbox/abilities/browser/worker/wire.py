@@ -1,0 +1,39 @@
+"""Messages between the server and the worker: a length, a JSON object, and bytes beside it."""
+
+import asyncio
+from typing import Any
+
+from ....guest.shared.protocol import COUNT, ProtocolError, pack_message, unpack_message
+
+LARGEST_FILE = 50 << 20
+"""Of all the files of one upload, which is Playwright's limit, and of a screenshot or PDF."""
+
+Fields = dict[str, Any]
+
+_LARGEST_MESSAGE = LARGEST_FILE + (4 << 20)
+_SLOWEST_KEY = 0.05
+
+
+def send(writer: asyncio.StreamWriter, fields: Fields, blob: bytes = b"") -> None:
+    message = pack_message(fields, blob)
+    if len(message) > _LARGEST_MESSAGE:
+        raise ProtocolError("a message that is too large")
+    if not writer.is_closing():
+        writer.write(COUNT.pack(len(message)) + message)
+
+
+async def receive(reader: asyncio.StreamReader) -> tuple[Fields, bytes]:
+    (size,) = COUNT.unpack(await reader.readexactly(COUNT.size))
+    if size > _LARGEST_MESSAGE:
+        raise ProtocolError("a message that is too large")
+    return unpack_message(await reader.readexactly(size))
+
+
+def typing_time(args: Fields) -> float:
+    """What an action is allowed on top of its timeout."""
+    return len(args["text"]) * _SLOWEST_KEY if args.get("action") in ("type", "press") else 0
+
+
+def clip(text: str, most: int) -> str:
+    """A page's text can be any length, and hold halves of characters."""
+    return (text if len(text) <= most else f"{text[:most]}…").encode(errors="replace").decode()

@@ -1,0 +1,67 @@
+"""Starting the browser's worker where a browser that took it over would find nothing."""
+
+import functools
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from ...base.errors import DeskboxError
+from ...base.settings import Settings
+from ...runtimes import mount_protection
+
+_SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache")
+_ENV = {"HOME": "/tmp", "NODE_OPTIONS": "--max-old-space-size=2048"}
+
+
+def require_playwright() -> Path:
+    """The folder that it is installed in."""
+    found = importlib.util.find_spec("playwright")
+    if found is None or found.origin is None:
+        raise DeskboxError(
+            "missing_program", "The browser needs Playwright. Run `pip install 'deskbox[browser]'` for the server."
+        )
+    return Path(found.origin).parents[1]
+
+
+def worker_command(settings: Settings, sockets: Path, *, is_needed: bool) -> tuple[list[str], dict[str, str]]:
+    packages = [require_playwright(), Path(__file__).parents[3]]
+    command = [sys.executable, "-P", "-m", "deskbox.abilities.browser.worker.main"]
+    env = _ENV | {"PYTHONPATH": os.pathsep.join(map(str, packages))}
+    if sys.platform != "linux" or not is_needed or not settings.confine_browser_driver:
+        return command, env
+    code = dict.fromkeys([*map(Path, (*_SYSTEM, sys.base_prefix, sys.prefix)), packages[0], packages[1] / "deskbox"])
+    sandbox = [
+        *(shutil.which("bwrap") or "bwrap", "--unshare-user", "--unshare-net", "--unshare-pid", "--unshare-ipc"),
+        *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--dev", "/dev", "--tmpfs", "/tmp"),
+        *(word for path in code for word in ("--ro-bind-try", str(path), str(path))),
+        *(
+            word
+            for path in code
+            for name in mount_protection.secrets_in(path, settings)
+            for word in _covered(path / name)
+        ),
+        *("--ro-bind", str(sockets), str(sockets), "--remount-ro", "/", "--chdir", "/"),
+    ]
+    _require_sandbox(sandbox[0])
+    return [*sandbox, *command], env
+
+
+def _covered(path: Path) -> tuple[str, ...]:
+    return ("--tmpfs", str(path)) if path.is_dir() else ("--ro-bind", os.devnull, str(path))
+
+
+@functools.cache
+def _require_sandbox(bubblewrap: str) -> None:
+    try:
+        trial = [bubblewrap, "--unshare-user", "--unshare-net", "--unshare-pid", "--ro-bind", "/", "/", "true"]
+        subprocess.run(trial, capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise DeskboxError(
+            "runtime_unavailable",
+            "The browser's driver cannot be confined "
+            f"({str(getattr(error, 'stderr', error)).strip()}). Install bubblewrap "
+            "and allow it user namespaces, or accept the risk with DESKBOX_CONFINE_BROWSER_DRIVER=false.",
+        ) from None

@@ -1,0 +1,148 @@
+"""What a kernel says during one cell, checked and kept within bounds."""
+
+import base64
+import codecs
+import contextlib
+from typing import Any
+
+import pydantic_core
+
+from ...base.events import Changes
+from ..shell.output import MARKER, STREAMS, decode
+from .models import CodeError, Printed, Result, Table
+
+LARGEST_STREAM = 4 << 20
+LARGEST_RESULTS = 32 << 20
+"""Of all of a cell's together."""
+
+_TAIL = 1 << 20
+# Roughly what a piece of output, a result, or an item in JSON takes in memory beyond its text.
+_PIECE_COST, _RESULT_COST, _ITEM_COST = 16, 4096, 32
+_LONGEST_ERROR = 1 << 16
+_TEXTS = {
+    "text/plain": "text",
+    "text/html": "html",
+    "text/markdown": "markdown",
+    "text/latex": "latex",
+    "application/javascript": "javascript",
+    "image/svg+xml": "svg",
+}
+_BINARIES = {"image/png": "png", "image/jpeg": "jpeg", "application/pdf": "pdf"}
+
+
+class _Stream:
+    def __init__(self) -> None:
+        self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self.room = LARGEST_STREAM - _TAIL
+        self.tail = bytearray()
+        self.beyond = 0
+        """How much came after the room had run out."""
+
+
+class Gathering:
+    """A stream's start is passed on as it comes. Once there is too much, only its end is kept, until the cell's."""
+
+    def __init__(self) -> None:
+        self.changes = Changes()
+        self.error: CodeError | None = None
+        self.truncated = False
+        self.left_out = 0
+        """Results that were too large, or malformed."""
+        self._pending: list[Printed | Result] = []
+        self._streams = {name: _Stream() for name in STREAMS}
+        self._room = LARGEST_RESULTS
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._pending)
+
+    def take(self) -> list[Printed | Result]:
+        taken, self._pending = self._pending, []
+        return taken
+
+    def add_output(self, name: str, data: bytes) -> None:
+        stream = self._streams[name]
+        room = max(0, stream.room)
+        stream.room -= len(data) + _PIECE_COST
+        if text := stream.decoder.decode(data[:room]):
+            self._add(Printed(name, text))
+        if rest := data[room:]:
+            stream.beyond += len(rest)
+            stream.tail += rest
+            del stream.tail[:-_TAIL]
+
+    def add_result(self, payload: bytes | None, is_main: bool) -> None:
+        """The payload is None if it was too large to read."""
+        if payload is not None and (cost := _cost(payload) + _RESULT_COST) <= self._room:
+            self._room -= cost
+            with contextlib.suppress(ValueError):
+                if isinstance(bundle := pydantic_core.from_json(payload, allow_inf_nan=False), dict):
+                    return self._add(_result_of(bundle, is_main))
+        self.left_out += 1
+        self.truncated = True
+        return None
+
+    def set_error(self, payload: bytes | None) -> None:
+        self.error = CodeError(name="Error", value="The kernel's account of it was too large, or malformed.")
+        if payload is not None and _cost(payload) <= LARGEST_RESULTS:
+            with contextlib.suppress(ValueError):
+                told = CodeError.model_validate_json(payload)
+                value, traceback = (within(text, _LONGEST_ERROR) for text in (told.value, told.traceback))
+                self.error = CodeError(name=told.name[:200], value=value, traceback=traceback)
+
+    def close(self) -> None:
+        for name, stream in self._streams.items():
+            if omitted := stream.beyond - len(stream.tail):
+                self.truncated = True
+                text = f"\n{MARKER}\n[{omitted} bytes left out.]\n{decode(bytes(stream.tail))}"
+            else:
+                text = stream.decoder.decode(bytes(stream.tail), final=True)
+            if text:
+                self._add(Printed(name, text))
+
+    def _add(self, item: Printed | Result) -> None:
+        self._pending.append(item)
+        self.changes.notify()
+
+
+def within(text: str, characters: int) -> str:
+    """Its head and tail, if it is longer."""
+    if len(text) <= characters:
+        return text
+    half = max(1, characters // 2)
+    return f"{text[:half]}\n{MARKER}\n[{len(text) - 2 * half} characters left out.]\n{text[-half:]}"
+
+
+def _cost(payload: bytes) -> int:
+    return len(payload) + _ITEM_COST * sum(map(payload.count, (b",", b"[", b"{")))
+
+
+def _result_of(bundle: dict[str, Any], is_main: bool) -> Result:
+    """A form that is not what its media type says is left among the extra ones."""
+    result = Result(is_main=is_main)
+    for media_type, data in bundle.items():
+        try:
+            if media_type in _TEXTS and isinstance(data, str):
+                setattr(result, _TEXTS[media_type], data)
+            elif media_type in _BINARIES and isinstance(data, str):
+                encoded = data.replace("\n", "")
+                base64.b64decode(encoded, validate=True)
+                setattr(result, _BINARIES[media_type], encoded)
+            elif media_type == "application/json":
+                result.as_json = data
+            elif media_type == "application/vnd.deskbox.table+json":
+                result.table = _table_of(data)
+            elif media_type == "application/vnd.deskbox.chart+json" and isinstance(data, dict):
+                result.chart = data
+            else:
+                result.extra[media_type] = data
+        except ValueError:
+            result.extra[media_type] = data
+    return result
+
+
+def _table_of(data: object) -> Table:
+    table = Table.model_validate(data)
+    if len(table.index) != len(table.rows) or any(len(row) != len(table.columns) for row in table.rows):
+        raise ValueError
+    return table

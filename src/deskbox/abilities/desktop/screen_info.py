@@ -1,0 +1,27 @@
+"""What can be learnt of the desktop besides its picture."""
+
+import dataclasses
+
+from ...box.box import Box
+from . import service, windows
+from .coordinates import Space
+
+
+@dataclasses.dataclass(frozen=True)
+class Screen:
+    width: int
+    height: int
+    scaled_width: int
+    scaled_height: int
+    environment: dict[str, str]
+
+
+async def screen(box: Box) -> Screen:
+    async with service.display(box) as (connection, place):
+        space = await Space.of(connection, scaled=True)
+        return Screen(*space.screen, *space.size, place.environment)
+
+
+async def open_windows(box: Box, *, scaled: bool) -> list[windows.Window]:
+    async with service.display(box) as (connection, _):
+        return await windows.list_all(connection, await Space.of(connection, scaled))

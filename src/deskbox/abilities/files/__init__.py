@@ -1,0 +1,1 @@
+"""Files in a box: paths, reading, writing, editing, searching and watching."""

@@ -1,0 +1,250 @@
+"""Files and folders in a box, as bytes. The server never opens a box's path itself: the guest does."""
+
+import contextlib
+import dataclasses
+import posixpath
+from collections.abc import AsyncGenerator, AsyncIterable
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ...base.errors import DeskboxError
+from ...box.requests import TIMEOUT, Reply, checked, checked_stream, request
+from ...guest.ops.file_info import LARGEST_ATTRIBUTES
+from ...guest.shared.protocol import Refusal
+from ...state.spec import SystemText, Text
+from ...transport import Channel
+from .paths import Scope
+
+_Model = TypeVar("_Model", bound=Reply)
+
+# Flushing, deleting or moving a large tree shows no progress meanwhile.
+SLOW_DISK = 900
+MOST_ENTRIES = 100_000
+_CODES = {
+    "not_found": ("not_found", "no such file or directory"),
+    "no_folder": ("not_found", "no such file or directory. Set createDirs to make its folders"),
+    "is_directory": ("is_directory", "is a directory"),
+    "not_directory": ("not_directory", "not a directory"),
+    "not_empty": ("not_empty", "directory not empty. Set recursive to delete what is in it"),
+    "exists": ("already_exists", "the target exists. Set overwrite to replace it"),
+    "changed": ("file_changed", "it changed meanwhile. Read it and try again"),
+    "permission_denied": ("permission_denied", None),
+    "invalid": ("invalid_request", None),
+    "failed": ("file_error", None),
+}
+
+
+class Entry(Reply):
+    name: str
+    type: Literal["file", "dir", "unknown"]
+    """That of what a link leads to; `unknown` if it leads nowhere."""
+    size: Annotated[int, Field(ge=0)]
+    modified: float
+    mode: Annotated[int, Field(ge=0, le=0o7777)]
+    link: str | None
+    owner: str
+    group: str
+    """Names, or numbers where the box has none."""
+    attributes: dict[str, str]
+    """Its `user.*` extended attributes that are text, without that prefix; up to 4 KiB."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Attributes:
+    values: dict[str, str]
+    replacing: str = ""
+    """The file loses those that it has whose names start with this."""
+
+
+class Written(Reply):
+    bytes: int
+    created: bool
+
+
+class Search(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    path: SystemText | None = None
+    """Default: the workspace."""
+    glob: SystemText | None = None
+    """Such as *.py or src/**/*.{ts,tsx}."""
+    pattern: Text | None = None
+    """A Python regular expression."""
+    literal: bool = False
+    ignore_case: bool = False
+    depth: int | None = Field(None, ge=1, le=1000)
+    include_generated: bool = False
+    """Also look inside .git, node_modules, .venv and caches."""
+    limit: int = Field(200, ge=1, le=2000)
+
+
+class Match(Reply):
+    path: str
+    type: Literal["file", "dir"]
+    line: int | None = None
+    text: str | None = None
+
+
+class Matches(Reply):
+    matches: list[Match]
+    truncated: bool
+
+
+class Listing(Reply):
+    entries: list[Entry]
+    total: int
+
+
+class _Total(Reply):
+    total: int
+
+
+class _Made(Reply):
+    created: bool
+
+
+class _Counted(Reply):
+    entries: int
+
+
+def request_on(
+    scope: Scope, op: str, doing: str, path: str, args: dict[str, Any], timeout: float = TIMEOUT
+) -> contextlib.AbstractAsyncContextManager[Channel]:
+    full = scope.absolute(path)
+
+    def explain(refusal: Refusal) -> DeskboxError | None:
+        if refusal.code == "outside_workspace":
+            return scope.escapes(path)
+        if refusal.code == "no_parents":
+            return DeskboxError("file_error", f"create parent dirs: {full}: {str(refusal).lower()}")
+        if refusal.code == "edit_failed":
+            return DeskboxError("edit_failed", f"{doing}: {refusal}")
+        if refusal.code == "too_many_watches":
+            return DeskboxError("too_many_commands", f"The box has {refusal} watches already. Stop one.")
+        if refusal.code not in _CODES:
+            return None
+        code, wording = _CODES[refusal.code]
+        return DeskboxError(code, f"{doing}: {full}: {wording or str(refusal)[:1].lower() + str(refusal)[1:]}")
+
+    args = {"path": full, "root": scope.root, "user": scope.user, **args}
+    return request(scope.box, op, args, timeout=timeout, explain=explain)
+
+
+async def _call(
+    scope: Scope, op: str, doing: str, path: str, args: dict[str, Any], model: type[_Model], timeout: float = TIMEOUT
+) -> _Model:
+    async with request_on(scope, op, doing, path, args, timeout) as channel:
+        return checked(model, (await channel.result())[0])
+
+
+async def describe(scope: Scope, path: str) -> Entry:
+    return await _call(scope, "file.describe", "read file", path, {}, Entry)
+
+
+async def read(scope: Scope, path: str, offset: int = 0, length: int | None = None) -> AsyncGenerator[bytes]:
+    async with request_on(scope, "file.read", "read file", path, {"offset": offset, "length": length}) as channel:
+        while data := await channel.receive():
+            yield data
+
+
+async def write(
+    scope: Scope,
+    path: str,
+    content: bytes | AsyncIterable[bytes],
+    *,
+    parents: bool,
+    mode: int | None = None,
+    attributes: Attributes | None = None,
+) -> Written:
+    """All or nothing: until the last byte has arrived, the old file stays as it was."""
+    if _names_a_folder(path):
+        raise _needs_a_name("write file", path)
+    if (
+        attributes
+        and sum(len(f"{name}{value}".encode()) for name, value in attributes.values.items()) > LARGEST_ATTRIBUTES
+    ):
+        raise DeskboxError("invalid_request", f"write file: its attributes are over {LARGEST_ATTRIBUTES} bytes")
+    args = {"parents": parents, "mode": mode, "attributes": attributes and dataclasses.asdict(attributes)}
+    async with request_on(scope, "file.write", "write file", path, args, SLOW_DISK) as channel:
+        await _send(channel, content)
+        return checked(Written, (await channel.result())[0])
+
+
+async def list_folder(scope: Scope, path: str, offset: int, limit: int) -> Listing:
+    """In order of name."""
+    async with request_on(scope, "file.list", "list folder", path, {"offset": offset, "limit": limit}) as channel:
+        entries = await checked_stream(Entry, channel, limit)
+        return Listing(entries=entries, total=checked(_Total, (await channel.result())[0]).total)
+
+
+async def walk(scope: Scope, path: str, depth: int) -> list[tuple[str, Entry]]:
+    """Absolute paths and their entries, each folder before what is in it. Links below `path` are not followed."""
+    found: list[tuple[str, Entry]] = []
+    ahead = [(scope.absolute(path), depth)]
+    for folder, levels in ahead:
+        try:
+            entries = (await list_folder(scope, folder, 0, MOST_ENTRIES + 1 - len(found))).entries
+        except DeskboxError as error:
+            if levels == depth or error.code not in ("not_found", "not_directory", "permission_denied"):
+                raise
+            continue
+        for entry in entries:
+            found.append((posixpath.join(folder, entry.name), entry))
+            if levels > 1 and entry.type == "dir" and not entry.link:
+                ahead.append((found[-1][0], levels - 1))
+        if len(found) > MOST_ENTRIES:
+            raise DeskboxError("too_large", f"list folder: {path}: over {MOST_ENTRIES} entries. Ask for less depth")
+    return sorted(found, key=lambda item: item[0].split("/"))
+
+
+async def make_folder(scope: Scope, path: str) -> bool:
+    """Returns whether it is new."""
+    return (await _call(scope, "file.mkdir", "make folder", path, {}, _Made)).created
+
+
+async def delete(scope: Scope, path: str, *, recursive: bool) -> None:
+    await _call(scope, "file.delete", "delete", path, {"recursive": recursive}, Reply, SLOW_DISK)
+
+
+async def move(scope: Scope, path: str, to: str, *, overwrite: bool) -> None:
+    if _names_a_folder(to) and (await describe(scope, path)).type != "dir":
+        raise _needs_a_name("move", to)
+    await _call(scope, "file.move", "move", path, {"to": scope.absolute(to), "overwrite": overwrite}, Reply, SLOW_DISK)
+
+
+async def search(scope: Scope, query: Search) -> Matches:
+    args = {name: getattr(query, name) for name in Search.model_fields if name != "path"}
+    return await _call(scope, "file.search", "search", query.path or ".", args, Matches)
+
+
+async def pack(scope: Scope, path: str) -> AsyncGenerator[bytes]:
+    """What is in a folder, as a tar stream."""
+    async with request_on(scope, "file.pack", "read folder", path, {}) as channel:
+        while data := await channel.receive():
+            yield data
+
+
+async def unpack(scope: Scope, path: str, archive: AsyncIterable[bytes]) -> int:
+    """Unpacks a tar stream into a folder, and returns the number of entries."""
+    async with request_on(scope, "file.unpack", "unpack into", path, {}, SLOW_DISK) as channel:
+        await _send(channel, archive)
+        return checked(_Counted, (await channel.result())[0]).entries
+
+
+def _names_a_folder(path: str) -> bool:
+    """Making the path absolute would lose this."""
+    return path.endswith(("/", "/.", "/.."))
+
+
+def _needs_a_name(doing: str, path: str) -> DeskboxError:
+    return DeskboxError("is_directory", f"{doing}: {path}: is a directory. Add the file's name to the path")
+
+
+async def _send(channel: Channel, content: bytes | AsyncIterable[bytes]) -> None:
+    if isinstance(content, bytes):
+        await channel.send(content)
+    else:
+        async for chunk in content:
+            await channel.send(chunk)
+    channel.end()

@@ -1,0 +1,76 @@
+"""Changes in a folder, as they happen. A watch lives in the box, so it outlasts the server."""
+
+import secrets
+from collections.abc import AsyncGenerator
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ...base.errors import DeskboxError
+from ...box.box import Box
+from ...box.requests import TIMEOUT, Reply, call
+from ...guest.shared.protocol import Refusal
+from ..shell.commands import HEARTBEAT
+from . import filesystem
+from .paths import Scope
+
+_MOST_AT_ONCE = 10_000
+
+
+class Change(Reply):
+    type: Literal["create", "write", "remove", "rename", "chmod"]
+    """A move is a `rename` of the old path and a `create` of the new one."""
+    path: str
+    """From the folder that is watched, which is itself `.`."""
+    entry: filesystem.Entry | None
+    """If entries were asked for, and the file was still there."""
+
+
+class _Changes(Reply):
+    changes: Annotated[list[Change], Field(max_length=_MOST_AT_ONCE)]
+    more: bool
+
+
+def _explain(refusal: Refusal) -> DeskboxError | None:
+    if refusal.code == "no_watch":
+        return DeskboxError("not_found", "There is no such watch. It was stopped, or its box was. Start another.")
+    if refusal.code == "watch_failed":
+        return DeskboxError("file_error", f"The watch has missed changes, as {refusal}. Stop it, and start another.")
+    return None
+
+
+async def start(scope: Scope, path: str, *, recursive: bool, entries: bool) -> str:
+    """Returns the watch's id."""
+    watch_id = secrets.token_hex(8)
+    args = {"id": watch_id, "recursive": recursive, "entries": entries}
+    async with filesystem.request_on(scope, "watch.start", "watch", path, args) as channel:
+        await channel.result()
+    return watch_id
+
+
+async def read(box: Box, watch_id: str, wait: float = 0) -> list[Change]:
+    """What has changed since the last reading, after waiting up to `wait` seconds for anything to."""
+    changes: list[Change] = []
+    while True:
+        args = {"id": watch_id, "wait": 0 if changes else wait, "has_some": bool(changes)}
+        page = await call(box, "watch.read", args, _Changes, timeout=wait + TIMEOUT, explain=_explain)
+        changes += page.changes
+        if not (page.more and page.changes) or len(changes) >= _MOST_AT_ONCE:
+            return changes
+
+
+async def stop(box: Box, watch_id: str) -> None:
+    await call(box, "watch.stop", {"id": watch_id}, Reply, explain=_explain, background=True)
+
+
+async def follow(scope: Scope, path: str, *, recursive: bool, entries: bool) -> AsyncGenerator[list[Change]]:
+    """The first list is empty, and comes once the watch is in force. So is one after each silence."""
+    watch_id = await start(scope, path, recursive=recursive, entries=entries)
+    try:
+        yield []
+        while True:
+            await scope.box.require_running()
+            yield await read(scope.box, watch_id, HEARTBEAT)
+    finally:
+        if scope.box.instance and not scope.box.tasks.closing:
+            scope.box.tasks.spawn(stop(scope.box, watch_id), quiet=True)

@@ -1,0 +1,1 @@
+"""Shell commands in a box: running them, following their processes and cutting their output to size."""

@@ -1,0 +1,168 @@
+"""Running commands: to the end, as a stream, or in the background."""
+
+import dataclasses
+import secrets
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from typing import TypeVar
+
+from ...base.errors import DeskboxError
+from ...box.requests import TIMEOUT, checked, request
+from ...guest.shared.protocol import CHUNK, WINDOW, Refusal
+from ...state.spec import LONGEST_SECONDS
+from ...transport import Fields
+from ..files.paths import Scope
+from . import output, processes
+from .output import Excerpt
+from .processes import Process, Reading, Size
+
+# A stream that is silent for this long yields an empty reading, which keeps proxies from closing it.
+HEARTBEAT = 15
+
+_Answer = TypeVar("_Answer")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Command:
+    """Either a script for the shell or a program's arguments."""
+
+    script: str | None = None
+    argv: Sequence[str] | None = None
+    cwd: str | None = None
+    """Default: the workspace."""
+    env: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    stdin: bytes | None = None
+    keep_stdin_open: bool = False
+    timeout: float | None = None
+    pty: Size | None = None
+    """Run it on a pseudo-terminal, whose raw bytes are its input and its stdout."""
+    tag: str | None = None
+    memo: str = ""
+    """The box keeps these two while it runs, for whoever started it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    process: Process
+    streams: list[Excerpt]
+    blocked: str | None
+    """What the box's network policy denied meanwhile, and how to ask for it."""
+
+
+async def run(scope: Scope, command: Command, budget: int) -> Result:
+    """Waits for the end, and returns up to `budget` bytes of each stream. Cancelling the call ends the command."""
+    if command.pty and command.stdin:
+        raise DeskboxError("invalid_request", "To type into a PTY, stream the command or start it in the background.")
+    if command.keep_stdin_open:  # the caller gets no handle to write to before the end
+        command = dataclasses.replace(command, keep_stdin_open=False)
+    timeout = None if command.timeout is None else command.timeout + TIMEOUT
+    mark = scope.box.traffic.denied
+    first = await _begin(scope, "process.run", command, {"inline": min(budget, WINDOW)}, Reading.of, timeout)
+    blocked = scope.box.traffic.note_since(mark)
+    if all(len(piece.data) == size for piece, size in zip(first.pieces, first.process.sizes, strict=True)):
+        return Result(first.process, [Excerpt(piece.data) for piece in first.pieces], blocked)
+    return Result(first.process, await output.excerpts(scope.box, first, (budget, budget)), blocked)
+
+
+async def start(scope: Scope, command: Command, *, paced: bool = False) -> Process:
+    """The command runs on by itself. A `paced` one is held back while its reader is behind, so that none is lost."""
+    if (command.keep_stdin_open or command.pty) and command.stdin:
+        process = await start(scope, dataclasses.replace(command, stdin=None), paced=paced)
+        scope.box.tasks.spawn(
+            processes.write(scope.box, process.id, command.stdin, close=False, timeout=LONGEST_SECONDS), quiet=True
+        )
+        return process
+    return await _begin(
+        scope, "process.start", command, {"paced": paced}, lambda fields, _: checked(Process, fields), TIMEOUT
+    )
+
+
+async def follow(
+    scope: Scope, process: Process, offsets: tuple[int, int] = (0, 0), *, pacing: bool = True
+) -> AsyncGenerator[Reading]:
+    """All of a process's output as it comes. The last reading has its exit code."""
+    final_sizes = None
+    while True:
+        reading = await processes.read(scope.box, process.id, offsets, CHUNK, wait=HEARTBEAT, eager=True, pacing=pacing)
+        yield reading
+        offsets = reading.pieces[0].end, reading.pieces[1].end
+        if not reading.process.running:
+            # A background child may go on writing for ever, and is not waited for.
+            final_sizes = final_sizes or reading.process.sizes
+            if offsets[0] >= final_sizes[0] and offsets[1] >= final_sizes[1]:
+                return
+        await scope.box.require_running()
+
+
+def abandon(scope: Scope, process: Process) -> None:
+    """Ends a streamed command whose reader has gone and frees what was held for it, unless the server is going."""
+    if scope.box.state == "running" and not scope.box.tasks.closing:
+        scope.box.tasks.spawn(processes.cancel(scope.box, process.id, reader_left=True), quiet=True)
+
+
+def let_run(scope: Scope, process: Process) -> None:
+    """A paced command goes on without its reader."""
+    if scope.box.instance and not scope.box.tasks.closing:
+        scope.box.tasks.spawn(processes.release(scope.box, process.id), quiet=True)
+
+
+async def _begin(
+    scope: Scope,
+    op: str,
+    command: Command,
+    more: Fields,
+    parse: Callable[[Fields, bytes], _Answer],
+    timeout: float | None,
+) -> _Answer:
+    if not (command.argv or (command.script or "").strip()):
+        raise DeskboxError("invalid_request", "command is required")
+    if command.pty:
+        processes.require_keyboard(scope.box)
+    cwd = scope.absolute(command.cwd) if command.cwd else scope.workspace
+    args = {
+        "id": secrets.token_hex(5),
+        **({"argv": command.argv} if command.argv else {"command": command.script}),
+        "cwd": cwd,
+        "root": scope.root,
+        "user": scope.user,
+        "env": command.env,
+        "stdin": "open" if command.keep_stdin_open and not command.pty else "given" if command.stdin else "none",
+        "pty": command.pty and (command.pty.cols, command.pty.rows),
+        "tag": command.tag,
+        "memo": command.memo,
+        "timeout": command.timeout,
+        **more,
+    }
+
+    def explain(refusal: Refusal) -> DeskboxError | None:
+        match refusal.code:
+            case "outside_workspace":
+                return scope.escapes(command.cwd or cwd)
+            case "no_cwd":
+                return DeskboxError(
+                    "cannot_run", f"Cannot run in {cwd}: there is no such folder. Create it, or set cwd."
+                )
+            case "closed_cwd":
+                return DeskboxError("permission_denied", f"Cannot run in {cwd}: permission denied. Set another cwd.")
+            case "not_executable":
+                return DeskboxError(
+                    "permission_denied",
+                    f"Cannot run {str(refusal)!r}: permission denied. It is not an executable file.",
+                )
+            case "no_program" if command.argv and str(refusal) == command.argv[0]:
+                return DeskboxError(
+                    "cannot_run", f"The box has no program {command.argv[0]!r}. Install it, or give its path."
+                )
+            case "no_program":
+                return DeskboxError(
+                    "cannot_run", f"The box has no shell {str(refusal)!r}. Set SANDBOX_SHELL to one it has."
+                )
+            case "too_many_commands":
+                message = f"The box runs {refusal} commands already. End one, or raise DESKBOX_MAX_COMMANDS."
+                return DeskboxError("too_many_commands", message)
+        return None
+
+    async with request(scope.box, op, args, timeout=timeout, explain=explain) as channel:
+        if command.stdin:
+            await channel.send(command.stdin)
+            channel.end()
+        return parse(*await channel.result())

@@ -1,0 +1,208 @@
+"""A command's handle: its state, its output by offset, its input and its signals."""
+
+import contextlib
+import dataclasses
+import signal
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from ...auth import calls
+from ...base.errors import DeskboxError
+from ...box import audit
+from ...box.box import Box
+from ...box.requests import TIMEOUT, Explain, Reply, call, checked, request
+from ...guest.shared.protocol import Refusal
+from ...transport import Fields
+
+LONGEST_MEMO = 8000
+
+_Count = Annotated[int, Field(ge=0, lt=1 << 62)]
+
+
+class Size(BaseModel):
+    cols: Annotated[int, Field(ge=1, le=0xFFFF)]
+    rows: Annotated[int, Field(ge=1, le=0xFFFF)]
+
+
+class Process(Reply):
+    id: Annotated[str, Field(pattern=r"^[\w-]{1,64}$")]
+    pid: _Count
+    command: str
+    cwd: str
+    user: str | None = None
+    """Whom it was asked to run as. Null for the box's own user."""
+    pty: bool = False
+    """It is on a pseudo-terminal, so all that it prints is `stdout`."""
+    started_at: float
+    ended_at: float | None
+    exit_code: Annotated[int, Field(ge=-255, le=255)] | None
+    """Null while it runs. Minus the signal's number if one killed it."""
+    timed_out: bool
+    cancelled: bool
+    out_of_memory: bool
+    """The kernel killed it, or something that it started, for want of memory."""
+    stdout_bytes: _Count
+    stderr_bytes: _Count
+
+    @property
+    def running(self) -> bool:
+        return self.exit_code is None
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.stdout_bytes, self.stderr_bytes
+
+
+class _Listing(Reply):
+    processes: list[Process]
+
+
+class Running(Reply):
+    """A command, with what its starter left with it."""
+
+    process: Process
+    tag: str | None
+    memo: str
+
+
+class _Found(Reply):
+    found: list[Running]
+
+
+class _Output(Reply):
+    process: Process
+    starts: tuple[_Count, _Count]
+    split: _Count
+
+
+@dataclasses.dataclass(frozen=True)
+class Piece:
+    """Part of one stream. It starts later than was asked when the log no longer holds what came between."""
+
+    start: int
+    data: bytes
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.data)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    process: Process
+    pieces: tuple[Piece, Piece]
+    """Of stdout and of stderr."""
+
+    @classmethod
+    def of(cls, fields: Fields, blob: bytes) -> "Reading":
+        output = checked(_Output, fields)
+        stdout, stderr = Piece(output.starts[0], blob[: output.split]), Piece(output.starts[1], blob[output.split :])
+        return cls(output.process, (stdout, stderr))
+
+
+def _explain(refusal: Refusal) -> DeskboxError | None:
+    if refusal.code == "no_process":
+        message = f"There is no process {str(refusal)!r} in this box. A box forgets them when it stops, and the oldest"
+        return DeskboxError("process_not_found", f"{message} as new ones end. List its processes.")
+    if refusal.code == "stdin_closed":
+        return DeskboxError(
+            "stdin_closed", f"The process takes no input: {refusal}. Only one started with stdin kept open does."
+        )
+    return None
+
+
+async def read(
+    box: Box,
+    process_id: str,
+    offsets: tuple[int, int],
+    limit: int,
+    *,
+    wait: float = 0,
+    eager: bool = False,
+    **more: Any,
+) -> Reading:
+    """Up to `limit` bytes of each stream, after waiting `wait` seconds for the end or, if `eager`, for any output."""
+    args = {"id": process_id, "offsets": offsets, "limit": limit, "wait": wait, "eager": eager, **more}
+    async with request(box, "process.read", args, timeout=wait + TIMEOUT, explain=_explain) as channel:
+        return Reading.of(*await channel.result())
+
+
+async def list_all(box: Box, *, background: bool = False) -> list[Process]:
+    return (await call(box, "process.list", {}, _Listing, background=background)).processes
+
+
+async def running(box: Box, *, pid: int | None = None, tag: str | None = None) -> list[Running]:
+    """All but the box's services, or those with this pid or tag."""
+    return (await call(box, "process.find", {"pid": pid, "tag": tag}, _Found)).found
+
+
+async def write(
+    box: Box, process_id: str, data: bytes, *, close: bool, timeout: float = 30, is_stream: bool = False
+) -> Process:
+    """Gives up when the command has read nothing for `timeout` seconds.
+
+    With `is_stream` this is one of many pieces, such as keys, which the timeline does not note one by one.
+    """
+    args, explain = _acting_on(box, process_id, close=close, patience=timeout)
+    noting: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    if is_stream and (current := calls.CURRENT.get()) and not args["keyboard_is_taken"]:
+        await audit.stream_of_input(box, current.principal, "command", action="input", process=process_id)
+        current.is_noted, noting = True, calls.unnoted()
+    with noting:
+        async with request(box, "process.write", args, timeout=timeout + TIMEOUT, explain=explain) as channel:
+            await channel.send(data)
+            channel.end()
+            return checked(Process, (await channel.result())[0])
+
+
+async def resize(box: Box, process_id: str, size: Size) -> Process:
+    args, explain = _acting_on(box, process_id, size=(size.cols, size.rows))
+    return await call(box, "process.resize", args, Process, explain=explain)
+
+
+async def send_signal(box: Box, process_id: str, name: str) -> Process:
+    """To the command and everything that it started."""
+    args, explain = _acting_on(box, process_id, signal=_signal_name(name))
+    return await call(box, "process.signal", args, Process, explain=explain)
+
+
+async def cancel(box: Box, process_id: str, *, reader_left: bool = False) -> Process:
+    """SIGTERM, then SIGKILL for whatever is left. Returns once all has ended."""
+    args, explain = _acting_on(box, process_id, reader_left=reader_left)
+    args["keyboard_is_taken"] &= not reader_left
+    return await call(box, "process.cancel", args, Process, explain=explain)
+
+
+async def release(box: Box, process_id: str) -> None:
+    """It is no longer held back for its reader."""
+    await call(box, "process.release", {"id": process_id}, Reply, explain=_explain, background=True)
+
+
+def require_keyboard(box: Box) -> None:
+    """A PTY is interactive input, which a person in control has to themselves."""
+    if caller := calls.caller():
+        box.control.require(caller)
+
+
+def _acting_on(box: Box, process_id: str, **args: object) -> tuple[Fields, Explain]:
+    """Only the guest knows whether the command is on a PTY, so it is told whether to refuse if so."""
+    taken = None
+    try:
+        require_keyboard(box)
+    except DeskboxError as error:
+        taken = error
+
+    def explain(refusal: Refusal) -> DeskboxError | None:
+        return taken if refusal.code == "keyboard_is_taken" else _explain(refusal)
+
+    return {"id": process_id, "keyboard_is_taken": taken is not None, **args}, explain
+
+
+def _signal_name(given: str) -> str:
+    for known in signal.Signals:
+        if given.strip().upper() in (known.name, known.name.removeprefix("SIG"), str(known.value)):
+            return known.name
+    raise DeskboxError(
+        "invalid_request", f"{given[:40]!r} is not a signal. Use TERM, INT, KILL, HUP, STOP, CONT or the like."
+    )

@@ -1,0 +1,61 @@
+"""A terminal's input in the timeline. Only what the program echoed at once is kept, so a password is not."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Sequence
+
+from ...auth import calls
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...timeline.store import LONGEST_TEXT
+from . import keys
+from .session import Activity, Terminal
+
+NOT_ECHOED = "(not echoed)"
+
+_MOST_KEYS = 20
+# A line editor may break up a longer line as it draws it.
+_SURELY_WHOLE = 60
+_ECHO_TIMEOUT = 2
+
+
+def note_input(terminal: Terminal, by: Principal, words: str, pressed: Sequence[str], before: Activity) -> None:
+    """The event follows once the echo has come, or has had its time."""
+    box, clock = terminal.box, asyncio.get_running_loop().time
+    if call := calls.CURRENT.get():
+        call.is_noted = True
+    if calls.is_person(by):
+        box.timeline.note(box.record, by, "terminal", action="input", **terminal.whereabouts)
+        return
+    line, *others = (each.strip() for each in re.split(r"[\r\n]+", words.strip()))
+    named = [f"<{key}>" for key in pressed[:_MOST_KEYS] if not keys.types_a_character(key)]
+    if len(line) == 1 and line < " ":
+        line, named = "", [*named, f"<Ctrl+{chr(ord(line) + 64)}>"]
+    may_echo, deadline, echoed = before.echo or not before.line_mode, clock() + _ECHO_TIMEOUT, ""
+
+    async def watch_for_echo() -> None:
+        nonlocal echoed
+        while True:
+            count = terminal.changes.count
+            for part in (line[:LONGEST_TEXT], line[:_SURELY_WHOLE]) if terminal.offset > before.size else ():
+                if (await terminal.ask("echoed", since=before.size, typed=part))["echoed"]:
+                    echoed = part
+                    break
+            if echoed == line[:LONGEST_TEXT] or clock() >= deadline:
+                return
+            await terminal.changes.after(count, deadline - clock())
+
+    async def note() -> None:
+        try:
+            async with terminal.noting:
+                with contextlib.suppress(DeskboxError):
+                    if line and may_echo:
+                        await watch_for_echo()
+        finally:
+            shown = echoed + "…" * (echoed != line) if echoed else line and NOT_ECHOED
+            more = f"(and {len(others)} more line{'s' * (len(others) > 1)})" if others else ""
+            text = " ".join(filter(None, [shown, more, *named]))
+            box.timeline.note(box.record, by, "terminal", action="input", input=text, **terminal.whereabouts)
+
+    box.tasks.spawn(note())

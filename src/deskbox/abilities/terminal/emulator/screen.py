@@ -1,0 +1,131 @@
+"""A terminal's state: the emulator, and what it leaves to us (queries, modes, prompt marks)."""
+
+import codecs
+import collections
+import re
+
+import avt
+import avt.util
+
+from .limits import MOST_ROWS, SCROLLBACK_LINES, fitted
+from .modes import INPUT_MODES, KEYPAD
+from .prompt_marks import Shell
+
+_ALTERNATE_SCREENS = frozenset((47, 1047, 1049))
+
+_SPECIAL = re.compile(
+    rb"\x1b(?:\[(?:\?(?P<modes>[\d;]{1,60})(?P<switch>[hl])|(?P<query>\??6n|5n|[>=]?0?c|18t)"
+    rb"|(?P<repeat>\d{4,60})b|(?P<erase>3J))"
+    rb"|\](?:133;(?P<mark>[A-D][^\a\x1b]{0,100})|(?P<colour>1[01]);\?)(?:\a|\x1b\\)"
+    rb"|(?P<single>[c=>]))"
+)
+_UNFINISHED = re.compile(rb"\x1b(?:\[[\d;?>=]*|\][^\a\x1b]*\x1b?)?\Z")
+_LONGEST_SPECIAL = 120
+_BELL_OR_STRING = re.compile(rb"\x1b\][^\a\x1b]*\a|(\a)")
+_FIXED_ANSWERS = {b"5n": "\x1b[0n", b"c": "\x1b[?62;22c", b">c": "\x1b[>1;10;0c", b"=c": "\x1bP!|00000000\x1b\\"}
+_COLOURS = {b"10": "rgb:cccc/cccc/cccc", b"11": "rgb:0000/0000/0000"}
+_LONGEST_REPEAT = 999
+# The emulator holds every line that one feed scrolls off, at full width.
+_SLICE = 2048
+_MOST_ANSWERS = 64
+_STATEFUL = (b"\x1b", b"\x0e", b"\x0f")
+
+
+class Screen:
+    def __init__(self, cols: int, rows: int, offset: int = 0) -> None:
+        self.vt = avt.Vt(*fitted(cols, rows), scrollback_limit=0)
+        self.offset = offset
+        self.shell = Shell()
+        self.modes: set[int] = set()
+        self.scrollback: collections.deque[avt.Line] = collections.deque(maxlen=SCROLLBACK_LINES)
+        self.scrolled = 0
+        self.bells = 0
+        self.changed_rows: set[int] = set()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = b""
+
+    @property
+    def is_full_screen(self) -> bool:
+        return not self.modes.isdisjoint(_ALTERNATE_SCREENS)
+
+    def feed(self, data: bytes) -> list[tuple[int, str]]:
+        """Returns the replies that the program asked for, each with the offset where its question ended."""
+        base, data = self.offset - len(self._held), self._held + data
+        self.offset = base + len(data)
+        answers, position = [], 0
+        for special in _SPECIAL.finditer(data):
+            self._draw(data[position : special.start()])
+            position = special.end()
+            if answer := self._handle(special, base):
+                answers.append((base + position, answer))
+        unfinished = _UNFINISHED.search(data, max(position, len(data) - _LONGEST_SPECIAL))
+        end = unfinished.start() if unfinished else len(data)
+        self._draw(data[position:end])
+        self._held = data[end:]
+        return answers[-_MOST_ANSWERS:]
+
+    def resize(self, cols: int, rows: int) -> None:
+        if fitted(cols, rows) != self.vt.size:
+            self._note(*self.vt.resize(*fitted(cols, rows)))
+            self.changed_rows.update(range(MOST_ROWS))
+
+    def lines(self) -> list[str]:
+        return [line.text.rstrip() for line in self.vt.view()]
+
+    def history(self) -> list[str]:
+        """The scrollback and the screen, with wrapped lines joined."""
+        joiner = avt.util.TextUnwrapper()
+        joined = [*map(joiner.push, [*self.scrollback, *self.vt.view()]), joiner.flush()]
+        return "\n".join(line.rstrip() for line in joined if line is not None).rstrip("\n").split("\n")
+
+    def _handle(self, special: re.Match[bytes], base: int) -> str | None:
+        self._draw(b"\x1b[%db" % _LONGEST_REPEAT if special["repeat"] else special.group())
+        if special["mark"]:
+            self.shell.mark(special["mark"], base + special.start(), base + special.end())
+        elif special["modes"]:
+            self._switch({int(number) for number in special["modes"].split(b";") if number}, special["switch"] == b"h")
+        elif special["single"] == b"c":
+            self.modes.clear()
+        elif special["single"]:
+            self._switch({KEYPAD}, special["single"] == b"=")
+        elif special["erase"]:
+            self.scrollback.clear()
+        elif colour := special["colour"]:
+            return f"\x1b]{colour.decode()};{_COLOURS[colour]}\x1b\\"
+        elif query := special["query"]:
+            return self._answer(query)
+        return None
+
+    def _switch(self, modes: set[int], on: bool) -> None:
+        if on:
+            self.modes |= modes & {*INPUT_MODES, *_ALTERNATE_SCREENS}
+        else:
+            self.modes -= modes | (_ALTERNATE_SCREENS if modes & _ALTERNATE_SCREENS else set())
+
+    def _answer(self, query: bytes) -> str:
+        (cols, rows), cursor = self.vt.size, self.vt.cursor
+        if query.endswith(b"6n"):
+            return f"\x1b[{query[:-2].decode()}{cursor.row + 1};{min(cursor.col + 1, cols)}R"
+        return f"\x1b[8;{rows};{cols}t" if query == b"18t" else _FIXED_ANSWERS[query.replace(b"0c", b"c")]
+
+    def _draw(self, data: bytes) -> None:
+        if b"\a" in data:
+            self.bells += any(_BELL_OR_STRING.findall(data))
+        text = self._decoder.decode(_abridged(data))
+        for start in range(0, len(text), _SLICE):
+            self._note(*self.vt.feed_str(text[start : start + _SLICE]))
+
+    def _note(self, changed_rows: list[int], scrolled_off: list[avt.Line]) -> None:
+        self.changed_rows.update(changed_rows)
+        self.scrollback.extend(scrolled_off)
+        self.scrolled += len(scrolled_off)
+
+
+def _abridged(data: bytes) -> bytes:
+    """A flood of plain lines without its middle, which would leave both the screen and the scrollback unseen."""
+    kept = SCROLLBACK_LINES + MOST_ROWS
+    if len(data) < 4 * kept or data.count(b"\r\n") < kept + 2 * MOST_ROWS:
+        return data
+    start = len(data) - len(data.split(b"\r\n", MOST_ROWS)[-1])
+    end = len(data.rsplit(b"\r\n", kept)[0])
+    return data if any(data.find(byte, 0, end) >= 0 for byte in _STATEFUL) else data[:start] + data[end + 2 :]

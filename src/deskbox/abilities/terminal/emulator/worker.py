@@ -1,0 +1,182 @@
+"""The process that emulates one terminal. Its argument is the socket on which it answers the server, in order."""
+
+import contextlib
+import re
+import resource
+import signal
+import socket
+import sys
+from pathlib import Path
+from typing import Any
+
+from ....guest.shared import protocol
+from . import transcript
+from .modes import APPLICATION_CURSOR, BRACKETED_PASTE
+from .recorder import Recorder
+from .renderer import Painter
+from .screen import Screen
+from .transcript import Transcript
+
+Fields = dict[str, Any]
+
+# Past this it aborts, and the server starts another.
+_MEMORY = 1 << 30
+_PATTERN_SECONDS = 2
+_LONGEST_CHARACTER = 4
+
+
+class Emulation:
+    """Each public method is a request. It gets the message's fields, and its bytes as `blob`."""
+
+    def begin(self, size: list[int], offset: int, recording: Fields | None, **_: Any) -> Fields:
+        self._screen = Screen(size[0], size[1], offset)
+        self._transcript = Transcript(offset)
+        self._painters: dict[int, Painter] = {}
+        self._recorder = (
+            Recorder(Path(recording["folder"]), recording["limit"], recording["header"]) if recording else None
+        )
+        return {}
+
+    def feed(self, start: int, size: list[int], new_from: int, blob: bytes) -> Fields:
+        """What comes before `new_from` is being drawn again after a restart, and has been recorded already."""
+        screen, old = self._screen, max(0, new_from - start)
+        screen.offset = start
+        before = screen.vt.size
+        screen.resize(*size)
+        if self._recorder and not old and screen.vt.size != before:
+            self._recorder.resize(screen)
+        screen.feed(blob[:old])
+        if self._recorder and blob[old:]:
+            self._recorder.output(blob[old:], screen)
+        answers = screen.feed(blob[old:])
+        self._transcript.append(start, blob)
+        for painter in self._painters.values():
+            painter.note_changes(screen.changed_rows)
+        screen.changed_rows.clear()
+        return {
+            "answers": [answer for answer in answers if answer[0] > screen.shell.ended_at],
+            "shell": vars(screen.shell),
+            "application_cursor": APPLICATION_CURSOR in screen.modes,
+            "bracketed_paste": BRACKETED_PASTE in screen.modes,
+        }
+
+    def look(self, **_: Any) -> Fields:
+        (cols, rows), cursor = self._screen.vt.size, self._screen.vt.cursor
+        return {
+            "text": "\n".join(self._screen.lines()).rstrip("\n"),
+            "cols": cols,
+            "rows": rows,
+            "cursor": {"row": cursor.row, "col": min(cursor.col, cols - 1), "visible": cursor.visible},
+            "full_screen": self._screen.is_full_screen,
+            "offset": self._transcript.end,
+        }
+
+    def history(self, lines: int, **_: Any) -> Fields:
+        return {"text": "\n".join(self._screen.history()[-lines:])}
+
+    def text(self, since: int, limit: int, command_only: bool, **_: Any) -> Fields:
+        """Plain text from `since` on, within `limit` characters: its head and tail if it is longer."""
+        log, shell = self._transcript, self._screen.shell
+        start, end = min(since, log.end), log.end
+        if command_only and (began := log.command_start(start)) is not None:
+            start, end = began, shell.ended_at if shell.at_prompt and shell.ended_at >= began else end
+        data, lost = log.between(start, end), max(0, log.start - start)
+        if len(data) > 16 * limit:
+            head, tail = transcript.plain(data[: 8 * limit]), transcript.plain(data[-8 * limit :])
+        else:
+            head = tail = transcript.plain(data)
+            if len(head) <= limit:
+                return {"head": "", "tail": tail, "cut": lost > 0, "redrawn": transcript.redraws(data)}
+        head = "" if lost else head[: limit // 2]
+        return {
+            "head": head,
+            "tail": tail[len(head) - limit :],
+            "cut": True,
+            "redrawn": transcript.redraws(data[-limit:]),
+        }
+
+    def page(self, since: int, limit: int, **_: Any) -> Fields:
+        """Plain text from `since` on, for up to `limit` bytes, ending with a whole line if it can."""
+        start = min(max(since, self._transcript.start), self._transcript.end)
+        data = self._transcript.between(start, start + limit)
+        if start + len(data) < self._transcript.end:
+            data = data[: data.rfind(b"\n") + 1] or data
+        data = data[: transcript.whole(data)] or (data if len(data) == limit else b"")
+        return {"text": transcript.plain(data), "next_offset": start + len(data), "skipped": max(0, start - since)}
+
+    def raw(self, since: int, characters: int, **_: Any) -> Fields:
+        start = max(since, self._transcript.start, self._transcript.end - (characters + 1) * _LONGEST_CHARACTER)
+        data = self._transcript.between(start, self._transcript.end)
+        text = data[: transcript.whole(data)].decode(errors="surrogateescape")
+        if len(text) > characters:
+            start += len(text[: -(characters // 2)].encode(errors="surrogateescape"))
+            text = text[-(characters // 2) :]
+        return {"text": text.encode(errors="surrogateescape").decode(errors="replace"), "start": start}
+
+    def match(self, pattern: str, since: int, window: int, typed: str, on_screen: bool, **_: Any) -> Fields:
+        """Looks in the output from `window` on, though never in the echo of what was typed at `since`."""
+        log = self._transcript
+        signal.setitimer(signal.ITIMER_VIRTUAL, _PATTERN_SECONDS)
+        try:
+            wanted, text = (
+                re.compile(pattern, re.MULTILINE),
+                transcript.plain(log.without_command_lines(max(since, window))),
+            )
+            texts = [transcript.without_echo(text, typed) if window <= since else text]
+            if on_screen or (self._screen.is_full_screen and log.end > since):
+                texts.append("\n".join(self._screen.lines()))
+            found = next(filter(None, map(wanted.search, texts)), None)
+        except (re.error, OverflowError, RecursionError) as error:
+            return {"problem": f"is not valid: {error}. Escape ( [ * and their kin"}
+        except TimeoutError:
+            return {"problem": f"is too slow: it took more than {_PATTERN_SECONDS} s to try. Use a simpler one"}
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        return {"match": found and found.group()[:1000]}
+
+    def echoed(self, since: int, typed: str, **_: Any) -> Fields:
+        """Only as the very next thing printed: later output may hold the same word by chance."""
+        first_line = transcript.plain(self._transcript.between(since, since + 4096)).partition("\n")[0]
+        return {"echoed": "".join(first_line.split()).startswith("".join(typed.split()))}
+
+    def is_blank(self, since: int, typed: str, **_: Any) -> Fields:
+        text = transcript.plain(self._transcript.between(since, since + 8192))
+        return {"blank": not transcript.without_echo(text, typed).strip()}
+
+    def clear(self, **_: Any) -> Fields:
+        self._transcript.forget_before(self._transcript.end)
+        self._screen.scrollback.clear()
+        return {}
+
+    def draw(self, viewer: int, size: list[int], **_: Any) -> Fields:
+        if viewer not in self._painters or self._painters[viewer].size != tuple(size):
+            self._painters[viewer] = Painter(size[0], size[1], after=self._painters.get(viewer))
+        return {"blob": self._painters[viewer].frame(self._screen).encode()}
+
+    def forget_viewer(self, viewer: int, **_: Any) -> Fields:
+        self._painters.pop(viewer, None)
+        return {}
+
+
+def _too_slow(*_: object) -> None:
+    raise TimeoutError
+
+
+def main() -> None:
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGVTALRM, _too_slow)
+    emulation, server = Emulation(), socket.socket(fileno=int(sys.argv[1]))
+    server.setblocking(True)
+    with server, server.makefile("rb") as requests, contextlib.suppress(ConnectionError):
+        while header := requests.read(protocol.COUNT.size):
+            fields, blob = protocol.unpack_message(requests.read(protocol.COUNT.unpack(header)[0]))
+            answer = getattr(emulation, fields.pop("op"))(**fields, blob=blob)
+            blob = answer.pop("blob", b"")
+            payload = protocol.pack_message(answer, blob)
+            server.sendall(protocol.COUNT.pack(len(payload)) + payload)
+
+
+if __name__ == "__main__":
+    main()

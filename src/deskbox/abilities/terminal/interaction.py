@@ -1,0 +1,180 @@
+"""A program's use of a terminal: send, wait, and read."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Sequence
+
+from pydantic import BaseModel, ConfigDict
+
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ..shell.output import MARKER
+from . import keys
+from .audit import NOT_ECHOED, note_input
+from .registry import Terminals, TerminalSpec
+from .session import Activity, Terminal
+from .wait import Origin, Outcome, Reason, Wait, check, wait_for
+
+_SHOWN_OF_INPUT = 60
+_LONGEST_ECHO = 4000
+_WRITE_TIMEOUT = 10
+_ECHO_TIMEOUT = 2
+_START_TIMEOUT = 10
+
+
+class _Shape(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Cursor(_Shape):
+    row: int
+    """From 0, as is `col`."""
+    col: int
+    visible: bool
+
+
+class ScreenView(_Shape):
+    text: str
+    cols: int
+    rows: int
+    cursor: Cursor
+    full_screen: bool
+    """Whether a program such as vim has the alternate screen up."""
+    foreground: str
+    running: bool
+    offset: int
+    """Where the output stands. Pass it as `since` to get only what comes after."""
+
+
+class Turn(_Shape):
+    reason: Reason
+    """What ended the wait."""
+    exit_code: int | None
+    """The last command's after `prompt`, and the terminal's own after `exit`."""
+    wants_more: bool
+    """The prompt is the shell's request for the rest of a command."""
+    match: str | None
+    output: str
+    """What was printed, as plain text."""
+    redrawn: bool
+    """The program drew over earlier lines, so the screen tells more than `output` does."""
+    screen: ScreenView
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Input:
+    """Sent in this order."""
+
+    text: str = ""
+    paste: str = ""
+    keys: Sequence[str] = ()
+    raw: str = ""
+    """Sent as it stands, line breaks too."""
+
+    def parts(self, terminal: Terminal) -> list[str]:
+        """A lone Escape ends a part: with a key right behind it, a program would read Alt and that key."""
+        parts = [keys.typed(self.text) + (self.paste and keys.pasted(self.paste, bracketed=terminal.bracketed_paste))]
+        for key in self.keys:
+            encoded = keys.encode(key, application_cursor=terminal.application_cursor)
+            if parts[-1].endswith(keys.ESCAPE) or "\x03" in (encoded, parts[-1]):
+                parts.append("")
+            parts[-1] += encoded
+        parts[-1] += self.raw
+        return [part for part in parts if part]
+
+    @property
+    def words(self) -> str:
+        """The start of what may be echoed, and may be a secret."""
+        spelt = (keys.encode(key, application_cursor=False) for key in self.keys if keys.types_a_character(key))
+        return "".join(part[:_LONGEST_ECHO] for part in (self.text, self.paste, "".join(spelt), self.raw))
+
+
+async def started(
+    terminals: Terminals, principal: Principal, spec: TerminalSpec, *, or_existing: bool = False
+) -> Terminal:
+    """A new shell is waited for: what is typed before its prompt would be echoed twice, or dropped."""
+    terminal = await terminals.open(principal, spec, or_existing=or_existing)
+    if not terminal.shell.has_marks:
+        is_shell = terminal.command is None or terminal.command.rpartition("/")[2] == "bash"
+        await wait_for(terminal, Wait(timeout=_START_TIMEOUT if is_shell else 1), Origin(0))
+    return terminal
+
+
+async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wait) -> tuple[Origin, Outcome]:
+    await terminal.caught_up()
+    parts, words, before = given.parts(terminal), given.words, None
+    if terminal.exit_code is not None and parts:
+        raise terminal.ended_error(terminal.exit_code)
+    await check(terminal, wait)
+    if parts:
+        await terminal.before_input("".join(parts).encode())
+    was_at_prompt, timeout = terminal.shell.at_prompt, min(max(1, wait.timeout), _WRITE_TIMEOUT)
+    for count, part in enumerate(parts, 1):
+        terminal.box.control.require(principal)
+        state = await terminal.write(part.encode(), timeout=timeout, until_read=count < len(parts))
+        if before is None:
+            before = state
+            note_input(terminal, principal, words, given.keys, before)
+    if before is None:
+        origin = Origin.at(terminal, None)
+    else:
+        is_one_line = sum(part.count("\r") + part.count("\n") for part in parts) == 1 or bool(given.paste)
+        origin = Origin(before.size, words, was_at_prompt and is_one_line)
+        terminal.typed_at = time.monotonic()
+        _show_to_viewers(terminal, words.strip(), given.keys, before)
+    try:
+        return origin, await wait_for(terminal, wait, origin)
+    except DeskboxError as error:
+        raise (
+            DeskboxError(error.code, f"The input was sent, so do not repeat it. {error}") if parts else error
+        ) from None
+
+
+async def turn(terminal: Terminal, origin: Origin, outcome: Outcome, limit: int) -> Turn:
+    """What came of a send or a wait."""
+    exit_code = {"prompt": terminal.shell.exit_code, "exit": terminal.exit_code}.get(outcome.reason)
+    text = await terminal.ask("text", since=origin.offset, limit=limit, command_only=origin.began_command)
+    gap = f"\n{MARKER}\n[Read on from offset {origin.offset}.]\n" if text["cut"] else ""
+    return Turn(
+        reason=outcome.reason,
+        exit_code=exit_code,
+        wants_more=outcome.reason == "prompt" and terminal.shell.wants_more,
+        match=outcome.match,
+        output=text["head"] + gap + text["tail"],
+        redrawn=text["redrawn"],
+        screen=await look(terminal, outcome.activity),
+    )
+
+
+async def look(terminal: Terminal, activity: Activity | None = None) -> ScreenView:
+    if activity is None and terminal.is_running:
+        activity = await terminal.activity()
+    seen = await terminal.ask("look")
+    return ScreenView(**seen, foreground=activity.foreground if activity else "", running=terminal.is_running)
+
+
+def _show_to_viewers(terminal: Terminal, words: str, pressed: Sequence[str], before: Activity) -> None:
+    """Words are shown only once the program has echoed them. That is the one test that also holds over ssh."""
+    first_line = keys.typed(words).partition("\r")[0][:_SHOWN_OF_INPUT]
+    shown = "".join(character for character in first_line if character.isprintable())
+    named = [f"<{key}>" for key in pressed[:10] if not keys.types_a_character(key)]
+
+    def show(text: str) -> None:
+        terminal.agent_input = " ".join(filter(None, [text, *named]))
+        terminal.changes.notify()
+
+    async def reveal(placeholder: str) -> None:
+        with contextlib.suppress(DeskboxError):
+            for _ in range(20):
+                offset = terminal.offset
+                if offset > before.size and (await terminal.ask("echoed", since=before.size, typed=shown))["echoed"]:
+                    if terminal.agent_input is placeholder:
+                        show(shown + "..." * (words != shown))
+                    return
+                if not await terminal.changes.until(lambda offset=offset: terminal.offset != offset, _ECHO_TIMEOUT):  # type: ignore[misc]
+                    return
+
+    show(NOT_ECHOED if words else "")
+    if shown and (before.echo or not before.line_mode):
+        terminal.box.tasks.spawn(reveal(terminal.agent_input))

@@ -1,0 +1,78 @@
+"""All the accounts of one server, and who may use them."""
+
+import asyncio
+from typing import TypeVar
+
+from ..auth.principal import Principal
+from ..base.settings import ACCOUNTS, Account
+from ..manager.manager import Boxes
+from .android import Android
+from .channel import Channel
+from .google_messages.openmessage import OpenMessage
+from .google_messages.web_channel import GoogleMessagesWeb
+from .models import Status
+from .outbox import Outbox
+from .outlook.channel import Outlook
+from .rules import Rules
+from .whatsapp.channel import WhatsApp
+from .whatsapp.web_channel import WhatsAppWeb
+
+_Kind = TypeVar("_Kind", bound=Channel)
+
+
+class AccountInfo(Status):
+    account: Account
+    channel: str
+    read_only: bool
+    needs_approval: bool
+    allowed_recipients: list[str] | None
+    """Null when it may send to anyone."""
+
+
+class Accounts:
+    def __init__(self, boxes: Boxes) -> None:
+        self.settings, self.rules = boxes.settings, Rules(boxes.settings)
+        self._whatsapp = WhatsApp(boxes)
+        made = (
+            *(Outlook(boxes), self._whatsapp, WhatsAppWeb(boxes)),
+            *(OpenMessage(boxes), GoogleMessagesWeb(boxes), Android(boxes)),
+        )
+        self.channels: dict[str, Channel] = {channel.name: channel for channel in made}
+        self.outbox = Outbox(boxes, self.rules, self.channels)
+
+    async def open(self) -> None:
+        await self._whatsapp.open()
+        await self.outbox.open()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(channel.close() for channel in self.channels.values()))
+
+    def channel(self, principal: Principal, kind: type[_Kind]) -> _Kind:
+        principal.require_account(kind.account)
+        channel = self.channels[kind.name]
+        assert isinstance(channel, kind)
+        return channel
+
+    def best(self, principal: Principal, account: Account) -> Channel:
+        """The native channel where one is set up, even while it is down: the web app may be another person's."""
+        kinds: dict[Account, type[Channel]] = {
+            "outlook": Outlook,
+            "whatsapp": WhatsApp if self._whatsapp.is_set_up else WhatsAppWeb,
+            "google-messages": OpenMessage if self.settings.openmessage_url else GoogleMessagesWeb,
+            "android": Android,
+        }
+        return self.channel(principal, kinds[account])
+
+    async def describe(self, principal: Principal) -> list[AccountInfo]:
+        channels = [self.best(principal, account) for account in ACCOUNTS if principal.may_use_account(account)]
+        return [
+            AccountInfo(
+                **vars(status),
+                account=channel.account,
+                channel=channel.name,
+                read_only=self.rules.is_read_only(channel.account),
+                needs_approval=self.rules.needs_approval(channel.account),
+                allowed_recipients=self.rules.allowed_recipients(channel.account),
+            )
+            for channel, status in zip(channels, await asyncio.gather(*(c.status() for c in channels)), strict=True)
+        ]

@@ -1,0 +1,157 @@
+"""Commands in a device's shell."""
+
+import asyncio
+import contextlib
+import dataclasses
+import re
+import secrets
+import shlex
+from asyncio.subprocess import Process
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+
+from ...abilities.shell.output import Excerpt, decode
+from ...base.errors import DeskboxError
+from .adb import Adb
+
+TIMEOUT = 30
+
+_CHUNK = 1 << 18
+_USUAL_OUTPUT = 1 << 16
+# adb gives a request's length in four hex digits.
+_LONGEST_COMMAND = 60_000
+# adb's exit code does not tell a failed command from a lost device, so the last words of stderr do.
+# When its client goes, adbd hangs up on this shell alone, and the trap ends the rest.
+_FRAME = "trap 'kill -KILL -$$' HUP; exec 3<&0; sh -c -- {script} <&3 3<&- & wait $!; echo {mark}$? >&2"
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    exit_code: int | None
+    """None if it was ended at its deadline."""
+    stdout: Excerpt
+    stderr: Excerpt
+
+    @property
+    def complaint(self) -> str:
+        return " ".join(decode(self.stderr.head or self.stdout.head).split())[:300].rstrip(".")
+
+
+class _Kept:
+    """The head and tail of a stream."""
+
+    def __init__(self, most: int) -> None:
+        self._half, self._data, self._omitted = most // 2, bytearray(), 0
+
+    async def fill(self, stream: asyncio.StreamReader | None) -> None:
+        while stream and (chunk := await stream.read(_CHUNK)):
+            self._data += chunk
+            if (excess := len(self._data) - 2 * self._half) > 0:
+                del self._data[self._half : self._half + excess]
+                self._omitted += excess
+
+    def exit_code(self, mark: str) -> int | None:
+        """Takes it out of the stream."""
+        if not (found := re.search(mark.encode() + rb"(\d{1,3})\n", bytes(self._data))):
+            return None
+        del self._data[found.start() : found.end()]
+        return int(found[1])
+
+    def excerpt(self) -> Excerpt:
+        if not self._omitted:
+            return Excerpt(bytes(self._data))
+        return Excerpt(bytes(self._data[: self._half]), bytes(self._data[self._half :]), self._omitted)
+
+
+class Device:
+    def __init__(self, adb: Adb, serial: str) -> None:
+        self._adb, self.serial = adb, serial
+
+    async def shell(self, script: str, seconds: float = TIMEOUT, most: int = _USUAL_OUTPUT) -> Result:
+        """A command that fails is a result, and a lost device is an error. `most` is bytes of each stream."""
+        stdout, stderr = _Kept(most), _Kept(most)
+        async with self._started(script) as (client, mark):
+            assert client.stdin
+            client.stdin.close()
+            try:
+                async with asyncio.timeout(seconds):
+                    await asyncio.gather(stdout.fill(client.stdout), stderr.fill(client.stderr))
+            except TimeoutError:
+                return Result(stderr.exit_code(mark), stdout.excerpt(), stderr.excerpt())
+        return Result(self._exit_code(stderr, mark), stdout.excerpt(), stderr.excerpt())
+
+    async def attempt(self, *argv: str, seconds: float = TIMEOUT, most: int = _USUAL_OUTPUT) -> Result:
+        """A program that must end in time, with its output whole."""
+        result = await self.shell(shlex.join(argv), seconds, most)
+        if result.exit_code is None:
+            raise DeskboxError("timeout", f"{argv[0]} took over {seconds:g} s on the device. Look at its screen.")
+        if result.stdout.omitted:
+            raise DeskboxError("too_large", f"{argv[0]} gave over {most >> 10} kB on the device. Ask for less.")
+        return result
+
+    async def run(self, *argv: str, seconds: float = TIMEOUT, most: int = _USUAL_OUTPUT) -> bytes:
+        """A program that must also succeed."""
+        result = await self.attempt(*argv, seconds=seconds, most=most)
+        if result.exit_code:
+            raise failure(argv[0], result)
+        return result.stdout.head
+
+    async def read(self, path: str) -> AsyncGenerator[bytes]:
+        stderr = _Kept(_USUAL_OUTPUT)
+        async with self._started(shlex.join(("cat", path))) as (client, mark):
+            assert client.stdout
+            while True:
+                async with _progress():
+                    if not (chunk := await client.stdout.read(_CHUNK)):
+                        await stderr.fill(client.stderr)
+                        break
+                yield chunk
+        self._require_success("Reading the file", stderr, mark)
+
+    async def write(self, path: str, content: AsyncIterable[bytes]) -> None:
+        stderr = _Kept(_USUAL_OUTPUT)
+        async with self._started(f"cat > {shlex.quote(path)}") as (client, mark):
+            assert client.stdin
+            async for chunk in content:
+                if client.stdin.is_closing():
+                    break
+                client.stdin.write(chunk)
+                async with _progress():
+                    with contextlib.suppress(ConnectionError):  # stderr says why
+                        await client.stdin.drain()
+            client.stdin.close()
+            async with _progress():
+                await stderr.fill(client.stderr)
+        self._require_success("Writing the file", stderr, mark)
+
+    @contextlib.asynccontextmanager
+    async def _started(self, script: str) -> AsyncIterator[tuple[Process, str]]:
+        mark = f"{secrets.token_hex(8)}="
+        framed = _FRAME.format(script=shlex.quote(script), mark=mark)
+        if len(framed.encode()) > _LONGEST_COMMAND:
+            raise DeskboxError("too_large", "That is too long for one adb command. Push it as a file, and run that.")
+        async with self._adb.started("-s", self.serial, "shell", "-T", "-e", "none", framed) as client:
+            yield client, mark
+
+    def _exit_code(self, stderr: _Kept, mark: str) -> int:
+        if (code := stderr.exit_code(mark)) is None:
+            said = " ".join(stderr.excerpt().text("").split())[-200:] or "it went silent"
+            message = f"Lost {self.serial} during the command, which may have run ({said}). Check its connection."
+            raise DeskboxError("android_failed", message)
+        return code
+
+    def _require_success(self, doing: str, stderr: _Kept, mark: str) -> None:
+        if code := self._exit_code(stderr, mark):
+            raise failure(doing, Result(code, Excerpt(b""), stderr.excerpt()))
+
+
+def failure(doing: str, result: Result) -> DeskboxError:
+    return DeskboxError("android_failed", f"{doing} failed on the device: {result.complaint or 'it said nothing'}.")
+
+
+@contextlib.asynccontextmanager
+async def _progress() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(TIMEOUT):
+            yield
+    except TimeoutError:
+        raise DeskboxError("timeout", f"The transfer stood still for {TIMEOUT} s. Check the connection.") from None

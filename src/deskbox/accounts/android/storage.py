@@ -1,0 +1,99 @@
+"""A device's files and apps. Bytes stream through its shell, so no path of this machine is ever involved."""
+
+import asyncio
+import contextlib
+import posixpath
+import re
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+
+from ...abilities.shell.output import decode
+from ...base.errors import DeskboxError
+from .device import Device, failure
+
+SCRATCH = "/data/local/tmp"
+
+_INSTALL_SECONDS = 300
+_TIDY_SECONDS = 5
+_PACKAGE = re.compile(r"[A-Za-z]\w*(\.\w+)+", re.ASCII)
+
+
+async def push(device: Device, path: str, content: AsyncIterable[bytes]) -> int:
+    """All or nothing. Returns the size."""
+    _require_absolute(path)
+    if path.endswith("/") or (await device.attempt("test", "-d", path)).exit_code == 0:
+        raise DeskboxError("is_directory", f"{path} is a folder on the device. Add the file's name.")
+    await device.run("mkdir", "-p", folder := posixpath.dirname(path))
+    async with scratch_file(device, folder) as draft:
+        size = await _write(device, draft, content)
+        await device.run("mv", "-f", draft, path)
+    return size
+
+
+async def pull(device: Device, path: str, most: int) -> AsyncGenerator[bytes]:
+    _require_absolute(path)
+    found = await device.attempt("stat", "-L", "-c", "%F", path)
+    if found.exit_code:
+        code = "permission_denied" if "denied" in found.complaint else "not_found"
+        raise DeskboxError(code, f"On the device: {found.complaint}. Check the path.")
+    if not found.stdout.head.startswith(b"regular"):
+        code = "is_directory" if found.stdout.head.startswith(b"directory") else "invalid_request"
+        raise DeskboxError(code, f"{path} is not a plain file. Name one, or pack it with tar in the device's shell.")
+    async with contextlib.aclosing(device.read(path)) as chunks:
+        async for chunk in chunks:
+            if (most := most - len(chunk)) < 0:
+                raise DeskboxError("too_large", f"{path} is too large. Raise DESKBOX_MAX_UPLOAD_MB.")
+            yield chunk
+
+
+async def install(device: Device, apk: AsyncIterable[bytes]) -> int:
+    """Replaces an older version, keeping its data. Returns the size."""
+    async with scratch_file(device, SCRATCH, ".apk") as path:
+        size = await _write(device, path, apk)
+        result = await device.attempt("pm", "install", "-r", "-t", path, seconds=_INSTALL_SECONDS)
+    if b"Success" not in result.stdout.head.splitlines():
+        raise failure("Installing", result)
+    return size
+
+
+async def packages(device: Device) -> list[str]:
+    listing = decode(await device.run("pm", "list", "packages", most=1 << 20))
+    return sorted(re.findall(r"^package:(\S+)$", listing, re.MULTILINE))
+
+
+def is_package(name: str) -> bool:
+    return bool(_PACKAGE.fullmatch(name))
+
+
+@contextlib.asynccontextmanager
+async def scratch_file(device: Device, folder: str, suffix: str = "") -> AsyncIterator[str]:
+    async def tidy() -> None:
+        with contextlib.suppress(DeskboxError):
+            await device.run("rm", "-f", path, seconds=_TIDY_SECONDS)
+
+    path = posixpath.join(folder, f"deskbox-{secrets.token_hex(6)}{suffix}")
+    try:
+        yield path
+    finally:
+        await asyncio.shield(tidy())
+
+
+async def _write(device: Device, path: str, content: AsyncIterable[bytes]) -> int:
+    size = 0
+
+    async def counted() -> AsyncGenerator[bytes]:
+        nonlocal size
+        async for chunk in content:
+            size += len(chunk)
+            yield chunk
+
+    async with contextlib.aclosing(counted()) as chunks:
+        await device.write(path, chunks)
+    if (await device.run("stat", "-c", "%s", path)).strip() != b"%d" % size:
+        raise DeskboxError("android_failed", "Only part of the file reached the device. Check its free space.")
+    return size
+
+
+def _require_absolute(path: str) -> None:
+    if not path.startswith("/"):
+        raise DeskboxError("invalid_request", "A path on the device starts with /, such as /sdcard/Download/a.pdf.")

@@ -1,0 +1,1 @@
+"""Google Messages, through its web app or an OpenMessage server."""

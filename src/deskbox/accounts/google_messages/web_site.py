@@ -1,0 +1,78 @@
+"""Google Messages on the web. A conversation's id is in its link, and the page may be loaded again freely."""
+
+from typing import ClassVar
+
+from playwright.async_api import Page
+
+from ...abilities.browser.worker.wire import Fields
+from ...base.errors import DeskboxError
+from ..web.sites.chat_list import last_part
+from ..web.sites.chat_site import ChatSite
+
+
+class GoogleMessages(ChatSite):
+    sending_event = "click"
+    _last_opened: ClassVar[dict[str, Page]] = {}
+
+    async def open_chat(self, chat_id: str, *, to_send: bool) -> Fields:
+        """The address changes before the pane does, so only a fresh page tells two chats of one name apart."""
+        row, former = await self.row(chat_id), await self.look("pane")
+        was_open = self._last_opened.get(chat_id) is self.page and last_part(former["path"]) == chat_id
+        self._last_opened.clear()
+
+        async def is_addressed() -> bool:
+            return last_part(self.page.url) == chat_id
+
+        async def opened() -> Fields | None:
+            chat = await self.shown_instead_of(former, row["name"])
+            return chat if chat and last_part(chat["path"]) == chat_id else None
+
+        could_pass = former["title"] == row["name"] or (former["title"] and not former["messages"])
+        if was_open:
+            former["messages"] = []
+        elif could_pass or not (await self.click_row(row) and await self.until(is_addressed, "settle")):
+            former["messages"] = []
+            await self.load(f"{self.table['url'].rstrip('/')}/{chat_id}")
+        if not (chat := await self.until(opened)):
+            raise await self.not_opened()
+        self._last_opened[chat_id] = self.page
+        return chat
+
+    async def open_number(self, number: str) -> Fields:
+        """On a fresh page, where no other chat can be on its way."""
+
+        async def opened() -> Fields | None:
+            chat = await self.look("heading")
+            return chat if chat["title"] and chat["composed"] is not None else None
+
+        async def is_decided() -> bool:
+            return bool(await opened()) or await self.shows("invalid_number")
+
+        timeout = self.seconds["step"] * 1000
+        self._last_opened.clear()
+        await self.load(self.table["url"])
+        await self.clear_the_way()
+        await (await self.expect("start_chat")).click(timeout=timeout)
+        field = await self.expect("recipient")
+        former = await self.look("heading")
+        if former["title"] and former["composed"] is not None:
+            raise self.wrong_chat(former)
+        await field.fill(number, timeout=timeout)
+        await field.press("Enter", timeout=timeout)
+        await self.until(is_decided)
+        if await self.shows("invalid_number"):
+            raise DeskboxError("chat_not_found", f"{self.title} cannot start a chat with {number}. Check the number.")
+        if not (chat := await opened()):
+            raise await self.missing("compose" if await self.shows("title") else "title")
+        self.require_number(chat, number)
+        return chat
+
+    async def press_send(self) -> None:
+        button, timeout = await self.expect("send"), self.seconds["step"] * 1000
+        await button.hover(timeout=timeout)  # if something covers it, it is still sure that nothing went
+        self.about_to_send()
+        await button.click(timeout=timeout)
+
+    async def survey(self) -> None:
+        await self.note("start_chat")
+        await super().survey()

@@ -1,0 +1,237 @@
+"""Every send: checked, stored before it is tried, held for approval if the owner wants, and tried once."""
+
+import asyncio
+import hashlib
+import logging
+import secrets
+import weakref
+from collections.abc import Mapping
+from typing import Literal
+
+from ..auth.principal import Principal
+from ..base.errors import DeskboxError
+from ..base.events import Changes
+from ..base.settings import Account
+from ..manager.manager import Boxes
+from .channel import NOT_SENT, Channel
+from .models import Draft, Outgoing, Shape
+from .rules import Rules
+
+TIMEOUT = 45
+"""Some MCP clients give up on any call at 60 s."""
+
+State = Literal["held", "sending", "sent", "failed", "unknown", "denied"]
+
+_HELD_SECONDS = 86400
+_KEPT_SECONDS = 30 * 86400
+_MOST_OPEN = 50
+_LISTED = 100
+_TOKEN_ENDED = "Its token ended before the owner approved it."
+_LOOK_FIRST = "It may or may not have been sent. Read the chat before you send it again."
+
+log = logging.getLogger("deskbox")
+
+
+class Send(Shape):
+    id: str
+    account: Account
+    channel: str
+    token_id: str
+    state: State
+    """Only `sent` means that the service was seen to take it."""
+    draft: Draft
+    created_at: float
+    message_id: str = ""
+    code: str | None = None
+    detail: str = ""
+
+    def require_sent(self) -> "Send":
+        """For the front doors whose only answers are "sent" and an error."""
+        if self.state == "held":
+            message = f"Not sent yet: send {self.id} waits for the owner's approval, and goes if they give it."
+            raise DeskboxError("awaiting_approval", f"{message} Do not send it again.")
+        if self.state == "sending":
+            raise DeskboxError("outcome_unknown", f"Send {self.id} is still under way. Do not send it again.")
+        if self.state != "sent":
+            raise DeskboxError(self.code or "send_failed", self.detail)
+        return self
+
+
+class Outbox:
+    def __init__(self, boxes: Boxes, rules: Rules, channels: Mapping[str, Channel]) -> None:
+        self.changes = Changes()
+        self._tasks, self._rules, self._channels = boxes.tasks, rules, channels
+        self._tokens, self._store, self._clock = boxes.tokens, boxes.store, boxes.clock
+        self._open: dict[str, Send] = {}
+        """Those that are held or being sent."""
+        self._turns: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = weakref.WeakValueDictionary()
+
+    async def open(self) -> None:
+        for row in await self._store.execute("SELECT send FROM sends WHERE state IN ('held', 'sending')"):
+            send = Send.model_validate_json(row["send"])
+            if send.state == "sending":
+                await self._end(send, "unknown", "outcome_unknown", f"The server ended meanwhile. {_LOOK_FIRST}")
+            else:
+                self._hold(send)
+        self._tokens.on_revoke.append(self._deny_those_of)
+        self._tokens.on_forget.append(self._deny_those_of)
+        await self._drop_lapsed()
+        await self._forget_old()
+
+    @property
+    def held(self) -> list[Send]:
+        return [send for send in self._open.values() if send.state == "held"]
+
+    async def send(
+        self, principal: Principal, channel: Channel, outgoing: Outgoing, key: str | None = None, wait: float = TIMEOUT
+    ) -> Send:
+        """A `key` that this token has used gives that send again, and tries again only one that surely failed."""
+        principal.require_account(channel.account)
+        key = key or None  # from a client that must fill in every argument
+        began, asked = self._clock.now(), outgoing.model_dump_json(exclude_defaults=True)
+        digest = hashlib.sha256(f"{channel.account} {asked}".encode()).hexdigest()
+        async with self._turns.setdefault((principal.token_id, key or digest), asyncio.Lock()):
+            send_id = await self._earlier(principal, key, digest)
+            if send_id is None:
+                self._rules.require_writable(channel.account)
+                draft = await channel.address(outgoing)
+                self._rules.require_allowed(channel.account, draft)
+                # A client that hangs up must not leave a send stored and never tried.
+                accepting = self._tasks.spawn(self._accept(principal, channel, draft, key, digest), quiet=True)
+                send_id = await asyncio.shield(accepting)
+        return await self.get(principal, send_id, max(0, wait - (self._clock.now() - began)))
+
+    async def get(self, principal: Principal, send_id: str, wait: float = 0) -> Send:
+        await self.changes.until(lambda: send_id not in self._open, wait)
+        for row in await self._store.execute("SELECT send, token_id FROM sends WHERE id = ?", [send_id]):
+            if principal.role == "owner" or principal.token_id == row["token_id"]:
+                return Send.model_validate_json(row["send"])
+        raise DeskboxError("not_found", f"There is no send {send_id[:40]!r}. Sends are kept for 30 days.")
+
+    async def recent(self, principal: Principal) -> list[Send]:
+        """Newest first. An agent sees only its own."""
+        rows = await self._store.execute(
+            "SELECT json_remove(send, '$.draft.image') AS send FROM sends WHERE ? OR token_id = ? "
+            "ORDER BY state = 'held' DESC, created_at DESC LIMIT ?",
+            [principal.role == "owner", principal.token_id, _LISTED],
+        )
+        return [Send.model_validate_json(row["send"]) for row in rows]
+
+    async def decide(self, principal: Principal, send_id: str, *, approved: bool, note: str = "") -> Send:
+        principal.require_owner("approve or deny a send")
+        await self._drop_lapsed()
+        send = self._open.get(send_id)
+        if send is None or send.state != "held":
+            state = send.state if send else (await self.get(principal, send_id)).state
+            raise DeskboxError("already_exists", f"Send {send_id} is no longer held: it is {state}.")
+        if approved:
+            self._dispatch(send)
+        else:
+            await asyncio.shield(self._deny(send, f"The owner denied this send. {note}".strip()))
+        return await self.get(principal, send_id, TIMEOUT)
+
+    async def _earlier(self, principal: Principal, key: str | None, digest: str) -> str | None:
+        """Without a key, a repeat is still taken for a retry while the first is held or under way."""
+        rows = await self._store.execute(
+            "SELECT id, digest, state FROM sends WHERE token_id = ?1 AND "
+            "(key = ?2 OR (?2 IS NULL AND digest = ?3 AND state IN ('held', 'sending')))",
+            [principal.token_id, key, digest],
+        )
+        if not rows or rows[0]["state"] == "failed":
+            return None
+        if rows[0]["digest"] != digest:
+            raise DeskboxError("invalid_request", "That idempotency key was used for another message. Use a new one.")
+        return str(rows[0]["id"])
+
+    async def _accept(self, principal: Principal, channel: Channel, draft: Draft, key: str | None, digest: str) -> str:
+        if sum(send.token_id == principal.token_id for send in self._open.values()) >= _MOST_OPEN:
+            raise DeskboxError("send_refused", f"{_MOST_OPEN} sends are waiting already. Wait until they are decided.")
+        send = Send(
+            id=secrets.token_hex(6),
+            account=channel.account,
+            channel=channel.name,
+            token_id=principal.token_id,
+            state="held" if self._rules.needs_approval(channel.account) else "sending",
+            draft=draft,
+            created_at=self._clock.now(),
+        )
+        await self._store.execute(
+            "INSERT INTO sends VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (token_id, key) DO UPDATE "
+            "SET (id, digest, state, created_at, send) = (?1, ?4, ?5, ?6, ?7) WHERE state = 'failed'",
+            [send.id, send.token_id, key, digest, send.state, send.created_at, send.model_dump_json()],
+        )
+        # The turn was given up if the first caller hung up, so the key may have been taken meanwhile.
+        if key and (stored := await self._earlier(principal, key, digest)) and stored != send.id:
+            return stored
+        self._hold(send) if send.state == "held" else self._dispatch(send)
+        await self._forget_old()
+        return send.id
+
+    async def _forget_old(self) -> None:
+        await self._store.execute("DELETE FROM sends WHERE created_at < ?", [self._clock.now() - _KEPT_SECONDS])
+
+    def _hold(self, send: Send) -> None:
+        self._open[send.id] = send
+        self._watch_age(send.id)
+        self.changes.notify()
+
+    def _watch_age(self, send_id: str) -> None:
+        """An alarm may come early, so it is set again."""
+        if (send := self._open.get(send_id)) and send.state == "held":
+            if self._clock.now() < (due := send.created_at + _HELD_SECONDS):
+                self._clock.call_at(due, lambda: self._watch_age(send_id))
+            else:
+                self._tasks.spawn(self._drop_lapsed())
+
+    def _dispatch(self, send: Send) -> None:
+        send = self._open[send.id] = send.model_copy(update={"state": "sending"})
+        self.changes.notify()
+        self._tasks.spawn(self._deliver(send))
+
+    async def _deliver(self, send: Send) -> None:
+        try:
+            await self._save(send)
+            self._rules.require_allowed(send.account, send.draft)  # the settings may be a later server's
+        except DeskboxError as error:
+            return await self._end(send, "failed", error.code, f"Not sent: {error}")
+        try:
+            message_id = await self._channels[send.channel].deliver(send.draft)
+        except DeskboxError as error:
+            if error.code in NOT_SENT:
+                return await self._end(send, "failed", error.code, error.message)
+            return await self._end(send, "unknown", "outcome_unknown", f"{error} {_LOOK_FIRST}")
+        except Exception:
+            log.exception("Send %s failed.", send.id)
+            return await self._end(send, "unknown", "outcome_unknown", f"Deskbox hit a fault of its own. {_LOOK_FIRST}")
+        return await self._end(send.model_copy(update={"message_id": message_id}), "sent")
+
+    def _deny_those_of(self, token_id: str) -> None:
+        """At once, since a standing token's replacement has the same id."""
+        for send in self.held:
+            if send.token_id == token_id:
+                self._deny(send, _TOKEN_ENDED)
+
+    async def _drop_lapsed(self) -> None:
+        for send_id in list(self._open):
+            if (send := self._open.get(send_id)) is None or send.state != "held":
+                continue
+            if not self._tokens.is_in_force(send.token_id):
+                await asyncio.shield(self._deny(send, _TOKEN_ENDED))
+            elif self._clock.now() >= send.created_at + _HELD_SECONDS:
+                await asyncio.shield(self._deny(send, "The owner did not approve it within a day."))
+
+    def _deny(self, send: Send, reason: str) -> asyncio.Task[None]:
+        self._open[send.id] = send.model_copy(update={"state": "denied"})  # before any wait lets it be approved
+        return self._tasks.spawn(self._end(send, "denied", "send_refused", reason))
+
+    async def _end(self, send: Send, state: State, code: str | None = None, detail: str = "") -> None:
+        draft = send.draft.model_copy(update={"image": None})
+        try:
+            await self._save(send.model_copy(update={"state": state, "code": code, "detail": detail, "draft": draft}))
+        finally:
+            self._open.pop(send.id, None)
+            self.changes.notify()
+
+    async def _save(self, send: Send) -> None:
+        values = [send.state, send.model_dump_json(), send.id]
+        await self._store.execute("UPDATE sends SET state = ?, send = ? WHERE id = ?", values)

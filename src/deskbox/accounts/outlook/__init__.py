@@ -1,0 +1,1 @@
+"""Outlook on the web."""

@@ -1,0 +1,198 @@
+"""Writing a mail, checking it, and seeing it go."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from playwright.async_api import Error
+
+from ....abilities.browser.worker.wire import Fields, clip
+from ....base.errors import DeskboxError
+from . import parsing
+from .reading_pane import Reading
+
+INBOX = {"query": None, "unread": False}
+
+_WRITTEN = Path(__file__).with_name("written.js").read_text()
+_RECIPIENTS = Path(__file__).with_name("recipients.js").read_text()
+_PREVIEW_COMPARED = 20
+
+
+class Composing(Reading):
+    async def do_address(self, view: Fields, which: str, action: str) -> Fields:
+        """What Outlook itself puts in a reply or a forward. Reply-To and lists make it differ from the headers."""
+        opened = await self.open(view, which)
+        async with self.draft(action):
+            envelope = await self.steady(self._envelope)
+            await self.discard()
+        return envelope | {"subject": envelope["subject"] or opened["subject"]}
+
+    async def do_deliver(self, view: Fields, draft: Fields) -> Fields:
+        await self.clear_pane()
+        await self.show(INBOX)
+        await self.open_folder("sent_items")
+        sent_before = await self.top()
+        await (self.show(INBOX) if draft["action"] == "send" else self.open(view, draft["chat"]))
+        async with self.draft(draft["action"]):
+            text = await self._write(draft)
+            send = await self.expect("send")
+            await send.click(trial=True, timeout=self.step)
+            await self.steady(self._envelope)
+            await self._check(draft, text)
+            self.about_to_send()
+            await send.click(timeout=self.step)
+        await self._see_it_close()
+        return {"id": await self._see_it_sent(draft, sent_before)}
+
+    @contextlib.asynccontextmanager
+    async def draft(self, action: str) -> AsyncIterator[None]:
+        if await self.shows("editor"):
+            raise _not_sent("another draft is open in Outlook, and stays open. Ask the owner to close it")
+        await self.click("signed_in" if action == "send" else action)
+        try:
+            await self.expect("editor")
+            await self.expect("to")
+            if action.startswith("reply"):
+                await self.expect("recipient", self.find("to"))
+            yield
+        except (DeskboxError, Error):
+            with contextlib.suppress(DeskboxError, Error):
+                await self.discard()
+            raise
+
+    async def discard(self) -> None:
+        async def has_answered() -> bool:
+            return await self._is_closed() or await self.shows("discard_confirm")
+
+        await self.click("discard")
+        await self.until(has_answered)
+        if not await self._is_closed():
+            await (await self.expect("discard_confirm")).press("Enter")
+        if not await self.until(self._is_closed):
+            raise await self.missing("discard_confirm")
+
+    async def _is_closed(self) -> bool:
+        return not await self.shows("editor")
+
+    async def _write(self, draft: Fields) -> str:
+        """Returns what the editor should then hold: a reply or a forward keeps what Outlook quotes."""
+        if not draft["action"].startswith("reply"):
+            if draft["cc"] and not await self.shows("cc"):
+                await self.click("show_cc")
+            for field in ("to", "cc"):
+                for address in draft[field]:
+                    await self._add(field, address)
+        editor, text, kept = await self.expect("editor"), draft["text"], ""
+        if draft["action"] == "send":
+            await (await self.expect("subject")).fill(draft["subject"], timeout=self.step)
+            await editor.select_text(timeout=self.step)
+            await editor.press("Delete")
+        else:
+            kept = await self.steady(self._written)
+            await editor.press("Control+Home")
+        if text:
+            text += "\n" * (kept[:1] not in ("", "\n"))
+            await self.page.keyboard.insert_text(text)
+        return str(text + kept)
+
+    async def _add(self, field: str, address: str) -> None:
+        box = await self.expect(field)
+        people = self.find("recipient", box)
+        before = await people.count()
+
+        async def is_taken() -> bool:
+            return await people.count() > before
+
+        await box.press("Control+End")  # a click could land on someone who is there already
+        await self.page.keyboard.insert_text(address)
+        await self.page.keyboard.press("Enter")
+        if not await self.until(is_taken):
+            raise _not_sent(f"Outlook did not take {address}") if before else await self.missing("recipient")
+
+    async def _written(self) -> str:
+        return str(await (await self.expect("editor")).evaluate(_WRITTEN))
+
+    async def _envelope(self) -> Fields:
+        subject = await (await self.expect("subject")).input_value() if await self.shows("subject") else None
+        return {"subject": subject} | {field: await self._people(field) for field in ("to", "cc", "bcc")}
+
+    async def _people(self, field: str) -> list[Fields]:
+        """Anything there that is not plainly an address has none."""
+        found = await self.find(field).evaluate_all(_RECIPIENTS, self.markers["recipient"])
+        people = [
+            next(filter(None, map(parsing.person, labels)), {"name": parsing.tidy(labels[-1]), "address": ""})
+            for labels in found["people"]
+        ]
+        rest = parsing.tidy(found["rest"]).strip(",; ")
+        return people + [{"name": rest, "address": ""}] * bool(rest)
+
+    async def _check(self, draft: Fields, text: str) -> None:
+        if _as_sent(await self._written()) != _as_sent(text):
+            raise _not_sent("Outlook changed the text as it was typed. Ask the owner to turn off its corrections")
+        envelope = await self._envelope()
+        if envelope["subject"] not in (None, draft["subject"]):
+            raise _not_sent(f"Outlook made the subject {clip(envelope['subject'], 300)!r}. Check it, and send again")
+        for field in ("to", "cc", "bcc"):
+            found = {each["address"].lower() or f"{each['name']} (no address)" for each in envelope[field]}
+            if found != (wanted := {address.lower() for address in draft.get(field, [])}):
+                has, meant = (clip(", ".join(sorted(each)), 600) or "nobody" for each in (found, wanted))
+                raise _not_sent(f"Outlook put {has} in {field.title()}, instead of {meant}. Check the recipients")
+
+    async def _see_it_close(self) -> None:
+        async def has_answered() -> bool:
+            return await self._is_closed() or await self.shows("send_error") or await self.shows("backdrop")
+
+        await self.until(has_answered, "sent")
+        await self._require_no_error()
+        if await self._is_closed():
+            return
+        if not await self.shows("backdrop"):
+            raise DeskboxError("outcome_unknown", "Outlook kept the draft open after Send, and gave no reason.")
+        await self.page.keyboard.press("Escape")
+        await self.discard()
+        raise _not_sent("Outlook asked a question first, as it does about a missing subject or attachment. Reword it")
+
+    async def _require_no_error(self) -> None:
+        if await self.shows("send_error"):
+            said = clip(parsing.tidy(await (await self.expect("send_error")).inner_text()), 300)
+            if not await self._is_closed():
+                with contextlib.suppress(DeskboxError, Error):
+                    await self.discard()
+            raise _not_sent(f"Outlook said {said!r}. Mend that, or try again later")
+
+    async def _see_it_sent(self, draft: Fields, sent_before: list[Fields]) -> str:
+        """A draft also closes when the mail is only queued. A reply has a row like it in the list that is left."""
+        left = await self.drawn()
+        known = {_mark(row) for row in (*sent_before, *left)}
+        never_sent = {row["id"] for row in left} - {row["id"] for row in sent_before} - {draft["chat"]}
+        opening = parsing.tidy(draft["text"])[:_PREVIEW_COMPARED]
+
+        async def newly_sent() -> str:
+            await self._require_no_error()
+            drawn = await self.drawn()
+            if any(row["id"] in never_sent for row in drawn):
+                return ""
+            for row in (parsing.row(row) for row in drawn if _mark(row) not in known):
+                has_subject = parsing.is_same_subject(row["subject"], draft["subject"])
+                if has_subject and (not row["preview"] or row["preview"].startswith(opening)):
+                    return str(row["id"])
+            return ""
+
+        await self.open_folder("sent_items")
+        if not (conversation := await self.until(newly_sent, "sent")):
+            raise DeskboxError("outcome_unknown", "Outlook closed the draft, but the mail is not in Sent Items yet.")
+        return conversation
+
+
+def _mark(row: Fields) -> tuple[str, ...]:
+    """A reply joins its conversation's row, where the count, the preview or the full time then differs."""
+    return row["id"], *(field["title"] or field["text"] for field in row["fields"])
+
+
+def _as_sent(text: str) -> str:
+    """HTML keeps a run of spaces as no-break ones."""
+    return text.replace("\xa0", " ").rstrip("\n")
+
+
+def _not_sent(reason: str) -> DeskboxError:
+    return DeskboxError("send_failed", f"Not sent: {reason}.")

@@ -1,0 +1,214 @@
+"""The list of mail: bringing it to a view, and going through it."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+from playwright.async_api import Locator
+
+from ....abilities.browser.worker.wire import Fields
+from ....base.errors import DeskboxError
+from ...web.sites.site import Site
+from . import parsing
+
+_Seen = TypeVar("_Seen")
+
+_ROWS = Path(__file__).with_name("rows.js").read_text()
+_NEXT_FRAME = "() => new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))"
+_FAR = 1_000_000
+
+
+class Listing(Site):
+    """A view is a `query`, or else the inbox, which `unread` filters. Each call names its own, so none is left over."""
+
+    _was_busy = False
+
+    async def do_list(self, view: Fields, limit: int) -> Fields:
+        await self.show(view, search_again=True)
+        rows = []
+        async for row in self.rows():
+            rows.append(parsing.row(row))
+            if len(rows) >= limit:
+                break
+        return {"rows": rows[:limit]}
+
+    async def do_folders(self) -> Fields:
+        await self.close_dialogs()
+        await self.expect("folder")
+        folders = await self.steady(lambda: self.folders("folder"))
+        return {"folders": [folder for folder in folders if folder["name"]]}
+
+    async def folders(self, marker: str) -> list[Fields]:
+        found = await self.find(marker).evaluate_all("(all) => all.map((it) => [it.innerText, +it.ariaLevel || 1])")
+        return [{"name": parsing.folder_name(text), "level": level} for text, level in found[:2000]]
+
+    async def show(self, view: Fields, *, search_again: bool = False) -> None:
+        await self.close_dialogs()
+        query = view["query"]
+        if await self.shows("search_results") or await self._typed_query():
+            if query and not search_again and query == await self._typed_query() and await self.shows("search_results"):
+                return
+            await self.reload()
+        if await self._selected("folder").count() and not await self._selected("inbox").count():
+            await self.open_folder("inbox")
+        await self._filter(unread=view["unread"] and not query)
+        if query:
+            async with self._new_rows():
+                box = await self.expect("search")
+                await box.fill(query, timeout=self.step)
+                await box.press("Enter")
+                await self.expect("search_results")
+
+    async def open_folder(self, marker: str) -> None:
+        async with self._new_rows():
+            await self.click(marker)
+            if not await self.until(self._selected(marker).count):
+                raise await self.missing("selected")
+
+    async def rows(self) -> AsyncIterator[Fields]:
+        """From the top, each while it is drawn. Mail that arrives meanwhile shifts the rest, so they go by id."""
+        drawn = await self.top()
+        seen: set[str] = set()
+        while drawn:
+            for row in drawn:
+                if row["id"] not in seen:
+                    seen.add(row["id"])
+                    yield row
+            drawn = await self._scroll(drawn, max(100, (drawn[-1]["y"] - drawn[0]["y"]) * 0.7))
+
+    async def top(self) -> list[Fields]:
+        drawn = await self._loaded()
+        while drawn and (higher := await self._scroll(drawn, -_FAR)):
+            drawn = higher
+        return drawn
+
+    async def drawn(self) -> list[Fields]:
+        rows: list[Fields] = []
+
+        async def is_whole() -> bool:
+            """The list can be drawn anew between finding its rows and reading them."""
+            rows[:] = await self.find("row").filter(visible=True).evaluate_all(_ROWS, self.markers)
+            return not any(row["is_stale"] for row in rows)
+
+        if not await self.until(is_whole):
+            raise _restless()
+        for marker, part in (("row_id", "id"), ("row_field", "fields")):
+            if rows and not any(row[part] for row in rows):
+                raise await self.missing(marker)
+        # Rows that are used again are out of order, and those still loading are blank.
+        return sorted((row for row in rows if row["id"] and row["fields"]), key=lambda row: row["y"])
+
+    async def close_dialogs(self) -> None:
+        async def is_clear() -> bool:
+            return not (await self.shows("backdrop") or await self.shows("menu"))
+
+        for _ in range(3):
+            if await is_clear():
+                return
+            await self.page.keyboard.press("Escape")
+            await self.until(is_clear, "settle")
+        await self.reload()
+
+    async def reload(self) -> None:
+        await self.load(self.table["url"])
+
+    @property
+    def step(self) -> float:
+        return self.seconds["step"] * 1000
+
+    async def click(self, marker: str) -> None:
+        await (await self.expect(marker)).click(timeout=self.step)
+
+    async def steady(self, look: Callable[[], Awaitable[_Seen]]) -> _Seen:
+        """What `look` gives once that has stopped changing. The page does not say when it has finished."""
+        seen = [await look()]
+
+        async def has_stayed() -> bool:
+            await asyncio.sleep(self.seconds["settle"])
+            seen.append(await look())
+            return seen.pop(0) == seen[0]
+
+        if not await self.until(has_stayed):
+            raise _restless()
+        return seen[0]
+
+    async def _loaded(self) -> list[Fields]:
+        found: list[Fields] = []
+
+        async def is_loaded() -> bool:
+            if await self.shows("list_busy"):
+                self._was_busy = True
+                return False
+            found[:] = await self.drawn()
+            return bool(found) or await self.shows("list_empty")
+
+        if await self.until(is_loaded):
+            return found
+        if await self.shows("list_busy"):
+            raise DeskboxError("account_unavailable", "Outlook is still loading its list of mail. Try again.")
+        raise await self.missing("row")
+
+    async def _ids(self) -> list[str]:
+        return [row["id"] for row in await self._loaded()]
+
+    async def _scroll(self, drawn: list[Fields], pixels: float) -> list[Fields]:
+        """The rows drawn then, or none at the list's end. Only a real wheel moves it."""
+        in_view = [row for row in drawn if row["is_in_view"]]
+        if not in_view:
+            raise DeskboxError("account_unavailable", "Something covers Outlook's list of mail. Look at its tab.")
+        middle = in_view[len(in_view) // 2]
+        await self.page.mouse.move(middle["x"], middle["y"])
+        await self.page.mouse.wheel(0, pixels)
+        await self.page.evaluate(_NEXT_FRAME)
+
+        async def others() -> list[Fields]:
+            now = await self._loaded()
+            return now if [row["id"] for row in now] != [row["id"] for row in drawn] else []
+
+        return await self.until(others, "settle")
+
+    @contextlib.asynccontextmanager
+    async def _new_rows(self) -> AsyncIterator[None]:
+        """The old rows stay for a while after the block. The new ones may also be the same."""
+        before, self._was_busy = await self._ids(), False
+
+        async def have_come() -> bool:
+            return await self._ids() != before or self._was_busy
+
+        yield
+        await self.until(have_come)
+
+    async def _filter(self, *, unread: bool) -> None:
+        if await self.shows("filter_on") == unread:
+            return
+
+        async def is_off() -> bool:
+            return not await self.shows("filter_on")
+
+        async def has_answered() -> bool:
+            return await is_off() or await self.shows("filter_clear")
+
+        async with self._new_rows():
+            if unread:
+                await self.click("filter")
+                await self.click("filter_unread")
+                await self.expect("filter_on")
+                return
+            await self.click("filter_on")
+            await self.until(has_answered)
+            if not await is_off():
+                await self.click("filter_clear")
+            if not await self.until(is_off):
+                raise await self.missing("filter_clear")
+
+    async def _typed_query(self) -> str:
+        return "".join(await self.find("search").evaluate_all("(all) => all.slice(0, 1).map((it) => it.value ?? '')"))
+
+    def _selected(self, marker: str) -> Locator:
+        return self.find(marker).and_(self.find("selected"))
+
+
+def _restless() -> DeskboxError:
+    return DeskboxError("account_unavailable", "Outlook's page keeps changing. Try again.")

@@ -1,0 +1,103 @@
+"""Working out whom a name or a number means. Where there is a doubt, it refuses."""
+
+import contextlib
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+import phonenumbers
+
+from ..base.errors import DeskboxError
+from .models import Recipient
+
+_Found = TypeVar("_Found", bound=Recipient)
+
+_NUMBER = re.compile(r"(?:tel:)?[ (]*\+?[\d ()./-]+")
+_DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")
+_QUOTES = {0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0xFE0F: ""}
+_FEWEST_DIGITS = 7
+_CANDIDATES_SHOWN = 10
+
+
+def plain(text: str) -> str:
+    """As it looks to a person: pages put direction marks and odd spaces around names and numbers."""
+    seen = "".join(mark for mark in unicodedata.normalize("NFKC", text) if unicodedata.category(mark) != "Cf")
+    return " ".join(seen.translate(_DASHES | _QUOTES).casefold().split())
+
+
+def is_phone_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(plain(text))) and sum(map(str.isdecimal, text)) >= _FEWEST_DIGITS
+
+
+def phone_number(text: str, region: str | None) -> str | None:
+    """As +4420…, or None if it is not written as a number."""
+    if not is_phone_number(text):
+        return None
+    typed = plain(text).removeprefix("tel:")
+    if "+" in typed:
+        readings = _readings([typed], None)
+    elif region:
+        readings = _readings([typed, f"+{typed}"], region.upper())
+    elif typed.startswith("00"):
+        readings = _readings([f"+{typed[2:]}"], None)
+    else:
+        message = f"{typed} has no country code. Write it with + and the code, or set DESKBOX_PHONE_REGION."
+        raise DeskboxError("invalid_request", message)
+    if len(readings) > 1:
+        raise DeskboxError("ambiguous_recipient", f"{typed} could be {' or '.join(readings)}. Write it with +.")
+    if not readings:
+        raise DeskboxError("invalid_request", f"{typed[:40]} is not a whole phone number. Check its digits.")
+    return readings[0]
+
+
+def shown_number(text: str, region: str | None) -> str | None:
+    """For what a service shows, such as the title of a chat with no name."""
+    with contextlib.suppress(DeskboxError):
+        return phone_number(text, region)
+    return None
+
+
+def _readings(spellings: list[str], region: str | None) -> list[str]:
+    """The first needs only a possible length, as new ranges reach people before they reach the tables."""
+    numbers = {}
+    for spelling in spellings:
+        with contextlib.suppress(phonenumbers.NumberParseException):
+            numbers[spelling] = phonenumbers.parse(spelling, region)
+    first = numbers.pop(spellings[0], None)
+    found = [number for number in numbers.values() if phonenumbers.is_valid_number(number)]
+    if first and phonenumbers.is_possible_number_with_reason(first) == phonenumbers.ValidationResult.IS_POSSIBLE:
+        found.insert(0, first)
+    return list(dict.fromkeys(phonenumbers.format_number(each, phonenumbers.PhoneNumberFormat.E164) for each in found))
+
+
+def pick(wanted: str, among: Sequence[_Found], *, to_send: bool) -> _Found:
+    """`wanted` is an id, a number from `phone_number`, or a name. Part of a name will do for reading only.
+
+    `among` must be all that there are, or a namesake would go unnoticed.
+    """
+    name = plain(wanted)
+    if not name:
+        raise DeskboxError("invalid_request", "Name a chat.")
+    by_id = [each for each in among if wanted == each.id]
+    by_address = [each for each in among if each.address and not each.is_group and name == plain(each.address)]
+    # Anyone can take another's number as their name.
+    by_name = [] if is_phone_number(wanted) else [each for each in among if name in plain(each.name)]
+    exact = by_id or by_address or [each for each in by_name if name == plain(each.name)]
+    if to_send and by_id and wanted.isdecimal():  # a row's number may also be another chat's short code
+        exact = [each for each in among if wanted in (each.id, each.address, plain(each.name))]
+    found = exact or by_name
+    if len(found) == 1 and (exact or not to_send):
+        return found[0]
+    if not found:
+        raise DeskboxError("chat_not_found", f"Chat {wanted[:200]!r} not found. List the chats, or give a number.")
+    problem = "could mean several chats" if len(found) > 1 else "is only part of a name"
+    raise DeskboxError(
+        "ambiguous_recipient", f"{wanted[:200]!r} {problem}. Use the whole name, number or id of: {candidates(found)}."
+    )
+
+
+def candidates(found: Iterable[Recipient]) -> str:
+    listed = [f"{each.label[:120]!r} (id {each.id[:120]!r})" for each in found]
+    more = len(listed) - _CANDIDATES_SHOWN
+    return "; ".join(listed[:_CANDIDATES_SHOWN]) + (f"; and {more} more" if more > 0 else "")

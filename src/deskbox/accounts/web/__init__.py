@@ -1,0 +1,1 @@
+"""What the accounts that are driven through a web app have in common."""

@@ -1,0 +1,200 @@
+"""What the web apps share: their own tab, their markers, and telling apart why a page is not as expected."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import ClassVar, TypeVar
+from urllib.parse import urlsplit
+
+from playwright.async_api import Error, Locator, Page
+from playwright.async_api import TimeoutError as PageTimeoutError
+
+from ....abilities.browser.worker.tab import DialogOpenedError, Tab
+from ....abilities.browser.worker.window import Window
+from ....abilities.browser.worker.wire import Fields, clip
+from ....base.errors import DeskboxError
+
+_Result = TypeVar("_Result")
+
+_GLANCE_SECONDS = 0.05
+
+
+class Site:
+    """One call to one app. A verb is a method `do_<verb>`, which finds the app signed in and its tab in front.
+
+    Every table has the markers `signed_in` and `signed_out`, and the seconds `call`, `load` and `step`.
+    """
+
+    _last_tab: ClassVar[dict[str, Tab]] = {}
+    page: Page
+
+    def __init__(self, window: Window, call: Fields) -> None:
+        self.table, self.title = call["table"], call["title"]
+        self.markers: dict[str, str] = self.table["markers"]
+        self.seconds: dict[str, float] = self.table["seconds"]
+        self._window, self.call = window, call
+        self._seen: dict[str, str] = {}
+        self._may_have_sent = False
+
+    async def run(self) -> Fields:
+        in_front = self._window.current
+        try:
+            async with asyncio.timeout(self.seconds["call"]):
+                tab = await self._own_tab()
+                work = asyncio.ensure_future(self._survey() if self.call["verb"] == "survey" else self._do())
+                try:
+                    return await tab.unless_obstructed(work)
+                finally:
+                    work.cancel()
+        except (DeskboxError, DialogOpenedError, Error, TimeoutError) as error:
+            raise self._explained(error) from None
+        finally:
+            if in_front and in_front.id in self._window.tabs:
+                with contextlib.suppress(Error):
+                    await self._window.select(in_front)
+
+    def find(self, marker: str, within: Locator | None = None) -> Locator:
+        return (within or self.page).locator(self.markers[marker])
+
+    async def shows(self, marker: str, within: Locator | None = None) -> bool:
+        return bool(await self.find(marker, within).filter(visible=True).count())
+
+    async def expect(self, marker: str, within: Locator | None = None, seconds: str = "step") -> Locator:
+        """Its first visible match, once there is one."""
+        found = self.find(marker, within).filter(visible=True).first
+        try:
+            await found.wait_for(timeout=self.seconds[seconds] * 1000)
+        except PageTimeoutError:
+            raise await self.missing(marker) from None
+        return found
+
+    async def until(self, look: Callable[[], Awaitable[_Result]], seconds: str = "step") -> _Result:
+        """What `look` gives as soon as that is true, or at the deadline. Pages announce none of this."""
+        deadline = asyncio.get_running_loop().time() + self.seconds[seconds]
+        while not (seen := await look()) and asyncio.get_running_loop().time() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(_GLANCE_SECONDS)
+        return seen
+
+    async def missing(self, marker: str) -> DeskboxError:
+        if await self._is_signed_out():
+            return self._signed_out()
+        self._seen[marker] = "missing"
+        return DeskboxError(
+            "page_changed",
+            f"{self.title}'s page has changed: nothing matches the marker {marker!r}. "
+            f"Ask the owner to run `deskbox doctor {self.call['app']}`.",
+        )
+
+    def about_to_send(self) -> None:
+        """Call it just before the key or click that sends. From then on only `send_failed` means not sent."""
+        self._may_have_sent = True
+
+    async def note(self, *markers: str, within: Locator | None = None) -> None:
+        """For `survey`: these should match now."""
+        for marker in markers:
+            self._seen[marker] = "matches" if await self.find(marker, within).count() else "missing"
+
+    async def survey(self) -> None:
+        """Goes through the app's views, changing nothing, and calls `note` in each."""
+        raise NotImplementedError
+
+    def preference(self, tab: Tab) -> int:
+        """Among several tabs of the app, the highest is used."""
+        return 0
+
+    async def _do(self) -> Fields:
+        await self.arrive()
+        done: Fields = await getattr(self, f"do_{self.call['verb']}")(**self.call["args"])
+        return done
+
+    async def _survey(self) -> Fields:
+        problem, invalid = None, {}
+        try:
+            await self.arrive()
+            await self.note("signed_in")
+            await self.survey()
+        except (DeskboxError, Error) as error:
+            if (refusal := self._explained(error)).code in ("signed_out", "account_unavailable"):
+                raise
+            problem = refusal.message
+        for marker in self.markers:
+            try:
+                await self.find(marker).count()
+            except Error:
+                invalid[marker] = "invalid"
+        return {"markers": dict.fromkeys(self.markers, "unchecked") | self._seen | invalid, "problem": problem}
+
+    async def _own_tab(self) -> Tab:
+        """A tab that we opened and that was sent off to sign in is used again, or each call would leave one."""
+        app, tabs = self.call["app"], self._window.tabs.values()
+        last = self._last_tab.get(app)
+        for crashed in [tab for tab in tabs if tab.has_crashed and self._is_at_app(tab.page)]:
+            await crashed.page.close()
+        own = [tab for tab in tabs if self._is_at_app(tab.page)]
+        if not own and last in tabs and last and _host(last.page) in (*self.table["sign_in_hosts"], "chromewebdata"):
+            own = [last]
+        tab = max(own, key=lambda tab: (self.preference(tab), tab is last)) if own else await self._window.new_tab()
+        self._last_tab[app], self.page = tab, tab.page
+        if tab.dialog:
+            await tab.dialog.dismiss()
+        await self._window.select(tab)
+        return tab
+
+    async def load(self, url: str) -> None:
+        await self.page.goto(url, wait_until="commit", timeout=self.seconds["load"] * 1000)
+        await self.arrive()
+
+    async def arrive(self) -> None:
+        if not self._is_at_app(self.page):
+            try:
+                await self.page.goto(self.table["url"], wait_until="commit", timeout=self.seconds["load"] * 1000)
+            except Error as error:
+                reason = clip(error.message.partition("\n")[0].partition(": ")[2], 200)
+                message = f"{self.title} did not load ({reason}). Check the network of the accounts box."
+                raise DeskboxError("account_unavailable", message) from None
+
+        async def is_signed_in() -> bool:
+            return await self._glance("signed_in") and self._is_at_app(self.page)
+
+        async def is_decided() -> bool:
+            return await is_signed_in() or await self._glance("signed_out")
+
+        await self.until(is_decided, "load")
+        if not await is_signed_in():
+            raise await self.missing("signed_in")
+
+    async def _glance(self, marker: str) -> bool:
+        try:
+            return await self.shows(marker)
+        except Error as error:
+            if "context was destroyed" not in error.message:  # it is on its way to another page
+                raise
+            return False
+
+    async def _is_signed_out(self) -> bool:
+        return _host(self.page) in self.table["sign_in_hosts"] or await self._glance("signed_out")
+
+    def _is_at_app(self, page: Page) -> bool:
+        return _host(page) in self.table["hosts"]
+
+    def _signed_out(self) -> DeskboxError:
+        return DeskboxError(
+            "signed_out", f"{self.title} not logged in. Ask the owner to run `deskbox login --accounts`."
+        )
+
+    def _explained(self, error: Exception) -> DeskboxError:
+        if isinstance(error, DeskboxError):
+            refusal = error
+        else:
+            said = (
+                error.message.partition("\n")[0] if isinstance(error, Error) else "it took too long or was obstructed"
+            )
+            message = f"{self.title} could not be driven: {clip(said, 400).rstrip('.')}. Try again, or look at its tab."
+            refusal = DeskboxError("send_failed" if self.call["verb"] == "deliver" else "browser_failed", message)
+        if self._may_have_sent and not (refusal is error and refusal.code == "send_failed"):
+            return DeskboxError("outcome_unknown", refusal.message)
+        return refusal
+
+
+def _host(page: Page) -> str:
+    return urlsplit(page.url).hostname or ""

@@ -1,0 +1,1 @@
+"""WhatsApp, natively or through its web app."""

@@ -1,0 +1,71 @@
+"""The file that holds chats and messages. It is apart from the pairing, and outlives it."""
+
+import sqlite3
+from pathlib import Path
+
+from ...base.errors import DeskboxError
+
+FILE = "messages.db"
+PAIRING_FILE = "pairing.db"
+"""whatsmeow's own, with the keys."""
+
+PLACE_BITS = 20
+"""A message's `place` is its second, then its turn in that second, so the search index is in order of time."""
+
+# Entry N takes the database from version N to N + 1. A released entry never changes.
+MIGRATIONS = (
+    """
+    CREATE TABLE chats (
+        jid TEXT PRIMARY KEY,
+        name TEXT NOT NULL DEFAULT '',
+        pushed_name TEXT NOT NULL DEFAULT '',
+        unread INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE TABLE lids (lid TEXT PRIMARY KEY, jid TEXT NOT NULL);
+    CREATE TABLE messages (
+        place INTEGER PRIMARY KEY,
+        chat TEXT NOT NULL,
+        sender TEXT NOT NULL,
+        id TEXT NOT NULL,
+        text TEXT NOT NULL,
+        revision INTEGER NOT NULL,
+        UNIQUE (sender, chat, id)
+    );
+    CREATE INDEX messages_by_chat ON messages (chat);
+    CREATE VIRTUAL TABLE search USING fts5 (words, tokenize = ascii, columnsize = 0)
+    """,
+)
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Its user must keep it to one thread at a time."""
+    database = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+    try:
+        database.row_factory = sqlite3.Row
+        if (version := _version(database)) > len(MIGRATIONS):
+            message = f"{path} was written by a newer Deskbox (format {version}). Upgrade Deskbox to open it."
+            raise DeskboxError("account_unavailable", message)
+        database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+        if version < len(MIGRATIONS):
+            _migrate(database)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _migrate(database: sqlite3.Connection) -> None:
+    with database:
+        database.execute("BEGIN IMMEDIATE")  # the server and the worker may both get here
+        for statement in ";".join(MIGRATIONS[_version(database) :]).split(";"):
+            database.execute(statement)
+        database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def unusable(path: Path, error: Exception) -> DeskboxError:
+    message = f"Cannot use WhatsApp's history in {path}: {error}. Check its disk, or restore it from a backup."
+    return DeskboxError("account_unavailable", message)

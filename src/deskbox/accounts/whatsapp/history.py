@@ -1,0 +1,160 @@
+"""Reading the history. One thread owns the connection, so a slow disk never stalls the event loop."""
+
+import asyncio
+import dataclasses
+import datetime
+import sqlite3
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from ...base.errors import DeskboxError
+from ..models import Recipient
+from . import database, jids
+from .database import PLACE_BITS
+from .tokenizer import phrases
+
+_Result = TypeVar("_Result")
+
+_MOST_PHRASES = 50
+_LAST_MILLISECOND = 999
+_MESSAGES = (
+    "SELECT m.*, s.name AS sender_name, s.pushed_name AS sender_pushed_name "
+    "FROM messages m LEFT JOIN chats s ON s.jid = m.sender"
+)
+
+
+class Contact(Recipient):
+    is_pushed: bool = False
+    """They chose this name themselves. It is shown after a ~, as WhatsApp shows it."""
+    has_messages: bool = False
+    """Known only in `among_contacts`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    place: int
+    id: str
+    chat: str
+    sender: Contact | None
+    """None for our own."""
+    text: str
+
+    @property
+    def time(self) -> datetime.datetime:
+        return datetime.datetime.fromtimestamp(self.place >> PLACE_BITS, datetime.UTC)
+
+    @property
+    def milliseconds(self) -> int:
+        """WhatsApp tells only the second. Adding the turn lets a reader go on from within one."""
+        seconds, turn = divmod(self.place, 1 << PLACE_BITS)
+        return seconds * 1000 + min(turn, _LAST_MILLISECOND)
+
+
+@dataclasses.dataclass(frozen=True)
+class Latest:
+    chat: Contact
+    unread: bool
+    message: Stored
+
+
+class History:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, "whatsapp")
+        self._database: sqlite3.Connection | None = None
+
+    async def close(self) -> None:
+        await self._do(self._close)
+        self._thread.shutdown()
+
+    async def chats(self, limit: int, *, unread_only: bool = False) -> list[Latest]:
+        statement = (
+            "SELECT c.*, m.*, s.name AS sender_name, s.pushed_name AS sender_pushed_name FROM chats c "
+            "CROSS JOIN messages m ON m.place = (SELECT max(place) FROM messages WHERE chat = c.jid) "
+            "LEFT JOIN chats s ON s.jid = m.sender WHERE c.unread >= ? ORDER BY m.place DESC LIMIT ?"
+        )
+
+        def latest(row: sqlite3.Row) -> Latest:
+            return Latest(_chat(row), bool(row["unread"]), _stored(row))
+
+        return await self._do(lambda: self._select(latest, statement, [unread_only, limit]))
+
+    async def among_contacts(self, choose: Callable[[list[Contact]], _Result]) -> _Result:
+        """Runs `choose` on every chat and contact, of which there can be many thousands."""
+        statement = "SELECT *, EXISTS (SELECT 1 FROM messages WHERE chat = jid) AS has_messages FROM chats"
+
+        def listed(row: sqlite3.Row) -> Contact:
+            return _chat(row).model_copy(update={"has_messages": bool(row["has_messages"])})
+
+        return await self._do(lambda: choose(self._select(listed, statement, [])))
+
+    async def contact(self, jid: str) -> Contact | None:
+        statement = "SELECT * FROM chats WHERE jid = coalesce((SELECT jid FROM lids WHERE lid = ?1), ?1)"
+        return next(iter(await self._do(lambda: self._select(_chat, statement, [jid]))), None)
+
+    async def messages(self, jid: str, limit: int, *, incoming_only: bool = False, after: int = 0) -> list[Stored]:
+        """Oldest first. They are the latest or, so that a poller misses none, the first `after` a millisecond."""
+        seconds, turn = divmod(after, 1000)
+        last_seen = (seconds << PLACE_BITS) + (turn if turn < _LAST_MILLISECOND else (1 << PLACE_BITS) - 1)
+        statement = (
+            f"{_MESSAGES} WHERE m.chat = ? AND m.place > ? AND (m.sender != '' OR NOT ?) "
+            f"ORDER BY m.place {'ASC' if after else 'DESC'} LIMIT ?"
+        )
+        found = await self._do(lambda: self._select(_stored, statement, [jid, last_seen, incoming_only, limit]))
+        return found if after else found[::-1]
+
+    async def search(self, query: str, limit: int) -> list[Stored]:
+        """Newest first. If too few hold the whole words, those with words that begin so are added."""
+        wanted = phrases(query)
+        if not 0 < len(wanted) <= _MOST_PHRASES:
+            raise DeskboxError("invalid_request", f"Search for 1 to {_MOST_PHRASES} words. Punctuation is not indexed.")
+        statement = (
+            f"{_MESSAGES} WHERE m.place IN (SELECT rowid FROM search(?) ORDER BY rowid DESC LIMIT ?) "
+            "ORDER BY m.place DESC"
+        )
+
+        def find() -> list[Stored]:
+            found = {row["place"]: row for row in self._select(lambda row: row, statement, [" ".join(wanted), limit])}
+            if len(found) < limit:
+                beginnings = " ".join(f"{phrase}*" for phrase in wanted)
+                found |= {row["place"]: row for row in self._select(lambda row: row, statement, [beginnings, limit])}
+            return [_stored(found[place]) for place in sorted(list(found)[:limit], reverse=True)]
+
+        return await self._do(find)
+
+    def _select(
+        self, shape: Callable[[sqlite3.Row], _Result], statement: str, values: Sequence[object]
+    ) -> list[_Result]:
+        try:
+            self._database = self._database or database.connect(self._path)
+            return [shape(row) for row in self._database.execute(statement, values).fetchall()]
+        except sqlite3.Error as error:
+            self._close()  # the file may be put right meanwhile
+            raise database.unusable(self._path, error) from None
+
+    def _close(self) -> None:
+        if self._database:
+            self._database.close()
+        self._database = None
+
+    async def _do(self, work: Callable[[], _Result]) -> _Result:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+
+def contact(jid: str, name: str | None = None, pushed_name: str | None = None) -> Contact:
+    is_pushed = bool(pushed_name and not name)
+    shown = f"~{pushed_name}" if is_pushed else name or ""
+    return Contact(
+        id=jid, name=shown, address=jids.number_of(jid), is_group=jid.endswith(jids.GROUP), is_pushed=is_pushed
+    )
+
+
+def _chat(row: sqlite3.Row) -> Contact:
+    return contact(row["jid"], row["name"], row["pushed_name"])
+
+
+def _stored(row: sqlite3.Row) -> Stored:
+    sender = contact(row["sender"], row["sender_name"], row["sender_pushed_name"]) if row["sender"] else None
+    return Stored(row["place"], row["id"], row["chat"], sender, row["text"])

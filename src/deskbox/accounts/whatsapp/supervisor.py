@@ -1,0 +1,243 @@
+"""Keeping the worker running for as long as the owner wants it, and pairing."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from typing import Any, Literal
+
+import pydantic
+
+from ...base.errors import DeskboxError
+from ...base.events import Changes
+from ...base.home import Home, write_private
+from ..models import Shape
+from . import database
+from .worker_client import Process
+
+PAIR = "The owner can link a phone with `deskbox whatsapp pair`."
+
+_CONNECT_SECONDS = 90
+_PAIRING_SECONDS = 600
+_LATE_CODE_SECONDS = 3
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 300
+_STEADY_SECONDS = 60
+_TIMEOUT = 20
+
+log = logging.getLogger("deskbox")
+
+
+class Pairing(Shape):
+    state: Literal["off", "connecting", "pairing", "connected", "signed_out", "failed"]
+    detail: str = ""
+    phone: str | None = None
+    """The linked number."""
+    qr: str | None = None
+    """A PNG in base64."""
+    qr_raw: str | None = None
+    code: str | None = None
+    """To type on the phone, when pairing was asked for with its number."""
+    expires_at: float | None = None
+    """When the QR code or the code is replaced."""
+
+
+class Record(Shape):
+    """What the next server must know."""
+
+    format: Literal[1] = 1
+    is_up: bool = False
+    phone: str | None = None
+    is_in_use: bool = False
+    """It has been paired, and the owner has not unlinked it here."""
+
+
+class Supervisor:
+    def __init__(self, home: Home) -> None:
+        self.folder, self._log = home.path / "whatsapp", home.logs / "whatsapp.log"
+        self.record, self.changes = Record(), Changes()
+        self._file = self.folder / "state.json"
+        self._shown = Pairing(state="off")
+        self._process, self._turn = Process(), asyncio.Lock()
+        self._task: asyncio.Task[None] | None = None
+        self._pair_with, self._pair_until = "", 0.0
+
+    @property
+    def pairing(self) -> Pairing:
+        return self._shown.model_copy(update={"phone": self.record.phone})
+
+    async def open(self) -> None:
+        try:
+            self.record = Record.model_validate_json(await asyncio.to_thread(self._file.read_bytes))
+        except FileNotFoundError:
+            pass
+        except (OSError, pydantic.ValidationError):
+            self.record = Record(is_in_use=True)
+            return self._show("failed", f"Cannot read {self._file}. Run `deskbox whatsapp up` to write it again.")
+        return self._start("") if self.record.is_up else self._rest()
+
+    async def close(self) -> None:
+        async with self._turn:
+            await self._stop()
+            self._show("off", "The server is shutting down. Try again when it is back.")
+
+    async def up(self, phone: str = "", *, again: bool = False) -> Pairing:
+        """Connects, and pairs if need be: by code if given a `phone`."""
+        async with self._turn:
+            if again:
+                await self._unlink()
+            self._save(is_up=True)
+            is_under_way = self._shown.state in ("connecting", "pairing", "connected")
+            if again or not is_under_way or (phone != self._pair_with and not self.record.phone):
+                await self._stop()
+                self._start(phone)
+            self._pair_until = time.monotonic() + _PAIRING_SECONDS
+        return await self._settled()
+
+    async def down(self) -> Pairing:
+        async with self._turn:
+            self._save(is_up=False)
+            await self._stop()
+            self._rest()
+            return self.pairing
+
+    async def log_out(self) -> Pairing:
+        async with self._turn:
+            is_still_listed = await self._unlink()
+            self._save(is_up=False, is_in_use=False)
+            advice = "WhatsApp could not be told, so remove Deskbox under Linked devices on the phone too."
+            self._show("off", f"No phone is linked. {advice if is_still_listed else PAIR}")
+            return self.pairing
+
+    def unavailable(self) -> DeskboxError:
+        state, detail = self._shown.state, self._shown.detail
+        if state == "failed" or (self.record.phone and state == "off"):
+            return DeskboxError("account_unavailable", detail)
+        if self.record.phone:
+            return DeskboxError("account_unavailable", "WhatsApp is still connecting. Try again in a moment.")
+        return DeskboxError("signed_out", f"WhatsApp is not logged in. {PAIR}")
+
+    async def require_connected(self) -> None:
+        if (await self._settled()).state != "connected":
+            raise self.unavailable()
+
+    async def ask(
+        self, op: str, *, timeout: float = _TIMEOUT, if_lost: str = "account_unavailable", **args: object
+    ) -> Any:
+        await self.require_connected()
+        return await self._process.ask(op, args, timeout=timeout, if_lost=if_lost)
+
+    async def _settled(self) -> Pairing:
+        await self.changes.until(lambda: self._shown.state != "connecting", _TIMEOUT)
+        return self.pairing
+
+    async def _unlink(self) -> bool:
+        """Whether the phone may still list this device."""
+        is_listed = self.record.phone is not None
+        if is_listed:
+            with contextlib.suppress(DeskboxError):
+                await self.ask("log_out")
+                is_listed = False
+        await self._stop()
+        self._show("signed_out", PAIR)
+        self._forget_pairing()
+        return is_listed
+
+    def _forget_pairing(self) -> None:
+        for path in list(self.folder.glob(f"{database.PAIRING_FILE}*")):
+            path.unlink(missing_ok=True)
+        self._save(phone=None)
+
+    def _start(self, phone: str) -> None:
+        self._pair_with, self._pair_until = phone, time.monotonic() + _PAIRING_SECONDS
+        self._show("connecting")
+        self._task = asyncio.create_task(self._supervise())
+
+    async def _stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        await self._process.end()
+
+    def _rest(self) -> None:
+        if self.record.phone:
+            self._show("off", "WhatsApp is switched off. The owner can connect it with `deskbox whatsapp up`.")
+        else:
+            self._show("signed_out" if self.record.is_in_use else "off", f"No phone is linked. {PAIR}")
+
+    async def _supervise(self) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            began = time.monotonic()
+            try:
+                if await self._run_worker():
+                    return
+            except (OSError, DeskboxError) as error:
+                self._show("failed", f"Cannot run WhatsApp's worker: {error}")
+            if time.monotonic() - began > _STEADY_SECONDS:
+                pause = _FIRST_PAUSE
+            if self._shown.state == "failed":
+                self._show("failed", f"{self._shown.detail} It is tried again in {pause:g} s.")
+                log.warning("WhatsApp: %s", self._shown.detail)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+            self._show("connecting")
+
+    async def _run_worker(self) -> bool:
+        """Whether to try again would be no use."""
+        process = self._process = Process()
+        try:
+            await process.start(self.folder, self._log, self._pair_with)
+            last = await self._follow(process)
+            if last["state"] != "signed_out":
+                self._show(last["state"], last["detail"])
+        finally:
+            await process.end()
+        if last["state"] == "signed_out":
+            self._forget_pairing()
+            self._save(is_up=False)
+            self._show("signed_out", f"{last['detail']} {PAIR}")
+        return bool(last.get("is_final"))
+
+    async def _follow(self, process: Process) -> dict[str, Any]:
+        """Returns the report that this run ends with."""
+        while True:
+            try:
+                report = await asyncio.wait_for(process.next_report(), self._time_allowed())
+            except TimeoutError:
+                if self._shown.state == "pairing":
+                    return {"state": "connecting", "detail": "Getting a new code."}
+                return {"state": "failed", "detail": f"WhatsApp did not answer within {_CONNECT_SECONDS} s."}
+            if report is None:
+                return {"state": "failed", "detail": f"WhatsApp's worker crashed; see {self._log}."}
+            if "is_final" in report:
+                return report
+            if report.get("phone"):
+                self._save(phone=report["phone"], is_in_use=True)
+            elif report["state"] == "pairing":
+                self._save(phone=None)
+                if time.monotonic() > self._pair_until:
+                    return {"state": "signed_out", "detail": "No phone was linked in time.", "is_final": True}
+            self._shown = Pairing(**report)
+            self.changes.notify()
+
+    def _time_allowed(self) -> float | None:
+        """neonize says nothing when the last code has run out."""
+        if self._shown.expires_at:
+            return max(0, self._shown.expires_at - time.time()) + _LATE_CODE_SECONDS
+        return None if self._shown.state == "connected" else _CONNECT_SECONDS
+
+    def _show(self, state: Any, detail: str = "") -> None:
+        self._shown = Pairing(state=state, detail=detail)
+        self.changes.notify()
+
+    def _save(self, **changes: object) -> None:
+        """On the event loop, so that writes keep their order. It happens only as the owner pairs or switches."""
+        record = self.record.model_copy(update=changes)
+        if record == self.record:
+            return
+        try:
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            write_private(self._file, record.model_dump_json())
+        except OSError as error:
+            raise DeskboxError("file_error", f"Cannot write {self._file}: {error.strerror}. Check its disk.") from None
+        self.record = record

@@ -1,0 +1,104 @@
+"""WhatsApp Web. Its list shows no ids, so a chat's id is its name. Loading it again disturbs the login."""
+
+import re
+from typing import ClassVar
+from urllib.parse import urljoin, urlsplit
+
+from ...abilities.browser.worker.tab import Tab
+from ...abilities.browser.worker.wire import Fields, clip
+from ...base.errors import DeskboxError
+from ..web.sites.chat_list import TRIES
+from ..web.sites.chat_site import ChatSite
+
+_CHAT_OF_MESSAGE = re.compile(r"(?:true|false)_([\d-]+@[cg]\.us)_")
+
+
+class WhatsApp(ChatSite):
+    sending_event = "keydown"
+    _last_dialled: ClassVar[dict[str, str]] = {}
+
+    def preference(self, tab: Tab) -> int:
+        return not urlsplit(tab.page.url).path.startswith("/send")
+
+    async def open_chat(self, chat_id: str, *, to_send: bool) -> Fields:
+        for _ in range(TRIES):
+            await self._close_lookalike(chat_id)
+            if chat := await self._open_row(await (self._only_row(chat_id) if to_send else self.row(chat_id))):
+                return chat
+        raise await self.not_opened()
+
+    async def open_number(self, number: str) -> Fields:
+        """It loads the page again, unless the chat last opened so is still open, as its messages' ids prove."""
+
+        async def opened() -> Fields | None:
+            pane = await self.look("pane")
+            return pane if pane["title"] else None
+
+        async def is_decided() -> bool:
+            return bool(await opened()) or await self.shows("invalid_number")
+
+        own = {f"{number[1:]}@c.us"}
+        await self.clear_the_way()
+        chat = await opened()
+        if chat and self._last_dialled.get(number) == chat["title"] and _chats_of(chat) == own:
+            return chat
+        await self.load(urljoin(self.table["url"], f"/send?phone={number[1:]}"))
+        await self.until(is_decided, "load")
+        if not (chat := await opened()):
+            if not await self.shows("invalid_number"):
+                raise await self.missing("title")
+            await self.clear_the_way()
+            raise DeskboxError("chat_not_found", f"Chat {number!r} not found: it is not on WhatsApp. Check the number.")
+        self.require_number(chat, number)
+        if _chats_of(chat) - own:
+            raise self.wrong_chat(chat)
+        self._last_dialled.clear()
+        self._last_dialled[number] = chat["title"]
+        return chat
+
+    async def press_send(self) -> None:
+        await (await self.expect("compose")).focus(timeout=self.seconds["step"] * 1000)
+        self.about_to_send()
+        await self.page.keyboard.press("Enter")
+
+    async def _only_row(self, name: str) -> Fields:
+        """A namesake may have come since the message was addressed."""
+        rows, is_whole = await self.scan(lambda rows: False)
+        found = [row for row in rows if row["id"] == name]
+        if len(found) > 1 or not is_whole:
+            message = f"{clip(name, 200)!r} may no longer be the only chat of that name. Give the phone number."
+            raise DeskboxError("ambiguous_recipient", message)
+        return found[0] if found else await self.row(name)
+
+    async def _close_lookalike(self, name: str) -> None:
+        """An open chat that could pass for the next: an empty one, or a namesake that is not listed, as if archived."""
+
+        async def is_distinct() -> bool:
+            pane = await self.look("pane")
+            return not pane["title"] or (pane["title"] != name and bool(pane["messages"]))
+
+        if not await is_distinct():
+            await self.clear_the_way()
+            await self.page.keyboard.press("Escape")
+            if not await self.until(is_distinct, "settle"):
+                await self.load(self.table["url"])
+
+    async def _open_row(self, row: Fields) -> Fields | None:
+        former = await self.look("pane")
+
+        async def has_changed() -> bool:
+            return (await self.look("heading"))["title"] not in (former["title"], "")
+
+        if not await self.click_row(row):
+            return None
+        if not await self.until(has_changed) and not former["title"]:
+            raise await self.missing("title")
+        if (await self.look("heading"))["title"] != row["name"]:
+            return None
+        if chat := await self.until(lambda: self.shown_instead_of(former, row["name"])):
+            return chat
+        raise self.wrong_chat(former)
+
+
+def _chats_of(pane: Fields) -> set[str]:
+    return {found[1] for each in pane["messages"] if (found := _CHAT_OF_MESSAGE.match(each["id"]))}

@@ -1,0 +1,63 @@
+"""Links into the dashboard: plain ones, and those that sign a person in once."""
+
+import hashlib
+import secrets
+import time
+import weakref
+
+from ...auth.principal import Principal
+from ...auth.tokens import Tokens
+from ...base.errors import DeskboxError
+from ...box.box import Box
+
+LINK_SECONDS = 600
+_MOST_UNUSED = 100
+
+
+def help_link(base_url: str, box: Box) -> str:
+    """An agent gets to see it, so it never holds a credential."""
+    return f"{base_url}/#/boxes/{box.name}" + ("/terminal" if box.control.now.terminal else "")
+
+
+def sign_in_link(base_url: str, view: str, code: str) -> str:
+    # A browser sends a fragment to no server, so it is in no proxy's log.
+    return f"{base_url}/#{view}{'&' if '?' in view else '?'}code={code}"
+
+
+def _digest(code: str) -> bytes:
+    return hashlib.sha256(code.encode(errors="replace")).digest()
+
+
+class SignInCodes:
+    """They live in memory only, so a restart ends them."""
+
+    def __init__(self) -> None:
+        self._unused: dict[bytes, tuple[Principal, float]] = {}
+
+    @classmethod
+    def of(cls, tokens: Tokens) -> "SignInCodes":
+        if tokens not in _codes:
+            _codes[tokens] = cls()
+            tokens.on_revoke.append(_codes[tokens]._forget_those_of)
+        return _codes[tokens]
+
+    def issue(self, maker: Principal) -> str:
+        maker.require_owner("sign in to the dashboard")
+        if len(self._unused) >= _MOST_UNUSED:
+            del self._unused[next(iter(self._unused))]
+        code = secrets.token_urlsafe(24)
+        self._unused[_digest(code)] = maker, time.time() + LINK_SECONDS  # the wall clock, which runs on in a suspend
+        return code
+
+    def spend(self, code: str) -> Principal:
+        """Who made it."""
+        maker, expires_at = self._unused.pop(_digest(code), (None, 0))
+        if maker is None or time.time() >= expires_at:
+            raise DeskboxError("forbidden", "That link has been used or has expired. Run `deskbox open` for another.")
+        return maker
+
+    def _forget_those_of(self, token_id: str) -> None:
+        self._unused = {key: entry for key, entry in self._unused.items() if entry[0].token_id != token_id}
+
+
+_codes: weakref.WeakKeyDictionary[Tokens, SignInCodes] = weakref.WeakKeyDictionary()

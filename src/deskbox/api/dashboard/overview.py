@@ -1,0 +1,107 @@
+"""What the dashboard watches. None of it starts a box, reads its disk or counts as a use of it."""
+
+import asyncio
+import contextlib
+import time
+
+from fastapi import APIRouter, Request, WebSocket, WebSocketDisconnect
+
+from ...abilities.shell.processes import Process
+from ...abilities.status import SERVICES
+from ...abilities.terminal.registry import Terminals
+from ...accounts.outbox import Outbox, Send
+from ...base.errors import DeskboxError
+from ...box import info
+from ...box.box import Box
+from ...box.requests import Reply, call
+from ...manager.manager import Boxes
+from ..rest.context import Body, box_of, boxes_of, principal_of
+from ..rest.sockets import accept
+
+_GLANCE_SECONDS = 0.25
+_USAGE_TIMEOUT = 2
+
+router = APIRouter(prefix="/v1")
+
+
+class Sample(Body):
+    id: str
+    at: float
+    memory_bytes: int
+    cpu_seconds: float
+    """Since the box started."""
+    processes: int
+
+
+class Samples(Body):
+    boxes: list[Sample]
+
+
+class Activity(Body):
+    services: list[str] = []
+    terminals: list[str] = []
+
+
+class _Processes(Reply):
+    processes: list[Process]
+
+
+@router.get("/boxes/{box}/activity", include_in_schema=False)
+async def activity(request: Request) -> Activity:
+    """What runs in it. Polling `status` or `terminals` instead would start a box again as it was being stopped."""
+    box = box_of(request)
+    await box.settled(timeout=0)
+    if box.state != "running":
+        return Activity()
+    terminals = [terminal.name for terminal in (await Terminals.of(box)).all() if terminal.is_running]
+    listing = await call(box, "process.list", {}, _Processes, background=True)
+    running = {process.id.rpartition("-")[0] for process in listing.processes if process.running}
+    services = [name for name, service in SERVICES.items() if f"service-{service.name}" in running]
+    return Activity(services=services, terminals=terminals)
+
+
+@router.get("/usage")
+async def usage(request: Request) -> Samples:
+    """The CPU time and memory of each box that is not stopped. It is cheap, and keeps no box from being idle."""
+    samples = await asyncio.gather(*(_sample(box) for box in boxes_of(request).list(principal_of(request))))
+    return Samples(boxes=[sample for sample in samples if sample])
+
+
+async def _sample(box: Box) -> Sample | None:
+    # One box that is ending, or whose runtime is out of order, must not cost the others their graphs.
+    with contextlib.suppress(DeskboxError, OSError):
+        if box.instance:
+            live = await asyncio.wait_for(box.instance.usage(), _USAGE_TIMEOUT)
+            return Sample(id=box.record.id, at=time.time(), **vars(live))
+    return None
+
+
+@router.websocket("/overview")
+async def overview(socket: WebSocket) -> None:
+    """Pushed, because a hidden page's timers are slowed, and a request for help or approval must reach it at once."""
+    boxes: Boxes = socket.app.state.boxes
+    outbox: Outbox = socket.app.state.accounts.outbox
+    is_owner, sends_told = socket.scope["principal"].role == "owner", None
+    await accept(socket)
+    leaving, told = asyncio.create_task(socket.receive()), None
+    try:
+        with contextlib.suppress(WebSocketDisconnect):
+            while not leaving.done():
+                visible = boxes.list(socket.scope["principal"])
+                news: dict[str, object] = {}
+                if is_owner and sends_told != (sends_told := outbox.changes.count):
+                    news["held"] = [_without_picture(send) for send in outbox.held]
+                # Records are replaced, never changed, so this is a few comparisons of identity.
+                if told != (told := [(box.record, box.state, box.instance) for box in visible]) or news:
+                    await socket.send_json({"boxes": [_describe(box) for box in visible], **news})
+                await asyncio.wait([leaving], timeout=_GLANCE_SECONDS)
+    finally:
+        leaving.cancel()
+
+
+def _without_picture(send: Send) -> dict[str, object]:
+    return send.model_dump(exclude={"draft": {"image"}}) | {"has_picture": bool(send.draft.image)}
+
+
+def _describe(box: Box) -> dict[str, object]:
+    return info.describe(box).model_dump(mode="json") | {"control": box.control.now.model_dump()}

@@ -1,0 +1,1 @@
+"""What every HTTP request passes through: listeners, limits, authentication, logging and auditing."""

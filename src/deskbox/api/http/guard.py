@@ -1,0 +1,226 @@
+"""What every request passes before any route sees it: prefix, Host, Origin, token and size."""
+
+import asyncio
+import base64
+import contextlib
+import ipaddress
+from collections import defaultdict
+from collections.abc import Awaitable
+from urllib.parse import urlsplit
+
+import anyio
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ...auth.principal import TOKENLESS, Principal
+from ...auth.tokens import Tokens
+from ...base.errors import DeskboxError
+from ...base.settings import Settings
+from ..oauth.addresses import OPEN_TO_ANY_ORIGIN, WELL_KNOWN, challenge
+from .forwarded import PROXY_HEADERS, UNPREFIXED, is_own_socket, origin_of
+
+PUBLIC_PATHS = frozenset(
+    (
+        "/",
+        "/healthz",
+        "/readyz",
+        "/metrics",  # it checks a token of its own
+        "/favicon.ico",
+        "/v1/docs",
+        "/v1/openapi.json",
+        "/v1/docs/swagger-ui-bundle.js",
+        "/v1/docs/swagger-ui.css",
+    )
+)
+# Pages and their assets hold no secret, and OAuth and the one-time link are how a client gets a token.
+_PUBLIC_PAGES = ("/assets/", "/vnc/", "/vscode/")
+_PUBLIC_EXCHANGES = (*OPEN_TO_ANY_ORIGIN, "/v1/sessions/redeem/")
+_PROBES = ("/healthz", "/readyz")
+SUBPROTOCOL = "deskbox.v1"
+_TOKEN_PROTOCOL = "deskbox.token."
+_UPLOADS = ("/files/upload", "/files/archive", "/images/import", "/snapshots/import", "/android/apk")
+
+
+def error_response(error: DeskboxError) -> Response:
+    return JSONResponse({"detail": error.message, "code": error.code}, error.status)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+class Guard:
+    """Puts the caller in `scope["principal"]`, and the path without its prefix in `scope["route_path"]`.
+
+    Another product's API overrides the public methods.
+    """
+
+    def __init__(self, app: ASGIApp, settings: Settings, tokens: Tokens) -> None:
+        self._app = app
+        self._settings = settings
+        self._tokens = tokens
+        self._hosts = [_host_name(host) for host in settings.allowed_hosts]
+        self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
+        if settings.public_url:
+            self._hosts.append(_host_name(urlsplit(settings.public_url).netloc))
+            self._origins.add(origin_of(settings.public_url))
+        self._last_accepted: object = None
+        self._open: defaultdict[str, dict[anyio.CancelScope, object]] = defaultdict(dict)
+        tokens.on_revoke.append(self._cut_off)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
+        try:
+            self._strip_prefix(scope)
+            # A health check comes under whatever name its prober uses.
+            if scope["route_path"] not in _PROBES or b"origin" in headers:
+                self._check_host_and_origin(scope, headers)
+            scope["principal"] = principal = self.caller(scope, headers)
+            receive = self._limited(scope, headers, receive)
+        except DeskboxError as error:
+            return await self.refusal(error, scope)(scope, receive, send)
+        if principal is None:
+            return await self._app(scope, receive, send)
+        return await self._until_revoked(principal.token_id, scope, receive, send)
+
+    def caller(self, scope: Scope, headers: dict[bytes, str]) -> Principal | None:
+        is_public = _is_public(scope)
+        principal = self._identify(_authorization(scope, headers), optional=is_public)
+        if principal is TOKENLESS and not is_public:
+            _require_local(headers)
+        return principal
+
+    def refusal(self, error: DeskboxError, scope: Scope) -> Response:
+        if error.code == "unauthorized":  # ButterBox's clients know these exact words
+            return PlainTextResponse(f"{error}\n", 401, {"WWW-Authenticate": challenge(scope, self._settings)})
+        return error_response(error)
+
+    def is_upload(self, scope: Scope) -> bool:
+        return bool(scope["route_path"].endswith(_UPLOADS))
+
+    def answers_to(self, name: str, scope: Scope) -> bool:
+        try:
+            ipaddress.ip_address(name)
+        except ValueError:
+            wildcards = (host[1:] for host in self._hosts if host.startswith("*"))
+            return name in ("localhost", *self._hosts) or name.endswith(tuple(wildcards))
+        return True
+
+    async def _until_revoked(self, token_id: str, scope: Scope, receive: Receive, send: Send) -> None:
+        answered = False
+
+        def noting(message: Message) -> Awaitable[None]:
+            nonlocal answered
+            answered = True
+            return send(message)
+
+        open_requests = self._open[token_id]
+        with anyio.CancelScope() as revoked:
+            open_requests[revoked] = asyncio.current_task()
+            try:
+                await self._app(scope, receive, noting)
+            finally:
+                del open_requests[revoked]
+        if revoked.cancelled_caught and not answered:
+            error = DeskboxError("unauthorized", "invalid bearer token")
+            await self.refusal(error, scope)(scope, receive, send)
+
+    def _cut_off(self, token_id: str) -> None:
+        for revoked, task in self._open.pop(token_id, {}).items():
+            if task is not asyncio.current_task():  # the request that revokes its own token still gets its answer
+                revoked.cancel()
+
+    def _strip_prefix(self, scope: Scope) -> None:
+        prefix, path = self._settings.base_path, scope["path"]
+        is_at_the_root = path in (*_PROBES, "/metrics", "/favicon.ico") or path.startswith(WELL_KNOWN)
+        if is_at_the_root or is_own_socket(scope) or UNPREFIXED in scope:
+            prefix = ""
+        if not f"{path}/".startswith(f"{prefix}/"):
+            raise DeskboxError("not_found", f"Nothing is here. This server's routes are under {prefix}/ (BASE_PATH).")
+        path = path.removeprefix(prefix)
+        # A redirect would turn some clients' POST into a GET, so both spellings are simply served.
+        path = (path.removeprefix("/api") if path.startswith("/api/v1/") else path).rstrip("/") or "/"
+        scope.update(root_path=prefix, path=prefix + path, route_path=path)
+
+    def _check_host_and_origin(self, scope: Scope, headers: dict[bytes, str]) -> None:
+        host, origin = headers.get(b"host", "").lower(), headers.get(b"origin")
+        if scope["route_path"].startswith(OPEN_TO_ANY_ORIGIN):
+            origin = None
+        if (host, origin, scope["server"]) == self._last_accepted or is_own_socket(scope):
+            return
+        # A page can point its own name at our loopback. From elsewhere, a token is always needed anyway.
+        if (self._hosts or is_loopback(scope["server"][0])) and not self.answers_to(_host_name(host), scope):
+            message = f"This server does not answer to the name {host[:100]!r}. Add it to DESKBOX_ALLOWED_HOSTS."
+            raise DeskboxError("forbidden", message)
+        if origin is not None and origin.lower() not in {f"http://{host}", f"https://{host}", *self._origins}:
+            message = f"Requests from {origin[:100]!r} are refused. Add it to DESKBOX_ALLOWED_ORIGINS."
+            raise DeskboxError("forbidden", message)
+        self._last_accepted = host, origin, scope["server"]
+
+    def _identify(self, authorization: str, *, optional: bool) -> Principal | None:
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            if self._settings.no_auth or optional:
+                return TOKENLESS if self._settings.no_auth else None
+            raise DeskboxError("unauthorized", "missing bearer token")
+        principal = self._tokens.identify(token.strip())
+        if principal is None and not optional:
+            raise DeskboxError("unauthorized", "invalid bearer token")
+        return principal
+
+    def _limited(self, scope: Scope, headers: dict[bytes, str], receive: Receive) -> Receive:
+        is_upload = self.is_upload(scope)
+        megabytes = self._settings.max_upload_mb if is_upload else self._settings.max_body_mb
+        advice = "Raise DESKBOX_MAX_UPLOAD_MB." if is_upload else "Upload large files, or raise DESKBOX_MAX_BODY_MB."
+        message, left = f"The request is over {megabytes} MiB. {advice}", megabytes << 20
+        if b"transfer-encoding" not in headers:
+            if int(headers.get(b"content-length", 0)) > left:
+                raise DeskboxError("too_large", message)
+            return receive
+
+        async def counted() -> Message:
+            nonlocal left
+            received = await receive()
+            left -= len(received.get("body", b""))
+            if left < 0:
+                raise HTTPException(413, message)  # the one kind that FastAPI lets out of its body parsing
+            return received
+
+        return counted
+
+
+def _is_public(scope: Scope) -> bool:
+    path, method = scope["route_path"], scope.get("method")
+    if method in ("GET", "HEAD") and (path in PUBLIC_PATHS or f"{path}/".startswith(_PUBLIC_PAGES)):
+        return True
+    return method is not None and f"{path}/".startswith(_PUBLIC_EXCHANGES)
+
+
+def _require_local(headers: dict[bytes, str]) -> None:
+    """With no token to lack, whatever reaches loopback on another's behalf would get through."""
+    # A browser sends no Origin with a link or an image.
+    if headers.get(b"sec-fetch-site") in ("cross-site", "same-site") and b"origin" not in headers:
+        raise DeskboxError("forbidden", "Another site's page cannot make requests here. Send a token.")
+    if not PROXY_HEADERS.isdisjoint(headers):
+        raise DeskboxError("forbidden", "--no-auth does not cover requests that come through a proxy. Send a token.")
+
+
+def _authorization(scope: Scope, headers: dict[bytes, str]) -> str:
+    """A browser cannot set a WebSocket's headers, so it offers the token as a subprotocol. URLs end up in logs."""
+    for offered in scope.get("subprotocols", ()):
+        if offered.startswith(_TOKEN_PROTOCOL):
+            with contextlib.suppress(ValueError):
+                return "Bearer " + base64.urlsafe_b64decode(offered.removeprefix(_TOKEN_PROTOCOL) + "==").decode()
+    return headers.get(b"authorization", "")
+
+
+def _host_name(host: str) -> str:
+    try:
+        return (urlsplit(f"//{host}").hostname or "").rstrip(".")
+    except ValueError:
+        return ""

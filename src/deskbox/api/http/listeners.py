@@ -1,0 +1,73 @@
+"""The sockets that the server answers on."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Iterator
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from ...base.settings import Settings
+from ..previews.upgrades import Upgrade
+from .http_limits import BoundedHttp
+
+DEFAULT_ADDRESS = "127.0.0.1", 8080
+
+# Longer than common proxies and clients keep a connection, so that it is never we who close one as it is reused.
+_KEEP_ALIVE = 620
+_GOODBYE_SECONDS = 2
+
+
+def bind(host: str, port: int) -> socket.socket:
+    both = not host and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family, dualstack_ipv6=both, backlog=2048)
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, closing: asyncio.Event) -> None:
+        super().__init__(config)
+        self._closing = closing
+
+    async def main_loop(self) -> None:
+        """Uvicorn's own wakes ten times a second, and previews can have a hundred listeners."""
+        while not self._closing.is_set():
+            await self.on_tick(0)  # renews the Date header
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), 1)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # `server.serve` handles them, for all listeners at once
+
+
+class Listeners:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._closing = asyncio.Event()
+        self._serving: list[asyncio.Task[None]] = []
+
+    def add(self, app: ASGIApp, listener: socket.socket) -> None:
+        settings, secure = self._settings, listener.family != socket.AF_UNIX
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            lifespan="off",
+            http=BoundedHttp,
+            ws=Upgrade,
+            ws_max_size=settings.max_body_mb << 20,
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_graceful_shutdown=_GOODBYE_SECONDS,
+            ssl_certfile=settings.tls_cert if secure else None,
+            ssl_keyfile=settings.tls_key if secure else None,
+        )
+        self._serving.append(asyncio.create_task(_Server(config, self._closing).serve([listener])))
+
+    async def close(self) -> None:
+        self._closing.set()
+        await asyncio.gather(*self._serving)

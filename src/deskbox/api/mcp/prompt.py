@@ -1,0 +1,47 @@
+"""ButterBox's `exec_task` prompt, telling what this box really has."""
+
+from collections.abc import Mapping
+
+from mcp import types
+
+from ...abilities import software
+from ...box import info
+from .shell_tools import DEFAULT_TIMEOUT
+from .tool import Caller
+
+EXEC_TASK = types.Prompt(
+    name="exec_task",
+    description="Explains the box and its tools, then gives a task.",
+    arguments=[types.PromptArgument(name="task", description="What to do.", required=False)],
+)
+_NETWORKS = {
+    "public": "It reaches the internet, but not private networks.",
+    "allowlist": "It reaches only the hosts that its owner allows.",
+    "none": "It has no network.",
+}
+_READ_ONLY_GIT = (
+    "In the mounted repositories .git/config and .git/hooks are read-only. You can commit, but not change settings, "
+    "remotes or tracking, or rename a branch. If you need to, ask for the server to be started with --writable-git."
+)
+
+
+async def exec_task(caller: Caller, arguments: Mapping[str, str]) -> types.GetPromptResult:
+    scope = await caller.scope(None)
+    tools = (f"- {name}: {tool.definition.description}" for name, tool in caller.tools.items())
+    paragraphs = [
+        f"You have a computer of your own. Its workspace is {scope.workspace}. "
+        f"{_NETWORKS[info.describe(scope.box).network]}",
+        "\n".join(["Your tools:", *tools]),
+        f"Installed: {', '.join(await software.installed(scope))}.",
+        f"A command has {DEFAULT_TIMEOUT} s unless you set timeoutSeconds, and its output is cut at "
+        f"{caller.boxes.settings.max_output_chars} characters. Check what you change by running it.",
+    ]
+    if scope.box.instance and scope.box.instance.read_only_git:
+        paragraphs.append(_READ_ONLY_GIT)
+    if task := arguments.get("task", "").strip():
+        paragraphs.append(f"Your task:\n{task}")
+    message = types.PromptMessage(role="user", content=types.TextContent(text="\n\n".join(paragraphs)))
+    return types.GetPromptResult(description=EXEC_TASK.description, messages=[message])
+
+
+PROMPTS = {EXEC_TASK.name: (EXEC_TASK, exec_task)}

@@ -1,0 +1,78 @@
+"""The tools for undoing."""
+
+import datetime
+from typing import Annotated, Literal
+
+from mcp import types
+from pydantic import Field
+
+from ...base.errors import DeskboxError
+from ...manager import forks
+from ...snapshots import diff as diffs
+from ...state.snapshot import SnapshotName
+from ...state.spec import Label, SystemText
+from .tool import Caller, InBox, MaybeAsList, answer, tool
+
+_MOST_PATHS = 300
+_SNAPSHOTS_SHOWN = 20
+
+
+class SnapshotArguments(InBox):
+    action: Literal["take", "rollback", "fork", "delete"]
+    snapshot: SnapshotName | None = None
+    """Its id or name. For take, a name to give it."""
+    count: int = Field(1, ge=1, le=forks.MOST_AT_ONCE)
+    """For fork."""
+
+
+class ChangesArguments(InBox):
+    snapshot: Label | None = None
+    """Default: since the box was made."""
+    paths: Annotated[list[SystemText], MaybeAsList] = []
+    patch: bool = False
+
+
+@tool("Snapshot", reads_only=False)
+async def snapshot(caller: Caller, args: SnapshotArguments) -> types.CallToolResult:
+    """Keep a box's files, go back to them (its processes restart), or fork it."""
+    box, snapshots, agent = caller.box(args.box), caller.boxes.snapshots, caller.agent
+    if args.action == "take":
+        made = await snapshots.take(agent, box, args.snapshot)
+        return answer(f"took snapshot {made.id}\n{_without(made.left_out)}")
+    if args.action == "fork":
+        boxes, left_out = await forks.fork(caller.boxes, caller.principal, box, args.count, args.snapshot, None)
+        return answer(f"created boxes {', '.join(each.name for each in boxes)}\n{_without(left_out)}")
+    if not args.snapshot:
+        raise DeskboxError("invalid_request", f"Name the snapshot to {args.action}. ReadChanges lists them.")
+    if args.action == "delete":
+        await snapshots.delete(agent, snapshots.get(agent, args.snapshot, box.record.id).id)
+        return answer(f"deleted snapshot {args.snapshot}")
+    now, previous = await snapshots.roll_back(agent, box, args.snapshot)
+    assert previous is not None
+    return answer(f"rolled back to {now.id}; what it had is in snapshot {previous.id}\n{_without(now.left_out)}")
+
+
+@tool("ReadChanges", reads_only=True)
+async def read_changes(caller: Caller, args: ChangesArguments) -> types.CallToolResult:
+    """List a box's snapshots, and the files changed since one."""
+    box, snapshots = caller.box(args.box), caller.boxes.snapshots
+    asked = diffs.question(box, args.paths, _MOST_PATHS, args.patch)
+    diff = await diffs.diff(snapshots, caller.principal, box, args.snapshot, asked)
+    text = "\n".join((each.patch or f"{each.change} {each.path}").removesuffix("\n") for each in diff.changes)
+    room = caller.boxes.settings.max_output_chars
+    lines = [text[:room] or "no changes"]
+    if diff.truncated or len(text) > room:
+        lines.append("(there is more: ask for fewer paths)")
+    if diff.left_out:
+        lines.append(_without(diff.left_out))
+    for each in snapshots.visible(caller.principal, box.record.id)[-_SNAPSHOTS_SHOWN:]:
+        when = datetime.datetime.fromtimestamp(each.created_at, datetime.UTC).isoformat(timespec="seconds")
+        lines.append(f"snapshot {each.id} {when} {each.name or f'({each.reason})'}")
+    return answer("\n".join(lines))
+
+
+def _without(left_out: list[str]) -> str:
+    return f"not included: {'; '.join(left_out)}"
+
+
+TOOLS = (snapshot, read_changes)

@@ -1,0 +1,93 @@
+"""What the MCP SDK's OAuth handlers call. They parse requests, and check redirects, PKCE and whose token it is."""
+
+import re
+
+from mcp.server.auth.provider import (
+    AccessToken,
+    AuthorizationCode,
+    AuthorizationParams,
+    AuthorizeError,
+    OAuthAuthorizationServerProvider,
+    RefreshToken,
+    TokenError,
+)
+from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
+
+from ...auth.grants import ACCESS_SECONDS, Issued
+from ...base.settings import Settings
+from . import addresses
+from .clients import Client
+from .consents import Asked, Consents
+
+_SHA256 = re.compile(r"[A-Za-z0-9_-]{43}")
+_LONGEST_PARAMETERS = 8192
+
+
+class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken, AccessToken]):
+    """Made for each request, since `base`, our own URL, can depend on it."""
+
+    def __init__(self, consents: Consents, settings: Settings, base: str) -> None:
+        self.consent_view = f"{base}/#/consent/"
+        self._base = base
+        self._consents = consents
+        self._settings = settings
+
+    async def get_client(self, client_id: str) -> Client | None:
+        return await self._consents.clients.get(client_id)
+
+    async def register_client(self, client_info: OAuthClientInformationFull) -> None:
+        self._consents.clients.register(client_info)
+
+    async def authorize(self, client: OAuthClientInformationFull, params: AuthorizationParams) -> str:
+        assert isinstance(client, Client)
+        if not _SHA256.fullmatch(params.code_challenge):
+            raise AuthorizeError("invalid_request", "Send as code_challenge an unpadded base64url SHA-256 digest.")
+        if len(params.model_dump_json()) > _LONGEST_PARAMETERS:
+            raise AuthorizeError("invalid_request", "The request is too long. Shorten its state or scope.")
+        route = addresses.route_of(params.resource, self._base, self._settings) if params.resource else ""
+        if route is None:
+            raise AuthorizeError(
+                "invalid_target",
+                f"The resource is not an MCP endpoint under {self._base}. Give the client one that is, "
+                "or set DESKBOX_PUBLIC_URL to the address by which clients know this server.",
+            )
+        request_id = self._consents.ask(Asked(client, params, self._base, addresses.box_in(route)))
+        return self.consent_view + request_id
+
+    async def load_authorization_code(
+        self, client: OAuthClientInformationFull, authorization_code: str
+    ) -> AuthorizationCode | None:
+        return self._consents.code(authorization_code)
+
+    async def exchange_authorization_code(
+        self, client: OAuthClientInformationFull, authorization_code: AuthorizationCode
+    ) -> OAuthToken:
+        issued = await self._consents.redeem(authorization_code)
+        return _answer(issued, "This code was used before, or what it granted is gone.")
+
+    async def load_refresh_token(self, client: OAuthClientInformationFull, refresh_token: str) -> RefreshToken | None:
+        if (grant := await self._consents.grants.of_refresh_token(refresh_token)) is None:
+            return None
+        scopes = grant.scope.split()
+        return RefreshToken(token=refresh_token, client_id=grant.client_id, scopes=scopes, subject=grant.token_id)
+
+    async def exchange_refresh_token(
+        self, client: OAuthClientInformationFull, refresh_token: RefreshToken, scopes: list[str]
+    ) -> OAuthToken:
+        issued = await self._consents.grants.refresh(refresh_token.token)
+        return _answer(issued, "This refresh token was used before, or has expired, so its grant has ended.")
+
+    async def load_access_token(self, token: str) -> AccessToken | None:
+        if (grant := await self._consents.grants.of_access_token(token)) is None:
+            return None
+        return AccessToken(token=token, client_id=grant.client_id, scopes=grant.scope.split(), subject=grant.token_id)
+
+    async def revoke_token(self, token: AccessToken | RefreshToken) -> None:
+        assert token.subject is not None
+        await self._consents.grants.end(token.subject)
+
+
+def _answer(issued: Issued | None, otherwise: str) -> OAuthToken:
+    if issued is None:
+        raise TokenError("invalid_grant", f"{otherwise} Connect again.")
+    return OAuthToken(access_token=issued.access_token, refresh_token=issued.refresh_token, expires_in=ACCESS_SECONDS)

@@ -1,0 +1,129 @@
+"""The OAuth routes: those that a client calls without a token, and those by which the owner answers it."""
+
+from collections.abc import Awaitable, Callable
+from urllib.parse import parse_qsl, urlsplit
+
+from fastapi import APIRouter, Request
+from mcp.server.auth.handlers.authorize import AuthorizationHandler
+from mcp.server.auth.handlers.register import RegistrationHandler
+from mcp.server.auth.handlers.revoke import RevocationHandler
+from mcp.server.auth.handlers.token import TokenHandler
+from mcp.server.auth.settings import ClientRegistrationOptions
+from mcp.server.transport_security import RequestBodyLimitMiddleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, request_response
+
+from ...state.spec import Label, Strict
+from ..rest.context import Body, boxes_of, principal_of
+from . import discovery
+from .addresses import RESOURCE_METADATA, WELL_KNOWN, base_of
+from .clients import Authenticator, host_of
+from .consents import Consents
+from .provider import Provider
+
+_LARGEST_BODY = 32 << 10
+
+
+class ConsentRequest(Body):
+    client_name: str
+    """The client's own claim."""
+    redirect_host: str
+    """Where the access goes."""
+    box: str | None
+    """The box that the client's URL names, if it names one."""
+
+
+class Answer(Strict):
+    approve: bool
+    box: Label | None = None
+    """Default: the one that the client's URL names."""
+
+
+class Answered(Body):
+    redirect: str
+    """Send the browser here."""
+
+
+def _consents_of(request: Request) -> Consents:
+    if not hasattr(request.app.state, "consents"):
+        request.app.state.consents = Consents(boxes_of(request))
+    consents: Consents = request.app.state.consents
+    return consents
+
+
+def _provider_of(request: Request) -> Provider:
+    settings = boxes_of(request).settings
+    return Provider(_consents_of(request), settings, base_of(request.scope, settings))
+
+
+async def _register(request: Request) -> Response:
+    response = await RegistrationHandler(_provider_of(request), ClientRegistrationOptions()).handle(request)
+    response.headers["Cache-Control"] = "no-store"
+    return response
+
+
+async def _authorize(request: Request) -> Response:
+    provider = _provider_of(request)
+    if await provider.get_client(request.query_params.get("client_id", "")) is None:
+        advice = "This client is not registered here. Remove the connection from it, and add it again."
+        return JSONResponse({"error": "invalid_request", "error_description": advice}, 400)
+    response = await AuthorizationHandler(provider).handle(request)
+    location = response.headers.get("location")
+    if location is None or location.startswith(provider.consent_view):
+        return response
+    # Anyone can register any site, so redirecting with an error would let our links lead there without the owner.
+    told = dict(parse_qsl(urlsplit(location).query))
+    return JSONResponse({name: told.get(name) for name in ("error", "error_description")}, 400)
+
+
+async def _token(request: Request) -> Response:
+    provider = _provider_of(request)
+    response: Response = await TokenHandler(provider, Authenticator(provider)).handle(request)
+    return response
+
+
+async def _revoke(request: Request) -> Response:
+    provider = _provider_of(request)
+    return await RevocationHandler(provider, Authenticator(provider)).handle(request)
+
+
+def _for_any_site(method: str, path: str, handler: Callable[[Request], Awaitable[Response]]) -> Route:
+    app = RequestBodyLimitMiddleware(request_response(handler), _LARGEST_BODY)
+    return Route(path, CORSMiddleware(app, ["*"], [method], ["*"]), methods=[method, "OPTIONS"])
+
+
+router = APIRouter(
+    tags=["oauth"],
+    routes=[
+        _for_any_site("GET", RESOURCE_METADATA + "{rest:path}", discovery.resource_metadata),
+        _for_any_site("GET", WELL_KNOWN + "oauth-authorization-server{rest:path}", discovery.server_metadata),
+        _for_any_site("GET", WELL_KNOWN + "openid-configuration{rest:path}", discovery.openid_metadata),
+        _for_any_site("GET", "/oauth/keys", discovery.keys),
+        _for_any_site("POST", "/oauth/register", _register),
+        _for_any_site("POST", "/oauth/token", _token),
+        _for_any_site("POST", "/oauth/revoke", _revoke),
+        Route("/oauth/authorize", _authorize),
+    ],
+)
+
+
+@router.get("/v1/oauth/requests/{request_id}")
+async def get_oauth_request(request: Request, request_id: str) -> ConsentRequest:
+    """Which client asks for access. Owner only."""
+    consents, principal = _consents_of(request), principal_of(request)
+    asked = consents.get(principal, request_id)
+    return ConsentRequest(
+        client_name=asked.client.client_name,
+        redirect_host=host_of(asked.params.redirect_uri),
+        box=consents.box_name(principal, asked),
+    )
+
+
+@router.post("/v1/oauth/requests/{request_id}")
+async def answer_oauth_request(request: Request, request_id: str, body: Answer) -> Answered:
+    """Gives the client one box, or declines. Owner only."""
+    consents, principal = _consents_of(request), principal_of(request)
+    if body.approve:
+        return Answered(redirect=await consents.approve(principal, request_id, body.box))
+    return Answered(redirect=consents.deny(principal, request_id))

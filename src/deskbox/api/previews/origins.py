@@ -1,0 +1,107 @@
+"""Which origin each preview has: a subdomain where there can be one, and else a port."""
+
+import contextlib
+import json
+import socket
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from ...auth.principal import OWNER
+from ...base.errors import DeskboxError
+from ...base.home import write_private
+from ...manager.manager import Boxes
+from ..http.listeners import DEFAULT_ADDRESS, bind
+from .keys import LABEL, Target
+
+MOST_PORTS = 100
+# So that one box cannot take them all.
+_MOST_PER_BOX = 25
+_LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
+
+
+class Origins:
+    def __init__(self, boxes: Boxes, listen: Callable[[socket.socket], None]) -> None:
+        self._boxes, self._settings, self._listen = boxes, boxes.settings, listen
+        self._domains = ("localhost", self._settings.preview_domain)
+        self._file = self._settings.home / "preview-ports.json"
+        self._by_port: dict[int, Target] = {}
+        """The one that was given out longest ago comes first."""
+        host, port = self._settings.addr or DEFAULT_ADDRESS
+        self._host, first = self._settings.preview_addr or (host, port and port + 1)
+        self._range = range(first, min(first + MOST_PORTS, 65536)) if first else None
+
+    def resume(self) -> None:
+        """Listens again on the ports that links already name."""
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            for port, *target in json.loads(self._file.read_text()):
+                if self._range is None or port in self._range:
+                    self._take(port, Target(*target))
+
+    def target_of(self, host: str, port: int | None) -> Target | None:
+        """What a request is for, by its Host and the port that it came to."""
+        if port in self._by_port:
+            return self._by_port[port]
+        label, _, domain = host.partition(":")[0].partition(".")
+        parts = LABEL.fullmatch(label) if domain in self._domains else None
+        return Target(parts["port"], parts["box_id"]) if parts else None
+
+    def has_port(self, port: int | None) -> bool:
+        return port in self._by_port
+
+    def is_local(self, base_url: str) -> bool:
+        """Whether one who knows us by `base_url` gets names under localhost, which no certificate covers."""
+        base, settings = urlsplit(base_url), self._settings
+        is_chosen = settings.preview_domain or settings.preview_addr
+        return not is_chosen and base.scheme == "http" and base.hostname in _LOCAL_NAMES
+
+    def origin(self, target: Target, base_url: str) -> str:
+        base, settings = urlsplit(base_url), self._settings
+        if settings.preview_domain or self.is_local(base_url):
+            port = f":{base.port}" if base.port else ""
+            return f"{base.scheme}://{target.label}.{settings.preview_domain or 'localhost'}{port}"
+        if base.scheme == "https" and not (settings.tls_cert or settings.preview_addr):
+            raise DeskboxError(
+                "unsupported",
+                "Behind a proxy, previews and VS Code need names of their own. Set DESKBOX_PREVIEW_DOMAIN; "
+                "or DESKBOX_PREVIEW_ADDR, to serve them past the proxy without TLS.",
+            )
+        name = base.netloc.removesuffix(f":{base.port}")
+        return f"{'https' if settings.tls_cert else 'http'}://{name}:{self._port_of(target)}"
+
+    def _port_of(self, target: Target) -> int:
+        """One port for all would be one origin, in which each page could read the others."""
+        known = next((port for port, each in self._by_port.items() if each == target), None)
+        if known:
+            return known
+        if sum(each.box_id == target.box_id for each in self._by_port.values()) >= _MOST_PER_BOX:
+            message = f"The box has {_MOST_PER_BOX} previews. Use one of their ports, or set DESKBOX_PREVIEW_DOMAIN."
+            raise DeskboxError("in_use", message)
+        unused = self._range or [0] * (len(self._by_port) < MOST_PORTS)
+        port = next(filter(None, (self._take(port, target) for port in unused if port not in self._by_port)), None)
+        port = port or self._take_over(target)
+        write_private(self._file, json.dumps([[port, *each] for port, each in self._by_port.items()]), durable=False)
+        return port
+
+    def _take(self, port: int, target: Target) -> int | None:
+        try:
+            listener = bind(self._host, port)
+        except OSError:
+            return None
+        port = int(listener.getsockname()[1])
+        self._by_port[port] = target
+        self._listen(listener)
+        return port
+
+    def _take_over(self, target: Target) -> int:
+        """The last resort, as a browser may still hold what the deleted box stored there."""
+        alive = {box.record.id for box in self._boxes.list(OWNER)}
+        for port, old in self._by_port.items():
+            if old.box_id not in alive:
+                del self._by_port[port]
+                self._by_port[port] = target
+                return port
+        raise DeskboxError(
+            "in_use",
+            f"None of the {MOST_PORTS} ports for previews is free at {self._host or 'this machine'}. "
+            "Delete a box that has some, check DESKBOX_PREVIEW_ADDR, or set DESKBOX_PREVIEW_DOMAIN.",
+        )

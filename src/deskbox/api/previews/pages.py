@@ -1,0 +1,70 @@
+"""The few pages of our own that a preview's origin shows."""
+
+import base64
+import hashlib
+import html
+
+from starlette.responses import HTMLResponse, Response
+
+from ...base.errors import DeskboxError
+from ..http.guard import error_response
+
+ENTRANCE = b"/.deskbox/"
+"""A key follows it. With none, it says whether the browser has kept the cookie."""
+
+_STYLE = """
+:root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
+body { display: grid; place-content: center; min-height: 90vh; margin: 0 1.5rem }
+main { max-width: 34rem } h1 { font-size: 1.25rem } small { opacity: .6 }
+"""
+# After a redirect the request would still count as coming from wherever the link was. This one comes from the origin.
+# A frame can have the cookie and still be denied storage, without which VS Code stays blank.
+_SCRIPT = """
+const path = location.pathname.replace(/^\\/\\.deskbox\\/[^/]*\\/?/, "/");
+fetch("/.deskbox/", { cache: "no-store" }).then((answer) => {
+  if (!answer.ok || !window.localStorage) throw new Error();
+  location.replace(location.origin + path + location.search + location.hash);
+}).catch(() => { document.querySelector("main").hidden = false; });
+"""
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+_POLICY = f"default-src 'none'; connect-src 'self'; style-src {_digest(_STYLE)}; script-src {_digest(_SCRIPT)}"
+_HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "origin", "X-Content-Type-Options": "nosniff"}
+
+
+def _page(title: str, body: str, status: int, policy: str = "") -> Response:
+    text = (
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f"<title>{title}</title><style>{_STYLE}</style>{body}"
+    )
+    return HTMLResponse(text, status, {**_HEADERS, "Content-Security-Policy": _POLICY + policy})
+
+
+def entering() -> Response:
+    body = (
+        "<main hidden><h1>This needs cookies and storage</h1><p>Your browser does not allow them here. "
+        '<a href="" target="_blank">Open it in a new tab</a>, or allow cookies for this address.</main>'
+        f"<script>{_SCRIPT}</script>"
+    )
+    return _page("Opening", body, 200)
+
+
+def confirming(url: str) -> Response:
+    body = (
+        "<main><h1>Another site sent you to this preview</h1>"
+        f'<p>If you expected that, continue to <a href="{html.escape(url)}">{html.escape(url[:200])}</a>.</main>'
+    )
+    return _page("Continue?", body, 403, "; frame-ancestors 'none'")
+
+
+def refusal(error: DeskboxError, accept: bytes) -> Response:
+    if b"text/html" in accept:
+        body = f"<main><h1>This preview cannot be shown</h1><p>{html.escape(error.message)}"
+        return _page("No preview", f"{body}<p><small>Deskbox: {error.code}</small></main>", error.status)
+    response = error_response(error)
+    response.headers.update(_HEADERS)
+    return response

@@ -1,0 +1,125 @@
+"""The code interpreter."""
+
+import contextlib
+from collections.abc import AsyncGenerator
+
+import pydantic_core
+from fastapi import APIRouter, Request
+from pydantic import Field
+from starlette.responses import Response
+
+from ...abilities.code import Cell, Context, ContextId, Execution, Interpreter, Language, Printed
+from ...base.errors import DeskboxError
+from ...state.spec import LONGEST_SECONDS, Environment, Strict, SystemText, Text
+from .context import Body, Stream, principal_of, scope_of, while_connected
+from .progress import LINES
+
+router = APIRouter(tags=["code"])
+
+
+class CellBody(Strict):
+    code: Text
+    language: Language | None = None
+    """Default: the context's, or Python."""
+    context: ContextId | None = None
+    """Default: the one that is named after the language, which is made on first use."""
+    env: Environment | None = None
+    """For this cell alone."""
+    timeout: float | None = Field(60, gt=0, le=LONGEST_SECONDS)
+    """Seconds until the cell is interrupted, waiting for its turn included; null for no limit."""
+
+    def cell(self) -> Cell:
+        return Cell(
+            code=self.code, language=self.language, context=self.context, env=self.env or {}, timeout=self.timeout
+        )
+
+
+class ContextBody(Strict):
+    id: ContextId | None = None
+    language: Language | None = None
+    """Default: Python."""
+    cwd: SystemText | None = None
+    """Default: the workspace."""
+    env: Environment | None = None
+
+
+class ContextList(Body):
+    contexts: list[Context]
+
+
+async def _interpreter_of(request: Request) -> Interpreter:
+    return await Interpreter.of(await scope_of(request), principal_of(request))
+
+
+@router.post("/code/run", response_model=Execution)
+async def run_code(request: Request, body: CellBody) -> Response:
+    """Run a cell to its end. One that fails is a result, with an `error`. Hanging up interrupts it."""
+    interpreter = await _interpreter_of(request)
+    with while_connected(request):
+        execution = await (await interpreter.start(body.cell())).finished()
+    return Response(pydantic_core.to_json(execution), media_type="application/json")
+
+
+@router.post("/code/stream", response_class=Response, responses={200: {"content": {LINES: {}}}})
+async def stream_code(request: Request, body: CellBody) -> Response:
+    """Run a cell and get its output as it comes, one JSON event a line. Hanging up interrupts it.
+
+    Each has a `type`: `start` carries `context`, `stdout` and `stderr` carry `data`, `result` carries `result`,
+    `exception` carries `error`, and `alive` comes during a silence. The last is `end`, with the other fields of
+    /code/run's answer, or `error`, with `code` and `detail`.
+    """
+    events = _events(await _interpreter_of(request), body.cell())
+    with while_connected(request):
+        return await Stream.of(events, LINES, {"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+
+
+async def _events(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]:
+    def line(kind: str, **fields: object) -> bytes:
+        # In ASCII, as some clients end a line at U+2028 too.
+        return pydantic_core.to_json({"type": kind, **fields}, ensure_ascii=True) + b"\n"
+
+    run = await interpreter.start(cell)
+    try:
+        yield line("start", context=run.ending.context)
+        async with contextlib.aclosing(run.follow()) as batches:
+            async for batch in batches:
+                lines = (
+                    line(item.stream, data=item.data) if isinstance(item, Printed) else line("result", result=item)
+                    for item in batch
+                )
+                yield b"".join(lines) or line("alive")
+        yield (line("exception", error=run.error) if run.error else b"") + line("end", **vars(run.ending))
+    except DeskboxError as error:
+        yield line("error", code=error.code, detail=error.message)
+    finally:
+        run.abandon()
+
+
+@router.post("/code/contexts", status_code=201)
+async def create_context(request: Request, body: ContextBody) -> Context:
+    """Start a kernel with variables of its own."""
+    return await (await _interpreter_of(request)).create(body.id, body.language or "python", body.cwd, body.env or {})
+
+
+@router.get("/code/contexts")
+async def list_contexts(request: Request) -> ContextList:
+    """The contexts that have been made since the box started."""
+    return ContextList(contexts=await (await _interpreter_of(request)).list_all())
+
+
+@router.post("/code/contexts/{context_id}/interrupt")
+async def interrupt_context(request: Request, context_id: str) -> Context:
+    """Interrupt the cell that is running, and wait up to 5 s for it to end. The variables are kept."""
+    return await (await _interpreter_of(request)).interrupt(context_id)
+
+
+@router.post("/code/contexts/{context_id}/restart")
+async def restart_context(request: Request, context_id: str) -> Context:
+    """Replace its kernel with a new one, which has no variables."""
+    return await (await _interpreter_of(request)).restart(context_id)
+
+
+@router.delete("/code/contexts/{context_id}", status_code=204)
+async def delete_context(request: Request, context_id: str) -> None:
+    """End its kernel and all that it started."""
+    await (await _interpreter_of(request)).close(context_id)

@@ -1,0 +1,219 @@
+"""The desktop routes, and the WebSocket for VNC viewers."""
+
+import contextlib
+from typing import Annotated
+
+import pydantic
+from fastapi import APIRouter, Query, Request, Response, WebSocket, WebSocketDisconnect
+from pydantic import Field
+
+from ...abilities.desktop import SERVICE, programs, screen_info, screenshots, service
+from ...abilities.desktop.actions import Actor, Click, Drag, KeyNames, Move, Scroll
+from ...abilities.desktop.viewer import Viewer
+from ...abilities.desktop.windows import Window
+from ...abilities.desktop.x11 import Rectangle
+from ...base.errors import DeskboxError
+from ...base.validation import first_problem
+from ...state.handover import Person
+from ...state.spec import Strict, SystemText, Text
+from .context import Body, box_of, principal_of, while_connected
+from .sockets import accept, box_of_socket, until_one_ends
+
+_LONGEST_REASON = 123
+
+router = APIRouter(prefix="/desktop", tags=["desktop"])
+top = APIRouter()
+
+
+class Arrival(Body):
+    read_only: bool = False
+    person: Person = "someone"
+
+
+class DesktopState(Body):
+    available: bool
+    """The box has the programs."""
+    running: bool
+
+
+class DesktopText(Strict):
+    text: Text
+
+
+class KeysBody(Strict):
+    keys: KeyNames
+    """Pressed in turn, such as Ctrl+L or Enter."""
+
+
+class LaunchBody(Strict):
+    cmd: SystemText
+    wait: float = Field(programs.LAUNCH_TIMEOUT, ge=0, le=3600)
+    """Seconds to wait for a window."""
+    scaled: bool = False
+
+
+class Acted(Body):
+    active_window: Window | None
+
+
+class WindowList(Body):
+    windows: list[Window]
+
+
+class Closing(Body):
+    closed: bool
+    """False if it stays, as one does that asks whether to save."""
+
+
+def _actor(request: Request) -> Actor:
+    return Actor(box_of(request), principal_of(request))
+
+
+async def _point(request: Request, gesture: Move) -> Acted:
+    with while_connected(request):
+        return Acted(active_window=await _actor(request).point(gesture))
+
+
+@router.get("")
+async def get_desktop(request: Request) -> DesktopState:
+    """Whether there can be a desktop, and whether it runs. This does not start it."""
+    box = box_of(request)
+    return DesktopState(available=await SERVICE.is_available(box), running=await SERVICE.find(box) is not None)
+
+
+@router.post("")
+async def start_desktop(request: Request) -> screen_info.Screen:
+    """Start it if need be, and get its size and the variables that put a program on it."""
+    return await screen_info.screen(box_of(request))
+
+
+@router.delete("", status_code=204)
+async def stop_desktop(request: Request) -> None:
+    """End it, and the programs on it. The next use starts a new one."""
+    await service.stop(box_of(request), principal_of(request))
+
+
+@router.get("/screenshot", response_class=Response, responses={200: {"content": {"image/png": {}, "image/jpeg": {}}}})
+async def desktop_screenshot(
+    request: Request,
+    kind: Annotated[screenshots.Format, Query(alias="format")] = "png",
+    region: Annotated[
+        str | None, Query(pattern=r"^[0-9]{1,5}(,[0-9]{1,5}){3}$", description="x,y,width,height")
+    ] = None,
+    scaled: bool = False,
+) -> Response:
+    """A picture of the screen or a region. A `scaled` one has a size that suits a model."""
+    area = Rectangle(*map(int, region.split(","))) if region else None
+    with while_connected(request):
+        shot = await screenshots.take(box_of(request), area, kind, scaled=scaled)
+    headers = {"Cache-Control": "no-store", "X-Pointer": "{},{}".format(*shot.pointer)}
+    return Response(shot.data, headers=headers, media_type=shot.media_type)
+
+
+@router.post("/move")
+async def desktop_move(request: Request, body: Move) -> Acted:
+    """Move the pointer."""
+    return await _point(request, body)
+
+
+@router.post("/click")
+async def desktop_click(request: Request, body: Click) -> Acted:
+    """Click once, twice or three times."""
+    return await _point(request, body)
+
+
+@router.post("/drag")
+async def desktop_drag(request: Request, body: Drag) -> Acted:
+    """Press a button at one point, and release it at another."""
+    return await _point(request, body)
+
+
+@router.post("/scroll")
+async def desktop_scroll(request: Request, body: Scroll) -> Acted:
+    """Turn the wheel over a point."""
+    return await _point(request, body)
+
+
+@router.post("/type")
+async def desktop_type(request: Request, body: DesktopText) -> Acted:
+    """Type any text into the active window. A line break is Enter."""
+    with while_connected(request):
+        return Acted(active_window=await _actor(request).type_text(body.text))
+
+
+@router.post("/keys")
+async def desktop_keys(request: Request, body: KeysBody) -> Acted:
+    """Press keys and chords."""
+    with while_connected(request):
+        return Acted(active_window=await _actor(request).press(body.keys))
+
+
+@router.get("/clipboard")
+async def read_clipboard(request: Request) -> DesktopText:
+    """The clipboard's text."""
+    return DesktopText(text=await programs.read_clipboard(box_of(request)))
+
+
+@router.put("/clipboard", status_code=204)
+async def write_clipboard(request: Request, body: DesktopText) -> None:
+    """Put text on the clipboard."""
+    await programs.write_clipboard(box_of(request), principal_of(request), body.text)
+
+
+@router.post("/launch")
+async def launch_program(request: Request, body: LaunchBody) -> programs.Launched:
+    """Run a command on the desktop, in the background, and wait for its window."""
+    with while_connected(request):
+        return await programs.launch(box_of(request), principal_of(request), body.cmd, body.wait, scaled=body.scaled)
+
+
+@router.get("/windows")
+async def list_windows(request: Request, scaled: bool = False) -> WindowList:
+    """The open windows, the frontmost first."""
+    return WindowList(windows=await screen_info.open_windows(box_of(request), scaled=scaled))
+
+
+@router.post("/windows/{window}/focus", status_code=204)
+async def focus_window(request: Request, window: int) -> None:
+    """Bring a window to the front, and give it the keyboard."""
+    await _actor(request).focus(window)
+
+
+@router.delete("/windows/{window}")
+async def close_window(request: Request, window: int) -> Closing:
+    """Ask a window to close."""
+    return Closing(closed=await _actor(request).close(window))
+
+
+@router.websocket("/vnc")
+@top.websocket("/websockify")
+async def vnc(socket: WebSocket) -> None:
+    # A browser cannot read a refused handshake, so problems are told in the close frame.
+    await accept(socket, "binary")
+    code, reason = 1001, "The desktop has ended. Connect again to start it."
+    with contextlib.suppress(WebSocketDisconnect):
+        try:
+            arrival, principal = Arrival.model_validate(dict(socket.query_params)), socket.scope["principal"]
+            box = box_of_socket(socket)
+            async with Viewer.attached(box, principal, arrival.person, arrival.read_only) as viewer:
+                await _relay(socket, viewer)
+        except pydantic.ValidationError as error:
+            code, reason = 4400, f"invalid_request: {first_problem(error)}"
+        except DeskboxError as error:
+            code, reason = 4000 + error.status, f"{error.code}: {error}"
+        await socket.close(code, reason.encode()[:_LONGEST_REASON].decode(errors="ignore"))
+
+
+async def _relay(socket: WebSocket, viewer: Viewer) -> None:
+    async def show() -> None:
+        while data := await viewer.receive():
+            await socket.send_bytes(data)
+
+    async def listen() -> None:
+        while (message := await socket.receive())["type"] == "websocket.receive":
+            if message.get("bytes") is None:
+                raise DeskboxError("invalid_request", "Send RFB in binary messages.")
+            await viewer.send(message["bytes"])
+        raise WebSocketDisconnect
+
+    await until_one_ends(show(), listen())

@@ -1,0 +1,116 @@
+"""Images and volumes."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from starlette.responses import Response
+
+from ...catalog.images import ImageInfo
+from ...catalog.volumes import VolumeInfo
+from ...runtimes import Report
+from ...state.spec import ImageName, Label, Strict
+from .context import Body, boxes_of, principal_of
+from .progress import with_progress
+
+router = APIRouter(prefix="/v1", tags=["images"])
+
+RuntimeName = Annotated[str | None, Query(description="Instead of the server's.")]
+
+
+class ImageList(Body):
+    images: list[ImageInfo]
+
+
+class VolumeList(Body):
+    volumes: list[VolumeInfo]
+
+
+class PullBody(Strict):
+    name: ImageName
+    if_missing: bool = False
+    """Do not ask the registry about an image that is here."""
+
+
+class CopyBody(Strict):
+    source: ImageName
+    """Its name or id in the engine."""
+    name: Label | None = None
+    """Default: the same."""
+
+
+def _runtime(request: Request, runtime: str | None) -> str | None:
+    if runtime not in (None, boxes_of(request).settings.runtime):
+        principal_of(request).require_owner("pick a runtime")
+    return runtime
+
+
+@router.get("/images")
+async def list_images(request: Request, runtime: RuntimeName = None) -> ImageList:
+    """The images that are here."""
+    return ImageList(images=[*await boxes_of(request).library.list(principal_of(request), _runtime(request, runtime))])
+
+
+@router.post("/images/pull", response_model=ImageList)
+async def pull_image(request: Request, body: PullBody, runtime: RuntimeName = None) -> Response:
+    """Fetch an image from its registry."""
+    library, principal = boxes_of(request).library, principal_of(request)
+    principal.require_all_boxes("pull an image")
+
+    async def pull(report: Report) -> ImageList:
+        image = await library.obtain(
+            principal.role, _runtime(request, runtime), body.name, report, fresh=not body.if_missing
+        )
+        return ImageList(images=[library.describe(image)])
+
+    return await with_progress(request, pull)
+
+
+@router.post("/images/import", response_model=ImageList)
+async def import_archive(request: Request, name: str | None = None, runtime: RuntimeName = None) -> Response:
+    """The body is what `docker save` writes, an OCI archive or a root file system. For the owner."""
+    library = boxes_of(request).library
+    archive, name = await library.take_archive(principal_of(request), runtime, request.stream(), name)
+
+    async def load(report: Report) -> ImageList:
+        return ImageList(images=list(map(library.describe, await library.load(runtime, archive, name, report))))
+
+    return await with_progress(request, load)
+
+
+@router.post("/images/import-from-docker", response_model=ImageList)
+async def import_from_docker(request: Request, body: CopyBody, runtime: RuntimeName = None) -> Response:
+    """Copy an image from the server's Docker engine. For the owner."""
+    library = boxes_of(request).library
+    principal_of(request).require_owner("import an image")
+
+    async def copy(report: Report) -> ImageList:
+        images = await library.copy_from_engine(runtime, body.source, body.name, report)
+        return ImageList(images=list(map(library.describe, images)))
+
+    return await with_progress(request, copy)
+
+
+@router.post("/images/prune")
+async def prune_images(
+    request: Request, named_too: Annotated[bool, Query(alias="all")] = False, runtime: RuntimeName = None
+) -> ImageList:
+    """Remove the images that have no name, or with `all` every one, unless a box needs them. For the owner."""
+    return ImageList(images=[*await boxes_of(request).library.prune(principal_of(request), runtime, named_too)])
+
+
+@router.delete("/images", status_code=204)
+async def remove_image(request: Request, name: str, runtime: RuntimeName = None) -> None:
+    """Remove a name, and with the last name the image. For the owner."""
+    await boxes_of(request).library.remove(principal_of(request), runtime, name)
+
+
+@router.get("/volumes")
+async def list_volumes(request: Request) -> VolumeList:
+    """The volumes, and the boxes that have each."""
+    return VolumeList(volumes=await boxes_of(request).volumes.list(principal_of(request)))
+
+
+@router.delete("/volumes/{name}", status_code=204)
+async def delete_volume(request: Request, name: str) -> None:
+    """Delete a volume that no box has, with its files. For the owner."""
+    await boxes_of(request).volumes.delete(principal_of(request), name)

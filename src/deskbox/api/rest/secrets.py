@@ -1,0 +1,51 @@
+"""The secrets that boxes' requests can carry."""
+
+import pydantic
+from fastapi import APIRouter, Request
+
+from ...base.errors import DeskboxError
+from ...manager import secrets
+from ...manager.secrets import SecretChange, SecretInfo
+from .context import Body, boxes_of, principal_of
+
+router = APIRouter(prefix="/v1/secrets", tags=["secrets"])
+
+_LARGEST_SECRET_BODY = 1 << 20
+_SECRET_BODY = {"required": True, "content": {"application/json": {"schema": SecretChange.model_json_schema()}}}
+
+
+class SecretList(Body):
+    secrets: list[SecretInfo]
+
+
+@router.get("")
+async def list_secrets(request: Request) -> SecretList:
+    """The secrets, without their values."""
+    return SecretList(secrets=secrets.list_all(boxes_of(request), principal_of(request)))
+
+
+@router.put("/{name}", openapi_extra={"requestBody": _SECRET_BODY})
+async def put_secret(request: Request, name: str) -> SecretInfo:
+    """Add or change a secret. Running boxes have it from their next command on. Owner only."""
+    principal_of(request).require_owner("add or bind a secret")
+    return await secrets.put(boxes_of(request), principal_of(request), name, await _secret_in(request))
+
+
+@router.delete("/{name}", status_code=204)
+async def delete_secret(request: Request, name: str) -> None:
+    """Forget a secret, and cut the connections that could use it. Owner only."""
+    await secrets.remove(boxes_of(request), principal_of(request), name)
+
+
+async def _secret_in(request: Request) -> SecretChange:
+    """Read here, because the usual answer to a bad body repeats it."""
+    body = b""
+    async for piece in request.stream():
+        if len(body := body + piece) > _LARGEST_SECRET_BODY:
+            raise DeskboxError("too_large", "A secret's request is at most 1 MiB.")
+    try:
+        return SecretChange.model_validate_json(body)
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        field = next((name for name in SecretChange.model_fields if (name,) == problem["loc"][:1]), "The body")
+        raise DeskboxError("invalid_request", f"{field}: {problem['msg'].removeprefix('Value error, ')}.") from None

@@ -1,0 +1,72 @@
+"""Who did what in a box."""
+
+import json
+from collections.abc import AsyncGenerator
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from starlette.responses import Response
+
+from ...manager import history
+from ...state.spec import Label
+from ...timeline.store import Window
+from .context import Body, Stream, boxes_of, principal_of, while_connected
+from .progress import LINES
+from .terminals import Seconds
+from .transfers import as_download
+
+_LARGEST_PAGE = 1000
+
+Kinds = Annotated[list[Label] | None, Query(max_length=50, description="Only events of these kinds.")]
+
+router = APIRouter(prefix="/v1", tags=["timeline"])
+per_box = APIRouter(tags=["timeline"])
+
+
+class TimelineList(Body):
+    timelines: list[history.Summary]
+
+
+async def _subject(request: Request) -> history.Subject:
+    return await history.subject(boxes_of(request), principal_of(request), request.path_params.get("box"))
+
+
+@router.get("/timelines")
+async def list_timelines(request: Request) -> TimelineList:
+    """The boxes that have a timeline, the latest to be used first. Deleted ones are listed for the owner."""
+    return TimelineList(timelines=await history.list_all(boxes_of(request), principal_of(request)))
+
+
+@per_box.get("/timeline")
+async def read_timeline(
+    request: Request,
+    after: Annotated[int | None, Query(ge=0, lt=1 << 60)] = None,
+    before: Annotated[int | None, Query(ge=1, lt=1 << 60)] = None,
+    kind: Kinds = None,
+    limit: Annotated[int, Query(ge=1, le=_LARGEST_PAGE)] = 100,
+    wait: Seconds = 0,
+) -> history.Page:
+    """The newest events, or those `after` or `before` a `seq`. To follow, pass the last `seq` as `after`, and `wait`.
+
+    The owner can also name a deleted box.
+    """
+    window = Window(after=after, before=before, kinds=kind or (), limit=limit)
+    with while_connected(request):
+        return await history.read(boxes_of(request), await _subject(request), window, wait)
+
+
+@per_box.get("/timeline/export", response_class=Response, responses={200: {"content": {LINES: {}}}})
+async def export_timeline(request: Request, kind: Kinds = None) -> Response:
+    """All of it as JSON Lines. If any events were dropped, a last line of the kind `dropped` counts them."""
+    subject = await _subject(request)
+
+    async def lines() -> AsyncGenerator[bytes]:
+        window, more = Window(after=0, kinds=kind or (), limit=_LARGEST_PAGE), True
+        while more:
+            page = await history.read(boxes_of(request), subject, window)
+            window, more = history.following(window, page), page.more
+            yield "".join(f"{json.dumps(event.model_dump())}\n" for event in page.events).encode()
+        if page.dropped:
+            yield f"{json.dumps({'kind': 'dropped', 'facts': page.dropped})}\n".encode()
+
+    return await Stream.of(lines(), LINES, as_download(f"{subject.box}-timeline.jsonl"))

@@ -1,0 +1,81 @@
+"""What the server counts, for Prometheus. No label holds a box's name, a path or anything else without bound."""
+
+import contextlib
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING
+
+import prometheus_client as prometheus
+from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from .errors import DeskboxError
+from .settings import Settings
+from .version import __version__
+
+if TYPE_CHECKING:
+    from ..box.box import Box
+
+_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
+
+Count = Callable[[], int]
+
+
+class Metrics:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.registry = registry = prometheus.CollectorRegistry()
+        if sys.platform == "linux":
+            prometheus.ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> prometheus.Counter:
+            return prometheus.Counter(f"deskbox_{name}", meaning, labels, registry=registry)
+
+        def seconds(name: str, meaning: str, *labels: str) -> prometheus.Histogram:
+            return prometheus.Histogram(f"deskbox_{name}_seconds", meaning, labels, registry=registry, buckets=_SECONDS)
+
+        self.requests = counter("http_requests", "Requests, once their answer begins.", "method", "route", "status")
+        self.request_seconds = seconds("http_request", "The time until an answer begins.", "route")
+        self.open_requests = prometheus.Gauge("deskbox_open_requests", "Requests and sockets.", registry=registry)
+        self.tool_calls = counter("tool_calls", "MCP calls, by `ok` or their error's code.", "tool", "outcome")
+        self.events = counter("events", "Timeline events, such as commands and connections.", "kind", "action")
+        self._creates = counter("box_creates", "Admitted creates, by `ok` or their error's code.", "runtime", "outcome")
+        self._create_seconds = seconds("box_create", "From admission until a box is ready.", "runtime")
+
+    def watch(self, boxes: Collection["Box"], waiting: Count, spares: Count) -> None:
+        self.registry.register(_Census(self._settings, boxes, waiting, spares))
+
+    @contextlib.contextmanager
+    def creating(self, runtime: str) -> Iterator[None]:
+        began, outcome = time.monotonic(), "caller_left"
+        try:
+            yield
+            outcome = "ok"
+            self._create_seconds.labels(runtime).observe(time.monotonic() - began)
+        except Exception as error:
+            outcome = error.code if isinstance(error, DeskboxError) else "internal"
+            raise
+        finally:
+            self._creates.labels(runtime, outcome).inc()
+
+
+class _Census(Collector):
+    """It is taken at each scrape, from memory: no box is asked."""
+
+    def __init__(self, settings: Settings, boxes: Collection["Box"], waiting: Count, spares: Count) -> None:
+        self._settings, self._boxes, self._waiting, self._spares = settings, boxes, waiting, spares
+
+    def collect(self) -> Iterator[Metric]:
+        settings = self._settings
+        counts = Counter({(settings.runtime, state): 0 for state in ("running", "paused", "stopped")})
+        counts.update((box.record.runtime, box.state) for box in self._boxes)
+        boxes = GaugeMetricFamily("deskbox_boxes", "Boxes, the default one included.", labels=("runtime", "state"))
+        for labels, count in counts.items():
+            boxes.add_metric(labels, count)
+        yield boxes
+        yield GaugeMetricFamily("deskbox_max_boxes", "DESKBOX_MAX_BOXES.", settings.max_boxes)
+        yield GaugeMetricFamily("deskbox_waiting_creates", "Creates that wait for room.", self._waiting())
+        yield GaugeMetricFamily("deskbox_spare_boxes", "Boxes that are ready to be handed out.", self._spares())
+        yield InfoMetricFamily("deskbox", "This server.", {"version": __version__, "runtime": settings.runtime})

@@ -1,0 +1,134 @@
+"""Finding the settings' values. A flag wins over a variable, and a variable over the file."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ...guest.shared.text import encoding_of
+from ..errors import DeskboxError
+from ..home import Home
+from .table import OPTIONS, Option, Settings
+from .values import local_path, words
+
+_READ_ELSEWHERE = (
+    "DESKBOX_URL",
+    "DESKBOX_TOKEN",
+    "DESKBOX_AGENT_MODEL",
+    "DESKBOX_AGENT_PROVIDER",
+    "DESKBOX_AGENT_BASE_URL",
+)
+_QUOTED = re.compile(r"\"[^\"]*\"|'[^']*'")
+# Kubernetes tells every pod of each Service in its namespace, and one may well be named deskbox or deskbox-preview.
+_OF_A_SERVICE = re.compile(r"_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)?)$")
+
+
+def load(flags: Mapping[str, object] | None = None, environ: Mapping[str, str] = os.environ) -> Settings:
+    """Raises DeskboxError, naming the setting, for one that is misspelt or has a bad value."""
+    environ = {_as_meant(name): value for name, value in environ.items()}
+    _check_spelling(environ)
+    given: dict[str, tuple[str, object]] = {}
+    for key, option in OPTIONS.items():
+        if flags and flags.get(key) is not None:
+            given[key] = option.flag or key, flags[key]
+        elif value_text := value_of(option, environ):
+            given[key] = option.variable, value_text
+    home = local_path(given.pop("home", ("", str(Settings.home)))[1])
+    config = Home(home).config
+    for key, value in _read_file(config).items():
+        given.setdefault(key, (f"{key} in {config}", value))
+    values: dict[str, Any] = {}
+    for key, (source, value) in given.items():
+        try:
+            values[key] = OPTIONS[key].parse(value)
+        except ValueError as expected:
+            shown = "" if key.endswith("token") else f", not {value!r}"
+            raise DeskboxError("invalid_settings", f"{source} must be {expected}{shown}.") from None
+    return Settings(home=Path(os.path.realpath(home)), **values)
+
+
+def passed_variables(settings: Settings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    from fnmatch import fnmatchcase
+
+    own = {option.variable for option in OPTIONS.values()} | {"PWD", "OLDPWD", "SHLVL", "_"}
+    return {
+        name: value
+        for name, value in environ.items()
+        if _as_meant(name) not in own
+        and not _as_meant(name).startswith("DESKBOX_")
+        and any(fnmatchcase(name, pattern) for pattern in settings.pass_env)
+    }
+
+
+def _as_meant(name: str) -> str:
+    """Some readers of .env files leave the byte order mark, `export` or a space in a name."""
+    return name.lstrip("\ufeff").strip().removeprefix("export ")
+
+
+def value_of(option: Option, environ: Mapping[str, str]) -> str:
+    """`docker run --env-file` leaves the quotes in. Around arguments for a shell they may be meant."""
+    text = environ.get(option.variable, "").strip()
+    quoted = _QUOTED.fullmatch(text) if option.parse is not words else None
+    return quoted[0][1:-1].strip() if quoted else text
+
+
+def _check_spelling(environ: Mapping[str, str]) -> None:
+    known = [option.variable for option in OPTIONS.values()] + list(_READ_ELSEWHERE)
+    for name in environ:
+        if name in known or _is_of_a_service(name, environ):
+            continue
+        if name.upper().startswith("DESKBOX_"):
+            alias = OPTIONS.get(name.lower().removeprefix("deskbox_"))
+            raise _unknown(name, alias.variable if alias else _nearest(name.upper(), known, 0.8))
+        # Other programs use these prefixes too, so only a near miss is taken for a slip.
+        if name.upper().startswith(("MCP_", "SANDBOX_")) and (meant := _nearest(name.upper(), known, 0.92)):
+            raise _unknown(name, meant)
+
+
+def _is_of_a_service(name: str, environ: Mapping[str, str]) -> bool:
+    """Where there is no such Service, DESKBOX_PORT is still somebody's slip."""
+    found = _OF_A_SERVICE.search(name)
+    return bool(found and f"{name[: found.start()]}_SERVICE_HOST" in environ)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """A file that is not there is an empty one."""
+    try:
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise DeskboxError("invalid_settings", f"Cannot read {path}: {error.strerror}.") from None
+    import tomllib
+
+    try:
+        return tomllib.loads(data.decode(encoding_of(data), "replace").removeprefix("\ufeff"))
+    except tomllib.TOMLDecodeError as error:
+        raise DeskboxError("invalid_settings", f"{path} is not valid TOML: {error}.") from None
+
+
+def _read_file(path: Path) -> dict[str, object]:
+    keys = {option.variable.lower(): key for key, option in OPTIONS.items()} | {key: key for key in OPTIONS}
+    values: dict[str, object] = {}
+    for name, value in read_toml(path).items():
+        key = keys.get(name.lower().replace("-", "_"))
+        if key is None:
+            raise _unknown(f"{name} in {path}", _nearest(name.lower(), OPTIONS, 0.7))
+        if key == "home":
+            raise DeskboxError("invalid_settings", f"{path} cannot move its own folder. Set DESKBOX_HOME instead.")
+        if key in values:
+            raise DeskboxError("invalid_settings", f"{path} sets {key} twice. Remove one.")
+        values[key] = value.strip() if isinstance(value, str) else value
+    return {key: value for key, value in values.items() if value != ""}
+
+
+def _nearest(name: str, known: Iterable[str], likeness: float) -> str | None:
+    import difflib
+
+    return next(iter(difflib.get_close_matches(name, list(known), 1, likeness)), None)
+
+
+def _unknown(name: str, meant: str | None) -> DeskboxError:
+    hint = f"Did you mean {meant}?" if meant else "`deskbox serve --help` lists them."
+    return DeskboxError("invalid_settings", f"{name} is not a setting. {hint}")

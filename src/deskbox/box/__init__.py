@@ -1,0 +1,1 @@
+"""One box: its life cycle, its configuration, its timers and the connection to its guest."""

@@ -1,0 +1,110 @@
+"""What a caller does to a box: each deed gets the automatic snapshot before it, and an event in the timeline."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, Self
+
+from ..auth import calls
+from ..auth.principal import Principal
+from ..base.errors import DeskboxError
+from ..timeline.store import LONGEST_TEXT
+from .box import Box
+
+REQUESTS: dict[str, tuple[str, str, Mapping[str, str]]] = {
+    "process.run": ("command", "run", {"id": "process", "cwd": "cwd"}),
+    "process.start": ("command", "run", {"id": "process", "cwd": "cwd"}),
+    "process.write": ("command", "input", {"id": "process"}),
+    "process.signal": ("command", "signal", {"id": "process", "signal": "signal"}),
+    "process.resize": ("command", "resize", {"id": "process"}),
+    "process.cancel": ("command", "cancel", {"id": "process"}),
+    "file.write": ("file", "write", {"path": "path"}),
+    "file.edit": ("file", "edit", {"path": "path"}),
+    "file.mkdir": ("file", "mkdir", {"path": "path"}),
+    "file.delete": ("file", "delete", {"path": "path"}),
+    "file.move": ("file", "move", {"path": "path", "to": "to"}),
+    "file.unpack": ("file", "unpack", {"path": "path"}),
+}
+"""The guest's requests that are deeds: the event's kind and action, and the only arguments that it keeps."""
+
+# Ending something must work even when no snapshot can be taken, as on a full disk.
+_ENDINGS = ("signal", "cancel", "close", "stop", "interrupt")
+_ENDING_FLAGS = ("timed_out", "cancelled", "out_of_memory")
+_COMMAND_RECALLED = 200
+
+
+class Deed:
+    """It is noted when its block ends, with whatever was added to `facts`, and with the code of any failure."""
+
+    def __init__(self, box: Box, by: Principal, kind: str, /, **facts: Any) -> None:
+        self.box, self.by, self.kind, self.facts = box, by, kind, facts
+
+    async def __aenter__(self) -> Self:
+        if self.facts["action"] not in _ENDINGS:
+            await self.box.services.before_change(self.box)
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.note(error)
+
+    def answered(self, answer: Mapping[str, Any]) -> None:
+        if self.facts["action"] == "write":
+            self.facts["bytes"] = answer.get("bytes")
+
+    def note(self, error: BaseException | None = None) -> None:
+        if error is not None:
+            self.facts["error"] = code_of(error)
+        self.box.services.timeline.note(self.box.record, self.by, self.kind, **self.facts)
+
+
+class Command(Deed):
+    """It is also noted as it starts, so that what it sets off comes after it, and a long one is seen meanwhile."""
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        self.note()
+        command = self.facts["command"]
+        recalled = command[:_COMMAND_RECALLED] + "…" * (len(command) > _COMMAND_RECALLED)
+        self.facts = {"action": "exit", "process": self.facts["process"], "command": recalled}
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None or self.has_ended:
+            self.note(error)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.facts.get("exit_code") is not None
+
+    def answered(self, answer: Mapping[str, Any]) -> None:
+        if isinstance(process := answer.get("process", answer), dict):
+            self.facts["exit_code"] = process.get("exit_code")
+            for flag in _ENDING_FLAGS:
+                if process.get(flag):
+                    self.facts[flag] = True
+
+
+def of_request(box: Box, op: str, args: Mapping[str, Any]) -> Deed | None:
+    """None for a request that changes nothing, or is the server's own."""
+    if op not in REQUESTS or (by := calls.caller()) is None or args.get("id", "").startswith("service-"):
+        return None
+    kind, action, kept = REQUESTS[op]
+    facts = {name: args[argument] for argument, name in kept.items()}
+    if user := args.get("user"):
+        facts["user"] = user
+    if action != "run":
+        return Deed(box, by, kind, action=action, **facts)
+    command = args.get("command") or " ".join(args["argv"])
+    variables = list(args["env"]) or None
+    return Command(box, by, kind, action=action, command=command[: LONGEST_TEXT + 1], variables=variables, **facts)
+
+
+async def stream_of_input(box: Box, by: Principal, kind: str, /, **facts: str | None) -> None:
+    """Before each piece of raw input, of which the timeline keeps only that there was some."""
+    await box.services.before_change(box)
+    box.services.timeline.note_stretch(box.record, by, kind, **facts)
+
+
+def code_of(error: BaseException) -> str:
+    if isinstance(error, DeskboxError):
+        return error.code
+    return "caller_left" if isinstance(error, asyncio.CancelledError | GeneratorExit) else "broken_off"

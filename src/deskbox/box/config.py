@@ -1,0 +1,211 @@
+"""Turning a spec into what its runtime is told, with the server's settings filling the gaps."""
+
+import dataclasses
+import logging
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+import pydantic
+
+from ..base.errors import DeskboxError
+from ..base.settings import OPTIONS, Settings, passed_variables
+from ..base.workspace import as_typed, default_workspace
+from ..egress.policy import MODES, narrowed
+from ..runtimes import BoxConfig, Capabilities, Mount, NetworkPolicy, Volume
+from ..runtimes.registry import runtime_class
+from ..state.database import BoxRecord
+from ..state.spec import DEFAULT_BOX, BoxSpec, Limits, MountSpec
+from ..state.template import Template
+from . import mounts as sources
+
+log = logging.getLogger("deskbox")
+
+
+class Defaults:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._warned: set[str] = set()
+        given = {name: getattr(settings, name) for name in Limits.model_fields}
+        try:
+            BoxSpec(allow=list(settings.allow), host_ports=list(settings.host_ports), limits=Limits(**given))
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            message = f"{OPTIONS[str(problem['loc'][0])].variable}: {problem['msg'].removeprefix('Value error, ')}"
+            raise DeskboxError("invalid_settings", message) from None
+        self._set_by_owner = {name: value for name, value in given.items() if value is not None}
+        self._of_this_machine: dict[str, float] = {
+            "memory_mb": psutil.virtual_memory().total >> 21,
+            "processes": 4096,
+            "disk_mb": max(64, shutil.disk_usage(settings.home).free >> 21),
+        }
+        self.passed_env = passed_variables(settings) if settings.pass_env else {}
+        self.root = default_workspace(settings)
+        self._root_source: Path | None = None
+        self._default_network: dict[str, Any] = {}
+
+    def resolve_root(self, boxes: Sequence[BoxRecord], capabilities: Capabilities) -> None:
+        """Once for the server's life, as an agent can have the default box made again."""
+        for record in boxes:
+            self.keep_network_of(record)
+        if not (capabilities.shares_files or self.settings.root):
+            self.root = None
+        self._root_source = self.root and sources.resolve(as_typed(self.root), boxes)
+        if self.settings.review and self._root_source:
+            self._check_review(self.default_box().mounts[0], self._root_source)
+
+    def _check_review(self, mount: MountSpec, source: Path) -> None:
+        if mount.read_only or not source.is_dir():
+            raise DeskboxError("invalid_request", f"Cannot review {source}: that takes a folder, mounted writable.")
+        if self.settings.home.is_relative_to(source):
+            message = f"Cannot review {source}, which holds DESKBOX_HOME. Choose a folder below it, or move that."
+            raise DeskboxError("invalid_request", message)
+
+    def default_box(self) -> BoxSpec:
+        if self._root_source is None:
+            return BoxSpec(name=DEFAULT_BOX, start_on_use=True, **self._default_network)
+        mount = MountSpec(source=str(self._root_source), target=str(self.root), review=self.settings.review)
+        return BoxSpec(
+            name=DEFAULT_BOX, start_on_use=True, mounts=[mount], workspace=mount.target, **self._default_network
+        )
+
+    def settings_under(self, template: Template) -> Settings:
+        """A template is the owner's word too, so it also says how far an agent's box may go."""
+        given = {name: getattr(template, name) for name in ("network", "allow", "host_ports")}
+        changes = {name: value for name, value in given.items() if value is not None}
+        return dataclasses.replace(self.settings, **changes) if changes else self.settings
+
+    def limits_under(self, template: Template, runtime: str | None = None) -> dict[str, float]:
+        usual = {**self._of_this_machine, **_default_limits(runtime or self.settings.runtime)}
+        return usual | self._set_by_owner | {name: value for name, value in template.limits if value is not None}
+
+    def with_checked_mounts(self, spec: BoxSpec, boxes: Sequence[BoxRecord]) -> BoxSpec:
+        """Links are resolved once, here: a box may later be able to change where they lead."""
+        mounts: dict[str, MountSpec] = {}
+        for mount in spec.mounts:
+            source, target = sources.resolve(mount.source, boxes), mount.target or mount.source
+            if not (source.is_dir() or source.is_file()):
+                raise DeskboxError("invalid_request", f"Cannot mount {mount.source}: it is not a folder or a file.")
+            if source.is_relative_to(self.settings.home):
+                raise DeskboxError("invalid_request", f"Cannot mount {source}: it is Deskbox's own state.")
+            if target in mounts or any(volume.target == target for volume in spec.volumes):
+                raise DeskboxError("invalid_request", f"Two mounts have the target {target}. Remove one.")
+            if mount.review:
+                self._check_review(mount, source)
+            mounts[target] = mount.model_copy(update={"source": str(source), "target": target})
+        if spec.workspace and not (spec.workspace in mounts and os.path.isdir(mounts[spec.workspace].source)):
+            raise DeskboxError("invalid_request", "workspace must be the target of a mounted folder, or be left out.")
+        return spec.model_copy(update={"mounts": list(mounts.values())})
+
+    def config(self, record: BoxRecord, capabilities: Capabilities) -> BoxConfig:
+        """Raises DeskboxError for whatever was asked for and cannot be enforced."""
+        runtime_class(record.runtime).check_options(runtime_options(record))
+        limits, requested = self._limits(record, capabilities)
+        network = self.network(record)
+        if network.mode not in capabilities.networks:
+            message = f"The {record.runtime} runtime cannot enforce the network {network.mode!r}. Use another runtime."
+            raise DeskboxError("unsupported", message)
+        if record.spec.ssh_agent and not capabilities.egress:
+            raise DeskboxError("unsupported", f"The {record.runtime} runtime cannot lend the ssh-agent. Use another.")
+        if any(mount.review for mount in record.spec.mounts) and not capabilities.review:
+            raise DeskboxError("unsupported", f"The {record.runtime} runtime has no review mode. Use namespaces.")
+        if (record.volumes and not capabilities.volumes) or (record.user and not capabilities.isolated):
+            message = (
+                f"The {record.runtime} runtime has no {'volumes' if record.volumes else 'other users'}. Use another."
+            )
+            raise DeskboxError("unsupported", message)
+        return self.identity(record, limits=limits, requested=requested)
+
+    def wanted(self, record: BoxRecord) -> BoxConfig:
+        """Its identity, with the disk that it is to have."""
+        asked = (*record.spec.limits, *record.template.limits, *self._set_by_owner.items())
+        return self.identity(record, self.wanted_limits(record), frozenset(name for name, value in asked if value))
+
+    def identity(
+        self, record: BoxRecord, limits: dict[str, float] | None = None, requested: frozenset[str] = frozenset()
+    ) -> BoxConfig:
+        """Enough to find, measure or remove the box, whatever has become of the machine's abilities."""
+        spec = record.spec
+        return BoxConfig(
+            id=record.id,
+            name=record.name,
+            folder=self.settings.home / "boxes" / record.id,
+            image=record.image_id,
+            workspace=spec.workspace,
+            mounts=tuple(
+                Mount(source=m.source, target=m.target or m.source, read_only=m.read_only, review=m.review)
+                for m in spec.mounts
+            ),
+            volumes=tuple(Volume(**volume.model_dump()) for volume in record.volumes),
+            network=self.network(record),
+            limits=limits or {},
+            requested_limits=requested,
+            runtime_options=runtime_options(record),
+        )
+
+    def network(self, record: BoxRecord) -> NetworkPolicy:
+        spec, settings = record.spec, self.settings_under(record.template)
+        mode = spec.network or settings.network
+        if self._is_bounded(record):
+            mode = min(mode, settings.network, key=MODES.index)
+        if mode == "none":
+            return NetworkPolicy("none")
+        ports = settings.host_ports if spec.host_ports is None else spec.host_ports
+        if record.made_by != "owner":
+            ports = [port for port in ports if port in settings.host_ports]
+        return NetworkPolicy(mode, self.rules(record, mode), tuple(dict.fromkeys(ports)), settings.private_ranges)
+
+    def rules(self, record: BoxRecord, mode: str) -> tuple[str, ...]:
+        settings, given = self.settings_under(record.template), record.spec.allow
+        if given is None or not self._is_bounded(record):
+            return tuple(settings.allow if given is None else given)
+        return tuple(filter(None, (narrowed(rule, mode, settings.network, settings.allow) for rule in given)))
+
+    def network_settings(self, record: BoxRecord) -> str:
+        settings = self.settings_under(record.template)
+        return " ".join([settings.network, *sorted(settings.allow)])
+
+    def keep_network_of(self, record: BoxRecord) -> None:
+        """The default box is made anew when it is deleted, which must not be a way out of its rules."""
+        if record.name == DEFAULT_BOX:
+            self._default_network = record.spec.model_dump(include={"network", "allow", "ssh_agent"})
+
+    def _is_bounded(self, record: BoxRecord) -> bool:
+        """What the owner has since closed in the settings is closed, except in a box that is all the owner's doing."""
+        if record.granted_under is None:
+            return record.made_by != "owner" or record.name == DEFAULT_BOX
+        return record.granted_under != self.network_settings(record)
+
+    def wanted_limits(self, record: BoxRecord) -> dict[str, float]:
+        given = self.limits_under(record.template, record.runtime)
+        asked = {name: value for name, value in record.spec.limits if value is not None}
+        if record.made_by != "owner":
+            asked = {name: min(value, given.get(name) or value) for name, value in asked.items()}
+        return {name: value for name, value in (given | asked).items() if value}
+
+    def _limits(self, record: BoxRecord, capabilities: Capabilities) -> tuple[dict[str, float], frozenset[str]]:
+        wanted, requested = self.wanted_limits(record), self.wanted(record).requested_limits
+        if not (capabilities.shares_disk or "disk_mb" in requested):
+            wanted.pop("disk_mb", None)
+        missing = wanted.keys() - capabilities.limits
+        if refused := sorted(missing & requested):
+            message = f"Cannot enforce {' or '.join(refused)}, as {capabilities.no_limits_because}"
+            raise DeskboxError("unsupported", message)
+        if missing and record.runtime not in self._warned:
+            self._warned.add(record.runtime)
+            log.warning("Boxes have no %s limit, as %s", " or ".join(sorted(missing)), capabilities.no_limits_because)
+        return {name: value for name, value in wanted.items() if name not in missing}, requested
+
+
+def runtime_options(record: BoxRecord) -> dict[str, Any]:
+    return record.template.runtime_options | record.spec.runtime_options
+
+
+def _default_limits(runtime: str) -> Mapping[str, float]:
+    try:
+        return runtime_class(runtime).default_limits
+    except DeskboxError:  # a box whose runtime has been uninstalled can still be listed
+        return {}

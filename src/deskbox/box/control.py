@@ -1,0 +1,73 @@
+"""Hand-over: an agent asks for a person, or a person takes the keyboard. It covers all of a box's interactive input."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from ..auth import calls
+from ..auth.principal import Principal
+from ..base.errors import DeskboxError
+from ..base.events import Changes
+from ..state.handover import Handover
+
+if TYPE_CHECKING:
+    from .box import Box
+
+
+class Control:
+    """It is stored with the box, so that a crash does not hand the keyboard back to the agent."""
+
+    def __init__(self, box: "Box") -> None:
+        self.changes = Changes()
+        self.on_take: Callable[[], Awaitable[None]] | None = None
+        self._box = box
+
+    @property
+    def now(self) -> Handover:
+        return self._box.record.handover
+
+    def require(self, principal: Principal) -> None:
+        """Refuses an agent while a person has control."""
+        if self.now.state == "person" and principal.role != "owner":
+            message = f"{self.now.person} has taken control of box {self._box.name!r}, so this is refused."
+            raise DeskboxError(
+                "person_in_control", f"{message} Wait until they give it back (AskPerson, or GET control)."
+            )
+
+    async def ask(self, message: str, terminal: str | None) -> Handover:
+        request = {"message": message, "terminal": terminal}
+        return await self._set(
+            "ask", lambda now: (now if now.state == "person" else Handover(state="asked")).model_copy(update=request)
+        )
+
+    async def withdraw(self) -> Handover:
+        return await self._set("withdraw", lambda now: Handover() if now.state == "asked" else now)
+
+    async def take(self, principal: Principal, person: str) -> Handover:
+        principal.require_owner("take control")
+        was_free, taken = self.now.state != "person", {"state": "person", "person": person}
+        await self._set("take", lambda now: (Handover() if now.state == "agent" else now).model_copy(update=taken))
+        if was_free and self.on_take:
+            await self.on_take()
+        return self.now
+
+    async def release(self, principal: Principal, person: str, note: str | None) -> Handover:
+        principal.require_owner("give control back")
+        return await self._set(
+            "release",
+            lambda now: now if now.state == "agent" else Handover(message=now.message, person=person, note=note),
+        )
+
+    async def wait(self, seconds: float) -> Handover:
+        """Until the agent has control again, or for `seconds`."""
+        await self.changes.until(lambda: self.now.state == "agent" or self._box.state == "gone", seconds)
+        if self._box.state == "gone":
+            raise self._box.unusable()
+        return self.now
+
+    async def _set(self, action: str, change: Callable[[Handover], Handover]) -> Handover:
+        box, before = self._box, self.now
+        await box.hand_over(change)
+        if self.now != before:
+            facts = {"message": self.now.message} if action == "ask" else {"person": self.now.person}
+            box.services.timeline.note(box.record, calls.caller(), "control", action=action, **facts)
+        return self.now

@@ -1,0 +1,37 @@
+"""Why a box cannot be used, or did not start, in words with a next step."""
+
+import os
+
+from ..base.errors import DeskboxError
+from ..guest.shared.protocol import Refusal
+from ..runtimes import Instance
+from ..state.database import BoxRecord
+
+
+def unusable(record: BoxRecord, state: str) -> DeskboxError:
+    if state == "gone":
+        return DeskboxError("box_not_found", f"Box {record.name!r} has been deleted. Create another.")
+    if state == "paused":
+        step = "The owner paused it, and can resume it" if record.paused_by == "owner" else "Resume it"
+        return DeskboxError("box_paused", f"Box {record.name!r} is paused. {step}; then try again.")
+    why = f", as {record.stop_reason}" if record.stop_reason else ""
+    return DeskboxError("box_stopped", f"Box {record.name!r} is stopped{why}. Start it, then try again.")
+
+
+def cannot_pause(record: BoxRecord) -> DeskboxError:
+    return DeskboxError("unsupported", f"The {record.runtime} runtime cannot pause. Stop the box instead.")
+
+
+def require_remountable(record: BoxRecord, folder: str) -> None:
+    problem = f"The folder {folder}, which box {record.name!r} mounts,"
+    if not os.path.isdir(folder):
+        raise DeskboxError("mount_replaced", f"{problem} is gone. Put it back, then try again.")
+    if not record.spec.start_on_use:
+        raise DeskboxError("mount_replaced", f"{problem} was replaced. Stop the box and start it again.")
+
+
+def not_started(record: BoxRecord, instance: Instance, error: Exception) -> DeskboxError:
+    if isinstance(error, Refusal) and error.code in ("no_user", "no_program"):
+        what = error if error.code == "no_user" else f"it has no shell {error}"
+        return DeskboxError("cannot_run", f"Box {record.name!r} did not start: {what}. Choose another.")
+    return DeskboxError("runtime_unavailable", f"Box {record.name!r} did not start. {instance.explain_failure()}")

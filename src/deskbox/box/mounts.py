@@ -1,0 +1,40 @@
+"""Following the links in a mount's source, except those that a box could have made to get at something else."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..base.errors import DeskboxError
+from ..state.database import BoxRecord
+
+_MOST_LINKS = 40
+
+
+def resolve(source: str | Path, boxes: Iterable[BoxRecord]) -> Path:
+    """Each link is read once, so what is checked is what gets mounted, even while a box is changing it."""
+    writable = {Path(mount.source): box.name for box in boxes for mount in box.spec.mounts if not mount.read_only}
+    links = 0
+
+    def walk(at: Path, path: Path) -> Path:
+        nonlocal links
+        for name in path.parts:
+            step = at.parent if name == ".." else at / name.replace("//", "/")  # pathlib keeps a leading //
+            try:
+                destination = Path(os.readlink(step))
+            except OSError:  # no link
+                at = step
+                continue
+            links += 1
+            if links > _MOST_LINKS:
+                raise DeskboxError("invalid_request", f"Cannot mount {source}: its links go in a circle. Remove one.")
+            at = walk(at, destination)
+            for folder in step.parents:
+                if folder in writable and not at.is_relative_to(folder):
+                    raise DeskboxError(
+                        "invalid_request",
+                        f"Cannot mount {source}: {step} is a link to {at}, and box {writable[folder]!r} could have "
+                        "made it. If that is the place you mean, name it by its real path.",
+                    )
+        return at
+
+    return walk(Path("/"), Path(source))

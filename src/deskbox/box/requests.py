@@ -1,0 +1,165 @@
+"""Asking a box's guest for something. Abilities reach a box only through here."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
+
+import pydantic
+
+from ..base.errors import DeskboxError
+from ..guest.shared.protocol import FrameParser, ProtocolError, Refusal, unpack_message
+from ..transport import MAX_CHANNELS, Channel, Fields, LinkLostError
+from . import audit
+from .box import Box
+
+TIMEOUT = 60
+"""How long a guest may take over something that should be prompt."""
+
+Explain = Callable[[Refusal], DeskboxError | None]
+"""Words a refusal for the job at hand, or leaves it to the general table."""
+
+_NO_DEED = contextlib.nullcontext()
+
+_Model = TypeVar("_Model", bound=pydantic.BaseModel)
+
+# The guest picks only among these. It has no say over what kind of error the server raises beyond them.
+_GENERAL = {
+    "invalid": ("invalid_request", "{}."),
+    "too_large": ("too_large", "{}."),
+    "timeout": ("timeout", "{}."),
+    "no_user": ("user_not_found", "{}. Add it first, or leave the user out."),
+    "one_user": ("unsupported", "This box has only one user, {}. Leave the user out."),
+    "no_space": ("disk_full", "The box's disk is full. Delete some files."),
+    "unsupported": ("unsupported", "The box was started by an older release ({}). Stop it and start it again."),
+    "no_resources": ("box_exhausted", "The box is out of memory or processes ({}). End a command, or restart the box."),
+    "too_many_requests": ("too_many_commands", f"The box has {MAX_CHANNELS} requests open. Wait for some to end."),
+}
+
+
+class Reply(pydantic.BaseModel):
+    """The shape that a guest's answer must have."""
+
+    # Bounding text also refuses a lone surrogate, which would otherwise fail later, far from its cause.
+    model_config = pydantic.ConfigDict(str_max_length=1 << 16, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class _MalformedError(Exception):
+    pass
+
+
+def checked(model: type[_Model], fields: Fields) -> _Model:
+    """Use it inside `request`, which stops a box whose guest answers nonsense."""
+    try:
+        return model.model_validate(fields)
+    except ValueError:
+        raise _MalformedError from None
+
+
+async def checked_stream(model: type[_Model], channel: Channel, most: int) -> list[_Model]:
+    """As `checked`, for a stream that has a message in each frame."""
+    parser, found = FrameParser(), list[_Model]()
+    try:
+        while data := await channel.receive():
+            found += (checked(model, unpack_message(payload)[0]) for _, _, payload in parser.feed(data))
+            if len(found) > most:
+                raise _MalformedError
+    except ProtocolError:
+        raise _MalformedError from None
+    return found
+
+
+@contextlib.asynccontextmanager
+async def request(
+    box: Box,
+    op: str,
+    args: Fields,
+    *,
+    timeout: float | None = TIMEOUT,
+    explain: Explain | None = None,
+    background: bool = False,
+) -> AsyncIterator[Channel]:
+    """Raises DeskboxError, and nothing else, for whatever goes wrong in the box or on the way there.
+
+    A `background` request neither starts the box nor counts as a use of it.
+    One that changes the box for a caller is noted in its timeline.
+    """
+    deed = audit.of_request(box, op, args)
+    async with deed or _NO_DEED:
+        try:
+            try:
+                link = await (box.link_as_it_is() if background else box.link())
+            except (OSError, Refusal) as error:
+                raise LinkLostError from error
+            with contextlib.nullcontext() if background else box.in_use(), link.open(op, args, timeout) as channel:
+                try:
+                    yield channel
+                    if deed:
+                        deed.answered((await channel.result())[0])
+                except _MalformedError:
+                    link.reject("an answer of the wrong shape")
+                    raise LinkLostError from None
+        except Refusal as refusal:
+            raise (explain and explain(refusal)) or _general(refusal) from None
+        except LinkLostError:
+            raise await _lost(box) from None
+        except TimeoutError:
+            if box.state != "running":
+                raise box.unusable() from None
+            message = (
+                f"Box {box.name!r} did not answer in time, so this may or may not have happened. Check, or restart it."
+            )
+            raise DeskboxError("timeout", message) from None
+    if isinstance(deed, audit.Command) and not deed.has_ended:
+        box.services.spawn(_note_end(deed))
+
+
+async def _note_end(command: audit.Command) -> None:
+    """Of a command in the background. This neither polls nor keeps the box from being idle."""
+    args = {"id": command.facts["process"], "offsets": (0, 0), "limit": 0, "wait": None, "eager": False}
+    try:
+        async with request(command.box, "process.read", args, timeout=None, background=True) as channel:
+            command.answered((await channel.result())[0])
+    except DeskboxError as error:
+        if not (command.box.services.closing and command.box.state == "running"):  # or it lives on
+            command.note(error)
+    else:
+        command.note()
+
+
+async def call(
+    box: Box,
+    op: str,
+    args: Fields,
+    model: type[_Model],
+    *,
+    timeout: float | None = TIMEOUT,
+    explain: Explain | None = None,
+    background: bool = False,
+) -> _Model:
+    async with request(box, op, args, timeout=timeout, explain=explain, background=background) as channel:
+        return checked(model, (await channel.result())[0])
+
+
+async def home_of(box: Box) -> str:
+    """The home of the box's user, which only its guest knows."""
+    try:
+        return await box.home()
+    except (OSError, Refusal, LinkLostError):
+        raise await _lost(box) from None
+
+
+def _general(refusal: Refusal) -> DeskboxError:
+    code, wording = _GENERAL.get(refusal.code, ("guest_failed", "The box could not do it: {}. Try again."))
+    text = wording.format(refusal)
+    return DeskboxError(code, text[0].upper() + text[1:])
+
+
+async def _lost(box: Box) -> DeskboxError:
+    await box.settled(timeout=2)
+    unknown = "What was under way may or may not have been done."
+    if box.state == "running":
+        return DeskboxError(
+            "outcome_unknown", f"The connection to box {box.name!r} broke. {unknown} Check before you repeat it."
+        )
+    error = box.unusable()
+    return DeskboxError(error.code, f"{error} {unknown}")

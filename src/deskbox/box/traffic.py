@@ -1,0 +1,101 @@
+"""What one box has tried to reach: its recent denials, and a bounded account of it all for the timeline."""
+
+import collections
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ..egress.reports import Attempt
+
+if TYPE_CHECKING:
+    from .box import Box
+
+_DENIALS_KEPT = 100
+_SHOWN_IN_A_NOTE = 5
+# In each period the timeline gets this many destinations of each verdict, and then how often they were repeated.
+_PERIOD, _NOTED_IN_A_PERIOD = 60, 30
+
+
+@dataclasses.dataclass
+class Denial:
+    host: str
+    port: int | None
+    """Null if the name was refused when it was looked up."""
+    reason: str
+    count: int
+    last_at: float
+    rule: str | None
+    """What would allow it. Null if no rule may."""
+
+    def __str__(self) -> str:
+        return f"{self.host}{f':{self.port}' if self.port else ''} ({self.reason})"
+
+
+class Traffic:
+    def __init__(self, box: "Box") -> None:
+        self.denied = 0
+        """How many reports of denials there have been. It marks a moment for `note_since`."""
+        self._box = box
+        self._denials: dict[Attempt, tuple[int, Denial]] = {}
+        self._repeats: dict[bool, collections.Counter[Attempt]] = {}
+
+    @property
+    def denials(self) -> list[Denial]:
+        """The newest first."""
+        return [denial for _, denial in reversed(self._denials.values())]
+
+    def add(self, attempt: Attempt, count: int) -> None:
+        if not attempt.allowed:
+            self.denied += 1
+            earlier = self._denials.pop(attempt)[1].count if attempt in self._denials else 0
+            now, reason = self._box.services.clock.now(), attempt.reason or ""
+            denial = Denial(attempt.host, attempt.port, reason, earlier + count, now, attempt.rule)
+            self._denials[attempt] = self.denied, denial
+            if len(self._denials) > _DENIALS_KEPT:
+                del self._denials[next(iter(self._denials))]
+        self._account_for(attempt, count)
+
+    def forget(self, is_settled: Callable[[Denial], bool]) -> None:
+        self._denials = {key: entry for key, entry in self._denials.items() if not is_settled(entry[1])}
+
+    def note_since(self, mark: int) -> str | None:
+        """What to tell an agent whose command began when `denied` was `mark`."""
+        if mark == self.denied:
+            return None
+        return self._note([denial for number, denial in self._denials.values() if number > mark])
+
+    def note_between(self, start: float, end: float | None) -> str | None:
+        return self._note([each for each in self.denials if start <= each.last_at <= (end or each.last_at) + 1])
+
+    def _note(self, denials: list[Denial]) -> str | None:
+        if not denials:
+            return None
+        shown, more = denials[:_SHOWN_IN_A_NOTE], len(denials) - _SHOWN_IN_A_NOTE
+        note = f"Deskbox blocked {', '.join(map(str, shown))}{f' and {more} more' if more > 0 else ''}."
+        if rules := " ".join(dict.fromkeys(denial.rule for denial in shown if denial.rule)):
+            note += f" If you need it, ask the owner to run: deskbox network allow -b {self._box.name} {rules}"
+        return note
+
+    def _account_for(self, attempt: Attempt, count: int) -> None:
+        if not self._repeats:
+            clock = self._box.services.clock
+            clock.call_at(clock.now() + _PERIOD, self._end_period)
+        repeats = self._repeats.setdefault(attempt.allowed, collections.Counter())
+        if attempt in repeats:
+            repeats[attempt] += count
+        elif len(repeats) < _NOTED_IN_A_PERIOD:
+            repeats[attempt] = 0
+            self._write(attempt, count)
+        else:
+            repeats[Attempt("(other hosts)", None, attempt.allowed, "too many to list")] += count
+
+    def _end_period(self) -> None:
+        ended, self._repeats = self._repeats, {}
+        if self._box.state != "gone" and not self._box.services.closing:
+            for repeats in ended.values():
+                for attempt, count in (+repeats).items():
+                    self._write(attempt, count)
+
+    def _write(self, attempt: Attempt, count: int) -> None:
+        facts = {"host": attempt.host, "port": attempt.port, "allowed": attempt.allowed, "reason": attempt.reason}
+        self._box.services.timeline.note(self._box.record, None, "connection", **facts, count=count)

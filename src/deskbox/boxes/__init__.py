@@ -1,1 +1,0 @@
-"""Boxes: their life cycle, what is stored about them, and who may do what with them."""

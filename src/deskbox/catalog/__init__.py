@@ -1,0 +1,1 @@
+"""What boxes are made from: images, templates and volumes."""

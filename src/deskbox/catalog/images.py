@@ -1,0 +1,210 @@
+"""Images as callers deal with them: who may pull what, and which ones boxes still need."""
+
+import asyncio
+import contextlib
+import fnmatch
+import os
+import tempfile
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from ..auth.principal import Principal
+from ..base.errors import DeskboxError
+from ..base.jobs import SharedJobs
+from ..box.services import Services
+from ..images.engine import Engine
+from ..images.names import HOST_IMAGE, HUB, LOCAL, Name, is_id, usual_form
+from ..runtimes import Image, Images, Report
+from ..state.database import BoxRecord
+from ..state.snapshot import Snapshot
+from ..state.template import BUILT_HERE
+
+
+class ImageInfo(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    id: str
+    names: list[str]
+    size_bytes: int
+    """Layers that images share count for each."""
+    created_at: float
+    boxes: list[str]
+
+
+class Library:
+    """Each method takes the runtime's name, or None for the server's."""
+
+    def __init__(
+        self,
+        services: Services,
+        records: Callable[[], Iterable[BoxRecord]],
+        snapshots: Callable[[], Iterable[Snapshot]],
+        before_removal: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._services = services
+        self._records, self._snapshots, self._before_removal = records, snapshots, before_removal
+        self._jobs = SharedJobs(services)
+        self._leaving: set[str] = set()
+        self.on_pull: Callable[[], None] = lambda: None
+        """Called when a name may have come to mean another image."""
+
+    async def list(self, principal: Principal, runtime: str | None) -> Sequence[ImageInfo]:
+        principal.require_all_boxes("list images")
+        images = await (await self.images_of(runtime)).list()
+        return [self.describe(image) for image in sorted(images, key=lambda image: (not image.names, image.names))]
+
+    def describe(self, image: Image) -> ImageInfo:
+        return ImageInfo(**vars(image), boxes=[record.name for record in self._users(image)])
+
+    async def obtain(
+        self,
+        role: str,
+        runtime: str | None,
+        name: str,
+        report: Report,
+        *,
+        fresh: bool = False,
+        options: Mapping[str, Any] | None = None,
+    ) -> Image:
+        """The image that is here, or else a pulled one. With `fresh` the registry is asked in any case."""
+        images, name = await self.images_of(runtime), usual_form(name)
+        is_local = name == HOST_IMAGE or is_id(name) or name.startswith(f"{LOCAL}/")
+        image = None if fresh and not is_local else await images.find(name)
+        if image and image.id not in self._leaving:
+            return image
+        if name in BUILT_HERE:
+            if images.only_pulls:
+                message = f"{name} is built from Deskbox's Dockerfile. Push it to a registry, and use that name."
+                raise DeskboxError("image_not_found", message)
+            return await self._jobs.join((runtime, name), lambda tell: self._built_here(runtime, name, tell), report)
+        if is_local:
+            raise DeskboxError("image_not_found", f"There is no image {name}. `deskbox image ls` lists them.")
+        anonymous = role != "owner" and self._is_anonymous_for_agents(Name.parse(name))
+        # The name may be that of the owner's own build, and anyone can publish under a free name.
+        if anonymous and fresh and await images.find(name):
+            raise DeskboxError("forbidden", f"Only the owner can replace {name}, which is here. Use it as it is.")
+        image = await self._jobs.join(
+            (images, name, anonymous, repr(options or {})),
+            lambda tell: images.under(options or {}).pull(name, tell, anonymous=anonymous),
+            report,
+        )
+        if fresh:
+            self.on_pull()
+        return image
+
+    async def take_archive(
+        self, principal: Principal, runtime: str | None, content: AsyncIterable[bytes], name: str | None
+    ) -> tuple[Path, str | None]:
+        """The first half of an import. The file is `load`'s to delete."""
+        principal.require_owner("import an image")
+        await self.images_of(runtime)
+        name = name and str(Name.parse(name))
+        with self.spool() as path, path.open("wb") as file:
+            async for data in content:
+                await asyncio.to_thread(file.write, data)
+            file.flush()
+            return path.rename(path.with_suffix(".tar")), name
+
+    async def load(self, runtime: str | None, archive: Path, name: str | None, report: Report) -> Sequence[Image]:
+        try:
+            return await (await self.images_of(runtime)).load(archive, name, report)
+        except OSError as error:
+            raise _no_room(error) from None
+        finally:
+            archive.unlink(missing_ok=True)
+
+    async def copy_from_engine(
+        self, runtime: str | None, source: str, name: str | None, report: Report
+    ) -> Sequence[Image]:
+        source = usual_form(source)
+        name = str(Name.parse(name)) if name else None if is_id(source) else source
+        with self.spool() as path:
+            async with Engine.connected() as engine:
+                await engine.save(source, path, report)
+            return await self.load(runtime, path, name, report)
+
+    async def remove(self, principal: Principal, runtime: str | None, name: str) -> None:
+        principal.require_owner("remove an image")
+        images, name = await self.images_of(runtime), usual_form(name)
+        image = None if name == HOST_IMAGE else await images.find(name)
+        if image is None:
+            raise DeskboxError("image_not_found", f"There is no image {name} to remove. `deskbox image ls` lists them.")
+        await (images.untag(name) if name in image.names and len(image.names) > 1 else self._remove(images, image))
+
+    async def prune(self, principal: Principal, runtime: str | None, named_too: bool) -> Sequence[ImageInfo]:
+        principal.require_owner("remove images")
+        images, removed = await self.images_of(runtime), []
+        for image in sorted(await images.prunable(named_too), key=lambda image: -image.created_at):
+            try:
+                await self._remove(images, image)
+                removed.append(self.describe(image))
+            except DeskboxError as error:
+                if error.code != "in_use":
+                    raise
+        await images.tidy()
+        return removed
+
+    async def images_of(self, runtime: str | None) -> Images:
+        name = runtime or self._services.settings.runtime
+        if images := (await self._services.runtime(name)).images:
+            return images
+        raise DeskboxError("unsupported", f"The {name} runtime has no images: it runs this machine's own programs.")
+
+    def clear_spool(self) -> None:
+        for path in self._services.settings.home.glob("run/import-*"):
+            path.unlink()
+
+    async def _remove(self, images: Images, image: Image) -> None:
+        await self._before_removal()
+        if user := next(iter(self._users(image)), None):
+            name = next(iter(image.names), image.id)
+            raise DeskboxError("in_use", f"Box {user.name!r} is made from {name}. Delete the box first.")
+        if snapshot := next((each for each in self._snapshots() if each.image_id == image.id), None):
+            name = next(iter(image.names), image.id)
+            raise DeskboxError("in_use", f"Snapshot {snapshot.id} is made from {name}. Delete the snapshot first.")
+        self._leaving.add(image.id)
+        try:
+            await images.remove(image)
+        finally:
+            self._leaving.discard(image.id)
+
+    async def _built_here(self, runtime: str | None, name: str, report: Report) -> Image:
+        try:
+            return (await self.copy_from_engine(runtime, name, None, report))[0]
+        except DeskboxError as error:
+            if error.code not in ("image_not_found", "runtime_unavailable"):
+                raise
+            message = f"{name} is built from Deskbox's Dockerfile. Run `make docker-build`, or import it. {error}"
+            raise DeskboxError("image_not_found", message) from None
+
+    def _is_anonymous_for_agents(self, name: Name) -> bool:
+        """Raises DeskboxError if they may not pull it. A pull is a request from the machine itself, to any host."""
+        settings = self._services.settings
+        spellings = (name.in_full, name.repository, str(name))
+        if any(fnmatch.fnmatchcase(spelt, pattern) for pattern in settings.agent_images for spelt in spellings):
+            return False
+        if name.registry != HUB or settings.network != "public":
+            message = f"An agent cannot pull {name}. Ask the owner to pull it, or to add it to DESKBOX_AGENT_IMAGES."
+            raise DeskboxError("forbidden", message)
+        return True
+
+    def _users(self, image: Image) -> Iterable[BoxRecord]:
+        return (record for record in self._records() if record.image_id == image.id)
+
+    @contextlib.contextmanager
+    def spool(self) -> Iterator[Path]:
+        fd, path = tempfile.mkstemp(prefix="import-", dir=self._services.settings.home / "run")
+        os.close(fd)
+        try:
+            yield Path(path)
+        except OSError as error:
+            raise _no_room(error) from None
+        finally:
+            Path(path).unlink(missing_ok=True)
+
+
+def _no_room(error: OSError) -> DeskboxError:
+    return DeskboxError("disk_full", f"Cannot keep the archive: {error.strerror}. Free some space.")

@@ -1,0 +1,135 @@
+"""Getting a box the image that it will keep for life: pulling it, and running its template's set-up once."""
+
+import contextlib
+import dataclasses
+import secrets
+from collections.abc import Iterable
+
+from ..base.errors import DeskboxError
+from ..base.jobs import SharedJobs, unheard
+from ..box.box import Box
+from ..box.config import runtime_options
+from ..box.requests import TIMEOUT, Reply, checked, request
+from ..box.services import Services
+from ..images.names import HOST_IMAGE, LOCAL
+from ..runtimes import Image, Images, Progress, Report
+from ..state.database import BoxRecord
+from ..state.spec import BoxSpec, Limits
+from ..state.template import Template
+from ..transport import plain
+from .images import Library
+
+SETUP = "setup"
+"""Who makes the boxes that set-up commands run in. No caller sees one, and one that a crash left is deleted."""
+
+_SHOWN_BYTES = 2000
+
+
+class _Ended(Reply):
+    id: str
+    exit_code: int
+    timed_out: bool
+    stdout_bytes: int
+
+
+class _Run(Reply):
+    process: _Ended
+
+
+class Provisioner:
+    def __init__(self, services: Services, library: Library) -> None:
+        self._services = services
+        self._library = library
+        self._jobs = SharedJobs(services)
+        self._builders: set[Box] = set()
+
+    @property
+    def records(self) -> Iterable[BoxRecord]:
+        return (box.record for box in self._builders)
+
+    async def image_for(self, record: BoxRecord, report: Report = unheard, *, again: bool = False) -> str | None:
+        template = record.template
+        if (await self._services.runtime(record.runtime)).images is None:
+            if record.image != HOST_IMAGE or template.setup:
+                await self._library.images_of(record.runtime)
+            return None
+        images = await self._library.images_of(record.runtime)
+        if template.setup and images.only_pulls:
+            message = f"The {record.runtime} runtime cannot save a template's set-up. Build an image that has it done."
+            raise DeskboxError("unsupported", message)
+        # What a template or the settings name is the owner's choice.
+        role = record.made_by if record.spec.image else "owner"
+        base = await self._library.obtain(role, record.runtime, record.image, report, options=runtime_options(record))
+        if not template.setup:
+            return base.id
+        name = f"{LOCAL}/deskbox-setup/{record.template_name}:{template.setup_key(base.id)}"
+        image = None if again else await images.find(name)
+        image = image or await self._jobs.join(
+            (images, name), lambda tell: self._set_up(record, images, base, name, tell), report
+        )
+        return image.id
+
+    async def _set_up(self, wanted: BoxRecord, images: Images, base: Image, name: str, report: Report) -> Image:
+        template, box_id = wanted.template, secrets.token_hex(6)
+        # Set-up usually installs something, so a template's `none` is for its boxes alone.
+        network = None if template.network == "none" else template.network
+        changes: dict[str, object] = {
+            "network": network,
+            "volumes": [],
+            "start": [],
+            "limits": template.limits.model_copy(update={"disk_mb": None}),
+        }
+        record = dataclasses.replace(
+            wanted,
+            id=box_id,
+            name=f"setup-{box_id}",
+            spec=BoxSpec(limits=Limits(disk_mb=0)),
+            template=template.model_copy(update=changes),
+            image_id=base.id,
+            made_by=SETUP,
+            expires_at=None,
+        )
+        builder = Box(record, self._services, self._builders.discard, _as_it_is)
+        self._builders.add(builder)
+        try:
+            await builder.create()
+            for number, command in enumerate(template.setup, 1):
+                report(Progress(f"setting up: {plain(command.splitlines()[0][:80] if command.strip() else '')}"))
+                await _run(builder, number, template, str(wanted.template_name))
+            await builder.stop()
+            if not await images.find(name):
+                await self._forget_earlier(images, name)
+            return await images.commit(self._services.defaults.identity(record), name)
+        finally:
+            with contextlib.suppress(DeskboxError):
+                await builder.delete()
+
+    async def _forget_earlier(self, images: Images, name: str) -> None:
+        """Without their names, a prune takes them."""
+        for image in await images.list():
+            for other in image.names:
+                if other.rpartition(":")[0] == name.rpartition(":")[0]:
+                    with contextlib.suppress(DeskboxError):
+                        await images.untag(other)
+
+
+async def _as_it_is(record: BoxRecord) -> str | None:
+    return record.image_id
+
+
+async def _run(box: Box, number: int, template: Template, template_name: str) -> None:
+    command, timeout, handle = template.setup[number - 1], template.setup_timeout_seconds, secrets.token_hex(5)
+    args = {"id": handle, "command": f"exec 2>&1\n{command}", "cwd": (await box.running()).workspace, "env": {}}
+    options = {"stdin": "none", "timeout": timeout, "inline": 0}
+    async with request(box, "process.run", args | options, timeout=timeout + TIMEOUT) as channel:
+        ended = checked(_Run, (await channel.result())[0]).process
+    if ended.exit_code == 0:
+        return
+    tail = {"offsets": [max(0, ended.stdout_bytes - _SHOWN_BYTES), 0], "limit": _SHOWN_BYTES}
+    async with request(box, "process.read", {"id": handle, "wait": 0, "eager": False, **tail}) as channel:
+        said = (await channel.result())[1][: 2 * _SHOWN_BYTES].decode(errors="replace")
+    how = f"took more than {timeout:g} s" if ended.timed_out else f"exited with {ended.exit_code}"
+    lines = "\n".join(map(plain, said.strip().splitlines()))
+    # By its number, as an agent reads this too, and a command may hold a secret.
+    message = f"The set-up of template {template_name!r} failed: command {number} {how}. Mend the template.\n{lines}"
+    raise DeskboxError("setup_failed", message.strip())

@@ -1,0 +1,1 @@
+"""Agent Sandbox's REST routes and MCP tools."""

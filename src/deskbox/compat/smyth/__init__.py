@@ -1,0 +1,1 @@
+"""Smyth Docker Commander's container and MCP tools."""

@@ -1,0 +1,133 @@
+"""Smyth Docker Commander's one container, shared by all its clients: a box with a terminal."""
+
+import asyncio
+import logging
+import re
+
+from ...abilities.terminal import interaction
+from ...abilities.terminal.registry import MAIN, Terminals, TerminalSpec
+from ...abilities.terminal.session import Terminal
+from ...abilities.terminal.wait import Wait
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...base.events import Changes
+from ...base.jobs import unheard
+from ...box.box import Box
+from ...images.names import usual_form
+from ...manager.manager import Boxes
+from ...state.spec import BoxSpec
+
+BOX_NAME = "smyth-container"
+
+_LABELS = {"deskbox.smyth": "container"}
+# Smyth always waits this long, so its clients ask for less than they need.
+_SHORTEST_BOUND, _LONGEST_BOUND = 3, 3600
+_ESCAPE = re.compile(
+    r"\\(?:u(?P<unit>[0-9a-fA-F]{4})|x(?P<byte>[0-9a-fA-F]{2})|(?P<octal>[0-3][0-7]{2}|[0-7]{1,2})|(?P<named>[nrtbfv\\]))"
+)
+_NAMED = dict(zip("nrtbfv\\", "\n\r\t\b\f\v\\", strict=True))
+
+log = logging.getLogger("deskbox")
+
+
+def decode_escapes(text: str) -> str:
+    """In one pass, so that a backslash which was itself escaped starts nothing."""
+
+    def character(found: re.Match[str]) -> str:
+        if found["named"]:
+            return _NAMED[found["named"]]
+        return chr(int(found["octal"], 8) if found["octal"] else int(found["unit"] or found["byte"], 16))
+
+    # By way of UTF-16, which joins the two halves of a character beyond U+FFFF.
+    return _ESCAPE.sub(character, text).encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def is_container(box: Box) -> bool:
+    return box.name == BOX_NAME and box.record.spec.labels == _LABELS
+
+
+async def buffer_of(terminal: Terminal) -> str:
+    """The newest output, escape codes and all. When it outgrows its size, the older half goes."""
+    found = await terminal.ask("raw", since=terminal.buffer_start, characters=terminal.box.settings.smyth_buffer_chars)
+    terminal.buffer_start = found["start"]
+    text: str = found["text"]
+    return text
+
+
+class Container:
+    """A caller who is confined to one box gets that box's terminal, and neither makes nor deletes a box."""
+
+    def __init__(self, boxes: Boxes) -> None:
+        self.spawns = Changes()
+        self._boxes = boxes
+        self._lock = asyncio.Lock()
+
+    async def terminal(self, principal: Principal) -> Terminal | None:
+        box = self._box(principal)
+        terminal = (await Terminals.of(box)).find(MAIN) if box and box.state != "stopped" else None
+        return terminal if terminal and terminal.is_running else None
+
+    async def spawn(self, principal: Principal, image: str | None) -> str:
+        """Returns what the caller should know if the box has not the image that Smyth's would have."""
+        async with self._lock:
+            if await self.terminal(principal):
+                raise DeskboxError("already_exists", "a container is already active. Use it, or destroy it first.")
+            box = self._box(principal)
+            if principal.role == "box" and image:
+                principal.require_all_boxes("choose an image")
+            # One whose shell has exited is over. One that a restart of the server stopped still has someone's files.
+            is_other = box and image and usual_form(image) != box.record.image
+            if box and principal.role != "box" and (box.state != "stopped" or is_other):
+                if image and is_other:  # a misspelt name must not cost those files
+                    await self._boxes.library.obtain(principal.role, None, image, unheard)
+                await self._boxes.delete(principal, BOX_NAME)
+                box = None
+            box = box or await self._create(principal, image)
+            await box.start()
+            await interaction.started(await Terminals.of(box), principal, TerminalSpec())
+        self.spawns.notify()
+        is_expected = (
+            image or principal.role == "box" or box.record.image == usual_form(self._boxes.settings.smyth_image)
+        )
+        return "" if is_expected else f"with the image {box.record.image}, not {self._boxes.settings.smyth_image}"
+
+    async def _create(self, principal: Principal, image: str | None) -> Box:
+        spec = BoxSpec(name=BOX_NAME, labels=_LABELS)
+        if image:
+            return await self._boxes.create(principal, spec.model_copy(update={"image": usual_form(image)}))
+        try:
+            usual = usual_form(self._boxes.settings.smyth_image)
+            await self._boxes.library.obtain("owner", None, usual, unheard)
+        except DeskboxError as error:
+            log.info("SpawnContainer uses the default image. %s", error)
+            return await self._boxes.create(principal, spec)
+        return await self._boxes.create(principal, spec.model_copy(update={"image": usual}))
+
+    async def send(self, principal: Principal, text: str, seconds: float | None) -> str:
+        terminal = await self.terminal(principal)
+        if terminal is None:
+            raise DeskboxError("terminal_not_found", "No container is active. Call SpawnContainer first.")
+        wait = (
+            Wait(until="none")
+            if seconds is None
+            else Wait(until="sure", timeout=min(max(seconds, _SHORTEST_BOUND), _LONGEST_BOUND))
+        )
+        if not text and seconds is not None and terminal.shell.at_prompt:
+            # There is no prompt to wait for, so the caller must be waiting on a job in the background.
+            before = terminal.offset
+            await terminal.changes.until(lambda: terminal.offset != before or not terminal.is_running, wait.timeout)
+        await interaction.send(terminal, principal, interaction.Input(raw=text), wait)
+        return await buffer_of(terminal)
+
+    async def destroy(self, principal: Principal) -> None:
+        async with self._lock:
+            if principal.role != "box":
+                if self._box(principal):
+                    await self._boxes.delete(principal, BOX_NAME)
+            elif terminal := await self.terminal(principal):
+                await (await Terminals.of(terminal.box)).close(principal, MAIN)
+
+    def _box(self, principal: Principal) -> Box | None:
+        if principal.role == "box":
+            return self._boxes.get(principal)
+        return next(filter(is_container, self._boxes.list(principal, _LABELS)), None)

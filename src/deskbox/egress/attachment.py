@@ -1,0 +1,139 @@
+"""Serving one box's connections, whether we hold its listeners or its guest carries them to us."""
+
+import asyncio
+import contextlib
+import ipaddress
+import os
+import socket
+import struct
+from collections.abc import Coroutine
+from typing import Any
+
+from ..base import workers
+from ..guest.ops.egress import ARRIVAL
+from ..guest.shared.protocol import Refusal
+from ..transport import Link, LinkLostError, Stream, stream_over
+from . import proxy, resolver
+from . import relay as carrying
+from .firewall import DeniedError, Gate
+from .streams import relay, reset
+
+# Connections and queries that one box may have open. More are refused.
+MAX_OPEN = 1024
+_SO_ORIGINAL_DST = 80
+_DNS_IDLE = 30
+
+
+class Attachment:
+    """A role is `redirect`, `proxy`, `dns-tcp`, `dns-udp`, or the number of a port of the machine."""
+
+    def __init__(self, gate: Gate, roles: list[str]) -> None:
+        self.gate = gate
+        self._roles = roles
+        self._open: set[asyncio.Task[None]] = set()
+
+    async def serve_listeners(self, box_ended: int, fds: list[int]) -> None:
+        listeners = [socket.socket(fileno=fd) for fd in fds]
+        accepting = [asyncio.create_task(self._listen(*pair)) for pair in zip(self._roles, listeners, strict=True)]
+        try:
+            await workers.readable(box_ended)
+        finally:
+            os.close(box_ended)
+            await _cancel(*accepting, *self._open)
+            for listener in listeners:
+                listener.close()
+
+    async def serve_guest(self, fd: int) -> None:
+        """Until the stream to the guest ends."""
+        link = await Link.over(socket.socket(fileno=fd), lambda _: None)
+        try:
+            with contextlib.suppress(Refusal, LinkLostError, IndexError):
+                watch = link.open("egress.watch", {"roles": self._roles}, None)
+                news = b""
+                while data := await watch.receive():
+                    news += data
+                    whole = len(news) - len(news) % ARRIVAL.size
+                    for number, index, port, address in ARRIVAL.iter_unpack(news[:whole]):
+                        if len(self._open) < MAX_OPEN:
+                            self._start(self._fetch(link, number, self._roles[index], address, port))
+                        else:
+                            link.open("egress.carry", {"number": number}, None).cancel()
+                    news = news[whole:]
+        finally:
+            link.close()
+            await _cancel(*self._open)
+
+    async def _fetch(self, link: Link, number: int, role: str, address: bytes, port: int) -> None:
+        with contextlib.suppress(Refusal, LinkLostError):
+            await self._converse(
+                await stream_over(link.open("egress.carry", {"number": number}, None)), role, address, port
+            )
+
+    async def _listen(self, role: str, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        while True:
+            await workers.readable(listener.fileno())
+            try:
+                if role == "dns-udp":
+                    query = listener.recvfrom(4096)
+                    if len(self._open) < MAX_OPEN:
+                        self._start(self._dns_datagram(listener, *query))
+                elif len(self._open) < MAX_OPEN:
+                    self._start(self._accepted(listener.accept()[0], role))
+                else:
+                    listener.accept()[0].close()
+            except OSError:
+                await asyncio.sleep(0.05)  # out of descriptors, most likely, and the socket stays readable
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._open.add(task)
+        task.add_done_callback(self._open.discard)
+
+    async def _accepted(self, connection: socket.socket, role: str) -> None:
+        port, address = 0, bytes(4)
+        if role == "redirect":
+            with contextlib.suppress(OSError):  # it was not redirected, and the gate refuses this address
+                port, address = struct.unpack_from("!2xH4s", connection.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16))
+        await self._converse(await asyncio.open_connection(sock=connection), role, address, port)
+
+    async def _converse(self, inside: Stream, role: str, packed_address: bytes, port: int) -> None:
+        try:
+            if role == "redirect":
+                await carrying.redirected(self.gate, inside, ipaddress.IPv4Address(packed_address), port)
+            elif role == "proxy":
+                await proxy.serve(self.gate, inside)
+            elif role in ("dns-tcp", "dns-udp"):
+                await self._dns_stream(inside, datagram=role == "dns-udp")
+            else:
+                await relay(inside, await self.gate.connect_to_host_port(int(role)))
+        except (OSError, EOFError, DeniedError, asyncio.LimitOverrunError):
+            reset(inside[1])
+        except asyncio.CancelledError:  # a clean end would pass for the end of a download
+            reset(inside[1])
+            raise
+        finally:
+            inside[1].close()
+
+    async def _dns_datagram(self, listener: socket.socket, query: bytes, sender: tuple[str, int]) -> None:
+        if reply := await resolver.answer(self.gate, query, datagram=True):
+            with contextlib.suppress(OSError):
+                listener.sendto(reply, sender)
+
+    async def _dns_stream(self, inside: Stream, datagram: bool) -> None:
+        reader, writer = inside
+        with contextlib.suppress(asyncio.IncompleteReadError):
+            while True:
+                async with asyncio.timeout(_DNS_IDLE):
+                    query = await reader.readexactly(int.from_bytes(await reader.readexactly(2)))
+                    reply = await resolver.answer(self.gate, query, datagram=datagram)
+                    if reply is None or writer.is_closing():
+                        return
+                    writer.write(len(reply).to_bytes(2) + reply)
+                    await writer.drain()
+
+
+async def _cancel(*tasks: asyncio.Task[None]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

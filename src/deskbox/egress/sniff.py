@@ -1,0 +1,140 @@
+"""Which name a connection asks its server for: in its TLS hello, or in each of its HTTP requests."""
+
+import asyncio
+import contextlib
+import functools
+import re
+import ssl
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+import h11
+
+from .streams import send, within
+
+UNREADABLE = "(unreadable)"
+
+_READ = 256 << 10
+_LONGEST_HEAD = 64 << 10
+_METHODS = (b"GET ", b"HEAD ", b"POST ", b"PUT ", b"DELETE ", b"OPTIONS ", b"PATCH ", b"TRACE ", b"CONNECT ")
+_REQUEST_LINE = re.compile(rb"[\r\n]*[!-~]+[ \t]+[^ \r\n]+[ \t]+HTTP/")
+_TLS_HANDSHAKE = b"\x16\x03"
+
+_server_names: dict[object, str | None] = {}
+
+
+class _UnfinishedError(Exception):
+    pass
+
+
+class Opening:
+    """The box's side of a connection, with what has been read from it and not yet passed on."""
+
+    def __init__(self, reader: asyncio.StreamReader, unsent: bytes = b"") -> None:
+        self._reader = reader
+        self._unsent = unsent
+
+    @property
+    def is_tls(self) -> bool:
+        return self._unsent.startswith(_TLS_HANDSHAKE)
+
+    async def read(self) -> bytes:
+        data, self._unsent = self._unsent, b""
+        return data or await self._reader.read(_READ)
+
+    async def peek(self, timeout: float) -> str | None:
+        """Gives up after `timeout` seconds, as in some protocols the server speaks first."""
+        with contextlib.suppress(TimeoutError):
+            return await within(self._name(lambda: True), timeout)
+        return None
+
+    async def pass_on(
+        self, writer: asyncio.StreamWriter, check: Callable[[str], None], is_strict: Callable[[], bool]
+    ) -> None:
+        """Copies to the end, calling `check` before each name goes out. Unless strict, it holds nothing back."""
+        while name := await self._name(is_strict):
+            check(name)
+            if self.is_tls or not is_strict():
+                break
+            await self._pass_request(writer)
+        while data := await self.read():
+            await send(writer, data)
+        if writer.can_write_eof() and not writer.is_closing():
+            writer.write_eof()
+
+    async def _name(self, may_wait: Callable[[], bool]) -> str | None:
+        self._unsent = await self.read()
+        while self._unsent:
+            try:
+                return _name_in(self._unsent)
+            except _UnfinishedError:
+                if len(self._unsent) > _LONGEST_HEAD or not may_wait() or not (more := await self._reader.read(_READ)):
+                    return UNREADABLE
+                self._unsent += more
+        return None
+
+    async def _pass_request(self, writer: asyncio.StreamWriter) -> None:
+        parser = h11.Connection(h11.SERVER, _LONGEST_HEAD)
+        while data := await self.read():
+            parser.receive_data(data)
+            try:
+                while isinstance(event := parser.next_event(), h11.Request | h11.Data):
+                    pass
+            except h11.ProtocolError:
+                raise ConnectionResetError from None
+            if isinstance(event, h11.EndOfMessage):
+                self._unsent = parser.trailing_data[0]
+                return await send(writer, data[: len(data) - len(self._unsent)])
+            await send(writer, data)
+        return None
+
+
+def _name_in(data: bytes) -> str | None:
+    if data.startswith(_TLS_HANDSHAKE):
+        return _server_name(data)
+    if _REQUEST_LINE.match(data):
+        return _host(data)
+    if b"\n" not in data and any(start.startswith(data[: len(start)]) for start in (*_METHODS, _TLS_HANDSHAKE)):
+        raise _UnfinishedError
+    return None
+
+
+def _host(data: bytes) -> str:
+    parser = h11.Connection(h11.SERVER, _LONGEST_HEAD)
+    parser.receive_data(data)
+    try:
+        request = parser.next_event()
+        if not isinstance(request, h11.Request):
+            raise _UnfinishedError
+        # A server believes a whole URL in the request line over the header.
+        is_url = request.target[:1] not in b"/*"
+        url = request.target if is_url else b"//" + dict(request.headers).get(b"host", b"")
+        return (urlsplit(url.decode()).hostname or UNREADABLE).rstrip(".")
+    except (h11.ProtocolError, ValueError):
+        return UNREADABLE
+
+
+def _server_name(hello: bytes) -> str | None:
+    """OpenSSL reads the hello, and is stopped as soon as it has."""
+    incoming = ssl.MemoryBIO()
+    incoming.write(hello)
+    reader = _hello_reader().wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
+    try:
+        reader.do_handshake()
+    except ssl.SSLWantReadError:
+        raise _UnfinishedError from None
+    except ssl.SSLError:
+        pass
+    name = _server_names.pop(reader, UNREADABLE)
+    return name and name.lower().rstrip(".")
+
+
+@functools.cache
+def _hello_reader() -> ssl.SSLContext:
+    def note(reader: object, name: str | None, _: object) -> int:
+        _server_names[reader] = name
+        return ssl.ALERT_DESCRIPTION_HANDSHAKE_FAILURE
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.sni_callback = note
+    return context

@@ -1,0 +1,58 @@
+"""Copying between connections."""
+
+import asyncio
+import contextlib
+import socket
+import struct
+from collections.abc import Awaitable, Coroutine
+from typing import Any, TypeVar
+
+from ..transport import Stream
+
+_RELAY_BUFFER = 256 << 10
+
+_Result = TypeVar("_Result")
+
+
+async def within(work: Awaitable[_Result], seconds: float) -> _Result:
+    """Python 3.11's `wait_for` loses a cancellation that comes as the work ends, which would undo a cut."""
+    async with asyncio.timeout(seconds):
+        return await work
+
+
+async def send(writer: asyncio.StreamWriter, data: bytes) -> None:
+    if writer.is_closing():
+        raise ConnectionResetError
+    writer.write(data)
+    await writer.drain()
+
+
+async def relay(inside: Stream, outside: Stream) -> None:
+    """Copies both ways until both have ended. A broken side raises OSError."""
+    with contextlib.closing(outside[1]):
+        await together(copy(inside[0], outside[1]), copy(outside[0], inside[1]))
+
+
+async def together(*copies: Coroutine[Any, Any, None]) -> None:
+    """Until all have ended, or one has failed."""
+    tasks = [asyncio.create_task(work) for work in copies]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    while data := await reader.read(_RELAY_BUFFER):
+        await send(writer, data)
+    if writer.can_write_eof() and not writer.is_closing():
+        writer.write_eof()
+
+
+def reset(writer: asyncio.StreamWriter) -> None:
+    """The box's connect has already succeeded, so a reset is the nearest thing to a refusal."""
+    if not writer.is_closing() and (connection := writer.get_extra_info("socket")):
+        with contextlib.suppress(OSError):
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    writer.transport.abort()

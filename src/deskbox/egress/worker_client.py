@@ -1,0 +1,156 @@
+"""The server's handle on the egress worker: starts it, restarts it, and hands it boxes."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import os
+import selectors
+import socket
+import subprocess
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from ..base import workers
+from ..base.errors import DeskboxError
+from ..base.home import Home, connect_to, listen_at
+from ..base.version import __version__
+from .policy import NetworkPolicy
+from .reports import Attempt, Listener
+
+_TIMEOUT = 60
+_MESSAGES_AT_ONCE = 200
+
+log = logging.getLogger("deskbox")
+
+
+class Egress:
+    def __init__(
+        self,
+        home: Home,
+        proxies: dict[str, str],
+        on_attempt: Listener,
+        on_restart: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._home = home
+        self._proxies = proxies
+        self._on_attempt, self._on_restart = on_attempt, on_restart
+        self._turn = asyncio.Lock()
+        self._replies: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
+        self._connected = asyncio.Event()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def start(self) -> None:
+        self._spawn(self._supervise())
+
+    async def close(self) -> None:
+        """The worker goes on for as long as it has boxes."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def configure(
+        self, key: str, box_id: str, box: str, policy: NetworkPolicy, roles: Sequence[str] = (), fds: Sequence[int] = ()
+    ) -> bool:
+        """Sets the policy of the running box known by `key`, and returns whether the worker has its listeners.
+
+        To hand those over, give in `fds` a descriptor that turns readable when the box ends, then one for each role.
+        A single descriptor is a stream to the guest, which then does the listening.
+        """
+        request = {"key": key, "id": box_id, "box": box, "policy": dataclasses.asdict(policy), "proxies": self._proxies}
+        # Copies, as a caller who leaves closes its own, and their numbers may next be another box's.
+        with contextlib.ExitStack() as stack:
+            copies: list[int] = []
+            for fd in fds:
+                copies.append(os.dup(fd))
+                stack.callback(os.close, copies[-1])
+            closing = stack.pop_all()
+        asking = asyncio.ensure_future(self._ask({**request, "roles": roles, "version": __version__}, copies))
+        asking.add_done_callback(lambda _: closing.close())
+        # Shielded, because a reply that nobody took would be read as the answer to the next request.
+        return await asyncio.shield(asking)
+
+    async def _ask(self, request: dict[str, Any], fds: Sequence[int]) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with self._turn, asyncio.timeout(_TIMEOUT):
+                for _ in range(3):
+                    await self._connected.wait()
+                    replies = self._replies
+                    with contextlib.suppress(OSError):
+                        workers.send_message(self._channel, request, fds)
+                    try:
+                        if reply := await replies.get():
+                            return bool(reply["attached"])
+                    except asyncio.CancelledError:  # or its late answer would be taken for the next request's
+                        with contextlib.suppress(OSError):
+                            self._channel.shutdown(socket.SHUT_RDWR)
+                        raise
+        message = f"The network worker does not answer. See {self._home.logs / 'workers.log'}, then restart the server."
+        raise DeskboxError("runtime_unavailable", message)
+
+    async def _supervise(self) -> None:
+        pause = 0.0
+        while True:
+            began = asyncio.get_running_loop().time()
+            self._replies = asyncio.Queue()
+            try:
+                with self._connect() as self._channel:
+                    workers.send_message(self._channel, {"version": __version__})
+                    await workers.next_message(self._channel)
+                    self._connected.set()
+                    if pause and self._on_restart:
+                        self._spawn(self._on_restart())
+                    await self._listen()
+            except (OSError, EOFError):
+                log.warning("The network worker ended; starting another.")
+            self._connected.clear()
+            self._replies.put_nowait(None)
+            pause = min(2 * pause, 5) if pause and asyncio.get_running_loop().time() - began < 5 else 0.05
+            await asyncio.sleep(pause)
+
+    async def _listen(self) -> None:
+        """Messages are taken as soon as they are there, so that a denial is known before the command's result."""
+        loop, fd = asyncio.get_running_loop(), self._channel.fileno()
+        ended: asyncio.Future[None] = loop.create_future()
+
+        def take() -> None:
+            try:
+                for _ in range(_MESSAGES_AT_ONCE):
+                    if ended.done() or not workers.is_ready(self._channel, selectors.EVENT_READ):
+                        break
+                    message = workers.receive_message(self._channel)[0]
+                    if "attempt" in message:
+                        self._on_attempt(message["id"], Attempt(**message["attempt"]), message["count"])
+                    else:
+                        self._replies.put_nowait(message)
+            except (OSError, EOFError) as error:
+                ended.set_exception(error)
+
+        loop.add_reader(fd, take)
+        self._channel.setblocking(True)  # uvloop undid that, and a long message goes in pieces
+        try:
+            await ended
+        finally:
+            loop.remove_reader(fd)
+
+    def _connect(self) -> socket.socket:
+        path = self._home.run / "egress.sock"
+        with contextlib.suppress(OSError):
+            return connect_to(path, timeout=_TIMEOUT)
+        if self._process:
+            self._process.poll()
+        with listen_at(path) as control:
+            self._process = workers.start_worker(
+                f"{__package__}.worker",
+                str(control.fileno()),
+                str(self._home.logs / "egress.log"),
+                log=self._home.logs / "workers.log",
+                pass_fds=[control.fileno()],
+            )
+            return connect_to(path, timeout=_TIMEOUT)
+
+    def _spawn(self, work: Awaitable[None]) -> None:
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

@@ -1,0 +1,1 @@
+"""The guest's machinery: its event loop, connections, child processes and users."""

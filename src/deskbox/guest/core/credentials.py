@@ -1,0 +1,121 @@
+"""What makes a box's programs use its secrets' placeholders and the owner's ssh-agent. No value comes here.
+
+The files are in memory, so no snapshot or diff has them.
+"""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+from ..shared.locations import PROXY_PORT, SOCKETS, SSH_AGENT_HOST
+from . import loop, users
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .connection import Fields
+
+_BUNDLE, _AGENT_SOCKET = f"{SOCKETS}/certificates.pem", f"{SOCKETS}/ssh-agent.sock"
+_TRUST_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
+    *("NODE_EXTRA_CA_CERTS", "NPM_CONFIG_CAFILE", "AWS_CA_BUNDLE", "DENO_CERT", "CONDA_SSL_VERIFY"),
+)
+_USUAL_BUNDLES = (
+    *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"),
+    *("/etc/ssl/cert.pem", "/etc/ssl/carried-over/pip.pem", "/etc/ssl/carried-over/npm.pem"),
+)
+_BEGIN, _END = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----"
+_LARGEST_BUNDLE = 2 << 20
+
+_agent_listener: _socket.socket | None = None
+
+
+def variables(lent: Fields, base: dict[str, str]) -> dict[str, str]:
+    """To go on top of `base`. A file that cannot be made is left out: the box must still run commands."""
+    env: dict[str, str] = {name: value for name, value in lent.get("defaults", {}).items() if name not in base}
+    env |= lent.get("env", {})
+    if settings := lent.get("git"):
+        first = int(count) if (count := base.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+        for number, (key, value) in enumerate(settings, first):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        env["GIT_CONFIG_COUNT"] = str(first + len(settings))
+    try:
+        if lent.get("certificates"):
+            _write_bundle(lent["certificates"].encode(), base)
+            env |= dict.fromkeys(_TRUST_VARIABLES, _BUNDLE)
+        if lent.get("ssh_agent"):
+            _listen_for_ssh()
+            env["SSH_AUTH_SOCK"] = _AGENT_SOCKET
+    except OSError:
+        pass
+    return env
+
+
+def _write_bundle(given: bytes, base: dict[str, str]) -> None:
+    """Most of the variables replace a program's own list, so the bundle keeps all that the box trusted."""
+    texts = [given, *map(_read, {*_USUAL_BUNDLES, *(base[name] for name in _TRUST_VARIABLES if name in base)})]
+    bodies = (b"\n".join(part.partition(_END)[0].split()) for text in texts for part in text.split(_BEGIN)[1:])
+    with users.ActingAs(users.ROOT):
+        os.makedirs(SOCKETS, 0o755, exist_ok=True)
+        with open(f"{_BUNDLE}.new", "wb") as file:
+            file.writelines(b"%s\n%s\n%s\n" % (_BEGIN, body, _END) for body in dict.fromkeys(bodies))
+        os.replace(f"{_BUNDLE}.new", _BUNDLE)
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return file.read(_LARGEST_BUNDLE) or b""
+    except OSError:
+        return b""
+
+
+def _listen_for_ssh() -> None:
+    global _agent_listener
+    if _agent_listener:
+        return
+    listener = _socket.socket(_socket.AF_UNIX)
+    with users.ActingAs(users.ROOT):
+        os.makedirs(SOCKETS, 0o755, exist_ok=True)
+        listener.bind(_AGENT_SOCKET)
+        os.chmod(_AGENT_SOCKET, 0o666)
+    listener.listen(64)
+    listener.setblocking(False)
+
+    def accept() -> None:
+        try:
+            loop.Task(_carry_to_agent(listener._accept()[0]))  # type: ignore[attr-defined]
+        except OSError:
+            return
+
+    _agent_listener = listener
+    loop.on_readable(listener.fileno(), accept)
+
+
+async def _carry_to_agent(client: int) -> None:
+    """By way of the proxy, which decides whether the box may. The protocol is one reply to each request."""
+    proxy = _socket.socket()
+    try:
+        os.set_blocking(client, False)
+        proxy.setblocking(False)
+        proxy.connect_ex(("127.0.0.1", PROXY_PORT))
+        await loop.writable(proxy.fileno(), 10)
+        await loop.write(proxy.fileno(), f"CONNECT {SSH_AGENT_HOST}:1 HTTP/1.0\r\n\r\n".encode())
+        if (await loop.read(proxy.fileno(), 4096)).startswith(b"HTTP/1.1 200"):
+            while await _pass_message(client, proxy.fileno()) and await _pass_message(proxy.fileno(), client):
+                pass
+    except OSError:
+        pass
+    finally:
+        loop.close(client)
+        loop.close(proxy.detach())
+
+
+async def _pass_message(source: int, target: int) -> bool:
+    head, passed = b"", 0
+    while (left := 4 + (int.from_bytes(head) if len(head) == 4 else 0) - passed) > 0:
+        if not (data := await loop.read(source, min(left, 1 << 16))):
+            return False
+        head, passed = (head + data)[:4], passed + len(data)
+        await loop.write(target, data)
+    return True

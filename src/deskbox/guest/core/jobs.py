@@ -1,0 +1,121 @@
+"""Work that is slow, hungry or needs heavy imports runs in a forked copy of the guest, which a cancel can kill."""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+from ..shared import protocol
+from ..shared.protocol import Refusal
+from . import children, loop
+from .connection import describe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from .connection import Call, Fields
+
+
+async def run(work: Callable[[], Fields], *, keep: int | None = None, timeout: int | None = None) -> Fields:
+    """The result of `work`, which may use the descriptor `keep`."""
+    return await _run(work, [] if keep is None else [keep], timeout, None)
+
+
+async def run_sending(call: Call, work: Callable[[int], Fields]) -> Fields:
+    """What `work` writes to its descriptor goes to the server."""
+
+    async def relay(fd: int) -> None:
+        while data := await loop.read(fd, protocol.CHUNK):
+            await call.send(data)
+
+    return await run_with_stream(work, relay)
+
+
+async def run_receiving(call: Call, work: Callable[[int], Fields]) -> Fields:
+    """`work` reads what the server sends from its descriptor."""
+
+    async def relay(fd: int) -> None:
+        try:
+            while data := await call.receive():
+                await loop.write(fd, data)
+        except ConnectionError:  # the job has ended, and its result says why
+            pass
+
+    return await run_with_stream(work, relay)
+
+
+async def run_with_stream(work: Callable[[int], Fields], relay: Callable[[int], Awaitable[None]]) -> Fields:
+    ours, theirs = _socket.socketpair()
+
+    async def attend() -> None:
+        theirs.close()
+        ours.setblocking(False)
+        await relay(ours.fileno())
+        ours.close()
+
+    try:
+        return await _run(lambda: work(theirs.fileno()), [theirs.fileno()], None, attend)
+    finally:
+        ours.close()
+        theirs.close()
+
+
+async def _run(
+    work: Callable[[], Fields], keep: list[int], timeout: int | None, attend: Callable[[], Awaitable[None]] | None
+) -> Fields:
+    reader, writer = os.pipe()
+    exits: list[int] = []
+    changed = loop.Condition()
+
+    def exited(code: int) -> None:
+        exits.append(code)
+        changed.notify()
+
+    try:
+        try:
+            job = children.fork(lambda: _work(work, keep, writer, timeout), [writer, *keep], exited)
+        except OSError as error:
+            raise Refusal("no_resources", str(error)) from None
+        finally:
+            os.close(writer)
+        try:
+            if attend:
+                await attend()
+            os.set_blocking(reader, False)
+            report = bytearray()
+            while data := await loop.read(reader, protocol.CHUNK):
+                report += data
+            await changed.until(lambda: exits)
+        finally:
+            if not exits:
+                os.kill(job.pid, children.SIGKILL)
+    finally:
+        os.close(reader)
+    if exits == [-_SIGALRM]:
+        raise Refusal("timeout", f"it took more than {timeout} s")
+    if exits != [0] or not report:
+        raise Refusal("no_resources", "the work was killed")
+    outcome = protocol.unpack_message(bytes(report))[0]
+    if "error" in outcome:
+        raise Refusal(outcome["error"]["code"], outcome["error"]["message"])
+    result: Fields = outcome["result"]
+    return result
+
+
+_SIGALRM = 14
+
+
+def _work(work: Callable[[], Fields], keep: list[int], report_to: int, timeout: int | None) -> None:
+    if timeout:
+        import signal
+
+        signal.alarm(timeout)  # its default action also ends a regular expression that never yields
+    try:
+        outcome = {"result": work()}
+    except Exception as error:
+        outcome = {"error": describe(error)}
+    for fd in keep:  # the parent reads the report only after the stream has ended
+        os.close(fd)
+    with open(report_to, "wb") as report:
+        report.write(protocol.pack_message(outcome))

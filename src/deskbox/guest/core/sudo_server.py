@@ -1,0 +1,91 @@
+"""The guest's half of sudo: it runs sudo again, as root, for the box's own user."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import struct
+
+from ..shared import protocol
+from ..shared.locations import SOCKETS, SUDO, SUDO_SOCKET
+from . import children, loop, users
+
+STATUS = struct.Struct("!i")
+_STREAMS = struct.Struct("3i")
+_GRACE = 0.5
+
+
+def listen(user: users.User) -> None:
+    """The socket's owner and mode are what keeps other users out."""
+    os.makedirs(SOCKETS, 0o755, exist_ok=True)
+    listener = _socket.socket(_socket.AF_UNIX)
+    listener.bind(SUDO_SOCKET)
+    os.chmod(SUDO_SOCKET, 0o600)
+    os.chown(SUDO_SOCKET, user.uid, user.gid)
+    listener.listen(128)
+    listener.setblocking(False)
+
+    def accept() -> None:
+        try:
+            loop.Task(_serve(_socket.socket(fileno=listener._accept()[0])))  # type: ignore[attr-defined]
+        except OSError:
+            pass
+
+    loop.on_readable(listener.fileno(), accept)
+
+
+def ask(request: bytes, streams: list[int]) -> _socket.socket:
+    """The other half's connection. Each byte sent on it is a signal for the command, and the answer is its STATUS."""
+    guest = _socket.socket(_socket.AF_UNIX)
+    guest.connect(SUDO_SOCKET)
+    rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, _STREAMS.pack(*streams)
+    guest.sendmsg([protocol.COUNT.pack(len(request))], [rights])
+    guest.sendall(request)
+    return guest
+
+
+async def _serve(caller: _socket.socket) -> None:
+    caller.setblocking(False)
+    try:
+        family, exits = await _start(caller)
+        while numbers := await loop.read(caller.fileno(), 16):
+            for number in numbers:
+                if not exits:
+                    with users.ActingAs(users.ROOT):
+                        os.killpg(family.pid, number)
+        if not exits:  # sudo was killed, which must end its command too
+            await family.end(_GRACE)
+    except (OSError, ValueError, struct.error, protocol.ProtocolError):
+        pass
+    finally:
+        loop.close(caller.detach())
+
+
+async def _start(caller: _socket.socket) -> tuple[children.Family, list[int]]:
+    await loop.readable(caller.fileno())
+    size, rights, _, _ = caller.recvmsg(
+        protocol.COUNT.size, _socket.CMSG_SPACE(_STREAMS.size), _socket.MSG_CMSG_CLOEXEC
+    )
+    streams = [fd for _, _, data in rights for (fd,) in struct.iter_unpack("i", data)]
+    exits: list[int] = []
+
+    def exited(status: int) -> None:
+        exits.append(status)
+        try:
+            caller.send(STATUS.pack(status))
+        except OSError:
+            pass
+
+    try:
+        left, message = min(protocol.COUNT.unpack(size)[0], protocol.MAX_PAYLOAD), b""
+        while len(message) < left and (data := await loop.read(caller.fileno(), left - len(message))):
+            message += data
+        request = protocol.unpack_message(message)[0]
+        argv, env, cwd = [SUDO, *request["argv"]], request["env"], request["cwd"]
+        with users.ActingAs(users.ROOT), children.Kinship(request["tag"]):
+            if request["terminal"]:
+                return children.spawn_on_terminal(argv, env, cwd, streams[0], [], exited), exits
+            return children.spawn(argv, env, cwd, streams, exited), exits
+    finally:
+        for fd in streams:
+            os.close(fd)

@@ -1,0 +1,222 @@
+"""One pseudo-terminal and its program. It outlives every connection."""
+
+from __future__ import annotations
+
+import os
+import select
+import termios
+import time
+
+from ..shared.protocol import Refusal
+from . import children, foreground, loop, ptys
+from .process import Output
+from .spool import Log, Spool
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .connection import Connection, Fields
+
+LOG_BYTES = 8 << 20
+
+# How far a program may get ahead of the screen, which is how much must be drawn before Ctrl+C shows.
+_LEAD_OVER_READER = 2 << 20
+# In line mode the kernel silently drops what does not fit in a line of 4096 bytes.
+_LONGEST_LINE = 4000
+_INTERRUPT = b"\x03"
+_COMMAND_ENDED = b"\x1b]133;D"
+_SIZES_KEPT = 200
+_HANG_UP_GRACE = 0.5
+
+
+class Terminal:
+    def __init__(self, args: Fields, argv: list[str], env: dict[str, str], extra: list[int], spool: Spool) -> None:
+        self.fields = {name: args[name] for name in ("id", "name", "command")} | {
+            "started_at": time.time(),
+            "cleared_at": 0,
+        }
+        self.changed = loop.Condition()
+        self.exit_code: int | None = None
+        self.taken = 0
+        """How far a server has dealt with the output."""
+        self.sizes: list[tuple[int, int, int]] = []
+        """Each size with the offset where it began, so that a screen can be drawn again from the log."""
+        self._pacer: Connection | None = None
+        self.discards = 0
+        self._writing = False
+        self._line_length = 0
+        self._master, self._slave = ptys.open_pair(args["cols"], args["rows"])
+        self._path = os.ttyname(self._slave)
+        try:
+            self.family = children.spawn_on_terminal(argv, env, args["cwd"], self._slave, extra, self._exited)
+        except BaseException:
+            os.close(self._master)
+            os.close(self._slave)
+            raise
+        self.sizes.append((0, args["cols"], args["rows"]))
+        self.output = Output(self._master, Log(spool, head=0, tail=LOG_BYTES), self.changed, _LEAD_OVER_READER)
+
+    @property
+    def ended(self) -> bool:
+        return self.exit_code is not None
+
+    def describe(self) -> Fields:
+        return {**self.fields, "exit_code": self.exit_code, "size": self.output.log.size, "taken": self.taken}
+
+    def note_reader(self, connection: Connection, offset: int) -> None:
+        self.taken = max(self.taken, offset)
+        if self._pacer is not connection:
+            self._run_free()
+            self._pacer = connection
+            connection.on_close.add(self._run_free)
+        self.output.pace(offset)
+
+    def _run_free(self) -> None:
+        if self._pacer is not None:
+            self._pacer.on_close.discard(self._run_free)
+            self._pacer = None
+            self.output.pace(None)
+
+    def resize(self, cols: int, rows: int) -> None:
+        self._require_running()
+        self.output.drain()
+        ptys.resize(self._master, cols, rows)
+        self.sizes = [*self.sizes[-_SIZES_KEPT:], (self.output.log.size, cols, rows)]
+        self.changed.notify()
+
+    def state(self, thorough: bool) -> Fields:
+        """The order matters: input is looked at first and output last, so that nothing slips through between them."""
+        if self.ended:
+            return {"size": self.output.log.size}
+        unread, group = self._has_unread_input(), self._foreground()
+        pids = foreground.members(group) if thorough else [group]
+        flags = termios.tcgetattr(self._slave)[3]
+        state = {
+            "foreground": foreground.name_of(group),
+            "busy": unread or not all(map(foreground.is_asleep, pids)),
+            "reading": thorough and any(foreground.is_reading(pid, self._path) for pid in pids),
+            "line_mode": bool(flags & termios.ICANON),
+            "echo": bool(flags & termios.ECHO),
+            "signals": bool(flags & termios.ISIG),
+        }
+        if self.output.log.size - self.taken <= _LEAD_OVER_READER:
+            self.output.drain()
+        return state | {"size": self.output.log.size}
+
+    @property
+    def is_working(self) -> bool:
+        return not self.ended and (self.fields["command"] is not None or self._foreground() != self.family.pid)
+
+    def discard_input(self) -> None:
+        """Drops what has been typed and not read, and ends the writes that are under way."""
+        self._require_running()
+        self.discards += 1
+        self.changed.notify()
+        termios.tcflush(self._slave, termios.TCIFLUSH)
+
+    async def write(self, data: bytes, timeout: float, discards: int) -> None:
+        """`discards` is their count when the write began. Raises TimeoutError after `timeout` s with no progress."""
+        self._require_running()
+        if data == _INTERRUPT and termios.tcgetattr(self._slave)[3] & termios.ISIG:
+            # Ctrl+C discards unread input anyway. Doing that first lets it past a full queue and a stuck paste.
+            self.discard_input()
+            discards = self.discards
+        await self.changed.until(lambda: not self._writing)
+        self._writing = True
+        try:
+            for start in range(0, len(data), _LONGEST_LINE // 2):
+                self._require_running()
+                await self._write_piece(self._fitted(data[start : start + _LONGEST_LINE // 2]), timeout, discards)
+        finally:
+            self._writing = False
+            self.changed.notify()
+
+    async def _write_piece(self, piece: bytes, timeout: float, discards: int) -> None:
+        while piece:
+            self._require_running()
+            if discards != self.discards:
+                raise Refusal("cancelled", "its input was discarded")
+            try:
+                piece = piece[os.write(self._master, piece) :]
+            except BlockingIOError:
+                await self._room_for_input(timeout, discards)
+
+    async def _room_for_input(self, timeout: float, discards: int) -> None:
+        writable = []
+
+        def wake() -> None:
+            writable.append(True)
+            self.changed.notify()
+
+        loop.on_writable(self._master, wake)
+        try:
+            if not await self.changed.until(lambda: writable or self.ended or discards != self.discards, timeout):
+                raise TimeoutError
+        finally:
+            if not self.ended:
+                loop.on_writable(self._master, None)
+
+    def _fitted(self, piece: bytes) -> bytes:
+        """In mid-line, the end-of-file key hands over what there is without ending anything."""
+        last_break = max(piece.rfind(b"\r"), piece.rfind(b"\n"), piece.rfind(_INTERRUPT))
+        self._line_length = self._line_length + len(piece) if last_break < 0 else len(piece) - last_break - 1
+        modes = termios.tcgetattr(self._slave)
+        if self._line_length < _LONGEST_LINE // 2 or len(piece) < _LONGEST_LINE // 2 or not modes[3] & termios.ICANON:
+            return piece
+        self._line_length = 0
+        end_of_file: bytes = modes[6][termios.VEOF]
+        return piece + end_of_file
+
+    async def input_taken(self, timeout: float) -> None:
+        """No event tells of this."""
+        deadline = time.monotonic() + timeout
+        while not self.ended and self._has_unread_input() and time.monotonic() < deadline:
+            await loop.sleep(0.002)
+
+    async def answer(self, data: bytes, asked_at: int, timeout: float) -> None:
+        """Types the reply to a query, unless whoever asked has ended: at a prompt it would be garbage."""
+        deadline = time.monotonic() + timeout
+        # A program that wants the reply turns echo off. Many ask first, and do that next.
+        while not self.ended and termios.tcgetattr(self._slave)[3] & termios.ECHO and time.monotonic() < deadline:
+            await loop.sleep(0.002)
+        if self.ended or self._writing:
+            return
+        self.output.drain()
+        if _COMMAND_ENDED not in self.output.log.read(asked_at, _LEAD_OVER_READER)[1]:
+            try:
+                os.write(self._master, data)
+            except BlockingIOError:
+                pass
+
+    async def close(self) -> None:
+        """Hangs up, as closing a window does, and then ends whatever is left of what was started in it."""
+        self.family.send(children.SIGHUP)
+        await self.changed.until(lambda: self.ended, _HANG_UP_GRACE)
+        await self.family.end(_HANG_UP_GRACE)
+        await self.changed.until(lambda: self.ended, _HANG_UP_GRACE)
+        self._exited(-children.SIGKILL)
+        self.output.log.discard()
+
+    def _exited(self, status: int) -> None:
+        if not self.ended:
+            self.output.drain()
+            self._run_free()
+            self.output.close()
+            os.close(self._slave)
+            self.exit_code = status
+            self.changed.notify()
+
+    def _require_running(self) -> None:
+        if self.ended:
+            raise Refusal("terminal_ended", str(self.exit_code))
+
+    def _foreground(self) -> int:
+        try:
+            return os.tcgetpgrp(self._master) or self.family.pid
+        except OSError:
+            return self.family.pid
+
+    def _has_unread_input(self) -> bool:
+        # Unlike FIONREAD, this also finds input that the kernel has yet to hand to the terminal.
+        poller = loop.new_poller()
+        poller.register(self._slave, select.POLLIN)
+        return bool(poller.poll(0))

@@ -1,0 +1,1 @@
+"""The handlers of the server's requests, one module for each family of requests."""

@@ -1,0 +1,147 @@
+"""The `terminal.*` requests."""
+
+from __future__ import annotations
+
+import os
+
+from ..core import children
+from ..core.login import find_program
+from ..core.terminal import Terminal
+from ..shared import protocol
+from ..shared.protocol import Refusal
+from .commands import working_folder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..core.connection import Call, Fields
+    from ..core.login import Login
+    from ..core.spool import Spool
+
+# What bash reads instead of .bashrc. It marks prompts and commands (OSC 133) around whatever the user has set up.
+# The status comes from PS1, where bash restores it after any hook. `&& :` keeps `set -e` from acting on a hook.
+_BASH_STARTUP = rb"""
+exec 3<&-
+[ -r ~/.bashrc ] && . ~/.bashrc
+__deskbox_ended() { local status=$?; printf '\e]133;D\a'; return "$status"; }
+__deskbox_mark() {
+    local status=$?
+    [[ $PS1 == *'133;B'* ]] || PS1='\[\e]133;A;status=$?\a\]'$PS1'\[\e]133;B\a\]'
+    [[ $PS2 == *'133;B'* ]] || PS2='\[\e]133;A;k=s\a\]'$PS2'\[\e]133;B\a\]'
+    [[ $PS0 == *'133;C'* ]] || PS0=$PS0'\e]133;C\a'
+    return "$status"
+}
+printf -v __deskbox_theirs '%s\n' "${PROMPT_COMMAND[@]}"
+unset PROMPT_COMMAND
+PROMPT_COMMAND=$'{ __deskbox_ended && :; } 2>/dev/null\n'$__deskbox_theirs'{ __deskbox_mark && :; } 2>/dev/null'
+unset __deskbox_theirs
+"""
+_ESCAPE_TIMEOUT = 0.1
+_ANSWER_TIMEOUT = 0.05
+
+
+class Terminals:
+    def __init__(self, login: Login, spool: Spool) -> None:
+        self._login = login
+        self._spool = spool
+        self._terminals: dict[str, Terminal] = {}
+
+    @property
+    def are_working(self) -> bool:
+        return any(terminal.is_working for terminal in self._terminals.values())
+
+    async def open(self, call: Call) -> Fields:
+        args = call.args
+        await self._login.refresh()
+        if args["id"] not in self._terminals:
+            cwd = working_folder(args)
+            env = {**args["defaults"], **self._login.env, **self._login.lent, "PWD": cwd, **args["env"]}
+            argv, extra = self._command_line(args["command"], env, cwd)
+            try:
+                self._terminals[args["id"]] = Terminal(args, argv, env, extra, self._spool)
+            except OSError as error:
+                raise Refusal("no_resources", str(error)) from None
+            finally:
+                for fd in extra:
+                    os.close(fd)
+        return self._terminals[args["id"]].describe()
+
+    def _command_line(self, command: str | None, env: dict[str, str], cwd: str) -> tuple[list[str], list[int]]:
+        shell = self._login.shell
+        if command is not None and os.path.basename(command) != "bash":
+            return [shell, "-c", command], []
+        if command is not None:
+            shell = find_program(command, env, cwd)
+        if os.path.basename(shell) != "bash":
+            return [shell, "-i"], []
+        reader, writer = os.pipe()
+        os.write(writer, _BASH_STARTUP)
+        os.close(writer)
+        return [shell, "--rcfile", "/dev/fd/3", "-i"], [reader]
+
+    async def list_all(self, call: Call) -> Fields:
+        return {"terminals": [terminal.describe() for terminal in self._terminals.values()]}
+
+    async def read(self, call: Call) -> Fields:
+        """Waits for output, the end, or a size other than the reader's. The output stops where the size changes."""
+        terminal, offset = self._get(call), call.args["offset"]
+        terminal.note_reader(call.connection, offset)
+        log = terminal.output.log
+
+        def size_at(position: int) -> list[int]:
+            return list(next((size for size in reversed(terminal.sizes) if size[0] <= position), terminal.sizes[0])[1:])
+
+        await terminal.changed.until(
+            lambda: log.size > offset or terminal.ended or size_at(offset) != call.args["size"]
+        )
+        start, data = log.read(offset, protocol.WINDOW)
+        call.blob = data[: next((size[0] - start for size in terminal.sizes if size[0] > start), len(data))]
+        is_all = start + len(call.blob) == log.size
+        return {"start": start, "size": size_at(start), "exit_code": terminal.exit_code if is_all else None}
+
+    async def write(self, call: Call) -> Fields:
+        terminal = self._get(call)
+        before, discards = terminal.state(thorough=False), terminal.discards
+        try:
+            while data := await call.receive():
+                await terminal.write(data, call.args["patience"], discards)
+        except TimeoutError:
+            message = f"the program read no input for {call.args['patience']:g} s, so only part was sent"
+            raise Refusal("timeout", message) from None
+        if call.args["until_read"]:
+            await terminal.input_taken(_ESCAPE_TIMEOUT)
+        return before
+
+    async def discard(self, call: Call) -> Fields:
+        self._get(call).discard_input()
+        return {}
+
+    async def clear(self, call: Call) -> Fields:
+        self._get(call).fields["cleared_at"] = call.args["offset"]
+        return {}
+
+    async def answer(self, call: Call) -> Fields:
+        await self._get(call).answer(call.args["text"].encode(), call.args["asked_at"], _ANSWER_TIMEOUT)
+        return {}
+
+    async def state(self, call: Call) -> Fields:
+        return self._get(call).state(call.args["thorough"])
+
+    async def resize(self, call: Call) -> Fields:
+        self._get(call).resize(call.args["cols"], call.args["rows"])
+        return {}
+
+    async def close(self, call: Call) -> Fields:
+        terminal = self._get(call)
+        await terminal.close()
+        self._terminals.pop(call.args["id"], None)
+        return terminal.describe()
+
+    def hang_up(self) -> None:
+        for terminal in self._terminals.values():
+            if not terminal.ended:
+                children.send([terminal.family.pid], children.SIGHUP)
+
+    def _get(self, call: Call) -> Terminal:
+        if call.args["id"] not in self._terminals:
+            raise Refusal("no_terminal", "")
+        return self._terminals[call.args["id"]]

@@ -1,0 +1,12 @@
+"""For a pod's init container, which has the capability that the box lacks. A pod has its routes already."""
+
+import sys
+
+from ..shared import netns
+
+
+def main() -> None:
+    try:
+        netns.add_rules()
+    except OSError as error:
+        sys.exit(error.strerror)

@@ -1,0 +1,27 @@
+"""Putting a registry's refusal into words with a next step."""
+
+import re
+
+from ..base.errors import DeskboxError
+from ..transport import plain
+from .names import Name
+
+_REFUSED = re.compile(r"unauthorized|denied|authentication required|no basic auth|invalid username|forbidden", re.I)
+_MISSING = re.compile(r"manifest unknown|name unknown|not found|not known|\b404\b", re.I)
+_OTHER_PLATFORM = re.compile(r"no matching manifest|no image found in", re.I)
+
+
+def pull_failure(name: Name, said: str, *, anonymous: bool) -> DeskboxError:
+    said = plain(said.strip()[-400:])
+    if _OTHER_PLATFORM.search(said):
+        return DeskboxError("image_not_found", f"{name} is not built for this kind of processor. Choose another image.")
+    if "toomanyrequests" in said:
+        return DeskboxError("pull_failed", f"{name.registry} limits pulls ({said}). Wait, or run `docker login`.")
+    if _REFUSED.search(said):
+        step = "ask the owner to pull it" if anonymous else f"run `docker login {name.registry}`"
+        message = f"{name.registry} refused {name} ({said}). Check the name; if the image is private, {step}."
+        return DeskboxError("image_not_found", message)
+    if _MISSING.search(said) and "dial tcp" not in said:
+        return DeskboxError("image_not_found", f"{name.registry} has no image {name}. Check its name and tag.")
+    message = f"Cannot pull {name} ({said}). Check the network, or bring it with `deskbox image import`."
+    return DeskboxError("pull_failed", message)

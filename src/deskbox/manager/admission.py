@@ -1,0 +1,56 @@
+"""What an agent may ask of a new box."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from ..auth.principal import Principal
+from ..base.errors import DeskboxError
+from ..base.settings import Settings
+from ..egress.policy import MODES, narrowed
+from ..state.spec import ACCOUNTS_BOX, BoxSpec
+
+
+def admit(principal: Principal, spec: BoxSpec, settings: Settings, default_limits: Mapping[str, float]) -> BoxSpec:
+    """The spec to store. An agent can only tighten what the server would give it anyway."""
+    if principal.role == "owner":
+        if spec.ssh_agent:
+            require_ssh_agent()
+        return spec
+    mode = spec.network or settings.network
+    every, usual = spec.auto_snapshot_seconds, settings.auto_snapshot_seconds
+    loosened = {
+        "mount host folders": bool(spec.mounts),
+        "give a box a volume": bool(spec.volumes),
+        f"make the box {ACCOUNTS_BOX!r}": spec.name == ACCOUNTS_BOX,
+        "take automatic snapshots less often": bool(usual) and every is not None and not 0 < every <= usual,
+        "pick a runtime": spec.runtime not in (None, settings.runtime),
+        "set runtime options": bool(spec.runtime_options),
+        "give a box the network here": MODES.index(mode) > MODES.index(settings.network),
+        "lend a box the ssh-agent": spec.ssh_agent,
+        "open host ports": not set(spec.host_ports or ()) <= set(settings.host_ports),
+    }
+    for name, value in spec.limits:
+        if most := default_limits.get(name):
+            loosened[f"set {name} above {most}"] = value is not None and not 0 < value <= most
+    for action in (action for action, asked in loosened.items() if asked):
+        principal.require_owner(action)
+    # What only repeats a default must follow the owner's settings when those are tightened.
+    limits = spec.limits.model_copy(update={name: None for name, value in spec.limits if value == 0})
+    allow = spec.allow and tightened_rules(principal, spec.allow, mode, settings.network, settings.allow)
+    network = None if spec.network == "public" else spec.network
+    return spec.model_copy(update={"limits": limits, "network": network, "allow": allow})
+
+
+def tightened_rules(
+    principal: Principal, rules: Sequence[str], mode: str, outer_mode: str, outer_rules: Sequence[str]
+) -> list[str]:
+    """An agent's `rules`, spelt so that they open nothing beyond the outer policy."""
+    kept = [narrowed(rule, mode, outer_mode, outer_rules) for rule in rules]
+    if None in kept:
+        principal.require_owner("allow private hosts" if mode == "public" else f"allow {rules[kept.index(None)]}")
+    return list(dict.fromkeys(filter(None, kept)))
+
+
+def require_ssh_agent() -> None:
+    if not os.environ.get("SSH_AUTH_SOCK"):
+        raise DeskboxError("unsupported", "The server has no ssh-agent. Start it with SSH_AUTH_SOCK set.")

@@ -1,0 +1,135 @@
+"""Whether there is room for a new box, on the server and in its maker's quota, and the queue for it."""
+
+import asyncio
+import dataclasses
+from collections.abc import Collection
+
+from pydantic import BaseModel, ConfigDict
+
+from ..auth.principal import Principal
+from ..base.errors import DeskboxError
+from ..box.box import Box
+from ..box.services import Services
+from ..state.database import BoxRecord
+from .quotas import Quota, Quotas
+
+LONGEST_WAIT = 86400
+
+_MOST_WAITING = 10_000
+_UNITS = {"boxes": "boxes", "memory_mb": "MB of memory", "cpus": "CPUs"}
+_NOTHING = dict.fromkeys(_UNITS, 0.0)
+# Ten boxes of 0.1 CPUs must fit in 1.
+_ROUNDING = 1e-6
+
+
+class QuotaInfo(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    quota: dict[str, int | float]
+    """Of `boxes`, `memory_mb` and `cpus`, those that are limited."""
+    used: dict[str, int | float]
+    waiting: int
+    """Its creates that wait for room."""
+
+
+@dataclasses.dataclass(eq=False)
+class _Waiter:
+    principal: Principal
+    record: BoxRecord
+    turn: asyncio.Future[None]
+
+
+class Room:
+    def __init__(self, services: Services, boxes: Collection[Box]) -> None:
+        self._services, self._boxes = services, boxes
+        self.quotas = Quotas(services.settings, services.store)
+        self._queue: dict[_Waiter, None] = {}
+        self._called: set[_Waiter] = set()
+        """Their turn has come, and their place is held until they wake."""
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    def require(self, principal: Principal, record: BoxRecord, count: int = 1) -> None:
+        """For `count` boxes like this one."""
+        self.require_on_server(count)
+        if self.quotas.of(principal):
+            self._require_within_quota(principal, record, count, self._used_by(principal))
+
+    def require_on_server(self, count: int) -> None:
+        most = self._services.settings.max_boxes
+        if len(self._boxes) - 1 + len(self._called) + count > most:  # the default box does not count
+            message = f"There can be {most} boxes. Delete some, or raise DESKBOX_MAX_BOXES."
+            raise DeskboxError("too_many_boxes", message)
+
+    async def wait_for(self, principal: Principal, record: BoxRecord, seconds: float) -> None:
+        """First come, first served. The place is the caller's until it next awaits."""
+        self._require_within_quota(principal, record, 1, _NOTHING)  # no wait would help
+        if len(self._queue) >= _MOST_WAITING:
+            raise DeskboxError("too_many_boxes", f"{_MOST_WAITING} creates are waiting already. Try again later.")
+        loop = asyncio.get_running_loop()
+        waiter = _Waiter(principal, record, loop.create_future())
+        self._queue[waiter] = None
+        try:
+            self.call_next()
+            await asyncio.wait([waiter.turn], timeout=seconds)
+        finally:
+            self._queue.pop(waiter, None)
+            self._called.discard(waiter)
+            loop.call_soon(self.call_next)  # the place may go unused
+
+    def call_next(self) -> None:
+        """Whenever there may be more room. A token that is at its quota holds up only its own creates."""
+        held_up: set[str] = set()
+        for waiter in list(self._queue):
+            if waiter.principal.token_id in held_up:
+                continue
+            try:
+                if not self._services.closing:
+                    self.require(waiter.principal, waiter.record)
+            except DeskboxError as error:
+                if error.code == "too_many_boxes":
+                    return
+                held_up.add(waiter.principal.token_id)
+            else:
+                del self._queue[waiter]
+                self._called.add(waiter)
+                waiter.turn.set_result(None)
+
+    async def set_quota(self, principal: Principal, holder: Principal, quota: Quota) -> None:
+        principal.require_owner("set a quota")
+        await self.quotas.put(holder, quota)
+        self.call_next()
+
+    def describe(self, holder: Principal) -> QuotaInfo:
+        used = self._used_by(holder)
+        return QuotaInfo(
+            quota=self.quotas.of(holder),
+            used={name: round(used[name], 6) for name in _UNITS},
+            waiting=sum(waiter.principal.token_id == holder.token_id for waiter in self._queue),
+        )
+
+    def _require_within_quota(
+        self, principal: Principal, record: BoxRecord, count: int, used: dict[str, float]
+    ) -> None:
+        quota = self.quotas.of(principal)
+        share = self._share_of(record) if quota else {}
+        for name, most in quota.items():
+            allowance = f"This token's quota is {most:.10g} {_UNITS[name]}"
+            if name not in share:
+                raise DeskboxError(
+                    "quota_exceeded", f"{allowance}, so each of its boxes needs limits.{name}. Give one."
+                )
+            if used[name] + count * share[name] > most + _ROUNDING:
+                advice = "Delete some of its boxes" if count * share[name] <= most else "Ask for less"
+                facts = f"It uses {used[name]:.10g}, and this needs {count * share[name]:.10g}"
+                raise DeskboxError("quota_exceeded", f"{allowance}. {facts}. {advice}, or have the owner raise it.")
+
+    def _used_by(self, principal: Principal) -> dict[str, float]:
+        records = [box.record for box in self._boxes] + [waiter.record for waiter in self._called]
+        shares = [self._share_of(record) for record in records if record.token_id == principal.token_id]
+        return {name: sum(share.get(name, 0) for share in shares) for name in _UNITS}
+
+    def _share_of(self, record: BoxRecord) -> dict[str, float]:
+        return {"boxes": 1, **self._services.defaults.wanted_limits(record)}

@@ -1,0 +1,115 @@
+"""New boxes like one that is there."""
+
+import asyncio
+import contextlib
+
+from ..auth.principal import Principal
+from ..base.errors import DeskboxError
+from ..box.box import Box
+from ..state.snapshot import Snapshot
+from ..state.spec import ACCOUNTS_BOX, BoxSpec, Limits
+from ..state.template import Template
+from .admission import admit
+from .manager import Boxes
+
+MOST_AT_ONCE = 500
+
+_NOT_INHERITED = {"name", "image", "template", "snapshot", "start_on_use", "workspace", "runtime", "lease_seconds"}
+_STARTING_AT_ONCE = 8
+
+
+async def fork(
+    boxes: Boxes,
+    principal: Principal,
+    source: Box,
+    count: int,
+    reference: str | None,
+    lifetime: float | None,
+    lease: float | None = None,
+) -> tuple[list[Box], list[str]]:
+    """All of them or none. Also returns what they lack."""
+    principal.require_all_boxes("fork it")
+    if source.name == ACCOUNTS_BOX:
+        raise DeskboxError("unsupported", "Agents could read the sign-ins in a fork of this box. Fork another.")
+    boxes.room.require_on_server(count)
+
+    async def work() -> tuple[list[Box], list[str]]:
+        snapshots = boxes.snapshots
+        snapshot = await snapshots.take(principal, source, reason="fork") if reference is None else None
+        used = snapshot or snapshots.get(principal, reference or "", source.record.id)
+        try:
+            with snapshots.held(used):
+                return await _fork(boxes, principal, source, count, used, lifetime, lease)
+        finally:
+            if snapshot:
+                await snapshots.remove(snapshot)
+
+    return await asyncio.shield(boxes.services.spawn(work(), quiet=True))
+
+
+async def _fork(
+    boxes: Boxes,
+    principal: Principal,
+    source: Box,
+    count: int,
+    snapshot: Snapshot,
+    lifetime: float | None,
+    lease: float | None,
+) -> tuple[list[Box], list[str]]:
+    template = source.record.template
+    template = template.model_copy(update={"volumes": [v for v in template.volumes if v.read_only], "setup": []})
+    spec, dropped = _inherited(boxes, principal, source, template)
+    spec = spec.model_copy(
+        update={"snapshot": snapshot.id, "lifetime_seconds": lifetime or spec.lifetime_seconds, "lease_seconds": lease}
+    )
+    slots = asyncio.Semaphore(_STARTING_AT_ONCE)
+    failures: list[DeskboxError] = []
+
+    async def one() -> Box | None:
+        async with slots:
+            try:
+                box = None if failures else await boxes.create(principal, spec, template)
+            except DeskboxError as error:
+                failures.append(error)
+                return None
+            if box:
+                boxes.leases.forget(box)  # until its client knows of it
+            return box
+
+    made = [box for box in await asyncio.gather(*(one() for _ in range(count))) if box]
+    for box in made:
+        boxes.leases.start_afresh(box)
+    if failures:
+        for box in made:
+            with contextlib.suppress(DeskboxError):
+                await box.delete()
+        raise failures[0]
+    boxes.services.timeline.note(source.record, principal, "fork", boxes=[box.name for box in made])
+    return made, [*snapshot.left_out, *dropped]
+
+
+def _inherited(boxes: Boxes, principal: Principal, source: Box, template: Template) -> tuple[BoxSpec, list[str]]:
+    """What the source writes to is not shared, and an agent's forks get nothing that it could not ask for."""
+    spec, defaults = source.record.spec, boxes.services.defaults
+    fields = {name: value for name, value in spec if name not in _NOT_INHERITED} | {
+        "mounts": [mount for mount in spec.mounts if mount.read_only or mount.review],
+        "volumes": [volume for volume in spec.volumes if volume.read_only],
+    }
+
+    def is_admitted(**part: object) -> bool:
+        try:
+            alone = BoxSpec().model_copy(update=part)
+            admit(principal, alone, defaults.settings_under(template), defaults.limits_under(template))
+        except DeskboxError:
+            return False
+        return True
+
+    limits = {name: value for name, value in spec.limits if is_admitted(limits=Limits(**{name: value}))}
+    fields["limits"] = Limits(**limits)
+    along_with = {"allow": {"network": spec.network}}  # rules are admitted for a mode
+    refused = [name for name, value in fields.items() if not is_admitted(**{name: value}, **along_with.get(name, {}))]
+    kept = BoxSpec().model_copy(update={name: value for name, value in fields.items() if name not in refused})
+    if any(mount.target == spec.workspace for mount in kept.mounts):
+        kept = kept.model_copy(update={"workspace": spec.workspace})
+    refused += [name for name, _ in spec.limits if name not in limits]
+    return kept, [f"its {name}, which only the owner can give a box" for name in refused]

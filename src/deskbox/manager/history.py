@@ -1,0 +1,116 @@
+"""Reading timelines, and who may. Nothing here, or anywhere, erases an event on request."""
+
+import asyncio
+import dataclasses
+from collections import Counter
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from ..auth.calls import Door
+from ..auth.principal import Principal
+from ..base.errors import DeskboxError
+from ..timeline.format import describe
+from ..timeline.store import Window
+from .manager import Boxes
+
+
+class _Shape(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Actor(_Shape):
+    type: Literal["agent", "person"]
+    """`person` is an owner's token, used by anything but an MCP client."""
+    token: str
+    """Its id."""
+    name: str
+    door: Door | None = None
+
+
+class Event(_Shape):
+    seq: int
+    """It counts from 1 in each box. A gap is what was dropped."""
+    at: float
+    kind: str
+    by: Actor | None
+    """Null for what the server or the box itself did."""
+    text: str
+    """The facts in words, for people. It may change between releases."""
+    facts: dict[str, Any]
+
+
+class Subject(_Shape):
+    box_id: str
+    box: str
+    deleted: bool
+
+
+class Summary(Subject):
+    events: int
+    last_at: float
+
+
+class Page(Subject):
+    events: list[Event]
+    """Oldest first."""
+    more: bool
+    """There are later ones if `after` was given, and else earlier ones."""
+    kept: dict[str, int]
+    """How many events of each kind the whole timeline has."""
+    dropped: dict[str, int]
+    """How many it has lost, to its limits or to a full disk."""
+
+
+async def list_all(boxes: Boxes, principal: Principal) -> list[Summary]:
+    timeline = boxes.services.timeline
+    await timeline.flush()
+    rows, usable = await timeline.ask(lambda store: store.boxes()), {box.record.id for box in boxes.list(principal)}
+    return [
+        Summary(**row, deleted=row["box_id"] not in usable)
+        for row in rows
+        if principal.role == "owner" or row["box_id"] in usable
+    ]
+
+
+async def subject(boxes: Boxes, principal: Principal, reference: str | None) -> Subject:
+    """The owner can also name a deleted box. Of several with one name, that is the last."""
+    timeline = boxes.services.timeline
+    await timeline.flush()
+    try:
+        record = boxes.get(principal, reference).record
+    except DeskboxError:
+        found = await timeline.ask(lambda store: store.find(reference or "")) if principal.role == "owner" else None
+        if found is None:
+            raise
+        return Subject(box_id=found["id"], box=found["name"], deleted=True)
+    return Subject(box_id=record.id, box=record.name, deleted=False)
+
+
+async def read(boxes: Boxes, of: Subject, window: Window, wait: float = 0) -> Page:
+    """Waits up to `wait` seconds for the window to have an event."""
+    timeline, clock = boxes.services.timeline, asyncio.get_running_loop().time
+    deadline = clock() + wait
+    while True:
+        if is_deleted := of.box_id not in timeline.living:
+            await timeline.flush()  # a follower stops here, and must have the last events
+        count = timeline.changes.count
+        rows, more, tallies = await timeline.ask(lambda store: store.read(of.box_id, window))
+        if rows or is_deleted or clock() >= deadline:
+            break
+        boxes.services.require_open()
+        await timeline.changes.after(count, deadline - clock())
+    dropped = Counter({row["kind"]: row["dropped"] for row in tallies}) + timeline.unwritten(of.box_id)
+    return Page(
+        box_id=of.box_id,
+        box=of.box,
+        deleted=is_deleted,
+        events=[Event(**row, by=row["actor"], text=describe(row["kind"], row["facts"])) for row in rows],
+        more=more,
+        kept={row["kind"]: row["kept"] for row in tallies if row["kept"]},
+        dropped=dropped,
+    )
+
+
+def following(window: Window, page: Page) -> Window:
+    return dataclasses.replace(window, after=page.events[-1].seq) if page.events else window

@@ -1,0 +1,125 @@
+"""Adding, binding and removing secrets. Only the owner does, and nobody is shown a value."""
+
+import asyncio
+import re
+from secrets import token_hex
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..auth.principal import Principal
+from ..base.errors import DeskboxError
+from ..box.box import Box
+from ..state.spec import DEFAULT_BOX, Label, Strict
+from ..state.vault import EVERY_BOX, HeaderNames, Hosts, Kept, Username, Value, Variables
+from .manager import Boxes
+
+_MOST = 100
+
+
+class SecretChange(Strict):
+    """What is left out stays as it was. A new secret needs `value` and `hosts`."""
+
+    value: Value | None = Field(None, repr=False)
+    hosts: Hosts | None = None
+    """Names or `*.name`, with `:port` unless that is 443."""
+    env: Variables | None = None
+    """The variables that hold its placeholder. Default: its name in capitals."""
+    boxes: list[Label] | None = Field(None, max_length=2000)
+    """Names or ids; `*` is every box that the owner makes. Default: the default box."""
+    headers: HeaderNames | None = None
+    """The only headers that take the value. Default: those that are named like credentials."""
+    username: Username | None = None
+    """What git signs in as."""
+
+
+class SecretInfo(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    name: str
+    hosts: list[str]
+    env: list[str]
+    boxes: list[str]
+    headers: list[str]
+
+
+def list_all(boxes: Boxes, principal: Principal) -> list[SecretInfo]:
+    """Others than the owner see those that their boxes have."""
+    usable = [box.record for box in boxes.list(principal)]
+    return [
+        SecretInfo(
+            name=name, hosts=kept.hosts, env=kept.env, headers=kept.headers, boxes=_names(boxes, principal, kept)
+        )
+        for name, kept in sorted(boxes.services.vault.all.items())
+        if principal.role == "owner" or any(map(kept.is_bound_to, usable))
+    ]
+
+
+async def put(boxes: Boxes, principal: Principal, name: str, change: SecretChange) -> SecretInfo:
+    principal.require_owner("add or bind a secret")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,47}", name):
+        raise DeskboxError("invalid_request", "A secret's name is up to 48 letters, digits, - and _, from a letter on.")
+    given = change.model_dump(exclude_none=True)
+    if change.boxes is not None:
+        given["boxes"] = list(dict.fromkeys([await _binding(boxes, principal, each) for each in change.boxes]))
+    await asyncio.shield(boxes.services.spawn(_change(boxes, principal, name, given), quiet=True))
+    return next(info for info in list_all(boxes, principal) if info.name == name)
+
+
+async def remove(boxes: Boxes, principal: Principal, name: str) -> None:
+    principal.require_owner("remove a secret")
+    await asyncio.shield(boxes.services.spawn(_change(boxes, principal, name, None), quiet=True))
+
+
+async def _change(boxes: Boxes, principal: Principal, name: str, given: dict[str, object] | None) -> None:
+    vault = boxes.services.vault
+    async with vault.changing:
+        old, others = vault.all.get(name), {key: kept for key, kept in vault.all.items() if key != name}
+        if given is None and old is None:
+            raise DeskboxError("not_found", f"There is no secret {name[:48]!r}. `deskbox secret ls` lists them.")
+        new = None if given is None else _merged(name, old, given)
+        if new and len(others) >= _MOST:
+            raise DeskboxError("too_large", f"There can be {_MOST} secrets. Remove one.")
+        await vault.replace(others | ({name: new} if new else {}))
+    waits = []
+    for box in boxes.list(principal):
+        had, has = (bool(kept and kept.is_bound_to(box.record)) for kept in (old, new))
+        if had or has:
+            boxes.services.timeline.note(box.record, principal, "secret", name=name, bound=has)
+            telling = boxes.services.spawn(_tell(box), quiet=True)
+            waits += [telling] if box.instance else []  # one that is starting may be held up by a pull
+    await asyncio.gather(*waits)
+
+
+async def _tell(box: Box) -> None:
+    try:
+        await box.rewire(dict)
+    except DeskboxError:
+        if box.state != "gone":
+            raise
+
+
+def _merged(name: str, old: Kept | None, given: dict[str, object]) -> Kept:
+    if old:
+        return Kept.model_validate(old.model_dump() | given)
+    if not given.keys() >= {"value", "hosts"}:
+        raise DeskboxError("invalid_request", f"There is no secret {name!r} yet, so give its value and its hosts.")
+    usual = {"placeholder": f"deskbox_{token_hex(16)}", "env": [name.upper().replace("-", "_")], "boxes": [DEFAULT_BOX]}
+    return Kept.model_validate(usual | given)
+
+
+async def _binding(boxes: Boxes, principal: Principal, reference: str) -> str:
+    if reference == EVERY_BOX:
+        return reference
+    record = boxes.get(principal, reference).record
+    if not (await boxes.services.runtime(record.runtime)).capabilities.egress:
+        raise DeskboxError("unsupported", f"The {record.runtime} runtime cannot keep a secret from a box. Use another.")
+    return DEFAULT_BOX if record.name == DEFAULT_BOX else record.id
+
+
+def _names(boxes: Boxes, principal: Principal, kept: Kept) -> list[str]:
+    named = [box.name for box in boxes.list(principal) if box.record.id in kept.boxes or _is_default(box, kept)]
+    return [EVERY_BOX] * (EVERY_BOX in kept.boxes) + named
+
+
+def _is_default(box: Box, kept: Kept) -> bool:
+    return box.name == DEFAULT_BOX and DEFAULT_BOX in kept.boxes

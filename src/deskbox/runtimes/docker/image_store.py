@@ -1,0 +1,148 @@
+"""The engine's images."""
+
+import asyncio
+import base64
+import contextlib
+import datetime
+import json
+import re
+import shlex
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...base.errors import DeskboxError
+from ...images import archives
+from ...images.credentials import credentials_for
+from ...images.engine import Engine, EngineError, pieces_of
+from ...images.errors import pull_failure
+from ...images.names import HOST_IMAGE, Name, usual_form
+from ...images.progress import Progress, Report
+from ..image_config import ImageConfig
+from ..images import Image, Images
+from ..interface import BoxConfig
+from .managed_images import OWN_REPOSITORY, OwnImages
+from .state import Installation, container_name
+
+_STALL_TIMEOUT = 600
+
+
+class EngineImages(Images):
+    def __init__(self, engine: Engine, installation: Installation) -> None:
+        self._engine = engine
+        self._installation = installation
+        self.of_boxes = OwnImages(engine, installation, "box")
+
+    async def find(self, name_or_id: str) -> Image | None:
+        if name_or_id == HOST_IMAGE:
+            raise DeskboxError("unsupported", "The image `host` needs the namespaces runtime. Name another image.")
+        found = await self._engine.attempt("GET", f"/images/{name_or_id}/json")
+        return image if found and not _is_own(image := _describe(found)) else None
+
+    async def list(self) -> Sequence[Image]:
+        images = map(_describe, await self._engine.call("GET", "/images/json"))
+        return [image for image in images if not _is_own(image)]
+
+    async def pull(self, name: str, report: Report, *, anonymous: bool) -> Image:
+        parsed, before = Name.parse(name), await self._ids()
+        # Podman falls back on its user's login, and cannot be told not to. Docker's official images are all public.
+        if anonymous and self._engine.is_podman and not parsed.path.startswith("library/"):
+            message = f"Podman would pull {name} as the owner. Ask them to pull it, or to set DESKBOX_AGENT_IMAGES."
+            raise DeskboxError("forbidden", message)
+        report(Progress(f"looking up {name}"))
+        headers = {}
+        if credentials := None if anonymous else await credentials_for(parsed):
+            fields = {"username": credentials.username, "password": credentials.password}
+            fields |= {"identitytoken": credentials.identity_token, "serveraddress": parsed.registry}
+            headers["X-Registry-Auth"] = base64.urlsafe_b64encode(json.dumps(fields).encode()).decode()
+        layers: dict[str, tuple[int, int]] = {}
+        options = {"fromImage": parsed.repository, "tag": parsed.digest or parsed.tag, "headers": headers}
+        try:
+            async for event in self._engine.events("/images/create", timeout=_STALL_TIMEOUT, **options):
+                status, detail = event.get("status"), event.get("progressDetail") or {}
+                if status == "Downloading":
+                    layers[event["id"]] = detail.get("current", 0), max(0, detail.get("total", 0))
+                elif status == "Download complete" and event["id"] in layers:
+                    layers[event["id"]] = (layers[event["id"]][1],) * 2
+                done, total = map(sum, zip((0, 0), *layers.values(), strict=True))
+                report(Progress(f"downloading {name}", done, total or None))
+        except EngineError as error:
+            raise pull_failure(parsed, error.said, anonymous=anonymous) from None
+        return await self._arrived(parsed.in_full, before)
+
+    async def load(self, archive: Path, name: str | None, report: Report) -> Sequence[Image]:
+        contents, before = await asyncio.to_thread(archives.examine, archive), await self._ids()
+        wanted = archives.names_to_give(contents, name)
+        content, loaded = pieces_of(archive, "sending the archive to Docker", report), []
+        route, query = ("/images/create", {"fromSrc": "-"}) if contents.kind == "root" else ("/images/load", {})
+        try:
+            async for event in self._engine.events(route, content=content, timeout=None, **query):
+                said = event.get("stream") or event.get("status") or ""
+                loaded += re.findall(r"(?:^Loaded image.*?: |^(?=(?:sha256:)?[0-9a-f]{64}$))(\S+)", said, re.M)
+        except EngineError as error:
+            older = " Docker reads OCI archives from version 25 on." if contents.kind == "oci" else ""
+            raise DeskboxError("invalid_request", f"Docker cannot read the archive: {error.said}.{older}") from None
+        if name and loaded:
+            await self._tag(loaded[0], name)
+        return [await self._arrived(names[0], before) for names in wanted]
+
+    async def commit(self, box: BoxConfig, name: str) -> Image:
+        assert box.image is not None
+        config = (await self._engine.call("GET", f"/images/{box.image}/json"))["Config"] or {}
+        # Or it would have those that the guest is started with.
+        changes = [f"USER {config.get('User') or 'root'}", f"WORKDIR {config.get('WorkingDir') or '/'}"]
+        if preload := ImageConfig.parse(config).env.get("LD_PRELOAD", "").split():  # Podman 4 would keep quotes
+            changes.append(f"ENV LD_PRELOAD={shlex.quote(':'.join(preload))}")
+        repository, _, tag = name.rpartition(":")
+        options = {"container": container_name(box.id), "repo": repository, "tag": tag, "changes": changes}
+        await self._engine.call("POST", "/commit", {}, timeout=None, **options)
+        return await self._arrived(name, ())
+
+    async def untag(self, name: str) -> None:
+        try:
+            await self._engine.attempt("DELETE", f"/images/{name}")
+        except EngineError as error:
+            if error.http_status != 409:
+                raise
+            message = f"Docker keeps {name}: {error.said}. Remove the container that uses it first."
+            raise DeskboxError("in_use", message) from None
+
+    async def remove(self, image: Image) -> None:
+        for name in image.names or [image.id]:
+            await self.untag(name)
+        self._installation.set_brought(self._installation.brought - {image.id})
+
+    async def prunable(self, named_too: bool) -> Collection[Image]:
+        return [image for image in await super().prunable(named_too) if image.id in self._installation.brought]
+
+    async def _tag(self, image: str, name: str) -> None:
+        parsed = Name.parse(name)
+        if parsed.digest:
+            raise DeskboxError("invalid_request", "An imported image cannot be named by a digest. Use a tag.")
+        await self._engine.call("POST", f"/images/{image}/tag", repo=parsed.repository, tag=parsed.tag)
+
+    async def _ids(self) -> set[str]:
+        return {image.id for image in await self.list()}
+
+    async def _arrived(self, name: str, before: Collection[str]) -> Image:
+        image = await self.find(name)
+        if image is None:
+            raise DeskboxError("pull_failed", f"Docker reported no failure, yet has no image {name}. Try again.")
+        if image.id not in before:
+            self._installation.set_brought(self._installation.brought | {image.id})
+        return image
+
+
+def _is_own(image: Image) -> bool:
+    return any(name.startswith(OWN_REPOSITORY) for name in image.names)
+
+
+def _describe(found: dict[str, Any]) -> Image:
+    names = []
+    for name in found.get("RepoTags") or ():
+        with contextlib.suppress(DeskboxError):  # such as <none>:<none>
+            names.append(usual_form(name))
+    created = found.get("Created") or 0
+    seconds = datetime.datetime.fromisoformat(created).timestamp() if isinstance(created, str) else created
+    image_id = "sha256:" + found["Id"].removeprefix("sha256:")
+    return Image(id=image_id, names=tuple(names), size_bytes=found.get("Size", 0), created_at=seconds)

@@ -1,0 +1,124 @@
+"""Lending boxes the packages of `deskbox[code]`, so that the interpreter needs no download.
+
+A box sees those packages' own files, read-only, and nothing else of the server's environment.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.util
+import json
+import os
+import shutil
+import stat
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from . import build_cache
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
+IN_BOX = "/run/deskbox-packages"
+
+_WANTED = ("ipykernel", "matplotlib", "pandas")
+_stocking = threading.Lock()
+
+
+@dataclasses.dataclass(frozen=True)
+class Loan:
+    folders: tuple[str, ...] = ()
+    """As the box sees them."""
+    abi: str = sysconfig.get_config_var("SOABI") or ""
+    """Only a Python that has the same can load them."""
+    python: str = os.path.realpath(sys.executable)
+    """One that has, which the box may or may not see."""
+
+
+def shelf_in(home: Path) -> Path:
+    folder = home / "packages"
+    folder.mkdir(exist_ok=True)
+    folder.chmod(0o755)
+    return folder
+
+
+def in_place() -> Loan:
+    """For a box that has the machine's files anyway."""
+    return Loan(tuple(dict.fromkeys(str(package.locate_file("")) for package in _packages())))
+
+
+def from_shelf(home: Path) -> Loan:
+    """For a box that has the shelf at IN_BOX. The first call after a boot or an upgrade fills it."""
+    import psutil
+
+    with _stocking:
+        if not (packages := _packages()):
+            return Loan()
+        place = shelf_in(home)
+        folder = build_cache.ensure(place, _ingredients(), lambda draft: _fill(draft, packages))
+        # A kernel that an earlier server started may be using any that was made since the boot.
+        recent = (other for other in place.iterdir() if other.stat().st_mtime > psutil.boot_time())
+        build_cache.prune(place, {str(folder), *map(str, recent)})
+    return Loan((f"{IN_BOX}/{folder.name}",))
+
+
+@functools.cache
+def _ingredients() -> object:
+    return Loan().abi, [(package.name, package.version) for package in _packages()]
+
+
+@functools.cache
+def _packages() -> list["Distribution"]:
+    """With all that they need. One that is being developed here is somebody's project, and stays out."""
+    from importlib import metadata
+
+    if not all(map(importlib.util.find_spec, ("ipykernel", "packaging"))):
+        return []
+    from packaging.requirements import Requirement
+    from packaging.utils import canonicalize_name
+
+    found: dict[str, Distribution] = {}
+    wanted = list(_WANTED)
+    for name in map(canonicalize_name, wanted):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            if name not in found and not _is_editable(package := metadata.distribution(name)):
+                found[name] = package
+                needs = map(Requirement, package.requires or ())
+                wanted += [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
+    return list(found.values()) if "ipykernel" in found else []
+
+
+def _is_editable(package: "Distribution") -> bool:
+    return bool(json.loads(package.read_text("direct_url.json") or "{}").get("dir_info", {}).get("editable"))
+
+
+def _files(package: "Distribution") -> Iterator[str]:
+    for file in package.files or ():
+        # The address that a package came from can hold a password.
+        if not (file.is_absolute() or ".." in file.parts or file.name == "direct_url.json"):
+            yield str(file)
+
+
+def _fill(folder: Path, packages: list["Distribution"]) -> None:
+    for package in packages:
+        origin = package.locate_file("")
+        for name in _files(package):
+            source, target = os.path.realpath(f"{origin}/{name}"), f"{folder}/{name}"
+            if os.path.isfile(source) and not os.path.exists(target):
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                _link_or_copy(source, target)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    """The shelf makes its files readable by all, which must not change the original."""
+    info = os.stat(source)
+    wanted = 0o555 if info.st_mode & stat.S_IXUSR else 0o444
+    if info.st_mode & wanted == wanted and os.geteuid() in (0, info.st_uid):
+        with contextlib.suppress(OSError):
+            return os.link(source, target)
+    shutil.copy2(source, target)
+    return None

@@ -1,0 +1,174 @@
+"""Writing a box's proposals to the machine's folder.
+
+All new content is first staged in that folder, and a journal then says what to rename. Without a complete journal
+the next job undoes the staging, and with one it finishes the renames.
+"""
+
+import contextlib
+import errno
+import itertools
+import json
+import os
+import shutil
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ....base.home import write_private
+from ....guest.shared import inodes
+from ..launcher import kernel
+from . import baseline
+from .layer_builder import closing, copy_content
+from .review import Review, version, version_of_file
+from .stack import VANISHED, Entry
+
+Step = dict[str, Any]
+
+_FORMAT = 1
+_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+_IN_THE_WAY = (
+    *VANISHED,
+    errno.ENOTEMPTY,
+    errno.EEXIST,
+    errno.EISDIR,
+    errno.EXDEV,
+    errno.EBUSY,
+    errno.EACCES,
+    errno.EPERM,
+)
+
+
+def apply(review: Review, wanted: Mapping[str, str], journal: Path, *, overwrite: bool) -> dict[str, str]:
+    """Returns why each path was refused."""
+    refused = dict.fromkeys(wanted, "changed_in_box")
+    steps: list[Step] = []
+    names = itertools.count()
+    staging = f".deskbox-apply-{os.urandom(6).hex()}"
+    write_private(journal, json.dumps({"format": _FORMAT, "staging": staging, "steps": []}))
+    try:
+        os.mkdir(staging, 0o700, dir_fd=review.host.layer.fd)
+        with review.host.layer.opened(staging) as stage:
+            for path, old, new in review.proposals():
+                if path not in wanted:
+                    continue
+                if new and stat.S_IFMT(new.info.st_mode) not in _KINDS:
+                    refused[path] = "unsupported"
+                elif review.has_changed_on_host(path, old) and not overwrite:
+                    refused[path] = "changed_on_host"
+                elif (step := _stage(stage, str(next(names)), path, old, new, review.host.info))["version"] == wanted[
+                    path
+                ]:
+                    del refused[path]
+                    steps.append(step)
+            inodes.flush_file_system(stage)
+        write_private(journal, json.dumps({"format": _FORMAT, "staging": staging, "steps": steps}))
+    finally:
+        refused |= finish(review, journal)
+    return refused
+
+
+def finish(review: Review, journal: Path) -> dict[str, str]:
+    if not journal.exists():
+        return {}
+    plan, refused, host = json.loads(journal.read_text()), {}, review.host.layer
+    if plan["format"] > _FORMAT:
+        raise RuntimeError(f"{journal} was written by a newer Deskbox. Upgrade to open it")
+    with contextlib.suppress(FileNotFoundError), host.opened(plan["staging"]) as stage:
+        # What is in a folder goes before the folder does, and comes after.
+        removals = [(step, _remove) for step in reversed(plan["steps"])]
+        for step, act in removals + [(step, _put) for step in plan["steps"] if step["mode"]]:
+            if step["path"] not in refused and (refusal := _attempt(act, host.fd, stage, step)):
+                refused[step["path"]] = refusal
+        for step in reversed(plan["steps"]):
+            if step["path"] not in refused:
+                _note(review, step)
+        inodes.flush_file_system(stage)
+        review.baseline.save()
+        shutil.rmtree(plan["staging"], dir_fd=host.fd)
+    journal.unlink()
+    return refused
+
+
+def _stage(stage: int, name: str, path: str, old: Entry | None, new: Entry | None, top: os.stat_result) -> Step:
+    """Its version is that of what was staged, whatever the box has by now."""
+    step: Step = {"path": path, "staged": name, "old": baseline.stamp(old.info if old else None), "mode": 0}
+    if new is None:
+        return step | {"version": version(new)}
+    mode, owner = new.info.st_mode, old.info if old else top
+    if new.is_folder:
+        os.mkdir(name, 0o700, dir_fd=stage)
+        step["version"] = version(new)
+    elif stat.S_ISLNK(mode):
+        os.symlink(link := new.link(), name, dir_fd=stage)
+        step["version"] = version(new, link)
+    else:
+        with new.content() as source, closing(os.open(name, os.O_RDWR | os.O_CREAT, 0o600, dir_fd=stage)) as fd:
+            copy_content(source, fd, new.info.st_size)
+            os.fchmod(fd, mode & 0o777)
+            step["version"] = version_of_file(fd, mode)
+    with contextlib.suppress(OSError):  # an ordinary user cannot give a file away
+        os.chown(name, owner.st_uid, owner.st_gid, dir_fd=stage, follow_symlinks=False)
+    return step | {"mode": mode}
+
+
+def _attempt(act: Any, root: int, stage: int, step: Step) -> str | None:
+    folder, _, name = step["path"].rpartition("/")
+    try:
+        with closing(kernel.open_beneath(root, folder, os.O_PATH | os.O_DIRECTORY, same_mount=True)) as parent:
+            refusal: str | None = act(parent, name, stage, step)
+    except OSError as error:
+        if error.errno not in _IN_THE_WAY:
+            raise
+        # Nothing to remove is no failure, and a second run finds the folder gone too.
+        return None if act is _remove and error.errno in VANISHED else "blocked"
+    return refusal
+
+
+def _remove(parent: int, name: str, stage: int, step: Step) -> str | None:
+    """A rename replaces anything but a folder, and a folder replaces nothing."""
+    if not step["old"] or (step["mode"] and stat.S_ISDIR(step["mode"]) == stat.S_ISDIR(step["old"][0])):
+        return None
+    if step["mode"] and _stamp(stage, step["staged"]) is None:  # an earlier run got further
+        return None
+    if (now := _stamp(parent, name)) and not _is_same(now, step["old"]):
+        return "changed_on_host"
+    if now:
+        (os.rmdir if stat.S_ISDIR(now[0]) else os.unlink)(name, dir_fd=parent)
+    return None
+
+
+def _put(parent: int, name: str, stage: int, step: Step) -> str | None:
+    if _stamp(stage, step["staged"]) is None:
+        return None
+    now = _stamp(parent, name)
+    if now and stat.S_ISDIR(now[0]) and stat.S_ISDIR(step["mode"]):
+        return None
+    if now and not _is_same(now, step["old"]):
+        return "changed_on_host"
+    os.rename(step["staged"], name, src_dir_fd=stage, dst_dir_fd=parent)
+    return None
+
+
+def _note(review: Review, step: Step) -> None:
+    """A folder gets its mode last, as that may forbid writing in it."""
+    path, stamp = step["path"], None
+    with contextlib.suppress(OSError):
+        if stat.S_ISDIR(step["mode"]):
+            with review.host.layer.opened(path) as fd:
+                os.fchmod(fd, step["mode"] & 0o3777)
+        with review.host.layer.opened(path, os.O_PATH | os.O_NOFOLLOW) as fd:
+            stamp = baseline.stamp(os.fstat(fd))
+    review.baseline.stamps[path], review.baseline.applied[path] = stamp, step["version"]
+
+
+def _is_same(now: list[int], before: baseline.Stamp) -> bool:
+    """Without the change time, which moves when we replace another name of the same file."""
+    return before is not None and now[:4] == before[:4]
+
+
+def _stamp(folder: int, name: str) -> baseline.Stamp:
+    try:
+        return baseline.stamp(os.lstat(name, dir_fd=folder))
+    except FileNotFoundError:
+        return None

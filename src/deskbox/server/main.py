@@ -1,0 +1,124 @@
+"""The server's life: take the home and the port, serve, and stop cleanly."""
+
+import asyncio
+import contextlib
+import dataclasses
+import errno
+import gc
+import signal
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+
+from sse_starlette.sse import AppStatus
+
+from ..api.http.forwarded import reconciled
+from ..api.http.guard import is_loopback
+from ..api.http.listeners import DEFAULT_ADDRESS, Listeners, bind
+from ..base import logs, workers
+from ..base.errors import DeskboxError
+from ..base.home import Home, listen_at
+from ..base.settings import Settings
+from ..compat.agent_sandbox import legacy_ports as legacy
+from ..manager.manager import Boxes
+from ..state.clock import Clock
+from .app import application
+
+
+@dataclasses.dataclass(frozen=True)
+class Ready:
+    url: str
+    mcp_url: str
+    local_url: str
+    """Where it listens, which behind a proxy is not `url`."""
+    boxes: Boxes
+
+
+async def serve(
+    settings: Settings, on_ready: Callable[[Ready], None], *, any_port: bool = False, clock: Clock | None = None
+) -> None:
+    """Runs until a signal or the owner ends it. With `any_port`, a taken default port is no failure."""
+    settings = reconciled(settings)
+    home = Home(settings.home)
+    _check_tls(settings)
+    asyncio.get_running_loop().set_exception_handler(logs.report_loop_error)
+    ending = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup is obeyed
+            asyncio.get_running_loop().add_signal_handler(number, ending.set)
+    workers.allow_many_descriptors()  # each running box takes a few
+    with (
+        home.claim(),
+        _bind(settings, any_port) as public,
+        _bind_legacy(settings) as legacy_ports,
+        listen_at(home.api_socket) as private,
+    ):
+        boxes = Boxes(settings, clock)
+        await boxes.open()
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(boxes.close)
+            listeners = Listeners(settings)
+            app = await stack.enter_async_context(application(boxes, ending.set, listeners))
+            stack.push_async_callback(listeners.close)
+            for listener in (public, private):
+                listeners.add(app, listener)
+            for port, listener in legacy_ports.items():
+                listeners.add(legacy.at_port(app, port), listener)
+            stack.callback(setattr, AppStatus, "should_exit", True)  # ends the event streams
+            # Boxes go first, so that calls under way are answered with what happened to them.
+            stack.push_async_callback(boxes.let_go, keep_running=settings.keep_boxes)
+            local_url = _url(settings, public)
+            url = settings.public_url or local_url
+            ready = Ready(url, url + settings.mcp_path, local_url, boxes)
+            home.announce(ready.url, ready.mcp_url)
+            gc.freeze()  # what start-up made lives for ever, and need not be walked by each collection
+            gc.enable()
+            on_ready(ready)
+            await ending.wait()
+
+
+def _bind(settings: Settings, any_port: bool) -> socket.socket:
+    host, port = settings.addr or DEFAULT_ADDRESS
+    if settings.no_auth and not is_loopback(host):
+        raise DeskboxError("invalid_settings", "--no-auth works on loopback only. Set MCP_ADDR to 127.0.0.1:PORT.")
+    try:
+        return bind(host, port)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE and any_port and settings.addr is None:
+            return bind(host, 0)
+        reason = str(error.strerror).partition(" (")[0]
+        raise DeskboxError(
+            "invalid_settings", f"Cannot listen on {host}:{port}: {reason}. Set MCP_ADDR or --addr."
+        ) from None
+
+
+@contextlib.contextmanager
+def _bind_legacy(settings: Settings) -> Iterator[dict[int, socket.socket]]:
+    host, bound = (settings.addr or DEFAULT_ADDRESS)[0], {}
+    with contextlib.ExitStack() as stack:
+        for port in legacy.PORTS if settings.legacy_ports else ():
+            try:
+                bound[port] = stack.enter_context(bind(host, port))
+            except OSError as error:
+                reason = str(error.strerror).partition(" (")[0]
+                message = f"Cannot listen on {host}:{port}: {reason}. Free that port, or leave out --legacy-ports."
+                raise DeskboxError("invalid_settings", message) from None
+        yield bound
+
+
+def _check_tls(settings: Settings) -> None:
+    if settings.tls_cert is None:
+        if settings.tls_key:
+            raise DeskboxError("invalid_settings", "DESKBOX_TLS_KEY needs its certificate. Set DESKBOX_TLS_CERT.")
+        return
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        message = f"Cannot use DESKBOX_TLS_CERT and DESKBOX_TLS_KEY ({error.strerror})."
+        raise DeskboxError("invalid_settings", f"{message} They must be a PEM chain and its unencrypted key.") from None
+
+
+def _url(settings: Settings, listener: socket.socket) -> str:
+    host = (settings.addr or DEFAULT_ADDRESS)[0]
+    host = "127.0.0.1" if host in ("", "0.0.0.0") else "[::1]" if host == "::" else f"[{host}]" if ":" in host else host
+    return f"{'https' if settings.tls_cert else 'http'}://{host}:{listener.getsockname()[1]}{settings.base_path}"

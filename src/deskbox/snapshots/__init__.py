@@ -1,0 +1,1 @@
+"""Snapshots of a box's files, diffs between them, and review mode."""

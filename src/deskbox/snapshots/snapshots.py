@@ -1,0 +1,266 @@
+"""The snapshots of one server: taking them, going back to them, and who may do either."""
+
+import contextlib
+import functools
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from pathlib import Path
+
+from .. import runtimes
+from ..auth.principal import Principal
+from ..base.errors import DeskboxError
+from ..box.box import Box
+from ..box.services import Services
+from ..state.database import BoxRecord
+from ..state.snapshot import Reason, Snapshot, left_out_of
+from ..state.spec import ACCOUNTS_BOX
+from ..state.template import Template
+
+_MOST_PER_BOX = 1000
+_MOST_PASSING_PER_BOX = 200
+
+
+class Snapshots:
+    def __init__(self, services: Services, templates: Callable[[], dict[str, Template]]) -> None:
+        self.all: dict[str, Snapshot] = {}
+        """Oldest first."""
+        self._services, self._templates = services, templates
+        self._held: Counter[str] = Counter()
+        self._last_taken: dict[str, float] = {}
+
+    async def load(self) -> None:
+        rows = await self._services.store.execute("SELECT snapshot FROM snapshots ORDER BY rowid")
+        self.all |= {(each := Snapshot.model_validate_json(row["snapshot"])).id: each for row in rows}
+
+    async def sweep(self) -> None:
+        """Of what a crash left half made, and of those whose time is up."""
+        for runtime in self._services.opened_runtimes:
+            if runtime.snapshots:
+                await runtime.snapshots.sweep(set(self.all))
+        self._services.spawn(self._prune(None))
+
+    def visible(self, principal: Principal, box_id: str | None = None) -> list[Snapshot]:
+        return [each for each in self.all.values() if box_id in (None, each.box_id) and _may_use(principal, each)]
+
+    def get(self, principal: Principal, reference: str, box_id: str | None = None) -> Snapshot:
+        """By id, or by name. A name means the latest of that name, of this box if it has one."""
+        if (found := self.all.get(reference)) and _may_use(principal, found):
+            return found
+        named = [each for each in self.visible(principal) if each.name == reference]
+        named = [each for each in named if each.box_id == box_id] or named
+        # Or an agent could put its own files under the name that the owner counts on.
+        named = [each for each in named if each.made_by == principal.role == "owner"] or named
+        if len({each.box_id for each in named}) > 1:
+            ids = ", ".join(f"{each.id} (of {each.box})" for each in named[-10:])
+            raise DeskboxError("invalid_request", f"Several boxes have a snapshot {reference!r}. Use an id: {ids}.")
+        if not named:
+            raise DeskboxError("snapshot_not_found", f"There is no snapshot {reference[:80]!r}. List the snapshots.")
+        return named[-1]
+
+    async def take(self, principal: Principal, box: Box, name: str | None = None, reason: Reason = "asked") -> Snapshot:
+        await self.require_started(box)
+        self.require_room(principal, box)
+        return await box.exclusively(functools.partial(self.take_now, box, principal, reason, name))
+
+    async def before_change(self, box: Box) -> None:
+        """If the snapshot fails, so does the change: whoever turned this on counts on the way back."""
+        every = box.record.spec.auto_snapshot_seconds
+        every = self._services.settings.auto_snapshot_seconds if every is None else every
+
+        def is_due() -> bool:
+            return self._services.clock.now() >= self._last_taken.get(box.record.id, 0) + every
+
+        async def take() -> None:
+            if is_due():
+                await self.take_now(box, None, "automatic")
+
+        if every and is_due():
+            await box.running()
+            await box.exclusively(take)
+
+    async def take_now(self, box: Box, by: Principal | None, reason: Reason, name: str | None = None) -> Snapshot:
+        """For use within `Box.exclusively`."""
+        record, snapshot_id, store = box.record, secrets.token_hex(6), await self.store_of(box.record.runtime)
+        assert record.image_id is not None
+        async with self._undone_on_failure(store, snapshot_id):
+            taken = await store.take(self._services.defaults.identity(record), snapshot_id, box.frozen)
+            snapshot = Snapshot(
+                id=snapshot_id,
+                name=name,
+                reason=reason,
+                box_id=record.id,
+                box=record.name,
+                box_labels=record.spec.labels,
+                runtime=record.runtime,
+                image=record.image,
+                image_id=record.image_id,
+                template=Template(user=record.user, env=record.template.env, start=record.template.start),
+                made_by=by.role if by else "server",
+                created_at=self._services.clock.now(),
+                size_bytes=taken.size_bytes,
+                left_out=[*left_out_of(record), *taken.left_out],
+            )
+            await self._add(snapshot)
+        if reason == "automatic":  # an agent could delete one that it asked for
+            self._last_taken[record.id] = snapshot.created_at
+        if reason != "fork":
+            self._services.timeline.note(record, by, "snapshot", snapshot=snapshot_id, name=name, reason=reason)
+            self._services.spawn(self._prune(record.id))
+        return snapshot
+
+    async def roll_back(
+        self, principal: Principal, box: Box, reference: str, *, keep: bool = True
+    ) -> tuple[Snapshot, Snapshot | None]:
+        """Returns the snapshot that the box is now at, and the one of what it had before."""
+        box.control.require(principal)
+        if not keep:
+            principal.require_owner("roll back without keeping what is discarded")
+        snapshot = self.get(principal, reference, box.record.id)
+        await self.require_started(box)
+        self.require_same_image(box, snapshot)
+        if snapshot.box_id != box.record.id:
+            principal.require_all_boxes("use another box's snapshot")
+        self.require_room(principal, box)
+        store = await self.store_of(snapshot.runtime)
+
+        async def roll_back() -> Snapshot | None:
+            # Stopped first, so that no write falls between the snapshot and the rollback.
+            async with box.stopped():
+                kept = await self.take_now(box, principal, "rollback") if keep else None
+                await store.restore(self._services.defaults.wanted(box.record), snapshot.id, is_new=False)
+                self._services.timeline.note(
+                    box.record, principal, "rollback", snapshot=snapshot.id, name=snapshot.name
+                )
+            return kept
+
+        with self.held(snapshot):
+            return snapshot, await box.exclusively(roll_back, by=principal)
+
+    async def lay_under(self, record: BoxRecord) -> str:
+        """Gives a box that has never started its snapshot's files. Returns the id of its image."""
+        if (snapshot := self.all.get(record.snapshot or "")) is None:
+            raise DeskboxError("snapshot_not_found", f"The snapshot {record.snapshot} has been deleted. Use another.")
+        with self.held(snapshot):
+            store = await self.store_of(snapshot.runtime)
+            await store.restore(self._services.defaults.wanted(record), snapshot.id, is_new=True)
+        return snapshot.image_id
+
+    async def delete(self, principal: Principal, reference: str) -> None:
+        snapshot = self.get(principal, reference)
+        if snapshot.reason != "asked" or snapshot.made_by not in (principal.role, "box"):
+            principal.require_owner("delete a snapshot that is somebody else's way back")
+        for name, template in self._templates().items():
+            if template.snapshot == snapshot.id:
+                raise DeskboxError("in_use", f"The template {name!r} is made from it. Remove the template first.")
+        if self._held[snapshot.id]:
+            raise DeskboxError("in_use", f"Snapshot {snapshot.id} is being used just now. Try again.")
+        await self.remove(snapshot)
+
+    async def remove(self, snapshot: Snapshot) -> None:
+        if self.all.pop(snapshot.id, None):
+            # Deleting is how a full disk is freed, so the files go whether or not the record can.
+            try:
+                await self._services.store.execute("DELETE FROM snapshots WHERE id = ?", [snapshot.id])
+            finally:
+                await (await self.store_of(snapshot.runtime)).remove(snapshot.id)
+
+    async def export(self, principal: Principal, reference: str, archive: Path) -> Snapshot:
+        principal.require_owner("export a snapshot")
+        with self.held(snapshot := self.get(principal, reference)):
+            await (await self.store_of(snapshot.runtime)).export(snapshot.id, snapshot.image_id, archive)
+        return snapshot
+
+    async def take_archive(self, archive: Path, name: str | None, runtime: str) -> Snapshot:
+        snapshot_id, store = secrets.token_hex(6), await self.store_of(runtime)
+        async with self._undone_on_failure(store, snapshot_id):
+            snapshot = Snapshot(
+                id=snapshot_id,
+                name=name,
+                reason="imported",
+                box_id=None,
+                box=None,
+                runtime=runtime,
+                image=f"snapshot {name or snapshot_id}",
+                made_by="owner",
+                image_id=await store.load(archive, snapshot_id),
+                template=Template(),
+                created_at=self._services.clock.now(),
+                size_bytes=archive.stat().st_size,
+                left_out=["memory and running processes", "mounted folders, volumes, and the box's own settings"],
+            )
+            await self._add(snapshot)
+        return snapshot
+
+    @contextlib.contextmanager
+    def held(self, snapshot: Snapshot) -> Iterator[None]:
+        self._held[snapshot.id] += 1
+        try:
+            yield
+        finally:
+            self._held -= Counter([snapshot.id])
+
+    async def store_of(self, runtime: str) -> runtimes.Snapshots:
+        if store := (await self._services.runtime(runtime)).snapshots:
+            return store
+        raise DeskboxError("unsupported", f"The {runtime} runtime has no snapshots. Use namespaces or docker.")
+
+    async def require_started(self, box: Box) -> None:
+        """Until its first start a box has no files."""
+        await self.store_of(box.record.runtime)
+        if box.record.image_id is None:
+            await box.running()
+
+    def require_same_image(self, box: Box, snapshot: Snapshot) -> None:
+        if (snapshot.runtime, snapshot.image_id) != (box.record.runtime, box.record.image_id):
+            message = f"Snapshot {snapshot.id} is of another image than box {box.name!r}. Make a new box from it."
+            raise DeskboxError("invalid_request", message)
+
+    def require_room(self, principal: Principal, box: Box) -> None:
+        if principal.role == "owner":
+            return
+        most = self._services.settings.snapshots_mb
+        stores = (runtime.snapshots for runtime in self._services.opened_runtimes)
+        stored = sum(store.disk_usage() for store in stores if store)
+        if max(stored, sum(each.size_bytes for each in self.all.values())) >= most << 20:
+            raise DeskboxError("disk_full", f"Snapshots take {most} MB. Delete some, or raise DESKBOX_SNAPSHOTS_MB.")
+        if sum(each.is_kept for each in self.visible(principal, box.record.id)) >= _MOST_PER_BOX:
+            raise DeskboxError("too_large", f"Box {box.name!r} has {_MOST_PER_BOX} snapshots. Delete some.")
+
+    async def _add(self, snapshot: Snapshot) -> None:
+        await self._services.store.execute(
+            "INSERT INTO snapshots VALUES (?, ?)", [snapshot.id, snapshot.model_dump_json()]
+        )
+        self.all[snapshot.id] = snapshot
+
+    @contextlib.asynccontextmanager
+    async def _undone_on_failure(self, store: runtimes.Snapshots, snapshot_id: str) -> AsyncIterator[None]:
+        try:
+            yield
+        except Exception:
+            with contextlib.suppress(DeskboxError):
+                await store.remove(snapshot_id)
+            raise
+
+    async def _prune(self, box_id: str | None) -> None:
+        """With no box, the server is starting, so no fork is under way."""
+        oldest = self._services.clock.now() - self._services.settings.history_days * 86400
+        wanted = {template.snapshot for template in self._templates().values()}
+        passing = [each for each in self.all.values() if not each.is_kept and each.id not in wanted]
+        # Counted apart, so that an agent's rollbacks cannot push out the owner's, or the automatic ones.
+        kinds = defaultdict(list)
+        for each in (each for each in passing if each.box_id == box_id):
+            kinds[each.made_by].append(each)
+        spare: Iterable[Snapshot] = (
+            *(each for each in passing if each.created_at < oldest or (each.reason == "fork" and not box_id)),
+            *(each for kind in kinds.values() for each in kind[:-_MOST_PASSING_PER_BOX]),
+        )
+        for snapshot in spare:
+            if not self._held[snapshot.id]:
+                await self.remove(snapshot)
+
+
+def _may_use(principal: Principal, snapshot: Snapshot) -> bool:
+    if principal.role == "box":
+        return snapshot.box_id == principal.box_id
+    return principal.role == "owner" or snapshot.box != ACCOUNTS_BOX

@@ -1,0 +1,55 @@
+"""A snapshot as callers see it, and as it is stored."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from .database import BoxRecord
+from .spec import Label
+from .template import Template
+
+Reason = Literal["asked", "automatic", "rollback", "discard", "fork", "imported"]
+SnapshotName = Annotated[Label, Field(min_length=1, max_length=100)]
+
+
+class SnapshotInfo(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    id: str
+    name: str | None
+    reason: Reason
+    """Those that were neither `asked` for nor `imported` are deleted in time."""
+    box_id: str | None
+    box: str | None
+    runtime: str
+    image: str
+    made_by: str
+    """`owner`, `agent`, `box`, or `server`."""
+    created_at: float
+    size_bytes: int
+    """What it added to the disk."""
+    left_out: list[str]
+
+
+class Snapshot(SnapshotInfo):
+    image_id: str
+    template: Template
+    """What its files count on: a user, variables and start commands. It grants nothing."""
+    box_labels: dict[str, str] = {}
+
+    @property
+    def info(self) -> SnapshotInfo:
+        return SnapshotInfo.model_validate(vars(self))
+
+    @property
+    def is_kept(self) -> bool:
+        return self.reason in ("asked", "imported")
+
+
+def left_out_of(box: BoxRecord) -> list[str]:
+    mounts = (mount for mount in box.spec.mounts if not (mount.read_only or mount.review))
+    return [
+        "memory and running processes",
+        *(f"the mounted folder {mount.target}" for mount in mounts),
+        *(f"the volume {volume.name} at {volume.target}" for volume in box.volumes),
+    ]

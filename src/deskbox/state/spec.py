@@ -1,0 +1,193 @@
+"""What a caller can ask of a new box. It is stored as given, so whatever is left out follows the server's settings."""
+
+import posixpath
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
+
+from ..base.errors import DeskboxError
+from ..egress.policy import Mode, Rule
+from ..images.names import usual_form
+
+DEFAULT_BOX = "default"
+ACCOUNTS_BOX = "accounts"
+LONGEST_SECONDS = 10 * 365 * 86400
+MOST_RULES = 1000
+
+_LARGEST_VARIABLE = 128 << 10
+# Half of what Linux usually allows, as arguments take from the same space.
+_LARGEST_ENVIRONMENT = 1 << 20
+
+
+def _whole_characters(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("it holds half of a surrogate pair") from None
+    return text
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it cannot hold a NUL character")
+    return text
+
+
+def _variable_name(name: str) -> str:
+    if not name or "=" in name:
+        raise ValueError("a variable's name cannot be empty or hold =")
+    return name
+
+
+def _startable(env: dict[str, str]) -> dict[str, str]:
+    sizes = {name: len(f"{name}={value}\0".encode()) for name, value in env.items()}
+    largest = max(sizes, key=sizes.__getitem__, default="")
+    if sizes.get(largest, 0) > _LARGEST_VARIABLE:
+        raise ValueError(f"{largest[:80]} is over 128 KiB, which Linux gives to no program. Put it in a file")
+    if sum(sizes.values()) > _LARGEST_ENVIRONMENT:
+        raise ValueError(f"the variables are over 1 MiB together. Put the largest, such as {largest[:80]}, in files")
+    return env
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError("it must be an absolute path")
+    return "/" + posixpath.normpath(path).lstrip("/")
+
+
+def _rule(text: str) -> str:
+    try:
+        Rule.parse(text)
+    except DeskboxError as error:
+        raise ValueError(error.message) from None
+    return text
+
+
+def _image(text: str) -> str:
+    try:
+        return usual_form(text)
+    except DeskboxError as error:
+        raise ValueError(error.message) from None
+
+
+def _name(name: str) -> str:
+    # A name becomes a host name and part of a URL.
+    if not (
+        name.isascii() and name[:1].isalnum() and name.replace("-", "").replace("_", "").isalnum() and len(name) <= 48
+    ):
+        raise ValueError("use up to 48 letters, digits, - and _, starting with a letter or digit")
+    return name
+
+
+def _zero_or_from(least: float) -> AfterValidator:
+    def check(value: float) -> float:
+        if 0 < value < least:
+            raise ValueError(f"a box needs at least {least}; 0 is no limit")
+        return value
+
+    return AfterValidator(check)
+
+
+Text = Annotated[str, AfterValidator(_whole_characters)]
+SystemText = Annotated[Text, AfterValidator(_without_nul)]
+"""Text that the system can take as a path, an argument or a variable."""
+Environment = Annotated[
+    dict[Annotated[SystemText, AfterValidator(_variable_name)], SystemText], AfterValidator(_startable)
+]
+AbsolutePath = Annotated[SystemText, Field(max_length=4096), AfterValidator(_absolute)]
+Seconds = Annotated[float, Field(gt=0, le=LONGEST_SECONDS)]
+Label = Annotated[SystemText, Field(max_length=256)]
+LabelValue = Annotated[SystemText, Field(max_length=4096)]
+OnExpiry = Literal["delete", "pause", "stop"]
+ImageName = Annotated[SystemText, AfterValidator(_image)]
+AllowRule = Annotated[str, AfterValidator(_rule)]
+AllowRules = Annotated[list[AllowRule], Field(max_length=MOST_RULES)]
+HostPorts = Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(max_length=200)]
+
+
+class Strict(BaseModel):
+    """A misspelt field is refused: ignoring `read_ony` would leave a folder writable."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True)
+
+
+class Limits(Strict):
+    """Leave one out for the server's default. 0 is no limit."""
+
+    memory_mb: Annotated[int, Field(ge=0, le=1 << 30), _zero_or_from(16)] | None = None
+    cpus: Annotated[float, Field(ge=0, le=4096), _zero_or_from(0.01)] | None = None
+    processes: Annotated[int, Field(ge=0, le=1 << 22), _zero_or_from(8)] | None = None
+    disk_mb: Annotated[int, Field(ge=0, le=1 << 30), _zero_or_from(8)] | None = None
+
+
+class MountSpec(Strict):
+    source: AbsolutePath
+    """A folder or file of the machine."""
+    target: AbsolutePath | None = None
+    """Where the box sees it. Default: the same path."""
+    read_only: bool = False
+    review: bool = False
+    """The box works on a copy, and the folder changes only when the owner applies that."""
+
+
+class VolumeSpec(Strict):
+    name: Annotated[str, AfterValidator(_name)]
+    """It is made at its first use, from what the image has at the target, and outlives the box."""
+    target: AbsolutePath
+    read_only: bool = False
+
+
+def _apart(volumes: list[VolumeSpec]) -> list[VolumeSpec]:
+    if len({volume.target for volume in volumes}) < len(volumes):
+        raise ValueError("two volumes have the same target")
+    return volumes
+
+
+Volumes = Annotated[list[VolumeSpec], Field(max_length=64), AfterValidator(_apart)]
+
+
+class BoxSpec(Strict):
+    name: Annotated[str, AfterValidator(_name)] | None = None
+    """Default: the box's id."""
+    image: ImageName | None = None
+    """Pulled if it is not here. `host` is the machine's own programs."""
+    template: Label | None = None
+    snapshot: Label | None = None
+    """Start with these files, instead of an image's."""
+    user: Label | None = None
+    """A name or number, with a group after a colon if wanted. Default: the image's."""
+    add_user: Annotated[str, Field(pattern=r"^[a-z_][a-z0-9_-]{0,31}$")] | None = None
+    """A user to make, with a group and a home, unless the image has one of that name."""
+    runtime: Label | None = None
+    runtime_options: dict[Label, JsonValue] = Field(default={}, max_length=100)
+    """What only its runtime knows of, such as a pod's `node_selector`. For the owner."""
+    network: Mode | None = None
+    allow: AllowRules | None = None
+    """Names, *.name, addresses or ranges, with :port if wanted, or `packages`. They may be private."""
+    host_ports: HostPorts | None = None
+    """Ports of the machine's loopback that appear on the box's."""
+    ssh_agent: bool = False
+    """The box can sign with the keys in the server's ssh-agent."""
+    mounts: list[MountSpec] = Field(default=[], max_length=64)
+    volumes: Volumes = []
+    workspace: AbsolutePath | None = None
+    """The target of the mount to work in. Default: the image's WORKDIR, or a private /workspace."""
+    env: Environment = Field(default={}, max_length=1000)
+    labels: dict[Label, LabelValue] = Field(default={}, max_length=100)
+    limits: Limits = Limits()
+    lifetime_seconds: Seconds | None = None
+    """Delete the box after this long, unless it is renewed."""
+    on_expiry: OnExpiry = "delete"
+    """`pause` and `stop` suspend the box instead. Its lifetime begins anew when it runs again."""
+    retention_seconds: Seconds | None = None
+    """Delete the box once it has been suspended for this long."""
+    resume_on_use: bool = False
+    """Resume the box when it is paused or suspended and something is asked of it, unless the owner paused it."""
+    lease_seconds: Seconds | None = None
+    """Delete the box when nobody has renewed its lease for this long, as when its client has died."""
+    idle_timeout_seconds: Seconds | None = None
+    """Stop the box after this long with no request and no running command."""
+    auto_snapshot_seconds: Annotated[float, Field(ge=0, le=LONGEST_SECONDS)] | None = None
+    """Take a snapshot before a change, unless the last is newer than this. 0 is never."""
+    start_on_use: bool = False
+    """Start the box when it is stopped and something is asked of it."""

@@ -1,0 +1,1 @@
+"""The audit log of each box: who did what, and when."""

@@ -1,0 +1,162 @@
+"""One ordered record for each box, of who did what. Events wait in memory, and a thread writes them in batches."""
+
+import asyncio
+import logging
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from ..auth import calls
+from ..auth.principal import Principal
+from ..base.errors import DeskboxError
+from ..base.events import Changes
+from ..base.metrics import Metrics
+from ..base.settings import Settings
+from ..state.clock import Clock
+from ..state.database import BoxRecord
+from .store import Entry, TimelineStore
+
+FILE = "timeline.db"
+
+_BATCH_SECONDS = 0.2
+# Of one kind in one box, while the disk is slow.
+_MOST_WAITING = 5000
+_EXPIRY_SECONDS = 3600
+_STRETCH_SECONDS = 60
+_MOST_REMEMBERED = 1000
+
+_Result = TypeVar("_Result")
+
+log = logging.getLogger("deskbox")
+
+
+class Timeline:
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Clock,
+        metrics: Metrics,
+        living: Collection[str],
+        name_of_token: Callable[[str], str],
+    ) -> None:
+        self._metrics, self._name_of_token = metrics, name_of_token
+        self.living = living
+        """The ids of the boxes that there are."""
+        self.changes = Changes()
+        """Told after each batch."""
+        self._settings, self._clock, self._path = settings, clock, settings.home / FILE
+        self._thread = ThreadPoolExecutor(1, "timeline")
+        self._store: TimelineStore | None = None
+        self._waiting: list[Entry] = []
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._lost: Counter[tuple[str, str]] = Counter()
+        self._batch_timer: asyncio.TimerHandle | None = None
+        self._expiry_timer: asyncio.TimerHandle | None = None
+        self._writing: asyncio.Future[None] | None = None
+        self._is_failing = False
+        self._names: dict[str, str] = {}
+        self._stretches: dict[tuple[object, ...], float] = {}
+
+    async def open(self) -> None:
+        self._store = await self._in_thread(lambda: TimelineStore(self._path, self._settings.timeline_events))
+
+    async def close(self) -> None:
+        await self.flush()
+        store, self._store = self._store, None
+        for timer in filter(None, (self._batch_timer, self._expiry_timer)):
+            timer.cancel()
+        if store:
+            await self._in_thread(store.close)
+        self._thread.shutdown()
+
+    def note(self, box: BoxRecord, by: Principal | None, kind: str, /, **facts: object) -> None:
+        """It never waits or fails. `by` is None for what the server or the box itself did."""
+        if self._store is None:
+            return
+        self._metrics.events.labels(kind, facts.get("action", "")).inc()
+        actor, key = self._actor(by) if by else None, (box.id, kind)
+        if self._counts[key] < _MOST_WAITING:
+            self._counts[key] += 1
+            self._waiting.append(Entry(box.id, box.name, self._clock.now(), kind, actor, facts))
+        else:
+            self._lost[key] += 1
+        self._write_soon()
+
+    def note_stretch(self, box: BoxRecord, by: Principal, kind: str, /, **facts: str | None) -> None:
+        """For a stream of input, such as a person's keys: one event a minute."""
+        key, now = (box.id, by.token_id, kind, *facts.values()), self._clock.now()
+        if now >= self._stretches.get(key, 0):
+            if len(self._stretches) >= _MOST_REMEMBERED:
+                self._stretches.clear()
+            self._stretches[key] = now + _STRETCH_SECONDS
+            self.note(box, by, kind, **facts)
+
+    async def flush(self) -> None:
+        """Returns once all that was noted before the call is written, or counted as lost."""
+        if self._writing:
+            await asyncio.wait([self._writing])
+        self._write()
+        if self._writing:
+            await asyncio.wait([self._writing])
+
+    async def ask(self, question: Callable[[TimelineStore], _Result]) -> _Result:
+        if (store := self._store) is None:
+            raise DeskboxError("server_unavailable", "The server is shutting down. Try again when it is back.")
+        return await self._in_thread(lambda: question(store))
+
+    def keep_expiring(self) -> None:
+        """Drops what is too old, now and every hour. The boxes must be known by then."""
+        oldest, living = self._clock.now() - self._settings.history_days * 86400, set(self.living)
+        if store := self._store:
+            self._thread.submit(store.expire, oldest, living)  # after a failure, the next hour tries again
+            self._expiry_timer = asyncio.get_running_loop().call_later(_EXPIRY_SECONDS, self.keep_expiring)
+
+    def _actor(self, by: Principal) -> dict[str, object]:
+        if (name := self._names.get(by.token_id)) is None:
+            if len(self._names) >= _MOST_REMEMBERED:
+                self._names.clear()
+            name = self._names[by.token_id] = self._name_of_token(by.token_id)
+        if call := calls.CURRENT.get():
+            call.is_noted = True
+        kind = "person" if calls.is_person(by) else "agent"
+        return {"type": kind, "token": by.token_id, "name": name, "door": call and call.door}
+
+    def _write_soon(self) -> None:
+        if self._batch_timer is None and self._writing is None:
+            self._batch_timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._write)
+
+    def _write(self) -> None:
+        if self._batch_timer:
+            self._batch_timer.cancel()
+            self._batch_timer = None
+        if self._writing or self._store is None or not (self._waiting or self._lost):
+            return
+        entries, counts, lost = self._waiting, self._counts, self._lost
+        self._waiting, self._counts, self._lost = [], Counter(), Counter()
+
+        def written(writing: asyncio.Future[None]) -> None:
+            self._writing = None
+            if error := writing.exception():
+                self._lost += counts + lost
+                if not self._is_failing:
+                    log.warning("Timeline events are being lost, as %s cannot be written: %s.", self._path, error)
+            self._is_failing = error is not None
+            self.changes.notify()
+            if self._waiting:
+                self._write_soon()
+
+        self._writing = asyncio.get_running_loop().run_in_executor(self._thread, self._store.write, entries, lost)
+        self._writing.add_done_callback(written)
+
+    def unwritten(self, box_id: str) -> Counter[str]:
+        """By kind, the lost events that the file does not know of yet."""
+        return Counter({kind: count for (box, kind), count in self._lost.items() if box == box_id})
+
+    async def _in_thread(self, work: Callable[[], _Result]) -> _Result:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        except sqlite3.Error as error:
+            message = f"Cannot use {self._path}: {error}. Check its disk, or move it away to start new timelines."
+            raise DeskboxError("internal", message) from error

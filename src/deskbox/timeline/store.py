@@ -1,0 +1,176 @@
+"""The timelines' own SQLite file. All of this blocks, and runs on one thread."""
+
+import contextlib
+import dataclasses
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..base.errors import DeskboxError
+
+FORMAT = 1
+LONGEST_TEXT = 2000
+
+_MOST_ITEMS = 50
+_SCHEMA = """
+CREATE TABLE boxes (id TEXT PRIMARY KEY, name TEXT NOT NULL, last_seq INTEGER NOT NULL, last_at REAL NOT NULL);
+CREATE TABLE events (
+    box_id TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    at REAL NOT NULL,
+    kind TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    facts TEXT NOT NULL,
+    UNIQUE (box_id, seq)
+);
+CREATE INDEX events_by_kind ON events (box_id, kind, seq);
+CREATE INDEX events_by_age ON events (at);
+CREATE TABLE tallies (
+    box_id TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    kept INTEGER NOT NULL DEFAULT 0,
+    dropped INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (box_id, kind)
+);
+"""
+_TALLY = """
+INSERT INTO tallies VALUES (?, ?, ?, ?)
+ON CONFLICT (box_id, kind) DO UPDATE SET kept = kept + excluded.kept, dropped = dropped + excluded.dropped
+"""
+
+Row = dict[str, Any]
+
+
+class Entry(NamedTuple):
+    box_id: str
+    box: str
+    at: float
+    kind: str
+    actor: Mapping[str, object] | None
+    facts: Mapping[str, object]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Window:
+    """With `after`, the events that follow it. Without, the newest."""
+
+    after: int | None = None
+    before: int | None = None
+    kinds: Sequence[str] = ()
+    limit: int = 100
+
+
+class TimelineStore:
+    def __init__(self, path: Path, most_per_box: int) -> None:
+        self._most = most_per_box
+        self._database = database = sqlite3.connect(path, isolation_level=None)
+        database.row_factory = sqlite3.Row
+        try:
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT:
+                message = f"{path} was written by a newer Deskbox (format {version}). Upgrade Deskbox to open it."
+                raise DeskboxError("invalid_settings", message)
+            database.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+            if not version:
+                database.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT")
+        except BaseException:
+            database.close()
+            raise
+
+    def close(self) -> None:
+        self._database.close()
+
+    def write(self, entries: Sequence[Entry], lost: Mapping[tuple[str, str], int]) -> None:
+        """`lost` counts, by box and kind, those that never got here."""
+        by_box: defaultdict[str, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            by_box[entry.box_id].append(entry)
+        with self._transaction():
+            self._database.executemany(_TALLY, [(*key, 0, count) for key, count in lost.items()])
+            for box_id, own in by_box.items():
+                self._append(box_id, own)
+                self._trim(box_id)
+
+    def expire(self, oldest: float, living: Collection[str]) -> None:
+        with self._transaction():
+            old = self._all("SELECT box_id, kind, count(*) AS n FROM events WHERE at < ? GROUP BY 1, 2", oldest)
+            self._database.executemany(_TALLY, [(row["box_id"], row["kind"], -row["n"], row["n"]) for row in old])
+            self._all("DELETE FROM events WHERE at < ?", oldest)
+            for row in self._all("SELECT id FROM boxes WHERE last_at < ?", oldest):
+                if row["id"] not in living:
+                    self._all("DELETE FROM boxes WHERE id = ?", row["id"])
+                    self._all("DELETE FROM tallies WHERE box_id = ?", row["id"])
+
+    def boxes(self) -> list[Row]:
+        """The one with the latest event first."""
+        kept = "SELECT coalesce(sum(kept), 0) FROM tallies WHERE box_id = id"
+        return self._all(f"SELECT id AS box_id, name AS box, last_at, ({kept}) AS events FROM boxes ORDER BY 3 DESC")
+
+    def find(self, reference: str) -> Row | None:
+        statement = "SELECT id, name FROM boxes WHERE ? IN (id, name) ORDER BY id = ? DESC, last_at DESC LIMIT 1"
+        return next(iter(self._all(statement, reference, reference)), None)
+
+    def read(self, box_id: str, window: Window) -> tuple[list[Row], bool, list[Row]]:
+        """The events in order, whether the window has more, and the box's tallies."""
+        of_kinds = f"AND kind IN ({', '.join('?' * len(window.kinds))})" if window.kinds else ""
+        order = "DESC" if window.after is None else "ASC"
+        rows = self._all(
+            f"SELECT * FROM events WHERE box_id = ? AND seq > ? AND seq < ? {of_kinds} ORDER BY seq {order} LIMIT ?",
+            *(box_id, window.after or 0, window.before or 1 << 62, *window.kinds, window.limit + 1),
+        )
+        events = [
+            row | {"actor": json.loads(row["actor"]), "facts": json.loads(row["facts"])}
+            for row in sorted(rows[: window.limit], key=lambda row: row["seq"])
+        ]
+        return events, len(rows) > window.limit, self._all("SELECT * FROM tallies WHERE box_id = ?", box_id)
+
+    def _append(self, box_id: str, entries: Sequence[Entry]) -> None:
+        last = next((row["last_seq"] for row in self._all("SELECT last_seq FROM boxes WHERE id = ?", box_id)), 0)
+        rows = [
+            (box_id, seq, entry.at, entry.kind, json.dumps(entry.actor), json.dumps(_bounded(entry.facts)))
+            for seq, entry in enumerate(entries, last + 1)
+        ]
+        self._database.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
+        kinds = [entry.kind for entry in entries]
+        self._database.executemany(_TALLY, [(box_id, kind, kinds.count(kind), 0) for kind in set(kinds)])
+        self._all("REPLACE INTO boxes VALUES (?, ?, ?, ?)", box_id, entries[-1].box, last + len(rows), entries[-1].at)
+
+    def _trim(self, box_id: str) -> None:
+        """The commonest kinds lose their oldest, so that a flood of one cannot wash out the others."""
+        tallies = self._all("SELECT kind, kept FROM tallies WHERE box_id = ? ORDER BY kept", box_id)
+        room = self._most
+        for index, tally in enumerate(tallies):
+            kept = min(tally["kept"], room // (len(tallies) - index))
+            room -= kept
+            if spare := tally["kept"] - kept:
+                oldest = "SELECT rowid FROM events WHERE box_id = ? AND kind = ? ORDER BY seq LIMIT ?"
+                self._all(f"DELETE FROM events WHERE rowid IN ({oldest})", box_id, tally["kind"], spare)
+                self._all(_TALLY, box_id, tally["kind"], -spare, spare)
+
+    def _all(self, statement: str, *values: object) -> list[Row]:
+        return [dict(row) for row in self._database.execute(statement, values)]
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._database.execute("BEGIN")
+        with self._database:
+            yield
+
+
+def _bounded(value: object, depth: int = 3) -> object:
+    """Facts may come from a box: huge, or with no form in JSON."""
+    if isinstance(value, str) and value.isascii() and len(value) <= LONGEST_TEXT:
+        return value
+    if isinstance(value, dict) and depth:
+        items = list(value.items())[:_MOST_ITEMS]
+        return {_bounded(str(name)): _bounded(item, depth - 1) for name, item in items if item is not None}
+    if isinstance(value, list | tuple) and depth:
+        rest = [f"… and {len(value) - _MOST_ITEMS} more"] * (len(value) > _MOST_ITEMS)
+        return [*(_bounded(item, depth - 1) for item in value[:_MOST_ITEMS]), *rest]
+    if value is None or (isinstance(value, int | float) and abs(value) < 1 << 62):
+        return value
+    text = str(value)
+    return text[:LONGEST_TEXT].encode(errors="replace").decode() + "…" * (len(text) > LONGEST_TEXT)

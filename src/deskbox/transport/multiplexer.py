@@ -1,0 +1,222 @@
+"""Many requests on one connection. Everything that arrives here is hostile."""
+
+import asyncio
+import dataclasses
+import socket
+import ssl
+from collections.abc import Callable
+from typing import Any, Self, cast
+
+from ..guest.shared import protocol
+from ..guest.shared.protocol import ProtocolError, Refusal
+
+# Above the most commands that a box may run, so that a box at that limit can still be read and signalled.
+MAX_CHANNELS = 2048
+_LONGEST_REFUSAL = 500
+_HANDSHAKE_TIMEOUT = 20
+
+Fields = dict[str, Any]
+
+
+class LinkLostError(Exception):
+    """The connection ended, so a request that was open may or may not have been carried out."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Secured:
+    """A socket on which the guest speaks TLS, before its handshake."""
+
+    raw: socket.socket
+    context: ssl.SSLContext
+    server_name: str
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """For asyncio's `create_connection`."""
+        tls = {"ssl": self.context, "server_hostname": self.server_name, "ssl_handshake_timeout": _HANDSHAKE_TIMEOUT}
+        return {"sock": self.raw, **tls}
+
+
+class Channel:
+    """One request and its streams. Leaving its `with` block before the answer cancels the request."""
+
+    def __init__(self, link: "Link", number: int, timeout: float | None) -> None:
+        self._link = link
+        self._number = number
+        self.timeout = timeout
+        self.is_handed_on = False
+        """Something else will cancel it, so the end of its `with` block does not."""
+        self._changed = asyncio.Event()
+        self._inbox = bytearray()
+        self._inbox_ended = False
+        self._unacknowledged = 0
+        self._outcome: tuple[Fields, bytes] | Exception | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.is_handed_on:
+            self.cancel()
+
+    def cancel(self) -> None:
+        if self._outcome is None:
+            self._link.send(protocol.CANCEL, self._number)
+
+    async def result(self) -> tuple[Fields, bytes]:
+        await self._until(lambda: self._outcome is not None)
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return cast(tuple[Fields, bytes], self._outcome)
+
+    async def receive(self) -> bytes:
+        """The next bytes from the guest, or none once it has answered or ended its stream."""
+        await self._until(lambda: bool(self._inbox) or self._inbox_ended or self._outcome is not None)
+        if not self._inbox:
+            if not self._inbox_ended:
+                await self.result()
+            return b""
+        data = bytes(self._inbox)
+        self._inbox.clear()
+        if self._outcome is None:
+            self._link.send(protocol.CREDIT, self._number, protocol.COUNT.pack(len(data)))
+        return data
+
+    async def send(self, data: bytes) -> None:
+        """Raises the guest's refusal as soon as it arrives. After any other answer, data is dropped."""
+        for start in range(0, len(data), protocol.CHUNK):
+            await self._until(self._may_send)
+            if self._outcome is not None:
+                await self.result()
+                return
+            chunk = data[start : start + protocol.CHUNK]
+            self._unacknowledged += len(chunk)
+            self._link.send(protocol.DATA, self._number, chunk)
+
+    def end(self) -> None:
+        """Tells the guest that we have sent everything."""
+        if self._outcome is None:
+            self._link.send(protocol.END, self._number)
+
+    def _may_send(self) -> bool:
+        # Holding bulk back while the socket is full keeps control frames from queueing behind it.
+        has_room = self._unacknowledged <= protocol.WINDOW - protocol.CHUNK and not self._link.congested
+        return has_room or self._outcome is not None
+
+    async def _until(self, predicate: Callable[[], bool]) -> None:
+        if not predicate():
+            async with asyncio.timeout(self.timeout):
+                while not predicate():
+                    self._changed.clear()
+                    await self._changed.wait()
+
+    def deliver(self, kind: int, payload: bytes) -> None:
+        if kind == protocol.DATA and payload and len(self._inbox) + len(payload) <= protocol.WINDOW:
+            self._inbox += payload
+        elif kind == protocol.END:
+            self._inbox_ended = True
+        elif kind == protocol.CREDIT:
+            self._unacknowledged -= protocol.unpack_credit(payload, self._unacknowledged)
+        elif kind == protocol.REPLY:
+            self._outcome = protocol.unpack_message(payload)
+        elif kind == protocol.ERROR:
+            fields = protocol.unpack_message(payload)[0]
+            code, message = (plain(fields.get(name)) for name in ("code", "message"))
+            self._outcome = Refusal(code, message)
+        else:
+            raise ProtocolError("a frame out of place, or data beyond its window")
+        self.wake()
+
+    def fail(self) -> None:
+        self._outcome = LinkLostError()
+        self.wake()
+
+    def wake(self) -> None:
+        self._changed.set()
+
+
+def plain(value: object) -> str:
+    """Text from a guest ends up in logs and on terminals."""
+    text = value[:_LONGEST_REFUSAL] if isinstance(value, str) else ""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+class Link(asyncio.Protocol):
+    def __init__(self, on_lost: Callable[["Link"], None]) -> None:
+        self.congested = False
+        self.closed = False
+        self.violation: str | None = None
+        self._on_lost = on_lost
+        self._parser = protocol.FrameParser()
+        self._channels: dict[int, Channel] = {}
+        self._last_number = 0
+
+    @classmethod
+    async def over(cls, connection: socket.socket | Secured, on_lost: Callable[["Link"], None]) -> "Link":
+        loop = asyncio.get_running_loop()
+        link = cls(on_lost)
+        if isinstance(connection, Secured):
+            await loop.create_connection(lambda: link, **connection.arguments)
+        elif connection.family == socket.AF_UNIX:
+            await loop.create_unix_connection(lambda: link, sock=connection)
+        else:
+            await loop.create_connection(lambda: link, sock=connection)
+        return link
+
+    def open(self, op: str, args: Fields, timeout: float | None) -> Channel:
+        """Each wait on the channel raises TimeoutError after `timeout` seconds without progress."""
+        if self.closed:
+            raise LinkLostError
+        if len(self._channels) >= MAX_CHANNELS:
+            raise Refusal("too_many_requests", "")
+        payload = protocol.pack_message({"op": op, **args})
+        if len(payload) > protocol.MAX_PAYLOAD:
+            raise Refusal("too_large", f"the request is over {protocol.MAX_PAYLOAD >> 20} MiB; put the bulk in a file")
+        self._last_number += 1
+        channel = self._channels[self._last_number] = Channel(self, self._last_number, timeout)
+        self.send(protocol.REQUEST, self._last_number, payload)
+        return channel
+
+    def send(self, kind: int, number: int, payload: bytes = b"") -> None:
+        if not self._transport.is_closing():
+            self._transport.write(protocol.frame(kind, number, payload))
+            if self._transport.get_write_buffer_size() > 8 * protocol.MAX_PAYLOAD:
+                self.reject("no sign of reading its requests")
+
+    def reject(self, violation: str) -> None:
+        self.violation = self.violation or violation
+        self.close()
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._transport.abort()
+            self._on_lost(self)
+            for channel in self._channels.values():
+                channel.fail()
+            self._channels.clear()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.close()
+
+    def pause_writing(self) -> None:
+        self.congested = True
+
+    def resume_writing(self) -> None:
+        self.congested = False
+        for channel in self._channels.values():
+            channel.wake()
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            for kind, number, payload in self._parser.feed(data):
+                if number not in self._channels:
+                    raise ProtocolError("a frame that nothing asked for")
+                self._channels[number].deliver(kind, payload)
+                if kind in (protocol.REPLY, protocol.ERROR):
+                    del self._channels[number]
+        except ProtocolError as error:
+            self.reject(str(error))
