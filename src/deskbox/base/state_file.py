@@ -1,52 +1,80 @@
-"""What a runtime writes down in DESKBOX_HOME, and how it labels what is its own in an engine or a cluster."""
+"""Versioned JSON files in DESKBOX_HOME. Each is one object, whose key `format` holds the version of its layout."""
 
 import contextlib
+import dataclasses
 import errno
-import hashlib
 import json
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import DeskboxError
 from .home import write_private
 
-HOME_LABEL, BOX_LABEL = "deskbox.home", "deskbox.box"
+_Parsed = TypeVar("_Parsed")
 
 
-def read(path: Path, newest_format: int) -> dict[str, Any] | None:
-    try:
-        stored: dict[str, Any] = json.loads(path.read_text())
-        if stored.pop("format") > newest_format:
-            raise DeskboxError("invalid_settings", f"{path} was written by a newer Deskbox. Upgrade to open it.")
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise damaged(path) from None
-    return stored
+class StateFileError(DeskboxError):
+    """A state file exists, and this release cannot use it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("invalid_settings", message)
 
 
-def damaged(path: Path) -> DeskboxError:
-    return DeskboxError("invalid_settings", f"{path} is damaged. Restore it from a backup.")
+class NewerFormatError(StateFileError):
+    """A newer release wrote the file."""
 
 
-def write(path: Path, its_format: int, fields: Mapping[str, Any]) -> None:
-    with disk_errors():
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        write_private(path, json.dumps({"format": its_format, **fields}))
+class DamagedFileError(StateFileError):
+    """The file is not JSON, or lacks what its format requires."""
+
+
+@dataclasses.dataclass(frozen=True)
+class StateFile:
+    """One versioned JSON file, which only its owner can read and which is always replaced atomically."""
+
+    path: Path
+    version: int
+    """The format that is written, and the newest that is read."""
+    advice: str = "Restore it from a backup."
+    """The next step to suggest when the file is damaged."""
+
+    def read(self) -> dict[str, Any] | None:
+        """Returns the stored fields without `format`, or None if there is no file."""
+        return self.load(dict)
+
+    def load(self, parse: Callable[[dict[str, Any]], _Parsed]) -> _Parsed | None:
+        """Returns what `parse` makes of the stored fields, or None if there is no file.
+
+        Fields that `parse` rejects count as damage. The error never quotes the file, which may hold secrets.
+        """
+        try:
+            fields = json.loads(self.path.read_bytes())
+            if fields.pop("format") > self.version:
+                raise NewerFormatError(f"{self.path} was written by a newer Deskbox. Upgrade to open it.")
+            return parse(fields)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise DamagedFileError(f"{self.path} is damaged. {self.advice}") from None
+
+    def write(self, fields: Mapping[str, Any], *, durable: bool = True) -> None:
+        """Replaces the file, or raises OSError. Only a `durable` write is sure to survive a power cut."""
+        write_private(self.path, json.dumps({"format": self.version, **fields}), durable=durable)
+
+    def save(self, fields: Mapping[str, Any]) -> None:
+        """Writes the file durably, creating its folder if necessary. A full disk raises `disk_full`."""
+        with disk_errors():
+            self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self.write(fields)
 
 
 @contextlib.contextmanager
 def disk_errors() -> Iterator[None]:
+    """Turns a full disk or an exceeded quota into the error `disk_full`."""
     try:
         yield
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise DeskboxError("disk_full", "The disk that holds DESKBOX_HOME is full. Free some space.") from None
-
-
-def home_label(installation_id: str, home: Path) -> str:
-    """With the path in it, a copy of the home does not take the original's newer boxes for orphans."""
-    return f"{installation_id}-{hashlib.sha256(os.fsencode(home)).hexdigest()[:8]}"

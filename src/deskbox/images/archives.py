@@ -2,6 +2,7 @@
 
 import bz2
 import dataclasses
+import datetime
 import gzip
 import hashlib
 import io
@@ -13,6 +14,7 @@ import shutil
 import sys
 import tarfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, BinaryIO, Literal, cast
 
@@ -23,6 +25,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
+"""The host's processor, as image configurations name it."""
 DAMAGE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, gzip.BadGzipFile)
 
 BASE_LABEL = "deskbox.base"
@@ -112,18 +116,43 @@ def lies_on_host_image(config: dict[str, Any]) -> bool:
     return isinstance(labels, dict) and labels.get(BASE_LABEL) == "host"
 
 
-def write_image(archive: Path, layer: Path, config: dict[str, Any]) -> None:
-    """An image of one layer, as `docker save` writes it."""
+def write_image(
+    archive: Path, layer: Path, config: dict[str, Any], architecture: str = ARCHITECTURE, *, dated: bool = False
+) -> None:
+    """Writes an image of one layer in the format of `docker save`."""
     with layer.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    architecture = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
-    layers = {"type": "layers", "diff_ids": [f"sha256:{digest}"]}
-    about = json.dumps({"architecture": architecture, "os": "linux", "config": config, "rootfs": layers}).encode()
-    name = f"{hashlib.sha256(about).hexdigest()}.json"
-    manifest = json.dumps([{"Config": name, "RepoTags": [], "Layers": [f"{digest}.tar"]}]).encode()
+        diff_id = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+        write_layers(archive, [file], [diff_id], config, architecture, dated=dated)
+
+
+def write_layers(
+    archive: Path,
+    layers: Sequence[IO[bytes]],
+    diff_ids: Sequence[str],
+    config: dict[str, Any],
+    architecture: str,
+    *,
+    tags: Sequence[str] = (),
+    dated: bool = False,
+) -> None:
+    """Writes an image in the format of `docker save`.
+
+    A `dated` image has a creation time and a history, by which Podman tells which image is built on which. Any other
+    gets the same id each time it is written.
+    """
+    rootfs = {"type": "layers", "diff_ids": diff_ids}
+    image: dict[str, Any] = {"architecture": architecture, "os": "linux", "config": config, "rootfs": rootfs}
+    if dated:
+        now = datetime.datetime.now(datetime.UTC).isoformat()
+        image |= {"created": now, "history": [{"created": now} for _ in diff_ids]}
+    image_json = json.dumps(image).encode()
+    image_file = f"{hashlib.sha256(image_json).hexdigest()}.json"
+    layer_files = {f"{number}.tar": layer for number, layer in enumerate(layers)}
+    manifest = json.dumps([{"Config": image_file, "RepoTags": tags, "Layers": list(layer_files)}]).encode()
+    files = {"manifest.json": io.BytesIO(manifest), image_file: io.BytesIO(image_json), **layer_files}
     with tarfile.open(archive, "w") as tar:
-        for path, content in (("manifest.json", manifest), (name, about)):
-            member = tarfile.TarInfo(path)
-            member.size = len(content)
-            tar.addfile(member, io.BytesIO(content))
-        tar.add(layer, f"{digest}.tar")
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = content.seek(0, io.SEEK_END)
+            content.seek(0)
+            tar.addfile(member, content)

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import contextlib
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -131,11 +131,18 @@ class Engine:
         """Writes an image as `docker save` does."""
         if not (image := await self.attempt("GET", f"/images/{name}/json")):
             raise DeskboxError("image_not_found", f"Docker has no image {name}. `docker images` lists those it has.")
-        async with self.stream("GET", f"/images/{name}/get", timeout=None) as response:
-            with archive.open("wb") as file:
+        step = f"copying {name} from Docker"
+        await self.download(
+            f"/images/{name}/get", archive, lambda done: report(Progress(step, done, max(done, image["Size"])))
+        )
+
+    async def download(self, path: str, target: Path, on_progress: Callable[[int], None] = lambda _: None) -> None:
+        """Writes the body of a GET response to `target`. `on_progress` is given the number of bytes so far."""
+        async with self.stream("GET", path, timeout=None) as response:
+            with target.open("wb") as file:
                 async for data in response.aiter_bytes(_PIECE):
                     await asyncio.to_thread(file.write, data)
-                    report(Progress(f"copying {name} from Docker", file.tell(), max(file.tell(), image["Size"])))
+                    on_progress(file.tell())
 
     def _unreachable(self, error: BaseException) -> DeskboxError:
         while error.__cause__ or error.__context__:

@@ -38,7 +38,8 @@ def apply(blob: BinaryIO, has_owners: bool) -> None:
                         _remove(posixpath.join(folder, name.removeprefix(_WHITEOUT)))
                 elif name and not (member.ischr() or member.isblk()):
                     _create(tar, member, path, has_owners)
-                    folders += [(path, member)] if member.isdir() else []
+                    if member.isdir():
+                        folders.append((path, member))
                     while path != "/" and path not in written:
                         written.add(path)
                         path = posixpath.dirname(path)

@@ -7,7 +7,6 @@ import dataclasses
 import hashlib
 import json
 import os
-import platform
 import re
 import shutil
 import time
@@ -19,12 +18,12 @@ from ..base.errors import DeskboxError
 from ..base.home import write_private
 from ..transport import plain
 from . import archives
+from .archives import ARCHITECTURE
 from .credentials import Credentials
 from .errors import pull_failure
 from .names import Name
 from .progress import Progress, Report, watched
 
-ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 INSTALL_SKOPEO = "Run `sudo apt-get install skopeo` (on Fedora, `sudo dnf install skopeo`)."
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
@@ -111,13 +110,14 @@ class Layout:
                 with self.blob(digest).open("wb") as stand_in, contextlib.suppress(OSError, OverflowError):
                     stand_in.truncate(size)
         total = sum(size for digest, size in dict(manifest.layers).items() if digest in wanted)
-        last = [0, time.monotonic()]
+        last_done, last_progress_at = 0, time.monotonic()
 
         def measure() -> Progress:
+            nonlocal last_done, last_progress_at
             done = min(total, self._bytes_on_disk())
-            if done != last[0]:
-                last[:] = done, time.monotonic()
-            elif time.monotonic() - last[1] > _STALL_TIMEOUT:
+            if done != last_done:
+                last_done, last_progress_at = done, time.monotonic()
+            elif time.monotonic() - last_progress_at > _STALL_TIMEOUT:
                 raise SkopeoError(f"nothing arrived for {_STALL_TIMEOUT} s")
             return Progress(f"downloading {name}", done, total)
 

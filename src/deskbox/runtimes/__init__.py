@@ -7,8 +7,9 @@ from ..base.settings import Settings
 from ..egress.policy import NetworkPolicy
 from ..images.progress import Progress, Report
 from ..transport import Secured
+from .box_config import BoxConfig, Mount, Volume
 from .images import Image, Images
-from .interface import BoxConfig, Capabilities, Enforcement, Finding, Instance, Mount, Runtime, Usage, Volume
+from .interface import Capabilities, Enforcement, Finding, Instance, Runtime, Usage
 from .snapshots import Difference, Frozen, Proposal, Question, Reviews, Snapshots, Taken
 
 __all__ = [

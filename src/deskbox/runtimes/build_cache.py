@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -9,8 +10,7 @@ from pathlib import Path
 def ensure(shelf: Path, ingredients: object, build: Callable[[Path], None]) -> Path:
     """The folder made from `ingredients`. One that an interrupted build left is never taken for whole."""
     # Building again after each boot is cheaper than flushing a thousand files against a power cut.
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-    folder = shelf / hashlib.sha256(ascii((ingredients, boot)).encode()).hexdigest()[:16]
+    folder = shelf / hashlib.sha256(ascii((ingredients, _boot_id())).encode()).hexdigest()[:16]
     if not folder.exists():
         draft = folder.with_suffix(".draft")
         shutil.rmtree(draft, ignore_errors=True)
@@ -29,3 +29,11 @@ def prune(shelf: Path, in_use: Collection[str]) -> None:
     for folder in shelf.iterdir():
         if str(folder) not in in_use:
             shutil.rmtree(folder.rename(folder.with_suffix(".draft")), ignore_errors=True)
+
+
+def _boot_id() -> str:
+    if sys.platform == "linux":
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    import psutil
+
+    return str(psutil.boot_time())

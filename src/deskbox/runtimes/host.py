@@ -1,22 +1,29 @@
 """The `host` runtime: the guest is an ordinary process of this machine. There is no isolation at all."""
 
 import asyncio
+import contextlib
+import dataclasses
+import logging
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
-from .. import guest
 from ..base.errors import DeskboxError
-from ..base.home import listen_at
-from .interface import BoxConfig, Capabilities, Finding, Instance, Runtime
+from ..base.home import Home, listen_at
+from ..base.state_file import NewerFormatError
+from . import build_cache, kit
+from .box_config import BoxConfig
+from .interface import Capabilities, Finding, Instance, Runtime
 from .local import (
     GUEST_LOG,
     GUEST_SOCKET,
     INSTANCE_FILE,
     LocalInstance,
     ProcessTree,
+    builds_in_use,
     identity_of,
     read_instance,
     write_instance,
@@ -31,7 +38,9 @@ _INHERITED = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
     *("GOPATH", "GOROOT", "NPM_CONFIG_PREFIX", "PIP_BREAK_SYSTEM_PACKAGES", "PYENV_ROOT", "NVM_DIR", "RUSTUP_HOME"),
 )
-_BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from deskbox.guest.main import main; main()"
+_BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from deskbox.guest.programs.main import main; main()"
+
+log = logging.getLogger("deskbox")
 
 
 class HostInstance(LocalInstance):
@@ -57,7 +66,14 @@ class HostRuntime(Runtime):
         return [Finding("isolation", "warning", f"none: {NO_ISOLATION}", "Use the namespaces runtime where you can.")]
 
     async def open(self) -> None:
-        """It needs nothing."""
+        await asyncio.to_thread(self._copy_guest_source)
+
+    def _copy_guest_source(self) -> None:
+        """Gives guests a copy to run from, as they import modules lazily and may outlive an upgrade of Deskbox."""
+        cache = self.settings.home / "host-kits"
+        self._guest_source = str(kit.source_copy(cache))
+        with contextlib.suppress(NewerFormatError):  # a newer release's box may be using any of them
+            build_cache.prune(cache, {self._guest_source, *builds_in_use(Home(self.settings.home).boxes)})
 
     async def close(self) -> None:
         """It holds nothing."""
@@ -67,21 +83,20 @@ class HostRuntime(Runtime):
         workspace = box.workspace or str(box.folder / "workspace")
         for folder in (Path(workspace), box.folder / "scratch"):
             folder.mkdir(exist_ok=True)
-        packages = Path(guest.__file__).parents[2]
-        with listen_at(box.folder / GUEST_SOCKET) as listener, (box.folder / GUEST_LOG).open("wb") as log:
+        with listen_at(box.folder / GUEST_SOCKET) as listener, (box.folder / GUEST_LOG).open("wb") as output:
             child = subprocess.Popen(  # noqa: ASYNC220 - asyncio would kill the child along with its transport
-                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, str(packages), str(listener.fileno())],
+                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, self._guest_source, str(listener.fileno())],
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
                 env={},
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
             )
         env = {"HOME": str(Path.home()), "PATH": os.defpath}
         env |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        record = {"pid": child.pid, "identity": identity_of(child.pid), "workspace": workspace, "env": env}
-        record |= {"scratch": str(box.folder / "scratch"), "enforced": {}}
+        record: dict[str, Any] = {"pid": child.pid, "identity": identity_of(child.pid), "workspace": workspace}
+        record |= {"env": env, "scratch": str(box.folder / "scratch"), "enforced": {}, "uses": [self._guest_source]}
         write_instance(box.folder, record)
         instance = HostInstance(box.folder, record)
         instance.child = child
@@ -89,7 +104,17 @@ class HostRuntime(Runtime):
 
     async def find(self, box: BoxConfig) -> Instance | None:
         record = read_instance(box.folder)
-        return HostInstance(box.folder, record) if record and ProcessTree.recorded(record).alive else None
+        if not (record and ProcessTree.recorded(record).alive):
+            return None
+        instance = HostInstance(box.folder, record)
+        if "uses" in record:
+            return instance
+        # This guest runs straight from the installed source of another release, so its next lazy import would fail.
+        log.warning("Restarting box %r, whose guest does not survive an upgrade. Its files are kept.", box.name)
+        await instance.kill()
+        if not os.path.isdir(instance.workspace):
+            return None
+        return await self.start(dataclasses.replace(box, workspace=instance.workspace))
 
     async def remove(self, box: BoxConfig) -> None:
         await asyncio.to_thread(_remove_tree, box.folder)

@@ -4,12 +4,10 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..images.progress import Report
-
-if TYPE_CHECKING:
-    from .interface import BoxConfig
+from .box_config import BoxConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,7 +44,7 @@ class Images(ABC):
         """From what `docker save` or `docker export` writes, or an OCI archive. `name` replaces the archive's own."""
 
     @abstractmethod
-    async def commit(self, box: "BoxConfig", name: str) -> Image:
+    async def commit(self, box: BoxConfig, name: str) -> Image:
         """Makes an image of a stopped box, which is of no more use afterwards."""
 
     @abstractmethod

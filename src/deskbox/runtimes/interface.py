@@ -1,66 +1,22 @@
 """What a runtime is given, and what it must do."""
 
+import asyncio
 import dataclasses
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 from ..base.errors import DeskboxError
 from ..base.settings import Settings
-from ..egress.policy import NetworkPolicy
 from ..egress.reports import Listener
 from ..transport import Secured
+from .box_config import BoxConfig
 from .images import Images
 from .snapshots import Reviews, Snapshots
 
 Enforcement = Literal["hard", "soft"]
 """A hard limit cannot be exceeded. A soft one is measured by the server, which stops the box when it is over."""
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Mount:
-    source: str
-    """A path on the machine, with its links resolved."""
-    target: str
-    read_only: bool = False
-    review: bool = False
-    """What the box writes is kept with its own files. Only a runtime that has `reviews` is given this."""
-
-    @property
-    def writes_through(self) -> bool:
-        return not (self.read_only or self.review)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Volume:
-    """Files that outlive every box. A new one starts as a copy of what the image has at its target."""
-
-    name: str
-    target: str
-    read_only: bool = False
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class BoxConfig:
-    id: str
-    name: str
-    folder: Path
-    """The box's own folder in DESKBOX_HOME. It exists, and is the runtime's to fill."""
-    image: str | None = None
-    """The id that the runtime's `images` gave. None where it has none, or the box has never started."""
-    workspace: str | None = None
-    """The target of one of the mounts, or None for a private workspace."""
-    mounts: tuple[Mount, ...] = ()
-    volumes: tuple[Volume, ...] = ()
-    network: NetworkPolicy = dataclasses.field(default_factory=NetworkPolicy)
-    limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
-    """Of `memory_mb`, `cpus`, `processes` and `disk_mb`, those that apply and that the runtime says it enforces."""
-    requested_limits: frozenset[str] = frozenset()
-    """Those that somebody asked for, as opposed to defaults."""
-    runtime_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """The owner's: the box's over its template's. They have passed `Runtime.check_options` if the box is to start."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -225,3 +181,15 @@ class Runtime(ABC):
 
     async def sweep(self, box_ids: Collection[str]) -> None:  # noqa: B027
         """Removes what belongs to this DESKBOX_HOME and to none of these boxes. It is called once, before any start."""
+
+
+def diagnose_service(subject: str, check: Callable[[], Coroutine[Any, Any, list[Finding]]]) -> list[Finding]:
+    """Implements `Runtime.diagnose` for a runtime that has to query a service, such as an engine or a cluster."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        try:
+            return asyncio.run(check())
+        except DeskboxError as error:
+            return [Finding(subject, "failed", error.message)]
+    return []  # this is the server, which has opened the runtime already

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import signal
 import socket
@@ -14,7 +13,8 @@ import psutil
 
 from ..base import workers
 from ..base.errors import DeskboxError
-from ..base.home import connect_to, write_private
+from ..base.home import connect_to
+from ..base.state_file import DamagedFileError, StateFile
 from .interface import Instance, Usage
 
 GUEST_SOCKET = "guest.sock"
@@ -41,16 +41,19 @@ def identity_of(pid: int) -> str | None:
 def read_instance(folder: Path) -> dict[str, Any] | None:
     """What a box's last start recorded. The file is not flushed, as no process outlives a power cut."""
     try:
-        record: dict[str, Any] = json.loads((folder / INSTANCE_FILE).read_text())
-    except (FileNotFoundError, ValueError):
+        return StateFile(folder / INSTANCE_FILE, _FORMAT).read()
+    except DamagedFileError:
         return None
-    if record.get("format", _FORMAT) > _FORMAT:
-        raise DeskboxError("invalid_settings", f"A newer Deskbox started the box in {folder}. Upgrade to use it.")
-    return record
 
 
 def write_instance(folder: Path, record: dict[str, Any]) -> None:
-    write_private(folder / INSTANCE_FILE, json.dumps(record | {"format": _FORMAT}), durable=False)
+    StateFile(folder / INSTANCE_FILE, _FORMAT).write(record, durable=False)
+
+
+def builds_in_use(boxes: Path) -> set[str]:
+    """Returns the folders of the build cache that the running boxes in `boxes` depend on."""
+    records = filter(None, map(read_instance, boxes.iterdir()))
+    return {folder for record in records if ProcessTree.recorded(record).alive for folder in record.get("uses", ())}
 
 
 class ProcessTree:

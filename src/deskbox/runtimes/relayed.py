@@ -5,14 +5,17 @@ import contextlib
 import secrets
 import socket
 from abc import abstractmethod
-from collections.abc import Awaitable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any
 
 from ..base.errors import DeskboxError
 from ..egress.worker_client import Egress
-from .interface import BoxConfig, Instance
+from .backoff import backoff
+from .box_config import BoxConfig
+from .interface import Instance
 
 LONGEST_PAUSE = 5
+READ_BYTES = 256 << 10
 
 Carried = tuple[socket.socket, asyncio.Task[None]]
 """A socket, and the task that serves it until either end closes."""
@@ -30,7 +33,7 @@ class CarriedInstance(Instance):
 
     def carry_traffic(self, egress: Egress) -> None:
         async def keep_connected() -> None:
-            pause, clock = 0.0, asyncio.get_running_loop().time
+            delays, clock = backoff(0.05, LONGEST_PAUSE), asyncio.get_running_loop().time
             while True:
                 began = clock()
                 with contextlib.suppress(DeskboxError, OSError):
@@ -40,8 +43,10 @@ class CarriedInstance(Instance):
                         self._egress_key = secrets.token_hex(8)
                         await self._configure(egress, connection.fileno())
                     await asyncio.wait([carrying])
-                pause = min(2 * pause or 0.05, LONGEST_PAUSE) if clock() - began < LONGEST_PAUSE else 0
-                await asyncio.sleep(pause)
+                if clock() - began < LONGEST_PAUSE:
+                    await asyncio.sleep(next(delays))
+                else:
+                    delays = backoff(0.05, LONGEST_PAUSE)
 
         if self.carried_roles:
             self._keep(keep_connected())
@@ -64,6 +69,52 @@ class CarriedInstance(Instance):
         task = asyncio.ensure_future(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+
+async def relay_to_socket(
+    incoming: AsyncIterator[bytes],
+    send: Callable[[bytes], Awaitable[object]],
+    cleanup: contextlib.AsyncExitStack,
+    tasks: set[asyncio.Task[None]] | None = None,
+) -> Carried:
+    """Turns a remote stream into a local socket, by copying in both directions until either end closes.
+
+    The copying task takes over the callbacks in `cleanup`, and is a member of `tasks` while it runs.
+    """
+    ours, theirs = socket.socketpair()
+    reader, writer = await asyncio.open_unix_connection(sock=ours, limit=READ_BYTES)
+    cleanup.callback(writer.close)
+
+    async def run(cleanup: contextlib.AsyncExitStack) -> None:
+        async with cleanup:
+            await until_one_ends(_copy(read_chunks(reader), send), _copy(incoming, sender(writer)))
+
+    task = asyncio.create_task(run(cleanup.pop_all()))
+    if tasks is not None:
+        tasks.add(task)
+        task.add_done_callback(tasks.discard)
+    await asyncio.sleep(0)  # a task that is cancelled before it has started would close nothing
+    return theirs, task
+
+
+async def read_chunks(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
+    while data := await reader.read(READ_BYTES):
+        yield data
+
+
+def sender(writer: asyncio.StreamWriter) -> Callable[[bytes], Awaitable[None]]:
+    """Returns a function that writes to `writer`, and waits while its buffer is full."""
+
+    async def send(data: bytes) -> None:
+        writer.write(data)
+        await writer.drain()
+
+    return send
+
+
+async def _copy(source: AsyncIterator[bytes], send: Callable[[bytes], Awaitable[object]]) -> None:
+    async for data in source:
+        await send(data)
 
 
 async def until_one_ends(*directions: Coroutine[Any, Any, None]) -> None:

@@ -7,15 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    from .interface import BoxConfig
+from .box_config import BoxConfig
 
 Frozen = Callable[[], AbstractAsyncContextManager[None]]
 """Within it, no process of the box runs."""
 
-LARGEST_TEXT = 1 << 20
+
 FLUSHED_SINGLY = 50
 """Flushing a whole disk waits for everyone's writes, so this many files are flushed one by one."""
 
@@ -90,15 +89,15 @@ class Snapshots(ABC):
     """Ids are the server's. A box that is given has been started before, unless it `is_new`."""
 
     @abstractmethod
-    async def take(self, box: "BoxConfig", snapshot_id: str, frozen: Frozen) -> Taken:
+    async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> Taken:
         """Of a running or stopped box. Once it returns, the snapshot outlasts a power cut."""
 
     @abstractmethod
-    async def restore(self, box: "BoxConfig", snapshot_id: str, *, is_new: bool) -> None:
+    async def restore(self, box: BoxConfig, snapshot_id: str, *, is_new: bool) -> None:
         """Gives a stopped or new box the snapshot's files, in one step. They outlast the snapshot."""
 
     @abstractmethod
-    async def compare(self, box: "BoxConfig", snapshot_id: str | None, question: Question) -> Sequence[Difference]:
+    async def compare(self, box: BoxConfig, snapshot_id: str | None, question: Question) -> Sequence[Difference]:
         """From the snapshot, or from what the box was made with, to its files now. A folder precedes its content."""
 
     @abstractmethod
@@ -126,14 +125,14 @@ class Reviews(ABC):
     """Paths are as the box sees them."""
 
     @abstractmethod
-    async def proposals(self, box: "BoxConfig", question: Question) -> Sequence[Proposal]: ...
+    async def proposals(self, box: BoxConfig, question: Question) -> Sequence[Proposal]: ...
 
     @abstractmethod
     async def apply(
-        self, box: "BoxConfig", versions: Mapping[str, str], frozen: Frozen, *, overwrite: bool
+        self, box: BoxConfig, versions: Mapping[str, str], frozen: Frozen, *, overwrite: bool
     ) -> Mapping[str, Refusal]:
         """Writes these proposals to the machine's folders, and returns those that it did not."""
 
     @abstractmethod
-    async def discard(self, box: "BoxConfig", paths: Sequence[str]) -> None:
+    async def discard(self, box: BoxConfig, paths: Sequence[str]) -> None:
         """The box is stopped. With no paths, everything goes."""

@@ -10,9 +10,9 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...base.home import Home
-from ...base.state_file import BOX_LABEL
 from ...images.engine import Engine, EngineError
-from ..interface import BoxConfig, Mount
+from ..box_config import BoxConfig, Mount
+from ..labels import BOX_LABEL
 from .image_store import EngineImages
 from .instance import end, is_running
 from .managed_images import is_deep

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Self
 from ...base.errors import DeskboxError
 from ...guest.shared.locations import KIT
 from ...transport import plain
-from ..snapshots import LARGEST_TEXT, Difference, Question
+from ..diff_policy import MAX_TEXT_BYTES, TextBudget, is_over_limit
+from ..snapshots import Difference, Question
 
 # What an engine puts in every container.
 _ENGINES_OWN = (
@@ -48,6 +49,10 @@ class Side:
         found = await self.ask("entries", folder) if entry and stat.S_ISDIR(entry.mode) else {}
         return {f"{folder}/{name}": Entry(*fields) for name, fields in found.items()}
 
+    async def text(self, path: str) -> str | None:
+        text: str | None = await self.ask("text", path, MAX_TEXT_BYTES)
+        return text
+
     async def ask(self, what: str, *about: object) -> Any:
         self._send(what=what, about=about)
         try:
@@ -68,13 +73,14 @@ class Side:
 class Comparison:
     def __init__(self, old: Side, new: Side, question: Question) -> None:
         self._old, self._new, self._question = old, new, question
-        self._room = question.text_bytes
+        self._budget = TextBudget(question)
 
     async def differences(self) -> list[Difference]:
         found: list[Difference] = []
-        top, wanted = Entry(stat.S_IFDIR, 0, 0, 0, ""), tuple(f"{path.rstrip('/')}/" for path in self._question.under)
+        top = Entry(stat.S_IFDIR, 0, 0, 0, "")
+        wanted = tuple(f"{path.rstrip('/')}/" for path in self._question.under)
         left = await self._unlike_in("", top, top)
-        while left and len(found) <= self._question.most:
+        while left and not is_over_limit(len(found), self._question):
             path, old, new = left.pop()
             is_same_folder = old and new and stat.S_ISDIR(old.mode) and old[:3] == new[:3]
             if not is_same_folder and f"{path}/".startswith(wanted or "/"):
@@ -96,15 +102,5 @@ class Comparison:
             unlike -= {path for path, one, other in zip(doubtful, *digests, strict=True) if one == other}
         return [(path, before.get(path), after.get(path)) for path in sorted(unlike, reverse=True)]
 
-    async def _texts(self, path: str, *entries: Entry | None) -> list[str] | None:
-        files = [entry if entry and not stat.S_ISDIR(entry.mode) else None for entry in entries]
-        sizes = [file.size for file in files if file]
-        is_special = any(file and stat.S_IFMT(file.mode) not in (stat.S_IFREG, stat.S_IFLNK) for file in files)
-        if is_special or not sizes or max(sizes) > LARGEST_TEXT or sum(sizes) >= self._room:
-            return None
-        sides = zip((self._old, self._new), files, strict=True)
-        texts = [await side.ask("text", path, LARGEST_TEXT) if file else "" for side, file in sides]
-        if None in texts:
-            return None
-        self._room -= sum(map(len, texts))
-        return texts
+    async def _texts(self, path: str, old: Entry | None, new: Entry | None) -> list[str] | None:
+        return await self._budget.read_async(old, new, lambda _: self._old.text(path), lambda _: self._new.text(path))

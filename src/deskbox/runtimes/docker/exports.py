@@ -1,28 +1,18 @@
 """A snapshot as a file, in the form that `docker save` writes."""
 
-import datetime
-import hashlib
-import io
 import json
 import posixpath
 import tarfile
-from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from ...base.errors import DeskboxError
 from ...images import archives
+from ...images.config import ImageConfig
 from ...transport import plain
-from ..image_config import ImageConfig
 
 _LARGEST_JSON = 4 << 20
 _MOST_LAYERS = 120
-
-
-def write(archive: Path, root: Path, config: Any, architecture: str) -> None:
-    with root.open("rb") as layer:
-        digest = f"sha256:{hashlib.file_digest(layer, 'sha256').hexdigest()}"
-        _write(archive, _about(ImageConfig.parse(config).as_oci(), architecture, [digest]), [layer], [])
 
 
 def rename(given: Path, plain_copy: Path, archive: Path, name: str) -> None:
@@ -47,30 +37,8 @@ def rename(given: Path, plain_copy: Path, archive: Path, name: str) -> None:
             if not 0 < len(manifest["Layers"]) <= _MOST_LAYERS:
                 raise ValueError(f"it must have 1 to {_MOST_LAYERS} layers")
             config = ImageConfig.parse(about.get("config")).as_oci() | {"Labels": {"deskbox.imported": name}}
-            about = _about(config, about["architecture"], about["rootfs"]["diff_ids"])
-            _write(archive, about, [opened(path) for path in manifest["Layers"]], [name])
+            layers = [opened(path) for path in manifest["Layers"]]
+            diff_ids = about["rootfs"]["diff_ids"]
+            archives.write_layers(archive, layers, diff_ids, config, about["architecture"], tags=[name], dated=True)
     except (*archives.DAMAGE, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise DeskboxError("invalid_request", f"The export is damaged ({plain(str(error))}). Make it again.") from None
-
-
-def _about(config: dict[str, Any], architecture: str, digests: Sequence[str]) -> dict[str, Any]:
-    now = datetime.datetime.now(datetime.UTC).isoformat()
-    # Podman tells by the history which image lies on which.
-    layers = {"rootfs": {"type": "layers", "diff_ids": digests}, "history": [{"created": now} for _ in digests]}
-    return {"architecture": architecture, "os": "linux", "created": now, "config": config, **layers}
-
-
-def _write(archive: Path, about: dict[str, Any], layers: Sequence[IO[bytes]], names: Sequence[str]) -> None:
-    config = json.dumps(about).encode()
-    files = {f"{number}.tar": layer for number, layer in enumerate(layers)}
-    manifest = {"Config": f"{hashlib.sha256(config).hexdigest()}.json", "RepoTags": names, "Layers": list(files)}
-    listings = {
-        "manifest.json": io.BytesIO(json.dumps([manifest]).encode()),
-        str(manifest["Config"]): io.BytesIO(config),
-    }
-    with tarfile.open(archive, "w") as tar:
-        for path, content in (*listings.items(), *files.items()):
-            member = tarfile.TarInfo(path)
-            member.size = content.seek(0, io.SEEK_END)
-            content.seek(0)
-            tar.addfile(member, content)

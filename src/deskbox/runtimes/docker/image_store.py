@@ -13,14 +13,14 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...images import archives
+from ...images.config import ImageConfig
 from ...images.credentials import credentials_for
 from ...images.engine import Engine, EngineError, pieces_of
 from ...images.errors import pull_failure
 from ...images.names import HOST_IMAGE, Name, usual_form
 from ...images.progress import Progress, Report
-from ..image_config import ImageConfig
+from ..box_config import BoxConfig
 from ..images import Image, Images
-from ..interface import BoxConfig
 from .managed_images import OWN_REPOSITORY, OwnImages
 from .state import Installation, container_name
 

@@ -8,7 +8,9 @@ from typing import Any
 from ...base.errors import DeskboxError
 from ...images.engine import Engine, EngineError
 from .. import mount_protection
-from ..interface import BoxConfig, Usage
+from ..backoff import backoff
+from ..box_config import BoxConfig
+from ..interface import Usage
 from ..relayed import LONGEST_PAUSE, Carried, CarriedInstance
 from .state import container_name
 from .streams import last_words, open_relay
@@ -42,13 +44,13 @@ class DockerInstance(CarriedInstance):
 
     async def wait(self) -> None:
         """An engine that is out of reach may well be running the box still, so that is waited out."""
-        pause = 0.05
+        delays = backoff(0.1, LONGEST_PAUSE)
         while True:
             with contextlib.suppress(DeskboxError, ValueError):
                 await self._engine.attempt("POST", f"{self._route}/wait", timeout=None)
                 if not await self._is_running():
                     return
-            await asyncio.sleep(pause := min(2 * pause, LONGEST_PAUSE))
+            await asyncio.sleep(next(delays))
 
     async def kill(self) -> None:
         found = await self._engine.attempt("GET", f"{self._route}/json")

@@ -15,12 +15,12 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
-from ...base.state_file import HOME_LABEL
 from ...guest.shared.locations import KIT
+from ...images.archives import ARCHITECTURE
 from ...images.engine import Engine, EngineError
-from ...images.layout import ARCHITECTURE
 from ...images.names import usual_form
 from .. import build_cache, kit
+from ..labels import HOME_LABEL
 from . import seccomp
 from .image_store import EngineImages
 from .managed_images import OWN_REPOSITORY

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from ...base.state_file import BOX_LABEL, HOME_LABEL
 from ...guest.shared.locations import SOCKETS
+from ...images.config import ImageConfig
 from .. import kit, mount_protection
+from ..box_config import BoxConfig
 from ..confinement import CAPABILITIES
-from ..image_config import ImageConfig
-from ..interface import BoxConfig
+from ..labels import BOX_LABEL, HOME_LABEL
 from .state import PLAN_LABEL, Installation, container_name
 
 Body = dict[str, Any]
@@ -37,7 +37,9 @@ def container(
     taken = {mount["Target"] for mount in mounts}
     mounts += [_volume(name, path, False) for path, name in own_volumes(box, image).items() if path not in taken]
     argv = kit.command("programs.main")
-    cover = "ro,mode=755" + ",notmpcopyup" * is_podman  # or it would be filled with what it is meant to hide
+    cover = "ro,mode=755"
+    if is_podman:
+        cover += ",notmpcopyup"  # or Podman would fill the tmpfs with what it is meant to hide
     body = {
         "Entrypoint": argv[:1],
         "Cmd": argv[1:],

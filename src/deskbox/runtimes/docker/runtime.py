@@ -12,13 +12,14 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...base.home import Home
-from ...base.state_file import BOX_LABEL, HOME_LABEL
 from ...egress import listeners
 from ...egress.worker_client import Egress
+from ...images.config import ImageConfig
 from ...images.engine import Engine
-from .. import diagnosis, mount_protection
-from ..image_config import ImageConfig
-from ..interface import BoxConfig, Capabilities, Finding, Instance, Runtime
+from .. import mount_protection
+from ..box_config import BoxConfig
+from ..interface import Capabilities, Finding, Instance, Runtime, diagnose_service
+from ..labels import BOX_LABEL, HOME_LABEL
 from . import plan
 from .containers import Containers
 from .image_store import EngineImages
@@ -44,7 +45,7 @@ class DockerRuntime(Runtime):
                 name = f"{'Podman' if engine.is_podman else 'Docker'} {engine.version['Version']}"
                 return [Finding("engine", "ok", f"{name} at {engine.address.host}, with {self._oci_runtime(info)}")]
 
-        return diagnosis.by_asking("engine", ask)
+        return diagnose_service("engine", ask)
 
     async def open(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -93,21 +94,16 @@ class DockerRuntime(Runtime):
         roles, wishes = listeners.roles(box.network), ImageConfig.parse(config)
         kit = await self._kits.volume()
         seccomp = await self._kits.seccomp_option(kit, forbid_set_id=any(not mount.read_only for mount in box.mounts))
-        kit_mount, options = (
-            self._kits.mount(kit),
-            {"SecurityOpt": ["no-new-privileges", seccomp], "Runtime": self.settings.oci_runtime or ""},
-        )
+        options = {"SecurityOpt": ["no-new-privileges", seccomp], "Runtime": self.settings.oci_runtime or ""}
         for name in plan.own_volumes(box, config).values():
             await self._engine.ensure_volume(name, {HOME_LABEL: self._installation.label, BOX_LABEL: box.id})
-        page = await self._containers.provide(
-            box,
-            plan.container(
-                box, config, folders, self._installation, kit_mount, options, is_podman=self._engine.is_podman
-            ),
+        body = plan.container(
+            box, config, folders, self._installation, self._kits.mount(kit), options, is_podman=self._engine.is_podman
         )
+        page = await self._containers.provide(box, body)
         await self._containers.require_shared(box)
         run = {
-            "workspace": wishes.workspace(box),
+            "workspace": wishes.workspace(box.workspace),
             "env": wishes.variables | listeners.variables(box.network, self._proxies),
             "user": wishes.user,
             "enforced": {name: "soft" if name == "disk_mb" else "hard" for name in box.limits},

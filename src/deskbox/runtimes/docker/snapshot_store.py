@@ -11,8 +11,10 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...base.state_file import disk_errors
+from ...images import archives
+from ...images.config import ImageConfig
 from ...images.engine import Engine, EngineError, pieces_of
-from ..interface import BoxConfig
+from ..box_config import BoxConfig
 from ..snapshots import Difference, Frozen, Question, Snapshots, Taken
 from . import exports, plan
 from .containers import Containers
@@ -24,7 +26,6 @@ from .state import Installation, Page, container_name
 log = logging.getLogger("deskbox")
 
 _COMPARING_TIMEOUT = 900
-_PIECE = 1 << 20
 
 
 class EngineSnapshots(Snapshots):
@@ -78,14 +79,10 @@ class EngineSnapshots(Snapshots):
     async def export(self, snapshot_id: str, image_id: str, archive: Path) -> None:
         image, config = await self._read(snapshot_id)
         with _beside(archive, "root") as root:
-            async with (
-                self._kits.unstarted(image["Id"]) as helper,
-                self._engine.stream("GET", f"/containers/{helper}/export", timeout=None) as files,
-            ):
-                with root.open("wb") as file:
-                    async for data in files.aiter_bytes(_PIECE):
-                        await asyncio.to_thread(file.write, data)
-            await asyncio.to_thread(exports.write, archive, root, config, image["Architecture"])
+            async with self._kits.unstarted(image["Id"]) as helper:
+                await self._engine.download(f"/containers/{helper}/export", root)
+            oci_config = ImageConfig.parse(config).as_oci()
+            await asyncio.to_thread(archives.write_image, archive, root, oci_config, image["Architecture"], dated=True)
 
     async def load(self, archive: Path, snapshot_id: str) -> str:
         self._claim(snapshot_id)

@@ -5,7 +5,8 @@ import secrets
 from pathlib import Path
 from typing import Any, Self
 
-from ...base import state_file
+from ...base.state_file import StateFile
+from ..labels import home_label
 
 KIT_LABEL, PLAN_LABEL = "deskbox.kit", "deskbox.plan"
 
@@ -17,17 +18,18 @@ class Installation:
     """Tells this home's containers, volumes and images from all else in the engine."""
 
     def __init__(self, home: Path) -> None:
-        self.home, self._path = home, home / _FILE
-        stored = state_file.read(self._path, _FORMAT)
+        self.home = home
+        self._file = StateFile(home / _FILE, _FORMAT)
+        stored = self._file.read()
         self.id: str = stored["id"] if stored else secrets.token_hex(4)
         self.brought: frozenset[str] = frozenset(stored["images"] if stored else ())
         """The images that the engine has because of us, which alone we may prune."""
-        self.label = state_file.home_label(self.id, home)
+        self.label = home_label(self.id, home)
         if not stored:
             self.set_brought(self.brought)
 
     def set_brought(self, images: frozenset[str]) -> None:
-        state_file.write(self._path, _FORMAT, {"id": self.id, "images": sorted(images)})
+        self._file.save({"id": self.id, "images": sorted(images)})
         self.brought = images
 
     def volume(self, name: str) -> str:
@@ -51,11 +53,11 @@ class Page:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        return cls(**state_file.read(folder / _FILE, _FORMAT) or {})
+        return cls(**StateFile(folder / _FILE, _FORMAT).read() or {})
 
     def write(self, folder: Path, **changes: Any) -> Self:
         changed = dataclasses.replace(self, **changes)
-        state_file.write(folder / _FILE, _FORMAT, dataclasses.asdict(changed))
+        StateFile(folder / _FILE, _FORMAT).save(dataclasses.asdict(changed))
         return changed
 
 

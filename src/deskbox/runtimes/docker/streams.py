@@ -1,21 +1,18 @@
 """Reaching a guest through the engine's API alone: a relay runs in the container, and its streams become a socket."""
 
-import asyncio
 import contextlib
-import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from ...base.errors import DeskboxError
 from ...images.engine import Engine
 from ...transport import plain
 from .. import kit
-from ..relayed import Carried, until_one_ends
+from ..relayed import READ_BYTES, Carried, relay_to_socket
 
 _HEADER = struct.Struct("!B3xI")
 _STDOUT = 1
-_READ = 256 << 10
 
 
 class _Frames:
@@ -56,29 +53,14 @@ async def _take_over(engine: Engine, route: str, body: object, **query: Any) -> 
         if response.status_code != 101:
             message = "Docker did not hand over the connection. A proxy in front of it must allow upgrades."
             raise DeskboxError("runtime_unavailable", message)
-        ours, theirs = socket.socketpair()
-        reader, writer = await asyncio.open_unix_connection(sock=ours, limit=_READ)
-        stack.callback(writer.close)
-        return theirs, asyncio.create_task(
-            _carry(response.extensions["network_stream"], reader, writer, stack.pop_all())
-        )
+        remote = response.extensions["network_stream"]
+        return await relay_to_socket(_read_stdout(remote), remote.write, stack)
 
 
-async def _carry(
-    remote: Any, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, closing: contextlib.AsyncExitStack
-) -> None:
-    async def inward() -> None:
-        while data := await reader.read(_READ):
-            await remote.write(data)
-
-    async def outward() -> None:
-        frames = _Frames()
-        while data := await remote.read(_READ):
-            writer.write(b"".join(piece for kind, piece in frames.feed(data) if kind == _STDOUT))
-            await writer.drain()
-
-    async with closing:
-        await until_one_ends(inward(), outward())
+async def _read_stdout(remote: Any) -> AsyncIterator[bytes]:
+    frames = _Frames()
+    while data := await remote.read(READ_BYTES):
+        yield b"".join(piece for kind, piece in frames.feed(data) if kind == _STDOUT)
 
 
 async def last_words(engine: Engine, container: str) -> str:

@@ -13,7 +13,16 @@ from .. import build_cache
 from . import build, fill
 from .build import IS_GLIBC, command
 
-__all__ = ["DEFAULT_IMAGE", "IS_GLIBC", "command", "for_pods", "from_own_interpreter", "make_ahead", "sources"]
+__all__ = [
+    "DEFAULT_IMAGE",
+    "IS_GLIBC",
+    "command",
+    "for_pods",
+    "from_own_interpreter",
+    "make_ahead",
+    "source_copy",
+    "sources",
+]
 
 DEFAULT_IMAGE = "python:3.12-slim"
 """What a kit is made from, where this interpreter will not do."""
@@ -22,9 +31,25 @@ _GUEST = Path(guest.__file__).parent
 
 
 def sources() -> dict[str, bytes]:
-    """All that another interpreter needs to make a kit, by running build.py."""
+    """Returns all the files that another interpreter needs to build a kit, which it does by running build.py."""
+    return _guest_sources() | {"build.py": Path(build.__file__).read_bytes()}
+
+
+def source_copy(cache: Path) -> Path:
+    """Returns a folder for `sys.path` with a copy of the guest's source, which no upgrade of Deskbox changes."""
+    files = _guest_sources()
+
+    def copy(folder: Path) -> None:
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+    return build_cache.ensure(cache, files, copy)
+
+
+def _guest_sources() -> dict[str, bytes]:
     files = {f"deskbox/guest/{path.relative_to(_GUEST)}": path.read_bytes() for path in sorted(_GUEST.rglob("*.py"))}
-    return files | {"deskbox/__init__.py": b"", "build.py": Path(build.__file__).read_bytes()}
+    return files | {"deskbox/__init__.py": b""}
 
 
 def for_pods() -> bytes:

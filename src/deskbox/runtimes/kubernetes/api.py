@@ -5,14 +5,14 @@ import contextlib
 import importlib.util
 import json
 import math
-import random
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Self, TypeVar
 
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
 from ...transport import plain
+from ..backoff import backoff
 from .credentials import Credentials
 
 if not all(map(importlib.util.find_spec, ("aiohttp", "kubernetes_asyncio"))):
@@ -72,13 +72,6 @@ class ApiError(DeskboxError):
         return self.http_status in (429, 500, 502, 503, 504) or self.reason == "Conflict"
 
 
-def pauses(first: float, longest: float) -> Iterator[float]:
-    """They double, and vary so that those who failed together do not come back together."""
-    while True:
-        yield first * random.uniform(0.75, 1.25)
-        first = min(2 * first, longest)
-
-
 class Api:
     def __init__(self, credentials: Credentials, session: aiohttp.ClientSession, namespace: str) -> None:
         self.namespace, self.url = namespace, credentials.url
@@ -112,7 +105,7 @@ class Api:
 
     async def create(self, resource: str, body: Object) -> Object | None:
         """None if it was there already, as after a try whose answer was lost."""
-        deadline, waits = self._freed_at + _QUOTA_LAG, pauses(0.2, 1)
+        deadline, waits = self._freed_at + _QUOTA_LAG, backoff(0.2, 1)
         while True:
             try:
                 return await self.call("POST", resource, body)
@@ -222,7 +215,7 @@ class Api:
         self, path: str, ask: Callable[[str, dict[str, str], dict[str, Any]], Awaitable[_Result]], tries: int = _TRIES
     ) -> _Result:
         """Every request of ours can be repeated, as we choose the names of what we make."""
-        has_renewed, waits, deadline = False, pauses(0.2, 2), time.monotonic() + _TIMEOUT
+        has_renewed, waits, deadline = False, backoff(0.2, 2), time.monotonic() + _TIMEOUT
         while True:
             credentials, tries = self._credentials, tries - 1
             try:

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import AsyncIterator, Mapping
 
 from ...base.errors import DeskboxError
-from ..interface import BoxConfig
+from ..box_config import BoxConfig
 from . import status
 from .guest_pod import GuestPod
 from .instance import PodInstance

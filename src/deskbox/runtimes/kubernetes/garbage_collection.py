@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ...base.home import Home
-from ...base.state_file import BOX_LABEL, HOME_LABEL
+from ..labels import BOX_LABEL, HOME_LABEL
 from .api import Object
 from .launcher import CLAIMS
 from .pods import Pods

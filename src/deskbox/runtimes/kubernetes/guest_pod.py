@@ -14,9 +14,10 @@ from ...base.errors import DeskboxError
 from ...guest.programs.pod import FOR_THE_BOX, FOR_THE_POD
 from ...guest.shared.protocol import Refusal
 from ...transport import Fields, Link, LinkLostError, Secured, plain
+from ..backoff import backoff
 from ..relayed import Carried, until_one_ends
 from . import status
-from .api import ApiError, pauses
+from .api import ApiError
 from .keys import Keys
 from .manifests import GRACE_SECONDS
 from .pods import Pods
@@ -78,7 +79,7 @@ class GuestPod:
 
     async def first_answer(self) -> None:
         """A container runs a moment before its guest listens, and nothing tells when it does."""
-        waits, deadline = pauses(0.02, 1), asyncio.get_running_loop().time() + _ANSWER_TIMEOUT
+        waits, deadline = backoff(0.02, 1), asyncio.get_running_loop().time() + _ANSWER_TIMEOUT
         while True:
             try:
                 await self._ask("usage", {})

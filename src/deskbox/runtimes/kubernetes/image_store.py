@@ -10,14 +10,14 @@ from typing import Annotated, Any, Self
 
 import pydantic
 
-from ...base import state_file
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
+from ...base.state_file import StateFile
+from ...images.config import ImageConfig
 from ...images.names import Name, is_id
 from ...images.progress import Progress, Report
-from ..image_config import ImageConfig
+from ..box_config import BoxConfig
 from ..images import Image, Images
-from ..interface import BoxConfig
 from . import manifests, status
 from .isolation import Isolation
 from .options import PodOptions
@@ -55,8 +55,8 @@ class ClusterImages(Images):
     def __init__(self, pods: Pods, isolation: Isolation, settings: Settings) -> None:
         self._pods, self._isolation, self._settings = pods, isolation, settings
         self._options: Mapping[str, Any] = {}
-        self._path = settings.home / _FILE
-        stored = state_file.read(self._path, FORMAT) or {"images": {}}
+        self._file = StateFile(settings.home / _FILE, FORMAT)
+        stored = self._file.read() or {"images": {}}
         self._records = {image_id: Record(**fields) for image_id, fields in stored["images"].items()}
 
     def under(self, runtime_options: Mapping[str, Any]) -> Self:
@@ -66,7 +66,7 @@ class ClusterImages(Images):
 
     def record_of(self, box: BoxConfig) -> Record:
         if box.image not in self._records:
-            raise DeskboxError("box_lost", f"{self._path} lacks the image of box {box.name!r}. Delete the box.")
+            raise DeskboxError("box_lost", f"{self._file.path} lacks the image of box {box.name!r}. Delete the box.")
         return self._records[box.image]
 
     async def find(self, name_or_id: str) -> Image | None:
@@ -136,9 +136,7 @@ class ClusterImages(Images):
         }
 
     def _store(self, records: dict[str, Record]) -> None:
-        state_file.write(
-            self._path, FORMAT, {"images": {key: dataclasses.asdict(each) for key, each in records.items()}}
-        )
+        self._file.save({"images": {key: dataclasses.asdict(each) for key, each in records.items()}})
         self._records.clear()  # which those made by `under` share
         self._records.update(records)
 

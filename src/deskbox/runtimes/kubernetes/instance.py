@@ -6,7 +6,8 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...transport import Secured
-from ..interface import BoxConfig, Usage
+from ..box_config import BoxConfig
+from ..interface import Usage
 from ..relayed import Carried, CarriedInstance
 from . import status
 from .guest_pod import Done, GuestPod, Stored, Used
@@ -36,7 +37,8 @@ class PodInstance(CarriedInstance):
         if not self.has_ended:
             changes: dict[str, Any] = {"pod": None, "run": {}} if await self.guest.end() else {}
             self.has_ended = True
-            changes |= {} if self._disk_bytes is None else {"disk_bytes": self._disk_bytes}
+            if self._disk_bytes is not None:
+                changes["disk_bytes"] = self._disk_bytes
             with contextlib.suppress(DeskboxError):  # it has ended, whether or not that can be written down
                 await Page.change(self._box.folder, may_be_paused=False, **changes)
         await self.release()

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
-from ...base.state_file import HOME_LABEL
 from ...guest.core import tls_server
+from ..labels import HOME_LABEL
 from . import netpol_probe, status
 from .api import Object
 from .options import PodOptions

@@ -7,9 +7,9 @@ import hashlib
 from ...base.errors import DeskboxError
 from ...base.home import Home
 from ...base.settings import Settings
-from ...base.state_file import BOX_LABEL
-from ..image_config import ImageConfig
-from ..interface import BoxConfig
+from ...images.config import ImageConfig
+from ..box_config import BoxConfig
+from ..labels import BOX_LABEL
 from . import manifests, status
 from .api import Object
 from .guest_pod import GuestPod

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from ...guest.core import tls_server
 from ...guest.shared.locations import KIT
 from .. import kit
+from ..box_config import Volume
 from ..confinement import CAPABILITIES
-from ..interface import Volume
 from . import status
 from .api import Object
 from .options import PodOptions

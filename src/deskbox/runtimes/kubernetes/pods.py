@@ -91,7 +91,7 @@ class Pods:
             if no_place := status.unschedulable(seen):
                 placeless_since = placeless_since or now
                 is_for_a_claim = any(sign in no_place for sign in _CLAIM_IS_DUE)
-                timeout = max(self._settings.kube_schedule_seconds, _CLAIM_TIMEOUT * is_for_a_claim)
+                timeout = max(self._settings.kube_schedule_seconds, _CLAIM_TIMEOUT if is_for_a_claim else 0)
                 if (left := min(left, placeless_since + timeout - now)) <= 0:
                     raise _no_place(f"{no_place}. {warning}".strip(". "))
             if left <= 0:

@@ -13,9 +13,9 @@ from ...base.errors import DeskboxError
 from ...base.home import Home
 from ...egress import listeners
 from ...egress.worker_client import Egress
-from .. import diagnosis
-from ..image_config import ImageConfig
-from ..interface import BoxConfig, Capabilities, Finding, Instance, Runtime
+from ...images.config import ImageConfig
+from ..box_config import BoxConfig
+from ..interface import Capabilities, Finding, Instance, Runtime, diagnose_service
 from . import garbage_collection, rbac, status
 from .api import Api
 from .claims import BoxClaims, ending_on_failure
@@ -28,9 +28,9 @@ from .launcher import Launcher
 from .manifests import Plan
 from .options import PodOptions
 from .pods import Pods
-from .pool import Pool
 from .snapshots import ClaimSnapshots
 from .state import Installation, Page, is_known_format
+from .warm_pool import Pool
 
 _TIDYING_TIMEOUT = 10
 
@@ -48,7 +48,7 @@ class KubernetesRuntime(Runtime):
         PodOptions.checked(options)
 
     def diagnose(self) -> list[Finding]:
-        return diagnosis.by_asking("cluster", lambda: rbac.examine(self.settings))
+        return diagnose_service("cluster", lambda: rbac.examine(self.settings))
 
     async def open(self) -> None:
         settings = self.settings
@@ -103,10 +103,11 @@ class KubernetesRuntime(Runtime):
             raise DeskboxError("unsupported", message)
         roles, plan = listeners.roles(box.network), self._launcher.plan(box)
         await self._isolation.require(plan.options)
-        wishes, warm = ImageConfig.parse(self.images.record_of(box).config), await self._take_warm(box, plan)
+        wishes = ImageConfig.parse(self.images.record_of(box).config)
+        warm = await self._take_warm(box, plan)
         guest = warm or await self._claims.launch_on_claim(box, plan)
         run = {
-            "workspace": wishes.workspace(box),
+            "workspace": wishes.workspace(box.workspace),
             "env": wishes.variables | self._variables(box, guest),
             "user": wishes.user,
             "enforced": {name: "soft" if name == "disk_mb" else "hard" for name in box.limits},

@@ -6,7 +6,8 @@ import secrets
 from pathlib import Path
 from typing import Any, Self
 
-from ...base import state_file
+from ...base.state_file import StateFile
+from ..labels import HOME_LABEL, home_label
 
 ROLE_LABEL, VOLUME_LABEL, FORMAT_LABEL = "deskbox.role", "deskbox.volume", "deskbox.format"
 INSTALLATION_LABEL = "deskbox.installation"
@@ -21,11 +22,14 @@ class Installation:
     """Tells this home's objects from all else in the namespace."""
 
     def __init__(self, home: Path) -> None:
-        if (stored := state_file.read(home / _FILE, FORMAT)) is None:
-            state_file.write(home / _FILE, FORMAT, stored := {"id": secrets.token_hex(4)})
+        file = StateFile(home / _FILE, FORMAT)
+        if (stored := file.read()) is None:
+            stored = {"id": secrets.token_hex(4)}
+            file.save(stored)
         self.id: str = stored["id"]
-        self.label = state_file.home_label(self.id, home)
-        self.selector, self.wider_selector = f"{state_file.HOME_LABEL}={self.label}", f"{INSTALLATION_LABEL}={self.id}"
+        self.label = home_label(self.id, home)
+        self.selector = f"{HOME_LABEL}={self.label}"
+        self.wider_selector = f"{INSTALLATION_LABEL}={self.id}"
         self._our_names = f"deskbox-{secrets.token_hex(3)}"
 
     def new_name(self) -> str:
@@ -38,7 +42,7 @@ class Installation:
     def metadata(self, name: str, role: str, labels: dict[str, str] | None = None) -> dict[str, Any]:
         ours = {
             INSTALLATION_LABEL: self.id,
-            state_file.HOME_LABEL: self.label,
+            HOME_LABEL: self.label,
             ROLE_LABEL: role,
             FORMAT_LABEL: str(FORMAT),
         }
@@ -66,11 +70,11 @@ class Page:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        return cls(**state_file.read(folder / _FILE, FORMAT) or {})
+        return cls(**StateFile(folder / _FILE, FORMAT).read() or {})
 
     @classmethod
     async def change(cls, folder: Path, **changes: Any) -> Self:
         before = cls.read(folder)
         if (changed := dataclasses.replace(before, **changes)) != before:
-            await asyncio.to_thread(state_file.write, folder / _FILE, FORMAT, dataclasses.asdict(changed))
+            await asyncio.to_thread(StateFile(folder / _FILE, FORMAT).save, dataclasses.asdict(changed))
         return changed

@@ -3,19 +3,17 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import AsyncIterator
 
 from ...base.settings import Settings
 from ...guest.core import tls_server
-from ...transport import Secured, Stream
+from ...transport import Secured
 from .. import kit
-from ..relayed import Carried, until_one_ends
+from ..relayed import READ_BYTES, Carried, read_chunks, relay_to_socket, sender
 from . import status
 from .api import Api, WebSocket
 from .watch import Sighting
 
-_READ = 256 << 10
 _TIMEOUT = 20
 _IN_THE_BACKGROUND = 32
 # A node that vanishes sends nothing, so a quiet connection is tried after 30 s and given up 30 s later.
@@ -53,18 +51,18 @@ class Dialler:
             remote = await self._api.stream(f"pods/{seen.name}/portforward", [("ports", str(tls_server.PORT))])
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(remote.close)
-            theirs, inner = await _pair(stack)
-            await _carry(stack.pop_all(), tasks, _send(inner, remote), _receive(remote, inner, is_relayed))
-        return theirs
+            connection, _ = await relay_to_socket(
+                _receive(remote, is_relayed), lambda data: remote.send_bytes(b"\0" + data), stack, tasks
+            )
+        return connection
 
 
 async def in_the_plain(secured: Secured, tasks: Tasks) -> Carried:
     """For whoever needs a socket that can be handed to another process."""
     async with contextlib.AsyncExitStack() as stack:
-        outer = await asyncio.open_connection(limit=_READ, **secured.arguments)
-        stack.callback(outer[1].transport.abort)
-        theirs, inner = await _pair(stack)
-        return theirs, await _carry(stack.pop_all(), tasks, _copy(inner, outer), _copy(outer, inner))
+        reader, writer = await asyncio.open_connection(limit=READ_BYTES, **secured.arguments)
+        stack.callback(writer.transport.abort)
+        return await relay_to_socket(read_chunks(reader), sender(writer), stack, tasks)
 
 
 async def _straight_to(address: str) -> socket.socket:
@@ -83,38 +81,7 @@ async def _straight_to(address: str) -> socket.socket:
     return raw
 
 
-async def _pair(stack: contextlib.AsyncExitStack) -> tuple[socket.socket, Stream]:
-    ours, theirs = socket.socketpair()
-    stream = await asyncio.open_unix_connection(sock=ours, limit=_READ)
-    stack.callback(stream[1].close)
-    return theirs, stream
-
-
-async def _carry(
-    closing: contextlib.AsyncExitStack, tasks: Tasks, *directions: Coroutine[Any, Any, None]
-) -> asyncio.Task[None]:
-    async def carry() -> None:
-        async with closing:
-            await until_one_ends(*directions)
-
-    tasks.add(task := asyncio.create_task(carry()))
-    task.add_done_callback(tasks.discard)
-    await asyncio.sleep(0)  # one that is cancelled before it has begun would close nothing
-    return task
-
-
-async def _copy(source: Stream, target: Stream) -> None:
-    while data := await source[0].read(_READ):
-        target[1].write(data)
-        await target[1].drain()
-
-
-async def _send(source: Stream, remote: WebSocket) -> None:
-    while data := await source[0].read(_READ):
-        await remote.send_bytes(b"\0" + data)
-
-
-async def _receive(remote: WebSocket, target: Stream, is_relayed: bool) -> None:
+async def _receive(remote: WebSocket, is_relayed: bool) -> AsyncIterator[bytes]:
     """A message starts with its channel. Each channel of a forwarded port first says the port, and the second is for
     errors; those of a program are its standard streams, and then one for its status."""
     ours, unopened = (1, set[int]()) if is_relayed else (0, {0, 1})
@@ -125,7 +92,6 @@ async def _receive(remote: WebSocket, target: Stream, is_relayed: bool) -> None:
         if channel in unopened:
             unopened.remove(channel)
         elif channel == ours:
-            target[1].write(data)
-            await target[1].drain()
+            yield data
         elif data:
             return

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ...base.errors import DeskboxError
-from .api import Api, ApiError, Object, pauses
+from ..backoff import backoff
+from .api import Api, ApiError, Object
 
 _LONGEST_PAUSE = 5
 
@@ -84,7 +85,7 @@ class PodWatch:
 
     async def _follow(self, version: str | None) -> None:
         """Pods go on while the API server is away, so they count as unchanged until it is back."""
-        waits, has_warned = pauses(0.1, _LONGEST_PAUSE), False
+        waits, has_warned = backoff(0.1, _LONGEST_PAUSE), False
         while True:
             began, is_resumed = time.monotonic(), bool(version)
             try:
@@ -106,5 +107,5 @@ class PodWatch:
                     has_warned = True
                     log.warning("The watch on pods broke, and will be taken up again. Boxes go on. %s", error)
             if time.monotonic() - began > 2 * _LONGEST_PAUSE:
-                waits = pauses(0.1, _LONGEST_PAUSE)
+                waits = backoff(0.1, _LONGEST_PAUSE)
             await asyncio.sleep(next(waits))

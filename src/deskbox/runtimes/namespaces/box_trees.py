@@ -11,13 +11,13 @@ from typing import Any
 from ...base.errors import DeskboxError
 from ...images.names import HOST_IMAGE
 from ...transport import plain
-from ..interface import BoxConfig
+from ..box_config import BoxConfig
 from ..snapshots import Frozen, Proposal, Question, Refusal, Reviews
 from . import disks, mounts
 from .host_image import HostImage, skeleton
 from .image_store import ImageStore
 from .launcher_client import Launcher, LaunchError
-from .layer_store import Chains, LayerShelf, as_chains, read_page, write_page
+from .layer_store import Chains, LayerShelf, as_chains, layers_file
 
 PAGE = "layers.json"
 
@@ -32,7 +32,7 @@ class BoxTrees(Reviews):
 
     def page(self, box: BoxConfig) -> dict[str, Any]:
         """`base` is what lies under its own layer, and `origin` what it was made from."""
-        return read_page(box.folder / PAGE) or {"base": {}, "origin": {}, "is_settled": True}
+        return layers_file(box.folder / PAGE).read() or {"base": {}, "origin": {}, "is_settled": True}
 
     def base(self, box: BoxConfig) -> dict[str, list[str]]:
         return {name: self._shelf.files(chain) for name, chain in self.page(box)["base"].items()}
@@ -42,8 +42,8 @@ class BoxTrees(Reviews):
         origin = chains if is_new else self.page(box)["origin"]
         is_settled = not baselines and not (box.folder / "layer").exists()
         box.folder.mkdir(exist_ok=True)
-        write_page(
-            box.folder / PAGE, {"base": chains, "origin": origin, "baselines": baselines, "is_settled": is_settled}
+        layers_file(box.folder / PAGE).save(
+            {"base": chains, "origin": origin, "baselines": baselines, "is_settled": is_settled}
         )
         self._shelf.set_needs(box.id, chains, origin, as_chains(baselines))
 
@@ -62,7 +62,7 @@ class BoxTrees(Reviews):
                     f"Cannot finish the rollback of box {box.name!r}: {error.strerror}. Check the disk, and start it."
                 )
                 raise DeskboxError("file_error", message) from None
-            write_page(box.folder / PAGE, page | {"is_settled": True})
+            layers_file(box.folder / PAGE).save(page | {"is_settled": True})
             await self._shelf.tidy()
         if any(box.folder.glob("*.journal")):
             await self.ask("settle", box)
@@ -133,15 +133,15 @@ class BoxTrees(Reviews):
 
     async def proposals(self, box: BoxConfig, question: Question) -> Sequence[Proposal]:
         await self.settle(box)
-        return [Proposal(**each) for each in (await self.ask("propose", box, **dataclasses.asdict(question)))["found"]]
+        answer = await self.ask("propose", box, query=dataclasses.asdict(question))
+        return [Proposal(**each) for each in answer["found"]]
 
     async def apply(
         self, box: BoxConfig, versions: Mapping[str, str], frozen: Frozen, *, overwrite: bool
     ) -> Mapping[str, Refusal]:
         async with frozen():
-            refused: dict[str, Refusal] = (await self.ask("apply", box, versions=versions, overwrite=overwrite))[
-                "refused"
-            ]
+            answer = await self.ask("apply", box, versions=versions, overwrite=overwrite)
+        refused: dict[str, Refusal] = answer["refused"]
         return refused
 
     async def discard(self, box: BoxConfig, paths: Sequence[str]) -> None:

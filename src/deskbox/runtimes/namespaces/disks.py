@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from ...base.errors import DeskboxError
-from ..interface import BoxConfig
+from ..box_config import BoxConfig
 
 DISK_FILE = "disk.img"
 

@@ -7,9 +7,9 @@ import pwd
 import shutil
 from pathlib import Path
 
-from ...base import state_file
 from ...base.errors import DeskboxError
 from ...base.home import Home
+from ...base.state_file import StateFile
 
 COUNT = 65536
 # Above the ranges that useradd and systemd hand out, and below 2**31, where some programs break.
@@ -54,9 +54,9 @@ def available_ids() -> Ids:
 
 
 def recorded_ids(home: Home) -> Ids:
-    path = home.path / "ids.json"
+    file = StateFile(home.path / "ids.json", _FORMAT)
     available = available_ids()
-    if stored := state_file.read(path, _FORMAT):
+    if stored := file.read():
         recorded = Ids(stored["privileged"], stored["uids"], stored["gids"])
         if recorded == available or (recorded.privileged and available.privileged):
             return recorded
@@ -67,7 +67,7 @@ def recorded_ids(home: Home) -> Ids:
                 f"The boxes in {home.path} were made with the ids {recorded.uids}, but this user has {available.uids}. "
                 "Restore /etc/subuid, /etc/subgid and the uidmap package, or set another DESKBOX_HOME.",
             )
-    state_file.write(path, _FORMAT, dataclasses.asdict(available))
+    file.save(dataclasses.asdict(available))
     return available
 
 

@@ -2,10 +2,11 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
-from ...base import state_file
+from ...base.state_file import StateFile
+from ...images.config import ImageConfig
 from ...images.names import is_id
-from ..image_config import ImageConfig
 
 _FORMAT = 1
 
@@ -23,16 +24,8 @@ class Entry:
 
 class Index:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        stored = state_file.read(path, _FORMAT) or {"images": {}, "names": {}}
-        try:
-            self.names: dict[str, str] = stored["names"]
-            self.images = {
-                image_id: Entry(**entry | {"config": ImageConfig(**entry["config"])})
-                for image_id, entry in stored["images"].items()
-            }
-        except (LookupError, TypeError):
-            raise state_file.damaged(path) from None
+        self._file = StateFile(path, _FORMAT)
+        self.images, self.names = self._file.load(_parse) or ({}, {})
 
     def id_of(self, name_or_id: str) -> str | None:
         if not is_id(name_or_id):
@@ -44,5 +37,13 @@ class Index:
         """Nothing changes unless it can be written down."""
         names = {name: image_id for name, image_id in names.items() if image_id in images}
         entries = {image_id: dataclasses.asdict(entry) for image_id, entry in images.items()}
-        state_file.write(self._path, _FORMAT, {"images": entries, "names": names})
+        self._file.save({"images": entries, "names": names})
         self.images, self.names = images, names
+
+
+def _parse(fields: dict[str, Any]) -> tuple[dict[str, Entry], dict[str, str]]:
+    images = {
+        image_id: Entry(**entry | {"config": ImageConfig(**entry["config"])})
+        for image_id, entry in fields["images"].items()
+    }
+    return images, fields["names"]

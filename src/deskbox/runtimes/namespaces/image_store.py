@@ -15,14 +15,14 @@ from pathlib import Path
 
 from ...base.errors import DeskboxError
 from ...images import archives
+from ...images.config import ImageConfig
 from ...images.credentials import credentials_for
 from ...images.layout import Layout, Manifest
 from ...images.names import HOST_IMAGE, Name, usual_form
 from ...images.progress import Progress, Report, watched
 from ...transport import plain
-from ..image_config import ImageConfig
+from ..box_config import BoxConfig
 from ..images import Image, Images
-from ..interface import BoxConfig
 from .image_index import Entry, Index
 from .launcher_client import Launcher, LaunchError
 
@@ -86,9 +86,8 @@ class ImageStore(Images):
                 layout = Layout(folder)
                 manifest = await layout.take(archive, contents, index)
                 async with self._claimed(manifest):
-                    images.append(
-                        self._add(manifest.digest, await self._unpack(layout, manifest, names[0], report), names)
-                    )
+                    entry = await self._unpack(layout, manifest, names[0], report)
+                    images.append(self._add(manifest.digest, entry, names))
         return images
 
     async def commit(self, box: BoxConfig, name: str) -> Image:
@@ -99,8 +98,10 @@ class ImageStore(Images):
                 await self._launcher.run("mv", "--", str(overlay / "upper"), str(folder / overlay.name))
             size = await self._seal(folder)
             folder.rename(self._layers / layer)
-        changes = {"layers": [*base.layers, layer], "size_bytes": base.size_bytes + size, "created_at": time.time()}
-        return self._add(f"sha256:{layer}", dataclasses.replace(base, **changes), [name])  # type: ignore[arg-type]
+        entry = dataclasses.replace(
+            base, layers=[*base.layers, layer], size_bytes=base.size_bytes + size, created_at=time.time()
+        )
+        return self._add(f"sha256:{layer}", entry, [name])
 
     async def untag(self, name: str) -> None:
         self._index.replace(self._index.images, {key: value for key, value in self._index.names.items() if key != name})
@@ -161,7 +162,7 @@ class ImageStore(Images):
 
     async def _unpack_layer(self, layer: str, below: Sequence[str], blob: int, name: str, on_host: bool) -> None:
         async with self._draft() as folder:
-            lower = [*self.folders(below), *[self._host_image] * on_host]
+            lower = [*self.folders(below), *([self._host_image] if on_host else [])]
             request = {
                 "folder": str(folder),
                 "lower": [str(each / "root") for each in lower],

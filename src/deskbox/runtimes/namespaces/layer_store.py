@@ -5,10 +5,9 @@ import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
-from ...base import state_file
 from ...base.errors import DeskboxError
+from ...base.state_file import StateFile, disk_errors
 from .launcher_client import Launcher
 
 Chains = Mapping[str, list[str]]
@@ -17,12 +16,9 @@ Chains = Mapping[str, list[str]]
 _FORMAT = 1
 
 
-def read_page(path: Path) -> dict[str, Any] | None:
-    return state_file.read(path, _FORMAT)
-
-
-def write_page(path: Path, page: Mapping[str, object]) -> None:
-    state_file.write(path, _FORMAT, page)
+def layers_file(path: Path) -> StateFile:
+    """Returns the state file at `path`, which lists the layers of a box or a snapshot."""
+    return StateFile(path, _FORMAT)
 
 
 class LayerShelf:
@@ -66,7 +62,7 @@ class LayerShelf:
         draft = self._drafts / secrets.token_hex(8)
         self._at_work += 1
         try:
-            with state_file.disk_errors():
+            with disk_errors():
                 draft.mkdir()
                 yield draft
         except BaseException:

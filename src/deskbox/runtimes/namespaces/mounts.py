@@ -11,7 +11,7 @@ from typing import Any
 from ...base.settings import Settings
 from ...guest.shared.locations import KIT
 from .. import mount_protection
-from ..interface import BoxConfig, Mount
+from ..box_config import BoxConfig, Mount
 from .host_image import HostImage
 
 Step = dict[str, Any]

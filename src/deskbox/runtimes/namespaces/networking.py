@@ -9,11 +9,11 @@ from collections.abc import Collection, Sequence
 
 from ...base.errors import DeskboxError
 from ...base.home import Home
-from ...egress import listeners as passage
+from ...egress import listeners
 from ...egress.policy import NetworkPolicy, Rule
 from ...egress.reports import Listener
 from ...egress.worker_client import Egress
-from ..interface import BoxConfig
+from ..box_config import BoxConfig
 from ..local import write_instance
 from .instance import NamespacesInstance
 from .launcher_client import Launcher, LaunchError
@@ -46,23 +46,23 @@ class Networking:
 
     def roles(self, box: BoxConfig) -> list[str]:
         # With the mirrors' ports, which a later policy may open.
-        return passage.roles(self._with_mirrors(box.network))
+        return listeners.roles(self._with_mirrors(box.network))
 
     def env(self, box: BoxConfig) -> dict[str, str]:
-        return passage.variables(box.network, self._proxies)
+        return listeners.variables(box.network, self._proxies)
 
-    async def attach(self, box: BoxConfig, instance: NamespacesInstance, listeners: list[int]) -> None:
-        """Closes `listeners`."""
+    async def attach(self, box: BoxConfig, instance: NamespacesInstance, listener_fds: list[int]) -> None:
+        """Closes `listener_fds`."""
         with contextlib.ExitStack() as closing:
-            for fd in listeners:
+            for fd in listener_fds:
                 closing.callback(os.close, fd)
-            if listeners:
+            if listener_fds:
                 try:
                     ended = instance.tree.open_pidfd()
                 except ProcessLookupError:
                     return  # whoever connects to its guest finds out why
                 closing.callback(os.close, ended)
-                await self._configure(self._boxes.setdefault(instance, box), instance, [ended, *listeners])
+                await self._configure(self._boxes.setdefault(instance, box), instance, [ended, *listener_fds])
 
     async def reattach(self, box: BoxConfig, instance: NamespacesInstance) -> None:
         """Puts `box.network` in force."""
@@ -80,13 +80,13 @@ class Networking:
                 return
             is_first, roles = not record["roles"], record["roles"] or self.roles(box)
             request = {"pid": instance.tree.pid, "identity": record["identity"], "roles": roles, "redirect": is_first}
-            answer, listeners = await self._launcher.ask("listen", request)
+            answer, listener_fds = await self._launcher.ask("listen", request)
             if is_first:  # it started with no network
-                instance.late_env = self.env(box) if answer["redirected"] else passage.PROXY_ENV
+                instance.late_env = self.env(box) if answer["redirected"] else listeners.PROXY_ENV
                 record |= {"roles": roles, "late_env": instance.late_env}
                 with contextlib.suppress(OSError):  # the next server would only do this again
                     write_instance(instance.folder, record)
-            await self.attach(box, instance, listeners)
+            await self.attach(box, instance, listener_fds)
 
     async def _reattach_all(self) -> None:
         for instance, box in list(self._boxes.items()):

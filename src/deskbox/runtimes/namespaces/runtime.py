@@ -13,12 +13,13 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...base.home import Home, listen_at
-from ...egress import listeners as passage
+from ...egress import listeners
 from ...images.names import HOST_IMAGE
 from .. import build_cache, kit, mount_protection
+from ..box_config import BoxConfig
 from ..confinement import CAPABILITIES
-from ..interface import BoxConfig, Capabilities, Finding, Instance, Runtime
-from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, read_instance
+from ..interface import Capabilities, Finding, Instance, Runtime
+from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, builds_in_use, read_instance
 from . import disks, mounts, prerequisites, seccomp, unlinked_files
 from .box_trees import PAGE, BoxTrees
 from .cgroups import Cgroup, Hierarchy, can_delegate, delegating_command
@@ -78,7 +79,7 @@ class NamespacesRuntime(Runtime):
         except BaseException:
             self._launcher.close()
             raise
-        proxies = passage.machine_proxies(self.settings)
+        proxies = listeners.machine_proxies(self.settings)
         self._networking = Networking(self._home, self._launcher, proxies, self._image.mirrors, self.on_attempt)
         self.capabilities = Capabilities(
             isolated=True,
@@ -94,11 +95,10 @@ class NamespacesRuntime(Runtime):
 
     def _stock_shelves(self) -> None:
         kits, images = self._home.path / "kits", self._home.path / "host-images"
-        self._kit, self._guest_command = kit.from_own_interpreter(kits), kit.command("programs.main", kit.IS_GLIBC)
+        self._kit = kit.from_own_interpreter(kits)
+        self._guest_command = kit.command("programs.main", kit.IS_GLIBC)
         self._image = HostImage.ensure(images, self.settings, self._ids)
-        in_use = {str(self._kit), str(self._image.folder)}
-        for record in filter(None, map(read_instance, self._home.boxes.iterdir())):
-            in_use.update(record.get("uses", ()) if ProcessTree.recorded(record).alive else ())
+        in_use = {str(self._kit), str(self._image.folder), *builds_in_use(self._home.boxes)}
         build_cache.prune(kits, in_use)
         build_cache.prune(images, in_use)
 
@@ -111,7 +111,7 @@ class NamespacesRuntime(Runtime):
         cgroup = self._cgroups.group(box.id)
         try:
             cgroup.create({name: value for name, value in box.limits.items() if name in self._cgroups.limits})
-            answer, listeners = await self._launch(box, cgroup)
+            answer, listener_fds = await self._launch(box, cgroup)
         except BaseException as error:
             await cgroup.remove()
             if isinstance(error, OSError | LaunchError):
@@ -122,7 +122,7 @@ class NamespacesRuntime(Runtime):
             log.warning(note)
         instance = NamespacesInstance(box.folder, answer["record"], self._networking.forget)
         try:
-            await self._networking.attach(box, instance, listeners)
+            await self._networking.attach(box, instance, listener_fds)
         except BaseException:
             await instance.kill()
             raise
@@ -144,7 +144,7 @@ class NamespacesRuntime(Runtime):
         image = self.images.entry(box.image or HOST_IMAGE)
         host_image, layers = self._image if image.on_host_image else None, self.images.folders(image.layers)
         record = {
-            "workspace": image.config.workspace(box),
+            "workspace": image.config.workspace(box.workspace),
             "env": (host_image.env if host_image else image.config.variables) | self._networking.env(box),
             "user": image.config.user,
             "scratch": "/",
@@ -168,7 +168,7 @@ class NamespacesRuntime(Runtime):
             "seccomp": seccomp.program(forbid_set_id=any(not mount.read_only for mount in box.mounts)).hex(),
             "bubblewrap": self._bubblewrap,
             "arguments": [*_SANDBOX, "--hostname", hostname, *self._guest_command],
-            "proxy_env": passage.PROXY_ENV,
+            "proxy_env": listeners.PROXY_ENV,
         }
 
     def _write_identity(self, folder: Path, hostname: str) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 from ...base.errors import DeskboxError
 from ...images import archives
 from ...images.names import LOCAL
-from ..interface import BoxConfig
+from ..box_config import BoxConfig
 from ..snapshots import Difference, Frozen, Question, Snapshots, Taken
 from .box_trees import PAGE, BoxTrees
 from .image_store import ImageStore
-from .layer_store import LayerShelf, as_chains, read_page, write_page
+from .layer_store import LayerShelf, as_chains, layers_file
 
 # With an image's 127 these stay within what an overlay's options can name.
 _MOST_LAYERS = 24
@@ -27,7 +27,7 @@ class SnapshotStore(Snapshots):
         for path in folder.glob("*.json"):
             self._note(path.stem, self._page(path.stem))
         for path in boxes.iterdir():
-            if page := read_page(path / PAGE):
+            if page := layers_file(path / PAGE).read():
                 shelf.set_needs(path.name, page["base"], page["origin"], as_chains(page["baselines"]))
 
     async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> Taken:
@@ -76,7 +76,11 @@ class SnapshotStore(Snapshots):
         await self._trees.settle(box)
         async with self._shelf.at_work():
             chains = self._page(snapshot_id)["chains"] if snapshot_id else self._trees.page(box)["origin"]
-            details = {"chains": chains, "mount_points": self._trees.mount_points(box), **dataclasses.asdict(question)}
+            details = {
+                "chains": chains,
+                "mount_points": self._trees.mount_points(box),
+                "query": dataclasses.asdict(question),
+            }
             return [Difference(**each) for each in (await self._trees.ask("compare", box, **details))["found"]]
 
     async def export(self, snapshot_id: str, image_id: str, archive: Path) -> None:
@@ -115,12 +119,12 @@ class SnapshotStore(Snapshots):
         await self._shelf.tidy()
 
     def _page(self, snapshot_id: str) -> dict[str, Any]:
-        if page := read_page(self._folder / f"{snapshot_id}.json"):
+        if page := layers_file(self._folder / f"{snapshot_id}.json").read():
             return page
         raise DeskboxError("snapshot_not_found", f"The files of snapshot {snapshot_id} are gone. Use another.")
 
     async def _write(self, snapshot_id: str, page: dict[str, Any]) -> None:
-        await asyncio.to_thread(write_page, self._folder / f"{snapshot_id}.json", page)
+        await asyncio.to_thread(layers_file(self._folder / f"{snapshot_id}.json").save, page)
         self._note(snapshot_id, page)
 
     def _note(self, snapshot_id: str, page: dict[str, Any]) -> None:

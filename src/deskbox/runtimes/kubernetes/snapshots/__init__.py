@@ -1,6 +1,6 @@
 """Snapshots of a box's claim. Its guest reads and writes the files, and DESKBOX_HOME keeps them."""
 
-from .claims import Claims, Visit
+from .claim_access import Claims, Visit
 from .store import ClaimSnapshots
 
 __all__ = ["ClaimSnapshots", "Claims", "Visit"]

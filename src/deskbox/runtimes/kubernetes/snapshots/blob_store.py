@@ -126,7 +126,8 @@ class Shelf(Folder):
         for digest, size in draft.sizes.items():
             is_new = not os.path.exists(self.place(digest))
             os.replace(draft.place(digest), self.place(digest))
-            self.size_bytes += size * is_new
+            if is_new:
+                self.size_bytes += size
         _flush(self.path, [*folders, str(self.path)])
 
     def pieces(self, tree: str) -> dict[str, int]:

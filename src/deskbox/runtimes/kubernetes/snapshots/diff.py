@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ....guest.shared import tree_format
 from ....guest.shared.tree_format import Entry
-from ...snapshots import LARGEST_TEXT, Difference
+from ...diff_policy import TextBudget, may_have_text
+from ...snapshots import Difference, Question
 from .blob_store import Shelf
 
 Pair = tuple[str, Entry | None, Entry | None]
@@ -29,33 +30,34 @@ def _gist(entry: Entry) -> tuple[object, ...]:
 
 def worth_reading(pairs: Iterable[Pair]) -> list[str]:
     """The paths whose new side is a file that could have a patch."""
-    return [path for path, old, new in pairs if new and stat.S_ISREG(new.mode) and _may_be_text(old, new)]
+    return [path for path, old, new in pairs if new and stat.S_ISREG(new.mode) and may_have_text(old, new)]
 
 
 def described(
-    pairs: Iterable[Pair], shelf: Shelf, live: Mapping[str, str | None] | None, room: int
+    pairs: Iterable[Pair], shelf: Shelf, live: Mapping[str, str | None] | None, question: Question
 ) -> list[Difference]:
     """`live` has the new side's texts, unless they too are on the shelf."""
-    found = []
-    for path, old, new in pairs:
-        texts = None
-        if _may_be_text(old, new) and sum(side.size for side in (old, new) if side) < room:
-            is_live = live is not None and new and stat.S_ISREG(new.mode)
-            after = (live or {}).get(path) if is_live else _text(new, shelf)
-            if after is not None and (before := _text(old, shelf)) is not None:
-                texts, room = [before, after], room - len(before) - len(after)
-        old_mode, new_mode = (side.mode if side else None for side in (old, new))
-        found.append(Difference(path=path, old_mode=old_mode, new_mode=new_mode, texts=texts))
-    return found
+
+    def read_stored(entry: Entry) -> str | None:
+        return _text(entry, shelf)
+
+    def read_new(entry: Entry) -> str | None:
+        return live.get(entry.path) if live is not None and stat.S_ISREG(entry.mode) else read_stored(entry)
+
+    budget = TextBudget(question)
+    return [
+        Difference(
+            path=path,
+            old_mode=old.mode if old else None,
+            new_mode=new.mode if new else None,
+            texts=budget.read(old, new, read_stored, read_new),
+        )
+        for path, old, new in pairs
+    ]
 
 
-def _may_be_text(*sides: Entry | None) -> bool:
-    files = [side for side in sides if side and not stat.S_ISDIR(side.mode)]
-    return bool(files) and all(file.link or (stat.S_ISREG(file.mode) and file.size <= LARGEST_TEXT) for file in files)
-
-
-def _text(entry: Entry | None, shelf: Shelf) -> str | None:
-    if entry is None or not entry.size:
-        return tree_format.as_text(entry.link.encode(errors="surrogateescape") if entry else b"")
+def _text(entry: Entry, shelf: Shelf) -> str | None:
+    if not entry.size:
+        return tree_format.as_text(entry.link.encode(errors="surrogateescape"))
     runs = [run for _, digest, _ in entry.pieces for run in tree_format.unpack_piece(shelf.read(digest))]
     return tree_format.as_text(runs[0][1]) if runs and len(runs[0][1]) == entry.size else None

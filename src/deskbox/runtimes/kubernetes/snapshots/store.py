@@ -7,7 +7,6 @@ runs there, and again from the top if that is cut short. So it needs no room for
 import asyncio
 import contextlib
 import dataclasses
-import itertools
 import logging
 import shutil
 from collections import Counter
@@ -15,15 +14,16 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from ....base import state_file
 from ....base.errors import DeskboxError
 from ....base.home import Home
+from ....base.state_file import StateFile, disk_errors
 from ....guest.shared import tree_format
-from ...interface import BoxConfig
+from ...box_config import BoxConfig
+from ...diff_policy import limited
 from ...snapshots import Difference, Frozen, Question, Snapshots, Taken
 from . import diff
 from .blob_store import Draft, Shelf
-from .claims import Claims, Visit
+from .claim_access import Claims, Visit
 from .tree_client import Conversation, to_the_end
 
 _FORMAT = 1
@@ -124,7 +124,7 @@ class ClaimSnapshots(Snapshots):
 
         def unlike(now: str, holder: Draft | Shelf) -> list[diff.Pair]:
             pairs = diff.unlike(self._shelf.entries(before), holder.entries(now), under)
-            return list(itertools.islice((pair for pair in pairs if pair[0] not in ours), question.most + 1))
+            return limited((pair for pair in pairs if pair[0] not in ours), question)
 
         live = None
         if due := self._page(box).tree:
@@ -140,7 +140,7 @@ class ClaimSnapshots(Snapshots):
                 pairs = await to_the_end(lambda: unlike(now, draft))
                 paths = diff.worth_reading(pairs) if question.text_bytes else []
                 live = await guest.texts(paths, question.text_bytes) if paths else {}
-        return await to_the_end(lambda: diff.described(pairs, self._shelf, live, question.text_bytes))
+        return await to_the_end(lambda: diff.described(pairs, self._shelf, live, question))
 
     async def export(self, snapshot_id: str, image_id: str, archive: Path) -> None:
         raise DeskboxError("unsupported", _NO_ARCHIVES.format("exported"))
@@ -205,7 +205,7 @@ class ClaimSnapshots(Snapshots):
 
     @contextlib.asynccontextmanager
     async def _draft(self) -> AsyncIterator[Draft]:
-        with state_file.disk_errors():
+        with disk_errors():
             draft = self._shelf.new_draft()
             try:
                 yield draft
@@ -250,7 +250,7 @@ class ClaimSnapshots(Snapshots):
 
     async def _write(self, path: Path, **changes: Any) -> None:
         page = dataclasses.replace(self._pages.get(path, Page()), **changes)
-        await to_the_end(lambda: state_file.write(path, _FORMAT, dataclasses.asdict(page)))
+        await to_the_end(lambda: StateFile(path, _FORMAT).save(dataclasses.asdict(page)))
         self._pages[path] = page
 
     async def _delete(self, path: Path) -> None:
@@ -260,4 +260,4 @@ class ClaimSnapshots(Snapshots):
 
 
 def _read(path: Path) -> Page:
-    return Page(**state_file.read(path, _FORMAT) or {})
+    return Page(**StateFile(path, _FORMAT).read() or {})

@@ -12,9 +12,9 @@ from ....guest.shared import tree_format
 from ....guest.shared.protocol import CHUNK, ProtocolError, Refusal
 from ....guest.shared.tree_format import END, PIECE, TEXT, record
 from ....transport import Channel, Fields, Link, LinkLostError
-from ...interface import BoxConfig
+from ...box_config import BoxConfig
 from .blob_store import Draft, Shelf
-from .claims import Visit
+from .claim_access import Visit
 from .tree_receiver import Intake, Records
 
 # A conversation has this long, and earns more by the bytes that it moves, of which there can be only so many.

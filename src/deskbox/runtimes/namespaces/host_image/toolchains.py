@@ -71,7 +71,8 @@ def _find_go(found: Toolchains, search_path: str, gopath: Path | None) -> None:
         root = Path(program).resolve().parent.parent
         if (root / "src/runtime").is_dir():
             found.share(root)
-            found.copy(*([Path(program)] if Path(program).is_symlink() else []))
+            if Path(program).is_symlink():
+                found.copy(Path(program))
         found.env["GOBIN"] = "/root/.local/bin"
     if gopath:
         found.share(gopath / "bin")

@@ -9,6 +9,7 @@ import traceback
 from typing import NoReturn
 
 from ....base import workers
+from ....base.state_file import StateFileError
 from . import jobs
 
 
@@ -20,12 +21,19 @@ def unpack(request: jobs.Message, fds: list[int]) -> jobs.Answer:
 
 
 def trees(request: jobs.Message, fds: list[int]) -> jobs.Answer:
-    from ..trees.jobs import work
+    from .trees.jobs import work
 
     return work(request, fds)
 
 
-_JOBS = {job.__name__: job for job in (jobs.make_user_namespace, jobs.start, jobs.listen, jobs.run, unpack, trees)}
+_JOBS = {
+    "make_user_namespace": jobs.make_user_namespace,
+    "start": jobs.start,
+    "listen": jobs.listen,
+    "run": jobs.run,
+    "unpack": unpack,
+    "trees": trees,
+}
 
 
 def _do_job(channel: socket.socket) -> NoReturn:
@@ -34,9 +42,12 @@ def _do_job(channel: socket.socket) -> NoReturn:
         request, fds = workers.receive_message(channel)
         try:
             answer, fds = _JOBS[request["job"]](request, fds)
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, StateFileError) as error:
             print(f"{request['job']}: {error!r}", file=sys.stderr, flush=True)
-            answer, fds = {"error": getattr(error, "strerror", None) or str(error)}, []
+            reason = getattr(error, "strerror", None) or str(error)
+            if isinstance(error, StateFileError):
+                reason = reason.removesuffix(".")  # the server ends the sentence
+            answer, fds = {"error": reason}, []
         workers.send_message(channel, answer, fds)
     except Exception:
         traceback.print_exc()

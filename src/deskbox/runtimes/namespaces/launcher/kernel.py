@@ -77,7 +77,8 @@ def open_beneath(folder: int, path: str, flags: int, *, same_mount: bool = False
             return open_beneath(inner, os.fsdecode(name[start + 1 :]), flags, same_mount=same_mount)
         finally:
             os.close(inner)
-    how = struct.pack("=3Q", flags | os.O_CLOEXEC, 0, _NO_LINKS | _BENEATH | _NO_OTHER_MOUNT * same_mount)
+    resolve = _NO_LINKS | _BENEATH | (_NO_OTHER_MOUNT if same_mount else 0)
+    how = struct.pack("=3Q", flags | os.O_CLOEXEC, 0, resolve)
     return _syscall(path[-200:], _OPENAT2, folder, name, how, len(how))
 
 

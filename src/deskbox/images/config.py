@@ -4,8 +4,6 @@ import dataclasses
 import posixpath
 from typing import Any, Self
 
-from .interface import BoxConfig
-
 _DEFAULT_ENV = {
     "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "LC_CTYPE": "C.UTF-8",
@@ -37,8 +35,9 @@ class ImageConfig:
         has_locale = self.env.keys() & {"LANG", "LC_ALL"}
         return {name: value for name, value in _DEFAULT_ENV.items() if name == "PATH" or not has_locale} | self.env
 
-    def workspace(self, box: BoxConfig) -> str:
-        return box.workspace or self.workdir or "/workspace"
+    def workspace(self, requested: str | None) -> str:
+        """Returns the workspace of a box of this image: the requested one, or else the image's WORKDIR."""
+        return requested or self.workdir or "/workspace"
 
 
 def _text(value: object) -> str:

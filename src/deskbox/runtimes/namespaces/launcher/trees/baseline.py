@@ -1,12 +1,10 @@
 """How a folder of the machine was when a box's view of each path in it was taken. A change since is a conflict."""
 
-import json
 import os
 import stat
 from pathlib import Path
-from typing import Any
 
-from ....base.home import write_private
+from .....base.state_file import StateFile
 from .stack import Entry
 
 Stamp = list[int] | None
@@ -37,13 +35,11 @@ def survey(host: Entry) -> dict[str, Stamp]:
 
 class Baseline:
     def __init__(self, path: str) -> None:
-        self._path = Path(path)
-        stored: dict[str, Any] = json.loads(self._path.read_text()) if self._path.exists() else {"format": _FORMAT}
-        if stored["format"] > _FORMAT:
-            raise RuntimeError(f"{path} was written by a newer Deskbox. Upgrade to open it")
+        self._file = StateFile(Path(path), _FORMAT)
+        stored = self._file.read() or {}
         self.stamps: dict[str, Stamp] = stored.get("stamps", {})
         self.applied: dict[str, str] = stored.get("applied", {})
         """The box's version of each path that was written to the machine. It proposes nothing until that changes."""
 
     def save(self) -> None:
-        write_private(self._path, json.dumps({"format": _FORMAT, "stamps": self.stamps, "applied": self.applied}))
+        self._file.write({"stamps": self.stamps, "applied": self.applied})

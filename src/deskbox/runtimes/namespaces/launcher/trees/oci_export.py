@@ -6,8 +6,8 @@ import shutil
 import stat
 import tarfile
 
-from ....guest.shared.inodes import attributes
-from ..launcher.users import IdMap
+from .....guest.shared.inodes import attributes
+from ..users import IdMap
 from .stack import Entry, join
 
 _KINDS = {

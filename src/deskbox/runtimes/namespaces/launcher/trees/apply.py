@@ -7,7 +7,6 @@ the next job undoes the staging, and with one it finishes the renames.
 import contextlib
 import errno
 import itertools
-import json
 import os
 import shutil
 import stat
@@ -15,9 +14,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ....base.home import write_private
-from ....guest.shared import inodes
-from ..launcher import kernel
+from .....base.state_file import StateFile
+from .....guest.shared import inodes
+from .. import kernel
 from . import baseline
 from .layer_builder import closing, copy_content
 from .review import Review, version, version_of_file
@@ -45,7 +44,8 @@ def apply(review: Review, wanted: Mapping[str, str], journal: Path, *, overwrite
     steps: list[Step] = []
     names = itertools.count()
     staging = f".deskbox-apply-{os.urandom(6).hex()}"
-    write_private(journal, json.dumps({"format": _FORMAT, "staging": staging, "steps": []}))
+    file = StateFile(journal, _FORMAT)
+    file.write({"staging": staging, "steps": []})
     try:
         os.mkdir(staging, 0o700, dir_fd=review.host.layer.fd)
         with review.host.layer.opened(staging) as stage:
@@ -56,24 +56,24 @@ def apply(review: Review, wanted: Mapping[str, str], journal: Path, *, overwrite
                     refused[path] = "unsupported"
                 elif review.has_changed_on_host(path, old) and not overwrite:
                     refused[path] = "changed_on_host"
-                elif (step := _stage(stage, str(next(names)), path, old, new, review.host.info))["version"] == wanted[
-                    path
-                ]:
-                    del refused[path]
-                    steps.append(step)
+                else:
+                    step = _stage(stage, str(next(names)), path, old, new, review.host.info)
+                    if step["version"] == wanted[path]:
+                        del refused[path]
+                        steps.append(step)
             inodes.flush_file_system(stage)
-        write_private(journal, json.dumps({"format": _FORMAT, "staging": staging, "steps": steps}))
+        file.write({"staging": staging, "steps": steps})
     finally:
         refused |= finish(review, journal)
     return refused
 
 
 def finish(review: Review, journal: Path) -> dict[str, str]:
-    if not journal.exists():
+    plan = StateFile(journal, _FORMAT).read()
+    if plan is None:
         return {}
-    plan, refused, host = json.loads(journal.read_text()), {}, review.host.layer
-    if plan["format"] > _FORMAT:
-        raise RuntimeError(f"{journal} was written by a newer Deskbox. Upgrade to open it")
+    refused: dict[str, str] = {}
+    host = review.host.layer
     with contextlib.suppress(FileNotFoundError), host.opened(plan["staging"]) as stage:
         # What is in a folder goes before the folder does, and comes after.
         removals = [(step, _remove) for step in reversed(plan["steps"])]

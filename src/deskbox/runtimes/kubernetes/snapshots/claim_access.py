@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 
-from ...interface import BoxConfig
+from ...box_config import BoxConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -4,9 +4,9 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 
-from ....guest.shared.inodes import next_data
-from ....guest.shared.tree_format import is_under
-from ...snapshots import LARGEST_TEXT
+from .....guest.shared.inodes import next_data
+from .....guest.shared.tree_format import as_text, is_under
+from ....diff_policy import MAX_TEXT_BYTES
 from .stack import Entry, join, unless_vanished
 
 Pair = tuple[str, Entry | None, Entry | None]
@@ -30,31 +30,15 @@ def differences(old: Entry | None, new: Entry | None, under: Sequence[str] = (""
                 left.append((child, before.get(name), after.get(name)))
 
 
-class Texts:
-    def __init__(self, room: int) -> None:
-        self._room = room
-
-    def of(self, *sides: Entry | None) -> list[str] | None:
-        present = [side for side in sides if side and not side.is_folder]
-        sizes = [side.info.st_size for side in present]
-        if not present or max(sizes) > LARGEST_TEXT or sum(sizes) >= self._room:
-            return None
-        try:
-            texts = [_text(side) if side and not side.is_folder else "" for side in sides]
-        except (ValueError, OSError):
-            return None
-        self._room -= sum(map(len, texts))
-        return texts
-
-
-def _text(entry: Entry) -> str:
-    if stat.S_ISLNK(entry.info.st_mode):
-        return os.fsencode(entry.link()).decode()
-    with entry.content() as fd:
-        data = os.pread(fd, LARGEST_TEXT, 0)
-    if b"\0" in data:
-        raise ValueError
-    return data.decode()
+def read_text(entry: Entry) -> str | None:
+    """Returns a file's content or a symlink's target, or None if it is binary or has vanished."""
+    try:
+        if stat.S_ISLNK(entry.mode):
+            return as_text(os.fsencode(entry.link()))
+        with entry.content() as fd:
+            return as_text(os.pread(fd, MAX_TEXT_BYTES, 0))
+    except OSError:
+        return None
 
 
 def _differ(old: Entry | None, new: Entry | None, owners: bool) -> bool:

@@ -1,22 +1,21 @@
 """The launcher's jobs on a box's trees. A tree has `name`, `at`, `upper`, `lower`, and the snapshot layers `base`."""
 
-import itertools
 import os
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..launcher import kernel
-from ..launcher.jobs import Answer, Message, mount_disk
-from . import apply as applying
-from . import capture as capturing
-from . import review as reviewing
-from .diff import Pair, Texts, differences
+from ....diff_policy import TextBudget, limited
+from ....snapshots import Question
+from .. import kernel
+from ..jobs import Answer, Message, mount_disk
+from . import apply, capture
+from .diff import Pair, differences, read_text
 from .layer_builder import flush
 from .oci_export import Packer
-from .review import Review
+from .review import Review, settle, version
 from .stack import Entry, Layer, Layers, join
 
 
@@ -31,9 +30,9 @@ def work(request: Message, fds: list[int]) -> Answer:
         kernel.mount("/", "/", None, kernel.MS_REC | kernel.MS_SLAVE)
         mount_disk(request)
     for tree in _reviewed(request):
-        reviewing.settle(tree["upper"])
+        settle(tree["upper"])
         if os.path.exists(tree["journal"]):
-            applying.finish(Review(tree), Path(tree["journal"]))
+            apply.finish(Review(tree), Path(tree["journal"]))
     return _TASKS[request["task"]](request) or {}, []
 
 
@@ -45,108 +44,112 @@ def _files(request: Message, layers: list[str]) -> list[str]:
     return [f"{request['shelf']}/{layer}/files" for layer in reversed(layers)]
 
 
-def capture(request: Message) -> Message:
+def _capture(request: Message) -> Message:
     """Makes a draft for each tree that has changed, and says what each tree's layers then are."""
     chains, sizes = {}, {}
     for tree in request["trees"]:
-        last = capturing.read_manifest(tree["manifest"])
+        last = capture.read_manifest(tree["manifest"])
         is_whole = last is not None and all(os.path.exists(f"{request['shelf']}/{each}/size") for each in last[0])
         chain, before = last if last and is_whole else (tree["base"], {})
         if os.path.isdir(tree["upper"]):
             layer = request["new_layers"][tree["name"]]
             os.mkdir(f"{request['draft']}/{layer}")
-            manifest, size = capturing.capture(Layer(tree["upper"]), before, f"{request['draft']}/{layer}/files")
+            manifest, size = capture.capture(Layer(tree["upper"]), before, f"{request['draft']}/{layer}/files")
             if size is not None:
                 chain, sizes[layer] = [*chain, layer], size
-                capturing.write_manifest(tree["manifest"], chain, manifest)
+                capture.write_manifest(tree["manifest"], chain, manifest)
         chains[tree["name"]] = chain
     return {"chains": chains, "sizes": sizes}
 
 
-def seal(request: Message) -> None:
+def _seal(request: Message) -> None:
     for layer, size in request["sizes"].items():
         Path(request["draft"], layer, "size").write_text(str(size))
         flush(f"{request['draft']}/{layer}")
         os.rename(f"{request['draft']}/{layer}", f"{request['shelf']}/{layer}")
 
 
-def merge(request: Message) -> Message:
+def _merge(request: Message) -> Message:
     """Puts one layer in the place of the top `count` of `chain`."""
     tree, chain, count, layer = request["tree"], request["chain"], request["count"], request["layer_id"]
     layers, folder = Layers(), f"{request['draft']}/{layer}"
     top = layers.top(_files(request, chain[-count:]))
     assert top is not None
     os.mkdir(folder)
-    size = capturing.merge(top, layers.top([*_files(request, chain[:-count]), *tree["lower"]]), f"{folder}/files")
-    seal(request | {"sizes": {layer: size}})
-    if (last := capturing.read_manifest(tree["manifest"])) and last[0] == chain:
-        capturing.write_manifest(tree["manifest"], [*chain[:-count], layer], last[1])
+    size = capture.merge(top, layers.top([*_files(request, chain[:-count]), *tree["lower"]]), f"{folder}/files")
+    _seal(request | {"sizes": {layer: size}})
+    if (last := capture.read_manifest(tree["manifest"])) and last[0] == chain:
+        capture.write_manifest(tree["manifest"], [*chain[:-count], layer], last[1])
     return {"size": size}
 
 
-def refill(request: Message) -> None:
+def _refill(request: Message) -> None:
     """A review's changes must be in the box's own layer, where they can be dropped one by one."""
     for tree in _reviewed(request):
         layers = Layers()
         if top := layers.top(_files(request, request["chains"].get(tree["name"], []))):
             os.makedirs(os.path.dirname(tree["upper"]))
-            capturing.merge(top, layers.top(tree["lower"]), tree["upper"])
+            capture.merge(top, layers.top(tree["lower"]), tree["upper"])
             flush(tree["upper"])
 
 
-def compare(request: Message) -> Message:
+def _compare(request: Message) -> Message:
+    query = Question(**request["query"])
+    budget = TextBudget(query)
+
     def found() -> Iterator[Message]:
-        texts = Texts(request["text_bytes"])
         for tree in request["trees"]:
             layers = Layers()
             old = layers.top([*_files(request, request["chains"].get(tree["name"], [])), *tree["lower"]])
             new = layers.top([tree["upper"], *_files(request, tree["base"]), *tree["lower"]])
-            for pair in differences(old, new, _under(tree, request["under"]), owners=not tree["is_reviewed"]):
+            for pair in differences(old, new, _under(tree, query.under), owners=not tree["is_reviewed"]):
                 if not (pair[1] is None and join(tree["at"], pair[0]) in request["mount_points"]):
-                    yield _described(tree, pair, texts)
+                    yield _described(tree, pair, budget)
 
-    return {"found": list(itertools.islice(found(), request["most"] + 1))}
+    return {"found": limited(found(), query)}
 
 
-def propose(request: Message) -> Message:
+def _propose(request: Message) -> Message:
+    query = Question(**request["query"])
+    budget = TextBudget(query)
+
     def found() -> Iterator[Message]:
-        texts = Texts(request["text_bytes"])
         for tree in _reviewed(request):
             review = Review(tree)
-            for path, old, new in review.proposals(_under(tree, request["under"])):
-                shown = _described(tree, (path, old, new), texts)
+            for path, old, new in review.proposals(_under(tree, query.under)):
+                shown = _described(tree, (path, old, new), budget)
                 text = shown["texts"][1] if shown["texts"] else None
                 link = (text or new.link()) if new and stat.S_ISLNK(new.info.st_mode) else None
                 yield shown | {
                     "host_path": f"{review.source}/{path}",
                     "inner_path": path,
-                    "version": reviewing.version(new, link or text),
+                    "version": version(new, link or text),
                     "changed_on_host": review.has_changed_on_host(path, old),
                     "link": link,
                 }
 
-    return {"found": list(itertools.islice(found(), request["most"] + 1))}
+    return {"found": limited(found(), query)}
 
 
-def apply(request: Message) -> Message:
+def _apply(request: Message) -> Message:
     refused: dict[str, str] = {}
     left = dict(request["versions"])
     for tree in sorted(_reviewed(request), key=lambda tree: -len(tree["at"])):  # an inner mount has its own paths
         top = f"/{tree['at']}/"
         if wanted := {path.removeprefix(top): left.pop(path) for path in list(left) if path.startswith(top)}:
-            why = applying.apply(Review(tree), wanted, Path(tree["journal"]), overwrite=request["overwrite"])
+            why = apply.apply(Review(tree), wanted, Path(tree["journal"]), overwrite=request["overwrite"])
             refused |= {top + path: reason for path, reason in why.items()}
     return {"refused": refused}
 
 
-def renew(request: Message) -> None:
+def _renew(request: Message) -> None:
     for tree in _reviewed(request):
         Path(tree["manifest"]).unlink(missing_ok=True)
         discarded = [] if request["discard"] is None else _under(tree, request["discard"])
         Review(tree).renew(discarded)
 
 
-def pack(request: Message) -> None:
+def _pack(request: Message) -> None:
     uids, gids = (request["uids"], request["gids"]) if request["privileged"] else ([[0, 0, 65536]],) * 2
     with tarfile.open(request["target"], "w", format=tarfile.PAX_FORMAT, copybufsize=1 << 20) as tar:  # type: ignore[call-overload]
         packer = Packer(tar, uids, gids, request["shelf"])
@@ -155,20 +158,20 @@ def pack(request: Message) -> None:
                 packer.pack(top, at, with_deletions=request["with_deletions"])
 
 
-def _under(tree: Message, paths: list[str]) -> list[str]:
+def _under(tree: Message, paths: Sequence[str]) -> list[str]:
     """The box's paths, as paths in this tree."""
     top, inside = f"{tree['at']}/".lstrip("/"), [f"{path.strip('/')}/".lstrip("/") for path in paths or ["/"]]
     return [path[len(top) :].rstrip("/") for path in inside if path.startswith(top) or top.startswith(path)]
 
 
-def _described(tree: Message, pair: Pair, texts: Texts) -> dict[str, Any]:
+def _described(tree: Message, pair: Pair, budget: TextBudget) -> dict[str, Any]:
     path, old, new = pair
     is_secret = any(_is_closed_to_the_box(tree, side) for side in (old, new) if side)
     return {
         "path": f"/{join(tree['at'], path)}",
         "old_mode": old and old.info.st_mode,
         "new_mode": new and new.info.st_mode,
-        "texts": None if is_secret else texts.of(old, new),
+        "texts": None if is_secret else budget.read(old, new, read_text, read_text),
     }
 
 
@@ -179,6 +182,15 @@ def _is_closed_to_the_box(tree: Message, entry: Entry) -> bool:
     return not (tree["is_reviewed"] and entry.info.st_uid == os.fstat(entry.layer.fd).st_uid)
 
 
-_TASKS: dict[str, Any] = {
-    task.__name__: task for task in (capture, seal, merge, refill, compare, propose, apply, renew, pack)
-} | {"settle": lambda _: None}
+_TASKS: dict[str, Callable[[Message], Message | None]] = {
+    "capture": _capture,
+    "seal": _seal,
+    "merge": _merge,
+    "refill": _refill,
+    "compare": _compare,
+    "propose": _propose,
+    "apply": _apply,
+    "renew": _renew,
+    "pack": _pack,
+    "settle": lambda _: None,  # every task starts by finishing interrupted work
+}

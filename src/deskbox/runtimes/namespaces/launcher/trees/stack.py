@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 
-from ..launcher import kernel
+from .. import kernel
 
 OPAQUE = "user.overlay.opaque"
 # What a live tree can have become since it was listed.
@@ -53,6 +53,14 @@ class Entry:
     """For a folder, nothing below these layers shows through."""
 
     @property
+    def mode(self) -> int:
+        return self.info.st_mode
+
+    @property
+    def size(self) -> int:
+        return self.info.st_size
+
+    @property
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.info.st_mode)
 
@@ -67,9 +75,10 @@ class Entry:
             for name, info, is_opaque in layer.listing(self.path):
                 is_folder = stat.S_ISDIR(info.st_mode)
                 if (above := found.get(name)) is None:
-                    found[name] = Entry(layer, join(self.path, name), info, [layer] * is_folder, is_opaque)
+                    found[name] = Entry(layer, join(self.path, name), info, [layer] if is_folder else [], is_opaque)
                 elif above.layers and not above.is_closed:
-                    above.layers += [layer] * is_folder
+                    if is_folder:
+                        above.layers.append(layer)
                     above.is_closed = is_opaque or not is_folder
         return found
 

@@ -7,8 +7,8 @@ import logging
 from collections.abc import Sequence
 
 from ...base.errors import DeskboxError
+from ..backoff import backoff
 from . import status
-from .api import pauses
 from .guest_pod import GuestPod
 from .launcher import Launcher
 from .manifests import Plan
@@ -70,12 +70,12 @@ class Pool:
 
     async def _keep_filled(self, place: _Place, pause: float) -> None:
         await asyncio.sleep(pause)
-        waits, has_warned = pauses(1, 60), False
+        waits, has_warned = backoff(1, 60), False
         while True:
             place.launching = asyncio.create_task(self._launch(place.plan))
             try:
                 guest = await asyncio.shield(place.launching)
-                waits, has_warned = pauses(1, 60), False
+                waits, has_warned = backoff(1, 60), False
                 await guest.seen.until(status.why_it_ends)
             except DeskboxError as error:
                 if not has_warned:

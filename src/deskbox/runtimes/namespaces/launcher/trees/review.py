@@ -6,8 +6,8 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ....guest.shared.inodes import next_data
-from ....guest.shared.tree_format import is_under
+from .....guest.shared.inodes import next_data
+from .....guest.shared.tree_format import is_under
 from . import baseline
 from .baseline import Baseline
 from .diff import PIECE, Pair, differences
@@ -58,7 +58,8 @@ class Review:
                 path, theirs, ours = join(folder, name), before.get(name), after.get(name)
                 if ours and (path in paths or (path in folders and ours.is_folder)):
                     builder.add(ours)
-                    pending += [(path, theirs, ours)] * ours.is_folder
+                    if ours.is_folder:
+                        pending.append((path, theirs, ours))
                 elif theirs and path in paths and not _has_survivor(theirs, paths):
                     builder.add_whiteout(path)
                 elif theirs and theirs.is_folder and path in folders:

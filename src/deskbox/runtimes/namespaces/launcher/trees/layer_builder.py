@@ -7,9 +7,9 @@ import stat
 import subprocess
 from collections.abc import Iterator
 
-from ....guest.shared import inodes
-from ...snapshots import FLUSHED_SINGLY, Space
-from ..launcher import kernel
+from .....guest.shared import inodes
+from ....snapshots import FLUSHED_SINGLY, Space
+from .. import kernel
 from .stack import OPAQUE, Entry
 
 
