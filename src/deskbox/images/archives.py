@@ -1,4 +1,4 @@
-"""Telling what kind of archive a file is, and reading compressed tar streams."""
+"""Image archives: detecting their kind, reading compressed tar streams, and writing the format of `docker save`."""
 
 import bz2
 import dataclasses
@@ -27,83 +27,93 @@ else:
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 """The host's processor, as image configurations name it."""
-DAMAGE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, gzip.BadGzipFile)
+READ_ERRORS = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, gzip.BadGzipFile)
+"""What reading a damaged or truncated archive can raise."""
 
 BASE_LABEL = "deskbox.base"
-"""It is `host` on the export of a box that ran the machine's own programs, which are not in it."""
+"""An image label, which is `host` on the export of a box that ran the host's own programs. They are not in it."""
 
-_LARGEST_LISTING = 4 << 20
-_KINDS = "Give what `docker save` writes, an OCI archive, or a root file system as a tar archive."
+_MAX_MANIFEST_BYTES = 4 << 20
+_SUPPORTED_KINDS = "Give what `docker save` writes, an OCI archive, or a root file system as a tar archive."
 
 
 @dataclasses.dataclass(frozen=True)
-class Contents:
+class ArchiveContents:
+    """The kind of an archive and the images in it."""
+
     kind: Literal["docker", "oci", "root"]
     names: list[list[str]]
-    """Those of each image in it."""
+    """The names of each image in the archive."""
     descriptors: list[Any] = dataclasses.field(default_factory=list)
-    """An OCI archive's, one for each image."""
+    """For an OCI archive, the index's descriptor of each image."""
 
 
 def open_tar(file: BinaryIO) -> tarfile.TarFile:
-    """Its members must be read in order."""
-    return tarfile.open(fileobj=_plain(file), mode="r:")
+    """Opens a tar archive that may be compressed. Its members must be read in order."""
+    return tarfile.open(fileobj=_decompressed(file), mode="r:")
 
 
 def decompress(archive: Path, target: Path) -> None:
+    """Creates `target` as an uncompressed copy of the archive, or as a symlink if it is not compressed."""
     with archive.open("rb") as file:
-        if (plain := _plain(file)) is file:
+        if (stream := _decompressed(file)) is file:
             target.symlink_to(archive)
         else:
             with target.open("wb") as copy:
-                shutil.copyfileobj(plain, copy, 1 << 20)
+                shutil.copyfileobj(stream, copy, 1 << 20)
 
 
-def _plain(file: BinaryIO) -> BinaryIO:
+def _decompressed(file: BinaryIO) -> BinaryIO:
     magic = file.read(6)
     file.seek(0)
     openers: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"\x28\xb5\x2f\xfd": zstd, b"\xfd7zXZ\0": lzma, b"BZh": bz2}
-    return next((opener.open(file) for start, opener in openers.items() if magic.startswith(start)), file)
+    return next((opener.open(file) for signature, opener in openers.items() if magic.startswith(signature)), file)
 
 
-def examine(archive: Path) -> Contents:
-    listings: dict[str, Any] = {}
+def examine(archive: Path) -> ArchiveContents:
+    """Reads an archive to find its kind and its images. Raises `invalid_request` if it is damaged."""
+    top_files: dict[str, Any] = {}
     try:
         with archive.open("rb") as file, open_tar(file) as tar:
             is_empty = True
             for member in tar:
                 is_empty, name = False, posixpath.normpath(member.name)
-                if name in ("manifest.json", "index.json") and member.isreg() and member.size <= _LARGEST_LISTING:
-                    listings[name] = cast(IO[bytes], tar.extractfile(member)).read()
+                if name in ("manifest.json", "index.json") and member.isreg() and member.size <= _MAX_MANIFEST_BYTES:
+                    top_files[name] = cast(IO[bytes], tar.extractfile(member)).read()
                 elif name in ("oci-layout", "bin", "usr"):
-                    listings[name] = None
+                    top_files[name] = None
         if is_empty:
             raise tarfile.ReadError("it is empty")
-        return _contents(listings)
-    except (*DAMAGE, OSError, ValueError, LookupError, TypeError, AttributeError) as error:  # bz2's is an OSError
-        raise DeskboxError("invalid_request", f"That is not a whole image archive ({error}). {_KINDS}") from None
+        return _contents(top_files)
+    except (*READ_ERRORS, OSError, ValueError, LookupError, TypeError, AttributeError) as error:  # bz2's is an OSError
+        raise DeskboxError(
+            "invalid_request", f"That is not a whole image archive ({error}). {_SUPPORTED_KINDS}"
+        ) from None
 
 
-def _contents(listings: dict[str, Any]) -> Contents:
-    if listings.keys() & {"bin", "usr"}:
-        return Contents("root", [[]])
-    if "manifest.json" in listings:
-        return Contents(
-            "docker", [list(image.get("RepoTags") or ()) for image in json.loads(listings["manifest.json"])]
+def _contents(top_files: dict[str, Any]) -> ArchiveContents:
+    if top_files.keys() & {"bin", "usr"}:
+        return ArchiveContents("root", [[]])
+    if "manifest.json" in top_files:
+        return ArchiveContents(
+            "docker", [list(image.get("RepoTags") or ()) for image in json.loads(top_files["manifest.json"])]
         )
-    if "oci-layout" in listings:
-        descriptors = json.loads(listings["index.json"])["manifests"]
-        return Contents("oci", [_oci_names(each.get("annotations") or {}) for each in descriptors], descriptors)
-    return Contents("root", [[]])
+    if "oci-layout" in top_files:
+        descriptors = json.loads(top_files["index.json"])["manifests"]
+        return ArchiveContents(
+            "oci", [_oci_names(descriptor.get("annotations") or {}) for descriptor in descriptors], descriptors
+        )
+    return ArchiveContents("root", [[]])
 
 
 def _oci_names(annotations: dict[str, str]) -> list[str]:
-    """Often the reference is a bare tag, which names nothing."""
+    """Returns the name in an OCI descriptor's annotations. Often they hold only a bare tag, which is no name."""
     name = annotations.get("io.containerd.image.name") or annotations.get("org.opencontainers.image.ref.name", "")
     return [name] if ":" in name or "/" in name else []
 
 
-def names_to_give(contents: Contents, name: str | None) -> list[list[str]]:
+def import_names(contents: ArchiveContents, name: str | None) -> list[list[str]]:
+    """Returns the names that each image gets on import: `name` if it is given, or else the archive's own."""
     if name and len(contents.names) != 1:
         raise DeskboxError("invalid_request", f"The archive holds {len(contents.names)} images. Leave out the name.")
     if not (name or (contents.names and all(contents.names))):
@@ -111,7 +121,7 @@ def names_to_give(contents: Contents, name: str | None) -> list[list[str]]:
     return [[name]] if name else contents.names
 
 
-def lies_on_host_image(config: dict[str, Any]) -> bool:
+def is_based_on_host_image(config: dict[str, Any]) -> bool:
     labels = inner.get("Labels") if isinstance(inner := config.get("config"), dict) else None
     return isinstance(labels, dict) and labels.get(BASE_LABEL) == "host"
 

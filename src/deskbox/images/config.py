@@ -12,13 +12,15 @@ _DEFAULT_ENV = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageConfig:
+    """An image's environment variables, user and working directory."""
+
     env: dict[str, str] = dataclasses.field(default_factory=dict)
     user: str = ""
     workdir: str = ""
 
     @classmethod
     def parse(cls, config: Any) -> Self:
-        """An image is anyone's work, so whatever has the wrong shape is left out."""
+        """Reads the `config` object of an OCI image. Images are untrusted, so malformed values are left out."""
         config = config if isinstance(config, dict) else {}
         listed = config.get("Env")
         pairs = (_text(entry).partition("=") for entry in (listed if isinstance(listed, list) else ()))
@@ -32,6 +34,7 @@ class ImageConfig:
 
     @property
     def variables(self) -> dict[str, str]:
+        """The image's environment variables, with a default PATH and locale."""
         has_locale = self.env.keys() & {"LANG", "LC_ALL"}
         return {name: value for name, value in _DEFAULT_ENV.items() if name == "PATH" or not has_locale} | self.env
 

@@ -9,6 +9,8 @@ from .names import Name
 
 @dataclasses.dataclass(frozen=True)
 class Credentials:
+    """A login for one registry."""
+
     username: str = ""
     password: str = dataclasses.field(default="", repr=False)
     identity_token: str = dataclasses.field(default="", repr=False)
@@ -23,12 +25,12 @@ def _look_up(registry: str) -> Credentials | None:
     import docker.errors
 
     try:
-        found = {
+        login = {
             key.lower(): value for key, value in (docker.auth.load_config().resolve_authconfig(registry) or {}).items()
         }
     except (docker.errors.DockerException, ValueError, AttributeError) as error:
         message = f"Cannot read your Docker credentials ({error}). Mend ~/.docker/config.json, or run `docker login`."
         raise DeskboxError("pull_failed", message) from None
-    if not (found.get("password") or found.get("identitytoken")):
+    if not (login.get("password") or login.get("identitytoken")):
         return None
-    return Credentials(found.get("username") or "", found.get("password") or "", found.get("identitytoken") or "")
+    return Credentials(login.get("username") or "", login.get("password") or "", login.get("identitytoken") or "")

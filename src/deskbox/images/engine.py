@@ -1,4 +1,4 @@
-"""Docker's HTTP API, which Podman serves too."""
+"""A client for Docker's HTTP API, which Podman serves too."""
 
 import asyncio
 import base64
@@ -18,22 +18,24 @@ from .progress import Progress, Report
 
 TIMEOUT = 120
 
-_GREETING_TIMEOUT = 15
-_OLDEST_API = (1, 41)
+_CONNECT_TIMEOUT = 15
+_MIN_API_VERSION = (1, 41)
 # An engine leaves out fields only for callers that ask for a newer version.
-_NEWEST_API = (1, 52)
-_PIECE = 1 << 20
+_MAX_API_VERSION = (1, 52)
+_CHUNK_BYTES = 1 << 20
 
 
 class EngineError(DeskboxError):
-    """The engine answered, and said no."""
+    """An error response from the engine."""
 
-    def __init__(self, http_status: int, said: str) -> None:
-        self.http_status, self.said = http_status, plain(said.strip())
-        super().__init__("runtime_unavailable", f"Docker refused: {self.said}. `deskbox doctor` checks the engine.")
+    def __init__(self, http_status: int, detail: str) -> None:
+        self.http_status, self.detail = http_status, plain(detail.strip())
+        super().__init__("runtime_unavailable", f"Docker refused: {self.detail}. `deskbox doctor` checks the engine.")
 
 
 class Engine:
+    """A connection to Docker or Podman, at an API version that both sides know."""
+
     def __init__(self, address: engine_address.Address, http: httpx2.AsyncClient) -> None:
         self.address = address
         self.version: dict[str, Any] = {}
@@ -47,29 +49,30 @@ class Engine:
         async with address.client() as http:
             engine = cls(address, http)
             try:
-                engine.version = await engine.call("GET", "/version", timeout=_GREETING_TIMEOUT)
+                engine.version = await engine.call("GET", "/version", timeout=_CONNECT_TIMEOUT)
                 api = tuple(map(int, engine.version["ApiVersion"].split(".")))
             except (ValueError, LookupError, TypeError):
                 raise DeskboxError("runtime_unavailable", f"{address.host} is not Docker. Check DOCKER_HOST.") from None
-            if api < _OLDEST_API:
+            if api < _MIN_API_VERSION:
                 raise DeskboxError(
                     "runtime_unavailable", "This engine is too old. Use Docker 20.10, Podman 4 or later."
                 )
             oldest = tuple(map(int, engine.version.get("MinAPIVersion", "1.0").split(".")))
-            engine._prefix = "/v{}.{}".format(*max(oldest, min(api, _NEWEST_API)))
+            engine._prefix = "/v{}.{}".format(*max(oldest, min(api, _MAX_API_VERSION)))
             yield engine
 
     @property
     def is_podman(self) -> bool:
-        return any("Podman" in part.get("Name", "") for part in self.version.get("Components") or ())
+        return any("Podman" in component.get("Name", "") for component in self.version.get("Components") or ())
 
     async def call(self, method: str, path: str, body: object = None, /, **options: Any) -> Any:
+        """Sends a request and returns its JSON response. Options are as for `stream`."""
         async with self.stream(method, path, body, **options) as response:
             data = await response.aread()
         return json.loads(data) if data.strip() else None
 
-    async def attempt(self, method: str, path: str, body: object = None, /, **options: Any) -> Any:
-        """As `call`, with None where the engine has no such thing."""
+    async def call_or_none(self, method: str, path: str, body: object = None, /, **options: Any) -> Any:
+        """Like `call`, but returns None if the engine responds with 404."""
         try:
             return await self.call(method, path, body, **options)
         except EngineError as error:
@@ -78,7 +81,10 @@ class Engine:
             return None
 
     async def events(self, path: str, /, **options: Any) -> AsyncIterator[dict[str, Any]]:
-        """For requests that succeed at once, and then tell of progress or failure line by line."""
+        """Sends a POST that succeeds at once, and yields the lines of progress that follow.
+
+        A failure among them raises.
+        """
         async with self.stream("POST", path, **options) as response:
             async for line in response.aiter_lines():
                 event = json.loads(line or "{}")
@@ -99,7 +105,8 @@ class Engine:
         content: bytes | AsyncIterator[bytes] | None = None,
         **query: Any,
     ) -> AsyncIterator[httpx2.Response]:
-        timeouts = httpx2.Timeout(timeout, connect=_GREETING_TIMEOUT)
+        """Sends a request and yields its unread response. Further keywords become query parameters."""
+        timeouts = httpx2.Timeout(timeout, connect=_CONNECT_TIMEOUT)
         url = self._prefix + quote(path, safe="/:@")
         headers = ({"Content-Type": "application/x-tar"} if content else {}) | (headers or {})
         try:
@@ -107,29 +114,29 @@ class Engine:
                 method, url, params=query, json=body, content=content, headers=headers, timeout=timeouts
             ) as response:
                 if response.status_code >= 400:
-                    raise EngineError(response.status_code, _message(await response.aread()))
+                    raise EngineError(response.status_code, _error_message(await response.aread()))
                 yield response
         except httpx2.TransportError as error:
             raise self._unreachable(error) from error
 
     async def stat(self, container: str, path: str) -> dict[str, Any] | None:
-        """Of a path in a container, which need not be running."""
+        """Returns the metadata of a path in a container, which need not be running, or None if there is none."""
         try:
             async with self.stream("HEAD", f"/containers/{container}/archive", path=path) as response:
-                found: dict[str, Any] = json.loads(
+                info: dict[str, Any] = json.loads(
                     base64.urlsafe_b64decode(response.headers["X-Docker-Container-Path-Stat"])
                 )
         except EngineError:
             return None
-        return found
+        return info
 
     async def ensure_volume(self, name: str, labels: dict[str, str]) -> None:
-        if not await self.attempt("GET", f"/volumes/{name}"):
+        if not await self.call_or_none("GET", f"/volumes/{name}"):
             await self.call("POST", "/volumes/create", {"Name": name, "Labels": labels})
 
     async def save(self, name: str, archive: Path, report: Report) -> None:
         """Writes an image as `docker save` does."""
-        if not (image := await self.attempt("GET", f"/images/{name}/json")):
+        if not (image := await self.call_or_none("GET", f"/images/{name}/json")):
             raise DeskboxError("image_not_found", f"Docker has no image {name}. `docker images` lists those it has.")
         step = f"copying {name} from Docker"
         await self.download(
@@ -140,7 +147,7 @@ class Engine:
         """Writes the body of a GET response to `target`. `on_progress` is given the number of bytes so far."""
         async with self.stream("GET", path, timeout=None) as response:
             with target.open("wb") as file:
-                async for data in response.aiter_bytes(_PIECE):
+                async for data in response.aiter_bytes(_CHUNK_BYTES):
                     await asyncio.to_thread(file.write, data)
                     on_progress(file.tell())
 
@@ -152,19 +159,20 @@ class Engine:
             return DeskboxError(
                 "runtime_unavailable", f"{where}: permission denied. Add your user to the group docker."
             )
-        why = getattr(error, "strerror", None) or (str(error) if isinstance(error, Exception) else "") or "no answer"
-        return DeskboxError("runtime_unavailable", f"{where}: {why}. Start Docker, or set DOCKER_HOST.")
+        reason = getattr(error, "strerror", None) or (str(error) if isinstance(error, Exception) else "") or "no answer"
+        return DeskboxError("runtime_unavailable", f"{where}: {reason}. Start Docker, or set DOCKER_HOST.")
 
 
-async def pieces_of(path: Path, step: str, report: Report) -> AsyncIterator[bytes]:
+async def read_with_progress(path: Path, step: str, report: Report) -> AsyncIterator[bytes]:
+    """Yields a file in chunks, and reports the progress."""
     with path.open("rb") as file:
         size = path.stat().st_size
-        while data := await asyncio.to_thread(file.read, _PIECE):
+        while data := await asyncio.to_thread(file.read, _CHUNK_BYTES):
             report(Progress(step, file.tell(), size))
             yield data
 
 
-def _message(body: bytes) -> str:
+def _error_message(body: bytes) -> str:
     try:
         return str(json.loads(body)["message"])
     except (ValueError, LookupError, TypeError):

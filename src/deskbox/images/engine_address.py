@@ -1,4 +1,4 @@
-"""Finding the container engine as the docker command does, and opening a way to it."""
+"""Finding the container engine as the docker command does, and connecting to it."""
 
 import asyncio
 import contextlib
@@ -21,6 +21,8 @@ from ..base.home import listen_at
 
 @dataclasses.dataclass(frozen=True)
 class Address:
+    """Where an engine listens, written as in DOCKER_HOST."""
+
     host: str
     tls: ssl.SSLContext | None = None
 
@@ -33,7 +35,7 @@ class Address:
         parts, base, socket_path = urlsplit(self.host), "http://docker", self.host.removeprefix("unix://")
         async with contextlib.AsyncExitStack() as stack:
             if parts.scheme == "ssh":
-                socket_path = await stack.enter_async_context(_through_ssh(self.host))
+                socket_path = await stack.enter_async_context(_ssh_tunnel(self.host))
             elif parts.scheme == "tcp":
                 port = "" if parts.port else ":2376" if self.tls else ":2375"
                 base, socket_path = f"{'https' if self.tls else 'http'}://{parts.netloc}{port}", ""
@@ -45,11 +47,12 @@ class Address:
 
 
 def find() -> Address:
+    """Returns the engine that DOCKER_HOST or the current context names, or else a standard socket that exists."""
     try:
         if host := os.environ.get("DOCKER_HOST", "").strip():
             address = Address(host if "://" in host else f"tcp://{host}", _tls_from_environment())
         else:
-            address = _from_context() or Address(f"unix://{_usual_socket()}")
+            address = _from_context() or Address(f"unix://{_default_socket()}")
         parts = urlsplit(address.host)
         if parts.scheme not in ("unix", "tcp", "ssh") or parts.port == 0:
             raise ValueError("it must start with unix://, tcp:// or ssh://")
@@ -59,11 +62,11 @@ def find() -> Address:
     return address
 
 
-def _usual_socket() -> Path:
-    mine = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}")
-    places = [Path("/var/run/docker.sock"), Path.home() / ".docker/run/docker.sock", mine / "docker.sock"]
-    places += [mine / "podman/podman.sock", Path("/run/podman/podman.sock")]
-    return next((place for place in places if os.path.exists(place)), places[0])
+def _default_socket() -> Path:
+    runtime_dir = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}")
+    candidates = [Path("/var/run/docker.sock"), Path.home() / ".docker/run/docker.sock", runtime_dir / "docker.sock"]
+    candidates += [runtime_dir / "podman/podman.sock", Path("/run/podman/podman.sock")]
+    return next((path for path in candidates if os.path.exists(path)), candidates[0])
 
 
 def _from_context() -> Address | None:
@@ -89,23 +92,23 @@ def _tls_from_environment() -> ssl.SSLContext | None:
     if not (verify or os.environ.get("DOCKER_TLS") or os.environ.get("DOCKER_CERT_PATH")):
         return None
     folder = Path(os.environ.get("DOCKER_CERT_PATH") or os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
-    authority, certificate, key = (folder / f"{name}.pem" for name in ("ca", "cert", "key"))
-    return _tls(str(authority) if verify else None, (str(certificate), str(key)) if key.exists() else None, verify)
+    ca_file, certificate, key = (folder / f"{name}.pem" for name in ("ca", "cert", "key"))
+    return _tls(str(ca_file) if verify else None, (str(certificate), str(key)) if key.exists() else None, verify)
 
 
-def _tls(authority: str | None, identity: tuple[str, str] | None, verify: bool) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=authority)
+def _tls(ca_file: str | None, client_cert: tuple[str, str] | None, verify: bool) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca_file)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Docker's own guide makes certificates that it would refuse
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    if identity:
-        context.load_cert_chain(*identity)
+    if client_cert:
+        context.load_cert_chain(*client_cert)
     return context
 
 
 @contextlib.asynccontextmanager
-async def _through_ssh(host: str) -> AsyncIterator[str]:
-    """A socket whose every connection is an ssh session to the engine."""
+async def _ssh_tunnel(host: str) -> AsyncIterator[str]:
+    """Yields the path of a Unix socket, each of whose connections is an ssh session to the engine."""
     argv = ["ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "--", host, "docker", "system", "dial-stdio"]
     sessions: list[subprocess.Popen[bytes]] = []
 

@@ -1,4 +1,4 @@
-"""Applying a layer to the root of this process, which the caller has confined to the image."""
+"""Unpacking a layer into the root of this process, which the caller has confined to the image with chroot."""
 
 import contextlib
 import errno
@@ -9,30 +9,33 @@ import stat
 import tarfile
 from typing import IO, BinaryIO, cast
 
-from .archives import DAMAGE, open_tar
+from .archives import READ_ERRORS, open_tar
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
-_ATTRIBUTE = "SCHILY.xattr."
+_XATTR_PREFIX = "SCHILY.xattr."
 # A layer that unpacks to more than the disk holds must not take the last of it from the boxes.
-_SPARE_BYTES = 256 << 20
-_CHECK_EVERY = 16 << 20
+_MIN_FREE_BYTES = 256 << 20
+_CHECK_INTERVAL_BYTES = 16 << 20
 
 
 def apply(blob: BinaryIO, has_owners: bool) -> None:
-    """No path is checked for leading out: the kernel sees to that, for links too."""
+    """Unpacks a layer and applies its whiteouts.
+
+    Paths need no check, as the kernel keeps them and their symlinks inside the root.
+    """
     written: set[str] = set()
     folders: list[tuple[str, tarfile.TarInfo]] = []
-    unchecked = _CHECK_EVERY
+    unchecked = _CHECK_INTERVAL_BYTES
     try:
         with open_tar(blob) as tar:
             for member in tar:
-                if (unchecked := unchecked + member.size + 4096) >= _CHECK_EVERY:
-                    _require_room(member.size)
+                if (unchecked := unchecked + member.size + 4096) >= _CHECK_INTERVAL_BYTES:
+                    _require_free_space(member.size)
                     unchecked = 0
                 path = _absolute(member.name)
                 folder, name = posixpath.split(path)
                 if name == _OPAQUE:
-                    _empty(folder, written)
+                    _clear_opaque_folder(folder, written)
                 elif name.startswith(_WHITEOUT):
                     if name.removeprefix(_WHITEOUT) not in ("", ".", ".."):
                         _remove(posixpath.join(folder, name.removeprefix(_WHITEOUT)))
@@ -43,11 +46,11 @@ def apply(blob: BinaryIO, has_owners: bool) -> None:
                     while path != "/" and path not in written:
                         written.add(path)
                         path = posixpath.dirname(path)
-    except (*DAMAGE, ValueError, OverflowError) as error:
+    except (*READ_ERRORS, ValueError, OverflowError) as error:
         raise RuntimeError(f"a layer is damaged ({error})") from None
     except OSError as error:
         raise RuntimeError(f"{error.filename or 'a layer'}: {error.strerror or error}") from None
-    for path, member in folders:  # last, as making what is in a folder changes its time
+    for path, member in folders:  # last, as creating a folder's entries changes its time
         with contextlib.suppress(OSError, OverflowError, ValueError):
             os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)
 
@@ -56,9 +59,9 @@ def _absolute(name: str) -> str:
     return "/" + posixpath.normpath(f"/{name}").lstrip("/")
 
 
-def _require_room(size: int) -> None:
+def _require_free_space(size: int) -> None:
     usage = shutil.disk_usage("/")
-    if usage.free - size < min(_SPARE_BYTES, usage.total // 20):
+    if usage.free - size < min(_MIN_FREE_BYTES, usage.total // 20):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
@@ -83,9 +86,9 @@ def _create(tar: tarfile.TarFile, member: tarfile.TarInfo, path: str, has_owners
         with contextlib.suppress(OSError, OverflowError):  # an id beyond the box's stays root's
             os.lchown(path, member.uid, member.gid)
     for key, value in member.pax_headers.items():
-        if key.startswith(f"{_ATTRIBUTE}user."):
-            with contextlib.suppress(OSError):  # the overlay refuses its own, and not every disk has room
-                os.setxattr(path, key.removeprefix(_ATTRIBUTE), os.fsencode(value), follow_symlinks=False)
+        if key.startswith(f"{_XATTR_PREFIX}user."):
+            with contextlib.suppress(OSError):  # the overlay refuses its own attributes, and space may be short
+                os.setxattr(path, key.removeprefix(_XATTR_PREFIX), os.fsencode(value), follow_symlinks=False)
     if not member.issym():
         os.chmod(path, stat.S_IMODE(member.mode))
     with contextlib.suppress(OverflowError, ValueError):
@@ -105,11 +108,14 @@ def _remove(path: str) -> None:
         shutil.rmtree(path)
 
 
-def _empty(folder: str, written: set[str]) -> None:
-    """Of what lower layers put there. This layer's own entries may come before its marker."""
+def _clear_opaque_folder(folder: str, written: set[str]) -> None:
+    """Removes what lower layers put in a folder.
+
+    This layer's own entries stay, as they may precede its opaque marker.
+    """
     for name in os.listdir(folder) if os.path.isdir(folder) else ():
         path = posixpath.join(folder, name)
         if path not in written:
             _remove(path)
         elif _is_folder(path):
-            _empty(path, written)
+            _clear_opaque_folder(path, written)

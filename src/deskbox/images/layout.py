@@ -1,4 +1,4 @@
-"""Bringing an image's blobs into a folder, in the OCI layout. skopeo does the fetching, and checks each digest."""
+"""Fetching an image's blobs into a folder, in the OCI layout. skopeo does the transfer, and checks each digest."""
 
 import asyncio
 import base64
@@ -22,26 +22,28 @@ from .archives import ARCHITECTURE
 from .credentials import Credentials
 from .errors import pull_failure
 from .names import Name
-from .progress import Progress, Report, watched
+from .progress import Progress, Report, with_progress
 
 INSTALL_SKOPEO = "Run `sudo apt-get install skopeo` (on Fedora, `sudo dnf install skopeo`)."
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
-_MOST_LAYERS = 127
-_ANSWER_TIMEOUT = 30
+_MAX_LAYERS = 127
+_RESPONSE_TIMEOUT = 30
 _STALL_TIMEOUT = 120
 _POLICIES = ("/etc/containers/policy.json", "~/.config/containers/policy.json")
 
 
 class SkopeoError(Exception):
-    pass
+    """skopeo failed, or what it returned is not an image."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
+    """An image's digest, with those of its layers and its configuration."""
+
     digest: str
     layers: list[tuple[str, int]]
-    """The digest and size of each, from the bottom up."""
+    """The digest and size of each layer, from the bottom up."""
     config: str
 
     @classmethod
@@ -52,20 +54,20 @@ class Manifest:
             manifest = cls(f"sha256:{hashlib.sha256(data).hexdigest()}", layers, document["config"]["digest"])
             if (
                 all(_DIGEST.fullmatch(digest) for digest in (manifest.config, *dict(layers)))
-                and len(layers) <= _MOST_LAYERS
+                and len(layers) <= _MAX_LAYERS
             ):
                 return manifest
         except (ValueError, LookupError, TypeError):
             pass
-        raise SkopeoError(f"it is not an OCI or Docker image of at most {_MOST_LAYERS} layers")
+        raise SkopeoError(f"it is not an OCI or Docker image of at most {_MAX_LAYERS} layers")
 
 
 class Layout:
-    """`folder` is the caller's to make and remove."""
+    """The working folder for fetching one image. The caller creates and removes `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._access: list[str] = []
+        self._access_flags: list[str] = []
         self._anonymous = False
         (folder / "image/blobs/sha256").mkdir(parents=True)
 
@@ -73,19 +75,20 @@ class Layout:
         return self._folder / "image/blobs" / digest.replace(":", "/")
 
     def config(self, manifest: Manifest) -> dict[str, Any]:
+        """Returns the image's configuration. Refuses an image for another platform."""
         try:
             config = json.loads(self.blob(manifest.config).read_bytes())
-            system = f"{config.get('os') or 'linux'}/{config.get('architecture') or ARCHITECTURE}"
+            target = f"{config.get('os') or 'linux'}/{config.get('architecture') or ARCHITECTURE}"
         except (ValueError, AttributeError):
             raise DeskboxError("invalid_request", "The image's configuration is damaged. Build it again.") from None
-        if system != f"linux/{ARCHITECTURE}":
-            message = f"The image is for {plain(system)}, and this machine is linux/{ARCHITECTURE}. Choose another."
+        if target != f"linux/{ARCHITECTURE}":
+            message = f"The image is for {plain(target)}, and this machine is linux/{ARCHITECTURE}. Choose another."
             raise DeskboxError("unsupported", message)
         return cast(dict[str, Any], config)
 
-    async def look_up(self, name: Name, credentials: Credentials | None, *, anonymous: bool) -> Manifest:
-        """The manifest for this machine. Nothing else is fetched."""
-        self._access = ["tls-verify=false"] if name.is_on_loopback else []  # as Docker has it
+    async def fetch_manifest(self, name: Name, credentials: Credentials | None, *, anonymous: bool) -> Manifest:
+        """Fetches the manifest for the host's platform, and nothing else."""
+        self._access_flags = ["tls-verify=false"] if name.is_on_loopback else []  # as Docker does
         self._anonymous, auths = anonymous, {}
         if credentials:
             secret = base64.b64encode(f"{credentials.username}:{credentials.password}".encode()).decode()
@@ -93,23 +96,23 @@ class Layout:
         # With no file named, skopeo looks in Podman's. Its --no-creds alone would not hold for a mirror.
         if credentials or anonymous:
             write_private(self._folder / "auth.json", json.dumps({"auths": auths}), durable=False)
-            self._access += ["authfile=auth.json", *(["no-creds"] if anonymous else [])]
+            self._access_flags += ["authfile=auth.json", *(["no-creds"] if anonymous else [])]
         try:
-            async with asyncio.timeout(_ANSWER_TIMEOUT):
+            async with asyncio.timeout(_RESPONSE_TIMEOUT):
                 data = await self._inspect(name.in_full)
-                if digest := _for_this_machine(data):
+                if digest := _digest_for_host(data):
                     data = await self._inspect(f"{name.repository}@{digest}")
             return Manifest.parse(data)
         except (SkopeoError, TimeoutError) as error:
-            raise pull_failure(name, str(error) or f"no answer in {_ANSWER_TIMEOUT} s", anonymous=anonymous) from None
+            raise pull_failure(name, str(error) or f"no answer in {_RESPONSE_TIMEOUT} s", anonymous=anonymous) from None
 
-    async def download(self, name: Name, manifest: Manifest, wanted: Collection[str], report: Report) -> Manifest:
-        """The configuration, and the layers in `wanted`."""
+    async def download(self, name: Name, manifest: Manifest, needed: Collection[str], report: Report) -> Manifest:
+        """Fetches the configuration, and the layers whose digests are in `needed`."""
         for digest, size in manifest.layers:
-            if digest not in wanted:  # skopeo fetches no blob that is there, and an empty one takes no space
-                with self.blob(digest).open("wb") as stand_in, contextlib.suppress(OSError, OverflowError):
-                    stand_in.truncate(size)
-        total = sum(size for digest, size in dict(manifest.layers).items() if digest in wanted)
+            if digest not in needed:  # skopeo fetches no blob that is there, and an empty one takes no space
+                with self.blob(digest).open("wb") as placeholder, contextlib.suppress(OSError, OverflowError):
+                    placeholder.truncate(size)
+        total = sum(size for digest, size in dict(manifest.layers).items() if digest in needed)
         last_done, last_progress_at = 0, time.monotonic()
 
         def measure() -> Progress:
@@ -123,25 +126,25 @@ class Layout:
 
         source = f"docker://{name.repository}@{manifest.digest}"
         try:
-            copying = self._copy(source, "--retry-times=2", *(f"--src-{flag}" for flag in self._access))
-            return await watched(copying, measure, report)
+            copying = self._copy(source, "--retry-times=2", *(f"--src-{flag}" for flag in self._access_flags))
+            return await with_progress(copying, measure, report)
         except SkopeoError as error:
             raise pull_failure(name, str(error), anonymous=self._anonymous) from None
 
-    async def take(self, archive: Path, contents: archives.Contents, index: int) -> Manifest:
-        """One image of an archive."""
+    async def import_archive(self, archive: Path, contents: archives.ArchiveContents, index: int) -> Manifest:
+        """Copies the image number `index` from an archive."""
         if contents.kind == "root":
-            return await asyncio.to_thread(self._take_root, archive)
+            return await asyncio.to_thread(self._import_rootfs, archive)
         try:
             if contents.kind == "docker":
                 await asyncio.to_thread(archives.decompress, archive, self._folder / "archive")
                 return await self._copy(f"docker-archive:archive:@{index}")
-            await asyncio.to_thread(self._spread_out, archive, contents.descriptors[index])
+            await asyncio.to_thread(self._extract_oci, archive, contents.descriptors[index])
             return await self._copy("oci:given")
         except SkopeoError as error:
             raise DeskboxError("invalid_request", f"Cannot read the archive: {plain(str(error))}.") from None
 
-    def _take_root(self, archive: Path) -> Manifest:
+    def _import_rootfs(self, archive: Path) -> Manifest:
         with archive.open("rb") as file:
             layer = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
         self.blob(layer).symlink_to(archive)
@@ -150,14 +153,14 @@ class Layout:
         layers = [{"digest": layer, "size": archive.stat().st_size}]
         return Manifest.parse(json.dumps({"config": {"digest": config}, "layers": layers}).encode())
 
-    def _spread_out(self, archive: Path, descriptor: object) -> None:
-        """Only to paths that we make up, and with an index of the one image that is wanted."""
+    def _extract_oci(self, archive: Path, descriptor: object) -> None:
+        """Extracts an OCI archive's blobs, only to paths that we choose, with an index of just one image."""
         blobs = self._folder / "given/blobs/sha256"
         blobs.mkdir(parents=True)
         with archive.open("rb") as file, archives.open_tar(file) as tar:
             for member in tar:
-                if member.isreg() and (found := re.fullmatch(r"(?:\./)?blobs/sha256/([0-9a-f]{64})", member.name)):
-                    with (blobs / found[1]).open("wb") as blob:
+                if member.isreg() and (match := re.fullmatch(r"(?:\./)?blobs/sha256/([0-9a-f]{64})", member.name)):
+                    with (blobs / match[1]).open("wb") as blob:
                         shutil.copyfileobj(cast(IO[bytes], tar.extractfile(member)), blob)
         (self._folder / "given/oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
         (self._folder / "given/index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": [descriptor]}))
@@ -171,7 +174,9 @@ class Layout:
         return done
 
     async def _inspect(self, reference: str) -> bytes:
-        return await self._skopeo("inspect", "--raw", *(f"--{flag}" for flag in self._access), f"docker://{reference}")
+        return await self._skopeo(
+            "inspect", "--raw", *(f"--{flag}" for flag in self._access_flags), f"docker://{reference}"
+        )
 
     async def _copy(self, source: str, *flags: str) -> Manifest:
         keep_layers = "--dest-oci-accept-uncompressed-layers"
@@ -194,29 +199,29 @@ class Layout:
             stderr=asyncio.subprocess.PIPE,
         )
         try:
-            output, complaint = await process.communicate()
+            output, errors = await process.communicate()
         finally:
             if process.returncode is None:
                 process.kill()
                 await process.wait()
         if process.returncode:
-            said = complaint.decode(errors="replace").strip().rpartition("\n")[2]
-            raise SkopeoError(said.partition(' msg="')[2].removesuffix('"').replace('\\"', '"') or said)
+            last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
+            raise SkopeoError(last_line.partition(' msg="')[2].removesuffix('"').replace('\\"', '"') or last_line)
         return output
 
 
-def _for_this_machine(data: bytes) -> str | None:
-    """The digest to follow, if `data` lists an image for each platform."""
+def _digest_for_host(data: bytes) -> str | None:
+    """Returns the digest for the host's platform if `data` is a multi-platform index, or else None."""
     try:
-        choices = json.loads(data).get("manifests")
-        if choices is None:
+        manifests = json.loads(data).get("manifests")
+        if manifests is None:
             return None
-        for choice in choices:
-            system = choice.get("platform") or {"os": "linux", "architecture": ARCHITECTURE}
+        for manifest in manifests:
+            target = manifest.get("platform") or {"os": "linux", "architecture": ARCHITECTURE}
             # Variants above the baseline, such as amd64's v3, may not run here.
-            is_baseline = system.get("variant") in (None, "", "v1", "v8")
-            if (system["os"], system["architecture"]) == ("linux", ARCHITECTURE) and is_baseline:
-                return str(choice["digest"]) if _DIGEST.fullmatch(choice["digest"]) else None
+            is_baseline = target.get("variant") in (None, "", "v1", "v8")
+            if (target["os"], target["architecture"]) == ("linux", ARCHITECTURE) and is_baseline:
+                return str(manifest["digest"]) if _DIGEST.fullmatch(manifest["digest"]) else None
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
     raise SkopeoError("no matching manifest")

@@ -1,4 +1,4 @@
-"""Image names, read as Docker reads them."""
+"""Image names, parsed as Docker parses them."""
 
 import dataclasses
 import ipaddress
@@ -10,13 +10,13 @@ from ..base.errors import DeskboxError
 HOST_IMAGE = "host"
 HUB = "docker.io"
 LOCAL = "localhost"
-"""The registry of images that were made here, and are never pulled."""
+"""The registry name of images that were built here, and are never pulled."""
 
-_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_COMPONENT = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _NAME = re.compile(
     r"(?:(?P<registry>(?:localhost|[a-zA-Z0-9][a-zA-Z0-9-]*(?:\.[a-zA-Z0-9-]+)+|\[[0-9a-fA-F:]+\])(?::\d{1,5})?"
     r"|[a-zA-Z0-9][a-zA-Z0-9-]*:\d{1,5})/)?"
-    rf"(?P<path>{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?(?:@(?P<digest>sha256:[0-9a-f]{{64}}))?",
+    rf"(?P<path>{_COMPONENT}(?:/{_COMPONENT})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?(?:@(?P<digest>sha256:[0-9a-f]{{64}}))?",
     re.ASCII,
 )
 _ID = re.compile(r"(?:sha256:)?[0-9a-f]{12,64}")
@@ -27,13 +27,15 @@ def is_id(text: str) -> bool:
 
 
 def usual_form(text: str) -> str:
-    """One spelling for each image."""
+    """Returns the canonical spelling of an image's name, which is the short one that `docker images` shows."""
     text = text.strip()
     return text if text == HOST_IMAGE or is_id(text) else str(Name.parse(text))
 
 
 @dataclasses.dataclass(frozen=True)
 class Name:
+    """A parsed image reference. It has either a tag or a digest."""
+
     registry: str
     path: str
     tag: str | None
@@ -41,14 +43,14 @@ class Name:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        found = _NAME.fullmatch(text) if len(text) <= 400 else None
-        if not found or text == HOST_IMAGE or is_id(text):
+        match = _NAME.fullmatch(text) if len(text) <= 400 else None
+        if not match or text == HOST_IMAGE or is_id(text):
             message = f"{text[:100]!r} is not an image's name. Write it like python:3.12 or example.com/team/tool:1."
             raise DeskboxError("invalid_request", message)
-        registry = (found["registry"] or HUB).lower()
+        registry = (match["registry"] or HUB).lower()
         registry = HUB if registry == f"index.{HUB}" else registry
-        path = f"library/{found['path']}" if registry == HUB and "/" not in found["path"] else found["path"]
-        return cls(registry, path, None if found["digest"] else found["tag"] or "latest", found["digest"])
+        path = f"library/{match['path']}" if registry == HUB and "/" not in match["path"] else match["path"]
+        return cls(registry, path, None if match["digest"] else match["tag"] or "latest", match["digest"])
 
     @property
     def repository(self) -> str:

@@ -1,4 +1,4 @@
-"""How far a long job has come."""
+"""Progress reports of long jobs."""
 
 import asyncio
 import dataclasses
@@ -12,17 +12,22 @@ _Result = TypeVar("_Result")
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
+    """The current step of a job, and how far it has come."""
+
     step: str
     done: int = 0
     total: int | None = None
-    """In bytes, where it is known."""
+    """The size of the step in bytes, if it is known."""
 
 
 Report = Callable[[Progress], None]
 
 
-async def watched(work: Awaitable[_Result], measure: Callable[[], Progress], report: Report) -> _Result:
-    """For work in another process, which tells nothing until it ends. If `measure` raises, the work is cancelled."""
+async def with_progress(work: Awaitable[_Result], measure: Callable[[], Progress], report: Report) -> _Result:
+    """Awaits work that reports nothing itself, and polls `measure` for its progress.
+
+    If `measure` raises, the work is cancelled.
+    """
     task = asyncio.ensure_future(work)
     try:
         while not task.done():

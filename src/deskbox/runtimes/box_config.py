@@ -10,15 +10,18 @@ from ..egress.policy import NetworkPolicy
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Mount:
+    """A bind mount of a host path in a box."""
+
     source: str
-    """A path on the machine, with its links resolved."""
+    """A path on the host, with its symlinks resolved."""
     target: str
     read_only: bool = False
     review: bool = False
-    """What the box writes is kept with its own files. Only a runtime that has `reviews` is given this."""
+    """Whether the box's writes wait with its own files for review. Only a runtime that has `reviews` is given this."""
 
     @property
     def writes_through(self) -> bool:
+        """Whether the box's writes reach the host at once."""
         return not (self.read_only or self.review)
 
 
@@ -33,20 +36,25 @@ class Volume:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BoxConfig:
+    """All that a runtime needs to know about one box."""
+
     id: str
     name: str
     folder: Path
     """The box's own folder in DESKBOX_HOME. It exists, and is the runtime's to fill."""
     image: str | None = None
-    """The id that the runtime's `images` gave. None where it has none, or the box has never started."""
+    """The image's id in the runtime's `images`. None if the runtime has no images, or the box has never started."""
     workspace: str | None = None
     """The target of one of the mounts, or None for a private workspace."""
     mounts: tuple[Mount, ...] = ()
     volumes: tuple[Volume, ...] = ()
     network: NetworkPolicy = dataclasses.field(default_factory=NetworkPolicy)
     limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
-    """Of `memory_mb`, `cpus`, `processes` and `disk_mb`, those that apply and that the runtime says it enforces."""
+    """The limits that apply and that the runtime declares, out of `memory_mb`, `cpus`, `processes` and `disk_mb`."""
     requested_limits: frozenset[str] = frozenset()
-    """Those that somebody asked for, as opposed to defaults."""
+    """The names of the limits that were asked for, as opposed to defaults."""
     runtime_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """The owner's: the box's over its template's. They have passed `Runtime.check_options` if the box is to start."""
+    """The owner's options, with the box's overriding its template's.
+
+    They have passed `Runtime.check_options` if the box is to start.
+    """

@@ -7,26 +7,30 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 
-def ensure(shelf: Path, ingredients: object, build: Callable[[Path], None]) -> Path:
-    """The folder made from `ingredients`. One that an interrupted build left is never taken for whole."""
+def ensure(cache: Path, inputs: object, build: Callable[[Path], None]) -> Path:
+    """Returns the folder for `inputs`, building it first if necessary.
+
+    An interrupted build never counts as complete.
+    """
     # Building again after each boot is cheaper than flushing a thousand files against a power cut.
-    folder = shelf / hashlib.sha256(ascii((ingredients, _boot_id())).encode()).hexdigest()[:16]
+    folder = cache / hashlib.sha256(ascii((inputs, _boot_id())).encode()).hexdigest()[:16]
     if not folder.exists():
-        draft = folder.with_suffix(".draft")
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(parents=True)
-        build(draft)
+        staging = folder.with_suffix(".draft")
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir(parents=True)
+        build(staging)
         # Whatever the server's umask, a box's users must be able to read it.
-        for path in (draft, *draft.rglob("*")):
+        for path in (staging, *staging.rglob("*")):
             if not path.is_symlink():
                 mode = path.stat().st_mode
                 path.chmod(mode | (0o555 if mode & 0o100 else 0o444))
-        draft.rename(folder)
+        staging.rename(folder)
     return folder
 
 
-def prune(shelf: Path, in_use: Collection[str]) -> None:
-    for folder in shelf.iterdir():
+def prune(cache: Path, in_use: Collection[str]) -> None:
+    """Deletes the cache's folders, except those whose paths are in `in_use`."""
+    for folder in cache.iterdir():
         if str(folder) not in in_use:
             shutil.rmtree(folder.rename(folder.with_suffix(".draft")), ignore_errors=True)
 

@@ -1,9 +1,9 @@
-"""What a box may ask of the kernel, on any runtime. The numbers are Linux's, whatever system the server is on."""
+"""The capabilities and system calls that a box may use. The numbers are Linux's, whatever system the server is on."""
 
 # Enough to be root over the box's own files and processes, and nothing that reaches further into the kernel.
 CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "SETPCAP", "SYS_CHROOT")
 
-DENIED = (
+DENIED_SYSCALLS = (
     *("add_key", "keyctl", "request_key"),
     *("bpf", "perf_event_open", "userfaultfd", "fanotify_init", "syslog"),
     *("mount", "umount2", "pivot_root", "setns", "open_by_handle_at", "quotactl"),
@@ -11,13 +11,13 @@ DENIED = (
     *("init_module", "finit_module", "delete_module", "kexec_load", "kexec_file_load"),
     *("acct", "swapon", "swapoff", "iopl", "ioperm", "uselib"),
 )
-# Their arguments lie behind a pointer, where a filter cannot look. Programs fall back on ENOSYS.
-ABSENT = ("clone3", "io_uring_setup", "io_uring_enter", "io_uring_register")
+# Their arguments are behind a pointer, which a filter cannot follow. Programs fall back on ENOSYS.
+UNIMPLEMENTED_SYSCALLS = ("clone3", "io_uring_setup", "io_uring_enter", "io_uring_register")
 SOCKET_FAMILIES = (1, 2, 10, 16)  # Unix, IPv4, IPv6 and netlink
-TERMINAL_REQUESTS = (0x5412, 0x541C)  # TIOCSTI and TIOCLINUX, which fake input
+TERMINAL_IOCTLS = (0x5412, 0x541C)  # TIOCSTI and TIOCLINUX, which fake input
 CLONE_NEWUSER = 0x10000000
 
-# Where a call's arguments could make a file set-id.
-CREATING = (0o100, 0o20000000)  # O_CREAT and O_TMPFILE
+# The arguments with which a system call could make a file setuid or setgid.
+CREATE_FLAGS = (0o100, 0o20000000)  # O_CREAT and O_TMPFILE
 MODE_ARGUMENT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2, "creat": 1, "mknod": 1, "mknodat": 2}
 FLAGS_ARGUMENT = {"open": 1, "openat": 2}

@@ -1,4 +1,4 @@
-"""The `host` runtime: the guest is an ordinary process of this machine. There is no isolation at all."""
+"""The `host` runtime: the guest is an ordinary process on the host. There is no isolation at all."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ from .local import (
 
 NO_ISOLATION = "commands run as you, with your files and your network, and can read the server's tokens"
 
-# What programs need in order to find their way. The rest of the server's environment may hold secrets.
+# The environment variables that programs need. The rest of the server's may hold secrets.
 _INHERITED = (
     *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"),
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
@@ -44,6 +44,8 @@ log = logging.getLogger("deskbox")
 
 
 class HostInstance(LocalInstance):
+    """A running box of the host runtime. `child` is set only in the server that started it."""
+
     child: subprocess.Popen[bytes] | None = None
 
     async def kill(self) -> None:
@@ -76,7 +78,7 @@ class HostRuntime(Runtime):
             build_cache.prune(cache, {self._guest_source, *builds_in_use(Home(self.settings.home).boxes)})
 
     async def close(self) -> None:
-        """It holds nothing."""
+        """Does nothing, as this runtime holds no resources."""
 
     async def start(self, box: BoxConfig) -> Instance:
         _refuse_isolation(box)

@@ -1,4 +1,4 @@
-"""Lending boxes the packages of `deskbox[code]`, so that the interpreter needs no download.
+"""Sharing the server's `deskbox[code]` packages with boxes, so that the code interpreter needs no download.
 
 A box sees those packages' own files, read-only, and nothing else of the server's environment.
 """
@@ -25,21 +25,23 @@ if TYPE_CHECKING:
 
 IN_BOX = "/run/deskbox-packages"
 
-_WANTED = ("ipykernel", "matplotlib", "pandas")
-_stocking = threading.Lock()
+_SHARED_PACKAGES = ("ipykernel", "matplotlib", "pandas")
+_cache_lock = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True)
 class Loan:
+    """Where a box finds the shared packages, and which Python can load them."""
+
     folders: tuple[str, ...] = ()
-    """As the box sees them."""
+    """The folders for `sys.path`, as the box sees them."""
     abi: str = sysconfig.get_config_var("SOABI") or ""
-    """Only a Python that has the same can load them."""
+    """The ABI that a Python must have to load the packages."""
     python: str = os.path.realpath(sys.executable)
-    """One that has, which the box may or may not see."""
+    """A Python with that ABI, which the box may or may not see."""
 
 
-def shelf_in(home: Path) -> Path:
+def cache_folder(home: Path) -> Path:
     folder = home / "packages"
     folder.mkdir(exist_ok=True)
     folder.chmod(0o755)
@@ -47,33 +49,38 @@ def shelf_in(home: Path) -> Path:
 
 
 def in_place() -> Loan:
-    """For a box that has the machine's files anyway."""
+    """Returns the packages where they are installed, for a box that sees the host's files anyway."""
     return Loan(tuple(dict.fromkeys(str(package.locate_file("")) for package in _packages())))
 
 
 def from_shelf(home: Path) -> Loan:
-    """For a box that has the shelf at IN_BOX. The first call after a boot or an upgrade fills it."""
+    """Returns the packages for a box that has their cache at MOUNT_POINT. The first call after a boot or an upgrade
+    fills the cache.
+    """
     import psutil
 
-    with _stocking:
+    with _cache_lock:
         if not (packages := _packages()):
             return Loan()
-        place = shelf_in(home)
-        folder = build_cache.ensure(place, _ingredients(), lambda draft: _fill(draft, packages))
+        cache = cache_folder(home)
+        folder = build_cache.ensure(cache, _cache_key(), lambda staging: _fill(staging, packages))
         # A kernel that an earlier server started may be using any that was made since the boot.
-        recent = (other for other in place.iterdir() if other.stat().st_mtime > psutil.boot_time())
-        build_cache.prune(place, {str(folder), *map(str, recent)})
+        recent = (other for other in cache.iterdir() if other.stat().st_mtime > psutil.boot_time())
+        build_cache.prune(cache, {str(folder), *map(str, recent)})
     return Loan((f"{IN_BOX}/{folder.name}",))
 
 
 @functools.cache
-def _ingredients() -> object:
+def _cache_key() -> object:
     return Loan().abi, [(package.name, package.version) for package in _packages()]
 
 
 @functools.cache
 def _packages() -> list["Distribution"]:
-    """With all that they need. One that is being developed here is somebody's project, and stays out."""
+    """Returns the packages to share, with their dependencies.
+
+    An editable install is somebody's project, and stays out.
+    """
     from importlib import metadata
 
     if not all(map(importlib.util.find_spec, ("ipykernel", "packaging"))):
@@ -82,13 +89,17 @@ def _packages() -> list["Distribution"]:
     from packaging.utils import canonicalize_name
 
     found: dict[str, Distribution] = {}
-    wanted = list(_WANTED)
-    for name in map(canonicalize_name, wanted):
+    pending = list(_SHARED_PACKAGES)
+    for name in map(canonicalize_name, pending):
         with contextlib.suppress(metadata.PackageNotFoundError):
             if name not in found and not _is_editable(package := metadata.distribution(name)):
                 found[name] = package
-                needs = map(Requirement, package.requires or ())
-                wanted += [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
+                requirements = map(Requirement, package.requires or ())
+                pending += [
+                    requirement.name
+                    for requirement in requirements
+                    if not requirement.marker or requirement.marker.evaluate({"extra": ""})
+                ]
     return list(found.values()) if "ipykernel" in found else []
 
 
@@ -114,10 +125,13 @@ def _fill(folder: Path, packages: list["Distribution"]) -> None:
 
 
 def _link_or_copy(source: str, target: str) -> None:
-    """The shelf makes its files readable by all, which must not change the original."""
+    """Hard-links a file if it is readable by all already.
+
+    The cache makes its files so, which must not change the original.
+    """
     info = os.stat(source)
-    wanted = 0o555 if info.st_mode & stat.S_IXUSR else 0o444
-    if info.st_mode & wanted == wanted and os.geteuid() in (0, info.st_uid):
+    required_mode = 0o555 if info.st_mode & stat.S_IXUSR else 0o444
+    if info.st_mode & required_mode == required_mode and os.geteuid() in (0, info.st_uid):
         with contextlib.suppress(OSError):
             return os.link(source, target)
     shutil.copy2(source, target)

@@ -1,4 +1,4 @@
-"""What a runtime that has images must do with them."""
+"""The interface of a runtime's image store."""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -12,21 +12,29 @@ from .box_config import BoxConfig
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Image:
+    """An image in a runtime's store."""
+
     id: str
-    """It never stands for other files, whatever becomes of the names."""
+    """The image's id, which always stands for the same files, whatever becomes of the names."""
     names: tuple[str, ...] = ()
     size_bytes: int = 0
     created_at: float = 0
 
 
 class Images(ABC):
-    """Names arrive checked, and in the short form that `docker images` shows. Calls may overlap."""
+    """A runtime's image store.
+
+    Names arrive validated, in the short form that `docker images` shows. Calls may overlap.
+    """
 
     only_pulls: bool = False
-    """Its images' files are out of reach, so `load` and `commit` refuse, and no template can have a set-up."""
+    """Whether the images' files are out of reach.
+
+    Then `load` and `commit` refuse, and no template can have a set-up.
+    """
 
     def under(self, runtime_options: Mapping[str, Any]) -> "Images":
-        """The same images, pulled as a box with these options needs."""
+        """Returns a view of this store that pulls as a box with these options needs."""
         return self
 
     @abstractmethod
@@ -37,27 +45,33 @@ class Images(ABC):
 
     @abstractmethod
     async def pull(self, name: str, report: Report, *, anonymous: bool) -> Image:
-        """Raises `image_not_found` or `pull_failed`. Unless `anonymous`, it uses the user's Docker credentials."""
+        """Pulls an image, with the user's Docker credentials unless `anonymous`.
+
+        Raises `image_not_found` or `pull_failed`.
+        """
 
     @abstractmethod
     async def load(self, archive: Path, name: str | None, report: Report) -> Sequence[Image]:
-        """From what `docker save` or `docker export` writes, or an OCI archive. `name` replaces the archive's own."""
+        """Imports an OCI archive, or what `docker save` or `docker export` writes.
+
+        `name` replaces the archive's own.
+        """
 
     @abstractmethod
     async def commit(self, box: BoxConfig, name: str) -> Image:
-        """Makes an image of a stopped box, which is of no more use afterwards."""
+        """Creates an image from a stopped box. The box cannot be used afterwards."""
 
     @abstractmethod
     async def untag(self, name: str) -> None:
-        """Takes the name away. The files must stay while a box needs them."""
+        """Removes a name. The image's files must stay while a box needs them."""
 
     @abstractmethod
     async def remove(self, image: Image) -> None:
-        """It has been checked that no box needs it."""
+        """Deletes an image. The caller has checked that no box needs it."""
 
     async def tidy(self) -> None:  # noqa: B027
         """Frees what belongs to no image, such as the layers of a pull that failed."""
 
     async def prunable(self, named_too: bool) -> Collection[Image]:
-        """Those that may go if no box needs them."""
+        """Returns the images that may be deleted if no box needs them."""
         return [image for image in await self.list() if named_too or not image.names]

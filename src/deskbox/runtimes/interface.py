@@ -1,4 +1,4 @@
-"""What a runtime is given, and what it must do."""
+"""The interface of a runtime and of its running boxes."""
 
 import asyncio
 import dataclasses
@@ -21,28 +21,30 @@ Enforcement = Literal["hard", "soft"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Capabilities:
-    """The server refuses whatever a runtime does not declare here."""
+    """What a runtime can do. The server refuses whatever is not declared here."""
 
     isolated: bool
     networks: frozenset[str]
     limits: frozenset[str] = frozenset()
     egress: bool = False
-    """Its boxes' traffic passes the egress worker, so `set_network` and secrets work."""
+    """Whether boxes' traffic passes through the egress worker, so that `set_network` and secrets work."""
     pause: bool = False
     volumes: bool = False
     review: bool = False
     spares: bool = False
-    """An idle box costs so little that the server may start some ahead."""
+    """Whether an idle box costs so little that the server may keep a warm pool."""
     shares_files: bool = True
-    """Boxes run where the server's files are likely to be, so the current folder can be mounted unasked."""
+    """Whether boxes run where the server's files are likely to be, so the current folder can be mounted by default."""
     shares_disk: bool = True
-    """Boxes' files lie on the disk of DESKBOX_HOME. Otherwise only a disk limit that was asked for is watched."""
+    """Whether boxes' files are on the disk of DESKBOX_HOME. If not, only a requested disk limit is watched."""
     no_limits_because: str = ""
     """Why some limits are missing, and how to get them."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Usage:
+    """The resources that a running box uses."""
+
     memory_bytes: int
     cpu_seconds: float
     processes: int
@@ -63,22 +65,28 @@ class Instance(ABC):
 
     workspace: str
     env: Mapping[str, str]
-    """What commands start with. It has PATH, and HOME too unless there is a `user`."""
+    """The environment variables that commands start with. It has PATH, and HOME too unless there is a `user`."""
     user: str | None = None
-    """Whom commands run as, spelt as in a Dockerfile; empty for root. None if the guest cannot change its user."""
+    """The user that commands run as, written as in a Dockerfile; empty for root.
+
+    None if the guest cannot change its user.
+    """
     late_env: Mapping[str, str] = {}
-    """What has been added to `env` since the guest began."""
+    """The environment variables that were added after the guest started."""
     carried_roles: Sequence[str] = ()
-    """The listeners that the guest must open, if it is to carry the box's traffic to the egress worker."""
+    """The listeners that the guest must open, if it is to relay the box's traffic to the egress worker."""
     scratch: str
     """A folder in the box where the guest keeps output."""
     enforced: Mapping[str, Enforcement]
     read_only_git: bool = False
-    """A mounted repository has its settings and hooks frozen."""
+    """Whether a mounted repository has its settings and hooks frozen."""
 
     @abstractmethod
     async def connect(self) -> socket.socket | Secured:
-        """A new stream to the guest. It may be called before the guest is ready, and again after a lost connection."""
+        """Opens a new stream to the guest.
+
+        It may be called before the guest is ready, and again after a lost connection.
+        """
 
     @abstractmethod
     async def wait(self) -> None:
@@ -86,50 +94,54 @@ class Instance(ABC):
 
     @abstractmethod
     async def kill(self) -> None:
-        """Ends every process, paused or not, and frees all but the files. Calling it again is harmless."""
+        """Kills every process, paused or not, and frees all but the files. Calling it again is harmless."""
 
     @abstractmethod
     async def set_paused(self, paused: bool) -> None:
-        """Returns once it has taken effect."""
+        """Pauses or resumes the box, and returns once that has taken effect."""
 
     @abstractmethod
     async def usage(self) -> Usage: ...
 
     def replaced_folder(self) -> str | None:
-        """The source of a mount that is no longer the folder that the box sees. It is asked often, so must be cheap."""
+        """Returns the source of a mount that is no longer the folder that the box sees.
+
+        It is called often, so it must be cheap.
+        """
         return None
 
     def explain_end(self) -> str:
-        """Why `wait` returned, to follow "The box stopped, as"."""
+        """Returns why `wait` returned, as words to follow "The box stopped, as"."""
         return "its guest ended; it may have run out of memory"
 
     def explain_failure(self) -> str:
-        """Why the guest ended before it answered, and what to do about it."""
+        """Returns why the guest ended before it responded, and what to do about it."""
         return "Its guest ended at once. Run `deskbox doctor`."
 
 
 class Runtime(ABC):
-    """Methods raise `DeskboxError`: `unsupported` for what cannot be done as asked, else `runtime_unavailable`.
+    """Starts, finds and removes boxes. This is the base class of every runtime plug-in.
 
-    The server calls one method at a time for any one box.
+    Methods raise `DeskboxError`: `unsupported` for what cannot be done as asked, else `runtime_unavailable`. The server
+    calls one method at a time for any one box.
     """
 
     capabilities: Capabilities
-    """Set by `open`."""
+    """What the runtime can do. Set by `open`."""
     images: Images | None = None
-    """Set by `open`, if boxes are made from images."""
+    """The image store, if boxes are created from images. Set by `open`."""
     snapshots: Snapshots | None = None
     reviews: Reviews | None = None
     default_image: str = "host"
     default_limits: ClassVar[Mapping[str, float]] = {}
-    """In place of those that are worked out from the server's machine. 0 is no limit."""
+    """Limits to use instead of those that are derived from the server's host. 0 is no limit."""
     warm_templates: Mapping[str | None, int] = {}
-    """How many boxes of each template it would keep ready; None is a box that names none. Set by `open`."""
+    """The size of the runtime's own warm pool for each template; None stands for no template. Set by `open`."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.on_attempt: Listener = lambda *_: None
-        """Set before `open`."""
+        """The listener for boxes' network attempts. Set before `open`."""
 
     @classmethod
     def check_options(cls, options: Mapping[str, Any]) -> None:
@@ -139,19 +151,20 @@ class Runtime(ABC):
             raise DeskboxError("unsupported", f"{message} Leave them out, or use kubernetes.")
 
     def diagnose(self) -> list[Finding]:
-        """The state of each prerequisite. It is called without `open`, perhaps beside a running server."""
+        """Returns the state of each prerequisite. It is called without `open`, perhaps beside a running server."""
         return []
 
     def wrapper(self) -> list[str]:
-        """A command that the server should start itself under, if this runtime could do more that way."""
+        """Returns a command that the server should start itself under, if this runtime could do more that way."""
         return []
 
     @abstractmethod
-    async def open(self) -> None: ...
+    async def open(self) -> None:
+        """Prepares the runtime for use, and sets `capabilities`."""
 
     @abstractmethod
     async def close(self) -> None:
-        """Lets go of running boxes without ending them."""
+        """Releases the runtime's resources, and leaves its boxes running."""
 
     @abstractmethod
     async def start(self, box: BoxConfig) -> Instance:
@@ -159,25 +172,28 @@ class Runtime(ABC):
 
     @abstractmethod
     async def find(self, box: BoxConfig) -> Instance | None:
-        """The box if an earlier server left it running. Otherwise clears up whatever its last run left."""
+        """Returns the box if an earlier server left it running. Otherwise cleans up whatever its last run left."""
 
     @abstractmethod
     async def remove(self, box: BoxConfig) -> None:
-        """Deletes a stopped box's files, `folder` included, even if they are half made or half gone."""
+        """Deletes a stopped box's files, `folder` included, even if they are partly created or partly deleted."""
 
     @abstractmethod
     async def disk_usage(self, box: BoxConfig) -> int:
-        """The bytes that the box's own files take, running or not."""
+        """Returns the bytes that the box's own files take, whether or not it is running."""
 
     async def set_network(self, box: BoxConfig, instance: Instance) -> None:
-        """Returns once `box.network` is in force. Only a runtime that declares `egress` is asked."""
+        """Applies `box.network`, and returns once it is in force. Only called if the runtime declares `egress`."""
         raise DeskboxError("unsupported", "This runtime cannot change a running box's network.")
 
     def keep_warm(self, wanted: Sequence[tuple[BoxConfig, int]]) -> None:  # noqa: B027
-        """What `warm_templates` stand for from now on. Each config is a sample, whose id and folder mean nothing."""
+        """Sets the boxes and counts that `warm_templates` stand for.
+
+        Each config is a sample, whose id and folder mean nothing.
+        """
 
     async def remove_volume(self, name: str) -> None:  # noqa: B027
-        """No box has it. It may never have been made."""
+        """Deletes a volume that no box uses. It may never have been created."""
 
     async def sweep(self, box_ids: Collection[str]) -> None:  # noqa: B027
         """Removes what belongs to this DESKBOX_HOME and to none of these boxes. It is called once, before any start."""

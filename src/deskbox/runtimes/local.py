@@ -1,4 +1,4 @@
-"""What runtimes share whose boxes are processes of this machine."""
+"""What the runtimes whose boxes are processes on the host have in common."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,10 @@ _FORMAT = 1
 
 
 def identity_of(pid: int) -> str | None:
-    """Tells a live process from a later one with its number, across reboots too. None once it has ended."""
+    """Returns a string that tells a process from any later one with its pid, across reboots too.
+
+    None once it has ended.
+    """
     try:
         if sys.platform != "linux":
             process = psutil.Process(pid)
@@ -39,7 +42,10 @@ def identity_of(pid: int) -> str | None:
 
 
 def read_instance(folder: Path) -> dict[str, Any] | None:
-    """What a box's last start recorded. The file is not flushed, as no process outlives a power cut."""
+    """Returns what a box's last start recorded, or None.
+
+    A damaged file counts as none: it is not flushed, as no process outlives a power cut.
+    """
     try:
         return StateFile(folder / INSTANCE_FILE, _FORMAT).read()
     except DamagedFileError:
@@ -72,7 +78,7 @@ class ProcessTree:
         return self._identity is not None and identity_of(self.pid) == self._identity
 
     def open_pidfd(self) -> int:
-        """Raises ProcessLookupError if the process has ended."""
+        """Returns a pidfd of the root process. Raises ProcessLookupError if it has ended."""
         fd = os.pidfd_open(self.pid)
         if not self.alive:
             os.close(fd)
@@ -104,18 +110,18 @@ class ProcessTree:
         except psutil.Error:
             return []
 
-    def send(self, number: int) -> None:
+    def send(self, signum: int) -> None:
         if self.alive:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, number)
+                os.kill(self.pid, signum)
 
     def stop_all(self) -> list[psutil.Process]:
         """Stops the tree with SIGSTOP, looking again until none has forked meanwhile. Returns the descendants."""
         self.send(signal.SIGSTOP)
         stopped: set[psutil.Process] = set()
-        while fresh := set(self.descendants()) - stopped:
-            _send_each(list(fresh), signal.SIGSTOP)
-            stopped |= fresh
+        while new := set(self.descendants()) - stopped:
+            _send_each(list(new), signal.SIGSTOP)
+            stopped |= new
         return list(stopped)
 
     def continue_all(self) -> None:
@@ -137,13 +143,15 @@ class ProcessTree:
         return Usage(memory_bytes=memory, cpu_seconds=seconds, processes=threads)
 
 
-def _send_each(processes: list[psutil.Process], number: int) -> None:
+def _send_each(processes: list[psutil.Process], signum: int) -> None:
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            process.send_signal(number)
+            process.send_signal(signum)
 
 
 class LocalInstance(Instance):
+    """A running box whose guest is a process on the host, reached through a Unix socket."""
+
     def __init__(self, folder: Path, record: dict[str, Any]) -> None:
         self.folder = folder
         self.tree = ProcessTree.recorded(record)
@@ -165,7 +173,8 @@ class LocalInstance(Instance):
     async def usage(self) -> Usage:
         return await asyncio.to_thread(self.tree.usage)
 
-    def last_words(self) -> str:
+    def last_log_line(self) -> str:
+        """Returns the last line of the start of the guest's log, which says why it failed to start."""
         try:
             with (self.folder / GUEST_LOG).open("rb") as file:
                 text = file.read(4096).decode(errors="replace").strip()
@@ -174,4 +183,4 @@ class LocalInstance(Instance):
         return "".join(character for character in text.rpartition("\n")[2] if character.isprintable())
 
     def explain_failure(self) -> str:
-        return f"Its guest ended at once: {self.last_words() or 'it said nothing'}. Run `deskbox doctor`."
+        return f"Its guest ended at once: {self.last_log_line() or 'it said nothing'}. Run `deskbox doctor`."

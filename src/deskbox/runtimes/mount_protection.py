@@ -1,4 +1,4 @@
-"""What must be hidden or frozen in a folder of the machine that a box mounts."""
+"""What must be hidden or made read-only (frozen) in a host folder that a box mounts."""
 
 import contextlib
 import dataclasses
@@ -24,7 +24,9 @@ _FORMAT = 1
 
 
 @dataclasses.dataclass(frozen=True)
-class Guarded:
+class ProtectedMount:
+    """A mount, with the paths in it that the box must not see or change."""
+
     mount: Mount
     hide: list[str]
     """Paths below the source, to be covered with something empty."""
@@ -33,21 +35,21 @@ class Guarded:
     freezes_git: bool
 
 
-def guarded_mounts(box: BoxConfig, settings: Settings) -> list[Guarded]:
-    """Outer mounts come first."""
+def protected_mounts(box: BoxConfig, settings: Settings) -> list[ProtectedMount]:
+    """Returns the box's mounts with their protections, outer mounts first."""
     for target in (*(mount.target for mount in box.mounts), *(volume.target for volume in box.volumes)):
         if is_reserved(target):
             raise DeskboxError("invalid_request", f"A box needs its own {target}. Mount it somewhere else.")
     git_controls = {} if settings.writable_git else _git_paths_to_freeze(box)
     # The server runs this code, so a box that could change it would be the server.
     code = [_OWN_CODE, Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve()]
-    guarded = []
+    protected = []
     for mount in sorted(box.mounts, key=lambda mount: mount.target):
         source = Path(mount.source)
         git = git_controls.get(mount.source, []) if mount.writes_through else []
         frozen = _within(source, code) + git if mount.writes_through else []
-        guarded.append(Guarded(mount, secrets_in(source, settings), frozen, bool(git)))
-    return guarded
+        protected.append(ProtectedMount(mount, secrets_in(source, settings), frozen, bool(git)))
+    return protected
 
 
 def is_reserved(target: str) -> bool:
@@ -55,6 +57,7 @@ def is_reserved(target: str) -> bool:
 
 
 def secrets_in(folder: Path, settings: Settings) -> list[str]:
+    """Returns the relative paths of the server's home and TLS key, where they are below `folder`."""
     key = settings.tls_key or settings.tls_cert
     return _within(folder, [settings.home, *([key.resolve()] if key else [])])
 
@@ -64,11 +67,15 @@ def folder_identities(mounts: Iterable[Mount]) -> dict[str, list[int]]:
 
 
 def first_replaced(identities: dict[str, list[int]]) -> str | None:
+    """Returns the first source that is no longer the folder that `folder_identities` recorded."""
     return next((source for source, identity in identities.items() if _identity_of(source) != identity), None)
 
 
 def _identity_of(source: str) -> list[int] | None:
-    """A mount holds its folder's inode, so one made in its place has another. Files are replaced at each save."""
+    """Returns a folder's device and inode. A mount holds the inode, so a folder created in its place has another.
+
+    Files have no identity, as editors replace them at each save.
+    """
     try:
         info = os.lstat(source)
     except OSError:
@@ -81,7 +88,10 @@ def _within(folder: Path, paths: list[Path]) -> list[str]:
 
 
 def _git_paths_to_freeze(box: BoxConfig) -> dict[str, list[str]]:
-    """By source. One level down, a repository that came after the first start is taken for the box's own clone."""
+    """Returns the git settings and hooks to freeze in each writable mount, by the mount's source.
+
+    A repository one level down that appeared after the first start is taken for the box's own clone.
+    """
     file = StateFile(box.folder / _REPOSITORIES_FILE, _FORMAT)
     before: dict[str, list[str]] = {}
     with contextlib.suppress(StateFileError):  # scanning again can only freeze more
@@ -98,7 +108,7 @@ def _git_paths_to_freeze(box: BoxConfig) -> dict[str, list[str]]:
 
 
 def _git_controls(folder: Path, below: list[str]) -> list[str]:
-    """Those of the repository at `folder`, of its submodules and worktrees, and of those in the folders `below`."""
+    """Returns the control files of the repository at `folder`, its submodules and worktrees, and those in `below`."""
     controls = []
     for git in (folder / ".git", *(folder / name / ".git" for name in below), *_submodule_links(folder)):
         if git.resolve() != git or not git.exists():
@@ -115,7 +125,7 @@ def _git_controls(folder: Path, below: list[str]) -> list[str]:
 
 
 def _submodule_links(folder: Path) -> list[Path]:
-    """The top repository's git goes into its submodules by itself, whenever they were added."""
+    """Returns the `.git` files of submodules. Git enters those by itself, whenever they were added."""
     return [git for git in folder.glob("*/.git") if git.is_file()] if (folder / ".gitmodules").exists() else []
 
 
@@ -130,7 +140,7 @@ def _inner_repositories(git: Path) -> list[Path]:
 
 
 def _ensure_hooks_folder(git: Path) -> None:
-    """Only what exists can be frozen."""
+    """Creates the hooks folder if it is missing, as only what exists can be frozen."""
     if not os.path.lexists(git / "hooks") and os.access(git, os.W_OK):
         (git / "hooks").mkdir()
         if os.geteuid() == 0:

@@ -1,4 +1,4 @@
-"""Boxes that are reached over a stream which the server must carry, and whose guests carry their traffic in turn."""
+"""Boxes that the server reaches by relaying a remote stream, and whose guests relay their network traffic in turn."""
 
 import asyncio
 import contextlib
@@ -14,42 +14,46 @@ from .backoff import backoff
 from .box_config import BoxConfig
 from .interface import Instance
 
-LONGEST_PAUSE = 5
+MAX_RETRY_DELAY = 5
 READ_BYTES = 256 << 10
 
-Carried = tuple[socket.socket, asyncio.Task[None]]
-"""A socket, and the task that serves it until either end closes."""
+Relay = tuple[socket.socket, asyncio.Task[None]]
+"""A local socket, and the task that relays it until either end closes."""
 
 
-class CarriedInstance(Instance):
+class RelayedInstance(Instance):
+    """A running box whose traffic reaches the egress worker over a stream to its guest."""
+
     def __init__(self, box: BoxConfig) -> None:
         self._box = box
         self._egress_key = ""
         self._tasks: set[asyncio.Future[None]] = set()
 
     @abstractmethod
-    async def _open_stream(self) -> Carried:
-        """To the guest, in the plain, for the egress worker to be handed."""
+    async def _open_stream(self) -> Relay:
+        """Opens an unencrypted stream to the guest, which can be handed to the egress worker."""
 
-    def carry_traffic(self, egress: Egress) -> None:
+    def relay_traffic(self, egress: Egress) -> None:
+        """Keeps the guest connected to the egress worker, if the box has a network."""
+
         async def keep_connected() -> None:
-            delays, clock = backoff(0.05, LONGEST_PAUSE), asyncio.get_running_loop().time
+            delays, clock = backoff(0.05, MAX_RETRY_DELAY), asyncio.get_running_loop().time
             while True:
-                began = clock()
+                started_at = clock()
                 with contextlib.suppress(DeskboxError, OSError):
-                    connection, carrying = await self._open_stream()
-                    self._keep(carrying)
+                    connection, relay_task = await self._open_stream()
+                    self._track(relay_task)
                     with connection:
                         self._egress_key = secrets.token_hex(8)
                         await self._configure(egress, connection.fileno())
-                    await asyncio.wait([carrying])
-                if clock() - began < LONGEST_PAUSE:
+                    await asyncio.wait([relay_task])
+                if clock() - started_at < MAX_RETRY_DELAY:
                     await asyncio.sleep(next(delays))
                 else:
-                    delays = backoff(0.05, LONGEST_PAUSE)
+                    delays = backoff(0.05, MAX_RETRY_DELAY)
 
         if self.carried_roles:
-            self._keep(keep_connected())
+            self._track(keep_connected())
 
     async def set_network(self, box: BoxConfig, egress: Egress) -> None:
         self._box = box
@@ -65,7 +69,7 @@ class CarriedInstance(Instance):
         box = self._box
         await egress.configure(self._egress_key, box.id, box.name, box.network, self.carried_roles, fds)
 
-    def _keep(self, work: Awaitable[None]) -> None:
+    def _track(self, work: Awaitable[None]) -> None:
         task = asyncio.ensure_future(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -76,7 +80,7 @@ async def relay_to_socket(
     send: Callable[[bytes], Awaitable[object]],
     cleanup: contextlib.AsyncExitStack,
     tasks: set[asyncio.Task[None]] | None = None,
-) -> Carried:
+) -> Relay:
     """Turns a remote stream into a local socket, by copying in both directions until either end closes.
 
     The copying task takes over the callbacks in `cleanup`, and is a member of `tasks` while it runs.
@@ -87,7 +91,7 @@ async def relay_to_socket(
 
     async def run(cleanup: contextlib.AsyncExitStack) -> None:
         async with cleanup:
-            await until_one_ends(_copy(read_chunks(reader), send), _copy(incoming, sender(writer)))
+            await run_until_first_done(_copy(read_chunks(reader), send), _copy(incoming, sender(writer)))
 
     task = asyncio.create_task(run(cleanup.pop_all()))
     if tasks is not None:
@@ -117,7 +121,8 @@ async def _copy(source: AsyncIterator[bytes], send: Callable[[bytes], Awaitable[
         await send(data)
 
 
-async def until_one_ends(*directions: Coroutine[Any, Any, None]) -> None:
+async def run_until_first_done(*directions: Coroutine[Any, Any, None]) -> None:
+    """Runs the coroutines until the first one returns or raises, then cancels the others."""
     tasks = [asyncio.create_task(direction) for direction in directions]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""What a runtime that has snapshots, or mounts for review, must do with them."""
+"""The interfaces of a runtime's snapshot store, and of its mounts for review."""
 
 import dataclasses
 import errno
@@ -12,60 +12,64 @@ from typing import Literal
 from .box_config import BoxConfig
 
 Frozen = Callable[[], AbstractAsyncContextManager[None]]
-"""Within it, no process of the box runs."""
+"""Returns a context manager, within which no process of the box runs."""
 
 
-FLUSHED_SINGLY = 50
-"""Flushing a whole disk waits for everyone's writes, so this many files are flushed one by one."""
+MAX_SINGLE_FSYNCS = 50
+"""Up to this many files are flushed one by one, as flushing a whole disk waits for everyone's writes."""
 
-_SPARE_BYTES = 256 << 20
-_CHECK_EVERY = 16 << 20
+_MIN_FREE_BYTES = 256 << 20
+_CHECK_INTERVAL_BYTES = 16 << 20
 _BLOCK = 4096
 
 
-class Space:
-    """Counts what a snapshot writes to a folder, as it must not take the last of that disk."""
+class SpaceGuard:
+    """Counts what a snapshot writes to a folder, and raises ENOSPC before it takes the last of that disk."""
 
     def __init__(self, folder: int | str) -> None:
-        self.taken = 0
-        self._folder, self._checked_at = folder, -_CHECK_EVERY
+        self.used_bytes = 0
+        self._folder, self._checked_at = folder, -_CHECK_INTERVAL_BYTES
 
     def reserve(self, size: int) -> None:
-        self.taken += max(size, _BLOCK)
-        if self.taken - self._checked_at >= _CHECK_EVERY:
-            self._checked_at, disk = self.taken, os.statvfs(self._folder)
-            if disk.f_bavail * disk.f_frsize - size < min(_SPARE_BYTES, disk.f_blocks * disk.f_frsize // 20):
+        self.used_bytes += max(size, _BLOCK)
+        if self.used_bytes - self._checked_at >= _CHECK_INTERVAL_BYTES:
+            self._checked_at, disk = self.used_bytes, os.statvfs(self._folder)
+            if disk.f_bavail * disk.f_frsize - size < min(_MIN_FREE_BYTES, disk.f_blocks * disk.f_frsize // 20):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Taken:
+    """What a runtime reports about a new snapshot."""
+
     size_bytes: int
-    """What it added to the disk."""
+    """The bytes that the snapshot added to the disk."""
     left_out: Sequence[str] = ()
-    """Paths besides the box's mounts and volumes."""
+    """What the snapshot lacks, besides the box's mounts and volumes."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Question:
+    """Which changes a diff is to list, and how much of their text."""
+
     under: Sequence[str] = ()
-    """Only these paths and what is below them. Empty is everything."""
+    """The paths to compare, with all that is below them. Empty means everything."""
     most: int = 10_000
-    """The answer stops after one more than this."""
+    """The number of changes wanted. The result has one more if there are more."""
     text_bytes: int = 0
-    """How much text the whole answer may hold."""
+    """How much text the whole result may hold."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Difference:
-    """A change of content, kind, mode or owner. Times do not count, so nor does a folder for what is in it."""
+    """A change of content, kind, mode or owner. Times do not count, and a folder does not change with its entries."""
 
     path: str
     old_mode: int | None
-    """As `st_mode`. None where it did not exist."""
+    """The old `st_mode`, or None if the path did not exist."""
     new_mode: int | None
     texts: Sequence[str] | None = None
-    """Before and after, if each is absent, a link, or UTF-8 without NUL of up to `LARGEST_TEXT`, and there was room."""
+    """The old and the new text, if both are UTF-8 without NUL and `diff_policy` lets the diff hold them."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,65 +78,69 @@ class Proposal(Difference):
 
     host_path: str
     inner_path: str
-    """Within the folder."""
+    """The path relative to the mounted folder."""
     version: str
-    """A digest of the box's side, and so of `texts`."""
+    """A digest of the box's version of the path, and so of `texts`."""
     changed_on_host: bool
     link: str | None = None
-    """Where it leads, if the box's side is a link."""
+    """The target, if the box's version is a symlink."""
 
 
 Refusal = Literal["changed_on_host", "changed_in_box", "blocked", "unsupported"]
 
 
 class Snapshots(ABC):
-    """Ids are the server's. A box that is given has been started before, unless it `is_new`."""
+    """A runtime's snapshot store. The server chooses the ids. A box has been started before, unless `is_new` is set."""
 
     @abstractmethod
     async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> Taken:
-        """Of a running or stopped box. Once it returns, the snapshot outlasts a power cut."""
+        """Takes a snapshot of a running or stopped box. Once this returns, the snapshot survives a power cut."""
 
     @abstractmethod
     async def restore(self, box: BoxConfig, snapshot_id: str, *, is_new: bool) -> None:
         """Gives a stopped or new box the snapshot's files, in one step. They outlast the snapshot."""
 
     @abstractmethod
-    async def compare(self, box: BoxConfig, snapshot_id: str | None, question: Question) -> Sequence[Difference]:
-        """From the snapshot, or from what the box was made with, to its files now. A folder precedes its content."""
+    async def compare(self, box: BoxConfig, snapshot_id: str | None, query: Question) -> Sequence[Difference]:
+        """Returns the changes since the snapshot, or since the box was created. A folder precedes its content."""
 
     @abstractmethod
     async def export(self, snapshot_id: str, image_id: str, archive: Path) -> None:
-        """Writes all its files, the image's too, as `docker save` would."""
+        """Writes all of the snapshot's files, the image's too, as `docker save` would."""
 
     @abstractmethod
     async def load(self, archive: Path, snapshot_id: str) -> str:
-        """From what `export` writes. Returns the id of the image that its boxes have."""
+        """Imports what `export` wrote. Returns the id of the image that the snapshot's boxes have."""
 
     @abstractmethod
     async def remove(self, snapshot_id: str) -> None:
-        """It may be half made, or gone."""
+        """Deletes a snapshot, which may be incomplete or gone already."""
 
     def disk_usage(self) -> int:
-        """With what boxes keep of deleted snapshots, unless that counts in their own usage. 0 if it is not known."""
+        """Returns the bytes that snapshots take, or 0 if that is not known.
+
+        That includes what boxes keep of deleted snapshots, unless it counts in their own usage.
+        """
         return 0
 
     @abstractmethod
     async def sweep(self, snapshot_ids: Collection[str]) -> None:
-        """Removes all others. It is called once, before any other call."""
+        """Deletes all snapshots but these. It is called once, before any other call."""
 
 
 class Reviews(ABC):
-    """Paths are as the box sees them."""
+    """The changes that wait in a runtime's mounts for review. Paths are as the box sees them."""
 
     @abstractmethod
-    async def proposals(self, box: BoxConfig, question: Question) -> Sequence[Proposal]: ...
+    async def proposals(self, box: BoxConfig, query: Question) -> Sequence[Proposal]:
+        """Returns the changes that wait to be applied."""
 
     @abstractmethod
     async def apply(
         self, box: BoxConfig, versions: Mapping[str, str], frozen: Frozen, *, overwrite: bool
     ) -> Mapping[str, Refusal]:
-        """Writes these proposals to the machine's folders, and returns those that it did not."""
+        """Writes these versions of proposals to the host's folders. Returns the paths that it refused, and why."""
 
     @abstractmethod
     async def discard(self, box: BoxConfig, paths: Sequence[str]) -> None:
-        """The box is stopped. With no paths, everything goes."""
+        """Drops a stopped box's proposals at these paths, or all of them if there are no paths."""

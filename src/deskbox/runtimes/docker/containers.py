@@ -1,4 +1,4 @@
-"""Having a container that fits a box's present settings and holds all of its files."""
+"""Keeping each box in a container that matches its current settings and holds all of its files."""
 
 import contextlib
 import datetime
@@ -14,120 +14,137 @@ from ...images.engine import Engine, EngineError
 from ..box_config import BoxConfig, Mount
 from ..labels import BOX_LABEL
 from .image_store import EngineImages
-from .instance import end, is_running
-from .managed_images import is_deep
+from .instance import is_running, kill_container
+from .managed_images import has_too_many_layers
 from .plan import Body
-from .state import PLAN_LABEL, Installation, Page, container_name
+from .state import PLAN_LABEL, BoxState, Installation, container_name
 
-_LOOKS = 3
-_WRITING_TO_THE_CONTAINER = ("runc", "crun")
-_GVISORS_OVERLAY = ("/.gvisor.filestore.", "/.gvisor.overlay.img.")
+_STAT_ATTEMPTS = 3
+_RUNTIMES_WITHOUT_OWN_OVERLAY = ("runc", "crun")
+_GVISOR_OVERLAY_PREFIXES = ("/.gvisor.filestore.", "/.gvisor.overlay.img.")
 
 
 class Containers:
+    """Creates, replaces and removes the containers of boxes."""
+
     def __init__(self, engine: Engine, images: EngineImages, installation: Installation) -> None:
         self._engine = engine
-        self._saved = images.of_boxes
-        self._folders = Home(installation.home).boxes
+        self._box_images = images.box_images
+        self._boxes_folder = Home(installation.home).boxes
 
-    async def provide(self, box: BoxConfig, plan: Body) -> Page:
-        """Each step is written down before the one that depends on it, so a crash loses nothing."""
-        name, page = container_name(box.id), Page.read(box.folder)
-        found = await self._engine.attempt("GET", f"/containers/{name}/json")
-        if found and is_running(found):
-            await end(self._engine, name, found)
-        if found and page.has_container and found["Config"]["Labels"].get(PLAN_LABEL) == plan["Labels"][PLAN_LABEL]:
-            return page
-        if page.has_container and not found:
-            raise self._lost(box)
-        if page.has_container:
-            page = page.write(box.folder, saved_as=await self._save(box), has_container=False)
-        if found:
+    async def ensure(self, box: BoxConfig, plan: Body) -> BoxState:
+        """Ensures that the box has a stopped container that matches `plan`, keeping the files of one that does not.
+
+        Each step is recorded before the one that depends on it, so a crash loses nothing.
+        """
+        name, state = container_name(box.id), BoxState.read(box.folder)
+        container = await self._engine.call_or_none("GET", f"/containers/{name}/json")
+        if container and is_running(container):
+            await kill_container(self._engine, name, container)
+        if (
+            container
+            and state.has_container
+            and container["Config"]["Labels"].get(PLAN_LABEL) == plan["Labels"][PLAN_LABEL]
+        ):
+            return state
+        if state.has_container and not container:
+            raise self._lost_error(box)
+        if state.has_container:
+            state = state.write(box.folder, saved_as=await self._save(box), has_container=False)
+        if container:
             await self._engine.call("DELETE", f"/containers/{name}", force=True)
-        await self._saved.remove(box.id, but=(page.saved_as, page.origin))
+        await self._box_images.remove(box.id, keep=(state.saved_as, state.origin))
         try:
             await self._engine.call(
-                "POST", "/containers/create", plan | {"Image": page.saved_as or box.image}, name=name
+                "POST", "/containers/create", plan | {"Image": state.saved_as or box.image}, name=name
             )
         except EngineError as error:
-            if missing := next((mount for mount in box.mounts if mount.source in error.said), None):
-                raise self._not_shared(missing) from None
+            if missing := next((mount for mount in box.mounts if mount.source in error.detail), None):
+                raise self._not_shared_error(missing) from None
             raise
-        return page
+        return state
 
-    async def holding_files(self, box: BoxConfig) -> dict[str, Any] | None:
-        """The box's container, unless all of its files are in an image."""
+    async def container_with_files(self, box: BoxConfig) -> dict[str, Any] | None:
+        """Returns the box's container, or None if all of its files are in an image."""
         name = container_name(box.id)
-        if not Page.read(box.folder).has_container:
+        if not BoxState.read(box.folder).has_container:
             return None
-        found: dict[str, Any] | None = await self._engine.attempt("GET", f"/containers/{name}/json")
-        if found is None:
-            raise self._lost(box)
-        if is_running(found) and found["HostConfig"].get("Runtime") not in _WRITING_TO_THE_CONTAINER:
-            for start in _GVISORS_OVERLAY:
-                if await self._engine.stat(name, start + found["Id"]):
+        container: dict[str, Any] | None = await self._engine.call_or_none("GET", f"/containers/{name}/json")
+        if container is None:
+            raise self._lost_error(box)
+        if is_running(container) and container["HostConfig"].get("Runtime") not in _RUNTIMES_WITHOUT_OWN_OVERLAY:
+            for prefix in _GVISOR_OVERLAY_PREFIXES:
+                if await self._engine.stat(name, prefix + container["Id"]):
                     message = f"gVisor keeps the files of box {box.name!r} from Docker. Give runsc --overlay2=none."
                     raise DeskboxError("unsupported", message)
-        return found
+        return container
 
     async def rebase(self, box: BoxConfig, image: str, config: dict[str, Any], *, is_new: bool) -> None:
-        """Gives a stopped or new box the files of an image of ours. Writing its page is the one step that does it."""
-        name = await self._saved.share(image, box.id)
+        """Gives a stopped or new box the files of a managed image. One write of its state file does that atomically."""
+        name = await self._box_images.share(image, box.id)
         origin = {"origin": name, "image_config": config} if is_new else {}
-        page = Page.read(box.folder).write(box.folder, saved_as=name, has_container=False, run={}, **origin)
+        state = BoxState.read(box.folder).write(box.folder, saved_as=name, has_container=False, run={}, **origin)
         if not is_new:
             with contextlib.suppress(DeskboxError):  # its next start does this too
-                await self._engine.attempt("DELETE", f"/containers/{container_name(box.id)}", force=True, timeout=None)
-                await self._saved.remove(box.id, but=(page.saved_as, page.origin))
+                await self._engine.call_or_none(
+                    "DELETE", f"/containers/{container_name(box.id)}", force=True, timeout=None
+                )
+                await self._box_images.remove(box.id, keep=(state.saved_as, state.origin))
 
-    async def require_shared(self, box: BoxConfig) -> None:
-        """An engine elsewhere may have a folder of its own at the same path."""
+    async def require_shared_mounts(self, box: BoxConfig) -> None:
+        """Checks that the engine sees the host's mounts.
+
+        A remote engine may have a folder of its own at the same path.
+        """
         for mount in box.mounts:
-            for _ in range(_LOOKS):  # someone may be writing in it
-                theirs = await self._engine.stat(container_name(box.id), mount.target)
-                changed = datetime.datetime.fromisoformat(theirs["mtime"]).timestamp() if theirs else 0
-                ours = os.stat(mount.source).st_mtime
+            for _ in range(_STAT_ATTEMPTS):  # someone may be writing in it
+                engine_stat = await self._engine.stat(container_name(box.id), mount.target)
+                engine_mtime = datetime.datetime.fromisoformat(engine_stat["mtime"]).timestamp() if engine_stat else 0
+                host_mtime = os.stat(mount.source).st_mtime
                 # Some ways of sharing keep only whole seconds.
-                if abs(changed - ours) < 1e-3 or changed == int(ours):
+                if abs(engine_mtime - host_mtime) < 1e-3 or engine_mtime == int(host_mtime):
                     break
             else:
-                raise self._not_shared(mount)
+                raise self._not_shared_error(mount)
 
     async def remove(self, box_id: str) -> None:
         name = container_name(box_id)
-        if found := await self._engine.attempt("GET", f"/containers/{name}/json"):
-            if is_running(found):
-                await end(self._engine, name, found)
-            await self._engine.attempt("DELETE", f"/containers/{name}", force=True, v=True, timeout=None)
+        if container := await self._engine.call_or_none("GET", f"/containers/{name}/json"):
+            if is_running(container):
+                await kill_container(self._engine, name, container)
+            await self._engine.call_or_none("DELETE", f"/containers/{name}", force=True, v=True, timeout=None)
         listing = await self._engine.call("GET", "/volumes", filters=json.dumps({"label": [f"{BOX_LABEL}={box_id}"]}))
         for volume in listing["Volumes"] or ():
-            await self._engine.attempt("DELETE", f"/volumes/{volume['Name']}", timeout=None)
-        await self._saved.remove(box_id)
+            await self._engine.call_or_none("DELETE", f"/volumes/{volume['Name']}", timeout=None)
+        await self._box_images.remove(box_id)
 
     async def sweep(self, box_ids: Collection[str]) -> None:
-        """A box from a snapshot has its image and its folder before it has a record."""
-        for box_id in (await self._saved.holders()).difference(box_ids):
-            if (self._folders / box_id).exists():
-                await self._saved.remove(box_id)
-                shutil.rmtree(self._folders / box_id, ignore_errors=True)
+        """Removes the images and folders of boxes with no record.
+
+        A box from a snapshot gets those before its record.
+        """
+        for box_id in (await self._box_images.holders()).difference(box_ids):
+            if (self._boxes_folder / box_id).exists():
+                await self._box_images.remove(box_id)
+                shutil.rmtree(self._boxes_folder / box_id, ignore_errors=True)
 
     async def disk_usage(self, box: BoxConfig) -> int:
-        found = await self._engine.attempt("GET", f"/containers/{container_name(box.id)}/json", size=True)
+        container = await self._engine.call_or_none("GET", f"/containers/{container_name(box.id)}/json", size=True)
         # What it wrote before its container was replaced lies in the image below.
-        page, earlier = Page.read(box.folder), 0
-        if page.saved_as:
-            images = (page.saved_as, page.origin or box.image)
-            saved, first = [await self._engine.attempt("GET", f"/images/{image}/json") for image in images]
-            earlier = max(0, saved["Size"] - first["Size"]) if saved and first else 0
-        return int((found or {}).get("SizeRw") or 0) + earlier
+        state, saved_bytes = BoxState.read(box.folder), 0
+        if state.saved_as:
+            images = (state.saved_as, state.origin or box.image)
+            saved, first = [await self._engine.call_or_none("GET", f"/images/{image}/json") for image in images]
+            saved_bytes = max(0, saved["Size"] - first["Size"]) if saved and first else 0
+        return int((container or {}).get("SizeRw") or 0) + saved_bytes
 
     async def _save(self, box: BoxConfig) -> str:
-        name = await self._saved.save(container_name(box.id), box.id)
-        if is_deep(await self._engine.call("GET", f"/images/{name}/json")):
-            return await self._saved.flatten(container_name(box.id), box.id)
+        name = await self._box_images.save(container_name(box.id), box.id)
+        if has_too_many_layers(await self._engine.call("GET", f"/images/{name}/json")):
+            return await self._box_images.flatten(container_name(box.id), box.id)
         return name
 
-    def _lost(self, box: BoxConfig) -> DeskboxError:
+    def _lost_error(self, box: BoxConfig) -> DeskboxError:
         return DeskboxError(
             "box_lost",
             f"Docker at {self._engine.address.host} no longer has the container "
@@ -135,7 +152,7 @@ class Containers:
             f"{box.name!r}. If that is the right engine, delete the box.",
         )
 
-    def _not_shared(self, mount: Mount) -> DeskboxError:
+    def _not_shared_error(self, mount: Mount) -> DeskboxError:
         return DeskboxError(
             "unsupported",
             f"Docker at {self._engine.address.host} does not see this machine's "

@@ -1,4 +1,4 @@
-"""The engine's images."""
+"""The docker runtime's image store, which is the engine's own."""
 
 import asyncio
 import base64
@@ -15,33 +15,35 @@ from ...base.errors import DeskboxError
 from ...images import archives
 from ...images.config import ImageConfig
 from ...images.credentials import credentials_for
-from ...images.engine import Engine, EngineError, pieces_of
+from ...images.engine import Engine, EngineError, read_with_progress
 from ...images.errors import pull_failure
 from ...images.names import HOST_IMAGE, Name, usual_form
 from ...images.progress import Progress, Report
 from ..box_config import BoxConfig
 from ..images import Image, Images
-from .managed_images import OWN_REPOSITORY, OwnImages
+from .managed_images import MANAGED_REPOSITORY, ManagedImages
 from .state import Installation, container_name
 
 _STALL_TIMEOUT = 600
 
 
 class EngineImages(Images):
+    """The user's images in the engine. Those that the runtime manages for itself are hidden."""
+
     def __init__(self, engine: Engine, installation: Installation) -> None:
         self._engine = engine
         self._installation = installation
-        self.of_boxes = OwnImages(engine, installation, "box")
+        self.box_images = ManagedImages(engine, installation, "box")
 
     async def find(self, name_or_id: str) -> Image | None:
         if name_or_id == HOST_IMAGE:
             raise DeskboxError("unsupported", "The image `host` needs the namespaces runtime. Name another image.")
-        found = await self._engine.attempt("GET", f"/images/{name_or_id}/json")
-        return image if found and not _is_own(image := _describe(found)) else None
+        details = await self._engine.call_or_none("GET", f"/images/{name_or_id}/json")
+        return image if details and not _is_managed(image := _describe(details)) else None
 
     async def list(self) -> Sequence[Image]:
         images = map(_describe, await self._engine.call("GET", "/images/json"))
-        return [image for image in images if not _is_own(image)]
+        return [image for image in images if not _is_managed(image)]
 
     async def pull(self, name: str, report: Report, *, anonymous: bool) -> Image:
         parsed, before = Name.parse(name), await self._ids()
@@ -67,53 +69,53 @@ class EngineImages(Images):
                 done, total = map(sum, zip((0, 0), *layers.values(), strict=True))
                 report(Progress(f"downloading {name}", done, total or None))
         except EngineError as error:
-            raise pull_failure(parsed, error.said, anonymous=anonymous) from None
-        return await self._arrived(parsed.in_full, before)
+            raise pull_failure(parsed, error.detail, anonymous=anonymous) from None
+        return await self._register(parsed.in_full, before)
 
     async def load(self, archive: Path, name: str | None, report: Report) -> Sequence[Image]:
         contents, before = await asyncio.to_thread(archives.examine, archive), await self._ids()
-        wanted = archives.names_to_give(contents, name)
-        content, loaded = pieces_of(archive, "sending the archive to Docker", report), []
+        all_names = archives.import_names(contents, name)
+        content, loaded = read_with_progress(archive, "sending the archive to Docker", report), []
         route, query = ("/images/create", {"fromSrc": "-"}) if contents.kind == "root" else ("/images/load", {})
         try:
             async for event in self._engine.events(route, content=content, timeout=None, **query):
-                said = event.get("stream") or event.get("status") or ""
-                loaded += re.findall(r"(?:^Loaded image.*?: |^(?=(?:sha256:)?[0-9a-f]{64}$))(\S+)", said, re.M)
+                detail = event.get("stream") or event.get("status") or ""
+                loaded += re.findall(r"(?:^Loaded image.*?: |^(?=(?:sha256:)?[0-9a-f]{64}$))(\S+)", detail, re.M)
         except EngineError as error:
-            older = " Docker reads OCI archives from version 25 on." if contents.kind == "oci" else ""
-            raise DeskboxError("invalid_request", f"Docker cannot read the archive: {error.said}.{older}") from None
+            hint = " Docker reads OCI archives from version 25 on." if contents.kind == "oci" else ""
+            raise DeskboxError("invalid_request", f"Docker cannot read the archive: {error.detail}.{hint}") from None
         if name and loaded:
             await self._tag(loaded[0], name)
-        return [await self._arrived(names[0], before) for names in wanted]
+        return [await self._register(names[0], before) for names in all_names]
 
     async def commit(self, box: BoxConfig, name: str) -> Image:
         assert box.image is not None
         config = (await self._engine.call("GET", f"/images/{box.image}/json"))["Config"] or {}
-        # Or it would have those that the guest is started with.
+        # Without these, the image would keep the user and folder that the guest is started with.
         changes = [f"USER {config.get('User') or 'root'}", f"WORKDIR {config.get('WorkingDir') or '/'}"]
         if preload := ImageConfig.parse(config).env.get("LD_PRELOAD", "").split():  # Podman 4 would keep quotes
             changes.append(f"ENV LD_PRELOAD={shlex.quote(':'.join(preload))}")
         repository, _, tag = name.rpartition(":")
         options = {"container": container_name(box.id), "repo": repository, "tag": tag, "changes": changes}
         await self._engine.call("POST", "/commit", {}, timeout=None, **options)
-        return await self._arrived(name, ())
+        return await self._register(name, ())
 
     async def untag(self, name: str) -> None:
         try:
-            await self._engine.attempt("DELETE", f"/images/{name}")
+            await self._engine.call_or_none("DELETE", f"/images/{name}")
         except EngineError as error:
             if error.http_status != 409:
                 raise
-            message = f"Docker keeps {name}: {error.said}. Remove the container that uses it first."
+            message = f"Docker keeps {name}: {error.detail}. Remove the container that uses it first."
             raise DeskboxError("in_use", message) from None
 
     async def remove(self, image: Image) -> None:
         for name in image.names or [image.id]:
             await self.untag(name)
-        self._installation.set_brought(self._installation.brought - {image.id})
+        self._installation.set_added_images(self._installation.added_images - {image.id})
 
     async def prunable(self, named_too: bool) -> Collection[Image]:
-        return [image for image in await super().prunable(named_too) if image.id in self._installation.brought]
+        return [image for image in await super().prunable(named_too) if image.id in self._installation.added_images]
 
     async def _tag(self, image: str, name: str) -> None:
         parsed = Name.parse(name)
@@ -124,25 +126,26 @@ class EngineImages(Images):
     async def _ids(self) -> set[str]:
         return {image.id for image in await self.list()}
 
-    async def _arrived(self, name: str, before: Collection[str]) -> Image:
+    async def _register(self, name: str, before: Collection[str]) -> Image:
+        """Returns a newly pulled or loaded image, and records it as ours to prune unless it is in `before`."""
         image = await self.find(name)
         if image is None:
             raise DeskboxError("pull_failed", f"Docker reported no failure, yet has no image {name}. Try again.")
         if image.id not in before:
-            self._installation.set_brought(self._installation.brought | {image.id})
+            self._installation.set_added_images(self._installation.added_images | {image.id})
         return image
 
 
-def _is_own(image: Image) -> bool:
-    return any(name.startswith(OWN_REPOSITORY) for name in image.names)
+def _is_managed(image: Image) -> bool:
+    return any(name.startswith(MANAGED_REPOSITORY) for name in image.names)
 
 
-def _describe(found: dict[str, Any]) -> Image:
+def _describe(details: dict[str, Any]) -> Image:
     names = []
-    for name in found.get("RepoTags") or ():
+    for name in details.get("RepoTags") or ():
         with contextlib.suppress(DeskboxError):  # such as <none>:<none>
             names.append(usual_form(name))
-    created = found.get("Created") or 0
+    created = details.get("Created") or 0
     seconds = datetime.datetime.fromisoformat(created).timestamp() if isinstance(created, str) else created
-    image_id = "sha256:" + found["Id"].removeprefix("sha256:")
-    return Image(id=image_id, names=tuple(names), size_bytes=found.get("Size", 0), created_at=seconds)
+    image_id = "sha256:" + details["Id"].removeprefix("sha256:")
+    return Image(id=image_id, names=tuple(names), size_bytes=details.get("Size", 0), created_at=seconds)

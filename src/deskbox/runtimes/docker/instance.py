@@ -11,12 +11,12 @@ from .. import mount_protection
 from ..backoff import backoff
 from ..box_config import BoxConfig
 from ..interface import Usage
-from ..relayed import LONGEST_PAUSE, Carried, CarriedInstance
+from ..relayed import MAX_RETRY_DELAY, Relay, RelayedInstance
 from .state import container_name
-from .streams import last_words, open_relay
+from .streams import last_log_line, open_relay
 
 
-class DockerInstance(CarriedInstance):
+class DockerInstance(RelayedInstance):
     def __init__(self, engine: Engine, box: BoxConfig, run: dict[str, Any], paused: bool = False) -> None:
         super().__init__(box)
         self.workspace, self.env, self.user, self.scratch = run["workspace"], run["env"], run["user"], "/"
@@ -25,57 +25,57 @@ class DockerInstance(CarriedInstance):
         self._name = container_name(box.id)
         self._route = f"/containers/{self._name}"
         self.late_env = run.get("late_env", {})
-        self._said = ""
-        self._awake = asyncio.Event()
+        self._last_log_line = ""
+        self._unpaused = asyncio.Event()
         if not paused:
-            self._awake.set()
+            self._unpaused.set()
 
     async def connect(self) -> socket.socket:
-        connection, carrying = await self._open_stream()
-        self._keep(carrying)
+        connection, relay_task = await self._open_stream()
+        self._track(relay_task)
         return connection
 
-    async def _open_stream(self) -> Carried:
-        await self._awake.wait()  # an engine runs nothing in a paused container
+    async def _open_stream(self) -> Relay:
+        await self._unpaused.wait()  # an engine runs nothing in a paused container
         try:
             return await open_relay(self._engine, self._name)
         except EngineError as error:
-            raise ConnectionRefusedError(error.said) from None
+            raise ConnectionRefusedError(error.detail) from None
 
     async def wait(self) -> None:
-        """An engine that is out of reach may well be running the box still, so that is waited out."""
-        delays = backoff(0.1, LONGEST_PAUSE)
+        """Returns once the container has ended. An unreachable engine may still be running it, so that is retried."""
+        delays = backoff(0.1, MAX_RETRY_DELAY)
         while True:
             with contextlib.suppress(DeskboxError, ValueError):
-                await self._engine.attempt("POST", f"{self._route}/wait", timeout=None)
+                await self._engine.call_or_none("POST", f"{self._route}/wait", timeout=None)
                 if not await self._is_running():
                     return
             await asyncio.sleep(next(delays))
 
     async def kill(self) -> None:
-        found = await self._engine.attempt("GET", f"{self._route}/json")
-        if found and is_running(found):
-            await end(self._engine, self._name, found)
-        elif found:
-            self._said = await last_words(self._engine, self._name)
+        container = await self._engine.call_or_none("GET", f"{self._route}/json")
+        if container and is_running(container):
+            await kill_container(self._engine, self._name, container)
+        elif container:
+            self._last_log_line = await last_log_line(self._engine, self._name)
         await self.release()
 
     async def release(self) -> None:
-        self._awake.set()
+        self._unpaused.set()
         await super().release()
 
     async def set_paused(self, paused: bool) -> None:
         if (await self._engine.call("GET", f"{self._route}/json"))["State"]["Paused"] != paused:
             await self._engine.call("POST", f"{self._route}/{'pause' if paused else 'unpause'}")
-        (self._awake.clear if paused else self._awake.set)()
+        (self._unpaused.clear if paused else self._unpaused.set)()
 
     async def usage(self) -> Usage:
-        if self._engine.is_podman and not self._awake.is_set():  # it tells nothing of a paused container
+        if self._engine.is_podman and not self._unpaused.is_set():  # Podman has no statistics for a paused one
             return Usage(memory_bytes=0, cpu_seconds=0, processes=0)
         stats = await self._engine.call("GET", f"{self._route}/stats", **{"stream": False, "one-shot": True}) or {}
         memory = stats.get("memory_stats", {})
-        kinds = memory.get("stats") or {}
-        reclaimable = kinds.get("total_inactive_file", kinds.get("inactive_file", 0))
+        counters = memory.get("stats") or {}
+        reclaimable = counters.get("total_inactive_file", counters.get("inactive_file", 0))
         return Usage(
             memory_bytes=max(0, memory.get("usage", 0) - reclaimable),
             cpu_seconds=stats.get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage", 0) / 1e9,
@@ -86,23 +86,24 @@ class DockerInstance(CarriedInstance):
         return mount_protection.first_replaced(self._folders)
 
     def explain_failure(self) -> str:
-        if self._said:
-            return f"Its guest ended at once: {self._said}. Run `deskbox doctor`."
+        if self._last_log_line:
+            return f"Its guest ended at once: {self._last_log_line}. Run `deskbox doctor`."
         return "Its guest did not answer. If the box has a memory or process limit, raise it."
 
     async def _is_running(self) -> bool:
-        found = await self._engine.attempt("GET", f"{self._route}/json")
-        return bool(found and is_running(found))
+        container = await self._engine.call_or_none("GET", f"{self._route}/json")
+        return bool(container and is_running(container))
 
 
 def is_running(container: dict[str, Any]) -> bool:
     return bool(container["State"]["Running"] or container["State"]["Paused"])
 
 
-async def end(engine: Engine, name: str, container: dict[str, Any]) -> None:
+async def kill_container(engine: Engine, name: str, container: dict[str, Any]) -> None:
+    """Kills a container, paused or not, and waits for it to exit."""
     route = f"/containers/{name}"
     with contextlib.suppress(EngineError):  # it ended meanwhile; if it did not, the wait times out
         if container["State"]["Paused"]:
             await engine.call("POST", f"{route}/unpause")
         await engine.call("POST", f"{route}/kill")
-    await engine.attempt("POST", f"{route}/wait")
+    await engine.call_or_none("POST", f"{route}/wait")

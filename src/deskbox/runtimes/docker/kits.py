@@ -23,35 +23,43 @@ from .. import build_cache, kit
 from ..labels import HOME_LABEL
 from . import seccomp
 from .image_store import EngineImages
-from .managed_images import OWN_REPOSITORY
+from .managed_images import MANAGED_REPOSITORY
 from .state import KIT_LABEL, Installation
-from .streams import attach, last_words
+from .streams import attach, last_log_line
 
-_EMPTY_IMAGE = f"{OWN_REPOSITORY}:empty"
-_HELPERS = "deskbox-helper-"
-_REMOVALS = 3
+_EMPTY_IMAGE = f"{MANAGED_REPOSITORY}:empty"
+_HELPER_PREFIX = "deskbox-helper-"
+_REMOVE_ATTEMPTS = 3
 _PROFILES = {False: "seccomp.json", True: "seccomp-without-set-id.json"}
 
 
 class Kits:
+    """Provides the kit's volume, and runs helper containers."""
+
     def __init__(
-        self, engine: Engine, images: EngineImages, installation: Installation, settings: Settings, machine: str
+        self, engine: Engine, images: EngineImages, installation: Installation, settings: Settings, architecture: str
     ) -> None:
         self._engine, self._images, self._installation, self._settings = engine, images, installation, settings
-        self._has_own = sys.platform == "linux" and kit.IS_GLIBC and machine in (platform.machine(), ARCHITECTURE)
+        self._can_use_own_interpreter = (
+            sys.platform == "linux" and kit.IS_GLIBC and architecture in (platform.machine(), ARCHITECTURE)
+        )
         self._volume: str | None = None
         self._lock = asyncio.Lock()
-        self._our_helpers = _HELPERS + secrets.token_hex(4)
+        self._helper_prefix = _HELPER_PREFIX + secrets.token_hex(4)
 
-    def is_left_behind(self, container: str) -> bool:
-        """By an earlier server. This one's helpers are at work for boxes that start with it."""
-        return container.startswith(_HELPERS) and not container.startswith(self._our_helpers)
+    def is_stale_helper(self, container: str) -> bool:
+        """Returns whether the container is a helper of an earlier server.
+
+        This server's may be working for boxes that start with it.
+        """
+        return container.startswith(_HELPER_PREFIX) and not container.startswith(self._helper_prefix)
 
     async def volume(self) -> str:
+        """Returns the name of the kit's volume, building the kit if necessary."""
         async with self._lock:
             # The engine would quietly put an empty volume in the place of one that has been pruned.
-            if not (self._volume and await self._engine.attempt("GET", f"/volumes/{self._volume}")):
-                own = self._has_own and not self._settings.kit_image
+            if not (self._volume and await self._engine.call_or_none("GET", f"/volumes/{self._volume}")):
+                own = self._can_use_own_interpreter and not self._settings.kit_image
                 self._volume = await (self._from_own_interpreter() if own else self._from_image())
                 await self._prune()
             return self._volume
@@ -67,54 +75,62 @@ class Kits:
         }
 
     async def seccomp_option(self, volume: str, *, forbid_set_id: bool) -> str:
-        """Docker takes the profile itself. Podman takes a path on its own machine, so the kit has a copy."""
+        """Returns the seccomp security option.
+
+        Docker takes the profile itself. Podman takes a path on its own host, so the kit has a copy.
+        """
         if not self._engine.is_podman:
             return f"seccomp={seccomp.profile(forbid_set_id=forbid_set_id)}"
         folder = (await self._engine.call("GET", f"/volumes/{volume}"))["Mountpoint"]
         return f"seccomp={folder}/{_PROFILES[forbid_set_id]}"
 
     async def redirect(self, container: str) -> str | None:
-        """Sets up a box's network from outside, so that it never has the capability. Returns why it could not."""
-        host = {"NetworkMode": f"container:{container}", "CapAdd": ["NET_ADMIN"], "ReadonlyRootfs": True}
-        host["Mounts"] = [self.mount(await self.volume())]
+        """Redirects a box's traffic from a helper, so that the box never has NET_ADMIN. Returns the reason if that
+        fails.
+        """
+        host_config = {"NetworkMode": f"container:{container}", "CapAdd": ["NET_ADMIN"], "ReadonlyRootfs": True}
+        host_config["Mounts"] = [self.mount(await self.volume())]
         try:
-            async with self._helper(await self._empty_image(), kit.command("shared.netns"), host) as helper:
+            async with self._helper(await self._empty_image(), kit.command("shared.netns"), host_config) as helper:
                 return await self._run(helper)
         except EngineError as error:
-            return error.said
+            return error.detail
 
-    def unstarted(self, image: str) -> contextlib.AbstractAsyncContextManager[str]:
-        """An engine exports and commits only containers."""
+    def unstarted_container(self, image: str) -> contextlib.AbstractAsyncContextManager[str]:
+        """Yields a container of the image that never runs, as an engine exports and commits only containers."""
         return self._helper(image, ["nothing"], {})
 
     @contextlib.asynccontextmanager
-    async def survey(self, image: str) -> AsyncIterator[socket.socket]:
-        """A box may have written all that is in the image, so none of it is run or loaded, not even a locale."""
-        host = {"Mounts": [self.mount(await self.volume())], "CapAdd": ["DAC_OVERRIDE"], "Init": False}
-        host |= {"Runtime": self._settings.oci_runtime or "", "LogConfig": {"Type": "none"}}
+    async def scanner(self, image: str) -> AsyncIterator[socket.socket]:
+        """Yields a socket to a file system scanner in a container of the image.
+
+        A box may have written everything in the image, so none of it is run or loaded, not even a locale.
+        """
+        host_config = {"Mounts": [self.mount(await self.volume())], "CapAdd": ["DAC_OVERRIDE"], "Init": False}
+        host_config |= {"Runtime": self._settings.oci_runtime or "", "LogConfig": {"Type": "none"}}
         config = {"Env": ["LD_PRELOAD=", "LD_AUDIT=", "LC_ALL=C"], "Healthcheck": {"Test": ["NONE"]}}
         async with self._helper(
-            image, kit.command("programs.fs_scan"), host, OpenStdin=True, StdinOnce=True, **config
+            image, kit.command("programs.fs_scan"), host_config, OpenStdin=True, StdinOnce=True, **config
         ) as helper:
             await self._engine.call("POST", f"/containers/{helper}/start")
-            connection, carrying = await attach(self._engine, helper)
+            connection, relay_task = await attach(self._engine, helper)
             try:
                 with connection:
                     yield connection
             finally:
-                carrying.cancel()
-                await asyncio.wait([carrying])
+                relay_task.cancel()
+                await asyncio.wait([relay_task])
 
     async def _from_own_interpreter(self) -> str:
         kits = self._settings.home / "docker-kits"
         folder = await asyncio.to_thread(kit.from_own_interpreter, kits)
         await asyncio.to_thread(build_cache.prune, kits, {str(folder)})
         volume = await self._new_volume(sys.version, folder.joinpath("interpreter").stat().st_size)
-        host = {"Mounts": [self.mount(volume, read_only=False)]}
-        async with self._helper(await self._empty_image(), ["nothing"], host) as helper:
+        host_config = {"Mounts": [self.mount(volume, read_only=False)]}
+        async with self._helper(await self._empty_image(), ["nothing"], host_config) as helper:
             route = f"/containers/{helper}/archive"
             if not await self._engine.stat(helper, f"{KIT}/whole"):
-                content = await asyncio.to_thread(_archive, lambda tar: tar.add(folder, ".", filter=_as_roots))
+                content = await asyncio.to_thread(_archive, lambda tar: tar.add(folder, ".", filter=_owned_by_root))
                 for files in (content, _archive_of(_profiles()), _archive_of({"whole": b""})):
                     await self._engine.call("PUT", route, content=files, path=KIT)
         return volume
@@ -127,8 +143,8 @@ class Kits:
         except DeskboxError as error:
             raise DeskboxError(error.code, f"The guest is made from {name}. {error} Or: {advice}") from None
         volume = await self._new_volume(image.id)
-        host = {"Mounts": [self.mount(volume, read_only=False)]}
-        async with self._helper(image.id, ["python3", "-I", "/source/build.py", KIT], host) as helper:
+        host_config = {"Mounts": [self.mount(volume, read_only=False)]}
+        async with self._helper(image.id, ["python3", "-I", "/source/build.py", KIT], host_config) as helper:
             if not await self._engine.stat(helper, f"{KIT}/whole"):
                 await self._engine.call(
                     "PUT", f"/containers/{helper}/archive", content=_archive_of(_profiles()), path=KIT
@@ -138,52 +154,53 @@ class Kits:
             try:
                 failure = await self._run(helper)
             except EngineError as error:
-                failure = error.said
+                failure = error.detail
         if failure:
             raise DeskboxError("runtime_unavailable", f"Cannot make the guest from {name}: {failure}. {advice}")
         return volume
 
-    async def _new_volume(self, *ingredients: object) -> str:
-        name = (
-            f"deskbox-kit-{hashlib.sha256(ascii((ingredients, kit.sources(), _profiles())).encode()).hexdigest()[:16]}"
-        )
+    async def _new_volume(self, *inputs: object) -> str:
+        name = f"deskbox-kit-{hashlib.sha256(ascii((inputs, kit.sources(), _profiles())).encode()).hexdigest()[:16]}"
         await self._engine.ensure_volume(name, {KIT_LABEL: "1"})
         return name
 
     async def _prune(self) -> None:
-        """The engine keeps those that a container has."""
+        """Deletes other kits' volumes. The engine refuses for those that a container still uses."""
         listing = await self._engine.call("GET", "/volumes", filters=json.dumps({"label": [KIT_LABEL]}))
         for name in {volume["Name"] for volume in listing["Volumes"] or ()} - {self._volume}:
             with contextlib.suppress(EngineError):
                 await self._engine.call("DELETE", f"/volumes/{name}")
 
     async def _empty_image(self) -> str:
-        """A helper that has a capability gets nothing of a box's image."""
-        if not await self._engine.attempt("GET", f"/images/{_EMPTY_IMAGE}/json"):
+        """Returns an empty image, so that a helper with a capability gets nothing of a box's image."""
+        if not await self._engine.call_or_none("GET", f"/images/{_EMPTY_IMAGE}/json"):
             content = _archive_of({"empty": b""})
             async for _ in self._engine.events("/images/create", content=content, fromSrc="-", repo=_EMPTY_IMAGE):
                 pass
         return _EMPTY_IMAGE
 
     @contextlib.asynccontextmanager
-    async def _helper(self, image: str, argv: list[str], host: dict[str, Any], **config: Any) -> AsyncIterator[str]:
-        name = self._our_helpers + secrets.token_hex(6)
+    async def _helper(
+        self, image: str, argv: list[str], host_config: dict[str, Any], **config: Any
+    ) -> AsyncIterator[str]:
+        name = self._helper_prefix + secrets.token_hex(6)
         body = {"Image": image, "Entrypoint": argv[:1], "Cmd": argv[1:], "User": "0:0", "WorkingDir": "/"}
         confined = {"NetworkMode": "none", "CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"]}
-        options = {"Labels": {HOME_LABEL: self._installation.label}, "HostConfig": confined | host}
+        options = {"Labels": {HOME_LABEL: self._installation.label}, "HostConfig": confined | host_config}
         await self._engine.call("POST", "/containers/create", body | options | config, name=name)
         try:
             yield name
         finally:
-            for _ in range(_REMOVALS):  # Podman fails if it ends by itself just then
+            for _ in range(_REMOVE_ATTEMPTS):  # Podman fails if it ends by itself just then
                 with contextlib.suppress(DeskboxError):  # the next server sweeps it
-                    await self._engine.attempt("DELETE", f"/containers/{name}", force=True, v=True)
+                    await self._engine.call_or_none("DELETE", f"/containers/{name}", force=True, v=True)
                     break
 
     async def _run(self, helper: str) -> str | None:
+        """Runs a helper to its end. Returns the reason if it fails."""
         await self._engine.call("POST", f"/containers/{helper}/start")
         status = (await self._engine.call("POST", f"/containers/{helper}/wait"))["StatusCode"]
-        return (await last_words(self._engine, helper) or f"status {status}") if status else None
+        return (await last_log_line(self._engine, helper) or f"status {status}") if status else None
 
 
 def _profiles() -> dict[str, bytes]:
@@ -207,6 +224,6 @@ def _archive_of(files: dict[str, bytes]) -> bytes:
     return _archive(fill)
 
 
-def _as_roots(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+def _owned_by_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
     return entry

@@ -1,7 +1,7 @@
 """The images that hold the files of boxes and snapshots.
 
-Whoever needs one has a tag of their own on it, and the engine frees it with the last tag. A tag says whose it is and
-which home made it. A label could not, as several share an image.
+Each holder of an image has a tag of its own on it, and the engine frees the image with the last tag. A tag names its
+holder and the home that created it. A label could not, as several holders share an image.
 """
 
 import json
@@ -13,33 +13,34 @@ from ...images.engine import Engine, EngineError
 from ...images.names import LOCAL
 from .state import Installation
 
-OWN_REPOSITORY = f"{LOCAL}/deskbox-internal"
-"""Where the runtime keeps images that are no business of the user's."""
+MANAGED_REPOSITORY = f"{LOCAL}/deskbox-internal"
+"""The repository of the runtime's own images, which are hidden from the user."""
 
 # An engine stacks about 125, and each commit adds one.
-MOST_LAYERS = 100
+MAX_LAYERS = 100
 
 
-class OwnImages:
-    """Of one kind of holder. Each method that makes a tag returns it."""
+class ManagedImages:
+    """The managed images of one kind of holder. Each method that creates a tag returns it."""
 
     def __init__(self, engine: Engine, installation: Installation, kind: Literal["box", "snapshot", "diff"]) -> None:
         self._engine = engine
-        self._start, self._home = f"{OWN_REPOSITORY}/{kind}-", f"{installation.label}-"
+        self._repository_prefix, self._tag_prefix = f"{MANAGED_REPOSITORY}/{kind}-", f"{installation.label}-"
 
     def repository(self, holder: str) -> str:
-        return self._start + holder
+        return self._repository_prefix + holder
 
     def new_name(self, holder: str) -> str:
-        return f"{self.repository(holder)}:{self._home}{secrets.token_hex(4)}"
+        return f"{self.repository(holder)}:{self._tag_prefix}{secrets.token_hex(4)}"
 
     async def share(self, image: str, holder: str) -> str:
-        """Only of an image of ours: such a tag would hide one of the user's."""
+        """Tags a managed image for another holder. On one of the user's images, such a tag would hide it."""
         name = self.new_name(holder)
         await self._engine.call("POST", f"/images/{image}/tag", **_parts(name))
         return name
 
     async def save(self, container: str, holder: str) -> str:
+        """Commits a container's files as an image."""
         name = self.new_name(holder)
         try:
             await self._engine.call(
@@ -50,6 +51,7 @@ class OwnImages:
         return name
 
     async def flatten(self, container: str, holder: str) -> str:
+        """Copies a container's files into an image of one layer."""
         name = self.new_name(holder)
         async with self._engine.stream("GET", f"/containers/{container}/export", timeout=None) as files:
             options: dict[str, Any] = {"fromSrc": "-", "repo": name, "content": files.aiter_bytes(), "timeout": None}
@@ -57,29 +59,34 @@ class OwnImages:
                 pass
         return name
 
-    async def remove(self, holder: str, but: Collection[str | None] = ()) -> bool:
-        """Whether all of them went."""
-        repository, have_gone = self.repository(holder), True
+    async def remove(self, holder: str, keep: Collection[str | None] = ()) -> bool:
+        """Deletes a holder's tags, except those in `keep`. Returns whether all of them could be deleted."""
+        repository, all_removed = self.repository(holder), True
         for name in await self._names(filters=json.dumps({"reference": [repository]})):
-            if name.startswith(f"{repository}:") and name not in but:
+            if name.startswith(f"{repository}:") and name not in keep:
                 try:
                     await self._engine.call("DELETE", f"/images/{name}", timeout=None)
                 except EngineError:  # a container has it, so it is left for the next sweep
-                    have_gone = False
-        return have_gone
+                    all_removed = False
+        return all_removed
 
     async def holders(self) -> set[str]:
-        """Those of this home."""
-        ours = (_parts(name.removeprefix(self._start)) for name in await self._names() if name.startswith(self._start))
-        return {parts["repo"] for parts in ours if parts["tag"].startswith(self._home)}
+        """Returns the holders that have a tag from this home."""
+        references = (
+            _parts(name.removeprefix(self._repository_prefix))
+            for name in await self._names()
+            if name.startswith(self._repository_prefix)
+        )
+        return {parts["repo"] for parts in references if parts["tag"].startswith(self._tag_prefix)}
 
     async def _names(self, **query: Any) -> list[str]:
         images = await self._engine.call("GET", "/images/json", **query)
         return [name for image in images for name in image.get("RepoTags") or ()]
 
 
-def is_deep(image: dict[str, Any]) -> bool:
-    return len(image["RootFS"]["Layers"]) >= MOST_LAYERS
+def has_too_many_layers(image: dict[str, Any]) -> bool:
+    """Returns whether the image has so many layers that it must be flattened."""
+    return len(image["RootFS"]["Layers"]) >= MAX_LAYERS
 
 
 def _parts(name: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What the engine is told about a box's container."""
+"""The request that creates a box's container."""
 
 import hashlib
 import json
@@ -18,28 +18,31 @@ from .state import PLAN_LABEL, Installation, container_name
 
 Body = dict[str, Any]
 
-_PERIOD = 100_000
+_CPU_PERIOD_US = 100_000
 
 
 def container(
     box: BoxConfig,
     image: Mapping[str, Any],
-    folders: list[mount_protection.Guarded],
+    folders: list[mount_protection.ProtectedMount],
     installation: Installation,
     kit_mount: Body,
     host_options: Body,
     *,
     is_podman: bool,
 ) -> Body:
-    """All but its image. None of it can be changed later, so it is labelled with a digest of itself."""
+    """Returns the body that creates the container, without its image.
+
+    None of it can be changed later, so it is labelled with its own digest, which shows when it is out of date.
+    """
     mounts = [mount for folder in folders for mount in _host_folder(folder)]
-    mounts += [_volume(installation.volume(each.name), each.target, each.read_only) for each in box.volumes]
-    taken = {mount["Target"] for mount in mounts}
-    mounts += [_volume(name, path, False) for path, name in own_volumes(box, image).items() if path not in taken]
+    mounts += [_volume(installation.volume(volume.name), volume.target, volume.read_only) for volume in box.volumes]
+    targets = {mount["Target"] for mount in mounts}
+    mounts += [_volume(name, path, False) for path, name in image_volumes(box, image).items() if path not in targets]
     argv = kit.command("programs.main")
-    cover = "ro,mode=755"
+    tmpfs_options = "ro,mode=755"
     if is_podman:
-        cover += ",notmpcopyup"  # or Podman would fill the tmpfs with what it is meant to hide
+        tmpfs_options += ",notmpcopyup"  # or Podman would fill the tmpfs with what it is meant to hide
     body = {
         "Entrypoint": argv[:1],
         "Cmd": argv[1:],
@@ -57,7 +60,7 @@ def container(
             "Init": False,
             "IpcMode": "private",
             "Mounts": [kit_mount, *mounts],
-            "Tmpfs": {SOCKETS: "mode=755,size=1m", **dict.fromkeys(_hidden_folders(folders), cover)},
+            "Tmpfs": {SOCKETS: "mode=755,size=1m", **dict.fromkeys(_hidden_folders(folders), tmpfs_options)},
             **_limits(box.limits),
             **host_options,
         },
@@ -66,8 +69,11 @@ def container(
     return body | {"Labels": {HOME_LABEL: installation.label, BOX_LABEL: box.id, PLAN_LABEL: digest}}
 
 
-def own_volumes(box: BoxConfig, image: Mapping[str, Any]) -> dict[str, str]:
-    """For each of the image's VOLUME paths. Left to the engine, they would be lost with a replaced container."""
+def image_volumes(box: BoxConfig, image: Mapping[str, Any]) -> dict[str, str]:
+    """Returns a volume name for each of the image's VOLUME paths.
+
+    Anonymous volumes would be lost with a replaced container.
+    """
     paths = (posixpath.normpath(f"/{path}").replace("//", "/") for path in image.get("Volumes") or ())
     return {path: f"{container_name(box.id)}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}" for path in paths}
 
@@ -77,7 +83,7 @@ def _limits(limits: Mapping[str, float]) -> Body:
     return {
         "ShmSize": (memory or 8 << 30) // 2,
         **({"Memory": memory, "MemorySwap": memory} if memory else {}),
-        **({"CpuPeriod": _PERIOD, "CpuQuota": int(limits["cpus"] * _PERIOD)} if "cpus" in limits else {}),
+        **({"CpuPeriod": _CPU_PERIOD_US, "CpuQuota": int(limits["cpus"] * _CPU_PERIOD_US)} if "cpus" in limits else {}),
         "PidsLimit": int(limits.get("processes", -1)),
     }
 
@@ -86,7 +92,7 @@ def _volume(name: str, target: str, read_only: bool) -> Body:
     return {"Type": "volume", "Source": name, "Target": target, "ReadOnly": read_only}
 
 
-def _host_folder(folder: mount_protection.Guarded) -> Iterator[Body]:
+def _host_folder(folder: mount_protection.ProtectedMount) -> Iterator[Body]:
     mount = folder.mount
 
     def bind(path: str, read_only: bool, source: str | None = None) -> Body:
@@ -104,7 +110,7 @@ def _host_folder(folder: mount_protection.Guarded) -> Iterator[Body]:
     yield from (bind(path, True, os.devnull) for path in folder.hide if not os.path.isdir(f"{mount.source}/{path}"))
 
 
-def _hidden_folders(folders: list[mount_protection.Guarded]) -> Iterator[str]:
+def _hidden_folders(folders: list[mount_protection.ProtectedMount]) -> Iterator[str]:
     for folder in folders:
         mount = folder.mount
         yield from (f"{mount.target}/{path}" for path in folder.hide if os.path.isdir(f"{mount.source}/{path}"))

@@ -26,10 +26,10 @@ from .image_store import EngineImages
 from .instance import DockerInstance, is_running
 from .kits import Kits
 from .snapshot_store import EngineSnapshots
-from .state import Installation, Page, container_name
+from .state import BoxState, Installation, container_name
 
-# Under any other, such as gVisor or Kata, a box's network is not the one that a second container joins.
-_SHARING_THE_KERNEL = ("runc", "crun", "io.containerd.runc.v2")
+# Under any other OCI runtime, such as gVisor or Kata, a second container cannot join a box's network.
+_SHARED_KERNEL_RUNTIMES = ("runc", "crun", "io.containerd.runc.v2")
 
 log = logging.getLogger("deskbox")
 
@@ -39,13 +39,13 @@ class DockerRuntime(Runtime):
     default_image = "python:3.12"
 
     def diagnose(self) -> list[Finding]:
-        async def ask() -> list[Finding]:
+        async def check() -> list[Finding]:
             async with Engine.connected() as engine:
                 info = await self._checked_info(engine)
                 name = f"{'Podman' if engine.is_podman else 'Docker'} {engine.version['Version']}"
                 return [Finding("engine", "ok", f"{name} at {engine.address.host}, with {self._oci_runtime(info)}")]
 
-        return diagnose_service("engine", ask)
+        return diagnose_service("engine", check)
 
     async def open(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -61,17 +61,17 @@ class DockerRuntime(Runtime):
             self._egress = Egress(Home(self.settings.home), self._proxies, self.on_attempt)
             self._egress.start()
             stack.push_async_callback(self._egress.close)
-            self._closing = stack.pop_all()
+            self._cleanup = stack.pop_all()
         self._has_warned = False
         supported = {"memory_mb": info["MemoryLimit"], "cpus": info["CpuCfsQuota"], "processes": info["PidsLimit"]}
         self.capabilities = Capabilities(
             isolated=True,
             networks=frozenset({"public", "allowlist", "none"}),
             egress=True,
-            limits=frozenset({"disk_mb", *(name for name, is_there in supported.items() if is_there)}),
+            limits=frozenset({"disk_mb", *(name for name, is_supported in supported.items() if is_supported)}),
             pause=True,
             volumes=True,
-            shares_files=engine.address.is_local and not _is_in_a_container(),
+            shares_files=engine.address.is_local and not _is_in_container(),
             shares_disk=False,
             no_limits_because="the engine has no cgroup for them. `docker info` says more.",
         )
@@ -79,45 +79,45 @@ class DockerRuntime(Runtime):
     async def close(self) -> None:
         for instance in list(self._instances):
             await instance.release()
-        await self._closing.aclose()
+        await self._cleanup.aclose()
 
     async def start(self, box: BoxConfig) -> Instance:
-        image = await self._engine.attempt("GET", f"/images/{box.image}/json")
-        config = (image.get("Config") or {}) if image else Page.read(box.folder).image_config
+        image = await self._engine.call_or_none("GET", f"/images/{box.image}/json")
+        config = (image.get("Config") or {}) if image else BoxState.read(box.folder).image_config
         if config is None:
             raise DeskboxError("box_lost", f"Docker no longer has the image of box {box.name!r}. Delete the box.")
-        folders = await asyncio.to_thread(mount_protection.guarded_mounts, box, self.settings)
+        folders = await asyncio.to_thread(mount_protection.protected_mounts, box, self.settings)
         for mount in box.mounts:
             if os.path.realpath(mount.source) != mount.source or not os.path.exists(mount.source):
                 message = f"{mount.source}, which box {box.name!r} mounts, is gone or has become a link. Put it back."
                 raise DeskboxError("mount_replaced", message)
-        roles, wishes = listeners.roles(box.network), ImageConfig.parse(config)
+        roles, image_config = listeners.roles(box.network), ImageConfig.parse(config)
         kit = await self._kits.volume()
         seccomp = await self._kits.seccomp_option(kit, forbid_set_id=any(not mount.read_only for mount in box.mounts))
         options = {"SecurityOpt": ["no-new-privileges", seccomp], "Runtime": self.settings.oci_runtime or ""}
-        for name in plan.own_volumes(box, config).values():
+        for name in plan.image_volumes(box, config).values():
             await self._engine.ensure_volume(name, {HOME_LABEL: self._installation.label, BOX_LABEL: box.id})
         body = plan.container(
             box, config, folders, self._installation, self._kits.mount(kit), options, is_podman=self._engine.is_podman
         )
-        page = await self._containers.provide(box, body)
-        await self._containers.require_shared(box)
+        state = await self._containers.ensure(box, body)
+        await self._containers.require_shared_mounts(box)
         run = {
-            "workspace": wishes.workspace(box.workspace),
-            "env": wishes.variables | listeners.variables(box.network, self._proxies),
-            "user": wishes.user,
+            "workspace": image_config.workspace(box.workspace),
+            "env": image_config.variables | listeners.variables(box.network, self._proxies),
+            "user": image_config.user,
             "enforced": {name: "soft" if name == "disk_mb" else "hard" for name in box.limits},
             "roles": roles,
             "folders": mount_protection.folder_identities(box.mounts),
             "read_only_git": any(folder.freezes_git for folder in folders),
         }
-        page = page.write(box.folder, has_container=True, image_config=config, run={})
+        state = state.write(box.folder, has_container=True, image_config=config, run={})
         instance = DockerInstance(self._engine, box, run)
         try:
             await self._engine.call("POST", f"/containers/{container_name(box.id)}/start")
             if roles and not await self._redirect(box):
                 instance.env = run["env"] = {**instance.env, **listeners.PROXY_ENV}
-            page.write(box.folder, run=run)
+            state.write(box.folder, run=run)
         except BaseException:
             with contextlib.suppress(DeskboxError):
                 await instance.kill()
@@ -125,37 +125,37 @@ class DockerRuntime(Runtime):
         return self._adopt(instance)
 
     async def find(self, box: BoxConfig) -> Instance | None:
-        found = await self._engine.attempt("GET", f"/containers/{container_name(box.id)}/json")
-        run = Page.read(box.folder).run
+        container = await self._engine.call_or_none("GET", f"/containers/{container_name(box.id)}/json")
+        run = BoxState.read(box.folder).run
         # One that was caught in mid-start is ended by its next start, or by its deletion.
-        if not (found and is_running(found) and run):
+        if not (container and is_running(container) and run):
             return None
-        return self._adopt(DockerInstance(self._engine, box, run, paused=found["State"]["Paused"]))
+        return self._adopt(DockerInstance(self._engine, box, run, paused=container["State"]["Paused"]))
 
     async def set_network(self, box: BoxConfig, instance: Instance) -> None:
         assert isinstance(instance, DockerInstance)
         await instance.set_network(box, self._egress)
         if not instance.carried_roles and (roles := listeners.roles(box.network)):  # it started with no network
             env = listeners.variables(box.network, self._proxies) if await self._redirect(box) else listeners.PROXY_ENV
-            page = Page.read(box.folder)
-            page.write(box.folder, run={**page.run, "roles": roles, "late_env": env})
+            state = BoxState.read(box.folder)
+            state.write(box.folder, run={**state.run, "roles": roles, "late_env": env})
             instance.carried_roles, instance.late_env = roles, env
-            instance.carry_traffic(self._egress)
+            instance.relay_traffic(self._egress)
 
     async def remove(self, box: BoxConfig) -> None:
         await self._containers.remove(box.id)
         shutil.rmtree(box.folder, ignore_errors=True)
 
     async def remove_volume(self, name: str) -> None:
-        await self._engine.attempt("DELETE", f"/volumes/{self._installation.volume(name)}", timeout=None)
+        await self._engine.call_or_none("DELETE", f"/volumes/{self._installation.volume(name)}", timeout=None)
 
     async def sweep(self, box_ids: Collection[str]) -> None:
-        ours = json.dumps({"label": [f"{HOME_LABEL}={self._installation.label}"]})
-        for container in await self._engine.call("GET", "/containers/json", all=True, filters=ours):
+        filters = json.dumps({"label": [f"{HOME_LABEL}={self._installation.label}"]})
+        for container in await self._engine.call("GET", "/containers/json", all=True, filters=filters):
             name, box_id = container["Names"][0].lstrip("/"), container["Labels"].get(BOX_LABEL, "")
             # The name is checked too, as a user's own container gets our labels from an image that we made.
-            if self._kits.is_left_behind(name):
-                await self._engine.attempt("DELETE", f"/containers/{name}", force=True, v=True)
+            if self._kits.is_stale_helper(name):
+                await self._engine.call_or_none("DELETE", f"/containers/{name}", force=True, v=True)
             elif name != container_name(box_id) or box_id in box_ids:
                 continue
             elif (Home(self.settings.home).boxes / box_id).exists():
@@ -170,13 +170,13 @@ class DockerRuntime(Runtime):
 
     def _adopt(self, instance: DockerInstance) -> DockerInstance:
         self._instances.add(instance)
-        instance.carry_traffic(self._egress)
+        instance.relay_traffic(self._egress)
         return instance
 
     async def _redirect(self, box: BoxConfig) -> bool:
         oci_runtime = self._oci_runtime(self._info)
         failure = (
-            await self._kits.redirect(container_name(box.id)) if oci_runtime in _SHARING_THE_KERNEL else oci_runtime
+            await self._kits.redirect(container_name(box.id)) if oci_runtime in _SHARED_KERNEL_RUNTIMES else oci_runtime
         )
         if failure and not self._has_warned:
             self._has_warned = True
@@ -200,5 +200,5 @@ class DockerRuntime(Runtime):
         return info
 
 
-def _is_in_a_container() -> bool:
+def _is_in_container() -> bool:
     return os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv")

@@ -1,6 +1,6 @@
-"""The confinement as an engine's seccomp profile.
+"""A box's confinement as an engine's seccomp profile.
 
-It lists what is allowed. An engine drops the names that it does not know, so a list of what is denied would fail open.
+It is an allowlist. An engine drops the names that it does not know, so a denylist would fail open.
 """
 
 import functools
@@ -9,19 +9,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..confinement import (
-    ABSENT,
     CLONE_NEWUSER,
-    CREATING,
-    DENIED,
+    CREATE_FLAGS,
+    DENIED_SYSCALLS,
     FLAGS_ARGUMENT,
     MODE_ARGUMENT,
     SOCKET_FAMILIES,
-    TERMINAL_REQUESTS,
+    TERMINAL_IOCTLS,
+    UNIMPLEMENTED_SYSCALLS,
 )
 
 _EPERM, _ENOSYS = 1, 38
 _SET_ID_BITS = (0o4000, 0o2000)
-_ALWAYS = """
+_ALWAYS_ALLOWED = """
 accept accept4 access alarm arch_prctl bind brk cachestat capget capset chdir chown chroot clock_getres clock_gettime
 clock_nanosleep close close_range connect copy_file_range dup dup2 dup3 epoll_create epoll_create1 epoll_ctl
 epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 execve execveat exit exit_group faccessat faccessat2 fadvise64
@@ -54,37 +54,41 @@ Rule = dict[str, Any]
 
 @functools.cache
 def profile(*, forbid_set_id: bool) -> str:
+    """Returns the profile as JSON. With `forbid_set_id`, no file can be made setuid or setgid."""
     rules = [
-        _allow(_ALWAYS.split()),
-        _deny(DENIED),
-        _deny(ABSENT, number=_ENOSYS),  # before version 23, Docker ignores defaultErrnoRet
+        _allow(_ALWAYS_ALLOWED.split()),
+        _deny(DENIED_SYSCALLS),
+        _deny(UNIMPLEMENTED_SYSCALLS, errno=_ENOSYS),  # before version 23, Docker ignores defaultErrnoRet
         _allow(["clone", "unshare"], _bits(0, CLONE_NEWUSER, 0)),
         _deny(["clone", "unshare"], _bits(0, CLONE_NEWUSER, CLONE_NEWUSER)),
         *(_allow(["socket", "socketpair"], _bits(0, 0xFFFFFFFF, family)) for family in SOCKET_FAMILIES),
-        *(_allow(["ioctl"], _bits(1, mask, value)) for mask, value in _all_but(TERMINAL_REQUESTS)),
+        *(_allow(["ioctl"], _bits(1, mask, value)) for mask, value in _all_but(TERMINAL_IOCTLS)),
         *(_without_set_id() if forbid_set_id else [_allow([*MODE_ARGUMENT, *FLAGS_ARGUMENT, "openat2"])]),
     ]
     return json.dumps({"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": _ENOSYS, "syscalls": rules})
 
 
 def _without_set_id() -> Iterator[Rule]:
-    yield _deny(["openat2"], number=_ENOSYS)
+    yield _deny(["openat2"], errno=_ENOSYS)
     for name, mode in MODE_ARGUMENT.items():
         yield _allow([name], _bits(mode, sum(_SET_ID_BITS), 0))
         yield from (_deny([name], _bits(mode, bit, bit)) for bit in _SET_ID_BITS)
     for name, flags in FLAGS_ARGUMENT.items():
-        yield _allow([name], _bits(flags, sum(CREATING), 0))
+        yield _allow([name], _bits(flags, sum(CREATE_FLAGS), 0))
         yield _allow([name], _bits(flags + 1, sum(_SET_ID_BITS), 0))
 
 
 def _all_but(values: Sequence[int], bit: int = 31, mask: int = 0, prefix: int = 0) -> Iterator[tuple[int, int]]:
-    """Masks and values that match every other 32-bit number. A rule cannot look at one argument twice."""
+    """Yields masks and values that together match every 32-bit number but `values`.
+
+    A rule cannot test one argument twice.
+    """
     if not values:
         yield mask, prefix
     elif bit >= 0:
         for side in (0, 1 << bit):
             yield from _all_but(
-                [each for each in values if each & 1 << bit == side], bit - 1, mask | 1 << bit, prefix | side
+                [value for value in values if value & 1 << bit == side], bit - 1, mask | 1 << bit, prefix | side
             )
 
 
@@ -96,5 +100,5 @@ def _allow(names: Sequence[str], *conditions: Rule) -> Rule:
     return {"names": names, "action": "SCMP_ACT_ALLOW", "args": conditions}
 
 
-def _deny(names: Sequence[str], *conditions: Rule, number: int = _EPERM) -> Rule:
-    return {"names": names, "action": "SCMP_ACT_ERRNO", "errnoRet": number, "args": conditions}
+def _deny(names: Sequence[str], *conditions: Rule, errno: int = _EPERM) -> Rule:
+    return {"names": names, "action": "SCMP_ACT_ERRNO", "errnoRet": errno, "args": conditions}

@@ -1,4 +1,4 @@
-"""Snapshots as images of the engine. Each has a page, as a box has, that names its image."""
+"""Snapshots as images of the engine. Each has a state file, as a box has, that names its image."""
 
 import asyncio
 import contextlib
@@ -13,88 +13,90 @@ from ...base.errors import DeskboxError
 from ...base.state_file import disk_errors
 from ...images import archives
 from ...images.config import ImageConfig
-from ...images.engine import Engine, EngineError, pieces_of
+from ...images.engine import Engine, EngineError, read_with_progress
 from ..box_config import BoxConfig
 from ..snapshots import Difference, Frozen, Question, Snapshots, Taken
 from . import exports, plan
 from .containers import Containers
-from .diff import Comparison, Side
+from .diff import Comparison, Scanner
 from .kits import Kits
-from .managed_images import OwnImages, is_deep
-from .state import Installation, Page, container_name
+from .managed_images import ManagedImages, has_too_many_layers
+from .state import BoxState, Installation, container_name
 
 log = logging.getLogger("deskbox")
 
-_COMPARING_TIMEOUT = 900
+_COMPARE_TIMEOUT = 900
 
 
 class EngineSnapshots(Snapshots):
     def __init__(self, engine: Engine, installation: Installation, containers: Containers, kits: Kits) -> None:
         self._engine, self._containers, self._kits = engine, containers, kits
         self._folder = installation.home / "docker-snapshots"
-        self._images = OwnImages(engine, installation, "snapshot")
-        self._passing = OwnImages(engine, installation, "diff")
-        self._flattening = asyncio.Lock()
+        self._images = ManagedImages(engine, installation, "snapshot")
+        self._diff_images = ManagedImages(engine, installation, "diff")
+        self._flatten_lock = asyncio.Lock()
 
     async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> Taken:
-        self._claim(snapshot_id)
-        page, size = Page.read(box.folder), 0
-        config = page.image_config if page.image_config is not None else (await self._image_of(box))["Config"] or {}
-        if container := await self._containers.holding_files(box):
+        self._create_folder(snapshot_id)
+        state, size = BoxState.read(box.folder), 0
+        config = state.image_config if state.image_config is not None else (await self._image_of(box))["Config"] or {}
+        if container := await self._containers.container_with_files(box):
             async with frozen():
                 name = await self._images.save(container_name(box.id), snapshot_id)
             size = await self._added_by(name, container["Image"])
-        elif page.saved_as:
-            name = await self._images.share(page.saved_as, snapshot_id)
+        elif state.saved_as:
+            name = await self._images.share(state.saved_as, snapshot_id)
         else:
-            async with self._kits.unstarted((await self._image_of(box))["Id"]) as helper:
+            async with self._kits.unstarted_container((await self._image_of(box))["Id"]) as helper:
                 name = await self._images.save(helper, snapshot_id)
         await self._write(snapshot_id, name, config)
-        return Taken(size_bytes=size, left_out=[f"the image's volume {path}" for path in _own_volumes(box, config)])
+        return Taken(
+            size_bytes=size, left_out=[f"the image's volume {path}" for path in _uncovered_volumes(box, config)]
+        )
 
     async def restore(self, box: BoxConfig, snapshot_id: str, *, is_new: bool) -> None:
-        image, config = await self._shallow(snapshot_id)
+        image, config = await self._read_flattened(snapshot_id)
         await self._containers.rebase(box, image["Id"], config, is_new=is_new)
 
-    async def compare(self, box: BoxConfig, snapshot_id: str | None, question: Question) -> Sequence[Difference]:
-        page = Page.read(box.folder)
+    async def compare(self, box: BoxConfig, snapshot_id: str | None, query: Question) -> Sequence[Difference]:
+        state = BoxState.read(box.folder)
         if snapshot_id:
             before = (await self._read(snapshot_id))[0]["Id"]
         else:
-            before = page.origin or (await self._image_of(box))["Id"]
-        async with self._as_it_is(box) as now, contextlib.AsyncExitStack() as stack:
-            sides = []
-            for image in (before, now):
-                survey = await stack.enter_async_context(self._kits.survey(image))
-                skipped = plan.own_volumes(box, page.image_config or {})
-                sides.append(await stack.enter_async_context(Side.at(survey, question, skipped)))
+            before = state.origin or (await self._image_of(box))["Id"]
+        async with self._current_image(box) as current, contextlib.AsyncExitStack() as stack:
+            scanners = []
+            for image in (before, current):
+                scanner = await stack.enter_async_context(self._kits.scanner(image))
+                skipped = plan.image_volumes(box, state.image_config or {})
+                scanners.append(await stack.enter_async_context(Scanner.connect(scanner, query, skipped)))
             try:
                 return await asyncio.wait_for(
-                    Comparison(sides[0], sides[1], question).differences(), _COMPARING_TIMEOUT
+                    Comparison(scanners[0], scanners[1], query).differences(), _COMPARE_TIMEOUT
                 )
             except TimeoutError:
-                message = f"Comparing took over {_COMPARING_TIMEOUT} s. Ask for some paths."
+                message = f"Comparing took over {_COMPARE_TIMEOUT} s. Ask for some paths."
                 raise DeskboxError("timeout", message) from None
 
     async def export(self, snapshot_id: str, image_id: str, archive: Path) -> None:
         image, config = await self._read(snapshot_id)
-        with _beside(archive, "root") as root:
-            async with self._kits.unstarted(image["Id"]) as helper:
+        with _temporary_path(archive, "root") as root:
+            async with self._kits.unstarted_container(image["Id"]) as helper:
                 await self._engine.download(f"/containers/{helper}/export", root)
             oci_config = ImageConfig.parse(config).as_oci()
             await asyncio.to_thread(archives.write_image, archive, root, oci_config, image["Architecture"], dated=True)
 
     async def load(self, archive: Path, snapshot_id: str) -> str:
-        self._claim(snapshot_id)
+        self._create_folder(snapshot_id)
         name = self._images.new_name(snapshot_id)
-        with _beside(archive, "plain") as plain_copy, _beside(archive, "ours") as renamed:
-            await asyncio.to_thread(exports.rename, archive, plain_copy, renamed, name)
-            content = pieces_of(renamed, "", lambda _: None)
+        with _temporary_path(archive, "plain") as uncompressed, _temporary_path(archive, "ours") as renamed:
+            await asyncio.to_thread(exports.rename, archive, uncompressed, renamed, name)
+            content = read_with_progress(renamed, "", lambda _: None)
             try:
                 async for _ in self._engine.events("/images/load", content=content, timeout=None):
                     pass
             except EngineError as error:
-                raise DeskboxError("invalid_request", f"Docker cannot read the export: {error.said}.") from None
+                raise DeskboxError("invalid_request", f"Docker cannot read the export: {error.detail}.") from None
         image = await self._engine.call("GET", f"/images/{name}/json")
         await self._write(snapshot_id, name, image["Config"])
         return f"sha256:{image['Id'].removeprefix('sha256:')}"
@@ -104,77 +106,83 @@ class EngineSnapshots(Snapshots):
             shutil.rmtree(self._folder / snapshot_id, ignore_errors=True)
 
     async def sweep(self, snapshot_ids: Collection[str]) -> None:
-        for holder in await self._passing.holders():
-            await self._passing.remove(holder)
-        claimed = {path.name for path in self._folder.glob("*")}
-        for snapshot_id in claimed.difference(snapshot_ids):
+        for holder in await self._diff_images.holders():
+            await self._diff_images.remove(holder)
+        with_folder = {path.name for path in self._folder.glob("*")}
+        for snapshot_id in with_folder.difference(snapshot_ids):
             await self.remove(snapshot_id)
-        for snapshot_id in (await self._images.holders()).difference(claimed, snapshot_ids):
+        for snapshot_id in (await self._images.holders()).difference(with_folder, snapshot_ids):
             image = self._images.repository(snapshot_id)  # as when this home is from a backup that is older than it
             log.warning("The image %s has the files of an unknown snapshot. Delete it if you can spare them.", image)
 
-    def _claim(self, snapshot_id: str) -> None:
-        """Its folder comes before its image and goes after it, so a sweep can tell what a crash left half done."""
+    def _create_folder(self, snapshot_id: str) -> None:
+        """Creates the snapshot's folder.
+
+        It comes before the image and goes after it, so a sweep can tell what a crash left.
+        """
         with disk_errors():
             self._folder.mkdir(0o700, exist_ok=True)
             (self._folder / snapshot_id).mkdir(0o700, exist_ok=True)
 
     @contextlib.asynccontextmanager
-    async def _as_it_is(self, box: BoxConfig) -> AsyncIterator[str]:
-        """An image of the box's files."""
-        if not await self._containers.holding_files(box):
-            yield Page.read(box.folder).saved_as or (await self._image_of(box))["Id"]
+    async def _current_image(self, box: BoxConfig) -> AsyncIterator[str]:
+        """Yields an image of the box's current files."""
+        if not await self._containers.container_with_files(box):
+            yield BoxState.read(box.folder).saved_as or (await self._image_of(box))["Id"]
             return
         holder = secrets.token_hex(6)
         try:
-            yield await self._passing.save(container_name(box.id), holder)
+            yield await self._diff_images.save(container_name(box.id), holder)
         finally:
             with contextlib.suppress(DeskboxError):  # the next server sweeps it
-                await self._passing.remove(holder)
+                await self._diff_images.remove(holder)
 
-    async def _shallow(self, snapshot_id: str) -> tuple[dict[str, Any], dict[str, Any]]:
-        """As `_read`, with room for more layers. Flattening when one is taken would copy everything every time."""
+    async def _read_flattened(self, snapshot_id: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Like `_read`, but flattens an image with too many layers.
+
+        Doing so in `take` would copy everything every time.
+        """
         image, config = await self._read(snapshot_id)
-        if not is_deep(image):
+        if not has_too_many_layers(image):
             return image, config
-        async with self._flattening:  # once for all of its forks
-            if is_deep((await self._read(snapshot_id))[0]):
-                async with self._kits.unstarted(image["Id"]) as helper:
+        async with self._flatten_lock:  # once for all of its forks
+            if has_too_many_layers((await self._read(snapshot_id))[0]):
+                async with self._kits.unstarted_container(image["Id"]) as helper:
                     await self._write(snapshot_id, await self._images.flatten(helper, snapshot_id), config)
         return await self._read(snapshot_id)
 
     async def _added_by(self, name: str, parent: str) -> int:
-        new, old = [await self._engine.attempt("GET", f"/images/{image}/json") for image in (name, parent)]
+        new, old = [await self._engine.call_or_none("GET", f"/images/{image}/json") for image in (name, parent)]
         return max(0, int(new["Size"] - (old["Size"] if old else 0)))
 
     async def _image_of(self, box: BoxConfig) -> dict[str, Any]:
-        image: dict[str, Any] | None = await self._engine.attempt("GET", f"/images/{box.image}/json")
+        image: dict[str, Any] | None = await self._engine.call_or_none("GET", f"/images/{box.image}/json")
         if image is None:
             message = f"Docker no longer has the image that box {box.name!r} was made from. Use one of its snapshots."
             raise DeskboxError("image_not_found", message)
         return image
 
     async def _read(self, snapshot_id: str) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Its own image, and the configuration of the one that its boxes have."""
-        page = Page.read(self._folder / snapshot_id)
-        if page.saved_as and (image := await self._engine.attempt("GET", f"/images/{page.saved_as}/json")):
-            return image, page.image_config or {}
+        """Returns the snapshot's image, and the configuration of the image that its boxes have."""
+        state = BoxState.read(self._folder / snapshot_id)
+        if state.saved_as and (image := await self._engine.call_or_none("GET", f"/images/{state.saved_as}/json")):
+            return image, state.image_config or {}
         message = f"Docker at {self._engine.address.host} no longer has the image of snapshot {snapshot_id}."
         raise DeskboxError("snapshot_not_found", f"{message} If that is the right engine, use another snapshot.")
 
     async def _write(self, snapshot_id: str, name: str, config: dict[str, Any]) -> None:
-        await asyncio.to_thread(Page().write, self._folder / snapshot_id, saved_as=name, image_config=config)
+        await asyncio.to_thread(BoxState().write, self._folder / snapshot_id, saved_as=name, image_config=config)
 
 
-def _own_volumes(box: BoxConfig, config: dict[str, Any]) -> list[str]:
+def _uncovered_volumes(box: BoxConfig, config: dict[str, Any]) -> list[str]:
     covered = {each.target for each in box.mounts} | {each.target for each in box.volumes}
-    return [path for path in plan.own_volumes(box, config) if path not in covered]
+    return [path for path in plan.image_volumes(box, config) if path not in covered]
 
 
 @contextlib.contextmanager
-def _beside(archive: Path, ending: str) -> Iterator[Path]:
-    """Named after it, so that it is cleared away with it after a crash."""
-    path = archive.with_name(f"{archive.name}-{ending}")
+def _temporary_path(archive: Path, suffix: str) -> Iterator[Path]:
+    """Yields a temporary path named after the archive, so that both are cleaned up together after a crash."""
+    path = archive.with_name(f"{archive.name}-{suffix}")
     try:
         with disk_errors():
             yield path

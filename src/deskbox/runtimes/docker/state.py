@@ -1,4 +1,4 @@
-"""What the docker runtime writes down in DESKBOX_HOME. The boxes' files are the engine's."""
+"""What the docker runtime records in DESKBOX_HOME. The boxes' files are in the engine."""
 
 import dataclasses
 import secrets
@@ -15,41 +15,41 @@ _FORMAT = 1
 
 
 class Installation:
-    """Tells this home's containers, volumes and images from all else in the engine."""
+    """The identity that tells this home's containers, volumes and images from all else in the engine."""
 
     def __init__(self, home: Path) -> None:
         self.home = home
         self._file = StateFile(home / _FILE, _FORMAT)
         stored = self._file.read()
         self.id: str = stored["id"] if stored else secrets.token_hex(4)
-        self.brought: frozenset[str] = frozenset(stored["images"] if stored else ())
-        """The images that the engine has because of us, which alone we may prune."""
+        self.added_images: frozenset[str] = frozenset(stored["images"] if stored else ())
+        """The images that Deskbox pulled or loaded, which are the only ones that it may prune."""
         self.label = home_label(self.id, home)
         if not stored:
-            self.set_brought(self.brought)
+            self.set_added_images(self.added_images)
 
-    def set_brought(self, images: frozenset[str]) -> None:
+    def set_added_images(self, images: frozenset[str]) -> None:
         self._file.save({"id": self.id, "images": sorted(images)})
-        self.brought = images
+        self.added_images = images
 
     def volume(self, name: str) -> str:
         return f"deskbox-{self.id}-{name}"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Page:
-    """One box's, or one snapshot's."""
+class BoxState:
+    """The stored state of one box or one snapshot. The field names are the keys in its file."""
 
     saved_as: str | None = None
-    """The image that holds its files as they were when its container was last replaced, or it was rolled back."""
+    """The image that holds the files as they were at the last replacement of the container, or the last rollback."""
     origin: str | None = None
-    """The image of the snapshot that it was made from."""
+    """The image of the snapshot that the box was created from."""
     has_container: bool = False
-    """Its container holds files that are nowhere else."""
+    """Whether the box's container holds files that are nowhere else."""
     image_config: dict[str, Any] | None = None
-    """Its image's. The engine can drop an image and keep the containers that were made from it."""
+    """The configuration of the box's image. The engine can drop an image and keep its containers."""
     run: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """What its last start gave it."""
+    """What the box's last start gave it."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -9,44 +9,48 @@ from ...base.errors import DeskboxError
 from ...images.engine import Engine
 from ...transport import plain
 from .. import kit
-from ..relayed import READ_BYTES, Carried, relay_to_socket
+from ..relayed import READ_BYTES, Relay, relay_to_socket
 
 _HEADER = struct.Struct("!B3xI")
 _STDOUT = 1
 
 
-class _Frames:
-    """The engine puts a program's two outputs in one stream. Pieces are passed on as they come, whatever their size."""
+class _Demultiplexer:
+    """Demultiplexes the engine's stream of stdout and stderr.
+
+    Chunks are passed on as they come, whatever a frame's size.
+    """
 
     def __init__(self) -> None:
-        self._header, self._kind, self._left = b"", 0, 0
+        self._header, self._kind, self._remaining = b"", 0, 0
 
     def feed(self, data: bytes) -> Iterator[tuple[int, bytes]]:
         while data:
-            if self._left:
-                piece, data = data[: self._left], data[self._left :]
-                self._left -= len(piece)
-                yield self._kind, piece
+            if self._remaining:
+                chunk, data = data[: self._remaining], data[self._remaining :]
+                self._remaining -= len(chunk)
+                yield self._kind, chunk
                 continue
             missing = _HEADER.size - len(self._header)
             self._header, data = self._header + data[:missing], data[missing:]
             if len(self._header) == _HEADER.size:
-                (self._kind, self._left), self._header = _HEADER.unpack(self._header), b""
+                (self._kind, self._remaining), self._header = _HEADER.unpack(self._header), b""
 
 
-async def open_relay(engine: Engine, container: str) -> Carried:
+async def open_relay(engine: Engine, container: str) -> Relay:
+    """Starts the relay program in a container, and returns a socket that leads to its guest."""
     body = {"Cmd": kit.command("relay"), "User": "0:0", "WorkingDir": "/"}
     streams = {"AttachStdin": True, "AttachStdout": True, "AttachStderr": True}
     relay = await engine.call("POST", f"/containers/{container}/exec", body | streams)
-    return await _take_over(engine, f"/exec/{relay['Id']}/start", {})
+    return await _upgrade(engine, f"/exec/{relay['Id']}/start", {})
 
 
-async def attach(engine: Engine, container: str) -> Carried:
-    """As `open_relay`, to the container's own program."""
-    return await _take_over(engine, f"/containers/{container}/attach", None, stream=True, stdin=True, stdout=True)
+async def attach(engine: Engine, container: str) -> Relay:
+    """Returns a socket that leads to the standard streams of the container's main program."""
+    return await _upgrade(engine, f"/containers/{container}/attach", None, stream=True, stdin=True, stdout=True)
 
 
-async def _take_over(engine: Engine, route: str, body: object, **query: Any) -> Carried:
+async def _upgrade(engine: Engine, route: str, body: object, **query: Any) -> Relay:
     async with contextlib.AsyncExitStack() as stack:
         upgrade = {"Connection": "Upgrade", "Upgrade": "tcp"}
         response = await stack.enter_async_context(engine.stream("POST", route, body, headers=upgrade, **query))
@@ -58,14 +62,15 @@ async def _take_over(engine: Engine, route: str, body: object, **query: Any) -> 
 
 
 async def _read_stdout(remote: Any) -> AsyncIterator[bytes]:
-    frames = _Frames()
+    frames = _Demultiplexer()
     while data := await remote.read(READ_BYTES):
-        yield b"".join(piece for kind, piece in frames.feed(data) if kind == _STDOUT)
+        yield b"".join(chunk for kind, chunk in frames.feed(data) if kind == _STDOUT)
 
 
-async def last_words(engine: Engine, container: str) -> str:
+async def last_log_line(engine: Engine, container: str) -> str:
+    """Returns the last line of a container's log, or nothing if that cannot be read."""
     logged = b""
     with contextlib.suppress(DeskboxError):
         async with engine.stream("GET", f"/containers/{container}/logs", stdout=True, stderr=True, tail=1) as response:
             logged = await anext(response.aiter_bytes(4096), b"")
-    return plain(b"".join(piece for _, piece in _Frames().feed(logged)).decode(errors="replace").strip())
+    return plain(b"".join(chunk for _, chunk in _Demultiplexer().feed(logged)).decode(errors="replace").strip())

@@ -17,15 +17,15 @@ __all__ = [
     "DEFAULT_IMAGE",
     "IS_GLIBC",
     "command",
-    "for_pods",
     "from_own_interpreter",
     "make_ahead",
+    "pod_installer",
     "source_copy",
     "sources",
 ]
 
 DEFAULT_IMAGE = "python:3.12-slim"
-"""What a kit is made from, where this interpreter will not do."""
+"""The image that a kit is built from, where the server's own interpreter will not do."""
 
 _GUEST = Path(guest.__file__).parent
 
@@ -52,8 +52,11 @@ def _guest_sources() -> dict[str, bytes]:
     return files | {"deskbox/__init__.py": b""}
 
 
-def for_pods() -> bytes:
-    """An archive that Python can run, which fills the folder that it is given. The same source gives the same bytes."""
+def pod_installer() -> bytes:
+    """Returns a zip that Python can run, which builds a kit in the folder that it is given.
+
+    The same source gives the same bytes.
+    """
     files = sources() | {"__main__.py": Path(fill.__file__).read_bytes(), fill.STAMP: _stamp()}
     with io.BytesIO() as content:
         with zipfile.ZipFile(content, "w") as archive:
@@ -63,8 +66,9 @@ def for_pods() -> bytes:
 
 
 def make_ahead(folder: Path) -> None:
-    build.require_fit_interpreter()
-    build.build(folder, _GUEST.parents[1], build.FOR_PODS)
+    """Builds a pod's kit into an image, stamped so that only a server with the same guest source uses it."""
+    build.require_suitable_interpreter()
+    build.build(folder, _GUEST.parents[1], build.POD_MODULES)
     (folder / fill.STAMP).write_bytes(_stamp())
 
 
@@ -73,9 +77,10 @@ def _stamp() -> bytes:
 
 
 def from_own_interpreter(kits: Path) -> Path:
+    """Returns a kit made from the server's interpreter, building it in the cache `kits` if necessary."""
     interpreter = os.stat(sys.executable)
-    ingredients = sys.version, interpreter.st_size, interpreter.st_mtime_ns, sources()
+    inputs = sys.version, interpreter.st_size, interpreter.st_mtime_ns, sources()
     try:
-        return build_cache.ensure(kits, ingredients, lambda draft: build.build(draft, _GUEST.parents[1]))
+        return build_cache.ensure(kits, inputs, lambda staging: build.build(staging, _GUEST.parents[1]))
     except build.BuildError as error:
         raise DeskboxError("runtime_unavailable", str(error)) from error

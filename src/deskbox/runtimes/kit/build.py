@@ -19,8 +19,8 @@ from pathlib import Path
 
 IS_GLIBC = platform.libc_ver()[0] == "glibc"
 
-FOR_PODS = ("ssl",)
-"""Only a guest that listens on a network needs it, and its libraries would double the others' kits."""
+POD_MODULES = ("ssl",)
+"""Modules that only a guest listening on a network needs. Their libraries would double the size of other kits."""
 
 _KIT = "/.deskbox"
 # What the standard library imports only when it is first needed.
@@ -48,11 +48,14 @@ _LINKED = re.compile(r"^\s*(?:(?P<name>\S+) => )?(?P<path>/.*) \(0x", re.MULTILI
 
 
 class BuildError(Exception):
-    pass
+    """The kit cannot be built from this interpreter."""
 
 
 def command(module: str, is_glibc: bool = True) -> list[str]:
-    """What runs a module of the guest in a box. It goes through the loader, as the image may have none or another."""
+    """Returns the command that runs a guest module in a box.
+
+    It names the kit's loader, as the image may have none or another.
+    """
     return [
         *(f"{_KIT}/deskbox-guest", *(["--inhibit-rpath", ""] if is_glibc else []), "--library-path", f"{_KIT}/lib"),
         *(f"{_KIT}/interpreter", "-I", "-S", "-B", "-X", "utf8"),
@@ -60,17 +63,17 @@ def command(module: str, is_glibc: bool = True) -> list[str]:
     ]
 
 
-def build(kit: Path, packages: Path, more_modules: tuple[str, ...] = ()) -> None:
+def build(kit: Path, packages: Path, extra_modules: tuple[str, ...] = ()) -> None:
     for name in ("lib", "modules/deskbox"):
         (kit / name).mkdir(parents=True, exist_ok=True)
     (kit / "empty").touch()
-    # With this the interpreter needs no variable, and heeds none of the image's.
+    # With this file the interpreter needs no environment variable, and ignores the image's.
     (kit / "interpreter._pth").write_text("modules\n")
     (kit / "sudo").write_text(f'#!/bin/sh\nexec {shlex.join(command("programs.sudo", IS_GLIBC))} "$@"\n')
     (kit / "sudo").chmod(0o755)
     binaries = [os.path.realpath(sys.executable)]
     shutil.copy(binaries[0], kit / "interpreter")
-    for name, source in _modules(packages, more_modules).items():
+    for name, source in _modules(packages, extra_modules).items():
         if source.endswith(".so"):
             shutil.copy(source, kit / "modules")
             binaries.append(source)
@@ -87,16 +90,29 @@ def build(kit: Path, packages: Path, more_modules: tuple[str, ...] = ()) -> None
 
 
 def _copy_loader(source: str, target: Path) -> None:
-    """No option keeps it from loading what an image lists in this file, so the copy looks for one that is not there."""
-    listing = b"/etc/ld.so.preload\0"
-    target.write_bytes(Path(source).read_bytes().replace(listing, f"{_KIT}/none".encode().ljust(len(listing), b"\0")))
+    """Copies the dynamic loader, patched to ignore the image's /etc/ld.so.preload, which no option turns off."""
+    preload_file = b"/etc/ld.so.preload\0"
+    target.write_bytes(
+        Path(source).read_bytes().replace(preload_file, f"{_KIT}/none".encode().ljust(len(preload_file), b"\0"))
+    )
     target.chmod(0o755)
 
 
-def _modules(packages: Path, more: tuple[str, ...]) -> dict[str, str]:
+def _modules(packages: Path, extra: tuple[str, ...]) -> dict[str, str]:
     sources = (packages / "deskbox/guest").rglob("[a-z]*.py")
-    ours = [".".join(path.relative_to(packages).with_suffix("").parts) for path in sources]
-    probe = [sys.executable, "-I", "-S", "-B", "-c", _LIST_MODULES, str(packages), *ours, *_LATE_IMPORTS, *more]
+    guest_modules = [".".join(path.relative_to(packages).with_suffix("").parts) for path in sources]
+    probe = [
+        sys.executable,
+        "-I",
+        "-S",
+        "-B",
+        "-c",
+        _LIST_MODULES,
+        str(packages),
+        *guest_modules,
+        *_LATE_IMPORTS,
+        *extra,
+    ]
     found: dict[str, str] = json.loads(_output_of(probe))
     return {name: source for name, source in found.items() if name != "os.path"}
 
@@ -109,19 +125,21 @@ def _output_of(argv: list[str]) -> str:
     try:
         return subprocess.run(argv, capture_output=True, text=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError) as error:
-        said = getattr(error, "stderr", None) or error
-        message = f"Cannot make the guest kit from {sys.executable}: {said}. Use a dynamically linked CPython and ldd."
+        detail = getattr(error, "stderr", None) or error
+        message = (
+            f"Cannot make the guest kit from {sys.executable}: {detail}. Use a dynamically linked CPython and ldd."
+        )
         raise BuildError(message) from error
 
 
-def require_fit_interpreter() -> None:
+def require_suitable_interpreter() -> None:
     if sys.version_info[:2] < (3, 11) or not IS_GLIBC:
         sys.exit("it needs Python 3.11 or later, on glibc")
 
 
 def main() -> None:
     kit = Path(sys.argv[1])
-    require_fit_interpreter()
+    require_suitable_interpreter()
     fcntl.flock(os.open(kit, os.O_RDONLY), fcntl.LOCK_EX)
     if not (kit / "whole").exists():
         build(kit, Path(__file__).parent)

@@ -6,21 +6,21 @@ import sys
 import zipfile
 from pathlib import Path
 
-MADE_AHEAD = Path("/opt/deskbox-kit")
+PREBUILT_KIT = Path("/opt/deskbox-kit")
 STAMP = "stamp"
 
 
 def main() -> None:
     kit, builder = Path(sys.argv[1]), importlib.import_module("build")
     with zipfile.ZipFile(sys.argv[0]) as source:
-        if (MADE_AHEAD / STAMP).exists() and (MADE_AHEAD / STAMP).read_bytes() == source.read(STAMP):
-            for entry in MADE_AHEAD.iterdir():  # the kit's own folder is not ours to change
+        if (PREBUILT_KIT / STAMP).exists() and (PREBUILT_KIT / STAMP).read_bytes() == source.read(STAMP):
+            for entry in PREBUILT_KIT.iterdir():  # the kit's own folder is not ours to change
                 (shutil.copytree if entry.is_dir() else shutil.copy)(entry, kit / entry.name)
             return
-        builder.require_fit_interpreter()
+        builder.require_suitable_interpreter()
         source.extractall(kit / "source")
     try:
-        builder.build(kit, kit / "source", builder.FOR_PODS)
+        builder.build(kit, kit / "source", builder.POD_MODULES)
     except builder.BuildError as error:
         sys.exit(str(error))
     shutil.rmtree(kit / "source")

@@ -1,4 +1,4 @@
-"""Requests to the API server about one namespace, with retries, and its refusals in words."""
+"""A client for one namespace of the Kubernetes API, with retries and with errors that say the next step."""
 
 import asyncio
 import contextlib
@@ -24,14 +24,14 @@ Object = dict[str, Any]
 WebSocket = aiohttp.ClientWebSocketResponse
 
 GROUPS = {"networkpolicies": "networking.k8s.io"}
-"""Of the resources that we use, those outside the core group."""
+"""The API group of each resource that we use outside the core group."""
 
 _TIMEOUT = 30
-_TRIES = 4
-_AT_ONCE = 32
+_MAX_ATTEMPTS = 4
+_MAX_CONCURRENT_REQUESTS = 32
 # What has been deleted counts against a quota for a moment more, as when a box stops and starts.
-_QUOTA_LAG = 4
-_LARGEST_ANSWER = 32 << 20
+_QUOTA_LAG_SECONDS = 4
+_MAX_RESPONSE_BYTES = 32 << 20
 _WATCH_SECONDS = 120
 _ONLY_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
@@ -39,46 +39,53 @@ _Result = TypeVar("_Result")
 
 
 class ApiError(DeskboxError):
-    def __init__(self, http_status: int, answer: bytes | Object) -> None:
-        with contextlib.suppress(ValueError):
-            answer = json.loads(answer) if isinstance(answer, bytes) else answer
-        fields = answer if isinstance(answer, dict) else {"message": answer}
-        said = fields.get("message") or f"status {http_status}"
-        self.said = plain(said.decode(errors="replace") if isinstance(said, bytes) else said).rstrip(".?")
-        self.http_status, self.reason = http_status, fields.get("reason")
-        super().__init__(*self._in_words())
+    """An error response from the API server."""
 
-    def _in_words(self) -> tuple[str, str]:
-        why = self.said.partition("is forbidden: ")[2] or self.said
-        if "exceeded quota" in why:
-            return "quota_exceeded", f"The namespace is full: {why}. Delete some boxes, or raise its ResourceQuota."
-        if "failed quota" in why:
-            return "quota_exceeded", f"The namespace has a ResourceQuota: {why}. Give the box those limits."
-        if "violates PodSecurity" in why:
+    def __init__(self, http_status: int, body: bytes | Object) -> None:
+        with contextlib.suppress(ValueError):
+            body = json.loads(body) if isinstance(body, bytes) else body
+        fields = body if isinstance(body, dict) else {"message": body}
+        text = fields.get("message") or f"status {http_status}"
+        self.detail = plain(text.decode(errors="replace") if isinstance(text, bytes) else text).rstrip(".?")
+        self.http_status, self.reason = http_status, fields.get("reason")
+        super().__init__(*self._explain())
+
+    def _explain(self) -> tuple[str, str]:
+        reason = self.detail.partition("is forbidden: ")[2] or self.detail
+        if "exceeded quota" in reason:
+            return "quota_exceeded", f"The namespace is full: {reason}. Delete some boxes, or raise its ResourceQuota."
+        if "failed quota" in reason:
+            return "quota_exceeded", f"The namespace has a ResourceQuota: {reason}. Give the box those limits."
+        if "violates PodSecurity" in reason:
             level = "`baseline` (`privileged` with DESKBOX_KUBE_REDIRECT)"
-            return "runtime_unavailable", f"Boxes need a namespace of Pod Security level {level}. The pod {why}."
-        if self.http_status == 404 and why.startswith("namespaces "):
-            return "runtime_unavailable", f"Kubernetes says: {why}. Create it, or set DESKBOX_KUBE_NAMESPACE."
+            return "runtime_unavailable", f"Boxes need a namespace of Pod Security level {level}. The pod {reason}."
+        if self.http_status == 404 and reason.startswith("namespaces "):
+            return "runtime_unavailable", f"Kubernetes says: {reason}. Create it, or set DESKBOX_KUBE_NAMESPACE."
         if self.http_status == 401:
             return "runtime_unavailable", "Kubernetes does not accept our credentials. Renew them, as for kubectl."
-        if self.http_status == 403 and " cannot " in why:
-            return "runtime_unavailable", f"Kubernetes refused: {why}. `deskbox doctor` lists the missing rights."
+        if self.http_status == 403 and " cannot " in reason:
+            return "runtime_unavailable", f"Kubernetes refused: {reason}. `deskbox doctor` lists the missing rights."
         if self.http_status in (403, 422):
-            return "invalid_request", f"Kubernetes refused: {why}. Change the box's limits or runtime_options."
-        return "runtime_unavailable", f"Kubernetes answered: {why}. Try again, or run `deskbox doctor`."
+            return "invalid_request", f"Kubernetes refused: {reason}. Change the box's limits or runtime_options."
+        return "runtime_unavailable", f"Kubernetes answered: {reason}. Try again, or run `deskbox doctor`."
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         return self.http_status in (429, 500, 502, 503, 504) or self.reason == "Conflict"
 
 
 class Api:
+    """A connection to the API server.
+
+    Paths are like `pods/NAME`, and relative to the namespace unless they start with /.
+    """
+
     def __init__(self, credentials: Credentials, session: aiohttp.ClientSession, namespace: str) -> None:
         self.namespace, self.url = namespace, credentials.url
-        self.is_in_the_cluster = credentials.files is None
+        self.is_in_cluster = credentials.files is None
         self._credentials, self._session = credentials, session
-        self._freed_at = -math.inf
-        self._renewing, self._turns = asyncio.Lock(), asyncio.Semaphore(_AT_ONCE)
+        self._last_deleted_at = -math.inf
+        self._renew_lock, self._slots = asyncio.Lock(), asyncio.Semaphore(_MAX_CONCURRENT_REQUESTS)
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -90,22 +97,24 @@ class Api:
             yield cls(credentials, session, settings.kube_namespace or credentials.namespace)
 
     async def get(self, path: str, *, only_metadata: bool = False) -> Object | None:
-        """`path` is like pods/NAME. None if there is no such thing."""
-        return await self._unless_absent("GET", path, accept=_ONLY_METADATA.format("") if only_metadata else None)
+        """Returns the object at `path`, or None if there is none."""
+        return await self._call_or_none("GET", path, accept=_ONLY_METADATA.format("") if only_metadata else None)
 
     async def list_all(self, resource: str, *, only_metadata: bool = False, **query: str) -> tuple[list[Object], str]:
-        """The objects, and the version to watch from."""
-        found: list[Object] = []
-        more, accept = "", _ONLY_METADATA.format("List") if only_metadata else None
+        """Returns the objects, and the resource version to watch from."""
+        objects: list[Object] = []
+        next_page, accept = "", _ONLY_METADATA.format("List") if only_metadata else None
         while True:
-            page = await self.call("GET", resource, None, accept=accept, limit="500", **query, **{"continue": more})
-            found += page.get("items") or ()
-            if not (more := page["metadata"].get("continue")):
-                return found, page["metadata"]["resourceVersion"]
+            page = await self.call(
+                "GET", resource, None, accept=accept, limit="500", **query, **{"continue": next_page}
+            )
+            objects += page.get("items") or ()
+            if not (next_page := page["metadata"].get("continue")):
+                return objects, page["metadata"]["resourceVersion"]
 
     async def create(self, resource: str, body: Object) -> Object | None:
-        """None if it was there already, as after a try whose answer was lost."""
-        deadline, waits = self._freed_at + _QUOTA_LAG, backoff(0.2, 1)
+        """Creates an object. Returns None if it exists already, as after an attempt whose response was lost."""
+        deadline, delays = self._last_deleted_at + _QUOTA_LAG_SECONDS, backoff(0.2, 1)
         while True:
             try:
                 return await self.call("POST", resource, body)
@@ -114,7 +123,7 @@ class Api:
                     return None
                 if error.code != "quota_exceeded" or time.monotonic() > deadline:
                     raise
-            await asyncio.sleep(next(waits))
+            await asyncio.sleep(next(delays))
 
     async def apply(self, resource: str, body: Object) -> None:
         path, kind = f"{resource}/{body['metadata']['name']}", "application/apply-patch+yaml"
@@ -124,11 +133,11 @@ class Api:
         await self.call("PATCH", path, {"metadata": {"labels": labels}}, content_type="application/merge-patch+json")
 
     async def delete(self, path: str, **query: str) -> bool:
-        """Whether it was there."""
-        self._freed_at = time.monotonic()
-        return await self._unless_absent("DELETE", path, **query) is not None
+        """Deletes an object, and returns whether it existed."""
+        self._last_deleted_at = time.monotonic()
+        return await self._call_or_none("DELETE", path, **query) is not None
 
-    async def _unless_absent(self, method: str, path: str, **options: Any) -> Object | None:
+    async def _call_or_none(self, method: str, path: str, **options: Any) -> Object | None:
         try:
             return await self.call(method, path, **options)
         except ApiError as error:
@@ -138,10 +147,10 @@ class Api:
 
     async def call(self, method: str, path: str, body: Object | None = None, **options: Any) -> Object:
         try:
-            answer: Object = json.loads(await self.read(method, path, body, **options))
+            content: Object = json.loads(await self.read(method, path, body, **options))
         except ValueError:
             raise DeskboxError("runtime_unavailable", f"{self.url} is no Kubernetes. Check the kubeconfig.") from None
-        return answer
+        return content
 
     async def read(
         self,
@@ -156,33 +165,37 @@ class Api:
         headers = {"Content-Type": content_type} | ({"Accept": accept} if accept else {})
         data = None if body is None else json.dumps(body)
 
-        async def ask(url: str, identity: dict[str, str], route: dict[str, Any]) -> bytes:
-            request = self._session.request(method, url, params=query, data=data, headers=headers | identity, **route)
+        async def send(url: str, auth_headers: dict[str, str], connection_options: dict[str, Any]) -> bytes:
+            request = self._session.request(
+                method, url, params=query, data=data, headers=headers | auth_headers, **connection_options
+            )
             async with request as response:
-                answer = await _whole(response)
+                content = await _read_body(response)
             if not response.ok:
-                raise ApiError(response.status, answer)
-            return answer
+                raise ApiError(response.status, content)
+            return content
 
-        async with self._turns:
-            return await self._patiently(path, ask)
+        async with self._slots:
+            return await self._with_retries(path, send)
 
     async def watch(self, resource: str, version: str, **query: str) -> AsyncIterator[Object]:
-        """Events, for a few minutes. Raises an ApiError with the status 410 when `version` is too old."""
+        """Yields events for a few minutes. Raises an ApiError with the status 410 when `version` is too old."""
         query |= {"watch": "1", "resourceVersion": version, "allowWatchBookmarks": "true"}
         query["timeoutSeconds"] = str(_WATCH_SECONDS)
         timeout = aiohttp.ClientTimeout(_WATCH_SECONDS + _TIMEOUT, sock_connect=5)
 
-        async def ask(url: str, identity: dict[str, str], route: dict[str, Any]) -> aiohttp.ClientResponse:
+        async def send(
+            url: str, auth_headers: dict[str, str], connection_options: dict[str, Any]
+        ) -> aiohttp.ClientResponse:
             response = await self._session.get(
-                url, params=query, headers=identity, timeout=timeout, read_bufsize=2 << 20, **route
+                url, params=query, headers=auth_headers, timeout=timeout, read_bufsize=2 << 20, **connection_options
             )
             if not response.ok:
                 async with response:
-                    raise ApiError(response.status, await _whole(response))
+                    raise ApiError(response.status, await _read_body(response))
             return response
 
-        async with await self._patiently(resource, ask, tries=1) as response:
+        async with await self._with_retries(resource, send, attempts=1) as response:
             try:
                 async for line in response.content:
                     event = json.loads(line)
@@ -190,36 +203,42 @@ class Api:
                         raise ApiError(event["object"].get("code", 500), event["object"])
                     yield event
             except (aiohttp.ClientError, OSError, ValueError) as error:
-                raise self._out_of_reach(error) from None
+                raise self._unreachable(error) from None
 
     async def stream(self, path: str, query: list[tuple[str, str]]) -> WebSocket:
-        async def ask(url: str, identity: dict[str, str], route: dict[str, Any]) -> WebSocket:
+        async def send(url: str, auth_headers: dict[str, str], connection_options: dict[str, Any]) -> WebSocket:
             try:
                 remote: WebSocket = await self._session.ws_connect(
                     url,
                     params=query,
-                    headers=identity,
+                    headers=auth_headers,
                     protocols=["v4.channel.k8s.io"],
                     heartbeat=_TIMEOUT,
                     timeout=aiohttp.ClientWSTimeout(ws_close=1),
-                    **route,
+                    **connection_options,
                 )
             except aiohttp.WSServerHandshakeError as error:
                 verb = "we cannot get" if error.status == 403 else f"status {error.status} for"
                 raise ApiError(error.status, {"message": f"{verb} {path}"}) from None
             return remote
 
-        return await self._patiently(path, ask, tries=1)
+        return await self._with_retries(path, send, attempts=1)
 
-    async def _patiently(
-        self, path: str, ask: Callable[[str, dict[str, str], dict[str, Any]], Awaitable[_Result]], tries: int = _TRIES
+    async def _with_retries(
+        self,
+        path: str,
+        send: Callable[[str, dict[str, str], dict[str, Any]], Awaitable[_Result]],
+        attempts: int = _MAX_ATTEMPTS,
     ) -> _Result:
-        """Every request of ours can be repeated, as we choose the names of what we make."""
-        has_renewed, waits, deadline = False, backoff(0.2, 2), time.monotonic() + _TIMEOUT
+        """Sends a request, retrying transient failures and renewing expired credentials.
+
+        Every request of ours is safe to repeat, as we choose the names of what we create.
+        """
+        has_renewed, delays, deadline = False, backoff(0.2, 2), time.monotonic() + _TIMEOUT
         while True:
-            credentials, tries = self._credentials, tries - 1
+            credentials, attempts = self._credentials, attempts - 1
             try:
-                return await ask(self._url_of(path), await credentials.headers(), credentials.route)
+                return await send(self._url_of(path), await credentials.headers(), credentials.connection_options)
             except ApiError as error:
                 if error.http_status == 401 and not has_renewed:
                     has_renewed = True
@@ -227,15 +246,15 @@ class Api:
                     continue
                 if error.http_status == 429 and time.monotonic() < deadline:
                     await asyncio.sleep(1)  # the least that a busy API server asks for
-                elif tries <= 0 or not error.may_pass:
+                elif attempts <= 0 or not error.is_transient:
                     raise
             except (aiohttp.ClientError, OSError) as error:
-                if tries <= 0 or isinstance(error, (aiohttp.ClientSSLError, TimeoutError)):
-                    raise self._out_of_reach(error) from None
-            await asyncio.sleep(next(waits))
+                if attempts <= 0 or isinstance(error, (aiohttp.ClientSSLError, TimeoutError)):
+                    raise self._unreachable(error) from None
+            await asyncio.sleep(next(delays))
 
     async def _renew(self, refused: Credentials) -> None:
-        async with self._renewing:
+        async with self._renew_lock:
             if self._credentials is refused:
                 self._credentials = await refused.renewed()
 
@@ -245,16 +264,16 @@ class Api:
         group = GROUPS.get(path.partition("/")[0])
         return f"{self._credentials.url}/{f'apis/{group}' if group else 'api'}/v1/namespaces/{self.namespace}/{path}"
 
-    def _out_of_reach(self, error: Exception) -> DeskboxError:
-        said = plain(str(error)) or "it did not answer in time"
-        message = f"Cannot reach Kubernetes at {self.url}: {said}. See whether kubectl can, then try again."
+    def _unreachable(self, error: Exception) -> DeskboxError:
+        detail = plain(str(error)) or "it did not answer in time"
+        message = f"Cannot reach Kubernetes at {self.url}: {detail}. See whether kubectl can, then try again."
         return DeskboxError("runtime_unavailable", message)
 
 
-async def _whole(response: aiohttp.ClientResponse) -> bytes:
-    answer = bytearray()
+async def _read_body(response: aiohttp.ClientResponse) -> bytes:
+    content = bytearray()
     async for data in response.content.iter_any():
-        answer += data
-        if len(answer) > _LARGEST_ANSWER:
+        content += data
+        if len(content) > _MAX_RESPONSE_BYTES:
             raise DeskboxError("runtime_unavailable", "Kubernetes sent an answer of over 32 MiB. Check the cluster.")
-    return bytes(answer)
+    return bytes(content)

@@ -1,4 +1,4 @@
-"""Each box's claim, and the pods that run on it."""
+"""Each box's PersistentVolumeClaim, and the pods that run on it."""
 
 import contextlib
 import dataclasses
@@ -13,90 +13,101 @@ from .keys import Keys
 from .launcher import Launcher
 from .manifests import Plan
 from .pods import Pods
-from .snapshots import Claims, Visit
-from .state import Page
+from .snapshots import ClaimAccess, MountedClaim
+from .state import BoxState
 
-_VISITS_LIMITS = {"memory_mb": 1024, "cpus": 2}
+_TEMPORARY_POD_LIMITS = {"memory_mb": 1024, "cpus": 2}
 
 
-class BoxClaims(Claims):
+class BoxClaims(ClaimAccess):
+    """Starts pods on boxes' claims, so that no two pods write to one claim."""
+
     def __init__(self, pods: Pods, launcher: Launcher, running: Mapping[str, PodInstance]) -> None:
         self._pods, self._launcher, self._running = pods, launcher, running
 
     async def launch_on_claim(self, box: BoxConfig, plan: Plan, role: str = "box") -> GuestPod:
-        if lingering := await self.end_last_pod(box):
+        """Starts a pod on the box's claim, which is created at the first start."""
+        if lingering := await self.terminate_last_pod(box):
             problem = f"The last pod of box {box.name!r} may still be writing its files, as its node does not answer."
-            step = f"Try again later. If the node is off, run `kubectl delete pod --force {lingering}` first."
-            raise DeskboxError("runtime_unavailable", f"{problem} {step}")
-        page, name = Page.read(box.folder), self._pods.installation.new_name()
-        if not (page.claim and await self._launcher.has_claim(page.claim)):
-            if page.has_files:
+            advice = f"Try again later. If the node is off, run `kubectl delete pod --force {lingering}` first."
+            raise DeskboxError("runtime_unavailable", f"{problem} {advice}")
+        state, name = BoxState.read(box.folder), self._pods.installation.new_name()
+        if not (state.claim and await self._launcher.has_claim(state.claim)):
+            if state.has_files:
                 api = self._pods.api
-                message = f"The namespace {api.namespace} at {api.url} has no claim {page.claim}, which held the files"
+                message = f"The namespace {api.namespace} at {api.url} has no claim {state.claim}, which held the files"
                 raise DeskboxError(
                     "box_lost", f"{message} of box {box.name!r}. If that is the right place, delete the box."
                 )
-            page = await Page.change(box.folder, claim=name, claim_mb=plan.claim_mb, pod=name)
-            await self._launcher.make_claim(name, plan, box.id)
-        await Page.change(box.folder, pod=name)
-        return await self._launcher.launch(name, plan, page.claim, is_new=not page.has_files, role=role, box_id=box.id)
+            state = await BoxState.change(box.folder, claim=name, claim_mb=plan.claim_mb, pod=name)
+            await self._launcher.create_claim(name, plan, box.id)
+        await BoxState.change(box.folder, pod=name)
+        return await self._launcher.launch(
+            name, plan, state.claim, is_new=not state.has_files, role=role, box_id=box.id
+        )
 
-    async def end_last_pod(self, box: BoxConfig) -> str | None:
-        """It must not write on the claim beside the next. Returns its name if it may still be running."""
-        page = Page.read(box.folder)
-        if page.pod:
-            seen = self._pods.watch.sightings.get(page.pod)
-            if seen and page.run and not status.is_over(seen):
-                if not await self._launcher.guest_in(seen, Keys(**page.run["keys"])).end():
-                    return page.pod
+    async def terminate_last_pod(self, box: BoxConfig) -> str | None:
+        """Terminates the box's previous pod, which must not write beside the next.
+
+        Returns its name if it may still be running.
+        """
+        state = BoxState.read(box.folder)
+        if state.pod:
+            pod = self._pods.watch.states.get(state.pod)
+            if pod and state.run and not status.has_terminated(pod):
+                if not await self._launcher.guest_for(pod, Keys(**state.run["keys"])).terminate():
+                    return state.pod
             else:  # it has ended, or never got as far as to run anything
-                await self._pods.delete(page.pod)
-            await Page.change(box.folder, pod=None, run={}, may_be_paused=False)
+                await self._pods.delete(state.pod)
+            await BoxState.change(box.folder, pod=None, run={}, may_be_paused=False)
         return None
 
     @contextlib.asynccontextmanager
-    async def visit(self, box: BoxConfig) -> AsyncIterator[Visit]:
+    async def mount(self, box: BoxConfig) -> AsyncIterator[MountedClaim]:
         if (instance := self._running.get(box.id)) and not instance.has_ended:
-            yield await self.visit_through(instance.guest, box)
+            yield await self.mounted_in(instance.guest, box)
             return
-        guest = await self.launch_on_claim(box, self._plan_of_a_visit(box), "visit")
-        async with ending_on_failure(guest):
-            yield await self.visit_through(guest, box)
-        await guest.end()
+        guest = await self.launch_on_claim(box, self._temporary_pod_plan(box), "visit")
+        async with terminate_on_failure(guest):
+            yield await self.mounted_in(guest, box)
+        await guest.terminate()
 
     @contextlib.asynccontextmanager
-    async def visit_image(self, box: BoxConfig) -> AsyncIterator[Visit]:
-        name, plan = self._pods.installation.new_name(), self._plan_of_a_visit(box)
+    async def mount_image(self, box: BoxConfig) -> AsyncIterator[MountedClaim]:
+        name, plan = self._pods.installation.new_name(), self._temporary_pod_plan(box)
         guest = await self._launcher.launch(name, plan, None, is_new=True, role="visit")
         try:
-            yield await self.visit_through(guest, box)
+            yield await self.mounted_in(guest, box)
         finally:
             await guest.release()
             with contextlib.suppress(DeskboxError):  # the next server sweeps it
                 await self._pods.delete(name)
 
-    async def visit_through(self, guest: GuestPod, box: BoxConfig) -> Visit:
-        return Visit(connect=guest.connect, folders=self._launcher.plan(box).folders, capacity=await self.capacity(box))
+    async def mounted_in(self, guest: GuestPod, box: BoxConfig) -> MountedClaim:
+        return MountedClaim(
+            connect=guest.connect, folders=self._launcher.plan(box).folders, capacity=await self.capacity(box)
+        )
 
     async def capacity(self, box: BoxConfig) -> int:
-        if size_mb := Page.read(box.folder).claim_mb:
+        if size_mb := BoxState.read(box.folder).claim_mb:
             return size_mb << 20
-        asked = box.limits.get("disk_mb") if "disk_mb" in box.requested_limits else None
-        return int(asked or self._launcher.options(box).claim_mb) << 20
+        requested = box.limits.get("disk_mb") if "disk_mb" in box.requested_limits else None
+        return int(requested or self._launcher.options(box).claim_mb) << 20
 
-    def _plan_of_a_visit(self, box: BoxConfig) -> Plan:
+    def _temporary_pod_plan(self, box: BoxConfig) -> Plan:
         plan = self._launcher.plan(box)
         disk = {"disk_mb": box.limits["disk_mb"]} if {"disk_mb"} <= box.limits.keys() & box.requested_limits else {}
         options = plan.options.model_copy(update={"resources": {}})
-        return dataclasses.replace(plan, volumes=(), limits=_VISITS_LIMITS | disk, options=options)
+        return dataclasses.replace(plan, volumes=(), limits=_TEMPORARY_POD_LIMITS | disk, options=options)
 
 
 @contextlib.asynccontextmanager
-async def ending_on_failure(guest: GuestPod) -> AsyncIterator[None]:
+async def terminate_on_failure(guest: GuestPod) -> AsyncIterator[None]:
+    """Terminates the pod if the block raises."""
     try:
         yield
     except BaseException:
         with contextlib.suppress(DeskboxError):  # its box's next start or deletion ends it
-            await guest.end()
+            await guest.terminate()
         await guest.release()
         raise

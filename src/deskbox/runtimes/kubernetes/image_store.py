@@ -1,4 +1,4 @@
-"""Images are the nodes'. What is kept here is what each name stood for, and what that image asks for."""
+"""The kubernetes runtime's image store. Nodes hold the images; this records each name's digest and configuration."""
 
 import copy
 import dataclasses
@@ -23,16 +23,18 @@ from .isolation import Isolation
 from .options import PodOptions
 from .pods import Pods
 from .state import FORMAT
-from .watch import Sighting
+from .watch import PodState
 
 _FILE = "kubernetes-images.json"
-_LARGEST_DESCRIPTION = 1 << 20
+_MAX_DESCRIPTION_BYTES = 1 << 20
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}$")
 
 _Folder = Annotated[str, pydantic.Field(pattern=r"^(/[^/\x00]*[^/.\x00][^/\x00]*)+$", max_length=4096)]
 
 
 class _Description(pydantic.BaseModel):
+    """What the pod that inspects an image prints."""
+
     config: dict[str, Any]
     folders: list[_Folder] = pydantic.Field(max_length=8)
     filled: list[_Folder] = pydantic.Field(max_length=8)
@@ -40,8 +42,10 @@ class _Description(pydantic.BaseModel):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Record:
+    """What is stored about one image. The field names are the keys in the file."""
+
     reference: str
-    """What pods name. It has the digest, unless the node had the image from no registry."""
+    """The reference that pods use. It has the digest, unless the node's image came from no registry."""
     names: list[str]
     config: dict[str, Any]
     folders: list[str]
@@ -60,9 +64,9 @@ class ClusterImages(Images):
         self._records = {image_id: Record(**fields) for image_id, fields in stored["images"].items()}
 
     def under(self, runtime_options: Mapping[str, Any]) -> Self:
-        twin = copy.copy(self)
-        twin._options = runtime_options
-        return twin
+        view = copy.copy(self)
+        view._options = runtime_options
+        return view
 
     def record_of(self, box: BoxConfig) -> Record:
         if box.image not in self._records:
@@ -70,60 +74,65 @@ class ClusterImages(Images):
         return self._records[box.image]
 
     async def find(self, name_or_id: str) -> Image | None:
-        start = f"sha256:{name_or_id.removeprefix('sha256:')}" if is_id(name_or_id) else None
-        fitting = [
-            each for each in await self.list() if name_or_id in each.names or (start and each.id.startswith(start))
+        id_prefix = f"sha256:{name_or_id.removeprefix('sha256:')}" if is_id(name_or_id) else None
+        matches = [
+            image
+            for image in await self.list()
+            if name_or_id in image.names or (id_prefix and image.id.startswith(id_prefix))
         ]
-        return fitting[0] if len(fitting) == 1 else None
+        return matches[0] if len(matches) == 1 else None
 
     async def list(self) -> Sequence[Image]:
         return [self._image(image_id) for image_id in self._records]
 
     async def pull(self, name: str, report: Report, *, anonymous: bool) -> Image:
-        """A name that is new to us may be of an image that was put on the nodes by hand, so their copy will do."""
+        """Has a node pull and inspect the image.
+
+        For a new name the node's copy will do, as it may have been loaded by hand.
+        """
         pods, options = self._pods, PodOptions.under(self._settings, self._options)
         report(Progress("waiting for a node to pull it"))
         await self._isolation.require(options)  # by LD_PRELOAD, an image can run code in the pod that describes it
-        await self._isolation.provide_policy()
+        await self._isolation.apply_policy()
         reference, policy = name, "Always" if await self.find(name) else "IfNotPresent"
         if anonymous:
-            async with pods.passing("image", pods.manifests.pulling_anonymously(name, options)) as seen:
-                await pods.wait(seen, _is_pulled)
-            reference = _pinned(name, seen)
-        async with pods.passing("image", pods.manifests.describing(reference, policy, options)) as seen:
-            await pods.wait(seen, lambda seen: status.state(seen, "terminated").get("exitCode") == 0)
-            logged = await pods.api.read("GET", f"pods/{seen.name}/log", limitBytes=str(_LARGEST_DESCRIPTION))
+            async with pods.temporary("image", pods.manifests.anonymous_pull(name, options)) as pod:
+                await pods.wait(pod, _is_pulled)
+            reference = _pinned(name, pod)
+        async with pods.temporary("image", pods.manifests.image_inspection(reference, policy, options)) as pod:
+            await pods.wait(pod, lambda pod: status.state(pod, "terminated").get("exitCode") == 0)
+            output = await pods.api.read("GET", f"pods/{pod.name}/log", limitBytes=str(_MAX_DESCRIPTION_BYTES))
         try:
-            told = _Description.model_validate_json(logged.strip().rpartition(b"\n")[2])
-            image_id = _DIGEST.findall(status.container(seen).get("imageID", ""))[0]
+            description = _Description.model_validate_json(output.strip().rpartition(b"\n")[2])
+            image_id = _DIGEST.findall(status.container(pod).get("imageID", ""))[0]
         except (ValueError, IndexError):
             raise DeskboxError(
                 "pull_failed", f"The node pulled {name}, but could not describe it. Try again."
             ) from None
         record = self._records.get(image_id) or Record(
-            reference=_pinned(name, seen),
+            reference=_pinned(name, pod),
             names=[],
-            config=ImageConfig.parse(told.config).as_oci(),
-            folders=[*manifests.outermost(told.folders)],
-            filled=told.filled,
+            config=ImageConfig.parse(description.config).as_oci(),
+            folders=[*manifests.outermost(description.folders)],
+            filled=description.filled,
             created_at=time.time(),
         )
         records = self._without(name)
         others = records[image_id].names if image_id in records else []
-        self._store(records | {image_id: dataclasses.replace(record, names=[*others, name])})
+        self._save(records | {image_id: dataclasses.replace(record, names=[*others, name])})
         return self._image(image_id)
 
     async def load(self, archive: Path, name: str | None, report: Report) -> Sequence[Image]:
-        raise _no_files()
+        raise _unsupported_error()
 
     async def commit(self, box: BoxConfig, name: str) -> Image:
-        raise _no_files()
+        raise _unsupported_error()
 
     async def untag(self, name: str) -> None:
-        self._store(self._without(name))
+        self._save(self._without(name))
 
     async def remove(self, image: Image) -> None:
-        self._store({image_id: record for image_id, record in self._records.items() if image_id != image.id})
+        self._save({image_id: record for image_id, record in self._records.items() if image_id != image.id})
 
     def _image(self, image_id: str) -> Image:
         record = self._records[image_id]
@@ -135,22 +144,22 @@ class ClusterImages(Images):
             for image_id, record in self._records.items()
         }
 
-    def _store(self, records: dict[str, Record]) -> None:
-        self._file.save({"images": {key: dataclasses.asdict(each) for key, each in records.items()}})
-        self._records.clear()  # which those made by `under` share
+    def _save(self, records: dict[str, Record]) -> None:
+        self._file.save({"images": {key: dataclasses.asdict(image) for key, image in records.items()}})
+        self._records.clear()  # in place, as the views from `with_options` share it
         self._records.update(records)
 
 
-def _is_pulled(seen: Sighting) -> bool:
+def _is_pulled(pod: PodState) -> bool:
     return (
-        bool(status.container(seen).get("imageID")) or status.state(seen, "waiting").get("reason") in status.NOT_STARTED
+        bool(status.container(pod).get("imageID")) or status.state(pod, "waiting").get("reason") in status.NOT_STARTED
     )
 
 
-def _pinned(name: str, seen: Sighting) -> str:
-    pulled = str(status.container(seen).get("imageID", "")).rpartition("://")[2]
+def _pinned(name: str, pod: PodState) -> str:
+    pulled = str(status.container(pod).get("imageID", "")).rpartition("://")[2]
     return pulled if pulled.startswith(f"{Name.parse(name).repository}@") and _DIGEST.search(pulled) else name
 
 
-def _no_files() -> DeskboxError:
+def _unsupported_error() -> DeskboxError:
     return DeskboxError("unsupported", "On kubernetes, nodes pull their images. Push it to a registry that they reach.")

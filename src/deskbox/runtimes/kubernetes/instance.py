@@ -8,13 +8,13 @@ from ...base.errors import DeskboxError
 from ...transport import Secured
 from ..box_config import BoxConfig
 from ..interface import Usage
-from ..relayed import Carried, CarriedInstance
+from ..relayed import Relay, RelayedInstance
 from . import status
-from .guest_pod import Done, GuestPod, Stored, Used
-from .state import Page
+from .guest_pod import DiskResponse, EmptyResponse, GuestPod, UsageResponse
+from .state import BoxState
 
 
-class PodInstance(CarriedInstance):
+class PodInstance(RelayedInstance):
     def __init__(self, box: BoxConfig, guest: GuestPod, run: dict[str, Any], *, may_be_paused: bool = False) -> None:
         super().__init__(box)
         self.workspace, self.env, self.user, self.scratch = run["workspace"], run["env"], run["user"], "/"
@@ -25,22 +25,22 @@ class PodInstance(CarriedInstance):
         self._disk_bytes: int | None = None
 
     async def connect(self) -> Secured:
-        return await self.guest.reach()
+        return await self.guest.dial()
 
-    async def _open_stream(self) -> Carried:
+    async def _open_stream(self) -> Relay:
         return await self.guest.stream_for_egress()
 
     async def wait(self) -> None:
-        await self.guest.seen.until(status.why_it_ends)
+        await self.guest.pod.until(status.why_it_ends)
 
     async def kill(self) -> None:
         if not self.has_ended:
-            changes: dict[str, Any] = {"pod": None, "run": {}} if await self.guest.end() else {}
+            changes: dict[str, Any] = {"pod": None, "run": {}} if await self.guest.terminate() else {}
             self.has_ended = True
             if self._disk_bytes is not None:
                 changes["disk_bytes"] = self._disk_bytes
-            with contextlib.suppress(DeskboxError):  # it has ended, whether or not that can be written down
-                await Page.change(self._box.folder, may_be_paused=False, **changes)
+            with contextlib.suppress(DeskboxError):  # it has ended, whether or not that can be recorded
+                await BoxState.change(self._box.folder, may_be_paused=False, **changes)
         await self.release()
 
     async def release(self) -> None:
@@ -48,32 +48,35 @@ class PodInstance(CarriedInstance):
         await self.guest.release()
 
     async def set_paused(self, paused: bool) -> None:
-        """A server that starts resumes every box that is not to be paused, which must not need them all to answer."""
+        """Pauses or resumes the box.
+
+        Resuming one that was never paused sends nothing, as a starting server resumes every box and must not need them
+        all to respond.
+        """
         if paused or self._may_be_paused:
             self._may_be_paused = True
-            await Page.change(self._box.folder, may_be_paused=True)
-            await self.guest.ask("pause" if paused else "resume", Done)
-            await Page.change(self._box.folder, may_be_paused=paused)
+            await BoxState.change(self._box.folder, may_be_paused=True)
+            await self.guest.request("pause" if paused else "resume", EmptyResponse)
+            await BoxState.change(self._box.folder, may_be_paused=paused)
             self._may_be_paused = paused
 
     async def usage(self) -> Usage:
-        return Usage(**dict(await self.guest.ask("usage", Used)))
+        return Usage(**dict(await self.guest.request("usage", UsageResponse)))
 
     async def disk_usage(self) -> int:
-        self._disk_bytes = (await self.guest.ask("disk", Stored, folders=self.folders)).bytes
+        self._disk_bytes = (await self.guest.request("disk", DiskResponse, folders=self.folders)).bytes
         return self._disk_bytes
 
-    def meanwhile(self, work: Awaitable[None]) -> None:
-        self._keep(work)
+    def run_in_background(self, work: Awaitable[None]) -> None:
+        self._track(work)
 
     def explain_end(self) -> str:
-        return status.why_it_ends(self.guest.seen) or super().explain_end()
+        return status.why_it_ends(self.guest.pod) or super().explain_end()
 
     def explain_failure(self) -> str:
-        ended = status.state(self.guest.seen, "terminated")
+        ended = status.state(self.guest.pod, "terminated")
         if ended.get("reason") == "OOMKilled":
             return "It ran out of memory. Raise limits.memory_mb."
-        said = status.said(ended)
-        return (
-            f"Its guest ended at once: {said}. Run `deskbox doctor`." if said else "Its pod ended at once. Try again."
-        )
+        if detail := status.message_of(ended):
+            return f"Its guest ended at once: {detail}. Run `deskbox doctor`."
+        return "Its pod ended at once. Try again."

@@ -1,6 +1,6 @@
 """The NetworkPolicy that leaves a pod only its guest's port, and the check that the cluster enforces it.
 
-It is the same for every network mode, as whatever a box may reach is carried by its guest to the egress worker.
+The policy is the same for every network mode, as a box's guest relays all permitted traffic to the egress worker.
 """
 
 import asyncio
@@ -17,46 +17,52 @@ from .api import Object
 from .options import PodOptions
 from .pods import Pods
 from .state import ROLE_LABEL
-from .watch import Sighting
+from .watch import PodState
 
-OPT_OUT = "DESKBOX_KUBE_ALLOW_OPEN_NETWORK"
+OPEN_NETWORK_SETTING = "DESKBOX_KUBE_ALLOW_OPEN_NETWORK"
 
 _VERDICTS = (netpol_probe.ENFORCED, netpol_probe.NOT_ENFORCED, netpol_probe.NO_CONTROL)
 _NOT_ENFORCED = (
     "This cluster does not enforce NetworkPolicy, or another policy in the namespace opens every pod, so a box would "
-    f"reach whatever a pod can. Install a network plug-in that enforces it, or accept that with {OPT_OUT}=true."
+    f"reach whatever a pod can. Install a network plug-in that enforces it, or accept that with "
+    f"{OPEN_NETWORK_SETTING}=true."
 )
 
 log = logging.getLogger("deskbox")
 
 
 class Isolation:
+    """Applies the boxes' NetworkPolicy, and probes whether it is enforced."""
+
     def __init__(self, pods: Pods, settings: Settings) -> None:
         self._pods, self._api, self._settings = pods, pods.api, settings
         self._name = f"deskbox-{pods.installation.label}"
         self._checks: dict[str, asyncio.Task[DeskboxError | None]] = {}
-        """For each choice of nodes and runtime class, as one may be confined and another not."""
-        self._one_at_a_time = asyncio.Lock()
+        """One check for each choice of nodes and runtime class, as one may be confined and another not."""
+        self._probe_lock = asyncio.Lock()
 
-    def begin_check(self, options: PodOptions) -> asyncio.Task[DeskboxError | None] | None:
-        """Unless one is under way, or has found it enforced. After any other outcome the cluster may be mended."""
+    def start_check(self, options: PodOptions) -> asyncio.Task[DeskboxError | None] | None:
+        """Starts a check, unless one is running or has passed.
+
+        A failed one is repeated, as the cluster may have been fixed.
+        """
         if self._settings.kube_allow_open_network:
             return None
-        place = options.model_dump_json(include={"runtime_class", "node_selector", "tolerations"})
-        if (check := self._checks.get(place)) is None or (check.done() and check.result()):
-            check = self._checks[place] = asyncio.create_task(self._check(options))
+        placement = options.model_dump_json(include={"runtime_class", "node_selector", "tolerations"})
+        if (check := self._checks.get(placement)) is None or (check.done() and check.result()):
+            check = self._checks[placement] = asyncio.create_task(self._check(options))
         return check
 
     async def require(self, options: PodOptions) -> None:
-        """Raises DeskboxError unless such pods are known to be confined, or the operator does without."""
-        if (check := self.begin_check(options)) and (problem := await asyncio.shield(check)):
+        """Raises DeskboxError unless such pods are known to be confined, or the operator has opted out."""
+        if (check := self.start_check(options)) and (problem := await asyncio.shield(check)):
             raise DeskboxError(problem.code, problem.message)
 
-    async def provide_policy(self) -> None:
-        """Before each pod and each box, as somebody may have changed or deleted it."""
+    async def apply_policy(self) -> None:
+        """Applies the policy. This precedes each pod and each box, as somebody may have changed or deleted it."""
         await self._apply(self._name, {}, ingress=[{"ports": _ports(tls_server.PORT)}])
 
-    async def withdraw_policy(self) -> None:
+    async def delete_policy(self) -> None:
         await self._api.delete(f"networkpolicies/{self._name}")
 
     async def close(self) -> None:
@@ -66,8 +72,8 @@ class Isolation:
 
     async def _check(self, options: PodOptions) -> DeskboxError | None:
         try:
-            async with self._one_at_a_time:
-                verdict = await self._try_two_pods(options)
+            async with self._probe_lock:
+                verdict = await self._probe(options)
         except DeskboxError as error:
             problem = DeskboxError(error.code, f"Cannot check that the cluster enforces NetworkPolicy. {error}")
         else:
@@ -76,27 +82,32 @@ class Isolation:
             problem = DeskboxError("unsupported", _NOT_ENFORCED)
             if verdict == netpol_probe.NO_CONTROL:
                 message = "Cannot check that the cluster enforces NetworkPolicy: pods that may reach each other do not."
-                problem = DeskboxError("runtime_unavailable", f"{message} Mend its network, or set {OPT_OUT}=true.")
+                problem = DeskboxError(
+                    "runtime_unavailable", f"{message} Mend its network, or set {OPEN_NETWORK_SETTING}=true."
+                )
         log.warning("No box can start. %s", problem)
         return problem
 
-    async def _try_two_pods(self, options: PodOptions) -> int:
-        """Both are under the boxes' policy. A second policy lets one reach a single port of the other."""
+    async def _probe(self, options: PodOptions) -> int:
+        """Probes between two pods under the boxes' policy.
+
+        A second policy lets one reach a single port of the other.
+        """
         pods, name = self._pods, f"{self._name}-check"
         source = Path(netpol_probe.__file__).read_text()
         peers = [{"podSelector": self._selector({ROLE_LABEL: "check"})}]
         try:
-            await self.provide_policy()
+            await self.apply_policy()
             await self._apply(
                 name,
                 {ROLE_LABEL: "check"},
                 ingress=[{"from": peers, "ports": _ports(netpol_probe.OPEN_PORT, netpol_probe.CLOSED_PORT)}],
                 egress=[{"to": peers, "ports": _ports(netpol_probe.OPEN_PORT)}],
             )
-            async with pods.passing("check", pods.manifests.python(source, [], options)) as listening:
-                address = await pods.wait(listening, status.address)
-                async with pods.passing("check", pods.manifests.python(source, [address], options)) as trying:
-                    return await pods.wait(trying, _verdict)
+            async with pods.temporary("check", pods.manifests.python(source, [], options)) as listener:
+                address = await pods.wait(listener, status.address)
+                async with pods.temporary("check", pods.manifests.python(source, [address], options)) as prober:
+                    return await pods.wait(prober, _verdict)
         finally:
             with contextlib.suppress(DeskboxError):  # it opens nothing but the pods of a check
                 await self._api.delete(f"networkpolicies/{name}")
@@ -115,6 +126,6 @@ def _ports(*ports: int) -> list[Object]:
     return [{"protocol": "TCP", "port": port} for port in ports]
 
 
-def _verdict(seen: Sighting) -> int | None:
-    code = status.state(seen, "terminated").get("exitCode")
+def _verdict(pod: PodState) -> int | None:
+    code = status.state(pod, "terminated").get("exitCode")
     return code if code in _VERDICTS else None

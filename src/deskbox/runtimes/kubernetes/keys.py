@@ -1,4 +1,4 @@
-"""Two keys for each pod: the guest's and the server's. Each side trusts the other's certificate and no authority."""
+"""Mutual TLS keys for each pod. The guest and the server each trust the other's certificate, and no authority."""
 
 import dataclasses
 import datetime
@@ -12,34 +12,34 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from ...guest.core import tls_server
 
-# A key ends with its pod, and no clock must end it sooner.
+# A key lasts as long as its pod, and no clock may expire it sooner.
 _VALID = datetime.datetime(2000, 1, 1), datetime.datetime(9999, 1, 1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Keys:
-    """The server's half."""
+    """The server's side of a pod's keys. The field names are stored with the box."""
 
     own: str = dataclasses.field(repr=False)
-    """Its key and certificate."""
+    """The server's private key and certificate."""
     guests_certificate: str
 
     def context(self, private_folder: Path) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.minimum_version, context.check_hostname = ssl.TLSVersion.TLSv1_3, False
         context.load_verify_locations(cadata=self.guests_certificate)
-        with tempfile.NamedTemporaryFile("w", dir=private_folder) as file:  # ssl takes a key from nowhere else
+        with tempfile.NamedTemporaryFile("w", dir=private_folder) as file:  # ssl loads keys only from files
             file.write(self.own)
             file.flush()
             context.load_cert_chain(file.name)
         return context
 
 
-def new_keys() -> tuple[Keys, dict[str, str]]:
-    """The server's half, and the files of the guest's."""
-    (our_key, our_certificate), (its_key, its_certificate) = _identity("server"), _identity("guest")
-    files = {tls_server.OWN_KEY: its_key + its_certificate, tls_server.SERVERS_CERTIFICATE: our_certificate}
-    return Keys(our_key + our_certificate, its_certificate), files
+def generate_keys() -> tuple[Keys, dict[str, str]]:
+    """Returns the server's side of new keys, and the files of the guest's side."""
+    (server_key, server_certificate), (guest_key, guest_certificate) = _identity("server"), _identity("guest")
+    files = {tls_server.OWN_KEY: guest_key + guest_certificate, tls_server.SERVERS_CERTIFICATE: server_certificate}
+    return Keys(server_key + server_certificate, guest_certificate), files
 
 
 def _identity(role: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""What Kubernetes is told about pods and claims."""
+"""The specs of pods and claims."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,7 +21,7 @@ _CLAIMS = "/.deskbox-claims"
 # What the kit takes of a pod's own disk, with room to spare.
 _KIT_MB = 128
 # A quota can demand limits of every container, and a box's own may be too tight to make the kit in.
-_HELPERS_LIMITS = {"memory_mb": 256, "cpus": 1}
+_HELPER_LIMITS = {"memory_mb": 256, "cpus": 1}
 _KIT_MOUNT = {"name": "kit", "mountPath": KIT, "readOnly": True}
 _CONFINED: Object = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _UNPRIVILEGED = _CONFINED | {"runAsUser": _NOBODY, "runAsGroup": _NOBODY, "runAsNonRoot": True}
@@ -29,15 +29,18 @@ _UNPRIVILEGED = _CONFINED | {"runAsUser": _NOBODY, "runAsGroup": _NOBODY, "runAs
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
-    """All that a box's pod is made from. Its user, variables and network come later, so one pod suits many boxes."""
+    """All that a box's pod is built from.
+
+    The user, environment variables and network come later, so one pod suits many boxes.
+    """
 
     image: str
     preloads: bool
-    """The image sets LD_PRELOAD, which is for its own programs."""
+    """Whether the image sets LD_PRELOAD, which is meant for its own programs and not for the guest."""
     folders: tuple[str, ...]
-    """Those on the box's claim."""
+    """The folders that are kept on the box's claim."""
     filled: tuple[str, ...]
-    """Those of them in which the image has something."""
+    """Those of `folders` in which the image has files."""
     volumes: tuple[Volume, ...]
     limits: Mapping[str, float]
     options: PodOptions
@@ -49,39 +52,50 @@ class Plan:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Manifests:
+    """Builds the spec of each kind of pod."""
+
     kit_image: str
     kit_source: str
-    """The name of the ConfigMap."""
+    """The name of the ConfigMap that holds the kit's source."""
     redirects: bool
 
     def box(self, name: str, plan: Plan, claim: str | None, volume_claims: Sequence[str], *, is_new: bool) -> Object:
-        """Without a claim, its folders are the image's own."""
-        places = [(claim, f"files{folder}", folder, False) for folder in plan.folders] if claim else []
-        places += [
-            (its_claim, "files", volume.target, volume.read_only)
-            for volume, its_claim in zip(plan.volumes, volume_claims, strict=True)
+        """Returns the spec of a box's pod. Without a claim, its folders are the image's own."""
+        placements = [(claim, f"files{folder}", folder, False) for folder in plan.folders] if claim else []
+        placements += [
+            (volume_claim, "files", volume.target, volume.read_only)
+            for volume, volume_claim in zip(plan.volumes, volume_claims, strict=True)
         ]
-        claims = {each: f"claim-{number}" for number, each in enumerate(dict.fromkeys(place[0] for place in places))}
-        # Of two at one path, the later is mounted.
-        mounts = {
-            folder: {"name": claims[each], "subPath": path, "mountPath": folder, "readOnly": read_only}
-            for each, path, folder, read_only in places
+        claims = {
+            claim_name: f"claim-{number}"
+            for number, claim_name in enumerate(dict.fromkeys(placement[0] for placement in placements))
         }
-        resources, preparing = _resources(plan.limits, plan.options), []
-        in_the_image: Object = {"image": plan.image, "resources": resources, "workingDir": "/"}
-        in_the_image["env"] = [{"name": "LD_PRELOAD", "value": ""}] if plan.preloads else []
+        # Of two mounts at one path, the later wins.
+        mounts = {
+            folder: {"name": claims[claim_name], "subPath": path, "mountPath": folder, "readOnly": read_only}
+            for claim_name, path, folder, read_only in placements
+        }
+        resources, init_containers = _resources(plan.limits, plan.options), []
+        common: Object = {"image": plan.image, "resources": resources, "workingDir": "/"}
+        common["env"] = [{"name": "LD_PRELOAD", "value": ""}] if plan.preloads else []
         if needs_seeding := bool(plan.volumes or (claim and is_new and plan.filled)):
-            pairs = [word for each, path, folder, _ in places for word in (folder, f"{_CLAIMS}/{claims[each]}/{path}")]
-            whole = [{"name": volume, "mountPath": f"{_CLAIMS}/{volume}"} for volume in claims.values()]
-            rights = _as_root("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID")
-            preparing.append(
-                _running("pod_folders", pairs, whole, name=status.SEED, securityContext=rights, **in_the_image)
+            pairs = [
+                word
+                for claim_name, path, folder, _ in placements
+                for word in (folder, f"{_CLAIMS}/{claims[claim_name]}/{path}")
+            ]
+            claim_mounts = [{"name": volume, "mountPath": f"{_CLAIMS}/{volume}"} for volume in claims.values()]
+            security = _as_root("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID")
+            init_containers.append(
+                _guest_container(
+                    "pod_folders", pairs, claim_mounts, name=status.SEED, securityContext=security, **common
+                )
             )
         if self.redirects:
             options = {"image": self.kit_image, "resources": resources, "securityContext": _as_root("NET_ADMIN")}
-            preparing.append(_running("pod_redirect", [], [], name=status.REDIRECT, **options))
+            init_containers.append(_guest_container("pod_redirect", [], [], name=status.REDIRECT, **options))
         devices = {name: str(count) for name, count in plan.options.resources.items() if count}
-        main = _running(
+        main = _guest_container(
             "pod",
             plan.folders if claim and is_new and not needs_seeding else (),
             [
@@ -91,42 +105,59 @@ class Manifests:
             ],
             name=status.MAIN,
             securityContext=_as_root(*CAPABILITIES, "NET_BIND_SERVICE"),
-            **in_the_image | {"resources": resources | {"limits": resources["limits"] | devices}},
+            **common | {"resources": resources | {"limits": resources["limits"] | devices}},
         )
         volumes = [
             {"name": "keys", "secret": {"secretName": name, "defaultMode": 0o400}},
             {"name": "shm", "emptyDir": {"medium": "Memory"}},
-            *({"name": volume, "persistentVolumeClaim": {"claimName": each}} for each, volume in claims.items()),
+            *(
+                {"name": volume, "persistentVolumeClaim": {"claimName": claim_name}}
+                for claim_name, volume in claims.items()
+            ),
         ]
-        spec = self._with_kit(main, plan.options, preparing, volumes)
+        spec = self._with_kit(main, plan.options, init_containers, volumes)
         spec["securityContext"]["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]
         if volume_claims:  # only one node can have a claim, and the scheduler does not know that
-            beside = [{"labelSelector": {"matchLabels": {user_label(each): "true"}}} for each in volume_claims]
-            terms = [term | {"topologyKey": "kubernetes.io/hostname"} for term in beside]
+            selectors = [
+                {"labelSelector": {"matchLabels": {volume_label(claim_name): "true"}}} for claim_name in volume_claims
+            ]
+            terms = [term | {"topologyKey": "kubernetes.io/hostname"} for term in selectors]
             spec["affinity"] = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
         return spec
 
-    def describing(self, image: str, pull_policy: str, options: PodOptions) -> Object:
-        """It sets no user, folder or variable, so it gets the image's."""
-        resources = _resources(_HELPERS_LIMITS, options)
-        given = {"image": image, "imagePullPolicy": pull_policy, "resources": resources, "securityContext": _CONFINED}
-        return self._with_kit(_running("pod_image", [], [], name=status.MAIN, **given), options, [], [])
+    def image_inspection(self, image: str, pull_policy: str, options: PodOptions) -> Object:
+        """Returns the spec of a pod that inspects an image.
 
-    def pulling_anonymously(self, image: str, options: PodOptions) -> Object:
-        """`Always`, or the node's copy of a private image would do. Its container is not meant to start."""
+        It sets no user, folder or environment variable, so it gets the image's.
+        """
+        resources = _resources(_HELPER_LIMITS, options)
+        fields = {"image": image, "imagePullPolicy": pull_policy, "resources": resources, "securityContext": _CONFINED}
+        return self._with_kit(_guest_container("pod_image", [], [], name=status.MAIN, **fields), options, [], [])
+
+    def anonymous_pull(self, image: str, options: PodOptions) -> Object:
+        """Returns the spec of a pod that pulls an image without credentials. Its container is not meant to start.
+
+        The pull policy is `Always`, as otherwise the node's copy of a private image would do.
+        """
         main = _container(status.MAIN, image, [f"{KIT}/nothing"], options) | {"imagePullPolicy": "Always"}
         # A pod that names no secret is given those of its service account.
         return _pod(main, options) | {"imagePullSecrets": [{"name": "deskbox-no-such-secret"}]}
 
     def python(self, source: str, arguments: Sequence[str], options: PodOptions) -> Object:
+        """Returns the spec of a pod that runs a Python script in the kit's image."""
         argv = ["python3", "-I", "-c", source, *arguments]
         return _pod(_container(status.MAIN, self.kit_image, argv, options), options)
 
-    def _with_kit(self, main: Object, options: PodOptions, preparing: list[Object], volumes: list[Object]) -> Object:
-        filling = _container(status.KIT, self.kit_image, ["python3", "-I", f"/source/{KIT_FILE}", KIT], options)
-        filling["volumeMounts"] = [{"name": "kit", "mountPath": KIT}, {"name": "source", "mountPath": "/source"}]
-        ours = [{"name": "kit", "emptyDir": {}}, {"name": "source", "configMap": {"name": self.kit_source}}]
-        return _pod(main, options) | {"initContainers": [filling, *preparing], "volumes": [*ours, *volumes]}
+    def _with_kit(
+        self, main: Object, options: PodOptions, init_containers: list[Object], volumes: list[Object]
+    ) -> Object:
+        kit_builder = _container(status.KIT, self.kit_image, ["python3", "-I", f"/source/{KIT_FILE}", KIT], options)
+        kit_builder["volumeMounts"] = [{"name": "kit", "mountPath": KIT}, {"name": "source", "mountPath": "/source"}]
+        kit_volumes = [{"name": "kit", "emptyDir": {}}, {"name": "source", "configMap": {"name": self.kit_source}}]
+        return _pod(main, options) | {
+            "initContainers": [kit_builder, *init_containers],
+            "volumes": [*kit_volumes, *volumes],
+        }
 
 
 def claim(size_mb: int, options: PodOptions) -> Object:
@@ -134,11 +165,13 @@ def claim(size_mb: int, options: PodOptions) -> Object:
     return spec | ({"storageClassName": options.storage_class} if options.storage_class else {})
 
 
-def user_label(volume_claim: str) -> str:
+def volume_label(volume_claim: str) -> str:
+    """Returns the label of the pods that use a volume's claim."""
     return f"volume.deskbox/{volume_claim}"
 
 
 def outermost(folders: Iterable[str]) -> tuple[str, ...]:
+    """Returns the folders that are not inside another of them, sorted."""
     paths = sorted(set(map(PurePosixPath, folders)))
     return tuple(str(path) for path in paths if not any(other in path.parents for other in paths))
 
@@ -162,12 +195,12 @@ def _pod(main: Object, options: PodOptions) -> Object:
 
 
 def _container(name: str, image: str, argv: Sequence[str], options: PodOptions) -> Object:
-    resources = _resources(_HELPERS_LIMITS, options)
+    resources = _resources(_HELPER_LIMITS, options)
     return _command(argv) | {"name": name, "image": image, "resources": resources, "securityContext": _UNPRIVILEGED}
 
 
-def _running(module: str, arguments: Sequence[str], mounts: list[Object], **more: object) -> Object:
-    return _command([*kit.command(f"programs.{module}"), *arguments]) | {"volumeMounts": [_KIT_MOUNT, *mounts]} | more
+def _guest_container(module: str, arguments: Sequence[str], mounts: list[Object], **fields: object) -> Object:
+    return _command([*kit.command(f"programs.{module}"), *arguments]) | {"volumeMounts": [_KIT_MOUNT, *mounts]} | fields
 
 
 def _command(argv: Sequence[str]) -> Object:
@@ -183,19 +216,19 @@ def _as_root(*capabilities: str) -> Object:
 
 
 def _resources(limits: Mapping[str, float], options: PodOptions) -> Object:
-    """Every request is given, as one that is left out becomes as large as its limit."""
+    """Returns a container's requests and limits. Every request is given, as a missing one defaults to its limit."""
     cpus, memory, disk = (limits.get(name) for name in ("cpus", "memory_mb", "disk_mb"))
     requests = {
         "cpu": f"{round(1000 * min(options.cpu_request, cpus or options.cpu_request))}m",
         "memory": f"{int(min(options.memory_request_mb, memory or options.memory_request_mb))}Mi",
         **({"ephemeral-storage": "0"} if disk else {}),
     }
-    most = {
+    maximums = {
         **({"cpu": f"{round(1000 * cpus)}m"} if cpus else {}),
         **({"memory": f"{int(memory)}Mi"} if memory else {}),
         **({"ephemeral-storage": f"{int(disk) + _KIT_MB}Mi"} if disk else {}),
     }
-    return {"requests": requests, "limits": most}
+    return {"requests": requests, "limits": maximums}
 
 
 def _toleration(text: str) -> Object:

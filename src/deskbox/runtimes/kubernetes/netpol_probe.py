@@ -1,6 +1,6 @@
 """Both ends of the check that NetworkPolicy is enforced. It runs in the kit's image, and imports nothing of ours.
 
-With no argument it listens. With an address it tries that, and its exit status is the verdict.
+With no argument it listens. With an address it probes that, and its exit status is the verdict.
 """
 
 import select
@@ -13,7 +13,7 @@ ENFORCED, NOT_ENFORCED, NO_CONTROL = 40, 41, 42
 
 _TIMEOUT = 20
 # How long a network plug-in may take to apply a policy to a new pod.
-_LAG = 3
+_POLICY_LAG_SECONDS = 3
 
 
 def _listen() -> None:
@@ -28,7 +28,7 @@ def _listen() -> None:
             listener.accept()[0].close()
 
 
-def _reaches(address: str, port: int) -> bool:
+def _can_connect(address: str, port: int) -> bool:
     try:
         socket.create_connection((address, port), 0.5).close()
     except OSError:
@@ -37,15 +37,15 @@ def _reaches(address: str, port: int) -> bool:
 
 
 def verdict(address: str) -> int:
-    """A port counts as closed only between two connections that the policy allows, over the same path."""
-    began, first_leak = time.monotonic(), None
-    while time.monotonic() < began + _TIMEOUT:
-        if _reaches(address, OPEN_PORT):
-            if any(_reaches(address, CLOSED_PORT) for _ in range(2)):
+    """Probes the listener. A port counts as closed only between two allowed connections over the same path."""
+    started_at, first_leak = time.monotonic(), None
+    while time.monotonic() < started_at + _TIMEOUT:
+        if _can_connect(address, OPEN_PORT):
+            if any(_can_connect(address, CLOSED_PORT) for _ in range(2)):
                 first_leak = first_leak or time.monotonic()
-                if time.monotonic() > first_leak + _LAG:
+                if time.monotonic() > first_leak + _POLICY_LAG_SECONDS:
                     break
-            elif _reaches(address, OPEN_PORT):
+            elif _can_connect(address, OPEN_PORT):
                 return ENFORCED
         time.sleep(0.1)
     return NOT_ENFORCED if first_leak else NO_CONTROL

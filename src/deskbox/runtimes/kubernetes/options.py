@@ -30,6 +30,8 @@ _EXAMPLES = {
 
 
 class PodOptions(pydantic.BaseModel):
+    """The validated options of one pod."""
+
     model_config = pydantic.ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
     runtime_class: _Name | None = None
@@ -43,16 +45,18 @@ class PodOptions(pydantic.BaseModel):
     claim_mb: Annotated[int, Field(ge=1, le=1 << 30)] = 1
 
     @classmethod
-    def under(cls, settings: Settings, given: Mapping[str, Any]) -> Self:
-        usual = {name: getattr(settings, f"kube_{name}") for name in cls.model_fields}
-        usual |= {name: dict(usual[name]) for name in ("node_selector", "resources")}
-        usual |= {name: list(usual[name]) for name in ("tolerations", "pull_secrets")}
-        return cls.checked(usual | dict(given))
+    def under(cls, settings: Settings, options: Mapping[str, Any]) -> Self:
+        """Returns the server's settings, overridden by a box's options."""
+        defaults = {name: getattr(settings, f"kube_{name}") for name in cls.model_fields}
+        defaults |= {name: dict(defaults[name]) for name in ("node_selector", "resources")}
+        defaults |= {name: list(defaults[name]) for name in ("tolerations", "pull_secrets")}
+        return cls.validated(defaults | dict(options))
 
     @classmethod
-    def checked(cls, given: Mapping[str, Any]) -> Self:
+    def validated(cls, options: Mapping[str, Any]) -> Self:
+        """Validates options. Raises `invalid_request` with an example of the expected value."""
         try:
-            return cls.model_validate(dict(given))
+            return cls.model_validate(dict(options))
         except pydantic.ValidationError as error:
             name = str(error.errors()[0]["loc"][0])
         if name in _EXAMPLES:

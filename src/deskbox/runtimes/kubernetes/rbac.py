@@ -1,16 +1,16 @@
-"""What the runtime's account must be allowed, in the boxes' namespace alone, and `deskbox doctor`'s look at that."""
+"""The permissions that the runtime needs in the boxes' namespace, and `deskbox doctor`'s check of them."""
 
 import asyncio
 
 from ...base.settings import Settings
 from ..interface import Finding
 from .api import GROUPS, Api
-from .isolation import OPT_OUT
+from .isolation import OPEN_NETWORK_SETTING
 from .streams import is_direct
 
-Rights = dict[str, tuple[str, ...]]
+Permissions = dict[str, tuple[str, ...]]
 
-NEEDED: Rights = {
+NEEDED: Permissions = {
     "pods": ("create", "get", "list", "watch", "patch", "delete"),
     "pods/log": ("get",),
     "persistentvolumeclaims": ("create", "get", "list", "patch", "delete"),
@@ -19,9 +19,9 @@ NEEDED: Rights = {
     "networkpolicies": ("create", "patch", "delete"),
     "events": ("list",),
 }
-THROUGH_THE_API: Rights = {"pods/portforward": ("get", "create")}
-WITH_A_RUNTIME_CLASS: Rights = {"pods/exec": ("get", "create")}
-"""Also only through the API."""
+THROUGH_THE_API: Permissions = {"pods/portforward": ("get", "create")}
+WITH_A_RUNTIME_CLASS: Permissions = {"pods/exec": ("get", "create")}
+"""Needed only when pods have a runtime class and are reached through the API server."""
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
@@ -33,12 +33,12 @@ async def examine(settings: Settings) -> list[Finding]:
         if not is_direct(api, settings):
             needed |= THROUGH_THE_API | (WITH_A_RUNTIME_CLASS if settings.kube_runtime_class else {})
         pairs = [(verb, resource) for resource, verbs in needed.items() for verb in verbs]
-        answers = await asyncio.gather(*(_may(api, *pair) for pair in pairs), return_exceptions=True)
-        for error in (answer for answer in answers if isinstance(answer, BaseException)):
+        results = await asyncio.gather(*(_is_allowed(api, *pair) for pair in pairs), return_exceptions=True)
+        for error in (result for result in results if isinstance(result, BaseException)):
             raise error
-        way = "directly" if is_direct(api, settings) else "through the API server"
-    findings = [Finding("cluster", "ok", f"Kubernetes {version} at {api.url}; pods are reached {way}")]
-    if missing := [" ".join(pair) for pair, is_allowed in zip(pairs, answers, strict=True) if not is_allowed]:
+        route = "directly" if is_direct(api, settings) else "through the API server"
+    findings = [Finding("cluster", "ok", f"Kubernetes {version} at {api.url}; pods are reached {route}")]
+    if missing := [" ".join(pair) for pair, is_allowed in zip(pairs, results, strict=True) if not is_allowed]:
         detail = f"in the namespace {api.namespace} we cannot {', '.join(missing)}"
         findings.append(
             Finding("rights", "failed", detail, "Bind a Role that has them, or set DESKBOX_KUBE_NAMESPACE.")
@@ -47,12 +47,14 @@ async def examine(settings: Settings) -> list[Finding]:
         findings.append(Finding("rights", "ok", f"all that it takes, in the namespace {api.namespace}"))
     if settings.kube_allow_open_network:
         detail = "not checked, so boxes may reach whatever a pod can"
-        findings.append(Finding("network policy", "warning", detail, f"Unset {OPT_OUT} where the cluster enforces it."))
+        findings.append(
+            Finding("network policy", "warning", detail, f"Unset {OPEN_NETWORK_SETTING} where the cluster enforces it.")
+        )
     return findings
 
 
-async def _may(api: Api, verb: str, path: str) -> bool:
-    resource, _, part = path.partition("/")
-    about = {"namespace": api.namespace, "verb": verb, "resource": resource, "subresource": part}
-    review = {"spec": {"resourceAttributes": about | {"group": GROUPS.get(resource, "")}}}
+async def _is_allowed(api: Api, verb: str, path: str) -> bool:
+    resource, _, subresource = path.partition("/")
+    attributes = {"namespace": api.namespace, "verb": verb, "resource": resource, "subresource": subresource}
+    review = {"spec": {"resourceAttributes": attributes | {"group": GROUPS.get(resource, "")}}}
     return bool((await api.call("POST", _REVIEWS, review))["status"]["allowed"])

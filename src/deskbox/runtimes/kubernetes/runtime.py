@@ -18,21 +18,21 @@ from ..box_config import BoxConfig
 from ..interface import Capabilities, Finding, Instance, Runtime, diagnose_service
 from . import garbage_collection, rbac, status
 from .api import Api
-from .claims import BoxClaims, ending_on_failure
+from .claims import BoxClaims, terminate_on_failure
 from .guest_pod import GuestPod
 from .image_store import ClusterImages
 from .instance import PodInstance
-from .isolation import OPT_OUT, Isolation
+from .isolation import OPEN_NETWORK_SETTING, Isolation
 from .keys import Keys
 from .launcher import Launcher
 from .manifests import Plan
 from .options import PodOptions
 from .pods import Pods
 from .snapshots import ClaimSnapshots
-from .state import Installation, Page, is_known_format
-from .warm_pool import Pool
+from .state import BoxState, Installation, is_known_format
+from .warm_pool import WarmPool
 
-_TIDYING_TIMEOUT = 10
+_CLEANUP_TIMEOUT = 10
 
 log = logging.getLogger("deskbox")
 
@@ -45,7 +45,7 @@ class KubernetesRuntime(Runtime):
 
     @classmethod
     def check_options(cls, options: Mapping[str, Any]) -> None:
-        PodOptions.checked(options)
+        PodOptions.validated(options)
 
     def diagnose(self) -> list[Finding]:
         return diagnose_service("cluster", lambda: rbac.examine(self.settings))
@@ -60,7 +60,7 @@ class KubernetesRuntime(Runtime):
             self.images = ClusterImages(pods, self._isolation, settings)
             self._launcher = Launcher(pods, self.images, self._isolation, settings)
             self._claims = BoxClaims(pods, self._launcher, self._instances)
-            self._pool = Pool(pods, self._launcher)
+            self._pool = WarmPool(pods, self._launcher)
             self.snapshots = ClaimSnapshots(settings.home, self._claims)
             await pods.watch.open()
             stack.push_async_callback(pods.watch.close)
@@ -68,10 +68,10 @@ class KubernetesRuntime(Runtime):
             self._egress = Egress(Home(settings.home), self._proxies, self.on_attempt)
             self._egress.start()
             stack.push_async_callback(self._egress.close)
-            self._closing = stack.pop_all()
+            self._cleanup = stack.pop_all()
         if settings.kube_allow_open_network:
-            log.warning("With %s, a box may reach whatever a pod can, whatever its network mode.", OPT_OUT)
-        self._isolation.begin_check(PodOptions.under(settings, {}))
+            log.warning("With %s, a box may reach whatever a pod can, whatever its network mode.", OPEN_NETWORK_SETTING)
+        self._isolation.start_check(PodOptions.under(settings, {}))
         self.warm_templates = dict(settings.kube_warm_pool)
         self.capabilities = Capabilities(
             isolated=True,
@@ -89,13 +89,13 @@ class KubernetesRuntime(Runtime):
         instances = list(self._instances.values())
         await asyncio.gather(*(instance.release() for instance in instances))
         with contextlib.suppress(DeskboxError, TimeoutError):  # the next server sweeps what is left
-            async with asyncio.timeout(_TIDYING_TIMEOUT):
+            async with asyncio.timeout(_CLEANUP_TIMEOUT):
                 await asyncio.gather(self._pool.close(), self._isolation.close())
-                is_idle = all(seen.is_dismissed for seen in self._pods.watch.sightings.values())
+                is_idle = all(pod.is_deleted_by_us for pod in self._pods.watch.states.values())
                 if is_idle and all(instance.has_ended for instance in instances):
-                    await self._isolation.withdraw_policy()
+                    await self._isolation.delete_policy()
                     await garbage_collection.prune_kits(self._pods)
-        await self._closing.aclose()
+        await self._cleanup.aclose()
 
     async def start(self, box: BoxConfig) -> Instance:
         if box.mounts:
@@ -103,53 +103,53 @@ class KubernetesRuntime(Runtime):
             raise DeskboxError("unsupported", message)
         roles, plan = listeners.roles(box.network), self._launcher.plan(box)
         await self._isolation.require(plan.options)
-        wishes = ImageConfig.parse(self.images.record_of(box).config)
+        image_config = ImageConfig.parse(self.images.record_of(box).config)
         warm = await self._take_warm(box, plan)
         guest = warm or await self._claims.launch_on_claim(box, plan)
         run = {
-            "workspace": wishes.workspace(box.workspace),
-            "env": wishes.variables | self._variables(box, guest),
-            "user": wishes.user,
+            "workspace": image_config.workspace(box.workspace),
+            "env": image_config.variables | self._network_env(box, guest),
+            "user": image_config.user,
             "enforced": {name: "soft" if name == "disk_mb" else "hard" for name in box.limits},
             "roles": roles,
             "folders": plan.folders,
             "keys": dataclasses.asdict(guest.keys),
         }
-        async with ending_on_failure(guest):
-            await self.snapshots.settle(box, await self._claims.visit_through(guest, box))
-            await Page.change(box.folder, run=run, has_files=True)
+        async with terminate_on_failure(guest):
+            await self.snapshots.finish_rollback(box, await self._claims.mounted_in(guest, box))
+            await BoxState.change(box.folder, run=run, has_files=True)
         instance = self._adopt(box, PodInstance(box, guest, run))
         if warm:
-            instance.meanwhile(self._launcher.give_pod(box.id, warm.seen.name))
+            instance.run_in_background(self._launcher.assign_pod(box.id, warm.pod.name))
         return instance
 
     async def find(self, box: BoxConfig) -> Instance | None:
-        page = Page.read(box.folder)
-        seen = self._pods.watch.sightings.get(page.pod or "")
-        if seen and not is_known_format(seen.pod["metadata"]):
+        state = BoxState.read(box.folder)
+        pod = self._pods.watch.states.get(state.pod or "")
+        if pod and not is_known_format(pod.body["metadata"]):
             raise DeskboxError("invalid_settings", f"A newer Deskbox started box {box.name!r}. Upgrade to use it.")
-        if seen and page.run and not status.why_it_ends(seen) and not self.snapshots.is_unsettled(box):
-            guest = self._launcher.guest_in(seen, Keys(**page.run["keys"]))
-            return self._adopt(box, PodInstance(box, guest, page.run, may_be_paused=page.may_be_paused))
-        await self._claims.end_last_pod(box)
+        if pod and state.run and not status.why_it_ends(pod) and not self.snapshots.has_pending_rollback(box):
+            guest = self._launcher.guest_for(pod, Keys(**state.run["keys"]))
+            return self._adopt(box, PodInstance(box, guest, state.run, may_be_paused=state.may_be_paused))
+        await self._claims.terminate_last_pod(box)
         return None
 
     async def set_network(self, box: BoxConfig, instance: Instance) -> None:
         assert isinstance(instance, PodInstance)
         await instance.set_network(box, self._egress)
         if not instance.carried_roles and (roles := listeners.roles(box.network)):  # it started with no network
-            env = self._variables(box, instance.guest)
-            await Page.change(box.folder, run={**Page.read(box.folder).run, "roles": roles, "late_env": env})
+            env = self._network_env(box, instance.guest)
+            await BoxState.change(box.folder, run={**BoxState.read(box.folder).run, "roles": roles, "late_env": env})
             instance.carried_roles, instance.late_env = roles, env
-            instance.carry_traffic(self._egress)
+            instance.relay_traffic(self._egress)
 
     def keep_warm(self, wanted: Sequence[tuple[BoxConfig, int]]) -> None:
-        self._pool.keep([plan for box, count in wanted for plan in [self._launcher.plan(box)] * count])
+        self._pool.resize([plan for box, count in wanted for plan in [self._launcher.plan(box)] * count])
 
     async def remove(self, box: BoxConfig) -> None:
-        if lingering := await self._claims.end_last_pod(box):
+        if lingering := await self._claims.terminate_last_pod(box):
             await self._pods.delete(lingering, grace=0)
-        if claim := Page.read(box.folder).claim:
+        if claim := BoxState.read(box.folder).claim:
             await self._launcher.delete_claim(claim)
         await self.snapshots.forget(box)
         shutil.rmtree(box.folder, ignore_errors=True)
@@ -160,29 +160,34 @@ class KubernetesRuntime(Runtime):
     async def sweep(self, box_ids: Collection[str]) -> None:
         await garbage_collection.sweep(self._pods, self.settings.home, box_ids)
         if any(not instance.has_ended for instance in self._instances.values()):
-            await self._isolation.provide_policy()
+            await self._isolation.apply_policy()
 
     async def disk_usage(self, box: BoxConfig) -> int:
-        """Measuring a stopped box would take a pod, so it has the size that it last had."""
+        """Returns the box's disk usage.
+
+        Measuring a stopped box would take a pod, so that has its last measured size.
+        """
         instance = self._instances.get(box.id)
-        return await instance.disk_usage() if instance and not instance.has_ended else Page.read(box.folder).disk_bytes
+        return (
+            await instance.disk_usage() if instance and not instance.has_ended else BoxState.read(box.folder).disk_bytes
+        )
 
     async def _take_warm(self, box: BoxConfig, plan: Plan) -> GuestPod | None:
-        if Page.read(box.folder).claim or not (launching := self._pool.take(plan)):
+        if BoxState.read(box.folder).claim or not (launching := self._pool.take(plan)):
             return None
         guest = await launching
-        name = guest.seen.name
-        async with ending_on_failure(guest):
-            await Page.change(box.folder, claim=name, claim_mb=plan.claim_mb, pod=name)
-            await asyncio.gather(self._launcher.give_claim(box.id, name), self._isolation.provide_policy())
+        name = guest.pod.name
+        async with terminate_on_failure(guest):
+            await BoxState.change(box.folder, claim=name, claim_mb=plan.claim_mb, pod=name)
+            await asyncio.gather(self._launcher.assign_claim(box.id, name), self._isolation.apply_policy())
         return guest
 
-    def _variables(self, box: BoxConfig, guest: GuestPod) -> dict[str, str]:
+    def _network_env(self, box: BoxConfig, guest: GuestPod) -> dict[str, str]:
         if box.network.mode == "none":
             return {}
         return listeners.variables(box.network, self._proxies) if guest.is_redirected else listeners.PROXY_ENV
 
     def _adopt(self, box: BoxConfig, instance: PodInstance) -> PodInstance:
         self._instances[box.id] = instance
-        instance.carry_traffic(self._egress)
+        instance.relay_traffic(self._egress)
         return instance

@@ -1,4 +1,4 @@
-"""What the kubernetes runtime writes down in DESKBOX_HOME. The boxes' files are the cluster's."""
+"""What the kubernetes runtime records in DESKBOX_HOME. The boxes' files are in the cluster."""
 
 import asyncio
 import dataclasses
@@ -11,15 +11,15 @@ from ..labels import HOME_LABEL, home_label
 
 ROLE_LABEL, VOLUME_LABEL, FORMAT_LABEL = "deskbox.role", "deskbox.volume", "deskbox.format"
 INSTALLATION_LABEL = "deskbox.installation"
-"""Unlike the home's label it stays when the home moves, so it is for finding things and never for sweeping them."""
+"""Unlike HOME_LABEL, this label stays when the home moves, so it is for finding objects and never for sweeping them."""
 FORMAT = 1
-"""Of these files, and of the objects in the cluster."""
+"""The format of the runtime's state files, and of its objects in the cluster."""
 
 _FILE = "kubernetes.json"
 
 
 class Installation:
-    """Tells this home's objects from all else in the namespace."""
+    """The identity that tells this home's objects from all else in the namespace."""
 
     def __init__(self, home: Path) -> None:
         file = StateFile(home / _FILE, FORMAT)
@@ -29,24 +29,27 @@ class Installation:
         self.id: str = stored["id"]
         self.label = home_label(self.id, home)
         self.selector = f"{HOME_LABEL}={self.label}"
-        self.wider_selector = f"{INSTALLATION_LABEL}={self.id}"
-        self._our_names = f"deskbox-{secrets.token_hex(3)}"
+        self.installation_selector = f"{INSTALLATION_LABEL}={self.id}"
+        self._name_prefix = f"deskbox-{secrets.token_hex(3)}"
 
     def new_name(self) -> str:
-        """Not the box's, as a pod and its claim can be made before anybody asks for them."""
-        return self._our_names + secrets.token_hex(5)
+        """Returns a name for a new object.
 
-    def is_from_an_earlier_server(self, name: str) -> bool:
-        return not name.startswith(self._our_names)
+        It is not the box's name, as the warm pool creates objects ahead of their box.
+        """
+        return self._name_prefix + secrets.token_hex(5)
+
+    def is_from_earlier_server(self, name: str) -> bool:
+        return not name.startswith(self._name_prefix)
 
     def metadata(self, name: str, role: str, labels: dict[str, str] | None = None) -> dict[str, Any]:
-        ours = {
+        standard = {
             INSTALLATION_LABEL: self.id,
             HOME_LABEL: self.label,
             ROLE_LABEL: role,
             FORMAT_LABEL: str(FORMAT),
         }
-        return {"name": name, "labels": {"app.kubernetes.io/managed-by": "deskbox"} | ours | (labels or {})}
+        return {"name": name, "labels": {"app.kubernetes.io/managed-by": "deskbox"} | standard | (labels or {})}
 
 
 def is_known_format(metadata: dict[str, Any]) -> bool:
@@ -54,19 +57,22 @@ def is_known_format(metadata: dict[str, Any]) -> bool:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Page:
-    """One box's. Each thing is written here before anything depends on it, so a crash loses nothing."""
+class BoxState:
+    """The stored state of one box. The field names are the keys in its file.
+
+    Each fact is recorded here before anything depends on it, so a crash loses nothing.
+    """
 
     claim: str | None = None
     claim_mb: int = 0
     has_files: bool = False
-    """A pod has run on its claim, so another claim will not do."""
+    """Whether a pod has run on the claim, so that another claim will not do."""
     pod: str | None = None
     run: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """What its last start gave it, the pod's keys among that."""
+    """What the box's last start gave it, including the pod's keys."""
     may_be_paused: bool = False
     disk_bytes: int = 0
-    """As last measured."""
+    """The disk usage, as last measured."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -1,4 +1,4 @@
-"""Reaching a guest's door: straight, or through the API server. TLS runs from end to end either way."""
+"""Connecting to a guest's TLS port, directly or through the API server. TLS runs from end to end either way."""
 
 import asyncio
 import contextlib
@@ -9,46 +9,48 @@ from ...base.settings import Settings
 from ...guest.core import tls_server
 from ...transport import Secured
 from .. import kit
-from ..relayed import READ_BYTES, Carried, read_chunks, relay_to_socket, sender
+from ..relayed import READ_BYTES, Relay, read_chunks, relay_to_socket, sender
 from . import status
 from .api import Api, WebSocket
-from .watch import Sighting
+from .watch import PodState
 
 _TIMEOUT = 20
-_IN_THE_BACKGROUND = 32
+_MAX_BACKGROUND_CONNECTS = 32
 # A node that vanishes sends nothing, so a quiet connection is tried after 30 s and given up 30 s later.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 Tasks = set[asyncio.Task[None]]
-"""Those that serve one pod's sockets. Each leaves it when either end closes."""
+"""The tasks that relay one pod's sockets. Each leaves the set when either end closes."""
 
 
 def is_direct(api: Api, settings: Settings) -> bool:
-    return api.is_in_the_cluster if settings.kube_connection == "auto" else settings.kube_connection == "direct"
+    return api.is_in_cluster if settings.kube_connection == "auto" else settings.kube_connection == "direct"
 
 
-class Dialler:
+class Dialer:
+    """Opens connections to pods, by the route that the settings choose."""
+
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self.is_direct = api, is_direct(api, settings)
-        self.background_turns = asyncio.Semaphore(_IN_THE_BACKGROUND)
-        """A server that starts has every box to call on."""
+        self.background_slots = asyncio.Semaphore(_MAX_BACKGROUND_CONNECTS)
+        """Limits the connections that open at once for egress, as a starting server connects to every box."""
 
-    async def reach(self, seen: Sighting, tasks: Tasks) -> socket.socket:
-        """Raises OSError, or DeskboxError for what the API server refuses."""
+    async def dial(self, pod: PodState, tasks: Tasks) -> socket.socket:
+        """Connects to a pod's guest. Raises OSError, or DeskboxError for what the API server refuses."""
         # Its address may be another pod's by now. That one would fail the handshake, but need not be bothered.
-        if status.is_over(seen) or not (address := status.address(seen)):
+        if status.has_terminated(pod) or not (address := status.address(pod)):
             raise ConnectionRefusedError("the pod is not running")
         async with asyncio.timeout(_TIMEOUT):
-            return await (_straight_to(address) if self.is_direct else self._through_the_api(seen, tasks))
+            return await (_connect_directly(address) if self.is_direct else self._connect_through_api(pod, tasks))
 
-    async def _through_the_api(self, seen: Sighting, tasks: Tasks) -> socket.socket:
+    async def _connect_through_api(self, pod: PodState, tasks: Tasks) -> socket.socket:
         # A port is forwarded to the pod's network namespace, in which a guest under gVisor or Kata does not listen.
-        if is_relayed := bool(seen.pod["spec"].get("runtimeClassName")):
+        if is_relayed := bool(pod.body["spec"].get("runtimeClassName")):
             query = [("command", word) for word in kit.command("relay")]
             query += [("container", status.MAIN), ("stdin", "true"), ("stdout", "true")]
-            remote = await self._api.stream(f"pods/{seen.name}/exec", query)
+            remote = await self._api.stream(f"pods/{pod.name}/exec", query)
         else:
-            remote = await self._api.stream(f"pods/{seen.name}/portforward", [("ports", str(tls_server.PORT))])
+            remote = await self._api.stream(f"pods/{pod.name}/portforward", [("ports", str(tls_server.PORT))])
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(remote.close)
             connection, _ = await relay_to_socket(
@@ -57,15 +59,15 @@ class Dialler:
         return connection
 
 
-async def in_the_plain(secured: Secured, tasks: Tasks) -> Carried:
-    """For whoever needs a socket that can be handed to another process."""
+async def unwrap_tls(secured: Secured, tasks: Tasks) -> Relay:
+    """Terminates TLS in this process, for a caller that needs a socket that can be handed to another."""
     async with contextlib.AsyncExitStack() as stack:
         reader, writer = await asyncio.open_connection(limit=READ_BYTES, **secured.arguments)
         stack.callback(writer.transport.abort)
         return await relay_to_socket(read_chunks(reader), sender(writer), stack, tasks)
 
 
-async def _straight_to(address: str) -> socket.socket:
+async def _connect_directly(address: str) -> socket.socket:
     raw = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
     try:
         raw.setblocking(False)
@@ -82,16 +84,19 @@ async def _straight_to(address: str) -> socket.socket:
 
 
 async def _receive(remote: WebSocket, is_relayed: bool) -> AsyncIterator[bytes]:
-    """A message starts with its channel. Each channel of a forwarded port first says the port, and the second is for
-    errors; those of a program are its standard streams, and then one for its status."""
-    ours, unopened = (1, set[int]()) if is_relayed else (0, {0, 1})
+    """Yields the guest's data from a WebSocket, each of whose messages starts with its channel number.
+
+    A forwarded port has a data channel and an error channel, each of which first sends the port. A program has a
+    channel for each standard stream, and then one for its status.
+    """
+    data_channel, unopened = (1, set[int]()) if is_relayed else (0, {0, 1})
     async for message in remote:
         if not (isinstance(message.data, bytes) and message.data):
             return
         channel, data = message.data[0], message.data[1:]
         if channel in unopened:
             unopened.remove(channel)
-        elif channel == ours:
+        elif channel == data_channel:
             yield data
         elif data:
             return

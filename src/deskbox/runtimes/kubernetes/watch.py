@@ -1,4 +1,4 @@
-"""What has become of this installation's pods, from one watch."""
+"""The current state of this installation's pods, from one watch."""
 
 import asyncio
 import contextlib
@@ -11,42 +11,42 @@ from ...base.errors import DeskboxError
 from ..backoff import backoff
 from .api import Api, ApiError, Object
 
-_LONGEST_PAUSE = 5
+_MAX_RETRY_DELAY = 5
 
 _Result = TypeVar("_Result")
 
 log = logging.getLogger("deskbox")
 
 
-class Sighting:
-    """One pod, as it was last seen."""
+class PodState:
+    """One pod's state, as it was last seen."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.pod: Object = {"metadata": {}, "spec": {}, "status": {}}
+        self.body: Object = {"metadata": {}, "spec": {}, "status": {}}
         self.is_gone = False
-        self.is_dismissed = False
-        """It was we who deleted it."""
-        self.known_since: float | None = None
-        """From then on, a listing that lacks it means that it is gone."""
+        self.is_deleted_by_us = False
+        """Whether this server deleted the pod."""
+        self.first_seen_at: float | None = None
+        """When the pod was first seen. A later listing that lacks it means that it is gone."""
         self._changed = asyncio.Event()
 
-    def update(self, pod: Object | None, *, is_gone: bool = False) -> None:
-        if pod:
-            pod["metadata"].pop("managedFields", None)
-            self.pod = {"status": {}} | pod
+    def update(self, body: Object | None, *, is_gone: bool = False) -> None:
+        if body:
+            body["metadata"].pop("managedFields", None)
+            self.body = {"status": {}} | body
         self.is_gone = is_gone
-        self.known_since = self.known_since or time.monotonic()
+        self.first_seen_at = self.first_seen_at or time.monotonic()
         self._changed.set()
 
-    async def changes_within(self, seconds: float) -> bool:
+    async def wait_for_change(self, seconds: float) -> bool:
         self._changed.clear()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 return await self._changed.wait()
         return False
 
-    async def until(self, outcome: Callable[["Sighting"], _Result | None]) -> _Result:
+    async def until(self, outcome: Callable[["PodState"], _Result | None]) -> _Result:
         while not (result := outcome(self)):
             self._changed.clear()
             await self._changed.wait()
@@ -54,9 +54,11 @@ class Sighting:
 
 
 class PodWatch:
+    """Keeps a `PodState` up to date for each pod that matches a selector."""
+
     def __init__(self, api: Api, selector: str) -> None:
         self._api, self._selector = api, selector
-        self.sightings: dict[str, Sighting] = {}
+        self.states: dict[str, PodState] = {}
 
     async def open(self) -> None:
         self._task = asyncio.create_task(self._follow(await self._list()))
@@ -65,40 +67,43 @@ class PodWatch:
         self._task.cancel()
         await asyncio.wait([self._task])
 
-    def expect(self, name: str) -> Sighting:
-        return self.sightings.get(name) or self.sightings.setdefault(name, Sighting(name))
+    def expect(self, name: str) -> PodState:
+        return self.states.get(name) or self.states.setdefault(name, PodState(name))
 
     def forget(self, name: str, last: Object | None = None) -> None:
-        if sighting := self.sightings.pop(name, None):
-            sighting.update(last, is_gone=True)
+        if state := self.states.pop(name, None):
+            state.update(last, is_gone=True)
 
     async def _list(self) -> str:
-        began = time.monotonic()
+        started_at = time.monotonic()
         pods, version = await self._api.list_all("pods", labelSelector=self._selector)
-        listed = {pod["metadata"]["name"]: pod for pod in pods}
-        for name, sighting in list(self.sightings.items()):
-            if name not in listed and (sighting.known_since or began) < began:
+        listed = {body["metadata"]["name"]: body for body in pods}
+        for name, state in list(self.states.items()):
+            if name not in listed and (state.first_seen_at or started_at) < started_at:
                 self.forget(name)
-        for name, pod in listed.items():
-            self.expect(name).update(pod)
+        for name, body in listed.items():
+            self.expect(name).update(body)
         return version
 
     async def _follow(self, version: str | None) -> None:
-        """Pods go on while the API server is away, so they count as unchanged until it is back."""
-        waits, has_warned = backoff(0.1, _LONGEST_PAUSE), False
+        """Applies watch events for ever.
+
+        Pods run on while the API server is away, so they count as unchanged until it is back.
+        """
+        delays, has_warned = backoff(0.1, _MAX_RETRY_DELAY), False
         while True:
-            began, is_resumed = time.monotonic(), bool(version)
+            started_at, is_resumed = time.monotonic(), bool(version)
             try:
                 version = version or await self._list()
                 async for event in self._api.watch("pods", version, labelSelector=self._selector):
-                    pod, has_warned = event["object"], False
-                    version = pod["metadata"]["resourceVersion"]
+                    body, has_warned = event["object"], False
+                    version = body["metadata"]["resourceVersion"]
                     if event["type"] == "DELETED":
-                        self.forget(pod["metadata"]["name"], pod)
+                        self.forget(body["metadata"]["name"], body)
                     elif event["type"] != "BOOKMARK":
-                        self.expect(pod["metadata"]["name"]).update(pod)
+                        self.expect(body["metadata"]["name"]).update(body)
             except DeskboxError as error:
-                # After any refusal, as one for a version that is too new, from a restored cluster, never heals either.
+                # List again after any refusal: one for a too new version, from a restored cluster, never heals.
                 if isinstance(error, ApiError):
                     version = None
                 if is_resumed and getattr(error, "http_status", None) == 410:
@@ -106,6 +111,6 @@ class PodWatch:
                 if not has_warned:
                     has_warned = True
                     log.warning("The watch on pods broke, and will be taken up again. Boxes go on. %s", error)
-            if time.monotonic() - began > 2 * _LONGEST_PAUSE:
-                waits = backoff(0.1, _LONGEST_PAUSE)
-            await asyncio.sleep(next(waits))
+            if time.monotonic() - started_at > 2 * _MAX_RETRY_DELAY:
+                delays = backoff(0.1, _MAX_RETRY_DELAY)
+            await asyncio.sleep(next(delays))

@@ -17,12 +17,12 @@ CONTROLLER_OF_LIMIT = {"memory_mb": "memory", "cpus": "cpu", "processes": "pids"
 SERVER_LEAF = "deskbox-server"
 
 _V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "pids", "freezer")
-_PERIOD = 100_000
+_CPU_PERIOD_US = 100_000
 _SETTLE_TIMEOUT = 10
 
 
 def own_cgroups() -> dict[str, Path]:
-    """This process's folder for each v1 controller, and for v2 under the empty name."""
+    """Returns this process's cgroup folder for each v1 controller, and for v2 under the empty name."""
     own: dict[str, Path] = {}
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
@@ -38,9 +38,9 @@ def own_cgroups() -> dict[str, Path]:
 
 
 def delegating_command() -> list[str]:
-    """What to put before a command so that systemd gives it a v2 cgroup to divide up."""
-    whose = [] if os.geteuid() == 0 else ["--user"]
-    return ["systemd-run", *whose, "--scope", "--quiet", "--collect", "-p", "Delegate=yes", "--"]
+    """Returns the prefix that makes systemd run a command in a delegated v2 cgroup."""
+    scope = [] if os.geteuid() == 0 else ["--user"]
+    return ["systemd-run", *scope, "--scope", "--quiet", "--collect", "-p", "Delegate=yes", "--"]
 
 
 def can_delegate() -> bool:
@@ -55,12 +55,15 @@ def can_delegate() -> bool:
         return False
 
 
-def _is_kept_by_systemd(group: Path) -> bool:
-    """A unit's group may be writable without `Delegate=yes`, but systemd's next reload lifts every limit below it."""
+def _is_undelegated_unit(group: Path) -> bool:
+    """Returns whether the group is a unit's without `Delegate=yes`.
+
+    It may be writable, but systemd's next reload lifts every limit below it.
+    """
     if group.suffix not in (".scope", ".service"):
         return False
-    whose = ["--user"] if any(above.suffix == ".service" for above in group.parents) else []
-    argv = ["systemctl", *whose, "show", "--property=Delegate", "--", group.name]
+    scope = ["--user"] if any(parent.suffix == ".service" for parent in group.parents) else []
+    argv = ["systemctl", *scope, "show", "--property=Delegate", "--", group.name]
     try:
         return subprocess.run(argv, capture_output=True, timeout=10, check=False).stdout.strip() == b"Delegate=no"
     except (OSError, subprocess.TimeoutExpired):
@@ -76,7 +79,7 @@ class Hierarchy:
 
     @classmethod
     def inspect(cls) -> "Hierarchy":
-        """Changes nothing."""
+        """Finds the usable controllers, and changes nothing."""
         own = own_cgroups()
         if "memory" in own or "" not in own:
             return cls(
@@ -92,14 +95,17 @@ class Hierarchy:
         is_ours = set(members) <= {str(os.getpid())} or not (parent / "cgroup.type").exists()
         if not (is_ours and os.access(parent, os.W_OK) and os.access(parent / "cgroup.subtree_control", os.W_OK)):
             return cls(2, {})
-        if _is_kept_by_systemd(parent):
+        if _is_undelegated_unit(parent):
             return cls(2, {})
-        wanted = [name for name in CONTROLLER_OF_LIMIT.values() if name in offered]
-        return cls(2, dict.fromkeys([*wanted, "cpuacct", "freezer"], parent))
+        controllers = [name for name in CONTROLLER_OF_LIMIT.values() if name in offered]
+        return cls(2, dict.fromkeys([*controllers, "cpuacct", "freezer"], parent))
 
     @classmethod
     def claim(cls) -> "Hierarchy":
-        """On v2 this moves the server into a leaf, so call it before starting any other process."""
+        """Enables the controllers.
+
+        On v2 this moves the server into a leaf, so call it before starting any other process.
+        """
         found = cls.inspect()
         if found.version == 2 and found.parents:
             parent = found.parents["freezer"]
@@ -107,8 +113,8 @@ class Hierarchy:
                 if (parent / "cgroup.type").exists():
                     (parent / SERVER_LEAF).mkdir(exist_ok=True)
                     (parent / SERVER_LEAF / "cgroup.procs").write_text("0")
-                wanted = (f"+{name}" for name in CONTROLLER_OF_LIMIT.values() if name in found.parents)
-                (parent / "cgroup.subtree_control").write_text(" ".join(wanted))
+                controllers = (f"+{name}" for name in CONTROLLER_OF_LIMIT.values() if name in found.parents)
+                (parent / "cgroup.subtree_control").write_text(" ".join(controllers))
             except OSError:
                 return cls(2, {})
         return found
@@ -140,17 +146,17 @@ class Cgroup:
             with contextlib.suppress(FileNotFoundError):
                 self._write("memory", "memory.memsw.limit_in_bytes", size)
         if cpus := limits.get("cpus"):
-            quota = int(cpus * _PERIOD)
+            quota = int(cpus * _CPU_PERIOD_US)
             self._write(
-                "cpu", *(("cpu.max", f"{quota} {_PERIOD}") if self.version == 2 else ("cpu.cfs_quota_us", quota))
+                "cpu", *(("cpu.max", f"{quota} {_CPU_PERIOD_US}") if self.version == 2 else ("cpu.cfs_quota_us", quota))
             )
         # Without the controller, the launcher holds this limit with an rlimit.
         if (processes := limits.get("processes")) and "pids" in self.folders:
             self._write("pids", "pids.max", int(processes))
 
     @property
-    def entrances(self) -> list[str]:
-        """The files that a process writes 0 to in order to join. On v1, `tasks` spares it a wait of some 10 ms."""
+    def join_files(self) -> list[str]:
+        """The files that a process writes 0 to in order to join. On v1, `tasks` saves it a wait of some 10 ms."""
         return [f"{folder}/{'cgroup.procs' if self.version == 2 else 'tasks'}" for folder in set(self.folders.values())]
 
     @property
@@ -175,8 +181,8 @@ class Cgroup:
             while settled not in self._read("freezer", file):  # noqa: ASYNC110 - v1 has no event for it
                 await asyncio.sleep(0.002)
 
-    def thaw_at_once(self) -> None:
-        """On v1 a frozen process does not even die."""
+    def thaw(self) -> None:
+        """Thaws the group without waiting. On v1, a frozen process does not even die."""
         if self.can_freeze:
             with contextlib.suppress(OSError):
                 self._write("freezer", *(("cgroup.freeze", 0) if self.version == 2 else ("freezer.state", "THAWED")))
@@ -195,12 +201,12 @@ class Cgroup:
         return Usage(memory_bytes=max(0, memory - reclaimable), cpu_seconds=seconds, processes=processes)
 
     async def remove(self) -> None:
-        """Also ends whatever is still in the group, as a guest is when something killed its bubblewrap."""
-        self.thaw_at_once()
+        """Removes the group, killing whatever is still in it, as a guest is when something killed its bubblewrap."""
+        self.thaw()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SETTLE_TIMEOUT):
                 for folder in set(self.folders.values()):
-                    while not _removed(folder):
+                    while not _try_remove(folder):
                         _kill_members(folder)
                         await asyncio.sleep(0.002)  # an ended process leaves its group a moment later
 
@@ -225,7 +231,7 @@ def _kill_members(folder: str) -> None:
                 os.kill(pid, signal.SIGKILL)
 
 
-def _removed(folder: str) -> bool:
+def _try_remove(folder: str) -> bool:
     try:
         os.rmdir(folder)
     except OSError as error:

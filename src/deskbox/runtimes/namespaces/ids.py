@@ -1,4 +1,4 @@
-"""Which of the machine's user and group ids a box's ids are. Recorded, because files on disk carry them."""
+"""The mapping of a box's user and group ids to the host's. It is recorded, because files on disk carry those ids."""
 
 import contextlib
 import dataclasses
@@ -19,6 +19,8 @@ _FORMAT = 1
 
 @dataclasses.dataclass(frozen=True)
 class Ids:
+    """The id maps of all boxes. Each row is: first id inside, first id outside, count."""
+
     privileged: bool
     """Whether the server is the machine's root. An ordinary user's boxes have that user as their root."""
     uids: list[list[int]]
@@ -33,12 +35,12 @@ class Ids:
         return sum(count for _, _, count in self.uids) == 1
 
 
-def is_machine_root() -> bool:
+def is_host_root() -> bool:
     return os.geteuid() == 0 and Path("/proc/self/uid_map").read_text().split() == ["0", "0", str(2**32 - 1)]
 
 
 def available_ids() -> Ids:
-    if is_machine_root():
+    if is_host_root():
         first = _FIRST_ID_FOR_ROOT
         taken = [(start, count) for name in ("subuid", "subgid") for _, start, count in _subordinate_ranges(name)]
         for start, count in sorted(taken):
@@ -54,6 +56,7 @@ def available_ids() -> Ids:
 
 
 def recorded_ids(home: Home) -> Ids:
+    """Returns the ids that this home uses. Refuses if they are no longer available and files have them."""
     file = StateFile(home.path / "ids.json", _FORMAT)
     available = available_ids()
     if stored := file.read():

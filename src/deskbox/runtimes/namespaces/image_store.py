@@ -19,7 +19,7 @@ from ...images.config import ImageConfig
 from ...images.credentials import credentials_for
 from ...images.layout import Layout, Manifest
 from ...images.names import HOST_IMAGE, Name, usual_form
-from ...images.progress import Progress, Report, watched
+from ...images.progress import Progress, Report, with_progress
 from ...transport import plain
 from ..box_config import BoxConfig
 from ..images import Image, Images
@@ -31,18 +31,18 @@ _HOST = Entry(layers=[], config=ImageConfig(), size_bytes=0, created_at=0, on_ho
 
 class ImageStore(Images):
     def __init__(self, folder: Path, launcher: Launcher, host_image: Path) -> None:
-        self._layers, self._drafts = folder / "layers", folder / "drafts"
-        for path in (self._layers, self._drafts):
+        self._layers, self._staging = folder / "layers", folder / "drafts"
+        for path in (self._layers, self._staging):
             path.mkdir(parents=True, exist_ok=True)
         self._launcher, self._host_image = launcher, host_image
         self._index = Index(folder / "index.json")
-        self._awaited: Counter[str] = Counter()
-        """Layers of images that are on their way."""
+        self._pending_layers: Counter[str] = Counter()
+        """The layers of images that are being pulled or loaded."""
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
-    async def clear_drafts(self) -> None:
-        """Of a server that was killed. Its whole layers stay, for the next attempt."""
-        await self._delete(self._drafts.iterdir())
+    async def clear_staging(self) -> None:
+        """Deletes what a killed server was unpacking. Its complete layers stay, for the next attempt."""
+        await self._delete(self._staging.iterdir())
 
     def entry(self, image_id: str) -> Entry:
         if entry := _HOST if image_id == HOST_IMAGE else self._index.images.get(image_id):
@@ -50,7 +50,7 @@ class ImageStore(Images):
         raise DeskboxError("image_not_found", "The box's image is gone from DESKBOX_HOME. Restore it from a backup.")
 
     def folders(self, layers: Sequence[str]) -> list[Path]:
-        """From the top down, as an overlay takes them."""
+        """Returns the layers' folders from the top down, as an overlay takes them."""
         return [self._layers / layer for layer in reversed(layers)]
 
     async def find(self, name_or_id: str) -> Image | None:
@@ -65,11 +65,11 @@ class ImageStore(Images):
     async def pull(self, name: str, report: Report, *, anonymous: bool) -> Image:
         parsed = Name.parse(name)
         report(Progress(f"looking up {name}"))
-        async with self._draft() as folder:
+        async with self._staging_folder() as folder:
             layout = Layout(folder)
             credentials = None if anonymous else await credentials_for(parsed)
-            manifest = await layout.look_up(parsed, credentials, anonymous=anonymous)
-            async with self._claimed(manifest) as missing:
+            manifest = await layout.fetch_manifest(parsed, credentials, anonymous=anonymous)
+            async with self._lock_layers(manifest) as missing:
                 if known := self._index.images.get(manifest.digest):
                     return self._add(manifest.digest, known, [name])
                 fetched = await layout.download(parsed, manifest, {digest for _, digest in missing}, report)
@@ -80,12 +80,12 @@ class ImageStore(Images):
         report(Progress("reading the archive"))
         contents = await asyncio.to_thread(archives.examine, archive)
         images = []
-        for index, given in enumerate(archives.names_to_give(contents, name)):
-            names = [usual_form(str(Name.parse(str(each)))) for each in given]
-            async with self._draft() as folder:
+        for index, archive_names in enumerate(archives.import_names(contents, name)):
+            names = [usual_form(str(Name.parse(str(each)))) for each in archive_names]
+            async with self._staging_folder() as folder:
                 layout = Layout(folder)
-                manifest = await layout.take(archive, contents, index)
-                async with self._claimed(manifest):
+                manifest = await layout.import_archive(archive, contents, index)
+                async with self._lock_layers(manifest):
                     entry = await self._unpack(layout, manifest, names[0], report)
                     images.append(self._add(manifest.digest, entry, names))
         return images
@@ -93,7 +93,7 @@ class ImageStore(Images):
     async def commit(self, box: BoxConfig, name: str) -> Image:
         assert box.image is not None
         base, layer = self.entry(box.image), secrets.token_hex(32)
-        async with self._draft() as folder:
+        async with self._staging_folder() as folder:
             for overlay in (box.folder / "layer").iterdir():
                 await self._launcher.run("mv", "--", str(overlay / "upper"), str(folder / overlay.name))
             size = await self._seal(folder)
@@ -112,10 +112,10 @@ class ImageStore(Images):
         await self.tidy()
 
     async def tidy(self) -> None:
-        needed = {layer for entry in self._index.images.values() for layer in entry.layers} | set(+self._awaited)
+        needed = {layer for entry in self._index.images.values() for layer in entry.layers} | set(+self._pending_layers)
         # Renamed first, so that a half-deleted layer is never taken for a whole one.
         unneeded = [folder for folder in self._layers.iterdir() if folder.name not in needed]
-        await self._delete([folder.rename(self._drafts / secrets.token_hex(8)) for folder in unneeded])
+        await self._delete([folder.rename(self._staging / secrets.token_hex(8)) for folder in unneeded])
 
     def _describe(self, image_id: str) -> Image:
         entry = self._index.images[image_id]
@@ -127,10 +127,10 @@ class ImageStore(Images):
         return self._describe(image_id)
 
     @contextlib.asynccontextmanager
-    async def _claimed(self, manifest: Manifest) -> AsyncIterator[Sequence[tuple[str, str]]]:
+    async def _lock_layers(self, manifest: Manifest) -> AsyncIterator[Sequence[tuple[str, str]]]:
         """Yields the layers that are missing, with their blobs' digests. Whoever else needs one of them waits."""
         chain = _chain(manifest)
-        self._awaited.update(layer for layer, _ in chain)
+        self._pending_layers.update(layer for layer, _ in chain)
         try:
             async with contextlib.AsyncExitStack() as locks:
                 for layer, _ in chain:  # always from the bottom up, so two claims cannot wait for each other
@@ -138,12 +138,12 @@ class ImageStore(Images):
                         await locks.enter_async_context(self._locks.setdefault(layer, asyncio.Lock()))
                 yield [(layer, digest) for layer, digest in chain if not (self._layers / layer).exists()]
         finally:
-            self._awaited.subtract(layer for layer, _ in chain)
+            self._pending_layers.subtract(layer for layer, _ in chain)
 
     async def _unpack(self, layout: Layout, manifest: Manifest, name: str, report: Report) -> Entry:
         config, chain = layout.config(manifest), _chain(manifest)
         layers, sizes = [layer for layer, _ in chain], [size for _, size in manifest.layers]
-        on_host = archives.lies_on_host_image(config)
+        on_host = archives.is_based_on_host_image(config)
         for depth, (layer, digest) in enumerate(chain):
             if not (self._layers / layer).exists():
                 with layout.blob(digest).open("rb") as blob:
@@ -152,16 +152,16 @@ class ImageStore(Images):
                         # The job reads from this very descriptor.
                         return Progress(f"unpacking {name}", before + os.lseek(fd, 0, os.SEEK_CUR), sum(sizes))
 
-                    await watched(
+                    await with_progress(
                         self._unpack_layer(layer, layers[:depth], blob.fileno(), name, on_host), measure, report
                     )
         size = sum(int((folder / "size").read_text()) for folder in self.folders(layers))
         created = _seconds(config.get("created"))
-        wishes = ImageConfig.parse(config.get("config"))
-        return Entry(layers=layers, config=wishes, size_bytes=size, created_at=created, on_host_image=on_host)
+        image_config = ImageConfig.parse(config.get("config"))
+        return Entry(layers=layers, config=image_config, size_bytes=size, created_at=created, on_host_image=on_host)
 
     async def _unpack_layer(self, layer: str, below: Sequence[str], blob: int, name: str, on_host: bool) -> None:
-        async with self._draft() as folder:
+        async with self._staging_folder() as folder:
             lower = [*self.folders(below), *([self._host_image] if on_host else [])]
             request = {
                 "folder": str(folder),
@@ -169,7 +169,7 @@ class ImageStore(Images):
                 "local": [*(str(each / "local") for each in lower), "/usr/local"] if on_host else None,
             }
             try:
-                await self._launcher.ask_as_root("unpack", request, [blob])
+                await self._launcher.run_job_as_root("unpack", request, [blob])
             except LaunchError as error:
                 if "No space left" in str(error):
                     message = f"The disk has no room for {name}. Free some, as with `deskbox image prune`."
@@ -181,15 +181,15 @@ class ImageStore(Images):
             folder.rename(self._layers / layer)
 
     async def _seal(self, folder: Path) -> int:
-        """After this a power cut cannot leave the layer with a name and without its content."""
+        """Records a layer's size and flushes it, so that a power cut cannot leave it with a name and no content."""
         size = int((await self._launcher.run("du", "-sk", "--", str(folder))).split()[0]) * 1024
         (folder / "size").write_text(str(size))
         await self._launcher.run("sync", "--file-system", "--", str(folder))
         return size
 
     @contextlib.asynccontextmanager
-    async def _draft(self) -> AsyncIterator[Path]:
-        folder = self._drafts / secrets.token_hex(8)
+    async def _staging_folder(self) -> AsyncIterator[Path]:
+        folder = self._staging / secrets.token_hex(8)
         folder.mkdir()
         try:
             yield folder
@@ -203,7 +203,10 @@ class ImageStore(Images):
 
 
 def _chain(manifest: Manifest) -> list[tuple[str, str]]:
-    """A layer's folder is named after its blob and all that lies below, as its deletions depend on that."""
+    """Returns each layer's folder name and blob digest.
+
+    The name covers all layers below, as its deletions depend on them.
+    """
     chain, layer = [], ""
     for digest, _ in manifest.layers:
         layer = hashlib.sha256(f"{layer} {digest}".encode()).hexdigest()

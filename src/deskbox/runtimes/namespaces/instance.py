@@ -48,7 +48,7 @@ class NamespacesInstance(LocalInstance):
         for pid in children:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        self._cgroup.thaw_at_once()
+        self._cgroup.thaw()
         self.tree.send(signal.SIGCONT)
 
     async def set_paused(self, paused: bool) -> None:
@@ -57,7 +57,7 @@ class NamespacesInstance(LocalInstance):
         try:
             await self._cgroup.freeze(paused)
         except TimeoutError:
-            self._cgroup.thaw_at_once()
+            self._cgroup.thaw()
             raise DeskboxError("runtime_unavailable", "A process of the box is stuck on a disk. Try again.") from None
 
     async def usage(self) -> Usage:
@@ -70,6 +70,6 @@ class NamespacesInstance(LocalInstance):
         return mount_protection.first_replaced(self.record["folders"])
 
     def explain_failure(self) -> str:
-        if words := self.last_words():
-            return prerequisites.explain(words)
+        if line := self.last_log_line():
+            return prerequisites.explain(line)
         return "Its guest was killed as it started. If the box has a memory or process limit, raise it."

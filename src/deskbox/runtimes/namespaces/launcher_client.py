@@ -1,4 +1,4 @@
-"""The server's handle on the launcher."""
+"""The server's client for the launcher process."""
 
 import asyncio
 import dataclasses
@@ -15,24 +15,26 @@ from ...transport import plain
 from . import prerequisites
 from .ids import Ids
 
-_JOBS_AT_ONCE = 16
+_MAX_CONCURRENT_JOBS = 16
 
 
 class LaunchError(Exception):
-    pass
+    """A job failed, or the launcher did not respond."""
 
 
 class Launcher:
+    """Starts the launcher, restarts it if it has died, and sends it jobs."""
+
     def __init__(self, home: Home, ids: Ids) -> None:
         self._ids = ids
         self._namespace: list[int] = []
-        self._making_namespace = asyncio.Lock()
+        self._namespace_lock = asyncio.Lock()
         self._log = home.logs / "workers.log"
-        self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT_JOBS)
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        self._end_process()
+        self._kill_process()
         self._control, theirs = socket.socketpair()
         with theirs:
             module = f"{__package__}.launcher"
@@ -41,54 +43,59 @@ class Launcher:
             )
 
     def close(self) -> None:
-        self._end_process()
+        self._kill_process()
         while self._namespace:
             os.close(self._namespace.pop())
 
-    def _end_process(self) -> None:
+    def _kill_process(self) -> None:
         if self._process:
             self._control.close()
             self._process.kill()  # it holds no state, and its jobs are processes of their own
             self._process.wait()
             self._process = None
 
-    async def ask_as_root(
+    async def run_job_as_root(
         self, job: str, request: dict[str, Any], fds: Sequence[int] = ()
     ) -> tuple[dict[str, Any], list[int]]:
-        """An ordinary user's job also gets, as its last descriptor, a user namespace where that user is root."""
-        async with self._making_namespace:
+        """Runs a job as root.
+
+        An ordinary user's job gets, as its last descriptor, a user namespace where that user is root.
+        """
+        async with self._namespace_lock:
             if not (self._ids.privileged or self._namespace):
-                self._namespace = (await self.ask("make_user_namespace", {}))[1]
-        return await self.ask(job, request, [*fds, *self._namespace])
+                self._namespace = (await self.run_job("make_user_namespace", {}))[1]
+        return await self.run_job(job, request, [*fds, *self._namespace])
 
     async def run(self, *argv: str, check: bool = True) -> str:
-        """The output of a program that has power over every box's files."""
+        """Runs a program with access to every box's files, and returns its output."""
         try:
-            done, _ = await self.ask_as_root("run", {"argv": argv})
+            result, _ = await self.run_job_as_root("run", {"argv": argv})
         except LaunchError as error:
             raise DeskboxError("runtime_unavailable", prerequisites.explain(str(error))) from error
-        if check and done["status"]:
+        if check and result["status"]:
             raise DeskboxError(
-                "runtime_unavailable", f"Cannot work on the box's files: {plain(done['stderr'].strip())}"
+                "runtime_unavailable", f"Cannot work on the box's files: {plain(result['stderr'].strip())}"
             )
-        return str(done["stdout"])
+        return str(result["stdout"])
 
-    async def ask(self, job: str, request: dict[str, Any], fds: Sequence[int] = ()) -> tuple[dict[str, Any], list[int]]:
+    async def run_job(
+        self, job: str, request: dict[str, Any], fds: Sequence[int] = ()
+    ) -> tuple[dict[str, Any], list[int]]:
         async with self._slots:
             channel, theirs = socket.socketpair()
             with channel:
                 try:
                     with theirs:
-                        self._hand_over(theirs)
+                        self._send_job_socket(theirs)
                     workers.send_message(channel, {"job": job, **dataclasses.asdict(self._ids), **request}, fds)
-                    answer, received = await workers.next_message(channel)
+                    response, received = await workers.next_message(channel)
                 except (OSError, EOFError) as error:
                     raise LaunchError(f"the launcher gave no answer (see {self._log})") from error
-        if "error" in answer:
-            raise LaunchError(answer["error"])
-        return answer, received
+        if "error" in response:
+            raise LaunchError(response["error"])
+        return response, received
 
-    def _hand_over(self, job: socket.socket) -> None:
+    def _send_job_socket(self, job: socket.socket) -> None:
         try:
             workers.send_message(self._control, {}, [job.fileno()])
         except ConnectionError:

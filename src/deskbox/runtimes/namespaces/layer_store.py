@@ -11,7 +11,7 @@ from ...base.state_file import StateFile, disk_errors
 from .launcher_client import Launcher
 
 Chains = Mapping[str, list[str]]
-"""For each of a box's trees, layers from the bottom up."""
+"""The layers of each of a box's trees, from the bottom up."""
 
 _FORMAT = 1
 
@@ -21,20 +21,22 @@ def layers_file(path: Path) -> StateFile:
     return StateFile(path, _FORMAT)
 
 
-class LayerShelf:
+class LayerStore:
+    """Counts the references to each snapshot layer, and deletes the layers that have none."""
+
     def __init__(self, folder: Path, launcher: Launcher) -> None:
-        self.layers, self._drafts = folder / "layers", folder / "drafts"
-        for path in (self.layers, self._drafts):
+        self.layers, self._staging = folder / "layers", folder / "drafts"
+        for path in (self.layers, self._staging):
             path.mkdir(parents=True, exist_ok=True)
         self._launcher = launcher
-        self._needs: dict[str, set[str]] = {}
-        self._users: Counter[str] = Counter()
+        self._references: dict[str, set[str]] = {}
+        self._reference_counts: Counter[str] = Counter()
         self._sizes: dict[str, int] = {}
-        self._at_work = 0
-        self._is_untidy = True
+        self._active_jobs = 0
+        self._may_have_garbage = True
 
     def files(self, chain: list[str]) -> list[str]:
-        """From the top down, as an overlay takes them."""
+        """Returns the layers' folders from the top down, as an overlay takes them."""
         return [f"{self.layers}/{layer}/files" for layer in reversed(chain)]
 
     def size(self, layer: str) -> int:
@@ -44,64 +46,72 @@ class LayerShelf:
         return self._sizes[layer]
 
     def total_size(self) -> int:
-        self._users = +self._users
-        self._sizes = {layer: self.size(layer) for layer in self._users}
+        self._reference_counts = +self._reference_counts
+        self._sizes = {layer: self.size(layer) for layer in self._reference_counts}
         return sum(self._sizes.values())
 
-    def set_needs(self, who: str, *chains: Chains) -> None:
-        before, now = self._needs.pop(who, set()), {layer for each in chains for c in each.values() for layer in c}
+    def set_references(self, holder: str, *chains: Chains) -> None:
+        """Replaces the set of layers that a box or snapshot refers to."""
+        before, now = (
+            self._references.pop(holder, set()),
+            {layer for each in chains for c in each.values() for layer in c},
+        )
         if now:
-            self._needs[who] = now
-        self._users.update(now)
-        self._users.subtract(before)
-        self._is_untidy |= any(self._users[layer] == 0 for layer in before)
+            self._references[holder] = now
+        self._reference_counts.update(now)
+        self._reference_counts.subtract(before)
+        self._may_have_garbage |= any(self._reference_counts[layer] == 0 for layer in before)
 
     @contextlib.asynccontextmanager
-    async def at_work(self) -> AsyncIterator[Path]:
-        """Yields a folder for drafts. No layer is deleted meanwhile."""
-        draft = self._drafts / secrets.token_hex(8)
-        self._at_work += 1
+    async def staging(self) -> AsyncIterator[Path]:
+        """Yields a staging folder. No layer is deleted meanwhile."""
+        folder = self._staging / secrets.token_hex(8)
+        self._active_jobs += 1
         try:
             with disk_errors():
-                draft.mkdir()
-                yield draft
+                folder.mkdir()
+                yield folder
         except BaseException:
-            self._is_untidy = True
+            self._may_have_garbage = True
             raise
         finally:
-            self._at_work -= 1
+            self._active_jobs -= 1
             with contextlib.suppress(OSError):
-                draft.rmdir()
-            await self.delete([draft])
-            await self.tidy()
+                folder.rmdir()
+            await self.delete([folder])
+            await self.collect_garbage()
 
-    def note_spare(self) -> None:
-        self._is_untidy = True
+    def mark_for_collection(self) -> None:
+        """Records that some layer may have become unreferenced."""
+        self._may_have_garbage = True
 
-    async def tidy(self) -> None:
-        """Left to the last who is at work, if anyone is."""
-        if self._is_untidy and not self._at_work:
-            self._is_untidy = False
-            await self.delete([folder for folder in self.layers.iterdir() if self._users[folder.name] <= 0])
+    async def collect_garbage(self) -> None:
+        """Deletes unreferenced layers. While work is in progress, that is left to the last one to finish."""
+        if self._may_have_garbage and not self._active_jobs:
+            self._may_have_garbage = False
+            await self.delete([folder for folder in self.layers.iterdir() if self._reference_counts[folder.name] <= 0])
 
-    async def clear_drafts(self) -> None:
-        await self.delete(list(self._drafts.iterdir()))
+    async def clear_staging(self) -> None:
+        await self.delete(list(self._staging.iterdir()))
 
     async def delete(self, paths: Iterable[Path]) -> None:
-        """Each is moved away before any wait, so that half of one is never taken for the whole."""
-        doomed = []
+        """Deletes folders.
+
+        Each is renamed before any wait, so that a partly deleted one is never taken for complete.
+        """
+        to_delete = []
         for path in paths:
             try:
-                doomed.append(str(path.rename(self._drafts / secrets.token_hex(8))))
+                to_delete.append(str(path.rename(self._staging / secrets.token_hex(8))))
             except FileNotFoundError:
                 pass
             except OSError:  # the disk is too full even for that, and a layer without its size is not whole
                 with contextlib.suppress(OSError):
                     (path / "size").unlink()
-                doomed.append(str(path))
-        for start in range(0, len(doomed), 1000):
+                to_delete.append(str(path))
+        for start in range(0, len(to_delete), 1000):
             with contextlib.suppress(DeskboxError):  # the next server tries again
-                await self._launcher.run("rm", "-rf", "--", *doomed[start : start + 1000])
+                await self._launcher.run("rm", "-rf", "--", *to_delete[start : start + 1000])
 
 
 def as_chains(baselines: Mapping[str, str]) -> Chains:

@@ -17,7 +17,7 @@ from .host_image import HostImage
 Step = dict[str, Any]
 
 _SMALL_TMPFS_MB = 64
-_MOST_LINKS = 40
+_MAX_SYMLINKS = 40
 
 
 def plan(
@@ -27,12 +27,13 @@ def plan(
     host_image: HostImage | None,
     kit_folder: Path,
     cgroup_views: dict[str, str],
-    folders: list[mount_protection.Guarded],
+    folders: list[mount_protection.ProtectedMount],
     base: Mapping[str, list[str]],
 ) -> list[Step]:
-    """`layers` are the image's, from the top down. They lie on `host_image`, if that is given.
+    """Returns the steps that build the box's root.
 
-    `base` has, for each tree, the layers of the snapshot that lie on them.
+    `layers` are the image's, from the top down, and lie on `host_image` if that is given. `base` has, for each tree,
+    the snapshot layers that lie on them.
     """
     layer = box.folder / "layer"
     lower = [folder / "root" for folder in (*layers, *([host_image.folder] if host_image else []))]
@@ -44,7 +45,7 @@ def plan(
             *step.get("hide", []),
             *mount_protection.secrets_in(Path(step.get("source", step["target"])), settings),
         ]
-    given = [
+    requested = [
         *(_host_folder(folder, layer) for folder in folders),
         *(
             {"kind": "volume", "folder": str(volume_folder(settings, volume.name))}
@@ -52,8 +53,8 @@ def plan(
             for volume in box.volumes
         ),
     ]
-    for step in given:
-        step["target"] = _through_links(step["target"], lower)
+    for step in requested:
+        step["target"] = _resolve_image_symlinks(step["target"], lower)
     return [
         {
             "kind": "overlay",
@@ -72,7 +73,7 @@ def plan(
             for target, source in cgroup_views.items()
         ),
         *programs,
-        *sorted(given, key=lambda step: step["target"]),
+        *sorted(requested, key=lambda step: step["target"]),
     ]
 
 
@@ -88,7 +89,7 @@ def review_name(mount: Mount) -> str:
     return "review-" + hashlib.sha256(os.fsencode(f"{mount.source}\0{mount.target}")).hexdigest()[:12]
 
 
-def _host_folder(folder: mount_protection.Guarded, layer: Path) -> Step:
+def _host_folder(folder: mount_protection.ProtectedMount, layer: Path) -> Step:
     mount = folder.mount
     if mount.review:
         step = {"kind": "review", "source": mount.source, "target": mount.target, "hide": folder.hide}
@@ -104,15 +105,18 @@ def _host_folder(folder: mount_protection.Guarded, layer: Path) -> Step:
     }
 
 
-def _through_links(target: str, lower: list[Path]) -> str:
-    """The image's own links, such as /bin to usr/bin, are followed. One that a box made is moved out of the way."""
-    path, left = "/", target.split("/")
-    for _ in range(_MOST_LINKS + len(left)):
-        if not left:
+def _resolve_image_symlinks(target: str, lower: list[Path]) -> str:
+    """Resolves the image's own symlinks in a target, such as /bin to usr/bin.
+
+    One that a box created is later moved aside.
+    """
+    path, remaining = "/", target.split("/")
+    for _ in range(_MAX_SYMLINKS + len(remaining)):
+        if not remaining:
             break
-        path = posixpath.normpath(posixpath.join(path, left.pop(0)))
+        path = posixpath.normpath(posixpath.join(path, remaining.pop(0)))
         top = next((entry for layer in lower if os.path.lexists(entry := f"{layer}{path}")), "")
         with contextlib.suppress(OSError):
-            left = os.readlink(top).split("/") + left
-            path = "/" if not left[0] else posixpath.dirname(path)
-    return target if left or mount_protection.is_reserved(path) else path
+            remaining = os.readlink(top).split("/") + remaining
+            path = "/" if not remaining[0] else posixpath.dirname(path)
+    return target if remaining or mount_protection.is_reserved(path) else path

@@ -1,4 +1,4 @@
-"""Keeping each box's listeners in the egress worker's hands, across restarts of either process."""
+"""Keeping each box's listeners attached to the egress worker, across restarts of either process."""
 
 import asyncio
 import contextlib
@@ -24,6 +24,8 @@ log = logging.getLogger("deskbox")
 
 
 class Networking:
+    """Owns the egress worker, and tells it each running box's policy."""
+
     def __init__(
         self,
         home: Home,
@@ -37,7 +39,7 @@ class Networking:
         self._mirror_ports = sorted(port for host, port in mirrors if host in _LOOPBACK_NAMES)
         self._mirror_rules = sorted(filter(_is_rule, (f"{host}:{port}" for host, port in mirrors)))
         self._boxes: dict[NamespacesInstance, BoxConfig] = {}
-        self._reattaching = asyncio.Lock()
+        self._reattach_lock = asyncio.Lock()
         self._egress = Egress(home, self._proxies, on_attempt, self._reattach_all)
         self._egress.start()
 
@@ -52,20 +54,20 @@ class Networking:
         return listeners.variables(box.network, self._proxies)
 
     async def attach(self, box: BoxConfig, instance: NamespacesInstance, listener_fds: list[int]) -> None:
-        """Closes `listener_fds`."""
+        """Hands a box's listeners to the egress worker, and closes `listener_fds`."""
         with contextlib.ExitStack() as closing:
             for fd in listener_fds:
                 closing.callback(os.close, fd)
             if listener_fds:
                 try:
-                    ended = instance.tree.open_pidfd()
+                    pidfd = instance.tree.open_pidfd()
                 except ProcessLookupError:
                     return  # whoever connects to its guest finds out why
-                closing.callback(os.close, ended)
-                await self._configure(self._boxes.setdefault(instance, box), instance, [ended, *listener_fds])
+                closing.callback(os.close, pidfd)
+                await self._configure(self._boxes.setdefault(instance, box), instance, [pidfd, *listener_fds])
 
     async def reattach(self, box: BoxConfig, instance: NamespacesInstance) -> None:
-        """Puts `box.network` in force."""
+        """Puts `box.network` in force, opening new listeners if the worker has none for the box."""
         if instance.record["roles"] or self.roles(box):
             self._boxes[instance] = box
             await self._restore(instance)
@@ -74,15 +76,15 @@ class Networking:
         self._boxes.pop(instance, None)
 
     async def _restore(self, instance: NamespacesInstance) -> None:
-        async with self._reattaching:
+        async with self._reattach_lock:
             box, record = self._boxes.get(instance), instance.record
             if box is None or await self._configure(box, instance):
                 return
             is_first, roles = not record["roles"], record["roles"] or self.roles(box)
             request = {"pid": instance.tree.pid, "identity": record["identity"], "roles": roles, "redirect": is_first}
-            answer, listener_fds = await self._launcher.ask("listen", request)
+            response, listener_fds = await self._launcher.run_job("listen", request)
             if is_first:  # it started with no network
-                instance.late_env = self.env(box) if answer["redirected"] else listeners.PROXY_ENV
+                instance.late_env = self.env(box) if response["redirected"] else listeners.PROXY_ENV
                 record |= {"roles": roles, "late_env": instance.late_env}
                 with contextlib.suppress(OSError):  # the next server would only do this again
                     write_instance(instance.folder, record)

@@ -11,9 +11,9 @@ from ..interface import Finding
 from . import cgroups, ids, seccomp
 
 # Id-mapped mounts came in 5.12, and process limits for each user namespace in 5.14.
-_OLDEST_KERNEL = (5, 14)
+_MIN_KERNEL = (5, 14)
 _REFUSED = re.compile(r"RTM_NEWADDR|[ug]id[ _]map|setgroups|namespace|Operation not permitted")
-_PROFILES, _BWRAPS_PROFILE = Path("/etc/apparmor.d"), "bwrap-userns-restrict"
+_PROFILES, _BWRAP_PROFILE = Path("/etc/apparmor.d"), "bwrap-userns-restrict"
 
 APPARMOR_FIX = (
     "On Ubuntu 24.04 and later, AppArmor restricts user namespaces: allow them with "
@@ -28,7 +28,7 @@ CGROUP_FIX = (
 
 
 def essentials() -> list[Finding]:
-    """Without these the runtime does not open."""
+    """Checks the prerequisites without which the runtime does not open."""
     if sys.platform != "linux":
         return [Finding("system", "failed", "namespaces need Linux", "Set DESKBOX_RUNTIME=docker.")]
     return [_kernel(), _bubblewrap(), _seccomp()]
@@ -39,7 +39,7 @@ def others() -> list[Finding]:
 
 
 def explain(failure: str) -> str:
-    """What to tell the user about a start that failed with these words."""
+    """Returns the message for the user about a start that failed with this error text."""
     if _REFUSED.search(failure):
         return (
             f"This machine refused the box its namespaces ({failure}). {APPARMOR_FIX}. "
@@ -54,7 +54,7 @@ def _install(debian: str, fedora: str) -> str:
 
 def _kernel() -> Finding:
     release = platform.release()
-    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_KERNEL:
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _MIN_KERNEL:
         return Finding("kernel", "failed", f"Linux {release} is too old", "Upgrade to Linux 5.14 or later.")
     return Finding("kernel", "ok", f"Linux {release}")
 
@@ -91,8 +91,8 @@ def _user_namespaces() -> Finding:
         return Finding(subject, "failed", "for root only", "Run `sudo sysctl kernel.unprivileged_userns_clone=1`.")
     if ordinary and setting("kernel.apparmor_restrict_unprivileged_userns") == "1" and not _has_own_profile():
         return Finding(subject, "failed", "AppArmor restricts them", f"{APPARMOR_FIX}.")
-    if (_PROFILES / _BWRAPS_PROFILE).exists() and not (_PROFILES / "disable" / _BWRAPS_PROFILE).exists():
-        detail = f"AppArmor's profile {_BWRAPS_PROFILE} may keep a box from changing users and owners"
+    if (_PROFILES / _BWRAP_PROFILE).exists() and not (_PROFILES / "disable" / _BWRAP_PROFILE).exists():
+        detail = f"AppArmor's profile {_BWRAP_PROFILE} may keep a box from changing users and owners"
         return Finding(subject, "warning", detail, "If it does, see docs/troubleshooting.md.")
     return Finding(subject, "ok", "allowed")
 

@@ -21,7 +21,7 @@ from ..confinement import CAPABILITIES
 from ..interface import Capabilities, Finding, Instance, Runtime
 from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, builds_in_use, read_instance
 from . import disks, mounts, prerequisites, seccomp, unlinked_files
-from .box_trees import PAGE, BoxTrees
+from .box_trees import LAYERS_FILE, BoxTrees
 from .cgroups import Cgroup, Hierarchy, can_delegate, delegating_command
 from .host_image import HostImage
 from .ids import recorded_ids
@@ -29,7 +29,7 @@ from .image_store import ImageStore
 from .instance import NamespacesInstance
 from .launcher.jobs import STAGE
 from .launcher_client import Launcher, LaunchError
-from .layer_store import LayerShelf
+from .layer_store import LayerStore
 from .networking import Networking
 from .snapshot_store import SnapshotStore
 
@@ -67,15 +67,15 @@ class NamespacesRuntime(Runtime):
         self._bubblewrap = shutil.which("bwrap")
         self._launcher = Launcher(self._home, self._ids)
         self._launcher.start()
-        self._noted: set[str] = set()
+        self._logged_warnings: set[str] = set()
         try:
-            await asyncio.to_thread(self._stock_shelves)
+            await asyncio.to_thread(self._build_kit_and_host_image)
             self.images = ImageStore(self._home.path / "images", self._launcher, self._image.folder)
-            await self.images.clear_drafts()
+            await self.images.clear_staging()
             folder = self._home.path / "snapshots"
-            self._shelf = LayerShelf(folder, self._launcher)
-            self.reviews = BoxTrees(self._launcher, self._shelf, self.images, self._image)
-            self.snapshots = SnapshotStore(folder, self._home.boxes, self._shelf, self.reviews, self.images)
+            self._layer_store = LayerStore(folder, self._launcher)
+            self.reviews = BoxTrees(self._launcher, self._layer_store, self.images, self._image)
+            self.snapshots = SnapshotStore(folder, self._home.boxes, self._layer_store, self.reviews, self.images)
         except BaseException:
             self._launcher.close()
             raise
@@ -93,7 +93,7 @@ class NamespacesRuntime(Runtime):
             no_limits_because=f"the server has no cgroup of its own. {prerequisites.CGROUP_FIX}",
         )
 
-    def _stock_shelves(self) -> None:
+    def _build_kit_and_host_image(self) -> None:
         kits, images = self._home.path / "kits", self._home.path / "host-images"
         self._kit = kit.from_own_interpreter(kits)
         self._guest_command = kit.command("programs.main", kit.IS_GLIBC)
@@ -107,20 +107,20 @@ class NamespacesRuntime(Runtime):
         self._launcher.close()
 
     async def start(self, box: BoxConfig) -> Instance:
-        await self.reviews.settle(box)
+        await self.reviews.finish_rollback(box)
         cgroup = self._cgroups.group(box.id)
         try:
             cgroup.create({name: value for name, value in box.limits.items() if name in self._cgroups.limits})
-            answer, listener_fds = await self._launch(box, cgroup)
+            response, listener_fds = await self._launch(box, cgroup)
         except BaseException as error:
             await cgroup.remove()
             if isinstance(error, OSError | LaunchError):
                 raise DeskboxError("runtime_unavailable", prerequisites.explain(str(error))) from error
             raise
-        for note in set(answer["notes"]) - self._noted:
-            self._noted.add(note)
-            log.warning(note)
-        instance = NamespacesInstance(box.folder, answer["record"], self._networking.forget)
+        for warning in set(response["warnings"]) - self._logged_warnings:
+            self._logged_warnings.add(warning)
+            log.warning(warning)
+        instance = NamespacesInstance(box.folder, response["record"], self._networking.forget)
         try:
             await self._networking.attach(box, instance, listener_fds)
         except BaseException:
@@ -132,7 +132,7 @@ class NamespacesRuntime(Runtime):
         request = await asyncio.to_thread(self._prepare, box, cgroup)
         await self.reviews.renew_reviews(box)
         with listen_at(box.folder / GUEST_SOCKET) as listener, (box.folder / GUEST_LOG).open("wb") as guest_log:
-            return await self._launcher.ask_as_root("start", request, [listener.fileno(), guest_log.fileno()])
+            return await self._launcher.run_job_as_root("start", request, [listener.fileno(), guest_log.fileno()])
 
     def _prepare(self, box: BoxConfig, cgroup: Cgroup) -> dict[str, Any]:
         disk = disks.prepare(box) if self._ids.privileged else None
@@ -140,7 +140,7 @@ class NamespacesRuntime(Runtime):
         hostname = box.name.replace("_", "-")
         self._write_identity(box.folder / "identity", hostname)
         enforced = {name: "soft" if name == "disk_mb" and not disk else "hard" for name in box.limits}
-        folders = mount_protection.guarded_mounts(box, self.settings)
+        folders = mount_protection.protected_mounts(box, self.settings)
         image = self.images.entry(box.image or HOST_IMAGE)
         host_image, layers = self._image if image.on_host_image else None, self.images.folders(image.layers)
         record = {
@@ -163,7 +163,7 @@ class NamespacesRuntime(Runtime):
             "mounts": mounts.plan(
                 box, self.settings, layers, host_image, self._kit, cgroup.views, folders, self.reviews.base(box)
             ),
-            "cgroups": cgroup.entrances,
+            "cgroups": cgroup.join_files,
             "process_limit": None if "processes" in self._cgroups.limits else box.limits.get("processes"),
             "seccomp": seccomp.program(forbid_set_id=any(not mount.read_only for mount in box.mounts)).hex(),
             "bubblewrap": self._bubblewrap,
@@ -187,7 +187,7 @@ class NamespacesRuntime(Runtime):
 
     async def find(self, box: BoxConfig) -> Instance | None:
         with contextlib.suppress(DeskboxError):  # its next use says why
-            await self.reviews.settle(box)
+            await self.reviews.finish_rollback(box)
         record = read_instance(box.folder)
         if record is None:
             await self._cgroups.group(box.id).remove()
@@ -210,25 +210,25 @@ class NamespacesRuntime(Runtime):
 
     async def remove(self, box: BoxConfig) -> None:
         await self._launcher.run("rm", "-rf", "--", str(box.folder))
-        self._shelf.set_needs(box.id)
-        await self._shelf.tidy()
+        self._layer_store.set_references(box.id)
+        await self._layer_store.collect_garbage()
 
     async def sweep(self, box_ids: Collection[str]) -> None:
-        """A fork gets its folder just before its record."""
-        for page in self._home.boxes.glob(f"*/{PAGE}"):
-            if page.parent.name not in box_ids and not (page.parent / GUEST_LOG).exists():
-                await self.remove(BoxConfig(id=page.parent.name, name="", folder=page.parent))
+        """Removes the folders of forks that never got a record. A fork gets its folder just before its record."""
+        for state_file in self._home.boxes.glob(f"*/{LAYERS_FILE}"):
+            if state_file.parent.name not in box_ids and not (state_file.parent / GUEST_LOG).exists():
+                await self.remove(BoxConfig(id=state_file.parent.name, name="", folder=state_file.parent))
 
     async def remove_volume(self, name: str) -> None:
         await self._launcher.run("rm", "-rf", "--", str(mounts.volume_folder(self.settings, name)))
 
     async def disk_usage(self, box: BoxConfig) -> int:
-        said = await self._launcher.run("du", "-skx", "--", str(box.folder), check=False)
-        usage = int((said.split() or ["0"])[0]) * 1024
+        output = await self._launcher.run("du", "-skx", "--", str(box.folder), check=False)
+        usage = int((output.split() or ["0"])[0]) * 1024
         record = read_instance(box.folder)
         if record and not (box.folder / disks.DISK_FILE).exists():  # a disk's size has them already
             tree = ProcessTree.recorded(record)
             usage += await asyncio.to_thread(
-                lambda: unlinked_files.held_by(process.pid for process in tree.descendants())
+                lambda: unlinked_files.bytes_held_by(process.pid for process in tree.descendants())
             )
         return usage

@@ -6,14 +6,14 @@ import os
 import stat
 
 from ..confinement import (
-    ABSENT,
     CLONE_NEWUSER,
-    CREATING,
-    DENIED,
+    CREATE_FLAGS,
+    DENIED_SYSCALLS,
     FLAGS_ARGUMENT,
     MODE_ARGUMENT,
     SOCKET_FAMILIES,
-    TERMINAL_REQUESTS,
+    TERMINAL_IOCTLS,
+    UNIMPLEMENTED_SYSCALLS,
 )
 
 # Older libseccomp does not know these names. The numbers are the same on every architecture.
@@ -22,7 +22,10 @@ _NUMBERS = {"openat2": 437, "fchmodat2": 452}
 
 @functools.cache
 def program(*, forbid_set_id: bool) -> bytes:
-    """The filter, compiled. A set-id file that a box left in a host folder would run as that folder's owner."""
+    """Returns the compiled filter.
+
+    `forbid_set_id` is for boxes with host folders, where a setuid file would run as the folder's owner.
+    """
     import pyseccomp  # loads libseccomp, which `doctor` must be able to miss
 
     rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
@@ -33,13 +36,13 @@ def program(*, forbid_set_id: bool) -> bytes:
     def has(argument: int, bits: int) -> object:
         return pyseccomp.Arg(argument, pyseccomp.MASKED_EQ, bits, bits)
 
-    for name in DENIED:
+    for name in DENIED_SYSCALLS:
         deny(name)
-    for name in ABSENT:
+    for name in UNIMPLEMENTED_SYSCALLS:
         deny(name, number=errno.ENOSYS)
     for name in ("clone", "unshare"):
         deny(name, has(0, CLONE_NEWUSER))
-    for request in TERMINAL_REQUESTS:
+    for request in TERMINAL_IOCTLS:
         # The kernel reads only the low half, so the high half must not hide it.
         deny("ioctl", pyseccomp.Arg(1, pyseccomp.MASKED_EQ, 0xFFFFFFFF, request))
     last = max(SOCKET_FAMILIES)
@@ -53,7 +56,7 @@ def program(*, forbid_set_id: bool) -> bytes:
             for call, mode in MODE_ARGUMENT.items():
                 deny(call, has(mode, bit))
             for name, flags in FLAGS_ARGUMENT.items():
-                for creating in CREATING:
+                for creating in CREATE_FLAGS:
                     deny(name, has(flags, creating), has(flags + 1, bit))
     with open(os.memfd_create("seccomp"), "w+b") as compiled:
         rules.export_bpf(compiled)

@@ -13,85 +13,92 @@ from ...images import archives
 from ...images.names import LOCAL
 from ..box_config import BoxConfig
 from ..snapshots import Difference, Frozen, Question, Snapshots, Taken
-from .box_trees import PAGE, BoxTrees
+from .box_trees import LAYERS_FILE, BoxTrees
 from .image_store import ImageStore
-from .layer_store import LayerShelf, as_chains, layers_file
+from .layer_store import LayerStore, as_chains, layers_file
 
 # With an image's 127 these stay within what an overlay's options can name.
-_MOST_LAYERS = 24
+_MAX_LAYERS = 24
 
 
 class SnapshotStore(Snapshots):
-    def __init__(self, folder: Path, boxes: Path, shelf: LayerShelf, trees: BoxTrees, images: ImageStore) -> None:
-        self._folder, self._shelf, self._trees, self._images = folder, shelf, trees, images
+    def __init__(self, folder: Path, boxes: Path, layer_store: LayerStore, trees: BoxTrees, images: ImageStore) -> None:
+        self._folder, self._layer_store, self._trees, self._images = folder, layer_store, trees, images
         for path in folder.glob("*.json"):
-            self._note(path.stem, self._page(path.stem))
+            self._reference_layers(path.stem, self._read(path.stem))
         for path in boxes.iterdir():
-            if page := layers_file(path / PAGE).read():
-                shelf.set_needs(path.name, page["base"], page["origin"], as_chains(page["baselines"]))
+            if layer_state := layers_file(path / LAYERS_FILE).read():
+                layer_store.set_references(
+                    path.name, layer_state["base"], layer_state["origin"], as_chains(layer_state["baselines"])
+                )
 
     async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> Taken:
-        await self._trees.settle(box)
+        await self._trees.finish_rollback(box)
         trees = self._trees.trees(box)
-        async with self._shelf.at_work() as draft:
+        async with self._layer_store.staging() as staging:
             async with frozen():
                 new_layers = {tree["name"]: secrets.token_hex(12) for tree in trees}
-                made = await self._trees.ask("capture", box, draft=str(draft), new_layers=new_layers)
-            if made["sizes"]:
-                await self._trees.ask("seal", draft=str(draft), sizes=made["sizes"])
-            chains, size = made["chains"], sum(made["sizes"].values())
+                result = await self._trees.run_task("capture", box, staging=str(staging), new_layers=new_layers)
+            if result["sizes"]:
+                await self._trees.run_task("seal", staging=str(staging), sizes=result["sizes"])
+            chains, size = result["chains"], sum(result["sizes"].values())
             for tree in trees:
-                if len(chains[tree["name"]]) > _MOST_LAYERS:
-                    size += await self._shorten(tree, chains[tree["name"]], draft)
-            baselines = {tree["name"]: self._keep(tree["baseline"]) for tree in trees if tree["is_reviewed"]}
+                if len(chains[tree["name"]]) > _MAX_LAYERS:
+                    size += await self._merge_top_layers(tree, chains[tree["name"]], staging)
+            baselines = {tree["name"]: self._store_baseline(tree["baseline"]) for tree in trees if tree["is_reviewed"]}
             await self._write(snapshot_id, {"chains": chains, "baselines": baselines})
         return Taken(size_bytes=size)
 
-    async def _shorten(self, tree: dict[str, Any], chain: list[str], draft: Path) -> int:
+    async def _merge_top_layers(self, tree: dict[str, Any], chain: list[str], staging: Path) -> int:
         """Merges the newest layers and stops at a much larger one, so that big files are seldom copied again."""
-        sizes, count, layer = [self._shelf.size(each) for each in chain], 2, secrets.token_hex(12)
+        sizes, count, layer = [self._layer_store.size(each) for each in chain], 2, secrets.token_hex(12)
         while count < len(chain) and sizes[-count - 1] <= 2 * sum(sizes[-count:]):
             count += 1
-        made = await self._trees.ask("merge", tree=tree, chain=chain, count=count, layer_id=layer, draft=str(draft))
+        result = await self._trees.run_task(
+            "merge", tree=tree, chain=chain, count=count, layer_id=layer, staging=str(staging)
+        )
         chain[-count:] = [layer]
-        self._shelf.note_spare()
-        return int(made["size"])
+        self._layer_store.mark_for_collection()
+        return int(result["size"])
 
-    def _keep(self, baseline: str) -> str:
-        """The changes in a review mean something only beside what they were changes to."""
-        folder = self._shelf.layers / secrets.token_hex(12)
+    def _store_baseline(self, baseline: str) -> str:
+        """Stores a review's baseline as a layer, since its changes mean something only beside what they were changes
+        to.
+        """
+        folder = self._layer_store.layers / secrets.token_hex(12)
         folder.mkdir()
         os.link(baseline, folder / "baseline")
         return folder.name
 
     async def restore(self, box: BoxConfig, snapshot_id: str, *, is_new: bool) -> None:
-        page, names = self._page(snapshot_id), {tree["name"] for tree in self._trees.trees(box)}
+        layer_state, names = self._read(snapshot_id), {tree["name"] for tree in self._trees.trees(box)}
         chains, baselines = (
-            {name: of for name, of in page[key].items() if name in names} for key in ("chains", "baselines")
+            {name: value for name, value in layer_state[key].items() if name in names}
+            for key in ("chains", "baselines")
         )
         self._trees.rebase(box, chains, baselines, is_new=is_new)
-        await self._trees.settle(box)
+        await self._trees.finish_rollback(box)
 
-    async def compare(self, box: BoxConfig, snapshot_id: str | None, question: Question) -> Sequence[Difference]:
-        await self._trees.settle(box)
-        async with self._shelf.at_work():
-            chains = self._page(snapshot_id)["chains"] if snapshot_id else self._trees.page(box)["origin"]
+    async def compare(self, box: BoxConfig, snapshot_id: str | None, query: Question) -> Sequence[Difference]:
+        await self._trees.finish_rollback(box)
+        async with self._layer_store.staging():
+            chains = self._read(snapshot_id)["chains"] if snapshot_id else self._trees.layer_state(box)["origin"]
             details = {
                 "chains": chains,
                 "mount_points": self._trees.mount_points(box),
-                "query": dataclasses.asdict(question),
+                "query": dataclasses.asdict(query),
             }
-            return [Difference(**each) for each in (await self._trees.ask("compare", box, **details))["found"]]
+            return [Difference(**each) for each in (await self._trees.run_task("compare", box, **details))["found"]]
 
     async def export(self, snapshot_id: str, image_id: str, archive: Path) -> None:
-        image, chains = self._images.entry(image_id), self._page(snapshot_id)["chains"]
+        image, chains = self._images.entry(image_id), self._read(snapshot_id)["chains"]
         stacks = {
-            {"root": "", "local": "usr/local"}[name]: [*self._shelf.files(chains.get(name, [])), *lower]
+            {"root": "", "local": "usr/local"}[name]: [*self._layer_store.files(chains.get(name, [])), *lower]
             for name, lower in self._trees.image_stacks(image_id).items()
         }
-        async with self._shelf.at_work() as draft:
-            layer = draft / "layer.tar"
-            await self._trees.ask("pack", stacks=stacks, target=str(layer), with_deletions=image.on_host_image)
+        async with self._layer_store.staging() as staging:
+            layer = staging / "layer.tar"
+            await self._trees.run_task("pack", stacks=stacks, target=str(layer), with_deletions=image.on_host_image)
             config = image.config.as_oci() | ({"Labels": {archives.BASE_LABEL: "host"}} if image.on_host_image else {})
             await asyncio.to_thread(archives.write_image, archive, layer, config)
 
@@ -103,29 +110,31 @@ class SnapshotStore(Snapshots):
         return image.id
 
     def disk_usage(self) -> int:
-        return self._shelf.total_size()
+        return self._layer_store.total_size()
 
     async def remove(self, snapshot_id: str) -> None:
         (self._folder / f"{snapshot_id}.json").unlink(missing_ok=True)
-        self._shelf.set_needs(f"snapshot {snapshot_id}")
-        await self._shelf.tidy()
+        self._layer_store.set_references(f"snapshot {snapshot_id}")
+        await self._layer_store.collect_garbage()
 
     async def sweep(self, snapshot_ids: Collection[str]) -> None:
-        await self._shelf.delete(self._folder.glob(".*.json.*"))
-        await self._shelf.clear_drafts()
+        await self._layer_store.delete(self._folder.glob(".*.json.*"))
+        await self._layer_store.clear_staging()
         for path in self._folder.glob("*.json"):
             if path.stem not in snapshot_ids:
                 await self.remove(path.stem)
-        await self._shelf.tidy()
+        await self._layer_store.collect_garbage()
 
-    def _page(self, snapshot_id: str) -> dict[str, Any]:
-        if page := layers_file(self._folder / f"{snapshot_id}.json").read():
-            return page
+    def _read(self, snapshot_id: str) -> dict[str, Any]:
+        if layer_state := layers_file(self._folder / f"{snapshot_id}.json").read():
+            return layer_state
         raise DeskboxError("snapshot_not_found", f"The files of snapshot {snapshot_id} are gone. Use another.")
 
-    async def _write(self, snapshot_id: str, page: dict[str, Any]) -> None:
-        await asyncio.to_thread(layers_file(self._folder / f"{snapshot_id}.json").save, page)
-        self._note(snapshot_id, page)
+    async def _write(self, snapshot_id: str, layer_state: dict[str, Any]) -> None:
+        await asyncio.to_thread(layers_file(self._folder / f"{snapshot_id}.json").save, layer_state)
+        self._reference_layers(snapshot_id, layer_state)
 
-    def _note(self, snapshot_id: str, page: dict[str, Any]) -> None:
-        self._shelf.set_needs(f"snapshot {snapshot_id}", page["chains"], as_chains(page["baselines"]))
+    def _reference_layers(self, snapshot_id: str, layer_state: dict[str, Any]) -> None:
+        self._layer_store.set_references(
+            f"snapshot {snapshot_id}", layer_state["chains"], as_chains(layer_state["baselines"])
+        )

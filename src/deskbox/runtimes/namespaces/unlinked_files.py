@@ -7,8 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 
-def held_by(pids: Iterable[int]) -> int:
-    """Only what lies on the box's overlays counts: mounted folders and those in memory are not its disk."""
+def bytes_held_by(pids: Iterable[int]) -> int:
+    """Returns the bytes of deleted files that these processes hold open.
+
+    Only the box's overlays count: mounted folders and tmpfs are not its disk.
+    """
     sizes: dict[tuple[int, int], int] = {}
     overlays: set[bytes] = set()
     for pid in pids:
@@ -23,7 +26,10 @@ def held_by(pids: Iterable[int]) -> int:
 
 
 def _overlays(pid: int) -> set[bytes]:
-    """A mounted folder may lie on an overlay of the machine's, but ours alone were mounted by descriptor."""
+    """Returns the mount ids of the box's own overlays.
+
+    A mounted folder may be on one of the host's, but only ours were mounted by descriptor.
+    """
     lines = Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines()
     return {line.split()[0] for line in lines if b" - overlay " in line and b",upperdir=/proc/self/fd/" in line}
 

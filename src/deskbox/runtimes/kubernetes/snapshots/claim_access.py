@@ -10,24 +10,31 @@ from ...box_config import BoxConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Visit:
+class MountedClaim:
+    """A box's claim, while it is mounted in a pod with a guest."""
+
     connect: Callable[[], Awaitable[socket.socket]]
-    """A new stream to the guest, also of a paused box."""
+    """Opens a new stream to the guest, even if the box is paused."""
     folders: Sequence[str]
     """Where the claim is mounted."""
     capacity: int
     """The claim's size in bytes."""
 
 
-class Claims(ABC):
-    @abstractmethod
-    def visit(self, box: BoxConfig) -> AbstractAsyncContextManager[Visit]:
-        """The box's own pod. A stopped box has one meanwhile, in which nothing of its own runs."""
+class ClaimAccess(ABC):
+    """Mounts claims for the snapshot store."""
 
     @abstractmethod
-    def visit_image(self, box: BoxConfig) -> AbstractAsyncContextManager[Visit]:
-        """A passing pod, whose folders are as a new box of this image has them."""
+    def mount(self, box: BoxConfig) -> AbstractAsyncContextManager[MountedClaim]:
+        """Mounts the box's claim in its own pod.
+
+        A stopped box gets a temporary pod, in which nothing of its own runs.
+        """
+
+    @abstractmethod
+    def mount_image(self, box: BoxConfig) -> AbstractAsyncContextManager[MountedClaim]:
+        """Starts a temporary pod, whose folders are as a new box of this image has them."""
 
     @abstractmethod
     async def capacity(self, box: BoxConfig) -> int:
-        """The size in bytes of its claim, or of the one that it will get."""
+        """Returns the size in bytes of the box's claim, or of the one that it will get."""

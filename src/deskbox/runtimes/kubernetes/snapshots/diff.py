@@ -1,4 +1,4 @@
-"""What differs between two listings."""
+"""Comparing the listings of two trees."""
 
 import heapq
 import itertools
@@ -9,42 +9,45 @@ from ....guest.shared import tree_format
 from ....guest.shared.tree_format import Entry
 from ...diff_policy import TextBudget, may_have_text
 from ...snapshots import Difference, Question
-from .blob_store import Shelf
+from .blob_store import BlobStore
 
 Pair = tuple[str, Entry | None, Entry | None]
 
 
-def unlike(old: Iterable[Entry], new: Iterable[Entry], under: Sequence[str]) -> Iterator[Pair]:
+def changed_entries(old: Iterable[Entry], new: Iterable[Entry], under: Sequence[str]) -> Iterator[Pair]:
+    """Yields the paths in `under` that differ, with their old and new entries."""
     both = heapq.merge(
-        ((0, entry) for entry in old), ((1, entry) for entry in new), key=lambda each: tree_format.order(each[1].path)
+        ((0, entry) for entry in old), ((1, entry) for entry in new), key=lambda item: tree_format.order(item[1].path)
     )
-    for path, found in itertools.groupby(both, lambda each: each[1].path):
-        before, after = map(dict(found).get, (0, 1))
-        if tree_format.is_under(path, under) and not (before and after and _gist(before) == _gist(after)):
+    for path, group in itertools.groupby(both, lambda item: item[1].path):
+        before, after = map(dict(group).get, (0, 1))
+        if tree_format.is_under(path, under) and not (
+            before and after and _compared_fields(before) == _compared_fields(after)
+        ):
             yield path, before, after
 
 
-def _gist(entry: Entry) -> tuple[object, ...]:
+def _compared_fields(entry: Entry) -> tuple[object, ...]:
     return entry.mode, entry.uid, entry.gid, entry.link, entry.size, entry.pieces
 
 
-def worth_reading(pairs: Iterable[Pair]) -> list[str]:
-    """The paths whose new side is a file that could have a patch."""
+def paths_to_read(pairs: Iterable[Pair]) -> list[str]:
+    """Returns the paths whose new version is a regular file that could have a patch."""
     return [path for path, old, new in pairs if new and stat.S_ISREG(new.mode) and may_have_text(old, new)]
 
 
-def described(
-    pairs: Iterable[Pair], shelf: Shelf, live: Mapping[str, str | None] | None, question: Question
+def describe(
+    pairs: Iterable[Pair], blobs: BlobStore, live: Mapping[str, str | None] | None, query: Question
 ) -> list[Difference]:
-    """`live` has the new side's texts, unless they too are on the shelf."""
+    """Returns the changes with their texts. `live` has the new texts, or is None if they too are in the store."""
 
     def read_stored(entry: Entry) -> str | None:
-        return _text(entry, shelf)
+        return _text(entry, blobs)
 
     def read_new(entry: Entry) -> str | None:
         return live.get(entry.path) if live is not None and stat.S_ISREG(entry.mode) else read_stored(entry)
 
-    budget = TextBudget(question)
+    budget = TextBudget(query)
     return [
         Difference(
             path=path,
@@ -56,8 +59,8 @@ def described(
     ]
 
 
-def _text(entry: Entry, shelf: Shelf) -> str | None:
+def _text(entry: Entry, blobs: BlobStore) -> str | None:
     if not entry.size:
         return tree_format.as_text(entry.link.encode(errors="surrogateescape"))
-    runs = [run for _, digest, _ in entry.pieces for run in tree_format.unpack_piece(shelf.read(digest))]
+    runs = [run for _, digest, _ in entry.pieces for run in tree_format.unpack_piece(blobs.read(digest))]
     return tree_format.as_text(runs[0][1]) if runs and len(runs[0][1]) == entry.size else None

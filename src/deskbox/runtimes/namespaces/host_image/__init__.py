@@ -1,4 +1,4 @@
-"""The `host` image: the machine's own programs, read-only, with a made-up /etc and the user's toolchains."""
+"""The `host` image: the host's own programs, read-only, with a generated /etc and the user's toolchains."""
 
 from .image import HostImage
 

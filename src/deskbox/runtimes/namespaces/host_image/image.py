@@ -12,7 +12,7 @@ from . import preferences, skeleton, toolchains
 
 _LAYOUT = 1
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
-_ALSO_PROGRAMS = (Path("/opt/google/chrome"),)
+_EXTRA_PROGRAMS = (Path("/opt/google/chrome"),)
 _ENV = {
     # All that C.UTF-8 changes is in this category. With LANG, each program would load eleven more for nothing.
     "LC_CTYPE": "C.UTF-8",
@@ -24,42 +24,44 @@ _ENV = {
 
 @dataclasses.dataclass(frozen=True)
 class HostImage:
+    """The built host image, and what a box on it needs besides."""
+
     folder: Path
     env: dict[str, str]
     shared: list[Path]
     """The folders of programs outside /usr."""
     mirrors: set[tuple[str, int]]
-    lent: Path
-    """The shelf of the server's packages, which is empty until a box first runs code."""
+    shared_packages: Path
+    """The cache of the server's shared packages, which is empty until a box first runs code."""
 
     @classmethod
     def ensure(cls, images: Path, settings: Settings, ids: Ids) -> Self:
-        tools, taste = toolchains.Toolchains(), preferences.Preferences()
+        tools, settings_files = toolchains.Toolchains(), preferences.Preferences()
         if settings.carry_over:
-            tools, taste = toolchains.find(os.environ, Path.home()), preferences.find(os.environ, Path.home())
+            tools, settings_files = toolchains.find(os.environ, Path.home()), preferences.find(os.environ, Path.home())
         # A folder that holds the user's home is no toolchain, whatever marks it has.
         candidates = [
             *(path for path in tools.shared if not Path.home().is_relative_to(path.resolve())),
             *settings.host_folders,
-            *(path for path in _ALSO_PROGRAMS if path.is_dir()),
+            *(path for path in _EXTRA_PROGRAMS if path.is_dir()),
         ]
         outside = [path for path in dict.fromkeys(candidates) if not _in_system(path)]
         shared = [path for path in outside if not any(other in path.parents for other in outside)]
-        copied = [*skeleton.machine_files(), *(path for path in tools.copied if not _in_system(path))]
+        copied = [*skeleton.host_etc_files(), *(path for path in tools.copied if not _in_system(path))]
         local = skeleton.local_folders()
         stamps = [(str(path), path.lstat().st_ctime_ns) for path in (*copied, *sorted(skeleton.OWN_FILES.iterdir()))]
         folder = build_cache.ensure(
             images,
-            (_LAYOUT, stamps, local, taste.files, ids.root),
-            lambda draft: skeleton.build(draft, copied, local, taste.files, ids.root),
+            (_LAYOUT, stamps, local, settings_files.files, ids.root),
+            lambda staging: skeleton.build(staging, copied, local, settings_files.files, ids.root),
         )
-        env = _ENV | tools.env | taste.env | {"PATH": _search_path([*shared, *tools.copied])}
+        env = _ENV | tools.env | settings_files.env | {"PATH": _search_path([*shared, *tools.copied])}
         if ids.single_user:
             env["TAR_OPTIONS"] = "--no-same-owner"  # tar, as root, would try owners that do not exist
-        return cls(folder, env, shared, taste.mirrors, host_packages.shelf_in(settings.home))
+        return cls(folder, env, shared, settings_files.mirrors, host_packages.cache_folder(settings.home))
 
     def program_mounts(self, layer: Path, above: list[Path], topmost: list[str]) -> list[dict[str, Any]]:
-        """The steps that bring the machine's programs into a box's root, with the layers `above` them."""
+        """Returns the steps that mount the host's programs in a box's root, with the layers `above` them."""
         system = [name for name in skeleton.SYSTEM_FOLDERS if os.path.isdir(name) and not os.path.islink(name)]
         steps: list[dict[str, Any]] = [
             {"kind": "bind", "source": name, "target": name, "read_only": True} for name in system
@@ -67,7 +69,7 @@ class HostImage:
         steps.append(
             {
                 "kind": "bind",
-                "source": str(self.lent),
+                "source": str(self.shared_packages),
                 "target": host_packages.IN_BOX,
                 "read_only": True,
                 "optional": True,
@@ -80,7 +82,7 @@ class HostImage:
                 "target": "/usr/local",
                 "lower": lower,
                 "layer": str(layer / "local"),
-                "over_machine": True,
+                "over_host": True,
             }
         )
         for path in self.shared:
@@ -97,12 +99,12 @@ def _in_system(path: Path) -> bool:
 
 
 def _search_path(present: list[Path]) -> str:
-    """What a box installs comes first, then the user's own order, less whatever is not in the box."""
+    """Returns a box's PATH: what it installs comes first, then the user's own entries that exist in the box."""
 
     def is_present(entry: Path) -> bool:
         return _in_system(entry) or any(entry.is_relative_to(path) or entry == path.parent for path in present)
 
-    carried = [entry for entry in os.environ.get("PATH", "").split(":") if entry and is_present(Path(entry))]
+    inherited = [entry for entry in os.environ.get("PATH", "").split(":") if entry and is_present(Path(entry))]
     return ":".join(
-        dict.fromkeys(["/root/.local/bin", *(entry for entry in carried if entry not in _SYSTEM_PATH), *_SYSTEM_PATH])
+        dict.fromkeys(["/root/.local/bin", *(entry for entry in inherited if entry not in _SYSTEM_PATH), *_SYSTEM_PATH])
     )

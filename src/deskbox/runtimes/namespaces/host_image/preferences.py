@@ -30,13 +30,18 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE--
 
 @dataclasses.dataclass
 class Preferences:
+    """The configuration files and environment variables that carry the user's settings into a box."""
+
     files: dict[str, str] = dataclasses.field(default_factory=dict)
     env: dict[str, str] = dataclasses.field(default_factory=dict)
     mirrors: set[tuple[str, int]] = dataclasses.field(default_factory=set)
     """Each mirror's host and port, which boxes must be able to reach even if it is private."""
 
     def mirror(self, value: str) -> str:
-        """`value` without user names, passwords or queries in its URLs, and without folders of the machine."""
+        """Records the mirrors in `value`.
+
+        Returns it without user names, passwords or queries in its URLs, and without host folders.
+        """
 
         def clean(url: re.Match[str]) -> str:
             with contextlib.suppress(ValueError):
@@ -47,7 +52,7 @@ class Preferences:
         return " ".join(_URL.sub(clean, word) for word in value.split() if not word.startswith(("file:", "/")))
 
     def certificates(self, name: str, source: str) -> str:
-        """Where a box finds the certificates in the file `source`, which may also hold a key that must stay here."""
+        """Copies the certificates of the file `source`, but no key that it may hold. Returns their path in a box."""
         bundle = "".join(_CERTIFICATE.findall(_read(Path(source))))
         if not bundle:
             return ""
@@ -92,15 +97,15 @@ def _git(environ: Mapping[str, str]) -> str:
 
 
 def _pip(found: Preferences, paths: list[Path]) -> str:
-    given: dict[str, str] = {}
+    options: dict[str, str] = {}
     for path in paths:
         parser = configparser.RawConfigParser(strict=False)
         with contextlib.suppress(configparser.Error):
             parser.read_string(_read(path))
         for section in filter(parser.has_section, ("global", "install")):
-            given |= {key.replace("_", "-"): value for key, value in parser.items(section)}
-    values = {key: found.mirror(given.get(key, "")) for key in ("index-url", "extra-index-url", "trusted-host")}
-    values["cert"] = found.certificates("pip", given.get("cert", ""))
+            options |= {key.replace("_", "-"): value for key, value in parser.items(section)}
+    values = {key: found.mirror(options.get(key, "")) for key in ("index-url", "extra-index-url", "trusted-host")}
+    values["cert"] = found.certificates("pip", options.get("cert", ""))
     lines = [f"{key} = {value}\n" for key, value in values.items() if value]
     return "".join(["[global]\n", *lines]) if lines else ""
 

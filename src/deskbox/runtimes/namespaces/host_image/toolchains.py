@@ -20,10 +20,12 @@ _CREDENTIAL_FILES = (
 
 @dataclasses.dataclass
 class Toolchains:
+    """The paths and environment variables that make the user's toolchains work in a box."""
+
     shared: list[Path] = dataclasses.field(default_factory=list)
-    """Mounted read-only at the same path."""
+    """Paths that are mounted read-only at the same place."""
     copied: list[Path] = dataclasses.field(default_factory=list)
-    """Small things that the toolchain must be able to rewrite."""
+    """Small files and folders that are copied, as the toolchain must be able to rewrite them."""
     env: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def share(self, *paths: Path) -> None:

@@ -1,4 +1,4 @@
-"""Its one argument is the socket on which the server sends a new socket for each job. It ends with the server."""
+"""The launcher's entry point. Its argument is the socket on which the server sends one for each job, until it exits."""
 
 import contextlib
 import os
@@ -13,14 +13,14 @@ from ....base.state_file import StateFileError
 from . import jobs
 
 
-def unpack(request: jobs.Message, fds: list[int]) -> jobs.Answer:
-    """Imported late, so that starting a box does not fork the weight of the archive libraries."""
+def unpack(request: jobs.Message, fds: list[int]) -> jobs.JobResult:
+    """Runs the job `unpack`. It is imported late, so that starting a box does not fork the archive libraries."""
     from . import unpack_layer
 
     return unpack_layer.unpack(request, fds)
 
 
-def trees(request: jobs.Message, fds: list[int]) -> jobs.Answer:
+def trees(request: jobs.Message, fds: list[int]) -> jobs.JobResult:
     from .trees.jobs import work
 
     return work(request, fds)
@@ -41,14 +41,14 @@ def _do_job(channel: socket.socket) -> NoReturn:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         request, fds = workers.receive_message(channel)
         try:
-            answer, fds = _JOBS[request["job"]](request, fds)
+            response, fds = _JOBS[request["job"]](request, fds)
         except (OSError, RuntimeError, StateFileError) as error:
             print(f"{request['job']}: {error!r}", file=sys.stderr, flush=True)
             reason = getattr(error, "strerror", None) or str(error)
             if isinstance(error, StateFileError):
                 reason = reason.removesuffix(".")  # the server ends the sentence
-            answer, fds = {"error": reason}, []
-        workers.send_message(channel, answer, fds)
+            response, fds = {"error": reason}, []
+        workers.send_message(channel, response, fds)
     except Exception:
         traceback.print_exc()
     finally:

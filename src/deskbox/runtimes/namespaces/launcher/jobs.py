@@ -1,4 +1,4 @@
-"""What the launcher can be asked to do. Each job runs in a fork of its own and returns a message and descriptors."""
+"""The launcher's jobs. Each runs in a fork of its own, and returns a message and file descriptors."""
 
 import contextlib
 import fcntl
@@ -15,28 +15,28 @@ from . import kernel, users
 from .rootfs import RootBuilder
 
 Message = dict[str, Any]
-Answer = tuple[Message, list[int]]
+JobResult = tuple[Message, list[int]]
 
 STAGE = "/tmp"
-"""Where bubblewrap finds the root, in the job's own mount namespace. It has no right to look into DESKBOX_HOME."""
+"""Where bubblewrap finds the root, in the job's own mount namespace. It has no permission to enter DESKBOX_HOME."""
 
 _NS_GET_USERNS = 0xB701
 
 
-def make_user_namespace(request: Message, fds: list[int]) -> Answer:
+def make_user_namespace(request: Message, fds: list[int]) -> JobResult:
     return {}, [users.unprivileged_namespace(request["uids"], request["gids"])]
 
 
-def run(request: Message, fds: list[int]) -> Answer:
-    """A program with power over every box's files. `fds` has the user namespace if that takes one."""
+def run(request: Message, fds: list[int]) -> JobResult:
+    """Runs a program with access to every box's files. `fds` has the user namespace, if one is needed."""
     for namespace in fds:
         kernel.setns(namespace)
-    done = subprocess.run(request["argv"], capture_output=True, text=True, errors="replace", check=False)
-    return {"status": done.returncode, "stdout": done.stdout[:1000], "stderr": done.stderr[:1000]}, []
+    result = subprocess.run(request["argv"], capture_output=True, text=True, errors="replace", check=False)
+    return {"status": result.returncode, "stdout": result.stdout[:1000], "stderr": result.stderr[:1000]}, []
 
 
-def listen(request: Message, fds: list[int]) -> Answer:
-    """New listeners in a running box's network."""
+def listen(request: Message, fds: list[int]) -> JobResult:
+    """Opens new listeners in a running box's network namespace."""
     network = os.open(f"/proc/{request['pid']}/ns/net", os.O_RDONLY)
     if identity_of(request["pid"]) != request["identity"]:
         raise ProcessLookupError(0, "the box has ended")
@@ -51,7 +51,7 @@ def listen(request: Message, fds: list[int]) -> Answer:
     return {"redirected": redirected}, [netns.listen(role).detach() for role in request["roles"]]
 
 
-def start(request: Message, fds: list[int]) -> Answer:
+def start(request: Message, fds: list[int]) -> JobResult:
     """Builds a box's mounts and network, then runs bubblewrap in a user namespace that has no power over either."""
     guest_socket, log, *namespaces = fds
     for namespace in namespaces:
@@ -67,19 +67,19 @@ def start(request: Message, fds: list[int]) -> Answer:
     theirs.close()
 
     record = request["record"]
-    notes = _set_up_network(request, record)
+    warnings = _set_up_network(request, record)
     listeners = [netns.listen(role) for role in record["roles"]]
-    _hear(ours, b"entered")
+    _expect(ours, b"entered")
     uids, gids = (_nested(request[ids], request["privileged"]) for ids in ("uids", "gids"))
     users.write_maps(pid, uids, gids)
     root = f"{request['folder']}/root"
-    notes += _build_root(root, request, pid)
+    warnings += _build_root(root, request, pid)
     # Recorded before it runs, so that a crash at any point leaves no box that the next server cannot find.
     record |= {"pid": pid, "identity": identity_of(pid)}
     write_instance(Path(request["folder"]), record)
     kernel.mount(root, STAGE, None, kernel.MS_MOVE)  # last, as DESKBOX_HOME may lie under it
     ours.send(b"go")
-    return {"record": record, "notes": notes}, [listener.detach() for listener in listeners]
+    return {"record": record, "warnings": warnings}, [listener.detach() for listener in listeners]
 
 
 def _set_up_network(request: Message, record: Message) -> list[str]:
@@ -97,12 +97,15 @@ def _set_up_network(request: Message, record: Message) -> list[str]:
 
 
 def _nested(ids: users.IdMap, privileged: bool) -> users.IdMap:
-    """An ordinary user's namespace has done the mapping already."""
+    """Returns the id map for the box's own namespace.
+
+    An ordinary user's outer namespace has done the mapping already.
+    """
     return ids if privileged else [(inside, inside, count) for inside, _, count in ids]
 
 
 def mount_disk(request: Message) -> None:
-    """If the box is running, this is a second mount of the same loop device."""
+    """Mounts the box's disk image. If the box is running, this is a second mount of the same loop device."""
     argv = ["mount", "-n", "-t", "ext4", "-o", "loop,discard,noinit_itable,nosuid,nodev"]
     mounted = subprocess.run([*argv, request["disk"], request["layer"]], capture_output=True, text=True, check=False)
     if mounted.returncode:
@@ -117,33 +120,33 @@ def _build_root(root: str, request: Message, pid: int) -> list[str]:
     builder.use_as_id_map(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY))
     base, *others = request["mounts"]
     builder.apply(base)
-    # Or mounting a folder that holds DESKBOX_HOME would copy the half-built root into itself.
+    # Without this, mounting a folder that holds DESKBOX_HOME would copy the half-built root into itself.
     kernel.mount(root, root, None, kernel.MS_UNBINDABLE)
     for step in others:
         builder.apply(step)
     kernel.mount(root, root, None, kernel.MS_PRIVATE)
     builder.make_folder("/proc")
-    return builder.notes
+    return builder.warnings
 
 
-def _hear(channel: socket.socket, expected: bytes) -> None:
-    heard = channel.recv(1000)
-    if heard != expected:
-        raise OSError(0, heard.decode(errors="replace") or "the box's first process ended")
+def _expect(channel: socket.socket, expected: bytes) -> None:
+    received = channel.recv(1000)
+    if received != expected:
+        raise OSError(0, received.decode(errors="replace") or "the box's first process ended")
 
 
 def _become_box(request: Message, job: socket.socket, guest_socket: int, log: int) -> NoReturn:
     try:
         os.setsid()
-        for entrance in request["cgroups"]:
-            Path(entrance).write_text("0")
+        for join_file in request["cgroups"]:
+            Path(join_file).write_text("0")
         # Opened now, as the box's user may have no right to the folder that it lies in.
         bubblewrap = os.open(request["bubblewrap"], os.O_RDONLY)
         seccomp = os.memfd_create("seccomp")
         os.pwrite(seccomp, bytes.fromhex(request["seccomp"]), 0)
         kernel.unshare(kernel.NEW_USERS)
         job.send(b"entered")
-        _hear(job, b"go")
+        _expect(job, b"go")
         os.dup2(log, 1)
         os.dup2(log, 2)
         with contextlib.suppress(PermissionError):  # a namespace of one user forbids it

@@ -7,8 +7,8 @@ import struct
 NEW_MOUNTS, NEW_USERS, NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 MS_RDONLY, MS_NOSUID, MS_NODEV = 1, 2, 4
 MS_MOVE, MS_REC, MS_UNBINDABLE, MS_PRIVATE, MS_SLAVE = 0x2000, 0x4000, 0x20000, 0x40000, 0x80000
-LONGEST_PATH = 4000
-"""The kernel takes a little more in one call. A tree can go deeper."""
+MAX_PATH_BYTES = 4000
+"""The longest path to pass in one system call. The kernel takes a little more, and a tree can go deeper."""
 
 _OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
 _NO_OTHER_MOUNT, _NO_LINKS, _BENEATH = 1, 4, 8
@@ -21,15 +21,15 @@ _ATTR_RDONLY, _ATTR_NOSUID, _ATTR_NODEV, _ATTR_IDMAP = 1, 2, 4, 0x100000
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _checked(result: int, doing: str) -> int:
+def _checked(result: int, action: str) -> int:
     if result < 0:
         number = ctypes.get_errno()
-        raise OSError(number, f"{doing}: {os.strerror(number)}")
+        raise OSError(number, f"{action}: {os.strerror(number)}")
     return result
 
 
-def _syscall(doing: str, *args: int | bytes) -> int:
-    return _checked(_libc.syscall(*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args)), doing)
+def _syscall(action: str, *args: int | bytes) -> int:
+    return _checked(_libc.syscall(*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args)), action)
 
 
 def unshare(flags: int) -> None:
@@ -40,7 +40,7 @@ def setns(fd: int) -> None:
     _checked(_libc.setns(fd, 0), "entering a namespace")
 
 
-def act_on_files_as(uid: int, gid: int) -> None:
+def set_fs_ids(uid: int, gid: int) -> None:
     _libc.setfsgid(gid)
     _libc.setfsuid(uid)
 
@@ -51,13 +51,13 @@ def mount(source: str, target: str, kind: str | None, flags: int, options: str =
 
 
 def clone_tree(fd: int) -> int:
-    """A detached copy of the mounts at and below `fd`."""
+    """Returns a detached copy of the mounts at and below `fd`."""
     flags = _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_RECURSIVE | _AT_SYMLINK_NOFOLLOW
     return _syscall("copying a mount", _OPEN_TREE, fd, b"", flags)
 
 
 def restrict_tree(tree: int, *, read_only: bool, id_map: int | None = None) -> None:
-    """Also cuts it off from the machine's later mounts, which would arrive without these restrictions."""
+    """Makes a mount tree nosuid and nodev, and private, as the host's later mounts would arrive unrestricted."""
     flags = _ATTR_NOSUID | _ATTR_NODEV | (_ATTR_RDONLY if read_only else 0) | (0 if id_map is None else _ATTR_IDMAP)
     attributes = struct.pack("=4Q", flags, 0, MS_PRIVATE, id_map or 0)
     _syscall("restricting a mount", _MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, attributes, 32)
@@ -68,10 +68,10 @@ def attach_tree(tree: int, target: int) -> None:
 
 
 def open_beneath(folder: int, path: str, flags: int, *, same_mount: bool = False) -> int:
-    """The kernel refuses every link on the way, however the tree changes meanwhile."""
+    """Opens a path below a folder. The kernel refuses every symlink on the way, however the tree changes meanwhile."""
     name = os.fsencode(path or ".")
-    if len(name) > LONGEST_PATH:
-        start = name.rindex(b"/", 0, LONGEST_PATH)
+    if len(name) > MAX_PATH_BYTES:
+        start = name.rindex(b"/", 0, MAX_PATH_BYTES)
         inner = open_beneath(folder, os.fsdecode(name[:start]), os.O_PATH | os.O_DIRECTORY, same_mount=same_mount)
         try:
             return open_beneath(inner, os.fsdecode(name[start + 1 :]), flags, same_mount=same_mount)

@@ -1,6 +1,6 @@
-"""Putting a box's root file system together.
+"""Assembling a box's root file system.
 
-The box can write to most of the paths involved, so every step goes by descriptor and follows no link.
+The box can write to most of the paths involved, so every step goes by file descriptor and follows no symlink.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from .users import IdMap
 _LOCATE = os.O_PATH | os.O_NOFOLLOW
 
 
-def _by_descriptor(fd: int) -> str:
+def _fd_path(fd: int) -> str:
     return f"/proc/self/fd/{fd}"
 
 
@@ -27,7 +27,7 @@ def _parts(path: str) -> list[str]:
 
 
 def _locate(start: int, path: str) -> int:
-    """What is at `path`, even if that is a link. A link on the way is an error."""
+    """Opens `path` with O_PATH, even if it is a symlink. A symlink on the way is an error."""
     fd = start
     for part in _parts(path):
         fd = os.open(part, _LOCATE, dir_fd=fd)
@@ -36,26 +36,26 @@ def _locate(start: int, path: str) -> int:
 
 def mount_overlay(lower: list[str], upper: str, work: str, target: str) -> None:
     # By descriptor, so that a comma or colon in a path needs no escaping and the box learns no path.
-    *lowers, upper, work = (_by_descriptor(os.open(folder, os.O_PATH)) for folder in (*lower, upper, work))
+    *lowers, upper, work = (_fd_path(os.open(folder, os.O_PATH)) for folder in (*lower, upper, work))
     options = f"lowerdir={':'.join(lowers)},upperdir={upper},workdir={work},userxattr,index=off"
     kernel.mount("overlay", target, "overlay", kernel.MS_NOSUID | kernel.MS_NODEV, options)
 
 
 class RootBuilder:
-    """Lives in a short-lived job, whose exit closes the descriptors."""
+    """Applies the steps of a mount plan. It lives in a short-lived job, whose exit closes its file descriptors."""
 
     def __init__(self, path: str, uids: IdMap, gids: IdMap, privileged: bool) -> None:
-        self.notes: list[str] = []
+        self.warnings: list[str] = []
         self._path = path
         self._uids, self._gids = uids, gids
         self._privileged = privileged
         self._owner = (uids[0][1], gids[0][1]) if privileged else (0, 0)
         self._id_maps: dict[tuple[int, int], int] = {}
-        self._machine = os.open("/", _LOCATE)
+        self._host_root = os.open("/", _LOCATE)
         self._root = os.open(path, _LOCATE)
 
     def use_as_id_map(self, namespace: int) -> None:
-        """The box's own user namespace already is the map for what the machine's root owns."""
+        """Uses the box's own user namespace as the id map for what the host's root owns."""
         self._id_maps[0, 0] = namespace
 
     def apply(self, step: dict[str, Any]) -> None:
@@ -72,44 +72,44 @@ class RootBuilder:
             problem = f"{step.get('source', step['target'])}: {error.strerror}"
             if not step.get("optional"):
                 raise OSError(error.errno, problem) from None
-            self.notes.append(f"Boxes go without {problem}.")
+            self.warnings.append(f"Boxes go without {problem}.")
 
     def make_folder(self, path: str) -> None:
         self._mount_point(path, folder=True)
 
-    def _overlay(self, target: str, lower: list[str], layer: str, over_machine: bool = False, **guards: Any) -> None:
+    def _overlay(self, target: str, lower: list[str], layer: str, over_host: bool = False, **protections: Any) -> None:
         for name in ("upper", "work"):
             os.makedirs(f"{layer}/{name}", 0o755, exist_ok=True)
         os.chown(f"{layer}/upper", *self._owner)
 
         def mount(folders: list[str]) -> None:
-            place = _by_descriptor(self._mount_point(target, folder=True))
-            mount_overlay(folders, f"{layer}/upper", f"{layer}/work", place)
+            location = _fd_path(self._mount_point(target, folder=True))
+            mount_overlay(folders, f"{layer}/upper", f"{layer}/work", location)
 
         try:
-            mount([*lower, target] if over_machine else lower)
+            mount([*lower, target] if over_host else lower)
         except OSError as error:
-            if not over_machine:
+            if not over_host:
                 raise
             mount(lower)
-            self.notes.append(f"Boxes go without the machine's {target} ({error.strerror}).")
+            self.warnings.append(f"Boxes go without the machine's {target} ({error.strerror}).")
         self._root = os.open(self._path, _LOCATE)
-        self._guard(_locate(self._root, target), **guards)
+        self._protect(_locate(self._root, target), **protections)
 
-    def _review(self, source: str, target: str, layer: str, **guards: Any) -> None:
-        origin = _locate(self._machine, source)
+    def _review(self, source: str, target: str, layer: str, **protections: Any) -> None:
+        origin = _locate(self._host_root, source)
         info, tree = os.fstat(origin), kernel.clone_tree(origin)
         id_map = self._id_map(info.st_uid, info.st_gid) if self._privileged else None
         kernel.restrict_tree(tree, read_only=True, id_map=id_map)
         # An overlay takes only layers that are mounted somewhere.
         os.makedirs(f"{layer}/lower", exist_ok=True)
         kernel.attach_tree(tree, os.open(f"{layer}/lower", _LOCATE))
-        self._overlay(target, [f"{layer}/lower"], layer, **guards)
+        self._overlay(target, [f"{layer}/lower"], layer, **protections)
 
     def _tmpfs(self, target: str, options: str) -> None:
-        place = _by_descriptor(self._mount_point(target, folder=True))
+        location = _fd_path(self._mount_point(target, folder=True))
         options += ",uid={},gid={}".format(*self._owner)
-        kernel.mount("tmpfs", place, "tmpfs", kernel.MS_NOSUID | kernel.MS_NODEV, options)
+        kernel.mount("tmpfs", location, "tmpfs", kernel.MS_NOSUID | kernel.MS_NODEV, options)
 
     def _volume(self, folder: str, target: str, read_only: bool) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
@@ -118,7 +118,7 @@ class RootBuilder:
         if not os.path.exists(f"{folder}/files"):
             start = self._mount_point(target, folder=True)
             subprocess.run(["rm", "-rf", f"{folder}/draft"], check=False)
-            argv = ["cp", "-ax", f"{_by_descriptor(start)}/.", f"{folder}/draft"]
+            argv = ["cp", "-ax", f"{_fd_path(start)}/.", f"{folder}/draft"]
             copied = subprocess.run(argv, pass_fds=[start], capture_output=True, errors="replace", check=False)
             if copied.returncode:
                 raise OSError(errno.EIO, copied.stderr.strip()[-300:])
@@ -127,10 +127,10 @@ class RootBuilder:
         self._bind(f"{folder}/files", target, read_only)
 
     def _bind(
-        self, source: str, target: str, read_only: bool, owned: bool = False, optional: bool = False, **guards: Any
+        self, source: str, target: str, read_only: bool, owned: bool = False, optional: bool = False, **protections: Any
     ) -> None:
-        """With `owned`, the source's owner appears as the box's root."""
-        origin = _locate(self._machine, source)
+        """Bind-mounts a host path. With `owned`, the source's owner appears as the box's root."""
+        origin = _locate(self._host_root, source)
         info = os.fstat(origin)
         if stat.S_ISLNK(info.st_mode):
             raise OSError(errno.ELOOP, "it has become a link")
@@ -145,7 +145,7 @@ class RootBuilder:
                     raise OSError(errno.EOPNOTSUPP, message) from None
         kernel.attach_tree(tree, self._mount_point(target, folder=stat.S_ISDIR(info.st_mode)))
         try:
-            self._guard(tree, **guards)
+            self._protect(tree, **protections)
         except OSError as error:  # never optional: the mount is in place by now
             raise RuntimeError(f"protecting what is in {source}: {error.strerror}") from None
 
@@ -155,39 +155,39 @@ class RootBuilder:
             self._id_maps[uid, gid] = users.privileged_namespace(*maps)
         return self._id_maps[uid, gid]
 
-    def _guard(self, tree: int, hide: list[str] | None = None, freeze: list[str] | None = None) -> None:
+    def _protect(self, tree: int, hide: list[str] | None = None, freeze: list[str] | None = None) -> None:
         """Covers the paths in `hide` with something empty, and makes those in `freeze` read-only."""
         hide, freeze = hide or [], freeze or []
         # A mount point cannot be renamed. Otherwise the box could move a guarded path's folder and put another there.
         folders = {"/".join(parts[:end]) for parts in map(_parts, hide + freeze) for end in range(1, len(parts))}
         for path in sorted(folders | set(freeze)):
-            place = _locate(tree, path)
-            copy = kernel.clone_tree(place)
+            location = _locate(tree, path)
+            copy = kernel.clone_tree(location)
             kernel.restrict_tree(copy, read_only=path in freeze)
-            kernel.attach_tree(copy, place)
+            kernel.attach_tree(copy, location)
         for path in sorted(hide, reverse=True):
-            place = _locate(tree, path)
-            if stat.S_ISDIR(os.fstat(place).st_mode):
-                kernel.mount("tmpfs", _by_descriptor(place), "tmpfs", kernel.MS_RDONLY, "mode=755")
+            location = _locate(tree, path)
+            if stat.S_ISDIR(os.fstat(location).st_mode):
+                kernel.mount("tmpfs", _fd_path(location), "tmpfs", kernel.MS_RDONLY, "mode=755")
             else:
                 empty = kernel.clone_tree(_locate(self._root, "/.deskbox/empty"))
-                kernel.attach_tree(empty, place)
+                kernel.attach_tree(empty, location)
 
     def _mount_point(self, path: str, *, folder: bool) -> int:
         fd = self._root
         parts = _parts(path)
         for depth, name in enumerate(parts, 1):
-            wanted = stat.S_IFDIR if folder or depth < len(parts) else stat.S_IFREG
+            kind = stat.S_IFDIR if folder or depth < len(parts) else stat.S_IFREG
             with contextlib.suppress(FileNotFoundError):
                 found = os.open(name, _LOCATE, dir_fd=fd)
-                if stat.S_IFMT(os.fstat(found).st_mode) == wanted:
+                if stat.S_IFMT(os.fstat(found).st_mode) == kind:
                     fd = found
                     continue
                 if os.fstat(fd).st_dev != os.fstat(self._root).st_dev:
                     raise OSError(errno.ENOTDIR, f"{name} is in the way of {path}")
                 # The box put it there, and must still be able to start.
                 os.rename(name, f"{name}.moved-{os.urandom(3).hex()}", src_dir_fd=fd, dst_dir_fd=fd)
-            self._create(fd, name, wanted)
+            self._create(fd, name, kind)
             fd = os.open(name, _LOCATE, dir_fd=fd)
         return fd
 
@@ -204,8 +204,8 @@ class RootBuilder:
         except OSError as error:
             if error.errno != errno.EOVERFLOW:
                 raise
-            kernel.act_on_files_as(*self._owner)  # an id-mapped mount has no name for the machine's root
+            kernel.set_fs_ids(*self._owner)  # an id-mapped mount has no name for the machine's root
             try:
                 create()
             finally:
-                kernel.act_on_files_as(0, 0)
+                kernel.set_fs_ids(0, 0)

@@ -10,7 +10,10 @@ from .rootfs import mount_overlay
 
 
 def unpack(request: dict[str, Any], fds: list[int]) -> tuple[dict[str, Any], list[int]]:
-    """Fills `root` in the request's folder. `fds` has the blob, and the user namespace if that takes one."""
+    """Unpacks a layer into `root` in the request's folder.
+
+    `fds` has the blob, and the user namespace if one is needed.
+    """
     blob, *namespaces = fds
     if request["privileged"]:
         namespaces = [users.privileged_namespace(request["uids"], request["gids"])]

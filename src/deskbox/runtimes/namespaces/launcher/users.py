@@ -50,7 +50,7 @@ def privileged_namespace(uids: IdMap, gids: IdMap) -> int:
 
 
 def unprivileged_namespace(uids: IdMap, gids: IdMap) -> int:
-    """The namespace in which an ordinary user is root. Each box gets one of its own below it."""
+    """Creates the namespace in which an ordinary user is root. Each box gets one of its own below it."""
     with _process_in_new_namespace() as pid:
         if len(uids) == 1:
             Path(f"/proc/{pid}/setgroups").write_text("deny")
@@ -58,16 +58,17 @@ def unprivileged_namespace(uids: IdMap, gids: IdMap) -> int:
         else:
             for program, rows in (("newuidmap", uids), ("newgidmap", gids)):
                 numbers = [str(number) for row in rows for number in row]
-                done = subprocess.run([program, str(pid), *numbers], capture_output=True, text=True, check=False)
-                if done.returncode:
-                    raise OSError(0, done.stderr.strip())
+                result = subprocess.run([program, str(pid), *numbers], capture_output=True, text=True, check=False)
+                if result.returncode:
+                    raise OSError(0, result.stderr.strip())
         return os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
 
 
 def owner_as_root(owner: int, ids: IdMap) -> IdMap:
-    """The map for a mount in which the folder's owner appears as the box's root, and so owns what the box makes.
+    """Returns the map for a mount in which the folder's owner appears as the box's root, and so owns what the box
+    creates.
 
-    Other ids stay as they are, except the machine's root, whose name the box must not create files under.
+    Other ids stay as they are, except the host's root, under whose id the box must not create files.
     """
     ((_, base, count),) = ids
     if owner == 0:

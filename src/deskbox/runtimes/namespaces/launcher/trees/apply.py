@@ -38,9 +38,9 @@ _IN_THE_WAY = (
 )
 
 
-def apply(review: Review, wanted: Mapping[str, str], journal: Path, *, overwrite: bool) -> dict[str, str]:
-    """Returns why each path was refused."""
-    refused = dict.fromkeys(wanted, "changed_in_box")
+def apply(review: Review, requested: Mapping[str, str], journal: Path, *, overwrite: bool) -> dict[str, str]:
+    """Writes the requested versions of proposals to the host. Returns the paths that it refused, and why."""
+    refused = dict.fromkeys(requested, "changed_in_box")
     steps: list[Step] = []
     names = itertools.count()
     staging = f".deskbox-apply-{os.urandom(6).hex()}"
@@ -50,7 +50,7 @@ def apply(review: Review, wanted: Mapping[str, str], journal: Path, *, overwrite
         os.mkdir(staging, 0o700, dir_fd=review.host.layer.fd)
         with review.host.layer.opened(staging) as stage:
             for path, old, new in review.proposals():
-                if path not in wanted:
+                if path not in requested:
                     continue
                 if new and stat.S_IFMT(new.info.st_mode) not in _KINDS:
                     refused[path] = "unsupported"
@@ -58,7 +58,7 @@ def apply(review: Review, wanted: Mapping[str, str], journal: Path, *, overwrite
                     refused[path] = "changed_on_host"
                 else:
                     step = _stage(stage, str(next(names)), path, old, new, review.host.info)
-                    if step["version"] == wanted[path]:
+                    if step["version"] == requested[path]:
                         del refused[path]
                         steps.append(step)
             inodes.flush_file_system(stage)
@@ -69,6 +69,7 @@ def apply(review: Review, wanted: Mapping[str, str], journal: Path, *, overwrite
 
 
 def finish(review: Review, journal: Path) -> dict[str, str]:
+    """Completes or undoes the apply that the journal describes, if there is one. Returns the paths that it refused."""
     plan = StateFile(journal, _FORMAT).read()
     if plan is None:
         return {}
@@ -77,12 +78,12 @@ def finish(review: Review, journal: Path) -> dict[str, str]:
     with contextlib.suppress(FileNotFoundError), host.opened(plan["staging"]) as stage:
         # What is in a folder goes before the folder does, and comes after.
         removals = [(step, _remove) for step in reversed(plan["steps"])]
-        for step, act in removals + [(step, _put) for step in plan["steps"] if step["mode"]]:
-            if step["path"] not in refused and (refusal := _attempt(act, host.fd, stage, step)):
+        for step, action in removals + [(step, _move_into_place) for step in plan["steps"] if step["mode"]]:
+            if step["path"] not in refused and (refusal := _attempt(action, host.fd, stage, step)):
                 refused[step["path"]] = refusal
         for step in reversed(plan["steps"]):
             if step["path"] not in refused:
-                _note(review, step)
+                _record_applied(review, step)
         inodes.flush_file_system(stage)
         review.baseline.save()
         shutil.rmtree(plan["staging"], dir_fd=host.fd)
@@ -91,7 +92,10 @@ def finish(review: Review, journal: Path) -> dict[str, str]:
 
 
 def _stage(stage: int, name: str, path: str, old: Entry | None, new: Entry | None, top: os.stat_result) -> Step:
-    """Its version is that of what was staged, whatever the box has by now."""
+    """Copies one proposal into the staging folder.
+
+    The step's version is that of the copy, whatever the box has by now.
+    """
     step: Step = {"path": path, "staged": name, "old": baseline.stamp(old.info if old else None), "mode": 0}
     if new is None:
         return step | {"version": version(new)}
@@ -100,8 +104,8 @@ def _stage(stage: int, name: str, path: str, old: Entry | None, new: Entry | Non
         os.mkdir(name, 0o700, dir_fd=stage)
         step["version"] = version(new)
     elif stat.S_ISLNK(mode):
-        os.symlink(link := new.link(), name, dir_fd=stage)
-        step["version"] = version(new, link)
+        os.symlink(symlink_target := new.symlink_target(), name, dir_fd=stage)
+        step["version"] = version(new, symlink_target)
     else:
         with new.content() as source, closing(os.open(name, os.O_RDWR | os.O_CREAT, 0o600, dir_fd=stage)) as fd:
             copy_content(source, fd, new.info.st_size)
@@ -112,21 +116,21 @@ def _stage(stage: int, name: str, path: str, old: Entry | None, new: Entry | Non
     return step | {"mode": mode}
 
 
-def _attempt(act: Any, root: int, stage: int, step: Step) -> str | None:
+def _attempt(action: Any, root: int, stage: int, step: Step) -> str | None:
     folder, _, name = step["path"].rpartition("/")
     try:
         with closing(kernel.open_beneath(root, folder, os.O_PATH | os.O_DIRECTORY, same_mount=True)) as parent:
-            refusal: str | None = act(parent, name, stage, step)
+            refusal: str | None = action(parent, name, stage, step)
     except OSError as error:
         if error.errno not in _IN_THE_WAY:
             raise
         # Nothing to remove is no failure, and a second run finds the folder gone too.
-        return None if act is _remove and error.errno in VANISHED else "blocked"
+        return None if action is _remove and error.errno in VANISHED else "blocked"
     return refusal
 
 
 def _remove(parent: int, name: str, stage: int, step: Step) -> str | None:
-    """A rename replaces anything but a folder, and a folder replaces nothing."""
+    """Removes what is in the way of a step. A rename replaces anything but a folder, and a folder replaces nothing."""
     if not step["old"] or (step["mode"] and stat.S_ISDIR(step["mode"]) == stat.S_ISDIR(step["old"][0])):
         return None
     if step["mode"] and _stamp(stage, step["staged"]) is None:  # an earlier run got further
@@ -138,7 +142,7 @@ def _remove(parent: int, name: str, stage: int, step: Step) -> str | None:
     return None
 
 
-def _put(parent: int, name: str, stage: int, step: Step) -> str | None:
+def _move_into_place(parent: int, name: str, stage: int, step: Step) -> str | None:
     if _stamp(stage, step["staged"]) is None:
         return None
     now = _stamp(parent, name)
@@ -150,8 +154,8 @@ def _put(parent: int, name: str, stage: int, step: Step) -> str | None:
     return None
 
 
-def _note(review: Review, step: Step) -> None:
-    """A folder gets its mode last, as that may forbid writing in it."""
+def _record_applied(review: Review, step: Step) -> None:
+    """Records an applied step in the baseline. A folder gets its mode only now, as that may forbid writing in it."""
     path, stamp = step["path"], None
     with contextlib.suppress(OSError):
         if stat.S_ISDIR(step["mode"]):
@@ -163,7 +167,7 @@ def _note(review: Review, step: Step) -> None:
 
 
 def _is_same(now: list[int], before: baseline.Stamp) -> bool:
-    """Without the change time, which moves when we replace another name of the same file."""
+    """Compares two stamps without the change time, which moves when we replace another hard link to the same file."""
     return before is not None and now[:4] == before[:4]
 
 

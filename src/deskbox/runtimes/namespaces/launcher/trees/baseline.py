@@ -1,4 +1,4 @@
-"""How a folder of the machine was when a box's view of each path in it was taken. A change since is a conflict."""
+"""The state of a host folder when a box's view of each path in it was taken. A change since then is a conflict."""
 
 import os
 import stat
@@ -13,7 +13,10 @@ _FORMAT = 1
 
 
 def stamp(info: os.stat_result | None) -> Stamp:
-    """A folder's content is judged path by path."""
+    """Returns the metadata that shows a change of a path.
+
+    A folder has only its mode, as its content is judged path by path.
+    """
     if info is None:
         return None
     if stat.S_ISDIR(info.st_mode):
@@ -21,25 +24,31 @@ def stamp(info: os.stat_result | None) -> Stamp:
     return [info.st_mode, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns]
 
 
-def survey(host: Entry) -> dict[str, Stamp]:
-    found, left = {}, [host]
-    while left:
+def scan(host: Entry) -> dict[str, Stamp]:
+    """Returns the stamp of every path in a host folder, without entering other file systems."""
+    found, pending = {}, [host]
+    while pending:
         try:
-            entries = left.pop().visible().values()
+            entries = pending.pop().visible().values()
         except PermissionError:
             continue
         found.update({entry.path: stamp(entry.info) for entry in entries})
-        left += [entry for entry in entries if entry.is_folder and entry.info.st_dev == host.info.st_dev]
+        pending += [entry for entry in entries if entry.is_folder and entry.info.st_dev == host.info.st_dev]
     return found
 
 
 class Baseline:
+    """The stored stamps of one mount for review."""
+
     def __init__(self, path: str) -> None:
         self._file = StateFile(Path(path), _FORMAT)
         stored = self._file.read() or {}
         self.stamps: dict[str, Stamp] = stored.get("stamps", {})
         self.applied: dict[str, str] = stored.get("applied", {})
-        """The box's version of each path that was written to the machine. It proposes nothing until that changes."""
+        """The box's version of each path that was written to the host.
+
+        That path is no proposal until it changes again.
+        """
 
     def save(self) -> None:
         self._file.write({"stamps": self.stamps, "applied": self.applied})

@@ -23,10 +23,13 @@ _FORMAT = 1
 
 
 def read_manifest(path: str) -> tuple[list[str], Manifest] | None:
-    """The layers of the last snapshot, and the live layer as it was then. It only saves work, so it may be lost."""
+    """Returns the last snapshot's layers, and the live layer as it was then.
+
+    The manifest is a cache, and may be lost.
+    """
     with contextlib.suppress(OSError, EOFError, ValueError, TypeError), open(path, "rb") as file:
-        its_format, chain, manifest = marshal.loads(file.read())
-        return (chain, manifest) if its_format == _FORMAT else None
+        version, chain, manifest = marshal.loads(file.read())
+        return (chain, manifest) if version == _FORMAT else None
     return None
 
 
@@ -37,16 +40,19 @@ def write_manifest(path: str, chain: list[str], manifest: Manifest) -> None:
 
 
 def capture(live: Layer, before: Manifest, root: str) -> tuple[Manifest, int | None]:
-    """Builds at `root` what takes the last snapshot to the present. The size is None if nothing has changed."""
+    """Builds at `root` a layer of the changes since the last snapshot.
+
+    Returns the new manifest and the layer's size, which is None if nothing has changed.
+    """
     infos, now = _scan(live)
     changed = {path for path, stamp in now.items() if before.get(path) != stamp}
-    # The root's times move with each nameless file that the guest makes.
+    # The root's times change with each unlinked temporary file that the guest creates.
     if "" in before and before[""][:2] == now[""][:2]:
         changed.discard("")
-    closed = {path for path in changed if now[path][4] and not (path in before and before[path][4])}
-    if closed:
-        changed |= {path for path in now if not closed.isdisjoint(_parents(path))}
-    # Names of one file stay one file only within a layer.
+    opaque = {path for path in changed if now[path][4] and not (path in before and before[path][4])}
+    if opaque:
+        changed |= {path for path in now if not opaque.isdisjoint(_parents(path))}
+    # Hard links stay one file only within a layer.
     if linked := {now[path][1] for path in changed if _is_linked(infos[path])}:
         changed |= {path for path, info in infos.items() if info.st_ino in linked and _is_linked(info)}
     gone = [
@@ -54,42 +60,42 @@ def capture(live: Layer, before: Manifest, root: str) -> tuple[Manifest, int | N
         for path in before.keys() - now.keys()
         if _is_folder(now.get(path.rpartition("/")[0]))
         and not is_whiteout(before[path][0])
-        and closed.isdisjoint(_parents(path))
+        and opaque.isdisjoint(_parents(path))
     ]
     if not (changed or gone):
         return before, None
     builder = Builder(root)
     for path in sorted(changed.union(*map(_parents, (*changed, *gone)))):
-        builder.add(Entry(live, path, infos[path], []), opaque=path in closed)
+        builder.add(Entry(live, path, infos[path], []), opaque=path in opaque)
     for path in gone:
         builder.add_whiteout(path)
     builder.finish()
-    _outwait_ticks(now, changed)
+    _wait_out_clock_tick(now, changed)
     return now, builder.size
 
 
 def merge(top: Entry, below: Entry | None, root: str) -> int:
     """Builds at `root` one layer that, over `below`, shows what `top` does."""
-    builder, left = Builder(root), [(top, below)]
+    builder, pending = Builder(root), [(top, below)]
     builder.add(top)
-    while left:
-        folder, under = left.pop()
-        hidden = under.visible() if under and not folder.is_closed else {}
+    while pending:
+        folder, under = pending.pop()
+        hidden = under.visible() if under and not folder.is_opaque else {}
         for name, entry in folder.children().items():
             # An overlay lists a whiteout as a broken file where it has nothing to hide.
             if not entry.is_whiteout or name in hidden:
-                builder.add(entry, opaque=entry.is_closed)
+                builder.add(entry, opaque=entry.is_opaque)
             if entry.is_folder:
-                left.append((entry, hidden.get(name)))
+                pending.append((entry, hidden.get(name)))
     builder.finish()
     return builder.size
 
 
 def _scan(layer: Layer) -> tuple[dict[str, os.stat_result], Manifest]:
     top = os.fstat(layer.fd)
-    infos, stamps, left = {"": top}, {"": (top.st_mode, top.st_ino, 0, 0, False)}, [""]
-    while left:
-        folder = left.pop()
+    infos, stamps, pending = {"": top}, {"": (top.st_mode, top.st_ino, 0, 0, False)}, [""]
+    while pending:
+        folder = pending.pop()
         for name, info, is_opaque in layer.listing(folder):
             path = join(folder, name)
             infos[path] = info
@@ -98,11 +104,11 @@ def _scan(layer: Layer) -> tuple[dict[str, os.stat_result], Manifest]:
                 continue
             stamps[path] = info.st_mode, info.st_ino, info.st_size, info.st_ctime_ns, is_opaque
             if stat.S_ISDIR(info.st_mode):
-                left.append(path)
+                pending.append(path)
     return infos, stamps
 
 
-def _outwait_ticks(manifest: Manifest, changed: set[str]) -> None:
+def _wait_out_clock_tick(manifest: Manifest, changed: set[str]) -> None:
     newest = max((manifest[path][3] for path in changed), default=0)
     if newest % _SECOND_NS:
         time.sleep(min(max(0, newest + _TICK_NS - time.time_ns()), _TICK_NS) / _SECOND_NS)

@@ -10,17 +10,17 @@ from typing import Any
 from ....diff_policy import TextBudget, limited
 from ....snapshots import Question
 from .. import kernel
-from ..jobs import Answer, Message, mount_disk
+from ..jobs import JobResult, Message, mount_disk
 from . import apply, capture
 from .diff import Pair, differences, read_text
 from .layer_builder import flush
 from .oci_export import Packer
-from .review import Review, settle, version
+from .review import Review, finish_rebuild, version
 from .stack import Entry, Layer, Layers, join
 
 
-def work(request: Message, fds: list[int]) -> Answer:
-    """`fds` has the user namespace if that takes one."""
+def work(request: Message, fds: list[int]) -> JobResult:
+    """Runs one task, after finishing any interrupted review work. `fds` has the user namespace, if one is needed."""
     for namespace in fds:
         kernel.setns(namespace)
     kernel.die_with_parent()  # the next server must not find it still at work
@@ -30,7 +30,7 @@ def work(request: Message, fds: list[int]) -> Answer:
         kernel.mount("/", "/", None, kernel.MS_REC | kernel.MS_SLAVE)
         mount_disk(request)
     for tree in _reviewed(request):
-        settle(tree["upper"])
+        finish_rebuild(tree["upper"])
         if os.path.exists(tree["journal"]):
             apply.finish(Review(tree), Path(tree["journal"]))
     return _TASKS[request["task"]](request) or {}, []
@@ -41,20 +41,20 @@ def _reviewed(request: Message) -> list[Message]:
 
 
 def _files(request: Message, layers: list[str]) -> list[str]:
-    return [f"{request['shelf']}/{layer}/files" for layer in reversed(layers)]
+    return [f"{request['store']}/{layer}/files" for layer in reversed(layers)]
 
 
 def _capture(request: Message) -> Message:
-    """Makes a draft for each tree that has changed, and says what each tree's layers then are."""
+    """Stages a layer for each tree that has changed, and returns what each tree's layers then are."""
     chains, sizes = {}, {}
     for tree in request["trees"]:
         last = capture.read_manifest(tree["manifest"])
-        is_whole = last is not None and all(os.path.exists(f"{request['shelf']}/{each}/size") for each in last[0])
-        chain, before = last if last and is_whole else (tree["base"], {})
+        is_complete = last is not None and all(os.path.exists(f"{request['store']}/{each}/size") for each in last[0])
+        chain, before = last if last and is_complete else (tree["base"], {})
         if os.path.isdir(tree["upper"]):
             layer = request["new_layers"][tree["name"]]
-            os.mkdir(f"{request['draft']}/{layer}")
-            manifest, size = capture.capture(Layer(tree["upper"]), before, f"{request['draft']}/{layer}/files")
+            os.mkdir(f"{request['staging']}/{layer}")
+            manifest, size = capture.capture(Layer(tree["upper"]), before, f"{request['staging']}/{layer}/files")
             if size is not None:
                 chain, sizes[layer] = [*chain, layer], size
                 capture.write_manifest(tree["manifest"], chain, manifest)
@@ -63,16 +63,17 @@ def _capture(request: Message) -> Message:
 
 
 def _seal(request: Message) -> None:
+    """Flushes staged layers, and moves them into the layer store."""
     for layer, size in request["sizes"].items():
-        Path(request["draft"], layer, "size").write_text(str(size))
-        flush(f"{request['draft']}/{layer}")
-        os.rename(f"{request['draft']}/{layer}", f"{request['shelf']}/{layer}")
+        Path(request["staging"], layer, "size").write_text(str(size))
+        flush(f"{request['staging']}/{layer}")
+        os.rename(f"{request['staging']}/{layer}", f"{request['store']}/{layer}")
 
 
 def _merge(request: Message) -> Message:
     """Puts one layer in the place of the top `count` of `chain`."""
     tree, chain, count, layer = request["tree"], request["chain"], request["count"], request["layer_id"]
-    layers, folder = Layers(), f"{request['draft']}/{layer}"
+    layers, folder = Layers(), f"{request['staging']}/{layer}"
     top = layers.top(_files(request, chain[-count:]))
     assert top is not None
     os.mkdir(folder)
@@ -84,7 +85,7 @@ def _merge(request: Message) -> Message:
 
 
 def _refill(request: Message) -> None:
-    """A review's changes must be in the box's own layer, where they can be dropped one by one."""
+    """Copies a restored review's changes into the box's own layer, where they can be discarded one by one."""
     for tree in _reviewed(request):
         layers = Layers()
         if top := layers.top(_files(request, request["chains"].get(tree["name"], []))):
@@ -104,7 +105,7 @@ def _compare(request: Message) -> Message:
             new = layers.top([tree["upper"], *_files(request, tree["base"]), *tree["lower"]])
             for pair in differences(old, new, _under(tree, query.under), owners=not tree["is_reviewed"]):
                 if not (pair[1] is None and join(tree["at"], pair[0]) in request["mount_points"]):
-                    yield _described(tree, pair, budget)
+                    yield _describe(tree, pair, budget)
 
     return {"found": limited(found(), query)}
 
@@ -117,15 +118,15 @@ def _propose(request: Message) -> Message:
         for tree in _reviewed(request):
             review = Review(tree)
             for path, old, new in review.proposals(_under(tree, query.under)):
-                shown = _described(tree, (path, old, new), budget)
-                text = shown["texts"][1] if shown["texts"] else None
-                link = (text or new.link()) if new and stat.S_ISLNK(new.info.st_mode) else None
-                yield shown | {
+                change = _describe(tree, (path, old, new), budget)
+                text = change["texts"][1] if change["texts"] else None
+                symlink_target = (text or new.symlink_target()) if new and stat.S_ISLNK(new.info.st_mode) else None
+                yield change | {
                     "host_path": f"{review.source}/{path}",
                     "inner_path": path,
-                    "version": version(new, link or text),
+                    "version": version(new, symlink_target or text),
                     "changed_on_host": review.has_changed_on_host(path, old),
-                    "link": link,
+                    "link": symlink_target,
                 }
 
     return {"found": limited(found(), query)}
@@ -133,12 +134,14 @@ def _propose(request: Message) -> Message:
 
 def _apply(request: Message) -> Message:
     refused: dict[str, str] = {}
-    left = dict(request["versions"])
+    remaining = dict(request["versions"])
     for tree in sorted(_reviewed(request), key=lambda tree: -len(tree["at"])):  # an inner mount has its own paths
         top = f"/{tree['at']}/"
-        if wanted := {path.removeprefix(top): left.pop(path) for path in list(left) if path.startswith(top)}:
-            why = apply.apply(Review(tree), wanted, Path(tree["journal"]), overwrite=request["overwrite"])
-            refused |= {top + path: reason for path, reason in why.items()}
+        if requested := {
+            path.removeprefix(top): remaining.pop(path) for path in list(remaining) if path.startswith(top)
+        }:
+            reasons = apply.apply(Review(tree), requested, Path(tree["journal"]), overwrite=request["overwrite"])
+            refused |= {top + path: reason for path, reason in reasons.items()}
     return {"refused": refused}
 
 
@@ -152,21 +155,21 @@ def _renew(request: Message) -> None:
 def _pack(request: Message) -> None:
     uids, gids = (request["uids"], request["gids"]) if request["privileged"] else ([[0, 0, 65536]],) * 2
     with tarfile.open(request["target"], "w", format=tarfile.PAX_FORMAT, copybufsize=1 << 20) as tar:  # type: ignore[call-overload]
-        packer = Packer(tar, uids, gids, request["shelf"])
+        packer = Packer(tar, uids, gids, request["store"])
         for at, paths in request["stacks"].items():
             if top := Layers().top(paths):
                 packer.pack(top, at, with_deletions=request["with_deletions"])
 
 
 def _under(tree: Message, paths: Sequence[str]) -> list[str]:
-    """The box's paths, as paths in this tree."""
+    """Translates the box's paths to paths in this tree."""
     top, inside = f"{tree['at']}/".lstrip("/"), [f"{path.strip('/')}/".lstrip("/") for path in paths or ["/"]]
     return [path[len(top) :].rstrip("/") for path in inside if path.startswith(top) or top.startswith(path)]
 
 
-def _described(tree: Message, pair: Pair, budget: TextBudget) -> dict[str, Any]:
+def _describe(tree: Message, pair: Pair, budget: TextBudget) -> dict[str, Any]:
     path, old, new = pair
-    is_secret = any(_is_closed_to_the_box(tree, side) for side in (old, new) if side)
+    is_secret = any(_is_unreadable_by_box(tree, side) for side in (old, new) if side)
     return {
         "path": f"/{join(tree['at'], path)}",
         "old_mode": old and old.info.st_mode,
@@ -175,9 +178,12 @@ def _described(tree: Message, pair: Pair, budget: TextBudget) -> dict[str, Any]:
     }
 
 
-def _is_closed_to_the_box(tree: Message, entry: Entry) -> bool:
-    """It can delete such a file of the machine's, and this job could read it."""
-    if entry.layer.path != tree["machine"] or entry.info.st_mode & stat.S_IROTH:
+def _is_unreadable_by_box(tree: Message, entry: Entry) -> bool:
+    """Returns whether this is a host file that the box cannot read.
+
+    The box can delete it, and this job could read it.
+    """
+    if entry.layer.path != tree["host"] or entry.info.st_mode & stat.S_IROTH:
         return False
     return not (tree["is_reviewed"] and entry.info.st_uid == os.fstat(entry.layer.fd).st_uid)
 

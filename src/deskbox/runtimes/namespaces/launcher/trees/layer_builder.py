@@ -8,40 +8,40 @@ import subprocess
 from collections.abc import Iterator
 
 from .....guest.shared import inodes
-from ....snapshots import FLUSHED_SINGLY, Space
+from ....snapshots import MAX_SINGLE_FSYNCS, SpaceGuard
 from .. import kernel
 from .stack import OPAQUE, Entry
 
 
 class Builder:
-    """A folder must be added before what is in it. Nobody else can write where it builds."""
+    """Builds one layer, in a place where nobody else can write. A folder must be added before its entries."""
 
     def __init__(self, root: str) -> None:
         self._root = os.open(os.path.dirname(root), os.O_RDONLY)
         self._name = os.path.basename(root)
         self._folders: list[tuple[str, os.stat_result, bytes]] = []
-        self._first_names: dict[tuple[int, int], str] = {}
-        self._held: list[int] = []
-        self._space = Space(self._root)
+        self._first_links: dict[tuple[int, int], str] = {}
+        self._open_parents: list[int] = []
+        self._space = SpaceGuard(self._root)
 
     @property
     def size(self) -> int:
-        return self._space.taken
+        return self._space.used_bytes
 
     def add(self, entry: Entry, *, opaque: bool = False) -> None:
         info, target, here = entry.info, self._target(entry.path), self._root
         if entry.is_whiteout:
             return self.add_whiteout(entry.path)
         if not entry.is_folder and info.st_nlink > 1:
-            if first := self._first_names.get((info.st_dev, info.st_ino)):
+            if first := self._first_links.get((info.st_dev, info.st_ino)):
                 return os.link(self._target(first), target, src_dir_fd=here, dst_dir_fd=here, follow_symlinks=False)
-            self._first_names[info.st_dev, info.st_ino] = entry.path
+            self._first_links[info.st_dev, info.st_ino] = entry.path
         self._space.reserve(info.st_blocks * 512)
         if entry.is_folder:
             os.mkdir(target, 0o700, dir_fd=here)
             with entry.layer.opened(entry.path) as source, closing(os.open(target, os.O_RDONLY, dir_fd=here)) as fd:
                 os.fchown(fd, info.st_uid, info.st_gid)
-                _copy_attributes(source, fd, but="system.posix_acl_default")
+                _copy_attributes(source, fd, skip="system.posix_acl_default")
                 if opaque:
                     os.setxattr(fd, OPAQUE, b"y")
                 self._defer(entry.path, info, source)
@@ -62,35 +62,41 @@ class Builder:
         os.mknod(self._target(path), stat.S_IFCHR, 0, dir_fd=self._root)
 
     def finish(self) -> None:
-        """Last, as what is made in a folder changes its time, and takes on its default rights."""
-        for path, info, default_rights in reversed(self._folders):
+        """Sets the folders' modes, times and default ACLs.
+
+        That comes last, as new entries change the times and inherit the ACLs.
+        """
+        for path, info, default_acl in reversed(self._folders):
             with closing(os.open(self._target(path), os.O_RDONLY, dir_fd=self._root)) as fd:
-                if default_rights:
-                    os.setxattr(fd, "system.posix_acl_default", default_rights)
+                if default_acl:
+                    os.setxattr(fd, "system.posix_acl_default", default_acl)
                 os.fchmod(fd, stat.S_IMODE(info.st_mode))
                 os.utime(fd, ns=(info.st_atime_ns, info.st_mtime_ns))
 
     def _target(self, path: str) -> str:
-        """A name for it that is short enough for a system call, until the call after the next."""
+        """Returns a name for `path` that is short enough for a system call.
+
+        It is valid until the call after the next.
+        """
         target = f"{self._name}/{path}"
-        if len(os.fsencode(target)) <= kernel.LONGEST_PATH:
+        if len(os.fsencode(target)) <= kernel.MAX_PATH_BYTES:
             return target
         folder, _, name = target.rpartition("/")
-        self._held.append(kernel.open_beneath(self._root, folder, os.O_PATH))
-        if len(self._held) > 2:
-            os.close(self._held.pop(0))
-        return f"/proc/self/fd/{self._held[-1]}/{name}"
+        self._open_parents.append(kernel.open_beneath(self._root, folder, os.O_PATH))
+        if len(self._open_parents) > 2:
+            os.close(self._open_parents.pop(0))
+        return f"/proc/self/fd/{self._open_parents[-1]}/{name}"
 
     def _defer(self, path: str, info: os.stat_result, source: int) -> None:
-        default_rights = b""
+        default_acl = b""
         with contextlib.suppress(OSError):
-            default_rights = os.getxattr(source, "system.posix_acl_default")
-        self._folders.append((path, info, default_rights))
+            default_acl = os.getxattr(source, "system.posix_acl_default")
+        self._folders.append((path, info, default_acl))
 
     def _add_special(self, entry: Entry, target: str) -> None:
         info, here = entry.info, self._root
         if stat.S_ISLNK(info.st_mode):
-            os.symlink(entry.link(), target, dir_fd=here)
+            os.symlink(entry.symlink_target(), target, dir_fd=here)
         else:
             os.mknod(target, stat.S_IFMT(info.st_mode), dir_fd=here)
             os.chmod(target, stat.S_IMODE(info.st_mode), dir_fd=here)
@@ -99,7 +105,7 @@ class Builder:
 
 
 def copy_content(source: int, target: int, size: int) -> None:
-    """Holes stay holes, and a file system that can share blocks does."""
+    """Copies a file's content. Holes stay holes, and a file system that can share blocks does."""
     start = 0
     while start < size:
         try:
@@ -119,7 +125,7 @@ def flush(folder: str) -> None:
     paths = []
     for parent, _, names in os.walk(folder):
         paths += [parent, *(path for name in names if stat.S_ISREG(os.lstat(path := f"{parent}/{name}").st_mode))]
-        if len(paths) > FLUSHED_SINGLY or len(parent) > len(folder) + 300:
+        if len(paths) > MAX_SINGLE_FSYNCS or len(parent) > len(folder) + 300:
             with closing(os.open(folder, os.O_RDONLY)) as fd:
                 return inodes.flush_file_system(fd)
     for path in paths:
@@ -129,10 +135,10 @@ def flush(folder: str) -> None:
 
 
 def delete(path: str) -> None:
-    """However deep it goes, which `shutil.rmtree` cannot do."""
-    done = subprocess.run(["rm", "-rf", "--", path], capture_output=True, text=True, errors="replace", check=False)
-    if done.returncode:
-        raise OSError(errno.EIO, done.stderr.strip()[-300:])
+    """Deletes a tree however deep it goes, which `shutil.rmtree` cannot do."""
+    result = subprocess.run(["rm", "-rf", "--", path], capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        raise OSError(errno.EIO, result.stderr.strip()[-300:])
 
 
 def _copy_range(source: int, target: int, start: int, count: int) -> int:
@@ -144,9 +150,9 @@ def _copy_range(source: int, target: int, start: int, count: int) -> int:
         return os.pwrite(target, os.pread(source, min(count, 1 << 20), start), start)
 
 
-def _copy_attributes(source: int, target: int, but: str = "") -> None:
+def _copy_attributes(source: int, target: int, skip: str = "") -> None:
     for name, value in inodes.attributes(source).items():
-        if name != but:
+        if name != skip:
             os.setxattr(target, name, value)
 
 

@@ -19,14 +19,16 @@ _KINDS = {
 
 
 class Packer:
+    """Adds the entries of a stack of layers to a tar archive, with the ids that the box sees."""
+
     def __init__(self, tar: tarfile.TarFile, uids: IdMap, gids: IdMap, disk: str) -> None:
         self._tar, self._maps, self._disk = tar, (uids, gids), disk
-        self._first_names: dict[tuple[int, int], str] = {}
+        self._first_links: dict[tuple[int, int], str] = {}
 
     def pack(self, top: Entry, at: str, *, with_deletions: bool) -> None:
-        left = [top]
-        while left:
-            entry = left.pop()
+        pending = [top]
+        while pending:
+            entry = pending.pop()
             name = join(at, entry.path)
             if entry.is_whiteout:
                 folder, _, last = name.rpartition("/")
@@ -37,18 +39,18 @@ class Packer:
                 raise RuntimeError(f"an image cannot hold a name like /{name[-200:]}. Rename it, and take another")
             if name and stat.S_IFMT(entry.info.st_mode) in _KINDS:
                 self._add(entry, name)
-            if entry.is_closed and with_deletions:
+            if entry.is_opaque and with_deletions:
                 self._tar.addfile(tarfile.TarInfo(join(name, ".wh..wh..opq")))
-            left += [child for _, child in sorted(entry.children().items(), reverse=True)]
+            pending += [child for _, child in sorted(entry.children().items(), reverse=True)]
 
     def _add(self, entry: Entry, name: str) -> None:
         info, member = entry.info, tarfile.TarInfo(name)
         member.type, member.mode, member.mtime = _KINDS[stat.S_IFMT(info.st_mode)], info.st_mode & 0o7777, info.st_mtime
-        member.uid, member.gid = map(_inside, (info.st_uid, info.st_gid), self._maps)
-        if member.isreg() and (first := self._first_names.setdefault((info.st_dev, info.st_ino), name)) != name:
+        member.uid, member.gid = map(_id_in_box, (info.st_uid, info.st_gid), self._maps)
+        if member.isreg() and (first := self._first_links.setdefault((info.st_dev, info.st_ino), name)) != name:
             member.type, member.linkname = tarfile.LNKTYPE, first
         elif member.issym():
-            member.linkname = entry.link()
+            member.linkname = entry.symlink_target()
         if not (member.isreg() or member.isdir()):
             return self._tar.addfile(member)
         with entry.layer.opened(entry.path, os.O_RDONLY) as fd:
@@ -63,5 +65,5 @@ class Packer:
                 return self._tar.addfile(member, content)
 
 
-def _inside(number: int, rows: IdMap) -> int:
+def _id_in_box(number: int, rows: IdMap) -> int:
     return next((inside + number - outside for inside, outside, count in rows if 0 <= number - outside < count), 0)

@@ -1,4 +1,4 @@
-"""A folder of the machine under a box's own layer: what the box proposes, and dropping it."""
+"""A host folder under a box's own layer: listing what the box proposes, and discarding it."""
 
 import hashlib
 import os
@@ -10,12 +10,14 @@ from .....guest.shared.inodes import next_data
 from .....guest.shared.tree_format import is_under
 from . import baseline
 from .baseline import Baseline
-from .diff import PIECE, Pair, differences
+from .diff import CHUNK_BYTES, Pair, differences
 from .layer_builder import Builder, delete, flush
-from .stack import Entry, Layers, join, unless_vanished
+from .stack import Entry, Layers, ignore_vanished, join
 
 
 class Review:
+    """One mount for review: the host's folder, the box's layer over it, and their baseline."""
+
     def __init__(self, tree: dict[str, Any]) -> None:
         layers, (self.source,), self._upper = Layers(), tree["lower"], tree["upper"]
         host = layers.top([self.source])
@@ -35,67 +37,73 @@ class Review:
         return self.baseline.stamps.get(path) != baseline.stamp(now.info if now else None)
 
     def renew(self, discarded: Sequence[str] = ()) -> None:
-        """While the box is stopped: it keeps only what it still proposes, and sees the rest as it is now."""
-        kept = [pair for pair in self.proposals() if not is_under(pair[0], discarded)]
+        """Refreshes a stopped box's view: it keeps only what it still proposes, and sees the rest as it is now."""
+        remaining = [pair for pair in self.proposals() if not is_under(pair[0], discarded)]
         if self.own and (discarded or self.baseline.applied):
-            self._rebuild(self.own, kept)
-        stamps = baseline.survey(self.host) | {path: self.baseline.stamps.get(path) for path, _, _ in kept}
+            self._rebuild(self.own, remaining)
+        stamps = baseline.scan(self.host) | {path: self.baseline.stamps.get(path) for path, _, _ in remaining}
         self.baseline.stamps, self.baseline.applied = stamps, {}
         self.baseline.save()
 
-    def _rebuild(self, own: Entry, kept: list[Pair]) -> None:
-        """As whiteouts and plain folders, since an opaque one could not let a discarded deletion show through."""
-        draft, paths = f"{self._upper}.draft", {path for path, _, _ in kept}
+    def _rebuild(self, own: Entry, remaining: list[Pair]) -> None:
+        """Rebuilds the box's layer with only `remaining`.
+
+        It uses no opaque folder, which would hide a discarded deletion.
+        """
+        staging, paths = f"{self._upper}.draft", {path for path, _, _ in remaining}
         folders = {path[:end] for path in paths for end, mark in enumerate(path) if mark == "/"}
-        delete(draft)
-        builder = Builder(draft)
+        delete(staging)
+        builder = Builder(staging)
         builder.add(own)
         pending: list[tuple[str, Entry | None, Entry | None]] = [("", self.host, self.view)]
         while pending:
             folder, old, new = pending.pop()
             before, after = (side.visible() if side else {} for side in (old, new))
             for name in before.keys() | after.keys():
-                path, theirs, ours = join(folder, name), before.get(name), after.get(name)
-                if ours and (path in paths or (path in folders and ours.is_folder)):
-                    builder.add(ours)
-                    if ours.is_folder:
-                        pending.append((path, theirs, ours))
-                elif theirs and path in paths and not _has_survivor(theirs, paths):
+                path, on_host, in_box = join(folder, name), before.get(name), after.get(name)
+                if in_box and (path in paths or (path in folders and in_box.is_folder)):
+                    builder.add(in_box)
+                    if in_box.is_folder:
+                        pending.append((path, on_host, in_box))
+                elif on_host and path in paths and not _has_survivor(on_host, paths):
                     builder.add_whiteout(path)
-                elif theirs and theirs.is_folder and path in folders:
-                    builder.add(_as_owned_by(theirs, own))
-                    pending.append((path, theirs, None))
+                elif on_host and on_host.is_folder and path in folders:
+                    builder.add(_as_owned_by(on_host, own))
+                    pending.append((path, on_host, None))
         builder.finish()
-        flush(draft)
-        # `settle` finishes this if it is cut short.
-        os.rename(draft, f"{self._upper}.next")
-        settle(self._upper)
+        flush(staging)
+        # `finish_rebuild` completes this if it is interrupted.
+        os.rename(staging, f"{self._upper}.next")
+        finish_rebuild(self._upper)
 
 
-def _has_survivor(theirs: Entry, deleted: set[str]) -> bool:
-    left = [theirs]
-    while left:
-        entry = left.pop()
+def _has_survivor(on_host: Entry, deleted: set[str]) -> bool:
+    pending = [on_host]
+    while pending:
+        entry = pending.pop()
         if entry.path not in deleted:
             return True
-        left += entry.visible().values()
+        pending += entry.visible().values()
     return False
 
 
-def settle(upper: str) -> None:
+def finish_rebuild(upper: str) -> None:
     if os.path.isdir(f"{upper}.next"):
         delete(upper)
         os.rename(f"{upper}.next", upper)
 
 
 def version(entry: Entry | None, text: str | None = None) -> str:
-    """A digest of its mode and content, since a box can change content and leave the times. `text` is as was shown."""
+    """Returns a digest of an entry's mode and content, since a box can change content and keep the times.
+
+    `text` is the content that was shown.
+    """
     if entry is None:
         return "absent"
     mode = entry.info.st_mode
-    with unless_vanished():
+    with ignore_vanished():
         if stat.S_ISLNK(mode):
-            return _digest(mode, 0, [(0, os.fsencode(entry.link() if text is None else text))])
+            return _digest(mode, 0, [(0, os.fsencode(entry.symlink_target() if text is None else text))])
         if not stat.S_ISREG(mode):
             return _digest(mode, 0, [])
         if text is not None:
@@ -106,20 +114,20 @@ def version(entry: Entry | None, text: str | None = None) -> str:
 
 
 def version_of_file(fd: int, mode: int) -> str:
-    def pieces() -> Iterator[tuple[int, bytes]]:
+    def chunks() -> Iterator[tuple[int, bytes]]:
         start = 0
-        while (start := next_data(fd, start) // PIECE * PIECE) < size:
-            yield start, os.pread(fd, PIECE, start)
-            start += PIECE
+        while (start := next_data(fd, start) // CHUNK_BYTES * CHUNK_BYTES) < size:
+            yield start, os.pread(fd, CHUNK_BYTES, start)
+            start += CHUNK_BYTES
 
     size = os.fstat(fd).st_size
-    return _digest(mode, size, pieces())
+    return _digest(mode, size, chunks())
 
 
-def _digest(mode: int, size: int, pieces: Iterable[tuple[int, bytes]]) -> str:
-    """Zeros are left out, so that it is the same whether or not they are holes."""
+def _digest(mode: int, size: int, chunks: Iterable[tuple[int, bytes]]) -> str:
+    """Hashes a file. Chunks of zeros are left out, so that the result is the same whether or not they are holes."""
     digest = hashlib.sha256(b"%d %d" % (mode, size))
-    for start, data in pieces:
+    for start, data in chunks:
         if data.count(0) < len(data):
             digest.update(b" %d %d " % (start, len(data)) + data)
     return digest.hexdigest()[:32]

@@ -15,7 +15,7 @@ VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 class Layer:
-    """It lives in a short-lived job, whose exit closes its descriptor."""
+    """An open layer folder. It lives in a short-lived job, whose exit closes its descriptor."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -30,9 +30,9 @@ class Layer:
             os.close(fd)
 
     def listing(self, path: str) -> list[tuple[str, os.stat_result, bool]]:
-        """Each name, with whether it is a folder that hides what lower layers have there."""
+        """Returns each entry's name and metadata, and whether it is an opaque folder, which hides the lower layers'."""
         found = []
-        with unless_vanished(), self.opened(path) as fd, os.scandir(fd) as entries:
+        with ignore_vanished(), self.opened(path) as fd, os.scandir(fd) as entries:
             for entry in entries:
                 try:
                     info = entry.stat(follow_symlinks=False)
@@ -44,13 +44,15 @@ class Layer:
 
 @dataclasses.dataclass(slots=True)
 class Entry:
+    """One path as a stack of layers shows it."""
+
     layer: Layer
     path: str
     info: os.stat_result
     layers: list[Layer]
-    """For a folder, those that have a say in its content."""
-    is_closed: bool = False
-    """For a folder, nothing below these layers shows through."""
+    """For a folder, the layers that contribute to its content."""
+    is_opaque: bool = False
+    """For a folder, whether nothing below these layers shows through."""
 
     @property
     def mode(self) -> int:
@@ -69,17 +71,17 @@ class Entry:
         return is_whiteout(self.info.st_mode)
 
     def children(self) -> dict[str, "Entry"]:
-        """Whiteouts included."""
+        """Returns the folder's entries by name, whiteouts included."""
         found: dict[str, Entry] = {}
         for layer in self.layers:
             for name, info, is_opaque in layer.listing(self.path):
                 is_folder = stat.S_ISDIR(info.st_mode)
                 if (above := found.get(name)) is None:
                     found[name] = Entry(layer, join(self.path, name), info, [layer] if is_folder else [], is_opaque)
-                elif above.layers and not above.is_closed:
+                elif above.layers and not above.is_opaque:
                     if is_folder:
                         above.layers.append(layer)
-                    above.is_closed = is_opaque or not is_folder
+                    above.is_opaque = is_opaque or not is_folder
         return found
 
     def visible(self) -> dict[str, "Entry"]:
@@ -92,7 +94,7 @@ class Entry:
                 raise FileNotFoundError(errno.ENOENT, f"{self.path} is no longer a file")
             yield fd
 
-    def link(self) -> str:
+    def symlink_target(self) -> str:
         with self.layer.opened(self.path, os.O_PATH | os.O_NOFOLLOW) as fd:
             return os.readlink("", dir_fd=fd)
 
@@ -104,7 +106,7 @@ class Layers:
         self._opened: dict[str, Layer] = {}
 
     def top(self, paths: Sequence[str]) -> Entry | None:
-        """`paths` go from the top down. One that does not exist is empty."""
+        """Returns the root of a stack. `paths` go from the top down, and one that does not exist is empty."""
         layers = [self._open(path) for path in paths if os.path.isdir(path)]
         return Entry(layers[0], "", os.fstat(layers[0].fd), layers) if layers else None
 
@@ -117,12 +119,12 @@ def join(folder: str, name: str) -> str:
 
 
 def is_whiteout(mode: int) -> bool:
-    """A box can make no other device."""
+    """Returns whether the mode is a whiteout's. Any character device is one, as a box can create no other."""
     return stat.S_ISCHR(mode)
 
 
 @contextlib.contextmanager
-def unless_vanished() -> Iterator[None]:
+def ignore_vanished() -> Iterator[None]:
     try:
         yield
     except OSError as error:
