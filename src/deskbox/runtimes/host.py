@@ -11,23 +11,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from ..base.errors import DeskboxError
 from ..base.home import Home, listen_at
 from ..base.state_file import NewerFormatError
-from . import build_cache, kit
+from . import build_cache, kit, local
 from .box_config import BoxConfig
 from .interface import Capabilities, Finding, Instance, Runtime
-from .local import (
-    GUEST_LOG,
-    GUEST_SOCKET,
-    INSTANCE_FILE,
-    LocalInstance,
-    ProcessTree,
-    builds_in_use,
-    identity_of,
-    read_instance,
-    write_instance,
-)
+from .local import GUEST_LOG, GUEST_SOCKET, INSTANCE_FILE, LocalInstance, ProcessTree
 
 NO_ISOLATION = "commands run as you, with your files and your network, and can read the server's tokens"
 
@@ -75,7 +67,7 @@ class HostRuntime(Runtime):
         cache = self.settings.home / "host-kits"
         self._guest_source = str(kit.source_copy(cache))
         with contextlib.suppress(NewerFormatError):  # a newer release's box may be using any of them
-            build_cache.prune(cache, {self._guest_source, *builds_in_use(Home(self.settings.home).boxes)})
+            build_cache.prune(cache, {self._guest_source, *local.builds_in_use(Home(self.settings.home).boxes)})
 
     async def close(self) -> None:
         """Does nothing, as this runtime holds no resources."""
@@ -97,21 +89,20 @@ class HostRuntime(Runtime):
             )
         env = {"HOME": str(Path.home()), "PATH": os.defpath}
         env |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        record: dict[str, Any] = {"pid": child.pid, "identity": identity_of(child.pid), "workspace": workspace}
+        record: dict[str, Any] = {"pid": child.pid, "identity": local.identity_of(child.pid), "workspace": workspace}
         record |= {"env": env, "scratch": str(box.folder / "scratch"), "enforced": {}, "uses": [self._guest_source]}
-        write_instance(box.folder, record)
+        local.write_instance(box.folder, record)
         instance = HostInstance(box.folder, record)
         instance.child = child
         return instance
 
     async def find(self, box: BoxConfig) -> Instance | None:
-        record = read_instance(box.folder)
+        record = local.read_instance(box.folder)
         if not (record and ProcessTree.recorded(record).alive):
             return None
         instance = HostInstance(box.folder, record)
-        if "uses" in record:
+        if "uses" in record or _has_its_source(record["pid"]):
             return instance
-        # This guest runs straight from the installed source of another release, so its next lazy import would fail.
         log.warning("Restarting box %r, whose guest does not survive an upgrade. Its files are kept.", box.name)
         await instance.kill()
         if not os.path.isdir(instance.workspace):
@@ -122,19 +113,24 @@ class HostRuntime(Runtime):
         await asyncio.to_thread(_remove_tree, box.folder)
 
     async def disk_usage(self, box: BoxConfig) -> int:
-        du = await asyncio.to_thread(
-            lambda: subprocess.run(["du", "-sk", box.folder], capture_output=True, check=False)
-        )
+        argv = ["du", "-sk", str(box.folder)]
+        du = await asyncio.to_thread(lambda: subprocess.run(argv, capture_output=True, check=False))
         return int((du.stdout.split() or [b"0"])[0]) * 1024
+
+
+def _has_its_source(pid: int) -> bool:
+    """Returns whether a guest that runs straight from an earlier release's installed source can still import it."""
+    try:
+        return Path(psutil.Process(pid).cmdline()[-2], "deskbox/guest/main.py").exists()
+    except (psutil.Error, IndexError):
+        return False
 
 
 def _refuse_isolation(box: BoxConfig) -> None:
     for mount in box.mounts:
         if mount.read_only or os.path.realpath(mount.target) != mount.source:
-            raise DeskboxError(
-                "unsupported",
-                f"The host runtime cannot move {mount.source} or make it read-only. Use the namespaces runtime.",
-            )
+            message = f"The host runtime cannot move {mount.source} or make it read-only. Use the namespaces runtime."
+            raise DeskboxError("unsupported", message)
 
 
 def _remove_tree(folder: Path) -> None:
