@@ -86,23 +86,19 @@ def examine(archive: Path) -> ArchiveContents:
             raise tarfile.ReadError("it is empty")
         return _contents(top_files)
     except (*READ_ERRORS, OSError, ValueError, LookupError, TypeError, AttributeError) as error:  # bz2's is an OSError
-        raise DeskboxError(
-            "invalid_request", f"That is not a whole image archive ({error}). {_SUPPORTED_KINDS}"
-        ) from None
+        message = f"That is not a complete image archive ({error}). {_SUPPORTED_KINDS}"
+        raise DeskboxError("invalid_request", message) from None
 
 
 def _contents(top_files: dict[str, Any]) -> ArchiveContents:
     if top_files.keys() & {"bin", "usr"}:
         return ArchiveContents("root", [[]])
     if "manifest.json" in top_files:
-        return ArchiveContents(
-            "docker", [list(image.get("RepoTags") or ()) for image in json.loads(top_files["manifest.json"])]
-        )
+        images = json.loads(top_files["manifest.json"])
+        return ArchiveContents("docker", [list(image.get("RepoTags") or ()) for image in images])
     if "oci-layout" in top_files:
         descriptors = json.loads(top_files["index.json"])["manifests"]
-        return ArchiveContents(
-            "oci", [_oci_names(descriptor.get("annotations") or {}) for descriptor in descriptors], descriptors
-        )
+        return ArchiveContents("oci", [_oci_names(each.get("annotations") or {}) for each in descriptors], descriptors)
     return ArchiveContents("root", [[]])
 
 

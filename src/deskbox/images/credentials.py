@@ -25,11 +25,10 @@ def _look_up(registry: str) -> Credentials | None:
     import docker.errors
 
     try:
-        login = {
-            key.lower(): value for key, value in (docker.auth.load_config().resolve_authconfig(registry) or {}).items()
-        }
+        entry = docker.auth.load_config().resolve_authconfig(registry) or {}
+        login = {key.lower(): value for key, value in entry.items()}
     except (docker.errors.DockerException, ValueError, AttributeError) as error:
-        message = f"Cannot read your Docker credentials ({error}). Mend ~/.docker/config.json, or run `docker login`."
+        message = f"Cannot read your Docker credentials ({error}). Fix ~/.docker/config.json, or run `docker login`."
         raise DeskboxError("pull_failed", message) from None
     if not (login.get("password") or login.get("identitytoken")):
         return None

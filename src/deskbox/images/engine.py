@@ -54,9 +54,8 @@ class Engine:
             except (ValueError, LookupError, TypeError):
                 raise DeskboxError("runtime_unavailable", f"{address.host} is not Docker. Check DOCKER_HOST.") from None
             if api < _MIN_API_VERSION:
-                raise DeskboxError(
-                    "runtime_unavailable", "This engine is too old. Use Docker 20.10, Podman 4 or later."
-                )
+                message = "This engine is too old. Use Docker 20.10, Podman 4 or later."
+                raise DeskboxError("runtime_unavailable", message)
             oldest = tuple(map(int, engine.version.get("MinAPIVersion", "1.0").split(".")))
             engine._prefix = "/v{}.{}".format(*max(oldest, min(api, _MAX_API_VERSION)))
             yield engine
@@ -80,11 +79,16 @@ class Engine:
                 raise
             return None
 
-    async def events(self, path: str, /, **options: Any) -> AsyncIterator[dict[str, Any]]:
-        """Sends a POST that succeeds at once, and yields the lines of progress that follow.
+    async def image(self, name: str | None) -> Any:
+        """Returns an image's details, or None if the engine has no such image."""
+        return await self.call_or_none("GET", f"/images/{name}/json")
 
-        A failure among them raises.
-        """
+    async def container(self, name: str, **query: Any) -> Any:
+        """Returns a container's details, or None if the engine has no such container."""
+        return await self.call_or_none("GET", f"/containers/{name}/json", **query)
+
+    async def events(self, path: str, /, **options: Any) -> AsyncIterator[dict[str, Any]]:
+        """Sends a POST and yields the progress events that follow. Raises EngineError for a failure among them."""
         async with self.stream("POST", path, **options) as response:
             async for line in response.aiter_lines():
                 event = json.loads(line or "{}")
@@ -123,12 +127,10 @@ class Engine:
         """Returns the metadata of a path in a container, which need not be running, or None if there is none."""
         try:
             async with self.stream("HEAD", f"/containers/{container}/archive", path=path) as response:
-                info: dict[str, Any] = json.loads(
-                    base64.urlsafe_b64decode(response.headers["X-Docker-Container-Path-Stat"])
-                )
+                header = response.headers["X-Docker-Container-Path-Stat"]
         except EngineError:
             return None
-        return info
+        return dict(json.loads(base64.urlsafe_b64decode(header)))
 
     async def ensure_volume(self, name: str, labels: dict[str, str]) -> None:
         if not await self.call_or_none("GET", f"/volumes/{name}"):
@@ -136,12 +138,10 @@ class Engine:
 
     async def save(self, name: str, archive: Path, report: Report) -> None:
         """Writes an image as `docker save` does."""
-        if not (image := await self.call_or_none("GET", f"/images/{name}/json")):
+        if not (image := await self.image(name)):
             raise DeskboxError("image_not_found", f"Docker has no image {name}. `docker images` lists those it has.")
-        step = f"copying {name} from Docker"
-        await self.download(
-            f"/images/{name}/get", archive, lambda done: report(Progress(step, done, max(done, image["Size"])))
-        )
+        step, size = f"copying {name} from Docker", image["Size"]
+        await self.download(f"/images/{name}/get", archive, lambda done: report(Progress(step, done, max(done, size))))
 
     async def download(self, path: str, target: Path, on_progress: Callable[[int], None] = lambda _: None) -> None:
         """Writes the body of a GET response to `target`. `on_progress` is given the number of bytes so far."""
@@ -156,9 +156,8 @@ class Engine:
             error = error.__cause__ or error.__context__ or error
         where = f"Cannot reach Docker at {self.address.host}"
         if isinstance(error, PermissionError):
-            return DeskboxError(
-                "runtime_unavailable", f"{where}: permission denied. Add your user to the group docker."
-            )
+            message = f"{where}: permission denied. Add your user to the group docker."
+            return DeskboxError("runtime_unavailable", message)
         reason = getattr(error, "strerror", None) or (str(error) if isinstance(error, Exception) else "") or "no answer"
         return DeskboxError("runtime_unavailable", f"{where}: {reason}. Start Docker, or set DOCKER_HOST.")
 

@@ -41,9 +41,8 @@ class Address:
                 base, socket_path = f"{'https' if self.tls else 'http'}://{parts.netloc}{port}", ""
             limits = httpx2.Limits(max_connections=None)  # each running box holds a few
             transport = httpx2.AsyncHTTPTransport(uds=socket_path or None, verify=self.tls or False, limits=limits)
-            yield await stack.enter_async_context(
-                httpx2.AsyncClient(base_url=base, transport=transport, trust_env=False)
-            )
+            async with httpx2.AsyncClient(base_url=base, transport=transport, trust_env=False) as client:
+                yield client
 
 
 def find() -> Address:
@@ -116,18 +115,14 @@ async def _ssh_tunnel(host: str) -> AsyncIterator[str]:
         sessions[:] = [session for session in sessions if session.poll() is None]
         with contextlib.suppress(OSError), listener.accept()[0] as connection:
             connection.setblocking(True)
-            sessions.append(
-                subprocess.Popen(argv, stdin=connection.fileno(), stdout=connection.fileno(), start_new_session=True)
-            )
+            fd = connection.fileno()
+            sessions.append(subprocess.Popen(argv, stdin=fd, stdout=fd, start_new_session=True))
 
     loop = asyncio.get_running_loop()
-    with (
-        tempfile.TemporaryDirectory(prefix="deskbox-", dir="/tmp") as folder,
-        listen_at(Path(folder, "ssh")) as listener,
-    ):
+    with tempfile.TemporaryDirectory(prefix="deskbox-", dir="/tmp") as tmp, listen_at(Path(tmp, "ssh")) as listener:
         loop.add_reader(listener.fileno(), accept, listener)
         try:
-            yield f"{folder}/ssh"
+            yield f"{tmp}/ssh"
         finally:
             loop.remove_reader(listener.fileno())
             for session in sessions:

@@ -23,5 +23,5 @@ def pull_failure(name: Name, detail: str, *, anonymous: bool) -> DeskboxError:
         return DeskboxError("image_not_found", message)
     if _MISSING.search(detail) and "dial tcp" not in detail:
         return DeskboxError("image_not_found", f"{name.registry} has no image {name}. Check its name and tag.")
-    message = f"Cannot pull {name} ({detail}). Check the network, or bring it with `deskbox image import`."
+    message = f"Cannot pull {name} ({detail}). Check the network, or load it with `deskbox image import`."
     return DeskboxError("pull_failed", message)

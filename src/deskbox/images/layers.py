@@ -19,10 +19,7 @@ _CHECK_INTERVAL_BYTES = 16 << 20
 
 
 def apply(blob: BinaryIO, has_owners: bool) -> None:
-    """Unpacks a layer and applies its whiteouts.
-
-    Paths need no check, as the kernel keeps them and their symlinks inside the root.
-    """
+    """Unpacks a layer and applies its whiteouts. Paths need no check, as the kernel keeps them inside the root."""
     written: set[str] = set()
     folders: list[tuple[str, tarfile.TarInfo]] = []
     unchecked = _CHECK_INTERVAL_BYTES
@@ -109,10 +106,7 @@ def _remove(path: str) -> None:
 
 
 def _clear_opaque_folder(folder: str, written: set[str]) -> None:
-    """Removes what lower layers put in a folder.
-
-    This layer's own entries stay, as they may precede its opaque marker.
-    """
+    """Removes what lower layers put in a folder. This layer's entries stay, as they may precede its opaque marker."""
     for name in os.listdir(folder) if os.path.isdir(folder) else ():
         path = posixpath.join(folder, name)
         if path not in written:

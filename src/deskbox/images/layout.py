@@ -52,10 +52,7 @@ class Manifest:
             document = json.loads(data)
             layers = [(layer["digest"], int(layer["size"])) for layer in document["layers"]]
             manifest = cls(f"sha256:{hashlib.sha256(data).hexdigest()}", layers, document["config"]["digest"])
-            if (
-                all(_DIGEST.fullmatch(digest) for digest in (manifest.config, *dict(layers)))
-                and len(layers) <= _MAX_LAYERS
-            ):
+            if all(map(_DIGEST.fullmatch, (manifest.config, *dict(layers)))) and len(layers) <= _MAX_LAYERS:
                 return manifest
         except (ValueError, LookupError, TypeError):
             pass
@@ -174,9 +171,8 @@ class Layout:
         return done
 
     async def _inspect(self, reference: str) -> bytes:
-        return await self._skopeo(
-            "inspect", "--raw", *(f"--{flag}" for flag in self._access_flags), f"docker://{reference}"
-        )
+        flags = [f"--{flag}" for flag in self._access_flags]
+        return await self._skopeo("inspect", "--raw", *flags, f"docker://{reference}")
 
     async def _copy(self, source: str, *flags: str) -> Manifest:
         keep_layers = "--dest-oci-accept-uncompressed-layers"

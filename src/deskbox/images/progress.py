@@ -24,10 +24,7 @@ Report = Callable[[Progress], None]
 
 
 async def with_progress(work: Awaitable[_Result], measure: Callable[[], Progress], report: Report) -> _Result:
-    """Awaits work that reports nothing itself, and polls `measure` for its progress.
-
-    If `measure` raises, the work is cancelled.
-    """
+    """Awaits `work` while polling `measure` for its progress. If `measure` raises, the work is cancelled."""
     task = asyncio.ensure_future(work)
     try:
         while not task.done():

@@ -54,7 +54,4 @@ class BoxConfig:
     requested_limits: frozenset[str] = frozenset()
     """The names of the limits that were asked for, as opposed to defaults."""
     runtime_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """The owner's options, with the box's overriding its template's.
-
-    They have passed `Runtime.check_options` if the box is to start.
-    """
+    """The template's options, overridden by the box's. Before a start they pass `Runtime.check_options`."""

@@ -8,10 +8,7 @@ from pathlib import Path
 
 
 def ensure(cache: Path, inputs: object, build: Callable[[Path], None]) -> Path:
-    """Returns the folder for `inputs`, building it first if necessary.
-
-    An interrupted build never counts as complete.
-    """
+    """Returns the folder for `inputs`, building it if necessary. An interrupted build never counts as complete."""
     # Building again after each boot is cheaper than flushing a thousand files against a power cut.
     folder = cache / hashlib.sha256(ascii((inputs, _boot_id())).encode()).hexdigest()[:16]
     if not folder.exists():

@@ -9,6 +9,7 @@ from .snapshots import Question
 
 MAX_TEXT_BYTES = 1 << 20
 """A larger file is listed without its text."""
+_TEXT_KINDS = (stat.S_IFREG, stat.S_IFLNK)
 
 
 class FileInfo(Protocol):
@@ -38,9 +39,7 @@ def limited(changes: Iterable[_Change], query: Question) -> list[_Change]:
 def may_have_text(old: FileInfo | None, new: FileInfo | None) -> bool:
     """Returns whether the change has a symlink or a small regular file on one side, and nothing worse on the other."""
     files = _files(old, new)
-    return bool(files) and all(
-        (stat.S_ISREG(file.mode) or stat.S_ISLNK(file.mode)) and file.size <= MAX_TEXT_BYTES for file in files
-    )
+    return bool(files) and all(stat.S_IFMT(file.mode) in _TEXT_KINDS and file.size <= MAX_TEXT_BYTES for file in files)
 
 
 class TextBudget:

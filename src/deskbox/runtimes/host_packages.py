@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 IN_BOX = "/run/deskbox-packages"
 
 _SHARED_PACKAGES = ("ipykernel", "matplotlib", "pandas")
+_NO_EXTRAS = {"extra": ""}
 _cache_lock = threading.Lock()
 
 
@@ -54,9 +55,7 @@ def in_place() -> Loan:
 
 
 def from_shelf(home: Path) -> Loan:
-    """Returns the packages for a box that has their cache at MOUNT_POINT. The first call after a boot or an upgrade
-    fills the cache.
-    """
+    """Returns the packages as a box sees them in the mounted cache, filling that after a boot or an upgrade."""
     import psutil
 
     with _cache_lock:
@@ -77,10 +76,7 @@ def _cache_key() -> object:
 
 @functools.cache
 def _packages() -> list["Distribution"]:
-    """Returns the packages to share, with their dependencies.
-
-    An editable install is somebody's project, and stays out.
-    """
+    """Returns the packages to share and their dependencies, except editable installs, which are private projects."""
     from importlib import metadata
 
     if not all(map(importlib.util.find_spec, ("ipykernel", "packaging"))):
@@ -95,11 +91,7 @@ def _packages() -> list["Distribution"]:
             if name not in found and not _is_editable(package := metadata.distribution(name)):
                 found[name] = package
                 requirements = map(Requirement, package.requires or ())
-                pending += [
-                    requirement.name
-                    for requirement in requirements
-                    if not requirement.marker or requirement.marker.evaluate({"extra": ""})
-                ]
+                pending += [each.name for each in requirements if not each.marker or each.marker.evaluate(_NO_EXTRAS)]
     return list(found.values()) if "ipykernel" in found else []
 
 
@@ -125,10 +117,7 @@ def _fill(folder: Path, packages: list["Distribution"]) -> None:
 
 
 def _link_or_copy(source: str, target: str) -> None:
-    """Hard-links a file if it is readable by all already.
-
-    The cache makes its files so, which must not change the original.
-    """
+    """Hard-links a world-readable file. Any other is copied, as the cache's chmod must not change the original."""
     info = os.stat(source)
     required_mode = 0o555 if info.st_mode & stat.S_IXUSR else 0o444
     if info.st_mode & required_mode == required_mode and os.geteuid() in (0, info.st_uid):

@@ -22,16 +22,10 @@ class Image:
 
 
 class Images(ABC):
-    """A runtime's image store.
-
-    Names arrive validated, in the short form that `docker images` shows. Calls may overlap.
-    """
+    """A runtime's image store. Names arrive validated, as `docker images` shows them. Calls may overlap."""
 
     only_pulls: bool = False
-    """Whether the images' files are out of reach.
-
-    Then `load` and `commit` refuse, and no template can have a set-up.
-    """
+    """Whether images can only be pulled. Then `load` and `commit` refuse, and no template can have a set-up."""
 
     def under(self, runtime_options: Mapping[str, Any]) -> "Images":
         """Returns a view of this store that pulls as a box with these options needs."""
@@ -45,17 +39,11 @@ class Images(ABC):
 
     @abstractmethod
     async def pull(self, name: str, report: Report, *, anonymous: bool) -> Image:
-        """Pulls an image, with the user's Docker credentials unless `anonymous`.
-
-        Raises `image_not_found` or `pull_failed`.
-        """
+        """Pulls an image, with the user's login unless `anonymous`. Raises `image_not_found` or `pull_failed`."""
 
     @abstractmethod
     async def load(self, archive: Path, name: str | None, report: Report) -> Sequence[Image]:
-        """Imports an OCI archive, or what `docker save` or `docker export` writes.
-
-        `name` replaces the archive's own.
-        """
+        """Imports an OCI, `docker save` or `docker export` archive. `name` replaces the archive's own."""
 
     @abstractmethod
     async def commit(self, box: BoxConfig, name: str) -> Image:

@@ -67,10 +67,7 @@ class Instance(ABC):
     env: Mapping[str, str]
     """The environment variables that commands start with. It has PATH, and HOME too unless there is a `user`."""
     user: str | None = None
-    """The user that commands run as, written as in a Dockerfile; empty for root.
-
-    None if the guest cannot change its user.
-    """
+    """The user of commands, written as in a Dockerfile. Empty is root; None means that the guest cannot switch."""
     late_env: Mapping[str, str] = {}
     """The environment variables that were added after the guest started."""
     carried_roles: Sequence[str] = ()
@@ -83,10 +80,7 @@ class Instance(ABC):
 
     @abstractmethod
     async def connect(self) -> socket.socket | Secured:
-        """Opens a new stream to the guest.
-
-        It may be called before the guest is ready, and again after a lost connection.
-        """
+        """Opens a new stream to the guest. Calls may come before the guest is ready, and after a lost connection."""
 
     @abstractmethod
     async def wait(self) -> None:
@@ -104,10 +98,7 @@ class Instance(ABC):
     async def usage(self) -> Usage: ...
 
     def replaced_folder(self) -> str | None:
-        """Returns the source of a mount that is no longer the folder that the box sees.
-
-        It is called often, so it must be cheap.
-        """
+        """Returns the source of a mount that was replaced on the host. Called often, so it must be cheap."""
         return None
 
     def explain_end(self) -> str:
@@ -187,10 +178,7 @@ class Runtime(ABC):
         raise DeskboxError("unsupported", "This runtime cannot change a running box's network.")
 
     def keep_warm(self, wanted: Sequence[tuple[BoxConfig, int]]) -> None:  # noqa: B027
-        """Sets the boxes and counts that `warm_templates` stand for.
-
-        Each config is a sample, whose id and folder mean nothing.
-        """
+        """Sets the boxes and counts that `warm_templates` stand for. The configs' ids and folders mean nothing."""
 
     async def remove_volume(self, name: str) -> None:  # noqa: B027
         """Deletes a volume that no box uses. It may never have been created."""

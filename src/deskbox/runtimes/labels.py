@@ -9,8 +9,5 @@ BOX_LABEL = "deskbox.box"
 
 
 def home_label(installation_id: str, home: Path) -> str:
-    """Returns the value of HOME_LABEL.
-
-    It depends on the path, so that a copy of the home does not take the original's newer boxes for orphans.
-    """
+    """Returns HOME_LABEL's value. It includes the path, so a copy of the home never sweeps the original's boxes."""
     return f"{installation_id}-{hashlib.sha256(os.fsencode(home)).hexdigest()[:8]}"

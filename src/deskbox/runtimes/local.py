@@ -25,10 +25,7 @@ _FORMAT = 1
 
 
 def identity_of(pid: int) -> str | None:
-    """Returns a string that tells a process from any later one with its pid, across reboots too.
-
-    None once it has ended.
-    """
+    """Returns a string that tells a process from any other with its pid, across reboots. None once it has ended."""
     try:
         if sys.platform != "linux":
             process = psutil.Process(pid)
@@ -42,10 +39,7 @@ def identity_of(pid: int) -> str | None:
 
 
 def read_instance(folder: Path) -> dict[str, Any] | None:
-    """Returns what a box's last start recorded, or None.
-
-    A damaged file counts as none: it is not flushed, as no process outlives a power cut.
-    """
+    """Returns what a box's last start recorded, or None. Damage means a power cut, which no process outlives."""
     try:
         return StateFile(folder / INSTANCE_FILE, _FORMAT).read()
     except DamagedFileError:
@@ -183,4 +177,4 @@ class LocalInstance(Instance):
         return "".join(character for character in text.rpartition("\n")[2] if character.isprintable())
 
     def explain_failure(self) -> str:
-        return f"Its guest ended at once: {self.last_log_line() or 'it said nothing'}. Run `deskbox doctor`."
+        return f"Its guest ended at once: {self.last_log_line() or 'its log is empty'}. Run `deskbox doctor`."

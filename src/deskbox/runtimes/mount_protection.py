@@ -119,9 +119,8 @@ def _git_controls(folder: Path, below: list[str]) -> list[str]:
         _ensure_hooks_folder(git)
         for repository in (git, *_inner_repositories(git)):
             controls += [repository / name for name in _GIT_CONTROLS]
-    return [
-        str(path.relative_to(folder)) for path in dict.fromkeys(controls) if path.exists() and path.resolve() == path
-    ]
+    existing = (path for path in dict.fromkeys(controls) if path.exists() and path.resolve() == path)
+    return [str(path.relative_to(folder)) for path in existing]
 
 
 def _submodule_links(folder: Path) -> list[Path]:

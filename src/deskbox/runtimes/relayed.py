@@ -5,11 +5,12 @@ import contextlib
 import secrets
 import socket
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 from ..base.errors import DeskboxError
 from ..egress.worker_client import Egress
+from ..images.config import ImageConfig
 from .backoff import backoff
 from .box_config import BoxConfig
 from .interface import Instance
@@ -21,10 +22,23 @@ Relay = tuple[socket.socket, asyncio.Task[None]]
 """A local socket, and the task that relays it until either end closes."""
 
 
+def run_record(box: BoxConfig, image: ImageConfig, roles: Sequence[str], env: Mapping[str, str]) -> dict[str, Any]:
+    """Returns what a start gives a box. It is stored, so that a later server can take the box over."""
+    return {
+        "workspace": image.workspace(box.workspace),
+        "env": {**image.variables, **env},
+        "user": image.user,
+        "enforced": {name: "soft" if name == "disk_mb" else "hard" for name in box.limits},
+        "roles": roles,
+    }
+
+
 class RelayedInstance(Instance):
     """A running box whose traffic reaches the egress worker over a stream to its guest."""
 
-    def __init__(self, box: BoxConfig) -> None:
+    def __init__(self, box: BoxConfig, run: Mapping[str, Any]) -> None:
+        self.workspace, self.env, self.user, self.scratch = run["workspace"], run["env"], run["user"], "/"
+        self.enforced, self.carried_roles, self.late_env = run["enforced"], run["roles"], run.get("late_env", {})
         self._box = box
         self._egress_key = ""
         self._tasks: set[asyncio.Future[None]] = set()

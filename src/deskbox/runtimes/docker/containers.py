@@ -38,14 +38,11 @@ class Containers:
         Each step is recorded before the one that depends on it, so a crash loses nothing.
         """
         name, state = container_name(box.id), BoxState.read(box.folder)
-        container = await self._engine.call_or_none("GET", f"/containers/{name}/json")
-        if container and is_running(container):
+        container = await self._engine.container(name)
+        if is_running(container):
             await kill_container(self._engine, name, container)
-        if (
-            container
-            and state.has_container
-            and container["Config"]["Labels"].get(PLAN_LABEL) == plan["Labels"][PLAN_LABEL]
-        ):
+        digest = plan["Labels"][PLAN_LABEL]
+        if container and state.has_container and container["Config"]["Labels"].get(PLAN_LABEL) == digest:
             return state
         if state.has_container and not container:
             raise self._lost_error(box)
@@ -55,9 +52,8 @@ class Containers:
             await self._engine.call("DELETE", f"/containers/{name}", force=True)
         await self._box_images.remove(box.id, keep=(state.saved_as, state.origin))
         try:
-            await self._engine.call(
-                "POST", "/containers/create", plan | {"Image": state.saved_as or box.image}, name=name
-            )
+            body = plan | {"Image": state.saved_as or box.image}
+            await self._engine.call("POST", "/containers/create", body, name=name)
         except EngineError as error:
             if missing := next((mount for mount in box.mounts if mount.source in error.detail), None):
                 raise self._not_shared_error(missing) from None
@@ -69,7 +65,7 @@ class Containers:
         name = container_name(box.id)
         if not BoxState.read(box.folder).has_container:
             return None
-        container: dict[str, Any] | None = await self._engine.call_or_none("GET", f"/containers/{name}/json")
+        container: dict[str, Any] | None = await self._engine.container(name)
         if container is None:
             raise self._lost_error(box)
         if is_running(container) and container["HostConfig"].get("Runtime") not in _RUNTIMES_WITHOUT_OWN_OVERLAY:
@@ -86,16 +82,12 @@ class Containers:
         state = BoxState.read(box.folder).write(box.folder, saved_as=name, has_container=False, run={}, **origin)
         if not is_new:
             with contextlib.suppress(DeskboxError):  # its next start does this too
-                await self._engine.call_or_none(
-                    "DELETE", f"/containers/{container_name(box.id)}", force=True, timeout=None
-                )
+                route = f"/containers/{container_name(box.id)}"
+                await self._engine.call_or_none("DELETE", route, force=True, timeout=None)
                 await self._box_images.remove(box.id, keep=(state.saved_as, state.origin))
 
     async def require_shared_mounts(self, box: BoxConfig) -> None:
-        """Checks that the engine sees the host's mounts.
-
-        A remote engine may have a folder of its own at the same path.
-        """
+        """Checks that the engine sees the host's mounts, as a remote one may have its own folder at the same path."""
         for mount in box.mounts:
             for _ in range(_STAT_ATTEMPTS):  # someone may be writing in it
                 engine_stat = await self._engine.stat(container_name(box.id), mount.target)
@@ -109,7 +101,7 @@ class Containers:
 
     async def remove(self, box_id: str) -> None:
         name = container_name(box_id)
-        if container := await self._engine.call_or_none("GET", f"/containers/{name}/json"):
+        if container := await self._engine.container(name):
             if is_running(container):
                 await kill_container(self._engine, name, container)
             await self._engine.call_or_none("DELETE", f"/containers/{name}", force=True, v=True, timeout=None)
@@ -119,22 +111,19 @@ class Containers:
         await self._box_images.remove(box_id)
 
     async def sweep(self, box_ids: Collection[str]) -> None:
-        """Removes the images and folders of boxes with no record.
-
-        A box from a snapshot gets those before its record.
-        """
+        """Removes the images and folders of forks that never got a record, which is written after them."""
         for box_id in (await self._box_images.holders()).difference(box_ids):
             if (self._boxes_folder / box_id).exists():
                 await self._box_images.remove(box_id)
                 shutil.rmtree(self._boxes_folder / box_id, ignore_errors=True)
 
     async def disk_usage(self, box: BoxConfig) -> int:
-        container = await self._engine.call_or_none("GET", f"/containers/{container_name(box.id)}/json", size=True)
+        container = await self._engine.container(container_name(box.id), size=True)
         # What it wrote before its container was replaced lies in the image below.
         state, saved_bytes = BoxState.read(box.folder), 0
         if state.saved_as:
             images = (state.saved_as, state.origin or box.image)
-            saved, first = [await self._engine.call_or_none("GET", f"/images/{image}/json") for image in images]
+            saved, first = [await self._engine.image(image) for image in images]
             saved_bytes = max(0, saved["Size"] - first["Size"]) if saved and first else 0
         return int((container or {}).get("SizeRw") or 0) + saved_bytes
 
@@ -145,17 +134,11 @@ class Containers:
         return name
 
     def _lost_error(self, box: BoxConfig) -> DeskboxError:
-        return DeskboxError(
-            "box_lost",
-            f"Docker at {self._engine.address.host} no longer has the container "
-            f"{container_name(box.id)}, which held the files of box "
-            f"{box.name!r}. If that is the right engine, delete the box.",
-        )
+        problem = f"Docker at {self._engine.address.host} no longer has the container {container_name(box.id)}"
+        advice = "If that is the right engine, delete the box."
+        return DeskboxError("box_lost", f"{problem}, which held the files of box {box.name!r}. {advice}")
 
     def _not_shared_error(self, mount: Mount) -> DeskboxError:
-        return DeskboxError(
-            "unsupported",
-            f"Docker at {self._engine.address.host} does not see this machine's "
-            f"{mount.source}. Share it with the engine "
-            "(in Docker Desktop: Settings, Resources, File sharing), or use a volume and `deskbox cp`.",
-        )
+        problem = f"Docker at {self._engine.address.host} does not see this machine's {mount.source}."
+        advice = "Share it with the engine (in Docker Desktop: Settings, Resources, File sharing)"
+        return DeskboxError("unsupported", f"{problem} {advice}, or use a volume and `deskbox cp`.")

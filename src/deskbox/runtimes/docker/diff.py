@@ -97,19 +97,13 @@ class Comparison:
         return found
 
     async def _changed_entries(self, folder: str, old: Entry | None, new: Entry | None) -> list[Pair]:
-        """Returns the entries of a folder that differ, last name first.
-
-        Only files that differ in nothing but their marks are read.
-        """
+        """Returns a folder's changed entries, last name first. Files are read only if their marks alone differ."""
         before, after = await asyncio.gather(self._old.entries(folder, old), self._new.entries(folder, new))
         changed = {path for path in before.keys() | after.keys() if before.get(path) != after.get(path)}
         in_both = changed & before.keys() & after.keys()
-        if undecided := [
-            path for path in in_both if stat.S_ISREG(before[path].mode) and before[path][:4] == after[path][:4]
-        ]:
-            digests = await asyncio.gather(
-                *(scanner.request("digests", undecided) for scanner in (self._old, self._new))
-            )
+        files = (path for path in in_both if stat.S_ISREG(before[path].mode))
+        if undecided := [path for path in files if before[path][:4] == after[path][:4]]:
+            digests = await asyncio.gather(*(side.request("digests", undecided) for side in (self._old, self._new)))
             changed -= {path for path, one, other in zip(undecided, *digests, strict=True) if one == other}
         return [(path, before.get(path), after.get(path)) for path in sorted(changed, reverse=True)]
 

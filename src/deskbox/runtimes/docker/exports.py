@@ -16,10 +16,7 @@ _MAX_LAYERS = 120
 
 
 def rename(export: Path, uncompressed: Path, archive: Path, name: str) -> None:
-    """Rewrites an export as an image that the engine cannot have yet, tagged only `name`.
-
-    The user may have the original image, which must not be touched.
-    """
+    """Rewrites an export as a new image tagged only `name`, so that the user's original is never touched."""
     if (contents := archives.examine(export)).kind != "docker" or len(contents.names) != 1:
         raise DeskboxError("invalid_request", "That is not the export of a snapshot. Import it as an image.")
     archives.decompress(export, uncompressed)

@@ -38,7 +38,7 @@ class EngineImages(Images):
     async def find(self, name_or_id: str) -> Image | None:
         if name_or_id == HOST_IMAGE:
             raise DeskboxError("unsupported", "The image `host` needs the namespaces runtime. Name another image.")
-        details = await self._engine.call_or_none("GET", f"/images/{name_or_id}/json")
+        details = await self._engine.image(name_or_id)
         return image if details and not _is_managed(image := _describe(details)) else None
 
     async def list(self) -> Sequence[Image]:

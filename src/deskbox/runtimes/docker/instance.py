@@ -18,13 +18,11 @@ from .streams import last_log_line, open_relay
 
 class DockerInstance(RelayedInstance):
     def __init__(self, engine: Engine, box: BoxConfig, run: dict[str, Any], paused: bool = False) -> None:
-        super().__init__(box)
-        self.workspace, self.env, self.user, self.scratch = run["workspace"], run["env"], run["user"], "/"
-        self.enforced, self.read_only_git, self.carried_roles = run["enforced"], run["read_only_git"], run["roles"]
+        super().__init__(box, run)
+        self.read_only_git = run["read_only_git"]
         self._engine, self._folders = engine, run["folders"]
         self._name = container_name(box.id)
         self._route = f"/containers/{self._name}"
-        self.late_env = run.get("late_env", {})
         self._last_log_line = ""
         self._unpaused = asyncio.Event()
         if not paused:
@@ -48,13 +46,13 @@ class DockerInstance(RelayedInstance):
         while True:
             with contextlib.suppress(DeskboxError, ValueError):
                 await self._engine.call_or_none("POST", f"{self._route}/wait", timeout=None)
-                if not await self._is_running():
+                if not is_running(await self._engine.container(self._name)):
                     return
             await asyncio.sleep(next(delays))
 
     async def kill(self) -> None:
-        container = await self._engine.call_or_none("GET", f"{self._route}/json")
-        if container and is_running(container):
+        container = await self._engine.container(self._name)
+        if is_running(container):
             await kill_container(self._engine, self._name, container)
         elif container:
             self._last_log_line = await last_log_line(self._engine, self._name)
@@ -90,13 +88,9 @@ class DockerInstance(RelayedInstance):
             return f"Its guest ended at once: {self._last_log_line}. Run `deskbox doctor`."
         return "Its guest did not answer. If the box has a memory or process limit, raise it."
 
-    async def _is_running(self) -> bool:
-        container = await self._engine.call_or_none("GET", f"{self._route}/json")
-        return bool(container and is_running(container))
 
-
-def is_running(container: dict[str, Any]) -> bool:
-    return bool(container["State"]["Running"] or container["State"]["Paused"])
+def is_running(container: dict[str, Any] | None) -> bool:
+    return bool(container and (container["State"]["Running"] or container["State"]["Paused"]))
 
 
 async def kill_container(engine: Engine, name: str, container: dict[str, Any]) -> None:

@@ -24,6 +24,7 @@ from ..labels import HOME_LABEL
 from . import seccomp
 from .image_store import EngineImages
 from .managed_images import MANAGED_REPOSITORY
+from .plan import Body, volume_mount
 from .state import KIT_LABEL, Installation
 from .streams import attach, last_log_line
 
@@ -40,18 +41,14 @@ class Kits:
         self, engine: Engine, images: EngineImages, installation: Installation, settings: Settings, architecture: str
     ) -> None:
         self._engine, self._images, self._installation, self._settings = engine, images, installation, settings
-        self._can_use_own_interpreter = (
-            sys.platform == "linux" and kit.IS_GLIBC and architecture in (platform.machine(), ARCHITECTURE)
-        )
+        is_same_processor = architecture in (platform.machine(), ARCHITECTURE)
+        self._can_use_own_interpreter = sys.platform == "linux" and kit.IS_GLIBC and is_same_processor
         self._volume: str | None = None
         self._lock = asyncio.Lock()
         self._helper_prefix = _HELPER_PREFIX + secrets.token_hex(4)
 
     def is_stale_helper(self, container: str) -> bool:
-        """Returns whether the container is a helper of an earlier server.
-
-        This server's may be working for boxes that start with it.
-        """
+        """Returns whether the container is an earlier server's helper. This server's own may be in use."""
         return container.startswith(_HELPER_PREFIX) and not container.startswith(self._helper_prefix)
 
     async def volume(self) -> str:
@@ -66,28 +63,17 @@ class Kits:
 
     def mount(self, volume: str, *, read_only: bool = True) -> dict[str, Any]:
         # NoCopy, or an image with files at this path would get to fill an empty kit.
-        return {
-            "Type": "volume",
-            "Source": volume,
-            "Target": KIT,
-            "ReadOnly": read_only,
-            "VolumeOptions": {"NoCopy": True},
-        }
+        return volume_mount(volume, KIT, read_only) | {"VolumeOptions": {"NoCopy": True}}
 
     async def seccomp_option(self, volume: str, *, forbid_set_id: bool) -> str:
-        """Returns the seccomp security option.
-
-        Docker takes the profile itself. Podman takes a path on its own host, so the kit has a copy.
-        """
+        """Returns the seccomp option: the profile itself for Docker, or for Podman the path of the kit's copy."""
         if not self._engine.is_podman:
             return f"seccomp={seccomp.profile(forbid_set_id=forbid_set_id)}"
         folder = (await self._engine.call("GET", f"/volumes/{volume}"))["Mountpoint"]
         return f"seccomp={folder}/{_PROFILES[forbid_set_id]}"
 
     async def redirect(self, container: str) -> str | None:
-        """Redirects a box's traffic from a helper, so that the box never has NET_ADMIN. Returns the reason if that
-        fails.
-        """
+        """Redirects a box's traffic from a helper, so the box never has NET_ADMIN. Returns why, if that fails."""
         host_config = {"NetworkMode": f"container:{container}", "CapAdd": ["NET_ADMIN"], "ReadonlyRootfs": True}
         host_config["Mounts"] = [self.mount(await self.volume())]
         try:
@@ -109,9 +95,8 @@ class Kits:
         host_config = {"Mounts": [self.mount(await self.volume())], "CapAdd": ["DAC_OVERRIDE"], "Init": False}
         host_config |= {"Runtime": self._settings.oci_runtime or "", "LogConfig": {"Type": "none"}}
         config = {"Env": ["LD_PRELOAD=", "LD_AUDIT=", "LC_ALL=C"], "Healthcheck": {"Test": ["NONE"]}}
-        async with self._helper(
-            image, kit.command("programs.fs_scan"), host_config, OpenStdin=True, StdinOnce=True, **config
-        ) as helper:
+        argv = kit.command("programs.fs_scan")
+        async with self._helper(image, argv, host_config, OpenStdin=True, StdinOnce=True, **config) as helper:
             await self._engine.call("POST", f"/containers/{helper}/start")
             connection, relay_task = await attach(self._engine, helper)
             try:
@@ -128,11 +113,10 @@ class Kits:
         volume = await self._new_volume(sys.version, folder.joinpath("interpreter").stat().st_size)
         host_config = {"Mounts": [self.mount(volume, read_only=False)]}
         async with self._helper(await self._empty_image(), ["nothing"], host_config) as helper:
-            route = f"/containers/{helper}/archive"
             if not await self._engine.stat(helper, f"{KIT}/whole"):
                 content = await asyncio.to_thread(_archive, lambda tar: tar.add(folder, ".", filter=_owned_by_root))
                 for files in (content, _archive_of(_profiles()), _archive_of({"whole": b""})):
-                    await self._engine.call("PUT", route, content=files, path=KIT)
+                    await self._upload(helper, KIT, files)
         return volume
 
     async def _from_image(self) -> str:
@@ -146,11 +130,9 @@ class Kits:
         host_config = {"Mounts": [self.mount(volume, read_only=False)]}
         async with self._helper(image.id, ["python3", "-I", "/source/build.py", KIT], host_config) as helper:
             if not await self._engine.stat(helper, f"{KIT}/whole"):
-                await self._engine.call(
-                    "PUT", f"/containers/{helper}/archive", content=_archive_of(_profiles()), path=KIT
-                )
+                await self._upload(helper, KIT, _archive_of(_profiles()))
             source = _archive_of({f"source/{path}": content for path, content in kit.sources().items()})
-            await self._engine.call("PUT", f"/containers/{helper}/archive", content=source, path="/")
+            await self._upload(helper, "/", source)
             try:
                 failure = await self._run(helper)
             except EngineError as error:
@@ -173,16 +155,14 @@ class Kits:
 
     async def _empty_image(self) -> str:
         """Returns an empty image, so that a helper with a capability gets nothing of a box's image."""
-        if not await self._engine.call_or_none("GET", f"/images/{_EMPTY_IMAGE}/json"):
+        if not await self._engine.image(_EMPTY_IMAGE):
             content = _archive_of({"empty": b""})
             async for _ in self._engine.events("/images/create", content=content, fromSrc="-", repo=_EMPTY_IMAGE):
                 pass
         return _EMPTY_IMAGE
 
     @contextlib.asynccontextmanager
-    async def _helper(
-        self, image: str, argv: list[str], host_config: dict[str, Any], **config: Any
-    ) -> AsyncIterator[str]:
+    async def _helper(self, image: str, argv: list[str], host_config: Body, **config: Any) -> AsyncIterator[str]:
         name = self._helper_prefix + secrets.token_hex(6)
         body = {"Image": image, "Entrypoint": argv[:1], "Cmd": argv[1:], "User": "0:0", "WorkingDir": "/"}
         confined = {"NetworkMode": "none", "CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"]}
@@ -195,6 +175,9 @@ class Kits:
                 with contextlib.suppress(DeskboxError):  # the next server sweeps it
                     await self._engine.call_or_none("DELETE", f"/containers/{name}", force=True, v=True)
                     break
+
+    async def _upload(self, helper: str, folder: str, archive: bytes) -> None:
+        await self._engine.call("PUT", f"/containers/{helper}/archive", content=archive, path=folder)
 
     async def _run(self, helper: str) -> str | None:
         """Runs a helper to its end. Returns the reason if it fails."""

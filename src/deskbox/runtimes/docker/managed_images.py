@@ -43,9 +43,8 @@ class ManagedImages:
         """Commits a container's files as an image."""
         name = self.new_name(holder)
         try:
-            await self._engine.call(
-                "POST", "/commit", {}, timeout=None, container=container, pause=True, **_parts(name)
-            )
+            options = {"container": container, "pause": True, **_parts(name)}
+            await self._engine.call("POST", "/commit", {}, timeout=None, **options)
         except EngineError:  # it cannot add a layer to an image that it has dropped
             return await self.flatten(container, holder)
         return name
@@ -72,11 +71,8 @@ class ManagedImages:
 
     async def holders(self) -> set[str]:
         """Returns the holders that have a tag from this home."""
-        references = (
-            _parts(name.removeprefix(self._repository_prefix))
-            for name in await self._names()
-            if name.startswith(self._repository_prefix)
-        )
+        prefix = self._repository_prefix
+        references = (_parts(name.removeprefix(prefix)) for name in await self._names() if name.startswith(prefix))
         return {parts["repo"] for parts in references if parts["tag"].startswith(self._tag_prefix)}
 
     async def _names(self, **query: Any) -> list[str]:

@@ -36,9 +36,9 @@ def container(
     None of it can be changed later, so it is labelled with its own digest, which shows when it is out of date.
     """
     mounts = [mount for folder in folders for mount in _host_folder(folder)]
-    mounts += [_volume(installation.volume(volume.name), volume.target, volume.read_only) for volume in box.volumes]
+    mounts += [volume_mount(installation.volume(each.name), each.target, each.read_only) for each in box.volumes]
     targets = {mount["Target"] for mount in mounts}
-    mounts += [_volume(name, path, False) for path, name in image_volumes(box, image).items() if path not in targets]
+    mounts += [volume_mount(name, path) for path, name in image_volumes(box, image).items() if path not in targets]
     argv = kit.command("programs.main")
     tmpfs_options = "ro,mode=755"
     if is_podman:
@@ -70,10 +70,7 @@ def container(
 
 
 def image_volumes(box: BoxConfig, image: Mapping[str, Any]) -> dict[str, str]:
-    """Returns a volume name for each of the image's VOLUME paths.
-
-    Anonymous volumes would be lost with a replaced container.
-    """
+    """Names a volume for each of the image's VOLUME paths, as anonymous ones go with a replaced container."""
     paths = (posixpath.normpath(f"/{path}").replace("//", "/") for path in image.get("Volumes") or ())
     return {path: f"{container_name(box.id)}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}" for path in paths}
 
@@ -88,7 +85,7 @@ def _limits(limits: Mapping[str, float]) -> Body:
     }
 
 
-def _volume(name: str, target: str, read_only: bool) -> Body:
+def volume_mount(name: str, target: str, read_only: bool = False) -> Body:
     return {"Type": "volume", "Source": name, "Target": target, "ReadOnly": read_only}
 
 
@@ -102,7 +99,7 @@ def _host_folder(folder: mount_protection.ProtectedMount) -> Iterator[Body]:
         return {"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only, **options}
 
     yield bind("", mount.read_only)
-    # A mount point cannot be renamed. Otherwise the box could move a guarded path's folder and put another there.
+    # A mount point cannot be renamed. Otherwise the box could move a protected path's folder and put another there.
     pinned = {str(parent) for path in (*folder.hide, *folder.freeze) for parent in PurePosixPath(path).parents[:-1]}
     for path in sorted(pinned | set(folder.freeze)):
         is_frozen = any(PurePosixPath(path).is_relative_to(frozen) for frozen in folder.freeze)

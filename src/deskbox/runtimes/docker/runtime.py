@@ -20,6 +20,7 @@ from .. import mount_protection
 from ..box_config import BoxConfig
 from ..interface import Capabilities, Finding, Instance, Runtime, diagnose_service
 from ..labels import BOX_LABEL, HOME_LABEL
+from ..relayed import run_record
 from . import plan
 from .containers import Containers
 from .image_store import EngineImages
@@ -82,14 +83,16 @@ class DockerRuntime(Runtime):
         await self._cleanup.aclose()
 
     async def start(self, box: BoxConfig) -> Instance:
-        image = await self._engine.call_or_none("GET", f"/images/{box.image}/json")
+        image = await self._engine.image(box.image)
         config = (image.get("Config") or {}) if image else BoxState.read(box.folder).image_config
         if config is None:
             raise DeskboxError("box_lost", f"Docker no longer has the image of box {box.name!r}. Delete the box.")
         folders = await asyncio.to_thread(mount_protection.protected_mounts, box, self.settings)
         for mount in box.mounts:
             if os.path.realpath(mount.source) != mount.source or not os.path.exists(mount.source):
-                message = f"{mount.source}, which box {box.name!r} mounts, is gone or has become a link. Put it back."
+                message = (
+                    f"{mount.source}, which box {box.name!r} mounts, is gone or has become a symlink. Put it back."
+                )
                 raise DeskboxError("mount_replaced", message)
         roles, image_config = listeners.roles(box.network), ImageConfig.parse(config)
         kit = await self._kits.volume()
@@ -102,15 +105,9 @@ class DockerRuntime(Runtime):
         )
         state = await self._containers.ensure(box, body)
         await self._containers.require_shared_mounts(box)
-        run = {
-            "workspace": image_config.workspace(box.workspace),
-            "env": image_config.variables | listeners.variables(box.network, self._proxies),
-            "user": image_config.user,
-            "enforced": {name: "soft" if name == "disk_mb" else "hard" for name in box.limits},
-            "roles": roles,
-            "folders": mount_protection.folder_identities(box.mounts),
-            "read_only_git": any(folder.freezes_git for folder in folders),
-        }
+        run = run_record(box, image_config, roles, listeners.variables(box.network, self._proxies))
+        run["folders"] = mount_protection.folder_identities(box.mounts)
+        run["read_only_git"] = any(folder.freezes_git for folder in folders)
         state = state.write(box.folder, has_container=True, image_config=config, run={})
         instance = DockerInstance(self._engine, box, run)
         try:
@@ -125,10 +122,10 @@ class DockerRuntime(Runtime):
         return self._adopt(instance)
 
     async def find(self, box: BoxConfig) -> Instance | None:
-        container = await self._engine.call_or_none("GET", f"/containers/{container_name(box.id)}/json")
+        container = await self._engine.container(container_name(box.id))
         run = BoxState.read(box.folder).run
         # One that was caught in mid-start is ended by its next start, or by its deletion.
-        if not (container and is_running(container) and run):
+        if not (is_running(container) and run):
             return None
         return self._adopt(DockerInstance(self._engine, box, run, paused=container["State"]["Paused"]))
 
@@ -162,7 +159,7 @@ class DockerRuntime(Runtime):
                 log.info("Removing the container %s, which belongs to no box.", name)
                 await self._containers.remove(box_id)
             else:  # as when this home is from a backup that is older than the box
-                log.warning("The container %s has the files of an unknown box. Delete it if you can spare them.", name)
+                log.warning("The container %s has the files of an unknown box. Delete it if unneeded.", name)
         await self._containers.sweep(box_ids)
 
     async def disk_usage(self, box: BoxConfig) -> int:
@@ -175,14 +172,12 @@ class DockerRuntime(Runtime):
 
     async def _redirect(self, box: BoxConfig) -> bool:
         oci_runtime = self._oci_runtime(self._info)
-        failure = (
-            await self._kits.redirect(container_name(box.id)) if oci_runtime in _SHARED_KERNEL_RUNTIMES else oci_runtime
-        )
+        can_join = oci_runtime in _SHARED_KERNEL_RUNTIMES
+        failure = await self._kits.redirect(container_name(box.id)) if can_join else oci_runtime
         if failure and not self._has_warned:
             self._has_warned = True
-            log.warning(
-                "A box's traffic cannot be redirected (%s), so only programs that honour HTTP_PROXY get out.", failure
-            )
+            message = "A box's traffic cannot be redirected (%s), so only programs that honour HTTP_PROXY get out."
+            log.warning(message, failure)
         return not failure
 
     def _oci_runtime(self, info: dict[str, Any]) -> str:

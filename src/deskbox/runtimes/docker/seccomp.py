@@ -8,16 +8,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..confinement import (
-    CLONE_NEWUSER,
-    CREATE_FLAGS,
-    DENIED_SYSCALLS,
-    FLAGS_ARGUMENT,
-    MODE_ARGUMENT,
-    SOCKET_FAMILIES,
-    TERMINAL_IOCTLS,
-    UNIMPLEMENTED_SYSCALLS,
-)
+from .. import confinement
 
 _EPERM, _ENOSYS = 1, 38
 _SET_ID_BITS = (0o4000, 0o2000)
@@ -55,41 +46,38 @@ Rule = dict[str, Any]
 @functools.cache
 def profile(*, forbid_set_id: bool) -> str:
     """Returns the profile as JSON. With `forbid_set_id`, no file can be made setuid or setgid."""
+    mode_setters = [*confinement.MODE_ARGUMENT, *confinement.FLAGS_ARGUMENT, "openat2"]
     rules = [
         _allow(_ALWAYS_ALLOWED.split()),
-        _deny(DENIED_SYSCALLS),
-        _deny(UNIMPLEMENTED_SYSCALLS, errno=_ENOSYS),  # before version 23, Docker ignores defaultErrnoRet
-        _allow(["clone", "unshare"], _bits(0, CLONE_NEWUSER, 0)),
-        _deny(["clone", "unshare"], _bits(0, CLONE_NEWUSER, CLONE_NEWUSER)),
-        *(_allow(["socket", "socketpair"], _bits(0, 0xFFFFFFFF, family)) for family in SOCKET_FAMILIES),
-        *(_allow(["ioctl"], _bits(1, mask, value)) for mask, value in _all_but(TERMINAL_IOCTLS)),
-        *(_without_set_id() if forbid_set_id else [_allow([*MODE_ARGUMENT, *FLAGS_ARGUMENT, "openat2"])]),
+        _deny(confinement.DENIED_SYSCALLS),
+        _deny(confinement.UNIMPLEMENTED_SYSCALLS, errno=_ENOSYS),  # before version 23, Docker ignores defaultErrnoRet
+        _allow(["clone", "unshare"], _bits(0, confinement.CLONE_NEWUSER, 0)),
+        _deny(["clone", "unshare"], _bits(0, confinement.CLONE_NEWUSER, confinement.CLONE_NEWUSER)),
+        *(_allow(["socket", "socketpair"], _bits(0, 0xFFFFFFFF, family)) for family in confinement.SOCKET_FAMILIES),
+        *(_allow(["ioctl"], _bits(1, mask, value)) for mask, value in _all_but(confinement.TERMINAL_IOCTLS)),
+        *(_without_set_id() if forbid_set_id else [_allow(mode_setters)]),
     ]
     return json.dumps({"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": _ENOSYS, "syscalls": rules})
 
 
 def _without_set_id() -> Iterator[Rule]:
     yield _deny(["openat2"], errno=_ENOSYS)
-    for name, mode in MODE_ARGUMENT.items():
+    for name, mode in confinement.MODE_ARGUMENT.items():
         yield _allow([name], _bits(mode, sum(_SET_ID_BITS), 0))
         yield from (_deny([name], _bits(mode, bit, bit)) for bit in _SET_ID_BITS)
-    for name, flags in FLAGS_ARGUMENT.items():
-        yield _allow([name], _bits(flags, sum(CREATE_FLAGS), 0))
+    for name, flags in confinement.FLAGS_ARGUMENT.items():
+        yield _allow([name], _bits(flags, sum(confinement.CREATE_FLAGS), 0))
         yield _allow([name], _bits(flags + 1, sum(_SET_ID_BITS), 0))
 
 
 def _all_but(values: Sequence[int], bit: int = 31, mask: int = 0, prefix: int = 0) -> Iterator[tuple[int, int]]:
-    """Yields masks and values that together match every 32-bit number but `values`.
-
-    A rule cannot test one argument twice.
-    """
+    """Yields masks and values that match every 32-bit number but `values`. A rule tests an argument only once."""
     if not values:
         yield mask, prefix
     elif bit >= 0:
         for side in (0, 1 << bit):
-            yield from _all_but(
-                [value for value in values if value & 1 << bit == side], bit - 1, mask | 1 << bit, prefix | side
-            )
+            matching = [value for value in values if value & 1 << bit == side]
+            yield from _all_but(matching, bit - 1, mask | 1 << bit, prefix | side)
 
 
 def _bits(argument: int, mask: int, value: int) -> Rule:

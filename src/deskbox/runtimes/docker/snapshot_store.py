@@ -50,9 +50,8 @@ class EngineSnapshots(Snapshots):
             async with self._kits.unstarted_container((await self._image_of(box))["Id"]) as helper:
                 name = await self._images.save(helper, snapshot_id)
         await self._write(snapshot_id, name, config)
-        return Taken(
-            size_bytes=size, left_out=[f"the image's volume {path}" for path in _uncovered_volumes(box, config)]
-        )
+        left_out = [f"the image's volume {path}" for path in _uncovered_volumes(box, config)]
+        return Taken(size_bytes=size, left_out=left_out)
 
     async def restore(self, box: BoxConfig, snapshot_id: str, *, is_new: bool) -> None:
         image, config = await self._read_flattened(snapshot_id)
@@ -71,9 +70,8 @@ class EngineSnapshots(Snapshots):
                 skipped = plan.image_volumes(box, state.image_config or {})
                 scanners.append(await stack.enter_async_context(Scanner.connect(scanner, query, skipped)))
             try:
-                return await asyncio.wait_for(
-                    Comparison(scanners[0], scanners[1], query).differences(), _COMPARE_TIMEOUT
-                )
+                async with asyncio.timeout(_COMPARE_TIMEOUT):
+                    return await Comparison(scanners[0], scanners[1], query).differences()
             except TimeoutError:
                 message = f"Comparing took over {_COMPARE_TIMEOUT} s. Ask for some paths."
                 raise DeskboxError("timeout", message) from None
@@ -113,13 +111,10 @@ class EngineSnapshots(Snapshots):
             await self.remove(snapshot_id)
         for snapshot_id in (await self._images.holders()).difference(with_folder, snapshot_ids):
             image = self._images.repository(snapshot_id)  # as when this home is from a backup that is older than it
-            log.warning("The image %s has the files of an unknown snapshot. Delete it if you can spare them.", image)
+            log.warning("The image %s has the files of an unknown snapshot. Delete it if unneeded.", image)
 
     def _create_folder(self, snapshot_id: str) -> None:
-        """Creates the snapshot's folder.
-
-        It comes before the image and goes after it, so a sweep can tell what a crash left.
-        """
+        """Creates the snapshot's folder, which outlives its image so that a sweep can tell what a crash left."""
         with disk_errors():
             self._folder.mkdir(0o700, exist_ok=True)
             (self._folder / snapshot_id).mkdir(0o700, exist_ok=True)
@@ -138,10 +133,7 @@ class EngineSnapshots(Snapshots):
                 await self._diff_images.remove(holder)
 
     async def _read_flattened(self, snapshot_id: str) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Like `_read`, but flattens an image with too many layers.
-
-        Doing so in `take` would copy everything every time.
-        """
+        """Like `_read`, but flattens an image with too many layers. In `take` that would copy it every time."""
         image, config = await self._read(snapshot_id)
         if not has_too_many_layers(image):
             return image, config
@@ -152,11 +144,11 @@ class EngineSnapshots(Snapshots):
         return await self._read(snapshot_id)
 
     async def _added_by(self, name: str, parent: str) -> int:
-        new, old = [await self._engine.call_or_none("GET", f"/images/{image}/json") for image in (name, parent)]
+        new, old = [await self._engine.image(image) for image in (name, parent)]
         return max(0, int(new["Size"] - (old["Size"] if old else 0)))
 
     async def _image_of(self, box: BoxConfig) -> dict[str, Any]:
-        image: dict[str, Any] | None = await self._engine.call_or_none("GET", f"/images/{box.image}/json")
+        image: dict[str, Any] | None = await self._engine.image(box.image)
         if image is None:
             message = f"Docker no longer has the image that box {box.name!r} was made from. Use one of its snapshots."
             raise DeskboxError("image_not_found", message)
@@ -165,7 +157,7 @@ class EngineSnapshots(Snapshots):
     async def _read(self, snapshot_id: str) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns the snapshot's image, and the configuration of the image that its boxes have."""
         state = BoxState.read(self._folder / snapshot_id)
-        if state.saved_as and (image := await self._engine.call_or_none("GET", f"/images/{state.saved_as}/json")):
+        if state.saved_as and (image := await self._engine.image(state.saved_as)):
             return image, state.image_config or {}
         message = f"Docker at {self._engine.address.host} no longer has the image of snapshot {snapshot_id}."
         raise DeskboxError("snapshot_not_found", f"{message} If that is the right engine, use another snapshot.")

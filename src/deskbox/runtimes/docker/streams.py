@@ -16,10 +16,7 @@ _STDOUT = 1
 
 
 class _Demultiplexer:
-    """Demultiplexes the engine's stream of stdout and stderr.
-
-    Chunks are passed on as they come, whatever a frame's size.
-    """
+    """Splits the engine's stream into stdout and stderr, without waiting for a frame to be complete."""
 
     def __init__(self) -> None:
         self._header, self._kind, self._remaining = b"", 0, 0

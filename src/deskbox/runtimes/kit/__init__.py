@@ -11,18 +11,8 @@ from ... import guest
 from ...base.errors import DeskboxError
 from .. import build_cache
 from . import build, fill
-from .build import IS_GLIBC, command
-
-__all__ = [
-    "DEFAULT_IMAGE",
-    "IS_GLIBC",
-    "command",
-    "from_own_interpreter",
-    "make_ahead",
-    "pod_installer",
-    "source_copy",
-    "sources",
-]
+from .build import IS_GLIBC as IS_GLIBC
+from .build import command as command
 
 DEFAULT_IMAGE = "python:3.12-slim"
 """The image that a kit is built from, where the server's own interpreter will not do."""
@@ -53,10 +43,7 @@ def _guest_sources() -> dict[str, bytes]:
 
 
 def pod_installer() -> bytes:
-    """Returns a zip that Python can run, which builds a kit in the folder that it is given.
-
-    The same source gives the same bytes.
-    """
+    """Returns a reproducible zip that Python can run, which builds a kit in the folder that it is given."""
     files = sources() | {"__main__.py": Path(fill.__file__).read_bytes(), fill.STAMP: _stamp()}
     with io.BytesIO() as content:
         with zipfile.ZipFile(content, "w") as archive:

@@ -26,10 +26,8 @@ _KIT = "/.deskbox"
 # What the standard library imports only when it is first needed.
 _LATE_IMPORTS = (
     *("shutil", "signal", "gzip", "bz2", "lzma", "pwd", "grp", "warnings", "traceback", "termios", "fcntl", "ctypes"),
-    *(
-        f"encodings.{name}"
-        for name in ("ascii", "latin_1", "cp1252", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be")
-    ),
+    *(f"encodings.{name}" for name in ("ascii", "latin_1", "cp1252")),
+    *(f"encodings.utf_{bits}_{order}" for bits in (16, 32) for order in ("le", "be")),
 )
 _LIST_MODULES = """
 import sys
@@ -52,10 +50,7 @@ class BuildError(Exception):
 
 
 def command(module: str, is_glibc: bool = True) -> list[str]:
-    """Returns the command that runs a guest module in a box.
-
-    It names the kit's loader, as the image may have none or another.
-    """
+    """Returns the command that runs a guest module in a box, with the kit's loader as the image may have none."""
     return [
         *(f"{_KIT}/deskbox-guest", *(["--inhibit-rpath", ""] if is_glibc else []), "--library-path", f"{_KIT}/lib"),
         *(f"{_KIT}/interpreter", "-I", "-S", "-B", "-X", "utf8"),
@@ -92,28 +87,16 @@ def build(kit: Path, packages: Path, extra_modules: tuple[str, ...] = ()) -> Non
 def _copy_loader(source: str, target: Path) -> None:
     """Copies the dynamic loader, patched to ignore the image's /etc/ld.so.preload, which no option turns off."""
     preload_file = b"/etc/ld.so.preload\0"
-    target.write_bytes(
-        Path(source).read_bytes().replace(preload_file, f"{_KIT}/none".encode().ljust(len(preload_file), b"\0"))
-    )
+    no_file = f"{_KIT}/none".encode().ljust(len(preload_file), b"\0")
+    target.write_bytes(Path(source).read_bytes().replace(preload_file, no_file))
     target.chmod(0o755)
 
 
 def _modules(packages: Path, extra: tuple[str, ...]) -> dict[str, str]:
     sources = (packages / "deskbox/guest").rglob("[a-z]*.py")
     guest_modules = [".".join(path.relative_to(packages).with_suffix("").parts) for path in sources]
-    probe = [
-        sys.executable,
-        "-I",
-        "-S",
-        "-B",
-        "-c",
-        _LIST_MODULES,
-        str(packages),
-        *guest_modules,
-        *_LATE_IMPORTS,
-        *extra,
-    ]
-    found: dict[str, str] = json.loads(_output_of(probe))
+    probe = [sys.executable, "-I", "-S", "-B", "-c", _LIST_MODULES, str(packages)]
+    found: dict[str, str] = json.loads(_output_of([*probe, *guest_modules, *_LATE_IMPORTS, *extra]))
     return {name: source for name, source in found.items() if name != "os.path"}
 
 
@@ -126,10 +109,8 @@ def _output_of(argv: list[str]) -> str:
         return subprocess.run(argv, capture_output=True, text=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError) as error:
         detail = getattr(error, "stderr", None) or error
-        message = (
-            f"Cannot make the guest kit from {sys.executable}: {detail}. Use a dynamically linked CPython and ldd."
-        )
-        raise BuildError(message) from error
+        advice = "Use a dynamically linked CPython and ldd."
+        raise BuildError(f"Cannot make the guest kit from {sys.executable}: {detail}. {advice}") from error
 
 
 def require_suitable_interpreter() -> None:

@@ -64,7 +64,10 @@ class ApiError(DeskboxError):
         if self.http_status == 401:
             return "runtime_unavailable", "Kubernetes does not accept our credentials. Renew them, as for kubectl."
         if self.http_status == 403 and " cannot " in reason:
-            return "runtime_unavailable", f"Kubernetes refused: {reason}. `deskbox doctor` lists the missing rights."
+            return (
+                "runtime_unavailable",
+                f"Kubernetes refused: {reason}. `deskbox doctor` lists the missing permissions.",
+            )
         if self.http_status in (403, 422):
             return "invalid_request", f"Kubernetes refused: {reason}. Change the box's limits or runtime_options."
         return "runtime_unavailable", f"Kubernetes answered: {reason}. Try again, or run `deskbox doctor`."
@@ -75,10 +78,7 @@ class ApiError(DeskboxError):
 
 
 class Api:
-    """A connection to the API server.
-
-    Paths are like `pods/NAME`, and relative to the namespace unless they start with /.
-    """
+    """A connection to the API server. A path such as `pods/NAME` is in the namespace, unless it starts with /."""
 
     def __init__(self, credentials: Credentials, session: aiohttp.ClientSession, namespace: str) -> None:
         self.namespace, self.url = namespace, credentials.url
@@ -103,13 +103,11 @@ class Api:
     async def list_all(self, resource: str, *, only_metadata: bool = False, **query: str) -> tuple[list[Object], str]:
         """Returns the objects, and the resource version to watch from."""
         objects: list[Object] = []
-        next_page, accept = "", _ONLY_METADATA.format("List") if only_metadata else None
+        cursor, accept = "", _ONLY_METADATA.format("List") if only_metadata else None
         while True:
-            page = await self.call(
-                "GET", resource, None, accept=accept, limit="500", **query, **{"continue": next_page}
-            )
+            page = await self.call("GET", resource, None, accept=accept, limit="500", **query, **{"continue": cursor})
             objects += page.get("items") or ()
-            if not (next_page := page["metadata"].get("continue")):
+            if not (cursor := page["metadata"].get("continue")):
                 return objects, page["metadata"]["resourceVersion"]
 
     async def create(self, resource: str, body: Object) -> Object | None:
@@ -165,10 +163,8 @@ class Api:
         headers = {"Content-Type": content_type} | ({"Accept": accept} if accept else {})
         data = None if body is None else json.dumps(body)
 
-        async def send(url: str, auth_headers: dict[str, str], connection_options: dict[str, Any]) -> bytes:
-            request = self._session.request(
-                method, url, params=query, data=data, headers=headers | auth_headers, **connection_options
-            )
+        async def send(url: str, auth: dict[str, str], options: dict[str, Any]) -> bytes:
+            request = self._session.request(method, url, params=query, data=data, headers=headers | auth, **options)
             async with request as response:
                 content = await _read_body(response)
             if not response.ok:
@@ -184,11 +180,9 @@ class Api:
         query["timeoutSeconds"] = str(_WATCH_SECONDS)
         timeout = aiohttp.ClientTimeout(_WATCH_SECONDS + _TIMEOUT, sock_connect=5)
 
-        async def send(
-            url: str, auth_headers: dict[str, str], connection_options: dict[str, Any]
-        ) -> aiohttp.ClientResponse:
+        async def send(url: str, auth: dict[str, str], options: dict[str, Any]) -> aiohttp.ClientResponse:
             response = await self._session.get(
-                url, params=query, headers=auth_headers, timeout=timeout, read_bufsize=2 << 20, **connection_options
+                url, params=query, headers=auth, timeout=timeout, read_bufsize=2 << 20, **options
             )
             if not response.ok:
                 async with response:
@@ -206,16 +200,16 @@ class Api:
                 raise self._unreachable(error) from None
 
     async def stream(self, path: str, query: list[tuple[str, str]]) -> WebSocket:
-        async def send(url: str, auth_headers: dict[str, str], connection_options: dict[str, Any]) -> WebSocket:
+        async def send(url: str, auth: dict[str, str], options: dict[str, Any]) -> WebSocket:
             try:
                 remote: WebSocket = await self._session.ws_connect(
                     url,
                     params=query,
-                    headers=auth_headers,
+                    headers=auth,
                     protocols=["v4.channel.k8s.io"],
                     heartbeat=_TIMEOUT,
                     timeout=aiohttp.ClientWSTimeout(ws_close=1),
-                    **connection_options,
+                    **options,
                 )
             except aiohttp.WSServerHandshakeError as error:
                 verb = "we cannot get" if error.status == 403 else f"status {error.status} for"

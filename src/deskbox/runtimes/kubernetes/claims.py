@@ -13,7 +13,7 @@ from .keys import Keys
 from .launcher import Launcher
 from .manifests import Plan
 from .pods import Pods
-from .snapshots import ClaimAccess, MountedClaim
+from .snapshots.claim_access import ClaimAccess, MountedClaim
 from .state import BoxState
 
 _TEMPORARY_POD_LIMITS = {"memory_mb": 1024, "cpus": 2}
@@ -36,21 +36,16 @@ class BoxClaims(ClaimAccess):
             if state.has_files:
                 api = self._pods.api
                 message = f"The namespace {api.namespace} at {api.url} has no claim {state.claim}, which held the files"
-                raise DeskboxError(
-                    "box_lost", f"{message} of box {box.name!r}. If that is the right place, delete the box."
-                )
+                advice = "If that is the right place, delete the box."
+                raise DeskboxError("box_lost", f"{message} of box {box.name!r}. {advice}")
             state = await BoxState.change(box.folder, claim=name, claim_mb=plan.claim_mb, pod=name)
             await self._launcher.create_claim(name, plan, box.id)
         await BoxState.change(box.folder, pod=name)
-        return await self._launcher.launch(
-            name, plan, state.claim, is_new=not state.has_files, role=role, box_id=box.id
-        )
+        is_new = not state.has_files
+        return await self._launcher.launch(name, plan, state.claim, is_new=is_new, role=role, box_id=box.id)
 
     async def terminate_last_pod(self, box: BoxConfig) -> str | None:
-        """Terminates the box's previous pod, which must not write beside the next.
-
-        Returns its name if it may still be running.
-        """
+        """Terminates the box's previous pod, so that two never write at once. Returns its name if it may run on."""
         state = BoxState.read(box.folder)
         if state.pod:
             pod = self._pods.watch.states.get(state.pod)
@@ -84,9 +79,8 @@ class BoxClaims(ClaimAccess):
                 await self._pods.delete(name)
 
     async def mounted_in(self, guest: GuestPod, box: BoxConfig) -> MountedClaim:
-        return MountedClaim(
-            connect=guest.connect, folders=self._launcher.plan(box).folders, capacity=await self.capacity(box)
-        )
+        folders = self._launcher.plan(box).folders
+        return MountedClaim(connect=guest.connect, folders=folders, capacity=await self.capacity(box))
 
     async def capacity(self, box: BoxConfig) -> int:
         if size_mb := BoxState.read(box.folder).claim_mb:

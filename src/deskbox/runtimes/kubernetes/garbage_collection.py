@@ -16,9 +16,8 @@ log = logging.getLogger("deskbox")
 
 async def sweep(pods: Pods, home: Path, box_ids: Collection[str]) -> None:
     installation, api = pods.installation, pods.api
-    claims, _ = await api.list_all(
-        CLAIMS, only_metadata=True, labelSelector=f"{installation.selector},{ROLE_LABEL}=box"
-    )
+    selector = f"{installation.selector},{ROLE_LABEL}=box"
+    claims, _ = await api.list_all(CLAIMS, only_metadata=True, labelSelector=selector)
     states = [BoxState.read(Home(home).boxes / box_id) for box_id in box_ids]
 
     def orphans(objects: list[Object], needed: set[str | None]) -> list[str]:
@@ -39,18 +38,15 @@ async def sweep(pods: Pods, home: Path, box_ids: Collection[str]) -> None:
             log.info("Removing the claim %s, which no box has had.", name)
             await api.delete(f"{CLAIMS}/{name}")
         elif owners[name] not in box_ids:  # as when this home is from a backup that is older than the box
-            log.warning(
-                "The claim %s has the files of a box that is unknown here. Delete it if you can spare them.", name
-            )
+            log.warning("The claim %s has the files of a box that is unknown here. Delete it if unneeded.", name)
     await prune_kits(pods, keep=pods.manifests.kit_source)
 
 
 async def prune_kits(pods: Pods, keep: str | None = None) -> None:
     """Deletes the ConfigMaps with kit sources that no pod mounts, except `keep`."""
     remaining = [tracked.body for tracked in pods.watch.states.values() if not tracked.is_deleted_by_us]
-    mounted = {
-        volume.get("configMap", {}).get("name") for body in remaining for volume in body["spec"].get("volumes", ())
-    }
+    volumes = (volume for body in remaining for volume in body["spec"].get("volumes", ()))
+    mounted = {volume.get("configMap", {}).get("name") for volume in volumes}
     selector = f"{pods.installation.selector},{ROLE_LABEL}=kit"
     for kit in (await pods.api.list_all("configmaps", only_metadata=True, labelSelector=selector))[0]:
         if kit["metadata"]["name"] not in {keep, *mounted} and is_known_format(kit["metadata"]):

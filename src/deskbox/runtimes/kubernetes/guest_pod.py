@@ -72,10 +72,7 @@ class GuestPod:
         return bool(status.container(self.pod, status.REDIRECT))
 
     async def dial(self, service: str = FOR_THE_BOX) -> Secured:
-        """Opens a TLS connection to one of the guest's services.
-
-        Raises OSError, or DeskboxError if the API server is to blame.
-        """
+        """Opens a TLS connection to a service of the guest. Raises OSError, or DeskboxError for the API server."""
         context = self._tls
         return Secured(await self._dialer.dial(self.pod, self._relay_tasks), context, service)
 
@@ -87,10 +84,7 @@ class GuestPod:
             return await unwrap_tls(await self.dial(), self._relay_tasks)
 
     async def wait_until_ready(self) -> None:
-        """Polls until the guest responds.
-
-        A container runs a moment before its guest listens, and no event says when.
-        """
+        """Polls until the guest responds, as no event says when it starts to listen."""
         delays, deadline = backoff(0.02, 1), asyncio.get_running_loop().time() + _READY_TIMEOUT
         while True:
             try:
@@ -116,10 +110,7 @@ class GuestPod:
             raise DeskboxError("guest_failed", f"The box could not do it: {detail}. Try again.") from None
 
     async def terminate(self) -> bool:
-        """Terminates the pod, and returns whether nothing runs in it any more.
-
-        A silent node is waited for only briefly.
-        """
+        """Terminates the pod and returns whether it has stopped. A silent node is waited for only briefly."""
         pod = self.pod
         # Whoever drains a node gives its programs time to save their work.
         is_evicted = status.is_being_deleted(pod) and not pod.is_deleted_by_us
@@ -176,6 +167,5 @@ class GuestPod:
         advice = "Try again"
         if self._dialer.is_direct:
             advice = "If no route or NetworkPolicy lets the server reach pods, set DESKBOX_KUBE_CONNECTION=api"
-        return DeskboxError(
-            "runtime_unavailable", f"Cannot reach the guest in pod {self.pod.name}: {detail}. {advice}."
-        )
+        message = f"Cannot reach the guest in pod {self.pod.name}: {detail}. {advice}."
+        return DeskboxError("runtime_unavailable", message)

@@ -75,21 +75,15 @@ class ClusterImages(Images):
 
     async def find(self, name_or_id: str) -> Image | None:
         id_prefix = f"sha256:{name_or_id.removeprefix('sha256:')}" if is_id(name_or_id) else None
-        matches = [
-            image
-            for image in await self.list()
-            if name_or_id in image.names or (id_prefix and image.id.startswith(id_prefix))
-        ]
+        images = await self.list()
+        matches = [each for each in images if name_or_id in each.names or (id_prefix and each.id.startswith(id_prefix))]
         return matches[0] if len(matches) == 1 else None
 
     async def list(self) -> Sequence[Image]:
         return [self._image(image_id) for image_id in self._records]
 
     async def pull(self, name: str, report: Report, *, anonymous: bool) -> Image:
-        """Has a node pull and inspect the image.
-
-        For a new name the node's copy will do, as it may have been loaded by hand.
-        """
+        """Has a node pull and inspect the image. For a new name the node's copy will do, as it may be preloaded."""
         pods, options = self._pods, PodOptions.under(self._settings, self._options)
         report(Progress("waiting for a node to pull it"))
         await self._isolation.require(options)  # by LD_PRELOAD, an image can run code in the pod that describes it
@@ -106,9 +100,8 @@ class ClusterImages(Images):
             description = _Description.model_validate_json(output.strip().rpartition(b"\n")[2])
             image_id = _DIGEST.findall(status.container(pod).get("imageID", ""))[0]
         except (ValueError, IndexError):
-            raise DeskboxError(
-                "pull_failed", f"The node pulled {name}, but could not describe it. Try again."
-            ) from None
+            message = f"The node pulled {name}, but could not describe it. Try again."
+            raise DeskboxError("pull_failed", message) from None
         record = self._records.get(image_id) or Record(
             reference=_pinned(name, pod),
             names=[],
@@ -151,9 +144,8 @@ class ClusterImages(Images):
 
 
 def _is_pulled(pod: PodState) -> bool:
-    return (
-        bool(status.container(pod).get("imageID")) or status.state(pod, "waiting").get("reason") in status.NOT_STARTED
-    )
+    cannot_start = status.state(pod, "waiting").get("reason") in status.NOT_STARTED
+    return bool(status.container(pod).get("imageID")) or cannot_start
 
 
 def _pinned(name: str, pod: PodState) -> str:

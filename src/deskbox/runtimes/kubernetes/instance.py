@@ -16,9 +16,7 @@ from .state import BoxState
 
 class PodInstance(RelayedInstance):
     def __init__(self, box: BoxConfig, guest: GuestPod, run: dict[str, Any], *, may_be_paused: bool = False) -> None:
-        super().__init__(box)
-        self.workspace, self.env, self.user, self.scratch = run["workspace"], run["env"], run["user"], "/"
-        self.enforced, self.carried_roles, self.late_env = run["enforced"], run["roles"], run.get("late_env", {})
+        super().__init__(box, run)
         self.guest, self.folders = guest, run["folders"]
         self.has_ended = False
         self._may_be_paused = may_be_paused

@@ -42,10 +42,7 @@ class Isolation:
         self._probe_lock = asyncio.Lock()
 
     def start_check(self, options: PodOptions) -> asyncio.Task[DeskboxError | None] | None:
-        """Starts a check, unless one is running or has passed.
-
-        A failed one is repeated, as the cluster may have been fixed.
-        """
+        """Starts a check unless one is running or has passed. A cluster that failed may have been fixed since."""
         if self._settings.kube_allow_open_network:
             return None
         placement = options.model_dump_json(include={"runtime_class", "node_selector", "tolerations"})
@@ -82,17 +79,13 @@ class Isolation:
             problem = DeskboxError("unsupported", _NOT_ENFORCED)
             if verdict == netpol_probe.NO_CONTROL:
                 message = "Cannot check that the cluster enforces NetworkPolicy: pods that may reach each other do not."
-                problem = DeskboxError(
-                    "runtime_unavailable", f"{message} Mend its network, or set {OPEN_NETWORK_SETTING}=true."
-                )
+                advice = f"Fix its network, or set {OPEN_NETWORK_SETTING}=true."
+                problem = DeskboxError("runtime_unavailable", f"{message} {advice}")
         log.warning("No box can start. %s", problem)
         return problem
 
     async def _probe(self, options: PodOptions) -> int:
-        """Probes between two pods under the boxes' policy.
-
-        A second policy lets one reach a single port of the other.
-        """
+        """Probes between two pods under the boxes' policy. A second policy opens a single port between them."""
         pods, name = self._pods, f"{self._name}-check"
         source = Path(netpol_probe.__file__).read_text()
         peers = [{"podSelector": self._selector({ROLE_LABEL: "check"})}]

@@ -103,10 +103,7 @@ class Launcher:
             await self.delete_claim(claim)
 
     async def _volume_claim(self, volume: str, options: PodOptions) -> str:
-        """Returns a volume's claim, creating it if necessary.
-
-        It is found by a label, as a deleted claim keeps its name for a while.
-        """
+        """Finds or creates a volume's claim. It is found by label, as a deleted claim keeps its name for a while."""
         async with self._volume_lock:
             if found := await self._claims_of_volume(volume):
                 return found[0]

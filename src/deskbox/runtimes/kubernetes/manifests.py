@@ -29,10 +29,7 @@ _UNPRIVILEGED = _CONFINED | {"runAsUser": _NOBODY, "runAsGroup": _NOBODY, "runAs
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
-    """All that a box's pod is built from.
-
-    The user, environment variables and network come later, so one pod suits many boxes.
-    """
+    """The inputs of a box's pod. The user, environment and network come later, so one pod suits many boxes."""
 
     image: str
     preloads: bool
@@ -66,10 +63,8 @@ class Manifests:
             (volume_claim, "files", volume.target, volume.read_only)
             for volume, volume_claim in zip(plan.volumes, volume_claims, strict=True)
         ]
-        claims = {
-            claim_name: f"claim-{number}"
-            for number, claim_name in enumerate(dict.fromkeys(placement[0] for placement in placements))
-        }
+        claim_names = dict.fromkeys(placement[0] for placement in placements)
+        claims = {claim_name: f"claim-{number}" for number, claim_name in enumerate(claim_names)}
         # Of two mounts at one path, the later wins.
         mounts = {
             folder: {"name": claims[claim_name], "subPath": path, "mountPath": folder, "readOnly": read_only}
@@ -79,18 +74,13 @@ class Manifests:
         common: Object = {"image": plan.image, "resources": resources, "workingDir": "/"}
         common["env"] = [{"name": "LD_PRELOAD", "value": ""}] if plan.preloads else []
         if needs_seeding := bool(plan.volumes or (claim and is_new and plan.filled)):
-            pairs = [
-                word
-                for claim_name, path, folder, _ in placements
-                for word in (folder, f"{_CLAIMS}/{claims[claim_name]}/{path}")
-            ]
+            pairs = []
+            for claim_name, path, folder, _ in placements:
+                pairs += [folder, f"{_CLAIMS}/{claims[claim_name]}/{path}"]
             claim_mounts = [{"name": volume, "mountPath": f"{_CLAIMS}/{volume}"} for volume in claims.values()]
             security = _as_root("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID")
-            init_containers.append(
-                _guest_container(
-                    "pod_folders", pairs, claim_mounts, name=status.SEED, securityContext=security, **common
-                )
-            )
+            fields = {"name": status.SEED, "securityContext": security, **common}
+            init_containers.append(_guest_container("pod_folders", pairs, claim_mounts, **fields))
         if self.redirects:
             options = {"image": self.kit_image, "resources": resources, "securityContext": _as_root("NET_ADMIN")}
             init_containers.append(_guest_container("pod_redirect", [], [], name=status.REDIRECT, **options))
@@ -118,18 +108,13 @@ class Manifests:
         spec = self._with_kit(main, plan.options, init_containers, volumes)
         spec["securityContext"]["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]
         if volume_claims:  # only one node can have a claim, and the scheduler does not know that
-            selectors = [
-                {"labelSelector": {"matchLabels": {volume_label(claim_name): "true"}}} for claim_name in volume_claims
-            ]
+            selectors = [{"labelSelector": {"matchLabels": {volume_label(each): "true"}}} for each in volume_claims]
             terms = [term | {"topologyKey": "kubernetes.io/hostname"} for term in selectors]
             spec["affinity"] = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
         return spec
 
     def image_inspection(self, image: str, pull_policy: str, options: PodOptions) -> Object:
-        """Returns the spec of a pod that inspects an image.
-
-        It sets no user, folder or environment variable, so it gets the image's.
-        """
+        """Returns the spec of a pod that inspects an image, with the image's own user, folder and environment."""
         resources = _resources(_HELPER_LIMITS, options)
         fields = {"image": image, "imagePullPolicy": pull_policy, "resources": resources, "securityContext": _CONFINED}
         return self._with_kit(_guest_container("pod_image", [], [], name=status.MAIN, **fields), options, [], [])
@@ -148,16 +133,11 @@ class Manifests:
         argv = ["python3", "-I", "-c", source, *arguments]
         return _pod(_container(status.MAIN, self.kit_image, argv, options), options)
 
-    def _with_kit(
-        self, main: Object, options: PodOptions, init_containers: list[Object], volumes: list[Object]
-    ) -> Object:
+    def _with_kit(self, main: Object, options: PodOptions, init: list[Object], volumes: list[Object]) -> Object:
         kit_builder = _container(status.KIT, self.kit_image, ["python3", "-I", f"/source/{KIT_FILE}", KIT], options)
         kit_builder["volumeMounts"] = [{"name": "kit", "mountPath": KIT}, {"name": "source", "mountPath": "/source"}]
         kit_volumes = [{"name": "kit", "emptyDir": {}}, {"name": "source", "configMap": {"name": self.kit_source}}]
-        return _pod(main, options) | {
-            "initContainers": [kit_builder, *init_containers],
-            "volumes": [*kit_volumes, *volumes],
-        }
+        return _pod(main, options) | {"initContainers": [kit_builder, *init], "volumes": [*kit_volumes, *volumes]}
 
 
 def claim(size_mb: int, options: PodOptions) -> Object:

@@ -82,10 +82,7 @@ class Pods:
             pod.is_deleted_by_us = True
 
     async def wait(self, pod: PodState, outcome: Callable[[PodState], _Result | None]) -> _Result:
-        """Waits until `outcome` is truthy, and returns it.
-
-        Raises DeskboxError as soon as it is clear that the pod will not get there.
-        """
+        """Waits until `outcome` is truthy and returns it. Raises as soon as it is clear that it never will be."""
         started_at, warning = time.monotonic(), ""
         unschedulable_since: float | None = None
         while True:
@@ -102,9 +99,8 @@ class Pods:
                     raise _unschedulable_error(f"{scheduler_message}. {warning}".strip(". "))
             if remaining <= 0:
                 message = f"The pod {pod.name} did not start in {self._settings.kube_start_seconds} s. {warning}"
-                raise DeskboxError(
-                    "timeout", f"{message.strip()} If its image is large, raise DESKBOX_KUBE_START_SECONDS."
-                )
+                advice = "If its image is large, raise DESKBOX_KUBE_START_SECONDS."
+                raise DeskboxError("timeout", f"{message.strip()} {advice}")
             if not await pod.wait_for_change(min(remaining, max(_STUCK_SECONDS, (now - started_at) / 2))):
                 warning = await self._last_warning(pod) or warning
 

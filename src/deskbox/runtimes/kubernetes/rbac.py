@@ -40,16 +40,16 @@ async def examine(settings: Settings) -> list[Finding]:
     findings = [Finding("cluster", "ok", f"Kubernetes {version} at {api.url}; pods are reached {route}")]
     if missing := [" ".join(pair) for pair, is_allowed in zip(pairs, results, strict=True) if not is_allowed]:
         detail = f"in the namespace {api.namespace} we cannot {', '.join(missing)}"
-        findings.append(
-            Finding("rights", "failed", detail, "Bind a Role that has them, or set DESKBOX_KUBE_NAMESPACE.")
-        )
+        fix = "Bind a Role with those RBAC permissions, or set DESKBOX_KUBE_NAMESPACE."
+        findings.append(Finding("rights", "failed", detail, fix))
     else:
-        findings.append(Finding("rights", "ok", f"all that it takes, in the namespace {api.namespace}"))
+        findings.append(
+            Finding("rights", "ok", f"every RBAC permission that is needed, in the namespace {api.namespace}")
+        )
     if settings.kube_allow_open_network:
         detail = "not checked, so boxes may reach whatever a pod can"
-        findings.append(
-            Finding("network policy", "warning", detail, f"Unset {OPEN_NETWORK_SETTING} where the cluster enforces it.")
-        )
+        fix = f"Unset {OPEN_NETWORK_SETTING} where the cluster enforces it."
+        findings.append(Finding("network policy", "warning", detail, fix))
     return findings
 
 

@@ -16,6 +16,7 @@ from ...egress.worker_client import Egress
 from ...images.config import ImageConfig
 from ..box_config import BoxConfig
 from ..interface import Capabilities, Finding, Instance, Runtime, diagnose_service
+from ..relayed import run_record
 from . import garbage_collection, rbac, status
 from .api import Api
 from .claims import BoxClaims, terminate_on_failure
@@ -28,7 +29,7 @@ from .launcher import Launcher
 from .manifests import Plan
 from .options import PodOptions
 from .pods import Pods
-from .snapshots import ClaimSnapshots
+from .snapshots.store import ClaimSnapshots
 from .state import BoxState, Installation, is_known_format
 from .warm_pool import WarmPool
 
@@ -106,15 +107,8 @@ class KubernetesRuntime(Runtime):
         image_config = ImageConfig.parse(self.images.record_of(box).config)
         warm = await self._take_warm(box, plan)
         guest = warm or await self._claims.launch_on_claim(box, plan)
-        run = {
-            "workspace": image_config.workspace(box.workspace),
-            "env": image_config.variables | self._network_env(box, guest),
-            "user": image_config.user,
-            "enforced": {name: "soft" if name == "disk_mb" else "hard" for name in box.limits},
-            "roles": roles,
-            "folders": plan.folders,
-            "keys": dataclasses.asdict(guest.keys),
-        }
+        run = run_record(box, image_config, roles, self._network_env(box, guest))
+        run |= {"folders": plan.folders, "keys": dataclasses.asdict(guest.keys)}
         async with terminate_on_failure(guest):
             await self.snapshots.finish_rollback(box, await self._claims.mounted_in(guest, box))
             await BoxState.change(box.folder, run=run, has_files=True)
@@ -163,14 +157,11 @@ class KubernetesRuntime(Runtime):
             await self._isolation.apply_policy()
 
     async def disk_usage(self, box: BoxConfig) -> int:
-        """Returns the box's disk usage.
-
-        Measuring a stopped box would take a pod, so that has its last measured size.
-        """
+        """Returns the box's disk usage. A stopped box has its last measured size, as measuring takes a pod."""
         instance = self._instances.get(box.id)
-        return (
-            await instance.disk_usage() if instance and not instance.has_ended else BoxState.read(box.folder).disk_bytes
-        )
+        if instance and not instance.has_ended:
+            return await instance.disk_usage()
+        return BoxState.read(box.folder).disk_bytes
 
     async def _take_warm(self, box: BoxConfig, plan: Plan) -> GuestPod | None:
         if BoxState.read(box.folder).claim or not (launching := self._pool.take(plan)):

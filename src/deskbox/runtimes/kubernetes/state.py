@@ -33,22 +33,14 @@ class Installation:
         self._name_prefix = f"deskbox-{secrets.token_hex(3)}"
 
     def new_name(self) -> str:
-        """Returns a name for a new object.
-
-        It is not the box's name, as the warm pool creates objects ahead of their box.
-        """
+        """Returns a random name for a new object, as the warm pool creates objects before their box exists."""
         return self._name_prefix + secrets.token_hex(5)
 
     def is_from_earlier_server(self, name: str) -> bool:
         return not name.startswith(self._name_prefix)
 
     def metadata(self, name: str, role: str, labels: dict[str, str] | None = None) -> dict[str, Any]:
-        standard = {
-            INSTALLATION_LABEL: self.id,
-            HOME_LABEL: self.label,
-            ROLE_LABEL: role,
-            FORMAT_LABEL: str(FORMAT),
-        }
+        standard = {INSTALLATION_LABEL: self.id, HOME_LABEL: self.label, ROLE_LABEL: role, FORMAT_LABEL: str(FORMAT)}
         return {"name": name, "labels": {"app.kubernetes.io/managed-by": "deskbox"} | standard | (labels or {})}
 
 

@@ -72,9 +72,8 @@ def failure(pod: PodState, kit_image: str) -> DeskboxError | None:
     for item in _container_statuses(pod):
         name, image = item["name"], images.get(item["name"])
         waiting, ended = state(pod, "waiting", name), state(pod, "terminated", name)
-        if waiting.get("reason") in _NOT_PULLED and (
-            not_pulled := pull_failure(str(image), message_of(waiting), kit_image)
-        ):
+        is_not_pulled = waiting.get("reason") in _NOT_PULLED
+        if is_not_pulled and (not_pulled := pull_failure(str(image), message_of(waiting), kit_image)):
             return not_pulled
         if is_being_deleted(pod) or pod.body["status"].get("reason"):
             continue

@@ -50,10 +50,7 @@ class WarmPool:
         self._slots = unchanged + [self._new_slot(plan) for plan in missing]
 
     def take(self, plan: Plan) -> asyncio.Task[GuestPod] | None:
-        """Takes a pod, whose claim has the same name.
-
-        One that is still starting counts, as it is ready sooner than a new one.
-        """
+        """Takes a pod, whose claim has the same name. One that is still starting is sooner ready than a new one."""
         matches = [(slot, slot.launching) for slot in self._slots if slot.plan == plan and slot.launching]
         for slot, launching in sorted(matches, key=lambda pair: not pair[1].done()):
             if not (launching.done() and (launching.exception() or status.why_it_ends(launching.result().pod))):

@@ -86,10 +86,7 @@ class PodWatch:
         return version
 
     async def _follow(self, version: str | None) -> None:
-        """Applies watch events for ever.
-
-        Pods run on while the API server is away, so they count as unchanged until it is back.
-        """
+        """Applies watch events for ever. While the API server is away, pods run on and count as unchanged."""
         delays, has_warned = backoff(0.1, _MAX_RETRY_DELAY), False
         while True:
             started_at, is_resumed = time.monotonic(), bool(version)
@@ -110,7 +107,7 @@ class PodWatch:
                     continue
                 if not has_warned:
                     has_warned = True
-                    log.warning("The watch on pods broke, and will be taken up again. Boxes go on. %s", error)
+                    log.warning("The watch on pods broke, and will be retried. Boxes keep running. %s", error)
             if time.monotonic() - started_at > 2 * _MAX_RETRY_DELAY:
                 delays = backoff(0.1, _MAX_RETRY_DELAY)
             await asyncio.sleep(next(delays))

@@ -14,7 +14,8 @@ from ...transport import plain
 from ..box_config import BoxConfig
 from ..snapshots import Frozen, Proposal, Question, Refusal, Reviews
 from . import disks, mounts
-from .host_image import HostImage, skeleton
+from .host_image import skeleton
+from .host_image.image import HostImage
 from .image_store import ImageStore
 from .launcher_client import Launcher, LaunchError
 from .layer_store import Chains, LayerStore, as_chains, layers_file
@@ -33,26 +34,19 @@ class BoxTrees(Reviews):
         self._slots = asyncio.Semaphore(_MAX_CONCURRENT_JOBS)
 
     def layer_state(self, box: BoxConfig) -> dict[str, Any]:
-        """Returns the box's layer state.
-
-        `base` is what lies under its own layer, and `origin` what it was created from.
-        """
+        """Returns the box's layer state: `base` lies under its own layer, and `origin` is what it was made from."""
         return layers_file(box.folder / LAYERS_FILE).read() or {"base": {}, "origin": {}, "is_settled": True}
 
     def base(self, box: BoxConfig) -> dict[str, list[str]]:
         return {name: self._layer_store.files(chain) for name, chain in self.layer_state(box)["base"].items()}
 
     def rebase(self, box: BoxConfig, chains: Chains, baselines: Mapping[str, str], *, is_new: bool) -> None:
-        """Records a rollback, in one atomic write.
-
-        `finish_rollback` then deletes the old files, and is safe to repeat.
-        """
+        """Records a rollback in one atomic write. `finish_rollback` then deletes the old files."""
         origin = chains if is_new else self.layer_state(box)["origin"]
         is_settled = not baselines and not (box.folder / "layer").exists()
         box.folder.mkdir(exist_ok=True)
-        layers_file(box.folder / LAYERS_FILE).save(
-            {"base": chains, "origin": origin, "baselines": baselines, "is_settled": is_settled}
-        )
+        layer_state = {"base": chains, "origin": origin, "baselines": baselines, "is_settled": is_settled}
+        layers_file(box.folder / LAYERS_FILE).save(layer_state)
         self._layer_store.set_references(box.id, chains, origin, as_chains(baselines))
 
     async def finish_rollback(self, box: BoxConfig) -> None:
@@ -67,10 +61,8 @@ class BoxTrees(Reviews):
                 if layer_state["baselines"]:
                     await self._refill(box, layer_state)
             except OSError as error:
-                message = (
-                    f"Cannot finish the rollback of box {box.name!r}: {error.strerror}. Check the disk, and start it."
-                )
-                raise DeskboxError("file_error", message) from None
+                problem = f"Cannot finish the rollback of box {box.name!r}: {error.strerror}."
+                raise DeskboxError("file_error", f"{problem} Check the disk, and start it.") from None
             layers_file(box.folder / LAYERS_FILE).save(layer_state | {"is_settled": True})
             await self._layer_store.collect_garbage()
         if any(box.folder.glob("*.journal")):
@@ -123,18 +115,15 @@ class BoxTrees(Reviews):
     async def run_task(self, task: str, box: BoxConfig | None = None, **request: object) -> dict[str, Any]:
         if box:
             disk = box.folder / disks.DISK_FILE
-            request |= {
-                "trees": self.trees(box),
-                "layer": str(box.folder / "layer"),
-                "disk": disk.exists() and str(disk),
-            }
+            request |= {"trees": self.trees(box), "layer": str(box.folder / "layer")}
+            request["disk"] = disk.exists() and str(disk)
         try:
             async with self._slots:
                 request |= {"task": task, "store": str(self._layer_store.layers)}
                 return (await self._launcher.run_job_as_root("trees", request))[0]
         except LaunchError as error:
             if "No space left" in str(error) or "quota exceeded" in str(error):
-                raise DeskboxError("disk_full", "The disk has no room for that. Delete a snapshot or a box.") from None
+                raise DeskboxError("disk_full", "There is not enough disk space. Delete a snapshot or a box.") from None
             raise DeskboxError("file_error", f"Cannot work on the box's files: {plain(str(error))}.") from None
 
     async def renew_reviews(self, box: BoxConfig, discard: Sequence[str] | None = None) -> None:

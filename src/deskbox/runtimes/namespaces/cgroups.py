@@ -47,19 +47,14 @@ def can_delegate() -> bool:
     if Hierarchy.inspect().version != 2 or not shutil.which("systemd-run"):
         return False
     try:
-        return (
-            subprocess.run([*delegating_command(), "true"], capture_output=True, timeout=10, check=False).returncode
-            == 0
-        )
+        argv = [*delegating_command(), "true"]
+        return subprocess.run(argv, capture_output=True, timeout=10, check=False).returncode == 0
     except subprocess.TimeoutExpired:
         return False
 
 
 def _is_undelegated_unit(group: Path) -> bool:
-    """Returns whether the group is a unit's without `Delegate=yes`.
-
-    It may be writable, but systemd's next reload lifts every limit below it.
-    """
+    """Returns whether the group is a unit's without `Delegate=yes`, whose limits systemd's next reload lifts."""
     if group.suffix not in (".scope", ".service"):
         return False
     scope = ["--user"] if any(parent.suffix == ".service" for parent in group.parents) else []
@@ -82,9 +77,8 @@ class Hierarchy:
         """Finds the usable controllers, and changes nothing."""
         own = own_cgroups()
         if "memory" in own or "" not in own:
-            return cls(
-                1, {name: own[name] for name in _V1_CONTROLLERS if name in own and os.access(own[name], os.W_OK)}
-            )
+            usable = (name for name in _V1_CONTROLLERS if name in own and os.access(own[name], os.W_OK))
+            return cls(1, {name: own[name] for name in usable})
         parent = own[""].parent if own[""].name == SERVER_LEAF else own[""]
         try:
             offered = (parent / "cgroup.controllers").read_text().split()
@@ -102,10 +96,7 @@ class Hierarchy:
 
     @classmethod
     def claim(cls) -> "Hierarchy":
-        """Enables the controllers.
-
-        On v2 this moves the server into a leaf, so call it before starting any other process.
-        """
+        """Enables the controllers. On v2 this moves the server into a leaf, so call it before starting any process."""
         found = cls.inspect()
         if found.version == 2 and found.parents:
             parent = found.parents["freezer"]
@@ -147,9 +138,8 @@ class Cgroup:
                 self._write("memory", "memory.memsw.limit_in_bytes", size)
         if cpus := limits.get("cpus"):
             quota = int(cpus * _CPU_PERIOD_US)
-            self._write(
-                "cpu", *(("cpu.max", f"{quota} {_CPU_PERIOD_US}") if self.version == 2 else ("cpu.cfs_quota_us", quota))
-            )
+            setting = ("cpu.max", f"{quota} {_CPU_PERIOD_US}") if self.version == 2 else ("cpu.cfs_quota_us", quota)
+            self._write("cpu", *setting)
         # Without the controller, the launcher holds this limit with an rlimit.
         if (processes := limits.get("processes")) and "pids" in self.folders:
             self._write("pids", "pids.max", int(processes))

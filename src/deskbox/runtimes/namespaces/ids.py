@@ -75,9 +75,8 @@ def recorded_ids(home: Home) -> Ids:
 
 
 def _has_files(home: Home) -> bool:
-    return any(
-        any(home.path.glob(pattern)) for pattern in ("boxes/*", "images/layers/*", "volumes/*", "snapshots/layers/*")
-    )
+    patterns = "boxes/*", "images/layers/*", "volumes/*", "snapshots/layers/*"
+    return any(any(home.path.glob(pattern)) for pattern in patterns)
 
 
 def _subordinate_ranges(name: str) -> list[tuple[str, int, int]]:

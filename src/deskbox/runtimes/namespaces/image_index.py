@@ -46,8 +46,6 @@ class Index:
 
 
 def _parse(fields: dict[str, Any]) -> tuple[dict[str, Entry], dict[str, str]]:
-    images = {
-        image_id: Entry(**entry | {"config": ImageConfig(**entry["config"])})
-        for image_id, entry in fields["images"].items()
-    }
+    entries = fields["images"].items()
+    images = {image_id: Entry(**entry | {"config": ImageConfig(**entry["config"])}) for image_id, entry in entries}
     return images, fields["names"]

@@ -98,9 +98,8 @@ class ImageStore(Images):
                 await self._launcher.run("mv", "--", str(overlay / "upper"), str(folder / overlay.name))
             size = await self._seal(folder)
             folder.rename(self._layers / layer)
-        entry = dataclasses.replace(
-            base, layers=[*base.layers, layer], size_bytes=base.size_bytes + size, created_at=time.time()
-        )
+        layers = [*base.layers, layer]
+        entry = dataclasses.replace(base, layers=layers, size_bytes=base.size_bytes + size, created_at=time.time())
         return self._add(f"sha256:{layer}", entry, [name])
 
     async def untag(self, name: str) -> None:
@@ -113,7 +112,7 @@ class ImageStore(Images):
 
     async def tidy(self) -> None:
         needed = {layer for entry in self._index.images.values() for layer in entry.layers} | set(+self._pending_layers)
-        # Renamed first, so that a half-deleted layer is never taken for a whole one.
+        # Renamed first, so that a half-deleted layer is never taken for a complete one.
         unneeded = [folder for folder in self._layers.iterdir() if folder.name not in needed]
         await self._delete([folder.rename(self._staging / secrets.token_hex(8)) for folder in unneeded])
 
@@ -152,9 +151,8 @@ class ImageStore(Images):
                         # The job reads from this very descriptor.
                         return Progress(f"unpacking {name}", before + os.lseek(fd, 0, os.SEEK_CUR), sum(sizes))
 
-                    await with_progress(
-                        self._unpack_layer(layer, layers[:depth], blob.fileno(), name, on_host), measure, report
-                    )
+                    unpacking = self._unpack_layer(layer, layers[:depth], blob.fileno(), name, on_host)
+                    await with_progress(unpacking, measure, report)
         size = sum(int((folder / "size").read_text()) for folder in self.folders(layers))
         created = _seconds(config.get("created"))
         image_config = ImageConfig.parse(config.get("config"))
@@ -172,11 +170,10 @@ class ImageStore(Images):
                 await self._launcher.run_job_as_root("unpack", request, [blob])
             except LaunchError as error:
                 if "No space left" in str(error):
-                    message = f"The disk has no room for {name}. Free some, as with `deskbox image prune`."
+                    message = f"There is not enough disk space for {name}. Free some, as with `deskbox image prune`."
                     raise DeskboxError("disk_full", message) from None
-                raise DeskboxError(
-                    "pull_failed", f"Cannot unpack {name}: {plain(str(error))}. Check the image."
-                ) from None
+                message = f"Cannot unpack {name}: {plain(str(error))}. Check the image."
+                raise DeskboxError("pull_failed", message) from None
             await self._seal(folder)
             folder.rename(self._layers / layer)
 
@@ -203,10 +200,7 @@ class ImageStore(Images):
 
 
 def _chain(manifest: Manifest) -> list[tuple[str, str]]:
-    """Returns each layer's folder name and blob digest.
-
-    The name covers all layers below, as its deletions depend on them.
-    """
+    """Returns each layer's folder name and blob digest. The name hashes the layers below, which whiteouts need."""
     chain, layer = [], ""
     for digest, _ in manifest.layers:
         layer = hashlib.sha256(f"{layer} {digest}".encode()).hexdigest()

@@ -6,7 +6,6 @@ import os
 import socket
 import subprocess
 from collections.abc import Sequence
-from typing import Any
 
 from ...base import workers
 from ...base.errors import DeskboxError
@@ -14,6 +13,7 @@ from ...base.home import Home
 from ...transport import plain
 from . import prerequisites
 from .ids import Ids
+from .launcher.jobs import JobResult, Message
 
 _MAX_CONCURRENT_JOBS = 16
 
@@ -38,9 +38,8 @@ class Launcher:
         self._control, theirs = socket.socketpair()
         with theirs:
             module = f"{__package__}.launcher"
-            self._process = workers.start_worker(
-                module, str(theirs.fileno()), log=self._log, pass_fds=[theirs.fileno()]
-            )
+            fd = theirs.fileno()
+            self._process = workers.start_worker(module, str(fd), log=self._log, pass_fds=[fd])
 
     def close(self) -> None:
         self._kill_process()
@@ -54,13 +53,8 @@ class Launcher:
             self._process.wait()
             self._process = None
 
-    async def run_job_as_root(
-        self, job: str, request: dict[str, Any], fds: Sequence[int] = ()
-    ) -> tuple[dict[str, Any], list[int]]:
-        """Runs a job as root.
-
-        An ordinary user's job gets, as its last descriptor, a user namespace where that user is root.
-        """
+    async def run_job_as_root(self, job: str, request: Message, fds: Sequence[int] = ()) -> JobResult:
+        """Runs a job as root. An ordinary user's job gets, as its last descriptor, a namespace where they are root."""
         async with self._namespace_lock:
             if not (self._ids.privileged or self._namespace):
                 self._namespace = (await self.run_job("make_user_namespace", {}))[1]
@@ -73,14 +67,11 @@ class Launcher:
         except LaunchError as error:
             raise DeskboxError("runtime_unavailable", prerequisites.explain(str(error))) from error
         if check and result["status"]:
-            raise DeskboxError(
-                "runtime_unavailable", f"Cannot work on the box's files: {plain(result['stderr'].strip())}"
-            )
+            detail = plain(result["stderr"].strip())
+            raise DeskboxError("runtime_unavailable", f"Cannot work on the box's files: {detail}")
         return str(result["stdout"])
 
-    async def run_job(
-        self, job: str, request: dict[str, Any], fds: Sequence[int] = ()
-    ) -> tuple[dict[str, Any], list[int]]:
+    async def run_job(self, job: str, request: Message, fds: Sequence[int] = ()) -> JobResult:
         async with self._slots:
             channel, theirs = socket.socketpair()
             with channel:

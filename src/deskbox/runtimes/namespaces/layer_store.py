@@ -52,10 +52,8 @@ class LayerStore:
 
     def set_references(self, holder: str, *chains: Chains) -> None:
         """Replaces the set of layers that a box or snapshot refers to."""
-        before, now = (
-            self._references.pop(holder, set()),
-            {layer for each in chains for c in each.values() for layer in c},
-        )
+        before = self._references.pop(holder, set())
+        now = {layer for each in chains for chain in each.values() for layer in chain}
         if now:
             self._references[holder] = now
         self._reference_counts.update(now)
@@ -95,17 +93,14 @@ class LayerStore:
         await self.delete(list(self._staging.iterdir()))
 
     async def delete(self, paths: Iterable[Path]) -> None:
-        """Deletes folders.
-
-        Each is renamed before any wait, so that a partly deleted one is never taken for complete.
-        """
+        """Deletes folders, renaming each before any wait so that a partly deleted one never counts as complete."""
         to_delete = []
         for path in paths:
             try:
                 to_delete.append(str(path.rename(self._staging / secrets.token_hex(8))))
             except FileNotFoundError:
                 pass
-            except OSError:  # the disk is too full even for that, and a layer without its size is not whole
+            except OSError:  # the disk is too full even for that, and a layer without its size counts as incomplete
                 with contextlib.suppress(OSError):
                     (path / "size").unlink()
                 to_delete.append(str(path))

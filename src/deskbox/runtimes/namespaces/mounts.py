@@ -12,7 +12,7 @@ from ...base.settings import Settings
 from ...guest.shared.locations import KIT
 from .. import mount_protection
 from ..box_config import BoxConfig, Mount
-from .host_image import HostImage
+from .host_image.image import HostImage, read_only_bind
 
 Step = dict[str, Any]
 
@@ -41,10 +41,8 @@ def plan(
     memory_mb = int(box.limits.get("memory_mb", 8192))
     programs = host_image.program_mounts(layer, layers, base.get("local", [])) if host_image else []
     for step in programs:
-        step["hide"] = [
-            *step.get("hide", []),
-            *mount_protection.secrets_in(Path(step.get("source", step["target"])), settings),
-        ]
+        secrets = mount_protection.secrets_in(Path(step.get("source", step["target"])), settings)
+        step["hide"] = [*step.get("hide", []), *secrets]
     requested = [
         *(_host_folder(folder, layer) for folder in folders),
         *(
@@ -62,16 +60,13 @@ def plan(
             "lower": list(map(str, [*base.get("root", []), box.folder / "identity", *lower])),
             "layer": str(layer / "root"),
         },
-        {"kind": "bind", "source": str(kit_folder), "target": KIT, "read_only": True},
+        read_only_bind(kit_folder, KIT),
         _tmpfs("/run", min(_SMALL_TMPFS_MB, memory_mb // 8), "755"),
         *([] if host_image else [_tmpfs("/run/lock", 1, "1777")]),
         _tmpfs("/dev/shm", memory_mb // 2, "1777"),
         _tmpfs("/sys", 1, "755"),
-        {"kind": "bind", "source": "/sys/devices/system/cpu", "target": "/sys/devices/system/cpu", "read_only": True},
-        *(
-            {"kind": "bind", "source": source, "target": target, "read_only": True}
-            for target, source in cgroup_views.items()
-        ),
+        read_only_bind("/sys/devices/system/cpu", "/sys/devices/system/cpu"),
+        *(read_only_bind(source, target) for target, source in cgroup_views.items()),
         *programs,
         *sorted(requested, key=lambda step: step["target"]),
     ]
@@ -106,10 +101,7 @@ def _host_folder(folder: mount_protection.ProtectedMount, layer: Path) -> Step:
 
 
 def _resolve_image_symlinks(target: str, lower: list[Path]) -> str:
-    """Resolves the image's own symlinks in a target, such as /bin to usr/bin.
-
-    One that a box created is later moved aside.
-    """
+    """Resolves the image's symlinks in a target, such as /bin to usr/bin. The box's own are later moved aside."""
     path, remaining = "/", target.split("/")
     for _ in range(_MAX_SYMLINKS + len(remaining)):
         if not remaining:

@@ -41,10 +41,8 @@ def others() -> list[Finding]:
 def explain(failure: str) -> str:
     """Returns the message for the user about a start that failed with this error text."""
     if _REFUSED.search(failure):
-        return (
-            f"This machine refused the box its namespaces ({failure}). {APPARMOR_FIX}. "
-            "`deskbox doctor` checks the rest."
-        )
+        problem = f"This machine refused the box its namespaces ({failure})."
+        return f"{problem} {APPARMOR_FIX}. `deskbox doctor` checks the rest."
     return f"The box could not be set up ({failure}). Run `deskbox doctor`."
 
 

@@ -23,11 +23,11 @@ from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, builds_in_use, read_in
 from . import disks, mounts, prerequisites, seccomp, unlinked_files
 from .box_trees import LAYERS_FILE, BoxTrees
 from .cgroups import Cgroup, Hierarchy, can_delegate, delegating_command
-from .host_image import HostImage
+from .host_image.image import HostImage
 from .ids import recorded_ids
 from .image_store import ImageStore
 from .instance import NamespacesInstance
-from .launcher.jobs import STAGE
+from .launcher.jobs import STAGE, JobResult
 from .launcher_client import Launcher, LaunchError
 from .layer_store import LayerStore
 from .networking import Networking
@@ -128,7 +128,7 @@ class NamespacesRuntime(Runtime):
             raise
         return instance
 
-    async def _launch(self, box: BoxConfig, cgroup: Cgroup) -> tuple[dict[str, Any], list[int]]:
+    async def _launch(self, box: BoxConfig, cgroup: Cgroup) -> JobResult:
         request = await asyncio.to_thread(self._prepare, box, cgroup)
         await self.reviews.renew_reviews(box)
         with listen_at(box.folder / GUEST_SOCKET) as listener, (box.folder / GUEST_LOG).open("wb") as guest_log:
@@ -205,7 +205,7 @@ class NamespacesRuntime(Runtime):
         try:
             await self._networking.reattach(box, instance)
         except LaunchError as error:
-            message = f"The setting is kept, but box {box.name!r} has no network ({error}). Stop and start it."
+            message = f"The setting is saved, but box {box.name!r} has no network ({error}). Stop and start it."
             raise DeskboxError("runtime_unavailable", message) from error
 
     async def remove(self, box: BoxConfig) -> None:
@@ -228,7 +228,5 @@ class NamespacesRuntime(Runtime):
         record = read_instance(box.folder)
         if record and not (box.folder / disks.DISK_FILE).exists():  # a disk's size has them already
             tree = ProcessTree.recorded(record)
-            usage += await asyncio.to_thread(
-                lambda: unlinked_files.bytes_held_by(process.pid for process in tree.descendants())
-            )
+            usage += await asyncio.to_thread(unlinked_files.bytes_held_by, tree)
         return usage

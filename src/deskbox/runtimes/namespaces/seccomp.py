@@ -5,16 +5,7 @@ import functools
 import os
 import stat
 
-from ..confinement import (
-    CLONE_NEWUSER,
-    CREATE_FLAGS,
-    DENIED_SYSCALLS,
-    FLAGS_ARGUMENT,
-    MODE_ARGUMENT,
-    SOCKET_FAMILIES,
-    TERMINAL_IOCTLS,
-    UNIMPLEMENTED_SYSCALLS,
-)
+from .. import confinement
 
 # Older libseccomp does not know these names. The numbers are the same on every architecture.
 _NUMBERS = {"openat2": 437, "fchmodat2": 452}
@@ -22,10 +13,7 @@ _NUMBERS = {"openat2": 437, "fchmodat2": 452}
 
 @functools.cache
 def program(*, forbid_set_id: bool) -> bytes:
-    """Returns the compiled filter.
-
-    `forbid_set_id` is for boxes with host folders, where a setuid file would run as the folder's owner.
-    """
+    """Returns the compiled filter. `forbid_set_id` keeps setuid files out of mounted host folders."""
     import pyseccomp  # loads libseccomp, which `doctor` must be able to miss
 
     rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
@@ -36,27 +24,27 @@ def program(*, forbid_set_id: bool) -> bytes:
     def has(argument: int, bits: int) -> object:
         return pyseccomp.Arg(argument, pyseccomp.MASKED_EQ, bits, bits)
 
-    for name in DENIED_SYSCALLS:
+    for name in confinement.DENIED_SYSCALLS:
         deny(name)
-    for name in UNIMPLEMENTED_SYSCALLS:
+    for name in confinement.UNIMPLEMENTED_SYSCALLS:
         deny(name, number=errno.ENOSYS)
     for name in ("clone", "unshare"):
-        deny(name, has(0, CLONE_NEWUSER))
-    for request in TERMINAL_IOCTLS:
+        deny(name, has(0, confinement.CLONE_NEWUSER))
+    for request in confinement.TERMINAL_IOCTLS:
         # The kernel reads only the low half, so the high half must not hide it.
         deny("ioctl", pyseccomp.Arg(1, pyseccomp.MASKED_EQ, 0xFFFFFFFF, request))
-    last = max(SOCKET_FAMILIES)
+    last = max(confinement.SOCKET_FAMILIES)
     for name in ("socket", "socketpair"):
         deny(name, pyseccomp.Arg(0, pyseccomp.GT, last), number=errno.EAFNOSUPPORT)
-        for family in set(range(last)) - set(SOCKET_FAMILIES):
+        for family in set(range(last)) - set(confinement.SOCKET_FAMILIES):
             deny(name, pyseccomp.Arg(0, pyseccomp.EQ, family), number=errno.EAFNOSUPPORT)
     if forbid_set_id:
         deny("openat2", number=errno.ENOSYS)
         for bit in (stat.S_ISUID, stat.S_ISGID):
-            for call, mode in MODE_ARGUMENT.items():
+            for call, mode in confinement.MODE_ARGUMENT.items():
                 deny(call, has(mode, bit))
-            for name, flags in FLAGS_ARGUMENT.items():
-                for creating in CREATE_FLAGS:
+            for name, flags in confinement.FLAGS_ARGUMENT.items():
+                for creating in confinement.CREATE_FLAGS:
                     deny(name, has(flags, creating), has(flags + 1, bit))
     with open(os.memfd_create("seccomp"), "w+b") as compiled:
         rules.export_bpf(compiled)

@@ -27,10 +27,8 @@ class SnapshotStore(Snapshots):
         for path in folder.glob("*.json"):
             self._reference_layers(path.stem, self._read(path.stem))
         for path in boxes.iterdir():
-            if layer_state := layers_file(path / LAYERS_FILE).read():
-                layer_store.set_references(
-                    path.name, layer_state["base"], layer_state["origin"], as_chains(layer_state["baselines"])
-                )
+            if state := layers_file(path / LAYERS_FILE).read():
+                layer_store.set_references(path.name, state["base"], state["origin"], as_chains(state["baselines"]))
 
     async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> Taken:
         await self._trees.finish_rollback(box)
@@ -62,20 +60,16 @@ class SnapshotStore(Snapshots):
         return int(result["size"])
 
     def _store_baseline(self, baseline: str) -> str:
-        """Stores a review's baseline as a layer, since its changes mean something only beside what they were changes
-        to.
-        """
+        """Stores a review's baseline as a layer, since its changes have meaning only relative to that."""
         folder = self._layer_store.layers / secrets.token_hex(12)
         folder.mkdir()
         os.link(baseline, folder / "baseline")
         return folder.name
 
     async def restore(self, box: BoxConfig, snapshot_id: str, *, is_new: bool) -> None:
-        layer_state, names = self._read(snapshot_id), {tree["name"] for tree in self._trees.trees(box)}
-        chains, baselines = (
-            {name: value for name, value in layer_state[key].items() if name in names}
-            for key in ("chains", "baselines")
-        )
+        state, names = self._read(snapshot_id), {tree["name"] for tree in self._trees.trees(box)}
+        chains = {name: chain for name, chain in state["chains"].items() if name in names}
+        baselines = {name: layer for name, layer in state["baselines"].items() if name in names}
         self._trees.rebase(box, chains, baselines, is_new=is_new)
         await self._trees.finish_rollback(box)
 
@@ -83,12 +77,9 @@ class SnapshotStore(Snapshots):
         await self._trees.finish_rollback(box)
         async with self._layer_store.staging():
             chains = self._read(snapshot_id)["chains"] if snapshot_id else self._trees.layer_state(box)["origin"]
-            details = {
-                "chains": chains,
-                "mount_points": self._trees.mount_points(box),
-                "query": dataclasses.asdict(query),
-            }
-            return [Difference(**each) for each in (await self._trees.run_task("compare", box, **details))["found"]]
+            request = {"chains": chains, "mount_points": self._trees.mount_points(box)}
+            result = await self._trees.run_task("compare", box, query=dataclasses.asdict(query), **request)
+            return [Difference(**each) for each in result["found"]]
 
     async def export(self, snapshot_id: str, image_id: str, archive: Path) -> None:
         image, chains = self._images.entry(image_id), self._read(snapshot_id)["chains"]
@@ -126,15 +117,13 @@ class SnapshotStore(Snapshots):
         await self._layer_store.collect_garbage()
 
     def _read(self, snapshot_id: str) -> dict[str, Any]:
-        if layer_state := layers_file(self._folder / f"{snapshot_id}.json").read():
-            return layer_state
+        if state := layers_file(self._folder / f"{snapshot_id}.json").read():
+            return state
         raise DeskboxError("snapshot_not_found", f"The files of snapshot {snapshot_id} are gone. Use another.")
 
-    async def _write(self, snapshot_id: str, layer_state: dict[str, Any]) -> None:
-        await asyncio.to_thread(layers_file(self._folder / f"{snapshot_id}.json").save, layer_state)
-        self._reference_layers(snapshot_id, layer_state)
+    async def _write(self, snapshot_id: str, state: dict[str, Any]) -> None:
+        await asyncio.to_thread(layers_file(self._folder / f"{snapshot_id}.json").save, state)
+        self._reference_layers(snapshot_id, state)
 
-    def _reference_layers(self, snapshot_id: str, layer_state: dict[str, Any]) -> None:
-        self._layer_store.set_references(
-            f"snapshot {snapshot_id}", layer_state["chains"], as_chains(layer_state["baselines"])
-        )
+    def _reference_layers(self, snapshot_id: str, state: dict[str, Any]) -> None:
+        self._layer_store.set_references(f"snapshot {snapshot_id}", state["chains"], as_chains(state["baselines"]))

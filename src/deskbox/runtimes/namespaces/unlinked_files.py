@@ -3,18 +3,16 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterable
 from pathlib import Path
 
+from ..local import ProcessTree
 
-def bytes_held_by(pids: Iterable[int]) -> int:
-    """Returns the bytes of deleted files that these processes hold open.
 
-    Only the box's overlays count: mounted folders and tmpfs are not its disk.
-    """
+def bytes_held_by(tree: ProcessTree) -> int:
+    """Returns the bytes of deleted files that the box's processes hold open on its own overlays."""
     sizes: dict[tuple[int, int], int] = {}
     overlays: set[bytes] = set()
-    for pid in pids:
+    for pid in (process.pid for process in tree.descendants()):
         with contextlib.suppress(OSError):  # it has ended, or is a user's whom we may not look at
             overlays = overlays or _overlays(pid)
             for fd in os.listdir(f"/proc/{pid}/fd"):
@@ -26,10 +24,7 @@ def bytes_held_by(pids: Iterable[int]) -> int:
 
 
 def _overlays(pid: int) -> set[bytes]:
-    """Returns the mount ids of the box's own overlays.
-
-    A mounted folder may be on one of the host's, but only ours were mounted by descriptor.
-    """
+    """Returns the mount ids of the box's own overlays, which unlike the host's were mounted by descriptor."""
     lines = Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines()
     return {line.split()[0] for line in lines if b" - overlay " in line and b",upperdir=/proc/self/fd/" in line}
 

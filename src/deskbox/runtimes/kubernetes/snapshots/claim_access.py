@@ -26,10 +26,7 @@ class ClaimAccess(ABC):
 
     @abstractmethod
     def mount(self, box: BoxConfig) -> AbstractAsyncContextManager[MountedClaim]:
-        """Mounts the box's claim in its own pod.
-
-        A stopped box gets a temporary pod, in which nothing of its own runs.
-        """
+        """Mounts the box's claim in its pod or, if it is stopped, in a temporary pod that runs nothing of its own."""
 
     @abstractmethod
     def mount_image(self, box: BoxConfig) -> AbstractAsyncContextManager[MountedClaim]:

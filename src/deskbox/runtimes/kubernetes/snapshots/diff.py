@@ -16,19 +16,16 @@ Pair = tuple[str, Entry | None, Entry | None]
 
 def changed_entries(old: Iterable[Entry], new: Iterable[Entry], under: Sequence[str]) -> Iterator[Pair]:
     """Yields the paths in `under` that differ, with their old and new entries."""
-    both = heapq.merge(
-        ((0, entry) for entry in old), ((1, entry) for entry in new), key=lambda item: tree_format.order(item[1].path)
-    )
+    sides = ((0, entry) for entry in old), ((1, entry) for entry in new)
+    both = heapq.merge(*sides, key=lambda item: tree_format.order(item[1].path))
     for path, group in itertools.groupby(both, lambda item: item[1].path):
         before, after = map(dict(group).get, (0, 1))
-        if tree_format.is_under(path, under) and not (
-            before and after and _compared_fields(before) == _compared_fields(after)
-        ):
+        if tree_format.is_under(path, under) and _compared_fields(before) != _compared_fields(after):
             yield path, before, after
 
 
-def _compared_fields(entry: Entry) -> tuple[object, ...]:
-    return entry.mode, entry.uid, entry.gid, entry.link, entry.size, entry.pieces
+def _compared_fields(entry: Entry | None) -> tuple[object, ...] | None:
+    return (entry.mode, entry.uid, entry.gid, entry.link, entry.size, entry.pieces) if entry else None
 
 
 def paths_to_read(pairs: Iterable[Pair]) -> list[str]:

@@ -74,7 +74,7 @@ class ClaimSnapshots(Snapshots):
                 await self._write(self._path(snapshot_id), tree=pending)
             return Taken(size_bytes=0, left_out=self.left_out)
         async with self._base(box) as (base, known), self._staging_area() as staged:
-            async with self._claims.mount(box) as mount, self._client(box, mount, "copy") as guest:
+            async with self._claims.mount(box) as mount, TreeClient.connect(box, mount, self._blobs, "copy") as guest:
                 tree = await guest.capture(staged, base, known, _EVERYTHING)
             shared = {base, *(await run_to_completion(lambda: self._blobs.index(base).parts))} if base else set()
             async with self._committing(staged, tree):
@@ -97,10 +97,7 @@ class ClaimSnapshots(Snapshots):
         await self._collect_garbage()
 
     def has_pending_rollback(self, box: BoxConfig) -> bool:
-        """Returns whether a rollback is unfinished.
-
-        The claim may then hold a mixture, so nothing of the box may run.
-        """
+        """Returns whether a rollback is unfinished, in which case nothing of the box may run on its claim."""
         return self._state(box).tree is not None
 
     async def finish_rollback(self, box: BoxConfig, mount: MountedClaim) -> None:
@@ -111,7 +108,7 @@ class ClaimSnapshots(Snapshots):
             if (folders := self._blobs.index(tree).folders) != tree_format.tops(mount.folders):
                 message = f"The snapshot is of {', '.join(folders)}, and box {box.name!r} keeps other folders."
                 raise DeskboxError("invalid_request", message)
-            async with self._client(box, mount, "restore") as guest:
+            async with TreeClient.connect(box, mount, self._blobs, "restore") as guest:
                 await guest.restore(tree)
         except DeskboxError as error:
             advice = "The box gets the snapshot's files when it next starts, unless you roll it back to another."
@@ -138,7 +135,7 @@ class ClaimSnapshots(Snapshots):
                 self._base(box) as (base, _),
                 self._staging_area() as staged,
                 self._claims.mount(box) as mount,
-                self._client(box, mount, "compare") as guest,
+                TreeClient.connect(box, mount, self._blobs, "compare") as guest,
             ):
                 now = await guest.capture(staged, base, None, under)
                 pairs = await run_to_completion(lambda: changed_entries(now, staged))
@@ -179,23 +176,18 @@ class ClaimSnapshots(Snapshots):
         self._sweep_task = asyncio.create_task(sweep())  # it looks at every file, which must not hold up the start
 
     async def _origin(self, box: BoxConfig) -> str:
-        """Returns the tree that the box was created with.
-
-        An image's is read on first need, so that it delays no start.
-        """
+        """Returns the tree that the box was created with. An image's is read lazily, so as to delay no start."""
         if origin := self._state(box).origin:
             return origin
         async with self._staging_area() as staged:
-            async with self._claims.mount_image(box) as mount, self._client(box, mount, "compare") as guest:
+            async with (
+                self._claims.mount_image(box) as mount,
+                TreeClient.connect(box, mount, self._blobs, "compare") as guest,
+            ):
                 tree = await guest.capture(staged, None, {}, _EVERYTHING)
             async with self._committing(staged, tree):
                 await self._write(box.folder / _STATE_FILE, origin=tree, is_of_image=True)
         return tree
-
-    def _client(
-        self, box: BoxConfig, mount: MountedClaim, action: str
-    ) -> contextlib.AbstractAsyncContextManager[TreeClient]:
-        return TreeClient.connect(box, mount, self._blobs, action)
 
     @contextlib.asynccontextmanager
     async def _base(self, box: BoxConfig) -> AsyncIterator[tuple[str | None, dict[str, int]]]:
@@ -244,9 +236,8 @@ class ClaimSnapshots(Snapshots):
 
     def _history_with(self, box: BoxConfig, tree: str) -> list[str]:
         needed = self._needed()
-        return [*(other for other in self._state(box).had if other in needed and other != tree), tree][
-            -_MAX_REMEMBERED_TREES:
-        ]
+        earlier = (other for other in self._state(box).had if other in needed and other != tree)
+        return [*earlier, tree][-_MAX_REMEMBERED_TREES:]
 
     def _state(self, box: BoxConfig) -> TreeState:
         return self._states.get(box.folder / _STATE_FILE, TreeState())

@@ -29,6 +29,7 @@ _GUEST_ERRORS = {
     "unsupported": ("unsupported", "it was started by an older release ({})", "Stop it and start it again."),
 }
 
+_OTHER_ERROR = ("file_error", "its guest failed ({})", "Try again.")
 _Result = TypeVar("_Result")
 
 
@@ -53,10 +54,7 @@ class TreeClient:
     @classmethod
     @contextlib.asynccontextmanager
     async def connect(cls, box: BoxConfig, claim: MountedClaim, blobs: BlobStore, action: str) -> AsyncIterator[Self]:
-        """Opens a connection of its own to the guest.
-
-        When that closes the box is unfrozen, even if this server has died.
-        """
+        """Opens a new connection to the guest, which unfreezes the box when that closes, even if the server dies."""
         failure = f"Cannot {action} the files of box {box.name!r}, as"
         try:
             async with asyncio.timeout(_TIMEOUT) as deadline:
@@ -67,9 +65,7 @@ class TreeClient:
                 with contextlib.closing(link):
                     yield cls(link, box, claim, blobs, deadline)
         except Refusal as refusal:
-            code, reason, advice = _GUEST_ERRORS.get(
-                refusal.code, ("file_error", "its guest failed ({})", "Try again.")
-            )
+            code, reason, advice = _GUEST_ERRORS.get(refusal.code, _OTHER_ERROR)
             raise DeskboxError(code, f"{failure} {reason.format(refusal)}. {advice}") from None
         except ProtocolError as error:
             raise DeskboxError("guest_failed", f"{failure} its guest sent {error}. Stop it and try again.") from None

@@ -118,9 +118,8 @@ class TreeReceiver:
         """Checks an entry's pieces, and returns the bytes that it takes on a claim."""
         last, size = -1, 0
         for number, digest, length in entry.pieces:
-            _require(
-                type(number) is type(length) is int and last < number and number * SPAN < entry.size, "a bad piece"
-            )
+            _require(type(number) is type(length) is int, "a bad piece")
+            _require(last < number and number * SPAN < entry.size, "a bad piece")
             _require(bool(_DIGEST.fullmatch(digest)), "a bad digest")
             # The store is never asked, or a box could obtain another's file by naming its digest.
             _require(self._known is None or self._known.get(digest) == length, "the digest of content that it withheld")

@@ -1,5 +1,1 @@
 """The `host` image: the host's own programs, read-only, with a generated /etc and the user's toolchains."""
-
-from .image import HostImage
-
-__all__ = ["HostImage"]

@@ -63,35 +63,21 @@ class HostImage:
     def program_mounts(self, layer: Path, above: list[Path], topmost: list[str]) -> list[dict[str, Any]]:
         """Returns the steps that mount the host's programs in a box's root, with the layers `above` them."""
         system = [name for name in skeleton.SYSTEM_FOLDERS if os.path.isdir(name) and not os.path.islink(name)]
-        steps: list[dict[str, Any]] = [
-            {"kind": "bind", "source": name, "target": name, "read_only": True} for name in system
-        ]
-        steps.append(
-            {
-                "kind": "bind",
-                "source": str(self.shared_packages),
-                "target": host_packages.IN_BOX,
-                "read_only": True,
-                "optional": True,
-            }
-        )
+        steps = [read_only_bind(name, name) for name in system]
+        steps.append(read_only_bind(self.shared_packages, host_packages.IN_BOX, optional=True))
         lower = [*topmost, *(str(folder / "local") for folder in (*above, self.folder))]
-        steps.append(
-            {
-                "kind": "overlay",
-                "target": "/usr/local",
-                "lower": lower,
-                "layer": str(layer / "local"),
-                "over_host": True,
-            }
-        )
+        overlay = {"kind": "overlay", "target": "/usr/local", "lower": lower, "layer": str(layer / "local")}
+        steps.append(overlay | {"over_host": True})
         for path in self.shared:
             source = path.resolve()
-            steps.append(
-                {"kind": "bind", "source": str(source), "target": str(path), "read_only": True, "owned": True}
-                | {"optional": True, "hide": toolchains.credential_files(source)}
-            )
+            hide = toolchains.credential_files(source)
+            steps.append(read_only_bind(source, path, owned=True, optional=True, hide=hide))
         return steps
+
+
+def read_only_bind(source: Path | str, target: Path | str, **options: object) -> dict[str, Any]:
+    """Returns the step of a mount plan that bind-mounts a host path read-only."""
+    return {"kind": "bind", "source": str(source), "target": str(target), "read_only": True, **options}
 
 
 def _in_system(path: Path) -> bool:
@@ -105,6 +91,5 @@ def _search_path(present: list[Path]) -> str:
         return _in_system(entry) or any(entry.is_relative_to(path) or entry == path.parent for path in present)
 
     inherited = [entry for entry in os.environ.get("PATH", "").split(":") if entry and is_present(Path(entry))]
-    return ":".join(
-        dict.fromkeys(["/root/.local/bin", *(entry for entry in inherited if entry not in _SYSTEM_PATH), *_SYSTEM_PATH])
-    )
+    own = (entry for entry in inherited if entry not in _SYSTEM_PATH)
+    return ":".join(dict.fromkeys(["/root/.local/bin", *own, *_SYSTEM_PATH]))

@@ -38,10 +38,7 @@ class Preferences:
     """Each mirror's host and port, which boxes must be able to reach even if it is private."""
 
     def mirror(self, value: str) -> str:
-        """Records the mirrors in `value`.
-
-        Returns it without user names, passwords or queries in its URLs, and without host folders.
-        """
+        """Records the mirrors in `value`, and returns it without logins, URL queries or host folders."""
 
         def clean(url: re.Match[str]) -> str:
             with contextlib.suppress(ValueError):
@@ -123,9 +120,8 @@ def _npm(found: Preferences, path: Path) -> str:
 
 def _uv(found: Preferences, table: dict[str, Any]) -> str:
     text = _table(found, "", table, ("index-url",))
-    return text + "".join(
-        _table(found, "[[index]]", index, ("name", "url", "default")) for index in table.get("index", [])
-    )
+    indexes = (_table(found, "[[index]]", index, ("name", "url", "default")) for index in table.get("index", []))
+    return text + "".join(indexes)
 
 
 def _cargo(found: Preferences, table: dict[str, Any]) -> str:
@@ -137,9 +133,8 @@ def _cargo(found: Preferences, table: dict[str, Any]) -> str:
 
 
 def _table(found: Preferences, heading: str, table: dict[str, Any], keys: tuple[str, ...]) -> str:
-    values = {
-        key: found.mirror(value) if isinstance(value, str) else value for key in keys if (value := table.get(key))
-    }
+    present = {key: table[key] for key in keys if table.get(key)}
+    values = {key: found.mirror(value) if isinstance(value, str) else value for key, value in present.items()}
     lines = [f"{key} = {_quoted(value)}\n" for key, value in values.items() if value]
     return "".join([f"{heading}\n", *lines]) if lines else ""
 

@@ -46,10 +46,7 @@ def host_etc_files() -> list[Path]:
 
 
 def local_folders() -> list[str]:
-    """Returns the folders in the host's /usr/local.
-
-    Boxes get copies of their own, as they could not write in root's.
-    """
+    """Returns the folders in the host's /usr/local. Boxes get their own copies, as they could not write in root's."""
     found, level = [], [Path("/usr/local")]
     for _ in range(_LOCAL_DEPTH):
         level = [entry for folder in level for entry in sorted(folder.iterdir()) if _is_public_folder(entry)]
@@ -59,10 +56,8 @@ def local_folders() -> list[str]:
 
 def build(image: Path, copied: list[Path], local: list[str], files: Mapping[str, str], owner: tuple[int, int]) -> None:
     root = image / "root"
-    for folder in (
-        *(root / name for name in _FOLDERS),
-        *(image / "local" / name for name in (*_LOCAL_FOLDERS, *local)),
-    ):
+    local_paths = (image / "local" / name for name in (*_LOCAL_FOLDERS, *local))
+    for folder in (*(root / name for name in _FOLDERS), *local_paths):
         folder.mkdir(parents=True, exist_ok=True)
     for name in ("tmp", "var/tmp"):
         (root / name).mkdir()

@@ -8,13 +8,8 @@ from pathlib import Path
 
 # Files in which a toolchain's own folder can hold a registry's password.
 _CREDENTIAL_FILES = (
-    "pip.conf",
-    ".condarc",
-    "condarc",
-    "etc/npmrc",
-    "*/pip.conf",
-    "node/*/etc/npmrc",
-    "envs/*/.condarc",
+    *("pip.conf", "*/pip.conf", "etc/npmrc", "node/*/etc/npmrc"),
+    *(".condarc", "condarc", "envs/*/.condarc"),
 )
 
 

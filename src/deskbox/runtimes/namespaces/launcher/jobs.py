@@ -97,10 +97,7 @@ def _set_up_network(request: Message, record: Message) -> list[str]:
 
 
 def _nested(ids: users.IdMap, privileged: bool) -> users.IdMap:
-    """Returns the id map for the box's own namespace.
-
-    An ordinary user's outer namespace has done the mapping already.
-    """
+    """Returns the id map for the box's own namespace. An ordinary user's outer namespace has mapped them already."""
     return ids if privileged else [(inside, inside, count) for inside, _, count in ids]
 
 

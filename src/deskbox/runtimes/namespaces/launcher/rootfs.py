@@ -133,7 +133,7 @@ class RootBuilder:
         origin = _locate(self._host_root, source)
         info = os.fstat(origin)
         if stat.S_ISLNK(info.st_mode):
-            raise OSError(errno.ELOOP, "it has become a link")
+            raise OSError(errno.ELOOP, "it has become a symlink")
         tree = kernel.clone_tree(origin)
         kernel.restrict_tree(tree, read_only=read_only)
         if owned and self._privileged:
@@ -158,7 +158,7 @@ class RootBuilder:
     def _protect(self, tree: int, hide: list[str] | None = None, freeze: list[str] | None = None) -> None:
         """Covers the paths in `hide` with something empty, and makes those in `freeze` read-only."""
         hide, freeze = hide or [], freeze or []
-        # A mount point cannot be renamed. Otherwise the box could move a guarded path's folder and put another there.
+        # A mount point cannot be renamed. Otherwise the box could move a protected path's folder and put another there.
         folders = {"/".join(parts[:end]) for parts in map(_parts, hide + freeze) for end in range(1, len(parts))}
         for path in sorted(folders | set(freeze)):
             location = _locate(tree, path)

@@ -2,18 +2,15 @@
 
 import os
 import sys
-from typing import Any
 
 from ....images import layers
 from . import kernel, users
+from .jobs import JobResult, Message
 from .rootfs import mount_overlay
 
 
-def unpack(request: dict[str, Any], fds: list[int]) -> tuple[dict[str, Any], list[int]]:
-    """Unpacks a layer into `root` in the request's folder.
-
-    `fds` has the blob, and the user namespace if one is needed.
-    """
+def unpack(request: Message, fds: list[int]) -> JobResult:
+    """Unpacks a layer into `root` in the request's folder. `fds` has the blob, and any user namespace."""
     blob, *namespaces = fds
     if request["privileged"]:
         namespaces = [users.privileged_namespace(request["uids"], request["gids"])]

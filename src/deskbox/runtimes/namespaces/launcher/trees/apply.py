@@ -26,16 +26,8 @@ Step = dict[str, Any]
 
 _FORMAT = 1
 _KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
-_IN_THE_WAY = (
-    *VANISHED,
-    errno.ENOTEMPTY,
-    errno.EEXIST,
-    errno.EISDIR,
-    errno.EXDEV,
-    errno.EBUSY,
-    errno.EACCES,
-    errno.EPERM,
-)
+_NOT_ALLOWED = (errno.EBUSY, errno.EACCES, errno.EPERM)
+_IN_THE_WAY = (*VANISHED, *_NOT_ALLOWED, errno.ENOTEMPTY, errno.EEXIST, errno.EISDIR, errno.EXDEV)
 
 
 def apply(review: Review, requested: Mapping[str, str], journal: Path, *, overwrite: bool) -> dict[str, str]:
@@ -92,10 +84,7 @@ def finish(review: Review, journal: Path) -> dict[str, str]:
 
 
 def _stage(stage: int, name: str, path: str, old: Entry | None, new: Entry | None, top: os.stat_result) -> Step:
-    """Copies one proposal into the staging folder.
-
-    The step's version is that of the copy, whatever the box has by now.
-    """
+    """Copies one proposal into the staging folder. The step has the copy's version, which the box cannot change."""
     step: Step = {"path": path, "staged": name, "old": baseline.stamp(old.info if old else None), "mode": 0}
     if new is None:
         return step | {"version": version(new)}

@@ -13,10 +13,7 @@ _FORMAT = 1
 
 
 def stamp(info: os.stat_result | None) -> Stamp:
-    """Returns the metadata that shows a change of a path.
-
-    A folder has only its mode, as its content is judged path by path.
-    """
+    """Returns the metadata that shows a path's change. A folder has only its mode, as each entry has its own stamp."""
     if info is None:
         return None
     if stat.S_ISDIR(info.st_mode):
@@ -45,10 +42,7 @@ class Baseline:
         stored = self._file.read() or {}
         self.stamps: dict[str, Stamp] = stored.get("stamps", {})
         self.applied: dict[str, str] = stored.get("applied", {})
-        """The box's version of each path that was written to the host.
-
-        That path is no proposal until it changes again.
-        """
+        """The version of each path that was written to the host, which is not proposed until it changes again."""
 
     def save(self) -> None:
         self._file.write({"stamps": self.stamps, "applied": self.applied})

@@ -23,10 +23,7 @@ _FORMAT = 1
 
 
 def read_manifest(path: str) -> tuple[list[str], Manifest] | None:
-    """Returns the last snapshot's layers, and the live layer as it was then.
-
-    The manifest is a cache, and may be lost.
-    """
+    """Returns the last snapshot's layers and the live layer as it was then, or None if that cache is lost."""
     with contextlib.suppress(OSError, EOFError, ValueError, TypeError), open(path, "rb") as file:
         version, chain, manifest = marshal.loads(file.read())
         return (chain, manifest) if version == _FORMAT else None
@@ -40,10 +37,7 @@ def write_manifest(path: str, chain: list[str], manifest: Manifest) -> None:
 
 
 def capture(live: Layer, before: Manifest, root: str) -> tuple[Manifest, int | None]:
-    """Builds at `root` a layer of the changes since the last snapshot.
-
-    Returns the new manifest and the layer's size, which is None if nothing has changed.
-    """
+    """Builds a layer of the changes since `before` at `root`. Returns the new manifest, and its size or None."""
     infos, now = _scan(live)
     changed = {path for path, stamp in now.items() if before.get(path) != stamp}
     # The root's times change with each unlinked temporary file that the guest creates.

@@ -137,9 +137,8 @@ def _apply(request: Message) -> Message:
     remaining = dict(request["versions"])
     for tree in sorted(_reviewed(request), key=lambda tree: -len(tree["at"])):  # an inner mount has its own paths
         top = f"/{tree['at']}/"
-        if requested := {
-            path.removeprefix(top): remaining.pop(path) for path in list(remaining) if path.startswith(top)
-        }:
+        inside = [path for path in remaining if path.startswith(top)]
+        if requested := {path.removeprefix(top): remaining.pop(path) for path in inside}:
             reasons = apply.apply(Review(tree), requested, Path(tree["journal"]), overwrite=request["overwrite"])
             refused |= {top + path: reason for path, reason in reasons.items()}
     return {"refused": refused}
@@ -179,10 +178,7 @@ def _describe(tree: Message, pair: Pair, budget: TextBudget) -> dict[str, Any]:
 
 
 def _is_unreadable_by_box(tree: Message, entry: Entry) -> bool:
-    """Returns whether this is a host file that the box cannot read.
-
-    The box can delete it, and this job could read it.
-    """
+    """Returns whether this is a host file that the box can delete but not read, so that a diff must not show it."""
     if entry.layer.path != tree["host"] or entry.info.st_mode & stat.S_IROTH:
         return False
     return not (tree["is_reviewed"] and entry.info.st_uid == os.fstat(entry.layer.fd).st_uid)

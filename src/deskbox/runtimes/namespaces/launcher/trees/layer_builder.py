@@ -62,10 +62,7 @@ class Builder:
         os.mknod(self._target(path), stat.S_IFCHR, 0, dir_fd=self._root)
 
     def finish(self) -> None:
-        """Sets the folders' modes, times and default ACLs.
-
-        That comes last, as new entries change the times and inherit the ACLs.
-        """
+        """Sets the folders' modes, times and default ACLs, last because new entries change times and inherit ACLs."""
         for path, info, default_acl in reversed(self._folders):
             with closing(os.open(self._target(path), os.O_RDONLY, dir_fd=self._root)) as fd:
                 if default_acl:
@@ -74,10 +71,7 @@ class Builder:
                 os.utime(fd, ns=(info.st_atime_ns, info.st_mtime_ns))
 
     def _target(self, path: str) -> str:
-        """Returns a name for `path` that is short enough for a system call.
-
-        It is valid until the call after the next.
-        """
+        """Returns a name for `path` that is short enough for a system call. Only the last two names stay valid."""
         target = f"{self._name}/{path}"
         if len(os.fsencode(target)) <= kernel.MAX_PATH_BYTES:
             return target

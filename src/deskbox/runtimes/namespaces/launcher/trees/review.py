@@ -46,10 +46,7 @@ class Review:
         self.baseline.save()
 
     def _rebuild(self, own: Entry, remaining: list[Pair]) -> None:
-        """Rebuilds the box's layer with only `remaining`.
-
-        It uses no opaque folder, which would hide a discarded deletion.
-        """
+        """Rebuilds the box's layer from `remaining`, with no opaque folder, which would hide a discarded deletion."""
         staging, paths = f"{self._upper}.draft", {path for path, _, _ in remaining}
         folders = {path[:end] for path in paths for end, mark in enumerate(path) if mark == "/"}
         delete(staging)
@@ -94,10 +91,7 @@ def finish_rebuild(upper: str) -> None:
 
 
 def version(entry: Entry | None, text: str | None = None) -> str:
-    """Returns a digest of an entry's mode and content, since a box can change content and keep the times.
-
-    `text` is the content that was shown.
-    """
+    """Hashes an entry's mode and content, since a box can fake times. `text` is the content that was shown."""
     if entry is None:
         return "absent"
     mode = entry.info.st_mode
