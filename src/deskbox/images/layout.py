@@ -24,7 +24,7 @@ from .errors import pull_failure
 from .names import Name
 from .progress import Progress, Report, with_progress
 
-INSTALL_SKOPEO = "Run `sudo apt-get install skopeo` (on Fedora, `sudo dnf install skopeo`)."
+_INSTALL_SKOPEO = "Run `sudo apt-get install skopeo` (on Fedora, `sudo dnf install skopeo`)."
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _MAX_LAYERS = 127
@@ -182,7 +182,7 @@ class Layout:
 
     async def _skopeo(self, *args: str) -> bytes:
         if not shutil.which("skopeo"):
-            raise DeskboxError("runtime_unavailable", f"Images need the program skopeo. {INSTALL_SKOPEO}")
+            raise DeskboxError("runtime_unavailable", f"Images need the program skopeo. {_INSTALL_SKOPEO}")
         has_policy = any(os.path.exists(os.path.expanduser(path)) for path in _POLICIES)
         # When the file that it is given has no login for a mirror, skopeo 1.9 goes on to Docker's.
         env = os.environ | ({"DOCKER_CONFIG": str(self._folder)} if self._anonymous else {})

@@ -73,7 +73,7 @@ class HostRuntime(Runtime):
         """Does nothing, as this runtime holds no resources."""
 
     async def start(self, box: BoxConfig) -> Instance:
-        _refuse_isolation(box)
+        _require_plain_mounts(box)
         workspace = box.workspace or str(box.folder / "workspace")
         for folder in (Path(workspace), box.folder / "scratch"):
             folder.mkdir(exist_ok=True)
@@ -126,7 +126,7 @@ def _has_its_source(pid: int) -> bool:
         return False
 
 
-def _refuse_isolation(box: BoxConfig) -> None:
+def _require_plain_mounts(box: BoxConfig) -> None:
     for mount in box.mounts:
         if mount.read_only or os.path.realpath(mount.target) != mount.source:
             message = f"The host runtime cannot move {mount.source} or make it read-only. Use the namespaces runtime."

@@ -86,7 +86,7 @@ class Proposal(Difference):
     """The target, if the box's version is a symlink."""
 
 
-Refusal = Literal["changed_on_host", "changed_in_box", "blocked", "unsupported"]
+SkipReason = Literal["changed_on_host", "changed_in_box", "blocked", "unsupported"]
 
 
 class Snapshots(ABC):
@@ -138,7 +138,7 @@ class Reviews(ABC):
     @abstractmethod
     async def apply(
         self, box: BoxConfig, versions: Mapping[str, str], frozen: Frozen, *, overwrite: bool
-    ) -> Mapping[str, Refusal]:
+    ) -> Mapping[str, SkipReason]:
         """Writes these versions of proposals to the host's folders. Returns the paths that it refused, and why."""
 
     @abstractmethod

@@ -81,7 +81,6 @@ class ManagedImages:
 
 
 def has_too_many_layers(image: dict[str, Any]) -> bool:
-    """Returns whether the image has so many layers that it must be flattened."""
     return len(image["RootFS"]["Layers"]) >= MAX_LAYERS
 
 

@@ -97,7 +97,6 @@ class BoxClaims(ClaimAccess):
 
 @contextlib.asynccontextmanager
 async def terminate_on_failure(guest: GuestPod) -> AsyncIterator[None]:
-    """Terminates the pod if the block raises."""
     try:
         yield
     except BaseException:

@@ -39,16 +39,12 @@ class EmptyResponse(pydantic.BaseModel):
 
 
 class UsageResponse(pydantic.BaseModel):
-    """The guest's response to `usage`."""
-
     memory_bytes: _Count
     cpu_seconds: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
     processes: _Count
 
 
 class DiskResponse(pydantic.BaseModel):
-    """The guest's response to `disk`."""
-
     bytes: _Count
 
 

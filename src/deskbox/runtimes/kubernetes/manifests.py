@@ -18,7 +18,7 @@ GRACE_SECONDS = 10
 
 _NOBODY = 65532
 _CLAIMS = "/.deskbox-claims"
-# What the kit takes of a pod's own disk, with room to spare.
+# What the kit takes of a pod's own disk, with a margin.
 _KIT_MB = 128
 # A quota can demand limits of every container, and a box's own may be too tight to make the kit in.
 _HELPER_LIMITS = {"memory_mb": 256, "cpus": 1}

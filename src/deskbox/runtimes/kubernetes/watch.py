@@ -26,7 +26,6 @@ class PodState:
         self.body: Object = {"metadata": {}, "spec": {}, "status": {}}
         self.is_gone = False
         self.is_deleted_by_us = False
-        """Whether this server deleted the pod."""
         self.first_seen_at: float | None = None
         """When the pod was first seen. A later listing that lacks it means that it is gone."""
         self._changed = asyncio.Event()

@@ -12,7 +12,7 @@ from ...base.errors import DeskboxError
 from ...images.names import HOST_IMAGE
 from ...transport import plain
 from ..box_config import BoxConfig
-from ..snapshots import Frozen, Proposal, Question, Refusal, Reviews
+from ..snapshots import Frozen, Proposal, Question, Reviews, SkipReason
 from . import disks, mounts
 from .host_image import skeleton
 from .host_image.image import HostImage
@@ -137,10 +137,10 @@ class BoxTrees(Reviews):
 
     async def apply(
         self, box: BoxConfig, versions: Mapping[str, str], frozen: Frozen, *, overwrite: bool
-    ) -> Mapping[str, Refusal]:
+    ) -> Mapping[str, SkipReason]:
         async with frozen():
             result = await self.run_task("apply", box, versions=versions, overwrite=overwrite)
-        refused: dict[str, Refusal] = result["refused"]
+        refused: dict[str, SkipReason] = result["refused"]
         return refused
 
     async def discard(self, box: BoxConfig, paths: Sequence[str]) -> None:

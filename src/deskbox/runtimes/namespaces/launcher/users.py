@@ -65,8 +65,7 @@ def unprivileged_namespace(uids: IdMap, gids: IdMap) -> int:
 
 
 def owner_as_root(owner: int, ids: IdMap) -> IdMap:
-    """Returns the map for a mount in which the folder's owner appears as the box's root, and so owns what the box
-    creates.
+    """Returns the map for a mount in which the folder's owner appears as the box's root, owning what it creates.
 
     Other ids stay as they are, except the host's root, under whose id the box must not create files.
     """

@@ -1,4 +1,4 @@
-"""Writing a box's proposals to the machine's folder.
+"""Writing a box's proposals to the host's folder.
 
 All new content is first staged in that folder, and a journal then says what to rename. Without a complete journal
 the next job undoes the staging, and with one it finishes the renames.
@@ -71,8 +71,8 @@ def finish(review: Review, journal: Path) -> dict[str, str]:
         # What is in a folder goes before the folder does, and comes after.
         removals = [(step, _remove) for step in reversed(plan["steps"])]
         for step, action in removals + [(step, _move_into_place) for step in plan["steps"] if step["mode"]]:
-            if step["path"] not in refused and (refusal := _attempt(action, host.fd, stage, step)):
-                refused[step["path"]] = refusal
+            if step["path"] not in refused and (reason := _attempt(action, host.fd, stage, step)):
+                refused[step["path"]] = reason
         for step in reversed(plan["steps"]):
             if step["path"] not in refused:
                 _record_applied(review, step)
@@ -109,13 +109,13 @@ def _attempt(action: Any, root: int, stage: int, step: Step) -> str | None:
     folder, _, name = step["path"].rpartition("/")
     try:
         with closing(kernel.open_beneath(root, folder, os.O_PATH | os.O_DIRECTORY, same_mount=True)) as parent:
-            refusal: str | None = action(parent, name, stage, step)
+            reason: str | None = action(parent, name, stage, step)
     except OSError as error:
         if error.errno not in _IN_THE_WAY:
             raise
         # Nothing to remove is no failure, and a second run finds the folder gone too.
         return None if action is _remove and error.errno in VANISHED else "blocked"
-    return refusal
+    return reason
 
 
 def _remove(parent: int, name: str, stage: int, step: Step) -> str | None:
