@@ -38,12 +38,12 @@ _QUOTA_LAG_SECONDS = 4
 _MAX_RESPONSE_BYTES = 32 << 20
 _WATCH_SECONDS = 120
 _ONLY_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
-
-_Result = TypeVar("_Result")
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _DEFAULT_KUBECONFIG = "~/.kube/config"
 # A credential plug-in may be waiting for a person to sign in.
 _SIGN_IN_TIMEOUT = 120
+
+_Result = TypeVar("_Result")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -142,10 +142,7 @@ class ApiError(DeskboxError):
         if self.http_status == 401:
             return "runtime_unavailable", "Kubernetes does not accept our credentials. Renew them, as for kubectl."
         if self.http_status == 403 and " cannot " in reason:
-            return (
-                "runtime_unavailable",
-                f"Kubernetes refused: {reason}. `deskbox doctor` lists the missing permissions.",
-            )
+            return "runtime_unavailable", f"Kubernetes refused: {reason}. `deskbox doctor` checks RBAC permissions."
         if self.http_status in (403, 422):
             return "invalid_request", f"Kubernetes refused: {reason}. Change the box's limits or runtime_options."
         return "runtime_unavailable", f"Kubernetes answered: {reason}. Try again, or run `deskbox doctor`."

@@ -43,9 +43,7 @@ async def examine(settings: Settings) -> list[Finding]:
         fix = "Bind a Role with those RBAC permissions, or set DESKBOX_KUBE_NAMESPACE."
         findings.append(Finding("rights", "failed", detail, fix))
     else:
-        findings.append(
-            Finding("rights", "ok", f"every RBAC permission that is needed, in the namespace {api.namespace}")
-        )
+        findings.append(Finding("rights", "ok", f"the needed RBAC permissions, in the namespace {api.namespace}"))
     if settings.kube_allow_open_network:
         detail = "not checked, so boxes may reach whatever a pod can"
         fix = f"Unset {OPEN_NETWORK_SETTING} where the cluster enforces it."
