@@ -12,7 +12,7 @@ import pytest
 
 from deskbox.base.settings import Settings
 from deskbox.conformance.harness import OWNER, Harness
-from deskbox.runtimes.docker.managed_images import MOST_LAYERS
+from deskbox.runtimes.docker.managed_images import MAX_LAYERS
 from deskbox.state.spec import BoxSpec
 
 from .support import internet, oci, roots, runtimes
@@ -302,7 +302,7 @@ def test_the_engine_pulls_with_the_users_credentials_and_only_what_we_brought_is
 
 def test_a_container_can_be_replaced_more_often_than_an_engine_stacks_layers(docker_server, engine, tmp_path):
     with oci.Registry(tmp_path / "registry", prefix=engine.in_its_network) as registry:
-        image = registry.push("deep", *(oci.layer((f"n{number}",)) for number in range(MOST_LAYERS - 2)), Env=["A=1"])
+        image = registry.push("deep", *(oci.layer((f"n{number}",)) for number in range(MAX_LAYERS - 2)), Env=["A=1"])
         server = docker_server()
         box = server.create(image=image, network="none")
     box.says("rm /n0; echo kept > file")

@@ -21,11 +21,11 @@ from .support.snapshots import changes, delete_snapshots, fork, roll_back, take
 
 pytestmark = pytest.mark.xdist_group("docker")
 
-MOST_LAYERS = 3
+MAX_LAYERS = 3
 WITH_FEW_LAYERS = f"""
 import runpy
-from deskbox.runtimes.docker import own_images
-own_images.MOST_LAYERS = {MOST_LAYERS}
+from deskbox.runtimes.docker import managed_images
+managed_images.MAX_LAYERS = {MAX_LAYERS}
 runpy.run_module("deskbox", run_name="__main__")
 """
 
@@ -70,12 +70,12 @@ def depth(engine, box):
 def test_rollbacks_do_not_pile_up_layers_and_an_images_volumes_are_left_out(server, engine):
     engine.add_image("given", roots.busybox(), "ENV A=1", "VOLUME /data")
     box = server.create(image="given")
-    for number in range(MOST_LAYERS):
+    for number in range(MAX_LAYERS):
         box.says(f"echo {number} | tee -a log > /data/last")
         snapshot = take(box)
         box.says("echo lost >> log; echo kept >> /data/last")
         assert roll_back(box, snapshot, keep=False)["left_out"][1:] == ["the image's volume /data"]
-        assert depth(engine, box) < MOST_LAYERS
+        assert depth(engine, box) < MAX_LAYERS
     assert box.says("echo $A $(cat log /data/last)") == "1 0 1 2 2 kept"
     assert changes(box) == {"/workspace/log": "added"}
 
