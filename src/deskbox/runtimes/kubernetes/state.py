@@ -1,4 +1,4 @@
-"""What the kubernetes runtime writes down in DESKBOX_HOME. The boxes' files are the cluster's."""
+"""What the kubernetes runtime records in DESKBOX_HOME. The boxes' files are in the cluster."""
 
 import asyncio
 import dataclasses
@@ -6,43 +6,42 @@ import secrets
 from pathlib import Path
 from typing import Any, Self
 
-from ...base import state_file
+from ...base.state_file import StateFile
+from ..labels import HOME_LABEL, home_label
 
 ROLE_LABEL, VOLUME_LABEL, FORMAT_LABEL = "deskbox.role", "deskbox.volume", "deskbox.format"
 INSTALLATION_LABEL = "deskbox.installation"
-"""Unlike the home's label it stays when the home moves, so it is for finding things and never for sweeping them."""
+"""Unlike HOME_LABEL, this label stays when the home moves, so it is for finding objects and never for sweeping them."""
 FORMAT = 1
-"""Of these files, and of the objects in the cluster."""
+"""The format of the runtime's state files, and of its objects in the cluster."""
 
 _FILE = "kubernetes.json"
 
 
 class Installation:
-    """Tells this home's objects from all else in the namespace."""
+    """The identity that tells this home's objects from all else in the namespace."""
 
     def __init__(self, home: Path) -> None:
-        if (stored := state_file.read(home / _FILE, FORMAT)) is None:
-            state_file.write(home / _FILE, FORMAT, stored := {"id": secrets.token_hex(4)})
+        file = StateFile(home / _FILE, FORMAT)
+        if (stored := file.read()) is None:
+            stored = {"id": secrets.token_hex(4)}
+            file.save(stored)
         self.id: str = stored["id"]
-        self.label = state_file.home_label(self.id, home)
-        self.selector, self.wider_selector = f"{state_file.HOME_LABEL}={self.label}", f"{INSTALLATION_LABEL}={self.id}"
-        self._our_names = f"deskbox-{secrets.token_hex(3)}"
+        self.label = home_label(self.id, home)
+        self.selector = f"{HOME_LABEL}={self.label}"
+        self.installation_selector = f"{INSTALLATION_LABEL}={self.id}"
+        self._name_prefix = f"deskbox-{secrets.token_hex(3)}"
 
     def new_name(self) -> str:
-        """Not the box's, as a pod and its claim can be made before anybody asks for them."""
-        return self._our_names + secrets.token_hex(5)
+        """Returns a random name for a new object, as the warm pool creates objects before their box exists."""
+        return self._name_prefix + secrets.token_hex(5)
 
-    def is_from_an_earlier_server(self, name: str) -> bool:
-        return not name.startswith(self._our_names)
+    def is_from_earlier_server(self, name: str) -> bool:
+        return not name.startswith(self._name_prefix)
 
     def metadata(self, name: str, role: str, labels: dict[str, str] | None = None) -> dict[str, Any]:
-        ours = {
-            INSTALLATION_LABEL: self.id,
-            state_file.HOME_LABEL: self.label,
-            ROLE_LABEL: role,
-            FORMAT_LABEL: str(FORMAT),
-        }
-        return {"name": name, "labels": {"app.kubernetes.io/managed-by": "deskbox"} | ours | (labels or {})}
+        standard = {INSTALLATION_LABEL: self.id, HOME_LABEL: self.label, ROLE_LABEL: role, FORMAT_LABEL: str(FORMAT)}
+        return {"name": name, "labels": {"app.kubernetes.io/managed-by": "deskbox"} | standard | (labels or {})}
 
 
 def is_known_format(metadata: dict[str, Any]) -> bool:
@@ -50,27 +49,30 @@ def is_known_format(metadata: dict[str, Any]) -> bool:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Page:
-    """One box's. Each thing is written here before anything depends on it, so a crash loses nothing."""
+class BoxState:
+    """The stored state of one box. The field names are the keys in its file.
+
+    Each fact is recorded here before anything depends on it, so a crash loses nothing.
+    """
 
     claim: str | None = None
     claim_mb: int = 0
     has_files: bool = False
-    """A pod has run on its claim, so another claim will not do."""
+    """Whether a pod has run on the claim, so that another claim will not do."""
     pod: str | None = None
     run: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """What its last start gave it, the pod's keys among that."""
+    """What the box's last start gave it, including the pod's keys."""
     may_be_paused: bool = False
     disk_bytes: int = 0
-    """As last measured."""
+    """The disk usage, as last measured."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        return cls(**state_file.read(folder / _FILE, FORMAT) or {})
+        return cls(**StateFile(folder / _FILE, FORMAT).read() or {})
 
     @classmethod
     async def change(cls, folder: Path, **changes: Any) -> Self:
         before = cls.read(folder)
         if (changed := dataclasses.replace(before, **changes)) != before:
-            await asyncio.to_thread(state_file.write, folder / _FILE, FORMAT, dataclasses.asdict(changed))
+            await asyncio.to_thread(StateFile(folder / _FILE, FORMAT).save, dataclasses.asdict(changed))
         return changed

@@ -11,13 +11,13 @@ from typing import Any
 from ...base.settings import Settings
 from ...guest.shared.locations import KIT
 from .. import mount_protection
-from ..interface import BoxConfig, Mount
-from .host_image import HostImage
+from ..box_config import BoxConfig, Mount
+from .host_image.image import HostImage, read_only_bind
 
 Step = dict[str, Any]
 
 _SMALL_TMPFS_MB = 64
-_MOST_LINKS = 40
+_MAX_SYMLINKS = 40
 
 
 def plan(
@@ -27,12 +27,13 @@ def plan(
     host_image: HostImage | None,
     kit_folder: Path,
     cgroup_views: dict[str, str],
-    folders: list[mount_protection.Guarded],
+    folders: list[mount_protection.ProtectedMount],
     base: Mapping[str, list[str]],
 ) -> list[Step]:
-    """`layers` are the image's, from the top down. They lie on `host_image`, if that is given.
+    """Returns the steps that build the box's root.
 
-    `base` has, for each tree, the layers of the snapshot that lie on them.
+    `layers` are the image's, from the top down, and lie on `host_image` if that is given. `base` has, for each tree,
+    the snapshot layers that lie on them.
     """
     layer = box.folder / "layer"
     lower = [folder / "root" for folder in (*layers, *([host_image.folder] if host_image else []))]
@@ -40,11 +41,9 @@ def plan(
     memory_mb = int(box.limits.get("memory_mb", 8192))
     programs = host_image.program_mounts(layer, layers, base.get("local", [])) if host_image else []
     for step in programs:
-        step["hide"] = [
-            *step.get("hide", []),
-            *mount_protection.secrets_in(Path(step.get("source", step["target"])), settings),
-        ]
-    given = [
+        secrets = mount_protection.secrets_in(Path(step.get("source", step["target"])), settings)
+        step["hide"] = [*step.get("hide", []), *secrets]
+    requested = [
         *(_host_folder(folder, layer) for folder in folders),
         *(
             {"kind": "volume", "folder": str(volume_folder(settings, volume.name))}
@@ -52,8 +51,8 @@ def plan(
             for volume in box.volumes
         ),
     ]
-    for step in given:
-        step["target"] = _through_links(step["target"], lower)
+    for step in requested:
+        step["target"] = _resolve_image_symlinks(step["target"], lower)
     return [
         {
             "kind": "overlay",
@@ -61,18 +60,15 @@ def plan(
             "lower": list(map(str, [*base.get("root", []), box.folder / "identity", *lower])),
             "layer": str(layer / "root"),
         },
-        {"kind": "bind", "source": str(kit_folder), "target": KIT, "read_only": True},
+        read_only_bind(kit_folder, KIT),
         _tmpfs("/run", min(_SMALL_TMPFS_MB, memory_mb // 8), "755"),
         *([] if host_image else [_tmpfs("/run/lock", 1, "1777")]),
         _tmpfs("/dev/shm", memory_mb // 2, "1777"),
         _tmpfs("/sys", 1, "755"),
-        {"kind": "bind", "source": "/sys/devices/system/cpu", "target": "/sys/devices/system/cpu", "read_only": True},
-        *(
-            {"kind": "bind", "source": source, "target": target, "read_only": True}
-            for target, source in cgroup_views.items()
-        ),
+        read_only_bind("/sys/devices/system/cpu", "/sys/devices/system/cpu"),
+        *(read_only_bind(source, target) for target, source in cgroup_views.items()),
         *programs,
-        *sorted(given, key=lambda step: step["target"]),
+        *sorted(requested, key=lambda step: step["target"]),
     ]
 
 
@@ -88,7 +84,7 @@ def review_name(mount: Mount) -> str:
     return "review-" + hashlib.sha256(os.fsencode(f"{mount.source}\0{mount.target}")).hexdigest()[:12]
 
 
-def _host_folder(folder: mount_protection.Guarded, layer: Path) -> Step:
+def _host_folder(folder: mount_protection.ProtectedMount, layer: Path) -> Step:
     mount = folder.mount
     if mount.review:
         step = {"kind": "review", "source": mount.source, "target": mount.target, "hide": folder.hide}
@@ -104,15 +100,15 @@ def _host_folder(folder: mount_protection.Guarded, layer: Path) -> Step:
     }
 
 
-def _through_links(target: str, lower: list[Path]) -> str:
-    """The image's own links, such as /bin to usr/bin, are followed. One that a box made is moved out of the way."""
-    path, left = "/", target.split("/")
-    for _ in range(_MOST_LINKS + len(left)):
-        if not left:
+def _resolve_image_symlinks(target: str, lower: list[Path]) -> str:
+    """Resolves the image's symlinks in a target, such as /bin to usr/bin. The box's own are later moved aside."""
+    path, remaining = "/", target.split("/")
+    for _ in range(_MAX_SYMLINKS + len(remaining)):
+        if not remaining:
             break
-        path = posixpath.normpath(posixpath.join(path, left.pop(0)))
+        path = posixpath.normpath(posixpath.join(path, remaining.pop(0)))
         top = next((entry for layer in lower if os.path.lexists(entry := f"{layer}{path}")), "")
         with contextlib.suppress(OSError):
-            left = os.readlink(top).split("/") + left
-            path = "/" if not left[0] else posixpath.dirname(path)
-    return target if left or mount_protection.is_reserved(path) else path
+            remaining = os.readlink(top).split("/") + remaining
+            path = "/" if not remaining[0] else posixpath.dirname(path)
+    return target if remaining or mount_protection.is_reserved(path) else path

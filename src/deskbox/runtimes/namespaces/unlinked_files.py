@@ -3,15 +3,16 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterable
 from pathlib import Path
 
+from ..local import ProcessTree
 
-def held_by(pids: Iterable[int]) -> int:
-    """Only what lies on the box's overlays counts: mounted folders and those in memory are not its disk."""
+
+def bytes_held_by(tree: ProcessTree) -> int:
+    """Returns the bytes of deleted files that the box's processes hold open on its own overlays."""
     sizes: dict[tuple[int, int], int] = {}
     overlays: set[bytes] = set()
-    for pid in pids:
+    for pid in (process.pid for process in tree.descendants()):
         with contextlib.suppress(OSError):  # it has ended, or is a user's whom we may not look at
             overlays = overlays or _overlays(pid)
             for fd in os.listdir(f"/proc/{pid}/fd"):
@@ -23,7 +24,7 @@ def held_by(pids: Iterable[int]) -> int:
 
 
 def _overlays(pid: int) -> set[bytes]:
-    """A mounted folder may lie on an overlay of the machine's, but ours alone were mounted by descriptor."""
+    """Returns the mount ids of the box's own overlays, which unlike the host's were mounted by descriptor."""
     lines = Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines()
     return {line.split()[0] for line in lines if b" - overlay " in line and b",upperdir=/proc/self/fd/" in line}
 

@@ -30,13 +30,15 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE--
 
 @dataclasses.dataclass
 class Preferences:
+    """The configuration files and environment variables that carry the user's settings into a box."""
+
     files: dict[str, str] = dataclasses.field(default_factory=dict)
     env: dict[str, str] = dataclasses.field(default_factory=dict)
     mirrors: set[tuple[str, int]] = dataclasses.field(default_factory=set)
     """Each mirror's host and port, which boxes must be able to reach even if it is private."""
 
     def mirror(self, value: str) -> str:
-        """`value` without user names, passwords or queries in its URLs, and without folders of the machine."""
+        """Records the mirrors in `value`, and returns it without logins, URL queries or host folders."""
 
         def clean(url: re.Match[str]) -> str:
             with contextlib.suppress(ValueError):
@@ -47,7 +49,7 @@ class Preferences:
         return " ".join(_URL.sub(clean, word) for word in value.split() if not word.startswith(("file:", "/")))
 
     def certificates(self, name: str, source: str) -> str:
-        """Where a box finds the certificates in the file `source`, which may also hold a key that must stay here."""
+        """Copies the certificates of the file `source`, but no key that it may hold. Returns their path in a box."""
         bundle = "".join(_CERTIFICATE.findall(_read(Path(source))))
         if not bundle:
             return ""
@@ -92,15 +94,15 @@ def _git(environ: Mapping[str, str]) -> str:
 
 
 def _pip(found: Preferences, paths: list[Path]) -> str:
-    given: dict[str, str] = {}
+    options: dict[str, str] = {}
     for path in paths:
         parser = configparser.RawConfigParser(strict=False)
         with contextlib.suppress(configparser.Error):
             parser.read_string(_read(path))
         for section in filter(parser.has_section, ("global", "install")):
-            given |= {key.replace("_", "-"): value for key, value in parser.items(section)}
-    values = {key: found.mirror(given.get(key, "")) for key in ("index-url", "extra-index-url", "trusted-host")}
-    values["cert"] = found.certificates("pip", given.get("cert", ""))
+            options |= {key.replace("_", "-"): value for key, value in parser.items(section)}
+    values = {key: found.mirror(options.get(key, "")) for key in ("index-url", "extra-index-url", "trusted-host")}
+    values["cert"] = found.certificates("pip", options.get("cert", ""))
     lines = [f"{key} = {value}\n" for key, value in values.items() if value]
     return "".join(["[global]\n", *lines]) if lines else ""
 
@@ -118,9 +120,8 @@ def _npm(found: Preferences, path: Path) -> str:
 
 def _uv(found: Preferences, table: dict[str, Any]) -> str:
     text = _table(found, "", table, ("index-url",))
-    return text + "".join(
-        _table(found, "[[index]]", index, ("name", "url", "default")) for index in table.get("index", [])
-    )
+    indexes = (_table(found, "[[index]]", index, ("name", "url", "default")) for index in table.get("index", []))
+    return text + "".join(indexes)
 
 
 def _cargo(found: Preferences, table: dict[str, Any]) -> str:
@@ -132,9 +133,8 @@ def _cargo(found: Preferences, table: dict[str, Any]) -> str:
 
 
 def _table(found: Preferences, heading: str, table: dict[str, Any], keys: tuple[str, ...]) -> str:
-    values = {
-        key: found.mirror(value) if isinstance(value, str) else value for key in keys if (value := table.get(key))
-    }
+    present = {key: table[key] for key in keys if table.get(key)}
+    values = {key: found.mirror(value) if isinstance(value, str) else value for key, value in present.items()}
     lines = [f"{key} = {_quoted(value)}\n" for key, value in values.items() if value]
     return "".join([f"{heading}\n", *lines]) if lines else ""
 

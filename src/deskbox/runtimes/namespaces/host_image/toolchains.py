@@ -8,22 +8,19 @@ from pathlib import Path
 
 # Files in which a toolchain's own folder can hold a registry's password.
 _CREDENTIAL_FILES = (
-    "pip.conf",
-    ".condarc",
-    "condarc",
-    "etc/npmrc",
-    "*/pip.conf",
-    "node/*/etc/npmrc",
-    "envs/*/.condarc",
+    *("pip.conf", "*/pip.conf", "etc/npmrc", "node/*/etc/npmrc"),
+    *(".condarc", "condarc", "envs/*/.condarc"),
 )
 
 
 @dataclasses.dataclass
 class Toolchains:
+    """The paths and environment variables that make the user's toolchains work in a box."""
+
     shared: list[Path] = dataclasses.field(default_factory=list)
-    """Mounted read-only at the same path."""
+    """Paths that are mounted read-only at the same place."""
     copied: list[Path] = dataclasses.field(default_factory=list)
-    """Small things that the toolchain must be able to rewrite."""
+    """Small files and folders that are copied, as the toolchain must be able to rewrite them."""
     env: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def share(self, *paths: Path) -> None:
@@ -71,7 +68,8 @@ def _find_go(found: Toolchains, search_path: str, gopath: Path | None) -> None:
         root = Path(program).resolve().parent.parent
         if (root / "src/runtime").is_dir():
             found.share(root)
-            found.copy(*([Path(program)] if Path(program).is_symlink() else []))
+            if Path(program).is_symlink():
+                found.copy(Path(program))
         found.env["GOBIN"] = "/root/.local/bin"
     if gopath:
         found.share(gopath / "bin")

@@ -1,4 +1,4 @@
-"""Its one argument is the socket on which the server sends a new socket for each job. It ends with the server."""
+"""The launcher's entry point. Its argument is the socket on which the server sends one for each job, until it exits."""
 
 import contextlib
 import os
@@ -9,23 +9,31 @@ import traceback
 from typing import NoReturn
 
 from ....base import workers
+from ....base.state_file import StateFileError
 from . import jobs
 
 
-def unpack(request: jobs.Message, fds: list[int]) -> jobs.Answer:
-    """Imported late, so that starting a box does not fork the weight of the archive libraries."""
+def unpack(request: jobs.Message, fds: list[int]) -> jobs.JobResult:
+    """Runs the job `unpack`. It is imported late, so that starting a box does not fork the archive libraries."""
     from . import unpack_layer
 
     return unpack_layer.unpack(request, fds)
 
 
-def trees(request: jobs.Message, fds: list[int]) -> jobs.Answer:
-    from ..trees.jobs import work
+def trees(request: jobs.Message, fds: list[int]) -> jobs.JobResult:
+    from .trees.jobs import work
 
     return work(request, fds)
 
 
-_JOBS = {job.__name__: job for job in (jobs.make_user_namespace, jobs.start, jobs.listen, jobs.run, unpack, trees)}
+_JOBS = {
+    "make_user_namespace": jobs.make_user_namespace,
+    "start": jobs.start,
+    "listen": jobs.listen,
+    "run": jobs.run,
+    "unpack": unpack,
+    "trees": trees,
+}
 
 
 def _do_job(channel: socket.socket) -> NoReturn:
@@ -33,11 +41,14 @@ def _do_job(channel: socket.socket) -> NoReturn:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         request, fds = workers.receive_message(channel)
         try:
-            answer, fds = _JOBS[request["job"]](request, fds)
-        except (OSError, RuntimeError) as error:
+            response, fds = _JOBS[request["job"]](request, fds)
+        except (OSError, RuntimeError, StateFileError) as error:
             print(f"{request['job']}: {error!r}", file=sys.stderr, flush=True)
-            answer, fds = {"error": getattr(error, "strerror", None) or str(error)}, []
-        workers.send_message(channel, answer, fds)
+            reason = getattr(error, "strerror", None) or str(error)
+            if isinstance(error, StateFileError):
+                reason = reason.removesuffix(".")  # the server ends the sentence
+            response, fds = {"error": reason}, []
+        workers.send_message(channel, response, fds)
     except Exception:
         traceback.print_exc()
     finally:

@@ -1,0 +1,57 @@
+"""The description of a box that a runtime is given."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..egress.policy import NetworkPolicy
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Mount:
+    """A bind mount of a host path in a box."""
+
+    source: str
+    """A path on the host, with its symlinks resolved."""
+    target: str
+    read_only: bool = False
+    review: bool = False
+    """Whether the box's writes wait with its own files for review. Only a runtime that has `reviews` is given this."""
+
+    @property
+    def writes_through(self) -> bool:
+        """Whether the box's writes reach the host at once."""
+        return not (self.read_only or self.review)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Volume:
+    """Files that outlive every box. A new one starts as a copy of what the image has at its target."""
+
+    name: str
+    target: str
+    read_only: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxConfig:
+    """All that a runtime needs to know about one box."""
+
+    id: str
+    name: str
+    folder: Path
+    """The box's own folder in DESKBOX_HOME. It exists, and is the runtime's to fill."""
+    image: str | None = None
+    """The image's id in the runtime's `images`. None if the runtime has no images, or the box has never started."""
+    workspace: str | None = None
+    """The target of one of the mounts, or None for a private workspace."""
+    mounts: tuple[Mount, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    network: NetworkPolicy = dataclasses.field(default_factory=NetworkPolicy)
+    limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    """The limits that apply and that the runtime declares, out of `memory_mb`, `cpus`, `processes` and `disk_mb`."""
+    requested_limits: frozenset[str] = frozenset()
+    """The names of the limits that were asked for, as opposed to defaults."""
+    runtime_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The template's options, overridden by the box's. Before a start they pass `Runtime.check_options`."""
