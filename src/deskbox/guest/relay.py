@@ -1,4 +1,4 @@
-"""Joins its standard streams to the guest's socket, for a runtime that can reach a box only by running a program.
+"""Connects stdin and stdout to the guest's socket, for a runtime that can reach a box only by running a program.
 
 The name of this module is part of the protocol: a server also runs it in boxes that an earlier release started, from
 that release's kit. That is why it is not in `programs`.

@@ -1,4 +1,4 @@
-"""Many requests on one connection. Everything that arrives here is hostile."""
+"""Multiplexes requests on one connection to a guest. Nothing that the guest sends is trusted."""
 
 import asyncio
 import dataclasses
@@ -12,7 +12,7 @@ from ..guest.shared.protocol import ProtocolError, Refusal
 
 # Above the most commands that a box may run, so that a box at that limit can still be read and signalled.
 MAX_CHANNELS = 2048
-_LONGEST_REFUSAL = 500
+_MAX_ERROR_LENGTH = 500
 _HANDSHAKE_TIMEOUT = 20
 
 Fields = dict[str, Any]
@@ -32,7 +32,7 @@ class Secured:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """For asyncio's `create_connection`."""
+        """The keyword arguments for asyncio's `create_connection`."""
         tls = {"ssl": self.context, "server_hostname": self.server_name, "ssl_handshake_timeout": _HANDSHAKE_TIMEOUT}
         return {"sock": self.raw, **tls}
 
@@ -44,8 +44,8 @@ class Channel:
         self._link = link
         self._number = number
         self.timeout = timeout
-        self.is_handed_on = False
-        """Something else will cancel it, so the end of its `with` block does not."""
+        self.is_detached = False
+        """Whether a new owner will cancel the request, so that the end of the `with` block must not."""
         self._changed = asyncio.Event()
         self._inbox = bytearray()
         self._inbox_ended = False
@@ -56,7 +56,7 @@ class Channel:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self.is_handed_on:
+        if not self.is_detached:
             self.cancel()
 
     def cancel(self) -> None:
@@ -70,7 +70,7 @@ class Channel:
         return cast(tuple[Fields, bytes], self._outcome)
 
     async def receive(self) -> bytes:
-        """The next bytes from the guest, or none once it has answered or ended its stream."""
+        """Returns the next bytes from the guest, or b"" once it has replied or ended its stream."""
         await self._until(lambda: bool(self._inbox) or self._inbox_ended or self._outcome is not None)
         if not self._inbox:
             if not self._inbox_ended:
@@ -83,7 +83,7 @@ class Channel:
         return data
 
     async def send(self, data: bytes) -> None:
-        """Raises the guest's refusal as soon as it arrives. After any other answer, data is dropped."""
+        """Sends data. An error reply is raised as soon as it arrives; after any other reply, data is dropped."""
         for start in range(0, len(data), protocol.CHUNK):
             await self._until(self._may_send)
             if self._outcome is not None:
@@ -100,8 +100,8 @@ class Channel:
 
     def _may_send(self) -> bool:
         # Holding bulk back while the socket is full keeps control frames from queueing behind it.
-        has_room = self._unacknowledged <= protocol.WINDOW - protocol.CHUNK and not self._link.congested
-        return has_room or self._outcome is not None
+        has_window = self._unacknowledged <= protocol.WINDOW - protocol.CHUNK and not self._link.congested
+        return has_window or self._outcome is not None
 
     async def _until(self, predicate: Callable[[], bool]) -> None:
         if not predicate():
@@ -136,12 +136,14 @@ class Channel:
 
 
 def plain(value: object) -> str:
-    """Text from a guest ends up in logs and on terminals."""
-    text = value[:_LONGEST_REFUSAL] if isinstance(value, str) else ""
+    """Shortens untrusted text and replaces its control characters, so that it is safe in logs and on terminals."""
+    text = value[:_MAX_ERROR_LENGTH] if isinstance(value, str) else ""
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
 class Link(asyncio.Protocol):
+    """One connection to a guest. It closes at the first violation of the protocol."""
+
     def __init__(self, on_lost: Callable[["Link"], None]) -> None:
         self.congested = False
         self.closed = False
@@ -164,7 +166,7 @@ class Link(asyncio.Protocol):
         return link
 
     def open(self, op: str, args: Fields, timeout: float | None) -> Channel:
-        """Each wait on the channel raises TimeoutError after `timeout` seconds without progress."""
+        """Sends a request. Each wait on its channel raises TimeoutError after `timeout` seconds without progress."""
         if self.closed:
             raise LinkLostError
         if len(self._channels) >= MAX_CHANNELS:

@@ -9,7 +9,7 @@ from .multiplexer import Channel, LinkLostError
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
-_carrying: set[asyncio.Task[None]] = set()
+_tasks: set[asyncio.Task[None]] = set()
 
 
 async def stream_over(channel: Channel) -> Stream:
@@ -19,7 +19,7 @@ async def stream_over(channel: Channel) -> Stream:
     except BaseException:
         channel.cancel()
         raise
-    channel.timeout, channel.is_handed_on = None, True
+    channel.timeout, channel.is_detached = None, True
     reader = asyncio.StreamReader()
     reader.feed_data(first[1:])
     protocol = asyncio.StreamReaderProtocol(reader)
@@ -31,21 +31,21 @@ class _Tunnel(asyncio.Transport):
         super().__init__()
         self._channel, self._protocol = channel, protocol
         self._unsent = bytearray()
-        self._has_news, self._may_read = asyncio.Event(), asyncio.Event()
-        self._ended = self._closing = self._holding_back = False
+        self._has_unsent, self._may_read = asyncio.Event(), asyncio.Event()
+        self._ended = self._closing = self._is_paused = False
         self._may_read.set()
         protocol.connection_made(self)
-        self._task = asyncio.create_task(self._carry())
+        self._task = asyncio.create_task(self._relay())
         self._task.add_done_callback(self._finish)
-        _carrying.add(self._task)
+        _tasks.add(self._task)
 
-    async def _carry(self) -> None:
+    async def _relay(self) -> None:
         async with asyncio.TaskGroup() as both:
             both.create_task(self._send())
             both.create_task(self._receive())
 
     def _finish(self, task: asyncio.Task[None]) -> None:
-        _carrying.discard(task)
+        _tasks.discard(task)
         self._closing = True
         self._channel.cancel()
         broken = task.cancelled() or task.exception()
@@ -53,13 +53,13 @@ class _Tunnel(asyncio.Transport):
 
     async def _send(self) -> None:
         while self._unsent or not self._ended:
-            await self._has_news.wait()
-            self._has_news.clear()
+            await self._has_unsent.wait()
+            self._has_unsent.clear()
             while data := bytes(self._unsent):
                 self._unsent.clear()
                 await self._channel.send(data)
-            if self._holding_back:
-                self._holding_back = False
+            if self._is_paused:
+                self._is_paused = False
                 self._protocol.resume_writing()
         self._channel.end()
 
@@ -78,9 +78,9 @@ class _Tunnel(asyncio.Transport):
     def write(self, data: Any) -> None:
         if not (self._ended or self._closing):
             self._unsent += data
-            self._has_news.set()
-            if len(self._unsent) > CHUNK and not self._holding_back:
-                self._holding_back = True
+            self._has_unsent.set()
+            if len(self._unsent) > CHUNK and not self._is_paused:
+                self._is_paused = True
                 self._protocol.pause_writing()
 
     def writelines(self, list_of_data: Iterable[Any]) -> None:
@@ -92,7 +92,7 @@ class _Tunnel(asyncio.Transport):
 
     def write_eof(self) -> None:
         self._ended = True
-        self._has_news.set()
+        self._has_unsent.set()
 
     def pause_reading(self) -> None:
         self._may_read.clear()
@@ -104,7 +104,7 @@ class _Tunnel(asyncio.Transport):
         return self._closing
 
     def close(self) -> None:
-        """What has been written is still delivered."""
+        """Closes the tunnel once the data already written has been delivered."""
         self._closing = True
         self._may_read.set()
         self.write_eof()

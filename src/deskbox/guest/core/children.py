@@ -18,7 +18,7 @@ else:
 SIGKILL, SIGTERM, SIGHUP = int(signal.SIGKILL), int(signal.SIGTERM), int(signal.SIGHUP)
 
 # Linux has ignored this limit since 2.4, yet every descendant inherits it through setsid, double forks and `env -i`.
-# That makes it a label by which all that a command started can be found again.
+# That makes it a tag by which every process that a command started can be found again.
 _RLIMIT_LOCKS = 10
 _TAGS_PER_GUEST = 1 << 32
 _FIRST_TAG = (1 + int.from_bytes(os.urandom(3), "big")) * _TAGS_PER_GUEST
@@ -27,7 +27,7 @@ _ALL_SIGNALS = [number for number in range(1, 32) if number not in (signal.SIGKI
 
 _on_exit: dict[int, Callable[[int], None]] = {}
 _last_tag = _FIRST_TAG
-_given_tag = 0
+_joined_tag = 0
 _oom_score_fd = -1
 _own_oom_score = b"0"
 
@@ -55,7 +55,7 @@ def adopt_orphans() -> None:
 
 
 def on_power_failure(callback: Callable[[], object]) -> None:
-    """SIGPWR is how an engine is told to stop a box, as nothing in a box sends that by mistake."""
+    """Handles SIGPWR, which is the container's stop signal because nothing in a box sends it by mistake."""
     signal.signal(signal.SIGPWR, lambda *_: callback())
 
 
@@ -73,7 +73,7 @@ def _reap(wake: int) -> None:
 
 
 class _Inheritance:
-    """While this is open, the guest has the properties that a new child should inherit.
+    """Gives the guest, for the length of a block, the tag and OOM score that a new child should inherit.
 
     posix_spawn is several times cheaper than a fork of the interpreter, but runs no code of ours in the child.
     """
@@ -81,11 +81,11 @@ class _Inheritance:
     def __enter__(self) -> int:
         global _last_tag
         _last_tag += 1
-        tag = _given_tag or _last_tag
+        tag = _joined_tag or _last_tag
         if sys.platform == "linux":
             try:
                 resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.RLIM_INFINITY))
-            except (OSError, ValueError):  # sessions and parents still find most of a family
+            except (OSError, ValueError):  # sessions and parent pids still find most of a process tree
                 pass
         _set_oom_score(b"1000")  # the kernel kills any command before it kills the guest
         return _last_tag
@@ -94,19 +94,19 @@ class _Inheritance:
         _set_oom_score(_own_oom_score)
 
 
-class Kinship:
-    """A child that is started in this block also belongs to the family with this tag, and ends with it."""
+class ProcessTag:
+    """Makes children started in its block join the process tree with this tag, so that they end with it."""
 
     def __init__(self, tag: int) -> None:
         self._tag = tag if _FIRST_TAG < tag <= _last_tag else 0
 
     def __enter__(self) -> None:
-        global _given_tag
-        _given_tag = self._tag
+        global _joined_tag
+        _joined_tag = self._tag
 
     def __exit__(self, *_: object) -> None:
-        global _given_tag
-        _given_tag = 0
+        global _joined_tag
+        _joined_tag = 0
 
 
 def own_tag() -> int:
@@ -121,8 +121,8 @@ def _set_oom_score(score: bytes) -> None:
             pass
 
 
-class Family:
-    """A child and everything that it starts."""
+class ProcessTree:
+    """A child process and all its descendants."""
 
     def __init__(self, pid: int, tag: int, on_exit: Callable[[int], None]) -> None:
         self.pid = pid
@@ -130,7 +130,7 @@ class Family:
         _on_exit[pid] = self._callback = on_exit
 
     def members(self) -> list[int]:
-        # Once the child is reaped its number may be anyone's.
+        # Once the child is reaped, its pid may be reused.
         leader = self.pid if _on_exit.get(self.pid) is self._callback else -1
         return _find(lambda pid, session, tag: tag == self._tag or leader in (pid, session))
 
@@ -141,7 +141,9 @@ class Family:
         await _end(self.members, grace)
 
 
-def spawn(argv: list[str], env: dict[str, str], cwd: str, fds: list[int], on_exit: Callable[[int], None]) -> Family:
+def spawn(
+    argv: list[str], env: dict[str, str], cwd: str, fds: list[int], on_exit: Callable[[int], None]
+) -> ProcessTree:
     """Starts `argv[0]`, a path, in a session of its own, with `fds` as its descriptors 0, 1, 2 and so on."""
     os.chdir(cwd)
     try:
@@ -150,13 +152,13 @@ def spawn(argv: list[str], env: dict[str, str], cwd: str, fds: list[int], on_exi
             pid = os.posix_spawn(argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=_ALL_SIGNALS)
     finally:
         os.chdir("/")
-    return Family(pid, tag, on_exit)
+    return ProcessTree(pid, tag, on_exit)
 
 
 def spawn_on_terminal(
     argv: list[str], env: dict[str, str], cwd: str, terminal: int, extra: list[int], on_exit: Callable[[int], None]
-) -> Family:
-    """As `spawn`, with `terminal` as the controlling one, which posix_spawn cannot arrange on every system."""
+) -> ProcessTree:
+    """Like `spawn`, with a controlling terminal, which posix_spawn cannot set on every system."""
 
     def become() -> None:
         try:
@@ -174,7 +176,7 @@ def spawn_on_terminal(
     return fork(become, [terminal, *extra], on_exit)
 
 
-def fork(child: Callable[[], None], keep: list[int], on_exit: Callable[[int], None]) -> Family:
+def fork(child: Callable[[], None], keep: list[int], on_exit: Callable[[int], None]) -> ProcessTree:
     """Runs `child` in a copy of the guest that holds no descriptors but `keep`."""
     with _Inheritance() as tag:
         pid = os.fork()
@@ -188,11 +190,11 @@ def fork(child: Callable[[], None], keep: list[int], on_exit: Callable[[int], No
                 child()
             finally:
                 os._exit(0)
-    return Family(pid, tag, on_exit)
+    return ProcessTree(pid, tag, on_exit)
 
 
-def everyone() -> list[int]:
-    """The box's processes, but for the guest."""
+def all_pids() -> list[int]:
+    """Returns the pids of all the box's processes except the guest."""
     guest = os.getpid()
 
     def is_ours(pid: int, session: int, tag: int) -> bool:
@@ -202,11 +204,11 @@ def everyone() -> list[int]:
 
 
 async def end_all(grace: float) -> None:
-    await _end(everyone, grace)
+    await _end(all_pids, grace)
 
 
 async def _end(members: Callable[[], list[int]], grace: float) -> None:
-    # Only a parent is told of an exit, so the rest of a family has to be looked for.
+    # Only a parent is notified of an exit, so the rest of the tree has to be polled.
     pause = 0.001
     if grace and send(members(), SIGTERM):
         while grace > 0 and members():
@@ -234,15 +236,15 @@ def send(pids: list[int], number: int) -> int:
 def _find(belongs: Callable[[int, int, int], bool]) -> list[int]:
     """The live processes for which `belongs(pid, session, tag)` holds, and their descendants."""
     found = []
-    offspring: dict[int, list[int]] = {}
+    by_parent: dict[int, list[int]] = {}
     guest = os.getpid()
     for pid, parent, session, tag in _process_table() if sys.platform == "linux" else _process_table_from_ps():
         if pid != guest and belongs(pid, session, tag):
             found.append(pid)
         else:
-            offspring.setdefault(parent, []).append(pid)
+            by_parent.setdefault(parent, []).append(pid)
     for pid in found:
-        found.extend(offspring.pop(pid, ()))
+        found.extend(by_parent.pop(pid, ()))
     return found
 
 
@@ -250,16 +252,12 @@ def _process_table() -> list[tuple[int, int, int, int]]:
     table = []
     for name in os.listdir("/proc"):
         if name.isdigit():
-            fields = read_small(f"/proc/{name}/stat").rpartition(b")")[2].split()
+            fields = stat_fields(name)
             # A zombie is dead, unless it is a main thread that left other threads running.
             if fields and (fields[0] != b"Z" or fields[17] != b"1"):
-                tag = read_small(f"/proc/{name}/limits").partition(b"Max file locks")[2].split()[:1]
-                table.append((int(name), int(fields[1]), int(fields[3]), int(tag[0]) if _is_number(tag) else 0))
+                tag = b"".join(read_small(f"/proc/{name}/limits").partition(b"Max file locks")[2].split()[:1])
+                table.append((int(name), int(fields[1]), int(fields[3]), int(tag) if tag.isdigit() else 0))
     return table
-
-
-def _is_number(words: list[bytes]) -> bool:
-    return bool(words) and words[0].isdigit()
 
 
 def _process_table_from_ps() -> list[tuple[int, int, int, int]]:
@@ -270,8 +268,13 @@ def _process_table_from_ps() -> list[tuple[int, int, int, int]]:
     return [(int(pid), int(parent), int(group), 0) for pid, parent, group, state in rows if not state.startswith(b"Z")]
 
 
+def stat_fields(process: int | str) -> list[bytes]:
+    """Returns the fields of /proc/PROCESS/stat that follow the name, or [] if the process is gone."""
+    return read_small(f"/proc/{process}/stat").rpartition(b")")[2].split()
+
+
 def read_small(path: str) -> bytes:
-    """A kernel file's content, or nothing when it is gone."""
+    """Returns the first 8 KiB of a file, or b"" if it cannot be read."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError:

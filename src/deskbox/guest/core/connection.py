@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from .users import User
 
     Fields = dict[str, Any]
-    Handler = Callable[["Call"], Awaitable[Fields]]
+    Handler = Callable[["Call", Any], Awaitable[Fields]]
+    """A handler takes the call and its arguments, which it annotates with their type from `shared.requests`."""
 
 _CODES = {
     errno.ENOENT: "not_found",
@@ -35,9 +36,9 @@ _CODES = {
     errno.ELOOP: "invalid",
     errno.EINVAL: "invalid",
 }
-_LARGEST_CONTROL_FRAME = 16 << 10
+_MAX_CONTROL_FRAME = 16 << 10
 # For a buffer of 128 KiB malloc would map and unmap memory at each read.
-_READ = 96 << 10
+_READ_SIZE = 96 << 10
 
 
 def describe(error: BaseException) -> Fields:
@@ -57,12 +58,11 @@ def describe(error: BaseException) -> Fields:
 class Call:
     """One request, with the byte streams that belong to it."""
 
-    def __init__(self, connection: Connection, channel: int, args: Fields) -> None:
+    def __init__(self, connection: Connection, channel: int) -> None:
         self.connection = connection
         self.channel = channel
-        self.args = args
-        self.visitor: User | None = None
-        """Whom it is carried out as, if not the box's own user."""
+        self.user: User | None = None
+        """The user that the request runs as, if that is not the box's own."""
         self.blob = b""
         """Bytes that travel with the reply."""
         self.changed = loop.Condition()
@@ -72,10 +72,13 @@ class Call:
         self.unacknowledged = 0
         self.has_sent = False
 
+    def can_send(self) -> bool:
+        return self.unacknowledged <= protocol.WINDOW - protocol.CHUNK
+
     async def send(self, data: bytes) -> None:
         for start in range(0, len(data), protocol.CHUNK):
             chunk = data[start : start + protocol.CHUNK]
-            await self.changed.until(lambda: self.unacknowledged <= protocol.WINDOW - protocol.CHUNK)
+            await self.changed.until(self.can_send)
             self.unacknowledged += len(chunk)
             self.has_sent = True
             self.connection.send(protocol.DATA, self.channel, chunk, bulk=True)
@@ -85,7 +88,7 @@ class Call:
         self.connection.send(protocol.END, self.channel, bulk=True)
 
     async def receive(self) -> bytes:
-        """The next bytes from the server, or none at the end of its stream."""
+        """Returns the next bytes from the server, or b"" at the end of its stream."""
         await self.changed.until(lambda: self.inbox or self.inbox_ended)
         data, self.inbox, self.inbox_bytes = b"".join(self.inbox), [], 0  # a lone piece is not copied
         if data:
@@ -129,7 +132,7 @@ class Connection:
 
     def _read(self) -> None:
         try:
-            data = os.read(self._fd, _READ)
+            data = os.read(self._fd, _READ_SIZE)
             for frame in self._parser.feed(data):
                 self._dispatch(*frame)
         except BlockingIOError:
@@ -144,8 +147,8 @@ class Connection:
             if channel <= self._last_channel:
                 raise ProtocolError("a request number was used twice")
             self._last_channel = channel
-            call = Call(self, channel, protocol.unpack_message(payload)[0])
-            self._calls[channel] = call, loop.Task(self._answer(call))
+            call = Call(self, channel)
+            self._calls[channel] = call, loop.Task(self._answer(call, protocol.unpack_message(payload)[0]))
             return
         if channel not in self._calls:  # it crossed our reply on the wire
             return
@@ -163,17 +166,17 @@ class Connection:
             raise ProtocolError("a frame out of place")
         call.changed.notify()
 
-    async def _answer(self, call: Call) -> None:
+    async def _answer(self, call: Call, args: Fields) -> None:
         try:
-            handler = self._handlers.get(call.args.get("op", ""))
+            handler = self._handlers.get(args.get("op", ""))
             if handler is None:
-                raise Refusal("unsupported", f"this guest does not know {call.args.get('op')!r}")
-            if call.args.get("user"):
+                raise Refusal("unsupported", f"this guest does not know {args.get('op')!r}")
+            if args.get("user"):
                 from . import run_as
 
-                fields = await run_as.answer(handler, call)
-            else:
-                fields = await handler(call)
+                call.user = run_as.find_other_user(args["user"])
+            work = handler(call, args)
+            fields = await (run_as.RunAs(call.user, work) if call.user else work)
             kind, payload = protocol.REPLY, protocol.pack_message(fields, call.blob)
             if len(payload) > protocol.MAX_PAYLOAD:
                 raise Refusal("too_large", "the answer is too large; ask for less")
@@ -181,7 +184,7 @@ class Connection:
             kind, payload = protocol.ERROR, protocol.pack_message(describe(error))
         del self._calls[call.channel]
         # An answer must not overtake its own data.
-        self.send(kind, call.channel, payload, bulk=call.has_sent or len(payload) > _LARGEST_CONTROL_FRAME)
+        self.send(kind, call.channel, payload, bulk=call.has_sent or len(payload) > _MAX_CONTROL_FRAME)
 
     def _close(self) -> None:
         if self.closed:

@@ -1,4 +1,4 @@
-"""What makes a box's programs use its secrets' placeholders and the owner's ssh-agent. No value comes here.
+"""Points a box's programs at its secrets' placeholders and the owner's ssh-agent. No secret value reaches the guest.
 
 The files are in memory, so no snapshot or diff has them.
 """
@@ -13,7 +13,7 @@ from . import loop, users
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .connection import Fields
+    from ..shared.requests import Credentials
 
 _BUNDLE, _AGENT_SOCKET = f"{SOCKETS}/certificates.pem", f"{SOCKETS}/ssh-agent.sock"
 _TRUST_VARIABLES = (
@@ -25,25 +25,25 @@ _USUAL_BUNDLES = (
     *("/etc/ssl/cert.pem", "/etc/ssl/carried-over/pip.pem", "/etc/ssl/carried-over/npm.pem"),
 )
 _BEGIN, _END = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----"
-_LARGEST_BUNDLE = 2 << 20
+_MAX_BUNDLE_BYTES = 2 << 20
 
 _agent_listener: _socket.socket | None = None
 
 
-def variables(lent: Fields, base: dict[str, str]) -> dict[str, str]:
-    """To go on top of `base`. A file that cannot be made is left out: the box must still run commands."""
-    env: dict[str, str] = {name: value for name, value in lent.get("defaults", {}).items() if name not in base}
-    env |= lent.get("env", {})
-    if settings := lent.get("git"):
+def variables(credentials: Credentials, base: dict[str, str]) -> dict[str, str]:
+    """Returns the environment variables to add to `base`. Those whose files cannot be written are left out."""
+    env: dict[str, str] = {name: value for name, value in credentials.get("defaults", {}).items() if name not in base}
+    env |= credentials.get("env", {})
+    if settings := credentials.get("git"):
         first = int(count) if (count := base.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
         for number, (key, value) in enumerate(settings, first):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         env["GIT_CONFIG_COUNT"] = str(first + len(settings))
     try:
-        if lent.get("certificates"):
-            _write_bundle(lent["certificates"].encode(), base)
+        if credentials.get("certificates"):
+            _write_bundle(credentials["certificates"].encode(), base)
             env |= dict.fromkeys(_TRUST_VARIABLES, _BUNDLE)
-        if lent.get("ssh_agent"):
+        if credentials.get("ssh_agent"):
             _listen_for_ssh()
             env["SSH_AUTH_SOCK"] = _AGENT_SOCKET
     except OSError:
@@ -51,9 +51,9 @@ def variables(lent: Fields, base: dict[str, str]) -> dict[str, str]:
     return env
 
 
-def _write_bundle(given: bytes, base: dict[str, str]) -> None:
-    """Most of the variables replace a program's own list, so the bundle keeps all that the box trusted."""
-    texts = [given, *map(_read, {*_USUAL_BUNDLES, *(base[name] for name in _TRUST_VARIABLES if name in base)})]
+def _write_bundle(certificates: bytes, base: dict[str, str]) -> None:
+    """Writes the CA bundle. Most variables replace a program's own list, so it includes all that the box trusted."""
+    texts = [certificates, *map(_read, {*_USUAL_BUNDLES, *(base[name] for name in _TRUST_VARIABLES if name in base)})]
     bodies = (b"\n".join(part.partition(_END)[0].split()) for text in texts for part in text.split(_BEGIN)[1:])
     with users.ActingAs(users.ROOT):
         os.makedirs(SOCKETS, 0o755, exist_ok=True)
@@ -65,7 +65,7 @@ def _write_bundle(given: bytes, base: dict[str, str]) -> None:
 def _read(path: str) -> bytes:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return file.read(_LARGEST_BUNDLE) or b""
+            return file.read(_MAX_BUNDLE_BYTES) or b""
     except OSError:
         return b""
 
@@ -74,26 +74,14 @@ def _listen_for_ssh() -> None:
     global _agent_listener
     if _agent_listener:
         return
-    listener = _socket.socket(_socket.AF_UNIX)
     with users.ActingAs(users.ROOT):
         os.makedirs(SOCKETS, 0o755, exist_ok=True)
-        listener.bind(_AGENT_SOCKET)
-        os.chmod(_AGENT_SOCKET, 0o666)
-    listener.listen(64)
-    listener.setblocking(False)
-
-    def accept() -> None:
-        try:
-            loop.Task(_carry_to_agent(listener._accept()[0]))  # type: ignore[attr-defined]
-        except OSError:
-            return
-
-    _agent_listener = listener
-    loop.on_readable(listener.fileno(), accept)
+        _agent_listener = loop.listen_at(_AGENT_SOCKET, 0o666)
+    loop.on_connection(_agent_listener, lambda client: loop.Task(_relay_to_agent(client)))
 
 
-async def _carry_to_agent(client: int) -> None:
-    """By way of the proxy, which decides whether the box may. The protocol is one reply to each request."""
+async def _relay_to_agent(client: int) -> None:
+    """Relays ssh-agent messages through the proxy, which decides whether the box may use the agent."""
     proxy = _socket.socket()
     try:
         os.set_blocking(client, False)

@@ -1,11 +1,11 @@
-"""What the program in front of a terminal is doing."""
+"""Inspecting a terminal's foreground process group."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from .children import read_small
+from .children import read_small, stat_fields
 from .paths import printable
 
 _READ_CALLS = {"x86_64": (b"0", b"19"), "aarch64": (b"63", b"65"), "riscv64": (b"63", b"65")}
@@ -20,16 +20,16 @@ def name_of(group: int) -> str:
 
 def members(group: int) -> list[int]:
     pids = (int(name) for name in os.listdir("/proc") if name.isdigit()) if sys.platform == "linux" else ()
-    return [pid for pid in pids if _status(pid)[2:3] == [b"%d" % group]]
+    return [pid for pid in pids if stat_fields(pid)[2:3] == [b"%d" % group]]
 
 
 def is_asleep(pid: int) -> bool:
-    """Where the system does not tell, it is taken to be."""
-    return _status(pid)[:1] not in ([b"R"], [b"D"])
+    """Whether the process is sleeping. It is assumed to be where the system does not say."""
+    return stat_fields(pid)[:1] not in ([b"R"], [b"D"])
 
 
 def is_reading(pid: int, terminal: str) -> bool:
-    """Whether it is blocked in a read of the terminal. Programs that use select or poll do not show this way."""
+    """Whether the process is blocked in a read of the terminal. A wait in select or poll is not detected."""
     call = read_small(f"/proc/{pid}/syscall").split()
     if len(call) < 2 or call[0] not in _READ_CALLS.get(os.uname().machine, ()):
         return False
@@ -37,7 +37,3 @@ def is_reading(pid: int, terminal: str) -> bool:
         return os.readlink(f"/proc/{pid}/fd/{int(call[1], 16)}") in (terminal, "/dev/tty")
     except OSError:
         return False
-
-
-def _status(pid: int) -> list[bytes]:
-    return read_small(f"/proc/{pid}/stat").rpartition(b")")[2].split()

@@ -1,4 +1,4 @@
-"""The kernel's reports of changes in folders. A box takes one instance, as a user of the host has only 128."""
+"""A binding to inotify. A box uses one instance, because a user of the host has only 128."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ def _checked(result: int) -> int:
 
 
 class Inotify:
-    def __init__(self, on_reports: Callable[[list[tuple[int, int, int, str]]], None]) -> None:
-        """A report is a folder's number, what happened, a cookie that pairs the halves of a move, and a name."""
+    def __init__(self, on_events: Callable[[list[tuple[int, int, int, str]]], None]) -> None:
+        """Each event is a watch descriptor, a mask, a cookie that pairs the halves of a move, and a name."""
         self._fd = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
-        self._on_reports = on_reports
+        self._on_events = on_events
         loop.on_readable(self._fd, self.collect)
 
     def add(self, folder: str) -> int:
-        """The same folder gets the same number."""
+        """Watches a directory and returns its watch descriptor, which is the same each time."""
         wanted = _CHANGES | _ONLY_FOLDER | _DONT_FOLLOW | _NOT_UNLINKED
         return _checked(_libc.inotify_add_watch(self._fd, os.fsencode(folder), wanted))
 
@@ -47,14 +47,14 @@ class Inotify:
     def collect(self) -> None:
         for _ in range(_READS_AT_ONCE):
             try:
-                data, at, reports = os.read(self._fd, 1 << 16), 0, []
+                data, at, events = os.read(self._fd, 1 << 16), 0, []
             except BlockingIOError:
                 return
             while at < len(data):
                 number, mask, cookie, length = _HEAD.unpack_from(data, at)
                 at += _HEAD.size + length
-                reports.append((number, mask, cookie, os.fsdecode(data[at - length : at].rstrip(b"\0"))))
-            self._on_reports(reports)
+                events.append((number, mask, cookie, os.fsdecode(data[at - length : at].rstrip(b"\0"))))
+            self._on_events(events)
 
     def close(self) -> None:
         loop.close(self._fd)

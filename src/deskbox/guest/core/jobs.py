@@ -1,4 +1,4 @@
-"""Work that is slow, hungry or needs heavy imports runs in a forked copy of the guest, which a cancel can kill."""
+"""Jobs: work that is slow or needs much memory or heavy imports runs in a fork, which a cancel can kill."""
 
 from __future__ import annotations
 
@@ -16,14 +16,16 @@ if TYPE_CHECKING:
 
     from .connection import Call, Fields
 
+_SIGALRM = 14
+
 
 async def run(work: Callable[[], Fields], *, keep: int | None = None, timeout: int | None = None) -> Fields:
-    """The result of `work`, which may use the descriptor `keep`."""
+    """Returns the result of `work`, which may use the descriptor `keep`."""
     return await _run(work, [] if keep is None else [keep], timeout, None)
 
 
 async def run_sending(call: Call, work: Callable[[int], Fields]) -> Fields:
-    """What `work` writes to its descriptor goes to the server."""
+    """Runs `work`, and streams what it writes to its descriptor to the server."""
 
     async def relay(fd: int) -> None:
         while data := await loop.read(fd, protocol.CHUNK):
@@ -33,7 +35,7 @@ async def run_sending(call: Call, work: Callable[[int], Fields]) -> Fields:
 
 
 async def run_receiving(call: Call, work: Callable[[int], Fields]) -> Fields:
-    """`work` reads what the server sends from its descriptor."""
+    """Runs `work`, which reads the server's stream from its descriptor."""
 
     async def relay(fd: int) -> None:
         try:
@@ -48,21 +50,21 @@ async def run_receiving(call: Call, work: Callable[[int], Fields]) -> Fields:
 async def run_with_stream(work: Callable[[int], Fields], relay: Callable[[int], Awaitable[None]]) -> Fields:
     ours, theirs = _socket.socketpair()
 
-    async def attend() -> None:
+    async def run_relay() -> None:
         theirs.close()
         ours.setblocking(False)
         await relay(ours.fileno())
         ours.close()
 
     try:
-        return await _run(lambda: work(theirs.fileno()), [theirs.fileno()], None, attend)
+        return await _run(lambda: work(theirs.fileno()), [theirs.fileno()], None, run_relay)
     finally:
         ours.close()
         theirs.close()
 
 
 async def _run(
-    work: Callable[[], Fields], keep: list[int], timeout: int | None, attend: Callable[[], Awaitable[None]] | None
+    work: Callable[[], Fields], keep: list[int], timeout: int | None, run_relay: Callable[[], Awaitable[None]] | None
 ) -> Fields:
     reader, writer = os.pipe()
     exits: list[int] = []
@@ -80,8 +82,8 @@ async def _run(
         finally:
             os.close(writer)
         try:
-            if attend:
-                await attend()
+            if run_relay:
+                await run_relay()
             os.set_blocking(reader, False)
             report = bytearray()
             while data := await loop.read(reader, protocol.CHUNK):
@@ -101,9 +103,6 @@ async def _run(
         raise Refusal(outcome["error"]["code"], outcome["error"]["message"])
     result: Fields = outcome["result"]
     return result
-
-
-_SIGALRM = 14
 
 
 def _work(work: Callable[[], Fields], keep: list[int], report_to: int, timeout: int | None) -> None:

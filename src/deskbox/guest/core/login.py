@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 _SHARED = "/etc/profile.d"
 _PROFILES = (".bash_profile", ".bash_login", ".profile", ".bashrc")
 _ZSH_PROFILES = (".zprofile", ".zshenv")
-_BELONGS_TO_ONE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_")
+_PER_SHELL_VARIABLES = ("PWD", "OLDPWD", "SHLVL", "_")
 _TIMEOUT = 10
-_VISITORS_KEPT = 16
+_MAX_CACHED_USERS = 16
 
 
 def find_program(name: str, env: dict[str, str], cwd: str) -> str:
@@ -59,6 +59,8 @@ def _stamps(paths: Iterable[str]) -> dict[str, object]:
 
 
 class Login:
+    """The cached environment of one user's login shell."""
+
     def __init__(self, shell: str, env: dict[str, str]) -> None:
         self.env = env
         self.problem = ""
@@ -66,28 +68,28 @@ class Login:
         self.shell = ""
         self._shell_name = shell
         self.base = env
-        self.lent: dict[str, str] = {}
-        """Goes on top of `env`, and can change while the box runs."""
+        self.credential_env: dict[str, str] = {}
+        """Environment variables that override `env`. They can change while the box runs."""
         personal = _ZSH_PROFILES if shell.endswith("zsh") else _PROFILES
         self._profiles = ["/etc/profile", *(f"{env.get('HOME', '')}/{name}" for name in personal)]
         self._read_at: object = None
         self._folders = [_SHARED, env.get("HOME", "/")]
         self._watched: dict[str, object] = {}
-        """The profiles that exist, and the folders where another could appear: less to look at before each command."""
+        """The existing profiles, and the directories where one could appear. Each command checks only these."""
         self._busy = False
         self._changed = loop.Condition()
-        self._visitors: dict[tuple[str, int, str], Login] = {}
+        self._other_users: dict[tuple[str, int, str], Login] = {}
 
-    def of(self, visitor: User | None) -> Login:
-        """That of another user, who shares the box's variables but has a home and a profile of their own."""
-        if visitor is None:
+    def for_user(self, user: User | None) -> Login:
+        """Returns a user's login, which has the box's environment variables and that user's home and profile."""
+        if user is None:
             return self
-        key = visitor.name, visitor.uid, visitor.home
-        if key not in self._visitors:
-            if len(self._visitors) >= _VISITORS_KEPT:
-                self._visitors.clear()
-            self._visitors[key] = Login(self._shell_name, self.base | visitor.variables)
-        return self._visitors[key]
+        key = user.name, user.uid, user.home
+        if key not in self._other_users:
+            if len(self._other_users) >= _MAX_CACHED_USERS:
+                self._other_users.clear()
+            self._other_users[key] = Login(self._shell_name, self.base | user.variables)
+        return self._other_users[key]
 
     async def refresh(self) -> None:
         if self._busy:
@@ -123,7 +125,7 @@ class Login:
             exits.append(code)
             self._changed.notify()
 
-        nothing = os.open(os.devnull, os.O_RDWR)
+        devnull = os.open(os.devnull, os.O_RDWR)
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
         listing = bytearray()
@@ -139,7 +141,7 @@ class Login:
         try:
             # The marker sets the listing apart from whatever the profile prints.
             argv = [self.shell, "-l", "-c", r"printf '\0\0\0'; /usr/bin/env -0 || /bin/cat /proc/self/environ"]
-            shell = children.spawn(argv, self.base, "/", [nothing, writer, nothing], exited)
+            shell = children.spawn(argv, self.base, "/", [devnull, writer, devnull], exited)
             loop.on_readable(reader, collect)
             try:
                 await self._changed.until(lambda: exits, _TIMEOUT)
@@ -148,12 +150,12 @@ class Login:
                     shell.send(children.SIGKILL)
             collect()
         finally:
-            for fd in (nothing, reader, writer):
+            for fd in (devnull, reader, writer):
                 loop.close(fd)
         _, marker, entries = bytes(listing).rpartition(b"\0\0\0")
         if marker and exits == [0]:
             pairs = (os.fsdecode(entry).partition("=") for entry in entries.split(b"\0"))
-            self.env = {name: value for name, _, value in pairs if name and name not in _BELONGS_TO_ONE_SHELL}
+            self.env = {name: value for name, _, value in pairs if name and name not in _PER_SHELL_VARIABLES}
             self.env["PATH"] = _with_base_path(self.env.get("PATH", ""), self.base.get("PATH", ""))
             if os.path.basename(self.env.get("SHELL", "")) == os.path.basename(self._shell_name):
                 self.env["SHELL"] = self.shell

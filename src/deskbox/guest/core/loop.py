@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket
 import os
 import select
 import sys
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class _Selector:
-    """The same as a poll object, for macOS, whose poll does not work on terminals."""
+    """A stand-in for `select.poll` on macOS, whose poll does not work on terminals."""
 
     def __init__(self) -> None:
         self._wanted: dict[int, int] = {}
@@ -119,6 +120,27 @@ def on_readable(fd: int, callback: Callable[[], None] | None) -> None:
 
 def on_writable(fd: int, callback: Callable[[], None] | None) -> None:
     _watch(_writers, fd, callback)
+
+
+def listen_at(path: str, mode: int = 0o600) -> _socket.socket:
+    listener = _socket.socket(_socket.AF_UNIX)
+    listener.bind(path)
+    os.chmod(path, mode)
+    listener.listen(128)
+    return listener
+
+
+def on_connection(listener: _socket.socket, callback: Callable[[int], object]) -> None:
+    """Calls back with the descriptor of each accepted connection."""
+
+    def accept() -> None:
+        try:
+            callback(listener._accept()[0])  # type: ignore[attr-defined]
+        except OSError:
+            pass
+
+    listener.setblocking(False)
+    on_readable(listener.fileno(), accept)
 
 
 def _watch(table: dict[int, Callable[[], None]], fd: int, callback: Callable[[], None] | None) -> None:

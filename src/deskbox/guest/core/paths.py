@@ -8,7 +8,7 @@ from ..shared.protocol import Refusal
 
 
 def resolve(path: str, root: str | None, *, follow: bool = True) -> str:
-    """`path` with its links resolved, refused when that leaves `root`. Without `follow` a final link stays a link."""
+    """Resolves symlinks, and refuses a path outside `root`. Without `follow`, a final symlink is not resolved."""
     if path == root:
         return os.path.realpath(path) if follow else path
     folder, name = os.path.split(path)
@@ -19,5 +19,5 @@ def resolve(path: str, root: str | None, *, follow: bool = True) -> str:
 
 
 def printable(name: str) -> str:
-    """A file name can be any bytes, but JSON carries only text."""
+    """Replaces the undecodable bytes of a file name, because JSON carries only text."""
     return name if name.isascii() else name.encode("utf-8", "surrogateescape").decode("utf-8", "replace")

@@ -10,7 +10,7 @@ from .spool import Log, Spool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from .connection import Connection
@@ -18,39 +18,39 @@ if TYPE_CHECKING:
 # Time to remove a lock file after SIGTERM, yet short enough that a timeout still feels prompt.
 _GRACE = 0.5
 _PIPE_READ = 64 << 10
-_LARGEST_PIPE = 1 << 20
-_LEAD_OVER_READER = 4 << 20
+_MAX_PIPE_BYTES = 1 << 20
+_MAX_UNREAD = 4 << 20
 
 
 class Output:
     """A pipe or a terminal, emptied into a log for as long as anything holds its other end."""
 
-    def __init__(self, fd: int, log: Log, changed: loop.Condition, lead: int = _LEAD_OVER_READER) -> None:
+    def __init__(self, fd: int, log: Log, changed: loop.Condition, max_unread: int = _MAX_UNREAD) -> None:
         self.log = log
-        self._lead = lead
+        self._max_unread = max_unread
         self._fd = fd
         self._changed = changed
         os.set_blocking(fd, False)
         loop.on_readable(fd, self._pump)
 
     def pace(self, reader_at: int | None) -> None:
-        """Holds the writer back so that a reader at this offset meets no gap. None lets it run free."""
+        """Applies backpressure so that a reader at this offset misses nothing. None removes the backpressure."""
         self.log.reader_at = reader_at
         if self._fd >= 0:
             loop.on_readable(self._fd, self._pump)
 
     def drain(self) -> None:
         """Takes what is in the pipe now, without waiting for a background child that may write for ever."""
-        limit = self.log.size + _LARGEST_PIPE
-        while self._fd >= 0 and self.log.size < limit and self._take():
+        limit = self.log.size + _MAX_PIPE_BYTES
+        while self._fd >= 0 and self.log.size < limit and self._read_once():
             pass
 
     def _pump(self) -> None:
-        self._take()
-        if self._fd >= 0 and self.log.reader_at is not None and self.log.size - self.log.reader_at > self._lead:
+        self._read_once()
+        if self._fd >= 0 and self.log.reader_at is not None and self.log.size - self.log.reader_at > self._max_unread:
             loop.on_readable(self._fd, None)
 
-    def _take(self) -> bool:
+    def _read_once(self) -> bool:
         try:
             data = os.read(self._fd, _PIPE_READ)
         except BlockingIOError:
@@ -86,9 +86,9 @@ class Process:
         """`timeout` or `cancel` when the guest ended it."""
         self.out_of_memory = False
         self.oom_kills_before = 0
-        self.had_company = False
+        self.ran_with_others = False
         self.is_service = False
-        """It is meant to run for ever, so it does not keep the box from being idle."""
+        """Whether the command is meant to run for ever, and so does not keep the box from being idle."""
         self.stop_signal: str | None = None
         self.tag: str | None = None
         self.memo = ""
@@ -96,7 +96,7 @@ class Process:
         self.stdin = -1
         self.stdin_busy = False
         self.pacer: Connection | None = None
-        """It stays after the end, until its reader has all of the output."""
+        """The connection whose reader applies backpressure. It stays set until that reader has all the output."""
         self._final_sizes: list[int] | None = None
         self._on_finish = on_finish
         self._status: int | None = None
@@ -106,7 +106,7 @@ class Process:
         try:
             pipes += os.pipe()
             pipes += os.pipe()
-            self.family = children.spawn(argv, env, self.cwd, [stdin, *pipes[1::2], *extra], self._exited)
+            self.tree = children.spawn(argv, env, self.cwd, [stdin, *pipes[1::2], *extra], self._exited)
         except BaseException:
             for fd in pipes:
                 os.close(fd)
@@ -116,25 +116,25 @@ class Process:
         self.outputs = [Output(fd, Log(spool), self.changed) for fd in pipes[::2]]
 
     def start_on_pty(
-        self, argv: list[str], env: dict[str, str], size: list[int], extra: list[int], spool: Spool
+        self, argv: list[str], env: dict[str, str], size: Sequence[int], extra: list[int], spool: Spool
     ) -> None:
-        """All that it prints is its first stream. Nothing here reads that, or answers a query in it."""
+        """Starts the command on a PTY. All output goes to the first stream, and terminal queries get no answer."""
         from . import ptys
 
         fds = list(ptys.open_pair(*size))
         try:
             fds.append(os.dup(fds[0]))
             fds += os.pipe()
-            master, slave, keyboard, silence, unused = fds
-            self.family = children.spawn_on_terminal(argv, env, self.cwd, slave, extra, self._exited)
+            master, slave, pty_input, empty_stderr, unused = fds
+            self.tree = children.spawn_on_terminal(argv, env, self.cwd, slave, extra, self._exited)
         except BaseException:
             for fd in fds:
                 os.close(fd)
             raise
         os.close(slave)
         os.close(unused)
-        self.is_on_pty, self.stdin = True, keyboard
-        self.outputs = [Output(fd, Log(spool), self.changed) for fd in (master, silence)]
+        self.is_on_pty, self.stdin = True, pty_input
+        self.outputs = [Output(fd, Log(spool), self.changed) for fd in (master, empty_stderr)]
 
     @property
     def finished(self) -> bool:
@@ -142,20 +142,20 @@ class Process:
 
     def pace_by(self, connection: Connection) -> None:
         self.pacer = connection
-        connection.on_close.add(self.run_free)
+        connection.on_close.add(self.stop_pacing)
         for output in self.outputs:
             output.pace(0)
 
-    def note_sent(self, ends: list[int]) -> None:
-        """The pacing reader leaves once it has what there was when it first saw the end."""
+    def record_sent(self, ends: list[int]) -> None:
+        """Ends the backpressure once the reader has all the output that existed when it first saw the exit."""
         if self.finished:
             self._final_sizes = self._final_sizes or [output.log.size for output in self.outputs]
             if all(end >= size for end, size in zip(ends, self._final_sizes, strict=True)):
-                self.run_free()
+                self.stop_pacing()
 
-    def run_free(self) -> None:
+    def stop_pacing(self) -> None:
         if self.pacer is not None:
-            self.pacer.on_close.discard(self.run_free)
+            self.pacer.on_close.discard(self.stop_pacing)
             self.pacer = None
             for output in self.outputs:
                 output.pace(None)
@@ -170,7 +170,7 @@ class Process:
         if self.finished or self.ended_by:
             return
         self.ended_by = reason
-        await self.family.end(_GRACE)
+        await self.tree.end(_GRACE)
         await self.changed.until(lambda: self._status is not None, _GRACE)
         self._finish(-children.SIGKILL if self._status is None else self._status)
 
@@ -201,7 +201,7 @@ class Process:
     def describe(self) -> dict[str, Any]:
         return {
             "id": self.id,
-            "pid": self.family.pid,
+            "pid": self.tree.pid,
             "command": self.command,
             "cwd": self.cwd,
             "user": self.user,

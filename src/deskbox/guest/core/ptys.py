@@ -1,4 +1,4 @@
-"""Pseudo-terminals as the kernel has them."""
+"""Opening and resizing pseudo-terminals."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _IUTF8 = 0x4000
 
 
 def open_pair(cols: int, rows: int) -> tuple[int, int]:
-    """The master and the slave."""
+    """Returns the master and slave descriptors."""
     master, slave = os.openpty()
     try:
         modes = termios.tcgetattr(slave)

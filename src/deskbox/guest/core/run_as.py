@@ -1,4 +1,4 @@
-"""Requests that name a user, and are carried out with that user's rights."""
+"""Running a request with the rights of the user that it names."""
 
 from __future__ import annotations
 
@@ -6,27 +6,15 @@ import os
 
 from ..shared.protocol import Refusal
 from . import users
-from .paths import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Generator
-
-    from .connection import Call, Fields, Handler
-
-
-async def answer(handler: Handler, call: Call) -> Fields:
-    call.visitor = _other_user(call.args["user"])
-    return await (_Visit(call.visitor, handler(call)) if call.visitor else handler(call))
+    from typing import Any
 
 
-async def home(call: Call) -> Fields:
-    """None for the box's own user, whose home the server was told at the start."""
-    return {"home": printable(call.visitor.home) if call.visitor else None}
-
-
-def _other_user(name: str) -> users.User | None:
-    """None if it is the box's own. It is looked up each time, as accounts come and go."""
+def find_other_user(name: str) -> users.User | None:
+    """Returns the named user, or None for the box's own. Nothing is cached, because accounts come and go."""
     try:
         user = users.find(name)
     except Refusal:
@@ -36,7 +24,7 @@ def _other_user(name: str) -> users.User | None:
     if user.uid == os.getuid() and (":" not in name or user.gid == os.getgid()):
         return None
     try:
-        if users.are_several:
+        if users.can_switch:
             with users.ActingAs(user):
                 return user
     except OSError:
@@ -45,7 +33,7 @@ def _other_user(name: str) -> users.User | None:
 
 
 def _own_name() -> str:
-    if users.are_several:
+    if users.can_switch:
         return users.current().name
     import pwd  # this is the host's own interpreter, and /etc/passwd may not list its users
 
@@ -55,20 +43,20 @@ def _own_name() -> str:
         return str(os.getuid())
 
 
-class _Visit:
-    """The guest is that user during each step of the work, and itself again whenever the work waits."""
+class RunAs:
+    """Awaits `work`, acting as `user` during each of its steps and as the box's user whenever it waits."""
 
-    def __init__(self, user: users.User, work: Awaitable[Fields]) -> None:
+    def __init__(self, user: users.User, work: Awaitable[dict[str, Any]]) -> None:
         self._user, self._steps = user, work.__await__()
 
-    def __await__(self) -> Generator[None, None, Fields]:
+    def __await__(self) -> Generator[None, None, dict[str, Any]]:
         interruption: BaseException | None = None
         while True:
             try:
                 with users.ActingAs(self._user):
                     self._steps.throw(interruption) if interruption else self._steps.send(None)
             except StopIteration as end:
-                result: Fields = end.value
+                result: dict[str, Any] = end.value
                 return result
             try:
                 interruption = None

@@ -13,42 +13,42 @@ if TYPE_CHECKING:
 
 HEAD = 32 << 20
 TAIL = 32 << 20
-BOX_CAP = 512 << 20
+MAX_BOX_BYTES = 512 << 20
 IN_MEMORY = 16 << 10
 
 
 class Spool:
     """The disk space that all of a box's logs share."""
 
-    def __init__(self, folder: str, make_room: Callable[[], bool], cap: int | None = None) -> None:
+    def __init__(self, folder: str, evict: Callable[[], bool], cap: int | None = None) -> None:
         self.used = 0
-        self._cap = min(cap or BOX_CAP, BOX_CAP)
+        self._cap = min(cap or MAX_BOX_BYTES, MAX_BOX_BYTES)
         self._folder = folder
-        self._make_room = make_room
+        self._evict = evict
 
     def open(self) -> int:
-        """A file with no name, which therefore stays out of listings and snapshots and needs no clearing up."""
+        """Opens an unlinked file, which stays out of listings and snapshots and needs no cleanup."""
         path = f"{self._folder}/.deskbox-{os.urandom(8).hex()}"
         user = users.current()
         with users.ActingAs(users.ROOT):
-            fd = self.with_room(lambda: os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
+            fd = self.retry_when_full(lambda: os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
             os.unlink(path)
             if user.uid:  # a command may open it again, as /dev/stdin
                 os.fchown(fd, user.uid, user.gid)
         return fd
 
-    def with_room(self, write: Callable[[], int]) -> int:
-        """On a full disk, old logs make way."""
+    def retry_when_full(self, write: Callable[[], int]) -> int:
+        """Calls `write`, and evicts old logs for as long as the disk is full."""
         while True:
             try:
                 return write()
             except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self._make_room():
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self._evict():
                     raise
 
     def reserve(self, size: int) -> None:
         while self.used + size > self._cap:
-            if not self._make_room():
+            if not self._evict():
                 raise OSError("the box's logs are full")
         self.used += size
 
@@ -63,7 +63,7 @@ class Log:
     def __init__(self, spool: Spool, head: int = HEAD, tail: int = TAIL) -> None:
         self.size = 0
         self.reader_at: int | None = None
-        """What the file cannot take is held in memory from here on. Whoever sets it must hold the writer back."""
+        """The offset from which memory keeps what the file cannot. Whoever sets it must apply backpressure."""
         self._head, self._tail = head, tail
         self._spool = spool
         self._newest = bytearray()
@@ -98,7 +98,7 @@ class Log:
     def _store(self, data: bytes) -> None:
         growth = min(self._stored + len(data), self._head + self._tail) - self._reserved
         self._spool.reserve(growth)
-        if self._fd < 0:  # the log that made way was this one
+        if self._fd < 0:  # this log was the one evicted
             self._spool.used -= growth
             return
         self._reserved += growth
@@ -109,12 +109,12 @@ class Log:
             return os.pwrite(self._fd, view[: self._head + self._tail - position], position)
 
         while view:
-            written = self._spool.with_room(write)
+            written = self._spool.retry_when_full(write)
             self._stored += written
             view = view[written:]
 
     def read(self, offset: int, limit: int) -> tuple[int, bytes]:
-        """Bytes from `offset` on, with where they really start: later than asked when there is a gap."""
+        """Returns a start offset and the bytes from there. The start is after `offset` if those bytes were dropped."""
         offset = min(offset, self.size)
         ring_start = max(self._head, self._stored - self._tail)
         if offset >= self._head:

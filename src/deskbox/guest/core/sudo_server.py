@@ -16,26 +16,15 @@ _GRACE = 0.5
 
 
 def listen(user: users.User) -> None:
-    """The socket's owner and mode are what keeps other users out."""
+    """Serves sudo to `user`. The socket's owner and mode keep other users out."""
     os.makedirs(SOCKETS, 0o755, exist_ok=True)
-    listener = _socket.socket(_socket.AF_UNIX)
-    listener.bind(SUDO_SOCKET)
-    os.chmod(SUDO_SOCKET, 0o600)
+    listener = loop.listen_at(SUDO_SOCKET)
     os.chown(SUDO_SOCKET, user.uid, user.gid)
-    listener.listen(128)
-    listener.setblocking(False)
-
-    def accept() -> None:
-        try:
-            loop.Task(_serve(_socket.socket(fileno=listener._accept()[0])))  # type: ignore[attr-defined]
-        except OSError:
-            pass
-
-    loop.on_readable(listener.fileno(), accept)
+    loop.on_connection(listener, lambda fd: loop.Task(_serve(_socket.socket(fileno=fd))))
 
 
-def ask(request: bytes, streams: list[int]) -> _socket.socket:
-    """The other half's connection. Each byte sent on it is a signal for the command, and the answer is its STATUS."""
+def send_request(request: bytes, streams: list[int]) -> _socket.socket:
+    """Sends sudo's request. Each byte then sent on the socket signals the command, and the reply is its STATUS."""
     guest = _socket.socket(_socket.AF_UNIX)
     guest.connect(SUDO_SOCKET)
     rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, _STREAMS.pack(*streams)
@@ -47,21 +36,21 @@ def ask(request: bytes, streams: list[int]) -> _socket.socket:
 async def _serve(caller: _socket.socket) -> None:
     caller.setblocking(False)
     try:
-        family, exits = await _start(caller)
+        tree, exits = await _start(caller)
         while numbers := await loop.read(caller.fileno(), 16):
             for number in numbers:
                 if not exits:
                     with users.ActingAs(users.ROOT):
-                        os.killpg(family.pid, number)
+                        os.killpg(tree.pid, number)
         if not exits:  # sudo was killed, which must end its command too
-            await family.end(_GRACE)
+            await tree.end(_GRACE)
     except (OSError, ValueError, struct.error, protocol.ProtocolError):
         pass
     finally:
         loop.close(caller.detach())
 
 
-async def _start(caller: _socket.socket) -> tuple[children.Family, list[int]]:
+async def _start(caller: _socket.socket) -> tuple[children.ProcessTree, list[int]]:
     await loop.readable(caller.fileno())
     size, rights, _, _ = caller.recvmsg(
         protocol.COUNT.size, _socket.CMSG_SPACE(_STREAMS.size), _socket.MSG_CMSG_CLOEXEC
@@ -82,7 +71,7 @@ async def _start(caller: _socket.socket) -> tuple[children.Family, list[int]]:
             message += data
         request = protocol.unpack_message(message)[0]
         argv, env, cwd = [SUDO, *request["argv"]], request["env"], request["cwd"]
-        with users.ActingAs(users.ROOT), children.Kinship(request["tag"]):
+        with users.ActingAs(users.ROOT), children.ProcessTag(request["tag"]):
             if request["terminal"]:
                 return children.spawn_on_terminal(argv, env, cwd, streams[0], [], exited), exits
             return children.spawn(argv, env, cwd, streams, exited), exits

@@ -14,30 +14,31 @@ from .spool import Log, Spool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ..shared.requests import TerminalOpen
     from .connection import Connection, Fields
 
 LOG_BYTES = 8 << 20
 
 # How far a program may get ahead of the screen, which is how much must be drawn before Ctrl+C shows.
-_LEAD_OVER_READER = 2 << 20
+_MAX_UNREAD = 2 << 20
 # In line mode the kernel silently drops what does not fit in a line of 4096 bytes.
-_LONGEST_LINE = 4000
+_MAX_LINE = 4000
 _INTERRUPT = b"\x03"
 _COMMAND_ENDED = b"\x1b]133;D"
-_SIZES_KEPT = 200
+_MAX_SIZES = 200
 _HANG_UP_GRACE = 0.5
 
 
 class Terminal:
-    def __init__(self, args: Fields, argv: list[str], env: dict[str, str], extra: list[int], spool: Spool) -> None:
-        self.fields = {name: args[name] for name in ("id", "name", "command")} | {
-            "started_at": time.time(),
-            "cleared_at": 0,
-        }
+    def __init__(
+        self, args: TerminalOpen, argv: list[str], env: dict[str, str], extra: list[int], spool: Spool
+    ) -> None:
+        self.id, self.name, self.command = args["id"], args["name"], args["command"]
+        self.started_at, self.cleared_at = time.time(), 0
         self.changed = loop.Condition()
         self.exit_code: int | None = None
-        self.taken = 0
-        """How far a server has dealt with the output."""
+        self.consumed = 0
+        """The offset up to which a server has processed the output."""
         self.sizes: list[tuple[int, int, int]] = []
         """Each size with the offset where it began, so that a screen can be drawn again from the log."""
         self._pacer: Connection | None = None
@@ -47,32 +48,41 @@ class Terminal:
         self._master, self._slave = ptys.open_pair(args["cols"], args["rows"])
         self._path = os.ttyname(self._slave)
         try:
-            self.family = children.spawn_on_terminal(argv, env, args["cwd"], self._slave, extra, self._exited)
+            self.tree = children.spawn_on_terminal(argv, env, args["cwd"], self._slave, extra, self._exited)
         except BaseException:
             os.close(self._master)
             os.close(self._slave)
             raise
         self.sizes.append((0, args["cols"], args["rows"]))
-        self.output = Output(self._master, Log(spool, head=0, tail=LOG_BYTES), self.changed, _LEAD_OVER_READER)
+        self.output = Output(self._master, Log(spool, head=0, tail=LOG_BYTES), self.changed, _MAX_UNREAD)
 
     @property
     def ended(self) -> bool:
         return self.exit_code is not None
 
     def describe(self) -> Fields:
-        return {**self.fields, "exit_code": self.exit_code, "size": self.output.log.size, "taken": self.taken}
+        return {
+            "id": self.id,
+            "name": self.name,
+            "command": self.command,
+            "started_at": self.started_at,
+            "cleared_at": self.cleared_at,
+            "exit_code": self.exit_code,
+            "size": self.output.log.size,
+            "taken": self.consumed,
+        }
 
-    def note_reader(self, connection: Connection, offset: int) -> None:
-        self.taken = max(self.taken, offset)
+    def record_reader(self, connection: Connection, offset: int) -> None:
+        self.consumed = max(self.consumed, offset)
         if self._pacer is not connection:
-            self._run_free()
+            self._stop_pacing()
             self._pacer = connection
-            connection.on_close.add(self._run_free)
+            connection.on_close.add(self._stop_pacing)
         self.output.pace(offset)
 
-    def _run_free(self) -> None:
+    def _stop_pacing(self) -> None:
         if self._pacer is not None:
-            self._pacer.on_close.discard(self._run_free)
+            self._pacer.on_close.discard(self._stop_pacing)
             self._pacer = None
             self.output.pace(None)
 
@@ -80,11 +90,11 @@ class Terminal:
         self._require_running()
         self.output.drain()
         ptys.resize(self._master, cols, rows)
-        self.sizes = [*self.sizes[-_SIZES_KEPT:], (self.output.log.size, cols, rows)]
+        self.sizes = [*self.sizes[-_MAX_SIZES:], (self.output.log.size, cols, rows)]
         self.changed.notify()
 
     def state(self, thorough: bool) -> Fields:
-        """The order matters: input is looked at first and output last, so that nothing slips through between them."""
+        """Reports what the terminal is doing. Input is checked first and output last, so no activity is missed."""
         if self.ended:
             return {"size": self.output.log.size}
         unread, group = self._has_unread_input(), self._foreground()
@@ -98,13 +108,13 @@ class Terminal:
             "echo": bool(flags & termios.ECHO),
             "signals": bool(flags & termios.ISIG),
         }
-        if self.output.log.size - self.taken <= _LEAD_OVER_READER:
+        if self.output.log.size - self.consumed <= _MAX_UNREAD:
             self.output.drain()
         return state | {"size": self.output.log.size}
 
     @property
     def is_working(self) -> bool:
-        return not self.ended and (self.fields["command"] is not None or self._foreground() != self.family.pid)
+        return not self.ended and (self.command is not None or self._foreground() != self.tree.pid)
 
     def discard_input(self) -> None:
         """Drops what has been typed and not read, and ends the writes that are under way."""
@@ -114,7 +124,10 @@ class Terminal:
         termios.tcflush(self._slave, termios.TCIFLUSH)
 
     async def write(self, data: bytes, timeout: float, discards: int) -> None:
-        """`discards` is their count when the write began. Raises TimeoutError after `timeout` s with no progress."""
+        """Types `data`. Raises TimeoutError after `timeout` seconds without progress.
+
+        `discards` is the value of `self.discards` when the request began. A later discard cancels the write.
+        """
         self._require_running()
         if data == _INTERRUPT and termios.tcgetattr(self._slave)[3] & termios.ISIG:
             # Ctrl+C discards unread input anyway. Doing that first lets it past a full queue and a stuck paste.
@@ -123,9 +136,9 @@ class Terminal:
         await self.changed.until(lambda: not self._writing)
         self._writing = True
         try:
-            for start in range(0, len(data), _LONGEST_LINE // 2):
+            for start in range(0, len(data), _MAX_LINE // 2):
                 self._require_running()
-                await self._write_piece(self._fitted(data[start : start + _LONGEST_LINE // 2]), timeout, discards)
+                await self._write_piece(self._flush_long_line(data[start : start + _MAX_LINE // 2]), timeout, discards)
         finally:
             self._writing = False
             self.changed.notify()
@@ -138,9 +151,9 @@ class Terminal:
             try:
                 piece = piece[os.write(self._master, piece) :]
             except BlockingIOError:
-                await self._room_for_input(timeout, discards)
+                await self._wait_writable(timeout, discards)
 
-    async def _room_for_input(self, timeout: float, discards: int) -> None:
+    async def _wait_writable(self, timeout: float, discards: int) -> None:
         writable = []
 
         def wake() -> None:
@@ -155,19 +168,19 @@ class Terminal:
             if not self.ended:
                 loop.on_writable(self._master, None)
 
-    def _fitted(self, piece: bytes) -> bytes:
-        """In mid-line, the end-of-file key hands over what there is without ending anything."""
+    def _flush_long_line(self, piece: bytes) -> bytes:
+        """Appends the end-of-file key to an overlong line. In mid-line, that key flushes the line and ends nothing."""
         last_break = max(piece.rfind(b"\r"), piece.rfind(b"\n"), piece.rfind(_INTERRUPT))
         self._line_length = self._line_length + len(piece) if last_break < 0 else len(piece) - last_break - 1
         modes = termios.tcgetattr(self._slave)
-        if self._line_length < _LONGEST_LINE // 2 or len(piece) < _LONGEST_LINE // 2 or not modes[3] & termios.ICANON:
+        if self._line_length < _MAX_LINE // 2 or len(piece) < _MAX_LINE // 2 or not modes[3] & termios.ICANON:
             return piece
         self._line_length = 0
         end_of_file: bytes = modes[6][termios.VEOF]
         return piece + end_of_file
 
-    async def input_taken(self, timeout: float) -> None:
-        """No event tells of this."""
+    async def wait_until_read(self, timeout: float) -> None:
+        """Polls until the program has read its input, for which the kernel has no event."""
         deadline = time.monotonic() + timeout
         while not self.ended and self._has_unread_input() and time.monotonic() < deadline:
             await loop.sleep(0.002)
@@ -181,7 +194,7 @@ class Terminal:
         if self.ended or self._writing:
             return
         self.output.drain()
-        if _COMMAND_ENDED not in self.output.log.read(asked_at, _LEAD_OVER_READER)[1]:
+        if _COMMAND_ENDED not in self.output.log.read(asked_at, _MAX_UNREAD)[1]:
             try:
                 os.write(self._master, data)
             except BlockingIOError:
@@ -189,9 +202,9 @@ class Terminal:
 
     async def close(self) -> None:
         """Hangs up, as closing a window does, and then ends whatever is left of what was started in it."""
-        self.family.send(children.SIGHUP)
+        self.tree.send(children.SIGHUP)
         await self.changed.until(lambda: self.ended, _HANG_UP_GRACE)
-        await self.family.end(_HANG_UP_GRACE)
+        await self.tree.end(_HANG_UP_GRACE)
         await self.changed.until(lambda: self.ended, _HANG_UP_GRACE)
         self._exited(-children.SIGKILL)
         self.output.log.discard()
@@ -199,7 +212,7 @@ class Terminal:
     def _exited(self, status: int) -> None:
         if not self.ended:
             self.output.drain()
-            self._run_free()
+            self._stop_pacing()
             self.output.close()
             os.close(self._slave)
             self.exit_code = status
@@ -211,9 +224,9 @@ class Terminal:
 
     def _foreground(self) -> int:
         try:
-            return os.tcgetpgrp(self._master) or self.family.pid
+            return os.tcgetpgrp(self._master) or self.tree.pid
         except OSError:
-            return self.family.pid
+            return self.tree.pid
 
     def _has_unread_input(self) -> bool:
         # Unlike FIONREAD, this also finds input that the kernel has yet to hand to the terminal.

@@ -1,4 +1,4 @@
-"""A pod's TCP port, and the socket that a relay uses. Both speak TLS, only with whoever has the pod's other key."""
+"""A pod's mutual TLS server, on its TCP port and on the Unix socket that the relay uses."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import _socket
 import os
 import time
 
-from ..shared.locations import GUEST_SOCKET
+from ..shared.locations import GUEST_KEY_FILE, GUEST_SOCKET, SERVER_CERT_FILE, TLS_DIR, TLS_PORT
 from . import loop
 
 TYPE_CHECKING = False
@@ -14,70 +14,62 @@ if TYPE_CHECKING:
     import ssl
     from collections.abc import Callable, Coroutine
 
-PORT = 7447
-KEYS = "/.deskbox-keys"
-OWN_KEY, SERVERS_CERTIFICATE = "guest.pem", "server.crt"
-
 _HANDSHAKE_TIMEOUT = 20
-_MOST_STRANGERS = 64
-_READ = 96 << 10
+_MAX_HANDSHAKES = 64
+_READ_SIZE = 96 << 10
 
 
-class Door:
-    """`rooms` gives, for each host name that the server may ask for, a new connection to what is behind it."""
+class TlsServer:
+    """Terminates TLS. `backends` maps each server name (SNI) to a function that connects to its backend."""
 
-    def __init__(self, rooms: dict[str, Callable[[], _socket.socket]]) -> None:
+    def __init__(self, backends: dict[str, Callable[[], _socket.socket]]) -> None:
         os.environ["OPENSSL_CONF"] = os.devnull  # the image's would load the image's libraries
         import ssl
 
-        self._rooms = rooms
+        self._backends = backends
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._context.minimum_version, self._context.num_tickets = ssl.TLSVersion.TLSv1_3, 0
         self._context.verify_mode = ssl.CERT_REQUIRED
-        self._context.load_cert_chain(f"{KEYS}/{OWN_KEY}")
-        self._context.load_verify_locations(f"{KEYS}/{SERVERS_CERTIFICATE}")
-        self._context.sni_callback = lambda tls, name, _: setattr(tls, "room", name)
-        self._strangers: dict[loop.Task, None] = {}
-        self._admitted: set[loop.Task] = set()
-        for listener in (_listen_on_the_port(), listen_at(GUEST_SOCKET)):
-            listener.setblocking(False)
-            loop.on_readable(listener.fileno(), lambda listener=listener: self._accept(listener))  # type: ignore[misc]
+        self._context.load_cert_chain(f"{TLS_DIR}/{GUEST_KEY_FILE}")
+        self._context.load_verify_locations(f"{TLS_DIR}/{SERVER_CERT_FILE}")
+        self._context.sni_callback = lambda tls, name, _: setattr(tls, "requested_name", name)
+        self._handshaking: dict[loop.Task, None] = {}
+        self._authenticated: set[loop.Task] = set()
+        for listener in (_listen_tcp(), loop.listen_at(GUEST_SOCKET)):
+            loop.on_connection(listener, self._accept)
 
-    def hang_up(self) -> None:
-        for task in self._admitted:
+    def disconnect_all(self) -> None:
+        for task in self._authenticated:
             task.cancel()
 
-    def _accept(self, listener: _socket.socket) -> None:
-        try:
-            peer = _socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
-        except OSError:
-            return
-        if len(self._strangers) >= _MOST_STRANGERS:  # the oldest goes, so that idle ones cannot keep the server out
-            del self._strangers[oldest := next(iter(self._strangers))]
+    def _accept(self, fd: int) -> None:
+        peer = _socket.socket(fileno=fd)
+        if len(self._handshaking) >= _MAX_HANDSHAKES:  # drop the oldest, so that idle peers cannot keep the server out
+            del self._handshaking[oldest := next(iter(self._handshaking))]
             oldest.cancel()
-        self._strangers[loop.Task(self._serve(peer))] = None
+        self._handshaking[loop.Task(self._serve(peer))] = None
 
     async def _serve(self, peer: _socket.socket) -> None:
-        task, room = loop.Task.current, None
+        task, backend = loop.Task.current, None
         try:
             peer.setblocking(False)
             if peer.family != _socket.AF_UNIX:
                 peer.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
                 peer.setsockopt(_socket.SOL_SOCKET, _socket.SO_KEEPALIVE, 1)
             session = _Session(self._context, peer.fileno())
-            name = await session.shake_hands()
-            self._strangers.pop(task, None)
-            self._admitted.add(task)
-            if name in self._rooms:
-                room = self._rooms[name]()
-                room.setblocking(False)
-                await _until_one_ends(session.inward(room.fileno()), session.outward(room.fileno()))
-        except OSError:  # which every error of TLS is
+            name = await session.handshake()
+            self._handshaking.pop(task, None)
+            self._authenticated.add(task)
+            if name in self._backends:
+                backend = self._backends[name]()
+                backend.setblocking(False)
+                await _until_one_ends(session.inward(backend.fileno()), session.outward(backend.fileno()))
+        except OSError:  # this includes every TLS error
             pass
         finally:
-            self._strangers.pop(task, None)
-            self._admitted.discard(task)
-            for each in filter(None, (peer, room)):
+            self._handshaking.pop(task, None)
+            self._authenticated.discard(task)
+            for each in filter(None, (peer, backend)):
                 loop.close(each.detach())
 
 
@@ -85,43 +77,43 @@ class _Session:
     def __init__(self, context: ssl.SSLContext, fd: int) -> None:
         import ssl
 
-        self._fd, self._arrived, self._leaving = fd, ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._tls = context.wrap_bio(self._arrived, self._leaving, server_side=True)
+        self._fd, self._incoming, self._outgoing = fd, ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
         self._needs_more = ssl.SSLWantReadError
 
-    async def shake_hands(self) -> str:
-        """Returns the host name that was asked for."""
+    async def handshake(self) -> str:
+        """Completes the handshake, and returns the server name that the client asked for."""
         deadline = time.monotonic() + _HANDSHAKE_TIMEOUT
         while True:
             try:
                 self._tls.do_handshake()
-                return getattr(self._tls, "room", None) or ""
+                return getattr(self._tls, "requested_name", None) or ""
             except self._needs_more:
-                await loop.write(self._fd, self._leaving.read(), _HANDSHAKE_TIMEOUT)
+                await loop.write(self._fd, self._outgoing.read(), _HANDSHAKE_TIMEOUT)
             if time.monotonic() > deadline or not await loop.readable(self._fd, deadline - time.monotonic()):
                 raise TimeoutError
-            await self._take()
+            await self._receive()
 
-    async def inward(self, room: int) -> None:
+    async def inward(self, backend: int) -> None:
         while True:
             pieces = []
             try:
-                while piece := self._tls.read(_READ):
+                while piece := self._tls.read(_READ_SIZE):
                     pieces.append(piece)
                 return
             except self._needs_more:
-                await loop.write(room, b"".join(pieces))
-            await self._take()
+                await loop.write(backend, b"".join(pieces))
+            await self._receive()
 
-    async def outward(self, room: int) -> None:
-        while data := await loop.read(room, _READ):
+    async def outward(self, backend: int) -> None:
+        while data := await loop.read(backend, _READ_SIZE):
             self._tls.write(data)
-            await loop.write(self._fd, self._leaving.read())
+            await loop.write(self._fd, self._outgoing.read())
 
-    async def _take(self) -> None:
-        if not (data := await loop.read(self._fd, _READ)):
+    async def _receive(self) -> None:
+        if not (data := await loop.read(self._fd, _READ_SIZE)):
             raise ConnectionResetError
-        self._arrived.write(data)
+        self._incoming.write(data)
 
 
 async def _until_one_ends(*directions: Coroutine[None, None, None]) -> None:
@@ -145,21 +137,13 @@ async def _until_one_ends(*directions: Coroutine[None, None, None]) -> None:
         await changed.until(lambda: len(ended) == len(tasks))
 
 
-def listen_at(path: str) -> _socket.socket:
-    listener = _socket.socket(_socket.AF_UNIX)
-    listener.bind(path)
-    os.chmod(path, 0o600)
-    listener.listen(128)
-    return listener
-
-
-def _listen_on_the_port() -> _socket.socket:
+def _listen_tcp() -> _socket.socket:
     try:
         listener = _socket.socket(_socket.AF_INET6)
         listener.setsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY, 0)
-        listener.bind(("::", PORT))
+        listener.bind(("::", TLS_PORT))
     except OSError:  # a kernel without IPv6
         listener = _socket.socket(_socket.AF_INET)
-        listener.bind(("", PORT))
+        listener.bind(("", TLS_PORT))
     listener.listen(128)
     return listener

@@ -11,10 +11,10 @@ import os
 
 from ..shared.protocol import Refusal
 
-_LARGEST_TABLE = 4 << 20
+_MAX_TABLE_BYTES = 4 << 20
 # To the kernel the next one is -1, which would leave us root.
-_LARGEST_ID = (1 << 32) - 2
-_LONGEST_ID = 20
+_MAX_ID = (1 << 32) - 2
+_MAX_ID_DIGITS = 20
 _PR_CAP_AMBIENT, _CLEAR_ALL = 47, 4
 
 
@@ -30,25 +30,25 @@ class User:
 
 
 ROOT = User("root", 0, 0, "/root")
-are_several = False
+can_switch = False
 """Whether the guest has a system of its own, in which it may change its user."""
 _current = ROOT
 _has_ambient_capabilities = True
 
 
 def table(path: str, columns: int) -> list[list[str]]:
-    """Read here, as the C library would load the image's name service modules into the kit's interpreter."""
+    """Parses /etc/passwd or /etc/group. The C library would load the image's NSS modules into our interpreter."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            lines = os.fsdecode(file.read(_LARGEST_TABLE) or b"").splitlines()
+            lines = os.fsdecode(file.read(_MAX_TABLE_BYTES) or b"").splitlines()
     except OSError:
         return []
     rows = (line.split(":") for line in lines)
-    return [row for row in rows if len(row) >= columns and row[2].isdecimal() and len(row[2]) <= _LONGEST_ID]
+    return [row for row in rows if len(row) >= columns and row[2].isdecimal() and len(row[2]) <= _MAX_ID_DIGITS]
 
 
 def find(text: str) -> User:
-    """`text` is as in a Dockerfile's USER: a name or a number, and perhaps a group after a colon."""
+    """Looks up a user written as in a Dockerfile's USER: a name or uid, and optionally a colon and a group."""
     name, _, group = text.partition(":")
     name = name or "0"
     rows = [row for row in table("/etc/passwd", 7) if row[3].isdecimal()]
@@ -69,8 +69,8 @@ def find(text: str) -> User:
             raise Refusal("no_user", f"the box has no group {group!r}")
         user.gid = int(number)
     user.groups = [user.gid, *(int(row[2]) for row in groups if user.name in row[3].split(","))]
-    if max(user.uid, *user.groups) > _LARGEST_ID:
-        raise Refusal("no_user", f"no user or group has an id above {_LARGEST_ID}")
+    if max(user.uid, *user.groups) > _MAX_ID:
+        raise Refusal("no_user", f"no user or group has an id above {_MAX_ID}")
     return user
 
 
@@ -83,7 +83,7 @@ def become(user: User) -> None:
     if user.uid == _current.uid and user.gid == _current.gid:
         return
     if user.uid:
-        _keep_capabilities_from_children()
+        _clear_ambient_capabilities()
     os.setresuid(0, 0, 0)
     _current = ROOT
     os.setgroups(user.groups)
@@ -93,8 +93,8 @@ def become(user: User) -> None:
     _current = user
 
 
-def _keep_capabilities_from_children() -> None:
-    """bubblewrap makes ours ambient, which would hand them to a child of any user."""
+def _clear_ambient_capabilities() -> None:
+    """Clears the ambient capabilities that bubblewrap sets, which a child of any user would inherit."""
     global _has_ambient_capabilities
     if _has_ambient_capabilities:
         import ctypes
@@ -108,7 +108,7 @@ def _keep_capabilities_from_children() -> None:
 
 
 class ActingAs:
-    """Nothing in the block may wait, or other requests would run as this user."""
+    """Acts as a user within a block. Nothing in the block may await, or other requests would run as that user."""
 
     def __init__(self, user: User) -> None:
         self._user = user

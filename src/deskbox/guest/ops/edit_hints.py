@@ -1,4 +1,4 @@
-"""Why an edit's old text is not in the file. Runs in a job, and takes time in proportion to what it looks at."""
+"""Hints on why an edit's old text is not in the file. Runs in a job, in time linear in the text compared."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ import difflib
 import heapq
 import unicodedata
 
-_CHARACTERS_COMPARED = 2 << 20
-_LINES_COMPARED = 20_000
-_LINES_COMPARED_CLOSELY = 50
-# Two of these must fit in a refusal, which the server cuts at 500 characters.
-_SHOWN = 180
+_MAX_CHARACTERS = 2 << 20
+_MAX_LINES = 20_000
+_MAX_CANDIDATES = 50
+# Two of these must fit in an error message, which the server cuts at 500 characters.
+_MAX_QUOTED = 180
 
 
-def why_not_found(whole: str, old: str, line_break: str) -> str:
-    lines = whole[:_CHARACTERS_COMPARED].split(line_break)
+def why_not_found(document: str, old: str, line_break: str) -> str:
+    lines = document[:_MAX_CHARACTERS].split(line_break)
     return (
         _other_spacing(lines, old)
         or _other_form(lines, old)
@@ -36,20 +36,20 @@ def _other_spacing(lines: list[str], old: str) -> str | None:
             first = last + 1
         if seen >= start + len(wanted):
             break
-    shown = "\n".join(lines[first : last + 1])[: 2 * _SHOWN]
+    shown = "\n".join(lines[first : last + 1])[: 2 * _MAX_QUOTED]
     where = f"line {first + 1} differs only in white space"
     return f"the old text is not in the file, but {where}: {shown!r}. Copy it exactly."
 
 
 def _other_form(lines: list[str], old: str) -> str | None:
-    """The two look the same, so showing the line would not help."""
-    whole, wanted = "\n".join(line.removesuffix("\r") for line in lines), old.replace("\r\n", "\n")
-    composed = unicodedata.normalize("NFC", whole)
+    """Finds text that differs only in Unicode normalization. It looks the same, so the line is not quoted."""
+    document, wanted = "\n".join(line.removesuffix("\r") for line in lines), old.replace("\r\n", "\n")
+    composed = unicodedata.normalize("NFC", document)
     start = composed.find(unicodedata.normalize("NFC", wanted))
-    if start < 0 or wanted in whole:
+    if start < 0 or wanted in document:
         return None
     line = composed.count("\n", 0, start) + 1
-    form = "composed (NFC)" if unicodedata.normalize("NFC", wanted) in whole else "as separate marks (NFD)"
+    form = "composed (NFC)" if unicodedata.normalize("NFC", wanted) in document else "as separate marks (NFD)"
     return (
         f"the old text is not in the file, but line {line} differs only in Unicode form: the file has its accents "
         f"{form}. Give them in that form, or choose old text without them."
@@ -57,18 +57,20 @@ def _other_form(lines: list[str], old: str) -> str | None:
 
 
 def _nearest_line(lines: list[str], old: str) -> str | None:
-    lines = [line.strip()[:_SHOWN] for line in lines[:_LINES_COMPARED]]
+    lines = [line.strip()[:_MAX_QUOTED] for line in lines[:_MAX_LINES]]
     present = dict.fromkeys(lines)
-    missing = next((line for line in (line.strip()[:_SHOWN] for line in old.split("\n")) if line not in present), "")
+    missing = next(
+        (line for line in (line.strip()[:_MAX_QUOTED] for line in old.split("\n")) if line not in present), ""
+    )
     if not missing:
         return None
     matcher = difflib.SequenceMatcher(b=missing)
 
-    def rough_likeness(line: str) -> float:
+    def similarity(line: str) -> float:
         matcher.set_seq1(line)
         return matcher.quick_ratio()
 
-    likely = heapq.nlargest(_LINES_COMPARED_CLOSELY, present, key=rough_likeness)
+    likely = heapq.nlargest(_MAX_CANDIDATES, present, key=similarity)
     for near in difflib.get_close_matches(missing, likely, 1, 0.6):
         return f"the old text is not in the file. Nearest to {missing!r} is line {lines.index(near) + 1}: {near!r}."
     return None

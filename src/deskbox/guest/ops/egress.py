@@ -1,4 +1,4 @@
-"""The `egress.*` requests, for a box whose sockets the egress worker cannot be handed: the guest carries its traffic.
+"""The `egress.*` requests: the guest relays a box's traffic when its sockets cannot be passed to the egress worker.
 
 Nothing is decided here. The worker checks each connection, whatever the guest says of it.
 """
@@ -11,44 +11,44 @@ import struct
 
 from ..core import loop, users
 from ..shared import netns
-from ..shared.protocol import Refusal
+from ..shared.protocol import PENDING_CONNECTION, Refusal
 from . import tunnels
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..core.connection import Call, Fields
+    from collections.abc import Sequence
 
-ARRIVAL = struct.Struct("!IHH4s")
-"""A connection that waits to be carried: its number, the index of its role, and the port and address it was for."""
+    from ..core.connection import Call, Fields
+    from ..shared import requests
 
 _SO_ORIGINAL_DST = 80
-_MOST_WAITING = 256
+_MAX_PENDING = 256
 _DNS_TIMEOUT = 30
 
 _listeners: dict[str, _socket.socket] = {}
-_waiting: dict[int, _socket.socket] = {}
+_pending: dict[int, _socket.socket] = {}
 _numbers = iter(range(1, 1 << 32))
 _watcher: Call | None = None
 
 
-async def watch(call: Call) -> Fields:
-    """Sends an ARRIVAL for each connection, until another call takes over."""
+async def watch(call: Call, args: requests.EgressWatch) -> Fields:
+    """Streams a PENDING_CONNECTION for each new connection, until another watch takes over."""
     global _watcher
-    roles, arrivals = call.args["roles"], bytearray()
+    roles, records = args["roles"], bytearray()
     listen(roles)
     before, _watcher = _watcher, call
     if before:
         before.changed.notify()
-    _drop_waiting()
+    _drop_pending()
 
     def accept(index: int) -> None:
         try:
-            peer, port, address = _take(roles[index])
+            peer, port, address = _accept(roles[index])
         except OSError:
             return
-        if len(_waiting) < _MOST_WAITING:
-            _waiting[number := next(_numbers)] = peer
-            arrivals.extend(ARRIVAL.pack(number, index, port, address))
+        if len(_pending) < _MAX_PENDING:
+            _pending[number := next(_numbers)] = peer
+            records.extend(PENDING_CONNECTION.pack(number, index, port, address))
             call.changed.notify()
         else:
             peer.close()
@@ -56,26 +56,26 @@ async def watch(call: Call) -> Fields:
     for index, role in enumerate(roles):
         loop.on_readable(_listeners[role].fileno(), lambda index=index: accept(index))  # type: ignore[misc]
     try:
-        while await call.changed.until(lambda: arrivals or _watcher is not call) and _watcher is call:
-            news = bytes(arrivals)
-            arrivals.clear()
-            await call.send(news)
+        while await call.changed.until(lambda: records or _watcher is not call) and _watcher is call:
+            batch = bytes(records)
+            records.clear()
+            await call.send(batch)
     finally:
         if _watcher is call:  # connections queue up until the next call
             for listener in _listeners.values():
                 loop.on_readable(listener.fileno(), None)
-            _drop_waiting()
+            _drop_pending()
     return {}
 
 
-async def carry(call: Call) -> Fields:
-    peer = _waiting.pop(call.args["number"], None)
+async def carry(call: Call, args: requests.EgressCarry) -> Fields:
+    peer = _pending.pop(args["number"], None)
     if peer is None:
         raise Refusal("not_found", "no such connection")
     return await tunnels.join(call, peer)
 
 
-def listen(roles: list[str]) -> None:
+def listen(roles: Sequence[str]) -> None:
     with users.ActingAs(users.ROOT):
         if not _listeners:
             with open("/etc/resolv.conf", "wb") as file:
@@ -86,12 +86,12 @@ def listen(roles: list[str]) -> None:
                 _listeners[role].setblocking(False)
 
 
-def _drop_waiting() -> None:
-    while _waiting:
-        _waiting.popitem()[1].close()
+def _drop_pending() -> None:
+    while _pending:
+        _pending.popitem()[1].close()
 
 
-def _take(role: str) -> tuple[_socket.socket, int, bytes]:
+def _accept(role: str) -> tuple[_socket.socket, int, bytes]:
     listener, port, address = _listeners[role], 0, bytes(4)
     if role == "dns-udp":
         query, sender = listener.recvfrom(4096)
@@ -110,7 +110,7 @@ def _take(role: str) -> tuple[_socket.socket, int, bytes]:
 
 
 async def _answer_datagram(listener: _socket.socket, query: bytes, sender: object, stream: _socket.socket) -> None:
-    """The query travels as it would over TCP."""
+    """Relays a UDP query in the framing of DNS over TCP."""
     try:
         stream.sendall(len(query).to_bytes(2) + query)
         stream.shutdown(_socket.SHUT_WR)

@@ -1,28 +1,23 @@
-"""What is told of a file: its kind, its owners and its extended attributes."""
+"""Describing a file for the server: its type, owner, group and extended attributes."""
 
 from __future__ import annotations
 
-import errno
 import os
 import stat
 import sys
 
 from ..core import users
 from ..core.paths import printable
-from ..shared.protocol import Refusal
+from ..shared.atomic_write import XATTR_PREFIX
+from ..shared.protocol import MAX_ATTRIBUTE_BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..core.connection import Fields
 
-LARGEST_ATTRIBUTES = 4096
-"""Names and values together. It is about what ext4 has room for."""
-
-_NAMESPACE = "user."
-
 
 class Describer:
-    """For one request, as it reads the names of users and groups once."""
+    """Describes files. It caches the names of users and groups, so use a new one for each request."""
 
     def __init__(self) -> None:
         self._owners = {int(row[2]): row[0] for row in reversed(users.table("/etc/passwd", 7))}
@@ -32,7 +27,7 @@ class Describer:
 
     def entry(self, path: str) -> Fields:
         info = os.lstat(path)
-        entry: Fields = {"name": printable(os.path.basename(path)), "link": None, **self._owned(info)}
+        entry: Fields = {"name": printable(os.path.basename(path)), "link": None, **self._ownership(info)}
         if stat.S_ISLNK(info.st_mode):
             entry["link"] = printable(os.readlink(path))
             try:
@@ -45,48 +40,29 @@ class Describer:
             "modified": info.st_mtime,
             "mode": stat.S_IMODE(info.st_mode),
             "attributes": _attributes(path),
-            **self._owned(info),
+            **self._ownership(info),
         }
 
-    def _owned(self, info: os.stat_result) -> Fields:
+    def _ownership(self, info: os.stat_result) -> Fields:
         owner, group = self._owners.get(info.st_uid, str(info.st_uid)), self._groups.get(info.st_gid, str(info.st_gid))
         return {"owner": printable(owner[:256]), "group": printable(group[:256])}
 
 
 def _attributes(path: str) -> dict[str, str]:
-    """Those that are text, as far as they fit."""
-    found, room = {}, LARGEST_ATTRIBUTES
+    """Returns the extended attributes that are text, up to the size limit."""
+    found, budget = {}, MAX_ATTRIBUTE_BYTES
     if sys.platform == "linux":
         try:
             names = os.listxattr(path)
         except OSError:
             return {}
         for name in names:
-            if name.startswith(_NAMESPACE):
+            if name.startswith(XATTR_PREFIX):
                 try:
-                    key, value = name.removeprefix(_NAMESPACE), os.getxattr(path, name)
-                    if len(key) + len(value) <= room:
+                    key, value = name.removeprefix(XATTR_PREFIX), os.getxattr(path, name)
+                    if len(key) + len(value) <= budget:
                         found[printable(key)] = value.decode()
-                        room -= len(key) + len(value)
+                        budget -= len(key) + len(value)
                 except (OSError, UnicodeDecodeError):
                     pass
     return found
-
-
-def set_attributes(fd: int, attributes: dict[str, str], replacing: str) -> None:
-    """Of those that the file has, the ones whose names start with `replacing` go."""
-    try:
-        if sys.platform != "linux":
-            raise OSError(errno.ENOTSUP, "")
-        for name in os.listxattr(fd):
-            if name.startswith(_NAMESPACE + replacing):
-                os.removexattr(fd, name)
-        for name, value in attributes.items():
-            os.setxattr(fd, _NAMESPACE + name, value.encode())
-    except OSError as error:
-        if error.errno in (errno.ERANGE, errno.E2BIG):
-            raise Refusal("invalid", "an attribute's name or value is too long") from None
-        if error.errno != errno.ENOTSUP:
-            raise
-        if attributes:
-            raise Refusal("invalid", "its file system has no extended attributes") from None

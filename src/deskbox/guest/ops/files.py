@@ -1,4 +1,4 @@
-"""The `file.*` requests. Paths are absolute; with a `root`, links may not lead out of it."""
+"""The `file.*` requests. Paths are absolute. With a `root`, symlinks may not lead out of it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import stat
 from ..core import jobs, loop
 from ..core.paths import resolve
 from ..shared import protocol
-from ..shared.atomic_write import Replacement, version_of
+from ..shared.atomic_write import Replacement, require_regular_file, version_of
 from ..shared.protocol import Refusal
 from .file_info import Describer
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from ..core.connection import Call, Fields
+    from ..shared import requests
 
 # Flushing more than this would stall every other request, so it is left to a job.
 _LARGE_FILE = 4 << 20
@@ -25,27 +26,23 @@ _SEARCH_TIMEOUT = 30
 _EDIT_TIMEOUT = 30
 
 
-def _path(call: Call, name: str = "path", *, follow: bool = True) -> str:
-    return resolve(call.args[name], call.args.get("root"), follow=follow)
+def _path(args: requests.OnPath, *, follow: bool = True) -> str:
+    return resolve(args["path"], args.get("root"), follow=follow)
 
 
-async def describe(call: Call) -> Fields:
-    _path(call)
-    return Describer().entry(call.args["path"])
+async def describe(call: Call, args: requests.OnPath) -> Fields:
+    _path(args)
+    return Describer().entry(args["path"])
 
 
-async def read(call: Call) -> Fields:
+async def read(call: Call, args: requests.FileRead) -> Fields:
     # Without O_NONBLOCK, opening a named pipe would hang the whole guest.
-    fd = os.open(_path(call), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    fd = os.open(_path(args), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     try:
-        info = os.fstat(fd)
-        if stat.S_ISDIR(info.st_mode):
-            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-        if not stat.S_ISREG(info.st_mode):
-            raise Refusal("invalid", "it is a device, pipe or socket; use a command for it")
-        if call.args["offset"]:
-            os.lseek(fd, call.args["offset"], os.SEEK_SET)
-        left = call.args["length"]
+        require_regular_file(os.fstat(fd))
+        if args["offset"]:
+            os.lseek(fd, args["offset"], os.SEEK_SET)
+        left = args["length"]
         while left != 0 and (data := os.read(fd, protocol.CHUNK if left is None else min(left, protocol.CHUNK))):
             await call.send(data)
             left = None if left is None else left - len(data)
@@ -54,9 +51,9 @@ async def read(call: Call) -> Fields:
         os.close(fd)
 
 
-async def write(call: Call) -> Fields:
-    path = _path(call)
-    if call.args["parents"]:
+async def write(call: Call, args: requests.FileWrite) -> Fields:
+    path = _path(args)
+    if args["parents"]:
         try:
             os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
         except OSError as error:
@@ -65,16 +62,16 @@ async def write(call: Call) -> Fields:
         try:
             os.stat(os.path.dirname(path))
         except FileNotFoundError:
-            raise Refusal("no_folder", "its folder is missing") from None
+            raise Refusal("no_folder", "its directory is missing") from None
     with Replacement(path) as replacement:
-        if attributes := call.args.get("attributes"):
+        if attributes := args.get("attributes"):
             replacement.set_attributes(attributes["values"], attributes["replacing"])
         size = 0
         while data := await call.receive():
             await loop.write(replacement.fd, data)
             size += len(data)
             replacement.write_behind(size)
-        return await _commit(replacement, size, call.args.get("mode"), None)
+        return await _commit(replacement, size, args.get("mode"), None)
 
 
 async def _commit(replacement: Replacement, size: int, mode: int | None, if_version: str | None) -> Fields:
@@ -84,11 +81,11 @@ async def _commit(replacement: Replacement, size: int, mode: int | None, if_vers
     return await jobs.run(commit, keep=replacement.fd) if size > _LARGE_FILE else commit()
 
 
-async def edit(call: Call) -> Fields:
-    path, limit = _path(call), call.args["limit"]
-    given = bytearray()
+async def edit(call: Call, args: requests.FileEdit) -> Fields:
+    path, limit = _path(args), args["limit"]
+    received = bytearray()
     while data := await call.receive():
-        given += data
+        received += data
 
     def work() -> Fields:
         from .edit import apply
@@ -100,33 +97,33 @@ async def edit(call: Call) -> Fields:
             content = file.read(limit)
             if file.read(1):
                 raise Refusal("changed", "it grew meanwhile")
-        texts, split = given.decode(), call.args["old_length"]
+        texts, split = received.decode(), args["old_length"]
         changed, report = apply(
-            content, texts[:split], texts[split:], replace_all=call.args["replace_all"], largest=2 * limit
+            content, texts[:split], texts[split:], replace_all=args["replace_all"], largest=2 * limit
         )
-        with open(replacement.fd, "wb", closefd=False) as draft:
-            draft.write(changed)
+        with open(replacement.fd, "wb", closefd=False) as temp:
+            temp.write(changed)
         return {**report, "bytes": len(changed), "version": version_of(info)}
 
-    # The job only drafts, so that one which is killed leaves the file as it was.
+    # The job writes only the temporary file, so killing it leaves the original intact.
     with Replacement(path) as replacement:
         try:
             done = await jobs.run(work, keep=replacement.fd, timeout=_EDIT_TIMEOUT)
-        except Refusal as refusal:
-            if refusal.code != "timeout":
+        except Refusal as error:
+            if error.code != "timeout":
                 raise
-            raise Refusal("timeout", f"{refusal}, and nothing changed. Give less old text, or use a command") from None
+            raise Refusal("timeout", f"{error}, and nothing changed. Give less old text, or use a command") from None
         await _commit(replacement, done["bytes"], None, done["version"])
     return done
 
 
-async def list_folder(call: Call) -> Fields:
-    """The entries are a stream of frames, so that a large folder is read and sorted only once."""
-    path, offset = _path(call), call.args["offset"]
+async def list_folder(call: Call, args: requests.FileList) -> Fields:
+    """Streams a directory's entries as frames, so that a large one is read and sorted only once."""
+    path, offset = _path(args), args["offset"]
 
     def describe(names: list[str]) -> Iterator[bytes]:
         describer = Describer()
-        for name in sorted(names)[offset : offset + call.args["limit"]]:
+        for name in sorted(names)[offset : offset + args["limit"]]:
             try:
                 entry = describer.entry(os.path.join(path, name))
             except FileNotFoundError:
@@ -144,15 +141,15 @@ async def list_folder(call: Call) -> Fields:
     return {"total": len(names)}
 
 
-async def make_folder(call: Call) -> Fields:
-    path = _path(call)
+async def make_folder(call: Call, args: requests.OnPath) -> Fields:
+    path = _path(args)
     is_new = not os.path.isdir(path)
     os.makedirs(path, 0o755, exist_ok=True)
     return {"created": is_new}
 
 
-async def delete(call: Call) -> Fields:
-    path = _path(call, follow=False)
+async def delete(call: Call, args: requests.FileDelete) -> Fields:
+    path = _path(args, follow=False)
 
     def delete_tree() -> Fields:
         import shutil
@@ -162,15 +159,15 @@ async def delete(call: Call) -> Fields:
 
     if not stat.S_ISDIR(os.lstat(path).st_mode):
         os.unlink(path)
-    elif call.args["recursive"]:
+    elif args["recursive"]:
         await jobs.run(delete_tree)
     else:
         os.rmdir(path)
     return {}
 
 
-async def move(call: Call) -> Fields:
-    source, target = _path(call, follow=False), _path(call, "to", follow=False)
+async def move(call: Call, args: requests.FileMove) -> Fields:
+    source, target = _path(args, follow=False), resolve(args["to"], args.get("root"), follow=False)
 
     def move_across_mounts() -> Fields:
         import shutil
@@ -181,7 +178,7 @@ async def move(call: Call) -> Fields:
         return {}
 
     os.lstat(source)
-    if not call.args["overwrite"] and os.path.lexists(target):
+    if not args["overwrite"] and os.path.lexists(target):
         raise OSError(errno.EEXIST, os.strerror(errno.EEXIST))
     os.makedirs(os.path.dirname(target), 0o755, exist_ok=True)
     try:
@@ -193,19 +190,19 @@ async def move(call: Call) -> Fields:
     return {}
 
 
-async def search(call: Call) -> Fields:
-    _path(call)
+async def search(call: Call, args: requests.FileSearch) -> Fields:
+    _path(args)
 
     def work() -> Fields:
         from .search import search
 
-        return search(call.args)
+        return search(args)
 
     return await jobs.run(work, timeout=_SEARCH_TIMEOUT)
 
 
-async def pack(call: Call) -> Fields:
-    path = _path(call)
+async def pack(call: Call, args: requests.OnPath) -> Fields:
+    path = _path(args)
 
     def work(fd: int) -> Fields:
         from ..shared import archive
@@ -216,8 +213,8 @@ async def pack(call: Call) -> Fields:
     return await jobs.run_sending(call, work)
 
 
-async def unpack(call: Call) -> Fields:
-    path = _path(call)
+async def unpack(call: Call, args: requests.OnPath) -> Fields:
+    path = _path(args)
 
     def work(fd: int) -> Fields:
         from ..shared import archive

@@ -12,17 +12,18 @@ from ..core.paths import printable
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..core.connection import Call, Fields
+    from ..shared import requests
 
 _LISTENING = "0A"
-_MOST = 1000
+_MAX_PORTS = 1000
 # A tunnel reaches only these. What listens elsewhere, such as Docker's resolver, could not be opened.
 _REACHABLE = ("0.0.0.0", "127.0.0.1", "::", "::1", "::ffff:127.0.0.1", "*")
 
 
-async def list_all(call: Call) -> Fields:
-    found = _from_proc(call.args["own_network"]) if sys.platform == "linux" else _from_lsof()
+async def list_all(call: Call, args: requests.PortsList) -> Fields:
+    found = _from_proc(args["own_network"]) if sys.platform == "linux" else _from_lsof()
     ports = [{"port": port, "pid": pid, "process": printable(name)} for port, (pid, name) in sorted(found.items())]
-    return {"ports": ports[:_MOST]}
+    return {"ports": ports[:_MAX_PORTS]}
 
 
 def _from_proc(has_own_network: bool) -> dict[int, tuple[int, str]]:
@@ -30,20 +31,20 @@ def _from_proc(has_own_network: bool) -> dict[int, tuple[int, str]]:
     for link in _open_files(os.getpid()) or ():
         unclaimed.pop(link, None)
     found: dict[int, tuple[int, str]] = {}
-    is_blind = False
-    for pid in sorted(children.everyone()) if unclaimed else ():
+    was_denied = False
+    for pid in sorted(children.all_pids()) if unclaimed else ():
         # Without CAP_SYS_PTRACE each user, root too, sees only into their own processes.
         if (links := _open_files(pid)) is None:
             with users.ActingAs(users.ROOT):
                 links = _open_files(pid)
-        is_blind |= links is None
+        was_denied |= links is None
         for link in unclaimed.keys() & (links or ()):
             found.setdefault(unclaimed.pop(link), (pid, os.fsdecode(children.read_small(f"/proc/{pid}/comm")).strip()))
-    return (dict.fromkeys(unclaimed.values(), (0, "")) if has_own_network and is_blind else {}) | found
+    return (dict.fromkeys(unclaimed.values(), (0, "")) if has_own_network and was_denied else {}) | found
 
 
 def _listeners(table: str, family: int) -> dict[str, int]:
-    """Each one's port, by what a link to it in /proc says."""
+    """Maps each listening socket, named as its symlink in /proc/PID/fd names it, to its port."""
     found = {}
     try:
         with open(f"/proc/net/{table}") as file:
@@ -61,7 +62,7 @@ def _listeners(table: str, family: int) -> dict[str, int]:
 
 
 def _open_files(pid: int) -> set[str] | None:
-    """None when we may not look."""
+    """Returns the targets of a process's descriptors, or None if permission is denied."""
     links = set()
     try:
         for name in os.listdir(f"/proc/{pid}/fd"):
@@ -80,7 +81,7 @@ def _from_lsof() -> dict[int, tuple[int, str]]:
     import subprocess
 
     found: dict[int, tuple[int, str]] = {}
-    if pids := ",".join(map(str, children.everyone())):
+    if pids := ",".join(map(str, children.all_pids())):
         argv = ["/usr/sbin/lsof", "-nP", "-a", "-p", pids, "-iTCP", "-sTCP:LISTEN", "-Fpcn"]
         last = {}
         for line in os.fsdecode(subprocess.run(argv, capture_output=True, check=False).stdout).splitlines():

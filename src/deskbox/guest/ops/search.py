@@ -7,24 +7,27 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..core.paths import printable
 from ..shared import text
 from ..shared.protocol import Refusal
+
+if TYPE_CHECKING:
+    from ..shared.requests import FileSearch
 
 GENERATED_FOLDERS = frozenset(
     {".git", ".hg", ".svn", "node_modules", ".venv", "venv", "__pycache__", ".tox"}
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
-_SHOWN_OF_A_LINE = 300
-_LONGEST_LINE = 1 << 20
+_MAX_SHOWN = 300
+_MAX_LINE = 1 << 20
 _ENCODING_SAMPLE = 1 << 20
 _GLOB_PIECES = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
-def search(args: dict[str, Any]) -> dict[str, Any]:
+def search(args: FileSearch) -> dict[str, Any]:
     flags = re.IGNORECASE if args["ignore_case"] else 0
     try:
         names = re.compile(_glob_to_regex(args["glob"] or "*"), flags | re.DOTALL)
@@ -32,9 +35,8 @@ def search(args: dict[str, Any]) -> dict[str, Any]:
             re.escape(args["pattern"]) if args["literal"] else args["pattern"], flags
         )
     except re.error as error:
-        raise Refusal(
-            "invalid", f"the pattern or glob is not valid ({error}); to find plain text, set literal"
-        ) from None
+        message = f"the pattern or glob is not valid ({error}); to find plain text, set literal"
+        raise Refusal("invalid", message) from None
     matches: list[dict[str, Any]] = []
     for path, relative, mode in _walk(args["path"], args["depth"], args["include_generated"]):
         if not names.fullmatch(relative):
@@ -50,7 +52,7 @@ def search(args: dict[str, Any]) -> dict[str, Any]:
 
 
 def _glob_to_regex(glob: str) -> str:
-    """As in .gitignore: a glob with no slash matches a name at any depth."""
+    """Translates a glob. As in .gitignore, one with no slash matches a name at any depth."""
 
     def translate(piece: re.Match[str]) -> str:
         token = piece.group()
@@ -65,7 +67,7 @@ def _glob_to_regex(glob: str) -> str:
 
 
 def _walk(top: str, depth: int | None, include_generated: bool) -> Iterator[tuple[str, str, int]]:
-    """Each entry's path, path from `top` and mode, in order of name. Links are listed but not followed."""
+    """Yields each entry's path, relative path and mode, sorted by name. Symlinks are listed but not followed."""
     mode = os.stat(top).st_mode
     if not stat.S_ISDIR(mode):
         yield top, os.path.basename(top), mode
@@ -93,11 +95,11 @@ def _matching_lines(path: str, pattern: re.Pattern[str]) -> Iterator[dict[str, A
             file.seek(0)
             lines = io.TextIOWrapper(file, text.encoding_of(start), "replace", newline="\n")
             number = 1
-            while piece := lines.readline(_LONGEST_LINE):
+            while piece := lines.readline(_MAX_LINE):
                 line = piece.rstrip("\r\n").removeprefix("\ufeff")
                 if match := pattern.search(line):
-                    left = max(0, min(match.start() - _SHOWN_OF_A_LINE // 3, len(line) - _SHOWN_OF_A_LINE))
-                    yield {"line": number, "text": line[left : left + _SHOWN_OF_A_LINE]}
+                    left = max(0, min(match.start() - _MAX_SHOWN // 3, len(line) - _MAX_SHOWN))
+                    yield {"line": number, "text": line[left : left + _MAX_SHOWN]}
                 number += piece.endswith("\n")
     except OSError:
         return

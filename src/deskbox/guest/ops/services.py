@@ -9,31 +9,29 @@ from ..core import children, users
 from ..core.login import find_program
 from ..core.paths import printable
 from ..shared.locations import SOCKETS
-from ..shared.protocol import Refusal
+from ..shared.protocol import SERVICE_STOP_TIMEOUT, Refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..core.connection import Call, Fields
     from ..core.process import Process
+    from ..shared import requests
     from .commands import Commands
-
-# Chromium can take this long to write out its profile.
-STOP_TIMEOUT = 15
 
 
 class Services:
     def __init__(self, commands: Commands, is_isolated: bool) -> None:
         self._commands = commands
-        # On the machine itself, the box's own folder may lie too deep for a socket's address.
+        # On the host runtime, the box's own directory may be too long a path for a socket's address.
         self._folder = f"{SOCKETS}/services" if is_isolated else f"/tmp/deskbox-{os.urandom(6).hex()}"
 
-    async def survey(self, call: Call) -> Fields:
+    async def find_programs(self, call: Call, args: requests.FindPrograms) -> Fields:
         login, user, found = self._commands.login, users.current(), {}
         try:
             await login.refresh()
         except Refusal:  # it has no shell
             pass
-        for name in call.args["programs"]:
+        for name in args["programs"]:
             try:
                 found[name] = printable(find_program(name, login.env, "/"))
             except Refusal:
@@ -46,24 +44,24 @@ class Services:
                     os.chown(self._folder, user.uid, user.gid)
         return {"folder": self._folder, "programs": found}
 
-    async def stop(self, call: Call) -> Fields:
-        process = self._commands.get(call)
-        await _ask_to_end(process)
+    async def stop(self, call: Call, args: requests.OnProcess) -> Fields:
+        process = self._commands.get(args)
+        await _send_stop_signal(process)
         await process.end("cancel")
-        await process.family.end(0)
+        await process.tree.end(0)
         return process.describe()
 
-    async def leave(self) -> None:
-        """The newest first, as it may be showing itself on an older one."""
+    async def stop_all(self) -> None:
+        """Stops the newest service first, because it may depend on an older one, such as the display."""
         for process in reversed(self._commands.running):
-            await _ask_to_end(process)
+            await _send_stop_signal(process)
         if not self._folder.startswith(SOCKETS):
             import shutil
 
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
-async def _ask_to_end(process: Process) -> None:
+async def _send_stop_signal(process: Process) -> None:
     if process.stop_signal and not process.finished:
-        children.send([process.family.pid], getattr(_signal, process.stop_signal))
-        await process.changed.until(lambda: process.finished, STOP_TIMEOUT)
+        children.send([process.tree.pid], getattr(_signal, process.stop_signal))
+        await process.changed.until(lambda: process.finished, SERVICE_STOP_TIMEOUT)

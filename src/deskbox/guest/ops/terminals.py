@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ..core.connection import Call, Fields
     from ..core.login import Login
     from ..core.spool import Spool
+    from ..shared import requests
 
 # What bash reads instead of .bashrc. It marks prompts and commands (OSC 133) around whatever the user has set up.
 # The status comes from PS1, where bash restores it after any hook. `&& :` keeps `set -e` from acting on a hook.
@@ -49,12 +50,12 @@ class Terminals:
     def are_working(self) -> bool:
         return any(terminal.is_working for terminal in self._terminals.values())
 
-    async def open(self, call: Call) -> Fields:
-        args = call.args
+    async def open(self, call: Call, args: requests.TerminalOpen) -> Fields:
+        args = args
         await self._login.refresh()
         if args["id"] not in self._terminals:
             cwd = working_folder(args)
-            env = {**args["defaults"], **self._login.env, **self._login.lent, "PWD": cwd, **args["env"]}
+            env = {**args["defaults"], **self._login.env, **self._login.credential_env, "PWD": cwd, **args["env"]}
             argv, extra = self._command_line(args["command"], env, cwd)
             try:
                 self._terminals[args["id"]] = Terminal(args, argv, env, extra, self._spool)
@@ -78,70 +79,68 @@ class Terminals:
         os.close(writer)
         return [shell, "--rcfile", "/dev/fd/3", "-i"], [reader]
 
-    async def list_all(self, call: Call) -> Fields:
-        return {"terminals": [terminal.describe() for terminal in self._terminals.values()]}
+    def describe(self) -> list[Fields]:
+        return [terminal.describe() for terminal in self._terminals.values()]
 
-    async def read(self, call: Call) -> Fields:
+    async def read(self, call: Call, args: requests.TerminalRead) -> Fields:
         """Waits for output, the end, or a size other than the reader's. The output stops where the size changes."""
-        terminal, offset = self._get(call), call.args["offset"]
-        terminal.note_reader(call.connection, offset)
+        terminal, offset = self._get(args), args["offset"]
+        terminal.record_reader(call.connection, offset)
         log = terminal.output.log
 
         def size_at(position: int) -> list[int]:
             return list(next((size for size in reversed(terminal.sizes) if size[0] <= position), terminal.sizes[0])[1:])
 
-        await terminal.changed.until(
-            lambda: log.size > offset or terminal.ended or size_at(offset) != call.args["size"]
-        )
+        await terminal.changed.until(lambda: log.size > offset or terminal.ended or size_at(offset) != args["size"])
         start, data = log.read(offset, protocol.WINDOW)
         call.blob = data[: next((size[0] - start for size in terminal.sizes if size[0] > start), len(data))]
         is_all = start + len(call.blob) == log.size
         return {"start": start, "size": size_at(start), "exit_code": terminal.exit_code if is_all else None}
 
-    async def write(self, call: Call) -> Fields:
-        terminal = self._get(call)
+    async def write(self, call: Call, args: requests.TerminalWrite) -> Fields:
+        terminal = self._get(args)
         before, discards = terminal.state(thorough=False), terminal.discards
         try:
             while data := await call.receive():
-                await terminal.write(data, call.args["patience"], discards)
+                await terminal.write(data, args["patience"], discards)
         except TimeoutError:
-            message = f"the program read no input for {call.args['patience']:g} s, so only part was sent"
+            message = f"the program read no input for {args['patience']:g} s, so only part was sent"
             raise Refusal("timeout", message) from None
-        if call.args["until_read"]:
-            await terminal.input_taken(_ESCAPE_TIMEOUT)
+        if args["until_read"]:
+            await terminal.wait_until_read(_ESCAPE_TIMEOUT)
         return before
 
-    async def discard(self, call: Call) -> Fields:
-        self._get(call).discard_input()
+    async def discard(self, call: Call, args: requests.ById) -> Fields:
+        self._get(args).discard_input()
         return {}
 
-    async def clear(self, call: Call) -> Fields:
-        self._get(call).fields["cleared_at"] = call.args["offset"]
+    async def clear(self, call: Call, args: requests.TerminalClear) -> Fields:
+        self._get(args).cleared_at = args["offset"]
         return {}
 
-    async def answer(self, call: Call) -> Fields:
-        await self._get(call).answer(call.args["text"].encode(), call.args["asked_at"], _ANSWER_TIMEOUT)
+    async def answer(self, call: Call, args: requests.TerminalAnswer) -> Fields:
+        await self._get(args).answer(args["text"].encode(), args["asked_at"], _ANSWER_TIMEOUT)
         return {}
 
-    async def state(self, call: Call) -> Fields:
-        return self._get(call).state(call.args["thorough"])
+    async def state(self, call: Call, args: requests.TerminalState) -> Fields:
+        return self._get(args).state(args["thorough"])
 
-    async def resize(self, call: Call) -> Fields:
-        self._get(call).resize(call.args["cols"], call.args["rows"])
+    async def resize(self, call: Call, args: requests.TerminalResize) -> Fields:
+        self._get(args).resize(args["cols"], args["rows"])
         return {}
 
-    async def close(self, call: Call) -> Fields:
-        terminal = self._get(call)
+    async def close(self, call: Call, args: requests.ById) -> Fields:
+        terminal = self._get(args)
         await terminal.close()
-        self._terminals.pop(call.args["id"], None)
+        self._terminals.pop(args["id"], None)
         return terminal.describe()
 
     def hang_up(self) -> None:
         for terminal in self._terminals.values():
             if not terminal.ended:
-                children.send([terminal.family.pid], children.SIGHUP)
+                children.send([terminal.tree.pid], children.SIGHUP)
 
-    def _get(self, call: Call) -> Terminal:
-        if call.args["id"] not in self._terminals:
+    def _get(self, args: requests.ById) -> Terminal:
+        if args["id"] not in self._terminals:
             raise Refusal("no_terminal", "")
-        return self._terminals[call.args["id"]]
+        return self._terminals[args["id"]]

@@ -1,4 +1,4 @@
-"""Making folders match a listing, in place. Nothing else runs meanwhile, and whatever was cut short can be repeated."""
+"""Making directories match a listing, in place. Nothing else runs meanwhile, and an interrupted run can repeat."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from collections.abc import Iterator
 
 from ..shared import inodes, tree_format
 from ..shared.tree_format import SPAN, Entry, order
-from .tree_reader import Found, closing, folder_of, is_sparse, naming, open_inside, walk
+from .tree_reader import WalkEntry, closing, errors_about, folder_of, is_sparse, open_inside, walk
 
 
 def clear(folders: list[str], box: str, entries: Iterator[Entry]) -> str:
-    """Deletes all that cannot stay, which makes room for the rest. Returns a 1 for each entry that can, else a 0."""
+    """Deletes the files that differ from the listing. Returns "1" for each entry that stayed and "0" for the rest."""
     answer: list[str] = []
-    doomed: set[str] = set()
+    to_remove: set[str] = set()
 
-    def leave(folder: Found) -> None:
-        if folder.path in doomed:
-            doomed.remove(folder.path)
-            with naming(folder.path):
+    def leave(folder: WalkEntry) -> None:
+        if folder.path in to_remove:
+            to_remove.remove(folder.path)
+            with errors_about(folder.path):
                 os.rmdir(folder.name, dir_fd=folder.folder)
 
     entry = next(entries, None)
@@ -27,18 +27,18 @@ def clear(folders: list[str], box: str, entries: Iterator[Entry]) -> str:
         while entry and order(entry.path) < order(found.path):
             answer.append("0")
             entry = next(entries, None)
-        with naming(found.path):
+        with errors_about(found.path):
             if entry and entry.path == found.path and _can_stay(found, entry, box):
                 answer.append("1")
                 entry = next(entries, None)
             elif not found.is_entered:
                 os.unlink(found.name, dir_fd=found.folder)
             elif found.path not in folders:
-                doomed.add(found.path)
+                to_remove.add(found.path)
     return "".join(answer) + "0" * (bool(entry) + sum(1 for _ in entries))
 
 
-def _can_stay(found: Found, entry: Entry, box: str) -> bool:
+def _can_stay(found: WalkEntry, entry: Entry, box: str) -> bool:
     info = found.info
     if not (stat.S_ISREG(info.st_mode) and stat.S_ISREG(entry.mode)):
         return stat.S_ISDIR(info.st_mode) and stat.S_ISDIR(entry.mode)
@@ -48,20 +48,20 @@ def _can_stay(found: Found, entry: Entry, box: str) -> bool:
         return True
     if (info.st_nlink, info.st_size, is_sparse(info)) != (1, entry.size, entry.is_sparse):
         return False
-    there = [(number, tree_format.digest_of(piece)) for number, piece in found.pieces()]
-    return there == [(number, digest) for number, digest, _ in entry.pieces]
+    current = [(number, tree_format.digest_of(piece)) for number, piece in found.pieces()]
+    return current == [(number, digest) for number, digest, _ in entry.pieces]
 
 
 def fill(folders: list[str], stream: Iterator[bytes]) -> None:
-    """The stream has every entry, and after each file that did not stay, its pieces."""
+    """Creates what is missing. The stream has every entry, and after each file that did not stay, its pieces."""
     tops = tree_format.tops(folders)
     levels: list[tuple[Entry, int]] = []
 
     def leave() -> None:
-        """Last, as what is made in a folder changes its time."""
+        """Sets a directory's metadata last, because creating files in it changes its times."""
         entry, fd = levels.pop()
-        with naming(entry.path), closing(fd):
-            _describe(Found(fd, ".", entry.path), entry)
+        with errors_about(entry.path), closing(fd):
+            _set_metadata(WalkEntry(fd, ".", entry.path), entry)
             if not levels:
                 inodes.flush_file_system(fd)
 
@@ -69,7 +69,7 @@ def fill(folders: list[str], stream: Iterator[bytes]) -> None:
         parent, _, name = entry.path.rpartition("/")
         while levels and levels[-1][0].path != parent:
             leave()
-        with naming(entry.path):
+        with errors_about(entry.path):
             if entry.path in tops:
                 levels.append((entry, os.open(entry.path, os.O_RDONLY | os.O_DIRECTORY)))
                 continue
@@ -82,7 +82,7 @@ def fill(folders: list[str], stream: Iterator[bytes]) -> None:
             if stat.S_ISDIR(entry.mode):
                 levels.append((entry, open_inside(folder, name, os.O_DIRECTORY)))
             else:
-                _describe(Found(folder, name, entry.path), entry)
+                _set_metadata(WalkEntry(folder, name, entry.path), entry)
     while levels:
         leave()
 
@@ -124,18 +124,18 @@ def _write_at(fd: int, data: bytes, start: int) -> None:
         done += os.pwrite(fd, data[done:], start + done)
 
 
-def _describe(found: Found, entry: Entry) -> None:
-    """Only what differs is set, so an untouched file keeps its mark. Each step can undo a later one."""
+def _set_metadata(found: WalkEntry, entry: Entry) -> None:
+    """Sets the metadata that differs, so an untouched file keeps its fingerprint. chown clears modes, so is first."""
     info, name, folder = found.info, found.name, found.folder
     if is_changed := (info.st_uid, info.st_gid) != (entry.uid, entry.gid):
         os.chown(name, entry.uid, entry.gid, dir_fd=folder, follow_symlinks=False)
     if not stat.S_ISLNK(entry.mode):
-        if (there := found.attributes()) != entry.attributes:
+        if (current := found.attributes()) != entry.attributes:
             is_changed = True
-            for key in there.keys() - entry.attributes.keys():
-                os.removexattr(found.address, key)
+            for key in current.keys() - entry.attributes.keys():
+                os.removexattr(found.proc_path, key)
             for key, value in entry.attributes.items():
-                os.setxattr(found.address, key, bytes.fromhex(value))
+                os.setxattr(found.proc_path, key, bytes.fromhex(value))
         if is_changed or info.st_mode != entry.mode:
             os.chmod(name, stat.S_IMODE(entry.mode), dir_fd=folder)
     if (info.st_atime_ns, info.st_mtime_ns) != (times := (entry.atime_ns, entry.mtime_ns)):

@@ -13,13 +13,14 @@ from ..shared.protocol import Refusal
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..core.connection import Call, Fields
+    from ..shared import requests
 
 _CONNECT_TIMEOUT = 10
-_READ = 96 << 10
+_READ_SIZE = 96 << 10
 
 
-async def tunnel(call: Call) -> Fields:
-    return await join(call, await _connect(call.args))
+async def tunnel(call: Call, args: requests.Tunnel) -> Fields:
+    return await join(call, await _connect(args))
 
 
 async def join(call: Call, peer: _socket.socket) -> Fields:
@@ -40,7 +41,7 @@ async def join(call: Call, peer: _socket.socket) -> Fields:
     forwarding = loop.Task(forward())
     try:
         await call.send(b"\0")
-        while data := await loop.read(peer.fileno(), _READ):
+        while data := await loop.read(peer.fileno(), _READ_SIZE):
             await call.send(data)
         call.end()
         await call.changed.until(lambda: ended)
@@ -56,7 +57,7 @@ async def join(call: Call, peer: _socket.socket) -> Fields:
     return {}
 
 
-async def _connect(args: Fields) -> _socket.socket:
+async def _connect(args: requests.Tunnel) -> _socket.socket:
     targets: list[tuple[int, str | tuple[str, int]]]
     if "path" in args:
         targets = [(_socket.AF_UNIX, args["path"])]

@@ -1,4 +1,4 @@
-"""The `watch.*` requests. A watch gathers the changes in a folder until they are read, also with no server there."""
+"""The `watch.*` requests. A watch queues a directory's changes until they are read, even with no server."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ import time
 
 from ..core import inotify, loop, users
 from ..core.paths import printable, resolve
-from ..shared.atomic_write import DRAFT, DRAFT_OF_NEW
+from ..shared.atomic_write import NEW_TEMP_PREFIX, TEMP_PREFIX
 from ..shared.protocol import Refusal
 from .file_info import Describer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..core.connection import Call, Fields
+    from ..shared import requests
 
-MOST_WATCHES, MOST_FOLDERS, MOST_WAITING = 64, 8192, 10_000
+MAX_WATCHES, MAX_FOLDERS, MAX_QUEUED = 64, 8192, 10_000
 
-_READ_AT_ONCE = 200
+_MAX_PER_READ = 200
 _ABANDONED_AFTER = 600
 _KINDS = (
     (inotify.CREATE | inotify.MOVED_TO, "create"),
@@ -30,34 +31,34 @@ _KINDS = (
 )
 
 _watches: dict[str, Watch] = {}
-_kernel: inotify.Inotify | None = None
+_inotify: inotify.Inotify | None = None
 
 
 class Watch:
-    def __init__(self, kernel: inotify.Inotify, top: str, args: Fields) -> None:
+    def __init__(self, notifier: inotify.Inotify, top: str, args: requests.WatchStart) -> None:
         self.user = users.current()
         self.changed = loop.Condition()
-        self.waiting: list[Fields] = []
+        self.queue: list[Fields] = []
         self.failure = ""
-        """Why it can no longer tell of every change. It then gathers no more."""
+        """Why the watch has missed changes, if it has. It then queues no more."""
         self.read_at = time.monotonic()
         self.folders: dict[int, str] = {}
-        """By the kernel's number, each one's path from the top."""
+        """The relative path of each watched directory, by watch descriptor."""
         self.has_entries: bool = args["entries"]
-        self._kernel, self._top, self._is_recursive = kernel, top, args["recursive"]
-        self._draft = 0, ""
+        self._inotify, self._top, self._is_recursive = notifier, top, args["recursive"]
+        self._temp = 0, ""
 
-    def enter(self, start: str, describer: Describer | None = None, *, is_new: bool = False) -> None:
-        """What a new folder holds came before we could watch it, so that is told now."""
+    def add_folder(self, start: str, describer: Describer | None = None, *, is_new: bool = False) -> None:
+        """Watches a directory. A new one may have been filled before it was watched, so its content is reported."""
         ahead = [start]
         for folder in ahead:
             try:
-                self.folders[self._kernel.add(path := os.path.join(self._top, folder))] = folder
+                self.folders[self._inotify.add(path := os.path.join(self._top, folder))] = folder
                 if self._is_recursive:
                     with os.scandir(path) as listing:
                         for item in listing:
-                            if is_new and not item.name.startswith(DRAFT):
-                                self._note("create", os.path.join(folder, item.name), describer)
+                            if is_new and not item.name.startswith(TEMP_PREFIX):
+                                self._record("create", os.path.join(folder, item.name), describer)
                             if item.is_dir(follow_symlinks=False):
                                 ahead.append(os.path.join(folder, item.name))
             except OSError as error:
@@ -65,118 +66,118 @@ class Watch:
                     self.failure = "the system's fs.inotify.max_user_watches is used up"
                 elif not folder:  # any other has gone, or is closed to this user
                     raise
-            if len(self.folders) > MOST_FOLDERS:
-                self.failure = f"it has more than {MOST_FOLDERS} folders"
+            if len(self.folders) > MAX_FOLDERS:
+                self.failure = f"it has more than {MAX_FOLDERS} directories"
             if self.failure:
                 return
 
-    def leave(self, start: str) -> None:
+    def remove_folder(self, start: str) -> None:
         for number, folder in list(self.folders.items()):
             if not start or f"{folder}/".startswith(f"{start}/"):
                 del self.folders[number]
                 if not any(number in watch.folders for watch in _watches.values()):
-                    self._kernel.remove(number)
+                    self._inotify.remove(number)
 
-    def take(self, number: int, mask: int, cookie: int, name: str, describer: Describer | None) -> None:
+    def handle_event(self, number: int, mask: int, cookie: int, name: str, describer: Describer | None) -> None:
         if mask & inotify.OVERFLOW:
             self.failure = "changes came faster than the system could report them"
         if mask & inotify.IGNORED:
             self.folders.pop(number, None)
         folder = self.folders.get(number)
-        if folder is None or self.failure or (folder and not name):  # a folder's parent tells of the folder itself
+        if folder is None or self.failure or (folder and not name):  # the parent's watch reports the directory itself
             return
         path = os.path.join(folder, name) or "."
-        # Our own writes go by way of a draft. They are told as the plain writes that they stand for.
-        if name.startswith(DRAFT):
+        # Our own writes rename a temporary file. They are reported as the plain writes that they stand for.
+        if name.startswith(TEMP_PREFIX):
             if mask & inotify.MOVED_FROM:
-                self._draft = cookie, name
-        elif mask & inotify.MOVED_TO and cookie == self._draft[0]:
-            if self._draft[1].startswith(DRAFT_OF_NEW):
-                self._note("create", path, describer)
-            self._note("write", path, describer)
+                self._temp = cookie, name
+        elif mask & inotify.MOVED_TO and cookie == self._temp[0]:
+            if self._temp[1].startswith(NEW_TEMP_PREFIX):
+                self._record("create", path, describer)
+            self._record("write", path, describer)
         elif kind := next((kind for bits, kind in _KINDS if mask & bits), None):
-            self._note(kind, path, describer)
+            self._record(kind, path, describer)
             if self._is_recursive and name and mask & inotify.IS_FOLDER:
                 if kind == "create":
-                    self.enter(path, describer, is_new=bool(mask & inotify.CREATE))
+                    self.add_folder(path, describer, is_new=bool(mask & inotify.CREATE))
                 elif kind == "rename":
-                    self.leave(path)
+                    self.remove_folder(path)
 
-    def _note(self, kind: str, path: str, describer: Describer | None) -> None:
+    def _record(self, kind: str, path: str, describer: Describer | None) -> None:
         change: Fields = {"type": kind, "path": printable(path), "entry": None}
         if describer and kind not in ("remove", "rename"):
             try:
                 change["entry"] = describer.entry(os.path.join(self._top, path))
             except OSError:
                 pass
-        if self.waiting and (self.waiting[-1]["type"], self.waiting[-1]["path"]) == (kind, change["path"]):
-            self.waiting[-1] = change
-        elif len(self.waiting) < MOST_WAITING:
-            self.waiting.append(change)
+        if self.queue and (self.queue[-1]["type"], self.queue[-1]["path"]) == (kind, change["path"]):
+            self.queue[-1] = change
+        elif len(self.queue) < MAX_QUEUED:
+            self.queue.append(change)
         else:
-            self.failure = f"{MOST_WAITING} changes were waiting to be read"
+            self.failure = f"{MAX_QUEUED} changes were waiting to be read"
 
 
-def _hand_out(reports: list[tuple[int, int, int, str]]) -> None:
+def _dispatch(events: list[tuple[int, int, int, str]]) -> None:
     for watch in _watches.values():
         with users.ActingAs(watch.user):
             describer = Describer() if watch.has_entries else None
-            for report in reports:
-                watch.take(*report, describer)
+            for event in events:
+                watch.handle_event(*event, describer)
         watch.changed.notify()
 
 
-async def start(call: Call) -> Fields:
-    global _kernel
+async def start(call: Call, args: requests.WatchStart) -> Fields:
+    global _inotify
     if sys.platform != "linux":
-        raise Refusal("invalid", "only a box on Linux can watch a folder")
-    top, handle = resolve(call.args["path"], call.args["root"]), call.args["id"]
-    if len(_watches) >= MOST_WATCHES:
+        raise Refusal("invalid", "only a box on Linux can watch a directory")
+    top, handle = resolve(args["path"], args["root"]), args["id"]
+    if len(_watches) >= MAX_WATCHES:
         oldest = min(_watches, key=lambda each: _watches[each].read_at)
         if time.monotonic() - _watches[oldest].read_at < _ABANDONED_AFTER:
-            raise Refusal("too_many_watches", str(MOST_WATCHES))
+            raise Refusal("too_many_watches", str(MAX_WATCHES))
         _end(oldest)
-    _kernel = _kernel or inotify.Inotify(_hand_out)
-    _kernel.collect()  # what happened before is not this watch's news
-    watch = _watches[handle] = Watch(_kernel, top, call.args)
+    _inotify = _inotify or inotify.Inotify(_dispatch)
+    _inotify.collect()  # earlier events do not belong to this watch
+    watch = _watches[handle] = Watch(_inotify, top, args)
     try:
-        watch.enter("")
+        watch.add_folder("")
         if watch.failure:
-            raise Refusal("invalid", f"{watch.failure}. Watch a smaller folder")
+            raise Refusal("invalid", f"{watch.failure}. Watch a smaller directory")
     except BaseException:
         _end(handle)
         raise
     return {}
 
 
-async def read(call: Call) -> Fields:
-    """The oldest changes, after waiting up to `wait` seconds for one."""
-    watch = _get(call)
+async def read(call: Call, args: requests.WatchRead) -> Fields:
+    """Returns the oldest changes, after waiting up to `wait` seconds for one."""
+    watch = _get(args)
     watch.read_at = time.monotonic()
-    if _kernel:
-        _kernel.collect()
-    await watch.changed.until(lambda: watch.waiting or watch.failure, call.args["wait"])
-    changes, watch.waiting = watch.waiting[:_READ_AT_ONCE], watch.waiting[_READ_AT_ONCE:]
-    if watch.failure and not changes and not call.args["has_some"]:
+    if _inotify:
+        _inotify.collect()
+    await watch.changed.until(lambda: watch.queue or watch.failure, args["wait"])
+    changes, watch.queue = watch.queue[:_MAX_PER_READ], watch.queue[_MAX_PER_READ:]
+    if watch.failure and not changes and not args["has_some"]:
         raise Refusal("watch_failed", watch.failure)
-    return {"changes": changes, "more": bool(watch.waiting)}
+    return {"changes": changes, "more": bool(watch.queue)}
 
 
-async def stop(call: Call) -> Fields:
-    _get(call)
-    _end(call.args["id"])
+async def stop(call: Call, args: requests.ById) -> Fields:
+    _get(args)
+    _end(args["id"])
     return {}
 
 
-def _get(call: Call) -> Watch:
-    if call.args["id"] not in _watches:
+def _get(args: requests.ById) -> Watch:
+    if args["id"] not in _watches:
         raise Refusal("no_watch", "")
-    return _watches[call.args["id"]]
+    return _watches[args["id"]]
 
 
 def _end(handle: str) -> None:
-    global _kernel
-    _watches.pop(handle).leave("")
-    if _kernel and not _watches:
-        _kernel.close()
-        _kernel = None
+    global _inotify
+    _watches.pop(handle).remove_folder("")
+    if _inotify and not _watches:
+        _inotify.close()
+        _inotify = None

@@ -15,141 +15,139 @@ from ..shared import locations, protocol
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from ..core.connection import Call, Fields, Handler
     from ..ops.services import Services
     from ..ops.terminals import Terminals
+    from ..shared import requests
 
 _OPEN_FILES = 65536
 # Within the 10 s that an engine allows a container when it shuts down.
 _ENGINE_GRACE = 5
-_TERMINAL_REQUESTS = ("open", "list", "read", "write", "answer", "state", "resize", "close", "discard", "clear")
+_TERMINAL_REQUESTS = ("open", "read", "write", "answer", "state", "resize", "close", "discard", "clear")
 
 
-def _on_first_use(module: str, name: str) -> Handler:
-    """A box that only runs commands does not wait for, or hold, the rest."""
-    return lambda call: getattr(__import__(f"deskbox.guest.{module}", fromlist=[name]), name)(call)
+def _lazy(load: Callable[[], object], name: str) -> Handler:
+    """Defers loading a handler until its first request, so that a box pays only for what it uses."""
+    return lambda call, args: getattr(load(), name)(call, args)
+
+
+def _from_ops(module: str, name: str) -> Handler:
+    return _lazy(lambda: __import__(f"deskbox.guest.ops.{module}", fromlist=[name]), name)
 
 
 class Guest:
-    def __init__(self, listener: _socket.socket) -> None:
-        self._listener = listener
-        self._handlers: dict[str, Handler] = {
+    """Routes requests to their handlers. Most are available only after the first `hello`."""
+
+    def __init__(self) -> None:
+        self.handlers: dict[str, Handler] = {
             "hello": self._hello,
             "shutdown": self._shutdown,
-            "egress.watch": _on_first_use("ops.egress", "watch"),
-            "egress.carry": _on_first_use("ops.egress", "carry"),
-            **{f"tree.{name}": _on_first_use("ops.trees", name) for name in ("capture", "texts", "clear", "fill")},
+            **{f"egress.{name}": _from_ops("egress", name) for name in ("watch", "carry")},
+            **{f"tree.{name}": _from_ops("trees", name) for name in ("capture", "texts", "clear", "fill")},
         }
-        self._home, self._is_isolated = "/", False
-        self._lent: Fields = {}
+        self._home, self._is_isolated, self._is_configured = "/", False, False
+        self._credentials: requests.Credentials = {}
         self._services: Services | None = None
         self._terminals: Terminals | None = None
-        listener.setblocking(False)
-        loop.on_readable(listener.fileno(), self._accept)
 
-    def _accept(self) -> None:
-        try:
-            fd, _ = self._listener._accept()  # type: ignore[attr-defined]
-        except OSError:
-            return
-        Connection(fd, self._handlers)
-
-    async def _hello(self, call: Call) -> Fields:
-        """The first hello brings the settings. A later one is from a server that has come back, or lends anew."""
-        if call.args["protocol"] == protocol.VERSION and "process.run" not in self._handlers:
-            account = call.args.get("account")
-            env = bootstrap.move_in(account, call.args["env"]) if account else call.args["env"]
+    async def _hello(self, call: Call, args: requests.Hello) -> Fields:
+        """Applies the first hello's settings. A later hello can only add egress listeners and change credentials."""
+        account = args.get("account")
+        if args["protocol"] == protocol.VERSION and not self._is_configured:
+            env = bootstrap.set_up(account, args["env"]) if account else args["env"]
             self._home, self._is_isolated = env.get("HOME", "/"), bool(account)
-            commands = self._commands = Commands(call.args, env)
-            self._handlers |= {
-                "activity": self._activity,
-                **{f"terminal.{name}": self._terminal_request for name in _TERMINAL_REQUESTS},
-                "process.prepare": commands.prepare,
-                "process.start": commands.start,
-                "process.run": commands.run,
-                "process.read": commands.read,
-                "process.list": commands.list_all,
-                "process.write": commands.write,
-                "process.signal": commands.signal,
-                "process.cancel": commands.cancel,
-                "process.find": commands.find,
-                "process.release": commands.release,
-                "process.resize": commands.resize,
-                "user.home": _on_first_use("core.run_as", "home"),
-                **{f"watch.{name}": _on_first_use("ops.watches", name) for name in ("start", "read", "stop")},
-                "file.describe": _on_first_use("ops.files", "describe"),
-                "file.read": _on_first_use("ops.files", "read"),
-                "file.write": _on_first_use("ops.files", "write"),
-                "file.edit": _on_first_use("ops.files", "edit"),
-                "file.list": _on_first_use("ops.files", "list_folder"),
-                "file.mkdir": _on_first_use("ops.files", "make_folder"),
-                "file.delete": _on_first_use("ops.files", "delete"),
-                "file.move": _on_first_use("ops.files", "move"),
-                "file.search": _on_first_use("ops.files", "search"),
-                "file.pack": _on_first_use("ops.files", "pack"),
-                "file.unpack": _on_first_use("ops.files", "unpack"),
-                "service.survey": self._service_request,
-                "service.stop": self._service_request,
-                "ports.list": _on_first_use("ops.ports", "list_all"),
-                "tunnel": _on_first_use("ops.tunnels", "tunnel"),
-            }
-        elif roles := (call.args.get("account") or {}).get("carried_roles"):  # it may have had no network until now
+            self._commands = Commands(args, env)
+            self._add_handlers(self._commands)
+            self._is_configured = True
+        if account and (roles := account.get("carried_roles")):
             from ..ops import egress
 
             egress.listen(roles)
-        if "process.run" in self._handlers and (lent := call.args.get("lent", {})) != self._lent:
+        if self._is_configured and (credentials := args.get("lent", {})) != self._credentials:
             from ..core.credentials import variables
 
-            self._lent, login = lent, self._commands.login
-            login.lent = variables(lent, login.base)
+            self._credentials, login = credentials, self._commands.login
+            login.credential_env = variables(credentials, login.base)
         return {"protocol": protocol.VERSION, "home": printable(self._home)}
 
-    async def _terminal_request(self, call: Call) -> Fields:
-        name = call.args["op"].removeprefix("terminal.")
+    def _add_handlers(self, commands: Commands) -> None:
+        self.handlers |= {
+            "activity": self._activity,
+            "user.home": self._user_home,
+            "process.prepare": commands.prepare,
+            "process.start": commands.start,
+            "process.run": commands.run,
+            "process.read": commands.read,
+            "process.list": commands.list_all,
+            "process.write": commands.write,
+            "process.signal": commands.signal,
+            "process.cancel": commands.cancel,
+            "process.find": commands.find,
+            "process.release": commands.release,
+            "process.resize": commands.resize,
+            "file.describe": _from_ops("files", "describe"),
+            "file.read": _from_ops("files", "read"),
+            "file.write": _from_ops("files", "write"),
+            "file.edit": _from_ops("files", "edit"),
+            "file.list": _from_ops("files", "list_folder"),
+            "file.mkdir": _from_ops("files", "make_folder"),
+            "file.delete": _from_ops("files", "delete"),
+            "file.move": _from_ops("files", "move"),
+            "file.search": _from_ops("files", "search"),
+            "file.pack": _from_ops("files", "pack"),
+            "file.unpack": _from_ops("files", "unpack"),
+            "terminal.list": self._list_terminals,
+            **{f"terminal.{name}": _lazy(self._load_terminals, name) for name in _TERMINAL_REQUESTS},
+            **{f"watch.{name}": _from_ops("watches", name) for name in ("start", "read", "stop")},
+            "service.survey": _lazy(self._load_services, "find_programs"),
+            "service.stop": _lazy(self._load_services, "stop"),
+            "ports.list": _from_ops("ports", "list_all"),
+            "tunnel": _from_ops("tunnels", "tunnel"),
+        }
+
+    def _load_terminals(self) -> Terminals:
         if self._terminals is None:
-            if name == "list":
-                return {"terminals": []}
             from ..ops.terminals import Terminals
 
             self._terminals = Terminals(self._commands.login, self._commands.spool)
-        handler: Handler = getattr(self._terminals, "list_all" if name == "list" else name)
-        return await handler(call)
+        return self._terminals
 
-    async def _service_request(self, call: Call) -> Fields:
+    def _load_services(self) -> Services:
         if self._services is None:
             from ..ops.services import Services
 
             self._services = Services(self._commands, self._is_isolated)
-        return await (self._services.survey if call.args["op"] == "service.survey" else self._services.stop)(call)
+        return self._services
 
-    async def _activity(self, call: Call) -> Fields:
+    async def _list_terminals(self, call: Call, args: requests.NoArgs) -> Fields:
+        return {"terminals": self._terminals.describe() if self._terminals else []}
+
+    async def _user_home(self, call: Call, args: requests.AsUser) -> Fields:
+        """The home is None for the box's own user, since the reply to `hello` has it."""
+        return {"home": printable(call.user.home) if call.user else None}
+
+    async def _activity(self, call: Call, args: requests.NoArgs) -> Fields:
         return {"working": self._commands.are_working or (self._terminals is not None and self._terminals.are_working)}
 
-    async def _shutdown(self, call: Call) -> Fields:
-        loop.Task(self.leave(call.args["grace"]))
+    async def _shutdown(self, call: Call, args: requests.Shutdown) -> Fields:
+        loop.Task(self.shut_down(args["grace"]))
         return {}
 
-    async def leave(self, grace: float) -> None:
+    async def shut_down(self, grace: float) -> None:
         if self._services:
-            await self._services.leave()
+            await self._services.stop_all()
         if self._terminals:
             self._terminals.hang_up()  # an interactive shell ignores SIGTERM
-        if "process.run" in self._handlers:
+        if self._is_configured:
             self._commands.hang_up()
         await children.end_all(grace)
         os._exit(0)
 
 
-def _listen() -> int:
-    listener = _socket.socket(_socket.AF_UNIX)
-    listener.bind(locations.GUEST_SOCKET)
-    os.chmod(locations.GUEST_SOCKET, 0o600)
-    listener.listen(128)
-    return listener.detach()
-
-
 def main() -> None:
-    listener = int(sys.argv[1]) if sys.argv[1:] else _listen()
+    listener = int(sys.argv[1]) if sys.argv[1:] else loop.listen_at(locations.GUEST_SOCKET).detach()
     os.set_inheritable(listener, False)
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     try:
@@ -162,7 +160,8 @@ def main() -> None:
     os.umask(0o022)
     os.chdir("/")
     children.adopt_orphans()
-    guest = Guest(_socket.socket(fileno=listener))
+    guest = Guest()
+    loop.on_connection(_socket.socket(fileno=listener), lambda fd: Connection(fd, guest.handlers))
     if not sys.argv[1:]:
-        children.on_power_failure(lambda: loop.Task(guest.leave(_ENGINE_GRACE)))
+        children.on_power_failure(lambda: loop.Task(guest.shut_down(_ENGINE_GRACE)))
     loop.run_forever()

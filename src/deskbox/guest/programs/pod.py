@@ -11,80 +11,80 @@ import sys
 
 from ..core import children, loop, users
 from ..core.connection import Connection
-from ..core.tls_server import Door, listen_at
-from ..shared.locations import SOCKETS
+from ..core.tls_server import TlsServer
+from ..shared.locations import BOX_SERVER_NAME, POD_SERVER_NAME, SOCKETS
 from . import main as guest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..core.connection import Call, Fields, Handler
+    from ..shared import requests
 
-# What lies behind the door: the guest's usual requests, and those below, which need no hello.
-FOR_THE_BOX, FOR_THE_POD = "deskbox-box", "deskbox-pod"
-
-_BEHIND_THE_DOOR = f"{SOCKETS}/box.sock"
+_BOX_SOCKET = f"{SOCKETS}/box.sock"
 _CGROUP = "/sys/fs/cgroup"
-_MEASURING_TIMEOUT = 50
+_DISK_USAGE_TIMEOUT = 50
 
 
 class _Pod:
+    """Handles the pod's own requests, which need no `hello`."""
+
     def __init__(self) -> None:
-        self._handlers: dict[str, Handler] = {
+        self.handlers: dict[str, Handler] = {
             "usage": _usage,
             "disk": _disk,
             "pause": self._pause,
             "resume": self._resume,
             "end": self._end,
         }
-        self._held: list[int] = []
-        self._door = Door({FOR_THE_BOX: _to_the_guest, FOR_THE_POD: self._to_us})
+        self._frozen: list[int] = []
+        self._server = TlsServer({BOX_SERVER_NAME: _connect_to_guest, POD_SERVER_NAME: self._connect})
 
-    def _to_us(self) -> _socket.socket:
+    def _connect(self) -> _socket.socket:
         ours, theirs = _socket.socketpair()
-        Connection(ours.detach(), self._handlers)
+        Connection(ours.detach(), self.handlers)
         return theirs
 
-    async def _pause(self, call: Call) -> Fields:
+    async def _pause(self, call: Call, args: requests.NoArgs) -> Fields:
         from ..core import freezer
 
-        held = await freezer.freeze()
-        self._held += held
+        frozen = await freezer.freeze()
+        self._frozen += frozen
         return {}
 
-    async def _resume(self, call: Call) -> Fields:
+    async def _resume(self, call: Call, args: requests.NoArgs) -> Fields:
         from ..core import freezer
 
-        held, self._held = self._held, []
-        freezer.thaw(held)
+        frozen, self._frozen = self._frozen, []
+        freezer.thaw(frozen)
         return {}
 
-    async def _end(self, call: Call) -> Fields:
-        async def leave() -> None:
+    async def _end(self, call: Call, args: requests.Shutdown) -> Fields:
+        async def shut_down() -> None:
             try:
-                # First, or a command that SIGTERM ends would pass for one that ended by itself.
-                self._door.hang_up()
-                if grace := call.args["grace"]:
+                # Disconnect first, or a command that SIGTERM ends would be reported as having exited by itself.
+                self._server.disconnect_all()
+                if grace := args["grace"]:
                     await loop.sleep(0.01)
-                    await self._resume(call)
+                    await self._resume(call, {})
                     await children.end_all(grace)
             finally:
                 os._exit(0)
 
-        loop.Task(leave())
+        loop.Task(shut_down())
         return {}
 
 
-def _to_the_guest() -> _socket.socket:
+def _connect_to_guest() -> _socket.socket:
     connection = _socket.socket(_socket.AF_UNIX)
     connection.setblocking(False)
     with users.ActingAs(users.ROOT):
-        connection.connect(_BEHIND_THE_DOOR)
+        connection.connect(_BOX_SOCKET)
     return connection
 
 
-async def _usage(call: Call) -> Fields:
-    """From the container's cgroup, of either version, or else from its processes."""
-    rows = [children.read_small(f"/proc/{pid}/stat").rpartition(b")")[2].split() for pid in (1, *children.everyone())]
+async def _usage(call: Call, args: requests.NoArgs) -> Fields:
+    """Reads usage from the container's cgroup, v1 or v2, or else sums it over the processes."""
+    rows = [children.stat_fields(pid) for pid in (1, *children.all_pids())]
     rows = [row for row in rows if row]
     memory = _number("memory.current") or _number("memory/memory.usage_in_bytes")
     reclaimable = _number("memory.stat", b"inactive_file ") or _number("memory/memory.stat", b"total_inactive_file ")
@@ -103,18 +103,18 @@ def _number(file: str, after: bytes = b"") -> int:
     return int(words[0]) if words and words[0].isdigit() else 0
 
 
-async def _disk(call: Call) -> Fields:
+async def _disk(call: Call, args: requests.DiskUsage) -> Fields:
     from ..core import jobs
     from . import pod_folders
 
     def measure() -> Fields:
         users.become(users.ROOT)
-        return {"bytes": pod_folders.size_of(call.args["folders"])}
+        return {"bytes": pod_folders.size_of(args["folders"])}
 
-    return await jobs.run(measure, timeout=_MEASURING_TIMEOUT)
+    return await jobs.run(measure, timeout=_DISK_USAGE_TIMEOUT)
 
 
-async def _open() -> None:
+async def _start_server() -> None:
     try:
         _Pod()
     except (OSError, ImportError) as error:
@@ -129,6 +129,6 @@ def main() -> None:
         except OSError:  # some file systems have no modes
             pass
     os.makedirs(SOCKETS, 0o755, exist_ok=True)
-    sys.argv[1:] = [str(listen_at(_BEHIND_THE_DOOR).detach())]
-    loop.Task(_open())  # which runs once the guest has closed every descriptor that it does not know
+    sys.argv[1:] = [str(loop.listen_at(_BOX_SOCKET).detach())]
+    loop.Task(_start_server())  # which runs once the guest has closed every descriptor that it does not know
     guest.main()

@@ -1,4 +1,4 @@
-"""The folders that a pod keeps on claims. As a program, it fills new ones with what the image has in their place.
+"""The directories that a pod keeps on volume claims. As a program, it seeds new ones from the image.
 
 Its arguments are pairs: a folder of the image, and its place on a claim.
 """
@@ -26,7 +26,7 @@ def size_of(folders: list[str]) -> int:
 
 
 def _walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
-    """A folder precedes its content. Whatever is mounted below is left out, and so is what goes meanwhile."""
+    """Yields each directory before its content. Skips other mounts, and files that vanish meanwhile."""
     waiting, device = [top], None
     while waiting:
         try:
@@ -41,17 +41,17 @@ def _walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _seed(source: str, target: str) -> None:
-    """It gets its name only once it is whole, and a folder that has its name is never touched."""
+    """Copies `source` under a temporary name and then renames it. An existing `target` is never touched."""
     import shutil
 
     if os.path.lexists(target):
         return
-    draft = f"{target}.deskbox-draft"
-    shutil.rmtree(draft, ignore_errors=True)
-    os.makedirs(draft, 0o755)
+    temp = f"{target}.deskbox-draft"
+    shutil.rmtree(temp, ignore_errors=True)
+    os.makedirs(temp, 0o755)
     made, linked = [], dict[int, str]()
     for path, status in _walk(source) if os.path.isdir(source) else ():
-        copy = draft + path[len(source) :]
+        copy = temp + path[len(source) :]
         if stat.S_ISDIR(status.st_mode):
             os.makedirs(copy, exist_ok=True)
         elif stat.S_ISLNK(status.st_mode):
@@ -71,7 +71,7 @@ def _seed(source: str, target: str) -> None:
             os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
         except PermissionError:  # some network file systems let root own nothing
             pass
-    os.rename(draft, target)
+    os.rename(temp, target)
 
 
 def main() -> None:

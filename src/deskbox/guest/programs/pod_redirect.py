@@ -1,4 +1,4 @@
-"""For a pod's init container, which has the capability that the box lacks. A pod has its routes already."""
+"""Adds the NAT rules from a pod's init container, which has CAP_NET_ADMIN. A pod has its routes already."""
 
 import sys
 

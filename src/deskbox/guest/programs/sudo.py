@@ -33,7 +33,7 @@ _SWITCHES = {
     "askpass": "A",
 }
 _USAGE = "usage: sudo [-EHins] [-u user] [-g group] [-D folder] [NAME=value] [command]"
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def main() -> None:
@@ -41,9 +41,9 @@ def main() -> None:
         options, command = _parse(sys.argv[1:])
         if os.geteuid() == 0:
             _run(options, command)
-        _ask_the_guest()
-    except Refusal as refusal:
-        sys.exit(f"sudo: {refusal}")
+        _run_through_guest()
+    except Refusal as error:
+        sys.exit(f"sudo: {error}")
     except OSError as error:
         sys.exit(f"sudo: {error.strerror}")
 
@@ -96,7 +96,7 @@ def _run(options: dict[str, str], command: list[str]) -> NoReturn:
         raise Refusal("no_program", f"{command[0]}: command not found") from None
 
 
-def _ask_the_guest() -> NoReturn:
+def _run_through_guest() -> NoReturn:
     caller = users.find(str(os.getuid()))
     env = {**os.environ, "SUDO_USER": caller.name, "SUDO_UID": str(caller.uid), "SUDO_GID": str(os.getgid())}
     # The command cannot join our session, so only a terminal of its own gives it job control and /dev/tty.
@@ -109,10 +109,10 @@ def _ask_the_guest() -> NoReturn:
         termios.tcsetwinsize(master, termios.tcgetwinsize(0))
         streams = [slave] * 3
     try:
-        guest = sudo_server.ask(protocol.pack_message(request), streams)
+        guest = sudo_server.send_request(protocol.pack_message(request), streams)
     except (FileNotFoundError, PermissionError):
         raise Refusal("permission_denied", "only root and the box's own user can use sudo in a box") from None
-    for number in _PASSED_ON:
+    for number in _FORWARDED_SIGNALS:
         signal.signal(number, lambda number, _: guest.send(bytes([number])))
     if on_terminal:
         _relay(master, guest)
@@ -124,7 +124,7 @@ def _ask_the_guest() -> NoReturn:
 
 
 def _relay(master: int, guest: _socket.socket) -> None:
-    """Until the guest answers, and the command's last output has been shown."""
+    """Copies between our terminal and the command's until it has exited and its last output is shown."""
     modes = termios.tcgetattr(0)
     signal.signal(signal.SIGWINCH, lambda *_: termios.tcsetwinsize(master, termios.tcgetwinsize(0)))
     os.set_blocking(master, False)

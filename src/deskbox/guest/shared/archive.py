@@ -1,4 +1,4 @@
-"""Folders as tar streams. The command line also unpacks with this, onto the host, so an archive is not trusted."""
+"""Directories as tar streams. The CLI also unpacks onto the host with this, so an archive is not trusted."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import zlib
 from collections.abc import Iterator
 from typing import IO
 
-from .atomic_write import DRAFT_OF_NEW
+from .atomic_write import NEW_TEMP_PREFIX
 from .protocol import CHUNK, Refusal
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def pack(folder: str, stream: IO[bytes]) -> int:
-    """Writes what is in `folder`, and returns the number of entries. Links stay links."""
+    """Writes the content of `folder`, and returns the number of entries. Symlinks are not followed."""
     with tarfile.open(fileobj=stream, mode="w|", bufsize=CHUNK, format=tarfile.PAX_FORMAT) as archive:
         archive.copybufsize = CHUNK  # type: ignore[attr-defined]
         for name in sorted(os.listdir(folder)):
@@ -32,7 +32,7 @@ def _without_devices(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 def unpack(stream: IO[bytes], folder: str) -> int:
     """Unpacks a tar stream, compressed or not, into `folder`, and returns the number of entries.
 
-    No link below `folder` is followed, so nothing lands outside it. Owners and set-id bits are dropped.
+    No symlink below `folder` is followed, so nothing lands outside it. Owners and set-id bits are dropped.
     """
     os.makedirs(folder, exist_ok=True)
     top = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -44,7 +44,7 @@ def unpack(stream: IO[bytes], folder: str) -> int:
                     _extract(archive, member, top)
                     count += 1
     except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise Refusal("invalid", f"it is not a whole tar archive ({error}); {count} entries were unpacked") from None
+        raise Refusal("invalid", f"it is not a complete tar archive ({error}); {count} entries were unpacked") from None
     finally:
         os.close(top)
     return count
@@ -53,7 +53,7 @@ def unpack(stream: IO[bytes], folder: str) -> int:
 class _StrictHeader(tarfile.TarInfo):
     @classmethod
     def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> _StrictHeader:
-        # tarfile takes a stream that breaks off between two entries for a whole one.
+        # tarfile accepts a stream that is cut off between two entries as complete.
         if len(buf) < tarfile.BLOCKSIZE:
             raise tarfile.ReadError("it ends early")
         return super().frombuf(buf, encoding, errors)
@@ -62,7 +62,7 @@ class _StrictHeader(tarfile.TarInfo):
 def _parts(name: str) -> list[str]:
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if ".." in parts:
-        raise Refusal("invalid", f"the archive's entry {name!r} points outside the folder")
+        raise Refusal("invalid", f"the archive's entry {name!r} points outside the directory")
     return parts
 
 
@@ -76,7 +76,7 @@ def _folder(top: int, parts: list[str]) -> Iterator[int]:
             try:
                 inner = os.open(part, _FOLDER, dir_fd=fd)
             except NotADirectoryError:
-                raise Refusal("invalid", f"{'/'.join(parts)!r} leads through a link or a file") from None
+                raise Refusal("invalid", f"{'/'.join(parts)!r} leads through a symlink or a file") from None
             os.close(fd)
             fd = inner
         yield fd
@@ -90,22 +90,22 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, top: int) -> Non
         with _folder(top, [*parents, name]) as fd:
             os.fchmod(fd, member.mode & 0o777 | 0o700)
         return
-    draft = f"{DRAFT_OF_NEW}{os.urandom(6).hex()}.part"
+    temp = f"{NEW_TEMP_PREFIX}{os.urandom(6).hex()}.part"
     with _folder(top, parents) as fd:
         try:
             if member.issym():
-                os.symlink(member.linkname, draft, dir_fd=fd)
+                os.symlink(member.linkname, temp, dir_fd=fd)
             elif member.islnk():
                 *source_parents, source = _parts(member.linkname)
                 with _folder(top, source_parents) as source_fd:
-                    os.link(source, draft, src_dir_fd=source_fd, dst_dir_fd=fd, follow_symlinks=False)
+                    os.link(source, temp, src_dir_fd=source_fd, dst_dir_fd=fd, follow_symlinks=False)
             elif content := archive.extractfile(member):
-                with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd), "wb") as file:
+                with open(os.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd), "wb") as file:
                     shutil.copyfileobj(content, file, CHUNK)
                     file.flush()
                     os.fchmod(file.fileno(), member.mode & 0o777)
                     os.utime(file.fileno(), (member.mtime, member.mtime))
-            os.rename(draft, name, src_dir_fd=fd, dst_dir_fd=fd)
+            os.rename(temp, name, src_dir_fd=fd, dst_dir_fd=fd)
         finally:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(draft, dir_fd=fd)
+                os.unlink(temp, dir_fd=fd)

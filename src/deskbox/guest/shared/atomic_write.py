@@ -1,4 +1,4 @@
-"""Replacing a file's content in one step, keeping all else about it."""
+"""Replacing a file's content atomically, keeping its owner, mode, hard links and extended attributes."""
 
 from __future__ import annotations
 
@@ -7,16 +7,42 @@ import os
 import stat
 import sys
 
-from ..ops.file_info import set_attributes
 from .protocol import CHUNK, Refusal
 
-DRAFT, DRAFT_OF_NEW = ".deskbox-", ".deskbox-new-"
-"""How a draft's name starts, by which a watch knows it."""
-_KEPT_IN_CACHE, _FLUSH_EVERY = 64 << 20, 8 << 20
+TEMP_PREFIX, NEW_TEMP_PREFIX = ".deskbox-", ".deskbox-new-"
+"""How the temporary file's name starts, for an existing file and a new one. A watch recognises it by this."""
+XATTR_PREFIX = "user."
+_MAX_CACHED, _FLUSH_EVERY = 64 << 20, 8 << 20
 
 
 def version_of(info: os.stat_result) -> str:
     return f"{info.st_ino}:{info.st_size}:{info.st_mtime_ns}"
+
+
+def set_attributes(fd: int, attributes: dict[str, str], replacing: str) -> None:
+    """Sets extended attributes, after removing those whose names start with `replacing`."""
+    try:
+        if sys.platform != "linux":
+            raise OSError(errno.ENOTSUP, "")
+        for name in os.listxattr(fd):
+            if name.startswith(XATTR_PREFIX + replacing):
+                os.removexattr(fd, name)
+        for name, value in attributes.items():
+            os.setxattr(fd, XATTR_PREFIX + name, value.encode())
+    except OSError as error:
+        if error.errno in (errno.ERANGE, errno.E2BIG):
+            raise Refusal("invalid", "an attribute's name or value is too long") from None
+        if error.errno != errno.ENOTSUP:
+            raise
+        if attributes:
+            raise Refusal("invalid", "its file system has no extended attributes") from None
+
+
+def require_regular_file(info: os.stat_result) -> None:
+    if stat.S_ISDIR(info.st_mode):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if not stat.S_ISREG(info.st_mode):
+        raise Refusal("invalid", "it is a device, pipe or socket; use a command for it")
 
 
 class Replacement:
@@ -25,13 +51,13 @@ class Replacement:
     def __init__(self, path: str) -> None:
         self._path = path
         self._attributes: tuple[dict[str, str], str] | None = None
-        self._is_beside = True
-        self._next_flush = _KEPT_IN_CACHE
-        prefix = DRAFT if self._existing() else DRAFT_OF_NEW
-        self._draft = os.path.join(os.path.dirname(path), f"{prefix}{os.urandom(6).hex()}.part")
-        if prefix == DRAFT and not os.access(os.path.dirname(path), os.W_OK):  # the file is ours, its folder is not
-            self._is_beside, self._draft = False, os.path.join("/tmp", os.path.basename(self._draft))
-        self.fd = os.open(self._draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        self._is_in_same_folder = True
+        self._next_flush = _MAX_CACHED
+        prefix = TEMP_PREFIX if self._existing() else NEW_TEMP_PREFIX
+        self._temp = os.path.join(os.path.dirname(path), f"{prefix}{os.urandom(6).hex()}.part")
+        if prefix == TEMP_PREFIX and not os.access(os.path.dirname(path), os.W_OK):  # only the file is writable
+            self._is_in_same_folder, self._temp = False, os.path.join("/tmp", os.path.basename(self._temp))
+        self.fd = os.open(self._temp, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
 
     def __enter__(self) -> Replacement:
         return self
@@ -39,12 +65,12 @@ class Replacement:
     def __exit__(self, *_: object) -> None:
         os.close(self.fd)
         try:
-            os.unlink(self._draft)
+            os.unlink(self._temp)
         except FileNotFoundError:
             pass
 
     def set_attributes(self, values: dict[str, str], replacing: str) -> None:
-        """The draft gets them at once, so that ones which do not fit are refused before the content comes."""
+        """Sets attributes on the temporary file at once, so that any that do not fit fail before the upload."""
         set_attributes(self.fd, values, replacing)
         self._attributes = values, replacing
 
@@ -65,7 +91,7 @@ class Replacement:
         if old is None:
             os.fchmod(self.fd, 0o644 if mode is None else mode)
             self._rename()
-        elif old.st_nlink > 1 or not self._is_beside or not self._replace(old, mode):
+        elif old.st_nlink > 1 or not self._is_in_same_folder or not self._replace(old, mode):
             self._overwrite(mode)
         return old is None
 
@@ -74,19 +100,16 @@ class Replacement:
             info = os.stat(self._path)
         except FileNotFoundError:
             return None
-        if stat.S_ISDIR(info.st_mode):
-            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-        if not stat.S_ISREG(info.st_mode):
-            raise Refusal("invalid", "it is a device, pipe or socket; use a command for it")
+        require_regular_file(info)
         if not os.access(self._path, os.W_OK):  # a rename would get round the file's own protection
             raise OSError(errno.EACCES, "the file is read-only")
         return info
 
     def _replace(self, old: os.stat_result, mode: int | None) -> bool:
-        """False when a new file cannot stand in for the old: its owner cannot be kept, or it is a mount point."""
+        """Renames over the old file. Returns False if its owner cannot be kept, or it is a mount point."""
         try:
-            draft = os.fstat(self.fd)
-            if (draft.st_uid, draft.st_gid) != (old.st_uid, old.st_gid):
+            temp = os.fstat(self.fd)
+            if (temp.st_uid, temp.st_gid) != (old.st_uid, old.st_gid):
                 os.fchown(self.fd, old.st_uid, old.st_gid)
             os.fchmod(self.fd, stat.S_IMODE(old.st_mode) if mode is None else mode)
             self._copy_attributes()
@@ -107,10 +130,10 @@ class Replacement:
 
     def _rename(self) -> None:
         os.fsync(self.fd)
-        os.rename(self._draft, self._path)
+        os.rename(self._temp, self._path)
 
     def _overwrite(self, mode: int | None) -> None:
-        """In place, which every hard link sees. The space is claimed first, so a full disk leaves the old content."""
+        """Writes in place, for every hard link. Space is allocated first, so a full disk leaves the old content."""
         size = os.fstat(self.fd).st_size
         with open(self._path, "r+b") as target:
             old_size = os.fstat(target.fileno()).st_size

@@ -1,4 +1,4 @@
-"""What every kind of snapshot needs of a file, and `os` lacks."""
+"""File system calls that every snapshot store needs and `os` lacks."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def attributes(file: int | str) -> dict[str, bytes]:
-    """Without an overlay's own, or the labels that the machine's security module gives."""
+    """Returns a file's extended attributes, except overlayfs's own and the security module's labels."""
     try:
         names = sorted(os.listxattr(file))
     except OSError as error:
         if error.errno != errno.ENOTSUP:
             raise
         return {}
-    kept = (name for name in names if name.startswith(("user.", "system.posix", "security.capability")))
-    return {name: os.getxattr(file, name) for name in kept if not name.startswith("user.overlay.")}
+    wanted = (name for name in names if name.startswith(("user.", "system.posix", "security.capability")))
+    return {name: os.getxattr(file, name) for name in wanted if not name.startswith("user.overlay.")}
 
 
 def begin_writing_out(fd: int) -> None:
-    """Or later writes through a shared mapping would leave the file's times as they are, and be missed."""
+    """Starts writeback. Otherwise later writes through a shared mapping would not change the file's times."""
     _libc.sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _WAIT_THEN_WRITE)
 
 
@@ -37,7 +37,7 @@ def flush_file_system(fd: int) -> None:
 
 
 def next_data(fd: int, start: int) -> int:
-    """Or an empty file of a petabyte would take days."""
+    """Returns the offset of the next data after a hole, so that a huge sparse file is not read byte by byte."""
     try:
         return os.lseek(fd, start, os.SEEK_DATA)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Where Deskbox's own things are in a box."""
+"""The paths, ports and host names that Deskbox uses inside a box."""
 
 KIT = "/.deskbox"
 SUDO = f"{KIT}/sudo"
@@ -6,7 +6,14 @@ SOCKETS = "/run/deskbox"
 SUDO_SOCKET = f"{SOCKETS}/sudo.sock"
 GUEST_SOCKET = f"{SOCKETS}/guest.sock"
 
-# Where a box's traffic is collected, on its own loopback. Nothing else has a use for ports this low.
+# The loopback ports that a box's outbound traffic is redirected to. Nothing else has a use for ports this low.
 REDIRECT_PORT, PROXY_PORT, DNS_PORT = 1, 2, 53
-# What a box asks its proxy for to reach the owner's ssh-agent.
+# The host name that a box asks its proxy for to reach the owner's ssh-agent.
 SSH_AGENT_HOST = "ssh-agent.deskbox.invalid"
+
+# A pod's guest listens with TLS on this port, with the files of a Secret that is mounted at TLS_DIR.
+TLS_PORT = 7447
+TLS_DIR = "/.deskbox-keys"
+GUEST_KEY_FILE, SERVER_CERT_FILE = "guest.pem", "server.crt"
+# The TLS server name selects the box's requests or the pod's own.
+BOX_SERVER_NAME, POD_SERVER_NAME = "deskbox-box", "deskbox-pod"

@@ -39,7 +39,7 @@ def add_rules() -> None:
 
 
 def redirect() -> None:
-    """Raises OSError, with no route added, where the kernel has no nftables NAT."""
+    """Adds the NAT rules and the default route. Raises OSError, with no route added, if nftables NAT is missing."""
     add_rules()
     address = struct.pack("=BBBBI", socket.AF_INET, 32, 0, 0, _LOOPBACK) + _attribute(2, _BOX_ADDRESS)
     main_table, static, link_scope, unicast = 254, 4, 253, 1
@@ -50,7 +50,7 @@ def redirect() -> None:
 
 
 def main() -> None:
-    """For a short-lived container that shares the box's network, and has the capability that the box lacks."""
+    """Runs in a short-lived container that shares the box's network and has CAP_NET_ADMIN, which the box lacks."""
     try:
         redirect()
     except OSError as error:
@@ -58,7 +58,7 @@ def main() -> None:
 
 
 def listen(role: str) -> socket.socket:
-    """A socket on the box's loopback. A role that is a number stands for that port of the machine."""
+    """Returns a socket on the box's loopback. A numeric role forwards that port of the host."""
     ports = {"redirect": REDIRECT_PORT, "proxy": PROXY_PORT, "dns-tcp": DNS_PORT, "dns-udp": DNS_PORT}
     listener = socket.socket(socket.AF_INET, socket.SOCK_DGRAM if role == "dns-udp" else socket.SOCK_STREAM)
     if role != "dns-udp":

@@ -26,13 +26,20 @@ MAX_PAYLOAD = 4 << 20
 CHUNK = 256 << 10
 WINDOW = 4 * CHUNK
 
+PENDING_CONNECTION = struct.Struct("!IHH4s")
+"""A record of the `egress.watch` stream: a connection's number, its role's index, and its target port and address."""
+MAX_ATTRIBUTE_BYTES = 4096
+"""The limit on a file's extended attributes, names and values together. It is about what ext4 can store."""
+SERVICE_STOP_TIMEOUT = 15
+"""Seconds that a service gets to exit after its stop signal. Chromium can take this long to save its profile."""
+
 
 class ProtocolError(Exception):
-    """The other end broke the protocol, so nothing more on this connection can be believed."""
+    """The other end broke the protocol, so nothing more on this connection can be trusted."""
 
 
-class Refusal(Exception):  # noqa: N818 - reads as the answer that it is
-    """A request that the guest will not or cannot carry out. The server maps `code` through a fixed table."""
+class Refusal(Exception):  # noqa: N818
+    """The guest's error reply to a request. The server maps `code` through a fixed table."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -69,7 +76,7 @@ class FrameParser:
 
 
 def pack_message(fields: dict[str, Any], blob: bytes = b"") -> bytes:
-    """A JSON object and raw bytes beside it, so that binary data is never escaped."""
+    """Encodes a JSON object followed by raw bytes, so that binary data is never escaped."""
     text = "".join(_encode(fields, 0)).encode("ascii")
     return COUNT.pack(len(text)) + text + blob
 

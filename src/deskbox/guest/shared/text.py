@@ -1,13 +1,13 @@
-"""Telling how a file's text is encoded."""
+"""Detecting a text file's encoding."""
 
 from __future__ import annotations
 
 SAMPLE = 8192
 GUESSES = ("latin-1", "cp1252")
-"""What any bytes that are not Unicode are taken for."""
+"""The encodings that are assumed for bytes that are not Unicode."""
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
+# UTF-32's little-endian byte order mark begins with UTF-16's, so it comes first.
+_BOMS = (
     (b"\xff\xfe\0\0", "utf-32-le"),
     (b"\0\0\xfe\xff", "utf-32-be"),
     (b"\xff\xfe", "utf-16-le"),
@@ -17,11 +17,11 @@ _UNASSIGNED_IN_CP1252 = b"\x81\x8d\x8f\x90\x9d"
 
 
 def wide_encoding(start: bytes) -> str | None:
-    """The UTF-16 or UTF-32 form that a file beginning this way is in, if any."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
+    """Returns the UTF-16 or UTF-32 encoding of a file that begins with `start`, if it has one."""
+    for bom, encoding in _BOMS:
+        if start.startswith(bom):
             return encoding
-    # Without a mark, UTF-16 shows as a zero in every other byte and next to none in between.
+    # Without a byte order mark, UTF-16 shows as a zero in every other byte and next to none in between.
     even, odd = start[:SAMPLE:2], start[1:SAMPLE:2]
     for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
         if len(odd) > 1 and high.count(0) * 2 > len(high) and low.count(0) * 50 < len(low):
@@ -34,7 +34,7 @@ def is_binary(start: bytes) -> bool:
 
 
 def narrow_encoding(data: bytes) -> str:
-    """UTF-8, even with a few damaged bytes; otherwise Latin-1, or its Windows superset where that shows."""
+    """Returns UTF-8, even with a few damaged bytes. Otherwise Latin-1, or cp1252 if its extra characters occur."""
     try:
         data.decode("utf-8")
     except UnicodeDecodeError:

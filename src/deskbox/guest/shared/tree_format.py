@@ -1,8 +1,8 @@
-"""How a tree of files travels and is stored. Both ends import this module.
+"""The format in which a tree of files is sent and stored. Both ends import this module.
 
-A stream is a row of records, closed by END. A listing has an ENTRY for each path, a folder before what is in it and
-names in order. A file's content is cut into pieces, which go by their digests. A piece is a map of its pages and then
-those that are not all zeros, so the same content has the same digests wherever its holes are.
+A stream is a sequence of records, closed by END. A listing has an ENTRY for each path, sorted by name, with a directory
+before its content. A file's content is cut into pieces, which are identified by digest. A piece is a bitmap of its
+pages followed by the pages that are not all zeros, so equal content has equal digests wherever its holes are.
 """
 
 from __future__ import annotations
@@ -32,16 +32,16 @@ class Entry(NamedTuple):
     atime_ns: int
     mtime_ns: int
     attributes: dict[str, str]
-    """Values are in hex."""
+    """The extended attributes, with values in hex."""
     link: str = ""
     first_name: str = ""
-    """Of a file that has several, in the first one's entry too."""
+    """The first path of a file that has several hard links. It is set in that path's own entry too."""
     size: int = 0
     is_sparse: bool = False
     mark: str = ""
-    """Equal marks prove equal content. An empty one proves nothing."""
+    """A fingerprint of the inode. Equal marks prove equal content, unless they are empty."""
     pieces: Iterable[tuple[int, str, int]] = ()
-    """The number, digest and length of each that is not all zeros."""
+    """The number, digest and length of each piece that is not all zeros."""
 
     @property
     def is_further_name(self) -> bool:
@@ -60,7 +60,7 @@ def record(kind: int, payload: bytes = b"") -> bytes:
 
 
 def records(stream: IO[bytes]) -> Iterator[bytes]:
-    """The payloads up to END, of a stream whose sender is trusted."""
+    """Yields the payloads up to END. The stream's sender must be trusted."""
     while len(header := stream.read(HEADER.size)) == HEADER.size:
         kind, length = HEADER.unpack(header)
         if kind == END:
@@ -76,7 +76,7 @@ def digest_of(data: bytes) -> str:
 
 
 def pack_piece(data: bytes) -> bytes:
-    """Nothing, if it is all zeros."""
+    """Encodes one span of a file. The result is empty if the span is all zeros."""
     pages = {
         at // PAGE: page for at in range(0, len(data), PAGE) if not _ZEROS.startswith(page := data[at : at + PAGE])
     }
@@ -84,7 +84,7 @@ def pack_piece(data: bytes) -> bytes:
 
 
 def unpack_piece(piece: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each run of pages, with where in the piece's span it begins."""
+    """Yields each run of pages, with its offset in the piece's span."""
     present, start, taken = int.from_bytes(piece[:MAP], "little"), 0, MAP
     for run in f"{present:b}"[::-1].split("0"):
         if length := len(run) * PAGE:
@@ -97,12 +97,12 @@ def order(path: str) -> list[str]:
 
 
 def is_under(path: str, folders: Iterable[str]) -> bool:
-    """The empty folder is the top."""
+    """Whether `path` is one of `folders` or inside one. The empty string stands for the root."""
     return any(not folder or path == folder or path.startswith(f"{folder}/") for folder in folders)
 
 
 def tops(folders: Iterable[str]) -> list[str]:
-    """Those that no other holds, in a listing's order."""
+    """Returns the folders that are not inside another, in listing order."""
     found: list[str] = []
     for folder in sorted(folders, key=order):
         if not is_under(folder, found):
