@@ -86,12 +86,12 @@ def _with_file_endings(new: str, match: re.Match[str]) -> str:
     if len(new_lines) == 1 or new_lines == old_lines:  # the second is an edit of the endings themselves
         return new
     endings = _LINE_END.findall(match.group())
-    kept = 0
-    while kept < min(len(endings), len(new_lines) - 1) and new_lines[-1 - kept] == old_lines[-1 - kept]:
-        kept += 1
-    start, end = endings[: len(endings) - kept], endings[len(endings) - kept :]
+    unchanged = 0
+    while unchanged < min(len(endings), len(new_lines) - 1) and new_lines[-1 - unchanged] == old_lines[-1 - unchanged]:
+        unchanged += 1
+    start, end = endings[: len(endings) - unchanged], endings[len(endings) - unchanged :]
     filler = (start[-1:] or end[:1] or [_ending_near(match)]) * len(new_lines)
-    chosen = [*(start + filler)[: len(new_lines) - 1 - kept], *end, ""]
+    chosen = [*(start + filler)[: len(new_lines) - 1 - unchanged], *end, ""]
     return "".join(line + ending for line, ending in zip(new_lines, chosen, strict=True))
 
 
