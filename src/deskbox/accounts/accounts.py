@@ -3,8 +3,9 @@
 import asyncio
 from typing import TypeVar
 
-from ..auth.principal import Principal
+from ..auth.principal import OWNER, Principal
 from ..base.settings import ACCOUNTS, Account
+from ..box.box import Box
 from ..manager.manager import Boxes
 from .android import Android
 from .channel import Channel
@@ -31,14 +32,29 @@ class AccountInfo(Status):
 
 class Accounts:
     def __init__(self, boxes: Boxes) -> None:
-        self.settings, self.rules = boxes.settings, Rules(boxes.settings)
-        self._whatsapp = WhatsApp(boxes)
-        made = (
-            *(Outlook(boxes), self._whatsapp, WhatsAppWeb(boxes)),
-            *(OpenMessage(boxes), GoogleMessagesWeb(boxes), Android(boxes)),
+        def get_accounts_box() -> Box:
+            return boxes.get(OWNER, settings.accounts_box)
+
+        self.settings = settings = boxes.settings
+        self.rules = Rules(settings)
+        self._whatsapp = WhatsApp(settings, boxes.tasks.spawn)
+        channels = (
+            Outlook(settings, get_accounts_box),
+            self._whatsapp,
+            WhatsAppWeb(settings, get_accounts_box),
+            OpenMessage(settings),
+            GoogleMessagesWeb(settings, get_accounts_box),
+            Android(settings),
         )
-        self.channels: dict[str, Channel] = {channel.name: channel for channel in made}
-        self.outbox = Outbox(boxes, self.rules, self.channels)
+        self.channels: dict[str, Channel] = {channel.name: channel for channel in channels}
+        self.outbox = Outbox(
+            self.rules,
+            self.channels,
+            store=boxes.store,
+            tokens=boxes.tokens,
+            clock=boxes.clock,
+            spawn=boxes.tasks.spawn,
+        )
 
     async def open(self) -> None:
         await self._whatsapp.open()

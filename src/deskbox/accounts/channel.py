@@ -1,16 +1,30 @@
 """One way into an account."""
 
 import abc
-from typing import ClassVar
+import asyncio
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from ..base.errors import DeskboxError
 from ..base.settings import Account
 from .models import Chat, Conversation, Draft, Message, Outgoing, Recipient, Status
 
+Spawn = Callable[..., asyncio.Task[Any]]
+"""Starts a background task that the server waits for when it shuts down."""
+
 NOT_SENT = frozenset(
     (
-        *("send_failed", "send_refused", "signed_out", "page_changed", "account_unavailable", "chat_not_found"),
-        *("ambiguous_recipient", "invalid_request", "unsupported", "missing_program", "person_in_control"),
+        "send_failed",
+        "send_refused",
+        "signed_out",
+        "page_changed",
+        "account_unavailable",
+        "chat_not_found",
+        "ambiguous_recipient",
+        "invalid_request",
+        "unsupported",
+        "missing_program",
+        "person_in_control",
     )
 )
 """The codes by which `deliver` says that nothing went out. After any other, nobody knows."""
@@ -53,7 +67,8 @@ class Channel(abc.ABC):
 
     def only_recipient(self, outgoing: Outgoing, *, takes_image: bool = False) -> str:
         """For a service of plain chats, which must not drop the parts of an email unsaid."""
-        extras = outgoing.model_dump(exclude={"to", "text", *["image"] * takes_image}, exclude_defaults=True)
+        supported = {"to", "text", "image"} if takes_image else {"to", "text"}
+        extras = outgoing.model_dump(exclude=supported, exclude_defaults=True)
         if extras:
             raise DeskboxError("unsupported", f"{self.name} takes no {' or '.join(extras)}. Leave that out.")
         if len(outgoing.to) != 1 or not outgoing.to[0].strip():

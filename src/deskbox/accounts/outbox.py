@@ -9,11 +9,13 @@ from collections.abc import Mapping
 from typing import Literal
 
 from ..auth.principal import Principal
+from ..auth.tokens import Tokens
 from ..base.errors import DeskboxError
 from ..base.events import Changes
 from ..base.settings import Account
-from ..manager.manager import Boxes
-from .channel import NOT_SENT, Channel
+from ..state.clock import Clock
+from ..state.database import Store
+from .channel import NOT_SENT, Channel, Spawn
 from .models import Draft, Outgoing, Shape
 from .rules import Rules
 
@@ -58,10 +60,16 @@ class Send(Shape):
 
 
 class Outbox:
-    def __init__(self, boxes: Boxes, rules: Rules, channels: Mapping[str, Channel]) -> None:
+    def __init__(
+        self, rules: Rules, channels: Mapping[str, Channel], *, store: Store, tokens: Tokens, clock: Clock, spawn: Spawn
+    ) -> None:
         self.changes = Changes()
-        self._tasks, self._rules, self._channels = boxes.tasks, rules, channels
-        self._tokens, self._store, self._clock = boxes.tokens, boxes.store, boxes.clock
+        self._spawn = spawn
+        self._rules = rules
+        self._channels = channels
+        self._tokens = tokens
+        self._store = store
+        self._clock = clock
         self._open: dict[str, Send] = {}
         """Those that are held or being sent."""
         self._turns: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = weakref.WeakValueDictionary()
@@ -97,8 +105,8 @@ class Outbox:
                 draft = await channel.address(outgoing)
                 self._rules.require_allowed(channel.account, draft)
                 # A client that hangs up must not leave a send stored and never tried.
-                accepting = self._tasks.spawn(self._accept(principal, channel, draft, key, digest), quiet=True)
-                send_id = await asyncio.shield(accepting)
+                accepting = self._spawn(self._accept(principal, channel, draft, key, digest), quiet=True)
+                send_id = str(await asyncio.shield(accepting))
         return await self.get(principal, send_id, max(0, wait - (self._clock.now() - began)))
 
     async def get(self, principal: Principal, send_id: str, wait: float = 0) -> Send:
@@ -163,7 +171,10 @@ class Outbox:
         # The turn was given up if the first caller hung up, so the key may have been taken meanwhile.
         if key and (stored := await self._earlier(principal, key, digest)) and stored != send.id:
             return stored
-        self._hold(send) if send.state == "held" else self._dispatch(send)
+        if send.state == "held":
+            self._hold(send)
+        else:
+            self._dispatch(send)
         await self._forget_old()
         return send.id
 
@@ -181,12 +192,12 @@ class Outbox:
             if self._clock.now() < (due := send.created_at + _HELD_SECONDS):
                 self._clock.call_at(due, lambda: self._watch_age(send_id))
             else:
-                self._tasks.spawn(self._drop_lapsed())
+                self._spawn(self._drop_lapsed())
 
     def _dispatch(self, send: Send) -> None:
         send = self._open[send.id] = send.model_copy(update={"state": "sending"})
         self.changes.notify()
-        self._tasks.spawn(self._deliver(send))
+        self._spawn(self._deliver(send))
 
     async def _deliver(self, send: Send) -> None:
         try:
@@ -222,7 +233,7 @@ class Outbox:
 
     def _deny(self, send: Send, reason: str) -> asyncio.Task[None]:
         self._open[send.id] = send.model_copy(update={"state": "denied"})  # before any wait lets it be approved
-        return self._tasks.spawn(self._end(send, "denied", "send_refused", reason))
+        return self._spawn(self._end(send, "denied", "send_refused", reason))
 
     async def _end(self, send: Send, state: State, code: str | None = None, detail: str = "") -> None:
         draft = send.draft.model_copy(update={"image": None})

@@ -8,7 +8,10 @@ from .. import desktop
 from ..services import Running, Service
 
 _PROGRAMS = (
-    *("chromium", "chromium-browser", "google-chrome", "google-chrome-stable"),
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "google-chrome-stable",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
 )
@@ -37,15 +40,20 @@ exec "$CHROMIUM" "--user-data-dir=$profile" "$@" about:blank
 """
 # None that turns off background networking or sync: sites take that for a reason to end a login.
 _ARGUMENTS = (
-    *("--remote-debugging-port=0", "--no-first-run", "--no-default-browser-check", "--hide-crash-restore-bubble"),
-    *(
-        "--password-store=basic",
-        "--use-mock-keychain",
-        "--force-device-scale-factor=1",
-        "--disable-search-engine-choice-screen",
-    ),
-    *("--disable-backgrounding-occluded-windows", "--disable-renderer-backgrounding", "--disable-hang-monitor"),
-    *("--disable-background-timer-throttling", "--disable-back-forward-cache", "--disable-ipc-flooding-protection"),
+    "--remote-debugging-port=0",
+    "--no-first-run",
+    "--no-default-browser-check",
+    "--hide-crash-restore-bubble",
+    "--password-store=basic",
+    "--use-mock-keychain",
+    "--force-device-scale-factor=1",
+    "--disable-search-engine-choice-screen",
+    "--disable-backgrounding-occluded-windows",
+    "--disable-renderer-backgrounding",
+    "--disable-hang-monitor",
+    "--disable-background-timer-throttling",
+    "--disable-back-forward-cache",
+    "--disable-ipc-flooding-protection",
 )
 
 SERVICE = Service(

@@ -7,6 +7,7 @@ from ...base.errors import DeskboxError
 from ...box.box import Box
 from ..files import filesystem
 from ..files.paths import Scope
+from ..text import printable
 from .driver import Driver
 from .models import Download
 
@@ -28,7 +29,7 @@ async def name_each(box: Box, driver: Driver) -> None:
 
 
 async def _name(box: Box, download: Download) -> str | None:
-    name = "".join(character for character in download.name if character.isprintable() and character != "/")
+    name = printable(download.name).replace("/", "")
     stem, ending = posixpath.splitext(name.lstrip(".") or "download")
     # A file's name is at most 255 bytes.
     stem, ending = (part.encode()[:most].decode(errors="ignore") for part, most in ((stem, 200), (ending, 40)))

@@ -29,8 +29,14 @@ _CODES = (
     "tab_not_found",
     "timeout",
     "too_large",
-    *("ambiguous_recipient", "chat_not_found", "not_found", "outcome_unknown", "page_changed", "send_failed"),
-    *("signed_out", "account_unavailable"),
+    "ambiguous_recipient",
+    "chat_not_found",
+    "not_found",
+    "outcome_unknown",
+    "page_changed",
+    "send_failed",
+    "signed_out",
+    "account_unavailable",
 )
 
 
@@ -43,7 +49,8 @@ class BrowserGoneError(DeskboxError):
 
 class Driver:
     def __init__(self, box: Box, running: Running) -> None:
-        self.running, self.is_closed = running, False
+        self.running = running
+        self.is_closed = False
         self._box = box
         self._numbers = itertools.count()
         self._asked: dict[int, asyncio.Future[tuple[Fields, bytes]]] = {}

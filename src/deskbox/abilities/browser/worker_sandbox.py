@@ -35,7 +35,14 @@ def worker_command(settings: Settings, sockets: Path, *, is_needed: bool) -> tup
     code = dict.fromkeys([*map(Path, (*_SYSTEM, sys.base_prefix, sys.prefix)), packages[0], packages[1] / "deskbox"])
     sandbox = [
         *(shutil.which("bwrap") or "bwrap", "--unshare-user", "--unshare-net", "--unshare-pid", "--unshare-ipc"),
-        *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--dev", "/dev", "--tmpfs", "/tmp"),
+        "--cap-drop",
+        "ALL",
+        "--new-session",
+        "--die-with-parent",
+        "--dev",
+        "/dev",
+        "--tmpfs",
+        "/tmp",
         *(word for path in code for word in ("--ro-bind-try", str(path), str(path))),
         *(
             word

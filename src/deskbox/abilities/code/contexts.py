@@ -18,7 +18,9 @@ def not_found(context_id: str) -> DeskboxError:
 
 class LiveContext:
     def __init__(self, box: Box, setup: Setup, kernel: Kernel | None = None) -> None:
-        self.box, self.setup, self.kernel = box, setup, kernel
+        self.box = box
+        self.setup = setup
+        self.kernel = kernel
         self.turn = asyncio.Lock()
         """Held by the cell that is running."""
         self.is_running_a_cell = False

@@ -94,7 +94,8 @@ class Kernel:
         self.process_id = process_id
         self.fate: str | None = None
         """How it ended, in words that follow "The kernel"."""
-        self._box, self._setup = box, setup
+        self._box = box
+        self._setup = setup
         self._title = f"The {_RECIPES[setup.language].title} kernel"
         self._stream: Stream | None = None
 

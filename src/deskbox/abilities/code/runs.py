@@ -8,7 +8,7 @@ from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...box.audit import Deed
 from ...timeline.store import LONGEST_TEXT
-from ..shell.commands import HEARTBEAT
+from .. import HEARTBEAT
 from .contexts import LiveContext
 from .kernel import Kernel, KernelLostError, NonsenseError
 from .models import Cell, CodeError, Ending, Execution, Printed, Result
@@ -25,7 +25,10 @@ class Run:
 
     def __init__(self, context: LiveContext, principal: Principal, cell: Cell) -> None:
         self.ending = Ending(context=context.setup.id)
-        self._context, self._box, self._principal, self._cell = context, context.box, principal, cell
+        self._context = context
+        self._box = context.box
+        self._principal = principal
+        self._cell = cell
         self._gathering = Gathering()
         self._notes: list[str] = []
         self._has_turn = self._is_abandoned = False

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from ...base.errors import DeskboxError
+from ..key_aliases import KEY_ALIASES
 
 Chord = tuple[int, ...]
 """Pressed in order, and released in reverse."""
@@ -19,19 +20,19 @@ _SPELLINGS = {
     "ctrl control controll": 0xFFE3,
     "alt altl option": 0xFFE9,
     "super superl meta win cmd command": 0xFFEB,
-    "enter return": _RETURN,
+    "enter": _RETURN,
     "tab": _TAB,
-    "escape esc": 0xFF1B,
+    "escape": 0xFF1B,
     "backspace": 0xFF08,
-    "delete del": 0xFFFF,
+    "delete": 0xFFFF,
     "insert ins": 0xFF63,
     "home": 0xFF50,
-    "left arrowleft": 0xFF51,
-    "up arrowup": 0xFF52,
-    "right arrowright": 0xFF53,
-    "down arrowdown": 0xFF54,
-    "pageup pgup prior": 0xFF55,
-    "pagedown pgdn next": 0xFF56,
+    "left": 0xFF51,
+    "up": 0xFF52,
+    "right": 0xFF53,
+    "down": 0xFF54,
+    "pageup prior": 0xFF55,
+    "pagedown next": 0xFF56,
     "end": 0xFF57,
     "print printscreen": 0xFF61,
     "menu contextmenu": 0xFF67,
@@ -46,6 +47,7 @@ _NAMES = (
     | {f"f{number}": 0xFFBD + number for number in range(1, 25)}
     | dict(zip(_PUNCTUATION.split(), b" +-=,./\\;'`[]", strict=True))
 )
+_NAMES |= {alias: _NAMES[name.lower()] for alias, name in KEY_ALIASES.items()}
 
 
 def of_text(text: str) -> list[Chord]:

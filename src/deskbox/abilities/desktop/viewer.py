@@ -18,7 +18,10 @@ _MOST_HELD = 256
 
 class Viewer:
     def __init__(self, box: Box, principal: Principal, person: str, read_only: bool, stream: Stream) -> None:
-        self._box, self._principal, self._person, self._read_only = box, principal, person, read_only
+        self._box = box
+        self._principal = principal
+        self._person = person
+        self._read_only = read_only
         self._reader, self._writer = stream
         self._splitter = Splitter()
         self._held: dict[bytes, bytes] = {}

@@ -7,6 +7,7 @@ import struct
 from pydantic import BaseModel, ConfigDict
 
 from ...base.errors import DeskboxError
+from ..text import printable
 from .coordinates import Space
 from .x11 import CLIENT_MESSAGE, CONFIGURE_NOTIFY, Connection, RefusedError
 
@@ -140,4 +141,4 @@ async def _require(connection: Connection, window: int) -> set[int]:
 
 
 def _one_line(text: str) -> str:
-    return "".join(each if each.isprintable() else " " for each in text[:_LONGEST_TEXT])
+    return printable(text[:_LONGEST_TEXT], " ")

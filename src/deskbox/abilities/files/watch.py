@@ -10,7 +10,7 @@ from ...base.errors import DeskboxError
 from ...box.box import Box
 from ...box.requests import TIMEOUT, Reply, call
 from ...guest.shared.protocol import Refusal
-from ..shell.commands import HEARTBEAT
+from .. import HEARTBEAT
 from . import filesystem
 from .paths import Scope
 

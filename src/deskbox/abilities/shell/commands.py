@@ -10,13 +10,11 @@ from ...box.requests import TIMEOUT, checked, request
 from ...guest.shared.protocol import CHUNK, WINDOW, Refusal
 from ...state.spec import LONGEST_SECONDS
 from ...transport import Fields
+from .. import HEARTBEAT
 from ..files.paths import Scope
 from . import output, processes
 from .output import Excerpt
 from .processes import Process, Reading, Size
-
-# A stream that is silent for this long yields an empty reading, which keeps proxies from closing it.
-HEARTBEAT = 15
 
 _Answer = TypeVar("_Answer")
 

@@ -53,8 +53,10 @@ def note_input(terminal: Terminal, by: Principal, words: str, pressed: Sequence[
                     if line and may_echo:
                         await watch_for_echo()
         finally:
-            shown = echoed + "…" * (echoed != line) if echoed else line and NOT_ECHOED
-            more = f"(and {len(others)} more line{'s' * (len(others) > 1)})" if others else ""
+            shown = line
+            if echoed != line:
+                shown = f"{echoed}…" if echoed else NOT_ECHOED
+            more = f"(and {len(others)} more {'lines' if len(others) > 1 else 'line'})" if others else ""
             text = " ".join(filter(None, [shown, more, *named]))
             box.timeline.note(box.record, by, "terminal", action="input", input=text, **terminal.whereabouts)
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ..shell.output import MARKER
+from ..text import printable
 from . import keys
 from .audit import NOT_ECHOED, note_input
 from .registry import Terminals, TerminalSpec
@@ -157,7 +158,7 @@ async def look(terminal: Terminal, activity: Activity | None = None) -> ScreenVi
 def _show_to_viewers(terminal: Terminal, words: str, pressed: Sequence[str], before: Activity) -> None:
     """Words are shown only once the program has echoed them. That is the one test that also holds over ssh."""
     first_line = keys.typed(words).partition("\r")[0][:_SHOWN_OF_INPUT]
-    shown = "".join(character for character in first_line if character.isprintable())
+    shown = printable(first_line)
     named = [f"<{key}>" for key in pressed[:10] if not keys.types_a_character(key)]
 
     def show(text: str) -> None:
@@ -170,7 +171,7 @@ def _show_to_viewers(terminal: Terminal, words: str, pressed: Sequence[str], bef
                 offset = terminal.offset
                 if offset > before.size and (await terminal.ask("echoed", since=before.size, typed=shown))["echoed"]:
                     if terminal.agent_input is placeholder:
-                        show(shown + "..." * (words != shown))
+                        show(shown if words == shown else f"{shown}...")
                     return
                 if not await terminal.changes.until(lambda offset=offset: terminal.offset != offset, _ECHO_TIMEOUT):  # type: ignore[misc]
                     return

@@ -3,6 +3,7 @@
 import re
 
 from ...base.errors import DeskboxError
+from ..key_aliases import KEY_ALIASES
 
 ESCAPE = "\x1b"
 
@@ -13,9 +14,6 @@ _NUMBERED = {"Insert": 2, "Delete": 3, "PageUp": 5, "PageDown": 6} | {
     f"F{number}": code for number, code in enumerate((15, 17, 18, 19, 20, 21, 23, 24), 5)
 }
 _NAMES = {name.lower(): name for name in (*_PLAIN, *_CURSOR, *_FIRST_FUNCTIONS, *_NUMBERED)}
-_ALIASES = {"return": "Enter", "esc": "Escape", "del": "Delete", "pgup": "PageUp", "pgdn": "PageDown"} | {
-    f"arrow{name.lower()}": name for name in ("Up", "Down", "Left", "Right")
-}
 _SHIFT, _ALT, _CTRL = 1, 2, 4
 _MODIFIERS = {
     "shift": _SHIFT,
@@ -37,7 +35,7 @@ def encode(key: str, *, application_cursor: bool) -> str:
     while found := _MODIFIER.match(rest):
         modifiers, rest = modifiers | (_CTRL if found[2] else _MODIFIERS[found[1].lower()]), rest[found.end() :]
     spelt = re.sub(r"[ _-]", "", rest.lower())
-    name = _NAMES.get(spelt) or _ALIASES.get(spelt, "")
+    name = _NAMES.get(spelt) or KEY_ALIASES.get(spelt, "")
     if letter := (_CURSOR | _FIRST_FUNCTIONS).get(name):
         if modifiers:
             return f"{ESCAPE}[1;{modifiers + 1}{letter}"
@@ -56,7 +54,7 @@ def encode(key: str, *, application_cursor: bool) -> str:
     if len(character) != 1 and (name, modifiers) != ("Tab", _SHIFT):
         known = f"{', '.join(_NAMES.values())}, or one character; each may have Ctrl+, Alt+ or Shift+ before it"
         raise DeskboxError("invalid_request", f"{key[:40]!r} is not a key. Send words as text. The keys are {known}.")
-    return ESCAPE * bool(modifiers & _ALT) + character
+    return ESCAPE + character if modifiers & _ALT else character
 
 
 def types_a_character(key: str) -> bool:

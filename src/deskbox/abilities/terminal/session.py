@@ -64,7 +64,9 @@ class _Output(Reply):
 class Terminal:
     def __init__(self, box: Box, description: Description) -> None:
         self.box = box
-        self.id, self.name, self.command = description.id, description.name, description.command
+        self.id = description.id
+        self.name = description.name
+        self.command = description.command
         self.started_at = description.started_at
         self.changes = Changes()
         """Told of output, and of all else that a viewer shows."""
@@ -83,7 +85,9 @@ class Terminal:
         self.viewers: list[Any] = []
         self.buffer_start = 0
         """Where the raw buffer that Smyth's tools return begins."""
-        self._known_size, self._new_from, self._cleared_at = description.size, description.taken, description.cleared_at
+        self._known_size = description.size
+        self._new_from = description.taken
+        self._cleared_at = description.cleared_at
         self._emulator: Emulator | None = None
         self._pump = box.tasks.spawn(self._run())
 
@@ -223,9 +227,13 @@ class Terminal:
                     "answer", {"text": text, "asked_at": fed["answers"][-1][0]}, Reply, background=True, timeout=None
                 )
             if offset >= self._known_size or output.exit_code is not None:
-                self._emulator, self.offset, self.size, self.exit_code = emulator, offset, size, output.exit_code
+                self._emulator = emulator
+                self.offset = offset
+                self.size = size
+                self.exit_code = output.exit_code
                 self.shell = Shell(**fed["shell"])
-                self.application_cursor, self.bracketed_paste = fed["application_cursor"], fed["bracketed_paste"]
+                self.application_cursor = fed["application_cursor"]
+                self.bracketed_paste = fed["bracketed_paste"]
                 self.changes.notify()
             if output.exit_code is not None:
                 return

@@ -61,9 +61,8 @@ class Viewer:
             if drawing := (await terminal.ask("draw", viewer=self._number, size=self.size or terminal.size))["blob"]:
                 spent = clock() - began
                 yield drawing
-                await asyncio.sleep(
-                    min(1, max(_SHORTEST_FRAME, spent / _DRAWING_SHARE)) * (terminal.changes.count != count)
-                )
+                has_changed = terminal.changes.count != count
+                await asyncio.sleep(min(1, max(_SHORTEST_FRAME, spent / _DRAWING_SHARE)) if has_changed else 0)
             if status != (status := self._status()):
                 yield status
             if is_last:

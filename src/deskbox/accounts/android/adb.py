@@ -35,7 +35,8 @@ def program() -> str:
 
 class Adb:
     def __init__(self, settings: Settings) -> None:
-        self._folder, self._log = settings.home / "android", Home(settings.home).logs / "adb.log"
+        self._folder = settings.home / "android"
+        self._log = Home(settings.home).logs / "adb.log"
         self._server: Process | None = None
         self._starting = asyncio.Lock()
         self._is_closed = False

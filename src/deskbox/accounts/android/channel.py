@@ -6,7 +6,7 @@ import re
 from collections.abc import AsyncGenerator
 
 from ...base.errors import DeskboxError
-from ...manager.manager import Boxes
+from ...base.settings import Settings
 from ..channel import Channel, draft_to
 from ..models import Chat, Conversation, Draft, Message, Outgoing, Recipient, Status
 from ..recipients import is_phone_number, phone_number, pick, shown_number
@@ -28,11 +28,13 @@ _EXCHANGED = f"type IN ({sms_provider.RECEIVED}, {sms_provider.SENT})"
 
 
 class Android(Channel):
-    name, account = "android", "android"
+    name = "android"
+    account = "android"
 
-    def __init__(self, boxes: Boxes) -> None:
-        self.settings = boxes.settings
-        self._adb, self._turns = adb.Adb(self.settings), Turns()
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._adb = adb.Adb(self.settings)
+        self._turns = Turns()
         self.devices = Devices(self.settings, self._adb)
 
     async def screen(self, *, scaled: bool = False) -> Screen:

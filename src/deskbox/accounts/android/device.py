@@ -40,7 +40,9 @@ class _Kept:
     """The head and tail of a stream."""
 
     def __init__(self, most: int) -> None:
-        self._half, self._data, self._omitted = most // 2, bytearray(), 0
+        self._half = most // 2
+        self._data = bytearray()
+        self._omitted = 0
 
     async def fill(self, stream: asyncio.StreamReader | None) -> None:
         while stream and (chunk := await stream.read(_CHUNK)):
@@ -64,7 +66,8 @@ class _Kept:
 
 class Device:
     def __init__(self, adb: Adb, serial: str) -> None:
-        self._adb, self.serial = adb, serial
+        self._adb = adb
+        self.serial = serial
 
     async def shell(self, script: str, seconds: float = TIMEOUT, most: int = _USUAL_OUTPUT) -> Result:
         """A command that fails is a result, and a lost device is an error. `most` is bytes of each stream."""

@@ -35,7 +35,8 @@ class Attached(Shape):
 
 class Devices:
     def __init__(self, settings: Settings, adb: Adb) -> None:
-        self._settings, self._adb = settings, adb
+        self._settings = settings
+        self._adb = adb
         self._choice: tuple[str | None, str] | None = None
         """The address and serial that the owner chose, in place of the settings'."""
         self._connecting = asyncio.Lock()

@@ -45,7 +45,9 @@ class Screen:
     """With `scaled`, pictures and coordinates are of a size that suits a model."""
 
     def __init__(self, device: Device, turns: Turns, *, scaled: bool) -> None:
-        self.device, self.turns, self._scaled = device, turns, scaled
+        self.device = device
+        self.turns = turns
+        self._scaled = scaled
 
     async def space(self) -> Space:
         """From the head of a raw screenshot, which follows rotation as `wm size` does not."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+from pathlib import Path
 
 import phonenumbers
 
@@ -16,6 +17,7 @@ from . import sms_provider, storage
 from .screen import Screen, start_activity, turn
 from .ui_tree import Node
 
+_SELECTORS_FILE = Path(__file__).with_name("selectors.toml")
 # Android tells adb of no change, so it has to be asked again.
 _BETWEEN_LOOKS = 0.2
 _OUTGOING = f"type NOT IN ({sms_provider.RECEIVED}, {sms_provider.DRAFT})"
@@ -28,8 +30,11 @@ class Sending:
     """One message, to a number as +4420… or to a short code."""
 
     def __init__(self, screen: Screen, settings: Settings, number: str, text: str) -> None:
-        self._screen, self._device, self._number, self._text = screen, screen.device, number, text
-        self._table = selectors.load(settings, "android")
+        self._screen = screen
+        self._device = screen.device
+        self._number = number
+        self._text = text
+        self._table = selectors.load(settings, "android", _SELECTORS_FILE)
         try:
             self._patterns = {name: re.compile(pattern) for name, pattern in self._table.markers.items()}
         except re.error as error:

@@ -6,6 +6,7 @@ import re
 from xml.parsers import expat
 
 from ...abilities.desktop.coordinates import Space
+from ...abilities.text import ellipsize
 from ...base.errors import DeskboxError
 from ..recipients import plain
 
@@ -100,8 +101,10 @@ def _node(attributes: dict[str, str], depth: int, in_list: bool) -> Node:
     left, top, right, bottom = map(int, edges.groups()) if edges else (0, 0, 0, 0)
     kind = attributes.get("class", "").rpartition(".")[2]
     states = [name for name in _STATES if attributes.get(name) == "true"]
-    states += ["editable"] * kind.endswith(("EditText", "AutoCompleteTextView"))
-    states += ["disabled"] * (attributes.get("enabled") == "false")
+    if kind.endswith(("EditText", "AutoCompleteTextView")):
+        states.append("editable")
+    if attributes.get("enabled") == "false":
+        states.append("disabled")
     return Node(
         kind=kind,
         text="" if "password" in states else attributes.get("text", ""),
@@ -116,7 +119,7 @@ def _node(attributes: dict[str, str], depth: int, in_list: bool) -> Node:
 
 
 def _quoted(text: str) -> str:
-    return json.dumps(text[:_LONGEST_SHOWN] + "…" * (len(text) > _LONGEST_SHOWN), ensure_ascii=False)
+    return json.dumps(ellipsize(text, _LONGEST_SHOWN), ensure_ascii=False)
 
 
 def _word(name: str) -> str:

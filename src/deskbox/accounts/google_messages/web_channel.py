@@ -2,9 +2,12 @@
 
 import collections
 import re
+from collections.abc import Callable
+from pathlib import Path
 
 from ...base.errors import DeskboxError
-from ...manager.manager import Boxes
+from ...base.settings import Settings
+from ...box.box import Box
 from ..models import Chat, Message
 from ..recipients import candidates, phone_number, pick, plain
 from ..web.chat_channel import Bubble, WebChats
@@ -22,10 +25,14 @@ def day_and_time(bubble: Bubble) -> tuple[str, str]:
 
 
 class GoogleMessagesWeb(WebChats):
-    name, account, title = "google-messages-web", "google-messages", "Google Messages"
+    name = "google-messages-web"
+    account = "google-messages"
+    title = "Google Messages"
+    site = f"{__package__}.web_site:GoogleMessagesSite"
+    selectors_file = Path(__file__).with_name("selectors.toml")
 
-    def __init__(self, boxes: Boxes) -> None:
-        super().__init__(boxes)
+    def __init__(self, settings: Settings, get_accounts_box: Callable[[], Box]) -> None:
+        super().__init__(settings, get_accounts_box)
         self.shown: dict[str, dict[str, str]] = collections.defaultdict(dict)
         """By token, the id that it last saw at each `index:0`."""
 

@@ -6,11 +6,11 @@ from playwright.async_api import Page
 
 from ...abilities.browser.worker.wire import Fields
 from ...base.errors import DeskboxError
-from ..web.sites.chat_list import last_part
-from ..web.sites.chat_site import ChatSite
+from ..web.chat_list import last_part
+from ..web.chat_site import ChatSite
 
 
-class GoogleMessages(ChatSite):
+class GoogleMessagesSite(ChatSite):
     sending_event = "click"
     _last_opened: ClassVar[dict[str, Page]] = {}
 

@@ -19,7 +19,8 @@ class Bookmarks:
         return time.monotonic() < self.fresh_until
 
     def start(self, ids: list[str], query: str | None = None) -> None:
-        self.query, self.ids = query, dict(enumerate(ids))
+        self.query = query
+        self.ids = dict(enumerate(ids))
         self.fresh_until = time.monotonic() + _FRESH_SECONDS if ids else 0
 
     def remove(self, conversation: str) -> None:

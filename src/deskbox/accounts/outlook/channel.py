@@ -3,11 +3,14 @@
 import collections
 import contextlib
 import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 from ...base.errors import DeskboxError
-from ...manager.manager import Boxes
+from ...base.settings import Settings
+from ...box.box import Box
 from .. import recipients
 from ..models import Chat, Conversation, Draft, Message, Outgoing, Recipient
 from ..web import selectors
@@ -33,10 +36,14 @@ class UnknownFolderError(DeskboxError):
 class Outlook(WebChannel):
     """`which` is a conversation's id, or its index among the results of `query`, or else in the inbox."""
 
-    name, account, title = "outlook", "outlook", "Outlook"
+    name = "outlook"
+    account = "outlook"
+    title = "Outlook"
+    site = f"{__package__}.web_site:OutlookSite"
+    selectors_file = Path(__file__).with_name("selectors.toml")
 
-    def __init__(self, boxes: Boxes) -> None:
-        super().__init__(boxes)
+    def __init__(self, settings: Settings, get_accounts_box: Callable[[], Box]) -> None:
+        super().__init__(settings, get_accounts_box)
         self.bookmarks: dict[str, Bookmarks] = collections.defaultdict(Bookmarks)
         """By token."""
         self.is_filtered = False

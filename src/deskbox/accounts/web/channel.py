@@ -1,16 +1,17 @@
 """A channel that is a web app, in the browser of the accounts box."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import ClassVar, Literal, TypeVar
 
 from ...abilities.browser.session import Browser
-from ...auth.principal import OWNER
 from ...base.errors import DeskboxError
+from ...base.settings import Settings
 from ...box.box import Box
 from ...box.requests import Reply
-from ...manager.manager import Boxes
 from ..channel import Channel
 from ..models import Status
-from . import selectors as markers
+from . import selectors
 
 _Model = TypeVar("_Model", bound=Reply)
 
@@ -23,15 +24,19 @@ class Survey(Reply):
 
 
 class WebChannel(Channel):
-    """Its `name` also names its table of markers, and its site in the browser's worker."""
+    """A channel that drives a web app. Its `name` also names the file in which the user overrides its selectors."""
 
     title: ClassVar[str]
+    site: ClassVar[str]
+    """The site driver, as `module:Class`. Only the browser's worker imports it, since it needs Playwright."""
+    selectors_file: ClassVar[Path]
 
-    def __init__(self, boxes: Boxes) -> None:
-        self._boxes, self.settings = boxes, boxes.settings
+    def __init__(self, settings: Settings, get_accounts_box: Callable[[], Box]) -> None:
+        self.settings = settings
+        self._get_accounts_box = get_accounts_box
 
-    def table(self) -> markers.Table:
-        return markers.load(self.settings, self.name)
+    def table(self) -> selectors.Table:
+        return selectors.load(self.settings, self.name, self.selectors_file)
 
     async def status(self) -> Status:
         try:
@@ -48,12 +53,19 @@ class WebChannel(Channel):
         box, table = self._box(), self.table()
         if box.state == "stopped":
             await box.start()
-        call = {"app": self.name, "title": self.title, "verb": verb, "args": args, "table": table.model_dump()}
+        call = {
+            "site": self.site,
+            "app": self.name,
+            "title": self.title,
+            "verb": verb,
+            "args": args,
+            "table": table.model_dump(),
+        }
         return await (await Browser.of(box)).use_app(call, table.seconds["call"], model, may_repeat=not changes)
 
     def _box(self) -> Box:
         try:
-            return self._boxes.get(OWNER, self.settings.accounts_box)
+            return self._get_accounts_box()
         except DeskboxError:
             message = f"{self.title} not logged in. Ask the owner to run `deskbox login --accounts`."
             raise DeskboxError("signed_out", message) from None

@@ -26,14 +26,9 @@ def override_file(settings: Settings, app: str) -> Path:
     return settings.home / "markers" / f"{app}.toml"
 
 
-def _built_in_file(app: str) -> Path:
-    """An app's table is in the package of its account."""
-    (path,) = Path(__file__).parents[1].glob(f"*/{app}.toml")
-    return path
-
-
-def load(settings: Settings, app: str) -> Table:
-    path, table = override_file(settings, app), read_toml(_built_in_file(app))
+def load(settings: Settings, app: str, built_in: Path) -> Table:
+    """Returns the table in `built_in`, with the user's overrides for `app` applied."""
+    path, table = override_file(settings, app), read_toml(built_in)
     changes: dict[str, Any] = read_toml(path)
     for section in ("seconds", "markers"):
         if isinstance(given := changes.get(section), dict):

@@ -8,8 +8,8 @@ import time
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.home import Home
-from ...manager.manager import Boxes
-from ..channel import Channel, draft_to
+from ...base.settings import Settings
+from ..channel import Channel, Spawn, draft_to
 from ..models import Chat, Conversation, Draft, Message, Outgoing, Status
 from ..recipients import candidates, phone_number, pick, plain, shown_number
 from . import database, jids
@@ -24,11 +24,13 @@ _PICTURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff")
 
 
 class WhatsApp(Channel):
-    name, account = "whatsapp", "whatsapp"
+    name = "whatsapp"
+    account = "whatsapp"
 
-    def __init__(self, boxes: Boxes) -> None:
-        self._region, self._spawn = boxes.settings.phone_region, boxes.tasks.spawn
-        self._supervisor = Supervisor(Home(boxes.settings.home))
+    def __init__(self, settings: Settings, spawn: Spawn) -> None:
+        self._region = settings.phone_region
+        self._spawn = spawn
+        self._supervisor = Supervisor(Home(settings.home))
         self._history = History(self._supervisor.folder / database.FILE)
         self._names_kept_until = 0.0
 

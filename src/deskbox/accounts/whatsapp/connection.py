@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import segno
 from neonize import NewClient, events, exc
@@ -20,9 +20,7 @@ from neonize.utils.jid import build_jid
 from ...base.errors import DeskboxError
 from . import database, incoming, jids
 from .recorder import Entry, Recorder
-
-if TYPE_CHECKING:
-    from .worker import Server
+from .server_connection import ServerConnection
 
 # whatsmeow shows six QR codes on one connection, and a code for typing lasts as long as they do.
 _FIRST_QR_SECONDS, _NEXT_QR_SECONDS, _CODE_SECONDS = 60, 20, 160
@@ -30,8 +28,13 @@ _FIRST_QR_SECONDS, _NEXT_QR_SECONDS, _CODE_SECONDS = 60, 20, 160
 _LOOK_UP_KEPT_SECONDS = 600
 # How whatsmeow's errors begin when the message never left, or was turned down. After any other, nobody knows.
 _SURELY_NOT_SENT = (
-    *("server returned error", "failed to get device list", "failed to get group", "failed to get user info"),
-    *("failed to get LID", "no LID found", "the store doesn't contain a device JID"),
+    "server returned error",
+    "failed to get device list",
+    "failed to get group",
+    "failed to get user info",
+    "failed to get LID",
+    "no LID found",
+    "the store doesn't contain a device JID",
 )
 _OUTDATED = (
     "WhatsApp refuses this client as outdated, so the bridge needs updating. "
@@ -43,11 +46,14 @@ log = logging.getLogger("deskbox.whatsapp")
 
 
 class Connection:
-    def __init__(self, server: "Server", recorder: Recorder, phone: str) -> None:
-        self._server, self._recorder, self._phone = server, recorder, phone
+    def __init__(self, server: ServerConnection, recorder: Recorder, phone: str) -> None:
+        self._server = server
+        self._recorder = recorder
+        self._phone = phone
         props = DeviceProps(os="Deskbox", platformType=DeviceProps.CHROME)
         self._unguarded = NewClient(database.PAIRING_FILE, props=props)
-        self._state, self._codes_shown = "connecting", 0
+        self._state = "connecting"
+        self._codes_shown = 0
         self._changing = threading.RLock()
         self._looked_up: dict[str, tuple[float, str]] = {}
 

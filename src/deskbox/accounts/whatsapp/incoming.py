@@ -6,9 +6,19 @@ from . import jids
 from .recorder import DELETED, Entry, Recorder
 
 _WRAPPERS = (
-    *("deviceSentMessage", "ephemeralMessage", "editedMessage", "documentWithCaptionMessage", "lottieStickerMessage"),
-    *("viewOnceMessage", "viewOnceMessageV2", "viewOnceMessageV2Extension", "groupMentionedMessage"),
-    *("associatedChildMessage", "spoilerMessage", "botForwardedMessage", "pollCreationMessageV4"),
+    "deviceSentMessage",
+    "ephemeralMessage",
+    "editedMessage",
+    "documentWithCaptionMessage",
+    "lottieStickerMessage",
+    "viewOnceMessage",
+    "viewOnceMessageV2",
+    "viewOnceMessageV2Extension",
+    "groupMentionedMessage",
+    "associatedChildMessage",
+    "spoilerMessage",
+    "botForwardedMessage",
+    "pollCreationMessageV4",
 )
 _DEEPEST_WRAPPING = 8
 # For each kind of message: the word that stands for it, and the fields that hold its text.

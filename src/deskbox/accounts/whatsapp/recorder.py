@@ -35,7 +35,8 @@ class Recorder:
     """All its other methods are for use inside `writing`."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.lock = path, threading.Lock()
+        self.path = path
+        self.lock = threading.Lock()
         self._database = database.connect(path)
         self._run = self._database.execute
 

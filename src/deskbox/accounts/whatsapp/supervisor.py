@@ -53,13 +53,17 @@ class Record(Shape):
 
 class Supervisor:
     def __init__(self, home: Home) -> None:
-        self.folder, self._log = home.path / "whatsapp", home.logs / "whatsapp.log"
-        self.record, self.changes = Record(), Changes()
+        self.folder = home.path / "whatsapp"
+        self._log = home.logs / "whatsapp.log"
+        self.record = Record()
+        self.changes = Changes()
         self._file = self.folder / "state.json"
         self._shown = Pairing(state="off")
-        self._process, self._turn = Process(), asyncio.Lock()
+        self._process = Process()
+        self._turn = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
-        self._pair_with, self._pair_until = "", 0.0
+        self._pair_with = ""
+        self._pair_until = 0.0
 
     @property
     def pairing(self) -> Pairing:
@@ -148,7 +152,8 @@ class Supervisor:
         self._save(phone=None)
 
     def _start(self, phone: str) -> None:
-        self._pair_with, self._pair_until = phone, time.monotonic() + _PAIRING_SECONDS
+        self._pair_with = phone
+        self._pair_until = time.monotonic() + _PAIRING_SECONDS
         self._show("connecting")
         self._task = asyncio.create_task(self._supervise())
 

@@ -1,6 +1,7 @@
 """WhatsApp Web, whose list shows only names: a chat's id is its name."""
 
 import re
+from pathlib import Path
 
 from ...base.errors import DeskboxError
 from ..models import Chat, Message
@@ -11,7 +12,11 @@ _ABOUT = re.compile(r"\[([^\]]*)\] ?(.*?):\s*", re.DOTALL)
 
 
 class WhatsAppWeb(WebChats):
-    name, account, title = "whatsapp-web", "whatsapp", "WhatsApp"
+    name = "whatsapp-web"
+    account = "whatsapp"
+    title = "WhatsApp"
+    site = f"{__package__}.web_site:WhatsAppSite"
+    selectors_file = Path(__file__).with_name("selectors.toml")
 
     async def find(self, wanted: str, *, to_send: bool) -> Chat:
         number = phone_number(wanted, self.settings.phone_region)

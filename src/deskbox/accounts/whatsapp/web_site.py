@@ -7,13 +7,13 @@ from urllib.parse import urljoin, urlsplit
 from ...abilities.browser.worker.tab import Tab
 from ...abilities.browser.worker.wire import Fields, clip
 from ...base.errors import DeskboxError
-from ..web.sites.chat_list import TRIES
-from ..web.sites.chat_site import ChatSite
+from ..web.chat_list import TRIES
+from ..web.chat_site import ChatSite
 
 _CHAT_OF_MESSAGE = re.compile(r"(?:true|false)_([\d-]+@[cg]\.us)_")
 
 
-class WhatsApp(ChatSite):
+class WhatsAppSite(ChatSite):
     sending_event = "keydown"
     _last_dialled: ClassVar[dict[str, str]] = {}
 

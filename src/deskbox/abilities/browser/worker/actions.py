@@ -11,6 +11,7 @@ from playwright.async_api import Error, FilePayload, Frame, Locator
 from playwright.async_api import TimeoutError as PageTimeoutError
 
 from ....base.errors import DeskboxError
+from ...key_aliases import KEY_ALIASES
 from .errors import ENDLESS_SCRIPT
 from .tab import DialogOpenedError, Tab
 from .window import Window
@@ -20,19 +21,14 @@ from .wire import Fields, clip, typing_time
 _AFTERMATH = 5
 _GRACE = 5
 _LOADING = ("navigate", "new_tab", "back", "forward", "reload")
-_KEY_NAMES = {
+_KEY_NAMES = KEY_ALIASES | {
     "ctrl": "Control",
     "cmd": "Meta",
     "command": "Meta",
     "super": "Meta",
     "win": "Meta",
     "option": "Alt",
-    "esc": "Escape",
-    "return": "Enter",
-    "del": "Delete",
     "backspace": "Backspace",
-    "pgup": "PageUp",
-    "pgdn": "PageDown",
     **{f"arrow{side}": f"Arrow{side.title()}" for side in ("up", "down", "left", "right")},
     "pageup": "PageUp",
     "pagedown": "PageDown",
@@ -86,9 +82,15 @@ class _Step:
         text = args["text"]
         self.keys = deque[str](text if args["action"] == "type" else text.split() if args["action"] == "press" else ())
         """Those yet to be sent."""
-        self._window, self._tab, self._page, self._args, self._blob = window, tab, tab.page, args, blob
+        self._window = window
+        self._tab = tab
+        self._page = tab.page
+        self._args = args
+        self._blob = blob
         self._timeout = args["timeout"] * 1000
-        self._navigations, self._windows, self._pages = tab.navigations, self._count_windows(), window.pages_seen
+        self._navigations = tab.navigations
+        self._windows = self._count_windows()
+        self._pages = window.pages_seen
         self._downloads = set(window.downloads)
         self._is_settling = tab.is_leaving = False
 

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import os
+import pkgutil
 import socket
 import sys
 import traceback
 
 from playwright.async_api import Error, Playwright, async_playwright
 
-from ....accounts.web import sites
 from ....base.errors import DeskboxError
 from ....guest.shared.protocol import ProtocolError
 from . import actions, errors, wire
@@ -22,7 +22,8 @@ from .wire import Fields
 
 class Worker:
     def __init__(self, playwright: Playwright, writer: asyncio.StreamWriter) -> None:
-        self._playwright, self._writer = playwright, writer
+        self._playwright = playwright
+        self._writer = writer
         self._window: Window | None = None
 
     async def answer(self, request: Fields, blob: bytes) -> None:
@@ -52,7 +53,8 @@ class Worker:
             case "act":
                 return await actions.act(window, args, blob), b""
             case "app":
-                return await sites.run(window, args), b""
+                # A site driver is a plug-in. Its name is a constant of the server's, never a caller's or a page's text.
+                return await pkgutil.resolve_name(args["site"])(window, args).run(), b""
             case "view":
                 return await self._view.next(args)
             case "touch":
@@ -95,7 +97,8 @@ class Worker:
         await window.open(args["masked"])
         for news in args["news"]:
             window.tell(news)
-        self._window, self._view = window, View(window)
+        self._window = window
+        self._view = View(window)
         return {}
 
 

@@ -163,4 +163,4 @@ async def evaluate(window: Window, tab: Tab, args: Fields) -> tuple[Fields, byte
     return {"type": result["type"]}, value
 
 
-READERS = {reader.__name__: reader for reader in (snapshot, text, screenshot, pdf, evaluate)}
+READERS = {"snapshot": snapshot, "text": text, "screenshot": screenshot, "pdf": pdf, "evaluate": evaluate}

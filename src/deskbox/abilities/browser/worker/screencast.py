@@ -64,7 +64,8 @@ class View:
                 before.session.remove_listener("Page.screencastFrame", self._arrived)
                 with contextlib.suppress(Error, TimeoutError):
                     await asyncio.wait_for(before.session.send("Page.stopScreencast"), _LONGEST_WAIT)
-            self._tab, self._unacknowledged = tab, []
+            self._tab = tab
+            self._unacknowledged = []
             if tab:
                 tab.session.on("Page.screencastFrame", self._arrived)
                 with contextlib.suppress(Error, TimeoutError):  # behind a dialog, it starts once that has closed
@@ -74,7 +75,8 @@ class View:
                     )
 
     def _arrived(self, frame: dict[str, Any]) -> None:
-        self._frame, self._frames = frame, self._frames + 1
+        self._frame = frame
+        self._frames = self._frames + 1
         self._unacknowledged.append(frame["sessionId"])
         self._changes.notify()
 

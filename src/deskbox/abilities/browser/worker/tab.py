@@ -29,7 +29,9 @@ class Tab:
     session: CDPSession
 
     def __init__(self, handle: str, page: Page, changes: Changes) -> None:
-        self.id, self.page, self.changes = handle, page, changes
+        self.id = handle
+        self.page = page
+        self.changes = changes
         self.dialog: Dialog | None = None
         self.has_crashed = False
         self.navigations = self.windows_opened = 0

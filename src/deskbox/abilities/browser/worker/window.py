@@ -23,7 +23,9 @@ class Window:
         self.tabs: dict[str, Tab] = {}
         self.downloads: dict[str, Fields] = {}
         self.pages_seen = self.pages_begun = 0
-        self._browser, self._context, self._download_folder = browser, browser.contexts[0], download_folder
+        self._browser = browser
+        self._context = browser.contexts[0]
+        self._download_folder = download_folder
         self._numbers = itertools.count(1)
         self._order: list[Tab] = []
         """The current tab is last."""

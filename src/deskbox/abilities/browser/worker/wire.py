@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from ....guest.shared.protocol import COUNT, ProtocolError, pack_message, unpack_message
+from ...text import ellipsize
 
 LARGEST_FILE = 50 << 20
 """Of all the files of one upload, which is Playwright's limit, and of a screenshot or PDF."""
@@ -36,4 +37,4 @@ def typing_time(args: Fields) -> float:
 
 def clip(text: str, most: int) -> str:
     """A page's text can be any length, and hold halves of characters."""
-    return (text if len(text) <= most else f"{text[:most]}…").encode(errors="replace").decode()
+    return ellipsize(text, most).encode(errors="replace").decode()

@@ -43,7 +43,8 @@ class BashBridge(Bridge):
         return self._statuses
 
     def begin(self, code: str, env: dict[str, str]) -> None:
-        self._count, self._status = self._count + 1, None
+        self._count = self._count + 1
+        self._status = None
         self._has_begun = self._owes_interrupt = self._was_interrupted = False
         cell = f"{self.folder}/cell"
         with open(cell, "w", encoding="utf-8") as file:

@@ -55,7 +55,8 @@ class Bridge:
 
     def finish(self, count: int | None) -> None:
         self.tell("end", count)
-        self.is_busy, self._listening = False, None
+        self.is_busy = False
+        self._listening = None
 
     def serve(self, variables: list[str]) -> NoReturn:
         greeting = json.dumps({name: os.environ.get(name, "") for name in variables}).encode()
@@ -130,7 +131,8 @@ class Bridge:
             line, _, self._unread = self._unread.partition(b"\n")
             request = json.loads(line)
             if "code" in request:
-                self.is_busy, self._listening = True, self._server
+                self.is_busy = True
+                self._listening = self._server
                 self.begin(request["code"], request["env"])
             elif self.is_busy:
                 self.interrupt()
@@ -140,7 +142,9 @@ class Bridge:
             self.interrupt()
         if self._server:
             self._server.close()
-        self._server, self._listening, self._unread = None, None, bytearray()
+        self._server = None
+        self._listening = None
+        self._unread = bytearray()
 
     def _pass_on_output(self) -> None:
         for fd, name in list(self._pipes.items()):

@@ -68,7 +68,8 @@ class JupyterBridge(Bridge):
         address: Any = self._address
         self._session: Any = Session(key=address["key"].encode())
         context: Any = zmq.Context()
-        self._shell, self._iopub = context.socket(zmq.DEALER), context.socket(zmq.SUB)
+        self._shell = context.socket(zmq.DEALER)
+        self._iopub = context.socket(zmq.SUB)
         self._iopub.rcvhwm = 0  # or the end of a cell could be dropped
         self._iopub.subscribe(b"")
         for socket, port in ((self._shell, "shell_port"), (self._iopub, "iopub_port")):
@@ -87,7 +88,9 @@ class JupyterBridge(Bridge):
             self._shell.recv_multipart()
         content = {"code": code, "silent": False, "allow_stdin": False, "stop_on_error": False}
         sent = self._session.send(self._shell, "execute_request", content, metadata={"env": env})
-        self._request, self._count, self._owes_interrupt = sent["msg_id"], None, False
+        self._request = sent["msg_id"]
+        self._count = None
+        self._owes_interrupt = False
 
     def interrupt(self) -> None:
         self._owes_interrupt = self._count is None  # until it has begun the cell, the kernel ignores one

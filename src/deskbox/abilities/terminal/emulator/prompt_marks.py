@@ -23,12 +23,17 @@ class Shell:
         if kind == b"D" or (
             kind == b"A" and not self.is_drawing_prompt and (b"k=s" in parameters or not self.at_prompt)
         ):
-            self.exit_code, self.ended_at, self.wants_more = None, start, b"k=s" in parameters
-            self.at_prompt, self.is_drawing_prompt = False, True
+            self.exit_code = None
+            self.ended_at = start
+            self.wants_more = b"k=s" in parameters
+            self.at_prompt = False
+            self.is_drawing_prompt = True
         code = b"".join(parameters[:1]).removeprefix(b"status=")
         if kind in b"AD" and self.is_drawing_prompt and code.isdigit():
             self.exit_code = int(code)
         elif kind == b"B" and self.is_drawing_prompt:
-            self.prompt_at, self.at_prompt, self.is_drawing_prompt = end, True, False
+            self.prompt_at = end
+            self.at_prompt = True
+            self.is_drawing_prompt = False
         elif kind == b"C":
             self.at_prompt = self.is_drawing_prompt = False

@@ -69,7 +69,8 @@ class Recorder:
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         if self._fd >= 0:
             os.close(self._fd)
-        self._fd, self._written = fd, os.fstat(fd).st_size
+        self._fd = fd
+        self._written = os.fstat(fd).st_size
 
     def _event(self, kind: str, text: str) -> None:
         self._last_time = max(self._last_time, time.time() - self._header["timestamp"])

@@ -39,7 +39,8 @@ class Painter:
         top = min(max(self._top, cursor.row - rows + 1), cursor.row, max(0, len(view) - rows))
         parts = self._scrolled_off(screen)
         if parts or top != self._top:
-            self._top, self._stale = top, set(range(rows))
+            self._top = top
+            self._stale = set(range(rows))
         for row in sorted(self._stale.intersection(range(rows))):
             text = _row(view[top + row], cols) if top + row < len(view) else ""
             if text != self._shown[row]:
@@ -49,9 +50,13 @@ class Painter:
         changed = INPUT_MODES if self._modes is None else (screen.modes ^ self._modes).intersection(INPUT_MODES)
         # Off before on, as turning one mouse mode off turns them all off.
         parts += [mode_sequence(mode, mode in screen.modes) for mode in sorted(changed, key=screen.modes.__contains__)]
-        parts += ["\a"] if self._bells not in (None, screen.bells) else []
-        self._modes, self._bells = set(screen.modes), screen.bells
-        place = f"\x1b[{cursor.row - top + 1};{min(cursor.col + 1, cols)}H" + "\x1b[?25h" * cursor.visible
+        if self._bells not in (None, screen.bells):
+            parts.append("\a")
+        self._modes = set(screen.modes)
+        self._bells = screen.bells
+        place = f"\x1b[{cursor.row - top + 1};{min(cursor.col + 1, cols)}H"
+        if cursor.visible:
+            place += "\x1b[?25h"
         if not parts and place == self._cursor:
             return ""
         self._cursor = place

@@ -35,7 +35,8 @@ class Transcript:
 
     def append(self, offset: int, data: bytes) -> None:
         if offset != self.end:
-            self.start, self._data = offset, bytearray()
+            self.start = offset
+            self._data = bytearray()
         self._data += data
         self.forget_before(self.end - KEPT)
 
@@ -61,7 +62,8 @@ class Transcript:
             and self._data.startswith(_MARK + b"B", last_mark)
             and self._data.find(b"\n", last_mark, at) < 0
         )
-        return _COMMAND_LINE.sub(b"", (_MARK + b"B\a") * is_at_prompt + self._data[at:])
+        prompt_end = _MARK + b"B\a" if is_at_prompt else b""
+        return _COMMAND_LINE.sub(b"", prompt_end + self._data[at:])
 
 
 def redraws(data: bytes) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 from urllib.parse import quote
 
 from ....base.errors import DeskboxError
-from ....manager.manager import Boxes
+from ....base.settings import Settings
 from ...channel import NOT_SENT, Channel, draft_to
 from ...models import Chat, Conversation, Draft, Message, Outgoing, Recipient, Status
 from ...recipients import phone_number, pick
@@ -18,10 +18,12 @@ _DISCONNECTED = "OpenMessage is not connected to the phone. Check that the phone
 
 
 class OpenMessage(Channel):
-    name, account = "openmessage", "google-messages"
+    name = "openmessage"
+    account = "google-messages"
 
-    def __init__(self, boxes: Boxes) -> None:
-        self.settings, self.api = boxes.settings, Api(boxes.settings)
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.api = Api(settings)
 
     async def status(self) -> Status:
         try:

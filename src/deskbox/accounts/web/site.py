@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 from playwright.async_api import Error, Locator, Page
 from playwright.async_api import TimeoutError as PageTimeoutError
 
-from ....abilities.browser.worker.tab import DialogOpenedError, Tab
-from ....abilities.browser.worker.window import Window
-from ....abilities.browser.worker.wire import Fields, clip
-from ....base.errors import DeskboxError
+from ...abilities.browser.worker.tab import DialogOpenedError, Tab
+from ...abilities.browser.worker.window import Window
+from ...abilities.browser.worker.wire import Fields, clip
+from ...base.errors import DeskboxError
 
 _Result = TypeVar("_Result")
 
@@ -29,10 +29,12 @@ class Site:
     page: Page
 
     def __init__(self, window: Window, call: Fields) -> None:
-        self.table, self.title = call["table"], call["title"]
+        self.table = call["table"]
+        self.title = call["title"]
         self.markers: dict[str, str] = self.table["markers"]
         self.seconds: dict[str, float] = self.table["seconds"]
-        self._window, self.call = window, call
+        self._window = window
+        self.call = call
         self._seen: dict[str, str] = {}
         self._may_have_sent = False
 

@@ -6,7 +6,7 @@ from .compose import INBOX, Composing
 from .move import Moving
 
 
-class Outlook(Composing, Moving):
+class OutlookSite(Composing, Moving):
     async def expect(self, marker: str, within: Locator | None = None, seconds: str = "step") -> Locator:
         """Whatever the survey passes on its way is noted."""
         found = await super().expect(marker, within, seconds)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ....abilities.browser.worker.wire import Fields, clip
-from ....base.errors import DeskboxError
+from ...abilities.browser.worker.wire import Fields, clip
+from ...base.errors import DeskboxError
 from .site import Site
 
 LOOK = Path(__file__).with_name("chats.js").read_text()

@@ -91,7 +91,8 @@ class Composing(Reading):
             kept = await self.steady(self._written)
             await editor.press("Control+Home")
         if text:
-            text += "\n" * (kept[:1] not in ("", "\n"))
+            if kept and not kept.startswith("\n"):
+                text += "\n"
             await self.page.keyboard.insert_text(text)
         return str(text + kept)
 
@@ -124,7 +125,9 @@ class Composing(Reading):
             for labels in found["people"]
         ]
         rest = parsing.tidy(found["rest"]).strip(",; ")
-        return people + [{"name": rest, "address": ""}] * bool(rest)
+        if rest:
+            people.append({"name": rest, "address": ""})
+        return people
 
     async def _check(self, draft: Fields, text: str) -> None:
         if _as_sent(await self._written()) != _as_sent(text):

@@ -10,7 +10,7 @@ from playwright.async_api import Locator
 
 from ....abilities.browser.worker.wire import Fields
 from ....base.errors import DeskboxError
-from ...web.sites.site import Site
+from ...web.site import Site
 from . import parsing
 
 _Seen = TypeVar("_Seen")

@@ -1,0 +1,11 @@
+"""Making text from a box or a device fit to show."""
+
+
+def printable(text: str, replacement: str = "") -> str:
+    """Returns `text` with each unprintable character, line breaks included, replaced."""
+    return "".join(character if character.isprintable() else replacement for character in text)
+
+
+def ellipsize(text: str, limit: int) -> str:
+    """Returns the first `limit` characters of `text`, and an ellipsis if it has more."""
+    return text if len(text) <= limit else f"{text[:limit]}…"

@@ -1,0 +1,63 @@
+"""The WhatsApp worker's end of its socket to the server."""
+
+import contextlib
+import logging
+import os
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NoReturn
+
+from ...base import workers
+from ...base.errors import DeskboxError
+from .recorder import Recorder
+
+_WRITE_TIMEOUT = 20
+
+log = logging.getLogger("deskbox.whatsapp")
+
+
+class ServerConnection:
+    """Answers the server's requests and reports changes of state. Any thread may use it."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._sending = threading.Lock()
+        self.recorder: Recorder | None = None
+        self.handlers: dict[str, Callable[..., object]] = {}
+
+    def tell(self, state: str, detail: str = "", **facts: object) -> None:
+        log.info("%s", f"{state}. {detail}".strip())  # not the facts: a code in the log would link a phone
+        self._send({"state": state, "detail": detail, **facts})
+
+    def give_up(self, state: str, detail: str, *, retry: bool) -> NoReturn:
+        self.tell(state, detail, is_final=not retry)
+        self.end()
+
+    def end(self) -> NoReturn:
+        """Go's threads cannot be joined."""
+        if self.recorder:
+            self.recorder.lock.acquire(timeout=_WRITE_TIMEOUT)  # WhatsApp will not deliver those messages again
+        os._exit(0)
+
+    def serve(self) -> NoReturn:
+        threads = ThreadPoolExecutor(8)
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                threads.submit(self._answer, workers.receive_message(self._channel)[0])
+        self.end()
+
+    def _answer(self, request: dict[str, Any]) -> None:
+        try:
+            reply = {"result": self.handlers[request["op"]](**request["args"])}
+        except DeskboxError as error:
+            reply = {"code": error.code, "detail": error.message}
+        except Exception as error:
+            log.exception("%s failed.", request["op"])
+            reply = {"detail": f"WhatsApp's client failed: {str(error)[:300]}."}
+        self._send({"id": request["id"], **reply})
+
+    def _send(self, message: dict[str, object]) -> None:
+        with self._sending, contextlib.suppress(OSError):
+            workers.send_message(self._channel, message)
