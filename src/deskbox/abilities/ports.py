@@ -27,7 +27,7 @@ class _Listing(Reply):
 
 
 async def list_all(box: Box) -> list[Port]:
-    """Looking neither starts a stopped box nor keeps an idle one running."""
+    """Returns the box's listening ports. This neither starts a stopped box nor keeps an idle one running."""
     if box.state == "stopped":
         return []
     if box.state != "running":

@@ -24,14 +24,14 @@ class Survey(Reply):
     folder: str
     """For sockets. Only the box's user can enter it, its path is short, and it is empty at each start of the box."""
     programs: dict[str, str]
-    """The path of each that was asked about and is there."""
+    """The path of each requested program that is installed."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Running:
     process_id: str
     facts: dict[str, str]
-    """The named groups of the service's `ready`. They are the box's word, and no more."""
+    """The named groups of the service's `ready` pattern. They come from the box, so they are untrusted."""
 
 
 @dataclasses.dataclass
@@ -46,14 +46,16 @@ _slots: weakref.WeakKeyDictionary[Instance, dict[str, _Slot]] = weakref.WeakKeyD
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Service:
+    """How to start a program in a box, and how to tell that it is ready."""
+
     name: str
     title: str
     needs: Mapping[str, Sequence[str]]
     """For each variable of the script, the programs that can fill it, the preferred one first."""
     install: str
-    """What gets them, such as `apt-get install chromium`."""
+    """The command that installs the programs, such as `apt-get install chromium`."""
     script: str
-    """For /bin/sh. It also has RUN, a folder for sockets, and should end in `exec`."""
+    """A script for /bin/sh, which should end in `exec`. Its variable RUN is a folder for sockets."""
     ready: re.Pattern[str]
     """What it writes to its standard output or error once it can be used."""
     stop_signal: str | None = None
@@ -63,17 +65,20 @@ class Service:
         return not self._missing(await self._survey(box))
 
     async def is_running(self, box: Box) -> bool:
-        """Unlike `find`, it does not wait for one that is starting."""
+        """Returns whether the service is running. Unlike `find`, this does not wait for one that is starting."""
         return any(process.running for process in await self._processes(box))
 
     async def find(self, box: Box) -> Running | None:
-        """It starts nothing."""
+        """Returns the running service, if any, without starting it."""
         slot = await self._slot(box)
         async with slot.lock:
             return await self._find(box, slot)
 
     async def ensure(self, box: Box, args: Sequence[str] = (), env: Mapping[str, str] | None = None) -> Running:
-        """`args` and `env` are for the script, if it has to be started."""
+        """Returns the running service, starting it if necessary.
+
+        `args` and `env` are for the script, if it has to be started.
+        """
         slot = await self._slot(box)
 
         async def ensure() -> Running:
@@ -91,7 +96,7 @@ class Service:
                 await end(box, running.process_id)
 
     async def end_leftovers(self, box: Box) -> None:
-        """What was started by the last one, if that has died."""
+        """Terminates the processes that the service's last run left behind, if that run has died."""
         ours = await self._processes(box)
         if ours and not (last := max(ours, key=lambda each: each.started_at)).running:
             try:
@@ -156,7 +161,7 @@ async def launch(
     cwd: str = "/",
     stop_signal: str | None = None,
 ) -> None:
-    """A process whose id starts with `service-` is left out of the timeline."""
+    """Starts a service's process. A process whose id starts with `service-` is left out of the timeline."""
     request = {"id": process_id, "argv": argv, "title": title, "env": env, "cwd": cwd, "stdin": "none"}
     await call(box, "process.start", request | {"timeout": None, "service": True, "stop_signal": stop_signal}, Process)
 
@@ -164,7 +169,10 @@ async def launch(
 async def once_ready(
     box: Box, process_id: str, title: str, ready: re.Pattern[str], timeout: float = _START_TIMEOUT
 ) -> Running:
-    """One that exits with EX_UNAVAILABLE has said what it lacks, and how to get it."""
+    """Waits until a process prints `ready`.
+
+    One that exits with EX_UNAVAILABLE has printed what it lacks and how to install it.
+    """
     clock, said, how = asyncio.get_running_loop().time, b"", f"was not ready in {timeout} s"
     deadline, is_lacking = clock() + timeout, False
     while len(said) < _OUTPUT_READ and (left := deadline - clock()) > 0:
@@ -185,5 +193,5 @@ async def once_ready(
 
 
 async def end(box: Box, process_id: str) -> Process:
-    """With all that it started."""
+    """Terminates a service's process and all its descendants."""
     return await call(box, "service.stop", {"id": process_id}, Process)

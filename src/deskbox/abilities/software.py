@@ -58,7 +58,7 @@ done
 
 
 async def installed(scope: Scope) -> list[str]:
-    """Common programs that the box has, some with their versions."""
+    """Returns the common programs that the box has, some with their versions."""
     with unnoted():
         result = await commands.run(
             scope, commands.Command(argv=["sh", "-c", _SURVEY, "survey", *_PROGRAMS], timeout=20), 4096

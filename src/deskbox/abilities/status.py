@@ -9,7 +9,7 @@ SERVICES = {"vnc": desktop.SERVICE, "browser": chromium.SERVICE, "vscode": vscod
 
 
 async def services_of(box: Box) -> tuple[dict[str, bool], list[str]]:
-    """Whether each is installed, and so starts on use, and those that run now."""
+    """Returns whether each service is installed, and so starts on use, and the names of those that are running."""
     if not (box.state == "running" or (box.state == "stopped" and box.record.spec.start_on_use)):
         return dict.fromkeys(SERVICES, False), []
     available = {name: await service.is_available(box) for name, service in SERVICES.items()}
@@ -17,7 +17,7 @@ async def services_of(box: Box) -> tuple[dict[str, bool], list[str]]:
 
 
 async def try_out(box: Box, name: str) -> None:
-    """Starts it as a first use would."""
+    """Starts a service as its first use would."""
     if name == "browser":
         await (await Browser.of(box)).tabs()
     else:

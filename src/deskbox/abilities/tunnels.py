@@ -8,7 +8,10 @@ from ..transport import Stream, stream_over
 
 
 async def connect(box: Box, target: int | str) -> Stream:
-    """To a port of the box's loopback, or the path of a Unix socket. An open stream does not count as using the box."""
+    """Connects to a port of the box's loopback, or the path of a Unix socket.
+
+    An open stream does not count as using the box.
+    """
 
     def explain(refusal: Refusal) -> DeskboxError | None:
         if refusal.code != "not_listening":

@@ -47,7 +47,7 @@ SERVICE = Service(
 
 
 async def start(box: Box) -> str:
-    """The path of its socket in the box."""
+    """Starts code-server if necessary, and returns the path of its socket in the box."""
     workspace = (await box.running()).workspace
     return (await SERVICE.ensure(box, [workspace, json.dumps(_FIRST_SETTINGS, indent=2)])).facts["socket"]
 

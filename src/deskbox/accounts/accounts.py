@@ -70,7 +70,11 @@ class Accounts:
         return channel
 
     def best(self, principal: Principal, account: Account) -> Channel:
-        """The native channel where one is set up, even while it is down: the web app may be another person's."""
+        """Returns the account's native channel if one is set up, even while it is down: the web app may be signed in as
+        another person.
+
+        Otherwise returns its web channel.
+        """
         kinds: dict[Account, type[Channel]] = {
             "outlook": Outlook,
             "whatsapp": WhatsApp if self._whatsapp.is_set_up else WhatsAppWeb,

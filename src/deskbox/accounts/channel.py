@@ -1,4 +1,4 @@
-"""One way into an account."""
+"""The interface of a channel: one way to reach an account."""
 
 import abc
 import asyncio
@@ -31,19 +31,22 @@ NOT_SENT = frozenset(
 
 
 class Channel(abc.ABC):
-    """It checks no permission. Front doors reach it through `Accounts`, and send only through the `Outbox`."""
+    """One way to reach an account.
+
+    It checks no permissions: the APIs get it from `Accounts`, and send only through the `Outbox`.
+    """
 
     name: ClassVar[str]
-    """It is stored with each send."""
+    """The channel's name, which is stored with each send."""
     account: ClassVar[Account]
 
     @abc.abstractmethod
     async def status(self) -> Status:
-        """Prompt, and starts nothing."""
+        """Returns the account's state quickly, without starting anything."""
 
     @abc.abstractmethod
     async def chats(self, limit: int, *, unread_only: bool = False) -> list[Chat]:
-        """Newest first. An empty list means that there are none."""
+        """Returns the chats, newest first. An empty list means that there are none."""
 
     @abc.abstractmethod
     async def read(self, chat: str, limit: int) -> Conversation: ...
@@ -53,7 +56,7 @@ class Channel(abc.ABC):
 
     @abc.abstractmethod
     async def address(self, outgoing: Outgoing) -> Draft:
-        """Finds out whom it would reach, and sends nothing."""
+        """Resolves a message's recipients, and sends nothing."""
 
     @abc.abstractmethod
     async def deliver(self, draft: Draft) -> str:
@@ -63,10 +66,13 @@ class Channel(abc.ABC):
         """
 
     async def close(self) -> None:  # noqa: B027 - most hold nothing
-        """The server is ending."""
+        """Releases the channel's resources when the server shuts down."""
 
     def only_recipient(self, outgoing: Outgoing, *, takes_image: bool = False) -> str:
-        """For a service of plain chats, which must not drop the parts of an email unsaid."""
+        """Returns the single recipient of a plain chat message.
+
+        An email's fields are refused rather than silently dropped.
+        """
         supported = {"to", "text", "image"} if takes_image else {"to", "text"}
         extras = outgoing.model_dump(exclude=supported, exclude_defaults=True)
         if extras:

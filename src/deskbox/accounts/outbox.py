@@ -48,7 +48,7 @@ class Send(Shape):
     detail: str = ""
 
     def require_sent(self) -> "Send":
-        """For the front doors whose only answers are "sent" and an error."""
+        """Raises unless the message was sent, for the APIs whose only responses are "sent" and an error."""
         if self.state == "held":
             message = f"Not sent yet: send {self.id} waits for the owner's approval, and goes if they give it."
             raise DeskboxError("awaiting_approval", f"{message} Do not send it again.")
@@ -60,6 +60,8 @@ class Send(Shape):
 
 
 class Outbox:
+    """The only path by which a message is sent."""
+
     def __init__(
         self, rules: Rules, channels: Mapping[str, Channel], *, store: Store, tokens: Tokens, clock: Clock, spawn: Spawn
     ) -> None:
@@ -71,7 +73,7 @@ class Outbox:
         self._store = store
         self._clock = clock
         self._open: dict[str, Send] = {}
-        """Those that are held or being sent."""
+        """The sends that are held or in progress."""
         self._turns: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def open(self) -> None:
@@ -93,7 +95,10 @@ class Outbox:
     async def send(
         self, principal: Principal, channel: Channel, outgoing: Outgoing, key: str | None = None, wait: float = TIMEOUT
     ) -> Send:
-        """A `key` that this token has used gives that send again, and tries again only one that surely failed."""
+        """Sends a message, or holds it for approval.
+
+        A `key` that this token has used returns the earlier send, and retries only one that certainly failed.
+        """
         principal.require_account(channel.account)
         key = key or None  # from a client that must fill in every argument
         began, asked = self._clock.now(), outgoing.model_dump_json(exclude_defaults=True)
@@ -117,7 +122,7 @@ class Outbox:
         raise DeskboxError("not_found", f"There is no send {send_id[:40]!r}. Sends are kept for 30 days.")
 
     async def recent(self, principal: Principal) -> list[Send]:
-        """Newest first. An agent sees only its own."""
+        """Returns the recent sends, held ones first and then newest first. An agent sees only its own."""
         rows = await self._store.execute(
             "SELECT json_remove(send, '$.draft.image') AS send FROM sends WHERE ? OR token_id = ? "
             "ORDER BY state = 'held' DESC, created_at DESC LIMIT ?",
@@ -139,7 +144,10 @@ class Outbox:
         return await self.get(principal, send_id, TIMEOUT)
 
     async def _earlier(self, principal: Principal, key: str | None, digest: str) -> str | None:
-        """Without a key, a repeat is still taken for a retry while the first is held or under way."""
+        """Returns the id of the send that this one repeats.
+
+        Without a key, a repeat counts as a retry while the first is held or in progress.
+        """
         rows = await self._store.execute(
             "SELECT id, digest, state FROM sends WHERE token_id = ?1 AND "
             "(key = ?2 OR (?2 IS NULL AND digest = ?3 AND state IN ('held', 'sending')))",
@@ -187,7 +195,7 @@ class Outbox:
         self.changes.notify()
 
     def _watch_age(self, send_id: str) -> None:
-        """An alarm may come early, so it is set again."""
+        """Schedules the expiry of a held send. A timer may fire early, so it is set again."""
         if (send := self._open.get(send_id)) and send.state == "held":
             if self._clock.now() < (due := send.created_at + _HELD_SECONDS):
                 self._clock.call_at(due, lambda: self._watch_age(send_id))
@@ -217,7 +225,7 @@ class Outbox:
         return await self._end(send.model_copy(update={"message_id": message_id}), "sent")
 
     def _deny_those_of(self, token_id: str) -> None:
-        """At once, since a standing token's replacement has the same id."""
+        """Denies a token's held sends at once, since a standing token's replacement has the same id."""
         for send in self.held:
             if send.token_id == token_id:
                 self._deny(send, _TOKEN_ENDED)

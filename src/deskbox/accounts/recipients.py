@@ -1,4 +1,4 @@
-"""Working out whom a name or a number means. Where there is a doubt, it refuses."""
+"""Resolving a name or a number to a recipient. Anything ambiguous is refused."""
 
 import contextlib
 import re
@@ -21,7 +21,7 @@ _CANDIDATES_SHOWN = 10
 
 
 def plain(text: str) -> str:
-    """As it looks to a person: pages put direction marks and odd spaces around names and numbers."""
+    """Normalizes text to how it looks: pages put direction marks and odd spaces around names and numbers."""
     seen = "".join(mark for mark in unicodedata.normalize("NFKC", text) if unicodedata.category(mark) != "Cf")
     return " ".join(seen.translate(_DASHES | _QUOTES).casefold().split())
 
@@ -31,7 +31,7 @@ def is_phone_number(text: str) -> bool:
 
 
 def phone_number(text: str, region: str | None) -> str | None:
-    """As +4420…, or None if it is not written as a number."""
+    """Returns the number in E.164 form (+4420…), or None if the text is not written as a number."""
     if not is_phone_number(text):
         return None
     typed = plain(text).removeprefix("tel:")
@@ -52,14 +52,17 @@ def phone_number(text: str, region: str | None) -> str | None:
 
 
 def shown_number(text: str, region: str | None) -> str | None:
-    """For what a service shows, such as the title of a chat with no name."""
+    """Returns the number in text that a service shows, such as the title of a chat with no name. It never raises."""
     with contextlib.suppress(DeskboxError):
         return phone_number(text, region)
     return None
 
 
 def _readings(spellings: list[str], region: str | None) -> list[str]:
-    """The first needs only a possible length, as new ranges reach people before they reach the tables."""
+    """Returns the E.164 numbers that the spellings may mean.
+
+    The first needs only a possible length, as new ranges reach people before they reach the tables.
+    """
     numbers = {}
     for spelling in spellings:
         with contextlib.suppress(phonenumbers.NumberParseException):
@@ -72,9 +75,10 @@ def _readings(spellings: list[str], region: str | None) -> list[str]:
 
 
 def pick(wanted: str, among: Sequence[_Found], *, to_send: bool) -> _Found:
-    """`wanted` is an id, a number from `phone_number`, or a name. Part of a name will do for reading only.
+    """Returns the one recipient that is meant.
 
-    `among` must be all that there are, or a namesake would go unnoticed.
+    `wanted` is an id, a number from `phone_number`, or a name. Part of a name will do for reading only. `among` must be
+    all that there are, or a namesake would go unnoticed.
     """
     name = plain(wanted)
     if not name:

@@ -40,7 +40,7 @@ class Rules:
             raise DeskboxError("send_refused", message)
 
     def require_unrestricted(self, account: Account, action: str) -> None:
-        """For what could send a message behind the outbox's back."""
+        """Refuses an action that could send a message past the outbox, if the owner restricts the account's sends."""
         self.require_writable(account)
         if self.needs_approval(account) or account in self._allowed:
             message = f"The owner restricts what {account} sends, so agents cannot {action}. Use SendMessage."
@@ -60,7 +60,10 @@ class Rules:
 
 
 def _admits(rule: str, recipient: Recipient) -> bool:
-    """A name counts only where the rule says that it is one, since strangers choose their own."""
+    """Returns whether a rule allows a recipient.
+
+    A name counts only where the rule says that it is one, since strangers choose their own.
+    """
     if rule.startswith(_BY_NAME):
         return (
             not recipient.is_group

@@ -1,4 +1,4 @@
-"""What the timeline keeps of an action. Typed text is never among it, as any field may be for a password."""
+"""What the timeline records of a browser action. Typed text is left out, as any field may be for a password."""
 
 import re
 from typing import Any
@@ -23,5 +23,5 @@ def facts_of(action: Action, by: Principal) -> dict[str, Any]:
 
 
 def page_of(url: str) -> str:
-    """A form can put what was typed in the query."""
+    """Returns the URL without its credentials, query and fragment, since a form can put what was typed in the query."""
     return re.split("[?#]", _USER.sub(r"\1", url), maxsplit=1)[0]

@@ -25,7 +25,9 @@ _SOCKET_PATH = re.compile(r"/devtools/(browser|page)/[\w-]{1,64}")
 
 
 async def document(browser: Browser, method: str, target: str, socket_base: str) -> tuple[int, Any]:
-    """The status and content of /json or a path below it, with `socket_base` in place of the browser's own address."""
+    """Returns the status and content of /json or a path below it, with `socket_base` in place of the browser's own
+    address.
+    """
     reader, writer = await tunnels.connect(browser.box, int((await browser.process()).facts["port"]))
     http, status, body = h11.Connection(h11.CLIENT), 0, b""
     try:
@@ -58,7 +60,7 @@ async def document(browser: Browser, method: str, target: str, socket_base: str)
 
 @contextlib.asynccontextmanager
 async def conversation(browser: Browser, path: str) -> AsyncIterator[ClientConnection]:
-    """`/devtools/browser`, with any id or none, is the browser that runs now."""
+    """Opens a CDP WebSocket to a target. `/devtools/browser`, with any id or none, is the browser that runs now."""
     facts = (await browser.process()).facts
     path = facts["path"] if path.startswith("/devtools/browser") else path
     if not _SOCKET_PATH.fullmatch(path):

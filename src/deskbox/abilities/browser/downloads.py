@@ -19,7 +19,7 @@ def folder_in(workspace: str) -> str:
 
 
 async def name_each(box: Box, driver: Driver) -> None:
-    """Until the driver ends."""
+    """Renames each download as it finishes, until the driver is closed."""
     while True:
         try:
             download = Download.model_validate((await driver.ask("next_arrival", {}, timeout=None))[0])

@@ -1,4 +1,4 @@
-"""The server's handle on one run of a browser: the way to its debugging port, and the worker that drives it."""
+"""The server's handle on one run of a browser: the tunnel to its debugging port, and the worker that drives it."""
 
 import asyncio
 import contextlib
@@ -86,7 +86,10 @@ class Driver:
         await self.ask("connect", {"url": url, "timeout": 30, **options}, timeout=90)
 
     async def ask(self, op: str, args: Fields, blob: bytes = b"", *, timeout: float | None) -> tuple[Fields, bytes]:
-        """A worker that outlasts `timeout` is ended, since nothing else that it is asked would be answered either."""
+        """Sends a request to the worker and returns its response.
+
+        A worker that exceeds `timeout` is killed, since it would answer no other request either.
+        """
         if self.is_closed:
             raise BrowserGoneError
         number = next(self._numbers)

@@ -1,4 +1,4 @@
-"""What can be asked of the browser, and what it answers."""
+"""The browser's requests and responses."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -35,7 +35,7 @@ def is_ref(text: str) -> bool:
 
 
 def _url(text: str) -> str:
-    """As an address bar takes it."""
+    """Adds a missing scheme, as an address bar does."""
     text = text.strip()
     if re.match(r"(localhost|127\.[\d.]+|\[::1\]|[\w.-]+(?=:\d+))(:\d+)?(/|$)", text):
         return f"http://{text}"

@@ -48,6 +48,8 @@ _browsers: "weakref.WeakKeyDictionary[Instance, Browser]" = weakref.WeakKeyDicti
 
 
 class Browser:
+    """A box's browser. It starts Chromium and its driver on first use, and again after they have died."""
+
     def __init__(self, box: Box) -> None:
         self.box = box
         self.had_other_client = False
@@ -63,13 +65,13 @@ class Browser:
         return _browsers.get(instance) or _browsers.setdefault(instance, cls(box))
 
     async def start(self, principal: Principal, mode: str | None) -> None:
-        """With a `mode`, one that is running is started again."""
+        """Starts the browser. With a `mode`, one that is running is restarted."""
         if mode:
             await self.stop(principal)
         await self._connected(mode)
 
     async def stop(self, principal: Principal) -> None:
-        """Returns once the profile has been written out."""
+        """Stops the browser, and returns once its profile has been written out."""
         self.box.control.require(principal)
         async with Deed(self.box, principal, "browser", action="stop"), self._opening:
             await chromium.SERVICE.stop(self.box)
@@ -78,13 +80,13 @@ class Browser:
             self._last_run = None
 
     async def process(self) -> Running:
-        """For a CDP client, which needs no driver."""
+        """Returns the Chromium process, starting it if necessary. A CDP client needs no driver, so none is started."""
         return await chromium.ensure(self.box)
 
     async def act(
         self, principal: Principal, action: Action, scope: Scope | None = None, *, first_match: bool = False
     ) -> Outcome:
-        """`scope` says which files it may upload."""
+        """Performs an action on a page. `scope` says which files it may upload."""
         if action.action != "wait":
             async with Deed(self.box, principal, "browser", **audit.facts_of(action, principal)) as deed:
                 outcome = await self._while_allowed(principal, self._act(action, scope, first_match))
@@ -102,7 +104,7 @@ class Browser:
             return (await self._ask("act", args, Outcome, blob, may_repeat=action.action in ("navigate", "new_tab")))[0]
 
     async def _while_allowed(self, principal: Principal, work: Coroutine[Any, Any, _Result]) -> _Result:
-        """A person who takes control also ends what an agent has under way, or waiting its turn."""
+        """Runs `work`, and cancels an agent's if a person takes control while it is running or queued."""
         if principal.role == "owner":
             return await work
         control, doing = self.box.control, asyncio.create_task(work)
@@ -118,7 +120,10 @@ class Browser:
             taken.cancel()
 
     async def _require_front(self, principal: Principal, tab: str | None) -> None:
-        """Waiting for a tab, or picturing it, brings it to the front, where a person's keys would then go."""
+        """Refuses to switch tabs while a person has control.
+
+        Waiting for a tab or capturing it brings it to the front, where the person's keys would then go.
+        """
         is_taken = self.box.control.now.state == "person"
         if tab and is_taken and not any(each.current and each.id == tab for each in (await self.tabs()).tabs):
             self.box.control.require(principal)
@@ -143,7 +148,10 @@ class Browser:
         return await self._ask(what, vars(look), Extent)
 
     async def use_app(self, call: Fields, timeout: float, model: type[_Model], *, may_repeat: bool) -> _Model:
-        """A person who takes control does not cut it short, which would leave a message half sent."""
+        """Runs one call of a site driver in the worker.
+
+        A person who takes control does not cut it short, which would leave a message half sent.
+        """
         async with self._hands:
             self.box.control.require(TOKENLESS)
             return (await self._ask("app", {**call, "timeout": timeout}, model, may_repeat=may_repeat))[0]
@@ -174,7 +182,7 @@ class Browser:
         return (await self._ask("main_frame", {}, MainFrame))[0]
 
     async def follow(self, target_id: str) -> None:
-        """A CDP client brought this tab to the front."""
+        """Makes current the tab that a CDP client brought to the front."""
         await self._ask("select_target", {"target": target_id}, Reply)
 
     async def _ask(

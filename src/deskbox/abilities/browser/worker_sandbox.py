@@ -1,4 +1,4 @@
-"""Starting the browser's worker where a browser that took it over would find nothing."""
+"""Starting the browser's worker in a sandbox, so that a browser that compromised it would reach nothing."""
 
 import functools
 import importlib.util
@@ -17,7 +17,7 @@ _ENV = {"HOME": "/tmp", "NODE_OPTIONS": "--max-old-space-size=2048"}
 
 
 def require_playwright() -> Path:
-    """The folder that it is installed in."""
+    """Returns the folder that Playwright is installed in, or raises `missing_program`."""
     found = importlib.util.find_spec("playwright")
     if found is None or found.origin is None:
         raise DeskboxError(

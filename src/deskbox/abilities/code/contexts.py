@@ -1,4 +1,4 @@
-"""A context: a name for one kernel after another."""
+"""A code context: a stable name for one kernel after another."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ class LiveContext:
         self.is_running_a_cell = False
         self.is_closed = False
         self.opening: asyncio.Task[None] | None = None
-        """The start of its first kernel, if this server made it."""
+        """The task that starts the first kernel, if this server created the context."""
         self.changes = Changes()
         self._untold: Kernel | None = kernel
         """The kernel that callers believe to hold their variables."""
@@ -40,7 +40,7 @@ class LiveContext:
         return Context(id=self.setup.id, language=self.setup.language, cwd=self.setup.cwd, state=state)
 
     async def require_its_box(self) -> None:
-        """Asking after a kernel must not start a box again that has just been stopped."""
+        """Raises unless the context's box is still running, so that checking on a kernel never restarts the box."""
         await self.box.settled(timeout=0)
         if self.box.state != "running":
             raise self.box.unusable()
@@ -48,7 +48,7 @@ class LiveContext:
             raise not_found(self.setup.id)
 
     async def ready(self) -> Kernel:
-        """Its kernel, which is a new one if the last has died."""
+        """Returns the context's kernel, starting a new one if the last has died."""
         async with self._changing:
             if self.is_closed:
                 raise not_found(self.setup.id)
@@ -62,7 +62,7 @@ class LiveContext:
             return self.kernel
 
     def take_loss(self) -> str | None:
-        """The fate of a kernel that has ended since this was last asked."""
+        """Returns how the kernel ended, if it has ended since this was last called."""
         known, self._untold = self._untold, self.kernel if self.kernel and not self.kernel.fate else None
         return known.fate if known else None
 

@@ -29,7 +29,7 @@ _contexts: weakref.WeakKeyDictionary[Instance, dict[str, LiveContext]] = weakref
 
 @dataclasses.dataclass(frozen=True)
 class Interpreter:
-    """One caller's way to them."""
+    """One caller's access to a box's code contexts."""
 
     box: Box
     principal: Principal
@@ -50,7 +50,7 @@ class Interpreter:
         return cls(box, principal, scope, _contexts[instance])
 
     async def start(self, cell: Cell) -> Run:
-        """Returns once there is a kernel for it."""
+        """Starts a cell, and returns once there is a kernel for it."""
         self.box.control.require(self.principal)
         context_id = cell.context or cell.language or "python"
         if context_id not in self._all and context_id in LANGUAGES and cell.language in (None, context_id):
@@ -81,7 +81,7 @@ class Interpreter:
         return listed
 
     async def interrupt(self, context_id: str) -> Context:
-        """Waits a little for the cell to end. One that goes on is left to, and the context is still busy."""
+        """Interrupts the running cell and waits briefly for it to end. If it keeps running, the context stays busy."""
         context = self._get(context_id)
         async with self._deed("interrupt", context.setup):
             if context.kernel and context.is_running_a_cell:
@@ -141,5 +141,5 @@ class Interpreter:
         return Deed(self.box, by, "code", action=action, context=setup.id, language=setup.language, **facts)
 
     async def _to_its_end(self, work: Awaitable[_Result]) -> _Result:
-        """A caller who leaves must not leave a kernel started and unknown."""
+        """Shields `work` from cancellation, so that a caller who disconnects leaves no untracked kernel."""
         return await asyncio.shield(self.box.tasks.spawn(work, quiet=True))

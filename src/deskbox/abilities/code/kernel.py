@@ -50,10 +50,10 @@ _VARIABLES = pydantic.TypeAdapter[dict[str, str]](Environment)
 class _Recipe:
     title: str
     programs: tuple[str, ...]
-    """The preferred one first."""
+    """The interpreters that will do, the preferred one first."""
     package: str
     files: tuple[str, ...]
-    """The first is the one to run."""
+    """The files to copy into the box. The first is the one to run."""
 
 
 _PYTHONS, _NODES, _NODE_FILES = ("python3", "python"), ("node", "nodejs"), ("bridge.cjs", "javascript_kernel.cjs")
@@ -66,11 +66,11 @@ _RECIPES = {
 
 
 class KernelLostError(Exception):
-    """Its connection broke."""
+    """The connection to the kernel broke."""
 
 
 class NonsenseError(KernelLostError):
-    """What came on its connection was no frame."""
+    """The kernel sent something that is not a valid frame."""
 
 
 @dataclasses.dataclass
@@ -81,7 +81,7 @@ class Setup:
     language: Language
     cwd: str
     env: Mapping[str, str] | None
-    """None until the kernel that an earlier server started has told."""
+    """The environment variables. None until a kernel that an earlier server started has reported them."""
 
     @classmethod
     def of(cls, process: Process) -> Self | None:
@@ -155,7 +155,7 @@ class Kernel:
             self._setup.env = variables
 
     def disconnect(self) -> None:
-        """The bridge interrupts any cell that is running."""
+        """Closes the connection, upon which the bridge interrupts any running cell."""
         if self._stream:
             self._stream[1].transport.abort()
             self._stream = None
@@ -165,7 +165,7 @@ class Kernel:
             self._stream[1].write(b"{}\n")
 
     async def run(self, code: str, env: Mapping[str, str], gathering: Gathering) -> int | None:
-        """Returns the cell's number."""
+        """Runs a cell, collects its output, and returns its execution count."""
         if self._stream is None:
             raise KernelLostError
         reader, writer = self._stream
@@ -192,7 +192,7 @@ class Kernel:
             raise KernelLostError from None
 
     async def has_died(self, *, expected: bool = False) -> bool:
-        """If so, what it left behind is cleared away, and `fate` says why."""
+        """Returns whether the kernel has exited. If so, this cleans up after it and records why."""
         if self.fate is None:
             try:
                 wait = _EXIT_TIMEOUT if expected or self._stream else 0
@@ -235,7 +235,7 @@ class Kernel:
 
 
 async def _payload(reader: asyncio.StreamReader, size: int) -> bytes | None:
-    """None for one that is too large to keep."""
+    """Reads a frame's payload, or discards it and returns None if it is too large."""
     if size <= LARGEST_RESULTS:
         return await reader.readexactly(size)
     for left in range(size, 0, -_READ):

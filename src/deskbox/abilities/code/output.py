@@ -1,4 +1,4 @@
-"""What a kernel says during one cell, checked and kept within bounds."""
+"""A kernel's output during one cell, validated and kept within bounds."""
 
 import base64
 import codecs
@@ -13,7 +13,7 @@ from .models import CodeError, Printed, Result, Table
 
 LARGEST_STREAM = 4 << 20
 LARGEST_RESULTS = 32 << 20
-"""Of all of a cell's together."""
+"""The limit on all of a cell's results together."""
 
 _TAIL = 1 << 20
 # Roughly what a piece of output, a result, or an item in JSON takes in memory beyond its text.
@@ -36,11 +36,15 @@ class _Stream:
         self.room = LARGEST_STREAM - _TAIL
         self.tail = bytearray()
         self.beyond = 0
-        """How much came after the room had run out."""
+        """The bytes that arrived after the budget had run out."""
 
 
 class Gathering:
-    """A stream's start is passed on as it comes. Once there is too much, only its end is kept, until the cell's."""
+    """Collects one cell's output.
+
+    The start of a stream is passed on as it arrives. Past the limit only its tail is kept, and is passed on when the
+    cell ends.
+    """
 
     def __init__(self) -> None:
         self.changes = Changes()
@@ -72,7 +76,7 @@ class Gathering:
             del stream.tail[:-_TAIL]
 
     def add_result(self, payload: bytes | None, is_main: bool) -> None:
-        """The payload is None if it was too large to read."""
+        """Adds a displayed or returned value. The payload is None if it was too large to read."""
         if payload is not None and (cost := _cost(payload) + _RESULT_COST) <= self._room:
             self._room -= cost
             with contextlib.suppress(ValueError):
@@ -106,7 +110,7 @@ class Gathering:
 
 
 def within(text: str, characters: int) -> str:
-    """Its head and tail, if it is longer."""
+    """Returns the text, or its head and tail if it is longer than `characters`."""
     if len(text) <= characters:
         return text
     half = max(1, characters // 2)
@@ -118,7 +122,7 @@ def _cost(payload: bytes) -> int:
 
 
 def _result_of(bundle: dict[str, Any], is_main: bool) -> Result:
-    """A form that is not what its media type says is left among the extra ones."""
+    """Converts a MIME bundle to a result. Data that does not match its media type goes into `extra`."""
     result = Result(is_main=is_main)
     for media_type, data in bundle.items():
         try:

@@ -1,4 +1,4 @@
-"""One cell's way through its context: waiting its turn, running, and being stopped."""
+"""One cell's execution: waiting for its context, running, and being interrupted."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -21,7 +21,10 @@ _AFRESH = "Its variables are gone, and the next cell starts a new one."
 
 
 class Run:
-    """It is carried out by a task of its own, so that a caller who leaves cannot leave a kernel in mid-sentence."""
+    """One cell's execution.
+
+    It has a task of its own, so that a caller who disconnects cannot leave a frame half read.
+    """
 
     def __init__(self, context: LiveContext, principal: Principal, cell: Cell) -> None:
         self.ending = Ending(context=context.setup.id)
@@ -41,7 +44,7 @@ class Run:
         return self._gathering.error
 
     async def finished(self) -> Execution:
-        """Cancelling this interrupts the cell."""
+        """Waits for the cell to end, and returns all its output. Cancelling this interrupts the cell."""
         try:
             await asyncio.wait([self._task])
         finally:
@@ -56,7 +59,10 @@ class Run:
         return Execution(**vars(self.ending), stdout=stdout, stderr=stderr, results=results, error=self.error)
 
     async def follow(self) -> AsyncGenerator[list[Printed | Result]]:
-        """Output as it comes. Afterwards `error` and `ending` are set. Closing this early interrupts the cell."""
+        """Yields output as it comes.
+
+        Afterwards `error` and `ending` are set. Closing this early interrupts the cell.
+        """
         gathering = self._gathering
         try:
             while gathering.has_news or not self._task.done():
@@ -157,7 +163,7 @@ class Run:
             self._fail("Timeout", f"{late} It was interrupted, and the context keeps its variables.")
 
     def _fail(self, name: str, value: str) -> None:
-        """The traceback still shows where the code was."""
+        """Replaces the cell's error, keeping the traceback that shows where the code was."""
         self._gathering.error = CodeError(name=name, value=value, traceback=self.error.traceback if self.error else "")
 
     def _time_out(self) -> None:

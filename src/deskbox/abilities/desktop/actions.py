@@ -86,7 +86,10 @@ def _tap(connection: Connection, button: int, count: int) -> None:
 
 @dataclasses.dataclass
 class Actor:
-    """For one call. Each method gives the window that is active afterwards, unless it says otherwise."""
+    """Performs desktop actions for one call.
+
+    Each method returns the window that is active afterwards, unless it says otherwise.
+    """
 
     box: Box
     principal: Principal
@@ -125,7 +128,7 @@ class Actor:
             raise DeskboxError("desktop_failed", message)
 
     async def close(self, window: int) -> bool:
-        """Whether it has gone."""
+        """Asks a window to close, and returns whether it did."""
         return await self._in_turn(lambda connection: windows.close(connection, window), action="close", window=window)
 
     async def _press(self, chords: Sequence[keys.Chord], is_text: bool, **facts: object) -> windows.Window | None:
@@ -167,7 +170,7 @@ class Actor:
 
 
 async def _let_go(connection: Connection) -> None:
-    """Of whatever a server that crashed in mid-action left down."""
+    """Releases any key or button that a server which crashed in mid-action left down."""
     for code in await connection.keys_down():
         connection.fake(KEY_UP, code)
     state = (await connection.pointer()).state

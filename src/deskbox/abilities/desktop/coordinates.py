@@ -15,7 +15,10 @@ _LARGEST_SCREEN = 7680
 
 @dataclasses.dataclass(frozen=True)
 class Space:
-    """It follows from the screen's size alone, so it is the same for every client and every call."""
+    """A coordinate space.
+
+    It follows from the screen's size alone, so it is the same for every client and every call.
+    """
 
     screen: tuple[int, int]
     size: tuple[int, int]

@@ -49,7 +49,7 @@ class Keyboard:
             yield
 
     async def press(self, chords: Sequence[Chord], check: Callable[[], None], *, is_text: bool) -> None:
-        """`check` may stop it between batches, when no key is down."""
+        """Presses each chord in turn. `check` may raise to stop between batches, when no key is down."""
         done, has_caps = 0, is_text and bool((await self._connection.pointer()).state & _LOCK_BIT)
         caps = [(CAPS_LOCK,)] if has_caps and CAPS_LOCK in self._layout else []
         try:
@@ -100,7 +100,7 @@ class Keyboard:
             self._connection.map_key(code, symbol)
 
     async def _give_back(self) -> None:
-        """The VNC server needs unused keys too, for what a person types."""
+        """Unmaps the borrowed keys, since the VNC server also needs unused keys for what a person types."""
         if self._borrowed:
             for code in self._borrowed:
                 self._connection.map_key(code, 0)

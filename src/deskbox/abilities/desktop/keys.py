@@ -8,7 +8,7 @@ from ...base.errors import DeskboxError
 from ..key_aliases import KEY_ALIASES
 
 Chord = tuple[int, ...]
-"""Pressed in order, and released in reverse."""
+"""Key symbols that are pressed in order and released in reverse."""
 
 SHIFT, CAPS_LOCK = 0xFFE1, 0xFFE5
 
@@ -70,7 +70,7 @@ def of_chord(chord: str) -> Chord:
 
 
 def without_characters(chords: Sequence[str]) -> list[str]:
-    """For the timeline: a password can be typed key by key."""
+    """Masks the chords that type a character, for the timeline: a password can be typed key by key."""
 
     def is_command(chord: str) -> bool:
         *held, key = re.sub("[ _-]", "", chord.lower()).split("+")

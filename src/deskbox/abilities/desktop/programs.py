@@ -1,4 +1,4 @@
-"""What takes a program in the box: launching one, and the clipboard."""
+"""Desktop actions that run a program in the box: launching an application, and the clipboard."""
 
 import asyncio
 import dataclasses
@@ -33,7 +33,7 @@ class Launched:
 
 
 async def launch(box: Box, principal: Principal, script: str, seconds: float, *, scaled: bool) -> Launched:
-    """Runs it in the background, and waits for a new window."""
+    """Runs a script in the background, and waits for a new window."""
     box.control.require(principal)
     async with service.display(box) as (connection, place):
         clock, space = asyncio.get_running_loop().time, await Space.of(connection, scaled)
@@ -63,7 +63,7 @@ async def launch(box: Box, principal: Principal, script: str, seconds: float, *,
 
 
 async def read_clipboard(box: Box, budget: int = _LARGEST_CLIPBOARD) -> str:
-    """Empty if it holds no text."""
+    """Returns the clipboard's text, which is empty if it holds none."""
     result = await _xclip(box, await service.environment(box), "-out", None, budget)
     if result.process.timed_out:
         message = "The program that holds the clipboard does not answer. Close it, or copy something else."

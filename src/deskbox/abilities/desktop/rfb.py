@@ -1,4 +1,4 @@
-"""Cutting what a VNC viewer sends into messages (RFC 6143), so that input can be told from looking."""
+"""Splitting what a VNC viewer sends into messages (RFC 6143), so that input can be told apart from viewing."""
 
 import dataclasses
 import struct
@@ -32,9 +32,9 @@ class Message:
     data: bytes
     is_input: bool = False
     control: bytes | None = None
-    """The key that it is about, or the pointer."""
+    """Identifies the key, or the pointer, that the message is about."""
     undo: bytes | None = None
-    """What lets go, if it holds something down."""
+    """The message that releases the key or button, if this one holds it down."""
 
 
 class Splitter:

@@ -1,4 +1,4 @@
-"""What can be learnt of the desktop besides its picture."""
+"""The desktop's size, environment variables and open windows."""
 
 import dataclasses
 

@@ -1,4 +1,4 @@
-"""Pictures of the screen."""
+"""Screenshots of the desktop."""
 
 import asyncio
 import dataclasses
@@ -27,7 +27,7 @@ class Screenshot:
 
 
 async def take(box: Box, region: Rectangle | None, kind: Format, *, scaled: bool) -> Screenshot:
-    """A `scaled` region is enlarged, up to the size of a whole screenshot."""
+    """Takes a screenshot. A `scaled` region is enlarged, up to the size of a whole screenshot."""
     require_pillow()
     async with (await service.turns(box)).capturing, service.display(box) as (connection, _):
         space = await Space.of(connection, scaled)

@@ -53,6 +53,8 @@ _DEFAULTS = {
 
 @dataclasses.dataclass(frozen=True)
 class Place:
+    """How to reach a running desktop: its X display, its cookie and the folder of its sockets."""
+
     display: str
     cookie: str
     folder: str
@@ -71,13 +73,13 @@ class Place:
 
 @dataclasses.dataclass
 class Turns:
-    """What a box's callers queue for."""
+    """The locks that a box's desktop callers queue for."""
 
     starting: asyncio.Lock = dataclasses.field(default_factory=asyncio.Lock)
     acting: asyncio.Lock = dataclasses.field(default_factory=asyncio.Lock)
     capturing: asyncio.Lock = dataclasses.field(default_factory=asyncio.Lock)
     process_id: str | None = None
-    """Of the desktop that was last seen ready."""
+    """The process of the desktop that was last seen ready."""
 
 
 _turns: weakref.WeakKeyDictionary[Instance, Turns] = weakref.WeakKeyDictionary()
@@ -88,7 +90,7 @@ async def turns(box: Box) -> Turns:
 
 
 async def environment(box: Box) -> dict[str, str]:
-    """What a program needs in order to show itself on the desktop, which this starts."""
+    """Starts the desktop, and returns the environment variables that a program needs to appear on it."""
     async with display(box) as (_, place):
         return place.environment
 
@@ -143,7 +145,7 @@ async def _connect(box: Box) -> tuple[x11.Connection, Place]:
 
 
 async def _is_furnished(connection: x11.Connection) -> bool:
-    """The window manager has the panel and the background. Until then, windows would move and lose the focus."""
+    """Returns whether the panel and the background are up. Until then, windows would move and lose the focus."""
     return len(await connection.numbers(connection.root, "_NET_CLIENT_LIST")) >= 2
 
 

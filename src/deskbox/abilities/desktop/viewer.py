@@ -39,7 +39,7 @@ class Viewer:
             viewer._writer.close()
 
     async def receive(self) -> bytes:
-        """Empty once the desktop has ended."""
+        """Returns the next bytes from the VNC server, or none once the desktop has ended."""
         try:
             return await self._reader.read(_READ)
         except ConnectionError:
@@ -75,7 +75,7 @@ class Viewer:
         return not self._read_only
 
     async def _yield_to_people(self) -> None:
-        """A key whose release is dropped would repeat for as long as the person works."""
+        """Releases held keys when a person takes control. A key whose release is dropped would keep repeating."""
         while await self._box.control.changes.until(lambda: self._held and not self._may_act()):
             self._let_go()
 

@@ -32,12 +32,15 @@ class Window(BaseModel):
 
 
 async def ids(connection: Connection) -> list[int]:
-    """The frontmost first."""
+    """Returns the ids of all windows, the frontmost first."""
     return (await connection.numbers(connection.root, "_NET_CLIENT_LIST_STACKING"))[::-1]
 
 
 async def framed(connection: Connection) -> list[tuple[int, int]]:
-    """Each window with its frame. A closed window's id goes to the next program at once, and its frame's does not."""
+    """Returns each window with its frame.
+
+    A closed window's id goes to the next program at once, and its frame's does not.
+    """
     found = []
     for window in await ids(connection):
         with contextlib.suppress(RefusedError):
@@ -56,7 +59,7 @@ async def list_all(connection: Connection, space: Space) -> list[Window]:
 
 
 async def describe(connection: Connection, space: Space, window: int) -> Window | None:
-    """Nothing for the panel, the background, or a window that has gone."""
+    """Returns a window's description, or None for the panel, the background, or a window that has gone."""
     furniture = {await connection.atom(f"_NET_WM_WINDOW_TYPE_{kind}") for kind in ("DOCK", "DESKTOP")}
     try:
         if furniture.intersection(await connection.numbers(window, "_NET_WM_WINDOW_TYPE")):
@@ -91,7 +94,7 @@ async def focus(connection: Connection, window: int) -> bool:
 
 
 async def close(connection: Connection, window: int) -> bool:
-    """False if it stays, as one does that asks whether to save."""
+    """Asks a window to close. Returns False if it stays open, as one does that asks whether to save."""
 
     async def is_decided() -> bool:
         now = await ids(connection)
@@ -104,7 +107,10 @@ async def close(connection: Connection, window: int) -> bool:
 
 
 async def let_manager_catch_up(connection: Connection) -> None:
-    """It moves the focus some time after a click, and keys that came sooner would go to the wrong window."""
+    """Waits for the window manager to process all input.
+
+    It moves the focus some time after a click, and earlier keys would go to the wrong window.
+    """
 
     async def has_moved() -> bool:
         return any(struct.unpack_from("<B7xI", event) == moved for event in connection.events)
@@ -117,7 +123,7 @@ async def let_manager_catch_up(connection: Connection) -> None:
 
 
 async def let_program_catch_up(connection: Connection, seconds: float) -> bool | None:
-    """Whether the active window's program has read all input so far. None if it has no way to tell."""
+    """Returns whether the active window's program has read all input so far. None if it has no way to tell."""
 
     async def has_answered() -> bool:
         answers = (struct.unpack_from("<B11xII", event) for event in connection.events)

@@ -50,7 +50,7 @@ def failure(what: str) -> DeskboxError:
 
 
 class Connection:
-    """For one task at a time. A short reply raises struct.error."""
+    """A connection to the X server, for one task at a time. A short reply raises struct.error."""
 
     def __init__(self, stream: Stream) -> None:
         self._reader, self._writer = stream
@@ -82,7 +82,10 @@ class Connection:
         await self._ask(43)
 
     async def until(self, look: Callable[[], Awaitable[_Found]], seconds: float) -> _Found:
-        """What `look` gives once that is true, or at the deadline. Not all that it may look at has an event."""
+        """Polls `look` until its result is true or the deadline passes, and returns that result.
+
+        Not every change has an event.
+        """
         clock = asyncio.get_running_loop().time
         deadline = clock() + seconds
         while not (found := await look()) and clock() < deadline:
@@ -116,7 +119,7 @@ class Connection:
         self._send(25, 0, struct.pack("<II32s", *target, event))
 
     def move_own_window(self) -> None:
-        """The window manager has to carry this out, after all that it was asked before."""
+        """Requests a move of our window, which the window manager performs only after all earlier requests."""
         self._send(12, 0, struct.pack("<IHxxI", self.own_window, 1, 1 + self._sequence % 30_000))
 
     async def size(self, window: int) -> tuple[int, int]:
@@ -141,7 +144,7 @@ class Connection:
         return int.from_bytes((await self._ask(23, 0, struct.pack("<I", await self.atom(name))))[8:12], "little")
 
     async def pixels(self, area: Rectangle) -> memoryview:
-        """Four bytes each: blue, green, red and a spare."""
+        """Returns an area's pixels, four bytes each: blue, green, red and padding."""
         size = 4 * area.width * area.height
         reply = await self._ask(73, 2, struct.pack("<IhhHHI", self.root, *area, 0xFFFFFFFF), size)
         if len(reply) != 32 + size:
@@ -149,7 +152,7 @@ class Connection:
         return memoryview(reply)[32:]
 
     async def keymap(self) -> dict[int, tuple[int, ...]]:
-        """Each key's symbols: plain, with Shift, and so on."""
+        """Returns each key's symbols: plain, with Shift, and so on."""
         reply = await self._ask(101, 0, struct.pack("<BBxx", self.keycodes.start, len(self.keycodes)))
         width = reply[1]
         return {

@@ -157,7 +157,7 @@ async def write(
     mode: int | None = None,
     attributes: Attributes | None = None,
 ) -> Written:
-    """All or nothing: until the last byte has arrived, the old file stays as it was."""
+    """Writes a file atomically: until the last byte has arrived, the old file stays as it was."""
     if _names_a_folder(path):
         raise _needs_a_name("write file", path)
     if (
@@ -172,14 +172,17 @@ async def write(
 
 
 async def list_folder(scope: Scope, path: str, offset: int, limit: int) -> Listing:
-    """In order of name."""
+    """Returns one page of a folder's entries, sorted by name."""
     async with request_on(scope, "file.list", "list folder", path, {"offset": offset, "limit": limit}) as channel:
         entries = await checked_stream(Entry, channel, limit)
         return Listing(entries=entries, total=checked(_Total, (await channel.result())[0]).total)
 
 
 async def walk(scope: Scope, path: str, depth: int) -> list[tuple[str, Entry]]:
-    """Absolute paths and their entries, each folder before what is in it. Links below `path` are not followed."""
+    """Returns absolute paths and their entries, each folder before its contents.
+
+    Symlinks below `path` are not followed.
+    """
     found: list[tuple[str, Entry]] = []
     ahead = [(scope.absolute(path), depth)]
     for folder, levels in ahead:
@@ -199,7 +202,7 @@ async def walk(scope: Scope, path: str, depth: int) -> list[tuple[str, Entry]]:
 
 
 async def make_folder(scope: Scope, path: str) -> bool:
-    """Returns whether it is new."""
+    """Creates a folder, and returns whether it is new."""
     return (await _call(scope, "file.mkdir", "make folder", path, {}, _Made)).created
 
 
@@ -219,7 +222,7 @@ async def search(scope: Scope, query: Search) -> Matches:
 
 
 async def pack(scope: Scope, path: str) -> AsyncGenerator[bytes]:
-    """What is in a folder, as a tar stream."""
+    """Yields a folder's contents as a tar stream."""
     async with request_on(scope, "file.pack", "read folder", path, {}) as channel:
         while data := await channel.receive():
             yield data
@@ -233,7 +236,7 @@ async def unpack(scope: Scope, path: str, archive: AsyncIterable[bytes]) -> int:
 
 
 def _names_a_folder(path: str) -> bool:
-    """Making the path absolute would lose this."""
+    """Returns whether the path's ending marks it as a folder, which making it absolute would lose."""
     return path.endswith(("/", "/.", "/.."))
 
 

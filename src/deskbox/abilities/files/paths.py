@@ -20,9 +20,12 @@ class Scope:
     box: Box
     workspace: str
     root: str | None
-    """The folder that paths must stay in. It guards against slips, and is no boundary: a command goes anywhere."""
+    """The folder that paths must stay in.
+
+    It guards against mistakes and is no security boundary: a command goes anywhere.
+    """
     user: str | None = None
-    """Whose rights commands and file operations have, as in a Dockerfile's USER. Default: the box's own user."""
+    """The user that commands and file operations run as, like a Dockerfile's USER. Default: the box's own user."""
 
     @classmethod
     async def of(cls, box: Box, *, confined: bool = False, user: str | None = None) -> Self:
@@ -34,7 +37,10 @@ class Scope:
         return theirs or await home_of(self.box)
 
     def absolute(self, path: str) -> str:
-        """Relative paths start at the workspace. `..` is resolved in the text, and `~` is an ordinary name."""
+        """Returns the absolute form of a path.
+
+        Relative paths start at the workspace. `..` is resolved in the text, and `~` is an ordinary name.
+        """
         if not path.strip():
             raise DeskboxError("invalid_request", "path is required")
         full = "/" + posixpath.normpath(posixpath.join(self.workspace, path)).lstrip("/")

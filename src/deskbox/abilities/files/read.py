@@ -40,14 +40,17 @@ class Lines:
 
 
 async def read_lines(scope: Scope, path: str, first: int, count: int | None, limit: int, *, detect: bool) -> Lines:
-    """At most `count` lines and `limit` characters, from line `first` on. Without `detect` it is taken for UTF-8."""
+    """Returns at most `count` lines and `limit` characters, from line `first` on.
+
+    Without `detect` it is taken for UTF-8.
+    """
     async with contextlib.aclosing(filesystem.read(scope, path)) as chunks:
         start = await _sample(chunks)
         return await _lines(_encoding(start) if detect else "utf-8", start, chunks, first, count, limit)
 
 
 async def view(scope: Scope, path: str, first: int, count: int | None, limit: int) -> Lines | Picture:
-    """As `read_lines`, but an image is a picture and any other binary file is refused."""
+    """Returns lines as `read_lines` does, or an image as a picture. Any other binary file is refused."""
     async with contextlib.aclosing(filesystem.read(scope, path)) as chunks:
         start = await _sample(chunks)
         if media_type := _image_type(start):

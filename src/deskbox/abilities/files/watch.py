@@ -40,7 +40,7 @@ def _explain(refusal: Refusal) -> DeskboxError | None:
 
 
 async def start(scope: Scope, path: str, *, recursive: bool, entries: bool) -> str:
-    """Returns the watch's id."""
+    """Starts watching a folder, and returns the watch's id."""
     watch_id = secrets.token_hex(8)
     args = {"id": watch_id, "recursive": recursive, "entries": entries}
     async with filesystem.request_on(scope, "watch.start", "watch", path, args) as channel:
@@ -49,7 +49,7 @@ async def start(scope: Scope, path: str, *, recursive: bool, entries: bool) -> s
 
 
 async def read(box: Box, watch_id: str, wait: float = 0) -> list[Change]:
-    """What has changed since the last reading, after waiting up to `wait` seconds for anything to."""
+    """Returns the changes since the last read, after waiting up to `wait` seconds for one."""
     changes: list[Change] = []
     while True:
         args = {"id": watch_id, "wait": 0 if changes else wait, "has_some": bool(changes)}
@@ -64,7 +64,7 @@ async def stop(box: Box, watch_id: str) -> None:
 
 
 async def follow(scope: Scope, path: str, *, recursive: bool, entries: bool) -> AsyncGenerator[list[Change]]:
-    """The first list is empty, and comes once the watch is in force. So is one after each silence."""
+    """Yields batches of changes. An empty batch comes first, once the watch is active, and after each silence."""
     watch_id = await start(scope, path, recursive=recursive, entries=entries)
     try:
         yield []

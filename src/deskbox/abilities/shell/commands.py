@@ -32,10 +32,10 @@ class Command:
     keep_stdin_open: bool = False
     timeout: float | None = None
     pty: Size | None = None
-    """Run it on a pseudo-terminal, whose raw bytes are its input and its stdout."""
+    """Runs the command on a pseudo-terminal of this size, whose raw bytes are its input and its stdout."""
     tag: str | None = None
     memo: str = ""
-    """The box keeps these two while it runs, for whoever started it."""
+    """Text that the box stores with `tag` while the command runs, for whoever started it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +47,10 @@ class Result:
 
 
 async def run(scope: Scope, command: Command, budget: int) -> Result:
-    """Waits for the end, and returns up to `budget` bytes of each stream. Cancelling the call ends the command."""
+    """Runs a command to its end, and returns up to `budget` bytes of each stream.
+
+    Cancelling the call terminates the command.
+    """
     if command.pty and command.stdin:
         raise DeskboxError("invalid_request", "To type into a PTY, stream the command or start it in the background.")
     if command.keep_stdin_open:  # the caller gets no handle to write to before the end
@@ -62,7 +65,10 @@ async def run(scope: Scope, command: Command, budget: int) -> Result:
 
 
 async def start(scope: Scope, command: Command, *, paced: bool = False) -> Process:
-    """The command runs on by itself. A `paced` one is held back while its reader is behind, so that none is lost."""
+    """Starts a command in the background.
+
+    A `paced` one is blocked while its reader is behind, so that no output is lost.
+    """
     if (command.keep_stdin_open or command.pty) and command.stdin:
         process = await start(scope, dataclasses.replace(command, stdin=None), paced=paced)
         scope.box.tasks.spawn(
@@ -77,7 +83,7 @@ async def start(scope: Scope, command: Command, *, paced: bool = False) -> Proce
 async def follow(
     scope: Scope, process: Process, offsets: tuple[int, int] = (0, 0), *, pacing: bool = True
 ) -> AsyncGenerator[Reading]:
-    """All of a process's output as it comes. The last reading has its exit code."""
+    """Yields all of a process's output as it comes. The last reading has its exit code."""
     final_sizes = None
     while True:
         reading = await processes.read(scope.box, process.id, offsets, CHUNK, wait=HEARTBEAT, eager=True, pacing=pacing)
@@ -92,13 +98,13 @@ async def follow(
 
 
 def abandon(scope: Scope, process: Process) -> None:
-    """Ends a streamed command whose reader has gone and frees what was held for it, unless the server is going."""
+    """Terminates a streamed command whose reader has gone and frees its buffers, unless the server is shutting down."""
     if scope.box.state == "running" and not scope.box.tasks.closing:
         scope.box.tasks.spawn(processes.cancel(scope.box, process.id, reader_left=True), quiet=True)
 
 
 def let_run(scope: Scope, process: Process) -> None:
-    """A paced command goes on without its reader."""
+    """Lets a paced command continue without its reader."""
     if scope.box.instance and not scope.box.tasks.closing:
         scope.box.tasks.spawn(processes.release(scope.box, process.id), quiet=True)
 

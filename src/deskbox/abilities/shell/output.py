@@ -1,4 +1,4 @@
-"""Fitting a command's output into an answer: its head and tail, or one page at a time."""
+"""Fitting a command's output into a response: its head and tail, or one page at a time."""
 
 import codecs
 import dataclasses
@@ -25,7 +25,7 @@ class Excerpt:
     omitted: int = 0
 
     def text(self, hint: str) -> str:
-        """`hint` says how to get what is left out."""
+        """Returns the excerpt as text. `hint` says how to get what is left out."""
         if not self.omitted:
             return decode(self.head + self.tail)
         return f"{decode(self.head)}\n{MARKER}\n[{self.omitted} bytes left out. {hint}]\n{decode(self.tail)}"
@@ -46,7 +46,7 @@ def decode(data: bytes) -> str:
 
 
 async def excerpts(box: Box, first: Reading, budgets: tuple[int, int]) -> list[Excerpt]:
-    """Each stream within its budget of bytes. `first` was read from the start, after the command ended."""
+    """Returns each stream within its budget of bytes. `first` was read from the start, after the command ended."""
     found = []
     for index, (piece, size, budget) in enumerate(zip(first.pieces, first.process.sizes, budgets, strict=True)):
         start = piece.data if piece.start == 0 else b""
@@ -62,7 +62,7 @@ async def excerpts(box: Box, first: Reading, budgets: tuple[int, int]) -> list[E
 
 
 async def _span(box: Box, process: Process, index: int, start: int, end: int, *, contiguous: bool) -> Piece:
-    """Bytes of one stream up to `end`. At a gap it stops if `contiguous`, and otherwise starts afresh."""
+    """Returns bytes of one stream up to `end`. At a gap it stops if `contiguous`, and otherwise starts afresh."""
     data = bytearray()
     while (at := start + len(data)) < end:
         offsets = (at, _BEYOND_THE_END) if index == 0 else (_BEYOND_THE_END, at)
@@ -81,7 +81,7 @@ async def _span(box: Box, process: Process, index: int, start: int, end: int, *,
 
 
 def within_characters(streams: list[Excerpt], budget: int) -> list[Excerpt]:
-    """The streams cut to `budget` characters in all. What a short one leaves over goes to the other."""
+    """Returns the streams cut to `budget` characters in all. What a short one leaves over goes to the other."""
     if sum(len(stream.head) + len(stream.tail) for stream in streams) <= budget:
         return streams
     lengths = [len(_characters(stream.head + stream.tail)) for stream in streams]
@@ -101,7 +101,10 @@ def _cut(stream: Excerpt, share: int) -> Excerpt:
 async def pages(
     box: Box, process_id: str, offsets: tuple[int, int], limit: int, *, wait: float, eager: bool, as_text: bool
 ) -> tuple[Process, list[Page]]:
-    """With `as_text`, a page never ends inside a character that more bytes may complete."""
+    """Returns the process and the next page of each stream.
+
+    With `as_text`, a page never ends inside a character that more bytes may complete.
+    """
     reading = await processes.read(box, process_id, offsets, limit, wait=wait, eager=eager)
     found = _pages(reading, offsets, as_text)
     if (
@@ -145,7 +148,7 @@ def _from_next_character(piece: Piece) -> Piece:
 
 
 def _characters(data: bytes) -> str:
-    """Unlike `decode` this can be undone, so a cut made in characters has an exact offset in bytes."""
+    """Decodes reversibly, unlike `decode`, so that a cut made in characters has an exact offset in bytes."""
     return data.decode("utf-8", "surrogateescape")
 
 

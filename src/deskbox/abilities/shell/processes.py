@@ -59,7 +59,7 @@ class _Listing(Reply):
 
 
 class Running(Reply):
-    """A command, with what its starter left with it."""
+    """A running command, with the tag and memo that it was started with."""
 
     process: Process
     tag: str | None
@@ -92,7 +92,7 @@ class Piece:
 class Reading:
     process: Process
     pieces: tuple[Piece, Piece]
-    """Of stdout and of stderr."""
+    """The chunks of stdout and of stderr."""
 
     @classmethod
     def of(cls, fields: Fields, blob: bytes) -> "Reading":
@@ -122,7 +122,9 @@ async def read(
     eager: bool = False,
     **more: Any,
 ) -> Reading:
-    """Up to `limit` bytes of each stream, after waiting `wait` seconds for the end or, if `eager`, for any output."""
+    """Reads up to `limit` bytes of each stream, after waiting `wait` seconds for the end or, if `eager`, for any
+    output.
+    """
     args = {"id": process_id, "offsets": offsets, "limit": limit, "wait": wait, "eager": eager, **more}
     async with request(box, "process.read", args, timeout=wait + TIMEOUT, explain=_explain) as channel:
         return Reading.of(*await channel.result())
@@ -133,16 +135,16 @@ async def list_all(box: Box, *, background: bool = False) -> list[Process]:
 
 
 async def running(box: Box, *, pid: int | None = None, tag: str | None = None) -> list[Running]:
-    """All but the box's services, or those with this pid or tag."""
+    """Returns the running commands other than the box's services, or those with this pid or tag."""
     return (await call(box, "process.find", {"pid": pid, "tag": tag}, _Found)).found
 
 
 async def write(
     box: Box, process_id: str, data: bytes, *, close: bool, timeout: float = 30, is_stream: bool = False
 ) -> Process:
-    """Gives up when the command has read nothing for `timeout` seconds.
+    """Writes to a command's input, and gives up when it has read nothing for `timeout` seconds.
 
-    With `is_stream` this is one of many pieces, such as keys, which the timeline does not note one by one.
+    With `is_stream` this is one of many small writes, such as keys, which the timeline does not record one by one.
     """
     args, explain = _acting_on(box, process_id, close=close, patience=timeout)
     noting: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
@@ -162,31 +164,34 @@ async def resize(box: Box, process_id: str, size: Size) -> Process:
 
 
 async def send_signal(box: Box, process_id: str, name: str) -> Process:
-    """To the command and everything that it started."""
+    """Sends a signal to the command and all its descendants."""
     args, explain = _acting_on(box, process_id, signal=_signal_name(name))
     return await call(box, "process.signal", args, Process, explain=explain)
 
 
 async def cancel(box: Box, process_id: str, *, reader_left: bool = False) -> Process:
-    """SIGTERM, then SIGKILL for whatever is left. Returns once all has ended."""
+    """Sends SIGTERM, then SIGKILL for whatever is left. Returns once all has ended."""
     args, explain = _acting_on(box, process_id, reader_left=reader_left)
     args["keyboard_is_taken"] &= not reader_left
     return await call(box, "process.cancel", args, Process, explain=explain)
 
 
 async def release(box: Box, process_id: str) -> None:
-    """It is no longer held back for its reader."""
+    """Stops blocking a paced command when its reader is behind."""
     await call(box, "process.release", {"id": process_id}, Reply, explain=_explain, background=True)
 
 
 def require_keyboard(box: Box) -> None:
-    """A PTY is interactive input, which a person in control has to themselves."""
+    """Refuses an agent's input to a PTY while a person has control."""
     if caller := calls.caller():
         box.control.require(caller)
 
 
 def _acting_on(box: Box, process_id: str, **args: object) -> tuple[Fields, Explain]:
-    """Only the guest knows whether the command is on a PTY, so it is told whether to refuse if so."""
+    """Returns the arguments of a request that acts on a process, and the mapping of its errors.
+
+    Only the guest knows whether the command is on a PTY, so it is told whether to refuse if so.
+    """
     taken = None
     try:
         require_keyboard(box)

@@ -21,7 +21,7 @@ _ECHO_TIMEOUT = 2
 
 
 def note_input(terminal: Terminal, by: Principal, words: str, pressed: Sequence[str], before: Activity) -> None:
-    """The event follows once the echo has come, or has had its time."""
+    """Records input in the timeline, once its echo has arrived or the wait for it has timed out."""
     box, clock = terminal.box, asyncio.get_running_loop().time
     if call := calls.CURRENT.get():
         call.is_noted = True

@@ -17,6 +17,8 @@ _TIMEOUT = 60
 
 
 class EmulatorLostError(Exception):
+    """The emulator's worker has exited or stopped responding."""
+
     pass
 
 
@@ -44,7 +46,7 @@ class Emulator(asyncio.Protocol):
         return emulator
 
     async def ask(self, op: str, blob: bytes = b"", **args: Any) -> Fields:
-        """The answer's bytes are its field `blob`."""
+        """Sends a request to the worker and returns its response, whose bytes are in the field `blob`."""
         if self.closed:
             raise EmulatorLostError
         loop, payload = asyncio.get_running_loop(), protocol.pack_message({"op": op, **args}, blob)

@@ -65,7 +65,7 @@ class Turn(_Shape):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Input:
-    """Sent in this order."""
+    """What to send to a terminal, in the order of these fields."""
 
     text: str = ""
     paste: str = ""
@@ -74,7 +74,10 @@ class Input:
     """Sent as it stands, line breaks too."""
 
     def parts(self, terminal: Terminal) -> list[str]:
-        """A lone Escape ends a part: with a key right behind it, a program would read Alt and that key."""
+        """Returns the input as separate writes.
+
+        A lone Escape ends a part: with a key right behind it, a program would read Alt and that key.
+        """
         parts = [keys.typed(self.text) + (self.paste and keys.pasted(self.paste, bracketed=terminal.bracketed_paste))]
         for key in self.keys:
             encoded = keys.encode(key, application_cursor=terminal.application_cursor)
@@ -94,7 +97,7 @@ class Input:
 async def started(
     terminals: Terminals, principal: Principal, spec: TerminalSpec, *, or_existing: bool = False
 ) -> Terminal:
-    """A new shell is waited for: what is typed before its prompt would be echoed twice, or dropped."""
+    """Opens a terminal and waits for a new shell's prompt: earlier input would be echoed twice, or dropped."""
     terminal = await terminals.open(principal, spec, or_existing=or_existing)
     if not terminal.shell.has_marks:
         is_shell = terminal.command is None or terminal.command.rpartition("/")[2] == "bash"
@@ -133,7 +136,7 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
 
 
 async def turn(terminal: Terminal, origin: Origin, outcome: Outcome, limit: int) -> Turn:
-    """What came of a send or a wait."""
+    """Returns the result of a send or a wait."""
     exit_code = {"prompt": terminal.shell.exit_code, "exit": terminal.exit_code}.get(outcome.reason)
     text = await terminal.ask("text", since=origin.offset, limit=limit, command_only=origin.began_command)
     gap = f"\n{MARKER}\n[Read on from offset {origin.offset}.]\n" if text["cut"] else ""
@@ -156,7 +159,10 @@ async def look(terminal: Terminal, activity: Activity | None = None) -> ScreenVi
 
 
 def _show_to_viewers(terminal: Terminal, words: str, pressed: Sequence[str], before: Activity) -> None:
-    """Words are shown only once the program has echoed them. That is the one test that also holds over ssh."""
+    """Shows an agent's input to viewers once the program has echoed it.
+
+    That is the one test for a password that also holds over ssh.
+    """
     first_line = keys.typed(words).partition("\r")[0][:_SHOWN_OF_INPUT]
     shown = printable(first_line)
     named = [f"<{key}>" for key in pressed[:10] if not keys.types_a_character(key)]

@@ -30,7 +30,10 @@ _WITH_CTRL = {" ": "\0", "?": "\x7f", "/": "\x1f", "\x7f": "\b", "\r": "\r", "\t
 
 
 def encode(key: str, *, application_cursor: bool) -> str:
-    """`application_cursor` is the mode in which full-screen programs expect other bytes from the arrows."""
+    """Returns what xterm sends for a key.
+
+    `application_cursor` is the mode in which full-screen programs expect other bytes from the arrows.
+    """
     modifiers, rest = 0, key if len(key) == 1 else key.strip()
     while found := _MODIFIER.match(rest):
         modifiers, rest = modifiers | (_CTRL if found[2] else _MODIFIERS[found[1].lower()]), rest[found.end() :]
@@ -62,11 +65,14 @@ def types_a_character(key: str) -> bool:
 
 
 def pasted(text: str, *, bracketed: bool) -> str:
-    """A program that asked to be told of pastes takes this as text, not keys. Nothing in it can end the paste early."""
+    """Returns text as a paste, which a program in bracketed paste mode takes as text, not keys.
+
+    Nothing in it can end the paste early.
+    """
     text = typed(text)
     return f"{ESCAPE}[200~{text.replace(ESCAPE, '')}{ESCAPE}[201~" if bracketed else text
 
 
 def typed(text: str) -> str:
-    """A line break is the Enter key."""
+    """Returns text as typed, with each line break as the Enter key."""
     return text.replace("\r\n", "\r").replace("\n", "\r")

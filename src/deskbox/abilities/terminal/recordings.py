@@ -39,7 +39,7 @@ def id_of(box: Box, terminal_id: str) -> str:
 
 
 def begin(box: Box, terminal_id: str, name: str, started_at: float) -> Fields | None:
-    """What the emulator needs in order to record, or to go on recording. None if it should not."""
+    """Returns what the emulator needs to start or resume recording, or None if it should not record."""
     settings = box.settings
     if not settings.recording_mb:
         return None
@@ -63,7 +63,7 @@ def begin(box: Box, terminal_id: str, name: str, started_at: float) -> Fields | 
 
 
 async def list_all(boxes: Boxes, principal: Principal) -> list[Recording]:
-    """Oldest first. Those of deleted boxes are the owner's alone."""
+    """Returns the recordings that the caller may see, oldest first. Only the owner sees those of deleted boxes."""
     usable = {box.record.id for box in boxes.list(principal)}
     stored = await asyncio.to_thread(_stored, boxes.settings)
     return [found for found in stored if principal.role == "owner" or found.box_id in usable]

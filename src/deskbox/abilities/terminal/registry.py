@@ -60,7 +60,7 @@ class _Listing(Reply):
 
 
 class Terminals:
-    """Those of one run of a box."""
+    """The terminals of one run of a box."""
 
     def __init__(self, box: Box) -> None:
         self._box = box
@@ -75,7 +75,7 @@ class Terminals:
 
     @classmethod
     async def resume(cls, box: Box) -> None:
-        """Takes up recording and answering for the terminals that an earlier server left in the box."""
+        """Resumes recording and emulating the terminals that an earlier server left in the box."""
         if box.instance:
             await cls._of(box, box.instance)
 
@@ -102,7 +102,7 @@ class Terminals:
         return max(running, key=lambda terminal: (terminal.typed_at, terminal.started_at), default=None)
 
     async def _discard_input(self) -> None:
-        """What an agent typed ahead must not go on running under the hands of the person who stepped in."""
+        """Discards what an agent typed ahead, so that it does not run after a person has taken control."""
         for terminal in self.all():
             with contextlib.suppress(DeskboxError):
                 if terminal.is_running and self._box.state == "running":
@@ -118,7 +118,7 @@ class Terminals:
         return self._by_name[name]
 
     async def open(self, principal: Principal, spec: TerminalSpec, *, or_existing: bool = False) -> Terminal:
-        """An ended terminal of that name makes way. With `or_existing`, a running one is simply returned."""
+        """Opens a terminal, replacing an ended one of that name. With `or_existing`, a running one is returned."""
         # Shielded, or a client that hung up could leave a terminal that only the guest knows of.
         return await asyncio.shield(self._box.tasks.spawn(self._open(principal, spec, or_existing), quiet=True))
 

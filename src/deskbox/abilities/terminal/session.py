@@ -69,7 +69,7 @@ class Terminal:
         self.command = description.command
         self.started_at = description.started_at
         self.changes = Changes()
-        """Told of output, and of all else that a viewer shows."""
+        """Notified of output, and of everything else that a viewer shows."""
         self.offset = 0
         """How much of the output is on the screen."""
         self.size = 0, 0
@@ -97,7 +97,7 @@ class Terminal:
 
     @property
     def whereabouts(self) -> dict[str, str | None]:
-        """For its events in the timeline."""
+        """The fields that identify this terminal in its timeline events."""
         is_recorded = self.box.settings.recording_mb
         return {"terminal": self.name, "recording": recordings.id_of(self.box, self.id) if is_recorded else None}
 
@@ -119,7 +119,7 @@ class Terminal:
             raise DeskboxError(self.gone.code, self.gone.message)
 
     async def ask(self, op: str, **args: Any) -> Fields:
-        """A question for the emulator."""
+        """Sends a request to the emulator, retrying if it is restarted meanwhile."""
         for _ in range(3):
             await self.caught_up()
             if self._emulator:
@@ -151,7 +151,7 @@ class Terminal:
         return await self.call("state", {"thorough": thorough}, Activity)
 
     async def write(self, data: bytes, *, timeout: float = 10, until_read: bool = False) -> Activity:
-        """Returns how things stood just before."""
+        """Writes input, and returns the terminal's activity from just before it."""
         async with self.request("write", {"patience": timeout, "until_read": until_read}) as channel:
             await channel.send(data)
             channel.end()
@@ -192,7 +192,10 @@ class Terminal:
                     return
 
     async def _emulate(self, *, replay: bool) -> None:
-        """Without `replay` it starts from a blank screen, because something in the log brings the emulator down."""
+        """Runs one emulator.
+
+        Without `replay` it starts from a blank screen, because something in the log crashes it.
+        """
         self._known_size = max(self._known_size, self._new_from, self.offset)
         offset = max(self._cleared_at, self._known_size - transcript.KEPT) if replay else self._known_size
         emulator = await Emulator.start(Home(self.box.settings.home).logs / "workers.log")

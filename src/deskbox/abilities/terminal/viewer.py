@@ -50,7 +50,7 @@ class Viewer:
             box.tasks.spawn(self._leave(), quiet=True)
 
     async def frames(self) -> AsyncGenerator[bytes | Fields]:
-        """What to draw, and the status whenever it changes, until the terminal ends."""
+        """Yields what to draw, and the status whenever it changes, until the terminal ends."""
         terminal, clock, status = self.terminal, asyncio.get_running_loop().time, None
         holder = terminal.box.control.now.state
         while True:
@@ -106,7 +106,7 @@ class Viewer:
         await self._fit_terminal()
 
     async def _fit_terminal(self) -> None:
-        """To the smallest window that has a keyboard. A read-only one that is smaller sees a part."""
+        """Resizes the terminal to the smallest viewer that may type. A smaller read-only viewer sees a part of it."""
         terminal = self.terminal
         terminal.changes.notify()
         is_held = terminal.box.control.now.state == "person"

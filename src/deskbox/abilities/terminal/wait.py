@@ -1,4 +1,4 @@
-"""Waiting for a terminal to get somewhere."""
+"""Waiting for a terminal to show a prompt, match a pattern, fall silent or exit."""
 
 import asyncio
 import dataclasses
@@ -29,7 +29,7 @@ class Wait:
 
     @classmethod
     def of(cls, until: Until | None, pattern: str | None, quiet: float, timeout: float) -> "Wait":
-        """A pattern speaks for itself."""
+        """Builds a wait from a request's fields. A pattern implies waiting for it."""
         return cls(
             until="pattern" if pattern and until in (None, "auto") else until or "auto",
             pattern=pattern,
@@ -64,7 +64,7 @@ class Origin:
 
     @classmethod
     def at(cls, terminal: Terminal, since: int | None) -> "Origin":
-        """For a wait that follows no input."""
+        """Returns the origin of a wait that follows no input."""
         return cls(terminal.offset, on_screen=True) if since is None else cls(since)
 
 

@@ -47,7 +47,7 @@ class Adb:
 
     @contextlib.asynccontextmanager
     async def started(self, *args: str) -> AsyncIterator[Process]:
-        """A client with three pipes, which ends with the block."""
+        """Runs an adb client with three pipes, and kills it when the block ends."""
         async with self._starting:
             if self._is_closed:
                 raise DeskboxError("account_unavailable", "The server is ending. Try again once it is back.")
@@ -60,7 +60,7 @@ class Adb:
             await asyncio.shield(_end(client))
 
     async def says(self, *args: str) -> str:
-        """For adb's own commands, whose exit codes tell little."""
+        """Runs one of adb's own commands and returns its output, since their exit codes tell little."""
         async with self.started(*args) as client:
             try:
                 async with asyncio.timeout(TIMEOUT):
@@ -95,7 +95,7 @@ class Adb:
         raise DeskboxError("account_unavailable", f"adb's server did not start. The owner can see why in {self._log}.")
 
     async def _end_server(self) -> None:
-        """Also one that a crash left behind, which would keep its hold on the phone."""
+        """Stops the adb server, or one that a crash left behind, which would keep its hold on the phone."""
         if (self._folder / _SOCKET).exists():
             asking = await self._spawn("kill-server")
             with contextlib.suppress(TimeoutError):

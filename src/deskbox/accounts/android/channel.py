@@ -115,7 +115,7 @@ class Android(Channel):
         return await sending.send()
 
     async def _chats(self, device: Device) -> list[tuple[Chat, sms_provider.Row]]:
-        """Those of the latest messages, each with its newest row."""
+        """Returns the chats of the latest messages, each with its newest row."""
         rows = await sms_provider.rows(device, _EXCHANGED, _WINDOW)
         addresses = await sms_provider.texts(device, "address", rows)
         ids = {address: self._chat_id(address) for address in set(addresses.values())}

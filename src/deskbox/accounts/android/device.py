@@ -52,7 +52,7 @@ class _Kept:
                 self._omitted += excess
 
     def exit_code(self, mark: str) -> int | None:
-        """Takes it out of the stream."""
+        """Removes the exit code from the stream, and returns it."""
         if not (found := re.search(mark.encode() + rb"(\d{1,3})\n", bytes(self._data))):
             return None
         del self._data[found.start() : found.end()]
@@ -70,7 +70,10 @@ class Device:
         self.serial = serial
 
     async def shell(self, script: str, seconds: float = TIMEOUT, most: int = _USUAL_OUTPUT) -> Result:
-        """A command that fails is a result, and a lost device is an error. `most` is bytes of each stream."""
+        """Runs a script on the device.
+
+        A command that fails is a result, and a lost device is an error. `most` is bytes of each stream.
+        """
         stdout, stderr = _Kept(most), _Kept(most)
         async with self._started(script) as (client, mark):
             assert client.stdin
@@ -83,7 +86,7 @@ class Device:
         return Result(self._exit_code(stderr, mark), stdout.excerpt(), stderr.excerpt())
 
     async def attempt(self, *argv: str, seconds: float = TIMEOUT, most: int = _USUAL_OUTPUT) -> Result:
-        """A program that must end in time, with its output whole."""
+        """Runs a program that must end in time, and whose output must fit the limit."""
         result = await self.shell(shlex.join(argv), seconds, most)
         if result.exit_code is None:
             raise DeskboxError("timeout", f"{argv[0]} took over {seconds:g} s on the device. Look at its screen.")
@@ -92,7 +95,7 @@ class Device:
         return result
 
     async def run(self, *argv: str, seconds: float = TIMEOUT, most: int = _USUAL_OUTPUT) -> bytes:
-        """A program that must also succeed."""
+        """Runs a program as `attempt` does, requires success, and returns its stdout."""
         result = await self.attempt(*argv, seconds=seconds, most=most)
         if result.exit_code:
             raise failure(argv[0], result)

@@ -1,4 +1,4 @@
-"""Which device is meant, and what to do when it cannot be used."""
+"""Choosing the Android device, and explaining why one cannot be used."""
 
 import asyncio
 import re
@@ -42,7 +42,7 @@ class Devices:
         self._connecting = asyncio.Lock()
 
     async def listed(self) -> list[Attached]:
-        """Connects to nothing."""
+        """Returns the attached devices, without connecting to any."""
         heading, *lines = (await self._adb.says("devices", "-l")).splitlines() or [""]
         if not heading.startswith("List of devices"):
             raise DeskboxError("account_unavailable", f"adb could not list the devices: {heading[:200]}. Try again.")
@@ -58,7 +58,10 @@ class Devices:
         ]
 
     async def look(self) -> list[Attached]:
-        """Tries the configured address first, whose failure must not hide the other devices."""
+        """Connects to the configured address and returns the attached devices.
+
+        A failure to connect does not hide the others.
+        """
         try:
             return await self._reach(self._wanted()[0])
         except DeskboxError:
@@ -82,7 +85,7 @@ class Devices:
         raise DeskboxError("account_unavailable", problem)
 
     async def choose(self, principal: Principal, address: str | None, serial: str | None) -> list[Attached]:
-        """It lasts until the server ends. With neither, the settings hold again."""
+        """Selects a device until the server exits. With neither an address nor a serial, the settings apply again."""
         principal.require_owner("connect or choose an Android device")
         address = self._with_port(address) if address else None
         if not (serial := serial or address):

@@ -42,7 +42,7 @@ async def turn(lock: asyncio.Lock) -> AsyncIterator[None]:
 
 
 class Screen:
-    """With `scaled`, pictures and coordinates are of a size that suits a model."""
+    """A device's screen. With `scaled`, screenshots and coordinates are of a size that suits a model."""
 
     def __init__(self, device: Device, turns: Turns, *, scaled: bool) -> None:
         self.device = device
@@ -50,14 +50,16 @@ class Screen:
         self._scaled = scaled
 
     async def space(self) -> Space:
-        """From the head of a raw screenshot, which follows rotation as `wm size` does not."""
+        """Returns the coordinate space, from the header of a raw screenshot, which follows rotation as `wm size` does
+        not.
+        """
         result = await self.device.shell("screencap | head -c 8")
         if len(result.stdout.head) != 8:
             raise failure("screencap", result)
         return self._space_of(*struct.unpack("<II", result.stdout.head))
 
     async def picture(self) -> tuple[bytes, Space]:
-        """As PNG."""
+        """Returns a screenshot as PNG, and its coordinate space."""
         data = await self.device.run("screencap", "-p", most=_LARGEST_PICTURE)
         if not (data.startswith(_PNG) and data[-8:-4] == b"IEND"):
             raise _no_picture()
@@ -92,7 +94,7 @@ class Screen:
         await self._input(*map(keys.press, names))
 
     async def launch(self, package: str) -> str:
-        """Returns the activity that it started."""
+        """Opens an app, and returns the activity that it started."""
         if not storage.is_package(package):
             message = f"{package[:100]!r} is not a package's name, such as com.android.settings. List the apps."
             raise DeskboxError("invalid_request", message)

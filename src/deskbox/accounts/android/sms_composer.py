@@ -45,7 +45,7 @@ class Sending:
             self._region = phonenumbers.region_code_for_country_code(phonenumbers.parse(number).country_code or 0)
 
     async def send(self) -> str:
-        """Returns the id of its row. Which side of the press an error falls on decides its code."""
+        """Sends the message and returns the id of its row. An error's code depends on whether Send had been pressed."""
         is_pressed = False
         try:
             async with turn(self._screen.turns.touching):
@@ -63,14 +63,19 @@ class Sending:
         return str(row.id)
 
     async def _last_id(self) -> int | DeskboxError:
-        """A device that hides its SMS can still send. What cannot be seen is reported afterwards."""
+        """Returns the newest outgoing row's id, or the error in reading it.
+
+        A device that hides its SMS can still send, so that error is reported afterwards.
+        """
         try:
             return max((row.id for row in await sms_provider.rows(self._device, _OUTGOING, 1, "_id")), default=0)
         except DeskboxError as error:
             return error
 
     async def _compose(self) -> tuple[int, int]:
-        """Where Send is, once two looks in a row agree: the keyboard moves it as it slides in."""
+        """Opens the composer and returns where Send is, once two polls in a row agree: the keyboard moves it as it
+        slides in.
+        """
         names, said = await asyncio.gather(
             sms_provider.contact_names(self._device, self._number), self._device.shell(_DEFAULT_APP)
         )

@@ -31,12 +31,12 @@ class Row:
 
 
 def literal(text: str) -> str:
-    """`content query` binds no arguments. In hex, no text can be taken for SQL."""
+    """Returns text as an SQL expression in hex, which prevents injection: `content query` binds no arguments."""
     return f"CAST(X'{text.encode().hex()}' AS TEXT)"
 
 
 async def rows(device: Device, where: str, limit: int, newest_by: str = "date") -> list[Row]:
-    """Newest first."""
+    """Returns the matching rows, newest first."""
     said = await _query(device, _SMS, "_id:date:type:read", where, f"{newest_by} DESC, _id DESC LIMIT {limit}")
     found = [_ROW.fullmatch(line) for line in said.splitlines()]
     if not all(found):
@@ -45,7 +45,7 @@ async def rows(device: Device, where: str, limit: int, newest_by: str = "date") 
 
 
 async def texts(device: Device, column: str, wanted: Sequence[Row]) -> dict[int, str]:
-    """By id. A row that was deleted meanwhile is left out."""
+    """Returns one text column by row id. A row that was deleted meanwhile is left out."""
     if not wanted:
         return {}
     wanted = sorted(wanted, key=lambda row: row.id)
@@ -68,7 +68,7 @@ async def addresses_and_bodies(device: Device, wanted: Sequence[Row]) -> list[tu
 
 
 async def contact_names(device: Device, number: str) -> list[str]:
-    """Under which the owner has saved a number."""
+    """Returns the names under which the owner has saved a number."""
     uri = f"content://com.android.contacts/phone_lookup/{quote(number)}"
     result = await device.attempt("content", "query", "--uri", uri, "--projection", "display_name")
     return re.findall(r"^Row: \d+ display_name=(.+)$", decode(result.stdout.head), re.MULTILINE)

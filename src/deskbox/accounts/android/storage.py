@@ -1,4 +1,4 @@
-"""A device's files and apps. Bytes stream through its shell, so no path of this machine is ever involved."""
+"""A device's files and apps. Bytes stream through its shell, so no path on the host is ever involved."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ _PACKAGE = re.compile(r"[A-Za-z]\w*(\.\w+)+", re.ASCII)
 
 
 async def push(device: Device, path: str, content: AsyncIterable[bytes]) -> int:
-    """All or nothing. Returns the size."""
+    """Writes a file on the device atomically, and returns its size."""
     _require_absolute(path)
     if path.endswith("/") or (await device.attempt("test", "-d", path)).exit_code == 0:
         raise DeskboxError("is_directory", f"{path} is a folder on the device. Add the file's name.")
@@ -47,7 +47,7 @@ async def pull(device: Device, path: str, most: int) -> AsyncGenerator[bytes]:
 
 
 async def install(device: Device, apk: AsyncIterable[bytes]) -> int:
-    """Replaces an older version, keeping its data. Returns the size."""
+    """Installs an APK and returns its size. It replaces an older version, keeping its data."""
     async with scratch_file(device, SCRATCH, ".apk") as path:
         size = await _write(device, path, apk)
         result = await device.attempt("pm", "install", "-r", "-t", path, seconds=_INSTALL_SECONDS)

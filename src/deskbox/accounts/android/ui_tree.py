@@ -41,7 +41,7 @@ class Node:
         return left <= point[0] < right and top <= point[1] < bottom
 
     def line(self, space: Space) -> str:
-        """Texts are quoted, so that none can pass itself off as another line."""
+        """Returns the node as one line. Texts are quoted, so that none can pass itself off as another line."""
         parts = [_word(self.kind), _quoted(self.text) if self.text else ""]
         parts += [f"description={_quoted(self.description)}" if self.description else ""]
         parts += [f"id={_word(self.id.rpartition('/')[2])}" if self.id else ""]
@@ -50,7 +50,7 @@ class Node:
 
 
 def parse(xml: bytes) -> list[Node]:
-    """Leaves out what is only layout, or has no area."""
+    """Returns the nodes of a UI dump, without those that are only layout or have no area."""
     nodes: list[Node] = []
     ancestry = [(0, False)]
     """For each open element: the depth of its children, and whether they are in a list."""
@@ -79,7 +79,7 @@ def parse(xml: bytes) -> list[Node]:
 
 
 def matching(nodes: list[Node], query: str | None) -> list[Node]:
-    """Without a query, those that can be read or used."""
+    """Returns the nodes that match a query or, without one, those that can be read or used."""
     if wanted := plain(query or ""):
         return [node for node in nodes if any(wanted in plain(part) for part in (node.text, node.description, node.id))]
     return [node for node in nodes if node.text or node.description or node.states]

@@ -19,7 +19,7 @@ _MESSAGES_SEARCHED = 100
 
 
 def day_and_time(bubble: Bubble) -> tuple[str, str]:
-    """Of the last separator above it, which for today holds only a time."""
+    """Returns the day and time of the last separator above a message. Today's separator holds only a time."""
     day, dot, time = (part.strip() for part in bubble.day.partition("\N{MIDDLE DOT}"))
     return ("today", day) if not dot and _CLOCK.fullmatch(day) else (day, time)
 
@@ -37,7 +37,10 @@ class GoogleMessagesWeb(WebChats):
         """By token, the id that it last saw at each `index:0`."""
 
     async def search(self, query: str, limit: int) -> list[Message]:
-        """In the latest messages of the latest conversations. Of an unread one only the snippet, so it stays unread."""
+        """Searches the latest messages of the latest chats.
+
+        Of an unread chat it reads only the snippet, so that it stays unread.
+        """
         words = plain(query).split()
         if not words:
             raise DeskboxError("invalid_request", "Give some words to search for.")
@@ -54,7 +57,10 @@ class GoogleMessagesWeb(WebChats):
         return found[:limit]
 
     async def find(self, wanted: str, *, to_send: bool) -> Chat:
-        """Also takes `index:0` for the top of the list, as bare digits are an id. `index:0=ID` must be that chat."""
+        """Returns the chat that is meant.
+
+        `index:0` is the top of the list, as bare digits are an id, and `index:0=ID` must be that chat.
+        """
         if index := _INDEX.fullmatch(wanted):
             return await self._at(int(index[1]), index[2])
         wanted = phone_number(wanted, self.settings.phone_region) or wanted

@@ -1,4 +1,4 @@
-"""Google Messages on the web. A conversation's id is in its link, and the page may be loaded again freely."""
+"""The site driver for Google Messages. A conversation's id is in its link, and the page may be reloaded freely."""
 
 from typing import ClassVar
 
@@ -15,7 +15,10 @@ class GoogleMessagesSite(ChatSite):
     _last_opened: ClassVar[dict[str, Page]] = {}
 
     async def open_chat(self, chat_id: str, *, to_send: bool) -> Fields:
-        """The address changes before the pane does, so only a fresh page tells two chats of one name apart."""
+        """Opens a chat by id.
+
+        The address changes before the pane does, so only a fresh page tells two chats of one name apart.
+        """
         row, former = await self.row(chat_id), await self.look("pane")
         was_open = self._last_opened.get(chat_id) is self.page and last_part(former["path"]) == chat_id
         self._last_opened.clear()
@@ -39,7 +42,7 @@ class GoogleMessagesSite(ChatSite):
         return chat
 
     async def open_number(self, number: str) -> Fields:
-        """On a fresh page, where no other chat can be on its way."""
+        """Opens a chat by number on a fresh page, where no other chat can still be loading."""
 
         async def opened() -> Fields | None:
             chat = await self.look("heading")

@@ -8,11 +8,14 @@ _ENTRY = re.compile(r'(?:"[^"]*"|[^,;\n])+')
 
 
 def split(text: str) -> list[str]:
-    """At commas and semicolons that are not in a quoted name."""
+    """Splits a list of addresses at commas and semicolons that are not in a quoted name."""
     return [entry.strip() for entry in _ENTRY.findall(text) if entry.strip()]
 
 
 def address_in(entry: str) -> str | None:
-    """Its name is dropped: the sender made it up, and neither a rule nor an approver should trust it."""
+    """Returns an entry's address.
+
+    Its name is dropped: the sender chose it, and neither a rule nor an approver should trust it.
+    """
     found = _WRITTEN.fullmatch(entry.strip())
     return found and (found[1] or found[2])

@@ -24,7 +24,7 @@ class Bookmarks:
         self.fresh_until = time.monotonic() + _FRESH_SECONDS if ids else 0
 
     def remove(self, conversation: str) -> None:
-        """Those after it move up, as they do on the page."""
+        """Removes a conversation. Those after it move up, as they do on the page."""
         if gone := [index for index, each in self.ids.items() if each == conversation]:
             self.ids = {index - (index > gone[0]): each for index, each in self.ids.items() if each != conversation}
         if self.last_read == conversation:

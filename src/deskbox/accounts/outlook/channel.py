@@ -34,7 +34,10 @@ class UnknownFolderError(DeskboxError):
 
 
 class Outlook(WebChannel):
-    """`which` is a conversation's id, or its index among the results of `query`, or else in the inbox."""
+    """The Outlook channel.
+
+    In its methods, `which` is a conversation's id, or its index among the results of `query`, or else in the inbox.
+    """
 
     name = "outlook"
     account = "outlook"
@@ -45,7 +48,7 @@ class Outlook(WebChannel):
     def __init__(self, settings: Settings, get_accounts_box: Callable[[], Box]) -> None:
         super().__init__(settings, get_accounts_box)
         self.bookmarks: dict[str, Bookmarks] = collections.defaultdict(Bookmarks)
-        """By token."""
+        """What each token was last shown."""
         self.is_filtered = False
         """Whether `rows` and indexes count only unread mail."""
         self._found_by: dict[str, str] = {}
@@ -145,7 +148,7 @@ class Outlook(WebChannel):
         return found
 
     async def _id_of(self, chat: str) -> str:
-        """A sender's name or address will do if they have one recent conversation."""
+        """Returns a conversation's id. A sender's name or address will do if they have one recent conversation."""
         if chat in self._found_by or _ID.fullmatch(chat):
             return chat
         return recipients.pick(chat, await self.chats(_NAMES_SCANNED), to_send=False).id
@@ -159,7 +162,10 @@ class Outlook(WebChannel):
         return list(found.values())
 
     async def _not_an_address(self, entry: str) -> DeskboxError:
-        """Anyone can write under any name, so even a single match is only offered."""
+        """Returns the error for an entry that is no address.
+
+        Anyone can write under any name, so even a single match is only suggested.
+        """
         problem, senders = f"{entry[:200]!r} is not an email address.", {}
         if "@" not in entry and (name := recipients.plain(entry)):
             with contextlib.suppress(DeskboxError):

@@ -1,4 +1,4 @@
-"""What the browser's worker says of Outlook's page."""
+"""What the site driver reports of Outlook's page."""
 
 from pydantic import ConfigDict, Field
 

@@ -49,7 +49,7 @@ class WebChannel(Channel):
         return await self.ask("survey", Survey)
 
     async def ask(self, verb: str, model: type[_Model], *, changes: bool = False, **args: object) -> _Model:
-        """Runs the site's `do_<verb>`. One that `changes` something is not tried again when the browser dies."""
+        """Runs the site driver's `do_<verb>`. One that `changes` something is not retried when the browser dies."""
         box, table = self._box(), self.table()
         if box.state == "stopped":
             await box.start()

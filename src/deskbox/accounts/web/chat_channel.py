@@ -13,7 +13,7 @@ from ..recipients import phone_number, plain, shown_number
 from .channel import WebChannel
 
 Spaced = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
-"""With plain spaces, where pages put no-break ones."""
+"""Text with plain spaces, where pages put no-break ones."""
 
 
 class Row(Reply):
@@ -27,7 +27,7 @@ class Row(Reply):
 class Rows(Reply):
     chats: list[Row]
     is_whole: bool
-    """It got as far as was asked, or to the end of the list."""
+    """Whether the scan got as far as was requested, or to the end of the list."""
 
 
 class Bubble(Reply):
@@ -82,7 +82,7 @@ class WebChats(WebChannel):
 
     @abc.abstractmethod
     async def find(self, wanted: str, *, to_send: bool) -> Chat:
-        """A chat with no name is one to open by its number."""
+        """Returns the chat that is meant. A chat with no name is one to open by its number."""
 
     @abc.abstractmethod
     def message(self, chat: Chat, bubble: Bubble) -> Message: ...
@@ -108,7 +108,7 @@ class WebChats(WebChannel):
         )
 
     def require_whole(self, wanted: str, chats: list[Chat], is_whole: bool, *, to_send: bool) -> None:
-        """Part of the list can hide a namesake, and cannot show that a chat does not exist."""
+        """Refuses a partial list, which can hide a chat of the same name and cannot show that a chat does not exist."""
         if is_whole:
             return
         if to_send:

@@ -37,7 +37,7 @@ class ChatList(Site):
         return seen
 
     async def scan(self, is_enough: Callable[[list[Fields]], bool]) -> tuple[list[Fields], bool]:
-        """The rows from the top, and whether it got as far as was asked or to the end."""
+        """Returns the rows from the top, and whether it got as far as was asked or to the end."""
         await self.clear_the_way()
         deadline = time.monotonic() + self.seconds["list"]
         rows: list[Fields] = []
@@ -64,7 +64,10 @@ class ChatList(Site):
         raise DeskboxError("chat_not_found", f"Chat {clip(chat_id, 200)!r} not found. List the chats again.")
 
     async def click_row(self, row: Fields) -> bool:
-        """False if it has moved away. It can also move under the click, so see which chat opens."""
+        """Clicks a row, or returns False if it has moved away.
+
+        It can also move under the click, so check which chat opens.
+        """
         places: list[tuple[float, float] | None] = []
 
         async def place() -> tuple[float, float] | None:
@@ -88,7 +91,7 @@ class ChatList(Site):
         return bool(found)
 
     async def clear_the_way(self) -> None:
-        """Only by Escape: a dialog's buttons could agree to anything."""
+        """Closes any dialog, using only Escape: a dialog's buttons could agree to anything."""
 
         async def is_clear() -> bool:
             return not await self.shows("dialog")
@@ -131,7 +134,7 @@ class ChatList(Site):
         raise await self.missing("list" if rows else "chat")
 
     async def _rows_after(self, seen: list[Fields]) -> list[Fields]:
-        """Each look must overlap the last, and agree with it."""
+        """Scrolls and returns the next rows. Each view must overlap the last, and agree with it."""
         edge = seen[-1]["top"]
 
         async def more() -> list[Fields]:
@@ -154,7 +157,7 @@ class ChatList(Site):
         return await more()
 
     async def _require_drawn(self, rows: list[Fields]) -> None:
-        """A row that cannot be read might be anyone's namesake."""
+        """Raises unless every row can be read, since an unreadable one might have anyone's name."""
 
         async def are_drawn() -> bool:
             return _are_drawn((await self._view())["rows"])

@@ -19,7 +19,10 @@ _WAITS_TO_SEND = 4
 
 
 class ChatSite(ChatList):
-    """A chat is named by its `chat_id`, or else by a `number` as +4420…. Opening one gives its heading."""
+    """The base of a chat app's site driver.
+
+    A chat is named by its `chat_id`, or else by a `number` as +4420…. Opening one gives its heading.
+    """
 
     sending_event: str
 
@@ -64,7 +67,7 @@ class ChatSite(ChatList):
         return {"id": sent["id"]}
 
     async def survey(self) -> None:
-        """It opens no unread chat, as that would mark it read."""
+        """Checks the markers. It opens no unread chat, as that would mark it read."""
         rows, _ = await self.scan(lambda rows: True)
         await self.note("list")
         if rows:
@@ -79,7 +82,7 @@ class ChatSite(ChatList):
                 await self.note(marker)
 
     async def shown_instead_of(self, former: Fields, name: str) -> Fields | None:
-        """The heading, if the chat called `name` is open. It changes sooner than the messages under it do."""
+        """Returns the heading, if the chat called `name` is open. It changes sooner than the messages under it do."""
         pane = await self.look("pane")
         is_stale = {each["id"] for each in former["messages"]} & {each["id"] for each in pane["messages"]} - {""}
         return pane if pane["title"] == name and not is_stale else None
@@ -93,7 +96,10 @@ class ChatSite(ChatList):
         return DeskboxError("account_unavailable", message)
 
     def require_number(self, chat: Fields, number: str) -> None:
-        """A chat is headed by a contact's name, or else by the number, perhaps as it is dialled at home."""
+        """Raises if the open chat's title is another number.
+
+        A chat is headed by a contact's name, or else by the number, perhaps as it is dialled at home.
+        """
         title = chat["title"]
         digits = "".join(str(unicodedata.decimal(mark)) for mark in title if mark.isdecimal())
         if any(map(str.isalpha, title)) or len(digits) < _FEWEST_DIGITS:
@@ -152,7 +158,7 @@ class ChatSite(ChatList):
                 await keyboard.insert_text(line)
 
     async def _put_back(self, chat: Fields, leftover: str) -> None:
-        """The person's own unsent words, and none of ours."""
+        """Restores the person's own unsent text, and removes ours."""
         with contextlib.suppress(DeskboxError, Error):
             if (await self._pane(chat))["composed"] not in (leftover, None):
                 await self._compose(leftover)
@@ -193,7 +199,11 @@ class ChatSite(ChatList):
 
 
 def _new_message(before: list[Fields], now: list[Fields], text: str) -> Fields | None:
-    """They are counted, from the last one known: an earlier one with these words can change its id, or load late."""
+    """Returns the message just sent, if it is shown.
+
+    Matches are counted from the last known message, since an earlier one with the same text can change its id or load
+    late.
+    """
     places = {each["id"]: at for at, each in enumerate(now) if each["id"]}
     for at in reversed(range(len(before))):
         if before[at]["id"] in places:
@@ -204,7 +214,10 @@ def _new_message(before: list[Fields], now: list[Fields], text: str) -> Fields |
 
 
 def _shows(shown: str, text: str) -> bool:
-    """An app turns *marks* and lists into formatting, and folds a long message."""
+    """Returns whether `shown` is how the app displays `text`.
+
+    An app turns *marks* and lists into formatting, and folds a long message.
+    """
     seen, written = (_FORMATTING.sub("", each) for each in (shown, text))
     is_folded = len(seen) > 1 and seen.endswith("…") and written.startswith(seen[:-1])
     return bool(shown) and (seen == written or is_folded)

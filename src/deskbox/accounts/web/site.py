@@ -1,4 +1,4 @@
-"""What the web apps share: their own tab, their markers, and telling apart why a page is not as expected."""
+"""The base of the site drivers, which run in the browser's worker: each app's tab, its markers, and its errors."""
 
 import asyncio
 import contextlib
@@ -62,7 +62,7 @@ class Site:
         return bool(await self.find(marker, within).filter(visible=True).count())
 
     async def expect(self, marker: str, within: Locator | None = None, seconds: str = "step") -> Locator:
-        """Its first visible match, once there is one."""
+        """Waits for a marker, and returns its first visible match."""
         found = self.find(marker, within).filter(visible=True).first
         try:
             await found.wait_for(timeout=self.seconds[seconds] * 1000)
@@ -71,7 +71,10 @@ class Site:
         return found
 
     async def until(self, look: Callable[[], Awaitable[_Result]], seconds: str = "step") -> _Result:
-        """What `look` gives as soon as that is true, or at the deadline. Pages announce none of this."""
+        """Polls `look` until its result is true or the deadline passes, and returns that result.
+
+        Pages have no events for this.
+        """
         deadline = asyncio.get_running_loop().time() + self.seconds[seconds]
         while not (seen := await look()) and asyncio.get_running_loop().time() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(_GLANCE_SECONDS)
@@ -92,7 +95,7 @@ class Site:
         self._may_have_sent = True
 
     async def note(self, *markers: str, within: Locator | None = None) -> None:
-        """For `survey`: these should match now."""
+        """Records, for `survey`, whether these markers match now."""
         for marker in markers:
             self._seen[marker] = "matches" if await self.find(marker, within).count() else "missing"
 
@@ -101,7 +104,7 @@ class Site:
         raise NotImplementedError
 
     def preference(self, tab: Tab) -> int:
-        """Among several tabs of the app, the highest is used."""
+        """Ranks the app's tabs. The one with the highest rank is used."""
         return 0
 
     async def _do(self) -> Fields:
@@ -127,7 +130,10 @@ class Site:
         return {"markers": dict.fromkeys(self.markers, "unchecked") | self._seen | invalid, "problem": problem}
 
     async def _own_tab(self) -> Tab:
-        """A tab that we opened and that was sent off to sign in is used again, or each call would leave one."""
+        """Returns the app's tab.
+
+        One of ours that was redirected to sign in is reused, or each call would leave one behind.
+        """
         app, tabs = self.call["app"], self._window.tabs.values()
         last = self._last_tab.get(app)
         for crashed in [tab for tab in tabs if tab.has_crashed and self._is_at_app(tab.page)]:

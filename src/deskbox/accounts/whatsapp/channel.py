@@ -114,7 +114,7 @@ class WhatsApp(Channel):
         return found, await self._history.messages(found.id, limit, incoming_only=incoming_only, after=after)
 
     async def contacts(self, query: str, limit: int) -> list[Contact]:
-        """By part of a name or number, in order of name."""
+        """Finds contacts by part of a name or number, in order of name."""
         await self._prepare_to_read()
         part = plain(query)
         number = shown_number(query, self._region) or part.translate(dict.fromkeys(b" ()-."))
@@ -156,7 +156,7 @@ class WhatsApp(Channel):
                 await self._supervisor.ask("refresh", timeout=3)
 
     def _jid_in(self, typed: str) -> str | None:
-        """None for a name."""
+        """Returns the JID for a typed number or id, or None for a name."""
         number = phone_number(typed, self._region)
         return jids.of_number(number) if number else jids.parse(typed.strip().removeprefix("+"))
 
@@ -175,7 +175,7 @@ class WhatsApp(Channel):
 
 
 def _calling_themselves(name: str, everyone: list[Contact]) -> list[Contact]:
-    """Nobody, if it is also a saved name or a group's."""
+    """Returns the people who chose this name for themselves, or nobody if it is also a saved name or a group's."""
     wanted = plain(name)
     if any(wanted == plain(each.name) for each in everyone if not each.is_pushed):
         return []
@@ -183,7 +183,10 @@ def _calling_themselves(name: str, everyone: list[Contact]) -> list[Contact]:
 
 
 def _to_read(name: str, everyone: list[Contact]) -> Contact:
-    """Part of a name is looked for only where there is something to read: every member of a group is a contact."""
+    """Resolves a name for reading.
+
+    Part of a name matches only chats with messages, since every member of a group is a contact.
+    """
     wanted = plain(name)
     chats = [each for each in everyone if each.has_messages or (not each.is_pushed and wanted == plain(each.name))]
     return pick(name, _calling_themselves(name, chats) or chats, to_send=False)

@@ -59,7 +59,7 @@ class Connection:
 
     @property
     def _client(self) -> Any:
-        """A call before it has connected would crash the process."""
+        """The neonize client, once it is connected. A call before that would crash the process."""
         if self._state != "connected":
             raise DeskboxError("account_unavailable", "WhatsApp is reconnecting. Try again in a moment.")
         return self._unguarded
@@ -92,7 +92,7 @@ class Connection:
         self._server.give_up("failed", f"Cannot reach WhatsApp: {reason[:300]}.", retry=True)
 
     def look_up(self, number: str) -> str:
-        """The address of the number's account, which in some countries differs from it by a digit."""
+        """Returns the address of the number's account, which in some countries differs from it by a digit."""
         until, jid = self._looked_up.get(number, (0, ""))
         if time.monotonic() < until:
             return jid
@@ -106,7 +106,7 @@ class Connection:
         return jid
 
     def send(self, jid: str, text: str, image: str | None) -> str:
-        """whatsmeow returns once WhatsApp's server has acknowledged the message."""
+        """Sends a message and returns its id, once WhatsApp's server has acknowledged it."""
         # Given a string, neonize would turn any @digits in it into a mention.
         message = self._picture(image, text) if image else Message(conversation=text)
         try:
@@ -176,7 +176,7 @@ class Connection:
             )
 
     def _show_code(self) -> None:
-        """The first QR code is the sign that the socket is open."""
+        """Requests a pairing code. This follows the first QR code, which is the sign that the socket is open."""
         try:
             code = self._unguarded.PairPhone(self._phone.removeprefix("+"), show_push_notification=True)
         except exc.PairPhoneError as error:
@@ -248,7 +248,10 @@ class Connection:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
-        """To stay connected would lose every message. Once we are gone, WhatsApp keeps them for us."""
+        """Opens a transaction, and exits if it fails.
+
+        Staying connected would lose every message, whereas WhatsApp keeps them while we are offline.
+        """
         try:
             with self._recorder.writing():
                 yield

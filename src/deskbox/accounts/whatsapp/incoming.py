@@ -53,12 +53,12 @@ def jid_of(jid: Any) -> str | None:
 
 
 def text(value: object) -> str:
-    """Protobuf gives bytes for a string that is not UTF-8."""
+    """Returns a field as text. Protobuf gives bytes for a string that is not UTF-8."""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def seconds(timestamp: int) -> int:
-    """neonize gives some times in milliseconds."""
+    """Returns a timestamp in seconds. neonize gives some in milliseconds."""
     return timestamp // 1000 if timestamp > 10**11 else timestamp
 
 
@@ -104,7 +104,7 @@ def record_history(recorder: Recorder, event: Any) -> None:
 
 
 def record_receipt(recorder: Recorder, event: Any) -> None:
-    """The owner has read a chat on another device."""
+    """Marks a chat read when the owner has read it on another device."""
     source = event.MessageSource
     if source.IsFromMe and event.Type in (event.READ, event.READ_SELF) and (chat := jid_of(source.Chat)):
         recorder.mark(chat, unread=False)
@@ -116,7 +116,7 @@ def record_group(recorder: Recorder, jid: Any, name: Any) -> None:
 
 
 def text_of(message: Any) -> str:
-    """Empty for what is not shown as a message, such as a reaction or a key."""
+    """Returns a message's text, which is empty for what is not shown as a message, such as a reaction or a key."""
     for kind, (word, *paths) in _KINDS.items():
         if message.HasField(kind):
             parts = (_field(getattr(message, kind), path) for path in paths)

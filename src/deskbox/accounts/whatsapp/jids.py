@@ -10,7 +10,9 @@ _JID = re.compile(r"(\d[\d-]{0,50})(?:\.\d+)?(?::\d+)?(@s\.whatsapp\.net|@c\.us|
 
 
 def parse(text: str) -> str | None:
-    """Without its device. None for all but people and groups, so for status updates and channels."""
+    """Returns a JID without its device, or None unless it is a person's or a group's, as for status updates and
+    channels.
+    """
     found = _JID.fullmatch(text)
     return found and found[1] + found[2].replace("@c.us", PHONE)
 

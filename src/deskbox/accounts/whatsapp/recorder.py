@@ -32,7 +32,7 @@ class Entry:
 
 
 class Recorder:
-    """All its other methods are for use inside `writing`."""
+    """Writes the history. All its other methods must be called inside `writing`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -50,7 +50,7 @@ class Recorder:
         self._database.close()
 
     def main_jid(self, jid: str) -> str:
-        """The one with the number in it, if that is known."""
+        """Returns a person's phone-number JID if it is known, and otherwise the given one."""
         row = jid.endswith(jids.LID) and self._run("SELECT jid FROM lids WHERE lid = ?", [jid]).fetchone()
         return str(row["jid"]) if row else jid
 
@@ -58,7 +58,7 @@ class Recorder:
         return [row["jid"] for row in self._run("SELECT jid FROM chats WHERE jid LIKE ?", [f"%{jids.LID}"])]
 
     def add(self, entries: Iterable[Entry]) -> bool:
-        """Whether any was new."""
+        """Stores the entries, and returns whether any was new."""
         # FTS5 starts a new segment whenever a row id goes down.
         return any([self._add(entry) for entry in sorted(entries, key=lambda entry: entry.seconds)])  # noqa: C419
 
@@ -93,7 +93,7 @@ class Recorder:
             self._set(jid, "pushed_name", name[:_LONGEST_NAME])
 
     def save_names(self, names: Mapping[str, str]) -> None:
-        """The whole address book: a name that has left it must no longer reach anyone."""
+        """Replaces the whole address book: a name that has left it must no longer reach anyone."""
         # Where both of a person's addresses have a name, the number's comes last and stays.
         wanted = {
             self.main_jid(jid): names[jid][:_LONGEST_NAME] for jid in sorted(names, key=lambda jid: jids.PHONE in jid)

@@ -36,7 +36,7 @@ class ServerConnection:
         self.end()
 
     def end(self) -> NoReturn:
-        """Go's threads cannot be joined."""
+        """Exits the process outright, since Go's threads cannot be joined."""
         if self.recorder:
             self.recorder.lock.acquire(timeout=_WRITE_TIMEOUT)  # WhatsApp will not deliver those messages again
         os._exit(0)

@@ -135,7 +135,7 @@ class Supervisor:
         return self.pairing
 
     async def _unlink(self) -> bool:
-        """Whether the phone may still list this device."""
+        """Logs out and deletes the pairing. Returns whether the phone may still list this device."""
         is_listed = self.record.phone is not None
         if is_listed:
             with contextlib.suppress(DeskboxError):
@@ -188,7 +188,7 @@ class Supervisor:
             self._show("connecting")
 
     async def _run_worker(self) -> bool:
-        """Whether to try again would be no use."""
+        """Runs the worker once, and returns whether a retry would be useless."""
         process = self._process = Process()
         try:
             await process.start(self.folder, self._log, self._pair_with)
@@ -226,7 +226,7 @@ class Supervisor:
             self.changes.notify()
 
     def _time_allowed(self) -> float | None:
-        """neonize says nothing when the last code has run out."""
+        """Returns how long to wait for the next report. neonize reports nothing when the last code has expired."""
         if self._shown.expires_at:
             return max(0, self._shown.expires_at - time.time()) + _LATE_CODE_SECONDS
         return None if self._shown.state == "connected" else _CONNECT_SECONDS
@@ -236,7 +236,10 @@ class Supervisor:
         self.changes.notify()
 
     def _save(self, **changes: object) -> None:
-        """On the event loop, so that writes keep their order. It happens only as the owner pairs or switches."""
+        """Updates the state file.
+
+        It writes on the event loop to keep writes in order, and only when the owner pairs or switches.
+        """
         record = self.record.model_copy(update=changes)
         if record == self.record:
             return

@@ -32,10 +32,13 @@ _FOLDING = _Folding()
 
 
 def words(text: str) -> str:
-    """Without case, accents or punctuation. A change here needs a migration that indexes everything again."""
+    """Returns the words to index, without case, accents or punctuation.
+
+    A change here needs a migration that indexes everything again.
+    """
     return " ".join(unicodedata.normalize("NFKC", text).translate(_FOLDING).split())
 
 
 def phrases(query: str) -> list[str]:
-    """Quoted for FTS5. No quote survives `words`, so nothing in a query is syntax."""
+    """Returns a query's words, quoted for FTS5. No quote survives `words`, so nothing in a query is syntax."""
     return [f'"{phrase}"' for part in query.split() if (phrase := words(part))]

@@ -1,4 +1,4 @@
-"""WhatsApp Web. Its list shows no ids, so a chat's id is its name. Loading it again disturbs the login."""
+"""The site driver for WhatsApp Web. Its list shows no ids, so a chat's id is its name. Reloading disturbs the login."""
 
 import re
 from typing import ClassVar
@@ -28,7 +28,10 @@ class WhatsAppSite(ChatSite):
         raise await self.not_opened()
 
     async def open_number(self, number: str) -> Fields:
-        """It loads the page again, unless the chat last opened so is still open, as its messages' ids prove."""
+        """Opens a chat by number.
+
+        This reloads the page, unless the chat last opened that way is still open, as its messages' ids prove.
+        """
 
         async def opened() -> Fields | None:
             pane = await self.look("pane")
@@ -62,7 +65,7 @@ class WhatsAppSite(ChatSite):
         await self.page.keyboard.press("Enter")
 
     async def _only_row(self, name: str) -> Fields:
-        """A namesake may have come since the message was addressed."""
+        """Returns the only row of this name. Another may have appeared since the message was addressed."""
         rows, is_whole = await self.scan(lambda rows: False)
         found = [row for row in rows if row["id"] == name]
         if len(found) > 1 or not is_whole:
@@ -71,7 +74,9 @@ class WhatsAppSite(ChatSite):
         return found[0] if found else await self.row(name)
 
     async def _close_lookalike(self, name: str) -> None:
-        """An open chat that could pass for the next: an empty one, or a namesake that is not listed, as if archived."""
+        """Closes an open chat that could pass for the next: an empty one, or a namesake that is not listed, as if
+        archived.
+        """
 
         async def is_distinct() -> bool:
             pane = await self.look("pane")

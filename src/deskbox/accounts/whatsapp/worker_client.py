@@ -36,7 +36,10 @@ class Process:
             self._child = workers.start_worker(f"{__package__}.worker", *arguments, log=log, pass_fds=[theirs.fileno()])
 
     async def next_report(self) -> dict[str, Any] | None:
-        """Hands out the answers that come meanwhile. None once the worker has gone."""
+        """Returns the worker's next report, or None once it has exited.
+
+        Responses that arrive meanwhile go to their callers.
+        """
         with contextlib.suppress(EOFError, OSError):
             while (size := int.from_bytes(await self._reader.readexactly(_LENGTH))) <= _LARGEST_REPLY:
                 message: dict[str, Any] = json.loads(await self._reader.readexactly(size))
@@ -47,7 +50,10 @@ class Process:
         return None
 
     async def ask(self, op: str, args: dict[str, object], *, timeout: float, if_lost: str) -> Any:
-        """`if_lost` is the code for when the worker does not say what became of it."""
+        """Sends a request to the worker.
+
+        `if_lost` is the error code for when the worker does not report the outcome.
+        """
         if self._writer is None or self._writer.is_closing():
             raise DeskboxError("account_unavailable", "WhatsApp's worker has just ended. Try again in a moment.")
         number = next(self._numbers)

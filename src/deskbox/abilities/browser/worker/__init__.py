@@ -1,1 +1,1 @@
-"""The worker that drives one box's browser through Playwright. It is given no path of the machine."""
+"""The worker that drives one box's browser through Playwright. It is given no path on the host."""

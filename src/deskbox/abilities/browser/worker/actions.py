@@ -77,11 +77,13 @@ async def act(window: Window, args: Fields, blob: bytes) -> Fields:
 
 
 class _Step:
+    """One action in progress. Each action is the method `_<action>`."""
+
     def __init__(self, window: Window, tab: Tab, args: Fields, blob: bytes) -> None:
         self.facts: Fields = {}
         text = args["text"]
         self.keys = deque[str](text if args["action"] == "type" else text.split() if args["action"] == "press" else ())
-        """Those yet to be sent."""
+        """The keys that are yet to be sent."""
         self._window = window
         self._tab = tab
         self._page = tab.page
@@ -103,7 +105,7 @@ class _Step:
         return self._window.current is not self._tab
 
     async def run_in_time(self) -> None:
-        """Playwright gives keys, the mouse and scripts no deadline."""
+        """Runs the action within its timeout, which Playwright does not apply to keys, the mouse or scripts."""
         seconds = self._args["timeout"] + (_GRACE if self._args["action"] in _LOADING else 0.5)
         running = asyncio.ensure_future(self._run())
         try:
@@ -223,9 +225,9 @@ class _Step:
                 self._window.tell("That point is outside the viewport, so the click hit nothing. Scroll, or use a ref.")
 
     async def _catch_up(self) -> list[float] | None:
-        """Raw input does not wait for the navigation that it starts. A question to the page does, as it is put off.
+        """Waits for any navigation that raw input started, and returns the viewport's size.
 
-        The question is the viewport's size.
+        Raw input does not wait for the navigation, but a script does, because the page defers it.
         """
         self._is_settling = True
         with contextlib.suppress(Error, TimeoutError):

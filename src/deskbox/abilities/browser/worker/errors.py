@@ -1,4 +1,4 @@
-"""Putting Playwright's errors into words with a next step."""
+"""Turning Playwright's errors into messages that name the next step."""
 
 import re
 

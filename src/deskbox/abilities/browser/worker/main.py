@@ -1,4 +1,7 @@
-"""The worker's entry point. Its argument is the number of its socket to the server. It ends with either end."""
+"""The browser worker's entry point.
+
+Its argument is the descriptor of its socket to the server. It exits when the server or the browser disconnects.
+"""
 
 import asyncio
 import contextlib

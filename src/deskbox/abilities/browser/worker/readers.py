@@ -1,4 +1,4 @@
-"""Looking at a page, in amounts that a model can take."""
+"""Reading a page, in amounts that fit a model's context."""
 
 import asyncio
 import base64
@@ -55,7 +55,7 @@ async def text(window: Window, tab: Tab, args: Fields) -> tuple[Fields, bytes]:
 
 
 async def _clear_the_way(window: Window, frame: Frame, undo: contextlib.AsyncExitStack, timeout: float) -> None:
-    """A snapshot waits for every visible frame to run a script."""
+    """Hides a frame that cannot run a script, since a snapshot waits for every visible frame to run one."""
     with contextlib.suppress(Error, TimeoutError):  # it is gone, or inside a frame that is stuck
         if not frame.url:  # one that is lazy or slow can run none until it is touched
             await (await frame.frame_element()).evaluate("element => void element.contentWindow.document.title")
@@ -69,7 +69,10 @@ async def _clear_the_way(window: Window, frame: Frame, undo: contextlib.AsyncExi
 
 
 def _sooner(args: Fields) -> float:
-    """Milliseconds for an element. It runs out before the call does, so that the error names the element."""
+    """Returns the timeout for an element, in milliseconds.
+
+    It expires before the call's, so that the error names the element.
+    """
     return float(min(5000, args["timeout"] * 800))
 
 
@@ -117,7 +120,7 @@ async def screenshot(window: Window, tab: Tab, args: Fields) -> tuple[Fields, by
 
 
 async def _edges(tab: Tab, args: Fields) -> Fields:
-    """In the page's coordinates."""
+    """Returns the bounds of the element or of the whole page, in the page's coordinates."""
     edges: Any = None
     if args["ref"] or args["selector"]:
         element = await tab.locate(args["ref"], args["selector"])

@@ -16,7 +16,7 @@ _LONGEST_WAIT = 2
 
 
 class View:
-    """Frames are made only while someone asks for them, and no faster than they are taken."""
+    """A screencast. Frames are produced only while someone requests them, and no faster than they are consumed."""
 
     def __init__(self, window: Window) -> None:
         self._window = window
@@ -30,7 +30,7 @@ class View:
         self._last_asked = 0.0
 
     async def next(self, args: Fields) -> tuple[Fields, bytes]:
-        """Whatever is newer than the counts `frames` and `changes`, after waiting a little for there to be any."""
+        """Waits briefly for anything newer than the counts `frames` and `changes`, and returns it."""
         window, loop = self._window, asyncio.get_running_loop()
         self._last_asked = asked = loop.time()
         loop.call_later(

@@ -22,7 +22,7 @@ _Result = TypeVar("_Result")
 
 
 class DialogOpenedError(Exception):
-    """What was being done waits behind the dialog."""
+    """The page opened a dialog, which blocks the operation in progress."""
 
 
 class Tab:
@@ -57,7 +57,10 @@ class Tab:
         self.ready.add_done_callback(lambda attaching: attaching.cancelled() or attaching.exception())
 
     async def _attach(self) -> None:
-        """At once, as a session cannot join a page whose script never yields, and it takes one to stop that."""
+        """Opens the tab's CDP session at once.
+
+        A session cannot attach to a page whose script never yields, and stopping that script needs one.
+        """
         self.session = await self.page.context.new_cdp_session(self.page)
         self.session.on("Page.windowOpen", lambda _: setattr(self, "windows_opened", self.windows_opened + 1))
         self.session.on("Page.frameRequestedNavigation", lambda _: setattr(self, "is_leaving", True))
@@ -71,7 +74,7 @@ class Tab:
         return {"id": self.id, "url": clip(self.page.url, 2000), "title": clip(title, 300)}
 
     async def _title(self) -> str:
-        """The browser answers this itself, whatever the page is doing."""
+        """Returns the tab's title, which the browser reports whatever the page is doing."""
         with contextlib.suppress(Error, LookupError, TimeoutError):
             async with asyncio.timeout(_PULSE_TIMEOUT):
                 await asyncio.shield(self.ready)
@@ -84,7 +87,10 @@ class Tab:
 
     @property
     def awaits_a_site(self) -> bool:
-        """Until the site answers, the page runs no script for us, just as if one of its own never yielded."""
+        """Whether a navigation is waiting for its response.
+
+        Until then the page runs none of our scripts, just as if one of its own never yielded.
+        """
         return any(
             "status" not in entry and request.is_navigation_request() and request.frame is self.page.main_frame
             for request, entry in self._under_way.items()
@@ -112,7 +118,7 @@ class Tab:
         return task.result()
 
     async def stop_endless_script(self) -> bool:
-        """Returns whether there was one."""
+        """Terminates a script that never yields, and returns whether there was one."""
         with contextlib.suppress(Error, TimeoutError):
             async with asyncio.timeout(3 * _PULSE_TIMEOUT):
                 await asyncio.shield(self.ready)
@@ -124,7 +130,10 @@ class Tab:
         return False
 
     async def locate(self, ref: str | None, selector: str | None, *, at_once: bool = False) -> Locator:
-        """With `at_once` a selector means its first match now. Otherwise it must come to match exactly one."""
+        """Finds an element by ref or selector.
+
+        With `at_once` a selector means its first match now. Otherwise it must come to match exactly one.
+        """
         locator = self.page.locator(f"aria-ref={ref}" if ref else str(selector))
         if ref:
             with contextlib.suppress(Error):  # its frame is gone
@@ -136,7 +145,10 @@ class Tab:
         return locator.first if at_once else locator
 
     async def in_each_frame(self, ask: Callable[[Frame], Awaitable[_Result]]) -> list[_Result]:
-        """The page's own answer first. An inner frame that is gone or stuck gives none."""
+        """Runs `ask` in every frame and returns the results, the main frame's first.
+
+        A frame that is gone or stuck gives none.
+        """
         main = self.page.main_frame
         inner = [frame for frame in self.page.frames if frame is not main and frame.url][:_MOST_FRAMES]
         first = await ask(main)

@@ -1,4 +1,4 @@
-"""The browser as a whole: its tabs, its downloads, and what the caller has not yet been told."""
+"""The browser as a whole: its tabs, its downloads, and the events that the caller has not yet been told of."""
 
 import asyncio
 import contextlib
@@ -45,7 +45,10 @@ class Window:
         await self.claim_downloads()
 
     async def claim_downloads(self) -> None:
-        """Again after another CDP client, which will have sent them elsewhere."""
+        """Sends downloads to our folder.
+
+        This must be repeated after another CDP client, which will have redirected them.
+        """
         behaviour = {"behavior": "allowAndName", "downloadPath": self._download_folder, "eventsEnabled": True}
         await self._session.send("Browser.setDownloadBehavior", behaviour)
 
@@ -74,7 +77,10 @@ class Window:
         return tab
 
     async def select(self, tab: Tab) -> None:
-        """A tab that is not in front draws nothing, so whatever waits for it to would wait for ever."""
+        """Brings a tab to the front.
+
+        A background tab draws nothing, so anything that waits for it to draw would hang.
+        """
         if tab is not self.current:
             self._order = [*(other for other in self._order if other is not tab), tab]
             self.changes.notify()
@@ -105,7 +111,7 @@ class Window:
         return any(download["state"] in ("downloading", "arrived") for download in self.downloads.values())
 
     async def next_arrival(self) -> Fields:
-        """A download that the server has yet to give its name."""
+        """Waits for a finished download that the server has yet to rename, and returns it."""
 
         def arrived() -> Fields | None:
             return next((download for download in self.downloads.values() if download["state"] == "arrived"), None)
@@ -133,7 +139,7 @@ class Window:
         return tab
 
     def _target_made(self, event: dict[str, Any]) -> None:
-        """A tab is not told of the windows that its cross-site frames open."""
+        """Counts new pages, since a tab is not told of the windows that its cross-site frames open."""
         self.pages_begun += not event["targetInfo"].get("subtype")  # a prerendered page is no tab
 
     def _opened(self, page: Page) -> None:

@@ -7,7 +7,7 @@ from ....guest.shared.protocol import COUNT, ProtocolError, pack_message, unpack
 from ...text import ellipsize
 
 LARGEST_FILE = 50 << 20
-"""Of all the files of one upload, which is Playwright's limit, and of a screenshot or PDF."""
+"""The limit on all the files of one upload, which is Playwright's, and on a screenshot or PDF."""
 
 Fields = dict[str, Any]
 
@@ -31,10 +31,10 @@ async def receive(reader: asyncio.StreamReader) -> tuple[Fields, bytes]:
 
 
 def typing_time(args: Fields) -> float:
-    """What an action is allowed on top of its timeout."""
+    """Returns the seconds that an action gets for typing, on top of its timeout."""
     return len(args["text"]) * _SLOWEST_KEY if args.get("action") in ("type", "press") else 0
 
 
 def clip(text: str, most: int) -> str:
-    """A page's text can be any length, and hold halves of characters."""
+    """Shortens a page's text, which can be of any length, and replaces its lone surrogates."""
     return ellipsize(text, most).encode(errors="replace").decode()

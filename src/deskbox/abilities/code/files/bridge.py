@@ -21,7 +21,10 @@ _LARGEST_PIPE = 1 << 20
 
 
 class Bridge:
-    """A subclass has `become_kernel`, `attach`, `begin` and `hear`, and calls `finish` at the end of each cell."""
+    """The base of a language's bridge.
+
+    A subclass implements the methods that raise NotImplementedError, and calls `finish` at the end of each cell.
+    """
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -36,7 +39,7 @@ class Bridge:
         raise NotImplementedError
 
     def attach(self) -> int:
-        """Waits until the kernel is ready, and returns the descriptor on which it has news."""
+        """Waits until the kernel is ready, and returns the descriptor on which its events arrive."""
         raise NotImplementedError
 
     def begin(self, code: str, env: dict[str, str]) -> None:
@@ -87,7 +90,7 @@ class Bridge:
                 self._receive()
 
     def end_with_kernel(self) -> None:
-        """If it has ended. Ending the same way lets the guest tell the server how."""
+        """Exits if the kernel has exited, with the same status or signal, so that the guest can report it."""
         pid, status = os.waitpid(self._kernel, os.WNOHANG)
         if pid:
             self._pass_on_output()
@@ -170,5 +173,6 @@ class Bridge:
 
 
 def lack(what_to_do: str) -> NoReturn:
+    """Exits with EX_UNAVAILABLE after printing how to install what is missing."""
     print(what_to_do, flush=True)
     sys.exit(os.EX_UNAVAILABLE)

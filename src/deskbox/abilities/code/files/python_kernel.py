@@ -133,7 +133,7 @@ def _prepare_each_cell(kernel: Any) -> None:
 
 
 def _wake_on_signals() -> None:
-    """Or a cell that is awaiting would hear of its interrupt only when its wait was over."""
+    """Wakes the event loop on a signal. Otherwise an awaiting cell would notice an interrupt only after its wait."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -141,7 +141,9 @@ def _wake_on_signals() -> None:
 
 
 def _let_interrupts_in() -> None:
-    """ipykernel only cancels a cell that has an `await`, which does nothing to a loop in it."""
+    """Makes SIGINT raise KeyboardInterrupt in a running cell. ipykernel only cancels a cell that has an `await`, which
+    does nothing to a loop in it.
+    """
     cancel = signal.getsignal(signal.SIGINT)
 
     def on_interrupt(number: int, frame: Any) -> None:
@@ -167,7 +169,10 @@ def _variables(env: dict[str, str]) -> Iterator[None]:
 
 
 def _import_ipykernel(lent: list[str], lent_for: str, lenders_python: str) -> None:
-    """The box's own, or else the server's, or else one that pip fetches. Cells get the box's packages first."""
+    """Imports ipykernel: the box's own, or else the server's, or else one that pip fetches.
+
+    Cells get the box's packages first.
+    """
     spare = lent if lent_for == sysconfig.get_config_var("SOABI") else []
     has_own = importlib.util.find_spec("ipykernel") is not None
     if not (has_own or spare):
@@ -194,7 +199,10 @@ def _import_ipykernel(lent: list[str], lent_for: str, lenders_python: str) -> No
 
 
 def _install(target: str) -> str:
-    """Into a folder of its own, which changes none of the box's packages. Returns what went wrong."""
+    """Installs ipykernel into a folder of its own, which changes none of the box's packages.
+
+    Returns the error, if any.
+    """
     draft = f"{target}.{os.getpid()}"
     argv = [sys.executable, "-m", "pip", *_INSTALL, "--target", draft, "ipykernel"]
     pip = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)

@@ -10,7 +10,7 @@ def parts_of(folder: Path) -> list[Path]:
 
 
 def joined(folder: Path) -> Iterator[bytes]:
-    """The parts as one asciicast, line by line."""
+    """Yields the parts as one asciicast, line by line."""
     with contextlib.ExitStack() as closing:
         files = []
         for part in parts_of(folder):

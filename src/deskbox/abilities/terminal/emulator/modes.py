@@ -2,7 +2,7 @@
 
 APPLICATION_CURSOR, BRACKETED_PASTE, KEYPAD = 1, 2004, 66
 INPUT_MODES = (APPLICATION_CURSOR, KEYPAD, 1000, 1002, 1003, 1006, BRACKETED_PASTE)
-"""Those that change what a keyboard or a mouse sends."""
+"""The modes that change what a keyboard or a mouse sends."""
 
 
 def mode_sequence(mode: int, on: bool) -> str:

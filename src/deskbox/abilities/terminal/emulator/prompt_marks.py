@@ -5,7 +5,7 @@ import dataclasses
 
 @dataclasses.dataclass
 class Shell:
-    """Positions are offsets in the output."""
+    """A shell's state, as its prompt marks show it. Positions are offsets in the output."""
 
     has_marks: bool = False
     at_prompt: bool = False

@@ -32,7 +32,7 @@ class Recorder:
         self._last_time = 0.0
 
     def output(self, data: bytes, screen: Screen) -> None:
-        """Call it before the screen is fed, so that a new part starts from the screen as it was."""
+        """Records output. Call it before the screen is fed, so that a new part starts from the screen as it was."""
         self._make_room(screen)
         text = self._decoder.decode(data)
         for start in range(0, len(text), _LONGEST_EVENT):

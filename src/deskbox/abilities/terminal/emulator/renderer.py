@@ -34,7 +34,10 @@ class Painter:
         self._stale.update(row - self._top for row in rows)
 
     def frame(self, screen: Screen) -> str:
-        """Nothing if nothing has changed. A viewer that is smaller than the screen sees the rows around the cursor."""
+        """Returns the escape sequences that update the viewer, or nothing if nothing has changed.
+
+        A viewer that is smaller than the screen sees the rows around the cursor.
+        """
         (cols, rows), cursor, view = self.size, screen.vt.cursor, screen.vt.view()
         top = min(max(self._top, cursor.row - rows + 1), cursor.row, max(0, len(view) - rows))
         parts = self._scrolled_off(screen)

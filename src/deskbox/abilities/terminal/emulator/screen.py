@@ -49,7 +49,7 @@ class Screen:
         return not self.modes.isdisjoint(_ALTERNATE_SCREENS)
 
     def feed(self, data: bytes) -> list[tuple[int, str]]:
-        """Returns the replies that the program asked for, each with the offset where its question ended."""
+        """Draws output, and returns the responses to the program's queries, each with its query's end offset."""
         base, data = self.offset - len(self._held), self._held + data
         self.offset = base + len(data)
         answers, position = [], 0
@@ -73,7 +73,7 @@ class Screen:
         return [line.text.rstrip() for line in self.vt.view()]
 
     def history(self) -> list[str]:
-        """The scrollback and the screen, with wrapped lines joined."""
+        """Returns the scrollback and the screen, with wrapped lines joined."""
         joiner = avt.util.TextUnwrapper()
         joined = [*map(joiner.push, [*self.scrollback, *self.vt.view()]), joiner.flush()]
         return "\n".join(line.rstrip() for line in joined if line is not None).rstrip("\n").split("\n")
@@ -122,7 +122,7 @@ class Screen:
 
 
 def _abridged(data: bytes) -> bytes:
-    """A flood of plain lines without its middle, which would leave both the screen and the scrollback unseen."""
+    """Drops the middle of a flood of plain lines, which would pass through the screen and the scrollback unseen."""
     kept = SCROLLBACK_LINES + MOST_ROWS
     if len(data) < 4 * kept or data.count(b"\r\n") < kept + 2 * MOST_ROWS:
         return data

@@ -49,12 +49,12 @@ class Transcript:
         return bytes(self._data[max(0, start - self.start) : max(0, end - self.start)])
 
     def command_start(self, since: int) -> int | None:
-        """Where the output of the first command after `since` begins, behind the echo of its line."""
+        """Returns where the output of the first command after `since` begins, behind the echo of its line."""
         found = _COMMAND_BEGAN.search(self._data, max(0, since - self.start))
         return self.start + found.end() if found else None
 
     def without_command_lines(self, start: int) -> bytes:
-        """The output from `start` on, less what a shell echoed at its prompts."""
+        """Returns the output from `start` on, less what a shell echoed at its prompts."""
         at = max(0, start - self.start)
         last_mark = self._data.rfind(_MARK, 0, at)
         is_at_prompt = (
@@ -67,7 +67,7 @@ class Transcript:
 
 
 def redraws(data: bytes) -> bool:
-    """Whether the cursor goes back over earlier lines, which makes nonsense of the plain text."""
+    """Returns whether the cursor goes back over earlier lines, which makes nonsense of the plain text."""
     return _REDRAW.search(data) is not None
 
 
@@ -80,7 +80,7 @@ def plain(data: bytes) -> str:
 
 
 def _overwritten(line: str) -> str:
-    """What is left of a line that a progress bar or a line editor has gone back over."""
+    """Returns what is left of a line that a progress bar or a line editor has gone back over."""
     cells: list[str] = []
     column = 0
     for piece in re.split(f"([\r\b{_ERASED}])", line):
@@ -95,7 +95,7 @@ def _overwritten(line: str) -> str:
 
 
 def without_echo(text: str, typed: str) -> str:
-    """`text` less the first echo of each typed line, and less one that has only begun to arrive."""
+    """Returns `text` without the first echo of each typed line, or an echo that has only begun to arrive."""
     lines = text.split("\n")
     at = 0
     for line in filter(None, map(str.strip, typed.splitlines())):
@@ -109,6 +109,6 @@ def without_echo(text: str, typed: str) -> str:
 
 
 def whole(data: bytes) -> int:
-    """How much of `data` comes before an escape sequence or a character that has only begun."""
+    """Returns how much of `data` comes before an escape sequence or a character that has only begun."""
     unfinished = _UNFINISHED.search(data, max(0, len(data) - 256))
     return unfinished.start() if unfinished else len(data)

@@ -38,7 +38,10 @@ class Emulation:
         return {}
 
     def feed(self, start: int, size: list[int], new_from: int, blob: bytes) -> Fields:
-        """What comes before `new_from` is being drawn again after a restart, and has been recorded already."""
+        """Draws and records output.
+
+        What comes before `new_from` is being drawn again after a restart, and has been recorded already.
+        """
         screen, old = self._screen, max(0, new_from - start)
         screen.offset = start
         before = screen.vt.size
@@ -75,7 +78,7 @@ class Emulation:
         return {"text": "\n".join(self._screen.history()[-lines:])}
 
     def text(self, since: int, limit: int, command_only: bool, **_: Any) -> Fields:
-        """Plain text from `since` on, within `limit` characters: its head and tail if it is longer."""
+        """Returns plain text from `since` on, within `limit` characters: its head and tail if it is longer."""
         log, shell = self._transcript, self._screen.shell
         start, end = min(since, log.end), log.end
         if command_only and (began := log.command_start(start)) is not None:
@@ -96,7 +99,7 @@ class Emulation:
         }
 
     def page(self, since: int, limit: int, **_: Any) -> Fields:
-        """Plain text from `since` on, for up to `limit` bytes, ending with a whole line if it can."""
+        """Returns plain text from `since` on, for up to `limit` bytes, ending with a whole line if it can."""
         start = min(max(since, self._transcript.start), self._transcript.end)
         data = self._transcript.between(start, start + limit)
         if start + len(data) < self._transcript.end:
@@ -135,7 +138,7 @@ class Emulation:
         return {"match": found and found.group()[:1000]}
 
     def echoed(self, since: int, typed: str, **_: Any) -> Fields:
-        """Only as the very next thing printed: later output may hold the same word by chance."""
+        """Returns whether `typed` is the very next thing printed. Later output may hold the same word by chance."""
         first_line = transcript.plain(self._transcript.between(since, since + 4096)).partition("\n")[0]
         return {"echoed": "".join(first_line.split()).startswith("".join(typed.split()))}
 

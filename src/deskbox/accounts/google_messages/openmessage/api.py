@@ -60,7 +60,7 @@ class Api:
         content_type: str = "application/json",
         may_send: bool = False,
     ) -> Answer:
-        """If it `may_send`, losing the connection is `outcome_unknown`."""
+        """Sends a request. If it `may_send` a message, losing the connection is `outcome_unknown`."""
         url, token = self._settings.openmessage_url, self._settings.openmessage_token
         if not url:
             raise DeskboxError("account_unavailable", "No OpenMessage is set up. Set DESKBOX_OPENMESSAGE_URL.")

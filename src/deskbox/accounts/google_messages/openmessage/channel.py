@@ -35,7 +35,10 @@ class OpenMessage(Channel):
         return Status(state="ready")
 
     async def require_connected(self) -> None:
-        """Without the phone it still answers from its own store, which would pass for "nothing new"."""
+        """Raises unless the phone is connected.
+
+        Without it OpenMessage answers from its own store, which would pass for "nothing new".
+        """
         if not (await self.api.get("/api/status", Link)).connected:
             raise DeskboxError("signed_out", _DISCONNECTED)
 
@@ -72,7 +75,7 @@ class OpenMessage(Channel):
         raise DeskboxError("chat_not_found", f"There is no conversation {conversation_id[:80]!r}. List them.")
 
     async def address(self, outgoing: Outgoing) -> Draft:
-        """In a reply, `chat` is the id of the message that it quotes."""
+        """Resolves the recipient. In a reply, `chat` is the id of the message that it quotes."""
         quoted = outgoing.chat if outgoing.action == "reply" else None
         wanted = self.only_recipient(
             outgoing.model_copy(update={"action": "send", "chat": None}) if quoted else outgoing
@@ -110,7 +113,10 @@ class OpenMessage(Channel):
         raise DeskboxError("outcome_unknown", f"The phone answered {receipt.status[:80]!r}.")
 
     async def _conversation_for(self, recipient: Recipient) -> str:
-        """Ids are the phone's own row numbers, so after another pairing one may be somebody else's."""
+        """Returns the id of the recipient's conversation, after checking it.
+
+        Ids are the phone's row numbers, so after another pairing one may be somebody else's.
+        """
         is_new, chats = recipient.id == recipient.address, {chat.id: chat for chat in await self._all_chats()}
         if is_new:
             answer = await self.api.post("/api/new-conversation", {"phone_number": recipient.id}, may_send=False)
@@ -127,7 +133,10 @@ class OpenMessage(Channel):
 
     @staticmethod
     def _could_be(shown: str | None, number: str) -> bool:
-        """The phone may show a number in its national form, or not at all."""
+        """Returns whether `shown` may be this number.
+
+        The phone may show a number in its national form, or not at all.
+        """
         if shown is None or shown.startswith("+"):
             return shown in (None, number)
         digits = "".join(filter(str.isdecimal, shown)).lstrip("0")
@@ -152,7 +161,10 @@ def _identity(recipient: Recipient) -> object:
 
 
 def _segment(value: str) -> str:
-    """OpenMessage routes on the decoded path, so quoting a slash would not keep it inside its segment."""
+    """Returns an id as a path segment.
+
+    OpenMessage routes on the decoded path, so a slash is refused rather than quoted.
+    """
     if "/" in value or not value.strip("."):
         raise DeskboxError("invalid_request", f"{value[:80]!r} is not one of OpenMessage's ids. Check it.")
     return quote(value, safe="")

@@ -1,4 +1,4 @@
-"""What OpenMessage's REST API answers, and the same in our shapes."""
+"""The responses of OpenMessage's REST API, and their conversion to our models."""
 
 import datetime
 from typing import Annotated
@@ -35,7 +35,10 @@ class Record(Shape):
 
     @property
     def is_googles(self) -> bool:
-        """Later releases also carry WhatsApp and Signal, which this account's grant and rules do not cover."""
+        """Whether the record is an SMS or RCS one.
+
+        Later releases also carry WhatsApp and Signal, which this account's grant and rules do not cover.
+        """
         return self.source_platform in ("", "sms", "rcs")
 
 
@@ -54,7 +57,10 @@ class ConversationRecord(Record):
     unread: int = Field(0, alias="UnreadCount")
 
     def as_chat(self, region: str | None) -> CountedChat:
-        """A group's address is its members' numbers, so that whoever approves a send sees them all."""
+        """Returns the conversation as a chat.
+
+        A group's address is its members' numbers, so that whoever approves a send sees them all.
+        """
         others = (each.number for each in self.participants if each.number and not each.is_me)
         numbers = sorted({shown_number(number, region) or number for number in others})
         return CountedChat(

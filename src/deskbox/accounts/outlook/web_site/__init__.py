@@ -1,4 +1,4 @@
-"""Outlook on the web."""
+"""The site driver for Outlook on the web."""
 
 from playwright.async_api import Locator
 
@@ -8,14 +8,14 @@ from .move import Moving
 
 class OutlookSite(Composing, Moving):
     async def expect(self, marker: str, within: Locator | None = None, seconds: str = "step") -> Locator:
-        """Whatever the survey passes on its way is noted."""
+        """Waits for a marker, and records it if a survey is running."""
         found = await super().expect(marker, within, seconds)
         if self.call["verb"] == "survey":
             await self.note(marker, within=within)
         return found
 
     async def survey(self) -> None:
-        """It opens only a mail that has been read, and discards its drafts unwritten."""
+        """Checks the markers. It opens only a mail that has been read, and discards its drafts unwritten."""
         await self.clear_pane()
         await self.note("search", "folder", "inbox", "sent_items")
         await self.show(INBOX | {"unread": True})

@@ -20,7 +20,10 @@ _PREVIEW_COMPARED = 20
 
 class Composing(Reading):
     async def do_address(self, view: Fields, which: str, action: str) -> Fields:
-        """What Outlook itself puts in a reply or a forward. Reply-To and lists make it differ from the headers."""
+        """Returns what Outlook itself puts in a reply or a forward.
+
+        Reply-To and lists make it differ from the headers.
+        """
         opened = await self.open(view, which)
         async with self.draft(action):
             envelope = await self.steady(self._envelope)
@@ -75,7 +78,9 @@ class Composing(Reading):
         return not await self.shows("editor")
 
     async def _write(self, draft: Fields) -> str:
-        """Returns what the editor should then hold: a reply or a forward keeps what Outlook quotes."""
+        """Fills in the draft, and returns what the editor should then hold: a reply or a forward keeps what Outlook
+        quotes.
+        """
         if not draft["action"].startswith("reply"):
             if draft["cc"] and not await self.shows("cc"):
                 await self.click("show_cc")
@@ -118,7 +123,7 @@ class Composing(Reading):
         return {"subject": subject} | {field: await self._people(field) for field in ("to", "cc", "bcc")}
 
     async def _people(self, field: str) -> list[Fields]:
-        """Anything there that is not plainly an address has none."""
+        """Returns the people in To, Cc or Bcc. An entry that is not plainly an address gets an empty one."""
         found = await self.find(field).evaluate_all(_RECIPIENTS, self.markers["recipient"])
         people = [
             next(filter(None, map(parsing.person, labels)), {"name": parsing.tidy(labels[-1]), "address": ""})
@@ -164,7 +169,10 @@ class Composing(Reading):
             raise _not_sent(f"Outlook said {said!r}. Mend that, or try again later")
 
     async def _see_it_sent(self, draft: Fields, sent_before: list[Fields]) -> str:
-        """A draft also closes when the mail is only queued. A reply has a row like it in the list that is left."""
+        """Waits for the mail to appear in Sent Items, and returns its id.
+
+        A draft also closes when the mail is only queued, and a reply has a similar row in the previous list.
+        """
         left = await self.drawn()
         known = {_mark(row) for row in (*sent_before, *left)}
         never_sent = {row["id"] for row in left} - {row["id"] for row in sent_before} - {draft["chat"]}
@@ -188,12 +196,15 @@ class Composing(Reading):
 
 
 def _mark(row: Fields) -> tuple[str, ...]:
-    """A reply joins its conversation's row, where the count, the preview or the full time then differs."""
+    """Returns a row's fingerprint.
+
+    A reply joins its conversation's row, where the count, the preview or the full time then differs.
+    """
     return row["id"], *(field["title"] or field["text"] for field in row["fields"])
 
 
 def _as_sent(text: str) -> str:
-    """HTML keeps a run of spaces as no-break ones."""
+    """Normalizes text for comparison. HTML keeps a run of spaces as no-break ones."""
     return text.replace("\xa0", " ").rstrip("\n")
 
 

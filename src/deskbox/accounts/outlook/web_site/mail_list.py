@@ -21,7 +21,10 @@ _FAR = 1_000_000
 
 
 class Listing(Site):
-    """A view is a `query`, or else the inbox, which `unread` filters. Each call names its own, so none is left over."""
+    """Drives the list of mail.
+
+    A view is a `query`, or else the inbox, which `unread` filters. Each call names its own, so none is left over.
+    """
 
     _was_busy = False
 
@@ -68,7 +71,7 @@ class Listing(Site):
                 raise await self.missing("selected")
 
     async def rows(self) -> AsyncIterator[Fields]:
-        """From the top, each while it is drawn. Mail that arrives meanwhile shifts the rest, so they go by id."""
+        """Yields the rows from the top, each while it is drawn. New mail shifts the rest, so they are tracked by id."""
         drawn = await self.top()
         seen: set[str] = set()
         while drawn:
@@ -88,7 +91,10 @@ class Listing(Site):
         rows: list[Fields] = []
 
         async def is_whole() -> bool:
-            """The list can be drawn anew between finding its rows and reading them."""
+            """Reads the rows, and returns whether none is stale.
+
+            The list can be drawn anew between finding its rows and reading them.
+            """
             rows[:] = await self.find("row").filter(visible=True).evaluate_all(_ROWS, self.markers)
             return not any(row["is_stale"] for row in rows)
 
@@ -122,7 +128,7 @@ class Listing(Site):
         await (await self.expect(marker)).click(timeout=self.step)
 
     async def steady(self, look: Callable[[], Awaitable[_Seen]]) -> _Seen:
-        """What `look` gives once that has stopped changing. The page does not say when it has finished."""
+        """Returns what `look` gives once that has stopped changing. The page does not say when it has finished."""
         seen = [await look()]
 
         async def has_stayed() -> bool:
@@ -154,7 +160,10 @@ class Listing(Site):
         return [row["id"] for row in await self._loaded()]
 
     async def _scroll(self, drawn: list[Fields], pixels: float) -> list[Fields]:
-        """The rows drawn then, or none at the list's end. Only a real wheel moves it."""
+        """Scrolls, and returns the rows drawn then, or none at the list's end.
+
+        Only a real wheel event moves the list.
+        """
         in_view = [row for row in drawn if row["is_in_view"]]
         if not in_view:
             raise DeskboxError("account_unavailable", "Something covers Outlook's list of mail. Look at its tab.")
@@ -171,7 +180,10 @@ class Listing(Site):
 
     @contextlib.asynccontextmanager
     async def _new_rows(self) -> AsyncIterator[None]:
-        """The old rows stay for a while after the block. The new ones may also be the same."""
+        """Waits after the block for the list to reload.
+
+        The old rows stay for a while, and the new ones may be the same.
+        """
         before, self._was_busy = await self._ids(), False
 
         async def have_come() -> bool:

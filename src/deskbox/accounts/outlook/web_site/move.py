@@ -13,7 +13,7 @@ _SPARE_KEYS = 4
 
 class Moving(Reading):
     async def do_move(self, view: Fields, which: str | int, folder: str) -> Fields:
-        """With no such folder it moves nothing, and gives those that there are."""
+        """Moves a conversation. If there is no such folder, it moves nothing and returns the available ones."""
         opened = await self.open(view, which)
         conversation, found = opened["row"]["id"], {"index": opened["index"], "row": opened["row"]}
         available = await self.open_move_dialog()
@@ -50,7 +50,7 @@ class Moving(Reading):
         return [folder["name"] for folder in await self.folders("inbox")]
 
     async def _choose(self, place: int, name: str) -> None:
-        """How many presses it takes differs between accounts, so it watches the focus."""
+        """Selects a folder by keyboard. The number of presses differs between accounts, so this watches the focus."""
         item, confirm = self.find("move_folder").nth(place), await self.expect("move_confirm")
         await self.page.keyboard.press("Tab")
         await self._press_until(item, "ArrowDown", place + _SPARE_KEYS)

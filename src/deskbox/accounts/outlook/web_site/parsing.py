@@ -1,4 +1,4 @@
-"""Making sense of the text on Outlook's page."""
+"""Parsing the text on Outlook's page."""
 
 import contextlib
 import re
@@ -22,7 +22,7 @@ def tidy(text: str) -> str:
 
 
 def person(text: str) -> Fields | None:
-    """The address comes last: a name can look like one."""
+    """Parses a name and an address. The address is the last part, since a name can look like one."""
     if found := _PERSON.fullmatch(tidy(text)):
         return {"name": (found["name"] or "").strip(), "address": found["address"] or found["bare"]}
     return None
@@ -49,12 +49,15 @@ def row(drawn: Fields) -> Fields:
 
 
 def folder_name(text: str) -> str:
-    """Its icon comes before it, and its count and state after, so a folder may be called 2026 or Unread."""
+    """Returns a folder's name from its row's text.
+
+    Its icon comes before it, and its count and state after, so a folder may be called 2026 or Unread.
+    """
     return next(filter(None, map(tidy, text.splitlines())), "")
 
 
 def conversation(parts: list[tuple[str, str]]) -> Fields:
-    """`parts` are the pane's headings, by their tags, and its bodies, in the page's order."""
+    """Parses the reading pane. `parts` are the pane's headings, by their tags, and its bodies, in the page's order."""
     subject, messages = None, []
     message: dict[str, str] = {}
     for kind, text in parts:
@@ -73,7 +76,7 @@ def conversation(parts: list[tuple[str, str]]) -> Fields:
 
 
 def _oldest_first(messages: list[dict[str, str]]) -> list[dict[str, str]]:
-    """Outlook puts the newest on top, unless it is set otherwise."""
+    """Sorts messages by date. Outlook puts the newest on top, unless it is set otherwise."""
     messages = messages[::-1]
     with contextlib.suppress(KeyError, ValueError):
         return sorted(messages, key=lambda each: datetime.strptime(each["date"], "%a %m/%d/%Y %I:%M %p"))
@@ -81,6 +84,6 @@ def _oldest_first(messages: list[dict[str, str]]) -> list[dict[str, str]]:
 
 
 def is_same_subject(one: str, other: str) -> bool:
-    """One may have RE: before it, or be cut short."""
+    """Returns whether two subjects match. One may have RE: before it, or be cut short."""
     one, other = (tidy(each).rstrip("….").casefold() for each in (one, other))
     return one in other or other in one

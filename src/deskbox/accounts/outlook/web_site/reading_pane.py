@@ -16,7 +16,7 @@ _WITH_ID = "(rows, [marker, id]) => rows.findIndex((row) => row.getAttribute(mar
 
 
 class Reading(Listing):
-    """`which` is a conversation's id, or its index in the view."""
+    """Drives the reading pane. In its methods, `which` is a conversation's id, or its index in the view."""
 
     _is_pane_due: ClassVar[bool] = False
     """An earlier click was not seen to take effect, so the pane may yet change by itself."""
@@ -30,7 +30,10 @@ class Reading(Listing):
         return await self.open(view, which)
 
     async def clear_pane(self) -> None:
-        """A draft that is open may be a person's. Leaving the page keeps it in Drafts."""
+        """Reloads the page if the pane is in use.
+
+        An open draft may be a person's, and leaving the page keeps it in Drafts.
+        """
         if Reading._is_pane_due or await self.shows("editor") or await self.shows("send_error"):
             await self.reload()
             Reading._is_pane_due = False
@@ -64,7 +67,10 @@ class Reading(Listing):
         raise DeskboxError("chat_not_found", f"No email {wanted} among the {index} listed. List or search again.")
 
     async def _select(self, row: Fields) -> Fields | None:
-        """The last mail stays in the pane for a while, and may well have the same sender and subject."""
+        """Selects a row and returns the pane once it shows that mail.
+
+        The previous mail stays for a while, and may have the same sender and subject.
+        """
         before = None if row["selected"] else await self._pane()
         old_bodies = await self.find("body").element_handles() if before else []
 
@@ -87,7 +93,7 @@ class Reading(Listing):
         return pane if pane["messages"] and await self.is_selected(row["id"]) else None
 
     async def _click_row(self, conversation: str) -> None:
-        """The list may be drawn anew between finding the row and clicking it."""
+        """Clicks a conversation's row. The list may be drawn anew between finding the row and clicking it."""
         rows, marker = self.find("row"), self.markers["row_id"]
         for _ in range(3):
             if (place := await rows.evaluate_all(_WITH_ID, [marker, conversation])) < 0:
