@@ -2,25 +2,23 @@
 
 import asyncio
 import contextlib
-import itertools
-import socket
-import subprocess
 import tempfile
 from pathlib import Path
 
 from ...base.errors import DeskboxError
 from ...base.home import Home
+from ...base.rpc import Fields
+from ...base.workers import RemoteError, RpcClient, WorkerLostError
 from ...box.box import Box
 from ...egress.streams import relay
-from ...guest.shared.protocol import ProtocolError
 from ...transport import Stream
 from .. import tunnels
 from ..services import Running
+from ..text import clip
 from . import worker_sandbox
-from .worker import wire
-from .worker.wire import Fields
+from .worker.limits import MAX_MESSAGE_SIZE
 
-# The worker has been in a page's hands, so it picks only among these.
+# A page may have compromised the worker, so only these error codes are accepted from it.
 _CODES = (
     "browser_failed",
     "dialog_open",
@@ -52,8 +50,8 @@ class Driver:
         self.running = running
         self.is_closed = False
         self._box = box
-        self._numbers = itertools.count()
-        self._asked: dict[int, asyncio.Future[tuple[Fields, bytes]]] = {}
+        # A cancelled action must not go on clicking and typing.
+        self._rpc = RpcClient(max_request=MAX_MESSAGE_SIZE, max_reply=MAX_MESSAGE_SIZE, sends_cancel=True)
         self._closing = contextlib.ExitStack()
 
     async def open(self, **options: object) -> None:
@@ -63,25 +61,12 @@ class Driver:
 
     async def _open(self, folder: Path, options: Fields) -> None:
         settings, is_isolated = self._box.settings, (await self._box.running()).user is not None
-        argv, env = await asyncio.to_thread(worker_sandbox.worker_command, settings, folder, is_needed=is_isolated)
+        command = await asyncio.to_thread(worker_sandbox.worker_command, settings, folder, is_needed=is_isolated)
         self._closing.callback((await asyncio.start_unix_server(self._join, folder / "cdp")).close)
-        ours, theirs = socket.socketpair()
-        with theirs, (Home(settings.home).logs / "workers.log").open("ab") as log:
-            process = subprocess.Popen(  # noqa: ASYNC220 - asyncio would kill it along with its transport
-                [*argv, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd="/",
-                env=env,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+        process = await self._rpc.start(command, Home(settings.home).logs / "workers.log")
         self._closing.callback(process.wait)
         self._closing.callback(process.kill)
-        reader, self._writer = await asyncio.open_unix_connection(sock=ours, limit=1 << 20)
-        self._closing.callback(self._writer.close)
-        self._box.tasks.spawn(self._listen(reader))
+        self._box.tasks.spawn(self._listen())
         url = f"ws+unix://{folder}/cdp:{self.running.facts['path']}"
         await self.ask("connect", {"url": url, "timeout": 30, **options}, timeout=90)
 
@@ -90,44 +75,27 @@ class Driver:
 
         A worker that exceeds `timeout` is killed, since it would answer no other request either.
         """
-        if self.is_closed:
-            raise BrowserGoneError
-        number = next(self._numbers)
-        self._asked[number] = asyncio.get_running_loop().create_future()
         try:
-            wire.send(self._writer, {**args, "id": number, "op": op}, blob)
-            async with asyncio.timeout(timeout):
-                return await self._asked[number]
+            return await self._rpc.call(op, args, blob, timeout=timeout)
+        except RemoteError as error:
+            raise DeskboxError(error.code if error.code in _CODES else _CODES[0], clip(error.detail, 2000)) from None
+        except WorkerLostError:
+            self.close()
+            raise BrowserGoneError from None
         except TimeoutError:
             if self._box.state == "paused":
                 raise self._box.unusable() from None
             self.close()
             raise BrowserGoneError("stopped answering") from None
-        finally:
-            if self._asked.pop(number).cancelled():  # or it would go on clicking and typing for nobody
-                wire.send(self._writer, {"id": number, "op": "cancel"})
 
     def close(self) -> None:
         self.is_closed = True
+        self._rpc.close()
         self._closing.close()
-        for answer in self._asked.values():
-            if not answer.done():
-                answer.set_exception(BrowserGoneError())
 
-    async def _listen(self, reader: asyncio.StreamReader) -> None:
-        try:
-            with contextlib.suppress(EOFError, OSError, ProtocolError, LookupError, TypeError):
-                while True:
-                    fields, blob = await wire.receive(reader)
-                    if (answer := self._asked.get(fields["id"])) is None or answer.done():
-                        continue
-                    if "result" in fields:
-                        answer.set_result((fields["result"], blob))
-                    else:
-                        code = fields["code"] if fields["code"] in _CODES else _CODES[0]
-                        answer.set_exception(DeskboxError(code, wire.clip(str(fields["detail"]), 2000)))
-        finally:
-            self.close()
+    async def _listen(self) -> None:
+        with contextlib.closing(self):
+            await self._rpc.next_event()  # this worker sends no events
 
     async def _join(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, DeskboxError, asyncio.CancelledError):

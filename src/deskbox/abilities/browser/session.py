@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 from ...auth import calls
 from ...auth.principal import TOKENLESS, Principal
 from ...base.errors import DeskboxError
+from ...base.rpc import Fields
 from ...box.audit import Deed, stream_of_input
 from ...box.box import Box
 from ...box.requests import Reply
@@ -35,7 +36,7 @@ from .models import (
     Tabs,
     Touch,
 )
-from .worker.wire import LARGEST_FILE, Fields, typing_time
+from .worker.limits import MAX_FILE_SIZE, typing_time
 
 _Model = TypeVar("_Model", bound=Reply)
 _Result = TypeVar("_Result")
@@ -243,12 +244,12 @@ async def _gathered(scope: Scope, paths: list[str]) -> tuple[list[tuple[str, int
     listing, content = [], bytearray()
     for path in paths:
         before = len(content)
-        async with contextlib.aclosing(filesystem.read(scope, path, length=LARGEST_FILE + 1)) as pieces:
+        async with contextlib.aclosing(filesystem.read(scope, path, length=MAX_FILE_SIZE + 1)) as pieces:
             async for piece in pieces:
                 content += piece
-        if len(content) >= LARGEST_FILE:
+        if len(content) >= MAX_FILE_SIZE:
             raise DeskboxError(
-                "too_large", f"An upload is under {LARGEST_FILE >> 20} MiB. Use CDP's DOM.setFileInputFiles for more."
+                "too_large", f"An upload is under {MAX_FILE_SIZE >> 20} MiB. Use CDP's DOM.setFileInputFiles for more."
             )
         listing.append((posixpath.basename(path), len(content) - before))
     return listing, bytes(content)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
+from ...base.workers import Command
 from ...runtimes import mount_protection
 
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache")
@@ -26,12 +27,12 @@ def require_playwright() -> Path:
     return Path(found.origin).parents[1]
 
 
-def worker_command(settings: Settings, sockets: Path, *, is_needed: bool) -> tuple[list[str], dict[str, str]]:
+def worker_command(settings: Settings, sockets: Path, *, is_needed: bool) -> Command:
     packages = [require_playwright(), Path(__file__).parents[3]]
     command = [sys.executable, "-P", "-m", "deskbox.abilities.browser.worker.main"]
     env = _ENV | {"PYTHONPATH": os.pathsep.join(map(str, packages))}
     if sys.platform != "linux" or not is_needed or not settings.confine_browser_driver:
-        return command, env
+        return Command(command, env)
     code = dict.fromkeys([*map(Path, (*_SYSTEM, sys.base_prefix, sys.prefix)), packages[0], packages[1] / "deskbox"])
     sandbox = [
         *(shutil.which("bwrap") or "bwrap", "--unshare-user", "--unshare-net", "--unshare-pid", "--unshare-ipc"),
@@ -53,7 +54,7 @@ def worker_command(settings: Settings, sockets: Path, *, is_needed: bool) -> tup
         *("--ro-bind", str(sockets), str(sockets), "--remount-ro", "/", "--chdir", "/"),
     ]
     _require_sandbox(sandbox[0])
-    return [*sandbox, *command], env
+    return Command([*sandbox, *command], env)
 
 
 def _covered(path: Path) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from pydantic import Field
 from ...base.errors import DeskboxError
 from ...base.events import Changes
 from ...base.home import Home
+from ...base.workers import WorkerLostError
 from ...box.box import Box
 from ...box.requests import TIMEOUT, Reply, checked, request
 from ...guest.shared.protocol import Refusal
@@ -17,7 +18,7 @@ from ...transport import Channel, Fields
 from . import recordings
 from .emulator import transcript
 from .emulator.prompt_marks import Shell
-from .emulator_client import Emulator, EmulatorLostError
+from .emulator_client import Emulator
 
 _Offset = Annotated[int, Field(ge=0, lt=1 << 62)]
 _ExitCode = Annotated[int, Field(ge=-255, le=255)]
@@ -123,7 +124,7 @@ class Terminal:
         for _ in range(3):
             await self.caught_up()
             if self._emulator:
-                with contextlib.suppress(EmulatorLostError):
+                with contextlib.suppress(WorkerLostError):
                     return await self._emulator.ask(op, **args)
         raise DeskboxError(
             "timeout", f"The screen of terminal {self.name!r} cannot be drawn. Send Ctrl+C, or close it."
@@ -179,7 +180,7 @@ class Terminal:
             try:
                 await self._emulate(replay=failures < 2)
                 return
-            except EmulatorLostError:
+            except WorkerLostError:
                 failures = failures + 1 if asyncio.get_running_loop().time() - began < TIMEOUT * 2 else 1
                 log.warning("The emulator of terminal %r in box %r ended; starting another.", self.name, self.box.name)
                 await asyncio.sleep(min(1, 0.05 * failures))
@@ -216,7 +217,7 @@ class Terminal:
                 output, data = await reading
             except asyncio.CancelledError:
                 if emulator.closed and not _is_cancelled():
-                    raise EmulatorLostError from None
+                    raise WorkerLostError from None
                 raise
             if size is None:
                 recording = await asyncio.to_thread(recordings.begin, self.box, self.id, self.name, self.started_at)

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from playwright.async_api import Page
 
-from ...abilities.browser.worker.wire import Fields
 from ...base.errors import DeskboxError
+from ...base.rpc import Fields
 from ..web.chat_list import last_part
 from ..web.chat_site import ChatSite
 

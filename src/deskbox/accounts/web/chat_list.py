@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ...abilities.browser.worker.wire import Fields, clip
+from ...abilities.text import clip
 from ...base.errors import DeskboxError
+from ...base.rpc import Fields
 from .site import Site
 
 LOOK = Path(__file__).with_name("chats.js").read_text()

@@ -6,8 +6,9 @@ import unicodedata
 
 from playwright.async_api import Error
 
-from ...abilities.browser.worker.wire import Fields, clip
+from ...abilities.text import clip
 from ...base.errors import DeskboxError
+from ...base.rpc import Fields
 from .chat_list import LOOK, ChatList
 
 _FORMATTING = re.compile(r"^(?:\d+\.|[->]) |[\s*_~`\ufe0f]", re.MULTILINE)

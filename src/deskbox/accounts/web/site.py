@@ -11,8 +11,9 @@ from playwright.async_api import TimeoutError as PageTimeoutError
 
 from ...abilities.browser.worker.tab import DialogOpenedError, Tab
 from ...abilities.browser.worker.window import Window
-from ...abilities.browser.worker.wire import Fields, clip
+from ...abilities.text import clip
 from ...base.errors import DeskboxError
+from ...base.rpc import Fields
 
 _Result = TypeVar("_Result")
 

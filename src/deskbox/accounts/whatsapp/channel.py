@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import time
+from collections.abc import Awaitable
 
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
@@ -65,16 +66,15 @@ class WhatsApp(Channel):
         if number and self.phone not in (None, number) and not again:
             message = f"{self.phone} is linked already. To link another phone, pair with `again` (--again)."
             raise DeskboxError("already_exists", message)
-        # Here and below, a client that hangs up must not leave it half done.
-        return await asyncio.shield(self._spawn(self._supervisor.up(number, again=again), quiet=True))
+        return await self._shielded(self._supervisor.up(number, again=again))
 
     async def down(self, principal: Principal) -> Pairing:
         principal.require_owner("disconnect WhatsApp")
-        return await asyncio.shield(self._spawn(self._supervisor.down(), quiet=True))
+        return await self._shielded(self._supervisor.down())
 
     async def log_out(self, principal: Principal) -> Pairing:
         principal.require_owner("unlink WhatsApp")
-        return await asyncio.shield(self._spawn(self._supervisor.log_out(), quiet=True))
+        return await self._shielded(self._supervisor.log_out())
 
     async def status(self) -> Status:
         if self.state == "connected":
@@ -146,6 +146,11 @@ class WhatsApp(Channel):
             "send", timeout=_SEND_SECONDS, if_lost="outcome_unknown", jid=now.id, text=draft.text, image=draft.image
         )
         return str(await sending)
+
+    async def _shielded(self, change: Awaitable[Pairing]) -> Pairing:
+        """Finishes a change of pairing even if the client disconnects."""
+        pairing: Pairing = await asyncio.shield(self._spawn(change, quiet=True))
+        return pairing
 
     async def _prepare_to_read(self) -> None:
         if not self.phone:

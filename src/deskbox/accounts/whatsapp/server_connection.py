@@ -7,9 +7,9 @@ import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from ...base import workers
+from ...base import rpc
 from ...base.errors import DeskboxError
 from .recorder import Recorder
 
@@ -43,21 +43,20 @@ class ServerConnection:
 
     def serve(self) -> NoReturn:
         threads = ThreadPoolExecutor(8)
-        with contextlib.suppress(EOFError, OSError):
-            while True:
-                threads.submit(self._answer, workers.receive_message(self._channel)[0])
+        for request, _ in rpc.requests(self._channel):
+            threads.submit(self._answer, request)
         self.end()
 
-    def _answer(self, request: dict[str, Any]) -> None:
+    def _answer(self, request: rpc.Fields) -> None:
         try:
-            reply = {"result": self.handlers[request["op"]](**request["args"])}
+            reply = rpc.result_reply(request, self.handlers[request["op"]](**request["args"]))
         except DeskboxError as error:
-            reply = {"code": error.code, "detail": error.message}
+            reply = rpc.error_reply(request, error.code, error.message)
         except Exception as error:
             log.exception("%s failed.", request["op"])
-            reply = {"detail": f"WhatsApp's client failed: {str(error)[:300]}."}
-        self._send({"id": request["id"], **reply})
+            reply = rpc.error_reply(request, None, f"WhatsApp's client failed: {str(error)[:300]}.")
+        self._send(reply)
 
     def _send(self, message: dict[str, object]) -> None:
         with self._sending, contextlib.suppress(OSError):
-            workers.send_message(self._channel, message)
+            self._channel.sendall(rpc.encode(message))

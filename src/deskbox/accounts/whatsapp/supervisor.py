@@ -207,7 +207,7 @@ class Supervisor:
         """Returns the report that this run ends with."""
         while True:
             try:
-                report = await asyncio.wait_for(process.next_report(), self._time_allowed())
+                report = await asyncio.wait_for(process.rpc.next_event(), self._time_allowed())
             except TimeoutError:
                 if self._shown.state == "pairing":
                     return {"state": "connecting", "detail": "Getting a new code."}

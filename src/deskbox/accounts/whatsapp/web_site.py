@@ -5,8 +5,9 @@ from typing import ClassVar
 from urllib.parse import urljoin, urlsplit
 
 from ...abilities.browser.worker.tab import Tab
-from ...abilities.browser.worker.wire import Fields, clip
+from ...abilities.text import clip
 from ...base.errors import DeskboxError
+from ...base.rpc import Fields
 from ..web.chat_list import TRIES
 from ..web.chat_site import ChatSite
 

@@ -1,18 +1,18 @@
-"""The WhatsApp worker's process. It answers the server, tells it of each change of state, and ends when it does.
+"""The WhatsApp worker's process. It answers the server, reports each change of state, and exits with the server.
 
-Its arguments are the number of its socket, its folder, and a phone number to pair by code, or nothing.
+Its arguments are its folder, a phone number to pair by code (or an empty string), and its socket's descriptor.
 """
 
 import fcntl
 import logging
 import os
-import socket
 import sqlite3
 import sys
 import threading
 from pathlib import Path
 from typing import NoReturn
 
+from ...base import rpc
 from ...base.errors import DeskboxError
 from . import database
 from .recorder import Recorder
@@ -47,13 +47,13 @@ def _run(server: ServerConnection, folder: Path, phone: str) -> NoReturn:
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.INFO)
     logging.getLogger("neonize.utils.ffmpeg").setLevel(logging.ERROR)  # nothing here needs it
-    server, folder = ServerConnection(socket.socket(fileno=int(sys.argv[1]))), Path(sys.argv[2])
+    server, folder = ServerConnection(rpc.server_socket()), Path(sys.argv[1])
     threading.Thread(target=server.serve, daemon=True).start()
     os.umask(0o077)
     os.chdir(folder)  # neonize puts the pairing's path into a URL unescaped, so it is given a bare name
     with open("worker.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # a killed server's worker may still be writing
-        _run(server, folder, sys.argv[3])
+        _run(server, folder, sys.argv[2])
 
 
 if __name__ == "__main__":

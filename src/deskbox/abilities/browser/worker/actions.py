@@ -11,11 +11,13 @@ from playwright.async_api import Error, FilePayload, Frame, Locator
 from playwright.async_api import TimeoutError as PageTimeoutError
 
 from ....base.errors import DeskboxError
+from ....base.rpc import Fields
 from ...key_aliases import KEY_ALIASES
+from ...text import clip
 from .errors import ENDLESS_SCRIPT
+from .limits import typing_time
 from .tab import DialogOpenedError, Tab
 from .window import Window
-from .wire import Fields, clip, typing_time
 
 # How long a result waits for a tab, a page or a download that its action began.
 _AFTERMATH = 5

@@ -6,8 +6,9 @@ from playwright.async_api import Error
 from playwright.async_api import TimeoutError as PageTimeoutError
 
 from ....base.errors import DeskboxError
+from ....base.rpc import Fields
+from ...text import clip
 from .tab import Tab
-from .wire import Fields, clip
 
 ENDLESS_SCRIPT = "A script of the page never yielded, and was stopped. Try again."
 

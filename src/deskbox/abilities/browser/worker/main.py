@@ -1,26 +1,23 @@
-"""The browser worker's entry point.
-
-Its argument is the descriptor of its socket to the server. It exits when the server or the browser disconnects.
-"""
+"""The browser worker's entry point. It exits when the server or the browser disconnects."""
 
 import asyncio
 import contextlib
 import os
 import pkgutil
-import socket
-import sys
 import traceback
 
 from playwright.async_api import Error, Playwright, async_playwright
 
+from ....base import rpc
 from ....base.errors import DeskboxError
+from ....base.rpc import Fields
 from ....guest.shared.protocol import ProtocolError
-from . import actions, errors, wire
+from . import actions, errors
+from .limits import MAX_MESSAGE_SIZE
 from .readers import READERS
 from .screencast import View
-from .tab import DialogOpenedError, Tab
+from .tab import DialogOpenedError
 from .window import Window
-from .wire import Fields
 
 
 class Worker:
@@ -30,28 +27,32 @@ class Worker:
         self._window: Window | None = None
 
     async def answer(self, request: Fields, blob: bytes) -> None:
-        number, tab = request["id"], None
+        op, args, tab = request["op"], request["args"], None
         try:
-            if request["op"] in ("act", "touch", *READERS) and self._window:
-                tab = self._window.tabs.get(request.get("tab") or "") or self._window.current
-            fields, blob = await self._do(request, blob, tab)
-            if self._window and request["op"] in ("act", "snapshot", "text", "screenshot", "tabs"):
+            if op in ("act", "touch", *READERS) and self._window:
+                tab = self._window.tabs.get(args.get("tab") or "") or self._window.current
+            fields, blob = await self._dispatch(op, args, blob)
+            if self._window and op in ("act", "snapshot", "text", "screenshot", "tabs"):
                 fields["news"] = self._window.take_news()
-            wire.send(self._writer, {"id": number, "result": fields}, blob)
+            self._send(rpc.result_reply(request, fields), blob)
         except Exception as error:
             if not isinstance(error, DeskboxError | Error | TimeoutError):
                 traceback.print_exc()
-            refusal = error if isinstance(error, DeskboxError) else await errors.explain(error, tab, request)
-            wire.send(self._writer, {"id": number, "code": refusal.code, "detail": refusal.message})
+            failure = error if isinstance(error, DeskboxError) else await errors.explain(error, tab, args)
+            self._send(rpc.error_reply(request, failure.code, failure.message))
 
-    async def _do(self, args: Fields, blob: bytes, tab: Tab | None) -> tuple[Fields, bytes]:
-        op, window = args["op"], self._window
+    def _send(self, reply: Fields, blob: bytes = b"") -> None:
+        if not self._writer.is_closing():
+            self._writer.write(rpc.encode(reply, blob, MAX_MESSAGE_SIZE))
+
+    async def _dispatch(self, op: str, args: Fields, blob: bytes) -> tuple[Fields, bytes]:
+        window = self._window
         if window is None:
             return await self._connect(args), b""
         if args.get("claim_downloads"):
             await window.claim_downloads()
         if op in READERS:
-            return await self._read(window, args)
+            return await self._read(window, op, args)
         match op:
             case "act":
                 return await actions.act(window, args, blob), b""
@@ -80,16 +81,16 @@ class Worker:
                 await window.select_target(args["target"])
         return {}, b""
 
-    async def _read(self, window: Window, args: Fields) -> tuple[Fields, bytes]:
+    async def _read(self, window: Window, op: str, args: Fields) -> tuple[Fields, bytes]:
         tab = await window.tab(args["tab"])
         tab.require_free()
         try:
             async with asyncio.timeout(args["timeout"]):
-                fields, blob = await tab.unless_obstructed(READERS[args["op"]](window, tab, args))
+                fields, blob = await tab.unless_obstructed(READERS[op](window, tab, args))
         except DialogOpenedError:
             tab.require_free()
             raise
-        return fields | ({"tab": await tab.describe()} if args["op"] in ("snapshot", "text") else {}), blob
+        return fields | ({"tab": await tab.describe()} if op in ("snapshot", "text") else {}), blob
 
     async def _connect(self, args: Fields) -> Fields:
         browser = await self._playwright.chromium.connect_over_cdp(
@@ -106,14 +107,14 @@ class Worker:
 
 
 async def main() -> None:
-    reader, writer = await asyncio.open_unix_connection(sock=socket.socket(fileno=int(sys.argv[1])))
+    reader, writer = await asyncio.open_unix_connection(sock=rpc.server_socket())
     worker = Worker(await async_playwright().start(), writer)
     tasks: dict[int, asyncio.Task[None]] = {}
     with contextlib.suppress(EOFError, OSError, ProtocolError):
         while True:
-            request, blob = await wire.receive(reader)
+            request, blob = await rpc.read(reader, MAX_MESSAGE_SIZE)
             tasks = {number: task for number, task in tasks.items() if not task.done()}
-            if request["op"] != "cancel":
+            if request["op"] != rpc.CANCEL:
                 tasks[request["id"]] = asyncio.create_task(worker.answer(request, blob))
             elif task := tasks.get(request["id"]):
                 task.cancel()

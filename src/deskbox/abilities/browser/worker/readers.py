@@ -10,9 +10,11 @@ from typing import Any
 from playwright.async_api import Error, Frame
 
 from ....base.errors import DeskboxError
+from ....base.rpc import Fields
+from ...text import clip
+from .limits import MAX_FILE_SIZE
 from .tab import Tab
 from .window import Window
-from .wire import LARGEST_FILE, Fields, clip
 
 LONGEST_SIDE = 8000
 """Models refuse larger images."""
@@ -141,9 +143,9 @@ async def pdf(window: Window, tab: Tab, args: Fields) -> tuple[Fields, bytes]:
 
 
 def _bounded(content: bytes) -> bytes:
-    if len(content) > LARGEST_FILE:
+    if len(content) > MAX_FILE_SIZE:
         raise DeskboxError(
-            "too_large", f"That comes to over {LARGEST_FILE >> 20} MiB. Ask for JPEG, or for less of the page."
+            "too_large", f"That comes to over {MAX_FILE_SIZE >> 20} MiB. Ask for JPEG, or for less of the page."
         )
     return content
 

@@ -8,9 +8,9 @@ from typing import Any
 from playwright.async_api import Error
 
 from ....base.events import Changes
+from ....base.rpc import Fields
 from .tab import DialogOpenedError, Tab
 from .window import Window
-from .wire import Fields
 
 _LONGEST_WAIT = 2
 

@@ -11,7 +11,8 @@ from playwright.async_api import CDPSession, Dialog, Error, Frame, Locator, Page
 
 from ....base.errors import DeskboxError
 from ....base.events import Changes
-from .wire import Fields, clip
+from ....base.rpc import Fields
+from ...text import clip
 
 _LOG_ENTRIES = 500
 _PULSE_TIMEOUT = 1

@@ -11,8 +11,9 @@ from playwright.async_api import Browser, Error, Page
 
 from ....base.errors import DeskboxError
 from ....base.events import Changes
+from ....base.rpc import Fields
+from ...text import clip
 from .tab import Tab
-from .wire import Fields, clip
 
 _DOWNLOADS_KEPT = 200
 

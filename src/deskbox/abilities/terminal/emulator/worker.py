@@ -1,23 +1,20 @@
-"""The process that emulates one terminal. Its argument is the socket on which it answers the server, in order."""
+"""The process that emulates one terminal. It answers the server's requests in order."""
 
 import contextlib
 import re
 import resource
 import signal
-import socket
-import sys
 from pathlib import Path
 from typing import Any
 
-from ....guest.shared import protocol
+from ....base import rpc
+from ....base.rpc import Fields
 from . import transcript
 from .modes import APPLICATION_CURSOR, BRACKETED_PASTE
 from .recorder import Recorder
 from .renderer import Painter
 from .screen import Screen
 from .transcript import Transcript
-
-Fields = dict[str, Any]
 
 # Past this it aborts, and the server starts another.
 _MEMORY = 1 << 30
@@ -170,15 +167,12 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGVTALRM, _too_slow)
-    emulation, server = Emulation(), socket.socket(fileno=int(sys.argv[1]))
-    server.setblocking(True)
-    with server, server.makefile("rb") as requests, contextlib.suppress(ConnectionError):
-        while header := requests.read(protocol.COUNT.size):
-            fields, blob = protocol.unpack_message(requests.read(protocol.COUNT.unpack(header)[0]))
-            answer = getattr(emulation, fields.pop("op"))(**fields, blob=blob)
-            blob = answer.pop("blob", b"")
-            payload = protocol.pack_message(answer, blob)
-            server.sendall(protocol.COUNT.pack(len(payload)) + payload)
+    emulation = Emulation()
+    with rpc.server_socket() as server, contextlib.suppress(ConnectionError):
+        for request, blob in rpc.requests(server):
+            result = getattr(emulation, request["op"])(**request["args"], blob=blob)
+            blob = result.pop("blob", b"")
+            server.sendall(rpc.encode(rpc.result_reply(request, result), blob))
 
 
 if __name__ == "__main__":

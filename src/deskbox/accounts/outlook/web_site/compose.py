@@ -6,8 +6,9 @@ from pathlib import Path
 
 from playwright.async_api import Error
 
-from ....abilities.browser.worker.wire import Fields, clip
+from ....abilities.text import clip
 from ....base.errors import DeskboxError
+from ....base.rpc import Fields
 from . import parsing
 from .reading_pane import Reading
 

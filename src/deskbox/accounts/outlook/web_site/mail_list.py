@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from playwright.async_api import Locator
 
-from ....abilities.browser.worker.wire import Fields
 from ....base.errors import DeskboxError
+from ....base.rpc import Fields
 from ...web.site import Site
 from . import parsing
 

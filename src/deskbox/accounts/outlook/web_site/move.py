@@ -2,8 +2,9 @@
 
 from playwright.async_api import Locator
 
-from ....abilities.browser.worker.wire import Fields, clip
+from ....abilities.text import clip
 from ....base.errors import DeskboxError
+from ....base.rpc import Fields
 from . import parsing
 from .reading_pane import Reading
 

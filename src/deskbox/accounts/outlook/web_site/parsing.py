@@ -4,7 +4,8 @@ import contextlib
 import re
 from datetime import datetime
 
-from ....abilities.browser.worker.wire import Fields, clip
+from ....abilities.text import clip
+from ....base.rpc import Fields
 
 _UNSEEN = re.compile("[\u200b\ufeff\ue000-\uf8ff]")  # zero-width spaces and icons; joiners belong to emoji
 _CLOCK = re.compile(r"\b\d{1,2}:\d\d\b")

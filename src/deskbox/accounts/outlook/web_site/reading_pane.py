@@ -5,8 +5,9 @@ from typing import ClassVar
 
 from playwright.async_api import Error
 
-from ....abilities.browser.worker.wire import Fields, clip
+from ....abilities.text import clip
 from ....base.errors import DeskboxError
+from ....base.rpc import Fields
 from . import parsing
 from .mail_list import Listing
 
