@@ -18,12 +18,12 @@ class Port(Reply):
     """The program's name, or nothing when the box cannot tell."""
 
 
-class _Owned(Port):
+class _PortWithPid(Port):
     pid: int
 
 
 class _Listing(Reply):
-    ports: Annotated[list[_Owned], Field(max_length=1000)]
+    ports: Annotated[list[_PortWithPid], Field(max_length=1000)]
 
 
 async def list_all(box: Box) -> list[Port]:
@@ -37,9 +37,9 @@ async def list_all(box: Box) -> list[Port]:
     # Only a service's first process is ours. What a person starts from VS Code or the desktop is theirs.
     everything = await processes.list_all(box, background=True)
     ours = {process.pid for process in everything if process.running and process.id.startswith("service-")}
-    ways_out = {REDIRECT_PORT, PROXY_PORT, DNS_PORT, *box.defaults.network(box.record).host_ports}
+    egress_ports = {REDIRECT_PORT, PROXY_PORT, DNS_PORT, *box.defaults.network(box.record).host_ports}
     return [
         Port(port=each.port, process=each.process)
         for each in listing.ports
-        if (each.pid not in ours if each.pid else each.port not in ways_out)
+        if (each.pid not in ours if each.pid else each.port not in egress_ports)
     ]

@@ -17,12 +17,12 @@ from .shell import processes
 from .shell.processes import Process
 
 _START_TIMEOUT = 90
-_OUTPUT_READ = 256 << 10
+_MAX_STARTUP_OUTPUT = 256 << 10
 
 
-class Survey(Reply):
+class ProbeResult(Reply):
     folder: str
-    """For sockets. Only the box's user can enter it, its path is short, and it is empty at each start of the box."""
+    """A directory for sockets: private to the box's user, with a short path, and empty at each start of the box."""
     programs: dict[str, str]
     """The path of each requested program that is installed."""
 
@@ -35,13 +35,13 @@ class Running:
 
 
 @dataclasses.dataclass
-class _Slot:
+class _State:
     lock: asyncio.Lock = dataclasses.field(default_factory=asyncio.Lock)
     running: Running | None = None
-    has_looked: bool = False
+    has_searched: bool = False
 
 
-_slots: weakref.WeakKeyDictionary[Instance, dict[str, _Slot]] = weakref.WeakKeyDictionary()
+_states: weakref.WeakKeyDictionary[Instance, dict[str, _State]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,18 +51,18 @@ class Service:
     name: str
     title: str
     needs: Mapping[str, Sequence[str]]
-    """For each variable of the script, the programs that can fill it, the preferred one first."""
+    """Maps each environment variable of the script to the programs that can fill it, the preferred one first."""
     install: str
     """The command that installs the programs, such as `apt-get install chromium`."""
     script: str
     """A script for /bin/sh, which should end in `exec`. Its variable RUN is a folder for sockets."""
     ready: re.Pattern[str]
-    """What it writes to its standard output or error once it can be used."""
+    """The pattern that the service prints, on stdout or stderr, once it can be used."""
     stop_signal: str | None = None
-    """When the box stops, its first process gets this and time to end, before all else gets SIGTERM."""
+    """The signal for the service's first process when the box stops, before all other processes get SIGTERM."""
 
     async def is_available(self, box: Box) -> bool:
-        return not self._missing(await self._survey(box))
+        return not self._missing(await self._probe(box))
 
     async def is_running(self, box: Box) -> bool:
         """Returns whether the service is running. Unlike `find`, this does not wait for one that is starting."""
@@ -70,29 +70,29 @@ class Service:
 
     async def find(self, box: Box) -> Running | None:
         """Returns the running service, if any, without starting it."""
-        slot = await self._slot(box)
-        async with slot.lock:
-            return await self._find(box, slot)
+        state = await self._state(box)
+        async with state.lock:
+            return await self._find(box, state)
 
     async def ensure(self, box: Box, args: Sequence[str] = (), env: Mapping[str, str] | None = None) -> Running:
         """Returns the running service, starting it if necessary.
 
         `args` and `env` are for the script, if it has to be started.
         """
-        slot = await self._slot(box)
+        state = await self._state(box)
 
         async def ensure() -> Running:
-            async with slot.lock:
-                slot.running = await self._find(box, slot) or await self._start(box, args, env or {})
-                return slot.running
+            async with state.lock:
+                state.running = await self._find(box, state) or await self._start(box, args, env or {})
+                return state.running
 
         # A caller who leaves must not leave it started and unknown.
         return await asyncio.shield(box.tasks.spawn(ensure(), quiet=True))
 
     async def stop(self, box: Box) -> None:
-        slot = await self._slot(box)
-        async with slot.lock:
-            if running := await self._find(box, slot):
+        state = await self._state(box)
+        async with state.lock:
+            if running := await self._find(box, state):
                 await end(box, running.process_id)
 
     async def end_leftovers(self, box: Box) -> None:
@@ -108,47 +108,47 @@ class Service:
     async def _processes(self, box: Box) -> list[Process]:
         return [each for each in await processes.list_all(box) if each.id.startswith(f"service-{self.name}-")]
 
-    async def _slot(self, box: Box) -> _Slot:
-        slots = _slots.setdefault(await box.running(), {})
-        return slots.get(self.name) or slots.setdefault(self.name, _Slot())
+    async def _state(self, box: Box) -> _State:
+        states = _states.setdefault(await box.running(), {})
+        return states.get(self.name) or states.setdefault(self.name, _State())
 
-    async def _find(self, box: Box, slot: _Slot) -> Running | None:
-        if not slot.has_looked:  # an earlier server may have started it
+    async def _find(self, box: Box, state: _State) -> Running | None:
+        if not state.has_searched:  # an earlier server may have started it
             for process in await self._processes(box):
                 if process.running:
-                    slot.running = await once_ready(box, process.id, self.title, self.ready)
-            slot.has_looked = True
+                    state.running = await wait_until_ready(box, process.id, self.title, self.ready)
+            state.has_searched = True
         try:
-            if slot.running and not (await processes.read(box, slot.running.process_id, (0, 0), 0)).process.running:
-                slot.running = None
+            if state.running and not (await processes.read(box, state.running.process_id, (0, 0), 0)).process.running:
+                state.running = None
         except DeskboxError as error:
             if error.code != "process_not_found":
                 raise
-            slot.running = None
-        return slot.running
+            state.running = None
+        return state.running
 
     async def _start(self, box: Box, args: Sequence[str], env: Mapping[str, str]) -> Running:
-        survey = await self._survey(box)
-        if missing := self._missing(survey):
+        probed = await self._probe(box)
+        if missing := self._missing(probed):
             where = "on the machine" if box.record.image == "host" else "in the box, or use the template desktop"
             message = f"{self.title} needs {', '.join(missing)}, which box {box.name!r} lacks."
             raise DeskboxError("missing_program", f"{message} Run `{self.install}` {where}.")
-        programs = {name: next(filter(None, map(survey.programs.get, choices))) for name, choices in self.needs.items()}
+        programs = {name: next(filter(None, map(probed.programs.get, choices))) for name, choices in self.needs.items()}
         process_id = f"service-{self.name}-{secrets.token_hex(4)}"
         argv = ["/bin/sh", "-c", f"exec 2>&1\n{self.script}", self.name, *args]
-        env = {"RUN": survey.folder, **programs, **env}
+        env = {"RUN": probed.folder, **programs, **env}
         await launch(box, process_id, self.title, argv, env, stop_signal=self.stop_signal)
-        return await once_ready(box, process_id, self.title, self.ready)
+        return await wait_until_ready(box, process_id, self.title, self.ready)
 
-    async def _survey(self, box: Box) -> Survey:
-        return await survey_of(box, [name for each in self.needs.values() for name in each])
+    async def _probe(self, box: Box) -> ProbeResult:
+        return await probe(box, [name for each in self.needs.values() for name in each])
 
-    def _missing(self, survey: Survey) -> list[str]:
-        return [choices[0] for choices in self.needs.values() if not survey.programs.keys() & set(choices)]
+    def _missing(self, probed: ProbeResult) -> list[str]:
+        return [choices[0] for choices in self.needs.values() if not probed.programs.keys() & set(choices)]
 
 
-async def survey_of(box: Box, programs: Sequence[str]) -> Survey:
-    return await call(box, "service.survey", {"programs": programs}, Survey)
+async def probe(box: Box, programs: Sequence[str]) -> ProbeResult:
+    return await call(box, "service.survey", {"programs": programs}, ProbeResult)
 
 
 async def launch(
@@ -166,27 +166,27 @@ async def launch(
     await call(box, "process.start", request | {"timeout": None, "service": True, "stop_signal": stop_signal}, Process)
 
 
-async def once_ready(
+async def wait_until_ready(
     box: Box, process_id: str, title: str, ready: re.Pattern[str], timeout: float = _START_TIMEOUT
 ) -> Running:
     """Waits until a process prints `ready`.
 
     One that exits with EX_UNAVAILABLE has printed what it lacks and how to install it.
     """
-    clock, said, how = asyncio.get_running_loop().time, b"", f"was not ready in {timeout} s"
-    deadline, is_lacking = clock() + timeout, False
-    while len(said) < _OUTPUT_READ and (left := deadline - clock()) > 0:
-        reading = await processes.read(box, process_id, (len(said), 0), _OUTPUT_READ, wait=left, eager=True)
-        said += reading.pieces[0].data
+    clock, output, how = asyncio.get_running_loop().time, b"", f"was not ready in {timeout} s"
+    deadline, is_unavailable = clock() + timeout, False
+    while len(output) < _MAX_STARTUP_OUTPUT and (left := deadline - clock()) > 0:
+        reading = await processes.read(box, process_id, (len(output), 0), _MAX_STARTUP_OUTPUT, wait=left, eager=True)
+        output += reading.pieces[0].data
         if not reading.process.running:
             how = "ran out of memory" if reading.process.out_of_memory else f"exited with {reading.process.exit_code}"
-            is_lacking = reading.process.exit_code == os.EX_UNAVAILABLE
+            is_unavailable = reading.process.exit_code == os.EX_UNAVAILABLE
             break
-        if found := ready.search(said.decode(errors="replace")):
+        if found := ready.search(output.decode(errors="replace")):
             return Running(process_id, found.groupdict(""))
     await processes.cancel(box, process_id)
-    last = " ".join(plain(line) for line in said.decode(errors="replace").strip().splitlines()[-3:])
-    if is_lacking:
+    last = " ".join(plain(line) for line in output.decode(errors="replace").strip().splitlines()[-3:])
+    if is_unavailable:
         raise DeskboxError("missing_program", f"{title} cannot start. {last[-800:]}")
     message = f"{title} did not start: it {how}. {last[-600:]} All that it wrote is in process {process_id}."
     raise DeskboxError("service_failed", message)

@@ -44,7 +44,7 @@ _PROGRAMS = (
     "rclone",
 )
 # Versions are asked only where they decide what code can be written: some programs take seconds to tell.
-_SURVEY = """
+_PROBE_SCRIPT = """
 for name; do
     command -v "$name" >/dev/null || continue
     case $name in
@@ -61,6 +61,6 @@ async def installed(scope: Scope) -> list[str]:
     """Returns the common programs that the box has, some with their versions."""
     with unnoted():
         result = await commands.run(
-            scope, commands.Command(argv=["sh", "-c", _SURVEY, "survey", *_PROGRAMS], timeout=20), 4096
+            scope, commands.Command(argv=["sh", "-c", _PROBE_SCRIPT, "probe", *_PROGRAMS], timeout=20), 4096
         )
     return output.decode(result.streams[0].head).splitlines()

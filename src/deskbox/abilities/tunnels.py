@@ -13,8 +13,8 @@ async def connect(box: Box, target: int | str) -> Stream:
     An open stream does not count as using the box.
     """
 
-    def explain(refusal: Refusal) -> DeskboxError | None:
-        if refusal.code != "not_listening":
+    def explain(error: Refusal) -> DeskboxError | None:
+        if error.code != "not_listening":
             return None
         where = f"on port {target}" if isinstance(target, int) else f"at {target}"
         return DeskboxError("not_listening", f"Nothing listens {where} in box {box.name!r}. Start the program first.")

@@ -27,7 +27,7 @@ class AccountInfo(Status):
     read_only: bool
     needs_approval: bool
     allowed_recipients: list[str] | None
-    """Null when it may send to anyone."""
+    """The recipients that the account may send to. Null if it may send to anyone."""
 
 
 class Accounts:
@@ -70,10 +70,9 @@ class Accounts:
         return channel
 
     def best(self, principal: Principal, account: Account) -> Channel:
-        """Returns the account's native channel if one is set up, even while it is down: the web app may be signed in as
-        another person.
+        """Returns the account's native channel if one is set up, and otherwise its web channel.
 
-        Otherwise returns its web channel.
+        The native one is used even while it is down, since the web app may be signed in as another person.
         """
         kinds: dict[Account, type[Channel]] = {
             "outlook": Outlook,

@@ -1,4 +1,4 @@
-"""What all accounts have in common. Names and text in these were written by strangers."""
+"""The models that all accounts share. Their names and text are untrusted: strangers wrote them."""
 
 from typing import Literal
 
@@ -19,7 +19,7 @@ class Shape(BaseModel):
 
 class Recipient(Shape):
     id: str
-    """What its channel finds it by, the same from one call to the next."""
+    """The recipient's id in its channel, which is stable from one call to the next."""
     name: str = ""
     address: str | None = None
     """A phone number as +4420…, or an email address, where the service shows one."""
@@ -31,7 +31,7 @@ class Recipient(Shape):
 
 
 class Chat(Recipient):
-    """In Outlook, a conversation, whose `name` and `address` are its sender's."""
+    """A chat. In Outlook it is a conversation, whose `name` and `address` are its sender's."""
 
     subject: str | None = None
     preview: str = ""
@@ -52,7 +52,7 @@ class Message(Shape):
 class Conversation(Shape):
     chat: Chat
     messages: list[Message]
-    """The latest ones, oldest first."""
+    """The latest messages, oldest first."""
 
 
 class Status(Shape):

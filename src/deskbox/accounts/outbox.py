@@ -1,4 +1,4 @@
-"""Every send: checked, stored before it is tried, held for approval if the owner wants, and tried once."""
+"""The outbox. Each send is checked, stored, held for approval if the owner wants, and then tried once."""
 
 import asyncio
 import hashlib
@@ -24,12 +24,12 @@ TIMEOUT = 45
 
 State = Literal["held", "sending", "sent", "failed", "unknown", "denied"]
 
-_HELD_SECONDS = 86400
-_KEPT_SECONDS = 30 * 86400
-_MOST_OPEN = 50
-_LISTED = 100
+_APPROVAL_TIMEOUT = 86400
+_RETENTION_SECONDS = 30 * 86400
+_MAX_PENDING = 50
+_MAX_LISTED = 100
 _TOKEN_ENDED = "Its token ended before the owner approved it."
-_LOOK_FIRST = "It may or may not have been sent. Read the chat before you send it again."
+_CHECK_FIRST = "It may or may not have been sent. Read the chat before you send it again."
 
 log = logging.getLogger("deskbox")
 
@@ -72,25 +72,25 @@ class Outbox:
         self._tokens = tokens
         self._store = store
         self._clock = clock
-        self._open: dict[str, Send] = {}
+        self._pending: dict[str, Send] = {}
         """The sends that are held or in progress."""
-        self._turns: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = weakref.WeakValueDictionary()
+        self._locks: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def open(self) -> None:
         for row in await self._store.execute("SELECT send FROM sends WHERE state IN ('held', 'sending')"):
             send = Send.model_validate_json(row["send"])
             if send.state == "sending":
-                await self._end(send, "unknown", "outcome_unknown", f"The server ended meanwhile. {_LOOK_FIRST}")
+                await self._end(send, "unknown", "outcome_unknown", f"The server ended meanwhile. {_CHECK_FIRST}")
             else:
                 self._hold(send)
-        self._tokens.on_revoke.append(self._deny_those_of)
-        self._tokens.on_forget.append(self._deny_those_of)
-        await self._drop_lapsed()
-        await self._forget_old()
+        self._tokens.on_revoke.append(self._deny_for_token)
+        self._tokens.on_forget.append(self._deny_for_token)
+        await self._deny_expired()
+        await self._delete_old()
 
     @property
     def held(self) -> list[Send]:
-        return [send for send in self._open.values() if send.state == "held"]
+        return [send for send in self._pending.values() if send.state == "held"]
 
     async def send(
         self, principal: Principal, channel: Channel, outgoing: Outgoing, key: str | None = None, wait: float = TIMEOUT
@@ -101,10 +101,10 @@ class Outbox:
         """
         principal.require_account(channel.account)
         key = key or None  # from a client that must fill in every argument
-        began, asked = self._clock.now(), outgoing.model_dump_json(exclude_defaults=True)
-        digest = hashlib.sha256(f"{channel.account} {asked}".encode()).hexdigest()
-        async with self._turns.setdefault((principal.token_id, key or digest), asyncio.Lock()):
-            send_id = await self._earlier(principal, key, digest)
+        began, request = self._clock.now(), outgoing.model_dump_json(exclude_defaults=True)
+        digest = hashlib.sha256(f"{channel.account} {request}".encode()).hexdigest()
+        async with self._locks.setdefault((principal.token_id, key or digest), asyncio.Lock()):
+            send_id = await self._find_duplicate(principal, key, digest)
             if send_id is None:
                 self._rules.require_writable(channel.account)
                 draft = await channel.address(outgoing)
@@ -115,7 +115,7 @@ class Outbox:
         return await self.get(principal, send_id, max(0, wait - (self._clock.now() - began)))
 
     async def get(self, principal: Principal, send_id: str, wait: float = 0) -> Send:
-        await self.changes.until(lambda: send_id not in self._open, wait)
+        await self.changes.until(lambda: send_id not in self._pending, wait)
         for row in await self._store.execute("SELECT send, token_id FROM sends WHERE id = ?", [send_id]):
             if principal.role == "owner" or principal.token_id == row["token_id"]:
                 return Send.model_validate_json(row["send"])
@@ -126,14 +126,14 @@ class Outbox:
         rows = await self._store.execute(
             "SELECT json_remove(send, '$.draft.image') AS send FROM sends WHERE ? OR token_id = ? "
             "ORDER BY state = 'held' DESC, created_at DESC LIMIT ?",
-            [principal.role == "owner", principal.token_id, _LISTED],
+            [principal.role == "owner", principal.token_id, _MAX_LISTED],
         )
         return [Send.model_validate_json(row["send"]) for row in rows]
 
     async def decide(self, principal: Principal, send_id: str, *, approved: bool, note: str = "") -> Send:
         principal.require_owner("approve or deny a send")
-        await self._drop_lapsed()
-        send = self._open.get(send_id)
+        await self._deny_expired()
+        send = self._pending.get(send_id)
         if send is None or send.state != "held":
             state = send.state if send else (await self.get(principal, send_id)).state
             raise DeskboxError("already_exists", f"Send {send_id} is no longer held: it is {state}.")
@@ -143,7 +143,7 @@ class Outbox:
             await asyncio.shield(self._deny(send, f"The owner denied this send. {note}".strip()))
         return await self.get(principal, send_id, TIMEOUT)
 
-    async def _earlier(self, principal: Principal, key: str | None, digest: str) -> str | None:
+    async def _find_duplicate(self, principal: Principal, key: str | None, digest: str) -> str | None:
         """Returns the id of the send that this one repeats.
 
         Without a key, a repeat counts as a retry while the first is held or in progress.
@@ -160,8 +160,10 @@ class Outbox:
         return str(rows[0]["id"])
 
     async def _accept(self, principal: Principal, channel: Channel, draft: Draft, key: str | None, digest: str) -> str:
-        if sum(send.token_id == principal.token_id for send in self._open.values()) >= _MOST_OPEN:
-            raise DeskboxError("send_refused", f"{_MOST_OPEN} sends are waiting already. Wait until they are decided.")
+        if sum(send.token_id == principal.token_id for send in self._pending.values()) >= _MAX_PENDING:
+            raise DeskboxError(
+                "send_refused", f"{_MAX_PENDING} sends are waiting already. Wait until they are decided."
+            )
         send = Send(
             id=secrets.token_hex(6),
             account=channel.account,
@@ -177,33 +179,33 @@ class Outbox:
             [send.id, send.token_id, key, digest, send.state, send.created_at, send.model_dump_json()],
         )
         # The turn was given up if the first caller hung up, so the key may have been taken meanwhile.
-        if key and (stored := await self._earlier(principal, key, digest)) and stored != send.id:
+        if key and (stored := await self._find_duplicate(principal, key, digest)) and stored != send.id:
             return stored
         if send.state == "held":
             self._hold(send)
         else:
             self._dispatch(send)
-        await self._forget_old()
+        await self._delete_old()
         return send.id
 
-    async def _forget_old(self) -> None:
-        await self._store.execute("DELETE FROM sends WHERE created_at < ?", [self._clock.now() - _KEPT_SECONDS])
+    async def _delete_old(self) -> None:
+        await self._store.execute("DELETE FROM sends WHERE created_at < ?", [self._clock.now() - _RETENTION_SECONDS])
 
     def _hold(self, send: Send) -> None:
-        self._open[send.id] = send
-        self._watch_age(send.id)
+        self._pending[send.id] = send
+        self._schedule_expiry(send.id)
         self.changes.notify()
 
-    def _watch_age(self, send_id: str) -> None:
+    def _schedule_expiry(self, send_id: str) -> None:
         """Schedules the expiry of a held send. A timer may fire early, so it is set again."""
-        if (send := self._open.get(send_id)) and send.state == "held":
-            if self._clock.now() < (due := send.created_at + _HELD_SECONDS):
-                self._clock.call_at(due, lambda: self._watch_age(send_id))
+        if (send := self._pending.get(send_id)) and send.state == "held":
+            if self._clock.now() < (due := send.created_at + _APPROVAL_TIMEOUT):
+                self._clock.call_at(due, lambda: self._schedule_expiry(send_id))
             else:
-                self._spawn(self._drop_lapsed())
+                self._spawn(self._deny_expired())
 
     def _dispatch(self, send: Send) -> None:
-        send = self._open[send.id] = send.model_copy(update={"state": "sending"})
+        send = self._pending[send.id] = send.model_copy(update={"state": "sending"})
         self.changes.notify()
         self._spawn(self._deliver(send))
 
@@ -218,29 +220,31 @@ class Outbox:
         except DeskboxError as error:
             if error.code in NOT_SENT:
                 return await self._end(send, "failed", error.code, error.message)
-            return await self._end(send, "unknown", "outcome_unknown", f"{error} {_LOOK_FIRST}")
+            return await self._end(send, "unknown", "outcome_unknown", f"{error} {_CHECK_FIRST}")
         except Exception:
             log.exception("Send %s failed.", send.id)
-            return await self._end(send, "unknown", "outcome_unknown", f"Deskbox hit a fault of its own. {_LOOK_FIRST}")
+            return await self._end(
+                send, "unknown", "outcome_unknown", f"Deskbox hit a fault of its own. {_CHECK_FIRST}"
+            )
         return await self._end(send.model_copy(update={"message_id": message_id}), "sent")
 
-    def _deny_those_of(self, token_id: str) -> None:
+    def _deny_for_token(self, token_id: str) -> None:
         """Denies a token's held sends at once, since a standing token's replacement has the same id."""
         for send in self.held:
             if send.token_id == token_id:
                 self._deny(send, _TOKEN_ENDED)
 
-    async def _drop_lapsed(self) -> None:
-        for send_id in list(self._open):
-            if (send := self._open.get(send_id)) is None or send.state != "held":
+    async def _deny_expired(self) -> None:
+        for send_id in list(self._pending):
+            if (send := self._pending.get(send_id)) is None or send.state != "held":
                 continue
             if not self._tokens.is_in_force(send.token_id):
                 await asyncio.shield(self._deny(send, _TOKEN_ENDED))
-            elif self._clock.now() >= send.created_at + _HELD_SECONDS:
+            elif self._clock.now() >= send.created_at + _APPROVAL_TIMEOUT:
                 await asyncio.shield(self._deny(send, "The owner did not approve it within a day."))
 
     def _deny(self, send: Send, reason: str) -> asyncio.Task[None]:
-        self._open[send.id] = send.model_copy(update={"state": "denied"})  # before any wait lets it be approved
+        self._pending[send.id] = send.model_copy(update={"state": "denied"})  # before any wait lets it be approved
         return self._spawn(self._end(send, "denied", "send_refused", reason))
 
     async def _end(self, send: Send, state: State, code: str | None = None, detail: str = "") -> None:
@@ -248,7 +252,7 @@ class Outbox:
         try:
             await self._save(send.model_copy(update={"state": state, "code": code, "detail": detail, "draft": draft}))
         finally:
-            self._open.pop(send.id, None)
+            self._pending.pop(send.id, None)
             self.changes.notify()
 
     async def _save(self, send: Send) -> None:

@@ -16,7 +16,7 @@ _Found = TypeVar("_Found", bound=Recipient)
 _NUMBER = re.compile(r"(?:tel:)?[ (]*\+?[\d ()./-]+")
 _DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")
 _QUOTES = {0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0xFE0F: ""}
-_FEWEST_DIGITS = 7
+_MIN_DIGITS = 7
 _CANDIDATES_SHOWN = 10
 
 
@@ -27,7 +27,7 @@ def plain(text: str) -> str:
 
 
 def is_phone_number(text: str) -> bool:
-    return bool(_NUMBER.fullmatch(plain(text))) and sum(map(str.isdecimal, text)) >= _FEWEST_DIGITS
+    return bool(_NUMBER.fullmatch(plain(text))) and sum(map(str.isdecimal, text)) >= _MIN_DIGITS
 
 
 def phone_number(text: str, region: str | None) -> str | None:
@@ -36,19 +36,19 @@ def phone_number(text: str, region: str | None) -> str | None:
         return None
     typed = plain(text).removeprefix("tel:")
     if "+" in typed:
-        readings = _readings([typed], None)
+        numbers = _interpretations([typed], None)
     elif region:
-        readings = _readings([typed, f"+{typed}"], region.upper())
+        numbers = _interpretations([typed, f"+{typed}"], region.upper())
     elif typed.startswith("00"):
-        readings = _readings([f"+{typed[2:]}"], None)
+        numbers = _interpretations([f"+{typed[2:]}"], None)
     else:
         message = f"{typed} has no country code. Write it with + and the code, or set DESKBOX_PHONE_REGION."
         raise DeskboxError("invalid_request", message)
-    if len(readings) > 1:
-        raise DeskboxError("ambiguous_recipient", f"{typed} could be {' or '.join(readings)}. Write it with +.")
-    if not readings:
-        raise DeskboxError("invalid_request", f"{typed[:40]} is not a whole phone number. Check its digits.")
-    return readings[0]
+    if len(numbers) > 1:
+        raise DeskboxError("ambiguous_recipient", f"{typed} could be {' or '.join(numbers)}. Write it with +.")
+    if not numbers:
+        raise DeskboxError("invalid_request", f"{typed[:40]} is not a complete phone number. Check its digits.")
+    return numbers[0]
 
 
 def shown_number(text: str, region: str | None) -> str | None:
@@ -58,7 +58,7 @@ def shown_number(text: str, region: str | None) -> str | None:
     return None
 
 
-def _readings(spellings: list[str], region: str | None) -> list[str]:
+def _interpretations(spellings: list[str], region: str | None) -> list[str]:
     """Returns the E.164 numbers that the spellings may mean.
 
     The first needs only a possible length, as new ranges reach people before they reach the tables.

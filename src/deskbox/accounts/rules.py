@@ -51,7 +51,7 @@ class Rules:
         if (rules := self._allowed.get(account)) is None:
             return
         for recipient in (*draft.to, *draft.cc):
-            if not any(_admits(rule, recipient) for rule in rules):
+            if not any(_allows(rule, recipient) for rule in rules):
                 raise DeskboxError(
                     "send_refused",
                     f"{account} may not send to {recipient.label[:200]!r}. "
@@ -59,7 +59,7 @@ class Rules:
                 )
 
 
-def _admits(rule: str, recipient: Recipient) -> bool:
+def _allows(rule: str, recipient: Recipient) -> bool:
     """Returns whether a rule allows a recipient.
 
     A name counts only where the rule says that it is one, since strangers choose their own.

@@ -17,23 +17,21 @@ from ...egress.streams import relay
 from .. import tunnels
 from .session import Browser
 
-LARGEST_MESSAGE = 128 << 20
+MAX_MESSAGE_SIZE = 128 << 20
 
-_LARGEST_DOCUMENT = 8 << 20
+_MAX_DOCUMENT_SIZE = 8 << 20
 _TIMEOUT = 30
 _SOCKET_PATH = re.compile(r"/devtools/(browser|page)/[\w-]{1,64}")
 
 
 async def document(browser: Browser, method: str, target: str, socket_base: str) -> tuple[int, Any]:
-    """Returns the status and content of /json or a path below it, with `socket_base` in place of the browser's own
-    address.
-    """
+    """Returns the status and content of a /json path, with `socket_base` in place of the browser's own address."""
     reader, writer = await tunnels.connect(browser.box, int((await browser.process()).facts["port"]))
     http, status, body = h11.Connection(h11.CLIENT), 0, b""
     try:
         async with asyncio.timeout(_TIMEOUT):
             writer.write(http.send(h11.Request(method=method, target=target, headers=[("Host", "localhost")])))
-            while not isinstance(event := http.next_event(), h11.EndOfMessage) and len(body) <= _LARGEST_DOCUMENT:
+            while not isinstance(event := http.next_event(), h11.EndOfMessage) and len(body) <= _MAX_DOCUMENT_SIZE:
                 if event is h11.NEED_DATA:
                     http.receive_data(await reader.read(1 << 16))
                 status = event.status_code if isinstance(event, h11.Response) else status
@@ -65,15 +63,15 @@ async def conversation(browser: Browser, path: str) -> AsyncIterator[ClientConne
     path = facts["path"] if path.startswith("/devtools/browser") else path
     if not _SOCKET_PATH.fullmatch(path):
         raise DeskboxError("not_found", "No such target. /cdp/json/list has their URLs.")
-    inside, (ours, theirs) = await tunnels.connect(browser.box, int(facts["port"])), socket.socketpair()
-    near = await asyncio.open_unix_connection(sock=theirs)
-    carrying = asyncio.create_task(relay(near, inside))
-    carrying.add_done_callback(lambda _: near[1].close())
-    carrying.add_done_callback(lambda _: carrying.cancelled() or carrying.exception())
+    tunnel, (ours, theirs) = await tunnels.connect(browser.box, int(facts["port"])), socket.socketpair()
+    local = await asyncio.open_unix_connection(sock=theirs)
+    relay_task = asyncio.create_task(relay(local, tunnel))
+    relay_task.add_done_callback(lambda _: local[1].close())
+    relay_task.add_done_callback(lambda _: relay_task.cancelled() or relay_task.exception())
     try:
         try:
             options: dict[str, Any] = {
-                "max_size": LARGEST_MESSAGE,
+                "max_size": MAX_MESSAGE_SIZE,
                 "max_queue": 2,
                 "compression": None,
                 "ping_interval": None,
@@ -87,5 +85,5 @@ async def conversation(browser: Browser, path: str) -> AsyncIterator[ClientConne
                 yield upstream
     finally:
         browser.had_other_client = True
-        carrying.cancel()
+        relay_task.cancel()
         ours.close()

@@ -73,25 +73,25 @@ async def ensure(box: Box, mode: str | None = None) -> Running:
     await SERVICE.end_leftovers(box)  # a child of one that was killed can still have the profile's lock
     settings, instance = box.settings, await box.running()
     mode = mode or settings.browser_mode
-    is_shown = mode == "desktop" or (mode == "auto" and await desktop.SERVICE.find(box) is not None)
+    is_headed = mode == "desktop" or (mode == "auto" and await desktop.SERVICE.find(box) is not None)
     width, height = settings.screen_size
     arguments = (
         [*_ARGUMENTS, "--start-maximized"]
-        if is_shown
+        if is_headed
         else [*_ARGUMENTS, "--headless", f"--window-size={width},{height}"]
     )
     if settings.browser_masking:
         arguments.append("--disable-blink-features=AutomationControlled")
-    if box.vault.bound_to(box.record):  # it reads none of the variables that name the secrets' authority
+    if box.vault.bound_to(box.record):  # Chromium ignores the environment variables that name the CA
         arguments.append(f"--ignore-certificate-errors-spki-list={box.vault.key_digest()}")
     env = {
         # On the machine itself, all boxes have one home.
         "PROFILE": f"{instance.scratch}/browser" if instance.user is None else "",
-        "MASK_HEADLESS": "yes" if settings.browser_masking and not is_shown else "",
-        **(await desktop.environment(box) if is_shown and not await _has_a_screen_of_its_own(box) else {}),
+        "MASK_HEADLESS": "yes" if settings.browser_masking and not is_headed else "",
+        **(await desktop.environment(box) if is_headed and not await _has_native_display(box) else {}),
     }
     return await SERVICE.ensure(box, [*arguments, *settings.browser_args], env)
 
 
-async def _has_a_screen_of_its_own(box: Box) -> bool:
+async def _has_native_display(box: Box) -> bool:
     return sys.platform == "darwin" and (await box.running()).user is None

@@ -52,7 +52,7 @@ class Driver:
         self._box = box
         # A cancelled action must not go on clicking and typing.
         self._rpc = RpcClient(max_request=MAX_MESSAGE_SIZE, max_reply=MAX_MESSAGE_SIZE, sends_cancel=True)
-        self._closing = contextlib.ExitStack()
+        self._cleanup = contextlib.ExitStack()
 
     async def open(self, **options: object) -> None:
         # The worker connects once, so the folder can go at once, and a server that is killed leaves none.
@@ -61,11 +61,11 @@ class Driver:
 
     async def _open(self, folder: Path, options: Fields) -> None:
         settings, is_isolated = self._box.settings, (await self._box.running()).user is not None
-        command = await asyncio.to_thread(worker_sandbox.worker_command, settings, folder, is_needed=is_isolated)
-        self._closing.callback((await asyncio.start_unix_server(self._join, folder / "cdp")).close)
+        command = await asyncio.to_thread(worker_sandbox.worker_command, settings, folder, is_isolated=is_isolated)
+        self._cleanup.callback((await asyncio.start_unix_server(self._relay_cdp, folder / "cdp")).close)
         process = await self._rpc.start(command, Home(settings.home).logs / "workers.log")
-        self._closing.callback(process.wait)
-        self._closing.callback(process.kill)
+        self._cleanup.callback(process.wait)
+        self._cleanup.callback(process.kill)
         self._box.tasks.spawn(self._listen())
         url = f"ws+unix://{folder}/cdp:{self.running.facts['path']}"
         await self.ask("connect", {"url": url, "timeout": 30, **options}, timeout=90)
@@ -91,13 +91,13 @@ class Driver:
     def close(self) -> None:
         self.is_closed = True
         self._rpc.close()
-        self._closing.close()
+        self._cleanup.close()
 
     async def _listen(self) -> None:
         with contextlib.closing(self):
             await self._rpc.next_event()  # this worker sends no events
 
-    async def _join(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _relay_cdp(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, DeskboxError, asyncio.CancelledError):
             browser: Stream = await tunnels.connect(self._box, int(self.running.facts["port"]))
             with contextlib.closing(browser[1]):

@@ -18,7 +18,7 @@ ActionName = Literal[
 # fmt: on
 
 SNAPSHOT_CHARS = 20_000
-"""About 6,000 tokens."""
+"""The default length of a snapshot, about 6,000 tokens."""
 
 _SLOW_ACTIONS = ("navigate", "back", "forward", "reload", "new_tab", "wait")
 _TARGET = "a ref, a selector, or x and y"
@@ -49,7 +49,7 @@ Pixels = Annotated[float, Field(ge=-1e6, le=1e6)]
 Patience = Annotated[float, Field(gt=0, le=3600)]
 
 
-class _Asked(BaseModel):
+class _PageRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     tab: Annotated[str, Field(max_length=40)] | None = None
@@ -66,15 +66,14 @@ class _Asked(BaseModel):
             raise DeskboxError("invalid_request", first_problem(error)) from None
 
 
-class Action(_Asked):
+class Action(_PageRequest):
     action: ActionName
     x: Pixels | None = None
     y: Pixels | None = None
     url: Url | None = None
-    """For `wait`, a part of the URL."""
+    """The URL to load or, for `wait`, a part of the URL to wait for."""
     text: Annotated[Text, Field(max_length=1 << 20)] | None = None
-    """To fill, type, wait for, or answer a prompt with. For `press`, chords with spaces between, such as Ctrl+A Delete.
-    """
+    """The text to fill, type, wait for or answer a prompt with. For `press`, chords such as Ctrl+A Delete."""
     values: Annotated[list[SystemText], Field(max_length=100)] = []
     """The options to select, or the paths of the box's files to upload."""
     button: Literal["left", "middle", "right"] = "left"
@@ -98,7 +97,7 @@ class Action(_Asked):
     def _complete(self) -> Self:
         has_element = bool(self.ref or self.selector)
         has_target = has_element or None not in (self.x, self.y)
-        has_goal = bool(self.to_ref or self.to_selector) or None not in (self.to_x, self.to_y)
+        has_destination = bool(self.to_ref or self.to_selector) or None not in (self.to_x, self.to_y)
         needs_of: dict[str, dict[str, object]] = {
             "navigate": {"a url": self.url},
             "click": {_TARGET: has_target},
@@ -108,7 +107,7 @@ class Action(_Asked):
             "press": {"the keys, as text": self.text and self.text.strip()},
             "select": {"a ref or a selector": has_element, "values": self.values},
             "upload": {"a ref or a selector": has_element, "the files' paths, as values": self.values},
-            "drag": {_TARGET: has_target, "where to drop it": has_goal},
+            "drag": {_TARGET: has_target, "where to drop it": has_destination},
             "scroll": {"dx or dy": self.dx or self.dy},
             "select_tab": {"a tab": self.tab},
         }
@@ -122,7 +121,7 @@ class Action(_Asked):
         return self
 
 
-class Look(_Asked):
+class Look(_PageRequest):
     find: Annotated[Text, Field(max_length=1000)] | None = None
     """Only the lines that have this text, in any case."""
     offset: int = Field(default=0, ge=0, le=1 << 30)
@@ -164,28 +163,28 @@ class Dialog(Reply):
 
 class WithNews(Reply):
     news: list[str] = []
-    """What has happened since the last answer, such as a tab opening or a download ending."""
+    """Events since the last response, such as a tab opening or a download ending."""
 
 
 class Outcome(WithNews):
     tab: TabInfo | None
     """The current tab afterwards."""
     changed: bool
-    """It is another page than before."""
+    """Whether the action led to another page or tab."""
     dialog: Dialog | None
-    """It is open, and the page waits for an answer."""
+    """The open dialog, if the page is waiting for an answer to one."""
     http_status: int | None = None
     load_error: str | None = None
     still_loading: bool = False
     keys_unsent: int = 0
-    """A dialog opened before these."""
+    """The number of keys that were not sent because a dialog opened."""
 
 
 class Extent(WithNews):
     total: int | None = None
-    """Lines, or rows of pixels."""
+    """The total number of lines or, for a screenshot, rows of pixels."""
     next_offset: int | None = None
-    """Set if there is more."""
+    """The offset to continue from, if there is more."""
 
 
 class Excerpt(Extent):
@@ -234,7 +233,7 @@ class Downloads(Reply):
 
 class Evaluated(Reply):
     type: str
-    """JavaScript's name for it, or `exception`."""
+    """The value's JavaScript type, or `exception`."""
     result: Any = None
 
 

@@ -42,7 +42,7 @@ _Model = TypeVar("_Model", bound=Reply)
 _Result = TypeVar("_Result")
 
 # More than the worker takes to find out why a page is late, and to say so.
-_SLACK = 30
+_TIMEOUT_MARGIN = 30
 _RESTARTED = "The browser was restarted, so its tabs are gone. Its profile is kept."
 
 _browsers: "weakref.WeakKeyDictionary[Instance, Browser]" = weakref.WeakKeyDictionary()
@@ -55,10 +55,10 @@ class Browser:
         self.box = box
         self.had_other_client = False
         self._driver: Driver | None = None
-        self._opening = asyncio.Lock()
-        self._hands = asyncio.Lock()
+        self._connect_lock = asyncio.Lock()
+        self._input_lock = asyncio.Lock()
         """Held for each action, so that two never type at once."""
-        self._last_run: str | None = None
+        self._last_process_id: str | None = None
 
     @classmethod
     async def of(cls, box: Box) -> "Browser":
@@ -74,11 +74,11 @@ class Browser:
     async def stop(self, principal: Principal) -> None:
         """Stops the browser, and returns once its profile has been written out."""
         self.box.control.require(principal)
-        async with Deed(self.box, principal, "browser", action="stop"), self._opening:
+        async with Deed(self.box, principal, "browser", action="stop"), self._connect_lock:
             await chromium.SERVICE.stop(self.box)
             if self._driver:
                 self._driver.close()
-            self._last_run = None
+            self._last_process_id = None
 
     async def process(self) -> Running:
         """Returns the Chromium process, starting it if necessary. A CDP client needs no driver, so none is started."""
@@ -89,38 +89,40 @@ class Browser:
     ) -> Outcome:
         """Performs an action on a page. `scope` says which files it may upload."""
         if action.action != "wait":
-            async with Deed(self.box, principal, "browser", **audit.facts_of(action, principal)) as deed:
-                outcome = await self._while_allowed(principal, self._act(action, scope, first_match))
+            async with Deed(self.box, principal, "browser", **audit.fields_of(action, principal)) as entry:
+                outcome = await self._unless_control_taken(principal, self._act(action, scope, first_match))
                 if outcome.tab and not calls.is_person(principal):
-                    deed.facts["page"] = audit.page_of(outcome.tab.url)
+                    entry.facts["page"] = audit.page_of(outcome.tab.url)
                 return outcome
-        await self._require_front(principal, action.tab)
+        await self._require_may_switch_tab(principal, action.tab)
         return await self._act(action, scope, first_match)
 
     async def _act(self, action: Action, scope: Scope | None, first_match: bool) -> Outcome:
         args, blob = vars(action) | {"timeout": action.seconds, "first_match": first_match}, b""
         if action.action == "upload":
-            args["files"], blob = await _gathered(scope or await Scope.of(self.box), action.values)
-        async with contextlib.nullcontext() if action.action in ("wait", "accept", "dismiss") else self._hands:
-            return (await self._ask("act", args, Outcome, blob, may_repeat=action.action in ("navigate", "new_tab")))[0]
+            args["files"], blob = await _read_uploads(scope or await Scope.of(self.box), action.values)
+        async with contextlib.nullcontext() if action.action in ("wait", "accept", "dismiss") else self._input_lock:
+            return (await self._call("act", args, Outcome, blob, may_repeat=action.action in ("navigate", "new_tab")))[
+                0
+            ]
 
-    async def _while_allowed(self, principal: Principal, work: Coroutine[Any, Any, _Result]) -> _Result:
+    async def _unless_control_taken(self, principal: Principal, work: Coroutine[Any, Any, _Result]) -> _Result:
         """Runs `work`, and cancels an agent's if a person takes control while it is running or queued."""
         if principal.role == "owner":
             return await work
-        control, doing = self.box.control, asyncio.create_task(work)
+        control, task = self.box.control, asyncio.create_task(work)
         taken = asyncio.create_task(control.changes.until(lambda: control.now.state == "person"))
         try:
             control.require(principal)
-            await asyncio.wait([doing, taken], return_when=asyncio.FIRST_COMPLETED)
-            if not doing.done():
+            await asyncio.wait([task, taken], return_when=asyncio.FIRST_COMPLETED)
+            if not task.done():
                 control.require(principal)
-            return await doing
+            return await task
         finally:
-            doing.cancel()
+            task.cancel()
             taken.cancel()
 
-    async def _require_front(self, principal: Principal, tab: str | None) -> None:
+    async def _require_may_switch_tab(self, principal: Principal, tab: str | None) -> None:
         """Refuses to switch tabs while a person has control.
 
         Waiting for a tab or capturing it brings it to the front, where the person's keys would then go.
@@ -132,66 +134,66 @@ class Browser:
     async def evaluate(self, principal: Principal, script: str, tab: str | None, timeout: float) -> Evaluated:
         args = {"script": script, "tab": tab, "timeout": timeout}
         async with Deed(self.box, principal, "browser", action="evaluate", script=script):
-            asking = self._ask("evaluate", args, Evaluated, may_repeat=False)
-            found, value = await self._while_allowed(principal, asking)
+            call = self._call("evaluate", args, Evaluated, may_repeat=False)
+            found, value = await self._unless_control_taken(principal, call)
         try:
             return Evaluated(type=found.type, result=json.loads(value, parse_constant=lambda _: None))
         except (ValueError, RecursionError):
             raise DeskboxError("browser_failed", "The script's value is nested too deeply. Return less.") from None
 
     async def read(self, what: Literal["snapshot", "text"], look: Look) -> Excerpt:
-        return (await self._ask(what, vars(look), Excerpt))[0]
+        return (await self._call(what, vars(look), Excerpt))[0]
 
     async def capture(
         self, principal: Principal, what: Literal["screenshot", "pdf"], look: Look
     ) -> tuple[Extent, bytes]:
-        await self._require_front(principal, look.tab if what == "screenshot" else None)
-        return await self._ask(what, vars(look), Extent)
+        await self._require_may_switch_tab(principal, look.tab if what == "screenshot" else None)
+        return await self._call(what, vars(look), Extent)
 
-    async def use_app(self, call: Fields, timeout: float, model: type[_Model], *, may_repeat: bool) -> _Model:
+    async def call_site_driver(self, call: Fields, timeout: float, model: type[_Model], *, may_repeat: bool) -> _Model:
         """Runs one call of a site driver in the worker.
 
         A person who takes control does not cut it short, which would leave a message half sent.
         """
-        async with self._hands:
+        async with self._input_lock:
             self.box.control.require(TOKENLESS)
-            return (await self._ask("app", {**call, "timeout": timeout}, model, may_repeat=may_repeat))[0]
+            return (await self._call("app", {**call, "timeout": timeout}, model, may_repeat=may_repeat))[0]
 
     async def tabs(self) -> Tabs:
-        return (await self._ask("tabs", {}, Tabs))[0]
+        return (await self._call("tabs", {}, Tabs))[0]
 
     async def console(self, tab: str | None) -> Console:
-        return (await self._ask("console", {"tab": tab}, Console))[0]
+        return (await self._call("console", {"tab": tab}, Console))[0]
 
     async def requests(self, tab: str | None) -> Requests:
-        return (await self._ask("requests", {"tab": tab}, Requests))[0]
+        return (await self._call("requests", {"tab": tab}, Requests))[0]
 
     async def downloads(self, wait: float) -> Downloads:
-        return (await self._ask("downloads", {"timeout": wait}, Downloads))[0]
+        return (await self._call("downloads", {"timeout": wait}, Downloads))[0]
 
     async def next_frame(self, after: Frame | None) -> tuple[Frame, bytes]:
         counts = {"frames": after.frames, "changes": after.changes} if after else {"frames": -1, "changes": -1}
-        return await self._ask("view", counts, Frame, may_repeat=False)
+        return await self._call("view", counts, Frame, may_repeat=False)
 
     async def touch(self, principal: Principal, touch: Touch) -> None:
         self.box.control.require(principal)
         if touch.type != "mouse" or touch.action == "down":
             await stream_of_input(self.box, principal, "browser", action="input")
-        await self._ask("touch", vars(touch) | {"timeout": 5}, Reply, may_repeat=False)
+        await self._call("touch", vars(touch) | {"timeout": 5}, Reply, may_repeat=False)
 
     async def main_frame(self) -> MainFrame:
-        return (await self._ask("main_frame", {}, MainFrame))[0]
+        return (await self._call("main_frame", {}, MainFrame))[0]
 
     async def follow(self, target_id: str) -> None:
         """Makes current the tab that a CDP client brought to the front."""
-        await self._ask("select_target", {"target": target_id}, Reply)
+        await self._call("select_target", {"target": target_id}, Reply)
 
-    async def _ask(
+    async def _call(
         self, op: str, args: Fields, model: type[_Model], blob: bytes = b"", *, may_repeat: bool = True
     ) -> tuple[_Model, bytes]:
         if op == "act" and self.had_other_client:
             self.had_other_client, args = False, {**args, "claim_downloads": True}
-        timeout = float(args.get("timeout", 0)) + typing_time(args) + _SLACK
+        timeout = float(args.get("timeout", 0)) + typing_time(args) + _TIMEOUT_MARGIN
         with self.box.in_use():
             try:
                 fields, blob = await (await self._connected()).ask(op, args, blob, timeout=timeout)
@@ -201,7 +203,7 @@ class Browser:
                     raise self.box.unusable() from None
                 if not (may_repeat and isinstance(error, BrowserGoneError)):
                     raise
-                return await self._ask(op, args, model, blob, may_repeat=False)
+                return await self._call(op, args, model, blob, may_repeat=False)
         try:
             return model.model_validate(fields), blob
         except ValueError:
@@ -216,37 +218,37 @@ class Browser:
 
     async def _connect(self, mode: str | None) -> Driver:
         worker_sandbox.require_playwright()
-        async with self._opening:
+        async with self._connect_lock:
             if self._driver is None or self._driver.is_closed:
                 try:
-                    self._driver = await self._drive(await chromium.ensure(self.box, mode))
+                    self._driver = await self._open_driver(await chromium.ensure(self.box, mode))
                 except DeskboxError as error:
                     if error.code not in ("browser_failed", "timeout"):
                         raise
                     # It is on its way out, or has a page that holds up every new client.
                     await chromium.SERVICE.stop(self.box)
-                    self._driver = await self._drive(await chromium.ensure(self.box, mode))
-                self.box.tasks.spawn(downloads.name_each(self.box, self._driver), quiet=True)
+                    self._driver = await self._open_driver(await chromium.ensure(self.box, mode))
+                self.box.tasks.spawn(downloads.rename_finished(self.box, self._driver), quiet=True)
             return self._driver
 
-    async def _drive(self, running: Running) -> Driver:
+    async def _open_driver(self, running: Running) -> Driver:
         driver, folder = Driver(self.box, running), downloads.folder_in((await self.box.running()).workspace)
-        news = [_RESTARTED] if self._last_run not in (None, running.process_id) else []
-        self._last_run = running.process_id
-        with contextlib.ExitStack() as undo:
-            undo.callback(driver.close)
+        news = [_RESTARTED] if self._last_process_id not in (None, running.process_id) else []
+        self._last_process_id = running.process_id
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(driver.close)
             await driver.open(downloads=folder, masked=self.box.settings.browser_masking, news=news)
-            undo.pop_all()
+            cleanup.pop_all()
         return driver
 
 
-async def _gathered(scope: Scope, paths: list[str]) -> tuple[list[tuple[str, int]], bytes]:
+async def _read_uploads(scope: Scope, paths: list[str]) -> tuple[list[tuple[str, int]], bytes]:
     listing, content = [], bytearray()
     for path in paths:
         before = len(content)
-        async with contextlib.aclosing(filesystem.read(scope, path, length=MAX_FILE_SIZE + 1)) as pieces:
-            async for piece in pieces:
-                content += piece
+        async with contextlib.aclosing(filesystem.read(scope, path, length=MAX_FILE_SIZE + 1)) as chunks:
+            async for chunk in chunks:
+                content += chunk
         if len(content) >= MAX_FILE_SIZE:
             raise DeskboxError(
                 "too_large", f"An upload is under {MAX_FILE_SIZE >> 20} MiB. Use CDP's DOM.setFileInputFiles for more."

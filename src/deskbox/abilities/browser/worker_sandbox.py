@@ -27,11 +27,11 @@ def require_playwright() -> Path:
     return Path(found.origin).parents[1]
 
 
-def worker_command(settings: Settings, sockets: Path, *, is_needed: bool) -> Command:
+def worker_command(settings: Settings, sockets: Path, *, is_isolated: bool) -> Command:
     packages = [require_playwright(), Path(__file__).parents[3]]
     command = [sys.executable, "-P", "-m", "deskbox.abilities.browser.worker.main"]
     env = _ENV | {"PYTHONPATH": os.pathsep.join(map(str, packages))}
-    if sys.platform != "linux" or not is_needed or not settings.confine_browser_driver:
+    if sys.platform != "linux" or not is_isolated or not settings.confine_browser_driver:
         return Command(command, env)
     code = dict.fromkeys([*map(Path, (*_SYSTEM, sys.base_prefix, sys.prefix)), packages[0], packages[1] / "deskbox"])
     sandbox = [
@@ -49,7 +49,7 @@ def worker_command(settings: Settings, sockets: Path, *, is_needed: bool) -> Com
             word
             for path in code
             for name in mount_protection.secrets_in(path, settings)
-            for word in _covered(path / name)
+            for word in _masking_args(path / name)
         ),
         *("--ro-bind", str(sockets), str(sockets), "--remount-ro", "/", "--chdir", "/"),
     ]
@@ -57,15 +57,15 @@ def worker_command(settings: Settings, sockets: Path, *, is_needed: bool) -> Com
     return Command([*sandbox, *command], env)
 
 
-def _covered(path: Path) -> tuple[str, ...]:
+def _masking_args(path: Path) -> tuple[str, ...]:
     return ("--tmpfs", str(path)) if path.is_dir() else ("--ro-bind", os.devnull, str(path))
 
 
 @functools.cache
 def _require_sandbox(bubblewrap: str) -> None:
     try:
-        trial = [bubblewrap, "--unshare-user", "--unshare-net", "--unshare-pid", "--ro-bind", "/", "/", "true"]
-        subprocess.run(trial, capture_output=True, text=True, check=True)
+        probe = [bubblewrap, "--unshare-user", "--unshare-net", "--unshare-pid", "--ro-bind", "/", "/", "true"]
+        subprocess.run(probe, capture_output=True, text=True, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
         raise DeskboxError(
             "runtime_unavailable",

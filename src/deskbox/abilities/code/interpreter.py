@@ -18,9 +18,9 @@ from ..shell import processes
 from .contexts import LiveContext, not_found
 from .kernel import Kernel, Setup
 from .models import LANGUAGES, Cell, Context, Language
-from .runs import GRACE, Run
+from .runs import INTERRUPT_GRACE, Run
 
-MOST_CONTEXTS = 32
+MAX_CONTEXTS = 32
 
 _Result = TypeVar("_Result")
 
@@ -34,7 +34,7 @@ class Interpreter:
     box: Box
     principal: Principal
     scope: Scope
-    """Its workspace is where a context starts, unless it is told otherwise."""
+    """The caller's scope, whose workspace is a context's default working directory."""
     _all: dict[str, LiveContext]
 
     @classmethod
@@ -44,7 +44,7 @@ class Interpreter:
         if instance not in _contexts:
             found: dict[str, LiveContext] = {}
             for process in await processes.list_all(box):
-                if len(found) < MOST_CONTEXTS and (setup := Setup.of(process)):
+                if len(found) < MAX_CONTEXTS and (setup := Setup.of(process)):
                     found[setup.id] = LiveContext(box, setup, Kernel(box, setup, process.id))
             _contexts.setdefault(instance, found)
         return cls(box, principal, scope, _contexts[instance])
@@ -67,7 +67,7 @@ class Interpreter:
         if context_id in LANGUAGES and context_id != language:
             raise DeskboxError("invalid_request", f"The id {context_id!r} is for that language. Choose another.")
         setup = Setup(context_id or secrets.token_hex(4), language, self.scope.absolute(cwd or "."), env)
-        async with self._deed("create", setup, cwd=setup.cwd, variables=list(env) or None):
+        async with self._audited("create", setup, cwd=setup.cwd, variables=list(env) or None):
             context = await self._opened(self._add(setup))
         return context.describe()
 
@@ -83,16 +83,16 @@ class Interpreter:
     async def interrupt(self, context_id: str) -> Context:
         """Interrupts the running cell and waits briefly for it to end. If it keeps running, the context stays busy."""
         context = self._get(context_id)
-        async with self._deed("interrupt", context.setup):
+        async with self._audited("interrupt", context.setup):
             if context.kernel and context.is_running_a_cell:
                 context.kernel.interrupt()
-                await context.changes.after(context.changes.count, GRACE)
+                await context.changes.after(context.changes.count, INTERRUPT_GRACE)
         return context.describe()
 
     async def restart(self, context_id: str) -> Context:
         context = await self._opened(self._get(context_id))
-        async with self._deed("restart", context.setup):
-            await self._to_its_end(context.restart())
+        async with self._audited("restart", context.setup):
+            await self._shielded(context.restart())
         return context.describe()
 
     async def close(self, context_id: str) -> None:
@@ -102,8 +102,8 @@ class Interpreter:
             await context.close()
             self._forget(context)
 
-        async with self._deed("close", context.setup):
-            await self._to_its_end(close())
+        async with self._audited("close", context.setup):
+            await self._shielded(close())
 
     def _get(self, context_id: str) -> LiveContext:
         if context_id not in self._all:
@@ -113,8 +113,8 @@ class Interpreter:
     def _add(self, setup: Setup) -> LiveContext:
         if setup.id in self._all:
             raise DeskboxError("already_exists", f"There is a context {setup.id!r} already. Use it, or delete it.")
-        if len(self._all) >= MOST_CONTEXTS:
-            raise DeskboxError("too_many_contexts", f"The box has {MOST_CONTEXTS} contexts already. Delete one.")
+        if len(self._all) >= MAX_CONTEXTS:
+            raise DeskboxError("too_many_contexts", f"The box has {MAX_CONTEXTS} contexts already. Delete one.")
         self._all[setup.id] = context = LiveContext(self.box, setup)
         context.opening = self.box.tasks.spawn(self._open(context), quiet=True)
         return context
@@ -135,11 +135,11 @@ class Interpreter:
             await asyncio.shield(context.opening)
         return context
 
-    def _deed(self, action: str, setup: Setup, **facts: object) -> Deed:
+    def _audited(self, action: str, setup: Setup, **facts: object) -> Deed:
         self.box.control.require(self.principal)
         by = calls.caller() or self.principal
         return Deed(self.box, by, "code", action=action, context=setup.id, language=setup.language, **facts)
 
-    async def _to_its_end(self, work: Awaitable[_Result]) -> _Result:
+    async def _shielded(self, work: Awaitable[_Result]) -> _Result:
         """Shields `work` from cancellation, so that a caller who disconnects leaves no untracked kernel."""
         return await asyncio.shield(self.box.tasks.spawn(work, quiet=True))

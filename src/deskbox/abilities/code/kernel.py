@@ -31,14 +31,14 @@ from ..files.paths import Scope
 from ..shell import processes
 from ..shell.processes import Process
 from .models import ID_PATTERN, LANGUAGES, Language
-from .output import LARGEST_RESULTS, Gathering
+from .output import MAX_RESULTS_SIZE, OutputCollector
 
 # Long enough for pip to fetch ipykernel.
 _START_TIMEOUT = 280
 # The connection breaks a moment before the guest has seen the process end.
 _EXIT_TIMEOUT = 2
-_READ = 1 << 18
-_FRAMES_IN_A_TURN = 64
+_READ_SIZE = 1 << 18
+_FRAMES_PER_YIELD = 64
 _FILES = Path(__file__).with_name("files")
 _READY = re.compile(r"^ready$", re.MULTILINE)
 _HEADER = re.compile(rb"(hello|stdout|stderr|display|value|exception|end) (\d{1,12})\n")
@@ -47,7 +47,7 @@ _VARIABLES = pydantic.TypeAdapter[dict[str, str]](Environment)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Recipe:
+class _KernelSpec:
     title: str
     programs: tuple[str, ...]
     """The interpreters that will do, the preferred one first."""
@@ -57,11 +57,11 @@ class _Recipe:
 
 
 _PYTHONS, _NODES, _NODE_FILES = ("python3", "python"), ("node", "nodejs"), ("bridge.cjs", "javascript_kernel.cjs")
-_RECIPES = {
-    "python": _Recipe("Python", _PYTHONS, "python3", ("python_kernel.py", "bridge.py", "formats.py", "charts.py")),
-    "bash": _Recipe("bash", _PYTHONS, "python3", ("bash_kernel.py", "bridge.py")),
-    "javascript": _Recipe("JavaScript", _NODES, "nodejs", _NODE_FILES),
-    "typescript": _Recipe("TypeScript", _NODES, "nodejs", _NODE_FILES),
+_KERNEL_SPECS = {
+    "python": _KernelSpec("Python", _PYTHONS, "python3", ("python_kernel.py", "bridge.py", "formats.py", "charts.py")),
+    "bash": _KernelSpec("bash", _PYTHONS, "python3", ("bash_kernel.py", "bridge.py")),
+    "javascript": _KernelSpec("JavaScript", _NODES, "nodejs", _NODE_FILES),
+    "typescript": _KernelSpec("TypeScript", _NODES, "nodejs", _NODE_FILES),
 }
 
 
@@ -69,7 +69,7 @@ class KernelLostError(Exception):
     """The connection to the kernel broke."""
 
 
-class NonsenseError(KernelLostError):
+class KernelProtocolError(KernelLostError):
     """The kernel sent something that is not a valid frame."""
 
 
@@ -92,32 +92,32 @@ class Setup:
 class Kernel:
     def __init__(self, box: Box, setup: Setup, process_id: str) -> None:
         self.process_id = process_id
-        self.fate: str | None = None
-        """How it ended, in words that follow "The kernel"."""
+        self.exit_reason: str | None = None
+        """How the kernel exited, as words that follow "The kernel". None while it runs."""
         self._box = box
         self._setup = setup
-        self._title = f"The {_RECIPES[setup.language].title} kernel"
+        self._title = f"The {_KERNEL_SPECS[setup.language].title} kernel"
         self._stream: Stream | None = None
 
     @classmethod
     async def start(cls, box: Box, setup: Setup) -> Self:
-        recipe, env = _RECIPES[setup.language], setup.env or {}
-        survey = await services.survey_of(box, recipe.programs)
-        if not (program := next(filter(None, map(survey.programs.get, recipe.programs)), None)):
+        spec, env = _KERNEL_SPECS[setup.language], setup.env or {}
+        probed = await services.probe(box, spec.programs)
+        if not (program := next(filter(None, map(probed.programs.get, spec.programs)), None)):
             where = "on the machine" if box.record.image == "host" else "in the box, or use an image that has it"
-            message = f"Running {recipe.title} needs {recipe.programs[0]}, which box {box.name!r} lacks."
-            raise DeskboxError("missing_program", f"{message} Run `apt-get install {recipe.package}` {where}.")
+            message = f"Running {spec.title} needs {spec.programs[0]}, which box {box.name!r} lacks."
+            raise DeskboxError("missing_program", f"{message} Run `apt-get install {spec.package}` {where}.")
         kernel = cls(box, setup, f"service-code-{setup.language}-{setup.id}-{secrets.token_hex(4)}")
-        scope, folder = await Scope.of(box), kernel._folder_in(survey)
+        scope, folder = await Scope.of(box), kernel._folder_in(probed)
         try:
             if not await _is_folder(scope, setup.cwd):
-                message = f"Cannot run in {setup.cwd}: there is no such folder. Create it, or set cwd."
+                message = f"Cannot run in {setup.cwd}: there is no such directory. Create it, or set cwd."
                 raise DeskboxError("cannot_run", message)
             with unnoted():
-                for name in recipe.files:
+                for name in spec.files:
                     await files.write(scope, f"{folder}/{name}", (_FILES / name).read_bytes(), parents=True)
             # By name if the context has a PATH of its own, which may lead to a virtual environment.
-            argv = [Path(program).name if "PATH" in env else program, f"{folder}/{recipe.files[0]}"]
+            argv = [Path(program).name if "PATH" in env else program, f"{folder}/{spec.files[0]}"]
             argv += [*await _arguments(scope, setup.language), *env]
             argv = ["/bin/sh", "-c", 'exec "$@" 2>&1', "kernel", *argv]
             await services.launch(box, kernel.process_id, kernel._title, argv, env, cwd=setup.cwd)
@@ -134,19 +134,19 @@ class Kernel:
 
     async def connect(self) -> None:
         self.disconnect()
-        path = f"{self._folder_in(await services.survey_of(self._box, ()))}/socket"
+        path = f"{self._folder_in(await services.probe(self._box, ()))}/socket"
         try:
             self._stream = await tunnels.connect(self._box, path)
         except DeskboxError as error:
             if error.code != "not_listening":
                 raise
-            await services.once_ready(self._box, self.process_id, self._title, _READY, _START_TIMEOUT)
+            await services.wait_until_ready(self._box, self.process_id, self._title, _READY, _START_TIMEOUT)
             self._stream = await tunnels.connect(self._box, path)
         try:
             async with asyncio.timeout(TIMEOUT):
                 kind, size = await self._header(self._stream[0])
-                if kind != "hello" or size > LARGEST_RESULTS >> 2:
-                    raise NonsenseError
+                if kind != "hello" or size > MAX_RESULTS_SIZE >> 2:
+                    raise KernelProtocolError
                 variables = _VARIABLES.validate_json(await self._stream[0].readexactly(size))
         except (KernelLostError, OSError, EOFError, ValueError):
             self.disconnect()
@@ -164,7 +164,7 @@ class Kernel:
         if self._stream:
             self._stream[1].write(b"{}\n")
 
-    async def run(self, code: str, env: Mapping[str, str], gathering: Gathering) -> int | None:
+    async def run(self, code: str, env: Mapping[str, str], collector: OutputCollector) -> int | None:
         """Runs a cell, collects its output, and returns its execution count."""
         if self._stream is None:
             raise KernelLostError
@@ -172,20 +172,20 @@ class Kernel:
         writer.write(json.dumps({"code": code, "env": env}).encode() + b"\n")
         try:
             while True:
-                for _ in range(_FRAMES_IN_A_TURN):
+                for _ in range(_FRAMES_PER_YIELD):
                     kind, size = await self._header(reader)
                     payload = await _payload(reader, size)
                     if kind == "end":
                         return int(payload) if payload and len(payload) < 12 and payload.isdigit() else None
                     if kind in ("stdout", "stderr") and payload is not None:
-                        gathering.add_output(kind, payload)
+                        collector.add_output(kind, payload)
                     elif kind in ("display", "value"):
-                        gathering.add_result(payload, is_main=kind == "value")
+                        collector.add_result(payload, is_main=kind == "value")
                     elif kind == "exception":
-                        gathering.set_error(payload)
+                        collector.set_error(payload)
                     else:
-                        raise NonsenseError
-                    if size > _READ:
+                        raise KernelProtocolError
+                    if size > _READ_SIZE:
                         break
                 await asyncio.sleep(0)  # a flood must not hold up the server's other work
         except (OSError, EOFError):
@@ -193,7 +193,7 @@ class Kernel:
 
     async def has_died(self, *, expected: bool = False) -> bool:
         """Returns whether the kernel has exited. If so, this cleans up after it and records why."""
-        if self.fate is None:
+        if self.exit_reason is None:
             try:
                 wait = _EXIT_TIMEOUT if expected or self._stream else 0
                 process = (await processes.read(self._box, self.process_id, (0, 0), 0, wait=wait)).process
@@ -203,25 +203,25 @@ class Kernel:
                 await self.end("ended")
             else:
                 if not process.running:
-                    await self.end(_fate_of(process))
-        return self.fate is not None
+                    await self.end(_exit_reason(process))
+        return self.exit_reason is not None
 
-    async def end(self, fate: str) -> None:
-        earlier, self.fate = self.fate, self.fate or fate
+    async def end(self, exit_reason: str) -> None:
+        earlier, self.exit_reason = self.exit_reason, self.exit_reason or exit_reason
         try:
             await services.end(self._box, self.process_id)
         except DeskboxError as error:
             if error.code != "guest_failed":  # as when the guest has forgotten it
-                self.fate = earlier
+                self.exit_reason = earlier
                 raise
         finally:
             self.disconnect()
         with unnoted(), contextlib.suppress(DeskboxError):
-            folder = self._folder_in(await services.survey_of(self._box, ()))
+            folder = self._folder_in(await services.probe(self._box, ()))
             await files.delete(await Scope.of(self._box), folder, recursive=True)
 
-    def _folder_in(self, survey: services.Survey) -> str:
-        return f"{survey.folder}/code-{self.process_id[-8:]}"
+    def _folder_in(self, probed: services.ProbeResult) -> str:
+        return f"{probed.folder}/code-{self.process_id[-8:]}"
 
     @staticmethod
     async def _header(reader: asyncio.StreamReader) -> tuple[str, int]:
@@ -230,16 +230,16 @@ class Kernel:
         except asyncio.LimitOverrunError:
             found = None
         if not found:
-            raise NonsenseError
+            raise KernelProtocolError
         return found[1].decode(), int(found[2])
 
 
 async def _payload(reader: asyncio.StreamReader, size: int) -> bytes | None:
     """Reads a frame's payload, or discards it and returns None if it is too large."""
-    if size <= LARGEST_RESULTS:
+    if size <= MAX_RESULTS_SIZE:
         return await reader.readexactly(size)
-    for left in range(size, 0, -_READ):
-        await reader.readexactly(min(left, _READ))
+    for left in range(size, 0, -_READ_SIZE):
+        await reader.readexactly(min(left, _READ_SIZE))
     return None
 
 
@@ -263,12 +263,12 @@ async def _arguments(scope: Scope, language: Language) -> list[str]:
         try:
             loan = await asyncio.to_thread(host_packages.from_shelf, box.settings.home)
         except OSError as error:
-            message = f"The server could not lay out its Python packages for the box: {error.strerror}."
+            message = f"The server could not prepare its Python packages for the box: {error.strerror}."
             raise DeskboxError("service_failed", f"{message} Check the disk of DESKBOX_HOME.") from error
     return [":".join(loan.folders), loan.abi, loan.python if loan.folders else ""]
 
 
-def _fate_of(process: Process) -> str:
+def _exit_reason(process: Process) -> str:
     code = process.exit_code or 0
     if process.out_of_memory:
         return "ran out of memory, and was killed"

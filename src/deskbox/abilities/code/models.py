@@ -1,4 +1,4 @@
-"""What goes into the interpreter, and what comes out."""
+"""The code interpreter's requests and results."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ ID_PATTERN = "[A-Za-z0-9_-]{1,30}"
 ContextId = Annotated[str, Field(pattern=f"^{ID_PATTERN}$")]
 
 
-class _Shape(BaseModel):
+class _Model(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
@@ -24,19 +24,19 @@ class Cell:
     code: str
     language: Language | None = None
     context: str | None = None
-    """Default: the one that is named after the language, which is made on first use."""
+    """The context's id. Default: the context named after the language, which is created on first use."""
     env: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """For this cell alone."""
+    """Environment variables for this cell alone."""
     timeout: float | None = None
 
 
-class Context(_Shape):
+class Context(_Model):
     id: str
     language: Language
     cwd: str
-    """Where its kernel starts."""
+    """The directory in which the context's kernel starts."""
     state: State
-    """A dead one gets a new kernel with its next cell."""
+    """A dead context gets a new kernel with its next cell."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,19 +45,19 @@ class Printed:
     data: str
 
 
-class Table(_Shape):
+class Table(_Model):
     columns: list[str]
     index: list[Any]
     rows: list[list[Any]]
-    """The first 100,000 cells' worth."""
+    """The rows that hold the first 100,000 cells."""
     total_rows: int
 
 
-class Result(_Shape):
-    """One value, in each form that it has. All of it is the box's word: show HTML and SVG only in a sandbox."""
+class Result(_Model):
+    """One value, in each format that it has. It is untrusted: show HTML and SVG only in a sandbox."""
 
     is_main: bool = False
-    """It is the value of the last expression, and not something that was displayed."""
+    """Whether this is the value of the cell's last expression, rather than something that it displayed."""
     text: str | None = None
     html: str | None = None
     markdown: str | None = None
@@ -65,12 +65,12 @@ class Result(_Shape):
     javascript: str | None = None
     svg: str | None = None
     png: str | None = None
-    """In base64, as are `jpeg` and `pdf`."""
+    """A PNG image in base64. `jpeg` and `pdf` are in base64 too."""
     jpeg: str | None = None
     pdf: str | None = None
     as_json: Any = Field(default=None, alias="json")
     table: Table | None = None
-    """Of a pandas data frame."""
+    """The contents of a pandas data frame."""
     chart: dict[str, Any] | None = None
     """The numbers behind a Matplotlib figure."""
     extra: dict[str, Any] = {}
@@ -79,14 +79,14 @@ class Result(_Shape):
     model_config = ConfigDict(serialize_by_alias=True)
 
 
-class CodeError(_Shape):
+class CodeError(_Model):
     name: str
     """The exception's class; or Timeout, KernelDied, or ExitStatus in bash."""
     value: str
     traceback: str = ""
 
 
-class Ending(_Shape):
+class Ending(_Model):
     context: str
     execution_count: int | None = None
     timed_out: bool = False

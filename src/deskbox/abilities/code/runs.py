@@ -10,14 +10,14 @@ from ...box.audit import Deed
 from ...timeline.store import LONGEST_TEXT
 from .. import HEARTBEAT
 from .contexts import LiveContext
-from .kernel import Kernel, KernelLostError, NonsenseError
+from .kernel import Kernel, KernelLostError, KernelProtocolError
 from .models import Cell, CodeError, Ending, Execution, Printed, Result
-from .output import LARGEST_RESULTS, Gathering
+from .output import MAX_RESULTS_SIZE, OutputCollector
 
-GRACE = 5
+INTERRUPT_GRACE = 5
 """How long a cell has to end after its interrupt, before its kernel is killed."""
 
-_AFRESH = "Its variables are gone, and the next cell starts a new one."
+_STATE_LOST = "Its variables are gone, and the next cell starts a new one."
 
 
 class Run:
@@ -32,16 +32,16 @@ class Run:
         self._box = context.box
         self._principal = principal
         self._cell = cell
-        self._gathering = Gathering()
-        self._notes: list[str] = []
-        self._has_turn = self._is_abandoned = False
+        self._collector = OutputCollector()
+        self._notices: list[str] = []
+        self._has_lock = self._is_abandoned = False
         self._running: tuple[Kernel, asyncio.Timeout] | None = None
-        self._task = self._box.tasks.spawn(self._carry_out(), quiet=True, is_long=True)
-        self._task.add_done_callback(lambda _: self._gathering.changes.notify())
+        self._task = self._box.tasks.spawn(self._execute(), quiet=True, is_long=True)
+        self._task.add_done_callback(lambda _: self._collector.changes.notify())
 
     @property
     def error(self) -> CodeError | None:
-        return self._gathering.error
+        return self._collector.error
 
     async def finished(self) -> Execution:
         """Waits for the cell to end, and returns all its output. Cancelling this interrupts the cell."""
@@ -50,7 +50,7 @@ class Run:
         finally:
             self.abandon()
         self._raise_failure()
-        items = self._gathering.take()
+        items = self._collector.take()
         stdout, stderr = (
             "".join(item.data for item in items if isinstance(item, Printed) and item.stream == name)
             for name in ("stdout", "stderr")
@@ -63,12 +63,12 @@ class Run:
 
         Afterwards `error` and `ending` are set. Closing this early interrupts the cell.
         """
-        gathering = self._gathering
+        collector = self._collector
         try:
-            while gathering.has_news or not self._task.done():
-                await gathering.changes.until(lambda: gathering.has_news or self._task.done(), HEARTBEAT)
-                if gathering.has_news or not self._task.done():
-                    yield gathering.take()
+            while collector.has_pending or not self._task.done():
+                await collector.changes.until(lambda: collector.has_pending or self._task.done(), HEARTBEAT)
+                if collector.has_pending or not self._task.done():
+                    yield collector.take()
         finally:
             self.abandon()
         self._raise_failure()
@@ -77,7 +77,7 @@ class Run:
         if not self._task.done():
             self._is_abandoned = True
             self._stop()
-            if not self._has_turn:
+            if not self._has_lock:
                 self._task.cancel()
 
     def _raise_failure(self) -> None:
@@ -85,48 +85,48 @@ class Run:
             self._box.tasks.require_open()
         self._task.result()
 
-    async def _carry_out(self) -> None:
+    async def _execute(self) -> None:
         box, cell, mark = self._box, self._cell, self._box.traffic.denied
-        facts = {"context": self._context.setup.id, "language": self._context.setup.language}
-        by = calls.caller() or self._principal
+        fields = {"context": self._context.setup.id, "language": self._context.setup.language}
+        caller = calls.caller() or self._principal
         code, variables = cell.code[: LONGEST_TEXT + 1], list(cell.env) or None
         with box.in_use():
-            async with Deed(box, by, "code", action="run", code=code, variables=variables, **facts) as deed:
-                deed.note()
-                deed.facts = {"action": "end", **facts}
-                await self._in_turn()
-                self._gathering.close()
-                deed.facts |= {"exception": self.error and self.error.name, "timed_out": self.ending.timed_out or None}
-        if left_out := self._gathering.left_out:
-            limit = f"A cell's results may take {LARGEST_RESULTS >> 20} MiB in all. Write large ones to files."
-            self._notes.append(f"Results left out: {left_out}. {limit}")
-        self.ending.truncated = self._gathering.truncated
-        self.ending.note = " ".join(filter(None, [*self._notes, box.traffic.note_since(mark)])) or None
+            async with Deed(box, caller, "code", action="run", code=code, variables=variables, **fields) as entry:
+                entry.note()
+                entry.facts = {"action": "end", **fields}
+                await self._run_locked()
+                self._collector.close()
+                entry.facts |= {"exception": self.error and self.error.name, "timed_out": self.ending.timed_out or None}
+        if left_out := self._collector.left_out:
+            limit = f"A cell's results may take {MAX_RESULTS_SIZE >> 20} MiB in all. Write large ones to files."
+            self._notices.append(f"Results left out: {left_out}. {limit}")
+        self.ending.truncated = self._collector.truncated
+        self.ending.note = " ".join(filter(None, [*self._notices, box.traffic.note_since(mark)])) or None
 
-    async def _in_turn(self) -> None:
+    async def _run_locked(self) -> None:
         context, clock, timeout = self._context, asyncio.get_running_loop().time, self._cell.timeout
-        asked_at = clock()
+        requested_at = clock()
         try:
             async with asyncio.timeout(timeout):
-                await context.turn.acquire()
+                await context.cell_lock.acquire()
         except TimeoutError:
             self.ending.timed_out = True
             return self._fail("Timeout", f"The context was busy for all of {timeout:g} s, so the code did not run.")
         try:
-            self._has_turn, waited = True, clock() - asked_at
+            self._has_lock, waited = True, clock() - requested_at
             kernel = await context.ready()
             self._box.control.require(self._principal)  # a person may have taken over meanwhile
             if self._is_abandoned:
                 raise asyncio.CancelledError
-            if fate := context.take_loss():
+            if exit_reason := context.take_exit_reason():
                 self.ending.state_lost = True
-                self._notes.append(
-                    f"Before this cell, the kernel {fate}. The cell ran in a new one, with no variables."
+                self._notices.append(
+                    f"Before this cell, the kernel {exit_reason}. The cell ran in a new one, with no variables."
                 )
             await self._run(kernel, None if timeout is None else timeout - waited)
         finally:
             context.is_running_a_cell = False
-            context.turn.release()
+            context.cell_lock.release()
             context.changes.notify()
         return None
 
@@ -136,17 +136,17 @@ class Run:
             try:
                 async with asyncio.timeout(None) as limit:
                     self._running, self._context.is_running_a_cell = (kernel, limit), True
-                    self.ending.execution_count = await kernel.run(self._cell.code, self._cell.env, self._gathering)
+                    self.ending.execution_count = await kernel.run(self._cell.code, self._cell.env, self._collector)
             finally:
                 self._running = None
                 if timer:
                     timer.cancel()
         except TimeoutError:
-            await kernel.end(f"did not stop within {GRACE} s of an interrupt, and was killed")
-        except NonsenseError:
+            await kernel.end(f"did not stop within {INTERRUPT_GRACE} s of an interrupt, and was killed")
+        except KernelProtocolError:
             await kernel.end("broke the protocol, and was killed")
         except KernelLostError:
-            await self._context.require_its_box()
+            await self._context.require_box_running()
             if not await kernel.has_died(expected=True):
                 kernel.disconnect()
                 message = "The connection to the kernel broke, and the code may have run in part. Check before you"
@@ -154,17 +154,20 @@ class Run:
         except asyncio.CancelledError:
             kernel.disconnect()
             raise
-        late = f"The code ran out of its {self._cell.timeout:g} s." if self.ending.timed_out else ""
-        if kernel.fate:
-            self._context.take_loss()
+        timeout_message = f"The code ran out of its {self._cell.timeout:g} s." if self.ending.timed_out else ""
+        if kernel.exit_reason:
+            self._context.take_exit_reason()
             self.ending.state_lost = True
-            self._fail("Timeout" if late else "KernelDied", f"{late} The kernel {kernel.fate}. {_AFRESH}".strip())
-        elif late:
-            self._fail("Timeout", f"{late} It was interrupted, and the context keeps its variables.")
+            self._fail(
+                "Timeout" if timeout_message else "KernelDied",
+                f"{timeout_message} The kernel {kernel.exit_reason}. {_STATE_LOST}".strip(),
+            )
+        elif timeout_message:
+            self._fail("Timeout", f"{timeout_message} It was interrupted, and the context keeps its variables.")
 
     def _fail(self, name: str, value: str) -> None:
         """Replaces the cell's error, keeping the traceback that shows where the code was."""
-        self._gathering.error = CodeError(name=name, value=value, traceback=self.error.traceback if self.error else "")
+        self._collector.error = CodeError(name=name, value=value, traceback=self.error.traceback if self.error else "")
 
     def _time_out(self) -> None:
         self.ending.timed_out = True
@@ -173,9 +176,9 @@ class Run:
     def _stop(self) -> None:
         if self._running and self._running[1].when() is None:
             loop = asyncio.get_running_loop()
-            self._running[1].reschedule(loop.time() + GRACE)
+            self._running[1].reschedule(loop.time() + INTERRUPT_GRACE)
             self._interrupt()
-            loop.call_later(GRACE / 2, self._interrupt)  # one that meets a fork can go unheard
+            loop.call_later(INTERRUPT_GRACE / 2, self._interrupt)  # one that meets a fork can go unheard
 
     def _interrupt(self) -> None:
         if self._running:

@@ -22,7 +22,7 @@ Button = Literal["left", "middle", "right"]
 Direction = Literal["up", "down", "left", "right"]
 KeyNames = Annotated[list[Annotated[Text, Field(max_length=100)]], Field(max_length=1000)]
 
-LONGEST_TEXT = 20_000
+MAX_TEXT_LENGTH = 20_000
 
 _BUTTONS = {"left": 1, "middle": 2, "right": 3}
 _WHEEL = {"up": 4, "down": 5, "left": 6, "right": 7}
@@ -38,7 +38,7 @@ class Move(Strict):
     scaled: bool = False
     """Coordinates are those of a scaled screenshot."""
     keys: KeyNames = []
-    """Held meanwhile, such as Shift."""
+    """Keys to hold during the action, such as Shift."""
 
     def play(self, connection: Connection, space: Space) -> None:
         connection.fake(MOTION, at=space.to_screen(self.x, self.y))
@@ -93,7 +93,7 @@ class Actor:
 
     box: Box
     principal: Principal
-    _has_left: bool = False
+    _is_cancelled: bool = False
 
     async def point(self, gesture: Move) -> windows.Window | None:
         held = tuple(symbol for name in gesture.keys for symbol in keys.of_chord(name))
@@ -105,16 +105,16 @@ class Actor:
                 gesture.play(connection, space)
                 # The manager holds each click up in turn, and the release of a key would overtake them.
                 for _ in range(gesture.count if isinstance(gesture, Click | Scroll) else 1):
-                    await windows.let_manager_catch_up(connection)
-            await windows.let_program_catch_up(connection, 2)
+                    await windows.sync_window_manager(connection)
+            await windows.sync_active_program(connection, 2)
             return await windows.describe(connection, space, await windows.active(connection))
 
-        places = gesture.model_dump(include={"x", "y", "to_x", "to_y", "button", "direction"})
-        return await self._in_turn(point, action=type(gesture).__name__.lower(), **places)
+        targets = gesture.model_dump(include={"x", "y", "to_x", "to_y", "button", "direction"})
+        return await self._run_locked(point, action=type(gesture).__name__.lower(), **targets)
 
     async def type_text(self, text: str) -> windows.Window | None:
-        if len(text) > LONGEST_TEXT:
-            message = f"That is over {LONGEST_TEXT} characters. Set the clipboard, and paste."
+        if len(text) > MAX_TEXT_LENGTH:
+            message = f"That is over {MAX_TEXT_LENGTH} characters. Set the clipboard, and paste."
             raise DeskboxError("too_large", message)
         return await self._press(keys.of_text(text), True, action="type")
 
@@ -123,33 +123,37 @@ class Actor:
         return await self._press([keys.of_chord(name) for name in names], False, action="press", keys=shown)
 
     async def focus(self, window: int) -> None:
-        if not await self._in_turn(lambda connection: windows.focus(connection, window), action="focus", window=window):
+        if not await self._run_locked(
+            lambda connection: windows.focus(connection, window), action="focus", window=window
+        ):
             message = f"Window {window} did not take the focus. It may have a dialog open: take a screenshot."
             raise DeskboxError("desktop_failed", message)
 
     async def close(self, window: int) -> bool:
         """Asks a window to close, and returns whether it did."""
-        return await self._in_turn(lambda connection: windows.close(connection, window), action="close", window=window)
+        return await self._run_locked(
+            lambda connection: windows.close(connection, window), action="close", window=window
+        )
 
-    async def _press(self, chords: Sequence[keys.Chord], is_text: bool, **facts: object) -> windows.Window | None:
+    async def _press(self, chords: Sequence[keys.Chord], is_text: bool, **fields: object) -> windows.Window | None:
         async def press(connection: Connection) -> windows.Window | None:
             await (await Keyboard.of(connection)).press(chords, self._check, is_text=is_text)
-            await windows.let_manager_catch_up(connection)
+            await windows.sync_window_manager(connection)
             space = await Space.of(connection, scaled=False)
             return await windows.describe(connection, space, await windows.active(connection))
 
-        return await self._in_turn(press, **facts)
+        return await self._run_locked(press, **fields)
 
     def _check(self) -> None:
         self.box.control.require(self.principal)
-        if self._has_left:
+        if self._is_cancelled:
             raise DeskboxError("desktop_failed", "The call was cancelled.")
 
-    async def _in_turn(self, act: Callable[[Connection], Awaitable[_Result]], **facts: object) -> _Result:
-        async def in_turn() -> _Result:
-            async with (await service.turns(self.box)).acting, service.display(self.box) as (connection, _):
+    async def _run_locked(self, act: Callable[[Connection], Awaitable[_Result]], **fields: object) -> _Result:
+        async def run_locked() -> _Result:
+            async with (await service.locks(self.box)).acting, service.display(self.box) as (connection, _):
                 self._check()
-                await _let_go(connection)
+                await _release_all(connection)
                 try:
                     return await act(connection)
                 except DeskboxError:
@@ -158,18 +162,18 @@ class Actor:
 
         self._check()
         try:
-            async with Deed(self.box, self.principal, "desktop", **facts) as deed:
+            async with Deed(self.box, self.principal, "desktop", **fields) as entry:
                 # Cut off just anywhere, it could leave a key down. It stops at its next check instead.
-                result = await asyncio.shield(self.box.tasks.spawn(in_turn(), quiet=True))
+                result = await asyncio.shield(self.box.tasks.spawn(run_locked(), quiet=True))
                 if isinstance(result, windows.Window):  # not its title, which may show what was typed
-                    deed.facts["window"] = result.program
+                    entry.facts["window"] = result.program
                 return result
         except asyncio.CancelledError:
-            self._has_left = True
+            self._is_cancelled = True
             raise
 
 
-async def _let_go(connection: Connection) -> None:
+async def _release_all(connection: Connection) -> None:
     """Releases any key or button that a server which crashed in mid-action left down."""
     for code in await connection.keys_down():
         connection.fake(KEY_UP, code)

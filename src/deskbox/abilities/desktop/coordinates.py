@@ -9,8 +9,8 @@ from ...base.errors import DeskboxError
 from .x11 import Connection, Rectangle, failure
 
 # Model providers shrink a larger picture unannounced, and the model's clicks then miss.
-_LONGEST_SIDE, _MOST_PIXELS = 1280, 1_100_000
-_LARGEST_SCREEN = 7680
+_MAX_SCALED_SIDE, _MAX_SCALED_PIXELS = 1280, 1_100_000
+_MAX_SCREEN_SIDE = 7680
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,14 +26,16 @@ class Space:
     @classmethod
     async def of(cls, connection: Connection, scaled: bool) -> Self:
         width, height = screen = await connection.size(connection.root)
-        if not all(32 <= side <= _LARGEST_SCREEN for side in screen):
+        if not all(32 <= side <= _MAX_SCREEN_SIDE for side in screen):
             raise failure(f"claims a size of {width}x{height}")
         return cls.of_size(screen, scaled)
 
     @classmethod
     def of_size(cls, screen: tuple[int, int], scaled: bool) -> Self:
         width, height = screen
-        scale = min(1, _LONGEST_SIDE / max(screen), math.sqrt(_MOST_PIXELS / (width * height))) if scaled else 1
+        scale = (
+            min(1, _MAX_SCALED_SIDE / max(screen), math.sqrt(_MAX_SCALED_PIXELS / (width * height))) if scaled else 1
+        )
         return cls(screen, (round(width * scale), round(height * scale)))
 
     def to_screen(self, x: int, y: int) -> tuple[int, int]:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from ...base.errors import DeskboxError
 
-_LARGEST = 1 << 20
+_MAX_MESSAGE_SIZE = 1 << 20
 _ENCODINGS, _KEY, _POINTER, _CUT_TEXT, _FENCE, _RESIZE, _QEMU_KEY = 2, 4, 5, 6, 248, 251, 255
-_HEADS = {
+_HEADER_SIZES = {
     0: 20,
     _ENCODINGS: 4,
     3: 10,
@@ -22,7 +22,7 @@ _HEADS = {
 }
 _INPUT = (_KEY, _POINTER, _CUT_TEXT, _RESIZE, _QEMU_KEY)
 # The steps after each version's greeting: the choice of security, where there is one, and ClientInit.
-_STEPS = {b"RFB 003.003\n": 1, b"RFB 003.007\n": 2, b"RFB 003.008\n": 2}
+_HANDSHAKE_STEPS = {b"RFB 003.003\n": 1, b"RFB 003.007\n": 2, b"RFB 003.008\n": 2}
 # It changes the length of pointer messages, and the server would then cut the stream elsewhere than we do.
 _EXTENDED_BUTTONS = struct.pack(">i", -316)
 
@@ -45,17 +45,17 @@ class Splitter:
     def feed(self, data: bytes) -> Iterator[Message]:
         self._unread += data
         while self._unread and len(self._unread) >= (size := self._next_size()):
-            whole = bytes(self._unread[:size])
+            message = bytes(self._unread[:size])
             del self._unread[:size]
-            yield self._read(whole)
+            yield self._read(message)
 
     def _next_size(self) -> int:
         if self._steps_left != 0:
             return 12 if self._steps_left is None else 1
         data, kind = self._unread, self._unread[0]
-        if kind not in _HEADS or (kind == _QEMU_KEY and any(data[1:2])):
-            raise _refusal(f"a message of the unknown type {kind}")
-        size = _HEADS[kind]
+        if kind not in _HEADER_SIZES or (kind == _QEMU_KEY and any(data[1:2])):
+            raise _protocol_error(f"a message of the unknown type {kind}")
+        size = _HEADER_SIZES[kind]
         if len(data) < size:
             return size
         if kind == _ENCODINGS:
@@ -66,23 +66,23 @@ class Splitter:
             size += data[8]
         elif kind == _RESIZE:
             size += 16 * data[6]
-        if size > _LARGEST:
-            raise _refusal("over 1 MiB of clipboard text")
+        if size > _MAX_MESSAGE_SIZE:
+            raise _protocol_error("over 1 MiB of clipboard text")
         return size
 
     def _read(self, data: bytes) -> Message:
         if self._steps_left is None:
-            if data not in _STEPS:
-                raise _refusal("no RFB greeting")
-            self._steps_left = _STEPS[data]
+            if data not in _HANDSHAKE_STEPS:
+                raise _protocol_error("no RFB greeting")
+            self._steps_left = _HANDSHAKE_STEPS[data]
             return Message(data)
         if self._steps_left:
             self._steps_left -= 1
             return Message(data)
         kind = data[0]
         if kind == _ENCODINGS:
-            kept = [each for at in range(4, len(data), 4) if (each := data[at : at + 4]) != _EXTENDED_BUTTONS]
-            return Message(struct.pack(">BxH", kind, len(kept)) + b"".join(kept))
+            allowed = [each for at in range(4, len(data), 4) if (each := data[at : at + 4]) != _EXTENDED_BUTTONS]
+            return Message(struct.pack(">BxH", kind, len(allowed)) + b"".join(allowed))
         if kind in (_KEY, _POINTER, _QEMU_KEY):
             control = b"pointer" if kind == _POINTER else data[-4:]
             rest = 4 if kind == _QEMU_KEY else 2  # where the fields that say "down" end
@@ -91,5 +91,5 @@ class Splitter:
         return Message(data, kind in _INPUT)
 
 
-def _refusal(what: str) -> DeskboxError:
+def _protocol_error(what: str) -> DeskboxError:
     return DeskboxError("invalid_request", f"The viewer sent {what}. Connect again.")

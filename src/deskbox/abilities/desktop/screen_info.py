@@ -17,9 +17,9 @@ class Screen:
 
 
 async def screen(box: Box) -> Screen:
-    async with service.display(box) as (connection, place):
+    async with service.display(box) as (connection, display):
         space = await Space.of(connection, scaled=True)
-        return Screen(*space.screen, *space.size, place.environment)
+        return Screen(*space.screen, *space.size, display.environment)
 
 
 async def open_windows(box: Box, *, scaled: bool) -> list[windows.Window]:

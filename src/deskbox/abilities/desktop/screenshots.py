@@ -13,7 +13,7 @@ from .x11 import Rectangle
 
 Format = Literal["png", "jpeg"]
 
-_GREATEST_ZOOM = 4
+_MAX_ZOOM = 4
 # The box can enlarge its screen, and a picture is held in the server's memory.
 _PIXELS_ALWAYS_ALLOWED = 4096 * 2160
 
@@ -29,14 +29,14 @@ class Screenshot:
 async def take(box: Box, region: Rectangle | None, kind: Format, *, scaled: bool) -> Screenshot:
     """Takes a screenshot. A `scaled` region is enlarged, up to the size of a whole screenshot."""
     require_pillow()
-    async with (await service.turns(box)).capturing, service.display(box) as (connection, _):
+    async with (await service.locks(box)).capturing, service.display(box) as (connection, _):
         space = await Space.of(connection, scaled)
         region = region or Rectangle(0, 0, *space.size)
         area, (width, height) = space.area_to_screen(region), box.settings.screen_size
         if area.width * area.height > max(width * height, _PIXELS_ALWAYS_ALLOWED):
             message = "The screen has been made too large for one picture. Give a region, or raise DESKBOX_SCREEN_SIZE."
             raise DeskboxError("too_large", message)
-        zoom = min(space.size[0] / region.width, space.size[1] / region.height, _GREATEST_ZOOM) if scaled else 1
+        zoom = min(space.size[0] / region.width, space.size[1] / region.height, _MAX_ZOOM) if scaled else 1
         size = round(region.width * zoom), round(region.height * zoom)
         pointer = await connection.pointer()
         data = await asyncio.to_thread(_encode, await connection.pixels(area), area, size, kind)

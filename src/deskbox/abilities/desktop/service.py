@@ -21,7 +21,7 @@ from ..shell import processes
 from . import x11
 
 _FILES = Path(__file__).with_name("files")
-_FURNISHING_TIMEOUT = 30
+_PANEL_TIMEOUT = 30
 
 SERVICE = Service(
     name="desktop",
@@ -52,7 +52,7 @@ _DEFAULTS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Place:
+class DisplayInfo:
     """How to reach a running desktop: its X display, its cookie and the folder of its sockets."""
 
     display: str
@@ -72,7 +72,7 @@ class Place:
 
 
 @dataclasses.dataclass
-class Turns:
+class Locks:
     """The locks that a box's desktop callers queue for."""
 
     starting: asyncio.Lock = dataclasses.field(default_factory=asyncio.Lock)
@@ -82,37 +82,37 @@ class Turns:
     """The process of the desktop that was last seen ready."""
 
 
-_turns: weakref.WeakKeyDictionary[Instance, Turns] = weakref.WeakKeyDictionary()
+_locks: weakref.WeakKeyDictionary[Instance, Locks] = weakref.WeakKeyDictionary()
 
 
-async def turns(box: Box) -> Turns:
-    return _turns.setdefault(await box.running(), Turns())
+async def locks(box: Box) -> Locks:
+    return _locks.setdefault(await box.running(), Locks())
 
 
 async def environment(box: Box) -> dict[str, str]:
     """Starts the desktop, and returns the environment variables that a program needs to appear on it."""
-    async with display(box) as (_, place):
-        return place.environment
+    async with display(box) as (_, info):
+        return info.environment
 
 
 @contextlib.asynccontextmanager
-async def display(box: Box) -> AsyncIterator[tuple[x11.Connection, Place]]:
-    with box.in_use(), _explained(box):
-        async with (await turns(box)).starting:
+async def display(box: Box) -> AsyncIterator[tuple[x11.Connection, DisplayInfo]]:
+    with box.in_use(), _translate_errors(box):
+        async with (await locks(box)).starting:
             try:
-                connection, place = await _connect(box)
+                connection, info = await _connect(box)
             except (DeskboxError, ConnectionError, asyncio.IncompleteReadError) as error:
                 if isinstance(error, DeskboxError) and error.code != "not_listening":
                     raise
                 await SERVICE.stop(box)  # its server has died this moment
-                connection, place = await _connect(box)
+                connection, info = await _connect(box)
         with contextlib.closing(connection):
-            yield connection, place
+            yield connection, info
 
 
 async def vnc(box: Box) -> Stream:
-    async with display(box) as (_, place):
-        return await tunnels.connect(box, f"{place.folder}/vnc")
+    async with display(box) as (_, info):
+        return await tunnels.connect(box, f"{info.folder}/vnc")
 
 
 async def stop(box: Box, principal: Principal) -> None:
@@ -122,35 +122,35 @@ async def stop(box: Box, principal: Principal) -> None:
             await SERVICE.stop(box)
 
 
-async def _connect(box: Box) -> tuple[x11.Connection, Place]:
-    instance, runtime, known = await box.running(), await box.runtime(), await turns(box)
+async def _connect(box: Box) -> tuple[x11.Connection, DisplayInfo]:
+    instance, runtime, known = await box.running(), await box.runtime(), await locks(box)
     size = "{}x{}".format(*box.settings.screen_size)
     args = size, "isolated" if runtime.capabilities.isolated else "shared"
     running = await SERVICE.ensure(box, args, {**_DEFAULTS, "WORKSPACE": instance.workspace})
-    place = Place(**running.facts)
+    info = DisplayInfo(**running.facts)
     # The abstract socket outlasts a clean-up of /tmp.
-    connection = x11.Connection(await tunnels.connect(box, f"\0/tmp/.X11-unix/X{place.display}"))
+    connection = x11.Connection(await tunnels.connect(box, f"\0/tmp/.X11-unix/X{info.display}"))
     try:
-        await connection.greet(bytes.fromhex(place.cookie))
+        await connection.handshake(bytes.fromhex(info.cookie))
         if known.process_id != running.process_id:
             if known.process_id:  # a script that was killed outright has left its programs running
                 with contextlib.suppress(DeskboxError):
                     await processes.send_signal(box, known.process_id, "KILL")
-            await connection.until(lambda: _is_furnished(connection), _FURNISHING_TIMEOUT)
+            await connection.until(lambda: _is_panel_up(connection), _PANEL_TIMEOUT)
             known.process_id = running.process_id
     except BaseException:
         connection.close()
         raise
-    return connection, place
+    return connection, info
 
 
-async def _is_furnished(connection: x11.Connection) -> bool:
+async def _is_panel_up(connection: x11.Connection) -> bool:
     """Returns whether the panel and the background are up. Until then, windows would move and lose the focus."""
     return len(await connection.numbers(connection.root, "_NET_CLIENT_LIST")) >= 2
 
 
 @contextlib.contextmanager
-def _explained(box: Box) -> Iterator[None]:
+def _translate_errors(box: Box) -> Iterator[None]:
     try:
         yield
     except (ConnectionError, asyncio.IncompleteReadError):
@@ -160,5 +160,5 @@ def _explained(box: Box) -> Iterator[None]:
         raise DeskboxError("desktop_failed", message) from None
     except TimeoutError:
         raise x11.failure(f"did not answer in {x11.TIMEOUT} s") if box.state == "running" else box.unusable() from None
-    except (struct.error, x11.RefusedError):
+    except (struct.error, x11.RequestError):
         raise x11.failure("refused a request, or sent an answer that makes no sense") from None

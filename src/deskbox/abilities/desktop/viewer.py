@@ -12,8 +12,8 @@ from ...transport import Stream
 from . import service
 from .rfb import Message, Splitter
 
-_READ = 256 << 10
-_MOST_HELD = 256
+_READ_SIZE = 256 << 10
+_MAX_HELD_KEYS = 256
 
 
 class Viewer:
@@ -30,18 +30,18 @@ class Viewer:
     @contextlib.asynccontextmanager
     async def attached(cls, box: Box, principal: Principal, person: str, read_only: bool) -> AsyncIterator["Viewer"]:
         viewer = cls(box, principal, person, read_only, await service.vnc(box))
-        watch = asyncio.create_task(viewer._yield_to_people())
+        watch = asyncio.create_task(viewer._release_on_takeover())
         try:
             yield viewer
         finally:
             watch.cancel()
-            viewer._let_go()
+            viewer._release_all()
             viewer._writer.close()
 
     async def receive(self) -> bytes:
         """Returns the next bytes from the VNC server, or none once the desktop has ended."""
         try:
-            return await self._reader.read(_READ)
+            return await self._reader.read(_READ_SIZE)
         except ConnectionError:
             return b""
 
@@ -56,8 +56,8 @@ class Viewer:
 
     async def _act(self, message: Message) -> None:
         if message.control and message.undo:
-            if len(self._held) >= _MOST_HELD:
-                self._let_go()
+            if len(self._held) >= _MAX_HELD_KEYS:
+                self._release_all()
             if self._principal.role == "owner" and self._box.control.now.state == "asked":
                 await self._box.control.take(self._principal, self._person)
             await stream_of_input(self._box, self._principal, "desktop", action="input")
@@ -74,11 +74,11 @@ class Viewer:
             return False
         return not self._read_only
 
-    async def _yield_to_people(self) -> None:
+    async def _release_on_takeover(self) -> None:
         """Releases held keys when a person takes control. A key whose release is dropped would keep repeating."""
         while await self._box.control.changes.until(lambda: self._held and not self._may_act()):
-            self._let_go()
+            self._release_all()
 
-    def _let_go(self) -> None:
+    def _release_all(self) -> None:
         self._writer.write(b"".join(self._held.values()))
         self._held.clear()

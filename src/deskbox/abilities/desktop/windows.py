@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict
 from ...base.errors import DeskboxError
 from ..text import printable
 from .coordinates import Space
-from .x11 import CLIENT_MESSAGE, CONFIGURE_NOTIFY, Connection, RefusedError
+from .x11 import CLIENT_MESSAGE, CONFIGURE_NOTIFY, Connection, RequestError
 
-_MOST_WINDOWS, _LONGEST_TEXT = 100, 200
+_MAX_WINDOWS, _MAX_TEXT_LENGTH = 100, 200
 _TIMEOUT = 5
 _FROM_A_PAGER = 2  # which the window manager obeys, as it would a person
 
@@ -26,7 +26,7 @@ class Window(BaseModel):
     y: int
     width: int
     height: int
-    """Of the inside, without the title bar."""
+    """The position and size are those of the window's contents, without the title bar."""
     active: bool
     minimized: bool
 
@@ -43,7 +43,7 @@ async def framed(connection: Connection) -> list[tuple[int, int]]:
     """
     found = []
     for window in await ids(connection):
-        with contextlib.suppress(RefusedError):
+        with contextlib.suppress(RequestError):
             if (frame := await connection.parent(window)) != connection.root:
                 found.append((window, frame))
     return found
@@ -54,21 +54,21 @@ async def active(connection: Connection) -> int:
 
 
 async def list_all(connection: Connection, space: Space) -> list[Window]:
-    found = [await describe(connection, space, each) for each in (await ids(connection))[:_MOST_WINDOWS]]
+    found = [await describe(connection, space, each) for each in (await ids(connection))[:_MAX_WINDOWS]]
     return [window for window in found if window]
 
 
 async def describe(connection: Connection, space: Space, window: int) -> Window | None:
     """Returns a window's description, or None for the panel, the background, or a window that has gone."""
-    furniture = {await connection.atom(f"_NET_WM_WINDOW_TYPE_{kind}") for kind in ("DOCK", "DESKTOP")}
+    shell_types = {await connection.atom(f"_NET_WM_WINDOW_TYPE_{kind}") for kind in ("DOCK", "DESKTOP")}
     try:
-        if furniture.intersection(await connection.numbers(window, "_NET_WM_WINDOW_TYPE")):
+        if shell_types.intersection(await connection.numbers(window, "_NET_WM_WINDOW_TYPE")):
             return None
         title = (await connection.get_property(window, "_NET_WM_NAME")).decode(errors="replace")
         title = title or (await connection.get_property(window, "WM_NAME")).decode("latin-1")
         program = (await connection.get_property(window, "WM_CLASS")).rstrip(b"\0").rpartition(b"\0")[2]
         state, place = await connection.numbers(window, "_NET_WM_STATE"), await connection.place(window)
-    except RefusedError:
+    except RequestError:
         return None
     (x, y), (width, height) = space.from_screen(place.x, place.y), space.from_screen(place.width, place.height)
     return Window(
@@ -89,7 +89,7 @@ async def focus(connection: Connection, window: int) -> bool:
         return await active(connection) == window
 
     await _require(connection, window)
-    await connection.tell(window, "_NET_ACTIVE_WINDOW", _FROM_A_PAGER)
+    await connection.send_client_message(window, "_NET_ACTIVE_WINDOW", _FROM_A_PAGER)
     return await connection.until(is_active, _TIMEOUT)
 
 
@@ -101,12 +101,12 @@ async def close(connection: Connection, window: int) -> bool:
         return window not in now or not before.issuperset(now)
 
     before = await _require(connection, window)
-    await connection.tell(window, "_NET_CLOSE_WINDOW", 0, _FROM_A_PAGER)
+    await connection.send_client_message(window, "_NET_CLOSE_WINDOW", 0, _FROM_A_PAGER)
     await connection.until(is_decided, _TIMEOUT)
     return window not in await ids(connection)
 
 
-async def let_manager_catch_up(connection: Connection) -> None:
+async def sync_window_manager(connection: Connection) -> None:
     """Waits for the window manager to process all input.
 
     It moves the focus some time after a click, and earlier keys would go to the wrong window.
@@ -122,7 +122,7 @@ async def let_manager_catch_up(connection: Connection) -> None:
     await connection.until(has_moved, 2)
 
 
-async def let_program_catch_up(connection: Connection, seconds: float) -> bool | None:
+async def sync_active_program(connection: Connection, seconds: float) -> bool | None:
     """Returns whether the active window's program has read all input so far. None if it has no way to tell."""
 
     async def has_answered() -> bool:
@@ -132,19 +132,19 @@ async def let_program_catch_up(connection: Connection, seconds: float) -> bool |
         return window not in await ids(connection)
 
     window, ping, mark = await active(connection), await connection.atom("_NET_WM_PING"), 1 + secrets.randbits(30)
-    with contextlib.suppress(RefusedError):
+    with contextlib.suppress(RequestError):
         if window and ping in await connection.numbers(window, "WM_PROTOCOLS"):
-            await connection.tell(window, "WM_PROTOCOLS", ping, mark, window, directly=True)
+            await connection.send_client_message(window, "WM_PROTOCOLS", ping, mark, window, directly=True)
             return await connection.until(has_answered, seconds)
     return None
 
 
 async def _require(connection: Connection, window: int) -> set[int]:
-    there = set(await ids(connection))
-    if window not in there:
+    existing = set(await ids(connection))
+    if window not in existing:
         raise DeskboxError("window_not_found", f"There is no window {window}. List the windows for their ids.")
-    return there
+    return existing
 
 
 def _one_line(text: str) -> str:
-    return printable(text[:_LONGEST_TEXT], " ")
+    return printable(text[:_MAX_TEXT_LENGTH], " ")

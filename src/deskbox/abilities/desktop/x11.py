@@ -19,14 +19,14 @@ CONFIGURE_NOTIFY, CLIENT_MESSAGE = 22, 33
 
 _ERROR, _REPLY = 0, 1
 _SUBSTRUCTURE_NOTIFY, _SUBSTRUCTURE_REDIRECT, _PROPERTY_CHANGE = 1 << 19, 1 << 20, 1 << 22
-_LARGEST_REPLY = 256 << 10
-_LARGEST_PROPERTY = 4096
-_LOOK_AGAIN = 0.05
+_MAX_REPLY_SIZE = 256 << 10
+_MAX_PROPERTY_SIZE = 4096
+_POLL_INTERVAL = 0.05
 
 _Found = TypeVar("_Found")
 
 
-class RefusedError(Exception):
+class RequestError(Exception):
     """The server refused a request, as it does when a window has just gone."""
 
 
@@ -60,7 +60,7 @@ class Connection:
         self.root = self.own_window = 0
         self.keycodes = range(0)
 
-    async def greet(self, cookie: bytes) -> None:
+    async def handshake(self, cookie: bytes) -> None:
         self._writer.write(struct.pack("<cxHHHHxx20s16s", b"l", 11, 0, 18, 16, b"MIT-MAGIC-COOKIE-1", cookie))
         async with asyncio.timeout(TIMEOUT):
             accepted, words = struct.unpack("<B5xH", await self._reader.readexactly(8))
@@ -72,38 +72,40 @@ class Connection:
         self.keycodes = range(first, last + 1)
         self._send(2, 0, struct.pack("<III", self.root, 1 << 11, _SUBSTRUCTURE_NOTIFY | _PROPERTY_CHANGE))
         self._send(1, 0, struct.pack("<IIhhHHHHII", self.own_window, self.root, 0, 0, 1, 1, 0, 2, 0, 0))
-        self._xtest = (await self._ask(98, 0, struct.pack("<Hxx", 5) + b"XTEST"))[9]
+        self._xtest = (await self._request(98, 0, struct.pack("<Hxx", 5) + b"XTEST"))[9]
 
     def close(self) -> None:
         self._writer.transport.abort()
 
     async def sync(self) -> None:
         """Returns once the server has carried out all that was sent."""
-        await self._ask(43)
+        await self._request(43)
 
-    async def until(self, look: Callable[[], Awaitable[_Found]], seconds: float) -> _Found:
-        """Polls `look` until its result is true or the deadline passes, and returns that result.
+    async def until(self, check: Callable[[], Awaitable[_Found]], seconds: float) -> _Found:
+        """Polls `check` until its result is true or the deadline passes, and returns that result.
 
         Not every change has an event.
         """
         clock = asyncio.get_running_loop().time
         deadline = clock() + seconds
-        while not (found := await look()) and clock() < deadline:
+        while not (found := await check()) and clock() < deadline:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_AGAIN):
+                async with asyncio.timeout(_POLL_INTERVAL):
                     await self._packet()
         return found
 
     async def atom(self, name: str) -> int:
         if name not in self._atoms:
-            reply = await self._ask(16, 0, struct.pack("<Hxx", len(name)) + name.encode())
+            reply = await self._request(16, 0, struct.pack("<Hxx", len(name)) + name.encode())
             (self._atoms[name],) = struct.unpack_from("<I", reply, 8)
         return self._atoms[name]
 
     async def get_property(self, window: int, name: str) -> bytes:
-        reply = await self._ask(20, 0, struct.pack("<5I", window, await self.atom(name), 0, 0, _LARGEST_PROPERTY // 4))
+        reply = await self._request(
+            20, 0, struct.pack("<5I", window, await self.atom(name), 0, 0, _MAX_PROPERTY_SIZE // 4)
+        )
         bits, count = struct.unpack_from("<xB14xI", reply)
-        return reply[32 : 32 + min(count * bits // 8, _LARGEST_PROPERTY)]
+        return reply[32 : 32 + min(count * bits // 8, _MAX_PROPERTY_SIZE)]
 
     async def numbers(self, window: int, name: str) -> list[int]:
         data = await self.get_property(window, name)
@@ -112,7 +114,7 @@ class Connection:
     async def set_property(self, window: int, name: str, data: bytes) -> None:
         self._send(18, 0, struct.pack("<IIIB3xI", window, await self.atom(name), 31, 8, len(data)) + data)
 
-    async def tell(self, window: int, kind: str, *values: int, directly: bool = False) -> None:
+    async def send_client_message(self, window: int, kind: str, *values: int, directly: bool = False) -> None:
         """Sends a message about a window to the window manager, or `directly` to its program."""
         event = struct.pack(f"<BBxxII{len(values)}I", CLIENT_MESSAGE, 32, window, await self.atom(kind), *values)
         target = (window, 0) if directly else (self.root, _SUBSTRUCTURE_NOTIFY | _SUBSTRUCTURE_REDIRECT)
@@ -123,37 +125,37 @@ class Connection:
         self._send(12, 0, struct.pack("<IHxxI", self.own_window, 1, 1 + self._sequence % 30_000))
 
     async def size(self, window: int) -> tuple[int, int]:
-        width, height = struct.unpack_from("<HH", await self._ask(14, 0, struct.pack("<I", window)), 16)
+        width, height = struct.unpack_from("<HH", await self._request(14, 0, struct.pack("<I", window)), 16)
         return width, height
 
     async def place(self, window: int) -> Rectangle:
-        x, y = struct.unpack_from("<hh", await self._ask(40, 0, struct.pack("<IIhh", window, self.root, 0, 0)), 12)
+        x, y = struct.unpack_from("<hh", await self._request(40, 0, struct.pack("<IIhh", window, self.root, 0, 0)), 12)
         return Rectangle(x, y, *await self.size(window))
 
     async def parent(self, window: int) -> int:
-        return int.from_bytes((await self._ask(15, 0, struct.pack("<I", window)))[12:16], "little")
+        return int.from_bytes((await self._request(15, 0, struct.pack("<I", window)))[12:16], "little")
 
     async def pointer(self) -> Pointer:
-        return Pointer(*struct.unpack_from("<hh4xH", await self._ask(38, 0, struct.pack("<I", self.root)), 16))
+        return Pointer(*struct.unpack_from("<hh4xH", await self._request(38, 0, struct.pack("<I", self.root)), 16))
 
     async def keys_down(self) -> list[int]:
-        bits = int.from_bytes((await self._ask(44))[8:40], "little")
+        bits = int.from_bytes((await self._request(44))[8:40], "little")
         return [code for code in self.keycodes if bits >> code & 1]
 
     async def selection_owner(self, name: str) -> int:
-        return int.from_bytes((await self._ask(23, 0, struct.pack("<I", await self.atom(name))))[8:12], "little")
+        return int.from_bytes((await self._request(23, 0, struct.pack("<I", await self.atom(name))))[8:12], "little")
 
     async def pixels(self, area: Rectangle) -> memoryview:
         """Returns an area's pixels, four bytes each: blue, green, red and padding."""
         size = 4 * area.width * area.height
-        reply = await self._ask(73, 2, struct.pack("<IhhHHI", self.root, *area, 0xFFFFFFFF), size)
+        reply = await self._request(73, 2, struct.pack("<IhhHHI", self.root, *area, 0xFFFFFFFF), size)
         if len(reply) != 32 + size:
             raise failure("sent a picture of the wrong size")
         return memoryview(reply)[32:]
 
     async def keymap(self) -> dict[int, tuple[int, ...]]:
         """Returns each key's symbols: plain, with Shift, and so on."""
-        reply = await self._ask(101, 0, struct.pack("<BBxx", self.keycodes.start, len(self.keycodes)))
+        reply = await self._request(101, 0, struct.pack("<BBxx", self.keycodes.start, len(self.keycodes)))
         width = reply[1]
         return {
             code: struct.unpack_from(f"<{width}I", reply, 32 + 4 * width * row)
@@ -172,16 +174,16 @@ class Connection:
         self._sequence = (self._sequence + 1) & 0xFFFF
         self._writer.write(struct.pack("<BBH", opcode, detail, 1 + len(body) // 4) + body)
 
-    async def _ask(self, opcode: int, detail: int = 0, body: bytes = b"", largest: int = _LARGEST_REPLY) -> bytes:
+    async def _request(self, opcode: int, detail: int = 0, body: bytes = b"", max_size: int = _MAX_REPLY_SIZE) -> bytes:
         self._send(opcode, detail, body)
         async with asyncio.timeout(TIMEOUT):
             while True:
                 head = await self._packet()
                 kind, sequence, words = struct.unpack_from("<BxHI", head)
                 if kind == _ERROR and sequence == self._sequence:
-                    raise RefusedError
+                    raise RequestError
                 if kind == _REPLY:
-                    if sequence != self._sequence or 4 * words > largest:
+                    if sequence != self._sequence or 4 * words > max_size:
                         raise failure("sent an answer that makes no sense")
                     return head + await self._reader.readexactly(4 * words)
 

@@ -14,7 +14,7 @@ _Count = Annotated[int, Field(ge=1, lt=1 << 62)]
 
 class Edit(Reply):
     lines: Annotated[list[_Count], Field(max_length=100)]
-    """Where the first few replacements begin."""
+    """The lines on which the first few replacements begin."""
     replacements: _Count
 
 
@@ -27,7 +27,7 @@ async def edit(scope: Scope, path: str, old: str, new: str, *, replace_all: bool
     # Two edits of one file at once would each undo the other. The guest's version check covers every other writer.
     async with (
         scope.box.editing,
-        filesystem.request_on(scope, "file.edit", "edit file", path, args, filesystem.SLOW_DISK) as channel,
+        filesystem.request_on(scope, "file.edit", "edit file", path, args, filesystem.SLOW_DISK_TIMEOUT) as channel,
     ):
         await channel.send((old + new).encode())  # as a stream, since they may not fit in a request
         channel.end()

@@ -19,11 +19,11 @@ from .paths import Scope
 _Model = TypeVar("_Model", bound=Reply)
 
 # Flushing, deleting or moving a large tree shows no progress meanwhile.
-SLOW_DISK = 900
+SLOW_DISK_TIMEOUT = 900
 MOST_ENTRIES = 100_000
 _CODES = {
     "not_found": ("not_found", "no such file or directory"),
-    "no_folder": ("not_found", "no such file or directory. Set createDirs to make its folders"),
+    "no_folder": ("not_found", "no such file or directory. Set createDirs to create its parent directories"),
     "is_directory": ("is_directory", "is a directory"),
     "not_directory": ("not_directory", "not a directory"),
     "not_empty": ("not_empty", "directory not empty. Set recursive to delete what is in it"),
@@ -38,23 +38,23 @@ _CODES = {
 class Entry(Reply):
     name: str
     type: Literal["file", "dir", "unknown"]
-    """That of what a link leads to; `unknown` if it leads nowhere."""
+    """For a symlink, the type of its target; `unknown` if the symlink is broken."""
     size: Annotated[int, Field(ge=0)]
     modified: float
     mode: Annotated[int, Field(ge=0, le=0o7777)]
     link: str | None
     owner: str
     group: str
-    """Names, or numbers where the box has none."""
+    """The owner and group are names, or numeric ids where the box has no name for them."""
     attributes: dict[str, str]
-    """Its `user.*` extended attributes that are text, without that prefix; up to 4 KiB."""
+    """The file's `user.*` extended attributes that are text, without that prefix; up to 4 KiB."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Attributes:
     values: dict[str, str]
     replacing: str = ""
-    """The file loses those that it has whose names start with this."""
+    """Existing attributes whose names start with this prefix are removed."""
 
 
 class Written(Reply):
@@ -100,7 +100,7 @@ class _Total(Reply):
     total: int
 
 
-class _Made(Reply):
+class _Created(Reply):
     created: bool
 
 
@@ -109,32 +109,32 @@ class _Counted(Reply):
 
 
 def request_on(
-    scope: Scope, op: str, doing: str, path: str, args: dict[str, Any], timeout: float = TIMEOUT
+    scope: Scope, op: str, action: str, path: str, args: dict[str, Any], timeout: float = TIMEOUT
 ) -> contextlib.AbstractAsyncContextManager[Channel]:
     full = scope.absolute(path)
 
-    def explain(refusal: Refusal) -> DeskboxError | None:
-        if refusal.code == "outside_workspace":
+    def explain(error: Refusal) -> DeskboxError | None:
+        if error.code == "outside_workspace":
             return scope.escapes(path)
-        if refusal.code == "no_parents":
-            return DeskboxError("file_error", f"create parent dirs: {full}: {str(refusal).lower()}")
-        if refusal.code == "edit_failed":
-            return DeskboxError("edit_failed", f"{doing}: {refusal}")
-        if refusal.code == "too_many_watches":
-            return DeskboxError("too_many_commands", f"The box has {refusal} watches already. Stop one.")
-        if refusal.code not in _CODES:
+        if error.code == "no_parents":
+            return DeskboxError("file_error", f"create parent dirs: {full}: {str(error).lower()}")
+        if error.code == "edit_failed":
+            return DeskboxError("edit_failed", f"{action}: {error}")
+        if error.code == "too_many_watches":
+            return DeskboxError("too_many_commands", f"The box has {error} watches already. Stop one.")
+        if error.code not in _CODES:
             return None
-        code, wording = _CODES[refusal.code]
-        return DeskboxError(code, f"{doing}: {full}: {wording or str(refusal)[:1].lower() + str(refusal)[1:]}")
+        code, reason = _CODES[error.code]
+        return DeskboxError(code, f"{action}: {full}: {reason or str(error)[:1].lower() + str(error)[1:]}")
 
     args = {"path": full, "root": scope.root, "user": scope.user, **args}
     return request(scope.box, op, args, timeout=timeout, explain=explain)
 
 
 async def _call(
-    scope: Scope, op: str, doing: str, path: str, args: dict[str, Any], model: type[_Model], timeout: float = TIMEOUT
+    scope: Scope, op: str, action: str, path: str, args: dict[str, Any], model: type[_Model], timeout: float = TIMEOUT
 ) -> _Model:
-    async with request_on(scope, op, doing, path, args, timeout) as channel:
+    async with request_on(scope, op, action, path, args, timeout) as channel:
         return checked(model, (await channel.result())[0])
 
 
@@ -159,21 +159,21 @@ async def write(
 ) -> Written:
     """Writes a file atomically: until the last byte has arrived, the old file stays as it was."""
     if _names_a_folder(path):
-        raise _needs_a_name("write file", path)
+        raise _is_directory_error("write file", path)
     if (
         attributes
         and sum(len(f"{name}{value}".encode()) for name, value in attributes.values.items()) > LARGEST_ATTRIBUTES
     ):
         raise DeskboxError("invalid_request", f"write file: its attributes are over {LARGEST_ATTRIBUTES} bytes")
     args = {"parents": parents, "mode": mode, "attributes": attributes and dataclasses.asdict(attributes)}
-    async with request_on(scope, "file.write", "write file", path, args, SLOW_DISK) as channel:
+    async with request_on(scope, "file.write", "write file", path, args, SLOW_DISK_TIMEOUT) as channel:
         await _send(channel, content)
         return checked(Written, (await channel.result())[0])
 
 
 async def list_folder(scope: Scope, path: str, offset: int, limit: int) -> Listing:
     """Returns one page of a folder's entries, sorted by name."""
-    async with request_on(scope, "file.list", "list folder", path, {"offset": offset, "limit": limit}) as channel:
+    async with request_on(scope, "file.list", "list directory", path, {"offset": offset, "limit": limit}) as channel:
         entries = await checked_stream(Entry, channel, limit)
         return Listing(entries=entries, total=checked(_Total, (await channel.result())[0]).total)
 
@@ -184,8 +184,8 @@ async def walk(scope: Scope, path: str, depth: int) -> list[tuple[str, Entry]]:
     Symlinks below `path` are not followed.
     """
     found: list[tuple[str, Entry]] = []
-    ahead = [(scope.absolute(path), depth)]
-    for folder, levels in ahead:
+    queue = [(scope.absolute(path), depth)]
+    for folder, levels in queue:
         try:
             entries = (await list_folder(scope, folder, 0, MOST_ENTRIES + 1 - len(found))).entries
         except DeskboxError as error:
@@ -195,25 +195,27 @@ async def walk(scope: Scope, path: str, depth: int) -> list[tuple[str, Entry]]:
         for entry in entries:
             found.append((posixpath.join(folder, entry.name), entry))
             if levels > 1 and entry.type == "dir" and not entry.link:
-                ahead.append((found[-1][0], levels - 1))
+                queue.append((found[-1][0], levels - 1))
         if len(found) > MOST_ENTRIES:
-            raise DeskboxError("too_large", f"list folder: {path}: over {MOST_ENTRIES} entries. Ask for less depth")
+            raise DeskboxError("too_large", f"list directory: {path}: over {MOST_ENTRIES} entries. Ask for less depth")
     return sorted(found, key=lambda item: item[0].split("/"))
 
 
 async def make_folder(scope: Scope, path: str) -> bool:
     """Creates a folder, and returns whether it is new."""
-    return (await _call(scope, "file.mkdir", "make folder", path, {}, _Made)).created
+    return (await _call(scope, "file.mkdir", "make directory", path, {}, _Created)).created
 
 
 async def delete(scope: Scope, path: str, *, recursive: bool) -> None:
-    await _call(scope, "file.delete", "delete", path, {"recursive": recursive}, Reply, SLOW_DISK)
+    await _call(scope, "file.delete", "delete", path, {"recursive": recursive}, Reply, SLOW_DISK_TIMEOUT)
 
 
 async def move(scope: Scope, path: str, to: str, *, overwrite: bool) -> None:
     if _names_a_folder(to) and (await describe(scope, path)).type != "dir":
-        raise _needs_a_name("move", to)
-    await _call(scope, "file.move", "move", path, {"to": scope.absolute(to), "overwrite": overwrite}, Reply, SLOW_DISK)
+        raise _is_directory_error("move", to)
+    await _call(
+        scope, "file.move", "move", path, {"to": scope.absolute(to), "overwrite": overwrite}, Reply, SLOW_DISK_TIMEOUT
+    )
 
 
 async def search(scope: Scope, query: Search) -> Matches:
@@ -223,14 +225,14 @@ async def search(scope: Scope, query: Search) -> Matches:
 
 async def pack(scope: Scope, path: str) -> AsyncGenerator[bytes]:
     """Yields a folder's contents as a tar stream."""
-    async with request_on(scope, "file.pack", "read folder", path, {}) as channel:
+    async with request_on(scope, "file.pack", "read directory", path, {}) as channel:
         while data := await channel.receive():
             yield data
 
 
 async def unpack(scope: Scope, path: str, archive: AsyncIterable[bytes]) -> int:
     """Unpacks a tar stream into a folder, and returns the number of entries."""
-    async with request_on(scope, "file.unpack", "unpack into", path, {}, SLOW_DISK) as channel:
+    async with request_on(scope, "file.unpack", "unpack into", path, {}, SLOW_DISK_TIMEOUT) as channel:
         await _send(channel, archive)
         return checked(_Counted, (await channel.result())[0]).entries
 
@@ -240,8 +242,8 @@ def _names_a_folder(path: str) -> bool:
     return path.endswith(("/", "/.", "/.."))
 
 
-def _needs_a_name(doing: str, path: str) -> DeskboxError:
-    return DeskboxError("is_directory", f"{doing}: {path}: is a directory. Add the file's name to the path")
+def _is_directory_error(action: str, path: str) -> DeskboxError:
+    return DeskboxError("is_directory", f"{action}: {path}: is a directory. Add the file's name to the path")
 
 
 async def _send(channel: Channel, content: bytes | AsyncIterable[bytes]) -> None:

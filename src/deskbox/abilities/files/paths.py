@@ -1,4 +1,4 @@
-"""What a caller's path means in a box."""
+"""Resolving a caller's paths in a box."""
 
 import dataclasses
 import posixpath

@@ -11,9 +11,9 @@ from . import filesystem
 from .paths import Scope
 
 # What model APIs take, once base64 has added its third.
-_LARGEST_IMAGE = 3_750_000
+_MAX_IMAGE_SIZE = 3_750_000
 _ENCODING_SAMPLE = 1 << 20
-_IMAGE_MARKS = {
+_IMAGE_SIGNATURES = {
     b"\x89PNG\r\n\x1a\n": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
     b"GIF87a": "image/gif",
@@ -32,11 +32,11 @@ class Lines:
     content: str
     encoding: str
     next_line: int | None
-    """Where to go on, if the limit cut the text short."""
+    """The line to continue from, if the limit cut the text short."""
     cut_in_line: bool = False
     """The first line alone is over the limit, and the rest of it was skipped."""
     lines_in_all: int | None = None
-    """Only if the first line asked for is past the end."""
+    """The file's line count, given only if the first requested line is past the end."""
 
 
 async def read_lines(scope: Scope, path: str, first: int, count: int | None, limit: int, *, detect: bool) -> Lines:
@@ -54,10 +54,10 @@ async def view(scope: Scope, path: str, first: int, count: int | None, limit: in
     async with contextlib.aclosing(filesystem.read(scope, path)) as chunks:
         start = await _sample(chunks)
         if media_type := _image_type(start):
-            start += await _sample(chunks, _LARGEST_IMAGE + 1 - len(start))
-            if len(start) > _LARGEST_IMAGE:
+            start += await _sample(chunks, _MAX_IMAGE_SIZE + 1 - len(start))
+            if len(start) > _MAX_IMAGE_SIZE:
                 message = (
-                    f"read file: {path} is an image of over {_LARGEST_IMAGE // 1000} kB. Make "
+                    f"read file: {path} is an image of over {_MAX_IMAGE_SIZE // 1000} kB. Make "
                     "a smaller copy with a command."
                 )
                 raise DeskboxError("too_large", message)
@@ -71,7 +71,9 @@ async def view(scope: Scope, path: str, first: int, count: int | None, limit: in
 def _image_type(start: bytes) -> str | None:
     if start[:4] == b"RIFF" and start[8:12] == b"WEBP":
         return "image/webp"
-    return next((media_type for mark, media_type in _IMAGE_MARKS.items() if start.startswith(mark)), None)
+    return next(
+        (media_type for signature, media_type in _IMAGE_SIGNATURES.items() if start.startswith(signature)), None
+    )
 
 
 async def _sample(chunks: AsyncIterator[bytes], size: int = _ENCODING_SAMPLE) -> bytes:
@@ -89,7 +91,7 @@ def _encoding(start: bytes) -> str:
 async def _lines(
     encoding: str, start: bytes, rest: AsyncIterator[bytes], first: int, count: int | None, limit: int
 ) -> Lines:
-    kept: list[str] = []
+    parts: list[str] = []
     to_skip, size, lines = first - 1, 0, 0
     ends_in_line = False
     async with contextlib.aclosing(_decoded(start, rest, encoding)) as pieces:
@@ -98,19 +100,19 @@ async def _lines(
                 ends_in_line = not piece.endswith("\n") if piece else ends_in_line
                 skipped = min(to_skip, piece.count("\n"))
                 piece, to_skip = (piece.split("\n", skipped)[-1] if skipped == to_skip else ""), to_skip - skipped
-            kept.append(piece)
+            parts.append(piece)
             size, lines = size + len(piece), lines + piece.count("\n")
             if size > limit or (count is not None and lines >= count):
                 break
-    content = "".join(kept)
+    content = "".join(parts)
     if first > 1 and not content:
         return Lines("", encoding, None, lines_in_all=first - 1 - to_skip + ends_in_line)
     if count is not None and lines >= count:
         content = content[: len(content) - len(content.split("\n", count)[-1])]
     if len(content) <= limit:
         return Lines(content, encoding, None)
-    whole_lines = content[: content.rfind("\n", 0, limit) + 1]
-    return Lines(whole_lines or content[:limit], encoding, first + max(1, whole_lines.count("\n")), not whole_lines)
+    full_lines = content[: content.rfind("\n", 0, limit) + 1]
+    return Lines(full_lines or content[:limit], encoding, first + max(1, full_lines.count("\n")), not full_lines)
 
 
 async def _decoded(start: bytes, rest: AsyncIterator[bytes], encoding: str) -> AsyncGenerator[str]:

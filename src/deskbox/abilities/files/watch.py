@@ -14,28 +14,28 @@ from .. import HEARTBEAT
 from . import filesystem
 from .paths import Scope
 
-_MOST_AT_ONCE = 10_000
+_MAX_BATCH_SIZE = 10_000
 
 
 class Change(Reply):
     type: Literal["create", "write", "remove", "rename", "chmod"]
     """A move is a `rename` of the old path and a `create` of the new one."""
     path: str
-    """From the folder that is watched, which is itself `.`."""
+    """The path relative to the watched directory, which is itself `.`."""
     entry: filesystem.Entry | None
-    """If entries were asked for, and the file was still there."""
+    """The file's entry, if entries were requested and the file still existed."""
 
 
 class _Changes(Reply):
-    changes: Annotated[list[Change], Field(max_length=_MOST_AT_ONCE)]
+    changes: Annotated[list[Change], Field(max_length=_MAX_BATCH_SIZE)]
     more: bool
 
 
-def _explain(refusal: Refusal) -> DeskboxError | None:
-    if refusal.code == "no_watch":
+def _explain(error: Refusal) -> DeskboxError | None:
+    if error.code == "no_watch":
         return DeskboxError("not_found", "There is no such watch. It was stopped, or its box was. Start another.")
-    if refusal.code == "watch_failed":
-        return DeskboxError("file_error", f"The watch has missed changes, as {refusal}. Stop it, and start another.")
+    if error.code == "watch_failed":
+        return DeskboxError("file_error", f"The watch has missed changes, as {error}. Stop it, and start another.")
     return None
 
 
@@ -55,7 +55,7 @@ async def read(box: Box, watch_id: str, wait: float = 0) -> list[Change]:
         args = {"id": watch_id, "wait": 0 if changes else wait, "has_some": bool(changes)}
         page = await call(box, "watch.read", args, _Changes, timeout=wait + TIMEOUT, explain=_explain)
         changes += page.changes
-        if not (page.more and page.changes) or len(changes) >= _MOST_AT_ONCE:
+        if not (page.more and page.changes) or len(changes) >= _MAX_BATCH_SIZE:
             return changes
 
 

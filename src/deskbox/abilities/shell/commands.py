@@ -137,31 +137,31 @@ async def _begin(
         **more,
     }
 
-    def explain(refusal: Refusal) -> DeskboxError | None:
-        match refusal.code:
+    def explain(error: Refusal) -> DeskboxError | None:
+        match error.code:
             case "outside_workspace":
                 return scope.escapes(command.cwd or cwd)
             case "no_cwd":
                 return DeskboxError(
-                    "cannot_run", f"Cannot run in {cwd}: there is no such folder. Create it, or set cwd."
+                    "cannot_run", f"Cannot run in {cwd}: there is no such directory. Create it, or set cwd."
                 )
             case "closed_cwd":
                 return DeskboxError("permission_denied", f"Cannot run in {cwd}: permission denied. Set another cwd.")
             case "not_executable":
                 return DeskboxError(
                     "permission_denied",
-                    f"Cannot run {str(refusal)!r}: permission denied. It is not an executable file.",
+                    f"Cannot run {str(error)!r}: permission denied. It is not an executable file.",
                 )
-            case "no_program" if command.argv and str(refusal) == command.argv[0]:
+            case "no_program" if command.argv and str(error) == command.argv[0]:
                 return DeskboxError(
                     "cannot_run", f"The box has no program {command.argv[0]!r}. Install it, or give its path."
                 )
             case "no_program":
                 return DeskboxError(
-                    "cannot_run", f"The box has no shell {str(refusal)!r}. Set SANDBOX_SHELL to one it has."
+                    "cannot_run", f"The box has no shell {str(error)!r}. Set SANDBOX_SHELL to one it has."
                 )
             case "too_many_commands":
-                message = f"The box runs {refusal} commands already. End one, or raise DESKBOX_MAX_COMMANDS."
+                message = f"The box runs {error} commands already. End one, or raise DESKBOX_MAX_COMMANDS."
                 return DeskboxError("too_many_commands", message)
         return None
 

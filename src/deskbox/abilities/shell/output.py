@@ -7,7 +7,7 @@ from ...base.errors import DeskboxError
 from ...box.box import Box
 from ...guest.shared.protocol import WINDOW
 from . import processes
-from .processes import Piece, Process, Reading
+from .processes import Chunk, Process, Reading
 
 MARKER = "... output truncated ..."
 STREAMS = ("stdout", "stderr")
@@ -61,7 +61,7 @@ async def excerpts(box: Box, first: Reading, budgets: tuple[int, int]) -> list[E
     return found
 
 
-async def _span(box: Box, process: Process, index: int, start: int, end: int, *, contiguous: bool) -> Piece:
+async def _span(box: Box, process: Process, index: int, start: int, end: int, *, contiguous: bool) -> Chunk:
     """Returns bytes of one stream up to `end`. At a gap it stops if `contiguous`, and otherwise starts afresh."""
     data = bytearray()
     while (at := start + len(data)) < end:
@@ -77,7 +77,7 @@ async def _span(box: Box, process: Process, index: int, start: int, end: int, *,
         if piece.start > at:
             start, data = piece.start, bytearray()
         data += piece.data[: max(0, end - piece.start)]
-    return Piece(start, bytes(data))
+    return Chunk(start, bytes(data))
 
 
 def within_characters(streams: list[Excerpt], budget: int) -> list[Excerpt]:
@@ -141,10 +141,10 @@ def _without_partial_end(data: bytes) -> bytes:
     return data[: len(data) - len(decoder.getstate()[0])]
 
 
-def _from_next_character(piece: Piece) -> Piece:
+def _from_next_character(piece: Chunk) -> Chunk:
     start = piece.data[: LONGEST_CHARACTER - 1]
     partial = len(start) - len(start.lstrip(bytes(range(0x80, 0xC0))))
-    return Piece(piece.start + partial, piece.data[partial:])
+    return Chunk(piece.start + partial, piece.data[partial:])
 
 
 def _characters(data: bytes) -> str:

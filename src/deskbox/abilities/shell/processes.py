@@ -31,17 +31,17 @@ class Process(Reply):
     command: str
     cwd: str
     user: str | None = None
-    """Whom it was asked to run as. Null for the box's own user."""
+    """The user that the command runs as. Null for the box's own user."""
     pty: bool = False
-    """It is on a pseudo-terminal, so all that it prints is `stdout`."""
+    """Whether the command runs on a pseudo-terminal, so that all its output is `stdout`."""
     started_at: float
     ended_at: float | None
     exit_code: Annotated[int, Field(ge=-255, le=255)] | None
-    """Null while it runs. Minus the signal's number if one killed it."""
+    """The exit code: null while the command runs, and minus the signal's number if a signal killed it."""
     timed_out: bool
     cancelled: bool
     out_of_memory: bool
-    """The kernel killed it, or something that it started, for want of memory."""
+    """Whether the kernel killed the command, or one of its children, because memory ran out."""
     stdout_bytes: _Count
     stderr_bytes: _Count
 
@@ -77,7 +77,7 @@ class _Output(Reply):
 
 
 @dataclasses.dataclass(frozen=True)
-class Piece:
+class Chunk:
     """Part of one stream. It starts later than was asked when the log no longer holds what came between."""
 
     start: int
@@ -91,23 +91,23 @@ class Piece:
 @dataclasses.dataclass(frozen=True)
 class Reading:
     process: Process
-    pieces: tuple[Piece, Piece]
+    pieces: tuple[Chunk, Chunk]
     """The chunks of stdout and of stderr."""
 
     @classmethod
     def of(cls, fields: Fields, blob: bytes) -> "Reading":
         output = checked(_Output, fields)
-        stdout, stderr = Piece(output.starts[0], blob[: output.split]), Piece(output.starts[1], blob[output.split :])
+        stdout, stderr = Chunk(output.starts[0], blob[: output.split]), Chunk(output.starts[1], blob[output.split :])
         return cls(output.process, (stdout, stderr))
 
 
-def _explain(refusal: Refusal) -> DeskboxError | None:
-    if refusal.code == "no_process":
-        message = f"There is no process {str(refusal)!r} in this box. A box forgets them when it stops, and the oldest"
+def _explain(error: Refusal) -> DeskboxError | None:
+    if error.code == "no_process":
+        message = f"There is no process {str(error)!r} in this box. A box forgets them when it stops, and the oldest"
         return DeskboxError("process_not_found", f"{message} as new ones end. List its processes.")
-    if refusal.code == "stdin_closed":
+    if error.code == "stdin_closed":
         return DeskboxError(
-            "stdin_closed", f"The process takes no input: {refusal}. Only one started with stdin kept open does."
+            "stdin_closed", f"The process takes no input: {error}. Only one started with stdin kept open does."
         )
     return None
 
@@ -122,9 +122,7 @@ async def read(
     eager: bool = False,
     **more: Any,
 ) -> Reading:
-    """Reads up to `limit` bytes of each stream, after waiting `wait` seconds for the end or, if `eager`, for any
-    output.
-    """
+    """Reads up to `limit` bytes of each stream. It first waits `wait` seconds for the end or, if `eager`, output."""
     args = {"id": process_id, "offsets": offsets, "limit": limit, "wait": wait, "eager": eager, **more}
     async with request(box, "process.read", args, timeout=wait + TIMEOUT, explain=_explain) as channel:
         return Reading.of(*await channel.result())
@@ -147,11 +145,11 @@ async def write(
     With `is_stream` this is one of many small writes, such as keys, which the timeline does not record one by one.
     """
     args, explain = _acting_on(box, process_id, close=close, patience=timeout)
-    noting: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    auditing: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if is_stream and (current := calls.CURRENT.get()) and not args["keyboard_is_taken"]:
         await audit.stream_of_input(box, current.principal, "command", action="input", process=process_id)
-        current.is_noted, noting = True, calls.unnoted()
-    with noting:
+        current.is_noted, auditing = True, calls.unnoted()
+    with auditing:
         async with request(box, "process.write", args, timeout=timeout + TIMEOUT, explain=explain) as channel:
             await channel.send(data)
             channel.end()
@@ -198,8 +196,8 @@ def _acting_on(box: Box, process_id: str, **args: object) -> tuple[Fields, Expla
     except DeskboxError as error:
         taken = error
 
-    def explain(refusal: Refusal) -> DeskboxError | None:
-        return taken if refusal.code == "keyboard_is_taken" else _explain(refusal)
+    def explain(error: Refusal) -> DeskboxError | None:
+        return taken if error.code == "keyboard_is_taken" else _explain(error)
 
     return {"id": process_id, "keyboard_is_taken": taken is not None, **args}, explain
 

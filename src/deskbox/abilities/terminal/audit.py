@@ -14,22 +14,24 @@ from .session import Activity, Terminal
 
 NOT_ECHOED = "(not echoed)"
 
-_MOST_KEYS = 20
+_MAX_KEYS = 20
 # A line editor may break up a longer line as it draws it.
-_SURELY_WHOLE = 60
+_MAX_UNWRAPPED_LENGTH = 60
 _ECHO_TIMEOUT = 2
 
 
-def note_input(terminal: Terminal, by: Principal, words: str, pressed: Sequence[str], before: Activity) -> None:
+def record_input(
+    terminal: Terminal, principal: Principal, typed: str, pressed: Sequence[str], before: Activity
+) -> None:
     """Records input in the timeline, once its echo has arrived or the wait for it has timed out."""
     box, clock = terminal.box, asyncio.get_running_loop().time
     if call := calls.CURRENT.get():
         call.is_noted = True
-    if calls.is_person(by):
-        box.timeline.note(box.record, by, "terminal", action="input", **terminal.whereabouts)
+    if calls.is_person(principal):
+        box.timeline.note(box.record, principal, "terminal", action="input", **terminal.audit_fields)
         return
-    line, *others = (each.strip() for each in re.split(r"[\r\n]+", words.strip()))
-    named = [f"<{key}>" for key in pressed[:_MOST_KEYS] if not keys.types_a_character(key)]
+    line, *others = (each.strip() for each in re.split(r"[\r\n]+", typed.strip()))
+    named = [f"<{key}>" for key in pressed[:_MAX_KEYS] if not keys.types_a_character(key)]
     if len(line) == 1 and line < " ":
         line, named = "", [*named, f"<Ctrl+{chr(ord(line) + 64)}>"]
     may_echo, deadline, echoed = before.echo or not before.line_mode, clock() + _ECHO_TIMEOUT, ""
@@ -38,7 +40,7 @@ def note_input(terminal: Terminal, by: Principal, words: str, pressed: Sequence[
         nonlocal echoed
         while True:
             count = terminal.changes.count
-            for part in (line[:LONGEST_TEXT], line[:_SURELY_WHOLE]) if terminal.offset > before.size else ():
+            for part in (line[:LONGEST_TEXT], line[:_MAX_UNWRAPPED_LENGTH]) if terminal.offset > before.size else ():
                 if (await terminal.ask("echoed", since=before.size, typed=part))["echoed"]:
                     echoed = part
                     break
@@ -46,9 +48,9 @@ def note_input(terminal: Terminal, by: Principal, words: str, pressed: Sequence[
                 return
             await terminal.changes.after(count, deadline - clock())
 
-    async def note() -> None:
+    async def record() -> None:
         try:
-            async with terminal.noting:
+            async with terminal.audit_lock:
                 with contextlib.suppress(DeskboxError):
                     if line and may_echo:
                         await watch_for_echo()
@@ -58,6 +60,6 @@ def note_input(terminal: Terminal, by: Principal, words: str, pressed: Sequence[
                 shown = f"{echoed}…" if echoed else NOT_ECHOED
             more = f"(and {len(others)} more {'lines' if len(others) > 1 else 'line'})" if others else ""
             text = " ".join(filter(None, [shown, more, *named]))
-            box.timeline.note(box.record, by, "terminal", action="input", input=text, **terminal.whereabouts)
+            box.timeline.note(box.record, principal, "terminal", action="input", input=text, **terminal.audit_fields)
 
-    box.tasks.spawn(note())
+    box.tasks.spawn(record())

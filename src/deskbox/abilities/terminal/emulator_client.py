@@ -29,12 +29,11 @@ class Emulator:
     async def ask(self, op: str, blob: bytes = b"", **args: Any) -> Fields:
         """Returns a request's result, with its bytes as `blob`. Raises WorkerLostError if the worker dies or hangs."""
         try:
-            result: Fields
             result, blob = await self._rpc.call(op, args, blob, timeout=_TIMEOUT)
         except (TimeoutError, WorkerLostError):
             self.close()
             raise WorkerLostError from None
-        return result | {"blob": blob}
+        return {**result, "blob": blob}
 
     def close(self) -> None:
         if not self.closed:

@@ -12,30 +12,30 @@ from ...base.errors import DeskboxError
 from ..shell.output import MARKER
 from ..text import printable
 from . import keys
-from .audit import NOT_ECHOED, note_input
+from .audit import NOT_ECHOED, record_input
 from .registry import Terminals, TerminalSpec
 from .session import Activity, Terminal
 from .wait import Origin, Outcome, Reason, Wait, check, wait_for
 
-_SHOWN_OF_INPUT = 60
-_LONGEST_ECHO = 4000
+_MAX_SHOWN_INPUT = 60
+_MAX_ECHO_LENGTH = 4000
 _WRITE_TIMEOUT = 10
 _ECHO_TIMEOUT = 2
 _START_TIMEOUT = 10
 
 
-class _Shape(BaseModel):
+class _Model(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class Cursor(_Shape):
+class Cursor(_Model):
     row: int
-    """From 0, as is `col`."""
+    """The cursor's row. Rows and columns count from 0."""
     col: int
     visible: bool
 
 
-class ScreenView(_Shape):
+class ScreenView(_Model):
     text: str
     cols: int
     rows: int
@@ -45,14 +45,14 @@ class ScreenView(_Shape):
     foreground: str
     running: bool
     offset: int
-    """Where the output stands. Pass it as `since` to get only what comes after."""
+    """The current offset in the output. Pass it as `since` to get only later output."""
 
 
-class Turn(_Shape):
+class Turn(_Model):
     reason: Reason
     """What ended the wait."""
     exit_code: int | None
-    """The last command's after `prompt`, and the terminal's own after `exit`."""
+    """The exit code of the last command after `prompt`, and of the terminal itself after `exit`."""
     wants_more: bool
     """The prompt is the shell's request for the rest of a command."""
     match: str | None
@@ -71,7 +71,7 @@ class Input:
     paste: str = ""
     keys: Sequence[str] = ()
     raw: str = ""
-    """Sent as it stands, line breaks too."""
+    """Text that is sent unchanged, line breaks included."""
 
     def parts(self, terminal: Terminal) -> list[str]:
         """Returns the input as separate writes.
@@ -90,8 +90,8 @@ class Input:
     @property
     def words(self) -> str:
         """The start of what may be echoed, and may be a secret."""
-        spelt = (keys.encode(key, application_cursor=False) for key in self.keys if keys.types_a_character(key))
-        return "".join(part[:_LONGEST_ECHO] for part in (self.text, self.paste, "".join(spelt), self.raw))
+        spelled = (keys.encode(key, application_cursor=False) for key in self.keys if keys.types_a_character(key))
+        return "".join(part[:_MAX_ECHO_LENGTH] for part in (self.text, self.paste, "".join(spelled), self.raw))
 
 
 async def started(
@@ -119,7 +119,7 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
         state = await terminal.write(part.encode(), timeout=timeout, until_read=count < len(parts))
         if before is None:
             before = state
-            note_input(terminal, principal, words, given.keys, before)
+            record_input(terminal, principal, words, given.keys, before)
     if before is None:
         origin = Origin.at(terminal, None)
     else:
@@ -163,7 +163,7 @@ def _show_to_viewers(terminal: Terminal, words: str, pressed: Sequence[str], bef
 
     That is the one test for a password that also holds over ssh.
     """
-    first_line = keys.typed(words).partition("\r")[0][:_SHOWN_OF_INPUT]
+    first_line = keys.typed(words).partition("\r")[0][:_MAX_SHOWN_INPUT]
     shown = printable(first_line)
     named = [f"<{key}>" for key in pressed[:10] if not keys.types_a_character(key)]
 

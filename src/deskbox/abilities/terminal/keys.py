@@ -37,8 +37,8 @@ def encode(key: str, *, application_cursor: bool) -> str:
     modifiers, rest = 0, key if len(key) == 1 else key.strip()
     while found := _MODIFIER.match(rest):
         modifiers, rest = modifiers | (_CTRL if found[2] else _MODIFIERS[found[1].lower()]), rest[found.end() :]
-    spelt = re.sub(r"[ _-]", "", rest.lower())
-    name = _NAMES.get(spelt) or KEY_ALIASES.get(spelt, "")
+    spelled = re.sub(r"[ _-]", "", rest.lower())
+    name = _NAMES.get(spelled) or KEY_ALIASES.get(spelled, "")
     if letter := (_CURSOR | _FIRST_FUNCTIONS).get(name):
         if modifiers:
             return f"{ESCAPE}[1;{modifiers + 1}{letter}"

@@ -18,11 +18,11 @@ from ...manager.manager import Boxes
 from ...transport import Fields
 
 _FORMAT = 1
-_ABOUT = "about.json"
+_METADATA_FILE = "about.json"
 _ID = re.compile(r"[0-9a-f]{12}-[0-9a-f]{10}")
-_MOST_RECORDINGS = 1000
+_MAX_RECORDINGS = 1000
 # All recordings together may take as much as this many full ones.
-_FULL_ONES_KEPT = 50
+_MAX_FULL_RECORDINGS = 50
 
 
 class Recording(BaseModel):
@@ -45,16 +45,16 @@ def begin(box: Box, terminal_id: str, name: str, started_at: float) -> Fields | 
         return None
     folder = Home(settings.home).recordings / id_of(box, terminal_id)
     try:
-        if not (folder / _ABOUT).exists():
+        if not (folder / _METADATA_FILE).exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            about = {
+            metadata = {
                 "format": _FORMAT,
                 "box_id": box.record.id,
                 "box": box.name,
                 "terminal": name,
                 "started_at": started_at,
             }
-            write_private(folder / _ABOUT, json.dumps(about), durable=False)
+            write_private(folder / _METADATA_FILE, json.dumps(metadata), durable=False)
             _prune(settings)
     except OSError:
         return None
@@ -89,8 +89,8 @@ def _stored(settings: Settings) -> list[Recording]:
     for folder in Home(settings.home).recordings.glob("*"):
         with contextlib.suppress(OSError, ValueError):
             size = sum(part.stat().st_size for part in folder.glob("*.cast"))
-            if (about := json.loads((folder / _ABOUT).read_text())).get("format") == _FORMAT:
-                found.append(Recording(**about, id=folder.name, bytes=size))
+            if (metadata := json.loads((folder / _METADATA_FILE).read_text())).get("format") == _FORMAT:
+                found.append(Recording(**metadata, id=folder.name, bytes=size))
     return sorted(found, key=lambda recording: recording.started_at)
 
 
@@ -98,7 +98,7 @@ def _prune(settings: Settings) -> None:
     stored = _stored(settings)
     total = sum(recording.bytes for recording in stored)
     for left, oldest in zip(range(len(stored), 1, -1), stored, strict=False):
-        if left <= _MOST_RECORDINGS and total <= _FULL_ONES_KEPT * settings.recording_mb << 20:
+        if left <= _MAX_RECORDINGS and total <= _MAX_FULL_RECORDINGS * settings.recording_mb << 20:
             break
         shutil.rmtree(Home(settings.home).recordings / oldest.id, ignore_errors=True)
         total -= oldest.bytes

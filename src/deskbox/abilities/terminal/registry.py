@@ -17,11 +17,11 @@ from ...guest.shared.protocol import Refusal
 from ...runtimes import Instance
 from ...state.spec import Environment, SystemText
 from ..files.paths import Scope
-from .emulator.limits import MOST_COLS, MOST_ROWS, SMALLEST
+from .emulator.limits import MAX_COLS, MAX_ROWS, MIN_SIDE
 from .session import Description, Terminal
 
 MAIN = "main"
-MOST_TERMINALS = 32
+MAX_TERMINALS = 32
 
 # A pager would sit waiting for a key that an agent does not know it must press.
 _ENV = {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"} | dict.fromkeys(
@@ -38,8 +38,8 @@ def _name(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_name)]
-Cols = Annotated[int, Field(ge=SMALLEST, le=MOST_COLS)]
-Rows = Annotated[int, Field(ge=SMALLEST, le=MOST_ROWS)]
+Cols = Annotated[int, Field(ge=MIN_SIDE, le=MAX_COLS)]
+Rows = Annotated[int, Field(ge=MIN_SIDE, le=MAX_ROWS)]
 
 
 class TerminalSpec(BaseModel):
@@ -56,7 +56,7 @@ class TerminalSpec(BaseModel):
 
 
 class _Listing(Reply):
-    terminals: Annotated[list[Description], Field(max_length=2 * MOST_TERMINALS)]
+    terminals: Annotated[list[Description], Field(max_length=2 * MAX_TERMINALS)]
 
 
 class Terminals:
@@ -126,7 +126,7 @@ class Terminals:
         async def close() -> None:
             async with self._lock:
                 terminal = self.get(name)
-                async with Deed(self._box, principal, "terminal", action="close", **terminal.whereabouts):
+                async with Deed(self._box, principal, "terminal", action="close", **terminal.audit_fields):
                     await self._close(terminal)
 
         self._box.control.require(principal)
@@ -139,12 +139,12 @@ class Terminals:
                     return existing
                 raise DeskboxError("already_exists", f"Terminal {spec.name!r} is open. Use it, or choose another name.")
             self._box.control.require(principal)
-            await self._make_room(existing)
+            await self._free_slot(existing)
             scope = await Scope.of(self._box)
             cwd = scope.absolute(spec.cwd) if spec.cwd else scope.workspace
 
-            def explain(refusal: Refusal) -> DeskboxError | None:
-                missing = {"no_cwd": f"folder {cwd}", "no_program": f"program {refusal}"}.get(refusal.code)
+            def explain(error: Refusal) -> DeskboxError | None:
+                missing = {"no_cwd": f"directory {cwd}", "no_program": f"program {error}"}.get(error.code)
                 return DeskboxError("cannot_run", f"The box has no {missing}. Choose another.") if missing else None
 
             args = spec.model_dump() | {
@@ -152,22 +152,27 @@ class Terminals:
                 "cwd": cwd,
                 "command": (spec.command or "").strip() or None,
             }
-            facts = {"terminal": spec.name, "command": args["command"], "cwd": cwd, "variables": list(spec.env) or None}
-            async with Deed(self._box, principal, "terminal", action="open", **facts) as deed:
+            fields = {
+                "terminal": spec.name,
+                "command": args["command"],
+                "cwd": cwd,
+                "variables": list(spec.env) or None,
+            }
+            async with Deed(self._box, principal, "terminal", action="open", **fields) as entry:
                 description = await call(
                     self._box, "terminal.open", args | {"defaults": _ENV}, Description, explain=explain
                 )
                 terminal = self._by_name[spec.name] = Terminal(
                     self._box, description.model_copy(update={"name": spec.name})
                 )
-                deed.facts |= terminal.whereabouts
+                entry.facts |= terminal.audit_fields
             return terminal
 
-    async def _make_room(self, replaced: Terminal | None) -> None:
-        if replaced is None and len(self._by_name) >= MOST_TERMINALS:
+    async def _free_slot(self, replaced: Terminal | None) -> None:
+        if replaced is None and len(self._by_name) >= MAX_TERMINALS:
             replaced = next((terminal for terminal in self._by_name.values() if not terminal.is_running), None)
             if replaced is None:
-                raise DeskboxError("too_many_terminals", f"The box has {MOST_TERMINALS} terminals open. Close one.")
+                raise DeskboxError("too_many_terminals", f"The box has {MAX_TERMINALS} terminals open. Close one.")
         if replaced:
             await self._close(replaced)
 

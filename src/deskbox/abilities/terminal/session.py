@@ -26,7 +26,7 @@ _Model = TypeVar("_Model", bound=Reply)
 
 # An ended terminal's worker is let go after this long, and started again if someone looks.
 _LINGER = 30
-_CATCH_UP = 10
+_REPLAY_TIMEOUT = 10
 # In a flood, waiting a moment for more is far cheaper than a round trip for each few lines.
 _FLOOD_PAUSE = 0.02
 _FLOOD = range(2 << 10, 1 << 20)
@@ -81,8 +81,8 @@ class Terminal:
         self.agent_input = ""
         self.typed_at = 0.0
         """When a program last sent it input."""
-        self.noting = asyncio.Lock()
-        """Keeps its input in order on the way to the timeline."""
+        self.audit_lock = asyncio.Lock()
+        """The lock that keeps the terminal's input in order on the way to the timeline."""
         self.viewers: list[Any] = []
         self.buffer_start = 0
         """Where the raw buffer that Smyth's tools return begins."""
@@ -97,7 +97,7 @@ class Terminal:
         return self.exit_code is None and self.gone is None
 
     @property
-    def whereabouts(self) -> dict[str, str | None]:
+    def audit_fields(self) -> dict[str, str | None]:
         """The fields that identify this terminal in its timeline events."""
         is_recorded = self.box.settings.recording_mb
         return {"terminal": self.name, "recording": recordings.id_of(self.box, self.id) if is_recorded else None}
@@ -115,7 +115,9 @@ class Terminal:
         if self._pump.done() and self.gone is None:
             self._pump = self.box.tasks.spawn(self._run())
         if self._emulator is None or self._emulator.closed:
-            await self.changes.until(lambda: self.gone or (self._emulator and not self._emulator.closed), _CATCH_UP)
+            await self.changes.until(
+                lambda: self.gone or (self._emulator and not self._emulator.closed), _REPLAY_TIMEOUT
+            )
         if self.gone:
             raise DeskboxError(self.gone.code, self.gone.message)
 
@@ -131,14 +133,14 @@ class Terminal:
         )
 
     def request(self, op: str, args: Fields, **options: Any) -> contextlib.AbstractAsyncContextManager[Channel]:
-        def explain(refusal: Refusal) -> DeskboxError | None:
-            if refusal.code == "no_terminal":
+        def explain(error: Refusal) -> DeskboxError | None:
+            if error.code == "no_terminal":
                 return DeskboxError("terminal_not_found", f"Terminal {self.name!r} has been closed. Open it again.")
-            if refusal.code == "cancelled" and (control := self.box.control.now).state == "person":
+            if error.code == "cancelled" and (control := self.box.control.now).state == "person":
                 return DeskboxError("person_in_control", f"{control.person} has taken control, so only part was sent.")
-            if refusal.code == "cancelled":
+            if error.code == "cancelled":
                 return DeskboxError("timeout", "Someone pressed Ctrl+C, so only part was sent.")
-            return self.ended_error(refusal) if refusal.code == "terminal_ended" else None
+            return self.ended_error(error) if error.code == "terminal_ended" else None
 
         if self.gone:
             raise DeskboxError(self.gone.code, self.gone.message)
@@ -168,8 +170,8 @@ class Terminal:
         await self.call("clear", {"offset": self.offset}, Reply)
         self.changes.notify()
 
-    def drop(self, why: DeskboxError) -> None:
-        self.gone = self.gone or why
+    def drop(self, reason: DeskboxError) -> None:
+        self.gone = self.gone or reason
         self._pump.cancel()
         self.changes.notify()
 
@@ -198,7 +200,7 @@ class Terminal:
         Without `replay` it starts from a blank screen, because something in the log crashes it.
         """
         self._known_size = max(self._known_size, self._new_from, self.offset)
-        offset = max(self._cleared_at, self._known_size - transcript.KEPT) if replay else self._known_size
+        offset = max(self._cleared_at, self._known_size - transcript.MAX_SIZE) if replay else self._known_size
         emulator = await Emulator.start(Home(self.box.settings.home).logs / "workers.log")
         try:
             await self._follow(emulator, offset)

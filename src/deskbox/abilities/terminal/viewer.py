@@ -8,16 +8,16 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...transport import Fields
-from .audit import note_input
+from .audit import record_input
 from .emulator.limits import fitted
 from .session import Terminal
 
-MOST_VIEWERS = 64
+MAX_VIEWERS = 64
 
-_SHORTEST_FRAME = 1 / 60
+_MIN_FRAME_INTERVAL = 1 / 60
 # Drawing may take this share of the emulator's time, and in a flood frames come less often.
 _DRAWING_SHARE = 0.2
-_LONGEST_NOTED = 4000
+_MAX_AUDITED_INPUT = 4000
 _numbers = itertools.count()
 
 
@@ -37,8 +37,8 @@ class Viewer:
     async def attached(self) -> AsyncIterator[None]:
         terminal, box = self.terminal, self.terminal.box
         # Counted apart, so that agents cannot crowd a person out.
-        if sum(viewer.is_person == self.is_person for viewer in terminal.viewers) >= MOST_VIEWERS:
-            raise DeskboxError("too_many_terminals", f"The terminal has {MOST_VIEWERS} viewers. Detach one.")
+        if sum(viewer.is_person == self.is_person for viewer in terminal.viewers) >= MAX_VIEWERS:
+            raise DeskboxError("too_many_terminals", f"The terminal has {MAX_VIEWERS} viewers. Detach one.")
         terminal.viewers.append(self)
         box.control.changes.also_tell(terminal.changes)
         try:
@@ -62,7 +62,7 @@ class Viewer:
                 spent = clock() - began
                 yield drawing
                 has_changed = terminal.changes.count != count
-                await asyncio.sleep(min(1, max(_SHORTEST_FRAME, spent / _DRAWING_SHARE)) if has_changed else 0)
+                await asyncio.sleep(min(1, max(_MIN_FRAME_INTERVAL, spent / _DRAWING_SHARE)) if has_changed else 0)
             if status != (status := self._status()):
                 yield status
             if is_last:
@@ -95,11 +95,11 @@ class Viewer:
         terminal, box = self.terminal, self.terminal.box
         await terminal.before_input(data)
         if self.is_person:
-            facts = {"action": "input", **terminal.whereabouts}
-            box.timeline.note_stretch(box.record, self.principal, "terminal", **facts)
+            fields = {"action": "input", **terminal.audit_fields}
+            box.timeline.note_stretch(box.record, self.principal, "terminal", **fields)
         before = await terminal.write(data, timeout=5)
         if not self.is_person:
-            note_input(terminal, self.principal, data[:_LONGEST_NOTED].decode(errors="replace"), (), before)
+            record_input(terminal, self.principal, data[:_MAX_AUDITED_INPUT].decode(errors="replace"), (), before)
 
     async def resize(self, cols: int, rows: int) -> None:
         self.size = fitted(cols, rows)

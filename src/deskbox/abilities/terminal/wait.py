@@ -14,7 +14,7 @@ Reason = Literal["prompt", "input", "pattern", "quiet", "deadline", "exit", "sen
 # same whether it waits or works, so it gets longer.
 _SILENCE, _SILENCE_IF_UNSURE = 0.1, 0.4
 _SHELLS = ("bash", "zsh", "fish", "ksh", "ash")
-_FIRST_LOOK, _SLOWEST_LOOK = 0.002, 0.5
+_MIN_POLL_INTERVAL, _MAX_POLL_INTERVAL = 0.002, 0.5
 # Enough of the old output to match a pattern that new output completes.
 _OVERLAP = 16 << 10
 
@@ -72,12 +72,12 @@ async def wait_for(terminal: Terminal, wait: Wait, origin: Origin) -> Outcome:
     if wait.until == "none":
         return Outcome("sent")
     clock = asyncio.get_running_loop().time
-    deadline, heard_at, heard = clock() + wait.timeout, clock(), terminal.offset
-    searched, pause = None, _FIRST_LOOK
+    deadline, output_at, seen_offset = clock() + wait.timeout, clock(), terminal.offset
+    searched, pause = None, _MIN_POLL_INTERVAL
     while True:
         count, offset, exited = terminal.changes.count, terminal.offset, terminal.exit_code is not None
-        if offset != heard:
-            heard, heard_at, pause = offset, clock(), _FIRST_LOOK
+        if offset != seen_offset:
+            seen_offset, output_at, pause = offset, clock(), _MIN_POLL_INTERVAL
         if wait.pattern and searched != offset:
             if (match := await _search(terminal, wait.pattern, origin, searched)) is not None:
                 return Outcome("pattern", match)
@@ -86,23 +86,21 @@ async def wait_for(terminal: Terminal, wait: Wait, origin: Origin) -> Outcome:
             return Outcome("exit")
         if terminal.gone:
             raise DeskboxError(terminal.gone.code, terminal.gone.message)
-        silence, look_again = clock() - heard_at, deadline - clock()
+        silence, next_poll = clock() - output_at, deadline - clock()
         if wait.until == "quiet":
             if silence >= wait.quiet:
                 return Outcome("quiet")
-            look_again = wait.quiet - silence
+            next_poll = wait.quiet - silence
         elif wait.until in ("auto", "sure", "prompt"):
             if outcome := await _settled(terminal, wait, origin, silence):
                 return outcome
             # The kernel has no event for a program's going back to its input, so that is looked for, less and less
             # often.
-            look_again = (
-                pause if _prompt_is_back(terminal, origin) else max(min(pause, silence / 2), _SILENCE - silence)
-            )
-            pause = min(2 * max(pause, look_again), _SLOWEST_LOOK)
+            next_poll = pause if _prompt_is_back(terminal, origin) else max(min(pause, silence / 2), _SILENCE - silence)
+            pause = min(2 * max(pause, next_poll), _MAX_POLL_INTERVAL)
         if clock() >= deadline:
             return Outcome("deadline")
-        await terminal.changes.after(count, min(look_again, deadline - clock()))
+        await terminal.changes.after(count, min(next_poll, deadline - clock()))
 
 
 def _prompt_is_back(terminal: Terminal, origin: Origin) -> bool:
@@ -114,7 +112,7 @@ async def _settled(terminal: Terminal, wait: Wait, origin: Origin, silence: floa
     if _prompt_is_back(terminal, origin):
         # With more lines typed ahead, this prompt is not the last. A line editor that has taken one leaves raw mode.
         activity = await terminal.activity()
-        if activity.size == offset and not activity.busy and (not activity.line_mode or silence >= _SLOWEST_LOOK):
+        if activity.size == offset and not activity.busy and (not activity.line_mode or silence >= _MAX_POLL_INTERVAL):
             return Outcome("prompt", activity=activity)
     if silence < _SILENCE:
         return None

@@ -20,9 +20,9 @@ from ...base.workers import readable
 TIMEOUT = 15
 
 _SOCKET = "adb.sock"
-_LONGEST_ANSWER = 1 << 16
+_MAX_OUTPUT_SIZE = 1 << 16
 # Unasked, adb would try 16 ports of this machine for emulators, and listen to the network for phones.
-_QUIET = {"ADB_EMU": "0", "ADB_MDNS": "0"}
+_NO_DISCOVERY = {"ADB_EMU": "0", "ADB_MDNS": "0"}
 _INHERITED = ("PATH", "ADB_EMU", "ADB_MDNS", "ADB_USB", "ADB_LIBUSB", "ADB_VENDOR_KEYS")
 
 
@@ -59,16 +59,16 @@ class Adb:
         finally:
             await asyncio.shield(_end(client))
 
-    async def says(self, *args: str) -> str:
+    async def output_of(self, *args: str) -> str:
         """Runs one of adb's own commands and returns its output, since their exit codes tell little."""
         async with self.started(*args) as client:
             try:
                 async with asyncio.timeout(TIMEOUT):
-                    said, complaint = await asyncio.gather(_first_part(client.stdout), _first_part(client.stderr))
+                    text, error_text = await asyncio.gather(_read_head(client.stdout), _read_head(client.stderr))
             except TimeoutError:
                 message = f"`adb {' '.join(args)}` took over {TIMEOUT} s. Check that the device can be reached."
                 raise DeskboxError("account_unavailable", message) from None
-        return (said + complaint).decode(errors="replace").strip()
+        return (text + error_text).decode(errors="replace").strip()
 
     async def close(self) -> None:
         async with self._starting:
@@ -97,10 +97,10 @@ class Adb:
     async def _end_server(self) -> None:
         """Stops the adb server, or one that a crash left behind, which would keep its hold on the phone."""
         if (self._folder / _SOCKET).exists():
-            asking = await self._spawn("kill-server")
+            client = await self._spawn("kill-server")
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(asking.wait(), TIMEOUT)
-            await _end(asking)
+                await asyncio.wait_for(client.wait(), TIMEOUT)
+            await _end(client)
         if self._server:
             await _end(self._server)
         (self._folder / _SOCKET).unlink(missing_ok=True)
@@ -120,16 +120,16 @@ class Adb:
             stdout=output,
             stderr=output,
             cwd=self._folder,
-            env=_QUIET | inherited | {"HOME": str(self._folder), "ANDROID_ADB_LOG_PATH": str(self._log)},
+            env=_NO_DISCOVERY | inherited | {"HOME": str(self._folder), "ANDROID_ADB_LOG_PATH": str(self._log)},
             pass_fds=pass_fds,
             start_new_session=True,
         )
 
 
-async def _first_part(stream: asyncio.StreamReader | None) -> bytes:
+async def _read_head(stream: asyncio.StreamReader | None) -> bytes:
     assert stream
     try:
-        return await stream.readexactly(_LONGEST_ANSWER)
+        return await stream.readexactly(_MAX_OUTPUT_SIZE)
     except asyncio.IncompleteReadError as short:
         return short.partial
 
@@ -143,6 +143,6 @@ async def _end(process: Process) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(TIMEOUT):
             for stream in (process.stdout, process.stderr):
-                while stream and await stream.read(_LONGEST_ANSWER):
+                while stream and await stream.read(_MAX_OUTPUT_SIZE):
                     pass
             await process.wait()

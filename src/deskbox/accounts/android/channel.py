@@ -13,14 +13,14 @@ from ..recipients import is_phone_number, phone_number, pick, shown_number
 from . import adb, sms_provider, storage
 from .device import Device
 from .devices import Devices
-from .screen import Screen, Turns
-from .sms_composer import Sending
+from .screen import Locks, Screen
+from .sms_composer import SmsSender
 
 # Ten parts. Apps turn a longer one into an MMS, which is recorded elsewhere.
-_LONGEST_SMS = 1530
-_WINDOW = 2000
-_PREVIEW = 200
-_TELLING_DIGITS = 6
+_MAX_SMS_LENGTH = 1530
+_MAX_ROWS = 2000
+_MAX_PREVIEW_LENGTH = 200
+_MATCHED_DIGITS = 6
 _SHORT_CODE = re.compile(r"[0-9]{3,6}")
 # The UI tree cannot show these, so the composer could not be checked.
 _UNCHECKABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufdd0-\ufdef\ufffe\uffff]")
@@ -34,11 +34,11 @@ class Android(Channel):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._adb = adb.Adb(self.settings)
-        self._turns = Turns()
+        self._locks = Locks()
         self.devices = Devices(self.settings, self._adb)
 
     async def screen(self, *, scaled: bool = False) -> Screen:
-        return Screen(await self.devices.current(), self._turns, scaled=scaled)
+        return Screen(await self.devices.current(), self._locks, scaled=scaled)
 
     async def pull(self, path: str) -> AsyncGenerator[bytes]:
         device = await self.devices.current()
@@ -62,7 +62,9 @@ class Android(Channel):
         device = await self.devices.current()
         found = [each for each in await self._chats(device) if each[0].unread or not unread_only][:limit]
         bodies = await sms_provider.texts(device, "body", [row for _, row in found])
-        return [chat.model_copy(update={"preview": bodies.get(row.id, "")[:_PREVIEW]}) for chat, row in found]
+        return [
+            chat.model_copy(update={"preview": bodies.get(row.id, "")[:_MAX_PREVIEW_LENGTH]}) for chat, row in found
+        ]
 
     async def read(self, chat: str, limit: int) -> Conversation:
         device, chat = await self.devices.current(), chat.strip()
@@ -70,9 +72,9 @@ class Android(Channel):
             chat = pick(chat, [each for each, _ in await self._chats(device)], to_send=False).id
         wanted = self._chat_id(chat)
         # A number is stored as it was typed or as it came, with any marks between its digits.
-        digits = "%".join(re.findall(r"[0-9]", wanted)[-_TELLING_DIGITS:])
+        digits = "%".join(re.findall(r"[0-9]", wanted)[-_MATCHED_DIGITS:])
         alike = f"address LIKE '%{digits}%'" if is_phone_number(wanted) else f"address = {sms_provider.literal(wanted)}"
-        rows = await sms_provider.rows(device, f"{_EXCHANGED} AND {alike}", _WINDOW)
+        rows = await sms_provider.rows(device, f"{_EXCHANGED} AND {alike}", _MAX_ROWS)
         addresses = await sms_provider.texts(device, "address", rows)
         rows = [row for row in rows if self._chat_id(addresses.get(row.id, "")) == wanted]
         if not rows:
@@ -92,8 +94,10 @@ class Android(Channel):
 
     async def address(self, outgoing: Outgoing) -> Draft:
         to = self.only_recipient(outgoing)
-        if len(outgoing.text) > _LONGEST_SMS:
-            raise DeskboxError("invalid_request", f"An SMS takes at most {_LONGEST_SMS} characters. Send it in parts.")
+        if len(outgoing.text) > _MAX_SMS_LENGTH:
+            raise DeskboxError(
+                "invalid_request", f"An SMS takes at most {_MAX_SMS_LENGTH} characters. Send it in parts."
+            )
         if odd := _UNCHECKABLE.search(outgoing.text):
             raise DeskboxError("invalid_request", f"An SMS cannot hold the character {odd[0]!r}. Leave it out.")
         if number := phone_number(to, self.settings.phone_region):
@@ -103,20 +107,20 @@ class Android(Channel):
             to == chat.id for chat, _ in await self._chats(await self.devices.current())
         ):
             return draft_to(Recipient(id=to), outgoing)
-        message = f"{to[:200]!r} is not a phone number, or a short code that has a chat. Give a whole number."
+        message = f"{to[:200]!r} is not a phone number, or a short code that has a chat. Give a complete number."
         raise DeskboxError("chat_not_found", message)
 
     async def deliver(self, draft: Draft) -> str:
         (recipient,) = draft.to
         try:
-            sending = Sending(await self.screen(), self.settings, recipient.id, draft.text)
+            sender = SmsSender(await self.screen(), self.settings, recipient.id, draft.text)
         except DeskboxError as error:
             raise DeskboxError("account_unavailable", f"Not sent: {error}") from None
-        return await sending.send()
+        return await sender.send()
 
     async def _chats(self, device: Device) -> list[tuple[Chat, sms_provider.Row]]:
         """Returns the chats of the latest messages, each with its newest row."""
-        rows = await sms_provider.rows(device, _EXCHANGED, _WINDOW)
+        rows = await sms_provider.rows(device, _EXCHANGED, _MAX_ROWS)
         addresses = await sms_provider.texts(device, "address", rows)
         ids = {address: self._chat_id(address) for address in set(addresses.values())}
         grouped: dict[str, list[sms_provider.Row]] = {}

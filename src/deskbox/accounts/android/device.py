@@ -16,9 +16,9 @@ from .adb import Adb
 TIMEOUT = 30
 
 _CHUNK = 1 << 18
-_USUAL_OUTPUT = 1 << 16
+_DEFAULT_OUTPUT_LIMIT = 1 << 16
 # adb gives a request's length in four hex digits.
-_LONGEST_COMMAND = 60_000
+_MAX_COMMAND_LENGTH = 60_000
 # adb's exit code does not tell a failed command from a lost device, so the last words of stderr do.
 # When its client goes, adbd hangs up on this shell alone, and the trap ends the rest.
 _FRAME = "trap 'kill -KILL -$$' HUP; exec 3<&0; sh -c -- {script} <&3 3<&- & wait $!; echo {mark}$? >&2"
@@ -27,20 +27,20 @@ _FRAME = "trap 'kill -KILL -$$' HUP; exec 3<&0; sh -c -- {script} <&3 3<&- & wai
 @dataclasses.dataclass(frozen=True)
 class Result:
     exit_code: int | None
-    """None if it was ended at its deadline."""
+    """The exit code, or None if the command timed out."""
     stdout: Excerpt
     stderr: Excerpt
 
     @property
-    def complaint(self) -> str:
+    def error_text(self) -> str:
         return " ".join(decode(self.stderr.head or self.stdout.head).split())[:300].rstrip(".")
 
 
-class _Kept:
+class _HeadAndTail:
     """The head and tail of a stream."""
 
-    def __init__(self, most: int) -> None:
-        self._half = most // 2
+    def __init__(self, limit: int) -> None:
+        self._half = limit // 2
         self._data = bytearray()
         self._omitted = 0
 
@@ -69,12 +69,12 @@ class Device:
         self._adb = adb
         self.serial = serial
 
-    async def shell(self, script: str, seconds: float = TIMEOUT, most: int = _USUAL_OUTPUT) -> Result:
+    async def shell(self, script: str, seconds: float = TIMEOUT, limit: int = _DEFAULT_OUTPUT_LIMIT) -> Result:
         """Runs a script on the device.
 
-        A command that fails is a result, and a lost device is an error. `most` is bytes of each stream.
+        A command that fails is a result, and a lost device is an error. `limit` is bytes of each stream.
         """
-        stdout, stderr = _Kept(most), _Kept(most)
+        stdout, stderr = _HeadAndTail(limit), _HeadAndTail(limit)
         async with self._started(script) as (client, mark):
             assert client.stdin
             client.stdin.close()
@@ -85,28 +85,28 @@ class Device:
                 return Result(stderr.exit_code(mark), stdout.excerpt(), stderr.excerpt())
         return Result(self._exit_code(stderr, mark), stdout.excerpt(), stderr.excerpt())
 
-    async def attempt(self, *argv: str, seconds: float = TIMEOUT, most: int = _USUAL_OUTPUT) -> Result:
+    async def attempt(self, *argv: str, seconds: float = TIMEOUT, limit: int = _DEFAULT_OUTPUT_LIMIT) -> Result:
         """Runs a program that must end in time, and whose output must fit the limit."""
-        result = await self.shell(shlex.join(argv), seconds, most)
+        result = await self.shell(shlex.join(argv), seconds, limit)
         if result.exit_code is None:
             raise DeskboxError("timeout", f"{argv[0]} took over {seconds:g} s on the device. Look at its screen.")
         if result.stdout.omitted:
-            raise DeskboxError("too_large", f"{argv[0]} gave over {most >> 10} kB on the device. Ask for less.")
+            raise DeskboxError("too_large", f"{argv[0]} gave over {limit >> 10} kB on the device. Ask for less.")
         return result
 
-    async def run(self, *argv: str, seconds: float = TIMEOUT, most: int = _USUAL_OUTPUT) -> bytes:
+    async def run(self, *argv: str, seconds: float = TIMEOUT, limit: int = _DEFAULT_OUTPUT_LIMIT) -> bytes:
         """Runs a program as `attempt` does, requires success, and returns its stdout."""
-        result = await self.attempt(*argv, seconds=seconds, most=most)
+        result = await self.attempt(*argv, seconds=seconds, limit=limit)
         if result.exit_code:
             raise failure(argv[0], result)
         return result.stdout.head
 
     async def read(self, path: str) -> AsyncGenerator[bytes]:
-        stderr = _Kept(_USUAL_OUTPUT)
+        stderr = _HeadAndTail(_DEFAULT_OUTPUT_LIMIT)
         async with self._started(shlex.join(("cat", path))) as (client, mark):
             assert client.stdout
             while True:
-                async with _progress():
+                async with _stall_timeout():
                     if not (chunk := await client.stdout.read(_CHUNK)):
                         await stderr.fill(client.stderr)
                         break
@@ -114,18 +114,18 @@ class Device:
         self._require_success("Reading the file", stderr, mark)
 
     async def write(self, path: str, content: AsyncIterable[bytes]) -> None:
-        stderr = _Kept(_USUAL_OUTPUT)
+        stderr = _HeadAndTail(_DEFAULT_OUTPUT_LIMIT)
         async with self._started(f"cat > {shlex.quote(path)}") as (client, mark):
             assert client.stdin
             async for chunk in content:
                 if client.stdin.is_closing():
                     break
                 client.stdin.write(chunk)
-                async with _progress():
+                async with _stall_timeout():
                     with contextlib.suppress(ConnectionError):  # stderr says why
                         await client.stdin.drain()
             client.stdin.close()
-            async with _progress():
+            async with _stall_timeout():
                 await stderr.fill(client.stderr)
         self._require_success("Writing the file", stderr, mark)
 
@@ -133,29 +133,29 @@ class Device:
     async def _started(self, script: str) -> AsyncIterator[tuple[Process, str]]:
         mark = f"{secrets.token_hex(8)}="
         framed = _FRAME.format(script=shlex.quote(script), mark=mark)
-        if len(framed.encode()) > _LONGEST_COMMAND:
+        if len(framed.encode()) > _MAX_COMMAND_LENGTH:
             raise DeskboxError("too_large", "That is too long for one adb command. Push it as a file, and run that.")
         async with self._adb.started("-s", self.serial, "shell", "-T", "-e", "none", framed) as client:
             yield client, mark
 
-    def _exit_code(self, stderr: _Kept, mark: str) -> int:
+    def _exit_code(self, stderr: _HeadAndTail, mark: str) -> int:
         if (code := stderr.exit_code(mark)) is None:
-            said = " ".join(stderr.excerpt().text("").split())[-200:] or "it went silent"
-            message = f"Lost {self.serial} during the command, which may have run ({said}). Check its connection."
+            text = " ".join(stderr.excerpt().text("").split())[-200:] or "it went silent"
+            message = f"Lost {self.serial} during the command, which may have run ({text}). Check its connection."
             raise DeskboxError("android_failed", message)
         return code
 
-    def _require_success(self, doing: str, stderr: _Kept, mark: str) -> None:
+    def _require_success(self, action: str, stderr: _HeadAndTail, mark: str) -> None:
         if code := self._exit_code(stderr, mark):
-            raise failure(doing, Result(code, Excerpt(b""), stderr.excerpt()))
+            raise failure(action, Result(code, Excerpt(b""), stderr.excerpt()))
 
 
-def failure(doing: str, result: Result) -> DeskboxError:
-    return DeskboxError("android_failed", f"{doing} failed on the device: {result.complaint or 'it said nothing'}.")
+def failure(action: str, result: Result) -> DeskboxError:
+    return DeskboxError("android_failed", f"{action} failed on the device: {result.error_text or 'it text nothing'}.")
 
 
 @contextlib.asynccontextmanager
-async def _progress() -> AsyncIterator[None]:
+async def _stall_timeout() -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(TIMEOUT):
             yield

@@ -43,7 +43,7 @@ class Devices:
 
     async def listed(self) -> list[Attached]:
         """Returns the attached devices, without connecting to any."""
-        heading, *lines = (await self._adb.says("devices", "-l")).splitlines() or [""]
+        heading, *lines = (await self._adb.output_of("devices", "-l")).splitlines() or [""]
         if not heading.startswith("List of devices"):
             raise DeskboxError("account_unavailable", f"adb could not list the devices: {heading[:200]}. Try again.")
         found, wanted = [match for line in lines if (match := _LISTED.match(line))], self._wanted()[1]
@@ -118,10 +118,10 @@ class Devices:
             return attached
         async with self._connecting:
             if (state := _state(address, await self.listed())) == "offline":
-                await self._adb.says("disconnect", address)
-            said = await self._adb.says("connect", address) if state in (None, "offline") else ""
+                await self._adb.output_of("disconnect", address)
+            text = await self._adb.output_of("connect", address) if state in (None, "offline") else ""
             if _state(address, attached := await self.listed()) is None:
-                message = f"Cannot reach {address} ({said[:200]}). Check that it is running and takes adb over TCP."
+                message = f"Cannot reach {address} ({text[:200]}). Check that it is running and takes adb over TCP."
                 raise DeskboxError("account_unavailable", message)
         return attached
 

@@ -5,7 +5,7 @@ import string
 
 from ...base.errors import DeskboxError
 
-LONGEST_TEXT = 2000
+MAX_TEXT_LENGTH = 2000
 
 # `input` takes a name that it does not know without a word, and presses nothing.
 _NAMED = (
@@ -64,8 +64,8 @@ def press(key: str) -> tuple[str, str]:
 
 
 def typing(text: str) -> list[tuple[str, str]]:
-    if len(text) > LONGEST_TEXT:
-        raise DeskboxError("too_large", f"Type at most {LONGEST_TEXT} characters at a time.")
+    if len(text) > MAX_TEXT_LENGTH:
+        raise DeskboxError("too_large", f"Type at most {MAX_TEXT_LENGTH} characters at a time.")
     if others := re.findall(r"[^ -~\n\t]", text := text.replace("\r\n", "\n")):
         raise DeskboxError(
             "unsupported",

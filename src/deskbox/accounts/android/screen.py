@@ -14,24 +14,24 @@ from . import keys, storage, ui_tree
 from .device import Device, failure
 
 _PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-_LARGEST_PICTURE, _LARGEST_TREE = 48 << 20, 4 << 20
-_LONGEST_SIDE, _MOST_PIXELS = 7680, 4096 * 4096
-_TURN_SECONDS = 45
+_MAX_SCREENSHOT_SIZE, _MAX_TREE_SIZE = 48 << 20, 4 << 20
+_MAX_SIDE, _MAX_PIXELS = 7680, 4096 * 4096
+_LOCK_TIMEOUT = 45
 _LAUNCHER = ("-a", "android.intent.action.MAIN", "-c", "android.intent.category.LAUNCHER")
 
 
 @dataclasses.dataclass(frozen=True)
-class Turns:
+class Locks:
     touching: asyncio.Lock = dataclasses.field(default_factory=asyncio.Lock)
-    """Nothing may change the composer between its check and the press on Send."""
+    """The input lock. Nothing may change the composer between its check and the press on Send."""
     describing: asyncio.Lock = dataclasses.field(default_factory=asyncio.Lock)
     """Android runs one uiautomator at a time."""
 
 
 @contextlib.asynccontextmanager
-async def turn(lock: asyncio.Lock) -> AsyncIterator[None]:
+async def locked(lock: asyncio.Lock) -> AsyncIterator[None]:
     try:
-        async with asyncio.timeout(_TURN_SECONDS):
+        async with asyncio.timeout(_LOCK_TIMEOUT):
             await lock.acquire()
     except TimeoutError:
         raise DeskboxError("in_use", "The device is busy with other calls. Try again.") from None
@@ -44,15 +44,13 @@ async def turn(lock: asyncio.Lock) -> AsyncIterator[None]:
 class Screen:
     """A device's screen. With `scaled`, screenshots and coordinates are of a size that suits a model."""
 
-    def __init__(self, device: Device, turns: Turns, *, scaled: bool) -> None:
+    def __init__(self, device: Device, locks: Locks, *, scaled: bool) -> None:
         self.device = device
-        self.turns = turns
+        self.locks = locks
         self._scaled = scaled
 
     async def space(self) -> Space:
-        """Returns the coordinate space, from the header of a raw screenshot, which follows rotation as `wm size` does
-        not.
-        """
+        """Returns the coordinate space from a raw screenshot's header, which unlike `wm size` follows rotation."""
         result = await self.device.shell("screencap | head -c 8")
         if len(result.stdout.head) != 8:
             raise failure("screencap", result)
@@ -60,7 +58,7 @@ class Screen:
 
     async def picture(self) -> tuple[bytes, Space]:
         """Returns a screenshot as PNG, and its coordinate space."""
-        data = await self.device.run("screencap", "-p", most=_LARGEST_PICTURE)
+        data = await self.device.run("screencap", "-p", limit=_MAX_SCREENSHOT_SIZE)
         if not (data.startswith(_PNG) and data[-8:-4] == b"IEND"):
             raise _no_picture()
         space = self._space_of(*struct.unpack_from(">II", data, len(_PNG)))
@@ -70,14 +68,14 @@ class Screen:
         return await asyncio.to_thread(_shrink, data, space), space
 
     async def nodes(self) -> list[ui_tree.Node]:
-        async with turn(self.turns.describing), storage.scratch_file(self.device, storage.SCRATCH, ".xml") as path:
+        async with locked(self.locks.describing), storage.scratch_file(self.device, storage.SCRATCH, ".xml") as path:
             dumped = await self.device.attempt("uiautomator", "dump", path)
             if b"dumped to" not in dumped.stdout.head:  # it exits with 0 whatever happened
                 message = (
-                    f"The device cannot describe its screen ({dumped.complaint}). Try again, or take a screenshot."
+                    f"The device cannot describe its screen ({dumped.error_text}). Try again, or take a screenshot."
                 )
                 raise DeskboxError("android_failed", message)
-            xml = await self.device.run("cat", path, most=_LARGEST_TREE)
+            xml = await self.device.run("cat", path, limit=_MAX_TREE_SIZE)
         return await asyncio.to_thread(ui_tree.parse, xml)
 
     async def tap(self, x: int, y: int) -> None:
@@ -102,17 +100,17 @@ class Screen:
         activity = decode(found.stdout.head).strip().rpartition("\n")[2]
         if "/" not in activity:
             raise DeskboxError("not_found", f"{package} is not installed, or has nothing to open. List the apps.")
-        async with turn(self.turns.touching):
+        async with locked(self.locks.touching):
             await start_activity(self.device, *_LAUNCHER, "-n", activity)
         return activity
 
     async def _input(self, *commands: tuple[str | int, ...]) -> None:
-        async with turn(self.turns.touching):
+        async with locked(self.locks.touching):
             for command in commands:
                 await self.device.run("input", *map(str, command))
 
     def _space_of(self, width: int, height: int) -> Space:
-        if not all(32 <= side <= _LONGEST_SIDE for side in (width, height)) or width * height > _MOST_PIXELS:
+        if not all(32 <= side <= _MAX_SIDE for side in (width, height)) or width * height > _MAX_PIXELS:
             raise DeskboxError("android_failed", f"The device claims a screen of {width}x{height}. Check `wm size`.")
         return Space.of_size((width, height), self._scaled)
 

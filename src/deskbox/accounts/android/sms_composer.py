@@ -14,20 +14,20 @@ from ..channel import NOT_SENT
 from ..recipients import plain, shown_number
 from ..web import selectors
 from . import sms_provider, storage
-from .screen import Screen, start_activity, turn
+from .screen import Screen, locked, start_activity
 from .ui_tree import Node
 
 _SELECTORS_FILE = Path(__file__).with_name("selectors.toml")
 # Android tells adb of no change, so it has to be asked again.
-_BETWEEN_LOOKS = 0.2
+_POLL_INTERVAL = 0.2
 _OUTGOING = f"type NOT IN ({sms_provider.RECEIVED}, {sms_provider.DRAFT})"
-_MOST_NEW = 50
+_MAX_NEW_ROWS = 50
 _TITLE_SHARE = 1 / 4
 _DEFAULT_APP = "cmd role get-role-holders android.app.role.SMS; settings get secure sms_default_application"
 
 
-class Sending:
-    """One message, to a number as +4420… or to a short code."""
+class SmsSender:
+    """Sends one SMS, to a number in E.164 form or to a short code."""
 
     def __init__(self, screen: Screen, settings: Settings, number: str, text: str) -> None:
         self._screen = screen
@@ -38,7 +38,7 @@ class Sending:
         try:
             self._patterns = {name: re.compile(pattern) for name, pattern in self._table.markers.items()}
         except re.error as error:
-            message = f"{selectors.override_file(settings, 'android')}: {error.pattern!r}: {error}. Mend that line."
+            message = f"{selectors.override_file(settings, 'android')}: {error.pattern!r}: {error}. Fix that line."
             raise DeskboxError("invalid_settings", message) from None
         self._region = settings.phone_region
         if not self._region and number.startswith("+"):  # a phone shows its own country's numbers without the code
@@ -48,7 +48,7 @@ class Sending:
         """Sends the message and returns the id of its row. An error's code depends on whether Send had been pressed."""
         is_pressed = False
         try:
-            async with turn(self._screen.turns.touching):
+            async with locked(self._screen.locks.touching):
                 last_id = await self._last_id()
                 x, y = await self._compose()
                 is_pressed = True
@@ -73,14 +73,12 @@ class Sending:
             return error
 
     async def _compose(self) -> tuple[int, int]:
-        """Opens the composer and returns where Send is, once two polls in a row agree: the keyboard moves it as it
-        slides in.
-        """
-        names, said = await asyncio.gather(
+        """Opens the composer, and returns where Send is once two polls agree: the keyboard moves it as it slides in."""
+        names, text = await asyncio.gather(
             sms_provider.contact_names(self._device, self._number), self._device.shell(_DEFAULT_APP)
         )
         # Other messengers offer to open smsto: too.
-        app = next(filter(storage.is_package, decode(said.stdout.head).splitlines()), None)
+        app = next(filter(storage.is_package, decode(text.stdout.head).splitlines()), None)
         await self._device.run("input", "keyevent", "KEYCODE_WAKEUP")
         intent = ("-a", "android.intent.action.SENDTO", "-d", self._table.url + self._number)
         await start_activity(self._device, *intent, "--es", "sms_body", self._text, *(("-p", app) if app else ()))
@@ -99,7 +97,7 @@ class Sending:
             if is_late and before:
                 raise _not_ready("Send kept moving")
             before = point
-            await asyncio.sleep(_BETWEEN_LOOKS)
+            await asyncio.sleep(_POLL_INTERVAL)
 
     def _send_control(self, nodes: list[Node], app: str | None, names: list[str]) -> tuple[int, int]:
         if any(self._patterns["lock_screen_id"].search(node.id) for node in nodes):
@@ -117,7 +115,7 @@ class Sending:
         controls = [node for node in frame if self._is_send(node)]
         # A button and the icon in it are one control.
         if not controls or not all(
-            node.holds(controls[-1].centre) and "disabled" not in node.states for node in controls
+            node.contains(controls[-1].centre) and "disabled" not in node.states for node in controls
         ):
             raise _not_ready("the SMS app did not show one Send control. Its markers can be changed: docs/android.md")
         return controls[-1].centre
@@ -138,13 +136,15 @@ class Sending:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._table.seconds["sent"]):
                 while True:
-                    new = await sms_provider.rows(self._device, f"{_OUTGOING} AND _id > {last_id}", _MOST_NEW, "_id")
+                    new = await sms_provider.rows(
+                        self._device, f"{_OUTGOING} AND _id > {last_id}", _MAX_NEW_ROWS, "_id"
+                    )
                     for row, address, body in await sms_provider.addresses_and_bodies(self._device, new):
                         if self._is_recipient(address) and body.strip() == self._text.strip():  # apps trim it
                             if row.type in (sms_provider.SENT, sms_provider.FAILED):
                                 return row
                             problem = "still has it waiting to go"
-                    await asyncio.sleep(_BETWEEN_LOOKS)
+                    await asyncio.sleep(_POLL_INTERVAL)
         raise DeskboxError("timeout", f"The device {problem}.")
 
 

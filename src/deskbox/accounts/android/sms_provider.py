@@ -18,7 +18,7 @@ RECEIVED, SENT, DRAFT, FAILED = 1, 2, 3, 5
 
 _SMS = "content://sms"
 _NONE = "No result found.\n"
-_LARGEST_ANSWER = 16 << 20
+_MAX_OUTPUT_SIZE = 16 << 20
 _ROW = re.compile(r"Row: \d+ _id=(\d{1,18}), date=(-?\d{1,18}|NULL), type=(\d{1,9}), read=(\d+|NULL)")
 
 
@@ -37,8 +37,8 @@ def literal(text: str) -> str:
 
 async def rows(device: Device, where: str, limit: int, newest_by: str = "date") -> list[Row]:
     """Returns the matching rows, newest first."""
-    said = await _query(device, _SMS, "_id:date:type:read", where, f"{newest_by} DESC, _id DESC LIMIT {limit}")
-    found = [_ROW.fullmatch(line) for line in said.splitlines()]
+    text = await _query(device, _SMS, "_id:date:type:read", where, f"{newest_by} DESC, _id DESC LIMIT {limit}")
+    found = [_ROW.fullmatch(line) for line in text.splitlines()]
     if not all(found):
         raise _unreadable("its rows have an unknown form")
     return [Row(int(m[1]), int(m[2].replace("NULL", "0")), int(m[3]), m[4] != "0") for m in found if m]
@@ -50,12 +50,12 @@ async def texts(device: Device, column: str, wanted: Sequence[Row]) -> dict[int,
         return {}
     wanted = sorted(wanted, key=lambda row: row.id)
     where = f"_id IN ({','.join(str(row.id) for row in wanted)})"
-    said = "\n" + await _query(device, _SMS, f"_id:{column}", where, "_id ASC")
+    text = "\n" + await _query(device, _SMS, f"_id:{column}", where, "_id ASC")
     heads = [f"\nRow: {index} _id={row.id}, {column}=" for index, row in enumerate(wanted)]
     if len(wanted) == 1:
-        return {wanted[0].id: said[len(heads[0]) : -1]} if said.startswith(heads[0]) else {}
+        return {wanted[0].id: text[len(heads[0]) : -1]} if text.startswith(heads[0]) else {}
     # Each real head is there. If nothing else looks like one, then no text has imitated any.
-    parts = re.split(rf"(\nRow: \d+ _id=\d+, {column}=)", said[:-1])
+    parts = re.split(rf"(\nRow: \d+ _id=\d+, {column}=)", text[:-1])
     if parts[1::2] == heads:
         return {row.id: text for row, text in zip(wanted, parts[2::2], strict=True)}
     half = len(wanted) // 2
@@ -76,12 +76,12 @@ async def contact_names(device: Device, number: str) -> list[str]:
 
 async def _query(device: Device, uri: str, projection: str, where: str, order: str) -> str:
     argv = ("content", "query", "--uri", uri, "--projection", projection, "--where", where, "--sort", order)
-    result = await device.attempt(*argv, most=_LARGEST_ANSWER)
-    said = decode(result.stdout.head)
+    result = await device.attempt(*argv, limit=_MAX_OUTPUT_SIZE)
+    text = decode(result.stdout.head)
     # A refusal exits with 0 too.
-    if result.exit_code or not (said == _NONE or said.startswith("Row: 0 ")):
-        raise _unreadable(result.complaint)
-    return "" if said == _NONE else said
+    if result.exit_code or not (text == _NONE or text.startswith("Row: 0 ")):
+        raise _unreadable(result.error_text)
+    return "" if text == _NONE else text
 
 
 def _unreadable(reason: str) -> DeskboxError:

@@ -10,9 +10,9 @@ from ...abilities.text import ellipsize
 from ...base.errors import DeskboxError
 from ..recipients import plain
 
-_MOST_NODES = 20_000
-_LONGEST_SHOWN = 300
-_DEEPEST_INDENT = 12
+_MAX_NODES = 20_000
+_MAX_TEXT_LENGTH = 300
+_MAX_INDENT = 12
 _BOUNDS = re.compile(r"\[(-?\d{1,6}),(-?\d{1,6})\]\[(-?\d{1,6}),(-?\d{1,6})\]")
 _STATES = ("clickable", "scrollable", "checkable", "checked", "selected", "focused", "password")
 _LISTS = ("RecyclerView", "ListView", "ScrollView")
@@ -36,7 +36,7 @@ class Node:
         left, top, right, bottom = self.bounds
         return (left + right) // 2, (top + bottom) // 2
 
-    def holds(self, point: tuple[int, int]) -> bool:
+    def contains(self, point: tuple[int, int]) -> bool:
         left, top, right, bottom = self.bounds
         return left <= point[0] < right and top <= point[1] < bottom
 
@@ -46,7 +46,7 @@ class Node:
         parts += [f"description={_quoted(self.description)}" if self.description else ""]
         parts += [f"id={_word(self.id.rpartition('/')[2])}" if self.id else ""]
         parts += ["at={},{}".format(*space.from_screen(*self.centre)), *self.states]
-        return " " * min(self.depth, _DEEPEST_INDENT) + " ".join(filter(None, parts))
+        return " " * min(self.depth, _MAX_INDENT) + " ".join(filter(None, parts))
 
 
 def parse(xml: bytes) -> list[Node]:
@@ -56,14 +56,14 @@ def parse(xml: bytes) -> list[Node]:
     """For each open element: the depth of its children, and whether they are in a list."""
 
     def begin(_: str, attributes: dict[str, str]) -> None:
-        if len(nodes) + len(ancestry) > _MOST_NODES:
+        if len(nodes) + len(ancestry) > _MAX_NODES:
             raise _unreadable("it has too many parts")
         depth, in_list = ancestry[-1]
         node = _node(attributes, depth, in_list)
-        is_kept = node.holds(node.centre) and bool(node.text or node.description or node.states or node.id)
-        if is_kept:
+        is_included = node.contains(node.centre) and bool(node.text or node.description or node.states or node.id)
+        if is_included:
             nodes.append(node)
-        ancestry.append((depth + is_kept, in_list or "scrollable" in node.states or node.kind.endswith(_LISTS)))
+        ancestry.append((depth + is_included, in_list or "scrollable" in node.states or node.kind.endswith(_LISTS)))
 
     def refuse(*_: object) -> None:
         raise _unreadable("it declares entities")
@@ -85,11 +85,11 @@ def matching(nodes: list[Node], query: str | None) -> list[Node]:
     return [node for node in nodes if node.text or node.description or node.states]
 
 
-def outline(nodes: list[Node], space: Space, room: int) -> str:
+def outline(nodes: list[Node], space: Space, max_chars: int) -> str:
     lines: list[str] = []
     for node in nodes:
         line = node.line(space)
-        if (room := room - len(line) - 1) < 0:
+        if (max_chars := max_chars - len(line) - 1) < 0:
             lines.append(f"({len(nodes) - len(lines)} more are left out. Give a query.)")
             break
         lines.append(line)
@@ -119,7 +119,7 @@ def _node(attributes: dict[str, str], depth: int, in_list: bool) -> Node:
 
 
 def _quoted(text: str) -> str:
-    return json.dumps(ellipsize(text, _LONGEST_SHOWN), ensure_ascii=False)
+    return json.dumps(ellipsize(text, _MAX_TEXT_LENGTH), ensure_ascii=False)
 
 
 def _word(name: str) -> str:

@@ -64,9 +64,9 @@ class GoogleMessagesWeb(WebChats):
         if index := _INDEX.fullmatch(wanted):
             return await self._at(int(index[1]), index[2])
         wanted = phone_number(wanted, self.settings.phone_region) or wanted
-        chats, is_whole = await self.listed(until_id=None if to_send else wanted)
+        chats, is_complete = await self.listed(until_id=None if to_send else wanted)
         if not any(each.id == wanted for each in chats):
-            self.require_whole(wanted, chats, is_whole, to_send=to_send)
+            self.require_complete(wanted, chats, is_complete, to_send=to_send)
         elif to_send and len(meant := [each for each in chats if wanted in (each.id, plain(each.name))]) > 1:
             message = f"{wanted!r} is one chat's id and another's name. Use another name or id of: {candidates(meant)}."
             raise DeskboxError("ambiguous_recipient", message)

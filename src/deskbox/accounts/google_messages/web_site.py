@@ -19,7 +19,7 @@ class GoogleMessagesSite(ChatSite):
 
         The address changes before the pane does, so only a fresh page tells two chats of one name apart.
         """
-        row, former = await self.row(chat_id), await self.look("pane")
+        row, former = await self.row(chat_id), await self.inspect("pane")
         was_open = self._last_opened.get(chat_id) is self.page and last_part(former["path"]) == chat_id
         self._last_opened.clear()
 
@@ -45,7 +45,7 @@ class GoogleMessagesSite(ChatSite):
         """Opens a chat by number on a fresh page, where no other chat can still be loading."""
 
         async def opened() -> Fields | None:
-            chat = await self.look("heading")
+            chat = await self.inspect("heading")
             return chat if chat["title"] and chat["composed"] is not None else None
 
         async def is_decided() -> bool:
@@ -54,10 +54,10 @@ class GoogleMessagesSite(ChatSite):
         timeout = self.seconds["step"] * 1000
         self._last_opened.clear()
         await self.load(self.table["url"])
-        await self.clear_the_way()
+        await self.dismiss_dialogs()
         await (await self.expect("start_chat")).click(timeout=timeout)
         field = await self.expect("recipient")
-        former = await self.look("heading")
+        former = await self.inspect("heading")
         if former["title"] and former["composed"] is not None:
             raise self.wrong_chat(former)
         await field.fill(number, timeout=timeout)
@@ -76,6 +76,6 @@ class GoogleMessagesSite(ChatSite):
         self.about_to_send()
         await button.click(timeout=timeout)
 
-    async def survey(self) -> None:
-        await self.note("start_chat")
-        await super().survey()
+    async def check_markers(self) -> None:
+        await self.record_markers("start_chat")
+        await super().check_markers()

@@ -1,4 +1,4 @@
-"""What one caller was last shown. Rows shift when mail arrives, and an index must not then mean another mail."""
+"""The list that one caller last saw. Rows shift when mail arrives, and an index must not then mean another mail."""
 
 import dataclasses
 import time

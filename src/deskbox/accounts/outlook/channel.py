@@ -23,7 +23,7 @@ _Found = TypeVar("_Found", bound=Found)
 
 _ID = re.compile(r"[A-Za-z0-9+/_=-]{40,}")
 _NAMES_SCANNED = 100
-_FINDS_KEPT = 5000
+_MAX_SEARCH_RESULTS = 5000
 _FOLDERS_SHOWN = 25
 
 
@@ -72,7 +72,7 @@ class Outlook(WebChannel):
             self._found_by.pop(row.id, None)
             if query:
                 self._found_by[row.id] = query
-        self._found_by = dict(list(self._found_by.items())[-_FINDS_KEPT:])
+        self._found_by = dict(list(self._found_by.items())[-_MAX_SEARCH_RESULTS:])
         return rows
 
     async def filter(self, *, unread: bool) -> None:

@@ -20,7 +20,7 @@ class Survey(Reply):
     markers: dict[str, Literal["matches", "missing", "invalid", "unchecked"]]
     """`unchecked` is a marker that shows only in a state that looking cannot bring about."""
     problem: str | None = None
-    """What cut the survey short."""
+    """The error that stopped the check early, if any."""
 
 
 class WebChannel(Channel):
@@ -61,7 +61,9 @@ class WebChannel(Channel):
             "args": args,
             "table": table.model_dump(),
         }
-        return await (await Browser.of(box)).use_app(call, table.seconds["call"], model, may_repeat=not changes)
+        return await (await Browser.of(box)).call_site_driver(
+            call, table.seconds["call"], model, may_repeat=not changes
+        )
 
     def _box(self) -> Box:
         try:

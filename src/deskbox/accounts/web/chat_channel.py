@@ -26,7 +26,7 @@ class Row(Reply):
 
 class Rows(Reply):
     chats: list[Row]
-    is_whole: bool
+    is_complete: bool
     """Whether the scan got as far as was requested, or to the end of the list."""
 
 
@@ -53,9 +53,9 @@ class Delivered(Reply):
 
 class WebChats(WebChannel):
     async def chats(self, limit: int, *, unread_only: bool = False) -> list[Chat]:
-        chats, is_whole = await self.listed(limit=limit, unread_only=unread_only)
-        if not is_whole:
-            raise self.cut_short("page_changed", len(chats), "Ask for fewer")
+        chats, is_complete = await self.listed(limit=limit, unread_only=unread_only)
+        if not is_complete:
+            raise self.incomplete_list_error("page_changed", len(chats), "Ask for fewer")
         return chats
 
     async def read(self, chat: str, limit: int) -> Conversation:
@@ -92,7 +92,7 @@ class WebChats(WebChannel):
     ) -> tuple[list[Chat], bool]:
         found = await self.ask("chats", Rows, limit=limit, unread_only=unread_only, until_id=until_id)
         region = self.settings.phone_region
-        return [Chat(**vars(row), address=shown_number(row.name, region)) for row in found.chats], found.is_whole
+        return [Chat(**vars(row), address=shown_number(row.name, region)) for row in found.chats], found.is_complete
 
     async def pane(self, chat: Chat, limit: int, *, incoming_only: bool = False, go_back: bool = True) -> Pane:
         number = None if chat.name else chat.address
@@ -100,18 +100,20 @@ class WebChats(WebChannel):
             "read", Pane, chat_id=chat.id, number=number, limit=limit, incoming_only=incoming_only, go_back=go_back
         )
 
-    def cut_short(self, code: str, seen: int, advice: str) -> DeskboxError:
+    def incomplete_list_error(self, code: str, seen: int, advice: str) -> DeskboxError:
         return DeskboxError(
             code,
             f"The end of {self.title}'s list could not be reached, after {seen} chats. "
             f"{advice}, or ask the owner to run `deskbox doctor {self.account}`.",
         )
 
-    def require_whole(self, wanted: str, chats: list[Chat], is_whole: bool, *, to_send: bool) -> None:
+    def require_complete(self, wanted: str, chats: list[Chat], is_complete: bool, *, to_send: bool) -> None:
         """Refuses a partial list, which can hide a chat of the same name and cannot show that a chat does not exist."""
-        if is_whole:
+        if is_complete:
             return
         if to_send:
-            raise self.cut_short("ambiguous_recipient", len(chats), "A namesake could be missed: give a phone number")
+            raise self.incomplete_list_error(
+                "ambiguous_recipient", len(chats), "Another chat may have that name: give a phone number"
+            )
         if not any(plain(wanted) in plain(each.name) or wanted in (each.id, each.address) for each in chats):
-            raise self.cut_short("page_changed", len(chats), "Try again")
+            raise self.incomplete_list_error("page_changed", len(chats), "Try again")

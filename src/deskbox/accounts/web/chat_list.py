@@ -10,12 +10,11 @@ from ...base.errors import DeskboxError
 from ...base.rpc import Fields
 from .site import Site
 
-LOOK = Path(__file__).with_name("chats.js").read_text()
+PAGE_SCRIPT = Path(__file__).with_name("chats.js").read_text()
 TRIES = 3
 
-_SLACK = 3
-"""Pixels by which two measures of one place may differ."""
-_MOST_CHATS = 10_000
+_PIXEL_TOLERANCE = 3
+_MAX_CHATS = 10_000
 
 
 class _ShiftedError(Exception):
@@ -30,23 +29,23 @@ class ChatList(Site):
         def is_enough(rows: list[Fields]) -> bool:
             return len(wanted(rows)) >= limit if limit else any(row["id"] == until_id for row in rows)
 
-        rows, is_whole = await self.scan(is_enough)
-        return {"chats": wanted(rows)[:limit], "is_whole": is_whole}
+        rows, is_complete = await self.scan(is_enough)
+        return {"chats": wanted(rows)[:limit], "is_complete": is_complete}
 
-    async def look(self, what: str) -> Fields:
-        seen: Fields = await self.page.evaluate(LOOK, [self.markers, what, None])
+    async def inspect(self, what: str) -> Fields:
+        seen: Fields = await self.page.evaluate(PAGE_SCRIPT, [self.markers, what, None])
         return seen
 
     async def scan(self, is_enough: Callable[[list[Fields]], bool]) -> tuple[list[Fields], bool]:
         """Returns the rows from the top, and whether it got as far as was asked or to the end."""
-        await self.clear_the_way()
+        await self.dismiss_dialogs()
         deadline = time.monotonic() + self.seconds["list"]
         rows: list[Fields] = []
         for _ in range(TRIES):
             rows = await self._first_rows()
             try:
                 while rows and not is_enough(rows):
-                    if time.monotonic() > deadline or len(rows) > _MOST_CHATS:
+                    if time.monotonic() > deadline or len(rows) > _MAX_CHATS:
                         return rows, False
                     if not (more := await self._rows_after(rows)):
                         return rows, _is_at_end(await self._view())
@@ -57,10 +56,10 @@ class ChatList(Site):
         return rows, False
 
     async def row(self, chat_id: str) -> Fields:
-        rows, is_whole = await self.scan(lambda rows: any(row["id"] == chat_id for row in rows))
+        rows, is_complete = await self.scan(lambda rows: any(row["id"] == chat_id for row in rows))
         if found := next((row for row in rows if row["id"] == chat_id), None):
             return found
-        if not is_whole:
+        if not is_complete:
             raise await self.missing("list")
         raise DeskboxError("chat_not_found", f"Chat {clip(chat_id, 200)!r} not found. List the chats again.")
 
@@ -83,7 +82,7 @@ class ChatList(Site):
             places.append(await place())
             return places[-1] if places[-2:-1] == places[-1:] else None
 
-        await self.clear_the_way()
+        await self.dismiss_dialogs()
         if not await place():
             await self._wheel_to(row["top"] - (await self._view())["view"] / 2)
         # By its place, as the row's element is replaced, or given to another chat, whenever the list is drawn.
@@ -91,7 +90,7 @@ class ChatList(Site):
             await self.page.mouse.click(*found)
         return bool(found)
 
-    async def clear_the_way(self) -> None:
+    async def dismiss_dialogs(self) -> None:
         """Closes any dialog, using only Escape: a dialog's buttons could agree to anything."""
 
         async def is_clear() -> bool:
@@ -107,7 +106,7 @@ class ChatList(Site):
             raise DeskboxError("account_unavailable", message)
 
     async def _view(self) -> Fields:
-        if not (view := await self.until(lambda: self.look("list"))):
+        if not (view := await self.until(lambda: self.inspect("list"))):
             raise await self.missing("list")
         for row in view["rows"]:
             row["id"] = last_part(row["link"]) if "chat_link" in self.markers else row["name"]
@@ -140,7 +139,7 @@ class ChatList(Site):
 
         async def more() -> list[Fields]:
             rows = (await self._view())["rows"]
-            old = [row for row in rows if row["top"] < edge + _SLACK]
+            old = [row for row in rows if row["top"] < edge + _PIXEL_TOLERANCE]
             if len(old) == len(rows) or not _are_drawn(rows):
                 return []
             if not old or [row["id"] for row in old] != [row["id"] for row in seen[-len(old) :]]:
@@ -176,8 +175,8 @@ def _are_drawn(rows: list[Fields]) -> bool:
 
 
 def _is_at_end(view: Fields) -> bool:
-    if view["is_loading"] or not view["rows"] or view["at"] + view["view"] < view["length"] - _SLACK:
+    if view["is_loading"] or not view["rows"] or view["at"] + view["view"] < view["length"] - _PIXEL_TOLERANCE:
         return False
     last = view["rows"][-1]
-    room_below = view["length"] - last["top"] - last["height"]
-    return bool(view["length"] <= view["view"] or room_below < view["view"] / 2)
+    space_below = view["length"] - last["top"] - last["height"]
+    return bool(view["length"] <= view["view"] or space_below < view["view"] / 2)

@@ -9,12 +9,12 @@ from playwright.async_api import Error
 from ...abilities.text import clip
 from ...base.errors import DeskboxError
 from ...base.rpc import Fields
-from .chat_list import LOOK, ChatList
+from .chat_list import PAGE_SCRIPT, ChatList
 
 _FORMATTING = re.compile(r"^(?:\d+\.|[->]) |[\s*_~`\ufe0f]", re.MULTILINE)
-_FEWEST_ROUNDS = 10
-_MESSAGES_A_ROUND = 25
-_FEWEST_DIGITS = 5
+_MIN_SCROLLS = 10
+_MESSAGES_PER_SCROLL = 25
+_MIN_DIGITS = 5
 _WAITS_TO_SEND = 4
 """The guard ends by itself if the call is cut short, but only after all that `press_send` may wait for."""
 
@@ -43,7 +43,7 @@ class ChatSite(ChatList):
 
         chat = await (self.open_number(number) if number else self.open_chat(chat_id, to_send=False))
         pane = await self._history(chat)
-        for _ in range(max(_FEWEST_ROUNDS, limit // _MESSAGES_A_ROUND) if go_back else 0):
+        for _ in range(max(_MIN_SCROLLS, limit // _MESSAGES_PER_SCROLL) if go_back else 0):
             if len(wanted(pane)) >= limit or not (longer := await self._older(chat, pane)):
                 break
             pane = longer
@@ -56,40 +56,42 @@ class ChatSite(ChatList):
         if not number and chat["title"] != name:
             raise self.wrong_chat(chat)
         await self._history(chat, may_be_blank=True)
-        await self.clear_the_way()
+        await self.dismiss_dialogs()
         await self.expect("compose")
         leftover = (await self._pane(chat))["composed"] or ""
         try:
             sent = await self._send(chat, re.sub(r"\r\n?", "\n", text))
         except (DeskboxError, Error):
-            await self._put_back(chat, leftover)
+            await self._restore_draft(chat, leftover)
             raise
-        await self._put_back(chat, leftover)
+        await self._restore_draft(chat, leftover)
         return {"id": sent["id"]}
 
-    async def survey(self) -> None:
+    async def check_markers(self) -> None:
         """Checks the markers. It opens no unread chat, as that would mark it read."""
         rows, _ = await self.scan(lambda rows: True)
-        await self.note("list")
+        await self.record_markers("list")
         if rows:
-            await self.note(*(name for name in self.markers if name.startswith("chat") and name != "chat_unread"))
+            await self.record_markers(
+                *(name for name in self.markers if name.startswith("chat") and name != "chat_unread")
+            )
         if read := next((row for row in rows if not row["unread"]), None):
             chat = await self.open_chat(read["id"], to_send=False)
-            await self.note("title", "history", "compose")
+            await self.record_markers("title", "history", "compose")
             if (await self._history(chat))["messages"]:
-                await self.note("message", "message_id", "message_text")
+                await self.record_markers("message", "message_id", "message_text")
         for marker in self.markers:
             if await self.find(marker).count():
-                await self.note(marker)
+                await self.record_markers(marker)
 
     async def shown_instead_of(self, former: Fields, name: str) -> Fields | None:
         """Returns the heading, if the chat called `name` is open. It changes sooner than the messages under it do."""
-        pane = await self.look("pane")
+        pane = await self.inspect("pane")
         is_stale = {each["id"] for each in former["messages"]} & {each["id"] for each in pane["messages"]} - {""}
         return pane if pane["title"] == name and not is_stale else None
 
     async def not_opened(self) -> DeskboxError:
-        chat = await self.look("heading")
+        chat = await self.inspect("heading")
         return self.wrong_chat(chat) if chat["title"] else await self.missing("title")
 
     def wrong_chat(self, chat: Fields) -> DeskboxError:
@@ -103,13 +105,13 @@ class ChatSite(ChatList):
         """
         title = chat["title"]
         digits = "".join(str(unicodedata.decimal(mark)) for mark in title if mark.isdecimal())
-        if any(map(str.isalpha, title)) or len(digits) < _FEWEST_DIGITS:
+        if any(map(str.isalpha, title)) or len(digits) < _MIN_DIGITS:
             return
         if not (number == f"+{digits}" if "+" in title else number.endswith(digits.lstrip("0"))):
             raise self.wrong_chat(chat)
 
     async def _pane(self, chat: Fields) -> Fields:
-        pane = await self.look("pane")
+        pane = await self.inspect("pane")
         if (pane["title"], pane["path"]) != (chat["title"], chat["path"]):
             raise await self.not_opened()
         return pane
@@ -158,7 +160,7 @@ class ChatSite(ChatList):
             if line:
                 await keyboard.insert_text(line)
 
-    async def _put_back(self, chat: Fields, leftover: str) -> None:
+    async def _restore_draft(self, chat: Fields, leftover: str) -> None:
         """Restores the person's own unsent text, and removes ours."""
         with contextlib.suppress(DeskboxError, Error):
             if (await self._pane(chat))["composed"] not in (leftover, None):
@@ -175,7 +177,7 @@ class ChatSite(ChatList):
             raise DeskboxError("send_failed", message)
         expected = {name: before[name] for name in ("path", "title", "composed")}
         expected |= {"event": self.sending_event, "seconds": _WAITS_TO_SEND * self.seconds["step"]}
-        watch = await self.page.evaluate_handle(LOOK, [self.markers, "guard", expected])
+        watch = await self.page.evaluate_handle(PAGE_SCRIPT, [self.markers, "guard", expected])
         try:
             await self.press_send()
         finally:  # left in place, it would block the person's own keys
@@ -186,7 +188,7 @@ class ChatSite(ChatList):
 
     async def _confirmed(self, chat: Fields, before: list[Fields], text: str) -> Fields:
         async def decided() -> Fields | None:
-            pane = await self.look("pane")  # its path may change, as a new chat gets its id with its first message
+            pane = await self.inspect("pane")  # its path may change, as a new chat gets its id with its first message
             if pane["title"] != chat["title"]:
                 raise await self.not_opened()
             ours = _new_message(before, pane["messages"], text)

@@ -39,5 +39,5 @@ def load(settings: Settings, app: str, built_in: Path) -> Table:
     try:
         return Table.model_validate(table | changes)
     except pydantic.ValidationError as error:
-        message = f"{path}: {first_problem(error)} Mend that line, or delete it."
+        message = f"{path}: {first_problem(error)} Fix that line, or delete it."
         raise DeskboxError("invalid_settings", message) from None

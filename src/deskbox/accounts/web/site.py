@@ -17,7 +17,7 @@ from ...base.rpc import Fields
 
 _Result = TypeVar("_Result")
 
-_GLANCE_SECONDS = 0.05
+_POLL_INTERVAL = 0.05
 
 
 class Site:
@@ -44,13 +44,13 @@ class Site:
         try:
             async with asyncio.timeout(self.seconds["call"]):
                 tab = await self._own_tab()
-                work = asyncio.ensure_future(self._survey() if self.call["verb"] == "survey" else self._do())
+                work = asyncio.ensure_future(self._report_markers() if self.call["verb"] == "survey" else self._do())
                 try:
-                    return await tab.unless_obstructed(work)
+                    return await tab.unless_blocked(work)
                 finally:
                     work.cancel()
         except (DeskboxError, DialogOpenedError, Error, TimeoutError) as error:
-            raise self._explained(error) from None
+            raise self._translate_error(error) from None
         finally:
             if in_front and in_front.id in self._window.tabs:
                 with contextlib.suppress(Error):
@@ -71,14 +71,14 @@ class Site:
             raise await self.missing(marker) from None
         return found
 
-    async def until(self, look: Callable[[], Awaitable[_Result]], seconds: str = "step") -> _Result:
-        """Polls `look` until its result is true or the deadline passes, and returns that result.
+    async def until(self, check: Callable[[], Awaitable[_Result]], seconds: str = "step") -> _Result:
+        """Polls `check` until its result is true or the deadline passes, and returns that result.
 
         Pages have no events for this.
         """
         deadline = asyncio.get_running_loop().time() + self.seconds[seconds]
-        while not (seen := await look()) and asyncio.get_running_loop().time() < deadline:  # noqa: ASYNC110
-            await asyncio.sleep(_GLANCE_SECONDS)
+        while not (seen := await check()) and asyncio.get_running_loop().time() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_INTERVAL)
         return seen
 
     async def missing(self, marker: str) -> DeskboxError:
@@ -95,13 +95,13 @@ class Site:
         """Call it just before the key or click that sends. From then on only `send_failed` means not sent."""
         self._may_have_sent = True
 
-    async def note(self, *markers: str, within: Locator | None = None) -> None:
-        """Records, for `survey`, whether these markers match now."""
+    async def record_markers(self, *markers: str, within: Locator | None = None) -> None:
+        """Records, for `check_markers`, whether these markers match now."""
         for marker in markers:
             self._seen[marker] = "matches" if await self.find(marker, within).count() else "missing"
 
-    async def survey(self) -> None:
-        """Goes through the app's views, changing nothing, and calls `note` in each."""
+    async def check_markers(self) -> None:
+        """Goes through the app's views, changing nothing, and calls `record_markers` in each."""
         raise NotImplementedError
 
     def preference(self, tab: Tab) -> int:
@@ -109,20 +109,20 @@ class Site:
         return 0
 
     async def _do(self) -> Fields:
-        await self.arrive()
+        await self.ensure_signed_in()
         done: Fields = await getattr(self, f"do_{self.call['verb']}")(**self.call["args"])
         return done
 
-    async def _survey(self) -> Fields:
+    async def _report_markers(self) -> Fields:
         problem, invalid = None, {}
         try:
-            await self.arrive()
-            await self.note("signed_in")
-            await self.survey()
+            await self.ensure_signed_in()
+            await self.record_markers("signed_in")
+            await self.check_markers()
         except (DeskboxError, Error) as error:
-            if (refusal := self._explained(error)).code in ("signed_out", "account_unavailable"):
+            if (failure := self._translate_error(error)).code in ("signed_out", "account_unavailable"):
                 raise
-            problem = refusal.message
+            problem = failure.message
         for marker in self.markers:
             try:
                 await self.find(marker).count()
@@ -151,9 +151,9 @@ class Site:
 
     async def load(self, url: str) -> None:
         await self.page.goto(url, wait_until="commit", timeout=self.seconds["load"] * 1000)
-        await self.arrive()
+        await self.ensure_signed_in()
 
-    async def arrive(self) -> None:
+    async def ensure_signed_in(self) -> None:
         if not self._is_at_app(self.page):
             try:
                 await self.page.goto(self.table["url"], wait_until="commit", timeout=self.seconds["load"] * 1000)
@@ -163,16 +163,16 @@ class Site:
                 raise DeskboxError("account_unavailable", message) from None
 
         async def is_signed_in() -> bool:
-            return await self._glance("signed_in") and self._is_at_app(self.page)
+            return await self._shows_unless_navigating("signed_in") and self._is_at_app(self.page)
 
         async def is_decided() -> bool:
-            return await is_signed_in() or await self._glance("signed_out")
+            return await is_signed_in() or await self._shows_unless_navigating("signed_out")
 
         await self.until(is_decided, "load")
         if not await is_signed_in():
             raise await self.missing("signed_in")
 
-    async def _glance(self, marker: str) -> bool:
+    async def _shows_unless_navigating(self, marker: str) -> bool:
         try:
             return await self.shows(marker)
         except Error as error:
@@ -181,7 +181,7 @@ class Site:
             return False
 
     async def _is_signed_out(self) -> bool:
-        return _host(self.page) in self.table["sign_in_hosts"] or await self._glance("signed_out")
+        return _host(self.page) in self.table["sign_in_hosts"] or await self._shows_unless_navigating("signed_out")
 
     def _is_at_app(self, page: Page) -> bool:
         return _host(page) in self.table["hosts"]
@@ -191,18 +191,18 @@ class Site:
             "signed_out", f"{self.title} not logged in. Ask the owner to run `deskbox login --accounts`."
         )
 
-    def _explained(self, error: Exception) -> DeskboxError:
+    def _translate_error(self, error: Exception) -> DeskboxError:
         if isinstance(error, DeskboxError):
-            refusal = error
+            failure = error
         else:
-            said = (
+            text = (
                 error.message.partition("\n")[0] if isinstance(error, Error) else "it took too long or was obstructed"
             )
-            message = f"{self.title} could not be driven: {clip(said, 400).rstrip('.')}. Try again, or look at its tab."
-            refusal = DeskboxError("send_failed" if self.call["verb"] == "deliver" else "browser_failed", message)
-        if self._may_have_sent and not (refusal is error and refusal.code == "send_failed"):
-            return DeskboxError("outcome_unknown", refusal.message)
-        return refusal
+            message = f"{self.title} could not be driven: {clip(text, 400).rstrip('.')}. Try again, or look at its tab."
+            failure = DeskboxError("send_failed" if self.call["verb"] == "deliver" else "browser_failed", message)
+        if self._may_have_sent and not (failure is error and failure.code == "send_failed"):
+            return DeskboxError("outcome_unknown", failure.message)
+        return failure
 
 
 def _host(page: Page) -> str:

@@ -18,9 +18,9 @@ from .history import Contact, History, Latest, Stored, contact
 from .supervisor import Pairing, Supervisor
 
 # whatsmeow itself waits 75 s for an acknowledgement, and a picture is uploaded first.
-_SEND_SECONDS = 150
-_NAMES_KEPT_SECONDS = 30
-_LONGEST_PREVIEW = 200
+_SEND_TIMEOUT = 150
+_NAMES_TTL = 30
+_MAX_PREVIEW_LENGTH = 200
 _PICTURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff")
 
 
@@ -33,7 +33,7 @@ class WhatsApp(Channel):
         self._spawn = spawn
         self._supervisor = Supervisor(Home(settings.home))
         self._history = History(self._supervisor.folder / database.FILE)
-        self._names_kept_until = 0.0
+        self._names_expire_at = 0.0
 
     @property
     def is_set_up(self) -> bool:
@@ -143,7 +143,7 @@ class WhatsApp(Channel):
             message = f"Not sent: {recipient.address} now leads to {now.label[:200]!r}. Check, and send it again."
             raise DeskboxError("send_failed", message)
         sending = self._supervisor.ask(
-            "send", timeout=_SEND_SECONDS, if_lost="outcome_unknown", jid=now.id, text=draft.text, image=draft.image
+            "send", timeout=_SEND_TIMEOUT, if_lost="outcome_unknown", jid=now.id, text=draft.text, image=draft.image
         )
         return str(await sending)
 
@@ -155,8 +155,8 @@ class WhatsApp(Channel):
     async def _prepare_to_read(self) -> None:
         if not self.phone:
             raise self._supervisor.unavailable()
-        if self.state == "connected" and time.monotonic() > self._names_kept_until:
-            self._names_kept_until = time.monotonic() + _NAMES_KEPT_SECONDS
+        if self.state == "connected" and time.monotonic() > self._names_expire_at:
+            self._names_expire_at = time.monotonic() + _NAMES_TTL
             with contextlib.suppress(DeskboxError):  # older names will do for reading
                 await self._supervisor.ask("refresh", timeout=3)
 
@@ -179,7 +179,7 @@ class WhatsApp(Channel):
         return await self._history.contact(jid) or contact(jid)
 
 
-def _calling_themselves(name: str, everyone: list[Contact]) -> list[Contact]:
+def _with_pushed_name(name: str, everyone: list[Contact]) -> list[Contact]:
     """Returns the people who chose this name for themselves, or nobody if it is also a saved name or a group's."""
     wanted = plain(name)
     if any(wanted == plain(each.name) for each in everyone if not each.is_pushed):
@@ -194,11 +194,11 @@ def _to_read(name: str, everyone: list[Contact]) -> Contact:
     """
     wanted = plain(name)
     chats = [each for each in everyone if each.has_messages or (not each.is_pushed and wanted == plain(each.name))]
-    return pick(name, _calling_themselves(name, chats) or chats, to_send=False)
+    return pick(name, _with_pushed_name(name, chats) or chats, to_send=False)
 
 
 def _to_send(name: str, everyone: list[Contact]) -> Contact:
-    if strangers := _calling_themselves(name, everyone):
+    if strangers := _with_pushed_name(name, everyone):
         message = f"{name[:200]!r} is not a saved contact, and anyone can take a name. If you are sure, use the number"
         raise DeskboxError("ambiguous_recipient", f"{message} or id of: {candidates(strangers)}.")
     return pick(name, everyone, to_send=True)
@@ -212,7 +212,7 @@ def _check_picture(image: str) -> None:
 
 
 def _chat(who: Contact, last: Stored | None, *, unread: bool = False) -> Chat:
-    preview, when = (last.text[:_LONGEST_PREVIEW], last.time.isoformat()) if last else ("", "")
+    preview, when = (last.text[:_MAX_PREVIEW_LENGTH], last.time.isoformat()) if last else ("", "")
     return Chat(**vars(who), preview=preview, time=when, unread=unread)
 
 

@@ -25,7 +25,7 @@ from .server_connection import ServerConnection
 # whatsmeow shows six QR codes on one connection, and a code for typing lasts as long as they do.
 _FIRST_QR_SECONDS, _NEXT_QR_SECONDS, _CODE_SECONDS = 60, 20, 160
 # WhatsApp takes many look-ups for a sign of spam.
-_LOOK_UP_KEPT_SECONDS = 600
+_LOOKUP_TTL = 600
 # How whatsmeow's errors begin when the message never left, or was turned down. After any other, nobody knows.
 _SURELY_NOT_SENT = (
     "server returned error",
@@ -51,10 +51,10 @@ class Connection:
         self._recorder = recorder
         self._phone = phone
         props = DeviceProps(os="Deskbox", platformType=DeviceProps.CHROME)
-        self._unguarded = NewClient(database.PAIRING_FILE, props=props)
+        self._raw_client = NewClient(database.PAIRING_FILE, props=props)
         self._state = "connecting"
         self._codes_shown = 0
-        self._changing = threading.RLock()
+        self._state_lock = threading.RLock()
         self._looked_up: dict[str, tuple[float, str]] = {}
 
     @property
@@ -62,15 +62,17 @@ class Connection:
         """The neonize client, once it is connected. A call before that would crash the process."""
         if self._state != "connected":
             raise DeskboxError("account_unavailable", "WhatsApp is reconnecting. Try again in a moment.")
-        return self._unguarded
+        return self._raw_client
 
     def run(self) -> NoReturn:
         handlers: dict[type, Callable[[Any], None]] = {
             events.PairStatusEv: self._paired,
             events.ConnectedEv: self._connected,
             events.DisconnectedEv: self._disconnected,
-            events.ConnectFailureEv: self._turned_away,
-            events.LoggedOutEv: lambda _: self._server.give_up("signed_out", "The phone unlinked it.", retry=False),
+            events.ConnectFailureEv: self._on_connect_failure,
+            events.LoggedOutEv: lambda _: self._server.report_and_exit(
+                "signed_out", "The phone unlinked it.", retry=False
+            ),
             events.ClientOutdatedEv: lambda _: self._stop(_OUTDATED),
             events.StreamReplacedEv: lambda _: self._stop(f"Another program took this pairing. End it. {_UP_AGAIN}"),
             events.TemporaryBanEv: lambda _: self._stop(f"WhatsApp banned this number for now. Wait. {_UP_AGAIN}"),
@@ -81,15 +83,15 @@ class Connection:
             events.JoinedGroupEv: lambda event: self._group(event.GroupInfo),
         }
         for kind, handler in handlers.items():
-            self._unguarded.event(kind)(lambda _, event, handler=handler: handler(event))
-        self._unguarded.qr(lambda _, code: self._show(code.decode()))
+            self._raw_client.event(kind)(lambda _, event, handler=handler: handler(event))
+        self._raw_client.qr(lambda _, code: self._show(code.decode()))
         try:
-            self._unguarded.connect()
+            self._raw_client.connect()
             reason = "the connection ended"
         except exc.NeonizeError as error:
             reason = str(error).rpartition(": ")[2]
             log.warning("%s", error)
-        self._server.give_up("failed", f"Cannot reach WhatsApp: {reason[:300]}.", retry=True)
+        self._server.report_and_exit("failed", f"Cannot reach WhatsApp: {reason[:300]}.", retry=True)
 
     def look_up(self, number: str) -> str:
         """Returns the address of the number's account, which in some countries differs from it by a digit."""
@@ -100,9 +102,9 @@ class Connection:
         if len(found) != 1:
             raise DeskboxError("chat_not_found", f"{number} is not on WhatsApp. Check its digits and country code.")
         given = incoming.jid_of(found[0]) or ""
-        jid = given if given.endswith(jids.PHONE) else self._number_behind(given) or jids.of_number(number)
+        jid = given if given.endswith(jids.PHONE) else self._phone_jid_of(given) or jids.of_number(number)
         self._record(Recorder.link, given, jid)
-        self._looked_up[number] = time.monotonic() + _LOOK_UP_KEPT_SECONDS, jid
+        self._looked_up[number] = time.monotonic() + _LOOKUP_TTL, jid
         return jid
 
     def send(self, jid: str, text: str, image: str | None) -> str:
@@ -149,16 +151,16 @@ class Connection:
         message.imageMessage.caption = caption
         return message
 
-    def _enter(self, state: str, detail: str = "", **facts: object) -> None:
-        with self._changing:
+    def _enter(self, state: str, detail: str = "", **fields: object) -> None:
+        with self._state_lock:
             self._state = state
-            self._server.tell(state, detail, **facts)
+            self._server.report(state, detail, **fields)
 
     def _stop(self, detail: str) -> NoReturn:
-        self._server.give_up("failed", detail, retry=False)
+        self._server.report_and_exit("failed", detail, retry=False)
 
     def _show(self, raw: str) -> None:
-        with self._changing:  # each code comes on a thread of its own, and may be overtaken by the pairing
+        with self._state_lock:  # each code comes on a thread of its own, and may be overtaken by the pairing
             is_first = self._codes_shown == 0
             self._codes_shown += 1
             if not is_first and (self._phone or self._state != "pairing"):
@@ -178,7 +180,7 @@ class Connection:
     def _show_code(self) -> None:
         """Requests a pairing code. This follows the first QR code, which is the sign that the socket is open."""
         try:
-            code = self._unguarded.PairPhone(self._phone.removeprefix("+"), show_push_notification=True)
+            code = self._raw_client.PairPhone(self._phone.removeprefix("+"), show_push_notification=True)
         except exc.PairPhoneError as error:
             self._stop(f"WhatsApp gave no code for {self._phone}: {str(error)[:300]}. Check it, or pair by QR code.")
         detail = "On the phone, open Linked devices, link with a phone number, and type this."
@@ -190,7 +192,7 @@ class Connection:
         self._enter("connecting", "The phone is linked.", phone=f"+{event.ID.User}")
 
     def _connected(self, _: object) -> None:
-        with self._changing:
+        with self._state_lock:
             self._state = "connected"
             self._refresh_if_connected()
             self._enter("connected", phone=f"+{self._client.get_me().JID.User}")
@@ -198,14 +200,14 @@ class Connection:
 
     def _disconnected(self, _: object) -> None:
         if self._state == "pairing":  # the codes have run out, and whatsmeow does not ask for more
-            self._server.give_up("connecting", "Getting a new code.", retry=True)
+            self._server.report_and_exit("connecting", "Getting a new code.", retry=True)
         self._enter("connecting", "The connection dropped.")
 
-    def _turned_away(self, event: Any) -> None:
+    def _on_connect_failure(self, event: Any) -> None:
         if event.Reason in (Neonize_pb2.CLIENT_OUTDATED, Neonize_pb2.BAD_USER_AGENT):
             self._stop(_OUTDATED)
         reason = Neonize_pb2.ConnectFailureReason.Name(event.Reason).lower().replace("_", " ")
-        self._server.give_up("failed", f"WhatsApp refused the connection ({reason}).", retry=True)
+        self._server.report_and_exit("failed", f"WhatsApp refused the connection ({reason}).", retry=True)
 
     def _message(self, event: Any) -> None:
         source = event.Info.MessageSource
@@ -234,9 +236,9 @@ class Connection:
     def _link(self, addresses: set[str]) -> None:
         for jid in addresses:
             if self._recorder.main_jid(jid) == jid:
-                self._recorder.link(jid, self._number_behind(jid))
+                self._recorder.link(jid, self._phone_jid_of(jid))
 
-    def _number_behind(self, jid: str) -> str | None:
+    def _phone_jid_of(self, jid: str) -> str | None:
         if jid.endswith(jids.LID):
             with contextlib.suppress(DeskboxError, exc.GetJIDFromStoreError):
                 return incoming.jid_of(self._client.get_pn_from_lid(build_jid(*jid.split("@"))))
@@ -256,4 +258,4 @@ class Connection:
             with self._recorder.writing():
                 yield
         except sqlite3.Error as error:
-            self._server.give_up("failed", database.unusable(self._recorder.path, error).message, retry=True)
+            self._server.report_and_exit("failed", database.unusable(self._recorder.path, error).message, retry=True)

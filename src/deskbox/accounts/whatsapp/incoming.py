@@ -20,7 +20,7 @@ _WRAPPERS = (
     "botForwardedMessage",
     "pollCreationMessageV4",
 )
-_DEEPEST_WRAPPING = 8
+_MAX_WRAPPER_DEPTH = 8
 # For each kind of message: the word that stands for it, and the fields that hold its text.
 _KINDS = {
     "extendedTextMessage": ("", "text"),
@@ -163,7 +163,7 @@ def _deleted(envelope: Entry, author: str, message_id: str) -> Entry:
 
 
 def _unwrapped(message: Any) -> Any:
-    for _ in range(_DEEPEST_WRAPPING):
+    for _ in range(_MAX_WRAPPER_DEPTH):
         if (wrapper := next(filter(message.HasField, _WRAPPERS), None)) is None:
             break
         message = getattr(message, wrapper).message

@@ -10,9 +10,7 @@ _JID = re.compile(r"(\d[\d-]{0,50})(?:\.\d+)?(?::\d+)?(@s\.whatsapp\.net|@c\.us|
 
 
 def parse(text: str) -> str | None:
-    """Returns a JID without its device, or None unless it is a person's or a group's, as for status updates and
-    channels.
-    """
+    """Returns a person's or a group's JID without its device. Returns None for others, such as a status update's."""
     found = _JID.fullmatch(text)
     return found and found[1] + found[2].replace("@c.us", PHONE)
 

@@ -13,9 +13,9 @@ from .tokenizer import words
 
 DELETED = 1 << 62
 
-_LONGEST_TEXT = 70_000
-_LONGEST_NAME = 256
-_LAST_SECOND = 1 << 36
+_MAX_TEXT_LENGTH = 70_000
+_MAX_NAME_LENGTH = 256
+_MAX_TIMESTAMP = 1 << 36
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,17 +86,18 @@ class Recorder:
             self._add(_entry(twin))
 
     def name_group(self, jid: str, name: str) -> None:
-        self._set(jid, "name", name[:_LONGEST_NAME])
+        self._set(jid, "name", name[:_MAX_NAME_LENGTH])
 
     def push_name(self, jid: str, name: str) -> None:
         if name:
-            self._set(jid, "pushed_name", name[:_LONGEST_NAME])
+            self._set(jid, "pushed_name", name[:_MAX_NAME_LENGTH])
 
     def save_names(self, names: Mapping[str, str]) -> None:
         """Replaces the whole address book: a name that has left it must no longer reach anyone."""
         # Where both of a person's addresses have a name, the number's comes last and stays.
         wanted = {
-            self.main_jid(jid): names[jid][:_LONGEST_NAME] for jid in sorted(names, key=lambda jid: jids.PHONE in jid)
+            self.main_jid(jid): names[jid][:_MAX_NAME_LENGTH]
+            for jid in sorted(names, key=lambda jid: jids.PHONE in jid)
         }
         rows = self._run("SELECT jid, name FROM chats WHERE name != '' AND jid NOT LIKE ?", [f"%{jids.GROUP}"])
         had = {row["jid"]: row["name"] for row in rows}
@@ -111,8 +112,12 @@ class Recorder:
         self._run(f"{statement} WHERE {column} != ?2", [self.main_jid(jid), value])
 
     def _add(self, entry: Entry) -> bool:
-        key = [self.main_jid(entry.chat), self.main_jid(entry.sender), entry.id[:_LONGEST_NAME]]
-        seconds, text, revision = min(max(entry.seconds, 0), _LAST_SECOND), entry.text[:_LONGEST_TEXT], entry.revision
+        key = [self.main_jid(entry.chat), self.main_jid(entry.sender), entry.id[:_MAX_NAME_LENGTH]]
+        seconds, text, revision = (
+            min(max(entry.seconds, 0), _MAX_TIMESTAMP),
+            entry.text[:_MAX_TEXT_LENGTH],
+            entry.revision,
+        )
         row = self._run("SELECT * FROM messages WHERE chat = ? AND sender = ? AND id = ?", key).fetchone()
         place = None
         if row:

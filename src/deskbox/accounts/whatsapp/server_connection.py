@@ -27,12 +27,12 @@ class ServerConnection:
         self.recorder: Recorder | None = None
         self.handlers: dict[str, Callable[..., object]] = {}
 
-    def tell(self, state: str, detail: str = "", **facts: object) -> None:
+    def report(self, state: str, detail: str = "", **fields: object) -> None:
         log.info("%s", f"{state}. {detail}".strip())  # not the facts: a code in the log would link a phone
-        self._send({"state": state, "detail": detail, **facts})
+        self._send({"state": state, "detail": detail, **fields})
 
-    def give_up(self, state: str, detail: str, *, retry: bool) -> NoReturn:
-        self.tell(state, detail, is_final=not retry)
+    def report_and_exit(self, state: str, detail: str, *, retry: bool) -> NoReturn:
+        self.report(state, detail, is_final=not retry)
         self.end()
 
     def end(self) -> NoReturn:

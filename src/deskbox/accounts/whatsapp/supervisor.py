@@ -17,10 +17,10 @@ from .worker_client import Process
 
 PAIR = "The owner can link a phone with `deskbox whatsapp pair`."
 
-_CONNECT_SECONDS = 90
-_PAIRING_SECONDS = 600
+_CONNECT_TIMEOUT = 90
+_PAIRING_TIMEOUT = 600
 _LATE_CODE_SECONDS = 3
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 300
+_MIN_BACKOFF, _MAX_BACKOFF = 0.5, 300
 _STEADY_SECONDS = 60
 _TIMEOUT = 20
 
@@ -33,22 +33,22 @@ class Pairing(Shape):
     phone: str | None = None
     """The linked number."""
     qr: str | None = None
-    """A PNG in base64."""
+    """The QR code, as a PNG in base64."""
     qr_raw: str | None = None
     code: str | None = None
-    """To type on the phone, when pairing was asked for with its number."""
+    """The code to type on the phone, if pairing was requested with a phone number."""
     expires_at: float | None = None
     """When the QR code or the code is replaced."""
 
 
 class Record(Shape):
-    """What the next server must know."""
+    """The state that is stored across restarts of the server."""
 
     format: Literal[1] = 1
     is_up: bool = False
     phone: str | None = None
     is_in_use: bool = False
-    """It has been paired, and the owner has not unlinked it here."""
+    """Whether a phone has been paired, and the owner has not unlinked it here."""
 
 
 class Supervisor:
@@ -60,7 +60,7 @@ class Supervisor:
         self._file = self.folder / "state.json"
         self._shown = Pairing(state="off")
         self._process = Process()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
         self._pair_with = ""
         self._pair_until = 0.0
@@ -77,16 +77,16 @@ class Supervisor:
         except (OSError, pydantic.ValidationError):
             self.record = Record(is_in_use=True)
             return self._show("failed", f"Cannot read {self._file}. Run `deskbox whatsapp up` to write it again.")
-        return self._start("") if self.record.is_up else self._rest()
+        return self._start("") if self.record.is_up else self._show_idle()
 
     async def close(self) -> None:
-        async with self._turn:
+        async with self._lock:
             await self._stop()
             self._show("off", "The server is shutting down. Try again when it is back.")
 
     async def up(self, phone: str = "", *, again: bool = False) -> Pairing:
         """Connects, and pairs if need be: by code if given a `phone`."""
-        async with self._turn:
+        async with self._lock:
             if again:
                 await self._unlink()
             self._save(is_up=True)
@@ -94,18 +94,18 @@ class Supervisor:
             if again or not is_under_way or (phone != self._pair_with and not self.record.phone):
                 await self._stop()
                 self._start(phone)
-            self._pair_until = time.monotonic() + _PAIRING_SECONDS
+            self._pair_until = time.monotonic() + _PAIRING_TIMEOUT
         return await self._settled()
 
     async def down(self) -> Pairing:
-        async with self._turn:
+        async with self._lock:
             self._save(is_up=False)
             await self._stop()
-            self._rest()
+            self._show_idle()
             return self.pairing
 
     async def log_out(self) -> Pairing:
-        async with self._turn:
+        async with self._lock:
             is_still_listed = await self._unlink()
             self._save(is_up=False, is_in_use=False)
             advice = "WhatsApp could not be told, so remove Deskbox under Linked devices on the phone too."
@@ -153,7 +153,7 @@ class Supervisor:
 
     def _start(self, phone: str) -> None:
         self._pair_with = phone
-        self._pair_until = time.monotonic() + _PAIRING_SECONDS
+        self._pair_until = time.monotonic() + _PAIRING_TIMEOUT
         self._show("connecting")
         self._task = asyncio.create_task(self._supervise())
 
@@ -163,14 +163,14 @@ class Supervisor:
             await asyncio.wait([self._task])
         await self._process.end()
 
-    def _rest(self) -> None:
+    def _show_idle(self) -> None:
         if self.record.phone:
             self._show("off", "WhatsApp is switched off. The owner can connect it with `deskbox whatsapp up`.")
         else:
             self._show("signed_out" if self.record.is_in_use else "off", f"No phone is linked. {PAIR}")
 
     async def _supervise(self) -> None:
-        pause = _FIRST_PAUSE
+        backoff = _MIN_BACKOFF
         while True:
             began = time.monotonic()
             try:
@@ -179,12 +179,12 @@ class Supervisor:
             except (OSError, DeskboxError) as error:
                 self._show("failed", f"Cannot run WhatsApp's worker: {error}")
             if time.monotonic() - began > _STEADY_SECONDS:
-                pause = _FIRST_PAUSE
+                backoff = _MIN_BACKOFF
             if self._shown.state == "failed":
-                self._show("failed", f"{self._shown.detail} It is tried again in {pause:g} s.")
+                self._show("failed", f"{self._shown.detail} It is tried again in {backoff:g} s.")
                 log.warning("WhatsApp: %s", self._shown.detail)
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            await asyncio.sleep(backoff)
+            backoff = min(backoff * 2, _MAX_BACKOFF)
             self._show("connecting")
 
     async def _run_worker(self) -> bool:
@@ -211,7 +211,7 @@ class Supervisor:
             except TimeoutError:
                 if self._shown.state == "pairing":
                     return {"state": "connecting", "detail": "Getting a new code."}
-                return {"state": "failed", "detail": f"WhatsApp did not answer within {_CONNECT_SECONDS} s."}
+                return {"state": "failed", "detail": f"WhatsApp did not answer within {_CONNECT_TIMEOUT} s."}
             if report is None:
                 return {"state": "failed", "detail": f"WhatsApp's worker crashed; see {self._log}."}
             if "is_final" in report:
@@ -229,7 +229,7 @@ class Supervisor:
         """Returns how long to wait for the next report. neonize reports nothing when the last code has expired."""
         if self._shown.expires_at:
             return max(0, self._shown.expires_at - time.time()) + _LATE_CODE_SECONDS
-        return None if self._shown.state == "connected" else _CONNECT_SECONDS
+        return None if self._shown.state == "connected" else _CONNECT_TIMEOUT
 
     def _show(self, state: Any, detail: str = "") -> None:
         self._shown = Pairing(state=state, detail=detail)

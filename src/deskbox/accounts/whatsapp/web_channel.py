@@ -20,11 +20,11 @@ class WhatsAppWeb(WebChats):
 
     async def find(self, wanted: str, *, to_send: bool) -> Chat:
         number = phone_number(wanted, self.settings.phone_region)
-        chats, is_whole = await self.listed()
+        chats, is_complete = await self.listed()
         if number:
             titled = [each for each in chats if each.address == number]
             return titled[0] if len(titled) == 1 else Chat(id=number, address=number)
-        self.require_whole(wanted, chats, is_whole, to_send=to_send)
+        self.require_complete(wanted, chats, is_complete, to_send=to_send)
         found = pick(wanted, list({each.id: each for each in chats}.values()), to_send=to_send)
         if len(namesakes := [each for each in chats if plain(each.name) == plain(found.name)]) > 1:
             times = ", ".join(repr(each.time[:40]) for each in namesakes[:10])

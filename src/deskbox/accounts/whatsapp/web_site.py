@@ -35,14 +35,14 @@ class WhatsAppSite(ChatSite):
         """
 
         async def opened() -> Fields | None:
-            pane = await self.look("pane")
+            pane = await self.inspect("pane")
             return pane if pane["title"] else None
 
         async def is_decided() -> bool:
             return bool(await opened()) or await self.shows("invalid_number")
 
         own = {f"{number[1:]}@c.us"}
-        await self.clear_the_way()
+        await self.dismiss_dialogs()
         chat = await opened()
         if chat and self._last_dialled.get(number) == chat["title"] and _chats_of(chat) == own:
             return chat
@@ -51,7 +51,7 @@ class WhatsAppSite(ChatSite):
         if not (chat := await opened()):
             if not await self.shows("invalid_number"):
                 raise await self.missing("title")
-            await self.clear_the_way()
+            await self.dismiss_dialogs()
             raise DeskboxError("chat_not_found", f"Chat {number!r} not found: it is not on WhatsApp. Check the number.")
         self.require_number(chat, number)
         if _chats_of(chat) - own:
@@ -67,39 +67,37 @@ class WhatsAppSite(ChatSite):
 
     async def _only_row(self, name: str) -> Fields:
         """Returns the only row of this name. Another may have appeared since the message was addressed."""
-        rows, is_whole = await self.scan(lambda rows: False)
+        rows, is_complete = await self.scan(lambda rows: False)
         found = [row for row in rows if row["id"] == name]
-        if len(found) > 1 or not is_whole:
+        if len(found) > 1 or not is_complete:
             message = f"{clip(name, 200)!r} may no longer be the only chat of that name. Give the phone number."
             raise DeskboxError("ambiguous_recipient", message)
         return found[0] if found else await self.row(name)
 
     async def _close_lookalike(self, name: str) -> None:
-        """Closes an open chat that could pass for the next: an empty one, or a namesake that is not listed, as if
-        archived.
-        """
+        """Closes an open chat that could pass for the next: an empty one, or an unlisted one of the same name."""
 
         async def is_distinct() -> bool:
-            pane = await self.look("pane")
+            pane = await self.inspect("pane")
             return not pane["title"] or (pane["title"] != name and bool(pane["messages"]))
 
         if not await is_distinct():
-            await self.clear_the_way()
+            await self.dismiss_dialogs()
             await self.page.keyboard.press("Escape")
             if not await self.until(is_distinct, "settle"):
                 await self.load(self.table["url"])
 
     async def _open_row(self, row: Fields) -> Fields | None:
-        former = await self.look("pane")
+        former = await self.inspect("pane")
 
         async def has_changed() -> bool:
-            return (await self.look("heading"))["title"] not in (former["title"], "")
+            return (await self.inspect("heading"))["title"] not in (former["title"], "")
 
         if not await self.click_row(row):
             return None
         if not await self.until(has_changed) and not former["title"]:
             raise await self.missing("title")
-        if (await self.look("heading"))["title"] != row["name"]:
+        if (await self.inspect("heading"))["title"] != row["name"]:
             return None
         if chat := await self.until(lambda: self.shown_instead_of(former, row["name"])):
             return chat

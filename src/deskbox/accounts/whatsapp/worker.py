@@ -27,13 +27,13 @@ def _run(server: ServerConnection, folder: Path, phone: str) -> NoReturn:
     try:
         from .connection import Connection
     except (ImportError, OSError) as error:
-        server.give_up("failed", f"Cannot load neonize ({error}). {_INSTALL}", retry=False)
+        server.report_and_exit("failed", f"Cannot load neonize ({error}). {_INSTALL}", retry=False)
     try:
         server.recorder = Recorder(folder / database.FILE)
     except sqlite3.Error as error:
-        server.give_up("failed", database.unusable(folder / database.FILE, error).message, retry=True)
+        server.report_and_exit("failed", database.unusable(folder / database.FILE, error).message, retry=True)
     except DeskboxError as error:
-        server.give_up("failed", error.message, retry=False)
+        server.report_and_exit("failed", error.message, retry=False)
     connection = Connection(server, server.recorder, phone)
     server.handlers = {
         "look_up": connection.look_up,

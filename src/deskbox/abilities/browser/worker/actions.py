@@ -1,4 +1,4 @@
-"""Doing things to a page. Each action waits for what it set off, and the result says what that was."""
+"""Browser actions. Each waits for the navigation, tab or download that it started, and reports it."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from .tab import DialogOpenedError, Tab
 from .window import Window
 
 # How long a result waits for a tab, a page or a download that its action began.
-_AFTERMATH = 5
+_SETTLE_TIMEOUT = 5
 _GRACE = 5
 _LOADING = ("navigate", "new_tab", "back", "forward", "reload")
 _KEY_NAMES = KEY_ALIASES | {
@@ -55,25 +55,25 @@ async def act(window: Window, args: Fields, blob: bytes) -> Fields:
         tab, crashed = await window.new_tab(), tab
         await crashed.page.close()
     if action not in ("accept", "dismiss", "close_tab", "select_tab"):
-        tab.require_free()
+        tab.require_responsive()
     if action != "close_tab":
         await window.select(tab)
     step = _Step(window, tab, args, blob)
     running = asyncio.ensure_future(step.run_in_time())
     try:
-        await tab.unless_obstructed(running)
+        await tab.unless_blocked(running)
     except DialogOpenedError:
         if action != "upload":  # its chooser may come after the dialog. The others would run into the next action.
             running.cancel()
         if step.keys:
-            step.facts["keys_unsent"] = len(step.keys)
-            window.tell(f"A dialog opened, so the last {len(step.keys)} keys were not sent.")
-    now = window.current if step.is_elsewhere else tab
+            step.result["keys_unsent"] = len(step.keys)
+            window.add_notice(f"A dialog opened, so the last {len(step.keys)} keys were not sent.")
+    now = window.current if step.has_switched_tab else tab
     return {
-        **step.facts,
+        **step.result,
         # Those who ask for a first match are told only whether there was one, and a title is a trip to the browser.
         "tab": now and await now.describe(with_title=not args["first_match"]),
-        "changed": step.is_elsewhere or step.has_navigated,
+        "changed": step.has_switched_tab or step.has_navigated,
         "dialog": now and now.describe_dialog(),
     }
 
@@ -82,7 +82,7 @@ class _Step:
     """One action in progress. Each action is the method `_<action>`."""
 
     def __init__(self, window: Window, tab: Tab, args: Fields, blob: bytes) -> None:
-        self.facts: Fields = {}
+        self.result: Fields = {}
         text = args["text"]
         self.keys = deque[str](text if args["action"] == "type" else text.split() if args["action"] == "press" else ())
         """The keys that are yet to be sent."""
@@ -103,7 +103,7 @@ class _Step:
         return self._tab.navigations != self._navigations
 
     @property
-    def is_elsewhere(self) -> bool:
+    def has_switched_tab(self) -> bool:
         return self._window.current is not self._tab
 
     async def run_in_time(self) -> None:
@@ -114,7 +114,7 @@ class _Step:
             await asyncio.wait([running], timeout=seconds)
             if not (running.done() or self._is_settling) and await self._tab.stop_endless_script():
                 raise DeskboxError("timeout", ENDLESS_SCRIPT)
-            await asyncio.wait_for(running, 3 * _AFTERMATH + typing_time(self._args))
+            await asyncio.wait_for(running, 3 * _SETTLE_TIMEOUT + typing_time(self._args))
         finally:
             running.cancel()
 
@@ -124,9 +124,9 @@ class _Step:
             await action()
         except Error as error:
             if "click action done" in error.message and not self._page.is_closed():
-                self.facts["still_loading"] = True
+                self.result["still_loading"] = True
                 if not any(tab.dialog for tab in self._window.tabs.values()):  # a popup's holds up its opener too
-                    self._window.tell(
+                    self._window.add_notice(
                         "It was clicked, and the page that this leads to has not arrived yet. Wait for it."
                     )
             elif not (self._page.is_closed() and self._args["action"] in ("click", "press", "accept")):
@@ -137,14 +137,22 @@ class _Step:
     async def _settle(self) -> None:
         window = self._window
         if self._count_windows() != self._windows:
-            await window.changes.until(lambda: window.pages_seen != self._pages or self._began_download(), _AFTERMATH)
-        elif "still_loading" not in self.facts:  # a link to a download is known for one only once it has been followed
+            await window.changes.until(
+                lambda: window.pages_seen != self._pages or self._began_download(), _SETTLE_TIMEOUT
+            )
+        elif "still_loading" not in self.result:  # a link to a download is known for one only once it has been followed
             await window.changes.until(lambda: not self._tab.is_leaving or self._began_download(), 1)
-        if (self.has_navigated or self.is_elsewhere) and (tab := window.current) and "still_loading" not in self.facts:
+        if (
+            (self.has_navigated or self.has_switched_tab)
+            and (tab := window.current)
+            and "still_loading" not in self.result
+        ):
             with contextlib.suppress(Error, DialogOpenedError):
-                await tab.unless_obstructed(tab.page.wait_for_load_state(timeout=_AFTERMATH * 1000))
-        if self._began_download() and not await window.changes.until(lambda: not window.is_downloading, _AFTERMATH):
-            window.tell("A download is under way. Read the downloads to wait for it.")
+                await tab.unless_blocked(tab.page.wait_for_load_state(timeout=_SETTLE_TIMEOUT * 1000))
+        if self._began_download() and not await window.changes.until(
+            lambda: not window.is_downloading, _SETTLE_TIMEOUT
+        ):
+            window.add_notice("A download is under way. Read the downloads to wait for it.")
 
     def _count_windows(self) -> int:
         return self._tab.windows_opened + self._window.pages_begun
@@ -159,33 +167,35 @@ class _Step:
     def _has_element(self, prefix: str = "") -> bool:
         return bool(self._args[f"{prefix}ref"] or self._args[f"{prefix}selector"])
 
-    async def _go(self, going: Awaitable[object]) -> None:
+    async def _await_navigation(self, navigation: Awaitable[object]) -> None:
         try:
-            if response := await going:
-                self.facts["http_status"] = response.status  # type: ignore[attr-defined]
+            if response := await navigation:
+                self.result["http_status"] = response.status  # type: ignore[attr-defined]
         except PageTimeoutError:
             if not self.has_navigated:
                 await self._tab.session.send("Page.stopLoading")
             was_stuck = await self._tab.stop_endless_script()
             if not self.has_navigated:
-                late = f"The site did not answer in {self._args['timeout']:g} s. Check the URL, or allow more time."
-                raise DeskboxError("timeout", ENDLESS_SCRIPT if was_stuck else late) from None
+                message = f"The site did not answer in {self._args['timeout']:g} s. Check the URL, or allow more time."
+                raise DeskboxError("timeout", ENDLESS_SCRIPT if was_stuck else message) from None
             if was_stuck:
-                self._window.tell("A script of the page never yielded, and was stopped.")
-            self.facts["still_loading"] = True
-            self._window.tell(f"The page is still loading after {self._args['timeout']:g} s, and can be used as it is.")
+                self._window.add_notice("A script of the page never yielded, and was stopped.")
+            self.result["still_loading"] = True
+            self._window.add_notice(
+                f"The page is still loading after {self._args['timeout']:g} s, and can be used as it is."
+            )
         except Error as error:
             if "Download is starting" in error.message:
-                await self._window.changes.until(self._began_download, _AFTERMATH)
+                await self._window.changes.until(self._began_download, _SETTLE_TIMEOUT)
             elif failure := re.search(r"net::\w+", error.message):
-                self.facts["load_error"] = failure[0]
+                self.result["load_error"] = failure[0]
                 if failure[0] != "net::ERR_ABORTED":  # or its error page would cut into the next navigation
                     await self._window.changes.until(lambda: self.has_navigated, 1)
             elif "interrupted by another navigation" not in error.message:
                 raise
 
     async def _navigate(self) -> None:
-        await self._go(self._page.goto(self._args["url"], timeout=self._timeout))
+        await self._await_navigation(self._page.goto(self._args["url"], timeout=self._timeout))
 
     async def _new_tab(self) -> None:
         if self._args["url"]:
@@ -207,13 +217,13 @@ class _Step:
     async def _forward(self) -> None:
         await self._through_history(self._page.go_forward(timeout=self._timeout, wait_until="commit"))
 
-    async def _through_history(self, going: Awaitable[object]) -> None:
-        await self._go(going)
+    async def _through_history(self, navigation: Awaitable[object]) -> None:
+        await self._await_navigation(navigation)
         if not self.has_navigated:
-            self._window.tell(f"There is no page to go {self._args['action']} to.")
+            self._window.add_notice(f"There is no page to go {self._args['action']} to.")
 
     async def _reload(self) -> None:
-        await self._go(self._page.reload(timeout=self._timeout))
+        await self._await_navigation(self._page.reload(timeout=self._timeout))
 
     async def _click(self) -> None:
         args = self._args
@@ -224,7 +234,9 @@ class _Step:
         else:
             await self._page.mouse.click(args["x"], args["y"], button=args["button"], click_count=args["clicks"])
             if (size := await self._catch_up()) and not (0 <= args["x"] < size[0] and 0 <= args["y"] < size[1]):
-                self._window.tell("That point is outside the viewport, so the click hit nothing. Scroll, or use a ref.")
+                self._window.add_notice(
+                    "That point is outside the viewport, so the click hit nothing. Scroll, or use a ref."
+                )
 
     async def _catch_up(self) -> list[float] | None:
         """Waits for any navigation that raw input started, and returns the viewport's size.
@@ -234,10 +246,10 @@ class _Step:
         self._is_settling = True
         with contextlib.suppress(Error, TimeoutError):
             script = {"expression": "new Promise(done => setTimeout(done))", "awaitPromise": True}
-            async with asyncio.timeout(_AFTERMATH):
+            async with asyncio.timeout(_SETTLE_TIMEOUT):
                 await self._tab.session.send("Runtime.evaluate", script)
-                question = {"expression": "[+innerWidth || 1e6, +innerHeight || 1e6]", "returnByValue": True}
-                size: list[float] | None = (await self._tab.session.send("Runtime.evaluate", question))["result"].get(
+                query = {"expression": "[+innerWidth || 1e6, +innerHeight || 1e6]", "returnByValue": True}
+                size: list[float] | None = (await self._tab.session.send("Runtime.evaluate", query))["result"].get(
                     "value"
                 )
                 return size
@@ -277,7 +289,7 @@ class _Step:
 
     async def _select(self) -> None:
         chosen = await (await self._element()).select_option(self._args["values"], timeout=self._timeout)
-        self._window.tell(f"Selected: {clip(', '.join(chosen), 500)}.")
+        self._window.add_notice(f"Selected: {clip(', '.join(chosen), 500)}.")
         await self._catch_up()
 
     async def _point(self, prefix: str = "") -> tuple[float, float]:
@@ -285,9 +297,9 @@ class _Step:
             return self._args[f"{prefix}x"], self._args[f"{prefix}y"]
         element = await self._element(prefix)
         await element.scroll_into_view_if_needed(timeout=self._timeout)
-        if not (edges := await element.bounding_box(timeout=self._timeout)):
+        if not (bounds := await element.bounding_box(timeout=self._timeout)):
             raise DeskboxError("element_not_found", "The element is not visible. Take a new snapshot.")
-        return edges["x"] + edges["width"] / 2, edges["y"] + edges["height"] / 2
+        return bounds["x"] + bounds["width"] / 2, bounds["y"] + bounds["height"] / 2
 
     async def _drag(self) -> None:
         mouse = self._page.mouse
@@ -317,9 +329,9 @@ class _Step:
         if await element.evaluate("element => element.type === 'file'", timeout=self._timeout):
             await element.set_input_files(files, timeout=self._timeout)
         else:
-            async with self._page.expect_file_chooser(timeout=self._timeout) as opening:
+            async with self._page.expect_file_chooser(timeout=self._timeout) as chooser:
                 await element.click(timeout=self._timeout)
-            await (await opening.value).set_files(files, timeout=self._timeout)
+            await (await chooser.value).set_files(files, timeout=self._timeout)
 
     async def _wait(self) -> None:
         args, page = self._args, self._page

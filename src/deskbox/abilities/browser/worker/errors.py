@@ -18,23 +18,23 @@ _OBSTACLE = re.compile(
 
 
 async def explain(error: Exception, tab: Tab | None, args: Fields) -> DeskboxError:
-    said = error.message if isinstance(error, Error) else ""
+    text = error.message if isinstance(error, Error) else ""
     if tab and tab.page.is_closed():
         return DeskboxError("tab_not_found", f"Tab {tab.id} closed meanwhile. List the tabs, or navigate again.")
     if not isinstance(error, TimeoutError | PageTimeoutError):
-        reason = clip(said.partition("Call log:")[0].partition(": ")[2].strip() or said or repr(error), 1200)
+        reason = clip(text.partition("Call log:")[0].partition(": ")[2].strip() or text or repr(error), 1200)
         return DeskboxError("browser_failed", f"The browser could not do it: {reason}")
-    if tab and tab.awaits_a_site:
+    if tab and tab.is_awaiting_response:
         return DeskboxError("timeout", "The tab is waiting for a site to answer. Wait longer, or navigate elsewhere.")
     if tab and await tab.stop_endless_script():
         return DeskboxError("timeout", ENDLESS_SCRIPT)
     within = f"{args['timeout']:g} s"
     if args.get("action") == "wait":
-        return DeskboxError("timeout", f"That did not come about in {within}. Look at the page, or wait longer.")
-    if obstacles := _OBSTACLE.findall(said):
+        return DeskboxError("timeout", f"That did not happen in {within}. Look at the page, or wait longer.")
+    if obstacles := _OBSTACLE.findall(text):
         message = f"The element could not be used in {within}: {clip(obstacles[-1], 400)}. Look at the page again."
         return DeskboxError("browser_failed", message)
-    if "waiting for locator" in said and "resolved to" not in said:
+    if "waiting for locator" in text and "resolved to" not in text:
         return DeskboxError(
             "element_not_found", f"No such element appeared in {within}. Take a snapshot, and use a ref."
         )

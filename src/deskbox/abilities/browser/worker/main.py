@@ -33,7 +33,7 @@ class Worker:
                 tab = self._window.tabs.get(args.get("tab") or "") or self._window.current
             fields, blob = await self._dispatch(op, args, blob)
             if self._window and op in ("act", "snapshot", "text", "screenshot", "tabs"):
-                fields["news"] = self._window.take_news()
+                fields["news"] = self._window.take_notices()
             self._send(rpc.result_reply(request, fields), blob)
         except Exception as error:
             if not isinstance(error, DeskboxError | Error | TimeoutError):
@@ -70,8 +70,8 @@ class Worker:
             case "downloads":
                 await window.changes.until(lambda: not window.is_downloading, args["timeout"])
                 return {"downloads": list(window.downloads.values())}, b""
-            case "next_arrival":
-                return await window.next_arrival(), b""
+            case "next_finished_download":
+                return await window.next_finished_download(), b""
             case "end_download":
                 window.end_download(args["guid"], args["path"])
             case "main_frame":
@@ -83,12 +83,12 @@ class Worker:
 
     async def _read(self, window: Window, op: str, args: Fields) -> tuple[Fields, bytes]:
         tab = await window.tab(args["tab"])
-        tab.require_free()
+        tab.require_responsive()
         try:
             async with asyncio.timeout(args["timeout"]):
-                fields, blob = await tab.unless_obstructed(READERS[op](window, tab, args))
+                fields, blob = await tab.unless_blocked(READERS[op](window, tab, args))
         except DialogOpenedError:
-            tab.require_free()
+            tab.require_responsive()
             raise
         return fields | ({"tab": await tab.describe()} if op in ("snapshot", "text") else {}), blob
 
@@ -100,7 +100,7 @@ class Worker:
         window = Window(browser, args["downloads"])
         await window.open(args["masked"])
         for news in args["news"]:
-            window.tell(news)
+            window.add_notice(news)
         self._window = window
         self._view = View(window)
         return {}

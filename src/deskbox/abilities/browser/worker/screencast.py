@@ -12,7 +12,7 @@ from ....base.rpc import Fields
 from .tab import DialogOpenedError, Tab
 from .window import Window
 
-_LONGEST_WAIT = 2
+_POLL_TIMEOUT = 2
 
 
 class View:
@@ -27,21 +27,22 @@ class View:
         self._frames = 0
         self._unacknowledged: list[int] = []
         self._switching = asyncio.Lock()
-        self._last_asked = 0.0
+        self._last_request_at = 0.0
 
     async def next(self, args: Fields) -> tuple[Fields, bytes]:
         """Waits briefly for anything newer than the counts `frames` and `changes`, and returns it."""
         window, loop = self._window, asyncio.get_running_loop()
-        self._last_asked = asked = loop.time()
+        self._last_request_at = requested_at = loop.time()
         loop.call_later(
-            3 * _LONGEST_WAIT, lambda: self._last_asked == asked and asyncio.ensure_future(self._follow(None))
+            3 * _POLL_TIMEOUT,
+            lambda: self._last_request_at == requested_at and asyncio.ensure_future(self._follow(None)),
         )
         await self._follow(await window.tab(None))
         while self._tab and self._unacknowledged:
             with contextlib.suppress(Error):
                 await self._tab.session.send("Page.screencastFrameAck", {"sessionId": self._unacknowledged.pop()})
         is_new = await self._changes.until(
-            lambda: (self._frames, window.changes.count) != (args["frames"], args["changes"]), _LONGEST_WAIT
+            lambda: (self._frames, window.changes.count) != (args["frames"], args["changes"]), _POLL_TIMEOUT
         )
         frame, size = self._frame, (self._frame or {}).get("metadata", {})
         answer = {"frames": self._frames, "changes": window.changes.count}
@@ -61,20 +62,20 @@ class View:
             if tab is self._tab:
                 return
             if before := self._tab:
-                before.session.remove_listener("Page.screencastFrame", self._arrived)
+                before.session.remove_listener("Page.screencastFrame", self._on_frame)
                 with contextlib.suppress(Error, TimeoutError):
-                    await asyncio.wait_for(before.session.send("Page.stopScreencast"), _LONGEST_WAIT)
+                    await asyncio.wait_for(before.session.send("Page.stopScreencast"), _POLL_TIMEOUT)
             self._tab = tab
             self._unacknowledged = []
             if tab:
-                tab.session.on("Page.screencastFrame", self._arrived)
+                tab.session.on("Page.screencastFrame", self._on_frame)
                 with contextlib.suppress(Error, TimeoutError):  # behind a dialog, it starts once that has closed
                     options = {"format": "jpeg", "quality": 75, "maxWidth": 2560, "maxHeight": 2560}
                     await asyncio.wait_for(
-                        asyncio.shield(tab.session.send("Page.startScreencast", options)), _LONGEST_WAIT
+                        asyncio.shield(tab.session.send("Page.startScreencast", options)), _POLL_TIMEOUT
                     )
 
-    def _arrived(self, frame: dict[str, Any]) -> None:
+    def _on_frame(self, frame: dict[str, Any]) -> None:
         self._frame = frame
         self._frames = self._frames + 1
         self._unacknowledged.append(frame["sessionId"])
@@ -84,10 +85,10 @@ class View:
         tab = await self._window.tab(None)
         if not tab.dialog:
             with contextlib.suppress(DialogOpenedError):
-                await tab.unless_obstructed(_pass_on(tab, event))
+                await tab.unless_blocked(_forward_input(tab, event))
 
 
-async def _pass_on(tab: Tab, event: Fields) -> None:
+async def _forward_input(tab: Tab, event: Fields) -> None:
     mouse, keyboard = tab.page.mouse, tab.page.keyboard
     if event["type"] in ("mouse", "wheel"):
         await mouse.move(event["x"], event["y"])

@@ -1,4 +1,4 @@
-"""One page, with what has happened in it."""
+"""One browser tab, with its dialog, console log and request log."""
 
 import asyncio
 import contextlib
@@ -14,10 +14,10 @@ from ....base.events import Changes
 from ....base.rpc import Fields
 from ...text import clip
 
-_LOG_ENTRIES = 500
-_PULSE_TIMEOUT = 1
+_MAX_LOG_ENTRIES = 500
+_PING_TIMEOUT = 1
 _FRAME_TIMEOUT = 3
-_MOST_FRAMES = 100
+_MAX_FRAMES = 100
 
 _Result = TypeVar("_Result")
 
@@ -37,20 +37,22 @@ class Tab:
         self.has_crashed = False
         self.navigations = self.windows_opened = 0
         self.is_leaving = False
-        """One of its frames has asked for another page, and none has come yet."""
-        self.console: deque[Fields] = deque(maxlen=_LOG_ENTRIES)
-        self.requests: deque[Fields] = deque(maxlen=_LOG_ENTRIES)
-        self._under_way: dict[Request, Fields] = {}
-        self._obstacle: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """Whether a frame has requested a navigation that has not yet happened."""
+        self.console: deque[Fields] = deque(maxlen=_MAX_LOG_ENTRIES)
+        self.requests: deque[Fields] = deque(maxlen=_MAX_LOG_ENTRIES)
+        self._pending_requests: dict[Request, Fields] = {}
+        self._blocked: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         page.on("dialog", self._set_dialog)
         page.on("crash", lambda _: self._crashed())
         page.on("console", lambda message: self._log(message.type, message.text))
         page.on("pageerror", lambda error: self._log("error", f"Uncaught {error.name}: {error.message}"))
         page.on("request", self._requested)
-        page.on("response", lambda response: self._under_way.get(response.request, {}).update(status=response.status))
+        page.on(
+            "response", lambda response: self._pending_requests.get(response.request, {}).update(status=response.status)
+        )
         page.on(
             "requestfailed",
-            lambda request: self._under_way.pop(request, {}).update(failure=clip(request.failure or "", 200)),
+            lambda request: self._pending_requests.pop(request, {}).update(failure=clip(request.failure or "", 200)),
         )
         page.on("requestfinished", self._finished)
         page.on("framenavigated", self._navigated)
@@ -77,7 +79,7 @@ class Tab:
     async def _title(self) -> str:
         """Returns the tab's title, which the browser reports whatever the page is doing."""
         with contextlib.suppress(Error, LookupError, TimeoutError):
-            async with asyncio.timeout(_PULSE_TIMEOUT):
+            async with asyncio.timeout(_PING_TIMEOUT):
                 await asyncio.shield(self.ready)
                 history = await self.session.send("Page.getNavigationHistory")
             return str(history["entries"][history["currentIndex"]]["title"])
@@ -87,45 +89,47 @@ class Tab:
         return {"type": self.dialog.type, "message": clip(self.dialog.message, 2000)} if self.dialog else None
 
     @property
-    def awaits_a_site(self) -> bool:
+    def is_awaiting_response(self) -> bool:
         """Whether a navigation is waiting for its response.
 
         Until then the page runs none of our scripts, just as if one of its own never yielded.
         """
         return any(
             "status" not in entry and request.is_navigation_request() and request.frame is self.page.main_frame
-            for request, entry in self._under_way.items()
+            for request, entry in self._pending_requests.items()
         )
 
-    def require_free(self) -> None:
+    def require_responsive(self) -> None:
         if self.has_crashed:
-            raise DeskboxError("browser_failed", f"Tab {self.id} crashed, perhaps for want of memory. Navigate again.")
+            raise DeskboxError(
+                "browser_failed", f"Tab {self.id} crashed, perhaps because memory ran out. Navigate again."
+            )
         if self.dialog:
             message = f"Tab {self.id} shows a dialog ({self.dialog.type}): {clip(self.dialog.message, 300)!r}."
             raise DeskboxError("dialog_open", f"{message} Accept or dismiss it first.")
 
-    async def unless_obstructed(self, work: Awaitable[_Result]) -> _Result:
+    async def unless_blocked(self, work: Awaitable[_Result]) -> _Result:
         task = asyncio.ensure_future(work)
         task.add_done_callback(lambda _: task.cancelled() or task.exception())
         try:
-            await asyncio.wait([task, self._obstacle], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+            await asyncio.wait([task, self._blocked], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
         except asyncio.CancelledError:
             task.cancel()
             raise
         if not task.done():
             if self.has_crashed:
-                self.require_free()
+                self.require_responsive()
             raise DialogOpenedError
         return task.result()
 
     async def stop_endless_script(self) -> bool:
         """Terminates a script that never yields, and returns whether there was one."""
         with contextlib.suppress(Error, TimeoutError):
-            async with asyncio.timeout(3 * _PULSE_TIMEOUT):
+            async with asyncio.timeout(3 * _PING_TIMEOUT):
                 await asyncio.shield(self.ready)
-                pulse = asyncio.ensure_future(self.session.send("Runtime.evaluate", {"expression": "0"}))
-                pulse.add_done_callback(lambda _: pulse.cancelled() or pulse.exception())
-                if not (await asyncio.wait([pulse], timeout=_PULSE_TIMEOUT))[0] and not self.dialog:
+                ping = asyncio.ensure_future(self.session.send("Runtime.evaluate", {"expression": "0"}))
+                ping.add_done_callback(lambda _: ping.cancelled() or ping.exception())
+                if not (await asyncio.wait([ping], timeout=_PING_TIMEOUT))[0] and not self.dialog:
                     await self.session.send("Runtime.terminateExecution")
                     return True
         return False
@@ -145,31 +149,31 @@ class Tab:
             raise DeskboxError("element_not_found", f"Nothing matches {selector}.")
         return locator.first if at_once else locator
 
-    async def in_each_frame(self, ask: Callable[[Frame], Awaitable[_Result]]) -> list[_Result]:
-        """Runs `ask` in every frame and returns the results, the main frame's first.
+    async def in_each_frame(self, query: Callable[[Frame], Awaitable[_Result]]) -> list[_Result]:
+        """Runs `query` in every frame and returns the results, the main frame's first.
 
         A frame that is gone or stuck gives none.
         """
         main = self.page.main_frame
-        inner = [frame for frame in self.page.frames if frame is not main and frame.url][:_MOST_FRAMES]
-        first = await ask(main)
-        asked = (asyncio.wait_for(ask(frame), _FRAME_TIMEOUT) for frame in inner)
-        answers = await asyncio.gather(*asked, return_exceptions=True)
+        inner = [frame for frame in self.page.frames if frame is not main and frame.url][:_MAX_FRAMES]
+        first = await query(main)
+        queries = (asyncio.wait_for(query(frame), _FRAME_TIMEOUT) for frame in inner)
+        answers = await asyncio.gather(*queries, return_exceptions=True)
         return [first, *(answer for answer in answers if not isinstance(answer, BaseException))]
 
     def _set_dialog(self, dialog: Dialog | None) -> None:
         self.dialog = dialog
         if dialog:
-            self._obstruct()
+            self._block()
         self.changes.notify()
 
     def _crashed(self) -> None:
         self.has_crashed = True
-        self._obstruct()
+        self._block()
 
-    def _obstruct(self) -> None:
-        self._obstacle.set_result(None)
-        self._obstacle = asyncio.get_running_loop().create_future()
+    def _block(self) -> None:
+        self._blocked.set_result(None)
+        self._blocked = asyncio.get_running_loop().create_future()
 
     def _navigated(self, frame: Frame) -> None:
         self.navigations += frame.parent_frame is None
@@ -180,11 +184,11 @@ class Tab:
         self.console.append({"time": time.time(), "level": level, "text": clip(text, 1000)})
 
     def _finished(self, request: Request) -> None:
-        self._under_way.pop(request, None)
+        self._pending_requests.pop(request, None)
 
     def _requested(self, request: Request) -> None:
         entry: dict[str, Any] = {"time": time.time(), "method": clip(request.method, 20), "url": clip(request.url, 500)}
         self.requests.append(entry)
-        self._under_way[request] = entry
-        if len(self._under_way) > _LOG_ENTRIES:
-            del self._under_way[next(iter(self._under_way))]
+        self._pending_requests[request] = entry
+        if len(self._pending_requests) > _MAX_LOG_ENTRIES:
+            del self._pending_requests[next(iter(self._pending_requests))]

@@ -15,7 +15,7 @@ from ....base.rpc import Fields
 from ...text import clip
 from .tab import Tab
 
-_DOWNLOADS_KEPT = 200
+_MAX_DOWNLOADS = 200
 
 
 class Window:
@@ -30,7 +30,7 @@ class Window:
         self._numbers = itertools.count(1)
         self._order: list[Tab] = []
         """The current tab is last."""
-        self._news: deque[str] = deque(maxlen=20)
+        self._notices: deque[str] = deque(maxlen=20)
 
     async def open(self, masked: bool) -> None:
         for page in self._context.pages:
@@ -39,9 +39,9 @@ class Window:
         if masked:
             await self._context.add_init_script(Path(__file__).with_name("masking.js").read_text())
         self._session = await self._browser.new_browser_cdp_session()
-        self._session.on("Browser.downloadWillBegin", self._download_began)
-        self._session.on("Browser.downloadProgress", self._download_went_on)
-        self._session.on("Target.targetCreated", self._target_made)
+        self._session.on("Browser.downloadWillBegin", self._on_download_begin)
+        self._session.on("Browser.downloadProgress", self._on_download_progress)
+        self._session.on("Target.targetCreated", self._on_target_created)
         await self._session.send("Target.setDiscoverTargets", {"discover": True, "filter": [{"type": "page"}]})
         await self.claim_downloads()
 
@@ -73,7 +73,7 @@ class Window:
         page = await self._context.new_page()
         tab = next(tab for tab in self.tabs.values() if tab.page is page)
         with contextlib.suppress(ValueError):
-            self._news.remove(_opening(tab))
+            self._notices.remove(_tab_opened_notice(tab))
         await tab.ready
         return tab
 
@@ -99,19 +99,19 @@ class Window:
         described = await asyncio.gather(*(tab.describe() for tab in tabs))
         return [fields | {"current": tab is self.current} for tab, fields in zip(tabs, described, strict=True)]
 
-    def tell(self, news: str) -> None:
-        self._news.append(news)
+    def add_notice(self, notices: str) -> None:
+        self._notices.append(notices)
 
-    def take_news(self) -> list[str]:
-        news = list(self._news)
-        self._news.clear()
-        return news
+    def take_notices(self) -> list[str]:
+        notices = list(self._notices)
+        self._notices.clear()
+        return notices
 
     @property
     def is_downloading(self) -> bool:
         return any(download["state"] in ("downloading", "arrived") for download in self.downloads.values())
 
-    async def next_arrival(self) -> Fields:
+    async def next_finished_download(self) -> Fields:
         """Waits for a finished download that the server has yet to rename, and returns it."""
 
         def arrived() -> Fields | None:
@@ -123,7 +123,7 @@ class Window:
     def end_download(self, guid: str, path: str | None) -> None:
         if download := self.downloads.get(guid):
             download |= {"state": "saved" if path else "failed", "path": path}
-            self.tell(
+            self.add_notice(
                 f"Downloaded {path} ({download['bytes']} bytes)."
                 if path
                 else f"The download of {download['name']} failed."
@@ -139,20 +139,20 @@ class Window:
         self.changes.notify()
         return tab
 
-    def _target_made(self, event: dict[str, Any]) -> None:
+    def _on_target_created(self, event: dict[str, Any]) -> None:
         """Counts new pages, since a tab is not told of the windows that its cross-site frames open."""
         self.pages_begun += not event["targetInfo"].get("subtype")  # a prerendered page is no tab
 
     def _opened(self, page: Page) -> None:
-        self.tell(_opening(self._adopt(page)))
+        self.add_notice(_tab_opened_notice(self._adopt(page)))
 
     def _closed(self, tab: Tab) -> None:
         del self.tabs[tab.id]
         self._order.remove(tab)
-        self.tell(f"Tab {tab.id} closed.")
+        self.add_notice(f"Tab {tab.id} closed.")
         self.changes.notify()
 
-    def _download_began(self, event: dict[str, Any]) -> None:
+    def _on_download_begin(self, event: dict[str, Any]) -> None:
         name, url = clip(event["suggestedFilename"], 1000), clip(event["url"], 500)
         self.downloads[event["guid"]] = {
             "id": event["guid"],
@@ -161,11 +161,11 @@ class Window:
             "state": "downloading",
             "bytes": 0,
         }
-        if len(self.downloads) > _DOWNLOADS_KEPT:
+        if len(self.downloads) > _MAX_DOWNLOADS:
             del self.downloads[next(iter(self.downloads))]
         self.changes.notify()
 
-    def _download_went_on(self, event: dict[str, Any]) -> None:
+    def _on_download_progress(self, event: dict[str, Any]) -> None:
         if (download := self.downloads.get(event["guid"])) and download["state"] == "downloading":
             download["bytes"] = int(event["receivedBytes"])
             if event["state"] == "completed":
@@ -175,5 +175,5 @@ class Window:
                 self.end_download(event["guid"], None)
 
 
-def _opening(tab: Tab) -> str:
+def _tab_opened_notice(tab: Tab) -> str:
     return f"Tab {tab.id} opened, and became the current one."

@@ -11,9 +11,9 @@ import sys
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
-    from .bridge import Bridge, lack
+    from .bridge import Bridge, exit_unavailable
 else:
-    from bridge import Bridge, lack
+    from bridge import Bridge, exit_unavailable
 
 # Scripts take the low numbers for themselves.
 _STATUS_FD = 97
@@ -25,10 +25,10 @@ class BashBridge(Bridge):
         self._input, self._commands = os.pipe()
         self._statuses, self._status_writer = os.pipe()
         self._count = 0
-        self._has_begun = self._owes_interrupt = self._was_interrupted = False
+        self._has_begun = self._is_interrupt_pending = self._was_interrupted = False
         self._status: str | None = None
 
-    def become_kernel(self) -> NoReturn:
+    def exec_kernel(self) -> NoReturn:
         os.dup2(self._input, 0)
         os.dup2(self._status_writer, _STATUS_FD)
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
@@ -39,13 +39,13 @@ class BashBridge(Bridge):
         report = f"{{ echo $? >&{_STATUS_FD}; PS1=; }} 2>/dev/null"
         self._type(f"unset HISTFILE; readonly PROMPT_COMMAND={shlex.quote(report)}")
         while not select.select([self._statuses], [], [], 0.1)[0]:
-            self.end_with_kernel()
+            self.exit_if_kernel_died()
         return self._statuses
 
     def begin(self, code: str, env: dict[str, str]) -> None:
         self._count = self._count + 1
         self._status = None
-        self._has_begun = self._owes_interrupt = self._was_interrupted = False
+        self._has_begun = self._is_interrupt_pending = self._was_interrupted = False
         cell = f"{self.folder}/cell"
         with open(cell, "w", encoding="utf-8") as file:
             file.write(code)
@@ -57,19 +57,19 @@ class BashBridge(Bridge):
         self._type(f"builtin source {shlex.quote(f'{cell}.line')}")
 
     def interrupt(self) -> None:
-        self._owes_interrupt = not self._has_begun
+        self._is_interrupt_pending = not self._has_begun
         if self._has_begun:
             self._was_interrupted = True
             super().interrupt()
             self._type("")  # for another report, in case it was the report that got interrupted
 
-    def hear(self) -> None:
+    def poll_kernel(self) -> None:
         if not select.select([self._statuses], [], [], 0)[0]:
             return
         for word in os.read(self._statuses, 4096).decode(errors="replace").split():
             if word == "begun":
                 self._has_begun = True
-                if self._owes_interrupt:
+                if self._is_interrupt_pending:
                     self.interrupt()
             elif self.is_busy and self._has_begun:
                 self._status = self._status or word
@@ -78,7 +78,7 @@ class BashBridge(Bridge):
                     self._type(f"echo calm >&{_STATUS_FD}")
                     continue
                 if self._status != "0":
-                    self.tell("exception", {"name": "ExitStatus", "value": self._status, "traceback": ""})
+                    self.emit("exception", {"name": "ExitStatus", "value": self._status, "traceback": ""})
                 self.finish(self._count)
 
     def _type(self, line: str) -> None:
@@ -87,5 +87,5 @@ class BashBridge(Bridge):
 
 if __name__ == "__main__":
     if not shutil.which("bash"):
-        lack("The box has no bash. Install it.")
+        exit_unavailable("The box has no bash. Install it.")
     BashBridge(os.path.dirname(__file__)).serve(sys.argv[1:])

@@ -15,9 +15,9 @@ import socket
 import sys
 from typing import Any, NoReturn
 
-_READ = 1 << 16
+_READ_SIZE = 1 << 16
 # A child in the background may write for ever, and no pipe holds more than this.
-_LARGEST_PIPE = 1 << 20
+_MAX_PIPE_SIZE = 1 << 20
 
 
 class Bridge:
@@ -30,12 +30,12 @@ class Bridge:
         self.folder = folder
         self.is_busy = False
         self._server: socket.socket | None = None
-        self._listening: socket.socket | None = None
+        self._cell_owner: socket.socket | None = None
         """The connection that asked for the running cell."""
         self._unread = bytearray()
         self._pipes: dict[int, str] = {}
 
-    def become_kernel(self) -> NoReturn:
+    def exec_kernel(self) -> NoReturn:
         raise NotImplementedError
 
     def attach(self) -> int:
@@ -45,55 +45,55 @@ class Bridge:
     def begin(self, code: str, env: dict[str, str]) -> None:
         raise NotImplementedError
 
-    def hear(self) -> None:
+    def poll_kernel(self) -> None:
         raise NotImplementedError
 
     def interrupt(self) -> None:
         with contextlib.suppress(OSError):
             os.killpg(self._kernel, signal.SIGINT)
 
-    def tell(self, kind: str, fields: Any) -> None:
-        self._pass_on_output()
+    def emit(self, kind: str, fields: Any) -> None:
+        self._forward_output()
         self._send(kind, json.dumps(fields, ensure_ascii=False).encode(errors="replace"))
 
     def finish(self, count: int | None) -> None:
-        self.tell("end", count)
+        self.emit("end", count)
         self.is_busy = False
-        self._listening = None
+        self._cell_owner = None
 
     def serve(self, variables: list[str]) -> NoReturn:
-        greeting = json.dumps({name: os.environ.get(name, "") for name in variables}).encode()
+        hello = json.dumps({name: os.environ.get(name, "") for name in variables}).encode()
         ended = self._fork()
-        news = self.attach()
-        self._pass_on_output()
+        events = self.attach()
+        self._forward_output()
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(f"{self.folder}/socket")
         listener.listen()
         print("\nready", flush=True)
         while True:
-            self.hear()
-            self._obey()
+            self.poll_kernel()
+            self._handle_requests()
             # A new server's requests wait until the cell that the last one left has ended.
-            heeded = [self._server] if self._server and not (self.is_busy and self._listening is None) else []
-            watched: list[Any] = [ended, news, listener, *heeded, *self._pipes]
+            servers = [self._server] if self._server and not (self.is_busy and self._cell_owner is None) else []
+            watched: list[Any] = [ended, events, listener, *servers, *self._pipes]
             readable = select.select(watched, [], [])[0]
             if ended in readable:
-                os.read(ended, _READ)
-                self.end_with_kernel()
+                os.read(ended, _READ_SIZE)
+                self.exit_if_kernel_died()
             if any(fd in readable for fd in self._pipes):
-                self._pass_on_output()
+                self._forward_output()
             if listener in readable:
-                self._hang_up()
+                self._disconnect()
                 self._server = listener.accept()[0]
-                self._write(self._server, "hello", greeting)
+                self._write(self._server, "hello", hello)
             elif self._server in readable:
                 self._receive()
 
-    def end_with_kernel(self) -> None:
+    def exit_if_kernel_died(self) -> None:
         """Exits if the kernel has exited, with the same status or signal, so that the guest can report it."""
         pid, status = os.waitpid(self._kernel, os.WNOHANG)
         if pid:
-            self._pass_on_output()
+            self._forward_output()
             if os.WIFSIGNALED(status):
                 with contextlib.suppress(OSError):
                     signal.signal(os.WTERMSIG(status), signal.SIG_DFL)
@@ -110,7 +110,7 @@ class Bridge:
                 os.dup2(writer, number)
                 os.close(reader)
                 os.close(writer)
-            self.become_kernel()
+            self.exec_kernel()
         for (reader, writer), name in ((pipes[0], "stdout"), (pipes[1], "stderr")):
             os.close(writer)
             os.set_blocking(reader, False)
@@ -124,43 +124,43 @@ class Bridge:
     def _receive(self) -> None:
         data = b""
         with contextlib.suppress(OSError):
-            data = self._server.recv(_READ) if self._server else b""
+            data = self._server.recv(_READ_SIZE) if self._server else b""
         self._unread += data
         if not data:
-            self._hang_up()
+            self._disconnect()
 
-    def _obey(self) -> None:
+    def _handle_requests(self) -> None:
         while b"\n" in self._unread:
             line, _, self._unread = self._unread.partition(b"\n")
             request = json.loads(line)
             if "code" in request:
                 self.is_busy = True
-                self._listening = self._server
+                self._cell_owner = self._server
                 self.begin(request["code"], request["env"])
             elif self.is_busy:
                 self.interrupt()
 
-    def _hang_up(self) -> None:
-        if self._listening:
+    def _disconnect(self) -> None:
+        if self._cell_owner:
             self.interrupt()
         if self._server:
             self._server.close()
         self._server = None
-        self._listening = None
+        self._cell_owner = None
         self._unread = bytearray()
 
-    def _pass_on_output(self) -> None:
+    def _forward_output(self) -> None:
         for fd, name in list(self._pipes.items()):
             with contextlib.suppress(BlockingIOError):
-                for _ in range(_LARGEST_PIPE // _READ):
-                    if not (data := os.read(fd, _READ)):
+                for _ in range(_MAX_PIPE_SIZE // _READ_SIZE):
+                    if not (data := os.read(fd, _READ_SIZE)):
                         del self._pipes[fd]
                         break
                     self._send(name, data)
 
     def _send(self, kind: str, payload: bytes) -> None:
-        if self._listening:
-            self._write(self._listening, kind, payload)
+        if self._cell_owner:
+            self._write(self._cell_owner, kind, payload)
         elif kind in ("stdout", "stderr"):  # between cells, it goes to the process's log
             sys.stdout.buffer.write(payload)
             sys.stdout.flush()
@@ -169,10 +169,10 @@ class Bridge:
         try:
             connection.sendall(f"{kind} {len(payload)}\n".encode() + payload)
         except OSError:
-            self._hang_up()
+            self._disconnect()
 
 
-def lack(what_to_do: str) -> NoReturn:
+def exit_unavailable(advice: str) -> NoReturn:
     """Exits with EX_UNAVAILABLE after printing how to install what is missing."""
-    print(what_to_do, flush=True)
+    print(advice, flush=True)
     sys.exit(os.EX_UNAVAILABLE)

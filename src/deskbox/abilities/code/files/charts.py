@@ -8,7 +8,7 @@ import importlib
 import re
 from typing import Any
 
-_MOST_POINTS = 50_000
+_MAX_POINTS = 50_000
 _UNIT = re.compile(r"\s\((.+)\)$|\[(.+)\]$")
 
 
@@ -37,7 +37,7 @@ def _plot(axes: Any) -> dict[str, Any]:
     kind, series = "line", [(line, line.get_xydata()) for line in axes.lines if line.get_transform() == axes.transData]
     if dots := [(each, each.get_offsets()) for each in axes.collections if isinstance(each, PathCollection)]:
         kind, series = "scatter", dots
-    if not 0 < sum(len(points) for _, points in series) <= _MOST_POINTS:
+    if not 0 < sum(len(points) for _, points in series) <= _MAX_POINTS:
         return {"type": "unknown", **title, "elements": []}
     elements = [
         {
@@ -82,13 +82,13 @@ def _ticks(side: str, axis: Any) -> dict[str, Any]:
 
 
 def _bars(axes: Any, group: Any, number: int) -> list[dict[str, Any]]:
-    lies_flat = group.orientation == "horizontal"
-    axis = axes.yaxis if lies_flat else axes.xaxis
+    is_horizontal = group.orientation == "horizontal"
+    axis = axes.yaxis if is_horizontal else axes.xaxis
     ticks = list(zip(axis.get_ticklocs(), axis.get_ticklabels()))
     is_named = _scale(axis) == "categorical" or len(ticks) == len(group)
 
     def label(bar: Any) -> str:
-        middle = bar.get_y() + bar.get_height() / 2 if lies_flat else bar.get_x() + bar.get_width() / 2
+        middle = bar.get_y() + bar.get_height() / 2 if is_horizontal else bar.get_x() + bar.get_width() / 2
         return min(ticks, key=lambda tick: abs(tick[0] - middle))[1].get_text() if is_named else f"{middle:g}"
 
     name = _name(group, f"Group {number}")

@@ -14,15 +14,15 @@ if TYPE_CHECKING:
 else:
     import charts
 
-_MOST_CELLS = 100_000
-_LONGEST_JSON = 1 << 20
+_MAX_CELLS = 100_000
+_MAX_JSON_LENGTH = 1 << 20
 
 
 def register(shell: Any) -> None:
-    usual = shell.display_formatter.format
+    original = shell.display_formatter.format
 
     def with_data(value: Any, *args: Any, **options: Any) -> Any:
-        bundle, metadata = usual(value, *args, **options)
+        bundle, metadata = original(value, *args, **options)
         for media_type, convert in _FORMATS.items():
             try:
                 if bundle and media_type not in bundle and (data := convert(value)) is not None:
@@ -59,7 +59,7 @@ def _plain(value: Any) -> Any:
 def _table(frame: Any) -> Any:
     if not _is(frame, "pandas", "DataFrame"):
         return None
-    head = frame.iloc[: _MOST_CELLS // max(1, len(frame.columns))]
+    head = frame.iloc[: _MAX_CELLS // max(1, len(frame.columns))]
     return {
         "columns": [str(name) for name in frame.columns],
         "index": _plain(list(head.index)),
@@ -73,10 +73,10 @@ def _chart(figure: Any) -> Any:
 
 
 def _json(value: Any) -> Any:
-    if not isinstance(value, (dict, list)) or len(value) > _MOST_CELLS:
+    if not isinstance(value, (dict, list)) or len(value) > _MAX_CELLS:
         return None
     text = json.dumps(value, allow_nan=False)
-    return json.loads(text) if len(text) <= _LONGEST_JSON else None
+    return json.loads(text) if len(text) <= _MAX_JSON_LENGTH else None
 
 
 _FORMATS: dict[str, Callable[[Any], Any]] = {

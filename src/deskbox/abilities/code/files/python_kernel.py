@@ -20,10 +20,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from . import formats
-    from .bridge import Bridge, lack
+    from .bridge import Bridge, exit_unavailable
 else:
     import formats
-    from bridge import Bridge, lack
+    from bridge import Bridge, exit_unavailable
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _INSTALL = ("install", "--quiet", "--disable-pip-version-check", "--no-input", "--retries=1", "--only-binary=:all:")
@@ -39,9 +39,9 @@ class JupyterBridge(Bridge):
         )
         self._request = ""
         self._count: int | None = None
-        self._owes_interrupt = False
+        self._is_interrupt_pending = False
 
-    def become_kernel(self) -> NoReturn:
+    def exec_kernel(self) -> NoReturn:
         from ipykernel.kernelapp import IPKernelApp
         from tornado.ioloop import IOLoop
 
@@ -78,7 +78,7 @@ class JupyterBridge(Bridge):
         while True:  # what is published before the subscription has arrived is lost
             self._session.send(self._shell, "kernel_info_request")
             while not self._shell.poll(100):
-                self.end_with_kernel()
+                self.exit_if_kernel_died()
             self._shell.recv_multipart()
             if self._iopub.poll(100):
                 return int(self._iopub.fileno())
@@ -90,31 +90,31 @@ class JupyterBridge(Bridge):
         sent = self._session.send(self._shell, "execute_request", content, metadata={"env": env})
         self._request = sent["msg_id"]
         self._count = None
-        self._owes_interrupt = False
+        self._is_interrupt_pending = False
 
     def interrupt(self) -> None:
-        self._owes_interrupt = self._count is None  # until it has begun the cell, the kernel ignores one
-        if not self._owes_interrupt:
+        self._is_interrupt_pending = self._count is None  # until it has begun the cell, the kernel ignores one
+        if not self._is_interrupt_pending:
             super().interrupt()
 
-    def hear(self) -> None:
+    def poll_kernel(self) -> None:
         while self._iopub.poll(0):
             # Unlike Session.deserialize, this parses no dates, which takes most of its time.
             parts = self._session.feed_identities(self._iopub.recv_multipart())[1]
             header, parent, _, content = map(self._session.unpack, parts[1:5])
             if self.is_busy and parent.get("msg_id") == self._request:
-                self._heard(header["msg_type"], content)
+                self._on_message(header["msg_type"], content)
 
-    def _heard(self, kind: str, content: dict[str, Any]) -> None:
+    def _on_message(self, kind: str, content: dict[str, Any]) -> None:
         if kind == "execute_input":
             self._count = content["execution_count"]
-            if self._owes_interrupt:
+            if self._is_interrupt_pending:
                 self.interrupt()
         elif kind in ("execute_result", "display_data", "update_display_data") and content["data"]:
-            self.tell("value" if kind == "execute_result" else "display", content["data"])
+            self.emit("value" if kind == "execute_result" else "display", content["data"])
         elif kind == "error":
             lines = _COLOUR.sub("", "\n".join(content["traceback"] or ())).lstrip("-\n")
-            self.tell("exception", {"name": content["ename"], "value": content["evalue"], "traceback": lines})
+            self.emit("exception", {"name": content["ename"], "value": content["evalue"], "traceback": lines})
         elif kind == "status" and content["execution_state"] == "idle":
             self.finish(self._count)
 
@@ -125,7 +125,7 @@ def _prepare_each_cell(kernel: Any) -> None:
     def before(_: object) -> None:
         cell.close()
         importlib.invalidate_caches()  # something may have been installed since the last one
-        _let_interrupts_in()
+        _enable_keyboard_interrupt()
         cell.enter_context(_variables(kernel.get_parent().get("metadata", {}).get("env", {})))
 
     kernel.shell.events.register("pre_run_cell", before)
@@ -140,10 +140,8 @@ def _wake_on_signals() -> None:
     asyncio.get_running_loop().add_reader(reader, os.read, reader, 4096)
 
 
-def _let_interrupts_in() -> None:
-    """Makes SIGINT raise KeyboardInterrupt in a running cell. ipykernel only cancels a cell that has an `await`, which
-    does nothing to a loop in it.
-    """
+def _enable_keyboard_interrupt() -> None:
+    """Makes SIGINT raise KeyboardInterrupt. ipykernel only cancels a cell with an `await`, which stops no loop."""
     cancel = signal.getsignal(signal.SIGINT)
 
     def on_interrupt(number: int, frame: Any) -> None:
@@ -168,34 +166,34 @@ def _variables(env: dict[str, str]) -> Iterator[None]:
         os.environ.update(earlier)
 
 
-def _import_ipykernel(lent: list[str], lent_for: str, lenders_python: str) -> None:
+def _import_ipykernel(host_dirs: list[str], host_abi: str, host_python: str) -> None:
     """Imports ipykernel: the box's own, or else the server's, or else one that pip fetches.
 
     Cells get the box's packages first.
     """
-    spare = lent if lent_for == sysconfig.get_config_var("SOABI") else []
+    fallback = host_dirs if host_abi == sysconfig.get_config_var("SOABI") else []
     has_own = importlib.util.find_spec("ipykernel") is not None
-    if not (has_own or spare):
-        spare = [os.path.expanduser(f"~/.cache/deskbox/ipykernel-{sys.implementation.cache_tag}")]
-        if problem := not os.path.isdir(spare[0]) and _install(spare[0]):
-            if lent and os.access(lenders_python, os.X_OK) and not os.path.samefile(lenders_python, sys.executable):
-                os.execv(lenders_python, [lenders_python, *sys.argv])
-            lack(
+    if not (has_own or fallback):
+        fallback = [os.path.expanduser(f"~/.cache/deskbox/ipykernel-{sys.implementation.cache_tag}")]
+        if problem := not os.path.isdir(fallback[0]) and _install(fallback[0]):
+            if host_dirs and os.access(host_python, os.X_OK) and not os.path.samefile(host_python, sys.executable):
+                os.execv(host_python, [host_python, *sys.argv])
+            exit_unavailable(
                 f"{sys.executable} has no ipykernel, and pip could not fetch it: {problem[-300:]}\n"
                 "Run `python3 -m pip install ipykernel` in a box that reaches a package index, or in its template. "
                 "For the host image, `pip install 'deskbox[code]'` where the server runs also does."
             )
-    if spare == lent and lent and not os.path.isdir(f"{lent[0]}/ipykernel/__pycache__"):
+    if fallback == host_dirs and host_dirs and not os.path.isdir(f"{host_dirs[0]}/ipykernel/__pycache__"):
         sys.pycache_prefix = os.path.expanduser("~/.cache/deskbox/bytecode")  # uv compiles nothing as it installs
     # Where pip will install has to be on the path, even if it is not there yet.
     places = [*([site.getusersitepackages()] if site.ENABLE_USER_SITE else []), sysconfig.get_path("purelib")]
     own = list(sys.path)
     first = next((at for at, entry in enumerate(own) if entry.endswith("-packages")), len(own))
     own[first:first] = [place for place in places if place not in own]
-    sys.path[:] = own if has_own else [*spare, *own]
+    sys.path[:] = own if has_own else [*fallback, *own]
     importlib.invalidate_caches()
     importlib.import_module("ipykernel.kernelapp")
-    sys.path[:] = [*own, *spare]
+    sys.path[:] = [*own, *fallback]
 
 
 def _install(target: str) -> str:
@@ -203,13 +201,13 @@ def _install(target: str) -> str:
 
     Returns the error, if any.
     """
-    draft = f"{target}.{os.getpid()}"
-    argv = [sys.executable, "-m", "pip", *_INSTALL, "--target", draft, "ipykernel"]
+    staging = f"{target}.{os.getpid()}"
+    argv = [sys.executable, "-m", "pip", *_INSTALL, "--target", staging, "ipykernel"]
     pip = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
     if pip.returncode == 0:
         with contextlib.suppress(OSError):  # another context's kernel was first
-            os.rename(draft, target)
-    shutil.rmtree(draft, ignore_errors=True)
+            os.rename(staging, target)
+    shutil.rmtree(staging, ignore_errors=True)
     return "" if os.path.isdir(target) else (pip.stderr.strip().splitlines() or ["it failed"])[-1]
 
 

@@ -16,15 +16,15 @@ from .asciicast import parts_of
 from .renderer import Painter
 from .screen import Screen
 
-_PARTS_KEPT = 3
+_MAX_PARTS = 3
 # A character that needs escaping takes six bytes.
-_LONGEST_EVENT = 16 << 10
+_MAX_EVENT_LENGTH = 16 << 10
 
 
 class Recorder:
     def __init__(self, folder: Path, limit: int, header: dict[str, Any]) -> None:
         self._folder = folder
-        self._part_size = limit // _PARTS_KEPT
+        self._part_size = limit // _MAX_PARTS
         self._header = header
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._fd = -1
@@ -33,20 +33,20 @@ class Recorder:
 
     def output(self, data: bytes, screen: Screen) -> None:
         """Records output. Call it before the screen is fed, so that a new part starts from the screen as it was."""
-        self._make_room(screen)
+        self._rotate_if_full(screen)
         text = self._decoder.decode(data)
-        for start in range(0, len(text), _LONGEST_EVENT):
+        for start in range(0, len(text), _MAX_EVENT_LENGTH):
             if self._written < self._part_size:
-                self._event("o", text[start : start + _LONGEST_EVENT])
+                self._event("o", text[start : start + _MAX_EVENT_LENGTH])
             else:
                 self._event("m", "output left out")
                 break
 
     def resize(self, screen: Screen) -> None:
-        self._make_room(screen)
+        self._rotate_if_full(screen)
         self._event("r", "{}x{}".format(*screen.vt.size))
 
-    def _make_room(self, screen: Screen) -> None:
+    def _rotate_if_full(self, screen: Screen) -> None:
         if self._fd >= 0 and self._written < self._part_size:
             return
         # A full disk, or a recording that was deleted meanwhile, must not cost the terminal.
@@ -56,7 +56,7 @@ class Recorder:
                 self._open(parts[-1])
                 os.write(self._fd, b"" if parts[-1].read_bytes().endswith(b"\n") else b"\n")
                 return
-            for part in parts[1 : 2 - _PARTS_KEPT]:
+            for part in parts[1 : 2 - _MAX_PARTS]:
                 part.unlink()
             self._open(self._folder / f"{int(parts[-1].stem) + 1 if parts else 0:09}.cast")
             cols, rows = screen.vt.size

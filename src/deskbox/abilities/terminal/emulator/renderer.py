@@ -13,7 +13,7 @@ from .screen import Screen
 _ATTRIBUTES = {"bold": 1, "faint": 2, "italic": 3, "underline": 4, "blink": 5, "inverse": 7, "strikethrough": 9}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 # How many scrolled-off lines one frame hands to the viewer's own scrollback.
-_MOST_SCROLLED = 200
+_MAX_SCROLLED_LINES = 200
 
 
 class Painter:
@@ -68,7 +68,7 @@ class Painter:
 
     def _scrolled_off(self, screen: Screen) -> list[str]:
         (cols, rows), before, self._scrolled = self.size, self._scrolled, screen.scrolled
-        count = min(screen.scrolled - before, len(screen.scrollback), _MOST_SCROLLED)
+        count = min(screen.scrolled - before, len(screen.scrollback), _MAX_SCROLLED_LINES)
         if count <= 0:
             return []
         self._shown = [None] * rows

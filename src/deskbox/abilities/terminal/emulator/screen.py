@@ -7,7 +7,7 @@ import re
 import avt
 import avt.util
 
-from .limits import MOST_ROWS, SCROLLBACK_LINES, fitted
+from .limits import MAX_ROWS, SCROLLBACK_LINES, fitted
 from .modes import INPUT_MODES, KEYPAD
 from .prompt_marks import Shell
 
@@ -20,14 +20,14 @@ _SPECIAL = re.compile(
     rb"|(?P<single>[c=>]))"
 )
 _UNFINISHED = re.compile(rb"\x1b(?:\[[\d;?>=]*|\][^\a\x1b]*\x1b?)?\Z")
-_LONGEST_SPECIAL = 120
+_MAX_SPECIAL_LENGTH = 120
 _BELL_OR_STRING = re.compile(rb"\x1b\][^\a\x1b]*\a|(\a)")
 _FIXED_ANSWERS = {b"5n": "\x1b[0n", b"c": "\x1b[?62;22c", b">c": "\x1b[>1;10;0c", b"=c": "\x1bP!|00000000\x1b\\"}
 _COLOURS = {b"10": "rgb:cccc/cccc/cccc", b"11": "rgb:0000/0000/0000"}
-_LONGEST_REPEAT = 999
+_MAX_REPEAT = 999
 # The emulator holds every line that one feed scrolls off, at full width.
 _SLICE = 2048
-_MOST_ANSWERS = 64
+_MAX_ANSWERS = 64
 _STATEFUL = (b"\x1b", b"\x0e", b"\x0f")
 
 
@@ -58,16 +58,16 @@ class Screen:
             position = special.end()
             if answer := self._handle(special, base):
                 answers.append((base + position, answer))
-        unfinished = _UNFINISHED.search(data, max(position, len(data) - _LONGEST_SPECIAL))
+        unfinished = _UNFINISHED.search(data, max(position, len(data) - _MAX_SPECIAL_LENGTH))
         end = unfinished.start() if unfinished else len(data)
         self._draw(data[position:end])
         self._held = data[end:]
-        return answers[-_MOST_ANSWERS:]
+        return answers[-_MAX_ANSWERS:]
 
     def resize(self, cols: int, rows: int) -> None:
         if fitted(cols, rows) != self.vt.size:
-            self._note(*self.vt.resize(*fitted(cols, rows)))
-            self.changed_rows.update(range(MOST_ROWS))
+            self._record_changes(*self.vt.resize(*fitted(cols, rows)))
+            self.changed_rows.update(range(MAX_ROWS))
 
     def lines(self) -> list[str]:
         return [line.text.rstrip() for line in self.vt.view()]
@@ -79,7 +79,7 @@ class Screen:
         return "\n".join(line.rstrip() for line in joined if line is not None).rstrip("\n").split("\n")
 
     def _handle(self, special: re.Match[bytes], base: int) -> str | None:
-        self._draw(b"\x1b[%db" % _LONGEST_REPEAT if special["repeat"] else special.group())
+        self._draw(b"\x1b[%db" % _MAX_REPEAT if special["repeat"] else special.group())
         if special["mark"]:
             self.shell.mark(special["mark"], base + special.start(), base + special.end())
         elif special["modes"]:
@@ -113,9 +113,9 @@ class Screen:
             self.bells += any(_BELL_OR_STRING.findall(data))
         text = self._decoder.decode(_abridged(data))
         for start in range(0, len(text), _SLICE):
-            self._note(*self.vt.feed_str(text[start : start + _SLICE]))
+            self._record_changes(*self.vt.feed_str(text[start : start + _SLICE]))
 
-    def _note(self, changed_rows: list[int], scrolled_off: list[avt.Line]) -> None:
+    def _record_changes(self, changed_rows: list[int], scrolled_off: list[avt.Line]) -> None:
         self.changed_rows.update(changed_rows)
         self.scrollback.extend(scrolled_off)
         self.scrolled += len(scrolled_off)
@@ -123,9 +123,9 @@ class Screen:
 
 def _abridged(data: bytes) -> bytes:
     """Drops the middle of a flood of plain lines, which would pass through the screen and the scrollback unseen."""
-    kept = SCROLLBACK_LINES + MOST_ROWS
-    if len(data) < 4 * kept or data.count(b"\r\n") < kept + 2 * MOST_ROWS:
+    visible = SCROLLBACK_LINES + MAX_ROWS
+    if len(data) < 4 * visible or data.count(b"\r\n") < visible + 2 * MAX_ROWS:
         return data
-    start = len(data) - len(data.split(b"\r\n", MOST_ROWS)[-1])
-    end = len(data.rsplit(b"\r\n", kept)[0])
+    start = len(data) - len(data.split(b"\r\n", MAX_ROWS)[-1])
+    end = len(data.rsplit(b"\r\n", visible)[0])
     return data if any(data.find(byte, 0, end) >= 0 for byte in _STATEFUL) else data[:start] + data[end + 2 :]

@@ -2,7 +2,7 @@
 
 import re
 
-KEPT = 4 << 20
+MAX_SIZE = 4 << 20
 
 _SEQUENCE = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*(?:[@-~]|\Z)|[\]PX^_][^\a\x1b]*(?:\a|\x1b\\)?|[ -/]*(?:[0-~]|\Z))"
@@ -18,7 +18,7 @@ _UNFINISHED = re.compile(
     rb"-/]*)|[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z"
 )
 # A program's own prompt may well end in the first letter or two of what was typed.
-_SHORTEST_ECHO = 2
+_MIN_ECHO_LENGTH = 2
 _MARK = b"\x1b]133;"
 # From the end of a prompt to the start of its command, or failing that mark, to the end of the line.
 _COMMAND_LINE = re.compile(rb"\x1b\]133;B(?:(?:(?!\x1b\]133;).)*(?=\x1b\]133;C)|[^\n]*)", re.DOTALL)
@@ -38,7 +38,7 @@ class Transcript:
             self.start = offset
             self._data = bytearray()
         self._data += data
-        self.forget_before(self.end - KEPT)
+        self.forget_before(self.end - MAX_SIZE)
 
     def forget_before(self, offset: int) -> None:
         if offset > self.start:
@@ -101,14 +101,16 @@ def without_echo(text: str, typed: str) -> str:
     for line in filter(None, map(str.strip, typed.splitlines())):
         found = next((index for index in range(at, len(lines)) if lines[index].rstrip().endswith(line)), None)
         if found is None:
-            begun = next((size for size in range(len(line), _SHORTEST_ECHO, -1) if lines[-1].endswith(line[:size])), 0)
+            begun = next(
+                (size for size in range(len(line), _MIN_ECHO_LENGTH, -1) if lines[-1].endswith(line[:size])), 0
+            )
             lines[-1] = lines[-1][: len(lines[-1]) - begun]
         else:
             lines[found], at = lines[found].rstrip().removesuffix(line), found + 1
     return "\n".join(lines)
 
 
-def whole(data: bytes) -> int:
+def complete_length(data: bytes) -> int:
     """Returns how much of `data` comes before an escape sequence or a character that has only begun."""
     unfinished = _UNFINISHED.search(data, max(0, len(data) - 256))
     return unfinished.start() if unfinished else len(data)

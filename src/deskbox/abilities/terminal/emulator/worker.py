@@ -17,9 +17,9 @@ from .screen import Screen
 from .transcript import Transcript
 
 # Past this it aborts, and the server starts another.
-_MEMORY = 1 << 30
+_MAX_MEMORY = 1 << 30
 _PATTERN_SECONDS = 2
-_LONGEST_CHARACTER = 4
+_MAX_CHARACTER_BYTES = 4
 
 
 class Emulation:
@@ -101,13 +101,13 @@ class Emulation:
         data = self._transcript.between(start, start + limit)
         if start + len(data) < self._transcript.end:
             data = data[: data.rfind(b"\n") + 1] or data
-        data = data[: transcript.whole(data)] or (data if len(data) == limit else b"")
+        data = data[: transcript.complete_length(data)] or (data if len(data) == limit else b"")
         return {"text": transcript.plain(data), "next_offset": start + len(data), "skipped": max(0, start - since)}
 
     def raw(self, since: int, characters: int, **_: Any) -> Fields:
-        start = max(since, self._transcript.start, self._transcript.end - (characters + 1) * _LONGEST_CHARACTER)
+        start = max(since, self._transcript.start, self._transcript.end - (characters + 1) * _MAX_CHARACTER_BYTES)
         data = self._transcript.between(start, self._transcript.end)
-        text = data[: transcript.whole(data)].decode(errors="surrogateescape")
+        text = data[: transcript.complete_length(data)].decode(errors="surrogateescape")
         if len(text) > characters:
             start += len(text[: -(characters // 2)].encode(errors="surrogateescape"))
             text = text[-(characters // 2) :]
@@ -127,7 +127,7 @@ class Emulation:
                 texts.append("\n".join(self._screen.lines()))
             found = next(filter(None, map(wanted.search, texts)), None)
         except (re.error, OverflowError, RecursionError) as error:
-            return {"problem": f"is not valid: {error}. Escape ( [ * and their kin"}
+            return {"problem": f"is not valid: {error}. Escape special characters such as ( [ and *"}
         except TimeoutError:
             return {"problem": f"is too slow: it took more than {_PATTERN_SECONDS} s to try. Use a simpler one"}
         finally:
@@ -164,7 +164,7 @@ def _too_slow(*_: object) -> None:
 
 def main() -> None:
     with contextlib.suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
+        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGVTALRM, _too_slow)
     emulation = Emulation()

@@ -11,10 +11,10 @@ import pydantic
 from ....base.errors import DeskboxError
 from ....base.settings import Settings
 
-READ_SECONDS = 15
-SEND_SECONDS = 90
+READ_TIMEOUT = 15
+SEND_TIMEOUT = 90
 
-_CONNECT_SECONDS = 2
+_CONNECT_TIMEOUT = 2
 _Value = TypeVar("_Value")
 
 
@@ -24,14 +24,14 @@ class Answer(NamedTuple):
     body: bytes
 
     @property
-    def complaint(self) -> str:
+    def error_text(self) -> str:
         with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
             return f"{self.status}, {str(json.loads(self.body)['error'])[:200]!r}"
         return str(self.status)
 
     def parsed(self, shape: type[_Value]) -> _Value:
         if self.status != 200:
-            raise DeskboxError("account_unavailable", f"OpenMessage answered {self.complaint}. Look at its log.")
+            raise DeskboxError("account_unavailable", f"OpenMessage answered {self.error_text}. Look at its log.")
         try:
             return pydantic.TypeAdapter(shape).validate_json(self.body)
         except pydantic.ValidationError:
@@ -69,10 +69,10 @@ class Api:
             headers["Content-Type"] = content_type
         address = url + path + (query and f"?{query}")
         request = httpx2.Request(
-            method, address, headers=headers, content=body, extensions={"timeout": {"connect": _CONNECT_SECONDS}}
+            method, address, headers=headers, content=body, extensions={"timeout": {"connect": _CONNECT_TIMEOUT}}
         )
         try:
-            async with asyncio.timeout(SEND_SECONDS if may_send else READ_SECONDS):
+            async with asyncio.timeout(SEND_TIMEOUT if may_send else READ_TIMEOUT):
                 answer = await self._exchange(request)
         except (httpx2.ConnectError, httpx2.ConnectTimeout):
             message = f"Cannot connect to OpenMessage at {url}. Start it; it serves nothing until it is paired."

@@ -11,9 +11,9 @@ from ...recipients import phone_number, pick
 from .api import Answer, Api
 from .records import ConversationRecord, Link, MessageRecord, Opened, Receipt
 
-_MOST_CHATS = 20_000
-_REPLIABLE = 1000
-_STATUS_SECONDS = 3
+_MAX_CHATS = 20_000
+_MAX_REPLY_DEPTH = 1000
+_STATUS_TIMEOUT = 3
 _DISCONNECTED = "OpenMessage is not connected to the phone. Check that the phone is online, or pair it again."
 
 
@@ -27,7 +27,7 @@ class OpenMessage(Channel):
 
     async def status(self) -> Status:
         try:
-            await asyncio.wait_for(self.require_connected(), _STATUS_SECONDS)
+            await asyncio.wait_for(self.require_connected(), _STATUS_TIMEOUT)
         except DeskboxError as error:
             return Status(state="signed_out" if error.code == "signed_out" else "unavailable", detail=error.message)
         except TimeoutError:
@@ -59,13 +59,13 @@ class OpenMessage(Channel):
     async def search(self, query: str, limit: int) -> list[Message]:
         await self.require_connected()
         records = await self.api.get("/api/search", list[MessageRecord], q=query, limit=limit)
-        return [record.as_message() for record in records if record.is_googles][:limit]
+        return [record.as_message() for record in records if record.is_sms_or_rcs][:limit]
 
     async def attachment(self, message_id: str) -> Answer:
         answer = await self.api.request("GET", f"/api/media/{_segment(message_id)}")
         if answer.status != 200:
             code = "not_found" if answer.status == 404 else "account_unavailable"
-            raise DeskboxError(code, f"OpenMessage has no attachment to give ({answer.complaint}). Check the id.")
+            raise DeskboxError(code, f"OpenMessage has no attachment to give ({answer.error_text}). Check the id.")
         return answer
 
     async def with_id(self, conversation_id: str) -> Chat:
@@ -87,7 +87,7 @@ class OpenMessage(Channel):
             recipient = theirs[0] if theirs else Recipient(id=number, address=number)
         else:
             recipient = pick(wanted, chats, to_send=True)
-        if quoted and quoted not in (message.id for message in await self.messages_of(recipient, _REPLIABLE)):
+        if quoted and quoted not in (message.id for message in await self.messages_of(recipient, _MAX_REPLY_DEPTH)):
             raise DeskboxError("invalid_request", f"That chat has no message {quoted[:80]!r} to reply to. Read it.")
         return draft_to(recipient, outgoing).model_copy(update={"action": outgoing.action, "chat": quoted})
 
@@ -101,11 +101,11 @@ class OpenMessage(Channel):
         )
         if answer.status == 503 or 400 <= answer.status < 408:
             code = "account_unavailable" if answer.status == 503 else "send_failed"
-            raise DeskboxError(code, f"Not sent: OpenMessage answered {answer.complaint}. Look at its log.")
+            raise DeskboxError(code, f"Not sent: OpenMessage answered {answer.error_text}. Look at its log.")
         try:
             receipt = answer.parsed(Receipt)
         except DeskboxError:  # its 502 also covers a phone that took the message and was slow to say so
-            raise DeskboxError("outcome_unknown", f"OpenMessage did not confirm it ({answer.complaint}).") from None
+            raise DeskboxError("outcome_unknown", f"OpenMessage did not confirm it ({answer.error_text}).") from None
         if receipt.success:
             return receipt.message_id
         if receipt.status.startswith("FAILURE"):
@@ -147,13 +147,13 @@ class OpenMessage(Channel):
 
     async def _all_chats(self) -> list[Chat]:
         await self.require_connected()
-        records = await self.api.get("/api/conversations", list[ConversationRecord], limit=_MOST_CHATS + 1)
-        if len(records) > _MOST_CHATS:
-            message = f"OpenMessage has over {_MOST_CHATS} conversations, too many to rule out a namesake. Delete some."
+        records = await self.api.get("/api/conversations", list[ConversationRecord], limit=_MAX_CHATS + 1)
+        if len(records) > _MAX_CHATS:
+            message = f"OpenMessage has over {_MAX_CHATS} conversations, too many to rule out equal names. Delete some."
             raise DeskboxError("account_unavailable", message)
         records.sort(key=lambda record: -record.last_at)
         region = self.settings.phone_region
-        return await asyncio.to_thread(lambda: [record.as_chat(region) for record in records if record.is_googles])
+        return await asyncio.to_thread(lambda: [record.as_chat(region) for record in records if record.is_sms_or_rcs])
 
 
 def _identity(recipient: Recipient) -> object:

@@ -11,7 +11,7 @@ from ...recipients import plain
 from .channel import OpenMessage
 
 # Chats, and messages in each. The web app has to open a chat to read it, which is slow.
-_NATIVE_REACH, _WEB_REACH = (200, 2000), (5, 100)
+_NATIVE_LIMITS, _WEB_LIMITS = (200, 2000), (5, 100)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,12 +22,12 @@ class Query:
     after: datetime.date | None = None
     before: datetime.date | None = None
 
-    def admits(self, message: Message) -> bool:
+    def matches(self, message: Message) -> bool:
         if self.words and plain(self.words) not in plain(message.text):
             return False
         if not (self.after or self.before):
             return True
-        if (moment := _moment(message.time)) is None:
+        if (moment := _to_time(message.time)) is None:
             raise DeskboxError("unsupported", "These messages show no full date. Leave out `after` and `before`.")
         return (self.after or datetime.date.min) <= moment.date() <= (self.before or datetime.date.max)
 
@@ -36,7 +36,7 @@ class Found(NamedTuple):
     messages: list[Message]
     """Newest first; chat by chat where their times cannot be compared."""
     caveat: str = ""
-    """Set if there may be more where it did not look."""
+    """A warning, if there may be more matches beyond the messages that were searched."""
 
 
 async def find(channel: Channel, query: Query) -> Found:
@@ -44,19 +44,19 @@ async def find(channel: Channel, query: Query) -> Found:
     if query.words and not query.chat:
         caveat = "" if is_native else "(The web app is searched only in the latest messages of its newest chats.)"
         return Found(await channel.search(query.words, query.limit), caveat)
-    most_chats, deepest = _NATIVE_REACH if is_native else _WEB_REACH
-    depth = max(deepest, query.limit) if query.words or query.after or query.before else query.limit
-    chats = [] if query.chat else await channel.chats(most_chats + 1)
+    max_chats, max_depth = _NATIVE_LIMITS if is_native else _WEB_LIMITS
+    depth = max(max_depth, query.limit) if query.words or query.after or query.before else query.limit
+    chats = [] if query.chat else await channel.chats(max_chats + 1)
     found: list[Message] = []
     is_partial = False
 
     def add(chat_id: str, latest: list[Message]) -> None:
         nonlocal is_partial
-        wanted = [each.model_copy(update={"chat_id": chat_id}) for each in reversed(latest) if query.admits(each)]
+        wanted = [each.model_copy(update={"chat_id": chat_id}) for each in reversed(latest) if query.matches(each)]
         is_partial |= len(latest) >= depth and len(wanted) < query.limit
         found.extend(wanted)
-        if all(_moment(each.time) for each in found):
-            found.sort(key=lambda each: _moment(each.time) or 0, reverse=True)
+        if all(_to_time(each.time) for each in found):
+            found.sort(key=lambda each: _to_time(each.time) or 0, reverse=True)
         del found[query.limit :]
 
     if query.chat:
@@ -65,7 +65,7 @@ async def find(channel: Channel, query: Query) -> Found:
     for number, chat in enumerate(chats):
         if len(found) == query.limit and _is_before(chat.time, found[-1].time):
             break
-        if number == most_chats or (len(found) == query.limit and not is_native):
+        if number == max_chats or (len(found) == query.limit and not is_native):
             is_partial = True
             break
         if isinstance(channel, OpenMessage):
@@ -75,12 +75,12 @@ async def find(channel: Channel, query: Query) -> Found:
             is_partial = True
         else:
             add(chat.id, (await channel.read(chat.id, depth)).messages)
-    where = "the chat" if query.chat else f"at most the newest {most_chats} chats"
+    where = "the chat" if query.chat else f"at most the newest {max_chats} chats"
     unread = "" if is_native or query.chat else ", and of an unread chat only its snippet"
     return Found(found, f"(Only the latest {depth} messages of {where} were looked at{unread}.)" if is_partial else "")
 
 
-def _moment(time: str) -> datetime.datetime | None:
+def _to_time(time: str) -> datetime.datetime | None:
     try:
         return datetime.datetime.fromisoformat(time).astimezone()
     except (ValueError, OverflowError):
@@ -88,5 +88,5 @@ def _moment(time: str) -> datetime.datetime | None:
 
 
 def _is_before(one: str, other: str) -> bool:
-    first, second = _moment(one), _moment(other)
+    first, second = _to_time(one), _to_time(other)
     return bool(first and second and first < second)

@@ -34,7 +34,7 @@ class Record(Shape):
     source_platform: str = ""
 
     @property
-    def is_googles(self) -> bool:
+    def is_sms_or_rcs(self) -> bool:
         """Whether the record is an SMS or RCS one.
 
         Later releases also carry WhatsApp and Signal, which this account's grant and rules do not cover.
@@ -68,7 +68,7 @@ class ConversationRecord(Record):
             name=self.name,
             address=", ".join(numbers) or None,
             is_group=self.is_group or len(numbers) > 1,
-            time=_moment(self.last_at),
+            time=_to_time(self.last_at),
             unread=self.unread > 0,
             unread_count=self.unread,
         )
@@ -92,10 +92,10 @@ class MessageRecord(Record):
             chat_id=self.chat_id,
             sender=self.sender_name or self.sender_number or ("Me" if self.is_from_me else ""),
             text=" ".join(filter(None, (self.body, attachment))),
-            time=_moment(self.at),
+            time=_to_time(self.at),
             is_outgoing=self.is_from_me,
         )
 
 
-def _moment(milliseconds: int) -> str:
+def _to_time(milliseconds: int) -> str:
     return datetime.datetime.fromtimestamp(milliseconds // 1000).astimezone().isoformat() if milliseconds else ""

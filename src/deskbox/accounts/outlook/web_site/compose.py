@@ -10,7 +10,7 @@ from ....abilities.text import clip
 from ....base.errors import DeskboxError
 from ....base.rpc import Fields
 from . import parsing
-from .reading_pane import Reading
+from .reading_pane import ReadingPane
 
 INBOX = {"query": None, "unread": False}
 
@@ -19,7 +19,7 @@ _RECIPIENTS = Path(__file__).with_name("recipients.js").read_text()
 _PREVIEW_COMPARED = 20
 
 
-class Composing(Reading):
+class Composer(ReadingPane):
     async def do_address(self, view: Fields, which: str, action: str) -> Fields:
         """Returns what Outlook itself puts in a reply or a forward.
 
@@ -27,7 +27,7 @@ class Composing(Reading):
         """
         opened = await self.open(view, which)
         async with self.draft(action):
-            envelope = await self.steady(self._envelope)
+            envelope = await self.wait_until_stable(self._envelope)
             await self.discard()
         return envelope | {"subject": envelope["subject"] or opened["subject"]}
 
@@ -41,12 +41,12 @@ class Composing(Reading):
             text = await self._write(draft)
             send = await self.expect("send")
             await send.click(trial=True, timeout=self.step)
-            await self.steady(self._envelope)
+            await self.wait_until_stable(self._envelope)
             await self._check(draft, text)
             self.about_to_send()
             await send.click(timeout=self.step)
-        await self._see_it_close()
-        return {"id": await self._see_it_sent(draft, sent_before)}
+        await self._wait_until_closed()
+        return {"id": await self._wait_until_sent(draft, sent_before)}
 
     @contextlib.asynccontextmanager
     async def draft(self, action: str) -> AsyncIterator[None]:
@@ -79,28 +79,26 @@ class Composing(Reading):
         return not await self.shows("editor")
 
     async def _write(self, draft: Fields) -> str:
-        """Fills in the draft, and returns what the editor should then hold: a reply or a forward keeps what Outlook
-        quotes.
-        """
+        """Fills in the draft, and returns the text that the editor should then hold, with any that Outlook quotes."""
         if not draft["action"].startswith("reply"):
             if draft["cc"] and not await self.shows("cc"):
                 await self.click("show_cc")
             for field in ("to", "cc"):
                 for address in draft[field]:
                     await self._add(field, address)
-        editor, text, kept = await self.expect("editor"), draft["text"], ""
+        editor, text, quoted = await self.expect("editor"), draft["text"], ""
         if draft["action"] == "send":
             await (await self.expect("subject")).fill(draft["subject"], timeout=self.step)
             await editor.select_text(timeout=self.step)
             await editor.press("Delete")
         else:
-            kept = await self.steady(self._written)
+            quoted = await self.wait_until_stable(self._written)
             await editor.press("Control+Home")
         if text:
-            if kept and not kept.startswith("\n"):
+            if quoted and not quoted.startswith("\n"):
                 text += "\n"
             await self.page.keyboard.insert_text(text)
-        return str(text + kept)
+        return str(text + quoted)
 
     async def _add(self, field: str, address: str) -> None:
         box = await self.expect(field)
@@ -127,10 +125,10 @@ class Composing(Reading):
         """Returns the people in To, Cc or Bcc. An entry that is not plainly an address gets an empty one."""
         found = await self.find(field).evaluate_all(_RECIPIENTS, self.markers["recipient"])
         people = [
-            next(filter(None, map(parsing.person, labels)), {"name": parsing.tidy(labels[-1]), "address": ""})
+            next(filter(None, map(parsing.person, labels)), {"name": parsing.clean_text(labels[-1]), "address": ""})
             for labels in found["people"]
         ]
-        rest = parsing.tidy(found["rest"]).strip(",; ")
+        rest = parsing.clean_text(found["rest"]).strip(",; ")
         if rest:
             people.append({"name": rest, "address": ""})
         return people
@@ -147,7 +145,7 @@ class Composing(Reading):
                 has, meant = (clip(", ".join(sorted(each)), 600) or "nobody" for each in (found, wanted))
                 raise _not_sent(f"Outlook put {has} in {field.title()}, instead of {meant}. Check the recipients")
 
-    async def _see_it_close(self) -> None:
+    async def _wait_until_closed(self) -> None:
         async def has_answered() -> bool:
             return await self._is_closed() or await self.shows("send_error") or await self.shows("backdrop")
 
@@ -163,30 +161,30 @@ class Composing(Reading):
 
     async def _require_no_error(self) -> None:
         if await self.shows("send_error"):
-            said = clip(parsing.tidy(await (await self.expect("send_error")).inner_text()), 300)
+            text = clip(parsing.clean_text(await (await self.expect("send_error")).inner_text()), 300)
             if not await self._is_closed():
                 with contextlib.suppress(DeskboxError, Error):
                     await self.discard()
-            raise _not_sent(f"Outlook said {said!r}. Mend that, or try again later")
+            raise _not_sent(f"Outlook said {text!r}. Fix that, or try again later")
 
-    async def _see_it_sent(self, draft: Fields, sent_before: list[Fields]) -> str:
+    async def _wait_until_sent(self, draft: Fields, sent_before: list[Fields]) -> str:
         """Waits for the mail to appear in Sent Items, and returns its id.
 
         A draft also closes when the mail is only queued, and a reply has a similar row in the previous list.
         """
-        left = await self.drawn()
-        known = {_mark(row) for row in (*sent_before, *left)}
+        left = await self.rendered()
+        known = {_fingerprint(row) for row in (*sent_before, *left)}
         never_sent = {row["id"] for row in left} - {row["id"] for row in sent_before} - {draft["chat"]}
-        opening = parsing.tidy(draft["text"])[:_PREVIEW_COMPARED]
+        prefix = parsing.clean_text(draft["text"])[:_PREVIEW_COMPARED]
 
         async def newly_sent() -> str:
             await self._require_no_error()
-            drawn = await self.drawn()
-            if any(row["id"] in never_sent for row in drawn):
+            rendered = await self.rendered()
+            if any(row["id"] in never_sent for row in rendered):
                 return ""
-            for row in (parsing.row(row) for row in drawn if _mark(row) not in known):
+            for row in (parsing.row(row) for row in rendered if _fingerprint(row) not in known):
                 has_subject = parsing.is_same_subject(row["subject"], draft["subject"])
-                if has_subject and (not row["preview"] or row["preview"].startswith(opening)):
+                if has_subject and (not row["preview"] or row["preview"].startswith(prefix)):
                     return str(row["id"])
             return ""
 
@@ -196,7 +194,7 @@ class Composing(Reading):
         return conversation
 
 
-def _mark(row: Fields) -> tuple[str, ...]:
+def _fingerprint(row: Fields) -> tuple[str, ...]:
     """Returns a row's fingerprint.
 
     A reply joins its conversation's row, where the count, the preview or the full time then differs.

@@ -13,14 +13,14 @@ from ....base.rpc import Fields
 from ...web.site import Site
 from . import parsing
 
-_Seen = TypeVar("_Seen")
+_Result = TypeVar("_Result")
 
 _ROWS = Path(__file__).with_name("rows.js").read_text()
 _NEXT_FRAME = "() => new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))"
 _FAR = 1_000_000
 
 
-class Listing(Site):
+class MailList(Site):
     """Drives the list of mail.
 
     A view is a `query`, or else the inbox, which `unread` filters. Each call names its own, so none is left over.
@@ -40,7 +40,7 @@ class Listing(Site):
     async def do_folders(self) -> Fields:
         await self.close_dialogs()
         await self.expect("folder")
-        folders = await self.steady(lambda: self.folders("folder"))
+        folders = await self.wait_until_stable(lambda: self.folders("folder"))
         return {"folders": [folder for folder in folders if folder["name"]]}
 
     async def folders(self, marker: str) -> list[Fields]:
@@ -72,25 +72,25 @@ class Listing(Site):
 
     async def rows(self) -> AsyncIterator[Fields]:
         """Yields the rows from the top, each while it is drawn. New mail shifts the rest, so they are tracked by id."""
-        drawn = await self.top()
+        rendered = await self.top()
         seen: set[str] = set()
-        while drawn:
-            for row in drawn:
+        while rendered:
+            for row in rendered:
                 if row["id"] not in seen:
                     seen.add(row["id"])
                     yield row
-            drawn = await self._scroll(drawn, max(100, (drawn[-1]["y"] - drawn[0]["y"]) * 0.7))
+            rendered = await self._scroll(rendered, max(100, (rendered[-1]["y"] - rendered[0]["y"]) * 0.7))
 
     async def top(self) -> list[Fields]:
-        drawn = await self._loaded()
-        while drawn and (higher := await self._scroll(drawn, -_FAR)):
-            drawn = higher
-        return drawn
+        rendered = await self._loaded()
+        while rendered and (higher := await self._scroll(rendered, -_FAR)):
+            rendered = higher
+        return rendered
 
-    async def drawn(self) -> list[Fields]:
+    async def rendered(self) -> list[Fields]:
         rows: list[Fields] = []
 
-        async def is_whole() -> bool:
+        async def is_complete() -> bool:
             """Reads the rows, and returns whether none is stale.
 
             The list can be drawn anew between finding its rows and reading them.
@@ -98,8 +98,8 @@ class Listing(Site):
             rows[:] = await self.find("row").filter(visible=True).evaluate_all(_ROWS, self.markers)
             return not any(row["is_stale"] for row in rows)
 
-        if not await self.until(is_whole):
-            raise _restless()
+        if not await self.until(is_complete):
+            raise _unstable_page_error()
         for marker, part in (("row_id", "id"), ("row_field", "fields")):
             if rows and not any(row[part] for row in rows):
                 raise await self.missing(marker)
@@ -127,17 +127,17 @@ class Listing(Site):
     async def click(self, marker: str) -> None:
         await (await self.expect(marker)).click(timeout=self.step)
 
-    async def steady(self, look: Callable[[], Awaitable[_Seen]]) -> _Seen:
-        """Returns what `look` gives once that has stopped changing. The page does not say when it has finished."""
-        seen = [await look()]
+    async def wait_until_stable(self, read: Callable[[], Awaitable[_Result]]) -> _Result:
+        """Returns what `read` gives once that has stopped changing. The page does not say when it has finished."""
+        seen = [await read()]
 
         async def has_stayed() -> bool:
             await asyncio.sleep(self.seconds["settle"])
-            seen.append(await look())
+            seen.append(await read())
             return seen.pop(0) == seen[0]
 
         if not await self.until(has_stayed):
-            raise _restless()
+            raise _unstable_page_error()
         return seen[0]
 
     async def _loaded(self) -> list[Fields]:
@@ -147,7 +147,7 @@ class Listing(Site):
             if await self.shows("list_busy"):
                 self._was_busy = True
                 return False
-            found[:] = await self.drawn()
+            found[:] = await self.rendered()
             return bool(found) or await self.shows("list_empty")
 
         if await self.until(is_loaded):
@@ -159,12 +159,12 @@ class Listing(Site):
     async def _ids(self) -> list[str]:
         return [row["id"] for row in await self._loaded()]
 
-    async def _scroll(self, drawn: list[Fields], pixels: float) -> list[Fields]:
+    async def _scroll(self, rendered: list[Fields], pixels: float) -> list[Fields]:
         """Scrolls, and returns the rows drawn then, or none at the list's end.
 
         Only a real wheel event moves the list.
         """
-        in_view = [row for row in drawn if row["is_in_view"]]
+        in_view = [row for row in rendered if row["is_in_view"]]
         if not in_view:
             raise DeskboxError("account_unavailable", "Something covers Outlook's list of mail. Look at its tab.")
         middle = in_view[len(in_view) // 2]
@@ -174,7 +174,7 @@ class Listing(Site):
 
         async def others() -> list[Fields]:
             now = await self._loaded()
-            return now if [row["id"] for row in now] != [row["id"] for row in drawn] else []
+            return now if [row["id"] for row in now] != [row["id"] for row in rendered] else []
 
         return await self.until(others, "settle")
 
@@ -222,5 +222,5 @@ class Listing(Site):
         return self.find(marker).and_(self.find("selected"))
 
 
-def _restless() -> DeskboxError:
+def _unstable_page_error() -> DeskboxError:
     return DeskboxError("account_unavailable", "Outlook's page keeps changing. Try again.")

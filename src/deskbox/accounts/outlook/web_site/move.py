@@ -6,21 +6,21 @@ from ....abilities.text import clip
 from ....base.errors import DeskboxError
 from ....base.rpc import Fields
 from . import parsing
-from .reading_pane import Reading
+from .reading_pane import ReadingPane
 
 _HAS_FOCUS = "(it) => it === document.activeElement"
-_SPARE_KEYS = 4
+_EXTRA_KEY_PRESSES = 4
 
 
-class Moving(Reading):
+class Mover(ReadingPane):
     async def do_move(self, view: Fields, which: str | int, folder: str) -> Fields:
         """Moves a conversation. If there is no such folder, it moves nothing and returns the available ones."""
         opened = await self.open(view, which)
         conversation, found = opened["row"]["id"], {"index": opened["index"], "row": opened["row"]}
         available = await self.open_move_dialog()
         await (await self.expect("move_search")).fill(folder, timeout=self.step)
-        offered = await self.steady(self._offered)
-        wanted = parsing.tidy(folder).casefold()
+        offered = await self.wait_until_stable(self._offered)
+        wanted = parsing.clean_text(folder).casefold()
         places = [place for place, name in enumerate(offered) if name.casefold() == wanted]
         places = places or [place for place, name in enumerate(offered) if name.casefold().startswith(wanted)]
         if len(places) != 1:
@@ -35,7 +35,7 @@ class Moving(Reading):
             raise _failed("another conversation became selected")
         await self.page.keyboard.press("Enter")
         # Search results list a mail wherever it is.
-        await self._see_it_go(None if view["query"] or name in await self._inbox_names() else conversation)
+        await self._wait_until_moved(None if view["query"] or name in await self._inbox_names() else conversation)
         return found | {"folder": name}
 
     async def open_move_dialog(self) -> list[str]:
@@ -54,23 +54,25 @@ class Moving(Reading):
         """Selects a folder by keyboard. The number of presses differs between accounts, so this watches the focus."""
         item, confirm = self.find("move_folder").nth(place), await self.expect("move_confirm")
         await self.page.keyboard.press("Tab")
-        await self._press_until(item, "ArrowDown", place + _SPARE_KEYS)
+        await self._press_until(item, "ArrowDown", place + _EXTRA_KEY_PRESSES)
         if parsing.folder_name(await item.inner_text(timeout=self.step)) != name:
             raise _failed("the dialog's folders changed")
         if not await self.until(confirm.is_enabled):
             raise _failed("the dialog did not take the folder")
-        await self._press_until(confirm, "Tab", _SPARE_KEYS)
+        await self._press_until(confirm, "Tab", _EXTRA_KEY_PRESSES)
 
-    async def _press_until(self, target: Locator, key: str, most: int) -> None:
-        for _ in range(most):
+    async def _press_until(self, target: Locator, key: str, limit: int) -> None:
+        for _ in range(limit):
             await self.page.keyboard.press(key)
             if await target.evaluate(_HAS_FOCUS, timeout=self.step):
                 return
         raise _failed("the dialog did not answer the keyboard")
 
-    async def _see_it_go(self, conversation: str | None) -> None:
+    async def _wait_until_moved(self, conversation: str | None) -> None:
         async def is_gone() -> bool:
-            return not await self.shows("move_search") and all(row["id"] != conversation for row in await self.drawn())
+            return not await self.shows("move_search") and all(
+                row["id"] != conversation for row in await self.rendered()
+            )
 
         if not await self.until(is_gone):
             raise DeskboxError("browser_failed", "Outlook was not seen to move it. List the mail before you try again.")

@@ -9,14 +9,14 @@ from ....abilities.text import clip
 from ....base.errors import DeskboxError
 from ....base.rpc import Fields
 from . import parsing
-from .mail_list import Listing
+from .mail_list import MailList
 
-_DEEPEST = 1000
+_MAX_ROWS_SCANNED = 1000
 _PARTS = "(all, body) => all.slice(0, 400).map((it) => [it.matches(body) ? 'body' : it.tagName, it.innerText])"
 _WITH_ID = "(rows, [marker, id]) => rows.findIndex((row) => row.getAttribute(marker.slice(1, -1)) === id)"
 
 
-class Reading(Listing):
+class ReadingPane(MailList):
     """Drives the reading pane. In its methods, `which` is a conversation's id, or its index in the view."""
 
     _is_pane_due: ClassVar[bool] = False
@@ -35,9 +35,9 @@ class Reading(Listing):
 
         An open draft may be a person's, and leaving the page keeps it in Drafts.
         """
-        if Reading._is_pane_due or await self.shows("editor") or await self.shows("send_error"):
+        if ReadingPane._is_pane_due or await self.shows("editor") or await self.shows("send_error"):
             await self.reload()
-            Reading._is_pane_due = False
+            ReadingPane._is_pane_due = False
 
     async def open(self, view: Fields, which: str | int) -> Fields:
         for _ in range(2):
@@ -45,9 +45,9 @@ class Reading(Listing):
             await self.show(view)
             index, row = await self._find(which)
             which = row["id"]
-            Reading._is_pane_due = True
+            ReadingPane._is_pane_due = True
             if pane := await self._select(row):
-                Reading._is_pane_due = False
+                ReadingPane._is_pane_due = False
                 return {"index": index, "row": parsing.row(row), **pane}
         for marker in ("selected", "header", "body"):
             if not await self.shows(marker):
@@ -55,14 +55,14 @@ class Reading(Listing):
         raise DeskboxError("account_unavailable", "Outlook did not show that conversation. Try again.")
 
     async def is_selected(self, conversation: str) -> bool:
-        return [row["id"] for row in await self.drawn() if row["selected"]] == [conversation]
+        return [row["id"] for row in await self.rendered() if row["selected"]] == [conversation]
 
     async def _find(self, which: str | int) -> tuple[int, Fields]:
         index = 0
         async for row in self.rows():
             if which in (index, row["id"]):
                 return index, row
-            if (index := index + 1) >= _DEEPEST:
+            if (index := index + 1) >= _MAX_ROWS_SCANNED:
                 break
         wanted = f"at index {which}" if isinstance(which, int) else f"with the id {clip(which, 200)!r}"
         raise DeskboxError("chat_not_found", f"No email {wanted} among the {index} listed. List or search again.")
@@ -90,7 +90,7 @@ class Reading(Listing):
             await self._click_row(row["id"])
         if not await self.until(is_shown):
             return None
-        pane = await self.steady(self._pane)
+        pane = await self.wait_until_stable(self._pane)
         return pane if pane["messages"] and await self.is_selected(row["id"]) else None
 
     async def _click_row(self, conversation: str) -> None:
