@@ -4,45 +4,10 @@ from ..auth.calls import unnoted
 from .files.paths import Scope
 from .shell import commands, output
 
-_PROGRAMS = (
-    "python3",
-    "pip",
-    "uv",
-    "node",
-    "npm",
-    "pnpm",
-    "yarn",
-    "bun",
-    "go",
-    "cargo",
-    "java",
-    "mvn",
-    "ruby",
-    "php",
-    "gcc",
-    "g++",
-    "clang",
-    "make",
-    "cmake",
-    "git",
-    "gh",
-    "glab",
-    "curl",
-    "wget",
-    "ssh",
-    "jq",
-    "rg",
-    "zip",
-    "unzip",
-    "vim",
-    "tmux",
-    "sqlite3",
-    "psql",
-    "kubectl",
-    "aws",
-    "gcloud",
-    "rclone",
-)
+_PROGRAMS = """
+    python3 pip uv node npm pnpm yarn bun go cargo java mvn ruby php gcc g++ clang make cmake git gh glab curl wget
+    ssh jq rg zip unzip vim tmux sqlite3 psql kubectl aws gcloud rclone
+"""
 # Versions are asked only where they decide what code can be written: some programs take seconds to tell.
 _PROBE_SCRIPT = """
 for name; do
@@ -61,6 +26,6 @@ async def installed(scope: Scope) -> list[str]:
     """Returns the common programs that the box has, some with their versions."""
     with unnoted():
         result = await commands.run(
-            scope, commands.Command(argv=["sh", "-c", _PROBE_SCRIPT, "probe", *_PROGRAMS], timeout=20), 4096
+            scope, commands.Command(argv=["sh", "-c", _PROBE_SCRIPT, "probe", *_PROGRAMS.split()], timeout=20), 4096
         )
     return output.decode(result.streams[0].head).splitlines()

@@ -8,47 +8,12 @@ from ...base.errors import DeskboxError
 MAX_TEXT_LENGTH = 2000
 
 # `input` takes a name that it does not know without a word, and presses nothing.
-_NAMED = (
-    "BACK",
-    "HOME",
-    "APP_SWITCH",
-    "MENU",
-    "SEARCH",
-    "NOTIFICATION",
-    "SETTINGS",
-    "POWER",
-    "WAKEUP",
-    "SLEEP",
-    "ENTER",
-    "DEL",
-    "FORWARD_DEL",
-    "TAB",
-    "SPACE",
-    "ESCAPE",
-    "CUT",
-    "COPY",
-    "PASTE",
-    "DPAD_UP",
-    "DPAD_DOWN",
-    "DPAD_LEFT",
-    "DPAD_RIGHT",
-    "DPAD_CENTER",
-    "PAGE_UP",
-    "PAGE_DOWN",
-    "MOVE_HOME",
-    "MOVE_END",
-    "VOLUME_UP",
-    "VOLUME_DOWN",
-    "VOLUME_MUTE",
-    "CALL",
-    "ENDCALL",
-    "CAMERA",
-    "MEDIA_PLAY_PAUSE",
-    "MEDIA_STOP",
-    "MEDIA_NEXT",
-    "MEDIA_PREVIOUS",
-)
-_KNOWN = {*_NAMED, *string.ascii_uppercase, *string.digits, *(f"F{number}" for number in range(1, 13))}
+_NAMED = """
+    BACK HOME APP_SWITCH MENU SEARCH NOTIFICATION SETTINGS POWER WAKEUP SLEEP ENTER DEL FORWARD_DEL TAB SPACE ESCAPE
+    CUT COPY PASTE DPAD_UP DPAD_DOWN DPAD_LEFT DPAD_RIGHT DPAD_CENTER PAGE_UP PAGE_DOWN MOVE_HOME MOVE_END VOLUME_UP
+    VOLUME_DOWN VOLUME_MUTE CALL ENDCALL CAMERA MEDIA_PLAY_PAUSE MEDIA_STOP MEDIA_NEXT MEDIA_PREVIOUS
+"""
+_KNOWN = {*_NAMED.split(), *string.ascii_uppercase, *string.digits, *(f"F{number}" for number in range(1, 13))}
 _ALIASES = {"BACKSPACE": "DEL", "DELETE": "FORWARD_DEL", "RETURN": "ENTER", "RECENTS": "APP_SWITCH"}
 _AS_KEYS = {"\n": "ENTER", "\t": "TAB"}
 # `input text` turns %s into a space, so a piece ends between the two. It drops the end of a long piece.
@@ -58,7 +23,7 @@ _PIECES = re.compile(r"[\n\t]|(?:[^\n\t%]|%(?!s)){1,100}|%")
 def press(key: str) -> tuple[str, str]:
     name = key.strip().upper().removeprefix("KEYCODE_")
     if (name := _ALIASES.get(name, name)) not in _KNOWN:
-        message = f"There is no key {key[:40]!r}. Use a letter, a digit, F1 to F12, or: {', '.join(_NAMED)}."
+        message = f"There is no key {key[:40]!r}. Use a letter, a digit, F1 to F12, or: {', '.join(_NAMED.split())}."
         raise DeskboxError("invalid_request", message)
     return "keyevent", f"KEYCODE_{name}"
 

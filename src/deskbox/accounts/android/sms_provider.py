@@ -37,8 +37,8 @@ def literal(text: str) -> str:
 
 async def rows(device: Device, where: str, limit: int, newest_by: str = "date") -> list[Row]:
     """Returns the matching rows, newest first."""
-    text = await _query(device, _SMS, "_id:date:type:read", where, f"{newest_by} DESC, _id DESC LIMIT {limit}")
-    found = [_ROW.fullmatch(line) for line in text.splitlines()]
+    output = await _query(device, _SMS, "_id:date:type:read", where, f"{newest_by} DESC, _id DESC LIMIT {limit}")
+    found = [_ROW.fullmatch(line) for line in output.splitlines()]
     if not all(found):
         raise _unreadable("its rows have an unknown form")
     return [Row(int(m[1]), int(m[2].replace("NULL", "0")), int(m[3]), m[4] != "0") for m in found if m]
@@ -50,12 +50,12 @@ async def texts(device: Device, column: str, wanted: Sequence[Row]) -> dict[int,
         return {}
     wanted = sorted(wanted, key=lambda row: row.id)
     where = f"_id IN ({','.join(str(row.id) for row in wanted)})"
-    text = "\n" + await _query(device, _SMS, f"_id:{column}", where, "_id ASC")
+    output = "\n" + await _query(device, _SMS, f"_id:{column}", where, "_id ASC")
     heads = [f"\nRow: {index} _id={row.id}, {column}=" for index, row in enumerate(wanted)]
     if len(wanted) == 1:
-        return {wanted[0].id: text[len(heads[0]) : -1]} if text.startswith(heads[0]) else {}
+        return {wanted[0].id: output[len(heads[0]) : -1]} if output.startswith(heads[0]) else {}
     # Each real head is there. If nothing else looks like one, then no text has imitated any.
-    parts = re.split(rf"(\nRow: \d+ _id=\d+, {column}=)", text[:-1])
+    parts = re.split(rf"(\nRow: \d+ _id=\d+, {column}=)", output[:-1])
     if parts[1::2] == heads:
         return {row.id: text for row, text in zip(wanted, parts[2::2], strict=True)}
     half = len(wanted) // 2
@@ -77,11 +77,11 @@ async def contact_names(device: Device, number: str) -> list[str]:
 async def _query(device: Device, uri: str, projection: str, where: str, order: str) -> str:
     argv = ("content", "query", "--uri", uri, "--projection", projection, "--where", where, "--sort", order)
     result = await device.attempt(*argv, limit=_MAX_OUTPUT_SIZE)
-    text = decode(result.stdout.head)
+    output = decode(result.stdout.head)
     # A refusal exits with 0 too.
-    if result.exit_code or not (text == _NONE or text.startswith("Row: 0 ")):
+    if result.exit_code or not (output == _NONE or output.startswith("Row: 0 ")):
         raise _unreadable(result.error_text)
-    return "" if text == _NONE else text
+    return "" if output == _NONE else output
 
 
 def _unreadable(reason: str) -> DeskboxError:
