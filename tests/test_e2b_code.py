@@ -77,5 +77,5 @@ async def test_the_async_sdk_manages_contexts_in_other_languages(e2b_env):
             await call(context)
     with pytest.raises(e2b.NotFoundException):
         await sandbox.run_code("1", context=Context("nobody", "python", "/"))
-    with pytest.raises(e2b.SandboxException, match="no such folder"):
+    with pytest.raises(e2b.SandboxException, match="no such directory"):
         await sandbox.create_code_context(cwd="/nowhere")

@@ -7,8 +7,8 @@ from mcp import types
 
 from ...abilities.browser.models import SNAPSHOT_CHARS, Action, ActionName, Excerpt, Look, Outcome, TabInfo, is_ref
 from ...abilities.browser.session import Browser
-from ...abilities.browser.worker.wire import clip
 from ...abilities.files import filesystem
+from ...abilities.text import clip
 from ...base.errors import DeskboxError
 from ...state.spec import Text
 from .tool import Caller, InBox, MaybeAsList, Tool, answer, image, tool

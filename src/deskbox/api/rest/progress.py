@@ -9,7 +9,7 @@ from fastapi import Request
 from pydantic import BaseModel
 from starlette.responses import JSONResponse, Response
 
-from ...abilities.shell.commands import HEARTBEAT
+from ...abilities import HEARTBEAT
 from ...base.errors import DeskboxError
 from ...runtimes import Progress, Report
 from .context import Stream, boxes_of
