@@ -4,13 +4,12 @@ from ..auth.calls import unnoted
 from .files.paths import Scope
 from .shell import commands, output
 
-_PROGRAMS = (
-    *("python3", "pip", "uv", "node", "npm", "pnpm", "yarn", "bun", "go", "cargo", "java", "mvn", "ruby", "php"),
-    *("gcc", "g++", "clang", "make", "cmake", "git", "gh", "glab", "curl", "wget", "ssh", "jq", "rg", "zip", "unzip"),
-    *("vim", "tmux", "sqlite3", "psql", "kubectl", "aws", "gcloud", "rclone"),
-)
+_PROGRAMS = """
+    python3 pip uv node npm pnpm yarn bun go cargo java mvn ruby php gcc g++ clang make cmake git gh glab curl wget
+    ssh jq rg zip unzip vim tmux sqlite3 psql kubectl aws gcloud rclone
+"""
 # Versions are asked only where they decide what code can be written: some programs take seconds to tell.
-_SURVEY = """
+_PROBE_SCRIPT = """
 for name; do
     command -v "$name" >/dev/null || continue
     case $name in
@@ -24,9 +23,9 @@ done
 
 
 async def installed(scope: Scope) -> list[str]:
-    """Common programs that the box has, some with their versions."""
+    """Returns the common programs that the box has, some with their versions."""
     with unnoted():
         result = await commands.run(
-            scope, commands.Command(argv=["sh", "-c", _SURVEY, "survey", *_PROGRAMS], timeout=20), 4096
+            scope, commands.Command(argv=["sh", "-c", _PROBE_SCRIPT, "probe", *_PROGRAMS.split()], timeout=20), 4096
         )
     return output.decode(result.streams[0].head).splitlines()

@@ -8,10 +8,13 @@ from ..transport import Stream, stream_over
 
 
 async def connect(box: Box, target: int | str) -> Stream:
-    """To a port of the box's loopback, or the path of a Unix socket. An open stream does not count as using the box."""
+    """Connects to a port of the box's loopback, or the path of a Unix socket.
 
-    def explain(refusal: Refusal) -> DeskboxError | None:
-        if refusal.code != "not_listening":
+    An open stream does not count as using the box.
+    """
+
+    def explain(error: Refusal) -> DeskboxError | None:
+        if error.code != "not_listening":
             return None
         where = f"on port {target}" if isinstance(target, int) else f"at {target}"
         return DeskboxError("not_listening", f"Nothing listens {where} in box {box.name!r}. Start the program first.")

@@ -3,8 +3,9 @@
 import asyncio
 from typing import TypeVar
 
-from ..auth.principal import Principal
+from ..auth.principal import OWNER, Principal
 from ..base.settings import ACCOUNTS, Account
+from ..box.box import Box
 from ..manager.manager import Boxes
 from .android import Android
 from .channel import Channel
@@ -26,19 +27,34 @@ class AccountInfo(Status):
     read_only: bool
     needs_approval: bool
     allowed_recipients: list[str] | None
-    """Null when it may send to anyone."""
+    """The recipients that the account may send to. Null if it may send to anyone."""
 
 
 class Accounts:
     def __init__(self, boxes: Boxes) -> None:
-        self.settings, self.rules = boxes.settings, Rules(boxes.settings)
-        self._whatsapp = WhatsApp(boxes)
-        made = (
-            *(Outlook(boxes), self._whatsapp, WhatsAppWeb(boxes)),
-            *(OpenMessage(boxes), GoogleMessagesWeb(boxes), Android(boxes)),
+        def get_accounts_box() -> Box:
+            return boxes.get(OWNER, settings.accounts_box)
+
+        self.settings = settings = boxes.settings
+        self.rules = Rules(settings)
+        self._whatsapp = WhatsApp(settings, boxes.tasks.spawn)
+        channels = (
+            Outlook(settings, get_accounts_box),
+            self._whatsapp,
+            WhatsAppWeb(settings, get_accounts_box),
+            OpenMessage(settings),
+            GoogleMessagesWeb(settings, get_accounts_box),
+            Android(settings),
         )
-        self.channels: dict[str, Channel] = {channel.name: channel for channel in made}
-        self.outbox = Outbox(boxes, self.rules, self.channels)
+        self.channels: dict[str, Channel] = {channel.name: channel for channel in channels}
+        self.outbox = Outbox(
+            self.rules,
+            self.channels,
+            store=boxes.store,
+            tokens=boxes.tokens,
+            clock=boxes.clock,
+            spawn=boxes.tasks.spawn,
+        )
 
     async def open(self) -> None:
         await self._whatsapp.open()
@@ -54,7 +70,10 @@ class Accounts:
         return channel
 
     def best(self, principal: Principal, account: Account) -> Channel:
-        """The native channel where one is set up, even while it is down: the web app may be another person's."""
+        """Returns the account's native channel if one is set up, and otherwise its web channel.
+
+        The native one is used even while it is down, since the web app may be signed in as another person.
+        """
         kinds: dict[Account, type[Channel]] = {
             "outlook": Outlook,
             "whatsapp": WhatsApp if self._whatsapp.is_set_up else WhatsAppWeb,

@@ -1,35 +1,52 @@
-"""One way into an account."""
+"""The interface of a channel: one way to reach an account."""
 
 import abc
-from typing import ClassVar
+import asyncio
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from ..base.errors import DeskboxError
 from ..base.settings import Account
 from .models import Chat, Conversation, Draft, Message, Outgoing, Recipient, Status
 
+Spawn = Callable[..., asyncio.Task[Any]]
+"""Starts a background task that the server waits for when it shuts down."""
+
 NOT_SENT = frozenset(
     (
-        *("send_failed", "send_refused", "signed_out", "page_changed", "account_unavailable", "chat_not_found"),
-        *("ambiguous_recipient", "invalid_request", "unsupported", "missing_program", "person_in_control"),
+        "send_failed",
+        "send_refused",
+        "signed_out",
+        "page_changed",
+        "account_unavailable",
+        "chat_not_found",
+        "ambiguous_recipient",
+        "invalid_request",
+        "unsupported",
+        "missing_program",
+        "person_in_control",
     )
 )
 """The codes by which `deliver` says that nothing went out. After any other, nobody knows."""
 
 
 class Channel(abc.ABC):
-    """It checks no permission. Front doors reach it through `Accounts`, and send only through the `Outbox`."""
+    """One way to reach an account.
+
+    It checks no permissions: the APIs get it from `Accounts`, and send only through the `Outbox`.
+    """
 
     name: ClassVar[str]
-    """It is stored with each send."""
+    """The channel's name, which is stored with each send."""
     account: ClassVar[Account]
 
     @abc.abstractmethod
     async def status(self) -> Status:
-        """Prompt, and starts nothing."""
+        """Returns the account's state quickly, without starting anything."""
 
     @abc.abstractmethod
     async def chats(self, limit: int, *, unread_only: bool = False) -> list[Chat]:
-        """Newest first. An empty list means that there are none."""
+        """Returns the chats, newest first. An empty list means that there are none."""
 
     @abc.abstractmethod
     async def read(self, chat: str, limit: int) -> Conversation: ...
@@ -39,7 +56,7 @@ class Channel(abc.ABC):
 
     @abc.abstractmethod
     async def address(self, outgoing: Outgoing) -> Draft:
-        """Finds out whom it would reach, and sends nothing."""
+        """Resolves a message's recipients, and sends nothing."""
 
     @abc.abstractmethod
     async def deliver(self, draft: Draft) -> str:
@@ -49,11 +66,15 @@ class Channel(abc.ABC):
         """
 
     async def close(self) -> None:  # noqa: B027 - most hold nothing
-        """The server is ending."""
+        """Releases the channel's resources when the server shuts down."""
 
     def only_recipient(self, outgoing: Outgoing, *, takes_image: bool = False) -> str:
-        """For a service of plain chats, which must not drop the parts of an email unsaid."""
-        extras = outgoing.model_dump(exclude={"to", "text", *["image"] * takes_image}, exclude_defaults=True)
+        """Returns the single recipient of a plain chat message.
+
+        An email's fields are refused rather than silently dropped.
+        """
+        supported = {"to", "text", "image"} if takes_image else {"to", "text"}
+        extras = outgoing.model_dump(exclude=supported, exclude_defaults=True)
         if extras:
             raise DeskboxError("unsupported", f"{self.name} takes no {' or '.join(extras)}. Leave that out.")
         if len(outgoing.to) != 1 or not outgoing.to[0].strip():

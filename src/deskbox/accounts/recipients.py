@@ -1,4 +1,4 @@
-"""Working out whom a name or a number means. Where there is a doubt, it refuses."""
+"""Resolving a name or a number to a recipient. Anything ambiguous is refused."""
 
 import contextlib
 import re
@@ -16,50 +16,53 @@ _Found = TypeVar("_Found", bound=Recipient)
 _NUMBER = re.compile(r"(?:tel:)?[ (]*\+?[\d ()./-]+")
 _DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")
 _QUOTES = {0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0xFE0F: ""}
-_FEWEST_DIGITS = 7
+_MIN_DIGITS = 7
 _CANDIDATES_SHOWN = 10
 
 
 def plain(text: str) -> str:
-    """As it looks to a person: pages put direction marks and odd spaces around names and numbers."""
+    """Normalizes text to how it looks: pages put direction marks and odd spaces around names and numbers."""
     seen = "".join(mark for mark in unicodedata.normalize("NFKC", text) if unicodedata.category(mark) != "Cf")
     return " ".join(seen.translate(_DASHES | _QUOTES).casefold().split())
 
 
 def is_phone_number(text: str) -> bool:
-    return bool(_NUMBER.fullmatch(plain(text))) and sum(map(str.isdecimal, text)) >= _FEWEST_DIGITS
+    return bool(_NUMBER.fullmatch(plain(text))) and sum(map(str.isdecimal, text)) >= _MIN_DIGITS
 
 
 def phone_number(text: str, region: str | None) -> str | None:
-    """As +4420…, or None if it is not written as a number."""
+    """Returns the number in E.164 form (+4420…), or None if the text is not written as a number."""
     if not is_phone_number(text):
         return None
     typed = plain(text).removeprefix("tel:")
     if "+" in typed:
-        readings = _readings([typed], None)
+        numbers = _interpretations([typed], None)
     elif region:
-        readings = _readings([typed, f"+{typed}"], region.upper())
+        numbers = _interpretations([typed, f"+{typed}"], region.upper())
     elif typed.startswith("00"):
-        readings = _readings([f"+{typed[2:]}"], None)
+        numbers = _interpretations([f"+{typed[2:]}"], None)
     else:
         message = f"{typed} has no country code. Write it with + and the code, or set DESKBOX_PHONE_REGION."
         raise DeskboxError("invalid_request", message)
-    if len(readings) > 1:
-        raise DeskboxError("ambiguous_recipient", f"{typed} could be {' or '.join(readings)}. Write it with +.")
-    if not readings:
-        raise DeskboxError("invalid_request", f"{typed[:40]} is not a whole phone number. Check its digits.")
-    return readings[0]
+    if len(numbers) > 1:
+        raise DeskboxError("ambiguous_recipient", f"{typed} could be {' or '.join(numbers)}. Write it with +.")
+    if not numbers:
+        raise DeskboxError("invalid_request", f"{typed[:40]} is not a complete phone number. Check its digits.")
+    return numbers[0]
 
 
 def shown_number(text: str, region: str | None) -> str | None:
-    """For what a service shows, such as the title of a chat with no name."""
+    """Returns the number in text that a service shows, such as the title of a chat with no name. It never raises."""
     with contextlib.suppress(DeskboxError):
         return phone_number(text, region)
     return None
 
 
-def _readings(spellings: list[str], region: str | None) -> list[str]:
-    """The first needs only a possible length, as new ranges reach people before they reach the tables."""
+def _interpretations(spellings: list[str], region: str | None) -> list[str]:
+    """Returns the E.164 numbers that the spellings may mean.
+
+    The first needs only a possible length, as new ranges reach people before they reach the tables.
+    """
     numbers = {}
     for spelling in spellings:
         with contextlib.suppress(phonenumbers.NumberParseException):
@@ -72,9 +75,10 @@ def _readings(spellings: list[str], region: str | None) -> list[str]:
 
 
 def pick(wanted: str, among: Sequence[_Found], *, to_send: bool) -> _Found:
-    """`wanted` is an id, a number from `phone_number`, or a name. Part of a name will do for reading only.
+    """Returns the one recipient that is meant.
 
-    `among` must be all that there are, or a namesake would go unnoticed.
+    `wanted` is an id, a number from `phone_number`, or a name. Part of a name will do for reading only. `among` must be
+    all that there are, or a namesake would go unnoticed.
     """
     name = plain(wanted)
     if not name:

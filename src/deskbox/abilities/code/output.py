@@ -1,4 +1,4 @@
-"""What a kernel says during one cell, checked and kept within bounds."""
+"""A kernel's output during one cell, validated and kept within bounds."""
 
 import base64
 import codecs
@@ -11,14 +11,14 @@ from ...base.events import Changes
 from ..shell.output import MARKER, STREAMS, decode
 from .models import CodeError, Printed, Result, Table
 
-LARGEST_STREAM = 4 << 20
-LARGEST_RESULTS = 32 << 20
-"""Of all of a cell's together."""
+MAX_STREAM_SIZE = 4 << 20
+MAX_RESULTS_SIZE = 32 << 20
+"""The limit on all of a cell's results together."""
 
-_TAIL = 1 << 20
+_TAIL_SIZE = 1 << 20
 # Roughly what a piece of output, a result, or an item in JSON takes in memory beyond its text.
-_PIECE_COST, _RESULT_COST, _ITEM_COST = 16, 4096, 32
-_LONGEST_ERROR = 1 << 16
+_CHUNK_COST, _RESULT_COST, _ITEM_COST = 16, 4096, 32
+_MAX_ERROR_LENGTH = 1 << 16
 _TEXTS = {
     "text/plain": "text",
     "text/html": "html",
@@ -33,14 +33,18 @@ _BINARIES = {"image/png": "png", "image/jpeg": "jpeg", "application/pdf": "pdf"}
 class _Stream:
     def __init__(self) -> None:
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self.room = LARGEST_STREAM - _TAIL
+        self.remaining = MAX_STREAM_SIZE - _TAIL_SIZE
         self.tail = bytearray()
-        self.beyond = 0
-        """How much came after the room had run out."""
+        self.overflow = 0
+        """The bytes that arrived after the budget had run out."""
 
 
-class Gathering:
-    """A stream's start is passed on as it comes. Once there is too much, only its end is kept, until the cell's."""
+class OutputCollector:
+    """Collects one cell's output.
+
+    The start of a stream is passed on as it arrives. Past the limit only its tail is kept, and is passed on when the
+    cell ends.
+    """
 
     def __init__(self) -> None:
         self.changes = Changes()
@@ -50,10 +54,10 @@ class Gathering:
         """Results that were too large, or malformed."""
         self._pending: list[Printed | Result] = []
         self._streams = {name: _Stream() for name in STREAMS}
-        self._room = LARGEST_RESULTS
+        self._remaining = MAX_RESULTS_SIZE
 
     @property
-    def has_news(self) -> bool:
+    def has_pending(self) -> bool:
         return bool(self._pending)
 
     def take(self) -> list[Printed | Result]:
@@ -62,19 +66,19 @@ class Gathering:
 
     def add_output(self, name: str, data: bytes) -> None:
         stream = self._streams[name]
-        room = max(0, stream.room)
-        stream.room -= len(data) + _PIECE_COST
-        if text := stream.decoder.decode(data[:room]):
+        remaining = max(0, stream.remaining)
+        stream.remaining -= len(data) + _CHUNK_COST
+        if text := stream.decoder.decode(data[:remaining]):
             self._add(Printed(name, text))
-        if rest := data[room:]:
-            stream.beyond += len(rest)
+        if rest := data[remaining:]:
+            stream.overflow += len(rest)
             stream.tail += rest
-            del stream.tail[:-_TAIL]
+            del stream.tail[:-_TAIL_SIZE]
 
     def add_result(self, payload: bytes | None, is_main: bool) -> None:
-        """The payload is None if it was too large to read."""
-        if payload is not None and (cost := _cost(payload) + _RESULT_COST) <= self._room:
-            self._room -= cost
+        """Adds a displayed or returned value. The payload is None if it was too large to read."""
+        if payload is not None and (cost := _cost(payload) + _RESULT_COST) <= self._remaining:
+            self._remaining -= cost
             with contextlib.suppress(ValueError):
                 if isinstance(bundle := pydantic_core.from_json(payload, allow_inf_nan=False), dict):
                     return self._add(_result_of(bundle, is_main))
@@ -84,15 +88,15 @@ class Gathering:
 
     def set_error(self, payload: bytes | None) -> None:
         self.error = CodeError(name="Error", value="The kernel's account of it was too large, or malformed.")
-        if payload is not None and _cost(payload) <= LARGEST_RESULTS:
+        if payload is not None and _cost(payload) <= MAX_RESULTS_SIZE:
             with contextlib.suppress(ValueError):
-                told = CodeError.model_validate_json(payload)
-                value, traceback = (within(text, _LONGEST_ERROR) for text in (told.value, told.traceback))
-                self.error = CodeError(name=told.name[:200], value=value, traceback=traceback)
+                reported = CodeError.model_validate_json(payload)
+                value, traceback = (within(text, _MAX_ERROR_LENGTH) for text in (reported.value, reported.traceback))
+                self.error = CodeError(name=reported.name[:200], value=value, traceback=traceback)
 
     def close(self) -> None:
         for name, stream in self._streams.items():
-            if omitted := stream.beyond - len(stream.tail):
+            if omitted := stream.overflow - len(stream.tail):
                 self.truncated = True
                 text = f"\n{MARKER}\n[{omitted} bytes left out.]\n{decode(bytes(stream.tail))}"
             else:
@@ -106,7 +110,7 @@ class Gathering:
 
 
 def within(text: str, characters: int) -> str:
-    """Its head and tail, if it is longer."""
+    """Returns the text, or its head and tail if it is longer than `characters`."""
     if len(text) <= characters:
         return text
     half = max(1, characters // 2)
@@ -118,7 +122,7 @@ def _cost(payload: bytes) -> int:
 
 
 def _result_of(bundle: dict[str, Any], is_main: bool) -> Result:
-    """A form that is not what its media type says is left among the extra ones."""
+    """Converts a MIME bundle to a result. Data that does not match its media type goes into `extra`."""
     result = Result(is_main=is_main)
     for media_type, data in bundle.items():
         try:

@@ -31,17 +31,17 @@ class Process(Reply):
     command: str
     cwd: str
     user: str | None = None
-    """Whom it was asked to run as. Null for the box's own user."""
+    """The user that the command runs as. Null for the box's own user."""
     pty: bool = False
-    """It is on a pseudo-terminal, so all that it prints is `stdout`."""
+    """Whether the command runs on a pseudo-terminal, so that all its output is `stdout`."""
     started_at: float
     ended_at: float | None
     exit_code: Annotated[int, Field(ge=-255, le=255)] | None
-    """Null while it runs. Minus the signal's number if one killed it."""
+    """The exit code: null while the command runs, and minus the signal's number if a signal killed it."""
     timed_out: bool
     cancelled: bool
     out_of_memory: bool
-    """The kernel killed it, or something that it started, for want of memory."""
+    """Whether the kernel killed the command, or one of its children, because memory ran out."""
     stdout_bytes: _Count
     stderr_bytes: _Count
 
@@ -59,7 +59,7 @@ class _Listing(Reply):
 
 
 class Running(Reply):
-    """A command, with what its starter left with it."""
+    """A running command, with the tag and memo that it was started with."""
 
     process: Process
     tag: str | None
@@ -77,7 +77,7 @@ class _Output(Reply):
 
 
 @dataclasses.dataclass(frozen=True)
-class Piece:
+class Chunk:
     """Part of one stream. It starts later than was asked when the log no longer holds what came between."""
 
     start: int
@@ -91,23 +91,23 @@ class Piece:
 @dataclasses.dataclass(frozen=True)
 class Reading:
     process: Process
-    pieces: tuple[Piece, Piece]
-    """Of stdout and of stderr."""
+    pieces: tuple[Chunk, Chunk]
+    """The chunks of stdout and of stderr."""
 
     @classmethod
     def of(cls, fields: Fields, blob: bytes) -> "Reading":
         output = checked(_Output, fields)
-        stdout, stderr = Piece(output.starts[0], blob[: output.split]), Piece(output.starts[1], blob[output.split :])
+        stdout, stderr = Chunk(output.starts[0], blob[: output.split]), Chunk(output.starts[1], blob[output.split :])
         return cls(output.process, (stdout, stderr))
 
 
-def _explain(refusal: Refusal) -> DeskboxError | None:
-    if refusal.code == "no_process":
-        message = f"There is no process {str(refusal)!r} in this box. A box forgets them when it stops, and the oldest"
+def _explain(error: Refusal) -> DeskboxError | None:
+    if error.code == "no_process":
+        message = f"There is no process {str(error)!r} in this box. A box forgets them when it stops, and the oldest"
         return DeskboxError("process_not_found", f"{message} as new ones end. List its processes.")
-    if refusal.code == "stdin_closed":
+    if error.code == "stdin_closed":
         return DeskboxError(
-            "stdin_closed", f"The process takes no input: {refusal}. Only one started with stdin kept open does."
+            "stdin_closed", f"The process takes no input: {error}. Only one started with stdin kept open does."
         )
     return None
 
@@ -122,7 +122,7 @@ async def read(
     eager: bool = False,
     **more: Any,
 ) -> Reading:
-    """Up to `limit` bytes of each stream, after waiting `wait` seconds for the end or, if `eager`, for any output."""
+    """Reads up to `limit` bytes of each stream. It first waits `wait` seconds for the end or, if `eager`, output."""
     args = {"id": process_id, "offsets": offsets, "limit": limit, "wait": wait, "eager": eager, **more}
     async with request(box, "process.read", args, timeout=wait + TIMEOUT, explain=_explain) as channel:
         return Reading.of(*await channel.result())
@@ -133,23 +133,23 @@ async def list_all(box: Box, *, background: bool = False) -> list[Process]:
 
 
 async def running(box: Box, *, pid: int | None = None, tag: str | None = None) -> list[Running]:
-    """All but the box's services, or those with this pid or tag."""
+    """Returns the running commands other than the box's services, or those with this pid or tag."""
     return (await call(box, "process.find", {"pid": pid, "tag": tag}, _Found)).found
 
 
 async def write(
     box: Box, process_id: str, data: bytes, *, close: bool, timeout: float = 30, is_stream: bool = False
 ) -> Process:
-    """Gives up when the command has read nothing for `timeout` seconds.
+    """Writes to a command's input, and gives up when it has read nothing for `timeout` seconds.
 
-    With `is_stream` this is one of many pieces, such as keys, which the timeline does not note one by one.
+    With `is_stream` this is one of many small writes, such as keys, which the timeline does not record one by one.
     """
     args, explain = _acting_on(box, process_id, close=close, patience=timeout)
-    noting: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    auditing: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if is_stream and (current := calls.CURRENT.get()) and not args["keyboard_is_taken"]:
         await audit.stream_of_input(box, current.principal, "command", action="input", process=process_id)
-        current.is_noted, noting = True, calls.unnoted()
-    with noting:
+        current.is_noted, auditing = True, calls.unnoted()
+    with auditing:
         async with request(box, "process.write", args, timeout=timeout + TIMEOUT, explain=explain) as channel:
             await channel.send(data)
             channel.end()
@@ -162,39 +162,42 @@ async def resize(box: Box, process_id: str, size: Size) -> Process:
 
 
 async def send_signal(box: Box, process_id: str, name: str) -> Process:
-    """To the command and everything that it started."""
+    """Sends a signal to the command and all its descendants."""
     args, explain = _acting_on(box, process_id, signal=_signal_name(name))
     return await call(box, "process.signal", args, Process, explain=explain)
 
 
 async def cancel(box: Box, process_id: str, *, reader_left: bool = False) -> Process:
-    """SIGTERM, then SIGKILL for whatever is left. Returns once all has ended."""
+    """Sends SIGTERM, then SIGKILL for whatever is left. Returns once all has ended."""
     args, explain = _acting_on(box, process_id, reader_left=reader_left)
     args["keyboard_is_taken"] &= not reader_left
     return await call(box, "process.cancel", args, Process, explain=explain)
 
 
 async def release(box: Box, process_id: str) -> None:
-    """It is no longer held back for its reader."""
+    """Stops blocking a paced command when its reader is behind."""
     await call(box, "process.release", {"id": process_id}, Reply, explain=_explain, background=True)
 
 
 def require_keyboard(box: Box) -> None:
-    """A PTY is interactive input, which a person in control has to themselves."""
+    """Refuses an agent's input to a PTY while a person has control."""
     if caller := calls.caller():
         box.control.require(caller)
 
 
 def _acting_on(box: Box, process_id: str, **args: object) -> tuple[Fields, Explain]:
-    """Only the guest knows whether the command is on a PTY, so it is told whether to refuse if so."""
+    """Returns the arguments of a request that acts on a process, and the mapping of its errors.
+
+    Only the guest knows whether the command is on a PTY, so it is told whether to refuse if so.
+    """
     taken = None
     try:
         require_keyboard(box)
     except DeskboxError as error:
         taken = error
 
-    def explain(refusal: Refusal) -> DeskboxError | None:
-        return taken if refusal.code == "keyboard_is_taken" else _explain(refusal)
+    def explain(error: Refusal) -> DeskboxError | None:
+        return taken if error.code == "keyboard_is_taken" else _explain(error)
 
     return {"id": process_id, "keyboard_is_taken": taken is not None, **args}, explain
 

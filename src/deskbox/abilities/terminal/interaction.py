@@ -10,31 +10,32 @@ from pydantic import BaseModel, ConfigDict
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ..shell.output import MARKER
+from ..text import printable
 from . import keys
-from .audit import NOT_ECHOED, note_input
+from .audit import NOT_ECHOED, record_input
 from .registry import Terminals, TerminalSpec
 from .session import Activity, Terminal
 from .wait import Origin, Outcome, Reason, Wait, check, wait_for
 
-_SHOWN_OF_INPUT = 60
-_LONGEST_ECHO = 4000
+_MAX_SHOWN_INPUT = 60
+_MAX_ECHO_LENGTH = 4000
 _WRITE_TIMEOUT = 10
 _ECHO_TIMEOUT = 2
 _START_TIMEOUT = 10
 
 
-class _Shape(BaseModel):
+class _Model(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class Cursor(_Shape):
+class Cursor(_Model):
     row: int
-    """From 0, as is `col`."""
+    """The cursor's row. Rows and columns count from 0."""
     col: int
     visible: bool
 
 
-class ScreenView(_Shape):
+class ScreenView(_Model):
     text: str
     cols: int
     rows: int
@@ -44,14 +45,14 @@ class ScreenView(_Shape):
     foreground: str
     running: bool
     offset: int
-    """Where the output stands. Pass it as `since` to get only what comes after."""
+    """The current offset in the output. Pass it as `since` to get only later output."""
 
 
-class Turn(_Shape):
+class Turn(_Model):
     reason: Reason
     """What ended the wait."""
     exit_code: int | None
-    """The last command's after `prompt`, and the terminal's own after `exit`."""
+    """The exit code of the last command after `prompt`, and of the terminal itself after `exit`."""
     wants_more: bool
     """The prompt is the shell's request for the rest of a command."""
     match: str | None
@@ -64,16 +65,19 @@ class Turn(_Shape):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Input:
-    """Sent in this order."""
+    """What to send to a terminal, in the order of these fields."""
 
     text: str = ""
     paste: str = ""
     keys: Sequence[str] = ()
     raw: str = ""
-    """Sent as it stands, line breaks too."""
+    """Text that is sent unchanged, line breaks included."""
 
     def parts(self, terminal: Terminal) -> list[str]:
-        """A lone Escape ends a part: with a key right behind it, a program would read Alt and that key."""
+        """Returns the input as separate writes.
+
+        A lone Escape ends a part: with a key right behind it, a program would read Alt and that key.
+        """
         parts = [keys.typed(self.text) + (self.paste and keys.pasted(self.paste, bracketed=terminal.bracketed_paste))]
         for key in self.keys:
             encoded = keys.encode(key, application_cursor=terminal.application_cursor)
@@ -86,14 +90,14 @@ class Input:
     @property
     def words(self) -> str:
         """The start of what may be echoed, and may be a secret."""
-        spelt = (keys.encode(key, application_cursor=False) for key in self.keys if keys.types_a_character(key))
-        return "".join(part[:_LONGEST_ECHO] for part in (self.text, self.paste, "".join(spelt), self.raw))
+        spelled = (keys.encode(key, application_cursor=False) for key in self.keys if keys.types_a_character(key))
+        return "".join(part[:_MAX_ECHO_LENGTH] for part in (self.text, self.paste, "".join(spelled), self.raw))
 
 
 async def started(
     terminals: Terminals, principal: Principal, spec: TerminalSpec, *, or_existing: bool = False
 ) -> Terminal:
-    """A new shell is waited for: what is typed before its prompt would be echoed twice, or dropped."""
+    """Opens a terminal and waits for a new shell's prompt: earlier input would be echoed twice, or dropped."""
     terminal = await terminals.open(principal, spec, or_existing=or_existing)
     if not terminal.shell.has_marks:
         is_shell = terminal.command is None or terminal.command.rpartition("/")[2] == "bash"
@@ -115,7 +119,7 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
         state = await terminal.write(part.encode(), timeout=timeout, until_read=count < len(parts))
         if before is None:
             before = state
-            note_input(terminal, principal, words, given.keys, before)
+            record_input(terminal, principal, words, given.keys, before)
     if before is None:
         origin = Origin.at(terminal, None)
     else:
@@ -132,7 +136,7 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
 
 
 async def turn(terminal: Terminal, origin: Origin, outcome: Outcome, limit: int) -> Turn:
-    """What came of a send or a wait."""
+    """Returns the result of a send or a wait."""
     exit_code = {"prompt": terminal.shell.exit_code, "exit": terminal.exit_code}.get(outcome.reason)
     text = await terminal.ask("text", since=origin.offset, limit=limit, command_only=origin.began_command)
     gap = f"\n{MARKER}\n[Read on from offset {origin.offset}.]\n" if text["cut"] else ""
@@ -155,9 +159,12 @@ async def look(terminal: Terminal, activity: Activity | None = None) -> ScreenVi
 
 
 def _show_to_viewers(terminal: Terminal, words: str, pressed: Sequence[str], before: Activity) -> None:
-    """Words are shown only once the program has echoed them. That is the one test that also holds over ssh."""
-    first_line = keys.typed(words).partition("\r")[0][:_SHOWN_OF_INPUT]
-    shown = "".join(character for character in first_line if character.isprintable())
+    """Shows an agent's input to viewers once the program has echoed it.
+
+    That is the one test for a password that also holds over ssh.
+    """
+    first_line = keys.typed(words).partition("\r")[0][:_MAX_SHOWN_INPUT]
+    shown = printable(first_line)
     named = [f"<{key}>" for key in pressed[:10] if not keys.types_a_character(key)]
 
     def show(text: str) -> None:
@@ -170,7 +177,7 @@ def _show_to_viewers(terminal: Terminal, words: str, pressed: Sequence[str], bef
                 offset = terminal.offset
                 if offset > before.size and (await terminal.ask("echoed", since=before.size, typed=shown))["echoed"]:
                     if terminal.agent_input is placeholder:
-                        show(shown + "..." * (words != shown))
+                        show(shown if words == shown else f"{shown}...")
                     return
                 if not await terminal.changes.until(lambda offset=offset: terminal.offset != offset, _ECHO_TIMEOUT):  # type: ignore[misc]
                     return

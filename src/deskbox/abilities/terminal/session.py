@@ -10,6 +10,7 @@ from pydantic import Field
 from ...base.errors import DeskboxError
 from ...base.events import Changes
 from ...base.home import Home
+from ...base.workers import WorkerLostError
 from ...box.box import Box
 from ...box.requests import TIMEOUT, Reply, checked, request
 from ...guest.shared.protocol import Refusal
@@ -17,7 +18,7 @@ from ...transport import Channel, Fields
 from . import recordings
 from .emulator import transcript
 from .emulator.prompt_marks import Shell
-from .emulator_client import Emulator, EmulatorLostError
+from .emulator_client import Emulator
 
 _Offset = Annotated[int, Field(ge=0, lt=1 << 62)]
 _ExitCode = Annotated[int, Field(ge=-255, le=255)]
@@ -25,7 +26,7 @@ _Model = TypeVar("_Model", bound=Reply)
 
 # An ended terminal's worker is let go after this long, and started again if someone looks.
 _LINGER = 30
-_CATCH_UP = 10
+_REPLAY_TIMEOUT = 10
 # In a flood, waiting a moment for more is far cheaper than a round trip for each few lines.
 _FLOOD_PAUSE = 0.02
 _FLOOD = range(2 << 10, 1 << 20)
@@ -64,10 +65,12 @@ class _Output(Reply):
 class Terminal:
     def __init__(self, box: Box, description: Description) -> None:
         self.box = box
-        self.id, self.name, self.command = description.id, description.name, description.command
+        self.id = description.id
+        self.name = description.name
+        self.command = description.command
         self.started_at = description.started_at
         self.changes = Changes()
-        """Told of output, and of all else that a viewer shows."""
+        """Notified of output, and of everything else that a viewer shows."""
         self.offset = 0
         """How much of the output is on the screen."""
         self.size = 0, 0
@@ -78,12 +81,14 @@ class Terminal:
         self.agent_input = ""
         self.typed_at = 0.0
         """When a program last sent it input."""
-        self.noting = asyncio.Lock()
-        """Keeps its input in order on the way to the timeline."""
+        self.audit_lock = asyncio.Lock()
+        """The lock that keeps the terminal's input in order on the way to the timeline."""
         self.viewers: list[Any] = []
         self.buffer_start = 0
         """Where the raw buffer that Smyth's tools return begins."""
-        self._known_size, self._new_from, self._cleared_at = description.size, description.taken, description.cleared_at
+        self._known_size = description.size
+        self._new_from = description.taken
+        self._cleared_at = description.cleared_at
         self._emulator: Emulator | None = None
         self._pump = box.tasks.spawn(self._run())
 
@@ -92,8 +97,8 @@ class Terminal:
         return self.exit_code is None and self.gone is None
 
     @property
-    def whereabouts(self) -> dict[str, str | None]:
-        """For its events in the timeline."""
+    def audit_fields(self) -> dict[str, str | None]:
+        """The fields that identify this terminal in its timeline events."""
         is_recorded = self.box.settings.recording_mb
         return {"terminal": self.name, "recording": recordings.id_of(self.box, self.id) if is_recorded else None}
 
@@ -110,30 +115,32 @@ class Terminal:
         if self._pump.done() and self.gone is None:
             self._pump = self.box.tasks.spawn(self._run())
         if self._emulator is None or self._emulator.closed:
-            await self.changes.until(lambda: self.gone or (self._emulator and not self._emulator.closed), _CATCH_UP)
+            await self.changes.until(
+                lambda: self.gone or (self._emulator and not self._emulator.closed), _REPLAY_TIMEOUT
+            )
         if self.gone:
             raise DeskboxError(self.gone.code, self.gone.message)
 
     async def ask(self, op: str, **args: Any) -> Fields:
-        """A question for the emulator."""
+        """Sends a request to the emulator, retrying if it is restarted meanwhile."""
         for _ in range(3):
             await self.caught_up()
             if self._emulator:
-                with contextlib.suppress(EmulatorLostError):
+                with contextlib.suppress(WorkerLostError):
                     return await self._emulator.ask(op, **args)
         raise DeskboxError(
             "timeout", f"The screen of terminal {self.name!r} cannot be drawn. Send Ctrl+C, or close it."
         )
 
     def request(self, op: str, args: Fields, **options: Any) -> contextlib.AbstractAsyncContextManager[Channel]:
-        def explain(refusal: Refusal) -> DeskboxError | None:
-            if refusal.code == "no_terminal":
+        def explain(error: Refusal) -> DeskboxError | None:
+            if error.code == "no_terminal":
                 return DeskboxError("terminal_not_found", f"Terminal {self.name!r} has been closed. Open it again.")
-            if refusal.code == "cancelled" and (control := self.box.control.now).state == "person":
+            if error.code == "cancelled" and (control := self.box.control.now).state == "person":
                 return DeskboxError("person_in_control", f"{control.person} has taken control, so only part was sent.")
-            if refusal.code == "cancelled":
+            if error.code == "cancelled":
                 return DeskboxError("timeout", "Someone pressed Ctrl+C, so only part was sent.")
-            return self.ended_error(refusal) if refusal.code == "terminal_ended" else None
+            return self.ended_error(error) if error.code == "terminal_ended" else None
 
         if self.gone:
             raise DeskboxError(self.gone.code, self.gone.message)
@@ -147,7 +154,7 @@ class Terminal:
         return await self.call("state", {"thorough": thorough}, Activity)
 
     async def write(self, data: bytes, *, timeout: float = 10, until_read: bool = False) -> Activity:
-        """Returns how things stood just before."""
+        """Writes input, and returns the terminal's activity from just before it."""
         async with self.request("write", {"patience": timeout, "until_read": until_read}) as channel:
             await channel.send(data)
             channel.end()
@@ -163,8 +170,8 @@ class Terminal:
         await self.call("clear", {"offset": self.offset}, Reply)
         self.changes.notify()
 
-    def drop(self, why: DeskboxError) -> None:
-        self.gone = self.gone or why
+    def drop(self, reason: DeskboxError) -> None:
+        self.gone = self.gone or reason
         self._pump.cancel()
         self.changes.notify()
 
@@ -175,7 +182,7 @@ class Terminal:
             try:
                 await self._emulate(replay=failures < 2)
                 return
-            except EmulatorLostError:
+            except WorkerLostError:
                 failures = failures + 1 if asyncio.get_running_loop().time() - began < TIMEOUT * 2 else 1
                 log.warning("The emulator of terminal %r in box %r ended; starting another.", self.name, self.box.name)
                 await asyncio.sleep(min(1, 0.05 * failures))
@@ -188,9 +195,12 @@ class Terminal:
                     return
 
     async def _emulate(self, *, replay: bool) -> None:
-        """Without `replay` it starts from a blank screen, because something in the log brings the emulator down."""
+        """Runs one emulator.
+
+        Without `replay` it starts from a blank screen, because something in the log crashes it.
+        """
         self._known_size = max(self._known_size, self._new_from, self.offset)
-        offset = max(self._cleared_at, self._known_size - transcript.KEPT) if replay else self._known_size
+        offset = max(self._cleared_at, self._known_size - transcript.MAX_SIZE) if replay else self._known_size
         emulator = await Emulator.start(Home(self.box.settings.home).logs / "workers.log")
         try:
             await self._follow(emulator, offset)
@@ -209,7 +219,7 @@ class Terminal:
                 output, data = await reading
             except asyncio.CancelledError:
                 if emulator.closed and not _is_cancelled():
-                    raise EmulatorLostError from None
+                    raise WorkerLostError from None
                 raise
             if size is None:
                 recording = await asyncio.to_thread(recordings.begin, self.box, self.id, self.name, self.started_at)
@@ -223,9 +233,13 @@ class Terminal:
                     "answer", {"text": text, "asked_at": fed["answers"][-1][0]}, Reply, background=True, timeout=None
                 )
             if offset >= self._known_size or output.exit_code is not None:
-                self._emulator, self.offset, self.size, self.exit_code = emulator, offset, size, output.exit_code
+                self._emulator = emulator
+                self.offset = offset
+                self.size = size
+                self.exit_code = output.exit_code
                 self.shell = Shell(**fed["shell"])
-                self.application_cursor, self.bracketed_paste = fed["application_cursor"], fed["bracketed_paste"]
+                self.application_cursor = fed["application_cursor"]
+                self.bracketed_paste = fed["bracketed_paste"]
                 self.changes.notify()
             if output.exit_code is not None:
                 return

@@ -8,16 +8,16 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...transport import Fields
-from .audit import note_input
+from .audit import record_input
 from .emulator.limits import fitted
 from .session import Terminal
 
-MOST_VIEWERS = 64
+MAX_VIEWERS = 64
 
-_SHORTEST_FRAME = 1 / 60
+_MIN_FRAME_INTERVAL = 1 / 60
 # Drawing may take this share of the emulator's time, and in a flood frames come less often.
 _DRAWING_SHARE = 0.2
-_LONGEST_NOTED = 4000
+_MAX_AUDITED_INPUT = 4000
 _numbers = itertools.count()
 
 
@@ -37,8 +37,8 @@ class Viewer:
     async def attached(self) -> AsyncIterator[None]:
         terminal, box = self.terminal, self.terminal.box
         # Counted apart, so that agents cannot crowd a person out.
-        if sum(viewer.is_person == self.is_person for viewer in terminal.viewers) >= MOST_VIEWERS:
-            raise DeskboxError("too_many_terminals", f"The terminal has {MOST_VIEWERS} viewers. Detach one.")
+        if sum(viewer.is_person == self.is_person for viewer in terminal.viewers) >= MAX_VIEWERS:
+            raise DeskboxError("too_many_terminals", f"The terminal has {MAX_VIEWERS} viewers. Detach one.")
         terminal.viewers.append(self)
         box.control.changes.also_tell(terminal.changes)
         try:
@@ -50,7 +50,7 @@ class Viewer:
             box.tasks.spawn(self._leave(), quiet=True)
 
     async def frames(self) -> AsyncGenerator[bytes | Fields]:
-        """What to draw, and the status whenever it changes, until the terminal ends."""
+        """Yields what to draw, and the status whenever it changes, until the terminal ends."""
         terminal, clock, status = self.terminal, asyncio.get_running_loop().time, None
         holder = terminal.box.control.now.state
         while True:
@@ -61,9 +61,8 @@ class Viewer:
             if drawing := (await terminal.ask("draw", viewer=self._number, size=self.size or terminal.size))["blob"]:
                 spent = clock() - began
                 yield drawing
-                await asyncio.sleep(
-                    min(1, max(_SHORTEST_FRAME, spent / _DRAWING_SHARE)) * (terminal.changes.count != count)
-                )
+                has_changed = terminal.changes.count != count
+                await asyncio.sleep(min(1, max(_MIN_FRAME_INTERVAL, spent / _DRAWING_SHARE)) if has_changed else 0)
             if status != (status := self._status()):
                 yield status
             if is_last:
@@ -96,18 +95,18 @@ class Viewer:
         terminal, box = self.terminal, self.terminal.box
         await terminal.before_input(data)
         if self.is_person:
-            facts = {"action": "input", **terminal.whereabouts}
-            box.timeline.note_stretch(box.record, self.principal, "terminal", **facts)
+            fields = {"action": "input", **terminal.audit_fields}
+            box.timeline.note_stretch(box.record, self.principal, "terminal", **fields)
         before = await terminal.write(data, timeout=5)
         if not self.is_person:
-            note_input(terminal, self.principal, data[:_LONGEST_NOTED].decode(errors="replace"), (), before)
+            record_input(terminal, self.principal, data[:_MAX_AUDITED_INPUT].decode(errors="replace"), (), before)
 
     async def resize(self, cols: int, rows: int) -> None:
         self.size = fitted(cols, rows)
         await self._fit_terminal()
 
     async def _fit_terminal(self) -> None:
-        """To the smallest window that has a keyboard. A read-only one that is smaller sees a part."""
+        """Resizes the terminal to the smallest viewer that may type. A smaller read-only viewer sees a part of it."""
         terminal = self.terminal
         terminal.changes.notify()
         is_held = terminal.box.control.now.state == "person"

@@ -1,4 +1,4 @@
-"""Which device is meant, and what to do when it cannot be used."""
+"""Choosing the Android device, and explaining why one cannot be used."""
 
 import asyncio
 import re
@@ -35,14 +35,15 @@ class Attached(Shape):
 
 class Devices:
     def __init__(self, settings: Settings, adb: Adb) -> None:
-        self._settings, self._adb = settings, adb
+        self._settings = settings
+        self._adb = adb
         self._choice: tuple[str | None, str] | None = None
         """The address and serial that the owner chose, in place of the settings'."""
         self._connecting = asyncio.Lock()
 
     async def listed(self) -> list[Attached]:
-        """Connects to nothing."""
-        heading, *lines = (await self._adb.says("devices", "-l")).splitlines() or [""]
+        """Returns the attached devices, without connecting to any."""
+        heading, *lines = (await self._adb.output_of("devices", "-l")).splitlines() or [""]
         if not heading.startswith("List of devices"):
             raise DeskboxError("account_unavailable", f"adb could not list the devices: {heading[:200]}. Try again.")
         found, wanted = [match for line in lines if (match := _LISTED.match(line))], self._wanted()[1]
@@ -57,7 +58,10 @@ class Devices:
         ]
 
     async def look(self) -> list[Attached]:
-        """Tries the configured address first, whose failure must not hide the other devices."""
+        """Connects to the configured address and returns the attached devices.
+
+        A failure to connect does not hide the others.
+        """
         try:
             return await self._reach(self._wanted()[0])
         except DeskboxError:
@@ -81,7 +85,7 @@ class Devices:
         raise DeskboxError("account_unavailable", problem)
 
     async def choose(self, principal: Principal, address: str | None, serial: str | None) -> list[Attached]:
-        """It lasts until the server ends. With neither, the settings hold again."""
+        """Selects a device until the server exits. With neither an address nor a serial, the settings apply again."""
         principal.require_owner("connect or choose an Android device")
         address = self._with_port(address) if address else None
         if not (serial := serial or address):
@@ -114,10 +118,10 @@ class Devices:
             return attached
         async with self._connecting:
             if (state := _state(address, await self.listed())) == "offline":
-                await self._adb.says("disconnect", address)
-            said = await self._adb.says("connect", address) if state in (None, "offline") else ""
+                await self._adb.output_of("disconnect", address)
+            text = await self._adb.output_of("connect", address) if state in (None, "offline") else ""
             if _state(address, attached := await self.listed()) is None:
-                message = f"Cannot reach {address} ({said[:200]}). Check that it is running and takes adb over TCP."
+                message = f"Cannot reach {address} ({text[:200]}). Check that it is running and takes adb over TCP."
                 raise DeskboxError("account_unavailable", message)
         return attached
 

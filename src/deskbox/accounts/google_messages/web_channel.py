@@ -2,9 +2,12 @@
 
 import collections
 import re
+from collections.abc import Callable
+from pathlib import Path
 
 from ...base.errors import DeskboxError
-from ...manager.manager import Boxes
+from ...base.settings import Settings
+from ...box.box import Box
 from ..models import Chat, Message
 from ..recipients import candidates, phone_number, pick, plain
 from ..web.chat_channel import Bubble, WebChats
@@ -16,21 +19,28 @@ _MESSAGES_SEARCHED = 100
 
 
 def day_and_time(bubble: Bubble) -> tuple[str, str]:
-    """Of the last separator above it, which for today holds only a time."""
+    """Returns the day and time of the last separator above a message. Today's separator holds only a time."""
     day, dot, time = (part.strip() for part in bubble.day.partition("\N{MIDDLE DOT}"))
     return ("today", day) if not dot and _CLOCK.fullmatch(day) else (day, time)
 
 
 class GoogleMessagesWeb(WebChats):
-    name, account, title = "google-messages-web", "google-messages", "Google Messages"
+    name = "google-messages-web"
+    account = "google-messages"
+    title = "Google Messages"
+    site = f"{__package__}.web_site:GoogleMessagesSite"
+    selectors_file = Path(__file__).with_name("selectors.toml")
 
-    def __init__(self, boxes: Boxes) -> None:
-        super().__init__(boxes)
+    def __init__(self, settings: Settings, get_accounts_box: Callable[[], Box]) -> None:
+        super().__init__(settings, get_accounts_box)
         self.shown: dict[str, dict[str, str]] = collections.defaultdict(dict)
         """By token, the id that it last saw at each `index:0`."""
 
     async def search(self, query: str, limit: int) -> list[Message]:
-        """In the latest messages of the latest conversations. Of an unread one only the snippet, so it stays unread."""
+        """Searches the latest messages of the latest chats.
+
+        Of an unread chat it reads only the snippet, so that it stays unread.
+        """
         words = plain(query).split()
         if not words:
             raise DeskboxError("invalid_request", "Give some words to search for.")
@@ -47,13 +57,16 @@ class GoogleMessagesWeb(WebChats):
         return found[:limit]
 
     async def find(self, wanted: str, *, to_send: bool) -> Chat:
-        """Also takes `index:0` for the top of the list, as bare digits are an id. `index:0=ID` must be that chat."""
+        """Returns the chat that is meant.
+
+        `index:0` is the top of the list, as bare digits are an id, and `index:0=ID` must be that chat.
+        """
         if index := _INDEX.fullmatch(wanted):
             return await self._at(int(index[1]), index[2])
         wanted = phone_number(wanted, self.settings.phone_region) or wanted
-        chats, is_whole = await self.listed(until_id=None if to_send else wanted)
+        chats, is_complete = await self.listed(until_id=None if to_send else wanted)
         if not any(each.id == wanted for each in chats):
-            self.require_whole(wanted, chats, is_whole, to_send=to_send)
+            self.require_complete(wanted, chats, is_complete, to_send=to_send)
         elif to_send and len(meant := [each for each in chats if wanted in (each.id, plain(each.name))]) > 1:
             message = f"{wanted!r} is one chat's id and another's name. Use another name or id of: {candidates(meant)}."
             raise DeskboxError("ambiguous_recipient", message)

@@ -1,22 +1,25 @@
-"""Google Messages on the web. A conversation's id is in its link, and the page may be loaded again freely."""
+"""The site driver for Google Messages. A conversation's id is in its link, and the page may be reloaded freely."""
 
 from typing import ClassVar
 
 from playwright.async_api import Page
 
-from ...abilities.browser.worker.wire import Fields
 from ...base.errors import DeskboxError
-from ..web.sites.chat_list import last_part
-from ..web.sites.chat_site import ChatSite
+from ...base.rpc import Fields
+from ..web.chat_list import last_part
+from ..web.chat_site import ChatSite
 
 
-class GoogleMessages(ChatSite):
+class GoogleMessagesSite(ChatSite):
     sending_event = "click"
     _last_opened: ClassVar[dict[str, Page]] = {}
 
     async def open_chat(self, chat_id: str, *, to_send: bool) -> Fields:
-        """The address changes before the pane does, so only a fresh page tells two chats of one name apart."""
-        row, former = await self.row(chat_id), await self.look("pane")
+        """Opens a chat by id.
+
+        The address changes before the pane does, so only a fresh page tells two chats of one name apart.
+        """
+        row, former = await self.row(chat_id), await self.inspect("pane")
         was_open = self._last_opened.get(chat_id) is self.page and last_part(former["path"]) == chat_id
         self._last_opened.clear()
 
@@ -39,10 +42,10 @@ class GoogleMessages(ChatSite):
         return chat
 
     async def open_number(self, number: str) -> Fields:
-        """On a fresh page, where no other chat can be on its way."""
+        """Opens a chat by number on a fresh page, where no other chat can still be loading."""
 
         async def opened() -> Fields | None:
-            chat = await self.look("heading")
+            chat = await self.inspect("heading")
             return chat if chat["title"] and chat["composed"] is not None else None
 
         async def is_decided() -> bool:
@@ -51,10 +54,10 @@ class GoogleMessages(ChatSite):
         timeout = self.seconds["step"] * 1000
         self._last_opened.clear()
         await self.load(self.table["url"])
-        await self.clear_the_way()
+        await self.dismiss_dialogs()
         await (await self.expect("start_chat")).click(timeout=timeout)
         field = await self.expect("recipient")
-        former = await self.look("heading")
+        former = await self.inspect("heading")
         if former["title"] and former["composed"] is not None:
             raise self.wrong_chat(former)
         await field.fill(number, timeout=timeout)
@@ -73,6 +76,6 @@ class GoogleMessages(ChatSite):
         self.about_to_send()
         await button.click(timeout=timeout)
 
-    async def survey(self) -> None:
-        await self.note("start_chat")
-        await super().survey()
+    async def check_markers(self) -> None:
+        await self.record_markers("start_chat")
+        await super().check_markers()

@@ -1,4 +1,4 @@
-"""What one caller was last shown. Rows shift when mail arrives, and an index must not then mean another mail."""
+"""The list that one caller last saw. Rows shift when mail arrives, and an index must not then mean another mail."""
 
 import dataclasses
 import time
@@ -19,11 +19,12 @@ class Bookmarks:
         return time.monotonic() < self.fresh_until
 
     def start(self, ids: list[str], query: str | None = None) -> None:
-        self.query, self.ids = query, dict(enumerate(ids))
+        self.query = query
+        self.ids = dict(enumerate(ids))
         self.fresh_until = time.monotonic() + _FRESH_SECONDS if ids else 0
 
     def remove(self, conversation: str) -> None:
-        """Those after it move up, as they do on the page."""
+        """Removes a conversation. Those after it move up, as they do on the page."""
         if gone := [index for index, each in self.ids.items() if each == conversation]:
             self.ids = {index - (index > gone[0]): each for index, each in self.ids.items() if each != conversation}
         if self.last_read == conversation:

@@ -3,11 +3,14 @@
 import collections
 import contextlib
 import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 from ...base.errors import DeskboxError
-from ...manager.manager import Boxes
+from ...base.settings import Settings
+from ...box.box import Box
 from .. import recipients
 from ..models import Chat, Conversation, Draft, Message, Outgoing, Recipient
 from ..web import selectors
@@ -20,7 +23,7 @@ _Found = TypeVar("_Found", bound=Found)
 
 _ID = re.compile(r"[A-Za-z0-9+/_=-]{40,}")
 _NAMES_SCANNED = 100
-_FINDS_KEPT = 5000
+_MAX_SEARCH_RESULTS = 5000
 _FOLDERS_SHOWN = 25
 
 
@@ -31,14 +34,21 @@ class UnknownFolderError(DeskboxError):
 
 
 class Outlook(WebChannel):
-    """`which` is a conversation's id, or its index among the results of `query`, or else in the inbox."""
+    """The Outlook channel.
 
-    name, account, title = "outlook", "outlook", "Outlook"
+    In its methods, `which` is a conversation's id, or its index among the results of `query`, or else in the inbox.
+    """
 
-    def __init__(self, boxes: Boxes) -> None:
-        super().__init__(boxes)
+    name = "outlook"
+    account = "outlook"
+    title = "Outlook"
+    site = f"{__package__}.web_site:OutlookSite"
+    selectors_file = Path(__file__).with_name("selectors.toml")
+
+    def __init__(self, settings: Settings, get_accounts_box: Callable[[], Box]) -> None:
+        super().__init__(settings, get_accounts_box)
         self.bookmarks: dict[str, Bookmarks] = collections.defaultdict(Bookmarks)
-        """By token."""
+        """What each token was last shown."""
         self.is_filtered = False
         """Whether `rows` and indexes count only unread mail."""
         self._found_by: dict[str, str] = {}
@@ -62,7 +72,7 @@ class Outlook(WebChannel):
             self._found_by.pop(row.id, None)
             if query:
                 self._found_by[row.id] = query
-        self._found_by = dict(list(self._found_by.items())[-_FINDS_KEPT:])
+        self._found_by = dict(list(self._found_by.items())[-_MAX_SEARCH_RESULTS:])
         return rows
 
     async def filter(self, *, unread: bool) -> None:
@@ -138,7 +148,7 @@ class Outlook(WebChannel):
         return found
 
     async def _id_of(self, chat: str) -> str:
-        """A sender's name or address will do if they have one recent conversation."""
+        """Returns a conversation's id. A sender's name or address will do if they have one recent conversation."""
         if chat in self._found_by or _ID.fullmatch(chat):
             return chat
         return recipients.pick(chat, await self.chats(_NAMES_SCANNED), to_send=False).id
@@ -152,7 +162,10 @@ class Outlook(WebChannel):
         return list(found.values())
 
     async def _not_an_address(self, entry: str) -> DeskboxError:
-        """Anyone can write under any name, so even a single match is only offered."""
+        """Returns the error for an entry that is no address.
+
+        Anyone can write under any name, so even a single match is only suggested.
+        """
         problem, senders = f"{entry[:200]!r} is not an email address.", {}
         if "@" not in entry and (name := recipients.plain(entry)):
             with contextlib.suppress(DeskboxError):

@@ -4,12 +4,13 @@ import asyncio
 import base64
 import contextlib
 import time
+from collections.abc import Awaitable
 
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.home import Home
-from ...manager.manager import Boxes
-from ..channel import Channel, draft_to
+from ...base.settings import Settings
+from ..channel import Channel, Spawn, draft_to
 from ..models import Chat, Conversation, Draft, Message, Outgoing, Status
 from ..recipients import candidates, phone_number, pick, plain, shown_number
 from . import database, jids
@@ -17,20 +18,22 @@ from .history import Contact, History, Latest, Stored, contact
 from .supervisor import Pairing, Supervisor
 
 # whatsmeow itself waits 75 s for an acknowledgement, and a picture is uploaded first.
-_SEND_SECONDS = 150
-_NAMES_KEPT_SECONDS = 30
-_LONGEST_PREVIEW = 200
+_SEND_TIMEOUT = 150
+_NAMES_TTL = 30
+_MAX_PREVIEW_LENGTH = 200
 _PICTURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff")
 
 
 class WhatsApp(Channel):
-    name, account = "whatsapp", "whatsapp"
+    name = "whatsapp"
+    account = "whatsapp"
 
-    def __init__(self, boxes: Boxes) -> None:
-        self._region, self._spawn = boxes.settings.phone_region, boxes.tasks.spawn
-        self._supervisor = Supervisor(Home(boxes.settings.home))
+    def __init__(self, settings: Settings, spawn: Spawn) -> None:
+        self._region = settings.phone_region
+        self._spawn = spawn
+        self._supervisor = Supervisor(Home(settings.home))
         self._history = History(self._supervisor.folder / database.FILE)
-        self._names_kept_until = 0.0
+        self._names_expire_at = 0.0
 
     @property
     def is_set_up(self) -> bool:
@@ -63,16 +66,15 @@ class WhatsApp(Channel):
         if number and self.phone not in (None, number) and not again:
             message = f"{self.phone} is linked already. To link another phone, pair with `again` (--again)."
             raise DeskboxError("already_exists", message)
-        # Here and below, a client that hangs up must not leave it half done.
-        return await asyncio.shield(self._spawn(self._supervisor.up(number, again=again), quiet=True))
+        return await self._shielded(self._supervisor.up(number, again=again))
 
     async def down(self, principal: Principal) -> Pairing:
         principal.require_owner("disconnect WhatsApp")
-        return await asyncio.shield(self._spawn(self._supervisor.down(), quiet=True))
+        return await self._shielded(self._supervisor.down())
 
     async def log_out(self, principal: Principal) -> Pairing:
         principal.require_owner("unlink WhatsApp")
-        return await asyncio.shield(self._spawn(self._supervisor.log_out(), quiet=True))
+        return await self._shielded(self._supervisor.log_out())
 
     async def status(self) -> Status:
         if self.state == "connected":
@@ -112,7 +114,7 @@ class WhatsApp(Channel):
         return found, await self._history.messages(found.id, limit, incoming_only=incoming_only, after=after)
 
     async def contacts(self, query: str, limit: int) -> list[Contact]:
-        """By part of a name or number, in order of name."""
+        """Finds contacts by part of a name or number, in order of name."""
         await self._prepare_to_read()
         part = plain(query)
         number = shown_number(query, self._region) or part.translate(dict.fromkeys(b" ()-."))
@@ -141,20 +143,25 @@ class WhatsApp(Channel):
             message = f"Not sent: {recipient.address} now leads to {now.label[:200]!r}. Check, and send it again."
             raise DeskboxError("send_failed", message)
         sending = self._supervisor.ask(
-            "send", timeout=_SEND_SECONDS, if_lost="outcome_unknown", jid=now.id, text=draft.text, image=draft.image
+            "send", timeout=_SEND_TIMEOUT, if_lost="outcome_unknown", jid=now.id, text=draft.text, image=draft.image
         )
         return str(await sending)
+
+    async def _shielded(self, change: Awaitable[Pairing]) -> Pairing:
+        """Finishes a change of pairing even if the client disconnects."""
+        pairing: Pairing = await asyncio.shield(self._spawn(change, quiet=True))
+        return pairing
 
     async def _prepare_to_read(self) -> None:
         if not self.phone:
             raise self._supervisor.unavailable()
-        if self.state == "connected" and time.monotonic() > self._names_kept_until:
-            self._names_kept_until = time.monotonic() + _NAMES_KEPT_SECONDS
+        if self.state == "connected" and time.monotonic() > self._names_expire_at:
+            self._names_expire_at = time.monotonic() + _NAMES_TTL
             with contextlib.suppress(DeskboxError):  # older names will do for reading
                 await self._supervisor.ask("refresh", timeout=3)
 
     def _jid_in(self, typed: str) -> str | None:
-        """None for a name."""
+        """Returns the JID for a typed number or id, or None for a name."""
         number = phone_number(typed, self._region)
         return jids.of_number(number) if number else jids.parse(typed.strip().removeprefix("+"))
 
@@ -172,8 +179,8 @@ class WhatsApp(Channel):
         return await self._history.contact(jid) or contact(jid)
 
 
-def _calling_themselves(name: str, everyone: list[Contact]) -> list[Contact]:
-    """Nobody, if it is also a saved name or a group's."""
+def _with_pushed_name(name: str, everyone: list[Contact]) -> list[Contact]:
+    """Returns the people who chose this name for themselves, or nobody if it is also a saved name or a group's."""
     wanted = plain(name)
     if any(wanted == plain(each.name) for each in everyone if not each.is_pushed):
         return []
@@ -181,14 +188,17 @@ def _calling_themselves(name: str, everyone: list[Contact]) -> list[Contact]:
 
 
 def _to_read(name: str, everyone: list[Contact]) -> Contact:
-    """Part of a name is looked for only where there is something to read: every member of a group is a contact."""
+    """Resolves a name for reading.
+
+    Part of a name matches only chats with messages, since every member of a group is a contact.
+    """
     wanted = plain(name)
     chats = [each for each in everyone if each.has_messages or (not each.is_pushed and wanted == plain(each.name))]
-    return pick(name, _calling_themselves(name, chats) or chats, to_send=False)
+    return pick(name, _with_pushed_name(name, chats) or chats, to_send=False)
 
 
 def _to_send(name: str, everyone: list[Contact]) -> Contact:
-    if strangers := _calling_themselves(name, everyone):
+    if strangers := _with_pushed_name(name, everyone):
         message = f"{name[:200]!r} is not a saved contact, and anyone can take a name. If you are sure, use the number"
         raise DeskboxError("ambiguous_recipient", f"{message} or id of: {candidates(strangers)}.")
     return pick(name, everyone, to_send=True)
@@ -202,7 +212,7 @@ def _check_picture(image: str) -> None:
 
 
 def _chat(who: Contact, last: Stored | None, *, unread: bool = False) -> Chat:
-    preview, when = (last.text[:_LONGEST_PREVIEW], last.time.isoformat()) if last else ("", "")
+    preview, when = (last.text[:_MAX_PREVIEW_LENGTH], last.time.isoformat()) if last else ("", "")
     return Chat(**vars(who), preview=preview, time=when, unread=unread)
 
 

@@ -17,10 +17,10 @@ from .worker_client import Process
 
 PAIR = "The owner can link a phone with `deskbox whatsapp pair`."
 
-_CONNECT_SECONDS = 90
-_PAIRING_SECONDS = 600
+_CONNECT_TIMEOUT = 90
+_PAIRING_TIMEOUT = 600
 _LATE_CODE_SECONDS = 3
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 300
+_MIN_BACKOFF, _MAX_BACKOFF = 0.5, 300
 _STEADY_SECONDS = 60
 _TIMEOUT = 20
 
@@ -33,33 +33,37 @@ class Pairing(Shape):
     phone: str | None = None
     """The linked number."""
     qr: str | None = None
-    """A PNG in base64."""
+    """The QR code, as a PNG in base64."""
     qr_raw: str | None = None
     code: str | None = None
-    """To type on the phone, when pairing was asked for with its number."""
+    """The code to type on the phone, if pairing was requested with a phone number."""
     expires_at: float | None = None
     """When the QR code or the code is replaced."""
 
 
 class Record(Shape):
-    """What the next server must know."""
+    """The state that is stored across restarts of the server."""
 
     format: Literal[1] = 1
     is_up: bool = False
     phone: str | None = None
     is_in_use: bool = False
-    """It has been paired, and the owner has not unlinked it here."""
+    """Whether a phone has been paired, and the owner has not unlinked it here."""
 
 
 class Supervisor:
     def __init__(self, home: Home) -> None:
-        self.folder, self._log = home.path / "whatsapp", home.logs / "whatsapp.log"
-        self.record, self.changes = Record(), Changes()
+        self.folder = home.path / "whatsapp"
+        self._log = home.logs / "whatsapp.log"
+        self.record = Record()
+        self.changes = Changes()
         self._file = self.folder / "state.json"
         self._shown = Pairing(state="off")
-        self._process, self._turn = Process(), asyncio.Lock()
+        self._process = Process()
+        self._lock = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
-        self._pair_with, self._pair_until = "", 0.0
+        self._pair_with = ""
+        self._pair_until = 0.0
 
     @property
     def pairing(self) -> Pairing:
@@ -73,16 +77,16 @@ class Supervisor:
         except (OSError, pydantic.ValidationError):
             self.record = Record(is_in_use=True)
             return self._show("failed", f"Cannot read {self._file}. Run `deskbox whatsapp up` to write it again.")
-        return self._start("") if self.record.is_up else self._rest()
+        return self._start("") if self.record.is_up else self._show_idle()
 
     async def close(self) -> None:
-        async with self._turn:
+        async with self._lock:
             await self._stop()
             self._show("off", "The server is shutting down. Try again when it is back.")
 
     async def up(self, phone: str = "", *, again: bool = False) -> Pairing:
         """Connects, and pairs if need be: by code if given a `phone`."""
-        async with self._turn:
+        async with self._lock:
             if again:
                 await self._unlink()
             self._save(is_up=True)
@@ -90,18 +94,18 @@ class Supervisor:
             if again or not is_under_way or (phone != self._pair_with and not self.record.phone):
                 await self._stop()
                 self._start(phone)
-            self._pair_until = time.monotonic() + _PAIRING_SECONDS
+            self._pair_until = time.monotonic() + _PAIRING_TIMEOUT
         return await self._settled()
 
     async def down(self) -> Pairing:
-        async with self._turn:
+        async with self._lock:
             self._save(is_up=False)
             await self._stop()
-            self._rest()
+            self._show_idle()
             return self.pairing
 
     async def log_out(self) -> Pairing:
-        async with self._turn:
+        async with self._lock:
             is_still_listed = await self._unlink()
             self._save(is_up=False, is_in_use=False)
             advice = "WhatsApp could not be told, so remove Deskbox under Linked devices on the phone too."
@@ -131,7 +135,7 @@ class Supervisor:
         return self.pairing
 
     async def _unlink(self) -> bool:
-        """Whether the phone may still list this device."""
+        """Logs out and deletes the pairing. Returns whether the phone may still list this device."""
         is_listed = self.record.phone is not None
         if is_listed:
             with contextlib.suppress(DeskboxError):
@@ -148,7 +152,8 @@ class Supervisor:
         self._save(phone=None)
 
     def _start(self, phone: str) -> None:
-        self._pair_with, self._pair_until = phone, time.monotonic() + _PAIRING_SECONDS
+        self._pair_with = phone
+        self._pair_until = time.monotonic() + _PAIRING_TIMEOUT
         self._show("connecting")
         self._task = asyncio.create_task(self._supervise())
 
@@ -158,14 +163,14 @@ class Supervisor:
             await asyncio.wait([self._task])
         await self._process.end()
 
-    def _rest(self) -> None:
+    def _show_idle(self) -> None:
         if self.record.phone:
             self._show("off", "WhatsApp is switched off. The owner can connect it with `deskbox whatsapp up`.")
         else:
             self._show("signed_out" if self.record.is_in_use else "off", f"No phone is linked. {PAIR}")
 
     async def _supervise(self) -> None:
-        pause = _FIRST_PAUSE
+        backoff = _MIN_BACKOFF
         while True:
             began = time.monotonic()
             try:
@@ -174,16 +179,16 @@ class Supervisor:
             except (OSError, DeskboxError) as error:
                 self._show("failed", f"Cannot run WhatsApp's worker: {error}")
             if time.monotonic() - began > _STEADY_SECONDS:
-                pause = _FIRST_PAUSE
+                backoff = _MIN_BACKOFF
             if self._shown.state == "failed":
-                self._show("failed", f"{self._shown.detail} It is tried again in {pause:g} s.")
+                self._show("failed", f"{self._shown.detail} It is tried again in {backoff:g} s.")
                 log.warning("WhatsApp: %s", self._shown.detail)
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            await asyncio.sleep(backoff)
+            backoff = min(backoff * 2, _MAX_BACKOFF)
             self._show("connecting")
 
     async def _run_worker(self) -> bool:
-        """Whether to try again would be no use."""
+        """Runs the worker once, and returns whether a retry would be useless."""
         process = self._process = Process()
         try:
             await process.start(self.folder, self._log, self._pair_with)
@@ -202,11 +207,11 @@ class Supervisor:
         """Returns the report that this run ends with."""
         while True:
             try:
-                report = await asyncio.wait_for(process.next_report(), self._time_allowed())
+                report = await asyncio.wait_for(process.rpc.next_event(), self._time_allowed())
             except TimeoutError:
                 if self._shown.state == "pairing":
                     return {"state": "connecting", "detail": "Getting a new code."}
-                return {"state": "failed", "detail": f"WhatsApp did not answer within {_CONNECT_SECONDS} s."}
+                return {"state": "failed", "detail": f"WhatsApp did not answer within {_CONNECT_TIMEOUT} s."}
             if report is None:
                 return {"state": "failed", "detail": f"WhatsApp's worker crashed; see {self._log}."}
             if "is_final" in report:
@@ -221,17 +226,20 @@ class Supervisor:
             self.changes.notify()
 
     def _time_allowed(self) -> float | None:
-        """neonize says nothing when the last code has run out."""
+        """Returns how long to wait for the next report. neonize reports nothing when the last code has expired."""
         if self._shown.expires_at:
             return max(0, self._shown.expires_at - time.time()) + _LATE_CODE_SECONDS
-        return None if self._shown.state == "connected" else _CONNECT_SECONDS
+        return None if self._shown.state == "connected" else _CONNECT_TIMEOUT
 
     def _show(self, state: Any, detail: str = "") -> None:
         self._shown = Pairing(state=state, detail=detail)
         self.changes.notify()
 
     def _save(self, **changes: object) -> None:
-        """On the event loop, so that writes keep their order. It happens only as the owner pairs or switches."""
+        """Updates the state file.
+
+        It writes on the event loop to keep writes in order, and only when the owner pairs or switches.
+        """
         record = self.record.model_copy(update=changes)
         if record == self.record:
             return

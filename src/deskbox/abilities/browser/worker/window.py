@@ -1,4 +1,4 @@
-"""The browser as a whole: its tabs, its downloads, and what the caller has not yet been told."""
+"""The browser as a whole: its tabs, its downloads, and the events that the caller has not yet been told of."""
 
 import asyncio
 import contextlib
@@ -11,10 +11,11 @@ from playwright.async_api import Browser, Error, Page
 
 from ....base.errors import DeskboxError
 from ....base.events import Changes
+from ....base.rpc import Fields
+from ...text import clip
 from .tab import Tab
-from .wire import Fields, clip
 
-_DOWNLOADS_KEPT = 200
+_MAX_DOWNLOADS = 200
 
 
 class Window:
@@ -23,11 +24,13 @@ class Window:
         self.tabs: dict[str, Tab] = {}
         self.downloads: dict[str, Fields] = {}
         self.pages_seen = self.pages_begun = 0
-        self._browser, self._context, self._download_folder = browser, browser.contexts[0], download_folder
+        self._browser = browser
+        self._context = browser.contexts[0]
+        self._download_folder = download_folder
         self._numbers = itertools.count(1)
         self._order: list[Tab] = []
         """The current tab is last."""
-        self._news: deque[str] = deque(maxlen=20)
+        self._notices: deque[str] = deque(maxlen=20)
 
     async def open(self, masked: bool) -> None:
         for page in self._context.pages:
@@ -36,14 +39,17 @@ class Window:
         if masked:
             await self._context.add_init_script(Path(__file__).with_name("masking.js").read_text())
         self._session = await self._browser.new_browser_cdp_session()
-        self._session.on("Browser.downloadWillBegin", self._download_began)
-        self._session.on("Browser.downloadProgress", self._download_went_on)
-        self._session.on("Target.targetCreated", self._target_made)
+        self._session.on("Browser.downloadWillBegin", self._on_download_begin)
+        self._session.on("Browser.downloadProgress", self._on_download_progress)
+        self._session.on("Target.targetCreated", self._on_target_created)
         await self._session.send("Target.setDiscoverTargets", {"discover": True, "filter": [{"type": "page"}]})
         await self.claim_downloads()
 
     async def claim_downloads(self) -> None:
-        """Again after another CDP client, which will have sent them elsewhere."""
+        """Sends downloads to our folder.
+
+        This must be repeated after another CDP client, which will have redirected them.
+        """
         behaviour = {"behavior": "allowAndName", "downloadPath": self._download_folder, "eventsEnabled": True}
         await self._session.send("Browser.setDownloadBehavior", behaviour)
 
@@ -67,12 +73,15 @@ class Window:
         page = await self._context.new_page()
         tab = next(tab for tab in self.tabs.values() if tab.page is page)
         with contextlib.suppress(ValueError):
-            self._news.remove(_opening(tab))
+            self._notices.remove(_tab_opened_notice(tab))
         await tab.ready
         return tab
 
     async def select(self, tab: Tab) -> None:
-        """A tab that is not in front draws nothing, so whatever waits for it to would wait for ever."""
+        """Brings a tab to the front.
+
+        A background tab draws nothing, so anything that waits for it to draw would hang.
+        """
         if tab is not self.current:
             self._order = [*(other for other in self._order if other is not tab), tab]
             self.changes.notify()
@@ -90,20 +99,20 @@ class Window:
         described = await asyncio.gather(*(tab.describe() for tab in tabs))
         return [fields | {"current": tab is self.current} for tab, fields in zip(tabs, described, strict=True)]
 
-    def tell(self, news: str) -> None:
-        self._news.append(news)
+    def add_notice(self, notices: str) -> None:
+        self._notices.append(notices)
 
-    def take_news(self) -> list[str]:
-        news = list(self._news)
-        self._news.clear()
-        return news
+    def take_notices(self) -> list[str]:
+        notices = list(self._notices)
+        self._notices.clear()
+        return notices
 
     @property
     def is_downloading(self) -> bool:
         return any(download["state"] in ("downloading", "arrived") for download in self.downloads.values())
 
-    async def next_arrival(self) -> Fields:
-        """A download that the server has yet to give its name."""
+    async def next_finished_download(self) -> Fields:
+        """Waits for a finished download that the server has yet to rename, and returns it."""
 
         def arrived() -> Fields | None:
             return next((download for download in self.downloads.values() if download["state"] == "arrived"), None)
@@ -114,7 +123,7 @@ class Window:
     def end_download(self, guid: str, path: str | None) -> None:
         if download := self.downloads.get(guid):
             download |= {"state": "saved" if path else "failed", "path": path}
-            self.tell(
+            self.add_notice(
                 f"Downloaded {path} ({download['bytes']} bytes)."
                 if path
                 else f"The download of {download['name']} failed."
@@ -130,20 +139,20 @@ class Window:
         self.changes.notify()
         return tab
 
-    def _target_made(self, event: dict[str, Any]) -> None:
-        """A tab is not told of the windows that its cross-site frames open."""
+    def _on_target_created(self, event: dict[str, Any]) -> None:
+        """Counts new pages, since a tab is not told of the windows that its cross-site frames open."""
         self.pages_begun += not event["targetInfo"].get("subtype")  # a prerendered page is no tab
 
     def _opened(self, page: Page) -> None:
-        self.tell(_opening(self._adopt(page)))
+        self.add_notice(_tab_opened_notice(self._adopt(page)))
 
     def _closed(self, tab: Tab) -> None:
         del self.tabs[tab.id]
         self._order.remove(tab)
-        self.tell(f"Tab {tab.id} closed.")
+        self.add_notice(f"Tab {tab.id} closed.")
         self.changes.notify()
 
-    def _download_began(self, event: dict[str, Any]) -> None:
+    def _on_download_begin(self, event: dict[str, Any]) -> None:
         name, url = clip(event["suggestedFilename"], 1000), clip(event["url"], 500)
         self.downloads[event["guid"]] = {
             "id": event["guid"],
@@ -152,11 +161,11 @@ class Window:
             "state": "downloading",
             "bytes": 0,
         }
-        if len(self.downloads) > _DOWNLOADS_KEPT:
+        if len(self.downloads) > _MAX_DOWNLOADS:
             del self.downloads[next(iter(self.downloads))]
         self.changes.notify()
 
-    def _download_went_on(self, event: dict[str, Any]) -> None:
+    def _on_download_progress(self, event: dict[str, Any]) -> None:
         if (download := self.downloads.get(event["guid"])) and download["state"] == "downloading":
             download["bytes"] = int(event["receivedBytes"])
             if event["state"] == "completed":
@@ -166,5 +175,5 @@ class Window:
                 self.end_download(event["guid"], None)
 
 
-def _opening(tab: Tab) -> str:
+def _tab_opened_notice(tab: Tab) -> str:
     return f"Tab {tab.id} opened, and became the current one."

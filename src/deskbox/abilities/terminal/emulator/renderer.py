@@ -13,7 +13,7 @@ from .screen import Screen
 _ATTRIBUTES = {"bold": 1, "faint": 2, "italic": 3, "underline": 4, "blink": 5, "inverse": 7, "strikethrough": 9}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 # How many scrolled-off lines one frame hands to the viewer's own scrollback.
-_MOST_SCROLLED = 200
+_MAX_SCROLLED_LINES = 200
 
 
 class Painter:
@@ -34,12 +34,16 @@ class Painter:
         self._stale.update(row - self._top for row in rows)
 
     def frame(self, screen: Screen) -> str:
-        """Nothing if nothing has changed. A viewer that is smaller than the screen sees the rows around the cursor."""
+        """Returns the escape sequences that update the viewer, or nothing if nothing has changed.
+
+        A viewer that is smaller than the screen sees the rows around the cursor.
+        """
         (cols, rows), cursor, view = self.size, screen.vt.cursor, screen.vt.view()
         top = min(max(self._top, cursor.row - rows + 1), cursor.row, max(0, len(view) - rows))
         parts = self._scrolled_off(screen)
         if parts or top != self._top:
-            self._top, self._stale = top, set(range(rows))
+            self._top = top
+            self._stale = set(range(rows))
         for row in sorted(self._stale.intersection(range(rows))):
             text = _row(view[top + row], cols) if top + row < len(view) else ""
             if text != self._shown[row]:
@@ -49,9 +53,13 @@ class Painter:
         changed = INPUT_MODES if self._modes is None else (screen.modes ^ self._modes).intersection(INPUT_MODES)
         # Off before on, as turning one mouse mode off turns them all off.
         parts += [mode_sequence(mode, mode in screen.modes) for mode in sorted(changed, key=screen.modes.__contains__)]
-        parts += ["\a"] if self._bells not in (None, screen.bells) else []
-        self._modes, self._bells = set(screen.modes), screen.bells
-        place = f"\x1b[{cursor.row - top + 1};{min(cursor.col + 1, cols)}H" + "\x1b[?25h" * cursor.visible
+        if self._bells not in (None, screen.bells):
+            parts.append("\a")
+        self._modes = set(screen.modes)
+        self._bells = screen.bells
+        place = f"\x1b[{cursor.row - top + 1};{min(cursor.col + 1, cols)}H"
+        if cursor.visible:
+            place += "\x1b[?25h"
         if not parts and place == self._cursor:
             return ""
         self._cursor = place
@@ -60,7 +68,7 @@ class Painter:
 
     def _scrolled_off(self, screen: Screen) -> list[str]:
         (cols, rows), before, self._scrolled = self.size, self._scrolled, screen.scrolled
-        count = min(screen.scrolled - before, len(screen.scrollback), _MOST_SCROLLED)
+        count = min(screen.scrolled - before, len(screen.scrollback), _MAX_SCROLLED_LINES)
         if count <= 0:
             return []
         self._shown = [None] * rows

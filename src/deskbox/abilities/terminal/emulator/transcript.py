@@ -2,7 +2,7 @@
 
 import re
 
-KEPT = 4 << 20
+MAX_SIZE = 4 << 20
 
 _SEQUENCE = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*(?:[@-~]|\Z)|[\]PX^_][^\a\x1b]*(?:\a|\x1b\\)?|[ -/]*(?:[0-~]|\Z))"
@@ -18,7 +18,7 @@ _UNFINISHED = re.compile(
     rb"-/]*)|[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z"
 )
 # A program's own prompt may well end in the first letter or two of what was typed.
-_SHORTEST_ECHO = 2
+_MIN_ECHO_LENGTH = 2
 _MARK = b"\x1b]133;"
 # From the end of a prompt to the start of its command, or failing that mark, to the end of the line.
 _COMMAND_LINE = re.compile(rb"\x1b\]133;B(?:(?:(?!\x1b\]133;).)*(?=\x1b\]133;C)|[^\n]*)", re.DOTALL)
@@ -35,9 +35,10 @@ class Transcript:
 
     def append(self, offset: int, data: bytes) -> None:
         if offset != self.end:
-            self.start, self._data = offset, bytearray()
+            self.start = offset
+            self._data = bytearray()
         self._data += data
-        self.forget_before(self.end - KEPT)
+        self.forget_before(self.end - MAX_SIZE)
 
     def forget_before(self, offset: int) -> None:
         if offset > self.start:
@@ -48,12 +49,12 @@ class Transcript:
         return bytes(self._data[max(0, start - self.start) : max(0, end - self.start)])
 
     def command_start(self, since: int) -> int | None:
-        """Where the output of the first command after `since` begins, behind the echo of its line."""
+        """Returns where the output of the first command after `since` begins, behind the echo of its line."""
         found = _COMMAND_BEGAN.search(self._data, max(0, since - self.start))
         return self.start + found.end() if found else None
 
     def without_command_lines(self, start: int) -> bytes:
-        """The output from `start` on, less what a shell echoed at its prompts."""
+        """Returns the output from `start` on, less what a shell echoed at its prompts."""
         at = max(0, start - self.start)
         last_mark = self._data.rfind(_MARK, 0, at)
         is_at_prompt = (
@@ -61,11 +62,12 @@ class Transcript:
             and self._data.startswith(_MARK + b"B", last_mark)
             and self._data.find(b"\n", last_mark, at) < 0
         )
-        return _COMMAND_LINE.sub(b"", (_MARK + b"B\a") * is_at_prompt + self._data[at:])
+        prompt_end = _MARK + b"B\a" if is_at_prompt else b""
+        return _COMMAND_LINE.sub(b"", prompt_end + self._data[at:])
 
 
 def redraws(data: bytes) -> bool:
-    """Whether the cursor goes back over earlier lines, which makes nonsense of the plain text."""
+    """Returns whether the cursor goes back over earlier lines, which makes nonsense of the plain text."""
     return _REDRAW.search(data) is not None
 
 
@@ -78,7 +80,7 @@ def plain(data: bytes) -> str:
 
 
 def _overwritten(line: str) -> str:
-    """What is left of a line that a progress bar or a line editor has gone back over."""
+    """Returns what is left of a line that a progress bar or a line editor has gone back over."""
     cells: list[str] = []
     column = 0
     for piece in re.split(f"([\r\b{_ERASED}])", line):
@@ -93,20 +95,22 @@ def _overwritten(line: str) -> str:
 
 
 def without_echo(text: str, typed: str) -> str:
-    """`text` less the first echo of each typed line, and less one that has only begun to arrive."""
+    """Returns `text` without the first echo of each typed line, or an echo that has only begun to arrive."""
     lines = text.split("\n")
     at = 0
     for line in filter(None, map(str.strip, typed.splitlines())):
         found = next((index for index in range(at, len(lines)) if lines[index].rstrip().endswith(line)), None)
         if found is None:
-            begun = next((size for size in range(len(line), _SHORTEST_ECHO, -1) if lines[-1].endswith(line[:size])), 0)
+            begun = next(
+                (size for size in range(len(line), _MIN_ECHO_LENGTH, -1) if lines[-1].endswith(line[:size])), 0
+            )
             lines[-1] = lines[-1][: len(lines[-1]) - begun]
         else:
             lines[found], at = lines[found].rstrip().removesuffix(line), found + 1
     return "\n".join(lines)
 
 
-def whole(data: bytes) -> int:
-    """How much of `data` comes before an escape sequence or a character that has only begun."""
+def complete_length(data: bytes) -> int:
+    """Returns how much of `data` comes before an escape sequence or a character that has only begun."""
     unfinished = _UNFINISHED.search(data, max(0, len(data) - 256))
     return unfinished.start() if unfinished else len(data)

@@ -1,15 +1,14 @@
-"""The process that emulates one terminal. Its argument is the socket on which it answers the server, in order."""
+"""The process that emulates one terminal. It answers the server's requests in order."""
 
 import contextlib
 import re
 import resource
 import signal
-import socket
-import sys
 from pathlib import Path
 from typing import Any
 
-from ....guest.shared import protocol
+from ....base import rpc
+from ....base.rpc import Fields
 from . import transcript
 from .modes import APPLICATION_CURSOR, BRACKETED_PASTE
 from .recorder import Recorder
@@ -17,12 +16,10 @@ from .renderer import Painter
 from .screen import Screen
 from .transcript import Transcript
 
-Fields = dict[str, Any]
-
 # Past this it aborts, and the server starts another.
-_MEMORY = 1 << 30
+_MAX_MEMORY = 1 << 30
 _PATTERN_SECONDS = 2
-_LONGEST_CHARACTER = 4
+_MAX_CHARACTER_BYTES = 4
 
 
 class Emulation:
@@ -38,7 +35,10 @@ class Emulation:
         return {}
 
     def feed(self, start: int, size: list[int], new_from: int, blob: bytes) -> Fields:
-        """What comes before `new_from` is being drawn again after a restart, and has been recorded already."""
+        """Draws and records output.
+
+        What comes before `new_from` is being drawn again after a restart, and has been recorded already.
+        """
         screen, old = self._screen, max(0, new_from - start)
         screen.offset = start
         before = screen.vt.size
@@ -75,7 +75,7 @@ class Emulation:
         return {"text": "\n".join(self._screen.history()[-lines:])}
 
     def text(self, since: int, limit: int, command_only: bool, **_: Any) -> Fields:
-        """Plain text from `since` on, within `limit` characters: its head and tail if it is longer."""
+        """Returns plain text from `since` on, within `limit` characters: its head and tail if it is longer."""
         log, shell = self._transcript, self._screen.shell
         start, end = min(since, log.end), log.end
         if command_only and (began := log.command_start(start)) is not None:
@@ -96,18 +96,18 @@ class Emulation:
         }
 
     def page(self, since: int, limit: int, **_: Any) -> Fields:
-        """Plain text from `since` on, for up to `limit` bytes, ending with a whole line if it can."""
+        """Returns plain text from `since` on, for up to `limit` bytes, ending with a whole line if it can."""
         start = min(max(since, self._transcript.start), self._transcript.end)
         data = self._transcript.between(start, start + limit)
         if start + len(data) < self._transcript.end:
             data = data[: data.rfind(b"\n") + 1] or data
-        data = data[: transcript.whole(data)] or (data if len(data) == limit else b"")
+        data = data[: transcript.complete_length(data)] or (data if len(data) == limit else b"")
         return {"text": transcript.plain(data), "next_offset": start + len(data), "skipped": max(0, start - since)}
 
     def raw(self, since: int, characters: int, **_: Any) -> Fields:
-        start = max(since, self._transcript.start, self._transcript.end - (characters + 1) * _LONGEST_CHARACTER)
+        start = max(since, self._transcript.start, self._transcript.end - (characters + 1) * _MAX_CHARACTER_BYTES)
         data = self._transcript.between(start, self._transcript.end)
-        text = data[: transcript.whole(data)].decode(errors="surrogateescape")
+        text = data[: transcript.complete_length(data)].decode(errors="surrogateescape")
         if len(text) > characters:
             start += len(text[: -(characters // 2)].encode(errors="surrogateescape"))
             text = text[-(characters // 2) :]
@@ -127,7 +127,7 @@ class Emulation:
                 texts.append("\n".join(self._screen.lines()))
             found = next(filter(None, map(wanted.search, texts)), None)
         except (re.error, OverflowError, RecursionError) as error:
-            return {"problem": f"is not valid: {error}. Escape ( [ * and their kin"}
+            return {"problem": f"is not valid: {error}. Escape special characters such as ( [ and *"}
         except TimeoutError:
             return {"problem": f"is too slow: it took more than {_PATTERN_SECONDS} s to try. Use a simpler one"}
         finally:
@@ -135,7 +135,7 @@ class Emulation:
         return {"match": found and found.group()[:1000]}
 
     def echoed(self, since: int, typed: str, **_: Any) -> Fields:
-        """Only as the very next thing printed: later output may hold the same word by chance."""
+        """Returns whether `typed` is the very next thing printed. Later output may hold the same word by chance."""
         first_line = transcript.plain(self._transcript.between(since, since + 4096)).partition("\n")[0]
         return {"echoed": "".join(first_line.split()).startswith("".join(typed.split()))}
 
@@ -164,18 +164,15 @@ def _too_slow(*_: object) -> None:
 
 def main() -> None:
     with contextlib.suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
+        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGVTALRM, _too_slow)
-    emulation, server = Emulation(), socket.socket(fileno=int(sys.argv[1]))
-    server.setblocking(True)
-    with server, server.makefile("rb") as requests, contextlib.suppress(ConnectionError):
-        while header := requests.read(protocol.COUNT.size):
-            fields, blob = protocol.unpack_message(requests.read(protocol.COUNT.unpack(header)[0]))
-            answer = getattr(emulation, fields.pop("op"))(**fields, blob=blob)
-            blob = answer.pop("blob", b"")
-            payload = protocol.pack_message(answer, blob)
-            server.sendall(protocol.COUNT.pack(len(payload)) + payload)
+    emulation = Emulation()
+    with rpc.server_socket() as server, contextlib.suppress(ConnectionError):
+        for request, blob in rpc.requests(server):
+            result = getattr(emulation, request["op"])(**request["args"], blob=blob)
+            blob = result.pop("blob", b"")
+            server.sendall(rpc.encode(rpc.result_reply(request, result), blob))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What OpenMessage's REST API answers, and the same in our shapes."""
+"""The responses of OpenMessage's REST API, and their conversion to our models."""
 
 import datetime
 from typing import Annotated
@@ -34,8 +34,11 @@ class Record(Shape):
     source_platform: str = ""
 
     @property
-    def is_googles(self) -> bool:
-        """Later releases also carry WhatsApp and Signal, which this account's grant and rules do not cover."""
+    def is_sms_or_rcs(self) -> bool:
+        """Whether the record is an SMS or RCS one.
+
+        Later releases also carry WhatsApp and Signal, which this account's grant and rules do not cover.
+        """
         return self.source_platform in ("", "sms", "rcs")
 
 
@@ -54,7 +57,10 @@ class ConversationRecord(Record):
     unread: int = Field(0, alias="UnreadCount")
 
     def as_chat(self, region: str | None) -> CountedChat:
-        """A group's address is its members' numbers, so that whoever approves a send sees them all."""
+        """Returns the conversation as a chat.
+
+        A group's address is its members' numbers, so that whoever approves a send sees them all.
+        """
         others = (each.number for each in self.participants if each.number and not each.is_me)
         numbers = sorted({shown_number(number, region) or number for number in others})
         return CountedChat(
@@ -62,7 +68,7 @@ class ConversationRecord(Record):
             name=self.name,
             address=", ".join(numbers) or None,
             is_group=self.is_group or len(numbers) > 1,
-            time=_moment(self.last_at),
+            time=_to_time(self.last_at),
             unread=self.unread > 0,
             unread_count=self.unread,
         )
@@ -86,10 +92,10 @@ class MessageRecord(Record):
             chat_id=self.chat_id,
             sender=self.sender_name or self.sender_number or ("Me" if self.is_from_me else ""),
             text=" ".join(filter(None, (self.body, attachment))),
-            time=_moment(self.at),
+            time=_to_time(self.at),
             is_outgoing=self.is_from_me,
         )
 
 
-def _moment(milliseconds: int) -> str:
+def _to_time(milliseconds: int) -> str:
     return datetime.datetime.fromtimestamp(milliseconds // 1000).astimezone().isoformat() if milliseconds else ""

@@ -5,18 +5,19 @@ from typing import ClassVar
 
 from playwright.async_api import Error
 
-from ....abilities.browser.worker.wire import Fields, clip
+from ....abilities.text import clip
 from ....base.errors import DeskboxError
+from ....base.rpc import Fields
 from . import parsing
-from .mail_list import Listing
+from .mail_list import MailList
 
-_DEEPEST = 1000
+_MAX_ROWS_SCANNED = 1000
 _PARTS = "(all, body) => all.slice(0, 400).map((it) => [it.matches(body) ? 'body' : it.tagName, it.innerText])"
 _WITH_ID = "(rows, [marker, id]) => rows.findIndex((row) => row.getAttribute(marker.slice(1, -1)) === id)"
 
 
-class Reading(Listing):
-    """`which` is a conversation's id, or its index in the view."""
+class ReadingPane(MailList):
+    """Drives the reading pane. In its methods, `which` is a conversation's id, or its index in the view."""
 
     _is_pane_due: ClassVar[bool] = False
     """An earlier click was not seen to take effect, so the pane may yet change by itself."""
@@ -30,10 +31,13 @@ class Reading(Listing):
         return await self.open(view, which)
 
     async def clear_pane(self) -> None:
-        """A draft that is open may be a person's. Leaving the page keeps it in Drafts."""
-        if Reading._is_pane_due or await self.shows("editor") or await self.shows("send_error"):
+        """Reloads the page if the pane is in use.
+
+        An open draft may be a person's, and leaving the page keeps it in Drafts.
+        """
+        if ReadingPane._is_pane_due or await self.shows("editor") or await self.shows("send_error"):
             await self.reload()
-            Reading._is_pane_due = False
+            ReadingPane._is_pane_due = False
 
     async def open(self, view: Fields, which: str | int) -> Fields:
         for _ in range(2):
@@ -41,9 +45,9 @@ class Reading(Listing):
             await self.show(view)
             index, row = await self._find(which)
             which = row["id"]
-            Reading._is_pane_due = True
+            ReadingPane._is_pane_due = True
             if pane := await self._select(row):
-                Reading._is_pane_due = False
+                ReadingPane._is_pane_due = False
                 return {"index": index, "row": parsing.row(row), **pane}
         for marker in ("selected", "header", "body"):
             if not await self.shows(marker):
@@ -51,20 +55,23 @@ class Reading(Listing):
         raise DeskboxError("account_unavailable", "Outlook did not show that conversation. Try again.")
 
     async def is_selected(self, conversation: str) -> bool:
-        return [row["id"] for row in await self.drawn() if row["selected"]] == [conversation]
+        return [row["id"] for row in await self.rendered() if row["selected"]] == [conversation]
 
     async def _find(self, which: str | int) -> tuple[int, Fields]:
         index = 0
         async for row in self.rows():
             if which in (index, row["id"]):
                 return index, row
-            if (index := index + 1) >= _DEEPEST:
+            if (index := index + 1) >= _MAX_ROWS_SCANNED:
                 break
         wanted = f"at index {which}" if isinstance(which, int) else f"with the id {clip(which, 200)!r}"
         raise DeskboxError("chat_not_found", f"No email {wanted} among the {index} listed. List or search again.")
 
     async def _select(self, row: Fields) -> Fields | None:
-        """The last mail stays in the pane for a while, and may well have the same sender and subject."""
+        """Selects a row and returns the pane once it shows that mail.
+
+        The previous mail stays for a while, and may have the same sender and subject.
+        """
         before = None if row["selected"] else await self._pane()
         old_bodies = await self.find("body").element_handles() if before else []
 
@@ -83,11 +90,11 @@ class Reading(Listing):
             await self._click_row(row["id"])
         if not await self.until(is_shown):
             return None
-        pane = await self.steady(self._pane)
+        pane = await self.wait_until_stable(self._pane)
         return pane if pane["messages"] and await self.is_selected(row["id"]) else None
 
     async def _click_row(self, conversation: str) -> None:
-        """The list may be drawn anew between finding the row and clicking it."""
+        """Clicks a conversation's row. The list may be drawn anew between finding the row and clicking it."""
         rows, marker = self.find("row"), self.markers["row_id"]
         for _ in range(3):
             if (place := await rows.evaluate_all(_WITH_ID, [marker, conversation])) < 0:

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ....abilities.browser.worker.wire import Fields, clip
-from ....base.errors import DeskboxError
+from ...abilities.text import clip
+from ...base.errors import DeskboxError
+from ...base.rpc import Fields
 from .site import Site
 
-LOOK = Path(__file__).with_name("chats.js").read_text()
+PAGE_SCRIPT = Path(__file__).with_name("chats.js").read_text()
 TRIES = 3
 
-_SLACK = 3
-"""Pixels by which two measures of one place may differ."""
-_MOST_CHATS = 10_000
+_PIXEL_TOLERANCE = 3
+_MAX_CHATS = 10_000
 
 
 class _ShiftedError(Exception):
@@ -29,23 +29,23 @@ class ChatList(Site):
         def is_enough(rows: list[Fields]) -> bool:
             return len(wanted(rows)) >= limit if limit else any(row["id"] == until_id for row in rows)
 
-        rows, is_whole = await self.scan(is_enough)
-        return {"chats": wanted(rows)[:limit], "is_whole": is_whole}
+        rows, is_complete = await self.scan(is_enough)
+        return {"chats": wanted(rows)[:limit], "is_complete": is_complete}
 
-    async def look(self, what: str) -> Fields:
-        seen: Fields = await self.page.evaluate(LOOK, [self.markers, what, None])
+    async def inspect(self, what: str) -> Fields:
+        seen: Fields = await self.page.evaluate(PAGE_SCRIPT, [self.markers, what, None])
         return seen
 
     async def scan(self, is_enough: Callable[[list[Fields]], bool]) -> tuple[list[Fields], bool]:
-        """The rows from the top, and whether it got as far as was asked or to the end."""
-        await self.clear_the_way()
+        """Returns the rows from the top, and whether it got as far as was asked or to the end."""
+        await self.dismiss_dialogs()
         deadline = time.monotonic() + self.seconds["list"]
         rows: list[Fields] = []
         for _ in range(TRIES):
             rows = await self._first_rows()
             try:
                 while rows and not is_enough(rows):
-                    if time.monotonic() > deadline or len(rows) > _MOST_CHATS:
+                    if time.monotonic() > deadline or len(rows) > _MAX_CHATS:
                         return rows, False
                     if not (more := await self._rows_after(rows)):
                         return rows, _is_at_end(await self._view())
@@ -56,15 +56,18 @@ class ChatList(Site):
         return rows, False
 
     async def row(self, chat_id: str) -> Fields:
-        rows, is_whole = await self.scan(lambda rows: any(row["id"] == chat_id for row in rows))
+        rows, is_complete = await self.scan(lambda rows: any(row["id"] == chat_id for row in rows))
         if found := next((row for row in rows if row["id"] == chat_id), None):
             return found
-        if not is_whole:
+        if not is_complete:
             raise await self.missing("list")
         raise DeskboxError("chat_not_found", f"Chat {clip(chat_id, 200)!r} not found. List the chats again.")
 
     async def click_row(self, row: Fields) -> bool:
-        """False if it has moved away. It can also move under the click, so see which chat opens."""
+        """Clicks a row, or returns False if it has moved away.
+
+        It can also move under the click, so check which chat opens.
+        """
         places: list[tuple[float, float] | None] = []
 
         async def place() -> tuple[float, float] | None:
@@ -79,7 +82,7 @@ class ChatList(Site):
             places.append(await place())
             return places[-1] if places[-2:-1] == places[-1:] else None
 
-        await self.clear_the_way()
+        await self.dismiss_dialogs()
         if not await place():
             await self._wheel_to(row["top"] - (await self._view())["view"] / 2)
         # By its place, as the row's element is replaced, or given to another chat, whenever the list is drawn.
@@ -87,8 +90,8 @@ class ChatList(Site):
             await self.page.mouse.click(*found)
         return bool(found)
 
-    async def clear_the_way(self) -> None:
-        """Only by Escape: a dialog's buttons could agree to anything."""
+    async def dismiss_dialogs(self) -> None:
+        """Closes any dialog, using only Escape: a dialog's buttons could agree to anything."""
 
         async def is_clear() -> bool:
             return not await self.shows("dialog")
@@ -103,7 +106,7 @@ class ChatList(Site):
             raise DeskboxError("account_unavailable", message)
 
     async def _view(self) -> Fields:
-        if not (view := await self.until(lambda: self.look("list"))):
+        if not (view := await self.until(lambda: self.inspect("list"))):
             raise await self.missing("list")
         for row in view["rows"]:
             row["id"] = last_part(row["link"]) if "chat_link" in self.markers else row["name"]
@@ -131,12 +134,12 @@ class ChatList(Site):
         raise await self.missing("list" if rows else "chat")
 
     async def _rows_after(self, seen: list[Fields]) -> list[Fields]:
-        """Each look must overlap the last, and agree with it."""
+        """Scrolls and returns the next rows. Each view must overlap the last, and agree with it."""
         edge = seen[-1]["top"]
 
         async def more() -> list[Fields]:
             rows = (await self._view())["rows"]
-            old = [row for row in rows if row["top"] < edge + _SLACK]
+            old = [row for row in rows if row["top"] < edge + _PIXEL_TOLERANCE]
             if len(old) == len(rows) or not _are_drawn(rows):
                 return []
             if not old or [row["id"] for row in old] != [row["id"] for row in seen[-len(old) :]]:
@@ -154,7 +157,7 @@ class ChatList(Site):
         return await more()
 
     async def _require_drawn(self, rows: list[Fields]) -> None:
-        """A row that cannot be read might be anyone's namesake."""
+        """Raises unless every row can be read, since an unreadable one might have anyone's name."""
 
         async def are_drawn() -> bool:
             return _are_drawn((await self._view())["rows"])
@@ -172,8 +175,8 @@ def _are_drawn(rows: list[Fields]) -> bool:
 
 
 def _is_at_end(view: Fields) -> bool:
-    if view["is_loading"] or not view["rows"] or view["at"] + view["view"] < view["length"] - _SLACK:
+    if view["is_loading"] or not view["rows"] or view["at"] + view["view"] < view["length"] - _PIXEL_TOLERANCE:
         return False
     last = view["rows"][-1]
-    room_below = view["length"] - last["top"] - last["height"]
-    return bool(view["length"] <= view["view"] or room_below < view["view"] / 2)
+    space_below = view["length"] - last["top"] - last["height"]
+    return bool(view["length"] <= view["view"] or space_below < view["view"] / 2)
