@@ -1,1 +1,1 @@
-"""Other projects' shapes, and nothing else."""
+"""Other products' APIs, translated into Deskbox's own. Only `server` and `cli` import this package."""

@@ -13,22 +13,28 @@ from ..api.http.audit import with_noting
 from ..api.http.forwarded import Forwarding
 from ..api.http.guard import Guard
 from ..api.http.listeners import Listeners
-from ..api.mcp.endpoints import Endpoints
-from ..api.previews.previews import Previews
-from ..api.rest.api import build_api
-from ..api.rest.shortcut import with_shortcut
+from ..api.mcp.serving.endpoints import Endpoints
+from ..api.previews.app import Previews
 from ..auth.principal import OWNER
-from ..compat.e2b.http.app import Door
+from ..base.lazy import Lazy
+from ..compat import agent_sandbox, openmessage
+from ..compat.e2b.app import Door
 from ..compat.smyth.container import Container
 from ..manager.manager import Boxes
 from .idle_exit import end_when_idle
+from .rest import build_rest_app
 
 
 @contextlib.asynccontextmanager
 async def application(boxes: Boxes, shut_down: Callable[[], None], listeners: Listeners) -> AsyncIterator[ASGIApp]:
     container, accounts = Container(boxes), Accounts(boxes)
-    rest, mcp = with_shortcut(build_api(boxes, container, accounts, shut_down)), Endpoints(boxes, container, accounts)
-    rest = with_noting(rest, boxes.timeline)
+    rest = with_noting(build_rest_app(boxes, accounts, container, shut_down), boxes.timeline)
+    mcp = Endpoints(
+        boxes.settings.mcp_path,
+        Lazy(".mcp", __package__, boxes, accounts, container),
+        aliases=agent_sandbox.MCP_ENDPOINTS | openmessage.MCP_ENDPOINTS,
+        legacy_client_sets="smyth",  # Smyth's clients are those that open an event stream at /mcp
+    )
     for box in boxes.list(OWNER):
         boxes.tasks.spawn(Terminals.resume(box), quiet=True)
 

@@ -19,7 +19,7 @@ from ..base import logs, workers
 from ..base.errors import DeskboxError
 from ..base.home import Home, listen_at
 from ..base.settings import Settings
-from ..compat.agent_sandbox import legacy_ports as legacy
+from ..compat.agent_sandbox import legacy_ports
 from ..manager.manager import Boxes
 from ..state.clock import Clock
 from .app import application
@@ -50,7 +50,7 @@ async def serve(
     with (
         home.claim(),
         _bind(settings, any_port) as public,
-        _bind_legacy(settings) as legacy_ports,
+        _bind_legacy(settings) as legacy_listeners,
         listen_at(home.api_socket) as private,
     ):
         boxes = Boxes(settings, clock)
@@ -62,8 +62,8 @@ async def serve(
             stack.push_async_callback(listeners.close)
             for listener in (public, private):
                 listeners.add(app, listener)
-            for port, listener in legacy_ports.items():
-                listeners.add(legacy.at_port(app, port), listener)
+            for port, listener in legacy_listeners.items():
+                listeners.add(legacy_ports.at_port(app, port), listener)
             stack.callback(setattr, AppStatus, "should_exit", True)  # ends the event streams
             # Boxes go first, so that calls under way are answered with what happened to them.
             stack.push_async_callback(boxes.let_go, keep_running=settings.keep_boxes)
@@ -96,7 +96,7 @@ def _bind(settings: Settings, any_port: bool) -> socket.socket:
 def _bind_legacy(settings: Settings) -> Iterator[dict[int, socket.socket]]:
     host, bound = (settings.addr or DEFAULT_ADDRESS)[0], {}
     with contextlib.ExitStack() as stack:
-        for port in legacy.PORTS if settings.legacy_ports else ():
+        for port in legacy_ports.PORTS if settings.legacy_ports else ():
             try:
                 bound[port] = stack.enter_context(bind(host, port))
             except OSError as error:

@@ -9,14 +9,13 @@ from fastapi import APIRouter, Request, WebSocket, WebSocketDisconnect
 from ...abilities.shell.processes import Process
 from ...abilities.status import SERVICES
 from ...abilities.terminal.registry import Terminals
-from ...accounts.outbox import Outbox, Send
+from ...accounts.outbox import Send
 from ...base.errors import DeskboxError
 from ...box import info
 from ...box.box import Box
 from ...box.requests import Reply, call
-from ...manager.manager import Boxes
-from ..rest.context import Body, box_of, boxes_of, principal_of
-from ..rest.sockets import accept
+from ..routing.context import Body, accounts_of, box_of, boxes_of, principal_of
+from ..routing.websockets import accept
 
 _GLANCE_SECONDS = 0.25
 _USAGE_TIMEOUT = 2
@@ -79,15 +78,14 @@ async def _sample(box: Box) -> Sample | None:
 @router.websocket("/overview")
 async def overview(socket: WebSocket) -> None:
     """Pushed, because a hidden page's timers are slowed, and a request for help or approval must reach it at once."""
-    boxes: Boxes = socket.app.state.boxes
-    outbox: Outbox = socket.app.state.accounts.outbox
-    is_owner, sends_told = socket.scope["principal"].role == "owner", None
+    boxes, outbox, principal = boxes_of(socket), accounts_of(socket).outbox, principal_of(socket)
+    is_owner, sends_told = principal.role == "owner", None
     await accept(socket)
     leaving, told = asyncio.create_task(socket.receive()), None
     try:
         with contextlib.suppress(WebSocketDisconnect):
             while not leaving.done():
-                visible = boxes.list(socket.scope["principal"])
+                visible = boxes.list(principal)
                 news: dict[str, object] = {}
                 if is_owner and sends_told != (sends_told := outbox.changes.count):
                     news["held"] = [_without_picture(send) for send in outbox.held]

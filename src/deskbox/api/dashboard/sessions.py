@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ...state.spec import Label, Strict
 from ..http.forwarded import external_url
-from ..rest.context import Body, boxes_of, principal_of
+from ..routing.context import Body, boxes_of, principal_of
 from .links import LINK_SECONDS, SignInCodes, sign_in_link
 
 router = APIRouter(prefix="/v1/sessions")

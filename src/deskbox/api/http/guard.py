@@ -10,15 +10,16 @@ from urllib.parse import urlsplit
 
 import anyio
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...auth.principal import TOKENLESS, Principal
 from ...auth.tokens import Tokens
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
-from ..oauth.addresses import OPEN_TO_ANY_ORIGIN, WELL_KNOWN, challenge
+from .errors import error_response
 from .forwarded import PROXY_HEADERS, UNPREFIXED, is_own_socket, origin_of
+from .oauth_urls import OPEN_TO_ANY_ORIGIN, WELL_KNOWN, challenge
 
 PUBLIC_PATHS = frozenset(
     (
@@ -40,10 +41,6 @@ _PROBES = ("/healthz", "/readyz")
 SUBPROTOCOL = "deskbox.v1"
 _TOKEN_PROTOCOL = "deskbox.token."
 _UPLOADS = ("/files/upload", "/files/archive", "/images/import", "/snapshots/import", "/android/apk")
-
-
-def error_response(error: DeskboxError) -> Response:
-    return JSONResponse({"detail": error.message, "code": error.code}, error.status)
 
 
 def is_loopback(host: str) -> bool:
@@ -69,7 +66,6 @@ class Guard:
         if settings.public_url:
             self._hosts.append(_host_name(urlsplit(settings.public_url).netloc))
             self._origins.add(origin_of(settings.public_url))
-        self._last_accepted: object = None
         self._open: defaultdict[str, dict[anyio.CancelScope, object]] = defaultdict(dict)
         tokens.on_revoke.append(self._cut_off)
 
@@ -151,7 +147,7 @@ class Guard:
         host, origin = headers.get(b"host", "").lower(), headers.get(b"origin")
         if scope["route_path"].startswith(OPEN_TO_ANY_ORIGIN):
             origin = None
-        if (host, origin, scope["server"]) == self._last_accepted or is_own_socket(scope):
+        if is_own_socket(scope):
             return
         # A page can point its own name at our loopback. From elsewhere, a token is always needed anyway.
         if (self._hosts or is_loopback(scope["server"][0])) and not self.answers_to(_host_name(host), scope):
@@ -160,7 +156,6 @@ class Guard:
         if origin is not None and origin.lower() not in {f"http://{host}", f"https://{host}", *self._origins}:
             message = f"Requests from {origin[:100]!r} are refused. Add it to DESKBOX_ALLOWED_ORIGINS."
             raise DeskboxError("forbidden", message)
-        self._last_accepted = host, origin, scope["server"]
 
     def _identify(self, authorization: str, *, optional: bool) -> Principal | None:
         scheme, _, token = authorization.partition(" ")

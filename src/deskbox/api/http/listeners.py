@@ -1,16 +1,13 @@
 """The sockets that the server answers on."""
 
 import asyncio
-import contextlib
 import socket
-from collections.abc import Iterator
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from ...base.settings import Settings
-from ..previews.upgrades import Upgrade
-from .http_limits import BoundedHttp
+from .uvicorn_internals import BoundedHttp, ListenerServer, Upgrade
 
 DEFAULT_ADDRESS = "127.0.0.1", 8080
 
@@ -23,23 +20,6 @@ def bind(host: str, port: int) -> socket.socket:
     both = not host and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
     return socket.create_server((host, port), family=family, dualstack_ipv6=both, backlog=2048)
-
-
-class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, closing: asyncio.Event) -> None:
-        super().__init__(config)
-        self._closing = closing
-
-    async def main_loop(self) -> None:
-        """Uvicorn's own wakes ten times a second, and previews can have a hundred listeners."""
-        while not self._closing.is_set():
-            await self.on_tick(0)  # renews the Date header
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), 1)
-
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # `server.serve` handles them, for all listeners at once
 
 
 class Listeners:
@@ -66,7 +46,7 @@ class Listeners:
             ssl_certfile=settings.tls_cert if secure else None,
             ssl_keyfile=settings.tls_key if secure else None,
         )
-        self._serving.append(asyncio.create_task(_Server(config, self._closing).serve([listener])))
+        self._serving.append(asyncio.create_task(ListenerServer(config, self._closing).serve([listener])))
 
     async def close(self) -> None:
         self._closing.set()

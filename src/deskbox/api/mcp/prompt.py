@@ -6,7 +6,7 @@ from mcp import types
 
 from ...abilities import software
 from ...box import info
-from .shell_tools import DEFAULT_TIMEOUT
+from .shell import DEFAULT_TIMEOUT
 from .tool import Caller
 
 EXEC_TASK = types.Prompt(

@@ -17,12 +17,14 @@ from ...accounts.accounts import Accounts
 from ...auth.calls import CURRENT, Call
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
+from ...base.validation import all_problems
 from ...box.audit import code_of
 from ...box.box import Box
-from ...compat.smyth.container import Container
 from ...manager.manager import Boxes
 from ..http.audit import note_if_silent
 
+INVALID_ARGUMENTS = 'validating "arguments": '
+"""How the message about invalid arguments begins. Clients match these exact words."""
 _SCHEMA_WORDS = ("type", "description", "enum", "default", "required")
 
 _Value = TypeVar("_Value")
@@ -71,7 +73,6 @@ class Caller:
     boxes: Boxes
     principal: Principal
     tools: dict[str, "Tool"]
-    container: Container
     accounts: Accounts
     url: str
     """What to put before a route, in a link for this caller."""
@@ -123,11 +124,7 @@ class Tool:
 
 
 def invalid(error: pydantic.ValidationError) -> DeskboxError:
-    problems = (
-        f"{'.'.join(map(str, item['loc']))}: {item['msg'].removeprefix('Value error, ')}" for item in error.errors()
-    )
-    text = "; ".join(problems)[:1000].encode(errors="replace").decode()
-    return DeskboxError("invalid_request", f'validating "arguments": {text}')
+    return DeskboxError("invalid_request", INVALID_ARGUMENTS + all_problems(error))
 
 
 def tool(

@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from ...auth.tokens import digest_of
 from ...state.database import Store
-from .recent import Recent
+from .expiring_cache import Recent
 
 _MOST_UNAPPROVED = 1000
 _UNAPPROVED_SECONDS = 7 * 86400

@@ -13,7 +13,7 @@ from ...auth.tokens import digest_of
 from ...base.errors import DeskboxError
 from ...manager.manager import Boxes
 from .clients import Client, Clients
-from .recent import Recent
+from .expiring_cache import Recent
 
 _MOST_WAITING = 1000
 _REQUEST_SECONDS = 15 * 60

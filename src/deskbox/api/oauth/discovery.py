@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse, Response
 
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
-from .addresses import base_of, is_resource
+from ..http.oauth_urls import base_of, is_resource
 
 _CLIENT_METHODS = ["none", "client_secret_post", "client_secret_basic"]
 

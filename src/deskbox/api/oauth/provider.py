@@ -15,7 +15,7 @@ from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
 
 from ...auth.grants import ACCESS_SECONDS, Issued
 from ...base.settings import Settings
-from . import addresses
+from ..http import oauth_urls
 from .clients import Client
 from .consents import Asked, Consents
 
@@ -44,14 +44,14 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
             raise AuthorizeError("invalid_request", "Send as code_challenge an unpadded base64url SHA-256 digest.")
         if len(params.model_dump_json()) > _LONGEST_PARAMETERS:
             raise AuthorizeError("invalid_request", "The request is too long. Shorten its state or scope.")
-        route = addresses.route_of(params.resource, self._base, self._settings) if params.resource else ""
+        route = oauth_urls.route_of(params.resource, self._base, self._settings) if params.resource else ""
         if route is None:
             raise AuthorizeError(
                 "invalid_target",
                 f"The resource is not an MCP endpoint under {self._base}. Give the client one that is, "
                 "or set DESKBOX_PUBLIC_URL to the address by which clients know this server.",
             )
-        request_id = self._consents.ask(Asked(client, params, self._base, addresses.box_in(route)))
+        request_id = self._consents.ask(Asked(client, params, self._base, oauth_urls.box_in(route)))
         return self.consent_view + request_id
 
     async def load_authorization_code(

@@ -15,9 +15,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, request_response
 
 from ...state.spec import Label, Strict
-from ..rest.context import Body, boxes_of, principal_of
+from ..http.oauth_urls import RESOURCE_METADATA, WELL_KNOWN, base_of
+from ..routing.context import Body, boxes_of, principal_of
 from . import discovery
-from .addresses import RESOURCE_METADATA, WELL_KNOWN, base_of
 from .clients import Authenticator, host_of
 from .consents import Consents
 from .provider import Provider

@@ -13,9 +13,7 @@ Headers = list[tuple[bytes, bytes]]
 COOKIE = b"deskbox-preview-"
 _TOKEN_PROTOCOL = b"deskbox.token."
 _OF_ONE_HOP = frozenset((b"connection", b"keep-alive", b"proxy-connection", b"te", b"trailer", b"transfer-encoding"))
-TRAFFIC_TOKEN = b"e2b-traffic-access-token"
-_CREDENTIALS = frozenset((b"proxy-authorization", TRAFFIC_TOKEN))
-_NOT_SENT_IN = _OF_ONE_HOP | PROXY_HEADERS | _CREDENTIALS | {b"host", b"expect", b"upgrade", b"http2-settings"}
+_NOT_SENT_IN = _OF_ONE_HOP | PROXY_HEADERS | {b"proxy-authorization", b"host", b"expect", b"upgrade", b"http2-settings"}
 # These would speak for the whole host, or give orders to a proxy in front of us.
 _NOT_SENT_OUT = _OF_ONE_HOP | {b"upgrade", b"date", b"alt-svc", b"strict-transport-security", b"x-accel-redirect"}
 _DOMAIN = re.compile(rb";\s*domain\s*=[^;]*", re.IGNORECASE)
@@ -34,13 +32,15 @@ class Rewriter:
     cookies: Literal["own", "shared", "none"]
     """Whether the host's cookies are this preview's alone, are shared with other ports, or are not its business."""
     is_token: Callable[[str], object]
+    credential_header: bytes
+    """A further header that holds a credential, and so must not reach the box."""
 
     def inward(self, headers: Iterable[tuple[bytes, bytes]]) -> Headers:
         """The program is addressed as on its own machine, since many accept nothing else."""
         host = b"localhost" if self.target.port == EDITOR else b"localhost:" + self.target.port.encode()
         sent = [(b"host", host)]
         for name, value in headers:
-            if name in _NOT_SENT_IN or name.startswith(b"x-forwarded-"):
+            if name in _NOT_SENT_IN or name == self.credential_header or name.startswith(b"x-forwarded-"):
                 continue
             if name == b"cookie":
                 value = self._cookies_in(value)

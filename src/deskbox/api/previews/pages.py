@@ -7,7 +7,7 @@ import html
 from starlette.responses import HTMLResponse, Response
 
 from ...base.errors import DeskboxError
-from ..http.guard import error_response
+from ..http.errors import error_response
 
 ENTRANCE = b"/.deskbox/"
 """A key follows it. With none, it says whether the browser has kept the cookie."""

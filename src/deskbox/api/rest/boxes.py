@@ -12,7 +12,7 @@ from ...box.info import BoxInfo
 from ...manager.capacity import LONGEST_WAIT
 from ...manager.manager import Action
 from ...state.spec import BoxSpec, Label, Seconds, Strict
-from .context import Body, box_of, boxes_of, principal_of, while_connected
+from ..routing.context import Body, box_of, boxes_of, principal_of, while_connected
 
 router = APIRouter(prefix="/v1/boxes", tags=["boxes"])
 per_box = APIRouter(tags=["boxes"])

@@ -11,10 +11,10 @@ from starlette.responses import Response
 from ...abilities.code import Cell, Context, ContextId, Execution, Interpreter, Language, Printed
 from ...base.errors import DeskboxError
 from ...state.spec import LONGEST_SECONDS, Environment, Strict, SystemText, Text
-from .context import Body, Stream, principal_of, scope_of, while_connected
-from .progress import LINES
+from ..routing.context import Body, principal_of, scope_of, while_connected
+from ..routing.streaming import LINES, UNBUFFERED, Stream
 
-router = APIRouter(tags=["code"])
+per_box = APIRouter(tags=["code"])
 
 
 class CellBody(Strict):
@@ -51,7 +51,7 @@ async def _interpreter_of(request: Request) -> Interpreter:
     return await Interpreter.of(await scope_of(request), principal_of(request))
 
 
-@router.post("/code/run", response_model=Execution)
+@per_box.post("/code/run", response_model=Execution)
 async def run_code(request: Request, body: CellBody) -> Response:
     """Run a cell to its end. One that fails is a result, with an `error`. Hanging up interrupts it."""
     interpreter = await _interpreter_of(request)
@@ -60,7 +60,7 @@ async def run_code(request: Request, body: CellBody) -> Response:
     return Response(pydantic_core.to_json(execution), media_type="application/json")
 
 
-@router.post("/code/stream", response_class=Response, responses={200: {"content": {LINES: {}}}})
+@per_box.post("/code/stream", response_class=Response, responses={200: {"content": {LINES: {}}}})
 async def stream_code(request: Request, body: CellBody) -> Response:
     """Run a cell and get its output as it comes, one JSON event a line. Hanging up interrupts it.
 
@@ -70,7 +70,7 @@ async def stream_code(request: Request, body: CellBody) -> Response:
     """
     events = _events(await _interpreter_of(request), body.cell())
     with while_connected(request):
-        return await Stream.of(events, LINES, {"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+        return await Stream.of(events, LINES, UNBUFFERED)
 
 
 async def _events(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]:
@@ -95,31 +95,31 @@ async def _events(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]
         run.abandon()
 
 
-@router.post("/code/contexts", status_code=201)
+@per_box.post("/code/contexts", status_code=201)
 async def create_context(request: Request, body: ContextBody) -> Context:
     """Start a kernel with variables of its own."""
     return await (await _interpreter_of(request)).create(body.id, body.language or "python", body.cwd, body.env or {})
 
 
-@router.get("/code/contexts")
+@per_box.get("/code/contexts")
 async def list_contexts(request: Request) -> ContextList:
     """The contexts that have been made since the box started."""
     return ContextList(contexts=await (await _interpreter_of(request)).list_all())
 
 
-@router.post("/code/contexts/{context_id}/interrupt")
+@per_box.post("/code/contexts/{context_id}/interrupt")
 async def interrupt_context(request: Request, context_id: str) -> Context:
     """Interrupt the cell that is running, and wait up to 5 s for it to end. The variables are kept."""
     return await (await _interpreter_of(request)).interrupt(context_id)
 
 
-@router.post("/code/contexts/{context_id}/restart")
+@per_box.post("/code/contexts/{context_id}/restart")
 async def restart_context(request: Request, context_id: str) -> Context:
     """Replace its kernel with a new one, which has no variables."""
     return await (await _interpreter_of(request)).restart(context_id)
 
 
-@router.delete("/code/contexts/{context_id}", status_code=204)
+@per_box.delete("/code/contexts/{context_id}", status_code=204)
 async def delete_context(request: Request, context_id: str) -> None:
     """End its kernel and all that it started."""
     await (await _interpreter_of(request)).close(context_id)

@@ -8,10 +8,9 @@ from ...state.handover import Handover, Message, Person
 from ...state.spec import Strict
 from ..dashboard.links import help_link
 from ..http.forwarded import external_url
-from .context import box_of, boxes_of, principal_of, while_connected
-from .terminals import Seconds
+from ..routing.context import WaitSeconds, box_of, boxes_of, principal_of, while_connected
 
-router = APIRouter(prefix="/control", tags=["hand-over"])
+per_box = APIRouter(prefix="/control", tags=["hand-over"])
 
 
 class AskBody(Strict):
@@ -33,14 +32,14 @@ class ReleaseBody(TakeBody):
     note: Message | None = None
 
 
-@router.get("")
-async def get_control(request: Request, wait: Seconds = 0) -> Handover:
+@per_box.get("")
+async def get_control(request: Request, wait: WaitSeconds = 0) -> Handover:
     """Who has control, after waiting up to `wait` seconds for the agent to have it back."""
     with while_connected(request):
         return await box_of(request).control.wait(wait)
 
 
-@router.post("/ask")
+@per_box.post("/ask")
 async def ask(request: Request, body: AskBody) -> Asked:
     """Ask a person for help. `url` is the dashboard's page to send them to."""
     box = box_of(request)
@@ -48,19 +47,19 @@ async def ask(request: Request, body: AskBody) -> Asked:
     return Asked(**now.model_dump(), url=help_link(external_url(request.scope, boxes_of(request).settings), box))
 
 
-@router.delete("/ask")
+@per_box.delete("/ask")
 async def withdraw(request: Request) -> Handover:
     """Stop asking, unless a person has taken over already."""
     return await box_of(request).control.withdraw()
 
 
-@router.post("/take")
+@per_box.post("/take")
 async def take(request: Request, body: TakeBody | None = None) -> Handover:
     """Refuse agents' input until control is released. For the owner."""
     return await box_of(request).control.take(principal_of(request), (body or TakeBody()).person)
 
 
-@router.post("/release")
+@per_box.post("/release")
 async def release(request: Request, body: ReleaseBody | None = None) -> Handover:
     """Give control back, with a note for the agent. For the owner."""
     body = body or ReleaseBody()

@@ -16,13 +16,13 @@ from ...base.errors import DeskboxError
 from ...base.validation import first_problem
 from ...state.handover import Person
 from ...state.spec import Strict, SystemText, Text
-from .context import Body, box_of, principal_of, while_connected
-from .sockets import accept, box_of_socket, until_one_ends
+from ..routing.context import Body, box_of, principal_of, while_connected
+from ..routing.websockets import accept, until_one_ends
 
 _LONGEST_REASON = 123
 
-router = APIRouter(prefix="/desktop", tags=["desktop"])
-top = APIRouter()
+per_box = APIRouter(prefix="/desktop", tags=["desktop"])
+router = APIRouter()
 
 
 class Arrival(Body):
@@ -74,26 +74,26 @@ async def _point(request: Request, gesture: Move) -> Acted:
         return Acted(active_window=await _actor(request).point(gesture))
 
 
-@router.get("")
+@per_box.get("")
 async def get_desktop(request: Request) -> DesktopState:
     """Whether there can be a desktop, and whether it runs. This does not start it."""
     box = box_of(request)
     return DesktopState(available=await SERVICE.is_available(box), running=await SERVICE.find(box) is not None)
 
 
-@router.post("")
+@per_box.post("")
 async def start_desktop(request: Request) -> screen_info.Screen:
     """Start it if need be, and get its size and the variables that put a program on it."""
     return await screen_info.screen(box_of(request))
 
 
-@router.delete("", status_code=204)
+@per_box.delete("", status_code=204)
 async def stop_desktop(request: Request) -> None:
     """End it, and the programs on it. The next use starts a new one."""
     await service.stop(box_of(request), principal_of(request))
 
 
-@router.get("/screenshot", response_class=Response, responses={200: {"content": {"image/png": {}, "image/jpeg": {}}}})
+@per_box.get("/screenshot", response_class=Response, responses={200: {"content": {"image/png": {}, "image/jpeg": {}}}})
 async def desktop_screenshot(
     request: Request,
     kind: Annotated[screenshots.Format, Query(alias="format")] = "png",
@@ -110,91 +110,91 @@ async def desktop_screenshot(
     return Response(shot.data, headers=headers, media_type=shot.media_type)
 
 
-@router.post("/move")
+@per_box.post("/move")
 async def desktop_move(request: Request, body: Move) -> Acted:
     """Move the pointer."""
     return await _point(request, body)
 
 
-@router.post("/click")
+@per_box.post("/click")
 async def desktop_click(request: Request, body: Click) -> Acted:
     """Click once, twice or three times."""
     return await _point(request, body)
 
 
-@router.post("/drag")
+@per_box.post("/drag")
 async def desktop_drag(request: Request, body: Drag) -> Acted:
     """Press a button at one point, and release it at another."""
     return await _point(request, body)
 
 
-@router.post("/scroll")
+@per_box.post("/scroll")
 async def desktop_scroll(request: Request, body: Scroll) -> Acted:
     """Turn the wheel over a point."""
     return await _point(request, body)
 
 
-@router.post("/type")
+@per_box.post("/type")
 async def desktop_type(request: Request, body: DesktopText) -> Acted:
     """Type any text into the active window. A line break is Enter."""
     with while_connected(request):
         return Acted(active_window=await _actor(request).type_text(body.text))
 
 
-@router.post("/keys")
+@per_box.post("/keys")
 async def desktop_keys(request: Request, body: KeysBody) -> Acted:
     """Press keys and chords."""
     with while_connected(request):
         return Acted(active_window=await _actor(request).press(body.keys))
 
 
-@router.get("/clipboard")
+@per_box.get("/clipboard")
 async def read_clipboard(request: Request) -> DesktopText:
     """The clipboard's text."""
     return DesktopText(text=await programs.read_clipboard(box_of(request)))
 
 
-@router.put("/clipboard", status_code=204)
+@per_box.put("/clipboard", status_code=204)
 async def write_clipboard(request: Request, body: DesktopText) -> None:
     """Put text on the clipboard."""
     await programs.write_clipboard(box_of(request), principal_of(request), body.text)
 
 
-@router.post("/launch")
+@per_box.post("/launch")
 async def launch_program(request: Request, body: LaunchBody) -> programs.Launched:
     """Run a command on the desktop, in the background, and wait for its window."""
     with while_connected(request):
         return await programs.launch(box_of(request), principal_of(request), body.cmd, body.wait, scaled=body.scaled)
 
 
-@router.get("/windows")
+@per_box.get("/windows")
 async def list_windows(request: Request, scaled: bool = False) -> WindowList:
     """The open windows, the frontmost first."""
     return WindowList(windows=await screen_info.open_windows(box_of(request), scaled=scaled))
 
 
-@router.post("/windows/{window}/focus", status_code=204)
+@per_box.post("/windows/{window}/focus", status_code=204)
 async def focus_window(request: Request, window: int) -> None:
     """Bring a window to the front, and give it the keyboard."""
     await _actor(request).focus(window)
 
 
-@router.delete("/windows/{window}")
+@per_box.delete("/windows/{window}")
 async def close_window(request: Request, window: int) -> Closing:
     """Ask a window to close."""
     return Closing(closed=await _actor(request).close(window))
 
 
-@router.websocket("/vnc")
-@top.websocket("/websockify")
+@per_box.websocket("/vnc")
+@router.websocket("/websockify")
 async def vnc(socket: WebSocket) -> None:
     # A browser cannot read a refused handshake, so problems are told in the close frame.
     await accept(socket, "binary")
     code, reason = 1001, "The desktop has ended. Connect again to start it."
     with contextlib.suppress(WebSocketDisconnect):
         try:
-            arrival, principal = Arrival.model_validate(dict(socket.query_params)), socket.scope["principal"]
-            box = box_of_socket(socket)
+            arrival, principal = Arrival.model_validate(dict(socket.query_params)), principal_of(socket)
+            box = box_of(socket)
             async with Viewer.attached(box, principal, arrival.person, arrival.read_only) as viewer:
                 await _relay(socket, viewer)
         except pydantic.ValidationError as error:

@@ -9,8 +9,8 @@ from ...catalog.images import ImageInfo
 from ...catalog.volumes import VolumeInfo
 from ...runtimes import Report
 from ...state.spec import ImageName, Label, Strict
-from .context import Body, boxes_of, principal_of
-from .progress import with_progress
+from ..routing.context import Body, boxes_of, principal_of
+from ..routing.streaming import with_progress
 
 router = APIRouter(prefix="/v1", tags=["images"])
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request
 from ...manager import network
 from ...manager.network import NetworkChange, NetworkInfo
 from ...state.spec import AllowRule, AllowRules, Strict
-from .context import box_of, principal_of
+from ..routing.context import box_of, principal_of
 
 per_box = APIRouter(prefix="/network", tags=["network"])
 

@@ -9,16 +9,16 @@ from starlette.responses import RedirectResponse, Response
 from ...abilities import ports, tunnels
 from ...base.errors import DeskboxError
 from ...state.spec import Strict
+from ..http.errors import error_response
 from ..http.forwarded import external_url
-from ..http.guard import error_response
-from ..previews.previews import Previews, ShareSeconds
-from .context import Body, box_of, boxes_of, principal_of
-from .sockets import accept, box_of_socket
+from ..previews.app import Previews, ShareSeconds
+from ..routing.context import Body, box_of, boxes_of, principal_of
+from ..routing.websockets import accept
 
 _READ = 256 << 10
 
-router = APIRouter(tags=["ports"])
-top = APIRouter()
+per_box = APIRouter(tags=["ports"])
+router = APIRouter()
 
 
 class Ports(Body):
@@ -40,13 +40,13 @@ class Preview(Address):
     """When the link stops working. A browser that opened a private link stays in for a week."""
 
 
-@router.get("/ports")
+@per_box.get("/ports")
 async def list_ports(request: Request) -> Ports:
     """The TCP ports that the box's programs listen on. A stopped box has none."""
     return Ports(ports=await ports.list_all(box_of(request)))
 
 
-@router.post("/ports")
+@per_box.post("/ports")
 async def open_preview(request: Request, body: PreviewBody) -> Preview:
     """A link to a port of the box, for a browser or any HTTP client. Nothing need listen there yet."""
     boxes = boxes_of(request)
@@ -55,7 +55,7 @@ async def open_preview(request: Request, body: PreviewBody) -> Preview:
     return Preview(url=link.url, expires_at=link.expires_at)
 
 
-@router.post("/vscode")
+@per_box.post("/vscode")
 async def open_editor(request: Request) -> Address:
     """Start VS Code on the workspace, and give a private link to it."""
     boxes = boxes_of(request)
@@ -63,18 +63,18 @@ async def open_editor(request: Request) -> Address:
     return Address(url=await Previews.of(boxes).editor_link(principal_of(request), box_of(request), base_url))
 
 
-@top.get("/vscode", include_in_schema=False)
+@router.get("/vscode", include_in_schema=False)
 async def go_to_editor(request: Request) -> Response:
     if request.scope["principal"] is None:
         return RedirectResponse(f"{request.scope['root_path']}/#/boxes/default/vscode", 302)
     return RedirectResponse((await open_editor(request)).url, 302, {"Cache-Control": "no-store"})
 
 
-@router.websocket("/ports/{port}/tcp")
+@per_box.websocket("/ports/{port}/tcp")
 async def carry_tcp(socket: WebSocket, port: ports.Number) -> None:
     """Binary messages are the connection's bytes, and an empty one ends its direction."""
     try:
-        box = box_of_socket(socket)
+        box = box_of(socket)
         reader, writer = await tunnels.connect(box, port)
     except DeskboxError as error:
         return await socket.send_denial_response(error_response(error))

@@ -4,9 +4,10 @@ import pydantic
 from fastapi import APIRouter, Request
 
 from ...base.errors import DeskboxError
+from ...base.validation import first_problem_in_secret
 from ...manager import secrets
 from ...manager.secrets import SecretChange, SecretInfo
-from .context import Body, boxes_of, principal_of
+from ..routing.context import Body, boxes_of, principal_of
 
 router = APIRouter(prefix="/v1/secrets", tags=["secrets"])
 
@@ -46,6 +47,5 @@ async def _secret_in(request: Request) -> SecretChange:
     try:
         return SecretChange.model_validate_json(body)
     except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-        field = next((name for name in SecretChange.model_fields if (name,) == problem["loc"][:1]), "The body")
-        raise DeskboxError("invalid_request", f"{field}: {problem['msg'].removeprefix('Value error, ')}.") from None
+        problem = first_problem_in_secret(error, SecretChange.model_fields, "The body")
+        raise DeskboxError("invalid_request", problem) from None

@@ -4,7 +4,6 @@ import base64
 import binascii
 import codecs
 import contextlib
-import json
 from collections.abc import AsyncGenerator
 from typing import Annotated, Literal, Self
 
@@ -17,20 +16,19 @@ from ...abilities.shell import commands, output, processes
 from ...abilities.shell.processes import Process, Size
 from ...base.errors import DeskboxError
 from ...box.requests import home_of
-from ...compat.agent_sandbox.calls import with_timeout_note
 from ...guest.shared.protocol import WINDOW
 from ...state.spec import LONGEST_SECONDS, Environment, Label, Strict, SystemText
-from .context import Body, Stream, box_of, scope_of, while_connected
+from ..http.errors import error_event
+from ..routing.context import Body, Offset, WaitSeconds, box_of, scope_of, while_connected
+from ..routing.streaming import LINES, UNBUFFERED, Stream, json_line
 
 LARGEST_STREAM = 4 << 20
 """How much of each stream a finished command's answer carries."""
 
-UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 Encoding = Literal["text", "base64"]
-Offset = Annotated[int, Query(ge=0, lt=1 << 60)]
 
-router = APIRouter(tags=["shell"])
+per_box = APIRouter(tags=["shell"])
 
 
 class CommandBody(Body):
@@ -121,6 +119,12 @@ class SignalBody(Strict):
     signal: str | int = "TERM"
 
 
+def with_timeout_note(stderr: str, seconds: float | None) -> str:
+    """Appends a line to a command's stderr that says that it timed out."""
+    separator = "\n" if stderr and not stderr.endswith("\n") else ""
+    return f"{stderr}{separator}Command timed out after {seconds:g}s"
+
+
 def decoded(data: str, encoding: Encoding) -> bytes:
     try:
         return base64.b64decode("".join(data.split()), validate=True) if encoding == "base64" else data.encode()
@@ -132,8 +136,8 @@ def _encoded(data: bytes, encoding: Encoding) -> str:
     return base64.b64encode(data).decode() if encoding == "base64" else output.decode(data)
 
 
-@router.post("/shell/execute", response_model=Executed)
-@router.post("/shell/run", response_model=Executed)
+@per_box.post("/shell/execute", response_model=Executed)
+@per_box.post("/shell/run", response_model=Executed)
 async def execute(request: Request, body: ExecuteBody) -> Response:
     """Run a command to its end. Hanging up ends it."""
     scope = await scope_of(request, body.user)
@@ -164,7 +168,7 @@ async def execute(request: Request, body: ExecuteBody) -> Response:
     return Response(Executed.__pydantic_serializer__.to_json(answer), media_type="application/json")
 
 
-@router.post("/shell/stream", response_class=Response, responses={200: {"content": {"application/x-ndjson": {}}}})
+@per_box.post("/shell/stream", response_class=Response, responses={200: {"content": {LINES: {}}}})
 async def stream(request: Request, body: CommandBody) -> Response:
     """Run a command and get all of its output as it comes, one JSON event a line. Hanging up ends it.
 
@@ -173,12 +177,12 @@ async def stream(request: Request, body: CommandBody) -> Response:
     `note` of what the network policy denied meanwhile.
     """
     events = _events(await scope_of(request, body.user), body)
-    return await Stream.of(events, "application/x-ndjson", UNBUFFERED)
+    return await Stream.of(events, LINES, UNBUFFERED)
 
 
 async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
     def line(kind: str, **fields: object) -> bytes:
-        return json.dumps({"type": kind, **fields}).encode() + b"\n"
+        return json_line({"type": kind, **fields})
 
     mark = scope.box.traffic.denied
     process = await commands.start(scope, body.command(), paced=True)
@@ -206,38 +210,38 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
                 yield line(name, data=rest)
         yield line("exit", process=process.model_dump(), note=scope.box.traffic.note_since(mark))
     except DeskboxError as error:
-        yield line("error", code=error.code, detail=error.message)
+        yield json_line(error_event(error))
     finally:
         if not has_all:
             commands.abandon(scope, process)
 
 
-@router.post("/processes", status_code=201)
+@per_box.post("/processes", status_code=201)
 async def start_process(request: Request, body: CommandBody) -> Process:
     """Start a command in the background."""
     return await commands.start(await scope_of(request, body.user), body.command())
 
 
-@router.get("/processes")
+@per_box.get("/processes")
 async def list_processes(request: Request) -> ProcessList:
     """The running commands and the last 200 that ended."""
     return ProcessList(processes=await processes.list_all(box_of(request)))
 
 
-@router.get("/processes/{process_id}")
-async def get_process(request: Request, process_id: str, wait: Annotated[float, Query(ge=0, le=3600)] = 0) -> Process:
+@per_box.get("/processes/{process_id}")
+async def get_process(request: Request, process_id: str, wait: WaitSeconds = 0) -> Process:
     """Its state, after waiting up to `wait` seconds for it to end."""
     with while_connected(request):
         return (await processes.read(box_of(request), process_id, (0, 0), 0, wait=wait)).process
 
 
-@router.get("/processes/{process_id}/output")
+@per_box.get("/processes/{process_id}/output")
 async def read_output(
     request: Request,
     process_id: str,
     stdout_offset: Offset = 0,
     stderr_offset: Offset = 0,
-    wait: Annotated[float, Query(ge=0, le=3600)] = 0,
+    wait: WaitSeconds = 0,
     limit: Annotated[int, Query(ge=output.LONGEST_CHARACTER, le=WINDOW)] = WINDOW,
     encoding: Encoding = "text",
 ) -> ProcessOutput:
@@ -254,7 +258,7 @@ async def read_output(
     return ProcessOutput(process=process, stdout=stdout, stderr=stderr)
 
 
-@router.post("/processes/{process_id}/stdin")
+@per_box.post("/processes/{process_id}/stdin")
 async def write_input(request: Request, process_id: str, body: InputBody) -> Process:
     """For a command started with `keep_stdin_open`."""
     data = decoded(body.data, body.encoding)
@@ -262,19 +266,19 @@ async def write_input(request: Request, process_id: str, body: InputBody) -> Pro
         return await processes.write(box_of(request), process_id, data, close=body.close, timeout=body.timeout)
 
 
-@router.post("/processes/{process_id}/resize")
+@per_box.post("/processes/{process_id}/resize")
 async def resize_process(request: Request, process_id: str, body: Size) -> Process:
     """For a command started with `pty`."""
     return await processes.resize(box_of(request), process_id, body)
 
 
-@router.post("/processes/{process_id}/signal")
+@per_box.post("/processes/{process_id}/signal")
 async def signal_process(request: Request, process_id: str, body: SignalBody) -> Process:
     """Signal the command and everything that it started."""
     return await processes.send_signal(box_of(request), process_id, str(body.signal))
 
 
-@router.delete("/processes/{process_id}")
+@per_box.delete("/processes/{process_id}")
 async def cancel_process(request: Request, process_id: str) -> Process:
     """End the command and everything that it started. Its output stays readable."""
     return await processes.cancel(box_of(request), process_id)

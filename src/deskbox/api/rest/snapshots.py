@@ -14,16 +14,15 @@ from ...snapshots import diff as diffs
 from ...snapshots import review as reviews
 from ...state.snapshot import SnapshotInfo, SnapshotName
 from ...state.spec import Label, Seconds, Strict, SystemText
-from .context import Body, Stream, box_of, boxes_of, principal_of
-from .transfers import as_download
+from ..routing.context import Body, box_of, boxes_of, principal_of
+from ..routing.file_bodies import TAR, as_download
+from ..routing.streaming import Stream
 
 router = APIRouter(prefix="/v1", tags=["snapshots"])
 per_box = APIRouter(tags=["snapshots"])
 
 Paths = Annotated[list[SystemText] | None, Query(description="Only these, and what is below them.")]
 Limit = Annotated[int, Query(ge=1, le=200_000)]
-
-_TAR = "application/x-tar"
 
 
 class SnapshotBody(Strict):
@@ -183,7 +182,7 @@ async def delete_snapshot(request: Request, snapshot: str) -> None:
     await boxes_of(request).snapshots.delete(principal_of(request), snapshot)
 
 
-@router.get("/snapshots/{snapshot}/export", response_class=Response, responses={200: {"content": {_TAR: {}}}})
+@router.get("/snapshots/{snapshot}/export", response_class=Response, responses={200: {"content": {TAR: {}}}})
 async def export_snapshot(request: Request, snapshot: str) -> Response:
     """All its files, as an image archive. For the owner."""
     boxes = boxes_of(request)
@@ -195,4 +194,4 @@ async def export_snapshot(request: Request, snapshot: str) -> Response:
                 while data := await asyncio.to_thread(file.read, 1 << 20):
                     yield data
 
-    return await Stream.of(pieces(), _TAR, as_download(f"{snapshot}.tar"))
+    return await Stream.of(pieces(), TAR, as_download(f"{snapshot}.tar"))

@@ -5,8 +5,8 @@ from starlette.responses import Response
 
 from ...runtimes import Report
 from ...state.template import Template
-from .context import Body, boxes_of, principal_of
-from .progress import with_progress
+from ..routing.context import Body, boxes_of, principal_of
+from ..routing.streaming import with_progress
 
 router = APIRouter(prefix="/v1/templates", tags=["templates"])
 

@@ -1,6 +1,5 @@
 """Who did what in a box."""
 
-import json
 from collections.abc import AsyncGenerator
 from typing import Annotated
 
@@ -10,10 +9,9 @@ from starlette.responses import Response
 from ...manager import history
 from ...state.spec import Label
 from ...timeline.store import Window
-from .context import Body, Stream, boxes_of, principal_of, while_connected
-from .progress import LINES
-from .terminals import Seconds
-from .transfers import as_download
+from ..routing.context import Body, WaitSeconds, boxes_of, principal_of, while_connected
+from ..routing.file_bodies import as_download
+from ..routing.streaming import LINES, Stream, json_line
 
 _LARGEST_PAGE = 1000
 
@@ -44,7 +42,7 @@ async def read_timeline(
     before: Annotated[int | None, Query(ge=1, lt=1 << 60)] = None,
     kind: Kinds = None,
     limit: Annotated[int, Query(ge=1, le=_LARGEST_PAGE)] = 100,
-    wait: Seconds = 0,
+    wait: WaitSeconds = 0,
 ) -> history.Page:
     """The newest events, or those `after` or `before` a `seq`. To follow, pass the last `seq` as `after`, and `wait`.
 
@@ -65,8 +63,8 @@ async def export_timeline(request: Request, kind: Kinds = None) -> Response:
         while more:
             page = await history.read(boxes_of(request), subject, window)
             window, more = history.following(window, page), page.more
-            yield "".join(f"{json.dumps(event.model_dump())}\n" for event in page.events).encode()
+            yield b"".join(json_line(event.model_dump()) for event in page.events)
         if page.dropped:
-            yield f"{json.dumps({'kind': 'dropped', 'facts': page.dropped})}\n".encode()
+            yield json_line({"kind": "dropped", "facts": page.dropped})
 
     return await Stream.of(lines(), LINES, as_download(f"{subject.box}-timeline.jsonl"))

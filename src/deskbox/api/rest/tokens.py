@@ -9,7 +9,7 @@ from ...base.settings import Account
 from ...manager.capacity import QuotaInfo
 from ...manager.quotas import Quota, require_agent
 from ...state.spec import Label, Seconds, Strict
-from .context import Body, boxes_of, principal_of
+from ..routing.context import Body, boxes_of, principal_of
 
 router = APIRouter(prefix="/v1/tokens", tags=["tokens"])
 

@@ -3,16 +3,16 @@
 import contextlib
 import json
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from mcp import types
 from pydantic import BaseModel, ConfigDict, Field
 
-from ...api.mcp.tool import Caller, answer, failure, tool
+from ...api.mcp.tool import Caller, Tool, answer, failure, tool
 from ...base.errors import DeskboxError
 from ...state.spec import Label, Text
-from . import container
+from .container import Container, buffer_of, decode_escapes
 
 
 class Arguments(BaseModel):
@@ -46,57 +46,55 @@ def _quoted(text: str) -> types.CallToolResult:
     return answer(json.dumps(text, ensure_ascii=False))
 
 
-async def _smyth_style(work: Awaitable[str]) -> types.CallToolResult:
-    try:
-        return _quoted(await work)
-    except DeskboxError as error:
-        return failure(DeskboxError(error.code, f"Error processing request: {error}"))
+def _error_result(error: DeskboxError) -> types.CallToolResult:
+    return failure(DeskboxError(error.code, f"Error processing request: {error}"))
 
 
-@tool("SpawnContainer", reads_only=False)
-async def spawn_container(caller: Caller, args: SpawnArguments) -> types.CallToolResult:
-    """Start the container, with a shell in a terminal that a person can share. There is one at a time."""
-    try:
-        remark = await caller.container.spawn(caller.agent, args.image)
-    except DeskboxError as error:
-        return failure(DeskboxError(error.code, json.dumps(f"Error spawning container: {error}")))
-    return _quoted(f"Container spawned successfully {remark}".strip())
+def build_tools(container: Container) -> tuple[Tool, ...]:
+    """Returns the tool set, acting on this container."""
 
+    async def send(caller: Caller, args: InputArguments, decode: Callable[[str], str]) -> types.CallToolResult:
+        text = decode(args.tty_input) if args.tty_input.strip() else ""
+        try:
+            return _quoted(await container.send(caller.agent, text, args.seconds))
+        except DeskboxError as error:
+            return _error_result(error)
 
-async def _send(caller: Caller, args: InputArguments, decode: Callable[[str], str]) -> types.CallToolResult:
-    text = decode(args.tty_input) if args.tty_input.strip() else ""
-    return await _smyth_style(caller.container.send(caller.agent, text, args.seconds))
+    @tool("SpawnContainer", reads_only=False)
+    async def spawn_container(caller: Caller, args: SpawnArguments) -> types.CallToolResult:
+        """Start the container, with a shell in a terminal that a person can share. There is one at a time."""
+        try:
+            remark = await container.spawn(caller.agent, args.image)
+        except DeskboxError as error:
+            return failure(DeskboxError(error.code, json.dumps(f"Error spawning container: {error}")))
+        return _quoted(f"Container spawned successfully {remark}".strip())
 
+    @tool("SendTTYInput", reads_only=False, open_world=True)
+    async def send_input(caller: Caller, args: InputArguments) -> types.CallToolResult:
+        r"""Type in the container's terminal and return its buffer. Write \r for Enter."""
+        return await send(caller, args, lambda text: text.replace("\\r", "\r"))
 
-@tool("SendTTYInput", reads_only=False, open_world=True)
-async def send_input(caller: Caller, args: InputArguments) -> types.CallToolResult:
-    r"""Type in the container's terminal and return its buffer. Write \r for Enter."""
-    return await _send(caller, args, lambda text: text.replace("\\r", "\r"))
+    @tool("SendTTYInputWithEscapeSequences", reads_only=False, open_world=True)
+    async def send_escaped_input(caller: Caller, args: InputArguments) -> types.CallToolResult:
+        r"""As SendTTYInput, with escapes decoded: \r, \n, \t, \x03 for Ctrl+C, \033[A or \u001b[A for Up, and \\."""
+        return await send(caller, args, decode_escapes)
 
+    @tool("GetScreenContent", reads_only=True)
+    async def get_screen_content(caller: Caller, args: Arguments) -> types.CallToolResult:
+        """Return the terminal's buffer: its newest output, with colour codes."""
+        try:
+            terminal = await container.terminal(caller.agent)
+            return _quoted(await buffer_of(terminal) if terminal else "")
+        except DeskboxError as error:
+            return _error_result(error)
 
-@tool("SendTTYInputWithEscapeSequences", reads_only=False, open_world=True)
-async def send_escaped_input(caller: Caller, args: InputArguments) -> types.CallToolResult:
-    r"""As SendTTYInput, with escapes decoded: \r, \n, \t, \x03 for Ctrl+C, \033[A or \u001b[A for Up, and \\."""
-    return await _send(caller, args, container.decode_escapes)
+    @tool("StopAndDestroyContainer", reads_only=False)
+    async def destroy_container(caller: Caller, args: Arguments) -> types.CallToolResult:
+        """Stop the container and delete its files."""
+        try:
+            await container.destroy(caller.agent)
+        except DeskboxError as error:
+            return _error_result(error)
+        return _quoted("Container stopped successfully")
 
-
-@tool("GetScreenContent", reads_only=True)
-async def get_screen_content(caller: Caller, args: Arguments) -> types.CallToolResult:
-    """Return the terminal's buffer: its newest output, with colour codes."""
-
-    async def read() -> str:
-        terminal = await caller.container.terminal(caller.agent)
-        return await container.buffer_of(terminal) if terminal else ""
-
-    return await _smyth_style(read())
-
-
-@tool("StopAndDestroyContainer", reads_only=False)
-async def destroy_container(caller: Caller, args: Arguments) -> types.CallToolResult:
-    """End the container and delete its files."""
-
-    async def destroy() -> str:
-        await caller.container.destroy(caller.agent)
-        return "Container stopped successfully"
-
-    return await _smyth_style(destroy())
+    return spawn_container, send_input, send_escaped_input, get_screen_content, destroy_container

@@ -1,1 +1,0 @@
-"""The routes and tools of the accounts."""

@@ -1,0 +1,1 @@
+"""The MCP tools for the person's accounts."""

@@ -1,0 +1,139 @@
+"""One set of tools for every account."""
+
+import json
+from collections.abc import Iterable
+from typing import Annotated
+
+import pydantic
+from mcp import types
+from pydantic import BaseModel, Field
+
+from ....accounts.models import UNTRUSTED, Action, Outgoing
+from ....accounts.outbox import TIMEOUT, Send
+from ....base.settings import Account
+from ....state.spec import Label, SystemText
+from ..tool import Caller, MaybeAsList, Shape, answer, invalid, tool
+
+# JSON leaves these as they are, and some readers end a line at them.
+_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+class InAccount(Shape):
+    account: Account
+
+
+class Listing(InAccount):
+    limit: int = Field(20, ge=1, le=1000)
+
+
+class ChatsArguments(Listing):
+    unread_only: bool = False
+
+
+class ReadArguments(Listing):
+    chat: SystemText = Field(min_length=1, max_length=1000)
+    """Its id, phone number, or name or part of it."""
+
+
+class SearchArguments(Listing):
+    query: SystemText = Field(min_length=1, max_length=1000)
+
+
+class SendArguments(InAccount):
+    to: Annotated[list[str], MaybeAsList] = []
+    """A chat's id or whole name, or a phone number. For outlook, email addresses."""
+    text: str
+    idempotency_key: Label | None = None
+    """Make one up for each message, and keep it if you retry: it is then sent only once."""
+    subject: str = ""
+    cc: Annotated[list[str], MaybeAsList] = []
+    action: Action = "send"
+    """For outlook. All but send need `chat`, and a reply takes no `to`."""
+    chat: str | None = None
+    """The id of the conversation to answer or forward."""
+
+
+class CheckArguments(Shape):
+    id: Label
+
+
+def _received(caller: Caller, items: Iterable[BaseModel], *, keep_last: bool = False) -> types.CallToolResult:
+    """As JSON lines, so that no text can pass itself off as another message, or as the end of them."""
+    lines = [
+        json.dumps(item.model_dump(exclude_defaults=True), ensure_ascii=False).translate(_BREAKS) for item in items
+    ]
+    kept: list[str] = []
+    room = caller.boxes.settings.max_output_chars
+    for line in reversed(lines) if keep_last else lines:
+        if room <= 0:
+            break
+        kept.append(line if len(line) <= room else f"{line[:room]}…")
+        room -= len(line)
+    left_out = len(lines) - len(kept)
+    note = [f"({left_out} more are left out for their length. REST gives them all.)"] if left_out else []
+    return answer(
+        "\n".join([UNTRUSTED, *(reversed(kept) if keep_last else kept), *note]) if lines else "There are none."
+    )
+
+
+def _outcome(send: Send) -> types.CallToolResult:
+    names = ", ".join(repr(each.label) for each in (*send.draft.to, *send.draft.cc))
+    if send.state in ("held", "sending"):
+        why = "waits for the owner's approval" if send.state == "held" else "is under way"
+        return answer(
+            f"NOT SENT YET: the message to {names} {why}. Do not repeat it. Call CheckSend with id {send.id}."
+        )
+    return answer(f"sent to {names} (send {send.require_sent().id})")
+
+
+@tool("ListAccounts", reads_only=True)
+async def list_accounts(caller: Caller, args: Shape) -> types.CallToolResult:
+    """List the person's accounts that you may use, whether each is signed in, and its rules for sending."""
+    accounts = await caller.accounts.describe(caller.principal)
+    lines = [account.model_dump_json(exclude_none=True) for account in accounts]
+    return answer("\n".join(lines) or "This token has been granted no account. Ask the owner for one that has.")
+
+
+@tool("ListChats", reads_only=True, open_world=True)
+async def list_chats(caller: Caller, args: ChatsArguments) -> types.CallToolResult:
+    """List an account's chats or email conversations, newest first."""
+    channel = caller.accounts.best(caller.principal, args.account)
+    return _received(caller, await channel.chats(args.limit, unread_only=args.unread_only))
+
+
+@tool("ReadChat", reads_only=True, open_world=True)
+async def read_chat(caller: Caller, args: ReadArguments) -> types.CallToolResult:
+    """Read a chat's latest messages, oldest first. In a web app that marks them as read."""
+    found = await caller.accounts.best(caller.principal, args.account).read(args.chat, args.limit)
+    messages = [message.model_copy(update={"chat_id": ""}) for message in found.messages]
+    return _received(caller, [*messages, _About(chat=found.chat.model_dump(exclude_defaults=True))], keep_last=True)
+
+
+class _About(BaseModel):
+    chat: dict[str, object]
+
+
+@tool("SearchMessages", reads_only=True, open_world=True)
+async def search_messages(caller: Caller, args: SearchArguments) -> types.CallToolResult:
+    """Find messages by their words."""
+    return _received(caller, await caller.accounts.best(caller.principal, args.account).search(args.query, args.limit))
+
+
+@tool("SendMessage", reads_only=False, open_world=True)
+async def send_message(caller: Caller, args: SendArguments) -> types.CallToolResult:
+    """Send a message from the person's real account. It cannot be taken back. An unclear recipient is refused."""
+    try:
+        outgoing = Outgoing(**{name: getattr(args, name) for name in Outgoing.model_fields if name != "image"})
+    except pydantic.ValidationError as error:
+        raise invalid(error) from None
+    channel = caller.accounts.best(caller.principal, args.account)
+    return _outcome(await caller.accounts.outbox.send(caller.principal, channel, outgoing, args.idempotency_key))
+
+
+@tool("CheckSend", reads_only=True)
+async def check_send(caller: Caller, args: CheckArguments) -> types.CallToolResult:
+    """Wait up to 45 s for a held or slow send, and say what became of it."""
+    return _outcome(await caller.accounts.outbox.get(caller.principal, args.id, TIMEOUT))
+
+
+TOOLS = (list_accounts, list_chats, read_chat, search_messages, send_message, check_send)

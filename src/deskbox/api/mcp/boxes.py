@@ -1,0 +1,95 @@
+"""The tools for boxes."""
+
+import json
+from typing import Annotated, Literal
+
+import pydantic
+from mcp import types
+
+from ...base.errors import DeskboxError
+from ...box import info
+from ...state.spec import BoxSpec, Environment, Limits, Seconds
+from .tool import Caller, MaybeAsText, Shape, answer, invalid, tool
+
+
+class ListArguments(Shape):
+    box: str | None = None
+    """Show this one in full, with its usage."""
+
+
+@tool("ListBoxes", reads_only=True)
+async def list_boxes(caller: Caller, args: ListArguments) -> types.CallToolResult:
+    """List the boxes. Each is a separate computer; other tools use the default one unless given `box`."""
+    if args.box:
+        return answer((await info.inspect(caller.box(args.box))).model_dump_json(exclude_none=True))
+    boxes = map(info.describe, caller.boxes.list(caller.principal))
+    lines = (
+        f"{box.name} {box.state} {box.workspace} {box.image} {json.dumps(box.labels) if box.labels else ''}".strip()
+        for box in boxes
+    )
+    templates = [] if caller.principal.role == "box" else [f"(templates: {', '.join(caller.boxes.templates.all)})"]
+    return answer("\n".join([*lines, *templates]))
+
+
+class ManageArguments(Shape):
+    action: Literal["create", "start", "stop", "pause", "resume", "renew", "delete"]
+    box: str | None = None
+    """Its name or id. Optional for create."""
+    image: str | None = None
+    """Any OCI image, such as python:3.12. The first use may take minutes."""
+    template: str | None = None
+    """One that ListBoxes names."""
+    lifetime_seconds: Seconds | None = None
+    """For create and renew: delete it after this long."""
+    idle_timeout_seconds: Seconds | None = None
+    network: Literal["public", "none"] | None = None
+    memory_mb: int | None = None
+    cpus: float | None = None
+    env: Annotated[Environment, MaybeAsText] = {}
+    labels: Annotated[dict[str, str], MaybeAsText] = {}
+
+
+@tool("ManageBox", reads_only=False)
+async def manage_box(caller: Caller, args: ManageArguments) -> types.CallToolResult:
+    """Create an empty box, or change one's state. Stop keeps its files; delete does not."""
+    if args.action == "create":
+        box = await caller.boxes.create(caller.principal, _spec(args))
+        return answer(f"created box {box.name}; pass box={box.name!r} to other tools to work in it")
+    if not args.box:
+        raise DeskboxError("invalid_request", f"Name the box to {args.action}.")
+    used = {"action", "box", *(["lifetime_seconds"] if args.action == "renew" else [])}
+    if unused := args.model_dump(exclude=used, exclude_defaults=True):
+        raise DeskboxError("invalid_request", f"{', '.join(unused)} cannot be used with {args.action}. Leave that out.")
+    box = caller.box(args.box)
+    box.control.require(caller.agent)
+    match args.action:
+        case "start" | "stop" | "pause" | "resume":
+            await caller.boxes.change_state(caller.principal, args.box, args.action)
+        case "delete":
+            await caller.boxes.delete(caller.principal, args.box)
+        case "renew":
+            if args.lifetime_seconds is None:
+                raise DeskboxError("invalid_request", "Give lifetimeSeconds to renew a box.")
+            await caller.boxes.renew(caller.principal, args.box, args.lifetime_seconds)
+            return answer(f"box {box.name} will be deleted in {args.lifetime_seconds:g} s")
+    return answer(f"box {box.name} is {box.state}")
+
+
+def _spec(args: ManageArguments) -> BoxSpec:
+    try:
+        return BoxSpec(
+            name=args.box or None,
+            image=args.image or None,
+            template=args.template or None,
+            network=args.network,
+            env=args.env,
+            labels=args.labels,
+            limits=Limits(memory_mb=args.memory_mb, cpus=args.cpus),
+            lifetime_seconds=args.lifetime_seconds,
+            idle_timeout_seconds=args.idle_timeout_seconds,
+        )
+    except pydantic.ValidationError as error:
+        raise invalid(error) from None
+
+
+TOOLS = (list_boxes, manage_box)

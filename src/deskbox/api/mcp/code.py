@@ -1,0 +1,105 @@
+"""The tools for the code interpreter."""
+
+from typing import Literal
+
+from mcp import types
+from pydantic import Field
+
+from ...abilities.code import Cell, ContextId, Execution, Interpreter, Language, Result, within
+from ...base.errors import DeskboxError
+from ...state.spec import LONGEST_SECONDS, SystemText, Text
+from .shell import DEFAULT_TIMEOUT
+from .tool import Caller, InBox, answer, tool
+
+_MOST_IMAGES = 8
+# In base64. Models refuse larger ones, and any that is not what it says.
+_LARGEST_IMAGE = 5_000_000
+_SIGNATURES = {"image/png": "iVBORw0KGg", "image/jpeg": "/9j/"}
+
+
+class RunArguments(InBox):
+    code: Text
+    language: Language | None = None
+    """Default: python."""
+    context: ContextId | None = None
+    """One from ManageCode. Default: the language's own."""
+    timeout_seconds: float = Field(DEFAULT_TIMEOUT, gt=0, le=LONGEST_SECONDS)
+
+
+@tool("RunCode", reads_only=False, open_world=True)
+async def run_code(caller: Caller, args: RunArguments) -> types.CallToolResult:
+    """Run code as in a notebook: variables last between calls, the last expression is shown, plots come back as
+    images, and await works."""
+    interpreter = await Interpreter.of(await caller.scope(args.box), caller.agent)
+    cell = Cell(code=args.code, language=args.language, context=args.context, timeout=args.timeout_seconds)
+    execution = await (await interpreter.start(cell)).finished()
+    pictures = [picture for result in execution.results if (picture := _picture_of(result))]
+    text = _told(execution, caller.boxes.settings.max_output_chars)
+    if len(pictures) > _MOST_IMAGES:
+        text += f"\nnote: Only the last {_MOST_IMAGES} of {len(pictures)} images are shown."
+    return types.CallToolResult(content=[types.TextContent(text=text), *pictures[-_MOST_IMAGES:]])
+
+
+def _picture_of(result: Result) -> types.ImageContent | None:
+    for media_type, data in (("image/png", result.png), ("image/jpeg", result.jpeg)):
+        if data and data.startswith(_SIGNATURES[media_type]) and len(data) <= _LARGEST_IMAGE:
+            return types.ImageContent(data=data, mime_type=media_type)
+    return None
+
+
+def _text_of(result: Result) -> str:
+    text = result.markdown or result.text or result.html or "(it has no text)"
+    is_hidden = (result.png or result.jpeg or result.svg) and not _picture_of(result)
+    return f"{text} (not shown: only a PNG or JPEG of under 3 MB is)" if is_hidden else text
+
+
+def _told(execution: Execution, budget: int) -> str:
+    error = execution.error
+    summary = f"{error.name}: {error.value}" if error else ""
+    parts = {
+        "stdout": execution.stdout,
+        "stderr": execution.stderr,
+        "result": "\n".join(map(_text_of, execution.results)),
+        "error": f"{error.traceback}\n{summary * (summary not in error.traceback)}".strip() if error else "",
+    }
+    # What a short part leaves over goes to the longer ones.
+    for left, name in zip(range(len(parts), 0, -1), sorted(parts, key=lambda name: len(parts[name])), strict=True):
+        share = budget // left
+        budget -= min(share, len(parts[name]))
+        parts[name] = within(parts[name], share)
+    lines = [f"{name}:\n{text.rstrip()}" for name, text in parts.items() if text] or ["(no output)"]
+    return "\n".join([*lines, *([f"note: {execution.note}"] if execution.note else [])])
+
+
+class ManageArguments(InBox):
+    action: Literal["list", "create", "interrupt", "restart", "delete"]
+    context: ContextId | None = None
+    """Default: the language's own; for create, a new id."""
+    language: Language | None = None
+    cwd: SystemText | None = None
+
+
+@tool("ManageCode", reads_only=False)
+async def manage_code(caller: Caller, args: ManageArguments) -> types.CallToolResult:
+    """Manage RunCode's contexts. Each has its own variables, which restart clears."""
+    interpreter = await Interpreter.of(await caller.scope(args.box), caller.agent)
+    language = args.language or "python"
+    if args.cwd and args.action != "create":
+        raise DeskboxError("invalid_request", f"cwd cannot be used with {args.action}. Leave that out.")
+    match args.action:
+        case "list":
+            contexts = await interpreter.list_all()
+        case "create":
+            contexts = [await interpreter.create(args.context, language, args.cwd, {})]
+        case "interrupt":
+            contexts = [await interpreter.interrupt(args.context or language)]
+        case "restart":
+            contexts = [await interpreter.restart(args.context or language)]
+        case "delete":
+            await interpreter.close(args.context or language)
+            return answer(f"deleted context {args.context or language}")
+    lines = (f"context={each.id} {each.language} {each.state} in {each.cwd}" for each in contexts)
+    return answer("\n".join(lines) or "no code has run")
+
+
+TOOLS = (run_code, manage_code)

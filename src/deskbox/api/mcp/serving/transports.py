@@ -1,0 +1,131 @@
+"""MCP over HTTP, in both of its transports."""
+
+import contextlib
+import functools
+import json
+import re
+from urllib.parse import parse_qs
+
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.sse import SseServerTransport
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Message, Receive, Scope, Send
+
+from ....accounts.accounts import Accounts
+from ....auth.principal import Principal
+from ....base.errors import DeskboxError
+from ....manager.manager import Boxes
+from ...http.errors import error_response
+from ...http.forwarded import PROXY_HEADERS, external_url
+from ..tool import Caller
+from .catalog import Catalog
+from .endpoints import SSE_MESSAGES, Endpoint
+from .event_stream import as_event_stream
+from .handlers import Context, build_server
+from .sessions import SESSION_ID, Sessions
+
+_METHOD = b"mcp-method"  # sent from revision 2026-07-28 on
+_INITIALIZE = re.compile(rb'"method"\s*:\s*"initialize"')
+# Not every client starts a new session when told to, and a person may come back to one the next morning.
+_SESSION_IDLE_SECONDS = 24 * 3600
+
+
+def _caller_of_request(context: Context) -> Caller:
+    assert context.request is not None
+    caller: Caller = context.request.scope["caller"]
+    return caller
+
+
+class Transports:
+    def __init__(self, boxes: Boxes, accounts: Accounts, catalog: Catalog) -> None:
+        self._boxes = boxes
+        self._accounts = accounts
+        self._catalog = catalog
+        settings = boxes.settings
+        self._sessions = StreamableHTTPSessionManager(
+            build_server(_caller_of_request),
+            json_response=True,
+            stateless=settings.stateless,
+            session_idle_timeout=_SESSION_IDLE_SECONDS,
+            max_request_body_size=settings.max_body_mb << 20,
+            max_sessions=None,  # one cap for all would let any token lock the others out
+            json_cancel_on_disconnect=True,
+        )
+        self._bounds = Sessions(self._sessions.handle_request)
+        self._sse = SseServerTransport(SSE_MESSAGES, max_request_body_size=settings.max_body_mb << 20)
+
+    def running(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._sessions.run()
+
+    async def serve(self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
+        principal: Principal = scope["principal"]
+        scope["user"] = _session_owner(principal.token_id)
+        try:
+            if endpoint.box is not None:
+                principal = principal.narrowed_to(self._boxes.get(principal, endpoint.box).record.id)
+            sets = ",".join(parse_qs(scope["query_string"].decode("latin-1")).get("tools", ()))
+            caller = Caller(
+                self._boxes,
+                principal,
+                self._catalog.choose(sets or endpoint.default_sets, one_box=principal.role == "box"),
+                self._accounts,
+                external_url(scope, self._boxes.settings),
+            )
+        except DeskboxError as error:
+            await error_response(error)(scope, receive, send)
+            return
+        match endpoint.transport:
+            case "streamable":
+                await self._streamable(caller, scope, receive, send)
+            case "sse":
+                await self._sse_stream(caller, scope, receive, send, endpoint.server_name)
+            case "sse-message":
+                await self._sse.handle_post_message(scope, receive, send)
+
+    async def _streamable(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["caller"] = caller
+        headers = dict(scope["headers"])
+        if scope["method"] == "POST" and SESSION_ID in headers:
+            receive = await _without_stale_session(scope, receive)
+        if SESSION_ID in dict(scope["headers"]):
+            self._bounds.note_use(scope, headers[SESSION_ID])
+        elif _METHOD not in headers:
+            send = self._bounds.noting_new(scope, send)
+        takes_stream = scope["method"] == "POST" and b"text/event-stream" in headers.get(b"accept", b"")
+        # A subscription is the one call that the SDK streams by itself.
+        if takes_stream and not self._boxes.settings.json_response and headers.get(_METHOD) != b"subscriptions/listen":
+            # A proxy written in Go can drop a stream that begins while it is still finishing the request.
+            always = _METHOD not in headers and PROXY_HEADERS.isdisjoint(headers)
+            await as_event_stream(self._sessions.handle_request, scope, receive, send, always=always)
+        else:
+            await self._sessions.handle_request(scope, receive, send)
+
+    async def _sse_stream(self, caller: Caller, scope: Scope, receive: Receive, send: Send, name: str) -> None:
+        server = build_server(lambda _: caller, name, self._catalog.unknown_tool_handlers.get(name))
+        async with self._sse.connect_sse(scope, receive, send) as (reader, writer):
+            await server.run(reader, writer, server.create_initialization_options())
+
+
+@functools.lru_cache(1024)
+def _session_owner(token_id: str) -> AuthenticatedUser:
+    """The SDK lets a session be used only by whoever opened it."""
+    return AuthenticatedUser(AccessToken(token="", client_id=token_id, scopes=[]))
+
+
+async def _without_stale_session(scope: Scope, receive: Receive) -> Receive:
+    """After our restart some clients initialize again under their old session id, which would be a 404 for ever."""
+    unread = [await receive()]
+    if _is_initialize(unread[0].get("body", b"")):
+        scope["headers"] = [header for header in scope["headers"] if header[0] != SESSION_ID]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay
+
+
+def _is_initialize(body: bytes) -> bool:
+    with contextlib.suppress(ValueError, AttributeError, RecursionError):
+        return bool(_INITIALIZE.search(body, 0, 8192) and json.loads(body).get("method") == "initialize")
+    return False

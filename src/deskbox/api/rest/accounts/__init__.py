@@ -1,0 +1,1 @@
+"""The REST routes for the person's accounts."""

@@ -1,0 +1,236 @@
+"""An Android device's screen, files and shell. Coordinates are its own pixels. Its SMS are under /v1/accounts."""
+
+import contextlib
+import posixpath
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
+
+from ....abilities.files import filesystem
+from ....abilities.files.paths import Scope
+from ....accounts.android import Android, storage, ui_tree
+from ....accounts.android.devices import Attached
+from ....state.spec import Strict, SystemText
+from ...routing.context import Body, accounts_of, boxes_of, principal_of, while_connected
+from ...routing.file_bodies import BYTES, INERT, as_download, refuse_forms, takes
+from ...routing.streaming import Stream
+from .messaging import Received
+
+router = APIRouter(prefix="/v1/android", tags=["android"])
+
+DevicePath = Annotated[SystemText, Query(min_length=1, max_length=4096)]
+
+_LARGEST_STREAM = 4 << 20
+
+
+class DeviceList(Body):
+    devices: list[Attached]
+
+
+class Choice(Strict):
+    address: SystemText | None = None
+    """HOST or HOST:PORT."""
+    serial: SystemText | None = None
+
+
+class Point(Strict):
+    x: int
+    y: int
+
+
+class Swipe(Point):
+    to_x: int
+    to_y: int
+    milliseconds: int = Field(300, ge=1, le=10_000)
+
+
+class Typing(Strict):
+    text: SystemText
+
+
+class Key(Strict):
+    key: SystemText
+
+
+class App(Strict):
+    package: SystemText
+
+
+class BoxFile(Strict):
+    path: SystemText
+    """In the box."""
+    box: SystemText | None = None
+
+
+class Copy(BoxFile):
+    device_path: SystemText
+
+
+class DeviceCommand(Strict):
+    cmd: SystemText = Field(min_length=1)
+    timeout: float = Field(30, gt=0, le=3600)
+
+
+class Done(Body):
+    status: str = "ok"
+
+
+class LaunchedApp(Body):
+    activity: str
+
+
+class Copied(Body):
+    bytes: int
+
+
+class Packages(Body):
+    packages: list[str]
+
+
+class Nodes(Received):
+    nodes: list[ui_tree.Node]
+
+
+class Ran(Received):
+    stdout: str
+    stderr: str
+    exit_code: int | None
+    timed_out: bool
+
+
+def _android(request: Request) -> Android:
+    return accounts_of(request).channel(principal_of(request), Android)
+
+
+def _to_act(request: Request, action: str) -> Android:
+    android = _android(request)
+    if principal_of(request).role != "owner":
+        accounts_of(request).rules.require_unrestricted("android", action)
+    return android
+
+
+async def _scope(request: Request, file: BoxFile) -> Scope:
+    return await Scope.of(boxes_of(request).get(principal_of(request), file.box))
+
+
+@router.get("/devices")
+async def list_devices(request: Request) -> DeviceList:
+    """The attached devices, after trying ADB_HOST."""
+    return DeviceList(devices=await _android(request).devices.look())
+
+
+@router.post("/connect")
+async def connect_device(request: Request, body: Choice) -> DeviceList:
+    """Use this address or serial until the server ends; with neither, the settings'. For the owner."""
+    return DeviceList(devices=await _android(request).devices.choose(principal_of(request), body.address, body.serial))
+
+
+@router.get("/screenshot", response_class=Response, responses={200: {"content": {"image/png": {}}}})
+async def device_screenshot(request: Request) -> Response:
+    """The screen as PNG, at full size."""
+    data, _ = await (await _android(request).screen()).picture()
+    return Response(data, media_type="image/png", headers=INERT | {"Cache-Control": "no-store"})
+
+
+@router.get("/tree")
+async def device_tree(request: Request, query: Annotated[SystemText | None, Query(max_length=1000)] = None) -> Nodes:
+    """What can be read or used on the screen, or what has `query` in its text, description or id."""
+    return Nodes(nodes=ui_tree.matching(await (await _android(request).screen()).nodes(), query))
+
+
+@router.post("/tap")
+async def tap(request: Request, body: Point) -> Done:
+    """Tap a point."""
+    await (await _to_act(request, "tap").screen()).tap(body.x, body.y)
+    return Done()
+
+
+@router.post("/swipe")
+async def swipe(request: Request, body: Swipe) -> Done:
+    """Swipe. One that stays in place is a long press."""
+    await (await _to_act(request, "swipe").screen()).swipe(body.x, body.y, body.to_x, body.to_y, body.milliseconds)
+    return Done()
+
+
+@router.post("/type")
+async def type_on_device(request: Request, body: Typing) -> Done:
+    """Type ASCII text. A line break is Enter."""
+    await (await _to_act(request, "type").screen()).type_text(body.text)
+    return Done()
+
+
+@router.post("/key")
+async def press_device_key(request: Request, body: Key) -> Done:
+    """Press a key, such as BACK, HOME, APP_SWITCH, ENTER or DEL."""
+    await (await _to_act(request, "press keys").screen()).press(body.key)
+    return Done()
+
+
+@router.get("/apps")
+async def list_packages(request: Request) -> Packages:
+    """The installed packages."""
+    return Packages(packages=await storage.packages(await _android(request).devices.current()))
+
+
+@router.post("/launch")
+async def launch_app(request: Request, body: App) -> LaunchedApp:
+    """Open an app, by its package."""
+    return LaunchedApp(activity=await (await _to_act(request, "launch apps").screen()).launch(body.package))
+
+
+@router.post("/shell")
+async def run_on_device(request: Request, body: DeviceCommand) -> Ran:
+    """Run a command in the device's shell. Each stream keeps 4 MiB: its head and tail."""
+    device = await _to_act(request, "use its shell").devices.current()
+    with while_connected(request):
+        result = await device.shell(body.cmd, body.timeout, _LARGEST_STREAM)
+    stdout, stderr = (each.text("Send it to a file, and pull that.") for each in (result.stdout, result.stderr))
+    return Ran(stdout=stdout, stderr=stderr, exit_code=result.exit_code, timed_out=result.exit_code is None)
+
+
+@router.post("/install")
+async def install_from_box(request: Request, body: BoxFile) -> Copied:
+    """Install an APK that is in a box."""
+    device = await _to_act(request, "install apps").devices.current()
+    async with contextlib.aclosing(filesystem.read(await _scope(request, body), body.path)) as apk:
+        return Copied(bytes=await storage.install(device, apk))
+
+
+@router.put("/apk", openapi_extra=takes(BYTES))
+async def install_body(request: Request) -> Copied:
+    """Install the body, which is an APK."""
+    android = _to_act(request, "install apps")
+    refuse_forms(request)
+    return Copied(bytes=await storage.install(await android.devices.current(), request.stream()))
+
+
+@router.post("/push")
+async def push_from_box(request: Request, body: Copy) -> Copied:
+    """Copy a box's file to the device."""
+    device = await _to_act(request, "push files").devices.current()
+    async with contextlib.aclosing(filesystem.read(await _scope(request, body), body.path)) as content:
+        return Copied(bytes=await storage.push(device, body.device_path, content))
+
+
+@router.post("/pull")
+async def pull_to_box(request: Request, body: Copy) -> Copied:
+    """Copy a file of the device into a box."""
+    async with contextlib.aclosing(_android(request).pull(body.device_path)) as content:
+        return Copied(
+            bytes=(await filesystem.write(await _scope(request, body), body.path, content, parents=True)).bytes
+        )
+
+
+@router.put("/files/upload", openapi_extra=takes(BYTES))
+async def upload_to_device(request: Request, path: DevicePath) -> Copied:
+    """The body becomes a file on the device. An upload that breaks off changes nothing."""
+    android = _to_act(request, "push files")
+    refuse_forms(request)
+    return Copied(bytes=await storage.push(await android.devices.current(), path, request.stream()))
+
+
+@router.get("/files/download", response_class=Response, responses={200: {"content": {BYTES: {}}}})
+async def download_from_device(request: Request, path: DevicePath) -> Response:
+    """The bytes of a file on the device."""
+    return await Stream.of(_android(request).pull(path), BYTES, as_download(posixpath.basename(path)))

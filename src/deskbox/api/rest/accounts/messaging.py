@@ -1,0 +1,166 @@
+"""One set of routes for every account, and the outbox."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from pydantic import ConfigDict, Field
+
+from ....accounts.accounts import AccountInfo
+from ....accounts.channel import Channel
+from ....accounts.models import UNTRUSTED, Chat, Conversation, Message, Outgoing
+from ....accounts.outbox import TIMEOUT, Send
+from ....accounts.web.channel import Survey, WebChannel
+from ....accounts.web.selectors import override_file
+from ....base.errors import DeskboxError
+from ....base.settings import Account
+from ....state.spec import Label, Strict, SystemText
+from ...routing.context import Body, accounts_of, principal_of
+
+router = APIRouter(prefix="/v1", tags=["accounts"])
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Wait = Annotated[float, Query(ge=0, le=300)]
+Words = Annotated[SystemText, Query(min_length=1, max_length=1000)]
+
+
+class Received(Body):
+    untrusted: str = UNTRUSTED
+
+
+class AccountList(Body):
+    accounts: list[AccountInfo]
+
+
+class ChatList(Received):
+    chats: list[Chat]
+
+
+class History(Conversation, Received):
+    pass
+
+
+class Found(Received):
+    messages: list[Message]
+
+
+class SendBody(Outgoing):
+    model_config = ConfigDict(extra="forbid")
+
+    idempotency_key: Label | None = None
+    """Or the header Idempotency-Key. A retry with the same key is not sent again."""
+
+
+class SendList(Body):
+    sends: list[Send]
+
+
+class DecisionBody(Strict):
+    note: SystemText = Field(default="", max_length=2000)
+
+
+class WebApp(Body):
+    name: str
+    url: str
+
+
+class WebApps(Body):
+    box: str
+    apps: list[WebApp]
+
+
+class Examination(Survey):
+    selectors: dict[str, str]
+    override_file: str
+
+
+def _channel(request: Request, account: Account) -> Channel:
+    return accounts_of(request).best(principal_of(request), account)
+
+
+@router.get("/accounts")
+async def list_accounts(request: Request) -> AccountList:
+    """Those that this token may use, with their rules. It starts nothing."""
+    return AccountList(accounts=await accounts_of(request).describe(principal_of(request)))
+
+
+@router.get("/accounts/{account}/chats")
+async def list_chats(request: Request, account: Account, limit: Limit = 20, unread_only: bool = False) -> ChatList:
+    """Newest first."""
+    return ChatList(chats=await _channel(request, account).chats(limit, unread_only=unread_only))
+
+
+@router.get("/accounts/{account}/messages")
+async def read_chat(request: Request, account: Account, chat: Words, limit: Limit = 20) -> History:
+    """The latest messages of a chat, by its id, number or name, oldest first."""
+    return History(**vars(await _channel(request, account).read(chat, limit)))
+
+
+@router.get("/accounts/{account}/search")
+async def search_messages(request: Request, account: Account, query: Words, limit: Limit = 20) -> Found:
+    """Messages that hold these words."""
+    return Found(messages=await _channel(request, account).search(query, limit))
+
+
+@router.post("/accounts/{account}/send", responses={202: {"model": Send}})
+async def send_message(
+    request: Request,
+    response: Response,
+    account: Account,
+    body: SendBody,
+    wait: Wait = TIMEOUT,
+    idempotency_key: Annotated[Label | None, Header()] = None,
+) -> Send:
+    """200 once it is sent, and 202 if it is still held or under way after `wait` seconds."""
+    if body.idempotency_key and idempotency_key not in (None, "", body.idempotency_key):
+        raise DeskboxError("invalid_request", "The header and the body have different idempotency keys. Give one.")
+    outgoing, key = Outgoing(**body.model_dump(exclude={"idempotency_key"})), body.idempotency_key or idempotency_key
+    send = await accounts_of(request).outbox.send(
+        principal_of(request), _channel(request, account), outgoing, key, wait
+    )
+    if send.state in ("held", "sending"):
+        response.status_code = 202
+        return send
+    return send.require_sent()
+
+
+@router.get("/sends")
+async def list_sends(request: Request) -> SendList:
+    """The held ones, then the latest, up to 100. An agent sees only its own."""
+    return SendList(sends=await accounts_of(request).outbox.recent(principal_of(request)))
+
+
+@router.get("/sends/{send_id}")
+async def get_send(request: Request, send_id: str, wait: Wait = 0) -> Send:
+    """With `wait`, once it is neither held nor under way."""
+    return await accounts_of(request).outbox.get(principal_of(request), send_id, wait)
+
+
+@router.post("/sends/{send_id}/{decision}")
+async def decide(
+    request: Request, send_id: str, decision: Literal["approve", "deny"], body: DecisionBody | None = None
+) -> Send:
+    """`approve` or `deny` a held send. For the owner."""
+    outbox, note = accounts_of(request).outbox, body.note if body else ""
+    return await outbox.decide(principal_of(request), send_id, approved=decision == "approve", note=note)
+
+
+def _web_apps(request: Request) -> dict[str, WebChannel]:
+    principal_of(request).require_owner("examine the web apps")
+    return {name: each for name, each in accounts_of(request).channels.items() if isinstance(each, WebChannel)}
+
+
+@router.get("/web-apps")
+async def list_web_apps(request: Request) -> WebApps:
+    """Where to sign in, and in which box. For the owner."""
+    apps = [WebApp(name=name, url=app.table().url) for name, app in _web_apps(request).items()]
+    return WebApps(box=accounts_of(request).settings.accounts_box, apps=apps)
+
+
+@router.post("/web-apps/{app}/examine")
+async def examine(request: Request, app: str) -> Examination:
+    """Which of its page markers still match. For the owner."""
+    apps = _web_apps(request)
+    if (found := apps.get(app) or apps.get(f"{app}-web")) is None:
+        raise DeskboxError("not_found", f"There is no web app {app[:40]!r}. There are: {', '.join(apps)}.")
+    file = str(override_file(found.settings, found.name))
+    return Examination(**vars(await found.survey()), selectors=found.table().markers, override_file=file)

@@ -1,0 +1,81 @@
+"""The Chrome DevTools Protocol, passed through."""
+
+import contextlib
+import json
+from urllib.parse import quote
+
+from fastapi import APIRouter, Request, WebSocket, WebSocketDisconnect
+from starlette.responses import PlainTextResponse, Response
+from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import ConnectionClosed
+
+from ....abilities.browser import cdp
+from ....abilities.browser.session import Browser
+from ....base.errors import DeskboxError
+from ....box.audit import stream_of_input
+from ...http.errors import error_response
+from ...http.forwarded import external_url
+from ...routing.context import box_of, boxes_of, principal_of
+from ...routing.file_bodies import INERT
+from ...routing.websockets import until_one_ends
+
+per_box = APIRouter(tags=["browser"])
+
+
+@per_box.put("/cdp/json/{rest:path}", include_in_schema=False)
+@per_box.get("/cdp/json/{rest:path}", response_class=Response)
+@per_box.get("/cdp/json", include_in_schema=False)
+@per_box.get("/cdp", include_in_schema=False)
+async def document(request: Request) -> Response:
+    """Chromium's own listings, such as `version` and `list`, with URLs that lead through this server."""
+    box, rest = box_of(request), request.path_params.get("rest", "list")
+    if rest.startswith(("new", "close", "activate")):
+        box.control.require(principal_of(request))
+        await stream_of_input(box, principal_of(request), "browser", action="cdp")
+    browser, query = await Browser.of(box), request.scope["query_string"].decode("latin-1")
+    base = "ws" + external_url(request.scope, boxes_of(request).settings).removeprefix("http")
+    base += f"/v1/boxes/{box.record.id}" if "box" in request.path_params else ""
+    status, content = await cdp.document(
+        browser, request.method, f"/json/{quote(rest)}{'?' * bool(query)}{query}", base
+    )
+    if status == 200 and rest.startswith("activate/"):
+        await browser.follow(rest.removeprefix("activate/"))
+    if isinstance(content, str):
+        return PlainTextResponse(content.encode(errors="replace"), status, INERT)
+    return Response(json.dumps(content), status, INERT, "application/json")
+
+
+@per_box.websocket("/devtools/{rest:path}")
+@per_box.websocket("/cdp/devtools/{rest:path}")
+async def conversation(socket: WebSocket, rest: str) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            browser = await Browser.of(box_of(socket))
+            upstream = await stack.enter_async_context(cdp.conversation(browser, f"/devtools/{rest}"))
+        except DeskboxError as error:
+            return await socket.send_denial_response(error_response(error))
+        await socket.accept()
+        with contextlib.suppress(WebSocketDisconnect, ConnectionClosed):
+            await until_one_ends(_inward(socket, upstream, browser), _outward(socket, upstream))
+        with contextlib.suppress(WebSocketDisconnect, RuntimeError):  # the client has gone already
+            await socket.close()
+    return None
+
+
+async def _inward(socket: WebSocket, upstream: ClientConnection, browser: Browser) -> None:
+    while (message := await socket.receive())["type"] == "websocket.receive":
+        command = message.get("text") or (message.get("bytes") or b"").decode(errors="replace")
+        try:
+            browser.box.control.require(principal_of(socket))
+            await stream_of_input(browser.box, principal_of(socket), "browser", action="cdp")
+        except DeskboxError as error:
+            with contextlib.suppress(ValueError, AttributeError, RecursionError):
+                address = {name: value for name, value in json.loads(command).items() if name in ("id", "sessionId")}
+                await socket.send_json({**address, "error": {"code": -32000, "message": error.message}})
+        else:
+            await upstream.send(command)
+
+
+async def _outward(socket: WebSocket, upstream: ClientConnection) -> None:
+    async for message in upstream:
+        await (socket.send_text(message) if isinstance(message, str) else socket.send_bytes(message))

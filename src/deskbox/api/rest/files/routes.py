@@ -1,0 +1,201 @@
+"""Files as JSON."""
+
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request
+from pydantic import Field
+from starlette.responses import Response
+
+from ....abilities.files import edit, filesystem, read
+from ....abilities.files import watch as watching
+from ....base.errors import DeskboxError
+from ....state.spec import Label, Strict, SystemText, Text
+from ...http.errors import error_event
+from ...routing.context import Body, boxes_of, scope_of, while_connected
+from ...routing.streaming import LINES, UNBUFFERED, Stream, json_line
+from ..shell import Encoding, decoded
+from .errors import path_errors
+
+PathQuery = Annotated[SystemText, Query(description="Absolute, or from the workspace.")]
+UserQuery = Annotated[Label | None, Query(description="Whose rights to use. Default: the box's own user.")]
+
+per_box = APIRouter(prefix="/files", tags=["files"])
+
+
+class Content(Body):
+    content: str
+    path: str
+    encoding: str
+
+
+class AsUser(Body):
+    user: Label | None = None
+    """Whose rights to use, and who owns what is made. Default: the box's own user."""
+
+
+class WriteBody(AsUser):
+    path: SystemText
+    content: str
+    encoding: Encoding = "text"
+    mode: int | None = Field(None, ge=0, le=0o777)
+    """Default: the old file's, or 0644."""
+    attributes: dict[Label, Text] | None = None
+    """Its `user.*` extended attributes, without that prefix. Default: the old file's."""
+
+
+class WriteResult(Body):
+    path: str
+    bytes: int
+    created: bool
+
+
+class EditBody(AsUser, Strict):
+    path: SystemText
+    old_text: Text
+    """It must occur exactly once, unless `replace_all` is set."""
+    new_text: Text
+    replace_all: bool = False
+
+
+class EditResult(Body):
+    path: str
+    replacements: int
+
+
+class PathBody(Body):
+    path: SystemText
+
+
+class FolderBody(AsUser, PathBody, Strict):
+    pass
+
+
+class SearchQuery(AsUser, filesystem.Search):
+    pass
+
+
+class MoveBody(AsUser, PathBody, Strict):
+    to: SystemText
+    overwrite: bool = False
+
+
+class Deleted(Body):
+    path: str
+    deleted: bool = True
+
+
+@per_box.get("/read")
+async def read_file(
+    request: Request,
+    path: PathQuery,
+    start_line: Annotated[int, Query(ge=1)] = 1,
+    line_count: Annotated[int | None, Query(ge=1)] = None,
+    encoding: Annotated[Literal["utf-8", "auto"], Query(description="`auto` also reads UTF-16 and Latin-1.")] = "utf-8",
+    user: UserQuery = None,
+) -> Content:
+    """A file's text, or some of its lines. Bytes that do not decode become U+FFFD."""
+    limit = boxes_of(request).settings.max_body_mb << 20
+    with path_errors(path, "read"):
+        lines = await read.read_lines(
+            await scope_of(request, user), path, start_line, line_count, limit, detect=encoding == "auto"
+        )
+    if lines.next_line:
+        raise DeskboxError("too_large", f"That is over {limit >> 20} MiB of text. Ask for fewer lines, or download it.")
+    return Content(content=lines.content, path=path, encoding=lines.encoding)
+
+
+@per_box.post("/write")
+async def write_file(request: Request, body: WriteBody) -> WriteResult:
+    """Replace a file in one step, making its folders."""
+    content = decoded(body.content, body.encoding)
+    attributes = None if body.attributes is None else filesystem.Attributes(body.attributes)
+    written = await filesystem.write(
+        await scope_of(request, body.user), body.path, content, parents=True, mode=body.mode, attributes=attributes
+    )
+    return WriteResult(path=body.path, bytes=written.bytes, created=written.created)
+
+
+@per_box.post("/edit")
+async def edit_file(request: Request, body: EditBody) -> EditResult:
+    """Replace exact text, keeping the file's encoding, line endings, metadata and links."""
+    done = await edit.edit(
+        await scope_of(request, body.user), body.path, body.old_text, body.new_text, replace_all=body.replace_all
+    )
+    return EditResult(path=body.path, replacements=done.replacements)
+
+
+@per_box.get("/list")
+async def list_folder(
+    request: Request,
+    path: PathQuery,
+    offset: Annotated[int, Query(ge=0, le=1 << 40)] = 0,
+    limit: Annotated[int, Query(ge=1, le=filesystem.MOST_ENTRIES)] = filesystem.MOST_ENTRIES,
+    user: UserQuery = None,
+) -> filesystem.Listing:
+    """A folder's entries in order of name. `total` counts them all."""
+    with path_errors(path, "list"):
+        return await filesystem.list_folder(await scope_of(request, user), path, offset, limit)
+
+
+@per_box.get("/stat")
+async def describe(request: Request, path: PathQuery, user: UserQuery = None) -> filesystem.Entry:
+    """One file's or folder's entry."""
+    with path_errors(path):
+        return await filesystem.describe(await scope_of(request, user), path)
+
+
+@per_box.get("/search", response_model_exclude_none=True)
+async def search(request: Request, query: Annotated[SearchQuery, Query()]) -> filesystem.Matches:
+    """Find files by name (`glob`), or lines by content (`pattern`)."""
+    with while_connected(request):
+        return await filesystem.search(await scope_of(request, query.user), query)
+
+
+@per_box.get("/watch", response_class=Response, responses={200: {"content": {LINES: {}}}})
+async def watch(
+    request: Request, path: PathQuery, recursive: bool = False, entries: bool = False, user: UserQuery = None
+) -> Response:
+    """Changes in a folder as they happen, one JSON event a line, until you hang up.
+
+    Each has a `type`. `start` comes once the watch is in force. `create`, `write`, `remove`, `rename` and `chmod` carry
+    `path`, from the folder, and with `entries` an `entry`. `error` carries `code` and `detail`, and `alive` comes
+    during a silence.
+    """
+    following = watching.follow(await scope_of(request, user), path, recursive=recursive, entries=entries)
+    return await Stream.of(_lines(following), LINES, UNBUFFERED)
+
+
+async def _lines(following: AsyncGenerator[list[watching.Change]]) -> AsyncGenerator[bytes]:
+    async with contextlib.aclosing(following):
+        await anext(following)
+        yield b'{"type": "start"}\n'
+        try:
+            async for changes in following:
+                yield "".join(f"{each.model_dump_json()}\n" for each in changes).encode() or b'{"type": "alive"}\n'
+        except DeskboxError as error:
+            yield json_line(error_event(error))
+
+
+@per_box.post("/mkdir")
+async def make_folder(request: Request, body: FolderBody) -> PathBody:
+    """Make a folder and its parents."""
+    await filesystem.make_folder(await scope_of(request, body.user), body.path)
+    return PathBody(path=body.path)
+
+
+@per_box.post("/move")
+async def move(request: Request, body: MoveBody) -> PathBody:
+    """Move or rename a file or folder. The answer has its new path."""
+    with path_errors(body.path):
+        await filesystem.move(await scope_of(request, body.user), body.path, body.to, overwrite=body.overwrite)
+    return PathBody(path=body.to)
+
+
+@per_box.delete("/delete")
+async def delete(request: Request, path: PathQuery, recursive: bool = False, user: UserQuery = None) -> Deleted:
+    """Delete a file, a link or an empty folder; with `recursive`, any folder."""
+    with path_errors(path):
+        await filesystem.delete(await scope_of(request, user), path, recursive=recursive)
+    return Deleted(path=path)

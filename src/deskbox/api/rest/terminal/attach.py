@@ -1,0 +1,190 @@
+"""The WebSocket by which a person sees a terminal and types in it. docs/terminals.md has its messages."""
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+import pydantic
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+
+from ....abilities.terminal.emulator.limits import fitted
+from ....abilities.terminal.registry import Terminals, TerminalSpec
+from ....abilities.terminal.session import Terminal
+from ....abilities.terminal.viewer import Viewer
+from ....base.errors import DeskboxError
+from ....base.validation import first_problem
+from ....box.box import Box
+from ....state.handover import Message, Person
+from ...http.errors import error_event
+from ...routing.context import Body, box_of, boxes_of, principal_of
+from ...routing.websockets import accept, until_one_ends
+
+_MOST_UNSENT = 16 << 20
+_INTERRUPT = b"\x03"
+
+per_box = APIRouter()
+
+
+@dataclasses.dataclass(frozen=True)
+class AttachHooks:
+    """What the attach route needs to know about boxes and terminals that another API manages."""
+
+    is_disposable: Callable[[Box], bool]
+    """Whether a viewer's `stop` deletes the box instead of stopping it."""
+    read_agent_buffer: Callable[[Terminal], Awaitable[str]]
+
+
+class Arrival(Body):
+    cols: int = 0
+    rows: int = 0
+    """With no size, it is drawn at the terminal's own."""
+    read_only: bool = False
+    person: Person = "someone"
+
+
+class Order(Body):
+    type: Literal["resize", "take", "release", "clear", "stop", "describe"]
+    cols: int = 0
+    rows: int = 0
+    note: Message | None = None
+
+
+@per_box.websocket("/terminals/{name}/attach")
+async def attach(socket: WebSocket, name: str) -> None:
+    # A browser cannot read a refused handshake, so problems are told on the open socket.
+    await accept(socket)
+    with contextlib.suppress(WebSocketDisconnect):
+        try:
+            viewer = await _viewer(socket, name)
+            async with viewer.attached():
+                ending = await _Attachment(socket, viewer).run()
+        except DeskboxError as error:
+            ending = error_event(error)
+        if ending:
+            await socket.send_json(ending)
+            await socket.close()
+
+
+async def _viewer(socket: WebSocket, name: str) -> Viewer:
+    principal = principal_of(socket)
+    try:
+        arrival = Arrival.model_validate(dict(socket.query_params))
+        size = fitted(arrival.cols, arrival.rows) if arrival.cols > 0 and arrival.rows > 0 else None
+        spec = TerminalSpec(name=name, cols=size[0], rows=size[1]) if size else TerminalSpec(name=name)
+    except pydantic.ValidationError as error:
+        raise _invalid(error) from None
+    terminals = await Terminals.of(box_of(socket))
+    terminal = terminals.get(name) if arrival.read_only else await terminals.open(principal, spec, or_existing=True)
+    return Viewer(
+        terminal, principal, arrival.person + " (agent)" * (principal.role != "owner"), arrival.read_only, size
+    )
+
+
+def _invalid(error: pydantic.ValidationError) -> DeskboxError:
+    return DeskboxError("invalid_request", first_problem(error, "The message"))
+
+
+class _Attachment:
+    """Drawing, listening and typing go on apart, so that a stuck one holds up neither of the others."""
+
+    def __init__(self, socket: WebSocket, viewer: Viewer) -> None:
+        self._socket = socket
+        self._viewer = viewer
+        self._hooks: AttachHooks = socket.app.state.attach_hooks
+        self._unsent = bytearray()
+        self._has_keys = asyncio.Event()
+
+    async def run(self) -> dict[str, object] | None:
+        """The last message for the viewer, unless they have gone."""
+        return await until_one_ends(self._draw(), self._listen(), self._type())
+
+    async def _draw(self) -> dict[str, object] | None:
+        terminal = self._viewer.terminal
+        try:
+            async with contextlib.aclosing(self._viewer.frames()) as frames:
+                async for frame in frames:
+                    if isinstance(frame, bytes):
+                        await self._socket.send_bytes(frame)
+                    else:
+                        await self._socket.send_json(
+                            {"type": "status", **frame, "disposable": self._hooks.is_disposable(terminal.box)}
+                        )
+        except DeskboxError:
+            if not terminal.gone or terminal.box.tasks.closing:
+                raise
+        await terminal.box.settled(timeout=0)
+        detail = f"Terminal {terminal.name!r} ended with exit code {terminal.exit_code}."
+        if terminal.box.state in ("stopped", "gone"):
+            detail = f"Box {terminal.box.name!r} was {'deleted' if terminal.box.state == 'gone' else 'stopped'}."
+        elif terminal.gone:
+            detail = f"Terminal {terminal.name!r} was closed."
+        return {"type": "ended", "exit_code": terminal.exit_code, "detail": detail}
+
+    async def _listen(self) -> None:
+        while (message := await self._socket.receive())["type"] == "websocket.receive":
+            try:
+                if message.get("bytes") is not None:
+                    await self._hear_keys(message["bytes"])
+                else:
+                    await self._obey(Order.model_validate_json(message["text"]))
+            except pydantic.ValidationError as error:
+                await self._notice(_invalid(error).message)
+            except DeskboxError as error:
+                await self._notice(error.message)
+
+    async def _hear_keys(self, keys: bytes) -> None:
+        self._viewer.require_keyboard()
+        if keys == _INTERRUPT and self._has_keys.is_set():
+            self._unsent.clear()
+            await self._viewer.type(keys)
+        elif len(self._unsent) + len(keys) > _MOST_UNSENT:
+            raise DeskboxError("too_large", "The program is not keeping up with your input, so some was dropped.")
+        else:
+            self._unsent += keys
+            self._has_keys.set()
+
+    async def _type(self) -> None:
+        while await self._has_keys.wait():
+            keys = bytes(self._unsent)
+            self._unsent.clear()
+            try:
+                await self._viewer.type(keys)
+            except DeskboxError as error:
+                self._unsent.clear()
+                await self._notice(error.message)
+            if not self._unsent:
+                self._has_keys.clear()
+
+    async def _obey(self, order: Order) -> None:
+        viewer, terminal = self._viewer, self._viewer.terminal
+        box, boxes = terminal.box, boxes_of(self._socket)
+        if order.type not in ("resize", "describe"):
+            viewer.require_keyboard()
+        match order.type:
+            case "resize":
+                await viewer.resize(order.cols, order.rows)
+            case "take":
+                await box.control.take(viewer.principal, viewer.name)
+            case "release":
+                await box.control.release(viewer.principal, viewer.name, order.note)
+            case "clear":
+                await terminal.clear()
+                await self._notice("The agent's buffer and the scrollback are empty.")
+            case "describe":
+                front, buffered = (
+                    (await terminal.activity()).foreground,
+                    len(await self._hooks.read_agent_buffer(terminal)),
+                )
+                size = "{}x{}".format(*terminal.size)
+                await self._notice(
+                    f"Box is {box.state}: {front} at {size}. The agent's buffer has {buffered} characters."
+                )
+            case "stop" if self._hooks.is_disposable(box):
+                await boxes.delete(viewer.principal, box.record.id)
+            case "stop":
+                await boxes.change_state(viewer.principal, box.record.id, "stop")
+
+    async def _notice(self, text: str) -> None:
+        await self._socket.send_json({"type": "notice", "text": text})

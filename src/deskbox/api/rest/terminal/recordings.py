@@ -1,0 +1,39 @@
+"""Terminals' recordings."""
+
+import asyncio
+
+from fastapi import APIRouter, Request
+from starlette.responses import Response, StreamingResponse
+
+from ....abilities.terminal import recordings
+from ....abilities.terminal.emulator.asciicast import joined
+from ....abilities.terminal.recordings import Recording
+from ...routing.context import Body, boxes_of, principal_of
+from ...routing.file_bodies import as_download
+
+_ASCIICAST = "application/x-asciicast"
+
+router = APIRouter(prefix="/v1/recordings", tags=["recordings"])
+
+
+class RecordingList(Body):
+    recordings: list[Recording]
+
+
+@router.get("")
+async def list_recordings(request: Request) -> RecordingList:
+    """Oldest first. Those of deleted boxes are the owner's alone."""
+    return RecordingList(recordings=await recordings.list_all(boxes_of(request), principal_of(request)))
+
+
+@router.get("/{recording_id}", response_class=Response, responses={200: {"content": {_ASCIICAST: {}}}})
+async def download(request: Request, recording_id: str) -> Response:
+    """As asciicast v2."""
+    folder = recordings.folder_of(boxes_of(request), principal_of(request), recording_id)
+    return StreamingResponse(joined(folder), media_type=_ASCIICAST, headers=as_download(f"{recording_id}.cast"))
+
+
+@router.delete("/{recording_id}", status_code=204)
+async def delete(request: Request, recording_id: str) -> None:
+    """For the owner."""
+    await asyncio.to_thread(recordings.delete, boxes_of(request), principal_of(request), recording_id)

@@ -1,0 +1,175 @@
+"""Terminals, for programs. People attach to them by the WebSocket in `attach`."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from pydantic import Field
+
+from ....abilities.terminal import interaction
+from ....abilities.terminal.emulator.limits import SCROLLBACK_LINES
+from ....abilities.terminal.interaction import ScreenView, Turn
+from ....abilities.terminal.registry import Cols, Rows, Terminals, TerminalSpec
+from ....abilities.terminal.session import Terminal
+from ....abilities.terminal.wait import Origin, Until, Wait, wait_for
+from ....state.spec import Strict, Text
+from ...routing.context import Body, Offset, WaitSeconds, box_of, principal_of, while_connected
+
+_LARGEST_TEXT = 256 << 10
+
+
+per_box = APIRouter(prefix="/terminals", tags=["terminals"])
+
+
+class TerminalInfo(Body):
+    name: str
+    command: str | None
+    cols: int
+    rows: int
+    running: bool
+    exit_code: int | None
+    started_at: float
+    viewers: list[str]
+
+    @classmethod
+    async def of(cls, terminal: Terminal) -> "TerminalInfo":
+        if terminal.is_running:
+            await terminal.caught_up()
+        return cls(
+            name=terminal.name,
+            command=terminal.command,
+            cols=terminal.size[0],
+            rows=terminal.size[1],
+            running=terminal.is_running,
+            exit_code=terminal.exit_code,
+            started_at=terminal.started_at,
+            viewers=[viewer.name for viewer in terminal.viewers],
+        )
+
+
+class TerminalList(Body):
+    terminals: list[TerminalInfo]
+
+
+class WaitBody(Strict):
+    wait_for: Until | None = None
+    """Default: `pattern` if one is given, else `auto`."""
+    pattern: Text | None = Field(None, max_length=2000)
+    quiet_seconds: float = Field(0.5, gt=0, le=3600)
+    timeout: float = Field(30, ge=0, le=3600)
+
+    def wait(self) -> Wait:
+        return Wait.of(self.wait_for, self.pattern, self.quiet_seconds, self.timeout)
+
+
+class TerminalInput(WaitBody):
+    text: Text = ""
+    """Typed; a line break is Enter."""
+    paste: Text = ""
+    keys: list[Text] = Field([], max_length=1000)
+    """Pressed last, such as Enter, Ctrl+C, Up or F5."""
+
+
+class WaitFromBody(WaitBody):
+    since: int | None = Field(None, ge=0, lt=1 << 60)
+    """Look for the pattern from this offset on. Default: on the screen, and in what comes."""
+
+
+class TerminalSize(Strict):
+    cols: Cols
+    rows: Rows
+
+
+class Scrollback(Body):
+    text: str
+
+
+class NewOutput(Body):
+    text: str
+    next_offset: int
+    skipped: int
+    """Bytes before `text` that are no longer kept."""
+
+
+async def _terminal(request: Request, name: str) -> Terminal:
+    terminal = (await Terminals.of(box_of(request))).get(name)
+    await terminal.caught_up()
+    return terminal
+
+
+@per_box.post("", status_code=201)
+async def open_terminal(request: Request, spec: TerminalSpec | None = None) -> TerminalInfo:
+    """Open a terminal. It lasts until it is closed or its box stops."""
+    terminals = await Terminals.of(box_of(request))
+    return await TerminalInfo.of(await interaction.started(terminals, principal_of(request), spec or TerminalSpec()))
+
+
+@per_box.get("")
+async def list_terminals(request: Request) -> TerminalList:
+    """The box's terminals, ended ones included."""
+    return TerminalList(terminals=[await TerminalInfo.of(item) for item in (await Terminals.of(box_of(request))).all()])
+
+
+@per_box.get("/{name}")
+async def get_terminal(request: Request, name: str) -> TerminalInfo:
+    """One terminal, and who is attached."""
+    return await TerminalInfo.of(await _terminal(request, name))
+
+
+@per_box.delete("/{name}", status_code=204)
+async def close_terminal(request: Request, name: str) -> None:
+    """Hang up, and end all that was started in it."""
+    await (await Terminals.of(box_of(request))).close(principal_of(request), name)
+
+
+@per_box.post("/{name}/input")
+async def send_input(request: Request, name: str, body: TerminalInput) -> Turn:
+    """Send text, a paste and keys, then wait."""
+    terminal, given = (
+        await _terminal(request, name),
+        interaction.Input(text=body.text, paste=body.paste, keys=body.keys),
+    )
+    with while_connected(request):
+        return await interaction.turn(
+            terminal, *await interaction.send(terminal, principal_of(request), given, body.wait()), _LARGEST_TEXT
+        )
+
+
+@per_box.post("/{name}/wait")
+async def wait(request: Request, name: str, body: WaitFromBody) -> Turn:
+    """Wait without sending anything."""
+    terminal = await _terminal(request, name)
+    origin = Origin.at(terminal, body.since)
+    with while_connected(request):
+        return await interaction.turn(terminal, origin, await wait_for(terminal, body.wait(), origin), _LARGEST_TEXT)
+
+
+@per_box.get("/{name}/screen")
+async def read_screen(request: Request, name: str) -> ScreenView:
+    """What a person would see now."""
+    return await interaction.look(await _terminal(request, name))
+
+
+@per_box.get("/{name}/scrollback")
+async def read_scrollback(
+    request: Request, name: str, lines: Annotated[int, Query(ge=1, le=1 << 30)] = SCROLLBACK_LINES
+) -> Scrollback:
+    """The last lines, on the screen and above it."""
+    return Scrollback(**await (await _terminal(request, name)).ask("history", lines=lines))
+
+
+@per_box.get("/{name}/output")
+async def read_output(request: Request, name: str, since: Offset = 0, wait: WaitSeconds = 0) -> NewOutput:
+    """Plain text from an offset on, after waiting up to `wait` seconds for there to be any."""
+    terminal = await _terminal(request, name)
+    with while_connected(request):
+        await terminal.changes.until(lambda: terminal.offset > since or not terminal.is_running, wait)
+    return NewOutput(**await terminal.ask("page", since=since, limit=_LARGEST_TEXT))
+
+
+@per_box.post("/{name}/resize")
+async def resize(request: Request, name: str, size: TerminalSize) -> TerminalInfo:
+    """Set its size. A person who attaches sets it too."""
+    terminal = await _terminal(request, name)
+    terminal.box.control.require(principal_of(request))
+    await terminal.resize(size.cols, size.rows)
+    return await TerminalInfo.of(terminal)

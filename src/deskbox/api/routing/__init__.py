@@ -1,0 +1,1 @@
+"""The plumbing that FastAPI routes share: the application, error handlers, request context, streams and WebSockets."""

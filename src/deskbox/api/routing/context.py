@@ -1,0 +1,74 @@
+"""What routes take from a request. These are plain functions, as each FastAPI dependency costs a tenth of a call."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from typing import Annotated
+
+import anyio
+from fastapi import Query, Request
+from pydantic import BaseModel, ConfigDict
+from starlette.requests import ClientDisconnect, HTTPConnection
+
+from ...abilities.files import paths
+from ...accounts.accounts import Accounts
+from ...auth.principal import Principal
+from ...box.box import Box
+from ...manager.manager import Boxes
+
+# Most calls are over before this, and are spared the cost of a watcher.
+_WATCH_AFTER = 0.05
+
+WaitSeconds = Annotated[float, Query(ge=0, le=3600)]
+Offset = Annotated[int, Query(ge=0, lt=1 << 60)]
+
+
+class Body(BaseModel):
+    """Unknown fields are ignored, as Agent Sandbox's clients expect."""
+
+    model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+def boxes_of(request: HTTPConnection) -> Boxes:
+    boxes: Boxes = request.app.state.boxes
+    return boxes
+
+
+def accounts_of(request: HTTPConnection) -> Accounts:
+    accounts: Accounts = request.app.state.accounts
+    return accounts
+
+
+def principal_of(request: HTTPConnection) -> Principal:
+    principal: Principal = request.scope["principal"]
+    return principal
+
+
+def box_of(request: HTTPConnection) -> Box:
+    return boxes_of(request).get(principal_of(request), request.path_params.get("box"))
+
+
+async def scope_of(request: Request, user: str | None = None) -> paths.Scope:
+    return await paths.Scope.of(box_of(request), user=user)
+
+
+@contextlib.contextmanager
+def while_connected(request: Request) -> Iterator[None]:
+    """Cancels its block when the client hangs up. The body must have been read."""
+    watchers: list[asyncio.Task[None]] = []
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        block.cancel()
+
+    timer = asyncio.get_running_loop().call_later(_WATCH_AFTER, lambda: watchers.append(asyncio.create_task(watch())))
+    try:
+        with anyio.CancelScope() as block:
+            yield
+    finally:
+        timer.cancel()
+        for watcher in watchers:
+            watcher.cancel()
+    if block.cancelled_caught:
+        raise ClientDisconnect

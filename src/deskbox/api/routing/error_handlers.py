@@ -1,0 +1,76 @@
+"""The responses to exceptions that a route raises."""
+
+import logging
+from typing import Any
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import JSONResponse, Response
+
+from ...base.errors import DeskboxError
+from ...base.validation import reason
+from ..http.errors import INTERNAL_ERROR, error_response
+from .context import box_of
+
+HANDLED_EXCEPTIONS = (DeskboxError, RequestValidationError, HTTPException, ClientDisconnect, Exception)
+_CODE_OF_STATUS = {404: "not_found", 413: "too_large"}
+_LONGEST_ECHO = 200
+
+log = logging.getLogger("deskbox")
+
+
+async def handle_exception(request: Request, error: Exception) -> Response:
+    match error:
+        case DeskboxError(code="invalid_request"):
+            return _refusal_of_box(request) or error_response(error)
+        case DeskboxError():
+            return error_response(error)
+        case RequestValidationError():
+            return _refusal_of_box(request) or _invalid(error)
+        case HTTPException():
+            return _unroutable(request, error)
+        case ClientDisconnect():
+            return Response(status_code=400)
+    log.error("%s %s failed.", request.method, request.scope["route_path"], exc_info=error)
+    return error_response(DeskboxError("internal", INTERNAL_ERROR))
+
+
+def _refusal_of_box(request: Request) -> Response | None:
+    """It comes before any complaint about the body, as mending that would not help."""
+    try:
+        if "box" in request.path_params:
+            box_of(request)
+    except DeskboxError as error:
+        return error_response(error)
+    return None
+
+
+def _invalid(error: RequestValidationError) -> Response:
+    def shown(problem: dict[str, Any]) -> dict[str, Any]:
+        given, message = problem.get("input"), reason(problem["msg"])
+        if isinstance(given, bytes):
+            message = "The body must be JSON, sent with Content-Type: application/json"
+        return {"type": problem["type"], "loc": _echo(problem["loc"]), "msg": _echo(message), "input": _echo(given)}
+
+    return JSONResponse({"detail": [shown(problem) for problem in error.errors()[:20]], "code": "invalid_request"}, 422)
+
+
+def _echo(value: object, depth: int = 2) -> object:
+    """What was sent may be huge, or have no JSON form."""
+    if isinstance(value, dict) and depth:
+        return {_echo(key): _echo(item, depth - 1) for key, item in list(value.items())[:20]}
+    if isinstance(value, list | tuple) and depth:
+        return [_echo(item, depth - 1) for item in value[:20]]
+    if value is None or (isinstance(value, int | float) and abs(value) < 1e30):
+        return value
+    return str(value)[:_LONGEST_ECHO].encode(errors="replace").decode()
+
+
+def _unroutable(request: Request, error: HTTPException) -> Response:
+    hint = (
+        f". The routes are listed at {request.scope['root_path']}/v1/docs." if error.status_code in (404, 405) else ""
+    )
+    body = {"detail": error.detail + hint, "code": _CODE_OF_STATUS.get(error.status_code, "invalid_request")}
+    return JSONResponse(body, error.status_code, error.headers)

@@ -1,0 +1,83 @@
+"""Streaming responses, and progress reports for long operations as JSON lines."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+
+from fastapi import Request
+from pydantic import BaseModel
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from ...abilities.shell.commands import HEARTBEAT
+from ...base.errors import DeskboxError
+from ...runtimes import Progress, Report
+from ..http.errors import error_event
+from .context import boxes_of
+
+LINES = "application/x-ndjson"
+
+UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+"""Response headers that keep caches and proxies from holding a stream back."""
+_INTERVAL = 0.1
+
+
+def json_line(fields: object) -> bytes:
+    return json.dumps(fields).encode() + b"\n"
+
+
+class Stream(StreamingResponse):
+    """A streaming response that closes its source however it ends. Starlette leaves that to the garbage collector."""
+
+    def __init__(
+        self, first: bytes, rest: AsyncGenerator[bytes], media_type: str, headers: Mapping[str, str], status: int
+    ) -> None:
+        async def chunks() -> AsyncGenerator[bytes]:
+            yield first
+            async for chunk in rest:
+                yield chunk
+
+        super().__init__(chunks(), status, headers, media_type)
+        self._source = rest
+
+    @classmethod
+    async def of(
+        cls, source: AsyncGenerator[bytes], media_type: str, headers: Mapping[str, str], status: int = 200
+    ) -> "Stream":
+        """Creates the response once the first chunk has come, so that an early failure still gets an error status."""
+        return cls(await anext(source, b""), source, media_type, headers, status)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with contextlib.aclosing(self._source):
+            await super().__call__(scope, receive, send)
+
+
+async def with_progress(request: Request, work: Callable[[Report], Awaitable[BaseModel]]) -> Response:
+    """The work goes on if the client leaves. Lines are sent only to a client that accepts them."""
+    latest: list[Progress] = []
+
+    def report(progress: Progress) -> None:
+        latest[:] = [progress]
+
+    task = boxes_of(request).tasks.spawn(work(report), quiet=True)
+    if LINES not in request.headers.get("accept", ""):
+        return JSONResponse((await asyncio.shield(task)).model_dump())
+
+    async def lines() -> AsyncGenerator[bytes]:
+        sent: Progress | None = None
+        quiet = 0.0
+        while not (await asyncio.wait([task], timeout=_INTERVAL))[0]:
+            quiet += _INTERVAL
+            if latest and (latest[0] != sent or quiet > HEARTBEAT):
+                sent, quiet = latest[0], 0
+                yield json_line({"type": "progress", **dataclasses.asdict(sent)})
+        try:
+            yield json_line({"type": "result", "result": task.result().model_dump()})
+        except DeskboxError as error:
+            if sent is None:
+                raise
+            yield json_line(error_event(error))
+
+    return await Stream.of(lines(), LINES, {})

@@ -1,0 +1,1 @@
+"""Agent Sandbox's Outlook routes and tools."""

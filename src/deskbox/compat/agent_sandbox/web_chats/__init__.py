@@ -1,0 +1,1 @@
+"""Agent Sandbox's routes and tools for WhatsApp Web and Google Messages on the web."""

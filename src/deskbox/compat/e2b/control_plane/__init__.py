@@ -1,0 +1,1 @@
+"""E2B's control plane: the REST API that creates, lists, pauses and deletes sandboxes."""

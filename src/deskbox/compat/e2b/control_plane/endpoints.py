@@ -1,0 +1,207 @@
+"""The control plane's routes. Older SDKs create and connect without `/v2`, so both spellings are served."""
+
+import hashlib
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import pydantic
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ....api.routing.context import principal_of
+from ....auth.principal import Principal
+from ....base.errors import DeskboxError
+from ....base.validation import first_problem
+from ....box.box import Box
+from ....manager import forks, suspend
+from ....manager.manager import Boxes
+from .. import errors
+from ..credentials import Credentials
+from ..ports import Ports
+from ..sandboxes import egress, labels, lifecycle, models, snapshots, templates
+from . import listing
+from .idempotency import Repeats
+from .metrics import Metrics
+
+_ONE = "/sandboxes/(?P<id>[^/]+)"
+_NOT_HERE = {
+    "templates": ("building or changing templates", "The owner defines them with `deskbox template`."),
+    "volume": ("E2B's volumes", "The owner can define a template with volumes."),
+    "secrets": ("E2B's secrets", "The owner can bind a secret with `deskbox secret`."),
+}
+_LONGEST_KEY = 255
+
+_Shape = TypeVar("_Shape", bound=models.Shape)
+
+
+def build(boxes: Boxes, credentials: Credentials, ports: Ports) -> ASGIApp:
+    return _Routes(boxes, credentials, ports)
+
+
+class _Routes:
+    def __init__(self, boxes: Boxes, credentials: Credentials, ports: Ports) -> None:
+        self._boxes, self._credentials, self._ports = boxes, credentials, ports
+        self._repeats, self._metrics = Repeats(boxes), Metrics()
+        routes: dict[str, Callable[[Request], Awaitable[Response | None]]] = {
+            "POST /sandboxes": self._create,
+            f"DELETE {_ONE}": self._kill,
+            "GET /sandboxes": self._list,
+            f"GET (?!/sandboxes/metrics$){_ONE}": self._inspect,
+            f"POST {_ONE}/connect": self._connect,
+            f"POST {_ONE}/timeout": self._set_timeout,
+            f"POST {_ONE}/pause": self._pause,
+            f"PUT {_ONE}/paused-retention": self._set_retention,
+            f"PUT {_ONE}/network": self._update_network,
+            f"GET {_ONE}/metrics": self._read_metrics,
+            f"POST {_ONE}/fork": self._fork,
+            f"POST {_ONE}/snapshots": self._take_snapshot,
+            "GET /snapshots": self._list_snapshots,
+            "GET /templates/aliases/(?P<id>.+)": self._find_template,
+            "DELETE /templates/(?!tags$)(?P<id>.+)": self._delete_snapshot,
+        }
+        self._routes = [(re.compile(pattern), handler) for pattern, handler in routes.items()]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        line = f"{scope['method']} {scope['route_path'].removeprefix('/v2')}"
+        for pattern, handler in self._routes:
+            if found := pattern.fullmatch(line):
+                scope["path_params"] = found.groupdict()
+                try:
+                    response = await handler(Request(scope, receive))
+                except pydantic.ValidationError as error:
+                    raise _invalid(error) from None
+                return await (response or Response(status_code=204))(scope, receive, send)
+        other = line[:200], "See docs/e2b.md for what is served."
+        resource = line.replace("/v3", "", 1).split("/")[1]
+        raise errors.lacking(*next((words for name, words in _NOT_HERE.items() if name in resource), other))
+
+    async def _create(self, request: Request) -> Response:
+        principal, wanted = principal_of(request), await _body(request, models.NewSandbox)
+
+        async def create() -> object:
+            box = await lifecycle.create(self._boxes, principal, wanted, request.headers.get("idempotency-key"))
+            if wanted.network.allow_public_traffic:
+                await self._ports.open_to_all(principal, box)
+            return self._with_tokens(request, principal, box)
+
+        return await self._once(request, create)
+
+    async def _kill(self, request: Request) -> None:
+        await self._boxes.delete(principal_of(request), self._sandbox(request).record.id)
+
+    async def _list(self, request: Request) -> Response:
+        query = _query(request, models.SandboxQuery)
+        found = listing.matching(self._boxes, principal_of(request), query)
+        shown, token = listing.page_of(
+            found, lambda box: (box.record.created_at, box.record.id), query, newest_first=query.order == "desc"
+        )
+        return _page([listing.describe(box) for box in shown], token)
+
+    async def _inspect(self, request: Request) -> Response:
+        box = self._sandbox(request)
+        info = listing.describe(box)
+        info["network"]["allowPublicTraffic"] = self._ports.opener(box) is not None
+        return JSONResponse(info | {"domain": self._ports.domain(request.scope)})
+
+    async def _connect(self, request: Request) -> Response:
+        principal, box = principal_of(request), self._sandbox(request)
+        was_paused = await lifecycle.connect(self._boxes, principal, box, await _body(request, models.Connect))
+        return JSONResponse(self._with_tokens(request, principal, box), 201 if was_paused else 200)
+
+    async def _set_timeout(self, request: Request) -> None:
+        box, wanted = self._sandbox(request), await _body(request, models.Timeout)
+        await lifecycle.set_timeout(self._boxes, principal_of(request), box, wanted.timeout)
+
+    async def _pause(self, request: Request) -> None:
+        try:
+            await lifecycle.pause(self._sandbox(request), principal_of(request), await _body(request, models.Pause))
+        except DeskboxError as error:
+            if error.code == "person_in_control":  # the SDK would read its 409 as "paused already"
+                raise DeskboxError("forbidden", error.message) from None
+            raise
+
+    async def _set_retention(self, request: Request) -> None:
+        box, wanted = self._sandbox(request), await _body(request, models.Retention)
+        await suspend.set_retention(box, principal_of(request), wanted.paused_retention_seconds)
+
+    async def _update_network(self, request: Request) -> None:
+        await egress.update(self._sandbox(request), principal_of(request), await _body(request, models.Egress))
+
+    async def _read_metrics(self, request: Request) -> Response:
+        return JSONResponse(await self._metrics.read(self._sandbox(request), _query(request, models.Period)))
+
+    async def _fork(self, request: Request) -> Response:
+        principal, source, wanted = principal_of(request), self._sandbox(request), await _body(request, models.Fork)
+
+        async def fork() -> object:
+            made, _ = await forks.fork(self._boxes, principal, source, wanted.count, None, wanted.timeout)
+            for box in made if self._ports.opener(source) else ():
+                await self._ports.open_to_all(principal, box)
+            return [{"sandbox": self._with_tokens(request, principal, box)} for box in made]
+
+        return await self._once(request, fork)
+
+    async def _take_snapshot(self, request: Request) -> Response:
+        box, wanted = self._sandbox(request), await _body(request, models.NewSnapshot)
+
+        async def take() -> object:
+            return snapshots.describe(await snapshots.take(self._boxes, principal_of(request), box, wanted))
+
+        return await self._once(request, take)
+
+    async def _list_snapshots(self, request: Request) -> Response:
+        query = _query(request, models.SnapshotQuery)
+        found = snapshots.matching(self._boxes, principal_of(request), query)
+        shown, token = listing.page_of(found, lambda each: (each.created_at, each.id), query, newest_first=True)
+        return _page([snapshots.describe(each) for each in shown], token)
+
+    async def _find_template(self, request: Request) -> Response:
+        templates.resolve(self._boxes, principal_of(request), request.path_params["id"])
+        return JSONResponse({"templateID": request.path_params["id"], "public": False})
+
+    async def _delete_snapshot(self, request: Request) -> None:
+        await snapshots.delete(self._boxes, principal_of(request), request.path_params["id"])
+
+    def _sandbox(self, request: Request) -> Box:
+        return lifecycle.get(self._boxes, principal_of(request), request.path_params["id"])
+
+    def _with_tokens(self, request: Request, principal: Principal, box: Box) -> dict[str, Any]:
+        return {
+            "sandboxID": box.record.id,
+            "templateID": box.record.spec.labels[labels.TEMPLATE],
+            "clientID": "deskbox",
+            "envdVersion": listing.ENVD_VERSION,
+            "envdAccessToken": self._credentials.make(principal, box, "access"),
+            "trafficAccessToken": self._credentials.make(principal, box, "traffic"),
+            "domain": self._ports.domain(request.scope),
+        }
+
+    async def _once(self, request: Request, work: Callable[[], Awaitable[object]]) -> Response:
+        if not (key := request.headers.get("idempotency-key")):
+            return JSONResponse(await work(), 201)
+        if len(key) > _LONGEST_KEY:
+            raise DeskboxError("invalid_request", f"An Idempotency-Key has up to {_LONGEST_KEY} characters.")
+        digest = hashlib.sha256(request.scope["raw_path"] + b" " + await request.body()).hexdigest()
+        return JSONResponse(await self._repeats.once(principal_of(request).token_id, key, digest, work), 201)
+
+
+async def _body(request: Request, shape: type[_Shape]) -> _Shape:
+    return shape.model_validate_json(await request.body() or b"{}")
+
+
+def _query(request: Request, shape: type[_Shape]) -> _Shape:
+    given = request.query_params
+    return shape.model_validate({name: ",".join(given.getlist(name)) for name in given})
+
+
+def _page(items: list[dict[str, Any]], token: str | None) -> Response:
+    return JSONResponse(items, headers={"X-Next-Token": token} if token else None)
+
+
+def _invalid(error: pydantic.ValidationError) -> DeskboxError:
+    problem = error.errors()[0]
+    if problem["type"] == "extra_forbidden":
+        return errors.lacking(f"the field {'.'.join(map(str, problem['loc']))[:200]}", "Leave it out.")
+    return DeskboxError("invalid_request", first_problem(error, "The body"))

@@ -1,0 +1,110 @@
+"""What E2B's clients send to envd. As in protobuf, a field that we do not know is ignored."""
+
+import base64
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from .....abilities.shell.processes import Size
+from .....base.errors import DeskboxError
+from .....base.validation import first_problem
+from .....state.spec import Environment, Label, SystemText
+
+Answer = dict[str, Any]
+
+
+def _from_base64(text: object) -> bytes:
+    if not isinstance(text, str):
+        raise ValueError("give base64 text")
+    return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+
+
+_Bytes = Annotated[bytes, BeforeValidator(_from_base64)]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, defer_build=True)
+
+    @classmethod
+    def parse(cls, data: bytes) -> Self:
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            raise DeskboxError("invalid_request", first_problem(error, "The message")) from None
+
+
+class Config(Message):
+    cmd: Annotated[SystemText, Field(min_length=1)]
+    args: list[SystemText] = []
+    envs: Environment = {}
+    cwd: SystemText | None = None
+
+
+class Pty(Message):
+    size: Size
+
+
+class Start(Message):
+    process: Config
+    pty: Pty | None = None
+    tag: Label | None = None
+    stdin: bool = True
+    """Clients from before this field count on an open input."""
+
+
+class Selector(Message):
+    pid: Annotated[int, Field(ge=0, lt=1 << 32)] | None = None
+    tag: Label | None = None
+
+
+class OnProcess(Message):
+    process: Selector
+
+
+class Update(OnProcess):
+    pty: Pty | None = None
+
+
+class SendSignal(OnProcess):
+    signal: Literal["SIGNAL_SIGTERM", "SIGNAL_SIGKILL", 15, 9]
+
+
+class Input(Message):
+    stdin: _Bytes = b""
+    pty: _Bytes = b""
+
+
+class Typed(Message):
+    input: Input
+
+
+class SendInput(OnProcess, Typed):
+    pass
+
+
+class StreamInput(Message):
+    start: OnProcess | None = None
+    data: Typed | None = None
+
+
+class OnPath(Message):
+    path: SystemText = ""
+
+
+class Move(Message):
+    source: Annotated[SystemText, Field(min_length=1)]
+    destination: Annotated[SystemText, Field(min_length=1)]
+
+
+class ListDir(OnPath):
+    depth: Annotated[int, Field(ge=0)] = 1
+
+
+class Watch(OnPath):
+    recursive: bool = False
+    include_entry: bool = False
+
+
+class OnWatcher(Message):
+    watcher_id: Annotated[SystemText, Field(max_length=8192)]

@@ -1,0 +1,156 @@
+"""Port 49999 of a sandbox: the code interpreter."""
+
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Iterable
+from typing import Any, TypeVar
+
+import pydantic
+import pydantic_core
+from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp
+
+from ....abilities.code import LANGUAGES, Cell, CodeError, Context, Ending, Interpreter, Language, Printed, Result
+from ....abilities.files import paths
+from ....api.routing.context import while_connected
+from ....api.routing.streaming import LINES, Stream
+from ....base.errors import DeskboxError
+from ....base.validation import first_problem
+from ....box.requests import home_of
+from ....state.spec import Environment, SystemText, Text
+from .. import errors
+from .context import visit_of
+
+_Body = TypeVar("_Body", bound=pydantic.BaseModel)
+Line = dict[str, Any]
+
+_LANGUAGES: dict[str, Language] = {name: name for name in LANGUAGES}
+_LANGUAGES |= {"js": "javascript", "ts": "typescript"}
+
+
+class Execute(BaseModel):
+    code: Text
+    context_id: Text | None = None
+    language: Text | None = None
+    env_vars: Environment | None = None
+
+    def cell(self) -> Cell:
+        """It has no timeout: the SDK hangs up when its own has passed."""
+        if self.context_id and self.language:
+            raise DeskboxError("invalid_request", "Give a context or a language, but not both.")
+        language = None if self.context_id else language_of(self.language)
+        return Cell(code=self.code, language=language, context=self.context_id, env=self.env_vars or {})
+
+
+class NewContext(BaseModel):
+    language: Text | None = None
+    cwd: SystemText | None = None
+
+
+def language_of(name: str | None) -> Language:
+    if found := _LANGUAGES.get((name or "python").strip().lower()):
+        return found
+    raise errors.lacking(f"the language {str(name)[:40]!r}", f"Use {', '.join(LANGUAGES)}, or run it as a command.")
+
+
+def context_of(context: Context) -> Line:
+    return {"id": context.id, "language": context.language, "cwd": context.cwd}
+
+
+def line_of(item: Printed | Result) -> Line:
+    if isinstance(item, Printed):
+        return {"type": item.stream, "text": item.data, "timestamp": time.time_ns()}
+    line = item.model_dump(exclude={"is_main", "table"}) | {"type": "result", "is_main_result": item.is_main}
+    # Its users expect a string's value, not its repr.
+    if item.text and len(item.text) > 1 and item.text[0] == item.text[-1] and item.text[0] in "'\"":
+        line["text"] = item.text[1:-1]
+    if table := item.table:
+        line["data"] = {name: [row[at] for row in table.rows] for at, name in enumerate(table.columns)}
+    return line
+
+
+def last_lines(error: CodeError | None, ending: Ending) -> list[Line]:
+    lines = [line_of(Printed("stderr", f"[{ending.note}]\n"))] if ending.note else []
+    if error:
+        lines.append({"type": "error", **error.model_dump()})
+    if ending.execution_count is not None:
+        lines.append({"type": "number_of_executions", "execution_count": ending.execution_count})
+    return [*lines, {"type": "end_of_execution"}]
+
+
+def failure_of(error: DeskboxError) -> Line:
+    return {"type": "error", "name": error.code, "value": error.message, "traceback": ""}
+
+
+def build() -> ASGIApp:
+    return Router(
+        [
+            Route("/execute", _execute, methods=["POST"]),
+            Route("/contexts", _create_context, methods=["POST"]),
+            Route("/contexts", _list_contexts, methods=["GET"]),
+            Route("/contexts/{id}", _remove_context, methods=["DELETE"]),
+            Route("/contexts/{id}/restart", _restart_context, methods=["POST"]),
+        ],
+        redirect_slashes=False,
+    )
+
+
+async def _interpreter_of(request: Request) -> Interpreter:
+    visit = visit_of(request.scope)
+    return await Interpreter.of(paths.Scope(visit.box, await home_of(visit.box), None), visit.principal)
+
+
+async def _body(request: Request, model: type[_Body]) -> _Body:
+    try:
+        return model.model_validate_json(await request.body() or b"{}")
+    except pydantic.ValidationError as error:
+        raise DeskboxError("invalid_request", first_problem(error, "The body")) from None
+
+
+async def _execute(request: Request) -> Response:
+    cell = (await _body(request, Execute)).cell()
+    with while_connected(request):
+        return await Stream.of(_lines(await _interpreter_of(request), cell), LINES, {"X-Accel-Buffering": "no"})
+
+
+async def _lines(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]:
+    def encoded(lines: Iterable[Line]) -> bytes:
+        # In ASCII, as the SDK ends a line at U+2028 too.
+        return b"".join(pydantic_core.to_json(line, ensure_ascii=True) + b"\n" for line in lines)
+
+    run, alive = await interpreter.start(cell), encoded([{"type": "keepalive"}])
+    try:
+        yield alive
+        async with contextlib.aclosing(run.follow()) as batches:
+            async for batch in batches:
+                yield encoded(map(line_of, batch)) or alive
+        yield encoded(last_lines(run.error, run.ending))
+    except DeskboxError as error:
+        if errors.is_dead(error):  # when the connection breaks, the SDK asks whether the sandbox is gone
+            raise
+        yield encoded([failure_of(error)])
+    finally:
+        run.abandon()
+
+
+async def _create_context(request: Request) -> Response:
+    body = await _body(request, NewContext)
+    context = await (await _interpreter_of(request)).create(None, language_of(body.language), body.cwd, {})
+    return JSONResponse(context_of(context))
+
+
+async def _list_contexts(request: Request) -> Response:
+    return JSONResponse([context_of(each) for each in await (await _interpreter_of(request)).list_all()])
+
+
+async def _remove_context(request: Request) -> Response:
+    await (await _interpreter_of(request)).close(request.path_params["id"])
+    return Response(status_code=204)
+
+
+async def _restart_context(request: Request) -> Response:
+    await (await _interpreter_of(request)).restart(request.path_params["id"])
+    return Response(status_code=204)

@@ -1,0 +1,1 @@
+"""E2B's sandboxes, templates, snapshots and network settings, mapped onto boxes."""

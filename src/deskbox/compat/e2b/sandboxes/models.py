@@ -1,0 +1,133 @@
+"""What E2B's clients send to the control plane. A field that we do not know is refused, as it may be a restriction."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, ConfigDict, Field, JsonValue
+from pydantic.alias_generators import to_camel
+
+from ....state.snapshot import SnapshotName
+from ....state.spec import LONGEST_SECONDS, Environment, Label, LabelValue, Seconds, Strict
+from .. import errors
+from . import labels
+
+USUAL_TIMEOUT = 300
+
+_NOT_HERE = {
+    "mcp": ("the MCP gateway", "Start the MCP servers as commands."),
+    "iam": ("workload identities", "The owner can bind a secret with `deskbox secret`."),
+    "volume_mounts": ("E2B's volumes", "The owner can define a template with volumes."),
+    "rules": ("network rules that set headers", "The owner can bind a secret with `deskbox secret`."),
+    "egress_proxy": ("a proxy for one sandbox", "Leave egress_proxy out."),
+    "dns_servers": ("choosing DNS servers", "Leave dns_servers out."),
+    "mask_request_host": ("mask_request_host", "Leave it out; programs are addressed as localhost."),
+    "https_ports": ("https_ports", "Serve plain HTTP in the sandbox."),
+}
+
+
+def _not_ours(key: str) -> str:
+    if key.startswith(labels.PREFIX):
+        raise ValueError(f"keys that start with {labels.PREFIX} are Deskbox's own")
+    return key
+
+
+class Shape(Strict):
+    model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
+
+    def model_post_init(self, _: object) -> None:
+        for name in _NOT_HERE.keys() & self.model_fields_set:
+            if getattr(self, name):
+                raise errors.lacking(*_NOT_HERE[name])
+
+
+class Egress(Shape):
+    allow_out: list[Label] = []
+    deny_out: list[Label] = []
+    allow_internet_access: bool | None = Field(default=None, alias="allow_internet_access")
+    rules: JsonValue = None
+    egress_proxy: JsonValue = None
+    dns_servers: JsonValue = None
+
+
+class Network(Egress):
+    allow_public_traffic: bool | None = None
+    expose_localhost_ports: bool | None = None
+    mask_request_host: JsonValue = None
+    https_ports: JsonValue = None
+
+
+class AutoResume(Shape):
+    enabled: bool = False
+
+
+class Size(Shape):
+    cpu_count: Annotated[int, Field(ge=1, le=4096)] | None = None
+    memory_mb: Annotated[int, Field(ge=16, le=1 << 30)] | None = Field(default=None, alias="memoryMB")
+
+
+class NewSandbox(Size):
+    template_id: Label = Field(alias="templateID")
+    timeout: Seconds = USUAL_TIMEOUT
+    metadata: dict[Annotated[Label, AfterValidator(_not_ours)], LabelValue] = Field(default={}, max_length=90)
+    env_vars: Environment = Field(default={}, max_length=1000)
+    auto_pause: bool = False
+    auto_pause_memory: bool = True
+    auto_resume: AutoResume = AutoResume()
+    paused_retention_seconds: Seconds | None = None
+    allow_internet_access: bool | None = Field(default=None, alias="allow_internet_access")
+    network: Network = Network()
+    secure: bool | None = None
+    """Every sandbox takes a token, which the SDK sends whatever it asked for."""
+    mcp: JsonValue = None
+    iam: JsonValue = None
+    volume_mounts: JsonValue = None
+
+
+class Connect(Size):
+    timeout: Seconds | None = None
+    memory: bool = True
+
+
+class Timeout(Shape):
+    timeout: Annotated[float, Field(ge=0, le=LONGEST_SECONDS)]
+
+
+class Pause(Shape):
+    memory: bool = True
+    require_healthy_guest: bool = False
+
+
+class Retention(Shape):
+    paused_retention_seconds: Seconds | None
+
+
+class Fork(Shape):
+    timeout: Seconds = USUAL_TIMEOUT
+    count: Annotated[int, Field(ge=1, le=100)] = 1
+
+
+class NewSnapshot(Shape):
+    name: SnapshotName | None = None
+    memory: bool = False
+
+
+class Page(Shape):
+    limit: Annotated[int, Field(ge=1, le=100)] = 100
+    next_token: str | None = None
+
+
+class SandboxQuery(Page):
+    metadata: str = ""
+    state: Annotated[list[Literal["running", "paused"]], BeforeValidator(lambda text: text.split(","))] = []
+    order: Literal["asc", "desc"] = "desc"
+    started_after: AwareDatetime | None = None
+    template: str | None = None
+
+
+class SnapshotQuery(Page):
+    sandbox_id: str | None = Field(default=None, alias="sandboxID")
+    name: str | None = None
+
+
+class Period(Shape):
+    start: int = 0
+    end: int | None = None

@@ -1,0 +1,105 @@
+"""/gmessages/: OpenMessage's own HTTP, behind our tokens, rules and outbox."""
+
+import re
+from urllib.parse import quote
+
+import pydantic
+from fastapi import APIRouter, Request
+from starlette.responses import JSONResponse, Response
+
+from ...accounts.google_messages.openmessage import OpenMessage
+from ...accounts.models import LONGEST_TEXT, UNTRUSTED, Outgoing
+from ...api.routing.context import Body, accounts_of, principal_of
+from ...base.errors import DeskboxError
+from ...base.validation import first_problem
+from ...state.spec import Label, SystemText
+
+# Some of its handlers take any method, and later releases add routes, so a GET alone does not make a read.
+_READS = re.compile(r"|api/(status|conversations|conversations/[^/]+/messages|search|contacts|drafts|media/[^/]+)")
+_CHANGES = re.compile(r"api/(send-media|react|new-conversation|mark-read|drafts|drafts/[^/]+|backfill)")
+_PLAIN_PATH = re.compile(r"([\w@+:=~-][\w@+:=~.-]*(/|\Z))*", re.ASCII)
+# It is on the dashboard's origin, and serves what strangers sent.
+_HEADERS = {"Content-Security-Policy": "sandbox", "Cache-Control": "no-store", "Deskbox-Untrusted": UNTRUSTED}
+
+router = APIRouter(prefix="/gmessages", tags=["google messages"])
+
+
+class SendBody(Body):
+    conversation_id: Label = pydantic.Field(min_length=1)
+    message: SystemText = pydantic.Field(min_length=1, max_length=LONGEST_TEXT)
+    reply_to_id: Label | None = None
+    idempotency_key: Label | None = None
+
+
+@router.post("/api/send")
+async def send(request: Request) -> Response:
+    """OpenMessage's `{conversation_id, message, reply_to_id}`, through the outbox. It takes `idempotency_key` too."""
+    accounts, principal = accounts_of(request), principal_of(request)
+    try:
+        channel, body = accounts.channel(principal, OpenMessage), _parsed(await request.body())
+        await channel.with_id(body.conversation_id)  # or an id that is gone could be taken for a name
+        quoted, key = body.reply_to_id or None, body.idempotency_key or request.headers.get("idempotency-key")
+        outgoing = Outgoing(
+            to=[body.conversation_id], text=body.message, action="reply" if quoted else "send", chat=quoted
+        )
+        sent = (await accounts.outbox.send(principal, channel, outgoing, key)).require_sent()
+    except DeskboxError as error:
+        return _refusal(error, error.status)
+    return JSONResponse({"status": "SUCCESS", "success": True, "send_id": sent.id})
+
+
+@router.get("/{path:path}")
+@router.api_route("/{path:path}", methods=["POST", "PUT", "PATCH", "DELETE"], include_in_schema=False)
+@router.get("", include_in_schema=False)
+async def forward(request: Request) -> Response:
+    """The rest of OpenMessage's API. Agents may change things only while no rule restricts the account."""
+    path = request.path_params.get("path", "")
+    is_read = request.method == "GET" and bool(_READS.fullmatch(path))
+    try:
+        channel = accounts_of(request).channel(principal_of(request), OpenMessage)
+        _admit(request, path, is_read=is_read)
+        answer = await channel.api.request(
+            request.method,
+            f"/{path}",
+            query=quote(request.scope["query_string"], safe="%&=+"),
+            body=b"" if request.method == "GET" else await request.body(),
+            content_type=quote(request.headers.get("content-type", "application/json"), safe=" /;=\"'()+,:?"),
+            may_send=not is_read,
+        )
+        if is_read and answer.body.strip() == b"[]":
+            await channel.require_connected()
+    except DeskboxError as error:
+        # Agent Sandbox's clients know an absent sidecar by 502.
+        return _refusal(error, 502 if error.code == "account_unavailable" else error.status)
+    kind = answer.content_type if answer.content_type.isascii() else ""
+    return Response(answer.body, answer.status, {**_HEADERS, "Content-Type": kind or "application/octet-stream"})
+
+
+def _admit(request: Request, path: str, *, is_read: bool) -> None:
+    principal, rules = principal_of(request), accounts_of(request).rules
+    # OpenMessage would tidy any other spelling into a path that was not the one checked here.
+    if len(path) > 1000 or not _PLAIN_PATH.fullmatch(path):
+        raise DeskboxError("invalid_request", "That is not a path of OpenMessage's. Check its spelling.")
+    if path == "api/send":
+        raise DeskboxError("invalid_request", "Send with POST.")
+    if is_read:
+        return
+    action = f"{request.method} /{path[:80]}"
+    if not _CHANGES.fullmatch(path):
+        principal.require_owner("unpair the phone" if path == "api/unpair" else f"ask OpenMessage for {action}")
+    if principal.role != "owner":
+        rules.require_unrestricted(OpenMessage.account, action)
+    elif path != "api/unpair" and (request.method != "GET" or _CHANGES.fullmatch(path)):
+        rules.require_writable(OpenMessage.account)
+
+
+def _parsed(body: bytes) -> SendBody:
+    """OpenMessage asks for no Content-Type, so its clients may give none."""
+    try:
+        return SendBody.model_validate_json(body)
+    except pydantic.ValidationError as error:
+        raise DeskboxError("invalid_request", first_problem(error, "The body")) from None
+
+
+def _refusal(error: DeskboxError, status: int) -> Response:
+    return JSONResponse({"error": error.message, "detail": error.message, "code": error.code}, status)
