@@ -1,4 +1,4 @@
-"""The ASGI application: a preview, the E2B API, or else the guard and then MCP or REST."""
+"""The ASGI application. A request goes to a preview, to the E2B API, or through the guard to MCP or REST."""
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -8,8 +8,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..abilities.terminal.registry import Terminals
 from ..accounts.accounts import Accounts
-from ..api.http.access_log import ROUTE, Observer
-from ..api.http.audit import with_noting
+from ..api.http.access_log import ROUTE, AccessLog
+from ..api.http.audit import with_audit
 from ..api.http.forwarded import Forwarding
 from ..api.http.guard import Guard
 from ..api.http.listeners import Listeners
@@ -18,17 +18,18 @@ from ..api.previews.app import Previews
 from ..auth.principal import OWNER
 from ..base.lazy import Lazy
 from ..compat import agent_sandbox, openmessage
-from ..compat.e2b.app import Door
+from ..compat.e2b.app import E2BApp
 from ..compat.smyth.container import Container
 from ..manager.manager import Boxes
-from .idle_exit import end_when_idle
+from .idle_exit import exit_when_idle
 from .rest import build_rest_app
 
 
 @contextlib.asynccontextmanager
 async def application(boxes: Boxes, shut_down: Callable[[], None], listeners: Listeners) -> AsyncIterator[ASGIApp]:
+    """Builds the application, and keeps the accounts and the MCP server open while it is in use."""
     container, accounts = Container(boxes), Accounts(boxes)
-    rest = with_noting(build_rest_app(boxes, accounts, container, shut_down), boxes.timeline)
+    rest = with_audit(build_rest_app(boxes, accounts, container, shut_down), boxes.timeline)
     mcp = Endpoints(
         boxes.settings.mcp_path,
         Lazy(".mcp", __package__, boxes, accounts, container),
@@ -43,7 +44,7 @@ async def application(boxes: Boxes, shut_down: Callable[[], None], listeners: Li
             scope[ROUTE] = "mcp"
         await (endpoint or rest)(scope, receive, send)
 
-    e2b = Door(boxes, Guard(route, boxes.settings, boxes.tokens))
+    e2b = E2BApp(boxes, Guard(route, boxes.settings, boxes.tokens))
     app: ASGIApp = e2b
     if origins := [origin.lower().rstrip("/") for origin in boxes.settings.allowed_origins]:
         app = CORSMiddleware(
@@ -53,10 +54,10 @@ async def application(boxes: Boxes, shut_down: Callable[[], None], listeners: Li
             allow_headers=["*"],
             expose_headers=["Mcp-Session-Id", "WWW-Authenticate"],
         )
-    observer = Observer(_without_sniffing(app), boxes.metrics)
+    access_log = AccessLog(_with_nosniff(app), boxes.metrics)
     if boxes.settings.idle_exit_seconds:
-        boxes.tasks.spawn(end_when_idle(boxes, observer, shut_down), is_long=True)
-    app = previews = Previews(boxes, observer, e2b.ports, lambda listener: listeners.add(app, listener))
+        boxes.tasks.spawn(exit_when_idle(boxes, access_log, shut_down), is_long=True)
+    app = previews = Previews(boxes, access_log, e2b.ports, lambda listener: listeners.add(app, listener))
     if boxes.settings.trusted_proxies:
         app = Forwarding(app, boxes.settings.trusted_proxies)
     try:
@@ -68,15 +69,18 @@ async def application(boxes: Boxes, shut_down: Callable[[], None], listeners: Li
         await accounts.close()
 
 
-def _without_sniffing(app: ASGIApp) -> ASGIApp:
-    """Not for previews, whose pages may count on a browser guessing a type."""
+def _with_nosniff(app: ASGIApp) -> ASGIApp:
+    """Adds `X-Content-Type-Options: nosniff` to each response.
 
-    async def marked(scope: Scope, receive: Receive, send: Send) -> None:
-        def marking(message: Message) -> Awaitable[None]:
+    Previews do not get it, since their pages may rely on the browser guessing a type.
+    """
+
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
+        def send_with_header(message: Message) -> Awaitable[None]:
             if "status" in message:
                 message["headers"] = [*message.get("headers", ()), (b"x-content-type-options", b"nosniff")]
             return send(message)
 
-        await app(scope, receive, marking)
+        await app(scope, receive, send_with_header)
 
-    return marked
+    return middleware

@@ -1,4 +1,4 @@
-"""The server's life: take the home and the port, serve, and stop cleanly."""
+"""The server's lifecycle: lock the home, bind the ports, serve, and shut down cleanly."""
 
 import asyncio
 import contextlib
@@ -27,30 +27,35 @@ from .app import application
 
 @dataclasses.dataclass(frozen=True)
 class Ready:
+    """The addresses of a server that has begun to accept requests."""
+
     url: str
     mcp_url: str
     local_url: str
-    """Where it listens, which behind a proxy is not `url`."""
+    """The address that the server listens on. Behind a proxy it differs from `url`."""
     boxes: Boxes
 
 
 async def serve(
     settings: Settings, on_ready: Callable[[Ready], None], *, any_port: bool = False, clock: Clock | None = None
 ) -> None:
-    """Runs until a signal or the owner ends it. With `any_port`, a taken default port is no failure."""
+    """Runs the server until a signal or the owner stops it.
+
+    With `any_port`, it picks a free port if the default one is taken.
+    """
     settings = reconciled(settings)
     home = Home(settings.home)
     _check_tls(settings)
     asyncio.get_running_loop().set_exception_handler(logs.report_loop_error)
-    ending = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup is obeyed
-            asyncio.get_running_loop().add_signal_handler(number, ending.set)
+    stopping = asyncio.Event()
+    for signal_number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(signal_number) != signal.SIG_IGN or signal_number != signal.SIGHUP:  # nohup is obeyed
+            asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
     workers.allow_many_descriptors()  # each running box takes a few
     with (
         home.claim(),
         _bind(settings, any_port) as public,
-        _bind_legacy(settings) as legacy_listeners,
+        _bind_legacy_ports(settings) as legacy_listeners,
         listen_at(home.api_socket) as private,
     ):
         boxes = Boxes(settings, clock)
@@ -58,23 +63,23 @@ async def serve(
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(boxes.close)
             listeners = Listeners(settings)
-            app = await stack.enter_async_context(application(boxes, ending.set, listeners))
+            app = await stack.enter_async_context(application(boxes, stopping.set, listeners))
             stack.push_async_callback(listeners.close)
             for listener in (public, private):
                 listeners.add(app, listener)
             for port, listener in legacy_listeners.items():
                 listeners.add(legacy_ports.at_port(app, port), listener)
             stack.callback(setattr, AppStatus, "should_exit", True)  # ends the event streams
-            # Boxes go first, so that calls under way are answered with what happened to them.
+            # Boxes stop first, so that calls in progress get an error that says what happened to their box.
             stack.push_async_callback(boxes.let_go, keep_running=settings.keep_boxes)
             local_url = _url(settings, public)
             url = settings.public_url or local_url
             ready = Ready(url, url + settings.mcp_path, local_url, boxes)
             home.announce(ready.url, ready.mcp_url)
-            gc.freeze()  # what start-up made lives for ever, and need not be walked by each collection
+            gc.freeze()  # objects from start-up live for ever, so the collector need not walk them
             gc.enable()
             on_ready(ready)
-            await ending.wait()
+            await stopping.wait()
 
 
 def _bind(settings: Settings, any_port: bool) -> socket.socket:
@@ -93,7 +98,7 @@ def _bind(settings: Settings, any_port: bool) -> socket.socket:
 
 
 @contextlib.contextmanager
-def _bind_legacy(settings: Settings) -> Iterator[dict[int, socket.socket]]:
+def _bind_legacy_ports(settings: Settings) -> Iterator[dict[int, socket.socket]]:
     host, bound = (settings.addr or DEFAULT_ADDRESS)[0], {}
     with contextlib.ExitStack() as stack:
         for port in legacy_ports.PORTS if settings.legacy_ports else ():

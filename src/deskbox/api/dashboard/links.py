@@ -11,11 +11,11 @@ from ...base.errors import DeskboxError
 from ...box.box import Box
 
 LINK_SECONDS = 600
-_MOST_UNUSED = 100
+_MAX_UNUSED_CODES = 100
 
 
 def help_link(base_url: str, box: Box) -> str:
-    """An agent gets to see it, so it never holds a credential."""
+    """Returns the dashboard's page for a box that needs help. An agent sees it, so it never holds a credential."""
     return f"{base_url}/#/boxes/{box.name}" + ("/terminal" if box.control.now.terminal else "")
 
 
@@ -29,7 +29,7 @@ def _digest(code: str) -> bytes:
 
 
 class SignInCodes:
-    """They live in memory only, so a restart ends them."""
+    """One-time sign-in codes. They are held in memory only, so a restart invalidates them."""
 
     def __init__(self) -> None:
         self._unused: dict[bytes, tuple[Principal, float]] = {}
@@ -38,25 +38,25 @@ class SignInCodes:
     def of(cls, tokens: Tokens) -> "SignInCodes":
         if tokens not in _codes:
             _codes[tokens] = cls()
-            tokens.on_revoke.append(_codes[tokens]._forget_those_of)
+            tokens.on_revoke.append(_codes[tokens]._revoke_issued_by)
         return _codes[tokens]
 
-    def issue(self, maker: Principal) -> str:
-        maker.require_owner("sign in to the dashboard")
-        if len(self._unused) >= _MOST_UNUSED:
+    def issue(self, issuer: Principal) -> str:
+        issuer.require_owner("sign in to the dashboard")
+        if len(self._unused) >= _MAX_UNUSED_CODES:
             del self._unused[next(iter(self._unused))]
         code = secrets.token_urlsafe(24)
-        self._unused[_digest(code)] = maker, time.time() + LINK_SECONDS  # the wall clock, which runs on in a suspend
+        self._unused[_digest(code)] = issuer, time.time() + LINK_SECONDS  # the wall clock, which runs on in a suspend
         return code
 
     def spend(self, code: str) -> Principal:
-        """Who made it."""
-        maker, expires_at = self._unused.pop(_digest(code), (None, 0))
-        if maker is None or time.time() >= expires_at:
+        """Uses up a code, and returns the principal that issued it."""
+        issuer, expires_at = self._unused.pop(_digest(code), (None, 0))
+        if issuer is None or time.time() >= expires_at:
             raise DeskboxError("forbidden", "That link has been used or has expired. Run `deskbox open` for another.")
-        return maker
+        return issuer
 
-    def _forget_those_of(self, token_id: str) -> None:
+    def _revoke_issued_by(self, token_id: str) -> None:
         self._unused = {key: entry for key, entry in self._unused.items() if entry[0].token_id != token_id}
 
 

@@ -1,4 +1,4 @@
-"""What the dashboard watches. None of it starts a box, reads its disk or counts as a use of it."""
+"""The data that the dashboard displays. Reading it never starts a box, reads its disk or counts as using it."""
 
 import asyncio
 import contextlib
@@ -17,13 +17,13 @@ from ...box.requests import Reply, call
 from ..routing.context import Body, accounts_of, box_of, boxes_of, principal_of
 from ..routing.websockets import accept
 
-_GLANCE_SECONDS = 0.25
+_POLL_INTERVAL = 0.25
 _USAGE_TIMEOUT = 2
 
 router = APIRouter(prefix="/v1")
 
 
-class Sample(Body):
+class UsageSample(Body):
     id: str
     at: float
     memory_bytes: int
@@ -32,8 +32,8 @@ class Sample(Body):
     processes: int
 
 
-class Samples(Body):
-    boxes: list[Sample]
+class UsageSamples(Body):
+    boxes: list[UsageSample]
 
 
 class Activity(Body):
@@ -47,7 +47,10 @@ class _Processes(Reply):
 
 @router.get("/boxes/{box}/activity", include_in_schema=False)
 async def activity(request: Request) -> Activity:
-    """What runs in it. Polling `status` or `terminals` instead would start a box again as it was being stopped."""
+    """Lists a box's running services and terminals.
+
+    Polling `status` or `terminals` instead would restart a box as it was being stopped.
+    """
     box = box_of(request)
     await box.settled(timeout=0)
     if box.state != "running":
@@ -60,44 +63,47 @@ async def activity(request: Request) -> Activity:
 
 
 @router.get("/usage")
-async def usage(request: Request) -> Samples:
-    """The CPU time and memory of each box that is not stopped. It is cheap, and keeps no box from being idle."""
+async def usage(request: Request) -> UsageSamples:
+    """Get the CPU time and memory of each box that is not stopped. This is cheap, and keeps no box from being idle."""
     samples = await asyncio.gather(*(_sample(box) for box in boxes_of(request).list(principal_of(request))))
-    return Samples(boxes=[sample for sample in samples if sample])
+    return UsageSamples(boxes=[sample for sample in samples if sample])
 
 
-async def _sample(box: Box) -> Sample | None:
+async def _sample(box: Box) -> UsageSample | None:
     # One box that is ending, or whose runtime is out of order, must not cost the others their graphs.
     with contextlib.suppress(DeskboxError, OSError):
         if box.instance:
             live = await asyncio.wait_for(box.instance.usage(), _USAGE_TIMEOUT)
-            return Sample(id=box.record.id, at=time.time(), **vars(live))
+            return UsageSample(id=box.record.id, at=time.time(), **vars(live))
     return None
 
 
 @router.websocket("/overview")
 async def overview(socket: WebSocket) -> None:
-    """Pushed, because a hidden page's timers are slowed, and a request for help or approval must reach it at once."""
+    """Pushes the boxes and held sends whenever they change.
+
+    A hidden page's timers are throttled, so polling would delay a request for help or approval.
+    """
     boxes, outbox, principal = boxes_of(socket), accounts_of(socket).outbox, principal_of(socket)
-    is_owner, sends_told = principal.role == "owner", None
+    is_owner, sent_outbox_version = principal.role == "owner", None
     await accept(socket)
-    leaving, told = asyncio.create_task(socket.receive()), None
+    disconnect, sent_state = asyncio.create_task(socket.receive()), None
     try:
         with contextlib.suppress(WebSocketDisconnect):
-            while not leaving.done():
+            while not disconnect.done():
                 visible = boxes.list(principal)
-                news: dict[str, object] = {}
-                if is_owner and sends_told != (sends_told := outbox.changes.count):
-                    news["held"] = [_without_picture(send) for send in outbox.held]
+                updates: dict[str, object] = {}
+                if is_owner and sent_outbox_version != (sent_outbox_version := outbox.changes.count):
+                    updates["held"] = [_without_image(send) for send in outbox.held]
                 # Records are replaced, never changed, so this is a few comparisons of identity.
-                if told != (told := [(box.record, box.state, box.instance) for box in visible]) or news:
-                    await socket.send_json({"boxes": [_describe(box) for box in visible], **news})
-                await asyncio.wait([leaving], timeout=_GLANCE_SECONDS)
+                if sent_state != (sent_state := [(box.record, box.state, box.instance) for box in visible]) or updates:
+                    await socket.send_json({"boxes": [_describe(box) for box in visible], **updates})
+                await asyncio.wait([disconnect], timeout=_POLL_INTERVAL)
     finally:
-        leaving.cancel()
+        disconnect.cancel()
 
 
-def _without_picture(send: Send) -> dict[str, object]:
+def _without_image(send: Send) -> dict[str, object]:
     return send.model_dump(exclude={"draft": {"image"}}) | {"has_picture": bool(send.draft.image)}
 
 

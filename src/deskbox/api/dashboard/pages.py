@@ -1,4 +1,4 @@
-"""The dashboard's one page and its files. They hold no secret, so need no token."""
+"""The dashboard's single page and its static assets. They hold no secret, so they need no token."""
 
 import html
 import secrets

@@ -36,7 +36,7 @@ class Session(Body):
 
 @router.post("/links", status_code=201)
 async def make_link(request: Request, body: LinkBody | None = None) -> Link:
-    """A link that signs a browser in as the owner, once and within ten minutes. For the owner."""
+    """Create a link that signs a browser in as the owner, once and within ten minutes. Owner only."""
     boxes = boxes_of(request)
     code = SignInCodes.of(boxes.tokens).issue(principal_of(request))
     url = sign_in_link(external_url(request.scope, boxes.settings), (body or LinkBody()).view, code)
@@ -45,11 +45,14 @@ async def make_link(request: Request, body: LinkBody | None = None) -> Link:
 
 @router.post("/redeem", include_in_schema=False)
 async def redeem(request: Request, response: Response, body: RedeemBody) -> Session | None:
-    """A browser that is signed in already spends the code and keeps its token, so that tokens do not pile up."""
+    """Exchanges a sign-in code for a token.
+
+    A browser that is signed in already keeps its token, so that tokens do not pile up.
+    """
     tokens, caller = boxes_of(request).tokens, request.scope["principal"]
-    maker = SignInCodes.of(tokens).spend(body.code)
+    issuer = SignInCodes.of(tokens).spend(body.code)
     if caller and caller.role == "owner":
         return None
     response.headers["Cache-Control"] = "no-store"
-    made = await tokens.create(maker, "owner", None, "dashboard", lifetime=SESSION_SECONDS)
-    return Session(id=made.id, token=made.token)
+    token = await tokens.create(issuer, "owner", None, "dashboard", lifetime=SESSION_SECONDS)
+    return Session(id=token.id, token=token.token)

@@ -1,6 +1,7 @@
-"""Tells the layers below who is calling, and notes any call that may have changed a box and left no event.
+"""Sets the current caller for the layers below, and audits each call that may have changed a box.
 
-So a new route or tool is in the timeline from its first day, as is an attempt that was refused.
+A call that recorded no event of its own gets a generic one. So every route and tool appears in the timeline, and so
+does an attempt that was refused.
 """
 
 from collections.abc import Awaitable
@@ -10,48 +11,52 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ...auth.calls import CURRENT, Call, Door
 from ...timeline.recorder import Timeline
 
-_READING = (None, "GET", "HEAD", "OPTIONS")
+_READ_METHODS = (None, "GET", "HEAD", "OPTIONS")
 
 
-def note_if_silent(timeline: Timeline, call: Call, name: str, error: str | None) -> None:
+def audit_if_unrecorded(timeline: Timeline, call: Call, name: str, error: str | None) -> None:
+    """Records a generic `call` event, unless the call has recorded an event already."""
     if call.box and not call.is_noted:
         timeline.note(call.box, call.principal, "call", name=name, error=error)
 
 
-def only_reads() -> None:
-    """For a call that changes nothing, though its method is not GET."""
+def mark_read_only() -> None:
+    """Keeps the current call out of the timeline. This is for a call that changes nothing but is not a GET."""
     if call := CURRENT.get():
         call.is_noted = True
 
 
-def with_noting(app: ASGIApp, timeline: Timeline, door: Door = "rest") -> ASGIApp:
-    async def noting(scope: Scope, receive: Receive, send: Send) -> None:
+def with_audit(app: ASGIApp, timeline: Timeline, source: Door = "rest") -> ASGIApp:
+    """Wraps an application, so that each authenticated request is the current call and is audited."""
+
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["principal"] is None:
             return await app(scope, receive, send)
-        call, status = Call(scope["principal"], door if scope["type"] == "http" else "websocket"), 0
+        call, status = Call(scope["principal"], source if scope["type"] == "http" else "websocket"), 0
 
-        def watching(message: Message) -> Awaitable[None]:
+        def send_and_keep_status(message: Message) -> Awaitable[None]:
             nonlocal status
             status = message.get("status", status)
             return send(message)
 
-        before = CURRENT.set(call)
+        reset_token = CURRENT.set(call)
         try:
-            return await app(scope, receive, watching)
+            return await app(scope, receive, send_and_keep_status)
         finally:
-            if not (call.is_noted or scope.get("method") in _READING or _only_waits(scope)):
+            if not (call.is_noted or scope.get("method") in _READ_METHODS or _is_terminal_wait(scope)):
                 error = None if 0 < status < 400 else f"HTTP {status}" if status else "caller_left"
-                note_if_silent(timeline, call, f"{scope['method']} {_within_box(scope)}", error)
-            CURRENT.reset(before)
+                audit_if_unrecorded(timeline, call, f"{scope['method']} {_path_within_box(scope)}", error)
+            CURRENT.reset(reset_token)
 
-    return noting
-
-
-def _only_waits(scope: Scope) -> bool:
-    return _within_box(scope).startswith("/terminals/") and scope["route_path"].endswith("/wait")
+    return middleware
 
 
-def _within_box(scope: Scope) -> str:
+def _is_terminal_wait(scope: Scope) -> bool:
+    return _path_within_box(scope).startswith("/terminals/") and scope["route_path"].endswith("/wait")
+
+
+def _path_within_box(scope: Scope) -> str:
+    """Returns the request's path without its /v1 or /v1/boxes/BOX prefix."""
     path: str = scope["route_path"]
     box = scope.get("path_params", {}).get("box")
     return path.removeprefix(f"/v1/boxes/{box}" if box else "/v1") or path

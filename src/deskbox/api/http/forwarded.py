@@ -1,4 +1,4 @@
-"""Being behind a proxy: whose word is taken about a request, and the URL by which its client knows us."""
+"""Running behind a reverse proxy: trusted forwarded headers, and the URL by which a client reaches the server."""
 
 import dataclasses
 from urllib.parse import urlsplit
@@ -12,14 +12,14 @@ from ...base.home import Home
 from ...base.settings import OPTIONS, Settings
 
 UNPREFIXED = "deskbox.unprefixed"
-"""In the scope of a request to a port that has no BASE_PATH, and that the proxy does not front."""
+"""The scope key that marks a request to a port that has no BASE_PATH and is not behind the proxy."""
 PROXY_HEADERS = frozenset(
     (b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip")
 )
 
 
 def reconciled(settings: Settings) -> Settings:
-    """With `public_url` ending in `base_path`, whichever of them gave the prefix."""
+    """Validates the proxy settings, and returns them with the same path prefix in `public_url` and `base_path`."""
     if settings.no_auth and (settings.public_url or settings.trusted_proxies):
         name = OPTIONS["public_url" if settings.public_url else "trusted_proxies"].variable
         message = f"--no-auth would give your boxes to all who reach the proxy. Leave it out, or unset {name}."
@@ -27,7 +27,7 @@ def reconciled(settings: Settings) -> Settings:
     if settings.public_url is None:
         return settings
     path = urlsplit(settings.public_url).path
-    if any(mark in path for mark in ("%", "{", "}", " ", "//")):
+    if any(character in path for character in ("%", "{", "}", " ", "//")):
         raise DeskboxError("invalid_settings", f"DESKBOX_PUBLIC_URL must have a plain path like /lab, not {path!r}.")
     if path and settings.base_path and path != settings.base_path:
         raise DeskboxError(
@@ -40,11 +40,11 @@ def reconciled(settings: Settings) -> Settings:
 
 
 def external_url(scope: Scope, settings: Settings) -> str:
-    """What to put before a route, such as /v1/docs, in a link for whoever made this request."""
+    """Returns the server's base URL as this request's client sees it, for building links such as /v1/docs."""
     if settings.public_url and UNPREFIXED not in scope:
         return settings.public_url
     host = Headers(scope=scope).get("host")
-    if is_own_socket(scope) or not host:
+    if is_unix_socket(scope) or not host:
         return str((Home(settings.home).server() or {})["url"])
     prefix = "" if UNPREFIXED in scope else settings.base_path
     return f"{'https' if scope['scheme'] in ('https', 'wss') else 'http'}://{host}{prefix}"
@@ -54,13 +54,13 @@ def origin_of(url: str) -> str:
     return "{}://{}".format(*urlsplit(url))
 
 
-def is_own_socket(scope: Scope) -> bool:
-    """The Unix socket in DESKBOX_HOME, which no browser or proxy reaches."""
+def is_unix_socket(scope: Scope) -> bool:
+    """Returns whether the request came over the Unix socket in DESKBOX_HOME, which no browser or proxy reaches."""
     return scope["server"] is None or scope["server"][1] is None
 
 
 class Forwarding:
-    """Gives a request from a trusted proxy the address, scheme and Host that the proxy saw."""
+    """Middleware that gives a request from a trusted proxy the address, scheme and Host that the proxy saw."""
 
     def __init__(self, app: ASGIApp, trusted: tuple[str, ...]) -> None:
         self._next = ProxyHeadersMiddleware(app, list(trusted))  # type: ignore[arg-type]
@@ -76,7 +76,7 @@ class Forwarding:
 
 
 def _restore_host(scope: Scope) -> None:
-    # A proxy that appends leaves the client's own claim in front.
+    # Only the last value is the proxy's. Any before it came from the client.
     hosts = b",".join(value for name, value in scope["headers"] if name == b"x-forwarded-host")
     if host := hosts.rpartition(b",")[2].strip():
         scope["headers"] = [*(header for header in scope["headers"] if header[0] != b"host"), (b"host", host)]

@@ -1,4 +1,4 @@
-"""What every request passes before any route sees it: prefix, Host, Origin, token and size."""
+"""The checks that every request passes before any route sees it: path prefix, Host, Origin, token and size."""
 
 import asyncio
 import base64
@@ -18,8 +18,8 @@ from ...auth.tokens import Tokens
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
 from .errors import error_response
-from .forwarded import PROXY_HEADERS, UNPREFIXED, is_own_socket, origin_of
-from .oauth_urls import OPEN_TO_ANY_ORIGIN, WELL_KNOWN, challenge
+from .forwarded import PROXY_HEADERS, UNPREFIXED, is_unix_socket, origin_of
+from .oauth_urls import OPEN_TO_ANY_ORIGIN, WELL_KNOWN, www_authenticate
 
 PUBLIC_PATHS = frozenset(
     (
@@ -36,11 +36,11 @@ PUBLIC_PATHS = frozenset(
 )
 # Pages and their assets hold no secret, and OAuth and the one-time link are how a client gets a token.
 _PUBLIC_PAGES = ("/assets/", "/vnc/", "/vscode/")
-_PUBLIC_EXCHANGES = (*OPEN_TO_ANY_ORIGIN, "/v1/sessions/redeem/")
+_PUBLIC_TOKEN_ROUTES = (*OPEN_TO_ANY_ORIGIN, "/v1/sessions/redeem/")
 _PROBES = ("/healthz", "/readyz")
 SUBPROTOCOL = "deskbox.v1"
 _TOKEN_PROTOCOL = "deskbox.token."
-_UPLOADS = ("/files/upload", "/files/archive", "/images/import", "/snapshots/import", "/android/apk")
+_UPLOAD_PATHS = ("/files/upload", "/files/archive", "/images/import", "/snapshots/import", "/android/apk")
 
 
 def is_loopback(host: str) -> bool:
@@ -52,9 +52,10 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    """Puts the caller in `scope["principal"]`, and the path without its prefix in `scope["route_path"]`.
+    """Middleware that authenticates a request, and cancels it if its token is revoked.
 
-    Another product's API overrides the public methods.
+    It puts the caller in `scope["principal"]`, and the path without its prefix in `scope["route_path"]`. Another
+    product's API overrides the public methods.
     """
 
     def __init__(self, app: ASGIApp, settings: Settings, tokens: Tokens) -> None:
@@ -66,40 +67,42 @@ class Guard:
         if settings.public_url:
             self._hosts.append(_host_name(urlsplit(settings.public_url).netloc))
             self._origins.add(origin_of(settings.public_url))
-        self._open: defaultdict[str, dict[anyio.CancelScope, object]] = defaultdict(dict)
-        tokens.on_revoke.append(self._cut_off)
+        self._in_flight: defaultdict[str, dict[anyio.CancelScope, object]] = defaultdict(dict)
+        tokens.on_revoke.append(self._cancel_requests)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
         try:
             self._strip_prefix(scope)
-            # A health check comes under whatever name its prober uses.
+            # A health check may use any Host.
             if scope["route_path"] not in _PROBES or b"origin" in headers:
                 self._check_host_and_origin(scope, headers)
-            scope["principal"] = principal = self.caller(scope, headers)
-            receive = self._limited(scope, headers, receive)
+            scope["principal"] = principal = self.authenticate(scope, headers)
+            receive = self._limit_body(scope, headers, receive)
         except DeskboxError as error:
-            return await self.refusal(error, scope)(scope, receive, send)
+            return await self.reject(error, scope)(scope, receive, send)
         if principal is None:
             return await self._app(scope, receive, send)
-        return await self._until_revoked(principal.token_id, scope, receive, send)
+        return await self._serve_until_revoked(principal.token_id, scope, receive, send)
 
-    def caller(self, scope: Scope, headers: dict[bytes, str]) -> Principal | None:
+    def authenticate(self, scope: Scope, headers: dict[bytes, str]) -> Principal | None:
+        """Returns the request's principal, or None for an anonymous request to a public path."""
         is_public = _is_public(scope)
         principal = self._identify(_authorization(scope, headers), optional=is_public)
         if principal is TOKENLESS and not is_public:
             _require_local(headers)
         return principal
 
-    def refusal(self, error: DeskboxError, scope: Scope) -> Response:
-        if error.code == "unauthorized":  # ButterBox's clients know these exact words
-            return PlainTextResponse(f"{error}\n", 401, {"WWW-Authenticate": challenge(scope, self._settings)})
+    def reject(self, error: DeskboxError, scope: Scope) -> Response:
+        if error.code == "unauthorized":  # clients match these exact words, in plain text
+            return PlainTextResponse(f"{error}\n", 401, {"WWW-Authenticate": www_authenticate(scope, self._settings)})
         return error_response(error)
 
     def is_upload(self, scope: Scope) -> bool:
-        return bool(scope["route_path"].endswith(_UPLOADS))
+        """Returns whether the upload limit applies to the request, instead of the smaller limit for bodies."""
+        return bool(scope["route_path"].endswith(_UPLOAD_PATHS))
 
-    def answers_to(self, name: str, scope: Scope) -> bool:
+    def allows_host(self, name: str, scope: Scope) -> bool:
         try:
             ipaddress.ip_address(name)
         except ValueError:
@@ -107,34 +110,34 @@ class Guard:
             return name in ("localhost", *self._hosts) or name.endswith(tuple(wildcards))
         return True
 
-    async def _until_revoked(self, token_id: str, scope: Scope, receive: Receive, send: Send) -> None:
-        answered = False
+    async def _serve_until_revoked(self, token_id: str, scope: Scope, receive: Receive, send: Send) -> None:
+        has_responded = False
 
-        def noting(message: Message) -> Awaitable[None]:
-            nonlocal answered
-            answered = True
+        def send_and_track(message: Message) -> Awaitable[None]:
+            nonlocal has_responded
+            has_responded = True
             return send(message)
 
-        open_requests = self._open[token_id]
+        open_requests = self._in_flight[token_id]
         with anyio.CancelScope() as revoked:
             open_requests[revoked] = asyncio.current_task()
             try:
-                await self._app(scope, receive, noting)
+                await self._app(scope, receive, send_and_track)
             finally:
                 del open_requests[revoked]
-        if revoked.cancelled_caught and not answered:
+        if revoked.cancelled_caught and not has_responded:
             error = DeskboxError("unauthorized", "invalid bearer token")
-            await self.refusal(error, scope)(scope, receive, send)
+            await self.reject(error, scope)(scope, receive, send)
 
-    def _cut_off(self, token_id: str) -> None:
-        for revoked, task in self._open.pop(token_id, {}).items():
-            if task is not asyncio.current_task():  # the request that revokes its own token still gets its answer
+    def _cancel_requests(self, token_id: str) -> None:
+        for revoked, task in self._in_flight.pop(token_id, {}).items():
+            if task is not asyncio.current_task():  # the request that revokes its own token still gets its response
                 revoked.cancel()
 
     def _strip_prefix(self, scope: Scope) -> None:
         prefix, path = self._settings.base_path, scope["path"]
         is_at_the_root = path in (*_PROBES, "/metrics", "/favicon.ico") or path.startswith(WELL_KNOWN)
-        if is_at_the_root or is_own_socket(scope) or UNPREFIXED in scope:
+        if is_at_the_root or is_unix_socket(scope) or UNPREFIXED in scope:
             prefix = ""
         if not f"{path}/".startswith(f"{prefix}/"):
             raise DeskboxError("not_found", f"Nothing is here. This server's routes are under {prefix}/ (BASE_PATH).")
@@ -147,10 +150,10 @@ class Guard:
         host, origin = headers.get(b"host", "").lower(), headers.get(b"origin")
         if scope["route_path"].startswith(OPEN_TO_ANY_ORIGIN):
             origin = None
-        if is_own_socket(scope):
+        if is_unix_socket(scope):
             return
-        # A page can point its own name at our loopback. From elsewhere, a token is always needed anyway.
-        if (self._hosts or is_loopback(scope["server"][0])) and not self.answers_to(_host_name(host), scope):
+        # Stops DNS rebinding: a page can point its own name at loopback. Other addresses always need a token.
+        if (self._hosts or is_loopback(scope["server"][0])) and not self.allows_host(_host_name(host), scope):
             message = f"This server does not answer to the name {host[:100]!r}. Add it to DESKBOX_ALLOWED_HOSTS."
             raise DeskboxError("forbidden", message)
         if origin is not None and origin.lower() not in {f"http://{host}", f"https://{host}", *self._origins}:
@@ -168,36 +171,40 @@ class Guard:
             raise DeskboxError("unauthorized", "invalid bearer token")
         return principal
 
-    def _limited(self, scope: Scope, headers: dict[bytes, str], receive: Receive) -> Receive:
+    def _limit_body(self, scope: Scope, headers: dict[bytes, str], receive: Receive) -> Receive:
+        """Rejects a body that is declared too large, and returns a `receive` that limits a chunked one."""
         is_upload = self.is_upload(scope)
         megabytes = self._settings.max_upload_mb if is_upload else self._settings.max_body_mb
         advice = "Raise DESKBOX_MAX_UPLOAD_MB." if is_upload else "Upload large files, or raise DESKBOX_MAX_BODY_MB."
-        message, left = f"The request is over {megabytes} MiB. {advice}", megabytes << 20
+        message, remaining = f"The request is over {megabytes} MiB. {advice}", megabytes << 20
         if b"transfer-encoding" not in headers:
-            if int(headers.get(b"content-length", 0)) > left:
+            if int(headers.get(b"content-length", 0)) > remaining:
                 raise DeskboxError("too_large", message)
             return receive
 
-        async def counted() -> Message:
-            nonlocal left
+        async def receive_and_count() -> Message:
+            nonlocal remaining
             received = await receive()
-            left -= len(received.get("body", b""))
-            if left < 0:
-                raise HTTPException(413, message)  # the one kind that FastAPI lets out of its body parsing
+            remaining -= len(received.get("body", b""))
+            if remaining < 0:
+                raise HTTPException(413, message)  # the only exception that FastAPI's body parsing lets through
             return received
 
-        return counted
+        return receive_and_count
 
 
 def _is_public(scope: Scope) -> bool:
     path, method = scope["route_path"], scope.get("method")
     if method in ("GET", "HEAD") and (path in PUBLIC_PATHS or f"{path}/".startswith(_PUBLIC_PAGES)):
         return True
-    return method is not None and f"{path}/".startswith(_PUBLIC_EXCHANGES)
+    return method is not None and f"{path}/".startswith(_PUBLIC_TOKEN_ROUTES)
 
 
 def _require_local(headers: dict[bytes, str]) -> None:
-    """With no token to lack, whatever reaches loopback on another's behalf would get through."""
+    """Rejects a tokenless request that a proxy or another site's page makes.
+
+    Under --no-auth, nothing else would stop those.
+    """
     # A browser sends no Origin with a link or an image.
     if headers.get(b"sec-fetch-site") in ("cross-site", "same-site") and b"origin" not in headers:
         raise DeskboxError("forbidden", "Another site's page cannot make requests here. Send a token.")
@@ -206,7 +213,10 @@ def _require_local(headers: dict[bytes, str]) -> None:
 
 
 def _authorization(scope: Scope, headers: dict[bytes, str]) -> str:
-    """A browser cannot set a WebSocket's headers, so it offers the token as a subprotocol. URLs end up in logs."""
+    """Returns the request's credentials, in the form of an Authorization header.
+
+    A browser cannot set a WebSocket's headers, and URLs end up in logs, so it sends the token as a subprotocol.
+    """
     for offered in scope.get("subprotocols", ()):
         if offered.startswith(_TOKEN_PROTOCOL):
             with contextlib.suppress(ValueError):

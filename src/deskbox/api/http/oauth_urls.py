@@ -1,4 +1,4 @@
-"""Our own URLs in OAuth: which are resources, and where their metadata is."""
+"""The server's own URLs in OAuth: which ones are protected resources, and where their metadata is."""
 
 import re
 from urllib.parse import quote
@@ -16,42 +16,55 @@ RESOURCE_METADATA = f"{WELL_KNOWN}oauth-protected-resource"
 OPEN_TO_ANY_ORIGIN = (WELL_KNOWN, "/oauth/")
 
 _ENDPOINT = re.compile(r"(/[\w.-]{1,128}){0,3}/(mcp|sse)", re.ASCII)
-_BOUND = re.compile(r"/v1/boxes/([^/]+)/[^/]+")
+_BOX_ENDPOINT = re.compile(r"/v1/boxes/([^/]+)/[^/]+")
 
 
-def base_of(scope: Scope, settings: Settings) -> str:
-    """Our URL, and so the issuer, in one spelling: clients compare it letter by letter."""
+def issuer_url(scope: Scope, settings: Settings) -> str:
+    """Returns the server's URL, which is also the issuer. It is normalized, since clients compare it exactly."""
     try:
         return str(AnyHttpUrl(external_url(scope, settings))).rstrip("/")
     except ValidationError:
-        raise DeskboxError("invalid_request", "The Host header makes no URL. Send this server's name in it.") from None
+        raise DeskboxError(
+            "invalid_request", "The Host header is not a valid host. Send this server's name in it."
+        ) from None
 
 
 def is_resource(route: str, settings: Settings) -> bool:
-    """An MCP endpoint, or the server as a whole. Judged by shape, so that a stranger learns no box's name."""
+    """Returns whether a path is an MCP endpoint or the server as a whole.
+
+    Only its pattern is checked, so that an anonymous client learns no box's name.
+    """
     return route in ("", settings.mcp_path) or _ENDPOINT.fullmatch(route) is not None
 
 
-def route_of(resource: str, base: str, settings: Settings) -> str | None:
-    """None if the URL is not one of our resources."""
+def resource_route(resource: str, base: str, settings: Settings) -> str | None:
+    """Returns the path of a resource's URL below `base`, or None if it is not one of this server's resources."""
     try:
-        theirs, ours = AnyHttpUrl(resource), AnyHttpUrl(base)
+        resource_url, base_url = AnyHttpUrl(resource), AnyHttpUrl(base)
     except ValidationError:
         return None
-    path, prefix = (theirs.path or "").rstrip("/"), (ours.path or "").rstrip("/")
-    if (theirs.scheme, theirs.host, theirs.port) != (ours.scheme, ours.host, ours.port) or not path.startswith(prefix):
+    path, prefix = (resource_url.path or "").rstrip("/"), (base_url.path or "").rstrip("/")
+    if (resource_url.scheme, resource_url.host, resource_url.port) != (
+        base_url.scheme,
+        base_url.host,
+        base_url.port,
+    ) or not path.startswith(prefix):
         return None
     route = path.removeprefix(prefix)
     return route if is_resource(route, settings) else None
 
 
-def box_in(route: str) -> str | None:
-    bound = _BOUND.fullmatch(route)
-    return bound[1] if bound else None
+def box_in_route(route: str) -> str | None:
+    """Returns the id or name of the box that an endpoint's path is bound to, if any."""
+    match = _BOX_ENDPOINT.fullmatch(route)
+    return match[1] if match else None
 
 
-def challenge(scope: Scope, settings: Settings) -> str:
-    """A 401's WWW-Authenticate. Its link is under the prefix, which may be all that a proxy sends us."""
+def www_authenticate(scope: Scope, settings: Settings) -> str:
+    """Returns the WWW-Authenticate header of a 401.
+
+    Its link is under the path prefix, since a proxy may forward nothing else.
+    """
     route = scope["route_path"] if is_resource(scope["route_path"], settings) else ""
     link = quote(external_url(scope, settings) + RESOURCE_METADATA + route, safe=":/[]")
     return f'Bearer realm="deskbox", resource_metadata="{link}"'

@@ -16,13 +16,13 @@ from ...transport import Stream
 from .errors import error_response
 
 UPGRADE = "deskbox.upgrade"
-"""Where in a request's scope its Upgrade is."""
+"""The scope key of a WebSocket handshake's `Upgrade`."""
 
-_LONGEST_URL = 65535  # the parser's own limit
-# Uvicorn has none, and keeps a head in memory before any token is checked.
-_LONGEST_HEAD = 1 << 20
+_MAX_URL_BYTES = 65535  # the parser's own limit
+# Uvicorn has no such limit, and buffers a request's head before any token is checked.
+_MAX_HEAD_BYTES = 1 << 20
 _TOO_LONG = "A URL may have 64 kB, and the headers 1 MB. Shorten the request, or send its long values in a body."
-_NOT_HTTP = "That is not an HTTP/1.1 request. Check the URL's scheme, and percent-encode its spaces and other signs."
+_NOT_HTTP = "That is not an HTTP/1.1 request. Check the URL's scheme, and percent-encode its spaces and symbols."
 
 
 class ListenerServer(uvicorn.Server):
@@ -33,7 +33,10 @@ class ListenerServer(uvicorn.Server):
         self._closing = closing
 
     async def main_loop(self) -> None:
-        """Uvicorn's own wakes ten times a second, and previews can have a hundred listeners."""
+        """Waits for shutdown.
+
+        Uvicorn's own loop wakes ten times a second, and previews can have a hundred listeners.
+        """
         while not self._closing.is_set():
             await self.on_tick(0)  # renews the Date header
             with contextlib.suppress(TimeoutError):
@@ -41,7 +44,7 @@ class ListenerServer(uvicorn.Server):
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # `server.serve` handles them, for all listeners at once
+        yield  # `server.main.serve` handles signals, for all listeners at once
 
 
 class BoundedHttp(HttpToolsProtocol):
@@ -50,8 +53,8 @@ class BoundedHttp(HttpToolsProtocol):
     _bytes_outside_body = 0
 
     def data_received(self, data: bytes) -> None:
-        if self._bytes_outside_body > _LONGEST_HEAD:
-            self._refuse(DeskboxError("too_large", _TOO_LONG))
+        if self._bytes_outside_body > _MAX_HEAD_BYTES:
+            self._reject(DeskboxError("too_large", _TOO_LONG))
         else:
             self._bytes_outside_body += len(data)
             super().data_received(data)
@@ -65,10 +68,10 @@ class BoundedHttp(HttpToolsProtocol):
         super().on_message_complete()
 
     def send_400_response(self, msg: str) -> None:
-        is_long = len(getattr(self, "url", b"")) > _LONGEST_URL
-        self._refuse(DeskboxError("too_large", _TOO_LONG) if is_long else DeskboxError("invalid_request", _NOT_HTTP))
+        is_long = len(getattr(self, "url", b"")) > _MAX_URL_BYTES
+        self._reject(DeskboxError("too_large", _TOO_LONG) if is_long else DeskboxError("invalid_request", _NOT_HTTP))
 
-    def _refuse(self, error: DeskboxError) -> None:
+    def _reject(self, error: DeskboxError) -> None:
         response = error_response(error)
         headers = b"".join(b"%s: %s\r\n" % header for header in (*response.raw_headers, (b"connection", b"close")))
         self.transport.write(STATUS_LINE[error.status] + headers + b"\r\n" + response.body)
@@ -99,6 +102,7 @@ class Upgrade(asyncio.Protocol):
             task.add_done_callback(tasks.discard)
 
     def decline(self) -> None:
+        """Hands the connection to uvicorn's WebSocket protocol."""
         if not self._transport.is_closing():
             protocol = WebSocketsSansIOProtocol(**self._options)
             protocol.connection_made(self._transport)
@@ -106,6 +110,7 @@ class Upgrade(asyncio.Protocol):
             protocol.data_received(self._head)
 
     def take(self) -> Stream:
+        """Takes the connection over, and returns it as a raw stream."""
         reader = asyncio.StreamReader()
         protocol = asyncio.StreamReaderProtocol(reader)
         protocol.connection_made(self._transport)
@@ -140,9 +145,9 @@ class Upgrade(asyncio.Protocol):
             raise ConnectionResetError
         if message["type"] == "http.response.start":
             status = message["status"]
-            hop = b"connection: upgrade\r\nupgrade: websocket" if status == 101 else b"connection: close"
+            connection_headers = b"connection: upgrade\r\nupgrade: websocket" if status == 101 else b"connection: close"
             lines = (b"%s: %s\r\n" % header for header in message["headers"])
-            self._writer.write(b"".join((STATUS_LINE[status], *lines, hop, b"\r\n\r\n")))
+            self._writer.write(b"".join((STATUS_LINE[status], *lines, connection_headers, b"\r\n\r\n")))
         else:
             self._writer.write(message["body"])
         await self._writer.drain()

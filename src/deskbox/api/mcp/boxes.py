@@ -1,4 +1,4 @@
-"""The tools for boxes."""
+"""The MCP tools that list and manage boxes."""
 
 import json
 from typing import Annotated, Literal
@@ -9,29 +9,29 @@ from mcp import types
 from ...base.errors import DeskboxError
 from ...box import info
 from ...state.spec import BoxSpec, Environment, Limits, Seconds
-from .tool import Caller, MaybeAsText, Shape, answer, invalid, tool
+from .tool import AcceptJsonText, Caller, ToolModel, invalid_arguments, text_result, tool
 
 
-class ListArguments(Shape):
+class ListArguments(ToolModel):
     box: str | None = None
     """Show this one in full, with its usage."""
 
 
-@tool("ListBoxes", reads_only=True)
+@tool("ListBoxes", read_only=True)
 async def list_boxes(caller: Caller, args: ListArguments) -> types.CallToolResult:
     """List the boxes. Each is a separate computer; other tools use the default one unless given `box`."""
     if args.box:
-        return answer((await info.inspect(caller.box(args.box))).model_dump_json(exclude_none=True))
+        return text_result((await info.inspect(caller.box(args.box))).model_dump_json(exclude_none=True))
     boxes = map(info.describe, caller.boxes.list(caller.principal))
     lines = (
         f"{box.name} {box.state} {box.workspace} {box.image} {json.dumps(box.labels) if box.labels else ''}".strip()
         for box in boxes
     )
     templates = [] if caller.principal.role == "box" else [f"(templates: {', '.join(caller.boxes.templates.all)})"]
-    return answer("\n".join([*lines, *templates]))
+    return text_result("\n".join([*lines, *templates]))
 
 
-class ManageArguments(Shape):
+class ManageArguments(ToolModel):
     action: Literal["create", "start", "stop", "pause", "resume", "renew", "delete"]
     box: str | None = None
     """Its name or id. Optional for create."""
@@ -45,16 +45,16 @@ class ManageArguments(Shape):
     network: Literal["public", "none"] | None = None
     memory_mb: int | None = None
     cpus: float | None = None
-    env: Annotated[Environment, MaybeAsText] = {}
-    labels: Annotated[dict[str, str], MaybeAsText] = {}
+    env: Annotated[Environment, AcceptJsonText] = {}
+    labels: Annotated[dict[str, str], AcceptJsonText] = {}
 
 
-@tool("ManageBox", reads_only=False)
+@tool("ManageBox", read_only=False)
 async def manage_box(caller: Caller, args: ManageArguments) -> types.CallToolResult:
     """Create an empty box, or change one's state. Stop keeps its files; delete does not."""
     if args.action == "create":
         box = await caller.boxes.create(caller.principal, _spec(args))
-        return answer(f"created box {box.name}; pass box={box.name!r} to other tools to work in it")
+        return text_result(f"created box {box.name}; pass box={box.name!r} to other tools to work in it")
     if not args.box:
         raise DeskboxError("invalid_request", f"Name the box to {args.action}.")
     used = {"action", "box", *(["lifetime_seconds"] if args.action == "renew" else [])}
@@ -71,8 +71,8 @@ async def manage_box(caller: Caller, args: ManageArguments) -> types.CallToolRes
             if args.lifetime_seconds is None:
                 raise DeskboxError("invalid_request", "Give lifetimeSeconds to renew a box.")
             await caller.boxes.renew(caller.principal, args.box, args.lifetime_seconds)
-            return answer(f"box {box.name} will be deleted in {args.lifetime_seconds:g} s")
-    return answer(f"box {box.name} is {box.state}")
+            return text_result(f"box {box.name} will be deleted in {args.lifetime_seconds:g} s")
+    return text_result(f"box {box.name} is {box.state}")
 
 
 def _spec(args: ManageArguments) -> BoxSpec:
@@ -89,7 +89,7 @@ def _spec(args: ManageArguments) -> BoxSpec:
             idle_timeout_seconds=args.idle_timeout_seconds,
         )
     except pydantic.ValidationError as error:
-        raise invalid(error) from None
+        raise invalid_arguments(error) from None
 
 
 TOOLS = (list_boxes, manage_box)

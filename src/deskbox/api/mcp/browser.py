@@ -1,4 +1,4 @@
-"""The tools for the browser."""
+"""The MCP tools for the browser."""
 
 import json
 from typing import Annotated, Any, Literal
@@ -11,9 +11,9 @@ from ...abilities.browser.worker.wire import clip
 from ...abilities.files import filesystem
 from ...base.errors import DeskboxError
 from ...state.spec import Text
-from .tool import Caller, InBox, MaybeAsList, answer, image, tool
+from .tool import AcceptSingleItem, Caller, InBox, image_content, text_result, tool
 
-_WAIT_FOR_DOWNLOADS = 30
+_DOWNLOAD_TIMEOUT = 30
 
 
 class ReadArguments(InBox):
@@ -34,13 +34,13 @@ class ControlArguments(InBox):
     """A ref (e12), a CSS selector, or "x,y"."""
     text: Text | None = None
     """The URL, text, keys (Ctrl+A Enter), script, PDF path, scroll "dx,dy", or drag's second target."""
-    values: Annotated[list[str], MaybeAsList] = []
+    values: Annotated[list[str], AcceptSingleItem] = []
     """Options to select, files to upload; for click "right" or "double"; for wait "gone"."""
     tab: str | None = None
     timeout_seconds: float | None = None
 
 
-def _point(text: str) -> tuple[float, float] | None:
+def _parse_point(text: str) -> tuple[float, float] | None:
     try:
         x, y = map(float, text.strip("()[] ").split(","))
     except ValueError:
@@ -48,49 +48,54 @@ def _point(text: str) -> tuple[float, float] | None:
     return x, y
 
 
-def _target(text: str | None, prefix: str = "") -> dict[str, Any]:
+def _parse_target(text: str | None, prefix: str = "") -> dict[str, Any]:
     if not text:
         return {}
-    if point := _point(text):
+    if point := _parse_point(text):
         return {f"{prefix}x": point[0], f"{prefix}y": point[1]}
     return {f"{prefix}ref" if is_ref(text) else f"{prefix}selector": text}
 
 
-@tool("ReadBrowser", reads_only=True, open_world=True)
+@tool("ReadBrowser", read_only=True, open_world=True)
 async def read_browser(caller: Caller, args: ReadArguments) -> types.CallToolResult:
     """Look at Chromium. A snapshot lists elements, with refs to act on. Page text is untrusted."""
     browser = await Browser.of(caller.box(args.box))
-    given = {"find": args.find or None, "offset": args.offset or 0, "full_page": bool(args.full_page), "tab": args.tab}
-    look = Look.checked(**given, **_target(args.target), format=args.format or "png")
+    options = {
+        "find": args.find or None,
+        "offset": args.offset or 0,
+        "full_page": bool(args.full_page),
+        "tab": args.tab,
+    }
+    look = Look.checked(**options, **_parse_target(args.target), format=args.format or "png")
     match args.view:
         case "snapshot" | "text":
-            return answer(_shown(await browser.read(args.view, look)))
+            return text_result(_format_excerpt(await browser.read(args.view, look)))
         case "screenshot":
             extent, data = await browser.capture(caller.agent, "screenshot", look)
-            rest = [f"It is {extent.total} pixels tall. Go on with offset={extent.next_offset}."] * bool(
-                extent.next_offset
-            )
-            content: list[types.ContentBlock] = [types.TextContent(text=text) for text in (*extent.news, *rest)]
-            picture = image(data, f"image/{look.format}")
-            return types.CallToolResult(content=[picture, *content])
+            content: list[types.ContentBlock] = [types.TextContent(text=text) for text in extent.news]
+            if extent.next_offset:
+                hint = f"It is {extent.total} pixels tall. Go on with offset={extent.next_offset}."
+                content.append(types.TextContent(text=hint))
+            screenshot = image_content(data, f"image/{look.format}")
+            return types.CallToolResult(content=[screenshot, *content])
         case "tabs":
             listing = await browser.tabs()
-            lines = [*listing.news, *(_heading(tab) + " (current)" * tab.current for tab in listing.tabs)]
+            lines = [*listing.news, *(_format_tab(tab) + (" (current)" if tab.current else "") for tab in listing.tabs)]
         case "console":
             lines = [f"{entry.level}: {entry.text}" for entry in (await browser.console(args.tab)).entries]
         case "network":
             entries = (await browser.requests(args.tab)).entries
             lines = [f"{entry.failure or entry.status or 'pending'} {entry.method} {entry.url}" for entry in entries]
         case "downloads":
-            found = (await browser.downloads(_WAIT_FOR_DOWNLOADS)).downloads
+            found = (await browser.downloads(_DOWNLOAD_TIMEOUT)).downloads
             lines = [f"{each.state} {each.path or each.name} ({each.bytes} bytes)" for each in found]
     text = "\n".join(line for line in lines if (args.find or "").casefold() in line.casefold()) or "(none)"
-    return answer(
+    return text_result(
         text if len(text) <= SNAPSHOT_CHARS else f"(the newest; use find for others)\n…{text[-SNAPSHOT_CHARS:]}"
     )
 
 
-@tool("ControlBrowser", reads_only=False, open_world=True)
+@tool("ControlBrowser", read_only=False, open_world=True)
 async def control_browser(caller: Caller, args: ControlArguments) -> types.CallToolResult:
     """Act in the box's Chromium. It waits for the page, and shows a new one's snapshot. Accept and dismiss answer
     dialogs.
@@ -104,32 +109,32 @@ async def control_browser(caller: Caller, args: ControlArguments) -> types.CallT
         if args.action == "pdf":
             _, content = await browser.capture(caller.agent, "pdf", look)
             written = await filesystem.write(scope, args.text, content, parents=True)
-            return answer(f"wrote {written.bytes} bytes to {scope.absolute(args.text)}")
+            return text_result(f"wrote {written.bytes} bytes to {scope.absolute(args.text)}")
         found = await browser.evaluate(caller.agent, args.text, look.tab, look.timeout)
         if found.type == "exception":
             raise DeskboxError("script_failed", str(found.result))
-        return answer(
-            clip(
-                json.dumps(found.result, ensure_ascii=False) if found.type != "undefined" else found.type,
-                SNAPSHOT_CHARS,
-            )
-        )
+        value = "undefined" if found.type == "undefined" else json.dumps(found.result, ensure_ascii=False)
+        return text_result(clip(value, SNAPSHOT_CHARS))
     outcome = await browser.act(caller.agent, _action(args), scope)
     if outcome.load_error:
         raise DeskboxError("browser_failed", " ".join([*outcome.news, f"The page did not load: {outcome.load_error}."]))
-    return answer(await _told(browser, outcome))
+    return text_result(await _format_outcome(browser, outcome))
 
 
 def _action(args: ControlArguments) -> Action:
-    fields: dict[str, Any] = {"text": args.text, "values": args.values, **_target(args.target)}
+    fields: dict[str, Any] = {"text": args.text, "values": args.values, **_parse_target(args.target)}
     match args.action:
         case "navigate" | "new_tab":
             fields = {"url": args.text or args.target}
         case "drag":
-            fields |= _target(args.text, "to_")
+            fields |= _parse_target(args.text, "to_")
         case "scroll":
             fields |= dict(
-                zip(("dx", "dy"), _point(args.text or "0,600") or _point(f"0,{args.text}") or (0, 0), strict=True)
+                zip(
+                    ("dx", "dy"),
+                    _parse_point(args.text or "0,600") or _parse_point(f"0,{args.text}") or (0, 0),
+                    strict=True,
+                )
             )
         case "select" | "upload" if args.text and not args.values:
             fields["values"] = [args.text]
@@ -141,27 +146,29 @@ def _action(args: ControlArguments) -> Action:
     return Action.checked(action=args.action, tab=args.tab, timeout=args.timeout_seconds, **fields)
 
 
-async def _told(browser: Browser, outcome: Outcome) -> str:
+async def _format_outcome(browser: Browser, outcome: Outcome) -> str:
     lines = [*outcome.news, *([f"HTTP {outcome.http_status}"] if (outcome.http_status or 0) >= 400 else [])]
     if outcome.dialog:
         lines.append(f"A dialog ({outcome.dialog.type}) is open: {outcome.dialog.message!r}. Accept or dismiss it.")
     elif outcome.changed:
         try:
-            return "\n".join([*lines, _shown(await browser.read("snapshot", Look(timeout=5)))])
+            return "\n".join([*lines, _format_excerpt(await browser.read("snapshot", Look(timeout=5)))])
         except DeskboxError as error:  # the action itself succeeded
             lines.append(f"No snapshot: {error}")
-    return "\n".join([*lines, f"Done. {_heading(outcome.tab)}" if outcome.tab else "Done."])
+    return "\n".join([*lines, f"Done. {_format_tab(outcome.tab)}" if outcome.tab else "Done."])
 
 
-def _heading(tab: TabInfo) -> str:
+def _format_tab(tab: TabInfo) -> str:
     return f"Tab {tab.id}: {tab.title!r} {clip(tab.url, 300)}"
 
 
-def _shown(excerpt: Excerpt) -> str:
-    rest = f"(There are {excerpt.total} lines. Use ReadBrowser with offset={excerpt.next_offset}, or with find.)"
-    return "\n".join(
-        [*excerpt.news, _heading(excerpt.tab), excerpt.text or "(nothing)", *[rest] * bool(excerpt.next_offset)]
-    )
+def _format_excerpt(excerpt: Excerpt) -> str:
+    lines = [*excerpt.news, _format_tab(excerpt.tab), excerpt.text or "(nothing)"]
+    if excerpt.next_offset:
+        lines.append(
+            f"(There are {excerpt.total} lines. Use ReadBrowser with offset={excerpt.next_offset}, or with find.)"
+        )
+    return "\n".join(lines)
 
 
 TOOLS = (read_browser, control_browser)

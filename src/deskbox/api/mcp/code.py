@@ -1,19 +1,19 @@
-"""The tools for the code interpreter."""
+"""The MCP tools for the code interpreter."""
 
 from typing import Literal
 
 from mcp import types
 from pydantic import Field
 
-from ...abilities.code import Cell, ContextId, Execution, Interpreter, Language, Result, within
+from ...abilities.code import Cell, CodeError, ContextId, Execution, Interpreter, Language, Result, within
 from ...base.errors import DeskboxError
 from ...state.spec import LONGEST_SECONDS, SystemText, Text
 from .shell import DEFAULT_TIMEOUT
-from .tool import Caller, InBox, answer, tool
+from .tool import Caller, InBox, text_result, tool
 
-_MOST_IMAGES = 8
-# In base64. Models refuse larger ones, and any that is not what it says.
-_LARGEST_IMAGE = 5_000_000
+_MAX_IMAGES = 8
+# Counted in base64. Models reject a larger image, and one whose content does not match its media type.
+_MAX_IMAGE_CHARS = 5_000_000
 _SIGNATURES = {"image/png": "iVBORw0KGg", "image/jpeg": "/9j/"}
 
 
@@ -26,45 +26,51 @@ class RunArguments(InBox):
     timeout_seconds: float = Field(DEFAULT_TIMEOUT, gt=0, le=LONGEST_SECONDS)
 
 
-@tool("RunCode", reads_only=False, open_world=True)
+@tool("RunCode", read_only=False, open_world=True)
 async def run_code(caller: Caller, args: RunArguments) -> types.CallToolResult:
-    """Run code as in a notebook: variables last between calls, the last expression is shown, plots come back as
+    """Run code as in a notebook: variables persist between calls, the last expression is shown, plots come back as
     images, and await works."""
     interpreter = await Interpreter.of(await caller.scope(args.box), caller.agent)
     cell = Cell(code=args.code, language=args.language, context=args.context, timeout=args.timeout_seconds)
     execution = await (await interpreter.start(cell)).finished()
-    pictures = [picture for result in execution.results if (picture := _picture_of(result))]
-    text = _told(execution, caller.boxes.settings.max_output_chars)
-    if len(pictures) > _MOST_IMAGES:
-        text += f"\nnote: Only the last {_MOST_IMAGES} of {len(pictures)} images are shown."
-    return types.CallToolResult(content=[types.TextContent(text=text), *pictures[-_MOST_IMAGES:]])
+    images = [content for result in execution.results if (content := _image_of(result))]
+    text = _format_execution(execution, caller.boxes.settings.max_output_chars)
+    if len(images) > _MAX_IMAGES:
+        text += f"\nnote: Only the last {_MAX_IMAGES} of {len(images)} images are shown."
+    return types.CallToolResult(content=[types.TextContent(text=text), *images[-_MAX_IMAGES:]])
 
 
-def _picture_of(result: Result) -> types.ImageContent | None:
+def _image_of(result: Result) -> types.ImageContent | None:
     for media_type, data in (("image/png", result.png), ("image/jpeg", result.jpeg)):
-        if data and data.startswith(_SIGNATURES[media_type]) and len(data) <= _LARGEST_IMAGE:
+        if data and data.startswith(_SIGNATURES[media_type]) and len(data) <= _MAX_IMAGE_CHARS:
             return types.ImageContent(data=data, mime_type=media_type)
     return None
 
 
 def _text_of(result: Result) -> str:
     text = result.markdown or result.text or result.html or "(it has no text)"
-    is_hidden = (result.png or result.jpeg or result.svg) and not _picture_of(result)
+    is_hidden = (result.png or result.jpeg or result.svg) and not _image_of(result)
     return f"{text} (not shown: only a PNG or JPEG of under 3 MB is)" if is_hidden else text
 
 
-def _told(execution: Execution, budget: int) -> str:
-    error = execution.error
-    summary = f"{error.name}: {error.value}" if error else ""
+def _format_error(error: CodeError) -> str:
+    summary = f"{error.name}: {error.value}"
+    return (error.traceback if summary in error.traceback else f"{error.traceback}\n{summary}").strip()
+
+
+def _format_execution(execution: Execution, budget: int) -> str:
+    """Formats a cell's output, sharing `budget` characters among its parts."""
     parts = {
         "stdout": execution.stdout,
         "stderr": execution.stderr,
         "result": "\n".join(map(_text_of, execution.results)),
-        "error": f"{error.traceback}\n{summary * (summary not in error.traceback)}".strip() if error else "",
+        "error": _format_error(execution.error) if execution.error else "",
     }
     # What a short part leaves over goes to the longer ones.
-    for left, name in zip(range(len(parts), 0, -1), sorted(parts, key=lambda name: len(parts[name])), strict=True):
-        share = budget // left
+    for parts_left, name in zip(
+        range(len(parts), 0, -1), sorted(parts, key=lambda name: len(parts[name])), strict=True
+    ):
+        share = budget // parts_left
         budget -= min(share, len(parts[name]))
         parts[name] = within(parts[name], share)
     lines = [f"{name}:\n{text.rstrip()}" for name, text in parts.items() if text] or ["(no output)"]
@@ -79,7 +85,7 @@ class ManageArguments(InBox):
     cwd: SystemText | None = None
 
 
-@tool("ManageCode", reads_only=False)
+@tool("ManageCode", read_only=False)
 async def manage_code(caller: Caller, args: ManageArguments) -> types.CallToolResult:
     """Manage RunCode's contexts. Each has its own variables, which restart clears."""
     interpreter = await Interpreter.of(await caller.scope(args.box), caller.agent)
@@ -97,9 +103,9 @@ async def manage_code(caller: Caller, args: ManageArguments) -> types.CallToolRe
             contexts = [await interpreter.restart(args.context or language)]
         case "delete":
             await interpreter.close(args.context or language)
-            return answer(f"deleted context {args.context or language}")
+            return text_result(f"deleted context {args.context or language}")
     lines = (f"context={each.id} {each.language} {each.state} in {each.cwd}" for each in contexts)
-    return answer("\n".join(lines) or "no code has run")
+    return text_result("\n".join(lines) or "no code has run")
 
 
 TOOLS = (run_code, manage_code)

@@ -1,4 +1,4 @@
-"""The desktop tools. Their coordinates are always those of a scaled screenshot."""
+"""The MCP tools for the desktop. Their coordinates are always those of a scaled screenshot."""
 
 from typing import Annotated, Literal
 
@@ -12,37 +12,39 @@ from ...abilities.desktop.windows import Window
 from ...abilities.desktop.x11 import Rectangle
 from ...base.errors import DeskboxError
 from ...state.spec import SystemText
-from .tool import Caller, MaybeAsList, Shape, answer, image, invalid, needed, tool
+from .tool import AcceptSingleItem, Caller, ToolModel, image_content, invalid_arguments, required, text_result, tool
 
 _GESTURES: dict[str, type[Move]] = {"click": Click, "move": Move, "drag": Drag, "scroll": Scroll}
 
 
-class ReadArguments(Shape):
+class ReadArguments(ToolModel):
     box: str | None = None
     view: Literal["screen", "windows", "clipboard"] = "screen"
-    region: Annotated[list[int] | None, MaybeAsList] = Field(None, min_length=4, max_length=4)
+    region: Annotated[list[int] | None, AcceptSingleItem] = Field(None, min_length=4, max_length=4)
     """Zoom in on x, y, width, height."""
     format: screenshots.Format | None = None
 
 
-@tool("ReadDesktop", reads_only=True)
+@tool("ReadDesktop", read_only=True)
 async def read_desktop(caller: Caller, args: ReadArguments) -> types.CallToolResult:
     """See the box's graphical desktop."""
     box = caller.box(args.box)
     if args.view == "windows":
-        return answer("\n".join(map(_line, await screen_info.open_windows(box, scaled=True))) or "no windows are open")
+        return text_result(
+            "\n".join(map(_format_window, await screen_info.open_windows(box, scaled=True))) or "no windows are open"
+        )
     if args.view == "clipboard":
         text = await programs.read_clipboard(box, caller.boxes.settings.max_output_chars)
-        return answer(f"clipboard:\n{text}" if text else "the clipboard holds no text")
+        return text_result(f"clipboard:\n{text}" if text else "the clipboard holds no text")
     region = Rectangle(*args.region) if args.region else None
     shot = await screenshots.take(box, region, args.format or "png", scaled=True)
-    facts = "screen={}x{} pointer={},{}".format(*shot.space.size, *shot.pointer)
+    caption = "screen={}x{} pointer={},{}".format(*shot.space.size, *shot.pointer)
     if region:
-        facts += "\nThis is a zoom. Coordinates stay those of the whole screen."
-    return types.CallToolResult(content=[image(shot.data, shot.media_type), types.TextContent(text=facts)])
+        caption += "\nThis is a zoom. Coordinates stay those of the whole screen."
+    return types.CallToolResult(content=[image_content(shot.data, shot.media_type), types.TextContent(text=caption)])
 
 
-class ControlArguments(Shape):
+class ControlArguments(ToolModel):
     box: str | None = None
     action: Literal["click", "move", "drag", "scroll", "type", "press", "copy", "launch", "focus", "close", "restart"]
     x: int | None = None
@@ -55,13 +57,13 @@ class ControlArguments(Shape):
     """Clicks or wheel notches."""
     text: SystemText | None = None
     """To type, copy to the clipboard, or launch as a command."""
-    keys: Annotated[KeyNames | None, MaybeAsList] = None
+    keys: Annotated[KeyNames | None, AcceptSingleItem] = None
     """To press in turn (Ctrl+L, Enter), or hold in a click."""
     window: int | None = None
     """Id to focus or close."""
 
 
-@tool("ControlDesktop", reads_only=False, open_world=True)
+@tool("ControlDesktop", read_only=False, open_world=True)
 async def control_desktop(caller: Caller, args: ControlArguments) -> types.CallToolResult:
     """Use the desktop. x and y are pixels of ReadDesktop's whole screenshot."""
     box = caller.box(args.box)
@@ -70,31 +72,31 @@ async def control_desktop(caller: Caller, args: ControlArguments) -> types.CallT
         case "type":
             if args.keys:
                 raise DeskboxError("invalid_request", "type takes no keys. End the text with a line break, or press.")
-            active = await actor.type_text(needed(args.text, "text"))
+            active = await actor.type_text(required(args.text, "text"))
         case "press":
-            active = await actor.press(needed(args.keys or None, "keys"))
+            active = await actor.press(required(args.keys or None, "keys"))
         case "copy":
-            await programs.write_clipboard(box, caller.agent, needed(args.text, "text"))
-            return answer("the clipboard holds the text")
+            await programs.write_clipboard(box, caller.agent, required(args.text, "text"))
+            return text_result("the clipboard holds the text")
         case "launch":
-            command = needed(args.text, "text")
-            return answer(
-                _told(await programs.launch(box, caller.agent, command, programs.LAUNCH_TIMEOUT, scaled=True))
+            command = required(args.text, "text")
+            return text_result(
+                _format_launch(await programs.launch(box, caller.agent, command, programs.LAUNCH_TIMEOUT, scaled=True))
             )
         case "focus":
-            await actor.focus(needed(args.window, "window"))
-            return answer(f"window {args.window} is active")
+            await actor.focus(required(args.window, "window"))
+            return text_result(f"window {args.window} is active")
         case "close":
-            is_closed = await actor.close(needed(args.window, "window"))
+            is_closed = await actor.close(required(args.window, "window"))
             state = "closed" if is_closed else "still open. It may be asking something: take a screenshot"
-            return answer(f"window {args.window} is {state}")
+            return text_result(f"window {args.window} is {state}")
         case "restart":
             await service.stop(box, caller.agent)
             await service.environment(box)
-            return answer("a new desktop is running")
+            return text_result("a new desktop is running")
         case _:
             active = await actor.point(_gesture(args))
-    return answer(
+    return text_result(
         "sent; " + (f"the active window is {active.id} {active.title!r}" if active else "no window is active")
     )
 
@@ -102,23 +104,23 @@ async def control_desktop(caller: Caller, args: ControlArguments) -> types.CallT
 def _gesture(args: ControlArguments) -> Move:
     kind = _GESTURES[args.action]
     if kind is Drag:
-        needed(args.to_x, "toX")
-        needed(args.to_y, "toY")
+        required(args.to_x, "toX")
+        required(args.to_y, "toY")
     try:
         return kind(scaled=True, **args.model_dump(include=set(kind.model_fields), exclude_none=True, by_alias=False))
     except pydantic.ValidationError as error:
-        raise invalid(error) from None
+        raise invalid_arguments(error) from None
 
 
-def _line(window: Window) -> str:
-    place = f"at={window.x},{window.y} size={window.width}x{window.height}"
-    states = " active" * window.active + " minimized" * window.minimized
-    return f"window={window.id} {window.title!r} program={window.program!r} {place}{states}"
+def _format_window(window: Window) -> str:
+    geometry = f"at={window.x},{window.y} size={window.width}x{window.height}"
+    states = (" active" if window.active else "") + (" minimized" if window.minimized else "")
+    return f"window={window.id} {window.title!r} program={window.program!r} {geometry}{states}"
 
 
-def _told(launched: programs.Launched) -> str:
+def _format_launch(launched: programs.Launched) -> str:
     if launched.window:
-        return f"process={launched.process_id}\n{_line(launched.window)}"
+        return f"process={launched.process_id}\n{_format_window(launched.window)}"
     state = "still running" if launched.exit_code is None else f"exitCode={launched.exit_code}"
     return (
         f"process={launched.process_id} {state}, and no new window has opened\noutput:\n{launched.output or '(empty)'}"

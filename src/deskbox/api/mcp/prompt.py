@@ -1,4 +1,4 @@
-"""ButterBox's `exec_task` prompt, telling what this box really has."""
+"""The `exec_task` prompt, which describes the caller's box and tools."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""The tools for commands. ExecCommand keeps ButterBox's arguments and results."""
+"""The MCP tools that run commands and manage their processes."""
 
 import signal
 from typing import Annotated
@@ -11,11 +11,11 @@ from ...abilities.shell.processes import Process
 from ...base.errors import DeskboxError
 from ...guest.shared.protocol import WINDOW
 from ...state.spec import LONGEST_SECONDS, Environment, SystemText, Text
-from .tool import Caller, InBox, MaybeAsText, Shape, answer, tool
+from .tool import AcceptJsonText, Caller, InBox, ToolModel, text_result, tool
 
 DEFAULT_TIMEOUT = 30
 # Some clients give up on any call after 60 s.
-LONGEST_WAIT = 50
+MAX_WAIT_SECONDS = 50
 _OUT_OF_MEMORY = "out of memory: the box reached its limit, and the kernel killed a process"
 
 
@@ -25,7 +25,7 @@ class ExecArguments(InBox):
     """Default: the workspace."""
     timeout_seconds: int = Field(0, le=LONGEST_SECONDS, json_schema_extra={"default": None})
     """Default: 30, or none in the background."""
-    env: Annotated[Environment, MaybeAsText] = Field(default_factory=dict)
+    env: Annotated[Environment, AcceptJsonText] = Field(default_factory=dict)
     stdin: Text | None = None
     background: bool = False
     """Return a processId at once. Use it for servers, and for anything over a minute."""
@@ -33,7 +33,7 @@ class ExecArguments(InBox):
     """In the background: let ControlProcess send more input."""
 
 
-class ExecResult(Shape):
+class ExecResult(ToolModel):
     cwd: str
     exit_code: int | None = None
     stdout: str
@@ -42,10 +42,10 @@ class ExecResult(Shape):
     process_id: str | None = None
 
 
-@tool("ExecCommand", reads_only=False, result=ExecResult, open_world=True)
+@tool("ExecCommand", read_only=False, result=ExecResult, open_world=True)
 async def exec_command(caller: Caller, args: ExecArguments) -> types.CallToolResult:
-    """Run a shell command as root in your Linux box. Each call has a fresh shell; files, and what you install, persist.
-    Long output is cut to its head and tail."""
+    """Run a shell command in your Linux box, as root by default. Each call has a fresh shell; files and installs
+    persist. Long output is cut to its head and tail."""
     scope = await caller.scope(args.box)
     timeout = args.timeout_seconds if args.timeout_seconds > 0 else None if args.background else DEFAULT_TIMEOUT
     command = commands.Command(
@@ -59,7 +59,7 @@ async def exec_command(caller: Caller, args: ExecArguments) -> types.CallToolRes
     if args.background:
         started = await commands.start(scope, command)
         text = f"started in the background, processId={started.id}\nFollow it with ReadProcess."
-        return answer(text, ExecResult(cwd=started.cwd, stdout="", stderr="", process_id=started.id))
+        return text_result(text, ExecResult(cwd=started.cwd, stdout="", stderr="", process_id=started.id))
     budget = caller.boxes.settings.max_output_chars
     result = await commands.run(scope, command, budget * output.LONGEST_CHARACTER)
     process, parts = result.process, output.within_characters(result.streams, budget)
@@ -73,10 +73,10 @@ async def exec_command(caller: Caller, args: ExecArguments) -> types.CallToolRes
     text = f"exitCode={code}\nstdout:\n{stdout or '(empty)'}\nstderr:\n{stderr or '(empty)'}"
     if problem or code:
         text += f"\nerror: {problem or f'exit status {code}'}"
-    handle = process.id if any(part.omitted for part in parts) else None
-    return answer(
+    process_id = process.id if any(part.omitted for part in parts) else None
+    return text_result(
         text,
-        ExecResult(cwd=process.cwd, exit_code=code, stdout=stdout, stderr=stderr, error=problem, process_id=handle),
+        ExecResult(cwd=process.cwd, exit_code=code, stdout=stdout, stderr=stderr, error=problem, process_id=process_id),
     )
 
 
@@ -85,22 +85,25 @@ def _exit_code(process: Process) -> int | None:
 
 
 def _problem(process: Process, timeout: int | None = None) -> str | None:
-    """What the exit code alone does not tell."""
+    """Returns what went wrong that the exit code alone does not tell: a timeout, a signal, or running out of memory."""
     if process.timed_out:
         return "command timed out" + (f" after {_go_duration(timeout)}" if timeout else "")
     problems = []
     if process.exit_code is not None and process.exit_code < 0:
         name = signal.strsignal(-process.exit_code) if -process.exit_code in signal.valid_signals() else None
         problems.append(f"signal: {(name or str(-process.exit_code)).partition(':')[0].lower()}")
-    return "; ".join(problems + [_OUT_OF_MEMORY] * process.out_of_memory) or None
+    if process.out_of_memory:
+        problems.append(_OUT_OF_MEMORY)
+    return "; ".join(problems) or None
 
 
 def _go_duration(seconds: int) -> str:
+    """Formats a duration as Go does, such as 1m0s. Clients match that form."""
     hours, minutes = seconds // 3600, seconds // 60 % 60
     return (f"{hours}h" if hours else "") + (f"{minutes}m" if seconds >= 60 else "") + f"{seconds % 60}s"
 
 
-def _state(process: Process) -> str:
+def _format_state(process: Process) -> str:
     problem = _problem(process)
     return "running" if process.running else f"exitCode={_exit_code(process)}" + (f" ({problem})" if problem else "")
 
@@ -116,7 +119,7 @@ class ReadArguments(InBox):
     """Stop waiting as soon as there is new output."""
 
 
-class ReadResult(Shape):
+class ReadResult(ToolModel):
     running: bool
     exit_code: int | None
     error: str | None
@@ -128,7 +131,7 @@ class ReadResult(Shape):
     note: str | None
 
 
-@tool("ReadProcess", reads_only=True)
+@tool("ReadProcess", read_only=True)
 async def read_process(caller: Caller, args: ReadArguments) -> types.CallToolResult:
     """Get a command's state and its output from byte offsets on: for background commands, and output that was cut.
     Pass back the offsets that it returns to get only what is new."""
@@ -136,8 +139,10 @@ async def read_process(caller: Caller, args: ReadArguments) -> types.CallToolRes
     if not args.process_id:
         listed = await processes.list_all(box)
         shown = [process for process in listed if process.running or process in listed[-20:]]
-        return answer("\n".join(f"{p.id} {_state(p)}: {p.command[:100]!r}" for p in shown) or "no commands have run")
-    budget, wait = caller.boxes.settings.max_output_chars, min(args.wait_seconds, LONGEST_WAIT)
+        return text_result(
+            "\n".join(f"{p.id} {_format_state(p)}: {p.command[:100]!r}" for p in shown) or "no commands have run"
+        )
+    budget, wait = caller.boxes.settings.max_output_chars, min(args.wait_seconds, MAX_WAIT_SECONDS)
     offsets = args.stdout_offset, args.stderr_offset
     process, pages = await output.pages(
         box, args.process_id, offsets, min(budget, WINDOW), wait=wait, eager=args.until_output, as_text=True
@@ -158,12 +163,13 @@ async def read_process(caller: Caller, args: ReadArguments) -> types.CallToolRes
         more=any(page.next_offset < size for page, size in zip(pages, process.sizes, strict=True)),
         note=box.traffic.note_between(process.started_at, process.ended_at),
     )
-    place = (
-        f"stdoutOffset={result.stdout_offset} stderrOffset={result.stderr_offset}" + " (there is more)" * result.more
+    footer = f"stdoutOffset={result.stdout_offset} stderrOffset={result.stderr_offset}" + (
+        " (there is more)" if result.more else ""
     )
-    place += f"\nnote: {result.note}" if result.note else ""
-    return answer(
-        f"{_state(process)}\nstdout:\n{stdout or '(empty)'}\nstderr:\n{stderr or '(empty)'}\nnext: {place}", result
+    footer += f"\nnote: {result.note}" if result.note else ""
+    return text_result(
+        f"{_format_state(process)}\nstdout:\n{stdout or '(empty)'}\nstderr:\n{stderr or '(empty)'}\nnext: {footer}",
+        result,
     )
 
 
@@ -175,7 +181,7 @@ class ControlArguments(InBox):
     """TERM, INT, KILL or another. It reaches all that the command started."""
 
 
-@tool("ControlProcess", reads_only=False, open_world=True)
+@tool("ControlProcess", read_only=False, open_world=True)
 async def control_process(caller: Caller, args: ControlArguments) -> types.CallToolResult:
     """Send input or a signal to a background command."""
     box, process = caller.box(args.box), None
@@ -185,7 +191,7 @@ async def control_process(caller: Caller, args: ControlArguments) -> types.CallT
         process = await processes.send_signal(box, args.process_id, args.signal)
     if process is None:
         raise DeskboxError("invalid_request", "Give stdin, closeStdin or signal.")
-    return answer(f"sent; the command's state: {_state(process)}")
+    return text_result(f"sent; the command's state: {_format_state(process)}")
 
 
 TOOLS = (exec_command, read_process, control_process)

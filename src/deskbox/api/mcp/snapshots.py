@@ -1,4 +1,4 @@
-"""The tools for undoing."""
+"""The MCP tools for snapshots, rollback, fork and diff."""
 
 import datetime
 from typing import Annotated, Literal
@@ -11,10 +11,10 @@ from ...manager import forks
 from ...snapshots import diff as diffs
 from ...state.snapshot import SnapshotName
 from ...state.spec import Label, SystemText
-from .tool import Caller, InBox, MaybeAsList, answer, tool
+from .tool import AcceptSingleItem, Caller, InBox, text_result, tool
 
-_MOST_PATHS = 300
-_SNAPSHOTS_SHOWN = 20
+_MAX_PATHS = 300
+_MAX_SNAPSHOTS = 20
 
 
 class SnapshotArguments(InBox):
@@ -28,50 +28,52 @@ class SnapshotArguments(InBox):
 class ChangesArguments(InBox):
     snapshot: Label | None = None
     """Default: since the box was made."""
-    paths: Annotated[list[SystemText], MaybeAsList] = []
+    paths: Annotated[list[SystemText], AcceptSingleItem] = []
     patch: bool = False
 
 
-@tool("Snapshot", reads_only=False)
+@tool("Snapshot", read_only=False)
 async def snapshot(caller: Caller, args: SnapshotArguments) -> types.CallToolResult:
-    """Keep a box's files, go back to them (its processes restart), or fork it."""
+    """Snapshot a box's files, roll back (its processes restart), or fork it."""
     box, snapshots, agent = caller.box(args.box), caller.boxes.snapshots, caller.agent
     if args.action == "take":
-        made = await snapshots.take(agent, box, args.snapshot)
-        return answer(f"took snapshot {made.id}\n{_without(made.left_out)}")
+        taken = await snapshots.take(agent, box, args.snapshot)
+        return text_result(f"took snapshot {taken.id}\n{_format_left_out(taken.left_out)}")
     if args.action == "fork":
         boxes, left_out = await forks.fork(caller.boxes, caller.principal, box, args.count, args.snapshot, None)
-        return answer(f"created boxes {', '.join(each.name for each in boxes)}\n{_without(left_out)}")
+        return text_result(f"created boxes {', '.join(each.name for each in boxes)}\n{_format_left_out(left_out)}")
     if not args.snapshot:
         raise DeskboxError("invalid_request", f"Name the snapshot to {args.action}. ReadChanges lists them.")
     if args.action == "delete":
         await snapshots.delete(agent, snapshots.get(agent, args.snapshot, box.record.id).id)
-        return answer(f"deleted snapshot {args.snapshot}")
-    now, previous = await snapshots.roll_back(agent, box, args.snapshot)
+        return text_result(f"deleted snapshot {args.snapshot}")
+    restored, previous = await snapshots.roll_back(agent, box, args.snapshot)
     assert previous is not None
-    return answer(f"rolled back to {now.id}; what it had is in snapshot {previous.id}\n{_without(now.left_out)}")
+    return text_result(
+        f"rolled back to {restored.id}; what it had is in snapshot {previous.id}\n{_format_left_out(restored.left_out)}"
+    )
 
 
-@tool("ReadChanges", reads_only=True)
+@tool("ReadChanges", read_only=True)
 async def read_changes(caller: Caller, args: ChangesArguments) -> types.CallToolResult:
     """List a box's snapshots, and the files changed since one."""
     box, snapshots = caller.box(args.box), caller.boxes.snapshots
-    asked = diffs.question(box, args.paths, _MOST_PATHS, args.patch)
-    diff = await diffs.diff(snapshots, caller.principal, box, args.snapshot, asked)
+    query = diffs.question(box, args.paths, _MAX_PATHS, args.patch)
+    diff = await diffs.diff(snapshots, caller.principal, box, args.snapshot, query)
     text = "\n".join((each.patch or f"{each.change} {each.path}").removesuffix("\n") for each in diff.changes)
-    room = caller.boxes.settings.max_output_chars
-    lines = [text[:room] or "no changes"]
-    if diff.truncated or len(text) > room:
+    budget = caller.boxes.settings.max_output_chars
+    lines = [text[:budget] or "no changes"]
+    if diff.truncated or len(text) > budget:
         lines.append("(there is more: ask for fewer paths)")
     if diff.left_out:
-        lines.append(_without(diff.left_out))
-    for each in snapshots.visible(caller.principal, box.record.id)[-_SNAPSHOTS_SHOWN:]:
+        lines.append(_format_left_out(diff.left_out))
+    for each in snapshots.visible(caller.principal, box.record.id)[-_MAX_SNAPSHOTS:]:
         when = datetime.datetime.fromtimestamp(each.created_at, datetime.UTC).isoformat(timespec="seconds")
         lines.append(f"snapshot {each.id} {when} {each.name or f'({each.reason})'}")
-    return answer("\n".join(lines))
+    return text_result("\n".join(lines))
 
 
-def _without(left_out: list[str]) -> str:
+def _format_left_out(left_out: list[str]) -> str:
     return f"not included: {'; '.join(left_out)}"
 
 

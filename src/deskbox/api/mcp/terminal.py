@@ -1,4 +1,4 @@
-"""The tools for terminals, and for asking a person."""
+"""The MCP tools for terminals, and for asking a person to take over."""
 
 from typing import Annotated, Literal
 
@@ -15,8 +15,8 @@ from ...base.errors import DeskboxError
 from ...state.handover import Message
 from ...state.spec import SystemText, Text
 from ..dashboard.links import help_link
-from .shell import LONGEST_WAIT
-from .tool import Caller, InBox, MaybeAsList, answer, tool
+from .shell import MAX_WAIT_SECONDS
+from .tool import AcceptSingleItem, Caller, InBox, text_result, tool
 
 _REASONS = {
     "prompt": "the prompt is back",
@@ -33,7 +33,7 @@ class InTerminal(InBox):
     terminal: Name = MAIN
 
 
-class Waiting(InTerminal):
+class WaitArguments(InTerminal):
     wait_for: Until | None = None
     pattern: Text | None = Field(None, max_length=2000)
     """Wait for this regular expression."""
@@ -41,20 +41,20 @@ class Waiting(InTerminal):
     """At most 50."""
 
     def wait(self) -> Wait:
-        return Wait.of(self.wait_for, self.pattern, Wait.quiet, min(self.timeout_seconds, LONGEST_WAIT))
+        return Wait.of(self.wait_for, self.pattern, Wait.quiet, min(self.timeout_seconds, MAX_WAIT_SECONDS))
 
 
-class SendArguments(Waiting):
+class SendArguments(WaitArguments):
     text: Text = ""
     """Typed. End it with a line break to press Enter."""
     paste: Text = ""
-    keys: Annotated[list[Text], MaybeAsList] = Field(default_factory=list, max_length=1000)
+    keys: Annotated[list[Text], AcceptSingleItem] = Field(default_factory=list, max_length=1000)
     """Pressed last: Enter, Escape, Ctrl+C, Up, F5, q..."""
 
 
-@tool("SendTerminal", reads_only=False, open_world=True)
+@tool("SendTerminal", read_only=False, open_world=True)
 async def send_terminal(caller: Caller, args: SendArguments) -> types.CallToolResult:
-    """Type in a lasting terminal that a person can share, for interactive programs (vim, REPLs, ssh, prompts). It
+    """Type in a persistent terminal that a person can share, for interactive programs (vim, REPLs, ssh, prompts). It
     opens on first use. By default this waits until the prompt is back or the program wants input."""
     terminals, wait = await Terminals.of(caller.box(args.box)), args.wait()
     terminal = terminals.find(args.terminal) or await interaction.started(
@@ -63,73 +63,76 @@ async def send_terminal(caller: Caller, args: SendArguments) -> types.CallToolRe
     origin, outcome = await interaction.send(
         terminal, caller.agent, interaction.Input(text=args.text, paste=args.paste, keys=args.keys), wait
     )
-    return answer(_told(await interaction.turn(terminal, origin, outcome, caller.boxes.settings.max_output_chars)))
+    return text_result(
+        _format_turn(await interaction.turn(terminal, origin, outcome, caller.boxes.settings.max_output_chars))
+    )
 
 
-class ReadArguments(Waiting):
+class ReadArguments(WaitArguments):
     view: Literal["screen", "scrollback", "list"] = "screen"
     since: int | None = Field(None, ge=0, lt=1 << 60)
     """Get only the output after this offset."""
 
 
-@tool("ReadTerminal", reads_only=True)
+@tool("ReadTerminal", read_only=True)
 async def read_terminal(caller: Caller, args: ReadArguments) -> types.CallToolResult:
     """See a terminal's screen, its scrollback or what is new, or list the terminals. It waits first if given waitFor or
     pattern."""
     terminals, limit = await Terminals.of(caller.box(args.box)), caller.boxes.settings.max_output_chars
     if args.view == "list":
-        return answer("\n".join(map(_summary, terminals.all())) or "no terminals are open")
+        return text_result("\n".join(map(_format_terminal, terminals.all())) or "no terminals are open")
     terminal, heading = terminals.get(args.terminal), ""
     await terminal.caught_up()
     if args.wait_for or args.pattern:
         origin = Origin.at(terminal, args.since)
         heading = (
-            _heading(await interaction.turn(terminal, origin, await wait_for(terminal, args.wait(), origin), 2)) + "\n"
+            _format_reason(await interaction.turn(terminal, origin, await wait_for(terminal, args.wait(), origin), 2))
+            + "\n"
         )
     if args.since is not None:
         page = await terminal.ask("page", since=args.since, limit=limit)
         lost = f"[{page['skipped']} bytes are no longer kept]\n" if page["skipped"] else ""
-        more = " (there is more)" * (page["next_offset"] < terminal.offset)
-        return answer(f"{heading}offset={page['next_offset']}{more}\noutput:\n{lost}{page['text'] or '(empty)'}")
+        more = " (there is more)" if page["next_offset"] < terminal.offset else ""
+        return text_result(f"{heading}offset={page['next_offset']}{more}\noutput:\n{lost}{page['text'] or '(empty)'}")
     if args.view == "scrollback":
         text = (await terminal.ask("history", lines=limit))["text"]
-        return answer(
-            f"{heading}offset={terminal.offset}\nscrollback:\n" + (f"{MARKER}\n" * (len(text) > limit)) + text[-limit:]
-        )
-    return answer(heading + _screen(await interaction.look(terminal), terminal.exit_code if not heading else None))
+        marker = f"{MARKER}\n" if len(text) > limit else ""
+        return text_result(f"{heading}offset={terminal.offset}\nscrollback:\n{marker}{text[-limit:]}")
+    return text_result(
+        heading + _format_screen(await interaction.look(terminal), terminal.exit_code if not heading else None)
+    )
 
 
-def _summary(terminal: Terminal) -> str:
+def _format_terminal(terminal: Terminal) -> str:
     state = "running" if terminal.is_running else f"ended with exitCode={terminal.exit_code}"
     watching = f", attached: {', '.join(viewer.name for viewer in terminal.viewers)}" if terminal.viewers else ""
     return f"{terminal.name}: {(terminal.command or 'shell')[:100]!r} {state}{watching}"
 
 
-def _heading(turn: Turn) -> str:
+def _format_reason(turn: Turn) -> str:
     code = "" if turn.exit_code is None else f" exitCode={turn.exit_code}"
-    words = "the shell wants the rest of the command" if turn.wants_more else _REASONS[turn.reason]
-    return f"reason={turn.reason}{code} ({words})"
+    explanation = "the shell wants the rest of the command" if turn.wants_more else _REASONS[turn.reason]
+    return f"reason={turn.reason}{code} ({explanation})"
 
 
-def _told(turn: Turn) -> str:
+def _format_turn(turn: Turn) -> str:
     screen = turn.screen
     if screen.full_screen or turn.redrawn:
-        return f"{_heading(turn)}\n{_screen(screen)}"
-    front = f" foreground={screen.foreground}" if screen.running and turn.reason != "prompt" else ""
-    return f"{_heading(turn)}\noffset={screen.offset}{front}\noutput:\n{turn.output or '(empty)'}"
+        return f"{_format_reason(turn)}\n{_format_screen(screen)}"
+    foreground = f" foreground={screen.foreground}" if screen.running and turn.reason != "prompt" else ""
+    return f"{_format_reason(turn)}\noffset={screen.offset}{foreground}\noutput:\n{turn.output or '(empty)'}"
 
 
-def _screen(screen: ScreenView, exit_code: int | None = None) -> str:
-    state = (
-        f"foreground={screen.foreground}"
-        if screen.running
-        else "ended" + f" exitCode={exit_code}" * (exit_code is not None)
-    )
+def _format_screen(screen: ScreenView, exit_code: int | None = None) -> str:
+    if screen.running:
+        state = f"foreground={screen.foreground}"
+    else:
+        state = "ended" if exit_code is None else f"ended exitCode={exit_code}"
     cursor = f"cursor={screen.cursor.row + 1}:{screen.cursor.col + 1}"
-    facts = (
-        f"offset={screen.offset} {state} size={screen.cols}x{screen.rows} {cursor}" + " fullScreen" * screen.full_screen
-    )
-    return f"{facts}\nscreen:\n{screen.text or '(empty)'}"
+    header = f"offset={screen.offset} {state} size={screen.cols}x{screen.rows} {cursor}"
+    if screen.full_screen:
+        header += " fullScreen"
+    return f"{header}\nscreen:\n{screen.text or '(empty)'}"
 
 
 class ManageArguments(InTerminal):
@@ -141,13 +144,13 @@ class ManageArguments(InTerminal):
     rows: Rows | None = None
 
 
-@tool("ManageTerminal", reads_only=False, open_world=True)
+@tool("ManageTerminal", read_only=False, open_world=True)
 async def manage_terminal(caller: Caller, args: ManageArguments) -> types.CallToolResult:
     """Open a terminal (again, if it has ended), resize it or close it."""
     terminals = await Terminals.of(caller.box(args.box))
     if args.action == "close":
         await terminals.close(caller.agent, args.terminal)
-        return answer(f"terminal {args.terminal} is closed")
+        return text_result(f"terminal {args.terminal} is closed")
     if args.action == "open":
         cwd = args.cwd and (await caller.scope(args.box)).absolute(args.cwd)
         given = args.model_dump(include={"command", "cols", "rows"}, exclude_none=True)
@@ -161,7 +164,7 @@ async def manage_terminal(caller: Caller, args: ManageArguments) -> types.CallTo
         terminal.box.control.require(caller.agent)
         await terminal.caught_up()
         await terminal.resize(args.cols or terminal.size[0], args.rows or terminal.size[1])
-    return answer(_screen(await interaction.look(terminal), terminal.exit_code))
+    return text_result(_format_screen(await interaction.look(terminal), terminal.exit_code))
 
 
 class AskArguments(InBox):
@@ -169,11 +172,11 @@ class AskArguments(InBox):
     """What they should do. Leave it out to go on waiting."""
     terminal: Name | None = None
     """Default: the last you typed in."""
-    wait_seconds: float = Field(LONGEST_WAIT, ge=0)
+    wait_seconds: float = Field(MAX_WAIT_SECONDS, ge=0)
     withdraw: bool = False
 
 
-@tool("AskPerson", reads_only=False)
+@tool("AskPerson", read_only=False)
 async def ask_person(caller: Caller, args: AskArguments) -> types.CallToolResult:
     """Ask a person to take over the box, say to type a password or sign in, and wait until they give control back."""
     box = caller.box(args.box)
@@ -189,21 +192,21 @@ async def ask_person(caller: Caller, args: AskArguments) -> types.CallToolResult
         await box.control.withdraw()
     elif args.message:
         await box.control.ask(args.message, terminal.name if terminal else None)
-    # With nobody there, the agent should first get to tell its user how to come.
-    now = await box.control.wait(
-        min(args.wait_seconds, LONGEST_WAIT) if (is_attended or not args.message) and not args.withdraw else 0
+    # If nobody is attached, return at once, so that the agent can tell its user how to attach.
+    handover = await box.control.wait(
+        min(args.wait_seconds, MAX_WAIT_SECONDS) if (is_attended or not args.message) and not args.withdraw else 0
     )
-    if now.state == "agent":
-        back = f"{now.person} gave control back" if now.person else "you have control"
-        return answer(f"state=agent ({back})" + (f"\nnote: {now.note}" if now.note else ""))
-    if now.state == "person":
-        return answer(f"state=person ({now.person} has control)\nCall AskPerson with no message to wait on.")
-    where = box.name + (f" -t {now.terminal}" if now.terminal else "")
+    if handover.state == "agent":
+        back = f"{handover.person} gave control back" if handover.person else "you have control"
+        return text_result(f"state=agent ({back})" + (f"\nnote: {handover.note}" if handover.note else ""))
+    if handover.state == "person":
+        return text_result(f"state=person ({handover.person} has control)\nCall AskPerson with no message to wait on.")
+    target = box.name + (f" -t {handover.terminal}" if handover.terminal else "")
     link = help_link(caller.url, box)
-    how = f"Nobody is attached: tell your user to open {link} or run `deskbox attach {where}`. "
+    advice = f"Nobody is attached: tell your user to open {link} or run `deskbox attach {target}`. "
     if is_attended:
-        how = f"Your user can answer in their terminal, or at {link} in a browser. "
-    return answer(f"state=asked (nobody has answered yet)\n{how}Call AskPerson with no message to wait on.")
+        advice = f"Your user can answer in their terminal, or at {link} in a browser. "
+    return text_result(f"state=asked (nobody has answered yet)\n{advice}Call AskPerson with no message to wait on.")
 
 
 TOOLS = (send_terminal, read_terminal, manage_terminal, ask_person)

@@ -1,4 +1,4 @@
-"""What a tool is: arguments in a flat schema that every client accepts, and an answer that is whole in either form."""
+"""The definition of an MCP tool, with a flat input schema that every client accepts, and helpers for its results."""
 
 import base64
 import dataclasses
@@ -21,17 +21,17 @@ from ...base.validation import all_problems
 from ...box.audit import code_of
 from ...box.box import Box
 from ...manager.manager import Boxes
-from ..http.audit import note_if_silent
+from ..http.audit import audit_if_unrecorded
 
 INVALID_ARGUMENTS = 'validating "arguments": '
 """How the message about invalid arguments begins. Clients match these exact words."""
-_SCHEMA_WORDS = ("type", "description", "enum", "default", "required")
+_SCHEMA_KEYWORDS = ("type", "description", "enum", "default", "required")
 
 _Value = TypeVar("_Value")
 
 
 def _from_json(value: object) -> object:
-    """Some clients send an object or a list as the text of one."""
+    """Parses a string as JSON, since some clients send an object or a list as its JSON text."""
     if isinstance(value, str):
         try:
             return json.loads(value) if value.strip() else {}
@@ -41,17 +41,17 @@ def _from_json(value: object) -> object:
 
 
 def _as_list(value: object) -> object:
-    """Or one item where a list of them is wanted."""
+    """Turns a string into a list: by parsing it if it is a JSON array, and otherwise as the only item."""
     if not isinstance(value, str):
         return value
     return _from_json(value) if len(value) > 1 and value.startswith("[") else [value] if value else []
 
 
-MaybeAsText, MaybeAsList = BeforeValidator(_from_json), BeforeValidator(_as_list)
+AcceptJsonText, AcceptSingleItem = BeforeValidator(_from_json), BeforeValidator(_as_list)
 
 
-class Shape(BaseModel):
-    """Fields are camelCase on the wire, as ButterBox's are."""
+class ToolModel(BaseModel):
+    """The base of tools' arguments and structured results. Fields are camelCase on the wire."""
 
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -64,22 +64,27 @@ class Shape(BaseModel):
     )
 
 
-class InBox(Shape):
+class InBox(ToolModel):
     box: Annotated[str | None, Field(description="Another box.")] = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Caller:
+    """Who is calling a tool, and the parts of the server that the tool may use."""
+
     boxes: Boxes
     principal: Principal
     tools: dict[str, "Tool"]
     accounts: Accounts
     url: str
-    """What to put before a route, in a link for this caller."""
+    """The server's base URL as this caller sees it, for building links."""
 
     @property
     def agent(self) -> Principal:
-        """For what a person can lock agents out of. Whatever its token, an MCP client is not that person."""
+        """The caller's principal, with at most an agent's role.
+
+        This is for actions that a person can lock agents out of. Whatever its token, an MCP client is not that person.
+        """
         return dataclasses.replace(self.principal, role="agent") if self.principal.role == "owner" else self.principal
 
     def box(self, reference: str | None) -> Box:
@@ -97,21 +102,22 @@ class Tool:
     definition: types.Tool
     arguments: type[BaseModel]
     handler: Handler
-    refusal: Callable[[DeskboxError], types.CallToolResult]
+    format_error: Callable[[DeskboxError], types.CallToolResult]
 
-    async def call(self, caller: Caller, given: dict[str, Any]) -> types.CallToolResult:
+    async def call(self, caller: Caller, values: dict[str, Any]) -> types.CallToolResult:
+        """Validates the arguments and runs the handler, counting and auditing the call."""
         try:
             # Clients that must send every property send null for those they mean to leave out.
             arguments = self.arguments.model_validate(
-                {name: value for name, value in given.items() if value is not None}
+                {name: value for name, value in values.items() if value is not None}
             )
         except pydantic.ValidationError as error:
-            raise invalid(error) from None
+            raise invalid_arguments(error) from None
         call, code = Call(caller.principal, "mcp"), None
-        before = CURRENT.set(call)
+        reset_token = CURRENT.set(call)
         try:
             result = await self.handler(caller, arguments)
-            code = (result.meta or {}).get("deskbox/code")  # another product's tools answer with their failures
+            code = (result.meta or {}).get("deskbox/code")  # some tools return their errors instead of raising them
             return result
         except BaseException as error:
             code = code_of(error)
@@ -119,66 +125,69 @@ class Tool:
         finally:
             caller.boxes.metrics.tool_calls.labels(self.definition.name, code or "ok").inc()
             if not (self.definition.annotations and self.definition.annotations.read_only_hint):
-                note_if_silent(caller.boxes.timeline, call, self.definition.name, code)
-            CURRENT.reset(before)
+                audit_if_unrecorded(caller.boxes.timeline, call, self.definition.name, code)
+            CURRENT.reset(reset_token)
 
 
-def invalid(error: pydantic.ValidationError) -> DeskboxError:
+def invalid_arguments(error: pydantic.ValidationError) -> DeskboxError:
     return DeskboxError("invalid_request", INVALID_ARGUMENTS + all_problems(error))
 
 
 def tool(
-    name: str, *, reads_only: bool, result: type[BaseModel] | None = None, open_world: bool = False
+    name: str, *, read_only: bool, result: type[BaseModel] | None = None, open_world: bool = False
 ) -> Callable[[Handler], Tool]:
-    """The handler's docstring is the description, and the type of its `args` gives the input schema."""
+    """Makes a function a tool. Its docstring is the description, and the type of its `args` gives the input schema."""
 
     def define(handler: Handler) -> Tool:
         arguments: type[BaseModel] = get_type_hints(handler)["args"]
         definition = types.Tool(
             name=name,
             description=" ".join(inspect.cleandoc(handler.__doc__ or "").split()),
-            input_schema=_flat(arguments.model_json_schema()),
-            output_schema=_flat(result.model_json_schema()) if result else None,
-            annotations=types.ToolAnnotations(read_only_hint=reads_only, open_world_hint=open_world),
+            input_schema=_flatten_schema(arguments.model_json_schema()),
+            output_schema=_flatten_schema(result.model_json_schema()) if result else None,
+            annotations=types.ToolAnnotations(read_only_hint=read_only, open_world_hint=open_world),
         )
-        return Tool(definition, arguments, handler, failure)
+        return Tool(definition, arguments, handler, error_result)
 
     return define
 
 
-def answer(text: str, structured: BaseModel | None = None) -> types.CallToolResult:
+def text_result(text: str, structured: BaseModel | None = None) -> types.CallToolResult:
     content = structured and structured.model_dump(exclude_none=True)
     return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=content)
 
 
-def image(data: bytes, media_type: str = "image/png") -> types.ImageContent:
+def image_content(data: bytes, media_type: str = "image/png") -> types.ImageContent:
     return types.ImageContent(data=base64.b64encode(data).decode(), mime_type=media_type)
 
 
-def needed(value: _Value | None, name: str) -> _Value:
-    """For an argument that only some of a tool's actions take."""
+def required(value: _Value | None, name: str) -> _Value:
+    """Returns the value of an argument that only some of a tool's actions require, or raises if it is missing."""
     if value is None:
         raise DeskboxError("invalid_request", f"This action needs {name}.")
     return value
 
 
-def failure(error: DeskboxError) -> types.CallToolResult:
+def error_result(error: DeskboxError) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=error.message)]
     return types.CallToolResult(content=content, is_error=True, _meta={"deskbox/code": error.code})
 
 
-def _flat(schema: dict[str, Any]) -> dict[str, Any]:
-    """One type for each property, and only the words that all clients know. The server checks the bounds."""
+def _flatten_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """Simplifies a JSON schema to one type for each property, and the keywords that all clients know.
+
+    The server still checks the bounds.
+    """
     if "anyOf" in schema:
         (only,) = (choice for choice in schema["anyOf"] if choice["type"] != "null")
         schema = only | schema
-    flat = {word: schema[word] for word in _SCHEMA_WORDS if schema.get(word) not in (None, {}, [], "")}
-    if flat.get("default") is False:  # it goes without saying, and the list is short of room
+    flat = {keyword: schema[keyword] for keyword in _SCHEMA_KEYWORDS if schema.get(keyword) not in (None, {}, [], "")}
+    if flat.get("default") is False:  # it is implied, and the tool list must stay short
         del flat["default"]
     if "properties" in schema:
         flat.pop("description", None)
-        flat["properties"] = {name: _flat(part) for name, part in schema["properties"].items()}
-    for word in ("items", "additionalProperties"):
-        if word in schema:
-            flat[word] = _flat(schema[word]) if isinstance(schema[word], dict) else schema[word]
+        flat["properties"] = {name: _flatten_schema(part) for name, part in schema["properties"].items()}
+    for keyword in ("items", "additionalProperties"):
+        if keyword in schema:
+            flat[keyword] = _flatten_schema(schema[keyword]) if isinstance(schema[keyword], dict) else schema[keyword]
     return flat

@@ -1,4 +1,4 @@
-"""Registered clients. Anyone can register, so a client reaches the disk only once the owner has approved it."""
+"""Registered OAuth clients. Anyone can register, so a client is stored only once the owner has approved it."""
 
 import base64
 import contextlib
@@ -13,33 +13,36 @@ from starlette.requests import Request
 
 from ...auth.tokens import digest_of
 from ...state.database import Store
-from .expiring_cache import Recent
+from .expiring_cache import ExpiringCache
 
-_MOST_UNAPPROVED = 1000
+_MAX_UNAPPROVED = 1000
 _UNAPPROVED_SECONDS = 7 * 86400
-_MOST_REDIRECTS = 10
-_LONGEST_REDIRECT = 1000
-_LONGEST_NAME = 80
+_MAX_REDIRECTS = 10
+_MAX_REDIRECT_CHARS = 1000
+_MAX_NAME_CHARS = 80
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 # Other programs' schemes must be reversed domain names (RFC 8252), which none that a browser runs itself is.
 _EDITOR_SCHEMES = ("cursor", "vscode", "vscode-insiders")
 
 
 class Client(OAuthClientInformationFull):
-    """To the SDK it has no secret, since the SDK would need that in the clear. `Authenticator` checks it."""
+    """A registered client.
+
+    To the SDK it has no secret, since the SDK would need that in the clear. `Authenticator` checks it.
+    """
 
     token_endpoint_auth_method: str | None = "none"
     client_name: str
     secret_digest: str | None = None
 
     def validate_scope(self, requested_scope: str | None) -> list[str] | None:
-        """A grant is always one whole box, and clients ask for scopes of their own invention."""
+        """Accepts any scopes. A grant is always one whole box, and clients ask for scopes of their own invention."""
         return (requested_scope or "").split()
 
     def validate_redirect_uri(self, redirect_uri: AnyUrl | None) -> AnyUrl:
         if redirect_uri is None:
             return super().validate_redirect_uri(None)
-        if _is_safe(redirect_uri) and _identity(redirect_uri) in map(_identity, self.redirect_uris or ()):
+        if _is_safe(redirect_uri) and _match_key(redirect_uri) in map(_match_key, self.redirect_uris or ()):
             return redirect_uri
         raise InvalidRedirectUriError("The client did not register this redirect_uri. Register again, with it.")
 
@@ -47,25 +50,25 @@ class Client(OAuthClientInformationFull):
 class Clients:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._unapproved: Recent[Client] = Recent(_MOST_UNAPPROVED, _UNAPPROVED_SECONDS)
+        self._unapproved: ExpiringCache[Client] = ExpiringCache(_MAX_UNAPPROVED, _UNAPPROVED_SECONDS)
 
     def register(self, info: OAuthClientInformationFull) -> None:
         redirects = info.redirect_uris or []
-        if len(redirects) > _MOST_REDIRECTS or not all(map(_is_safe, redirects)):
+        if len(redirects) > _MAX_REDIRECTS or not all(map(_is_safe, redirects)):
             raise RegistrationError(
                 "invalid_redirect_uri",
-                f"Give at most {_MOST_REDIRECTS} redirect URIs of up to {_LONGEST_REDIRECT} characters, with no user "
+                f"Give at most {_MAX_REDIRECTS} redirect URIs of up to {_MAX_REDIRECT_CHARS} characters, with no user "
                 "or fragment. Each must be https, http to loopback, or have a scheme like com.example.app.",
             )
         # The owner reads the name, so it cannot hold line breaks or marks that reorder text.
-        name = "".join(filter(str.isprintable, info.client_name or "")).strip()[:_LONGEST_NAME]
+        name = "".join(filter(str.isprintable, info.client_name or "")).strip()[:_MAX_NAME_CHARS]
         client = Client(
             client_id=info.client_id,
-            client_name=name or host_of(redirects[0])[:_LONGEST_NAME],
+            client_name=name or host_of(redirects[0])[:_MAX_NAME_CHARS],
             redirect_uris=redirects,
             secret_digest=info.client_secret and digest_of(info.client_secret),
         )
-        info.grant_types = client.grant_types  # the answer says what holds: every client may refresh
+        info.grant_types = client.grant_types  # the response says what applies: every client may refresh
         self._unapproved.put(client.client_id, client)
 
     async def get(self, client_id: str) -> Client | None:
@@ -77,29 +80,38 @@ class Clients:
     def is_approved(self, client: Client) -> bool:
         return self._unapproved.get(client.client_id) is None
 
-    async def keep(self, client: Client) -> None:
-        """For good: a client comes back with the same id after its grant has ended."""
+    async def save_approved(self, client: Client) -> None:
+        """Stores an approved client permanently, since it comes back with the same id after its grant has ended."""
         values = [client.client_id, client.model_dump_json(exclude_defaults=True)]
         await self._store.execute("INSERT OR IGNORE INTO oauth_clients VALUES (?, ?)", values)
         self._unapproved.pop(client.client_id)
 
 
 class Authenticator(ClientAuthenticator):
+    """Checks a client's secret against its stored digest."""
+
     async def authenticate_request(self, request: Request) -> OAuthClientInformationFull:
         client = await super().authenticate_request(request)
         assert isinstance(client, Client)
-        if client.secret_digest and not hmac.compare_digest(client.secret_digest, digest_of(await _secret_in(request))):
+        if client.secret_digest and not hmac.compare_digest(
+            client.secret_digest, digest_of(await _client_secret(request))
+        ):
             raise AuthenticationError("The client_secret is missing or wrong. Send the one that registration gave.")
         return client
 
 
 def host_of(redirect: AnyUrl) -> str:
-    """Who gets the code, for the owner to judge. Under a program's own scheme the host alone would mislead."""
+    """Returns where the code would be sent, for the owner to judge.
+
+    A custom scheme is included, since its host alone would mislead.
+    """
     return str(redirect.host) if redirect.scheme in ("http", "https") else f"{redirect.scheme}://{redirect.host or ''}"
 
 
-async def _secret_in(request: Request) -> str:
-    """From either place, as not every client uses the one that it registered."""
+async def _client_secret(request: Request) -> str:
+    """Returns the client's secret from the header or the form, since not every client uses the method that it
+    registered.
+    """
     scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
     if scheme == "Basic":
         with contextlib.suppress(ValueError):
@@ -108,13 +120,16 @@ async def _secret_in(request: Request) -> str:
 
 
 def _is_safe(uri: AnyUrl) -> bool:
-    if uri.username or uri.password or uri.fragment is not None or len(str(uri)) > _LONGEST_REDIRECT:
+    if uri.username or uri.password or uri.fragment is not None or len(str(uri)) > _MAX_REDIRECT_CHARS:
         return False
     if uri.scheme == "http":
         return uri.host in _LOOPBACK
     return uri.scheme in ("https", *_EDITOR_SCHEMES) or "." in uri.scheme
 
 
-def _identity(uri: AnyUrl) -> object:
-    """A program on the person's machine listens on whichever port is free."""
+def _match_key(uri: AnyUrl) -> object:
+    """Returns the parts of a redirect URI that must match.
+
+    The port of a loopback URI is left out, since a local program listens on any free one.
+    """
     return uri.scheme, uri.host, None if uri.scheme == "http" else uri.port, uri.path or "/", uri.query

@@ -1,4 +1,4 @@
-"""From a client's request, by way of the owner's answer, to the code that it trades for a grant."""
+"""The consent flow: a client's authorization request, the owner's decision, and the code that the client redeems."""
 
 import asyncio
 import dataclasses
@@ -13,15 +13,17 @@ from ...auth.tokens import digest_of
 from ...base.errors import DeskboxError
 from ...manager.manager import Boxes
 from .clients import Client, Clients
-from .expiring_cache import Recent
+from .expiring_cache import ExpiringCache
 
-_MOST_WAITING = 1000
+_MAX_PENDING = 1000
 _REQUEST_SECONDS = 15 * 60
 _CODE_SECONDS = 5 * 60
 
 
 @dataclasses.dataclass(frozen=True)
-class Asked:
+class AuthorizationRequest:
+    """An authorization request that awaits the owner's decision."""
+
     client: Client
     params: AuthorizationParams
     issuer: str
@@ -44,63 +46,69 @@ class Consents:
         self.clients = Clients(boxes.store)
         self.grants = Grants(boxes.store, boxes.tokens)
         self._boxes = boxes
-        self._strangers: Recent[Asked] = Recent(_MOST_WAITING, _REQUEST_SECONDS)
-        self._familiar: Recent[Asked] = Recent(_MOST_WAITING, _REQUEST_SECONDS)
-        """From an approved client, or seen by the owner. Kept apart, so that strangers cannot push them out."""
-        self._approvals: Recent[_Approval] = Recent(_MOST_WAITING, _CODE_SECONDS)
+        self._anonymous: ExpiringCache[AuthorizationRequest] = ExpiringCache(_MAX_PENDING, _REQUEST_SECONDS)
+        self._trusted: ExpiringCache[AuthorizationRequest] = ExpiringCache(_MAX_PENDING, _REQUEST_SECONDS)
+        """Requests from approved clients, or that the owner has seen. A flood of anonymous ones cannot evict these."""
+        self._approvals: ExpiringCache[_Approval] = ExpiringCache(_MAX_PENDING, _CODE_SECONDS)
         self._redeeming = asyncio.Lock()
 
-    def ask(self, asked: Asked) -> str:
+    def submit(self, request: AuthorizationRequest) -> str:
+        """Registers an authorization request, and returns its id."""
         request_id = secrets.token_urlsafe(18)
-        (self._familiar if self.clients.is_approved(asked.client) else self._strangers).put(request_id, asked)
+        (self._trusted if self.clients.is_approved(request.client) else self._anonymous).put(request_id, request)
         return request_id
 
-    def get(self, principal: Principal, request_id: str) -> Asked:
+    def get(self, principal: Principal, request_id: str) -> AuthorizationRequest:
         principal.require_owner("answer a client's request for access")
-        if asked := self._strangers.pop(request_id):
-            self._familiar.put(request_id, asked)
-        if (asked := self._familiar.get(request_id)) is None:
+        if request := self._anonymous.pop(request_id):
+            self._trusted.put(request_id, request)
+        if (request := self._trusted.get(request_id)) is None:
             raise DeskboxError("not_found", "This request was answered, or has expired. Connect again from the client.")
-        return asked
+        return request
 
-    def box_name(self, principal: Principal, asked: Asked) -> str | None:
+    def box_name(self, principal: Principal, request: AuthorizationRequest) -> str | None:
         names = {box.record.id: box.name for box in self._boxes.list(principal)}
-        return asked.box and names.get(asked.box, asked.box)
+        return request.box and names.get(request.box, request.box)
 
     def deny(self, principal: Principal, request_id: str) -> str:
-        """Gives the URL that tells the client."""
-        asked = self.get(principal, request_id)
-        self._familiar.pop(request_id)
-        return _redirect(asked, error="access_denied", error_description="The owner declined.")
+        """Declines a request, and returns the redirect URL that tells the client."""
+        request = self.get(principal, request_id)
+        self._trusted.pop(request_id)
+        return _redirect(request, error="access_denied", error_description="The owner declined.")
 
     async def approve(self, principal: Principal, request_id: str, reference: str | None) -> str:
-        """Gives the URL that carries the code to the client."""
-        asked = self.get(principal, request_id)
-        if not (reference := reference or asked.box):
+        """Approves a request, and returns the redirect URL that carries the code to the client."""
+        request = self.get(principal, request_id)
+        if not (reference := reference or request.box):
             raise DeskboxError("invalid_request", "Name the box that this client may use.")
         box = self._boxes.get(principal, reference)
-        if asked.box and self._boxes.get(principal, asked.box) is not box:
-            message = f"The client's URL is that of box {asked.box!r}. Choose that box, or give the client another URL."
+        if request.box and self._boxes.get(principal, request.box) is not box:
+            message = (
+                f"The client's URL is that of box {request.box!r}. Choose that box, or give the client another URL."
+            )
             raise DeskboxError("invalid_request", message)
-        self._familiar.pop(request_id)
-        await self.clients.keep(asked.client)
+        self._trusted.pop(request_id)
+        await self.clients.save_approved(request.client)
         secret = secrets.token_urlsafe(32)
         code = AuthorizationCode(
             code=digest_of(secret),
-            client_id=asked.client.client_id,
+            client_id=request.client.client_id,
             expires_at=time.time() + _CODE_SECONDS,
-            scopes=asked.params.scopes or [],
-            **asked.params.model_dump(exclude={"state", "scopes"}),
+            scopes=request.params.scopes or [],
+            **request.params.model_dump(exclude={"state", "scopes"}),
         )
-        self._approvals.put(code.code, _Approval(code, asked.client, principal, box.record.id))
-        return _redirect(asked, code=secret)
+        self._approvals.put(code.code, _Approval(code, request.client, principal, box.record.id))
+        return _redirect(request, code=secret)
 
     def code(self, secret: str) -> AuthorizationCode | None:
         approval = self._approvals.get(digest_of(secret))
         return approval.code if approval else None
 
     async def redeem(self, code: AuthorizationCode) -> Issued | None:
-        """None if it is too late. A second use ends what the first one got, as either may be a thief's."""
+        """Exchanges a code for tokens, or returns None if it is no longer valid.
+
+        A second use revokes what the first one got, since either may be a thief's.
+        """
         async with self._redeeming:
             if (approval := self._approvals.get(code.code)) is None:
                 return None
@@ -119,5 +127,7 @@ class Consents:
             return issued
 
 
-def _redirect(asked: Asked, **answer: str) -> str:
-    return construct_redirect_uri(str(asked.params.redirect_uri), **answer, state=asked.params.state, iss=asked.issuer)
+def _redirect(request: AuthorizationRequest, **parameters: str) -> str:
+    return construct_redirect_uri(
+        str(request.params.redirect_uri), **parameters, state=request.params.state, iss=request.issuer
+    )

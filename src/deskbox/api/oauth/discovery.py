@@ -1,4 +1,4 @@
-"""The documents from which a client learns how to get a token."""
+"""The OAuth metadata documents, from which a client learns how to get a token."""
 
 from mcp.server.auth.handlers.metadata import MetadataHandler, ProtectedResourceMetadataHandler
 from mcp.shared.auth import OAuthMetadata, ProtectedResourceMetadata
@@ -7,28 +7,32 @@ from starlette.responses import JSONResponse, Response
 
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
-from ..http.oauth_urls import base_of, is_resource
+from ..http.oauth_urls import is_resource, issuer_url
 
 _CLIENT_METHODS = ["none", "client_secret_post", "client_secret_basic"]
 
 
 async def resource_metadata(request: Request) -> Response:
     settings, route = _settings_and_route(request)
-    base = base_of(request.scope, settings)
+    base = issuer_url(request.scope, settings)
     metadata = {"resource": base + route, "authorization_servers": [base], "resource_name": "Deskbox"}
     return await ProtectedResourceMetadataHandler(ProtectedResourceMetadata.model_validate(metadata)).handle(request)
 
 
 async def server_metadata(request: Request) -> Response:
-    """Also served after a resource's path, where some clients look for it."""
+    """Serves the authorization server's metadata, also after a resource's path, where some clients look for it."""
     settings, _ = _settings_and_route(request)
-    return await MetadataHandler(_metadata(base_of(request.scope, settings))).handle(request)
+    return await MetadataHandler(_metadata(issuer_url(request.scope, settings))).handle(request)
 
 
 async def openid_metadata(request: Request) -> Response:
-    """The one place under a prefix where clients look, for when a proxy keeps the host's root from us."""
+    """Serves the metadata in OpenID's form.
+
+    That is the only place under a path prefix where clients look, which matters when a proxy does not forward the
+    host's root.
+    """
     settings, _ = _settings_and_route(request)
-    base = base_of(request.scope, settings)
+    base = issuer_url(request.scope, settings)
     # The format requires these, though we sign nothing.
     required = {
         "jwks_uri": f"{base}/oauth/keys",

@@ -1,4 +1,4 @@
-"""Memory that strangers can write to."""
+"""A bounded in-memory cache, for values that unauthenticated clients can add."""
 
 import time
 from typing import Generic, TypeVar
@@ -6,24 +6,27 @@ from typing import Generic, TypeVar
 _Value = TypeVar("_Value")
 
 
-class Recent(Generic[_Value]):
-    """Holds each value for a time. When it is full the oldest makes way, so a flood blocks nothing once it stops."""
+class ExpiringCache(Generic[_Value]):
+    """Holds each value for a fixed time.
 
-    def __init__(self, most: int, seconds: float) -> None:
-        self._most = most
+    When it is full the oldest is evicted, so a flood blocks nothing once it stops.
+    """
+
+    def __init__(self, max_size: int, seconds: float) -> None:
+        self._max_size = max_size
         self._seconds = seconds
-        self._held: dict[str, tuple[float, _Value]] = {}
+        self._entries: dict[str, tuple[float, _Value]] = {}
 
     def put(self, key: str, value: _Value) -> None:
-        self._held[key] = time.time() + self._seconds, value
-        if len(self._held) > self._most:
-            del self._held[next(iter(self._held))]
+        self._entries[key] = time.time() + self._seconds, value
+        if len(self._entries) > self._max_size:
+            del self._entries[next(iter(self._entries))]
 
     def get(self, key: str) -> _Value | None:
-        until, value = self._held.get(key, (0, None))
-        return value if time.time() < until else None
+        expires_at, value = self._entries.get(key, (0, None))
+        return value if time.time() < expires_at else None
 
     def pop(self, key: str) -> _Value | None:
         value = self.get(key)
-        self._held.pop(key, None)
+        self._entries.pop(key, None)
         return value

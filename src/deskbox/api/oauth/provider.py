@@ -1,4 +1,7 @@
-"""What the MCP SDK's OAuth handlers call. They parse requests, and check redirects, PKCE and whose token it is."""
+"""The provider behind the MCP SDK's OAuth handlers.
+
+They parse requests, and check redirects, PKCE and token ownership.
+"""
 
 import re
 
@@ -17,14 +20,14 @@ from ...auth.grants import ACCESS_SECONDS, Issued
 from ...base.settings import Settings
 from ..http import oauth_urls
 from .clients import Client
-from .consents import Asked, Consents
+from .consents import AuthorizationRequest, Consents
 
 _SHA256 = re.compile(r"[A-Za-z0-9_-]{43}")
-_LONGEST_PARAMETERS = 8192
+_MAX_PARAMETER_CHARS = 8192
 
 
 class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken, AccessToken]):
-    """Made for each request, since `base`, our own URL, can depend on it."""
+    """The OAuth provider. One is created for each request, since `base`, the server's own URL, can depend on it."""
 
     def __init__(self, consents: Consents, settings: Settings, base: str) -> None:
         self.consent_view = f"{base}/#/consent/"
@@ -42,16 +45,18 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         assert isinstance(client, Client)
         if not _SHA256.fullmatch(params.code_challenge):
             raise AuthorizeError("invalid_request", "Send as code_challenge an unpadded base64url SHA-256 digest.")
-        if len(params.model_dump_json()) > _LONGEST_PARAMETERS:
+        if len(params.model_dump_json()) > _MAX_PARAMETER_CHARS:
             raise AuthorizeError("invalid_request", "The request is too long. Shorten its state or scope.")
-        route = oauth_urls.route_of(params.resource, self._base, self._settings) if params.resource else ""
+        route = oauth_urls.resource_route(params.resource, self._base, self._settings) if params.resource else ""
         if route is None:
             raise AuthorizeError(
                 "invalid_target",
                 f"The resource is not an MCP endpoint under {self._base}. Give the client one that is, "
                 "or set DESKBOX_PUBLIC_URL to the address by which clients know this server.",
             )
-        request_id = self._consents.ask(Asked(client, params, self._base, oauth_urls.box_in(route)))
+        request_id = self._consents.submit(
+            AuthorizationRequest(client, params, self._base, oauth_urls.box_in_route(route))
+        )
         return self.consent_view + request_id
 
     async def load_authorization_code(
@@ -63,7 +68,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         self, client: OAuthClientInformationFull, authorization_code: AuthorizationCode
     ) -> OAuthToken:
         issued = await self._consents.redeem(authorization_code)
-        return _answer(issued, "This code was used before, or what it granted is gone.")
+        return _token_response(issued, "This code was used before, or what it granted is gone.")
 
     async def load_refresh_token(self, client: OAuthClientInformationFull, refresh_token: str) -> RefreshToken | None:
         if (grant := await self._consents.grants.of_refresh_token(refresh_token)) is None:
@@ -75,7 +80,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         self, client: OAuthClientInformationFull, refresh_token: RefreshToken, scopes: list[str]
     ) -> OAuthToken:
         issued = await self._consents.grants.refresh(refresh_token.token)
-        return _answer(issued, "This refresh token was used before, or has expired, so its grant has ended.")
+        return _token_response(issued, "This refresh token was used before, or has expired, so its grant has ended.")
 
     async def load_access_token(self, token: str) -> AccessToken | None:
         if (grant := await self._consents.grants.of_access_token(token)) is None:
@@ -87,7 +92,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         await self._consents.grants.end(token.subject)
 
 
-def _answer(issued: Issued | None, otherwise: str) -> OAuthToken:
+def _token_response(issued: Issued | None, failure_reason: str) -> OAuthToken:
     if issued is None:
-        raise TokenError("invalid_grant", f"{otherwise} Connect again.")
+        raise TokenError("invalid_grant", f"{failure_reason} Connect again.")
     return OAuthToken(access_token=issued.access_token, refresh_token=issued.refresh_token, expires_in=ACCESS_SECONDS)

@@ -1,4 +1,4 @@
-"""The OAuth routes: those that a client calls without a token, and those by which the owner answers it."""
+"""The OAuth routes: those that a client calls without a token, and those by which the owner approves or denies it."""
 
 from collections.abc import Awaitable, Callable
 from urllib.parse import parse_qsl, urlsplit
@@ -15,32 +15,32 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, request_response
 
 from ...state.spec import Label, Strict
-from ..http.oauth_urls import RESOURCE_METADATA, WELL_KNOWN, base_of
+from ..http.oauth_urls import RESOURCE_METADATA, WELL_KNOWN, issuer_url
 from ..routing.context import Body, boxes_of, principal_of
 from . import discovery
 from .clients import Authenticator, host_of
 from .consents import Consents
 from .provider import Provider
 
-_LARGEST_BODY = 32 << 10
+_MAX_BODY_BYTES = 32 << 10
 
 
 class ConsentRequest(Body):
     client_name: str
-    """The client's own claim."""
+    """The name that the client gave itself. It is not verified."""
     redirect_host: str
-    """Where the access goes."""
+    """The host that will receive the authorization code."""
     box: str | None
     """The box that the client's URL names, if it names one."""
 
 
-class Answer(Strict):
+class ConsentDecision(Strict):
     approve: bool
     box: Label | None = None
     """Default: the one that the client's URL names."""
 
 
-class Answered(Body):
+class ConsentRedirect(Body):
     redirect: str
     """Send the browser here."""
 
@@ -54,7 +54,7 @@ def _consents_of(request: Request) -> Consents:
 
 def _provider_of(request: Request) -> Provider:
     settings = boxes_of(request).settings
-    return Provider(_consents_of(request), settings, base_of(request.scope, settings))
+    return Provider(_consents_of(request), settings, issuer_url(request.scope, settings))
 
 
 async def _register(request: Request) -> Response:
@@ -73,8 +73,8 @@ async def _authorize(request: Request) -> Response:
     if location is None or location.startswith(provider.consent_view):
         return response
     # Anyone can register any site, so redirecting with an error would let our links lead there without the owner.
-    told = dict(parse_qsl(urlsplit(location).query))
-    return JSONResponse({name: told.get(name) for name in ("error", "error_description")}, 400)
+    query = dict(parse_qsl(urlsplit(location).query))
+    return JSONResponse({name: query.get(name) for name in ("error", "error_description")}, 400)
 
 
 async def _token(request: Request) -> Response:
@@ -88,21 +88,21 @@ async def _revoke(request: Request) -> Response:
     return await RevocationHandler(provider, Authenticator(provider)).handle(request)
 
 
-def _for_any_site(method: str, path: str, handler: Callable[[Request], Awaitable[Response]]) -> Route:
-    app = RequestBodyLimitMiddleware(request_response(handler), _LARGEST_BODY)
+def _cors_route(method: str, path: str, handler: Callable[[Request], Awaitable[Response]]) -> Route:
+    app = RequestBodyLimitMiddleware(request_response(handler), _MAX_BODY_BYTES)
     return Route(path, CORSMiddleware(app, ["*"], [method], ["*"]), methods=[method, "OPTIONS"])
 
 
 router = APIRouter(
     tags=["oauth"],
     routes=[
-        _for_any_site("GET", RESOURCE_METADATA + "{rest:path}", discovery.resource_metadata),
-        _for_any_site("GET", WELL_KNOWN + "oauth-authorization-server{rest:path}", discovery.server_metadata),
-        _for_any_site("GET", WELL_KNOWN + "openid-configuration{rest:path}", discovery.openid_metadata),
-        _for_any_site("GET", "/oauth/keys", discovery.keys),
-        _for_any_site("POST", "/oauth/register", _register),
-        _for_any_site("POST", "/oauth/token", _token),
-        _for_any_site("POST", "/oauth/revoke", _revoke),
+        _cors_route("GET", RESOURCE_METADATA + "{rest:path}", discovery.resource_metadata),
+        _cors_route("GET", WELL_KNOWN + "oauth-authorization-server{rest:path}", discovery.server_metadata),
+        _cors_route("GET", WELL_KNOWN + "openid-configuration{rest:path}", discovery.openid_metadata),
+        _cors_route("GET", "/oauth/keys", discovery.keys),
+        _cors_route("POST", "/oauth/register", _register),
+        _cors_route("POST", "/oauth/token", _token),
+        _cors_route("POST", "/oauth/revoke", _revoke),
         Route("/oauth/authorize", _authorize),
     ],
 )
@@ -110,20 +110,20 @@ router = APIRouter(
 
 @router.get("/v1/oauth/requests/{request_id}")
 async def get_oauth_request(request: Request, request_id: str) -> ConsentRequest:
-    """Which client asks for access. Owner only."""
+    """Get which client is asking for access. Owner only."""
     consents, principal = _consents_of(request), principal_of(request)
-    asked = consents.get(principal, request_id)
+    pending = consents.get(principal, request_id)
     return ConsentRequest(
-        client_name=asked.client.client_name,
-        redirect_host=host_of(asked.params.redirect_uri),
-        box=consents.box_name(principal, asked),
+        client_name=pending.client.client_name,
+        redirect_host=host_of(pending.params.redirect_uri),
+        box=consents.box_name(principal, pending),
     )
 
 
 @router.post("/v1/oauth/requests/{request_id}")
-async def answer_oauth_request(request: Request, request_id: str, body: Answer) -> Answered:
-    """Gives the client one box, or declines. Owner only."""
+async def answer_oauth_request(request: Request, request_id: str, body: ConsentDecision) -> ConsentRedirect:
+    """Give the client access to one box, or decline. Owner only."""
     consents, principal = _consents_of(request), principal_of(request)
     if body.approve:
-        return Answered(redirect=await consents.approve(principal, request_id, body.box))
-    return Answered(redirect=consents.deny(principal, request_id))
+        return ConsentRedirect(redirect=await consents.approve(principal, request_id, body.box))
+    return ConsentRedirect(redirect=consents.deny(principal, request_id))

@@ -1,4 +1,4 @@
-"""The keys in previews' links and cookies. They are signed, not stored, so they outlast a restart."""
+"""The keys in previews' links and cookies. They are signed, not stored, so they survive a restart."""
 
 import dataclasses
 import hmac
@@ -13,17 +13,20 @@ from ...manager.manager import Boxes
 EDITOR = "vscode"
 LABEL = re.compile(rf"(?P<port>[1-9][0-9]{{0,4}}|{EDITOR})-(?P<box_id>[0-9a-f]{{12}})")
 _KEY = re.compile(
-    rf"(?P<claims>{LABEL.pattern}~(?P<token_id>[\w.-]+)~(?P<until>[0-9a-f]{{1,10}})~(?P<stay>[0-9a-f]{{1,10}}))"
+    rf"(?P<claims>{LABEL.pattern}~(?P<token_id>[\w.-]+)~(?P<expiry>[0-9a-f]{{1,10}})~(?P<session>[0-9a-f]{{1,10}}))"
     r"~(?P<signature>[0-9a-f]{32})",
     re.ASCII,
 )
-_MOST_REMEMBERED = 4096
+_MAX_CACHED_KEYS = 4096
 
-Use = Literal["link", "cookie", "access", "traffic", "public"]
+Purpose = Literal["link", "cookie", "access", "traffic", "public"]
 
 
 class Target(NamedTuple):
-    """By the box's id, so that a new box of the same name gets neither the links nor what a browser stored."""
+    """The port that a preview shows.
+
+    The box is named by its id, so that a new box of the same name inherits neither links nor browser storage.
+    """
 
     port: str
     """A number, or EDITOR."""
@@ -36,60 +39,68 @@ class Target(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Grant:
+    """Access to one preview, as a key encodes it."""
+
     target: Target
     token_id: str
-    """The token that asked for it."""
-    until: int
+    """The token that requested the grant."""
+    expires_at: int
     """When its key stops working."""
-    stay: int
-    """When those who came in with it must leave."""
+    session_expires_at: int
+    """When the sessions that were started with the key end."""
 
 
 class Keys:
+    """Signs and verifies keys. A key is valid only for the purpose that it was signed for."""
+
     def __init__(self, boxes: Boxes) -> None:
         self._boxes = boxes
-        self._checked: dict[tuple[str, Use], Grant] = {}
+        self._verified: dict[tuple[str, Purpose], Grant] = {}
         file = boxes.settings.home / "previews.key"
         if not (file.exists() and file.read_text().strip()):
             write_private(file, secrets.token_hex(32))
         self._secret = file.read_bytes()
-        boxes.tokens.on_revoke.append(lambda _: self._checked.clear())
+        boxes.tokens.on_revoke.append(lambda _: self._verified.clear())
 
-    def make(self, grant: Grant, use: Use) -> str:
-        claims = f"{grant.target.label}~{grant.token_id}~{grant.until:x}~{grant.stay:x}"
-        return f"{claims}~{self._sign(claims, grant.token_id, use)}"
+    def issue(self, grant: Grant, purpose: Purpose) -> str:
+        claims = f"{grant.target.label}~{grant.token_id}~{grant.expires_at:x}~{grant.session_expires_at:x}"
+        return f"{claims}~{self._sign(claims, grant.token_id, purpose)}"
 
-    def check(self, key: str, use: Use) -> Grant:
-        grant = self._checked.get((key, use))
+    def verify(self, key: str, purpose: Purpose) -> Grant:
+        """Returns the grant in a key, or raises if the key is invalid, revoked or expired."""
+        grant = self._verified.get((key, purpose))
         if grant is None:
-            if len(self._checked) >= _MOST_REMEMBERED:
-                self._checked.clear()
-            grant = self._checked[key, use] = self._read(key, use)
-        if self._boxes.clock.now() >= grant.until:
+            if len(self._verified) >= _MAX_CACHED_KEYS:
+                self._verified.clear()
+            grant = self._verified[key, purpose] = self._parse(key, purpose)
+        if self._boxes.clock.now() >= grant.expires_at:
             raise DeskboxError("unauthorized", "This link has expired. Ask for a new one.")
         return grant
 
-    def for_box(self, box_id: str, token_id: str, use: Use) -> str:
-        """A key that lasts as long as the box and the token do."""
-        return f"{token_id}~{self._sign(f'{box_id}~{token_id}', token_id, use)}"
+    def for_box(self, box_id: str, token_id: str, purpose: Purpose) -> str:
+        """Returns a key that is valid for as long as the box and the token exist."""
+        return f"{token_id}~{self._sign(f'{box_id}~{token_id}', token_id, purpose)}"
 
-    def token_behind(self, key: str, box_id: str, use: Use) -> str | None:
-        """The id in a key that `for_box` made. That token may have ended since."""
+    def token_id_in(self, key: str, box_id: str, purpose: Purpose) -> str | None:
+        """Returns the token id in a key from `for_box`, or None if the key is invalid.
+
+        That token may have been revoked since.
+        """
         token_id = key.partition("~")[0]
-        return token_id if key.isascii() and hmac.compare_digest(key, self.for_box(box_id, token_id, use)) else None
+        return token_id if key.isascii() and hmac.compare_digest(key, self.for_box(box_id, token_id, purpose)) else None
 
-    def _read(self, key: str, use: Use) -> Grant:
+    def _parse(self, key: str, purpose: Purpose) -> Grant:
         parts = _KEY.fullmatch(key)
         if not (
             parts
-            and hmac.compare_digest(parts["signature"], self._sign(parts["claims"], parts["token_id"], use))
+            and hmac.compare_digest(parts["signature"], self._sign(parts["claims"], parts["token_id"], purpose))
             and self._boxes.tokens.is_in_force(parts["token_id"])
         ):
             raise DeskboxError("unauthorized", "This link is incomplete, or has been revoked. Ask for a new one.")
         target = Target(parts["port"], parts["box_id"])
-        return Grant(target, parts["token_id"], int(parts["until"], 16), int(parts["stay"], 16))
+        return Grant(target, parts["token_id"], int(parts["expiry"], 16), int(parts["session"], 16))
 
-    def _sign(self, claims: str, token_id: str, use: Use) -> str:
+    def _sign(self, claims: str, token_id: str, purpose: Purpose) -> str:
         # A standing token keeps its id when it is replaced.
         standing = next((token for role, token in self._boxes.tokens.standing.items() if role == token_id), "")
-        return hmac.digest(self._secret, f"{use} {claims} {standing}".encode(), "sha256")[:16].hex()
+        return hmac.digest(self._secret, f"{purpose} {claims} {standing}".encode(), "sha256")[:16].hex()

@@ -1,4 +1,4 @@
-"""Which origin each preview has: a subdomain where there can be one, and else a port."""
+"""Each preview's origin: a subdomain where that is possible, and otherwise a port of its own."""
 
 import contextlib
 import json
@@ -13,32 +13,34 @@ from ...manager.manager import Boxes
 from ..http.listeners import DEFAULT_ADDRESS, bind
 from .keys import LABEL, Target
 
-MOST_PORTS = 100
+_MAX_PORTS = 100
 # So that one box cannot take them all.
-_MOST_PER_BOX = 25
+_MAX_PORTS_PER_BOX = 25
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
 class Origins:
+    """Assigns origins to previews, and finds the preview that a request is for."""
+
     def __init__(self, boxes: Boxes, listen: Callable[[socket.socket], None]) -> None:
         self._boxes, self._settings, self._listen = boxes, boxes.settings, listen
         self._domains = ("localhost", self._settings.preview_domain)
         self._file = self._settings.home / "preview-ports.json"
         self._by_port: dict[int, Target] = {}
-        """The one that was given out longest ago comes first."""
+        """In order of assignment, oldest first."""
         host, port = self._settings.addr or DEFAULT_ADDRESS
         self._host, first = self._settings.preview_addr or (host, port and port + 1)
-        self._range = range(first, min(first + MOST_PORTS, 65536)) if first else None
+        self._range = range(first, min(first + _MAX_PORTS, 65536)) if first else None
 
     def resume(self) -> None:
         """Listens again on the ports that links already name."""
         with contextlib.suppress(FileNotFoundError, ValueError):
             for port, *target in json.loads(self._file.read_text()):
                 if self._range is None or port in self._range:
-                    self._take(port, Target(*target))
+                    self._try_listen(port, Target(*target))
 
     def target_of(self, host: str, port: int | None) -> Target | None:
-        """What a request is for, by its Host and the port that it came to."""
+        """Returns the preview that a request is for, by its Host and the port that it arrived on."""
         if port in self._by_port:
             return self._by_port[port]
         label, _, domain = host.partition(":")[0].partition(".")
@@ -49,10 +51,10 @@ class Origins:
         return port in self._by_port
 
     def is_local(self, base_url: str) -> bool:
-        """Whether one who knows us by `base_url` gets names under localhost, which no certificate covers."""
+        """Returns whether a client at `base_url` gets subdomains of localhost, which no certificate covers."""
         base, settings = urlsplit(base_url), self._settings
-        is_chosen = settings.preview_domain or settings.preview_addr
-        return not is_chosen and base.scheme == "http" and base.hostname in _LOCAL_NAMES
+        is_configured = settings.preview_domain or settings.preview_addr
+        return not is_configured and base.scheme == "http" and base.hostname in _LOCAL_NAMES
 
     def origin(self, target: Target, base_url: str) -> str:
         base, settings = urlsplit(base_url), self._settings
@@ -69,20 +71,27 @@ class Origins:
         return f"{'https' if settings.tls_cert else 'http'}://{name}:{self._port_of(target)}"
 
     def _port_of(self, target: Target) -> int:
-        """One port for all would be one origin, in which each page could read the others."""
+        """Returns a preview's own port, assigning one if need be.
+
+        On a shared port previews would be one origin, and could read each other.
+        """
         known = next((port for port, each in self._by_port.items() if each == target), None)
         if known:
             return known
-        if sum(each.box_id == target.box_id for each in self._by_port.values()) >= _MOST_PER_BOX:
-            message = f"The box has {_MOST_PER_BOX} previews. Use one of their ports, or set DESKBOX_PREVIEW_DOMAIN."
+        if sum(each.box_id == target.box_id for each in self._by_port.values()) >= _MAX_PORTS_PER_BOX:
+            message = (
+                f"The box has {_MAX_PORTS_PER_BOX} previews. Use one of their ports, or set DESKBOX_PREVIEW_DOMAIN."
+            )
             raise DeskboxError("in_use", message)
-        unused = self._range or [0] * (len(self._by_port) < MOST_PORTS)
-        port = next(filter(None, (self._take(port, target) for port in unused if port not in self._by_port)), None)
-        port = port or self._take_over(target)
+        unused = self._range or ([0] if len(self._by_port) < _MAX_PORTS else [])
+        port = next(
+            filter(None, (self._try_listen(port, target) for port in unused if port not in self._by_port)), None
+        )
+        port = port or self._reassign_port(target)
         write_private(self._file, json.dumps([[port, *each] for port, each in self._by_port.items()]), durable=False)
         return port
 
-    def _take(self, port: int, target: Target) -> int | None:
+    def _try_listen(self, port: int, target: Target) -> int | None:
         try:
             listener = bind(self._host, port)
         except OSError:
@@ -92,8 +101,11 @@ class Origins:
         self._listen(listener)
         return port
 
-    def _take_over(self, target: Target) -> int:
-        """The last resort, as a browser may still hold what the deleted box stored there."""
+    def _reassign_port(self, target: Target) -> int:
+        """Reassigns a deleted box's port.
+
+        This is the last resort, since a browser may still hold what that box stored there.
+        """
         alive = {box.record.id for box in self._boxes.list(OWNER)}
         for port, old in self._by_port.items():
             if old.box_id not in alive:
@@ -102,6 +114,6 @@ class Origins:
                 return port
         raise DeskboxError(
             "in_use",
-            f"None of the {MOST_PORTS} ports for previews is free at {self._host or 'this machine'}. "
+            f"None of the {_MAX_PORTS} ports for previews is free at {self._host or 'this machine'}. "
             "Delete a box that has some, check DESKBOX_PREVIEW_ADDR, or set DESKBOX_PREVIEW_DOMAIN.",
         )

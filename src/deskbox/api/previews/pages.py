@@ -1,4 +1,4 @@
-"""The few pages of our own that a preview's origin shows."""
+"""The few pages that Deskbox itself serves on a preview's origin."""
 
 import base64
 import hashlib
@@ -9,8 +9,8 @@ from starlette.responses import HTMLResponse, Response
 from ...base.errors import DeskboxError
 from ..http.errors import error_response
 
-ENTRANCE = b"/.deskbox/"
-"""A key follows it. With none, it says whether the browser has kept the cookie."""
+LINK_PATH = b"/.deskbox/"
+"""The path before a link's key. Without a key, it reports whether the browser has kept the cookie."""
 
 _STYLE = """
 :root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
@@ -44,7 +44,8 @@ def _page(title: str, body: str, status: int, policy: str = "") -> Response:
     return HTMLResponse(text, status, {**_HEADERS, "Content-Security-Policy": _POLICY + policy})
 
 
-def entering() -> Response:
+def bootstrap_page() -> Response:
+    """Returns the page that checks that the browser kept the cookie, and then opens the preview."""
     body = (
         "<main hidden><h1>This needs cookies and storage</h1><p>Your browser does not allow them here. "
         '<a href="" target="_blank">Open it in a new tab</a>, or allow cookies for this address.</main>'
@@ -53,7 +54,8 @@ def entering() -> Response:
     return _page("Opening", body, 200)
 
 
-def confirming(url: str) -> Response:
+def confirmation_page(url: str) -> Response:
+    """Returns the page that asks a person to confirm a link from another site."""
     body = (
         "<main><h1>Another site sent you to this preview</h1>"
         f'<p>If you expected that, continue to <a href="{html.escape(url)}">{html.escape(url[:200])}</a>.</main>'
@@ -61,7 +63,8 @@ def confirming(url: str) -> Response:
     return _page("Continue?", body, 403, "; frame-ancestors 'none'")
 
 
-def refusal(error: DeskboxError, accept: bytes) -> Response:
+def error_page(error: DeskboxError, accept: bytes) -> Response:
+    """Returns an error as a page for a browser, and as JSON for any other client."""
     if b"text/html" in accept:
         body = f"<main><h1>This preview cannot be shown</h1><p>{html.escape(error.message)}"
         return _page("No preview", f"{body}<p><small>Deskbox: {error.code}</small></main>", error.status)

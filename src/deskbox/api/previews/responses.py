@@ -1,4 +1,4 @@
-"""Reading a response from a box, which may be anything."""
+"""Parsing an HTTP response from a box, which may send anything."""
 
 import asyncio
 
@@ -6,22 +6,22 @@ import httptools
 
 from .headers import Headers
 
-_READ = 256 << 10
-_LONGEST_HEAD = 64 << 10
+_CHUNK_BYTES = 256 << 10
+_MAX_HEAD_BYTES = 64 << 10
 
 
 class BadResponseError(Exception):
-    """Its text completes the words "The program …"."""
+    """The box's response is not valid HTTP. The message completes the sentence "The program …"."""
 
 
-class Response:
-    """The `on_` methods are for the parser."""
+class ResponseReader:
+    """An incremental reader of one HTTP response. The `on_` methods are the parser's callbacks."""
 
-    def __init__(self, reader: asyncio.StreamReader, *, is_to_head: bool) -> None:
+    def __init__(self, reader: asyncio.StreamReader, *, is_head_request: bool) -> None:
         self.status = 0
         self.headers: Headers = []
         self.has_begun = self.is_complete = self.is_reusable = False
-        self._reader, self._is_to_head = reader, is_to_head
+        self._reader, self._is_head_request = reader, is_head_request
         self._parser = httptools.HttpResponseParser(self)
         self._body: list[bytes] = []
         self._is_framed = False
@@ -32,7 +32,10 @@ class Response:
             await self._read()
 
     async def read_body(self) -> bytes:
-        """What has come, after waiting for something. After a 101 it is the first of the new protocol's bytes."""
+        """Waits for more of the body, and returns what has arrived.
+
+        After a 101, that is the first of the new protocol's bytes.
+        """
         while not (self._body or self.is_complete):
             await self._read()
         data = b"".join(self._body)
@@ -40,7 +43,7 @@ class Response:
         return data
 
     async def _read(self) -> None:
-        data = await self._reader.read(_READ)
+        data = await self._reader.read(_CHUNK_BYTES)
         if not data:
             if not self.status or self._is_framed:
                 raise BadResponseError("closed the connection before it had answered")
@@ -53,14 +56,14 @@ class Response:
         except httptools.HttpParserUpgrade as upgrade:
             self._body, self.is_reusable = [data[upgrade.args[0] :]], False
         except httptools.HttpParserCallbackError:
-            raise BadResponseError(f"sent more than {_LONGEST_HEAD >> 10} KiB of headers") from None
+            raise BadResponseError(f"sent more than {_MAX_HEAD_BYTES >> 10} KiB of headers") from None
         except httptools.HttpParserError:
             if not self.is_complete:
                 raise BadResponseError("does not answer in HTTP. For other protocols, use `deskbox forward`") from None
             self.is_reusable = False
         # The parser keeps a header, or a trailer, until it ends.
-        if self._bytes_without_body > _LONGEST_HEAD and not self.is_complete:
-            raise BadResponseError(f"sent more than {_LONGEST_HEAD >> 10} KiB of headers")
+        if self._bytes_without_body > _MAX_HEAD_BYTES and not self.is_complete:
+            raise BadResponseError(f"sent more than {_MAX_HEAD_BYTES >> 10} KiB of headers")
         if self.status and not 101 <= self.status <= 599:
             raise BadResponseError(f"answered with the status {self.status}, which HTTP does not have")
 
@@ -70,7 +73,7 @@ class Response:
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:
             self._head_bytes += len(name) + len(value) + 4
-            if self._head_bytes > _LONGEST_HEAD:
+            if self._head_bytes > _MAX_HEAD_BYTES:
                 raise BadResponseError
             self.headers.append((name.lower(), value.strip(b" \t")))
 
@@ -85,7 +88,7 @@ class Response:
         self._is_framed = any(name in (b"content-length", b"transfer-encoding") for name, _ in self.headers)
         if status in (204, 304):
             self.headers = [header for header in self.headers if header[0] != b"content-length"]
-        if self._is_to_head or status in (101, 204, 304):
+        if self._is_head_request or status in (101, 204, 304):
             self.on_message_complete()
 
     def on_body(self, data: bytes) -> None:

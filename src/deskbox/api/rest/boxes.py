@@ -1,4 +1,4 @@
-"""Making, finding and ending boxes."""
+"""Routes that create, list, start, stop and delete boxes, and renew their leases."""
 
 import contextlib
 from typing import Annotated
@@ -25,19 +25,19 @@ class BoxList(Body):
 
 class RenewBody(Strict):
     lifetime_seconds: Seconds
-    """From now."""
+    """Counted from now."""
 
 
 class LeaseList(Strict):
     boxes: list[Label] = Field(max_length=10_000)
-    """Their ids."""
+    """The boxes' ids."""
 
 
 @router.post("", status_code=201)
 async def create_box(
     request: Request, spec: BoxSpec | None = None, wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 0
 ) -> BoxInfo:
-    """Make a box, ready for a command. If there is no room, wait in turn for up to `wait` seconds."""
+    """Create a box, ready for commands. If the server is at capacity, queue for up to `wait` seconds."""
     with while_connected(request) if wait else contextlib.nullcontext():
         box = await boxes_of(request).create(principal_of(request), spec or BoxSpec(), wait=wait)
     return info.describe(box)
@@ -47,7 +47,7 @@ async def create_box(
 async def list_boxes(
     request: Request, label: Annotated[list[str] | None, Query(description="key=value")] = None
 ) -> BoxList:
-    """The boxes that have all of these labels."""
+    """List the boxes that have all of these labels."""
     pairs = [item.partition("=") for item in label or ()]
     if not all(equals for _, equals, _ in pairs):
         raise DeskboxError("invalid_request", "Write each label as key=value.")
@@ -57,17 +57,17 @@ async def list_boxes(
 
 @router.get("/{box}")
 async def inspect_box(request: Request) -> BoxInfo:
-    """The box, with its live usage."""
+    """Get a box, with its current resource usage."""
     return await info.inspect(box_of(request))
 
 
 @router.delete("/{box}", status_code=204)
 async def delete_box(request: Request) -> None:
-    """End the box and delete its files. Mounted folders are untouched."""
+    """Stop a box and delete its files. Mounted folders are untouched."""
     await boxes_of(request).delete(principal_of(request), request.path_params["box"])
 
 
-async def _change(request: Request, action: Action) -> BoxInfo:
+async def _change_state(request: Request, action: Action) -> BoxInfo:
     box = await boxes_of(request).change_state(principal_of(request), request.path_params.get("box"), action)
     return info.describe(box)
 
@@ -75,25 +75,25 @@ async def _change(request: Request, action: Action) -> BoxInfo:
 @per_box.post("/start")
 async def start_box(request: Request) -> BoxInfo:
     """Start a stopped box, with the files that it had."""
-    return await _change(request, "start")
+    return await _change_state(request, "start")
 
 
 @per_box.post("/stop")
 async def stop_box(request: Request) -> BoxInfo:
-    """End its processes, with SIGTERM first, and keep its files."""
-    return await _change(request, "stop")
+    """Stop a box's processes, with SIGTERM first, and keep its files."""
+    return await _change_state(request, "stop")
 
 
 @per_box.post("/pause")
 async def pause_box(request: Request) -> BoxInfo:
-    """Freeze its processes."""
-    return await _change(request, "pause")
+    """Freeze a box's processes."""
+    return await _change_state(request, "pause")
 
 
 @per_box.post("/resume")
 async def resume_box(request: Request) -> BoxInfo:
-    """Let a paused box go on."""
-    return await _change(request, "resume")
+    """Resume a paused box."""
+    return await _change_state(request, "resume")
 
 
 @per_box.post("/renew")
@@ -106,7 +106,7 @@ async def renew_box(request: Request, body: RenewBody) -> BoxInfo:
 
 @per_box.delete("/lease")
 async def keep_box(request: Request) -> BoxInfo:
-    """Take its lease away, so that it outlives its client."""
+    """Remove a box's lease, so that it outlives its client."""
     box = box_of(request)
     await boxes_of(request).leases.drop(principal_of(request), box)
     return info.describe(box)
@@ -114,7 +114,7 @@ async def keep_box(request: Request) -> BoxInfo:
 
 @leases.post("/v1/leases")
 async def renew_leases(request: Request, body: LeaseList) -> LeaseList:
-    """Renew these boxes' leases. The answer leaves out those that are gone, or have none."""
-    boxes, principal, wanted = boxes_of(request), principal_of(request), set(body.boxes)
-    named = [box for box in boxes.list(principal) if box.record.id in wanted]
+    """Renew these boxes' leases. The response leaves out boxes that are gone or have no lease."""
+    boxes, principal, box_ids = boxes_of(request), principal_of(request), set(body.boxes)
+    named = [box for box in boxes.list(principal) if box.record.id in box_ids]
     return LeaseList(boxes=[box.record.id for box in named if boxes.leases.renew(principal, box)])

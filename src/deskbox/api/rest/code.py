@@ -1,4 +1,4 @@
-"""The code interpreter."""
+"""Routes for the code interpreter."""
 
 import contextlib
 from collections.abc import AsyncGenerator
@@ -12,7 +12,7 @@ from ...abilities.code import Cell, Context, ContextId, Execution, Interpreter, 
 from ...base.errors import DeskboxError
 from ...state.spec import LONGEST_SECONDS, Environment, Strict, SystemText, Text
 from ..routing.context import Body, principal_of, scope_of, while_connected
-from ..routing.streaming import LINES, UNBUFFERED, Stream
+from ..routing.streaming import NDJSON, UNBUFFERED_HEADERS, Stream
 
 per_box = APIRouter(tags=["code"])
 
@@ -22,11 +22,11 @@ class CellBody(Strict):
     language: Language | None = None
     """Default: the context's, or Python."""
     context: ContextId | None = None
-    """Default: the one that is named after the language, which is made on first use."""
+    """Default: the one that is named after the language, which is created on first use."""
     env: Environment | None = None
-    """For this cell alone."""
+    """Environment variables for this cell alone."""
     timeout: float | None = Field(60, gt=0, le=LONGEST_SECONDS)
-    """Seconds until the cell is interrupted, waiting for its turn included; null for no limit."""
+    """Seconds until the cell is interrupted, including time spent queued; null for no limit."""
 
     def cell(self) -> Cell:
         return Cell(
@@ -53,24 +53,24 @@ async def _interpreter_of(request: Request) -> Interpreter:
 
 @per_box.post("/code/run", response_model=Execution)
 async def run_code(request: Request, body: CellBody) -> Response:
-    """Run a cell to its end. One that fails is a result, with an `error`. Hanging up interrupts it."""
+    """Run a cell to completion. A cell that fails is a result with an `error`. Disconnecting interrupts it."""
     interpreter = await _interpreter_of(request)
     with while_connected(request):
         execution = await (await interpreter.start(body.cell())).finished()
     return Response(pydantic_core.to_json(execution), media_type="application/json")
 
 
-@per_box.post("/code/stream", response_class=Response, responses={200: {"content": {LINES: {}}}})
+@per_box.post("/code/stream", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
 async def stream_code(request: Request, body: CellBody) -> Response:
-    """Run a cell and get its output as it comes, one JSON event a line. Hanging up interrupts it.
+    """Run a cell and get its output as it comes, one JSON event a line. Disconnecting interrupts it.
 
     Each has a `type`: `start` carries `context`, `stdout` and `stderr` carry `data`, `result` carries `result`,
     `exception` carries `error`, and `alive` comes during a silence. The last is `end`, with the other fields of
-    /code/run's answer, or `error`, with `code` and `detail`.
+    /code/run's response, or `error`, with `code` and `detail`.
     """
     events = _events(await _interpreter_of(request), body.cell())
     with while_connected(request):
-        return await Stream.of(events, LINES, UNBUFFERED)
+        return await Stream.of(events, NDJSON, UNBUFFERED_HEADERS)
 
 
 async def _events(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]:
@@ -103,7 +103,7 @@ async def create_context(request: Request, body: ContextBody) -> Context:
 
 @per_box.get("/code/contexts")
 async def list_contexts(request: Request) -> ContextList:
-    """The contexts that have been made since the box started."""
+    """List the contexts that have been created since the box started."""
     return ContextList(contexts=await (await _interpreter_of(request)).list_all())
 
 
@@ -115,11 +115,11 @@ async def interrupt_context(request: Request, context_id: str) -> Context:
 
 @per_box.post("/code/contexts/{context_id}/restart")
 async def restart_context(request: Request, context_id: str) -> Context:
-    """Replace its kernel with a new one, which has no variables."""
+    """Replace a context's kernel with a new one, which has no variables."""
     return await (await _interpreter_of(request)).restart(context_id)
 
 
 @per_box.delete("/code/contexts/{context_id}", status_code=204)
 async def delete_context(request: Request, context_id: str) -> None:
-    """End its kernel and all that it started."""
+    """Stop a context's kernel and every process that it started."""
     await (await _interpreter_of(request)).close(context_id)

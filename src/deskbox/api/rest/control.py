@@ -1,4 +1,4 @@
-"""Handing a box's keyboard between an agent and a person."""
+"""Routes that hand control of a box over between an agent and a person."""
 
 from fastapi import APIRouter, Request
 from pydantic import Field
@@ -16,10 +16,10 @@ per_box = APIRouter(prefix="/control", tags=["hand-over"])
 class AskBody(Strict):
     message: Message = Field(min_length=1)
     terminal: Name | None = None
-    """Where the help is needed."""
+    """The terminal in which help is needed."""
 
 
-class Asked(Handover):
+class HelpRequest(Handover):
     url: str
     """Where to send the person. It holds no credential."""
 
@@ -34,33 +34,35 @@ class ReleaseBody(TakeBody):
 
 @per_box.get("")
 async def get_control(request: Request, wait: WaitSeconds = 0) -> Handover:
-    """Who has control, after waiting up to `wait` seconds for the agent to have it back."""
+    """Get who has control, after waiting up to `wait` seconds for the agent to have it back."""
     with while_connected(request):
         return await box_of(request).control.wait(wait)
 
 
 @per_box.post("/ask")
-async def ask(request: Request, body: AskBody) -> Asked:
+async def ask(request: Request, body: AskBody) -> HelpRequest:
     """Ask a person for help. `url` is the dashboard's page to send them to."""
     box = box_of(request)
-    now = await box.control.ask(body.message, body.terminal)
-    return Asked(**now.model_dump(), url=help_link(external_url(request.scope, boxes_of(request).settings), box))
+    handover = await box.control.ask(body.message, body.terminal)
+    return HelpRequest(
+        **handover.model_dump(), url=help_link(external_url(request.scope, boxes_of(request).settings), box)
+    )
 
 
 @per_box.delete("/ask")
 async def withdraw(request: Request) -> Handover:
-    """Stop asking, unless a person has taken over already."""
+    """Withdraw the request for help, unless a person has taken over already."""
     return await box_of(request).control.withdraw()
 
 
 @per_box.post("/take")
 async def take(request: Request, body: TakeBody | None = None) -> Handover:
-    """Refuse agents' input until control is released. For the owner."""
+    """Take control, so that agents' input is refused until it is released. Owner only."""
     return await box_of(request).control.take(principal_of(request), (body or TakeBody()).person)
 
 
 @per_box.post("/release")
 async def release(request: Request, body: ReleaseBody | None = None) -> Handover:
-    """Give control back, with a note for the agent. For the owner."""
+    """Give control back, with a note for the agent. Owner only."""
     body = body or ReleaseBody()
     return await box_of(request).control.release(principal_of(request), body.person, body.note)

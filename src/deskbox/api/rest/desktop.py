@@ -17,22 +17,22 @@ from ...base.validation import first_problem
 from ...state.handover import Person
 from ...state.spec import Strict, SystemText, Text
 from ..routing.context import Body, box_of, principal_of, while_connected
-from ..routing.websockets import accept, until_one_ends
+from ..routing.websockets import accept, first_completed
 
-_LONGEST_REASON = 123
+_MAX_CLOSE_REASON_BYTES = 123
 
 per_box = APIRouter(prefix="/desktop", tags=["desktop"])
 router = APIRouter()
 
 
-class Arrival(Body):
+class ViewerQuery(Body):
     read_only: bool = False
     person: Person = "someone"
 
 
 class DesktopState(Body):
     available: bool
-    """The box has the programs."""
+    """Whether the box has the desktop's programs installed."""
     running: bool
 
 
@@ -62,7 +62,7 @@ class WindowList(Body):
 
 class Closing(Body):
     closed: bool
-    """False if it stays, as one does that asks whether to save."""
+    """False if the window stays open, for example to ask whether to save."""
 
 
 def _actor(request: Request) -> Actor:
@@ -76,20 +76,20 @@ async def _point(request: Request, gesture: Move) -> Acted:
 
 @per_box.get("")
 async def get_desktop(request: Request) -> DesktopState:
-    """Whether there can be a desktop, and whether it runs. This does not start it."""
+    """Get whether the box supports a desktop, and whether one is running. This does not start it."""
     box = box_of(request)
     return DesktopState(available=await SERVICE.is_available(box), running=await SERVICE.find(box) is not None)
 
 
 @per_box.post("")
 async def start_desktop(request: Request) -> screen_info.Screen:
-    """Start it if need be, and get its size and the variables that put a program on it."""
+    """Start the desktop if need be, and get its size and the environment variables that put a program on it."""
     return await screen_info.screen(box_of(request))
 
 
 @per_box.delete("", status_code=204)
 async def stop_desktop(request: Request) -> None:
-    """End it, and the programs on it. The next use starts a new one."""
+    """Stop the desktop and the programs on it. The next use starts a new one."""
     await service.stop(box_of(request), principal_of(request))
 
 
@@ -102,7 +102,7 @@ async def desktop_screenshot(
     ] = None,
     scaled: bool = False,
 ) -> Response:
-    """A picture of the screen or a region. A `scaled` one has a size that suits a model."""
+    """Take a screenshot of the screen or a region. A `scaled` one has a size that suits a model."""
     area = Rectangle(*map(int, region.split(","))) if region else None
     with while_connected(request):
         shot = await screenshots.take(box_of(request), area, kind, scaled=scaled)
@@ -130,7 +130,7 @@ async def desktop_drag(request: Request, body: Drag) -> Acted:
 
 @per_box.post("/scroll")
 async def desktop_scroll(request: Request, body: Scroll) -> Acted:
-    """Turn the wheel over a point."""
+    """Scroll the mouse wheel over a point."""
     return await _point(request, body)
 
 
@@ -150,7 +150,7 @@ async def desktop_keys(request: Request, body: KeysBody) -> Acted:
 
 @per_box.get("/clipboard")
 async def read_clipboard(request: Request) -> DesktopText:
-    """The clipboard's text."""
+    """Get the clipboard's text."""
     return DesktopText(text=await programs.read_clipboard(box_of(request)))
 
 
@@ -169,7 +169,7 @@ async def launch_program(request: Request, body: LaunchBody) -> programs.Launche
 
 @per_box.get("/windows")
 async def list_windows(request: Request, scaled: bool = False) -> WindowList:
-    """The open windows, the frontmost first."""
+    """List the open windows, the frontmost first."""
     return WindowList(windows=await screen_info.open_windows(box_of(request), scaled=scaled))
 
 
@@ -188,32 +188,32 @@ async def close_window(request: Request, window: int) -> Closing:
 @per_box.websocket("/vnc")
 @router.websocket("/websockify")
 async def vnc(socket: WebSocket) -> None:
-    # A browser cannot read a refused handshake, so problems are told in the close frame.
+    # A browser cannot read a refused handshake, so errors are reported in the close frame.
     await accept(socket, "binary")
     code, reason = 1001, "The desktop has ended. Connect again to start it."
     with contextlib.suppress(WebSocketDisconnect):
         try:
-            arrival, principal = Arrival.model_validate(dict(socket.query_params)), principal_of(socket)
+            query, principal = ViewerQuery.model_validate(dict(socket.query_params)), principal_of(socket)
             box = box_of(socket)
-            async with Viewer.attached(box, principal, arrival.person, arrival.read_only) as viewer:
+            async with Viewer.attached(box, principal, query.person, query.read_only) as viewer:
                 await _relay(socket, viewer)
         except pydantic.ValidationError as error:
             code, reason = 4400, f"invalid_request: {first_problem(error)}"
         except DeskboxError as error:
             code, reason = 4000 + error.status, f"{error.code}: {error}"
-        await socket.close(code, reason.encode()[:_LONGEST_REASON].decode(errors="ignore"))
+        await socket.close(code, reason.encode()[:_MAX_CLOSE_REASON_BYTES].decode(errors="ignore"))
 
 
 async def _relay(socket: WebSocket, viewer: Viewer) -> None:
-    async def show() -> None:
+    async def send_screen() -> None:
         while data := await viewer.receive():
             await socket.send_bytes(data)
 
-    async def listen() -> None:
+    async def receive_input() -> None:
         while (message := await socket.receive())["type"] == "websocket.receive":
             if message.get("bytes") is None:
                 raise DeskboxError("invalid_request", "Send RFB in binary messages.")
             await viewer.send(message["bytes"])
         raise WebSocketDisconnect
 
-    await until_one_ends(show(), listen())
+    await first_completed(send_screen(), receive_input())

@@ -1,4 +1,4 @@
-"""Images and volumes."""
+"""Routes for images and volumes."""
 
 from typing import Annotated
 
@@ -14,7 +14,7 @@ from ..routing.streaming import with_progress
 
 router = APIRouter(prefix="/v1", tags=["images"])
 
-RuntimeName = Annotated[str | None, Query(description="Instead of the server's.")]
+RuntimeName = Annotated[str | None, Query(description="Default: the server's runtime.")]
 
 
 class ImageList(Body):
@@ -28,14 +28,14 @@ class VolumeList(Body):
 class PullBody(Strict):
     name: ImageName
     if_missing: bool = False
-    """Do not ask the registry about an image that is here."""
+    """Do not ask the registry about an image that the server already has."""
 
 
 class CopyBody(Strict):
     source: ImageName
-    """Its name or id in the engine."""
+    """The image's name or id in the Docker engine."""
     name: Label | None = None
-    """Default: the same."""
+    """Default: the same as `source`."""
 
 
 def _runtime(request: Request, runtime: str | None) -> str | None:
@@ -46,71 +46,71 @@ def _runtime(request: Request, runtime: str | None) -> str | None:
 
 @router.get("/images")
 async def list_images(request: Request, runtime: RuntimeName = None) -> ImageList:
-    """The images that are here."""
+    """List the images on this server."""
     return ImageList(images=[*await boxes_of(request).library.list(principal_of(request), _runtime(request, runtime))])
 
 
 @router.post("/images/pull", response_model=ImageList)
 async def pull_image(request: Request, body: PullBody, runtime: RuntimeName = None) -> Response:
     """Fetch an image from its registry."""
-    library, principal = boxes_of(request).library, principal_of(request)
+    catalog, principal = boxes_of(request).library, principal_of(request)
     principal.require_all_boxes("pull an image")
 
     async def pull(report: Report) -> ImageList:
-        image = await library.obtain(
+        image = await catalog.obtain(
             principal.role, _runtime(request, runtime), body.name, report, fresh=not body.if_missing
         )
-        return ImageList(images=[library.describe(image)])
+        return ImageList(images=[catalog.describe(image)])
 
     return await with_progress(request, pull)
 
 
 @router.post("/images/import", response_model=ImageList)
 async def import_archive(request: Request, name: str | None = None, runtime: RuntimeName = None) -> Response:
-    """The body is what `docker save` writes, an OCI archive or a root file system. For the owner."""
-    library = boxes_of(request).library
-    archive, name = await library.take_archive(principal_of(request), runtime, request.stream(), name)
+    """Import the request's body: the output of `docker save`, an OCI archive or a root file system. Owner only."""
+    catalog = boxes_of(request).library
+    archive, name = await catalog.take_archive(principal_of(request), runtime, request.stream(), name)
 
     async def load(report: Report) -> ImageList:
-        return ImageList(images=list(map(library.describe, await library.load(runtime, archive, name, report))))
+        return ImageList(images=list(map(catalog.describe, await catalog.load(runtime, archive, name, report))))
 
     return await with_progress(request, load)
 
 
 @router.post("/images/import-from-docker", response_model=ImageList)
 async def import_from_docker(request: Request, body: CopyBody, runtime: RuntimeName = None) -> Response:
-    """Copy an image from the server's Docker engine. For the owner."""
-    library = boxes_of(request).library
+    """Copy an image from the server's Docker engine. Owner only."""
+    catalog = boxes_of(request).library
     principal_of(request).require_owner("import an image")
 
     async def copy(report: Report) -> ImageList:
-        images = await library.copy_from_engine(runtime, body.source, body.name, report)
-        return ImageList(images=list(map(library.describe, images)))
+        images = await catalog.copy_from_engine(runtime, body.source, body.name, report)
+        return ImageList(images=list(map(catalog.describe, images)))
 
     return await with_progress(request, copy)
 
 
 @router.post("/images/prune")
 async def prune_images(
-    request: Request, named_too: Annotated[bool, Query(alias="all")] = False, runtime: RuntimeName = None
+    request: Request, include_named: Annotated[bool, Query(alias="all")] = False, runtime: RuntimeName = None
 ) -> ImageList:
-    """Remove the images that have no name, or with `all` every one, unless a box needs them. For the owner."""
-    return ImageList(images=[*await boxes_of(request).library.prune(principal_of(request), runtime, named_too)])
+    """Remove the images that have no name, or with `all` every one, unless a box needs them. Owner only."""
+    return ImageList(images=[*await boxes_of(request).library.prune(principal_of(request), runtime, include_named)])
 
 
 @router.delete("/images", status_code=204)
 async def remove_image(request: Request, name: str, runtime: RuntimeName = None) -> None:
-    """Remove a name, and with the last name the image. For the owner."""
+    """Remove a name, and with the last name the image. Owner only."""
     await boxes_of(request).library.remove(principal_of(request), runtime, name)
 
 
 @router.get("/volumes")
 async def list_volumes(request: Request) -> VolumeList:
-    """The volumes, and the boxes that have each."""
+    """List the volumes, and the boxes that use each."""
     return VolumeList(volumes=await boxes_of(request).volumes.list(principal_of(request)))
 
 
 @router.delete("/volumes/{name}", status_code=204)
 async def delete_volume(request: Request, name: str) -> None:
-    """Delete a volume that no box has, with its files. For the owner."""
+    """Delete a volume that no box uses, with its files. Owner only."""
     await boxes_of(request).volumes.delete(principal_of(request), name)

@@ -1,4 +1,4 @@
-"""A box's network."""
+"""Routes for a box's network policy."""
 
 from typing import Annotated
 
@@ -18,23 +18,23 @@ class AllowBody(Strict):
 
 @per_box.get("")
 async def get_network(request: Request) -> NetworkInfo:
-    """What the box may reach, and what it was denied."""
+    """Get what the box may reach, and which connections were denied."""
     return await network.describe(box_of(request))
 
 
 @per_box.put("")
 async def change_network(request: Request, body: NetworkChange) -> NetworkInfo:
-    """Change it at once, cutting the connections that it no longer allows. Only the owner loosens."""
+    """Change the network policy at once, closing connections that it no longer allows. Only the owner can loosen it."""
     return await network.change(box_of(request), principal_of(request), body)
 
 
 @per_box.post("/allow")
 async def allow_rule(request: Request, body: AllowBody) -> NetworkInfo:
-    """Add one rule, such as a denial's. Owner only."""
+    """Add one allow rule, such as the one that a denial suggests. Owner only."""
     return await network.allow(box_of(request), principal_of(request), body.rule)
 
 
 @per_box.delete("/allow")
 async def disallow_rules(request: Request, rule: Annotated[AllowRules, Query()]) -> NetworkInfo:
-    """Remove these rules, whatever else has changed meanwhile."""
+    """Remove these allow rules, and leave the others as they are."""
     return await network.disallow(box_of(request), principal_of(request), rule)

@@ -1,4 +1,4 @@
-"""Ports: what listens in a box, previews, plain TCP, and VS Code."""
+"""Routes for a box's ports: listing them, previews, TCP forwarding, and VS Code."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from ..previews.app import Previews, ShareSeconds
 from ..routing.context import Body, box_of, boxes_of, principal_of
 from ..routing.websockets import accept
 
-_READ = 256 << 10
+_CHUNK_BYTES = 256 << 10
 
 per_box = APIRouter(tags=["ports"])
 router = APIRouter()
@@ -28,7 +28,7 @@ class Ports(Body):
 class PreviewBody(Strict):
     port: ports.Number
     share_seconds: ShareSeconds | None = None
-    """Makes a link to hand to others. It, and all access gained by it, ends after this long."""
+    """Creates a link to share with others. The link, and all access gained by it, expires after this long."""
 
 
 class Address(Body):
@@ -37,18 +37,18 @@ class Address(Body):
 
 class Preview(Address):
     expires_at: float
-    """When the link stops working. A browser that opened a private link stays in for a week."""
+    """When the link stops working. A browser that opened a private link keeps its access for a week."""
 
 
 @per_box.get("/ports")
 async def list_ports(request: Request) -> Ports:
-    """The TCP ports that the box's programs listen on. A stopped box has none."""
+    """List the TCP ports that the box's programs listen on. A stopped box has none."""
     return Ports(ports=await ports.list_all(box_of(request)))
 
 
 @per_box.post("/ports")
 async def open_preview(request: Request, body: PreviewBody) -> Preview:
-    """A link to a port of the box, for a browser or any HTTP client. Nothing need listen there yet."""
+    """Create a link to a port of the box, for a browser or any HTTP client. Nothing has to listen there yet."""
     boxes = boxes_of(request)
     base_url = external_url(request.scope, boxes.settings)
     link = Previews.of(boxes).link(principal_of(request), box_of(request), body.port, base_url, body.share_seconds)
@@ -57,7 +57,7 @@ async def open_preview(request: Request, body: PreviewBody) -> Preview:
 
 @per_box.post("/vscode")
 async def open_editor(request: Request) -> Address:
-    """Start VS Code on the workspace, and give a private link to it."""
+    """Start VS Code on the workspace, and return a private link to it."""
     boxes = boxes_of(request)
     base_url = external_url(request.scope, boxes.settings)
     return Address(url=await Previews.of(boxes).editor_link(principal_of(request), box_of(request), base_url))
@@ -72,17 +72,17 @@ async def go_to_editor(request: Request) -> Response:
 
 @per_box.websocket("/ports/{port}/tcp")
 async def carry_tcp(socket: WebSocket, port: ports.Number) -> None:
-    """Binary messages are the connection's bytes, and an empty one ends its direction."""
+    """Forwards a TCP connection. Binary messages are its bytes, and an empty one closes that direction."""
     try:
         box = box_of(socket)
         reader, writer = await tunnels.connect(box, port)
     except DeskboxError as error:
         return await socket.send_denial_response(error_response(error))
 
-    async def outward() -> None:
-        with contextlib.suppress(WebSocketDisconnect, RuntimeError):  # the client left, which `inward` sees
+    async def send_to_client() -> None:
+        with contextlib.suppress(WebSocketDisconnect, RuntimeError):  # the client left, which the receive loop sees
             try:
-                while data := await reader.read(_READ):
+                while data := await reader.read(_CHUNK_BYTES):
                     await socket.send_bytes(data)
                 await socket.send_bytes(b"")
                 await writer.wait_closed()
@@ -93,10 +93,10 @@ async def carry_tcp(socket: WebSocket, port: ports.Number) -> None:
     try:
         await accept(socket)
         with box.in_use():
-            async with asyncio.TaskGroup() as both:
-                sending = both.create_task(outward())
+            async with asyncio.TaskGroup() as tasks:
+                sending = tasks.create_task(send_to_client())
                 while (message := await socket.receive())["type"] == "websocket.receive":
-                    with contextlib.suppress(OSError):  # `outward` reports it
+                    with contextlib.suppress(OSError):  # `send_to_client` reports it
                         if data := message.get("bytes"):
                             writer.write(data)
                         else:

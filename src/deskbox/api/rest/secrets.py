@@ -1,4 +1,4 @@
-"""The secrets that boxes' requests can carry."""
+"""Routes for the secrets that boxes' requests can carry."""
 
 import pydantic
 from fastapi import APIRouter, Request
@@ -11,7 +11,7 @@ from ..routing.context import Body, boxes_of, principal_of
 
 router = APIRouter(prefix="/v1/secrets", tags=["secrets"])
 
-_LARGEST_SECRET_BODY = 1 << 20
+_MAX_BODY_BYTES = 1 << 20
 _SECRET_BODY = {"required": True, "content": {"application/json": {"schema": SecretChange.model_json_schema()}}}
 
 
@@ -21,7 +21,7 @@ class SecretList(Body):
 
 @router.get("")
 async def list_secrets(request: Request) -> SecretList:
-    """The secrets, without their values."""
+    """List the secrets, without their values."""
     return SecretList(secrets=secrets.list_all(boxes_of(request), principal_of(request)))
 
 
@@ -29,20 +29,20 @@ async def list_secrets(request: Request) -> SecretList:
 async def put_secret(request: Request, name: str) -> SecretInfo:
     """Add or change a secret. Running boxes have it from their next command on. Owner only."""
     principal_of(request).require_owner("add or bind a secret")
-    return await secrets.put(boxes_of(request), principal_of(request), name, await _secret_in(request))
+    return await secrets.put(boxes_of(request), principal_of(request), name, await _read_secret(request))
 
 
 @router.delete("/{name}", status_code=204)
 async def delete_secret(request: Request, name: str) -> None:
-    """Forget a secret, and cut the connections that could use it. Owner only."""
+    """Delete a secret, and close the connections that could use it. Owner only."""
     await secrets.remove(boxes_of(request), principal_of(request), name)
 
 
-async def _secret_in(request: Request) -> SecretChange:
-    """Read here, because the usual answer to a bad body repeats it."""
+async def _read_secret(request: Request) -> SecretChange:
+    """Parses the request's body. FastAPI must not do that, since its validation errors echo the input."""
     body = b""
-    async for piece in request.stream():
-        if len(body := body + piece) > _LARGEST_SECRET_BODY:
+    async for chunk in request.stream():
+        if len(body := body + chunk) > _MAX_BODY_BYTES:
             raise DeskboxError("too_large", "A secret's request is at most 1 MiB.")
     try:
         return SecretChange.model_validate_json(body)

@@ -30,7 +30,7 @@ class Health(Body):
     root: str
     """The default box's workspace."""
     path: str
-    """The MCP endpoint's."""
+    """The MCP endpoint's path."""
 
 
 class Readiness(Body):
@@ -40,7 +40,7 @@ class Readiness(Body):
 @router.get("/healthz")
 @router.head("/healthz", include_in_schema=False)
 async def health(request: Request) -> Health:
-    """Needs no token."""
+    """Check that the server is alive. Needs no token."""
     boxes = boxes_of(request)
     return Health(root=str(boxes.defaults.root or "/workspace"), path=boxes.settings.mcp_path)
 
@@ -48,7 +48,7 @@ async def health(request: Request) -> Health:
 @router.get("/readyz")
 @router.head("/readyz", include_in_schema=False)
 async def readiness(request: Request) -> Readiness:
-    """503 while the server shuts down, or its database does not answer. Needs no token."""
+    """Check that the server is ready: 503 while it shuts down, or its database does not respond. Needs no token."""
     boxes = boxes_of(request)
     boxes.tasks.require_open()
     try:
@@ -60,11 +60,13 @@ async def readiness(request: Request) -> Readiness:
 
 @router.get("/metrics", response_class=Response, openapi_extra={"security": [{"token": []}]})
 async def metrics(request: Request) -> Response:
-    """In Prometheus's text format. For the owner, or DESKBOX_METRICS_TOKEN."""
+    """Get the metrics in Prometheus's text format. Needs the owner's token or DESKBOX_METRICS_TOKEN."""
     boxes, principal = boxes_of(request), request.scope["principal"]
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    wanted = boxes.settings.metrics_token
-    if not (wanted and scheme.lower() == "bearer" and hmac.compare_digest(digest_of(given.strip()), digest_of(wanted))):
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    expected = boxes.settings.metrics_token
+    if not (
+        expected and scheme.lower() == "bearer" and hmac.compare_digest(digest_of(token.strip()), digest_of(expected))
+    ):
         if principal is None:
             raise DeskboxError("unauthorized", "Send DESKBOX_METRICS_TOKEN, or the owner's, as a bearer token.")
         principal.require_owner("read the metrics")
@@ -73,7 +75,7 @@ async def metrics(request: Request) -> Response:
 
 class Status(Body):
     services: dict[str, bool]
-    """For `vnc`, `browser`, `vscode` and `mcp`."""
+    """Whether each of `vnc`, `browser`, `vscode` and `mcp` is available."""
     running: list[str]
     state: State
     version: str
@@ -81,7 +83,7 @@ class Status(Body):
 
 @per_box.get("/status")
 async def status(request: Request) -> Status:
-    """The box's state, and its services. One that starts on use counts as available."""
+    """Get the box's state and its services. A service that starts on demand counts as available."""
     box = box_of(request)
     available, running = await services_of(box)
     return Status(services=available | {"mcp": True}, running=running, state=box.state, version=__version__)
@@ -89,19 +91,19 @@ async def status(request: Request) -> Status:
 
 @router.post("/v1/server/shutdown", status_code=202, response_class=Response)
 async def shut_down(request: Request) -> None:
-    """End the server, as SIGTERM does. For the owner."""
+    """Shut the server down, as SIGTERM does. Owner only."""
     principal_of(request).require_owner("shut the server down")
     request.app.state.shut_down()
 
 
 @router.get("/v1/docs", include_in_schema=False)
 async def documentation(request: Request) -> Response:
-    here = f"{request.scope['root_path']}/v1"
+    prefix = f"{request.scope['root_path']}/v1"
     return get_swagger_ui_html(
         title="Deskbox",
-        openapi_url=f"{here}/openapi.json",
-        swagger_js_url=f"{here}/docs/swagger-ui-bundle.js",
-        swagger_css_url=f"{here}/docs/swagger-ui.css",
+        openapi_url=f"{prefix}/openapi.json",
+        swagger_js_url=f"{prefix}/docs/swagger-ui-bundle.js",
+        swagger_css_url=f"{prefix}/docs/swagger-ui.css",
         swagger_favicon_url="data:,",
         swagger_ui_parameters={"validatorUrl": None},
     )

@@ -1,4 +1,4 @@
-"""Commands and processes."""
+"""Routes that run commands and manage their processes."""
 
 import base64
 import binascii
@@ -20,10 +20,10 @@ from ...guest.shared.protocol import WINDOW
 from ...state.spec import LONGEST_SECONDS, Environment, Label, Strict, SystemText
 from ..http.errors import error_event
 from ..routing.context import Body, Offset, WaitSeconds, box_of, scope_of, while_connected
-from ..routing.streaming import LINES, UNBUFFERED, Stream, json_line
+from ..routing.streaming import NDJSON, UNBUFFERED_HEADERS, Stream, json_line
 
-LARGEST_STREAM = 4 << 20
-"""How much of each stream a finished command's answer carries."""
+MAX_STREAM_BYTES = 4 << 20
+"""How much of stdout, and of stderr, the response to a finished command carries."""
 
 
 Encoding = Literal["text", "base64"]
@@ -43,11 +43,11 @@ class CommandBody(Body):
     """A name or number, with a group after a colon if wanted. Default: the box's own user."""
     stdin: str | None = None
     encoding: Encoding = "text"
-    """That of `stdin` and of the output. Text is UTF-8, with U+FFFD for other bytes; base64 is exact."""
+    """The encoding of `stdin` and the output. Text is UTF-8, with U+FFFD for other bytes; base64 is exact."""
     timeout: float | None = Field(None, le=LONGEST_SECONDS)
-    """Seconds until the command and all that it started are ended."""
+    """Seconds until the command and its child processes are terminated."""
     keep_stdin_open: bool = False
-    """For a stream or a background command. One that is run to its end gets `stdin`, and then the end of input."""
+    """Only for a streamed or background command. One that runs to completion gets `stdin`, then end of file."""
     pty: Size | None = None
     """Run it on a pseudo-terminal of this size. All that it prints is then `stdout`, and its input stays open."""
 
@@ -59,12 +59,12 @@ class CommandBody(Body):
 
     def command(self, default_cwd: str | None = None) -> commands.Command:
         return commands.Command(
-            # Agent Sandbox runs an empty command, and succeeds.
+            # An empty command does nothing, and succeeds.
             script=self.cmd if self.cmd is None or self.cmd.strip() else ":",
             argv=self.argv,
             cwd=self.cwd or default_cwd,
             env=self.env or {},
-            stdin=None if self.stdin is None else decoded(self.stdin, self.encoding),
+            stdin=None if self.stdin is None else decode_data(self.stdin, self.encoding),
             keep_stdin_open=self.keep_stdin_open,
             pty=self.pty,
             timeout=None if self.timeout is None else max(0, self.timeout),
@@ -73,10 +73,10 @@ class CommandBody(Body):
 
 class ExecuteBody(CommandBody):
     timeout: float | None = Field(30, le=LONGEST_SECONDS)
-    """Seconds until the command and all that it started are ended; null for no limit."""
+    """Seconds until the command and its child processes are terminated; null for no limit."""
 
 
-class Executed(Body):
+class CommandResult(Body):
     stdout: str
     stderr: str
     exit_code: int | None
@@ -84,7 +84,7 @@ class Executed(Body):
     timed_out: bool
     out_of_memory: bool
     truncated: bool
-    """A stream of over 4 MiB lost its middle, which the process's output route has."""
+    """Whether the middle of a stream over 4 MiB was left out. The process's output route has it."""
     process_id: str
     note: str | None
     """What the network policy denied meanwhile, and how to ask for it."""
@@ -125,25 +125,25 @@ def with_timeout_note(stderr: str, seconds: float | None) -> str:
     return f"{stderr}{separator}Command timed out after {seconds:g}s"
 
 
-def decoded(data: str, encoding: Encoding) -> bytes:
+def decode_data(data: str, encoding: Encoding) -> bytes:
     try:
         return base64.b64decode("".join(data.split()), validate=True) if encoding == "base64" else data.encode()
     except (binascii.Error, ValueError) as error:
         raise DeskboxError("invalid_request", f"The data is not valid {encoding}: {error}.") from None
 
 
-def _encoded(data: bytes, encoding: Encoding) -> str:
+def _encode_data(data: bytes, encoding: Encoding) -> str:
     return base64.b64encode(data).decode() if encoding == "base64" else output.decode(data)
 
 
-@per_box.post("/shell/execute", response_model=Executed)
-@per_box.post("/shell/run", response_model=Executed)
+@per_box.post("/shell/execute", response_model=CommandResult)
+@per_box.post("/shell/run", response_model=CommandResult)
 async def execute(request: Request, body: ExecuteBody) -> Response:
-    """Run a command to its end. Hanging up ends it."""
+    """Run a command to completion. Disconnecting terminates it."""
     scope = await scope_of(request, body.user)
     with while_connected(request):
         cwd = None if request.path_params or body.user else await home_of(scope.box)
-        result = await commands.run(scope, body.command(cwd), LARGEST_STREAM)
+        result = await commands.run(scope, body.command(cwd), MAX_STREAM_BYTES)
     process = result.process
     if body.encoding == "text":
         hint = f"Get them from processes/{process.id}/output with {{}}_offset={{}}."
@@ -154,8 +154,8 @@ async def execute(request: Request, body: ExecuteBody) -> Response:
         if process.timed_out:
             stderr = with_timeout_note(stderr, body.timeout)
     else:
-        stdout, stderr = (_encoded(part.head + part.tail, "base64") for part in result.streams)
-    answer = Executed(
+        stdout, stderr = (_encode_data(part.head + part.tail, "base64") for part in result.streams)
+    response = CommandResult(
         stdout=stdout,
         stderr=stderr,
         exit_code=-1 if process.timed_out else process.exit_code,
@@ -165,54 +165,54 @@ async def execute(request: Request, body: ExecuteBody) -> Response:
         process_id=process.id,
         note=result.blocked,
     )
-    return Response(Executed.__pydantic_serializer__.to_json(answer), media_type="application/json")
+    return Response(CommandResult.__pydantic_serializer__.to_json(response), media_type="application/json")
 
 
-@per_box.post("/shell/stream", response_class=Response, responses={200: {"content": {LINES: {}}}})
+@per_box.post("/shell/stream", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
 async def stream(request: Request, body: CommandBody) -> Response:
-    """Run a command and get all of its output as it comes, one JSON event a line. Hanging up ends it.
+    """Run a command and get all of its output as it comes, one JSON event a line. Disconnecting terminates it.
 
     Each has a `type`: `start` and `exit` carry `process`, `stdout` and `stderr` carry `data`, `gap` carries `stream`
     and `bytes`, `error` carries `code` and `detail`, and `alive` comes during a silence. `exit` also has a
     `note` of what the network policy denied meanwhile.
     """
     events = _events(await scope_of(request, body.user), body)
-    return await Stream.of(events, LINES, UNBUFFERED)
+    return await Stream.of(events, NDJSON, UNBUFFERED_HEADERS)
 
 
 async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
     def line(kind: str, **fields: object) -> bytes:
         return json_line({"type": kind, **fields})
 
-    mark = scope.box.traffic.denied
+    denied_before = scope.box.traffic.denied
     process = await commands.start(scope, body.command(), paced=True)
     decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in output.STREAMS]
-    offsets, has_all = [0, 0], False
+    offsets, is_complete = [0, 0], False
     try:
         yield line("start", process=process.model_dump())
         async with contextlib.aclosing(commands.follow(scope, process)) as readings:
             async for reading in readings:
                 process, lines = reading.process, []
-                for index, (name, piece) in enumerate(zip(output.STREAMS, reading.pieces, strict=True)):
-                    if piece.start > offsets[index]:
-                        lines.append(line("gap", stream=name, bytes=piece.start - offsets[index]))
-                    offsets[index] = piece.end
+                for index, (name, chunk) in enumerate(zip(output.STREAMS, reading.pieces, strict=True)):
+                    if chunk.start > offsets[index]:
+                        lines.append(line("gap", stream=name, bytes=chunk.start - offsets[index]))
+                    offsets[index] = chunk.end
                     if (
-                        data := decoders[index].decode(piece.data)
+                        data := decoders[index].decode(chunk.data)
                         if body.encoding == "text"
-                        else _encoded(piece.data, "base64")
+                        else _encode_data(chunk.data, "base64")
                     ):
                         lines.append(line(name, data=data))
-                yield b"".join(lines) or line("alive") * process.running
-        has_all = True
+                yield b"".join(lines) or (line("alive") if process.running else b"")
+        is_complete = True
         for name, decoder in zip(output.STREAMS, decoders, strict=True):
             if rest := decoder.decode(b"", final=True):
                 yield line(name, data=rest)
-        yield line("exit", process=process.model_dump(), note=scope.box.traffic.note_since(mark))
+        yield line("exit", process=process.model_dump(), note=scope.box.traffic.note_since(denied_before))
     except DeskboxError as error:
         yield json_line(error_event(error))
     finally:
-        if not has_all:
+        if not is_complete:
             commands.abandon(scope, process)
 
 
@@ -224,13 +224,13 @@ async def start_process(request: Request, body: CommandBody) -> Process:
 
 @per_box.get("/processes")
 async def list_processes(request: Request) -> ProcessList:
-    """The running commands and the last 200 that ended."""
+    """List the running commands and the last 200 that ended."""
     return ProcessList(processes=await processes.list_all(box_of(request)))
 
 
 @per_box.get("/processes/{process_id}")
 async def get_process(request: Request, process_id: str, wait: WaitSeconds = 0) -> Process:
-    """Its state, after waiting up to `wait` seconds for it to end."""
+    """Get a process's state, after waiting up to `wait` seconds for it to exit."""
     with while_connected(request):
         return (await processes.read(box_of(request), process_id, (0, 0), 0, wait=wait)).process
 
@@ -245,14 +245,14 @@ async def read_output(
     limit: Annotated[int, Query(ge=output.LONGEST_CHARACTER, le=WINDOW)] = WINDOW,
     encoding: Encoding = "text",
 ) -> ProcessOutput:
-    """Output from these byte offsets on, after waiting up to `wait` seconds for there to be any."""
+    """Read a process's output from these byte offsets, after waiting up to `wait` seconds for there to be any."""
     offsets = stdout_offset, stderr_offset
     with while_connected(request):
         process, pages = await output.pages(
             box_of(request), process_id, offsets, limit, wait=wait, eager=True, as_text=encoding == "text"
         )
     stdout, stderr = (
-        StreamPage(data=_encoded(page.data, encoding), next_offset=page.next_offset, skipped=page.skipped)
+        StreamPage(data=_encode_data(page.data, encoding), next_offset=page.next_offset, skipped=page.skipped)
         for page in pages
     )
     return ProcessOutput(process=process, stdout=stdout, stderr=stderr)
@@ -260,15 +260,15 @@ async def read_output(
 
 @per_box.post("/processes/{process_id}/stdin")
 async def write_input(request: Request, process_id: str, body: InputBody) -> Process:
-    """For a command started with `keep_stdin_open`."""
-    data = decoded(body.data, body.encoding)
+    """Write to the stdin of a command that was started with `keep_stdin_open`."""
+    data = decode_data(body.data, body.encoding)
     with while_connected(request):
         return await processes.write(box_of(request), process_id, data, close=body.close, timeout=body.timeout)
 
 
 @per_box.post("/processes/{process_id}/resize")
 async def resize_process(request: Request, process_id: str, body: Size) -> Process:
-    """For a command started with `pty`."""
+    """Resize the pseudo-terminal of a command that was started with `pty`."""
     return await processes.resize(box_of(request), process_id, body)
 
 
@@ -280,5 +280,5 @@ async def signal_process(request: Request, process_id: str, body: SignalBody) ->
 
 @per_box.delete("/processes/{process_id}")
 async def cancel_process(request: Request, process_id: str) -> Process:
-    """End the command and everything that it started. Its output stays readable."""
+    """Terminate the command and everything that it started. Its output stays readable."""
     return await processes.cancel(box_of(request), process_id)

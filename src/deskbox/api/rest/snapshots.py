@@ -1,4 +1,4 @@
-"""Snapshots, rollback, fork, diff and review."""
+"""Routes for snapshots, rollback, fork, diff and review."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -15,13 +15,13 @@ from ...snapshots import review as reviews
 from ...state.snapshot import SnapshotInfo, SnapshotName
 from ...state.spec import Label, Seconds, Strict, SystemText
 from ..routing.context import Body, box_of, boxes_of, principal_of
-from ..routing.file_bodies import TAR, as_download
+from ..routing.file_bodies import TAR, download_headers
 from ..routing.streaming import Stream
 
 router = APIRouter(prefix="/v1", tags=["snapshots"])
 per_box = APIRouter(tags=["snapshots"])
 
-Paths = Annotated[list[SystemText] | None, Query(description="Only these, and what is below them.")]
+Paths = Annotated[list[SystemText] | None, Query(description="Only these paths, and what is below them.")]
 Limit = Annotated[int, Query(ge=1, le=200_000)]
 
 
@@ -36,7 +36,7 @@ class SnapshotList(Body):
 class RollbackBody(Strict):
     snapshot: Label
     keep: bool = True
-    """First take a snapshot of what is discarded. Only the owner can do without."""
+    """First take a snapshot of what is discarded. Only the owner can turn this off."""
 
 
 class RolledBack(Body):
@@ -52,7 +52,7 @@ class ForkBody(Strict):
     """Default: the box as it is now."""
     lifetime_seconds: Seconds | None = None
     lease_seconds: Seconds | None = None
-    """They do not inherit the box's."""
+    """The forks' lease. They do not inherit the box's."""
 
 
 class Forks(Body):
@@ -69,9 +69,9 @@ class ApplyBody(DiscardBody):
     seen: dict[str, str] | None = None
     """Paths and their versions. Nothing else is applied."""
     overwrite: bool = False
-    """Also files that changed on the machine."""
+    """Also apply files that have changed on the host."""
     trust: bool = False
-    """Also files that the machine would run unasked."""
+    """Also apply files that the host would run automatically."""
 
 
 class Discarded(Body):
@@ -81,33 +81,35 @@ class Discarded(Body):
 
 @per_box.post("/snapshots", status_code=201)
 async def take_snapshot(request: Request, body: SnapshotBody | None = None) -> SnapshotInfo:
-    """Keep the box's files as they are. Its processes are frozen meanwhile, and live on."""
+    """Take a snapshot of the box's files. Its processes are frozen meanwhile, and then continue."""
     return (
         await boxes_of(request).snapshots.take(principal_of(request), box_of(request), body.name if body else None)
     ).info
 
 
 @per_box.get("/snapshots")
-async def list_snapshots(request: Request, every: Annotated[bool, Query(alias="all")] = False) -> SnapshotList:
-    """The box's, oldest first. With `all`, also those of other boxes, deleted ones too."""
+async def list_snapshots(request: Request, include_all: Annotated[bool, Query(alias="all")] = False) -> SnapshotList:
+    """List the box's snapshots, oldest first. With `all`, also those of other boxes, deleted ones included."""
     box_id = box_of(request).record.id
-    found = boxes_of(request).snapshots.visible(principal_of(request), None if every else box_id)
+    found = boxes_of(request).snapshots.visible(principal_of(request), None if include_all else box_id)
     return SnapshotList(snapshots=[each.info for each in found])
 
 
 @per_box.post("/rollback")
 async def roll_back(request: Request, body: RollbackBody) -> RolledBack:
-    """Give the box a snapshot's files. It keeps its id, and its processes restart."""
+    """Restore the box's files from a snapshot. It keeps its id, and its processes restart."""
     snapshots = boxes_of(request).snapshots
-    now, previous = await snapshots.roll_back(principal_of(request), box_of(request), body.snapshot, keep=body.keep)
-    return RolledBack(snapshot=now.id, previous=previous.id if previous else None, left_out=now.left_out)
+    restored, previous = await snapshots.roll_back(
+        principal_of(request), box_of(request), body.snapshot, keep=body.keep
+    )
+    return RolledBack(snapshot=restored.id, previous=previous.id if previous else None, left_out=restored.left_out)
 
 
 @per_box.post("/fork", status_code=201)
 async def fork(request: Request, body: ForkBody | None = None) -> Forks:
-    """Make boxes with this one's files and settings: all of them, or none."""
+    """Create boxes with this one's files and settings. Either all of them are created, or none."""
     body = body or ForkBody()
-    made, left_out = await forks.fork(
+    created, left_out = await forks.fork(
         boxes_of(request),
         principal_of(request),
         box_of(request),
@@ -116,29 +118,29 @@ async def fork(request: Request, body: ForkBody | None = None) -> Forks:
         body.lifetime_seconds,
         body.lease_seconds,
     )
-    return Forks(boxes=list(map(info.describe, made)), left_out=left_out)
+    return Forks(boxes=list(map(info.describe, created)), left_out=left_out)
 
 
 @per_box.get("/diff")
 async def diff(
     request: Request, snapshot: Label | None = None, path: Paths = None, patch: bool = False, limit: Limit = 10_000
 ) -> diffs.Diff:
-    """What has changed since a snapshot, or since the box was made."""
+    """List what has changed since a snapshot, or since the box was created."""
     box = box_of(request)
-    asked = diffs.question(box, path or [], limit, patch)
-    return await diffs.diff(boxes_of(request).snapshots, principal_of(request), box, snapshot, asked)
+    query = diffs.question(box, path or [], limit, patch)
+    return await diffs.diff(boxes_of(request).snapshots, principal_of(request), box, snapshot, query)
 
 
 @per_box.get("/review")
 async def review(request: Request, path: Paths = None, patch: bool = False, limit: Limit = 10_000) -> reviews.Review:
-    """The changes that wait in folders under review."""
+    """List the pending changes in folders under review."""
     box = box_of(request)
     return await reviews.pending(box, diffs.question(box, path or [], limit, patch))
 
 
 @per_box.post("/review/apply")
 async def apply(request: Request, body: ApplyBody | None = None) -> reviews.Applied:
-    """Write waiting changes to the machine's folder. For the owner."""
+    """Write pending changes to the folder on the host. Owner only."""
     box, body = box_of(request), body or ApplyBody()
     return await reviews.apply(
         principal_of(request), box, body.paths, body.seen, overwrite=body.overwrite, trust=body.trust
@@ -147,17 +149,17 @@ async def apply(request: Request, body: ApplyBody | None = None) -> reviews.Appl
 
 @per_box.post("/review/discard")
 async def discard(request: Request, body: DiscardBody | None = None) -> Discarded:
-    """Drop waiting changes, after a snapshot of them. The box's processes restart."""
+    """Discard pending changes, after taking a snapshot of them. The box's processes restart."""
     paths = body.paths if body else []
-    kept = await reviews.discard(boxes_of(request).snapshots, principal_of(request), box_of(request), paths)
-    return Discarded(previous=kept.id)
+    saved = await reviews.discard(boxes_of(request).snapshots, principal_of(request), box_of(request), paths)
+    return Discarded(previous=saved.id)
 
 
 @router.post("/snapshots/import", status_code=201)
 async def import_snapshot(
     request: Request, name: SnapshotName | None = None, runtime: str | None = None
 ) -> SnapshotInfo:
-    """The body is an export. For the owner."""
+    """Import the request's body, which is an exported snapshot. Owner only."""
     boxes = boxes_of(request)
     archive, _ = await boxes.library.take_archive(principal_of(request), runtime, request.stream(), None)
 
@@ -172,26 +174,26 @@ async def import_snapshot(
 
 @router.get("/snapshots/{snapshot}")
 async def show_snapshot(request: Request, snapshot: str) -> SnapshotInfo:
-    """One snapshot, by id or name."""
+    """Get a snapshot by its id or name."""
     return boxes_of(request).snapshots.get(principal_of(request), snapshot).info
 
 
 @router.delete("/snapshots/{snapshot}", status_code=204)
 async def delete_snapshot(request: Request, snapshot: str) -> None:
-    """Boxes that were made from it keep their files."""
+    """Delete a snapshot. Boxes that were created from it keep their files."""
     await boxes_of(request).snapshots.delete(principal_of(request), snapshot)
 
 
 @router.get("/snapshots/{snapshot}/export", response_class=Response, responses={200: {"content": {TAR: {}}}})
 async def export_snapshot(request: Request, snapshot: str) -> Response:
-    """All its files, as an image archive. For the owner."""
+    """Export all of a snapshot's files as an image archive. Owner only."""
     boxes = boxes_of(request)
 
-    async def pieces() -> AsyncGenerator[bytes]:
+    async def chunks() -> AsyncGenerator[bytes]:
         with boxes.library.spool() as archive:
             await boxes.snapshots.export(principal_of(request), snapshot, archive)
             with archive.open("rb") as file:
                 while data := await asyncio.to_thread(file.read, 1 << 20):
                     yield data
 
-    return await Stream.of(pieces(), TAR, as_download(f"{snapshot}.tar"))
+    return await Stream.of(chunks(), TAR, download_headers(f"{snapshot}.tar"))

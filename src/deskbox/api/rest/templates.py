@@ -1,4 +1,4 @@
-"""Templates."""
+"""Routes for templates."""
 
 from fastapi import APIRouter, Request
 from starlette.responses import Response
@@ -17,7 +17,7 @@ class TemplateInfo(Body):
     image: str | None
     built_in: bool
     template: Template | None
-    """All of it, for the owner alone: its variables and commands may hold secrets."""
+    """The whole definition. Only the owner gets it, since its environment variables and commands may hold secrets."""
 
 
 class TemplateList(Body):
@@ -43,32 +43,32 @@ def _describe(request: Request, name: str) -> TemplateInfo:
 
 @router.get("")
 async def list_templates(request: Request) -> TemplateList:
-    """The built-in templates and the owner's."""
+    """List the built-in templates and the owner's."""
     return TemplateList(templates=[_describe(request, name) for name in boxes_of(request).templates.all])
 
 
 @router.get("/{name}")
 async def show_template(request: Request, name: str) -> TemplateInfo:
-    """One template."""
+    """Get a template."""
     return _describe(request, name)
 
 
 @router.put("/{name}")
 async def define_template(request: Request, name: str, template: Template) -> TemplateInfo:
-    """Define or replace a template. For the owner."""
+    """Define or replace a template. Owner only."""
     await boxes_of(request).define_template(principal_of(request), name, template)
     return _describe(request, name)
 
 
 @router.delete("/{name}", status_code=204)
 async def delete_template(request: Request, name: str) -> None:
-    """Its boxes stay. For the owner."""
+    """Delete a template. Its boxes are kept. Owner only."""
     await boxes_of(request).templates.delete(principal_of(request), name)
 
 
 @router.post("/{name}/build", response_model=Built)
 async def build_template(request: Request, name: str, again: bool = False, runtime: str | None = None) -> Response:
-    """Pull its image and run its set-up now, or with `again` once more. For the owner."""
+    """Pull a template's image and run its set-up now. With `again`, rebuild it. Owner only."""
 
     async def build(report: Report) -> Built:
         return Built(image_id=await boxes_of(request).build(principal_of(request), name, runtime, report, again=again))

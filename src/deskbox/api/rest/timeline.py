@@ -1,4 +1,4 @@
-"""Who did what in a box."""
+"""Routes for a box's timeline, the audit log of who did what in it."""
 
 from collections.abc import AsyncGenerator
 from typing import Annotated
@@ -10,10 +10,10 @@ from ...manager import history
 from ...state.spec import Label
 from ...timeline.store import Window
 from ..routing.context import Body, WaitSeconds, boxes_of, principal_of, while_connected
-from ..routing.file_bodies import as_download
-from ..routing.streaming import LINES, Stream, json_line
+from ..routing.file_bodies import download_headers
+from ..routing.streaming import NDJSON, Stream, json_line
 
-_LARGEST_PAGE = 1000
+_MAX_PAGE_EVENTS = 1000
 
 Kinds = Annotated[list[Label] | None, Query(max_length=50, description="Only events of these kinds.")]
 
@@ -31,7 +31,7 @@ async def _subject(request: Request) -> history.Subject:
 
 @router.get("/timelines")
 async def list_timelines(request: Request) -> TimelineList:
-    """The boxes that have a timeline, the latest to be used first. Deleted ones are listed for the owner."""
+    """List the boxes that have a timeline, most recently used first. The owner also sees deleted ones."""
     return TimelineList(timelines=await history.list_all(boxes_of(request), principal_of(request)))
 
 
@@ -41,10 +41,10 @@ async def read_timeline(
     after: Annotated[int | None, Query(ge=0, lt=1 << 60)] = None,
     before: Annotated[int | None, Query(ge=1, lt=1 << 60)] = None,
     kind: Kinds = None,
-    limit: Annotated[int, Query(ge=1, le=_LARGEST_PAGE)] = 100,
+    limit: Annotated[int, Query(ge=1, le=_MAX_PAGE_EVENTS)] = 100,
     wait: WaitSeconds = 0,
 ) -> history.Page:
-    """The newest events, or those `after` or `before` a `seq`. To follow, pass the last `seq` as `after`, and `wait`.
+    """Get the newest events, or those `after` or `before` a `seq`. To follow, pass the last as `after`, and `wait`.
 
     The owner can also name a deleted box.
     """
@@ -53,13 +53,13 @@ async def read_timeline(
         return await history.read(boxes_of(request), await _subject(request), window, wait)
 
 
-@per_box.get("/timeline/export", response_class=Response, responses={200: {"content": {LINES: {}}}})
+@per_box.get("/timeline/export", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
 async def export_timeline(request: Request, kind: Kinds = None) -> Response:
-    """All of it as JSON Lines. If any events were dropped, a last line of the kind `dropped` counts them."""
+    """Export every event as JSON Lines. If any were dropped, a last line of the kind `dropped` counts them."""
     subject = await _subject(request)
 
     async def lines() -> AsyncGenerator[bytes]:
-        window, more = Window(after=0, kinds=kind or (), limit=_LARGEST_PAGE), True
+        window, more = Window(after=0, kinds=kind or (), limit=_MAX_PAGE_EVENTS), True
         while more:
             page = await history.read(boxes_of(request), subject, window)
             window, more = history.following(window, page), page.more
@@ -67,4 +67,4 @@ async def export_timeline(request: Request, kind: Kinds = None) -> Response:
         if page.dropped:
             yield json_line({"kind": "dropped", "facts": page.dropped})
 
-    return await Stream.of(lines(), LINES, as_download(f"{subject.box}-timeline.jsonl"))
+    return await Stream.of(lines(), NDJSON, download_headers(f"{subject.box}-timeline.jsonl"))

@@ -1,4 +1,4 @@
-"""Making and revoking tokens."""
+"""Routes that create and revoke tokens, and set their quotas."""
 
 from fastapi import APIRouter, Request
 
@@ -20,9 +20,9 @@ class TokenBody(Strict):
     box: Label | None = None
     name: Label = ""
     lifetime_seconds: Seconds | None = None
-    """After this long it ends as if revoked. Default: never."""
+    """The token expires after this long. Default: never."""
     accounts: list[Account] = []
-    """For a box token, which otherwise reaches none. Only the owner grants them."""
+    """The accounts that a box token may use; by default none. Only the owner grants them."""
     quota: Quota | None = None
     """For an agent token."""
 
@@ -33,7 +33,7 @@ class TokenList(Body):
 
 @router.post("", status_code=201)
 async def create_token(request: Request, body: TokenBody) -> NewToken:
-    """The owner can make any kind, and an agent one for a single box."""
+    """Create a token. The owner can create any kind, and an agent one for a single box."""
     boxes, principal = boxes_of(request), principal_of(request)
     role = body.role or ("box" if body.box else "agent")
     if (role == "box") != bool(body.box):
@@ -43,34 +43,34 @@ async def create_token(request: Request, body: TokenBody) -> NewToken:
     if body.quota:
         require_agent(role)
     box_id = boxes.get(principal, body.box).record.id if body.box else None
-    made = await boxes.tokens.create(principal, role, box_id, body.name, body.lifetime_seconds, accounts=body.accounts)
+    token = await boxes.tokens.create(principal, role, box_id, body.name, body.lifetime_seconds, accounts=body.accounts)
     if body.quota:
-        await boxes.room.set_quota(principal, Principal(role, made.id), body.quota)
-    return made
+        await boxes.room.set_quota(principal, Principal(role, token.id), body.quota)
+    return token
 
 
 @router.get("")
 async def list_tokens(request: Request) -> TokenList:
-    """Without their secrets."""
+    """List the tokens, without their secrets."""
     return TokenList(tokens=boxes_of(request).tokens.list(principal_of(request)))
 
 
 @router.delete("/{token_id}", status_code=204)
 async def revoke_token(request: Request, token_id: str) -> None:
-    """Also revokes the tokens that it made, and closes its open requests. `owner` and `agent` get new secrets."""
+    """Revoke a token and those that it created, and close its open requests. `owner` and `agent` get new secrets."""
     await boxes_of(request).tokens.revoke(principal_of(request), token_id)
 
 
 @router.get("/{token_id}/quota")
 async def read_quota(request: Request, token_id: str) -> QuotaInfo:
-    """What its boxes may add up to, and do. `self` is the caller's token; any other is for the owner."""
+    """Get a token's quota and usage. `self` is the caller's token; only the owner can read any other."""
     boxes = boxes_of(request)
     return boxes.room.describe(boxes.tokens.holder(principal_of(request), token_id))
 
 
 @router.put("/{token_id}/quota")
 async def set_quota(request: Request, token_id: str, quota: Quota) -> QuotaInfo:
-    """Replace an agent token's quota. Its boxes stay, even if they are now too many. For the owner."""
+    """Replace an agent token's quota. Its boxes stay, even if they are now too many. Owner only."""
     boxes, principal = boxes_of(request), principal_of(request)
     holder = boxes.tokens.holder(principal, token_id)
     await boxes.room.set_quota(principal, holder, quota)

@@ -1,4 +1,4 @@
-"""What routes take from a request. These are plain functions, as each FastAPI dependency costs a tenth of a call."""
+"""What routes get from a request. These are plain functions, since a FastAPI dependency costs a tenth of a call."""
 
 import asyncio
 import contextlib
@@ -16,15 +16,15 @@ from ...auth.principal import Principal
 from ...box.box import Box
 from ...manager.manager import Boxes
 
-# Most calls are over before this, and are spared the cost of a watcher.
-_WATCH_AFTER = 0.05
+# Most calls finish sooner than this, and so never pay for a task that watches the connection.
+_WATCH_DELAY = 0.05
 
 WaitSeconds = Annotated[float, Query(ge=0, le=3600)]
 Offset = Annotated[int, Query(ge=0, lt=1 << 60)]
 
 
 class Body(BaseModel):
-    """Unknown fields are ignored, as Agent Sandbox's clients expect."""
+    """The base of request and response models. Unknown fields are ignored."""
 
     model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True)
 
@@ -45,6 +45,7 @@ def principal_of(request: HTTPConnection) -> Principal:
 
 
 def box_of(request: HTTPConnection) -> Box:
+    """Returns the box that the path names, or else the caller's default box."""
     return boxes_of(request).get(principal_of(request), request.path_params.get("box"))
 
 
@@ -54,21 +55,21 @@ async def scope_of(request: Request, user: str | None = None) -> paths.Scope:
 
 @contextlib.contextmanager
 def while_connected(request: Request) -> Iterator[None]:
-    """Cancels its block when the client hangs up. The body must have been read."""
+    """Cancels its block when the client disconnects. The request's body must have been read already."""
     watchers: list[asyncio.Task[None]] = []
 
     async def watch() -> None:
         while (await request.receive())["type"] != "http.disconnect":
             pass
-        block.cancel()
+        cancel_scope.cancel()
 
-    timer = asyncio.get_running_loop().call_later(_WATCH_AFTER, lambda: watchers.append(asyncio.create_task(watch())))
+    timer = asyncio.get_running_loop().call_later(_WATCH_DELAY, lambda: watchers.append(asyncio.create_task(watch())))
     try:
-        with anyio.CancelScope() as block:
+        with anyio.CancelScope() as cancel_scope:
             yield
     finally:
         timer.cancel()
         for watcher in watchers:
             watcher.cancel()
-    if block.cancelled_caught:
+    if cancel_scope.cancelled_caught:
         raise ClientDisconnect

@@ -16,7 +16,7 @@ from .context import box_of
 
 HANDLED_EXCEPTIONS = (DeskboxError, RequestValidationError, HTTPException, ClientDisconnect, Exception)
 _CODE_OF_STATUS = {404: "not_found", 413: "too_large"}
-_LONGEST_ECHO = 200
+_MAX_ECHO_CHARS = 200
 
 log = logging.getLogger("deskbox")
 
@@ -24,21 +24,24 @@ log = logging.getLogger("deskbox")
 async def handle_exception(request: Request, error: Exception) -> Response:
     match error:
         case DeskboxError(code="invalid_request"):
-            return _refusal_of_box(request) or error_response(error)
+            return _box_error_response(request) or error_response(error)
         case DeskboxError():
             return error_response(error)
         case RequestValidationError():
-            return _refusal_of_box(request) or _invalid(error)
+            return _box_error_response(request) or _validation_response(error)
         case HTTPException():
-            return _unroutable(request, error)
+            return _http_error_response(request, error)
         case ClientDisconnect():
             return Response(status_code=400)
     log.error("%s %s failed.", request.method, request.scope["route_path"], exc_info=error)
     return error_response(DeskboxError("internal", INTERNAL_ERROR))
 
 
-def _refusal_of_box(request: Request) -> Response | None:
-    """It comes before any complaint about the body, as mending that would not help."""
+def _box_error_response(request: Request) -> Response | None:
+    """Returns the error for a box that the caller cannot use.
+
+    It takes precedence over an invalid body, since fixing the body would not help.
+    """
     try:
         if "box" in request.path_params:
             box_of(request)
@@ -47,28 +50,30 @@ def _refusal_of_box(request: Request) -> Response | None:
     return None
 
 
-def _invalid(error: RequestValidationError) -> Response:
-    def shown(problem: dict[str, Any]) -> dict[str, Any]:
-        given, message = problem.get("input"), reason(problem["msg"])
-        if isinstance(given, bytes):
+def _validation_response(error: RequestValidationError) -> Response:
+    def describe(problem: dict[str, Any]) -> dict[str, Any]:
+        value, message = problem.get("input"), reason(problem["msg"])
+        if isinstance(value, bytes):
             message = "The body must be JSON, sent with Content-Type: application/json"
-        return {"type": problem["type"], "loc": _echo(problem["loc"]), "msg": _echo(message), "input": _echo(given)}
+        return {"type": problem["type"], "loc": _echo(problem["loc"]), "msg": _echo(message), "input": _echo(value)}
 
-    return JSONResponse({"detail": [shown(problem) for problem in error.errors()[:20]], "code": "invalid_request"}, 422)
+    return JSONResponse(
+        {"detail": [describe(problem) for problem in error.errors()[:20]], "code": "invalid_request"}, 422
+    )
 
 
 def _echo(value: object, depth: int = 2) -> object:
-    """What was sent may be huge, or have no JSON form."""
+    """Returns a short, JSON-safe copy of a client's input, which may be huge or have no JSON form."""
     if isinstance(value, dict) and depth:
         return {_echo(key): _echo(item, depth - 1) for key, item in list(value.items())[:20]}
     if isinstance(value, list | tuple) and depth:
         return [_echo(item, depth - 1) for item in value[:20]]
     if value is None or (isinstance(value, int | float) and abs(value) < 1e30):
         return value
-    return str(value)[:_LONGEST_ECHO].encode(errors="replace").decode()
+    return str(value)[:_MAX_ECHO_CHARS].encode(errors="replace").decode()
 
 
-def _unroutable(request: Request, error: HTTPException) -> Response:
+def _http_error_response(request: Request, error: HTTPException) -> Response:
     hint = (
         f". The routes are listed at {request.scope['root_path']}/v1/docs." if error.status_code in (404, 405) else ""
     )

@@ -12,44 +12,46 @@ from ...abilities.files.paths import Scope
 from ...base.errors import DeskboxError
 from .streaming import Stream
 
-BYTES = "application/octet-stream"
+OCTET_STREAM = "application/octet-stream"
 TAR = "application/x-tar"
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
-INERT = {"Content-Security-Policy": "sandbox"}
-"""For whatever a box wrote, so that a browser never runs it as ours."""
+SANDBOX_HEADERS = {"Content-Security-Policy": "sandbox"}
+"""Response headers for content from a box, so that a browser never runs it on the API's origin."""
 
 
-def takes(media_type: str) -> dict[str, object]:
+def binary_body(media_type: str) -> dict[str, object]:
+    """Returns the OpenAPI description of a binary request body."""
     return {
         "requestBody": {"required": True, "content": {media_type: {"schema": {"type": "string", "format": "binary"}}}}
     }
 
 
-def as_download(name: str) -> dict[str, str]:
-    """A box wrote this, so a browser must save it and never run it."""
-    plain = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
+def download_headers(name: str) -> dict[str, str]:
+    """Returns the headers that make a browser save a file from a box, and never run it."""
+    ascii_name = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
     return {
-        "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}",
-        **INERT,
+        "Content-Disposition": f"attachment; filename=\"{ascii_name}\"; filename*=UTF-8''{quote(name, safe='')}",
+        **SANDBOX_HEADERS,
     }
 
 
-def refuse_forms(request: Request) -> None:
+def reject_multipart(request: Request) -> None:
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise DeskboxError("invalid_request", "Send the file itself as the body, not a form: curl -T FILE URL.")
 
 
 async def file_response(request: Request, scope: Scope, path: str, entry: filesystem.Entry) -> Response:
-    headers = as_download(posixpath.basename(scope.absolute(path))) | {"Accept-Ranges": "bytes"}
-    if entry.size == 0:  # files under /proc say so, and yet have content
-        return await Stream.of(filesystem.read(scope, path), BYTES, headers)
+    """Streams a file from a box, honouring the request's `Range` header."""
+    headers = download_headers(posixpath.basename(scope.absolute(path))) | {"Accept-Ranges": "bytes"}
+    if entry.size == 0:  # files under /proc report no size, yet have content
+        return await Stream.of(filesystem.read(scope, path), OCTET_STREAM, headers)
     start, end, status = 0, entry.size, 200
-    if (wanted := _RANGE.fullmatch(request.headers.get("range", ""))) and any(wanted.groups()):
-        first, last = wanted.groups()
+    if (byte_range := _RANGE.fullmatch(request.headers.get("range", ""))) and any(byte_range.groups()):
+        first, last = byte_range.groups()
         start = int(first) if first else max(0, end - int(last))
         end, status = min(end, int(last) + 1) if first and last else end, 206
         if start >= end:
             return Response(status_code=416, headers={"Content-Range": f"bytes */{entry.size}"})
         headers["Content-Range"] = f"bytes {start}-{end - 1}/{entry.size}"
     headers["Content-Length"] = str(end - start)
-    return await Stream.of(filesystem.read(scope, path, start, end - start), BYTES, headers, status)
+    return await Stream.of(filesystem.read(scope, path, start, end - start), OCTET_STREAM, headers, status)

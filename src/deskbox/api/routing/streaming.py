@@ -17,11 +17,11 @@ from ...runtimes import Progress, Report
 from ..http.errors import error_event
 from .context import boxes_of
 
-LINES = "application/x-ndjson"
+NDJSON = "application/x-ndjson"
 
-UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+UNBUFFERED_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 """Response headers that keep caches and proxies from holding a stream back."""
-_INTERVAL = 0.1
+_PROGRESS_INTERVAL = 0.1
 
 
 def json_line(fields: object) -> bytes:
@@ -54,24 +54,27 @@ class Stream(StreamingResponse):
             await super().__call__(scope, receive, send)
 
 
-async def with_progress(request: Request, work: Callable[[Report], Awaitable[BaseModel]]) -> Response:
-    """The work goes on if the client leaves. Lines are sent only to a client that accepts them."""
+async def with_progress(request: Request, operation: Callable[[Report], Awaitable[BaseModel]]) -> Response:
+    """Runs a long operation, and streams its progress if the client accepts JSON lines.
+
+    The operation continues if the client disconnects.
+    """
     latest: list[Progress] = []
 
     def report(progress: Progress) -> None:
         latest[:] = [progress]
 
-    task = boxes_of(request).tasks.spawn(work(report), quiet=True)
-    if LINES not in request.headers.get("accept", ""):
+    task = boxes_of(request).tasks.spawn(operation(report), quiet=True)
+    if NDJSON not in request.headers.get("accept", ""):
         return JSONResponse((await asyncio.shield(task)).model_dump())
 
     async def lines() -> AsyncGenerator[bytes]:
         sent: Progress | None = None
-        quiet = 0.0
-        while not (await asyncio.wait([task], timeout=_INTERVAL))[0]:
-            quiet += _INTERVAL
-            if latest and (latest[0] != sent or quiet > HEARTBEAT):
-                sent, quiet = latest[0], 0
+        silent_seconds = 0.0
+        while not (await asyncio.wait([task], timeout=_PROGRESS_INTERVAL))[0]:
+            silent_seconds += _PROGRESS_INTERVAL
+            if latest and (latest[0] != sent or silent_seconds > HEARTBEAT):
+                sent, silent_seconds = latest[0], 0
                 yield json_line({"type": "progress", **dataclasses.asdict(sent)})
         try:
             yield json_line({"type": "result", "result": task.result().model_dump()})
@@ -80,4 +83,4 @@ async def with_progress(request: Request, work: Callable[[Report], Awaitable[Bas
                 raise
             yield json_line(error_event(error))
 
-    return await Stream.of(lines(), LINES, {})
+    return await Stream.of(lines(), NDJSON, {})

@@ -1,4 +1,4 @@
-"""Agent Sandbox's shell, file and browser tools. Each answers with one JSON object as text."""
+"""Agent Sandbox's shell, file and browser tools."""
 
 from mcp import types
 from pydantic import Field
@@ -8,7 +8,7 @@ from ...abilities.browser.session import Browser
 from ...abilities.files import filesystem, read
 from ...abilities.files.paths import Scope
 from ...abilities.shell import commands
-from ...api.mcp.tool import Caller, image, tool
+from ...api.mcp.tool import Caller, image_content, tool
 from ...api.rest.browser import actions
 from ...api.rest.files.errors import path_errors
 from ...api.rest.shell import with_timeout_note
@@ -17,8 +17,8 @@ from ...box.requests import home_of
 from ...state.spec import LONGEST_SECONDS, SystemText, Text
 from .tool_conventions import Arguments, json_result
 
-_LARGEST_STREAM = 4 << 20
-_MOST_ENTRIES = 100_000
+_MAX_STREAM_BYTES = 4 << 20
+_MAX_ENTRIES = 100_000
 
 
 class ShellArguments(Arguments):
@@ -59,21 +59,21 @@ async def _browser(caller: Caller) -> Browser:
     return await Browser.of(caller.box(None))
 
 
-@tool("shell_execute", reads_only=False, open_world=True)
+@tool("shell_execute", read_only=False, open_world=True)
 async def shell_execute(caller: Caller, args: ShellArguments) -> types.CallToolResult:
     """Run a shell command, by default in the home folder."""
     scope = await _scope(caller)
     command = commands.Command(
         script=args.cmd.strip() or ":", cwd=args.cwd or await home_of(scope.box), timeout=max(0, args.timeout)
     )
-    result = await commands.run(scope, command, _LARGEST_STREAM)
+    result = await commands.run(scope, command, _MAX_STREAM_BYTES)
     stdout, stderr = (stream.text("Send it to a file instead.") for stream in result.streams)
     if result.process.timed_out:
         return json_result({"stdout": stdout, "stderr": with_timeout_note(stderr, args.timeout), "exit_code": -1})
     return json_result({"stdout": stdout, "stderr": stderr, "exit_code": result.process.exit_code})
 
 
-@tool("file_read", reads_only=True)
+@tool("file_read", read_only=True)
 async def file_read(caller: Caller, args: PathArguments) -> types.CallToolResult:
     """Read a text file."""
     limit = caller.boxes.settings.max_body_mb << 20
@@ -84,24 +84,24 @@ async def file_read(caller: Caller, args: PathArguments) -> types.CallToolResult
     return json_result({"content": lines.content, "path": args.path})
 
 
-@tool("file_write", reads_only=False)
+@tool("file_write", read_only=False)
 async def file_write(caller: Caller, args: WriteArguments) -> types.CallToolResult:
-    """Write a text file, making its folders."""
+    """Write a text file, creating its parent folders."""
     written = await filesystem.write(await _scope(caller), args.path, args.content.encode(), parents=True)
     return json_result({"path": args.path, "bytes": written.bytes})
 
 
-@tool("file_list", reads_only=True)
+@tool("file_list", read_only=True)
 async def file_list(caller: Caller, args: PathArguments) -> types.CallToolResult:
     """List a folder."""
     with path_errors(args.path, "list"):
-        listing = await filesystem.list_folder(await _scope(caller), args.path, 0, _MOST_ENTRIES)
+        listing = await filesystem.list_folder(await _scope(caller), args.path, 0, _MAX_ENTRIES)
     return json_result(
         {"entries": [entry.model_dump(include={"name", "type", "size", "modified"}) for entry in listing.entries]}
     )
 
 
-@tool("file_delete", reads_only=False)
+@tool("file_delete", read_only=False)
 async def file_delete(caller: Caller, args: PathArguments) -> types.CallToolResult:
     """Delete a file or an empty folder."""
     with path_errors(args.path):
@@ -109,7 +109,7 @@ async def file_delete(caller: Caller, args: PathArguments) -> types.CallToolResu
     return json_result({"path": args.path, "deleted": True})
 
 
-@tool("browser_navigate", reads_only=False, open_world=True)
+@tool("browser_navigate", read_only=False, open_world=True)
 async def browser_navigate(caller: Caller, args: UrlArguments) -> types.CallToolResult:
     """Load a page in the browser."""
     browser = await _browser(caller)
@@ -117,33 +117,33 @@ async def browser_navigate(caller: Caller, args: UrlArguments) -> types.CallTool
     return json_result((await browser.main_frame()).model_dump() | loaded)
 
 
-@tool("browser_screenshot", reads_only=True)
+@tool("browser_screenshot", read_only=True)
 async def browser_screenshot(caller: Caller, args: Arguments) -> types.CallToolResult:
-    """Take a picture of the page."""
-    look = Look(full_page=True, timeout=actions.TIMEOUT)
+    """Take a screenshot of the page."""
+    look = Look(full_page=True, timeout=actions.DEFAULT_TIMEOUT)
     _, png = await (await _browser(caller)).capture(caller.agent, "screenshot", look)
-    return types.CallToolResult(content=[image(png)])
+    return types.CallToolResult(content=[image_content(png)])
 
 
-@tool("browser_click", reads_only=False, open_world=True)
+@tool("browser_click", read_only=False, open_world=True)
 async def browser_click(caller: Caller, args: SelectorArguments) -> types.CallToolResult:
     """Click the first element that matches a CSS selector."""
     action = Action(action="click", selector=args.selector)
     return json_result(
         {
             "selector": args.selector,
-            "status": await actions.on_first_match(await _browser(caller), caller.agent, action),
+            "status": await actions.act_on_first_match(await _browser(caller), caller.agent, action),
         }
     )
 
 
-@tool("browser_type", reads_only=False, open_world=True)
+@tool("browser_type", read_only=False, open_world=True)
 async def browser_type(caller: Caller, args: TypeArguments) -> types.CallToolResult:
     """Click the first element that matches a CSS selector, and type."""
     return json_result(await actions.type_into(await _browser(caller), caller.agent, args.selector, args.text))
 
 
-@tool("browser_evaluate", reads_only=False, open_world=True)
+@tool("browser_evaluate", read_only=False, open_world=True)
 async def browser_evaluate(caller: Caller, args: ScriptArguments) -> types.CallToolResult:
     """Run JavaScript in the page, and return its value."""
     return json_result(await actions.evaluate(await _browser(caller), caller.agent, args.js))

@@ -6,7 +6,7 @@ from typing import Any
 from mcp import types
 from pydantic import BaseModel, ConfigDict
 
-from ...api.mcp.tool import INVALID_ARGUMENTS, answer, failure
+from ...api.mcp.tool import INVALID_ARGUMENTS, error_result, text_result
 from ...base.errors import DeskboxError
 
 
@@ -15,11 +15,11 @@ class Arguments(BaseModel):
 
 
 def json_result(fields: dict[str, Any]) -> types.CallToolResult:
-    return answer(json.dumps(fields))
+    return text_result(json.dumps(fields))
 
 
 def json_error(error: DeskboxError) -> types.CallToolResult:
     if error.message.startswith(INVALID_ARGUMENTS):
         problems = error.message.removeprefix(INVALID_ARGUMENTS)
-        return failure(DeskboxError(error.code, f"Input validation error: {problems}"))
-    return failure(DeskboxError(error.code, json.dumps({"error": error.message})))
+        return error_result(DeskboxError(error.code, f"Input validation error: {problems}"))
+    return error_result(DeskboxError(error.code, json.dumps({"error": error.message})))

@@ -13,7 +13,7 @@ from .whatsapp.tools import TOOLS as WHATSAPP_TOOLS
 
 TOOL_SETS = {
     "agent-sandbox": tuple(
-        dataclasses.replace(tool, refusal=json_error)
+        dataclasses.replace(tool, format_error=json_error)
         for tool in (*box_tools.TOOLS, *OUTLOOK_TOOLS, *WEB_CHAT_TOOLS, *android_tools.TOOLS)
     ),
     "whatsapp-mcp": WHATSAPP_TOOLS,

@@ -1,4 +1,4 @@
-"""Telling the E2B API's requests from the rest, as they share a port."""
+"""Routing between the E2B API and the rest of the server, which share a port."""
 
 import re
 
@@ -6,7 +6,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...api.http.access_log import ROUTE
-from ...api.http.audit import with_noting
+from ...api.http.audit import with_audit
 from ...api.http.forwarded import UNPREFIXED
 from ...api.http.guard import Guard
 from ...api.previews.keys import Target
@@ -16,19 +16,23 @@ from ...base.lazy import Lazy
 from ...manager.manager import Boxes
 from . import errors
 from .credentials import Credentials
-from .data_plane.gateway import ENVD, TARGET, Traffic
+from .data_plane.gateway import ENVD, TARGET, Gateway
 from .keys import token_in
 from .ports import Ports
 
 _RESOURCES = "sandboxes|snapshots|templates|default-templates|volumes|volumecontent|secrets"
 
 
-class Door:
+class E2BApp:
+    """Middleware that serves E2B's control plane and data plane, and passes every other request on to `rest`."""
+
     def __init__(self, boxes: Boxes, rest: ASGIApp) -> None:
         credentials, prefix = Credentials(boxes), boxes.settings.base_path
         self.ports = Ports(boxes, credentials)
-        self._control = _Control(boxes, Lazy(".control_plane.endpoints", __package__, boxes, credentials, self.ports))
-        self._traffic, self._rest = Traffic(boxes, credentials), rest
+        self._control_plane = _ControlPlane(
+            boxes, Lazy(".control_plane.endpoints", __package__, boxes, credentials, self.ports)
+        )
+        self._data_plane, self._rest = Gateway(boxes, credentials), rest
         self._control_path = re.compile(rf"(?:{re.escape(prefix)})?(?:/v2|/v3|/unstable)?/(?:{_RESOURCES})(?:/|$)")
         self._files = "/files", f"{prefix}/files"
 
@@ -44,28 +48,30 @@ class Door:
                 scope[UNPREFIXED] = True
         if TARGET in scope:
             scope[ROUTE] = "e2b sandbox"
-            return self._traffic
+            return self._data_plane
         if self._control_path.match(scope["path"]):
             scope[ROUTE] = "e2b control"
-            return self._control
+            return self._control_plane
         return self._rest
 
 
-class _Control(Guard):
+class _ControlPlane(Guard):
+    """The control plane's guard, which also accepts a token as an API key."""
+
     def __init__(self, boxes: Boxes, routes: Lazy[ASGIApp]) -> None:
         self._routes = routes
-        app = with_noting(errors.with_failures(self._serve, errors.of_control), boxes.timeline, "e2b")
+        app = with_audit(errors.with_error_responses(self._serve, errors.control_plane_response), boxes.timeline, "e2b")
         super().__init__(app, boxes.settings, boxes.tokens)
 
-    def caller(self, scope: Scope, headers: dict[bytes, str]) -> Principal | None:
+    def authenticate(self, scope: Scope, headers: dict[bytes, str]) -> Principal | None:
         if b"x-api-key" in headers:
             headers = headers | {b"authorization": f"Bearer {token_in(headers[b'x-api-key'])}"}
-        return super().caller(scope, headers)
+        return super().authenticate(scope, headers)
 
-    def refusal(self, error: DeskboxError, scope: Scope) -> Response:
+    def reject(self, error: DeskboxError, scope: Scope) -> Response:
         if error.code == "unauthorized":
             error = DeskboxError(error.code, "The API key must be a Deskbox token. `deskbox connect e2b` prints one.")
-        return errors.of_control(error)
+        return errors.control_plane_response(error)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         routes = await self._routes.get()

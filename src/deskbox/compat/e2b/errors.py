@@ -1,4 +1,4 @@
-"""Our errors, in the statuses and words by which E2B's SDK picks its exceptions."""
+"""Deskbox's errors, with the statuses and words by which E2B's SDK picks its exceptions."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -15,8 +15,8 @@ NOT_FOUND = "The sandbox was not found"
 """Without `was not found`, the SDK takes a dead sandbox for one that is out of reach."""
 
 _DEAD = ("box_not_found", "box_paused", "box_stopped", "box_lost")
-# The SDK would try again by status alone, and none of the others goes away by itself within seconds.
-_PASSING = ("too_many_boxes", "quota_exceeded", "server_unavailable", "unschedulable")
+# The SDK would retry by status alone, but only these errors can go away by themselves within seconds.
+_TRANSIENT = ("too_many_boxes", "quota_exceeded", "server_unavailable", "unschedulable")
 
 log = logging.getLogger("deskbox")
 
@@ -25,53 +25,56 @@ def is_dead(error: DeskboxError) -> bool:
     return error.code in _DEAD
 
 
-def may_pass(error: DeskboxError) -> bool:
-    return error.code in _PASSING
+def is_transient(error: DeskboxError) -> bool:
+    return error.code in _TRANSIENT
 
 
-def lacking(what: str, instead: str) -> DeskboxError:
-    return DeskboxError("unsupported", f"Deskbox does not support {what}. {instead}")
+def unsupported(feature: str, advice: str) -> DeskboxError:
+    """Returns the error for an E2B feature that Deskbox does not have."""
+    return DeskboxError("unsupported", f"Deskbox does not support {feature}. {advice}")
 
 
 def key_reused() -> DeskboxError:
     return DeskboxError("already_exists", "That Idempotency-Key came with another request before. Use a new one.")
 
 
-def of_control(error: DeskboxError) -> Response:
-    return _failure(error.status, error.message, may_pass(error))
+def control_plane_response(error: DeskboxError) -> Response:
+    return _response(error.status, error.message, is_transient(error))
 
 
-def of_sandbox(error: DeskboxError) -> Response:
-    return _failure(502, f"{NOT_FOUND}. {error}") if is_dead(error) else of_control(error)
+def data_plane_response(error: DeskboxError) -> Response:
+    return _response(502, f"{NOT_FOUND}. {error}") if is_dead(error) else control_plane_response(error)
 
 
-def _failure(status: int, message: str, may_pass: bool = False) -> Response:
+def _response(status: int, message: str, should_retry: bool = False) -> Response:
     body = {"code": status, "message": message.encode(errors="replace").decode()}
-    return JSONResponse(body, status, {"Should-Retry": str(may_pass).lower()})
+    return JSONResponse(body, status, {"Should-Retry": str(should_retry).lower()})
 
 
-def with_failures(app: ASGIApp, answer: Callable[[DeskboxError], Response]) -> ASGIApp:
-    async def answering(scope: Scope, receive: Receive, send: Send) -> None:
-        has_answered = False
+def with_error_responses(app: ASGIApp, to_response: Callable[[DeskboxError], Response]) -> ASGIApp:
+    """Wraps an application, turning its exceptions into E2B's error responses."""
 
-        def watching(message: Message) -> Awaitable[None]:
-            nonlocal has_answered
-            has_answered = True
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
+        has_responded = False
+
+        def send_and_track(message: Message) -> Awaitable[None]:
+            nonlocal has_responded
+            has_responded = True
             return send(message)
 
         try:
-            await app(scope, receive, watching)
+            await app(scope, receive, send_and_track)
             return
         except ClientDisconnect:
             response = Response(status_code=400)
         except HTTPException as error:
-            response = _failure(error.status_code, error.detail)
+            response = _response(error.status_code, error.detail)
         except DeskboxError as error:
-            response = answer(error)
+            response = to_response(error)
         except Exception:
             log.exception("%s %s failed.", scope["method"], scope["route_path"])
-            response = _failure(500, INTERNAL_ERROR)
-        if not has_answered:  # otherwise the connection is broken off, which tells the client that the rest is missing
+            response = _response(500, INTERNAL_ERROR)
+        if not has_responded:  # otherwise the connection is dropped, which tells the client that the rest is missing
             await response(scope, receive, send)
 
-    return answering
+    return middleware

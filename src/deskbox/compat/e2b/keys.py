@@ -8,7 +8,7 @@ def api_key_for(token: str) -> str:
 
 
 def token_in(api_key: str) -> str:
-    """A token is also taken as it is."""
+    """Returns the token in an API key. A bare token is accepted too."""
     try:
         return bytes.fromhex(api_key.removeprefix(_PREFIX)).decode() if api_key.startswith(_PREFIX) else api_key
     except ValueError:

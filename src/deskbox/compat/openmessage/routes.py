@@ -1,4 +1,4 @@
-"""/gmessages/: OpenMessage's own HTTP, behind our tokens, rules and outbox."""
+"""A proxy for OpenMessage's own HTTP API, behind Deskbox's tokens, sending rules and outbox."""
 
 import re
 from urllib.parse import quote
@@ -15,8 +15,8 @@ from ...base.validation import first_problem
 from ...state.spec import Label, SystemText
 
 # Some of its handlers take any method, and later releases add routes, so a GET alone does not make a read.
-_READS = re.compile(r"|api/(status|conversations|conversations/[^/]+/messages|search|contacts|drafts|media/[^/]+)")
-_CHANGES = re.compile(r"api/(send-media|react|new-conversation|mark-read|drafts|drafts/[^/]+|backfill)")
+_READ_PATHS = re.compile(r"|api/(status|conversations|conversations/[^/]+/messages|search|contacts|drafts|media/[^/]+)")
+_WRITE_PATHS = re.compile(r"api/(send-media|react|new-conversation|mark-read|drafts|drafts/[^/]+|backfill)")
 _PLAIN_PATH = re.compile(r"([\w@+:=~-][\w@+:=~.-]*(/|\Z))*", re.ASCII)
 # It is on the dashboard's origin, and serves what strangers sent.
 _HEADERS = {"Content-Security-Policy": "sandbox", "Cache-Control": "no-store", "Deskbox-Untrusted": UNTRUSTED}
@@ -33,10 +33,13 @@ class SendBody(Body):
 
 @router.post("/api/send")
 async def send(request: Request) -> Response:
-    """OpenMessage's `{conversation_id, message, reply_to_id}`, through the outbox. It takes `idempotency_key` too."""
+    """Send OpenMessage's `{conversation_id, message, reply_to_id}` through the outbox.
+
+    It takes `idempotency_key` too.
+    """
     accounts, principal = accounts_of(request), principal_of(request)
     try:
-        channel, body = accounts.channel(principal, OpenMessage), _parsed(await request.body())
+        channel, body = accounts.channel(principal, OpenMessage), _parse_send(await request.body())
         await channel.with_id(body.conversation_id)  # or an id that is gone could be taken for a name
         quoted, key = body.reply_to_id or None, body.idempotency_key or request.headers.get("idempotency-key")
         outgoing = Outgoing(
@@ -44,7 +47,7 @@ async def send(request: Request) -> Response:
         )
         sent = (await accounts.outbox.send(principal, channel, outgoing, key)).require_sent()
     except DeskboxError as error:
-        return _refusal(error, error.status)
+        return _error_response(error, error.status)
     return JSONResponse({"status": "SUCCESS", "success": True, "send_id": sent.id})
 
 
@@ -52,13 +55,13 @@ async def send(request: Request) -> Response:
 @router.api_route("/{path:path}", methods=["POST", "PUT", "PATCH", "DELETE"], include_in_schema=False)
 @router.get("", include_in_schema=False)
 async def forward(request: Request) -> Response:
-    """The rest of OpenMessage's API. Agents may change things only while no rule restricts the account."""
+    """Forward any other request to OpenMessage. Agents may change things only while no rule restricts the account."""
     path = request.path_params.get("path", "")
-    is_read = request.method == "GET" and bool(_READS.fullmatch(path))
+    is_read = request.method == "GET" and bool(_READ_PATHS.fullmatch(path))
     try:
         channel = accounts_of(request).channel(principal_of(request), OpenMessage)
-        _admit(request, path, is_read=is_read)
-        answer = await channel.api.request(
+        _authorize(request, path, is_read=is_read)
+        response = await channel.api.request(
             request.method,
             f"/{path}",
             query=quote(request.scope["query_string"], safe="%&=+"),
@@ -66,18 +69,20 @@ async def forward(request: Request) -> Response:
             content_type=quote(request.headers.get("content-type", "application/json"), safe=" /;=\"'()+,:?"),
             may_send=not is_read,
         )
-        if is_read and answer.body.strip() == b"[]":
+        if is_read and response.body.strip() == b"[]":
             await channel.require_connected()
     except DeskboxError as error:
         # Agent Sandbox's clients know an absent sidecar by 502.
-        return _refusal(error, 502 if error.code == "account_unavailable" else error.status)
-    kind = answer.content_type if answer.content_type.isascii() else ""
-    return Response(answer.body, answer.status, {**_HEADERS, "Content-Type": kind or "application/octet-stream"})
+        return _error_response(error, 502 if error.code == "account_unavailable" else error.status)
+    content_type = response.content_type if response.content_type.isascii() else ""
+    return Response(
+        response.body, response.status, {**_HEADERS, "Content-Type": content_type or "application/octet-stream"}
+    )
 
 
-def _admit(request: Request, path: str, *, is_read: bool) -> None:
+def _authorize(request: Request, path: str, *, is_read: bool) -> None:
     principal, rules = principal_of(request), accounts_of(request).rules
-    # OpenMessage would tidy any other spelling into a path that was not the one checked here.
+    # OpenMessage would normalize any other spelling into a path that was not the one checked here.
     if len(path) > 1000 or not _PLAIN_PATH.fullmatch(path):
         raise DeskboxError("invalid_request", "That is not a path of OpenMessage's. Check its spelling.")
     if path == "api/send":
@@ -85,21 +90,21 @@ def _admit(request: Request, path: str, *, is_read: bool) -> None:
     if is_read:
         return
     action = f"{request.method} /{path[:80]}"
-    if not _CHANGES.fullmatch(path):
+    if not _WRITE_PATHS.fullmatch(path):
         principal.require_owner("unpair the phone" if path == "api/unpair" else f"ask OpenMessage for {action}")
     if principal.role != "owner":
         rules.require_unrestricted(OpenMessage.account, action)
-    elif path != "api/unpair" and (request.method != "GET" or _CHANGES.fullmatch(path)):
+    elif path != "api/unpair" and (request.method != "GET" or _WRITE_PATHS.fullmatch(path)):
         rules.require_writable(OpenMessage.account)
 
 
-def _parsed(body: bytes) -> SendBody:
-    """OpenMessage asks for no Content-Type, so its clients may give none."""
+def _parse_send(body: bytes) -> SendBody:
+    """Parses the body of a send. FastAPI does not, since OpenMessage's clients may send no Content-Type."""
     try:
         return SendBody.model_validate_json(body)
     except pydantic.ValidationError as error:
         raise DeskboxError("invalid_request", first_problem(error, "The body")) from None
 
 
-def _refusal(error: DeskboxError, status: int) -> Response:
+def _error_response(error: DeskboxError, status: int) -> Response:
     return JSONResponse({"error": error.message, "detail": error.message, "code": error.code}, status)

@@ -20,8 +20,9 @@ from ...state.spec import BoxSpec
 BOX_NAME = "smyth-container"
 
 _LABELS = {"deskbox.smyth": "container"}
-# Smyth always waits this long, so its clients ask for less than they need.
-_SHORTEST_BOUND, _LONGEST_BOUND = 3, 3600
+# Smyth always waits at least this long, so its clients ask for less than they need.
+_MIN_WAIT_SECONDS = 3
+_MAX_WAIT_SECONDS = 3600
 _ESCAPE = re.compile(
     r"\\(?:u(?P<unit>[0-9a-fA-F]{4})|x(?P<byte>[0-9a-fA-F]{2})|(?P<octal>[0-3][0-7]{2}|[0-7]{1,2})|(?P<named>[nrtbfv\\]))"
 )
@@ -31,7 +32,7 @@ log = logging.getLogger("deskbox")
 
 
 def decode_escapes(text: str) -> str:
-    """In one pass, so that a backslash which was itself escaped starts nothing."""
+    """Decodes backslash escapes. It makes a single pass, so that an escaped backslash starts no further escape."""
 
     def character(found: re.Match[str]) -> str:
         if found["named"]:
@@ -47,7 +48,10 @@ def is_container(box: Box) -> bool:
 
 
 async def buffer_of(terminal: Terminal) -> str:
-    """The newest output, escape codes and all. When it outgrows its size, the older half goes."""
+    """Returns Smyth's buffer: the newest raw output, escape codes included.
+
+    When it is full, its older half is dropped.
+    """
     found = await terminal.ask("raw", since=terminal.buffer_start, characters=terminal.box.settings.smyth_buffer_chars)
     terminal.buffer_start = found["start"]
     text: str = found["text"]
@@ -55,7 +59,10 @@ async def buffer_of(terminal: Terminal) -> str:
 
 
 class Container:
-    """A caller who is confined to one box gets that box's terminal, and neither makes nor deletes a box."""
+    """The one container.
+
+    A caller who is confined to one box gets that box's terminal instead, and neither creates nor deletes a box.
+    """
 
     def __init__(self, boxes: Boxes) -> None:
         self.spawns = Changes()
@@ -68,17 +75,20 @@ class Container:
         return terminal if terminal and terminal.is_running else None
 
     async def spawn(self, principal: Principal, image: str | None) -> str:
-        """Returns what the caller should know if the box has not the image that Smyth's would have."""
+        """Starts the container.
+
+        Returns a remark for the caller if its image is not the one that Smyth would use, or else "".
+        """
         async with self._lock:
             if await self.terminal(principal):
                 raise DeskboxError("already_exists", "a container is already active. Use it, or destroy it first.")
             box = self._box(principal)
             if principal.role == "box" and image:
                 principal.require_all_boxes("choose an image")
-            # One whose shell has exited is over. One that a restart of the server stopped still has someone's files.
-            is_other = box and image and usual_form(image) != box.record.image
-            if box and principal.role != "box" and (box.state != "stopped" or is_other):
-                if image and is_other:  # a misspelt name must not cost those files
+            # A box whose shell has exited is replaced. One that a server restart stopped still has someone's files.
+            has_other_image = box and image and usual_form(image) != box.record.image
+            if box and principal.role != "box" and (box.state != "stopped" or has_other_image):
+                if image and has_other_image:  # a misspelt name must not cost those files
                     await self._boxes.library.obtain(principal.role, None, image, unheard)
                 await self._boxes.delete(principal, BOX_NAME)
                 box = None
@@ -96,21 +106,22 @@ class Container:
         if image:
             return await self._boxes.create(principal, spec.model_copy(update={"image": usual_form(image)}))
         try:
-            usual = usual_form(self._boxes.settings.smyth_image)
-            await self._boxes.library.obtain("owner", None, usual, unheard)
+            default_image = usual_form(self._boxes.settings.smyth_image)
+            await self._boxes.library.obtain("owner", None, default_image, unheard)
         except DeskboxError as error:
             log.info("SpawnContainer uses the default image. %s", error)
             return await self._boxes.create(principal, spec)
-        return await self._boxes.create(principal, spec.model_copy(update={"image": usual}))
+        return await self._boxes.create(principal, spec.model_copy(update={"image": default_image}))
 
     async def send(self, principal: Principal, text: str, seconds: float | None) -> str:
+        """Types into the terminal, waits up to `seconds` for the prompt, and returns the buffer."""
         terminal = await self.terminal(principal)
         if terminal is None:
             raise DeskboxError("terminal_not_found", "No container is active. Call SpawnContainer first.")
         wait = (
             Wait(until="none")
             if seconds is None
-            else Wait(until="sure", timeout=min(max(seconds, _SHORTEST_BOUND), _LONGEST_BOUND))
+            else Wait(until="sure", timeout=min(max(seconds, _MIN_WAIT_SECONDS), _MAX_WAIT_SECONDS))
         )
         if not text and seconds is not None and terminal.shell.at_prompt:
             # There is no prompt to wait for, so the caller must be waiting on a job in the background.

@@ -1,4 +1,4 @@
-"""Smyth Docker Commander's five tools. Each answers with the JSON encoding of one string."""
+"""Smyth Docker Commander's five tools. Each returns the JSON encoding of one string."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ from typing import Any
 from mcp import types
 from pydantic import BaseModel, ConfigDict, Field
 
-from ...api.mcp.tool import Caller, Tool, answer, failure, tool
+from ...api.mcp.tool import Caller, Tool, error_result, text_result, tool
 from ...base.errors import DeskboxError
 from ...state.spec import Label, Text
 from .container import Container, buffer_of, decode_escapes
@@ -33,7 +33,7 @@ class InputArguments(Arguments):
     tty_input: Text = Field("", alias="ttyInput")
     """No Enter is added. Send an empty string to wait and read."""
     wait_seconds: Any = Field(None, json_schema_extra={"type": "string"})
-    """The longest to wait. It returns as soon as the prompt is back."""
+    """The maximum wait. It returns as soon as the prompt is back."""
 
     @property
     def seconds(self) -> float | None:
@@ -43,11 +43,11 @@ class InputArguments(Arguments):
 
 
 def _quoted(text: str) -> types.CallToolResult:
-    return answer(json.dumps(text, ensure_ascii=False))
+    return text_result(json.dumps(text, ensure_ascii=False))
 
 
 def _error_result(error: DeskboxError) -> types.CallToolResult:
-    return failure(DeskboxError(error.code, f"Error processing request: {error}"))
+    return error_result(DeskboxError(error.code, f"Error processing request: {error}"))
 
 
 def build_tools(container: Container) -> tuple[Tool, ...]:
@@ -60,26 +60,26 @@ def build_tools(container: Container) -> tuple[Tool, ...]:
         except DeskboxError as error:
             return _error_result(error)
 
-    @tool("SpawnContainer", reads_only=False)
+    @tool("SpawnContainer", read_only=False)
     async def spawn_container(caller: Caller, args: SpawnArguments) -> types.CallToolResult:
         """Start the container, with a shell in a terminal that a person can share. There is one at a time."""
         try:
             remark = await container.spawn(caller.agent, args.image)
         except DeskboxError as error:
-            return failure(DeskboxError(error.code, json.dumps(f"Error spawning container: {error}")))
+            return error_result(DeskboxError(error.code, json.dumps(f"Error spawning container: {error}")))
         return _quoted(f"Container spawned successfully {remark}".strip())
 
-    @tool("SendTTYInput", reads_only=False, open_world=True)
+    @tool("SendTTYInput", read_only=False, open_world=True)
     async def send_input(caller: Caller, args: InputArguments) -> types.CallToolResult:
         r"""Type in the container's terminal and return its buffer. Write \r for Enter."""
         return await send(caller, args, lambda text: text.replace("\\r", "\r"))
 
-    @tool("SendTTYInputWithEscapeSequences", reads_only=False, open_world=True)
+    @tool("SendTTYInputWithEscapeSequences", read_only=False, open_world=True)
     async def send_escaped_input(caller: Caller, args: InputArguments) -> types.CallToolResult:
         r"""As SendTTYInput, with escapes decoded: \r, \n, \t, \x03 for Ctrl+C, \033[A or \u001b[A for Up, and \\."""
         return await send(caller, args, decode_escapes)
 
-    @tool("GetScreenContent", reads_only=True)
+    @tool("GetScreenContent", read_only=True)
     async def get_screen_content(caller: Caller, args: Arguments) -> types.CallToolResult:
         """Return the terminal's buffer: its newest output, with colour codes."""
         try:
@@ -88,7 +88,7 @@ def build_tools(container: Container) -> tuple[Tool, ...]:
         except DeskboxError as error:
             return _error_result(error)
 
-    @tool("StopAndDestroyContainer", reads_only=False)
+    @tool("StopAndDestroyContainer", read_only=False)
     async def destroy_container(caller: Caller, args: Arguments) -> types.CallToolResult:
         """Stop the container and delete its files."""
         try:

@@ -1,4 +1,4 @@
-"""One set of tools for every account."""
+"""The MCP tools that work the same for every account."""
 
 import json
 from collections.abc import Iterable
@@ -12,128 +12,133 @@ from ....accounts.models import UNTRUSTED, Action, Outgoing
 from ....accounts.outbox import TIMEOUT, Send
 from ....base.settings import Account
 from ....state.spec import Label, SystemText
-from ..tool import Caller, MaybeAsList, Shape, answer, invalid, tool
+from ..tool import AcceptSingleItem, Caller, ToolModel, invalid_arguments, text_result, tool
 
 # JSON leaves these as they are, and some readers end a line at them.
-_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+_LINE_BREAK_ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
-class InAccount(Shape):
+class InAccount(ToolModel):
     account: Account
 
 
-class Listing(InAccount):
+class ListArguments(InAccount):
     limit: int = Field(20, ge=1, le=1000)
 
 
-class ChatsArguments(Listing):
+class ChatsArguments(ListArguments):
     unread_only: bool = False
 
 
-class ReadArguments(Listing):
+class ReadArguments(ListArguments):
     chat: SystemText = Field(min_length=1, max_length=1000)
     """Its id, phone number, or name or part of it."""
 
 
-class SearchArguments(Listing):
+class SearchArguments(ListArguments):
     query: SystemText = Field(min_length=1, max_length=1000)
 
 
 class SendArguments(InAccount):
-    to: Annotated[list[str], MaybeAsList] = []
+    to: Annotated[list[str], AcceptSingleItem] = []
     """A chat's id or whole name, or a phone number. For outlook, email addresses."""
     text: str
     idempotency_key: Label | None = None
     """Make one up for each message, and keep it if you retry: it is then sent only once."""
     subject: str = ""
-    cc: Annotated[list[str], MaybeAsList] = []
+    cc: Annotated[list[str], AcceptSingleItem] = []
     action: Action = "send"
     """For outlook. All but send need `chat`, and a reply takes no `to`."""
     chat: str | None = None
     """The id of the conversation to answer or forward."""
 
 
-class CheckArguments(Shape):
+class CheckArguments(ToolModel):
     id: Label
 
 
-def _received(caller: Caller, items: Iterable[BaseModel], *, keep_last: bool = False) -> types.CallToolResult:
-    """As JSON lines, so that no text can pass itself off as another message, or as the end of them."""
+def _untrusted_result(caller: Caller, items: Iterable[BaseModel], *, keep_last: bool = False) -> types.CallToolResult:
+    """Formats other people's messages as JSON lines, so that no text can pose as another message or as their end."""
     lines = [
-        json.dumps(item.model_dump(exclude_defaults=True), ensure_ascii=False).translate(_BREAKS) for item in items
+        json.dumps(item.model_dump(exclude_defaults=True), ensure_ascii=False).translate(_LINE_BREAK_ESCAPES)
+        for item in items
     ]
-    kept: list[str] = []
-    room = caller.boxes.settings.max_output_chars
+    included: list[str] = []
+    budget = caller.boxes.settings.max_output_chars
     for line in reversed(lines) if keep_last else lines:
-        if room <= 0:
+        if budget <= 0:
             break
-        kept.append(line if len(line) <= room else f"{line[:room]}…")
-        room -= len(line)
-    left_out = len(lines) - len(kept)
+        included.append(line if len(line) <= budget else f"{line[:budget]}…")
+        budget -= len(line)
+    left_out = len(lines) - len(included)
     note = [f"({left_out} more are left out for their length. REST gives them all.)"] if left_out else []
-    return answer(
-        "\n".join([UNTRUSTED, *(reversed(kept) if keep_last else kept), *note]) if lines else "There are none."
+    return text_result(
+        "\n".join([UNTRUSTED, *(reversed(included) if keep_last else included), *note]) if lines else "There are none."
     )
 
 
-def _outcome(send: Send) -> types.CallToolResult:
+def _send_result(send: Send) -> types.CallToolResult:
     names = ", ".join(repr(each.label) for each in (*send.draft.to, *send.draft.cc))
     if send.state in ("held", "sending"):
         why = "waits for the owner's approval" if send.state == "held" else "is under way"
-        return answer(
+        return text_result(
             f"NOT SENT YET: the message to {names} {why}. Do not repeat it. Call CheckSend with id {send.id}."
         )
-    return answer(f"sent to {names} (send {send.require_sent().id})")
+    return text_result(f"sent to {names} (send {send.require_sent().id})")
 
 
-@tool("ListAccounts", reads_only=True)
-async def list_accounts(caller: Caller, args: Shape) -> types.CallToolResult:
+@tool("ListAccounts", read_only=True)
+async def list_accounts(caller: Caller, args: ToolModel) -> types.CallToolResult:
     """List the person's accounts that you may use, whether each is signed in, and its rules for sending."""
     accounts = await caller.accounts.describe(caller.principal)
     lines = [account.model_dump_json(exclude_none=True) for account in accounts]
-    return answer("\n".join(lines) or "This token has been granted no account. Ask the owner for one that has.")
+    return text_result("\n".join(lines) or "This token has been granted no account. Ask the owner for one that has.")
 
 
-@tool("ListChats", reads_only=True, open_world=True)
+@tool("ListChats", read_only=True, open_world=True)
 async def list_chats(caller: Caller, args: ChatsArguments) -> types.CallToolResult:
     """List an account's chats or email conversations, newest first."""
     channel = caller.accounts.best(caller.principal, args.account)
-    return _received(caller, await channel.chats(args.limit, unread_only=args.unread_only))
+    return _untrusted_result(caller, await channel.chats(args.limit, unread_only=args.unread_only))
 
 
-@tool("ReadChat", reads_only=True, open_world=True)
+@tool("ReadChat", read_only=True, open_world=True)
 async def read_chat(caller: Caller, args: ReadArguments) -> types.CallToolResult:
     """Read a chat's latest messages, oldest first. In a web app that marks them as read."""
     found = await caller.accounts.best(caller.principal, args.account).read(args.chat, args.limit)
     messages = [message.model_copy(update={"chat_id": ""}) for message in found.messages]
-    return _received(caller, [*messages, _About(chat=found.chat.model_dump(exclude_defaults=True))], keep_last=True)
+    return _untrusted_result(
+        caller, [*messages, _ChatHeader(chat=found.chat.model_dump(exclude_defaults=True))], keep_last=True
+    )
 
 
-class _About(BaseModel):
+class _ChatHeader(BaseModel):
     chat: dict[str, object]
 
 
-@tool("SearchMessages", reads_only=True, open_world=True)
+@tool("SearchMessages", read_only=True, open_world=True)
 async def search_messages(caller: Caller, args: SearchArguments) -> types.CallToolResult:
     """Find messages by their words."""
-    return _received(caller, await caller.accounts.best(caller.principal, args.account).search(args.query, args.limit))
+    return _untrusted_result(
+        caller, await caller.accounts.best(caller.principal, args.account).search(args.query, args.limit)
+    )
 
 
-@tool("SendMessage", reads_only=False, open_world=True)
+@tool("SendMessage", read_only=False, open_world=True)
 async def send_message(caller: Caller, args: SendArguments) -> types.CallToolResult:
     """Send a message from the person's real account. It cannot be taken back. An unclear recipient is refused."""
     try:
         outgoing = Outgoing(**{name: getattr(args, name) for name in Outgoing.model_fields if name != "image"})
     except pydantic.ValidationError as error:
-        raise invalid(error) from None
+        raise invalid_arguments(error) from None
     channel = caller.accounts.best(caller.principal, args.account)
-    return _outcome(await caller.accounts.outbox.send(caller.principal, channel, outgoing, args.idempotency_key))
+    return _send_result(await caller.accounts.outbox.send(caller.principal, channel, outgoing, args.idempotency_key))
 
 
-@tool("CheckSend", reads_only=True)
+@tool("CheckSend", read_only=True)
 async def check_send(caller: Caller, args: CheckArguments) -> types.CallToolResult:
     """Wait up to 45 s for a held or slow send, and say what became of it."""
-    return _outcome(await caller.accounts.outbox.get(caller.principal, args.id, TIMEOUT))
+    return _send_result(await caller.accounts.outbox.get(caller.principal, args.id, TIMEOUT))
 
 
 TOOLS = (list_accounts, list_chats, read_chat, search_messages, send_message, check_send)

@@ -5,24 +5,24 @@ from pydantic import Field
 
 from ....accounts.outlook.channel import Outlook
 from ....state.spec import SystemText
-from ..tool import Caller, Shape, answer, tool
+from ..tool import Caller, ToolModel, text_result, tool
 
 
-class MoveArguments(Shape):
+class MoveArguments(ToolModel):
     chat: SystemText = Field(min_length=1, max_length=1000)
     """The conversation's id."""
     folder: SystemText = Field(min_length=1, max_length=1000)
     """The folder's name, or the start of it."""
 
 
-@tool("ListFolders", reads_only=True, open_world=True)
-async def list_folders(caller: Caller, args: Shape) -> types.CallToolResult:
+@tool("ListFolders", read_only=True, open_world=True)
+async def list_folders(caller: Caller, args: ToolModel) -> types.CallToolResult:
     """List Outlook's folders, each indented under its parent."""
     folders = await caller.accounts.channel(caller.principal, Outlook).folders()
-    return answer("\n".join("  " * min(folder.level - 1, 20) + folder.name for folder in folders))
+    return text_result("\n".join("  " * min(folder.level - 1, 20) + folder.name for folder in folders))
 
 
-@tool("MoveEmail", reads_only=False, open_world=True)
+@tool("MoveEmail", read_only=False, open_world=True)
 async def move_email(caller: Caller, args: MoveArguments) -> types.CallToolResult:
     """Move an Outlook conversation to a folder. That also marks it as read."""
     outlook = caller.accounts.channel(caller.principal, Outlook)
@@ -30,7 +30,7 @@ async def move_email(caller: Caller, args: MoveArguments) -> types.CallToolResul
     bookmark = outlook.bookmarks[caller.principal.token_id]
     moved = await outlook.move(args.chat, args.folder, bookmark.query)
     bookmark.remove(moved.row.id)
-    return answer(f"moved to {moved.folder!r}")
+    return text_result(f"moved to {moved.folder!r}")
 
 
 TOOLS = (list_folders, move_email)

@@ -1,4 +1,4 @@
-"""Sending the SDK's JSON answer to a call as an event stream.
+"""Sending the MCP SDK's JSON response to a call as an event stream.
 
 The SDK's own streams start four tasks for each call, which takes half as long as `echo` does, and a call of ours has
 only the one event.
@@ -14,7 +14,10 @@ _HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cac
 
 
 async def as_event_stream(app: ASGIApp, scope: Scope, receive: Receive, send: Send, *, always: bool) -> None:
-    """Without `always`, an answer that is quick stays JSON."""
+    """Runs `app`, and sends its JSON response as an event stream, with pings while it works.
+
+    Without `always`, a response that comes before the first ping stays JSON.
+    """
     is_stream = False
     pinging: list[asyncio.Task[None]] = []
 
@@ -38,8 +41,8 @@ async def as_event_stream(app: ASGIApp, scope: Scope, receive: Receive, send: Se
             if is_stream:
                 return
             if is_stream := always and message["status"] == 200:
-                kept = [header for header in message["headers"] if not header[0].startswith(b"content-")]
-                message["headers"] = kept + _HEADERS
+                other_headers = [header for header in message["headers"] if not header[0].startswith(b"content-")]
+                message["headers"] = other_headers + _HEADERS
         elif is_stream:
             message["body"] = b"event: message\r\ndata: " + message["body"] + b"\r\n\r\n"
         await send(message)

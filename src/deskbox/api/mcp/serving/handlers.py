@@ -1,4 +1,4 @@
-"""The protocol's requests, answered for whoever is calling."""
+"""The handlers of MCP's requests: listing and calling tools, and listing and getting prompts."""
 
 import logging
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from ....base.errors import DeskboxError
 from ....base.version import __version__
 from ...http.errors import INTERNAL_ERROR
 from ..prompt import PROMPTS
-from ..tool import Caller, failure
+from ..tool import Caller, error_result
 from .catalog import UnknownToolHandler
 
 Context = ServerRequestContext[Any]
@@ -34,10 +34,10 @@ def build_server(
         try:
             return await caller.tools[params.name].call(caller, params.arguments or {})
         except DeskboxError as error:
-            return caller.tools[params.name].refusal(error)
+            return caller.tools[params.name].format_error(error)
         except Exception:
             log.exception("The tool %s failed.", params.name)
-            return failure(DeskboxError("internal", INTERNAL_ERROR))
+            return error_result(DeskboxError("internal", INTERNAL_ERROR))
 
     async def list_prompts(*_: object) -> types.ListPromptsResult:
         return types.ListPromptsResult(prompts=[definition for definition, _ in PROMPTS.values()])

@@ -1,41 +1,46 @@
-"""Keeping each token's MCP sessions within bounds. Many clients never end theirs."""
+"""A limit on each token's MCP sessions, since many clients never end theirs."""
 
 import collections
 
 from starlette.types import ASGIApp, Message, Scope, Send
 
-MOST_FOR_A_TOKEN = 500
+MAX_SESSIONS_PER_TOKEN = 500
 SESSION_ID = b"mcp-session-id"
 
 
-class Sessions:
-    """The least recently used makes way. Its client, if it comes back, gets a 404 and starts another."""
+class SessionLimiter:
+    """Evicts a token's least recently used session when it has too many.
+
+    If that client comes back, it gets a 404 and starts another.
+    """
 
     def __init__(self, transport: ASGIApp) -> None:
         self._transport = transport
-        self._of_token: collections.defaultdict[str, dict[bytes, None]] = collections.defaultdict(dict)
+        self._by_token: collections.defaultdict[str, dict[bytes, None]] = collections.defaultdict(dict)
 
-    def note_use(self, scope: Scope, session_id: bytes) -> None:
-        sessions = self._of_token[scope["principal"].token_id]
+    def touch(self, scope: Scope, session_id: bytes) -> None:
+        sessions = self._by_token[scope["principal"].token_id]
         if session_id in sessions:
             del sessions[session_id]
             if scope["method"] != "DELETE":
                 sessions[session_id] = None
 
-    def noting_new(self, scope: Scope, send: Send) -> Send:
-        async def noting(message: Message) -> None:
+    def track_new(self, scope: Scope, send: Send) -> Send:
+        """Returns a `send` that registers the session that the response creates, if any."""
+
+        async def send_and_track(message: Message) -> None:
             if message.get("status") == 200 and (session_id := dict(message["headers"]).get(SESSION_ID)):
-                sessions = self._of_token[scope["principal"].token_id]
+                sessions = self._by_token[scope["principal"].token_id]
                 sessions[session_id] = None
-                if len(sessions) > MOST_FOR_A_TOKEN:
+                if len(sessions) > MAX_SESSIONS_PER_TOKEN:
                     del sessions[oldest := next(iter(sessions))]
-                    await self._end(scope, oldest)
+                    await self._evict(scope, oldest)
             await send(message)
 
-        return noting
+        return send_and_track
 
-    async def _end(self, scope: Scope, session_id: bytes) -> None:
-        """As its client should have."""
+    async def _evict(self, scope: Scope, session_id: bytes) -> None:
+        """Ends a session with the DELETE request that its client should have sent."""
 
         async def no_body() -> Message:
             return {"type": "http.request"}

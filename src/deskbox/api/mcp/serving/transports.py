@@ -1,4 +1,4 @@
-"""MCP over HTTP, in both of its transports."""
+"""MCP over HTTP, in both of its transports: streamable HTTP and legacy SSE."""
 
 import contextlib
 import functools
@@ -23,7 +23,7 @@ from .catalog import Catalog
 from .endpoints import SSE_MESSAGES, Endpoint
 from .event_stream import as_event_stream
 from .handlers import Context, build_server
-from .sessions import SESSION_ID, Sessions
+from .sessions import SESSION_ID, SessionLimiter
 
 _METHOD = b"mcp-method"  # sent from revision 2026-07-28 on
 _INITIALIZE = re.compile(rb'"method"\s*:\s*"initialize"')
@@ -52,7 +52,7 @@ class Transports:
             max_sessions=None,  # one cap for all would let any token lock the others out
             json_cancel_on_disconnect=True,
         )
-        self._bounds = Sessions(self._sessions.handle_request)
+        self._limiter = SessionLimiter(self._sessions.handle_request)
         self._sse = SseServerTransport(SSE_MESSAGES, max_request_body_size=settings.max_body_mb << 20)
 
     def running(self) -> contextlib.AbstractAsyncContextManager[None]:
@@ -89,12 +89,16 @@ class Transports:
         if scope["method"] == "POST" and SESSION_ID in headers:
             receive = await _without_stale_session(scope, receive)
         if SESSION_ID in dict(scope["headers"]):
-            self._bounds.note_use(scope, headers[SESSION_ID])
+            self._limiter.touch(scope, headers[SESSION_ID])
         elif _METHOD not in headers:
-            send = self._bounds.noting_new(scope, send)
-        takes_stream = scope["method"] == "POST" and b"text/event-stream" in headers.get(b"accept", b"")
+            send = self._limiter.track_new(scope, send)
+        accepts_stream = scope["method"] == "POST" and b"text/event-stream" in headers.get(b"accept", b"")
         # A subscription is the one call that the SDK streams by itself.
-        if takes_stream and not self._boxes.settings.json_response and headers.get(_METHOD) != b"subscriptions/listen":
+        if (
+            accepts_stream
+            and not self._boxes.settings.json_response
+            and headers.get(_METHOD) != b"subscriptions/listen"
+        ):
             # A proxy written in Go can drop a stream that begins while it is still finishing the request.
             always = _METHOD not in headers and PROXY_HEADERS.isdisjoint(headers)
             await as_event_stream(self._sessions.handle_request, scope, receive, send, always=always)
@@ -109,12 +113,15 @@ class Transports:
 
 @functools.lru_cache(1024)
 def _session_owner(token_id: str) -> AuthenticatedUser:
-    """The SDK lets a session be used only by whoever opened it."""
+    """Returns the SDK's user for a token. The SDK lets only the user who opened a session use it."""
     return AuthenticatedUser(AccessToken(token="", client_id=token_id, scopes=[]))
 
 
 async def _without_stale_session(scope: Scope, receive: Receive) -> Receive:
-    """After our restart some clients initialize again under their old session id, which would be a 404 for ever."""
+    """Drops the session id from an `initialize` request, and returns a `receive` that replays the body.
+
+    After a server restart some clients initialize again with their old id, which would be a 404 for ever.
+    """
     unread = [await receive()]
     if _is_initialize(unread[0].get("body", b"")):
         scope["headers"] = [header for header in scope["headers"] if header[0] != SESSION_ID]

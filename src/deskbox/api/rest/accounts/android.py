@@ -1,4 +1,7 @@
-"""An Android device's screen, files and shell. Coordinates are its own pixels. Its SMS are under /v1/accounts."""
+"""Routes for an Android device's screen, files and shell.
+
+Coordinates are its own pixels. SMS are under /v1/accounts.
+"""
 
 import contextlib
 import posixpath
@@ -13,22 +16,22 @@ from ....accounts.android import Android, storage, ui_tree
 from ....accounts.android.devices import Attached
 from ....state.spec import Strict, SystemText
 from ...routing.context import Body, accounts_of, boxes_of, principal_of, while_connected
-from ...routing.file_bodies import BYTES, INERT, as_download, refuse_forms, takes
+from ...routing.file_bodies import OCTET_STREAM, SANDBOX_HEADERS, binary_body, download_headers, reject_multipart
 from ...routing.streaming import Stream
-from .messaging import Received
+from .messaging import UntrustedContent
 
 router = APIRouter(prefix="/v1/android", tags=["android"])
 
 DevicePath = Annotated[SystemText, Query(min_length=1, max_length=4096)]
 
-_LARGEST_STREAM = 4 << 20
+_MAX_STREAM_BYTES = 4 << 20
 
 
 class DeviceList(Body):
     devices: list[Attached]
 
 
-class Choice(Strict):
+class DeviceChoice(Strict):
     address: SystemText | None = None
     """HOST or HOST:PORT."""
     serial: SystemText | None = None
@@ -45,7 +48,7 @@ class Swipe(Point):
     milliseconds: int = Field(300, ge=1, le=10_000)
 
 
-class Typing(Strict):
+class DeviceText(Strict):
     text: SystemText
 
 
@@ -59,7 +62,7 @@ class App(Strict):
 
 class BoxFile(Strict):
     path: SystemText
-    """In the box."""
+    """The file's path in the box."""
     box: SystemText | None = None
 
 
@@ -88,11 +91,11 @@ class Packages(Body):
     packages: list[str]
 
 
-class Nodes(Received):
+class Nodes(UntrustedContent):
     nodes: list[ui_tree.Node]
 
 
-class Ran(Received):
+class AndroidResult(UntrustedContent):
     stdout: str
     stderr: str
     exit_code: int | None
@@ -103,7 +106,11 @@ def _android(request: Request) -> Android:
     return accounts_of(request).channel(principal_of(request), Android)
 
 
-def _to_act(request: Request, action: str) -> Android:
+def _android_for_action(request: Request, action: str) -> Android:
+    """Returns the Android channel for an action that could get round the sending rules.
+
+    Only the owner may act while a rule restricts the account.
+    """
     android = _android(request)
     if principal_of(request).role != "owner":
         accounts_of(request).rules.require_unrestricted("android", action)
@@ -116,99 +123,101 @@ async def _scope(request: Request, file: BoxFile) -> Scope:
 
 @router.get("/devices")
 async def list_devices(request: Request) -> DeviceList:
-    """The attached devices, after trying ADB_HOST."""
+    """List the attached devices, after trying to connect to ADB_HOST."""
     return DeviceList(devices=await _android(request).devices.look())
 
 
 @router.post("/connect")
-async def connect_device(request: Request, body: Choice) -> DeviceList:
-    """Use this address or serial until the server ends; with neither, the settings'. For the owner."""
+async def connect_device(request: Request, body: DeviceChoice) -> DeviceList:
+    """Use this address or serial until the server stops; with neither, the one in the settings. Owner only."""
     return DeviceList(devices=await _android(request).devices.choose(principal_of(request), body.address, body.serial))
 
 
 @router.get("/screenshot", response_class=Response, responses={200: {"content": {"image/png": {}}}})
 async def device_screenshot(request: Request) -> Response:
-    """The screen as PNG, at full size."""
+    """Take a full-size PNG screenshot."""
     data, _ = await (await _android(request).screen()).picture()
-    return Response(data, media_type="image/png", headers=INERT | {"Cache-Control": "no-store"})
+    return Response(data, media_type="image/png", headers=SANDBOX_HEADERS | {"Cache-Control": "no-store"})
 
 
 @router.get("/tree")
 async def device_tree(request: Request, query: Annotated[SystemText | None, Query(max_length=1000)] = None) -> Nodes:
-    """What can be read or used on the screen, or what has `query` in its text, description or id."""
+    """List the UI elements on the screen, or those that have `query` in their text, description or id."""
     return Nodes(nodes=ui_tree.matching(await (await _android(request).screen()).nodes(), query))
 
 
 @router.post("/tap")
 async def tap(request: Request, body: Point) -> Done:
     """Tap a point."""
-    await (await _to_act(request, "tap").screen()).tap(body.x, body.y)
+    await (await _android_for_action(request, "tap").screen()).tap(body.x, body.y)
     return Done()
 
 
 @router.post("/swipe")
 async def swipe(request: Request, body: Swipe) -> Done:
     """Swipe. One that stays in place is a long press."""
-    await (await _to_act(request, "swipe").screen()).swipe(body.x, body.y, body.to_x, body.to_y, body.milliseconds)
+    await (await _android_for_action(request, "swipe").screen()).swipe(
+        body.x, body.y, body.to_x, body.to_y, body.milliseconds
+    )
     return Done()
 
 
 @router.post("/type")
-async def type_on_device(request: Request, body: Typing) -> Done:
+async def type_on_device(request: Request, body: DeviceText) -> Done:
     """Type ASCII text. A line break is Enter."""
-    await (await _to_act(request, "type").screen()).type_text(body.text)
+    await (await _android_for_action(request, "type").screen()).type_text(body.text)
     return Done()
 
 
 @router.post("/key")
 async def press_device_key(request: Request, body: Key) -> Done:
     """Press a key, such as BACK, HOME, APP_SWITCH, ENTER or DEL."""
-    await (await _to_act(request, "press keys").screen()).press(body.key)
+    await (await _android_for_action(request, "press keys").screen()).press(body.key)
     return Done()
 
 
 @router.get("/apps")
 async def list_packages(request: Request) -> Packages:
-    """The installed packages."""
+    """List the installed packages."""
     return Packages(packages=await storage.packages(await _android(request).devices.current()))
 
 
 @router.post("/launch")
 async def launch_app(request: Request, body: App) -> LaunchedApp:
     """Open an app, by its package."""
-    return LaunchedApp(activity=await (await _to_act(request, "launch apps").screen()).launch(body.package))
+    return LaunchedApp(activity=await (await _android_for_action(request, "launch apps").screen()).launch(body.package))
 
 
 @router.post("/shell")
-async def run_on_device(request: Request, body: DeviceCommand) -> Ran:
+async def run_on_device(request: Request, body: DeviceCommand) -> AndroidResult:
     """Run a command in the device's shell. Each stream keeps 4 MiB: its head and tail."""
-    device = await _to_act(request, "use its shell").devices.current()
+    device = await _android_for_action(request, "use its shell").devices.current()
     with while_connected(request):
-        result = await device.shell(body.cmd, body.timeout, _LARGEST_STREAM)
+        result = await device.shell(body.cmd, body.timeout, _MAX_STREAM_BYTES)
     stdout, stderr = (each.text("Send it to a file, and pull that.") for each in (result.stdout, result.stderr))
-    return Ran(stdout=stdout, stderr=stderr, exit_code=result.exit_code, timed_out=result.exit_code is None)
+    return AndroidResult(stdout=stdout, stderr=stderr, exit_code=result.exit_code, timed_out=result.exit_code is None)
 
 
 @router.post("/install")
 async def install_from_box(request: Request, body: BoxFile) -> Copied:
     """Install an APK that is in a box."""
-    device = await _to_act(request, "install apps").devices.current()
+    device = await _android_for_action(request, "install apps").devices.current()
     async with contextlib.aclosing(filesystem.read(await _scope(request, body), body.path)) as apk:
         return Copied(bytes=await storage.install(device, apk))
 
 
-@router.put("/apk", openapi_extra=takes(BYTES))
+@router.put("/apk", openapi_extra=binary_body(OCTET_STREAM))
 async def install_body(request: Request) -> Copied:
-    """Install the body, which is an APK."""
-    android = _to_act(request, "install apps")
-    refuse_forms(request)
+    """Install the APK that is the request's body."""
+    android = _android_for_action(request, "install apps")
+    reject_multipart(request)
     return Copied(bytes=await storage.install(await android.devices.current(), request.stream()))
 
 
 @router.post("/push")
 async def push_from_box(request: Request, body: Copy) -> Copied:
     """Copy a box's file to the device."""
-    device = await _to_act(request, "push files").devices.current()
+    device = await _android_for_action(request, "push files").devices.current()
     async with contextlib.aclosing(filesystem.read(await _scope(request, body), body.path)) as content:
         return Copied(bytes=await storage.push(device, body.device_path, content))
 
@@ -222,15 +231,15 @@ async def pull_to_box(request: Request, body: Copy) -> Copied:
         )
 
 
-@router.put("/files/upload", openapi_extra=takes(BYTES))
+@router.put("/files/upload", openapi_extra=binary_body(OCTET_STREAM))
 async def upload_to_device(request: Request, path: DevicePath) -> Copied:
-    """The body becomes a file on the device. An upload that breaks off changes nothing."""
-    android = _to_act(request, "push files")
-    refuse_forms(request)
+    """Write the request's body to a file on the device. An interrupted upload changes nothing."""
+    android = _android_for_action(request, "push files")
+    reject_multipart(request)
     return Copied(bytes=await storage.push(await android.devices.current(), path, request.stream()))
 
 
-@router.get("/files/download", response_class=Response, responses={200: {"content": {BYTES: {}}}})
+@router.get("/files/download", response_class=Response, responses={200: {"content": {OCTET_STREAM: {}}}})
 async def download_from_device(request: Request, path: DevicePath) -> Response:
-    """The bytes of a file on the device."""
-    return await Stream.of(_android(request).pull(path), BYTES, as_download(posixpath.basename(path)))
+    """Download a file from the device."""
+    return await Stream.of(_android(request).pull(path), OCTET_STREAM, download_headers(posixpath.basename(path)))

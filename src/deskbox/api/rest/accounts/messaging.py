@@ -1,4 +1,4 @@
-"""One set of routes for every account, and the outbox."""
+"""The routes that work the same for every account, and the outbox's routes."""
 
 from typing import Annotated, Literal
 
@@ -20,10 +20,12 @@ router = APIRouter(prefix="/v1", tags=["accounts"])
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Wait = Annotated[float, Query(ge=0, le=300)]
-Words = Annotated[SystemText, Query(min_length=1, max_length=1000)]
+SearchText = Annotated[SystemText, Query(min_length=1, max_length=1000)]
 
 
-class Received(Body):
+class UntrustedContent(Body):
+    """The base of a response that holds other people's text, with a warning against prompt injection."""
+
     untrusted: str = UNTRUSTED
 
 
@@ -31,15 +33,15 @@ class AccountList(Body):
     accounts: list[AccountInfo]
 
 
-class ChatList(Received):
+class ChatList(UntrustedContent):
     chats: list[Chat]
 
 
-class History(Conversation, Received):
+class ChatHistory(Conversation, UntrustedContent):
     pass
 
 
-class Found(Received):
+class SearchResults(UntrustedContent):
     messages: list[Message]
 
 
@@ -79,26 +81,26 @@ def _channel(request: Request, account: Account) -> Channel:
 
 @router.get("/accounts")
 async def list_accounts(request: Request) -> AccountList:
-    """Those that this token may use, with their rules. It starts nothing."""
+    """List the accounts that this token may use, with their rules. This starts nothing."""
     return AccountList(accounts=await accounts_of(request).describe(principal_of(request)))
 
 
 @router.get("/accounts/{account}/chats")
 async def list_chats(request: Request, account: Account, limit: Limit = 20, unread_only: bool = False) -> ChatList:
-    """Newest first."""
+    """List an account's chats, newest first."""
     return ChatList(chats=await _channel(request, account).chats(limit, unread_only=unread_only))
 
 
 @router.get("/accounts/{account}/messages")
-async def read_chat(request: Request, account: Account, chat: Words, limit: Limit = 20) -> History:
-    """The latest messages of a chat, by its id, number or name, oldest first."""
-    return History(**vars(await _channel(request, account).read(chat, limit)))
+async def read_chat(request: Request, account: Account, chat: SearchText, limit: Limit = 20) -> ChatHistory:
+    """Get the latest messages of a chat, by its id, number or name, oldest first."""
+    return ChatHistory(**vars(await _channel(request, account).read(chat, limit)))
 
 
 @router.get("/accounts/{account}/search")
-async def search_messages(request: Request, account: Account, query: Words, limit: Limit = 20) -> Found:
-    """Messages that hold these words."""
-    return Found(messages=await _channel(request, account).search(query, limit))
+async def search_messages(request: Request, account: Account, query: SearchText, limit: Limit = 20) -> SearchResults:
+    """Find the messages that contain these words."""
+    return SearchResults(messages=await _channel(request, account).search(query, limit))
 
 
 @router.post("/accounts/{account}/send", responses={202: {"model": Send}})
@@ -110,7 +112,7 @@ async def send_message(
     wait: Wait = TIMEOUT,
     idempotency_key: Annotated[Label | None, Header()] = None,
 ) -> Send:
-    """200 once it is sent, and 202 if it is still held or under way after `wait` seconds."""
+    """Send a message: 200 once it is sent, and 202 if it is still held or in progress after `wait` seconds."""
     if body.idempotency_key and idempotency_key not in (None, "", body.idempotency_key):
         raise DeskboxError("invalid_request", "The header and the body have different idempotency keys. Give one.")
     outgoing, key = Outgoing(**body.model_dump(exclude={"idempotency_key"})), body.idempotency_key or idempotency_key
@@ -125,13 +127,13 @@ async def send_message(
 
 @router.get("/sends")
 async def list_sends(request: Request) -> SendList:
-    """The held ones, then the latest, up to 100. An agent sees only its own."""
+    """List the held sends, then the latest, up to 100. An agent sees only its own."""
     return SendList(sends=await accounts_of(request).outbox.recent(principal_of(request)))
 
 
 @router.get("/sends/{send_id}")
 async def get_send(request: Request, send_id: str, wait: Wait = 0) -> Send:
-    """With `wait`, once it is neither held nor under way."""
+    """Get a send, after waiting up to `wait` seconds for it to be neither held nor in progress."""
     return await accounts_of(request).outbox.get(principal_of(request), send_id, wait)
 
 
@@ -139,7 +141,7 @@ async def get_send(request: Request, send_id: str, wait: Wait = 0) -> Send:
 async def decide(
     request: Request, send_id: str, decision: Literal["approve", "deny"], body: DecisionBody | None = None
 ) -> Send:
-    """`approve` or `deny` a held send. For the owner."""
+    """`approve` or `deny` a held send. Owner only."""
     outbox, note = accounts_of(request).outbox, body.note if body else ""
     return await outbox.decide(principal_of(request), send_id, approved=decision == "approve", note=note)
 
@@ -151,14 +153,14 @@ def _web_apps(request: Request) -> dict[str, WebChannel]:
 
 @router.get("/web-apps")
 async def list_web_apps(request: Request) -> WebApps:
-    """Where to sign in, and in which box. For the owner."""
+    """List the web apps to sign in to, and the box that they run in. Owner only."""
     apps = [WebApp(name=name, url=app.table().url) for name, app in _web_apps(request).items()]
     return WebApps(box=accounts_of(request).settings.accounts_box, apps=apps)
 
 
 @router.post("/web-apps/{app}/examine")
 async def examine(request: Request, app: str) -> Examination:
-    """Which of its page markers still match. For the owner."""
+    """Check which of a web app's selectors still match its page. Owner only."""
     apps = _web_apps(request)
     if (found := apps.get(app) or apps.get(f"{app}-web")) is None:
         raise DeskboxError("not_found", f"There is no web app {app[:40]!r}. There are: {', '.join(apps)}.")

@@ -14,7 +14,7 @@ class PairingRequest(Strict):
     phone: Label | None = None
     """To get a code to type on this phone, instead of a QR code."""
     again: bool = False
-    """Drop the present pairing first."""
+    """Drop the current pairing first."""
 
 
 def whatsapp_of(request: Request) -> WhatsApp:
@@ -23,30 +23,30 @@ def whatsapp_of(request: Request) -> WhatsApp:
 
 @router.get("/pairing")
 async def get_pairing(request: Request) -> Pairing:
-    """The state of native WhatsApp, with the present code while it is pairing. For the owner."""
+    """Get the state of native WhatsApp, with the current code while it is pairing. Owner only."""
     return whatsapp_of(request).pairing(principal_of(request))
 
 
 @router.post("/pairing")
 async def pair(request: Request, body: PairingRequest | None = None) -> Pairing:
-    """Starts pairing, unless a phone is linked, and waits up to 20 s for the first code. For the owner."""
+    """Start pairing, unless a phone is linked, and wait up to 20 s for the first code. Owner only."""
     body = body or PairingRequest()
     return await whatsapp_of(request).up(principal_of(request), body.phone, again=body.again)
 
 
 @router.delete("/pairing")
 async def unlink(request: Request) -> Pairing:
-    """Unlinks the phone. The history is kept. For the owner."""
+    """Unlink the phone. The history is kept. Owner only."""
     return await whatsapp_of(request).log_out(principal_of(request))
 
 
 @router.post("/up")
 async def up(request: Request) -> Pairing:
-    """Connects, now and whenever the server starts. For the owner."""
+    """Connect, now and whenever the server starts. Owner only."""
     return await whatsapp_of(request).up(principal_of(request))
 
 
 @router.post("/down")
 async def down(request: Request) -> Pairing:
-    """Disconnects. The pairing and the history are kept. For the owner."""
+    """Disconnect. The pairing and the history are kept. Owner only."""
     return await whatsapp_of(request).down(principal_of(request))

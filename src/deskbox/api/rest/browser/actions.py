@@ -1,4 +1,4 @@
-"""Agent Sandbox's calls, in the shapes and words that its REST routes and its MCP tools share."""
+"""Browser actions that report their outcome as a flat JSON object with a `status`."""
 
 from typing import Any
 
@@ -7,22 +7,22 @@ from ....abilities.browser.session import Browser
 from ....auth.principal import Principal
 from ....base.errors import DeskboxError
 
-TIMEOUT = 30
+DEFAULT_TIMEOUT = 30
 
 
 async def navigate(browser: Browser, principal: Principal, url: str, tab: str | None = None) -> dict[str, Any]:
-    """As there, a load that fails is no error. Here the answer says that it did."""
+    """Loads a page. A failed load is not an error: the result has `errorText`."""
     outcome = await browser.act(principal, Action(action="navigate", url=url, tab=tab))
-    more = {"errorText": outcome.load_error, "http_status": outcome.http_status, "news": outcome.news}
-    return {"status": "ok", "url": url, **{name: value for name, value in more.items() if value}}
+    details = {"errorText": outcome.load_error, "http_status": outcome.http_status, "news": outcome.news}
+    return {"status": "ok", "url": url, **{name: value for name, value in details.items() if value}}
 
 
-async def on_first_match(browser: Browser, principal: Principal, action: Action) -> str:
-    """`ok` or `not_found`."""
-    return "ok" if await _outcome(browser, principal, action) else "not_found"
+async def act_on_first_match(browser: Browser, principal: Principal, action: Action) -> str:
+    """Acts on the first element that matches, and returns `ok` or `not_found`."""
+    return "ok" if await _act_if_found(browser, principal, action) else "not_found"
 
 
-async def _outcome(browser: Browser, principal: Principal, action: Action) -> Outcome | None:
+async def _act_if_found(browser: Browser, principal: Principal, action: Action) -> Outcome | None:
     try:
         return await browser.act(principal, action, first_match=True)
     except DeskboxError as error:
@@ -34,13 +34,17 @@ async def _outcome(browser: Browser, principal: Principal, action: Action) -> Ou
 async def type_into(
     browser: Browser, principal: Principal, selector: str, text: str, tab: str | None = None
 ) -> dict[str, Any]:
-    outcome = await _outcome(browser, principal, Action(action="type", selector=selector, text=text, tab=tab))
+    outcome = await _act_if_found(browser, principal, Action(action="type", selector=selector, text=text, tab=tab))
     status, typed = ("ok", len(text) - outcome.keys_unsent) if outcome else ("not_found", 0)
     return {"selector": selector, "status": status, "chars_typed": typed}
 
 
 async def evaluate(
-    browser: Browser, principal: Principal, script: str, tab: str | None = None, timeout: float = TIMEOUT
+    browser: Browser, principal: Principal, script: str, tab: str | None = None, timeout: float = DEFAULT_TIMEOUT
 ) -> dict[str, Any]:
-    found = await browser.evaluate(principal, script, tab, timeout)
-    return {"result": found.result, "type": found.type, "status": "error" if found.type == "exception" else "ok"}
+    evaluated = await browser.evaluate(principal, script, tab, timeout)
+    return {
+        "result": evaluated.result,
+        "type": evaluated.type,
+        "status": "error" if evaluated.type == "exception" else "ok",
+    }

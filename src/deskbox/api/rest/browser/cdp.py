@@ -1,4 +1,4 @@
-"""The Chrome DevTools Protocol, passed through."""
+"""A proxy for the Chrome DevTools Protocol."""
 
 import contextlib
 import json
@@ -16,8 +16,8 @@ from ....box.audit import stream_of_input
 from ...http.errors import error_response
 from ...http.forwarded import external_url
 from ...routing.context import box_of, boxes_of, principal_of
-from ...routing.file_bodies import INERT
-from ...routing.websockets import until_one_ends
+from ...routing.file_bodies import SANDBOX_HEADERS
+from ...routing.websockets import first_completed
 
 per_box = APIRouter(tags=["browser"])
 
@@ -27,22 +27,21 @@ per_box = APIRouter(tags=["browser"])
 @per_box.get("/cdp/json", include_in_schema=False)
 @per_box.get("/cdp", include_in_schema=False)
 async def document(request: Request) -> Response:
-    """Chromium's own listings, such as `version` and `list`, with URLs that lead through this server."""
+    """Get one of Chromium's JSON listings, such as `version` or `list`, with its URLs pointing at this server."""
     box, rest = box_of(request), request.path_params.get("rest", "list")
     if rest.startswith(("new", "close", "activate")):
         box.control.require(principal_of(request))
         await stream_of_input(box, principal_of(request), "browser", action="cdp")
     browser, query = await Browser.of(box), request.scope["query_string"].decode("latin-1")
+    query = f"?{query}" if query else ""
     base = "ws" + external_url(request.scope, boxes_of(request).settings).removeprefix("http")
     base += f"/v1/boxes/{box.record.id}" if "box" in request.path_params else ""
-    status, content = await cdp.document(
-        browser, request.method, f"/json/{quote(rest)}{'?' * bool(query)}{query}", base
-    )
+    status, content = await cdp.document(browser, request.method, f"/json/{quote(rest)}{query}", base)
     if status == 200 and rest.startswith("activate/"):
         await browser.follow(rest.removeprefix("activate/"))
     if isinstance(content, str):
-        return PlainTextResponse(content.encode(errors="replace"), status, INERT)
-    return Response(json.dumps(content), status, INERT, "application/json")
+        return PlainTextResponse(content.encode(errors="replace"), status, SANDBOX_HEADERS)
+    return Response(json.dumps(content), status, SANDBOX_HEADERS, "application/json")
 
 
 @per_box.websocket("/devtools/{rest:path}")
@@ -56,13 +55,13 @@ async def conversation(socket: WebSocket, rest: str) -> None:
             return await socket.send_denial_response(error_response(error))
         await socket.accept()
         with contextlib.suppress(WebSocketDisconnect, ConnectionClosed):
-            await until_one_ends(_inward(socket, upstream, browser), _outward(socket, upstream))
+            await first_completed(_relay_commands(socket, upstream, browser), _relay_events(socket, upstream))
         with contextlib.suppress(WebSocketDisconnect, RuntimeError):  # the client has gone already
             await socket.close()
     return None
 
 
-async def _inward(socket: WebSocket, upstream: ClientConnection, browser: Browser) -> None:
+async def _relay_commands(socket: WebSocket, upstream: ClientConnection, browser: Browser) -> None:
     while (message := await socket.receive())["type"] == "websocket.receive":
         command = message.get("text") or (message.get("bytes") or b"").decode(errors="replace")
         try:
@@ -70,12 +69,12 @@ async def _inward(socket: WebSocket, upstream: ClientConnection, browser: Browse
             await stream_of_input(browser.box, principal_of(socket), "browser", action="cdp")
         except DeskboxError as error:
             with contextlib.suppress(ValueError, AttributeError, RecursionError):
-                address = {name: value for name, value in json.loads(command).items() if name in ("id", "sessionId")}
-                await socket.send_json({**address, "error": {"code": -32000, "message": error.message}})
+                ids = {name: value for name, value in json.loads(command).items() if name in ("id", "sessionId")}
+                await socket.send_json({**ids, "error": {"code": -32000, "message": error.message}})
         else:
             await upstream.send(command)
 
 
-async def _outward(socket: WebSocket, upstream: ClientConnection) -> None:
+async def _relay_events(socket: WebSocket, upstream: ClientConnection) -> None:
     async for message in upstream:
         await (socket.send_text(message) if isinstance(message, str) else socket.send_bytes(message))

@@ -1,4 +1,4 @@
-"""The WebSocket by which a person sees the browser and uses it. docs/browser.md has its messages."""
+"""The WebSocket through which a person watches and uses the browser. docs/browser.md describes its messages."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from ....abilities.browser.session import Browser
 from ....base.errors import DeskboxError
 from ...http.errors import error_event
 from ...routing.context import box_of, principal_of
-from ...routing.websockets import accept, until_one_ends
+from ...routing.websockets import accept, first_completed
 
 per_box = APIRouter()
 
@@ -23,52 +23,52 @@ async def view(socket: WebSocket) -> None:
     with contextlib.suppress(WebSocketDisconnect):
         try:
             browser = await Browser.of(box_of(socket))
-            await until_one_ends(_show(socket, browser), _listen(socket, browser))
+            await first_completed(_send_frames(socket, browser), _receive_input(socket, browser))
         except DeskboxError as error:
-            await _complain(socket, error)
+            await _send_error(socket, error)
             await socket.close()
 
 
-async def _show(socket: WebSocket, browser: Browser) -> None:
+async def _send_frames(socket: WebSocket, browser: Browser) -> None:
     frame: Frame | None = None
-    shown: dict[str, Any] = {}
+    sent_state: dict[str, Any] = {}
     while True:
         frame, image = await browser.next_frame(frame)
-        state = shown | frame.model_dump(
+        state = sent_state | frame.model_dump(
             include={"width", "height", *(() if frame.tabs is None else ("tabs", "dialog"))}
         )
-        if state != shown:
-            shown = state
+        if state != sent_state:
+            sent_state = state
             await socket.send_json({"type": "state", **state})
         if image:
             await socket.send_bytes(image)
 
 
-async def _listen(socket: WebSocket, browser: Browser) -> None:
+async def _receive_input(socket: WebSocket, browser: Browser) -> None:
     principal = principal_of(socket)
 
     async def act(action: Action) -> None:
         try:
             await browser.act(principal, action)
         except DeskboxError as error:
-            await _complain(socket, error)
+            await _send_error(socket, error)
 
-    async with asyncio.TaskGroup() as slow:  # a page that is loading must not hold up the mouse
+    async with asyncio.TaskGroup() as slow_actions:  # a page that is loading must not hold up the mouse
         pending: list[asyncio.Task[None]] = []
         while (message := await socket.receive())["type"] == "websocket.receive":
             try:
-                order = _order(message.get("text") or "")
-                if isinstance(order, Touch):
-                    await browser.touch(principal, order)
+                command = _parse_message(message.get("text") or "")
+                if isinstance(command, Touch):
+                    await browser.touch(principal, command)
                 elif len(pending := [task for task in pending if not task.done()]) < 10:
-                    pending.append(slow.create_task(act(order)))
+                    pending.append(slow_actions.create_task(act(command)))
             except DeskboxError as error:
-                await _complain(socket, error)
+                await _send_error(socket, error)
         for task in pending:
             task.cancel()
 
 
-def _order(text: str) -> Action | Touch:
+def _parse_message(text: str) -> Action | Touch:
     try:
         match fields := json.loads(text):
             case {"type": "navigate", "url": url}:
@@ -81,9 +81,9 @@ def _order(text: str) -> Action | Touch:
                 return Action(action="accept" if accept else "dismiss", text=fields.get("text"))
         return Touch.model_validate(fields)
     except (ValueError, RecursionError):
-        raise DeskboxError("invalid_request", "That is not a message of the browser's view.") from None
+        raise DeskboxError("invalid_request", "That is not a valid message for the browser's live view.") from None
 
 
-async def _complain(socket: WebSocket, error: DeskboxError) -> None:
+async def _send_error(socket: WebSocket, error: DeskboxError) -> None:
     with contextlib.suppress(WebSocketDisconnect, RuntimeError):
         await socket.send_json(error_event(error))

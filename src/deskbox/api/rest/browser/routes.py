@@ -1,4 +1,4 @@
-"""The browser. Navigate, screenshot, click, type, scroll and evaluate are Agent Sandbox's routes."""
+"""Routes that control and read a box's browser."""
 
 import base64
 from typing import Annotated, Any, Literal
@@ -12,12 +12,12 @@ from ....abilities.browser.session import Browser
 from ....base.errors import DeskboxError
 from ....state.spec import Strict, Text
 from ...routing.context import Body, WaitSeconds, box_of, principal_of, while_connected
-from ...routing.file_bodies import INERT
+from ...routing.file_bodies import SANDBOX_HEADERS
 from . import actions
 
 per_box = APIRouter(prefix="/browser", tags=["browser"])
 
-Looking = Annotated[Look, Query()]
+LookQuery = Annotated[Look, Query()]
 TabName = Annotated[str, Query(max_length=40)]
 
 
@@ -50,13 +50,13 @@ class ScrollBody(InTab):
 
 class EvaluateBody(InTab):
     js: Annotated[Text, Query(max_length=16 << 20)]
-    timeout: Patience = actions.TIMEOUT
+    timeout: Patience = actions.DEFAULT_TIMEOUT
 
 
 class ScreenshotQuery(Look):
     full_page: bool = True
     raw: bool = False
-    """Answer with the image itself."""
+    """Respond with the image itself, instead of JSON."""
 
 
 class Screenshot(models.Extent):
@@ -66,7 +66,7 @@ class Screenshot(models.Extent):
 
 class StartBody(Strict):
     mode: Literal["headless", "desktop"] | None = None
-    """With this, a running browser is started again."""
+    """If this is set, a running browser is restarted."""
 
 
 async def _browser(request: Request) -> Browser:
@@ -83,17 +83,21 @@ async def navigate(request: Request, body: NavigateBody) -> dict[str, Any]:
 @per_box.post("/click")
 async def click(request: Request, body: ClickBody) -> dict[str, Any]:
     """Click a ref, the first match of a selector, or a point."""
-    given = body.model_dump(include={"selector", "ref"} if body.selector or body.ref else {"x", "y"}, exclude_none=True)
-    if not (body.selector or body.ref or len(given) == 2):
+    target = body.model_dump(
+        include={"selector", "ref"} if body.selector or body.ref else {"x", "y"}, exclude_none=True
+    )
+    if not (body.selector or body.ref or len(target) == 2):
         raise DeskboxError("invalid_request", "Provide either selector, or x and y.")
-    action = Action.checked(action="click", tab=body.tab, **given)
+    action = Action.checked(action="click", tab=body.tab, **target)
     with while_connected(request):
-        return given | {"status": await actions.on_first_match(await _browser(request), principal_of(request), action)}
+        return target | {
+            "status": await actions.act_on_first_match(await _browser(request), principal_of(request), action)
+        }
 
 
 @per_box.post("/type")
 async def type_text(request: Request, body: TypeBody) -> dict[str, Any]:
-    """Click the first match of a selector, and type. What it holds is not cleared."""
+    """Click the first match of a selector, and type. The element's current text is not cleared."""
     with while_connected(request):
         return await actions.type_into(
             await _browser(request), principal_of(request), body.selector, body.text, body.tab
@@ -102,7 +106,7 @@ async def type_text(request: Request, body: TypeBody) -> dict[str, Any]:
 
 @per_box.post("/scroll")
 async def scroll(request: Request, body: ScrollBody) -> dict[str, Any]:
-    """Turn the wheel at a point."""
+    """Scroll the mouse wheel at a point."""
     kind = "scroll" if body.delta_x or body.delta_y else "hover"
     action = Action.checked(action=kind, tab=body.tab, x=body.x, y=body.y, dx=body.delta_x, dy=body.delta_y)
     await (await _browser(request)).act(principal_of(request), action)
@@ -118,60 +122,60 @@ async def evaluate(request: Request, body: EvaluateBody) -> Response:
 
 @per_box.get("/screenshot", response_model=Screenshot)
 async def screenshot(request: Request, look: Annotated[ScreenshotQuery, Query()]) -> Response:
-    """The page, the viewport or an element, up to 8,000 pixels at a time."""
+    """Take a screenshot of the page, the viewport or an element, up to 8,000 pixels at a time."""
     extent, image = await (await _browser(request)).capture(principal_of(request), "screenshot", look)
     if look.raw:
-        return Response(image, media_type=f"image/{look.format}", headers=INERT)
+        return Response(image, media_type=f"image/{look.format}", headers=SANDBOX_HEADERS)
     return JSONResponse({"data": base64.b64encode(image).decode(), "encoding": "base64", **extent.model_dump()})
 
 
 @per_box.post("/act")
 async def act(request: Request, action: Action) -> models.Outcome:
-    """Any action on a page, a dialog or a tab. It waits for what that sets off."""
+    """Perform any action on a page, a dialog or a tab, and wait for the page to settle."""
     with while_connected(request):
         return await (await _browser(request)).act(principal_of(request), action)
 
 
 @per_box.get("/snapshot")
-async def snapshot(request: Request, look: Looking) -> models.Excerpt:
-    """The accessibility tree, frames included, with a ref for each element."""
+async def snapshot(request: Request, look: LookQuery) -> models.Excerpt:
+    """Get the accessibility tree, frames included, with a ref for each element."""
     return await (await _browser(request)).read("snapshot", look)
 
 
 @per_box.get("/text")
-async def page_text(request: Request, look: Looking) -> models.Excerpt:
-    """The text of the page, or of an element."""
+async def page_text(request: Request, look: LookQuery) -> models.Excerpt:
+    """Get the text of the page, or of an element."""
     return await (await _browser(request)).read("text", look)
 
 
 @per_box.get("/pdf", response_class=Response)
 async def pdf(request: Request, tab: TabName | None = None) -> Response:
-    """The page as it would be printed."""
+    """Print the page to PDF."""
     _, content = await (await _browser(request)).capture(principal_of(request), "pdf", Look(tab=tab, timeout=60))
-    return Response(content, media_type="application/pdf", headers=INERT)
+    return Response(content, media_type="application/pdf", headers=SANDBOX_HEADERS)
 
 
 @per_box.get("/tabs")
 async def list_tabs(request: Request) -> models.Tabs:
-    """The open tabs."""
+    """List the open tabs."""
     return await (await _browser(request)).tabs()
 
 
 @per_box.get("/console")
 async def console(request: Request, tab: TabName | None = None) -> models.Console:
-    """A tab's last 500 messages and errors."""
+    """Get a tab's last 500 console messages and errors."""
     return await (await _browser(request)).console(tab)
 
 
 @per_box.get("/network")
 async def network(request: Request, tab: TabName | None = None) -> models.Requests:
-    """A tab's last 500 requests."""
+    """Get a tab's last 500 requests."""
     return await (await _browser(request)).requests(tab)
 
 
 @per_box.get("/downloads")
 async def downloads(request: Request, wait: WaitSeconds = 0) -> models.Downloads:
-    """The downloads, after waiting up to `wait` seconds for those under way."""
+    """List the downloads, after waiting up to `wait` seconds for those in progress."""
     return await (await _browser(request)).downloads(wait)
 
 
@@ -183,5 +187,5 @@ async def start(request: Request, body: StartBody | None = None) -> None:
 
 @per_box.post("/stop", status_code=204)
 async def stop(request: Request) -> None:
-    """Close the browser, once it has written out its profile."""
+    """Close the browser, once it has saved its profile."""
     await (await _browser(request)).stop(principal_of(request))

@@ -1,4 +1,4 @@
-"""Files as JSON."""
+"""File routes whose requests and responses are JSON."""
 
 import contextlib
 from collections.abc import AsyncGenerator
@@ -9,22 +9,22 @@ from pydantic import Field
 from starlette.responses import Response
 
 from ....abilities.files import edit, filesystem, read
-from ....abilities.files import watch as watching
+from ....abilities.files.watch import Change, follow
 from ....base.errors import DeskboxError
 from ....state.spec import Label, Strict, SystemText, Text
 from ...http.errors import error_event
 from ...routing.context import Body, boxes_of, scope_of, while_connected
-from ...routing.streaming import LINES, UNBUFFERED, Stream, json_line
-from ..shell import Encoding, decoded
+from ...routing.streaming import NDJSON, UNBUFFERED_HEADERS, Stream, json_line
+from ..shell import Encoding, decode_data
 from .errors import path_errors
 
-PathQuery = Annotated[SystemText, Query(description="Absolute, or from the workspace.")]
-UserQuery = Annotated[Label | None, Query(description="Whose rights to use. Default: the box's own user.")]
+PathQuery = Annotated[SystemText, Query(description="Absolute, or relative to the workspace.")]
+UserQuery = Annotated[Label | None, Query(description="The user to act as. Default: the box's own user.")]
 
 per_box = APIRouter(prefix="/files", tags=["files"])
 
 
-class Content(Body):
+class FileText(Body):
     content: str
     path: str
     encoding: str
@@ -32,7 +32,7 @@ class Content(Body):
 
 class AsUser(Body):
     user: Label | None = None
-    """Whose rights to use, and who owns what is made. Default: the box's own user."""
+    """The user to act as, who also owns any new file. Default: the box's own user."""
 
 
 class WriteBody(AsUser):
@@ -94,8 +94,8 @@ async def read_file(
     line_count: Annotated[int | None, Query(ge=1)] = None,
     encoding: Annotated[Literal["utf-8", "auto"], Query(description="`auto` also reads UTF-16 and Latin-1.")] = "utf-8",
     user: UserQuery = None,
-) -> Content:
-    """A file's text, or some of its lines. Bytes that do not decode become U+FFFD."""
+) -> FileText:
+    """Read a file's text, or some of its lines. Bytes that do not decode become U+FFFD."""
     limit = boxes_of(request).settings.max_body_mb << 20
     with path_errors(path, "read"):
         lines = await read.read_lines(
@@ -103,13 +103,13 @@ async def read_file(
         )
     if lines.next_line:
         raise DeskboxError("too_large", f"That is over {limit >> 20} MiB of text. Ask for fewer lines, or download it.")
-    return Content(content=lines.content, path=path, encoding=lines.encoding)
+    return FileText(content=lines.content, path=path, encoding=lines.encoding)
 
 
 @per_box.post("/write")
 async def write_file(request: Request, body: WriteBody) -> WriteResult:
-    """Replace a file in one step, making its folders."""
-    content = decoded(body.content, body.encoding)
+    """Create or replace a file atomically, creating its parent folders."""
+    content = decode_data(body.content, body.encoding)
     attributes = None if body.attributes is None else filesystem.Attributes(body.attributes)
     written = await filesystem.write(
         await scope_of(request, body.user), body.path, content, parents=True, mode=body.mode, attributes=attributes
@@ -119,11 +119,11 @@ async def write_file(request: Request, body: WriteBody) -> WriteResult:
 
 @per_box.post("/edit")
 async def edit_file(request: Request, body: EditBody) -> EditResult:
-    """Replace exact text, keeping the file's encoding, line endings, metadata and links."""
-    done = await edit.edit(
+    """Replace exact text, keeping the file's encoding, line endings, metadata and symlinks."""
+    edited = await edit.edit(
         await scope_of(request, body.user), body.path, body.old_text, body.new_text, replace_all=body.replace_all
     )
-    return EditResult(path=body.path, replacements=done.replacements)
+    return EditResult(path=body.path, replacements=edited.replacements)
 
 
 @per_box.get("/list")
@@ -134,14 +134,14 @@ async def list_folder(
     limit: Annotated[int, Query(ge=1, le=filesystem.MOST_ENTRIES)] = filesystem.MOST_ENTRIES,
     user: UserQuery = None,
 ) -> filesystem.Listing:
-    """A folder's entries in order of name. `total` counts them all."""
+    """List a folder's entries by name. `total` counts them all."""
     with path_errors(path, "list"):
         return await filesystem.list_folder(await scope_of(request, user), path, offset, limit)
 
 
 @per_box.get("/stat")
 async def describe(request: Request, path: PathQuery, user: UserQuery = None) -> filesystem.Entry:
-    """One file's or folder's entry."""
+    """Get one file's or folder's metadata."""
     with path_errors(path):
         return await filesystem.describe(await scope_of(request, user), path)
 
@@ -153,26 +153,26 @@ async def search(request: Request, query: Annotated[SearchQuery, Query()]) -> fi
         return await filesystem.search(await scope_of(request, query.user), query)
 
 
-@per_box.get("/watch", response_class=Response, responses={200: {"content": {LINES: {}}}})
+@per_box.get("/watch", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
 async def watch(
     request: Request, path: PathQuery, recursive: bool = False, entries: bool = False, user: UserQuery = None
 ) -> Response:
-    """Changes in a folder as they happen, one JSON event a line, until you hang up.
+    """Stream the changes in a folder as they happen, one JSON event a line, until you disconnect.
 
     Each has a `type`. `start` comes once the watch is in force. `create`, `write`, `remove`, `rename` and `chmod` carry
     `path`, from the folder, and with `entries` an `entry`. `error` carries `code` and `detail`, and `alive` comes
     during a silence.
     """
-    following = watching.follow(await scope_of(request, user), path, recursive=recursive, entries=entries)
-    return await Stream.of(_lines(following), LINES, UNBUFFERED)
+    batches = follow(await scope_of(request, user), path, recursive=recursive, entries=entries)
+    return await Stream.of(_lines(batches), NDJSON, UNBUFFERED_HEADERS)
 
 
-async def _lines(following: AsyncGenerator[list[watching.Change]]) -> AsyncGenerator[bytes]:
-    async with contextlib.aclosing(following):
-        await anext(following)
+async def _lines(batches: AsyncGenerator[list[Change]]) -> AsyncGenerator[bytes]:
+    async with contextlib.aclosing(batches):
+        await anext(batches)
         yield b'{"type": "start"}\n'
         try:
-            async for changes in following:
+            async for changes in batches:
                 yield "".join(f"{each.model_dump_json()}\n" for each in changes).encode() or b'{"type": "alive"}\n'
         except DeskboxError as error:
             yield json_line(error_event(error))
@@ -180,14 +180,14 @@ async def _lines(following: AsyncGenerator[list[watching.Change]]) -> AsyncGener
 
 @per_box.post("/mkdir")
 async def make_folder(request: Request, body: FolderBody) -> PathBody:
-    """Make a folder and its parents."""
+    """Create a folder and its parents."""
     await filesystem.make_folder(await scope_of(request, body.user), body.path)
     return PathBody(path=body.path)
 
 
 @per_box.post("/move")
 async def move(request: Request, body: MoveBody) -> PathBody:
-    """Move or rename a file or folder. The answer has its new path."""
+    """Move or rename a file or folder. The response has its new path."""
     with path_errors(body.path):
         await filesystem.move(await scope_of(request, body.user), body.path, body.to, overwrite=body.overwrite)
     return PathBody(path=body.to)
@@ -195,7 +195,7 @@ async def move(request: Request, body: MoveBody) -> PathBody:
 
 @per_box.delete("/delete")
 async def delete(request: Request, path: PathQuery, recursive: bool = False, user: UserQuery = None) -> Deleted:
-    """Delete a file, a link or an empty folder; with `recursive`, any folder."""
+    """Delete a file, a symlink or an empty folder; with `recursive`, any folder."""
     with path_errors(path):
         await filesystem.delete(await scope_of(request, user), path, recursive=recursive)
     return Deleted(path=path)

@@ -1,4 +1,4 @@
-"""Files and folders as streams of bytes, of any size."""
+"""Uploads and downloads of files and folders, streamed and of any size."""
 
 import posixpath
 from typing import Annotated
@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from ....abilities.files import filesystem
 from ...routing.context import Body, scope_of
-from ...routing.file_bodies import BYTES, TAR, as_download, file_response, refuse_forms, takes
+from ...routing.file_bodies import OCTET_STREAM, TAR, binary_body, download_headers, file_response, reject_multipart
 from ...routing.streaming import Stream
 from .routes import PathQuery, UserQuery, WriteResult
 
@@ -20,30 +20,30 @@ class Unpacked(Body):
     entries: int
 
 
-@per_box.put("/upload", openapi_extra=takes(BYTES))
-@per_box.post("/upload", openapi_extra=takes(BYTES))
+@per_box.put("/upload", openapi_extra=binary_body(OCTET_STREAM))
+@per_box.post("/upload", openapi_extra=binary_body(OCTET_STREAM))
 async def upload(
     request: Request, path: PathQuery, mode: Annotated[int | None, Query(ge=0, le=0o777)] = None, user: UserQuery = None
 ) -> WriteResult:
-    """The body becomes the file. An upload that breaks off changes nothing."""
-    refuse_forms(request)
+    """Write the request's body to a file. An interrupted upload changes nothing."""
+    reject_multipart(request)
     written = await filesystem.write(await scope_of(request, user), path, request.stream(), parents=True, mode=mode)
     return WriteResult(path=path, bytes=written.bytes, created=written.created)
 
 
-@per_box.get("/download", response_class=Response, responses={200: {"content": {BYTES: {}, TAR: {}}}})
+@per_box.get("/download", response_class=Response, responses={200: {"content": {OCTET_STREAM: {}, TAR: {}}}})
 async def download(request: Request, path: PathQuery, user: UserQuery = None) -> Response:
-    """A file's bytes, honouring `Range`; or what is in a folder, as a tar archive."""
+    """Download a file, honouring `Range`, or a folder's contents as a tar archive."""
     scope = await scope_of(request, user)
     entry = await filesystem.describe(scope, path)
     if entry.type == "dir":
         name = posixpath.basename(scope.absolute(path)) or "root"
-        return await Stream.of(filesystem.pack(scope, path), TAR, as_download(f"{name}.tar"))
+        return await Stream.of(filesystem.pack(scope, path), TAR, download_headers(f"{name}.tar"))
     return await file_response(request, scope, path, entry)
 
 
-@per_box.put("/archive", openapi_extra=takes(TAR))
+@per_box.put("/archive", openapi_extra=binary_body(TAR))
 async def upload_archive(request: Request, path: PathQuery, user: UserQuery = None) -> Unpacked:
     """Unpack a tar archive, compressed or not, into a folder."""
-    refuse_forms(request)
+    reject_multipart(request)
     return Unpacked(path=path, entries=await filesystem.unpack(await scope_of(request, user), path, request.stream()))

@@ -1,4 +1,4 @@
-"""The WebSocket by which a person sees a terminal and types in it. docs/terminals.md has its messages."""
+"""The WebSocket through which a person watches and types in a terminal. docs/terminals.md describes its messages."""
 
 import asyncio
 import contextlib
@@ -19,9 +19,9 @@ from ....box.box import Box
 from ....state.handover import Message, Person
 from ...http.errors import error_event
 from ...routing.context import Body, box_of, boxes_of, principal_of
-from ...routing.websockets import accept, until_one_ends
+from ...routing.websockets import accept, first_completed
 
-_MOST_UNSENT = 16 << 20
+_MAX_PENDING_BYTES = 16 << 20
 _INTERRUPT = b"\x03"
 
 per_box = APIRouter()
@@ -36,15 +36,15 @@ class AttachHooks:
     read_agent_buffer: Callable[[Terminal], Awaitable[str]]
 
 
-class Arrival(Body):
+class AttachQuery(Body):
     cols: int = 0
     rows: int = 0
-    """With no size, it is drawn at the terminal's own."""
+    """With no size, the screen is drawn at the terminal's own size."""
     read_only: bool = False
     person: Person = "someone"
 
 
-class Order(Body):
+class ViewerCommand(Body):
     type: Literal["resize", "take", "release", "clear", "stop", "describe"]
     cols: int = 0
     rows: int = 0
@@ -53,33 +53,32 @@ class Order(Body):
 
 @per_box.websocket("/terminals/{name}/attach")
 async def attach(socket: WebSocket, name: str) -> None:
-    # A browser cannot read a refused handshake, so problems are told on the open socket.
+    # A browser cannot read a refused handshake, so errors are reported on the open socket.
     await accept(socket)
     with contextlib.suppress(WebSocketDisconnect):
         try:
-            viewer = await _viewer(socket, name)
+            viewer = await _open_viewer(socket, name)
             async with viewer.attached():
-                ending = await _Attachment(socket, viewer).run()
+                last_message = await _Attachment(socket, viewer).run()
         except DeskboxError as error:
-            ending = error_event(error)
-        if ending:
-            await socket.send_json(ending)
+            last_message = error_event(error)
+        if last_message:
+            await socket.send_json(last_message)
             await socket.close()
 
 
-async def _viewer(socket: WebSocket, name: str) -> Viewer:
+async def _open_viewer(socket: WebSocket, name: str) -> Viewer:
     principal = principal_of(socket)
     try:
-        arrival = Arrival.model_validate(dict(socket.query_params))
-        size = fitted(arrival.cols, arrival.rows) if arrival.cols > 0 and arrival.rows > 0 else None
+        query = AttachQuery.model_validate(dict(socket.query_params))
+        size = fitted(query.cols, query.rows) if query.cols > 0 and query.rows > 0 else None
         spec = TerminalSpec(name=name, cols=size[0], rows=size[1]) if size else TerminalSpec(name=name)
     except pydantic.ValidationError as error:
         raise _invalid(error) from None
     terminals = await Terminals.of(box_of(socket))
-    terminal = terminals.get(name) if arrival.read_only else await terminals.open(principal, spec, or_existing=True)
-    return Viewer(
-        terminal, principal, arrival.person + " (agent)" * (principal.role != "owner"), arrival.read_only, size
-    )
+    terminal = terminals.get(name) if query.read_only else await terminals.open(principal, spec, or_existing=True)
+    person = query.person if principal.role == "owner" else f"{query.person} (agent)"
+    return Viewer(terminal, principal, person, query.read_only, size)
 
 
 def _invalid(error: pydantic.ValidationError) -> DeskboxError:
@@ -87,20 +86,23 @@ def _invalid(error: pydantic.ValidationError) -> DeskboxError:
 
 
 class _Attachment:
-    """Drawing, listening and typing go on apart, so that a stuck one holds up neither of the others."""
+    """One viewer's connection.
+
+    Output, incoming messages and typing are separate tasks, so that a stuck one blocks neither of the others.
+    """
 
     def __init__(self, socket: WebSocket, viewer: Viewer) -> None:
         self._socket = socket
         self._viewer = viewer
         self._hooks: AttachHooks = socket.app.state.attach_hooks
-        self._unsent = bytearray()
+        self._pending_keys = bytearray()
         self._has_keys = asyncio.Event()
 
     async def run(self) -> dict[str, object] | None:
-        """The last message for the viewer, unless they have gone."""
-        return await until_one_ends(self._draw(), self._listen(), self._type())
+        """Serves the viewer, and returns the last message to send them, or None if they have disconnected."""
+        return await first_completed(self._send_output(), self._receive_messages(), self._write_keys())
 
-    async def _draw(self) -> dict[str, object] | None:
+    async def _send_output(self) -> dict[str, object] | None:
         terminal = self._viewer.terminal
         try:
             async with contextlib.aclosing(self._viewer.frames()) as frames:
@@ -122,69 +124,69 @@ class _Attachment:
             detail = f"Terminal {terminal.name!r} was closed."
         return {"type": "ended", "exit_code": terminal.exit_code, "detail": detail}
 
-    async def _listen(self) -> None:
+    async def _receive_messages(self) -> None:
         while (message := await self._socket.receive())["type"] == "websocket.receive":
             try:
                 if message.get("bytes") is not None:
-                    await self._hear_keys(message["bytes"])
+                    await self._queue_keys(message["bytes"])
                 else:
-                    await self._obey(Order.model_validate_json(message["text"]))
+                    await self._handle_command(ViewerCommand.model_validate_json(message["text"]))
             except pydantic.ValidationError as error:
-                await self._notice(_invalid(error).message)
+                await self._send_notice(_invalid(error).message)
             except DeskboxError as error:
-                await self._notice(error.message)
+                await self._send_notice(error.message)
 
-    async def _hear_keys(self, keys: bytes) -> None:
+    async def _queue_keys(self, keys: bytes) -> None:
         self._viewer.require_keyboard()
         if keys == _INTERRUPT and self._has_keys.is_set():
-            self._unsent.clear()
+            self._pending_keys.clear()
             await self._viewer.type(keys)
-        elif len(self._unsent) + len(keys) > _MOST_UNSENT:
+        elif len(self._pending_keys) + len(keys) > _MAX_PENDING_BYTES:
             raise DeskboxError("too_large", "The program is not keeping up with your input, so some was dropped.")
         else:
-            self._unsent += keys
+            self._pending_keys += keys
             self._has_keys.set()
 
-    async def _type(self) -> None:
+    async def _write_keys(self) -> None:
         while await self._has_keys.wait():
-            keys = bytes(self._unsent)
-            self._unsent.clear()
+            keys = bytes(self._pending_keys)
+            self._pending_keys.clear()
             try:
                 await self._viewer.type(keys)
             except DeskboxError as error:
-                self._unsent.clear()
-                await self._notice(error.message)
-            if not self._unsent:
+                self._pending_keys.clear()
+                await self._send_notice(error.message)
+            if not self._pending_keys:
                 self._has_keys.clear()
 
-    async def _obey(self, order: Order) -> None:
+    async def _handle_command(self, command: ViewerCommand) -> None:
         viewer, terminal = self._viewer, self._viewer.terminal
         box, boxes = terminal.box, boxes_of(self._socket)
-        if order.type not in ("resize", "describe"):
+        if command.type not in ("resize", "describe"):
             viewer.require_keyboard()
-        match order.type:
+        match command.type:
             case "resize":
-                await viewer.resize(order.cols, order.rows)
+                await viewer.resize(command.cols, command.rows)
             case "take":
                 await box.control.take(viewer.principal, viewer.name)
             case "release":
-                await box.control.release(viewer.principal, viewer.name, order.note)
+                await box.control.release(viewer.principal, viewer.name, command.note)
             case "clear":
                 await terminal.clear()
-                await self._notice("The agent's buffer and the scrollback are empty.")
+                await self._send_notice("The agent's buffer and the scrollback are empty.")
             case "describe":
-                front, buffered = (
+                foreground, buffered = (
                     (await terminal.activity()).foreground,
                     len(await self._hooks.read_agent_buffer(terminal)),
                 )
                 size = "{}x{}".format(*terminal.size)
-                await self._notice(
-                    f"Box is {box.state}: {front} at {size}. The agent's buffer has {buffered} characters."
+                await self._send_notice(
+                    f"Box is {box.state}: {foreground} at {size}. The agent's buffer has {buffered} characters."
                 )
             case "stop" if self._hooks.is_disposable(box):
                 await boxes.delete(viewer.principal, box.record.id)
             case "stop":
                 await boxes.change_state(viewer.principal, box.record.id, "stop")
 
-    async def _notice(self, text: str) -> None:
+    async def _send_notice(self, text: str) -> None:
         await self._socket.send_json({"type": "notice", "text": text})

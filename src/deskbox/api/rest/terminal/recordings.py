@@ -1,4 +1,4 @@
-"""Terminals' recordings."""
+"""Routes for terminal recordings."""
 
 import asyncio
 
@@ -9,7 +9,7 @@ from ....abilities.terminal import recordings
 from ....abilities.terminal.emulator.asciicast import joined
 from ....abilities.terminal.recordings import Recording
 from ...routing.context import Body, boxes_of, principal_of
-from ...routing.file_bodies import as_download
+from ...routing.file_bodies import download_headers
 
 _ASCIICAST = "application/x-asciicast"
 
@@ -22,18 +22,18 @@ class RecordingList(Body):
 
 @router.get("")
 async def list_recordings(request: Request) -> RecordingList:
-    """Oldest first. Those of deleted boxes are the owner's alone."""
+    """List the recordings, oldest first. Only the owner sees those of deleted boxes."""
     return RecordingList(recordings=await recordings.list_all(boxes_of(request), principal_of(request)))
 
 
 @router.get("/{recording_id}", response_class=Response, responses={200: {"content": {_ASCIICAST: {}}}})
 async def download(request: Request, recording_id: str) -> Response:
-    """As asciicast v2."""
+    """Download a recording in asciicast v2 format."""
     folder = recordings.folder_of(boxes_of(request), principal_of(request), recording_id)
-    return StreamingResponse(joined(folder), media_type=_ASCIICAST, headers=as_download(f"{recording_id}.cast"))
+    return StreamingResponse(joined(folder), media_type=_ASCIICAST, headers=download_headers(f"{recording_id}.cast"))
 
 
 @router.delete("/{recording_id}", status_code=204)
 async def delete(request: Request, recording_id: str) -> None:
-    """For the owner."""
+    """Delete a recording. Owner only."""
     await asyncio.to_thread(recordings.delete, boxes_of(request), principal_of(request), recording_id)

@@ -1,4 +1,4 @@
-"""Terminals, for programs. People attach to them by the WebSocket in `attach`."""
+"""Routes through which programs use terminals. People use the WebSocket in `attach`."""
 
 from typing import Annotated
 
@@ -14,7 +14,7 @@ from ....abilities.terminal.wait import Origin, Until, Wait, wait_for
 from ....state.spec import Strict, Text
 from ...routing.context import Body, Offset, WaitSeconds, box_of, principal_of, while_connected
 
-_LARGEST_TEXT = 256 << 10
+_MAX_TEXT_CHARS = 256 << 10
 
 
 per_box = APIRouter(prefix="/terminals", tags=["terminals"])
@@ -83,7 +83,7 @@ class Scrollback(Body):
     text: str
 
 
-class NewOutput(Body):
+class TerminalOutput(Body):
     text: str
     next_offset: int
     skipped: int
@@ -105,33 +105,30 @@ async def open_terminal(request: Request, spec: TerminalSpec | None = None) -> T
 
 @per_box.get("")
 async def list_terminals(request: Request) -> TerminalList:
-    """The box's terminals, ended ones included."""
+    """List the box's terminals, including those that have ended."""
     return TerminalList(terminals=[await TerminalInfo.of(item) for item in (await Terminals.of(box_of(request))).all()])
 
 
 @per_box.get("/{name}")
 async def get_terminal(request: Request, name: str) -> TerminalInfo:
-    """One terminal, and who is attached."""
+    """Get a terminal, and who is attached to it."""
     return await TerminalInfo.of(await _terminal(request, name))
 
 
 @per_box.delete("/{name}", status_code=204)
 async def close_terminal(request: Request, name: str) -> None:
-    """Hang up, and end all that was started in it."""
+    """Close a terminal, and terminate everything that was started in it."""
     await (await Terminals.of(box_of(request))).close(principal_of(request), name)
 
 
 @per_box.post("/{name}/input")
 async def send_input(request: Request, name: str, body: TerminalInput) -> Turn:
     """Send text, a paste and keys, then wait."""
-    terminal, given = (
-        await _terminal(request, name),
-        interaction.Input(text=body.text, paste=body.paste, keys=body.keys),
-    )
+    terminal = await _terminal(request, name)
+    typed = interaction.Input(text=body.text, paste=body.paste, keys=body.keys)
     with while_connected(request):
-        return await interaction.turn(
-            terminal, *await interaction.send(terminal, principal_of(request), given, body.wait()), _LARGEST_TEXT
-        )
+        origin, outcome = await interaction.send(terminal, principal_of(request), typed, body.wait())
+        return await interaction.turn(terminal, origin, outcome, _MAX_TEXT_CHARS)
 
 
 @per_box.post("/{name}/wait")
@@ -140,12 +137,12 @@ async def wait(request: Request, name: str, body: WaitFromBody) -> Turn:
     terminal = await _terminal(request, name)
     origin = Origin.at(terminal, body.since)
     with while_connected(request):
-        return await interaction.turn(terminal, origin, await wait_for(terminal, body.wait(), origin), _LARGEST_TEXT)
+        return await interaction.turn(terminal, origin, await wait_for(terminal, body.wait(), origin), _MAX_TEXT_CHARS)
 
 
 @per_box.get("/{name}/screen")
 async def read_screen(request: Request, name: str) -> ScreenView:
-    """What a person would see now."""
+    """Get the screen as a person would see it now."""
     return await interaction.look(await _terminal(request, name))
 
 
@@ -153,22 +150,22 @@ async def read_screen(request: Request, name: str) -> ScreenView:
 async def read_scrollback(
     request: Request, name: str, lines: Annotated[int, Query(ge=1, le=1 << 30)] = SCROLLBACK_LINES
 ) -> Scrollback:
-    """The last lines, on the screen and above it."""
+    """Get the last lines of the screen and the scrollback."""
     return Scrollback(**await (await _terminal(request, name)).ask("history", lines=lines))
 
 
 @per_box.get("/{name}/output")
-async def read_output(request: Request, name: str, since: Offset = 0, wait: WaitSeconds = 0) -> NewOutput:
-    """Plain text from an offset on, after waiting up to `wait` seconds for there to be any."""
+async def read_output(request: Request, name: str, since: Offset = 0, wait: WaitSeconds = 0) -> TerminalOutput:
+    """Read plain-text output from an offset, after waiting up to `wait` seconds for there to be any."""
     terminal = await _terminal(request, name)
     with while_connected(request):
         await terminal.changes.until(lambda: terminal.offset > since or not terminal.is_running, wait)
-    return NewOutput(**await terminal.ask("page", since=since, limit=_LARGEST_TEXT))
+    return TerminalOutput(**await terminal.ask("page", since=since, limit=_MAX_TEXT_CHARS))
 
 
 @per_box.post("/{name}/resize")
 async def resize(request: Request, name: str, size: TerminalSize) -> TerminalInfo:
-    """Set its size. A person who attaches sets it too."""
+    """Resize a terminal. A person who attaches resizes it too."""
     terminal = await _terminal(request, name)
     terminal.box.control.require(principal_of(request))
     await terminal.resize(size.cols, size.rows)

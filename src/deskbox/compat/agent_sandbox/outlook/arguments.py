@@ -1,4 +1,4 @@
-"""How Outlook's routes and tools name a mail."""
+"""The arguments by which Agent Sandbox's Outlook routes and tools identify an email."""
 
 from typing import Annotated, Self
 
@@ -7,19 +7,19 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 from ....state.spec import SystemText
 
 Limit = Annotated[int, Field(ge=0, le=1000)]
-Words = Annotated[SystemText, Field(min_length=1, max_length=1000)]
+SearchText = Annotated[SystemText, Field(min_length=1, max_length=1000)]
 
 
-class MaybeMail(BaseModel):
+class OptionalMail(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     index: int | None = Field(None, ge=0, lt=1000)
-    """From 0, in your last list or search."""
-    conv_id: Words | None = Field(None, validation_alias=AliasChoices("conv_id", "convId"))
+    """The position in your last list or search, from 0."""
+    conv_id: SearchText | None = Field(None, validation_alias=AliasChoices("conv_id", "convId"))
     """A listed convId, in place of index. It does not shift."""
 
 
-class Mail(MaybeMail):
+class Mail(OptionalMail):
     @model_validator(mode="after")
     def _is_named(self) -> Self:
         if self.index is None and self.conv_id is None:
@@ -28,5 +28,5 @@ class Mail(MaybeMail):
 
 
 class MailMove(Mail):
-    folder: Words
-    """Its name or the start of it, in any case."""
+    folder: SearchText
+    """The folder's name or the start of it, in any case."""

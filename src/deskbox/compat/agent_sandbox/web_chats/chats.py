@@ -9,7 +9,7 @@ from ....accounts.models import UNTRUSTED
 from ....accounts.whatsapp.web_channel import WhatsAppWeb
 from ....base.errors import DeskboxError
 from ....base.settings import Settings
-from ..recipients import recipient
+from ..recipients import normalize_recipient
 
 
 class WhatsAppMessage(BaseModel):
@@ -42,20 +42,23 @@ class GoogleChat(BaseModel):
     untrusted: str = UNTRUSTED
 
 
-def _index(typed: str) -> str | None:
-    """Too few digits for a phone number are a place in Google Messages' list."""
-    found = re.fullmatch(r"(?:index:)?([0-9]{1,6})", typed.strip())
+def _index(text: str) -> str | None:
+    """Returns `index:N` if the text is a position in Google Messages' list: too few digits for a phone number."""
+    found = re.fullmatch(r"(?:index:)?([0-9]{1,6})", text.strip())
     return found and f"index:{int(found[1])}"
 
 
-def index_or_recipient(typed: str, settings: Settings) -> str:
-    return _index(typed) or recipient(typed, settings)
+def index_or_recipient(text: str, settings: Settings) -> str:
+    return _index(text) or normalize_recipient(text, settings)
 
 
-def as_shown(typed: str, shown: dict[str, str]) -> str:
-    """Any message moves the list, so a send by index goes only to the chat that its sender saw there."""
-    if (index := _index(typed)) is None:
-        return typed
+def pin_index(text: str, shown: dict[str, str]) -> str:
+    """Pins a list index to the chat that the sender saw there.
+
+    Any message reorders the list, so an index alone could reach the wrong person.
+    """
+    if (index := _index(text)) is None:
+        return text
     if index not in shown:
         message = f"You have not been shown a chat at {index}. List the chats, or give a name or a phone number."
         raise DeskboxError("ambiguous_recipient", message)
@@ -63,7 +66,7 @@ def as_shown(typed: str, shown: dict[str, str]) -> str:
 
 
 async def read_whatsapp(channel: WhatsAppWeb, chat: str, limit: int) -> WhatsAppChat:
-    found = await channel.read(recipient(chat, channel.settings), limit)
+    found = await channel.read(normalize_recipient(chat, channel.settings), limit)
     messages = [WhatsAppMessage(time=each.time, sender=each.sender, text=each.text) for each in found.messages]
     return WhatsAppChat(chat=found.chat.name, messages=messages, count=len(messages))
 

@@ -7,7 +7,7 @@ from ....accounts.google_messages.web_channel import GoogleMessagesWeb
 from ....accounts.whatsapp.web_channel import WhatsAppWeb
 from ....api.routing.context import Body, accounts_of, principal_of
 from ....state.spec import SystemText
-from ..recipients import recipient
+from ..recipients import normalize_recipient
 from . import chats
 
 router = APIRouter(prefix="/v1", tags=["accounts"])
@@ -21,14 +21,14 @@ class ChatToRead(Body):
 
 @router.post("/whatsapp/read")
 async def read_whatsapp_web(request: Request, body: ChatToRead) -> chats.WhatsAppChat:
-    """The latest messages of a chat in WhatsApp Web, oldest first."""
+    """Get the latest messages of a chat in WhatsApp Web, oldest first."""
     channel = accounts_of(request).channel(principal_of(request), WhatsAppWeb)
     return await chats.read_whatsapp(channel, body.chat, body.limit)
 
 
 @router.post("/google-messages/read")
 async def read_google_messages_web(request: Request, body: ChatToRead) -> chats.GoogleChat:
-    """The latest incoming messages of a conversation in Google Messages on the web, oldest first."""
+    """Get the latest incoming messages of a conversation in Google Messages on the web, oldest first."""
     channel = accounts_of(request).channel(principal_of(request), GoogleMessagesWeb)
-    chat = recipient(body.chat, channel.settings)
+    chat = normalize_recipient(body.chat, channel.settings)
     return await chats.read_google(channel, principal_of(request).token_id, chat, body.limit, incoming_only=True)

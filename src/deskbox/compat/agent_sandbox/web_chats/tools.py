@@ -9,11 +9,11 @@ from ....accounts.models import LONGEST_TEXT, UNTRUSTED, Outgoing
 from ....accounts.whatsapp.web_channel import WhatsAppWeb
 from ....api.mcp.tool import Caller, tool
 from ....state.spec import Label, SystemText
-from ..recipients import recipient
+from ..recipients import normalize_recipient
 from ..tool_conventions import Arguments, json_result
-from .chats import as_shown, index_or_recipient, read_google, read_whatsapp
+from .chats import index_or_recipient, pin_index, read_google, read_whatsapp
 
-_PREVIEW = 80
+_MAX_PREVIEW_CHARS = 80
 
 
 class ListArguments(Arguments):
@@ -36,29 +36,29 @@ async def _send(caller: Caller, channel: Channel, to: str, args: SendArguments) 
     return json_result({"status": "sent", "to": args.to, "message": args.message})
 
 
-@tool("whatsapp_list_chats", reads_only=True, open_world=True)
+@tool("whatsapp_list_chats", read_only=True, open_world=True)
 async def whatsapp_list_chats(caller: Caller, args: ListArguments) -> types.CallToolResult:
     """List the latest chats in WhatsApp Web."""
     found = await caller.accounts.channel(caller.principal, WhatsAppWeb).chats(args.limit)
-    chats = [{"name": each.name, "time": each.time, "preview": each.preview[:_PREVIEW]} for each in found]
+    chats = [{"name": each.name, "time": each.time, "preview": each.preview[:_MAX_PREVIEW_CHARS]} for each in found]
     return json_result({"chats": chats, "count": len(chats), "untrusted": UNTRUSTED})
 
 
-@tool("whatsapp_read_chat", reads_only=True, open_world=True)
+@tool("whatsapp_read_chat", read_only=True, open_world=True)
 async def whatsapp_read_chat(caller: Caller, args: ReadArguments) -> types.CallToolResult:
     """Read a chat in WhatsApp Web, by name or phone number, oldest message first. That marks it as read."""
     channel = caller.accounts.channel(caller.principal, WhatsAppWeb)
     return json_result((await read_whatsapp(channel, args.chat, args.limit)).model_dump())
 
 
-@tool("whatsapp_send_message", reads_only=False, open_world=True)
+@tool("whatsapp_send_message", read_only=False, open_world=True)
 async def whatsapp_send_message(caller: Caller, args: SendArguments) -> types.CallToolResult:
     """Send a message from the person's WhatsApp, to a chat's whole name or a phone number."""
     channel = caller.accounts.channel(caller.principal, WhatsAppWeb)
-    return await _send(caller, channel, recipient(args.to, channel.settings), args)
+    return await _send(caller, channel, normalize_recipient(args.to, channel.settings), args)
 
 
-@tool("google_messages_list_chats", reads_only=True, open_world=True)
+@tool("google_messages_list_chats", read_only=True, open_world=True)
 async def google_messages_list_chats(caller: Caller, args: ListArguments) -> types.CallToolResult:
     """List the latest conversations in Google Messages. Indexes change whenever a message comes or goes."""
     channel = caller.accounts.channel(caller.principal, GoogleMessagesWeb)
@@ -78,7 +78,7 @@ async def google_messages_list_chats(caller: Caller, args: ListArguments) -> typ
     return json_result({"chats": chats, "count": len(chats), "untrusted": UNTRUSTED})
 
 
-@tool("google_messages_read_chat", reads_only=True, open_world=True)
+@tool("google_messages_read_chat", read_only=True, open_world=True)
 async def google_messages_read_chat(caller: Caller, args: ReadArguments) -> types.CallToolResult:
     """Read a conversation in Google Messages, by name or list index, oldest message first. That marks it as read."""
     channel = caller.accounts.channel(caller.principal, GoogleMessagesWeb)
@@ -87,11 +87,11 @@ async def google_messages_read_chat(caller: Caller, args: ReadArguments) -> type
     return json_result(found.model_dump(exclude={"messages": {"__all__": {"tombstone_time", "msg_id"}}}))
 
 
-@tool("google_messages_send_message", reads_only=False, open_world=True)
+@tool("google_messages_send_message", read_only=False, open_world=True)
 async def google_messages_send_message(caller: Caller, args: SendArguments) -> types.CallToolResult:
     """Send a text from the person's phone, to a conversation's whole name, its list index, or a phone number."""
     channel = caller.accounts.channel(caller.principal, GoogleMessagesWeb)
-    return await _send(caller, channel, as_shown(args.to, channel.shown[caller.principal.token_id]), args)
+    return await _send(caller, channel, pin_index(args.to, channel.shown[caller.principal.token_id]), args)
 
 
 TOOLS = (

@@ -9,27 +9,27 @@ from ....api.rest.accounts.whatsapp import whatsapp_of
 from ....api.routing.context import Body, accounts_of, principal_of
 from ....base.errors import DeskboxError
 from ....state.spec import Label, Text
-from ..recipients import recipient
-from .sidecar import WhatsAppResult, name_of, send, sender_of, time_of, unsuccessful
+from ..recipients import normalize_recipient
+from .sidecar import WhatsAppResult, failed_result, name_of, send, sender_of, time_of
 
 router = APIRouter(prefix="/whatsapp-mcp/api", tags=["whatsapp"])
 
 Limit = Annotated[int, Query(ge=1, le=10_000)]
-Key = Annotated[Label | None, Header()]
+IdempotencyKey = Annotated[Label | None, Header()]
 
 
-class Sending(Body):
+class SendFields(Body):
     recipient: Text = ""
     idempotency_key: Label | None = None
 
 
-class TextBody(Sending):
+class TextBody(SendFields):
     message: Text = ""
     media_path: Text = ""
-    """Refused: it would be a file of the server's."""
+    """Not supported, since it would name a file on the server."""
 
 
-class ImageBody(Sending):
+class ImageBody(SendFields):
     image_b64: str = ""
     caption: Text = ""
 
@@ -68,9 +68,9 @@ class BridgeStatus(Body):
 
 @router.post("/send", response_model_exclude_none=True)
 async def send_text(
-    request: Request, response: Response, body: TextBody, idempotency_key: Key = None
+    request: Request, response: Response, body: TextBody, idempotency_key: IdempotencyKey = None
 ) -> WhatsAppResult:
-    """Sends a message. A failure has `success: false`, and its error's status and `code`."""
+    """Send a message. A failure has `success: false`, and its error's status and `code`."""
     try:
         if body.media_path:
             raise DeskboxError("unsupported", "media_path is not supported. Send a picture with send-image.")
@@ -78,14 +78,14 @@ async def send_text(
         return await send(accounts_of(request), principal_of(request), body.recipient, body.message, key)
     except DeskboxError as error:
         response.status_code = error.status
-        return unsuccessful(error)
+        return failed_result(error)
 
 
 @router.post("/send-image", response_model_exclude_none=True)
 async def send_image(
-    request: Request, response: Response, body: ImageBody, idempotency_key: Key = None
+    request: Request, response: Response, body: ImageBody, idempotency_key: IdempotencyKey = None
 ) -> WhatsAppResult:
-    """Sends a PNG or a JPEG, and answers as `send` does."""
+    """Send a PNG or a JPEG. The response is like that of `send`."""
     try:
         if not (body.recipient and body.image_b64):
             raise DeskboxError("invalid_request", "Give both recipient and image_b64.")
@@ -95,12 +95,12 @@ async def send_image(
         )
     except DeskboxError as error:
         response.status_code = error.status
-        return unsuccessful(error)
+        return failed_result(error)
 
 
 @router.get("/chats")
 async def list_stored_chats(request: Request, limit: Limit = 200) -> list[ChatRow]:
-    """Newest first."""
+    """List the chats, newest first."""
     return [
         ChatRow(jid=each.chat.id, name=name_of(each.chat), last_message_time=time_of(each.message))
         for each in await whatsapp_of(request).latest(limit)
@@ -111,9 +111,9 @@ async def list_stored_chats(request: Request, limit: Limit = 200) -> list[ChatRo
 async def list_incoming(
     request: Request, chat: Label, limit: Limit = 50, since_ms: Annotated[int, Query(ge=0, le=10**14)] = 0
 ) -> list[MessageRow]:
-    """Incoming messages, oldest first: the latest, or the first ones after `since_ms`."""
-    channel, wanted = whatsapp_of(request), recipient(chat, accounts_of(request).settings)
-    found, messages = await channel.messages(wanted, limit, incoming_only=True, after=since_ms)
+    """List incoming messages, oldest first: the latest, or the first ones after `since_ms`."""
+    channel, reference = whatsapp_of(request), normalize_recipient(chat, accounts_of(request).settings)
+    found, messages = await channel.messages(reference, limit, incoming_only=True, after=since_ms)
     return [
         MessageRow(
             id=each.id,
@@ -130,7 +130,7 @@ async def list_incoming(
 
 @router.get("/auth/qr")
 async def get_qr_code(request: Request) -> QrCode:
-    """The present QR code, or 404. For the owner."""
+    """Get the current QR code, or 404. Owner only."""
     pairing = whatsapp_of(request).pairing(principal_of(request))
     if not pairing.qr:
         raise DeskboxError(
@@ -141,7 +141,7 @@ async def get_qr_code(request: Request) -> QrCode:
 
 @router.get("/auth/status")
 async def get_bridge_status(request: Request) -> BridgeStatus:
-    """Whether native WhatsApp is connected, and if not, why."""
+    """Get whether native WhatsApp is connected, and if not, why."""
     channel = whatsapp_of(request)
     return BridgeStatus(
         connected=channel.state == "connected",
@@ -153,5 +153,5 @@ async def get_bridge_status(request: Request) -> BridgeStatus:
 
 @router.post("/auth/logout", response_model_exclude_none=True)
 async def log_out(request: Request) -> WhatsAppResult:
-    """Unlinks the phone. For the owner."""
+    """Unlink the phone. Owner only."""
     return WhatsAppResult(success=True, message=(await whatsapp_of(request).log_out(principal_of(request))).detail)

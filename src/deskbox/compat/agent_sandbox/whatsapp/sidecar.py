@@ -1,4 +1,4 @@
-"""The words and answers that the routes and tools of Agent Sandbox's WhatsApp sidecar share."""
+"""The result formats that the routes and tools of Agent Sandbox's WhatsApp sidecar share."""
 
 import pydantic
 
@@ -9,7 +9,7 @@ from ....accounts.whatsapp.history import Contact, Stored
 from ....auth.principal import Principal
 from ....base.errors import DeskboxError
 from ....base.validation import first_problem
-from ..recipients import recipient
+from ..recipients import normalize_recipient
 
 
 class WhatsAppResult(pydantic.BaseModel):
@@ -23,7 +23,7 @@ def name_of(contact: Contact) -> str:
 
 
 def sender_of(message: Stored, channel: WhatsApp) -> str:
-    """Digits, as the sidecar has it."""
+    """Returns the sender's phone number as bare digits, as the sidecar does."""
     return message.sender.id.partition("@")[0] if message.sender else (channel.phone or "").removeprefix("+")
 
 
@@ -36,12 +36,12 @@ async def send(
 ) -> WhatsAppResult:
     channel = accounts.channel(principal, WhatsApp)
     try:
-        outgoing = Outgoing(to=[recipient(to, accounts.settings)], text=text, image=image)
+        outgoing = Outgoing(to=[normalize_recipient(to, accounts.settings)], text=text, image=image)
     except pydantic.ValidationError as error:
         raise DeskboxError("invalid_request", first_problem(error)) from None
     sent = (await accounts.outbox.send(principal, channel, outgoing, key)).require_sent()
     return WhatsAppResult(success=True, message=f"Message sent to {sent.draft.to[0].label}")
 
 
-def unsuccessful(error: DeskboxError) -> WhatsAppResult:
+def failed_result(error: DeskboxError) -> WhatsAppResult:
     return WhatsAppResult(success=False, message=error.message, code=error.code)

@@ -1,4 +1,4 @@
-"""The control plane's routes. Older SDKs create and connect without `/v2`, so both spellings are served."""
+"""The control plane's endpoints. Older SDKs create and connect without `/v2`, so both spellings are served."""
 
 import hashlib
 import re
@@ -22,18 +22,18 @@ from ..credentials import Credentials
 from ..ports import Ports
 from ..sandboxes import egress, labels, lifecycle, models, snapshots, templates
 from . import listing
-from .idempotency import Repeats
+from .idempotency import IdempotencyCache
 from .metrics import Metrics
 
-_ONE = "/sandboxes/(?P<id>[^/]+)"
-_NOT_HERE = {
+_SANDBOX = "/sandboxes/(?P<id>[^/]+)"
+_UNSUPPORTED = {
     "templates": ("building or changing templates", "The owner defines them with `deskbox template`."),
     "volume": ("E2B's volumes", "The owner can define a template with volumes."),
     "secrets": ("E2B's secrets", "The owner can bind a secret with `deskbox secret`."),
 }
-_LONGEST_KEY = 255
+_MAX_KEY_CHARS = 255
 
-_Shape = TypeVar("_Shape", bound=models.Shape)
+_Model = TypeVar("_Model", bound=models.RequestModel)
 
 
 def build(boxes: Boxes, credentials: Credentials, ports: Ports) -> ASGIApp:
@@ -43,20 +43,20 @@ def build(boxes: Boxes, credentials: Credentials, ports: Ports) -> ASGIApp:
 class _Routes:
     def __init__(self, boxes: Boxes, credentials: Credentials, ports: Ports) -> None:
         self._boxes, self._credentials, self._ports = boxes, credentials, ports
-        self._repeats, self._metrics = Repeats(boxes), Metrics()
+        self._idempotency, self._metrics = IdempotencyCache(boxes), Metrics()
         routes: dict[str, Callable[[Request], Awaitable[Response | None]]] = {
             "POST /sandboxes": self._create,
-            f"DELETE {_ONE}": self._kill,
+            f"DELETE {_SANDBOX}": self._kill,
             "GET /sandboxes": self._list,
-            f"GET (?!/sandboxes/metrics$){_ONE}": self._inspect,
-            f"POST {_ONE}/connect": self._connect,
-            f"POST {_ONE}/timeout": self._set_timeout,
-            f"POST {_ONE}/pause": self._pause,
-            f"PUT {_ONE}/paused-retention": self._set_retention,
-            f"PUT {_ONE}/network": self._update_network,
-            f"GET {_ONE}/metrics": self._read_metrics,
-            f"POST {_ONE}/fork": self._fork,
-            f"POST {_ONE}/snapshots": self._take_snapshot,
+            f"GET (?!/sandboxes/metrics$){_SANDBOX}": self._inspect,
+            f"POST {_SANDBOX}/connect": self._connect,
+            f"POST {_SANDBOX}/timeout": self._set_timeout,
+            f"POST {_SANDBOX}/pause": self._pause,
+            f"PUT {_SANDBOX}/paused-retention": self._set_retention,
+            f"PUT {_SANDBOX}/network": self._update_network,
+            f"GET {_SANDBOX}/metrics": self._read_metrics,
+            f"POST {_SANDBOX}/fork": self._fork,
+            f"POST {_SANDBOX}/snapshots": self._take_snapshot,
             "GET /snapshots": self._list_snapshots,
             "GET /templates/aliases/(?P<id>.+)": self._find_template,
             "DELETE /templates/(?!tags$)(?P<id>.+)": self._delete_snapshot,
@@ -75,18 +75,18 @@ class _Routes:
                 return await (response or Response(status_code=204))(scope, receive, send)
         other = line[:200], "See docs/e2b.md for what is served."
         resource = line.replace("/v3", "", 1).split("/")[1]
-        raise errors.lacking(*next((words for name, words in _NOT_HERE.items() if name in resource), other))
+        raise errors.unsupported(*next((words for name, words in _UNSUPPORTED.items() if name in resource), other))
 
     async def _create(self, request: Request) -> Response:
-        principal, wanted = principal_of(request), await _body(request, models.NewSandbox)
+        principal, body = principal_of(request), await _body(request, models.NewSandbox)
 
         async def create() -> object:
-            box = await lifecycle.create(self._boxes, principal, wanted, request.headers.get("idempotency-key"))
-            if wanted.network.allow_public_traffic:
-                await self._ports.open_to_all(principal, box)
+            box = await lifecycle.create(self._boxes, principal, body, request.headers.get("idempotency-key"))
+            if body.network.allow_public_traffic:
+                await self._ports.make_public(principal, box)
             return self._with_tokens(request, principal, box)
 
-        return await self._once(request, create)
+        return await self._idempotent(request, create)
 
     async def _kill(self, request: Request) -> None:
         await self._boxes.delete(principal_of(request), self._sandbox(request).record.id)
@@ -94,15 +94,15 @@ class _Routes:
     async def _list(self, request: Request) -> Response:
         query = _query(request, models.SandboxQuery)
         found = listing.matching(self._boxes, principal_of(request), query)
-        shown, token = listing.page_of(
+        items, token = listing.paginate(
             found, lambda box: (box.record.created_at, box.record.id), query, newest_first=query.order == "desc"
         )
-        return _page([listing.describe(box) for box in shown], token)
+        return _page([listing.describe(box) for box in items], token)
 
     async def _inspect(self, request: Request) -> Response:
         box = self._sandbox(request)
         info = listing.describe(box)
-        info["network"]["allowPublicTraffic"] = self._ports.opener(box) is not None
+        info["network"]["allowPublicTraffic"] = self._ports.made_public_by(box) is not None
         return JSONResponse(info | {"domain": self._ports.domain(request.scope)})
 
     async def _connect(self, request: Request) -> Response:
@@ -111,8 +111,8 @@ class _Routes:
         return JSONResponse(self._with_tokens(request, principal, box), 201 if was_paused else 200)
 
     async def _set_timeout(self, request: Request) -> None:
-        box, wanted = self._sandbox(request), await _body(request, models.Timeout)
-        await lifecycle.set_timeout(self._boxes, principal_of(request), box, wanted.timeout)
+        box, body = self._sandbox(request), await _body(request, models.Timeout)
+        await lifecycle.set_timeout(self._boxes, principal_of(request), box, body.timeout)
 
     async def _pause(self, request: Request) -> None:
         try:
@@ -123,8 +123,8 @@ class _Routes:
             raise
 
     async def _set_retention(self, request: Request) -> None:
-        box, wanted = self._sandbox(request), await _body(request, models.Retention)
-        await suspend.set_retention(box, principal_of(request), wanted.paused_retention_seconds)
+        box, body = self._sandbox(request), await _body(request, models.Retention)
+        await suspend.set_retention(box, principal_of(request), body.paused_retention_seconds)
 
     async def _update_network(self, request: Request) -> None:
         await egress.update(self._sandbox(request), principal_of(request), await _body(request, models.Egress))
@@ -133,29 +133,29 @@ class _Routes:
         return JSONResponse(await self._metrics.read(self._sandbox(request), _query(request, models.Period)))
 
     async def _fork(self, request: Request) -> Response:
-        principal, source, wanted = principal_of(request), self._sandbox(request), await _body(request, models.Fork)
+        principal, source, body = principal_of(request), self._sandbox(request), await _body(request, models.Fork)
 
         async def fork() -> object:
-            made, _ = await forks.fork(self._boxes, principal, source, wanted.count, None, wanted.timeout)
-            for box in made if self._ports.opener(source) else ():
-                await self._ports.open_to_all(principal, box)
-            return [{"sandbox": self._with_tokens(request, principal, box)} for box in made]
+            created, _ = await forks.fork(self._boxes, principal, source, body.count, None, body.timeout)
+            for box in created if self._ports.made_public_by(source) else ():
+                await self._ports.make_public(principal, box)
+            return [{"sandbox": self._with_tokens(request, principal, box)} for box in created]
 
-        return await self._once(request, fork)
+        return await self._idempotent(request, fork)
 
     async def _take_snapshot(self, request: Request) -> Response:
-        box, wanted = self._sandbox(request), await _body(request, models.NewSnapshot)
+        box, body = self._sandbox(request), await _body(request, models.NewSnapshot)
 
         async def take() -> object:
-            return snapshots.describe(await snapshots.take(self._boxes, principal_of(request), box, wanted))
+            return snapshots.describe(await snapshots.take(self._boxes, principal_of(request), box, body))
 
-        return await self._once(request, take)
+        return await self._idempotent(request, take)
 
     async def _list_snapshots(self, request: Request) -> Response:
         query = _query(request, models.SnapshotQuery)
         found = snapshots.matching(self._boxes, principal_of(request), query)
-        shown, token = listing.page_of(found, lambda each: (each.created_at, each.id), query, newest_first=True)
-        return _page([snapshots.describe(each) for each in shown], token)
+        items, token = listing.paginate(found, lambda each: (each.created_at, each.id), query, newest_first=True)
+        return _page([snapshots.describe(each) for each in items], token)
 
     async def _find_template(self, request: Request) -> Response:
         templates.resolve(self._boxes, principal_of(request), request.path_params["id"])
@@ -173,27 +173,28 @@ class _Routes:
             "templateID": box.record.spec.labels[labels.TEMPLATE],
             "clientID": "deskbox",
             "envdVersion": listing.ENVD_VERSION,
-            "envdAccessToken": self._credentials.make(principal, box, "access"),
-            "trafficAccessToken": self._credentials.make(principal, box, "traffic"),
+            "envdAccessToken": self._credentials.issue(principal, box, "access"),
+            "trafficAccessToken": self._credentials.issue(principal, box, "traffic"),
             "domain": self._ports.domain(request.scope),
         }
 
-    async def _once(self, request: Request, work: Callable[[], Awaitable[object]]) -> Response:
+    async def _idempotent(self, request: Request, operation: Callable[[], Awaitable[object]]) -> Response:
+        """Runs a create operation, at most once for each Idempotency-Key."""
         if not (key := request.headers.get("idempotency-key")):
-            return JSONResponse(await work(), 201)
-        if len(key) > _LONGEST_KEY:
-            raise DeskboxError("invalid_request", f"An Idempotency-Key has up to {_LONGEST_KEY} characters.")
+            return JSONResponse(await operation(), 201)
+        if len(key) > _MAX_KEY_CHARS:
+            raise DeskboxError("invalid_request", f"An Idempotency-Key has up to {_MAX_KEY_CHARS} characters.")
         digest = hashlib.sha256(request.scope["raw_path"] + b" " + await request.body()).hexdigest()
-        return JSONResponse(await self._repeats.once(principal_of(request).token_id, key, digest, work), 201)
+        return JSONResponse(await self._idempotency.run(principal_of(request).token_id, key, digest, operation), 201)
 
 
-async def _body(request: Request, shape: type[_Shape]) -> _Shape:
-    return shape.model_validate_json(await request.body() or b"{}")
+async def _body(request: Request, model: type[_Model]) -> _Model:
+    return model.model_validate_json(await request.body() or b"{}")
 
 
-def _query(request: Request, shape: type[_Shape]) -> _Shape:
-    given = request.query_params
-    return shape.model_validate({name: ",".join(given.getlist(name)) for name in given})
+def _query(request: Request, model: type[_Model]) -> _Model:
+    parameters = request.query_params
+    return model.model_validate({name: ",".join(parameters.getlist(name)) for name in parameters})
 
 
 def _page(items: list[dict[str, Any]], token: str | None) -> Response:
@@ -203,5 +204,5 @@ def _page(items: list[dict[str, Any]], token: str | None) -> Response:
 def _invalid(error: pydantic.ValidationError) -> DeskboxError:
     problem = error.errors()[0]
     if problem["type"] == "extra_forbidden":
-        return errors.lacking(f"the field {'.'.join(map(str, problem['loc']))[:200]}", "Leave it out.")
+        return errors.unsupported(f"the field {'.'.join(map(str, problem['loc']))[:200]}", "Leave it out.")
     return DeskboxError("invalid_request", first_problem(error, "The body"))

@@ -1,4 +1,4 @@
-"""Idempotency-Key: a request that comes again gets the first one's answer, also while that is under way."""
+"""Idempotency-Key: a repeated request gets the first one's response, even while that is still in progress."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,30 +7,33 @@ from typing import NamedTuple
 from ....manager.manager import Boxes
 from .. import errors
 
-_MOST_KEPT = 4096
+_MAX_ENTRIES = 4096
 
 
-class _First(NamedTuple):
+class _Entry(NamedTuple):
     digest: str
-    answer: asyncio.Task[object]
+    task: asyncio.Task[object]
 
 
-class Repeats:
+class IdempotencyCache:
     def __init__(self, boxes: Boxes) -> None:
         self._tasks = boxes.tasks
-        self._seen: dict[tuple[str, str], _First] = {}
+        self._entries: dict[tuple[str, str], _Entry] = {}
         boxes.tokens.on_revoke.append(self._forget)
 
-    async def once(self, token_id: str, key: str, digest: str, work: Callable[[], Awaitable[object]]) -> object:
-        """A failure is not kept, so that trying again can help."""
-        first = self._seen.get((token_id, key))
-        if first is None or (first.answer.done() and first.answer.exception()):
-            if len(self._seen) >= _MOST_KEPT:
-                del self._seen[next(iter(self._seen))]
-            first = self._seen[token_id, key] = _First(digest, self._tasks.spawn(work(), quiet=True))
-        if first.digest != digest:
+    async def run(self, token_id: str, key: str, digest: str, operation: Callable[[], Awaitable[object]]) -> object:
+        """Runs an operation, or returns the result of its earlier run.
+
+        A failure is not cached, so that a retry can succeed.
+        """
+        entry = self._entries.get((token_id, key))
+        if entry is None or (entry.task.done() and entry.task.exception()):
+            if len(self._entries) >= _MAX_ENTRIES:
+                del self._entries[next(iter(self._entries))]
+            entry = self._entries[token_id, key] = _Entry(digest, self._tasks.spawn(operation(), quiet=True))
+        if entry.digest != digest:
             raise errors.key_reused()
-        return await asyncio.shield(first.answer)
+        return await asyncio.shield(entry.task)
 
     def _forget(self, token_id: str) -> None:
-        self._seen = {key: first for key, first in self._seen.items() if key[0] != token_id}
+        self._entries = {key: entry for key, entry in self._entries.items() if key[0] != token_id}

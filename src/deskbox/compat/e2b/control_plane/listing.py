@@ -1,4 +1,4 @@
-"""Sandboxes as E2B's clients see them, and pages of them."""
+"""Describing, filtering and paginating sandboxes for E2B's clients."""
 
 import datetime
 import math
@@ -17,16 +17,16 @@ from ..sandboxes.lifecycle import is_paused
 from ..sandboxes.models import Page, SandboxQuery
 
 ENVD_VERSION = "0.6.4"
-"""The first that has all that the SDK asks for."""
+"""The earliest envd version that has every feature that the SDK uses."""
 
 _Item = TypeVar("_Item")
 
 
-def moment(seconds: float) -> str:
+def iso_time(seconds: float) -> str:
     return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat()
 
 
-def size(box: Box) -> dict[str, int]:
+def resources(box: Box) -> dict[str, int]:
     limits = box.defaults.wanted_limits(box.record)
     return {
         "cpuCount": math.ceil(limits.get("cpus") or os.cpu_count() or 1),
@@ -45,48 +45,51 @@ def describe(box: Box) -> dict[str, Any]:
         "envdVersion": ENVD_VERSION,
         "state": _state(box),
         "metadata": labels.metadata_of(box),
-        "startedAt": moment(record.created_at),
-        "endAt": moment(record.suspended_at or record.expires_at or record.created_at + LONGEST_SECONDS),
-        "expiresAt": moment(record.expires_at) if box.is_suspended and record.expires_at else None,
+        "startedAt": iso_time(record.created_at),
+        "endAt": iso_time(record.suspended_at or record.expires_at or record.created_at + LONGEST_SECONDS),
+        "expiresAt": iso_time(record.expires_at) if box.is_suspended and record.expires_at else None,
         "pausedRetentionSeconds": spec.retention_seconds and math.ceil(spec.retention_seconds),
         "lifecycle": {"onTimeout": "kill" if spec.on_expiry == "delete" else "pause", "autoResume": spec.resume_on_use},
         "allowInternetAccess": not network,
         "network": network,
         **({"pauseMode": "full" if box.state == "paused" else "filesystem"} if is_paused(box) else {}),
-        **size(box),
+        **resources(box),
     }
 
 
 def matching(boxes: Boxes, principal: Principal, query: SandboxQuery) -> list[Box]:
     # The SDK quotes each key and value, and then the whole.
-    wanted = {unquote(key): unquote(value) for key, value in parse_qsl(query.metadata, keep_blank_values=True)}
+    required_labels = {unquote(key): unquote(value) for key, value in parse_qsl(query.metadata, keep_blank_values=True)}
     if query.metadata and "=" not in query.metadata:
         raise DeskboxError("invalid_request", "Write metadata as key=value, with & between pairs.")
     if query.template:
-        wanted[labels.TEMPLATE] = query.template
+        required_labels[labels.TEMPLATE] = query.template
     after = query.started_after.timestamp() if query.started_after else 0
     return [
         box
-        for box in boxes.list(principal, wanted)
+        for box in boxes.list(principal, required_labels)
         if labels.is_sandbox(box) and round(box.record.created_at, 6) >= after
         if not query.state or _state(box) in query.state
     ]
 
 
-def page_of(
-    items: Iterable[_Item], place: Callable[[_Item], tuple[float, str]], page: Page, *, newest_first: bool
+def paginate(
+    items: Iterable[_Item], sort_key: Callable[[_Item], tuple[float, str]], page: Page, *, newest_first: bool
 ) -> tuple[list[_Item], str | None]:
-    """With the token for the next. That names a place and not a count, so deleting as one goes skips nothing."""
-    ordered = sorted(items, key=place, reverse=newest_first)
+    """Returns one page of items, and the token for the next.
+
+    The token is a sort key and not a count, so deleting items while paging skips none.
+    """
+    ordered = sorted(items, key=sort_key, reverse=newest_first)
     if page.next_token:
         when, _, last_id = page.next_token.partition("_")
         try:
             last = float(when), last_id
         except ValueError:
             raise DeskboxError("invalid_request", "That nextToken is not one of ours. List from the start.") from None
-        ordered = [item for item in ordered if (place(item) < last if newest_first else place(item) > last)]
-    shown = ordered[: page.limit]
-    return shown, "{!r}_{}".format(*place(shown[-1])) if len(ordered) > page.limit else None
+        ordered = [item for item in ordered if (sort_key(item) < last if newest_first else sort_key(item) > last)]
+    selected = ordered[: page.limit]
+    return selected, "{!r}_{}".format(*sort_key(selected[-1])) if len(ordered) > page.limit else None
 
 
 def _state(box: Box) -> str:

@@ -1,4 +1,4 @@
-"""A sandbox's usage. It is measured when somebody asks, so that sandboxes cost nothing while nobody does."""
+"""A sandbox's resource usage. It is sampled only on request, so that an unwatched sandbox costs nothing."""
 
 import collections
 import weakref
@@ -7,15 +7,15 @@ from typing import Any
 from ....box import info
 from ....box.box import Box
 from ..sandboxes.models import Period
-from .listing import moment, size
+from .listing import iso_time, resources
 
-_MOST_SAMPLES = 720
+_MAX_SAMPLES = 720
 
 
 class _Series:
-    def __init__(self, began: float) -> None:
-        self.samples = collections.deque[dict[str, Any]](maxlen=_MOST_SAMPLES)
-        self.last_at, self.cpu_seconds = began, 0.0
+    def __init__(self, started_at: float) -> None:
+        self.samples = collections.deque[dict[str, Any]](maxlen=_MAX_SAMPLES)
+        self.last_at, self.cpu_seconds = started_at, 0.0
 
 
 class Metrics:
@@ -28,11 +28,11 @@ class Metrics:
         now = box.clock.now()
         usage = (await info.inspect(box)).usage if box.state == "running" else None
         if usage and now > series.last_at:
-            sizes = size(box)
+            sizes = resources(box)
             # A box that has started again counts from nothing.
             used = usage.cpu_seconds - (series.cpu_seconds if usage.cpu_seconds >= series.cpu_seconds else 0)
             sample = {
-                "timestamp": moment(now),
+                "timestamp": iso_time(now),
                 "timestampUnix": int(now),
                 "cpuCount": sizes["cpuCount"],
                 "cpuUsedPct": min(100, round(100 * used / (now - series.last_at) / sizes["cpuCount"], 2)),

@@ -1,4 +1,4 @@
-"""What the door hands to the services of a sandbox."""
+"""The authenticated context that the gateway passes to a sandbox's services."""
 
 import dataclasses
 
@@ -7,21 +7,21 @@ from starlette.types import Scope
 from ....auth.principal import Principal
 from ....box.box import Box
 
-VISIT = "deskbox.e2b.visit"
+CONTEXT = "deskbox.e2b.visit"
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Visit:
+class SandboxContext:
     box: Box
-    """It is running, and counts as in use."""
+    """The sandbox, which is running and counts as in use."""
     principal: Principal
     """Narrowed to that box."""
     user: str | None
-    """The box's own, for a request that names none. None is the image's."""
+    """The user for a request that names none. None means the image's user."""
     is_signed: bool
-    """It came by a signed URL, which covers the query's `path` and `username` and nothing else."""
+    """Whether the request used a signed URL, which covers only the query's `path` and `username`."""
 
 
-def visit_of(scope: Scope) -> Visit:
-    visit: Visit = scope[VISIT]
-    return visit
+def sandbox_context(scope: Scope) -> SandboxContext:
+    context: SandboxContext = scope[CONTEXT]
+    return context

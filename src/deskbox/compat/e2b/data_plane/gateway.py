@@ -1,11 +1,11 @@
-"""Requests for envd and the interpreter, which this server answers in each sandbox's place."""
+"""The gateway for requests to envd and the interpreter, which this server serves on each sandbox's behalf."""
 
 from collections.abc import Awaitable
 
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ....api.http.audit import with_noting
+from ....api.http.audit import with_audit
 from ....api.http.guard import Guard
 from ....api.previews.keys import Target
 from ....auth.principal import OWNER, Principal
@@ -15,22 +15,24 @@ from ....manager.manager import Boxes
 from .. import errors
 from ..credentials import TRAFFIC_TOKEN, Credentials
 from ..sandboxes import lifecycle
-from .context import VISIT, Visit
+from .context import CONTEXT, SandboxContext
 
 ENVD, INTERPRETER = "49983", "49999"
 TARGET = "deskbox.e2b.target"
-"""In the scope: the port and the sandbox, whose id is empty if only a signature tells it."""
+"""The scope key of the port and the sandbox. The id is empty if only a signature identifies the sandbox."""
 BY_NAME = "deskbox.e2b.by_name"
-"""In the scope, if the Host is a sandbox's own name."""
+"""The scope key that is set if the Host is a sandbox's own name."""
 
 _SIGNED = "deskbox.e2b.signed"
 # A signed URL is opened in browsers, on the dashboard's origin.
-_NEVER_A_PAGE = b"content-security-policy", b"sandbox"
+_SANDBOX_POLICY = b"content-security-policy", b"sandbox"
 
 
-class Traffic(Guard):
+class Gateway(Guard):
+    """The data plane's guard. It authenticates by a sandbox's own tokens, and dispatches by port."""
+
     def __init__(self, boxes: Boxes, credentials: Credentials) -> None:
-        app = with_noting(errors.with_failures(self._serve, errors.of_sandbox), boxes.timeline, "e2b")
+        app = with_audit(errors.with_error_responses(self._serve, errors.data_plane_response), boxes.timeline, "e2b")
         super().__init__(app, boxes.settings, boxes.tokens)
         self._boxes, self._credentials = boxes, credentials
         self._services: dict[str, Lazy[ASGIApp]] = {
@@ -38,10 +40,10 @@ class Traffic(Guard):
             INTERPRETER: Lazy(".interpreter", __package__),
         }
 
-    def caller(self, scope: Scope, headers: dict[bytes, str]) -> Principal:
+    def authenticate(self, scope: Scope, headers: dict[bytes, str]) -> Principal:
         target: Target = scope[TARGET]
         if target.port not in self._services:
-            raise errors.lacking("reaching a program's port by header", "Use the name from get_host as the Host.")
+            raise errors.unsupported("reaching a program's port by header", "Use the name from get_host as the Host.")
         box = lifecycle.get(self._boxes, OWNER, target.box_id) if target.box_id else None
         path, query = scope["route_path"], scope["query_string"]
         if (target.port, path) == (ENVD, "/files") and b"signature=" in query and b"x-access-token" not in headers:
@@ -56,27 +58,27 @@ class Traffic(Guard):
             raise DeskboxError("unauthorized", message)
         return principal
 
-    def refusal(self, error: DeskboxError, scope: Scope) -> Response:
-        return errors.of_sandbox(error)
+    def reject(self, error: DeskboxError, scope: Scope) -> Response:
+        return errors.data_plane_response(error)
 
     def is_upload(self, scope: Scope) -> bool:
         return bool(scope["route_path"] == "/files")
 
-    def answers_to(self, name: str, scope: Scope) -> bool:
-        return BY_NAME in scope or super().answers_to(name, scope)
+    def allows_host(self, name: str, scope: Scope) -> bool:
+        return BY_NAME in scope or super().allows_host(name, scope)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        def marking(message: Message) -> Awaitable[None]:
+        def send_with_policy(message: Message) -> Awaitable[None]:
             if "status" in message:
-                message["headers"] = [*message.get("headers", ()), _NEVER_A_PAGE]
+                message["headers"] = [*message.get("headers", ()), _SANDBOX_POLICY]
             return send(message)
 
         principal, port = scope["principal"], scope[TARGET].port
         box = self._boxes.get(principal)
         with box.in_use():
             await lifecycle.wake(box, principal)
-            scope[VISIT] = Visit(box, principal, box.record.user, _SIGNED in scope)
+            scope[CONTEXT] = SandboxContext(box, principal, box.record.user, _SIGNED in scope)
             if scope["route_path"] == "/health":
                 return await Response(status_code=204)(scope, receive, send)
             service = await self._services[port].get()
-            return await service(scope, receive, marking)
+            return await service(scope, receive, send_with_policy)

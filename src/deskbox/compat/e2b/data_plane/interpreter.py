@@ -1,4 +1,4 @@
-"""Port 49999 of a sandbox: the code interpreter."""
+"""Port 49999 of a sandbox: the code interpreter, in the formats of `e2b-code-interpreter`."""
 
 import contextlib
 import time
@@ -16,13 +16,13 @@ from starlette.types import ASGIApp
 from ....abilities.code import LANGUAGES, Cell, CodeError, Context, Ending, Interpreter, Language, Printed, Result
 from ....abilities.files import paths
 from ....api.routing.context import while_connected
-from ....api.routing.streaming import LINES, Stream
+from ....api.routing.streaming import NDJSON, Stream
 from ....base.errors import DeskboxError
 from ....base.validation import first_problem
 from ....box.requests import home_of
 from ....state.spec import Environment, SystemText, Text
 from .. import errors
-from .context import visit_of
+from .context import sandbox_context
 
 _Body = TypeVar("_Body", bound=pydantic.BaseModel)
 Line = dict[str, Any]
@@ -38,10 +38,10 @@ class Execute(BaseModel):
     env_vars: Environment | None = None
 
     def cell(self) -> Cell:
-        """It has no timeout: the SDK hangs up when its own has passed."""
+        """Returns the cell to run. It has no timeout, since the SDK disconnects when its own has passed."""
         if self.context_id and self.language:
             raise DeskboxError("invalid_request", "Give a context or a language, but not both.")
-        language = None if self.context_id else language_of(self.language)
+        language = None if self.context_id else _parse_language(self.language)
         return Cell(code=self.code, language=language, context=self.context_id, env=self.env_vars or {})
 
 
@@ -50,17 +50,17 @@ class NewContext(BaseModel):
     cwd: SystemText | None = None
 
 
-def language_of(name: str | None) -> Language:
+def _parse_language(name: str | None) -> Language:
     if found := _LANGUAGES.get((name or "python").strip().lower()):
         return found
-    raise errors.lacking(f"the language {str(name)[:40]!r}", f"Use {', '.join(LANGUAGES)}, or run it as a command.")
+    raise errors.unsupported(f"the language {str(name)[:40]!r}", f"Use {', '.join(LANGUAGES)}, or run it as a command.")
 
 
-def context_of(context: Context) -> Line:
+def _describe_context(context: Context) -> Line:
     return {"id": context.id, "language": context.language, "cwd": context.cwd}
 
 
-def line_of(item: Printed | Result) -> Line:
+def _output_line(item: Printed | Result) -> Line:
     if isinstance(item, Printed):
         return {"type": item.stream, "text": item.data, "timestamp": time.time_ns()}
     line = item.model_dump(exclude={"is_main", "table"}) | {"type": "result", "is_main_result": item.is_main}
@@ -72,8 +72,8 @@ def line_of(item: Printed | Result) -> Line:
     return line
 
 
-def last_lines(error: CodeError | None, ending: Ending) -> list[Line]:
-    lines = [line_of(Printed("stderr", f"[{ending.note}]\n"))] if ending.note else []
+def _last_lines(error: CodeError | None, ending: Ending) -> list[Line]:
+    lines = [_output_line(Printed("stderr", f"[{ending.note}]\n"))] if ending.note else []
     if error:
         lines.append({"type": "error", **error.model_dump()})
     if ending.execution_count is not None:
@@ -81,7 +81,7 @@ def last_lines(error: CodeError | None, ending: Ending) -> list[Line]:
     return [*lines, {"type": "end_of_execution"}]
 
 
-def failure_of(error: DeskboxError) -> Line:
+def _error_line(error: DeskboxError) -> Line:
     return {"type": "error", "name": error.code, "value": error.message, "traceback": ""}
 
 
@@ -99,8 +99,8 @@ def build() -> ASGIApp:
 
 
 async def _interpreter_of(request: Request) -> Interpreter:
-    visit = visit_of(request.scope)
-    return await Interpreter.of(paths.Scope(visit.box, await home_of(visit.box), None), visit.principal)
+    context = sandbox_context(request.scope)
+    return await Interpreter.of(paths.Scope(context.box, await home_of(context.box), None), context.principal)
 
 
 async def _body(request: Request, model: type[_Body]) -> _Body:
@@ -113,7 +113,7 @@ async def _body(request: Request, model: type[_Body]) -> _Body:
 async def _execute(request: Request) -> Response:
     cell = (await _body(request, Execute)).cell()
     with while_connected(request):
-        return await Stream.of(_lines(await _interpreter_of(request), cell), LINES, {"X-Accel-Buffering": "no"})
+        return await Stream.of(_lines(await _interpreter_of(request), cell), NDJSON, {"X-Accel-Buffering": "no"})
 
 
 async def _lines(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]:
@@ -126,24 +126,24 @@ async def _lines(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]:
         yield alive
         async with contextlib.aclosing(run.follow()) as batches:
             async for batch in batches:
-                yield encoded(map(line_of, batch)) or alive
-        yield encoded(last_lines(run.error, run.ending))
+                yield encoded(map(_output_line, batch)) or alive
+        yield encoded(_last_lines(run.error, run.ending))
     except DeskboxError as error:
         if errors.is_dead(error):  # when the connection breaks, the SDK asks whether the sandbox is gone
             raise
-        yield encoded([failure_of(error)])
+        yield encoded([_error_line(error)])
     finally:
         run.abandon()
 
 
 async def _create_context(request: Request) -> Response:
     body = await _body(request, NewContext)
-    context = await (await _interpreter_of(request)).create(None, language_of(body.language), body.cwd, {})
-    return JSONResponse(context_of(context))
+    context = await (await _interpreter_of(request)).create(None, _parse_language(body.language), body.cwd, {})
+    return JSONResponse(_describe_context(context))
 
 
 async def _list_contexts(request: Request) -> Response:
-    return JSONResponse([context_of(each) for each in await (await _interpreter_of(request)).list_all()])
+    return JSONResponse([_describe_context(each) for each in await (await _interpreter_of(request)).list_all()])
 
 
 async def _remove_context(request: Request) -> Response:

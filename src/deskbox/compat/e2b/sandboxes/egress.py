@@ -1,4 +1,4 @@
-"""E2B's lists of what to allow and deny, as a box's network mode and rules, and back."""
+"""Translating between E2B's allow and deny lists and a box's network mode and rules."""
 
 from typing import Any
 
@@ -12,27 +12,27 @@ from .models import Egress
 _EVERYTHING = "0.0.0.0/0"
 
 
-def policy(wanted: Egress, usual_mode: str) -> tuple[Mode | None, list[str] | None]:
-    """None is what the server gives every box."""
-    if _EVERYTHING in wanted.allow_out:  # what is allowed wins over what is denied
+def policy(requested: Egress, default_mode: str) -> tuple[Mode | None, list[str] | None]:
+    """Returns the network mode and allow rules for E2B's settings. None means the server's default."""
+    if _EVERYTHING in requested.allow_out:  # what is allowed wins over what is denied
         return None, None
-    if _EVERYTHING in wanted.deny_out or wanted.allow_internet_access is False:
-        return "allowlist" if wanted.allow_out else "none", wanted.allow_out
-    if wanted.deny_out:
-        raise errors.lacking("denying single addresses", f"Deny {_EVERYTHING}, and list what to allow.")
+    if _EVERYTHING in requested.deny_out or requested.allow_internet_access is False:
+        return "allowlist" if requested.allow_out else "none", requested.allow_out
+    if requested.deny_out:
+        raise errors.unsupported("denying single addresses", f"Deny {_EVERYTHING}, and list what to allow.")
     # Where nothing is denied, E2B's rules add nothing. Ours would open private addresses.
-    return None, wanted.allow_out if wanted.allow_out and usual_mode != "public" else None
+    return None, requested.allow_out if requested.allow_out and default_mode != "public" else None
 
 
-async def update(box: Box, principal: Principal, wanted: Egress) -> None:
-    usual = box.defaults.settings_under(box.record.template)
-    mode, rules = policy(wanted, usual.network)
-    change = {"mode": mode or usual.network, "allow": usual.allow if rules is None else rules}
+async def update(box: Box, principal: Principal, requested: Egress) -> None:
+    defaults = box.defaults.settings_under(box.record.template)
+    mode, rules = policy(requested, defaults.network)
+    change = {"mode": mode or defaults.network, "allow": defaults.allow if rules is None else rules}
     await network.change(box, principal, network.NetworkChange.model_validate(change))
 
 
 def describe(box: Box) -> dict[str, Any]:
-    """What is in force, which the server's settings may make less than was asked for."""
-    now = box.defaults.network(box.record)
-    rules = [rule.removeprefix("public:") for rule in now.allow]
-    return {} if now.mode == "public" else {"allowOut": rules, "denyOut": [_EVERYTHING]}
+    """Returns the policy in force, in E2B's form. The server's settings may make it stricter than was requested."""
+    current = box.defaults.network(box.record)
+    rules = [rule.removeprefix("public:") for rule in current.allow]
+    return {} if current.mode == "public" else {"allowOut": rules, "denyOut": [_EVERYTHING]}

@@ -4,12 +4,12 @@ from ....box.box import Box
 
 PREFIX = "deskbox.e2b."
 TEMPLATE = PREFIX + "template"
-"""As its maker spelt it."""
+"""The template's name, as the sandbox's creator wrote it."""
 TRAFFIC = PREFIX + "traffic"
-"""Who may reach its ports: PRIVATE, or the signed word of whoever opened them to all. Without it, this machine."""
+"""Who may reach the ports: PRIVATE, or a key signed for whoever made them public. Without it, only the host."""
 PRIVATE = "private"
 REQUEST = PREFIX + "request"
-"""A digest of what was asked for, if that came with an Idempotency-Key."""
+"""A digest of the create request, if that had an Idempotency-Key."""
 
 
 def is_sandbox(box: Box) -> bool:

@@ -1,4 +1,4 @@
-"""A sandbox's life. What E2B calls paused is a suspended box: it is kept, whatever its timeout was."""
+"""Creating, pausing and resuming sandboxes. What E2B calls paused is a suspended box: it outlives its timeout."""
 
 import contextlib
 import hashlib
@@ -13,11 +13,14 @@ from ....runtimes import Runtime
 from ....state.spec import BoxSpec
 from .. import errors
 from . import egress, labels, templates
-from .models import USUAL_TIMEOUT, Connect, NewSandbox, Pause
+from .models import DEFAULT_TIMEOUT, Connect, NewSandbox, Pause
 
 
 def get(boxes: Boxes, principal: Principal, sandbox_id: str) -> Box:
-    """Other boxes are left out: programs kill whatever they list, and connecting sets a lifetime."""
+    """Returns the sandbox with this id.
+
+    Other boxes are not found, since programs kill whatever they list, and connecting sets a lifetime.
+    """
     with contextlib.suppress(DeskboxError):
         box = boxes.get(principal, sandbox_id)
         if box.record.id == sandbox_id and labels.is_sandbox(box):
@@ -29,43 +32,46 @@ def is_paused(box: Box) -> bool:
     return box.state == "paused" or box.is_suspended
 
 
-async def create(boxes: Boxes, principal: Principal, wanted: NewSandbox, idempotency_key: str | None) -> Box:
-    spec = _spec(boxes, principal, wanted)
+async def create(boxes: Boxes, principal: Principal, request: NewSandbox, idempotency_key: str | None) -> Box:
+    spec = _spec(boxes, principal, request)
     if spec.on_expiry == "pause":
         _require_pause(await boxes.runtime(boxes.settings.runtime), boxes.settings.runtime)
     if not idempotency_key:
         return await boxes.create(principal, spec)
     # The key lives in the box's name, so that it is still known after a restart.
-    name, request = f"e2b-{_digest(f'{principal.token_id} {idempotency_key}')}", _digest(wanted.model_dump_json())
+    name, request_digest = (
+        f"e2b-{_digest(f'{principal.token_id} {idempotency_key}')}",
+        _digest(request.model_dump_json()),
+    )
     for box in boxes.list(principal):
         if box.name == name:
-            if (box.record.spec.labels.get(labels.REQUEST), box.record.made_by) != (request, principal.role):
+            if (box.record.spec.labels.get(labels.REQUEST), box.record.made_by) != (request_digest, principal.role):
                 raise errors.key_reused()
             return box
-    marked = spec.model_copy(update={"name": name, "labels": spec.labels | {labels.REQUEST: request}})
-    return await boxes.create(principal, marked)
+    keyed_spec = spec.model_copy(update={"name": name, "labels": spec.labels | {labels.REQUEST: request_digest}})
+    return await boxes.create(principal, keyed_spec)
 
 
-def _spec(boxes: Boxes, principal: Principal, wanted: NewSandbox) -> BoxSpec:
-    network = wanted.network
+def _spec(boxes: Boxes, principal: Principal, request: NewSandbox) -> BoxSpec:
+    network = request.network
     if network.expose_localhost_ports is False:
-        raise errors.lacking("hiding ports on localhost", "Leave that out, or set allow_public_traffic to false.")
-    if wanted.allow_internet_access is False:
+        raise errors.unsupported("hiding ports on localhost", "Leave that out, or set allow_public_traffic to false.")
+    if request.allow_internet_access is False:
         network = network.model_copy(update={"allow_internet_access": False})
-    source, template = templates.resolve(boxes, principal, wanted.template_id)
+    source, template = templates.resolve(boxes, principal, request.template_id)
     mode, rules = egress.policy(network, boxes.defaults.settings_under(template).network)
     privacy = {labels.TRAFFIC: labels.PRIVATE} if network.allow_public_traffic is False else {}
     fields = {
         "add_user": templates.USER,
-        "env": wanted.env_vars,
-        "labels": wanted.metadata | {labels.TEMPLATE: wanted.template_id} | privacy,
-        "limits": {"cpus": wanted.cpu_count, "memory_mb": wanted.memory_mb},
+        "env": request.env_vars,
+        "labels": request.metadata | {labels.TEMPLATE: request.template_id} | privacy,
+        "limits": {"cpus": request.cpu_count, "memory_mb": request.memory_mb},
         "network": mode,
         "allow": rules,
-        "lifetime_seconds": wanted.timeout,
-        "on_expiry": ("pause" if wanted.auto_pause_memory else "stop") if wanted.auto_pause else "delete",
-        "retention_seconds": wanted.paused_retention_seconds,
-        "resume_on_use": wanted.auto_resume.enabled,
+        "lifetime_seconds": request.timeout,
+        "on_expiry": ("pause" if request.auto_pause_memory else "stop") if request.auto_pause else "delete",
+        "retention_seconds": request.paused_retention_seconds,
+        "resume_on_use": request.auto_resume.enabled,
     }
     return BoxSpec.model_validate(fields | source)
 
@@ -75,7 +81,7 @@ def _digest(text: str) -> str:
 
 
 async def wake(box: Box, principal: Principal) -> None:
-    """To E2B a sandbox runs unless it is paused, so one that a shutdown stopped starts again."""
+    """Starts a sandbox that a server shutdown stopped. To E2B, a sandbox runs unless it is paused."""
     await box.at_rest()
     if box.state == "stopped" and not box.is_suspended:
         box.control.require(principal)
@@ -83,26 +89,26 @@ async def wake(box: Box, principal: Principal) -> None:
     await box.running()
 
 
-async def connect(boxes: Boxes, principal: Principal, box: Box, wanted: Connect) -> bool:
-    """Whether it was paused. If not, its time is only ever lengthened."""
+async def connect(boxes: Boxes, principal: Principal, box: Box, request: Connect) -> bool:
+    """Resumes a sandbox, and returns whether it was paused. A running sandbox's timeout is only ever extended."""
     await box.at_rest()
     limits = boxes.defaults.wanted_limits(box.record)
-    sizes = {"cpus": wanted.cpu_count, "memory_mb": wanted.memory_mb}
+    sizes = {"cpus": request.cpu_count, "memory_mb": request.memory_mb}
     if is_paused(box) and any(size and size != limits.get(name) for name, size in sizes.items()):
-        raise errors.lacking("resizing a sandbox", "Take a snapshot, and create one of the new size from it.")
+        raise errors.unsupported("resizing a sandbox", "Take a snapshot, and create one of the new size from it.")
     was_paused, was_suspended, sandbox_id = is_paused(box), box.is_suspended, box.record.id
-    if box.state == "paused" and not wanted.memory:
+    if box.state == "paused" and not request.memory:
         await boxes.change_state(principal, sandbox_id, "stop")
     if box.state != "running":
         await boxes.change_state(principal, sandbox_id, "start")
-    timeout, end = wanted.timeout or USUAL_TIMEOUT, box.record.expires_at
+    timeout, end = request.timeout or DEFAULT_TIMEOUT, box.record.expires_at
     if was_suspended or (end is not None and end < boxes.clock.now() + timeout):
         try:
             await boxes.renew(principal, sandbox_id, timeout, unless_suspended=True)
         except DeskboxError as error:
             if error.code == "box_paused":  # just now
-                return await connect(boxes, principal, box, wanted)
-            if wanted.timeout or error.code not in ("forbidden", "person_in_control"):
+                return await connect(boxes, principal, box, request)
+            if request.timeout or error.code not in ("forbidden", "person_in_control"):
                 raise
     return was_paused
 
@@ -117,15 +123,15 @@ async def set_timeout(boxes: Boxes, principal: Principal, box: Box, seconds: flo
         raise DeskboxError("not_found", message) from None
 
 
-async def pause(box: Box, principal: Principal, wanted: Pause) -> None:
-    if wanted.memory:
+async def pause(box: Box, principal: Principal, request: Pause) -> None:
+    if request.memory:
         _require_pause(await box.runtime(), box.record.runtime)
-    if wanted.require_healthy_guest and box.state == "running":
+    if request.require_healthy_guest and box.state == "running":
         await lifecycle_requests.require_answer(await box.link(), box.record)
-    if not await suspend.suspend(box, principal, keep_memory=wanted.memory):
+    if not await suspend.suspend(box, principal, keep_memory=request.memory):
         raise DeskboxError("box_paused", f"Sandbox {box.record.id} is paused already.")
 
 
 def _require_pause(runtime: Runtime, name: str) -> None:
     if not runtime.capabilities.pause:
-        raise errors.lacking(f"keeping memory on this {name} runtime", 'Pause with the mode "filesystem".')
+        raise errors.unsupported(f"keeping memory on this {name} runtime", 'Pause with the mode "filesystem".')

@@ -1,4 +1,4 @@
-"""What E2B's clients send to the control plane. A field that we do not know is refused, as it may be a restriction."""
+"""The control plane's request models. An unknown field is rejected, since it may be a restriction."""
 
 from typing import Annotated, Literal
 
@@ -10,9 +10,9 @@ from ....state.spec import LONGEST_SECONDS, Environment, Label, LabelValue, Seco
 from .. import errors
 from . import labels
 
-USUAL_TIMEOUT = 300
+DEFAULT_TIMEOUT = 300
 
-_NOT_HERE = {
+_UNSUPPORTED = {
     "mcp": ("the MCP gateway", "Start the MCP servers as commands."),
     "iam": ("workload identities", "The owner can bind a secret with `deskbox secret`."),
     "volume_mounts": ("E2B's volumes", "The owner can define a template with volumes."),
@@ -24,22 +24,24 @@ _NOT_HERE = {
 }
 
 
-def _not_ours(key: str) -> str:
+def _not_reserved(key: str) -> str:
     if key.startswith(labels.PREFIX):
         raise ValueError(f"keys that start with {labels.PREFIX} are Deskbox's own")
     return key
 
 
-class Shape(Strict):
+class RequestModel(Strict):
+    """The base of request models. It rejects the fields of E2B's features that Deskbox does not have."""
+
     model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
 
     def model_post_init(self, _: object) -> None:
-        for name in _NOT_HERE.keys() & self.model_fields_set:
+        for name in _UNSUPPORTED.keys() & self.model_fields_set:
             if getattr(self, name):
-                raise errors.lacking(*_NOT_HERE[name])
+                raise errors.unsupported(*_UNSUPPORTED[name])
 
 
-class Egress(Shape):
+class Egress(RequestModel):
     allow_out: list[Label] = []
     deny_out: list[Label] = []
     allow_internet_access: bool | None = Field(default=None, alias="allow_internet_access")
@@ -55,19 +57,19 @@ class Network(Egress):
     https_ports: JsonValue = None
 
 
-class AutoResume(Shape):
+class AutoResume(RequestModel):
     enabled: bool = False
 
 
-class Size(Shape):
+class Size(RequestModel):
     cpu_count: Annotated[int, Field(ge=1, le=4096)] | None = None
     memory_mb: Annotated[int, Field(ge=16, le=1 << 30)] | None = Field(default=None, alias="memoryMB")
 
 
 class NewSandbox(Size):
     template_id: Label = Field(alias="templateID")
-    timeout: Seconds = USUAL_TIMEOUT
-    metadata: dict[Annotated[Label, AfterValidator(_not_ours)], LabelValue] = Field(default={}, max_length=90)
+    timeout: Seconds = DEFAULT_TIMEOUT
+    metadata: dict[Annotated[Label, AfterValidator(_not_reserved)], LabelValue] = Field(default={}, max_length=90)
     env_vars: Environment = Field(default={}, max_length=1000)
     auto_pause: bool = False
     auto_pause_memory: bool = True
@@ -87,30 +89,30 @@ class Connect(Size):
     memory: bool = True
 
 
-class Timeout(Shape):
+class Timeout(RequestModel):
     timeout: Annotated[float, Field(ge=0, le=LONGEST_SECONDS)]
 
 
-class Pause(Shape):
+class Pause(RequestModel):
     memory: bool = True
     require_healthy_guest: bool = False
 
 
-class Retention(Shape):
+class Retention(RequestModel):
     paused_retention_seconds: Seconds | None
 
 
-class Fork(Shape):
-    timeout: Seconds = USUAL_TIMEOUT
+class Fork(RequestModel):
+    timeout: Seconds = DEFAULT_TIMEOUT
     count: Annotated[int, Field(ge=1, le=100)] = 1
 
 
-class NewSnapshot(Shape):
+class NewSnapshot(RequestModel):
     name: SnapshotName | None = None
     memory: bool = False
 
 
-class Page(Shape):
+class Page(RequestModel):
     limit: Annotated[int, Field(ge=1, le=100)] = 100
     next_token: str | None = None
 
@@ -128,6 +130,6 @@ class SnapshotQuery(Page):
     name: str | None = None
 
 
-class Period(Shape):
+class Period(RequestModel):
     start: int = 0
     end: int | None = None

@@ -11,25 +11,28 @@ from .. import errors
 from . import labels
 from .models import NewSnapshot, SnapshotQuery
 
-E2BS_TEMPLATES = ("base", "code-interpreter-v1")
+STOCK_TEMPLATES = ("base", "code-interpreter-v1")
 
-_USUAL_TAG = ":default"
+_DEFAULT_TAG = ":default"
 
 
 def find(boxes: Boxes, principal: Principal, reference: str) -> Snapshot:
-    """A name means the latest of that name, whichever sandbox it is of."""
-    reference = reference.removesuffix(_USUAL_TAG)
+    """Returns the snapshot with this id or name.
+
+    A name means the caller's latest snapshot of that name, of any sandbox.
+    """
+    reference = reference.removesuffix(_DEFAULT_TAG)
     own = [
         each for each in boxes.snapshots.visible(principal) if (each.name, each.made_by) == (reference, principal.role)
     ]
     return boxes.snapshots.get(principal, reference, own[-1].box_id if own else None)
 
 
-async def take(boxes: Boxes, principal: Principal, box: Box, wanted: NewSnapshot) -> Snapshot:
-    if wanted.memory:
-        raise errors.lacking("snapshots of memory", 'Leave the mode out, or pass mode="filesystem".')
-    name = wanted.name and wanted.name.removesuffix(_USUAL_TAG)
-    if name in (*boxes.templates.all, *E2BS_TEMPLATES):
+async def take(boxes: Boxes, principal: Principal, box: Box, request: NewSnapshot) -> Snapshot:
+    if request.memory:
+        raise errors.unsupported("snapshots of memory", 'Leave the mode out, or pass mode="filesystem".')
+    name = request.name and request.name.removesuffix(_DEFAULT_TAG)
+    if name in (*boxes.templates.all, *STOCK_TEMPLATES):
         raise DeskboxError(
             "invalid_request", f"{name!r} is a template, and would hide the snapshot. Choose another name."
         )
@@ -37,25 +40,31 @@ async def take(boxes: Boxes, principal: Principal, box: Box, wanted: NewSnapshot
 
 
 def matching(boxes: Boxes, principal: Principal, query: SnapshotQuery) -> list[Snapshot]:
-    name = query.name and query.name.removesuffix(_USUAL_TAG)
+    name = query.name and query.name.removesuffix(_DEFAULT_TAG)
     return [each for each in _of_sandboxes(boxes, principal, query.sandbox_id) if name in (None, each.name, each.id)]
 
 
 async def delete(boxes: Boxes, principal: Principal, reference: str) -> None:
-    """A name stands for all that the caller took under it, or the one before the latest would come back."""
+    """Deletes a snapshot.
+
+    By name it deletes all that the caller took under that name, or an older one would take its place.
+    """
     if reference in boxes.templates.all:
         raise DeskboxError("forbidden", f"{reference!r} is a template. The owner has `deskbox template rm` for those.")
-    latest, ours = find(boxes, principal, reference), _of_sandboxes(boxes, principal)
-    if latest not in ours:
+    latest, candidates = find(boxes, principal, reference), _of_sandboxes(boxes, principal)
+    if latest not in candidates:
         raise DeskboxError("snapshot_not_found", "That snapshot is not of a sandbox. Use `deskbox snapshot rm`.")
-    is_by_name = reference.removesuffix(_USUAL_TAG) != latest.id
-    for each in ours:
+    is_by_name = reference.removesuffix(_DEFAULT_TAG) != latest.id
+    for each in candidates:
         if each is latest or (is_by_name and (each.name, each.made_by) == (latest.name, latest.made_by)):
             await boxes.snapshots.delete(principal, each.id)
 
 
 def _of_sandboxes(boxes: Boxes, principal: Principal, sandbox_id: str | None = None) -> list[Snapshot]:
-    """Those of other boxes are left out: programs delete whatever they list."""
+    """Returns the snapshots of sandboxes.
+
+    Those of other boxes are left out, since programs delete whatever they list.
+    """
     found = boxes.snapshots.visible(principal, sandbox_id)
     return [each for each in found if each.is_kept and labels.TEMPLATE in each.box_labels]
 

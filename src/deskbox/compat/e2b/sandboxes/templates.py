@@ -1,4 +1,4 @@
-"""What a template's name means: one of the server's templates, or a snapshot."""
+"""Resolving an E2B template name to one of the server's templates, or to a snapshot."""
 
 from ....auth.principal import Principal
 from ....base.errors import DeskboxError
@@ -10,9 +10,9 @@ USER = "user"
 
 
 def resolve(boxes: Boxes, principal: Principal, reference: str) -> tuple[dict[str, str], Template]:
-    """The fields of a spec that choose it, and what it says of its boxes."""
+    """Returns the `BoxSpec` fields that select a template or snapshot, and the template that then applies."""
     templates, name = boxes.templates, reference.removesuffix(":default")
-    if name in snapshots.E2BS_TEMPLATES and name not in templates.own:
+    if name in snapshots.STOCK_TEMPLATES and name not in templates.own:
         name = "base" if "base" in templates.own else boxes.settings.template or "base"
     if name not in templates.all:
         try:

@@ -14,38 +14,44 @@ from .....abilities.shell.processes import Process, Running
 from .....base.errors import DeskboxError
 from .....box.box import Box
 from . import messages
-from .messages import Answer
+from .messages import Reply
 from .users import from_home
 
-_BASH, _LOGIN_SCRIPT, _LOGIN_PROMPT = "/bin/bash", ["-l", "-c"], ["-i", "-l"]
+_BASH = "/bin/bash"
+_LOGIN_SCRIPT = ["-l", "-c"]
+_LOGIN_PROMPT = ["-i", "-l"]
 # The sync SDK reads a background command only once it is waited for. That must not hold up a server for ever.
 _READER_TIMEOUT = 10
 _INPUT_TIMEOUT = 300
-_ARGUMENTS_RECALLED, _CHARACTERS_RECALLED = 4, 100
+_MAX_MEMO_ARGUMENTS = 4
+_MAX_MEMO_ARGUMENT_CHARS = 100
 
 
-async def start(scope: Scope, request: messages.Start, timeout: float | None) -> AsyncGenerator[Answer]:
-    """The deadline is the command's too. A client that hangs up leaves it running."""
+async def start(scope: Scope, request: messages.Start, timeout: float | None) -> AsyncGenerator[Reply]:
+    """Starts a command, and streams its events.
+
+    The call's timeout is the command's too. If the client disconnects, the command keeps running.
+    """
     process = await commands.start(scope, _command(scope, request, timeout), paced=True)
-    clock, has_all = asyncio.get_running_loop(), False
+    loop, is_complete = asyncio.get_running_loop(), False
     try:
         async with contextlib.aclosing(_events(scope, process, is_first=True)) as events:
             async for event in events:
-                stalled = clock.call_later(_READER_TIMEOUT, commands.let_run, scope, process)
+                stalled = loop.call_later(_READER_TIMEOUT, commands.let_run, scope, process)
                 try:
                     yield event
                 finally:
                     stalled.cancel()
-        has_all = True
+        is_complete = True
     finally:
-        if not has_all:
+        if not is_complete:
             commands.let_run(scope, process)
 
 
 def _command(scope: Scope, request: messages.Start, timeout: float | None) -> commands.Command:
     config = request.process
     script, argv = None, [config.cmd, *config.args]
-    # Every command has a login shell's variables already. To read the profile again is slow, and resets PATH.
+    # Every command has a login shell's environment already. Reading the profile again is slow, and resets PATH.
     if config.cmd == _BASH and config.args == _LOGIN_PROMPT:
         argv = [_BASH, "-i"]
     elif argv[:-1] == [_BASH, *_LOGIN_SCRIPT]:
@@ -66,22 +72,23 @@ def _command(scope: Scope, request: messages.Start, timeout: float | None) -> co
 
 
 def _memo(config: messages.Config) -> str:
-    whole = json.dumps(config.model_dump(exclude_none=True))
-    if len(whole) <= processes.LONGEST_MEMO:
-        return whole
-    cmd, *args = (word[:_CHARACTERS_RECALLED] for word in (config.cmd, *config.args[:_ARGUMENTS_RECALLED]))
+    """Serializes a command's configuration, for List to report later. A long one is abbreviated."""
+    serialized = json.dumps(config.model_dump(exclude_none=True))
+    if len(serialized) <= processes.LONGEST_MEMO:
+        return serialized
+    cmd, *args = (word[:_MAX_MEMO_ARGUMENT_CHARS] for word in (config.cmd, *config.args[:_MAX_MEMO_ARGUMENTS]))
     return json.dumps({"cmd": cmd, "args": args})
 
 
-async def connect(scope: Scope, request: messages.OnProcess) -> AsyncGenerator[Answer]:
-    """What it prints from now on."""
+async def connect(scope: Scope, request: messages.ProcessRequest) -> AsyncGenerator[Reply]:
+    """Streams a running command's output from now on."""
     async with contextlib.aclosing(_events(scope, await _find(scope.box, request.process), is_first=False)) as events:
         async for event in events:
             yield event
 
 
-async def _events(scope: Scope, process: Process, *, is_first: bool) -> AsyncGenerator[Answer]:
-    def data(stream: str, content: bytes) -> Answer:
+async def _events(scope: Scope, process: Process, *, is_first: bool) -> AsyncGenerator[Reply]:
+    def data(stream: str, content: bytes) -> Reply:
         return {"event": {"data": {"pty" if process.pty else stream: base64.b64encode(content).decode()}}}
 
     yield {"event": {"start": {"pid": process.pid}}}
@@ -89,20 +96,20 @@ async def _events(scope: Scope, process: Process, *, is_first: bool) -> AsyncGen
     async with contextlib.aclosing(commands.follow(scope, process, offsets, pacing=is_first)) as readings:
         async for reading in readings:
             process = reading.process
-            for stream, piece, offset in zip(output.STREAMS, reading.pieces, offsets, strict=True):
-                if lost := max(0, piece.start - offset):
+            for stream, chunk, offset in zip(output.STREAMS, reading.pieces, offsets, strict=True):
+                if lost := max(0, chunk.start - offset):
                     yield data("stderr", f"\ndeskbox: {lost} bytes of {stream} were not read in time\n".encode())
-                if piece.data:
-                    yield data(stream, piece.data)
+                if chunk.data:
+                    yield data(stream, chunk.data)
             offsets = reading.pieces[0].end, reading.pieces[1].end
-            if process.running and not any(piece.data for piece in reading.pieces):
+            if process.running and not any(chunk.data for chunk in reading.pieces):
                 yield {"event": {"keepalive": {}}}
     if process.timed_out and is_first:
         raise DeskboxError("timeout", "The command ran out of time, and was ended")
     yield {"event": {"end": _end(process)}}
 
 
-def _end(process: Process) -> Answer:
+def _end(process: Process) -> Reply:
     code = process.exit_code or 0
     status = f"exit status {code}"
     if code < 0:
@@ -112,14 +119,14 @@ def _end(process: Process) -> Answer:
     return {"exitCode": max(code, -1), "exited": code >= 0, "status": status, **({"error": status} if code else {})}
 
 
-async def list_all(scope: Scope, _: messages.Message) -> Answer:
+async def list_all(scope: Scope, _: messages.Message) -> Reply:
     return {"processes": [_listed(each) for each in await processes.running(scope.box)]}
 
 
-def _listed(running: Running) -> Answer:
+def _listed(running: Running) -> Reply:
     try:
         config = messages.Config.parse(running.memo.encode())
-    except DeskboxError:  # it came in by another door
+    except DeskboxError:  # it was started through another API
         config = messages.Config.model_construct(
             cmd=_BASH, args=["-c", running.process.command], cwd=running.process.cwd
         )
@@ -127,20 +134,20 @@ def _listed(running: Running) -> Answer:
     return {"pid": running.process.pid, "config": config.model_dump(exclude_none=True), **tag}
 
 
-async def update(scope: Scope, request: messages.Update) -> Answer:
+async def update(scope: Scope, request: messages.Update) -> Reply:
     process = await _find(scope.box, request.process)
     if request.pty:
         await processes.resize(scope.box, process.id, request.pty.size)
     return {}
 
 
-async def send_input(scope: Scope, request: messages.SendInput) -> Answer:
+async def send_input(scope: Scope, request: messages.SendInput) -> Reply:
     process = await _find(scope.box, request.process)
     await _write(scope.box, process, request.input, is_stream=process.pty)
     return {}
 
 
-async def stream_input(scope: Scope, requests: AsyncIterator[messages.StreamInput]) -> Answer:
+async def stream_input(scope: Scope, requests: AsyncIterator[messages.StreamInput]) -> Reply:
     process = None
     async for request in requests:
         if request.start:
@@ -152,17 +159,17 @@ async def stream_input(scope: Scope, requests: AsyncIterator[messages.StreamInpu
     return {}
 
 
-async def _write(box: Box, process: Process, given: messages.Input, *, is_stream: bool) -> None:
-    data = given.stdin + given.pty
+async def _write(box: Box, process: Process, message: messages.Input, *, is_stream: bool) -> None:
+    data = message.stdin + message.pty
     await processes.write(box, process.id, data, close=False, timeout=_INPUT_TIMEOUT, is_stream=is_stream)
 
 
-async def close_stdin(scope: Scope, request: messages.OnProcess) -> Answer:
+async def close_stdin(scope: Scope, request: messages.ProcessRequest) -> Reply:
     await processes.write(scope.box, (await _find(scope.box, request.process)).id, b"", close=True)
     return {}
 
 
-async def send_signal(scope: Scope, request: messages.SendSignal) -> Answer:
+async def send_signal(scope: Scope, request: messages.SendSignal) -> Reply:
     process = await _find(scope.box, request.process)
     await processes.send_signal(scope.box, process.id, str(request.signal).removeprefix("SIGNAL_"))
     return {}

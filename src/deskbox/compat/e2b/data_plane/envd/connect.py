@@ -9,15 +9,15 @@ from ... import errors
 
 STREAM_TYPE = "application/connect+json"
 
-_HEAD = struct.Struct("!BI")
+_HEADER = struct.Struct("!BI")
 _MESSAGE, _END = 0, 2
-_LONGEST_TIMEOUT = 10
-_OF_CODE = {
+_MAX_TIMEOUT_DIGITS = 10
+_BY_ERROR_CODE = {
     "cannot_run": ("invalid_argument", 400),
     "user_not_found": ("unauthenticated", 401),
     "already_exists": ("already_exists", 409),
 }
-_OF_STATUS = {
+_BY_STATUS = {
     400: ("invalid_argument", 400),
     401: ("unauthenticated", 401),
     403: ("permission_denied", 403),
@@ -30,22 +30,22 @@ _OF_STATUS = {
 
 
 class Frames:
-    """Cuts a request's body into messages, wherever its pieces happen to end."""
+    """Splits a request's body into messages, wherever its chunks happen to end."""
 
-    def __init__(self, largest: int) -> None:
-        self._largest = largest
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[bytes]:
         self._buffer += data
         messages, start = [], 0
-        while len(self._buffer) - start >= _HEAD.size:
-            flags, length = _HEAD.unpack_from(self._buffer, start)
+        while len(self._buffer) - start >= _HEADER.size:
+            flags, length = _HEADER.unpack_from(self._buffer, start)
             if flags != _MESSAGE:
                 raise DeskboxError("invalid_request", f"A frame has the flags {flags}. Send plain, uncompressed JSON.")
-            if length > self._largest:
-                raise DeskboxError("too_large", f"A message is over {self._largest} bytes. Send it in pieces.")
-            if (end := start + _HEAD.size + length) > len(self._buffer):
+            if length > self._max_bytes:
+                raise DeskboxError("too_large", f"A message is over {self._max_bytes} bytes. Send it in pieces.")
+            if (end := start + _HEADER.size + length) > len(self._buffer):
                 break
             messages.append(bytes(self._buffer[end - length : end]))
             start = end
@@ -63,25 +63,25 @@ def encoded(message: Mapping[str, object]) -> bytes:
 
 def frame(message: Mapping[str, object], flags: int = _MESSAGE) -> bytes:
     payload = encoded(message)
-    return _HEAD.pack(flags, len(payload)) + payload
+    return _HEADER.pack(flags, len(payload)) + payload
 
 
-def last_frame(error: DeskboxError | None = None) -> bytes:
-    return frame({"error": failure(error)[0]} if error else {}, _END)
+def end_frame(error: DeskboxError | None = None) -> bytes:
+    return frame({"error": error_and_status(error)[0]} if error else {}, _END)
 
 
-def failure(error: DeskboxError) -> tuple[dict[str, str], int]:
-    """The body and, outside a stream, the status."""
+def error_and_status(error: DeskboxError) -> tuple[dict[str, str], int]:
+    """Returns an error's Connect body, and the HTTP status to use outside a stream."""
     if errors.is_dead(error):
         return {"code": "unavailable", "message": f"{errors.NOT_FOUND}. {error}"}, 503
-    code, status = _OF_CODE.get(error.code) or _OF_STATUS.get(error.status, ("internal", 500))
+    code, status = _BY_ERROR_CODE.get(error.code) or _BY_STATUS.get(error.status, ("internal", 500))
     return {"code": code, "message": error.message.encode(errors="replace").decode()}, status
 
 
 def seconds_in(header: str | None) -> float | None:
-    """Of Connect-Timeout-Ms."""
+    """Parses a Connect-Timeout-Ms header into seconds. None means no timeout."""
     if header is None:
         return None
-    if not (header.isascii() and header.isdecimal() and len(header) <= _LONGEST_TIMEOUT):
-        raise DeskboxError("invalid_request", f"Connect-Timeout-Ms must have 1 to {_LONGEST_TIMEOUT} digits.")
+    if not (header.isascii() and header.isdecimal() and len(header) <= _MAX_TIMEOUT_DIGITS):
+        raise DeskboxError("invalid_request", f"Connect-Timeout-Ms must have 1 to {_MAX_TIMEOUT_DIGITS} digits.")
     return int(header) / 1000 or None

@@ -1,4 +1,4 @@
-"""envd's Filesystem service, and what an upload makes."""
+"""envd's Filesystem service, and writing an uploaded file."""
 
 import contextlib
 import datetime
@@ -6,12 +6,11 @@ import posixpath
 import stat
 from collections.abc import AsyncGenerator, AsyncIterable, Mapping
 
-from .....abilities.files import filesystem
-from .....abilities.files import watch as watching
+from .....abilities.files import filesystem, watch
 from .....abilities.files.paths import Scope
 from .....base.errors import DeskboxError
 from . import messages
-from .messages import Answer
+from .messages import Reply
 from .users import from_home
 
 _METADATA = "e2b."
@@ -23,7 +22,7 @@ def _absolute(scope: Scope, path: str) -> str:
     return scope.absolute(from_home(path))
 
 
-def _entry(path: str, entry: filesystem.Entry) -> Answer:
+def _entry(path: str, entry: filesystem.Entry) -> Reply:
     modified = datetime.datetime.fromtimestamp(min(max(entry.modified, 0), _LAST_SECOND), datetime.UTC)
     kind = stat.S_IFLNK if entry.link else stat.S_IFDIR if entry.type == "dir" else stat.S_IFREG
     described = {
@@ -48,20 +47,20 @@ def _entry(path: str, entry: filesystem.Entry) -> Answer:
     return described
 
 
-async def _described(scope: Scope, path: str) -> Answer:
+async def _entry_response(scope: Scope, path: str) -> Reply:
     return {"entry": _entry(path, await filesystem.describe(scope, path))}
 
 
-async def describe(scope: Scope, request: messages.OnPath) -> Answer:
+async def describe(scope: Scope, request: messages.PathRequest) -> Reply:
     try:
-        return await _described(scope, _absolute(scope, request.path))
+        return await _entry_response(scope, _absolute(scope, request.path))
     except DeskboxError as error:
         if error.code == "not_directory":  # nothing is below a file, and `exists` must say so
             raise DeskboxError("not_found", error.message) from None
         raise
 
 
-async def make_folder(scope: Scope, request: messages.OnPath) -> Answer:
+async def make_folder(scope: Scope, request: messages.PathRequest) -> Reply:
     path = _absolute(scope, request.path)
     try:
         is_new = await filesystem.make_folder(scope, path)
@@ -71,16 +70,16 @@ async def make_folder(scope: Scope, request: messages.OnPath) -> Answer:
         raise
     if not is_new:
         raise DeskboxError("already_exists", f"The folder {path} exists.")
-    return await _described(scope, path)
+    return await _entry_response(scope, path)
 
 
-async def move(scope: Scope, request: messages.Move) -> Answer:
+async def move(scope: Scope, request: messages.Move) -> Reply:
     target = _absolute(scope, request.destination)
     await filesystem.move(scope, from_home(request.source), target, overwrite=True)
-    return await _described(scope, target)
+    return await _entry_response(scope, target)
 
 
-async def remove(scope: Scope, request: messages.OnPath) -> Answer:
+async def remove(scope: Scope, request: messages.PathRequest) -> Reply:
     if not request.path:  # a variable that was never set must not cost the home folder
         raise DeskboxError("invalid_request", "path is required")
     try:
@@ -91,51 +90,51 @@ async def remove(scope: Scope, request: messages.OnPath) -> Answer:
     return {}
 
 
-async def list_folder(scope: Scope, request: messages.ListDir) -> Answer:
+async def list_folder(scope: Scope, request: messages.ListDir) -> Reply:
     found = await filesystem.walk(scope, from_home(request.path), request.depth or 1)
     return {"entries": [_entry(path, entry) for path, entry in found]}
 
 
-async def write(scope: Scope, path: str, content: AsyncIterable[bytes], metadata: Mapping[str, str]) -> Answer:
-    """The file's metadata is then this, whatever it had."""
+async def write(scope: Scope, path: str, content: AsyncIterable[bytes], metadata: Mapping[str, str]) -> Reply:
+    """Writes a file, and replaces its E2B metadata with `metadata`."""
     attributes = filesystem.Attributes({_METADATA + key: value for key, value in metadata.items()}, replacing=_METADATA)
     await filesystem.write(scope, from_home(path), content, parents=True, attributes=attributes)
     full = _absolute(scope, path)
     return {"name": posixpath.basename(full), "type": "file", "path": full, "metadata": dict(metadata)}
 
 
-def _event(folder: str, change: watching.Change) -> Answer:
-    event: Answer = {"name": change.path, "type": f"EVENT_TYPE_{change.type.upper()}"}
+def _event(folder: str, change: watch.Change) -> Reply:
+    event: Reply = {"name": change.path, "type": f"EVENT_TYPE_{change.type.upper()}"}
     if change.entry:
         event["entry"] = _entry(posixpath.normpath(posixpath.join(folder, change.path)), change.entry)
     return event
 
 
-async def watch(scope: Scope, request: messages.Watch) -> AsyncGenerator[Answer]:
+async def watch_folder(scope: Scope, request: messages.Watch) -> AsyncGenerator[Reply]:
     folder = _absolute(scope, request.path)
-    following = watching.follow(scope, folder, recursive=request.recursive, entries=request.include_entry)
-    async with contextlib.aclosing(following):
-        await anext(following)
+    batches = watch.follow(scope, folder, recursive=request.recursive, entries=request.include_entry)
+    async with contextlib.aclosing(batches):
+        await anext(batches)
         yield {"start": {}}
-        async for changes in following:
+        async for changes in batches:
             for change in changes:
                 yield {"filesystem": _event(folder, change)}
             if not changes:
                 yield {"keepalive": {}}
 
 
-async def create_watcher(scope: Scope, request: messages.Watch) -> Answer:
-    """Its id ends with its folder, so the server has nothing to remember."""
+async def create_watcher(scope: Scope, request: messages.Watch) -> Reply:
+    """Starts a polled watch. The watcher's id includes its folder, so the server has nothing to remember."""
     folder = _absolute(scope, request.path)
-    watch_id = await watching.start(scope, folder, recursive=request.recursive, entries=request.include_entry)
+    watch_id = await watch.start(scope, folder, recursive=request.recursive, entries=request.include_entry)
     return {"watcherId": f"{watch_id}:{folder}"}
 
 
-async def watcher_events(scope: Scope, request: messages.OnWatcher) -> Answer:
+async def watcher_events(scope: Scope, request: messages.WatcherRequest) -> Reply:
     watch_id, _, folder = request.watcher_id.partition(":")
-    return {"events": [_event(folder, change) for change in await watching.read(scope.box, watch_id)]}
+    return {"events": [_event(folder, change) for change in await watch.read(scope.box, watch_id)]}
 
 
-async def remove_watcher(scope: Scope, request: messages.OnWatcher) -> Answer:
-    await watching.stop(scope.box, request.watcher_id.partition(":")[0])
+async def remove_watcher(scope: Scope, request: messages.WatcherRequest) -> Reply:
+    await watch.stop(scope.box, request.watcher_id.partition(":")[0])
     return {}

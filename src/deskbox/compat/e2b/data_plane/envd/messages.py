@@ -1,4 +1,4 @@
-"""What E2B's clients send to envd. As in protobuf, a field that we do not know is ignored."""
+"""envd's request messages. As in protobuf, an unknown field is ignored."""
 
 import base64
 from typing import Annotated, Any, Literal, Self
@@ -11,7 +11,7 @@ from .....base.errors import DeskboxError
 from .....base.validation import first_problem
 from .....state.spec import Environment, Label, SystemText
 
-Answer = dict[str, Any]
+Reply = dict[str, Any]
 
 
 def _from_base64(text: object) -> bytes:
@@ -58,15 +58,15 @@ class Selector(Message):
     tag: Label | None = None
 
 
-class OnProcess(Message):
+class ProcessRequest(Message):
     process: Selector
 
 
-class Update(OnProcess):
+class Update(ProcessRequest):
     pty: Pty | None = None
 
 
-class SendSignal(OnProcess):
+class SendSignal(ProcessRequest):
     signal: Literal["SIGNAL_SIGTERM", "SIGNAL_SIGKILL", 15, 9]
 
 
@@ -75,20 +75,20 @@ class Input(Message):
     pty: _Bytes = b""
 
 
-class Typed(Message):
+class InputEvent(Message):
     input: Input
 
 
-class SendInput(OnProcess, Typed):
+class SendInput(ProcessRequest, InputEvent):
     pass
 
 
 class StreamInput(Message):
-    start: OnProcess | None = None
-    data: Typed | None = None
+    start: ProcessRequest | None = None
+    data: InputEvent | None = None
 
 
-class OnPath(Message):
+class PathRequest(Message):
     path: SystemText = ""
 
 
@@ -97,14 +97,14 @@ class Move(Message):
     destination: Annotated[SystemText, Field(min_length=1)]
 
 
-class ListDir(OnPath):
+class ListDir(PathRequest):
     depth: Annotated[int, Field(ge=0)] = 1
 
 
-class Watch(OnPath):
+class Watch(PathRequest):
     recursive: bool = False
     include_entry: bool = False
 
 
-class OnWatcher(Message):
+class WatcherRequest(Message):
     watcher_id: Annotated[SystemText, Field(max_length=8192)]

@@ -1,4 +1,4 @@
-"""Connect's kinds of call, over HTTP."""
+"""Adapters from Connect's kinds of call (unary, client stream, server stream) to HTTP endpoints."""
 
 import asyncio
 import contextlib
@@ -9,13 +9,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from .....abilities.files.paths import Scope
-from .....api.http.audit import only_reads
+from .....api.http.audit import mark_read_only
 from .....api.routing.context import while_connected
-from .....api.routing.streaming import UNBUFFERED, Stream
+from .....api.routing.streaming import UNBUFFERED_HEADERS, Stream
 from .....base.errors import DeskboxError
-from ..context import visit_of
+from ..context import sandbox_context
 from . import connect, users
-from .messages import Answer, Message
+from .messages import Message, Reply
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -24,98 +24,100 @@ _Message = TypeVar("_Message", bound=Message)
 _JSON = "application/json"
 
 
-def reading(endpoint: Endpoint) -> Endpoint:
-    """It changes nothing, and so stays out of the timeline."""
+def read_only(endpoint: Endpoint) -> Endpoint:
+    """Marks an endpoint as changing nothing, so that its calls stay out of the timeline."""
 
-    def answer(request: Request) -> Awaitable[Response]:
-        only_reads()
+    def handle(request: Request) -> Awaitable[Response]:
+        mark_read_only()
         return endpoint(request)
 
-    return answer
+    return handle
 
 
-def unary(shape: type[_Message], method: Callable[[Scope, _Message], Awaitable[Answer]]) -> Endpoint:
-    async def answer(request: Request) -> Response:
+def unary(model: type[_Message], method: Callable[[Scope, _Message], Awaitable[Reply]]) -> Endpoint:
+    async def handle(request: Request) -> Response:
         _require_type(request, _JSON)
         try:
-            message = shape.parse(await request.body())
+            message = model.parse(await request.body())
             with while_connected(request):
                 body, status = await method(await _scope_of(request), message), 200
         except DeskboxError as error:
-            body, status = connect.failure(error)
+            body, status = connect.error_and_status(error)
         return Response(connect.encoded(body), status, media_type=_JSON)
 
-    return answer
+    return handle
 
 
-def receiving(shape: type[_Message], method: Callable[[Scope, AsyncIterator[_Message]], Awaitable[Answer]]) -> Endpoint:
-    async def answer(request: Request) -> Response:
+def client_stream(
+    model: type[_Message], method: Callable[[Scope, AsyncIterator[_Message]], Awaitable[Reply]]
+) -> Endpoint:
+    async def handle(request: Request) -> Response:
         _require_type(request, connect.STREAM_TYPE)
         try:
-            async with contextlib.aclosing(_messages(request, shape)) as received:
-                body = connect.frame(await method(await _scope_of(request), received)) + connect.last_frame()
+            async with contextlib.aclosing(_messages(request, model)) as received:
+                body = connect.frame(await method(await _scope_of(request), received)) + connect.end_frame()
         except DeskboxError as error:
-            body = connect.last_frame(error)
+            body = connect.end_frame(error)
         return Response(body, media_type=connect.STREAM_TYPE)
 
-    return answer
+    return handle
 
 
-def streaming(shape: type[_Message], method: Callable[[Scope, _Message], AsyncGenerator[Answer]]) -> Endpoint:
-    return timed_streaming(shape, lambda scope, message, _: method(scope, message))
+def server_stream(model: type[_Message], method: Callable[[Scope, _Message], AsyncGenerator[Reply]]) -> Endpoint:
+    return timed_server_stream(model, lambda scope, message, _: method(scope, message))
 
 
-def timed_streaming(
-    shape: type[_Message], method: Callable[[Scope, _Message, float | None], AsyncGenerator[Answer]]
+def timed_server_stream(
+    model: type[_Message], method: Callable[[Scope, _Message, float | None], AsyncGenerator[Reply]]
 ) -> Endpoint:
-    """`method` is told the call's timeout."""
+    """Adapts a server-streaming method that also takes the call's timeout."""
 
     async def frames(request: Request) -> AsyncGenerator[bytes]:
         try:
             timeout = connect.seconds_in(request.headers.get("connect-timeout-ms"))
             deadline = timeout and asyncio.get_running_loop().time() + timeout
-            message = await _only_message(request, shape)
-            async with contextlib.aclosing(method(await _scope_of(request), message, timeout)) as answers:
-                following: Answer | None = await anext(answers)
-                while following is not None:
-                    yield connect.frame(following)
+            message = await _only_message(request, model)
+            async with contextlib.aclosing(method(await _scope_of(request), message, timeout)) as replies:
+                reply: Reply | None = await anext(replies)
+                while reply is not None:
+                    yield connect.frame(reply)
                     async with asyncio.timeout_at(deadline):
-                        following = await anext(answers, None)
+                        reply = await anext(replies, None)
         except TimeoutError:
-            yield connect.last_frame(DeskboxError("timeout", "The call ran out of time"))
+            yield connect.end_frame(DeskboxError("timeout", "The call ran out of time"))
         except DeskboxError as error:
-            yield connect.last_frame(error)
+            yield connect.end_frame(error)
         else:
-            yield connect.last_frame()
+            yield connect.end_frame()
 
-    async def answer(request: Request) -> Response:
+    async def handle(request: Request) -> Response:
         _require_type(request, connect.STREAM_TYPE)
-        return await Stream.of(frames(request), connect.STREAM_TYPE, UNBUFFERED)
+        return await Stream.of(frames(request), connect.STREAM_TYPE, UNBUFFERED_HEADERS)
 
-    return answer
+    return handle
 
 
-def _require_type(request: Request, wanted: str) -> None:
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != wanted:
-        raise DeskboxError("unsupported", f"Deskbox speaks only Connect's JSON codec. Send {wanted}.")
+def _require_type(request: Request, expected: str) -> None:
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != expected:
+        raise DeskboxError("unsupported", f"Deskbox speaks only Connect's JSON codec. Send {expected}.")
 
 
 async def _scope_of(request: Request) -> Scope:
     user = users.user_in(request.headers.get("authorization", ""))
-    return await users.scope_of(visit_of(request.scope).box, user)
+    return await users.scope_of(sandbox_context(request.scope).box, user)
 
 
-async def _messages(request: Request, shape: type[_Message]) -> AsyncGenerator[_Message]:
-    frames = connect.Frames(visit_of(request.scope).box.settings.max_body_mb << 20)
+async def _messages(request: Request, model: type[_Message]) -> AsyncGenerator[_Message]:
+    frames = connect.Frames(sandbox_context(request.scope).box.settings.max_body_mb << 20)
     async for data in request.stream():
         for message in frames.feed(data):
-            yield shape.parse(message)
+            yield model.parse(message)
     frames.end()
 
 
-async def _only_message(request: Request, shape: type[_Message]) -> _Message:
+async def _only_message(request: Request, model: type[_Message]) -> _Message:
     found = []
-    async with contextlib.aclosing(_messages(request, shape)) as received:
+    async with contextlib.aclosing(_messages(request, model)) as received:
         async for message in received:
             found.append(message)
             if len(found) > 1:

@@ -8,15 +8,15 @@ from starlette.responses import JSONResponse, Response
 
 from .....abilities.files import filesystem
 from .....abilities.files.paths import Scope
-from .....api.routing.file_bodies import BYTES, file_response
+from .....api.routing.file_bodies import OCTET_STREAM, file_response
 from .....base.errors import DeskboxError
-from ..context import visit_of
+from ..context import sandbox_context
 from . import files, users
-from .bodies import Form, gunzipped
-from .messages import Answer
+from .bodies import MultipartForm, gunzipped
+from .messages import Reply
 
 _METADATA = "x-metadata-"
-_MOST_FILES = 100_000
+_MAX_FILES = 100_000
 
 
 @contextlib.asynccontextmanager
@@ -24,7 +24,7 @@ async def _scope_of(request: Request) -> AsyncIterator[Scope]:
     if any(len(request.query_params.getlist(name)) > 1 for name in ("path", "username")):
         raise DeskboxError("invalid_request", "Give path and username once each.")
     try:
-        yield await users.scope_of(visit_of(request.scope).box, request.query_params.get("username"))
+        yield await users.scope_of(sandbox_context(request.scope).box, request.query_params.get("username"))
     except DeskboxError as error:
         if error.code == "user_not_found":  # to the SDK, a 404 is a missing file
             raise DeskboxError("unauthorized", error.message) from None
@@ -43,11 +43,11 @@ async def download(request: Request) -> Response:
 async def upload(request: Request) -> Response:
     headers, path = request.headers, request.query_params.get("path", "")
     metadata = {name.removeprefix(_METADATA): value for name, value in headers.items() if name.startswith(_METADATA)}
-    content_type = headers.get("content-type", BYTES)
+    content_type = headers.get("content-type", OCTET_STREAM)
     async with _scope_of(request) as scope:
         body = _decoded(request, scope)
         if content_type.lower().startswith("multipart/"):
-            return JSONResponse(await _write_form(scope, Form(body, content_type), path, metadata))
+            return JSONResponse(await _write_form(scope, MultipartForm(body, content_type), path, metadata))
         if not path:
             raise DeskboxError("invalid_request", "path is required")
         return JSONResponse([await files.write(scope, path, body, metadata)])
@@ -62,11 +62,11 @@ def _decoded(request: Request, scope: Scope) -> AsyncIterable[bytes]:
     return request.stream()
 
 
-async def _write_form(scope: Scope, form: Form, path: str, metadata: dict[str, str]) -> list[Answer]:
-    """A `path` goes before the file's own name, as it may be all that a signed URL allows."""
-    written: list[Answer] = []
+async def _write_form(scope: Scope, form: MultipartForm, path: str, metadata: dict[str, str]) -> list[Reply]:
+    """Writes each file of a form. `path` overrides a file's own name, since it may be all that a signed URL allows."""
+    written: list[Reply] = []
     while (name := await form.next_name()) is not None:
-        if len(written) >= (1 if path else _MOST_FILES):
+        if len(written) >= (1 if path else _MAX_FILES):
             raise DeskboxError("invalid_request", f"The form has too many files. The first {len(written)} got written.")
         if not (path or name):
             raise DeskboxError("invalid_request", "path is required, in the query or as the part's filename")
