@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..accounts.accounts import Accounts
-from ..api.dashboard.routes import router as dashboard_router
+from ..api.dashboard import overview, pages, sessions
 from ..api.rest import (
     boxes,
     browser,
@@ -73,7 +73,9 @@ def build_rest_app(manager: Boxes, accounts: Accounts, container: Container, shu
         snapshots.router,
         secrets.router,
         timeline.router,
-        dashboard_router,
+        pages.router,
+        sessions.router,
+        overview.router,
         server.router,
         browser.cdp.per_box,  # also at the root, where DevTools clients look for it
     ):

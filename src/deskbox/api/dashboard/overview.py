@@ -20,7 +20,7 @@ from ..routing.websockets import accept
 _POLL_INTERVAL = 0.25
 _USAGE_TIMEOUT = 2
 
-router = APIRouter(prefix="/v1")
+router = APIRouter(prefix="/v1", tags=["dashboard"])
 
 
 class UsageSample(Body):

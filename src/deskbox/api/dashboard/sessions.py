@@ -10,7 +10,7 @@ from ..http.forwarded import external_url
 from ..routing.context import Body, boxes_of, principal_of
 from .links import LINK_SECONDS, SignInCodes, sign_in_link
 
-router = APIRouter(prefix="/v1/sessions")
+router = APIRouter(prefix="/v1/sessions", tags=["dashboard"])
 
 SESSION_SECONDS = 30 * 86400
 

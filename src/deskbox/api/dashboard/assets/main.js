@@ -2,7 +2,7 @@
 
 import { session, sessionEvents } from "./lib/api.js";
 import { fill } from "./lib/dom.js";
-import { succession } from "./lib/lifetime.js";
+import { signalSequence } from "./lib/lifetime.js";
 import { route, takeCode } from "./lib/router.js";
 import { redeem } from "./lib/session.js";
 import { applyTheme } from "./lib/theme.js";
@@ -11,20 +11,23 @@ import { frame } from "./views/frame.js";
 import { signInView } from "./views/signin.js";
 import { vnc } from "./views/vnc.js";
 
-const next = succession();
-let shown;
+const next = signalSequence();
+let renderedKey;
 
-function show(complaint = "") {
+function show(errorMessage = "") {
   const { section, name } = route();
-  const inside = document.documentElement.dataset.page === "vnc" ? vnc : section === "consent" ? consent : frame;
-  const view = session() ? inside : signInView;
-  if (shown === (shown = [view.name, session()?.id, view === consent && name, view === signInView && complaint].join()))
+  const signedInView = document.documentElement.dataset.page === "vnc" ? vnc : section === "consent" ? consent : frame;
+  const view = session() ? signedInView : signInView;
+  if (
+    renderedKey ===
+    (renderedKey = [view.name, session()?.id, view === consent && name, view === signInView && errorMessage].join())
+  )
     return;
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-  view(fill(document.getElementById("app")), next(), complaint);
+  view(fill(document.getElementById("app")), next(), errorMessage);
 }
 
-async function arrive() {
+async function onNavigate() {
   const code = takeCode();
   try {
     if (code) await redeem(code);
@@ -35,6 +38,6 @@ async function arrive() {
 }
 
 applyTheme();
-addEventListener("hashchange", arrive);
+addEventListener("hashchange", onNavigate);
 sessionEvents.addEventListener("change", () => show());
-arrive();
+onNavigate();

@@ -2,8 +2,8 @@
 
 import { call, request } from "../lib/api.js";
 import { prompt, textInput } from "../lib/dialogs.js";
-import { button, failure, fill, h, notice, redrawn, report, waiting } from "../lib/dom.js";
-import { visible } from "../lib/format.js";
+import { button, errorNotice, fill, h, notice, memoizedRenderer, showError, spinner } from "../lib/dom.js";
+import { sanitizeName } from "../lib/format.js";
 import { poll } from "../lib/lifetime.js";
 
 const ANDROID = "/v1/android";
@@ -17,13 +17,13 @@ const KEYS = {
   ArrowLeft: "DPAD_LEFT",
   ArrowRight: "DPAD_RIGHT",
 };
-const TAP_SLACK = 8;
+const MAX_TAP_PIXELS = 8;
 const LONG_PRESS_MILLISECONDS = 500;
 const RETRY_MILLISECONDS = 3000;
 
 export function android(stage, signal) {
-  const [area, chooser, act] = [h(".device", waiting("Looking for a device…")), h(".chooser"), inOrder(signal)];
-  const [draw, drawChooser] = [redrawn(area), redrawn(chooser)];
+  const [area, chooser, act] = [h(".device", spinner("Looking for a device…")), h(".chooser"), inputQueue(signal)];
+  const [draw, drawChooser] = [memoizedRenderer(area), memoizedRenderer(chooser)];
   const canvas = h("canvas.screen", { tabIndex: 0, "aria-label": "The device's screen" });
   const controls = keysAndTyping(act);
   let [isLive, retryAt] = [false, 0];
@@ -39,15 +39,15 @@ export function android(stage, signal) {
     if (performance.now() < retryAt) return;
     try {
       if (!isLive) showDevices(await call("GET", `${ANDROID}/devices`, { signal }));
-      const picture = await createImageBitmap(await (await request("GET", `${ANDROID}/screenshot`, { signal })).blob());
-      Object.assign(canvas, { width: picture.width, height: picture.height }).getContext("2d").drawImage(picture, 0, 0);
-      picture.close();
+      const bitmap = await createImageBitmap(await (await request("GET", `${ANDROID}/screenshot`, { signal })).blob());
+      Object.assign(canvas, { width: bitmap.width, height: bitmap.height }).getContext("2d").drawImage(bitmap, 0, 0);
+      bitmap.close();
       draw("live", () => canvas);
       isLive = true;
     } catch (error) {
       // An old picture would invite taps on what is no longer there.
       const isAbsent = error.code === "account_unavailable";
-      draw(error.message, () => (isAbsent ? notice("phone", "No device to show", error.message) : failure(error)));
+      draw(error.message, () => (isAbsent ? notice("phone", "No device to show", error.message) : errorNotice(error)));
       [isLive, retryAt] = [false, performance.now() + RETRY_MILLISECONDS];
     }
     controls.hidden = !isLive;
@@ -63,8 +63,8 @@ export function android(stage, signal) {
   poll(400, signal, refresh);
 }
 
-/** One request at a time, or keys would overtake each other. What was meant to follow a failed one is dropped. */
-function inOrder(signal) {
+/** Sends input one request at a time, so that keys stay in order. A failure drops the rest of the queue. */
+function inputQueue(signal) {
   const queue = [];
   async function work() {
     try {
@@ -72,7 +72,7 @@ function inOrder(signal) {
         await call("POST", `${ANDROID}/${queue[0].verb}`, { body: queue[0].body, signal });
     } catch (error) {
       queue.length = 0;
-      report(error);
+      showError(error);
     }
   }
   return (verb, body) => {
@@ -86,11 +86,11 @@ function deviceList(devices, choose) {
     h(
       "option",
       { value: serial, selected: current },
-      visible([model, serial, state !== "device" && state].filter(Boolean).join(" · ")),
+      sanitizeName([model, serial, state !== "device" && state].filter(Boolean).join(" · ")),
     );
   return h(
     "select",
-    { "aria-label": "Device", onchange: ({ target }) => choose({ serial: target.value }).catch(report) },
+    { "aria-label": "Device", onchange: ({ target }) => choose({ serial: target.value }).catch(showError) },
     !devices.some(({ current }) => current) && h("option", { disabled: true, selected: true }, "Choose a device"),
     devices.map(option),
   );
@@ -119,7 +119,7 @@ function listenForTouch(canvas, act) {
   let start;
   function point({ clientX, clientY }) {
     const { left, top, width, height } = canvas.getBoundingClientRect();
-    const scaled = (share, size) => Math.max(0, Math.min(size - 1, Math.floor(share * size)));
+    const scaled = (fraction, size) => Math.max(0, Math.min(size - 1, Math.floor(fraction * size)));
     return [scaled((clientX - left) / width, canvas.width), scaled((clientY - top) / height, canvas.height)];
   }
   canvas.onpointerdown = (event) => {
@@ -132,7 +132,7 @@ function listenForTouch(canvas, act) {
     if (event.pointerId !== start?.pointerId) return;
     const [[x, y], [to_x, to_y]] = [point(start), point(event)];
     const milliseconds = Math.min(10000, Math.max(50, Math.round(event.timeStamp - start.timeStamp)));
-    const stayed = Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY) < TAP_SLACK;
+    const stayed = Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY) < MAX_TAP_PIXELS;
     if (stayed && milliseconds < LONG_PRESS_MILLISECONDS) act("tap", { x, y });
     else act("swipe", { x, y, to_x, to_y, milliseconds });
     start = null;

@@ -2,9 +2,9 @@
 
 import { call } from "../lib/api.js";
 import { prompt } from "../lib/dialogs.js";
-import { button, failure, fill, h, redrawn, report, toast } from "../lib/dom.js";
-import { moment, visible, visibleText } from "../lib/format.js";
-import { succession } from "../lib/lifetime.js";
+import { button, errorNotice, fill, h, memoizedRenderer, showError, toast } from "../lib/dom.js";
+import { formatTime, sanitizeName, sanitizeText } from "../lib/format.js";
+import { signalSequence } from "../lib/lifetime.js";
 import { store, watch } from "../lib/store.js";
 
 export const TITLES = {
@@ -31,9 +31,9 @@ export function heldSends(signal) {
   let settling;
   watch("boxes", signal, () => {
     element.hidden = !store.held.length;
-    for (const [id, shown] of cards) {
+    for (const [id, node] of cards) {
       if (store.held.some((send) => send.id === id)) continue;
-      shown.remove();
+      node.remove();
       cards.delete(id);
       list.disabled = true;
       clearTimeout(settling);
@@ -50,7 +50,7 @@ function card(send, signal) {
     const { state, detail } = await call("POST", `${path}/approve`);
     if (state === "sent") toast("Sent.");
     else if (state === "sending") toast("Approved. It is still on its way.");
-    else report(new Error(detail));
+    else showError(new Error(detail));
   }
   const refuse = (note) => call("POST", `${path}/deny`, { body: { note } });
   const deny = () => void prompt("Deny this message?", "A note for the agent (optional)", "Deny", refuse, {});
@@ -59,18 +59,18 @@ function card(send, signal) {
     approval.disabled = true;
     try {
       const { image } = (await call("GET", path, { signal })).draft;
-      const shown = h("img", { src: `data:image/png;base64,${image}`, alt: "The attached picture" });
-      await shown.decode();
-      fill(picture, shown);
+      const node = h("img", { src: `data:image/png;base64,${image}`, alt: "The attached picture" });
+      await node.decode();
+      fill(picture, node);
       approval.disabled = false;
     } catch (error) {
-      fill(picture, failure(error, showPicture));
+      fill(picture, errorNotice(error, showPicture));
     }
   }
   if (send.has_picture) showPicture();
   return h(
     "article.card",
-    h("header", h("h3", TITLES[send.account] + ACTIONS[send.draft.action]), h("small", moment(send.created_at))),
+    h("header", h("h3", TITLES[send.account] + ACTIONS[send.draft.action]), h("small", formatTime(send.created_at))),
     contents(send),
     send.has_picture && picture,
     h(".row.end", button("Deny", deny), approval),
@@ -84,10 +84,10 @@ function contents({ draft, token_id }) {
       "dl",
       fact("To", draft.to.map(recipient)),
       fact("Cc", draft.cc.length > 0 && draft.cc.map(recipient)),
-      fact("Subject", draft.subject && h("bdi", visible(draft.subject))),
+      fact("Subject", draft.subject && h("bdi", sanitizeName(draft.subject))),
       fact("Token", token_id),
     ),
-    draft.text && h("p.message", h("bdi", visibleText(draft.text))),
+    draft.text && h("p.message", h("bdi", sanitizeText(draft.text))),
     draft.action === "forward" && h("p.caution", "The mail that it forwards goes too, with its attachments."),
   ];
 }
@@ -96,15 +96,17 @@ function contents({ draft, token_id }) {
 function recipient({ name, address, id, is_group }) {
   return h(
     ".recipient",
-    name && h("bdi", visible(name)),
+    name && h("bdi", sanitizeName(name)),
     is_group && h("span.badge.held", "Group"),
-    address ? h("code", h("bdi", visible(address))) : h("small", "No address shown; id ", h("bdi", visible(id))),
+    address
+      ? h("code", h("bdi", sanitizeName(address)))
+      : h("small", "No address shown; id ", h("bdi", sanitizeName(id))),
   );
 }
 
 export function recentSends(signal) {
   const list = h(".sends");
-  const [draw, next, opened] = [redrawn(list), succession(signal), new Set()];
+  const [draw, next, opened] = [memoizedRenderer(list), signalSequence(signal), new Set()];
   let known;
   async function load() {
     try {
@@ -112,7 +114,7 @@ export function recentSends(signal) {
       const past = sends.filter(({ state }) => state !== "held");
       draw(past, () => (past.length ? past.map((send) => row(send, opened)) : h("p", "Nothing has been sent yet.")));
     } catch (error) {
-      if (error.name !== "AbortError") draw(error.message, () => failure(error, load));
+      if (error.name !== "AbortError") draw(error.message, () => errorNotice(error, load));
     }
   }
   watch("boxes", signal, () => known !== (known = store.held) && load());
@@ -120,7 +122,7 @@ export function recentSends(signal) {
 }
 
 function row(send, opened) {
-  const [[kind, words], { to, cc, subject, text }] = [STATES[send.state], send.draft];
+  const [[kind, label], { to, cc, subject, text }] = [STATES[send.state], send.draft];
   const names = [...to, ...cc].map((each) => each.name || each.address || each.id).join(", ");
   const ontoggle = ({ target }) => (target.open ? opened.add(send.id) : opened.delete(send.id));
   return h(
@@ -128,11 +130,11 @@ function row(send, opened) {
     { open: opened.has(send.id), ontoggle },
     h(
       "summary",
-      h(`span.badge.${kind}`, words),
-      h("b", h("bdi", visible(names))),
-      h("span.excerpt", h("bdi", visible((subject || text).slice(0, 200).replace(/\s+/g, " ")))),
-      h("small", `${TITLES[send.account]} · ${moment(send.created_at)}`),
+      h(`span.badge.${kind}`, label),
+      h("b", h("bdi", sanitizeName(names))),
+      h("span.excerpt", h("bdi", sanitizeName((subject || text).slice(0, 200).replace(/\s+/g, " ")))),
+      h("small", `${TITLES[send.account]} · ${formatTime(send.created_at)}`),
     ),
-    h(".contents", send.detail && h("p.caution", h("bdi", visible(send.detail))), contents(send)),
+    h(".contents", send.detail && h("p.caution", h("bdi", sanitizeName(send.detail))), contents(send)),
   );
 }

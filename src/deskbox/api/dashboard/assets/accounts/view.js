@@ -1,8 +1,8 @@
 // The Accounts section: what waits for approval, each account's state and rules, and the tabs of the two devices.
 
 import { call } from "../lib/api.js";
-import { failure, fill, h, redrawn, waiting, withCode } from "../lib/dom.js";
-import { visible } from "../lib/format.js";
+import { errorNotice, fill, h, memoizedRenderer, spinner, withCode } from "../lib/dom.js";
+import { sanitizeName } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { poll } from "../lib/lifetime.js";
 import { route } from "../lib/router.js";
@@ -21,7 +21,7 @@ const STATES = {
   unavailable: ["stopped", "Unavailable"],
   unchecked: ["held", "Not checked"],
 };
-const WAYS = { whatsapp: "Linked device", openmessage: "OpenMessage", android: "SMS over adb" };
+const CHANNEL_LABELS = { whatsapp: "Linked device", openmessage: "OpenMessage", android: "SMS over adb" };
 
 export function accountsView(main, signal) {
   const [current, stage] = [TABS.find(({ name }) => name === route().name) ?? TABS[0], h(".stage.accounts")];
@@ -42,8 +42,8 @@ export function accountsView(main, signal) {
 }
 
 function overview(stage, signal) {
-  const cards = h(".cards", waiting("Looking…"));
-  const draw = redrawn(cards);
+  const cards = h(".cards", spinner("Looking…"));
+  const draw = memoizedRenderer(cards);
   const states = h("section", h("h2", "State and rules"), cards);
   fill(stage, h(".scroller.padded", heldSends(signal), states, recentSends(signal)));
   poll(5000, signal, async () => {
@@ -51,23 +51,23 @@ function overview(stage, signal) {
       const { accounts } = await call("GET", "/v1/accounts", { signal });
       draw(accounts, () => accounts.map(card));
     } catch (error) {
-      draw(error.message, () => failure(error));
+      draw(error.message, () => errorNotice(error));
     }
   });
 }
 
 function card(account) {
-  const [kind, words] = STATES[account.state];
+  const [kind, label] = STATES[account.state];
   return h(
     "article.card",
     h(
       "header",
       h("h3", TITLES[account.account]),
-      h(`span.badge.${kind}`, words),
-      h("p", WAYS[account.channel] ?? "Web app"),
+      h(`span.badge.${kind}`, label),
+      h("p", CHANNEL_LABELS[account.channel] ?? "Web app"),
     ),
     h("p.rules", rules(account)),
-    account.detail && h("small", withCode(visible(account.detail))),
+    account.detail && h("small", withCode(sanitizeName(account.detail))),
   );
 }
 

@@ -11,7 +11,7 @@ export function session() {
   return JSON.parse(localStorage.getItem(KEY));
 }
 
-export function keepSession(value) {
+export function saveSession(value) {
   if (value) localStorage.setItem(KEY, JSON.stringify(value));
   else localStorage.removeItem(KEY);
   sessionEvents.dispatchEvent(new Event("change"));
@@ -21,7 +21,7 @@ addEventListener("storage", ({ key }) => {
   if (key === KEY || key === null) sessionEvents.dispatchEvent(new Event("change"));
 });
 
-export function problem(code, message) {
+export function apiError(code, message) {
   return Object.assign(new Error(message), { code });
 }
 
@@ -29,26 +29,26 @@ export function boxPath(box, rest = "") {
   return `/v1/boxes/${box.id}${rest}`;
 }
 
-function address(path, query = {}) {
+function apiUrl(path, query = {}) {
   const search = String(new URLSearchParams(query));
   return BASE + path + (search && `?${search}`);
 }
 
-function unreachable() {
-  return problem("server_unavailable", "The server did not answer. Is it running?");
+function networkError() {
+  return apiError("server_unavailable", "The server did not answer. Is it running?");
 }
 
-function refusal(status, text, token) {
+function responseError(status, text, token) {
   if (status === 401) {
-    if (token && token === session()?.token) keepSession(null);
-    return problem("unauthorized", "The server does not accept that token.");
+    if (token && token === session()?.token) saveSession(null);
+    return apiError("unauthorized", "The server does not accept that token.");
   }
   try {
     const { code, detail } = JSON.parse(text);
     const lines = Array.isArray(detail) ? detail.map((item) => `${item.loc.at(-1)}: ${item.msg}.`) : [detail];
-    return problem(code, lines.join(" "));
+    return apiError(code, lines.join(" "));
   } catch {
-    return problem("server_unavailable", `The server answered ${status}.`);
+    return apiError("server_unavailable", `The server answered ${status}.`);
   }
 }
 
@@ -58,10 +58,10 @@ export async function request(method, path, { query, body, signal, token = sessi
     ...(body && { "Content-Type": "application/json" }),
   };
   const options = { method, headers, signal, body: body && JSON.stringify(body), cache: "no-store" };
-  const response = await fetch(address(path, query), options).catch((error) => {
-    throw error.name === "AbortError" ? error : unreachable();
+  const response = await fetch(apiUrl(path, query), options).catch((error) => {
+    throw error.name === "AbortError" ? error : networkError();
   });
-  if (!response.ok) throw refusal(response.status, await response.text(), token);
+  if (!response.ok) throw responseError(response.status, await response.text(), token);
   return response;
 }
 
@@ -70,20 +70,18 @@ export async function call(method, path, options) {
   return text ? JSON.parse(text) : null;
 }
 
-/** By XMLHttpRequest, as fetch tells nothing of an upload's progress. */
+/** Uploads a file. It uses XMLHttpRequest, since fetch does not report an upload's progress. */
 export function upload(path, query, file, onProgress) {
   return new Promise((resolve, reject) => {
-    const sending = new XMLHttpRequest();
+    const xhr = new XMLHttpRequest();
     const token = session()?.token;
-    sending.open("PUT", address(path, query));
-    sending.setRequestHeader("Authorization", `Bearer ${token}`);
-    sending.setRequestHeader("Content-Type", "application/octet-stream");
-    sending.upload.onprogress = (event) => onProgress(event.loaded / (event.total || 1));
-    sending.onerror = () =>
-      reject(problem("file_error", `${file.name} was not sent. It may be a folder, or too large.`));
-    sending.onload = () =>
-      sending.status < 300 ? resolve() : reject(refusal(sending.status, sending.responseText, token));
-    sending.send(file);
+    xhr.open("PUT", apiUrl(path, query));
+    xhr.setRequestHeader("Authorization", `Bearer ${token}`);
+    xhr.setRequestHeader("Content-Type", "application/octet-stream");
+    xhr.upload.onprogress = (event) => onProgress(event.loaded / (event.total || 1));
+    xhr.onerror = () => reject(apiError("file_error", `${file.name} was not sent. It may be a folder, or too large.`));
+    xhr.onload = () => (xhr.status < 300 ? resolve() : reject(responseError(xhr.status, xhr.responseText, token)));
+    xhr.send(file);
   });
 }
 
@@ -95,29 +93,29 @@ export async function download(path, query, name) {
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
 
-/** It is closed with `signal`. */
+/** Opens an authenticated WebSocket, which closes when `signal` aborts. */
 export function connect(path, query, signal) {
   const token = new TextEncoder().encode(session()?.token);
   const encoded = btoa(String.fromCharCode(...token))
     .replaceAll("+", "-")
     .replaceAll("/", "_")
     .replaceAll("=", "");
-  const socket = new WebSocket(address(path, query).replace(/^http/, "ws"), ["deskbox.v1", `deskbox.token.${encoded}`]);
+  const socket = new WebSocket(apiUrl(path, query).replace(/^http/, "ws"), ["deskbox.v1", `deskbox.token.${encoded}`]);
   socket.binaryType = "arraybuffer";
   if (signal.aborted) socket.close();
   signal.addEventListener("abort", () => socket.close());
   return socket;
 }
 
-export function tell(socket, message) {
+export function sendMessage(socket, message) {
   if (socket.readyState === WebSocket.OPEN)
     socket.send(ArrayBuffer.isView(message) ? message : JSON.stringify(message));
 }
 
-/** For a URL that is about to be framed or followed, and must get none of our origin's rights. */
-export function foreign(url) {
+/** Returns a URL that is safe to frame or follow. It throws for one that would get our origin's privileges. */
+export function requireCrossOrigin(url) {
   const { protocol, origin, href } = new URL(url);
   if (!/^https?:$/.test(protocol) || origin === location.origin)
-    throw problem("forbidden", "The server gave an unsafe link.");
+    throw apiError("forbidden", "The server gave an unsafe link.");
   return href;
 }

@@ -1,25 +1,25 @@
 // Modal dialogs.
 
-import { button, h, report } from "./dom.js";
+import { button, h, showError } from "./dom.js";
 
-/** Resolves to true once `submit` has gone through, or to false if it is dismissed. A failure keeps it open. */
+/** Shows a dialog. Resolves to true once `submit` succeeds, or false if it is dismissed. A failure keeps it open. */
 export function dialog(title, content, { action, kind = "primary", submit = () => {} } = {}) {
-  const complaint = h("p.complaint", { role: "alert" });
+  const errorText = h("p.complaint", { role: "alert" });
   const confirm = action && h(`button.button.${kind}`, action);
   const dismiss = button(action ? "Cancel" : "Close", () => element.close());
-  const form = h("form", { onsubmit }, h("h2", title), content, complaint, h(".row.end", dismiss, confirm));
+  const form = h("form", { onsubmit }, h("h2", title), content, errorText, h(".row.end", dismiss, confirm));
   const element = h("dialog", { "aria-label": title }, form);
   async function onsubmit(event) {
     event.preventDefault();
     if (confirm.ariaBusy) return;
     confirm.ariaBusy = "true";
-    complaint.textContent = "";
+    errorText.textContent = "";
     try {
       await submit();
       element.close("done");
     } catch (error) {
-      complaint.textContent = error.message;
-      if (!element.open) report(error);
+      errorText.textContent = error.message;
+      if (!element.open) showError(error);
     } finally {
       confirm.ariaBusy = null;
     }

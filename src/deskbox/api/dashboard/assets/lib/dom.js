@@ -2,7 +2,7 @@
 
 import { icon } from "./icons.js";
 
-/** h("a.card", {href, onclick, "aria-label": …}, …children). The properties may be left out. */
+/** Creates an element: h("a.card", {href, onclick, "aria-label": …}, …children). The properties are optional. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");
@@ -21,11 +21,11 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** Gives a function that draws again only when its key changes, so that focus and selection survive updates. */
-export function redrawn(element) {
-  let drawn;
+/** Returns a function that renders again only when its key changes, so that focus and selection survive updates. */
+export function memoizedRenderer(element) {
+  let renderedKey;
   return (key, draw) => {
-    if (drawn === (drawn = JSON.stringify(key))) return;
+    if (renderedKey === (renderedKey = JSON.stringify(key))) return;
     const hadFocus = element.contains(document.activeElement);
     fill(element, draw());
     if (hadFocus) element.querySelector("[aria-current=page], button, a")?.focus();
@@ -34,17 +34,17 @@ export function redrawn(element) {
 
 export function toast(text, kind = "info") {
   const note = h(`.toast.${kind}`, { onclick: () => note.remove() }, text);
-  const shelf = document.getElementById("toasts");
-  shelf.append(note);
-  if (shelf.children.length > 3) shelf.firstChild.remove();
+  const container = document.getElementById("toasts");
+  container.append(note);
+  if (container.children.length > 3) container.firstChild.remove();
   setTimeout(() => note.remove(), kind === "error" ? 10000 : 4000);
 }
 
-export function report(error) {
+export function showError(error) {
   if (error.name !== "AbortError") toast(error.message, "error");
 }
 
-/** It shows that it is busy until its action ends, and reports a failure. `bare` shows only the icon. */
+/** A button that is busy until its action ends, and reports a failure. `bare` shows only the icon. */
 export function button(label, action, { symbol, kind, bare } = {}) {
   const properties = { type: "button", title: bare ? label : null, "aria-label": label, onclick: run };
   const element = h("button.button", properties, symbol && icon(symbol), !bare && h("span", label));
@@ -55,7 +55,7 @@ export function button(label, action, { symbol, kind, bare } = {}) {
     try {
       await action();
     } catch (error) {
-      report(error);
+      showError(error);
     } finally {
       element.ariaBusy = null;
     }
@@ -63,25 +63,25 @@ export function button(label, action, { symbol, kind, bare } = {}) {
   return element;
 }
 
-export function outsideLink(label, href) {
+export function externalLink(label, href) {
   return h("a.button", { href, target: "_blank", rel: "noopener noreferrer" }, icon("outside"), h("span", label));
 }
 
-/** The server's messages put commands between backticks. */
+/** Renders the parts of a text between backticks as code, as the server's messages intend. */
 export function withCode(text) {
   return text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
 }
 
-/** What a view shows when it has nothing else to. */
+/** An empty state: an icon, a title, a text and some actions. */
 export function notice(symbol, title, text, ...actions) {
   return h(".notice", h(".emblem", icon(symbol)), h("h2", title), text && h("p", withCode(text)), h(".row", actions));
 }
 
-export function waiting(text) {
+export function spinner(text) {
   return h(".notice", { role: "status" }, h(".spinner"), h("p", text));
 }
 
-export function failure(error, retry) {
+export function errorNotice(error, retry) {
   const title = error.code === "missing_program" ? "Something needs installing" : "That did not work";
   return notice("warning", title, error.message, retry && button("Try again", retry, { symbol: "reload" }));
 }

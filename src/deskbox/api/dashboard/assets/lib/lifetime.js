@@ -1,7 +1,7 @@
 // Work that ends with its view. Every view gets an AbortSignal.
 
-/** Gives a function that ends what its last call began, and returns a signal for what comes next. */
-export function succession(parent) {
+/** Returns a function that creates an AbortSignal, and aborts the one from its previous call. */
+export function signalSequence(parent) {
   let current;
   parent?.addEventListener("abort", () => current?.abort());
   return () => {
@@ -12,19 +12,19 @@ export function succession(parent) {
   };
 }
 
-/** Runs now and then every so often, but never twice at once or while the page is hidden. */
+/** Runs `work` now and at an interval, but never twice at once or while the page is hidden. */
 export function poll(milliseconds, signal, work) {
   let isBusy = false;
-  async function turn() {
+  async function tick() {
     if (isBusy || document.hidden || signal.aborted) return;
     isBusy = true;
-    await work().catch(() => {}); // the next turn tries again, and the page says when the server is away
+    await work().catch(() => {}); // the next tick retries, and the page says when the server is offline
     isBusy = false;
   }
-  const timer = setInterval(turn, milliseconds);
+  const timer = setInterval(tick, milliseconds);
   signal.addEventListener("abort", () => clearInterval(timer));
-  document.addEventListener("visibilitychange", turn, { signal });
-  turn();
+  document.addEventListener("visibilitychange", tick, { signal });
+  tick();
 }
 
 export function onResize(element, signal, work) {

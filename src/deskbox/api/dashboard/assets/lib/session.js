@@ -1,20 +1,20 @@
 // Signing in and out.
 
-import { call, keepSession, problem, session } from "./api.js";
+import { call, saveSession, apiError, session } from "./api.js";
 
 export async function redeem(code) {
-  const made = await call("POST", "/v1/sessions/redeem", { body: { code } });
-  if (made) keepSession(made);
+  const created = await call("POST", "/v1/sessions/redeem", { body: { code } });
+  if (created) saveSession(created);
 }
 
 /** A token is traded for one of the session's own, so that it is never stored and signing out leaves it valid. */
 export async function signIn(pasted) {
   const codeOf = (link) => link.match(/#.*[?&]code=([\w-]+)/)?.[1];
   if (codeOf(pasted)) return redeem(codeOf(pasted));
-  if (!/^[!-~]+$/.test(pasted)) throw problem("unauthorized", "That is neither a sign-in link nor a token.");
+  if (!/^[!-~]+$/.test(pasted)) throw apiError("unauthorized", "That is neither a sign-in link nor a token.");
   const { url } = await call("POST", "/v1/sessions/links", { token: pasted }).catch((error) => {
     throw error.code === "forbidden"
-      ? problem("forbidden", "That is an agent's token. The dashboard needs the owner's.")
+      ? apiError("forbidden", "That is an agent's token. The dashboard needs the owner's.")
       : error;
   });
   return redeem(codeOf(url));
@@ -22,5 +22,5 @@ export async function signIn(pasted) {
 
 export async function signOut() {
   await call("DELETE", `/v1/tokens/${session().id}`);
-  keepSession(null);
+  saveSession(null);
 }

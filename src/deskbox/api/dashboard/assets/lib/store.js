@@ -1,7 +1,7 @@
-// What the server has: boxes and held sends, which it pushes, and the boxes' usage, which is polled.
+// The server's state: boxes and held sends, which it pushes, and the boxes' usage, which is polled.
 
 import { call, connect } from "./api.js";
-import { poll, succession } from "./lifetime.js";
+import { poll, signalSequence } from "./lifetime.js";
 
 export const HISTORY_SECONDS = 90;
 const SAMPLE_MILLISECONDS = 1500;
@@ -29,7 +29,7 @@ export function findBox(reference) {
   return store.boxes?.find((box) => box.name === reference || box.id === reference);
 }
 
-/** For a box that we have just made, which the server may not have pushed yet. */
+/** Adds a box that we have just created, which the server may not have pushed yet. */
 export function expectBox(box) {
   setBoxes([...store.boxes.filter(({ id }) => id !== box.id), { ...box, control: { state: "agent" } }]);
 }
@@ -40,7 +40,7 @@ function setBoxes(boxes) {
 }
 
 export function followBoxes(signal) {
-  const next = succession(signal);
+  const next = signalSequence(signal);
   Object.assign(store, { boxes: null, held: [], isOnline: true });
   (function open() {
     if (signal.aborted) return;
@@ -67,12 +67,12 @@ export function followUsage(signal) {
   poll(SAMPLE_MILLISECONDS, signal, async () => {
     if (!store.isOnline) return;
     const { boxes } = await call("GET", "/v1/usage", { signal });
-    store.samples = new Map(boxes.map((sample) => [sample.id, extended(store.samples.get(sample.id) ?? [], sample)]));
+    store.samples = new Map(boxes.map((sample) => [sample.id, withSample(store.samples.get(sample.id) ?? [], sample)]));
     events.dispatchEvent(new Event("usage"));
   });
 }
 
-function extended(samples, sample) {
+function withSample(samples, sample) {
   const last = samples.at(-1);
   const cpu = last ? Math.max(0, (sample.cpu_seconds - last.cpu_seconds) / (sample.at - last.at)) : 0;
   return [...samples.filter(({ at }) => sample.at - at <= HISTORY_SECONDS), { ...sample, cpu }];

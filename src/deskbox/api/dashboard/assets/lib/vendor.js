@@ -1,16 +1,16 @@
 // xterm.js and noVNC, which are loaded on first use and are absent from an install that had no npm.
 
-import { problem } from "./api.js";
+import { apiError } from "./api.js";
 import { h } from "./dom.js";
 
 const NONCE = document.querySelector("link[nonce]").nonce;
-let styled;
+let stylesheetLoaded;
 
 function load(name, path) {
   return import(`../vendor/${path}`).catch(() => {
     const advice =
       "Deskbox fetches it with npm as it is installed. Install npm, install Deskbox again, and reload this page.";
-    throw problem("missing_program", `This view needs ${name}, which did not load. ${advice}`);
+    throw apiError("missing_program", `This view needs ${name}, which did not load. ${advice}`);
   });
 }
 
@@ -64,7 +64,7 @@ export async function openTerminal(parent, signal, options = {}) {
     load("xterm.js", "xterm/lib/xterm.mjs"),
     load("xterm.js", "xterm-fit/lib/addon-fit.mjs"),
   ]);
-  await (styled ??= new Promise((done) => {
+  await (stylesheetLoaded ??= new Promise((done) => {
     const href = new URL("../vendor/xterm/css/xterm.css", import.meta.url);
     document.head.prepend(h("link", { rel: "stylesheet", href, onload: done, onerror: done }));
   }));

@@ -2,28 +2,28 @@
 
 const BUTTONS = ["left", "middle", "right"];
 // Those that a phone's keyboard or an input method sends before it knows the text.
-const NOT_YET_KEYS = ["Dead", "Process", "Unidentified", "AltGraph"];
-const LONGEST_TAP = 8;
+const COMPOSITION_KEYS = ["Dead", "Process", "Unidentified", "AltGraph"];
+const MAX_TAP_PIXELS = 8;
 const LINE_PIXELS = 20;
 
-/** `keyboard` is an unseen text area, which gets composed and pasted text as a canvas cannot. */
+/** `keyboard` is a hidden text area, which receives composed and pasted text, since a canvas cannot. */
 export function forwardInput(canvas, keyboard, size, send) {
-  function place({ clientX, clientY }) {
+  function toPagePoint({ clientX, clientY }) {
     const [{ left, top, width, height }, page] = [canvas.getBoundingClientRect(), size()];
-    const within = (share, length) => Math.round(Math.min(Math.max(share, 0), 1) * (length - 1));
+    const within = (fraction, length) => Math.round(Math.min(Math.max(fraction, 0), 1) * (length - 1));
     return { x: within((clientX - left) / width, page.width), y: within((clientY - top) / height, page.height) };
   }
-  forwardMouse(canvas, keyboard, place, send);
-  forwardTouch(canvas, place, send);
+  forwardMouse(canvas, keyboard, toPagePoint, send);
+  forwardTouch(canvas, toPagePoint, send);
   forwardKeys(keyboard, send);
 }
 
-function forwardMouse(canvas, keyboard, place, send) {
+function forwardMouse(canvas, keyboard, toPagePoint, send) {
   const mouse = (action, event) =>
     send({
       type: "mouse",
       action,
-      ...place(event),
+      ...toPagePoint(event),
       button: BUTTONS[event.button] ?? "left",
       clicks: Math.min(3, event.detail || 1),
     });
@@ -49,21 +49,29 @@ function forwardMouse(canvas, keyboard, place, send) {
   canvas.onwheel = (event) => {
     event.preventDefault();
     const unit = event.deltaMode ? LINE_PIXELS : 1;
-    send({ type: "wheel", ...place(event), dx: Math.round(event.deltaX * unit), dy: Math.round(event.deltaY * unit) });
+    send({
+      type: "wheel",
+      ...toPagePoint(event),
+      dx: Math.round(event.deltaX * unit),
+      dy: Math.round(event.deltaY * unit),
+    });
   };
 }
 
 /** A drag scrolls and a tap clicks. */
-function forwardTouch(canvas, place, send) {
+function forwardTouch(canvas, toPagePoint, send) {
   let first, last;
   canvas.addEventListener("touchstart", ({ touches }) => ([first, last] = [touches[0], null]), { passive: true });
   canvas.addEventListener(
     "touchmove",
     ({ touches: [touch, second] }) => {
-      if (second || (!last && Math.hypot(touch.clientX - first.clientX, touch.clientY - first.clientY) < LONGEST_TAP))
+      if (
+        second ||
+        (!last && Math.hypot(touch.clientX - first.clientX, touch.clientY - first.clientY) < MAX_TAP_PIXELS)
+      )
         return;
-      const [from, to] = [place(last ?? first), place(touch)];
-      send({ type: "wheel", ...place(first), dx: from.x - to.x, dy: from.y - to.y });
+      const [from, to] = [toPagePoint(last ?? first), toPagePoint(touch)];
+      send({ type: "wheel", ...toPagePoint(first), dx: from.x - to.x, dy: from.y - to.y });
       last = touch;
     },
     { passive: true },
@@ -72,7 +80,8 @@ function forwardTouch(canvas, place, send) {
     event.preventDefault(); // or mouse events would follow, and raise the keyboard at every tap
     if (event.touches.length) last = first; // a pinch
     if (!last)
-      for (const action of ["down", "up"]) send({ type: "mouse", action, ...place(first), button: "left", clicks: 1 });
+      for (const action of ["down", "up"])
+        send({ type: "mouse", action, ...toPagePoint(first), button: "left", clicks: 1 });
   });
 }
 
@@ -91,13 +100,13 @@ function forwardKeys(keyboard, send) {
   keyboard.onkeydown = (event) => {
     const pastes = (event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "v";
     const isText = /^[^ -~]$/u.test(event.key) || (event.key.length === 1 && event.getModifierState("AltGraph"));
-    if (pastes || isText || event.isComposing || NOT_YET_KEYS.includes(event.key)) return;
+    if (pastes || isText || event.isComposing || COMPOSITION_KEYS.includes(event.key)) return;
     event.preventDefault();
     const key = event.key === "Meta" ? "Control" : event.key; // a Mac's shortcuts, in a Linux browser
     held.set(event.code, key);
     send({ type: "key", action: "down", key });
   };
-  // macOS tells of no key's release while Command is down.
+  // macOS reports no key release while Command is down.
   keyboard.onkeyup = (event) => (event.key === "Meta" ? releaseAll() : release(event.code));
   keyboard.onblur = releaseAll;
   keyboard.oninput = (event) => event.isComposing || flush();

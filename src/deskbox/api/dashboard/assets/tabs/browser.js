@@ -1,10 +1,10 @@
 // The browser that a box's agent uses: its tabs, its address, and pictures of its page.
 
-import { boxPath, connect, problem, tell } from "../lib/api.js";
+import { boxPath, connect, apiError, sendMessage } from "../lib/api.js";
 import { textInput } from "../lib/dialogs.js";
-import { button, failure, fill, h, notice, redrawn, report, toast, waiting } from "../lib/dom.js";
-import { visible } from "../lib/format.js";
-import { succession } from "../lib/lifetime.js";
+import { button, errorNotice, fill, h, notice, memoizedRenderer, showError, toast, spinner } from "../lib/dom.js";
+import { sanitizeName } from "../lib/format.js";
+import { signalSequence } from "../lib/lifetime.js";
 import { findBox } from "../lib/store.js";
 import { takeControl } from "../views/control.js";
 import { forwardInput } from "./browser-input.js";
@@ -18,20 +18,20 @@ const SERVICE = {
 };
 
 export function browser(stage, box, signal) {
-  const next = succession(signal);
+  const next = signalSequence(signal);
   const show = () => view(stage, box, next(), show);
   whenRunning(stage, box, signal, SERVICE, show);
 }
 
-function view(stage, box, signal, again) {
+function view(stage, box, signal, reconnect) {
   const socket = connect(boxPath(box, "/browser/view"), {}, signal);
   function send(message) {
     // As in a terminal, whoever answers the agent's call has control from their first key or click.
-    if (message.action === "down" && findBox(box.id)?.control.state === "asked") takeControl(box).catch(report);
-    tell(socket, message);
+    if (message.action === "down" && findBox(box.id)?.control.state === "asked") takeControl(box).catch(showError);
+    sendMessage(socket, message);
   }
-  const [strip, asking] = [h("nav.chips", { "aria-label": "The browser's tabs" }), h("div")];
-  const [drawStrip, drawAsking] = [redrawn(strip), redrawn(asking)];
+  const [strip, dialogArea] = [h("nav.chips", { "aria-label": "The browser's tabs" }), h("div")];
+  const [drawStrip, drawDialog] = [memoizedRenderer(strip), memoizedRenderer(dialogArea)];
   const address = textInput({
     "aria-label": "Address",
     placeholder: "Enter an address",
@@ -67,7 +67,7 @@ function view(stage, box, signal, again) {
       address,
       button("Show the keyboard", () => keyboard.focus(), { symbol: "keyboard", bare: true, kind: "touch-only" }),
     ),
-    asking,
+    dialogArea,
     h(".screen.remote", canvas, keyboard),
   ];
 
@@ -75,7 +75,7 @@ function view(stage, box, signal, again) {
     if (!state) fill(stage, parts);
     [state, lastError] = [{ tabs: [], ...fresh }, null];
     drawStrip(state.tabs, () => state.tabs.map((tab) => tabChip(tab, send)));
-    drawAsking([state.dialog], () => state.dialog && question(state.dialog, send));
+    drawDialog([state.dialog], () => state.dialog && pageDialog(state.dialog, send));
     const url = state.tabs.find((tab) => tab.current)?.url ?? "";
     if (document.activeElement !== address) address.value = url === "about:blank" ? "" : url;
   }
@@ -83,7 +83,7 @@ function view(stage, box, signal, again) {
     if (typeof data !== "string") return paint(data);
     const message = JSON.parse(data);
     if (message.type === "state") return update(message);
-    lastError = problem(message.code, message.detail);
+    lastError = apiError(message.code, message.detail);
     if (state) toast(message.detail, "error");
   };
   socket.onclose = () => {
@@ -93,12 +93,12 @@ function view(stage, box, signal, again) {
         "browser",
         "The browser is disconnected",
         lastError?.message,
-        button("Connect again", again, { kind: "primary" }),
+        button("Connect again", reconnect, { kind: "primary" }),
       );
-    fill(stage, lastError && !state ? failure(lastError, again) : ended());
+    fill(stage, lastError && !state ? errorNotice(lastError, reconnect) : ended());
   };
   forwardInput(canvas, keyboard, () => state, send);
-  fill(stage, waiting("Starting the browser…"));
+  fill(stage, spinner("Starting the browser…"));
 }
 
 function withScheme(typed) {
@@ -114,12 +114,10 @@ function painter(canvas) {
     while (latest && !isBusy) {
       const blob = new Blob([latest], { type: "image/jpeg" });
       [latest, isBusy] = [null, true];
-      const picture = await createImageBitmap(blob).catch(() => null);
-      if (picture) {
-        Object.assign(canvas, { width: picture.width, height: picture.height })
-          .getContext("2d")
-          .drawImage(picture, 0, 0);
-        picture.close();
+      const bitmap = await createImageBitmap(blob).catch(() => null);
+      if (bitmap) {
+        Object.assign(canvas, { width: bitmap.width, height: bitmap.height }).getContext("2d").drawImage(bitmap, 0, 0);
+        bitmap.close();
       }
       isBusy = false;
     }
@@ -127,7 +125,7 @@ function painter(canvas) {
 }
 
 function tabChip({ id, title, url, current }, send) {
-  const label = url === "about:blank" ? "New tab" : visible(title || url);
+  const label = url === "about:blank" ? "New tab" : sanitizeName(title || url);
   return h(
     "span",
     { "aria-current": current ? "page" : null },
@@ -136,7 +134,7 @@ function tabChip({ id, title, url, current }, send) {
   );
 }
 
-function question({ type, message }, send) {
+function pageDialog({ type, message }, send) {
   const input = type === "prompt" && textInput({ "aria-label": "Your answer" });
   const answer = (accept) => () => send({ type: "dialog", accept, ...(input && accept && { text: input.value }) });
   return h(

@@ -1,39 +1,52 @@
 // What has changed in a box's files: what waits for review, a diff, and its snapshots.
 
 import { boxPath, call } from "../lib/api.js";
-import { button, failure, fill, h, notice, waiting } from "../lib/dom.js";
-import { moment, visible } from "../lib/format.js";
-import { succession } from "../lib/lifetime.js";
+import { button, errorNotice, fill, h, notice, spinner } from "../lib/dom.js";
+import { formatTime, sanitizeName } from "../lib/format.js";
+import { signalSequence } from "../lib/lifetime.js";
 import { boxLink, route } from "../lib/router.js";
-import { atRest } from "../views/actions.js";
+import { notRunningNotice } from "../views/actions.js";
 import { changeList } from "./patches.js";
 import { review } from "./review.js";
 import { snapshotList, takeButton, titleOf } from "./snapshots.js";
 
-const MOST_CHANGES = 1000;
+const MAX_CHANGES = 1000;
 
 export function changes(stage, box, signal) {
   // It has no files until its first start, which a request would bring about.
-  if (box.state === "stopped" && !box.image_id) return fill(stage, atRest(box));
+  if (box.state === "stopped" && !box.image_id) return fill(stage, notRunningNotice(box));
   const { query } = route();
-  const ask = (rest, more, until) =>
-    call("GET", boxPath(box, rest), { query: { patch: true, limit: MOST_CHANGES, ...more }, signal: until });
-  const listed = async (until) => (await call("GET", boxPath(box, "/snapshots"), { signal: until })).snapshots;
+  const fetchChanges = (rest, more, requestSignal) =>
+    call("GET", boxPath(box, rest), { query: { patch: true, limit: MAX_CHANGES, ...more }, signal: requestSignal });
+  const fetchSnapshots = async (requestSignal) =>
+    (await call("GET", boxPath(box, "/snapshots"), { signal: requestSignal })).snapshots;
   const since = query.get("since") ? { snapshot: query.get("since") } : {};
   const views = {
     ...(box.mounts.some((mount) => mount.review) && {
-      review: ["To review", async (until) => review(box, await ask("/review", {}, until), load)],
+      review: [
+        "To review",
+        async (requestSignal) => review(box, await fetchChanges("/review", {}, requestSignal), load),
+      ],
     }),
-    diff: ["Diff", async (until) => diff(box, since.snapshot, await listed(until), await ask("/diff", since, until))],
-    snapshots: ["Snapshots", async (until) => snapshotList(box, await listed(until), load)],
+    diff: [
+      "Diff",
+      async (requestSignal) =>
+        diff(
+          box,
+          since.snapshot,
+          await fetchSnapshots(requestSignal),
+          await fetchChanges("/diff", since, requestSignal),
+        ),
+    ],
+    snapshots: ["Snapshots", async (requestSignal) => snapshotList(box, await fetchSnapshots(requestSignal), load)],
   };
   const view = Object.hasOwn(views, query.get("view")) ? query.get("view") : Object.keys(views)[0];
-  const [content, next] = [h(".scroller.sections", waiting("Comparing…")), succession(signal)];
+  const [content, next] = [h(".scroller.sections", spinner("Comparing…")), signalSequence(signal)];
 
   async function load() {
-    const until = next();
-    const shown = await views[view][1](until).catch((error) => failure(error, load));
-    if (!until.aborted) fill(content, shown);
+    const requestSignal = next();
+    const shown = await views[view][1](requestSignal).catch((error) => errorNotice(error, load));
+    if (!requestSignal.aborted) fill(content, shown);
   }
   const chips = Object.entries(views).map(([name, [label]]) =>
     h("a", { href: boxLink(box, "changes", { view: name }), "aria-current": name === view ? "page" : null }, label),
@@ -47,7 +60,7 @@ export function changes(stage, box, signal) {
 
 function diff(box, since, snapshots, { changes: found, truncated, left_out: leftOut }) {
   const option = (each) =>
-    h("option", { value: each.id, selected: each.id === since }, `${titleOf(each)}, ${moment(each.created_at)}`);
+    h("option", { value: each.id, selected: each.id === since }, `${titleOf(each)}, ${formatTime(each.created_at)}`);
   const onchange = ({ target }) => (location.hash = boxLink(box, "changes", { view: "diff", since: target.value }));
   const choice = h(
     "select",
@@ -60,6 +73,6 @@ function diff(box, since, snapshots, { changes: found, truncated, left_out: left
     h(".bar", h("label.check.since", "Since", choice), tally),
     found.length ? changeList(found) : notice("changes", "No changes", "Its files are as they were."),
     truncated && h("p.aside", `Only the first ${found.length} are shown. deskbox diff has the rest.`),
-    leftOut.length > 0 && h("p.aside", `Not compared: ${visible(leftOut.join("; "))}.`),
+    leftOut.length > 0 && h("p.aside", `Not compared: ${sanitizeName(leftOut.join("; "))}.`),
   ];
 }

@@ -1,9 +1,9 @@
 // A box's desktop, drawn by noVNC.
 
-import { PERSON, boxPath, call, connect, problem } from "../lib/api.js";
+import { PERSON, boxPath, call, connect, apiError } from "../lib/api.js";
 import { dialog, field, prompt } from "../lib/dialogs.js";
-import { button, failure, fill, h, notice, waiting } from "../lib/dom.js";
-import { succession } from "../lib/lifetime.js";
+import { button, errorNotice, fill, h, notice, spinner } from "../lib/dom.js";
+import { signalSequence } from "../lib/lifetime.js";
 import { loadVnc } from "../lib/vendor.js";
 import { fullScreenButton, whenRunning } from "./service.js";
 
@@ -20,25 +20,30 @@ export function desktop(stage, box, signal) {
 }
 
 export function showDesktop(stage, box, signal, extras) {
-  const next = succession(signal);
+  const next = signalSequence(signal);
   (async function show() {
     const attempt = next();
     try {
-      const words = await view(stage, box, attempt, extras);
+      const closeReason = await view(stage, box, attempt, extras);
       if (!attempt.aborted)
         fill(
           stage,
-          notice("desktop", "The desktop is disconnected", words, button("Connect again", show, { kind: "primary" })),
+          notice(
+            "desktop",
+            "The desktop is disconnected",
+            closeReason,
+            button("Connect again", show, { kind: "primary" }),
+          ),
         );
     } catch (error) {
-      if (!attempt.aborted) fill(stage, failure(error, show));
+      if (!attempt.aborted) fill(stage, errorNotice(error, show));
     }
   })();
 }
 
-/** Ends with the connection, and tells why. */
+/** Shows the desktop. Resolves when the connection closes, to the reason. */
 async function view(stage, box, signal, extras) {
-  const [screen, status, starting] = [h(".screen.remote"), h("span.status"), waiting("Starting the desktop…")];
+  const [screen, status, starting] = [h(".screen.remote"), h("span.status"), spinner("Starting the desktop…")];
   fill(stage, starting);
   const RFB = await loadVnc();
   signal.throwIfAborted();
@@ -84,10 +89,10 @@ async function view(stage, box, signal, extras) {
   const [, name, text] = reason.match(/^(\w+): (.*)/s) ?? [null, "desktop_failed", reason];
   // A close frame holds only the start of what to install. A request to start it gets all of that.
   if (name === "missing_program") await call("POST", boxPath(box, "/desktop"), { signal });
-  throw problem(name, text);
+  throw apiError(name, text);
 }
 
-/** Not through noVNC, which ignores the clipboard while it only watches. */
+/** Edits the desktop's clipboard through REST, since noVNC ignores the clipboard in view-only mode. */
 async function editClipboard(box) {
   const path = boxPath(box, "/desktop/clipboard");
   const text = h("textarea", { value: (await call("GET", path)).text, rows: 6, spellcheck: false });

@@ -1,26 +1,26 @@
-// A look at a file, as text or as pixels. Nothing in it can run: HTML and SVG are shown as their source.
+// A file's preview, as text or an image. Nothing in it can run: HTML and SVG are shown as their source.
 
 import { request } from "../lib/api.js";
 import { dialog } from "../lib/dialogs.js";
 import { h } from "../lib/dom.js";
 
-const MOST_TEXT = 256 << 10;
-const LARGEST_PICTURE = 20 << 20;
+const MAX_TEXT_BYTES = 256 << 10;
+const MAX_IMAGE_BYTES = 20 << 20;
 
 export async function preview(route, path, name, size, save) {
-  const isPicture = /\.(png|jpe?g|gif|webp|avif)$/i.test(name) && size <= LARGEST_PICTURE;
+  const isImage = /\.(png|jpe?g|gif|webp|avif)$/i.test(name) && size <= MAX_IMAGE_BYTES;
   const [start, isWhole] = await firstBytes(
     await request("GET", route, { query: { path } }),
-    isPicture ? LARGEST_PICTURE : MOST_TEXT,
+    isImage ? MAX_IMAGE_BYTES : MAX_TEXT_BYTES,
   );
-  const content = (isPicture && (await picture(start))) || (await text(start.slice(0, MOST_TEXT)));
+  const content = (isImage && (await renderImage(start))) || (await text(start.slice(0, MAX_TEXT_BYTES)));
   dialog(name, [content, !isWhole && h("small", "This is only its start.")], { action: "Download", submit: save });
 }
 
-/** The size that a box gave may be false, so the reading is bounded too. */
-async function firstBytes(response, most) {
+/** Reads a response up to a limit, since the size that a box reported may be false. */
+async function firstBytes(response, limit) {
   const [reader, chunks] = [response.body.getReader(), []];
-  for (let count = 0; count <= most; count += chunks.at(-1).length) {
+  for (let count = 0; count <= limit; count += chunks.at(-1).length) {
     const { done, value } = await reader.read();
     if (done) return [new Blob(chunks), true];
     chunks.push(value);
@@ -29,7 +29,7 @@ async function firstBytes(response, most) {
   return [new Blob(chunks), false];
 }
 
-async function picture(blob) {
+async function renderImage(blob) {
   const bitmap = await createImageBitmap(blob).catch(() => null);
   const canvas = bitmap && h("canvas.preview", { width: bitmap.width, height: bitmap.height });
   canvas?.getContext("2d").drawImage(bitmap, 0, 0);

@@ -2,8 +2,8 @@
 
 import { boxPath, call, download, upload } from "../lib/api.js";
 import { dialog, prompt } from "../lib/dialogs.js";
-import { button, failure, fill, h, notice, report, table, toast } from "../lib/dom.js";
-import { bytes, moment, visible } from "../lib/format.js";
+import { button, errorNotice, fill, h, notice, showError, table, toast } from "../lib/dom.js";
+import { formatBytes, formatTime, sanitizeName } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { boxLink, route } from "../lib/router.js";
 import { preview } from "./file-preview.js";
@@ -31,19 +31,19 @@ export function files(stage, box, signal) {
       const empty = () => notice("files", "This folder is empty", "Drop files here to upload them.");
       fill(list, total ? table(["Name", "Size", "Modified", ""], entries.map(row)) : empty(), more);
     } catch (error) {
-      fill(list, failure(error, load));
+      fill(list, errorNotice(error, load));
     }
   }
 
   function row(entry) {
-    const [path, name, isFolder] = [within(entry.name), visible(entry.name), entry.type === "dir"];
+    const [path, name, isFolder] = [within(entry.name), sanitizeName(entry.name), entry.type === "dir"];
     const save = () => download(api("download"), { path }, isFolder ? `${name}.tar` : name);
     const label = [
       icon(isFolder ? "files" : "file"),
       h("span", name),
-      entry.link && h("small", `→ ${visible(entry.link)}`),
+      entry.link && h("small", `→ ${sanitizeName(entry.link)}`),
     ];
-    const look = () => preview(api("download"), path, name, entry.size, save).catch(report);
+    const showPreview = () => preview(api("download"), path, name, entry.size, save).catch(showError);
     async function submit() {
       await call("DELETE", api("delete"), { query: { path, recursive: isFolder } });
       await load();
@@ -54,9 +54,9 @@ export function files(stage, box, signal) {
     return [
       isFolder
         ? h("a.name", { href: boxLink(box, "files", { path }) }, label)
-        : h("button.name", { onclick: look }, label),
-      isFolder ? "" : bytes(entry.size),
-      moment(entry.modified),
+        : h("button.name", { onclick: showPreview }, label),
+      isFolder ? "" : formatBytes(entry.size),
+      formatTime(entry.modified),
       h(
         ".row.end",
         button(`Download ${name}`, save, { symbol: "download", bare: true }),
@@ -78,9 +78,9 @@ export function files(stage, box, signal) {
       )
         continue;
       const line = progress.appendChild(h(".banner.plain", h("p", `Uploading ${file.name}`), meter));
-      await upload(api("upload"), query, file, (share) => (meter.value = share)).then(
+      await upload(api("upload"), query, file, (fraction) => (meter.value = fraction)).then(
         () => toast(`Uploaded ${file.name}.`),
-        report,
+        showError,
       );
       line.remove();
     }
@@ -92,13 +92,16 @@ export function files(stage, box, signal) {
     chooser.value = ""; // so that the same file can be chosen again
   }
   const chooser = h("input", { type: "file", multiple: true, hidden: true, onchange });
-  const makeFolder = (name) => call("POST", api("mkdir"), { body: { path: within(name) } }).then(load);
+  const createFolder = (name) => call("POST", api("mkdir"), { body: { path: within(name) } }).then(load);
   const bar = h(
     ".bar",
-    crumbs(box, folder),
+    breadcrumbs(box, folder),
     chooser,
     button("Refresh", load, { symbol: "reload", bare: true }),
-    button("New folder", () => void prompt("New folder", "Name", "Create", makeFolder), { symbol: "plus", bare: true }),
+    button("New folder", () => void prompt("New folder", "Name", "Create", createFolder), {
+      symbol: "plus",
+      bare: true,
+    }),
     button("Upload", () => chooser.click(), { symbol: "upload" }),
   );
   acceptDrops(list, send);
@@ -107,7 +110,7 @@ export function files(stage, box, signal) {
   load();
 }
 
-function crumbs(box, folder) {
+function breadcrumbs(box, folder) {
   const parts = folder.split("/").filter(Boolean);
   const link = (label, depth) =>
     h("a", { href: boxLink(box, "files", { path: `/${parts.slice(0, depth).join("/")}` }) }, label);
@@ -115,7 +118,7 @@ function crumbs(box, folder) {
     "nav.crumbs",
     { "aria-label": "Folder" },
     link(box.name, 0),
-    parts.map((part, index) => ["/", link(visible(part), index + 1)]),
+    parts.map((part, index) => ["/", link(sanitizeName(part), index + 1)]),
   );
 }
 

@@ -2,8 +2,8 @@
 
 import { boxPath, call } from "../lib/api.js";
 import { textInput } from "../lib/dialogs.js";
-import { button, failure, fill, h, redrawn, report, toast } from "../lib/dom.js";
-import { moment, visible } from "../lib/format.js";
+import { button, errorNotice, fill, h, memoizedRenderer, showError, toast } from "../lib/dom.js";
+import { formatTime, sanitizeName } from "../lib/format.js";
 import { poll } from "../lib/lifetime.js";
 import { secrets } from "./secrets.js";
 
@@ -19,39 +19,39 @@ export function modeOptions(chosen) {
 
 export function network(stage, box, signal) {
   const [path, parts] = [boxPath(box, "/network"), [h("section"), h("section"), h("div")]];
-  const [drawMode, drawDenials, drawRules] = parts.map(redrawn);
+  const [drawMode, drawDenials, drawRules] = parts.map(memoizedRenderer);
   const rule = textInput({
     required: true,
     placeholder: "*.example.com, host:443 or packages",
     "aria-label": "New rule",
   });
-  const trouble = h("div");
-  const places = new Map();
-  let changesMade = 0;
+  const errorArea = h("div");
+  const positions = new Map();
+  let changeCount = 0;
 
   async function change(method, rest, body, query) {
-    const now = await call(method, path + rest, { body, query });
-    changesMade += 1;
-    show(now);
+    const policy = await call(method, path + rest, { body, query });
+    changeCount += 1;
+    show(policy);
   }
-  const allow = (wanted) => change("POST", "/allow", { rule: wanted });
-  const forbid = (unwanted) => change("DELETE", "/allow", undefined, { rule: unwanted });
-  function denial({ host, port, reason, count, last_at: at, rule: cure }) {
-    const act = () => allow(cure).then(() => toast(`Allowed ${visible(cure)}.`));
-    const allowing = cure && button("Allow", act, { kind: "primary" });
-    if (allowing) allowing.ariaLabel = allowing.title = `Allow ${visible(cure)}`;
-    const detail = `${visible(reason)} · ${count === 1 ? "once" : `${count} times`}, last ${moment(at)}`;
-    return h("li", h("div", h("code", visible(port ? `${host}:${port}` : host)), h("small", detail)), allowing);
+  const allow = (newRule) => change("POST", "/allow", { rule: newRule });
+  const forbid = (oldRule) => change("DELETE", "/allow", undefined, { rule: oldRule });
+  function denial({ host, port, reason, count, last_at: at, rule: suggestedRule }) {
+    const act = () => allow(suggestedRule).then(() => toast(`Allowed ${sanitizeName(suggestedRule)}.`));
+    const allowing = suggestedRule && button("Allow", act, { kind: "primary" });
+    if (allowing) allowing.ariaLabel = allowing.title = `Allow ${sanitizeName(suggestedRule)}`;
+    const detail = `${sanitizeName(reason)} · ${count === 1 ? "once" : `${count} times`}, last ${formatTime(at)}`;
+    return h("li", h("div", h("code", sanitizeName(port ? `${host}:${port}` : host)), h("small", detail)), allowing);
   }
-  /** New ones go last, or a box could slip another host under the pointer just before a click. */
-  function steady(denials) {
+  /** Keeps denials in a stable order. New ones go last, or a box could slip another host under the pointer just before a click. */
+  function inStableOrder(denials) {
     const keyOf = ({ host, port, reason }) => [host, port, reason].join();
-    for (const key of denials.map(keyOf)) if (!places.has(key)) places.set(key, places.size);
-    return denials.toSorted((a, b) => places.get(keyOf(a)) - places.get(keyOf(b)));
+    for (const key of denials.map(keyOf)) if (!positions.has(key)) positions.set(key, positions.size);
+    return denials.toSorted((a, b) => positions.get(keyOf(a)) - positions.get(keyOf(b)));
   }
   function show({ mode, allow: rules, host_ports: ports, denials }) {
     function onchange({ target }) {
-      change("PUT", "", { mode: target.value }).catch((error) => (report(error), (target.value = mode)));
+      change("PUT", "", { mode: target.value }).catch((error) => (showError(error), (target.value = mode)));
     }
     drawMode([mode, ports], () => [
       h("header", h("h2", "Mode"), h("select", { onchange, "aria-label": "Mode" }, modeOptions(mode))),
@@ -59,33 +59,34 @@ export function network(stage, box, signal) {
     ]);
     drawDenials(denials, () => [
       h("header", h("h2", "Denied")),
-      denials.length ? h("ul.entries", steady(denials).map(denial)) : h("p", "Nothing has been denied."),
+      denials.length ? h("ul.entries", inStableOrder(denials).map(denial)) : h("p", "Nothing has been denied."),
     ]);
-    const remove = (each) => button(`Remove ${visible(each)}`, () => forbid(each), { symbol: "close", bare: true });
+    const remove = (each) =>
+      button(`Remove ${sanitizeName(each)}`, () => forbid(each), { symbol: "close", bare: true });
     drawRules(rules, () =>
       h(
         "ul.entries",
-        rules.map((each) => h("li", h("code", visible(each)), remove(each))),
+        rules.map((each) => h("li", h("code", sanitizeName(each)), remove(each))),
       ),
     );
   }
   function onsubmit(event) {
     event.preventDefault();
-    allow(rule.value.trim()).then(() => (rule.value = ""), report);
+    allow(rule.value.trim()).then(() => (rule.value = ""), showError);
   }
   const adding = h("form.row", { onsubmit }, rule, h("button.button", "Add rule"));
   const rules = h("section", h("header", h("h2", "Rules")), parts[2], adding);
   const panels = h(".panels", { hidden: true }, parts[0], parts[1], rules, secrets(box, signal));
-  fill(stage, h(".scroller", trouble, panels));
+  fill(stage, h(".scroller", errorArea, panels));
   poll(2000, signal, async () => {
-    const before = changesMade;
+    const before = changeCount;
     try {
-      const now = await call("GET", path, { signal });
-      if (changesMade === before) show(now);
-      fill(trouble);
+      const policy = await call("GET", path, { signal });
+      if (changeCount === before) show(policy);
+      fill(errorArea);
       panels.hidden = false;
     } catch (error) {
-      if (panels.hidden) fill(trouble, failure(error));
+      if (panels.hidden) fill(errorArea, errorNotice(error));
     }
   });
 }

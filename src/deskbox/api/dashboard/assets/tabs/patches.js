@@ -1,18 +1,18 @@
 // Changed paths, each of which opens on its patch.
 
 import { h } from "../lib/dom.js";
-import { visible, visibleText } from "../lib/format.js";
+import { sanitizeName, sanitizeText } from "../lib/format.js";
 
-const TONES = { "+": ".added", "-": ".deleted", "@": ".hunk" };
-const LINES_AT_ONCE = 2000;
-const OPEN_AT_FIRST = 8;
-const SHORT_PATCH = 4000;
+const LINE_CLASSES = { "+": ".added", "-": ".deleted", "@": ".hunk" };
+const LINES_PER_PAGE = 2000;
+const MAX_EXPANDED = 8;
+const MAX_EXPANDED_CHARS = 4000;
 
 /** `lead` and `remarks` give what goes before and below a change's path. */
 export function changeList(changes, { lead = () => null, remarks = () => null, shorten = (path) => path } = {}) {
   let opened = 0;
   function item(change) {
-    const name = visible(shorten(change.path)) + (change.kind === "folder" ? "/" : "");
+    const name = sanitizeName(shorten(change.path)) + (change.kind === "folder" ? "/" : "");
     const heading = [h(`span.badge.${change.change}`, change.change), h("code", name), remarks(change)];
     if (!change.patch) {
       const why = change.kind !== "folder" && h("small", "No patch: it is not text, or too large.");
@@ -20,7 +20,7 @@ export function changeList(changes, { lead = () => null, remarks = () => null, s
     }
     const details = h("details", h("summary.heading", heading));
     details.ontoggle = () => details.childElementCount > 1 || details.append(patch(change.patch));
-    details.open = change.patch.length < SHORT_PATCH && (opened += 1) <= OPEN_AT_FIRST;
+    details.open = change.patch.length < MAX_EXPANDED_CHARS && (opened += 1) <= MAX_EXPANDED;
     return h("li", lead(change), details);
   }
   return h("ul.changes", changes.map(item));
@@ -33,10 +33,10 @@ function patch(text) {
   const lines = all.filter((line, index) => (body >= 0 && index >= body) || /^(old|new|deleted) /.test(line));
   const element = h("pre.patch");
   (function showFrom(start) {
-    const end = start + LINES_AT_ONCE;
+    const end = start + LINES_PER_PAGE;
     for (const line of lines.slice(start, end))
       element.append(
-        h(`span${TONES[line[0]] ?? (line[0] === " " ? "" : ".hunk")}`, visibleText(line.replace(/\r$/, "␍"))),
+        h(`span${LINE_CLASSES[line[0]] ?? (line[0] === " " ? "" : ".hunk")}`, sanitizeText(line.replace(/\r$/, "␍"))),
       );
     const onclick = ({ target }) => (target.remove(), showFrom(end));
     if (end < lines.length) element.append(h("button.button", { onclick }, `${lines.length - end} more lines`));

@@ -2,11 +2,11 @@
 
 import { request } from "../lib/api.js";
 import { button, fill, h } from "../lib/dom.js";
-import { duration } from "../lib/format.js";
+import { formatDuration } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { openTerminal } from "../lib/vendor.js";
 
-const LONGEST_PAUSE = 2;
+const MAX_PAUSE_SECONDS = 2;
 const LEAD_SECONDS = 3;
 const TICK_MILLISECONDS = 40;
 
@@ -16,7 +16,7 @@ function parse(text) {
   const events = lines.flatMap((line) => {
     try {
       const [time, kind, data] = JSON.parse(line);
-      at += Math.min(LONGEST_PAUSE, time - recorded);
+      at += Math.min(MAX_PAUSE_SECONDS, time - recorded);
       recorded = time;
       return [{ at, time, kind, data }];
     } catch {
@@ -26,12 +26,12 @@ function parse(text) {
   return { header: first ? JSON.parse(first) : { width: 80, height: 24 }, events, length: at };
 }
 
-/** `from` is the moment to start just before, in seconds since 1970. */
+/** Plays a recording, from just before the Unix time `from`. */
 export async function player(stage, id, listLink, signal, from = 0) {
   const { header, events, length } = parse(
     await (await request("GET", `/v1/recordings/${encodeURIComponent(id)}`, { signal })).text(),
   );
-  const [glass, toggle, clock] = [h("div"), h("span"), h("span.clock")];
+  const [container, toggle, clock] = [h("div"), h("span"), h("span.clock")];
   const slider = h("input", { type: "range", max: length, step: "any", value: 0, "aria-label": "Position" });
   const speed = h(
     "select",
@@ -39,8 +39,8 @@ export async function player(stage, id, listLink, signal, from = 0) {
     [1, 2, 4, 8].map((value) => h("option", { value }, `${value}×`)),
   );
   const back = h("a.button.bare", { href: listLink, "aria-label": "Back to the list" }, icon("back"));
-  fill(stage, h(".bar", back, toggle, slider, clock, speed), h(".console.playback", glass));
-  const { terminal } = await openTerminal(glass, signal, {
+  fill(stage, h(".bar", back, toggle, slider, clock, speed), h(".console.playback", container));
+  const { terminal } = await openTerminal(container, signal, {
     cols: header.width,
     rows: header.height,
     disableStdin: true,
@@ -52,7 +52,7 @@ export async function player(stage, id, listLink, signal, from = 0) {
   /** Brings the screen to `position`. A terminal cannot go back, so for that it starts again. */
   async function draw() {
     slider.value = position;
-    clock.textContent = `${duration(position)} / ${duration(length)}`;
+    clock.textContent = `${formatDuration(position)} / ${formatDuration(length)}`;
     if (isDrawing) return;
     isDrawing = true;
     if (events[played - 1]?.at > position) {
@@ -72,14 +72,14 @@ export async function player(stage, id, listLink, signal, from = 0) {
     if (output) await write(output);
     isDrawing = false;
   }
-  function setPlaying(wanted) {
+  function setPlaying(shouldPlay) {
     const hadFocus = toggle.contains(document.activeElement);
-    isPlaying = wanted;
-    if (wanted && position >= length) position = 0;
+    isPlaying = shouldPlay;
+    if (shouldPlay && position >= length) position = 0;
     fill(
       toggle,
-      button(wanted ? "Pause playback" : "Play", () => setPlaying(!wanted), {
-        symbol: wanted ? "pause" : "play",
+      button(shouldPlay ? "Pause playback" : "Play", () => setPlaying(!shouldPlay), {
+        symbol: shouldPlay ? "pause" : "play",
         bare: true,
       }),
     );

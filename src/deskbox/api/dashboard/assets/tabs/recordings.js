@@ -2,8 +2,8 @@
 
 import { call, download } from "../lib/api.js";
 import { dialog } from "../lib/dialogs.js";
-import { button, failure, fill, h, notice, table } from "../lib/dom.js";
-import { bytes, moment } from "../lib/format.js";
+import { button, errorNotice, fill, h, notice, table } from "../lib/dom.js";
+import { formatBytes, formatTime } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { route } from "../lib/router.js";
 import { player } from "./player.js";
@@ -31,8 +31,8 @@ export function recordings(stage, box, signal) {
         icon("play"),
         h("span", title),
       ),
-      moment(recording.started_at),
-      bytes(recording.bytes),
+      formatTime(recording.started_at),
+      formatBytes(recording.bytes),
       h(
         ".row.end",
         button("Download", save, { symbol: "download", bare: true }),
@@ -53,7 +53,7 @@ export function recordings(stage, box, signal) {
         found.length ? h(".scroller", table(["Terminal", "Started", "Size", ""], found.reverse().map(row))) : empty(),
       );
     } catch (error) {
-      if (!signal.aborted) fill(stage, failure(error, load));
+      if (!signal.aborted) fill(stage, errorNotice(error, load));
     }
   }
   load();

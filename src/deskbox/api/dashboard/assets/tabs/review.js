@@ -3,27 +3,29 @@
 import { boxPath, call } from "../lib/api.js";
 import { dialog } from "../lib/dialogs.js";
 import { button, h, notice, toast } from "../lib/dom.js";
-import { visible } from "../lib/format.js";
+import { sanitizeName } from "../lib/format.js";
 import { changeList } from "./patches.js";
 
-const MOST_LISTED = 8;
+const MAX_LISTED = 8;
 const CONFLICT = "It also changed on this machine";
 
 export function review(box, { changes, truncated }, reload) {
   if (!changes.length)
     return notice("changes", "Nothing is waiting", "What the box writes in a folder under review waits here for you.");
-  const boxes = new Map(changes.map((change) => [change, checkbox(visible(change.path), () => spread(change))]));
-  const all = checkbox("All changes", () => (boxes.forEach((each) => (each.checked = all.checked)), count()));
-  const [tally, chosen] = [h("span.status"), () => changes.filter((change) => boxes.get(change).checked)];
+  const checkboxes = new Map(
+    changes.map((change) => [change, checkbox(sanitizeName(change.path), () => propagate(change))]),
+  );
+  const all = checkbox("All changes", () => (checkboxes.forEach((each) => (each.checked = all.checked)), count()));
+  const [tally, chosen] = [h("span.status"), () => changes.filter((change) => checkboxes.get(change).checked)];
   const decisions = [
     button("Discard", () => void discard(box, chosen(), reload)),
     button("Apply", () => void apply(box, chosen(), reload), { kind: "primary" }),
   ];
 
   /** A folder stands for all that is in it, so it is chosen only while all of that is. */
-  function spread(source) {
-    const { checked } = boxes.get(source);
-    for (const [{ path }, each] of boxes) {
+  function propagate(source) {
+    const { checked } = checkboxes.get(source);
+    for (const [{ path }, each] of checkboxes) {
       if (path.startsWith(`${source.path}/`) || (!checked && source.path.startsWith(`${path}/`)))
         each.checked = checked;
     }
@@ -43,7 +45,7 @@ export function review(box, { changes, truncated }, reload) {
   count();
   return [
     h(".bar.decisions", all, tally, decisions),
-    changeList(changes, { lead: (change) => boxes.get(change), remarks, shorten }),
+    changeList(changes, { lead: (change) => checkboxes.get(change), remarks, shorten }),
     truncated && h("p.aside", "More are waiting. They appear as you decide on these."),
   ];
 }
@@ -56,27 +58,27 @@ function sentence(text) {
   return `${text[0].toUpperCase()}${text.slice(1)}.`;
 }
 
-function counted(items) {
+function countChanges(items) {
   return `${items.length} change${items.length === 1 ? "" : "s"}`;
 }
 
 function remarkList(remarks) {
   const lines = remarks
-    .slice(0, MOST_LISTED)
-    .map(([path, reason]) => h("li", h("code", visible(path)), sentence(reason)));
-  const rest = remarks.length > MOST_LISTED && h("li", `And ${remarks.length - MOST_LISTED} more.`);
+    .slice(0, MAX_LISTED)
+    .map(([path, reason]) => h("li", h("code", sanitizeName(path)), sentence(reason)));
+  const rest = remarks.length > MAX_LISTED && h("li", `And ${remarks.length - MAX_LISTED} more.`);
   return remarks.length > 0 && h("ul.remarks", lines, rest);
 }
 
 async function apply(box, changes, reload) {
   const [overwrite, trust] = [h("input", { type: "checkbox" }), h("input", { type: "checkbox" })];
   const [conflicts, hazards] = [changes.filter((each) => each.changed_on_host), changes.filter((each) => each.hazard)];
-  let done;
+  let result;
   async function submit() {
     // The versions that are on the screen: the box may have written others since.
     const seen = Object.fromEntries(changes.map(({ path, version }) => [path, version]));
     const body = { seen, overwrite: overwrite.checked, trust: trust.checked };
-    done = await call("POST", boxPath(box, "/review/apply"), { body });
+    result = await call("POST", boxPath(box, "/review/apply"), { body });
     await reload();
   }
   const content = [
@@ -86,15 +88,15 @@ async function apply(box, changes, reload) {
     remarkList(hazards.map((each) => [each.host_path, each.hazard])),
     hazards.some((each) => each.needs_trust) && h("label.check", trust, "Also apply what would run unasked"),
   ];
-  if (!(await dialog(`Apply ${counted(changes)}?`, content, { action: "Apply", submit }))) return;
-  const refused = done.refused.map(({ path, reason }) => [path, reason]);
-  if (refused.length) dialog(`${done.applied.length} applied, ${refused.length} refused`, remarkList(refused));
-  else toast(`Applied ${counted(done.applied)}.`);
+  if (!(await dialog(`Apply ${countChanges(changes)}?`, content, { action: "Apply", submit }))) return;
+  const refused = result.refused.map(({ path, reason }) => [path, reason]);
+  if (refused.length) dialog(`${result.applied.length} applied, ${refused.length} refused`, remarkList(refused));
+  else toast(`Applied ${countChanges(result.applied)}.`);
 }
 
 function discard(box, changes, reload) {
   const body = { paths: changes.map(({ path }) => path) };
   const submit = () => call("POST", boxPath(box, "/review/discard"), { body }).then(reload);
   const effect = h("p", "The box's programs restart. A snapshot keeps what is discarded.");
-  return dialog(`Discard ${counted(changes)}?`, effect, { action: "Discard", kind: "danger", submit });
+  return dialog(`Discard ${countChanges(changes)}?`, effect, { action: "Discard", kind: "danger", submit });
 }

@@ -3,7 +3,7 @@
 import { call } from "../lib/api.js";
 import { dialog, field, textInput } from "../lib/dialogs.js";
 import { button, fill, h } from "../lib/dom.js";
-import { visible, words } from "../lib/format.js";
+import { sanitizeName, splitList } from "../lib/format.js";
 
 const EVERY_BOX = "*";
 const pathOf = (name) => `/v1/secrets/${encodeURIComponent(name)}`;
@@ -19,10 +19,10 @@ export function secrets(box, signal) {
         submit: () => call("DELETE", pathOf(name)).then(load),
       });
     const where = boxes.map((each) => (each === EVERY_BOX ? "every box that you make" : each)).join(", ") || "no box";
-    const facts = [`for ${hosts.join(", ")}`, env.length && `as ${env.join(", ")}`, `in ${where}`];
+    const details = [`for ${hosts.join(", ")}`, env.length && `as ${env.join(", ")}`, `in ${where}`];
     return h(
       "li",
-      h("div", h("code", visible(name)), h("small", visible(facts.filter(Boolean).join(" · ")))),
+      h("div", h("code", sanitizeName(name)), h("small", sanitizeName(details.filter(Boolean).join(" · ")))),
       button(`Remove ${name}`, remove, { symbol: "trash", bare: true }),
     );
   }
@@ -47,7 +47,7 @@ export function secrets(box, signal) {
   );
 }
 
-function add(box, then) {
+function add(box, onAdded) {
   const name = textInput({ required: true, placeholder: "github" });
   const value = textInput({ required: true, type: "password", autocomplete: "new-password" });
   const hosts = textInput({ required: true, placeholder: "github.com api.github.com" });
@@ -56,12 +56,12 @@ function add(box, then) {
   async function submit() {
     const body = {
       value: value.value,
-      hosts: words(hosts.value),
-      ...(env.value.trim() && { env: words(env.value) }),
+      hosts: splitList(hosts.value),
+      ...(env.value.trim() && { env: splitList(env.value) }),
       boxes: [everywhere.checked ? EVERY_BOX : box.id],
     };
     await call("PUT", pathOf(name.value.trim()), { body });
-    await then();
+    await onAdded();
   }
   const fields = [
     field("Name", name, "One of the same name is replaced."),

@@ -2,11 +2,11 @@
 
 import { boxPath, call } from "../lib/api.js";
 import { button, fill, notice } from "../lib/dom.js";
-import { poll, succession } from "../lib/lifetime.js";
+import { poll, signalSequence } from "../lib/lifetime.js";
 
 /** Calls `show` once the service runs, whether the person or the agent starts it. */
 export function whenRunning(stage, box, signal, { service, symbol, name, purpose }, show) {
-  const next = succession(signal);
+  const next = signalSequence(signal);
   const watching = next();
   let isOffered = false;
   function begin() {

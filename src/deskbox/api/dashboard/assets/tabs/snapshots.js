@@ -3,14 +3,14 @@
 import { boxPath, call, download } from "../lib/api.js";
 import { dialog, field, prompt, textInput } from "../lib/dialogs.js";
 import { button, h, notice, table, toast } from "../lib/dom.js";
-import { bytes, moment, visible } from "../lib/format.js";
+import { formatBytes, formatTime, sanitizeName } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { boxLink } from "../lib/router.js";
 
 const REASONS = { automatic: "Automatic", rollback: "Before a rollback", discard: "Before a discard" };
 
 export function titleOf(snapshot) {
-  return visible(snapshot.name ?? REASONS[snapshot.reason] ?? snapshot.id);
+  return sanitizeName(snapshot.name ?? REASONS[snapshot.reason] ?? snapshot.id);
 }
 
 export function takeButton(box, then) {
@@ -27,10 +27,10 @@ export function rollBackButton(box, snapshot, label, then = () => {}) {
   }
   async function ask() {
     const { left_out: leftOut } = await call("GET", `/v1/snapshots/${encodeURIComponent(snapshot.id)}`);
-    const effect = `Its files become those of ${moment(snapshot.created_at)}, and its programs restart.`;
+    const effect = `Its files become those of ${formatTime(snapshot.created_at)}, and its programs restart.`;
     const content = [
       h("p", `${effect} What it has now is kept in a new snapshot.`),
-      h("p.caution", `Not rolled back: ${visible(leftOut.join("; "))}.`),
+      h("p.caution", `Not rolled back: ${sanitizeName(leftOut.join("; "))}.`),
     ];
     dialog(`Roll ${box.name} back?`, content, { action: "Roll back", kind: "danger", submit });
   }
@@ -50,8 +50,8 @@ export function snapshotList(box, snapshots, reload) {
     const href = boxLink(box, "changes", { view: "diff", since: snapshot.id });
     return [
       h("a.name", { href, title: "What has changed since" }, icon("snapshot"), h("span", title)),
-      moment(snapshot.created_at),
-      `${bytes(snapshot.size_bytes)} · by the ${snapshot.made_by === "box" ? "agent" : snapshot.made_by}`,
+      formatTime(snapshot.created_at),
+      `${formatBytes(snapshot.size_bytes)} · by the ${snapshot.made_by === "box" ? "agent" : snapshot.made_by}`,
       h(
         ".row.end",
         rollBackButton(box, snapshot, "Roll back", reload),

@@ -1,40 +1,40 @@
 // A box's terminals. docs/terminals.md has the socket's messages.
 
-import { PERSON, boxPath, call, connect, tell } from "../lib/api.js";
+import { PERSON, boxPath, call, connect, sendMessage } from "../lib/api.js";
 import { dialog } from "../lib/dialogs.js";
-import { button, failure, fill, h, redrawn, toast } from "../lib/dom.js";
-import { onResize, poll, succession } from "../lib/lifetime.js";
+import { button, errorNotice, fill, h, memoizedRenderer, toast } from "../lib/dom.js";
+import { onResize, poll, signalSequence } from "../lib/lifetime.js";
 import { boxLink, route } from "../lib/router.js";
 import { openTerminal } from "../lib/vendor.js";
 
 // The server takes 1 MiB a message.
-const LONGEST_INPUT = 1 << 19;
+const MAX_INPUT_BYTES = 1 << 19;
 const TOUCH_KEYS = { Esc: "\x1b", Tab: "\t", "Ctrl+C": "\x03", "Ctrl+D": "\x04" };
 const ARROWS = { "←": "D", "↓": "B", "↑": "A", "→": "C" };
 
 export function terminal(stage, box, signal) {
-  const next = succession(signal);
+  const next = signalSequence(signal);
   (async function show() {
     const attempt = next();
     try {
       await attach(stage, box, attempt, show);
     } catch (error) {
-      if (!attempt.aborted) fill(stage, failure(error, show));
+      if (!attempt.aborted) fill(stage, errorNotice(error, show));
     }
   })();
 }
 
-async function attach(stage, box, signal, again) {
+async function attach(stage, box, signal, reconnect) {
   const list = async () => (await call("GET", boxPath(box, "/activity"), { signal })).terminals;
   const open = await list();
-  const wanted = route().query.get("name") ?? (box.control.state !== "agent" && box.control.terminal);
-  const name = wanted || (open[0] ?? "main");
+  const requestedName = route().query.get("name") ?? (box.control.state !== "agent" && box.control.terminal);
+  const name = requestedName || (open[0] ?? "main");
   const path = boxPath(box, `/terminals/${encodeURIComponent(name)}`);
-  const [picker, status, ending] = [h("nav.chips", { "aria-label": "Terminals" }), h("span.status"), h("div")];
-  const [glass, keys, drawPicker] = [h(".glass"), h(".touch-keys"), redrawn(picker)];
+  const [picker, status, endBanner] = [h("nav.chips", { "aria-label": "Terminals" }), h("span.status"), h("div")];
+  const [container, keys, drawPicker] = [h(".glass"), h(".touch-keys"), memoizedRenderer(picker)];
   let names;
 
-  function offer(terminals) {
+  function showTerminals(terminals) {
     names = [...new Set([...terminals, name])];
     const link = (each) =>
       h("a", { href: boxLink(box, "terminal", { name: each }), "aria-current": each === name ? "page" : null }, each);
@@ -62,21 +62,21 @@ async function attach(stage, box, signal, again) {
     status,
     button("Close this terminal", askToClose, { symbol: "close", bare: true }),
   );
-  poll(3000, signal, () => list().then(offer));
-  offer(open);
-  fill(stage, bar, ending, h(".screen.console", glass), keys);
+  poll(3000, signal, () => list().then(showTerminals));
+  showTerminals(open);
+  fill(stage, bar, endBanner, h(".screen.console", container), keys);
 
-  const { terminal, fit } = await openTerminal(glass, signal);
+  const { terminal, fit } = await openTerminal(container, signal);
   fit();
   const socket = connect(`${path}/attach`, { cols: terminal.cols, rows: terminal.rows, person: PERSON }, signal);
-  const resize = () => tell(socket, { type: "resize", cols: terminal.cols, rows: terminal.rows });
-  const end = (text) => fill(ending, h(".banner.plain", h("p", text), button("Open it again", again)));
+  const resize = () => sendMessage(socket, { type: "resize", cols: terminal.cols, rows: terminal.rows });
+  const end = (text) => fill(endBanner, h(".banner.plain", h("p", text), button("Open it again", reconnect)));
   function type(data) {
-    for (let start = 0; start < data.length; start += LONGEST_INPUT)
-      tell(socket, data.subarray(start, start + LONGEST_INPUT));
+    for (let start = 0; start < data.length; start += MAX_INPUT_BYTES)
+      sendMessage(socket, data.subarray(start, start + MAX_INPUT_BYTES));
   }
   socket.onopen = resize;
-  socket.onclose = () => ending.firstChild || end("The connection was lost.");
+  socket.onclose = () => endBanner.firstChild || end("The connection was lost.");
   socket.onmessage = ({ data }) => {
     if (typeof data !== "string") return terminal.write(new Uint8Array(data));
     const message = JSON.parse(data);
@@ -88,7 +88,7 @@ async function attach(stage, box, signal, again) {
   terminal.onBinary((text) => type(Uint8Array.from(text, (character) => character.charCodeAt(0))));
   terminal.onResize(resize);
   terminal.attachCustomKeyEventHandler(copyOnShortcut);
-  onResize(glass, signal, fit);
+  onResize(container, signal, fit);
   fill(keys, touchKeys(terminal));
   // Someone who is moving about by shortcuts must not find them typed into a shell.
   if (box.control.state !== "agent" || !document.querySelector(":focus-visible")) terminal.focus();

@@ -1,15 +1,15 @@
 // Who did what in a box, newest first, as it happens. The box may have been deleted.
 
 import { boxPath, call, download } from "../lib/api.js";
-import { button, failure, fill, h, notice, redrawn } from "../lib/dom.js";
-import { visible, visibleText } from "../lib/format.js";
+import { button, errorNotice, fill, h, notice, memoizedRenderer } from "../lib/dom.js";
+import { sanitizeName, sanitizeText } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { route } from "../lib/router.js";
 import { player } from "./player.js";
 import { rollBackButton } from "./snapshots.js";
 
 const PAGE = 200;
-const MOST_SHOWN = 2000;
+const MAX_ROWS = 2000;
 const WAIT_SECONDS = 30;
 const SYMBOLS = {
   apply: "changes",
@@ -33,17 +33,17 @@ const SYMBOLS = {
 export function timeline(stage, box, signal) {
   const { path: here, query } = route();
   const filter = query.get("kind") ? { kind: query.get("kind") } : {};
-  const link = (wanted) => `#/${here}?${new URLSearchParams(wanted)}`.replace(/\?$/, "");
+  const link = (parameters) => `#/${here}?${new URLSearchParams(parameters)}`.replace(/\?$/, "");
   const [chips, list, foot] = [h("nav.chips", { "aria-label": "Kinds" }), h("ol.events"), h("div")];
-  const [drawChips, drawFoot] = [redrawn(chips), redrawn(foot)];
+  const [drawChips, drawFoot] = [memoizedRenderer(chips), memoizedRenderer(foot)];
   const read = (window) =>
     call("GET", boxPath(box, "/timeline"), { query: { limit: PAGE, ...filter, ...window }, signal });
-  /** By process: the last piece of a command's row, which its exit fills in. */
+  /** By process: the last cell of a command's row, which its exit fills in. */
   const outcomes = new Map();
   let hasEarlier = false;
 
   function rows(events) {
-    const made = events.flatMap((event) => {
+    const items = events.flatMap((event) => {
       const { action, process } = event.kind === "command" ? event.facts : {};
       if (action === "exit" && outcomes.get(process)) {
         fill(outcomes.get(process), outcome(event.facts));
@@ -54,7 +54,7 @@ export function timeline(stage, box, signal) {
       if (action === "run") outcomes.set(process, end);
       return [row(event, end)];
     });
-    return made.reverse();
+    return items.reverse();
   }
   function actions({ kind, at, facts }) {
     if (kind === "snapshot" && box.state !== "gone")
@@ -95,7 +95,7 @@ export function timeline(stage, box, signal) {
     );
     while (!signal.aborted) {
       list.prepend(...rows(page.events));
-      for (let spare = page.events.length; spare && list.childElementCount > MOST_SHOWN; spare -= 1) {
+      for (let removable = page.events.length; removable && list.childElementCount > MAX_ROWS; removable -= 1) {
         list.lastChild.remove();
         hasEarlier = true;
       }
@@ -113,7 +113,7 @@ export function timeline(stage, box, signal) {
       if (!signal.aborted)
         fill(
           stage,
-          failure(error, () => void load()),
+          errorNotice(error, () => void load()),
         );
     }
   }
@@ -130,22 +130,22 @@ function row({ seq, at, kind, by, text, facts }, end) {
     `li${tone}`,
     { value: seq },
     h("time", { dateTime: date.toISOString() }, when),
-    who(by),
+    actor(by),
     h("span.symbol", { title: kind, role: "img", "aria-label": kind }, icon(SYMBOLS[kind] ?? "timeline")),
-    h(isCode ? "code.what" : "span.what", visibleText(text)),
+    h(isCode ? "code.what" : "span.what", sanitizeText(text)),
     end,
   );
 }
 
-function who(by) {
+function actor(by) {
   if (!by) return h("span.who");
-  const name = ["owner", "agent", "no-auth"].includes(by.token) ? "" : visible(by.name || by.token);
+  const name = ["owner", "agent", "no-auth"].includes(by.token) ? "" : sanitizeName(by.name || by.token);
   const title = `Token ${by.token}${by.door ? `, over ${by.door}` : ""}`;
   return h(`span.who.${by.type}`, { title }, h("b", by.type), name && ` ${name}`);
 }
 
 function outcome({ exit_code: code, timed_out: timedOut, out_of_memory: outOfMemory, error }) {
-  const words =
+  const label =
     error?.replaceAll("_", " ") ?? (timedOut ? "timed out" : outOfMemory ? "out of memory" : `exit ${code}`);
-  return h(`span.badge.${code === 0 ? "stopped" : "bad"}`, words);
+  return h(`span.badge.${code === 0 ? "stopped" : "bad"}`, label);
 }

@@ -1,8 +1,8 @@
 // VS Code, which the box serves on an origin of its own.
 
-import { boxPath, call, foreign } from "../lib/api.js";
-import { button, failure, fill, h, waiting } from "../lib/dom.js";
-import { openElsewhere } from "./ports.js";
+import { boxPath, call, requireCrossOrigin } from "../lib/api.js";
+import { button, errorNotice, fill, h, spinner } from "../lib/dom.js";
+import { openInNewTab } from "./ports.js";
 import { fullScreenButton, whenRunning } from "./service.js";
 
 const SERVICE = {
@@ -15,9 +15,9 @@ const SERVICE = {
 const SANDBOX = "allow-scripts allow-same-origin allow-forms allow-downloads allow-modals allow-popups";
 
 export function vscode(stage, box, signal) {
-  const link = async () => foreign((await call("POST", boxPath(box, "/vscode"), { signal })).url);
+  const link = async () => requireCrossOrigin((await call("POST", boxPath(box, "/vscode"), { signal })).url);
   async function show() {
-    fill(stage, waiting("Starting VS Code…"));
+    fill(stage, spinner("Starting VS Code…"));
     try {
       const frame = h("iframe", {
         title: "VS Code",
@@ -31,13 +31,13 @@ export function vscode(stage, box, signal) {
         h(
           ".bar",
           hint,
-          button("Open in a new tab", () => openElsewhere(link), { symbol: "outside" }),
+          button("Open in a new tab", () => openInNewTab(link), { symbol: "outside" }),
           fullScreenButton(frame),
         ),
         frame,
       );
     } catch (error) {
-      if (!signal.aborted) fill(stage, failure(error, show));
+      if (!signal.aborted) fill(stage, errorNotice(error, show));
     }
   }
   whenRunning(stage, box, signal, SERVICE, show);

@@ -3,7 +3,7 @@
 import { boxPath, call } from "../lib/api.js";
 import { dialog } from "../lib/dialogs.js";
 import { button, h, notice } from "../lib/dom.js";
-import { moment } from "../lib/format.js";
+import { formatTime } from "../lib/format.js";
 
 const ACTIONS = {
   start: ["Start", "play"],
@@ -11,22 +11,22 @@ const ACTIONS = {
   pause: ["Pause", "pause"],
   stop: ["Stop", "stop"],
 };
-const OFFERED = { running: ["pause", "stop"], paused: ["resume", "stop"], stopped: ["start"] };
+const ACTIONS_BY_STATE = { running: ["pause", "stop"], paused: ["resume", "stop"], stopped: ["start"] };
 
-export function condition(box) {
-  if (box.control.state === "asked") return { kind: "asked", words: "needs you" };
-  if (box.control.state === "person" && box.state === "running") return { kind: "held", words: "taken over" };
-  return { kind: box.state, words: box.state };
+export function displayState(box) {
+  if (box.control.state === "asked") return { kind: "asked", label: "needs you" };
+  if (box.control.state === "person" && box.state === "running") return { kind: "held", label: "taken over" };
+  return { kind: box.state, label: box.state };
 }
 
 export function badge(box) {
-  const { kind, words } = condition(box);
-  return h(`span.badge.${kind}`, h(`i.dot.${kind}`), words);
+  const { kind, label } = displayState(box);
+  return h(`span.badge.${kind}`, h(`i.dot.${kind}`), label);
 }
 
 export function summary(box) {
   const network = { none: "no network", allowlist: "allowlist" }[box.network];
-  const end = box.expires_at && `until ${moment(box.expires_at)}`;
+  const end = box.expires_at && `until ${formatTime(box.expires_at)}`;
   return [box.template && `${box.template} template`, `${box.image} image`, box.runtime, network, end]
     .filter(Boolean)
     .join(" · ");
@@ -38,7 +38,7 @@ function stateButton(box, action, options) {
 }
 
 export function stateButtons(box) {
-  const buttons = (OFFERED[box.state] ?? []).map((action) => stateButton(box, action, { bare: true }));
+  const buttons = (ACTIONS_BY_STATE[box.state] ?? []).map((action) => stateButton(box, action, { bare: true }));
   return [...buttons, button("Delete", () => void remove(box), { symbol: "trash", bare: true })];
 }
 
@@ -55,15 +55,15 @@ function remove(box) {
   return dialog(`Delete ${box.name}?`, warning, { action: "Delete", kind: "danger", submit });
 }
 
-/** In place of a view that needs the box to run. */
-export function atRest(box) {
+/** The notice that replaces a view while its box is paused or stopped. */
+export function notRunningNotice(box) {
   const wake = (action) => stateButton(box, action, { kind: "primary" });
   if (box.state === "paused")
     return notice("pause", "This box is paused", "Its programs are frozen where they were.", wake("resume"));
-  const why = box.stop_reason
+  const reason = box.stop_reason
     ? `It stopped as ${box.stop_reason}.`
     : box.start_on_use
       ? "It starts when an agent uses it."
       : "";
-  return notice("box", "This box is stopped", `Its files are kept. ${why}`, wake("start"));
+  return notice("box", "This box is stopped", `Its files are kept. ${reason}`, wake("start"));
 }

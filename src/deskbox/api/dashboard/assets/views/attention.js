@@ -1,15 +1,15 @@
 // Requests for help or approval: above every view, and in the tab's title and icon for when it is not in sight.
 
 import { BASE } from "../lib/api.js";
-import { button, h, redrawn } from "../lib/dom.js";
+import { button, h, memoizedRenderer } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
 import { boxLink, route } from "../lib/router.js";
 import { store, watch } from "../lib/store.js";
-import { giveBack, takeControl } from "./control.js";
+import { releaseControl, takeControl } from "./control.js";
 
-export function attention(signal, subject) {
+export function alertBanners(signal, subject) {
   const element = h(".banners", { role: "alert" });
-  const draw = redrawn(element);
+  const draw = memoizedRenderer(element);
   function update() {
     const asking = store.boxes?.filter((box) => box.control.state === "asked") ?? [];
     const who = asking.length > 1 ? `${asking.length} boxes need` : `${asking[0]?.name} needs`;
@@ -60,7 +60,7 @@ function request(box) {
     h("p", h("strong", `The agent in ${box.name} needs you`), h("bdi", box.control.message)),
     h(
       ".row",
-      button("Reply", () => void giveBack(box, "Reply to the agent", "Send")),
+      button("Reply", () => void releaseControl(box, "Reply to the agent", "Send")),
       button("Take control", answer, { kind: "strong" }),
     ),
   );

@@ -1,9 +1,9 @@
 // One box: its heading, its tabs, and the tab that the route names.
 
 import { boxPath, call } from "../lib/api.js";
-import { fill, h, redrawn } from "../lib/dom.js";
+import { fill, h, memoizedRenderer } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
-import { succession } from "../lib/lifetime.js";
+import { signalSequence } from "../lib/lifetime.js";
 import { boxLink, route } from "../lib/router.js";
 import { findBox, store, watch } from "../lib/store.js";
 import { browser } from "../tabs/browser.js";
@@ -16,7 +16,7 @@ import { recordings } from "../tabs/recordings.js";
 import { terminal } from "../tabs/terminal.js";
 import { timeline } from "../tabs/timeline.js";
 import { vscode } from "../tabs/vscode.js";
-import { atRest, badge, stateButtons, summary } from "./actions.js";
+import { notRunningNotice, badge, stateButtons, summary } from "./actions.js";
 import { controlBanner, controlButton } from "./control.js";
 import { graphs } from "./graphs.js";
 
@@ -35,9 +35,9 @@ export const TABS = [
 
 export function boxView(main, id, signal) {
   const [about, buttons, held, tabs] = [h(".about"), h(".row"), h("div"), h("nav.tabs", { "aria-label": "Views" })];
-  const [drawAbout, drawButtons, drawHeld, drawTabs] = [about, buttons, held, tabs].map(redrawn);
-  const [stage, next] = [h(".stage"), succession(signal)];
-  let shown;
+  const [drawAbout, drawButtons, drawHeld, drawTabs] = [about, buttons, held, tabs].map(memoizedRenderer);
+  const [stage, next] = [h(".stage"), signalSequence(signal)];
+  let renderedKey;
   fill(main, h("header.top", about, graphs(id, signal), buttons), tabs, held, stage);
 
   function update() {
@@ -52,13 +52,13 @@ export function boxView(main, id, signal) {
     drawHeld(box.control, () => controlBanner(box));
     drawTabs([tab?.name], () => TABS.map((each) => tabLink(box, each, each === tab)));
     const condition = tab?.outlivesRun ? !box.image_id : [box.state, box.stop_reason];
-    if (shown === (shown = [location.hash, condition, store.epoch].join())) return;
+    if (renderedKey === (renderedKey = [location.hash, condition, store.epoch].join())) return;
     const tabSignal = next();
     tabs.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
     fill(stage);
     if (!tab) goToLikeliestTab(box, tabSignal);
     // A request would start a box that starts on use, and looking at one is no reason to.
-    else if (box.state !== "running" && !tab.outlivesRun) fill(stage, atRest(box));
+    else if (box.state !== "running" && !tab.outlivesRun) fill(stage, notRunningNotice(box));
     else tab.show(stage, box, tabSignal);
   }
   addEventListener("hashchange", update, { signal });
@@ -74,7 +74,7 @@ function tabLink(box, { name, label }, isCurrent) {
   );
 }
 
-/** Where the agent is probably working. */
+/** Opens the tab in which the agent is probably working. */
 async function goToLikeliestTab(box, signal) {
   const wantsTerminal = box.state !== "running" || (box.control.state !== "agent" && box.control.terminal);
   const { services: running = [] } = wantsTerminal

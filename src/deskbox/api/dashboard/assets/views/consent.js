@@ -2,29 +2,32 @@
 
 import { call } from "../lib/api.js";
 import { field } from "../lib/dialogs.js";
-import { button, failure, fill, h, waiting } from "../lib/dom.js";
-import { visible } from "../lib/format.js";
+import { button, errorNotice, fill, h, spinner } from "../lib/dom.js";
+import { sanitizeName } from "../lib/format.js";
 import { route } from "../lib/router.js";
 import { logo } from "./signin.js";
 
 export async function consent(root, signal) {
   const path = `/v1/oauth/requests/${encodeURIComponent(route().name)}`;
-  const sheet = h(".sheet", waiting("Looking the request up…"));
+  const sheet = h(".sheet", spinner("Looking the request up…"));
   document.title = "Allow access? · Deskbox";
   fill(root, h("main.alone", sheet));
   try {
-    const [asked, { boxes }] = await Promise.all([call("GET", path, { signal }), call("GET", "/v1/boxes", { signal })]);
-    fill(sheet, question(path, asked, boxes));
+    const [request, { boxes }] = await Promise.all([
+      call("GET", path, { signal }),
+      call("GET", "/v1/boxes", { signal }),
+    ]);
+    fill(sheet, consentForm(path, request, boxes));
   } catch (error) {
-    fill(sheet, failure(error), h("a.button", { href: "#/" }, "Go to the dashboard"));
+    fill(sheet, errorNotice(error), h("a.button", { href: "#/" }, "Go to the dashboard"));
   }
 }
 
-function question(path, asked, boxes) {
-  const names = asked.box ? [asked.box] : boxes.map((box) => box.name).filter((name) => name !== "accounts");
+function consentForm(path, request, boxes) {
+  const names = request.box ? [request.box] : boxes.map((box) => box.name).filter((name) => name !== "accounts");
   const choice = h(
     "select",
-    { disabled: Boolean(asked.box), onchange: explain },
+    { disabled: Boolean(request.box), onchange: explain },
     names.map((name) => h("option", name)),
   );
   const mounts = h("p.caution");
@@ -43,12 +46,12 @@ function question(path, asked, boxes) {
   explain();
   return [
     logo(),
-    h("h1", "Allow ", h("bdi", visible(asked.client_name || "this app")), " to use a box?"),
+    h("h1", "Allow ", h("bdi", sanitizeName(request.client_name || "this app")), " to use a box?"),
     h("p", "It will be able to run commands, read and change files, and use the browser and desktop in that one box."),
     h(
       ".field",
       h("span", "Access goes to"),
-      h(".copyable", h("code", visible(asked.redirect_host))),
+      h(".copyable", h("code", sanitizeName(request.redirect_host))),
       h("small", "An app chooses its own name. Allow it only if you know this address and have just asked to connect."),
     ),
     field("Box", choice, "You can end its access at any time, with deskbox token revoke."),

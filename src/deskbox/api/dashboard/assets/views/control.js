@@ -9,14 +9,15 @@ export function takeControl(box) {
   return call("POST", boxPath(box, "/control/take"), { body: { person: PERSON } });
 }
 
-export function giveBack(box, title = "Give control back", action = "Give back") {
+export function releaseControl(box, title = "Give control back", action = "Give back") {
   const release = (note) =>
     call("POST", boxPath(box, "/control/release"), { body: { person: PERSON, note: note || null } });
   return prompt(title, "A note for the agent (optional)", action, release, { maxLength: 1000 });
 }
 
 export function controlButton(box) {
-  if (box.control.state === "person") return button("Give control back", () => void giveBack(box), { kind: "primary" });
+  if (box.control.state === "person")
+    return button("Give control back", () => void releaseControl(box), { kind: "primary" });
   return box.control.state === "agent" && button("Take control", () => takeControl(box), { symbol: "person" });
 }
 

@@ -1,9 +1,9 @@
-// The dialog that makes a box.
+// The dialog that creates a box.
 
 import { call } from "../lib/api.js";
 import { dialog, field, textInput } from "../lib/dialogs.js";
 import { fill, h } from "../lib/dom.js";
-import { words } from "../lib/format.js";
+import { splitList } from "../lib/format.js";
 import { boxLink } from "../lib/router.js";
 import { expectBox } from "../lib/store.js";
 import { modeOptions } from "../tabs/network.js";
@@ -42,18 +42,18 @@ export function createBox() {
   );
 
   async function submit() {
-    const given = {
+    const spec = {
       name: name.value.trim(),
       template: template.value,
       image: image.value.trim(),
       network: network.value,
-      allow: !allowed.hidden && words(rules.value),
+      allow: !allowed.hidden && splitList(rules.value),
     };
     const box = await call("POST", "/v1/boxes", {
-      body: Object.fromEntries(Object.entries(given).filter(([, value]) => value)),
+      body: Object.fromEntries(Object.entries(spec).filter(([, value]) => value)),
     });
     expectBox(box);
-    if (name.isConnected) location.hash = boxLink(box, "terminal"); // unless they tired of a long pull and moved on
+    if (name.isConnected) location.hash = boxLink(box, "terminal"); // unless the dialog was closed during a long pull
   }
   const fields = [
     field("Name", name),

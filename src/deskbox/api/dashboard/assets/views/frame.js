@@ -2,16 +2,16 @@
 
 import { accountsView } from "../accounts/view.js";
 import { BASE } from "../lib/api.js";
-import { button, fill, h, notice, redrawn, waiting } from "../lib/dom.js";
+import { button, fill, h, notice, memoizedRenderer, spinner } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
-import { succession } from "../lib/lifetime.js";
+import { signalSequence } from "../lib/lifetime.js";
 import { boxLink, route } from "../lib/router.js";
 import { signOut } from "../lib/session.js";
 import { findBox, followBoxes, followUsage, store, watch } from "../lib/store.js";
 import { switchTheme } from "../lib/theme.js";
 import { recordings } from "../tabs/recordings.js";
-import { condition } from "./actions.js";
-import { attention } from "./attention.js";
+import { displayState } from "./actions.js";
+import { alertBanners } from "./attention.js";
 import { boxView } from "./box.js";
 import { createBox } from "./create.js";
 import { home } from "./home.js";
@@ -21,20 +21,20 @@ import { timelines } from "./timelines.js";
 
 export function frame(root, signal) {
   const [links, main] = [h("nav", { "aria-label": "Boxes" }), h("main", { tabIndex: -1 })];
-  const [next, drawLinks] = [succession(signal), redrawn(links)];
+  const [next, drawLinks] = [signalSequence(signal), memoizedRenderer(links)];
   const current = () => (route().section === "boxes" ? findBox(route().name) : undefined);
-  let shown;
+  let renderedKey;
 
   function update() {
     const [{ section, name }, box] = [route(), current()];
     const listed = store.boxes ?? [];
-    drawLinks([section, box?.id, store.held.length, listed.map((each) => [each.id, condition(each)])], () =>
+    drawLinks([section, box?.id, store.held.length, listed.map((each) => [each.id, displayState(each)])], () =>
       navigation(listed, box, section),
     );
     const place = ["recordings", "timelines"].includes(section) && location.hash;
-    if (shown === (shown = [section, box?.id, !box && name, !store.boxes, place].join())) return;
+    if (renderedKey === (renderedKey = [section, box?.id, !box && name, !store.boxes, place].join())) return;
     const viewSignal = next();
-    if (!store.boxes) fill(main, waiting("Connecting…"));
+    if (!store.boxes) fill(main, spinner("Connecting…"));
     else if (box) boxView(main, box.id, viewSignal);
     else if (section === "boxes" && name) fill(main, noSuchBox());
     else if (section === "accounts") accountsView(main, viewSignal);
@@ -46,7 +46,7 @@ export function frame(root, signal) {
   followBoxes(signal);
   followUsage(signal);
   listenForKeys(signal, main);
-  const banners = attention(signal, () => current()?.name);
+  const banners = alertBanners(signal, () => current()?.name);
   fill(root, h(".frame", banners, h(".columns", sidebar(links), main)));
   addEventListener("hashchange", update, { signal });
   watch("boxes", signal, update);
@@ -88,13 +88,13 @@ function navigation(boxes, current, section) {
     h(
       ".boxes",
       boxes.map((box) => {
-        const { kind, words } = condition(box);
+        const { kind, label } = displayState(box);
         return link(
           boxLink(box),
           box === current,
           h(`i.dot.${kind}`),
           h("span", box.name),
-          kind !== "running" && h("small", words),
+          kind !== "running" && h("small", label),
         );
       }),
     ),

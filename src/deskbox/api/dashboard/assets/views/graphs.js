@@ -1,7 +1,7 @@
 // A box's CPU and memory over the last minute and a half.
 
 import { h } from "../lib/dom.js";
-import { bytes } from "../lib/format.js";
+import { formatBytes } from "../lib/format.js";
 import { svg } from "../lib/icons.js";
 import { HISTORY_SECONDS, store, watch } from "../lib/store.js";
 
@@ -13,9 +13,9 @@ const MEASURES = [
     label: "CPU",
     of: (sample) => sample.cpu,
     floor: 0.5,
-    words: (cores) => `${Math.round(cores * 100)}%`,
+    format: (cores) => `${Math.round(cores * 100)}%`,
   },
-  { kind: "memory", label: "Memory", of: (sample) => sample.memory_bytes, floor: 64 << 20, words: bytes },
+  { kind: "memory", label: "Memory", of: (sample) => sample.memory_bytes, floor: 64 << 20, format: formatBytes },
 ];
 
 export function graphs(boxId, signal) {
@@ -25,7 +25,7 @@ export function graphs(boxId, signal) {
   );
 }
 
-function graph({ kind, label, of, floor, words }, boxId, signal) {
+function graph({ kind, label, of, floor, format }, boxId, signal) {
   const [area, line, value] = [svg("path", { class: "area" }), svg("path", { class: "line" }), h("b")];
   watch("usage", signal, () => {
     const samples = store.samples.get(boxId) ?? [];
@@ -37,7 +37,7 @@ function graph({ kind, label, of, floor, words }, boxId, signal) {
     const points = samples.map((sample) => `${x(sample)},${(HEIGHT - 1) * (1 - of(sample) / top)}`).join("L");
     line.setAttribute("d", last ? `M${points}` : "");
     area.setAttribute("d", last ? `M${points}V${HEIGHT}H${x(first)}z` : "");
-    value.textContent = last ? words(of(last)) : "–";
+    value.textContent = last ? format(of(last)) : "–";
   });
   const plot = svg(
     "svg",

@@ -1,26 +1,26 @@
 // All boxes at a glance.
 
-import { button, copyable, fill, h, redrawn } from "../lib/dom.js";
-import { bytes } from "../lib/format.js";
+import { button, copyable, fill, h, memoizedRenderer } from "../lib/dom.js";
+import { formatBytes } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { succession } from "../lib/lifetime.js";
+import { signalSequence } from "../lib/lifetime.js";
 import { boxLink } from "../lib/router.js";
 import { findBox, store, watch } from "../lib/store.js";
-import { badge, condition, stateButtons, summary } from "./actions.js";
+import { badge, displayState, stateButtons, summary } from "./actions.js";
 import { TABS } from "./box.js";
 import { createBox } from "./create.js";
 import { graphs } from "./graphs.js";
 
 export function home(main, signal) {
   const [totals, cards, guide] = [h("p"), h(".cards"), gettingStarted()];
-  const [next, drawCards] = [succession(signal), redrawn(cards)];
+  const [next, drawCards] = [signalSequence(signal), memoizedRenderer(cards)];
   const add = button("New box", () => void createBox(), { symbol: "plus", kind: "primary" });
   fill(main, h("header.top", h(".about", h("h1", "Overview"), totals), add), h(".scroller.padded", cards, guide));
 
   function count() {
     const running = store.boxes.filter((box) => box.state === "running").length;
     const memory = [...store.samples.values()].reduce((sum, samples) => sum + samples.at(-1).memory_bytes, 0);
-    totals.textContent = `${running} of ${store.boxes.length} running${memory ? ` · ${bytes(memory)} of memory` : ""}`;
+    totals.textContent = `${running} of ${store.boxes.length} running${memory ? ` · ${formatBytes(memory)} of memory` : ""}`;
   }
   watch("usage", signal, count);
   watch("boxes", signal, () => {
@@ -39,11 +39,11 @@ export function home(main, signal) {
 function card(id, signal) {
   const [head, foot] = [h("header"), h("footer")];
   const element = h("article.card", head, graphs(id, signal), foot);
-  const [drawHead, drawFoot] = [redrawn(head), redrawn(foot)];
+  const [drawHead, drawFoot] = [memoizedRenderer(head), memoizedRenderer(foot)];
   watch("boxes", signal, () => {
     const box = findBox(id);
     if (!box) return;
-    element.dataset.condition = condition(box).kind;
+    element.dataset.condition = displayState(box).kind;
     drawHead(box, () => [h("h2", h("a", { href: boxLink(box) }, box.name)), badge(box), h("p", summary(box))]);
     drawFoot(box.state, () => [
       h(

@@ -1,4 +1,4 @@
-// Signed out. The fragment stays as it is, so signing in leads to wherever the person was going.
+// The sign-in page. The fragment stays as it is, so signing in leads to wherever the person was going.
 
 import { BASE } from "../lib/api.js";
 import { field, textInput } from "../lib/dialogs.js";
@@ -10,16 +10,16 @@ export function logo() {
   return h("img.logo", { src: `${BASE}/assets/icon.svg`, alt: "" });
 }
 
-export function signInView(root, _signal, said) {
+export function signInView(root, _signal, errorMessage) {
   const input = textInput({ type: "password", required: true });
-  const complaint = h("p.complaint", { role: "alert" }, withCode(said));
+  const errorText = h("p.complaint", { role: "alert" }, withCode(errorMessage));
   const purpose = {
     consent: "An app is asking for access. Sign in to answer it.",
     boxes: "Sign in to go on to this box.",
   };
   function onsubmit(event) {
     event.preventDefault();
-    signIn(input.value.trim()).catch((error) => fill(complaint, withCode(error.message)));
+    signIn(input.value.trim()).catch((error) => fill(errorText, withCode(error.message)));
   }
   document.title = "Sign in · Deskbox";
   const form = h(
@@ -28,7 +28,7 @@ export function signInView(root, _signal, said) {
     logo(),
     h("h1", "Sign in to Deskbox"),
     h("p", purpose[route().section] ?? "Watch your agents' computers, and step in when they need you."),
-    complaint,
+    errorText,
     h(
       ".field",
       h("span", "Run this where the server runs"),
