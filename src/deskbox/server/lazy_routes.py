@@ -4,19 +4,18 @@ from fastapi import APIRouter
 
 from ..api.oauth.routes import router as oauth_router
 from ..api.rest.accounts import android, messaging, whatsapp
-from ..compat.agent_sandbox.outlook.routes import router as outlook_router
-from ..compat.agent_sandbox.web_chats.routes import router as web_chats_router
-from ..compat.agent_sandbox.whatsapp.routes import router as whatsapp_sidecar_router
+from ..compat.agent_sandbox import outlook, web_chats
+from ..compat.agent_sandbox import whatsapp as whatsapp_sidecar
 from ..compat.openmessage.routes import router as openmessage_router
 
 
 def build() -> list[APIRouter]:
     return [
         messaging.router,
-        outlook_router,
-        web_chats_router,
+        outlook.router,
+        web_chats.router,
         whatsapp.router,
-        whatsapp_sidecar_router,
+        whatsapp_sidecar.router,
         openmessage_router,
         android.router,
         oauth_router,

@@ -2,7 +2,7 @@
 
 from ..accounts.accounts import Accounts
 from ..api.mcp import boxes, browser, code, desktop, files, network, ports, shell, snapshots, terminal, timeline
-from ..api.mcp.accounts import android, messaging, outlook
+from ..api.mcp.accounts import android, messaging
 from ..api.mcp.serving.catalog import Catalog
 from ..api.mcp.serving.transports import Transports
 from ..compat import agent_sandbox
@@ -32,7 +32,7 @@ def build_catalog(container: Container) -> Catalog:
         "smyth": build_tools(container),
         **AGENT_SANDBOX_SETS,
         "openmessage": OPENMESSAGE_TOOLS,
-        "messaging": (*messaging.TOOLS, *outlook.TOOLS),
+        "messaging": messaging.TOOLS,
         "android": android.TOOLS,
         "boxes": boxes.TOOLS,
     }

@@ -34,9 +34,8 @@ from ..manager.manager import Boxes
 _PER_BOX_ROUTERS = (
     browser.routes.per_box,
     shell.per_box,
-    files.routes.per_box,
+    files.per_box,
     code.per_box,
-    files.transfers.per_box,
     terminal.routes.per_box,
     terminal.attach.per_box,
     browser.live_view.per_box,

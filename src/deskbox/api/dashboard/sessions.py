@@ -6,8 +6,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from ...state.spec import Label, Strict
-from ..http.forwarded import external_url
-from ..routing.context import Body, boxes_of, principal_of
+from ..routing.context import Body, base_url_of, boxes_of, principal_of
 from .links import LINK_SECONDS, SignInCodes, sign_in_link
 
 router = APIRouter(prefix="/v1/sessions", tags=["dashboard"])
@@ -37,9 +36,8 @@ class Session(Body):
 @router.post("/links", status_code=201)
 async def make_link(request: Request, body: LinkBody | None = None) -> Link:
     """Create a link that signs a browser in as the owner, once and within ten minutes. Owner only."""
-    boxes = boxes_of(request)
-    code = SignInCodes.of(boxes.tokens).issue(principal_of(request))
-    url = sign_in_link(external_url(request.scope, boxes.settings), (body or LinkBody()).view, code)
+    code = SignInCodes.of(boxes_of(request).tokens).issue(principal_of(request))
+    url = sign_in_link(base_url_of(request), (body or LinkBody()).view, code)
     return Link(url=url, expires_at=time.time() + LINK_SECONDS)
 
 

@@ -3,13 +3,10 @@
 import json
 from typing import Annotated, Literal
 
-import pydantic
-from mcp import types
-
 from ...base.errors import DeskboxError
 from ...box import info
 from ...state.spec import BoxSpec, Environment, Limits, Seconds
-from .tool import AcceptJsonText, Caller, ToolModel, invalid_arguments, text_result, tool
+from .tool import AcceptJsonText, Caller, ToolModel, tool, validating_arguments
 
 
 class ListArguments(ToolModel):
@@ -18,17 +15,17 @@ class ListArguments(ToolModel):
 
 
 @tool("ListBoxes", read_only=True)
-async def list_boxes(caller: Caller, args: ListArguments) -> types.CallToolResult:
+async def list_boxes(caller: Caller, args: ListArguments) -> str:
     """List the boxes. Each is a separate computer; other tools use the default one unless given `box`."""
     if args.box:
-        return text_result((await info.inspect(caller.box(args.box))).model_dump_json(exclude_none=True))
+        return (await info.inspect(caller.box(args.box))).model_dump_json(exclude_none=True)
     boxes = map(info.describe, caller.boxes.list(caller.principal))
     lines = (
         f"{box.name} {box.state} {box.workspace} {box.image} {json.dumps(box.labels) if box.labels else ''}".strip()
         for box in boxes
     )
     templates = [] if caller.principal.role == "box" else [f"(templates: {', '.join(caller.boxes.templates.all)})"]
-    return text_result("\n".join([*lines, *templates]))
+    return "\n".join([*lines, *templates])
 
 
 class ManageArguments(ToolModel):
@@ -50,11 +47,11 @@ class ManageArguments(ToolModel):
 
 
 @tool("ManageBox", read_only=False)
-async def manage_box(caller: Caller, args: ManageArguments) -> types.CallToolResult:
+async def manage_box(caller: Caller, args: ManageArguments) -> str:
     """Create an empty box, or change one's state. Stop keeps its files; delete does not."""
     if args.action == "create":
         box = await caller.boxes.create(caller.principal, _spec(args))
-        return text_result(f"created box {box.name}; pass box={box.name!r} to other tools to work in it")
+        return f"created box {box.name}; pass box={box.name!r} to other tools to work in it"
     if not args.box:
         raise DeskboxError("invalid_request", f"Name the box to {args.action}.")
     used = {"action", "box", *(["lifetime_seconds"] if args.action == "renew" else [])}
@@ -71,12 +68,12 @@ async def manage_box(caller: Caller, args: ManageArguments) -> types.CallToolRes
             if args.lifetime_seconds is None:
                 raise DeskboxError("invalid_request", "Give lifetimeSeconds to renew a box.")
             await caller.boxes.renew(caller.principal, args.box, args.lifetime_seconds)
-            return text_result(f"box {box.name} will be deleted in {args.lifetime_seconds:g} s")
-    return text_result(f"box {box.name} is {box.state}")
+            return f"box {box.name} will be deleted in {args.lifetime_seconds:g} s"
+    return f"box {box.name} is {box.state}"
 
 
 def _spec(args: ManageArguments) -> BoxSpec:
-    try:
+    with validating_arguments():
         return BoxSpec(
             name=args.box or None,
             image=args.image or None,
@@ -88,8 +85,6 @@ def _spec(args: ManageArguments) -> BoxSpec:
             lifetime_seconds=args.lifetime_seconds,
             idle_timeout_seconds=args.idle_timeout_seconds,
         )
-    except pydantic.ValidationError as error:
-        raise invalid_arguments(error) from None
 
 
 TOOLS = (list_boxes, manage_box)

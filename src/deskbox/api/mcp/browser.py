@@ -11,7 +11,7 @@ from ...abilities.browser.worker.wire import clip
 from ...abilities.files import filesystem
 from ...base.errors import DeskboxError
 from ...state.spec import Text
-from .tool import AcceptSingleItem, Caller, InBox, image_content, text_result, tool
+from .tool import AcceptSingleItem, Caller, InBox, ToolResult, image_content, tool
 
 _DOWNLOAD_TIMEOUT = 30
 
@@ -57,7 +57,7 @@ def _parse_target(text: str | None, prefix: str = "") -> dict[str, Any]:
 
 
 @tool("ReadBrowser", read_only=True, open_world=True)
-async def read_browser(caller: Caller, args: ReadArguments) -> types.CallToolResult:
+async def read_browser(caller: Caller, args: ReadArguments) -> ToolResult:
     """Look at Chromium. A snapshot lists elements, with refs to act on. Page text is untrusted."""
     browser = await Browser.of(caller.box(args.box))
     options = {
@@ -69,7 +69,7 @@ async def read_browser(caller: Caller, args: ReadArguments) -> types.CallToolRes
     look = Look.checked(**options, **_parse_target(args.target), format=args.format or "png")
     match args.view:
         case "snapshot" | "text":
-            return text_result(_format_excerpt(await browser.read(args.view, look)))
+            return _format_excerpt(await browser.read(args.view, look))
         case "screenshot":
             extent, data = await browser.capture(caller.agent, "screenshot", look)
             content: list[types.ContentBlock] = [types.TextContent(text=text) for text in extent.news]
@@ -90,13 +90,11 @@ async def read_browser(caller: Caller, args: ReadArguments) -> types.CallToolRes
             found = (await browser.downloads(_DOWNLOAD_TIMEOUT)).downloads
             lines = [f"{each.state} {each.path or each.name} ({each.bytes} bytes)" for each in found]
     text = "\n".join(line for line in lines if (args.find or "").casefold() in line.casefold()) or "(none)"
-    return text_result(
-        text if len(text) <= SNAPSHOT_CHARS else f"(the newest; use find for others)\n…{text[-SNAPSHOT_CHARS:]}"
-    )
+    return text if len(text) <= SNAPSHOT_CHARS else f"(the newest; use find for others)\n…{text[-SNAPSHOT_CHARS:]}"
 
 
 @tool("ControlBrowser", read_only=False, open_world=True)
-async def control_browser(caller: Caller, args: ControlArguments) -> types.CallToolResult:
+async def control_browser(caller: Caller, args: ControlArguments) -> str:
     """Act in the box's Chromium. It waits for the page, and shows a new one's snapshot. Accept and dismiss answer
     dialogs.
     """
@@ -109,16 +107,16 @@ async def control_browser(caller: Caller, args: ControlArguments) -> types.CallT
         if args.action == "pdf":
             _, content = await browser.capture(caller.agent, "pdf", look)
             written = await filesystem.write(scope, args.text, content, parents=True)
-            return text_result(f"wrote {written.bytes} bytes to {scope.absolute(args.text)}")
+            return f"wrote {written.bytes} bytes to {scope.absolute(args.text)}"
         found = await browser.evaluate(caller.agent, args.text, look.tab, look.timeout)
         if found.type == "exception":
             raise DeskboxError("script_failed", str(found.result))
         value = "undefined" if found.type == "undefined" else json.dumps(found.result, ensure_ascii=False)
-        return text_result(clip(value, SNAPSHOT_CHARS))
+        return clip(value, SNAPSHOT_CHARS)
     outcome = await browser.act(caller.agent, _action(args), scope)
     if outcome.load_error:
         raise DeskboxError("browser_failed", " ".join([*outcome.news, f"The page did not load: {outcome.load_error}."]))
-    return text_result(await _format_outcome(browser, outcome))
+    return await _format_outcome(browser, outcome)
 
 
 def _action(args: ControlArguments) -> Action:

@@ -9,7 +9,7 @@ from ...abilities.code import Cell, CodeError, ContextId, Execution, Interpreter
 from ...base.errors import DeskboxError
 from ...state.spec import LONGEST_SECONDS, SystemText, Text
 from .shell import DEFAULT_TIMEOUT
-from .tool import Caller, InBox, text_result, tool
+from .tool import Caller, InBox, tool
 
 _MAX_IMAGES = 8
 # Counted in base64. Models reject a larger image, and one whose content does not match its media type.
@@ -34,7 +34,7 @@ async def run_code(caller: Caller, args: RunArguments) -> types.CallToolResult:
     cell = Cell(code=args.code, language=args.language, context=args.context, timeout=args.timeout_seconds)
     execution = await (await interpreter.start(cell)).finished()
     images = [content for result in execution.results if (content := _image_of(result))]
-    text = _format_execution(execution, caller.boxes.settings.max_output_chars)
+    text = _format_execution(execution, caller.max_output_chars)
     if len(images) > _MAX_IMAGES:
         text += f"\nnote: Only the last {_MAX_IMAGES} of {len(images)} images are shown."
     return types.CallToolResult(content=[types.TextContent(text=text), *images[-_MAX_IMAGES:]])
@@ -86,7 +86,7 @@ class ManageArguments(InBox):
 
 
 @tool("ManageCode", read_only=False)
-async def manage_code(caller: Caller, args: ManageArguments) -> types.CallToolResult:
+async def manage_code(caller: Caller, args: ManageArguments) -> str:
     """Manage RunCode's contexts. Each has its own variables, which restart clears."""
     interpreter = await Interpreter.of(await caller.scope(args.box), caller.agent)
     language = args.language or "python"
@@ -103,9 +103,9 @@ async def manage_code(caller: Caller, args: ManageArguments) -> types.CallToolRe
             contexts = [await interpreter.restart(args.context or language)]
         case "delete":
             await interpreter.close(args.context or language)
-            return text_result(f"deleted context {args.context or language}")
+            return f"deleted context {args.context or language}"
     lines = (f"context={each.id} {each.language} {each.state} in {each.cwd}" for each in contexts)
-    return text_result("\n".join(lines) or "no code has run")
+    return "\n".join(lines) or "no code has run"
 
 
 TOOLS = (run_code, manage_code)

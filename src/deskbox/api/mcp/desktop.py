@@ -2,7 +2,6 @@
 
 from typing import Annotated, Literal
 
-import pydantic
 from mcp import types
 from pydantic import Field
 
@@ -12,7 +11,16 @@ from ...abilities.desktop.windows import Window
 from ...abilities.desktop.x11 import Rectangle
 from ...base.errors import DeskboxError
 from ...state.spec import SystemText
-from .tool import AcceptSingleItem, Caller, ToolModel, image_content, invalid_arguments, required, text_result, tool
+from .tool import (
+    AcceptSingleItem,
+    Caller,
+    ToolModel,
+    ToolResult,
+    image_content,
+    required,
+    tool,
+    validating_arguments,
+)
 
 _GESTURES: dict[str, type[Move]] = {"click": Click, "move": Move, "drag": Drag, "scroll": Scroll}
 
@@ -26,16 +34,14 @@ class ReadArguments(ToolModel):
 
 
 @tool("ReadDesktop", read_only=True)
-async def read_desktop(caller: Caller, args: ReadArguments) -> types.CallToolResult:
+async def read_desktop(caller: Caller, args: ReadArguments) -> ToolResult:
     """See the box's graphical desktop."""
     box = caller.box(args.box)
     if args.view == "windows":
-        return text_result(
-            "\n".join(map(_format_window, await screen_info.open_windows(box, scaled=True))) or "no windows are open"
-        )
+        return "\n".join(map(_format_window, await screen_info.open_windows(box, scaled=True))) or "no windows are open"
     if args.view == "clipboard":
-        text = await programs.read_clipboard(box, caller.boxes.settings.max_output_chars)
-        return text_result(f"clipboard:\n{text}" if text else "the clipboard holds no text")
+        text = await programs.read_clipboard(box, caller.max_output_chars)
+        return f"clipboard:\n{text}" if text else "the clipboard holds no text"
     region = Rectangle(*args.region) if args.region else None
     shot = await screenshots.take(box, region, args.format or "png", scaled=True)
     caption = "screen={}x{} pointer={},{}".format(*shot.space.size, *shot.pointer)
@@ -64,7 +70,7 @@ class ControlArguments(ToolModel):
 
 
 @tool("ControlDesktop", read_only=False, open_world=True)
-async def control_desktop(caller: Caller, args: ControlArguments) -> types.CallToolResult:
+async def control_desktop(caller: Caller, args: ControlArguments) -> str:
     """Use the desktop. x and y are pixels of ReadDesktop's whole screenshot."""
     box = caller.box(args.box)
     actor = Actor(box, caller.agent)
@@ -77,28 +83,26 @@ async def control_desktop(caller: Caller, args: ControlArguments) -> types.CallT
             active = await actor.press(required(args.keys or None, "keys"))
         case "copy":
             await programs.write_clipboard(box, caller.agent, required(args.text, "text"))
-            return text_result("the clipboard holds the text")
+            return "the clipboard holds the text"
         case "launch":
             command = required(args.text, "text")
-            return text_result(
-                _format_launch(await programs.launch(box, caller.agent, command, programs.LAUNCH_TIMEOUT, scaled=True))
+            return _format_launch(
+                await programs.launch(box, caller.agent, command, programs.LAUNCH_TIMEOUT, scaled=True)
             )
         case "focus":
             await actor.focus(required(args.window, "window"))
-            return text_result(f"window {args.window} is active")
+            return f"window {args.window} is active"
         case "close":
             is_closed = await actor.close(required(args.window, "window"))
             state = "closed" if is_closed else "still open. It may be asking something: take a screenshot"
-            return text_result(f"window {args.window} is {state}")
+            return f"window {args.window} is {state}"
         case "restart":
             await service.stop(box, caller.agent)
             await service.environment(box)
-            return text_result("a new desktop is running")
+            return "a new desktop is running"
         case _:
             active = await actor.point(_gesture(args))
-    return text_result(
-        "sent; " + (f"the active window is {active.id} {active.title!r}" if active else "no window is active")
-    )
+    return "sent; " + (f"the active window is {active.id} {active.title!r}" if active else "no window is active")
 
 
 def _gesture(args: ControlArguments) -> Move:
@@ -106,10 +110,8 @@ def _gesture(args: ControlArguments) -> Move:
     if kind is Drag:
         required(args.to_x, "toX")
         required(args.to_y, "toY")
-    try:
+    with validating_arguments():
         return kind(scaled=True, **args.model_dump(include=set(kind.model_fields), exclude_none=True, by_alias=False))
-    except pydantic.ValidationError as error:
-        raise invalid_arguments(error) from None
 
 
 def _format_window(window: Window) -> str:

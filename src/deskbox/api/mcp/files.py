@@ -84,15 +84,13 @@ class EditArguments(FileArguments):
 
 
 @tool("EditFile", read_only=False)
-async def edit_file(caller: Caller, args: EditArguments) -> types.CallToolResult:
+async def edit_file(caller: Caller, args: EditArguments) -> str:
     """Replace exact text in a file. Its encoding, line endings and permissions are kept."""
     scope = await caller.scope(args.box)
     edited = await edit.edit(scope, args.path, args.old_text, args.new_text, replace_all=args.replace_all)
     lines = ", ".join(map(str, edited.lines)) + (", ..." if edited.replacements > len(edited.lines) else "")
     plural = "s" if edited.replacements > 1 else ""
-    return text_result(
-        f"made {edited.replacements} replacement{plural} in {scope.absolute(args.path)} (line{plural} {lines})"
-    )
+    return f"made {edited.replacements} replacement{plural} in {scope.absolute(args.path)} (line{plural} {lines})"
 
 
 class SearchArguments(filesystem.Search, InBox):
@@ -100,13 +98,13 @@ class SearchArguments(filesystem.Search, InBox):
 
 
 @tool("SearchFiles", read_only=True)
-async def search_files(caller: Caller, args: SearchArguments) -> types.CallToolResult:
+async def search_files(caller: Caller, args: SearchArguments) -> str:
     """Find files by name (glob) or lines by content (pattern). With neither it lists a folder; set depth to 1 for just
     that folder.
     """
     scope = await caller.scope(args.box)
     found = await filesystem.search(scope, args)
-    lines, budget = [], caller.boxes.settings.max_output_chars
+    lines, budget = [], caller.max_output_chars
     for match in found.matches:
         path = match.path.removeprefix(f"{scope.workspace}/") + ("/" if match.type == "dir" else "")
         lines.append(f"{path}:{match.line}:{match.text}" if match.line else path)
@@ -116,7 +114,7 @@ async def search_files(caller: Caller, args: SearchArguments) -> types.CallToolR
     if found.truncated or len(lines) < len(found.matches):
         advice = "Narrow the search, or raise limit" if budget >= 0 else "Narrow the search"
         lines.append(f"{MARKER}\n[There are more. {advice}.]")
-    return text_result("\n".join(lines) or "nothing found")
+    return "\n".join(lines) or "nothing found"
 
 
 TOOLS = (read_file, write_file, edit_file, search_files)

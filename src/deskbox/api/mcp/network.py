@@ -2,23 +2,21 @@
 
 from typing import Annotated, Literal
 
-from mcp import types
-
 from ...base.errors import DeskboxError
 from ...box.box import Box
 from ...manager import network
 from ...manager.network import NetworkChange, NetworkInfo
 from ...state.spec import AllowRules
-from .tool import AcceptSingleItem, Caller, InBox, text_result, tool
+from .tool import AcceptSingleItem, Caller, InBox, tool
 
 _MAX_DENIALS = 20
 
 
 @tool("ReadNetwork", read_only=True)
-async def read_network(caller: Caller, args: InBox) -> types.CallToolResult:
+async def read_network(caller: Caller, args: InBox) -> str:
     """See what the box may reach, what it was denied, and which secrets its HTTPS requests can carry."""
     box = caller.box(args.box)
-    return text_result(_format_network(box, await network.describe(box)))
+    return _format_network(box, await network.describe(box))
 
 
 class TightenArguments(InBox):
@@ -28,13 +26,13 @@ class TightenArguments(InBox):
 
 
 @tool("TightenNetwork", read_only=False)
-async def tighten_network(caller: Caller, args: TightenArguments) -> types.CallToolResult:
+async def tighten_network(caller: Caller, args: TightenArguments) -> str:
     """Restrict the box's network access, at once. Only the owner can undo it."""
     if args.mode is None and args.allow is None:
         raise DeskboxError("invalid_request", "Give mode or allow.")
     box = caller.box(args.box)
     change = NetworkChange(mode=args.mode, allow=args.allow)
-    return text_result(_format_network(box, await network.change(box, caller.agent, change)))
+    return _format_network(box, await network.change(box, caller.agent, change))
 
 
 def _format_network(box: Box, info: NetworkInfo) -> str:

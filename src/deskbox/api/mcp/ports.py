@@ -1,10 +1,8 @@
 """The MCP tool that lists a box's ports, and creates preview links to them."""
 
-from mcp import types
-
 from ...abilities import ports
 from ..previews.app import Previews, ShareSeconds
-from .tool import Caller, InBox, text_result, tool
+from .tool import Caller, InBox, tool
 
 
 class PreviewArguments(InBox):
@@ -13,14 +11,14 @@ class PreviewArguments(InBox):
 
 
 @tool("OpenPreview", read_only=False)
-async def open_preview(caller: Caller, args: PreviewArguments) -> types.CallToolResult:
+async def open_preview(caller: Caller, args: PreviewArguments) -> str:
     """Get a person a URL for a box's port, private unless shareSeconds. No port: list listening ports."""
     box = caller.box(args.box)
     if args.port is None:
         lines = [f"{each.port} {each.process}".strip() for each in await ports.list_all(box)]
-        return text_result("\n".join(lines) or f"Nothing listens in box {box.name!r}.")
+        return "\n".join(lines) or f"Nothing listens in box {box.name!r}."
     link = Previews.of(caller.boxes).link(caller.principal, box, args.port, caller.url, args.share_seconds)
-    return text_result(f"{link.url}\nThe link works for {link.expires_at - box.clock.now():.0f} s.")
+    return f"{link.url}\nThe link works for {link.expires_at - box.clock.now():.0f} s."
 
 
 TOOLS = (open_preview,)

@@ -34,7 +34,7 @@ async def exec_task(caller: Caller, arguments: Mapping[str, str]) -> types.GetPr
         "\n".join(["Your tools:", *tools]),
         f"Installed: {', '.join(await software.installed(scope))}.",
         f"A command has {DEFAULT_TIMEOUT} s unless you set timeoutSeconds, and its output is cut at "
-        f"{caller.boxes.settings.max_output_chars} characters. Check what you change by running it.",
+        f"{caller.max_output_chars} characters. Check what you change by running it.",
     ]
     if scope.box.instance and scope.box.instance.read_only_git:
         paragraphs.append(_READ_ONLY_GIT)

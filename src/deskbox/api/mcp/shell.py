@@ -11,7 +11,7 @@ from ...abilities.shell.processes import Process
 from ...base.errors import DeskboxError
 from ...guest.shared.protocol import WINDOW
 from ...state.spec import LONGEST_SECONDS, Environment, SystemText, Text
-from .tool import AcceptJsonText, Caller, InBox, ToolModel, text_result, tool
+from .tool import AcceptJsonText, Caller, InBox, ToolModel, ToolResult, text_result, tool
 
 DEFAULT_TIMEOUT = 30
 # Some clients give up on any call after 60 s.
@@ -60,7 +60,7 @@ async def exec_command(caller: Caller, args: ExecArguments) -> types.CallToolRes
         started = await commands.start(scope, command)
         text = f"started in the background, processId={started.id}\nFollow it with ReadProcess."
         return text_result(text, ExecResult(cwd=started.cwd, stdout="", stderr="", process_id=started.id))
-    budget = caller.boxes.settings.max_output_chars
+    budget = caller.max_output_chars
     result = await commands.run(scope, command, budget * output.LONGEST_CHARACTER)
     process, parts = result.process, output.within_characters(result.streams, budget)
     stdout, stderr = (
@@ -132,17 +132,15 @@ class ReadResult(ToolModel):
 
 
 @tool("ReadProcess", read_only=True)
-async def read_process(caller: Caller, args: ReadArguments) -> types.CallToolResult:
+async def read_process(caller: Caller, args: ReadArguments) -> ToolResult:
     """Get a command's state and its output from byte offsets on: for background commands, and output that was cut.
     Pass back the offsets that it returns to get only what is new."""
     box = caller.box(args.box)
     if not args.process_id:
         listed = await processes.list_all(box)
         shown = [process for process in listed if process.running or process in listed[-20:]]
-        return text_result(
-            "\n".join(f"{p.id} {_format_state(p)}: {p.command[:100]!r}" for p in shown) or "no commands have run"
-        )
-    budget, wait = caller.boxes.settings.max_output_chars, min(args.wait_seconds, MAX_WAIT_SECONDS)
+        return "\n".join(f"{p.id} {_format_state(p)}: {p.command[:100]!r}" for p in shown) or "no commands have run"
+    budget, wait = caller.max_output_chars, min(args.wait_seconds, MAX_WAIT_SECONDS)
     offsets = args.stdout_offset, args.stderr_offset
     process, pages = await output.pages(
         box, args.process_id, offsets, min(budget, WINDOW), wait=wait, eager=args.until_output, as_text=True
@@ -182,7 +180,7 @@ class ControlArguments(InBox):
 
 
 @tool("ControlProcess", read_only=False, open_world=True)
-async def control_process(caller: Caller, args: ControlArguments) -> types.CallToolResult:
+async def control_process(caller: Caller, args: ControlArguments) -> str:
     """Send input or a signal to a background command."""
     box, process = caller.box(args.box), None
     if args.stdin or args.close_stdin:
@@ -191,7 +189,7 @@ async def control_process(caller: Caller, args: ControlArguments) -> types.CallT
         process = await processes.send_signal(box, args.process_id, args.signal)
     if process is None:
         raise DeskboxError("invalid_request", "Give stdin, closeStdin or signal.")
-    return text_result(f"sent; the command's state: {_format_state(process)}")
+    return f"sent; the command's state: {_format_state(process)}"
 
 
 TOOLS = (exec_command, read_process, control_process)

@@ -3,7 +3,6 @@
 import datetime
 from typing import Annotated, Literal
 
-from mcp import types
 from pydantic import Field
 
 from ...base.errors import DeskboxError
@@ -11,7 +10,7 @@ from ...manager import forks
 from ...snapshots import diff as diffs
 from ...state.snapshot import SnapshotName
 from ...state.spec import Label, SystemText
-from .tool import AcceptSingleItem, Caller, InBox, text_result, tool
+from .tool import AcceptSingleItem, Caller, InBox, tool
 
 _MAX_PATHS = 300
 _MAX_SNAPSHOTS = 20
@@ -33,35 +32,35 @@ class ChangesArguments(InBox):
 
 
 @tool("Snapshot", read_only=False)
-async def snapshot(caller: Caller, args: SnapshotArguments) -> types.CallToolResult:
+async def snapshot(caller: Caller, args: SnapshotArguments) -> str:
     """Snapshot a box's files, roll back (its processes restart), or fork it."""
     box, snapshots, agent = caller.box(args.box), caller.boxes.snapshots, caller.agent
     if args.action == "take":
         taken = await snapshots.take(agent, box, args.snapshot)
-        return text_result(f"took snapshot {taken.id}\n{_format_left_out(taken.left_out)}")
+        return f"took snapshot {taken.id}\n{_format_left_out(taken.left_out)}"
     if args.action == "fork":
         boxes, left_out = await forks.fork(caller.boxes, caller.principal, box, args.count, args.snapshot, None)
-        return text_result(f"created boxes {', '.join(each.name for each in boxes)}\n{_format_left_out(left_out)}")
+        return f"created boxes {', '.join(each.name for each in boxes)}\n{_format_left_out(left_out)}"
     if not args.snapshot:
         raise DeskboxError("invalid_request", f"Name the snapshot to {args.action}. ReadChanges lists them.")
     if args.action == "delete":
         await snapshots.delete(agent, snapshots.get(agent, args.snapshot, box.record.id).id)
-        return text_result(f"deleted snapshot {args.snapshot}")
+        return f"deleted snapshot {args.snapshot}"
     restored, previous = await snapshots.roll_back(agent, box, args.snapshot)
     assert previous is not None
-    return text_result(
+    return (
         f"rolled back to {restored.id}; what it had is in snapshot {previous.id}\n{_format_left_out(restored.left_out)}"
     )
 
 
 @tool("ReadChanges", read_only=True)
-async def read_changes(caller: Caller, args: ChangesArguments) -> types.CallToolResult:
+async def read_changes(caller: Caller, args: ChangesArguments) -> str:
     """List a box's snapshots, and the files changed since one."""
     box, snapshots = caller.box(args.box), caller.boxes.snapshots
     query = diffs.question(box, args.paths, _MAX_PATHS, args.patch)
     diff = await diffs.diff(snapshots, caller.principal, box, args.snapshot, query)
     text = "\n".join((each.patch or f"{each.change} {each.path}").removesuffix("\n") for each in diff.changes)
-    budget = caller.boxes.settings.max_output_chars
+    budget = caller.max_output_chars
     lines = [text[:budget] or "no changes"]
     if diff.truncated or len(text) > budget:
         lines.append("(there is more: ask for fewer paths)")
@@ -70,7 +69,7 @@ async def read_changes(caller: Caller, args: ChangesArguments) -> types.CallTool
     for each in snapshots.visible(caller.principal, box.record.id)[-_MAX_SNAPSHOTS:]:
         when = datetime.datetime.fromtimestamp(each.created_at, datetime.UTC).isoformat(timespec="seconds")
         lines.append(f"snapshot {each.id} {when} {each.name or f'({each.reason})'}")
-    return text_result("\n".join(lines))
+    return "\n".join(lines)
 
 
 def _format_left_out(left_out: list[str]) -> str:

@@ -2,7 +2,6 @@
 
 from typing import Annotated, Literal
 
-from mcp import types
 from pydantic import Field
 
 from ...abilities.shell.output import MARKER
@@ -16,7 +15,7 @@ from ...state.handover import Message
 from ...state.spec import SystemText, Text
 from ..dashboard.links import help_link
 from .shell import MAX_WAIT_SECONDS
-from .tool import AcceptSingleItem, Caller, InBox, text_result, tool
+from .tool import AcceptSingleItem, Caller, InBox, tool
 
 _REASONS = {
     "prompt": "the prompt is back",
@@ -53,7 +52,7 @@ class SendArguments(WaitArguments):
 
 
 @tool("SendTerminal", read_only=False, open_world=True)
-async def send_terminal(caller: Caller, args: SendArguments) -> types.CallToolResult:
+async def send_terminal(caller: Caller, args: SendArguments) -> str:
     """Type in a persistent terminal that a person can share, for interactive programs (vim, REPLs, ssh, prompts). It
     opens on first use. By default this waits until the prompt is back or the program wants input."""
     terminals, wait = await Terminals.of(caller.box(args.box)), args.wait()
@@ -63,9 +62,7 @@ async def send_terminal(caller: Caller, args: SendArguments) -> types.CallToolRe
     origin, outcome = await interaction.send(
         terminal, caller.agent, interaction.Input(text=args.text, paste=args.paste, keys=args.keys), wait
     )
-    return text_result(
-        _format_turn(await interaction.turn(terminal, origin, outcome, caller.boxes.settings.max_output_chars))
-    )
+    return _format_turn(await interaction.turn(terminal, origin, outcome, caller.max_output_chars))
 
 
 class ReadArguments(WaitArguments):
@@ -75,12 +72,12 @@ class ReadArguments(WaitArguments):
 
 
 @tool("ReadTerminal", read_only=True)
-async def read_terminal(caller: Caller, args: ReadArguments) -> types.CallToolResult:
+async def read_terminal(caller: Caller, args: ReadArguments) -> str:
     """See a terminal's screen, its scrollback or what is new, or list the terminals. It waits first if given waitFor or
     pattern."""
-    terminals, limit = await Terminals.of(caller.box(args.box)), caller.boxes.settings.max_output_chars
+    terminals, limit = await Terminals.of(caller.box(args.box)), caller.max_output_chars
     if args.view == "list":
-        return text_result("\n".join(map(_format_terminal, terminals.all())) or "no terminals are open")
+        return "\n".join(map(_format_terminal, terminals.all())) or "no terminals are open"
     terminal, heading = terminals.get(args.terminal), ""
     await terminal.caught_up()
     if args.wait_for or args.pattern:
@@ -93,14 +90,12 @@ async def read_terminal(caller: Caller, args: ReadArguments) -> types.CallToolRe
         page = await terminal.ask("page", since=args.since, limit=limit)
         lost = f"[{page['skipped']} bytes are no longer kept]\n" if page["skipped"] else ""
         more = " (there is more)" if page["next_offset"] < terminal.offset else ""
-        return text_result(f"{heading}offset={page['next_offset']}{more}\noutput:\n{lost}{page['text'] or '(empty)'}")
+        return f"{heading}offset={page['next_offset']}{more}\noutput:\n{lost}{page['text'] or '(empty)'}"
     if args.view == "scrollback":
         text = (await terminal.ask("history", lines=limit))["text"]
         marker = f"{MARKER}\n" if len(text) > limit else ""
-        return text_result(f"{heading}offset={terminal.offset}\nscrollback:\n{marker}{text[-limit:]}")
-    return text_result(
-        heading + _format_screen(await interaction.look(terminal), terminal.exit_code if not heading else None)
-    )
+        return f"{heading}offset={terminal.offset}\nscrollback:\n{marker}{text[-limit:]}"
+    return heading + _format_screen(await interaction.look(terminal), terminal.exit_code if not heading else None)
 
 
 def _format_terminal(terminal: Terminal) -> str:
@@ -145,12 +140,12 @@ class ManageArguments(InTerminal):
 
 
 @tool("ManageTerminal", read_only=False, open_world=True)
-async def manage_terminal(caller: Caller, args: ManageArguments) -> types.CallToolResult:
+async def manage_terminal(caller: Caller, args: ManageArguments) -> str:
     """Open a terminal (again, if it has ended), resize it or close it."""
     terminals = await Terminals.of(caller.box(args.box))
     if args.action == "close":
         await terminals.close(caller.agent, args.terminal)
-        return text_result(f"terminal {args.terminal} is closed")
+        return f"terminal {args.terminal} is closed"
     if args.action == "open":
         cwd = args.cwd and (await caller.scope(args.box)).absolute(args.cwd)
         given = args.model_dump(include={"command", "cols", "rows"}, exclude_none=True)
@@ -164,7 +159,7 @@ async def manage_terminal(caller: Caller, args: ManageArguments) -> types.CallTo
         terminal.box.control.require(caller.agent)
         await terminal.caught_up()
         await terminal.resize(args.cols or terminal.size[0], args.rows or terminal.size[1])
-    return text_result(_format_screen(await interaction.look(terminal), terminal.exit_code))
+    return _format_screen(await interaction.look(terminal), terminal.exit_code)
 
 
 class AskArguments(InBox):
@@ -177,7 +172,7 @@ class AskArguments(InBox):
 
 
 @tool("AskPerson", read_only=False)
-async def ask_person(caller: Caller, args: AskArguments) -> types.CallToolResult:
+async def ask_person(caller: Caller, args: AskArguments) -> str:
     """Ask a person to take over the box, say to type a password or sign in, and wait until they give control back."""
     box = caller.box(args.box)
     terminal = None
@@ -198,15 +193,15 @@ async def ask_person(caller: Caller, args: AskArguments) -> types.CallToolResult
     )
     if handover.state == "agent":
         back = f"{handover.person} gave control back" if handover.person else "you have control"
-        return text_result(f"state=agent ({back})" + (f"\nnote: {handover.note}" if handover.note else ""))
+        return f"state=agent ({back})" + (f"\nnote: {handover.note}" if handover.note else "")
     if handover.state == "person":
-        return text_result(f"state=person ({handover.person} has control)\nCall AskPerson with no message to wait on.")
+        return f"state=person ({handover.person} has control)\nCall AskPerson with no message to wait on."
     target = box.name + (f" -t {handover.terminal}" if handover.terminal else "")
     link = help_link(caller.url, box)
     advice = f"Nobody is attached: tell your user to open {link} or run `deskbox attach {target}`. "
     if is_attended:
         advice = f"Your user can answer in their terminal, or at {link} in a browser. "
-    return text_result(f"state=asked (nobody has answered yet)\n{advice}Call AskPerson with no message to wait on.")
+    return f"state=asked (nobody has answered yet)\n{advice}Call AskPerson with no message to wait on."
 
 
 TOOLS = (send_terminal, read_terminal, manage_terminal, ask_person)

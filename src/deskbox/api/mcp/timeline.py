@@ -3,13 +3,12 @@
 import datetime
 from typing import Annotated
 
-from mcp import types
 from pydantic import Field
 
 from ...manager import history
 from ...state.spec import Label
 from ...timeline.store import Window
-from .tool import AcceptSingleItem, Caller, InBox, text_result, tool
+from .tool import AcceptSingleItem, Caller, InBox, tool
 
 _MAX_LINE_CHARS = 500
 
@@ -24,12 +23,12 @@ class TimelineArguments(InBox):
 
 
 @tool("ReadTimeline", read_only=True)
-async def read_timeline(caller: Caller, args: TimelineArguments) -> types.CallToolResult:
+async def read_timeline(caller: Caller, args: TimelineArguments) -> str:
     """List who did what in a box, in order: commands, file changes, input, connections and snapshots."""
     subject = await history.subject(caller.boxes, caller.principal, args.box)
     window = Window(after=args.after, before=args.before, kinds=args.kinds, limit=args.limit)
     page = await history.read(caller.boxes, subject, window)
-    budget, chosen = caller.boxes.settings.max_output_chars, list[history.Event]()
+    budget, chosen = caller.max_output_chars, list[history.Event]()
     for event in page.events if args.after is not None else page.events[::-1]:
         budget -= len(_format_event(event)) + 1
         if budget < 0 and chosen:
@@ -40,7 +39,7 @@ async def read_timeline(caller: Caller, args: TimelineArguments) -> types.CallTo
         lines.append(f"(there are more: pass {'before' if args.after is None else 'after'}={chosen[-1].seq})")
     if page.dropped:
         lines.append(f"(no longer kept: {', '.join(f'{count} {kind}' for kind, count in page.dropped.items())})")
-    return text_result("\n".join(lines))
+    return "\n".join(lines)
 
 
 def _format_event(event: history.Event) -> str:

@@ -1,10 +1,11 @@
 """The definition of an MCP tool, with a flat input schema that every client accepts, and helpers for its results."""
 
 import base64
+import contextlib
 import dataclasses
 import inspect
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import pydantic
@@ -87,6 +88,10 @@ class Caller:
         """
         return dataclasses.replace(self.principal, role="agent") if self.principal.role == "owner" else self.principal
 
+    @property
+    def max_output_chars(self) -> int:
+        return self.boxes.settings.max_output_chars
+
     def box(self, reference: str | None) -> Box:
         return self.boxes.get(self.principal, reference)
 
@@ -94,7 +99,9 @@ class Caller:
         return await Scope.of(self.box(reference), confined=self.boxes.settings.file_scope == "workspace")
 
 
-Handler = Callable[[Caller, Any], Awaitable[types.CallToolResult]]
+ToolResult = str | types.CallToolResult
+"""What a handler returns. A string is a result of one text block."""
+Handler = Callable[[Caller, Any], Awaitable[ToolResult]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,17 +113,15 @@ class Tool:
 
     async def call(self, caller: Caller, values: dict[str, Any]) -> types.CallToolResult:
         """Validates the arguments and runs the handler, counting and auditing the call."""
-        try:
-            # Clients that must send every property send null for those they mean to leave out.
-            arguments = self.arguments.model_validate(
-                {name: value for name, value in values.items() if value is not None}
-            )
-        except pydantic.ValidationError as error:
-            raise invalid_arguments(error) from None
+        # Clients that must send every property send null for those they mean to leave out.
+        given = {name: value for name, value in values.items() if value is not None}
+        with validating_arguments():
+            arguments = self.arguments.model_validate(given)
         call, code = Call(caller.principal, "mcp"), None
         reset_token = CURRENT.set(call)
         try:
-            result = await self.handler(caller, arguments)
+            returned = await self.handler(caller, arguments)
+            result = text_result(returned) if isinstance(returned, str) else returned
             code = (result.meta or {}).get("deskbox/code")  # some tools return their errors instead of raising them
             return result
         except BaseException as error:
@@ -129,8 +134,13 @@ class Tool:
             CURRENT.reset(reset_token)
 
 
-def invalid_arguments(error: pydantic.ValidationError) -> DeskboxError:
-    return DeskboxError("invalid_request", INVALID_ARGUMENTS + all_problems(error))
+@contextlib.contextmanager
+def validating_arguments() -> Iterator[None]:
+    """Reports a validation error in its block as the tool's invalid arguments."""
+    try:
+        yield
+    except pydantic.ValidationError as error:
+        raise DeskboxError("invalid_request", INVALID_ARGUMENTS + all_problems(error)) from None
 
 
 def tool(

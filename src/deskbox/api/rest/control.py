@@ -7,8 +7,7 @@ from ...abilities.terminal.registry import Name
 from ...state.handover import Handover, Message, Person
 from ...state.spec import Strict
 from ..dashboard.links import help_link
-from ..http.forwarded import external_url
-from ..routing.context import WaitSeconds, box_of, boxes_of, principal_of, while_connected
+from ..routing.context import WaitSeconds, base_url_of, box_of, principal_of, while_connected
 
 per_box = APIRouter(prefix="/control", tags=["hand-over"])
 
@@ -44,9 +43,7 @@ async def ask(request: Request, body: AskBody) -> HelpRequest:
     """Ask a person for help. `url` is the dashboard's page to send them to."""
     box = box_of(request)
     handover = await box.control.ask(body.message, body.terminal)
-    return HelpRequest(
-        **handover.model_dump(), url=help_link(external_url(request.scope, boxes_of(request).settings), box)
-    )
+    return HelpRequest(**handover.model_dump(), url=help_link(base_url_of(request), box))
 
 
 @per_box.delete("/ask")

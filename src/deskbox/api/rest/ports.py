@@ -10,9 +10,8 @@ from ...abilities import ports, tunnels
 from ...base.errors import DeskboxError
 from ...state.spec import Strict
 from ..http.errors import error_response
-from ..http.forwarded import external_url
 from ..previews.app import Previews, ShareSeconds
-from ..routing.context import Body, box_of, boxes_of, principal_of
+from ..routing.context import Body, base_url_of, box_of, boxes_of, principal_of
 from ..routing.websockets import accept
 
 _CHUNK_BYTES = 256 << 10
@@ -49,18 +48,16 @@ async def list_ports(request: Request) -> Ports:
 @per_box.post("/ports")
 async def open_preview(request: Request, body: PreviewBody) -> Preview:
     """Create a link to a port of the box, for a browser or any HTTP client. Nothing has to listen there yet."""
-    boxes = boxes_of(request)
-    base_url = external_url(request.scope, boxes.settings)
-    link = Previews.of(boxes).link(principal_of(request), box_of(request), body.port, base_url, body.share_seconds)
+    previews, base_url = Previews.of(boxes_of(request)), base_url_of(request)
+    link = previews.link(principal_of(request), box_of(request), body.port, base_url, body.share_seconds)
     return Preview(url=link.url, expires_at=link.expires_at)
 
 
 @per_box.post("/vscode")
 async def open_editor(request: Request) -> Address:
     """Start VS Code on the workspace, and return a private link to it."""
-    boxes = boxes_of(request)
-    base_url = external_url(request.scope, boxes.settings)
-    return Address(url=await Previews.of(boxes).editor_link(principal_of(request), box_of(request), base_url))
+    previews, base_url = Previews.of(boxes_of(request)), base_url_of(request)
+    return Address(url=await previews.editor_link(principal_of(request), box_of(request), base_url))
 
 
 @router.get("/vscode", include_in_schema=False)

@@ -3,21 +3,25 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import anyio
 from fastapi import Query, Request
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.requests import ClientDisconnect, HTTPConnection
 
 from ...abilities.files import paths
 from ...accounts.accounts import Accounts
 from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...base.validation import first_problem
 from ...box.box import Box
 from ...manager.manager import Boxes
+from ..http.forwarded import external_url
 
 # Most calls finish sooner than this, and so never pay for a task that watches the connection.
 _WATCH_DELAY = 0.05
+_Model = TypeVar("_Model", bound=BaseModel)
 
 WaitSeconds = Annotated[float, Query(ge=0, le=3600)]
 Offset = Annotated[int, Query(ge=0, lt=1 << 60)]
@@ -42,6 +46,18 @@ def accounts_of(request: HTTPConnection) -> Accounts:
 def principal_of(request: HTTPConnection) -> Principal:
     principal: Principal = request.scope["principal"]
     return principal
+
+
+def base_url_of(request: HTTPConnection) -> str:
+    return external_url(request.scope, boxes_of(request).settings)
+
+
+def parse_json(model: type[_Model], data: bytes, whole: str = "The body") -> _Model:
+    """Parses JSON that FastAPI does not. An error that is in no single field names `whole`."""
+    try:
+        return model.model_validate_json(data)
+    except ValidationError as error:
+        raise DeskboxError("invalid_request", first_problem(error, whole)) from None
 
 
 def box_of(request: HTTPConnection) -> Box:

@@ -1,5 +1,7 @@
 """Agent Sandbox's shell, file and browser tools."""
 
+import json
+
 from mcp import types
 from pydantic import Field
 
@@ -10,12 +12,12 @@ from ...abilities.files.paths import Scope
 from ...abilities.shell import commands
 from ...api.mcp.tool import Caller, image_content, tool
 from ...api.rest.browser import actions
-from ...api.rest.files.errors import path_errors
+from ...api.rest.files import path_errors
 from ...api.rest.shell import with_timeout_note
 from ...base.errors import DeskboxError
 from ...box.requests import home_of
 from ...state.spec import LONGEST_SECONDS, SystemText, Text
-from .tool_conventions import Arguments, json_result
+from .tool_conventions import Arguments
 
 _MAX_STREAM_BYTES = 4 << 20
 _MAX_ENTRIES = 100_000
@@ -60,7 +62,7 @@ async def _browser(caller: Caller) -> Browser:
 
 
 @tool("shell_execute", read_only=False, open_world=True)
-async def shell_execute(caller: Caller, args: ShellArguments) -> types.CallToolResult:
+async def shell_execute(caller: Caller, args: ShellArguments) -> str:
     """Run a shell command, by default in the home folder."""
     scope = await _scope(caller)
     command = commands.Command(
@@ -69,52 +71,52 @@ async def shell_execute(caller: Caller, args: ShellArguments) -> types.CallToolR
     result = await commands.run(scope, command, _MAX_STREAM_BYTES)
     stdout, stderr = (stream.text("Send it to a file instead.") for stream in result.streams)
     if result.process.timed_out:
-        return json_result({"stdout": stdout, "stderr": with_timeout_note(stderr, args.timeout), "exit_code": -1})
-    return json_result({"stdout": stdout, "stderr": stderr, "exit_code": result.process.exit_code})
+        return json.dumps({"stdout": stdout, "stderr": with_timeout_note(stderr, args.timeout), "exit_code": -1})
+    return json.dumps({"stdout": stdout, "stderr": stderr, "exit_code": result.process.exit_code})
 
 
 @tool("file_read", read_only=True)
-async def file_read(caller: Caller, args: PathArguments) -> types.CallToolResult:
+async def file_read(caller: Caller, args: PathArguments) -> str:
     """Read a text file."""
     limit = caller.boxes.settings.max_body_mb << 20
     with path_errors(args.path, "read"):
         lines = await read.read_lines(await _scope(caller), args.path, 1, None, limit, detect=False)
     if lines.next_line:
         raise DeskboxError("too_large", f"That is over {limit >> 20} MiB of text. Read part of it with a command.")
-    return json_result({"content": lines.content, "path": args.path})
+    return json.dumps({"content": lines.content, "path": args.path})
 
 
 @tool("file_write", read_only=False)
-async def file_write(caller: Caller, args: WriteArguments) -> types.CallToolResult:
+async def file_write(caller: Caller, args: WriteArguments) -> str:
     """Write a text file, creating its parent folders."""
     written = await filesystem.write(await _scope(caller), args.path, args.content.encode(), parents=True)
-    return json_result({"path": args.path, "bytes": written.bytes})
+    return json.dumps({"path": args.path, "bytes": written.bytes})
 
 
 @tool("file_list", read_only=True)
-async def file_list(caller: Caller, args: PathArguments) -> types.CallToolResult:
+async def file_list(caller: Caller, args: PathArguments) -> str:
     """List a folder."""
     with path_errors(args.path, "list"):
         listing = await filesystem.list_folder(await _scope(caller), args.path, 0, _MAX_ENTRIES)
-    return json_result(
+    return json.dumps(
         {"entries": [entry.model_dump(include={"name", "type", "size", "modified"}) for entry in listing.entries]}
     )
 
 
 @tool("file_delete", read_only=False)
-async def file_delete(caller: Caller, args: PathArguments) -> types.CallToolResult:
+async def file_delete(caller: Caller, args: PathArguments) -> str:
     """Delete a file or an empty folder."""
     with path_errors(args.path):
         await filesystem.delete(await _scope(caller), args.path, recursive=False)
-    return json_result({"path": args.path, "deleted": True})
+    return json.dumps({"path": args.path, "deleted": True})
 
 
 @tool("browser_navigate", read_only=False, open_world=True)
-async def browser_navigate(caller: Caller, args: UrlArguments) -> types.CallToolResult:
+async def browser_navigate(caller: Caller, args: UrlArguments) -> str:
     """Load a page in the browser."""
     browser = await _browser(caller)
     loaded = await actions.navigate(browser, caller.agent, args.url)
-    return json_result((await browser.main_frame()).model_dump() | loaded)
+    return json.dumps((await browser.main_frame()).model_dump() | loaded)
 
 
 @tool("browser_screenshot", read_only=True)
@@ -126,10 +128,10 @@ async def browser_screenshot(caller: Caller, args: Arguments) -> types.CallToolR
 
 
 @tool("browser_click", read_only=False, open_world=True)
-async def browser_click(caller: Caller, args: SelectorArguments) -> types.CallToolResult:
+async def browser_click(caller: Caller, args: SelectorArguments) -> str:
     """Click the first element that matches a CSS selector."""
     action = Action(action="click", selector=args.selector)
-    return json_result(
+    return json.dumps(
         {
             "selector": args.selector,
             "status": await actions.act_on_first_match(await _browser(caller), caller.agent, action),
@@ -138,15 +140,15 @@ async def browser_click(caller: Caller, args: SelectorArguments) -> types.CallTo
 
 
 @tool("browser_type", read_only=False, open_world=True)
-async def browser_type(caller: Caller, args: TypeArguments) -> types.CallToolResult:
+async def browser_type(caller: Caller, args: TypeArguments) -> str:
     """Click the first element that matches a CSS selector, and type."""
-    return json_result(await actions.type_into(await _browser(caller), caller.agent, args.selector, args.text))
+    return json.dumps(await actions.type_into(await _browser(caller), caller.agent, args.selector, args.text))
 
 
 @tool("browser_evaluate", read_only=False, open_world=True)
-async def browser_evaluate(caller: Caller, args: ScriptArguments) -> types.CallToolResult:
+async def browser_evaluate(caller: Caller, args: ScriptArguments) -> str:
     """Run JavaScript in the page, and return its value."""
-    return json_result(await actions.evaluate(await _browser(caller), caller.agent, args.js))
+    return json.dumps(await actions.evaluate(await _browser(caller), caller.agent, args.js))
 
 
 TOOLS = (

@@ -1,21 +1,16 @@
 """The conventions of Agent Sandbox's MCP tools: lenient arguments, and one JSON object as the result or error."""
 
 import json
-from typing import Any
 
 from mcp import types
 from pydantic import BaseModel, ConfigDict
 
-from ...api.mcp.tool import INVALID_ARGUMENTS, error_result, text_result
+from ...api.mcp.tool import INVALID_ARGUMENTS, error_result
 from ...base.errors import DeskboxError
 
 
 class Arguments(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
-
-
-def json_result(fields: dict[str, Any]) -> types.CallToolResult:
-    return text_result(json.dumps(fields))
 
 
 def json_error(error: DeskboxError) -> types.CallToolResult:

@@ -9,9 +9,8 @@ from starlette.responses import JSONResponse, Response
 
 from ...accounts.google_messages.openmessage import OpenMessage
 from ...accounts.models import LONGEST_TEXT, UNTRUSTED, Outgoing
-from ...api.routing.context import Body, accounts_of, principal_of
+from ...api.routing.context import Body, accounts_of, parse_json, principal_of
 from ...base.errors import DeskboxError
-from ...base.validation import first_problem
 from ...state.spec import Label, SystemText
 
 # Some of its handlers take any method, and later releases add routes, so a GET alone does not make a read.
@@ -39,7 +38,8 @@ async def send(request: Request) -> Response:
     """
     accounts, principal = accounts_of(request), principal_of(request)
     try:
-        channel, body = accounts.channel(principal, OpenMessage), _parse_send(await request.body())
+        channel = accounts.channel(principal, OpenMessage)
+        body = parse_json(SendBody, await request.body())  # OpenMessage's clients may send no Content-Type
         await channel.with_id(body.conversation_id)  # or an id that is gone could be taken for a name
         quoted, key = body.reply_to_id or None, body.idempotency_key or request.headers.get("idempotency-key")
         outgoing = Outgoing(
@@ -96,14 +96,6 @@ def _authorize(request: Request, path: str, *, is_read: bool) -> None:
         rules.require_unrestricted(OpenMessage.account, action)
     elif path != "api/unpair" and (request.method != "GET" or _WRITE_PATHS.fullmatch(path)):
         rules.require_writable(OpenMessage.account)
-
-
-def _parse_send(body: bytes) -> SendBody:
-    """Parses the body of a send. FastAPI does not, since OpenMessage's clients may send no Content-Type."""
-    try:
-        return SendBody.model_validate_json(body)
-    except pydantic.ValidationError as error:
-        raise DeskboxError("invalid_request", first_problem(error, "The body")) from None
 
 
 def _error_response(error: DeskboxError, status: int) -> Response:

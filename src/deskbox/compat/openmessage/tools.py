@@ -90,7 +90,7 @@ def _lines_result(
 ) -> types.CallToolResult:
     """Formats lines as a result. Line breaks in them are escaped, so that no text can pose as another line."""
     included: list[str] = []
-    budget = caller.boxes.settings.max_output_chars
+    budget = caller.max_output_chars
     for line in (*heading, *lines):
         if budget <= 0:
             caveat = f"(The last {len(heading) + len(lines) - len(included)} are left out for their length.)"
@@ -143,16 +143,16 @@ async def search_messages(caller: Caller, args: SearchArguments) -> types.CallTo
 
 
 @tool("send_message", read_only=False, open_world=True)
-async def send_message(caller: Caller, args: SendArguments) -> types.CallToolResult:
+async def send_message(caller: Caller, args: SendArguments) -> str:
     """Send a text message from the person's real phone. It cannot be taken back."""
     channel, number = _channel(caller), _number(caller, args.phone_number)
     outgoing = Outgoing(to=[number], text=args.message)
     (await caller.accounts.outbox.send(caller.principal, channel, outgoing, args.idempotency_key)).require_sent()
-    return text_result(f"Message sent to {number}: {args.message}")
+    return f"Message sent to {number}: {args.message}"
 
 
 @tool("get_status", read_only=True, open_world=True)
-async def get_status(caller: Caller, args: Arguments) -> types.CallToolResult:
+async def get_status(caller: Caller, args: Arguments) -> str:
     """Say whether Google Messages is connected to the phone."""
     channel = _channel(caller)
     status = await channel.status()
@@ -163,7 +163,7 @@ async def get_status(caller: Caller, args: Arguments) -> types.CallToolResult:
             state, detail = "connected", ""
         except DeskboxError as error:
             state, detail = _STATES.get(error.code, "not connected"), error.message
-    return text_result(f"Status: {state}\nChannel: {channel.name}\n{detail}".strip())
+    return f"Status: {state}\nChannel: {channel.name}\n{detail}".strip()
 
 
 @tool("get_conversation", read_only=True, open_world=True)

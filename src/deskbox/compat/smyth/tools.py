@@ -9,7 +9,7 @@ from typing import Any
 from mcp import types
 from pydantic import BaseModel, ConfigDict, Field
 
-from ...api.mcp.tool import Caller, Tool, error_result, text_result, tool
+from ...api.mcp.tool import Caller, Tool, ToolResult, error_result, tool
 from ...base.errors import DeskboxError
 from ...state.spec import Label, Text
 from .container import Container, buffer_of, decode_escapes
@@ -42,8 +42,8 @@ class InputArguments(Arguments):
         return None
 
 
-def _quoted(text: str) -> types.CallToolResult:
-    return text_result(json.dumps(text, ensure_ascii=False))
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _error_result(error: DeskboxError) -> types.CallToolResult:
@@ -53,7 +53,7 @@ def _error_result(error: DeskboxError) -> types.CallToolResult:
 def build_tools(container: Container) -> tuple[Tool, ...]:
     """Returns the tool set, acting on this container."""
 
-    async def send(caller: Caller, args: InputArguments, decode: Callable[[str], str]) -> types.CallToolResult:
+    async def send(caller: Caller, args: InputArguments, decode: Callable[[str], str]) -> ToolResult:
         text = decode(args.tty_input) if args.tty_input.strip() else ""
         try:
             return _quoted(await container.send(caller.agent, text, args.seconds))
@@ -61,7 +61,7 @@ def build_tools(container: Container) -> tuple[Tool, ...]:
             return _error_result(error)
 
     @tool("SpawnContainer", read_only=False)
-    async def spawn_container(caller: Caller, args: SpawnArguments) -> types.CallToolResult:
+    async def spawn_container(caller: Caller, args: SpawnArguments) -> ToolResult:
         """Start the container, with a shell in a terminal that a person can share. There is one at a time."""
         try:
             remark = await container.spawn(caller.agent, args.image)
@@ -70,17 +70,17 @@ def build_tools(container: Container) -> tuple[Tool, ...]:
         return _quoted(f"Container spawned successfully {remark}".strip())
 
     @tool("SendTTYInput", read_only=False, open_world=True)
-    async def send_input(caller: Caller, args: InputArguments) -> types.CallToolResult:
+    async def send_input(caller: Caller, args: InputArguments) -> ToolResult:
         r"""Type in the container's terminal and return its buffer. Write \r for Enter."""
         return await send(caller, args, lambda text: text.replace("\\r", "\r"))
 
     @tool("SendTTYInputWithEscapeSequences", read_only=False, open_world=True)
-    async def send_escaped_input(caller: Caller, args: InputArguments) -> types.CallToolResult:
+    async def send_escaped_input(caller: Caller, args: InputArguments) -> ToolResult:
         r"""As SendTTYInput, with escapes decoded: \r, \n, \t, \x03 for Ctrl+C, \033[A or \u001b[A for Up, and \\."""
         return await send(caller, args, decode_escapes)
 
     @tool("GetScreenContent", read_only=True)
-    async def get_screen_content(caller: Caller, args: Arguments) -> types.CallToolResult:
+    async def get_screen_content(caller: Caller, args: Arguments) -> ToolResult:
         """Return the terminal's buffer: its newest output, with colour codes."""
         try:
             terminal = await container.terminal(caller.agent)
@@ -89,7 +89,7 @@ def build_tools(container: Container) -> tuple[Tool, ...]:
             return _error_result(error)
 
     @tool("StopAndDestroyContainer", read_only=False)
-    async def destroy_container(caller: Caller, args: Arguments) -> types.CallToolResult:
+    async def destroy_container(caller: Caller, args: Arguments) -> ToolResult:
         """Stop the container and delete its files."""
         try:
             await container.destroy(caller.agent)

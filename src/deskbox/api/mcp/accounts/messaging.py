@@ -1,18 +1,17 @@
-"""The MCP tools that work the same for every account."""
+"""The MCP tools for chats and email. All but those for Outlook's folders work the same for every account."""
 
 import json
 from collections.abc import Iterable
 from typing import Annotated
 
-import pydantic
-from mcp import types
 from pydantic import BaseModel, Field
 
 from ....accounts.models import UNTRUSTED, Action, Outgoing
 from ....accounts.outbox import TIMEOUT, Send
+from ....accounts.outlook.channel import Outlook
 from ....base.settings import Account
 from ....state.spec import Label, SystemText
-from ..tool import AcceptSingleItem, Caller, ToolModel, invalid_arguments, text_result, tool
+from ..tool import AcceptSingleItem, Caller, ToolModel, tool, validating_arguments
 
 # JSON leaves these as they are, and some readers end a line at them.
 _LINE_BREAK_ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -57,14 +56,14 @@ class CheckArguments(ToolModel):
     id: Label
 
 
-def _untrusted_result(caller: Caller, items: Iterable[BaseModel], *, keep_last: bool = False) -> types.CallToolResult:
+def _format_untrusted(caller: Caller, items: Iterable[BaseModel], *, keep_last: bool = False) -> str:
     """Formats other people's messages as JSON lines, so that no text can pose as another message or as their end."""
     lines = [
         json.dumps(item.model_dump(exclude_defaults=True), ensure_ascii=False).translate(_LINE_BREAK_ESCAPES)
         for item in items
     ]
     included: list[str] = []
-    budget = caller.boxes.settings.max_output_chars
+    budget = caller.max_output_chars
     for line in reversed(lines) if keep_last else lines:
         if budget <= 0:
             break
@@ -72,42 +71,40 @@ def _untrusted_result(caller: Caller, items: Iterable[BaseModel], *, keep_last: 
         budget -= len(line)
     left_out = len(lines) - len(included)
     note = [f"({left_out} more are left out for their length. REST gives them all.)"] if left_out else []
-    return text_result(
+    return (
         "\n".join([UNTRUSTED, *(reversed(included) if keep_last else included), *note]) if lines else "There are none."
     )
 
 
-def _send_result(send: Send) -> types.CallToolResult:
+def _format_send(send: Send) -> str:
     names = ", ".join(repr(each.label) for each in (*send.draft.to, *send.draft.cc))
     if send.state in ("held", "sending"):
         why = "waits for the owner's approval" if send.state == "held" else "is under way"
-        return text_result(
-            f"NOT SENT YET: the message to {names} {why}. Do not repeat it. Call CheckSend with id {send.id}."
-        )
-    return text_result(f"sent to {names} (send {send.require_sent().id})")
+        return f"NOT SENT YET: the message to {names} {why}. Do not repeat it. Call CheckSend with id {send.id}."
+    return f"sent to {names} (send {send.require_sent().id})"
 
 
 @tool("ListAccounts", read_only=True)
-async def list_accounts(caller: Caller, args: ToolModel) -> types.CallToolResult:
+async def list_accounts(caller: Caller, args: ToolModel) -> str:
     """List the person's accounts that you may use, whether each is signed in, and its rules for sending."""
     accounts = await caller.accounts.describe(caller.principal)
     lines = [account.model_dump_json(exclude_none=True) for account in accounts]
-    return text_result("\n".join(lines) or "This token has been granted no account. Ask the owner for one that has.")
+    return "\n".join(lines) or "This token has been granted no account. Ask the owner for one that has."
 
 
 @tool("ListChats", read_only=True, open_world=True)
-async def list_chats(caller: Caller, args: ChatsArguments) -> types.CallToolResult:
+async def list_chats(caller: Caller, args: ChatsArguments) -> str:
     """List an account's chats or email conversations, newest first."""
     channel = caller.accounts.best(caller.principal, args.account)
-    return _untrusted_result(caller, await channel.chats(args.limit, unread_only=args.unread_only))
+    return _format_untrusted(caller, await channel.chats(args.limit, unread_only=args.unread_only))
 
 
 @tool("ReadChat", read_only=True, open_world=True)
-async def read_chat(caller: Caller, args: ReadArguments) -> types.CallToolResult:
+async def read_chat(caller: Caller, args: ReadArguments) -> str:
     """Read a chat's latest messages, oldest first. In a web app that marks them as read."""
     found = await caller.accounts.best(caller.principal, args.account).read(args.chat, args.limit)
     messages = [message.model_copy(update={"chat_id": ""}) for message in found.messages]
-    return _untrusted_result(
+    return _format_untrusted(
         caller, [*messages, _ChatHeader(chat=found.chat.model_dump(exclude_defaults=True))], keep_last=True
     )
 
@@ -117,28 +114,51 @@ class _ChatHeader(BaseModel):
 
 
 @tool("SearchMessages", read_only=True, open_world=True)
-async def search_messages(caller: Caller, args: SearchArguments) -> types.CallToolResult:
+async def search_messages(caller: Caller, args: SearchArguments) -> str:
     """Find messages by their words."""
-    return _untrusted_result(
+    return _format_untrusted(
         caller, await caller.accounts.best(caller.principal, args.account).search(args.query, args.limit)
     )
 
 
 @tool("SendMessage", read_only=False, open_world=True)
-async def send_message(caller: Caller, args: SendArguments) -> types.CallToolResult:
+async def send_message(caller: Caller, args: SendArguments) -> str:
     """Send a message from the person's real account. It cannot be taken back. An unclear recipient is refused."""
-    try:
+    with validating_arguments():
         outgoing = Outgoing(**{name: getattr(args, name) for name in Outgoing.model_fields if name != "image"})
-    except pydantic.ValidationError as error:
-        raise invalid_arguments(error) from None
     channel = caller.accounts.best(caller.principal, args.account)
-    return _send_result(await caller.accounts.outbox.send(caller.principal, channel, outgoing, args.idempotency_key))
+    return _format_send(await caller.accounts.outbox.send(caller.principal, channel, outgoing, args.idempotency_key))
 
 
 @tool("CheckSend", read_only=True)
-async def check_send(caller: Caller, args: CheckArguments) -> types.CallToolResult:
+async def check_send(caller: Caller, args: CheckArguments) -> str:
     """Wait up to 45 s for a held or slow send, and say what became of it."""
-    return _send_result(await caller.accounts.outbox.get(caller.principal, args.id, TIMEOUT))
+    return _format_send(await caller.accounts.outbox.get(caller.principal, args.id, TIMEOUT))
 
 
-TOOLS = (list_accounts, list_chats, read_chat, search_messages, send_message, check_send)
+class MoveArguments(ToolModel):
+    chat: SystemText = Field(min_length=1, max_length=1000)
+    """The conversation's id."""
+    folder: SystemText = Field(min_length=1, max_length=1000)
+    """The folder's name, or the start of it."""
+
+
+@tool("ListFolders", read_only=True, open_world=True)
+async def list_folders(caller: Caller, args: ToolModel) -> str:
+    """List Outlook's folders, each indented under its parent."""
+    folders = await caller.accounts.channel(caller.principal, Outlook).folders()
+    return "\n".join("  " * min(folder.level - 1, 20) + folder.name for folder in folders)
+
+
+@tool("MoveEmail", read_only=False, open_world=True)
+async def move_email(caller: Caller, args: MoveArguments) -> str:
+    """Move an Outlook conversation to a folder. That also marks it as read."""
+    outlook = caller.accounts.channel(caller.principal, Outlook)
+    caller.accounts.rules.require_writable("outlook")
+    bookmark = outlook.bookmarks[caller.principal.token_id]
+    moved = await outlook.move(args.chat, args.folder, bookmark.query)
+    bookmark.remove(moved.row.id)
+    return f"moved to {moved.folder!r}"
+
+
+TOOLS = (list_accounts, list_chats, read_chat, search_messages, send_message, check_send, list_folders, move_email)

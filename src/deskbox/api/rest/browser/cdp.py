@@ -14,8 +14,7 @@ from ....abilities.browser.session import Browser
 from ....base.errors import DeskboxError
 from ....box.audit import stream_of_input
 from ...http.errors import error_response
-from ...http.forwarded import external_url
-from ...routing.context import box_of, boxes_of, principal_of
+from ...routing.context import base_url_of, box_of, principal_of
 from ...routing.file_bodies import SANDBOX_HEADERS
 from ...routing.websockets import first_completed
 
@@ -34,7 +33,7 @@ async def document(request: Request) -> Response:
         await stream_of_input(box, principal_of(request), "browser", action="cdp")
     browser, query = await Browser.of(box), request.scope["query_string"].decode("latin-1")
     query = f"?{query}" if query else ""
-    base = "ws" + external_url(request.scope, boxes_of(request).settings).removeprefix("http")
+    base = "ws" + base_url_of(request).removeprefix("http")
     base += f"/v1/boxes/{box.record.id}" if "box" in request.path_params else ""
     status, content = await cdp.document(browser, request.method, f"/json/{quote(rest)}{query}", base)
     if status == 200 and rest.startswith("activate/"):

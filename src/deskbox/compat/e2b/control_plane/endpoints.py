@@ -20,7 +20,7 @@ from ....manager.manager import Boxes
 from .. import errors
 from ..credentials import Credentials
 from ..ports import Ports
-from ..sandboxes import egress, labels, lifecycle, models, snapshots, templates
+from ..sandboxes import egress, labels, lifecycle, models, snapshots
 from . import listing
 from .idempotency import IdempotencyCache
 from .metrics import Metrics
@@ -158,7 +158,7 @@ class _Routes:
         return _page([snapshots.describe(each) for each in items], token)
 
     async def _find_template(self, request: Request) -> Response:
-        templates.resolve(self._boxes, principal_of(request), request.path_params["id"])
+        snapshots.resolve_template(self._boxes, principal_of(request), request.path_params["id"])
         return JSONResponse({"templateID": request.path_params["id"], "public": False})
 
     async def _delete_snapshot(self, request: Request) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable
 
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -11,11 +12,11 @@ from ....api.previews.keys import Target
 from ....auth.principal import OWNER, Principal
 from ....base.errors import DeskboxError
 from ....base.lazy import Lazy
+from ....box.box import Box
 from ....manager.manager import Boxes
 from .. import errors
 from ..credentials import TRAFFIC_TOKEN, Credentials
 from ..sandboxes import lifecycle
-from .context import CONTEXT, SandboxContext
 
 ENVD, INTERPRETER = "49983", "49999"
 TARGET = "deskbox.e2b.target"
@@ -23,9 +24,15 @@ TARGET = "deskbox.e2b.target"
 BY_NAME = "deskbox.e2b.by_name"
 """The scope key that is set if the Host is a sandbox's own name."""
 
-_SIGNED = "deskbox.e2b.signed"
+_BOX = "deskbox.e2b.box"
 # A signed URL is opened in browsers, on the dashboard's origin.
 _SANDBOX_POLICY = b"content-security-policy", b"sandbox"
+
+
+def sandbox_of(request: Request) -> Box:
+    """Returns the request's sandbox, which is running and counts as in use."""
+    box: Box = request.scope[_BOX]
+    return box
 
 
 class Gateway(Guard):
@@ -47,7 +54,6 @@ class Gateway(Guard):
         box = lifecycle.get(self._boxes, OWNER, target.box_id) if target.box_id else None
         path, query = scope["route_path"], scope["query_string"]
         if (target.port, path) == (ENVD, "/files") and b"signature=" in query and b"x-access-token" not in headers:
-            scope[_SIGNED] = True
             return self._credentials.signer(scope["method"], query, box)
         principal = box and self._credentials.holder(headers.get(b"x-access-token", ""), box, "access")
         # The SDK manages contexts with the traffic token alone. To run code takes the other.
@@ -77,7 +83,7 @@ class Gateway(Guard):
         box = self._boxes.get(principal)
         with box.in_use():
             await lifecycle.wake(box, principal)
-            scope[CONTEXT] = SandboxContext(box, principal, box.record.user, _SIGNED in scope)
+            scope[_BOX] = box
             if scope["route_path"] == "/health":
                 return await Response(status_code=204)(scope, receive, send)
             service = await self._services[port].get()

@@ -3,9 +3,8 @@
 import contextlib
 import time
 from collections.abc import AsyncGenerator, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
-import pydantic
 import pydantic_core
 from pydantic import BaseModel
 from starlette.requests import Request
@@ -15,16 +14,14 @@ from starlette.types import ASGIApp
 
 from ....abilities.code import LANGUAGES, Cell, CodeError, Context, Ending, Interpreter, Language, Printed, Result
 from ....abilities.files import paths
-from ....api.routing.context import while_connected
+from ....api.routing.context import parse_json, principal_of, while_connected
 from ....api.routing.streaming import NDJSON, Stream
 from ....base.errors import DeskboxError
-from ....base.validation import first_problem
 from ....box.requests import home_of
 from ....state.spec import Environment, SystemText, Text
 from .. import errors
-from .context import sandbox_context
+from .gateway import sandbox_of
 
-_Body = TypeVar("_Body", bound=pydantic.BaseModel)
 Line = dict[str, Any]
 
 _LANGUAGES: dict[str, Language] = {name: name for name in LANGUAGES}
@@ -99,19 +96,12 @@ def build() -> ASGIApp:
 
 
 async def _interpreter_of(request: Request) -> Interpreter:
-    context = sandbox_context(request.scope)
-    return await Interpreter.of(paths.Scope(context.box, await home_of(context.box), None), context.principal)
-
-
-async def _body(request: Request, model: type[_Body]) -> _Body:
-    try:
-        return model.model_validate_json(await request.body() or b"{}")
-    except pydantic.ValidationError as error:
-        raise DeskboxError("invalid_request", first_problem(error, "The body")) from None
+    box = sandbox_of(request)
+    return await Interpreter.of(paths.Scope(box, await home_of(box), None), principal_of(request))
 
 
 async def _execute(request: Request) -> Response:
-    cell = (await _body(request, Execute)).cell()
+    cell = parse_json(Execute, await request.body() or b"{}").cell()
     with while_connected(request):
         return await Stream.of(_lines(await _interpreter_of(request), cell), NDJSON, {"X-Accel-Buffering": "no"})
 
@@ -137,7 +127,7 @@ async def _lines(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]:
 
 
 async def _create_context(request: Request) -> Response:
-    body = await _body(request, NewContext)
+    body = parse_json(NewContext, await request.body() or b"{}")
     context = await (await _interpreter_of(request)).create(None, _parse_language(body.language), body.cwd, {})
     return JSONResponse(_describe_context(context))
 

@@ -12,7 +12,7 @@ from ....manager.manager import Boxes
 from ....runtimes import Runtime
 from ....state.spec import BoxSpec
 from .. import errors
-from . import egress, labels, templates
+from . import egress, labels, snapshots
 from .models import DEFAULT_TIMEOUT, Connect, NewSandbox, Pause
 
 
@@ -58,11 +58,11 @@ def _spec(boxes: Boxes, principal: Principal, request: NewSandbox) -> BoxSpec:
         raise errors.unsupported("hiding ports on localhost", "Leave that out, or set allow_public_traffic to false.")
     if request.allow_internet_access is False:
         network = network.model_copy(update={"allow_internet_access": False})
-    source, template = templates.resolve(boxes, principal, request.template_id)
+    source, template = snapshots.resolve_template(boxes, principal, request.template_id)
     mode, rules = egress.policy(network, boxes.defaults.settings_under(template).network)
     privacy = {labels.TRAFFIC: labels.PRIVATE} if network.allow_public_traffic is False else {}
     fields = {
-        "add_user": templates.USER,
+        "add_user": snapshots.USER,
         "env": request.env_vars,
         "labels": request.metadata | {labels.TEMPLATE: request.template_id} | privacy,
         "limits": {"cpus": request.cpu_count, "memory_mb": request.memory_mb},

@@ -1,4 +1,4 @@
-"""Snapshots, which to E2B are templates too."""
+"""Snapshots and templates. To E2B, a snapshot is a template too."""
 
 from typing import Any
 
@@ -7,10 +7,12 @@ from ....base.errors import DeskboxError
 from ....box.box import Box
 from ....manager.manager import Boxes
 from ....state.snapshot import Snapshot
+from ....state.template import Template
 from .. import errors
 from . import labels
 from .models import NewSnapshot, SnapshotQuery
 
+USER = "user"
 STOCK_TEMPLATES = ("base", "code-interpreter-v1")
 
 _DEFAULT_TAG = ":default"
@@ -71,3 +73,22 @@ def _of_sandboxes(boxes: Boxes, principal: Principal, sandbox_id: str | None = N
 
 def describe(snapshot: Snapshot) -> dict[str, Any]:
     return {"snapshotID": snapshot.id, "names": [snapshot.name] if snapshot.name else []}
+
+
+def resolve_template(boxes: Boxes, principal: Principal, reference: str) -> tuple[dict[str, str], Template]:
+    """Returns the `BoxSpec` fields that select a template or snapshot, and the template that then applies."""
+    templates, name = boxes.templates, reference.removesuffix(_DEFAULT_TAG)
+    if name in STOCK_TEMPLATES and name not in templates.own:
+        name = "base" if "base" in templates.own else boxes.settings.template or "base"
+    if name not in templates.all:
+        try:
+            snapshot = find(boxes, principal, name)
+        except DeskboxError as error:
+            if error.code != "snapshot_not_found":
+                raise
+        else:
+            return {"snapshot": snapshot.id}, snapshot.template
+    template = templates.get(name)
+    # Files and start commands that were made for another user would not work as this one.
+    keeps_its_user = template.user or template.start or template.snapshot
+    return {"template": name} | ({} if keeps_its_user else {"user": USER}), template

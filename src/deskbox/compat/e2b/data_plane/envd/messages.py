@@ -3,12 +3,11 @@
 import base64
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from .....abilities.shell.processes import Size
-from .....base.errors import DeskboxError
-from .....base.validation import first_problem
+from .....api.routing.context import parse_json
 from .....state.spec import Environment, Label, SystemText
 
 Reply = dict[str, Any]
@@ -28,10 +27,7 @@ class Message(BaseModel):
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
-        try:
-            return cls.model_validate_json(data)
-        except ValidationError as error:
-            raise DeskboxError("invalid_request", first_problem(error, "The message")) from None
+        return parse_json(cls, data, "The message")
 
 
 class Config(Message):

@@ -13,7 +13,7 @@ from .....api.http.audit import mark_read_only
 from .....api.routing.context import while_connected
 from .....api.routing.streaming import UNBUFFERED_HEADERS, Stream
 from .....base.errors import DeskboxError
-from ..context import sandbox_context
+from ..gateway import sandbox_of
 from . import connect, users
 from .messages import Message, Reply
 
@@ -104,11 +104,11 @@ def _require_type(request: Request, expected: str) -> None:
 
 async def _scope_of(request: Request) -> Scope:
     user = users.user_in(request.headers.get("authorization", ""))
-    return await users.scope_of(sandbox_context(request.scope).box, user)
+    return await users.scope_of(sandbox_of(request), user)
 
 
 async def _messages(request: Request, model: type[_Message]) -> AsyncGenerator[_Message]:
-    frames = connect.Frames(sandbox_context(request.scope).box.settings.max_body_mb << 20)
+    frames = connect.Frames(sandbox_of(request).settings.max_body_mb << 20)
     async for data in request.stream():
         for message in frames.feed(data):
             yield model.parse(message)

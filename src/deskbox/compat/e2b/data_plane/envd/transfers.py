@@ -10,7 +10,7 @@ from .....abilities.files import filesystem
 from .....abilities.files.paths import Scope
 from .....api.routing.file_bodies import OCTET_STREAM, file_response
 from .....base.errors import DeskboxError
-from ..context import sandbox_context
+from ..gateway import sandbox_of
 from . import files, users
 from .bodies import MultipartForm, gunzipped
 from .messages import Reply
@@ -24,7 +24,7 @@ async def _scope_of(request: Request) -> AsyncIterator[Scope]:
     if any(len(request.query_params.getlist(name)) > 1 for name in ("path", "username")):
         raise DeskboxError("invalid_request", "Give path and username once each.")
     try:
-        yield await users.scope_of(sandbox_context(request.scope).box, request.query_params.get("username"))
+        yield await users.scope_of(sandbox_of(request), request.query_params.get("username"))
     except DeskboxError as error:
         if error.code == "user_not_found":  # to the SDK, a 404 is a missing file
             raise DeskboxError("unauthorized", error.message) from None

@@ -1,22 +1,42 @@
-"""File routes whose requests and responses are JSON."""
+"""Routes for files: JSON operations, and streamed uploads and downloads of any size."""
 
 import contextlib
-from collections.abc import AsyncGenerator
+import posixpath
+from collections.abc import AsyncGenerator, Iterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 from pydantic import Field
 from starlette.responses import Response
 
-from ....abilities.files import edit, filesystem, read
-from ....abilities.files.watch import Change, follow
-from ....base.errors import DeskboxError
-from ....state.spec import Label, Strict, SystemText, Text
-from ...http.errors import error_event
-from ...routing.context import Body, boxes_of, scope_of, while_connected
-from ...routing.streaming import NDJSON, UNBUFFERED_HEADERS, Stream, json_line
-from ..shell import Encoding, decode_data
-from .errors import path_errors
+from ...abilities.files import edit, filesystem, read
+from ...abilities.files.watch import Change, follow
+from ...base.errors import DeskboxError
+from ...state.spec import Label, Strict, SystemText, Text
+from ..http.errors import error_event
+from ..routing.context import Body, boxes_of, scope_of, while_connected
+from ..routing.file_bodies import OCTET_STREAM, TAR, binary_body, download_headers, file_response, reject_multipart
+from ..routing.streaming import NDJSON, UNBUFFERED_HEADERS, Stream, json_line
+from .shell import Encoding, decode_data
+
+# Clients match these exact words.
+_MESSAGES = {
+    "read": {"not_found": "File not found", "is_directory": "Path is a directory"},
+    "list": {"not_found": "Directory not found", "not_directory": "Path is not a directory"},
+    "other": {"not_found": "Path not found"},
+}
+
+
+@contextlib.contextmanager
+def path_errors(path: str, operation: Literal["read", "list", "other"] = "other") -> Iterator[None]:
+    """Gives the block's errors about `path` their fixed messages. Other errors pass unchanged."""
+    try:
+        yield
+    except DeskboxError as error:
+        if message := _MESSAGES[operation].get(error.code):
+            raise DeskboxError(error.code, f"{message}: {path}") from None
+        raise
+
 
 PathQuery = Annotated[SystemText, Query(description="Absolute, or relative to the workspace.")]
 UserQuery = Annotated[Label | None, Query(description="The user to act as. Default: the box's own user.")]
@@ -199,3 +219,37 @@ async def delete(request: Request, path: PathQuery, recursive: bool = False, use
     with path_errors(path):
         await filesystem.delete(await scope_of(request, user), path, recursive=recursive)
     return Deleted(path=path)
+
+
+class Unpacked(Body):
+    path: str
+    entries: int
+
+
+@per_box.put("/upload", openapi_extra=binary_body(OCTET_STREAM))
+@per_box.post("/upload", openapi_extra=binary_body(OCTET_STREAM))
+async def upload(
+    request: Request, path: PathQuery, mode: Annotated[int | None, Query(ge=0, le=0o777)] = None, user: UserQuery = None
+) -> WriteResult:
+    """Write the request's body to a file. An interrupted upload changes nothing."""
+    reject_multipart(request)
+    written = await filesystem.write(await scope_of(request, user), path, request.stream(), parents=True, mode=mode)
+    return WriteResult(path=path, bytes=written.bytes, created=written.created)
+
+
+@per_box.get("/download", response_class=Response, responses={200: {"content": {OCTET_STREAM: {}, TAR: {}}}})
+async def download(request: Request, path: PathQuery, user: UserQuery = None) -> Response:
+    """Download a file, honouring `Range`, or a folder's contents as a tar archive."""
+    scope = await scope_of(request, user)
+    entry = await filesystem.describe(scope, path)
+    if entry.type == "dir":
+        name = posixpath.basename(scope.absolute(path)) or "root"
+        return await Stream.of(filesystem.pack(scope, path), TAR, download_headers(f"{name}.tar"))
+    return await file_response(request, scope, path, entry)
+
+
+@per_box.put("/archive", openapi_extra=binary_body(TAR))
+async def upload_archive(request: Request, path: PathQuery, user: UserQuery = None) -> Unpacked:
+    """Unpack a tar archive, compressed or not, into a folder."""
+    reject_multipart(request)
+    return Unpacked(path=path, entries=await filesystem.unpack(await scope_of(request, user), path, request.stream()))

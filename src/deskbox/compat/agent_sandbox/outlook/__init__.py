@@ -1,1 +1,0 @@
-"""Agent Sandbox's Outlook routes and tools."""

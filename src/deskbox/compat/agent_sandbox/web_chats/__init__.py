@@ -1,1 +1,0 @@
-"""Agent Sandbox's routes and tools for WhatsApp Web and Google Messages on the web."""

@@ -1,1 +1,0 @@
-"""The routes and tools of Agent Sandbox's WhatsApp sidecar, served by native WhatsApp."""
