@@ -47,13 +47,8 @@ async def application(boxes: Boxes, shut_down: Callable[[], None], listeners: Li
     e2b = E2BApp(boxes, Guard(route, boxes.settings, boxes.tokens))
     app: ASGIApp = e2b
     if origins := [origin.lower().rstrip("/") for origin in boxes.settings.allowed_origins]:
-        app = CORSMiddleware(
-            app,
-            origins,
-            allow_methods=["*"],
-            allow_headers=["*"],
-            expose_headers=["Mcp-Session-Id", "WWW-Authenticate"],
-        )
+        exposed = ["Mcp-Session-Id", "WWW-Authenticate"]
+        app = CORSMiddleware(app, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed)
     access_log = AccessLog(_with_nosniff(app), boxes.metrics)
     if boxes.settings.idle_exit_seconds:
         boxes.tasks.spawn(exit_when_idle(boxes, access_log, shut_down), is_long=True)

@@ -2,21 +2,13 @@
 
 from fastapi import APIRouter
 
-from ..api.oauth.routes import router as oauth_router
+from ..api.oauth import routes as oauth
 from ..api.rest.accounts import android, messaging, whatsapp
 from ..compat.agent_sandbox import outlook, web_chats
 from ..compat.agent_sandbox import whatsapp as whatsapp_sidecar
-from ..compat.openmessage.routes import router as openmessage_router
+from ..compat.openmessage import routes as openmessage
 
 
 def build() -> list[APIRouter]:
-    return [
-        messaging.router,
-        outlook.router,
-        web_chats.router,
-        whatsapp.router,
-        whatsapp_sidecar.router,
-        openmessage_router,
-        android.router,
-        oauth_router,
-    ]
+    features = messaging, outlook, web_chats, whatsapp, whatsapp_sidecar, openmessage, android, oauth
+    return [feature.router for feature in features]

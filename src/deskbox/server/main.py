@@ -91,10 +91,7 @@ def _bind(settings: Settings, any_port: bool) -> socket.socket:
     except OSError as error:
         if error.errno == errno.EADDRINUSE and any_port and settings.addr is None:
             return bind(host, 0)
-        reason = str(error.strerror).partition(" (")[0]
-        raise DeskboxError(
-            "invalid_settings", f"Cannot listen on {host}:{port}: {reason}. Set MCP_ADDR or --addr."
-        ) from None
+        raise _cannot_listen(host, port, error, "Set MCP_ADDR or --addr.") from None
 
 
 @contextlib.contextmanager
@@ -105,10 +102,13 @@ def _bind_legacy_ports(settings: Settings) -> Iterator[dict[int, socket.socket]]
             try:
                 bound[port] = stack.enter_context(bind(host, port))
             except OSError as error:
-                reason = str(error.strerror).partition(" (")[0]
-                message = f"Cannot listen on {host}:{port}: {reason}. Free that port, or leave out --legacy-ports."
-                raise DeskboxError("invalid_settings", message) from None
+                raise _cannot_listen(host, port, error, "Free that port, or leave out --legacy-ports.") from None
         yield bound
+
+
+def _cannot_listen(host: str, port: int, error: OSError, advice: str) -> DeskboxError:
+    reason = str(error.strerror).partition(" (")[0]
+    return DeskboxError("invalid_settings", f"Cannot listen on {host}:{port}: {reason}. {advice}")
 
 
 def _check_tls(settings: Settings) -> None:

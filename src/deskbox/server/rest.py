@@ -6,7 +6,6 @@ from ..accounts.accounts import Accounts
 from ..api.dashboard import overview, pages, sessions
 from ..api.rest import (
     boxes,
-    browser,
     code,
     control,
     desktop,
@@ -19,11 +18,13 @@ from ..api.rest import (
     shell,
     snapshots,
     templates,
-    terminal,
     timeline,
     tokens,
 )
-from ..api.rest.terminal.attach import AttachHooks
+from ..api.rest.browser import cdp, live_view
+from ..api.rest.browser import routes as browser
+from ..api.rest.terminal import attach, recordings
+from ..api.rest.terminal import routes as terminal
 from ..api.routing.application import RestApp
 from ..base.lazy import Lazy
 from ..compat.smyth.container import Container, buffer_of, is_container
@@ -32,14 +33,14 @@ from ..manager.manager import Boxes
 
 # FastAPI tries routes in order, so the most used come first.
 _PER_BOX_ROUTERS = (
-    browser.routes.per_box,
+    browser.per_box,
     shell.per_box,
     files.per_box,
     code.per_box,
-    terminal.routes.per_box,
-    terminal.attach.per_box,
-    browser.live_view.per_box,
-    browser.cdp.per_box,
+    terminal.per_box,
+    attach.per_box,
+    live_view.per_box,
+    cdp.per_box,
     desktop.per_box,
     ports.per_box,
     control.per_box,
@@ -56,7 +57,7 @@ def build_rest_app(manager: Boxes, accounts: Accounts, container: Container, shu
     app.state.boxes = manager
     app.state.accounts = accounts
     app.state.shut_down = shut_down
-    app.state.attach_hooks = AttachHooks(is_disposable=is_container, read_agent_buffer=buffer_of)
+    app.state.attach_hooks = attach.AttachHooks(is_disposable=is_container, read_agent_buffer=buffer_of)
     app.include_router(boxes.router)
     for router in _PER_BOX_ROUTERS:
         app.include_box_router(router)
@@ -66,7 +67,7 @@ def build_rest_app(manager: Boxes, accounts: Accounts, container: Container, shu
         templates.router,
         build_router(container),
         desktop.router,
-        terminal.recordings.router,
+        recordings.router,
         tokens.router,
         ports.router,
         snapshots.router,
@@ -76,7 +77,7 @@ def build_rest_app(manager: Boxes, accounts: Accounts, container: Container, shu
         sessions.router,
         overview.router,
         server.router,
-        browser.cdp.per_box,  # also at the root, where DevTools clients look for it
+        cdp.per_box,  # also at the root, where DevTools clients look for it
     ):
         app.include_router(router)
     return app

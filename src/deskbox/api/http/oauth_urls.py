@@ -24,9 +24,8 @@ def issuer_url(scope: Scope, settings: Settings) -> str:
     try:
         return str(AnyHttpUrl(external_url(scope, settings))).rstrip("/")
     except ValidationError:
-        raise DeskboxError(
-            "invalid_request", "The Host header is not a valid host. Send this server's name in it."
-        ) from None
+        message = "The Host header is not a valid host. Send this server's name in it."
+        raise DeskboxError("invalid_request", message) from None
 
 
 def is_resource(route: str, settings: Settings) -> bool:
@@ -44,11 +43,8 @@ def resource_route(resource: str, base: str, settings: Settings) -> str | None:
     except ValidationError:
         return None
     path, prefix = (resource_url.path or "").rstrip("/"), (base_url.path or "").rstrip("/")
-    if (resource_url.scheme, resource_url.host, resource_url.port) != (
-        base_url.scheme,
-        base_url.host,
-        base_url.port,
-    ) or not path.startswith(prefix):
+    is_same_origin = all(getattr(resource_url, part) == getattr(base_url, part) for part in ("scheme", "host", "port"))
+    if not (is_same_origin and path.startswith(prefix)):
         return None
     route = path.removeprefix(prefix)
     return route if is_resource(route, settings) else None

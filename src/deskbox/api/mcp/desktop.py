@@ -86,9 +86,8 @@ async def control_desktop(caller: Caller, args: ControlArguments) -> str:
             return "the clipboard holds the text"
         case "launch":
             command = required(args.text, "text")
-            return _format_launch(
-                await programs.launch(box, caller.agent, command, programs.LAUNCH_TIMEOUT, scaled=True)
-            )
+            launched = await programs.launch(box, caller.agent, command, programs.LAUNCH_TIMEOUT, scaled=True)
+            return _format_launch(launched)
         case "focus":
             await actor.focus(required(args.window, "window"))
             return f"window {args.window} is active"
@@ -124,9 +123,8 @@ def _format_launch(launched: programs.Launched) -> str:
     if launched.window:
         return f"process={launched.process_id}\n{_format_window(launched.window)}"
     state = "still running" if launched.exit_code is None else f"exitCode={launched.exit_code}"
-    return (
-        f"process={launched.process_id} {state}, and no new window has opened\noutput:\n{launched.output or '(empty)'}"
-    )
+    output = launched.output or "(empty)"
+    return f"process={launched.process_id} {state}, and no new window has opened\noutput:\n{output}"
 
 
 TOOLS = (read_desktop, control_desktop)

@@ -71,9 +71,8 @@ async def write_file(caller: Caller, args: WriteArguments) -> types.CallToolResu
     scope = await caller.scope(args.box)
     written = await filesystem.write(scope, args.path, args.content.encode(), parents=args.create_dirs)
     path = scope.absolute(args.path)
-    return text_result(
-        f"wrote {written.bytes} bytes to {path}", WriteResult(path=path, bytes=written.bytes, created=written.created)
-    )
+    result = WriteResult(path=path, bytes=written.bytes, created=written.created)
+    return text_result(f"wrote {written.bytes} bytes to {path}", result)
 
 
 class EditArguments(FileArguments):

@@ -70,14 +70,12 @@ async def exec_command(caller: Caller, args: ExecArguments) -> types.CallToolRes
     if result.blocked:
         stderr = f"{stderr}\n[{result.blocked}]" if stderr else f"[{result.blocked}]"
     code, problem = _exit_code(process), _problem(process, timeout)
-    text = f"exitCode={code}\nstdout:\n{stdout or '(empty)'}\nstderr:\n{stderr or '(empty)'}"
+    text = f"exitCode={code}\n{_format_streams(stdout, stderr)}"
     if problem or code:
         text += f"\nerror: {problem or f'exit status {code}'}"
-    process_id = process.id if any(part.omitted for part in parts) else None
-    return text_result(
-        text,
-        ExecResult(cwd=process.cwd, exit_code=code, stdout=stdout, stderr=stderr, error=problem, process_id=process_id),
-    )
+    cut_id = process.id if any(part.omitted for part in parts) else None
+    fields = ExecResult(cwd=process.cwd, exit_code=code, stdout=stdout, stderr=stderr, error=problem, process_id=cut_id)
+    return text_result(text, fields)
 
 
 def _exit_code(process: Process) -> int | None:
@@ -101,6 +99,10 @@ def _go_duration(seconds: int) -> str:
     """Formats a duration as Go does, such as 1m0s. Clients match that form."""
     hours, minutes = seconds // 3600, seconds // 60 % 60
     return (f"{hours}h" if hours else "") + (f"{minutes}m" if seconds >= 60 else "") + f"{seconds % 60}s"
+
+
+def _format_streams(stdout: str, stderr: str) -> str:
+    return f"stdout:\n{stdout or '(empty)'}\nstderr:\n{stderr or '(empty)'}"
 
 
 def _format_state(process: Process) -> str:
@@ -161,14 +163,10 @@ async def read_process(caller: Caller, args: ReadArguments) -> ToolResult:
         more=any(page.next_offset < size for page, size in zip(pages, process.sizes, strict=True)),
         note=box.traffic.note_between(process.started_at, process.ended_at),
     )
-    footer = f"stdoutOffset={result.stdout_offset} stderrOffset={result.stderr_offset}" + (
-        " (there is more)" if result.more else ""
-    )
+    more = " (there is more)" if result.more else ""
+    footer = f"stdoutOffset={result.stdout_offset} stderrOffset={result.stderr_offset}{more}"
     footer += f"\nnote: {result.note}" if result.note else ""
-    return text_result(
-        f"{_format_state(process)}\nstdout:\n{stdout or '(empty)'}\nstderr:\n{stderr or '(empty)'}\nnext: {footer}",
-        result,
-    )
+    return text_result(f"{_format_state(process)}\n{_format_streams(stdout, stderr)}\nnext: {footer}", result)
 
 
 class ControlArguments(InBox):

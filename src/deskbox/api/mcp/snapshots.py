@@ -48,9 +48,8 @@ async def snapshot(caller: Caller, args: SnapshotArguments) -> str:
         return f"deleted snapshot {args.snapshot}"
     restored, previous = await snapshots.roll_back(agent, box, args.snapshot)
     assert previous is not None
-    return (
-        f"rolled back to {restored.id}; what it had is in snapshot {previous.id}\n{_format_left_out(restored.left_out)}"
-    )
+    remark = _format_left_out(restored.left_out)
+    return f"rolled back to {restored.id}; what it had is in snapshot {previous.id}\n{remark}"
 
 
 @tool("ReadChanges", read_only=True)

@@ -56,12 +56,10 @@ async def send_terminal(caller: Caller, args: SendArguments) -> str:
     """Type in a persistent terminal that a person can share, for interactive programs (vim, REPLs, ssh, prompts). It
     opens on first use. By default this waits until the prompt is back or the program wants input."""
     terminals, wait = await Terminals.of(caller.box(args.box)), args.wait()
-    terminal = terminals.find(args.terminal) or await interaction.started(
-        terminals, caller.agent, TerminalSpec(name=args.terminal), or_existing=True
-    )
-    origin, outcome = await interaction.send(
-        terminal, caller.agent, interaction.Input(text=args.text, paste=args.paste, keys=args.keys), wait
-    )
+    spec = TerminalSpec(name=args.terminal)
+    terminal = terminals.find(spec.name) or await interaction.started(terminals, caller.agent, spec, or_existing=True)
+    typed = interaction.Input(text=args.text, paste=args.paste, keys=args.keys)
+    origin, outcome = await interaction.send(terminal, caller.agent, typed, wait)
     return _format_turn(await interaction.turn(terminal, origin, outcome, caller.max_output_chars))
 
 
@@ -82,10 +80,8 @@ async def read_terminal(caller: Caller, args: ReadArguments) -> str:
     await terminal.caught_up()
     if args.wait_for or args.pattern:
         origin = Origin.at(terminal, args.since)
-        heading = (
-            _format_reason(await interaction.turn(terminal, origin, await wait_for(terminal, args.wait(), origin), 2))
-            + "\n"
-        )
+        outcome = await wait_for(terminal, args.wait(), origin)
+        heading = _format_reason(await interaction.turn(terminal, origin, outcome, 2)) + "\n"
     if args.since is not None:
         page = await terminal.ask("page", since=args.since, limit=limit)
         lost = f"[{page['skipped']} bytes are no longer kept]\n" if page["skipped"] else ""
@@ -149,9 +145,8 @@ async def manage_terminal(caller: Caller, args: ManageArguments) -> str:
     if args.action == "open":
         cwd = args.cwd and (await caller.scope(args.box)).absolute(args.cwd)
         given = args.model_dump(include={"command", "cols", "rows"}, exclude_none=True)
-        terminal = await interaction.started(
-            terminals, caller.agent, TerminalSpec(name=args.terminal, cwd=cwd, **given)
-        )
+        spec = TerminalSpec(name=args.terminal, cwd=cwd, **given)
+        terminal = await interaction.started(terminals, caller.agent, spec)
     else:
         if not (args.cols or args.rows):
             raise DeskboxError("invalid_request", "Give cols, rows or both.")
@@ -178,19 +173,16 @@ async def ask_person(caller: Caller, args: AskArguments) -> str:
     terminal = None
     if box.state == "running":
         terminals = await Terminals.of(box)
-        name = args.terminal or (None if args.message else box.control.now.terminal)
-        terminal = (
-            terminals.get(name) if args.terminal and name else terminals.find(name or "") or terminals.last_typed_in()
-        )
+        name = args.terminal or (None if args.message else box.control.now.terminal) or ""
+        terminal = terminals.get(name) if args.terminal else terminals.find(name) or terminals.last_typed_in()
     is_attended = terminal is not None and any(viewer.is_person and not viewer.read_only for viewer in terminal.viewers)
     if args.withdraw:
         await box.control.withdraw()
     elif args.message:
         await box.control.ask(args.message, terminal.name if terminal else None)
     # If nobody is attached, return at once, so that the agent can tell its user how to attach.
-    handover = await box.control.wait(
-        min(args.wait_seconds, MAX_WAIT_SECONDS) if (is_attended or not args.message) and not args.withdraw else 0
-    )
+    should_wait = (is_attended or not args.message) and not args.withdraw
+    handover = await box.control.wait(min(args.wait_seconds, MAX_WAIT_SECONDS) if should_wait else 0)
     if handover.state == "agent":
         back = f"{handover.person} gave control back" if handover.person else "you have control"
         return f"state=agent ({back})" + (f"\nnote: {handover.note}" if handover.note else "")

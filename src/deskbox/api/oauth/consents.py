@@ -83,10 +83,8 @@ class Consents:
             raise DeskboxError("invalid_request", "Name the box that this client may use.")
         box = self._boxes.get(principal, reference)
         if request.box and self._boxes.get(principal, request.box) is not box:
-            message = (
-                f"The client's URL is that of box {request.box!r}. Choose that box, or give the client another URL."
-            )
-            raise DeskboxError("invalid_request", message)
+            advice = "Choose that box, or give the client another URL."
+            raise DeskboxError("invalid_request", f"The client's URL is that of box {request.box!r}. {advice}")
         self._trusted.pop(request_id)
         await self.clients.save_approved(request.client)
         secret = secrets.token_urlsafe(32)
@@ -128,6 +126,5 @@ class Consents:
 
 
 def _redirect(request: AuthorizationRequest, **parameters: str) -> str:
-    return construct_redirect_uri(
-        str(request.params.redirect_uri), **parameters, state=request.params.state, iss=request.issuer
-    )
+    uri, state = str(request.params.redirect_uri), request.params.state
+    return construct_redirect_uri(uri, **parameters, state=state, iss=request.issuer)

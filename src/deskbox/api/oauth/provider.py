@@ -54,10 +54,8 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
                 f"The resource is not an MCP endpoint under {self._base}. Give the client one that is, "
                 "or set DESKBOX_PUBLIC_URL to the address by which clients know this server.",
             )
-        request_id = self._consents.submit(
-            AuthorizationRequest(client, params, self._base, oauth_urls.box_in_route(route))
-        )
-        return self.consent_view + request_id
+        request = AuthorizationRequest(client, params, self._base, oauth_urls.box_in_route(route))
+        return self.consent_view + self._consents.submit(request)
 
     async def load_authorization_code(
         self, client: OAuthClientInformationFull, authorization_code: str

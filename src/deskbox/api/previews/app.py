@@ -229,10 +229,8 @@ class Previews:
         # A host name cannot be guessed, but a preview's port can be found by scanning.
         if self.origins.has_port(scope["server"] and scope["server"][1]):
             return None
-        token_id, expires_at = (
-            await self._port_policy.authorize(target, scope),
-            math.ceil(self._now() + _PRIVATE_SESSION_SECONDS),
-        )
+        token_id = await self._port_policy.authorize(target, scope)
+        expires_at = math.ceil(self._now() + _PRIVATE_SESSION_SECONDS)
         return None if token_id is None else Grant(target, token_id, expires_at, expires_at)
 
     def _grant_of_cookie(self, target: Target, scope: Scope) -> Grant:
@@ -266,14 +264,8 @@ class Previews:
             raise box.unusable()
         if target.port != EDITOR and int(target.port) > 65535:
             raise DeskboxError("invalid_request", f"There is no port {target.port}. The highest is 65535.")
-        rewriter = HeaderRewriter(
-            target,
-            request.origin,
-            request.prefix,
-            "own",
-            self._boxes.tokens.identify,
-            self._port_policy.credential_header,
-        )
+        is_token, credential_header = self._boxes.tokens.identify, self._port_policy.credential_header
+        rewriter = HeaderRewriter(target, request.origin, request.prefix, "own", is_token, credential_header)
         if self.origins.has_port(request.scope["server"] and request.scope["server"][1]):
             rewriter.cookies = "shared"
         elif request.target is None and b"origin" in request.headers:  # a browser's, with the cookies of all localhost

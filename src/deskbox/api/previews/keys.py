@@ -17,7 +17,6 @@ _KEY = re.compile(
     r"~(?P<signature>[0-9a-f]{32})",
     re.ASCII,
 )
-_MAX_CACHED_KEYS = 4096
 
 Purpose = Literal["link", "cookie", "access", "traffic", "public"]
 
@@ -55,12 +54,10 @@ class Keys:
 
     def __init__(self, boxes: Boxes) -> None:
         self._boxes = boxes
-        self._verified: dict[tuple[str, Purpose], Grant] = {}
         file = boxes.settings.home / "previews.key"
         if not (file.exists() and file.read_text().strip()):
             write_private(file, secrets.token_hex(32))
         self._secret = file.read_bytes()
-        boxes.tokens.on_revoke.append(lambda _: self._verified.clear())
 
     def issue(self, grant: Grant, purpose: Purpose) -> str:
         claims = f"{grant.target.label}~{grant.token_id}~{grant.expires_at:x}~{grant.session_expires_at:x}"
@@ -68,11 +65,7 @@ class Keys:
 
     def verify(self, key: str, purpose: Purpose) -> Grant:
         """Returns the grant in a key, or raises if the key is invalid, revoked or expired."""
-        grant = self._verified.get((key, purpose))
-        if grant is None:
-            if len(self._verified) >= _MAX_CACHED_KEYS:
-                self._verified.clear()
-            grant = self._verified[key, purpose] = self._parse(key, purpose)
+        grant = self._parse(key, purpose)
         if self._boxes.clock.now() >= grant.expires_at:
             raise DeskboxError("unauthorized", "This link has expired. Ask for a new one.")
         return grant

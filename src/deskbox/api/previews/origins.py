@@ -79,15 +79,11 @@ class Origins:
         if known:
             return known
         if sum(each.box_id == target.box_id for each in self._by_port.values()) >= _MAX_PORTS_PER_BOX:
-            message = (
-                f"The box has {_MAX_PORTS_PER_BOX} previews. Use one of their ports, or set DESKBOX_PREVIEW_DOMAIN."
-            )
-            raise DeskboxError("in_use", message)
+            advice = "Use one of their ports, or set DESKBOX_PREVIEW_DOMAIN."
+            raise DeskboxError("in_use", f"The box has {_MAX_PORTS_PER_BOX} previews. {advice}")
         unused = self._range or ([0] if len(self._by_port) < _MAX_PORTS else [])
-        port = next(
-            filter(None, (self._try_listen(port, target) for port in unused if port not in self._by_port)), None
-        )
-        port = port or self._reassign_port(target)
+        attempts = (self._try_listen(port, target) for port in unused if port not in self._by_port)
+        port = next(filter(None, attempts), None) or self._reassign_port(target)
         write_private(self._file, json.dumps([[port, *each] for port, each in self._by_port.items()]), durable=False)
         return port
 

@@ -34,10 +34,8 @@ class ConnectionPool:
     async def connect(self, box: Box, target: Target) -> Stream:
         """Opens a connection, which the caller must later pass to `release` or `close`."""
         if self._open_counts[target.box_id] >= _MAX_CONNECTIONS_PER_BOX:
-            message = (
-                f"Box {box.name!r} has {_MAX_CONNECTIONS_PER_BOX} preview connections open. Close some, then try again."
-            )
-            raise DeskboxError("too_many_connections", message)
+            problem = f"Box {box.name!r} has {_MAX_CONNECTIONS_PER_BOX} preview connections open."
+            raise DeskboxError("too_many_connections", f"{problem} Close some, then try again.")
         self._open_counts[target.box_id] += 1
         try:
             return await (vscode.connect(box) if target.port == EDITOR else tunnels.connect(box, int(target.port)))

@@ -79,9 +79,8 @@ class Relay:
         self, stream: Stream, response: ResponseReader, has_body: bool, upgraded: Stream | None
     ) -> None:
         self._is_request_sent = not has_body
-        watch_timer = asyncio.get_running_loop().call_later(
-            _WATCH_DELAY, lambda: has_body or self._spawn(self._watch_disconnect())
-        )
+        loop = asyncio.get_running_loop()
+        watch_timer = loop.call_later(_WATCH_DELAY, lambda: has_body or self._spawn(self._watch_disconnect()))
         try:
             async with asyncio.timeout(None if has_body else _HEAD_TIMEOUT) as self._head_timeout:
                 await response.read_head()

@@ -99,9 +99,8 @@ async def resume_box(request: Request) -> BoxInfo:
 @per_box.post("/renew")
 async def renew_box(request: Request, body: RenewBody) -> BoxInfo:
     """Set when the box is deleted."""
-    return info.describe(
-        await boxes_of(request).renew(principal_of(request), request.path_params.get("box"), body.lifetime_seconds)
-    )
+    box = await boxes_of(request).renew(principal_of(request), request.path_params.get("box"), body.lifetime_seconds)
+    return info.describe(box)
 
 
 @per_box.delete("/lease")

@@ -29,9 +29,8 @@ class CellBody(Strict):
     """Seconds until the cell is interrupted, including time spent queued; null for no limit."""
 
     def cell(self) -> Cell:
-        return Cell(
-            code=self.code, language=self.language, context=self.context, env=self.env or {}, timeout=self.timeout
-        )
+        env = self.env or {}
+        return Cell(code=self.code, language=self.language, context=self.context, env=env, timeout=self.timeout)
 
 
 class ContextBody(Strict):

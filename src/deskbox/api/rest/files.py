@@ -118,9 +118,8 @@ async def read_file(
     """Read a file's text, or some of its lines. Bytes that do not decode become U+FFFD."""
     limit = boxes_of(request).settings.max_body_mb << 20
     with path_errors(path, "read"):
-        lines = await read.read_lines(
-            await scope_of(request, user), path, start_line, line_count, limit, detect=encoding == "auto"
-        )
+        scope = await scope_of(request, user)
+        lines = await read.read_lines(scope, path, start_line, line_count, limit, detect=encoding == "auto")
     if lines.next_line:
         raise DeskboxError("too_large", f"That is over {limit >> 20} MiB of text. Ask for fewer lines, or download it.")
     return FileText(content=lines.content, path=path, encoding=lines.encoding)
@@ -131,18 +130,16 @@ async def write_file(request: Request, body: WriteBody) -> WriteResult:
     """Create or replace a file atomically, creating its parent folders."""
     content = decode_data(body.content, body.encoding)
     attributes = None if body.attributes is None else filesystem.Attributes(body.attributes)
-    written = await filesystem.write(
-        await scope_of(request, body.user), body.path, content, parents=True, mode=body.mode, attributes=attributes
-    )
+    scope = await scope_of(request, body.user)
+    written = await filesystem.write(scope, body.path, content, parents=True, mode=body.mode, attributes=attributes)
     return WriteResult(path=body.path, bytes=written.bytes, created=written.created)
 
 
 @per_box.post("/edit")
 async def edit_file(request: Request, body: EditBody) -> EditResult:
     """Replace exact text, keeping the file's encoding, line endings, metadata and symlinks."""
-    edited = await edit.edit(
-        await scope_of(request, body.user), body.path, body.old_text, body.new_text, replace_all=body.replace_all
-    )
+    scope = await scope_of(request, body.user)
+    edited = await edit.edit(scope, body.path, body.old_text, body.new_text, replace_all=body.replace_all)
     return EditResult(path=body.path, replacements=edited.replacements)
 
 

@@ -57,9 +57,8 @@ async def pull_image(request: Request, body: PullBody, runtime: RuntimeName = No
     principal.require_all_boxes("pull an image")
 
     async def pull(report: Report) -> ImageList:
-        image = await catalog.obtain(
-            principal.role, _runtime(request, runtime), body.name, report, fresh=not body.if_missing
-        )
+        chosen = _runtime(request, runtime)
+        image = await catalog.obtain(principal.role, chosen, body.name, report, fresh=not body.if_missing)
         return ImageList(images=[catalog.describe(image)])
 
     return await with_progress(request, pull)

@@ -136,9 +136,9 @@ def _encode_data(data: bytes, encoding: Encoding) -> str:
     return base64.b64encode(data).decode() if encoding == "base64" else output.decode(data)
 
 
-@per_box.post("/shell/execute", response_model=CommandResult)
-@per_box.post("/shell/run", response_model=CommandResult)
-async def execute(request: Request, body: ExecuteBody) -> Response:
+@per_box.post("/shell/execute")
+@per_box.post("/shell/run")
+async def execute(request: Request, body: ExecuteBody) -> CommandResult:
     """Run a command to completion. Disconnecting terminates it."""
     scope = await scope_of(request, body.user)
     with while_connected(request):
@@ -155,7 +155,7 @@ async def execute(request: Request, body: ExecuteBody) -> Response:
             stderr = with_timeout_note(stderr, body.timeout)
     else:
         stdout, stderr = (_encode_data(part.head + part.tail, "base64") for part in result.streams)
-    response = CommandResult(
+    return CommandResult(
         stdout=stdout,
         stderr=stderr,
         exit_code=-1 if process.timed_out else process.exit_code,
@@ -165,7 +165,6 @@ async def execute(request: Request, body: ExecuteBody) -> Response:
         process_id=process.id,
         note=result.blocked,
     )
-    return Response(CommandResult.__pydantic_serializer__.to_json(response), media_type="application/json")
 
 
 @per_box.post("/shell/stream", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
@@ -197,11 +196,8 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
                     if chunk.start > offsets[index]:
                         lines.append(line("gap", stream=name, bytes=chunk.start - offsets[index]))
                     offsets[index] = chunk.end
-                    if (
-                        data := decoders[index].decode(chunk.data)
-                        if body.encoding == "text"
-                        else _encode_data(chunk.data, "base64")
-                    ):
+                    is_text = body.encoding == "text"
+                    if data := decoders[index].decode(chunk.data) if is_text else _encode_data(chunk.data, "base64"):
                         lines.append(line(name, data=data))
                 yield b"".join(lines) or (line("alive") if process.running else b"")
         is_complete = True

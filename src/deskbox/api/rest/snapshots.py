@@ -82,9 +82,8 @@ class Discarded(Body):
 @per_box.post("/snapshots", status_code=201)
 async def take_snapshot(request: Request, body: SnapshotBody | None = None) -> SnapshotInfo:
     """Take a snapshot of the box's files. Its processes are frozen meanwhile, and then continue."""
-    return (
-        await boxes_of(request).snapshots.take(principal_of(request), box_of(request), body.name if body else None)
-    ).info
+    name = body.name if body else None
+    return (await boxes_of(request).snapshots.take(principal_of(request), box_of(request), name)).info
 
 
 @per_box.get("/snapshots")
@@ -98,10 +97,8 @@ async def list_snapshots(request: Request, include_all: Annotated[bool, Query(al
 @per_box.post("/rollback")
 async def roll_back(request: Request, body: RollbackBody) -> RolledBack:
     """Restore the box's files from a snapshot. It keeps its id, and its processes restart."""
-    snapshots = boxes_of(request).snapshots
-    restored, previous = await snapshots.roll_back(
-        principal_of(request), box_of(request), body.snapshot, keep=body.keep
-    )
+    snapshots, box = boxes_of(request).snapshots, box_of(request)
+    restored, previous = await snapshots.roll_back(principal_of(request), box, body.snapshot, keep=body.keep)
     return RolledBack(snapshot=restored.id, previous=previous.id if previous else None, left_out=restored.left_out)
 
 
@@ -109,14 +106,9 @@ async def roll_back(request: Request, body: RollbackBody) -> RolledBack:
 async def fork(request: Request, body: ForkBody | None = None) -> Forks:
     """Create boxes with this one's files and settings. Either all of them are created, or none."""
     body = body or ForkBody()
+    boxes, principal, box = boxes_of(request), principal_of(request), box_of(request)
     created, left_out = await forks.fork(
-        boxes_of(request),
-        principal_of(request),
-        box_of(request),
-        body.count,
-        body.snapshot,
-        body.lifetime_seconds,
-        body.lease_seconds,
+        boxes, principal, box, body.count, body.snapshot, body.lifetime_seconds, body.lease_seconds
     )
     return Forks(boxes=list(map(info.describe, created)), left_out=left_out)
 
@@ -141,10 +133,8 @@ async def review(request: Request, path: Paths = None, patch: bool = False, limi
 @per_box.post("/review/apply")
 async def apply(request: Request, body: ApplyBody | None = None) -> reviews.Applied:
     """Write pending changes to the folder on the host. Owner only."""
-    box, body = box_of(request), body or ApplyBody()
-    return await reviews.apply(
-        principal_of(request), box, body.paths, body.seen, overwrite=body.overwrite, trust=body.trust
-    )
+    principal, box, body = principal_of(request), box_of(request), body or ApplyBody()
+    return await reviews.apply(principal, box, body.paths, body.seen, overwrite=body.overwrite, trust=body.trust)
 
 
 @per_box.post("/review/discard")

@@ -21,18 +21,15 @@ SANDBOX_HEADERS = {"Content-Security-Policy": "sandbox"}
 
 def binary_body(media_type: str) -> dict[str, object]:
     """Returns the OpenAPI description of a binary request body."""
-    return {
-        "requestBody": {"required": True, "content": {media_type: {"schema": {"type": "string", "format": "binary"}}}}
-    }
+    content = {media_type: {"schema": {"type": "string", "format": "binary"}}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def download_headers(name: str) -> dict[str, str]:
     """Returns the headers that make a browser save a file from a box, and never run it."""
     ascii_name = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
-    return {
-        "Content-Disposition": f"attachment; filename=\"{ascii_name}\"; filename*=UTF-8''{quote(name, safe='')}",
-        **SANDBOX_HEADERS,
-    }
+    disposition = f"attachment; filename=\"{ascii_name}\"; filename*=UTF-8''{quote(name, safe='')}"
+    return {"Content-Disposition": disposition, **SANDBOX_HEADERS}
 
 
 def reject_multipart(request: Request) -> None:

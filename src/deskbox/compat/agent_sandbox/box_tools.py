@@ -17,7 +17,7 @@ from ...api.rest.shell import with_timeout_note
 from ...base.errors import DeskboxError
 from ...box.requests import home_of
 from ...state.spec import LONGEST_SECONDS, SystemText, Text
-from .tool_conventions import Arguments
+from .conventions import Arguments
 
 _MAX_STREAM_BYTES = 4 << 20
 _MAX_ENTRIES = 100_000
@@ -65,9 +65,8 @@ async def _browser(caller: Caller) -> Browser:
 async def shell_execute(caller: Caller, args: ShellArguments) -> str:
     """Run a shell command, by default in the home folder."""
     scope = await _scope(caller)
-    command = commands.Command(
-        script=args.cmd.strip() or ":", cwd=args.cwd or await home_of(scope.box), timeout=max(0, args.timeout)
-    )
+    cwd = args.cwd or await home_of(scope.box)
+    command = commands.Command(script=args.cmd.strip() or ":", cwd=cwd, timeout=max(0, args.timeout))
     result = await commands.run(scope, command, _MAX_STREAM_BYTES)
     stdout, stderr = (stream.text("Send it to a file instead.") for stream in result.streams)
     if result.process.timed_out:
@@ -98,9 +97,8 @@ async def file_list(caller: Caller, args: PathArguments) -> str:
     """List a folder."""
     with path_errors(args.path, "list"):
         listing = await filesystem.list_folder(await _scope(caller), args.path, 0, _MAX_ENTRIES)
-    return json.dumps(
-        {"entries": [entry.model_dump(include={"name", "type", "size", "modified"}) for entry in listing.entries]}
-    )
+    entries = [entry.model_dump(include={"name", "type", "size", "modified"}) for entry in listing.entries]
+    return json.dumps({"entries": entries})
 
 
 @tool("file_delete", read_only=False)
@@ -131,12 +129,8 @@ async def browser_screenshot(caller: Caller, args: Arguments) -> types.CallToolR
 async def browser_click(caller: Caller, args: SelectorArguments) -> str:
     """Click the first element that matches a CSS selector."""
     action = Action(action="click", selector=args.selector)
-    return json.dumps(
-        {
-            "selector": args.selector,
-            "status": await actions.act_on_first_match(await _browser(caller), caller.agent, action),
-        }
-    )
+    status = await actions.act_on_first_match(await _browser(caller), caller.agent, action)
+    return json.dumps({"selector": args.selector, "status": status})
 
 
 @tool("browser_type", read_only=False, open_world=True)

@@ -15,8 +15,7 @@ from ...api.routing.context import Body, accounts_of, principal_of
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...state.spec import Label, SystemText
-from .recipients import normalize_recipient
-from .tool_conventions import Arguments
+from .conventions import Arguments, normalize_recipient
 
 Limit = Annotated[int, Field(ge=0, le=1000)]
 SearchText = Annotated[SystemText, Field(min_length=1, max_length=1000)]
@@ -254,9 +253,8 @@ async def outlook_move_email(caller: Caller, args: MailMove) -> ToolResult:
         return json.dumps(await _mailbox(caller).move(args.index, args.conv_id, args.folder))
     except DeskboxError as error:
         details = {"available": error.available} if isinstance(error, UnknownFolderError) else {}
-        return error_result(
-            DeskboxError(error.code, json.dumps({"error": error.message, "index": args.index, **details}))
-        )
+        failure = {"error": error.message, "index": args.index, **details}
+        return error_result(DeskboxError(error.code, json.dumps(failure)))
 
 
 @tool("outlook_search_emails", read_only=True, open_world=True)

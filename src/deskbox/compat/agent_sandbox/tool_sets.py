@@ -5,13 +5,13 @@ import dataclasses
 from mcp import types
 
 from ...base.errors import DeskboxError
-from . import android_tools, box_tools, outlook, web_chats, whatsapp
-from .tool_conventions import json_error
+from . import android, box_tools, outlook, web_chats, whatsapp
+from .conventions import json_error
 
 TOOL_SETS = {
     "agent-sandbox": tuple(
         dataclasses.replace(tool, format_error=json_error)
-        for tool in (*box_tools.TOOLS, *outlook.TOOLS, *web_chats.TOOLS, *android_tools.TOOLS)
+        for tool in (*box_tools.TOOLS, *outlook.TOOLS, *web_chats.TOOLS, *android.TOOLS)
     ),
     "whatsapp-mcp": whatsapp.TOOLS,
 }

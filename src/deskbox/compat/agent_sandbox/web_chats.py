@@ -15,8 +15,7 @@ from ...api.routing.context import Body, accounts_of, principal_of
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
 from ...state.spec import Label, SystemText
-from .recipients import normalize_recipient
-from .tool_conventions import Arguments
+from .conventions import Arguments, normalize_recipient
 
 
 class WhatsAppMessage(BaseModel):

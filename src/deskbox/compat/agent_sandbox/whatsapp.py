@@ -21,8 +21,7 @@ from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.validation import first_problem
 from ...state.spec import Label, Text
-from .recipients import normalize_recipient
-from .tool_conventions import Arguments
+from .conventions import Arguments, normalize_recipient
 
 
 class WhatsAppResult(pydantic.BaseModel):
@@ -138,9 +137,8 @@ async def send_image(
         if not (body.recipient and body.image_b64):
             raise DeskboxError("invalid_request", "Give both recipient and image_b64.")
         key = body.idempotency_key or idempotency_key
-        return await send(
-            accounts_of(request), principal_of(request), body.recipient, body.caption, key, body.image_b64
-        )
+        accounts, principal = accounts_of(request), principal_of(request)
+        return await send(accounts, principal, body.recipient, body.caption, key, body.image_b64)
     except DeskboxError as error:
         response.status_code = error.status
         return failed_result(error)
@@ -181,9 +179,8 @@ async def get_qr_code(request: Request) -> QrCode:
     """Get the current QR code, or 404. Owner only."""
     pairing = whatsapp_of(request).pairing(principal_of(request))
     if not pairing.qr:
-        raise DeskboxError(
-            "not_found", f"There is no QR code: WhatsApp's state is {pairing.state}. {pairing.detail}".strip()
-        )
+        message = f"There is no QR code: WhatsApp's state is {pairing.state}. {pairing.detail}"
+        raise DeskboxError("not_found", message.strip())
     return QrCode.model_validate(vars(pairing))
 
 

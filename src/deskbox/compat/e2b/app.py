@@ -29,9 +29,8 @@ class E2BApp:
     def __init__(self, boxes: Boxes, rest: ASGIApp) -> None:
         credentials, prefix = Credentials(boxes), boxes.settings.base_path
         self.ports = Ports(boxes, credentials)
-        self._control_plane = _ControlPlane(
-            boxes, Lazy(".control_plane.endpoints", __package__, boxes, credentials, self.ports)
-        )
+        routes: Lazy[ASGIApp] = Lazy(".control_plane.endpoints", __package__, boxes, credentials, self.ports)
+        self._control_plane = _ControlPlane(boxes, routes)
         self._data_plane, self._rest = Gateway(boxes, credentials), rest
         self._control_path = re.compile(rf"(?:{re.escape(prefix)})?(?:/v2|/v3|/unstable)?/(?:{_RESOURCES})(?:/|$)")
         self._files = "/files", f"{prefix}/files"

@@ -44,9 +44,8 @@ class Credentials:
         for info in self._boxes.tokens.list(OWNER):
             by_box[info.box_id].append(info.id)
         # With a name twice, or a colon in the user, the signed text could be read as other values.
-        is_unambiguous = (
-            len(parameters) == len(pairs) and ":" not in parameters.get("username", "") and method in _OPERATIONS
-        )
+        has_repeats, has_colon = len(parameters) < len(pairs), ":" in parameters.get("username", "")
+        is_unambiguous = method in _OPERATIONS and not (has_repeats or has_colon)
         for box in filter(labels.is_sandbox, [only] if only else self._boxes.list(OWNER)) if is_unambiguous else ():
             for token_id in (*by_box[None], *by_box[box.record.id]):
                 token = self._keys.for_box(box.record.id, token_id, "access")

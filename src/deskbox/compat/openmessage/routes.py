@@ -75,9 +75,8 @@ async def forward(request: Request) -> Response:
         # Agent Sandbox's clients know an absent sidecar by 502.
         return _error_response(error, 502 if error.code == "account_unavailable" else error.status)
     content_type = response.content_type if response.content_type.isascii() else ""
-    return Response(
-        response.body, response.status, {**_HEADERS, "Content-Type": content_type or "application/octet-stream"}
-    )
+    headers = {**_HEADERS, "Content-Type": content_type or "application/octet-stream"}
+    return Response(response.body, response.status, headers)
 
 
 def _authorize(request: Request, path: str, *, is_read: bool) -> None:

@@ -96,10 +96,9 @@ class Container:
             await box.start()
             await interaction.started(await Terminals.of(box), principal, TerminalSpec())
         self.spawns.notify()
-        is_expected = (
-            image or principal.role == "box" or box.record.image == usual_form(self._boxes.settings.smyth_image)
-        )
-        return "" if is_expected else f"with the image {box.record.image}, not {self._boxes.settings.smyth_image}"
+        default_image = self._boxes.settings.smyth_image
+        is_expected = image or principal.role == "box" or box.record.image == usual_form(default_image)
+        return "" if is_expected else f"with the image {box.record.image}, not {default_image}"
 
     async def _create(self, principal: Principal, image: str | None) -> Box:
         spec = BoxSpec(name=BOX_NAME, labels=_LABELS)
@@ -118,11 +117,9 @@ class Container:
         terminal = await self.terminal(principal)
         if terminal is None:
             raise DeskboxError("terminal_not_found", "No container is active. Call SpawnContainer first.")
-        wait = (
-            Wait(until="none")
-            if seconds is None
-            else Wait(until="sure", timeout=min(max(seconds, _MIN_WAIT_SECONDS), _MAX_WAIT_SECONDS))
-        )
+        wait = Wait(until="none")
+        if seconds is not None:
+            wait = Wait(until="sure", timeout=min(max(seconds, _MIN_WAIT_SECONDS), _MAX_WAIT_SECONDS))
         if not text and seconds is not None and terminal.shell.at_prompt:
             # There is no prompt to wait for, so the caller must be waiting on a job in the background.
             before = terminal.offset

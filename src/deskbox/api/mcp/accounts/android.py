@@ -110,16 +110,13 @@ async def control_android(caller: Caller, args: ControlArguments) -> str:
 @tool("ExecAndroid", read_only=False, open_world=True)
 async def exec_android(caller: Caller, args: ExecArguments) -> str:
     """Run a command in the Android device's shell, as `adb shell` does."""
-    device, budget = (
-        await _android_for_action(caller, "use its shell").devices.current(),
-        caller.max_output_chars,
-    )
+    device = await _android_for_action(caller, "use its shell").devices.current()
+    budget = caller.max_output_chars
     result = await device.shell(args.command, args.timeout_seconds, 4 * budget)
     streams = within_characters([result.stdout, result.stderr], budget)
     stdout, stderr = (each.text("Send it to a file, and pull that.") or "(empty)" for each in streams)
-    state = (
-        f"timed out after {args.timeout_seconds:g} s" if result.exit_code is None else f"exitCode={result.exit_code}"
-    )
+    timed_out = f"timed out after {args.timeout_seconds:g} s"
+    state = timed_out if result.exit_code is None else f"exitCode={result.exit_code}"
     return f"{state}\n{UNTRUSTED}\nstdout:\n{stdout}\nstderr:\n{stderr}"
 
 

@@ -58,10 +58,8 @@ class CheckArguments(ToolModel):
 
 def _format_untrusted(caller: Caller, items: Iterable[BaseModel], *, keep_last: bool = False) -> str:
     """Formats other people's messages as JSON lines, so that no text can pose as another message or as their end."""
-    lines = [
-        json.dumps(item.model_dump(exclude_defaults=True), ensure_ascii=False).translate(_LINE_BREAK_ESCAPES)
-        for item in items
-    ]
+    dumped = (item.model_dump(exclude_defaults=True) for item in items)
+    lines = [json.dumps(fields, ensure_ascii=False).translate(_LINE_BREAK_ESCAPES) for fields in dumped]
     included: list[str] = []
     budget = caller.max_output_chars
     for line in reversed(lines) if keep_last else lines:
@@ -71,9 +69,8 @@ def _format_untrusted(caller: Caller, items: Iterable[BaseModel], *, keep_last: 
         budget -= len(line)
     left_out = len(lines) - len(included)
     note = [f"({left_out} more are left out for their length. REST gives them all.)"] if left_out else []
-    return (
-        "\n".join([UNTRUSTED, *(reversed(included) if keep_last else included), *note]) if lines else "There are none."
-    )
+    in_order = reversed(included) if keep_last else included
+    return "\n".join([UNTRUSTED, *in_order, *note]) if lines else "There are none."
 
 
 def _format_send(send: Send) -> str:
@@ -104,9 +101,8 @@ async def read_chat(caller: Caller, args: ReadArguments) -> str:
     """Read a chat's latest messages, oldest first. In a web app that marks them as read."""
     found = await caller.accounts.best(caller.principal, args.account).read(args.chat, args.limit)
     messages = [message.model_copy(update={"chat_id": ""}) for message in found.messages]
-    return _format_untrusted(
-        caller, [*messages, _ChatHeader(chat=found.chat.model_dump(exclude_defaults=True))], keep_last=True
-    )
+    header = _ChatHeader(chat=found.chat.model_dump(exclude_defaults=True))
+    return _format_untrusted(caller, [*messages, header], keep_last=True)
 
 
 class _ChatHeader(BaseModel):
@@ -116,9 +112,8 @@ class _ChatHeader(BaseModel):
 @tool("SearchMessages", read_only=True, open_world=True)
 async def search_messages(caller: Caller, args: SearchArguments) -> str:
     """Find messages by their words."""
-    return _format_untrusted(
-        caller, await caller.accounts.best(caller.principal, args.account).search(args.query, args.limit)
-    )
+    channel = caller.accounts.best(caller.principal, args.account)
+    return _format_untrusted(caller, await channel.search(args.query, args.limit))
 
 
 @tool("SendMessage", read_only=False, open_world=True)

@@ -1,7 +1,6 @@
 """MCP over HTTP, in both of its transports: streamable HTTP and legacy SSE."""
 
 import contextlib
-import functools
 import json
 import re
 from urllib.parse import parse_qs
@@ -60,18 +59,14 @@ class Transports:
 
     async def serve(self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
         principal: Principal = scope["principal"]
-        scope["user"] = _session_owner(principal.token_id)
+        # The SDK lets only the user who opened a session use it.
+        scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=principal.token_id, scopes=[]))
         try:
             if endpoint.box is not None:
                 principal = principal.narrowed_to(self._boxes.get(principal, endpoint.box).record.id)
             sets = ",".join(parse_qs(scope["query_string"].decode("latin-1")).get("tools", ()))
-            caller = Caller(
-                self._boxes,
-                principal,
-                self._catalog.choose(sets or endpoint.default_sets, one_box=principal.role == "box"),
-                self._accounts,
-                external_url(scope, self._boxes.settings),
-            )
+            tools = self._catalog.choose(sets or endpoint.default_sets, one_box=principal.role == "box")
+            caller = Caller(self._boxes, principal, tools, self._accounts, external_url(scope, self._boxes.settings))
         except DeskboxError as error:
             await error_response(error)(scope, receive, send)
             return
@@ -93,12 +88,8 @@ class Transports:
         elif _METHOD not in headers:
             send = self._limiter.track_new(scope, send)
         accepts_stream = scope["method"] == "POST" and b"text/event-stream" in headers.get(b"accept", b"")
-        # A subscription is the one call that the SDK streams by itself.
-        if (
-            accepts_stream
-            and not self._boxes.settings.json_response
-            and headers.get(_METHOD) != b"subscriptions/listen"
-        ):
+        is_subscription = headers.get(_METHOD) == b"subscriptions/listen"  # the one call that the SDK streams by itself
+        if accepts_stream and not (self._boxes.settings.json_response or is_subscription):
             # A proxy written in Go can drop a stream that begins while it is still finishing the request.
             always = _METHOD not in headers and PROXY_HEADERS.isdisjoint(headers)
             await as_event_stream(self._sessions.handle_request, scope, receive, send, always=always)
@@ -109,12 +100,6 @@ class Transports:
         server = build_server(lambda _: caller, name, self._catalog.unknown_tool_handlers.get(name))
         async with self._sse.connect_sse(scope, receive, send) as (reader, writer):
             await server.run(reader, writer, server.create_initialization_options())
-
-
-@functools.lru_cache(1024)
-def _session_owner(token_id: str) -> AuthenticatedUser:
-    """Returns the SDK's user for a token. The SDK lets only the user who opened a session use it."""
-    return AuthenticatedUser(AccessToken(token="", client_id=token_id, scopes=[]))
 
 
 async def _without_stale_session(scope: Scope, receive: Receive) -> Receive:

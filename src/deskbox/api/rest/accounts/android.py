@@ -156,9 +156,8 @@ async def tap(request: Request, body: Point) -> Done:
 @router.post("/swipe")
 async def swipe(request: Request, body: Swipe) -> Done:
     """Swipe. One that stays in place is a long press."""
-    await (await _android_for_action(request, "swipe").screen()).swipe(
-        body.x, body.y, body.to_x, body.to_y, body.milliseconds
-    )
+    screen = await _android_for_action(request, "swipe").screen()
+    await screen.swipe(body.x, body.y, body.to_x, body.to_y, body.milliseconds)
     return Done()
 
 
@@ -226,9 +225,8 @@ async def push_from_box(request: Request, body: Copy) -> Copied:
 async def pull_to_box(request: Request, body: Copy) -> Copied:
     """Copy a file of the device into a box."""
     async with contextlib.aclosing(_android(request).pull(body.device_path)) as content:
-        return Copied(
-            bytes=(await filesystem.write(await _scope(request, body), body.path, content, parents=True)).bytes
-        )
+        written = await filesystem.write(await _scope(request, body), body.path, content, parents=True)
+        return Copied(bytes=written.bytes)
 
 
 @router.put("/files/upload", openapi_extra=binary_body(OCTET_STREAM))

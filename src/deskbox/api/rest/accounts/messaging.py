@@ -116,9 +116,8 @@ async def send_message(
     if body.idempotency_key and idempotency_key not in (None, "", body.idempotency_key):
         raise DeskboxError("invalid_request", "The header and the body have different idempotency keys. Give one.")
     outgoing, key = Outgoing(**body.model_dump(exclude={"idempotency_key"})), body.idempotency_key or idempotency_key
-    send = await accounts_of(request).outbox.send(
-        principal_of(request), _channel(request, account), outgoing, key, wait
-    )
+    channel = _channel(request, account)
+    send = await accounts_of(request).outbox.send(principal_of(request), channel, outgoing, key, wait)
     if send.state in ("held", "sending"):
         response.status_code = 202
         return send

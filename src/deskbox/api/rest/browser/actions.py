@@ -43,8 +43,5 @@ async def evaluate(
     browser: Browser, principal: Principal, script: str, tab: str | None = None, timeout: float = DEFAULT_TIMEOUT
 ) -> dict[str, Any]:
     evaluated = await browser.evaluate(principal, script, tab, timeout)
-    return {
-        "result": evaluated.result,
-        "type": evaluated.type,
-        "status": "error" if evaluated.type == "exception" else "ok",
-    }
+    status = "error" if evaluated.type == "exception" else "ok"
+    return {"result": evaluated.result, "type": evaluated.type, "status": status}

@@ -34,9 +34,8 @@ async def _send_frames(socket: WebSocket, browser: Browser) -> None:
     sent_state: dict[str, Any] = {}
     while True:
         frame, image = await browser.next_frame(frame)
-        state = sent_state | frame.model_dump(
-            include={"width", "height", *(() if frame.tabs is None else ("tabs", "dialog"))}
-        )
+        fields = {"width", "height"} if frame.tabs is None else {"width", "height", "tabs", "dialog"}
+        state = sent_state | frame.model_dump(include=fields)
         if state != sent_state:
             sent_state = state
             await socket.send_json({"type": "state", **state})

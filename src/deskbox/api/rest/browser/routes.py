@@ -83,25 +83,22 @@ async def navigate(request: Request, body: NavigateBody) -> dict[str, Any]:
 @per_box.post("/click")
 async def click(request: Request, body: ClickBody) -> dict[str, Any]:
     """Click a ref, the first match of a selector, or a point."""
-    target = body.model_dump(
-        include={"selector", "ref"} if body.selector or body.ref else {"x", "y"}, exclude_none=True
-    )
+    fields = {"selector", "ref"} if body.selector or body.ref else {"x", "y"}
+    target = body.model_dump(include=fields, exclude_none=True)
     if not (body.selector or body.ref or len(target) == 2):
         raise DeskboxError("invalid_request", "Provide either selector, or x and y.")
     action = Action.checked(action="click", tab=body.tab, **target)
     with while_connected(request):
-        return target | {
-            "status": await actions.act_on_first_match(await _browser(request), principal_of(request), action)
-        }
+        status = await actions.act_on_first_match(await _browser(request), principal_of(request), action)
+        return target | {"status": status}
 
 
 @per_box.post("/type")
 async def type_text(request: Request, body: TypeBody) -> dict[str, Any]:
     """Click the first match of a selector, and type. The element's current text is not cleared."""
     with while_connected(request):
-        return await actions.type_into(
-            await _browser(request), principal_of(request), body.selector, body.text, body.tab
-        )
+        browser = await _browser(request)
+        return await actions.type_into(browser, principal_of(request), body.selector, body.text, body.tab)
 
 
 @per_box.post("/scroll")

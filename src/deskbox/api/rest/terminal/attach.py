@@ -110,9 +110,8 @@ class _Attachment:
                     if isinstance(frame, bytes):
                         await self._socket.send_bytes(frame)
                     else:
-                        await self._socket.send_json(
-                            {"type": "status", **frame, "disposable": self._hooks.is_disposable(terminal.box)}
-                        )
+                        is_disposable = self._hooks.is_disposable(terminal.box)
+                        await self._socket.send_json({"type": "status", **frame, "disposable": is_disposable})
         except DeskboxError:
             if not terminal.gone or terminal.box.tasks.closing:
                 raise
@@ -175,14 +174,11 @@ class _Attachment:
                 await terminal.clear()
                 await self._send_notice("The agent's buffer and the scrollback are empty.")
             case "describe":
-                foreground, buffered = (
-                    (await terminal.activity()).foreground,
-                    len(await self._hooks.read_agent_buffer(terminal)),
-                )
+                foreground = (await terminal.activity()).foreground
+                buffered = len(await self._hooks.read_agent_buffer(terminal))
                 size = "{}x{}".format(*terminal.size)
-                await self._send_notice(
-                    f"Box is {box.state}: {foreground} at {size}. The agent's buffer has {buffered} characters."
-                )
+                state = f"Box is {box.state}: {foreground} at {size}."
+                await self._send_notice(f"{state} The agent's buffer has {buffered} characters.")
             case "stop" if self._hooks.is_disposable(box):
                 await boxes.delete(viewer.principal, box.record.id)
             case "stop":

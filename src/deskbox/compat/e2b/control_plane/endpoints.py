@@ -23,7 +23,6 @@ from ..ports import Ports
 from ..sandboxes import egress, labels, lifecycle, models, snapshots
 from . import listing
 from .idempotency import IdempotencyCache
-from .metrics import Metrics
 
 _SANDBOX = "/sandboxes/(?P<id>[^/]+)"
 _UNSUPPORTED = {
@@ -43,7 +42,7 @@ def build(boxes: Boxes, credentials: Credentials, ports: Ports) -> ASGIApp:
 class _Routes:
     def __init__(self, boxes: Boxes, credentials: Credentials, ports: Ports) -> None:
         self._boxes, self._credentials, self._ports = boxes, credentials, ports
-        self._idempotency, self._metrics = IdempotencyCache(boxes), Metrics()
+        self._idempotency, self._metrics = IdempotencyCache(boxes), listing.Metrics()
         routes: dict[str, Callable[[Request], Awaitable[Response | None]]] = {
             "POST /sandboxes": self._create,
             f"DELETE {_SANDBOX}": self._kill,

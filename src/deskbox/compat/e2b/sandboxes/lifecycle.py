@@ -39,10 +39,8 @@ async def create(boxes: Boxes, principal: Principal, request: NewSandbox, idempo
     if not idempotency_key:
         return await boxes.create(principal, spec)
     # The key lives in the box's name, so that it is still known after a restart.
-    name, request_digest = (
-        f"e2b-{_digest(f'{principal.token_id} {idempotency_key}')}",
-        _digest(request.model_dump_json()),
-    )
+    name = "e2b-" + _digest(f"{principal.token_id} {idempotency_key}")
+    request_digest = _digest(request.model_dump_json())
     for box in boxes.list(principal):
         if box.name == name:
             if (box.record.spec.labels.get(labels.REQUEST), box.record.made_by) != (request_digest, principal.role):

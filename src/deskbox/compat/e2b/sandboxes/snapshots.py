@@ -24,9 +24,8 @@ def find(boxes: Boxes, principal: Principal, reference: str) -> Snapshot:
     A name means the caller's latest snapshot of that name, of any sandbox.
     """
     reference = reference.removesuffix(_DEFAULT_TAG)
-    own = [
-        each for each in boxes.snapshots.visible(principal) if (each.name, each.made_by) == (reference, principal.role)
-    ]
+    visible = boxes.snapshots.visible(principal)
+    own = [each for each in visible if (each.name, each.made_by) == (reference, principal.role)]
     return boxes.snapshots.get(principal, reference, own[-1].box_id if own else None)
 
 
@@ -35,9 +34,8 @@ async def take(boxes: Boxes, principal: Principal, box: Box, request: NewSnapsho
         raise errors.unsupported("snapshots of memory", 'Leave the mode out, or pass mode="filesystem".')
     name = request.name and request.name.removesuffix(_DEFAULT_TAG)
     if name in (*boxes.templates.all, *STOCK_TEMPLATES):
-        raise DeskboxError(
-            "invalid_request", f"{name!r} is a template, and would hide the snapshot. Choose another name."
-        )
+        message = f"{name!r} is a template, and would hide the snapshot. Choose another name."
+        raise DeskboxError("invalid_request", message)
     return await boxes.snapshots.take(principal, box, name)
 
 

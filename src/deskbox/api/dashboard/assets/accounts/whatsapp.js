@@ -22,13 +22,8 @@ export function whatsapp(stage, signal) {
   }
   function askForCode() {
     const input = { required: true, type: "tel", placeholder: "+1 202 555 0123" };
-    prompt(
-      "Link with a code",
-      "The phone's number",
-      "Get a code",
-      (phone) => update("POST", PAIRING, { phone }),
-      input,
-    );
+    const submit = (phone) => update("POST", PAIRING, { phone });
+    prompt("Link with a code", "The phone's number", "Get a code", submit, input);
   }
   function view({ state, detail, phone, qr, code }) {
     const byQr = (kind) => button("Show a QR code", () => update("POST", PAIRING, {}), { kind });

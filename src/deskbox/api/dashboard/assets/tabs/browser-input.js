@@ -49,12 +49,8 @@ function forwardMouse(canvas, keyboard, toPagePoint, send) {
   canvas.onwheel = (event) => {
     event.preventDefault();
     const unit = event.deltaMode ? LINE_PIXELS : 1;
-    send({
-      type: "wheel",
-      ...toPagePoint(event),
-      dx: Math.round(event.deltaX * unit),
-      dy: Math.round(event.deltaY * unit),
-    });
+    const [dx, dy] = [Math.round(event.deltaX * unit), Math.round(event.deltaY * unit)];
+    send({ type: "wheel", ...toPagePoint(event), dx, dy });
   };
 }
 

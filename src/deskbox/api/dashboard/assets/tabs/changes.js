@@ -16,29 +16,18 @@ export function changes(stage, box, signal) {
   // It has no files until its first start, which a request would bring about.
   if (box.state === "stopped" && !box.image_id) return fill(stage, notRunningNotice(box));
   const { query } = route();
-  const fetchChanges = (rest, more, requestSignal) =>
-    call("GET", boxPath(box, rest), { query: { patch: true, limit: MAX_CHANGES, ...more }, signal: requestSignal });
-  const fetchSnapshots = async (requestSignal) =>
-    (await call("GET", boxPath(box, "/snapshots"), { signal: requestSignal })).snapshots;
+  const get = (rest, signal, query) => call("GET", boxPath(box, rest), { query, signal });
+  const getChanges = (rest, signal, more) => get(rest, signal, { patch: true, limit: MAX_CHANGES, ...more });
+  const getSnapshots = async (signal) => (await get("/snapshots", signal)).snapshots;
   const since = query.get("since") ? { snapshot: query.get("since") } : {};
+  const showDiff = async (signal) =>
+    diff(box, since.snapshot, await getSnapshots(signal), await getChanges("/diff", signal, since));
   const views = {
     ...(box.mounts.some((mount) => mount.review) && {
-      review: [
-        "To review",
-        async (requestSignal) => review(box, await fetchChanges("/review", {}, requestSignal), load),
-      ],
+      review: ["To review", async (signal) => review(box, await getChanges("/review", signal), load)],
     }),
-    diff: [
-      "Diff",
-      async (requestSignal) =>
-        diff(
-          box,
-          since.snapshot,
-          await fetchSnapshots(requestSignal),
-          await fetchChanges("/diff", since, requestSignal),
-        ),
-    ],
-    snapshots: ["Snapshots", async (requestSignal) => snapshotList(box, await fetchSnapshots(requestSignal), load)],
+    diff: ["Diff", showDiff],
+    snapshots: ["Snapshots", async (signal) => snapshotList(box, await getSnapshots(signal), load)],
   };
   const view = Object.hasOwn(views, query.get("view")) ? query.get("view") : Object.keys(views)[0];
   const [content, next] = [h(".scroller.sections", spinner("Comparing…")), signalSequence(signal)];

@@ -51,12 +51,8 @@ export function ports(stage, box, signal) {
   async function load() {
     try {
       const found = (await call("GET", path, { signal })).ports;
-      const empty = () =>
-        notice(
-          "ports",
-          "Nothing is listening",
-          "Start a web server in the box, even on its localhost, and open it from here.",
-        );
+      const advice = "Start a web server in the box, even on its localhost, and open it from here.";
+      const empty = () => notice("ports", "Nothing is listening", advice);
       draw(found, () => (found.length ? table(["Port", "Program", ""], found.map(row)) : empty()));
     } catch (error) {
       draw(error.message, () => errorNotice(error));
@@ -81,9 +77,7 @@ async function share(path, port) {
     (preview = await call("POST", path, { body: { port, share_seconds: Number(lifetime.value) } }));
   const choice = field("For how long", lifetime, "Anyone who has the link and can reach this server can use the port.");
   if (await dialog(`Share port ${port}`, choice, { action: "Make a link", submit })) {
-    dialog(`Port ${port} is shared`, [
-      copyable(preview.url),
-      h("p", `The link works until ${formatTime(preview.expires_at)}.`),
-    ]);
+    const expiry = h("p", `The link works until ${formatTime(preview.expires_at)}.`);
+    dialog(`Port ${port} is shared`, [copyable(preview.url), expiry]);
   }
 }

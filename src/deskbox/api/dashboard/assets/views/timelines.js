@@ -13,22 +13,16 @@ export function timelines(main, signal) {
 
   function row({ box_id: id, box: name, events, last_at: at, deleted: isGone }) {
     const href = isGone ? `#/timelines/${id}` : boxLink({ name }, "timeline");
-    return [
-      h("a.name", { href }, icon("timeline"), h("span", name), isGone && deleted()),
-      formatTime(at),
-      String(events),
-    ];
+    const link = h("a.name", { href }, icon("timeline"), h("span", name), isGone && deleted());
+    return [link, formatTime(at), String(events)];
   }
   async function load() {
     try {
       const found = (await call("GET", "/v1/timelines", { signal })).timelines;
       const one = found.find((each) => each.box_id === boxId);
       if (one) {
-        fill(
-          about,
-          h(".row", h("h1", one.box), one.deleted && deleted()),
-          h("p", `Last used ${formatTime(one.last_at)}`),
-        );
+        const title = h(".row", h("h1", one.box), one.deleted && deleted());
+        fill(about, title, h("p", `Last used ${formatTime(one.last_at)}`));
         return timeline(stage, { id: one.box_id, name: one.box, state: one.deleted && "gone" }, signal);
       }
       fill(about, h("h1", "Timelines"), h("p", "Who did what, in deleted boxes too."));

@@ -127,9 +127,8 @@ def _listed(running: Running) -> Reply:
     try:
         config = messages.Config.parse(running.memo.encode())
     except DeskboxError:  # it was started through another API
-        config = messages.Config.model_construct(
-            cmd=_BASH, args=["-c", running.process.command], cwd=running.process.cwd
-        )
+        process = running.process
+        config = messages.Config.model_construct(cmd=_BASH, args=["-c", process.command], cwd=process.cwd)
     tag = {} if running.tag is None else {"tag": running.tag}
     return {"pid": running.process.pid, "config": config.model_dump(exclude_none=True), **tag}
 

@@ -10,7 +10,7 @@ from ...accounts.models import UNTRUSTED, Outgoing
 from ...api.mcp.tool import Caller, ToolResult, error_result, image_content, tool, validating_arguments
 from ...base.errors import DeskboxError
 from ...state.spec import Label, SystemText
-from .tool_conventions import Arguments
+from .conventions import Arguments
 
 
 class SmsArguments(Arguments):
