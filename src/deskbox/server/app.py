@@ -1,14 +1,15 @@
 """The ASGI application. A request goes to a preview, to the E2B API, or through the guard to MCP or REST."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 
 from starlette.middleware.cors import CORSMiddleware
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..abilities.terminal.registry import Terminals
 from ..accounts.accounts import Accounts
 from ..api.http.access_log import ROUTE, AccessLog
+from ..api.http.asgi import with_header
 from ..api.http.audit import with_audit
 from ..api.http.forwarded import Forwarding
 from ..api.http.guard import Guard
@@ -65,17 +66,6 @@ async def application(boxes: Boxes, shut_down: Callable[[], None], listeners: Li
 
 
 def _with_nosniff(app: ASGIApp) -> ASGIApp:
-    """Adds `X-Content-Type-Options: nosniff` to each response.
+    """Adds `X-Content-Type-Options: nosniff`. Previews bypass this, since their pages may rely on sniffing."""
 
-    Previews do not get it, since their pages may rely on the browser guessing a type.
-    """
-
-    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
-        def send_with_header(message: Message) -> Awaitable[None]:
-            if "status" in message:
-                message["headers"] = [*message.get("headers", ()), (b"x-content-type-options", b"nosniff")]
-            return send(message)
-
-        await app(scope, receive, send_with_header)
-
-    return middleware
+    return lambda scope, receive, send: app(scope, receive, with_header(send, b"x-content-type-options", b"nosniff"))

@@ -39,10 +39,7 @@ class Ready:
 async def serve(
     settings: Settings, on_ready: Callable[[Ready], None], *, any_port: bool = False, clock: Clock | None = None
 ) -> None:
-    """Runs the server until a signal or the owner stops it.
-
-    With `any_port`, it picks a free port if the default one is taken.
-    """
+    """Runs the server until a signal or the owner stops it. `any_port` picks a free port if the default is taken."""
     settings = reconciled(settings)
     home = Home(settings.home)
     _check_tls(settings)

@@ -1,12 +1,11 @@
 """Links into the dashboard: plain ones, and those that sign a person in once."""
 
-import hashlib
 import secrets
 import time
 import weakref
 
 from ...auth.principal import Principal
-from ...auth.tokens import Tokens
+from ...auth.tokens import Tokens, digest_of
 from ...base.errors import DeskboxError
 from ...box.box import Box
 
@@ -24,15 +23,11 @@ def sign_in_link(base_url: str, view: str, code: str) -> str:
     return f"{base_url}/#{view}{'&' if '?' in view else '?'}code={code}"
 
 
-def _digest(code: str) -> bytes:
-    return hashlib.sha256(code.encode(errors="replace")).digest()
-
-
 class SignInCodes:
     """One-time sign-in codes. They are held in memory only, so a restart invalidates them."""
 
     def __init__(self) -> None:
-        self._unused: dict[bytes, tuple[Principal, float]] = {}
+        self._unused: dict[str, tuple[Principal, float]] = {}
 
     @classmethod
     def of(cls, tokens: Tokens) -> "SignInCodes":
@@ -46,12 +41,12 @@ class SignInCodes:
         if len(self._unused) >= _MAX_UNUSED_CODES:
             del self._unused[next(iter(self._unused))]
         code = secrets.token_urlsafe(24)
-        self._unused[_digest(code)] = issuer, time.time() + LINK_SECONDS  # the wall clock, which runs on in a suspend
+        self._unused[digest_of(code)] = issuer, time.time() + LINK_SECONDS  # the wall clock, which runs on in a suspend
         return code
 
     def spend(self, code: str) -> Principal:
         """Uses up a code, and returns the principal that issued it."""
-        issuer, expires_at = self._unused.pop(_digest(code), (None, 0))
+        issuer, expires_at = self._unused.pop(digest_of(code), (None, 0))
         if issuer is None or time.time() >= expires_at:
             raise DeskboxError("forbidden", "That link has been used or has expired. Run `deskbox open` for another.")
         return issuer

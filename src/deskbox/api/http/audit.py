@@ -4,12 +4,11 @@ A call that recorded no event of its own gets a generic one. So every route and 
 does an attempt that was refused.
 """
 
-from collections.abc import Awaitable
-
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...auth.calls import CURRENT, Call, Door
 from ...timeline.recorder import Timeline
+from .asgi import TrackedSend
 
 _READ_METHODS = (None, "GET", "HEAD", "OPTIONS")
 
@@ -32,18 +31,13 @@ def with_audit(app: ASGIApp, timeline: Timeline, source: Door = "rest") -> ASGIA
     async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["principal"] is None:
             return await app(scope, receive, send)
-        call, status = Call(scope["principal"], source if scope["type"] == "http" else "websocket"), 0
-
-        def send_and_keep_status(message: Message) -> Awaitable[None]:
-            nonlocal status
-            status = message.get("status", status)
-            return send(message)
-
+        call, tracked = Call(scope["principal"], source if scope["type"] == "http" else "websocket"), TrackedSend(send)
         reset_token = CURRENT.set(call)
         try:
-            return await app(scope, receive, send_and_keep_status)
+            return await app(scope, receive, tracked)
         finally:
             if not (call.is_noted or scope.get("method") in _READ_METHODS or _is_terminal_wait(scope)):
+                status = tracked.status
                 error = None if 0 < status < 400 else f"HTTP {status}" if status else "caller_left"
                 audit_if_unrecorded(timeline, call, f"{scope['method']} {_path_within_box(scope)}", error)
             CURRENT.reset(reset_token)

@@ -5,7 +5,6 @@ import base64
 import contextlib
 import ipaddress
 from collections import defaultdict
-from collections.abc import Awaitable
 from urllib.parse import urlsplit
 
 import anyio
@@ -17,6 +16,7 @@ from ...auth.principal import TOKENLESS, Principal
 from ...auth.tokens import Tokens
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
+from .asgi import TrackedSend
 from .errors import error_response
 from .forwarded import PROXY_HEADERS, UNPREFIXED, is_unix_socket, origin_of
 from .oauth_urls import OPEN_TO_ANY_ORIGIN, WELL_KNOWN, www_authenticate
@@ -111,21 +111,14 @@ class Guard:
         return True
 
     async def _serve_until_revoked(self, token_id: str, scope: Scope, receive: Receive, send: Send) -> None:
-        has_responded = False
-
-        def send_and_track(message: Message) -> Awaitable[None]:
-            nonlocal has_responded
-            has_responded = True
-            return send(message)
-
-        open_requests = self._in_flight[token_id]
+        tracked, open_requests = TrackedSend(send), self._in_flight[token_id]
         with anyio.CancelScope() as revoked:
             open_requests[revoked] = asyncio.current_task()
             try:
-                await self._app(scope, receive, send_and_track)
+                await self._app(scope, receive, tracked)
             finally:
                 del open_requests[revoked]
-        if revoked.cancelled_caught and not has_responded:
+        if revoked.cancelled_caught and not tracked.has_responded:
             error = DeskboxError("unauthorized", "invalid bearer token")
             await self.reject(error, scope)(scope, receive, send)
 
@@ -201,10 +194,8 @@ def _is_public(scope: Scope) -> bool:
 
 
 def _require_local(headers: dict[bytes, str]) -> None:
-    """Rejects a tokenless request that a proxy or another site's page makes.
-
-    Under --no-auth, nothing else would stop those.
-    """
+    """Rejects a tokenless request that a proxy or another site's page makes."""
+    # Under --no-auth, nothing else would stop those.
     # A browser sends no Origin with a link or an image.
     if headers.get(b"sec-fetch-site") in ("cross-site", "same-site") and b"origin" not in headers:
         raise DeskboxError("forbidden", "Another site's page cannot make requests here. Send a token.")
@@ -213,10 +204,8 @@ def _require_local(headers: dict[bytes, str]) -> None:
 
 
 def _authorization(scope: Scope, headers: dict[bytes, str]) -> str:
-    """Returns the request's credentials, in the form of an Authorization header.
-
-    A browser cannot set a WebSocket's headers, and URLs end up in logs, so it sends the token as a subprotocol.
-    """
+    """Returns the request's credentials, in the form of an Authorization header."""
+    # A browser cannot set a WebSocket's headers, and URLs end up in logs, so it sends the token as a subprotocol.
     for offered in scope.get("subprotocols", ()):
         if offered.startswith(_TOKEN_PROTOCOL):
             with contextlib.suppress(ValueError):

@@ -29,10 +29,7 @@ def issuer_url(scope: Scope, settings: Settings) -> str:
 
 
 def is_resource(route: str, settings: Settings) -> bool:
-    """Returns whether a path is an MCP endpoint or the server as a whole.
-
-    Only its pattern is checked, so that an anonymous client learns no box's name.
-    """
+    """Returns whether a path has the form of an MCP endpoint or is the root. It reveals no box's existence."""
     return route in ("", settings.mcp_path) or _ENDPOINT.fullmatch(route) is not None
 
 
@@ -57,10 +54,8 @@ def box_in_route(route: str) -> str | None:
 
 
 def www_authenticate(scope: Scope, settings: Settings) -> str:
-    """Returns the WWW-Authenticate header of a 401.
-
-    Its link is under the path prefix, since a proxy may forward nothing else.
-    """
+    """Returns the WWW-Authenticate header of a 401."""
+    # Its link is under the path prefix, since a proxy may forward nothing else.
     route = scope["route_path"] if is_resource(scope["route_path"], settings) else ""
     link = quote(external_url(scope, settings) + RESOURCE_METADATA + route, safe=":/[]")
     return f'Bearer realm="deskbox", resource_metadata="{link}"'

@@ -33,10 +33,7 @@ class ListenerServer(uvicorn.Server):
         self._closing = closing
 
     async def main_loop(self) -> None:
-        """Waits for shutdown.
-
-        Uvicorn's own loop wakes ten times a second, and previews can have a hundred listeners.
-        """
+        """Waits for shutdown. Uvicorn's loop wakes ten times a second, and previews can have a hundred listeners."""
         while not self._closing.is_set():
             await self.on_tick(0)  # renews the Date header
             with contextlib.suppress(TimeoutError):

@@ -67,10 +67,8 @@ def _format_execution(execution: Execution, budget: int) -> str:
         "error": _format_error(execution.error) if execution.error else "",
     }
     # What a short part leaves over goes to the longer ones.
-    for parts_left, name in zip(
-        range(len(parts), 0, -1), sorted(parts, key=lambda name: len(parts[name])), strict=True
-    ):
-        share = budget // parts_left
+    for done, name in enumerate(sorted(parts, key=lambda name: len(parts[name]))):
+        share = budget // (len(parts) - done)
         budget -= min(share, len(parts[name]))
         parts[name] = within(parts[name], share)
     lines = [f"{name}:\n{text.rstrip()}" for name, text in parts.items() if text] or ["(no output)"]

@@ -11,16 +11,7 @@ from ...abilities.desktop.windows import Window
 from ...abilities.desktop.x11 import Rectangle
 from ...base.errors import DeskboxError
 from ...state.spec import SystemText
-from .tool import (
-    AcceptSingleItem,
-    Caller,
-    ToolModel,
-    ToolResult,
-    image_content,
-    required,
-    tool,
-    validating_arguments,
-)
+from .tool import AcceptSingleItem, Caller, ToolModel, ToolResult, image_content, required, tool, validating_arguments
 
 _GESTURES: dict[str, type[Move]] = {"click": Click, "move": Move, "drag": Drag, "scroll": Scroll}
 

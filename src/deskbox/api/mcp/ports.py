@@ -12,7 +12,7 @@ class PreviewArguments(InBox):
 
 @tool("OpenPreview", read_only=False)
 async def open_preview(caller: Caller, args: PreviewArguments) -> str:
-    """Get a person a URL for a box's port, private unless shareSeconds. No port: list listening ports."""
+    """Get a browser URL for a box's port, private unless shareSeconds is set. Omit port to list ports."""
     box = caller.box(args.box)
     if args.port is None:
         lines = [f"{each.port} {each.process}".strip() for each in await ports.list_all(box)]

@@ -82,10 +82,7 @@ class Caller:
 
     @property
     def agent(self) -> Principal:
-        """The caller's principal, with at most an agent's role.
-
-        This is for actions that a person can lock agents out of. Whatever its token, an MCP client is not that person.
-        """
+        """The caller's principal with at most an agent's role, since an MCP client is never the owner in person."""
         return dataclasses.replace(self.principal, role="agent") if self.principal.role == "owner" else self.principal
 
     @property
@@ -184,10 +181,8 @@ def error_result(error: DeskboxError) -> types.CallToolResult:
 
 
 def _flatten_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """Simplifies a JSON schema to one type for each property, and the keywords that all clients know.
-
-    The server still checks the bounds.
-    """
+    """Simplifies a JSON schema to one type for each property, and the keywords that all clients know."""
+    # The server still checks the bounds.
     if "anyOf" in schema:
         (only,) = (choice for choice in schema["anyOf"] if choice["type"] != "null")
         schema = only | schema

@@ -26,10 +26,7 @@ _EDITOR_SCHEMES = ("cursor", "vscode", "vscode-insiders")
 
 
 class Client(OAuthClientInformationFull):
-    """A registered client.
-
-    To the SDK it has no secret, since the SDK would need that in the clear. `Authenticator` checks it.
-    """
+    """A registered client. `Authenticator` checks its secret, since the SDK would need that in the clear."""
 
     token_endpoint_auth_method: str | None = "none"
     client_name: str
@@ -93,25 +90,20 @@ class Authenticator(ClientAuthenticator):
     async def authenticate_request(self, request: Request) -> OAuthClientInformationFull:
         client = await super().authenticate_request(request)
         assert isinstance(client, Client)
-        if client.secret_digest and not hmac.compare_digest(
-            client.secret_digest, digest_of(await _client_secret(request))
-        ):
+        expected = client.secret_digest
+        if expected and not hmac.compare_digest(expected, digest_of(await _client_secret(request))):
             raise AuthenticationError("The client_secret is missing or wrong. Send the one that registration gave.")
         return client
 
 
 def host_of(redirect: AnyUrl) -> str:
-    """Returns where the code would be sent, for the owner to judge.
-
-    A custom scheme is included, since its host alone would mislead.
-    """
+    """Returns where the code would be sent, for the owner to judge."""
+    # A custom scheme is included, since its host alone would mislead.
     return str(redirect.host) if redirect.scheme in ("http", "https") else f"{redirect.scheme}://{redirect.host or ''}"
 
 
 async def _client_secret(request: Request) -> str:
-    """Returns the client's secret from the header or the form, since not every client uses the method that it
-    registered.
-    """
+    """Returns the client's secret from the header or the form. Not every client uses the method it registered."""
     scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
     if scheme == "Basic":
         with contextlib.suppress(ValueError):
@@ -128,8 +120,6 @@ def _is_safe(uri: AnyUrl) -> bool:
 
 
 def _match_key(uri: AnyUrl) -> object:
-    """Returns the parts of a redirect URI that must match.
-
-    The port of a loopback URI is left out, since a local program listens on any free one.
-    """
+    """Returns the parts of a redirect URI that must match."""
+    # The port of a loopback URI is left out, since a local program listens on any free one.
     return uri.scheme, uri.host, None if uri.scheme == "http" else uri.port, uri.path or "/", uri.query

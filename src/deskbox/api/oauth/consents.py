@@ -103,10 +103,8 @@ class Consents:
         return approval.code if approval else None
 
     async def redeem(self, code: AuthorizationCode) -> Issued | None:
-        """Exchanges a code for tokens, or returns None if it is no longer valid.
-
-        A second use revokes what the first one got, since either may be a thief's.
-        """
+        """Exchanges a code for tokens, or returns None if it is no longer valid."""
+        # A second use revokes what the first one got, since either may be a thief's.
         async with self._redeeming:
             if (approval := self._approvals.get(code.code)) is None:
                 return None

@@ -26,11 +26,7 @@ async def server_metadata(request: Request) -> Response:
 
 
 async def openid_metadata(request: Request) -> Response:
-    """Serves the metadata in OpenID's form.
-
-    That is the only place under a path prefix where clients look, which matters when a proxy does not forward the
-    host's root.
-    """
+    """Serves the metadata in OpenID's form, which is the only one that clients look for under a path prefix."""
     settings, _ = _settings_and_route(request)
     base = issuer_url(request.scope, settings)
     # The format requires these, though we sign nothing.

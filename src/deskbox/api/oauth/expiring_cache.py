@@ -7,10 +7,7 @@ _Value = TypeVar("_Value")
 
 
 class ExpiringCache(Generic[_Value]):
-    """Holds each value for a fixed time.
-
-    When it is full the oldest is evicted, so a flood blocks nothing once it stops.
-    """
+    """Holds each value for a fixed time. When full it evicts the oldest, so a flood blocks nothing once it stops."""
 
     def __init__(self, max_size: int, seconds: float) -> None:
         self._max_size = max_size

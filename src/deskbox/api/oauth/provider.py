@@ -1,7 +1,4 @@
-"""The provider behind the MCP SDK's OAuth handlers.
-
-They parse requests, and check redirects, PKCE and token ownership.
-"""
+"""The provider behind the MCP SDK's OAuth handlers, which parse requests and check redirects, PKCE and ownership."""
 
 import re
 

@@ -196,9 +196,7 @@ class Previews:
         return dataclasses.replace(grant, session_expires_at=grant.expires_at)
 
     def _local_url(self, request: _Request) -> str:
-        """Returns the request's origin, which must be loopback: only there does a browser always identify itself as
-        one.
-        """
+        """Returns the request's origin. It must be loopback, since only there does a browser always identify itself."""
         base_url = request.origin.decode("latin-1")
         with contextlib.suppress(ValueError):
             if self.origins.is_local(base_url) and urlsplit(base_url).port != 0:

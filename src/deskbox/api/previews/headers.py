@@ -46,10 +46,8 @@ class HeaderRewriter:
     """A further header that holds a credential, and so must not reach the box."""
 
     def request_headers(self, headers: Iterable[tuple[bytes, bytes]]) -> Headers:
-        """Returns the headers to send into the box, without Deskbox's credentials.
-
-        The Host is localhost, since many development servers accept nothing else.
-        """
+        """Returns the headers to send into the box, without Deskbox's credentials."""
+        # The Host is localhost, since many development servers accept nothing else.
         host = b"localhost" if self.target.port == EDITOR else b"localhost:" + self.target.port.encode()
         result = [(b"host", host)]
         for name, value in headers:

@@ -22,10 +22,7 @@ Purpose = Literal["link", "cookie", "access", "traffic", "public"]
 
 
 class Target(NamedTuple):
-    """The port that a preview shows.
-
-    The box is named by its id, so that a new box of the same name inherits neither links nor browser storage.
-    """
+    """A preview's port and box. It holds the box's id, so a new box of the same name inherits no links or storage."""
 
     port: str
     """A number, or EDITOR."""
@@ -75,10 +72,7 @@ class Keys:
         return f"{token_id}~{self._sign(f'{box_id}~{token_id}', token_id, purpose)}"
 
     def token_id_in(self, key: str, box_id: str, purpose: Purpose) -> str | None:
-        """Returns the token id in a key from `for_box`, or None if the key is invalid.
-
-        That token may have been revoked since.
-        """
+        """Returns the id of the token, perhaps revoked since, in a key from `for_box`, or None for an invalid key."""
         token_id = key.partition("~")[0]
         return token_id if key.isascii() and hmac.compare_digest(key, self.for_box(box_id, token_id, purpose)) else None
 

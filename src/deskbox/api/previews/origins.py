@@ -71,10 +71,8 @@ class Origins:
         return f"{'https' if settings.tls_cert else 'http'}://{name}:{self._port_of(target)}"
 
     def _port_of(self, target: Target) -> int:
-        """Returns a preview's own port, assigning one if need be.
-
-        On a shared port previews would be one origin, and could read each other.
-        """
+        """Returns a preview's own port, assigning one if need be."""
+        # On a shared port previews would be one origin, and could read each other.
         known = next((port for port, each in self._by_port.items() if each == target), None)
         if known:
             return known
@@ -98,10 +96,8 @@ class Origins:
         return port
 
     def _reassign_port(self, target: Target) -> int:
-        """Reassigns a deleted box's port.
-
-        This is the last resort, since a browser may still hold what that box stored there.
-        """
+        """Reassigns a deleted box's port."""
+        # This is the last resort, since a browser may still hold what that box stored there.
         alive = {box.record.id for box in self._boxes.list(OWNER)}
         for port, old in self._by_port.items():
             if old.box_id not in alive:

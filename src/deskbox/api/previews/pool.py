@@ -55,10 +55,7 @@ class ConnectionPool:
             self.close(target, stream, gracefully=True)
 
     def close(self, target: Target, stream: Stream, *, gracefully: bool = False) -> None:
-        """Closes a connection.
-
-        A reset makes many servers log an error, so with `gracefully` the server gets a moment to close its side.
-        """
+        """Closes a connection. A reset makes many servers log an error, so `gracefully` lets the server close first."""
         self._decrement(target)
         transport = stream[1].transport
         if gracefully:

@@ -40,10 +40,7 @@ class Relay:
         self._is_request_sent = False
 
     async def run(self, scope: Scope, path: bytes, upgraded: Stream | None) -> None:
-        """Relays the request and its response.
-
-        `upgraded` is the client's own connection, if it asks for a WebSocket.
-        """
+        """Relays the request and its response. `upgraded` is the client's own connection, if it wants a WebSocket."""
         headers, method = self._rewriter.request_headers(scope["headers"]), scope["method"]
         is_chunked = not upgraded and any(name == b"transfer-encoding" for name, _ in scope["headers"])
         has_body = is_chunked or (not upgraded and any(name == b"content-length" for name, _ in headers))
@@ -103,10 +100,8 @@ class Relay:
         return self._tasks[-1]
 
     async def _send_body(self, writer: asyncio.StreamWriter, is_chunked: bool) -> None:
-        """Streams the request's body into the box.
-
-        This runs concurrently with reading the response, which may begin before the body ends.
-        """
+        """Streams the request's body into the box."""
+        # This runs concurrently with reading the response, which may begin before the body ends.
         with contextlib.suppress(OSError):  # reading the response reports it
             while not self._is_request_sent:
                 message = await self._receive()

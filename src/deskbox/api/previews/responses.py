@@ -32,10 +32,7 @@ class ResponseReader:
             await self._read()
 
     async def read_body(self) -> bytes:
-        """Waits for more of the body, and returns what has arrived.
-
-        After a 101, that is the first of the new protocol's bytes.
-        """
+        """Waits for more of the body and returns it. After a 101, that is the first of the new protocol's bytes."""
         while not (self._body or self.is_complete):
             await self._read()
         data = b"".join(self._body)

@@ -20,6 +20,7 @@ from ..routing.context import Body, box_of, principal_of, while_connected
 from ..routing.websockets import accept, first_completed
 
 _MAX_CLOSE_REASON_BYTES = 123
+_Region = Annotated[str | None, Query(pattern=r"^[0-9]{1,5}(,[0-9]{1,5}){3}$", description="x,y,width,height")]
 
 per_box = APIRouter(prefix="/desktop", tags=["desktop"])
 router = APIRouter()
@@ -97,9 +98,7 @@ async def stop_desktop(request: Request) -> None:
 async def desktop_screenshot(
     request: Request,
     kind: Annotated[screenshots.Format, Query(alias="format")] = "png",
-    region: Annotated[
-        str | None, Query(pattern=r"^[0-9]{1,5}(,[0-9]{1,5}){3}$", description="x,y,width,height")
-    ] = None,
+    region: _Region = None,
     scaled: bool = False,
 ) -> Response:
     """Take a screenshot of the screen or a region. A `scaled` one has a size that suits a model."""

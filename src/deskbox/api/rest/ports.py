@@ -68,7 +68,7 @@ async def go_to_editor(request: Request) -> Response:
 
 
 @per_box.websocket("/ports/{port}/tcp")
-async def carry_tcp(socket: WebSocket, port: ports.Number) -> None:
+async def forward_tcp(socket: WebSocket, port: ports.Number) -> None:
     """Forwards a TCP connection. Binary messages are its bytes, and an empty one closes that direction."""
     try:
         box = box_of(socket)

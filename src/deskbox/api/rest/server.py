@@ -64,9 +64,8 @@ async def metrics(request: Request) -> Response:
     boxes, principal = boxes_of(request), request.scope["principal"]
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     expected = boxes.settings.metrics_token
-    if not (
-        expected and scheme.lower() == "bearer" and hmac.compare_digest(digest_of(token.strip()), digest_of(expected))
-    ):
+    is_expected = expected and hmac.compare_digest(digest_of(token.strip()), digest_of(expected))
+    if not (is_expected and scheme.lower() == "bearer"):
         if principal is None:
             raise DeskboxError("unauthorized", "Send DESKBOX_METRICS_TOKEN, or the owner's, as a bearer token.")
         principal.require_owner("read the metrics")

@@ -106,10 +106,8 @@ async def _handle_exception(request: Request, error: Exception) -> Response:
 
 
 def _box_error_response(request: Request) -> Response | None:
-    """Returns the error for a box that the caller cannot use.
-
-    It takes precedence over an invalid body, since fixing the body would not help.
-    """
+    """Returns the error for a box that the caller cannot use."""
+    # It takes precedence over an invalid body, since fixing the body would not help.
     try:
         if "box" in request.path_params:
             box_of(request)

@@ -55,10 +55,7 @@ class Stream(StreamingResponse):
 
 
 async def with_progress(request: Request, operation: Callable[[Report], Awaitable[BaseModel]]) -> Response:
-    """Runs a long operation, and streams its progress if the client accepts JSON lines.
-
-    The operation continues if the client disconnects.
-    """
+    """Runs an operation that outlives a disconnect, and streams its progress if the client accepts JSON lines."""
     latest: list[Progress] = []
 
     def report(progress: Progress) -> None:

@@ -13,13 +13,12 @@ from ...abilities.shell import commands
 from ...api.mcp.tool import Caller, image_content, tool
 from ...api.rest.browser import actions
 from ...api.rest.files import path_errors
-from ...api.rest.shell import with_timeout_note
+from ...api.rest.shell import MAX_STREAM_BYTES, with_timeout_note
 from ...base.errors import DeskboxError
 from ...box.requests import home_of
 from ...state.spec import LONGEST_SECONDS, SystemText, Text
 from .conventions import Arguments
 
-_MAX_STREAM_BYTES = 4 << 20
 _MAX_ENTRIES = 100_000
 
 
@@ -67,7 +66,7 @@ async def shell_execute(caller: Caller, args: ShellArguments) -> str:
     scope = await _scope(caller)
     cwd = args.cwd or await home_of(scope.box)
     command = commands.Command(script=args.cmd.strip() or ":", cwd=cwd, timeout=max(0, args.timeout))
-    result = await commands.run(scope, command, _MAX_STREAM_BYTES)
+    result = await commands.run(scope, command, MAX_STREAM_BYTES)
     stdout, stderr = (stream.text("Send it to a file instead.") for stream in result.streams)
     if result.process.timed_out:
         return json.dumps({"stdout": stdout, "stderr": with_timeout_note(stderr, args.timeout), "exit_code": -1})
@@ -145,15 +144,6 @@ async def browser_evaluate(caller: Caller, args: ScriptArguments) -> str:
     return json.dumps(await actions.evaluate(await _browser(caller), caller.agent, args.js))
 
 
-TOOLS = (
-    shell_execute,
-    file_read,
-    file_write,
-    file_list,
-    file_delete,
-    browser_navigate,
-    browser_screenshot,
-    browser_click,
-    browser_type,
-    browser_evaluate,
-)
+_FILE_TOOLS = (file_read, file_write, file_list, file_delete)
+_BROWSER_TOOLS = (browser_navigate, browser_screenshot, browser_click, browser_type, browser_evaluate)
+TOOLS = (shell_execute, *_FILE_TOOLS, *_BROWSER_TOOLS)

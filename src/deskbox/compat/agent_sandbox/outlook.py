@@ -67,10 +67,7 @@ class Mailbox:
         return {"untrusted": UNTRUSTED, "emails": emails, **filtered}
 
     async def read(self, index: int | None, conv_id: str | None) -> JsonObject:
-        """Opens an email.
-
-        With no recent list, an index refers to the page as it is now, so that 0 is the newest email.
-        """
+        """Opens an email. With no recent list, an index refers to the page as it is now, so 0 is the newest email."""
         target = self._resolve(index, conv_id) if conv_id or index is None or self._bookmark.is_fresh else index
         self._bookmark.last_read = None  # if this fails, a reply must not go to the mail before
         opened = await self._outlook.open(target, self._bookmark.query)
@@ -109,10 +106,7 @@ class Mailbox:
         (await self._accounts.outbox.send(self._principal, self._outlook, outgoing, key)).require_sent()
 
     def _resolve(self, index: int | None, conv_id: str | None) -> str | int:
-        """Returns the id of the email that the caller means, or its index if the id is not known.
-
-        With neither argument it is the one that this token read last, whatever the tab has shown since.
-        """
+        """Returns an email's id, or its index if that is unknown. The default is the one that this token read last."""
         if conv_id is not None:
             return conv_id
         if index is not None:
@@ -288,14 +282,6 @@ async def outlook_forward_email(caller: Caller, args: ForwardArguments) -> str:
     return json.dumps({"status": "sent", "action": "forward", "to": args.to})
 
 
-TOOLS = (
-    outlook_list_emails,
-    outlook_list_unread,
-    outlook_list_folders,
-    outlook_read_email,
-    outlook_move_email,
-    outlook_search_emails,
-    outlook_send_email,
-    outlook_reply_email,
-    outlook_forward_email,
-)
+_LISTS = (outlook_list_emails, outlook_list_unread, outlook_list_folders)
+_SENDS = (outlook_send_email, outlook_reply_email, outlook_forward_email)
+TOOLS = (*_LISTS, outlook_read_email, outlook_move_email, outlook_search_emails, *_SENDS)

@@ -15,7 +15,7 @@ from ...api.routing.context import Body, accounts_of, principal_of
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
 from ...state.spec import Label, SystemText
-from .conventions import Arguments, normalize_recipient
+from .conventions import Arguments, ListArguments, normalize_recipient
 
 
 class WhatsAppMessage(BaseModel):
@@ -59,10 +59,8 @@ def index_or_recipient(text: str, settings: Settings) -> str:
 
 
 def pin_index(text: str, shown: dict[str, str]) -> str:
-    """Pins a list index to the chat that the sender saw there.
-
-    Any message reorders the list, so an index alone could reach the wrong person.
-    """
+    """Pins a list index to the chat that the sender saw there."""
+    # Any message reorders the list, so an index alone could reach the wrong person.
     if (index := _index(text)) is None:
         return text
     if index not in shown:
@@ -123,10 +121,6 @@ async def read_google_messages_web(request: Request, body: ChatToRead) -> Google
 
 
 _MAX_PREVIEW_CHARS = 80
-
-
-class ListArguments(Arguments):
-    limit: int = Field(20, ge=1, le=1000)
 
 
 class ReadArguments(ListArguments):
@@ -203,11 +197,5 @@ async def google_messages_send_message(caller: Caller, args: SendArguments) -> s
     return await _send(caller, channel, pin_index(args.to, channel.shown[caller.principal.token_id]), args)
 
 
-TOOLS = (
-    google_messages_list_chats,
-    google_messages_read_chat,
-    google_messages_send_message,
-    whatsapp_list_chats,
-    whatsapp_read_chat,
-    whatsapp_send_message,
-)
+_GOOGLE_TOOLS = (google_messages_list_chats, google_messages_read_chat, google_messages_send_message)
+TOOLS = (*_GOOGLE_TOOLS, whatsapp_list_chats, whatsapp_read_chat, whatsapp_send_message)

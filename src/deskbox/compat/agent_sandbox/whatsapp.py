@@ -21,7 +21,7 @@ from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.validation import first_problem
 from ...state.spec import Label, Text
-from .conventions import Arguments, normalize_recipient
+from .conventions import Arguments, ListArguments, normalize_recipient
 
 
 class WhatsAppResult(pydantic.BaseModel):
@@ -200,10 +200,6 @@ async def get_bridge_status(request: Request) -> BridgeStatus:
 async def log_out(request: Request) -> WhatsAppResult:
     """Unlink the phone. Owner only."""
     return WhatsAppResult(success=True, message=(await whatsapp_of(request).log_out(principal_of(request))).detail)
-
-
-class ListArguments(Arguments):
-    limit: int = Field(20, ge=1, le=1000)
 
 
 class ReadArguments(ListArguments):

@@ -31,10 +31,8 @@ class Credentials:
         return principal.narrowed_to(box.record.id) if principal and principal.may_use(box.record) else None
 
     def signer(self, method: str, query: bytes, only: Box | None) -> Principal:
-        """Returns the principal that signed a URL.
-
-        The URL names neither its sandbox nor its token, so every candidate is tried.
-        """
+        """Returns the principal that signed a URL."""
+        # The URL names neither its sandbox nor its token, so every candidate is tried.
         pairs = parse_qsl(query.decode(errors="replace"), keep_blank_values=True)
         parameters = dict(pairs)
         expiration = parameters.get("signature_expiration")
@@ -50,9 +48,8 @@ class Credentials:
             for token_id in (*by_box[None], *by_box[box.record.id]):
                 token = self._keys.for_box(box.record.id, token_id, "access")
                 digest = base64.b64encode(hashlib.sha256(f"{prefix}{token}{suffix}".encode()).digest())
-                if hmac.compare_digest(b"v1_" + digest.rstrip(b"="), signature) and (
-                    principal := self.holder(token, box, "access")
-                ):
+                is_match = hmac.compare_digest(b"v1_" + digest.rstrip(b"="), signature)
+                if is_match and (principal := self.holder(token, box, "access")):
                     self._require_unexpired(expiration)
                     return principal
         raise DeskboxError("unauthorized", "This URL's signature fits no sandbox. Use it unchanged, or make another.")

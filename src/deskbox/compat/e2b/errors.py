@@ -1,13 +1,14 @@
 """Deskbox's errors, with the statuses and words by which E2B's SDK picks its exceptions."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ...api.http.asgi import TrackedSend
 from ...api.http.errors import INTERNAL_ERROR
 from ...base.errors import DeskboxError
 
@@ -25,10 +26,6 @@ def is_dead(error: DeskboxError) -> bool:
     return error.code in _DEAD
 
 
-def is_transient(error: DeskboxError) -> bool:
-    return error.code in _TRANSIENT
-
-
 def unsupported(feature: str, advice: str) -> DeskboxError:
     """Returns the error for an E2B feature that Deskbox does not have."""
     return DeskboxError("unsupported", f"Deskbox does not support {feature}. {advice}")
@@ -39,7 +36,7 @@ def key_reused() -> DeskboxError:
 
 
 def control_plane_response(error: DeskboxError) -> Response:
-    return _response(error.status, error.message, is_transient(error))
+    return _response(error.status, error.message, error.code in _TRANSIENT)
 
 
 def data_plane_response(error: DeskboxError) -> Response:
@@ -55,15 +52,9 @@ def with_error_responses(app: ASGIApp, to_response: Callable[[DeskboxError], Res
     """Wraps an application, turning its exceptions into E2B's error responses."""
 
     async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
-        has_responded = False
-
-        def send_and_track(message: Message) -> Awaitable[None]:
-            nonlocal has_responded
-            has_responded = True
-            return send(message)
-
+        tracked = TrackedSend(send)
         try:
-            await app(scope, receive, send_and_track)
+            await app(scope, receive, tracked)
             return
         except ClientDisconnect:
             response = Response(status_code=400)
@@ -74,7 +65,7 @@ def with_error_responses(app: ASGIApp, to_response: Callable[[DeskboxError], Res
         except Exception:
             log.exception("%s %s failed.", scope["method"], scope["route_path"])
             response = _response(500, INTERNAL_ERROR)
-        if not has_responded:  # otherwise the connection is dropped, which tells the client that the rest is missing
+        if not tracked.has_responded:  # otherwise the dropped connection tells the client that the rest is missing
             await response(scope, receive, send)
 
     return middleware

@@ -83,10 +83,8 @@ class Ports:
             return None
 
     def _is_local(self, scope: Scope, headers: dict[bytes, bytes]) -> bool:
-        """Returns whether a request comes straight from the host.
-
-        A local proxy forwards others' requests, and may not say so.
-        """
+        """Returns whether a request comes straight from the host."""
+        # A local proxy forwards others' requests, and may not say so.
         settings = self._boxes.settings
         is_proxied = settings.public_url or settings.trusted_proxies or not PROXY_HEADERS.isdisjoint(headers)
         is_local_name = headers[b"host"].lower().partition(b":")[0].endswith(b".localhost")

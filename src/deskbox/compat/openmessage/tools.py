@@ -151,7 +151,7 @@ async def send_message(caller: Caller, args: SendArguments) -> str:
 
 @tool("get_status", read_only=True, open_world=True)
 async def get_status(caller: Caller, args: Arguments) -> str:
-    """Say whether Google Messages is connected to the phone."""
+    """Report whether Google Messages is connected to the phone."""
     channel = _channel(caller)
     status = await channel.status()
     state, detail = _STATES.get(status.state), status.detail
@@ -192,13 +192,5 @@ async def download_media(caller: Caller, args: MediaArguments) -> types.CallTool
     return _lines_result(caller, [f"Downloaded {media_type or 'a file'} ({len(media.body)} bytes) to:"], [path])
 
 
-TOOLS = (
-    get_messages,
-    list_conversations,
-    search_messages,
-    send_message,
-    get_status,
-    get_conversation,
-    list_contacts,
-    download_media,
-)
+_MESSAGE_TOOLS = (get_messages, list_conversations, search_messages, send_message)
+TOOLS = (*_MESSAGE_TOOLS, get_status, get_conversation, list_contacts, download_media)

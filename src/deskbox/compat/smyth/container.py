@@ -48,10 +48,7 @@ def is_container(box: Box) -> bool:
 
 
 async def buffer_of(terminal: Terminal) -> str:
-    """Returns Smyth's buffer: the newest raw output, escape codes included.
-
-    When it is full, its older half is dropped.
-    """
+    """Returns Smyth's buffer: the newest raw output, escape codes included. A full one drops its older half."""
     found = await terminal.ask("raw", since=terminal.buffer_start, characters=terminal.box.settings.smyth_buffer_chars)
     terminal.buffer_start = found["start"]
     text: str = found["text"]
@@ -59,10 +56,7 @@ async def buffer_of(terminal: Terminal) -> str:
 
 
 class Container:
-    """The one container.
-
-    A caller who is confined to one box gets that box's terminal instead, and neither creates nor deletes a box.
-    """
+    """The one container. A box token gets its own box's terminal instead, and neither creates nor deletes a box."""
 
     def __init__(self, boxes: Boxes) -> None:
         self.spawns = Changes()
@@ -75,10 +69,7 @@ class Container:
         return terminal if terminal and terminal.is_running else None
 
     async def spawn(self, principal: Principal, image: str | None) -> str:
-        """Starts the container.
-
-        Returns a remark for the caller if its image is not the one that Smyth would use, or else "".
-        """
+        """Starts the container. Returns a remark, which is empty unless its image is not the one Smyth would use."""
         async with self._lock:
             if await self.terminal(principal):
                 raise DeskboxError("already_exists", "a container is already active. Use it, or destroy it first.")

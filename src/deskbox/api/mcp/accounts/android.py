@@ -54,11 +54,7 @@ def _android(caller: Caller) -> Android:
 
 
 def _android_for_action(caller: Caller, action: str) -> Android:
-    """Returns the Android channel for an action that could get round the sending rules, if no rule restricts the
-    account.
-
-    Whatever its token, an MCP client is not the owner in person.
-    """
+    """Returns the Android channel, unless a sending rule restricts the account. That holds for any token."""
     android = _android(caller)
     caller.accounts.rules.require_unrestricted("android", action)
     return android

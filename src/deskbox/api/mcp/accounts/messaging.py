@@ -127,7 +127,7 @@ async def send_message(caller: Caller, args: SendArguments) -> str:
 
 @tool("CheckSend", read_only=True)
 async def check_send(caller: Caller, args: CheckArguments) -> str:
-    """Wait up to 45 s for a held or slow send, and say what became of it."""
+    """Wait up to 45 s for a held or slow send, and report its outcome."""
     return _format_send(await caller.accounts.outbox.get(caller.principal, args.id, TIMEOUT))
 
 

@@ -1,1 +1,1 @@
-"""The MCP protocol's plumbing: endpoints, transports, sessions, request handlers and the catalog of tool sets."""
+"""The MCP protocol's plumbing: endpoints, transports, sessions and the catalog of tool sets."""

@@ -14,10 +14,7 @@ _HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cac
 
 
 async def as_event_stream(app: ASGIApp, scope: Scope, receive: Receive, send: Send, *, always: bool) -> None:
-    """Runs `app`, and sends its JSON response as an event stream, with pings while it works.
-
-    Without `always`, a response that comes before the first ping stays JSON.
-    """
+    """Sends `app`'s JSON response as an event stream with pings. Without `always`, a quick response stays JSON."""
     is_stream = False
     pinging: list[asyncio.Task[None]] = []
 

@@ -9,10 +9,7 @@ SESSION_ID = b"mcp-session-id"
 
 
 class SessionLimiter:
-    """Evicts a token's least recently used session when it has too many.
-
-    If that client comes back, it gets a 404 and starts another.
-    """
+    """Evicts a token's least recently used session if it has too many. That client gets a 404, and starts anew."""
 
     def __init__(self, transport: ASGIApp) -> None:
         self._transport = transport

@@ -1,7 +1,4 @@
-"""Routes for an Android device's screen, files and shell.
-
-Coordinates are its own pixels. SMS are under /v1/accounts.
-"""
+"""Routes for an Android device's screen (in its own pixels), files and shell. SMS are under /v1/accounts."""
 
 import contextlib
 import posixpath
@@ -18,13 +15,12 @@ from ....state.spec import Strict, SystemText
 from ...routing.context import Body, accounts_of, boxes_of, principal_of, while_connected
 from ...routing.file_bodies import OCTET_STREAM, SANDBOX_HEADERS, binary_body, download_headers, reject_multipart
 from ...routing.streaming import Stream
+from ..shell import MAX_STREAM_BYTES
 from .messaging import UntrustedContent
 
 router = APIRouter(prefix="/v1/android", tags=["android"])
 
 DevicePath = Annotated[SystemText, Query(min_length=1, max_length=4096)]
-
-_MAX_STREAM_BYTES = 4 << 20
 
 
 class DeviceList(Body):
@@ -107,10 +103,7 @@ def _android(request: Request) -> Android:
 
 
 def _android_for_action(request: Request, action: str) -> Android:
-    """Returns the Android channel for an action that could get round the sending rules.
-
-    Only the owner may act while a rule restricts the account.
-    """
+    """Returns the Android channel. While a sending rule restricts the account, only the owner may act on it."""
     android = _android(request)
     if principal_of(request).role != "owner":
         accounts_of(request).rules.require_unrestricted("android", action)
@@ -192,7 +185,7 @@ async def run_on_device(request: Request, body: DeviceCommand) -> AndroidResult:
     """Run a command in the device's shell. Each stream keeps 4 MiB: its head and tail."""
     device = await _android_for_action(request, "use its shell").devices.current()
     with while_connected(request):
-        result = await device.shell(body.cmd, body.timeout, _MAX_STREAM_BYTES)
+        result = await device.shell(body.cmd, body.timeout, MAX_STREAM_BYTES)
     stdout, stderr = (each.text("Send it to a file, and pull that.") for each in (result.stdout, result.stderr))
     return AndroidResult(stdout=stdout, stderr=stderr, exit_code=result.exit_code, timed_out=result.exit_code is None)
 

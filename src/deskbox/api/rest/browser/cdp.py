@@ -45,7 +45,7 @@ async def document(request: Request) -> Response:
 
 @per_box.websocket("/devtools/{rest:path}")
 @per_box.websocket("/cdp/devtools/{rest:path}")
-async def conversation(socket: WebSocket, rest: str) -> None:
+async def relay_websocket(socket: WebSocket, rest: str) -> None:
     async with contextlib.AsyncExitStack() as stack:
         try:
             browser = await Browser.of(box_of(socket))

@@ -86,10 +86,7 @@ def _invalid(error: pydantic.ValidationError) -> DeskboxError:
 
 
 class _Attachment:
-    """One viewer's connection.
-
-    Output, incoming messages and typing are separate tasks, so that a stuck one blocks neither of the others.
-    """
+    """One viewer's connection. Output, messages and typing are separate tasks, so a stuck one blocks no other."""
 
     def __init__(self, socket: WebSocket, viewer: Viewer) -> None:
         self._socket = socket

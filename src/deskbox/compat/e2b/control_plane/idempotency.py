@@ -22,10 +22,7 @@ class IdempotencyCache:
         boxes.tokens.on_revoke.append(self._forget)
 
     async def run(self, token_id: str, key: str, digest: str, operation: Callable[[], Awaitable[object]]) -> object:
-        """Runs an operation, or returns the result of its earlier run.
-
-        A failure is not cached, so that a retry can succeed.
-        """
+        """Runs an operation, or returns its earlier result. A failure is not cached, so that a retry can succeed."""
         entry = self._entries.get((token_id, key))
         if entry is None or (entry.task.done() and entry.task.exception()):
             if len(self._entries) >= _MAX_ENTRIES:

@@ -79,10 +79,8 @@ def matching(boxes: Boxes, principal: Principal, query: SandboxQuery) -> list[Bo
 def paginate(
     items: Iterable[_Item], sort_key: Callable[[_Item], tuple[float, str]], page: Page, *, newest_first: bool
 ) -> tuple[list[_Item], str | None]:
-    """Returns one page of items, and the token for the next.
-
-    The token is a sort key and not a count, so deleting items while paging skips none.
-    """
+    """Returns one page of items, and the token for the next."""
+    # The token is a sort key and not a count, so deleting items while paging skips none.
     ordered = sorted(items, key=sort_key, reverse=newest_first)
     if page.next_token:
         when, _, last_id = page.next_token.partition("_")

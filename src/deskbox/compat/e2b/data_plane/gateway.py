@@ -1,11 +1,10 @@
 """The gateway for requests to envd and the interpreter, which this server serves on each sandbox's behalf."""
 
-from collections.abc import Awaitable
-
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ....api.http.asgi import with_header
 from ....api.http.audit import with_audit
 from ....api.http.guard import Guard
 from ....api.previews.keys import Target
@@ -74,11 +73,6 @@ class Gateway(Guard):
         return BY_NAME in scope or super().allows_host(name, scope)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        def send_with_policy(message: Message) -> Awaitable[None]:
-            if "status" in message:
-                message["headers"] = [*message.get("headers", ()), _SANDBOX_POLICY]
-            return send(message)
-
         principal, port = scope["principal"], scope[TARGET].port
         box = self._boxes.get(principal)
         with box.in_use():
@@ -87,4 +81,4 @@ class Gateway(Guard):
             if scope["route_path"] == "/health":
                 return await Response(status_code=204)(scope, receive, send)
             service = await self._services[port].get()
-            return await service(scope, receive, send_with_policy)
+            return await service(scope, receive, with_header(send, *_SANDBOX_POLICY))

@@ -78,10 +78,6 @@ def _last_lines(error: CodeError | None, ending: Ending) -> list[Line]:
     return [*lines, {"type": "end_of_execution"}]
 
 
-def _error_line(error: DeskboxError) -> Line:
-    return {"type": "error", "name": error.code, "value": error.message, "traceback": ""}
-
-
 def build() -> ASGIApp:
     return Router(
         [
@@ -121,7 +117,7 @@ async def _lines(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]:
     except DeskboxError as error:
         if errors.is_dead(error):  # when the connection breaks, the SDK asks whether the sandbox is gone
             raise
-        yield encoded([_error_line(error)])
+        yield encoded([{"type": "error", "name": error.code, "value": error.message, "traceback": ""}])
     finally:
         run.abandon()
 

@@ -17,10 +17,8 @@ from .models import DEFAULT_TIMEOUT, Connect, NewSandbox, Pause
 
 
 def get(boxes: Boxes, principal: Principal, sandbox_id: str) -> Box:
-    """Returns the sandbox with this id.
-
-    Other boxes are not found, since programs kill whatever they list, and connecting sets a lifetime.
-    """
+    """Returns the sandbox with this id."""
+    # Other boxes are not found, since programs kill whatever they list, and connecting sets a lifetime.
     with contextlib.suppress(DeskboxError):
         box = boxes.get(principal, sandbox_id)
         if box.record.id == sandbox_id and labels.is_sandbox(box):

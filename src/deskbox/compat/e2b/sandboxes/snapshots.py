@@ -19,10 +19,7 @@ _DEFAULT_TAG = ":default"
 
 
 def find(boxes: Boxes, principal: Principal, reference: str) -> Snapshot:
-    """Returns the snapshot with this id or name.
-
-    A name means the caller's latest snapshot of that name, of any sandbox.
-    """
+    """Returns the snapshot with this id, or the caller's latest one with this name, of any sandbox."""
     reference = reference.removesuffix(_DEFAULT_TAG)
     visible = boxes.snapshots.visible(principal)
     own = [each for each in visible if (each.name, each.made_by) == (reference, principal.role)]
@@ -45,10 +42,8 @@ def matching(boxes: Boxes, principal: Principal, query: SnapshotQuery) -> list[S
 
 
 async def delete(boxes: Boxes, principal: Principal, reference: str) -> None:
-    """Deletes a snapshot.
-
-    By name it deletes all that the caller took under that name, or an older one would take its place.
-    """
+    """Deletes a snapshot."""
+    # By name it deletes all that the caller took under that name, or an older one would take its place.
     if reference in boxes.templates.all:
         raise DeskboxError("forbidden", f"{reference!r} is a template. The owner has `deskbox template rm` for those.")
     latest, candidates = find(boxes, principal, reference), _of_sandboxes(boxes, principal)
@@ -61,10 +56,7 @@ async def delete(boxes: Boxes, principal: Principal, reference: str) -> None:
 
 
 def _of_sandboxes(boxes: Boxes, principal: Principal, sandbox_id: str | None = None) -> list[Snapshot]:
-    """Returns the snapshots of sandboxes.
-
-    Those of other boxes are left out, since programs delete whatever they list.
-    """
+    """Returns the snapshots of sandboxes, and none of other boxes, since programs delete whatever they list."""
     found = boxes.snapshots.visible(principal, sandbox_id)
     return [each for each in found if each.is_kept and labels.TEMPLATE in each.box_labels]
 

@@ -32,12 +32,8 @@ export function accountsView(main, signal) {
       icon(tab.symbol),
       tab.label,
     );
-  fill(
-    main,
-    h("header.top", h(".about", h("h1", "Accounts"), h("p", "What agents can read and send in your name."))),
-    h("nav.tabs", { "aria-label": "Accounts" }, TABS.map(link)),
-    stage,
-  );
+  const about = h(".about", h("h1", "Accounts"), h("p", "What agents can read and send in your name."));
+  fill(main, h("header.top", about), h("nav.tabs", { "aria-label": "Accounts" }, TABS.map(link)), stage);
   current.view(stage, signal);
 }
 

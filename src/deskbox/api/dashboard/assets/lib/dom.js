@@ -87,23 +87,10 @@ export function errorNotice(error, retry) {
 }
 
 export function table(headings, rows) {
-  const head = h(
-    "tr",
-    headings.map((heading) => h("th", { scope: "col" }, heading)),
-  );
-  return h(
-    "table",
-    h("thead", head),
-    h(
-      "tbody",
-      rows.map((cells) =>
-        h(
-          "tr",
-          cells.map((cell) => h("td", cell)),
-        ),
-      ),
-    ),
-  );
+  const headCells = headings.map((heading) => h("th", { scope: "col" }, heading));
+  const toCell = (cell) => h("td", cell);
+  const bodyRows = rows.map((cells) => h("tr", cells.map(toCell)));
+  return h("table", h("thead", h("tr", headCells)), h("tbody", bodyRows));
 }
 
 export async function copy(text) {
@@ -113,9 +100,6 @@ export async function copy(text) {
 }
 
 export function copyable(text) {
-  return h(
-    ".copyable",
-    h("code", text),
-    button("Copy", () => copy(text), { symbol: "copy", bare: true }),
-  );
+  const copyButton = button("Copy", () => copy(text), { symbol: "copy", bare: true });
+  return h(".copyable", h("code", text), copyButton);
 }

@@ -38,10 +38,8 @@ function view(stage, box, signal, reconnect) {
     inputMode: "url",
     onfocus: () => address.select(),
   });
-  const [canvas, keyboard] = [
-    h("canvas"),
-    h("textarea.unseen", { "aria-label": "Type in the page", autocapitalize: "off" }),
-  ];
+  const canvas = h("canvas");
+  const keyboard = h("textarea.unseen", { "aria-label": "Type in the page", autocapitalize: "off" });
   const paint = painter(canvas);
   let state, lastError;
 

@@ -51,12 +51,8 @@ function diff(box, since, snapshots, { changes: found, truncated, left_out: left
   const option = (each) =>
     h("option", { value: each.id, selected: each.id === since }, `${titleOf(each)}, ${formatTime(each.created_at)}`);
   const onchange = ({ target }) => (location.hash = boxLink(box, "changes", { view: "diff", since: target.value }));
-  const choice = h(
-    "select",
-    { onchange },
-    h("option", { value: "" }, "The box was made"),
-    snapshots.toReversed().map(option),
-  );
+  const sinceCreation = h("option", { value: "" }, "The box was made");
+  const choice = h("select", { onchange }, sinceCreation, snapshots.toReversed().map(option));
   const tally = h("span.status", `${found.length}${truncated ? "+" : ""} changed`);
   return [
     h(".bar", h("label.check.since", "Since", choice), tally),

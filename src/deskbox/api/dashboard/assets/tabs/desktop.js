@@ -25,16 +25,9 @@ export function showDesktop(stage, box, signal, extras) {
     const attempt = next();
     try {
       const closeReason = await view(stage, box, attempt, extras);
-      if (!attempt.aborted)
-        fill(
-          stage,
-          notice(
-            "desktop",
-            "The desktop is disconnected",
-            closeReason,
-            button("Connect again", show, { kind: "primary" }),
-          ),
-        );
+      if (attempt.aborted) return;
+      const reconnect = button("Connect again", show, { kind: "primary" });
+      fill(stage, notice("desktop", "The desktop is disconnected", closeReason, reconnect));
     } catch (error) {
       if (!attempt.aborted) fill(stage, errorNotice(error, show));
     }

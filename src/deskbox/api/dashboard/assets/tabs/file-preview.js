@@ -9,10 +9,8 @@ const MAX_IMAGE_BYTES = 20 << 20;
 
 export async function preview(route, path, name, size, save) {
   const isImage = /\.(png|jpe?g|gif|webp|avif)$/i.test(name) && size <= MAX_IMAGE_BYTES;
-  const [start, isWhole] = await firstBytes(
-    await request("GET", route, { query: { path } }),
-    isImage ? MAX_IMAGE_BYTES : MAX_TEXT_BYTES,
-  );
+  const response = await request("GET", route, { query: { path } });
+  const [start, isWhole] = await firstBytes(response, isImage ? MAX_IMAGE_BYTES : MAX_TEXT_BYTES);
   const content = (isImage && (await renderImage(start))) || (await text(start.slice(0, MAX_TEXT_BYTES)));
   dialog(name, [content, !isWhole && h("small", "This is only its start.")], { action: "Download", submit: save });
 }

@@ -114,12 +114,8 @@ function breadcrumbs(box, folder) {
   const parts = folder.split("/").filter(Boolean);
   const link = (label, depth) =>
     h("a", { href: boxLink(box, "files", { path: `/${parts.slice(0, depth).join("/")}` }) }, label);
-  return h(
-    "nav.crumbs",
-    { "aria-label": "Folder" },
-    link(box.name, 0),
-    parts.map((part, index) => ["/", link(sanitizeName(part), index + 1)]),
-  );
+  const folders = parts.map((part, index) => ["/", link(sanitizeName(part), index + 1)]);
+  return h("nav.crumbs", { "aria-label": "Folder" }, link(box.name, 0), folders);
 }
 
 function acceptDrops(element, send) {

@@ -33,11 +33,8 @@ export async function player(stage, id, listLink, signal, from = 0) {
   );
   const [container, toggle, clock] = [h("div"), h("span"), h("span.clock")];
   const slider = h("input", { type: "range", max: length, step: "any", value: 0, "aria-label": "Position" });
-  const speed = h(
-    "select",
-    { "aria-label": "Speed" },
-    [1, 2, 4, 8].map((value) => h("option", { value }, `${value}×`)),
-  );
+  const speedOptions = [1, 2, 4, 8].map((value) => h("option", { value }, `${value}×`));
+  const speed = h("select", { "aria-label": "Speed" }, speedOptions);
   const back = h("a.button.bare", { href: listLink, "aria-label": "Back to the list" }, icon("back"));
   fill(stage, h(".bar", back, toggle, slider, clock, speed), h(".console.playback", container));
   const { terminal } = await openTerminal(container, signal, {
@@ -76,13 +73,9 @@ export async function player(stage, id, listLink, signal, from = 0) {
     const hadFocus = toggle.contains(document.activeElement);
     isPlaying = shouldPlay;
     if (shouldPlay && position >= length) position = 0;
-    fill(
-      toggle,
-      button(shouldPlay ? "Pause playback" : "Play", () => setPlaying(!shouldPlay), {
-        symbol: shouldPlay ? "pause" : "play",
-        bare: true,
-      }),
-    );
+    const [action, symbol] = shouldPlay ? ["Pause playback", "pause"] : ["Play", "play"];
+    const control = button(action, () => setPlaying(!shouldPlay), { symbol, bare: true });
+    fill(toggle, control);
     if (hadFocus) toggle.firstChild.focus();
   }
   const timer = setInterval(() => {

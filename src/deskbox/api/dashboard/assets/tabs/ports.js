@@ -68,10 +68,8 @@ export function ports(stage, box, signal) {
 }
 
 async function share(path, port) {
-  const lifetime = h(
-    "select",
-    Object.entries(LIFETIMES).map(([label, value]) => h("option", { value }, label)),
-  );
+  const lifetimeOptions = Object.entries(LIFETIMES).map(([label, value]) => h("option", { value }, label));
+  const lifetime = h("select", lifetimeOptions);
   let preview;
   const submit = async () =>
     (preview = await call("POST", path, { body: { port, share_seconds: Number(lifetime.value) } }));

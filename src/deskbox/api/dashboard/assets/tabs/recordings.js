@@ -12,10 +12,8 @@ export function recordings(stage, box, signal) {
   const [here, playing] = [`#/${route().path}`, route().query.get("play")];
 
   function row(recording) {
-    const [path, title] = [
-      `/v1/recordings/${recording.id}`,
-      box ? recording.terminal : `${recording.box} / ${recording.terminal}`,
-    ];
+    const path = `/v1/recordings/${recording.id}`;
+    const title = box ? recording.terminal : `${recording.box} / ${recording.terminal}`;
     const submit = () => call("DELETE", path).then(load);
     const remove = () =>
       void dialog("Delete this recording?", h("p", "It is deleted for good."), {

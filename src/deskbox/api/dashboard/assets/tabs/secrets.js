@@ -20,11 +20,9 @@ export function secrets(box, signal) {
       });
     const where = boxes.map((each) => (each === EVERY_BOX ? "every box that you make" : each)).join(", ") || "no box";
     const details = [`for ${hosts.join(", ")}`, env.length && `as ${env.join(", ")}`, `in ${where}`];
-    return h(
-      "li",
-      h("div", h("code", sanitizeName(name)), h("small", sanitizeName(details.filter(Boolean).join(" · ")))),
-      button(`Remove ${name}`, remove, { symbol: "trash", bare: true }),
-    );
+    const summary = h("small", sanitizeName(details.filter(Boolean).join(" · ")));
+    const about = h("div", h("code", sanitizeName(name)), summary);
+    return h("li", about, button(`Remove ${name}`, remove, { symbol: "trash", bare: true }));
   }
   async function load() {
     try {

@@ -55,13 +55,9 @@ async function attach(stage, box, signal, reconnect) {
       kind: "danger",
       submit: close,
     });
-  const bar = h(
-    ".bar",
-    picker,
-    button("New terminal", add, { symbol: "plus", bare: true }),
-    status,
-    button("Close this terminal", askToClose, { symbol: "close", bare: true }),
-  );
+  const addButton = button("New terminal", add, { symbol: "plus", bare: true });
+  const closeButton = button("Close this terminal", askToClose, { symbol: "close", bare: true });
+  const bar = h(".bar", picker, addButton, status, closeButton);
   poll(3000, signal, () => list().then(showTerminals));
   showTerminals(open);
   fill(stage, bar, endBanner, h(".screen.console", container), keys);

@@ -88,11 +88,8 @@ export function timeline(stage, box, signal) {
     let after = 0;
     hasEarlier = page.more;
     outcomes.clear();
-    fill(
-      stage,
-      h(".bar.spread", chips, button("Export", save, { symbol: "download", kind: "shrinks" })),
-      h(".scroller", fill(list), foot),
-    );
+    const exportButton = button("Export", save, { symbol: "download", kind: "shrinks" });
+    fill(stage, h(".bar.spread", chips, exportButton), h(".scroller", fill(list), foot));
     while (!signal.aborted) {
       list.prepend(...rows(page.events));
       for (let removable = page.events.length; removable && list.childElementCount > MAX_ROWS; removable -= 1) {

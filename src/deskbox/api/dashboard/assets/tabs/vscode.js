@@ -26,16 +26,8 @@ export function vscode(stage, box, signal) {
         src: await link(),
       });
       const hint = h("span.status", "Blank? A browser that blocks storage in frames needs a new tab.");
-      fill(
-        stage,
-        h(
-          ".bar",
-          hint,
-          button("Open in a new tab", () => openInNewTab(link), { symbol: "outside" }),
-          fullScreenButton(frame),
-        ),
-        frame,
-      );
+      const newTabButton = button("Open in a new tab", () => openInNewTab(link), { symbol: "outside" });
+      fill(stage, h(".bar", hint, newTabButton, fullScreenButton(frame)), frame);
     } catch (error) {
       if (!signal.aborted) fill(stage, errorNotice(error, show));
     }

@@ -37,12 +37,8 @@ function setIcon(name) {
 
 function approvals(count) {
   const href = document.documentElement.dataset.page === "vnc" ? `${BASE}/#/accounts` : "#/accounts";
-  return h(
-    ".banner.help",
-    icon("chat"),
-    h("p", h("strong", `${count > 1 ? `${count} messages wait` : "A message waits"} for your approval`)),
-    h(".row", h("a.button.strong", { href }, "Review")),
-  );
+  const headline = h("strong", `${count > 1 ? `${count} messages wait` : "A message waits"} for your approval`);
+  return h(".banner.help", icon("chat"), h("p", headline), h(".row", h("a.button.strong", { href }, "Review")));
 }
 
 function request(box) {

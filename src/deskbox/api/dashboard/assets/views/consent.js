@@ -25,11 +25,8 @@ export async function consent(root, signal) {
 
 function consentForm(path, request, boxes) {
   const names = request.box ? [request.box] : boxes.map((box) => box.name).filter((name) => name !== "accounts");
-  const choice = h(
-    "select",
-    { disabled: Boolean(request.box), onchange: explain },
-    names.map((name) => h("option", name)),
-  );
+  const boxOptions = names.map((name) => h("option", name));
+  const choice = h("select", { disabled: Boolean(request.box), onchange: explain }, boxOptions);
   const mounts = h("p.caution");
   function explain() {
     const sources = boxes.find((box) => box.name === choice.value)?.mounts.map((mount) => mount.source) ?? [];

@@ -14,11 +14,8 @@ export function createBox() {
   const images = h("datalist", { id: "images" });
   const image = textInput({ list: "images", placeholder: "The template's, or the server's default" });
   const rules = textInput({ value: "packages" });
-  const allowed = field(
-    "Allow",
-    rules,
-    "Hosts such as github.com or *.example.com. packages is pip, npm, apt and conda.",
-  );
+  const rulesHint = "Hosts such as github.com or *.example.com. packages is pip, npm, apt and conda.";
+  const allowed = field("Allow", rules, rulesHint);
   const onchange = () => (allowed.hidden = network.value !== "allowlist");
   const network = h("select", { onchange }, h("option", { value: "" }, "Default"), modeOptions());
   onchange();
@@ -31,15 +28,9 @@ export function createBox() {
     },
     () => {},
   );
-  call("GET", "/v1/images").then(
-    (found) => {
-      fill(
-        images,
-        found.images.flatMap((each) => each.names).map((value) => h("option", { value })),
-      );
-    },
-    () => {},
-  );
+  const imageOption = (value) => h("option", { value });
+  const offerImages = (found) => fill(images, found.images.flatMap((each) => each.names).map(imageOption));
+  call("GET", "/v1/images").then(offerImages, () => {});
 
   async function submit() {
     const spec = {

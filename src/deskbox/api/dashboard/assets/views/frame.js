@@ -89,34 +89,22 @@ function navigation(boxes, current, section) {
       ".boxes",
       boxes.map((box) => {
         const { kind, label } = displayState(box);
-        return link(
-          boxLink(box),
-          box === current,
-          h(`i.dot.${kind}`),
-          h("span", box.name),
-          kind !== "running" && h("small", label),
-        );
+        const state = kind !== "running" && h("small", label);
+        return link(boxLink(box), box === current, h(`i.dot.${kind}`), h("span", box.name), state);
       }),
     ),
   ];
 }
 
 function noSuchBox() {
-  return notice(
-    "box",
-    "There is no such box",
-    "It may have been deleted.",
-    h("a.button", { href: "#/" }, "See all boxes"),
-    h("a.button", { href: "#/timelines" }, "Find its timeline"),
-  );
+  const toBoxes = h("a.button", { href: "#/" }, "See all boxes");
+  const toTimelines = h("a.button", { href: "#/timelines" }, "Find its timeline");
+  return notice("box", "There is no such box", "It may have been deleted.", toBoxes, toTimelines);
 }
 
 function allRecordings(main, signal) {
   const stage = h(".stage");
-  fill(
-    main,
-    h("header.top", h(".about", h("h1", "Recordings"), h("p", "Of every terminal, in deleted boxes too."))),
-    stage,
-  );
+  const about = h(".about", h("h1", "Recordings"), h("p", "Of every terminal, in deleted boxes too."));
+  fill(main, h("header.top", about), stage);
   recordings(stage, null, signal);
 }

@@ -19,10 +19,8 @@ const MEASURES = [
 ];
 
 export function graphs(boxId, signal) {
-  return h(
-    ".graphs",
-    MEASURES.map((measure) => graph(measure, boxId, signal)),
-  );
+  const plots = MEASURES.map((measure) => graph(measure, boxId, signal));
+  return h(".graphs", plots);
 }
 
 function graph({ kind, label, of, floor, format }, boxId, signal) {
@@ -39,11 +37,7 @@ function graph({ kind, label, of, floor, format }, boxId, signal) {
     area.setAttribute("d", last ? `M${points}V${HEIGHT}H${x(first)}z` : "");
     value.textContent = last ? format(of(last)) : "–";
   });
-  const plot = svg(
-    "svg",
-    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true },
-    area,
-    line,
-  );
+  const attributes = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true };
+  const plot = svg("svg", attributes, area, line);
   return h(`figure.graph.${kind}`, h("figcaption", label, value), plot);
 }

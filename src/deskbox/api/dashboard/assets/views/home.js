@@ -57,11 +57,8 @@ function card(id, signal) {
 }
 
 function shortcut(box, { name, label }) {
-  return h(
-    "a.button.bare",
-    { href: boxLink(box, name), title: label, "aria-label": `${label} of ${box.name}` },
-    icon(name),
-  );
+  const attributes = { href: boxLink(box, name), title: label, "aria-label": `${label} of ${box.name}` };
+  return h("a.button.bare", attributes, icon(name));
 }
 
 function gettingStarted() {

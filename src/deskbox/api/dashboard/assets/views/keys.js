@@ -18,13 +18,8 @@ const SHORTCUTS = [
 ];
 
 export function showShortcuts() {
-  dialog(
-    "Keyboard shortcuts",
-    h(
-      "dl",
-      SHORTCUTS.map(([keys, meaning]) => [h("dt", h("kbd", keys)), h("dd", meaning)]),
-    ),
-  );
+  const entries = SHORTCUTS.map(([keys, meaning]) => [h("dt", h("kbd", keys)), h("dd", meaning)]);
+  dialog("Keyboard shortcuts", h("dl", entries));
 }
 
 export function listenForKeys(signal, main) {

@@ -14,14 +14,8 @@ export function vnc(root, signal) {
   let renderedKey,
     isFirstConnection = true;
   followBoxes(signal);
-  fill(
-    root,
-    h(
-      ".frame",
-      alertBanners(signal, () => "Desktop"),
-      stage,
-    ),
-  );
+  const banners = alertBanners(signal, () => "Desktop");
+  fill(root, h(".frame", banners, stage));
   watch("boxes", signal, () => {
     const box = findBox("default");
     if (!box) return;

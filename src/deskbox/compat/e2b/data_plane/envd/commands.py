@@ -28,10 +28,7 @@ _MAX_MEMO_ARGUMENT_CHARS = 100
 
 
 async def start(scope: Scope, request: messages.Start, timeout: float | None) -> AsyncGenerator[Reply]:
-    """Starts a command, and streams its events.
-
-    The call's timeout is the command's too. If the client disconnects, the command keeps running.
-    """
+    """Starts a command and streams its events. It shares the call's timeout, and survives a disconnect."""
     process = await commands.start(scope, _command(scope, request, timeout), paced=True)
     loop, is_complete = asyncio.get_running_loop(), False
     try:

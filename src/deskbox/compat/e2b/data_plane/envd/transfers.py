@@ -11,9 +11,10 @@ from .....abilities.files.paths import Scope
 from .....api.routing.file_bodies import OCTET_STREAM, file_response
 from .....base.errors import DeskboxError
 from ..gateway import sandbox_of
-from . import files, users
+from . import files
 from .bodies import MultipartForm, gunzipped
 from .messages import Reply
+from .users import from_home, scope_of
 
 _METADATA = "x-metadata-"
 _MAX_FILES = 100_000
@@ -24,7 +25,7 @@ async def _scope_of(request: Request) -> AsyncIterator[Scope]:
     if any(len(request.query_params.getlist(name)) > 1 for name in ("path", "username")):
         raise DeskboxError("invalid_request", "Give path and username once each.")
     try:
-        yield await users.scope_of(sandbox_of(request), request.query_params.get("username"))
+        yield await scope_of(sandbox_of(request), request.query_params.get("username"))
     except DeskboxError as error:
         if error.code == "user_not_found":  # to the SDK, a 404 is a missing file
             raise DeskboxError("unauthorized", error.message) from None
@@ -32,7 +33,7 @@ async def _scope_of(request: Request) -> AsyncIterator[Scope]:
 
 
 async def download(request: Request) -> Response:
-    path = users.from_home(request.query_params.get("path", ""))
+    path = from_home(request.query_params.get("path", ""))
     async with _scope_of(request) as scope:
         entry = await filesystem.describe(scope, path)
         if entry.type == "dir":
