@@ -72,3 +72,12 @@ def test_one_error_names_every_invalid_argument():
     assert raised.value.message == (
         'validating "arguments": count: Input should be greater than or equal to 1; env: it is not valid JSON'
     )
+
+
+def test_a_returned_string_is_a_result_of_one_text_block():
+    @tool("Greet", read_only=True)
+    async def greet(caller, args: ToolModel):
+        return "hello"
+
+    result = asyncio.run(greet.call(mock.Mock(), {}))
+    assert ([block.text for block in result.content], result.is_error) == (["hello"], False)
