@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from deskbox.api.rest.api import build_api
+from deskbox.server.introspection import rest_app
 
 ROOT = Path(__file__).parents[1]
 CLIENT = ROOT / "src/deskbox/client"
@@ -29,20 +29,14 @@ TO_SYNC = {
 SERVERS_NAME = {
     "AndroidDevice": "Attached",
     "AndroidNode": "Node",
-    "AndroidResult": "Ran",
-    "ChatHistory": "History",
     "DesktopScreen": "Screen",
     "FileInfo": "Entry",
-    "FileText": "Content",
-    "HelpRequest": "Asked",
     "PageExcerpt": "Excerpt",
     "PendingChanges": "Review",
     "ProcessInfo": "Process",
-    "TerminalOutput": "NewOutput",
     "TerminalScreen": "ScreenView",
     "TimelinePage": "Page",
     "TimelineSummary": "Summary",
-    "UsageSample": "Sample",
 }
 OUR_NAME = {theirs: ours for ours, theirs in SERVERS_NAME.items()}
 SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
@@ -62,7 +56,7 @@ Schema = dict[str, Any]
 
 
 def api_schema() -> Schema:
-    return build_api(None, None, None, None).openapi()
+    return rest_app().openapi()
 
 
 def blocking(source: str) -> str:

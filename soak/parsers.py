@@ -14,7 +14,7 @@ from deskbox.abilities.terminal.emulator import transcript
 from deskbox.abilities.terminal.emulator.screen import Screen
 from deskbox.base.errors import DeskboxError
 from deskbox.cli.attach.keyboard import Keyboard
-from deskbox.compat.e2b import connect
+from deskbox.compat.e2b.data_plane.envd import connect
 from deskbox.compat.smyth.container import decode_escapes
 from deskbox.egress import proxy
 from deskbox.egress.firewall import Gate

@@ -307,7 +307,7 @@ def test_an_sdist_carries_the_assets_into_a_wheel_and_a_build_needs_no_npm(tmp_p
 
     def in_wheel():
         with zipfile.ZipFile(next(tmp_path.glob("out/*.whl"))) as wheel:
-            return {name.partition("/web/")[2] for name in wheel.namelist()}
+            return {name.partition("/dashboard/")[2] for name in wheel.namelist()}
 
     build(CHECKOUT, "sdist")
     with tarfile.open(next(tmp_path.glob("out/*.tar.gz"))) as sdist:

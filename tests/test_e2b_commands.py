@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deskbox.base.errors import DeskboxError
-from deskbox.compat.e2b import connect
+from deskbox.compat.e2b.data_plane.envd import connect
 
 from .support.beds import DEADLINE
 from .support.e2b import e2b_env, point_at, sandbox  # noqa: F401

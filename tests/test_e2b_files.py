@@ -12,7 +12,7 @@ import pytest
 from e2b import FileNotFoundException, FileType, InvalidArgumentException, SandboxException
 
 from deskbox.base.errors import DeskboxError
-from deskbox.compat.e2b.http.envd.bodies import gunzipped
+from deskbox.compat.e2b.data_plane.envd.bodies import gunzipped
 
 from .support.e2b import e2b_env, sandbox  # noqa: F401
 from .support.e2b_sdks import sdk  # noqa: F401

@@ -8,8 +8,10 @@ from fastapi.routing import iter_route_contexts
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
-from deskbox.api.rest.api import build_api
-from deskbox.compat.e2b.http import control_plane, envd, interpreter
+from deskbox.compat.e2b.control_plane import endpoints as control_plane
+from deskbox.compat.e2b.data_plane import interpreter
+from deskbox.compat.e2b.data_plane.envd import endpoints as envd
+from deskbox.server.introspection import rest_app
 
 from .support.beds import DEADLINE
 from .support.server import ok
@@ -34,7 +36,7 @@ MCP = ("/mcp", "/v1/mcp", "/sse", "/messages", "/mcp/messages", "/mcp/sse", "/wh
 
 
 def routes():
-    api = build_api(None, None, None, None)
+    api = rest_app()
     schema = api.openapi()
     for route in iter_route_contexts(api.routes):
         path = re.sub(r":\w+}", "}", route.path or route.starlette_route.path)
@@ -161,7 +163,7 @@ def test_nor_does_the_e2b_api(server):
         assert is_a_list or answer.status_code in (401, 403, 404), (line, answer.text)
 
     in_the_box = [("49983", line) for line in envd._ENDPOINTS]
-    in_the_box += [("49999", f"{min(each.methods)} {each.path}") for each in interpreter.build(None).routes]
+    in_the_box += [("49999", f"{min(each.methods)} {each.path}") for each in interpreter.build().routes]
     for port, line in in_the_box:
         for token in ("", mine["envdAccessToken"], my_key):
             headers = {"E2b-Sandbox-Id": theirs["sandboxID"], "E2b-Sandbox-Port": port, "X-Access-Token": token}

@@ -6,7 +6,7 @@ import anyio
 import mcp
 import pytest
 
-from deskbox.api.mcp.sessions import MOST_FOR_A_TOKEN
+from deskbox.api.mcp.serving.sessions import MAX_SESSIONS_PER_TOKEN
 
 from .support.beds import eventually
 from .support.server import TRANSPORTS, ok, refused, text_of
@@ -267,7 +267,7 @@ def test_abandoned_sessions_make_way_and_cost_no_other_token_its_own(server):
 
     careless = server.client(ok(server.owner.post("/v1/tokens", json={}))["token"])
     other, abandoned, used = session_of(server.agent), session_of(careless), session_of(careless)
-    for number in range(MOST_FOR_A_TOKEN):
+    for number in range(MAX_SESSIONS_PER_TOKEN):
         session_of(careless)
         assert number % 100 or ping(careless, used) == 200
     assert [ping(server.agent, other), ping(careless, abandoned), ping(careless, used)] == [200, 404, 200]

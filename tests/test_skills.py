@@ -12,18 +12,18 @@ import jsonschema
 import pytest
 import yaml
 
-from deskbox.api.mcp import catalog
 from deskbox.base.errors import STATUS_OF_CODE
 from deskbox.base.settings import ACCOUNTS
 from deskbox.cli.parser import build_parser
 from deskbox.cli.skills import SKILLS
+from deskbox.server.introspection import tool_catalog
 
 from .support import openmessage
 from .support.beds import DEADLINE
 from .support.server import ok, text_of
 
 TEXTS = {path.parent.name: path.read_text() for path in SKILLS.glob("*/SKILL.md")}
-MESSAGING = {tool.definition.name: tool.definition.input_schema for tool in catalog.SETS["messaging"]}
+MESSAGING = {tool.definition.name: tool.definition.input_schema for tool in tool_catalog().sets["messaging"]}
 FENCED = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 

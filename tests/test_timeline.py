@@ -10,13 +10,12 @@ from pathlib import Path
 import pytest
 from websockets.sync.client import connect
 
-from deskbox.api.mcp import catalog
-from deskbox.api.rest.api import build_api
 from deskbox.base.errors import DeskboxError
 from deskbox.base.metrics import Metrics
 from deskbox.base.settings import Settings
 from deskbox.box import audit
 from deskbox.guest.programs import main as guest
+from deskbox.server.introspection import rest_app, tool_catalog
 from deskbox.state.clock import Clock
 from deskbox.state.database import BoxRecord
 from deskbox.state.spec import BoxSpec
@@ -121,7 +120,7 @@ async def test_no_route_tool_or_guest_request_that_can_change_a_box_is_left_out(
         return events(box, limit=1)[0]
 
     walked = []
-    for path, operations in build_api(None, None, None, None).openapi()["paths"].items():
+    for path, operations in rest_app().openapi()["paths"].items():
         for method in operations.keys() - {"get"} if "{box}" in path and not path.endswith("/wait") else ():
             before, route = last()["seq"], re.sub(r"{[\w:]+}", "1", path.replace("{box}", box.id))
             if (method, route) != ("delete", box.path):
@@ -129,7 +128,7 @@ async def test_no_route_tool_or_guest_request_that_can_change_a_box_is_left_out(
                 assert last()["seq"] > before, (method, path)
                 walked.append(path)
                 ok(box.post("/pause"))
-    for name, members in catalog.SETS.items():
+    for name, members in tool_catalog().sets.items():
         acting = [tool for tool in members if not tool.definition.annotations.read_only_hint]
         if name in ("messaging", "whatsapp-mcp", "openmessage", "android", "boxes") or not acting:
             continue  # they are not for the box of their URL

@@ -5,10 +5,10 @@ import runpy
 
 from mcp import types
 
-from deskbox.api.mcp import catalog
 from deskbox.api.mcp.prompt import PROMPTS
-from deskbox.api.mcp.tool import Shape, tool
+from deskbox.api.mcp.tool import ToolModel, tool
 from deskbox.base.errors import DeskboxError
+from deskbox.server import mcp
 
 DATA = base64.b64encode(b"some bytes").decode()
 TEXT, IMAGE = types.TextContent(text="some words"), types.ImageContent(data=DATA, mime_type="image/png")
@@ -19,13 +19,13 @@ def resource(uri="test://one"):
 
 
 def giving(name, *content):
-    async def handler(caller, args: Shape):
+    async def handler(caller, args: ToolModel):
         """Gives what it was made with, or fails."""
         if not content:
             raise DeskboxError("invalid_request", "It was made to fail.")
         return types.CallToolResult(content=list(content))
 
-    return tool(name, reads_only=True)(handler)
+    return tool(name, read_only=True)(handler)
 
 
 def add_prompt(name, content_for):
@@ -36,7 +36,7 @@ def add_prompt(name, content_for):
     PROMPTS[name] = types.Prompt(name=name, description="For the suite."), handler
 
 
-catalog.SETS["core"] += (
+mcp.CORE_TOOLS += (
     giving("test_simple_text", TEXT),
     giving("test_image_content", IMAGE),
     giving("test_audio_content", types.AudioContent(data=DATA, mime_type="audio/wav")),

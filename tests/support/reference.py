@@ -4,11 +4,10 @@ import argparse
 from collections import defaultdict
 from pathlib import Path
 
-from deskbox.api.mcp import catalog
-from deskbox.api.rest.api import build_api
 from deskbox.base.errors import STATUS_OF_CODE
 from deskbox.base.settings import OPTIONS
 from deskbox.cli.parser import build_parser
+from deskbox.server.introspection import rest_app, tool_catalog
 
 DOCS = Path(__file__).parents[2] / "docs"
 MARKER = "<!-- generated -->\n"
@@ -53,9 +52,12 @@ def cli(parser=None):
 
 
 def tools():
-    rows = ([code(name), ", ".join(tool.definition.name for tool in members)] for name, members in catalog.SETS.items())
+    rows = (
+        [code(name), ", ".join(tool.definition.name for tool in members)]
+        for name, members in tool_catalog().sets.items()
+    )
     yield "## Sets\n\n" + table(["Set", "Tools"], rows)
-    every = {(tool.definition.name, tool.handler): tool for members in catalog.SETS.values() for tool in members}
+    every = {(tool.definition.name, tool.handler): tool for members in tool_catalog().sets.values() for tool in members}
     for (name, _), tool in every.items():
         schema = tool.definition.input_schema
         rows = [
@@ -73,7 +75,7 @@ def tools():
 
 
 def rest():
-    groups, paths = defaultdict(list), build_api(None, None, None, None).openapi()["paths"]
+    groups, paths = defaultdict(list), rest_app().openapi()["paths"]
     for path, operations in paths.items():
         if path.replace("/v1", "/v1/boxes/{box}", 1) not in paths:
             for method, operation in operations.items():

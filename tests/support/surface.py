@@ -10,11 +10,10 @@ from pathlib import Path
 import pydantic
 from fastapi.routing import iter_route_contexts
 
-from deskbox.api.mcp import catalog
-from deskbox.api.rest.api import build_api
 from deskbox.base.errors import STATUS_OF_CODE
 from deskbox.base.settings import OPTIONS
 from deskbox.cli.parser import build_parser
+from deskbox.server.introspection import rest_app, tool_catalog
 
 PROMISED = Path(__file__).parents[1] / "promised/surface.txt"
 NEEDS = " needs "
@@ -49,7 +48,7 @@ def _shape(subject, shape, *, is_input=True):
 
 
 def _routes():
-    api = build_api(None, None, None, None)
+    api = rest_app()
     description = api.openapi()
     for route in iter_route_contexts(api.routes):
         path = re.sub(r":\w+}", "}", route.path or route.starlette_route.path)
@@ -85,9 +84,10 @@ def _routes():
 def _tools():
     for one_box in (False, True):
         yield from (
-            f"tools for {'one box' if one_box else 'all'}: {name}" for name in catalog.choose("", one_box=one_box)
+            f"tools for {'one box' if one_box else 'all'}: {name}"
+            for name in tool_catalog().choose("", one_box=one_box)
         )
-    for name, members in catalog.SETS.items():
+    for name, members in tool_catalog().sets.items():
         for definition in (tool.definition for tool in members):
             yield f"tool {name}/{definition.name}"
             yield from _shape(f"tool {name}/{definition.name}", definition.input_schema)
