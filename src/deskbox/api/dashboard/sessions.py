@@ -6,11 +6,10 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from ...state.spec import Label, Strict
-from ..http.forwarded import external_url
-from ..rest.context import Body, boxes_of, principal_of
+from ..routing.context import Body, base_url_of, boxes_of, principal_of
 from .links import LINK_SECONDS, SignInCodes, sign_in_link
 
-router = APIRouter(prefix="/v1/sessions")
+router = APIRouter(prefix="/v1/sessions", tags=["dashboard"])
 
 SESSION_SECONDS = 30 * 86400
 
@@ -36,20 +35,22 @@ class Session(Body):
 
 @router.post("/links", status_code=201)
 async def make_link(request: Request, body: LinkBody | None = None) -> Link:
-    """A link that signs a browser in as the owner, once and within ten minutes. For the owner."""
-    boxes = boxes_of(request)
-    code = SignInCodes.of(boxes.tokens).issue(principal_of(request))
-    url = sign_in_link(external_url(request.scope, boxes.settings), (body or LinkBody()).view, code)
+    """Create a link that signs a browser in as the owner, once and within ten minutes. Owner only."""
+    code = SignInCodes.of(boxes_of(request).tokens).issue(principal_of(request))
+    url = sign_in_link(base_url_of(request), (body or LinkBody()).view, code)
     return Link(url=url, expires_at=time.time() + LINK_SECONDS)
 
 
 @router.post("/redeem", include_in_schema=False)
 async def redeem(request: Request, response: Response, body: RedeemBody) -> Session | None:
-    """A browser that is signed in already spends the code and keeps its token, so that tokens do not pile up."""
+    """Exchanges a sign-in code for a token.
+
+    A browser that is signed in already keeps its token, so that tokens do not pile up.
+    """
     tokens, caller = boxes_of(request).tokens, request.scope["principal"]
-    maker = SignInCodes.of(tokens).spend(body.code)
+    issuer = SignInCodes.of(tokens).spend(body.code)
     if caller and caller.role == "owner":
         return None
     response.headers["Cache-Control"] = "no-store"
-    made = await tokens.create(maker, "owner", None, "dashboard", lifetime=SESSION_SECONDS)
-    return Session(id=made.id, token=made.token)
+    token = await tokens.create(issuer, "owner", None, "dashboard", lifetime=SESSION_SECONDS)
+    return Session(id=token.id, token=token.token)

@@ -1,8 +1,8 @@
-"""Files as JSON."""
+"""Routes for files: JSON operations, and streamed uploads and downloads of any size."""
 
 import contextlib
-import json
-from collections.abc import AsyncGenerator
+import posixpath
+from collections.abc import AsyncGenerator, Iterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
@@ -10,20 +10,41 @@ from pydantic import Field
 from starlette.responses import Response
 
 from ...abilities.files import edit, filesystem, read
-from ...abilities.files import watch as watching
+from ...abilities.files.watch import Change, follow
 from ...base.errors import DeskboxError
-from ...compat.agent_sandbox.calls import worded
 from ...state.spec import Label, Strict, SystemText, Text
-from .context import Body, Stream, boxes_of, scope_of, while_connected
-from .shell import UNBUFFERED, Encoding, decoded
+from ..http.errors import error_event
+from ..routing.context import Body, boxes_of, scope_of, while_connected
+from ..routing.file_bodies import OCTET_STREAM, TAR, binary_body, download_headers, file_response, reject_multipart
+from ..routing.streaming import NDJSON, UNBUFFERED_HEADERS, Stream, json_line
+from .shell import Encoding, decode_data
 
-PathQuery = Annotated[SystemText, Query(description="Absolute, or from the workspace.")]
-UserQuery = Annotated[Label | None, Query(description="Whose rights to use. Default: the box's own user.")]
+# Clients match these exact words.
+_MESSAGES = {
+    "read": {"not_found": "File not found", "is_directory": "Path is a directory"},
+    "list": {"not_found": "Directory not found", "not_directory": "Path is not a directory"},
+    "other": {"not_found": "Path not found"},
+}
 
-router = APIRouter(prefix="/files", tags=["files"])
+
+@contextlib.contextmanager
+def path_errors(path: str, operation: Literal["read", "list", "other"] = "other") -> Iterator[None]:
+    """Gives the block's errors about `path` their fixed messages. Other errors pass unchanged."""
+    try:
+        yield
+    except DeskboxError as error:
+        if message := _MESSAGES[operation].get(error.code):
+            raise DeskboxError(error.code, f"{message}: {path}") from None
+        raise
 
 
-class Content(Body):
+PathQuery = Annotated[SystemText, Query(description="Absolute, or relative to the workspace.")]
+UserQuery = Annotated[Label | None, Query(description="The user to act as. Default: the box's own user.")]
+
+per_box = APIRouter(prefix="/files", tags=["files"])
+
+
+class FileText(Body):
     content: str
     path: str
     encoding: str
@@ -31,7 +52,7 @@ class Content(Body):
 
 class AsUser(Body):
     user: Label | None = None
-    """Whose rights to use, and who owns what is made. Default: the box's own user."""
+    """The user to act as, who also owns any new file. Default: the box's own user."""
 
 
 class WriteBody(AsUser):
@@ -85,7 +106,7 @@ class Deleted(Body):
     deleted: bool = True
 
 
-@router.get("/read")
+@per_box.get("/read")
 async def read_file(
     request: Request,
     path: PathQuery,
@@ -93,39 +114,36 @@ async def read_file(
     line_count: Annotated[int | None, Query(ge=1)] = None,
     encoding: Annotated[Literal["utf-8", "auto"], Query(description="`auto` also reads UTF-16 and Latin-1.")] = "utf-8",
     user: UserQuery = None,
-) -> Content:
-    """A file's text, or some of its lines. Bytes that do not decode become U+FFFD."""
+) -> FileText:
+    """Read a file's text, or some of its lines. Bytes that do not decode become U+FFFD."""
     limit = boxes_of(request).settings.max_body_mb << 20
-    with worded(path, "read"):
-        lines = await read.read_lines(
-            await scope_of(request, user), path, start_line, line_count, limit, detect=encoding == "auto"
-        )
+    with path_errors(path, "read"):
+        scope = await scope_of(request, user)
+        lines = await read.read_lines(scope, path, start_line, line_count, limit, detect=encoding == "auto")
     if lines.next_line:
         raise DeskboxError("too_large", f"That is over {limit >> 20} MiB of text. Ask for fewer lines, or download it.")
-    return Content(content=lines.content, path=path, encoding=lines.encoding)
+    return FileText(content=lines.content, path=path, encoding=lines.encoding)
 
 
-@router.post("/write")
+@per_box.post("/write")
 async def write_file(request: Request, body: WriteBody) -> WriteResult:
-    """Replace a file in one step, making its folders."""
-    content = decoded(body.content, body.encoding)
+    """Create or replace a file atomically, creating its parent folders."""
+    content = decode_data(body.content, body.encoding)
     attributes = None if body.attributes is None else filesystem.Attributes(body.attributes)
-    written = await filesystem.write(
-        await scope_of(request, body.user), body.path, content, parents=True, mode=body.mode, attributes=attributes
-    )
+    scope = await scope_of(request, body.user)
+    written = await filesystem.write(scope, body.path, content, parents=True, mode=body.mode, attributes=attributes)
     return WriteResult(path=body.path, bytes=written.bytes, created=written.created)
 
 
-@router.post("/edit")
+@per_box.post("/edit")
 async def edit_file(request: Request, body: EditBody) -> EditResult:
-    """Replace exact text, keeping the file's encoding, line endings, metadata and links."""
-    done = await edit.edit(
-        await scope_of(request, body.user), body.path, body.old_text, body.new_text, replace_all=body.replace_all
-    )
-    return EditResult(path=body.path, replacements=done.replacements)
+    """Replace exact text, keeping the file's encoding, line endings, metadata and symlinks."""
+    scope = await scope_of(request, body.user)
+    edited = await edit.edit(scope, body.path, body.old_text, body.new_text, replace_all=body.replace_all)
+    return EditResult(path=body.path, replacements=edited.replacements)
 
 
-@router.get("/list")
+@per_box.get("/list")
 async def list_folder(
     request: Request,
     path: PathQuery,
@@ -133,68 +151,102 @@ async def list_folder(
     limit: Annotated[int, Query(ge=1, le=filesystem.MOST_ENTRIES)] = filesystem.MOST_ENTRIES,
     user: UserQuery = None,
 ) -> filesystem.Listing:
-    """A folder's entries in order of name. `total` counts them all."""
-    with worded(path, "list"):
+    """List a folder's entries by name. `total` counts them all."""
+    with path_errors(path, "list"):
         return await filesystem.list_folder(await scope_of(request, user), path, offset, limit)
 
 
-@router.get("/stat")
+@per_box.get("/stat")
 async def describe(request: Request, path: PathQuery, user: UserQuery = None) -> filesystem.Entry:
-    """One file's or folder's entry."""
-    with worded(path):
+    """Get one file's or folder's metadata."""
+    with path_errors(path):
         return await filesystem.describe(await scope_of(request, user), path)
 
 
-@router.get("/search", response_model_exclude_none=True)
+@per_box.get("/search", response_model_exclude_none=True)
 async def search(request: Request, query: Annotated[SearchQuery, Query()]) -> filesystem.Matches:
     """Find files by name (`glob`), or lines by content (`pattern`)."""
     with while_connected(request):
         return await filesystem.search(await scope_of(request, query.user), query)
 
 
-@router.get("/watch", response_class=Response, responses={200: {"content": {"application/x-ndjson": {}}}})
+@per_box.get("/watch", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
 async def watch(
     request: Request, path: PathQuery, recursive: bool = False, entries: bool = False, user: UserQuery = None
 ) -> Response:
-    """Changes in a folder as they happen, one JSON event a line, until you hang up.
+    """Stream the changes in a folder as they happen, one JSON event a line, until you disconnect.
 
     Each has a `type`. `start` comes once the watch is in force. `create`, `write`, `remove`, `rename` and `chmod` carry
     `path`, from the folder, and with `entries` an `entry`. `error` carries `code` and `detail`, and `alive` comes
     during a silence.
     """
-    following = watching.follow(await scope_of(request, user), path, recursive=recursive, entries=entries)
-    return await Stream.of(_lines(following), "application/x-ndjson", UNBUFFERED)
+    batches = follow(await scope_of(request, user), path, recursive=recursive, entries=entries)
+    return await Stream.of(_lines(batches), NDJSON, UNBUFFERED_HEADERS)
 
 
-async def _lines(following: AsyncGenerator[list[watching.Change]]) -> AsyncGenerator[bytes]:
-    async with contextlib.aclosing(following):
-        await anext(following)
+async def _lines(batches: AsyncGenerator[list[Change]]) -> AsyncGenerator[bytes]:
+    async with contextlib.aclosing(batches):
+        await anext(batches)
         yield b'{"type": "start"}\n'
         try:
-            async for changes in following:
+            async for changes in batches:
                 yield "".join(f"{each.model_dump_json()}\n" for each in changes).encode() or b'{"type": "alive"}\n'
         except DeskboxError as error:
-            yield json.dumps({"type": "error", "code": error.code, "detail": error.message}).encode() + b"\n"
+            yield json_line(error_event(error))
 
 
-@router.post("/mkdir")
+@per_box.post("/mkdir")
 async def make_folder(request: Request, body: FolderBody) -> PathBody:
-    """Make a folder and its parents."""
+    """Create a folder and its parents."""
     await filesystem.make_folder(await scope_of(request, body.user), body.path)
     return PathBody(path=body.path)
 
 
-@router.post("/move")
+@per_box.post("/move")
 async def move(request: Request, body: MoveBody) -> PathBody:
-    """Move or rename a file or folder. The answer has its new path."""
-    with worded(body.path):
+    """Move or rename a file or folder. The response has its new path."""
+    with path_errors(body.path):
         await filesystem.move(await scope_of(request, body.user), body.path, body.to, overwrite=body.overwrite)
     return PathBody(path=body.to)
 
 
-@router.delete("/delete")
+@per_box.delete("/delete")
 async def delete(request: Request, path: PathQuery, recursive: bool = False, user: UserQuery = None) -> Deleted:
-    """Delete a file, a link or an empty folder; with `recursive`, any folder."""
-    with worded(path):
+    """Delete a file, a symlink or an empty folder; with `recursive`, any folder."""
+    with path_errors(path):
         await filesystem.delete(await scope_of(request, user), path, recursive=recursive)
     return Deleted(path=path)
+
+
+class Unpacked(Body):
+    path: str
+    entries: int
+
+
+@per_box.put("/upload", openapi_extra=binary_body(OCTET_STREAM))
+@per_box.post("/upload", openapi_extra=binary_body(OCTET_STREAM))
+async def upload(
+    request: Request, path: PathQuery, mode: Annotated[int | None, Query(ge=0, le=0o777)] = None, user: UserQuery = None
+) -> WriteResult:
+    """Write the request's body to a file. An interrupted upload changes nothing."""
+    reject_multipart(request)
+    written = await filesystem.write(await scope_of(request, user), path, request.stream(), parents=True, mode=mode)
+    return WriteResult(path=path, bytes=written.bytes, created=written.created)
+
+
+@per_box.get("/download", response_class=Response, responses={200: {"content": {OCTET_STREAM: {}, TAR: {}}}})
+async def download(request: Request, path: PathQuery, user: UserQuery = None) -> Response:
+    """Download a file, honouring `Range`, or a folder's contents as a tar archive."""
+    scope = await scope_of(request, user)
+    entry = await filesystem.describe(scope, path)
+    if entry.type == "dir":
+        name = posixpath.basename(scope.absolute(path)) or "root"
+        return await Stream.of(filesystem.pack(scope, path), TAR, download_headers(f"{name}.tar"))
+    return await file_response(request, scope, path, entry)
+
+
+@per_box.put("/archive", openapi_extra=binary_body(TAR))
+async def upload_archive(request: Request, path: PathQuery, user: UserQuery = None) -> Unpacked:
+    """Unpack a tar archive, compressed or not, into a folder."""
+    reject_multipart(request)
+    return Unpacked(path=path, entries=await filesystem.unpack(await scope_of(request, user), path, request.stream()))

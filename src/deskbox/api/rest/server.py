@@ -1,24 +1,80 @@
-"""The server itself: status, documentation and shutdown."""
+"""Routes about the server itself: health checks, metrics, status, shutdown and the API documentation."""
 
+import asyncio
+import hmac
 import importlib.resources
 from typing import Literal
 
 from fastapi import APIRouter, Request
 from fastapi.openapi.docs import get_swagger_ui_html
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, disable_created_metrics, generate_latest
 from starlette.responses import FileResponse, Response
 
 from ...abilities.status import services_of
+from ...auth.tokens import digest_of
+from ...base.errors import DeskboxError
 from ...base.version import __version__
 from ...box.box import State
-from .context import Body, box_of, principal_of
+from ..routing.context import Body, box_of, boxes_of, principal_of
+
+_DATABASE_TIMEOUT = 5
 
 router = APIRouter(tags=["server"])
 per_box = APIRouter(tags=["server"])
 
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+class Health(Body):
+    ok: bool = True
+    root: str
+    """The default box's workspace."""
+    path: str
+    """The MCP endpoint's path."""
+
+
+class Readiness(Body):
+    ready: bool = True
+
+
+@router.get("/healthz")
+@router.head("/healthz", include_in_schema=False)
+async def health(request: Request) -> Health:
+    """Check that the server is alive. Needs no token."""
+    boxes = boxes_of(request)
+    return Health(root=str(boxes.defaults.root or "/workspace"), path=boxes.settings.mcp_path)
+
+
+@router.get("/readyz")
+@router.head("/readyz", include_in_schema=False)
+async def readiness(request: Request) -> Readiness:
+    """Check that the server is ready: 503 while it shuts down, or its database does not respond. Needs no token."""
+    boxes = boxes_of(request)
+    boxes.tasks.require_open()
+    try:
+        await asyncio.wait_for(boxes.store.execute("SELECT 1 FROM boxes LIMIT 1"), _DATABASE_TIMEOUT)
+    except (DeskboxError, TimeoutError):
+        raise DeskboxError("server_unavailable", "The database does not answer. Check the server's disk.") from None
+    return Readiness()
+
+
+@router.get("/metrics", response_class=Response, openapi_extra={"security": [{"token": []}]})
+async def metrics(request: Request) -> Response:
+    """Get the metrics in Prometheus's text format. Needs the owner's token or DESKBOX_METRICS_TOKEN."""
+    boxes, principal = boxes_of(request), request.scope["principal"]
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    expected = boxes.settings.metrics_token
+    is_expected = expected and hmac.compare_digest(digest_of(token.strip()), digest_of(expected))
+    if not (is_expected and scheme.lower() == "bearer"):
+        if principal is None:
+            raise DeskboxError("unauthorized", "Send DESKBOX_METRICS_TOKEN, or the owner's, as a bearer token.")
+        principal.require_owner("read the metrics")
+    return Response(generate_latest(boxes.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
 
 class Status(Body):
     services: dict[str, bool]
-    """For `vnc`, `browser`, `vscode` and `mcp`."""
+    """Whether each of `vnc`, `browser`, `vscode` and `mcp` is available."""
     running: list[str]
     state: State
     version: str
@@ -26,7 +82,7 @@ class Status(Body):
 
 @per_box.get("/status")
 async def status(request: Request) -> Status:
-    """The box's state, and its services. One that starts on use counts as available."""
+    """Get the box's state and its services. A service that starts on demand counts as available."""
     box = box_of(request)
     available, running = await services_of(box)
     return Status(services=available | {"mcp": True}, running=running, state=box.state, version=__version__)
@@ -34,19 +90,19 @@ async def status(request: Request) -> Status:
 
 @router.post("/v1/server/shutdown", status_code=202, response_class=Response)
 async def shut_down(request: Request) -> None:
-    """End the server, as SIGTERM does. For the owner."""
+    """Shut the server down, as SIGTERM does. Owner only."""
     principal_of(request).require_owner("shut the server down")
     request.app.state.shut_down()
 
 
 @router.get("/v1/docs", include_in_schema=False)
 async def documentation(request: Request) -> Response:
-    here = f"{request.scope['root_path']}/v1"
+    prefix = f"{request.scope['root_path']}/v1"
     return get_swagger_ui_html(
         title="Deskbox",
-        openapi_url=f"{here}/openapi.json",
-        swagger_js_url=f"{here}/docs/swagger-ui-bundle.js",
-        swagger_css_url=f"{here}/docs/swagger-ui.css",
+        openapi_url=f"{prefix}/openapi.json",
+        swagger_js_url=f"{prefix}/docs/swagger-ui-bundle.js",
+        swagger_css_url=f"{prefix}/docs/swagger-ui.css",
         swagger_favicon_url="data:,",
         swagger_ui_parameters={"validatorUrl": None},
     )

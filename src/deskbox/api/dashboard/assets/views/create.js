@@ -1,9 +1,9 @@
-// The dialog that makes a box.
+// The dialog that creates a box.
 
 import { call } from "../lib/api.js";
 import { dialog, field, textInput } from "../lib/dialogs.js";
 import { fill, h } from "../lib/dom.js";
-import { words } from "../lib/format.js";
+import { splitList } from "../lib/format.js";
 import { boxLink } from "../lib/router.js";
 import { expectBox } from "../lib/store.js";
 import { modeOptions } from "../tabs/network.js";
@@ -14,11 +14,8 @@ export function createBox() {
   const images = h("datalist", { id: "images" });
   const image = textInput({ list: "images", placeholder: "The template's, or the server's default" });
   const rules = textInput({ value: "packages" });
-  const allowed = field(
-    "Allow",
-    rules,
-    "Hosts such as github.com or *.example.com. packages is pip, npm, apt and conda.",
-  );
+  const rulesHint = "Hosts such as github.com or *.example.com. packages is pip, npm, apt and conda.";
+  const allowed = field("Allow", rules, rulesHint);
   const onchange = () => (allowed.hidden = network.value !== "allowlist");
   const network = h("select", { onchange }, h("option", { value: "" }, "Default"), modeOptions());
   onchange();
@@ -31,29 +28,23 @@ export function createBox() {
     },
     () => {},
   );
-  call("GET", "/v1/images").then(
-    (found) => {
-      fill(
-        images,
-        found.images.flatMap((each) => each.names).map((value) => h("option", { value })),
-      );
-    },
-    () => {},
-  );
+  const imageOption = (value) => h("option", { value });
+  const offerImages = (found) => fill(images, found.images.flatMap((each) => each.names).map(imageOption));
+  call("GET", "/v1/images").then(offerImages, () => {});
 
   async function submit() {
-    const given = {
+    const spec = {
       name: name.value.trim(),
       template: template.value,
       image: image.value.trim(),
       network: network.value,
-      allow: !allowed.hidden && words(rules.value),
+      allow: !allowed.hidden && splitList(rules.value),
     };
     const box = await call("POST", "/v1/boxes", {
-      body: Object.fromEntries(Object.entries(given).filter(([, value]) => value)),
+      body: Object.fromEntries(Object.entries(spec).filter(([, value]) => value)),
     });
     expectBox(box);
-    if (name.isConnected) location.hash = boxLink(box, "terminal"); // unless they tired of a long pull and moved on
+    if (name.isConnected) location.hash = boxLink(box, "terminal"); // unless the dialog was closed during a long pull
   }
   const fields = [
     field("Name", name),

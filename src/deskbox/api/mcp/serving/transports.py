@@ -1,0 +1,176 @@
+"""MCP over HTTP: the handlers of its requests, and its two transports, streamable HTTP and legacy SSE."""
+
+import contextlib
+import json
+import logging
+import re
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import parse_qs
+
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.sse import SseServerTransport
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Message, Receive, Scope, Send
+
+from ....accounts.accounts import Accounts
+from ....auth.principal import Principal
+from ....base.errors import DeskboxError
+from ....base.version import __version__
+from ....manager.manager import Boxes
+from ...http.errors import INTERNAL_ERROR, error_response
+from ...http.forwarded import PROXY_HEADERS, external_url
+from ..prompt import PROMPTS
+from ..tool import Caller, error_result
+from .catalog import Catalog, UnknownToolHandler
+from .endpoints import SSE_MESSAGES, Endpoint
+from .event_stream import as_event_stream
+from .sessions import SESSION_ID, SessionLimiter
+
+Context = ServerRequestContext[Any]
+
+log = logging.getLogger("deskbox")
+
+
+def _build_server(
+    caller_of: Callable[[Context], Caller], name: str = "deskbox", on_unknown_tool: UnknownToolHandler | None = None
+) -> Server[Any]:
+    async def list_tools(context: Context, _: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[tool.definition for tool in caller_of(context).tools.values()])
+
+    async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+        caller = caller_of(context)
+        if params.name not in caller.tools:
+            if on_unknown_tool:
+                return on_unknown_tool(params.name)
+            raise MCPError(types.INVALID_PARAMS, f"unknown tool {params.name!r}; there are: {', '.join(caller.tools)}")
+        try:
+            return await caller.tools[params.name].call(caller, params.arguments or {})
+        except DeskboxError as error:
+            return caller.tools[params.name].format_error(error)
+        except Exception:
+            log.exception("The tool %s failed.", params.name)
+            return error_result(DeskboxError("internal", INTERNAL_ERROR))
+
+    async def list_prompts(*_: object) -> types.ListPromptsResult:
+        return types.ListPromptsResult(prompts=[definition for definition, _ in PROMPTS.values()])
+
+    async def get_prompt(context: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
+        if params.name not in PROMPTS:
+            raise MCPError(types.INVALID_PARAMS, f"unknown prompt {params.name!r}; there is: {', '.join(PROMPTS)}")
+        try:
+            return await PROMPTS[params.name][1](caller_of(context), params.arguments or {})
+        except DeskboxError as error:
+            raise MCPError(types.INTERNAL_ERROR, error.message, {"code": error.code}) from None
+
+    server: Server[Any] = Server(
+        name,
+        version=__version__,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        on_list_prompts=list_prompts,
+        on_get_prompt=get_prompt,
+        get_tool_input_schema=lambda _: None,  # no argument travels in a header, so the SDK has none to compare
+    )
+    server.middleware.clear()  # tracing, which nothing here collects
+    return server
+
+
+_METHOD = b"mcp-method"  # sent from revision 2026-07-28 on
+_INITIALIZE = re.compile(rb'"method"\s*:\s*"initialize"')
+# Not every client starts a new session when told to, and a person may come back to one the next morning.
+_SESSION_IDLE_SECONDS = 24 * 3600
+
+
+def _caller_of_request(context: Context) -> Caller:
+    assert context.request is not None
+    caller: Caller = context.request.scope["caller"]
+    return caller
+
+
+class Transports:
+    def __init__(self, boxes: Boxes, accounts: Accounts, catalog: Catalog) -> None:
+        self._boxes = boxes
+        self._accounts = accounts
+        self._catalog = catalog
+        settings = boxes.settings
+        self._sessions = StreamableHTTPSessionManager(
+            _build_server(_caller_of_request),
+            json_response=True,
+            stateless=settings.stateless,
+            session_idle_timeout=_SESSION_IDLE_SECONDS,
+            max_request_body_size=settings.max_body_mb << 20,
+            max_sessions=None,  # one cap for all would let any token lock the others out
+            json_cancel_on_disconnect=True,
+        )
+        self._limiter = SessionLimiter(self._sessions.handle_request)
+        self._sse = SseServerTransport(SSE_MESSAGES, max_request_body_size=settings.max_body_mb << 20)
+
+    def running(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._sessions.run()
+
+    async def serve(self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
+        principal: Principal = scope["principal"]
+        # The SDK lets only the user who opened a session use it.
+        scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=principal.token_id, scopes=[]))
+        try:
+            if endpoint.box is not None:
+                principal = principal.narrowed_to(self._boxes.get(principal, endpoint.box).record.id)
+            sets = ",".join(parse_qs(scope["query_string"].decode("latin-1")).get("tools", ()))
+            tools = self._catalog.choose(sets or endpoint.default_sets, one_box=principal.role == "box")
+            caller = Caller(self._boxes, principal, tools, self._accounts, external_url(scope, self._boxes.settings))
+        except DeskboxError as error:
+            await error_response(error)(scope, receive, send)
+            return
+        match endpoint.transport:
+            case "streamable":
+                await self._streamable(caller, scope, receive, send)
+            case "sse":
+                await self._sse_stream(caller, scope, receive, send, endpoint.server_name)
+            case "sse-message":
+                await self._sse.handle_post_message(scope, receive, send)
+
+    async def _streamable(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["caller"] = caller
+        headers = dict(scope["headers"])
+        if scope["method"] == "POST" and SESSION_ID in headers:
+            receive = await _without_stale_session(scope, receive)
+        if SESSION_ID in dict(scope["headers"]):
+            self._limiter.touch(scope, headers[SESSION_ID])
+        elif _METHOD not in headers:
+            send = self._limiter.track_new(scope, send)
+        accepts_stream = scope["method"] == "POST" and b"text/event-stream" in headers.get(b"accept", b"")
+        is_subscription = headers.get(_METHOD) == b"subscriptions/listen"  # the one call that the SDK streams by itself
+        if accepts_stream and not (self._boxes.settings.json_response or is_subscription):
+            # A proxy written in Go can drop a stream that begins while it is still finishing the request.
+            always = _METHOD not in headers and PROXY_HEADERS.isdisjoint(headers)
+            await as_event_stream(self._sessions.handle_request, scope, receive, send, always=always)
+        else:
+            await self._sessions.handle_request(scope, receive, send)
+
+    async def _sse_stream(self, caller: Caller, scope: Scope, receive: Receive, send: Send, name: str) -> None:
+        server = _build_server(lambda _: caller, name, self._catalog.unknown_tool_handlers.get(name))
+        async with self._sse.connect_sse(scope, receive, send) as (reader, writer):
+            await server.run(reader, writer, server.create_initialization_options())
+
+
+async def _without_stale_session(scope: Scope, receive: Receive) -> Receive:
+    """Drops the session id from an `initialize` request, and returns a `receive` that replays the body."""
+    # After a server restart some clients initialize again with their old id, which would be a 404 for ever.
+    unread = [await receive()]
+    if _is_initialize(unread[0].get("body", b"")):
+        scope["headers"] = [header for header in scope["headers"] if header[0] != SESSION_ID]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay
+
+
+def _is_initialize(body: bytes) -> bool:
+    with contextlib.suppress(ValueError, AttributeError, RecursionError):
+        return bool(_INITIALIZE.search(body, 0, 8192) and json.loads(body).get("method") == "initialize")
+    return False

@@ -1,0 +1,1 @@
+"""The browser's REST routes, its live view and its DevTools proxy."""

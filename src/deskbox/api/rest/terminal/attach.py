@@ -1,0 +1,185 @@
+"""The WebSocket through which a person watches and types in a terminal. docs/terminals.md describes its messages."""
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+import pydantic
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+
+from ....abilities.terminal.emulator.limits import fitted
+from ....abilities.terminal.registry import Terminals, TerminalSpec
+from ....abilities.terminal.session import Terminal
+from ....abilities.terminal.viewer import Viewer
+from ....base.errors import DeskboxError
+from ....base.validation import first_problem
+from ....box.box import Box
+from ....state.handover import Message, Person
+from ...http.errors import error_event
+from ...routing.context import Body, box_of, boxes_of, principal_of
+from ...routing.websockets import accept, first_completed
+
+_MAX_PENDING_BYTES = 16 << 20
+_INTERRUPT = b"\x03"
+
+per_box = APIRouter()
+
+
+@dataclasses.dataclass(frozen=True)
+class AttachHooks:
+    """What the attach route needs to know about boxes and terminals that another API manages."""
+
+    is_disposable: Callable[[Box], bool]
+    """Whether a viewer's `stop` deletes the box instead of stopping it."""
+    read_agent_buffer: Callable[[Terminal], Awaitable[str]]
+
+
+class AttachQuery(Body):
+    cols: int = 0
+    rows: int = 0
+    """With no size, the screen is drawn at the terminal's own size."""
+    read_only: bool = False
+    person: Person = "someone"
+
+
+class ViewerCommand(Body):
+    type: Literal["resize", "take", "release", "clear", "stop", "describe"]
+    cols: int = 0
+    rows: int = 0
+    note: Message | None = None
+
+
+@per_box.websocket("/terminals/{name}/attach")
+async def attach(socket: WebSocket, name: str) -> None:
+    # A browser cannot read a refused handshake, so errors are reported on the open socket.
+    await accept(socket)
+    with contextlib.suppress(WebSocketDisconnect):
+        try:
+            viewer = await _open_viewer(socket, name)
+            async with viewer.attached():
+                last_message = await _Attachment(socket, viewer).run()
+        except DeskboxError as error:
+            last_message = error_event(error)
+        if last_message:
+            await socket.send_json(last_message)
+            await socket.close()
+
+
+async def _open_viewer(socket: WebSocket, name: str) -> Viewer:
+    principal = principal_of(socket)
+    try:
+        query = AttachQuery.model_validate(dict(socket.query_params))
+        size = fitted(query.cols, query.rows) if query.cols > 0 and query.rows > 0 else None
+        spec = TerminalSpec(name=name, cols=size[0], rows=size[1]) if size else TerminalSpec(name=name)
+    except pydantic.ValidationError as error:
+        raise _invalid(error) from None
+    terminals = await Terminals.of(box_of(socket))
+    terminal = terminals.get(name) if query.read_only else await terminals.open(principal, spec, or_existing=True)
+    person = query.person if principal.role == "owner" else f"{query.person} (agent)"
+    return Viewer(terminal, principal, person, query.read_only, size)
+
+
+def _invalid(error: pydantic.ValidationError) -> DeskboxError:
+    return DeskboxError("invalid_request", first_problem(error, "The message"))
+
+
+class _Attachment:
+    """One viewer's connection. Output, messages and typing are separate tasks, so a stuck one blocks no other."""
+
+    def __init__(self, socket: WebSocket, viewer: Viewer) -> None:
+        self._socket = socket
+        self._viewer = viewer
+        self._hooks: AttachHooks = socket.app.state.attach_hooks
+        self._pending_keys = bytearray()
+        self._has_keys = asyncio.Event()
+
+    async def run(self) -> dict[str, object] | None:
+        """Serves the viewer, and returns the last message to send them, or None if they have disconnected."""
+        return await first_completed(self._send_output(), self._receive_messages(), self._write_keys())
+
+    async def _send_output(self) -> dict[str, object] | None:
+        terminal = self._viewer.terminal
+        try:
+            async with contextlib.aclosing(self._viewer.frames()) as frames:
+                async for frame in frames:
+                    if isinstance(frame, bytes):
+                        await self._socket.send_bytes(frame)
+                    else:
+                        is_disposable = self._hooks.is_disposable(terminal.box)
+                        await self._socket.send_json({"type": "status", **frame, "disposable": is_disposable})
+        except DeskboxError:
+            if not terminal.gone or terminal.box.tasks.closing:
+                raise
+        await terminal.box.settled(timeout=0)
+        detail = f"Terminal {terminal.name!r} ended with exit code {terminal.exit_code}."
+        if terminal.box.state in ("stopped", "gone"):
+            detail = f"Box {terminal.box.name!r} was {'deleted' if terminal.box.state == 'gone' else 'stopped'}."
+        elif terminal.gone:
+            detail = f"Terminal {terminal.name!r} was closed."
+        return {"type": "ended", "exit_code": terminal.exit_code, "detail": detail}
+
+    async def _receive_messages(self) -> None:
+        while (message := await self._socket.receive())["type"] == "websocket.receive":
+            try:
+                if message.get("bytes") is not None:
+                    await self._queue_keys(message["bytes"])
+                else:
+                    await self._handle_command(ViewerCommand.model_validate_json(message["text"]))
+            except pydantic.ValidationError as error:
+                await self._send_notice(_invalid(error).message)
+            except DeskboxError as error:
+                await self._send_notice(error.message)
+
+    async def _queue_keys(self, keys: bytes) -> None:
+        self._viewer.require_keyboard()
+        if keys == _INTERRUPT and self._has_keys.is_set():
+            self._pending_keys.clear()
+            await self._viewer.type(keys)
+        elif len(self._pending_keys) + len(keys) > _MAX_PENDING_BYTES:
+            raise DeskboxError("too_large", "The program is not keeping up with your input, so some was dropped.")
+        else:
+            self._pending_keys += keys
+            self._has_keys.set()
+
+    async def _write_keys(self) -> None:
+        while await self._has_keys.wait():
+            keys = bytes(self._pending_keys)
+            self._pending_keys.clear()
+            try:
+                await self._viewer.type(keys)
+            except DeskboxError as error:
+                self._pending_keys.clear()
+                await self._send_notice(error.message)
+            if not self._pending_keys:
+                self._has_keys.clear()
+
+    async def _handle_command(self, command: ViewerCommand) -> None:
+        viewer, terminal = self._viewer, self._viewer.terminal
+        box, boxes = terminal.box, boxes_of(self._socket)
+        if command.type not in ("resize", "describe"):
+            viewer.require_keyboard()
+        match command.type:
+            case "resize":
+                await viewer.resize(command.cols, command.rows)
+            case "take":
+                await box.control.take(viewer.principal, viewer.name)
+            case "release":
+                await box.control.release(viewer.principal, viewer.name, command.note)
+            case "clear":
+                await terminal.clear()
+                await self._send_notice("The agent's buffer and the scrollback are empty.")
+            case "describe":
+                foreground = (await terminal.activity()).foreground
+                buffered = len(await self._hooks.read_agent_buffer(terminal))
+                size = "{}x{}".format(*terminal.size)
+                state = f"Box is {box.state}: {foreground} at {size}."
+                await self._send_notice(f"{state} The agent's buffer has {buffered} characters.")
+            case "stop" if self._hooks.is_disposable(box):
+                await boxes.delete(viewer.principal, box.record.id)
+            case "stop":
+                await boxes.change_state(viewer.principal, box.record.id, "stop")
+
+    async def _send_notice(self, text: str) -> None:
+        await self._socket.send_json({"type": "notice", "text": text})
