@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from ...abilities.shell.commands import HEARTBEAT
+from ...abilities import HEARTBEAT
 from ...base.errors import DeskboxError
 from ...runtimes import Progress, Report
 from ..http.errors import error_event
