@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Literal
 
-from ..state.database import BoxRecord
+from ..state.records import BoxRecord
 from .principal import Principal
 
 Door = Literal["rest", "websocket", "mcp", "e2b"]

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Literal
 
 from ..base.errors import DeskboxError
-from ..state.database import BoxRecord
+from ..state.records import BoxRecord
 from ..state.spec import ACCOUNTS_BOX
 
 Role = Literal["owner", "agent", "box"]

@@ -100,6 +100,9 @@ class Tokens:
             return _principal(info)
         return TOKENLESS if token_id == TOKENLESS.token_id and self._settings.no_auth else None
 
+    def name_of(self, token_id: str) -> str:
+        return next((info.name for info, _ in self._secrets_of(token_id).values()), "")
+
     def is_in_force(self, token_id: str) -> bool:
         return self.principal_of(token_id) is not None
 

@@ -3,42 +3,45 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
-from ..box.services import Services
-from ..runtimes import Progress, Report
+from .tasks import BackgroundTasks
 
 _Result = TypeVar("_Result")
+_Progress = TypeVar("_Progress")
+_Report = Callable[[_Progress], None]
 
 
-def unheard(progress: Progress) -> None:
+def unheard(progress: object) -> None:
     """For a caller who has no way to show it."""
 
 
-class SharedJobs:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._running: dict[Hashable, tuple[asyncio.Task[Any], list[Report]]] = {}
+class SharedJobs(Generic[_Progress]):
+    def __init__(self, tasks: BackgroundTasks) -> None:
+        self._tasks = tasks
+        self._running: dict[Hashable, tuple[asyncio.Task[Any], list[_Report[_Progress]]]] = {}
 
-    async def join(self, key: Hashable, work: Callable[[Report], Awaitable[_Result]], report: Report) -> _Result:
-        self._services.require_open()
+    async def join(
+        self, key: Hashable, work: Callable[[_Report[_Progress]], Awaitable[_Result]], report: _Report[_Progress]
+    ) -> _Result:
+        self._tasks.require_open()
         if key not in self._running:
-            audience: list[Report] = []
+            subscribers: list[_Report[_Progress]] = []
 
-            def tell(progress: Progress) -> None:
-                for listener in audience:
+            def broadcast(progress: _Progress) -> None:
+                for listener in subscribers:
                     listener(progress)
 
             async def run() -> _Result:
                 try:
-                    return await work(tell)
+                    return await work(broadcast)
                 except asyncio.CancelledError:
-                    self._services.require_open()
+                    self._tasks.require_open()
                     raise
                 finally:
                     del self._running[key]
 
-            self._running[key] = self._services.spawn(run(), quiet=True, is_long=True), audience
+            self._running[key] = self._tasks.spawn(run(), quiet=True, is_long=True), subscribers
         task, listeners = self._running[key]
         listeners.append(report)
         try:
@@ -52,31 +55,31 @@ class CancellableWait:
     """For waiting on such work, one wait at a time, unless someone has lost patience with it."""
 
     def __init__(self) -> None:
-        self._impatient = 0
-        self._limit: asyncio.Timeout | None = None
+        self._cancellers = 0
+        self._timeout: asyncio.Timeout | None = None
 
     @property
-    def is_lost(self) -> bool:
-        return self._impatient > 0
+    def is_cancelled(self) -> bool:
+        return self._cancellers > 0
 
     @contextlib.contextmanager
-    def lost(self) -> Iterator[None]:
-        if self._limit and not self._limit.expired():
-            self._limit.reschedule(0)
-        self._impatient += 1
+    def cancelling(self) -> Iterator[None]:
+        if self._timeout and not self._timeout.expired():
+            self._timeout.reschedule(0)
+        self._cancellers += 1
         try:
             yield
         finally:
-            self._impatient -= 1
+            self._cancellers -= 1
 
-    async def wait(self, work: Awaitable[_Result], otherwise: Exception) -> _Result:
-        limit = self._limit = asyncio.timeout(0 if self.is_lost else None)
+    async def wait(self, work: Awaitable[_Result], error_if_cancelled: Exception) -> _Result:
+        timeout = self._timeout = asyncio.timeout(0 if self.is_cancelled else None)
         try:
-            async with limit:
+            async with timeout:
                 return await work
         except TimeoutError:
-            if limit.expired():
-                raise otherwise from None
+            if timeout.expired():
+                raise error_if_cancelled from None
             raise
         finally:
-            self._limit = None
+            self._timeout = None

@@ -1,11 +1,11 @@
 """What the server counts, for Prometheus. No label holds a box's name, a path or anything else without bound."""
 
 import contextlib
+import dataclasses
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
@@ -15,12 +15,11 @@ from .errors import DeskboxError
 from .settings import Settings
 from .version import __version__
 
-if TYPE_CHECKING:
-    from ..box.box import Box
-
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
 
 Count = Callable[[], int]
+BoxStates = Callable[[], Iterable[tuple[str, str]]]
+"""Yields the runtime and the state of each box."""
 
 
 class Metrics:
@@ -44,8 +43,8 @@ class Metrics:
         self._creates = counter("box_creates", "Admitted creates, by `ok` or their error's code.", "runtime", "outcome")
         self._create_seconds = seconds("box_create", "From admission until a box is ready.", "runtime")
 
-    def watch(self, boxes: Collection["Box"], waiting: Count, spares: Count) -> None:
-        self.registry.register(_Census(self._settings, boxes, waiting, spares))
+    def add_gauges(self, *, box_states: BoxStates, waiting_creates: Count, spare_boxes: Count) -> None:
+        self.registry.register(_Gauges(self._settings, box_states, waiting_creates, spare_boxes))
 
     @contextlib.contextmanager
     def creating(self, runtime: str) -> Iterator[None]:
@@ -61,21 +60,24 @@ class Metrics:
             self._creates.labels(runtime, outcome).inc()
 
 
-class _Census(Collector):
-    """It is taken at each scrape, from memory: no box is asked."""
+@dataclasses.dataclass(eq=False)
+class _Gauges(Collector):
+    """The gauges that are read at each scrape. They come from memory: no box is queried."""
 
-    def __init__(self, settings: Settings, boxes: Collection["Box"], waiting: Count, spares: Count) -> None:
-        self._settings, self._boxes, self._waiting, self._spares = settings, boxes, waiting, spares
+    settings: Settings
+    box_states: BoxStates
+    waiting_creates: Count
+    spare_boxes: Count
 
     def collect(self) -> Iterator[Metric]:
-        settings = self._settings
+        settings = self.settings
         counts = Counter({(settings.runtime, state): 0 for state in ("running", "paused", "stopped")})
-        counts.update((box.record.runtime, box.state) for box in self._boxes)
+        counts.update(self.box_states())
         boxes = GaugeMetricFamily("deskbox_boxes", "Boxes, the default one included.", labels=("runtime", "state"))
         for labels, count in counts.items():
             boxes.add_metric(labels, count)
         yield boxes
         yield GaugeMetricFamily("deskbox_max_boxes", "DESKBOX_MAX_BOXES.", settings.max_boxes)
-        yield GaugeMetricFamily("deskbox_waiting_creates", "Creates that wait for room.", self._waiting())
-        yield GaugeMetricFamily("deskbox_spare_boxes", "Boxes that are ready to be handed out.", self._spares())
+        yield GaugeMetricFamily("deskbox_waiting_creates", "Creates that wait for capacity.", self.waiting_creates())
+        yield GaugeMetricFamily("deskbox_spare_boxes", "Boxes that are ready in the warm pool.", self.spare_boxes())
         yield InfoMetricFamily("deskbox", "This server.", {"version": __version__, "runtime": settings.runtime})

@@ -40,7 +40,7 @@ class Deed:
 
     async def __aenter__(self) -> Self:
         if self.facts["action"] not in _ENDINGS:
-            await self.box.services.before_change(self.box)
+            await self.box.before_change()
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -53,7 +53,7 @@ class Deed:
     def note(self, error: BaseException | None = None) -> None:
         if error is not None:
             self.facts["error"] = code_of(error)
-        self.box.services.timeline.note(self.box.record, self.by, self.kind, **self.facts)
+        self.box.timeline.note(self.box.record, self.by, self.kind, **self.facts)
 
 
 class Command(Deed):
@@ -100,8 +100,8 @@ def of_request(box: Box, op: str, args: Mapping[str, Any]) -> Deed | None:
 
 async def stream_of_input(box: Box, by: Principal, kind: str, /, **facts: str | None) -> None:
     """Before each piece of raw input, of which the timeline keeps only that there was some."""
-    await box.services.before_change(box)
-    box.services.timeline.note_stretch(box.record, by, kind, **facts)
+    await box.before_change()
+    box.timeline.note_stretch(box.record, by, kind, **facts)
 
 
 def code_of(error: BaseException) -> str:

@@ -1,138 +1,277 @@
-"""One box's life cycle: running, paused, stopped, gone. Every change happens under its one lock."""
+"""One box's life cycle: running, paused, stopped, gone."""
 
 import asyncio
 import contextlib
 import dataclasses
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from typing import Any, Literal, TypeVar
 
+from ..auth import calls
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.jobs import CancellableWait
+from ..base.tasks import BackgroundTasks
 from ..runtimes import BoxConfig, Instance, Runtime
-from ..state.database import BoxRecord
-from ..state.handover import Handover
+from ..state.clock import Clock
+from ..state.database import Store
+from ..state.records import BoxRecord
+from ..timeline.recorder import Timeline
 from ..transport import Link
 from . import errors, handshake, lifecycle_requests
 from .control import Control
-from .guest_client import Guest
-from .services import Services
-from .stored_box import State as State
-from .stored_box import StoredBox
-from .timers import suspension
+from .disk_watch import DiskWatch
+from .launcher import Launcher
+from .supervisor import Supervisor
+from .timers import Timers, suspension_fields
 from .traffic import Traffic
 
-_RETRY_SECONDS = 30
-
+State = Literal["running", "paused", "stopped", "gone"]
 Provision = Callable[[BoxRecord], Awaitable[str | None]]
-"""Gets what a box needs before it can start, and returns the id of its image."""
+"""Prepares what a box needs before it can start, and returns the id of its image."""
+
+_EXPIRY_RETRY_SECONDS = 30
+_ACTION_OF_STATE = {"running": "start", "paused": "pause", "stopped": "stop", "gone": "delete"}
+
+_Result = TypeVar("_Result")
 
 log = logging.getLogger("deskbox")
 
 
-class Box(StoredBox):
+class Box:
+    """A box's record and state. Both change only under the box's one lock, which `exclusively` takes.
+
+    The public methods take the lock. The private ones that they call expect it to be held.
+    """
+
     def __init__(
-        self, record: BoxRecord, services: Services, on_gone: Callable[["Box"], None], provision: Provision
+        self,
+        record: BoxRecord,
+        *,
+        launcher: Launcher,
+        store: Store,
+        timeline: Timeline,
+        tasks: BackgroundTasks,
+        clock: Clock,
+        disk_watch: DiskWatch,
+        before_change: Callable[["Box"], Awaitable[None]],
+        provision: Provision,
+        on_gone: Callable[["Box"], None],
+        audit_state: bool = True,
     ) -> None:
-        super().__init__(record, services)
-        self.instance: Instance | None = None
-        self.control = Control(self)
-        self.traffic = services.traffic[record.id] = Traffic(self)
+        self.record = record
+        self.state: State = "stopped"
+        self.timeline, self.tasks, self.clock = timeline, tasks, clock
+        self.defaults, self.settings = launcher.defaults, launcher.defaults.settings
+        self.egress, self.vault = launcher.egress, launcher.egress.vault
+        self.control = Control(self, timeline)
+        self.traffic = Traffic(self, clock, timeline, tasks)
         self.editing = asyncio.Lock()
-        self._on_gone = on_gone
-        self._provision = provision
+        self._launcher, self._store, self._disk_watch = launcher, store, disk_watch
+        self._before_change, self._provision, self._on_gone = before_change, provision, on_gone
+        self._audit_state = audit_state
+        self._lock = asyncio.Lock()
+        self._timers = Timers(clock, lambda: tasks.spawn(self.exclusively(self._on_timer)))
         self._provision_wait = CancellableWait()
-        self._guest: Guest | None = None
+        self._supervisor: Supervisor | None = None
         self._started_with: BoxConfig | None = None
-        self._watch: asyncio.Task[None] | None = None
+        launcher.runtimes.traffic_listeners[record.id] = self.traffic.add
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def instance(self) -> Instance | None:
+        return self._supervisor.instance if self._supervisor else None
 
     @property
     def workspace(self) -> str:
-        """A stopped box's may turn out to be its image's WORKDIR."""
+        """The working directory. For a stopped box it is a guess, which the image's WORKDIR may override."""
         return self.instance.workspace if self.instance else self.record.spec.workspace or "/workspace"
 
+    @property
+    def is_gone(self) -> bool:
+        return self.state == "gone"
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the box is running, with no change under way."""
+        return self.state == "running" and not self._lock.locked()
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.record.suspended_at is not None
+
+    @property
+    def resumes_on_use(self) -> bool:
+        is_dormant = self.state == "paused" or self.is_suspended
+        return self.record.spec.resume_on_use and is_dormant and not self._is_paused_by_owner
+
+    @property
+    def _is_paused_by_owner(self) -> bool:
+        return self.state == "paused" and self.record.paused_by == "owner"
+
+    def unusable(self) -> DeskboxError:
+        """Returns the error that explains why the box cannot be used in its present state."""
+        return errors.unusable(self.record, self.state)
+
+    async def runtime(self) -> Runtime:
+        return await self._launcher.runtimes.get(self.record.runtime)
+
+    async def disk_usage(self) -> int:
+        return await self._launcher.disk_usage(self.record)
+
+    # Using the box
+
     async def running(self) -> Instance:
-        """The instance, once the box is fit to be used."""
-        if self.state != "running" or self._lock.locked() or (self.instance and self.instance.replaced_folder()):
-            await self._change(self._remount_for_use)
+        """Returns the running instance. The box is first started, resumed or remounted, if its spec allows that."""
+        if not self.is_ready or (self.instance and self.instance.replaced_folder()):
+            await self.exclusively(self._remount_for_use)
         assert self.instance is not None
         return self.instance
 
     async def link(self) -> Link:
-        """It does not look at the mounts: a command under way can be read and ended whatever became of them."""
-        if self.state != "running" or self._lock.locked():
-            await self._change(self._start_for_use)
-        return await self.link_as_it_is()
+        """Returns the connection to the guest. The box is first started or resumed, if its spec allows that.
 
-    async def link_as_it_is(self) -> Link:
-        """For the server's own watching, which starts no box and waits out a pause."""
-        self.services.require_open()
-        if self._guest is None:
+        The mounts are not checked, so that a running command can be read and killed whatever became of them.
+        """
+        if not self.is_ready:
+            await self.exclusively(self._start_for_use)
+        return await self.background_link()
+
+    async def background_link(self) -> Link:
+        """Returns the connection for the server's own monitoring, which starts no box and waits out a pause."""
+        self.tasks.require_open()
+        if self._supervisor is None:
             raise self.unusable()
-        return await self._guest.link()
-
-    async def before_change(self) -> None:
-        await self.services.before_change(self)
+        return await self._supervisor.guest.link()
 
     async def home(self) -> str:
         await self.link()
-        return self._guest.home if self._guest else "/"
+        return self._supervisor.guest.home if self._supervisor else "/"
+
+    def in_use(self) -> contextlib.AbstractContextManager[None]:
+        """Returns a context that holds off the idle timeout."""
+        return self._timers.in_use()
+
+    async def before_change(self) -> None:
+        """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
+        await self._before_change(self)
+
+    async def at_rest(self) -> None:
+        """Waits until no change of state is under way."""
+        async with self._lock:
+            pass
 
     async def settled(self, timeout: float) -> None:
-        """Waits for the box to stop if it is about to, as when its guest has just hung up."""
-        if self._watch:
-            await asyncio.wait([self._watch], timeout=timeout)
+        """Waits for the box to stop if it is about to, as when its guest has just disconnected."""
+        if self._supervisor:
+            await self._supervisor.wait_for_exit(timeout)
         await self.at_rest()
 
+    async def require_running(self) -> None:
+        """Raises unless the box is running. It resumes nothing, so it suits the next step of a stream."""
+        await self.at_rest()
+        if self.state != "running":
+            raise self.unusable()
+
+    # Changing the box
+
+    async def exclusively(
+        self, work: Callable[[], Awaitable[_Result]], *, by: Principal | None = None, audit: bool = True
+    ) -> _Result:
+        """Runs `work` under the box's lock, so that new requests and other changes wait for it.
+
+        `by` is the caller of a change that could end a pause, and None for the server's own changes.
+        A new state is recorded in the timeline. Without `audit`, only a deletion is.
+        """
+
+        async def locked() -> _Result:
+            async with self._lock:
+                if self.is_gone:
+                    raise self.unusable()
+                if by and self._is_paused_by_owner:
+                    by.require_owner("change a box that the owner paused")
+                before = self.state
+                try:
+                    return await work()
+                finally:
+                    self._timers.schedule(self.record, self.state)
+                    if self.state != before and (audit or self.is_gone):
+                        self._audit_transition(before, by)
+
+        # A client that disconnects must not leave a box half started or half deleted.
+        return await self.tasks.run_shielded(locked())
+
     async def create(self) -> None:
-        await self._change(self._create)
+        """Starts the box for the first time, or takes over a spare box. If that fails, the box is deleted."""
+        await self.exclusively(self._create)
 
     async def recover(self) -> None:
-        """Takes up where the last server left off."""
-        await self._change(self._recover, is_news=False)
+        """Takes over the box as the previous server left it."""
+        await self.exclusively(self._recover, audit=False)
 
     async def start(self, *, by: Principal | None = None) -> None:
-        await self._change(self._start, by)
+        await self.exclusively(self._start, by=by)
 
     async def stop(self, reason: str | None = None, *, gently: bool = True, by: Principal | None = None) -> None:
-        await self._change(lambda: self._stop(reason, gently), by)
+        await self.exclusively(lambda: self._stop(reason, gently), by=by)
 
     async def set_paused(self, paused: bool, *, by: Principal | None = None) -> None:
-        await self._change(lambda: self._set_paused(paused, by.role if by else "owner"), None if paused else by)
+        role = by.role if by else "owner"
+        await self.exclusively(lambda: self._set_paused(paused, role), by=None if paused else by)
 
     async def suspend(self, *, keep_memory: bool, by: Principal | None = None) -> bool:
-        return await self._change(lambda: self._suspend(keep_memory), by)
+        return await self.exclusively(lambda: self._suspend(keep_memory), by=by)
 
     async def renew(self, lifetime: float, *, by: Principal | None = None, unless_suspended: bool = False) -> None:
-        """For a suspended box it sets the end of its retention, which a caller that raced a pause never meant."""
-        await self._change(lambda: self._renew(lifetime, unless_suspended), by)
+        """Sets the remaining lifetime. For a suspended box that is its retention, which a caller may not mean."""
+        await self.exclusively(lambda: self._renew(lifetime, unless_suspended), by=by)
 
-    async def hand_over(self, change: Callable[[Handover], Handover]) -> None:
-        async def store() -> None:
-            await self._update(handover=change(self.record.handover))
-            self.control.changes.notify()
+    async def amend(self, fields: dict[str, Any], *, by: Principal | None = None) -> None:
+        """Changes fields of the spec that do not concern the runtime."""
 
-        await self._change(store)
+        async def save() -> None:
+            spec, since = self.record.spec.model_copy(update=fields), self.record.suspended_at
+            await self.update_record(spec=spec, **(suspension_fields(since, spec.retention_seconds) if since else {}))
 
-    async def rewire(self, changes: Callable[[], dict[str, Any]], *, by: Principal | None = None) -> None:
-        """Stores the `changes` to its record, then puts its network and secrets in force as they now are."""
+        await self.exclusively(save, by=by)
+
+    async def reconfigure(self, changes: Callable[[], dict[str, Any]], *, by: Principal | None = None) -> None:
+        """Saves `changes()` to the record, then applies the box's current network rules and secrets."""
 
         async def apply() -> None:
-            await self._update(**changes())
-            if self.instance and self._guest and (runtime := await self.runtime()).capabilities.egress:
-                await runtime.set_network(await self._wired(self._identity()), self.instance)
-                self._guest.settings = handshake.hello(self.record, self.instance, self.services, has_egress=True)
+            await self.update_record(**changes())
+            if (supervisor := self._supervisor) and (await self.runtime()).capabilities.egress:
+                await self._launcher.update_network(self.record, supervisor.instance)
+                supervisor.guest.settings = handshake.hello(self.record, supervisor.instance, self.defaults, self.vault)
 
-        await self._change(apply, by)
+        await self.exclusively(apply, by=by)
 
     async def delete(self, *, by: Principal | None = None) -> None:
-        with self._provision_wait.lost():  # a pull or a set-up can hold the lock for an hour
-            await self._change(self._delete, by)
+        with self._provision_wait.cancelling():  # a pull or a set-up can hold the lock for an hour
+            await self.exclusively(self._delete, by=by)
+
+    async def release(self) -> None:
+        """Detaches from the box and leaves it as it is, because the server is shutting down."""
+        async with self._lock:
+            self._timers.cancel()
+            if self._supervisor:
+                self._supervisor.detach()
+
+    # For use within `exclusively`
+
+    async def update_record(self, **changes: Any) -> None:
+        """Saves changes to the record. If saving fails, the record stays as it was."""
+        changed = dataclasses.replace(self.record, **changes)
+        if changed != self.record:
+            await self._store.save(changed)
+            self.record = changed
 
     @contextlib.asynccontextmanager
     async def frozen(self) -> AsyncIterator[None]:
-        """For use within `exclusively`. After a crash the next server thaws it."""
+        """Freezes a running box during the block. After a crash, the next server thaws it."""
         instance = self.instance if self.state == "running" else None
         try:
             if instance:
@@ -144,60 +283,71 @@ class Box(StoredBox):
 
     @contextlib.asynccontextmanager
     async def stopped(self) -> AsyncIterator[None]:
-        """For use within `exclusively`. A box that was running or paused is running afterwards."""
+        """Stops the box during the block. A box that was running or paused is running afterwards."""
         was_up = self.instance is not None
-        await self._stop(None, gently=False, on_purpose=False)
+        await self._stop(None, graceful=False, on_purpose=False)
         try:
             yield
         finally:
             if was_up:
                 await self._start()
 
-    async def release(self) -> None:
-        """Lets go of the box as it is, because the server is ending."""
-        async with self._lock:
-            self._time.disarm()
-            if self._watch:
-                self._watch.cancel()
-            if self._guest:
-                self._guest.close()
-
     async def _create(self) -> None:
         try:
-            await self._start(is_new=True)
+            await (self._take_over_spare() if self._started_with else self._start(is_new=True))
         except Exception:
-            if not self._provision_wait.is_lost:  # or the deletion that is next in line would find no box
+            if not self._provision_wait.is_cancelled:  # otherwise a deletion is next in line, and must find the box
                 with contextlib.suppress(DeskboxError):
                     await self._delete()
-                self._vanish()
+                self._mark_gone()
             raise
 
+    async def _take_over_spare(self) -> None:
+        """Finishes creating a box that the warm pool started, or restarts it if it differs from a new one.
+
+        Its image's name, the package hosts or its secrets may have changed while it waited.
+        """
+        image_id = await self._provision(dataclasses.replace(self.record, image_id=None))
+        fresh = dataclasses.replace(self.record, image_id=image_id)
+        was_running = self.state == "running"
+        if was_running and await self._launcher.start_config(fresh) == self._started_with:
+            self.record = dataclasses.replace(self.record, starts_with_server=bool(self.record.template.start))
+            await self._store.save(self.record)
+            self._timers.touch()
+            await self._finish_start()
+        else:
+            await self._stop(None, graceful=False)
+            await self._launcher.remove(self.record)
+            self.record = dataclasses.replace(self.record, image_id=None)
+            await self._start(is_new=True)
+        if was_running:  # `exclusively` sees no change of state, but to the caller the box has just started
+            self._audit_transition("stopped", None)
+
     async def _recover(self) -> None:
-        runtime = await self.runtime()
-        self._identity().folder.mkdir(exist_ok=True)
-        if instance := await runtime.find(await self._wired(self._identity(), is_recovery=True)):
-            self._adopt(instance, runtime)
+        if instance := await self._launcher.find(self.record):
+            self._supervise(instance, await self.runtime())
+            await instance.set_paused(bool(self.record.paused_by))
             if self.record.paused_by:
-                await instance.set_paused(True)
                 self.state = "paused"
-            else:
-                await instance.set_paused(False)
         if self.record.deleting:
             await self._delete()
-        elif self._time.has_expired(self.record):
+        elif self._timers.has_expired(self.record):
             await self._expire()
-        elif self.record.starts_with_server:  # the last server may have died before it ran the start commands
-            self.services.spawn(self._change(self._resume_service))
+        elif self.record.starts_with_server:  # the previous server may have died before it ran the start commands
+            self.tasks.spawn(self.exclusively(self._resume_start_commands))
 
-    async def _resume_service(self) -> None:
+    async def _resume_start_commands(self) -> None:
         if self.record.starts_with_server and self.state != "paused" and not self.is_suspended:
-            await (self._start() if self.state == "stopped" else self._run_start_commands())
+            if self._supervisor:
+                await self._supervisor.run_start_commands(self.record)
+            else:
+                await self._start()
 
     async def _remount_for_use(self) -> None:
         if self.state == "running" and self.instance and (folder := self.instance.replaced_folder()):
             errors.require_remountable(self.record, folder)
             log.info("The folder %s, which box %r mounts, was replaced, so the box starts again.", folder, self.name)
-            await self._stop(None, gently=True)
+            await self._stop(None, graceful=True)
         await self._start_for_use()
 
     async def _start_for_use(self) -> None:
@@ -212,100 +362,68 @@ class Box(StoredBox):
             return
         if self.record.deleting:
             raise DeskboxError("box_not_found", f"Box {self.name!r} is partly deleted. Delete it again.")
-        self.services.require_open()
-        runtime = await self.runtime()
-        self.services.defaults.config(self.record, runtime.capabilities)  # a refusal should not wait for a pull
-        if self.record.spec.on_expiry == "pause" and not runtime.capabilities.pause:
-            raise errors.cannot_pause(self.record)
+        self.tasks.require_open()
+        await self._launcher.require_supported(self.record)  # first, so that a refusal does not wait for a pull
         image_id = await self._provision_wait.wait(self._provision(self.record), errors.unusable(self.record, "gone"))
-        # At once, as only the record keeps the image from being removed.
+        # Set before the next await, because only the record keeps the image from being removed.
         stored, self.record = self.record, dataclasses.replace(self.record, image_id=image_id)
-        self.services.require_open()
+        self.tasks.require_open()
         has_service = bool(self.record.template.start)
         self.record = dataclasses.replace(self.record, paused_by=None, stop_reason=None, starts_with_server=has_service)
-        if is_new and (lifetime := self.record.spec.lifetime_seconds):  # the wait for its image does not count
-            self.record = dataclasses.replace(self.record, expires_at=self.services.clock.now() + lifetime)
+        if is_new and (lifetime := self.record.spec.lifetime_seconds):  # the wait for the image does not count
+            self.record = dataclasses.replace(self.record, expires_at=self.clock.now() + lifetime)
         if is_new or self.record != stored:
-            await self.services.store.save(self.record)
-        config = self.services.defaults.config(self.record, runtime.capabilities)
-        config.folder.mkdir(exist_ok=True)
-        self._started_with = await self._wired(config)
-        self._adopt(await runtime.start(self._started_with), runtime, is_new)
+            await self._store.save(self.record)
+        self._started_with = await self._launcher.start_config(self.record)
+        self._supervise(await self._launcher.start(self.record, self._started_with), await self.runtime(), is_new)
         await self._finish_start()
 
     async def _finish_start(self) -> None:
-        instance = self.instance
-        assert instance is not None
+        supervisor = self._supervisor
+        assert supervisor is not None
         try:
-            await self._run_start_commands()
+            await supervisor.run_start_commands(self.record)
         except lifecycle_requests.FAILURES as error:
-            await self._stop(None, gently=False)
+            await self._stop(None, graceful=False)
             if isinstance(error, DeskboxError):
                 raise
-            raise errors.not_started(self.record, instance, error) from error
-        await self._update(**self._time.waking(self.record))  # last, so that a failed start leaves it its retention
+            raise errors.not_started(self.record, supervisor.instance, error) from error
+        # Last, so that a suspended box that fails to start keeps its retention.
+        await self.update_record(**self._timers.resume_fields(self.record))
 
-    async def _run_start_commands(self) -> None:
-        assert self._guest is not None
-        assert self.instance is not None
-        await lifecycle_requests.run_start_commands(self._guest, self.instance, self.record)
+    def _supervise(self, instance: Instance, runtime: Runtime, is_new: bool = False) -> None:
+        hello = handshake.hello(
+            self.record, instance, self.defaults, self.vault if runtime.capabilities.egress else None
+        )
+        self._supervisor, self.state = Supervisor(instance, hello, self.tasks, self._on_instance_failure), "running"
+        self._timers.touch()
+        if instance.enforced.get("disk_mb") == "soft":
+            disk_mb = self.defaults.wanted_limits(self.record).get("disk_mb", 0)
+            self._disk_watch.add(self, disk_mb, on_our_disk=runtime.capabilities.shares_disk, is_empty=is_new)
 
-    def _stop_if_current(self, instance: Instance, reason: str) -> Awaitable[None]:
-        async def stop() -> None:
+    async def _on_instance_failure(self, instance: Instance, reason: str) -> None:
+        async def stop_if_current() -> None:
             if self.instance is instance:
                 log.warning("Box %r stopped, as %s.", self.name, reason)
-                await self._stop(reason, gently=False, on_purpose=False)
+                await self._stop(reason, graceful=False, on_purpose=False)
 
-        return self._change(stop)
+        await self.exclusively(stop_if_current)
 
-    def _watch_for_the_end(self, instance: Instance) -> None:
-        async def watch() -> None:
-            await instance.wait()
-            await self._stop_if_current(instance, instance.explain_end())
-
-        self._watch = self.services.spawn(watch(), quiet=True)
-
-    def _adopt(self, instance: Instance, runtime: Runtime, is_new: bool = False) -> None:
-        def on_violation(violation: str) -> None:
-            self.services.spawn(self._stop_if_current(instance, f"its guest broke the protocol ({violation})"))
-
-        hello = handshake.hello(self.record, instance, self.services, runtime.capabilities.egress)
-        self._guest = Guest(instance, hello, on_violation)
-        self.instance, self.state = instance, "running"
-        self._time.touch()
-        self._watch_for_the_end(instance)
-        if instance.enforced.get("disk_mb") == "soft":
-            disk_mb = self.services.defaults.wanted_limits(self.record).get("disk_mb", 0)
-            self.services.disk_watch.add(self, disk_mb, on_our_disk=runtime.capabilities.shares_disk, is_empty=is_new)
-
-    async def _stop(self, reason: str | None, gently: bool, on_purpose: bool = True) -> None:
-        if self.instance and self._guest:
-            await self._end(self.instance, self._guest, gently)
+    async def _stop(self, reason: str | None, graceful: bool, on_purpose: bool = True) -> None:
+        if self._supervisor:
+            await self._supervisor.terminate(graceful=graceful, is_paused=self.state == "paused")
+            self._supervisor, self.state = None, "stopped"
+            self._disk_watch.discard(self)
         else:
             reason = self.record.stop_reason
-        # A machine that shuts down may well end its boxes before their server.
-        resumes = self.record.starts_with_server and (self.services.closing or not on_purpose)
+        # A host that shuts down may well kill its boxes before their server.
+        restarts = self.record.starts_with_server and (self.tasks.closing or not on_purpose)
         stored = self.record
-        self.record = dataclasses.replace(stored, stop_reason=reason, starts_with_server=resumes)
-        # The reason may well be a full disk, and the box has stopped whether or not that can be written down.
+        self.record = dataclasses.replace(stored, stop_reason=reason, starts_with_server=restarts)
+        # The reason may well be a full disk, and the box has stopped whether or not that can be saved.
         if self.record != stored:
             with contextlib.suppress(DeskboxError):
-                await self.services.store.save(self.record)
-
-    async def _end(self, instance: Instance, guest: Guest, gently: bool) -> None:
-        if self._watch:
-            self._watch.cancel()
-            await asyncio.wait([self._watch])
-        if gently:
-            await lifecycle_requests.ask_to_leave(guest, instance, is_paused=self.state == "paused")
-        try:
-            await instance.kill()
-        except DeskboxError:  # its runtime is out of reach, so it counts as running until it is seen to have ended
-            self._watch_for_the_end(instance)
-            raise
-        self.instance, self._guest, self._watch, self.state = None, None, None, "stopped"
-        guest.close()
-        self.services.disk_watch.discard(self)
+                await self._store.save(self.record)
 
     async def _set_paused(self, paused: bool, role: str = "owner") -> None:
         if self.instance is None:
@@ -315,54 +433,65 @@ class Box(StoredBox):
                 raise errors.cannot_pause(self.record)
             await self.instance.set_paused(paused)
             self.state = "paused" if paused else "running"
-            self._time.touch()
+            self._timers.touch()
         elif role != "owner":  # pausing again does not make the owner's pause an agent's
             return
-        await self._update(**{"paused_by": role} if paused else {"paused_by": None, **self._time.waking(self.record)})
+        if paused:
+            await self.update_record(paused_by=role)
+        else:
+            await self.update_record(paused_by=None, **self._timers.resume_fields(self.record))
 
     async def _suspend(self, keep_memory: bool) -> bool:
         if self.is_suspended:
             return False
         if self.instance:
-            await (self._set_paused(True, "server") if keep_memory else self._stop("it was suspended", gently=True))
-        await self._update(**suspension(self.services.clock.now(), self.record.spec.retention_seconds))
+            await (self._set_paused(True, "server") if keep_memory else self._stop("it was suspended", graceful=True))
+        await self.update_record(**suspension_fields(self.clock.now(), self.record.spec.retention_seconds))
         return True
 
     async def _renew(self, lifetime: float, unless_suspended: bool) -> None:
         if unless_suspended and self.is_suspended:
             raise DeskboxError("box_paused", f"Box {self.name!r} is suspended. Resume it first.")
-        if self._time.has_expired(self.record):
+        if self._timers.has_expired(self.record):
             await self._expire()
             raise self.unusable()
-        await self._update(expires_at=self.services.clock.now() + lifetime)
+        await self.update_record(expires_at=self.clock.now() + lifetime)
 
     async def _delete(self) -> None:
-        # Deleting is how a full disk is freed, so it must go on without its marker.
+        # Deleting is how a full disk is freed, so it must go on even if the marker cannot be saved.
         with contextlib.suppress(DeskboxError):
-            await self._update(deleting=True)
-        await self._stop(None, gently=False)
-        await (await self.runtime()).remove(self._identity())
-        await self.services.store.forget(self.record.id)
-        self._vanish()
+            await self.update_record(deleting=True)
+        await self._stop(None, graceful=False)
+        await self._launcher.remove(self.record)
+        await self._store.forget(self.record.id)
+        self._mark_gone()
 
-    def _vanish(self) -> None:
+    def _mark_gone(self) -> None:
         self.state = "gone"
-        self.services.traffic.pop(self.record.id, None)
+        self._launcher.runtimes.traffic_listeners.pop(self.record.id, None)
         self.control.changes.notify()
         self._on_gone(self)
 
     async def _expire(self) -> None:
         if self.record.spec.on_expiry == "delete" or self.is_suspended:
             await self._delete()
-        else:  # if that fails, its alarm must not ring again at once
-            self.record = dataclasses.replace(self.record, expires_at=self.services.clock.now() + _RETRY_SECONDS)
+        else:  # if suspending fails, the timer must not fire again at once
+            self.record = dataclasses.replace(self.record, expires_at=self.clock.now() + _EXPIRY_RETRY_SECONDS)
             await self._suspend(keep_memory=self.record.spec.on_expiry == "pause")
 
-    async def _keep_time(self) -> None:
-        if self._time.has_expired(self.record):
+    async def _on_timer(self) -> None:
+        """Expires the box or stops it as idle, if either is due. The timer may fire early."""
+        if self._timers.has_expired(self.record):
             await self._expire()
-        elif self._guest and self._time.is_idle(self.record, self.state):
-            if self._time.uses or await lifecycle_requests.is_working(self._guest):
-                self._time.found_working()
+        elif self._supervisor and self._timers.is_idle(self.record, self.state):
+            if self._timers.active_uses or await lifecycle_requests.is_busy(self._supervisor.guest):
+                self._timers.mark_busy()
             else:
-                await self._stop(f"it was idle for {self.record.spec.idle_timeout_seconds:g} s", gently=True)
+                await self._stop(f"it was idle for {self.record.spec.idle_timeout_seconds:g} s", graceful=True)
+
+    def _audit_transition(self, before: State, by: Principal | None) -> None:
+        if self._audit_state and not self.record.is_spare:
+            action = "resume" if (before, self.state) == ("paused", "running") else _ACTION_OF_STATE[self.state]
+            reason = self.record.stop_reason if action == "stop" else None
+            actor = calls.caller() if action == "pause" else by
+            self.timeline.note(self.record, actor, "box", action=action, reason=reason)

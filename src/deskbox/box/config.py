@@ -17,7 +17,7 @@ from ..base.workspace import as_typed, default_workspace
 from ..egress.policy import MODES, narrowed
 from ..runtimes import BoxConfig, Capabilities, Mount, NetworkPolicy, Volume
 from ..runtimes.registry import runtime_class
-from ..state.database import BoxRecord
+from ..state.records import BoxRecord
 from ..state.spec import DEFAULT_BOX, BoxSpec, Limits, MountSpec
 from ..state.template import Template
 from . import mounts as sources

@@ -1,25 +1,39 @@
 """Hand-over: an agent asks for a person, or a person takes the keyboard. It covers all of a box's interactive input."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from ..auth import calls
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.events import Changes
 from ..state.handover import Handover
+from ..state.records import BoxRecord
+from ..timeline.recorder import Timeline
 
-if TYPE_CHECKING:
-    from .box import Box
+
+class _Box(Protocol):
+    """The part of a box that `Control` uses."""
+
+    record: BoxRecord
+
+    @property
+    def is_gone(self) -> bool: ...
+
+    def unusable(self) -> DeskboxError: ...
+
+    async def exclusively(self, work: Callable[[], Awaitable[None]]) -> None: ...
+
+    async def update_record(self, **changes: Any) -> None: ...
 
 
 class Control:
     """It is stored with the box, so that a crash does not hand the keyboard back to the agent."""
 
-    def __init__(self, box: "Box") -> None:
+    def __init__(self, box: _Box, timeline: Timeline) -> None:
         self.changes = Changes()
         self.on_take: Callable[[], Awaitable[None]] | None = None
-        self._box = box
+        self._box, self._timeline = box, timeline
 
     @property
     def now(self) -> Handover:
@@ -28,7 +42,7 @@ class Control:
     def require(self, principal: Principal) -> None:
         """Refuses an agent while a person has control."""
         if self.now.state == "person" and principal.role != "owner":
-            message = f"{self.now.person} has taken control of box {self._box.name!r}, so this is refused."
+            message = f"{self.now.person} has taken control of box {self._box.record.name!r}, so this is refused."
             raise DeskboxError(
                 "person_in_control", f"{message} Wait until they give it back (AskPerson, or GET control)."
             )
@@ -59,15 +73,19 @@ class Control:
 
     async def wait(self, seconds: float) -> Handover:
         """Until the agent has control again, or for `seconds`."""
-        await self.changes.until(lambda: self.now.state == "agent" or self._box.state == "gone", seconds)
-        if self._box.state == "gone":
+        await self.changes.until(lambda: self.now.state == "agent" or self._box.is_gone, seconds)
+        if self._box.is_gone:
             raise self._box.unusable()
         return self.now
 
     async def _set(self, action: str, change: Callable[[Handover], Handover]) -> Handover:
-        box, before = self._box, self.now
-        await box.hand_over(change)
+        async def save() -> None:
+            await self._box.update_record(handover=change(self.now))
+            self.changes.notify()
+
+        before = self.now
+        await self._box.exclusively(save)
         if self.now != before:
             facts = {"message": self.now.message} if action == "ask" else {"person": self.now.person}
-            box.services.timeline.note(box.record, calls.caller(), "control", action=action, **facts)
+            self._timeline.note(self._box.record, calls.caller(), "control", action=action, **facts)
         return self.now

@@ -5,57 +5,56 @@ import contextlib
 import dataclasses
 import json
 import os
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from ..base.home import Home, write_private
+from ..base.tasks import BackgroundTasks
 from ..runtimes import BoxConfig
-from ..state.database import BoxRecord
-
-if TYPE_CHECKING:
-    from .services import Services
+from ..state.records import BoxRecord
+from ..state.vault import Vault
 
 _FORMAT = 1
 
 
-class Wiring:
-    def __init__(self, services: "Services") -> None:
-        self._services = services
-        self._last_found = Home(services.settings.home).run / "packages.json"
-        self._finding: asyncio.Task[tuple[str, ...]] | None = None
+class EgressConfig:
+    def __init__(self, home: Path, vault: Vault, tasks: BackgroundTasks) -> None:
+        self.vault, self._tasks = vault, tasks
+        self._cache_file = Home(home).run / "packages.json"
+        self._discovery: asyncio.Task[tuple[str, ...]] | None = None
 
-    async def packages(self, *, afresh: bool = False) -> tuple[str, ...]:
+    async def packages(self, *, refresh: bool = False) -> tuple[str, ...]:
         """Worked out once, as it takes seconds."""
-        if self._finding is None or (afresh and self._finding.done()):
-            self._finding = self._services.spawn(self._find_packages())
-        return await asyncio.shield(self._finding)
+        if self._discovery is None or (refresh and self._discovery.done()):
+            self._discovery = self._tasks.spawn(self._discover_packages())
+        return await asyncio.shield(self._discovery)
 
     async def complete(self, config: BoxConfig, record: BoxRecord, *, is_recovery: bool = False) -> BoxConfig:
         """A box that the last server left running keeps that server's preset, so that this one starts at once."""
         packages: tuple[str, ...] = ()
         if config.network.has_packages:
-            packages = self._last_packages() if is_recovery else await self.packages()
-        secrets = self._services.vault.for_worker(record)
+            packages = self._cached_packages() if is_recovery else await self.packages()
+        secrets = self.vault.for_worker(record)
         if not (packages or secrets or record.spec.ssh_agent):
             return config
         network = dataclasses.replace(
             config.network,
             packages=packages,
             secrets=secrets,
-            authority=self._services.vault.authority if secrets else "",
+            authority=self.vault.authority if secrets else "",
             ssh_agent=os.environ.get("SSH_AUTH_SOCK", "") if record.spec.ssh_agent else "",
         )
         return dataclasses.replace(config, network=network)
 
-    async def _find_packages(self) -> tuple[str, ...]:
+    async def _discover_packages(self) -> tuple[str, ...]:
         from ..egress import packages
 
         rules = await packages.rules()
         with contextlib.suppress(OSError):
-            write_private(self._last_found, json.dumps({"format": _FORMAT, "rules": rules}), durable=False)
+            write_private(self._cache_file, json.dumps({"format": _FORMAT, "rules": rules}), durable=False)
         return rules
 
-    def _last_packages(self) -> tuple[str, ...]:
+    def _cached_packages(self) -> tuple[str, ...]:
         with contextlib.suppress(OSError, ValueError):
-            if (found := json.loads(self._last_found.read_text()))["format"] == _FORMAT:
-                return tuple(found["rules"])
+            if (cached := json.loads(self._cache_file.read_text()))["format"] == _FORMAT:
+                return tuple(cached["rules"])
         return ()

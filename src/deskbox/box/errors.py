@@ -5,7 +5,7 @@ import os
 from ..base.errors import DeskboxError
 from ..guest.shared.protocol import Refusal
 from ..runtimes import Instance
-from ..state.database import BoxRecord
+from ..state.records import BoxRecord
 
 
 def unusable(record: BoxRecord, state: str) -> DeskboxError:

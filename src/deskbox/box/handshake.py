@@ -1,22 +1,23 @@
 """What a guest is told when its box starts."""
 
 from ..runtimes import Instance
-from ..state.database import BoxRecord
+from ..state.records import BoxRecord
+from ..state.vault import Vault
 from ..transport import Fields
-from .services import Services
+from .config import Defaults
 
 # Logs of output lie on the box's own disk, and must leave most of it to its files.
 _SPOOL_SHARE = 0.25
 
 
-def hello(record: BoxRecord, instance: Instance, services: Services, has_egress: bool) -> Fields:
-    settings, defaults = services.settings, services.defaults
+def hello(record: BoxRecord, instance: Instance, defaults: Defaults, vault: Vault | None) -> Fields:
+    settings = defaults.settings
     shell = settings.shell if "/" in settings.shell else f"/bin/{settings.shell}"
     disk_mb = defaults.wanted_limits(record).get("disk_mb", 0)
     return {
         "shell": settings.shell,
         "env": {"SHELL": shell, **instance.env, **defaults.passed_env, **record.template.env, **record.spec.env},
-        "lent": _lent(record, instance, services) if has_egress else {},
+        "lent": _lent(record, instance, vault) if vault else {},
         "scratch": instance.scratch,
         "account": None if instance.user is None else _account(record, instance),
         "max_commands": settings.max_commands,
@@ -33,9 +34,9 @@ def start_commands(record: BoxRecord, instance: Instance) -> list[Fields]:
     ]
 
 
-def _lent(record: BoxRecord, instance: Instance, services: Services) -> Fields:
+def _lent(record: BoxRecord, instance: Instance, vault: Vault) -> Fields:
     """Empty for most boxes, whose guests then load nothing for it."""
-    lent = services.vault.for_guest(record) | {"ssh_agent": record.spec.ssh_agent, "defaults": dict(instance.late_env)}
+    lent = vault.for_guest(record) | {"ssh_agent": record.spec.ssh_agent, "defaults": dict(instance.late_env)}
     return {name: value for name, value in lent.items() if value}
 
 

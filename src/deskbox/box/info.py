@@ -66,8 +66,8 @@ class BoxInfo(BaseModel):
 
 def describe(box: Box) -> BoxInfo:
     record, spec, instance = box.record, box.record.spec, box.instance
-    network = box.services.defaults.network(record)
-    limits = box.services.defaults.wanted_limits(record)
+    network = box.defaults.network(record)
+    limits = box.defaults.wanted_limits(record)
     return BoxInfo(
         id=record.id,
         name=record.name,
@@ -84,7 +84,7 @@ def describe(box: Box) -> BoxInfo:
         allow=list(network.allow),
         host_ports=list(network.host_ports),
         ssh_agent=spec.ssh_agent,
-        secrets=sorted(box.services.vault.bound_to(record)),
+        secrets=sorted(box.vault.bound_to(record)),
         mounts=spec.mounts,
         volumes=record.volumes,
         env_names=list(record.template.env | spec.env),

@@ -7,7 +7,7 @@ from ..base.errors import DeskboxError
 from ..guest.ops.services import STOP_TIMEOUT
 from ..guest.shared.protocol import Refusal
 from ..runtimes import Instance
-from ..state.database import BoxRecord
+from ..state.records import BoxRecord
 from ..transport import Link, LinkLostError
 from . import handshake
 from .guest_client import Guest
@@ -32,7 +32,7 @@ async def read_profile(link: Link) -> None:
         await channel.result()
 
 
-async def is_working(guest: Guest) -> bool:
+async def is_busy(guest: Guest) -> bool:
     try:
         with (await guest.link()).open("activity", {}, _STOP_GRACE) as channel:
             return (await channel.result())[0].get("working") is True
@@ -48,7 +48,7 @@ async def require_answer(link: Link, record: BoxRecord) -> None:
         raise DeskboxError("box_exhausted", f"Box {record.name!r} does not answer. Try again, or stop it.") from None
 
 
-async def ask_to_leave(guest: Guest, instance: Instance, *, is_paused: bool) -> None:
+async def shut_down(guest: Guest, instance: Instance, *, is_paused: bool) -> None:
     """Returns once it has ended, or has had its chance."""
     with contextlib.suppress(*FAILURES):
         async with asyncio.timeout(_STOP_GRACE + 2):

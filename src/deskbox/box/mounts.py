@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..base.errors import DeskboxError
-from ..state.database import BoxRecord
+from ..base.workspace import search_path_without
+from ..state.records import BoxRecord
 
 _MOST_LINKS = 40
 
@@ -38,3 +39,10 @@ def resolve(source: str | Path, boxes: Iterable[BoxRecord]) -> Path:
         return at
 
     return walk(Path("/"), Path(source))
+
+
+def remove_writable_mounts_from_path(record: BoxRecord) -> None:
+    """Removes the directories that the box can write from the server's PATH, so that it cannot plant a program."""
+    for mount in record.spec.mounts:
+        if not mount.read_only:
+            os.environ["PATH"] = search_path_without(Path(mount.source))

@@ -87,7 +87,7 @@ async def request(
     async with deed or _NO_DEED:
         try:
             try:
-                link = await (box.link_as_it_is() if background else box.link())
+                link = await (box.background_link() if background else box.link())
             except (OSError, Refusal) as error:
                 raise LinkLostError from error
             with contextlib.nullcontext() if background else box.in_use(), link.open(op, args, timeout) as channel:
@@ -110,7 +110,7 @@ async def request(
             )
             raise DeskboxError("timeout", message) from None
     if isinstance(deed, audit.Command) and not deed.has_ended:
-        box.services.spawn(_note_end(deed))
+        box.tasks.spawn(_note_end(deed))
 
 
 async def _note_end(command: audit.Command) -> None:
@@ -120,7 +120,7 @@ async def _note_end(command: audit.Command) -> None:
         async with request(command.box, "process.read", args, timeout=None, background=True) as channel:
             command.answered((await channel.result())[0])
     except DeskboxError as error:
-        if not (command.box.services.closing and command.box.state == "running"):  # or it lives on
+        if not (command.box.tasks.closing and command.box.state == "running"):  # or it lives on
             command.note(error)
     else:
         command.note()

@@ -3,12 +3,13 @@
 import collections
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from ..base.tasks import BackgroundTasks
 from ..egress.reports import Attempt
-
-if TYPE_CHECKING:
-    from .box import Box
+from ..state.clock import Clock
+from ..state.records import BoxRecord
+from ..timeline.recorder import Timeline
 
 _DENIALS_KEPT = 100
 _SHOWN_IN_A_NOTE = 5
@@ -31,11 +32,20 @@ class Denial:
         return f"{self.host}{f':{self.port}' if self.port else ''} ({self.reason})"
 
 
+class _Box(Protocol):
+    """The part of a box that `Traffic` uses."""
+
+    record: BoxRecord
+
+    @property
+    def is_gone(self) -> bool: ...
+
+
 class Traffic:
-    def __init__(self, box: "Box") -> None:
+    def __init__(self, box: _Box, clock: Clock, timeline: Timeline, tasks: BackgroundTasks) -> None:
         self.denied = 0
         """How many reports of denials there have been. It marks a moment for `note_since`."""
-        self._box = box
+        self._box, self._clock, self._timeline, self._tasks = box, clock, timeline, tasks
         self._denials: dict[Attempt, tuple[int, Denial]] = {}
         self._repeats: dict[bool, collections.Counter[Attempt]] = {}
 
@@ -48,7 +58,7 @@ class Traffic:
         if not attempt.allowed:
             self.denied += 1
             earlier = self._denials.pop(attempt)[1].count if attempt in self._denials else 0
-            now, reason = self._box.services.clock.now(), attempt.reason or ""
+            now, reason = self._clock.now(), attempt.reason or ""
             denial = Denial(attempt.host, attempt.port, reason, earlier + count, now, attempt.rule)
             self._denials[attempt] = self.denied, denial
             if len(self._denials) > _DENIALS_KEPT:
@@ -73,13 +83,12 @@ class Traffic:
         shown, more = denials[:_SHOWN_IN_A_NOTE], len(denials) - _SHOWN_IN_A_NOTE
         note = f"Deskbox blocked {', '.join(map(str, shown))}{f' and {more} more' if more > 0 else ''}."
         if rules := " ".join(dict.fromkeys(denial.rule for denial in shown if denial.rule)):
-            note += f" If you need it, ask the owner to run: deskbox network allow -b {self._box.name} {rules}"
+            note += f" If you need it, ask the owner to run: deskbox network allow -b {self._box.record.name} {rules}"
         return note
 
     def _account_for(self, attempt: Attempt, count: int) -> None:
         if not self._repeats:
-            clock = self._box.services.clock
-            clock.call_at(clock.now() + _PERIOD, self._end_period)
+            self._clock.call_at(self._clock.now() + _PERIOD, self._end_period)
         repeats = self._repeats.setdefault(attempt.allowed, collections.Counter())
         if attempt in repeats:
             repeats[attempt] += count
@@ -91,11 +100,11 @@ class Traffic:
 
     def _end_period(self) -> None:
         ended, self._repeats = self._repeats, {}
-        if self._box.state != "gone" and not self._box.services.closing:
+        if not (self._box.is_gone or self._tasks.closing):
             for repeats in ended.values():
                 for attempt, count in (+repeats).items():
                     self._write(attempt, count)
 
     def _write(self, attempt: Attempt, count: int) -> None:
         facts = {"host": attempt.host, "port": attempt.port, "allowed": attempt.allowed, "reason": attempt.reason}
-        self._box.services.timeline.note(self._box.record, None, "connection", **facts, count=count)
+        self._timeline.note(self._box.record, None, "connection", **facts, count=count)

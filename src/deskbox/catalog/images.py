@@ -14,11 +14,13 @@ from pydantic import BaseModel, ConfigDict
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.jobs import SharedJobs
-from ..box.services import Services
+from ..base.settings import Settings
+from ..base.tasks import BackgroundTasks
+from ..box.open_runtimes import OpenRuntimes
 from ..images.engine import Engine
 from ..images.names import HOST_IMAGE, HUB, LOCAL, Name, is_id, usual_form
-from ..runtimes import Image, Images, Report
-from ..state.database import BoxRecord
+from ..runtimes import Image, Images, Progress, Report
+from ..state.records import BoxRecord
 from ..state.snapshot import Snapshot
 from ..state.template import BUILT_HERE
 
@@ -39,17 +41,20 @@ class Library:
 
     def __init__(
         self,
-        services: Services,
+        settings: Settings,
+        runtimes: OpenRuntimes,
+        tasks: BackgroundTasks,
         records: Callable[[], Iterable[BoxRecord]],
         snapshots: Callable[[], Iterable[Snapshot]],
-        before_removal: Callable[[], Awaitable[None]],
     ) -> None:
-        self._services = services
-        self._records, self._snapshots, self._before_removal = records, snapshots, before_removal
-        self._jobs = SharedJobs(services)
+        self._settings, self._runtimes = settings, runtimes
+        self._records, self._snapshots = records, snapshots
+        self._jobs = SharedJobs[Progress](tasks)
         self._leaving: set[str] = set()
         self.on_pull: Callable[[], None] = lambda: None
         """Called when a name may have come to mean another image."""
+        self.before_removal: Callable[[], Awaitable[None]] | None = None
+        """Awaited before an image is removed, so that the warm pool can give it up."""
 
     async def list(self, principal: Principal, runtime: str | None) -> Sequence[ImageInfo]:
         principal.require_all_boxes("list images")
@@ -148,17 +153,18 @@ class Library:
         return removed
 
     async def images_of(self, runtime: str | None) -> Images:
-        name = runtime or self._services.settings.runtime
-        if images := (await self._services.runtime(name)).images:
+        name = runtime or self._settings.runtime
+        if images := (await self._runtimes.get(name)).images:
             return images
         raise DeskboxError("unsupported", f"The {name} runtime has no images: it runs this machine's own programs.")
 
     def clear_spool(self) -> None:
-        for path in self._services.settings.home.glob("run/import-*"):
+        for path in self._settings.home.glob("run/import-*"):
             path.unlink()
 
     async def _remove(self, images: Images, image: Image) -> None:
-        await self._before_removal()
+        if self.before_removal:
+            await self.before_removal()
         if user := next(iter(self._users(image)), None):
             name = next(iter(image.names), image.id)
             raise DeskboxError("in_use", f"Box {user.name!r} is made from {name}. Delete the box first.")
@@ -182,7 +188,7 @@ class Library:
 
     def _is_anonymous_for_agents(self, name: Name) -> bool:
         """Raises DeskboxError if they may not pull it. A pull is a request from the machine itself, to any host."""
-        settings = self._services.settings
+        settings = self._settings
         spellings = (name.in_full, name.repository, str(name))
         if any(fnmatch.fnmatchcase(spelt, pattern) for pattern in settings.agent_images for spelt in spellings):
             return False
@@ -196,7 +202,7 @@ class Library:
 
     @contextlib.contextmanager
     def spool(self) -> Iterator[Path]:
-        fd, path = tempfile.mkstemp(prefix="import-", dir=self._services.settings.home / "run")
+        fd, path = tempfile.mkstemp(prefix="import-", dir=self._settings.home / "run")
         os.close(fd)
         try:
             yield Path(path)

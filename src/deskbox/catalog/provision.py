@@ -3,17 +3,18 @@
 import contextlib
 import dataclasses
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ..base.errors import DeskboxError
 from ..base.jobs import SharedJobs, unheard
+from ..base.tasks import BackgroundTasks
 from ..box.box import Box
 from ..box.config import runtime_options
+from ..box.open_runtimes import OpenRuntimes
 from ..box.requests import TIMEOUT, Reply, checked, request
-from ..box.services import Services
 from ..images.names import HOST_IMAGE, LOCAL
 from ..runtimes import Image, Images, Progress, Report
-from ..state.database import BoxRecord
+from ..state.records import BoxRecord
 from ..state.spec import BoxSpec, Limits
 from ..state.template import Template
 from ..transport import plain
@@ -37,19 +38,20 @@ class _Run(Reply):
 
 
 class Provisioner:
-    def __init__(self, services: Services, library: Library) -> None:
-        self._services = services
-        self._library = library
-        self._jobs = SharedJobs(services)
+    def __init__(
+        self, runtimes: OpenRuntimes, library: Library, tasks: BackgroundTasks, box_factory: Callable[..., Box]
+    ) -> None:
+        self._runtimes, self._library, self._box_factory = runtimes, library, box_factory
+        self._jobs = SharedJobs[Progress](tasks)
         self._builders: set[Box] = set()
 
     @property
     def records(self) -> Iterable[BoxRecord]:
         return (box.record for box in self._builders)
 
-    async def image_for(self, record: BoxRecord, report: Report = unheard, *, again: bool = False) -> str | None:
+    async def image_for(self, record: BoxRecord, report: Report = unheard, *, rebuild: bool = False) -> str | None:
         template = record.template
-        if (await self._services.runtime(record.runtime)).images is None:
+        if (await self._runtimes.get(record.runtime)).images is None:
             if record.image != HOST_IMAGE or template.setup:
                 await self._library.images_of(record.runtime)
             return None
@@ -63,7 +65,7 @@ class Provisioner:
         if not template.setup:
             return base.id
         name = f"{LOCAL}/deskbox-setup/{record.template_name}:{template.setup_key(base.id)}"
-        image = None if again else await images.find(name)
+        image = None if rebuild else await images.find(name)
         image = image or await self._jobs.join(
             (images, name), lambda tell: self._set_up(record, images, base, name, tell), report
         )
@@ -89,7 +91,9 @@ class Provisioner:
             made_by=SETUP,
             expires_at=None,
         )
-        builder = Box(record, self._services, self._builders.discard, _as_it_is)
+        builder = self._box_factory(
+            record, provision=_existing_image, on_gone=self._builders.discard, audit_state=False
+        )
         self._builders.add(builder)
         try:
             await builder.create()
@@ -99,7 +103,7 @@ class Provisioner:
             await builder.stop()
             if not await images.find(name):
                 await self._forget_earlier(images, name)
-            return await images.commit(self._services.defaults.identity(record), name)
+            return await images.commit(builder.defaults.identity(record), name)
         finally:
             with contextlib.suppress(DeskboxError):
                 await builder.delete()
@@ -113,7 +117,7 @@ class Provisioner:
                         await images.untag(other)
 
 
-async def _as_it_is(record: BoxRecord) -> str | None:
+async def _existing_image(record: BoxRecord) -> str | None:
     return record.image_id
 
 

@@ -7,8 +7,10 @@ from pydantic import BaseModel
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
-from ..box.services import Services
-from ..state.database import BoxRecord
+from ..box.open_runtimes import OpenRuntimes
+from ..state.clock import Clock
+from ..state.database import Store
+from ..state.records import BoxRecord
 
 
 class VolumeInfo(BaseModel):
@@ -19,21 +21,23 @@ class VolumeInfo(BaseModel):
 
 
 class Volumes:
-    def __init__(self, services: Services, records: Callable[[], Iterable[BoxRecord]]) -> None:
-        self._services = services
+    def __init__(
+        self, store: Store, runtimes: OpenRuntimes, clock: Clock, records: Callable[[], Iterable[BoxRecord]]
+    ) -> None:
+        self._store, self._runtimes, self._clock = store, runtimes, clock
         self._records = records
         self._lock = asyncio.Lock()
 
     async def list(self, principal: Principal) -> list[VolumeInfo]:
         principal.require_all_boxes("list volumes")
-        rows = await self._services.store.execute("SELECT * FROM volumes ORDER BY name")
+        rows = await self._store.execute("SELECT * FROM volumes ORDER BY name")
         return [VolumeInfo(**row, boxes=[record.name for record in self._users(row["name"])]) for row in rows]
 
-    async def note(self, record: BoxRecord) -> None:
+    async def register(self, record: BoxRecord) -> None:
         for volume in record.volumes:
             async with self._lock:
-                values = [volume.name, record.runtime, self._services.clock.now()]
-                await self._services.store.execute("INSERT OR IGNORE INTO volumes VALUES (?, ?, ?)", values)
+                values = [volume.name, record.runtime, self._clock.now()]
+                await self._store.execute("INSERT OR IGNORE INTO volumes VALUES (?, ?, ?)", values)
                 if (runtime := await self._runtime_of(volume.name)) != record.runtime:
                     message = f"The volume {volume.name} is kept by the {runtime} runtime. Use that, or another name."
                     raise DeskboxError("unsupported", message)
@@ -44,11 +48,11 @@ class Volumes:
             runtime = await self._runtime_of(name)
             if user := next(iter(self._users(name)), None):
                 raise DeskboxError("in_use", f"Box {user.name!r} has the volume {name}. Delete the box first.")
-            await (await self._services.runtime(runtime)).remove_volume(name)
-            await self._services.store.execute("DELETE FROM volumes WHERE name = ?", [name])
+            await (await self._runtimes.get(runtime)).remove_volume(name)
+            await self._store.execute("DELETE FROM volumes WHERE name = ?", [name])
 
     async def _runtime_of(self, name: str) -> str:
-        for row in await self._services.store.execute("SELECT runtime FROM volumes WHERE name = ?", [name]):
+        for row in await self._store.execute("SELECT runtime FROM volumes WHERE name = ?", [name]):
             return str(row["runtime"])
         raise DeskboxError("not_found", f"There is no volume {name[:80]!r}. `deskbox volume ls` lists them.")
 

@@ -227,7 +227,7 @@ class RuntimeContract:
     def test_set_up_runs_once_and_each_box_gets_a_copy_of_its_files(self, harness: Harness) -> None:
         template = Template(image=self.image, setup=["od -An -N8 -tx8 /dev/urandom > made", "touch gone", "rm gone"])
         harness.do(harness.boxes.templates.put(OWNER, "ready", template))
-        images = harness.do(harness.boxes.services.runtime(self.runtime)).images
+        images = harness.do(harness.boxes.runtime(self.runtime)).images
         if not self.refuses_unless_declared(harness, images is not None and not images.only_pulls, template="ready"):
             first = harness.says(harness.create(template="ready"), "ls; cat made; echo changed > made")
             assert harness.says(harness.create(template="ready"), "ls; cat made") == first
@@ -235,7 +235,7 @@ class RuntimeContract:
             assert len(first.split()) == 2
 
     def test_a_snapshot_can_be_compared_forked_and_gone_back_to(self, harness: Harness) -> None:
-        if harness.do(harness.boxes.services.runtime(self.runtime)).snapshots is None:
+        if harness.do(harness.boxes.runtime(self.runtime)).snapshots is None:
             with pytest.raises(DeskboxError, match="has no snapshots"):
                 harness.do(harness.boxes.snapshots.take(OWNER, harness.create()))
             return

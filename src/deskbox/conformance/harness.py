@@ -31,7 +31,7 @@ class Harness:
     def _open(self) -> None:
         self.boxes = Boxes(self.settings)
         self.do(self.boxes.open())
-        self.capabilities: Capabilities = self.do(self.boxes.services.runtime(self.settings.runtime)).capabilities
+        self.capabilities: Capabilities = self.do(self.boxes.runtime(self.settings.runtime)).capabilities
 
     def restart(self, settings: Settings | None = None) -> None:
         """As a new server would find things after a crash."""

@@ -2,16 +2,16 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Collection
 
 from pydantic import BaseModel, ConfigDict
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
-from ..box.box import Box
-from ..box.services import Services
-from ..state.database import BoxRecord
+from ..base.tasks import BackgroundTasks
+from ..box.config import Defaults
+from ..state.records import BoxRecord
 from .quotas import Quota, Quotas
+from .registry import BoxRegistry
 
 LONGEST_WAIT = 86400
 
@@ -39,10 +39,10 @@ class _Waiter:
     turn: asyncio.Future[None]
 
 
-class Room:
-    def __init__(self, services: Services, boxes: Collection[Box]) -> None:
-        self._services, self._boxes = services, boxes
-        self.quotas = Quotas(services.settings, services.store)
+class Capacity:
+    def __init__(self, boxes: BoxRegistry, quotas: Quotas, defaults: Defaults, tasks: BackgroundTasks) -> None:
+        self._boxes, self._defaults, self._tasks = boxes, defaults, tasks
+        self.quotas = quotas
         self._queue: dict[_Waiter, None] = {}
         self._called: set[_Waiter] = set()
         """Their turn has come, and their place is held until they wake."""
@@ -58,7 +58,7 @@ class Room:
             self._require_within_quota(principal, record, count, self._used_by(principal))
 
     def require_on_server(self, count: int) -> None:
-        most = self._services.settings.max_boxes
+        most = self._defaults.settings.max_boxes
         if len(self._boxes) - 1 + len(self._called) + count > most:  # the default box does not count
             message = f"There can be {most} boxes. Delete some, or raise DESKBOX_MAX_BOXES."
             raise DeskboxError("too_many_boxes", message)
@@ -72,21 +72,21 @@ class Room:
         waiter = _Waiter(principal, record, loop.create_future())
         self._queue[waiter] = None
         try:
-            self.call_next()
+            self.wake_waiters()
             await asyncio.wait([waiter.turn], timeout=seconds)
         finally:
             self._queue.pop(waiter, None)
             self._called.discard(waiter)
-            loop.call_soon(self.call_next)  # the place may go unused
+            loop.call_soon(self.wake_waiters)  # the place may go unused
 
-    def call_next(self) -> None:
+    def wake_waiters(self) -> None:
         """Whenever there may be more room. A token that is at its quota holds up only its own creates."""
         held_up: set[str] = set()
         for waiter in list(self._queue):
             if waiter.principal.token_id in held_up:
                 continue
             try:
-                if not self._services.closing:
+                if not self._tasks.closing:
                     self.require(waiter.principal, waiter.record)
             except DeskboxError as error:
                 if error.code == "too_many_boxes":
@@ -100,7 +100,7 @@ class Room:
     async def set_quota(self, principal: Principal, holder: Principal, quota: Quota) -> None:
         principal.require_owner("set a quota")
         await self.quotas.put(holder, quota)
-        self.call_next()
+        self.wake_waiters()
 
     def describe(self, holder: Principal) -> QuotaInfo:
         used = self._used_by(holder)
@@ -132,4 +132,4 @@ class Room:
         return {name: sum(share.get(name, 0) for share in shares) for name in _UNITS}
 
     def _share_of(self, record: BoxRecord) -> dict[str, float]:
-        return {"boxes": 1, **self._services.defaults.wanted_limits(record)}
+        return {"boxes": 1, **self._defaults.wanted_limits(record)}

@@ -44,7 +44,7 @@ async def fork(
             if snapshot:
                 await snapshots.remove(snapshot)
 
-    return await asyncio.shield(boxes.services.spawn(work(), quiet=True))
+    return await boxes.tasks.run_shielded(work())
 
 
 async def _fork(
@@ -78,19 +78,19 @@ async def _fork(
 
     made = [box for box in await asyncio.gather(*(one() for _ in range(count))) if box]
     for box in made:
-        boxes.leases.start_afresh(box)
+        boxes.leases.restart(box)
     if failures:
         for box in made:
             with contextlib.suppress(DeskboxError):
                 await box.delete()
         raise failures[0]
-    boxes.services.timeline.note(source.record, principal, "fork", boxes=[box.name for box in made])
+    boxes.timeline.note(source.record, principal, "fork", boxes=[box.name for box in made])
     return made, [*snapshot.left_out, *dropped]
 
 
 def _inherited(boxes: Boxes, principal: Principal, source: Box, template: Template) -> tuple[BoxSpec, list[str]]:
     """What the source writes to is not shared, and an agent's forks get nothing that it could not ask for."""
-    spec, defaults = source.record.spec, boxes.services.defaults
+    spec, defaults = source.record.spec, boxes.defaults
     fields = {name: value for name, value in spec if name not in _NOT_INHERITED} | {
         "mounts": [mount for mount in spec.mounts if mount.read_only or mount.review],
         "volumes": [volume for volume in spec.volumes if volume.read_only],

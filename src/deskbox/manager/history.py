@@ -63,7 +63,7 @@ class Page(Subject):
 
 
 async def list_all(boxes: Boxes, principal: Principal) -> list[Summary]:
-    timeline = boxes.services.timeline
+    timeline = boxes.timeline
     await timeline.flush()
     rows, usable = await timeline.ask(lambda store: store.boxes()), {box.record.id for box in boxes.list(principal)}
     return [
@@ -75,7 +75,7 @@ async def list_all(boxes: Boxes, principal: Principal) -> list[Summary]:
 
 async def subject(boxes: Boxes, principal: Principal, reference: str | None) -> Subject:
     """The owner can also name a deleted box. Of several with one name, that is the last."""
-    timeline = boxes.services.timeline
+    timeline = boxes.timeline
     await timeline.flush()
     try:
         record = boxes.get(principal, reference).record
@@ -89,7 +89,7 @@ async def subject(boxes: Boxes, principal: Principal, reference: str | None) -> 
 
 async def read(boxes: Boxes, of: Subject, window: Window, wait: float = 0) -> Page:
     """Waits up to `wait` seconds for the window to have an event."""
-    timeline, clock = boxes.services.timeline, asyncio.get_running_loop().time
+    timeline, clock = boxes.timeline, asyncio.get_running_loop().time
     deadline = clock() + wait
     while True:
         if is_deleted := of.box_id not in timeline.living:
@@ -98,7 +98,7 @@ async def read(boxes: Boxes, of: Subject, window: Window, wait: float = 0) -> Pa
         rows, more, tallies = await timeline.ask(lambda store: store.read(of.box_id, window))
         if rows or is_deleted or clock() >= deadline:
             break
-        boxes.services.require_open()
+        boxes.tasks.require_open()
         await timeline.changes.after(count, deadline - clock())
     dropped = Counter({row["kind"]: row["dropped"] for row in tallies}) + timeline.unwritten(of.box_id)
     return Page(

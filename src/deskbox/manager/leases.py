@@ -18,7 +18,7 @@ class Leases:
     def __init__(self) -> None:
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
-    def start_afresh(self, box: Box, *, at_least: float = 0) -> None:
+    def restart(self, box: Box, *, at_least: float = 0) -> None:
         self.forget(box)
         if (seconds := box.record.spec.lease_seconds) and box.state != "gone":
             loop = asyncio.get_running_loop()
@@ -28,7 +28,7 @@ class Leases:
         """Whether it has a lease that this caller may renew."""
         is_theirs = principal.role == "owner" or (principal.role == "agent" and box.record.made_by != "owner")
         if is_renewed := is_theirs and box.record.id in self._timers:
-            self.start_afresh(box)
+            self.restart(box)
         return is_renewed
 
     async def drop(self, principal: Principal, box: Box) -> None:
@@ -37,21 +37,21 @@ class Leases:
         if box.record.spec.lease_seconds:
             if box.record.made_by == "owner":
                 principal.require_owner("keep a box that the owner leased")
-            await box.rewire(lambda: {"spec": box.record.spec.model_copy(update={"lease_seconds": None})})
+            await box.reconfigure(lambda: {"spec": box.record.spec.model_copy(update={"lease_seconds": None})})
             self.forget(box)
-            box.services.timeline.note(box.record, principal, "box", action="keep")
+            box.timeline.note(box.record, principal, "box", action="keep")
 
     def forget(self, box: Box) -> None:
         if timer := self._timers.pop(box.record.id, None):
             timer.cancel()
 
     def _run_out(self, box: Box) -> None:
-        if box.services.closing or not box.record.spec.lease_seconds:
+        if box.tasks.closing or not box.record.spec.lease_seconds:
             return
         if box.control.now.state == "person":
-            self.start_afresh(box, at_least=_LEAST_BEFORE_RETRY)
+            self.restart(box, at_least=_LEAST_BEFORE_RETRY)
             return
         self.forget(box)
         log.info("Box %r is deleted, as nobody renewed its lease.", box.name)
-        deletion = box.services.spawn(box.delete())
-        deletion.add_done_callback(lambda _: self.start_afresh(box, at_least=_LEAST_BEFORE_RETRY))  # if it failed
+        deletion = box.tasks.spawn(box.delete())
+        deletion.add_done_callback(lambda _: self.restart(box, at_least=_LEAST_BEFORE_RETRY))  # if it failed

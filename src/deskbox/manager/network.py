@@ -39,14 +39,14 @@ class NetworkInfo(BaseModel):
 
 
 async def describe(box: Box) -> NetworkInfo:
-    policy = box.services.defaults.network(box.record)
+    policy = box.defaults.network(box.record)
     return NetworkInfo(
         mode=policy.mode,
         allow=list(policy.allow),
         host_ports=list(policy.host_ports),
-        packages=list(await box.services.wiring.packages()) if policy.has_packages else [],
+        packages=list(await box.egress.packages()) if policy.has_packages else [],
         ssh_agent=box.record.spec.ssh_agent,
-        secrets=sorted(box.services.vault.bound_to(box.record)),
+        secrets=sorted(box.vault.bound_to(box.record)),
         denials=box.traffic.denials,
     )
 
@@ -57,10 +57,10 @@ async def change(box: Box, principal: Principal, wanted: NetworkChange) -> Netwo
 
 async def allow(box: Box, principal: Principal, rule: str) -> NetworkInfo:
     principal.require_owner("allow a host")
-    if box.services.defaults.network(box.record).mode == "none":
+    if box.defaults.network(box.record).mode == "none":
         raise DeskboxError("invalid_request", f"Box {box.name!r} has no network. Set its mode to allowlist first.")
     if rule == PACKAGES:
-        await box.services.wiring.packages(afresh=True)
+        await box.egress.packages(refresh=True)
 
     def with_rule(rules: list[str]) -> NetworkChange:
         if len(rules) >= MOST_RULES:
@@ -85,24 +85,24 @@ async def disallow(box: Box, principal: Principal, unwanted: Collection[str]) ->
 
 async def _change(box: Box, principal: Principal, decide: Callable[[list[str]], NetworkChange]) -> NetworkInfo:
     box.control.require(principal)
-    defaults, before = box.services.defaults, box.record
-    if not (await box.services.runtime(before.runtime)).capabilities.egress:
+    defaults, before = box.defaults, box.record
+    if not (await box.runtime()).capabilities.egress:
         raise DeskboxError("unsupported", f"The {before.runtime} runtime cannot change a box's network. Use another.")
     try:
-        await box.rewire(lambda: _revised(box, principal, decide), by=principal)
+        await box.reconfigure(lambda: _revised(box, principal, decide), by=principal)
     finally:  # it may be stored, and only the worker be late
         policy = defaults.network(box.record)
         if box.record.spec != before.spec:
             defaults.keep_network_of(box.record)
             facts = {"mode": policy.mode, "allow": list(policy.allow), "ssh_agent": box.record.spec.ssh_agent}
-            box.services.timeline.note(box.record, principal, "network", **facts)
+            box.timeline.note(box.record, principal, "network", **facts)
     box.traffic.forget(lambda denial: bool(denial.rule and covers(policy.allow, Rule.parse(denial.rule))))
     return await describe(box)
 
 
 def _revised(box: Box, principal: Principal, decide: Callable[[list[str]], NetworkChange]) -> dict[str, Any]:
     """The changes to its record."""
-    record, defaults = box.record, box.services.defaults
+    record, defaults = box.record, box.defaults
     now = defaults.network(record)
     # A box with no network keeps its rules for when it has one again.
     kept = list(defaults.rules(record, "allowlist") if now.mode == "none" else now.allow)

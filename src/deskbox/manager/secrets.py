@@ -49,7 +49,7 @@ def list_all(boxes: Boxes, principal: Principal) -> list[SecretInfo]:
         SecretInfo(
             name=name, hosts=kept.hosts, env=kept.env, headers=kept.headers, boxes=_names(boxes, principal, kept)
         )
-        for name, kept in sorted(boxes.services.vault.all.items())
+        for name, kept in sorted(boxes.vault.all.items())
         if principal.role == "owner" or any(map(kept.is_bound_to, usable))
     ]
 
@@ -61,17 +61,17 @@ async def put(boxes: Boxes, principal: Principal, name: str, change: SecretChang
     given = change.model_dump(exclude_none=True)
     if change.boxes is not None:
         given["boxes"] = list(dict.fromkeys([await _binding(boxes, principal, each) for each in change.boxes]))
-    await asyncio.shield(boxes.services.spawn(_change(boxes, principal, name, given), quiet=True))
+    await boxes.tasks.run_shielded(_change(boxes, principal, name, given))
     return next(info for info in list_all(boxes, principal) if info.name == name)
 
 
 async def remove(boxes: Boxes, principal: Principal, name: str) -> None:
     principal.require_owner("remove a secret")
-    await asyncio.shield(boxes.services.spawn(_change(boxes, principal, name, None), quiet=True))
+    await boxes.tasks.run_shielded(_change(boxes, principal, name, None))
 
 
 async def _change(boxes: Boxes, principal: Principal, name: str, given: dict[str, object] | None) -> None:
-    vault = boxes.services.vault
+    vault = boxes.vault
     async with vault.changing:
         old, others = vault.all.get(name), {key: kept for key, kept in vault.all.items() if key != name}
         if given is None and old is None:
@@ -84,15 +84,15 @@ async def _change(boxes: Boxes, principal: Principal, name: str, given: dict[str
     for box in boxes.list(principal):
         had, has = (bool(kept and kept.is_bound_to(box.record)) for kept in (old, new))
         if had or has:
-            boxes.services.timeline.note(box.record, principal, "secret", name=name, bound=has)
-            telling = boxes.services.spawn(_tell(box), quiet=True)
+            boxes.timeline.note(box.record, principal, "secret", name=name, bound=has)
+            telling = boxes.tasks.spawn(_tell(box), quiet=True)
             waits += [telling] if box.instance else []  # one that is starting may be held up by a pull
     await asyncio.gather(*waits)
 
 
 async def _tell(box: Box) -> None:
     try:
-        await box.rewire(dict)
+        await box.reconfigure(dict)
     except DeskboxError:
         if box.state != "gone":
             raise
@@ -111,7 +111,7 @@ async def _binding(boxes: Boxes, principal: Principal, reference: str) -> str:
     if reference == EVERY_BOX:
         return reference
     record = boxes.get(principal, reference).record
-    if not (await boxes.services.runtime(record.runtime)).capabilities.egress:
+    if not (await boxes.runtime(record.runtime)).capabilities.egress:
         raise DeskboxError("unsupported", f"The {record.runtime} runtime cannot keep a secret from a box. Use another.")
     return DEFAULT_BOX if record.name == DEFAULT_BOX else record.id
 

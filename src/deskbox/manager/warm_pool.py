@@ -1,157 +1,175 @@
-"""Boxes that are started before anybody asks. Each is used once, and nothing of a caller's has run in it.
+"""The warm pool: boxes that are started before anybody asks for them. It decides what is kept warm in two ways.
 
-Nobody has to say which kind to keep: a kind that is created twice in a row is likely to be created again.
+- By demand. A kind of box that is created twice in a row is likely to be created again, so the pool starts
+  `spare_boxes` of that kind. Each spare box is used once, and nothing of a caller's has run in it.
+- By configuration. A runtime that keeps its own instances warm, such as Kubernetes with its pods, names templates.
+  The pool tells it what those templates mean, and tells it again whenever a template or an image changes.
 """
 
 import asyncio
 import contextlib
 import dataclasses
+import logging
 import secrets
 from collections.abc import Callable
 
 from ..base.errors import DeskboxError
+from ..base.tasks import BackgroundTasks
 from ..box import lifecycle_requests
-from ..box.box import Box, Provision
-from ..box.noted_box import NotedBox
-from ..box.services import Services
-from ..state.database import BoxRecord
+from ..box.box import Box
+from ..box.launcher import Launcher
+from ..catalog.provision import Provisioner
+from ..runtimes import BoxConfig
+from ..state.clock import Clock
+from ..state.records import BoxRecord
 from ..state.spec import BoxSpec
+from .resolver import SpecResolver
 
-_KEPT_SECONDS = 300
-# So that the box which took the last one has the machine to itself for its first command.
-_PAUSE_BEFORE_REFILL = 0.05
-# Neither the runtime nor the guest hears of these. A field that is not listed makes another kind.
-_THE_SERVERS_OWN = {
-    name: BoxSpec.model_fields[name].default
-    for name in (
-        *("labels", "lifetime_seconds", "on_expiry", "retention_seconds", "resume_on_use", "lease_seconds"),
-        *("idle_timeout_seconds", "auto_snapshot_seconds", "start_on_use"),
-    )
-}
+_SPARE_LIFETIME_SECONDS = 300
+# The delay gives the box that was just taken the host to itself for its first command.
+_REFILL_DELAY = 0.05
+_MIN_RETRY_DELAY, _MAX_RETRY_DELAY = 5, 300
+_PERMANENT_ERRORS = ("template_not_found", "unsupported", "invalid_request")
+# Neither the runtime nor the guest sees these fields. A difference in any other field makes another kind of box.
+_SERVER_SIDE_FIELDS = (
+    "labels",
+    "lifetime_seconds",
+    "on_expiry",
+    "retention_seconds",
+    "resume_on_use",
+    "lease_seconds",
+    "idle_timeout_seconds",
+    "auto_snapshot_seconds",
+    "start_on_use",
+)
+_SERVER_SIDE_DEFAULTS = {name: BoxSpec.model_fields[name].default for name in _SERVER_SIDE_FIELDS}
 
-
-class Spare(NotedBox):
-    """It is stored like any box, so one that a crash leaves is found, and deleted."""
-
-    async def prepare(self) -> None:
-        await self.create()
-        await lifecycle_requests.read_profile(await self.link_as_it_is())
-
-    @property
-    def is_ready(self) -> bool:
-        return self.state == "running" and not self._lock.locked()
-
-    def assign(self, record: BoxRecord) -> None:
-        """`create` must follow."""
-        name = self.record.name
-        self.record = dataclasses.replace(record, id=self.record.id, name=name, image_id=self.record.image_id)
-
-    async def _start(self, is_new: bool = False) -> None:
-        if not is_new or self.record.is_spare:
-            await super()._start(is_new)
-        elif await self._is_as_a_new_one():
-            self.record = dataclasses.replace(self.record, starts_with_server=bool(self.record.template.start))
-            await self.services.store.save(self.record)
-            self._time.touch()
-            await self._finish_start()
-            self.on_new_state("stopped", None)
-        else:
-            await self._start_again()
-
-    async def _is_as_a_new_one(self) -> bool:
-        """Its image's name, the package hosts or its secrets may have changed while it waited."""
-        image_id = await self._provision(dataclasses.replace(self.record, image_id=None))
-        record = dataclasses.replace(self.record, image_id=image_id)
-        config = self.services.defaults.config(record, (await self.runtime()).capabilities)
-        return self.state == "running" and await self._wired(config) == self._started_with
-
-    async def _start_again(self) -> None:
-        was_running = self.state == "running"
-        await self._stop(None, gently=False)
-        await (await self.runtime()).remove(self._identity())
-        self.record = dataclasses.replace(self.record, image_id=None)
-        await super()._start(is_new=True)
-        if was_running:
-            self.on_new_state("stopped", None)
+log = logging.getLogger("deskbox")
 
 
-class Spares:
-    def __init__(self, services: Services, on_gone: Callable[[Box], None], provision: Provision) -> None:
-        self._services, self._on_gone, self._provision = services, on_gone, provision
-        self._boxes: list[Spare] = []
-        self._last: BoxRecord | None = None
-        self._wanted: BoxRecord | None = None
-        self._waiting: dict[Spare, BoxRecord] = {}
-        """Those that can be taken, with their kinds."""
-        self._aligning: asyncio.Task[None] | None = None
-        self._dropping = asyncio.Lock()
+class WarmPool:
+    def __init__(
+        self,
+        launcher: Launcher,
+        resolver: SpecResolver,
+        provisioner: Provisioner,
+        tasks: BackgroundTasks,
+        clock: Clock,
+        new_box: Callable[[BoxRecord], Box],
+    ) -> None:
+        self._launcher, self._resolver, self._provisioner = launcher, resolver, provisioner
+        self._tasks, self._clock, self._new_box = tasks, clock, new_box
+        self._settings = launcher.defaults.settings
+        self._spares: list[Box] = []
+        self._available: dict[Box, BoxRecord] = {}
+        """The spare boxes that have finished starting, each with its kind."""
+        self._last_kind: BoxRecord | None = None
+        self._target_kind: BoxRecord | None = None
+        self._drain_lock = asyncio.Lock()
+        self._refill_task: asyncio.Task[None] | None = None
+        self._template_task: asyncio.Task[None] | None = None
 
     @property
-    def ready(self) -> int:
-        return sum(box.is_ready for box in self._waiting)
+    def ready_count(self) -> int:
+        return sum(box.is_ready for box in self._available)
 
-    def take(self, record: BoxRecord) -> Spare | None:
+    def take(self, record: BoxRecord) -> Box | None:
+        """Gives the record to a spare box of its kind, if one is ready. The caller must then `create` that box."""
         kind = _kind_of(record)
-        box = next((box for box, its_kind in self._waiting.items() if box.is_ready and its_kind == kind), None)
+        box = next((box for box, its_kind in self._available.items() if box.is_ready and its_kind == kind), None)
         if box:
-            del self._waiting[box]
-            self._boxes.remove(box)
-            box.assign(record)
+            del self._available[box]
+            self._spares.remove(box)
+            box.record = dataclasses.replace(record, id=box.record.id, name=box.name, image_id=box.record.image_id)
         return box
 
-    async def note_made(self, record: BoxRecord) -> None:
-        services, kind = self._services, _kind_of(record)
-        is_usual, self._last = kind in (self._last, self._wanted), kind
-        if not (kind and is_usual and services.settings.spare_boxes) or services.vault.bound_to(record):
+    async def on_created(self, record: BoxRecord) -> None:
+        """Refills the pool with the kind of box that was just created, if that kind is in demand."""
+        kind = _kind_of(record)
+        is_in_demand = kind in (self._last_kind, self._target_kind)
+        self._last_kind = kind
+        if not (kind and is_in_demand and self._settings.spare_boxes) or self._launcher.egress.vault.bound_to(record):
             return
-        if (await services.runtime(record.runtime)).capabilities.spares and not self._dropping.locked():
-            self._wanted = kind
-            if self._aligning is None or self._aligning.done():
-                self._aligning = services.spawn(self._align(), quiet=True)
+        if (await self._launcher.runtimes.get(record.runtime)).capabilities.spares and not self._drain_lock.locked():
+            self._target_kind = kind
+            if self._refill_task is None or self._refill_task.done():
+                self._refill_task = self._tasks.spawn(self._refill(), quiet=True)
 
-    async def drop(self) -> None:
-        """Returns once there are none."""
-        async with self._dropping:
-            self._wanted = None
-            if self._aligning:
-                await asyncio.wait([self._aligning])
-            await self._delete_unwanted()
+    async def drain(self) -> None:
+        """Deletes every spare box."""
+        async with self._drain_lock:
+            self._target_kind = None
+            if self._refill_task:
+                await asyncio.wait([self._refill_task])
+            await self._delete_stale_spares()
 
-    async def _align(self) -> None:
-        """One at a time, so that boxes which are asked for come first."""
-        await asyncio.sleep(_PAUSE_BEFORE_REFILL)
-        while not self._services.closing:
-            await self._delete_unwanted()
-            if (kind := self._wanted) is None or len(self._waiting) >= self._services.settings.spare_boxes:
+    def start(self) -> None:
+        """Starts telling the server's runtime which templates to keep warm."""
+        self._template_task = self._tasks.spawn(self._warm_templates(), quiet=True, is_long=True)
+
+    def on_catalog_change(self) -> None:
+        if self._template_task and not self._tasks.closing:
+            self._template_task.cancel()
+            self.start()
+
+    async def _refill(self) -> None:
+        """Starts spare boxes one at a time, so that the boxes which callers are waiting for come first."""
+        await asyncio.sleep(_REFILL_DELAY)
+        while not self._tasks.closing:
+            await self._delete_stale_spares()
+            if (kind := self._target_kind) is None or len(self._available) >= self._settings.spare_boxes:
                 return
-            box_id, now = secrets.token_hex(6), self._services.clock.now()
-            record = dataclasses.replace(
-                kind,
-                id=box_id,
-                name=box_id,
-                created_at=now,
-                expires_at=now + _KEPT_SECONDS,
-                template=kind.template.model_copy(update={"start": []}),
-            )
-            box = Spare(record, self._services, self._on_gone, self._provision)
-            self._boxes.append(box)
+            box = self._new_spare(kind)
+            self._spares.append(box)
             try:
-                await box.prepare()
-            except lifecycle_requests.FAILURES:  # whoever next asks for one is told why
-                self._wanted = None
+                await box.create()
+                await lifecycle_requests.read_profile(await box.background_link())
+            except lifecycle_requests.FAILURES:  # the next caller who asks for such a box gets the error
+                self._target_kind = None
             else:
-                self._waiting[box] = kind
+                self._available[box] = kind
 
-    async def _delete_unwanted(self) -> None:
-        self._waiting = {box: kind for box, kind in self._waiting.items() if kind == self._wanted and box.instance}
-        for box in [box for box in self._boxes if box not in self._waiting]:
+    def _new_spare(self, kind: BoxRecord) -> Box:
+        """Returns a spare box. It is saved like any other, so that one left by a crash is found and deleted."""
+        box_id, now = secrets.token_hex(6), self._clock.now()
+        template, expires_at = kind.template.model_copy(update={"start": []}), now + _SPARE_LIFETIME_SECONDS
+        return self._new_box(
+            dataclasses.replace(kind, id=box_id, name=box_id, created_at=now, expires_at=expires_at, template=template)
+        )
+
+    async def _delete_stale_spares(self) -> None:
+        target = self._target_kind
+        self._available = {box: kind for box, kind in self._available.items() if kind == target and box.instance}
+        for box in [box for box in self._spares if box not in self._available]:
             with contextlib.suppress(DeskboxError):  # the next server deletes it
                 await box.delete()
-            self._boxes.remove(box)
+            self._spares.remove(box)
+
+    async def _warm_templates(self) -> None:
+        runtime, delay = await self._launcher.runtimes.get(self._settings.runtime), _MIN_RETRY_DELAY
+        while runtime.warm_templates:
+            targets, should_retry = [], False
+            for template, count in runtime.warm_templates.items():
+                try:
+                    targets.append((await self._sample_config(template), count))
+                except DeskboxError as error:
+                    log.warning("No box of %s is kept ready. %s", template or "the usual kind", error)
+                    should_retry |= error.code not in _PERMANENT_ERRORS
+            runtime.keep_warm(targets)
+            if not should_retry:
+                return
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, _MAX_RETRY_DELAY)
+
+    async def _sample_config(self, template: str | None) -> BoxConfig:
+        record = self._resolver.owner_record(BoxSpec(template=template))
+        capabilities = (await self._launcher.runtimes.get(record.runtime)).capabilities
+        record = dataclasses.replace(record, image_id=await self._provisioner.image_for(record))
+        return self._launcher.defaults.config(record, capabilities)
 
 
 def _kind_of(record: BoxRecord) -> BoxRecord | None:
-    """What boxes that can stand for each other have in common. None if it has a name, or files from elsewhere."""
+    """Returns what interchangeable boxes have in common. None for a box with a name, or with files from elsewhere."""
     spec = record.spec
     if spec.name or spec.mounts or spec.ssh_agent or record.volumes or record.snapshot:
         return None
@@ -159,7 +177,7 @@ def _kind_of(record: BoxRecord) -> BoxRecord | None:
         id="",
         name="",
         runtime=record.runtime,
-        spec=spec.model_copy(update=_THE_SERVERS_OWN),
+        spec=spec.model_copy(update=_SERVER_SIDE_DEFAULTS),
         image=record.image,
         template_name=record.template_name,
         template=record.template,

@@ -65,7 +65,7 @@ async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: 
         if snapshot:
             snapshots.require_same_image(box, snapshot)
             stack.enter_context(snapshots.held(snapshot))
-        config = box.services.defaults.wanted(record)
+        config = box.defaults.wanted(record)
         found = await box.exclusively(lambda: store.compare(config, snapshot.id if snapshot else None, wider))
     found = [each for each in found if not (each.path in ours and _is_our_addition(each))]
     changes = await asyncio.to_thread(lambda: [describe(each) for each in found[: asked.most]])

@@ -55,7 +55,7 @@ class Applied(BaseModel):
 
 async def pending(box: Box, asked: Question) -> Review:
     reviews = await _reviews_of(box)
-    found = await box.exclusively(lambda: reviews.proposals(box.services.defaults.wanted(box.record), asked))
+    found = await box.exclusively(lambda: reviews.proposals(box.defaults.wanted(box.record), asked))
     changes = await asyncio.to_thread(lambda: [_describe(each) for each in found[: asked.most]])
     return Review(changes=changes, truncated=len(found) > asked.most)
 
@@ -74,7 +74,7 @@ async def apply(
     reviews, under = await _reviews_of(box), diff.question(box, paths, _ALL, False).under
 
     async def work() -> Applied:
-        config = box.services.defaults.wanted(box.record)
+        config = box.defaults.wanted(box.record)
         chosen = _chosen(await reviews.proposals(config, Question(most=_ALL)), under, seen)
         hazards = {each.path: hazard for each in chosen if (hazard := _hazard(each))}
         held = {
@@ -86,7 +86,7 @@ async def apply(
         versions = {path: version for path, version in versions.items() if path not in held}
         failed = await reviews.apply(config, versions, box.frozen, overwrite=overwrite) if versions else {}
         done = [path for path in versions if path not in failed]
-        box.services.timeline.note(box.record, principal, "apply", applied=len(done), refused=len(failed) + len(held))
+        box.timeline.note(box.record, principal, "apply", applied=len(done), refused=len(failed) + len(held))
         return Applied(
             applied=list(map(diff.shown, done)),
             refused=_remarks(held | {path: _WHY[why] for path, why in failed.items()}),
@@ -103,12 +103,12 @@ async def discard(snapshots: Snapshots, principal: Principal, box: Box, paths: S
     reviews, under = await _reviews_of(box), diff.question(box, paths, _ALL, False).under
 
     async def work() -> Snapshot:
-        config = box.services.defaults.wanted(box.record)
+        config = box.defaults.wanted(box.record)
         _chosen(await reviews.proposals(config, Question(under=under, most=_ALL)), under, None)
         async with box.stopped():
             kept = await snapshots.take_now(box, principal, "discard")
             await reviews.discard(config, under)
-            box.services.timeline.note(box.record, principal, "discard", paths=list(under))
+            box.timeline.note(box.record, principal, "discard", paths=list(under))
         return kept
 
     return await box.exclusively(work, by=principal)
@@ -153,7 +153,7 @@ def _remarks(reasons: Mapping[str, str]) -> list[Remark]:
 
 
 async def _reviews_of(box: Box) -> Reviews:
-    reviews = (await box.services.runtime(box.record.runtime)).reviews
+    reviews = (await box.runtime()).reviews
     if reviews is None or not any(mount.review for mount in box.record.spec.mounts):
         message = f"Box {box.name!r} has no folder under review. Use `serve --review`, or mount one with :review."
         raise DeskboxError("invalid_request", message)

@@ -7,12 +7,16 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from pathlib import Path
 
-from .. import runtimes
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
+from ..base.tasks import BackgroundTasks
 from ..box.box import Box
-from ..box.services import Services
-from ..state.database import BoxRecord
+from ..box.config import Defaults
+from ..box.open_runtimes import OpenRuntimes
+from ..runtimes import Snapshots as SnapshotStore
+from ..state.clock import Clock
+from ..state.database import Store
+from ..state.records import BoxRecord
 from ..state.snapshot import Reason, Snapshot, left_out_of
 from ..state.spec import ACCOUNTS_BOX
 from ..state.template import Template
@@ -22,23 +26,32 @@ _MOST_PASSING_PER_BOX = 200
 
 
 class Snapshots:
-    def __init__(self, services: Services, templates: Callable[[], dict[str, Template]]) -> None:
+    def __init__(
+        self,
+        defaults: Defaults,
+        store: Store,
+        runtimes: OpenRuntimes,
+        tasks: BackgroundTasks,
+        clock: Clock,
+        templates: Callable[[], dict[str, Template]],
+    ) -> None:
         self.all: dict[str, Snapshot] = {}
         """Oldest first."""
-        self._services, self._templates = services, templates
+        self._defaults, self._settings, self._templates = defaults, defaults.settings, templates
+        self._database, self._runtimes, self._tasks, self._clock = store, runtimes, tasks, clock
         self._held: Counter[str] = Counter()
         self._last_taken: dict[str, float] = {}
 
     async def load(self) -> None:
-        rows = await self._services.store.execute("SELECT snapshot FROM snapshots ORDER BY rowid")
+        rows = await self._database.execute("SELECT snapshot FROM snapshots ORDER BY rowid")
         self.all |= {(each := Snapshot.model_validate_json(row["snapshot"])).id: each for row in rows}
 
     async def sweep(self) -> None:
         """Of what a crash left half made, and of those whose time is up."""
-        for runtime in self._services.opened_runtimes:
+        for runtime in self._runtimes:
             if runtime.snapshots:
                 await runtime.snapshots.sweep(set(self.all))
-        self._services.spawn(self._prune(None))
+        self._tasks.spawn(self._prune(None))
 
     def visible(self, principal: Principal, box_id: str | None = None) -> list[Snapshot]:
         return [each for each in self.all.values() if box_id in (None, each.box_id) and _may_use(principal, each)]
@@ -66,10 +79,10 @@ class Snapshots:
     async def before_change(self, box: Box) -> None:
         """If the snapshot fails, so does the change: whoever turned this on counts on the way back."""
         every = box.record.spec.auto_snapshot_seconds
-        every = self._services.settings.auto_snapshot_seconds if every is None else every
+        every = self._settings.auto_snapshot_seconds if every is None else every
 
         def is_due() -> bool:
-            return self._services.clock.now() >= self._last_taken.get(box.record.id, 0) + every
+            return self._clock.now() >= self._last_taken.get(box.record.id, 0) + every
 
         async def take() -> None:
             if is_due():
@@ -84,7 +97,7 @@ class Snapshots:
         record, snapshot_id, store = box.record, secrets.token_hex(6), await self.store_of(box.record.runtime)
         assert record.image_id is not None
         async with self._undone_on_failure(store, snapshot_id):
-            taken = await store.take(self._services.defaults.identity(record), snapshot_id, box.frozen)
+            taken = await store.take(self._defaults.identity(record), snapshot_id, box.frozen)
             snapshot = Snapshot(
                 id=snapshot_id,
                 name=name,
@@ -97,7 +110,7 @@ class Snapshots:
                 image_id=record.image_id,
                 template=Template(user=record.user, env=record.template.env, start=record.template.start),
                 made_by=by.role if by else "server",
-                created_at=self._services.clock.now(),
+                created_at=self._clock.now(),
                 size_bytes=taken.size_bytes,
                 left_out=[*left_out_of(record), *taken.left_out],
             )
@@ -105,8 +118,8 @@ class Snapshots:
         if reason == "automatic":  # an agent could delete one that it asked for
             self._last_taken[record.id] = snapshot.created_at
         if reason != "fork":
-            self._services.timeline.note(record, by, "snapshot", snapshot=snapshot_id, name=name, reason=reason)
-            self._services.spawn(self._prune(record.id))
+            box.timeline.note(record, by, "snapshot", snapshot=snapshot_id, name=name, reason=reason)
+            self._tasks.spawn(self._prune(record.id))
         return snapshot
 
     async def roll_back(
@@ -128,10 +141,8 @@ class Snapshots:
             # Stopped first, so that no write falls between the snapshot and the rollback.
             async with box.stopped():
                 kept = await self.take_now(box, principal, "rollback") if keep else None
-                await store.restore(self._services.defaults.wanted(box.record), snapshot.id, is_new=False)
-                self._services.timeline.note(
-                    box.record, principal, "rollback", snapshot=snapshot.id, name=snapshot.name
-                )
+                await store.restore(self._defaults.wanted(box.record), snapshot.id, is_new=False)
+                box.timeline.note(box.record, principal, "rollback", snapshot=snapshot.id, name=snapshot.name)
             return kept
 
         with self.held(snapshot):
@@ -143,7 +154,7 @@ class Snapshots:
             raise DeskboxError("snapshot_not_found", f"The snapshot {record.snapshot} has been deleted. Use another.")
         with self.held(snapshot):
             store = await self.store_of(snapshot.runtime)
-            await store.restore(self._services.defaults.wanted(record), snapshot.id, is_new=True)
+            await store.restore(self._defaults.wanted(record), snapshot.id, is_new=True)
         return snapshot.image_id
 
     async def delete(self, principal: Principal, reference: str) -> None:
@@ -161,7 +172,7 @@ class Snapshots:
         if self.all.pop(snapshot.id, None):
             # Deleting is how a full disk is freed, so the files go whether or not the record can.
             try:
-                await self._services.store.execute("DELETE FROM snapshots WHERE id = ?", [snapshot.id])
+                await self._database.execute("DELETE FROM snapshots WHERE id = ?", [snapshot.id])
             finally:
                 await (await self.store_of(snapshot.runtime)).remove(snapshot.id)
 
@@ -185,7 +196,7 @@ class Snapshots:
                 made_by="owner",
                 image_id=await store.load(archive, snapshot_id),
                 template=Template(),
-                created_at=self._services.clock.now(),
+                created_at=self._clock.now(),
                 size_bytes=archive.stat().st_size,
                 left_out=["memory and running processes", "mounted folders, volumes, and the box's own settings"],
             )
@@ -200,8 +211,8 @@ class Snapshots:
         finally:
             self._held -= Counter([snapshot.id])
 
-    async def store_of(self, runtime: str) -> runtimes.Snapshots:
-        if store := (await self._services.runtime(runtime)).snapshots:
+    async def store_of(self, runtime: str) -> SnapshotStore:
+        if store := (await self._runtimes.get(runtime)).snapshots:
             return store
         raise DeskboxError("unsupported", f"The {runtime} runtime has no snapshots. Use namespaces or docker.")
 
@@ -219,8 +230,8 @@ class Snapshots:
     def require_room(self, principal: Principal, box: Box) -> None:
         if principal.role == "owner":
             return
-        most = self._services.settings.snapshots_mb
-        stores = (runtime.snapshots for runtime in self._services.opened_runtimes)
+        most = self._settings.snapshots_mb
+        stores = (runtime.snapshots for runtime in self._runtimes)
         stored = sum(store.disk_usage() for store in stores if store)
         if max(stored, sum(each.size_bytes for each in self.all.values())) >= most << 20:
             raise DeskboxError("disk_full", f"Snapshots take {most} MB. Delete some, or raise DESKBOX_SNAPSHOTS_MB.")
@@ -228,13 +239,11 @@ class Snapshots:
             raise DeskboxError("too_large", f"Box {box.name!r} has {_MOST_PER_BOX} snapshots. Delete some.")
 
     async def _add(self, snapshot: Snapshot) -> None:
-        await self._services.store.execute(
-            "INSERT INTO snapshots VALUES (?, ?)", [snapshot.id, snapshot.model_dump_json()]
-        )
+        await self._database.execute("INSERT INTO snapshots VALUES (?, ?)", [snapshot.id, snapshot.model_dump_json()])
         self.all[snapshot.id] = snapshot
 
     @contextlib.asynccontextmanager
-    async def _undone_on_failure(self, store: runtimes.Snapshots, snapshot_id: str) -> AsyncIterator[None]:
+    async def _undone_on_failure(self, store: SnapshotStore, snapshot_id: str) -> AsyncIterator[None]:
         try:
             yield
         except Exception:
@@ -244,7 +253,7 @@ class Snapshots:
 
     async def _prune(self, box_id: str | None) -> None:
         """With no box, the server is starting, so no fork is under way."""
-        oldest = self._services.clock.now() - self._services.settings.history_days * 86400
+        oldest = self._clock.now() - self._settings.history_days * 86400
         wanted = {template.snapshot for template in self._templates().values()}
         passing = [each for each in self.all.values() if not each.is_kept and each.id not in wanted]
         # Counted apart, so that an agent's rollbacks cannot push out the owner's, or the automatic ones.

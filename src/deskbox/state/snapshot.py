@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from .database import BoxRecord
+from .records import BoxRecord
 from .spec import Label
 from .template import Template
 

@@ -15,7 +15,7 @@ from ..base.home import write_private
 from ..egress.policy import is_name
 from ..egress.secrets import HTTPS_PORT, Secret
 from ..transport import Fields
-from .database import BoxRecord
+from .records import BoxRecord
 from .spec import ACCOUNTS_BOX, DEFAULT_BOX, Strict
 
 EVERY_BOX = "*"

@@ -5,7 +5,6 @@ import logging
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from ..auth import calls
@@ -14,8 +13,9 @@ from ..base.errors import DeskboxError
 from ..base.events import Changes
 from ..base.metrics import Metrics
 from ..base.settings import Settings
+from ..base.sqlite import DatabaseThread
 from ..state.clock import Clock
-from ..state.database import BoxRecord
+from ..state.records import BoxRecord
 from .store import Entry, TimelineStore
 
 FILE = "timeline.db"
@@ -47,7 +47,7 @@ class Timeline:
         self.changes = Changes()
         """Told after each batch."""
         self._settings, self._clock, self._path = settings, clock, settings.home / FILE
-        self._thread = ThreadPoolExecutor(1, "timeline")
+        self._thread = DatabaseThread("timeline", self._translate_error)
         self._store: TimelineStore | None = None
         self._waiting: list[Entry] = []
         self._counts: Counter[tuple[str, str]] = Counter()
@@ -60,7 +60,7 @@ class Timeline:
         self._stretches: dict[tuple[object, ...], float] = {}
 
     async def open(self) -> None:
-        self._store = await self._in_thread(lambda: TimelineStore(self._path, self._settings.timeline_events))
+        self._store = await self._thread.run(lambda: TimelineStore(self._path, self._settings.timeline_events))
 
     async def close(self) -> None:
         await self.flush()
@@ -68,7 +68,7 @@ class Timeline:
         for timer in filter(None, (self._batch_timer, self._expiry_timer)):
             timer.cancel()
         if store:
-            await self._in_thread(store.close)
+            await self._thread.run(store.close)
         self._thread.shutdown()
 
     def note(self, box: BoxRecord, by: Principal | None, kind: str, /, **facts: object) -> None:
@@ -104,7 +104,7 @@ class Timeline:
     async def ask(self, question: Callable[[TimelineStore], _Result]) -> _Result:
         if (store := self._store) is None:
             raise DeskboxError("server_unavailable", "The server is shutting down. Try again when it is back.")
-        return await self._in_thread(lambda: question(store))
+        return await self._thread.run(lambda: question(store))
 
     def keep_expiring(self) -> None:
         """Drops what is too old, now and every hour. The boxes must be known by then."""
@@ -154,9 +154,6 @@ class Timeline:
         """By kind, the lost events that the file does not know of yet."""
         return Counter({kind: count for (box, kind), count in self._lost.items() if box == box_id})
 
-    async def _in_thread(self, work: Callable[[], _Result]) -> _Result:
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
-        except sqlite3.Error as error:
-            message = f"Cannot use {self._path}: {error}. Check its disk, or move it away to start new timelines."
-            raise DeskboxError("internal", message) from error
+    def _translate_error(self, error: sqlite3.Error) -> DeskboxError:
+        message = f"Cannot use {self._path}: {error}. Check its disk, or move it away to start new timelines."
+        return DeskboxError("internal", message)

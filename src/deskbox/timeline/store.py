@@ -1,17 +1,14 @@
 """The timelines' own SQLite file. All of this blocks, and runs on one thread."""
 
-import contextlib
 import dataclasses
 import json
-import sqlite3
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..base.errors import DeskboxError
+from ..base import sqlite
 
-FORMAT = 1
 LONGEST_TEXT = 2000
 
 _MOST_ITEMS = 50
@@ -36,6 +33,8 @@ CREATE TABLE tallies (
     PRIMARY KEY (box_id, kind)
 );
 """
+_MIGRATIONS = (_SCHEMA,)
+_PRAGMAS = ("auto_vacuum = FULL", "journal_mode = WAL", "synchronous = NORMAL")
 _TALLY = """
 INSERT INTO tallies VALUES (?, ?, ?, ?)
 ON CONFLICT (box_id, kind) DO UPDATE SET kept = kept + excluded.kept, dropped = dropped + excluded.dropped
@@ -66,19 +65,7 @@ class Window:
 class TimelineStore:
     def __init__(self, path: Path, most_per_box: int) -> None:
         self._most = most_per_box
-        self._database = database = sqlite3.connect(path, isolation_level=None)
-        database.row_factory = sqlite3.Row
-        try:
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT:
-                message = f"{path} was written by a newer Deskbox (format {version}). Upgrade Deskbox to open it."
-                raise DeskboxError("invalid_settings", message)
-            database.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
-            if not version:
-                database.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT")
-        except BaseException:
-            database.close()
-            raise
+        self._database = sqlite.connect(path, _MIGRATIONS, _PRAGMAS)
 
     def close(self) -> None:
         self._database.close()
@@ -88,14 +75,14 @@ class TimelineStore:
         by_box: defaultdict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
             by_box[entry.box_id].append(entry)
-        with self._transaction():
+        with sqlite.transaction(self._database):
             self._database.executemany(_TALLY, [(*key, 0, count) for key, count in lost.items()])
             for box_id, own in by_box.items():
                 self._append(box_id, own)
                 self._trim(box_id)
 
     def expire(self, oldest: float, living: Collection[str]) -> None:
-        with self._transaction():
+        with sqlite.transaction(self._database):
             old = self._all("SELECT box_id, kind, count(*) AS n FROM events WHERE at < ? GROUP BY 1, 2", oldest)
             self._database.executemany(_TALLY, [(row["box_id"], row["kind"], -row["n"], row["n"]) for row in old])
             self._all("DELETE FROM events WHERE at < ?", oldest)
@@ -152,12 +139,6 @@ class TimelineStore:
 
     def _all(self, statement: str, *values: object) -> list[Row]:
         return [dict(row) for row in self._database.execute(statement, values)]
-
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[None]:
-        self._database.execute("BEGIN")
-        with self._database:
-            yield
 
 
 def _bounded(value: object, depth: int = 3) -> object:

@@ -3,6 +3,7 @@
 import sqlite3
 from pathlib import Path
 
+from ...base import sqlite
 from ...base.errors import DeskboxError
 
 FILE = "messages.db"
@@ -35,35 +36,14 @@ MIGRATIONS = (
     CREATE VIRTUAL TABLE search USING fts5 (words, tokenize = ascii, columnsize = 0)
     """,
 )
+_PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON")
 
 
 def connect(path: Path) -> sqlite3.Connection:
     """Its user must keep it to one thread at a time."""
-    database = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
-    try:
-        database.row_factory = sqlite3.Row
-        if (version := _version(database)) > len(MIGRATIONS):
-            message = f"{path} was written by a newer Deskbox (format {version}). Upgrade Deskbox to open it."
-            raise DeskboxError("account_unavailable", message)
-        database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
-        if version < len(MIGRATIONS):
-            _migrate(database)
-    except BaseException:
-        database.close()
-        raise
-    return database
-
-
-def _migrate(database: sqlite3.Connection) -> None:
-    with database:
-        database.execute("BEGIN IMMEDIATE")  # the server and the worker may both get here
-        for statement in ";".join(MIGRATIONS[_version(database) :]).split(";"):
-            database.execute(statement)
-        database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
-
-
-def _version(database: sqlite3.Connection) -> int:
-    return int(database.execute("PRAGMA user_version").fetchone()[0])
+    return sqlite.connect(
+        path, MIGRATIONS, _PRAGMAS, too_new_code="account_unavailable", busy_timeout=30, check_same_thread=False
+    )
 
 
 def unusable(path: Path, error: Exception) -> DeskboxError:

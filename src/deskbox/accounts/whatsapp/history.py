@@ -1,15 +1,14 @@
 """Reading the history. One thread owns the connection, so a slow disk never stalls the event loop."""
 
-import asyncio
 import dataclasses
 import datetime
 import sqlite3
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from ...base.errors import DeskboxError
+from ...base.sqlite import DatabaseThread
 from ..models import Recipient
 from . import database, jids
 from .database import PLACE_BITS
@@ -62,11 +61,11 @@ class Latest:
 class History:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._thread = ThreadPoolExecutor(1, "whatsapp")
+        self._thread = DatabaseThread("whatsapp", lambda error: database.unusable(path, error))
         self._database: sqlite3.Connection | None = None
 
     async def close(self) -> None:
-        await self._do(self._close)
+        await self._thread.run(self._close)
         self._thread.shutdown()
 
     async def chats(self, limit: int, *, unread_only: bool = False) -> list[Latest]:
@@ -79,7 +78,7 @@ class History:
         def latest(row: sqlite3.Row) -> Latest:
             return Latest(_chat(row), bool(row["unread"]), _stored(row))
 
-        return await self._do(lambda: self._select(latest, statement, [unread_only, limit]))
+        return await self._thread.run(lambda: self._select(latest, statement, [unread_only, limit]))
 
     async def among_contacts(self, choose: Callable[[list[Contact]], _Result]) -> _Result:
         """Runs `choose` on every chat and contact, of which there can be many thousands."""
@@ -88,11 +87,11 @@ class History:
         def listed(row: sqlite3.Row) -> Contact:
             return _chat(row).model_copy(update={"has_messages": bool(row["has_messages"])})
 
-        return await self._do(lambda: choose(self._select(listed, statement, [])))
+        return await self._thread.run(lambda: choose(self._select(listed, statement, [])))
 
     async def contact(self, jid: str) -> Contact | None:
         statement = "SELECT * FROM chats WHERE jid = coalesce((SELECT jid FROM lids WHERE lid = ?1), ?1)"
-        return next(iter(await self._do(lambda: self._select(_chat, statement, [jid]))), None)
+        return next(iter(await self._thread.run(lambda: self._select(_chat, statement, [jid]))), None)
 
     async def messages(self, jid: str, limit: int, *, incoming_only: bool = False, after: int = 0) -> list[Stored]:
         """Oldest first. They are the latest or, so that a poller misses none, the first `after` a millisecond."""
@@ -102,7 +101,7 @@ class History:
             f"{_MESSAGES} WHERE m.chat = ? AND m.place > ? AND (m.sender != '' OR NOT ?) "
             f"ORDER BY m.place {'ASC' if after else 'DESC'} LIMIT ?"
         )
-        found = await self._do(lambda: self._select(_stored, statement, [jid, last_seen, incoming_only, limit]))
+        found = await self._thread.run(lambda: self._select(_stored, statement, [jid, last_seen, incoming_only, limit]))
         return found if after else found[::-1]
 
     async def search(self, query: str, limit: int) -> list[Stored]:
@@ -122,7 +121,7 @@ class History:
                 found |= {row["place"]: row for row in self._select(lambda row: row, statement, [beginnings, limit])}
             return [_stored(found[place]) for place in sorted(list(found)[:limit], reverse=True)]
 
-        return await self._do(find)
+        return await self._thread.run(find)
 
     def _select(
         self, shape: Callable[[sqlite3.Row], _Result], statement: str, values: Sequence[object]
@@ -130,17 +129,14 @@ class History:
         try:
             self._database = self._database or database.connect(self._path)
             return [shape(row) for row in self._database.execute(statement, values).fetchall()]
-        except sqlite3.Error as error:
+        except sqlite3.Error:
             self._close()  # the file may be put right meanwhile
-            raise database.unusable(self._path, error) from None
+            raise
 
     def _close(self) -> None:
         if self._database:
             self._database.close()
         self._database = None
-
-    async def _do(self, work: Callable[[], _Result]) -> _Result:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
 
 def contact(jid: str, name: str | None = None, pushed_name: str | None = None) -> Contact:

@@ -1,0 +1,49 @@
+"""The calls that the server makes to a box's runtime, each with the configuration that it needs."""
+
+from ..runtimes import BoxConfig, Instance
+from ..state.records import BoxRecord
+from . import errors
+from .config import Defaults
+from .egress_config import EgressConfig
+from .open_runtimes import OpenRuntimes
+
+
+class Launcher:
+    """Starts, finds and removes the box that a record describes. It holds no state: `Box` decides when to call it."""
+
+    def __init__(self, runtimes: OpenRuntimes, defaults: Defaults, egress: EgressConfig) -> None:
+        self.runtimes, self.defaults, self.egress = runtimes, defaults, egress
+
+    async def require_supported(self, record: BoxRecord) -> None:
+        """Raises DeskboxError if the box's runtime cannot enforce what the record asks for."""
+        capabilities = (await self.runtimes.get(record.runtime)).capabilities
+        self.defaults.config(record, capabilities)
+        if record.spec.on_expiry == "pause" and not capabilities.pause:
+            raise errors.cannot_pause(record)
+
+    async def start_config(self, record: BoxRecord) -> BoxConfig:
+        """Returns the whole configuration that the box would start with now."""
+        runtime = await self.runtimes.get(record.runtime)
+        return await self.egress.complete(self.defaults.config(record, runtime.capabilities), record)
+
+    async def start(self, record: BoxRecord, config: BoxConfig) -> Instance:
+        config.folder.mkdir(exist_ok=True)
+        return await (await self.runtimes.get(record.runtime)).start(config)
+
+    async def find(self, record: BoxRecord) -> Instance | None:
+        """Returns the instance that an earlier server left running, if there is one."""
+        runtime, config = await self.runtimes.get(record.runtime), self.defaults.identity(record)
+        config.folder.mkdir(exist_ok=True)
+        return await runtime.find(await self.egress.complete(config, record, is_recovery=True))
+
+    async def update_network(self, record: BoxRecord, instance: Instance) -> None:
+        """Applies the record's network rules and secrets to its running instance."""
+        runtime = await self.runtimes.get(record.runtime)
+        await runtime.set_network(await self.egress.complete(self.defaults.identity(record), record), instance)
+
+    async def disk_usage(self, record: BoxRecord) -> int:
+        return await (await self.runtimes.get(record.runtime)).disk_usage(self.defaults.identity(record))
+
+    async def remove(self, record: BoxRecord) -> None:
+        """Deletes the files of a stopped box."""
+        await (await self.runtimes.get(record.runtime)).remove(self.defaults.identity(record))
