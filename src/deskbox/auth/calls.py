@@ -1,4 +1,4 @@
-"""The call that a front door is answering. It travels with the task, so no ability can leave its caller out."""
+"""The API call that is being answered. It is a context variable, so that no ability can lose track of its caller."""
 
 import contextlib
 import contextvars
@@ -17,7 +17,7 @@ class Call:
     principal: Principal
     door: Door
     box: BoxRecord | None = None
-    """The last one that it named."""
+    """The last box that the call looked up."""
     is_noted: bool = False
 
 
@@ -30,14 +30,14 @@ def caller() -> Principal | None:
 
 
 def is_person(principal: Principal) -> bool:
-    """Whatever its token, an MCP client is an agent."""
+    """Whether a person is calling. An MCP client counts as an agent, whatever its token."""
     call = CURRENT.get()
     return principal.role == "owner" and not (call and call.door == "mcp")
 
 
 @contextlib.contextmanager
 def unnoted() -> Iterator[None]:
-    """For the server's own errands in a box, which are not the caller's deeds."""
+    """Hides the caller during the block, so that the server's own requests to a box are not audited as theirs."""
     before = CURRENT.set(None)
     try:
         yield

@@ -1,4 +1,4 @@
-"""What the owner has granted to OAuth clients. A grant is a box token whose secret its client keeps renewing."""
+"""OAuth grants. A grant is a box token whose secret the client keeps renewing."""
 
 import asyncio
 import dataclasses
@@ -10,8 +10,8 @@ from .principal import Principal
 from .tokens import Tokens, digest_of
 
 ACCESS_SECONDS = 3600
-_UNUSED_SECONDS = 90 * 86400
-_ON_THE_OWNERS_BEHALF = Principal("owner", "oauth")
+_IDLE_LIFETIME = 90 * 86400
+_REVOKER = Principal("owner", "oauth")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Grant:
     client_id: str
     scope: str
     family_digest: str
-    """Of the first half of a refresh token, which all of a grant's share. By it a used one is known, however old."""
+    """The digest of the prefix that all of a grant's refresh tokens share. It identifies a reused token."""
     refresh_digest: str
 
 
@@ -32,7 +32,7 @@ class Issued:
 
 
 class Grants:
-    """Nothing is cached: a grant's row goes with its token's, and that with its box's."""
+    """The stored grants. Nothing is cached, because deleting a box or a token cascades to its grant's row."""
 
     def __init__(self, store: Store, tokens: Tokens) -> None:
         self._store = store
@@ -41,19 +41,19 @@ class Grants:
 
     async def create(self, approver: Principal, box_id: str, client_id: str, name: str, scope: str) -> Issued:
         approver.require_owner("let a client in")
-        made = await self._tokens.create(approver, "box", box_id, name, _UNUSED_SECONDS, ACCESS_SECONDS)
+        token_info = await self._tokens.create(approver, "box", box_id, name, _IDLE_LIFETIME, ACCESS_SECONDS)
         family = f"dbx_refresh_{secrets.token_urlsafe(24)}"
-        refresh_token = _next_in(family)
-        grant = Grant(made.id, client_id, scope, digest_of(family), digest_of(refresh_token))
+        refresh_token = _new_refresh_token(family)
+        grant = Grant(token_info.id, client_id, scope, digest_of(family), digest_of(refresh_token))
         try:
             await self._store.execute("INSERT INTO oauth_grants VALUES (?, ?, ?, ?, ?)", dataclasses.astuple(grant))
         except DeskboxError:
-            await self.end(made.id)
+            await self.end(token_info.id)
             raise
-        return Issued(made.id, made.token, refresh_token)
+        return Issued(token_info.id, token_info.token, refresh_token)
 
     async def of_refresh_token(self, token: str) -> Grant | None:
-        """Whether or not that token has been used."""
+        """Returns the grant of a refresh token, whether or not that token has been used."""
         return await self._find("family_digest", digest_of(_family_of(token)))
 
     async def of_access_token(self, token: str) -> Grant | None:
@@ -61,24 +61,24 @@ class Grants:
         return await self._find("token_id", principal.token_id) if principal else None
 
     async def refresh(self, token: str) -> Issued | None:
-        """None if the grant has ended, as it does when a token comes twice: one of the two senders stole it."""
+        """Rotates a refresh token, or returns None if its grant has ended. Reuse means theft, and ends the grant."""
         async with self._refreshing:
             if (grant := await self.of_refresh_token(token)) is None:
                 return None
             if grant.refresh_digest != digest_of(token):
                 await self.end(grant.token_id)
                 return None
-            if (access_token := await self._tokens.renew(grant.token_id, _UNUSED_SECONDS, ACCESS_SECONDS)) is None:
+            if (access_token := await self._tokens.renew(grant.token_id, _IDLE_LIFETIME, ACCESS_SECONDS)) is None:
                 return None
             # Last, so that after a failure before here the client's refresh token still works.
-            refresh_token = _next_in(_family_of(token))
+            refresh_token = _new_refresh_token(_family_of(token))
             statement = "UPDATE oauth_grants SET refresh_digest = ? WHERE token_id = ?"
             await self._store.execute(statement, [digest_of(refresh_token), grant.token_id])
             return Issued(grant.token_id, access_token, refresh_token)
 
     async def end(self, token_id: str) -> None:
         try:
-            await self._tokens.revoke(_ON_THE_OWNERS_BEHALF, token_id)
+            await self._tokens.revoke(_REVOKER, token_id)
         except DeskboxError as error:
             if error.code != "not_found":
                 raise
@@ -92,5 +92,5 @@ def _family_of(refresh_token: str) -> str:
     return refresh_token.partition(".")[0]
 
 
-def _next_in(family: str) -> str:
+def _new_refresh_token(family: str) -> str:
     return f"{family}.{secrets.token_urlsafe(24)}"

@@ -1,4 +1,4 @@
-"""Who may do what. Every front door gets its answer here."""
+"""Principals: who a caller is, and the permission checks that every API shares."""
 
 import dataclasses
 from typing import Literal
@@ -15,12 +15,12 @@ class Principal:
     role: Role
     token_id: str
     box_id: str | None = None
-    """The one box that it may use, when its role is `box`."""
+    """The only box that the principal may use, when its role is `box`."""
     accounts: tuple[str, ...] | None = None
-    """The accounts that it may use. None is all of them."""
+    """The accounts that the principal may use. None means all of them."""
 
     def may_use(self, box: BoxRecord) -> bool:
-        """The accounts box holds sign-ins that any command in it could read."""
+        """Whether the principal may use the box. Agents may not use the accounts box, which holds sign-ins."""
         if self.role == "box":
             return self.box_id == box.id
         return self.role == "owner" or box.name != ACCOUNTS_BOX

@@ -1,4 +1,4 @@
-"""Tokens: the two standing ones, kept in files for the command line, and any others, of which only a digest is kept."""
+"""API tokens. The owner and agent tokens are stored in files for the CLI; of the others, only a digest is stored."""
 
 import asyncio
 import hashlib
@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from ..base.errors import DeskboxError
 from ..base.home import Home, write_private
 from ..base.settings import OPTIONS, Settings
-from ..state.clock import Alarm, Clock
+from ..state.clock import Clock, Timer
 from ..state.database import Store
 from .principal import TOKENLESS, Principal, Role
 
@@ -26,18 +26,18 @@ class TokenInfo(BaseModel):
     created_at: float | None = None
     expires_at: float | None = None
     accounts: tuple[str, ...] = ()
-    """Those that a box token was granted. Other tokens have them all."""
+    """The accounts that a box token was granted. Other tokens can use all accounts."""
 
 
 class NewToken(TokenInfo):
     token: str
-    """Shown this once."""
+    """The secret, which is shown only this once."""
 
 
 class _Secret(NamedTuple):
     info: TokenInfo
     expires_at: float | None = None
-    """Set where the secret ends before its token does, and has to be renewed."""
+    """Set if the secret expires before its token does, and so has to be renewed."""
 
 
 def digest_of(token: str) -> str:
@@ -61,41 +61,41 @@ class Tokens:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.standing: dict[Role, str] = {}
         self.on_revoke: list[Callable[[str], None]] = []
-        """Each is told the id of a revoked or expired token, to end what is still open under it."""
+        """Callbacks that get the id of a revoked or expired token, to close its open connections."""
         self.on_forget: list[Callable[[str], None]] = []
-        """Each is told the id of a token that went with its box. Its open requests end by themselves."""
+        """Callbacks that get the id of a token whose box was deleted. Its open requests end by themselves."""
         self._settings = settings
         self._home = Home(settings.home)
         self._store = store
-        self._writing = asyncio.Lock()
+        self._write_lock = asyncio.Lock()
         self._clock = Clock()
-        self._alarm: Alarm | None = None
-        self._known: dict[str, _Secret] = {}
+        self._timer: Timer | None = None
+        self._by_digest: dict[str, _Secret] = {}
         self._revoked: set[str] = set()
-        """Ids that a request under way may still be acting as."""
+        """The ids of revoked tokens, which requests in progress may still be using."""
 
     async def load(self) -> None:
         for row in await self._store.execute("SELECT * FROM tokens ORDER BY created_at"):
             row["accounts"] = row["accounts"].split()
-            self._known[row["digest"]] = _Secret(TokenInfo(**row), row["secret_expires_at"])
+            self._by_digest[row["digest"]] = _Secret(TokenInfo(**row), row["secret_expires_at"])
         self._expire()
         for role, setting in _STANDING.items():
             file = self._home.token_file(role)
-            kept = file.read_text().strip() if file.exists() else ""
-            self._set_standing(role, getattr(self._settings, setting) or kept or None)
+            saved = file.read_text().strip() if file.exists() else ""
+            self._set_standing(role, getattr(self._settings, setting) or saved or None)
         if self.standing["owner"] == self.standing["agent"]:
             message = "The owner's token and the agent token are the same, so agents would be the owner. Change one."
             raise DeskboxError("invalid_settings", message)
         self._home.announce_tokens(self.standing)
 
     def identify(self, token: str) -> Principal | None:
-        known = self._known.get(digest_of(token))
+        known = self._by_digest.get(digest_of(token))
         if known is None or self._is_past(known.expires_at) or self._is_past(known.info.expires_at):
             return None
         return _principal(known.info)
 
     def principal_of(self, token_id: str) -> Principal | None:
-        """None unless that token is in force."""
+        """Returns the token's principal, or None if the token is not valid."""
         for info, _ in self._secrets_of(token_id).values():
             return _principal(info)
         return TOKENLESS if token_id == TOKENLESS.token_id and self._settings.no_auth else None
@@ -107,7 +107,7 @@ class Tokens:
         return self.principal_of(token_id) is not None
 
     def holder(self, principal: Principal, token_id: str) -> Principal:
-        """Whoever has that token. All but the owner can name only their own, which is also `self`."""
+        """Returns the principal of a token id or of `self`. Only the owner can name another's token."""
         if token_id in ("self", principal.token_id):
             return principal
         principal.require_owner("look at another token")
@@ -117,7 +117,7 @@ class Tokens:
 
     def list(self, principal: Principal) -> list[TokenInfo]:
         principal.require_owner("list tokens")
-        return list({info.id: info for info, _ in self._known.values()}.values())
+        return list({info.id: info for info, _ in self._by_digest.values()}.values())
 
     async def create(
         self,
@@ -129,9 +129,9 @@ class Tokens:
         secret_lifetime: float | None = None,
         accounts: Sequence[str] = (),
     ) -> NewToken:
-        """An agent may make a token for one box, which can do less than its own.
+        """Creates a token. An agent can create only box tokens, which can do less than its own.
 
-        After `lifetime` seconds it ends as if revoked. After `secret_lifetime` it takes no new request until `renew`.
+        The token expires after `lifetime` seconds. After `secret_lifetime` it is refused until it is renewed.
         """
         principal.require_all_boxes("make tokens")
         if role != "box":
@@ -143,7 +143,7 @@ class Tokens:
         maker = "" if principal.role == "owner" else f"{principal.token_id}."
         now = self._clock.now()
         ends = [] if lifetime is None else [now + lifetime]
-        if maker:  # or an agent would outlast its own token through one that it made
+        if maker:  # otherwise an agent could outlast its own token through one that it made
             ends += [
                 own.info.expires_at for own in self._secrets_of(principal.token_id).values() if own.info.expires_at
             ]
@@ -153,41 +153,43 @@ class Tokens:
         )
         secret = _Secret(info, None if secret_lifetime is None else now + secret_lifetime)
         values = [token_id, digest_of(token), role, box_id, name, now, end, secret.expires_at, " ".join(accounts)]
-        async with self._writing:
+        async with self._write_lock:
             self._require_unrevoked(principal)
             await self._store.execute("DELETE FROM tokens WHERE expires_at <= ?", [now])
             await self._store.execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
             self._require_unrevoked(principal)  # a revoke that began meanwhile deletes the row next
-            self._known[digest_of(token)] = secret
+            self._by_digest[digest_of(token)] = secret
         self._expire()
         return NewToken(**info.model_dump(), token=token)
 
     async def renew(self, token_id: str, lifetime: float, secret_lifetime: float) -> str | None:
-        """A new secret under the same id, so that what is open under it goes on. None if the token has ended."""
-        async with self._writing:
+        """Returns a new secret for the same id, so that open connections continue. None if the token has ended."""
+        async with self._write_lock:
             self._expire()
-            if not (held := self._secrets_of(token_id)):
+            if not (entries := self._secrets_of(token_id)):
                 return None
-            *older, latest = held
-            info, now = held[latest].info, self._clock.now()
+            *older, latest = entries
+            info, now = entries[latest].info, self._clock.now()
             token, secret = _generate(info.role), _Secret(info, now + secret_lifetime)
             await self._store.execute(
                 "UPDATE tokens SET digest = ?, expires_at = ?, secret_expires_at = ? WHERE id = ?",
                 [digest_of(token), now + lifetime, secret.expires_at, token_id],
             )
-            if latest not in self._known:  # it ended meanwhile
+            if latest not in self._by_digest:  # it ended meanwhile
                 return None
-            # The latest is left to run out, as requests that carry it may be on their way.
+            # The previous secret is left to expire, because requests that carry it may be in flight.
             for digest in older:
-                del self._known[digest]
+                del self._by_digest[digest]
             info.expires_at = now + lifetime
-            self._known[digest_of(token)] = secret
+            self._by_digest[digest_of(token)] = secret
         return token
 
     async def revoke(self, principal: Principal, token_id: str) -> None:
-        """A standing token is replaced by a new one."""
+        """Revokes a token and those that it created. The owner or agent token is replaced by a new one."""
         principal.require_owner("revoke tokens")
-        revoked = {key: held for key, held in self._known.items() if f"{held.info.id}.".startswith(f"{token_id}.")}
+        revoked = {
+            key: entry for key, entry in self._by_digest.items() if f"{entry.info.id}.".startswith(f"{token_id}.")
+        }
         if not revoked:
             raise _no_such_token(token_id)
         role = next((role for role in _STANDING if role == token_id), None)
@@ -196,15 +198,15 @@ class Tokens:
             raise DeskboxError(
                 "unsupported", f"That token is set by {variable}. Change it there and restart the server."
             )
-        # Before the first wait, so that none of them is accepted, or makes another, while the store is written.
+        # Before the first await, so that none of them is accepted or creates another while the store is written.
         for digest in revoked:
-            del self._known[digest]
+            del self._by_digest[digest]
         self._revoked.add(token_id)
         try:
-            async with self._writing:
+            async with self._write_lock:
                 await self._store.execute("DELETE FROM tokens WHERE instr(id || '.', ?) = 1", [f"{token_id}."])
         except BaseException:  # they would be back after a restart, so they must stay to be revoked again
-            self._known |= revoked
+            self._by_digest |= revoked
             self._revoked.discard(token_id)
             raise
         self._announce_end({info.id for info, _ in revoked.values()})
@@ -214,28 +216,28 @@ class Tokens:
             self._home.announce_tokens(self.standing)
 
     def forget_box(self, box_id: str) -> None:
-        gone = {info.id for info, _ in self._known.values() if info.box_id == box_id}
-        self._known = {digest: held for digest, held in self._known.items() if held.info.id not in gone}
+        gone = {info.id for info, _ in self._by_digest.values() if info.box_id == box_id}
+        self._by_digest = {digest: entry for digest, entry in self._by_digest.items() if entry.info.id not in gone}
         for token_id in gone:
             for callback in self.on_forget:
                 callback(token_id)
 
     def _secrets_of(self, token_id: str) -> dict[str, _Secret]:
-        return {digest: held for digest, held in self._known.items() if held.info.id == token_id}
+        return {digest: entry for digest, entry in self._by_digest.items() if entry.info.id == token_id}
 
     def _is_past(self, moment: float | None) -> bool:
         return moment is not None and moment <= self._clock.now()
 
     def _expire(self) -> None:
-        """Ends the tokens that are due, and sets the alarm for the next. Their rows go when another is made."""
-        due = {info.id for info, _ in self._known.values() if self._is_past(info.expires_at)}
-        self._known = {digest: held for digest, held in self._known.items() if held.info.id not in due}
+        """Ends the expired tokens and sets the timer for the next. Their rows are deleted when a token is created."""
+        due = {info.id for info, _ in self._by_digest.values() if self._is_past(info.expires_at)}
+        self._by_digest = {digest: entry for digest, entry in self._by_digest.items() if entry.info.id not in due}
         self._revoked |= due
         self._announce_end(due)
-        if self._alarm:
-            self._alarm.cancel()
-        ends = [info.expires_at for info, _ in self._known.values() if info.expires_at]
-        self._alarm = self._clock.call_at(min(ends), self._expire) if ends else None
+        if self._timer:
+            self._timer.cancel()
+        ends = [info.expires_at for info, _ in self._by_digest.values() if info.expires_at]
+        self._timer = self._clock.call_at(min(ends), self._expire) if ends else None
 
     def _announce_end(self, token_ids: set[str]) -> None:
         for token_id in token_ids:
@@ -251,4 +253,4 @@ class Tokens:
             token = _generate(role)
             write_private(self._home.token_file(role), token + "\n")
         self.standing[role] = token
-        self._known[digest_of(token)] = _Secret(TokenInfo(id=role, role=role, name=f"the standing {role} token"))
+        self._by_digest[digest_of(token)] = _Secret(TokenInfo(id=role, role=role, name=f"the standing {role} token"))

@@ -1,4 +1,4 @@
-"""Long work that several callers may want at once. It is done once, and goes on if they leave."""
+"""Long jobs that several callers share. A job runs once, and continues if its callers leave."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ _Report = Callable[[_Progress], None]
 
 
 def unheard(progress: object) -> None:
-    """For a caller who has no way to show it."""
+    """Ignores a progress report, for a caller that cannot show it."""
 
 
 class SharedJobs(Generic[_Progress]):
@@ -24,6 +24,7 @@ class SharedJobs(Generic[_Progress]):
     async def join(
         self, key: Hashable, work: Callable[[_Report[_Progress]], Awaitable[_Result]], report: _Report[_Progress]
     ) -> _Result:
+        """Returns the result of the job with this key, and starts `work` as that job if it is not running."""
         self._tasks.require_open()
         if key not in self._running:
             subscribers: list[_Report[_Progress]] = []
@@ -52,7 +53,7 @@ class SharedJobs(Generic[_Progress]):
 
 
 class CancellableWait:
-    """For waiting on such work, one wait at a time, unless someone has lost patience with it."""
+    """A wait for a job that another task can cancel. It serves one wait at a time."""
 
     def __init__(self) -> None:
         self._cancellers = 0

@@ -1,4 +1,4 @@
-"""What the server counts, for Prometheus. No label holds a box's name, a path or anything else without bound."""
+"""The server's Prometheus metrics. No label holds an unbounded value, such as a box's name or a path."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ from .errors import DeskboxError
 from .settings import Settings
 from .version import __version__
 
-_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
+_LATENCY_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
 
 Count = Callable[[], int]
 BoxStates = Callable[[], Iterable[tuple[str, str]]]
@@ -29,11 +29,13 @@ class Metrics:
         if sys.platform == "linux":
             prometheus.ProcessCollector(registry=registry)
 
-        def counter(name: str, meaning: str, *labels: str) -> prometheus.Counter:
-            return prometheus.Counter(f"deskbox_{name}", meaning, labels, registry=registry)
+        def counter(name: str, description: str, *labels: str) -> prometheus.Counter:
+            return prometheus.Counter(f"deskbox_{name}", description, labels, registry=registry)
 
-        def seconds(name: str, meaning: str, *labels: str) -> prometheus.Histogram:
-            return prometheus.Histogram(f"deskbox_{name}_seconds", meaning, labels, registry=registry, buckets=_SECONDS)
+        def seconds(name: str, description: str, *labels: str) -> prometheus.Histogram:
+            return prometheus.Histogram(
+                f"deskbox_{name}_seconds", description, labels, registry=registry, buckets=_LATENCY_BUCKETS
+            )
 
         self.requests = counter("http_requests", "Requests, once their answer begins.", "method", "route", "status")
         self.request_seconds = seconds("http_request", "The time until an answer begins.", "route")
@@ -48,11 +50,11 @@ class Metrics:
 
     @contextlib.contextmanager
     def creating(self, runtime: str) -> Iterator[None]:
-        began, outcome = time.monotonic(), "caller_left"
+        started_at, outcome = time.monotonic(), "caller_left"
         try:
             yield
             outcome = "ok"
-            self._create_seconds.labels(runtime).observe(time.monotonic() - began)
+            self._create_seconds.labels(runtime).observe(time.monotonic() - started_at)
         except Exception as error:
             outcome = error.code if isinstance(error, DeskboxError) else "internal"
             raise

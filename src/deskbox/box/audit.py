@@ -1,4 +1,4 @@
-"""What a caller does to a box: each deed gets the automatic snapshot before it, and an event in the timeline."""
+"""Auditing changes to a box: each gets the automatic snapshot before it, and an event in the timeline."""
 
 import asyncio
 from collections.abc import Mapping
@@ -24,31 +24,31 @@ REQUESTS: dict[str, tuple[str, str, Mapping[str, str]]] = {
     "file.move": ("file", "move", {"path": "path", "to": "to"}),
     "file.unpack": ("file", "unpack", {"path": "path"}),
 }
-"""The guest's requests that are deeds: the event's kind and action, and the only arguments that it keeps."""
+"""The guest requests that are audited: the event's kind, its action, and the only arguments that it records."""
 
 # Ending something must work even when no snapshot can be taken, as on a full disk.
-_ENDINGS = ("signal", "cancel", "close", "stop", "interrupt")
-_ENDING_FLAGS = ("timed_out", "cancelled", "out_of_memory")
-_COMMAND_RECALLED = 200
+_TERMINATING_ACTIONS = ("signal", "cancel", "close", "stop", "interrupt")
+_EXIT_FLAGS = ("timed_out", "cancelled", "out_of_memory")
+_EXIT_COMMAND_CHARS = 200
 
 
 class Deed:
-    """It is noted when its block ends, with whatever was added to `facts`, and with the code of any failure."""
+    """Records an event when its block ends, with whatever was added to `facts` and the code of any error."""
 
     def __init__(self, box: Box, by: Principal, kind: str, /, **facts: Any) -> None:
         self.box, self.by, self.kind, self.facts = box, by, kind, facts
 
     async def __aenter__(self) -> Self:
-        if self.facts["action"] not in _ENDINGS:
+        if self.facts["action"] not in _TERMINATING_ACTIONS:
             await self.box.before_change()
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.note(error)
 
-    def answered(self, answer: Mapping[str, Any]) -> None:
+    def add_reply(self, reply: Mapping[str, Any]) -> None:
         if self.facts["action"] == "write":
-            self.facts["bytes"] = answer.get("bytes")
+            self.facts["bytes"] = reply.get("bytes")
 
     def note(self, error: BaseException | None = None) -> None:
         if error is not None:
@@ -56,15 +56,15 @@ class Deed:
         self.box.timeline.note(self.box.record, self.by, self.kind, **self.facts)
 
 
-class Command(Deed):
-    """It is also noted as it starts, so that what it sets off comes after it, and a long one is seen meanwhile."""
+class AuditedCommand(Deed):
+    """A command, which is also recorded as it starts, so that its effects follow it and a long one is visible."""
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
         self.note()
         command = self.facts["command"]
-        recalled = command[:_COMMAND_RECALLED] + "…" * (len(command) > _COMMAND_RECALLED)
-        self.facts = {"action": "exit", "process": self.facts["process"], "command": recalled}
+        shortened = f"{command[:_EXIT_COMMAND_CHARS]}…" if len(command) > _EXIT_COMMAND_CHARS else command
+        self.facts = {"action": "exit", "process": self.facts["process"], "command": shortened}
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -75,31 +75,33 @@ class Command(Deed):
     def has_ended(self) -> bool:
         return self.facts.get("exit_code") is not None
 
-    def answered(self, answer: Mapping[str, Any]) -> None:
-        if isinstance(process := answer.get("process", answer), dict):
+    def add_reply(self, reply: Mapping[str, Any]) -> None:
+        if isinstance(process := reply.get("process", reply), dict):
             self.facts["exit_code"] = process.get("exit_code")
-            for flag in _ENDING_FLAGS:
+            for flag in _EXIT_FLAGS:
                 if process.get(flag):
                     self.facts[flag] = True
 
 
-def of_request(box: Box, op: str, args: Mapping[str, Any]) -> Deed | None:
-    """None for a request that changes nothing, or is the server's own."""
+def for_request(box: Box, op: str, args: Mapping[str, Any]) -> Deed | None:
+    """Returns the audit entry for a guest request, or None if it changes nothing or is the server's own."""
     if op not in REQUESTS or (by := calls.caller()) is None or args.get("id", "").startswith("service-"):
         return None
-    kind, action, kept = REQUESTS[op]
-    facts = {name: args[argument] for argument, name in kept.items()}
+    kind, action, recorded_args = REQUESTS[op]
+    facts = {name: args[argument] for argument, name in recorded_args.items()}
     if user := args.get("user"):
         facts["user"] = user
     if action != "run":
         return Deed(box, by, kind, action=action, **facts)
     command = args.get("command") or " ".join(args["argv"])
     variables = list(args["env"]) or None
-    return Command(box, by, kind, action=action, command=command[: LONGEST_TEXT + 1], variables=variables, **facts)
+    return AuditedCommand(
+        box, by, kind, action=action, command=command[: LONGEST_TEXT + 1], variables=variables, **facts
+    )
 
 
 async def stream_of_input(box: Box, by: Principal, kind: str, /, **facts: str | None) -> None:
-    """Before each piece of raw input, of which the timeline keeps only that there was some."""
+    """Audits a piece of raw input before it is sent. The timeline records only that there was input."""
     await box.before_change()
     box.timeline.note_stretch(box.record, by, kind, **facts)
 

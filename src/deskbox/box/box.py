@@ -215,8 +215,8 @@ class Box:
     async def start(self, *, by: Principal | None = None) -> None:
         await self.exclusively(self._start, by=by)
 
-    async def stop(self, reason: str | None = None, *, gently: bool = True, by: Principal | None = None) -> None:
-        await self.exclusively(lambda: self._stop(reason, gently), by=by)
+    async def stop(self, reason: str | None = None, *, graceful: bool = True, by: Principal | None = None) -> None:
+        await self.exclusively(lambda: self._stop(reason, graceful), by=by)
 
     async def set_paused(self, paused: bool, *, by: Principal | None = None) -> None:
         role = by.role if by else "owner"
@@ -484,7 +484,7 @@ class Box:
         if self._timers.has_expired(self.record):
             await self._expire()
         elif self._supervisor and self._timers.is_idle(self.record, self.state):
-            if self._timers.active_uses or await lifecycle_requests.is_busy(self._supervisor.guest):
+            if self._timers.active_uses or await self._supervisor.is_busy():
                 self._timers.mark_busy()
             else:
                 await self._stop(f"it was idle for {self.record.spec.idle_timeout_seconds:g} s", graceful=True)

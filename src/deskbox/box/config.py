@@ -1,4 +1,4 @@
-"""Turning a spec into what its runtime is told, with the server's settings filling the gaps."""
+"""Turning a box's record into its runtime configuration, with the server's settings as defaults."""
 
 import dataclasses
 import logging
@@ -37,7 +37,7 @@ class Defaults:
             message = f"{OPTIONS[str(problem['loc'][0])].variable}: {problem['msg'].removeprefix('Value error, ')}"
             raise DeskboxError("invalid_settings", message) from None
         self._set_by_owner = {name: value for name, value in given.items() if value is not None}
-        self._of_this_machine: dict[str, float] = {
+        self._host_limits: dict[str, float] = {
             "memory_mb": psutil.virtual_memory().total >> 21,
             "processes": 4096,
             "disk_mb": max(64, shutil.disk_usage(settings.home).free >> 21),
@@ -48,9 +48,9 @@ class Defaults:
         self._default_network: dict[str, Any] = {}
 
     def resolve_root(self, boxes: Sequence[BoxRecord], capabilities: Capabilities) -> None:
-        """Once for the server's life, as an agent can have the default box made again."""
+        """Resolves the default box's workspace. It runs only at start-up, because an agent can recreate that box."""
         for record in boxes:
-            self.keep_network_of(record)
+            self.remember_default_network(record)
         if not (capabilities.shares_files or self.settings.root):
             self.root = None
         self._root_source = self.root and sources.resolve(as_typed(self.root), boxes)
@@ -73,22 +73,22 @@ class Defaults:
         )
 
     def settings_under(self, template: Template) -> Settings:
-        """A template is the owner's word too, so it also says how far an agent's box may go."""
+        """Returns the settings as the template overrides them. The owner wrote it, so it also bounds an agent's box."""
         given = {name: getattr(template, name) for name in ("network", "allow", "host_ports")}
         changes = {name: value for name, value in given.items() if value is not None}
         return dataclasses.replace(self.settings, **changes) if changes else self.settings
 
     def limits_under(self, template: Template, runtime: str | None = None) -> dict[str, float]:
-        usual = {**self._of_this_machine, **_default_limits(runtime or self.settings.runtime)}
-        return usual | self._set_by_owner | {name: value for name, value in template.limits if value is not None}
+        defaults = {**self._host_limits, **_default_limits(runtime or self.settings.runtime)}
+        return defaults | self._set_by_owner | {name: value for name, value in template.limits if value is not None}
 
     def with_checked_mounts(self, spec: BoxSpec, boxes: Sequence[BoxRecord]) -> BoxSpec:
-        """Links are resolved once, here: a box may later be able to change where they lead."""
+        """Validates the mounts and resolves their symlinks once, because a box may later be able to redirect them."""
         mounts: dict[str, MountSpec] = {}
         for mount in spec.mounts:
             source, target = sources.resolve(mount.source, boxes), mount.target or mount.source
             if not (source.is_dir() or source.is_file()):
-                raise DeskboxError("invalid_request", f"Cannot mount {mount.source}: it is not a folder or a file.")
+                raise DeskboxError("invalid_request", f"Cannot mount {mount.source}: it is not a directory or file.")
             if source.is_relative_to(self.settings.home):
                 raise DeskboxError("invalid_request", f"Cannot mount {source}: it is Deskbox's own state.")
             if target in mounts or any(volume.target == target for volume in spec.volumes):
@@ -101,7 +101,7 @@ class Defaults:
         return spec.model_copy(update={"mounts": list(mounts.values())})
 
     def config(self, record: BoxRecord, capabilities: Capabilities) -> BoxConfig:
-        """Raises DeskboxError for whatever was asked for and cannot be enforced."""
+        """Returns the box's configuration. Raises DeskboxError for anything requested that cannot be enforced."""
         runtime_class(record.runtime).check_options(runtime_options(record))
         limits, requested = self._limits(record, capabilities)
         network = self.network(record)
@@ -109,7 +109,9 @@ class Defaults:
             message = f"The {record.runtime} runtime cannot enforce the network {network.mode!r}. Use another runtime."
             raise DeskboxError("unsupported", message)
         if record.spec.ssh_agent and not capabilities.egress:
-            raise DeskboxError("unsupported", f"The {record.runtime} runtime cannot lend the ssh-agent. Use another.")
+            raise DeskboxError(
+                "unsupported", f"The {record.runtime} runtime cannot forward the ssh-agent. Use another."
+            )
         if any(mount.review for mount in record.spec.mounts) and not capabilities.review:
             raise DeskboxError("unsupported", f"The {record.runtime} runtime has no review mode. Use namespaces.")
         if (record.volumes and not capabilities.volumes) or (record.user and not capabilities.isolated):
@@ -117,17 +119,19 @@ class Defaults:
                 f"The {record.runtime} runtime has no {'volumes' if record.volumes else 'other users'}. Use another."
             )
             raise DeskboxError("unsupported", message)
-        return self.identity(record, limits=limits, requested=requested)
+        return self.base_config(record, limits=limits, requested=requested)
 
-    def wanted(self, record: BoxRecord) -> BoxConfig:
-        """Its identity, with the disk that it is to have."""
-        asked = (*record.spec.limits, *record.template.limits, *self._set_by_owner.items())
-        return self.identity(record, self.wanted_limits(record), frozenset(name for name, value in asked if value))
+    def config_with_limits(self, record: BoxRecord) -> BoxConfig:
+        """Returns the base configuration with the requested limits, unchecked, so that it gives the disk's size."""
+        specified = (*record.spec.limits, *record.template.limits, *self._set_by_owner.items())
+        return self.base_config(
+            record, self.wanted_limits(record), frozenset(name for name, value in specified if value)
+        )
 
-    def identity(
+    def base_config(
         self, record: BoxRecord, limits: dict[str, float] | None = None, requested: frozenset[str] = frozenset()
     ) -> BoxConfig:
-        """Enough to find, measure or remove the box, whatever has become of the machine's abilities."""
+        """Returns enough configuration to find, measure or remove the box, whatever the host can still enforce."""
         spec = record.spec
         return BoxConfig(
             id=record.id,
@@ -149,7 +153,7 @@ class Defaults:
     def network(self, record: BoxRecord) -> NetworkPolicy:
         spec, settings = record.spec, self.settings_under(record.template)
         mode = spec.network or settings.network
-        if self._is_bounded(record):
+        if self._is_capped(record):
             mode = min(mode, settings.network, key=MODES.index)
         if mode == "none":
             return NetworkPolicy("none")
@@ -160,7 +164,7 @@ class Defaults:
 
     def rules(self, record: BoxRecord, mode: str) -> tuple[str, ...]:
         settings, given = self.settings_under(record.template), record.spec.allow
-        if given is None or not self._is_bounded(record):
+        if given is None or not self._is_capped(record):
             return tuple(settings.allow if given is None else given)
         return tuple(filter(None, (narrowed(rule, mode, settings.network, settings.allow) for rule in given)))
 
@@ -168,26 +172,26 @@ class Defaults:
         settings = self.settings_under(record.template)
         return " ".join([settings.network, *sorted(settings.allow)])
 
-    def keep_network_of(self, record: BoxRecord) -> None:
-        """The default box is made anew when it is deleted, which must not be a way out of its rules."""
+    def remember_default_network(self, record: BoxRecord) -> None:
+        """Remembers the default box's network policy, so that deleting and recreating the box does not reset it."""
         if record.name == DEFAULT_BOX:
             self._default_network = record.spec.model_dump(include={"network", "allow", "ssh_agent"})
 
-    def _is_bounded(self, record: BoxRecord) -> bool:
-        """What the owner has since closed in the settings is closed, except in a box that is all the owner's doing."""
+    def _is_capped(self, record: BoxRecord) -> bool:
+        """Whether the server's current settings cap the box's network. They do unless the owner granted more."""
         if record.granted_under is None:
             return record.made_by != "owner" or record.name == DEFAULT_BOX
         return record.granted_under != self.network_settings(record)
 
     def wanted_limits(self, record: BoxRecord) -> dict[str, float]:
         given = self.limits_under(record.template, record.runtime)
-        asked = {name: value for name, value in record.spec.limits if value is not None}
+        specified = {name: value for name, value in record.spec.limits if value is not None}
         if record.made_by != "owner":
-            asked = {name: min(value, given.get(name) or value) for name, value in asked.items()}
-        return {name: value for name, value in (given | asked).items() if value}
+            specified = {name: min(value, given.get(name) or value) for name, value in specified.items()}
+        return {name: value for name, value in (given | specified).items() if value}
 
     def _limits(self, record: BoxRecord, capabilities: Capabilities) -> tuple[dict[str, float], frozenset[str]]:
-        wanted, requested = self.wanted_limits(record), self.wanted(record).requested_limits
+        wanted, requested = self.wanted_limits(record), self.config_with_limits(record).requested_limits
         if not (capabilities.shares_disk or "disk_mb" in requested):
             wanted.pop("disk_mb", None)
         missing = wanted.keys() - capabilities.limits

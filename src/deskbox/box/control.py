@@ -1,4 +1,4 @@
-"""Hand-over: an agent asks for a person, or a person takes the keyboard. It covers all of a box's interactive input."""
+"""Handover: an agent asks for a person, or a person takes control of all of a box's interactive input."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
@@ -28,7 +28,7 @@ class _Box(Protocol):
 
 
 class Control:
-    """It is stored with the box, so that a crash does not hand the keyboard back to the agent."""
+    """A box's handover state. It is stored with the box, so that a crash does not return control to the agent."""
 
     def __init__(self, box: _Box, timeline: Timeline) -> None:
         self.changes = Changes()
@@ -72,7 +72,7 @@ class Control:
         )
 
     async def wait(self, seconds: float) -> Handover:
-        """Until the agent has control again, or for `seconds`."""
+        """Waits up to `seconds` for the agent to have control again."""
         await self.changes.until(lambda: self.now.state == "agent" or self._box.is_gone, seconds)
         if self._box.is_gone:
             raise self._box.unusable()

@@ -1,4 +1,4 @@
-"""All that the egress worker must know of a box: its rules, with the preset worked out, and what the owner lends it."""
+"""A box's configuration for the egress worker: its rules, the package hosts, its secrets and the ssh-agent."""
 
 import asyncio
 import contextlib
@@ -23,13 +23,13 @@ class EgressConfig:
         self._discovery: asyncio.Task[tuple[str, ...]] | None = None
 
     async def packages(self, *, refresh: bool = False) -> tuple[str, ...]:
-        """Worked out once, as it takes seconds."""
+        """Returns the rules that `packages` stands for. They are cached, because discovery takes seconds."""
         if self._discovery is None or (refresh and self._discovery.done()):
             self._discovery = self._tasks.spawn(self._discover_packages())
         return await asyncio.shield(self._discovery)
 
     async def complete(self, config: BoxConfig, record: BoxRecord, *, is_recovery: bool = False) -> BoxConfig:
-        """A box that the last server left running keeps that server's preset, so that this one starts at once."""
+        """Adds the egress settings. Recovery reuses the previous server's package hosts, to avoid the discovery."""
         packages: tuple[str, ...] = ()
         if config.network.has_packages:
             packages = self._cached_packages() if is_recovery else await self.packages()

@@ -1,4 +1,4 @@
-"""Why a box cannot be used, or did not start, in words with a next step."""
+"""The errors that say why a box cannot be used or did not start, each with a next step."""
 
 import os
 
@@ -23,7 +23,7 @@ def cannot_pause(record: BoxRecord) -> DeskboxError:
 
 
 def require_remountable(record: BoxRecord, folder: str) -> None:
-    problem = f"The folder {folder}, which box {record.name!r} mounts,"
+    problem = f"The directory {folder}, which box {record.name!r} mounts,"
     if not os.path.isdir(folder):
         raise DeskboxError("mount_replaced", f"{problem} is gone. Put it back, then try again.")
     if not record.spec.start_on_use:

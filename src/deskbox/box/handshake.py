@@ -1,4 +1,4 @@
-"""What a guest is told when its box starts."""
+"""The settings that a guest receives in the handshake."""
 
 from ..runtimes import Instance
 from ..state.records import BoxRecord
@@ -6,7 +6,7 @@ from ..state.vault import Vault
 from ..transport import Fields
 from .config import Defaults
 
-# Logs of output lie on the box's own disk, and must leave most of it to its files.
+# Command output is spooled on the box's own disk, and must leave most of it for the box's files.
 _SPOOL_SHARE = 0.25
 
 
@@ -17,7 +17,7 @@ def hello(record: BoxRecord, instance: Instance, defaults: Defaults, vault: Vaul
     return {
         "shell": settings.shell,
         "env": {"SHELL": shell, **instance.env, **defaults.passed_env, **record.template.env, **record.spec.env},
-        "lent": _lent(record, instance, vault) if vault else {},
+        "lent": _credentials(record, instance, vault) if vault else {},
         "scratch": instance.scratch,
         "account": None if instance.user is None else _account(record, instance),
         "max_commands": settings.max_commands,
@@ -25,19 +25,10 @@ def hello(record: BoxRecord, instance: Instance, defaults: Defaults, vault: Vaul
     }
 
 
-def start_commands(record: BoxRecord, instance: Instance) -> list[Fields]:
-    """Their ids are fixed, so asking twice starts none twice."""
-    common: Fields = {"cwd": instance.workspace, "env": {}, "stdin": "none", "timeout": None, "service": True}
-    return [
-        {"id": f"start-{number}", "command": command, **common}
-        for number, command in enumerate(record.template.start, 1)
-    ]
-
-
-def _lent(record: BoxRecord, instance: Instance, vault: Vault) -> Fields:
-    """Empty for most boxes, whose guests then load nothing for it."""
-    lent = vault.for_guest(record) | {"ssh_agent": record.spec.ssh_agent, "defaults": dict(instance.late_env)}
-    return {name: value for name, value in lent.items() if value}
+def _credentials(record: BoxRecord, instance: Instance, vault: Vault) -> Fields:
+    """Returns the credential settings. They are empty for most boxes, whose guests then skip loading that code."""
+    fields = vault.for_guest(record) | {"ssh_agent": record.spec.ssh_agent, "defaults": dict(instance.late_env)}
+    return {name: value for name, value in fields.items() if value}
 
 
 def _account(record: BoxRecord, instance: Instance) -> Fields:

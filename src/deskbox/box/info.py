@@ -2,11 +2,11 @@
 
 import contextlib
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from ..base.errors import DeskboxError
 from ..runtimes import Enforcement
-from ..state.spec import MountSpec, OnExpiry, VolumeSpec
+from ..state.spec import Documented, MountSpec, OnExpiry, VolumeSpec
 from .box import Box, State
 
 
@@ -17,51 +17,49 @@ class UsageInfo(BaseModel):
     disk_bytes: int
 
 
-class BoxInfo(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class BoxInfo(Documented):
     id: str
     name: str
     state: State
     stop_reason: str | None
-    """Why it stopped, if nobody asked it to."""
+    """Why the box stopped, if nobody asked it to."""
     runtime: str
     image: str
     image_id: str | None
     template: str | None
     snapshot: str | None
-    """The one that it was made from."""
+    """The snapshot that the box was created from."""
     user: str | None
-    """If one was asked for."""
+    """The user that the spec or the template names, if any."""
     workspace: str
     network: str
     allow: list[str]
     host_ports: list[int]
     ssh_agent: bool
     secrets: list[str]
-    """Their names."""
+    """The names of the secrets that are bound to the box."""
     mounts: list[MountSpec]
     volumes: list[VolumeSpec]
     env_names: list[str]
-    """The values may be secrets, so they are not shown."""
+    """The names of the environment variables. Their values may be secrets, so they are not shown."""
     labels: dict[str, str]
     limits: dict[str, int | float]
     enforced: dict[str, Enforcement]
-    """How each limit is held while the box runs."""
+    """How each limit is enforced while the box runs."""
     made_by: str
     """`owner` or `agent`."""
     created_at: float
     expires_at: float | None
     on_expiry: OnExpiry
     suspended_at: float | None
-    """If set, its lifetime is set aside, and `expires_at` is the end of its retention."""
+    """When the box was suspended. While it is, `expires_at` is the end of its retention."""
     retention_seconds: float | None
     resume_on_use: bool
     lease_seconds: float | None
     idle_timeout_seconds: float | None
     start_on_use: bool
     usage: UsageInfo | None = None
-    """Only when one box is inspected."""
+    """Present only when a single box is inspected."""
 
 
 def describe(box: Box) -> BoxInfo:
@@ -106,7 +104,7 @@ def describe(box: Box) -> BoxInfo:
 
 async def inspect(box: Box) -> BoxInfo:
     info = describe(box)
-    with contextlib.suppress(DeskboxError):  # a box whose runtime is out of order can still be looked at
+    with contextlib.suppress(DeskboxError):  # a box can be inspected even if its runtime is failing
         live = vars(await box.instance.usage()) if box.instance else {}
         info.usage = UsageInfo(**live, disk_bytes=await box.disk_usage())
     return info

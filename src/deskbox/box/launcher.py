@@ -32,18 +32,18 @@ class Launcher:
 
     async def find(self, record: BoxRecord) -> Instance | None:
         """Returns the instance that an earlier server left running, if there is one."""
-        runtime, config = await self.runtimes.get(record.runtime), self.defaults.identity(record)
+        runtime, config = await self.runtimes.get(record.runtime), self.defaults.base_config(record)
         config.folder.mkdir(exist_ok=True)
         return await runtime.find(await self.egress.complete(config, record, is_recovery=True))
 
     async def update_network(self, record: BoxRecord, instance: Instance) -> None:
         """Applies the record's network rules and secrets to its running instance."""
         runtime = await self.runtimes.get(record.runtime)
-        await runtime.set_network(await self.egress.complete(self.defaults.identity(record), record), instance)
+        await runtime.set_network(await self.egress.complete(self.defaults.base_config(record), record), instance)
 
     async def disk_usage(self, record: BoxRecord) -> int:
-        return await (await self.runtimes.get(record.runtime)).disk_usage(self.defaults.identity(record))
+        return await (await self.runtimes.get(record.runtime)).disk_usage(self.defaults.base_config(record))
 
     async def remove(self, record: BoxRecord) -> None:
         """Deletes the files of a stopped box."""
-        await (await self.runtimes.get(record.runtime)).remove(self.defaults.identity(record))
+        await (await self.runtimes.get(record.runtime)).remove(self.defaults.base_config(record))

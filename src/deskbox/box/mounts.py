@@ -1,4 +1,4 @@
-"""Following the links in a mount's source, except those that a box could have made to get at something else."""
+"""Guarding the host against bind mounts: symlinks that a box could have planted, and programs on the PATH."""
 
 import os
 from collections.abc import Iterable
@@ -8,11 +8,11 @@ from ..base.errors import DeskboxError
 from ..base.workspace import search_path_without
 from ..state.records import BoxRecord
 
-_MOST_LINKS = 40
+_MAX_SYMLINKS = 40
 
 
 def resolve(source: str | Path, boxes: Iterable[BoxRecord]) -> Path:
-    """Each link is read once, so what is checked is what gets mounted, even while a box is changing it."""
+    """Resolves a mount's source. Each symlink is read once, so a box cannot swap it between check and use."""
     writable = {Path(mount.source): box.name for box in boxes for mount in box.spec.mounts if not mount.read_only}
     links = 0
 
@@ -22,12 +22,12 @@ def resolve(source: str | Path, boxes: Iterable[BoxRecord]) -> Path:
             step = at.parent if name == ".." else at / name.replace("//", "/")  # pathlib keeps a leading //
             try:
                 destination = Path(os.readlink(step))
-            except OSError:  # no link
+            except OSError:  # not a symlink
                 at = step
                 continue
             links += 1
-            if links > _MOST_LINKS:
-                raise DeskboxError("invalid_request", f"Cannot mount {source}: its links go in a circle. Remove one.")
+            if links > _MAX_SYMLINKS:
+                raise DeskboxError("invalid_request", f"Cannot mount {source}: its symlinks form a loop. Remove one.")
             at = walk(at, destination)
             for folder in step.parents:
                 if folder in writable and not at.is_relative_to(folder):

@@ -1,4 +1,4 @@
-"""Asking a box's guest for something. Abilities reach a box only through here."""
+"""Requests to a box's guest. Abilities reach a box only through this module."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
@@ -13,17 +13,15 @@ from . import audit
 from .box import Box
 
 TIMEOUT = 60
-"""How long a guest may take over something that should be prompt."""
+"""The default timeout of a request, in seconds."""
 
 Explain = Callable[[Refusal], DeskboxError | None]
-"""Words a refusal for the job at hand, or leaves it to the general table."""
-
-_NO_DEED = contextlib.nullcontext()
+"""Translates a guest's error for one request, or returns None to use the default translation."""
 
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)
 
-# The guest picks only among these. It has no say over what kind of error the server raises beyond them.
-_GENERAL = {
+# The guest is untrusted, so it can choose only among these error codes.
+_DEFAULT_ERRORS = {
     "invalid": ("invalid_request", "{}."),
     "too_large": ("too_large", "{}."),
     "timeout": ("timeout", "{}."),
@@ -37,7 +35,7 @@ _GENERAL = {
 
 
 class Reply(pydantic.BaseModel):
-    """The shape that a guest's answer must have."""
+    """The base class of the models that validate a guest's replies."""
 
     # Bounding text also refuses a lone surrogate, which would otherwise fail later, far from its cause.
     model_config = pydantic.ConfigDict(str_max_length=1 << 16, allow_inf_nan=False, use_attribute_docstrings=True)
@@ -48,20 +46,20 @@ class _MalformedError(Exception):
 
 
 def checked(model: type[_Model], fields: Fields) -> _Model:
-    """Use it inside `request`, which stops a box whose guest answers nonsense."""
+    """Validates a guest's reply. Call it inside `request`, which stops a box whose reply is malformed."""
     try:
         return model.model_validate(fields)
     except ValueError:
         raise _MalformedError from None
 
 
-async def checked_stream(model: type[_Model], channel: Channel, most: int) -> list[_Model]:
-    """As `checked`, for a stream that has a message in each frame."""
+async def checked_stream(model: type[_Model], channel: Channel, limit: int) -> list[_Model]:
+    """Validates a stream that has one message in each frame, and at most `limit` of them."""
     parser, found = FrameParser(), list[_Model]()
     try:
         while data := await channel.receive():
             found += (checked(model, unpack_message(payload)[0]) for _, _, payload in parser.feed(data))
-            if len(found) > most:
+            if len(found) > limit:
                 raise _MalformedError
     except ProtocolError:
         raise _MalformedError from None
@@ -78,13 +76,13 @@ async def request(
     explain: Explain | None = None,
     background: bool = False,
 ) -> AsyncIterator[Channel]:
-    """Raises DeskboxError, and nothing else, for whatever goes wrong in the box or on the way there.
+    """Opens a request to the guest. Any failure in the box or on the way there is raised as a DeskboxError.
 
     A `background` request neither starts the box nor counts as a use of it.
-    One that changes the box for a caller is noted in its timeline.
+    A request that changes the box for a caller is recorded in the timeline.
     """
-    deed = audit.of_request(box, op, args)
-    async with deed or _NO_DEED:
+    entry = audit.for_request(box, op, args)
+    async with entry or contextlib.nullcontext():
         try:
             try:
                 link = await (box.background_link() if background else box.link())
@@ -93,15 +91,15 @@ async def request(
             with contextlib.nullcontext() if background else box.in_use(), link.open(op, args, timeout) as channel:
                 try:
                     yield channel
-                    if deed:
-                        deed.answered((await channel.result())[0])
+                    if entry:
+                        entry.add_reply((await channel.result())[0])
                 except _MalformedError:
                     link.reject("an answer of the wrong shape")
                     raise LinkLostError from None
-        except Refusal as refusal:
-            raise (explain and explain(refusal)) or _general(refusal) from None
+        except Refusal as guest_error:
+            raise (explain and explain(guest_error)) or _default_error(guest_error) from None
         except LinkLostError:
-            raise await _lost(box) from None
+            raise await _connection_lost(box) from None
         except TimeoutError:
             if box.state != "running":
                 raise box.unusable() from None
@@ -109,18 +107,19 @@ async def request(
                 f"Box {box.name!r} did not answer in time, so this may or may not have happened. Check, or restart it."
             )
             raise DeskboxError("timeout", message) from None
-    if isinstance(deed, audit.Command) and not deed.has_ended:
-        box.tasks.spawn(_note_end(deed))
+    if isinstance(entry, audit.AuditedCommand) and not entry.has_ended:
+        box.tasks.spawn(_record_exit(entry))
 
 
-async def _note_end(command: audit.Command) -> None:
-    """Of a command in the background. This neither polls nor keeps the box from being idle."""
+async def _record_exit(command: audit.AuditedCommand) -> None:
+    """Records the exit of a background command. It neither polls nor keeps the box from being idle."""
     args = {"id": command.facts["process"], "offsets": (0, 0), "limit": 0, "wait": None, "eager": False}
     try:
         async with request(command.box, "process.read", args, timeout=None, background=True) as channel:
-            command.answered((await channel.result())[0])
+            command.add_reply((await channel.result())[0])
     except DeskboxError as error:
-        if not (command.box.tasks.closing and command.box.state == "running"):  # or it lives on
+        outlives_server = command.box.tasks.closing and command.box.state == "running"
+        if not outlives_server:
             command.note(error)
     else:
         command.note()
@@ -141,20 +140,20 @@ async def call(
 
 
 async def home_of(box: Box) -> str:
-    """The home of the box's user, which only its guest knows."""
+    """Returns the home directory of the box's user, which only the guest knows."""
     try:
         return await box.home()
     except (OSError, Refusal, LinkLostError):
-        raise await _lost(box) from None
+        raise await _connection_lost(box) from None
 
 
-def _general(refusal: Refusal) -> DeskboxError:
-    code, wording = _GENERAL.get(refusal.code, ("guest_failed", "The box could not do it: {}. Try again."))
-    text = wording.format(refusal)
+def _default_error(guest_error: Refusal) -> DeskboxError:
+    code, template = _DEFAULT_ERRORS.get(guest_error.code, ("guest_failed", "The box could not do it: {}. Try again."))
+    text = template.format(guest_error)
     return DeskboxError(code, text[0].upper() + text[1:])
 
 
-async def _lost(box: Box) -> DeskboxError:
+async def _connection_lost(box: Box) -> DeskboxError:
     await box.settled(timeout=2)
     unknown = "What was under way may or may not have been done."
     if box.state == "running":

@@ -1,15 +1,20 @@
 """Supervising one run of a box, from its start until it stops."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 
 from ..base.errors import DeskboxError
 from ..base.tasks import BackgroundTasks
+from ..guest.ops.services import STOP_TIMEOUT
 from ..runtimes import Instance
 from ..state.records import BoxRecord
 from ..transport import Fields
-from . import lifecycle_requests
 from .guest_client import Guest
+from .lifecycle_requests import FAILURES, PROBE_TIMEOUT, ask
+
+# How long a box's programs get to save their work after SIGTERM.
+_STOP_GRACE = 5
 
 
 class Supervisor:
@@ -31,7 +36,17 @@ class Supervisor:
         self._watcher = tasks.spawn(self._watch_for_exit(), quiet=True)
 
     async def run_start_commands(self, record: BoxRecord) -> None:
-        await lifecycle_requests.run_start_commands(self.guest, self.instance, record)
+        """Runs the template's start commands. Their ids are fixed, so a second call starts none of them again."""
+        link = await self.guest.link()
+        common: Fields = {"cwd": self.instance.workspace, "env": {}, "stdin": "none", "timeout": None, "service": True}
+        for number, command in enumerate(record.template.start, 1):
+            await ask(link, "process.start", {"id": f"start-{number}", "command": command, **common})
+
+    async def is_busy(self) -> bool:
+        try:
+            return (await ask(await self.guest.link(), "activity", {}, PROBE_TIMEOUT)).get("working") is True
+        except FAILURES:
+            return False
 
     async def wait_for_exit(self, timeout: float) -> None:
         await asyncio.wait([self._watcher], timeout=timeout)
@@ -41,7 +56,7 @@ class Supervisor:
         self._watcher.cancel()
         await asyncio.wait([self._watcher])
         if graceful:
-            await lifecycle_requests.shut_down(self.guest, self.instance, is_paused=is_paused)
+            await self._shut_down(is_paused)
         try:
             await self.instance.kill()
         except DeskboxError:  # the runtime is unreachable, so the box counts as running until it is seen to exit
@@ -53,6 +68,15 @@ class Supervisor:
         """Stops supervising, and leaves the instance running."""
         self._watcher.cancel()
         self.guest.close()
+
+    async def _shut_down(self, is_paused: bool) -> None:
+        """Asks the guest to exit, and returns once it has done so or its grace period is over."""
+        with contextlib.suppress(*FAILURES):
+            async with asyncio.timeout(_STOP_GRACE + 2):
+                if is_paused:
+                    await self.instance.set_paused(False)
+                await ask(await self.guest.link(), "shutdown", {"grace": _STOP_GRACE}, None)
+            await asyncio.wait_for(self.instance.wait(), STOP_TIMEOUT + _STOP_GRACE + 2)
 
     async def _watch_for_exit(self) -> None:
         await self.instance.wait()

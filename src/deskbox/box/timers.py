@@ -1,15 +1,15 @@
-"""When a box is due: at the end of its lifetime or its retention, and once it has been idle for long enough."""
+"""A box's deadlines: the end of its lifetime or retention, and its idle timeout."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..state.clock import Alarm, Clock
+from ..state.clock import Clock, Timer
 from ..state.records import BoxRecord
 
-# Or a box with a short lifetime would be suspended again in the middle of the request that woke it.
+# Otherwise a box with a short lifetime would be suspended again during the request that resumed it.
 _MIN_LIFETIME_AFTER_RESUME = 300
-# Or a working box with a very short idle timeout would be asked without pause.
+# Otherwise a busy box with a very short idle timeout would be polled continuously.
 _MIN_IDLE_CHECK_INTERVAL = 1
 
 
@@ -18,7 +18,7 @@ class Timers:
         self.active_uses = 0
         self._clock, self._callback = clock, callback
         self._last_used = self._next_check = clock.now()
-        self._timer: Alarm | None = None
+        self._timer: Timer | None = None
 
     def touch(self) -> None:
         self._last_used = self._clock.now()
@@ -54,7 +54,7 @@ class Timers:
             self._timer.cancel()
 
     def resume_fields(self, record: BoxRecord) -> dict[str, Any]:
-        """The changes to the record of a box that runs again. If it was suspended, its lifetime begins anew."""
+        """Returns the record changes for a box that runs again. A suspended box's lifetime starts over."""
         if record.suspended_at is None:
             return {}
         lifetime = record.spec.lifetime_seconds
@@ -69,5 +69,5 @@ class Timers:
 
 
 def suspension_fields(since: float, retention: float | None) -> dict[str, Any]:
-    """The changes to the record of a box whose lifetime is set aside."""
+    """Returns the record changes for a suspended box, whose retention replaces its lifetime."""
     return {"suspended_at": since, "expires_at": retention and since + retention}

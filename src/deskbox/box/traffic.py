@@ -1,4 +1,4 @@
-"""What one box has tried to reach: its recent denials, and a bounded account of it all for the timeline."""
+"""A box's connection attempts: its recent denials, and a rate-limited record of all of them in the timeline."""
 
 import collections
 import dataclasses
@@ -11,10 +11,10 @@ from ..state.clock import Clock
 from ..state.records import BoxRecord
 from ..timeline.recorder import Timeline
 
-_DENIALS_KEPT = 100
-_SHOWN_IN_A_NOTE = 5
+_MAX_DENIALS = 100
+_MAX_DENIALS_IN_HINT = 5
 # In each period the timeline gets this many destinations of each verdict, and then how often they were repeated.
-_PERIOD, _NOTED_IN_A_PERIOD = 60, 30
+_PERIOD, _MAX_EVENTS_PER_PERIOD = 60, 30
 
 
 @dataclasses.dataclass
@@ -26,7 +26,7 @@ class Denial:
     count: int
     last_at: float
     rule: str | None
-    """What would allow it. Null if no rule may."""
+    """The rule that would allow the connection. Null if no rule may."""
 
     def __str__(self) -> str:
         return f"{self.host}{f':{self.port}' if self.port else ''} ({self.reason})"
@@ -44,14 +44,14 @@ class _Box(Protocol):
 class Traffic:
     def __init__(self, box: _Box, clock: Clock, timeline: Timeline, tasks: BackgroundTasks) -> None:
         self.denied = 0
-        """How many reports of denials there have been. It marks a moment for `note_since`."""
+        """The number of denial reports so far. Callers save it as a mark, to ask for later denials."""
         self._box, self._clock, self._timeline, self._tasks = box, clock, timeline, tasks
         self._denials: dict[Attempt, tuple[int, Denial]] = {}
         self._repeats: dict[bool, collections.Counter[Attempt]] = {}
 
     @property
     def denials(self) -> list[Denial]:
-        """The newest first."""
+        """The recent denials, newest first."""
         return [denial for _, denial in reversed(self._denials.values())]
 
     def add(self, attempt: Attempt, count: int) -> None:
@@ -61,38 +61,38 @@ class Traffic:
             now, reason = self._clock.now(), attempt.reason or ""
             denial = Denial(attempt.host, attempt.port, reason, earlier + count, now, attempt.rule)
             self._denials[attempt] = self.denied, denial
-            if len(self._denials) > _DENIALS_KEPT:
+            if len(self._denials) > _MAX_DENIALS:
                 del self._denials[next(iter(self._denials))]
-        self._account_for(attempt, count)
+        self._record_throttled(attempt, count)
 
-    def forget(self, is_settled: Callable[[Denial], bool]) -> None:
-        self._denials = {key: entry for key, entry in self._denials.items() if not is_settled(entry[1])}
+    def forget(self, is_now_allowed: Callable[[Denial], bool]) -> None:
+        self._denials = {key: entry for key, entry in self._denials.items() if not is_now_allowed(entry[1])}
 
     def note_since(self, mark: int) -> str | None:
-        """What to tell an agent whose command began when `denied` was `mark`."""
+        """Returns a hint about the denials after report number `mark`, to add to a command's result."""
         if mark == self.denied:
             return None
-        return self._note([denial for number, denial in self._denials.values() if number > mark])
+        return self._hint([denial for number, denial in self._denials.values() if number > mark])
 
     def note_between(self, start: float, end: float | None) -> str | None:
-        return self._note([each for each in self.denials if start <= each.last_at <= (end or each.last_at) + 1])
+        return self._hint([each for each in self.denials if start <= each.last_at <= (end or each.last_at) + 1])
 
-    def _note(self, denials: list[Denial]) -> str | None:
+    def _hint(self, denials: list[Denial]) -> str | None:
         if not denials:
             return None
-        shown, more = denials[:_SHOWN_IN_A_NOTE], len(denials) - _SHOWN_IN_A_NOTE
-        note = f"Deskbox blocked {', '.join(map(str, shown))}{f' and {more} more' if more > 0 else ''}."
+        shown, more = denials[:_MAX_DENIALS_IN_HINT], len(denials) - _MAX_DENIALS_IN_HINT
+        hint = f"Deskbox blocked {', '.join(map(str, shown))}{f' and {more} more' if more > 0 else ''}."
         if rules := " ".join(dict.fromkeys(denial.rule for denial in shown if denial.rule)):
-            note += f" If you need it, ask the owner to run: deskbox network allow -b {self._box.record.name} {rules}"
-        return note
+            hint += f" If you need it, ask the owner to run: deskbox network allow -b {self._box.record.name} {rules}"
+        return hint
 
-    def _account_for(self, attempt: Attempt, count: int) -> None:
+    def _record_throttled(self, attempt: Attempt, count: int) -> None:
         if not self._repeats:
             self._clock.call_at(self._clock.now() + _PERIOD, self._end_period)
         repeats = self._repeats.setdefault(attempt.allowed, collections.Counter())
         if attempt in repeats:
             repeats[attempt] += count
-        elif len(repeats) < _NOTED_IN_A_PERIOD:
+        elif len(repeats) < _MAX_EVENTS_PER_PERIOD:
             repeats[attempt] = 0
             self._write(attempt, count)
         else:

@@ -1,4 +1,4 @@
-"""Images as callers deal with them: who may pull what, and which ones boxes still need."""
+"""The image catalog: pulling, importing and removing images, with access checks."""
 
 import asyncio
 import contextlib
@@ -8,8 +8,6 @@ import tempfile
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-from pydantic import BaseModel, ConfigDict
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
@@ -22,22 +20,21 @@ from ..images.names import HOST_IMAGE, HUB, LOCAL, Name, is_id, usual_form
 from ..runtimes import Image, Images, Progress, Report
 from ..state.records import BoxRecord
 from ..state.snapshot import Snapshot
-from ..state.template import BUILT_HERE
+from ..state.spec import Documented
+from ..state.template import LOCALLY_BUILT_IMAGES
 
 
-class ImageInfo(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class ImageInfo(Documented):
     id: str
     names: list[str]
     size_bytes: int
-    """Layers that images share count for each."""
+    """Layers that several images share are counted in each."""
     created_at: float
     boxes: list[str]
 
 
 class Library:
-    """Each method takes the runtime's name, or None for the server's."""
+    """The images of every runtime. Each method takes the runtime's name, or None for the server's default."""
 
     def __init__(
         self,
@@ -50,7 +47,7 @@ class Library:
         self._settings, self._runtimes = settings, runtimes
         self._records, self._snapshots = records, snapshots
         self._jobs = SharedJobs[Progress](tasks)
-        self._leaving: set[str] = set()
+        self._being_removed: set[str] = set()
         self.on_pull: Callable[[], None] = lambda: None
         """Called when a name may have come to mean another image."""
         self.before_removal: Callable[[], Awaitable[None]] | None = None
@@ -74,17 +71,19 @@ class Library:
         fresh: bool = False,
         options: Mapping[str, Any] | None = None,
     ) -> Image:
-        """The image that is here, or else a pulled one. With `fresh` the registry is asked in any case."""
+        """Returns the local image, or else pulls it. With `fresh`, the registry is asked in any case."""
         images, name = await self.images_of(runtime), usual_form(name)
         is_local = name == HOST_IMAGE or is_id(name) or name.startswith(f"{LOCAL}/")
         image = None if fresh and not is_local else await images.find(name)
-        if image and image.id not in self._leaving:
+        if image and image.id not in self._being_removed:
             return image
-        if name in BUILT_HERE:
+        if name in LOCALLY_BUILT_IMAGES:
             if images.only_pulls:
                 message = f"{name} is built from Deskbox's Dockerfile. Push it to a registry, and use that name."
                 raise DeskboxError("image_not_found", message)
-            return await self._jobs.join((runtime, name), lambda tell: self._built_here(runtime, name, tell), report)
+            return await self._jobs.join(
+                (runtime, name), lambda progress: self._copy_local_build(runtime, name, progress), report
+            )
         if is_local:
             raise DeskboxError("image_not_found", f"There is no image {name}. `deskbox image ls` lists them.")
         anonymous = role != "owner" and self._is_anonymous_for_agents(Name.parse(name))
@@ -93,7 +92,7 @@ class Library:
             raise DeskboxError("forbidden", f"Only the owner can replace {name}, which is here. Use it as it is.")
         image = await self._jobs.join(
             (images, name, anonymous, repr(options or {})),
-            lambda tell: images.under(options or {}).pull(name, tell, anonymous=anonymous),
+            lambda progress: images.under(options or {}).pull(name, progress, anonymous=anonymous),
             report,
         )
         if fresh:
@@ -103,7 +102,7 @@ class Library:
     async def take_archive(
         self, principal: Principal, runtime: str | None, content: AsyncIterable[bytes], name: str | None
     ) -> tuple[Path, str | None]:
-        """The first half of an import. The file is `load`'s to delete."""
+        """Spools an uploaded archive to a file, which `load` then imports and deletes."""
         principal.require_owner("import an image")
         await self.images_of(runtime)
         name = name and str(Name.parse(name))
@@ -117,7 +116,7 @@ class Library:
         try:
             return await (await self.images_of(runtime)).load(archive, name, report)
         except OSError as error:
-            raise _no_room(error) from None
+            raise _disk_full(error) from None
         finally:
             archive.unlink(missing_ok=True)
 
@@ -139,10 +138,10 @@ class Library:
             raise DeskboxError("image_not_found", f"There is no image {name} to remove. `deskbox image ls` lists them.")
         await (images.untag(name) if name in image.names and len(image.names) > 1 else self._remove(images, image))
 
-    async def prune(self, principal: Principal, runtime: str | None, named_too: bool) -> Sequence[ImageInfo]:
+    async def prune(self, principal: Principal, runtime: str | None, include_named: bool) -> Sequence[ImageInfo]:
         principal.require_owner("remove images")
         images, removed = await self.images_of(runtime), []
-        for image in sorted(await images.prunable(named_too), key=lambda image: -image.created_at):
+        for image in sorted(await images.prunable(include_named), key=lambda image: -image.created_at):
             try:
                 await self._remove(images, image)
                 removed.append(self.describe(image))
@@ -171,13 +170,13 @@ class Library:
         if snapshot := next((each for each in self._snapshots() if each.image_id == image.id), None):
             name = next(iter(image.names), image.id)
             raise DeskboxError("in_use", f"Snapshot {snapshot.id} is made from {name}. Delete the snapshot first.")
-        self._leaving.add(image.id)
+        self._being_removed.add(image.id)
         try:
             await images.remove(image)
         finally:
-            self._leaving.discard(image.id)
+            self._being_removed.discard(image.id)
 
-    async def _built_here(self, runtime: str | None, name: str, report: Report) -> Image:
+    async def _copy_local_build(self, runtime: str | None, name: str, report: Report) -> Image:
         try:
             return (await self.copy_from_engine(runtime, name, None, report))[0]
         except DeskboxError as error:
@@ -187,10 +186,10 @@ class Library:
             raise DeskboxError("image_not_found", message) from None
 
     def _is_anonymous_for_agents(self, name: Name) -> bool:
-        """Raises DeskboxError if they may not pull it. A pull is a request from the machine itself, to any host."""
+        """Whether an agent must pull without credentials. Raises if it may not pull: the host makes that request."""
         settings = self._settings
         spellings = (name.in_full, name.repository, str(name))
-        if any(fnmatch.fnmatchcase(spelt, pattern) for pattern in settings.agent_images for spelt in spellings):
+        if any(fnmatch.fnmatchcase(spelling, pattern) for pattern in settings.agent_images for spelling in spellings):
             return False
         if name.registry != HUB or settings.network != "public":
             message = f"An agent cannot pull {name}. Ask the owner to pull it, or to add it to DESKBOX_AGENT_IMAGES."
@@ -207,10 +206,10 @@ class Library:
         try:
             yield Path(path)
         except OSError as error:
-            raise _no_room(error) from None
+            raise _disk_full(error) from None
         finally:
             Path(path).unlink(missing_ok=True)
 
 
-def _no_room(error: OSError) -> DeskboxError:
-    return DeskboxError("disk_full", f"Cannot keep the archive: {error.strerror}. Free some space.")
+def _disk_full(error: OSError) -> DeskboxError:
+    return DeskboxError("disk_full", f"Cannot store the archive: {error.strerror}. Free some space.")

@@ -1,4 +1,4 @@
-"""Getting a box the image that it will keep for life: pulling it, and running its template's set-up once."""
+"""Provisioning a box's image: pulling it, and running its template's set-up once."""
 
 import contextlib
 import dataclasses
@@ -21,27 +21,27 @@ from ..transport import plain
 from .images import Library
 
 SETUP = "setup"
-"""Who makes the boxes that set-up commands run in. No caller sees one, and one that a crash left is deleted."""
+"""The `made_by` of the boxes that run set-up commands. Callers never see one, and a leftover is deleted."""
 
-_SHOWN_BYTES = 2000
+_ERROR_OUTPUT_BYTES = 2000
 
 
-class _Ended(Reply):
+class _ExitedProcess(Reply):
     id: str
     exit_code: int
     timed_out: bool
     stdout_bytes: int
 
 
-class _Run(Reply):
-    process: _Ended
+class _RunReply(Reply):
+    process: _ExitedProcess
 
 
 class Provisioner:
     def __init__(
-        self, runtimes: OpenRuntimes, library: Library, tasks: BackgroundTasks, box_factory: Callable[..., Box]
+        self, runtimes: OpenRuntimes, catalog: Library, tasks: BackgroundTasks, box_factory: Callable[..., Box]
     ) -> None:
-        self._runtimes, self._library, self._box_factory = runtimes, library, box_factory
+        self._runtimes, self._catalog, self._box_factory = runtimes, catalog, box_factory
         self._jobs = SharedJobs[Progress](tasks)
         self._builders: set[Box] = set()
 
@@ -53,21 +53,21 @@ class Provisioner:
         template = record.template
         if (await self._runtimes.get(record.runtime)).images is None:
             if record.image != HOST_IMAGE or template.setup:
-                await self._library.images_of(record.runtime)
+                await self._catalog.images_of(record.runtime)
             return None
-        images = await self._library.images_of(record.runtime)
+        images = await self._catalog.images_of(record.runtime)
         if template.setup and images.only_pulls:
             message = f"The {record.runtime} runtime cannot save a template's set-up. Build an image that has it done."
             raise DeskboxError("unsupported", message)
         # What a template or the settings name is the owner's choice.
         role = record.made_by if record.spec.image else "owner"
-        base = await self._library.obtain(role, record.runtime, record.image, report, options=runtime_options(record))
+        base = await self._catalog.obtain(role, record.runtime, record.image, report, options=runtime_options(record))
         if not template.setup:
             return base.id
         name = f"{LOCAL}/deskbox-setup/{record.template_name}:{template.setup_key(base.id)}"
         image = None if rebuild else await images.find(name)
         image = image or await self._jobs.join(
-            (images, name), lambda tell: self._set_up(record, images, base, name, tell), report
+            (images, name), lambda progress: self._set_up(record, images, base, name, progress), report
         )
         return image.id
 
@@ -102,14 +102,14 @@ class Provisioner:
                 await _run(builder, number, template, str(wanted.template_name))
             await builder.stop()
             if not await images.find(name):
-                await self._forget_earlier(images, name)
-            return await images.commit(builder.defaults.identity(record), name)
+                await self._untag_earlier_builds(images, name)
+            return await images.commit(builder.defaults.base_config(record), name)
         finally:
             with contextlib.suppress(DeskboxError):
                 await builder.delete()
 
-    async def _forget_earlier(self, images: Images, name: str) -> None:
-        """Without their names, a prune takes them."""
+    async def _untag_earlier_builds(self, images: Images, name: str) -> None:
+        """Untags the template's earlier builds, so that a prune removes them."""
         for image in await images.list():
             for other in image.names:
                 if other.rpartition(":")[0] == name.rpartition(":")[0]:
@@ -126,14 +126,14 @@ async def _run(box: Box, number: int, template: Template, template_name: str) ->
     args = {"id": handle, "command": f"exec 2>&1\n{command}", "cwd": (await box.running()).workspace, "env": {}}
     options = {"stdin": "none", "timeout": timeout, "inline": 0}
     async with request(box, "process.run", args | options, timeout=timeout + TIMEOUT) as channel:
-        ended = checked(_Run, (await channel.result())[0]).process
+        ended = checked(_RunReply, (await channel.result())[0]).process
     if ended.exit_code == 0:
         return
-    tail = {"offsets": [max(0, ended.stdout_bytes - _SHOWN_BYTES), 0], "limit": _SHOWN_BYTES}
+    tail = {"offsets": [max(0, ended.stdout_bytes - _ERROR_OUTPUT_BYTES), 0], "limit": _ERROR_OUTPUT_BYTES}
     async with request(box, "process.read", {"id": handle, "wait": 0, "eager": False, **tail}) as channel:
-        said = (await channel.result())[1][: 2 * _SHOWN_BYTES].decode(errors="replace")
+        output = (await channel.result())[1][: 2 * _ERROR_OUTPUT_BYTES].decode(errors="replace")
     how = f"took more than {timeout:g} s" if ended.timed_out else f"exited with {ended.exit_code}"
-    lines = "\n".join(map(plain, said.strip().splitlines()))
-    # By its number, as an agent reads this too, and a command may hold a secret.
-    message = f"The set-up of template {template_name!r} failed: command {number} {how}. Mend the template.\n{lines}"
+    lines = "\n".join(map(plain, output.strip().splitlines()))
+    # The command is named by its number, because an agent reads this too and a command may hold a secret.
+    message = f"The set-up of template {template_name!r} failed: command {number} {how}. Fix the template.\n{lines}"
     raise DeskboxError("setup_failed", message.strip())

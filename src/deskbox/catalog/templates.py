@@ -1,4 +1,4 @@
-"""The templates of one server: the built-in ones, and the owner's, which can stand in their place."""
+"""A server's templates: the built-in ones, and the owner's, which can override them."""
 
 from collections.abc import Callable
 
@@ -31,7 +31,7 @@ class Templates:
         return self.all[name]
 
     async def put(self, principal: Principal, name: str, template: Template) -> None:
-        """Boxes that were made from it stay as they are."""
+        """Saves a template. Existing boxes keep the version that they were created from."""
         principal.require_owner("define a template")
         values = [checked_name(name), template.model_dump_json(exclude_defaults=True)]
         await self._store.execute("INSERT OR REPLACE INTO templates VALUES (?, ?)", values)

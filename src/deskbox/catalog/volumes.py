@@ -1,4 +1,4 @@
-"""Named volumes. One is made when a box first names it, and stays until it is deleted."""
+"""Named volumes. A volume is created when a box first names it, and stays until it is deleted."""
 
 import asyncio
 from collections.abc import Callable, Iterable

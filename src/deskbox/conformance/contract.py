@@ -1,4 +1,4 @@
-"""What a runtime must do. A box needs only a POSIX shell and the programs that BusyBox has."""
+"""The contract that every runtime must meet. A box needs only a POSIX shell and BusyBox's programs."""
 
 import asyncio
 import contextlib
@@ -32,16 +32,16 @@ class RuntimeContract:
     runtime: ClassVar[str]
     image: ClassVar[str | None] = None
     settings: ClassVar[dict[str, Any]] = {}
-    """More fields of `Settings`."""
+    """Extra fields of `Settings` for the server under test."""
     sees_our_files: ClassVar[bool] = True
     """False if boxes run on another machine, where a mount must be refused."""
     has_a_firewall: ClassVar[bool] = False
-    """True if that is what confines a box, which keeps an address and routes. The image then needs BusyBox's nc."""
+    """True if a firewall confines a box, which keeps its address and routes. The image then needs BusyBox's nc."""
 
     @pytest.fixture(scope="class")
     @classmethod
     def bed(cls) -> Path | None:
-        """Override it to set up what the runtime needs. It may give an archive, which is imported as `image`."""
+        """Override this fixture to set up the runtime. It may return an archive, which is imported as `image`."""
         return None
 
     @pytest.fixture(scope="class")
@@ -66,7 +66,7 @@ class RuntimeContract:
         shared_harness.delete_all()
 
     def refuses_unless_declared(self, harness: Harness, declared: bool, **spec: Any) -> bool:
-        """A runtime either does a thing or says that it cannot. Returns whether it said so."""
+        """Checks that the spec is refused if its capability is not declared. Returns whether it was refused."""
         if not declared:
             with pytest.raises(DeskboxError) as refusal:
                 harness.create(**spec)
@@ -166,7 +166,7 @@ class RuntimeContract:
         assert box.state == "paused"
         assert box.instance is not None
         spent = harness.do(box.instance.usage()).cpu_seconds
-        harness.do(asyncio.sleep(0.3))  # that nothing happens is no event to wait for
+        harness.do(asyncio.sleep(0.3))  # there is no event to wait for when nothing should happen
         assert harness.do(box.instance.usage()).cpu_seconds == pytest.approx(spent, abs=0.03)
         harness.do(box.set_paused(False))
         assert harness.says(box, "echo awake") == "awake"

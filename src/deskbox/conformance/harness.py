@@ -1,4 +1,4 @@
-"""A server's boxes without its HTTP, driven from plain test functions."""
+"""A box manager without HTTP, for synchronous test functions."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -34,7 +34,7 @@ class Harness:
         self.capabilities: Capabilities = self.do(self.boxes.runtime(self.settings.runtime)).capabilities
 
     def restart(self, settings: Settings | None = None) -> None:
-        """As a new server would find things after a crash."""
+        """Replaces the manager with a new one, which finds the boxes still running, as after a crash."""
         self.do(self.boxes.close())
         self.settings = settings or self.settings
         self._open()
@@ -63,7 +63,7 @@ class Harness:
         return self.do(commands.run(self.scope(box), commands.Command(script=script, **options), 1 << 20))
 
     def says(self, box: Box, script: str) -> str:
-        """The output of a script that must succeed."""
+        """Runs a script that must succeed, and returns its output."""
         result = self.run(box, script)
         stdout, stderr = (output.decode(stream.head) for stream in result.streams)
         if result.process.exit_code:
@@ -74,7 +74,7 @@ class Harness:
         return self.run(box, script).process.exit_code == 0
 
     def start(self, box: Box, script: str, **options: Any) -> Process:
-        """Returns once the script has printed something."""
+        """Starts a script, and returns once it has printed something."""
         process = self.do(commands.start(self.scope(box), commands.Command(script=script, **options)))
         return self.do(processes.read(box, process.id, (0, 0), 1, wait=DEADLINE, eager=True)).process
 

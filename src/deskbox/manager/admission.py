@@ -1,4 +1,4 @@
-"""What an agent may ask of a new box."""
+"""Admission: the limits on what an agent may request for a new box."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,28 +11,28 @@ from ..state.spec import ACCOUNTS_BOX, BoxSpec
 
 
 def admit(principal: Principal, spec: BoxSpec, settings: Settings, default_limits: Mapping[str, float]) -> BoxSpec:
-    """The spec to store. An agent can only tighten what the server would give it anyway."""
+    """Returns the spec to store. An agent can only tighten what the server would give it by default."""
     if principal.role == "owner":
         if spec.ssh_agent:
             require_ssh_agent()
         return spec
     mode = spec.network or settings.network
-    every, usual = spec.auto_snapshot_seconds, settings.auto_snapshot_seconds
-    loosened = {
-        "mount host folders": bool(spec.mounts),
+    interval, default = spec.auto_snapshot_seconds, settings.auto_snapshot_seconds
+    owner_only = {
+        "mount host directories": bool(spec.mounts),
         "give a box a volume": bool(spec.volumes),
         f"make the box {ACCOUNTS_BOX!r}": spec.name == ACCOUNTS_BOX,
-        "take automatic snapshots less often": bool(usual) and every is not None and not 0 < every <= usual,
+        "take automatic snapshots less often": bool(default) and interval is not None and not 0 < interval <= default,
         "pick a runtime": spec.runtime not in (None, settings.runtime),
         "set runtime options": bool(spec.runtime_options),
         "give a box the network here": MODES.index(mode) > MODES.index(settings.network),
-        "lend a box the ssh-agent": spec.ssh_agent,
+        "forward the ssh-agent to a box": spec.ssh_agent,
         "open host ports": not set(spec.host_ports or ()) <= set(settings.host_ports),
     }
     for name, value in spec.limits:
-        if most := default_limits.get(name):
-            loosened[f"set {name} above {most}"] = value is not None and not 0 < value <= most
-    for action in (action for action, asked in loosened.items() if asked):
+        if limit := default_limits.get(name):
+            owner_only[f"set {name} above {limit}"] = value is not None and not 0 < value <= limit
+    for action in (action for action, is_requested in owner_only.items() if is_requested):
         principal.require_owner(action)
     # What only repeats a default must follow the owner's settings when those are tightened.
     limits = spec.limits.model_copy(update={name: None for name, value in spec.limits if value == 0})
@@ -44,11 +44,11 @@ def admit(principal: Principal, spec: BoxSpec, settings: Settings, default_limit
 def tightened_rules(
     principal: Principal, rules: Sequence[str], mode: str, outer_mode: str, outer_rules: Sequence[str]
 ) -> list[str]:
-    """An agent's `rules`, spelt so that they open nothing beyond the outer policy."""
-    kept = [narrowed(rule, mode, outer_mode, outer_rules) for rule in rules]
-    if None in kept:
-        principal.require_owner("allow private hosts" if mode == "public" else f"allow {rules[kept.index(None)]}")
-    return list(dict.fromkeys(filter(None, kept)))
+    """Returns an agent's allow rules, rewritten so that they open nothing beyond the outer policy."""
+    results = [narrowed(rule, mode, outer_mode, outer_rules) for rule in rules]
+    if None in results:
+        principal.require_owner("allow private hosts" if mode == "public" else f"allow {rules[results.index(None)]}")
+    return list(dict.fromkeys(filter(None, results)))
 
 
 def require_ssh_agent() -> None:

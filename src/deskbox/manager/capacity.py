@@ -1,35 +1,32 @@
-"""Whether there is room for a new box, on the server and in its maker's quota, and the queue for it."""
+"""Capacity: the server's box limit, each token's quota, and the queue of creates that wait for either."""
 
 import asyncio
 import dataclasses
-
-from pydantic import BaseModel, ConfigDict
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.tasks import BackgroundTasks
 from ..box.config import Defaults
 from ..state.records import BoxRecord
+from ..state.spec import Documented
 from .quotas import Quota, Quotas
 from .registry import BoxRegistry
 
 LONGEST_WAIT = 86400
 
-_MOST_WAITING = 10_000
+_MAX_WAITING = 10_000
 _UNITS = {"boxes": "boxes", "memory_mb": "MB of memory", "cpus": "CPUs"}
-_NOTHING = dict.fromkeys(_UNITS, 0.0)
+_NO_USAGE = dict.fromkeys(_UNITS, 0.0)
 # Ten boxes of 0.1 CPUs must fit in 1.
 _ROUNDING = 1e-6
 
 
-class QuotaInfo(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class QuotaInfo(Documented):
     quota: dict[str, int | float]
-    """Of `boxes`, `memory_mb` and `cpus`, those that are limited."""
+    """The limits in force, out of `boxes`, `memory_mb` and `cpus`."""
     used: dict[str, int | float]
     waiting: int
-    """Its creates that wait for room."""
+    """The number of the token's creates that wait for capacity."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -44,30 +41,30 @@ class Capacity:
         self._boxes, self._defaults, self._tasks = boxes, defaults, tasks
         self.quotas = quotas
         self._queue: dict[_Waiter, None] = {}
-        self._called: set[_Waiter] = set()
-        """Their turn has come, and their place is held until they wake."""
+        self._reserved: set[_Waiter] = set()
+        """The waiters whose turn has come. Their slots are reserved until they wake."""
 
     @property
     def waiting(self) -> int:
         return len(self._queue)
 
     def require(self, principal: Principal, record: BoxRecord, count: int = 1) -> None:
-        """For `count` boxes like this one."""
+        """Raises unless `count` more boxes like this one fit on the server and in the principal's quota."""
         self.require_on_server(count)
         if self.quotas.of(principal):
             self._require_within_quota(principal, record, count, self._used_by(principal))
 
     def require_on_server(self, count: int) -> None:
-        most = self._defaults.settings.max_boxes
-        if len(self._boxes) - 1 + len(self._called) + count > most:  # the default box does not count
-            message = f"There can be {most} boxes. Delete some, or raise DESKBOX_MAX_BOXES."
+        limit = self._defaults.settings.max_boxes
+        if len(self._boxes) - 1 + len(self._reserved) + count > limit:  # the default box does not count
+            message = f"There can be {limit} boxes. Delete some, or raise DESKBOX_MAX_BOXES."
             raise DeskboxError("too_many_boxes", message)
 
     async def wait_for(self, principal: Principal, record: BoxRecord, seconds: float) -> None:
-        """First come, first served. The place is the caller's until it next awaits."""
-        self._require_within_quota(principal, record, 1, _NOTHING)  # no wait would help
-        if len(self._queue) >= _MOST_WAITING:
-            raise DeskboxError("too_many_boxes", f"{_MOST_WAITING} creates are waiting already. Try again later.")
+        """Waits in line for a slot or until the timeout. The slot stays free only until the caller next awaits."""
+        self._require_within_quota(principal, record, 1, _NO_USAGE)  # no wait would help
+        if len(self._queue) >= _MAX_WAITING:
+            raise DeskboxError("too_many_boxes", f"{_MAX_WAITING} creates are waiting already. Try again later.")
         loop = asyncio.get_running_loop()
         waiter = _Waiter(principal, record, loop.create_future())
         self._queue[waiter] = None
@@ -76,14 +73,14 @@ class Capacity:
             await asyncio.wait([waiter.turn], timeout=seconds)
         finally:
             self._queue.pop(waiter, None)
-            self._called.discard(waiter)
-            loop.call_soon(self.wake_waiters)  # the place may go unused
+            self._reserved.discard(waiter)
+            loop.call_soon(self.wake_waiters)  # the slot may go unused
 
     def wake_waiters(self) -> None:
-        """Whenever there may be more room. A token that is at its quota holds up only its own creates."""
-        held_up: set[str] = set()
+        """Gives free slots to waiters, in order. A token that is at its quota blocks only its own creates."""
+        blocked_tokens: set[str] = set()
         for waiter in list(self._queue):
-            if waiter.principal.token_id in held_up:
+            if waiter.principal.token_id in blocked_tokens:
                 continue
             try:
                 if not self._tasks.closing:
@@ -91,10 +88,10 @@ class Capacity:
             except DeskboxError as error:
                 if error.code == "too_many_boxes":
                     return
-                held_up.add(waiter.principal.token_id)
+                blocked_tokens.add(waiter.principal.token_id)
             else:
                 del self._queue[waiter]
-                self._called.add(waiter)
+                self._reserved.add(waiter)
                 waiter.turn.set_result(None)
 
     async def set_quota(self, principal: Principal, holder: Principal, quota: Quota) -> None:
@@ -115,19 +112,19 @@ class Capacity:
     ) -> None:
         quota = self.quotas.of(principal)
         share = self._share_of(record) if quota else {}
-        for name, most in quota.items():
-            allowance = f"This token's quota is {most:.10g} {_UNITS[name]}"
+        for name, limit in quota.items():
+            allowance = f"This token's quota is {limit:.10g} {_UNITS[name]}"
             if name not in share:
                 raise DeskboxError(
                     "quota_exceeded", f"{allowance}, so each of its boxes needs limits.{name}. Give one."
                 )
-            if used[name] + count * share[name] > most + _ROUNDING:
-                advice = "Delete some of its boxes" if count * share[name] <= most else "Ask for less"
+            if used[name] + count * share[name] > limit + _ROUNDING:
+                advice = "Delete some of its boxes" if count * share[name] <= limit else "Ask for less"
                 facts = f"It uses {used[name]:.10g}, and this needs {count * share[name]:.10g}"
                 raise DeskboxError("quota_exceeded", f"{allowance}. {facts}. {advice}, or have the owner raise it.")
 
     def _used_by(self, principal: Principal) -> dict[str, float]:
-        records = [box.record for box in self._boxes] + [waiter.record for waiter in self._called]
+        records = [box.record for box in self._boxes] + [waiter.record for waiter in self._reserved]
         shares = [self._share_of(record) for record in records if record.token_id == principal.token_id]
         return {name: sum(share.get(name, 0) for share in shares) for name in _UNITS}
 

@@ -45,7 +45,7 @@ class DefaultBox:
             await _warn_of_pending_review(box, desired)
             await box.stop()
             has_same_base = _base_of(desired) == _base_of(current)
-            if not has_same_base and any(self.defaults.identity(current).folder.glob("*")):
+            if not has_same_base and any(self.defaults.base_config(current).folder.glob("*")):
                 return await self._replace(box)
             box.record = dataclasses.replace(desired, image_id=current.image_id if has_same_base else None)
             if box.record.starts_with_server:

@@ -1,4 +1,4 @@
-"""New boxes like one that is there."""
+"""Forking: creating boxes that start with another box's files and settings."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from .manager import Boxes
 MOST_AT_ONCE = 500
 
 _NOT_INHERITED = {"name", "image", "template", "snapshot", "start_on_use", "workspace", "runtime", "lease_seconds"}
-_STARTING_AT_ONCE = 8
+_MAX_CONCURRENT_STARTS = 8
 
 
 async def fork(
@@ -27,7 +27,7 @@ async def fork(
     lifetime: float | None,
     lease: float | None = None,
 ) -> tuple[list[Box], list[str]]:
-    """All of them or none. Also returns what they lack."""
+    """Creates `count` forks, or none if one fails. Returns them with a list of what they do not inherit."""
     principal.require_all_boxes("fork it")
     if source.name == ACCOUNTS_BOX:
         raise DeskboxError("unsupported", "Agents could read the sign-ins in a fork of this box. Fork another.")
@@ -62,10 +62,10 @@ async def _fork(
     spec = spec.model_copy(
         update={"snapshot": snapshot.id, "lifetime_seconds": lifetime or spec.lifetime_seconds, "lease_seconds": lease}
     )
-    slots = asyncio.Semaphore(_STARTING_AT_ONCE)
+    slots = asyncio.Semaphore(_MAX_CONCURRENT_STARTS)
     failures: list[DeskboxError] = []
 
-    async def one() -> Box | None:
+    async def create_one() -> Box | None:
         async with slots:
             try:
                 box = None if failures else await boxes.create(principal, spec, template)
@@ -73,23 +73,26 @@ async def _fork(
                 failures.append(error)
                 return None
             if box:
-                boxes.leases.forget(box)  # until its client knows of it
+                boxes.leases.forget(box)  # the lease must not run out before the client learns of the box
             return box
 
-    made = [box for box in await asyncio.gather(*(one() for _ in range(count))) if box]
-    for box in made:
+    created = [box for box in await asyncio.gather(*(create_one() for _ in range(count))) if box]
+    for box in created:
         boxes.leases.restart(box)
     if failures:
-        for box in made:
+        for box in created:
             with contextlib.suppress(DeskboxError):
                 await box.delete()
         raise failures[0]
-    boxes.timeline.note(source.record, principal, "fork", boxes=[box.name for box in made])
-    return made, [*snapshot.left_out, *dropped]
+    boxes.timeline.note(source.record, principal, "fork", boxes=[box.name for box in created])
+    return created, [*snapshot.left_out, *dropped]
 
 
 def _inherited(boxes: Boxes, principal: Principal, source: Box, template: Template) -> tuple[BoxSpec, list[str]]:
-    """What the source writes to is not shared, and an agent's forks get nothing that it could not ask for."""
+    """Returns the forks' spec and what was dropped from it.
+
+    Writable mounts and volumes are not shared, and an agent's forks get nothing that it could not request.
+    """
     spec, defaults = source.record.spec, boxes.defaults
     fields = {name: value for name, value in spec if name not in _NOT_INHERITED} | {
         "mounts": [mount for mount in spec.mounts if mount.read_only or mount.review],
@@ -108,8 +111,8 @@ def _inherited(boxes: Boxes, principal: Principal, source: Box, template: Templa
     fields["limits"] = Limits(**limits)
     along_with = {"allow": {"network": spec.network}}  # rules are admitted for a mode
     refused = [name for name, value in fields.items() if not is_admitted(**{name: value}, **along_with.get(name, {}))]
-    kept = BoxSpec().model_copy(update={name: value for name, value in fields.items() if name not in refused})
-    if any(mount.target == spec.workspace for mount in kept.mounts):
-        kept = kept.model_copy(update={"workspace": spec.workspace})
+    inherited = BoxSpec().model_copy(update={name: value for name, value in fields.items() if name not in refused})
+    if any(mount.target == spec.workspace for mount in inherited.mounts):
+        inherited = inherited.model_copy(update={"workspace": spec.workspace})
     refused += [name for name, _ in spec.limits if name not in limits]
-    return kept, [f"its {name}, which only the owner can give a box" for name in refused]
+    return inherited, [f"its {name}, which only the owner can give a box" for name in refused]

@@ -1,46 +1,41 @@
-"""Reading timelines, and who may. Nothing here, or anywhere, erases an event on request."""
+"""Reading timelines, with access checks. No request can erase an event."""
 
 import asyncio
 import dataclasses
 from collections import Counter
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
-
 from ..auth.calls import Door
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
+from ..state.spec import Documented
 from ..timeline.format import describe
 from ..timeline.store import Window
 from .manager import Boxes
 
 
-class _Shape(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-
-class Actor(_Shape):
+class Actor(Documented):
     type: Literal["agent", "person"]
     """`person` is an owner's token, used by anything but an MCP client."""
     token: str
-    """Its id."""
+    """The token's id."""
     name: str
     door: Door | None = None
 
 
-class Event(_Shape):
+class Event(Documented):
     seq: int
-    """It counts from 1 in each box. A gap is what was dropped."""
+    """The event's number, from 1 in each box. A gap means that events were dropped."""
     at: float
     kind: str
     by: Actor | None
     """Null for what the server or the box itself did."""
     text: str
-    """The facts in words, for people. It may change between releases."""
+    """A description for people. The wording may change between releases."""
     facts: dict[str, Any]
 
 
-class Subject(_Shape):
+class Subject(Documented):
     box_id: str
     box: str
     deleted: bool
@@ -55,11 +50,11 @@ class Page(Subject):
     events: list[Event]
     """Oldest first."""
     more: bool
-    """There are later ones if `after` was given, and else earlier ones."""
+    """Whether more events exist: later ones if `after` was given, otherwise earlier ones."""
     kept: dict[str, int]
     """How many events of each kind the whole timeline has."""
     dropped: dict[str, int]
-    """How many it has lost, to its limits or to a full disk."""
+    """How many events of each kind were dropped, because of size limits or a full disk."""
 
 
 async def list_all(boxes: Boxes, principal: Principal) -> list[Summary]:
@@ -74,7 +69,7 @@ async def list_all(boxes: Boxes, principal: Principal) -> list[Summary]:
 
 
 async def subject(boxes: Boxes, principal: Principal, reference: str | None) -> Subject:
-    """The owner can also name a deleted box. Of several with one name, that is the last."""
+    """Finds the box that a reference names. The owner can also name a deleted box: the latest of that name."""
     timeline = boxes.timeline
     await timeline.flush()
     try:
@@ -92,7 +87,7 @@ async def read(boxes: Boxes, of: Subject, window: Window, wait: float = 0) -> Pa
     timeline, clock = boxes.timeline, asyncio.get_running_loop().time
     deadline = clock() + wait
     while True:
-        if is_deleted := of.box_id not in timeline.living:
+        if is_deleted := of.box_id not in timeline.box_ids:
             await timeline.flush()  # a follower stops here, and must have the last events
         count = timeline.changes.count
         rows, more, tallies = await timeline.ask(lambda store: store.read(of.box_id, window))
@@ -100,7 +95,7 @@ async def read(boxes: Boxes, of: Subject, window: Window, wait: float = 0) -> Pa
             break
         boxes.tasks.require_open()
         await timeline.changes.after(count, deadline - clock())
-    dropped = Counter({row["kind"]: row["dropped"] for row in tallies}) + timeline.unwritten(of.box_id)
+    dropped = Counter({row["kind"]: row["dropped"] for row in tallies}) + timeline.unsaved_losses(of.box_id)
     return Page(
         box_id=of.box_id,
         box=of.box,
@@ -113,4 +108,5 @@ async def read(boxes: Boxes, of: Subject, window: Window, wait: float = 0) -> Pa
 
 
 def following(window: Window, page: Page) -> Window:
+    """Returns the window that continues after this page."""
     return dataclasses.replace(window, after=page.events[-1].seq) if page.events else window

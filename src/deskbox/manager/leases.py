@@ -1,4 +1,4 @@
-"""A lease deletes a box whose client has died. Unlike a lifetime, it costs nothing to renew and is never refused."""
+"""Leases, which delete a box whose client has died. Unlike a lifetime, a lease is cheap to renew."""
 
 import asyncio
 import logging
@@ -8,12 +8,12 @@ from ..box.box import Box
 
 log = logging.getLogger("deskbox")
 
-# Or a very short lease would keep the server busy for as long as its box cannot be deleted.
-_LEAST_BEFORE_RETRY = 1
+# Otherwise a very short lease would keep the server busy for as long as its box cannot be deleted.
+_MIN_RETRY_DELAY = 1
 
 
 class Leases:
-    """Deadlines are only in memory: while no server ran, no client could renew."""
+    """The lease timers. They live only in memory, because no client can renew while the server is down."""
 
     def __init__(self) -> None:
         self._timers: dict[str, asyncio.TimerHandle] = {}
@@ -22,17 +22,17 @@ class Leases:
         self.forget(box)
         if (seconds := box.record.spec.lease_seconds) and box.state != "gone":
             loop = asyncio.get_running_loop()
-            self._timers[box.record.id] = loop.call_later(max(seconds, at_least), self._run_out, box)
+            self._timers[box.record.id] = loop.call_later(max(seconds, at_least), self._expire, box)
 
     def renew(self, principal: Principal, box: Box) -> bool:
-        """Whether it has a lease that this caller may renew."""
+        """Renews the box's lease, and returns whether it has one that this principal may renew."""
         is_theirs = principal.role == "owner" or (principal.role == "agent" and box.record.made_by != "owner")
         if is_renewed := is_theirs and box.record.id in self._timers:
             self.restart(box)
         return is_renewed
 
     async def drop(self, principal: Principal, box: Box) -> None:
-        """The box is kept."""
+        """Removes the box's lease, so that the box outlives its client."""
         principal.require_all_boxes("keep its box beyond its lease")
         if box.record.spec.lease_seconds:
             if box.record.made_by == "owner":
@@ -45,13 +45,13 @@ class Leases:
         if timer := self._timers.pop(box.record.id, None):
             timer.cancel()
 
-    def _run_out(self, box: Box) -> None:
+    def _expire(self, box: Box) -> None:
         if box.tasks.closing or not box.record.spec.lease_seconds:
             return
         if box.control.now.state == "person":
-            self.restart(box, at_least=_LEAST_BEFORE_RETRY)
+            self.restart(box, at_least=_MIN_RETRY_DELAY)
             return
         self.forget(box)
         log.info("Box %r is deleted, as nobody renewed its lease.", box.name)
         deletion = box.tasks.spawn(box.delete())
-        deletion.add_done_callback(lambda _: self.restart(box, at_least=_LEAST_BEFORE_RETRY))  # if it failed
+        deletion.add_done_callback(lambda _: self.restart(box, at_least=_MIN_RETRY_DELAY))  # retries a failure

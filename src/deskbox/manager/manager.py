@@ -1,8 +1,10 @@
-"""The box manager, which builds the parts that all boxes share, and opens and closes them in order."""
+"""The box manager, which creates, finds and deletes boxes, and owns the parts that they share."""
 
 import asyncio
+import dataclasses
 import functools
 import logging
+import re
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import Literal
 
@@ -25,7 +27,8 @@ from ..catalog.images import Library
 from ..catalog.provision import SETUP, Provisioner
 from ..catalog.templates import Templates
 from ..catalog.volumes import Volumes
-from ..runtimes import Report, Runtime
+from ..runtimes import Report
+from ..runtimes.registry import runtime_class
 from ..snapshots.snapshots import Snapshots
 from ..state.clock import Clock
 from ..state.database import Store
@@ -34,17 +37,18 @@ from ..state.spec import DEFAULT_BOX, BoxSpec
 from ..state.template import Template
 from ..state.vault import Vault
 from ..timeline.recorder import Timeline
+from .admission import admit
 from .capacity import Capacity
-from .creation import BoxCreator
 from .default_box import DefaultBox
 from .leases import Leases
 from .quotas import Quotas
 from .registry import BoxRegistry
-from .resolver import SpecResolver
-from .templates import TemplateBuilder
+from .resolver import ResolvedTemplate, SpecResolver
 from .warm_pool import WarmPool
 
 Action = Literal["start", "stop", "pause", "resume"]
+
+_BOX_ID = re.compile(r"[0-9a-f]{12}")
 
 log = logging.getLogger("deskbox")
 
@@ -59,6 +63,7 @@ class Boxes:
         self.defaults = Defaults(settings)
         self.metrics = Metrics(settings)
         self.runtimes = OpenRuntimes(settings)
+        self.runtime = self.runtimes.get
         self._registry = BoxRegistry()
 
         # What is stored.
@@ -91,23 +96,11 @@ class Boxes:
         self._provisioner = Provisioner(self.runtimes, self.library, self.tasks, self._box_factory)
 
         # What decides which boxes exist.
-        resolver = SpecResolver(settings, self.clock, self.templates, self.snapshots)
+        self._resolver = resolver = SpecResolver(settings, self.clock, self.templates, self.snapshots)
         self.leases = Leases()
         self.room = Capacity(self._registry, Quotas(settings, self.store), self.defaults, self.tasks)
         self._warm_pool = WarmPool(launcher, resolver, self._provisioner, self.tasks, self.clock, self._new_box)
         self._default_box = DefaultBox(self._registry, resolver, self.defaults, self.store, self._new_box)
-        self._template_builder = TemplateBuilder(settings, self.templates, self.snapshots, resolver, self._provisioner)
-        self._creator = BoxCreator(
-            registry=self._registry,
-            resolver=resolver,
-            defaults=self.defaults,
-            capacity=self.room,
-            warm_pool=self._warm_pool,
-            leases=self.leases,
-            metrics=self.metrics,
-            tasks=self.tasks,
-            new_box=self._new_box,
-        )
 
         self.templates.on_change = self.library.on_pull = self._warm_pool.on_catalog_change
         self.library.before_removal = self._warm_pool.drain
@@ -138,7 +131,7 @@ class Boxes:
             await _run_all(opened.sweep(set(self._registry.ids)) for opened in self.runtimes)
             await self.snapshots.sweep()
             default_box = await self._default_box.reconcile()
-            self.timeline.keep_expiring()
+            self.timeline.expire_hourly()
             for box in self._registry:
                 self.leases.restart(box)
             self.defaults.config(default_box.record, runtime.capabilities)  # refuses settings that cannot be enforced
@@ -165,9 +158,6 @@ class Boxes:
         await self.timeline.close()
         await self.store.close()
 
-    async def runtime(self, name: str) -> Runtime:
-        return await self.runtimes.get(name)
-
     def get(self, principal: Principal, reference: str | None = None) -> Box:
         """Returns the box with this id or name. With neither, the principal's own box, or else the default box."""
         reference = reference or principal.box_id or DEFAULT_BOX
@@ -190,15 +180,68 @@ class Boxes:
         self, principal: Principal, spec: BoxSpec, inherited: Template | None = None, *, wait: float = 0
     ) -> Box:
         """Creates and starts a box, queueing up to `wait` seconds for capacity. Forks pass an `inherited` template."""
-        return await self._creator.create(principal, spec, inherited, wait)
+        record = self._admit(principal, spec, inherited)
+        if wait:
+            await self.room.wait_for(principal, record, wait)
+            record = self._admit(principal, spec, inherited)  # the name may be taken by now, or the snapshot deleted
+        # There is no await from here until the box is registered, so nobody else can take its name or its slot.
+        self.room.require(principal, record)
+        box = self._registry.add(self._warm_pool.take(record) or self._new_box(record))
+        self.timeline.note(box.record, principal, "box", action="create", image=record.image, snapshot=record.snapshot)
+        try:
+            with self.metrics.creating(record.runtime):
+                await box.create()
+        finally:  # the box is completed even if its caller has disconnected
+            self.leases.restart(box)
+        await self._warm_pool.on_created(box.record)
+        return box
+
+    def _admit(self, principal: Principal, spec: BoxSpec, inherited: Template | None) -> BoxRecord:
+        """Checks that the principal may have this box, and returns its record."""
+        self.tasks.require_open()
+        principal.require_all_boxes("create another")
+        spec = self._resolver.resolve_snapshot(principal, spec)
+        resolved = ResolvedTemplate(None, inherited) if inherited else self._resolver.resolve_template(spec)
+        template = resolved.template
+        # The other image's shell would be handed the commands, which may hold secrets.
+        if template.setup and spec.image not in (None, template.image):
+            principal.require_owner("run a template's set-up in another image")
+        spec = admit(principal, spec, self.defaults.settings_under(template), self.defaults.limits_under(template))
+        spec = self.defaults.with_checked_mounts(spec, [box.record for box in self._registry] if spec.mounts else [])
+        if spec.name:
+            self._require_free_name(principal, spec.name)
+        record = self._resolver.new_record(spec, principal.role, resolved)
+        return dataclasses.replace(record, token_id=principal.token_id)
+
+    def _require_free_name(self, principal: Principal, name: str) -> None:
+        if self._registry.find(name):
+            raise DeskboxError("already_exists", f"There is a box named {name!r}. Use it, or choose another name.")
+        # Such a box would get the requests that are meant for a deleted box with that id.
+        if principal.role != "owner" and _BOX_ID.fullmatch(name):
+            raise DeskboxError("invalid_request", f"The name {name!r} looks like a box's id. Add a prefix to it.")
 
     async def define_template(self, principal: Principal, name: str, template: Template) -> None:
-        await self._template_builder.define(principal, name, template)
+        """Validates and saves a template. One with a snapshot inherits that snapshot's settings."""
+        principal.require_owner("define a template")
+        if template.snapshot:
+            if template.image or template.setup:
+                raise DeskboxError("invalid_request", "A template with a snapshot takes no image and no setup.")
+            snapshot = self.snapshots.get(principal, template.snapshot)
+            given = template.model_dump(exclude_defaults=True)
+            inherited = snapshot.template.model_dump(exclude_defaults=True)
+            template = Template.model_validate(inherited | given | {"snapshot": snapshot.id})
+        runtime_class(self.settings.runtime).check_options(template.runtime_options)
+        await self.templates.put(principal, name, template)
 
     async def build(
-        self, principal: Principal, template: str, runtime: str | None, report: Report, *, again: bool
+        self, principal: Principal, name: str, runtime: str | None, report: Report, *, again: bool
     ) -> str | None:
-        return await self._template_builder.build(principal, template, runtime, report, rebuild=again)
+        """Pulls the template's image and runs its set-up, so that its first box need not. Returns the image's id."""
+        principal.require_owner("build a template")
+        record = self._resolver.owner_record(BoxSpec(template=name, runtime=runtime))
+        if snapshot := self.snapshots.all.get(record.snapshot or ""):
+            return snapshot.image_id
+        return await self._provisioner.image_for(record, report, rebuild=again)
 
     async def change_state(self, principal: Principal, reference: str | None, action: Action) -> Box:
         box = self.get(principal, reference)
@@ -243,7 +286,7 @@ class Boxes:
         return self._box_factory(record, provision=self._provision, on_gone=self._on_box_gone)
 
     async def _provision(self, record: BoxRecord) -> str | None:
-        prepare_files = self.snapshots.lay_under if record.snapshot else self._provisioner.image_for
+        prepare_files = self.snapshots.populate if record.snapshot else self._provisioner.image_for
         image_id = record.image_id or await prepare_files(record)
         await self.volumes.register(record)
         return image_id

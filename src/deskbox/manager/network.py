@@ -1,31 +1,27 @@
-"""Seeing and changing a box's network. Anybody who may use the box can tighten it; only the owner loosens."""
+"""Reading and changing a box's network policy. Any user of the box can tighten it; only the owner can loosen it."""
 
 from collections.abc import Callable, Collection
 from typing import Any
-
-from pydantic import BaseModel, ConfigDict
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.traffic import Denial
 from ..egress.policy import MODES, PACKAGES, Mode, Rule, covers
-from ..state.spec import DEFAULT_BOX, MOST_RULES, AllowRules, Strict
+from ..state.spec import DEFAULT_BOX, MAX_RULES, AllowRules, Documented, Strict
 from .admission import require_ssh_agent, tightened_rules
 
 
 class NetworkChange(Strict):
-    """What is left out stays as it was."""
+    """A field that is left out keeps its value."""
 
     mode: Mode | None = None
     allow: AllowRules | None = None
-    """The whole list."""
+    """Replaces all of the allow rules."""
     ssh_agent: bool | None = None
 
 
-class NetworkInfo(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class NetworkInfo(Documented):
     mode: str
     allow: list[str]
     host_ports: list[int]
@@ -33,9 +29,9 @@ class NetworkInfo(BaseModel):
     """What the rule `packages` stands for, if the box has it."""
     ssh_agent: bool
     secrets: list[str]
-    """Their names."""
+    """The names of the secrets that are bound to the box."""
     denials: list[Denial]
-    """The newest first, since the server started."""
+    """The connections that were denied since the server started, newest first."""
 
 
 async def describe(box: Box) -> NetworkInfo:
@@ -63,15 +59,15 @@ async def allow(box: Box, principal: Principal, rule: str) -> NetworkInfo:
         await box.egress.packages(refresh=True)
 
     def with_rule(rules: list[str]) -> NetworkChange:
-        if len(rules) >= MOST_RULES:
-            raise DeskboxError("too_large", f"A box can have {MOST_RULES} rules. Remove some, or use a wildcard.")
+        if len(rules) >= MAX_RULES:
+            raise DeskboxError("too_large", f"A box can have {MAX_RULES} rules. Remove some, or use a wildcard.")
         return NetworkChange(allow=[*rules, rule])
 
     return await _change(box, principal, with_rule)
 
 
 async def disallow(box: Box, principal: Principal, unwanted: Collection[str]) -> NetworkInfo:
-    """All or none of them. A rule may be named without its `public:`."""
+    """Removes all of these rules, or none if one is unknown. A rule may be named without its `public:` prefix."""
 
     def without(rules: list[str]) -> NetworkChange:
         for rule in unwanted:
@@ -89,36 +85,37 @@ async def _change(box: Box, principal: Principal, decide: Callable[[list[str]], 
     if not (await box.runtime()).capabilities.egress:
         raise DeskboxError("unsupported", f"The {before.runtime} runtime cannot change a box's network. Use another.")
     try:
-        await box.reconfigure(lambda: _revised(box, principal, decide), by=principal)
-    finally:  # it may be stored, and only the worker be late
+        await box.reconfigure(lambda: _record_changes(box, principal, decide), by=principal)
+    finally:  # the change may be saved even though the egress worker did not confirm it
         policy = defaults.network(box.record)
         if box.record.spec != before.spec:
-            defaults.keep_network_of(box.record)
+            defaults.remember_default_network(box.record)
             facts = {"mode": policy.mode, "allow": list(policy.allow), "ssh_agent": box.record.spec.ssh_agent}
             box.timeline.note(box.record, principal, "network", **facts)
     box.traffic.forget(lambda denial: bool(denial.rule and covers(policy.allow, Rule.parse(denial.rule))))
     return await describe(box)
 
 
-def _revised(box: Box, principal: Principal, decide: Callable[[list[str]], NetworkChange]) -> dict[str, Any]:
-    """The changes to its record."""
+def _record_changes(box: Box, principal: Principal, decide: Callable[[list[str]], NetworkChange]) -> dict[str, Any]:
+    """Returns the changes to the box's record, after checking that the principal may make them."""
     record, defaults = box.record, box.defaults
-    now = defaults.network(record)
+    current = defaults.network(record)
     # A box with no network keeps its rules for when it has one again.
-    kept = list(defaults.rules(record, "allowlist") if now.mode == "none" else now.allow)
-    wanted = decide(kept)
-    mode, rules = wanted.mode or now.mode, list(dict.fromkeys(kept if wanted.allow is None else wanted.allow))
-    if MODES.index(mode) > MODES.index(now.mode):
+    current_rules = list(defaults.rules(record, "allowlist") if current.mode == "none" else current.allow)
+    wanted = decide(current_rules)
+    mode = wanted.mode or current.mode
+    rules = list(dict.fromkeys(current_rules if wanted.allow is None else wanted.allow))
+    if MODES.index(mode) > MODES.index(current.mode):
         principal.require_owner("loosen a box's network")
     if principal.role != "owner" and wanted.allow is not None:
-        rules = tightened_rules(principal, rules, mode, now.mode, now.allow)
+        rules = tightened_rules(principal, rules, mode, current.mode, current.allow)
     if wanted.ssh_agent and not record.spec.ssh_agent:
-        principal.require_owner("lend a box the ssh-agent")
+        principal.require_owner("forward the ssh-agent to a box")
         require_ssh_agent()
     follows_settings = mode == defaults.settings_under(record.template).network and record.spec.network is None
     fields = {
         "network": None if follows_settings and wanted.mode in (None, "public") else mode,
-        "allow": None if record.spec.allow is None and rules == kept else rules,
+        "allow": None if record.spec.allow is None and rules == current_rules else rules,
         "ssh_agent": record.spec.ssh_agent if wanted.ssh_agent is None else wanted.ssh_agent,
     }
     is_owners_own = principal.role == record.made_by == "owner" and record.name != DEFAULT_BOX

@@ -1,4 +1,4 @@
-"""How much the boxes of one agent token may add up to."""
+"""Quotas: limits on the total size of one agent token's boxes."""
 
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from ..state.spec import Strict
 
 
 class Quota(Strict):
-    """Over a token's boxes, running or not. Leave one out for the server's default. 0 is no limit."""
+    """Limits on a token's boxes, running or not. Leave a field out for the server's default. 0 is no limit."""
 
     boxes: Annotated[int, Field(ge=0, le=1 << 30)] | None = None
     memory_mb: Annotated[int, Field(ge=0, le=1 << 40)] | None = None
@@ -24,29 +24,29 @@ class Quota(Strict):
 class Quotas:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
-        self._usual = Quota(boxes=settings.quota_boxes, memory_mb=settings.quota_memory_mb, cpus=settings.quota_cpus)
-        self._own: dict[str, Quota] = {}
+        self._default = Quota(boxes=settings.quota_boxes, memory_mb=settings.quota_memory_mb, cpus=settings.quota_cpus)
+        self._by_token: dict[str, Quota] = {}
 
     async def load(self) -> None:
         await self._store.execute(
             "DELETE FROM quotas WHERE token_id NOT IN (SELECT id FROM tokens UNION VALUES ('agent'), ('no-auth'))"
         )
         rows = await self._store.execute("SELECT * FROM quotas")
-        self._own = {row["token_id"]: Quota.model_validate_json(row["quota"]) for row in rows}
+        self._by_token = {row["token_id"]: Quota.model_validate_json(row["quota"]) for row in rows}
 
     def of(self, principal: Principal) -> dict[str, float]:
-        """Only the parts that limit something."""
+        """Returns the limits that apply to the principal, leaving out those that are 0."""
         if principal.role != "agent":
             return {}
-        parts = dict(self._usual) | self._own.get(principal.token_id, Quota()).model_dump(exclude_none=True)
-        return {name: most for name, most in parts.items() if most}
+        parts = dict(self._default) | self._by_token.get(principal.token_id, Quota()).model_dump(exclude_none=True)
+        return {name: limit for name, limit in parts.items() if limit}
 
     async def put(self, holder: Principal, quota: Quota) -> None:
-        """Boxes that are there stay, even if they are now too many."""
+        """Sets a token's quota. Its existing boxes stay, even if they exceed it."""
         require_agent(holder.role)
         values = [holder.token_id, quota.model_dump_json(exclude_none=True)]
         await self._store.execute("INSERT OR REPLACE INTO quotas VALUES (?, ?)", values)
-        self._own[holder.token_id] = quota
+        self._by_token[holder.token_id] = quota
 
 
 def require_agent(role: str) -> None:

@@ -1,40 +1,39 @@
-"""Adding, binding and removing secrets. Only the owner does, and nobody is shown a value."""
+"""Adding, binding and removing secrets. Only the owner can do so, and no API returns a value."""
 
 import asyncio
 import re
 from secrets import token_hex
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
-from ..state.spec import DEFAULT_BOX, Label, Strict
-from ..state.vault import EVERY_BOX, HeaderNames, Hosts, Kept, Username, Value, Variables
+from ..state.spec import DEFAULT_BOX, Documented, Label, Strict
+from ..state.vault import EVERY_BOX, HeaderNames, Hosts, StoredSecret, Username, Value, Variables
 from .manager import Boxes
 
-_MOST = 100
+_MAX_SECRETS = 100
+_PUBLIC_FIELDS = {"hosts", "env", "headers"}
 
 
 class SecretChange(Strict):
-    """What is left out stays as it was. A new secret needs `value` and `hosts`."""
+    """A field that is left out keeps its value. A new secret needs `value` and `hosts`."""
 
     value: Value | None = Field(None, repr=False)
     hosts: Hosts | None = None
     """Names or `*.name`, with `:port` unless that is 443."""
     env: Variables | None = None
-    """The variables that hold its placeholder. Default: its name in capitals."""
+    """The environment variables that hold its placeholder. Default: its name in upper case."""
     boxes: list[Label] | None = Field(None, max_length=2000)
     """Names or ids; `*` is every box that the owner makes. Default: the default box."""
     headers: HeaderNames | None = None
     """The only headers that take the value. Default: those that are named like credentials."""
     username: Username | None = None
-    """What git signs in as."""
+    """The user name that git signs in with."""
 
 
-class SecretInfo(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class SecretInfo(Documented):
     name: str
     hosts: list[str]
     env: list[str]
@@ -43,14 +42,12 @@ class SecretInfo(BaseModel):
 
 
 def list_all(boxes: Boxes, principal: Principal) -> list[SecretInfo]:
-    """Others than the owner see those that their boxes have."""
+    """Lists the secrets. Anyone but the owner sees only those that are bound to their boxes."""
     usable = [box.record for box in boxes.list(principal)]
     return [
-        SecretInfo(
-            name=name, hosts=kept.hosts, env=kept.env, headers=kept.headers, boxes=_names(boxes, principal, kept)
-        )
-        for name, kept in sorted(boxes.vault.all.items())
-        if principal.role == "owner" or any(map(kept.is_bound_to, usable))
+        SecretInfo(name=name, boxes=_box_names(boxes, principal, secret), **secret.model_dump(include=_PUBLIC_FIELDS))
+        for name, secret in sorted(boxes.vault.all.items())
+        if principal.role == "owner" or any(map(secret.is_bound_to, usable))
     ]
 
 
@@ -72,25 +69,26 @@ async def remove(boxes: Boxes, principal: Principal, name: str) -> None:
 
 async def _change(boxes: Boxes, principal: Principal, name: str, given: dict[str, object] | None) -> None:
     vault = boxes.vault
-    async with vault.changing:
-        old, others = vault.all.get(name), {key: kept for key, kept in vault.all.items() if key != name}
+    async with vault.lock:
+        old, others = vault.all.get(name), {key: secret for key, secret in vault.all.items() if key != name}
         if given is None and old is None:
             raise DeskboxError("not_found", f"There is no secret {name[:48]!r}. `deskbox secret ls` lists them.")
         new = None if given is None else _merged(name, old, given)
-        if new and len(others) >= _MOST:
-            raise DeskboxError("too_large", f"There can be {_MOST} secrets. Remove one.")
+        if new and len(others) >= _MAX_SECRETS:
+            raise DeskboxError("too_large", f"There can be {_MAX_SECRETS} secrets. Remove one.")
         await vault.replace(others | ({name: new} if new else {}))
     waits = []
     for box in boxes.list(principal):
-        had, has = (bool(kept and kept.is_bound_to(box.record)) for kept in (old, new))
+        had, has = (bool(secret and secret.is_bound_to(box.record)) for secret in (old, new))
         if had or has:
             boxes.timeline.note(box.record, principal, "secret", name=name, bound=has)
-            telling = boxes.tasks.spawn(_tell(box), quiet=True)
-            waits += [telling] if box.instance else []  # one that is starting may be held up by a pull
+            applying = boxes.tasks.spawn(_apply_to(box), quiet=True)
+            if box.instance:  # a box that is starting may be waiting for a pull
+                waits.append(applying)
     await asyncio.gather(*waits)
 
 
-async def _tell(box: Box) -> None:
+async def _apply_to(box: Box) -> None:
     try:
         await box.reconfigure(dict)
     except DeskboxError:
@@ -98,13 +96,14 @@ async def _tell(box: Box) -> None:
             raise
 
 
-def _merged(name: str, old: Kept | None, given: dict[str, object]) -> Kept:
+def _merged(name: str, old: StoredSecret | None, given: dict[str, object]) -> StoredSecret:
     if old:
-        return Kept.model_validate(old.model_dump() | given)
+        return StoredSecret.model_validate(old.model_dump() | given)
     if not given.keys() >= {"value", "hosts"}:
         raise DeskboxError("invalid_request", f"There is no secret {name!r} yet, so give its value and its hosts.")
-    usual = {"placeholder": f"deskbox_{token_hex(16)}", "env": [name.upper().replace("-", "_")], "boxes": [DEFAULT_BOX]}
-    return Kept.model_validate(usual | given)
+    variable = name.upper().replace("-", "_")
+    defaults = {"placeholder": f"deskbox_{token_hex(16)}", "env": [variable], "boxes": [DEFAULT_BOX]}
+    return StoredSecret.model_validate(defaults | given)
 
 
 async def _binding(boxes: Boxes, principal: Principal, reference: str) -> str:
@@ -116,10 +115,10 @@ async def _binding(boxes: Boxes, principal: Principal, reference: str) -> str:
     return DEFAULT_BOX if record.name == DEFAULT_BOX else record.id
 
 
-def _names(boxes: Boxes, principal: Principal, kept: Kept) -> list[str]:
-    named = [box.name for box in boxes.list(principal) if box.record.id in kept.boxes or _is_default(box, kept)]
-    return [EVERY_BOX] * (EVERY_BOX in kept.boxes) + named
+def _box_names(boxes: Boxes, principal: Principal, secret: StoredSecret) -> list[str]:
+    named = [box.name for box in boxes.list(principal) if box.record.id in secret.boxes or _is_default(box, secret)]
+    return [EVERY_BOX, *named] if EVERY_BOX in secret.boxes else named
 
 
-def _is_default(box: Box, kept: Kept) -> bool:
-    return box.name == DEFAULT_BOX and DEFAULT_BOX in kept.boxes
+def _is_default(box: Box, secret: StoredSecret) -> bool:
+    return box.name == DEFAULT_BOX and DEFAULT_BOX in secret.boxes

@@ -1,11 +1,11 @@
-"""Who may set a box's lifetime aside, and say how long it is then kept."""
+"""Suspending a box and setting how long it is then retained, with access checks."""
 
 from ..auth.principal import Principal
 from ..box.box import Box
 
 
 async def suspend(box: Box, principal: Principal, *, keep_memory: bool) -> bool:
-    """Pauses or stops it, and keeps it for its retention. False if it was suspended already."""
+    """Pauses or stops the box for its retention period. Returns False if it was already suspended."""
     box.control.require(principal)
     if box.record.made_by == "owner" and box.record.spec.on_expiry == "delete":
         principal.require_owner("lengthen a lifetime that the owner set")

@@ -123,7 +123,8 @@ class WarmPool:
             self._spares.append(box)
             try:
                 await box.create()
-                await lifecycle_requests.read_profile(await box.background_link())
+                # The guest reads the shell profile now, so that the first command need not wait for it.
+                await lifecycle_requests.ask(await box.background_link(), "process.prepare", {})
             except lifecycle_requests.FAILURES:  # the next caller who asks for such a box gets the error
                 self._target_kind = None
             else:
@@ -153,7 +154,7 @@ class WarmPool:
                 try:
                     targets.append((await self._sample_config(template), count))
                 except DeskboxError as error:
-                    log.warning("No box of %s is kept ready. %s", template or "the usual kind", error)
+                    log.warning("No box of %s is kept ready. %s", template or "the default template", error)
                     should_retry |= error.code not in _PERMANENT_ERRORS
             runtime.keep_warm(targets)
             if not should_retry:

@@ -1,4 +1,4 @@
-"""What has changed in a box's files."""
+"""Diffs of a box's files against its image or a snapshot."""
 
 import asyncio
 import contextlib
@@ -9,20 +9,29 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-
 from ..auth.principal import Principal
 from ..box.box import Box
 from ..guest.shared.locations import KIT, SUDO
 from ..runtimes import Difference, Question
 from ..state.snapshot import left_out_of
+from ..state.spec import Documented
 from .patch import patch
 from .snapshots import Snapshots
 
 TEXT_BYTES = 4 << 20
 
-# What starting a box adds to it.
-_OURS = ("/proc", "/sys", "/dev/shm", "/run/deskbox", "/run/lock", KIT, "/usr/local/bin/sudo", "/workspace", "/root")
+# The paths that starting a box adds to it, which a diff hides.
+_RUNTIME_PATHS = (
+    "/proc",
+    "/sys",
+    "/dev/shm",
+    "/run/deskbox",
+    "/run/lock",
+    KIT,
+    "/usr/local/bin/sudo",
+    "/workspace",
+    "/root",
+)
 _KINDS: dict[int, Literal["file", "folder", "link"]] = {
     stat.S_IFREG: "file",
     stat.S_IFDIR: "folder",
@@ -30,49 +39,49 @@ _KINDS: dict[int, Literal["file", "folder", "link"]] = {
 }
 
 
-class Change(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class Change(Documented):
     path: str
     change: Literal["added", "modified", "deleted"]
     kind: Literal["file", "folder", "link", "other"]
     patch: str | None = None
-    """If it was asked for, and the file is text of up to 1 MiB, until the answer holds 4 MiB."""
+    """The unified diff, if requested, for text files of up to 1 MiB, until the response holds 4 MiB."""
 
 
-class Diff(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class Diff(Documented):
     changes: list[Change]
     truncated: bool
-    """There are more. Ask for some paths, or raise the limit."""
+    """Whether there are more changes. Ask for specific paths, or raise the limit."""
     left_out: list[str]
 
 
 def question(box: Box, paths: Sequence[str], limit: int, with_patch: bool) -> Question:
     under = ["/" + posixpath.normpath(posixpath.join(box.workspace, path)).lstrip("/") for path in paths]
-    return Question(under=under, most=limit, text_bytes=TEXT_BYTES * with_patch)
+    return Question(under=under, most=limit, text_bytes=TEXT_BYTES if with_patch else 0)
 
 
-async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: str | None, asked: Question) -> Diff:
+async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: str | None, query: Question) -> Diff:
     await snapshots.require_started(box)
     store, record = await snapshots.store_of(box.record.runtime), box.record
-    targets = (*_OURS, *(mount.target or "/" for mount in record.spec.mounts), *(v.target for v in record.volumes))
-    ours = {str(path) for target in map(PurePosixPath, targets) for path in (target, *target.parents)}
-    wider = Question(under=asked.under, most=asked.most + len(ours), text_bytes=asked.text_bytes)
+    targets = (
+        *_RUNTIME_PATHS,
+        *(mount.target or "/" for mount in record.spec.mounts),
+        *(v.target for v in record.volumes),
+    )
+    added_paths = {str(path) for target in map(PurePosixPath, targets) for path in (target, *target.parents)}
+    wider = Question(under=query.under, most=query.most + len(added_paths), text_bytes=query.text_bytes)
     with contextlib.ExitStack() as stack:
         snapshot = snapshots.get(principal, reference, record.id) if reference else None
         if snapshot:
             snapshots.require_same_image(box, snapshot)
             stack.enter_context(snapshots.held(snapshot))
-        config = box.defaults.wanted(record)
+        config = box.defaults.config_with_limits(record)
         found = await box.exclusively(lambda: store.compare(config, snapshot.id if snapshot else None, wider))
-    found = [each for each in found if not (each.path in ours and _is_our_addition(each))]
-    changes = await asyncio.to_thread(lambda: [describe(each) for each in found[: asked.most]])
-    return Diff(changes=changes, truncated=len(found) > asked.most, left_out=left_out_of(record)[1:])
+    found = [each for each in found if not (each.path in added_paths and _is_runtime_addition(each))]
+    changes = await asyncio.to_thread(lambda: [describe(each) for each in found[: query.most]])
+    return Diff(changes=changes, truncated=len(found) > query.most, left_out=left_out_of(record)[1:])
 
 
-def _is_our_addition(found: Difference) -> bool:
+def _is_runtime_addition(found: Difference) -> bool:
     if found.path.endswith("/sudo") and (not stat.S_ISLNK(found.new_mode or 0) or (found.texts or [SUDO])[-1] != SUDO):
         return False
     return found.old_mode is None
@@ -81,8 +90,10 @@ def _is_our_addition(found: Difference) -> bool:
 def describe(found: Difference) -> Change:
     change = "added" if found.old_mode is None else "deleted" if found.new_mode is None else "modified"
     kind = _KINDS.get(stat.S_IFMT(found.new_mode or found.old_mode or 0), "other")
-    return Change.model_validate({"path": shown(found.path), "change": change, "kind": kind, "patch": patch(found)})
+    return Change.model_validate(
+        {"path": printable_path(found.path), "change": change, "kind": kind, "patch": patch(found)}
+    )
 
 
-def shown(path: str) -> str:
+def printable_path(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")

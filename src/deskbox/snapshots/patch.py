@@ -1,4 +1,4 @@
-"""A difference as a patch, in git's form of the unified format."""
+"""Formatting a file's difference as a patch in git's unified format."""
 
 import difflib
 import os
@@ -7,12 +7,12 @@ import stat
 from ..runtimes import Difference
 
 # difflib's time grows with the product of the lengths, and a box chooses those.
-_MOST_PAIRS = 4_000_000
+_MAX_LINE_PAIRS = 4_000_000
 _CONTEXT = 3
 
 
 def patch(difference: Difference) -> str | None:
-    """None for a folder, and for a file whose text we do not have."""
+    """Returns the patch, or None for a directory or a file whose text was not read."""
     if difference.texts is None:
         return None
     modes = [mode if mode and not stat.S_ISDIR(mode) else None for mode in (difference.old_mode, difference.new_mode)]
@@ -24,22 +24,26 @@ def patch(difference: Difference) -> str | None:
     elif old_mode != new_mode:
         lines += [f"old mode {old_mode}\n", f"new mode {new_mode}\n"]
     if hunks := _hunks(*map(_lines, difference.texts)):
-        ends = (name + "\t" * (" " in name) if mode else "/dev/null" for name, mode in zip(names, modes, strict=True))
+        ends = (_label(name) if mode else "/dev/null" for name, mode in zip(names, modes, strict=True))
         lines += [f"{mark} {name}\n" for mark, name in zip(("---", "+++"), ends, strict=True)]
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines + hunks)
 
 
+def _label(name: str) -> str:
+    return f"{name}\t" if " " in name else name
+
+
 def _lines(text: str) -> list[str]:
-    """Only a line feed ends a line, whatever `splitlines` thinks."""
-    *whole, last = text.split("\n")
-    return [f"{line}\n" for line in whole] + [last] * bool(last)
+    """Splits text at line feeds only, unlike `splitlines`."""
+    *complete, last = text.split("\n")
+    return [f"{line}\n" for line in complete] + ([last] if last else [])
 
 
 def _hunks(old: list[str], new: list[str]) -> list[str]:
-    start = max(0, _shared(old, new) - _CONTEXT)
-    end = max(0, _shared(old[start:][::-1], new[start:][::-1]) - 2 * _CONTEXT)
+    start = max(0, _common_prefix(old, new) - _CONTEXT)
+    end = max(0, _common_prefix(old[start:][::-1], new[start:][::-1]) - 2 * _CONTEXT)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
-    if len(old) * len(new) > _MOST_PAIRS and old != new:
+    if len(old) * len(new) > _MAX_LINE_PAIRS and old != new:
         groups = [[("replace", 0, len(old), 0, len(new))]]
     else:
         groups = list(difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT))
@@ -53,7 +57,7 @@ def _hunks(old: list[str], new: list[str]) -> list[str]:
     return lines
 
 
-def _shared(one: list[str], other: list[str]) -> int:
+def _common_prefix(one: list[str], other: list[str]) -> int:
     return next(
         (at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), min(len(one), len(other))
     )
@@ -64,7 +68,7 @@ def _range(offset: int, start: int, end: int) -> str:
 
 
 def _quoted(name: str) -> str:
-    """Or a name with a line feed in it could forge the rest of the patch."""
+    """Quotes a file name as git does, so that a line feed in it cannot forge the rest of the patch."""
     if name.isprintable() and not set(name) & set('"\\'):
         return name
     escaped = (

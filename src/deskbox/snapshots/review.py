@@ -1,36 +1,37 @@
-"""Review mode: what a box proposes for a folder of the machine, and the owner's decision on it."""
+"""Review mode: the changes that a box proposes for a host directory, and applying or discarding them."""
 
 import asyncio
 import stat
 from collections.abc import Mapping, Sequence
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..runtimes import Proposal, Question, Reviews
 from ..state.snapshot import Snapshot
+from ..state.spec import Documented
 from . import diff
 from .hazards import Hazard, hazard_of
 from .snapshots import Snapshots
 
-_ALL = 1_000_000
-_WHY = {
+_NO_LIMIT = 1_000_000
+_FAILURE_REASONS = {
     "changed_on_host": "it changed on this machine meanwhile. Merge by hand, or use overwrite",
     "changed_in_box": "the box changed it since you looked. Look again",
-    "blocked": "a link, a mount or another file is in the way, or its folder is closed to you",
-    "unsupported": "it is neither a file, a folder nor a link",
+    "blocked": "a symlink, a mount or another file is in the way, or its folder is closed to you",
+    "unsupported": "it is neither a file, a directory nor a symlink",
 }
 
 
 class ProposedChange(diff.Change):
     host_path: str
     version: str
-    """Pass it to apply, to be sure of getting what you saw."""
+    """Pass this version to apply, to be sure of applying the change that you saw."""
     changed_on_host: bool
     hazard: str | None
-    """How it would run on the machine."""
+    """How the host would come to execute the file."""
     needs_trust: bool
 
 
@@ -44,20 +45,18 @@ class Remark(BaseModel):
     reason: str
 
 
-class Applied(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class Applied(Documented):
     applied: list[str]
     refused: list[Remark]
     hazards: list[Remark]
-    """Those that were applied, and that would run on the machine."""
+    """The applied files that the host could execute."""
 
 
-async def pending(box: Box, asked: Question) -> Review:
+async def pending(box: Box, query: Question) -> Review:
     reviews = await _reviews_of(box)
-    found = await box.exclusively(lambda: reviews.proposals(box.defaults.wanted(box.record), asked))
-    changes = await asyncio.to_thread(lambda: [_describe(each) for each in found[: asked.most]])
-    return Review(changes=changes, truncated=len(found) > asked.most)
+    found = await box.exclusively(lambda: reviews.proposals(box.defaults.config_with_limits(box.record), query))
+    changes = await asyncio.to_thread(lambda: [_describe(each) for each in found[: query.most]])
+    return Review(changes=changes, truncated=len(found) > query.most)
 
 
 async def apply(
@@ -69,27 +68,27 @@ async def apply(
     overwrite: bool,
     trust: bool,
 ) -> Applied:
-    """With `seen`, only those paths, and only in those versions."""
+    """Applies the changes under `paths` to the host. With `seen`, only those paths, and only in those versions."""
     principal.require_owner("apply changes to this machine")
-    reviews, under = await _reviews_of(box), diff.question(box, paths, _ALL, False).under
+    reviews, under = await _reviews_of(box), diff.question(box, paths, _NO_LIMIT, False).under
 
     async def work() -> Applied:
-        config = box.defaults.wanted(box.record)
-        chosen = _chosen(await reviews.proposals(config, Question(most=_ALL)), under, seen)
-        hazards = {each.path: hazard for each in chosen if (hazard := _hazard(each))}
-        held = {
+        config = box.defaults.config_with_limits(box.record)
+        selected = _select(await reviews.proposals(config, Question(most=_NO_LIMIT)), under, seen)
+        hazards = {each.path: hazard for each in selected if (hazard := _hazard(each))}
+        untrusted = {
             path: f"{each.reason}. Read it, then use trust"
             for path, each in hazards.items()
-            if each.is_unasked and not trust
+            if each.runs_automatically and not trust
         }
-        versions = {each.path: (seen or {}).get(diff.shown(each.path), each.version) for each in chosen}
-        versions = {path: version for path, version in versions.items() if path not in held}
+        versions = {each.path: (seen or {}).get(diff.printable_path(each.path), each.version) for each in selected}
+        versions = {path: version for path, version in versions.items() if path not in untrusted}
         failed = await reviews.apply(config, versions, box.frozen, overwrite=overwrite) if versions else {}
         done = [path for path in versions if path not in failed]
-        box.timeline.note(box.record, principal, "apply", applied=len(done), refused=len(failed) + len(held))
+        box.timeline.note(box.record, principal, "apply", applied=len(done), refused=len(failed) + len(untrusted))
         return Applied(
-            applied=list(map(diff.shown, done)),
-            refused=_remarks(held | {path: _WHY[why] for path, why in failed.items()}),
+            applied=list(map(diff.printable_path, done)),
+            refused=_remarks(untrusted | {path: _FAILURE_REASONS[why] for path, why in failed.items()}),
             hazards=_remarks({path: hazards[path].reason for path in done if path in hazards}),
         )
 
@@ -97,31 +96,31 @@ async def apply(
 
 
 async def discard(snapshots: Snapshots, principal: Principal, box: Box, paths: Sequence[str]) -> Snapshot:
-    """Returns the snapshot of what it had before. The box's processes restart, as its view cannot change under them."""
+    """Discards changes and returns a snapshot from before. The box restarts, as its files cannot change live."""
     box.control.require(principal)
-    snapshots.require_room(principal, box)
-    reviews, under = await _reviews_of(box), diff.question(box, paths, _ALL, False).under
+    snapshots.require_space(principal, box)
+    reviews, under = await _reviews_of(box), diff.question(box, paths, _NO_LIMIT, False).under
 
     async def work() -> Snapshot:
-        config = box.defaults.wanted(box.record)
-        _chosen(await reviews.proposals(config, Question(under=under, most=_ALL)), under, None)
+        config = box.defaults.config_with_limits(box.record)
+        _select(await reviews.proposals(config, Question(under=under, most=_NO_LIMIT)), under, None)
         async with box.stopped():
-            kept = await snapshots.take_now(box, principal, "discard")
+            snapshot = await snapshots.take_now(box, principal, "discard")
             await reviews.discard(config, under)
             box.timeline.note(box.record, principal, "discard", paths=list(under))
-        return kept
+        return snapshot
 
     return await box.exclusively(work, by=principal)
 
 
-def _chosen(found: Sequence[Proposal], under: Sequence[str], seen: Mapping[str, str] | None) -> list[Proposal]:
-    """With the new folders that they lie in."""
+def _select(found: Sequence[Proposal], under: Sequence[str], seen: Mapping[str, str] | None) -> list[Proposal]:
+    """Returns the proposals under these paths, along with the new directories that contain them."""
     named: set[str] = set()
     for path in under or ["/"]:
-        below = {each.path for each in found if f"{diff.shown(each.path)}/".startswith(f"{path.rstrip('/')}/")}
+        below = {each.path for each in found if f"{diff.printable_path(each.path)}/".startswith(f"{path.rstrip('/')}/")}
         if under and not below:
             raise DeskboxError("not_found", f"No change is waiting at {path}. `deskbox diff` lists those that are.")
-        named |= {path for path in below if seen is None or diff.shown(path) in seen}
+        named |= {path for path in below if seen is None or diff.printable_path(path) in seen}
     parents = {path[:end] for path in named for end, mark in enumerate(path) if mark == "/"}
     return [each for each in found if each.path in named or (each.path in parents and _is_new_folder(each))]
 
@@ -140,16 +139,16 @@ def _describe(found: Proposal) -> ProposedChange:
     hazard = _hazard(found)
     return ProposedChange(
         **vars(diff.describe(found)),
-        host_path=diff.shown(found.host_path),
+        host_path=diff.printable_path(found.host_path),
         version=found.version,
         changed_on_host=found.changed_on_host,
         hazard=hazard and hazard.reason,
-        needs_trust=bool(hazard and hazard.is_unasked),
+        needs_trust=bool(hazard and hazard.runs_automatically),
     )
 
 
 def _remarks(reasons: Mapping[str, str]) -> list[Remark]:
-    return [Remark(path=diff.shown(path), reason=reason) for path, reason in sorted(reasons.items())]
+    return [Remark(path=diff.printable_path(path), reason=reason) for path, reason in sorted(reasons.items())]
 
 
 async def _reviews_of(box: Box) -> Reviews:

@@ -1,4 +1,4 @@
-"""The snapshots of one server: taking them, going back to them, and who may do either."""
+"""A server's snapshots: taking, restoring and deleting them, with access checks."""
 
 import contextlib
 import functools
@@ -21,8 +21,8 @@ from ..state.snapshot import Reason, Snapshot, left_out_of
 from ..state.spec import ACCOUNTS_BOX
 from ..state.template import Template
 
-_MOST_PER_BOX = 1000
-_MOST_PASSING_PER_BOX = 200
+_MAX_KEPT_PER_BOX = 1000
+_MAX_TEMPORARY_PER_BOX = 200
 
 
 class Snapshots:
@@ -36,10 +36,10 @@ class Snapshots:
         templates: Callable[[], dict[str, Template]],
     ) -> None:
         self.all: dict[str, Snapshot] = {}
-        """Oldest first."""
+        """The snapshots by id, oldest first."""
         self._defaults, self._settings, self._templates = defaults, defaults.settings, templates
         self._database, self._runtimes, self._tasks, self._clock = store, runtimes, tasks, clock
-        self._held: Counter[str] = Counter()
+        self._in_use: Counter[str] = Counter()
         self._last_taken: dict[str, float] = {}
 
     async def load(self) -> None:
@@ -47,7 +47,7 @@ class Snapshots:
         self.all |= {(each := Snapshot.model_validate_json(row["snapshot"])).id: each for row in rows}
 
     async def sweep(self) -> None:
-        """Of what a crash left half made, and of those whose time is up."""
+        """Removes the snapshots that a crash left incomplete, and those that have expired."""
         for runtime in self._runtimes:
             if runtime.snapshots:
                 await runtime.snapshots.sweep(set(self.all))
@@ -57,12 +57,12 @@ class Snapshots:
         return [each for each in self.all.values() if box_id in (None, each.box_id) and _may_use(principal, each)]
 
     def get(self, principal: Principal, reference: str, box_id: str | None = None) -> Snapshot:
-        """By id, or by name. A name means the latest of that name, of this box if it has one."""
+        """Finds a snapshot by id or name. A name means the latest snapshot of that name, preferring this box's."""
         if (found := self.all.get(reference)) and _may_use(principal, found):
             return found
         named = [each for each in self.visible(principal) if each.name == reference]
         named = [each for each in named if each.box_id == box_id] or named
-        # Or an agent could put its own files under the name that the owner counts on.
+        # The owner's own come first, or an agent could put its files under a name that the owner relies on.
         named = [each for each in named if each.made_by == principal.role == "owner"] or named
         if len({each.box_id for each in named}) > 1:
             ids = ", ".join(f"{each.id} (of {each.box})" for each in named[-10:])
@@ -73,31 +73,31 @@ class Snapshots:
 
     async def take(self, principal: Principal, box: Box, name: str | None = None, reason: Reason = "asked") -> Snapshot:
         await self.require_started(box)
-        self.require_room(principal, box)
+        self.require_space(principal, box)
         return await box.exclusively(functools.partial(self.take_now, box, principal, reason, name))
 
     async def before_change(self, box: Box) -> None:
-        """If the snapshot fails, so does the change: whoever turned this on counts on the way back."""
-        every = box.record.spec.auto_snapshot_seconds
-        every = self._settings.auto_snapshot_seconds if every is None else every
+        """Takes the automatic snapshot if one is due. If that fails, so does the change, which could not be undone."""
+        interval = box.record.spec.auto_snapshot_seconds
+        interval = self._settings.auto_snapshot_seconds if interval is None else interval
 
         def is_due() -> bool:
-            return self._clock.now() >= self._last_taken.get(box.record.id, 0) + every
+            return self._clock.now() >= self._last_taken.get(box.record.id, 0) + interval
 
         async def take() -> None:
             if is_due():
                 await self.take_now(box, None, "automatic")
 
-        if every and is_due():
+        if interval and is_due():
             await box.running()
             await box.exclusively(take)
 
     async def take_now(self, box: Box, by: Principal | None, reason: Reason, name: str | None = None) -> Snapshot:
-        """For use within `Box.exclusively`."""
+        """Takes a snapshot. The caller must hold the box's lock, through `Box.exclusively`."""
         record, snapshot_id, store = box.record, secrets.token_hex(6), await self.store_of(box.record.runtime)
         assert record.image_id is not None
         async with self._undone_on_failure(store, snapshot_id):
-            taken = await store.take(self._defaults.identity(record), snapshot_id, box.frozen)
+            taken = await store.take(self._defaults.base_config(record), snapshot_id, box.frozen)
             snapshot = Snapshot(
                 id=snapshot_id,
                 name=name,
@@ -125,7 +125,7 @@ class Snapshots:
     async def roll_back(
         self, principal: Principal, box: Box, reference: str, *, keep: bool = True
     ) -> tuple[Snapshot, Snapshot | None]:
-        """Returns the snapshot that the box is now at, and the one of what it had before."""
+        """Restores a snapshot. Returns it, and the snapshot of the box's previous files if `keep`."""
         box.control.require(principal)
         if not keep:
             principal.require_owner("roll back without keeping what is discarded")
@@ -134,37 +134,37 @@ class Snapshots:
         self.require_same_image(box, snapshot)
         if snapshot.box_id != box.record.id:
             principal.require_all_boxes("use another box's snapshot")
-        self.require_room(principal, box)
+        self.require_space(principal, box)
         store = await self.store_of(snapshot.runtime)
 
         async def roll_back() -> Snapshot | None:
             # Stopped first, so that no write falls between the snapshot and the rollback.
             async with box.stopped():
                 kept = await self.take_now(box, principal, "rollback") if keep else None
-                await store.restore(self._defaults.wanted(box.record), snapshot.id, is_new=False)
+                await store.restore(self._defaults.config_with_limits(box.record), snapshot.id, is_new=False)
                 box.timeline.note(box.record, principal, "rollback", snapshot=snapshot.id, name=snapshot.name)
             return kept
 
         with self.held(snapshot):
             return snapshot, await box.exclusively(roll_back, by=principal)
 
-    async def lay_under(self, record: BoxRecord) -> str:
-        """Gives a box that has never started its snapshot's files. Returns the id of its image."""
+    async def populate(self, record: BoxRecord) -> str:
+        """Gives a new box the files of its snapshot, and returns the id of its image."""
         if (snapshot := self.all.get(record.snapshot or "")) is None:
             raise DeskboxError("snapshot_not_found", f"The snapshot {record.snapshot} has been deleted. Use another.")
         with self.held(snapshot):
             store = await self.store_of(snapshot.runtime)
-            await store.restore(self._defaults.wanted(record), snapshot.id, is_new=True)
+            await store.restore(self._defaults.config_with_limits(record), snapshot.id, is_new=True)
         return snapshot.image_id
 
     async def delete(self, principal: Principal, reference: str) -> None:
         snapshot = self.get(principal, reference)
         if snapshot.reason != "asked" or snapshot.made_by not in (principal.role, "box"):
-            principal.require_owner("delete a snapshot that is somebody else's way back")
+            principal.require_owner("delete a snapshot that somebody else may need to roll back to")
         for name, template in self._templates().items():
             if template.snapshot == snapshot.id:
                 raise DeskboxError("in_use", f"The template {name!r} is made from it. Remove the template first.")
-        if self._held[snapshot.id]:
+        if self._in_use[snapshot.id]:
             raise DeskboxError("in_use", f"Snapshot {snapshot.id} is being used just now. Try again.")
         await self.remove(snapshot)
 
@@ -205,11 +205,11 @@ class Snapshots:
 
     @contextlib.contextmanager
     def held(self, snapshot: Snapshot) -> Iterator[None]:
-        self._held[snapshot.id] += 1
+        self._in_use[snapshot.id] += 1
         try:
             yield
         finally:
-            self._held -= Counter([snapshot.id])
+            self._in_use -= Counter([snapshot.id])
 
     async def store_of(self, runtime: str) -> SnapshotStore:
         if store := (await self._runtimes.get(runtime)).snapshots:
@@ -217,7 +217,7 @@ class Snapshots:
         raise DeskboxError("unsupported", f"The {runtime} runtime has no snapshots. Use namespaces or docker.")
 
     async def require_started(self, box: Box) -> None:
-        """Until its first start a box has no files."""
+        """Starts a box that has never run, because until then it has no files."""
         await self.store_of(box.record.runtime)
         if box.record.image_id is None:
             await box.running()
@@ -227,16 +227,16 @@ class Snapshots:
             message = f"Snapshot {snapshot.id} is of another image than box {box.name!r}. Make a new box from it."
             raise DeskboxError("invalid_request", message)
 
-    def require_room(self, principal: Principal, box: Box) -> None:
+    def require_space(self, principal: Principal, box: Box) -> None:
         if principal.role == "owner":
             return
-        most = self._settings.snapshots_mb
+        limit = self._settings.snapshots_mb
         stores = (runtime.snapshots for runtime in self._runtimes)
         stored = sum(store.disk_usage() for store in stores if store)
-        if max(stored, sum(each.size_bytes for each in self.all.values())) >= most << 20:
-            raise DeskboxError("disk_full", f"Snapshots take {most} MB. Delete some, or raise DESKBOX_SNAPSHOTS_MB.")
-        if sum(each.is_kept for each in self.visible(principal, box.record.id)) >= _MOST_PER_BOX:
-            raise DeskboxError("too_large", f"Box {box.name!r} has {_MOST_PER_BOX} snapshots. Delete some.")
+        if max(stored, sum(each.size_bytes for each in self.all.values())) >= limit << 20:
+            raise DeskboxError("disk_full", f"Snapshots take {limit} MB. Delete some, or raise DESKBOX_SNAPSHOTS_MB.")
+        if sum(each.is_kept for each in self.visible(principal, box.record.id)) >= _MAX_KEPT_PER_BOX:
+            raise DeskboxError("too_large", f"Box {box.name!r} has {_MAX_KEPT_PER_BOX} snapshots. Delete some.")
 
     async def _add(self, snapshot: Snapshot) -> None:
         await self._database.execute("INSERT INTO snapshots VALUES (?, ?)", [snapshot.id, snapshot.model_dump_json()])
@@ -252,20 +252,20 @@ class Snapshots:
             raise
 
     async def _prune(self, box_id: str | None) -> None:
-        """With no box, the server is starting, so no fork is under way."""
+        """Removes expired and excess snapshots. Without a box the server is starting, so forks' leftovers go too."""
         oldest = self._clock.now() - self._settings.history_days * 86400
         wanted = {template.snapshot for template in self._templates().values()}
-        passing = [each for each in self.all.values() if not each.is_kept and each.id not in wanted]
-        # Counted apart, so that an agent's rollbacks cannot push out the owner's, or the automatic ones.
+        temporary = [each for each in self.all.values() if not each.is_kept and each.id not in wanted]
+        # Counted by creator, so that an agent's rollbacks cannot evict the owner's or the automatic ones.
         kinds = defaultdict(list)
-        for each in (each for each in passing if each.box_id == box_id):
+        for each in (each for each in temporary if each.box_id == box_id):
             kinds[each.made_by].append(each)
-        spare: Iterable[Snapshot] = (
-            *(each for each in passing if each.created_at < oldest or (each.reason == "fork" and not box_id)),
-            *(each for kind in kinds.values() for each in kind[:-_MOST_PASSING_PER_BOX]),
+        expired: Iterable[Snapshot] = (
+            *(each for each in temporary if each.created_at < oldest or (each.reason == "fork" and not box_id)),
+            *(each for kind in kinds.values() for each in kind[:-_MAX_TEMPORARY_PER_BOX]),
         )
-        for snapshot in spare:
-            if not self._held[snapshot.id]:
+        for snapshot in expired:
+            if not self._in_use[snapshot.id]:
                 await self.remove(snapshot)
 
 

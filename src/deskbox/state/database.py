@@ -1,4 +1,4 @@
-"""The SQLite database. One thread owns it, so a slow disk never stalls the event loop."""
+"""The server's main SQLite database: its schema, and the storage of box records."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -12,7 +12,6 @@ from .records import BoxRecord
 from .spec import DEFAULT_BOX, BoxSpec
 from .template import Template
 
-# Entry N takes the database from version N to N + 1. A released entry never changes.
 MIGRATIONS = (
     """
     CREATE TABLE boxes (
@@ -98,7 +97,7 @@ class Store:
         return [BoxRecord(**row) for row in rows]
 
     async def save(self, *records: BoxRecord) -> None:
-        """All of them or none."""
+        """Saves the records in one transaction."""
         writes = [_upsert(record) for record in records]
 
         def write() -> None:
@@ -109,7 +108,7 @@ class Store:
         await self._thread.run(write)
 
     async def forget(self, box_id: str) -> None:
-        """The default box's row stays until its successor replaces it, or a crash between them would lose its rules."""
+        """Deletes a box's row. The default box's stays until it is replaced, so that a crash cannot lose its rules."""
         await self.execute("DELETE FROM boxes WHERE id = ? AND name != ?", [box_id, DEFAULT_BOX])
 
     async def execute(self, statement: str, values: Sequence[object] = ()) -> list[dict[str, Any]]:
@@ -127,7 +126,9 @@ def _upsert(record: BoxRecord) -> tuple[str, list[object]]:
         name: getattr(record, name).model_dump_json(exclude_defaults=True) for name in ("spec", "template", "handover")
     }
     changes = ", ".join(f"{name} = excluded.{name}" for name in row if name != "id")
-    places = ", ".join("?" * len(row))
+    placeholders = ", ".join("?" * len(row))
     insert = "INSERT OR REPLACE" if record.name == DEFAULT_BOX else "INSERT"
-    statement = f"{insert} INTO boxes ({', '.join(row)}) VALUES ({places}) ON CONFLICT (id) DO UPDATE SET {changes}"
+    statement = (
+        f"{insert} INTO boxes ({', '.join(row)}) VALUES ({placeholders}) ON CONFLICT (id) DO UPDATE SET {changes}"
+    )
     return statement, list(row.values())

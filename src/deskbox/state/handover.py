@@ -1,4 +1,4 @@
-"""Who has a box's keyboard."""
+"""The stored state of a handover: whether the agent or a person controls a box's input."""
 
 from typing import Annotated, Literal
 
@@ -14,12 +14,12 @@ class Handover(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     state: Literal["agent", "asked", "person"] = "agent"
-    """Who has control; `asked` is the agent's, while it waits for a person."""
+    """Who has control. In `asked` the agent has it, and is waiting for a person."""
     message: str | None = None
     """What the agent asked for."""
     terminal: str | None = None
-    """Where it wants that done."""
+    """The terminal in which the agent wants that done."""
     person: str | None = None
     """Who has control, or who last gave it back."""
     note: str | None = None
-    """What they said then."""
+    """The person's message when they gave control back."""

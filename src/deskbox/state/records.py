@@ -9,7 +9,7 @@ from .template import Template
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BoxRecord:
-    """Whether a box runs is not stored: its runtime is asked."""
+    """A box's row in the database. Whether the box is running is not stored: its runtime knows that."""
 
     id: str
     name: str
@@ -17,29 +17,29 @@ class BoxRecord:
     spec: BoxSpec
     image: str
     image_id: str | None = None
-    """Set at its first start, and for life: its files are changes to this image, whatever the name means later."""
+    """Fixed at the first start, because the box's files are a layer on this image even if its name moves."""
     template_name: str | None = None
     template: Template = dataclasses.field(default_factory=Template)
-    """As it was when the box was made."""
+    """A copy of the template from when the box was created."""
     starts_with_server: bool = False
-    """It has start commands, and was not stopped on purpose."""
+    """Whether the box has start commands and was not stopped on purpose."""
     made_by: str
     token_id: str | None = None
-    """The token that made it, and whose quota it counts against."""
+    """The token that created the box, and whose quota it counts against."""
     created_at: float
     expires_at: float | None = None
     suspended_at: float | None = None
-    """When it was paused or stopped with its lifetime set aside. `expires_at` is then the end of its retention."""
+    """When the box was suspended. While it is, `expires_at` is the end of its retention."""
     paused_by: str | None = None
-    """The role of whoever paused it."""
+    """The role of the principal that paused the box."""
     stop_reason: str | None = None
     handover: Handover = dataclasses.field(default_factory=Handover)
     granted_under: str | None = None
-    """The server's network settings when its own were last changed. Other settings bound it again."""
+    """The server's network settings when the box's policy last changed. If they differ, they cap that policy."""
     is_spare: bool = False
-    """It was started ahead, and nobody has it yet."""
+    """Whether the box is waiting in the warm pool."""
     deleting: bool = False
-    """Set before the files go, so that a crash leaves work to finish and never half a box."""
+    """Set before the files are removed, so that the next server finishes a deletion that a crash interrupted."""
 
     @property
     def user(self) -> str | None:
@@ -47,11 +47,11 @@ class BoxRecord:
 
     @property
     def snapshot(self) -> str | None:
-        """The id of the one that it was made from, which may be gone."""
+        """The id of the snapshot that the box was created from, which may have been deleted."""
         return self.spec.snapshot or (None if self.spec.image else self.template.snapshot)
 
     @property
     def volumes(self) -> list[VolumeSpec]:
-        """The box's own mounts and volumes take the place of its template's."""
+        """The box's volumes. Its own mounts and volumes override the template's at the same target."""
         taken = {given.target for given in self.spec.volumes} | {given.target for given in self.spec.mounts}
         return [*(volume for volume in self.template.volumes if volume.target not in taken), *self.spec.volumes]

@@ -2,23 +2,21 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from .records import BoxRecord
-from .spec import Label
+from .spec import Documented, Label
 from .template import Template
 
 Reason = Literal["asked", "automatic", "rollback", "discard", "fork", "imported"]
 SnapshotName = Annotated[Label, Field(min_length=1, max_length=100)]
 
 
-class SnapshotInfo(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class SnapshotInfo(Documented):
     id: str
     name: str | None
     reason: Reason
-    """Those that were neither `asked` for nor `imported` are deleted in time."""
+    """Why it was taken. Snapshots other than `asked` and `imported` ones are deleted automatically."""
     box_id: str | None
     box: str | None
     runtime: str
@@ -27,14 +25,14 @@ class SnapshotInfo(BaseModel):
     """`owner`, `agent`, `box`, or `server`."""
     created_at: float
     size_bytes: int
-    """What it added to the disk."""
+    """The disk space that the snapshot added."""
     left_out: list[str]
 
 
 class Snapshot(SnapshotInfo):
     image_id: str
     template: Template
-    """What its files count on: a user, variables and start commands. It grants nothing."""
+    """The user, environment variables and start commands that the files rely on. It grants no access."""
     box_labels: dict[str, str] = {}
 
     @property
@@ -47,6 +45,7 @@ class Snapshot(SnapshotInfo):
 
 
 def left_out_of(box: BoxRecord) -> list[str]:
+    """Lists what a snapshot of this box does not contain."""
     mounts = (mount for mount in box.spec.mounts if not (mount.read_only or mount.review))
     return [
         "memory and running processes",

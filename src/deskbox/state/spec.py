@@ -1,4 +1,4 @@
-"""What a caller can ask of a new box. It is stored as given, so whatever is left out follows the server's settings."""
+"""The spec of a new box. It is stored as given, so a field that is left out follows the server's settings."""
 
 import posixpath
 from typing import Annotated, Literal
@@ -12,14 +12,14 @@ from ..images.names import usual_form
 DEFAULT_BOX = "default"
 ACCOUNTS_BOX = "accounts"
 LONGEST_SECONDS = 10 * 365 * 86400
-MOST_RULES = 1000
+MAX_RULES = 1000
 
-_LARGEST_VARIABLE = 128 << 10
+_MAX_VARIABLE_BYTES = 128 << 10
 # Half of what Linux usually allows, as arguments take from the same space.
-_LARGEST_ENVIRONMENT = 1 << 20
+_MAX_ENVIRONMENT_BYTES = 1 << 20
 
 
-def _whole_characters(text: str) -> str:
+def _without_surrogates(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -35,17 +35,17 @@ def _without_nul(text: str) -> str:
 
 def _variable_name(name: str) -> str:
     if not name or "=" in name:
-        raise ValueError("a variable's name cannot be empty or hold =")
+        raise ValueError("an environment variable's name cannot be empty or hold =")
     return name
 
 
-def _startable(env: dict[str, str]) -> dict[str, str]:
+def _within_exec_limits(env: dict[str, str]) -> dict[str, str]:
     sizes = {name: len(f"{name}={value}\0".encode()) for name, value in env.items()}
     largest = max(sizes, key=sizes.__getitem__, default="")
-    if sizes.get(largest, 0) > _LARGEST_VARIABLE:
+    if sizes.get(largest, 0) > _MAX_VARIABLE_BYTES:
         raise ValueError(f"{largest[:80]} is over 128 KiB, which Linux gives to no program. Put it in a file")
-    if sum(sizes.values()) > _LARGEST_ENVIRONMENT:
-        raise ValueError(f"the variables are over 1 MiB together. Put the largest, such as {largest[:80]}, in files")
+    if sum(sizes.values()) > _MAX_ENVIRONMENT_BYTES:
+        raise ValueError(f"the environment is over 1 MiB. Put the largest variables, such as {largest[:80]}, in files")
     return env
 
 
@@ -79,20 +79,20 @@ def _name(name: str) -> str:
     return name
 
 
-def _zero_or_from(least: float) -> AfterValidator:
+def _zero_or_at_least(minimum: float) -> AfterValidator:
     def check(value: float) -> float:
-        if 0 < value < least:
-            raise ValueError(f"a box needs at least {least}; 0 is no limit")
+        if 0 < value < minimum:
+            raise ValueError(f"a box needs at least {minimum}; 0 is no limit")
         return value
 
     return AfterValidator(check)
 
 
-Text = Annotated[str, AfterValidator(_whole_characters)]
+Text = Annotated[str, AfterValidator(_without_surrogates)]
 SystemText = Annotated[Text, AfterValidator(_without_nul)]
-"""Text that the system can take as a path, an argument or a variable."""
+"""Text that the operating system accepts as a path, an argument or an environment variable."""
 Environment = Annotated[
-    dict[Annotated[SystemText, AfterValidator(_variable_name)], SystemText], AfterValidator(_startable)
+    dict[Annotated[SystemText, AfterValidator(_variable_name)], SystemText], AfterValidator(_within_exec_limits)
 ]
 AbsolutePath = Annotated[SystemText, Field(max_length=4096), AfterValidator(_absolute)]
 Seconds = Annotated[float, Field(gt=0, le=LONGEST_SECONDS)]
@@ -101,71 +101,77 @@ LabelValue = Annotated[SystemText, Field(max_length=4096)]
 OnExpiry = Literal["delete", "pause", "stop"]
 ImageName = Annotated[SystemText, AfterValidator(_image)]
 AllowRule = Annotated[str, AfterValidator(_rule)]
-AllowRules = Annotated[list[AllowRule], Field(max_length=MOST_RULES)]
+AllowRules = Annotated[list[AllowRule], Field(max_length=MAX_RULES)]
 HostPorts = Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(max_length=200)]
 
 
+class Documented(BaseModel):
+    """A response model whose attribute docstrings become the descriptions in its schema."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
 class Strict(BaseModel):
-    """A misspelt field is refused: ignoring `read_ony` would leave a folder writable."""
+    """A request model that refuses unknown fields: ignoring `read_ony` would leave a directory writable."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True)
 
 
 class Limits(Strict):
-    """Leave one out for the server's default. 0 is no limit."""
+    """Resource limits. Leave a field out for the server's default. 0 is no limit."""
 
-    memory_mb: Annotated[int, Field(ge=0, le=1 << 30), _zero_or_from(16)] | None = None
-    cpus: Annotated[float, Field(ge=0, le=4096), _zero_or_from(0.01)] | None = None
-    processes: Annotated[int, Field(ge=0, le=1 << 22), _zero_or_from(8)] | None = None
-    disk_mb: Annotated[int, Field(ge=0, le=1 << 30), _zero_or_from(8)] | None = None
+    memory_mb: Annotated[int, Field(ge=0, le=1 << 30), _zero_or_at_least(16)] | None = None
+    cpus: Annotated[float, Field(ge=0, le=4096), _zero_or_at_least(0.01)] | None = None
+    processes: Annotated[int, Field(ge=0, le=1 << 22), _zero_or_at_least(8)] | None = None
+    disk_mb: Annotated[int, Field(ge=0, le=1 << 30), _zero_or_at_least(8)] | None = None
 
 
 class MountSpec(Strict):
     source: AbsolutePath
-    """A folder or file of the machine."""
+    """A directory or file on the host."""
     target: AbsolutePath | None = None
     """Where the box sees it. Default: the same path."""
     read_only: bool = False
     review: bool = False
-    """The box works on a copy, and the folder changes only when the owner applies that."""
+    """The box works on a copy, and the host's directory changes only when the owner applies the changes."""
 
 
 class VolumeSpec(Strict):
     name: Annotated[str, AfterValidator(_name)]
-    """It is made at its first use, from what the image has at the target, and outlives the box."""
+    """The volume is created on first use from what the image has at the target, and outlives the box."""
     target: AbsolutePath
     read_only: bool = False
 
 
-def _apart(volumes: list[VolumeSpec]) -> list[VolumeSpec]:
+def _distinct_targets(volumes: list[VolumeSpec]) -> list[VolumeSpec]:
     if len({volume.target for volume in volumes}) < len(volumes):
         raise ValueError("two volumes have the same target")
     return volumes
 
 
-Volumes = Annotated[list[VolumeSpec], Field(max_length=64), AfterValidator(_apart)]
+Volumes = Annotated[list[VolumeSpec], Field(max_length=64), AfterValidator(_distinct_targets)]
 
 
 class BoxSpec(Strict):
     name: Annotated[str, AfterValidator(_name)] | None = None
     """Default: the box's id."""
     image: ImageName | None = None
-    """Pulled if it is not here. `host` is the machine's own programs."""
+    """The image is pulled if it is not present. `host` means the host's own programs."""
     template: Label | None = None
     snapshot: Label | None = None
-    """Start with these files, instead of an image's."""
+    """Start with this snapshot's files instead of an image's."""
     user: Label | None = None
     """A name or number, with a group after a colon if wanted. Default: the image's."""
     add_user: Annotated[str, Field(pattern=r"^[a-z_][a-z0-9_-]{0,31}$")] | None = None
     """A user to make, with a group and a home, unless the image has one of that name."""
     runtime: Label | None = None
     runtime_options: dict[Label, JsonValue] = Field(default={}, max_length=100)
-    """What only its runtime knows of, such as a pod's `node_selector`. For the owner."""
+    """Runtime-specific options, such as a pod's `node_selector`. Only the owner can set them."""
     network: Mode | None = None
     allow: AllowRules | None = None
     """Names, *.name, addresses or ranges, with :port if wanted, or `packages`. They may be private."""
     host_ports: HostPorts | None = None
-    """Ports of the machine's loopback that appear on the box's."""
+    """Ports of the host's loopback interface that are forwarded to the box's."""
     ssh_agent: bool = False
     """The box can sign with the keys in the server's ssh-agent."""
     mounts: list[MountSpec] = Field(default=[], max_length=64)
@@ -182,7 +188,7 @@ class BoxSpec(Strict):
     retention_seconds: Seconds | None = None
     """Delete the box once it has been suspended for this long."""
     resume_on_use: bool = False
-    """Resume the box when it is paused or suspended and something is asked of it, unless the owner paused it."""
+    """Resume a paused or suspended box when a request needs it, unless the owner paused it."""
     lease_seconds: Seconds | None = None
     """Delete the box when nobody has renewed its lease for this long, as when its client has died."""
     idle_timeout_seconds: Seconds | None = None
@@ -190,4 +196,4 @@ class BoxSpec(Strict):
     auto_snapshot_seconds: Annotated[float, Field(ge=0, le=LONGEST_SECONDS)] | None = None
     """Take a snapshot before a change, unless the last is newer than this. 0 is never."""
     start_on_use: bool = False
-    """Start the box when it is stopped and something is asked of it."""
+    """Start a stopped box when a request needs it."""

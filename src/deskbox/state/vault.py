@@ -1,4 +1,4 @@
-"""The owner's secrets, and the authority that goes with them, in one private file."""
+"""The owner's secrets and the certificate authority for injecting them, stored in one private file."""
 
 import asyncio
 import json
@@ -47,7 +47,7 @@ HeaderNames = Annotated[
 Username = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.@+-]{1,128}$")]
 
 
-class Kept(Strict):
+class StoredSecret(Strict):
     value: Value = Field(repr=False)
     placeholder: str
     hosts: Hosts
@@ -55,7 +55,7 @@ class Kept(Strict):
     headers: HeaderNames = []
     username: Username = "x-access-token"
     boxes: list[str]
-    """Ids, since an agent can give a deleted box's name to its own. Also `default` and `*`."""
+    """Box ids, `default` or `*`. Names are not used, because an agent can reuse a deleted box's name."""
 
     def is_bound_to(self, box: BoxRecord) -> bool:
         if EVERY_BOX in self.boxes and box.made_by == "owner" and box.name != ACCOUNTS_BOX:
@@ -67,18 +67,18 @@ class _File(Strict):
     format: int = _FORMAT
     certificate: str = ""
     key: str = Field(default="", repr=False)
-    secrets: dict[str, Kept] = {}
+    secrets: dict[str, StoredSecret] = {}
 
 
 class Vault:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file = self._read()
-        self._trusted = ""
-        self.changing = asyncio.Lock()
+        self._ca_bundle = ""
+        self.lock = asyncio.Lock()
 
     @property
-    def all(self) -> dict[str, Kept]:
+    def all(self) -> dict[str, StoredSecret]:
         return self._file.secrets
 
     @property
@@ -90,37 +90,39 @@ class Vault:
 
         return ca.key_digest(self._file.certificate)
 
-    def bound_to(self, box: BoxRecord) -> dict[str, Kept]:
-        return {name: kept for name, kept in self.all.items() if kept.is_bound_to(box)}
+    def bound_to(self, box: BoxRecord) -> dict[str, StoredSecret]:
+        return {name: secret for name, secret in self.all.items() if secret.is_bound_to(box)}
 
     def for_worker(self, box: BoxRecord) -> tuple[Secret, ...]:
         return tuple(
-            Secret(value=kept.value, placeholder=kept.placeholder, hosts=kept.hosts, headers=kept.headers)
-            for kept in self.bound_to(box).values()
+            Secret(value=secret.value, placeholder=secret.placeholder, hosts=secret.hosts, headers=secret.headers)
+            for secret in self.bound_to(box).values()
         )
 
     def for_guest(self, box: BoxRecord) -> Fields:
         bound = self.bound_to(box).values()
         if not bound:
             return {}
-        if not self._trusted:
+        if not self._ca_bundle:
             import certifi
 
-            # An image may have no list of its own, and ours takes the place of those built into programs.
-            self._trusted = self._file.certificate + certifi.contents()
+            # An image may have no CA bundle, and this one replaces those that are built into programs.
+            self._ca_bundle = self._file.certificate + certifi.contents()
         return {
-            "env": {name: kept.placeholder for kept in bound for name in kept.env},
-            "git": [[f"credential.https://{host}.helper", _git_helper(kept)] for kept in bound for host in kept.hosts],
-            "certificates": self._trusted,
+            "env": {name: secret.placeholder for secret in bound for name in secret.env},
+            "git": [
+                [f"credential.https://{host}.helper", _git_helper(secret)] for secret in bound for host in secret.hosts
+            ],
+            "certificates": self._ca_bundle,
         }
 
-    async def replace(self, secrets: dict[str, Kept]) -> None:
+    async def replace(self, secrets: dict[str, StoredSecret]) -> None:
         try:
             self._file = await asyncio.to_thread(self._write, secrets)
         except OSError as error:
             raise DeskboxError("file_error", f"Cannot write {self._path}: {error.strerror}. Check its disk.") from None
 
-    def _write(self, secrets: dict[str, Kept]) -> _File:
+    def _write(self, secrets: dict[str, StoredSecret]) -> _File:
         from ..egress import ca
 
         certificate, key = (self._file.certificate, self._file.key) if self._file.key else ca.create()
@@ -137,11 +139,11 @@ class Vault:
             return _File.model_validate(stored)
         except (FileNotFoundError, NotADirectoryError):
             return _File()
-        except (OSError, ValueError, KeyError, TypeError, pydantic.ValidationError):  # their texts may quote it
+        except (OSError, ValueError, KeyError, TypeError, pydantic.ValidationError):  # these errors may quote a secret
             message = f"Cannot read {self._path}. Restore it from a backup, or delete it and add the secrets again."
             raise DeskboxError("invalid_settings", message) from None
 
 
-def _git_helper(kept: Kept) -> str:
-    """Git adds the action as an argument, and ignores what is printed for any but `get`."""
-    return "!" + shlex.join(["printf", r"username=%s\npassword=%s\n%.0s", kept.username, kept.placeholder])
+def _git_helper(secret: StoredSecret) -> str:
+    """Returns a git credential helper. Git appends the action, and ignores the output for any but `get`."""
+    return "!" + shlex.join(["printf", r"username=%s\npassword=%s\n%.0s", secret.username, secret.placeholder])

@@ -1,10 +1,10 @@
-"""A timeline's events in words. Every front door shows these."""
+"""The text that describes each timeline event, for every API."""
 
 from collections.abc import Mapping
 from typing import Any
 
-# By kind and action. The first wording that has all of its facts is used.
-_WORDINGS = {
+# By kind and action. The first format whose facts are all present is used.
+_FORMATS = {
     "command run": ("$ {command}",),
     "command exit": ("exit {exit_code}: {command}", "ended: {command}"),
     "command input": ("sent input to process {process}",),
@@ -62,7 +62,7 @@ _REMARKS = {"timed_out": "timed out", "cancelled": "cancelled", "out_of_memory":
 
 def describe(kind: str, facts: Mapping[str, Any]) -> str:
     action = facts.get("action") or next((words[bool(facts[flag])] for flag, words in _FLAGS if flag in facts), "")
-    shown = {name: _shown(value) for name, value in facts.items() if value not in ("", [])}
+    shown = {name: _as_text(value) for name, value in facts.items() if value not in ("", [])}
     remarks = [words for name, words in _REMARKS.items() if facts.get(name)]
     if user := shown.pop("user", None):
         remarks.append(f"as {user}")
@@ -72,17 +72,17 @@ def describe(kind: str, facts: Mapping[str, Any]) -> str:
         remarks.append(f"{facts['count']} times")
     if kind == "snapshot" and facts.get("reason") != "asked":
         remarks.append("automatic" if facts.get("reason") == "automatic" else f"before a {facts.get('reason')}")
-    return _worded(_WORDINGS.get(f"{kind} {action}".strip(), ()), shown) + "".join(f" [{each}]" for each in remarks)
+    return _format(_FORMATS.get(f"{kind} {action}".strip(), ()), shown) + "".join(f" [{each}]" for each in remarks)
 
 
-def _worded(wordings: tuple[str, ...], shown: Mapping[str, str]) -> str:
-    for wording in wordings:
+def _format(formats: tuple[str, ...], shown: Mapping[str, str]) -> str:
+    for text in formats:
         try:
-            return wording.format_map(shown)
+            return text.format_map(shown)
         except KeyError:
             continue
     return " ".join(value if name == "action" else f"{name}={value}" for name, value in shown.items())
 
 
-def _shown(value: object) -> str:
+def _as_text(value: object) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -1,4 +1,4 @@
-"""One ordered record for each box, of who did what. Events wait in memory, and a thread writes them in batches."""
+"""Recording timeline events. They are buffered in memory, and a thread writes them in batches."""
 
 import asyncio
 import logging
@@ -21,11 +21,11 @@ from .store import Entry, TimelineStore
 FILE = "timeline.db"
 
 _BATCH_SECONDS = 0.2
-# Of one kind in one box, while the disk is slow.
-_MOST_WAITING = 5000
+# The limit on buffered events of one kind in one box, which matters while the disk is slow.
+_MAX_BUFFERED = 5000
 _EXPIRY_SECONDS = 3600
-_STRETCH_SECONDS = 60
-_MOST_REMEMBERED = 1000
+_THROTTLE_SECONDS = 60
+_MAX_CACHED = 1000
 
 _Result = TypeVar("_Result")
 
@@ -38,18 +38,18 @@ class Timeline:
         settings: Settings,
         clock: Clock,
         metrics: Metrics,
-        living: Collection[str],
+        box_ids: Collection[str],
         name_of_token: Callable[[str], str],
     ) -> None:
         self._metrics, self._name_of_token = metrics, name_of_token
-        self.living = living
-        """The ids of the boxes that there are."""
+        self.box_ids = box_ids
+        """The ids of the existing boxes."""
         self.changes = Changes()
-        """Told after each batch."""
+        """Notified after each batch is written."""
         self._settings, self._clock, self._path = settings, clock, settings.home / FILE
         self._thread = DatabaseThread("timeline", self._translate_error)
         self._store: TimelineStore | None = None
-        self._waiting: list[Entry] = []
+        self._buffer: list[Entry] = []
         self._counts: Counter[tuple[str, str]] = Counter()
         self._lost: Counter[tuple[str, str]] = Counter()
         self._batch_timer: asyncio.TimerHandle | None = None
@@ -57,7 +57,7 @@ class Timeline:
         self._writing: asyncio.Future[None] | None = None
         self._is_failing = False
         self._names: dict[str, str] = {}
-        self._stretches: dict[tuple[object, ...], float] = {}
+        self._throttled_until: dict[tuple[object, ...], float] = {}
 
     async def open(self) -> None:
         self._store = await self._thread.run(lambda: TimelineStore(self._path, self._settings.timeline_events))
@@ -72,50 +72,50 @@ class Timeline:
         self._thread.shutdown()
 
     def note(self, box: BoxRecord, by: Principal | None, kind: str, /, **facts: object) -> None:
-        """It never waits or fails. `by` is None for what the server or the box itself did."""
+        """Records an event, without waiting or failing. `by` is None for what the server or the box itself did."""
         if self._store is None:
             return
         self._metrics.events.labels(kind, facts.get("action", "")).inc()
         actor, key = self._actor(by) if by else None, (box.id, kind)
-        if self._counts[key] < _MOST_WAITING:
+        if self._counts[key] < _MAX_BUFFERED:
             self._counts[key] += 1
-            self._waiting.append(Entry(box.id, box.name, self._clock.now(), kind, actor, facts))
+            self._buffer.append(Entry(box.id, box.name, self._clock.now(), kind, actor, facts))
         else:
             self._lost[key] += 1
         self._write_soon()
 
     def note_stretch(self, box: BoxRecord, by: Principal, kind: str, /, **facts: str | None) -> None:
-        """For a stream of input, such as a person's keys: one event a minute."""
+        """Records at most one such event a minute, for a stream of input such as keystrokes."""
         key, now = (box.id, by.token_id, kind, *facts.values()), self._clock.now()
-        if now >= self._stretches.get(key, 0):
-            if len(self._stretches) >= _MOST_REMEMBERED:
-                self._stretches.clear()
-            self._stretches[key] = now + _STRETCH_SECONDS
+        if now >= self._throttled_until.get(key, 0):
+            if len(self._throttled_until) >= _MAX_CACHED:
+                self._throttled_until.clear()
+            self._throttled_until[key] = now + _THROTTLE_SECONDS
             self.note(box, by, kind, **facts)
 
     async def flush(self) -> None:
-        """Returns once all that was noted before the call is written, or counted as lost."""
+        """Waits until every event recorded so far is written or counted as lost."""
         if self._writing:
             await asyncio.wait([self._writing])
         self._write()
         if self._writing:
             await asyncio.wait([self._writing])
 
-    async def ask(self, question: Callable[[TimelineStore], _Result]) -> _Result:
+    async def ask(self, query: Callable[[TimelineStore], _Result]) -> _Result:
         if (store := self._store) is None:
             raise DeskboxError("server_unavailable", "The server is shutting down. Try again when it is back.")
-        return await self._thread.run(lambda: question(store))
+        return await self._thread.run(lambda: query(store))
 
-    def keep_expiring(self) -> None:
-        """Drops what is too old, now and every hour. The boxes must be known by then."""
-        oldest, living = self._clock.now() - self._settings.history_days * 86400, set(self.living)
+    def expire_hourly(self) -> None:
+        """Drops old events now and every hour. Call it once the boxes are loaded."""
+        oldest, box_ids = self._clock.now() - self._settings.history_days * 86400, set(self.box_ids)
         if store := self._store:
-            self._thread.submit(store.expire, oldest, living)  # after a failure, the next hour tries again
-            self._expiry_timer = asyncio.get_running_loop().call_later(_EXPIRY_SECONDS, self.keep_expiring)
+            self._thread.submit(store.expire, oldest, box_ids)  # after a failure, the next hour tries again
+            self._expiry_timer = asyncio.get_running_loop().call_later(_EXPIRY_SECONDS, self.expire_hourly)
 
     def _actor(self, by: Principal) -> dict[str, object]:
         if (name := self._names.get(by.token_id)) is None:
-            if len(self._names) >= _MOST_REMEMBERED:
+            if len(self._names) >= _MAX_CACHED:
                 self._names.clear()
             name = self._names[by.token_id] = self._name_of_token(by.token_id)
         if call := calls.CURRENT.get():
@@ -131,10 +131,10 @@ class Timeline:
         if self._batch_timer:
             self._batch_timer.cancel()
             self._batch_timer = None
-        if self._writing or self._store is None or not (self._waiting or self._lost):
+        if self._writing or self._store is None or not (self._buffer or self._lost):
             return
-        entries, counts, lost = self._waiting, self._counts, self._lost
-        self._waiting, self._counts, self._lost = [], Counter(), Counter()
+        entries, counts, lost = self._buffer, self._counts, self._lost
+        self._buffer, self._counts, self._lost = [], Counter(), Counter()
 
         def written(writing: asyncio.Future[None]) -> None:
             self._writing = None
@@ -144,14 +144,14 @@ class Timeline:
                     log.warning("Timeline events are being lost, as %s cannot be written: %s.", self._path, error)
             self._is_failing = error is not None
             self.changes.notify()
-            if self._waiting:
+            if self._buffer:
                 self._write_soon()
 
         self._writing = asyncio.get_running_loop().run_in_executor(self._thread, self._store.write, entries, lost)
         self._writing.add_done_callback(written)
 
-    def unwritten(self, box_id: str) -> Counter[str]:
-        """By kind, the lost events that the file does not know of yet."""
+    def unsaved_losses(self, box_id: str) -> Counter[str]:
+        """Counts, by kind, the box's lost events that are not yet tallied in the database."""
         return Counter({kind: count for (box, kind), count in self._lost.items() if box == box_id})
 
     def _translate_error(self, error: sqlite3.Error) -> DeskboxError:

@@ -1,4 +1,4 @@
-"""The timelines' own SQLite file. All of this blocks, and runs on one thread."""
+"""The SQLite database of timeline events. Every method blocks, and runs on the timeline's thread."""
 
 import dataclasses
 import json
@@ -11,7 +11,7 @@ from ..base import sqlite
 
 LONGEST_TEXT = 2000
 
-_MOST_ITEMS = 50
+_MAX_ITEMS = 50
 _SCHEMA = """
 CREATE TABLE boxes (id TEXT PRIMARY KEY, name TEXT NOT NULL, last_seq INTEGER NOT NULL, last_at REAL NOT NULL);
 CREATE TABLE events (
@@ -54,7 +54,7 @@ class Entry(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Window:
-    """With `after`, the events that follow it. Without, the newest."""
+    """A range of events: those that follow `after`, or without it the newest."""
 
     after: int | None = None
     before: int | None = None
@@ -63,15 +63,15 @@ class Window:
 
 
 class TimelineStore:
-    def __init__(self, path: Path, most_per_box: int) -> None:
-        self._most = most_per_box
+    def __init__(self, path: Path, max_per_box: int) -> None:
+        self._max_per_box = max_per_box
         self._database = sqlite.connect(path, _MIGRATIONS, _PRAGMAS)
 
     def close(self) -> None:
         self._database.close()
 
     def write(self, entries: Sequence[Entry], lost: Mapping[tuple[str, str], int]) -> None:
-        """`lost` counts, by box and kind, those that never got here."""
+        """Appends events. `lost` counts, by box and kind, the events that were dropped before they got here."""
         by_box: defaultdict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
             by_box[entry.box_id].append(entry)
@@ -81,18 +81,18 @@ class TimelineStore:
                 self._append(box_id, own)
                 self._trim(box_id)
 
-    def expire(self, oldest: float, living: Collection[str]) -> None:
+    def expire(self, oldest: float, box_ids: Collection[str]) -> None:
         with sqlite.transaction(self._database):
             old = self._all("SELECT box_id, kind, count(*) AS n FROM events WHERE at < ? GROUP BY 1, 2", oldest)
             self._database.executemany(_TALLY, [(row["box_id"], row["kind"], -row["n"], row["n"]) for row in old])
             self._all("DELETE FROM events WHERE at < ?", oldest)
             for row in self._all("SELECT id FROM boxes WHERE last_at < ?", oldest):
-                if row["id"] not in living:
+                if row["id"] not in box_ids:
                     self._all("DELETE FROM boxes WHERE id = ?", row["id"])
                     self._all("DELETE FROM tallies WHERE box_id = ?", row["id"])
 
     def boxes(self) -> list[Row]:
-        """The one with the latest event first."""
+        """Lists the boxes that have a timeline, the most recently active first."""
         kept = "SELECT coalesce(sum(kept), 0) FROM tallies WHERE box_id = id"
         return self._all(f"SELECT id AS box_id, name AS box, last_at, ({kept}) AS events FROM boxes ORDER BY 3 DESC")
 
@@ -101,7 +101,7 @@ class TimelineStore:
         return next(iter(self._all(statement, reference, reference)), None)
 
     def read(self, box_id: str, window: Window) -> tuple[list[Row], bool, list[Row]]:
-        """The events in order, whether the window has more, and the box's tallies."""
+        """Returns the window's events in order, whether it has more, and the box's tallies."""
         of_kinds = f"AND kind IN ({', '.join('?' * len(window.kinds))})" if window.kinds else ""
         order = "DESC" if window.after is None else "ASC"
         rows = self._all(
@@ -117,7 +117,7 @@ class TimelineStore:
     def _append(self, box_id: str, entries: Sequence[Entry]) -> None:
         last = next((row["last_seq"] for row in self._all("SELECT last_seq FROM boxes WHERE id = ?", box_id)), 0)
         rows = [
-            (box_id, seq, entry.at, entry.kind, json.dumps(entry.actor), json.dumps(_bounded(entry.facts)))
+            (box_id, seq, entry.at, entry.kind, json.dumps(entry.actor), json.dumps(_truncated(entry.facts)))
             for seq, entry in enumerate(entries, last + 1)
         ]
         self._database.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
@@ -126,32 +126,32 @@ class TimelineStore:
         self._all("REPLACE INTO boxes VALUES (?, ?, ?, ?)", box_id, entries[-1].box, last + len(rows), entries[-1].at)
 
     def _trim(self, box_id: str) -> None:
-        """The commonest kinds lose their oldest, so that a flood of one cannot wash out the others."""
+        """Drops the oldest events of the most frequent kinds, so that a flood of one kind cannot evict the others."""
         tallies = self._all("SELECT kind, kept FROM tallies WHERE box_id = ? ORDER BY kept", box_id)
-        room = self._most
+        budget = self._max_per_box
         for index, tally in enumerate(tallies):
-            kept = min(tally["kept"], room // (len(tallies) - index))
-            room -= kept
-            if spare := tally["kept"] - kept:
+            kept = min(tally["kept"], budget // (len(tallies) - index))
+            budget -= kept
+            if excess := tally["kept"] - kept:
                 oldest = "SELECT rowid FROM events WHERE box_id = ? AND kind = ? ORDER BY seq LIMIT ?"
-                self._all(f"DELETE FROM events WHERE rowid IN ({oldest})", box_id, tally["kind"], spare)
-                self._all(_TALLY, box_id, tally["kind"], -spare, spare)
+                self._all(f"DELETE FROM events WHERE rowid IN ({oldest})", box_id, tally["kind"], excess)
+                self._all(_TALLY, box_id, tally["kind"], -excess, excess)
 
     def _all(self, statement: str, *values: object) -> list[Row]:
         return [dict(row) for row in self._database.execute(statement, values)]
 
 
-def _bounded(value: object, depth: int = 3) -> object:
-    """Facts may come from a box: huge, or with no form in JSON."""
+def _truncated(value: object, depth: int = 3) -> object:
+    """Returns the value cut down to bounded JSON, because facts may come from an untrusted box."""
     if isinstance(value, str) and value.isascii() and len(value) <= LONGEST_TEXT:
         return value
     if isinstance(value, dict) and depth:
-        items = list(value.items())[:_MOST_ITEMS]
-        return {_bounded(str(name)): _bounded(item, depth - 1) for name, item in items if item is not None}
+        items = list(value.items())[:_MAX_ITEMS]
+        return {_truncated(str(name)): _truncated(item, depth - 1) for name, item in items if item is not None}
     if isinstance(value, list | tuple) and depth:
-        rest = [f"… and {len(value) - _MOST_ITEMS} more"] * (len(value) > _MOST_ITEMS)
-        return [*(_bounded(item, depth - 1) for item in value[:_MOST_ITEMS]), *rest]
+        rest = [f"… and {len(value) - _MAX_ITEMS} more"] if len(value) > _MAX_ITEMS else []
+        return [*(_truncated(item, depth - 1) for item in value[:_MAX_ITEMS]), *rest]
     if value is None or (isinstance(value, int | float) and abs(value) < 1 << 62):
         return value
     text = str(value)
-    return text[:LONGEST_TEXT].encode(errors="replace").decode() + "…" * (len(text) > LONGEST_TEXT)
+    return text[:LONGEST_TEXT].encode(errors="replace").decode() + ("…" if len(text) > LONGEST_TEXT else "")

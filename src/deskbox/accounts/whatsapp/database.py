@@ -1,4 +1,4 @@
-"""The file that holds chats and messages. It is apart from the pairing, and outlives it."""
+"""The SQLite database of WhatsApp chats and messages. It is separate from the pairing, and outlives it."""
 
 import sqlite3
 from pathlib import Path
@@ -8,12 +8,11 @@ from ...base.errors import DeskboxError
 
 FILE = "messages.db"
 PAIRING_FILE = "pairing.db"
-"""whatsmeow's own, with the keys."""
+"""whatsmeow's own database, which holds the keys."""
 
 PLACE_BITS = 20
-"""A message's `place` is its second, then its turn in that second, so the search index is in order of time."""
+"""A message's `place` is its timestamp, then a counter within that second, so the search index is in time order."""
 
-# Entry N takes the database from version N to N + 1. A released entry never changes.
 MIGRATIONS = (
     """
     CREATE TABLE chats (
@@ -40,7 +39,7 @@ _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON")
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    """Its user must keep it to one thread at a time."""
+    """Opens the database. The caller must use the connection from one thread at a time."""
     return sqlite.connect(
         path, MIGRATIONS, _PRAGMAS, too_new_code="account_unavailable", busy_timeout=30, check_same_thread=False
     )

@@ -1,4 +1,4 @@
-"""Reading the history. One thread owns the connection, so a slow disk never stalls the event loop."""
+"""Reading chats and messages from the WhatsApp database."""
 
 import dataclasses
 import datetime
@@ -16,7 +16,7 @@ from .tokenizer import phrases
 
 _Result = TypeVar("_Result")
 
-_MOST_PHRASES = 50
+_MAX_PHRASES = 50
 _LAST_MILLISECOND = 999
 _MESSAGES = (
     "SELECT m.*, s.name AS sender_name, s.pushed_name AS sender_pushed_name "
@@ -26,9 +26,9 @@ _MESSAGES = (
 
 class Contact(Recipient):
     is_pushed: bool = False
-    """They chose this name themselves. It is shown after a ~, as WhatsApp shows it."""
+    """Whether the contact chose this name. It is shown after a ~, as WhatsApp shows it."""
     has_messages: bool = False
-    """Known only in `among_contacts`."""
+    """Set only when all contacts are listed."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Stored:
     id: str
     chat: str
     sender: Contact | None
-    """None for our own."""
+    """None for a message that this account sent."""
     text: str
 
     @property
@@ -46,9 +46,9 @@ class Stored:
 
     @property
     def milliseconds(self) -> int:
-        """WhatsApp tells only the second. Adding the turn lets a reader go on from within one."""
-        seconds, turn = divmod(self.place, 1 << PLACE_BITS)
-        return seconds * 1000 + min(turn, _LAST_MILLISECOND)
+        """The timestamp. WhatsApp gives only seconds, so the counter is added to let a reader resume within one."""
+        seconds, counter = divmod(self.place, 1 << PLACE_BITS)
+        return seconds * 1000 + min(counter, _LAST_MILLISECOND)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,9 +94,9 @@ class History:
         return next(iter(await self._thread.run(lambda: self._select(_chat, statement, [jid]))), None)
 
     async def messages(self, jid: str, limit: int, *, incoming_only: bool = False, after: int = 0) -> list[Stored]:
-        """Oldest first. They are the latest or, so that a poller misses none, the first `after` a millisecond."""
-        seconds, turn = divmod(after, 1000)
-        last_seen = (seconds << PLACE_BITS) + (turn if turn < _LAST_MILLISECOND else (1 << PLACE_BITS) - 1)
+        """Returns the latest messages, or the first ones `after` a millisecond timestamp, oldest first."""
+        seconds, counter = divmod(after, 1000)
+        last_seen = (seconds << PLACE_BITS) + (counter if counter < _LAST_MILLISECOND else (1 << PLACE_BITS) - 1)
         statement = (
             f"{_MESSAGES} WHERE m.chat = ? AND m.place > ? AND (m.sender != '' OR NOT ?) "
             f"ORDER BY m.place {'ASC' if after else 'DESC'} LIMIT ?"
@@ -105,32 +105,32 @@ class History:
         return found if after else found[::-1]
 
     async def search(self, query: str, limit: int) -> list[Stored]:
-        """Newest first. If too few hold the whole words, those with words that begin so are added."""
-        wanted = phrases(query)
-        if not 0 < len(wanted) <= _MOST_PHRASES:
-            raise DeskboxError("invalid_request", f"Search for 1 to {_MOST_PHRASES} words. Punctuation is not indexed.")
+        """Returns matching messages, newest first. If too few have the whole words, prefix matches are added."""
+        terms = phrases(query)
+        if not 0 < len(terms) <= _MAX_PHRASES:
+            raise DeskboxError("invalid_request", f"Search for 1 to {_MAX_PHRASES} words. Punctuation is not indexed.")
         statement = (
             f"{_MESSAGES} WHERE m.place IN (SELECT rowid FROM search(?) ORDER BY rowid DESC LIMIT ?) "
             "ORDER BY m.place DESC"
         )
 
         def find() -> list[Stored]:
-            found = {row["place"]: row for row in self._select(lambda row: row, statement, [" ".join(wanted), limit])}
+            found = {row["place"]: row for row in self._select(lambda row: row, statement, [" ".join(terms), limit])}
             if len(found) < limit:
-                beginnings = " ".join(f"{phrase}*" for phrase in wanted)
-                found |= {row["place"]: row for row in self._select(lambda row: row, statement, [beginnings, limit])}
+                prefixes = " ".join(f"{phrase}*" for phrase in terms)
+                found |= {row["place"]: row for row in self._select(lambda row: row, statement, [prefixes, limit])}
             return [_stored(found[place]) for place in sorted(list(found)[:limit], reverse=True)]
 
         return await self._thread.run(find)
 
     def _select(
-        self, shape: Callable[[sqlite3.Row], _Result], statement: str, values: Sequence[object]
+        self, convert: Callable[[sqlite3.Row], _Result], statement: str, values: Sequence[object]
     ) -> list[_Result]:
         try:
             self._database = self._database or database.connect(self._path)
-            return [shape(row) for row in self._database.execute(statement, values).fetchall()]
+            return [convert(row) for row in self._database.execute(statement, values).fetchall()]
         except sqlite3.Error:
-            self._close()  # the file may be put right meanwhile
+            self._close()  # the file may be repaired before the next query
             raise
 
     def _close(self) -> None:
