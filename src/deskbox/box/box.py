@@ -7,7 +7,6 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Literal, TypeVar
 
-from ..auth import calls
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.jobs import CancellableWait
@@ -18,9 +17,8 @@ from ..state.database import Store
 from ..state.records import BoxRecord
 from ..timeline.recorder import Timeline
 from ..transport import Link
-from . import errors, handshake, lifecycle_requests
+from . import errors, lifecycle_requests
 from .control import Control
-from .disk_watch import DiskWatch
 from .launcher import Launcher
 from .supervisor import Supervisor
 from .timers import Timers, suspension_fields
@@ -31,7 +29,6 @@ Provision = Callable[[BoxRecord], Awaitable[str | None]]
 """Prepares what a box needs before it can start, and returns the id of its image."""
 
 _EXPIRY_RETRY_SECONDS = 30
-_ACTION_OF_STATE = {"running": "start", "paused": "pause", "stopped": "stop", "gone": "delete"}
 
 _Result = TypeVar("_Result")
 
@@ -39,10 +36,7 @@ log = logging.getLogger("deskbox")
 
 
 class Box:
-    """A box's record and state. Both change only under the box's one lock, which `exclusively` takes.
-
-    The public methods take the lock. The private ones that they call expect it to be held.
-    """
+    """A box's record and state, which change only under one lock. Public methods take it; private ones expect it."""
 
     def __init__(
         self,
@@ -53,7 +47,6 @@ class Box:
         timeline: Timeline,
         tasks: BackgroundTasks,
         clock: Clock,
-        disk_watch: DiskWatch,
         before_change: Callable[["Box"], Awaitable[None]],
         provision: Provision,
         on_gone: Callable[["Box"], None],
@@ -67,9 +60,10 @@ class Box:
         self.control = Control(self, timeline)
         self.traffic = Traffic(self, clock, timeline, tasks)
         self.editing = asyncio.Lock()
-        self._launcher, self._store, self._disk_watch = launcher, store, disk_watch
-        self._before_change, self._provision, self._on_gone = before_change, provision, on_gone
-        self._audit_state = audit_state
+        self.before_change: Callable[[], Awaitable[None]] = lambda: before_change(self)
+        """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
+        self._launcher, self._store = launcher, store
+        self._provision, self._on_gone, self._audit_state = provision, on_gone, audit_state
         self._lock = asyncio.Lock()
         self._timers = Timers(clock, lambda: tasks.spawn(self.exclusively(self._on_timer)))
         self._provision_wait = CancellableWait()
@@ -91,10 +85,6 @@ class Box:
         return self.instance.workspace if self.instance else self.record.spec.workspace or "/workspace"
 
     @property
-    def is_gone(self) -> bool:
-        return self.state == "gone"
-
-    @property
     def is_ready(self) -> bool:
         """Whether the box is running, with no change under way."""
         return self.state == "running" and not self._lock.locked()
@@ -113,7 +103,6 @@ class Box:
         return self.state == "paused" and self.record.paused_by == "owner"
 
     def unusable(self) -> DeskboxError:
-        """Returns the error that explains why the box cannot be used in its present state."""
         return errors.unusable(self.record, self.state)
 
     async def runtime(self) -> Runtime:
@@ -121,8 +110,6 @@ class Box:
 
     async def disk_usage(self) -> int:
         return await self._launcher.disk_usage(self.record)
-
-    # Using the box
 
     async def running(self) -> Instance:
         """Returns the running instance. The box is first started, resumed or remounted, if its spec allows that."""
@@ -132,10 +119,8 @@ class Box:
         return self.instance
 
     async def link(self) -> Link:
-        """Returns the connection to the guest. The box is first started or resumed, if its spec allows that.
-
-        The mounts are not checked, so that a running command can be read and killed whatever became of them.
-        """
+        """Returns the connection to the guest. The box is first started or resumed, if its spec allows that."""
+        # The mounts are not checked, so that a running command can be read and killed whatever became of them.
         if not self.is_ready:
             await self.exclusively(self._start_for_use)
         return await self.background_link()
@@ -155,10 +140,6 @@ class Box:
         """Returns a context that holds off the idle timeout."""
         return self._timers.in_use()
 
-    async def before_change(self) -> None:
-        """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
-        await self._before_change(self)
-
     async def at_rest(self) -> None:
         """Waits until no change of state is under way."""
         async with self._lock:
@@ -176,8 +157,6 @@ class Box:
         if self.state != "running":
             raise self.unusable()
 
-    # Changing the box
-
     async def exclusively(
         self, work: Callable[[], Awaitable[_Result]], *, by: Principal | None = None, audit: bool = True
     ) -> _Result:
@@ -189,17 +168,16 @@ class Box:
 
         async def locked() -> _Result:
             async with self._lock:
-                if self.is_gone:
+                if (before := self.state) == "gone":
                     raise self.unusable()
                 if by and self._is_paused_by_owner:
                     by.require_owner("change a box that the owner paused")
-                before = self.state
                 try:
                     return await work()
                 finally:
                     self._timers.schedule(self.record, self.state)
-                    if self.state != before and (audit or self.is_gone):
-                        self._audit_transition(before, by)
+                    if self._audit_state and self.state != before and (audit or self.state == "gone"):
+                        self.timeline.record_transition(self.record, before, self.state, by)
 
         # A client that disconnects must not leave a box half started or half deleted.
         return await self.tasks.run_shielded(locked())
@@ -243,9 +221,8 @@ class Box:
 
         async def apply() -> None:
             await self.update_record(**changes())
-            if (supervisor := self._supervisor) and (await self.runtime()).capabilities.egress:
-                await self._launcher.update_network(self.record, supervisor.instance)
-                supervisor.guest.settings = handshake.hello(self.record, supervisor.instance, self.defaults, self.vault)
+            if self._supervisor:
+                await self._launcher.update_network(self.record, self._supervisor)
 
         await self.exclusively(apply, by=by)
 
@@ -269,17 +246,9 @@ class Box:
             await self._store.save(changed)
             self.record = changed
 
-    @contextlib.asynccontextmanager
-    async def frozen(self) -> AsyncIterator[None]:
-        """Freezes a running box during the block. After a crash, the next server thaws it."""
-        instance = self.instance if self.state == "running" else None
-        try:
-            if instance:
-                await instance.set_paused(True)
-            yield
-        finally:
-            if instance:
-                await instance.set_paused(False)
+    def frozen(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Returns a context that freezes a running box. After a crash, the next server thaws it."""
+        return self._supervisor.frozen() if self._supervisor and self.state == "running" else contextlib.nullcontext()
 
     @contextlib.asynccontextmanager
     async def stopped(self) -> AsyncIterator[None]:
@@ -303,10 +272,8 @@ class Box:
             raise
 
     async def _take_over_spare(self) -> None:
-        """Finishes creating a box that the warm pool started, or restarts it if it differs from a new one.
-
-        Its image's name, the package hosts or its secrets may have changed while it waited.
-        """
+        """Finishes creating a box that the warm pool started, or restarts it if it differs from a new one."""
+        # The image behind its name, the package hosts or its secrets may have changed while it waited.
         image_id = await self._provision(dataclasses.replace(self.record, image_id=None))
         fresh = dataclasses.replace(self.record, image_id=image_id)
         was_running = self.state == "running"
@@ -321,7 +288,7 @@ class Box:
             self.record = dataclasses.replace(self.record, image_id=None)
             await self._start(is_new=True)
         if was_running:  # `exclusively` sees no change of state, but to the caller the box has just started
-            self._audit_transition("stopped", None)
+            self.timeline.record_transition(self.record, "stopped", self.state, None)
 
     async def _recover(self) -> None:
         if instance := await self._launcher.find(self.record):
@@ -338,10 +305,7 @@ class Box:
 
     async def _resume_start_commands(self) -> None:
         if self.record.starts_with_server and self.state != "paused" and not self.is_suspended:
-            if self._supervisor:
-                await self._supervisor.run_start_commands(self.record)
-            else:
-                await self._start()
+            await (self._supervisor.run_start_commands(self.record) if self._supervisor else self._start())
 
     async def _remount_for_use(self) -> None:
         if self.state == "running" and self.instance and (folder := self.instance.replaced_folder()):
@@ -392,14 +356,11 @@ class Box:
         await self.update_record(**self._timers.resume_fields(self.record))
 
     def _supervise(self, instance: Instance, runtime: Runtime, is_new: bool = False) -> None:
-        hello = handshake.hello(
-            self.record, instance, self.defaults, self.vault if runtime.capabilities.egress else None
-        )
+        hello = self._launcher.guest_settings(self.record, instance, runtime.capabilities)
         self._supervisor, self.state = Supervisor(instance, hello, self.tasks, self._on_instance_failure), "running"
         self._timers.touch()
         if instance.enforced.get("disk_mb") == "soft":
-            disk_mb = self.defaults.wanted_limits(self.record).get("disk_mb", 0)
-            self._disk_watch.add(self, disk_mb, on_our_disk=runtime.capabilities.shares_disk, is_empty=is_new)
+            self._launcher.watch_disk(self, self.record, runtime.capabilities, is_empty=is_new)
 
     async def _on_instance_failure(self, instance: Instance, reason: str) -> None:
         async def stop_if_current() -> None:
@@ -413,7 +374,7 @@ class Box:
         if self._supervisor:
             await self._supervisor.terminate(graceful=graceful, is_paused=self.state == "paused")
             self._supervisor, self.state = None, "stopped"
-            self._disk_watch.discard(self)
+            self._launcher.disk_watch.discard(self)
         else:
             reason = self.record.stop_reason
         # A host that shuts down may well kill its boxes before their server.
@@ -436,10 +397,8 @@ class Box:
             self._timers.touch()
         elif role != "owner":  # pausing again does not make the owner's pause an agent's
             return
-        if paused:
-            await self.update_record(paused_by=role)
-        else:
-            await self.update_record(paused_by=None, **self._timers.resume_fields(self.record))
+        fields = {"paused_by": role} if paused else {"paused_by": None, **self._timers.resume_fields(self.record)}
+        await self.update_record(**fields)
 
     async def _suspend(self, keep_memory: bool) -> bool:
         if self.is_suspended:
@@ -488,10 +447,3 @@ class Box:
                 self._timers.mark_busy()
             else:
                 await self._stop(f"it was idle for {self.record.spec.idle_timeout_seconds:g} s", graceful=True)
-
-    def _audit_transition(self, before: State, by: Principal | None) -> None:
-        if self._audit_state and not self.record.is_spare:
-            action = "resume" if (before, self.state) == ("paused", "running") else _ACTION_OF_STATE[self.state]
-            reason = self.record.stop_reason if action == "stop" else None
-            actor = calls.caller() if action == "pause" else by
-            self.timeline.note(self.record, actor, "box", action=action, reason=reason)

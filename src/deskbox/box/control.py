@@ -18,7 +18,7 @@ class _Box(Protocol):
     record: BoxRecord
 
     @property
-    def is_gone(self) -> bool: ...
+    def state(self) -> str: ...
 
     def unusable(self) -> DeskboxError: ...
 
@@ -73,8 +73,8 @@ class Control:
 
     async def wait(self, seconds: float) -> Handover:
         """Waits up to `seconds` for the agent to have control again."""
-        await self.changes.until(lambda: self.now.state == "agent" or self._box.is_gone, seconds)
-        if self._box.is_gone:
+        await self.changes.until(lambda: self.now.state == "agent" or self._box.state == "gone", seconds)
+        if self._box.state == "gone":
             raise self._box.unusable()
         return self.now
 

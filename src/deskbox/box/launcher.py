@@ -1,18 +1,22 @@
 """The calls that the server makes to a box's runtime, each with the configuration that it needs."""
 
-from ..runtimes import BoxConfig, Instance
+from ..runtimes import BoxConfig, Capabilities, Instance
 from ..state.records import BoxRecord
-from . import errors
+from ..transport import Fields
+from . import errors, handshake
 from .config import Defaults
+from .disk_watch import DiskWatch, Measurable
 from .egress_config import EgressConfig
 from .open_runtimes import OpenRuntimes
+from .supervisor import Supervisor
 
 
 class Launcher:
-    """Starts, finds and removes the box that a record describes. It holds no state: `Box` decides when to call it."""
+    """Starts, finds and removes the box that a record describes. `Box` decides when to call it."""
 
     def __init__(self, runtimes: OpenRuntimes, defaults: Defaults, egress: EgressConfig) -> None:
         self.runtimes, self.defaults, self.egress = runtimes, defaults, egress
+        self.disk_watch = DiskWatch(defaults.settings.home)
 
     async def require_supported(self, record: BoxRecord) -> None:
         """Raises DeskboxError if the box's runtime cannot enforce what the record asks for."""
@@ -36,10 +40,19 @@ class Launcher:
         config.folder.mkdir(exist_ok=True)
         return await runtime.find(await self.egress.complete(config, record, is_recovery=True))
 
-    async def update_network(self, record: BoxRecord, instance: Instance) -> None:
-        """Applies the record's network rules and secrets to its running instance."""
-        runtime = await self.runtimes.get(record.runtime)
-        await runtime.set_network(await self.egress.complete(self.defaults.base_config(record), record), instance)
+    def guest_settings(self, record: BoxRecord, instance: Instance, capabilities: Capabilities) -> Fields:
+        return handshake.hello(record, instance, self.defaults, self.egress.vault if capabilities.egress else None)
+
+    async def update_network(self, record: BoxRecord, supervisor: Supervisor) -> None:
+        """Applies the record's network rules and secrets to its running instance, if the runtime can."""
+        runtime, instance = await self.runtimes.get(record.runtime), supervisor.instance
+        if runtime.capabilities.egress:
+            await runtime.set_network(await self.egress.complete(self.defaults.base_config(record), record), instance)
+            supervisor.guest.settings = self.guest_settings(record, instance, runtime.capabilities)
+
+    def watch_disk(self, box: Measurable, record: BoxRecord, capabilities: Capabilities, *, is_empty: bool) -> None:
+        disk_mb = self.defaults.wanted_limits(record).get("disk_mb", 0)
+        self.disk_watch.add(box, disk_mb, on_our_disk=capabilities.shares_disk, is_empty=is_empty)
 
     async def disk_usage(self, record: BoxRecord) -> int:
         return await (await self.runtimes.get(record.runtime)).disk_usage(self.defaults.base_config(record))

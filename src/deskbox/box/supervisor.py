@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from ..base.errors import DeskboxError
 from ..base.tasks import BackgroundTasks
@@ -47,6 +47,14 @@ class Supervisor:
             return (await ask(await self.guest.link(), "activity", {}, PROBE_TIMEOUT)).get("working") is True
         except FAILURES:
             return False
+
+    @contextlib.asynccontextmanager
+    async def frozen(self) -> AsyncIterator[None]:
+        try:
+            await self.instance.set_paused(True)
+            yield
+        finally:
+            await self.instance.set_paused(False)
 
     async def wait_for_exit(self, timeout: float) -> None:
         await asyncio.wait([self._watcher], timeout=timeout)

@@ -38,7 +38,7 @@ class _Box(Protocol):
     record: BoxRecord
 
     @property
-    def is_gone(self) -> bool: ...
+    def state(self) -> str: ...
 
 
 class Traffic:
@@ -100,7 +100,7 @@ class Traffic:
 
     def _end_period(self) -> None:
         ended, self._repeats = self._repeats, {}
-        if not (self._box.is_gone or self._tasks.closing):
+        if not (self._box.state == "gone" or self._tasks.closing):
             for repeats in ended.values():
                 for attempt, count in (+repeats).items():
                     self._write(attempt, count)

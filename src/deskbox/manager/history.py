@@ -95,7 +95,7 @@ async def read(boxes: Boxes, of: Subject, window: Window, wait: float = 0) -> Pa
             break
         boxes.tasks.require_open()
         await timeline.changes.after(count, deadline - clock())
-    dropped = Counter({row["kind"]: row["dropped"] for row in tallies}) + timeline.unsaved_losses(of.box_id)
+    dropped = Counter({row["kind"]: row["dropped"] for row in tallies}) + timeline.unwritten(of.box_id)
     return Page(
         box_id=of.box_id,
         box=of.box,

@@ -18,7 +18,6 @@ from ..base.settings import Settings
 from ..base.tasks import BackgroundTasks
 from ..box.box import Box
 from ..box.config import Defaults
-from ..box.disk_watch import DiskWatch
 from ..box.egress_config import EgressConfig
 from ..box.launcher import Launcher
 from ..box.mounts import remove_writable_mounts_from_path
@@ -81,8 +80,8 @@ class Boxes:
         self.volumes = Volumes(self.store, self.runtimes, self.clock, self._records)
 
         # What runs a box.
-        self._disk_watch = DiskWatch(settings.home)
         launcher = Launcher(self.runtimes, self.defaults, EgressConfig(settings.home, self.vault, self.tasks))
+        self._disk_watch = launcher.disk_watch
         self._box_factory = functools.partial(
             Box,
             launcher=launcher,
@@ -90,7 +89,6 @@ class Boxes:
             timeline=self.timeline,
             tasks=self.tasks,
             clock=self.clock,
-            disk_watch=self._disk_watch,
             before_change=self.snapshots.before_change,
         )
         self._provisioner = Provisioner(self.runtimes, self.library, self.tasks, self._box_factory)

@@ -26,7 +26,7 @@ class NetworkInfo(Documented):
     allow: list[str]
     host_ports: list[int]
     packages: list[str]
-    """What the rule `packages` stands for, if the box has it."""
+    """The hosts that the rule `packages` stands for, if the box has that rule."""
     ssh_agent: bool
     secrets: list[str]
     """The names of the secrets that are bound to the box."""

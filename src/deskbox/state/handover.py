@@ -16,7 +16,7 @@ class Handover(BaseModel):
     state: Literal["agent", "asked", "person"] = "agent"
     """Who has control. In `asked` the agent has it, and is waiting for a person."""
     message: str | None = None
-    """What the agent asked for."""
+    """The agent's request for help."""
     terminal: str | None = None
     """The terminal in which the agent wants that done."""
     person: str | None = None

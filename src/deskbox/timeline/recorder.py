@@ -26,6 +26,7 @@ _MAX_BUFFERED = 5000
 _EXPIRY_SECONDS = 3600
 _THROTTLE_SECONDS = 60
 _MAX_CACHED = 1000
+_ACTION_OF_STATE = {"running": "start", "paused": "pause", "stopped": "stop", "gone": "delete"}
 
 _Result = TypeVar("_Result")
 
@@ -83,6 +84,13 @@ class Timeline:
         else:
             self._lost[key] += 1
         self._write_soon()
+
+    def record_transition(self, box: BoxRecord, before: str, after: str, by: Principal | None) -> None:
+        """Records a change of a box's state, unless the box is still in the warm pool."""
+        if not box.is_spare:
+            action = "resume" if (before, after) == ("paused", "running") else _ACTION_OF_STATE[after]
+            reason = box.stop_reason if action == "stop" else None
+            self.note(box, calls.caller() if action == "pause" else by, "box", action=action, reason=reason)
 
     def note_stretch(self, box: BoxRecord, by: Principal, kind: str, /, **facts: str | None) -> None:
         """Records at most one such event a minute, for a stream of input such as keystrokes."""
@@ -150,7 +158,7 @@ class Timeline:
         self._writing = asyncio.get_running_loop().run_in_executor(self._thread, self._store.write, entries, lost)
         self._writing.add_done_callback(written)
 
-    def unsaved_losses(self, box_id: str) -> Counter[str]:
+    def unwritten(self, box_id: str) -> Counter[str]:
         """Counts, by kind, the box's lost events that are not yet tallied in the database."""
         return Counter({kind: count for (box, kind), count in self._lost.items() if box == box_id})
 
