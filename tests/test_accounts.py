@@ -270,7 +270,7 @@ async def test_a_held_send_lapses_after_a_day(tmp_path, phone):
     clock, flags = HastyClock(), {"home": str(tmp_path), "approve_sends": "all", "runtime": "host"}
     boxes = Boxes(load(flags, environment(phone)), clock)
     (tmp_path / "run").mkdir()
-    await boxes.services.store.open()
+    await boxes.store.open()
     try:
         await boxes.tokens.load()
         accounts = Accounts(boxes)
@@ -281,7 +281,7 @@ async def test_a_held_send_lapses_after_a_day(tmp_path, phone):
         clock.ring(86400)
         assert "within a day" in (await outbox.get(OWNER, held.id, DEADLINE / 4)).detail
     finally:
-        await boxes.services.store.close()
+        await boxes.store.close()
 
 
 async def test_no_door_says_sent_while_it_is_held(careful, phone):

@@ -173,7 +173,7 @@ def test_a_sweep_leaves_the_helpers_of_a_box_that_is_starting(engine, tmp_path, 
     settings = Settings(home=tmp_path / "state", root=tmp_path / "work", runtime="docker", carry_over=False)
 
     async def start_under_sweeps():
-        (runtime,) = harness.boxes.services.opened_runtimes
+        (runtime,) = harness.boxes.runtimes
         creating = asyncio.ensure_future(harness.boxes.create(OWNER, BoxSpec(image="swept")))
         while not (await asyncio.wait([creating], timeout=0.05))[0]:
             await runtime.sweep([box.record.id for box in harness.boxes.list(OWNER)])

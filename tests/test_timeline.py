@@ -18,7 +18,7 @@ from deskbox.base.settings import Settings
 from deskbox.box import audit
 from deskbox.guest.programs import main as guest
 from deskbox.state.clock import Clock
-from deskbox.state.database import BoxRecord
+from deskbox.state.records import BoxRecord
 from deskbox.state.spec import BoxSpec
 from deskbox.timeline.recorder import Timeline
 from deskbox.timeline.store import Window
