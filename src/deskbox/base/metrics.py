@@ -1,11 +1,11 @@
-"""What the server counts, for Prometheus. No label holds a box's name, a path or anything else without bound."""
+"""The server's Prometheus metrics. No label holds an unbounded value, such as a box's name or a path."""
 
 import contextlib
+import dataclasses
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
@@ -15,12 +15,11 @@ from .errors import DeskboxError
 from .settings import Settings
 from .version import __version__
 
-if TYPE_CHECKING:
-    from ..box.box import Box
-
-_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
+_LATENCY_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
 
 Count = Callable[[], int]
+BoxStates = Callable[[], Iterable[tuple[str, str]]]
+"""Yields the runtime and the state of each box."""
 
 
 class Metrics:
@@ -30,11 +29,13 @@ class Metrics:
         if sys.platform == "linux":
             prometheus.ProcessCollector(registry=registry)
 
-        def counter(name: str, meaning: str, *labels: str) -> prometheus.Counter:
-            return prometheus.Counter(f"deskbox_{name}", meaning, labels, registry=registry)
+        def counter(name: str, description: str, *labels: str) -> prometheus.Counter:
+            return prometheus.Counter(f"deskbox_{name}", description, labels, registry=registry)
 
-        def seconds(name: str, meaning: str, *labels: str) -> prometheus.Histogram:
-            return prometheus.Histogram(f"deskbox_{name}_seconds", meaning, labels, registry=registry, buckets=_SECONDS)
+        def seconds(name: str, description: str, *labels: str) -> prometheus.Histogram:
+            return prometheus.Histogram(
+                f"deskbox_{name}_seconds", description, labels, registry=registry, buckets=_LATENCY_BUCKETS
+            )
 
         self.requests = counter("http_requests", "Requests, once their answer begins.", "method", "route", "status")
         self.request_seconds = seconds("http_request", "The time until an answer begins.", "route")
@@ -44,16 +45,16 @@ class Metrics:
         self._creates = counter("box_creates", "Admitted creates, by `ok` or their error's code.", "runtime", "outcome")
         self._create_seconds = seconds("box_create", "From admission until a box is ready.", "runtime")
 
-    def watch(self, boxes: Collection["Box"], waiting: Count, spares: Count) -> None:
-        self.registry.register(_Census(self._settings, boxes, waiting, spares))
+    def add_gauges(self, *, box_states: BoxStates, waiting_creates: Count, spare_boxes: Count) -> None:
+        self.registry.register(_Gauges(self._settings, box_states, waiting_creates, spare_boxes))
 
     @contextlib.contextmanager
     def creating(self, runtime: str) -> Iterator[None]:
-        began, outcome = time.monotonic(), "caller_left"
+        started_at, outcome = time.monotonic(), "caller_left"
         try:
             yield
             outcome = "ok"
-            self._create_seconds.labels(runtime).observe(time.monotonic() - began)
+            self._create_seconds.labels(runtime).observe(time.monotonic() - started_at)
         except Exception as error:
             outcome = error.code if isinstance(error, DeskboxError) else "internal"
             raise
@@ -61,21 +62,24 @@ class Metrics:
             self._creates.labels(runtime, outcome).inc()
 
 
-class _Census(Collector):
-    """It is taken at each scrape, from memory: no box is asked."""
+@dataclasses.dataclass(eq=False)
+class _Gauges(Collector):
+    """The gauges that are read at each scrape. They come from memory: no box is queried."""
 
-    def __init__(self, settings: Settings, boxes: Collection["Box"], waiting: Count, spares: Count) -> None:
-        self._settings, self._boxes, self._waiting, self._spares = settings, boxes, waiting, spares
+    settings: Settings
+    box_states: BoxStates
+    waiting_creates: Count
+    spare_boxes: Count
 
     def collect(self) -> Iterator[Metric]:
-        settings = self._settings
+        settings = self.settings
         counts = Counter({(settings.runtime, state): 0 for state in ("running", "paused", "stopped")})
-        counts.update((box.record.runtime, box.state) for box in self._boxes)
+        counts.update(self.box_states())
         boxes = GaugeMetricFamily("deskbox_boxes", "Boxes, the default one included.", labels=("runtime", "state"))
         for labels, count in counts.items():
             boxes.add_metric(labels, count)
         yield boxes
         yield GaugeMetricFamily("deskbox_max_boxes", "DESKBOX_MAX_BOXES.", settings.max_boxes)
-        yield GaugeMetricFamily("deskbox_waiting_creates", "Creates that wait for room.", self._waiting())
-        yield GaugeMetricFamily("deskbox_spare_boxes", "Boxes that are ready to be handed out.", self._spares())
+        yield GaugeMetricFamily("deskbox_waiting_creates", "Creates that wait for capacity.", self.waiting_creates())
+        yield GaugeMetricFamily("deskbox_spare_boxes", "Boxes that are ready in the warm pool.", self.spare_boxes())
         yield InfoMetricFamily("deskbox", "This server.", {"version": __version__, "runtime": settings.runtime})

@@ -1,15 +1,14 @@
-"""Reading the history. One thread owns the connection, so a slow disk never stalls the event loop."""
+"""Reading chats and messages from the WhatsApp database."""
 
-import asyncio
 import dataclasses
 import datetime
 import sqlite3
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from ...base.errors import DeskboxError
+from ...base.sqlite import DatabaseThread
 from ..models import Recipient
 from . import database, jids
 from .database import PLACE_BITS
@@ -17,7 +16,7 @@ from .tokenizer import phrases
 
 _Result = TypeVar("_Result")
 
-_MOST_PHRASES = 50
+_MAX_PHRASES = 50
 _LAST_MILLISECOND = 999
 _MESSAGES = (
     "SELECT m.*, s.name AS sender_name, s.pushed_name AS sender_pushed_name "
@@ -27,9 +26,9 @@ _MESSAGES = (
 
 class Contact(Recipient):
     is_pushed: bool = False
-    """They chose this name themselves. It is shown after a ~, as WhatsApp shows it."""
+    """Whether the contact chose this name. It is shown after a ~, as WhatsApp shows it."""
     has_messages: bool = False
-    """Known only in `among_contacts`."""
+    """Set only when all contacts are listed."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Stored:
     id: str
     chat: str
     sender: Contact | None
-    """None for our own."""
+    """None for a message that this account sent."""
     text: str
 
     @property
@@ -47,9 +46,9 @@ class Stored:
 
     @property
     def milliseconds(self) -> int:
-        """WhatsApp tells only the second. Adding the turn lets a reader go on from within one."""
-        seconds, turn = divmod(self.place, 1 << PLACE_BITS)
-        return seconds * 1000 + min(turn, _LAST_MILLISECOND)
+        """The timestamp. WhatsApp gives only seconds, so the counter is added to let a reader resume within one."""
+        seconds, counter = divmod(self.place, 1 << PLACE_BITS)
+        return seconds * 1000 + min(counter, _LAST_MILLISECOND)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,11 +61,11 @@ class Latest:
 class History:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._thread = ThreadPoolExecutor(1, "whatsapp")
+        self._thread = DatabaseThread("whatsapp", lambda error: database.unusable(path, error))
         self._database: sqlite3.Connection | None = None
 
     async def close(self) -> None:
-        await self._do(self._close)
+        await self._thread.run(self._close)
         self._thread.shutdown()
 
     async def chats(self, limit: int, *, unread_only: bool = False) -> list[Latest]:
@@ -79,7 +78,7 @@ class History:
         def latest(row: sqlite3.Row) -> Latest:
             return Latest(_chat(row), bool(row["unread"]), _stored(row))
 
-        return await self._do(lambda: self._select(latest, statement, [unread_only, limit]))
+        return await self._thread.run(lambda: self._select(latest, statement, [unread_only, limit]))
 
     async def among_contacts(self, choose: Callable[[list[Contact]], _Result]) -> _Result:
         """Runs `choose` on every chat and contact, of which there can be many thousands."""
@@ -88,59 +87,56 @@ class History:
         def listed(row: sqlite3.Row) -> Contact:
             return _chat(row).model_copy(update={"has_messages": bool(row["has_messages"])})
 
-        return await self._do(lambda: choose(self._select(listed, statement, [])))
+        return await self._thread.run(lambda: choose(self._select(listed, statement, [])))
 
     async def contact(self, jid: str) -> Contact | None:
         statement = "SELECT * FROM chats WHERE jid = coalesce((SELECT jid FROM lids WHERE lid = ?1), ?1)"
-        return next(iter(await self._do(lambda: self._select(_chat, statement, [jid]))), None)
+        return next(iter(await self._thread.run(lambda: self._select(_chat, statement, [jid]))), None)
 
     async def messages(self, jid: str, limit: int, *, incoming_only: bool = False, after: int = 0) -> list[Stored]:
-        """Oldest first. They are the latest or, so that a poller misses none, the first `after` a millisecond."""
-        seconds, turn = divmod(after, 1000)
-        last_seen = (seconds << PLACE_BITS) + (turn if turn < _LAST_MILLISECOND else (1 << PLACE_BITS) - 1)
+        """Returns the latest messages, or the first ones `after` a millisecond timestamp, oldest first."""
+        seconds, counter = divmod(after, 1000)
+        last_seen = (seconds << PLACE_BITS) + (counter if counter < _LAST_MILLISECOND else (1 << PLACE_BITS) - 1)
         statement = (
             f"{_MESSAGES} WHERE m.chat = ? AND m.place > ? AND (m.sender != '' OR NOT ?) "
             f"ORDER BY m.place {'ASC' if after else 'DESC'} LIMIT ?"
         )
-        found = await self._do(lambda: self._select(_stored, statement, [jid, last_seen, incoming_only, limit]))
+        found = await self._thread.run(lambda: self._select(_stored, statement, [jid, last_seen, incoming_only, limit]))
         return found if after else found[::-1]
 
     async def search(self, query: str, limit: int) -> list[Stored]:
-        """Newest first. If too few hold the whole words, those with words that begin so are added."""
-        wanted = phrases(query)
-        if not 0 < len(wanted) <= _MOST_PHRASES:
-            raise DeskboxError("invalid_request", f"Search for 1 to {_MOST_PHRASES} words. Punctuation is not indexed.")
+        """Returns matching messages, newest first. If too few have the whole words, prefix matches are added."""
+        terms = phrases(query)
+        if not 0 < len(terms) <= _MAX_PHRASES:
+            raise DeskboxError("invalid_request", f"Search for 1 to {_MAX_PHRASES} words. Punctuation is not indexed.")
         statement = (
             f"{_MESSAGES} WHERE m.place IN (SELECT rowid FROM search(?) ORDER BY rowid DESC LIMIT ?) "
             "ORDER BY m.place DESC"
         )
 
         def find() -> list[Stored]:
-            found = {row["place"]: row for row in self._select(lambda row: row, statement, [" ".join(wanted), limit])}
+            found = {row["place"]: row for row in self._select(lambda row: row, statement, [" ".join(terms), limit])}
             if len(found) < limit:
-                beginnings = " ".join(f"{phrase}*" for phrase in wanted)
-                found |= {row["place"]: row for row in self._select(lambda row: row, statement, [beginnings, limit])}
+                prefixes = " ".join(f"{phrase}*" for phrase in terms)
+                found |= {row["place"]: row for row in self._select(lambda row: row, statement, [prefixes, limit])}
             return [_stored(found[place]) for place in sorted(list(found)[:limit], reverse=True)]
 
-        return await self._do(find)
+        return await self._thread.run(find)
 
     def _select(
-        self, shape: Callable[[sqlite3.Row], _Result], statement: str, values: Sequence[object]
+        self, convert: Callable[[sqlite3.Row], _Result], statement: str, values: Sequence[object]
     ) -> list[_Result]:
         try:
             self._database = self._database or database.connect(self._path)
-            return [shape(row) for row in self._database.execute(statement, values).fetchall()]
-        except sqlite3.Error as error:
-            self._close()  # the file may be put right meanwhile
-            raise database.unusable(self._path, error) from None
+            return [convert(row) for row in self._database.execute(statement, values).fetchall()]
+        except sqlite3.Error:
+            self._close()  # the file may be repaired before the next query
+            raise
 
     def _close(self) -> None:
         if self._database:
             self._database.close()
         self._database = None
-
-    async def _do(self, work: Callable[[], _Result]) -> _Result:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
 
 def contact(jid: str, name: str | None = None, pushed_name: str | None = None) -> Contact:

@@ -1,0 +1,94 @@
+"""Supervising one run of a box, from its start until it stops."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from ..base.errors import DeskboxError
+from ..base.tasks import BackgroundTasks
+from ..guest.ops.services import STOP_TIMEOUT
+from ..runtimes import Instance
+from ..state.records import BoxRecord
+from ..transport import Fields
+from .guest_client import Guest
+from .lifecycle_requests import FAILURES, PROBE_TIMEOUT, ask
+
+# How long a box's programs get to save their work after SIGTERM.
+_STOP_GRACE = 5
+
+
+class Supervisor:
+    """Owns a running instance and the connection to its guest.
+
+    It calls `on_failure` with the reason when the instance exits by itself, or when its guest breaks the protocol.
+    """
+
+    def __init__(
+        self,
+        instance: Instance,
+        guest_settings: Fields,
+        tasks: BackgroundTasks,
+        on_failure: Callable[[Instance, str], Awaitable[None]],
+    ) -> None:
+        self.instance = instance
+        self.guest = Guest(instance, guest_settings, self._on_violation)
+        self._tasks, self._on_failure = tasks, on_failure
+        self._watcher = tasks.spawn(self._watch_for_exit(), quiet=True)
+
+    async def run_start_commands(self, record: BoxRecord) -> None:
+        """Runs the template's start commands. Their ids are fixed, so a second call starts none of them again."""
+        link = await self.guest.link()
+        common: Fields = {"cwd": self.instance.workspace, "env": {}, "stdin": "none", "timeout": None, "service": True}
+        for number, command in enumerate(record.template.start, 1):
+            await ask(link, "process.start", {"id": f"start-{number}", "command": command, **common})
+
+    async def is_busy(self) -> bool:
+        try:
+            return (await ask(await self.guest.link(), "activity", {}, PROBE_TIMEOUT)).get("working") is True
+        except FAILURES:
+            return False
+
+    @contextlib.asynccontextmanager
+    async def frozen(self) -> AsyncIterator[None]:
+        try:
+            await self.instance.set_paused(True)
+            yield
+        finally:
+            await self.instance.set_paused(False)
+
+    async def wait_for_exit(self, timeout: float) -> None:
+        await asyncio.wait([self._watcher], timeout=timeout)
+
+    async def terminate(self, *, graceful: bool, is_paused: bool) -> None:
+        """Kills the instance. If `graceful`, its programs first get time to save their work."""
+        self._watcher.cancel()
+        await asyncio.wait([self._watcher])
+        if graceful:
+            await self._shut_down(is_paused)
+        try:
+            await self.instance.kill()
+        except DeskboxError:  # the runtime is unreachable, so the box counts as running until it is seen to exit
+            self._watcher = self._tasks.spawn(self._watch_for_exit(), quiet=True)
+            raise
+        self.guest.close()
+
+    def detach(self) -> None:
+        """Stops supervising, and leaves the instance running."""
+        self._watcher.cancel()
+        self.guest.close()
+
+    async def _shut_down(self, is_paused: bool) -> None:
+        """Asks the guest to exit, and returns once it has done so or its grace period is over."""
+        with contextlib.suppress(*FAILURES):
+            async with asyncio.timeout(_STOP_GRACE + 2):
+                if is_paused:
+                    await self.instance.set_paused(False)
+                await ask(await self.guest.link(), "shutdown", {"grace": _STOP_GRACE}, None)
+            await asyncio.wait_for(self.instance.wait(), STOP_TIMEOUT + _STOP_GRACE + 2)
+
+    async def _watch_for_exit(self) -> None:
+        await self.instance.wait()
+        await self._on_failure(self.instance, self.instance.explain_end())
+
+    def _on_violation(self, violation: str) -> None:
+        self._tasks.spawn(self._on_failure(self.instance, f"its guest broke the protocol ({violation})"))
