@@ -16,10 +16,12 @@ _TIMEOUT = 120
 
 
 class Package(NamedTuple):
+    """An npm package, pinned by version and digest."""
+
     spec: str
     sha512: str
-    kept: tuple[str, ...]
-    """The beginnings of the paths to keep. Source maps never are."""
+    prefixes: tuple[str, ...]
+    """The prefixes of the paths to keep. Source maps are never kept."""
 
 
 PACKAGES = {
@@ -45,16 +47,17 @@ class WebAssets(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         for name, package in PACKAGES.items():
             try:
-                provide(package, Path(self.root, VENDOR, name))
+                fetch(package, Path(self.root, VENDOR, name))
             except (OSError, subprocess.SubprocessError) as error:
                 self.app.display_warning(f"npm did not fetch {package.spec} ({error}). The dashboard will lack it.")
                 break  # the others would wait as long, to fail as well
         build_data["artifacts"].append(f"/{VENDOR}")
 
 
-def provide(package: Package, folder: Path) -> None:
-    stamp, wanted = folder / "SOURCE", f"{package.spec} sha512-{package.sha512} {' '.join(package.kept)}\n"
-    if stamp.exists() and stamp.read_text() == wanted:
+def fetch(package: Package, folder: Path) -> None:
+    """Downloads the package into `folder`, unless the folder's stamp shows that it is there already."""
+    stamp, expected = folder / "SOURCE", f"{package.spec} sha512-{package.sha512} {' '.join(package.prefixes)}\n"
+    if stamp.exists() and stamp.read_text() == expected:
         return
     with tempfile.TemporaryDirectory() as scratch:
         argv = ["npm", "pack", "--silent", "--ignore-scripts", "--fetch-retries=1", package.spec]
@@ -63,14 +66,14 @@ def provide(package: Package, folder: Path) -> None:
         if base64.b64encode(hashlib.sha512(archive.read_bytes()).digest()).decode() != package.sha512:
             raise ValueError(f"What npm fetched as {package.spec} does not have the sha512 in hatch_build.py.")
         shutil.rmtree(folder, ignore_errors=True)
-        _unpack(archive, package.kept, folder)
-    stamp.write_text(wanted)
+        _unpack(archive, package.prefixes, folder)
+    stamp.write_text(expected)
 
 
-def _unpack(archive: Path, kept: tuple[str, ...], folder: Path) -> None:
+def _unpack(archive: Path, prefixes: tuple[str, ...], folder: Path) -> None:
     with tarfile.open(archive) as members:
         for member in members:
             path = member.name.removeprefix("package/")
-            if path.startswith(kept) and not path.endswith(".map") and (content := members.extractfile(member)):
+            if path.startswith(prefixes) and not path.endswith(".map") and (content := members.extractfile(member)):
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 (folder / path).write_bytes(content.read())

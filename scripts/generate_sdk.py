@@ -23,9 +23,9 @@ TO_SYNC = {
     r"\b(_?|Abstract)Async(?=[A-Z])": r"\1",
     r"(?<![a-z])async(_|(?=contextmanager))": "",
     r"(\b|(?<=__))a(close|next|iter_stream|iter__|enter__|exit__)\b": r"\2",
-    "async face": "blocking face",
+    "async API": "blocking API",
 }
-# The server's names are clear within their modules. These are not, side by side.
+# The models that the SDK names differently, as the server's name is clear only within its own module.
 SERVERS_NAME = {
     "AndroidDevice": "Attached",
     "AndroidNode": "Node",
@@ -47,13 +47,13 @@ SERVERS_NAME = {
 OUR_NAME = {theirs: ours for ours, theirs in SERVERS_NAME.items()}
 SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 SECRET_FIELDS = {("NewToken", "token")}
-MODELS_HEAD = '''"""The server's answers. A value that a newer server adds to a `Literal` is let through."""
+MODELS_HEAD = '''"""The server's responses. A value that a newer server adds to a `Literal` is let through."""
 
 from typing import Any, Literal
 
 from pydantic import Field, SkipValidation
 
-from .responses import Answer
+from .responses import ResponseModel
 
 Json = dict[str, Any]
 '''
@@ -65,13 +65,15 @@ def api_schema() -> Schema:
     return build_api(None, None, None, None).openapi()
 
 
-def blocking(source: str) -> str:
+def to_blocking(source: str) -> str:
+    """Returns the blocking version of an async module's source."""
     for pattern, replacement in TO_SYNC.items():
         source = re.sub(pattern, replacement, source)
     return source
 
 
 def annotation(schema: Schema) -> str:
+    """Returns the Python type annotation for a JSON schema."""
     match schema:
         case {"$ref": reference}:
             name = reference.rpartition("/")[2]
@@ -91,40 +93,41 @@ def annotation(schema: Schema) -> str:
     return SCALARS.get(schema.get("type", ""), "Any")
 
 
-def model(name: str, schema: Schema) -> Iterator[str]:
-    yield f"class {name}(Answer):"
-    for field, about in schema["properties"].items():
+def model_lines(name: str, schema: Schema) -> Iterator[str]:
+    yield f"class {name}(ResponseModel):"
+    for field, field_schema in schema["properties"].items():
         default = ""
-        if field not in schema.get("required", ()) and "$ref" not in about:
-            default = f" = {about.get('default')!r}"
+        if field not in schema.get("required", ()) and "$ref" not in field_schema:
+            default = f" = {field_schema.get('default')!r}"
         if (name, field) in SECRET_FIELDS:
             default = " = Field(repr=False)"
-        yield f"    {field}: {annotation(about)}{default}"
-        if "description" in about:
-            yield textwrap.indent(textwrap.fill(f'"""{about["description"]}"""', 116), "    ")
+        yield f"    {field}: {annotation(field_schema)}{default}"
+        if "description" in field_schema:
+            yield textwrap.indent(textwrap.fill(f'"""{field_schema["description"]}"""', 116), "    ")
 
 
-def models(schemas: dict[str, Schema], wanted: set[str]) -> str:
-    """Each after those that it refers to."""
+def models(schemas: dict[str, Schema], names: set[str]) -> str:
+    """Returns the source of models.py: the named models and those that they refer to, each after its dependencies."""
     written: dict[str, str] = {}
 
     def add(name: str) -> None:
         if name not in (*written, "JsonValue"):
             for inner in re.findall(r"#/components/schemas/([\w-]+)", str(schemas[name])):
                 add(inner)
-            written[name] = "\n".join(model(OUR_NAME.get(name, name), schemas[name]))
+            written[name] = "\n".join(model_lines(OUR_NAME.get(name, name), schemas[name]))
 
-    for name in sorted(wanted - {"Json"}):
+    for name in sorted(names - {"Json"}):
         add(SERVERS_NAME.get(name, name))
     return "\n\n".join([MODELS_HEAD, *written.values()])
 
 
 def generate() -> dict[Path, str]:
+    """Returns the formatted text of every generated file, by path."""
     sources = {path.name: path.read_text() for path in (CLIENT / "aio").glob("*.py")}
-    wanted = set(re.findall(r"\bmodels\.([A-Z]\w+)", "".join(sources.values())))
-    note = "# Generated from {} by scripts/generate_sdk.py. Do not edit.\n".format
-    files = {f"sync/{name}": note(f"../aio/{name}") + blocking(source) for name, source in sources.items()}
-    files["models.py"] = note("the server's schema") + models(api_schema()["components"]["schemas"], wanted)
+    names = set(re.findall(r"\bmodels\.([A-Z]\w+)", "".join(sources.values())))
+    header = "# Generated from {} by scripts/generate_sdk.py. Do not edit.\n".format
+    files = {f"sync/{name}": header(f"../aio/{name}") + to_blocking(source) for name, source in sources.items()}
+    files["models.py"] = header("the server's schema") + models(api_schema()["components"]["schemas"], names)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "sync").mkdir()
         for name, text in files.items():

@@ -19,7 +19,7 @@ else:
     def __getattr__(name):
         if name == "__all__":
             return ["DeskboxError", "__version__", *_sdk().__all__]
-        # `from deskbox import base` asks here before it looks for a module.
+        # `from deskbox import base` calls this before it looks for a submodule, and must not load the SDK.
         if (name[:1].isupper() or name == "models") and name in _sdk().__all__:
             return getattr(_sdk(), name)
         raise AttributeError(f"module 'deskbox' has no attribute {name!r}")

@@ -1,1 +1,1 @@
-"""Deskbox inside other projects, each through its own plug-in point."""
+"""Plug-ins that bring Deskbox to other projects: pytest and Inspect AI."""

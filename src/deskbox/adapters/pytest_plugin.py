@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ..client.sdk import Box, Client
 
 _BOXES = pytest.StashKey[list["Box"]]()
-_LONGEST_LABEL = 256
+_MAX_LABEL_CHARS = 256
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -22,7 +22,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "deskbox(image, **options): what the test's boxes are made with")
+    config.addinivalue_line(
+        "markers", "deskbox(image, **options): the arguments with which the test's boxes are created"
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -45,7 +47,7 @@ def _keep(box: "Box") -> str:
 
 @pytest.fixture(scope="session")
 def deskbox_client() -> Iterator["Client"]:
-    """The server at DESKBOX_URL, or else this user's own, which is started if need be."""
+    """A client for the server at DESKBOX_URL, or else for this user's own, which is started if need be."""
     from ..client.sdk import Client
 
     with Client() as client:
@@ -54,22 +56,22 @@ def deskbox_client() -> Iterator["Client"]:
 
 @pytest.fixture
 def deskbox_factory(request: pytest.FixtureRequest, deskbox_client: "Client") -> Iterator[Callable[..., "Box"]]:
-    """Makes boxes that are deleted after the test. It takes what `deskbox.Box` does, over the `deskbox` marks."""
-    marked: dict[str, Any] = {}
+    """Creates boxes that are deleted after the test. It takes `deskbox.Box`'s arguments, which override the marks."""
+    defaults: dict[str, Any] = {}
     for mark in reversed(list(request.node.iter_markers("deskbox"))):  # the nearest wins
-        marked |= dict(zip(["image"], mark.args, strict=False)) | dict(mark.kwargs)
+        defaults |= dict(zip(["image"], mark.args, strict=False)) | dict(mark.kwargs)
     boxes = request.node.stash.setdefault(_BOXES, [])
 
     with contextlib.ExitStack() as stack:
 
-        def make(image: str | None = None, **options: Any) -> "Box":
-            wanted: dict[str, Any] = marked | options | ({"image": image} if image else {})
-            wanted["labels"] = {"pytest": request.node.nodeid[-_LONGEST_LABEL:], **(wanted.get("labels") or {})}
-            box = stack.enter_context(deskbox_client.boxes.create(**wanted))
+        def create_box(image: str | None = None, **options: Any) -> "Box":
+            arguments: dict[str, Any] = defaults | options | ({"image": image} if image else {})
+            arguments["labels"] = {"pytest": request.node.nodeid[-_MAX_LABEL_CHARS:], **(arguments.get("labels") or {})}
+            box = stack.enter_context(deskbox_client.boxes.create(**arguments))
             boxes.append(box)
             return box
 
-        yield make
+        yield create_box
 
 
 @pytest.fixture

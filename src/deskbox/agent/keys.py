@@ -1,4 +1,4 @@
-"""The keys to the models' providers: from the environment, or else from Smyth's vault."""
+"""The providers' API keys: from environment variables, or else from Smyth's vault."""
 
 import json
 import os
@@ -8,33 +8,37 @@ from typing import NamedTuple
 
 from ..base.errors import DeskboxError
 
-VARIABLES = {
+ENV_VARS = {
     "openai": "OPENAI_API_KEY",
     "anthropic": "ANTHROPIC_API_KEY",
     "openai-compatible": "OPENAI_COMPATIBLE_API_KEY",
 }
 VAULT = "~/.smyth/.sre/vault.json"
 
-_NEVER_USED = ("OPENAI_ADMIN_KEY", "ANTHROPIC_AUTH_TOKEN")
+_OTHER_KEY_ENV_VARS = ("OPENAI_ADMIN_KEY", "ANTHROPIC_AUTH_TOKEN")
 _REFERENCE = re.compile(r"\$env\((\w+)\)")
 # Servers that need no key are given a word such as "none", which other variables hold by chance.
-_SHORTEST_SECRET = 12
+_MIN_SECRET_CHARS = 12
 
 
-class Key(NamedTuple):
+class ApiKey(NamedTuple):
+    """An API key, and where it was found."""
+
     value: str
     source: str
-    """The variable or the file, for messages."""
+    """The environment variable or the file, for messages."""
     file: Path | None = None
 
-    def hidden_in(self, text: str) -> str:
-        return text.replace(self.value, "[the key]") if len(self.value) >= _SHORTEST_SECRET else text
+    def redact(self, text: str) -> str:
+        """Returns `text` without the key."""
+        return text.replace(self.value, "[the key]") if len(self.value) >= _MIN_SECRET_CHARS else text
 
 
-def find(provider: str) -> Key | None:
-    variable = VARIABLES[provider]
-    if value := os.environ.get(variable, "").strip():
-        return _checked(Key(value, variable))
+def find(provider: str) -> ApiKey | None:
+    """Returns the provider's key, or None if there is none."""
+    env_var = ENV_VARS[provider]
+    if value := os.environ.get(env_var, "").strip():
+        return _validated(ApiKey(value, env_var))
     if provider == "openai-compatible":
         return None
     path = Path(os.path.expanduser(VAULT))
@@ -42,19 +46,19 @@ def find(provider: str) -> Key | None:
     if not isinstance(entry, str):
         raise DeskboxError("invalid_settings", f'"{provider}" in {path} must be a key in quotes.')
     value = _REFERENCE.sub(lambda match: os.environ.get(match[1], ""), entry).strip()
-    return _checked(Key(value, f'"{provider}" in {path}', path)) if value else None
+    return _validated(ApiKey(value, f'"{provider}" in {path}', path)) if value else None
 
 
-def withhold(used: Key | None) -> None:
-    """Takes the keys out of our environment, under whatever names, so that nothing we start inherits one."""
-    values = [os.environ.pop(name, "").strip() for name in (*VARIABLES.values(), *_NEVER_USED)]
-    secrets = [value for value in (*values, used.value if used else "") if len(value) >= _SHORTEST_SECRET]
+def remove_from_environment(used: ApiKey | None) -> None:
+    """Removes every variable that holds an API key from this process's environment, so that no child inherits one."""
+    values = [os.environ.pop(name, "").strip() for name in (*ENV_VARS.values(), *_OTHER_KEY_ENV_VARS)]
+    secrets = [value for value in (*values, used.value if used else "") if len(value) >= _MIN_SECRET_CHARS]
     for name, value in list(os.environ.items()):
         if any(secret in value for secret in secrets):
             del os.environ[name]
 
 
-def _checked(key: Key) -> Key:
+def _validated(key: ApiKey) -> ApiKey:
     if not re.fullmatch(r"[!-~]+", key.value):
         message = f"{key.source} holds a space or another character that no key has. Paste the key again."
         raise DeskboxError("invalid_settings", message)

@@ -1,4 +1,4 @@
-"""The person's own terminal, while we draw in it."""
+"""The user's own terminal, while `attach` or `replay` draws in it."""
 
 import contextlib
 import os
@@ -10,6 +10,7 @@ from ..abilities.terminal.emulator.modes import RESET
 
 
 def size() -> tuple[int, int]:
+    """Returns the terminal's columns and rows."""
     cols, rows = os.get_terminal_size(1)
     return cols or 80, rows or 24
 
@@ -21,9 +22,12 @@ def write(data: str | bytes) -> None:
 
 
 @contextlib.contextmanager
-def taken_over() -> Iterator[None]:
-    """Raw keys and a blank screen. What was on it goes into the scrollback, and what we draw stays when we leave."""
-    before = termios.tcgetattr(0)
+def raw_screen() -> Iterator[None]:
+    """Puts the terminal in raw mode with a blank screen, and restores the mode afterwards.
+
+    What was on the screen goes into the scrollback, and what is drawn stays on it.
+    """
+    saved_mode = termios.tcgetattr(0)
     try:
         tty.setraw(0, termios.TCSADRAIN)
         write("\n" * size()[1] + "\x1b[H")
@@ -34,4 +38,4 @@ def taken_over() -> Iterator[None]:
                 # CAN first, in case a signal cut a sequence short.
                 write(f"\x18\x1b7\x1b[r\x1b8{RESET}\r\n\x1b[J")
             finally:
-                termios.tcsetattr(0, termios.TCSAFLUSH, before)
+                termios.tcsetattr(0, termios.TCSAFLUSH, saved_mode)

@@ -1,41 +1,40 @@
-"""The command's entry point. Each subcommand's module is imported only when it runs, which keeps `ls` quick."""
+"""The entry point: parses the command line, runs the handler, and turns errors into an exit code."""
 
-import importlib
 import json
 import os
 import sys
 from collections.abc import Sequence
 
 from ..base.errors import DeskboxError
+from . import output
 from .parser import build_parser
-from .show import problem
 
-# What Docker uses too: apart from any status that a command in the box is likely to have.
-EXEC_FAILED = 125
+# 128 plus the signal's number, as a shell reports it.
+_EXIT_SIGINT = 130
+_EXIT_SIGPIPE = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = build_parser()
+    argv = sys.argv[1:] if argv is None else argv
+    parser = build_parser(only=argv[0] if argv else None)
     args = parser.parse_args(argv)
     if "handler" not in args:
         parser.print_help()
         return 0
-    module, function = args.handler.split(":")
     try:
-        status: int | None = getattr(importlib.import_module(f".{module}", __package__), function)(args)
+        exit_code: int | None = args.handler(args)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit would complain again
-        return 141
+        return _EXIT_SIGPIPE
     except KeyboardInterrupt:
-        return 130
+        return _EXIT_SIGINT
     except (DeskboxError, OSError) as error:
         if isinstance(error, OSError):
-            error = DeskboxError(
-                "file_error", f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
-            )
+            message = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+            error = DeskboxError("file_error", message)
         if getattr(args, "json", False):
             print(json.dumps({"detail": error.message, "code": error.code}))
-        problem(error)
-        return EXEC_FAILED if module == "execute" else 1
-    return status or 0
+        output.print_error(error)
+        return int(args.error_exit_code)
+    return exit_code or 0

@@ -1,36 +1,66 @@
-"""Putting the subcommands together."""
+"""The table of commands, and the argument parser that is built from it."""
 
 import argparse
-import functools
-from typing import Any
+import importlib
 
 from ..base.version import __version__
-from .grammar import Command, accounts, admin, agent, boxes, images, network, people, serving, snapshots, timeline
+from .arguments import CommandSet
+
+# Each command and the module of commands/ that defines it, in the order of `deskbox --help`.
+_MODULE_OF_COMMAND = {
+    "serve": "server",
+    "mcp": "mcp",
+    "ls": "boxes",
+    "create": "boxes",
+    "inspect": "boxes",
+    "exec": "shell",
+    "cp": "files",
+    "start": "boxes",
+    "stop": "boxes",
+    "pause": "boxes",
+    "resume": "boxes",
+    "rm": "boxes",
+    "attach": "terminal",
+    "take": "control",
+    "release": "control",
+    "replay": "terminal",
+    "open": "dashboard",
+    "forward": "ports",
+    "login": "dashboard",
+    "snapshot": "snapshots",
+    "rollback": "snapshots",
+    "fork": "snapshots",
+    "diff": "review",
+    "apply": "review",
+    "discard": "review",
+    "log": "timeline",
+    "network": "network",
+    "secret": "secrets",
+    "image": "images",
+    "template": "templates",
+    "volume": "images",
+    "accounts": "accounts",
+    "sends": "accounts",
+    "whatsapp": "accounts",
+    "agent": "agent",
+    "skill": "agent",
+    "connect": "mcp",
+    "token": "tokens",
+    "doctor": "doctor",
+    "shutdown": "server",
+}
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(only: str | None = None) -> argparse.ArgumentParser:
+    """Builds the parser of every command. If `only` names a command, just that one is loaded, which starts faster."""
     parser = argparse.ArgumentParser(
         "deskbox",
         description="A computer for every AI agent, on hardware you own.",
         epilog="Commands use your own server. For another, set DESKBOX_URL and DESKBOX_TOKEN.",
     )
     parser.add_argument("--version", action="version", version=f"deskbox {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND")
-
-    def command(
-        name: str, handler: str, purpose: str, *, json: bool = True, under: Any = commands
-    ) -> argparse.ArgumentParser:
-        sub: argparse.ArgumentParser = under.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        sub.set_defaults(handler=handler, command=name)
-        sub.add_argument("--home", metavar="FOLDER", help="Instead of DESKBOX_HOME.")
-        if json:
-            sub.add_argument("--json", action="store_true", help="Print JSON.")
-        return sub
-
-    def group(name: str, purpose: str) -> Command:
-        actions = commands.add_parser(name, help=purpose).add_subparsers(metavar="ACTION", required=True)
-        return functools.partial(command, under=actions)
-
-    for topic in (serving, boxes, people, snapshots, timeline, network, images, accounts, agent, admin):
-        topic.add(command, group)
+    subparsers = parser.add_subparsers(metavar="COMMAND")
+    for name in [only] if only in _MODULE_OF_COMMAND else _MODULE_OF_COMMAND:
+        commands: CommandSet = importlib.import_module(f".commands.{_MODULE_OF_COMMAND[name]}", __package__).commands
+        commands.add_parser(name, subparsers)
     return parser

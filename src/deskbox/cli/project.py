@@ -9,12 +9,14 @@ from pathlib import Path
 from ..base import workspace
 from ..base.errors import DeskboxError
 from ..base.settings import Settings
-from ..client.http import Client, box_path
+from ..client.rest import RestClient
 
 _LABEL = "deskbox.project"
 
 
 class Project:
+    """A project folder and the name of its box. `mounted` is None if the folder is not safe to share."""
+
     def __init__(self, settings: Settings) -> None:
         self._folder = settings.root or Path.cwd()
         self.mounted = workspace.default_workspace(settings)
@@ -25,19 +27,18 @@ class Project:
             self.box += "-review"
         if self.mounted is None:
             self.box += "-private"
-            why = workspace.objection(self._folder, settings)
+            reason = workspace.objection(self._folder, settings)
             print(
-                f"deskbox: {self._folder} is not shared with the box, as {why}. To share it, pass --root.",
+                f"deskbox: {self._folder} is not shared with the box, as {reason}. To share it, pass --root.",
                 file=sys.stderr,
             )
 
-    def ensure_box(self, client: Client) -> str:
-        """Its id, which unlike its name cannot pass to another box."""
-        mounts = (
-            [{"source": str(workspace.as_typed(self.mounted)), "target": str(self.mounted), "review": self._review}]
-            if self.mounted
-            else []
-        )
+    def ensure_box(self, client: RestClient) -> str:
+        """Creates the box unless it exists. Returns its id, which unlike its name cannot pass to another box."""
+        mounts = []
+        if self.mounted:
+            source = workspace.as_typed(self.mounted)
+            mounts.append({"source": str(source), "target": str(self.mounted), "review": self._review})
         spec = {
             "name": self.box,
             "mounts": mounts,
@@ -45,20 +46,14 @@ class Project:
             "start_on_use": True,
         }
         try:
-            found = client.call("POST", "/v1/boxes", spec | {"labels": {_LABEL: self._folder.name[:200]}})
+            info = client.call("POST", "/v1/boxes", spec | {"labels": {_LABEL: self._folder.name[:200]}})
         except DeskboxError as error:
             if error.code != "already_exists":
                 raise
-            # Any agent can make a box of any name, and could lie in wait for this project's work.
-            found = next(
-                box for box in client.call("GET", "/v1/boxes")["boxes"] if self.box in (box["name"], box["id"])
-            )
-            if found["made_by"] != "owner":
+            # Any agent can create a box of any name, and could lie in wait for this project's work.
+            info = next(box for box in client.call("GET", "/v1/boxes")["boxes"] if self.box in (box["name"], box["id"]))
+            if info["made_by"] != "owner":
                 raise DeskboxError(
                     "already_exists", f"An agent made the box {self.box}. Run: deskbox rm {self.box}"
                 ) from None
-        return str(found["id"])
-
-
-def check_box(client: Client, name: str) -> None:
-    client.call("GET", box_path(name, "/control"))
+        return str(info["id"])

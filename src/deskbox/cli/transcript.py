@@ -1,4 +1,4 @@
-"""Showing an agent at work: its words on stdout, and its calls on stderr."""
+"""Showing an agent at work: the model's text on stdout, and its tool calls on stderr."""
 
 import json
 import shutil
@@ -6,50 +6,62 @@ import sys
 import unicodedata
 from typing import Any
 
-from .show import printable
+from .output import printable
 
-_LINES_OF_OUTCOME = 6
-_LONGEST_CALL = 400
+_MAX_RESULT_LINES = 6
+_MAX_CALL_CHARS = 400
 # Line breaks and tabs, and the joiners that emoji and several scripts are written with.
-_KEPT = "\n\t\u200c\u200d"
+_ALLOWED_CHARACTERS = "\n\t\u200c\u200d"
 
 
-def _prose(text: str) -> str:
-    """It goes by single characters, so no sequence can slip through in two pieces."""
+def _printable_prose(text: str) -> str:
+    """Makes running text printable.
+
+    It works by single characters, so no escape sequence can slip through in two chunks.
+    """
     return "".join(
-        each if each in _KEPT or unicodedata.category(each) == "Zs" else printable(each)
-        for each in text.replace("\r", "")
+        character
+        if character in _ALLOWED_CHARACTERS or unicodedata.category(character) == "Zs"
+        else printable(character)
+        for character in text.replace("\r", "")
     )
 
 
-def _cut(text: str, room: int) -> str:
-    return text if len(text) <= room else f"{text[: room - 1]}…"
+def _truncate(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 1]}…"
 
 
 class Transcript:
-    def __init__(self, *, with_words: bool) -> None:
-        self._with_words = with_words
+    """Prints a conversation's events as they happen. With `show_text` false, the model's text is left out."""
+
+    def __init__(self, *, show_text: bool) -> None:
+        self._show_text = show_text
         self._is_mid_line = False
 
-    def words(self, text: str) -> None:
-        if self._with_words and text:
-            print(_prose(text).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding), end="", flush=True)
+    def on_text(self, text: str) -> None:
+        if self._show_text and text:
+            print(
+                _printable_prose(text).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding),
+                end="",
+                flush=True,
+            )
             self._is_mid_line = not text.endswith("\n")
 
-    def call(self, tool: str, arguments: dict[str, Any]) -> None:
-        given = " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
-        self.note(printable(_cut(f"* {tool} {given}", _LONGEST_CALL)))
+    def on_tool_call(self, tool: str, arguments: dict[str, Any]) -> None:
+        shown = " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
+        self.status(printable(_truncate(f"* {tool} {shown}", _MAX_CALL_CHARS)))
 
-    def outcome(self, text: str) -> None:
-        lines, room = text.strip().splitlines(), max(40, shutil.get_terminal_size().columns - 4)
-        if (more := len(lines) - _LINES_OF_OUTCOME) > 1:
-            lines[_LINES_OF_OUTCOME:] = [f"({more} more lines)"]
+    def on_tool_result(self, text: str) -> None:
+        lines, width = text.strip().splitlines(), max(40, shutil.get_terminal_size().columns - 4)
+        if (hidden := len(lines) - _MAX_RESULT_LINES) > 1:
+            lines[_MAX_RESULT_LINES:] = [f"({hidden} more lines)"]
         for line in lines:
-            self.note(f"  | {_cut(line.expandtabs(), room)}")
+            self.status(f"  | {_truncate(line.expandtabs(), width)}")
 
-    def note(self, text: str) -> None:
+    def status(self, text: str) -> None:
+        """Prints a line to stderr, after ending the model's unfinished line."""
         self.end_line()
-        print(_prose(text), file=sys.stderr, flush=True)
+        print(_printable_prose(text), file=sys.stderr, flush=True)
 
     def end_line(self) -> None:
         if self._is_mid_line:

@@ -1,4 +1,4 @@
-"""Which server the SDK talks to, and starting this user's own when it is not running."""
+"""Choosing the server that the SDK talks to, and starting this user's own when it is not running."""
 
 import os
 from urllib.parse import urlsplit
@@ -6,18 +6,20 @@ from urllib.parse import urlsplit
 from ..base.errors import DeskboxError
 from ..base.settings import OPTIONS
 from ..base.settings.loading import read_toml
-from .detached import ensure_server
-from .exceptions import InvalidRequestError, specific
-from .http import Client, home_at
+from .exceptions import InvalidRequestError, to_sdk_error
+from .local_server import ensure_server
+from .rest import RestClient, resolve_home
 
-# It stays for the next run of a script that is being worked on, and takes no port that the script may want.
-_PRIVATE_SERVER = {"idle_exit_seconds": "60", "addr": "127.0.0.1:0"}
-_CHORE_SECONDS = 20
+# A server that the SDK starts stays up for a script's next run, and takes no port that the script may need.
+_PRIVATE_SERVER_DEFAULTS = {"idle_exit_seconds": "60", "addr": "127.0.0.1:0"}
+_BACKGROUND_CALL_TIMEOUT = 20
 
-_joined: set[str] = set()
+_ensured_homes: set[str] = set()
 
 
 class Endpoint:
+    """A server's address and token: from the arguments, from DESKBOX_URL and DESKBOX_TOKEN, or from a home."""
+
     def __init__(
         self, url: str | None, token: str | None, home: str | os.PathLike[str] | None, *, start_server: bool
     ) -> None:
@@ -26,37 +28,37 @@ class Endpoint:
         if not home:
             url = url or os.environ.get("DESKBOX_URL", "").strip()
             token = token or os.environ.get("DESKBOX_TOKEN", "").strip()
-        self.home = home_at(home)
+        self.home = resolve_home(home)
         self.starts_server = start_server and not url
         self.key = url or str(self.home.path), token or None
         try:
-            self.http = Client(self.home, url, token or None, timeout=_CHORE_SECONDS)
+            self.rest = RestClient(self.home, url, token or None, timeout=_BACKGROUND_CALL_TIMEOUT)
             parts = urlsplit(url or "http://localhost")
             self.scheme, self.host, self.port = parts.scheme, parts.hostname or "", parts.port
         except DeskboxError as error:
-            raise specific(error) from None
+            raise to_sdk_error(error) from None
         except ValueError as error:
             raise InvalidRequestError("invalid_settings", f"The server's URL is not valid: {error}.") from None
         self.authority = parts.netloc.rpartition("@")[2]
 
     @property
-    def needs_joining(self) -> bool:
-        """A server has its socket before its tokens, so one that has announced none is waited for."""
-        return self.starts_server and (str(self.home.path) not in _joined or not self.http.token("owner"))
+    def needs_server_check(self) -> bool:
+        """Whether `ensure_server` must run first. A server has its socket before its tokens, so both are waited for."""
+        return self.starts_server and (str(self.home.path) not in _ensured_homes or not self.rest.token("owner"))
 
-    def join(self) -> None:
-        """Blocks until the home has a server, which then does not end for idleness while this process lives."""
+    def ensure_server(self) -> None:
+        """Blocks until the home has a server, which then does not exit for idleness while this process lives."""
         try:
             ensure_server(self.home, os.environ.get("PATH", os.defpath), self._defaults())
         except DeskboxError as error:
-            raise specific(error) from None
-        _joined.add(str(self.home.path))
+            raise to_sdk_error(error) from None
+        _ensured_homes.add(str(self.home.path))
 
     def _defaults(self) -> dict[str, str]:
-        """As variables, which would win over config.toml."""
+        """Returns the private server's defaults as environment variables, less those that config.toml sets."""
         configured = {name.lower().replace("-", "_") for name in read_toml(self.home.config)}
         return {
             OPTIONS[key].variable: value
-            for key, value in _PRIVATE_SERVER.items()
+            for key, value in _PRIVATE_SERVER_DEFAULTS.items()
             if configured.isdisjoint((key, OPTIONS[key].variable.lower()))
         }

@@ -1,4 +1,4 @@
-"""What the SDK raises. Each has the server's stable `code`, and is also the builtin that Python has for its kind.
+"""The SDK's exceptions. Each has the server's stable `code`, and also inherits from the matching builtin, if any.
 
 DeskboxError
 ├── InvalidRequestError (ValueError)
@@ -17,24 +17,23 @@ DeskboxError
 ├── CapacityError
 ├── TimedOutError (TimeoutError)
 ├── ServerUnavailableError (ConnectionError), OutcomeUnknownError (ConnectionError)
-└── CommandError, CodeError, ScriptError
+├── ScriptError
+└── CommandError, CodeError (in results.py, beside the results that they carry)
 """
 
 import errno
-from typing import TYPE_CHECKING
 
 from ..base.errors import STATUS_OF_CODE, DeskboxError
 
-if TYPE_CHECKING:
-    from .results import CommandResult, Execution
-
 
 class _SystemError(DeskboxError, OSError):
-    _number: int | None = None
+    """The base of the errors that are also an OSError, with an `errno`."""
+
+    _errno: int | None = None
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
-        self.errno = self._number  # OSError took the code for it
+        self.errno = self._errno  # OSError took the first argument, the code, for the errno
 
 
 class InvalidRequestError(DeskboxError, ValueError):
@@ -42,17 +41,17 @@ class InvalidRequestError(DeskboxError, ValueError):
 
 
 class TooLargeError(InvalidRequestError):
-    """Over a cap of the call's or the server's."""
+    """Something is over a size limit of the call or of the server."""
 
 
 class UnsupportedError(DeskboxError, NotImplementedError):
-    """This runtime or this box cannot do it."""
+    """The runtime or the box does not support the operation."""
 
 
 class ForbiddenError(_SystemError, PermissionError):
-    """The token, or the box's user, may not do it."""
+    """The token, or the box's user, lacks the permission."""
 
-    _number = errno.EACCES
+    _errno = errno.EACCES
 
 
 class AuthenticationError(ForbiddenError):
@@ -60,7 +59,7 @@ class AuthenticationError(ForbiddenError):
 
 
 class NotFoundError(DeskboxError, LookupError):
-    """What was named is not there."""
+    """The named resource does not exist."""
 
 
 class BoxNotFoundError(NotFoundError):
@@ -70,17 +69,17 @@ class BoxNotFoundError(NotFoundError):
 class PathNotFoundError(NotFoundError, _SystemError, FileNotFoundError):
     """The box has no such file or folder."""
 
-    _number = errno.ENOENT
+    _errno = errno.ENOENT
 
 
 class ConflictError(DeskboxError):
-    """It cannot be done as things now stand."""
+    """The operation is not possible in the current state."""
 
 
 class AlreadyExistsError(ConflictError, _SystemError, FileExistsError):
     """The name or path is taken."""
 
-    _number = errno.EEXIST
+    _errno = errno.EEXIST
 
 
 class BoxNotRunningError(ConflictError):
@@ -92,25 +91,25 @@ class PersonInControlError(ConflictError):
 
 
 class IsDirectoryError(_SystemError, IsADirectoryError):
-    """A file was wanted."""
+    """The path is a folder, and the call needs a file."""
 
-    _number = errno.EISDIR
+    _errno = errno.EISDIR
 
 
 class NotDirectoryError(_SystemError, NotADirectoryError):
-    """A folder was wanted."""
+    """The path is not a folder, and the call needs one."""
 
-    _number = errno.ENOTDIR
+    _errno = errno.ENOTDIR
 
 
 class CapacityError(DeskboxError):
-    """There is no room now. There may be later."""
+    """The server or the token's quota has no capacity now. A later try may succeed."""
 
 
 class TimedOutError(_SystemError, TimeoutError):
     """A wait reached its deadline."""
 
-    _number = errno.ETIMEDOUT
+    _errno = errno.ETIMEDOUT
 
 
 class ServerUnavailableError(_SystemError, ConnectionError):
@@ -118,26 +117,14 @@ class ServerUnavailableError(_SystemError, ConnectionError):
 
 
 class OutcomeUnknownError(_SystemError, ConnectionError):
-    """The connection broke, so it may or may not have been done."""
+    """The connection broke, so the operation may or may not have been done."""
 
 
 class ScriptError(DeskboxError):
-    """A script in the browser threw."""
+    """A script in the browser threw an exception."""
 
 
-class CommandError(DeskboxError):
-    """A command failed, and `check` was asked for."""
-
-    result: "CommandResult"
-
-
-class CodeError(DeskboxError):
-    """Code in the interpreter raised, and `check` was asked for."""
-
-    execution: "Execution"
-
-
-_OF_CODE: dict[str, type[DeskboxError]] = {
+_CLASS_OF_CODE: dict[str, type[DeskboxError]] = {
     "too_large": TooLargeError,
     "unsupported": UnsupportedError,
     "box_not_found": BoxNotFoundError,
@@ -154,7 +141,7 @@ _OF_CODE: dict[str, type[DeskboxError]] = {
     "server_unavailable": ServerUnavailableError,
     "outcome_unknown": OutcomeUnknownError,
 }
-_OF_STATUS: dict[int, type[DeskboxError]] = {
+_CLASS_OF_STATUS: dict[int, type[DeskboxError]] = {
     400: InvalidRequestError,
     401: AuthenticationError,
     403: ForbiddenError,
@@ -168,10 +155,11 @@ _OF_STATUS: dict[int, type[DeskboxError]] = {
 
 
 def error_of(code: str, message: str, status: int = 500) -> DeskboxError:
-    """`status` places a code that is newer than this SDK."""
-    kind = _OF_CODE.get(code) or _OF_STATUS.get(STATUS_OF_CODE.get(code, status), DeskboxError)
-    return kind(code, message)
+    """Returns the exception for an error code. The HTTP `status` classifies a code that is newer than this SDK."""
+    error_class = _CLASS_OF_CODE.get(code) or _CLASS_OF_STATUS.get(STATUS_OF_CODE.get(code, status), DeskboxError)
+    return error_class(code, message)
 
 
-def specific(error: DeskboxError, status: int = 500) -> DeskboxError:
+def to_sdk_error(error: DeskboxError, status: int = 500) -> DeskboxError:
+    """Returns a plain DeskboxError as the subclass for its code."""
     return error_of(error.code, error.message, status)

@@ -12,99 +12,105 @@ import threading
 
 from ..base.errors import DeskboxError
 from .endpoint import Endpoint
-from .http import Client, box_path
+from .rest import RestClient, box_path
 
 # Three renewals in a row can fail without harm.
-_RENEWALS_A_LEASE = 4
+_RENEWALS_PER_LEASE = 4
 
 log = logging.getLogger("deskbox.sdk")
 
 
 @dataclasses.dataclass
-class _Held:
-    """The leases on one server. Each server has a thread, so one that hangs costs no other's boxes."""
+class _ServerLeases:
+    """The leases on one server. Each server has its own thread, so a server that hangs costs no other its boxes."""
 
     endpoint: Endpoint
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
-    pause: float = 0
-    """The longest that the thread now sleeps."""
-    hurry: threading.Event = dataclasses.field(default_factory=threading.Event)
+    interval: float = 0
+    """How long the thread sleeps between renewals."""
+    wake_up: threading.Event = dataclasses.field(default_factory=threading.Event)
 
 
 _lock = threading.Lock()
-_servers: dict[object, _Held] = {}
+_servers: dict[object, _ServerLeases] = {}
 
 
 def hold(endpoint: Endpoint, box_id: str, seconds: float) -> None:
+    """Starts renewing a box's lease of `seconds`."""
     with _lock:
-        held = _servers.get(endpoint.key)
-        if held is None:
-            held = _servers[endpoint.key] = _Held(endpoint, {box_id: seconds})
-            threading.Thread(target=_renew, args=(held,), name="deskbox-leases", daemon=True).start()
-        elif seconds / _RENEWALS_A_LEASE < held.pause:
-            held.hurry.set()
-        held.seconds[box_id] = seconds
+        server = _servers.get(endpoint.key)
+        if server is None:
+            server = _servers[endpoint.key] = _ServerLeases(endpoint, {box_id: seconds})
+            threading.Thread(target=_renewal_loop, args=(server,), name="deskbox-leases", daemon=True).start()
+        elif seconds / _RENEWALS_PER_LEASE < server.interval:
+            server.wake_up.set()
+        server.seconds[box_id] = seconds
 
 
 def holds(endpoint: Endpoint, box_id: str) -> bool:
-    held = _servers.get(endpoint.key)
-    return held is not None and box_id in held.seconds
+    server = _servers.get(endpoint.key)
+    return server is not None and box_id in server.seconds
 
 
 def drop(endpoint: Endpoint, box_id: str) -> None:
+    """Stops renewing a box's lease."""
     with _lock:
-        if held := _servers.get(endpoint.key):
-            held.seconds.pop(box_id, None)
+        if server := _servers.get(endpoint.key):
+            server.seconds.pop(box_id, None)
 
 
-def _renew(held: _Held) -> None:
+def _renewal_loop(server: _ServerLeases) -> None:
     while True:
         with _lock:
-            if not held.seconds:
-                del _servers[held.endpoint.key]
+            if not server.seconds:
+                del _servers[server.endpoint.key]
                 return
-            held.pause = min(held.seconds.values()) / _RENEWALS_A_LEASE
-            held.hurry.clear()
-        held.hurry.wait(held.pause)
+            server.interval = min(server.seconds.values()) / _RENEWALS_PER_LEASE
+            server.wake_up.clear()
+        server.wake_up.wait(server.interval)
         with _lock:
-            boxes = list(held.seconds)
+            boxes = list(server.seconds)
         try:
-            leased = _still_leased(held.endpoint.http, boxes)
+            leased = _renew(server.endpoint.rest, boxes)
         except DeskboxError as error:
             if error.code != "unauthorized":
                 continue  # a server that restarts gives each lease its whole time again
             log.warning("The server will delete this program's boxes, as it no longer accepts the token.")
             leased = []
         for box_id in set(boxes).difference(leased):
-            drop(held.endpoint, box_id)
+            drop(server.endpoint, box_id)
 
 
-def _still_leased(http: Client, boxes: list[str]) -> list[str]:
-    """Renews them. The others are gone, or another client has kept them."""
-    match http.call("POST", "/v1/leases", {"boxes": boxes}) if boxes else {"boxes": []}:
+def _renew(rest: RestClient, boxes: list[str]) -> list[str]:
+    """Renews the leases, and returns the boxes that still have one.
+
+    The others are gone, or another client kept them.
+    """
+    match rest.call("POST", "/v1/leases", {"boxes": boxes}) if boxes else {"boxes": []}:
         case {"boxes": list(leased)}:
             return leased
     raise DeskboxError("server_unavailable", "What answers is not Deskbox.")
 
 
 @atexit.register
-def _delete_the_rest() -> None:
+def _delete_remaining_boxes() -> None:
     with _lock:
-        left = [(held.endpoint.http, list(held.seconds)) for held in _servers.values()]
-    for http, boxes in left:
+        remaining = [(server.endpoint.rest, list(server.seconds)) for server in _servers.values()]
+    for rest, boxes in remaining:
         with contextlib.suppress(DeskboxError):  # their leases will run out
-            for box_id in _still_leased(http, boxes):
+            for box_id in _renew(rest, boxes):
                 try:
-                    http.call("DELETE", box_path(box_id))
+                    rest.call("DELETE", box_path(box_id))
                 except DeskboxError as error:
-                    if error.status >= 500:  # the server's trouble, and not this box's
+                    if error.status >= 500:  # a fault of the server, so the other boxes would fail too
                         raise
 
 
-def _leave_them_to_the_parent() -> None:
+def _reset_after_fork() -> None:
+    """Forgets the leases in a forked child, which must neither renew nor delete its parent's boxes."""
     global _lock
     _lock = threading.Lock()
     _servers.clear()
 
 
-os.register_at_fork(after_in_child=_leave_them_to_the_parent)
+os.register_at_fork(after_in_child=_reset_after_fork)

@@ -1,4 +1,4 @@
-"""This machine's side of a transfer. What a box sends has no say in where it lands."""
+"""The local side of an upload or a download. What a box sends has no say in where it lands."""
 
 import contextlib
 import os
@@ -13,8 +13,8 @@ from .exceptions import InvalidRequestError
 from .options import AnyPath
 
 
-def packed(folder: AnyPath) -> IO[bytes]:
-    """A tar archive of what is in the folder, in a file that has no name."""
+def pack_folder(folder: AnyPath) -> IO[bytes]:
+    """Returns a tar archive of the folder's contents, in a temporary file."""
     with contextlib.ExitStack() as stack:
         spool = stack.enter_context(tempfile.TemporaryFile())
         archive.pack(os.fspath(folder), spool)
@@ -23,8 +23,8 @@ def packed(folder: AnyPath) -> IO[bytes]:
         return spool
 
 
-class Draft:
-    """Takes a file's bytes, or with `unpack` an archive of a folder's. Until `commit`, the target is untouched."""
+class PendingDownload:
+    """Receives a file's bytes, or with `unpack` an archive of a folder. The target is untouched until `commit`."""
 
     def __init__(self, target: AnyPath, *, unpack: bool) -> None:
         self._target = os.path.realpath(target)
@@ -60,5 +60,5 @@ class Draft:
             else:
                 self._file.flush()
                 self._replacement.commit(None, None)
-        except Refusal as refusal:
-            raise DeskboxError("file_error", f"Cannot save what the box sent: {refusal}.") from None
+        except Refusal as error:
+            raise DeskboxError("file_error", f"Cannot save what the box sent: {error}.") from None

@@ -14,18 +14,21 @@ Language = Literal["python", "javascript", "bash"]
 _Options = TypeVar("_Options", bound=Mapping[str, object])
 
 
-def only(kind: type[_Options], given: _Options) -> _Options:
-    """For routes that ignore what they do not know: with a misspelt `user`, a command would run as root."""
-    for name in given:
-        if name not in kind.__annotations__:
+def check_options(options_type: type[_Options], options: _Options) -> _Options:
+    """Returns the keyword arguments, or raises TypeError for one that `options_type` does not have.
+
+    Some routes ignore unknown fields: with a misspelt `user`, a command would run as root.
+    """
+    for name in options:
+        if name not in options_type.__annotations__:
             raise TypeError(
-                f"There is no keyword {name!r}. Among those that there are: {', '.join(kind.__annotations__)}."
+                f"There is no keyword {name!r}. Among those that there are: {', '.join(options_type.__annotations__)}."
             )
-    return given
+    return options
 
 
 class Limits(TypedDict, total=False):
-    """One that is left out is the server's default. 0 is no limit."""
+    """A box's resource limits. One that is left out is the server's default, and 0 is no limit."""
 
     memory_mb: int
     cpus: float
@@ -34,7 +37,7 @@ class Limits(TypedDict, total=False):
 
 
 class Quota(TypedDict, total=False):
-    """Over all of a token's boxes. One that is left out is the server's default. 0 is no limit."""
+    """Limits on the sum of a token's boxes. One that is left out is the server's default, and 0 is no limit."""
 
     boxes: int
     memory_mb: int
@@ -42,8 +45,10 @@ class Quota(TypedDict, total=False):
 
 
 class Mount(TypedDict, total=False):
+    """A bind mount of a folder or file of the host."""
+
     source: Required[AnyPath]
-    """An absolute path on the server's machine."""
+    """An absolute path on the server's host."""
     target: str
     read_only: bool
     review: bool
@@ -51,26 +56,32 @@ class Mount(TypedDict, total=False):
 
 
 class Volume(TypedDict, total=False):
+    """A named volume, whose files outlive the box."""
+
     name: Required[str]
     target: Required[str]
     read_only: bool
 
 
-class _Shared(TypedDict, total=False):
+class _CommonOptions(TypedDict, total=False):
+    """The options that boxes and templates have in common."""
+
     snapshot: str | None
-    """Start with these files, instead of an image's."""
+    """A snapshot whose files the box starts with, instead of an image's."""
     user: str | None
     env: Mapping[str, str] | None
     limits: Limits | None
     network: NetworkMode | None
     allow: Sequence[str] | None
-    """Names, *.name, addresses or ranges, with :port if wanted, or `packages`."""
+    """What the box may reach: names, *.name, addresses or ranges, each with an optional :port, or `packages`."""
     host_ports: Sequence[int] | None
     volumes: Sequence[Volume] | None
     runtime_options: Mapping[str, Any] | None
 
 
-class BoxOptions(_Shared, total=False):
+class BoxOptions(_CommonOptions, total=False):
+    """The options for creating a box."""
+
     name: str | None
     template: str | None
     labels: Mapping[str, str] | None
@@ -86,69 +97,75 @@ class BoxOptions(_Shared, total=False):
     """Delete the box this long after its expiry has paused or stopped it."""
     resume_on_use: bool
     add_user: str | None
-    """A user to make, unless the image has one of that name."""
+    """A user to create, unless the image has one of that name."""
     idle_timeout_seconds: float | None
     auto_snapshot_seconds: float | None
     start_on_use: bool
 
 
-class TemplateOptions(_Shared, total=False):
+class TemplateOptions(_CommonOptions, total=False):
     description: str
     image: str | None
     setup: Sequence[str]
-    """Run once, in a box whose files become the image of all boxes from this template."""
+    """Commands to run once, in a box whose files become the image of all boxes from this template."""
     setup_timeout_seconds: float
     start: Sequence[str]
-    """Run in the background at each start of a box."""
+    """Commands to run in the background at each start of a box."""
 
 
-class Size(TypedDict):
+class TerminalSize(TypedDict):
     cols: int
     rows: int
 
 
 class CommandOptions(TypedDict, total=False):
     cwd: AnyPath | None
-    """Default: the workspace."""
+    """The working directory. Default: the workspace."""
     env: Mapping[str, str] | None
     user: str | None
-    """Default: the box's."""
-    pty: Size | None
-    """Run it on a pseudo-terminal. All that it prints is then `stdout`, and its input stays open."""
+    """The user to run as. Default: the box's."""
+    pty: TerminalSize | None
+    """Run on a pseudo-terminal of this size. All that the command prints is then `stdout`, and its input stays open."""
 
 
-class TerminalWait(TypedDict, total=False):
+class WaitOptions(TypedDict, total=False):
     wait_for: Literal["auto", "prompt", "pattern", "quiet", "deadline", "none"]
-    """Default: `pattern` if one is given, else `auto`."""
+    """What ends the wait. Default: `pattern` if one is given, else `auto`."""
     pattern: str
     quiet_seconds: float
 
 
-class InTab(TypedDict, total=False):
+class TabOptions(TypedDict, total=False):
+    """The tab that a browser call acts on, and its timeout in seconds."""
+
     tab: str | None
-    """Default: the current one."""
+    """The tab's id. Default: the current tab."""
     timeout: float | None
 
 
-class Element(InTab, total=False):
+class ElementOptions(TabOptions, total=False):
     ref: str | None
-    """From a snapshot, in place of a selector."""
+    """An element's `ref` from `snapshot`, in place of a selector."""
 
 
-class Spot(Element, total=False):
+class PointOptions(ElementOptions, total=False):
+    """An element, or a point of the viewport."""
+
     x: float
     y: float
 
 
-class Reading(Element, total=False):
+class TextOptions(ElementOptions, total=False):
+    """Which part of a page's text to return."""
+
     find: str | None
-    """Only the lines that hold this."""
+    """Return only the lines that contain this text."""
     offset: int
     max_chars: int
 
 
-class Pointing(TypedDict, total=False):
+class PointerOptions(TypedDict, total=False):
     scaled: bool
-    """Coordinates are those of a scaled screenshot."""
+    """Whether the coordinates are those of a scaled screenshot."""
     keys: Sequence[str]
-    """Held meanwhile, such as Shift."""
+    """Keys to hold down meanwhile, such as Shift."""

@@ -1,4 +1,4 @@
-"""The few things that differ between blocking and async code, in pairs. Generating sync/ drops the prefixes."""
+"""The few things that differ between blocking and async code, in pairs. Generating sync/ drops the async prefixes."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ import httpcore2
 
 from ..base.home import socket_address
 
-_CHUNK = 1 << 20
+_CHUNK_BYTES = 1 << 20
 
 _T = TypeVar("_T")
 
@@ -29,6 +29,7 @@ def offload(work: Callable[[], _T]) -> _T:
 
 
 async def async_offload(work: Callable[[], _T]) -> _T:
+    """Runs blocking work in a thread."""
     return await anyio.to_thread.run_sync(work)
 
 
@@ -38,9 +39,9 @@ def notify(callback: Callable[[_T], object] | None, value: _T) -> None:
 
 
 async def async_notify(callback: Callable[[_T], object] | None, value: _T) -> None:
-    """The callback may be a coroutine function."""
-    if callback and inspect.isawaitable(outcome := callback(value)):
-        await outcome
+    """Calls the callback, if there is one. It may be a coroutine function."""
+    if callback and inspect.isawaitable(result := callback(value)):
+        await result
 
 
 def shielded() -> contextlib.AbstractContextManager[object, None]:
@@ -48,7 +49,7 @@ def shielded() -> contextlib.AbstractContextManager[object, None]:
 
 
 def async_shielded() -> anyio.CancelScope:
-    """For cleaning up in a task that is being cancelled."""
+    """Returns a scope in which clean-up can run in a task that is being cancelled."""
     return anyio.CancelScope(shield=True)
 
 
@@ -61,10 +62,11 @@ def async_current_loop() -> object:
 
 
 def chunks(content: Content) -> Generator[bytes]:
+    """Yields text, bytes, a file or an iterable as chunks of bytes, none of them empty."""
     if isinstance(content, str | bytes | bytearray | memoryview):
         content = io.BytesIO(content.encode() if isinstance(content, str) else content)
     if hasattr(content, "read"):
-        while chunk := content.read(_CHUNK):
+        while chunk := content.read(_CHUNK_BYTES):
             yield _as_bytes(chunk)
     else:
         yield from map(_as_bytes, filter(None, content))  # an empty chunk would end a request's body
@@ -89,6 +91,8 @@ async def async_chunks(content: AsyncContent) -> AsyncGenerator[bytes]:
 
 
 class Backend(httpcore2.SyncBackend):
+    """A network backend that can reach a Unix socket whose path is longer than the kernel's limit."""
+
     def connect_unix_socket(self, path: str, *args: Any, **options: Any) -> httpcore2.NetworkStream:
         with socket_address(Path(path)) as address:
             return super().connect_unix_socket(address, *args, **options)
@@ -100,24 +104,24 @@ class AsyncBackend(httpcore2.AnyIOBackend):
             return await super().connect_unix_socket(address, *args, **options)
 
 
-class Opening:
-    """What is made on the server as soon as it is constructed."""
+class Creatable:
+    """A base for an object that is created on the server as soon as it is constructed."""
 
-    def _constructed(self) -> None:
-        self._open()
+    def _after_init(self) -> None:
+        self._create()
 
-    def _open(self) -> Self:
+    def _create(self) -> Self:
         raise NotImplementedError
 
 
-class AsyncOpening:
-    """What is made on the server when it is awaited."""
+class AsyncCreatable:
+    """A base for an object that is created on the server when it is awaited."""
 
-    def _constructed(self) -> None:
+    def _after_init(self) -> None:
         pass
 
     def __await__(self) -> Generator[Any, None, Self]:
-        return self._open().__await__()
+        return self._create().__await__()
 
-    async def _open(self) -> Self:
+    async def _create(self) -> Self:
         raise NotImplementedError

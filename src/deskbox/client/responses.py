@@ -1,26 +1,27 @@
-"""Reading the server's answers into types."""
+"""Parsing the server's responses into models."""
 
 from typing import TypeVar
 
 import pydantic
 
 from ..base.errors import DeskboxError
+from .rest import format_validation_error
 
 
-class Answer(pydantic.BaseModel):
-    """Fields that a newer server adds are ignored."""
+class ResponseModel(pydantic.BaseModel):
+    """The base of every response model. Fields that a newer server adds are ignored."""
 
     model_config = pydantic.ConfigDict(frozen=True, defer_build=True, extra="ignore")
 
 
-Shape = TypeVar("Shape", bound=Answer)
+ModelT = TypeVar("ModelT", bound=ResponseModel)
 
 
-def read_as(shape: type[Shape], fields: object) -> Shape:
+def parse_response(model: type[ModelT], fields: object) -> ModelT:
     try:
-        return shape.model_validate(fields)
+        return model.model_validate(fields)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
-        where = ".".join(map(str, (shape.__name__, *problem["loc"])))
-        message = f"The server's answer is not as expected ({where}: {problem['msg']}). Use an SDK of its version."
+        detail = format_validation_error([model.__name__, *problem["loc"]], problem["msg"])
+        message = f"The server's response is not as expected ({detail}). Use an SDK of the server's version."
         raise DeskboxError("internal", message) from None

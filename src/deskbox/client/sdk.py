@@ -1,18 +1,16 @@
-"""All that `deskbox` exports of the SDK."""
+"""The SDK's public names, which `deskbox` exports."""
 
 from . import models
 from .aio.box import AsyncBox
 from .aio.client import AsyncClient
-from .aio.commands import AsyncOutputStream, AsyncProcess
-from .aio.terminals import AsyncTerminal
+from .aio.shell import AsyncOutputStream, AsyncProcess
+from .aio.terminal import AsyncTerminal
 from .exceptions import (
     AlreadyExistsError,
     AuthenticationError,
     BoxNotFoundError,
     BoxNotRunningError,
     CapacityError,
-    CodeError,
-    CommandError,
     ConflictError,
     ForbiddenError,
     InvalidRequestError,
@@ -29,12 +27,24 @@ from .exceptions import (
     UnsupportedError,
 )
 from .options import BoxOptions, Limits, Mount, Volume
-from .results import CodeResult, CommandResult, ContextInfo, Execution, FileChange, Image, Output, Progress, Table
+from .results import (
+    CodeError,
+    CodeResult,
+    CommandError,
+    CommandResult,
+    ContextInfo,
+    Execution,
+    FileChange,
+    Image,
+    Output,
+    Progress,
+    Table,
+)
 from .sandbox import SandboxClient
 from .sync.box import Box
 from .sync.client import Client
-from .sync.commands import OutputStream, Process
-from .sync.terminals import Terminal
+from .sync.shell import OutputStream, Process
+from .sync.terminal import Terminal
 
 __all__ = [
     "AlreadyExistsError",

@@ -22,25 +22,27 @@ from inspect_ai.util import (
 from ...base.errors import DeskboxError
 from ...client.aio.box import AsyncBox
 
-_NOT_FOUND = 127
+_EXIT_COMMAND_NOT_FOUND = 127
 _ERRNO_OF_CODE = {
     "not_found": errno.ENOENT,
     "not_directory": errno.ENOENT,  # Inspect shows the model this one, and fails the sample on ENOTDIR
     "permission_denied": errno.EACCES,
     "is_directory": errno.EISDIR,
 }
-# What a model can do to its own box, so it is told. A fault of the server's fails the sample, and is never scored.
-_UNAVAILABLE = ("box_stopped", "box_paused", "box_lost", "box_exhausted", "too_many_commands")
+# A model can cause these in its own box, so it is told of them. A server fault fails the sample, and is never scored.
+_UNAVAILABLE_CODES = ("box_stopped", "box_paused", "box_lost", "box_exhausted", "too_many_commands")
 
 
 class BoxEnvironment(SandboxEnvironment):
+    """Inspect's sandbox interface, on a box that is running."""
+
     def __init__(self, box: AsyncBox, working_dir: str, env: Mapping[str, str], user: str | None) -> None:
         super().__init__()
         self.box = box
         self._working_dir = working_dir
         self._user = user
         self._env = env
-        """The box has these too, but a login profile could replace them."""
+        """Sent with each command. The box has these variables too, but a login profile could replace them."""
 
     async def exec(
         self,
@@ -53,10 +55,10 @@ class BoxEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        _refuse_nul(*cmd, cwd or "", *(env or {}).values())
+        _reject_nul(*cmd, cwd or "", *(env or {}).values())
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
         try:
-            with _translated(next(iter(cmd), ""), user):
+            with _inspect_errors(next(iter(cmd), ""), user):
                 result = await self.box.run(
                     cmd,
                     stdin=input,
@@ -69,7 +71,7 @@ class BoxEnvironment(SandboxEnvironment):
         except DeskboxError as error:
             if error.code != "cannot_run":
                 raise
-            return ExecResult(success=False, returncode=_NOT_FOUND, stdout="", stderr=f"{error}\n")
+            return ExecResult(success=False, returncode=_EXIT_COMMAND_NOT_FOUND, stdout="", stderr=f"{error}\n")
         stdout, stderr = (data[-limit:].decode(errors="replace") for data in (result.stdout_bytes, result.stderr_bytes))
         if result.timed_out:
             raise SandboxTimeoutError(f"The command timed out after {timeout} s.", stdout + stderr, reason="command")
@@ -77,8 +79,8 @@ class BoxEnvironment(SandboxEnvironment):
         return ExecResult(success=code == 0, returncode=code, stdout=stdout, stderr=stderr)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        _refuse_nul(file)
-        with _translated(file, user):
+        _reject_nul(file)
+        with _inspect_errors(file, user):
             await self.box.files.write(self._absolute(file), contents, user=user or self._user)
 
     @overload
@@ -88,11 +90,11 @@ class BoxEnvironment(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
-        _refuse_nul(file)
+        _reject_nul(file)
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         path, reader = self._absolute(file), user or self._user
         try:
-            with _translated(file, user):
+            with _inspect_errors(file, user):
                 # Asked for a folder, the server packs it, and may first meet a file that is closed to the user.
                 if (await self.box.files.stat(path, user=reader)).type == "dir":
                     raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), file)
@@ -116,13 +118,14 @@ class BoxEnvironment(SandboxEnvironment):
         return posixpath.join(self._working_dir, path)
 
 
-def _refuse_nul(*texts: str) -> None:
+def _reject_nul(*texts: str) -> None:
     if any("\0" in text for text in texts):
         raise ValueError("embedded null byte")  # Inspect knows it by these words, and tells the model
 
 
 @contextlib.contextmanager
-def _translated(path: str, user: str | None) -> Iterator[None]:
+def _inspect_errors(path: str, user: str | None) -> Iterator[None]:
+    """Turns the SDK's errors into the exceptions that Inspect handles."""
     try:
         yield
     except DeskboxError as error:
@@ -130,7 +133,7 @@ def _translated(path: str, user: str | None) -> Iterator[None]:
             raise OSError(number, os.strerror(number), path) from error
         if user and error.code in ("user_not_found", "unsupported"):
             raise SandboxUserUnsupportedError(error.message) from error
-        if error.code in _UNAVAILABLE:
+        if error.code in _UNAVAILABLE_CODES:
             raise SandboxUnavailableError(error.message) from error
         if error.code == "timeout":
             raise SandboxTimeoutError(error.message, reason="no_response") from error

@@ -1,4 +1,4 @@
-"""A box for each sample, from its making to its end."""
+"""The sandbox provider: it creates a box for each sample, and deletes it afterwards."""
 
 import collections
 import contextlib
@@ -17,28 +17,29 @@ from ...client.aio.box import AsyncBox
 from ...client.aio.client import AsyncClient
 from ...client.exceptions import BoxNotFoundError
 from ...client.options import Limits
-from . import building, engine, identity
+from . import box_builder, docker_builder, users
 from .environment import BoxEnvironment
-from .service import Build, Service, differs_by_sample, service_of
+from .service import Build, Service, differs_by_sample, parse_service
 
-_RUN_LABEL, _TASK_LABEL = "deskbox.inspect", "deskbox.inspect-task"
-# A sample may wait for room as long as others take to finish.
-_QUEUE_SECONDS = 24 * 3600
+_RUN_LABEL = "deskbox.inspect"
+_TASK_LABEL = "deskbox.inspect-task"
+# A sample may wait for capacity as long as others take to finish.
+_CAPACITY_TIMEOUT = 24 * 3600
 
 
-class _Run:
-    """What the samples of one evaluation share. Inspect has one at a time in a process."""
+class _Evaluation:
+    """What the samples of one evaluation share. Inspect runs one evaluation at a time in a process."""
 
     def __init__(self) -> None:
         self.id = secrets.token_hex(6)
         self._built: dict[Build, Service] = {}
         self._users: dict[tuple[str | None, str | None], str] = {}
-        self._turns = collections.defaultdict[object, anyio.Lock](anyio.Lock)
+        self._locks = collections.defaultdict[object, anyio.Lock](anyio.Lock)
 
-    def box(self, task_name: str, service: Service, user: str | None) -> AsyncBox:
+    def new_box(self, task_name: str, service: Service, user: str | None) -> AsyncBox:
         return AsyncBox(
             service.image,
-            wait=_QUEUE_SECONDS,
+            wait=_CAPACITY_TIMEOUT,
             snapshot=service.snapshot,
             user=user,
             env=service.env,
@@ -50,21 +51,24 @@ class _Run:
         )
 
     async def user_of(self, task_name: str, service: Service) -> str:
+        """Returns the service's user, or else its image's, which is looked up once in a temporary box."""
         if service.user:
             return service.user
         source = service.image, service.snapshot
-        async with self._turns[source]:
+        async with self._locks[source]:
             if source not in self._users:
-                async with self.box(task_name, service, None) as box:
-                    self._users[source] = await identity.default_user(box)
+                async with self.new_box(task_name, service, None) as box:
+                    self._users[source] = await users.default_user(box)
         return self._users[source]
 
     async def with_image(self, service: Service) -> Service:
+        """Returns the service with its image built. Each Dockerfile is built once."""
         if (build := service.build) is None:
             return service
-        async with self._turns[build]:
+        async with self._locks[build]:
             if build not in self._built:
-                self._built[build] = await (engine.build if await engine.is_there() else building.build)(build)
+                build_image = docker_builder.build if await docker_builder.is_available() else box_builder.build
+                self._built[build] = await build_image(build)
         built = self._built[build]
         return dataclasses.replace(
             service,
@@ -78,9 +82,12 @@ class _Run:
 
 @sandboxenv(name="deskbox")
 class DeskboxSandboxEnvironment(BoxEnvironment):
-    """`sandbox().as_type(DeskboxSandboxEnvironment).box` is the sample's AsyncBox, with its browser and snapshots."""
+    """The `deskbox` sandbox.
 
-    _run = _Run()
+    `sandbox().as_type(DeskboxSandboxEnvironment).box` is the sample's AsyncBox, with its browser and snapshots.
+    """
+
+    _evaluation = _Evaluation()
 
     @classmethod
     def config_files(cls) -> list[str]:
@@ -88,12 +95,12 @@ class DeskboxSandboxEnvironment(BoxEnvironment):
 
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
-        """A trial box pulls or builds the image, and shows what is wrong before any model is paid."""
+        """Starts a trial box, which pulls or builds the image and shows any error before a model is paid for."""
         try:
             if not differs_by_sample(config):
-                trial = await cls._open(task_name, dataclasses.replace(service_of(config, {}), start=()))
+                trial = await cls._open(task_name, dataclasses.replace(parse_service(config, {}), start=()))
                 async with trial.box as box:
-                    await identity.warn_of_sudoers(box, trial._user)
+                    await users.warn_of_sudoers(box, trial._user)
         except DeskboxError as error:
             raise PrerequisiteError(escape(error.message)) from None
 
@@ -101,25 +108,25 @@ class DeskboxSandboxEnvironment(BoxEnvironment):
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        service = service_of(config, metadata)
+        service = parse_service(config, metadata)
         return {service.name: await cls._open(task_name, service)}
 
     @classmethod
     async def _open(cls, task_name: str, service: Service) -> Self:
-        service = await cls._run.with_image(service)
-        user = await cls._run.user_of(task_name, service)
-        visitor = None if user == identity.ROOT else user
-        box = await cls._run.box(task_name, service, identity.ROOT)
+        service = await cls._evaluation.with_image(service)
+        user = await cls._evaluation.user_of(task_name, service)
+        run_as = None if user == users.ROOT else user
+        box = await cls._evaluation.new_box(task_name, service, users.ROOT)
         try:
             folder = service.working_dir or box.info.workspace
-            await identity.settle_in(box, user, folder)
+            await users.prepare_working_dir(box, user, folder)
             if service.start:
-                await box.spawn(service.start, cwd=folder, env=service.env, user=visitor)
+                await box.spawn(service.start, cwd=folder, env=service.env, user=run_as)
         except BaseException:
             with anyio.CancelScope(shield=True):
                 await box.delete()
             raise
-        return cls(box, folder, service.env, visitor)
+        return cls(box, folder, service.env, run_as)
 
     @classmethod
     async def sample_cleanup(
@@ -135,8 +142,11 @@ class DeskboxSandboxEnvironment(BoxEnvironment):
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool) -> None:
-        """It asks the server, which also knows the boxes whose making was interrupted."""
-        ended, cls._run = cls._run, _Run()
+        """Deletes or keeps the evaluation's boxes.
+
+        It asks the server, which also knows those whose creation was interrupted.
+        """
+        ended, cls._evaluation = cls._evaluation, _Evaluation()
         async with AsyncClient() as client:
             for info in await client.boxes.list({_RUN_LABEL: ended.id}):
                 try:
@@ -155,10 +165,10 @@ class DeskboxSandboxEnvironment(BoxEnvironment):
         try:
             async with AsyncClient() as client:
                 boxes = await client.boxes.list()
-                ours = [box for box in boxes if _RUN_LABEL in box.labels and id in (None, box.id, box.name)]
-                if id and not ours:
+                matching = [box for box in boxes if _RUN_LABEL in box.labels and id in (None, box.id, box.name)]
+                if id and not matching:
                     raise DeskboxError("box_not_found", f"Inspect made no box {id}. `deskbox ls` lists the boxes.")
-                for box in ours:
+                for box in matching:
                     with contextlib.suppress(BoxNotFoundError):
                         await client.boxes.delete(box.id)
                     print(f"{box.name} is removed")

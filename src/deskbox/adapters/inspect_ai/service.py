@@ -1,4 +1,4 @@
-"""What a task asks of its sandbox, whether it gave an image, a Dockerfile or a compose file."""
+"""A task's sandbox configuration, whether it is an image, a Dockerfile or a compose file."""
 
 import dataclasses
 import math
@@ -16,24 +16,25 @@ from inspect_ai.util import ComposeConfig, SandboxEnvironmentConfigType, is_dock
 from ...base.errors import DeskboxError
 from ...client.options import NetworkMode
 from ...transport import plain
-from .variables import expand
+from .interpolation import expand
 
-BUILD_SECONDS = 3600
+BUILD_TIMEOUT = 3600
 
 _METADATA_PREFIX = "SAMPLE_METADATA_"
-_QUOTED = 3000
+_MAX_OUTPUT_CHARS = 3000
 _NETWORKS: dict[str, NetworkMode] = {"none": "none", "bridge": "public"}
 # A box has an init and stays up by itself, and is deleted rather than stopped.
-_NEEDLESS = ("init", "tty", "stdin_open", "stop_grace_period")
+_IGNORED_KEYS = ("init", "tty", "stdin_open", "stop_grace_period")
 _KEEP_ALIVES = (["tail", "-f", "/dev/null"], ["sleep", "infinity"])
-_KEYS = (
-    *("image", "build", "command", "entrypoint", "environment", "working_dir", "user", "network_mode"),
-    *("mem_limit", "cpus", "pids_limit", "deploy", *_NEEDLESS),
-)
+_PROCESS_KEYS = ("command", "entrypoint", "environment", "working_dir", "user")
+_LIMIT_KEYS = ("mem_limit", "cpus", "pids_limit", "deploy")
+_SERVICE_KEYS = ("image", "build", *_PROCESS_KEYS, "network_mode", *_LIMIT_KEYS, *_IGNORED_KEYS)
 
 
 @dataclasses.dataclass(frozen=True)
 class Build:
+    """The inputs of an image build."""
+
     context: Path
     dockerfile: Path
     args: tuple[tuple[str, str], ...] = ()
@@ -41,11 +42,13 @@ class Build:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Service:
+    """The settings of a sample's box, in the terms of a compose service."""
+
     name: str = "default"
     image: str | None = None
     build: Build | None = None
     snapshot: str | None = None
-    """In place of `image`, once a build without an engine has made one."""
+    """In place of `image`, after a build without Docker."""
     env: Mapping[str, str] = dataclasses.field(default_factory=dict)
     working_dir: str | None = None
     user: str | None = None
@@ -55,16 +58,18 @@ class Service:
     """A program and its arguments, to run in the background."""
 
 
-def failed_build(what: str, output: str) -> DeskboxError:
-    lines = output.strip()[-_QUOTED:].splitlines()
+def build_error(what: str, output: str) -> DeskboxError:
+    lines = output.strip()[-_MAX_OUTPUT_CHARS:].splitlines()
     return DeskboxError("setup_failed", "\n".join([what, *map(plain, lines)]))
 
 
 def differs_by_sample(config: SandboxEnvironmentConfigType | None) -> bool:
-    return _is_compose_file(config) and _METADATA_PREFIX in repr(_load(Path(str(config))))
+    """Returns whether the configuration refers to a sample's metadata."""
+    return _is_compose_file(config) and _METADATA_PREFIX in repr(_load_yaml(Path(str(config))))
 
 
-def service_of(config: SandboxEnvironmentConfigType | None, metadata: Mapping[str, object]) -> Service:
+def parse_service(config: SandboxEnvironmentConfigType | None, metadata: Mapping[str, object]) -> Service:
+    """Parses Inspect's sandbox configuration. Raises DeskboxError for anything that a box cannot honour."""
     if config is None:
         return Service()
     if isinstance(config, str) and not _is_compose_file(config):
@@ -73,7 +78,7 @@ def service_of(config: SandboxEnvironmentConfigType | None, metadata: Mapping[st
         return Service(build=_build(Path(config).absolute().parent, Path(config).name))
     try:
         if isinstance(config, ComposeConfig):
-            return _compose(config.model_dump(exclude_none=True, by_alias=True), Path.cwd(), os.environ)
+            return _parse_compose(config.model_dump(exclude_none=True, by_alias=True), Path.cwd(), os.environ)
         if not isinstance(config, str):
             raise ValueError("give an image's name, a Dockerfile, a compose file or a ComposeConfig")
         folder = Path(config).absolute().parent
@@ -84,7 +89,7 @@ def service_of(config: SandboxEnvironmentConfigType | None, metadata: Mapping[st
         }
         variables |= os.environ
         variables |= {_METADATA_PREFIX + key.replace(" ", "_").upper(): str(value) for key, value in metadata.items()}
-        return _compose(_interpolated(_load(Path(config)), variables), folder, variables)
+        return _parse_compose(_interpolated(_load_yaml(Path(config)), variables), folder, variables)
     except ValueError as error:
         source = config if isinstance(config, str) else type(config).__name__
         raise DeskboxError("invalid_settings", f"Deskbox cannot use {source}: {error}.") from None
@@ -94,7 +99,7 @@ def _is_compose_file(config: object) -> bool:
     return isinstance(config, str) and config.lower().endswith((".yaml", ".yml"))
 
 
-def _load(path: Path) -> object:
+def _load_yaml(path: Path) -> object:
     try:
         with path.open("rb") as file:
             return yaml.safe_load(file)
@@ -113,7 +118,10 @@ def _interpolated(value: object, variables: Mapping[str, str]) -> object:
 
 
 def _section(value: object, where: str, known: Collection[str]) -> dict[str, Any]:
-    """Ignoring a key would give a sandbox other than the task's, and so scores that mean something else."""
+    """Returns a mapping of the compose file without its null values, and rejects any unknown key.
+
+    Ignoring a key would give a sandbox other than the task's, and so scores that mean something else.
+    """
     if not isinstance(value, dict | None):
         raise ValueError(f"{where.rstrip('.') or 'the file'} must be a mapping")
     if unknown := [f"{where}{key}" for key in value or () if key not in known and not str(key).startswith("x-")]:
@@ -121,36 +129,38 @@ def _section(value: object, where: str, known: Collection[str]) -> dict[str, Any
     return {key: item for key, item in (value or {}).items() if item is not None}
 
 
-def _compose(document: object, folder: Path, variables: Mapping[str, str]) -> Service:
+def _parse_compose(document: object, folder: Path, variables: Mapping[str, str]) -> Service:
     services = _section(document, "", ("services", "name", "version")).get("services")
     if not (isinstance(services, dict) and len(services) == 1):
         found = ", ".join(map(str, services)) if isinstance(services, dict) else ""
         raise ValueError(f"it takes one service, and this has {found or 'none'}")
     ((name, body),) = services.items()
     where = f"services.{name}."
-    given = _section(body, where, _KEYS)
-    if not given.keys() & {"image", "build"}:
+    fields = _section(body, where, _SERVICE_KEYS)
+    if not fields.keys() & {"image", "build"}:
         raise ValueError(f"{where}image or {where}build must be given")
-    if (network := _NETWORKS.get(str(given.get("network_mode", "none")))) is None:
-        raise ValueError(f"{where}network_mode must be none or bridge, not {given['network_mode']}")
-    if not str(given.get("working_dir", "/")).startswith("/"):
+    if (network := _NETWORKS.get(str(fields.get("network_mode", "none")))) is None:
+        raise ValueError(f"{where}network_mode must be none or bridge, not {fields['network_mode']}")
+    if not str(fields.get("working_dir", "/")).startswith("/"):
         raise ValueError(f"{where}working_dir must be an absolute path")
     build = None
-    if "build" in given:
-        how = {"context": given["build"]} if isinstance(given["build"], str) else given["build"]
-        how = _section(how, f"{where}build.", ("context", "dockerfile", "args"))
-        args = _pairs(how.get("args"), f"{where}build.args", variables)
-        build = _build(folder / str(how.get("context", ".")), str(how.get("dockerfile", "Dockerfile")), args)
-    start = [word for key in ("entrypoint", "command") for word in _words(given.get(key, []), where + key)]
+    if "build" in fields:
+        build_fields = {"context": fields["build"]} if isinstance(fields["build"], str) else fields["build"]
+        build_fields = _section(build_fields, f"{where}build.", ("context", "dockerfile", "args"))
+        args = _parse_variables(build_fields.get("args"), f"{where}build.args", variables)
+        build = _build(
+            folder / str(build_fields.get("context", ".")), str(build_fields.get("dockerfile", "Dockerfile")), args
+        )
+    start = [word for key in ("entrypoint", "command") for word in _parse_argv(fields.get(key, []), where + key)]
     return Service(
         name=str(name),
-        image=None if build else str(given["image"]),
+        image=None if build else str(fields["image"]),
         build=build,
-        env=_pairs(given.get("environment"), f"{where}environment", variables),
-        working_dir=given.get("working_dir"),
-        user=str(given["user"]) if "user" in given else None,
+        env=_parse_variables(fields.get("environment"), f"{where}environment", variables),
+        working_dir=fields.get("working_dir"),
+        user=str(fields["user"]) if "user" in fields else None,
         network=network,
-        limits=_limits(given, where),
+        limits=_parse_limits(fields, where),
         start=() if start in _KEEP_ALIVES else tuple(start),
     )
 
@@ -161,15 +171,15 @@ def _build(context: Path, dockerfile: str, args: Mapping[str, str] | None = None
     return Build(context.resolve(), context / dockerfile, tuple((args or {}).items()))
 
 
-def _words(value: object, where: str) -> list[str]:
+def _parse_argv(value: object, where: str) -> list[str]:
     try:
         return [str(word) for word in value] if isinstance(value, list) else shlex.split(str(value))
     except ValueError:
         raise ValueError(f"{where} has a quote that is not closed") from None
 
 
-def _pairs(value: object, where: str, variables: Mapping[str, str]) -> dict[str, str]:
-    """A name with no value takes the one that it has here, if any."""
+def _parse_variables(value: object, where: str, variables: Mapping[str, str]) -> dict[str, str]:
+    """Parses `environment` or `args`. A name with no value takes its value from `variables`, if it is there."""
     if isinstance(value, list):
         parts = (str(entry).partition("=") for entry in value)
         value = {name: text if equals else None for name, equals, text in parts}
@@ -183,25 +193,25 @@ def _pairs(value: object, where: str, variables: Mapping[str, str]) -> dict[str,
     }
 
 
-def _limits(given: dict[str, Any], where: str) -> dict[str, float]:
-    deploy = _section(given.get("deploy"), f"{where}deploy.", ("resources",))
+def _parse_limits(fields: dict[str, Any], where: str) -> dict[str, float]:
+    deploy = _section(fields.get("deploy"), f"{where}deploy.", ("resources",))
     resources = _section(deploy.get("resources"), f"{where}deploy.resources.", ("limits",))
     nested = _section(resources.get("limits"), f"{where}deploy.resources.limits.", ("memory", "cpus", "pids"))
     limits: dict[str, float] = {}
-    for ours, key, nested_key, parse in (
-        ("memory_mb", "mem_limit", "memory", _megabytes),
+    for name, key, nested_key, parse in (
+        ("memory_mb", "mem_limit", "memory", _parse_megabytes),
         ("cpus", "cpus", "cpus", float),
         ("processes", "pids_limit", "pids", int),
     ):
-        if (value := nested.get(nested_key, given.get(key))) is not None:
+        if (value := nested.get(nested_key, fields.get(key))) is not None:
             try:
-                limits[ours] = max(0, parse(str(value)))  # -1 is Docker's word for no limit
+                limits[name] = max(0, parse(str(value)))  # -1 is Docker's word for no limit
             except ValueError:
                 raise ValueError(f"the limit on {nested_key} of {where.rstrip('.')} cannot be {value!r}") from None
     return limits
 
 
-def _megabytes(text: str) -> int:
+def _parse_megabytes(text: str) -> int:
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", text.strip().lower())
     if not found:
         raise ValueError(text)

@@ -1,5 +1,1 @@
-"""attach: a box's terminal in the person's own."""
-
-from .session import run
-
-__all__ = ["run"]
+"""Running `deskbox attach`: a box's terminal, shown in the user's own."""

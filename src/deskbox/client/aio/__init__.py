@@ -1,1 +1,1 @@
-"""The SDK's async face."""
+"""The async API of the SDK."""

@@ -1,36 +1,37 @@
-"""A box."""
+"""A box: its life cycle, commands and snapshots, and the way to its other features."""
 
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
 
 from ...base.errors import DeskboxError
 from .. import leases, models
 from ..endpoint import Endpoint
 from ..exceptions import BoxNotFoundError, InvalidRequestError
 from ..options import BoxOptions, CommandOptions
-from ..primitives import AsyncContent, AsyncOpening, async_notify, async_shielded
-from ..results import MAX_OUTPUT, CommandResult
+from ..primitives import AsyncContent, AsyncCreatable, async_notify, async_shielded
+from ..results import MAX_OUTPUT_BYTES, CommandResult
 from .browser import AsyncBrowser
 from .code import AsyncCode
-from .commands import COMMAND_SECONDS, AsyncOutputStream, AsyncProcess, AsyncProcesses, Command
-from .connection import TIMEOUT, AsyncConnection
+from .connection import DEFAULT_TIMEOUT, AsyncConnection
+from .control import AsyncControl
 from .desktop import AsyncDesktop
 from .files import AsyncFiles
-from .oversight import AsyncControl, AsyncNetwork, AsyncPorts, AsyncReview, AsyncTimeline
-from .resource import SLOW, AsyncPart
-from .terminals import AsyncTerminals
-
-if TYPE_CHECKING:
-    from .client import AsyncClient
+from .network import AsyncNetwork
+from .ports import AsyncPorts
+from .resource import SLOW_CALL_TIMEOUT, AsyncBaseClient, AsyncResource
+from .shell import COMMAND_TIMEOUT, AsyncOutputStream, AsyncProcess, AsyncProcesses, Command
+from .snapshots import AsyncReview
+from .terminal import AsyncTerminals
+from .timeline import AsyncTimeline
 
 LEASE_SECONDS = 60
-QUEUE_SECONDS = 600
+CAPACITY_TIMEOUT = 600
 
 
-class AsyncBox(AsyncOpening):
-    """A computer of its own. It is deleted when its `with` block or this process ends, unless it is kept.
+class AsyncBox(AsyncCreatable):
+    """An isolated computer. It is deleted when its `with` block or this process ends, unless it is kept.
 
     async with deskbox.AsyncBox() as box:
         result = await box.run("pytest")
@@ -40,70 +41,74 @@ class AsyncBox(AsyncOpening):
         self,
         image: str | None = None,
         *,
-        client: "AsyncClient | None" = None,
-        wait: float = QUEUE_SECONDS,
+        client: AsyncBaseClient | None = None,
+        wait: float = CAPACITY_TIMEOUT,
         keep: bool = False,
         lease_seconds: float = LEASE_SECONDS,
         **options: Unpack[BoxOptions],
     ) -> None:
-        """Makes a box, after waiting up to `wait` seconds in turn for room.
+        """Creates a box. If the server is full, it waits in a queue for up to `wait` seconds.
 
-        Without `keep`, the server deletes it `lease_seconds` after this process has died.
+        Unless `keep` is set, the server deletes the box `lease_seconds` after this process has died. Without `client`,
+        the box connects as a client with no arguments would.
         """
-        self._use(client)
-        self._wanted = {"image": image, "lease_seconds": None if keep else lease_seconds, **options}
-        self._queue_seconds = wait
-        self._constructed()
+        self._init_connection(client)
+        self._spec = {"image": image, "lease_seconds": None if keep else lease_seconds, **options}
+        self._capacity_timeout = wait
+        self._after_init()
 
     @classmethod
-    async def connect(cls, box: str, *, client: "AsyncClient | None" = None) -> Self:
-        """A box that is there, by id or name. It is not deleted for you."""
-        found = cls.__new__(cls)
-        found._use(client)
-        await found._fetch("GET …", box=box)
-        return found
+    async def connect(cls, box: str, *, client: AsyncBaseClient | None = None) -> Self:
+        """Returns the existing box with this id or name. It is not deleted automatically."""
+        existing = cls.__new__(cls)
+        existing._init_connection(client)
+        await existing._fetch("GET …", box=box)
+        return existing
 
-    def _use(self, client: "AsyncClient | None") -> None:
+    def _init_connection(self, client: AsyncBaseClient | None) -> None:
         self._client = client
         self._connection = (
-            client._connection if client else AsyncConnection(Endpoint(None, None, None, start_server=True), TIMEOUT)
+            client._connection
+            if client
+            else AsyncConnection(Endpoint(None, None, None, start_server=True), DEFAULT_TIMEOUT)
         )
         self._info: models.BoxInfo | None = None
-        self._is_ours = False
+        self._is_owned = False
 
-    async def _open(self) -> Self:
+    async def _create(self) -> Self:
         if self._info is None:
-            wait = self._queue_seconds
-            await self._fetch("POST /v1/boxes", _query={"wait": wait}, _wait=wait + SLOW, **self._wanted)
-            self._hold()
+            wait = self._capacity_timeout
+            await self._fetch("POST /v1/boxes", _query={"wait": wait}, _wait=wait + SLOW_CALL_TIMEOUT, **self._spec)
+            self._take_ownership()
         return self
 
-    async def _fetch(self, route: str, /, **given: Any) -> None:
+    async def _fetch(self, route: str, /, **params: Any) -> None:
         try:
-            self._info = await AsyncPart(self._connection)._one(models.BoxInfo, route, **given)
+            self._info = await AsyncResource(self._connection)._model(models.BoxInfo, route, **params)
         except BaseException:
-            await self._hang_up()
+            await self._disconnect()
             raise
 
-    def _hold(self) -> None:
-        self._is_ours = True
+    def _take_ownership(self) -> None:
+        self._is_owned = True
         if self.info.lease_seconds:
             leases.hold(self._connection.endpoint, self.id, self.info.lease_seconds)
 
-    async def _hang_up(self) -> None:
+    async def _disconnect(self) -> None:
+        """Closes the box's connections, unless they belong to a client."""
         if self._client is None:
             await self._connection.aclose()
 
     async def __aenter__(self) -> Self:
-        return await self._open()
+        return await self._create()
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if not (self._is_ours and leases.holds(self._connection.endpoint, self.id)):
-            await self._hang_up()
+    async def __aexit__(self, exception_type: type[BaseException] | None, *_: object) -> None:
+        if not (self._is_owned and leases.holds(self._connection.endpoint, self.id)):
+            await self._disconnect()
             return
-        # Should deleting fail, the lease runs out. Nor may that hide what ended the block.
+        # If deleting fails, the lease runs out instead. That failure must not hide the exception that ended the block.
         leases.drop(self._connection.endpoint, self.id)
-        with async_shielded(), contextlib.suppress(DeskboxError) if kind else contextlib.nullcontext():
+        with async_shielded(), contextlib.suppress(DeskboxError) if exception_type else contextlib.nullcontext():
             await self.delete()
 
     def __repr__(self) -> str:
@@ -111,7 +116,7 @@ class AsyncBox(AsyncOpening):
 
     @property
     def info(self) -> models.BoxInfo:
-        """As it was last seen. `inspect` asks again."""
+        """The box's details as they were last seen. `inspect` fetches them again."""
         if self._info is None:
             raise InvalidRequestError("invalid_request", "The box is not made yet. Await it, or enter its block.")
         return self._info
@@ -129,16 +134,18 @@ class AsyncBox(AsyncOpening):
         command: Command,
         *,
         stdin: AsyncContent | None = None,
-        timeout: float | None = COMMAND_SECONDS,
+        timeout: float | None = COMMAND_TIMEOUT,
         check: bool = False,
         on_stdout: Callable[[str], object] | None = None,
         on_stderr: Callable[[str], object] | None = None,
-        max_output: int = MAX_OUTPUT,
+        max_output: int = MAX_OUTPUT_BYTES,
         **options: Unpack[CommandOptions],
     ) -> CommandResult:
-        """Runs a script in the shell, or a list of arguments with no shell, to its end.
+        """Runs a command to its end: a string as a shell script, or a list of arguments without a shell.
 
-        One that fails or times out is a result; with `check` it raises CommandError. Interrupting the call ends it.
+        A command that fails or times out is returned as a result, unless `check` is set: then it raises CommandError.
+        `on_stdout` and `on_stderr` receive text as it comes. Each stream keeps `max_output` bytes, from its head and
+        its tail. Interrupting the call terminates the command.
         """
         async with self.stream(command, stdin=stdin, timeout=timeout, max_output=max_output, **options) as stream:
             async for output in stream:
@@ -153,11 +160,11 @@ class AsyncBox(AsyncOpening):
         *,
         stdin: AsyncContent | None = None,
         keep_stdin_open: bool = False,
-        timeout: float | None = COMMAND_SECONDS,
-        max_output: int = MAX_OUTPUT,
+        timeout: float | None = COMMAND_TIMEOUT,
+        max_output: int = MAX_OUTPUT_BYTES,
         **options: Unpack[CommandOptions],
     ) -> contextlib.AbstractAsyncContextManager[AsyncOutputStream]:
-        """Runs a command within a `with` block, and gives its output as it comes. Leaving the block ends it."""
+        """Runs a command within a `with` block, and yields its output as it comes. Leaving the block terminates it."""
         return self.processes._stream(command, stdin, keep_stdin_open, timeout, max_output, **options)
 
     async def spawn(
@@ -169,119 +176,138 @@ class AsyncBox(AsyncOpening):
         timeout: float | None = None,
         **options: Unpack[CommandOptions],
     ) -> AsyncProcess:
-        """Starts a command in the background."""
+        """Starts a command in the background, and returns its process."""
         return await self.processes._spawn(command, stdin, keep_stdin_open, timeout, **options)
 
     @functools.cached_property
     def processes(self) -> AsyncProcesses:
+        """The box's running and recent commands."""
         return AsyncProcesses(self._connection, box=self.id)
 
     @functools.cached_property
     def files(self) -> AsyncFiles:
+        """The box's files."""
         return AsyncFiles(self._connection, box=self.id)
 
     @functools.cached_property
     def code(self) -> AsyncCode:
+        """The box's code interpreter."""
         return AsyncCode(self._connection, box=self.id)
 
     @functools.cached_property
     def terminals(self) -> AsyncTerminals:
+        """The box's interactive terminals."""
         return AsyncTerminals(self._connection, box=self.id)
 
     @functools.cached_property
     def browser(self) -> AsyncBrowser:
+        """The box's web browser."""
         return AsyncBrowser(self._connection, box=self.id)
 
     @functools.cached_property
     def desktop(self) -> AsyncDesktop:
+        """The box's graphical desktop."""
         return AsyncDesktop(self._connection, box=self.id)
 
     @functools.cached_property
     def ports(self) -> AsyncPorts:
+        """The box's ports and preview links."""
         return AsyncPorts(self._connection, box=self.id)
 
     @functools.cached_property
     def control(self) -> AsyncControl:
+        """The hand-over of the box between an agent and a person."""
         return AsyncControl(self._connection, box=self.id)
 
     @functools.cached_property
     def network(self) -> AsyncNetwork:
+        """The box's network policy."""
         return AsyncNetwork(self._connection, box=self.id)
 
     @functools.cached_property
     def review(self) -> AsyncReview:
+        """The box's pending changes to folders that were mounted with `review`."""
         return AsyncReview(self._connection, box=self.id)
 
     @functools.cached_property
     def timeline(self) -> AsyncTimeline:
+        """The box's audit log."""
         return AsyncTimeline(self._connection, box=self.id)
 
     @functools.cached_property
-    def _routes(self) -> AsyncPart:
-        return AsyncPart(self._connection, box=self.id)
+    def _routes(self) -> AsyncResource:
+        return AsyncResource(self._connection, box=self.id)
 
     async def vscode(self) -> str:
         """Starts VS Code on the workspace, and returns a private link to it."""
-        return (await self._routes._one(models.Address, "POST …/vscode", _wait=SLOW)).url
+        return (await self._routes._model(models.Address, "POST …/vscode", _wait=SLOW_CALL_TIMEOUT)).url
 
     async def inspect(self) -> models.BoxInfo:
-        """The box as it is now, with its live usage."""
+        """Fetches the box's current details, with its live usage."""
         return await self._update("GET …")
 
     async def status(self) -> models.Status:
-        """Which services it can have, and which run."""
-        return await self._routes._one(models.Status, "GET …/status")
+        """Returns which services the box can have, and which are running."""
+        return await self._routes._model(models.Status, "GET …/status")
 
     async def start(self) -> None:
         """Starts a stopped box, with the files that it had."""
-        await self._update("POST …/start", _wait=SLOW)
+        await self._update("POST …/start", _wait=SLOW_CALL_TIMEOUT)
 
     async def stop(self) -> None:
-        """Ends its processes, with SIGTERM first, and keeps its files."""
+        """Terminates the box's processes, with SIGTERM first, and keeps its files."""
         await self._update("POST …/stop")
 
     async def pause(self) -> None:
-        """Freezes its processes."""
+        """Freezes the box's processes."""
         await self._update("POST …/pause")
 
     async def resume(self) -> None:
+        """Resumes a paused box."""
         await self._update("POST …/resume")
 
     async def renew(self, lifetime_seconds: float) -> None:
-        """Has the box expire this long from now."""
+        """Makes the box expire `lifetime_seconds` from now."""
         await self._update("POST …/renew", lifetime_seconds=lifetime_seconds)
 
     async def keep(self) -> None:
-        """Lets the box outlive its `with` block and this process. A lifetime that it has still holds."""
+        """Lets the box outlive its `with` block and this process. Its lifetime, if it has one, still applies."""
         await self._update("DELETE …/lease")
         leases.drop(self._connection.endpoint, self.id)
 
     async def delete(self) -> None:
-        """Ends the box and deletes its files. It may be gone already."""
+        """Deletes the box and its files. It is no error if the box is gone already."""
         try:
             with contextlib.suppress(BoxNotFoundError):
-                await self._routes._json("DELETE …", _wait=SLOW)
+                await self._routes._json("DELETE …", _wait=SLOW_CALL_TIMEOUT)
         finally:
-            await self._hang_up()
+            await self._disconnect()
         leases.drop(self._connection.endpoint, self.id)
         self._info = self.info.model_copy(update={"state": "gone"})
 
-    async def _update(self, route: str, /, **given: Any) -> models.BoxInfo:
-        self._info = await self._routes._one(models.BoxInfo, route, **given)
+    async def _update(self, route: str, /, **params: Any) -> models.BoxInfo:
+        self._info = await self._routes._model(models.BoxInfo, route, **params)
         return self._info
 
     async def snapshot(self, name: str | None = None) -> models.SnapshotInfo:
-        """Keeps the box's files as they are. The snapshot outlives the box."""
-        return await self._routes._one(models.SnapshotInfo, "POST …/snapshots", name=name, _wait=SLOW)
+        """Saves the box's files as they are now. The snapshot outlives the box."""
+        return await self._routes._model(models.SnapshotInfo, "POST …/snapshots", name=name, _wait=SLOW_CALL_TIMEOUT)
 
     async def snapshots(self) -> list[models.SnapshotInfo]:
-        """Oldest first."""
-        return await self._routes._many(models.SnapshotInfo, "snapshots", "GET …/snapshots")
+        """Lists the box's snapshots, oldest first."""
+        return await self._routes._models(models.SnapshotInfo, "snapshots", "GET …/snapshots")
 
     async def rollback(self, snapshot: str | models.SnapshotInfo, *, keep_previous: bool = True) -> models.RolledBack:
-        """Gives the box a snapshot's files, and restarts it. What it had becomes a snapshot too."""
-        return await self._routes._one(
-            models.RolledBack, "POST …/rollback", snapshot=_id(snapshot), keep=keep_previous, _wait=SLOW
+        """Restores the box's files from a snapshot, and restarts the box.
+
+        With `keep_previous`, the files that it had are saved as a snapshot first.
+        """
+        return await self._routes._model(
+            models.RolledBack,
+            "POST …/rollback",
+            snapshot=_snapshot_id(snapshot),
+            keep=keep_previous,
+            _wait=SLOW_CALL_TIMEOUT,
         )
 
     async def diff(
@@ -291,9 +317,15 @@ class AsyncBox(AsyncOpening):
         patch: bool = False,
         limit: int | None = None,
     ) -> models.Diff:
-        """What has changed since a snapshot, or since the box was made: everywhere, or under `paths`."""
-        return await self._routes._one(
-            models.Diff, "GET …/diff", snapshot=_id(snapshot), path=paths, patch=patch, limit=limit, _wait=SLOW
+        """Returns the changes since a snapshot, or since the box was created: everywhere, or under `paths`."""
+        return await self._routes._model(
+            models.Diff,
+            "GET …/diff",
+            snapshot=_snapshot_id(snapshot),
+            path=paths,
+            patch=patch,
+            limit=limit,
+            _wait=SLOW_CALL_TIMEOUT,
         )
 
     async def fork(
@@ -303,7 +335,7 @@ class AsyncBox(AsyncOpening):
         keep: bool = False,
         lifetime_seconds: float | None = None,
     ) -> Self:
-        """A new box with this one's settings, and its files as they are now or at a snapshot."""
+        """Creates a box with this one's settings, and with its files as they are now or at a snapshot."""
         return (await self.fork_many(1, snapshot, keep=keep, lifetime_seconds=lifetime_seconds))[0]
 
     async def fork_many(
@@ -314,26 +346,29 @@ class AsyncBox(AsyncOpening):
         keep: bool = False,
         lifetime_seconds: float | None = None,
     ) -> list[Self]:
-        """All of them, or none."""
-        made = await self._routes._many(
+        """Creates `count` forks, as `fork` does. If one fails, none is left."""
+        forks = await self._routes._models(
             models.BoxInfo,
             "boxes",
             "POST …/fork",
             count=count,
-            snapshot=_id(snapshot),
+            snapshot=_snapshot_id(snapshot),
             lifetime_seconds=lifetime_seconds,
             lease_seconds=None if keep else self.info.lease_seconds or LEASE_SECONDS,
-            _wait=SLOW,
+            _wait=SLOW_CALL_TIMEOUT,
         )
-        return [self._sibling(info) for info in made]
+        return [self._wrap_fork(info) for info in forks]
 
-    def _sibling(self, info: models.BoxInfo) -> Self:
+    def _wrap_fork(self, info: models.BoxInfo) -> Self:
         box = type(self).__new__(type(self))
-        box._client, box._info = self._client, info
-        box._connection = self._connection if self._client else AsyncConnection(self._connection.endpoint, TIMEOUT)
-        box._hold()
+        box._client = self._client
+        box._info = info
+        box._connection = (
+            self._connection if self._client else AsyncConnection(self._connection.endpoint, DEFAULT_TIMEOUT)
+        )
+        box._take_ownership()
         return box
 
 
-def _id(snapshot: str | models.SnapshotInfo | None) -> str | None:
+def _snapshot_id(snapshot: str | models.SnapshotInfo | None) -> str | None:
     return snapshot.id if isinstance(snapshot, models.SnapshotInfo) else snapshot

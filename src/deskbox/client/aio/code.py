@@ -3,19 +3,21 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..exceptions import error_of, specific
-from ..http import lost
 from ..options import AnyPath, Language
 from ..primitives import async_notify
-from ..responses import read_as
+from ..responses import parse_response
 from ..results import CodeResult, ContextInfo, Execution
-from .resource import NULL, SLOW, AsyncPart
+from .connection import stream_ended_early
+from .resource import NULL, SLOW_CALL_TIMEOUT, AsyncResource
 
-_CODE_SECONDS = 60
+_DEFAULT_TIMEOUT = 60
 
 
-class AsyncCode(AsyncPart):
-    """Code whose variables last from one run to the next. Each language has a context that is named after it."""
+class AsyncCode(AsyncResource):
+    """A code interpreter, whose variables last from one run to the next.
+
+    Each language has a default context that is named after it.
+    """
 
     async def run(
         self,
@@ -24,32 +26,38 @@ class AsyncCode(AsyncPart):
         language: Language | None = None,
         context: str | ContextInfo | None = None,
         env: Mapping[str, str] | None = None,
-        timeout: float | None = _CODE_SECONDS,
+        timeout: float | None = _DEFAULT_TIMEOUT,
         check: bool = False,
         on_stdout: Callable[[str], object] | None = None,
         on_stderr: Callable[[str], object] | None = None,
         on_result: Callable[[CodeResult], object] | None = None,
     ) -> Execution:
-        """Runs Python, unless `language` or `context` says otherwise. Interrupting the call interrupts the code.
+        """Runs code: Python, unless `language` or `context` says otherwise. Interrupting the call interrupts the code.
 
-        Code that raises or times out is a result; with `check` it raises CodeError.
+        Code that raises an exception or times out is returned as a result, unless `check` is set: then it raises
+        CodeError. The `on_` callbacks receive output and results as they come.
         """
-        fields: dict[str, Any] = {"code": code, "language": language, "context": _id(context), "env": env}
-        fields |= {"timeout": NULL, "_wait": None} if timeout is None else {"timeout": timeout, "_wait": timeout + SLOW}
+        fields: dict[str, Any] = {"code": code, "language": language, "context": _context_id(context), "env": env}
+        fields |= (
+            {"timeout": NULL, "_wait": None}
+            if timeout is None
+            else {"timeout": timeout, "_wait": timeout + SLOW_CALL_TIMEOUT}
+        )
         if on_stdout or on_stderr or on_result:
-            execution = await self._streamed(fields, {"stdout": on_stdout, "stderr": on_stderr}, on_result)
+            execution = await self._run_streaming(fields, {"stdout": on_stdout, "stderr": on_stderr}, on_result)
         else:
-            execution = await self._one(Execution, "POST …/code/run", **fields)
+            execution = await self._model(Execution, "POST …/code/run", **fields)
         return execution.check() if check else execution
 
-    async def _streamed(
+    async def _run_streaming(
         self,
         fields: dict[str, Any],
         on_text: Mapping[str, Callable[[str], object] | None],
         on_result: Callable[[CodeResult], object] | None,
     ) -> Execution:
         texts: dict[str, list[str]] = {"stdout": [], "stderr": []}
-        results, error, end = [], None, None
+        results = []
+        error = end = None
         async with self._open("POST …/code/stream", **fields) as response:
             async for event in response.events():
                 match event["type"]:
@@ -57,18 +65,16 @@ class AsyncCode(AsyncPart):
                         texts[event["type"]].append(event["data"])
                         await async_notify(on_text[event["type"]], event["data"])
                     case "result":
-                        results.append(read_as(CodeResult, event["result"]))
+                        results.append(parse_response(CodeResult, event["result"]))
                         await async_notify(on_result, results[-1])
                     case "exception":
                         error = event["error"]
                     case "end":
                         end = event
-                    case "error":
-                        raise error_of(event["code"], event["detail"])
         if end is None:
-            raise specific(lost(EOFError()))
-        printed = {name: "".join(pieces) for name, pieces in texts.items()}
-        return read_as(Execution, end | printed | {"results": results, "error": error})
+            raise stream_ended_early()
+        printed = {name: "".join(parts) for name, parts in texts.items()}
+        return parse_response(Execution, end | printed | {"results": results, "error": error})
 
     async def create_context(
         self,
@@ -78,25 +84,29 @@ class AsyncCode(AsyncPart):
         cwd: AnyPath | None = None,
         env: Mapping[str, str] | None = None,
     ) -> ContextInfo:
-        """Another interpreter, with variables of its own. `name` becomes its id."""
-        return await self._one(
-            ContextInfo, "POST …/code/contexts", language=language, id=name, cwd=cwd, env=env, _wait=SLOW
+        """Starts another interpreter, with variables of its own. `name` becomes its id."""
+        return await self._model(
+            ContextInfo, "POST …/code/contexts", language=language, id=name, cwd=cwd, env=env, _wait=SLOW_CALL_TIMEOUT
         )
 
     async def contexts(self) -> list[ContextInfo]:
-        return await self._many(ContextInfo, "contexts", "GET …/code/contexts")
+        """Lists the contexts."""
+        return await self._models(ContextInfo, "contexts", "GET …/code/contexts")
 
     async def interrupt(self, context: str | ContextInfo = "python") -> None:
-        """As Ctrl+C does. Its variables stay."""
-        await self._json("POST …/code/contexts/{context}/interrupt", context=_id(context))
+        """Interrupts the code that a context is running, as Ctrl+C does. Its variables are kept."""
+        await self._json("POST …/code/contexts/{context}/interrupt", context=_context_id(context))
 
     async def restart(self, context: str | ContextInfo = "python") -> None:
-        """Its variables go."""
-        await self._json("POST …/code/contexts/{context}/restart", context=_id(context), _wait=SLOW)
+        """Restarts a context. Its variables are lost."""
+        await self._json(
+            "POST …/code/contexts/{context}/restart", context=_context_id(context), _wait=SLOW_CALL_TIMEOUT
+        )
 
     async def delete_context(self, context: str | ContextInfo) -> None:
-        await self._json("DELETE …/code/contexts/{context}", context=_id(context))
+        """Terminates a context and deletes it."""
+        await self._json("DELETE …/code/contexts/{context}", context=_context_id(context))
 
 
-def _id(context: str | ContextInfo | None) -> str | None:
+def _context_id(context: str | ContextInfo | None) -> str | None:
     return context.id if isinstance(context, ContextInfo) else context

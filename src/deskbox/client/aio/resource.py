@@ -1,39 +1,42 @@
-"""What each group of methods is built on: calls that name their route as the REST reference does."""
+"""The base of every group of methods: requests that name their route as the REST reference does."""
 
 import contextlib
 import os
 import re
 from collections.abc import AsyncGenerator, Callable, Mapping
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Any, Self
 
-from ..exceptions import InvalidRequestError, error_of, specific
-from ..http import lost
-from ..local_files import Draft
+from ..exceptions import InvalidRequestError
+from ..local_files import PendingDownload
 from ..options import AnyPath
 from ..primitives import AsyncContent, async_notify, async_offload
-from ..responses import Shape, read_as
+from ..responses import ModelT, parse_response
+from ..rest import quote_segment
 from ..results import Progress
-from .connection import AsyncConnection, AsyncResponse
+from .connection import AsyncConnection, AsyncResponse, stream_ended_early
 
-SLOW = 3600
-"""How long a call may be silent if it can pull an image, copy a box's files or install a program."""
+SLOW_CALL_TIMEOUT = 3600
+"""How many seconds the server may be silent in a call that can pull an image, copy files or install a program."""
+
+LONG_POLL_SECONDS = 30
+"""How long one request waits for something new, in a call that polls."""
+
+NULL = object()
+"""Sends a JSON null, where None would leave the field out."""
 
 OnProgress = Callable[[Progress], object]
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class AsyncPart:
-    """In a route, `…` is the box. A call's keywords fill the route's placeholders, and the rest are its JSON body, or
-    its query where it has no such body. One that is None is left out. Those of `_open` with an underscore steer it.
-    """
+class AsyncResource:
+    """A group of methods that share a connection and the values of route placeholders, such as `box`."""
 
-    def __init__(self, connection: AsyncConnection, **names: str) -> None:
+    def __init__(self, connection: AsyncConnection, **path_values: str) -> None:
         self._connection = connection
-        self._names = names
+        self._path_values = path_values
 
     def _open(
         self,
@@ -44,65 +47,81 @@ class AsyncPart:
         _content: AsyncContent | None = None,
         _accept: str = "*/*",
         _wait: float | None = 0,
-        **given: object,
+        **params: object,
     ) -> contextlib.AbstractAsyncContextManager[AsyncResponse]:
+        """Sends a request, and yields the response. In `route`, `…` stands for /v1/boxes/{box}.
+
+        The keywords fill the route's placeholders. The rest are the JSON body, or the query where there is no such
+        body, and those that are None are left out. `_content` is a raw body, `_query` the query beside a JSON body, and
+        `_wait` how many seconds the server is expected to be silent.
+        """
         method, path = route.replace("…", "/v1/boxes/{box}").split()
-        path = _PLACEHOLDER.sub(lambda found: _segment(given.pop(found[1], self._names.get(found[1]))), path)
+        path = _PLACEHOLDER.sub(
+            lambda match: _checked_segment(params.pop(match[1], self._path_values.get(match[1]))), path
+        )
         fields = {
             name: None if value is NULL else os.fspath(value) if isinstance(value, os.PathLike) else value
-            for name, value in given.items()
+            for name, value in params.items()
             if value is not None
         }
         if method in ("GET", "DELETE") or _content is not None:
             for text in fields.values():
-                if isinstance(text, str) and _HALF_A_CHARACTER.search(text):  # in a URL it would name something else
+                if isinstance(text, str) and _SURROGATE.search(text):  # in a URL it would name something else
                     raise InvalidRequestError("invalid_request", f"{text[:80]!a} is not valid Unicode.")
             return self._connection.open(method, path, query=fields, content=_content, accept=_accept, wait=_wait)
         return self._connection.open(method, path, query=_query, body=fields, accept=_accept, wait=_wait)
 
-    async def _json(self, route: str, /, **given: Any) -> Any:
-        async with self._open(route, **given) as response:
+    async def _json(self, route: str, /, **params: Any) -> Any:
+        async with self._open(route, **params) as response:
             return await response.json()
 
-    async def _one(self, shape: type[Shape], route: str, /, **given: Any) -> Shape:
-        return read_as(shape, await self._json(route, **given))
+    async def _model(self, model: type[ModelT], route: str, /, **params: Any) -> ModelT:
+        return parse_response(model, await self._json(route, **params))
 
-    async def _many(self, shape: type[Shape], key: str, route: str, /, **given: Any) -> list[Shape]:
-        return [read_as(shape, item) for item in (await self._json(route, **given))[key]]
+    async def _models(self, model: type[ModelT], key: str, route: str, /, **params: Any) -> list[ModelT]:
+        return [parse_response(model, item) for item in (await self._json(route, **params))[key]]
 
-    async def _bytes(self, route: str, /, **given: Any) -> bytes:
-        async with self._open(route, **given) as response:
+    async def _bytes(self, route: str, /, **params: Any) -> bytes:
+        async with self._open(route, **params) as response:
             return await response.read()
 
-    async def _follow(self, report: OnProgress | None, route: str, /, **given: Any) -> Any:
-        """The result at the end of a stream of progress."""
-        async with self._open(route, _accept="application/x-ndjson", _wait=SLOW, **given) as response:
+    async def _run_job(self, on_progress: OnProgress | None, route: str, /, **params: Any) -> Any:
+        """Passes a job's progress events to `on_progress`, and returns the job's result."""
+        async with self._open(route, _accept="application/x-ndjson", _wait=SLOW_CALL_TIMEOUT, **params) as response:
             async for event in response.events():
                 match event.get("type"):
                     case "result":
                         return event["result"]
-                    case "error":
-                        raise error_of(event["code"], event["detail"])
                     case "progress":
-                        await async_notify(report, read_as(Progress, event))
-        raise specific(lost(EOFError()))
+                        await async_notify(on_progress, parse_response(Progress, event))
+        raise stream_ended_early()
 
 
-NULL = object()
-"""For a field whose null means something."""
+class AsyncBaseClient(AsyncResource):
+    """The base of AsyncClient, which owns the connections. A box uses this much of the client that it is given."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Closes the client's connections. Its boxes are not deleted."""
+        await self._connection.aclose()
 
 
-async def save(response: AsyncResponse, target: AnyPath, most: int | None = None, *, unpack: bool = False) -> None:
-    """A download that breaks off changes nothing here."""
-    with Draft(target, unpack=unpack) as draft:
-        async for piece in response.pieces(most):
-            draft.write(piece)
-        await async_offload(draft.commit)
+async def save(response: AsyncResponse, target: AnyPath, max_bytes: int | None = None, *, unpack: bool = False) -> None:
+    """Writes a response to a local file, or unpacks it into a folder. A download that breaks off changes nothing."""
+    with PendingDownload(target, unpack=unpack) as download:
+        async for chunk in response.chunks(max_bytes):
+            download.write(chunk)
+        await async_offload(download.commit)
 
 
 @contextlib.asynccontextmanager
-async def opened(source: AnyPath | AsyncContent) -> AsyncGenerator[AsyncContent]:
-    """Text is taken for a path."""
+async def open_if_path(source: AnyPath | AsyncContent) -> AsyncGenerator[AsyncContent]:
+    """Opens `source` if it is a path, as any string is taken to be. Other content is yielded as it is."""
     if isinstance(source, str | os.PathLike):
         with await async_offload(lambda: Path(source).open("rb")) as file:
             yield file
@@ -110,8 +129,8 @@ async def opened(source: AnyPath | AsyncContent) -> AsyncGenerator[AsyncContent]
         yield source
 
 
-def _segment(name: object) -> str:
+def _checked_segment(name: object) -> str:
     text = "" if name is None else str(name)
     if text in ("", ".", "..") or "/" in text:  # it would lead to another route
         raise InvalidRequestError("invalid_request", f"{text[:80]!r} is not a name or an id.")
-    return quote(text, safe="", errors="replace")
+    return quote_segment(text)

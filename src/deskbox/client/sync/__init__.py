@@ -1,2 +1,2 @@
 # Generated from ../aio/__init__.py by scripts/generate_sdk.py. Do not edit.
-"""The SDK's blocking face."""
+"""The blocking API of the SDK."""

@@ -1,37 +1,38 @@
 # Generated from ../aio/box.py by scripts/generate_sdk.py. Do not edit.
-"""A box."""
+"""A box: its life cycle, commands and snapshots, and the way to its other features."""
 
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
 
 from ...base.errors import DeskboxError
 from .. import leases, models
 from ..endpoint import Endpoint
 from ..exceptions import BoxNotFoundError, InvalidRequestError
 from ..options import BoxOptions, CommandOptions
-from ..primitives import Content, Opening, notify, shielded
-from ..results import MAX_OUTPUT, CommandResult
+from ..primitives import Content, Creatable, notify, shielded
+from ..results import MAX_OUTPUT_BYTES, CommandResult
 from .browser import Browser
 from .code import Code
-from .commands import COMMAND_SECONDS, Command, OutputStream, Process, Processes
-from .connection import TIMEOUT, Connection
+from .connection import DEFAULT_TIMEOUT, Connection
+from .control import Control
 from .desktop import Desktop
 from .files import Files
-from .oversight import Control, Network, Ports, Review, Timeline
-from .resource import SLOW, Part
-from .terminals import Terminals
-
-if TYPE_CHECKING:
-    from .client import Client
+from .network import Network
+from .ports import Ports
+from .resource import SLOW_CALL_TIMEOUT, BaseClient, Resource
+from .shell import COMMAND_TIMEOUT, Command, OutputStream, Process, Processes
+from .snapshots import Review
+from .terminal import Terminals
+from .timeline import Timeline
 
 LEASE_SECONDS = 60
-QUEUE_SECONDS = 600
+CAPACITY_TIMEOUT = 600
 
 
-class Box(Opening):
-    """A computer of its own. It is deleted when its `with` block or this process ends, unless it is kept.
+class Box(Creatable):
+    """An isolated computer. It is deleted when its `with` block or this process ends, unless it is kept.
 
     with deskbox.Box() as box:
         result = box.run("pytest")
@@ -41,70 +42,72 @@ class Box(Opening):
         self,
         image: str | None = None,
         *,
-        client: "Client | None" = None,
-        wait: float = QUEUE_SECONDS,
+        client: BaseClient | None = None,
+        wait: float = CAPACITY_TIMEOUT,
         keep: bool = False,
         lease_seconds: float = LEASE_SECONDS,
         **options: Unpack[BoxOptions],
     ) -> None:
-        """Makes a box, after waiting up to `wait` seconds in turn for room.
+        """Creates a box. If the server is full, it waits in a queue for up to `wait` seconds.
 
-        Without `keep`, the server deletes it `lease_seconds` after this process has died.
+        Unless `keep` is set, the server deletes the box `lease_seconds` after this process has died. Without `client`,
+        the box connects as a client with no arguments would.
         """
-        self._use(client)
-        self._wanted = {"image": image, "lease_seconds": None if keep else lease_seconds, **options}
-        self._queue_seconds = wait
-        self._constructed()
+        self._init_connection(client)
+        self._spec = {"image": image, "lease_seconds": None if keep else lease_seconds, **options}
+        self._capacity_timeout = wait
+        self._after_init()
 
     @classmethod
-    def connect(cls, box: str, *, client: "Client | None" = None) -> Self:
-        """A box that is there, by id or name. It is not deleted for you."""
-        found = cls.__new__(cls)
-        found._use(client)
-        found._fetch("GET …", box=box)
-        return found
+    def connect(cls, box: str, *, client: BaseClient | None = None) -> Self:
+        """Returns the existing box with this id or name. It is not deleted automatically."""
+        existing = cls.__new__(cls)
+        existing._init_connection(client)
+        existing._fetch("GET …", box=box)
+        return existing
 
-    def _use(self, client: "Client | None") -> None:
+    def _init_connection(self, client: BaseClient | None) -> None:
         self._client = client
         self._connection = (
-            client._connection if client else Connection(Endpoint(None, None, None, start_server=True), TIMEOUT)
+            client._connection if client else Connection(Endpoint(None, None, None, start_server=True), DEFAULT_TIMEOUT)
         )
         self._info: models.BoxInfo | None = None
-        self._is_ours = False
+        self._is_owned = False
 
-    def _open(self) -> Self:
+    def _create(self) -> Self:
         if self._info is None:
-            wait = self._queue_seconds
-            self._fetch("POST /v1/boxes", _query={"wait": wait}, _wait=wait + SLOW, **self._wanted)
-            self._hold()
+            wait = self._capacity_timeout
+            self._fetch("POST /v1/boxes", _query={"wait": wait}, _wait=wait + SLOW_CALL_TIMEOUT, **self._spec)
+            self._take_ownership()
         return self
 
-    def _fetch(self, route: str, /, **given: Any) -> None:
+    def _fetch(self, route: str, /, **params: Any) -> None:
         try:
-            self._info = Part(self._connection)._one(models.BoxInfo, route, **given)
+            self._info = Resource(self._connection)._model(models.BoxInfo, route, **params)
         except BaseException:
-            self._hang_up()
+            self._disconnect()
             raise
 
-    def _hold(self) -> None:
-        self._is_ours = True
+    def _take_ownership(self) -> None:
+        self._is_owned = True
         if self.info.lease_seconds:
             leases.hold(self._connection.endpoint, self.id, self.info.lease_seconds)
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
+        """Closes the box's connections, unless they belong to a client."""
         if self._client is None:
             self._connection.close()
 
     def __enter__(self) -> Self:
-        return self._open()
+        return self._create()
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if not (self._is_ours and leases.holds(self._connection.endpoint, self.id)):
-            self._hang_up()
+    def __exit__(self, exception_type: type[BaseException] | None, *_: object) -> None:
+        if not (self._is_owned and leases.holds(self._connection.endpoint, self.id)):
+            self._disconnect()
             return
-        # Should deleting fail, the lease runs out. Nor may that hide what ended the block.
+        # If deleting fails, the lease runs out instead. That failure must not hide the exception that ended the block.
         leases.drop(self._connection.endpoint, self.id)
-        with shielded(), contextlib.suppress(DeskboxError) if kind else contextlib.nullcontext():
+        with shielded(), contextlib.suppress(DeskboxError) if exception_type else contextlib.nullcontext():
             self.delete()
 
     def __repr__(self) -> str:
@@ -112,7 +115,7 @@ class Box(Opening):
 
     @property
     def info(self) -> models.BoxInfo:
-        """As it was last seen. `inspect` asks again."""
+        """The box's details as they were last seen. `inspect` fetches them again."""
         if self._info is None:
             raise InvalidRequestError("invalid_request", "The box is not made yet. Await it, or enter its block.")
         return self._info
@@ -130,16 +133,18 @@ class Box(Opening):
         command: Command,
         *,
         stdin: Content | None = None,
-        timeout: float | None = COMMAND_SECONDS,
+        timeout: float | None = COMMAND_TIMEOUT,
         check: bool = False,
         on_stdout: Callable[[str], object] | None = None,
         on_stderr: Callable[[str], object] | None = None,
-        max_output: int = MAX_OUTPUT,
+        max_output: int = MAX_OUTPUT_BYTES,
         **options: Unpack[CommandOptions],
     ) -> CommandResult:
-        """Runs a script in the shell, or a list of arguments with no shell, to its end.
+        """Runs a command to its end: a string as a shell script, or a list of arguments without a shell.
 
-        One that fails or times out is a result; with `check` it raises CommandError. Interrupting the call ends it.
+        A command that fails or times out is returned as a result, unless `check` is set: then it raises CommandError.
+        `on_stdout` and `on_stderr` receive text as it comes. Each stream keeps `max_output` bytes, from its head and
+        its tail. Interrupting the call terminates the command.
         """
         with self.stream(command, stdin=stdin, timeout=timeout, max_output=max_output, **options) as stream:
             for output in stream:
@@ -154,11 +159,11 @@ class Box(Opening):
         *,
         stdin: Content | None = None,
         keep_stdin_open: bool = False,
-        timeout: float | None = COMMAND_SECONDS,
-        max_output: int = MAX_OUTPUT,
+        timeout: float | None = COMMAND_TIMEOUT,
+        max_output: int = MAX_OUTPUT_BYTES,
         **options: Unpack[CommandOptions],
     ) -> contextlib.AbstractContextManager[OutputStream]:
-        """Runs a command within a `with` block, and gives its output as it comes. Leaving the block ends it."""
+        """Runs a command within a `with` block, and yields its output as it comes. Leaving the block terminates it."""
         return self.processes._stream(command, stdin, keep_stdin_open, timeout, max_output, **options)
 
     def spawn(
@@ -170,119 +175,138 @@ class Box(Opening):
         timeout: float | None = None,
         **options: Unpack[CommandOptions],
     ) -> Process:
-        """Starts a command in the background."""
+        """Starts a command in the background, and returns its process."""
         return self.processes._spawn(command, stdin, keep_stdin_open, timeout, **options)
 
     @functools.cached_property
     def processes(self) -> Processes:
+        """The box's running and recent commands."""
         return Processes(self._connection, box=self.id)
 
     @functools.cached_property
     def files(self) -> Files:
+        """The box's files."""
         return Files(self._connection, box=self.id)
 
     @functools.cached_property
     def code(self) -> Code:
+        """The box's code interpreter."""
         return Code(self._connection, box=self.id)
 
     @functools.cached_property
     def terminals(self) -> Terminals:
+        """The box's interactive terminals."""
         return Terminals(self._connection, box=self.id)
 
     @functools.cached_property
     def browser(self) -> Browser:
+        """The box's web browser."""
         return Browser(self._connection, box=self.id)
 
     @functools.cached_property
     def desktop(self) -> Desktop:
+        """The box's graphical desktop."""
         return Desktop(self._connection, box=self.id)
 
     @functools.cached_property
     def ports(self) -> Ports:
+        """The box's ports and preview links."""
         return Ports(self._connection, box=self.id)
 
     @functools.cached_property
     def control(self) -> Control:
+        """The hand-over of the box between an agent and a person."""
         return Control(self._connection, box=self.id)
 
     @functools.cached_property
     def network(self) -> Network:
+        """The box's network policy."""
         return Network(self._connection, box=self.id)
 
     @functools.cached_property
     def review(self) -> Review:
+        """The box's pending changes to folders that were mounted with `review`."""
         return Review(self._connection, box=self.id)
 
     @functools.cached_property
     def timeline(self) -> Timeline:
+        """The box's audit log."""
         return Timeline(self._connection, box=self.id)
 
     @functools.cached_property
-    def _routes(self) -> Part:
-        return Part(self._connection, box=self.id)
+    def _routes(self) -> Resource:
+        return Resource(self._connection, box=self.id)
 
     def vscode(self) -> str:
         """Starts VS Code on the workspace, and returns a private link to it."""
-        return (self._routes._one(models.Address, "POST …/vscode", _wait=SLOW)).url
+        return (self._routes._model(models.Address, "POST …/vscode", _wait=SLOW_CALL_TIMEOUT)).url
 
     def inspect(self) -> models.BoxInfo:
-        """The box as it is now, with its live usage."""
+        """Fetches the box's current details, with its live usage."""
         return self._update("GET …")
 
     def status(self) -> models.Status:
-        """Which services it can have, and which run."""
-        return self._routes._one(models.Status, "GET …/status")
+        """Returns which services the box can have, and which are running."""
+        return self._routes._model(models.Status, "GET …/status")
 
     def start(self) -> None:
         """Starts a stopped box, with the files that it had."""
-        self._update("POST …/start", _wait=SLOW)
+        self._update("POST …/start", _wait=SLOW_CALL_TIMEOUT)
 
     def stop(self) -> None:
-        """Ends its processes, with SIGTERM first, and keeps its files."""
+        """Terminates the box's processes, with SIGTERM first, and keeps its files."""
         self._update("POST …/stop")
 
     def pause(self) -> None:
-        """Freezes its processes."""
+        """Freezes the box's processes."""
         self._update("POST …/pause")
 
     def resume(self) -> None:
+        """Resumes a paused box."""
         self._update("POST …/resume")
 
     def renew(self, lifetime_seconds: float) -> None:
-        """Has the box expire this long from now."""
+        """Makes the box expire `lifetime_seconds` from now."""
         self._update("POST …/renew", lifetime_seconds=lifetime_seconds)
 
     def keep(self) -> None:
-        """Lets the box outlive its `with` block and this process. A lifetime that it has still holds."""
+        """Lets the box outlive its `with` block and this process. Its lifetime, if it has one, still applies."""
         self._update("DELETE …/lease")
         leases.drop(self._connection.endpoint, self.id)
 
     def delete(self) -> None:
-        """Ends the box and deletes its files. It may be gone already."""
+        """Deletes the box and its files. It is no error if the box is gone already."""
         try:
             with contextlib.suppress(BoxNotFoundError):
-                self._routes._json("DELETE …", _wait=SLOW)
+                self._routes._json("DELETE …", _wait=SLOW_CALL_TIMEOUT)
         finally:
-            self._hang_up()
+            self._disconnect()
         leases.drop(self._connection.endpoint, self.id)
         self._info = self.info.model_copy(update={"state": "gone"})
 
-    def _update(self, route: str, /, **given: Any) -> models.BoxInfo:
-        self._info = self._routes._one(models.BoxInfo, route, **given)
+    def _update(self, route: str, /, **params: Any) -> models.BoxInfo:
+        self._info = self._routes._model(models.BoxInfo, route, **params)
         return self._info
 
     def snapshot(self, name: str | None = None) -> models.SnapshotInfo:
-        """Keeps the box's files as they are. The snapshot outlives the box."""
-        return self._routes._one(models.SnapshotInfo, "POST …/snapshots", name=name, _wait=SLOW)
+        """Saves the box's files as they are now. The snapshot outlives the box."""
+        return self._routes._model(models.SnapshotInfo, "POST …/snapshots", name=name, _wait=SLOW_CALL_TIMEOUT)
 
     def snapshots(self) -> list[models.SnapshotInfo]:
-        """Oldest first."""
-        return self._routes._many(models.SnapshotInfo, "snapshots", "GET …/snapshots")
+        """Lists the box's snapshots, oldest first."""
+        return self._routes._models(models.SnapshotInfo, "snapshots", "GET …/snapshots")
 
     def rollback(self, snapshot: str | models.SnapshotInfo, *, keep_previous: bool = True) -> models.RolledBack:
-        """Gives the box a snapshot's files, and restarts it. What it had becomes a snapshot too."""
-        return self._routes._one(
-            models.RolledBack, "POST …/rollback", snapshot=_id(snapshot), keep=keep_previous, _wait=SLOW
+        """Restores the box's files from a snapshot, and restarts the box.
+
+        With `keep_previous`, the files that it had are saved as a snapshot first.
+        """
+        return self._routes._model(
+            models.RolledBack,
+            "POST …/rollback",
+            snapshot=_snapshot_id(snapshot),
+            keep=keep_previous,
+            _wait=SLOW_CALL_TIMEOUT,
         )
 
     def diff(
@@ -292,9 +316,15 @@ class Box(Opening):
         patch: bool = False,
         limit: int | None = None,
     ) -> models.Diff:
-        """What has changed since a snapshot, or since the box was made: everywhere, or under `paths`."""
-        return self._routes._one(
-            models.Diff, "GET …/diff", snapshot=_id(snapshot), path=paths, patch=patch, limit=limit, _wait=SLOW
+        """Returns the changes since a snapshot, or since the box was created: everywhere, or under `paths`."""
+        return self._routes._model(
+            models.Diff,
+            "GET …/diff",
+            snapshot=_snapshot_id(snapshot),
+            path=paths,
+            patch=patch,
+            limit=limit,
+            _wait=SLOW_CALL_TIMEOUT,
         )
 
     def fork(
@@ -304,7 +334,7 @@ class Box(Opening):
         keep: bool = False,
         lifetime_seconds: float | None = None,
     ) -> Self:
-        """A new box with this one's settings, and its files as they are now or at a snapshot."""
+        """Creates a box with this one's settings, and with its files as they are now or at a snapshot."""
         return (self.fork_many(1, snapshot, keep=keep, lifetime_seconds=lifetime_seconds))[0]
 
     def fork_many(
@@ -315,26 +345,27 @@ class Box(Opening):
         keep: bool = False,
         lifetime_seconds: float | None = None,
     ) -> list[Self]:
-        """All of them, or none."""
-        made = self._routes._many(
+        """Creates `count` forks, as `fork` does. If one fails, none is left."""
+        forks = self._routes._models(
             models.BoxInfo,
             "boxes",
             "POST …/fork",
             count=count,
-            snapshot=_id(snapshot),
+            snapshot=_snapshot_id(snapshot),
             lifetime_seconds=lifetime_seconds,
             lease_seconds=None if keep else self.info.lease_seconds or LEASE_SECONDS,
-            _wait=SLOW,
+            _wait=SLOW_CALL_TIMEOUT,
         )
-        return [self._sibling(info) for info in made]
+        return [self._wrap_fork(info) for info in forks]
 
-    def _sibling(self, info: models.BoxInfo) -> Self:
+    def _wrap_fork(self, info: models.BoxInfo) -> Self:
         box = type(self).__new__(type(self))
-        box._client, box._info = self._client, info
-        box._connection = self._connection if self._client else Connection(self._connection.endpoint, TIMEOUT)
-        box._hold()
+        box._client = self._client
+        box._info = info
+        box._connection = self._connection if self._client else Connection(self._connection.endpoint, DEFAULT_TIMEOUT)
+        box._take_ownership()
         return box
 
 
-def _id(snapshot: str | models.SnapshotInfo | None) -> str | None:
+def _snapshot_id(snapshot: str | models.SnapshotInfo | None) -> str | None:
     return snapshot.id if isinstance(snapshot, models.SnapshotInfo) else snapshot

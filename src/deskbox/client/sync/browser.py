@@ -8,58 +8,65 @@ from typing import Any, Literal, Unpack
 
 from .. import models
 from ..exceptions import ScriptError
-from ..options import AnyPath, Button, Element, ImageFormat, InTab, Reading, Spot, only
+from ..options import AnyPath, Button, ElementOptions, ImageFormat, PointOptions, TabOptions, TextOptions, check_options
 from ..results import DevTools, PageImage
-from .resource import Part
+from .resource import Resource
 
 # Beyond a call's own timeout, the browser may have to start.
-_START_SECONDS = 120
+_STARTUP_TIMEOUT = 120
 
 
-class Browser(Part):
-    """Chromium, started on first use. A selector is CSS or any of Playwright's, and must match one element.
+class Browser(Resource):
+    """A box's Chromium, which starts on first use.
 
-    An action waits for what it sets off, and tells what came of it.
+    A selector is CSS or any of Playwright's, and must match one element. An action waits for the navigation or other
+    effects that it causes, and returns their outcome.
     """
 
-    def navigate(self, url: str, **where: Unpack[InTab]) -> models.Outcome:
-        """A page that fails to load has `load_error`."""
+    def navigate(self, url: str, **where: Unpack[TabOptions]) -> models.Outcome:
+        """Loads a URL. If the page fails to load, the outcome has `load_error`."""
         return self._act("navigate", url=url, **where)
 
-    def back(self, **where: Unpack[InTab]) -> models.Outcome:
+    def back(self, **where: Unpack[TabOptions]) -> models.Outcome:
+        """Goes back in the tab's history."""
         return self._act("back", **where)
 
-    def forward(self, **where: Unpack[InTab]) -> models.Outcome:
+    def forward(self, **where: Unpack[TabOptions]) -> models.Outcome:
+        """Goes forward in the tab's history."""
         return self._act("forward", **where)
 
-    def reload(self, **where: Unpack[InTab]) -> models.Outcome:
+    def reload(self, **where: Unpack[TabOptions]) -> models.Outcome:
+        """Reloads the page."""
         return self._act("reload", **where)
 
     def click(
-        self, selector: str | None = None, *, button: Button = "left", count: int = 1, **where: Unpack[Spot]
+        self, selector: str | None = None, *, button: Button = "left", count: int = 1, **where: Unpack[PointOptions]
     ) -> models.Outcome:
+        """Clicks an element, or the point at `x` and `y`, `count` times."""
         return self._act("click", selector=selector, button=button, clicks=count, **where)
 
-    def hover(self, selector: str | None = None, **where: Unpack[Spot]) -> models.Outcome:
+    def hover(self, selector: str | None = None, **where: Unpack[PointOptions]) -> models.Outcome:
+        """Moves the pointer over an element, or to `x` and `y`."""
         return self._act("hover", selector=selector, **where)
 
-    def fill(self, selector: str | None = None, text: str = "", **where: Unpack[Element]) -> models.Outcome:
-        """Replaces what a field holds."""
+    def fill(self, selector: str | None = None, text: str = "", **where: Unpack[ElementOptions]) -> models.Outcome:
+        """Replaces the text of a field."""
         return self._act("fill", selector=selector, text=text, **where)
 
-    def type(self, text: str, *, selector: str | None = None, **where: Unpack[Element]) -> models.Outcome:
-        """Key by key, into an element or whatever has the focus."""
+    def type(self, text: str, *, selector: str | None = None, **where: Unpack[ElementOptions]) -> models.Outcome:
+        """Types text key by key, into an element or into whatever has the focus."""
         return self._act("type", selector=selector, text=text, **where)
 
-    def press(self, *keys: str, selector: str | None = None, **where: Unpack[Element]) -> models.Outcome:
-        """Keys and chords, such as Ctrl+A or Enter."""
+    def press(self, *keys: str, selector: str | None = None, **where: Unpack[ElementOptions]) -> models.Outcome:
+        """Presses keys and chords, such as Ctrl+A or Enter."""
         return self._act("press", selector=selector, text=" ".join(keys), **where)
 
-    def select(self, selector: str | None, *options: str, **where: Unpack[Element]) -> models.Outcome:
+    def select(self, selector: str | None, *options: str, **where: Unpack[ElementOptions]) -> models.Outcome:
+        """Chooses options of a <select> element."""
         return self._act("select", selector=selector, values=options, **where)
 
-    def upload(self, selector: str | None, *paths: AnyPath, **where: Unpack[Element]) -> models.Outcome:
-        """Gives files of the box to a file field."""
+    def upload(self, selector: str | None, *paths: AnyPath, **where: Unpack[ElementOptions]) -> models.Outcome:
+        """Gives files of the box to a file input."""
         return self._act("upload", selector=selector, values=[os.fspath(path) for path in paths], **where)
 
     def drag(
@@ -70,15 +77,17 @@ class Browser(Part):
         to_ref: str | None = None,
         to_x: float | None = None,
         to_y: float | None = None,
-        **where: Unpack[Spot],
+        **where: Unpack[PointOptions],
     ) -> models.Outcome:
+        """Drags from an element or a point to another."""
         return self._act(
             "drag", selector=selector, to_selector=to_selector, to_ref=to_ref, to_x=to_x, to_y=to_y, **where
         )
 
     def scroll(
-        self, selector: str | None = None, *, dx: float = 0, dy: float = 0, **where: Unpack[Spot]
+        self, selector: str | None = None, *, dx: float = 0, dy: float = 0, **where: Unpack[PointOptions]
     ) -> models.Outcome:
+        """Scrolls the page or an element by `dx` and `dy` pixels."""
         return self._act("scroll", selector=selector, dx=dx, dy=dy, **where)
 
     def wait_for(
@@ -88,51 +97,61 @@ class Browser(Part):
         text: str | None = None,
         url: str | None = None,
         gone: bool = False,
-        **where: Unpack[Element],
+        **where: Unpack[ElementOptions],
     ) -> models.Outcome:
-        """An element, a text or a part of the URL; with `gone`, for it to disappear."""
+        """Waits for an element, a text or a part of the URL to appear, or with `gone` to disappear."""
         return self._act("wait", selector=selector, text=text, url=url, gone=gone, **where)
 
-    def accept_dialog(self, text: str | None = None, **where: Unpack[InTab]) -> models.Outcome:
-        """`text` answers a prompt."""
+    def accept_dialog(self, text: str | None = None, **where: Unpack[TabOptions]) -> models.Outcome:
+        """Accepts the open dialog. `text` is the reply to a prompt."""
         return self._act("accept", text=text, **where)
 
-    def dismiss_dialog(self, **where: Unpack[InTab]) -> models.Outcome:
+    def dismiss_dialog(self, **where: Unpack[TabOptions]) -> models.Outcome:
+        """Dismisses the open dialog."""
         return self._act("dismiss", **where)
 
     def new_tab(self, url: str | None = None) -> models.Outcome:
+        """Opens a tab, and loads `url` if one is given."""
         return self._act("new_tab", url=url)
 
     def select_tab(self, tab: str) -> models.Outcome:
+        """Makes a tab the current one."""
         return self._act("select_tab", tab=tab)
 
     def close_tab(self, tab: str | None = None) -> models.Outcome:
+        """Closes a tab, by default the current one."""
         return self._act("close_tab", tab=tab)
 
     def _act(self, action: str, **fields: Any) -> models.Outcome:
-        return self._one(models.Outcome, "POST …/browser/act", action=action, _wait=_timeout(fields), **fields)
+        return self._model(models.Outcome, "POST …/browser/act", action=action, _wait=_timeout(fields), **fields)
 
-    def evaluate(self, script: str, **where: Unpack[InTab]) -> Any:
-        """The value of some JavaScript, awaited if it is a promise. Raises ScriptError if it throws."""
-        answer = self._json("POST …/browser/evaluate", js=script, _wait=_timeout(where), **only(InTab, where))
-        if answer["type"] == "exception":
-            raise ScriptError("script_failed", str(answer["result"]))
-        return answer["result"]
+    def evaluate(self, script: str, **where: Unpack[TabOptions]) -> Any:
+        """Returns the value of some JavaScript, awaited if it is a promise. Raises ScriptError if it throws."""
+        response = self._json(
+            "POST …/browser/evaluate", js=script, _wait=_timeout(where), **check_options(TabOptions, where)
+        )
+        if response["type"] == "exception":
+            raise ScriptError("script_failed", str(response["result"]))
+        return response["result"]
 
-    def snapshot(self, selector: str | None = None, **what: Unpack[Reading]) -> models.PageExcerpt:
-        """The accessibility tree, with a `ref` for each element."""
-        return self._one(
+    def snapshot(self, selector: str | None = None, **what: Unpack[TextOptions]) -> models.PageExcerpt:
+        """Returns the page's accessibility tree, with a `ref` for each element."""
+        return self._model(
             models.PageExcerpt,
             "GET …/browser/snapshot",
             selector=selector,
             _wait=_timeout(what),
-            **only(Reading, what),
+            **check_options(TextOptions, what),
         )
 
-    def text(self, selector: str | None = None, **what: Unpack[Reading]) -> models.PageExcerpt:
-        """The text of the page, or of an element."""
-        return self._one(
-            models.PageExcerpt, "GET …/browser/text", selector=selector, _wait=_timeout(what), **only(Reading, what)
+    def text(self, selector: str | None = None, **what: Unpack[TextOptions]) -> models.PageExcerpt:
+        """Returns the text of the page, or of an element."""
+        return self._model(
+            models.PageExcerpt,
+            "GET …/browser/text",
+            selector=selector,
+            _wait=_timeout(what),
+            **check_options(TextOptions, what),
         )
 
     def screenshot(
@@ -142,9 +161,9 @@ class Browser(Part):
         full_page: bool = False,
         offset: int = 0,
         format: ImageFormat = "png",  # noqa: A002
-        **where: Unpack[Element],
+        **where: Unpack[ElementOptions],
     ) -> PageImage:
-        """The viewport, an element, or the page, up to 8,000 pixels at a time."""
+        """Takes a screenshot of the viewport, an element or the full page, up to 8,000 pixels at a time."""
         shot = self._json(
             "GET …/browser/screenshot",
             selector=selector,
@@ -152,43 +171,47 @@ class Browser(Part):
             offset=offset,
             format=format,
             _wait=_timeout(where),
-            **only(Element, where),
+            **check_options(ElementOptions, where),
         )
         return PageImage(base64.b64decode(shot["data"]), f"image/{format}", shot.get("next_offset"))
 
     def pdf(self, *, tab: str | None = None) -> bytes:
-        """The page as it would be printed."""
-        return self._bytes("GET …/browser/pdf", tab=tab, _wait=_START_SECONDS)
+        """Returns the page as a PDF, as it would be printed."""
+        return self._bytes("GET …/browser/pdf", tab=tab, _wait=_STARTUP_TIMEOUT)
 
     def tabs(self) -> list[models.TabInfo]:
-        return self._many(models.TabInfo, "tabs", "GET …/browser/tabs")
+        """Lists the open tabs."""
+        return self._models(models.TabInfo, "tabs", "GET …/browser/tabs")
 
     def console(self, *, tab: str | None = None) -> list[models.ConsoleEntry]:
-        """The last 500 messages and errors."""
-        return self._many(models.ConsoleEntry, "entries", "GET …/browser/console", tab=tab)
+        """Returns the last 500 console messages and errors."""
+        return self._models(models.ConsoleEntry, "entries", "GET …/browser/console", tab=tab)
 
     def requests(self, *, tab: str | None = None) -> list[models.RequestEntry]:
-        """The last 500."""
-        return self._many(models.RequestEntry, "entries", "GET …/browser/network", tab=tab)
+        """Returns the last 500 network requests."""
+        return self._models(models.RequestEntry, "entries", "GET …/browser/network", tab=tab)
 
     def downloads(self, *, wait: float = 0) -> list[models.Download]:
-        """After waiting up to `wait` seconds for those under way."""
-        return self._many(models.Download, "downloads", "GET …/browser/downloads", wait=wait, _wait=wait)
+        """Lists the downloads, after waiting up to `wait` seconds for those under way."""
+        return self._models(models.Download, "downloads", "GET …/browser/downloads", wait=wait, _wait=wait)
 
     def devtools(self) -> DevTools:
-        """Where another program can drive this browser. The headers hold this client's token."""
-        version = self._json("GET …/cdp/json/{rest}", rest="version", _wait=_START_SECONDS)
-        return DevTools(version["webSocketDebuggerUrl"], self._connection.endpoint.http.headers())
+        """Returns the endpoint at which another program can drive this browser.
+
+        Its headers hold this client's token.
+        """
+        version = self._json("GET …/cdp/json/{rest}", rest="version", _wait=_STARTUP_TIMEOUT)
+        return DevTools(version["webSocketDebuggerUrl"], self._connection.endpoint.rest.headers())
 
     def start(self, mode: Literal["headless", "desktop"] | None = None) -> None:
-        """With a `mode`, one that runs is started again."""
-        self._json("POST …/browser/start", mode=mode, _wait=_START_SECONDS)
+        """Starts the browser. With a `mode`, a running browser is restarted."""
+        self._json("POST …/browser/start", mode=mode, _wait=_STARTUP_TIMEOUT)
 
     def stop(self) -> None:
-        """Closes it, once it has written out its profile."""
+        """Closes the browser, once it has saved its profile."""
         self._json("POST …/browser/stop")
 
 
 def _timeout(fields: Mapping[str, Any]) -> float:
     seconds: float = fields.get("timeout") or 0
-    return seconds + _START_SECONDS
+    return seconds + _STARTUP_TIMEOUT

@@ -4,19 +4,21 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..exceptions import error_of, specific
-from ..http import lost
 from ..options import AnyPath, Language
 from ..primitives import notify
-from ..responses import read_as
+from ..responses import parse_response
 from ..results import CodeResult, ContextInfo, Execution
-from .resource import NULL, SLOW, Part
+from .connection import stream_ended_early
+from .resource import NULL, SLOW_CALL_TIMEOUT, Resource
 
-_CODE_SECONDS = 60
+_DEFAULT_TIMEOUT = 60
 
 
-class Code(Part):
-    """Code whose variables last from one run to the next. Each language has a context that is named after it."""
+class Code(Resource):
+    """A code interpreter, whose variables last from one run to the next.
+
+    Each language has a default context that is named after it.
+    """
 
     def run(
         self,
@@ -25,32 +27,38 @@ class Code(Part):
         language: Language | None = None,
         context: str | ContextInfo | None = None,
         env: Mapping[str, str] | None = None,
-        timeout: float | None = _CODE_SECONDS,
+        timeout: float | None = _DEFAULT_TIMEOUT,
         check: bool = False,
         on_stdout: Callable[[str], object] | None = None,
         on_stderr: Callable[[str], object] | None = None,
         on_result: Callable[[CodeResult], object] | None = None,
     ) -> Execution:
-        """Runs Python, unless `language` or `context` says otherwise. Interrupting the call interrupts the code.
+        """Runs code: Python, unless `language` or `context` says otherwise. Interrupting the call interrupts the code.
 
-        Code that raises or times out is a result; with `check` it raises CodeError.
+        Code that raises an exception or times out is returned as a result, unless `check` is set: then it raises
+        CodeError. The `on_` callbacks receive output and results as they come.
         """
-        fields: dict[str, Any] = {"code": code, "language": language, "context": _id(context), "env": env}
-        fields |= {"timeout": NULL, "_wait": None} if timeout is None else {"timeout": timeout, "_wait": timeout + SLOW}
+        fields: dict[str, Any] = {"code": code, "language": language, "context": _context_id(context), "env": env}
+        fields |= (
+            {"timeout": NULL, "_wait": None}
+            if timeout is None
+            else {"timeout": timeout, "_wait": timeout + SLOW_CALL_TIMEOUT}
+        )
         if on_stdout or on_stderr or on_result:
-            execution = self._streamed(fields, {"stdout": on_stdout, "stderr": on_stderr}, on_result)
+            execution = self._run_streaming(fields, {"stdout": on_stdout, "stderr": on_stderr}, on_result)
         else:
-            execution = self._one(Execution, "POST …/code/run", **fields)
+            execution = self._model(Execution, "POST …/code/run", **fields)
         return execution.check() if check else execution
 
-    def _streamed(
+    def _run_streaming(
         self,
         fields: dict[str, Any],
         on_text: Mapping[str, Callable[[str], object] | None],
         on_result: Callable[[CodeResult], object] | None,
     ) -> Execution:
         texts: dict[str, list[str]] = {"stdout": [], "stderr": []}
-        results, error, end = [], None, None
+        results = []
+        error = end = None
         with self._open("POST …/code/stream", **fields) as response:
             for event in response.events():
                 match event["type"]:
@@ -58,18 +66,16 @@ class Code(Part):
                         texts[event["type"]].append(event["data"])
                         notify(on_text[event["type"]], event["data"])
                     case "result":
-                        results.append(read_as(CodeResult, event["result"]))
+                        results.append(parse_response(CodeResult, event["result"]))
                         notify(on_result, results[-1])
                     case "exception":
                         error = event["error"]
                     case "end":
                         end = event
-                    case "error":
-                        raise error_of(event["code"], event["detail"])
         if end is None:
-            raise specific(lost(EOFError()))
-        printed = {name: "".join(pieces) for name, pieces in texts.items()}
-        return read_as(Execution, end | printed | {"results": results, "error": error})
+            raise stream_ended_early()
+        printed = {name: "".join(parts) for name, parts in texts.items()}
+        return parse_response(Execution, end | printed | {"results": results, "error": error})
 
     def create_context(
         self,
@@ -79,23 +85,27 @@ class Code(Part):
         cwd: AnyPath | None = None,
         env: Mapping[str, str] | None = None,
     ) -> ContextInfo:
-        """Another interpreter, with variables of its own. `name` becomes its id."""
-        return self._one(ContextInfo, "POST …/code/contexts", language=language, id=name, cwd=cwd, env=env, _wait=SLOW)
+        """Starts another interpreter, with variables of its own. `name` becomes its id."""
+        return self._model(
+            ContextInfo, "POST …/code/contexts", language=language, id=name, cwd=cwd, env=env, _wait=SLOW_CALL_TIMEOUT
+        )
 
     def contexts(self) -> list[ContextInfo]:
-        return self._many(ContextInfo, "contexts", "GET …/code/contexts")
+        """Lists the contexts."""
+        return self._models(ContextInfo, "contexts", "GET …/code/contexts")
 
     def interrupt(self, context: str | ContextInfo = "python") -> None:
-        """As Ctrl+C does. Its variables stay."""
-        self._json("POST …/code/contexts/{context}/interrupt", context=_id(context))
+        """Interrupts the code that a context is running, as Ctrl+C does. Its variables are kept."""
+        self._json("POST …/code/contexts/{context}/interrupt", context=_context_id(context))
 
     def restart(self, context: str | ContextInfo = "python") -> None:
-        """Its variables go."""
-        self._json("POST …/code/contexts/{context}/restart", context=_id(context), _wait=SLOW)
+        """Restarts a context. Its variables are lost."""
+        self._json("POST …/code/contexts/{context}/restart", context=_context_id(context), _wait=SLOW_CALL_TIMEOUT)
 
     def delete_context(self, context: str | ContextInfo) -> None:
-        self._json("DELETE …/code/contexts/{context}", context=_id(context))
+        """Terminates a context and deletes it."""
+        self._json("DELETE …/code/contexts/{context}", context=_context_id(context))
 
 
-def _id(context: str | ContextInfo | None) -> str | None:
+def _context_id(context: str | ContextInfo | None) -> str | None:
     return context.id if isinstance(context, ContextInfo) else context

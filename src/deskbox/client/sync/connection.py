@@ -15,8 +15,7 @@ import httpcore2
 
 from ...base.errors import DeskboxError
 from ..endpoint import Endpoint
-from ..exceptions import PathNotFoundError, TimedOutError, TooLargeError, specific
-from ..http import CONNECT_SECONDS, lost, refusal
+from ..exceptions import PathNotFoundError, TimedOutError, TooLargeError, error_of, to_sdk_error
 from ..primitives import (
     Backend,
     Content,
@@ -26,66 +25,76 @@ from ..primitives import (
     shielded,
     sleep,
 )
+from ..rest import CONNECT_TIMEOUT, connection_lost_error, error_from_response
 
-TIMEOUT = 120
-LARGEST_ANSWER = 512 << 20
+DEFAULT_TIMEOUT = 120
+MAX_RESPONSE_BYTES = 512 << 20
 
 # Shorter than common proxies keep a connection, so that none is closed just as it is reused.
-_KEEP_ALIVE = 30
-# How long a server that has answered before is given to come back.
-_RESTART_SECONDS = 15
-_BROKEN = (httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException)
+_KEEP_ALIVE_SECONDS = 30
+# How long a server that has responded before is given to come back.
+_RESTART_TIMEOUT = 15
+_TRANSPORT_ERRORS = (httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException)
 
 
 class Response:
+    """An HTTP response whose body has not been read yet."""
+
     def __init__(self, response: httpcore2.Response, endpoint: Endpoint) -> None:
         self.status = response.status
         self.headers = {name.decode().lower(): value.decode("latin-1") for name, value in response.headers}
         self._response = response
         self._endpoint = endpoint
 
-    def pieces(self, most: int | None = None) -> Generator[bytes]:
+    def chunks(self, max_bytes: int | None = None) -> Generator[bytes]:
+        """Yields the body's chunks. Raises TooLargeError after `max_bytes`."""
         size = 0
         try:
-            for piece in self._response.iter_stream():
-                size += len(piece)
-                if most is not None and size > most:
-                    raise TooLargeError("too_large", f"That is over {most:,} bytes. Raise max_bytes, or stream it.")
-                yield piece
-        except _BROKEN as error:
-            raise _broken(error) from error
+            for chunk in self._response.iter_stream():
+                size += len(chunk)
+                if max_bytes is not None and size > max_bytes:
+                    raise TooLargeError(
+                        "too_large", f"That is over {max_bytes:,} bytes. Raise max_bytes, or stream it."
+                    )
+                yield chunk
+        except _TRANSPORT_ERRORS as error:
+            raise _transport_error(error) from error
 
-    def read(self, most: int | None = LARGEST_ANSWER) -> bytes:
-        return b"".join(list(self.pieces(most)))
+    def read(self, max_bytes: int | None = MAX_RESPONSE_BYTES) -> bytes:
+        return b"".join(list(self.chunks(max_bytes)))
 
     def json(self) -> Any:
         return self._parse(self.read())
 
     def events(self) -> Generator[Any]:
-        """One for each line of JSON."""
+        """Yields the events of a JSON Lines body. An `error` event is raised as its exception."""
         line = bytearray()
-        for piece in self.pieces():
-            *ends, rest = piece.split(b"\n")
-            for end in ends:
-                if event := self._parse(bytes(line) + end):
+        for chunk in self.chunks():
+            *line_ends, rest = chunk.split(b"\n")
+            for line_end in line_ends:
+                if event := self._parse(bytes(line) + line_end):
+                    if event.get("type") == "error":
+                        raise error_of(event["code"], event["detail"])
                     yield event
                 line.clear()
             line += rest
-            if len(line) > LARGEST_ANSWER:
+            if len(line) > MAX_RESPONSE_BYTES:
                 raise TooLargeError("too_large", "The server sent a line with no end.")
 
     def _parse(self, data: bytes) -> Any:
         try:
-            return self._endpoint.http.parse(data)
+            return self._endpoint.rest.parse(data)
         except DeskboxError as error:
-            raise specific(error) from None
+            raise to_sdk_error(error) from None
 
 
 class Connection:
+    """The connections to one server. Each process and event loop gets a new pool."""
+
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self.endpoint = endpoint
         self._timeout = timeout
-        self._has_answered = False
+        self._has_responded = False
         self._pool: _Pool | None = None
 
     @contextlib.contextmanager
@@ -100,9 +109,12 @@ class Connection:
         accept: str = "*/*",
         wait: float | None = 0,
     ) -> Generator[Response]:
-        """`wait` is how long the server may be silent on purpose. Leaving early hangs up."""
-        silence = None if wait is None else self._timeout + max(0, wait)
-        timeouts = {"connect": CONNECT_SECONDS, "read": silence, "write": silence}
+        """Sends a request, and yields the response. Leaving the block early closes the connection.
+
+        `wait` is how many seconds the server is expected to be silent, or None for no limit.
+        """
+        io_timeout = None if wait is None else self._timeout + max(0, wait)
+        timeouts = {"connect": CONNECT_TIMEOUT, "read": io_timeout, "write": io_timeout}
         headers = {"Host": self.endpoint.authority, "Accept": accept}
         payload: bytes | Generator[bytes] = b""
         if content is None:
@@ -112,24 +124,24 @@ class Connection:
             payload = chunks(content)
             headers |= {"Content-Type": "application/octet-stream", "Transfer-Encoding": "chunked"}
         with self._current_pool().use() as pool:
-            raw = self._send(pool, method, self.endpoint.http.target(path, query), headers, payload, timeouts)
+            raw = self._send(pool, method, self.endpoint.rest.target(path, query), headers, payload, timeouts)
             try:
                 response = Response(raw, self.endpoint)
                 if response.status >= 300:
-                    raise _refused(path, response.status, response.read())
+                    raise _response_error(path, response.status, response.read())
                 yield response
             finally:
                 raw.close()
 
     def close(self) -> None:
-        """Calls under way finish first, and a later one connects anew."""
+        """Closes the pool once the calls under way have finished. A later call opens a new one."""
         pool, self._pool = self._pool, None
-        if pool and pool.user == _user():
+        if pool and pool.owner == _pool_owner():
             pool.retire()
 
     def _current_pool(self) -> "_Pool":
         pool = self._pool
-        if pool is None or pool.user != _user():
+        if pool is None or pool.owner != _pool_owner():
             pool = self._pool = _Pool(self.endpoint)
         return pool
 
@@ -142,38 +154,42 @@ class Connection:
         payload: bytes | Generator[bytes],
         timeouts: dict[str, float | None],
     ) -> httpcore2.Response:
-        """Only connecting is tried again, so nothing is done twice."""
-        endpoint, deadline = self.endpoint, time.monotonic() + _RESTART_SECONDS
+        """Sends a request. Only connecting is retried, so nothing is done twice."""
+        endpoint, deadline = self.endpoint, time.monotonic() + _RESTART_TIMEOUT
         url = httpcore2.URL(scheme=endpoint.scheme, host=endpoint.host, port=endpoint.port, target=target)
-        if endpoint.needs_joining:
-            offload(endpoint.join)
+        if endpoint.needs_server_check:
+            offload(endpoint.ensure_server)
         while True:
-            every = [*headers.items(), *endpoint.http.headers().items()]
-            request = httpcore2.Request(method, url, headers=every, content=payload, extensions={"timeout": timeouts})
+            all_headers = [*headers.items(), *endpoint.rest.headers().items()]
+            request = httpcore2.Request(
+                method, url, headers=all_headers, content=payload, extensions={"timeout": timeouts}
+            )
             try:
                 response = pool.handle_request(request)
             except (httpcore2.ConnectError, httpcore2.ConnectTimeout) as error:
-                if time.monotonic() > deadline or not (self._has_answered or endpoint.starts_server):
-                    raise specific(endpoint.http.unreachable(error)) from error
+                if time.monotonic() > deadline or not (self._has_responded or endpoint.starts_server):
+                    raise to_sdk_error(endpoint.rest.unreachable_error(error)) from error
                 sleep(0.1)
                 if endpoint.starts_server:
-                    offload(endpoint.join)
-            except _BROKEN as error:
-                raise _broken(error) from error
+                    offload(endpoint.ensure_server)
+            except _TRANSPORT_ERRORS as error:
+                raise _transport_error(error) from error
             else:
-                self._has_answered = True
+                self._has_responded = True
                 return response
 
 
 class _Pool:
+    """A connection pool that, once retired, closes when its last call ends."""
+
     def __init__(self, endpoint: Endpoint) -> None:
-        self.user = _user()
+        self.owner = _pool_owner()
         self._pool = httpcore2.ConnectionPool(
-            ssl_context=_tls() if endpoint.scheme == "https" else None,
-            # Calls that queue for room must not keep out those that would make some.
+            ssl_context=_tls_context() if endpoint.scheme == "https" else None,
+            # Calls that wait for capacity must not keep out those that would free some.
             max_connections=None,
-            keepalive_expiry=_KEEP_ALIVE,
-            uds=None if endpoint.http.remote_url else str(endpoint.home.api_socket),
+            keepalive_expiry=_KEEP_ALIVE_SECONDS,
+            uds=None if endpoint.rest.remote_url else str(endpoint.home.api_socket),
             network_backend=Backend(),
         )
         self._lock = threading.Lock()
@@ -199,13 +215,18 @@ class _Pool:
                 self._pool.close()
 
 
-def _user() -> object:
-    """A connection cannot be shared with a forked child, or with another event loop."""
+def stream_ended_early() -> DeskboxError:
+    """Returns the error for a stream of events that closed before its last event."""
+    return to_sdk_error(connection_lost_error(EOFError()))
+
+
+def _pool_owner() -> object:
+    """Identifies this process and event loop. A connection cannot be shared with a forked child or another loop."""
     return os.getpid(), current_loop()
 
 
 @functools.cache
-def _tls() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
@@ -217,15 +238,15 @@ def _as_json(value: object) -> object:
     raise TypeError(f"A value of the type {type(value).__name__} cannot be sent to the server.")
 
 
-def _refused(path: str, status: int, body: bytes) -> DeskboxError:
-    error = refusal(status, body)
+def _response_error(path: str, status: int, body: bytes) -> DeskboxError:
+    error = error_from_response(status, body)
     if error.code == "not_found" and "/files/" in path:
         return PathNotFoundError(error.code, error.message)
-    return specific(error, status)
+    return to_sdk_error(error, status)
 
 
-def _broken(error: Exception) -> DeskboxError:
+def _transport_error(error: Exception) -> DeskboxError:
     if isinstance(error, httpcore2.TimeoutException):
         message = "The server was silent for too long, so this may or may not have been done."
         return TimedOutError("timeout", f"{message} If it is only slow, give the client a longer timeout.")
-    return specific(lost(error))
+    return to_sdk_error(connection_lost_error(error))

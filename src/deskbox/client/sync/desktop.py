@@ -4,24 +4,24 @@
 from typing import Literal, Unpack
 
 from .. import models
-from ..options import Button, ImageFormat, Pointing, only
+from ..options import Button, ImageFormat, PointerOptions, check_options
 from ..results import Image
-from .resource import SLOW, Part
+from .resource import SLOW_CALL_TIMEOUT, Resource
 
 
-class Desktop(Part):
-    """Started on first use. An action tells which window is active afterwards."""
+class Desktop(Resource):
+    """A box's graphical desktop, which starts on first use. An action returns the window that is active afterwards."""
 
     def state(self) -> models.DesktopState:
-        """Whether there can be a desktop, and whether it runs. This does not start it."""
-        return self._one(models.DesktopState, "GET …/desktop")
+        """Returns whether the box can have a desktop, and whether it is running. This does not start it."""
+        return self._model(models.DesktopState, "GET …/desktop")
 
     def start(self) -> models.DesktopScreen:
-        """Its size, and the variables that put a program on it."""
-        return self._one(models.DesktopScreen, "POST …/desktop")
+        """Starts the desktop. Returns its size, and the environment variables that put a program on it."""
+        return self._model(models.DesktopScreen, "POST …/desktop")
 
     def stop(self) -> None:
-        """Also ends the programs on it."""
+        """Stops the desktop, and terminates the programs on it."""
         self._json("DELETE …/desktop")
 
     def screenshot(
@@ -31,26 +31,45 @@ class Desktop(Part):
         scaled: bool = False,
         format: ImageFormat = "png",  # noqa: A002
     ) -> Image:
-        """Of the screen, or of x, y, width and height. A `scaled` one has a size that suits a model."""
+        """Takes a screenshot of the screen, or of a `region` of x, y, width and height.
+
+        A `scaled` one has a size that suits a model.
+        """
         area = ",".join(map(str, region)) if region else None
         data = self._bytes("GET …/desktop/screenshot", region=area, scaled=scaled, format=format)
         return Image(data, f"image/{format}")
 
-    def move(self, x: int, y: int, **how: Unpack[Pointing]) -> models.Acted:
-        return self._one(models.Acted, "POST …/desktop/move", x=x, y=y, **only(Pointing, how))
+    def move(self, x: int, y: int, **how: Unpack[PointerOptions]) -> models.Acted:
+        """Moves the pointer."""
+        return self._model(models.Acted, "POST …/desktop/move", x=x, y=y, **check_options(PointerOptions, how))
 
     def click(
-        self, x: int, y: int, *, button: Button = "left", count: int = 1, **how: Unpack[Pointing]
+        self, x: int, y: int, *, button: Button = "left", count: int = 1, **how: Unpack[PointerOptions]
     ) -> models.Acted:
-        return self._one(
-            models.Acted, "POST …/desktop/click", x=x, y=y, button=button, count=count, **only(Pointing, how)
+        """Clicks at a point, `count` times."""
+        return self._model(
+            models.Acted,
+            "POST …/desktop/click",
+            x=x,
+            y=y,
+            button=button,
+            count=count,
+            **check_options(PointerOptions, how),
         )
 
     def drag(
-        self, x: int, y: int, to_x: int, to_y: int, *, button: Button = "left", **how: Unpack[Pointing]
+        self, x: int, y: int, to_x: int, to_y: int, *, button: Button = "left", **how: Unpack[PointerOptions]
     ) -> models.Acted:
-        return self._one(
-            models.Acted, "POST …/desktop/drag", x=x, y=y, to_x=to_x, to_y=to_y, button=button, **only(Pointing, how)
+        """Drags from one point to another."""
+        return self._model(
+            models.Acted,
+            "POST …/desktop/drag",
+            x=x,
+            y=y,
+            to_x=to_x,
+            to_y=to_y,
+            button=button,
+            **check_options(PointerOptions, how),
         )
 
     def scroll(
@@ -59,42 +78,51 @@ class Desktop(Part):
         y: int,
         direction: Literal["up", "down", "left", "right"] = "down",
         count: int = 3,
-        **how: Unpack[Pointing],
+        **how: Unpack[PointerOptions],
     ) -> models.Acted:
-        """Turns the wheel by `count` notches."""
-        return self._one(
-            models.Acted, "POST …/desktop/scroll", x=x, y=y, direction=direction, count=count, **only(Pointing, how)
+        """Turns the mouse wheel by `count` notches at a point."""
+        return self._model(
+            models.Acted,
+            "POST …/desktop/scroll",
+            x=x,
+            y=y,
+            direction=direction,
+            count=count,
+            **check_options(PointerOptions, how),
         )
 
     def type(self, text: str) -> models.Acted:
-        """Any text, into the active window. A line break is Enter."""
-        return self._one(models.Acted, "POST …/desktop/type", text=text, _wait=SLOW)
+        """Types any text into the active window. A line break presses Enter."""
+        return self._model(models.Acted, "POST …/desktop/type", text=text, _wait=SLOW_CALL_TIMEOUT)
 
     def press(self, *keys: str) -> models.Acted:
-        """Keys and chords, such as Ctrl+L or Enter."""
-        return self._one(models.Acted, "POST …/desktop/keys", keys=keys)
+        """Presses keys and chords, such as Ctrl+L or Enter."""
+        return self._model(models.Acted, "POST …/desktop/keys", keys=keys)
 
     def clipboard(self) -> str:
-        return (self._one(models.DesktopText, "GET …/desktop/clipboard")).text
+        """Returns the clipboard's text."""
+        return (self._model(models.DesktopText, "GET …/desktop/clipboard")).text
 
     def set_clipboard(self, text: str) -> None:
+        """Puts text on the clipboard."""
         self._json("PUT …/desktop/clipboard", text=text)
 
     def launch(self, command: str, *, wait: float = 30, scaled: bool = False) -> models.Launched:
-        """Runs a command on the desktop, in the background, and waits for its window."""
-        return self._one(models.Launched, "POST …/desktop/launch", cmd=command, wait=wait, scaled=scaled, _wait=wait)
+        """Starts a command on the desktop, in the background, and waits up to `wait` seconds for its window."""
+        return self._model(models.Launched, "POST …/desktop/launch", cmd=command, wait=wait, scaled=scaled, _wait=wait)
 
     def windows(self, *, scaled: bool = False) -> list[models.Window]:
-        """The frontmost first."""
-        return self._many(models.Window, "windows", "GET …/desktop/windows", scaled=scaled)
+        """Lists the windows, the frontmost first."""
+        return self._models(models.Window, "windows", "GET …/desktop/windows", scaled=scaled)
 
     def focus(self, window: int | models.Window) -> None:
-        self._json("POST …/desktop/windows/{window}/focus", window=_id(window))
+        """Makes a window the active one."""
+        self._json("POST …/desktop/windows/{window}/focus", window=_window_id(window))
 
     def close_window(self, window: int | models.Window) -> bool:
-        """False if it stays, as one does that asks whether to save."""
-        return (self._one(models.Closing, "DELETE …/desktop/windows/{window}", window=_id(window))).closed
+        """Asks a window to close. Returns False if it stays open, as one does that asks whether to save."""
+        return (self._model(models.Closing, "DELETE …/desktop/windows/{window}", window=_window_id(window))).closed
 
 
-def _id(window: int | models.Window) -> int:
+def _window_id(window: int | models.Window) -> int:
     return window.id if isinstance(window, models.Window) else window

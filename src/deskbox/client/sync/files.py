@@ -8,37 +8,39 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import get_args
 
 from .. import models
-from ..exceptions import IsDirectoryError, NotDirectoryError, PathNotFoundError, error_of, specific
-from ..http import lost
-from ..local_files import packed
+from ..exceptions import IsDirectoryError, NotDirectoryError, PathNotFoundError
+from ..local_files import pack_folder
 from ..options import AnyPath
 from ..primitives import Content, chunks, offload
-from ..responses import read_as
+from ..responses import parse_response
 from ..results import ChangeType, FileChange
-from .connection import LARGEST_ANSWER, Response
-from .resource import Part, opened, save
+from .connection import MAX_RESPONSE_BYTES, Response, stream_ended_early
+from .resource import Resource, open_if_path, save
 
-_LARGEST_DOWNLOAD = 64 << 30
-_PAGE = 100_000
+_MAX_DOWNLOAD_BYTES = 64 << 30
+_PAGE_SIZE = 100_000
 
 
-class Files(Part):
-    """A relative path starts at the workspace. With `user`, a call has that user's rights."""
+class Files(Resource):
+    """A box's files. A relative path starts at the workspace. With `user`, a call has that user's permissions."""
 
     def read(
-        self, path: AnyPath, *, encoding: str = "utf-8", max_bytes: int = LARGEST_ANSWER, user: str | None = None
+        self, path: AnyPath, *, encoding: str = "utf-8", max_bytes: int = MAX_RESPONSE_BYTES, user: str | None = None
     ) -> str:
-        """The text, with its line endings as they are. Bytes that do not decode become U+FFFD."""
+        """Returns a file's text, with its line endings as they are. Bytes that do not decode become U+FFFD."""
         return (self.read_bytes(path, max_bytes=max_bytes, user=user)).decode(encoding, "replace")
 
-    def read_bytes(self, path: AnyPath, *, max_bytes: int = LARGEST_ANSWER, user: str | None = None) -> bytes:
-        """Raises TooLargeError for a file of over `max_bytes`."""
+    def read_bytes(self, path: AnyPath, *, max_bytes: int = MAX_RESPONSE_BYTES, user: str | None = None) -> bytes:
+        """Returns a file's bytes. Raises TooLargeError for a file of over `max_bytes`."""
         with self._open("GET …/files/download", path=path, user=user) as response:
-            return _of_a_file(response, path).read(max_bytes)
+            return _require_file(response, path).read(max_bytes)
 
     def read_lines(self, path: AnyPath, start: int = 1, count: int | None = None, *, user: str | None = None) -> str:
-        """Some lines, counted from 1, without fetching the rest. UTF-16 and Latin-1 are recognised."""
-        found = self._one(
+        """Returns `count` lines from line `start`, counted from 1, without fetching the rest.
+
+        UTF-16 and Latin-1 are recognised.
+        """
+        result = self._model(
             models.FileText,
             "GET …/files/read",
             path=path,
@@ -47,13 +49,13 @@ class Files(Part):
             encoding="auto",
             user=user,
         )
-        return found.content
+        return result.content
 
     @contextlib.contextmanager
     def stream(self, path: AnyPath, *, user: str | None = None) -> Generator[Iterator[bytes]]:
-        """A file of any size, piece by piece, within the block."""
+        """Reads a file of any size within a `with` block, which yields an iterator of its chunks."""
         with self._open("GET …/files/download", path=path, user=user) as response:
-            yield _of_a_file(response, path).pieces()
+            yield _require_file(response, path).chunks()
 
     def write(
         self,
@@ -64,19 +66,20 @@ class Files(Part):
         attributes: Mapping[str, str] | None = None,
         user: str | None = None,
     ) -> models.WriteResult:
-        """Replaces the file in one step, making its folders. `content` is text, bytes, an open file or pieces.
+        """Replaces a file atomically, creating its parent folders. `content` is text, bytes, an open file or chunks.
 
-        `attributes` replace its `user.*` extended ones. With them, the content must fit in one JSON request.
+        `attributes` replace the file's `user.*` extended attributes. With them, the content must fit in one JSON
+        request.
         """
         if attributes is not None:
-            return self._write_whole(path, content, mode, attributes, user)
-        return self._one(models.WriteResult, "PUT …/files/upload", path=path, mode=mode, user=user, _content=content)
+            return self._write_as_json(path, content, mode, attributes, user)
+        return self._model(models.WriteResult, "PUT …/files/upload", path=path, mode=mode, user=user, _content=content)
 
-    def _write_whole(
+    def _write_as_json(
         self, path: AnyPath, content: Content, mode: int | None, attributes: Mapping[str, str], user: str | None
     ) -> models.WriteResult:
         data = base64.b64encode(b"".join(list(chunks(content)))).decode()
-        return self._one(
+        return self._model(
             models.WriteResult,
             "POST …/files/write",
             path=path,
@@ -88,8 +91,11 @@ class Files(Part):
         )
 
     def edit(self, path: AnyPath, old: str, new: str, *, replace_all: bool = False, user: str | None = None) -> int:
-        """Replaces exact text, which must occur once unless `replace_all` is set. Returns how often it did."""
-        done = self._one(
+        """Replaces exact text, which must occur once unless `replace_all` is set.
+
+        Returns the number of replacements.
+        """
+        result = self._model(
             models.EditResult,
             "POST …/files/edit",
             path=path,
@@ -98,35 +104,37 @@ class Files(Part):
             replace_all=replace_all,
             user=user,
         )
-        return done.replacements
+        return result.replacements
 
     def upload(self, source: AnyPath, target: AnyPath, *, user: str | None = None) -> None:
-        """Copies a file of this machine to `target`, or what is in a folder into the folder `target`."""
+        """Copies a local file to `target`, or a local folder's contents into the folder `target`."""
         if os.path.isdir(source):
-            with offload(lambda: packed(source)) as archive:
+            with offload(lambda: pack_folder(source)) as archive:
                 self.unpack(target, archive, user=user)
         else:
-            with opened(source) as file:
+            with open_if_path(source) as file:
                 self.write(target, file, mode=os.stat(source).st_mode & 0o777, user=user)
 
     def download(
-        self, source: AnyPath, target: AnyPath, *, max_bytes: int = _LARGEST_DOWNLOAD, user: str | None = None
+        self, source: AnyPath, target: AnyPath, *, max_bytes: int = _MAX_DOWNLOAD_BYTES, user: str | None = None
     ) -> None:
-        """Copies a file of the box to `target`, or what is in a folder into the folder `target`.
+        """Copies a file of the box to the local `target`, or a folder's contents into the local folder `target`.
 
-        Nothing lands outside `target`. A folder's links are copied as links, and may lead anywhere.
+        Nothing lands outside `target`. A folder's symlinks are copied as symlinks, and may point anywhere.
         """
         with self._open("GET …/files/download", path=source, user=user) as response:
             save(response, target, max_bytes, unpack=_is_folder(response))
 
     def unpack(self, folder: AnyPath, archive: Content, *, user: str | None = None) -> int:
-        """Unpacks a tar archive, compressed or not. Returns the number of its entries."""
-        return (self._one(models.Unpacked, "PUT …/files/archive", path=folder, user=user, _content=archive)).entries
+        """Unpacks a tar archive, compressed or not, into a folder. Returns the number of its entries."""
+        return (self._model(models.Unpacked, "PUT …/files/archive", path=folder, user=user, _content=archive)).entries
 
     def stat(self, path: AnyPath, *, user: str | None = None) -> models.FileInfo:
-        return self._one(models.FileInfo, "GET …/files/stat", path=path, user=user)
+        """Returns the type, size and other details of a path. Raises PathNotFoundError if there is none."""
+        return self._model(models.FileInfo, "GET …/files/stat", path=path, user=user)
 
     def exists(self, path: AnyPath, *, user: str | None = None) -> bool:
+        """Returns whether a path exists."""
         try:
             self.stat(path, user=user)
         except (PathNotFoundError, NotDirectoryError):
@@ -147,7 +155,7 @@ class Files(Part):
         user: str | None = None,
     ) -> models.Matches:
         """Finds lines by a regular expression, or files by `glob`."""
-        return self._one(
+        return self._model(
             models.Matches,
             "GET …/files/search",
             pattern=pattern,
@@ -165,27 +173,33 @@ class Files(Part):
     def watch(
         self, folder: AnyPath = ".", *, recursive: bool = False, entries: bool = False, user: str | None = None
     ) -> Generator[Iterator[FileChange]]:
-        """Each change in a folder from the start of the block on, and with `entries` what it left."""
+        """Watches a folder within a `with` block, which yields an iterator of the changes from then on.
+
+        With `entries`, each change also describes the file as it left it.
+        """
         with self._open("GET …/files/watch", path=folder, recursive=recursive, entries=entries, user=user) as response:
             yield _changes(response)
 
     def mkdir(self, path: AnyPath, *, user: str | None = None) -> None:
-        """With its parents. It may be there already."""
+        """Creates a folder and its parents. It is no error if the folder exists."""
         self._json("POST …/files/mkdir", path=path, user=user)
 
     def move(self, source: AnyPath, target: AnyPath, *, overwrite: bool = False, user: str | None = None) -> None:
+        """Moves or renames a file or folder. An existing `target` is replaced only with `overwrite`."""
         self._json("POST …/files/move", path=source, to=target, overwrite=overwrite, user=user)
 
     def delete(self, path: AnyPath, *, recursive: bool = False, user: str | None = None) -> None:
-        """A file, a link or an empty folder; with `recursive`, any folder."""
+        """Deletes a file, a symlink or an empty folder. With `recursive`, it deletes any folder."""
         self._json("DELETE …/files/delete", path=path, recursive=recursive, user=user)
 
     def list(self, path: AnyPath = ".", *, limit: int = 1_000_000, user: str | None = None) -> list[models.FileInfo]:
-        """A folder's first `limit` entries, in order of name."""
+        """Lists a folder's first `limit` entries, sorted by name."""
         entries: list[models.FileInfo] = []
         while len(entries) < limit:
-            most = min(limit - len(entries), _PAGE)
-            page = self._one(models.Listing, "GET …/files/list", path=path, offset=len(entries), limit=most, user=user)
+            page_size = min(limit - len(entries), _PAGE_SIZE)
+            page = self._model(
+                models.Listing, "GET …/files/list", path=path, offset=len(entries), limit=page_size, user=user
+            )
             entries += page.entries
             if len(entries) >= page.total or not page.entries:
                 break
@@ -194,18 +208,16 @@ class Files(Part):
 
 def _changes(response: Response) -> Generator[FileChange]:
     for event in response.events():
-        if event["type"] == "error":
-            raise error_of(event["code"], event["detail"])
         if event["type"] in get_args(ChangeType):
-            yield read_as(FileChange, event)
-    raise specific(lost(EOFError()))
+            yield parse_response(FileChange, event)
+    raise stream_ended_early()
 
 
 def _is_folder(response: Response) -> bool:
     return response.headers.get("content-type") == "application/x-tar"
 
 
-def _of_a_file(response: Response, path: AnyPath) -> Response:
+def _require_file(response: Response, path: AnyPath) -> Response:
     if _is_folder(response):
         raise IsDirectoryError("is_directory", f"{os.fspath(path)} is a folder. List it, or download it.")
     return response

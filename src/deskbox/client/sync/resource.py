@@ -1,40 +1,43 @@
 # Generated from ../aio/resource.py by scripts/generate_sdk.py. Do not edit.
-"""What each group of methods is built on: calls that name their route as the REST reference does."""
+"""The base of every group of methods: requests that name their route as the REST reference does."""
 
 import contextlib
 import os
 import re
 from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Any, Self
 
-from ..exceptions import InvalidRequestError, error_of, specific
-from ..http import lost
-from ..local_files import Draft
+from ..exceptions import InvalidRequestError
+from ..local_files import PendingDownload
 from ..options import AnyPath
 from ..primitives import Content, notify, offload
-from ..responses import Shape, read_as
+from ..responses import ModelT, parse_response
+from ..rest import quote_segment
 from ..results import Progress
-from .connection import Connection, Response
+from .connection import Connection, Response, stream_ended_early
 
-SLOW = 3600
-"""How long a call may be silent if it can pull an image, copy a box's files or install a program."""
+SLOW_CALL_TIMEOUT = 3600
+"""How many seconds the server may be silent in a call that can pull an image, copy files or install a program."""
+
+LONG_POLL_SECONDS = 30
+"""How long one request waits for something new, in a call that polls."""
+
+NULL = object()
+"""Sends a JSON null, where None would leave the field out."""
 
 OnProgress = Callable[[Progress], object]
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Part:
-    """In a route, `…` is the box. A call's keywords fill the route's placeholders, and the rest are its JSON body, or
-    its query where it has no such body. One that is None is left out. Those of `_open` with an underscore steer it.
-    """
+class Resource:
+    """A group of methods that share a connection and the values of route placeholders, such as `box`."""
 
-    def __init__(self, connection: Connection, **names: str) -> None:
+    def __init__(self, connection: Connection, **path_values: str) -> None:
         self._connection = connection
-        self._names = names
+        self._path_values = path_values
 
     def _open(
         self,
@@ -45,65 +48,81 @@ class Part:
         _content: Content | None = None,
         _accept: str = "*/*",
         _wait: float | None = 0,
-        **given: object,
+        **params: object,
     ) -> contextlib.AbstractContextManager[Response]:
+        """Sends a request, and yields the response. In `route`, `…` stands for /v1/boxes/{box}.
+
+        The keywords fill the route's placeholders. The rest are the JSON body, or the query where there is no such
+        body, and those that are None are left out. `_content` is a raw body, `_query` the query beside a JSON body, and
+        `_wait` how many seconds the server is expected to be silent.
+        """
         method, path = route.replace("…", "/v1/boxes/{box}").split()
-        path = _PLACEHOLDER.sub(lambda found: _segment(given.pop(found[1], self._names.get(found[1]))), path)
+        path = _PLACEHOLDER.sub(
+            lambda match: _checked_segment(params.pop(match[1], self._path_values.get(match[1]))), path
+        )
         fields = {
             name: None if value is NULL else os.fspath(value) if isinstance(value, os.PathLike) else value
-            for name, value in given.items()
+            for name, value in params.items()
             if value is not None
         }
         if method in ("GET", "DELETE") or _content is not None:
             for text in fields.values():
-                if isinstance(text, str) and _HALF_A_CHARACTER.search(text):  # in a URL it would name something else
+                if isinstance(text, str) and _SURROGATE.search(text):  # in a URL it would name something else
                     raise InvalidRequestError("invalid_request", f"{text[:80]!a} is not valid Unicode.")
             return self._connection.open(method, path, query=fields, content=_content, accept=_accept, wait=_wait)
         return self._connection.open(method, path, query=_query, body=fields, accept=_accept, wait=_wait)
 
-    def _json(self, route: str, /, **given: Any) -> Any:
-        with self._open(route, **given) as response:
+    def _json(self, route: str, /, **params: Any) -> Any:
+        with self._open(route, **params) as response:
             return response.json()
 
-    def _one(self, shape: type[Shape], route: str, /, **given: Any) -> Shape:
-        return read_as(shape, self._json(route, **given))
+    def _model(self, model: type[ModelT], route: str, /, **params: Any) -> ModelT:
+        return parse_response(model, self._json(route, **params))
 
-    def _many(self, shape: type[Shape], key: str, route: str, /, **given: Any) -> list[Shape]:
-        return [read_as(shape, item) for item in (self._json(route, **given))[key]]
+    def _models(self, model: type[ModelT], key: str, route: str, /, **params: Any) -> list[ModelT]:
+        return [parse_response(model, item) for item in (self._json(route, **params))[key]]
 
-    def _bytes(self, route: str, /, **given: Any) -> bytes:
-        with self._open(route, **given) as response:
+    def _bytes(self, route: str, /, **params: Any) -> bytes:
+        with self._open(route, **params) as response:
             return response.read()
 
-    def _follow(self, report: OnProgress | None, route: str, /, **given: Any) -> Any:
-        """The result at the end of a stream of progress."""
-        with self._open(route, _accept="application/x-ndjson", _wait=SLOW, **given) as response:
+    def _run_job(self, on_progress: OnProgress | None, route: str, /, **params: Any) -> Any:
+        """Passes a job's progress events to `on_progress`, and returns the job's result."""
+        with self._open(route, _accept="application/x-ndjson", _wait=SLOW_CALL_TIMEOUT, **params) as response:
             for event in response.events():
                 match event.get("type"):
                     case "result":
                         return event["result"]
-                    case "error":
-                        raise error_of(event["code"], event["detail"])
                     case "progress":
-                        notify(report, read_as(Progress, event))
-        raise specific(lost(EOFError()))
+                        notify(on_progress, parse_response(Progress, event))
+        raise stream_ended_early()
 
 
-NULL = object()
-"""For a field whose null means something."""
+class BaseClient(Resource):
+    """The base of Client, which owns the connections. A box uses this much of the client that it is given."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the client's connections. Its boxes are not deleted."""
+        self._connection.close()
 
 
-def save(response: Response, target: AnyPath, most: int | None = None, *, unpack: bool = False) -> None:
-    """A download that breaks off changes nothing here."""
-    with Draft(target, unpack=unpack) as draft:
-        for piece in response.pieces(most):
-            draft.write(piece)
-        offload(draft.commit)
+def save(response: Response, target: AnyPath, max_bytes: int | None = None, *, unpack: bool = False) -> None:
+    """Writes a response to a local file, or unpacks it into a folder. A download that breaks off changes nothing."""
+    with PendingDownload(target, unpack=unpack) as download:
+        for chunk in response.chunks(max_bytes):
+            download.write(chunk)
+        offload(download.commit)
 
 
 @contextlib.contextmanager
-def opened(source: AnyPath | Content) -> Generator[Content]:
-    """Text is taken for a path."""
+def open_if_path(source: AnyPath | Content) -> Generator[Content]:
+    """Opens `source` if it is a path, as any string is taken to be. Other content is yielded as it is."""
     if isinstance(source, str | os.PathLike):
         with offload(lambda: Path(source).open("rb")) as file:
             yield file
@@ -111,8 +130,8 @@ def opened(source: AnyPath | Content) -> Generator[Content]:
         yield source
 
 
-def _segment(name: object) -> str:
+def _checked_segment(name: object) -> str:
     text = "" if name is None else str(name)
     if text in ("", ".", "..") or "/" in text:  # it would lead to another route
         raise InvalidRequestError("invalid_request", f"{text[:80]!r} is not a name or an id.")
-    return quote(text, safe="", errors="replace")
+    return quote_segment(text)

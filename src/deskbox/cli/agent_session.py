@@ -1,0 +1,130 @@
+"""Running `deskbox agent`: one task, or a conversation."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import sys
+import time
+import warnings
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from ..agent import keys
+from ..agent.model_choice import choose_model
+from ..base.errors import DeskboxError
+from ..client.rest import box_path
+from . import output
+from .mcp_upstream import Upstream
+from .transcript import Transcript
+
+# The token outlasts the agent, as the preview links and the held sends that were created with it end when it does.
+_TOKEN_LIFETIME_SECONDS = 24 * 3600
+
+
+class _BoxTokenUpstream(Upstream):
+    """An upstream that calls tools with a token for the one box, so that the model can reach no other."""
+
+    def __init__(self, args: Namespace) -> None:
+        super().__init__(args)
+        self._accounts: list[str] = args.account
+        self._token: str | None = None
+        self._token_box = ""
+        self._renew_at = 0.0
+
+    def token(self) -> str | None:
+        if self._token_box != self.box or time.time() > self._renew_at:
+            body = {"box": self.box, "name": "deskbox agent", "accounts": self._accounts}
+            try:
+                self._token = self.rest.call(
+                    "POST", "/v1/tokens", body | {"lifetime_seconds": _TOKEN_LIFETIME_SECONDS}
+                )["token"]
+            except DeskboxError as error:
+                if error.code != "forbidden" or self._accounts:
+                    raise
+                self._token = super().token()  # only a box token is not allowed to create one, so use that
+            self._token_box = self.box
+            self._renew_at = time.time() + _TOKEN_LIFETIME_SECONDS / 2
+        return self._token
+
+
+def run(args: Namespace) -> None:
+    choice = choose_model(args.provider, args.model, args.base_url)
+    keys.remove_from_environment(choice.key)
+    task = sys.stdin.buffer.read().decode(errors="replace") if args.task == "-" else args.task
+    if task is not None and not task.strip():
+        raise DeskboxError("invalid_request", "The task is empty. Leave it out for a conversation.")
+    try:
+        from ..agent.conversation import Conversation
+    except ImportError:
+        message = "The agent is an optional extra. Run `make install EXTRAS=all` in your clone of Deskbox."
+        raise DeskboxError("missing_program", message) from None
+    if args.account and not args.tools:
+        args.tools = "files,shell,messaging"
+    upstream = _BoxTokenUpstream(args)
+    upstream.prepare()
+    box = upstream.rest.call("GET", box_path(upstream.box))
+    if choice.key and choice.key.file and not upstream.rest.remote_url:
+        _refuse_if_mounted(choice.key.file, [mount["source"] for mount in box["mounts"]])
+    transcript = Transcript(show_text=not args.json)
+    # The libraries' logs and warnings can quote the model, and would reach the terminal unescaped.
+    logging.disable()
+    warnings.simplefilter("ignore")
+    with asyncio.Runner() as runner:
+        conversation = runner.run(Conversation.start(choice, upstream, transcript, args.max_steps))
+        transcript.status(f"{choice.model} works in {box['workspace']}. To watch: deskbox open {box['name']}")
+
+        def respond(request: str) -> None:
+            try:
+                text = runner.run(conversation.respond(request.encode(errors="replace").decode()))
+            finally:
+                transcript.end_line()
+            if args.json:
+                print(json.dumps({"answer": text, "box": upstream.box}), flush=True)
+
+        if task is None:
+            _run_conversation(respond, conversation.reset, transcript)
+        else:
+            respond(task)
+
+
+def _refuse_if_mounted(vault: Path, sources: list[str]) -> None:
+    for source in sources:
+        if vault.resolve().is_relative_to(Path(source).resolve()):
+            message = f"The box has {source}, so it could read your keys in {vault}. Work in another folder."
+            raise DeskboxError("forbidden", message)
+
+
+def _run_conversation(respond: Callable[[str], None], reset: Callable[[], None], transcript: Transcript) -> None:
+    """Reads and answers requests until the input ends.
+
+    After a failure a person can try again, but a script stops: its next line would build on work that was not done.
+    """
+    is_interactive = sys.stdin.isatty()
+    if is_interactive:
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401 (it gives input() editing and a history)
+        transcript.status("Ctrl+C interrupts it, /new forgets the conversation, and Ctrl+D leaves.")
+    while (request := _read_request(is_interactive)) not in (None, "/exit"):
+        try:
+            if request == "/new":
+                reset()
+            elif request:
+                respond(request)
+        except (KeyboardInterrupt, DeskboxError) as error:
+            if not is_interactive:
+                raise
+            if isinstance(error, DeskboxError):
+                output.print_error(error)
+            else:
+                transcript.status("\nInterrupted.")
+
+
+def _read_request(is_interactive: bool) -> str | None:
+    prompt = "\n> " if is_interactive and sys.stdout.isatty() else ""
+    try:
+        return input(prompt).strip()
+    except EOFError:
+        print(end=prompt[:1])
+        return None

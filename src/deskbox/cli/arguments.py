@@ -1,0 +1,101 @@
+"""Declaring a command beside its handler, and the arguments and value parsers that several commands share."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Argument = Callable[[ArgumentParser], object]
+"""Adds one or more arguments to a command's parser."""
+
+# A handler returns the exit code, or None for success.
+_Handler = TypeVar("_Handler", bound=Callable[[Namespace], int | None])
+
+
+class CommandSet:
+    """The commands of one module, or the actions of one command such as `token`."""
+
+    def __init__(self) -> None:
+        self._builders: dict[str, Callable[[Any], None]] = {}
+
+    def command(
+        self, name: str, summary: str, *arguments: Argument, json: bool = True, error_exit_code: int = 1
+    ) -> Callable[[_Handler], _Handler]:
+        """Returns a decorator that makes a function the handler of a command.
+
+        Every command takes --home, and --json unless `json` is false. The handler finds `name` in `args.command`.
+        """
+
+        def register(handler: _Handler) -> _Handler:
+            def build(subparsers: Any) -> None:
+                parser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+                parser.set_defaults(handler=handler, command=name, error_exit_code=error_exit_code)
+                parser.add_argument("--home", metavar="FOLDER", help="Use this folder instead of DESKBOX_HOME.")
+                if json:
+                    parser.add_argument("--json", action="store_true", help="Print JSON.")
+                for add_to in arguments:
+                    add_to(parser)
+
+            self._builders[name] = build
+            return handler
+
+        return register
+
+    def group(self, name: str, summary: str) -> "CommandSet":
+        """Declares a command that takes an action. Help lists the actions in the order of their declaration."""
+        actions = CommandSet()
+
+        def build(subparsers: Any) -> None:
+            action_parsers = subparsers.add_parser(name, help=summary).add_subparsers(metavar="ACTION", required=True)
+            for action in actions._builders:
+                actions.add_parser(action, action_parsers)
+
+        self._builders[name] = build
+        return actions
+
+    def add_parser(self, name: str, subparsers: Any) -> None:
+        """Adds one command's parser to what `ArgumentParser.add_subparsers` returned."""
+        self._builders[name](subparsers)
+
+
+def argument(*names: str, **options: Any) -> Argument:
+    """Declares an argument, with the parameters of `ArgumentParser.add_argument`."""
+    return lambda parser: parser.add_argument(*names, **options)
+
+
+def flag(*names: str, help: str) -> Argument:  # noqa: A002
+    """Declares an option that takes no value."""
+    return argument(*names, action="store_true", help=help)
+
+
+def key_values(*names: str, help: str) -> Argument:  # noqa: A002
+    """Declares a KEY=VALUE option that may be repeated."""
+    return argument(*names, type=key_value, action="append", default=[], metavar="KEY=VALUE", help=help)
+
+
+def key_value(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise ArgumentTypeError(f"write {text!r} as KEY=VALUE")
+    return key, value
+
+
+def positive_number(text: str) -> float:
+    if not (text.replace(".", "", 1).isdecimal() and float(text) > 0):
+        raise ArgumentTypeError("give a number above 0")
+    return float(text)
+
+
+def positive_integer(text: str) -> int:
+    if not (text.isdecimal() and int(text) > 0):
+        raise ArgumentTypeError("give a whole number above 0")
+    return int(text)
+
+
+OPTIONAL_BOX = argument("box", nargs="?", default="default")
+RUNTIME = argument("--runtime", help="Use this runtime instead of the server's default.")
+# They choose the box and the tools of `mcp` and `agent`.
+MCP_ARGUMENTS = (
+    argument("--root", metavar="FOLDER", help="The project folder, if not the current one. [SANDBOX_ROOT]"),
+    argument("-b", "--box", help="Use this box instead of the project's."),
+    argument("--tools", default="", metavar="SETS", help="Tool sets, separated by commas."),
+)

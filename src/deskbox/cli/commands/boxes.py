@@ -1,0 +1,169 @@
+"""`ls`, `create`, `inspect`, `start`, `stop`, `pause`, `resume` and `rm`."""
+
+import json
+import os
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from ...base.errors import DeskboxError
+from ...base.workspace import as_typed
+from ...client.rest import box_path, quote_segment
+from .. import output
+from ..arguments import RUNTIME, CommandSet, argument, flag, key_values, positive_number
+from ..connection import client_of, run_job
+
+_BOXES = argument("boxes", nargs="+", metavar="BOX")
+
+commands = CommandSet()
+
+
+@commands.command("ls", "List the boxes.", key_values("-l", "--label", help="Only boxes with this label."))
+def list_boxes(args: Namespace) -> None:
+    listing = client_of(args).call("GET", "/v1/boxes", label=["=".join(pair) for pair in args.label])
+    rows = []
+    for box in listing["boxes"]:
+        age = output.format_age(box["created_at"])
+        rows.append([box["name"], box["id"], box["state"], age, box["image"], box["network"], box["workspace"]])
+    output.print_listing(args, listing, ["NAME", "ID", "STATE", "AGE", "IMAGE", "NETWORK", "WORKSPACE"], rows)
+
+
+@commands.command(
+    "create",
+    "Create a box and print its name.",
+    argument("name", nargs="?"),
+    argument("--image", help="Any OCI image, or host for the host's own programs."),
+    argument("-t", "--template", help="A template that `deskbox template ls` lists."),
+    argument("--snapshot", help="Start with the files of this snapshot."),
+    argument("-u", "--user", metavar="USER[:GROUP]", help="Run as this user instead of the image's."),
+    argument(
+        "--volume", action="append", default=[], metavar="NAME:TARGET[:ro]", help="A volume, which outlives the box."
+    ),
+    RUNTIME,
+    key_values("--runtime-option", help="An option of the runtime. VALUE is JSON, or text."),
+    argument("--wait", type=positive_number, metavar="SECONDS", help="If the server is full, wait this long."),
+    argument("--workspace", metavar="FOLDER", help="Mount this folder at the same path and work in it."),
+    flag("--review", help="Hold the box's changes to the workspace until you apply them."),
+    argument(
+        "-v",
+        "--mount",
+        action="append",
+        default=[],
+        metavar="SOURCE[:TARGET][:ro|:review]",
+        help="Bind-mount a folder or file of the host.",
+    ),
+    key_values("-e", "--env", help="An environment variable for every command."),
+    key_values("-l", "--label", help="A label to find the box by."),
+    argument("--network", metavar="public|allowlist|none", help="Use this network mode instead of the server's."),
+    argument("--allow", action="append", metavar="HOST[:PORT]", help="Allow a host, an address range, or packages."),
+    flag("--ssh-agent", help="Let the box sign with the keys in the server's ssh-agent."),
+    argument("--host-port", type=int, action="append", metavar="PORT", help="Allow a port of the host's loopback."),
+    argument("--memory-mb", type=int, metavar="N", help="The memory limit; 0 is none."),
+    argument("--processes", type=int, metavar="N", help="The limit on processes; 0 is none."),
+    argument("--disk-mb", type=int, metavar="N", help="The disk limit; 0 is none."),
+    argument("--cpus", type=float, metavar="N", help="The CPU limit; 0 is none."),
+    argument("--lifetime", type=float, metavar="SECONDS", help="Delete the box after this long."),
+    argument("--idle-timeout", type=float, metavar="SECONDS", help="Stop the box after this long unused."),
+    argument("--auto-snapshot", type=float, metavar="SECONDS", help="Snapshot before a change, at most this often."),
+    flag("--start-on-use", help="Start the box again whenever it is needed."),
+)
+def create(args: Namespace) -> None:
+    spec = _box_spec(args)
+    # Creating the box would pull and build too, but without showing progress.
+    if args.image and args.image != "host":
+        run_job(args, "/v1/images/pull", {"name": args.image, "if_missing": True})
+    elif args.template and not args.image and not os.environ.get("DESKBOX_TOKEN"):
+        run_job(args, f"/v1/templates/{quote_segment(args.template)}/build")
+    box = client_of(args).call("POST", "/v1/boxes", spec, wait=args.wait)
+    output.print_result(args, box, box["name"])
+
+
+@commands.command("inspect", "Show a box in full, with its usage.", argument("box"))
+def inspect(args: Namespace) -> None:
+    output.print_json(client_of(args).call("GET", box_path(args.box)))
+
+
+@commands.command("start", "Start stopped boxes.", _BOXES)
+@commands.command("stop", "Terminate boxes' processes and keep their files.", _BOXES)
+@commands.command("pause", "Freeze boxes.", _BOXES)
+@commands.command("resume", "Resume paused boxes.", _BOXES)
+@commands.command("rm", "Delete boxes and their files. Mounted folders are untouched.", _BOXES)
+def change_state(args: Namespace) -> int:
+    client = client_of(args)
+
+    def change(name: str) -> Any:
+        if args.command != "rm":
+            return client.call("POST", box_path(name, f"/{args.command}"))
+        client.call("DELETE", box_path(name))
+        return {"name": name, "state": "gone"}
+
+    changed, errors = output.try_each(args.boxes, change)
+    if args.json:
+        output.print_json({"boxes": changed, "errors": errors})
+    else:
+        for box in changed:
+            print(f"{box['name']} is {box['state']}")
+    return 1 if errors else 0
+
+
+def _box_spec(args: Namespace) -> dict[str, object]:
+    if args.review and not args.workspace:
+        raise DeskboxError("invalid_request", "--review is for --workspace. For another folder, use -v FOLDER:review.")
+    volumes = [parse_volume(text) for text in args.volume]
+    mounts = [parse_mount(text) for text in args.mount]
+    workspace = args.workspace and _absolute(args.workspace)
+    if workspace:
+        mounts.append(_bind_mount(workspace) | {"review": args.review})
+    same_name = ("name", "image", "template", "snapshot", "user", "runtime", "network", "allow")
+    return {
+        **{name: getattr(args, name) for name in same_name},
+        "runtime_options": {key: _json_or_text(value) for key, value in args.runtime_option},
+        "start_on_use": args.start_on_use,
+        "ssh_agent": args.ssh_agent,
+        "auto_snapshot_seconds": args.auto_snapshot,
+        "volumes": volumes,
+        "host_ports": args.host_port,
+        "workspace": workspace,
+        "mounts": mounts,
+        "env": dict(args.env),
+        "labels": dict(args.label),
+        "limits": {name: getattr(args, name) for name in ("memory_mb", "cpus", "processes", "disk_mb")},
+        "lifetime_seconds": args.lifetime,
+        "idle_timeout_seconds": args.idle_timeout,
+    }
+
+
+def parse_mount(text: str) -> dict[str, object]:
+    """Parses SOURCE[:TARGET][:ro|:review]."""
+    paths, read_only = _split_fields(text.removesuffix(":review"), "SOURCE[:TARGET]", min_fields=1)
+    return _bind_mount(_absolute(paths[0]), *paths[1:]) | {"read_only": read_only, "review": text.endswith(":review")}
+
+
+def parse_volume(text: str) -> dict[str, object]:
+    """Parses NAME:TARGET[:ro]."""
+    (name, target), read_only = _split_fields(text, "NAME:TARGET", min_fields=2)
+    return {"name": name, "target": target, "read_only": read_only}
+
+
+def _split_fields(text: str, syntax: str, *, min_fields: int) -> tuple[list[str], bool]:
+    """Returns the fields before an optional `:ro` or `:rw`, and whether it was `:ro`."""
+    fields = text.split(":")
+    mode = fields.pop() if len(fields) > 1 and fields[-1] in ("ro", "rw") else "rw"
+    if not (min_fields <= len(fields) <= 2 and all(fields)):
+        raise DeskboxError("invalid_request", f"Write {text!r} as {syntax}[:ro].")
+    return fields, mode == "ro"
+
+
+def _bind_mount(source: str, target: str | None = None) -> dict[str, object]:
+    return {"source": str(as_typed(Path(source))), "target": target or source}
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _json_or_text(value: str) -> object:
+    try:
+        return json.loads(value)
+    except ValueError:
+        return value

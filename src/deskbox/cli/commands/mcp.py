@@ -1,0 +1,74 @@
+"""`mcp` and `connect`: the two ways to give an MCP client a box."""
+
+import shlex
+from argparse import Namespace
+
+from ...base.errors import DeskboxError
+from ...client.rest import RestClient, box_path
+from .. import mcp_config, output
+from ..arguments import MCP_ARGUMENTS, CommandSet, argument, flag
+from ..connection import client_of, home_of
+
+CLIENTS = (*mcp_config.INSTRUCTIONS, "e2b")
+
+commands = CommandSet()
+
+
+@commands.command("mcp", "Serve MCP on stdio, in a box for the current folder.", *MCP_ARGUMENTS, json=False)
+def serve_stdio(args: Namespace) -> None:
+    from .. import mcp_stdio
+
+    mcp_stdio.run(args)
+
+
+@commands.command(
+    "connect",
+    "Print the configuration for an MCP client, or the environment variables for E2B's SDK.",
+    argument("client", choices=CLIENTS, metavar="CLIENT", help=", ".join(CLIENTS)),
+    argument("-b", "--box", help="Give the client a token for this box only."),
+    flag("--stdio", help="Use `deskbox mcp`: a box for each project, and no token."),
+)
+def connect(args: Namespace) -> None:
+    if args.client == "e2b":
+        _print_e2b_environment(args)
+        return
+    # Claude Desktop's configuration takes only programs to start.
+    if args.stdio or args.client == "claude-desktop":
+        entry = mcp_config.stdio_entry(args.client, home_of(args), args.box)
+    else:
+        entry = mcp_config.http_entry(args.client, *_mcp_url_and_token(args))
+    if not args.json:
+        output.print_note(mcp_config.INSTRUCTIONS[args.client])
+    output.print_result(args, mcp_config.document(args.client, entry), mcp_config.render(args.client, entry))
+
+
+def _print_e2b_environment(args: Namespace) -> None:
+    from ...compat.e2b.keys import api_key_for
+
+    if args.stdio:
+        raise DeskboxError("invalid_request", "E2B's SDK speaks only HTTP. Leave out --stdio.")
+    client = client_of(args)
+    client.call("GET", "/healthz")
+    url, token = _server_url_and_token(args, client)
+    env = {"E2B_API_URL": url, "E2B_SANDBOX_URL": url, "E2B_API_KEY": api_key_for(token)}
+    if not args.json:
+        output.print_note("Set these where your program runs:")
+    output.print_result(args, env, "\n".join(f"export {name}={shlex.quote(value)}" for name, value in env.items()))
+
+
+def _mcp_url_and_token(args: Namespace) -> tuple[str, str]:
+    client = client_of(args)
+    try:
+        mcp_path = client.call("GET", "/healthz")["path"]
+    except DeskboxError as error:
+        raise DeskboxError(error.code, f"{error} Or add --stdio, which needs none.") from None
+    url, token = _server_url_and_token(args, client)
+    return url + (box_path(args.box, "/mcp") if args.box else mcp_path), token
+
+
+def _server_url_and_token(args: Namespace, client: RestClient) -> tuple[str, str]:
+    """Returns the server's URL and an agent or box token. A client is never given the owner's token."""
+    home = home_of(args)
+    url = client.remote_url or str((home.server() or {})["url"])
+    token = None if client.remote_url or args.box else home.token_in_force("agent")
+    return url, token or client.call("POST", "/v1/tokens", {"box": args.box, "name": args.client})["token"]

@@ -1,0 +1,41 @@
+"""Reaching the server that a command is meant for."""
+
+from argparse import Namespace
+from collections.abc import Iterable
+from typing import Any
+
+from ..base.home import Home
+from ..client.rest import RestClient, resolve_home
+from . import output
+
+
+def home_of(args: Namespace) -> Home:
+    return resolve_home(args.home)
+
+
+def client_of(args: Namespace) -> RestClient:
+    """Returns a client for the command's server. --home takes precedence over DESKBOX_URL."""
+    return RestClient(home_of(args)) if args.home else RestClient.from_environment(home_of(args))
+
+
+def run_job(
+    args: Namespace, path: str, body: object = None, *, stream: Iterable[bytes] | None = None, **query: object
+) -> Any:
+    """Posts a long job, shows its progress, and returns its result."""
+    client = client_of(args)
+    query = {"runtime": args.runtime, **query}
+    with (
+        client.open("POST", path, body, query=query, stream=stream, accept="application/x-ndjson") as response,
+        output.job_progress() as on_progress,
+    ):
+        return client.follow_progress(response, on_progress)
+
+
+def user_name() -> str:
+    """Returns the name under which others see this user in a box."""
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "someone"

@@ -1,0 +1,143 @@
+"""Printing results, errors and progress."""
+
+import contextlib
+import json
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..base.errors import DeskboxError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+def printable(text: str) -> str:
+    """Replaces control characters with `?`, so that text from a box cannot send the terminal escape sequences."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def format_age(timestamp: float) -> str:
+    """Returns the time since `timestamp` in its largest whole unit, such as `3h`."""
+    seconds = max(0, int(time.time() - timestamp))
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{seconds // length}{unit}"
+    return f"{seconds}s"
+
+
+def format_time(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp))
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(printable("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()))
+
+
+def print_result(args: Namespace, result: object, text: str) -> None:
+    """Prints `result` with --json, and otherwise `text`."""
+    if args.json:
+        print_json(result)
+    else:
+        print(text)
+
+
+def print_listing(args: Namespace, result: object, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Prints `result` with --json, and otherwise a table."""
+    if args.json:
+        print_json(result)
+    else:
+        print_table([header, *rows])
+
+
+def print_note(text: str) -> None:
+    """Prints one line to stderr."""
+    print(printable(text), file=sys.stderr)
+
+
+def print_left_out(left_out: Sequence[str]) -> None:
+    """Names what a snapshot or a diff does not cover."""
+    if left_out:
+        print_note(f"not included: {'; '.join(left_out)}")
+
+
+def print_error(error: DeskboxError) -> None:
+    print("deskbox:", "\n".join(map(printable, error.message.split("\n"))), file=sys.stderr)
+
+
+def try_each(names: Iterable[str], action: Callable[[str], object]) -> tuple[list[Any], list[dict[str, str]]]:
+    """Calls `action` with each name, printing a failure and going on. Returns the results and the errors."""
+    results, errors = [], []
+    for name in names:
+        try:
+            results.append(action(name))
+        except DeskboxError as error:
+            errors.append({"name": name, "detail": error.message, "code": error.code})
+            print_error(error)
+    return results, errors
+
+
+def remove_each(args: Namespace, remove: Callable[[str], object]) -> int:
+    """Removes each of `args.names`, prints the outcome, and returns the exit code."""
+
+    def remove_one(name: str) -> str:
+        remove(name)
+        return name
+
+    removed, errors = try_each(args.names, remove_one)
+    if args.json:
+        print_json({"removed": removed, "errors": errors})
+    else:
+        for name in removed:
+            print(f"{name} is removed")
+    return 1 if errors else 0
+
+
+@contextlib.contextmanager
+def transfer_progress(label: str, total_bytes: int | None) -> Iterator[Callable[[int], None]]:
+    """Shows a progress bar if stderr is a terminal. Yields a function that advances it by a number of bytes."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    with _progress_bars() as bars:
+        task = bars.add_task(printable(label), total=total_bytes)
+        yield lambda size: bars.advance(task, size)
+
+
+@contextlib.contextmanager
+def job_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
+    """Yields a function that shows a job's progress events: a bar for each step or, with no terminal, a line."""
+    tasks: dict[str, Any] = {}
+    with _progress_bars() if sys.stderr.isatty() else contextlib.nullcontext() as bars:
+
+        def on_progress(event: dict[str, Any]) -> None:
+            step = printable(event["step"])
+            if bars is None:
+                if step not in tasks:
+                    tasks[step] = None
+                    print(step, file=sys.stderr)
+                return
+            if step not in tasks:
+                for finished in tasks.values():
+                    bars.remove_task(finished)
+                tasks.clear()
+                tasks[step] = bars.add_task(step, total=None)
+            bars.update(tasks[step], completed=event["done"], total=event["total"])
+
+        yield on_progress
+
+
+def _progress_bars() -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TransferSpeedColumn()
+    return Progress(*columns, console=Console(stderr=True), transient=True)

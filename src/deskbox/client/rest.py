@@ -1,0 +1,198 @@
+"""REST calls, to this user's own server through its Unix socket, or to the server at DESKBOX_URL.
+
+The command line uses this module directly, as it loads quickly. The SDK adds a connection pool to it.
+"""
+
+import contextlib
+import http.client
+import json
+import os
+import socket
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote, urlencode, urlsplit
+
+from ..base.errors import DeskboxError
+from ..base.home import Home, connect_to
+from ..base.settings import OPTIONS, Settings, value_of
+
+CONNECT_TIMEOUT = 30
+
+
+def resolve_home(folder: str | os.PathLike[str] | None = None) -> Home:
+    """Returns the home at this path, or else at DESKBOX_HOME or the default path."""
+    path = folder or value_of(OPTIONS["home"], os.environ) or Settings.home
+    return Home(Path(os.path.realpath(os.path.expanduser(path))))
+
+
+def quote_segment(name: str) -> str:
+    """Percent-encodes a name for use as one segment of a URL's path."""
+    return quote(name, safe="", errors="replace")
+
+
+def box_path(box: str, route: str = "") -> str:
+    return f"/v1/boxes/{quote_segment(box)}{route}"
+
+
+class RestClient:
+    """A blocking REST client. It opens a connection for each call, so several threads can share it.
+
+    A call may wait on a command for any time, so without `timeout` only connecting has a deadline.
+    """
+
+    def __init__(
+        self, home: Home, url: str | None = None, token: str | None = None, *, timeout: float | None = None
+    ) -> None:
+        self._home = home
+        self._timeout = timeout
+        self._url = urlsplit(url) if url else None
+        self._token = token
+        if token and not (token.isascii() and token.isprintable() and token == token.strip()):
+            raise DeskboxError("invalid_settings", "The token holds a character that no token has. Copy it again.")
+        if self._url and not (self._url.scheme in ("http", "https") and self._url.hostname):
+            raise DeskboxError("invalid_settings", f"DESKBOX_URL must be like http://127.0.0.1:8080, not {url!r}.")
+
+    @classmethod
+    def from_environment(cls, home: Home) -> Self:
+        url, token = (os.environ.get(name, "").strip() or None for name in ("DESKBOX_URL", "DESKBOX_TOKEN"))
+        return cls(home, url, token)
+
+    @property
+    def remote_url(self) -> str | None:
+        return self._url.geturl().rstrip("/") if self._url else None
+
+    def token(self, role: str) -> str | None:
+        """Returns the given token, or else the home's for `role`.
+
+        A home's tokens never go to a URL, which could be anyone's.
+        """
+        return self._token or (None if self._url else self._home.token_in_force(role))
+
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {token}"} if (token := self.token("owner")) else {}
+
+    def target(self, path: str, query: Mapping[str, object] | None = None) -> str:
+        """Returns the request target for a path and a query. Parameters that are None are left out."""
+        prefix = self._url.path.rstrip("/") if self._url else ""
+        query = {name: value for name, value in (query or {}).items() if value is not None}
+        return prefix + path + (f"?{urlencode(query, doseq=True, errors='replace')}" if query else "")
+
+    def call(self, method: str, path: str, body: object = None, /, **query: object) -> Any:
+        """Sends a request with a JSON body, and returns the parsed response."""
+        with self.open(method, path, body, query=query) as response:
+            data = self.read(response)
+        return self.parse(data)
+
+    def parse(self, data: bytes) -> Any:
+        try:
+            return json.loads(data) if data else None
+        except ValueError:
+            raise DeskboxError("server_unavailable", f"What answers at {self.remote_url} is not Deskbox.") from None
+
+    def open(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, object] | None = None,
+        stream: Iterable[bytes] | None = None,
+        accept: str = "*/*",
+    ) -> http.client.HTTPResponse:
+        """Sends `body` as JSON, or the bytes of `stream`. Raises DeskboxError for an error response."""
+        headers = {"Connection": "close", "Accept": accept, **self.headers()}
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+        target = self.target(path, query)
+        connection = self._connect()
+        try:
+            with contextlib.suppress(ConnectionError):  # the server may have refused early, and said why
+                connection.request(method, target, stream if body is None else json.dumps(body).encode(), headers)
+            response = connection.getresponse()
+        except (OSError, http.client.HTTPException) as error:
+            connection.close()
+            raise connection_lost_error(error) from None
+        if response.status >= 300:
+            with response:
+                raise error_from_response(response.status, self.read(response))
+        return response
+
+    def read(self, response: http.client.HTTPResponse, size: int | None = None) -> bytes:
+        """Reads the response's body, or `size` bytes of it. Raises DeskboxError if the body breaks off."""
+        try:
+            data = response.read(size)
+            if size and not data and response.length:
+                raise http.client.IncompleteRead(b"")
+        except (OSError, http.client.HTTPException) as error:
+            raise connection_lost_error(error) from None
+        return data
+
+    def follow_progress(self, response: http.client.HTTPResponse, on_progress: Callable[[dict[str, Any]], None]) -> Any:
+        """Passes a job's progress events to `on_progress`, and returns the job's result."""
+        try:
+            for line in response:
+                event = json.loads(line)
+                match event.get("type"):
+                    case "result":
+                        return event["result"]
+                    case "error":
+                        raise DeskboxError(event["code"], event["detail"])
+                    case "progress":
+                        on_progress(event)
+            raise http.client.IncompleteRead(b"")
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise connection_lost_error(error) from None
+
+    def connect_unix_socket(self) -> socket.socket:
+        try:
+            return connect_to(self._home.api_socket, timeout=CONNECT_TIMEOUT)
+        except OSError as error:
+            raise self.unreachable_error(error) from None
+
+    def unreachable_error(self, error: Exception) -> DeskboxError:
+        if self._url:
+            return DeskboxError("server_unavailable", f"Cannot reach {self.remote_url}: {error}.")
+        message = f"No server is running on {self._home.path}. Start one with `deskbox serve`."
+        return DeskboxError("server_unavailable", message)
+
+    def _connect(self) -> http.client.HTTPConnection:
+        if self._url is None:
+            connection = http.client.HTTPConnection("localhost")
+            connection.sock = self.connect_unix_socket()
+        else:
+            connection_class = (
+                http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
+            )
+            try:
+                connection = connection_class(self._url.netloc, timeout=CONNECT_TIMEOUT)
+                connection.connect()
+            except (OSError, http.client.InvalidURL) as error:
+                raise self.unreachable_error(error) from None
+        connection.sock.settimeout(self._timeout)
+        return connection
+
+
+def connection_lost_error(error: Exception) -> DeskboxError:
+    message = f"The connection to the server broke ({type(error).__name__}), so this may or may not have been done."
+    return DeskboxError("outcome_unknown", message)
+
+
+def format_validation_error(location: Iterable[object], message: str) -> str:
+    return f"{'.'.join(map(str, location))}: {message}"
+
+
+def error_from_response(status: int, body: bytes) -> DeskboxError:
+    """Returns the error that an HTTP error response describes."""
+    if status == 401:
+        return DeskboxError(
+            "unauthorized", "The server does not accept the token. Set DESKBOX_TOKEN to one of its own."
+        )
+    try:
+        error = json.loads(body)
+        detail = error["detail"]
+        if isinstance(detail, list):
+            detail = "; ".join(format_validation_error(item["loc"][1:], item["msg"]) for item in detail)
+        return DeskboxError(error["code"], detail)
+    except (ValueError, KeyError, TypeError):
+        return DeskboxError("server_unavailable", f"The server answered {status}. Check DESKBOX_URL.")

@@ -1,0 +1,309 @@
+# Generated from ../aio/shell.py by scripts/generate_sdk.py. Do not edit.
+"""Commands that are under way: in the background, or streaming their output."""
+
+import base64
+import contextlib
+import os
+import signal as signals
+import time
+from collections.abc import Generator, Iterator, Sequence
+from typing import Unpack
+
+from ...base.errors import DeskboxError
+from .. import models
+from ..exceptions import TimedOutError
+from ..options import AnyPath, CommandOptions, check_options
+from ..primitives import Content, chunks, shielded
+from ..responses import parse_response
+from ..results import MAX_OUTPUT_BYTES, Capture, CommandResult, Output, StreamName
+from .connection import Connection, Response, stream_ended_early
+from .resource import LONG_POLL_SECONDS, SLOW_CALL_TIMEOUT, Resource
+
+Command = str | Sequence[AnyPath]
+"""A script for the shell, or a program and its arguments."""
+
+COMMAND_TIMEOUT = 600
+
+_STREAMS: tuple[StreamName, ...] = ("stdout", "stderr")
+_MAX_LINE_BYTES = 1 << 20
+# Small enough for a server with the lowest limit on a request's size.
+_STDIN_CHUNK_BYTES = 512 << 10
+
+
+class Process(Resource):
+    """A command in a box. It keeps running whatever becomes of this object."""
+
+    def __init__(self, connection: Connection, box: str, info: models.ProcessInfo) -> None:
+        super().__init__(connection, box=box, process_id=info.id)
+        self.id = info.id
+        self.info = info
+        """The process as it was last seen."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id} {self.info.command[:60]!r}>"
+
+    def poll(self, wait: float = 0) -> int | None:
+        """Returns the exit code, or None if the command is still running after `wait` seconds."""
+        self.info = self._model(models.ProcessInfo, "GET …/processes/{process_id}", wait=wait, _wait=wait)
+        return self.info.exit_code
+
+    def wait(self, timeout: float | None = COMMAND_TIMEOUT, *, max_output: int = MAX_OUTPUT_BYTES) -> CommandResult:
+        """Waits for the command to end, and returns its result with the output from the start.
+
+        After `timeout` seconds it raises TimedOutError, and leaves the command running.
+        """
+        return self.stream(timeout, max_output=max_output).wait()
+
+    def stream(self, timeout: float | None = COMMAND_TIMEOUT, *, max_output: int = MAX_OUTPUT_BYTES) -> "OutputStream":
+        """Returns the command's output from the start, as it comes.
+
+        After `timeout` seconds the stream raises TimedOutError, and leaves the command running.
+        """
+        return OutputStream(self, None, timeout, max_output)
+
+    def write(self, data: Content, *, timeout: float = 30) -> None:
+        """Writes to the standard input of a command that was started with `keep_stdin_open`.
+
+        It gives up when the command has read nothing for `timeout` seconds.
+        """
+        for chunk in chunks(data):
+            for start in range(0, len(chunk), _STDIN_CHUNK_BYTES):
+                encoded = _base64(chunk[start : start + _STDIN_CHUNK_BYTES])
+                route = "POST …/processes/{process_id}/stdin"
+                self._json(route, data=encoded, encoding="base64", timeout=timeout, _wait=timeout + SLOW_CALL_TIMEOUT)
+
+    def close_stdin(self) -> None:
+        """Closes the command's standard input, so that it reads end-of-file."""
+        self._json("POST …/processes/{process_id}/stdin", close=True)
+
+    def signal(self, signal: str | int | signals.Signals = "TERM") -> None:
+        """Sends a signal to the command and to everything that it started."""
+        name = signal.name if isinstance(signal, signals.Signals) else signal  # the numbers differ between systems
+        self.info = self._model(models.ProcessInfo, "POST …/processes/{process_id}/signal", signal=name)
+
+    def resize(self, cols: int, rows: int) -> None:
+        """Resizes the pseudo-terminal of a command that was started with `pty`."""
+        self._json("POST …/processes/{process_id}/resize", cols=cols, rows=rows)
+
+    def kill(self) -> None:
+        """Terminates the command and everything that it started, with SIGTERM first. Its output stays readable."""
+        self.info = self._model(models.ProcessInfo, "DELETE …/processes/{process_id}")
+
+    def _read_output(self, offsets: Sequence[int], wait: float) -> models.ProcessOutput:
+        page = self._model(
+            models.ProcessOutput,
+            "GET …/processes/{process_id}/output",
+            stdout_offset=offsets[0],
+            stderr_offset=offsets[1],
+            encoding="base64",
+            wait=wait,
+            _wait=wait,
+        )
+        self.info = page.process
+        return page
+
+
+class OutputStream:
+    """A command's output as it comes. Iterate over it, or wait for the result, or do one and then the other."""
+
+    def __init__(
+        self, process: Process, events: Iterator[models.Json] | None, timeout: float | None, max_output: int
+    ) -> None:
+        self.process = process
+        """The process, for writing to it and signalling it."""
+        self._captures = {name: Capture(name, max_output) for name in _STREAMS}
+        self._note: str | None = None
+        self._has_ended = False
+        self._offsets = dict.fromkeys(_STREAMS, 0)
+        self._chunks = self._poll_output(timeout) if events is None else self._read_events(events)
+
+    def __iter__(self) -> Iterator[Output]:
+        return self._chunks
+
+    def lines(self) -> Generator[Output]:
+        """Yields the output a line at a time, with the line break. A line of over 1 MiB comes in several chunks."""
+        partial = dict.fromkeys(_STREAMS, b"")
+        for output in self:
+            *complete, partial[output.stream] = (partial[output.stream] + output.data).split(b"\n")
+            lines = [line + b"\n" for line in complete]
+            if len(partial[output.stream]) > _MAX_LINE_BYTES:
+                lines.append(partial[output.stream])
+                partial[output.stream] = b""
+            for line in lines:
+                yield Output(output.stream, line, line.decode(errors="replace"))
+        for name, line in partial.items():
+            if line:
+                yield Output(name, line, line.decode(errors="replace"))
+
+    def wait(self) -> CommandResult:
+        """Reads to the end, and returns the result. It includes the output that was iterated over already."""
+        for _ in self:
+            pass
+        info = self.process.info
+        stdout, stderr = self._captures.values()
+        if not self._has_ended or info.exit_code is None:
+            raise DeskboxError("outcome_unknown", "This stream was cut short. Wait for its process instead.")
+        return CommandResult(
+            command=info.command,
+            exit_code=-1 if info.timed_out else info.exit_code,
+            stdout_bytes=stdout.value(),
+            stderr_bytes=stderr.value(),
+            timed_out=info.timed_out,
+            out_of_memory=info.out_of_memory,
+            truncated=stdout.truncated or stderr.truncated,
+            process_id=info.id,
+            note=self._note,
+        )
+
+    def _on_disconnect(self) -> None:
+        """Switches to polling after the stream was closed.
+
+        The server then ends the command, and its log has the rest.
+        """
+        if not self._has_ended:
+            self._chunks = self._poll_output(COMMAND_TIMEOUT)
+
+    def _read_events(self, events: Iterator[models.Json]) -> Generator[Output]:
+        for event in events:
+            match event["type"]:
+                case "stdout" | "stderr":
+                    data = base64.b64decode(event["data"])
+                    self._offsets[event["type"]] += len(data)
+                    yield self._captures[event["type"]].add(data)
+                case "gap":
+                    self._offsets[event["stream"]] += event["bytes"]
+                    self._captures[event["stream"]].truncated = True
+                case "exit":
+                    self.process.info = parse_response(models.ProcessInfo, event["process"])
+                    self._note = event.get("note")
+                    yield from self._finish()
+        if not self._has_ended:
+            raise stream_ended_early()
+
+    def _poll_output(self, timeout: float | None) -> Generator[Output]:
+        deadline = float("inf") if timeout is None else time.monotonic() + timeout
+        offsets = list(self._offsets.values())
+        final_sizes = None
+        while final_sizes is None or offsets[0] < final_sizes[0] or offsets[1] < final_sizes[1]:
+            page = self.process._read_output(offsets, max(0, min(LONG_POLL_SECONDS, deadline - time.monotonic())))
+            parts = page.stdout, page.stderr
+            offsets = [part.next_offset for part in parts]
+            for capture, part in zip(self._captures.values(), parts, strict=True):
+                capture.truncated |= part.skipped > 0
+                if part.data:
+                    yield capture.add(base64.b64decode(part.data))
+            if page.process.exit_code is not None:
+                # A child in the background may go on writing for ever, and is not waited for.
+                final_sizes = final_sizes or (page.process.stdout_bytes, page.process.stderr_bytes)
+            elif time.monotonic() >= deadline:
+                raise TimedOutError("timeout", f"The command still runs after {timeout:g} s. Wait again, or kill it.")
+        yield from self._finish()
+
+    def _finish(self) -> list[Output]:
+        self._has_ended = True
+        return [output for capture in self._captures.values() for output in capture.unfinished()]
+
+
+class Processes(Resource):
+    """A box's commands, whoever started them."""
+
+    def get(self, process_id: str) -> Process:
+        """Returns the process with this id."""
+        return self._wrap(self._model(models.ProcessInfo, "GET …/processes/{process_id}", process_id=process_id))
+
+    def list(self) -> list[Process]:
+        """Lists the running processes, and the last 200 that ended."""
+        return [self._wrap(info) for info in self._models(models.ProcessInfo, "processes", "GET …/processes")]
+
+    def _spawn(
+        self,
+        command: Command,
+        stdin: Content | None,
+        keep_stdin_open: bool,
+        timeout: float | None,
+        **options: Unpack[CommandOptions],
+    ) -> Process:
+        fields = _command_fields(command, stdin, keep_stdin_open, timeout)
+        process = self._wrap(
+            self._model(models.ProcessInfo, "POST …/processes", **fields, **check_options(CommandOptions, options))
+        )
+        if stdin is not None and "stdin" not in fields:
+            try:
+                self._write_stdin(process, stdin, keep_stdin_open, timeout)
+            except BaseException:
+                _kill_if_running(process)  # it would take half of its input for the whole
+                raise
+        return process
+
+    def _write_stdin(self, process: Process, stdin: Content, keep_open: bool, timeout: float | None) -> None:
+        try:
+            process.write(stdin, timeout=(timeout or 0) + SLOW_CALL_TIMEOUT)
+            if not (keep_open or process.info.pty):
+                process.close_stdin()
+        except DeskboxError as error:
+            if error.code != "stdin_closed":  # a command such as `head` need not read all of its input
+                raise
+
+    @contextlib.contextmanager
+    def _stream(
+        self,
+        command: Command,
+        stdin: Content | None,
+        keep_stdin_open: bool,
+        timeout: float | None,
+        max_output: int,
+        **options: Unpack[CommandOptions],
+    ) -> Generator[OutputStream]:
+        if keep_stdin_open or not (stdin is None or _fits_in_request(stdin)):
+            # The server holds a streamed command back while nobody reads, and we cannot read while we write.
+            process = self._spawn(command, stdin, keep_stdin_open, timeout, **options)
+            try:
+                yield process.stream(None, max_output=max_output)
+            finally:
+                _kill_if_running(process)
+            return
+        fields = _command_fields(command, stdin, False, timeout)
+        with self._open("POST …/shell/stream", **fields, **check_options(CommandOptions, options)) as response:
+            stream = self._open_stream(response, max_output)
+            try:
+                yield stream
+            finally:
+                stream._on_disconnect()
+
+    def _open_stream(self, response: Response, max_output: int) -> OutputStream:
+        events = response.events()
+        first: models.Json = next(events, {})
+        return OutputStream(
+            self._wrap(parse_response(models.ProcessInfo, first.get("process"))), events, None, max_output
+        )
+
+    def _wrap(self, info: models.ProcessInfo) -> Process:
+        return Process(self._connection, self._path_values["box"], info)
+
+
+def _kill_if_running(process: Process) -> None:
+    if process.info.exit_code is None:
+        with shielded(), contextlib.suppress(DeskboxError):
+            process.kill()
+
+
+def _fits_in_request(stdin: Content) -> bool:
+    """Returns whether the input is small enough to go in the request that starts the command."""
+    return isinstance(stdin, str | bytes) and len(stdin) <= _STDIN_CHUNK_BYTES // 4
+
+
+def _command_fields(
+    command: Command, stdin: Content | None, keep_stdin_open: bool, timeout: float | None
+) -> models.Json:
+    fields: models.Json = (
+        {"cmd": command} if isinstance(command, str) else {"argv": [os.fspath(word) for word in command]}
+    )
+    if isinstance(stdin, str | bytes) and _fits_in_request(stdin) and not keep_stdin_open:
+        fields["stdin"] = _base64(stdin.encode() if isinstance(stdin, str) else stdin)
+    elif stdin is not None:
+        keep_stdin_open = True
+    return fields | {"encoding": "base64", "keep_stdin_open": keep_stdin_open, "timeout": timeout}
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

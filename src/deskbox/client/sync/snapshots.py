@@ -1,0 +1,81 @@
+# Generated from ../aio/snapshots.py by scripts/generate_sdk.py. Do not edit.
+"""Snapshots, and the review of changes to mounted folders."""
+
+from collections.abc import Sequence
+
+from .. import models
+from ..options import AnyPath
+from ..primitives import Content
+from .resource import SLOW_CALL_TIMEOUT, Resource, open_if_path, save
+
+
+class Snapshots(Resource):
+    """The snapshots of every box, including deleted boxes. A snapshot is named by its id or its name."""
+
+    def get(self, snapshot: str) -> models.SnapshotInfo:
+        """Returns the snapshot with this id or name."""
+        return self._model(models.SnapshotInfo, "GET /v1/snapshots/{snapshot}", snapshot=snapshot)
+
+    def delete(self, snapshot: str) -> None:
+        """Deletes a snapshot. Boxes that were created from it keep their files."""
+        self._json("DELETE /v1/snapshots/{snapshot}", snapshot=snapshot, _wait=SLOW_CALL_TIMEOUT)
+
+    def export(self, snapshot: str, target: AnyPath) -> None:
+        """Writes all of a snapshot's files to a local image archive. Owner only."""
+        with self._open("GET /v1/snapshots/{snapshot}/export", snapshot=snapshot, _wait=SLOW_CALL_TIMEOUT) as response:
+            save(response, target)
+
+    def load(
+        self, archive: AnyPath | Content, name: str | None = None, *, runtime: str | None = None
+    ) -> models.SnapshotInfo:
+        """Imports an exported snapshot, given as a local path or as its bytes. Owner only."""
+        with open_if_path(archive) as content:
+            return self._model(
+                models.SnapshotInfo,
+                "POST /v1/snapshots/import",
+                name=name,
+                runtime=runtime,
+                _content=content,
+                _wait=SLOW_CALL_TIMEOUT,
+            )
+
+    def list(self) -> list[models.SnapshotInfo]:
+        """Lists the snapshots, oldest first."""
+        return self._models(models.SnapshotInfo, "snapshots", "GET /v1/snapshots", all=True)
+
+
+class Review(Resource):
+    """A box's pending changes to folders that were mounted with `review`."""
+
+    def pending(self, *paths: str, patch: bool = False, limit: int | None = None) -> models.PendingChanges:
+        """Returns the pending changes: all of them, or those under `paths`. With `patch`, they include patches."""
+        return self._model(
+            models.PendingChanges, "GET …/review", path=paths, patch=patch, limit=limit, _wait=SLOW_CALL_TIMEOUT
+        )
+
+    def apply(
+        self,
+        *paths: str,
+        seen: Sequence[models.ProposedChange] | None = None,
+        overwrite: bool = False,
+        trust: bool = False,
+    ) -> models.Applied:
+        """Writes changes to the host's folder: all of them, those under `paths`, or just those `seen`. Owner only.
+
+        `overwrite` includes files that also changed on the host, and `trust` those that the host would run
+        automatically.
+        """
+        versions = None if seen is None else {change.path: change.version for change in seen}
+        return self._model(
+            models.Applied,
+            "POST …/review/apply",
+            paths=paths,
+            seen=versions,
+            overwrite=overwrite,
+            trust=trust,
+            _wait=SLOW_CALL_TIMEOUT,
+        )
+
+    def discard(self, *paths: str) -> str:
+        """Drops pending changes, and restarts the box. Returns the id of a snapshot that still has them."""
+        return (self._model(models.Discarded, "POST …/review/discard", paths=paths, _wait=SLOW_CALL_TIMEOUT)).previous

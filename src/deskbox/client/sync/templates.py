@@ -1,0 +1,40 @@
+# Generated from ../aio/templates.py by scripts/generate_sdk.py. Do not edit.
+"""The server's templates."""
+
+from typing import Unpack
+
+from .. import models
+from ..options import TemplateOptions
+from ..responses import parse_response
+from .resource import OnProgress, Resource
+
+
+class Templates(Resource):
+    """The server's templates: named settings and set-up steps for new boxes."""
+
+    def get(self, name: str) -> models.TemplateInfo:
+        """Returns the template with this name."""
+        return self._model(models.TemplateInfo, "GET /v1/templates/{name}", name=name)
+
+    def set(self, name: str, **template: Unpack[TemplateOptions]) -> models.TemplateInfo:
+        """Defines or replaces a template. Owner only."""
+        return self._model(models.TemplateInfo, "PUT /v1/templates/{name}", name=name, **template)
+
+    def build(
+        self, name: str, *, again: bool = False, runtime: str | None = None, on_progress: OnProgress | None = None
+    ) -> str | None:
+        """Pulls a template's image and runs its set-up now, and returns the built image's id. Owner only.
+
+        With `again`, a template that is built already is rebuilt.
+        """
+        query = {"again": again, "runtime": runtime}
+        built = self._run_job(on_progress, "POST /v1/templates/{name}/build", name=name, _query=query)
+        return parse_response(models.Built, built).image_id
+
+    def delete(self, name: str) -> None:
+        """Deletes a template. Its boxes stay. Owner only."""
+        self._json("DELETE /v1/templates/{name}", name=name)
+
+    def list(self) -> list[models.TemplateInfo]:
+        """Lists the templates."""
+        return self._models(models.TemplateInfo, "templates", "GET /v1/templates")

@@ -1,0 +1,150 @@
+# Generated from ../aio/terminal.py by scripts/generate_sdk.py. Do not edit.
+"""Terminals, which a person can share, and their recordings."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Self, Unpack
+
+from .. import models
+from ..exceptions import NotFoundError
+from ..options import AnyPath, WaitOptions, check_options
+from ..primitives import shielded
+from .connection import Connection
+from .resource import Resource, save
+
+_DEFAULT_TIMEOUT = 30
+
+
+class Terminal(Resource):
+    """An interactive terminal. It lasts until it is closed, as at the end of a `with` block, or its box stops."""
+
+    def __init__(self, connection: Connection, box: str, info: models.TerminalInfo) -> None:
+        super().__init__(connection, box=box, name=info.name)
+        self.name = info.name
+        self.info = info
+        """The terminal as it was last seen."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with shielded(), contextlib.suppress(NotFoundError):
+            self.close()
+
+    def run(self, line: str, *, timeout: float = _DEFAULT_TIMEOUT, **until: Unpack[WaitOptions]) -> models.Turn:
+        """Types a line and Enter, then waits. The result's `reason` says what ended the wait."""
+        return self.send(line, keys=["Enter"], timeout=timeout, **until)
+
+    def send(
+        self,
+        text: str = "",
+        *,
+        paste: str = "",
+        keys: Sequence[str] = (),
+        timeout: float = _DEFAULT_TIMEOUT,
+        **until: Unpack[WaitOptions],
+    ) -> models.Turn:
+        """Types `text`, pastes, presses `keys` such as Enter, Ctrl+C or Up, then waits."""
+        route = "POST …/terminals/{name}/input"
+        return self._model(
+            models.Turn,
+            route,
+            text=text,
+            paste=paste,
+            keys=keys,
+            timeout=timeout,
+            _wait=timeout,
+            **check_options(WaitOptions, until),
+        )
+
+    def wait(
+        self, *, since: int | None = None, timeout: float = _DEFAULT_TIMEOUT, **until: Unpack[WaitOptions]
+    ) -> models.Turn:
+        """Waits without sending anything. A pattern is looked for on the screen, or from the offset `since` on."""
+        return self._model(
+            models.Turn,
+            "POST …/terminals/{name}/wait",
+            since=since,
+            timeout=timeout,
+            _wait=timeout,
+            **check_options(WaitOptions, until),
+        )
+
+    def screen(self) -> models.TerminalScreen:
+        """Returns the screen as a person would see it now."""
+        return self._model(models.TerminalScreen, "GET …/terminals/{name}/screen")
+
+    def scrollback(self, lines: int | None = None) -> str:
+        """Returns the last lines, on the screen and above it."""
+        return (self._model(models.Scrollback, "GET …/terminals/{name}/scrollback", lines=lines)).text
+
+    def output(self, since: int = 0, *, wait: float = 0) -> models.TerminalOutput:
+        """Returns the plain text from the offset `since` on, after waiting up to `wait` seconds for there to be any."""
+        return self._model(models.TerminalOutput, "GET …/terminals/{name}/output", since=since, wait=wait, _wait=wait)
+
+    def resize(self, cols: int, rows: int) -> None:
+        """Changes the terminal's size."""
+        self.info = self._model(models.TerminalInfo, "POST …/terminals/{name}/resize", cols=cols, rows=rows)
+
+    def close(self) -> None:
+        """Hangs up the terminal, and terminates everything that was started in it."""
+        self._json("DELETE …/terminals/{name}")
+
+
+class Terminals(Resource):
+    """A box's terminals."""
+
+    def open(
+        self,
+        name: str = "main",
+        *,
+        command: str | None = None,
+        cwd: AnyPath | None = None,
+        env: Mapping[str, str] | None = None,
+        cols: int | None = None,
+        rows: int | None = None,
+    ) -> Terminal:
+        """Opens a terminal that runs an interactive shell, or `command`."""
+        return self._wrap(
+            self._model(
+                models.TerminalInfo,
+                "POST …/terminals",
+                name=name,
+                command=command,
+                cwd=cwd,
+                env=env,
+                cols=cols,
+                rows=rows,
+            )
+        )
+
+    def get(self, name: str = "main") -> Terminal:
+        """Returns the terminal with this name."""
+        return self._wrap(self._model(models.TerminalInfo, "GET …/terminals/{name}", name=name))
+
+    def list(self) -> list[Terminal]:
+        """Lists the terminals, including those that have ended."""
+        return [self._wrap(info) for info in self._models(models.TerminalInfo, "terminals", "GET …/terminals")]
+
+    def _wrap(self, info: models.TerminalInfo) -> Terminal:
+        return Terminal(self._connection, self._path_values["box"], info)
+
+
+class Recordings(Resource):
+    """The recordings of terminals."""
+
+    def download(self, recording_id: str, target: AnyPath) -> None:
+        """Writes a recording to a local file, as asciicast v2."""
+        with self._open("GET /v1/recordings/{recording_id}", recording_id=recording_id) as response:
+            save(response, target)
+
+    def delete(self, recording_id: str) -> None:
+        """Deletes a recording."""
+        self._json("DELETE /v1/recordings/{recording_id}", recording_id=recording_id)
+
+    def list(self) -> list[models.Recording]:
+        """Lists the recordings, oldest first."""
+        return self._models(models.Recording, "recordings", "GET /v1/recordings")
