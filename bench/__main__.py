@@ -56,7 +56,7 @@ def main():
     missed = False
     # Not in /tmp, which is often memory: a box's files and its database belong on a disk.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        server = Server(Path(folder), "--spare-boxes=0", env=core.own_user()).start()
+        server = Server(Path(folder), "--spare-boxes=0", env=core.user_env()).start()
         try:
             for name in names:
                 for figure in MEASURES[name](server):

@@ -17,9 +17,9 @@ def code(server):
         assert rest.call("POST", "/v1/code/run", {"code": "1+1"})["results"][0]["text"] == "2"
 
     def theirs():
-        heard = []
-        client.execute_interactive("1+1", output_hook=heard.append, allow_stdin=False, timeout=60)
-        assert [each["content"]["data"]["text/plain"] for each in heard if "data" in each["content"]] == ["2"]
+        messages = []
+        client.execute_interactive("1+1", output_hook=messages.append, allow_stdin=False, timeout=60)
+        assert [each["content"]["data"]["text/plain"] for each in messages if "data" in each["content"]] == ["2"]
 
     try:
         client.wait_for_ready(60)

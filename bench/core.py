@@ -15,19 +15,19 @@ from tests.support.beds import eventually
 from tests.support.engines import Engine
 from tests.support.server import Server
 
-from .measuring import Figure, Http, Mcp, at_most, faster, growth, medians
+from .measuring import Figure, Http, Mcp, at_most, faster, medians, memory_growth_mb
 
 GIGABYTE = 1 << 30
 
 _BURST_DEADLINE = 180
 
 
-def own_user():
-    """So that boxes get this user's toolchains, as they would."""
+def user_env():
+    """Returns the environment variables that give boxes this user's toolchains, as in real use."""
     return {"HOME": str(Path.home()), "PATH": os.environ["PATH"]}
 
 
-def echoing(server, path="/v1"):
+def echo_action(server, path="/v1"):
     rest = Http(server.url, server.agent_token)
 
     def over_rest():
@@ -37,7 +37,7 @@ def echoing(server, path="/v1"):
 
 
 def pss(pid):
-    """In MB, with its descendants'."""
+    """Returns the proportional set size of a process and its descendants, in MB."""
     top = psutil.Process(pid)
     return sum(process.memory_full_info().pss for process in (top, *top.children(recursive=True))) / 1e6
 
@@ -46,7 +46,7 @@ def bare_echo():
     assert subprocess.run(["bash", "-c", "echo hi"], capture_output=True).stdout == b"hi\n"
 
 
-def creating(server, **spec):
+def create_action(server, **spec):
     rest = Http(server.url, server.agent_token)
 
     def create_and_run():
@@ -69,21 +69,21 @@ def docker_runner():
 
 
 @contextlib.contextmanager
-def another(server, name, *flags):
-    with contextlib.closing(Server(server.folder / name, *flags, env=own_user()).start()) as other:
+def extra_server(server, name, *flags):
+    with contextlib.closing(Server(server.folder / name, *flags, env=user_env()).start()) as other:
         yield other
 
 
 def start(server):
     with docker_runner() as docker_run:
         yield faster(
-            "create to first result, against `docker run --rm`", *medians(30, creating(server), docker_run), 10
+            "create to first result, against `docker run --rm`", *medians(30, create_action(server), docker_run), 10
         )
 
 
 def spare(server):
-    with docker_runner() as docker_run, another(server, "spare") as other:
-        create_and_run = creating(other)
+    with docker_runner() as docker_run, extra_server(server, "spare") as other:
+        create_and_run = create_action(other)
 
         def refilled():
             eventually(lambda: "deskbox_spare_boxes 2" in other.owner.get("/metrics").text)
@@ -100,17 +100,17 @@ def burst(server):
     def all_at_once(actions):
         # Docker 20.10 sometimes deadlocks on this. Leaving stops the engine, which frees the threads.
         results = list(threads.map(lambda action: action(), actions, timeout=_BURST_DEADLINE))
-        return lambda: list(threads.map(lambda tidy_up: tidy_up and tidy_up(), results))
+        return lambda: list(threads.map(lambda clean_up: clean_up and clean_up(), results))
 
     with ThreadPoolExecutor(100) as threads, docker_runner() as docker_run:
         times = medians(
-            2, lambda: all_at_once([creating(server) for _ in range(100)]), lambda: all_at_once([docker_run] * 100)
+            2, lambda: all_at_once([create_action(server) for _ in range(100)]), lambda: all_at_once([docker_run] * 100)
         )
         yield faster("100 new boxes at once, each to its first result, against 100 `docker run`", *times, 5)
 
 
 def echo(server):
-    yield at_most("`echo hi` over REST, against `subprocess.run`", *medians(1000, echoing(server), bare_echo), 1.3)
+    yield at_most("`echo hi` over REST, against `subprocess.run`", *medians(1000, echo_action(server), bare_echo), 1.3)
     for revision in ("2026-07-28", "2025-11-25"):
         mcp = Mcp(server.url, server.agent_token, revision)
 
@@ -160,7 +160,7 @@ def bulk(server):
         ("upload", upload),
         ("download", download),
     ):
-        megabytes = growth(server.process.pid, work)
+        megabytes = memory_growth_mb(server.process.pid, work)
         yield Figure(
             f"the server's growth in 1 GB of {what}", f"{megabytes:.1f} MB", "", "", "under 50 MB", megabytes < 50
         )

@@ -6,7 +6,7 @@ from tests.support import roots, runtimes
 from tests.support.engines import Engine
 from tests.support.server import Server
 
-from .core import creating
+from .core import create_action
 from .measuring import Http, faster, medians
 
 IMAGE = "debian:test"
@@ -20,7 +20,7 @@ def image(server):
         def docker_run():
             subprocess.run([*engine.command, "run", "--rm", IMAGE, "true"], check=True)
 
-        times = medians(30, creating(server, image=IMAGE), docker_run)
+        times = medians(30, create_action(server, image=IMAGE), docker_run)
         yield faster("the same with no spare, from a Debian image on both", *times, 6)
 
 

@@ -25,7 +25,7 @@ def kubernetes(server):
 
 @contextlib.contextmanager
 def _gateway(namespace, folder):
-    """Its clients pass one relay into the cluster's network, as kubectl does."""
+    """Starts a server in the cluster's network. Its clients reach it through one relay, as kubectl does."""
     folder.mkdir()
     inner = namespace.write_kubeconfig(folder / "kubeconfig", url=f"https://127.0.0.1:{node.API_PORT}")
     flags = ("--runtime=kubernetes", f"--image={IMAGE}", f"--kit-image={KIT_IMAGE}", f"--kube-config={inner}")
@@ -36,7 +36,7 @@ def _gateway(namespace, folder):
 
 
 def _wait_until_quiet(namespace):
-    """The pool is full again and no other pod is left, so that neither side is timed during the other's work."""
+    """Waits until the pool is full and no other pod is left, so that no side is timed during the other's work."""
 
     def is_quiet():
         pods = namespace.api.list("pods")

@@ -14,13 +14,13 @@ from tests.support import roots
 from tests.support.beds import eventually
 from tests.support.engines import Engine
 
-from .core import GIGABYTE, another, echoing
-from .measuring import Figure, Http, at_most, growth, medians
+from .core import GIGABYTE, echo_action, extra_server
+from .measuring import Figure, Http, at_most, medians, memory_growth_mb
 
 BOXES = 1000
 
 _IDLE_SECONDS = 20
-_PIECE = 1 << 20
+_CHUNK_BYTES = 1 << 20
 
 
 def crowd(server):
@@ -38,9 +38,11 @@ def crowd(server):
         def list_boxes():
             rest.call("GET", "/v1/boxes")
 
-        return list_boxes, growth(own.process.pid, list_boxes)  # first, before the server has memory to use again
+        return list_boxes, memory_growth_mb(
+            own.process.pid, list_boxes
+        )  # first, before the server has memory to use again
 
-    with another(server, "crowd", "--spare-boxes=0") as crowded:
+    with extra_server(server, "crowd", "--spare-boxes=0") as crowded:
         free = psutil.virtual_memory().available
         boxes = fill(crowded, BOXES)
         taken, everything = (free - psutil.virtual_memory().available) / 1e6 / BOXES, _processes(crowded, boxes)
@@ -54,13 +56,13 @@ def crowd(server):
             each <= 7,
         )
         yield Figure("the same by the machine's free memory, so with the kernel's share", f"{taken:.1f} MB", "", "")
-        before, began = _cpu_seconds(everything), time.monotonic()
+        before, started = _cpu_seconds(everything), time.monotonic()
         time.sleep(_IDLE_SECONDS)
-        share = 100 * (_cpu_seconds(everything) - before) / (time.monotonic() - began)
+        share = 100 * (_cpu_seconds(everything) - before) / (time.monotonic() - started)
         yield Figure("all of them and the server, idle", f"{share:.1f}% of a core", "", "", "under 2%", share < 2)
-        times = medians(1000, echoing(crowded, boxes[0].path), echoing(server))
+        times = medians(1000, echo_action(crowded, boxes[0].path), echo_action(server))
         yield at_most("`echo hi` in one of them, against a server with one box", *times, 1.2)
-        with another(server, "tenth", "--spare-boxes=0") as tenth:
+        with extra_server(server, "tenth", "--spare-boxes=0") as tenth:
             fill(tenth, BOXES // 10)
             calls, megabytes = zip(listing(tenth), listing(crowded), strict=True)
             yield _tenfold(f"listing {BOXES} boxes", *zip(medians(30, *calls), megabytes, strict=True))
@@ -72,7 +74,7 @@ def _processes(server, boxes):
 
 
 def _cpu_seconds(processes):
-    """By the scheduler's count, as a tick is too coarse for a thousand processes."""
+    """Returns the processes' CPU time by the scheduler's count, as a tick is too coarse for a thousand."""
     tasks = (f"/proc/{process.pid}/task/{thread.id}" for process in processes for thread in process.threads())
     return sum(int(Path(task, "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 
@@ -81,22 +83,22 @@ def transfer(server):
     box, rest, file = server.create(), Http(server.url, server.agent_token), server.folder / "large"
     copy = file.with_name("copy")
     with file.open("wb") as stream:
-        stream.writelines([os.urandom(_PIECE)] * (GIGABYTE // _PIECE))
+        stream.writelines([os.urandom(_CHUNK_BYTES)] * (GIGABYTE // _CHUNK_BYTES))
 
     def upload():
         with file.open("rb") as stream:
-            pieces, length = iter(lambda: stream.read(_PIECE), b""), {"Content-Length": str(GIGABYTE)}
-            assert rest.call("PUT", f"{box.path}/files/upload?path=large", pieces, length)["bytes"] == GIGABYTE
+            chunks, length = iter(lambda: stream.read(_CHUNK_BYTES), b""), {"Content-Length": str(GIGABYTE)}
+            assert rest.call("PUT", f"{box.path}/files/upload?path=large", chunks, length)["bytes"] == GIGABYTE
         return os.sync
 
     def download():
         with copy.open("wb") as stream:
-            shutil.copyfileobj(rest.send("GET", f"{box.path}/files/download?path=large"), stream, _PIECE)
+            shutil.copyfileobj(rest.send("GET", f"{box.path}/files/download?path=large"), stream, _CHUNK_BYTES)
         return check_copy
 
-    def docker_cp(source, target, tidy_up):
+    def docker_cp(source, target, clean_up):
         subprocess.run([*engine.command, "cp", source, target], check=True)
-        return tidy_up
+        return clean_up
 
     def check_copy():
         assert copy.stat().st_size == GIGABYTE
@@ -115,7 +117,7 @@ def transfer(server):
 
 def neighbours(server):
     flooding, spinning, third = (server.create() for _ in range(3))
-    command = echoing(server, third.path)
+    command = echo_action(server, third.path)
     (quiet,) = medians(2000, command)
     spinning.start("echo begun; while :; do :; done")
     argv = [
@@ -141,14 +143,14 @@ def tenfold(server):
     def read(method, path, body=None):
         def to_its_end():
             response = Http(own.url, own.agent_token).send(method, path, body)
-            while response.read(_PIECE):
+            while response.read(_CHUNK_BYTES):
                 pass
 
         return to_its_end
 
     def works(box, scale):
         box.says(f"mkdir many; cd many; seq {5000 * scale} | xargs touch; seq {500_000 * scale} > ../long", timeout=600)
-        command = echoing(own, box.path)
+        command = echo_action(own, box.path)
         for _ in range(500 * scale):
             command()
         return {
@@ -164,20 +166,20 @@ def tenfold(server):
         own.start()
         for box in boxes:
             box.says("true")
-        return growth(own.process.pid, work)
+        return memory_growth_mb(own.process.pid, work)
 
-    with another(server, "tenfold", "--spare-boxes=0", "--keep-boxes") as own:
+    with extra_server(server, "tenfold", "--spare-boxes=0", "--keep-boxes") as own:
         boxes = own.create(), own.create()
-        usual, large = map(works, boxes, (1, 10))
+        small, large = map(works, boxes, (1, 10))
         for name in large:
-            both = usual[name], large[name]
+            both = small[name], large[name]
             yield _tenfold(name, *zip(medians(5, *both), map(megabytes, both), strict=True))
 
 
-def _tenfold(measure, usual, large):
-    figure = at_most(f"{measure}, against a tenth of that", large[0], usual[0], 10)
-    ours, baseline = (f"{text}; {cost[1]:.0f} MB" for text, cost in ((figure.ours, large), (figure.baseline, usual)))
+def _tenfold(measure, small, large):
+    figure = at_most(f"{measure}, against a tenth of that", large[0], small[0], 10)
+    ours, baseline = (f"{text}; {cost[1]:.0f} MB" for text, cost in ((figure.ours, large), (figure.baseline, small)))
     # The allocator takes memory some MB at a time.
     return dataclasses.replace(
-        figure, ours=ours, baseline=baseline, met=figure.met and large[1] <= 10 * max(usual[1], 2)
+        figure, ours=ours, baseline=baseline, met=figure.met and large[1] <= 10 * max(small[1], 2)
     )

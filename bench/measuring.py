@@ -32,15 +32,18 @@ class Timing(float):
 
 
 def medians(rounds, *actions):
-    """Seconds for each action. They take turns, so a noisy spell falls on all. What an action returns is tidying up."""
+    """Returns the median seconds of each action. They take turns, so that noise falls on all.
+
+    An action may return a clean-up function, which is not timed.
+    """
     times = [[] for _ in actions]
     for _ in range(rounds + 1):
         for action, taken in zip(actions, times, strict=True):
             start = time.perf_counter()
-            tidy_up = action()
+            clean_up = action()
             taken.append(time.perf_counter() - start)
-            if tidy_up:
-                tidy_up()
+            if clean_up:
+                clean_up()
     return [Timing(taken[1:]) for taken in times]
 
 
@@ -70,8 +73,8 @@ def faster(measure, ours, baseline, factor):
     )
 
 
-def growth(pid, work):
-    """The most that a process's resident memory rose above where it began, in MB, sampled every 2 ms."""
+def memory_growth_mb(pid, work):
+    """Returns the peak rise of a process's resident memory during `work`, sampled every 2 ms."""
     process, done = psutil.Process(pid), threading.Event()
     samples = [process.memory_info().rss]
 

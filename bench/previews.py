@@ -28,19 +28,19 @@ uvicorn.Server(uvicorn.Config(app, loop="uvloop", http="httptools", lifespan="of
 """
 
 
-def _asker(port, path, headers):
+def _request_action(port, path, headers):
     connection = http.client.HTTPConnection("127.0.0.1", port)
 
-    def ask():
+    def send_requests():
         for _ in range(REQUESTS):
             connection.request("GET", path, headers=headers)
             assert connection.getresponse().read() == b"hello"
 
-    return ask
+    return send_requests
 
 
 @contextlib.contextmanager
-def _on_the_machine(argv):
+def _on_the_host(argv):
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as process:
         try:
             yield int(process.stdout.readline())
@@ -57,8 +57,10 @@ def previews(server):
     process = box.start(f"exec '{python}' app.py '{packages}'")
     port = int(ok(box.get(f"/processes/{process['id']}/output"))["stdout"]["data"])
     link = urlsplit(ok(box.post("/ports", port=port))["url"])
-    with _on_the_machine([python, "-c", APP, packages]) as direct:
-        seconds = medians(25, _asker(link.port, link.path, {"Host": link.netloc}), _asker(direct, "/", {}))
+    with _on_the_host([python, "-c", APP, packages]) as direct:
+        seconds = medians(
+            25, _request_action(link.port, link.path, {"Host": link.netloc}), _request_action(direct, "/", {})
+        )
     ours, baseline = (REQUESTS / each for each in seconds)
     yield Figure(
         "requests a second to a small uvicorn app through a preview, against a direct connection",

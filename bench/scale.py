@@ -44,21 +44,21 @@ def _with_a_cluster(folder):
 def _measures(gateway):
     first = _in_parallel(gateway, _create, [None])
     alone, size_alone = _command_times(gateway, first), _megabytes(gateway)
-    began = time.perf_counter()
+    started = time.perf_counter()
     boxes = first + _in_parallel(gateway, _create, range(GUESTS - 1))
     yield _plain(
-        f"creates with a first command, {CLIENTS} clients", f"{GUESTS / (time.perf_counter() - began):.0f} a second"
+        f"creates with a first command, {CLIENTS} clients", f"{GUESTS / (time.perf_counter() - started):.0f} a second"
     )
 
     among = _command_times(gateway, boxes)
     yield at_most(f"a command among {GUESTS} boxes, against one box", *map(statistics.median, (among, alone)))
     yield at_most("the same, p99", *(statistics.quantiles(times, n=100)[98] for times in (among, alone)))
-    began = time.perf_counter()
+    started = time.perf_counter()
     _in_parallel(gateway, _run, boxes * 2)
-    yield _plain(f"commands, {CLIENTS} clients", f"{2 * GUESTS / (time.perf_counter() - began):.0f} a second")
-    began = time.perf_counter()
+    yield _plain(f"commands, {CLIENTS} clients", f"{2 * GUESTS / (time.perf_counter() - started):.0f} a second")
+    started = time.perf_counter()
     assert len(Http(gateway.url, gateway.agent_token).call("GET", "/v1/boxes")["boxes"]) == GUESTS + 1
-    yield _plain("listing them all", f"{time.perf_counter() - began:.2f} s")
+    yield _plain("listing them all", f"{time.perf_counter() - started:.2f} s")
 
     size, server = _megabytes(gateway), psutil.Process(gateway.process.pid)
     yield _plain("memory, with the egress worker", f"{size:.0f} MB; {1000 * (size - size_alone) / GUESTS:.0f} kB a box")
@@ -68,11 +68,11 @@ def _measures(gateway):
     yield _plain("idle", f"{100 * (_cpu_seconds(gateway) - used) / _IDLE_SECONDS:.1f}% of a core")
 
     gateway.stop(signal.SIGKILL)
-    began = time.perf_counter()
+    started = time.perf_counter()
     gateway.start()
-    yield _plain("after SIGKILL, until it serves", f"{time.perf_counter() - began:.1f} s")
+    yield _plain("after SIGKILL, until it serves", f"{time.perf_counter() - started:.1f} s")
     _in_parallel(gateway, _run, boxes)
-    yield _plain("and until every box has answered", f"{time.perf_counter() - began:.1f} s")
+    yield _plain("and until every box has answered", f"{time.perf_counter() - started:.1f} s")
 
 
 def _plain(measure, figure):
@@ -100,9 +100,9 @@ def _in_parallel(gateway, work, items):
 def _command_times(gateway, boxes):
     rest, times = Http(gateway.url, gateway.agent_token), []
     for box in random.Random(0).choices(boxes, k=3000):
-        began = time.perf_counter()
+        started = time.perf_counter()
         _run(rest, box)
-        times.append(time.perf_counter() - began)
+        times.append(time.perf_counter() - started)
     return times
 
 

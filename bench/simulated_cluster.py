@@ -36,10 +36,10 @@ class Guest(asyncio.Protocol):
 
     def data_received(self, data):
         for kind, number, payload in self._parser.feed(data):
-            if kind == protocol.REQUEST and (answer := self._answer(protocol.unpack_message(payload)[0])):
+            if kind == protocol.REQUEST and (answer := self._respond(protocol.unpack_message(payload)[0])):
                 self._transport.write(protocol.frame(protocol.REPLY, number, protocol.pack_message(*answer)))
 
-    def _answer(self, request):
+    def _respond(self, request):
         match request["op"]:
             case "hello":
                 return {"protocol": protocol.VERSION, "home": "/root"}, b""
@@ -68,7 +68,7 @@ class Cluster:
         self._objects = defaultdict(dict)
         self._versions, self._watchers, self._guests, self._tasks = itertools.count(1), set(), {}, set()
 
-    async def answer(self, request):
+    async def handle(self, request):
         resource, name, part = [*request.match_info["path"].split("/"), None, None][:3]
         objects = self._objects[resource]
         if "watch" in request.query:
@@ -87,11 +87,11 @@ class Cluster:
         loop = asyncio.get_running_loop()
         while True:
             connection, _ = await loop.sock_accept(listener)
-            task = asyncio.create_task(self._admit(connection))
+            task = asyncio.create_task(self._accept_guest(connection))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _admit(self, connection):
+    async def _accept_guest(self, connection):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
             pod, tls = self._guests[connection.getsockname()[0]]
@@ -100,33 +100,33 @@ class Cluster:
         except (KeyError, OSError):
             connection.close()
 
-    def _create(self, resource, made):
-        name, version = made["metadata"]["name"], next(self._versions)
-        made["metadata"] |= {"uid": str(version), "resourceVersion": str(version)}
+    def _create(self, resource, manifest):
+        name, version = manifest["metadata"]["name"], next(self._versions)
+        manifest["metadata"] |= {"uid": str(version), "resourceVersion": str(version)}
         if resource == "secrets":  # which a pod waits for
             pod = self._objects["pods"][name]
-            self._guests[pod["status"]["podIP"]] = pod, _tls_of(made["stringData"])
+            self._guests[pod["status"]["podIP"]] = pod, _tls_of(manifest["stringData"])
             self._set_state(pod, running={})
-            return made
-        self._objects[resource][name] = made
+            return manifest
+        self._objects[resource][name] = manifest
         if resource == "pods":
-            made["status"] = {"podIP": str(_FIRST_ADDRESS + version)}
-            if not any("secret" in volume for volume in made["spec"].get("volumes", ())):  # it describes an image
-                self._set_state(made, terminated={"exitCode": 0})
-        return made
+            manifest["status"] = {"podIP": str(_FIRST_ADDRESS + version)}
+            if not any("secret" in volume for volume in manifest["spec"].get("volumes", ())):  # it describes an image
+                self._set_state(manifest, terminated={"exitCode": 0})
+        return manifest
 
     def _delete(self, resource, name):
         gone = self._objects[resource].pop(name)
         if resource == "pods":
             self._guests.pop(gone["status"]["podIP"], None)
-            self._tell("DELETED", gone)
+            self._notify_watchers("DELETED", gone)
         return gone
 
     def _set_state(self, pod, **state):
         pod["status"]["containerStatuses"] = [{"name": "box", "state": state, "imageID": _IMAGE_ID}]
-        self._tell("MODIFIED", pod)
+        self._notify_watchers("MODIFIED", pod)
 
-    def _tell(self, kind, pod):
+    def _notify_watchers(self, kind, pod):
         for events in self._watchers:
             events.put_nowait(json.dumps({"type": kind, "object": pod}).encode() + b"\n")
 
@@ -168,13 +168,13 @@ async def main():
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "it would be open to the network"
     workers.allow_many_descriptors()
     cluster, app = Cluster(), web.Application(client_max_size=4 << 20)
-    app.router.add_route("*", "/{group:.+}/namespaces/{namespace}/{path:.+}", cluster.answer)
+    app.router.add_route("*", "/{group:.+}/namespaces/{namespace}/{path:.+}", cluster.handle)
     await (runner := web.AppRunner(app, access_log=None)).setup()
     await web.SockSite(runner, api := socket.create_server(("127.0.0.1", 0))).start()
-    with socket.create_server(("", tls_server.PORT), backlog=4096) as doors:
-        doors.setblocking(False)
+    with socket.create_server(("", tls_server.PORT), backlog=4096) as guest_listener:
+        guest_listener.setblocking(False)
         print(api.getsockname()[1], flush=True)
-        await cluster.accept_for_ever(doors)
+        await cluster.accept_for_ever(guest_listener)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import subprocess
 from tests.support import roots, runtimes
 from tests.support.engines import Engine
 
-from .core import creating
+from .core import create_action
 from .images import IMAGE
 from .measuring import Figure, Http, at_most, faster, medians
 
@@ -25,13 +25,13 @@ def fork(server):
         snapshot = rest.call("POST", f"{box.path}/snapshots")["id"]
 
         def fork_and_run(box=box, snapshot=snapshot):
-            (made,) = rest.call("POST", f"{box.path}/fork", {"snapshot": snapshot})["boxes"]
-            path = f"/v1/boxes/{made['id']}"
+            (child,) = rest.call("POST", f"{box.path}/fork", {"snapshot": snapshot})["boxes"]
+            path = f"/v1/boxes/{child['id']}"
             assert rest.call("POST", f"{path}/shell/execute", {"cmd": "echo hi"})["stdout"] == "hi\n"
             return lambda: rest.call("DELETE", path)
 
         os.sync()
-        times = medians(30, fork_and_run, creating(server))
+        times = medians(30, fork_and_run, create_action(server))
         yield at_most(f"a fork of {size[0]} {size[1]}B to first result, against a create", *times, 1.5)
         if size == "1G":
             yield hundred_forks(server, rest, box, snapshot)
@@ -42,13 +42,13 @@ def fork(server):
 def hundred_forks(server, rest, box, snapshot):
     os.sync()
     before = shutil.disk_usage(server.home).used
-    made = rest.call("POST", f"{box.path}/fork", {"snapshot": snapshot, "count": 100})["boxes"]
-    for each in made:
-        said = rest.call("POST", f"/v1/boxes/{each['id']}/shell/execute", {"cmd": "stat -c %s data"})["stdout"]
-        assert int(said) == 1 << 30
+    forks = rest.call("POST", f"{box.path}/fork", {"snapshot": snapshot, "count": 100})["boxes"]
+    for each in forks:
+        stdout = rest.call("POST", f"/v1/boxes/{each['id']}/shell/execute", {"cmd": "stat -c %s data"})["stdout"]
+        assert int(stdout) == 1 << 30
     os.sync()
     added = (shutil.disk_usage(server.home).used - before) / 1e6
-    for each in made:
+    for each in forks:
         rest.call("DELETE", f"/v1/boxes/{each['id']}")
     return Figure("the disk that 100 forks of 1 GB add", f"{added:.1f} MB", "", "", "under 100 MB", added < 100)
 

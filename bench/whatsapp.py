@@ -19,12 +19,12 @@ EACH = 20
 
 
 def search(server):
-    chance, path = random.Random(1), server.folder / database.FILE
-    vocabulary = _vocabulary(chance)
-    _fill(path, vocabulary, chance)
-    bands = {name: chance.sample(vocabulary[first:end], EACH) for name, (first, end) in BANDS.items()}
+    rng, path = random.Random(1), server.folder / database.FILE
+    vocabulary = _vocabulary(rng)
+    _fill(path, vocabulary, rng)
+    bands = {name: rng.sample(vocabulary[first:end], EACH) for name, (first, end) in BANDS.items()}
     single = [word for words in bands.values() for word in words]
-    mix = [*single, *(" ".join(chance.sample(single, 2)) for _ in range(EACH))]
+    mix = [*single, *(" ".join(rng.sample(single, 2)) for _ in range(EACH))]
     history = History(path)
     with asyncio.Runner() as runner, contextlib.closing(database.connect(path)) as file:
 
@@ -56,20 +56,20 @@ def search(server):
         runner.run(history.close())
 
 
-def _vocabulary(chance):
-    """All of one length, so that no word is part of another and both ways must find the same messages."""
-    return list(dict.fromkeys("".join(chance.choices(string.ascii_lowercase, k=6)) for _ in range(VOCABULARY + 99)))[
+def _vocabulary(rng):
+    """Returns words of one length, so that none is part of another and both searches find the same messages."""
+    return list(dict.fromkeys("".join(rng.choices(string.ascii_lowercase, k=6)) for _ in range(VOCABULARY + 99)))[
         :VOCABULARY
     ]
 
 
-def _fill(path, vocabulary, chance):
+def _fill(path, vocabulary, rng):
     """Words are as frequent as Zipf's law has them, and a message has ten on average."""
     weights = list(itertools.accumulate(1 / rank for rank in range(1, VOCABULARY + 1)))
 
     def entry(number):
-        chat = f"{447700900000 + chance.randrange(CHATS)}@s.whatsapp.net"
-        text = " ".join(chance.choices(vocabulary, cum_weights=weights, k=chance.randint(1, 19)))
+        chat = f"{447700900000 + rng.randrange(CHATS)}@s.whatsapp.net"
+        text = " ".join(rng.choices(vocabulary, cum_weights=weights, k=rng.randint(1, 19)))
         return Entry(chat, chat, f"{number:020X}", 1_700_000_000 + number * 300, text)
 
     with contextlib.closing(Recorder(path)) as recorder:

@@ -30,43 +30,43 @@ def soak(folder, seed, operations, clients, *, operations_per_kill=250):
     server = Server(folder, "--log-level=warning").start()
     server.env["MCP_ADDR"] = urlsplit(server.url).netloc
     ok(server.create().request("DELETE"))
-    killer, began, descriptors = _Killer(server, seed), time.monotonic(), _descriptors(server)
+    killer, started, descriptors = _Killer(server, seed), time.monotonic(), _descriptors(server)
     team = [
         Client(server.url, server.owner_token, seed * 1000 + number, browses=number < _BROWSING_CLIENTS)
         for number in range(clients)
     ]
     with contextlib.closing(server), ThreadPoolExecutor(clients) as threads:
-        works = [threads.submit(client.work, operations // clients) for client in team]
+        futures = [threads.submit(client.work, operations // clients) for client in team]
         last_kill = 0
-        while (done := wait(works, 0.05, FIRST_EXCEPTION)).not_done:
+        while (done := wait(futures, 0.05, FIRST_EXCEPTION)).not_done:
             if any(work.exception() for work in done.done):
                 for client in team:
-                    client.is_called_off = True
+                    client.is_cancelled = True
                 break
-            killer.look_around()
+            killer.record_box_ids()
             if (count := sum(client.outcomes["ok"] for client in team)) >= last_kill + operations_per_kill:
                 last_kill = count
-                killer.strike()
-        for work in sorted(works, key=lambda work: not work.done()):
+                killer.kill_one()
+        for work in sorted(futures, key=lambda work: not work.done()):
             work.result()
         faults = [fault for client in team for fault in client.faults]
         assert not faults, "\n".join(faults[:50])
         _require_nothing_left(server, killer, descriptors)
     outcomes = sum((client.outcomes for client in team), collections.Counter())
-    return {"seconds": round(time.monotonic() - began), "outcomes": dict(outcomes), "killed": dict(killer.kills)}
+    return {"seconds": round(time.monotonic() - started), "outcomes": dict(outcomes), "killed": dict(killer.kills)}
 
 
 class _Killer:
     def __init__(self, server, seed):
         self.kills = collections.Counter()
         self.box_ids, self.processes = set(), set()
-        """All that there have been."""
+        """Every box and process that was seen."""
         self._server, self._random, self._victims = server, random.Random(seed), []
 
-    def look_around(self):
+    def record_box_ids(self):
         self.box_ids.update(os.listdir(self._server.home / "boxes"))
 
-    def strike(self):
+    def kill_one(self):
         self._victims = self._victims or self._random.sample(_VICTIMS, len(_VICTIMS))
         victim, boxes = self._victims.pop(), self._boxes()
         gateway = psutil.Process(self._server.process.pid)
@@ -86,7 +86,8 @@ class _Killer:
         for record in sorted(self._server.home.glob("boxes/*/instance.json")):
             with contextlib.suppress(FileNotFoundError, psutil.NoSuchProcess):
                 process = psutil.Process(json.loads(record.read_text())["pid"])
-                found += [process] * (record.parent.name in process.cmdline())  # its host name; a pid can be reused
+                if record.parent.name in process.cmdline():  # its host name; a pid can be reused
+                    found.append(process)
         return found
 
 
@@ -99,7 +100,7 @@ def _victims_in(box, kind):
 
 
 def _require_nothing_left(server, killer, descriptors):
-    killer.look_around()
+    killer.record_box_ids()
     delete_snapshots(server)
     delete_boxes(server)
     # Removing an image ends the spares.
@@ -117,7 +118,7 @@ def _require_nothing_left(server, killer, descriptors):
 
 
 def _descriptors(server):
-    """Of the kinds that a box, a command or a client takes. Databases and logs are opened at their first use."""
+    """Counts the server's descriptors for boxes, commands and clients. Databases and logs open on first use."""
     links = []
     for fd in Path(f"/proc/{server.process.pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):

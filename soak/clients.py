@@ -10,8 +10,15 @@ import deskbox
 # What a kill can cause. Any other error is a fault.
 _AFTER_A_KILL = frozenset(
     {
-        *("server_unavailable", "outcome_unknown", "box_stopped", "box_paused", "process_not_found"),
-        *("terminal_not_found", "terminal_ended", "guest_failed", "browser_failed"),
+        "server_unavailable",
+        "outcome_unknown",
+        "box_stopped",
+        "box_paused",
+        "process_not_found",
+        "terminal_not_found",
+        "terminal_ended",
+        "guest_failed",
+        "browser_failed",
     }
 )
 _KILLED_AS_IT_STARTED = re.compile("did not start. (it exited with -9|Its guest was killed)")
@@ -40,20 +47,20 @@ class Client:
         self.outcomes = collections.Counter()
         self.faults = []
         """Errors that no kill explains. They fail the run at its end, so that a long one shows them all."""
-        self.is_called_off = False
+        self.is_cancelled = False
         self._sdk, self._random, self._name = deskbox.Client(url, token), random.Random(seed), f"client-{seed}"
-        self._weights = _WEIGHTS | {"browse": 100 * browses}
-        self._box, self._is_sure, self._count = None, False, 0
+        self._weights = _WEIGHTS | {"browse": 100 if browses else 0}
+        self._box, self._is_ready, self._count = None, False, 0
 
     def work(self, operations):
         with contextlib.closing(self._sdk):
             for name in self._random.choices(list(self._weights), list(self._weights.values()), k=operations):
-                if self.is_called_off:
+                if self.is_cancelled:
                     return
-                self._get_ready()
+                self._ensure_ready()
                 self._attempt(getattr(self, name))
             for _ in range(50):
-                self._get_ready()
+                self._ensure_ready()
                 if self._attempt(self._audit):
                     return
             raise AssertionError(f"the box of {self._name} cannot be checked: {self.faults[-1:]}")
@@ -65,14 +72,14 @@ class Client:
             if error.code not in _AFTER_A_KILL and not _KILLED_AS_IT_STARTED.search(error.message):
                 self.faults.append(f"{operation.__name__} of {self._name}: {error.code}: {error}")
             self.outcomes[error.code] += 1
-            self._is_sure = False
+            self._is_ready = False
             return False
         self.outcomes["ok"] += not operation.__name__.startswith("_")
         return True
 
-    def _get_ready(self):
+    def _ensure_ready(self):
         for _ in range(50):
-            if self._is_sure or self._attempt(self._start):
+            if self._is_ready or self._attempt(self._start):
                 return
         raise AssertionError(f"the box of {self._name} does not start: {self.outcomes} {self.faults[-1:]}")
 
@@ -88,7 +95,7 @@ class Client:
             """Each file's possible contents: several, after a write whose outcome is unknown."""
             self._ran = set()
         self._box.start()
-        self._is_sure = True
+        self._is_ready = True
 
     def _audit(self, box=None):
         box = box or self._box
@@ -106,7 +113,7 @@ class Client:
         assert found in self._files[name], f"{self._name} has the wrong {name}: {found and found[:40]!r}"
         return found
 
-    def _mark(self):
+    def _new_marker(self):
         self._count += 1
         return f"m{self._count}."
 
@@ -120,7 +127,7 @@ class Client:
         self._files[name] = {content}
 
     def write(self):
-        name, content = self._file(), self._mark() * self._random.choice((1, 1, 100, 40_000))
+        name, content = self._file(), self._new_marker() * self._random.choice((1, 1, 100, 40_000))
         with self._changing(name, content):
             self._box.files.write(name, content)
 
@@ -129,7 +136,7 @@ class Client:
 
     def edit(self):
         if before := self._check(self._box, name := self._file()):
-            old, new = before.partition(".")[0] + ".", self._mark()
+            old, new = before.partition(".")[0] + ".", self._new_marker()
             with self._changing(name, before.replace(old, new)):
                 self._box.files.edit(name, old, new, replace_all=True)
 
@@ -138,35 +145,35 @@ class Client:
             self._box.files.delete(name)
 
     def listing(self):
-        there = {entry.name for entry in self._box.files.list()}
-        assert {name for name, contents in self._files.items() if _MISSING not in contents} <= there
+        names = {entry.name for entry in self._box.files.list()}
+        assert {name for name, contents in self._files.items() if _MISSING not in contents} <= names
 
     def command(self):
-        result = self._box.run(f"echo {(mark := self._mark())} | tee -a ran; exit 7")
-        self._note_run(mark, result.exit_code == 7, result.stdout == f"{mark}\n")
+        result = self._box.run(f"echo {(marker := self._new_marker())} | tee -a ran; exit 7")
+        self._record_run(marker, result.exit_code == 7, result.stdout == f"{marker}\n")
 
     def stream(self):
-        with self._box.stream(f"echo {(mark := self._mark())} >> ran; seq 20000") as stream:
+        with self._box.stream(f"echo {(marker := self._new_marker())} >> ran; seq 20000") as stream:
             result = stream.wait()
-        self._note_run(mark, result.ok, result.stdout.split() == [str(number) for number in range(1, 20001)])
+        self._record_run(marker, result.ok, result.stdout.split() == [str(number) for number in range(1, 20001)])
 
     def background(self):
         process = self._box.spawn("read line; echo $line | tee -a ran", keep_stdin_open=True)
-        process.write(f"{(mark := self._mark())}\n")
+        process.write(f"{(marker := self._new_marker())}\n")
         result = process.wait()
-        self._note_run(mark, result.ok, result.stdout == f"{mark}\n")
+        self._record_run(marker, result.ok, result.stdout == f"{marker}\n")
 
     def terminal(self):
-        terminal = self._box.terminals.open(f"t{(mark := self._mark())[:-1]}")
-        turn = terminal.run(f"echo {mark} >> ran", timeout=120)
+        terminal = self._box.terminals.open(f"t{(marker := self._new_marker())[:-1]}")
+        turn = terminal.run(f"echo {marker} >> ran", timeout=120)
         if turn.exit_code == 0:
-            self._ran.add(mark)
+            self._ran.add(marker)
         terminal.close()
 
-    def _note_run(self, mark, has_ended_well, has_its_output):
+    def _record_run(self, marker, has_ended_well, has_its_output):
         assert has_ended_well, f"a command of {self._name} failed"
         assert has_its_output, f"a command of {self._name} has the wrong output"
-        self._ran.add(mark)
+        self._ran.add(marker)
 
     def inspect(self):
         self._box.inspect()
@@ -184,9 +191,9 @@ class Client:
         self._box.stop()  # or a command that was given up on could write after the snapshot
         self._box.start()
         snapshot = self._box.snapshot()
-        self._box.files.write(mark := self._mark(), "undone")
+        self._box.files.write(marker := self._new_marker(), "undone")
         self._box.rollback(snapshot, keep_previous=False)
-        assert not self._box.files.exists(mark)
+        assert not self._box.files.exists(marker)
         self._sdk.snapshots.delete(snapshot.id)
 
     def fork(self):
@@ -196,10 +203,10 @@ class Client:
 
     def replace(self):
         self._audit()
-        box, self._box, self._is_sure = self._box, None, False
+        box, self._box, self._is_ready = self._box, None, False
         box.delete()
 
     def browse(self):
-        self._box.browser.navigate(f"data:text/html,<title>{(mark := self._mark())}</title>")
+        self._box.browser.navigate(f"data:text/html,<title>{(marker := self._new_marker())}</title>")
         # A browser that has been replaced meanwhile shows an empty page.
-        assert self._box.browser.evaluate("document.title") in (mark, "")
+        assert self._box.browser.evaluate("document.title") in (marker, "")

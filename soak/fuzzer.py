@@ -9,12 +9,12 @@ with atheris.instrument_imports(include=["deskbox", "soak", "h11", "ipaddress"])
     parsers = importlib.import_module("soak.parsers")
 
 target, examples = parsers.TARGETS[sys.argv[1]]
-waiting = list(examples)
+pending = list(examples)
 
 
-def mutate(data, most, seed):
-    """The examples go first, which saves it a folder of them."""
-    return waiting.pop()[:most] if waiting else atheris.Mutate(data, most)
+def mutate(data, max_size, seed):
+    """Feeds the examples first, so that no corpus folder is needed."""
+    return pending.pop()[:max_size] if pending else atheris.Mutate(data, max_size)
 
 
 atheris.Setup([sys.argv[0], *sys.argv[2:]], target, custom_mutator=mutate)

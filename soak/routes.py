@@ -24,7 +24,7 @@ schemathesis.serializer.alias(
 
 
 def fuzz(folder, seed, examples):
-    """How often each status was answered. It raises what went wrong, for all routes together."""
+    """Fuzzes every route, and returns how often each status came. It raises the faults of all routes together."""
     return in_a_network_of_its_own(lambda: _fuzz(folder, seed, examples))
 
 
@@ -87,8 +87,8 @@ def _try(server, session, case):
         return "waited", server.process.poll() is not None and "the server ended"
     if response.status_code >= 400 and "/cdp/" not in case.path:  # where the words are Chromium's
         body = response.json() if "json" in response.headers.get("content-type", [""])[0] else {}
-        is_in_words = body.get("detail") and body.get("code") not in (None, "internal")
-        return response.status_code, not is_in_words and f"{response.status_code} {response.text[:300]}"
+        has_message = body.get("detail") and body.get("code") not in (None, "internal")
+        return response.status_code, not has_message and f"{response.status_code} {response.text[:300]}"
     try:
         case.validate_response(response, checks=[response_schema_conformance])
     except BaseExceptionGroup as failures:
