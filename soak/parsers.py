@@ -16,11 +16,11 @@ from deskbox.base.errors import DeskboxError
 from deskbox.cli.attach.keyboard import Keyboard
 from deskbox.compat.e2b import connect
 from deskbox.compat.smyth.container import decode_escapes
-from deskbox.egress import proxy
-from deskbox.egress.firewall import Gate
 from deskbox.egress.mask import Mask
 from deskbox.egress.policy import NetworkPolicy, Rule
-from deskbox.egress.sniff import Opening
+from deskbox.egress.worker import proxy
+from deskbox.egress.worker.firewall import Firewall
+from deskbox.egress.worker.sniff import Sniffer
 from deskbox.guest.shared import protocol, tree_format
 from deskbox.runtimes.kubernetes.snapshots.tree_receiver import Intake
 from deskbox.transport import Link
@@ -145,9 +145,9 @@ def vnc_messages(data):
 def proxy_requests(data):
     """For a box with no network, so that nothing is looked up or connected to."""
     written = []
-    _LOOP.run_until_complete(proxy.serve(Gate("box"), (_reader_of(data), SimpleNamespace(write=written.append))))
+    _LOOP.run_until_complete(proxy.serve(Firewall("box"), (_reader_of(data), SimpleNamespace(write=written.append))))
     assert all(answer.startswith((b"HTTP/1.1 400 ", b"HTTP/1.1 403 ")) for answer in written)
-    name = _LOOP.run_until_complete(Opening(_reader_of(data)).peek(60))
+    name = _LOOP.run_until_complete(Sniffer(_reader_of(data)).peek(60))
     assert not (name or "").endswith(".")
 
 
@@ -174,7 +174,7 @@ def policy_rules(data):
 def masked_replies(data):
     mask = Mask([_SECRET])
     shown = b"".join(map(mask.feed, _pieces(data))) + mask.finish()
-    assert shown == mask.whole(data)
+    assert shown == mask.apply(data)
     assert len(shown) == len(data)
     assert _SECRET.encode() not in shown
 

@@ -1,1 +1,1 @@
-"""A box's only way out: its policy, and the worker that resolves, checks, logs and carries each connection."""
+"""Outbound network traffic of boxes: the firewall policy, secrets, and the worker process that enforces both."""

@@ -21,11 +21,11 @@ _OTHER_USES = (
 
 
 def create() -> tuple[str, str]:
-    """Its certificate and its key."""
+    """Creates a certificate authority, and returns its certificate and key as PEM."""
     key, name = ec.generate_private_key(ec.SECP256R1()), _name(f"Deskbox secrets {secrets.token_hex(4)}")
     uses = x509.KeyUsage(digital_signature=True, key_cert_sign=True, crl_sign=True, **dict.fromkeys(_OTHER_USES, False))
     certificate = (
-        _draft(name, name, key, days=20 * 365)
+        _certificate_builder(name, name, key, days=20 * 365)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(uses, critical=True)
         .sign(key, hashes.SHA256())
@@ -35,14 +35,14 @@ def create() -> tuple[str, str]:
 
 
 def key_digest(certificate: str) -> str:
-    """As Chromium names a key to trust."""
+    """Returns the SPKI hash by which Chromium is told to trust a certificate's key."""
     key = x509.load_pem_x509_certificate(certificate.encode()).public_key()
     encoded = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
     return base64.b64encode(hashlib.sha256(encoded).digest()).decode()
 
 
-def posing_as(host: str, authority: str) -> ssl.SSLContext:
-    """`authority` is its certificate and its key, one after the other."""
+def server_context(host: str, authority: str) -> ssl.SSLContext:
+    """Returns a TLS context with a certificate for `host`. `authority` is the CA's certificate and key as PEM."""
     return _context(host, authority.encode(), datetime.date.today())
 
 
@@ -52,7 +52,7 @@ def _context(host: str, authority: bytes, _day: datetime.date) -> ssl.SSLContext
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     key, password = ec.generate_private_key(ec.SECP256R1()), secrets.token_hex(16).encode()
     certificate = (
-        _draft(_name(host[-64:]), issuer.subject, key, days=30)
+        _certificate_builder(_name(host[-64:]), issuer.subject, key, days=30)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
@@ -73,7 +73,9 @@ def _name(text: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, text)])
 
 
-def _draft(name: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: int) -> x509.CertificateBuilder:
+def _certificate_builder(
+    name: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: int
+) -> x509.CertificateBuilder:
     now = datetime.datetime.now(datetime.UTC)
     return (
         x509.CertificateBuilder()

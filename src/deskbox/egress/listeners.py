@@ -1,4 +1,4 @@
-"""What a box's way out consists of: which listeners it has, and which variables point at them."""
+"""The listeners that a box needs for outbound traffic, and the proxy environment variables that point to them."""
 
 import logging
 import urllib.request
@@ -25,7 +25,7 @@ def roles(policy: NetworkPolicy) -> list[str]:
 
 
 def variables(policy: NetworkPolicy, proxies: dict[str, str]) -> dict[str, str]:
-    """Behind the machine's own proxy, only programs that name their destination get through."""
+    """Returns a box's proxy environment variables. Behind a host proxy, only programs that use them get out."""
     return PROXY_ENV if proxies.keys() & {"http", "https"} and policy.mode != "none" else {}
 
 

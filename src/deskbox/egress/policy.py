@@ -1,4 +1,4 @@
-"""Where a box may connect to. Decisions are made on the resolved address, never on the name alone."""
+"""A box's firewall rules. Decisions are made on the resolved address, never on the name alone."""
 
 import dataclasses
 import functools
@@ -18,8 +18,8 @@ def _networks(*ranges: str) -> list[Network]:
     return [ipaddress.ip_network(text) for text in ranges]
 
 
-_NEVER = _networks("0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/96", "ff00::/8")
-# Clouds hand out the machine's credentials here, so only a rule that lies within one of these opens it.
+_RESERVED = _networks("0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/96", "ff00::/8")
+# Cloud metadata services hand out credentials here, so only a rule within one of these ranges allows them.
 _LINK_LOCAL = _networks(
     "169.254.0.0/16", "168.63.129.16/32", "100.100.100.200/32", "192.0.0.0/24", "fe80::/10", "fd00:ec2::/32"
 )
@@ -34,7 +34,7 @@ _PUBLIC_ONLY = re.compile(r"public:(?![0-9]+$)")
 
 Mode = Literal["none", "allowlist", "public"]
 MODES: tuple[str, ...] = get_args(Mode)
-"""The tightest first."""
+"""The network modes, from the strictest."""
 PACKAGES = "packages"
 
 NO_NETWORK = "the box has no network"
@@ -47,6 +47,11 @@ def is_name(text: str) -> bool:
     return len(text) < 254 and bool(_NAME.fullmatch(text))
 
 
+def host_and_port(host: str, port: int | None) -> str:
+    """Returns the authority part of a URL, with an IPv6 address in brackets."""
+    return (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
+
+
 @dataclasses.dataclass(frozen=True)
 class Rule:
     """One entry of an `allow` list: a name, `*.name`, an address or a range, with or without `:port`; or `packages`."""
@@ -54,7 +59,7 @@ class Rule:
     target: str | Network
     port: int | None
     public_only: bool = False
-    """Spelt `public:`. It opens nothing that the mode `public` keeps closed, wherever a name may come to lead."""
+    """Written `public:`. Such a rule never allows a private address, whatever its name resolves to."""
 
     @staticmethod
     @functools.lru_cache(4096)
@@ -68,11 +73,11 @@ class Rule:
             target = ipaddress.ip_network(host.replace("%", " "), strict=False)
         except ValueError:
             target = host.lower().rstrip(".")
-        is_sound = not isinstance(target, str) or is_name(target.removeprefix("*."))
-        if not (is_sound and (port is None or 0 < port < 65536)):
+        is_valid = not isinstance(target, str) or is_name(target.removeprefix("*."))
+        if not (is_valid and (port is None or 0 < port < 65536)):
             advice = "Write a name, *.name, an address or a range, and :port if wanted."
             raise DeskboxError("invalid_request", f"{text[:300]!r} is not an allow rule. {advice}")
-        if target == "localhost" or (not isinstance(target, str) and _within(target, _NEVER)):
+        if target == "localhost" or (not isinstance(target, str) and _is_subnet(target, _RESERVED)):
             message = f"{text!r} cannot be allowed. For a port of this machine's loopback use host_ports (--host-port)."
             raise DeskboxError("invalid_request", message)
         return Rule(target, port, public_only)
@@ -80,35 +85,34 @@ class Rule:
     def __str__(self) -> str:
         target = self.target
         host = str(target if isinstance(target, str) or target.num_addresses > 1 else target[0])
-        with_port = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
-        return "public:" * self.public_only + (with_port if self.port else host)
+        return ("public:" if self.public_only else "") + (host_and_port(host, self.port) if self.port else host)
 
     @property
     def is_preset(self) -> bool:
         return self.target == PACKAGES and self.port is None
 
     @property
-    def is_sensitive(self) -> bool:
-        return not isinstance(self.target, str) and _within(self.target, _LINK_LOCAL)
+    def is_link_local(self) -> bool:
+        return not isinstance(self.target, str) and _is_subnet(self.target, _LINK_LOCAL)
 
-    def names(self, name: str, port: int | None) -> bool:
+    def matches_name(self, name: str, port: int | None) -> bool:
         return self._has_port(port) and isinstance(self.target, str) and matches(self.target, name) and is_name(name)
 
-    def opens(self, address: Address, port: int | None, names: Collection[str]) -> bool:
-        if _among(address, _LINK_LOCAL) and not self.is_sensitive:
+    def allows_address(self, address: Address, port: int | None, names: Collection[str]) -> bool:
+        if _in_any(address, _LINK_LOCAL) and not self.is_link_local:
             return False
         if isinstance(self.target, str):
-            return any(self.names(name, port) for name in names)
+            return any(self.matches_name(name, port) for name in names)
         return self._has_port(port) and address in self.target
 
     def covers(self, other: "Rule") -> bool:
-        """Whether it opens all that `other` does."""
+        """Returns whether this rule allows everything that `other` does."""
         if self.port not in (None, other.port) or self.public_only > other.public_only:
             return False
         if isinstance(self.target, str) or isinstance(other.target, str):
-            are_alike = type(self.target) is type(other.target) and self.is_preset == other.is_preset
-            return are_alike and matches(str(self.target), str(other.target))
-        return _within(other.target, [self.target]) and self.is_sensitive >= other.is_sensitive
+            same_kind = type(self.target) is type(other.target) and self.is_preset == other.is_preset
+            return same_kind and matches(str(self.target), str(other.target))
+        return _is_subnet(other.target, [self.target]) and self.is_link_local >= other.is_link_local
 
     def _has_port(self, port: int | None) -> bool:
         return None in (self.port, port) or self.port == port
@@ -119,11 +123,15 @@ def covers(rules: Collection[str], rule: Rule) -> bool:
 
 
 def narrowed(text: str, mode: str, outer_mode: str, outer_rules: Collection[str]) -> str | None:
-    """As much of a rule, for a box in `mode`, as stays within the outer policy. None if nothing does."""
+    """Returns the part of a rule, for a box in `mode`, that the outer policy allows, or None if there is none."""
     if text in outer_rules or covers(outer_rules, Rule.parse(text)):
         return text
-    lesser = dataclasses.replace(Rule.parse(text), public_only=True)
-    return str(lesser) if mode == "allowlist" and (outer_mode == "public" or covers(outer_rules, lesser)) else None
+    public_rule = dataclasses.replace(Rule.parse(text), public_only=True)
+    return (
+        str(public_rule)
+        if mode == "allowlist" and (outer_mode == "public" or covers(outer_rules, public_rule))
+        else None
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,14 +140,14 @@ class NetworkPolicy:
     allow: tuple[str, ...] = ()
     host_ports: tuple[int, ...] = ()
     private_ranges: tuple[str, ...] = ()
-    """Those that the owner counts as private too."""
+    """More address ranges that the owner counts as private."""
     packages: tuple[str, ...] = ()
     """The rules that `packages` stands for."""
     secrets: tuple[Secret, ...] = ()
     authority: str = dataclasses.field(default="", repr=False)
-    """The certificate and key that stand in for the secrets' hosts."""
+    """The CA certificate and key that sign certificates for the secrets' hosts."""
     ssh_agent: str = ""
-    """The path of its socket, if the box may use it."""
+    """The path of the ssh-agent's socket, if the box may use it."""
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "NetworkPolicy":
@@ -165,41 +173,41 @@ class NetworkPolicy:
         return _PRIVATE + _networks(*self.private_ranges)
 
     def secrets_for(self, name: str | None, port: int) -> list[Secret]:
-        return [secret for secret in self.secrets if secret.is_for(name, port) and (name is None or is_name(name))]
+        return [secret for secret in self.secrets if secret.applies_to(name, port) and (name is None or is_name(name))]
 
-    def lists(self, name: str, port: int | None) -> bool:
-        """Whether the box may ask for this name at all."""
+    def allows_name(self, name: str, port: int | None) -> bool:
+        """Returns whether the box may look up or request this name at all."""
         if self.mode == "allowlist":
-            return any(rule.names(name, port) for rule in self._rules)
+            return any(rule.matches_name(name, port) for rule in self._rules)
         return self.mode == "public"
 
     def objection(
         self, address: Address, port: int | None, names: Collection[str] = (), machine: Collection[Network] = ()
     ) -> str | None:
-        """Why the box may not connect, or None if it may.
+        """Returns why the box may not connect, or None if it may.
 
         `names` are those that we resolved to `address` for this box, and `machine` is the machine's own addresses.
         With no `port`, the question is whether any port is open.
         """
-        address = _innermost(address)
+        address = _embedded_ipv4(address)
         if self.mode not in ("public", "allowlist"):
             return NO_NETWORK
-        if _among(address, _NEVER):
+        if _in_any(address, _RESERVED):
             return "a loopback or reserved address"
-        opening = [rule for rule in self._rules if rule.opens(address, port, names)]
-        if any(not rule.public_only for rule in opening):
+        matching = [rule for rule in self._rules if rule.allows_address(address, port, names)]
+        if any(not rule.public_only for rule in matching):
             return None
-        if _among(address, _LINK_LOCAL):
+        if _in_any(address, _LINK_LOCAL):
             return "a link-local or metadata address"
-        if _among(address, machine):
+        if _in_any(address, machine):
             return OWN_NETWORK
-        if _among(address, self._private):
+        if _in_any(address, self._private):
             return PRIVATE
-        return None if opening or self.mode == "public" else NOT_LISTED
+        return None if matching or self.mode == "public" else NOT_LISTED
 
 
 def rule_for(host: str, port: int | None, reason: str) -> str | None:
-    """The least that would overcome a denial. The box chose `host`, which may lead somewhere private later."""
+    """Returns the narrowest rule that lifts a denial. The box chose `host`, so it may later resolve privately."""
     if reason not in (NOT_LISTED, PRIVATE, OWN_NETWORK) or "*" in host or "/" in host:
         return None
     try:
@@ -210,8 +218,8 @@ def rule_for(host: str, port: int | None, reason: str) -> str | None:
     return None if rule.is_preset else str(rule)
 
 
-def _innermost(address: Address) -> Address:
-    """The IPv4 address that an IPv6 one stands for, if it does."""
+def _embedded_ipv4(address: Address) -> Address:
+    """Returns the IPv4 address inside a NAT64, mapped or 6to4 address, or else `address` itself."""
     if isinstance(address, ipaddress.IPv6Address):
         if address in _NAT64:
             return ipaddress.IPv4Address(address.packed[-4:])
@@ -219,9 +227,9 @@ def _innermost(address: Address) -> Address:
     return address
 
 
-def _among(address: Address, networks: Collection[Network]) -> bool:
+def _in_any(address: Address, networks: Collection[Network]) -> bool:
     return any(address in network for network in networks)
 
 
-def _within(inner: Network, networks: Collection[Network]) -> bool:
+def _is_subnet(inner: Network, networks: Collection[Network]) -> bool:
     return any(inner[0] in network and inner[-1] in network for network in networks)

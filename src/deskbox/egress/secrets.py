@@ -1,4 +1,4 @@
-"""A secret as the egress worker knows it: which hosts it is for, and where its value goes in a request."""
+"""A secret as the egress worker knows it: its hosts, and the request headers that get its value."""
 
 import base64
 import binascii
@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 HTTPS_PORT = 443
 
-# Hosts keep and show other headers, such as User-Agent, Cookie and Idempotency-Key, as they do URLs and bodies.
-_FOR_CREDENTIALS = re.compile(rb"^(?!.*meta-).*(authorization|\bauth\b|(api|access|subscription)-?key|token|secret)")
+# Only these get a value: hosts store and display other headers (User-Agent, Cookie), as they do URLs and bodies.
+_CREDENTIAL_HEADER = re.compile(rb"^(?!.*meta-).*(authorization|\bauth\b|(api|access|subscription)-?key|token|secret)")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,17 +19,17 @@ class Secret:
     hosts: Sequence[str]
     """Names or `*.name`, with `:port` unless that is 443."""
     headers: Sequence[str] = ()
-    """Those that take the value, in small letters. With none, any that is named like a credential."""
+    """The lowercase names of the headers that get the value. If empty, any that is named like a credential."""
 
-    def is_for(self, name: str | None, port: int) -> bool:
-        """With no `name`, whether any of its hosts has that port."""
+    def applies_to(self, name: str | None, port: int) -> bool:
+        """Returns whether the secret is for this host and port or, without `name`, for any host on the port."""
         return any(
-            int(its_port or HTTPS_PORT) == port and (name is None or matches(pattern, name))
-            for pattern, _, its_port in (host.partition(":") for host in self.hosts)
+            int(host_port or HTTPS_PORT) == port and (name is None or matches(pattern, name))
+            for pattern, _, host_port in (host.partition(":") for host in self.hosts)
         )
 
-    def put_into(self, header: bytes, text: bytes) -> bytes:
-        if not (header.decode() in self.headers if self.headers else _FOR_CREDENTIALS.search(header)):
+    def substitute(self, header: bytes, text: bytes) -> bytes:
+        if not (header.decode() in self.headers if self.headers else _CREDENTIAL_HEADER.search(header)):
             return text
         placeholder, value = self.placeholder.encode(), self.value.encode()
         scheme, _, encoded = text.partition(b" ")

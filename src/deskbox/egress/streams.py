@@ -14,8 +14,8 @@ _RELAY_BUFFER = 256 << 10
 _Result = TypeVar("_Result")
 
 
-async def within(work: Awaitable[_Result], seconds: float) -> _Result:
-    """Python 3.11's `wait_for` loses a cancellation that comes as the work ends, which would undo a cut."""
+async def with_timeout(work: Awaitable[_Result], seconds: float) -> _Result:
+    """Awaits `work` with a timeout. Python 3.11's `wait_for` loses a cancellation that comes as the work ends."""
     async with asyncio.timeout(seconds):
         return await work
 
@@ -30,11 +30,11 @@ async def send(writer: asyncio.StreamWriter, data: bytes) -> None:
 async def relay(inside: Stream, outside: Stream) -> None:
     """Copies both ways until both have ended. A broken side raises OSError."""
     with contextlib.closing(outside[1]):
-        await together(copy(inside[0], outside[1]), copy(outside[0], inside[1]))
+        await run_together(copy(inside[0], outside[1]), copy(outside[0], inside[1]))
 
 
-async def together(*copies: Coroutine[Any, Any, None]) -> None:
-    """Until all have ended, or one has failed."""
+async def run_together(*copies: Coroutine[Any, Any, None]) -> None:
+    """Runs coroutines concurrently until all have finished or one has failed."""
     tasks = [asyncio.create_task(work) for work in copies]
     try:
         await asyncio.gather(*tasks)
@@ -51,7 +51,7 @@ async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> No
 
 
 def reset(writer: asyncio.StreamWriter) -> None:
-    """The box's connect has already succeeded, so a reset is the nearest thing to a refusal."""
+    """Closes with a TCP reset, which is the closest to a refusal once the box's connect has succeeded."""
     if not writer.is_closing() and (connection := writer.get_extra_info("socket")):
         with contextlib.suppress(OSError):
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

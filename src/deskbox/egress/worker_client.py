@@ -1,27 +1,41 @@
-"""The server's handle on the egress worker: starts it, restarts it, and hands it boxes."""
+"""The server's client of the egress worker: starts it, restarts it, and sends it each box's policy and sockets."""
 
 import asyncio
 import contextlib
 import dataclasses
+import hashlib
 import logging
 import os
 import selectors
 import socket
 import subprocess
 from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..base import workers
 from ..base.errors import DeskboxError
 from ..base.home import Home, connect_to, listen_at
-from ..base.version import __version__
 from .policy import NetworkPolicy
 from .reports import Attempt, Listener
 
 _TIMEOUT = 60
-_MESSAGES_AT_ONCE = 200
+_MAX_MESSAGES_PER_READ = 200
+
+_WORKER_PACKAGES = ("base", "egress", "guest/shared", "transport")
 
 log = logging.getLogger("deskbox")
+
+
+def code_digest(package: Path = Path(__file__).parents[1]) -> str:
+    """Returns a digest of the worker's source files and their paths.
+
+    A worker can outlive an upgrade, and imports some modules late. It exits when a server sends another digest.
+    """
+    digest = hashlib.sha256()
+    for path in sorted(path for name in _WORKER_PACKAGES for path in (package / name).rglob("*.py")):
+        digest.update(os.fsencode(path) + b"\0" + path.read_bytes())
+    return digest.hexdigest()
 
 
 class Egress:
@@ -34,8 +48,10 @@ class Egress:
     ) -> None:
         self._home = home
         self._proxies = proxies
+        # The worker is given this rather than computing it, so the two agree even if the files change meanwhile.
+        self._code_digest = code_digest()
         self._on_attempt, self._on_restart = on_attempt, on_restart
-        self._turn = asyncio.Lock()
+        self._request_lock = asyncio.Lock()
         self._replies: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
         self._connected = asyncio.Event()
         self._process: subprocess.Popen[bytes] | None = None
@@ -45,7 +61,7 @@ class Egress:
         self._spawn(self._supervise())
 
     async def close(self) -> None:
-        """The worker goes on for as long as it has boxes."""
+        """Disconnects from the worker, which keeps running for as long as it has boxes."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -55,25 +71,27 @@ class Egress:
     ) -> bool:
         """Sets the policy of the running box known by `key`, and returns whether the worker has its listeners.
 
-        To hand those over, give in `fds` a descriptor that turns readable when the box ends, then one for each role.
-        A single descriptor is a stream to the guest, which then does the listening.
+        To pass the listeners, give in `fds` a descriptor that becomes readable when the box ends, then one for each
+        role. A single descriptor is a stream to the guest, which then does the listening.
         """
         request = {"key": key, "id": box_id, "box": box, "policy": dataclasses.asdict(policy), "proxies": self._proxies}
-        # Copies, as a caller who leaves closes its own, and their numbers may next be another box's.
+        # Duplicated, because a cancelled caller closes its descriptors, and another box may get their numbers.
         with contextlib.ExitStack() as stack:
             copies: list[int] = []
             for fd in fds:
                 copies.append(os.dup(fd))
                 stack.callback(os.close, copies[-1])
             closing = stack.pop_all()
-        asking = asyncio.ensure_future(self._ask({**request, "roles": roles, "version": __version__}, copies))
-        asking.add_done_callback(lambda _: closing.close())
+        pending = asyncio.ensure_future(
+            self._request({**request, "roles": roles, "version": self._code_digest}, copies)
+        )
+        pending.add_done_callback(lambda _: closing.close())
         # Shielded, because a reply that nobody took would be read as the answer to the next request.
-        return await asyncio.shield(asking)
+        return await asyncio.shield(pending)
 
-    async def _ask(self, request: dict[str, Any], fds: Sequence[int]) -> bool:
+    async def _request(self, request: dict[str, Any], fds: Sequence[int]) -> bool:
         with contextlib.suppress(TimeoutError):
-            async with self._turn, asyncio.timeout(_TIMEOUT):
+            async with self._request_lock, asyncio.timeout(_TIMEOUT):
                 for _ in range(3):
                     await self._connected.wait()
                     replies = self._replies
@@ -90,33 +108,33 @@ class Egress:
         raise DeskboxError("runtime_unavailable", message)
 
     async def _supervise(self) -> None:
-        pause = 0.0
+        backoff = 0.0
         while True:
-            began = asyncio.get_running_loop().time()
+            started = asyncio.get_running_loop().time()
             self._replies = asyncio.Queue()
             try:
                 with self._connect() as self._channel:
-                    workers.send_message(self._channel, {"version": __version__})
+                    workers.send_message(self._channel, {"version": self._code_digest})
                     await workers.next_message(self._channel)
                     self._connected.set()
-                    if pause and self._on_restart:
+                    if backoff and self._on_restart:
                         self._spawn(self._on_restart())
                     await self._listen()
             except (OSError, EOFError):
                 log.warning("The network worker ended; starting another.")
             self._connected.clear()
             self._replies.put_nowait(None)
-            pause = min(2 * pause, 5) if pause and asyncio.get_running_loop().time() - began < 5 else 0.05
-            await asyncio.sleep(pause)
+            backoff = min(2 * backoff, 5) if backoff and asyncio.get_running_loop().time() - started < 5 else 0.05
+            await asyncio.sleep(backoff)
 
     async def _listen(self) -> None:
-        """Messages are taken as soon as they are there, so that a denial is known before the command's result."""
+        """Reads messages as soon as they arrive, so that a denial is known before the command's result."""
         loop, fd = asyncio.get_running_loop(), self._channel.fileno()
         ended: asyncio.Future[None] = loop.create_future()
 
-        def take() -> None:
+        def read_messages() -> None:
             try:
-                for _ in range(_MESSAGES_AT_ONCE):
+                for _ in range(_MAX_MESSAGES_PER_READ):
                     if ended.done() or not workers.is_ready(self._channel, selectors.EVENT_READ):
                         break
                     message = workers.receive_message(self._channel)[0]
@@ -127,7 +145,7 @@ class Egress:
             except (OSError, EOFError) as error:
                 ended.set_exception(error)
 
-        loop.add_reader(fd, take)
+        loop.add_reader(fd, read_messages)
         self._channel.setblocking(True)  # uvloop undid that, and a long message goes in pieces
         try:
             await ended
@@ -145,6 +163,7 @@ class Egress:
                 f"{__package__}.worker",
                 str(control.fileno()),
                 str(self._home.logs / "egress.log"),
+                self._code_digest,
                 log=self._home.logs / "workers.log",
                 pass_fds=[control.fileno()],
             )

@@ -1,4 +1,4 @@
-"""Which name a connection asks its server for: in its TLS hello, or in each of its HTTP requests."""
+"""Reads the host name that a connection asks for: the SNI of its TLS hello, or the Host of each HTTP request."""
 
 import asyncio
 import contextlib
@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 import h11
 
-from .streams import send, within
+from ..streams import send, with_timeout
 
 UNREADABLE = "(unreadable)"
 
-_READ = 256 << 10
-_LONGEST_HEAD = 64 << 10
+_READ_SIZE = 256 << 10
+_MAX_HEAD_BYTES = 64 << 10
 _METHODS = (b"GET ", b"HEAD ", b"POST ", b"PUT ", b"DELETE ", b"OPTIONS ", b"PATCH ", b"TRACE ", b"CONNECT ")
 _REQUEST_LINE = re.compile(rb"[\r\n]*[!-~]+[ \t]+[^ \r\n]+[ \t]+HTTP/")
 _TLS_HANDSHAKE = b"\x16\x03"
@@ -23,12 +23,12 @@ _TLS_HANDSHAKE = b"\x16\x03"
 _server_names: dict[object, str | None] = {}
 
 
-class _UnfinishedError(Exception):
+class _IncompleteError(Exception):
     pass
 
 
-class Opening:
-    """The box's side of a connection, with what has been read from it and not yet passed on."""
+class Sniffer:
+    """Reads the box's side of a connection, and buffers what has been inspected but not yet forwarded."""
 
     def __init__(self, reader: asyncio.StreamReader, unsent: bytes = b"") -> None:
         self._reader = reader
@@ -40,23 +40,23 @@ class Opening:
 
     async def read(self) -> bytes:
         data, self._unsent = self._unsent, b""
-        return data or await self._reader.read(_READ)
+        return data or await self._reader.read(_READ_SIZE)
 
     async def peek(self, timeout: float) -> str | None:
-        """Gives up after `timeout` seconds, as in some protocols the server speaks first."""
+        """Returns the requested name, or None after `timeout` seconds: in some protocols the server speaks first."""
         with contextlib.suppress(TimeoutError):
-            return await within(self._name(lambda: True), timeout)
+            return await with_timeout(self._name(lambda: True), timeout)
         return None
 
-    async def pass_on(
+    async def forward(
         self, writer: asyncio.StreamWriter, check: Callable[[str], None], is_strict: Callable[[], bool]
     ) -> None:
-        """Copies to the end, calling `check` before each name goes out. Unless strict, it holds nothing back."""
+        """Copies until EOF, calling `check` before each name is sent. Only strict mode waits for a full name."""
         while name := await self._name(is_strict):
             check(name)
             if self.is_tls or not is_strict():
                 break
-            await self._pass_request(writer)
+            await self._forward_request(writer)
         while data := await self.read():
             await send(writer, data)
         if writer.can_write_eof() and not writer.is_closing():
@@ -67,14 +67,18 @@ class Opening:
         while self._unsent:
             try:
                 return _name_in(self._unsent)
-            except _UnfinishedError:
-                if len(self._unsent) > _LONGEST_HEAD or not may_wait() or not (more := await self._reader.read(_READ)):
+            except _IncompleteError:
+                if (
+                    len(self._unsent) > _MAX_HEAD_BYTES
+                    or not may_wait()
+                    or not (more := await self._reader.read(_READ_SIZE))
+                ):
                     return UNREADABLE
                 self._unsent += more
         return None
 
-    async def _pass_request(self, writer: asyncio.StreamWriter) -> None:
-        parser = h11.Connection(h11.SERVER, _LONGEST_HEAD)
+    async def _forward_request(self, writer: asyncio.StreamWriter) -> None:
+        parser = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
         while data := await self.read():
             parser.receive_data(data)
             try:
@@ -95,18 +99,18 @@ def _name_in(data: bytes) -> str | None:
     if _REQUEST_LINE.match(data):
         return _host(data)
     if b"\n" not in data and any(start.startswith(data[: len(start)]) for start in (*_METHODS, _TLS_HANDSHAKE)):
-        raise _UnfinishedError
+        raise _IncompleteError
     return None
 
 
 def _host(data: bytes) -> str:
-    parser = h11.Connection(h11.SERVER, _LONGEST_HEAD)
+    parser = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
     parser.receive_data(data)
     try:
         request = parser.next_event()
         if not isinstance(request, h11.Request):
-            raise _UnfinishedError
-        # A server believes a whole URL in the request line over the header.
+            raise _IncompleteError
+        # An absolute URL in the request line overrides the Host header.
         is_url = request.target[:1] not in b"/*"
         url = request.target if is_url else b"//" + dict(request.headers).get(b"host", b"")
         return (urlsplit(url.decode()).hostname or UNREADABLE).rstrip(".")
@@ -115,14 +119,14 @@ def _host(data: bytes) -> str:
 
 
 def _server_name(hello: bytes) -> str | None:
-    """OpenSSL reads the hello, and is stopped as soon as it has."""
+    """Returns the SNI of a TLS hello. OpenSSL parses it, and the handshake is aborted right after."""
     incoming = ssl.MemoryBIO()
     incoming.write(hello)
     reader = _hello_reader().wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
     try:
         reader.do_handshake()
     except ssl.SSLWantReadError:
-        raise _UnfinishedError from None
+        raise _IncompleteError from None
     except ssl.SSLError:
         pass
     name = _server_names.pop(reader, UNREADABLE)
@@ -131,10 +135,10 @@ def _server_name(hello: bytes) -> str | None:
 
 @functools.cache
 def _hello_reader() -> ssl.SSLContext:
-    def note(reader: object, name: str | None, _: object) -> int:
+    def record_name(reader: object, name: str | None, _: object) -> int:
         _server_names[reader] = name
         return ssl.ALERT_DESCRIPTION_HANDSHAKE_FAILURE
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.sni_callback = note
+    context.sni_callback = record_name
     return context

@@ -10,7 +10,7 @@ import dns.rdatatype
 import dns.resolver
 import dns.rrset
 
-from .firewall import DeniedError, Gate
+from .firewall import DeniedError, Firewall
 
 _TTL = 30
 _TIMEOUT = 5
@@ -18,8 +18,8 @@ _TIMEOUT = 5
 _FORWARDED = (dns.rdatatype.CNAME, dns.rdatatype.MX, dns.rdatatype.NS, dns.rdatatype.SRV, dns.rdatatype.TXT)
 
 
-async def answer(gate: Gate, wire: bytes, *, datagram: bool) -> bytes | None:
-    """The reply to a query, or None for bytes that are not one."""
+async def answer(firewall: Firewall, wire: bytes, *, datagram: bool) -> bytes | None:
+    """Returns the reply to a DNS query, or None if `wire` is not one."""
     try:
         query = dns.message.from_wire(wire)
         response = dns.message.make_response(query, recursion_available=True)
@@ -27,7 +27,7 @@ async def answer(gate: Gate, wire: bytes, *, datagram: bool) -> bytes | None:
     except (dns.exception.DNSException, ValueError):
         return None
     try:
-        response.answer += await _records(gate, question)
+        response.answer += await _records(firewall, question)
     except (DeniedError, dns.resolver.NXDOMAIN):
         response.set_rcode(dns.rcode.NXDOMAIN)
     except socket.gaierror as error:
@@ -37,15 +37,15 @@ async def answer(gate: Gate, wire: bytes, *, datagram: bool) -> bytes | None:
     return response.to_wire(max_size=max(512, query.payload) if datagram else 65535, prefer_truncation=True)
 
 
-async def _records(gate: Gate, question: dns.rrset.RRset) -> list[dns.rrset.RRset]:
+async def _records(firewall: Firewall, question: dns.rrset.RRset) -> list[dns.rrset.RRset]:
     name = question.name.to_text(omit_final_dot=True).lower()
     if question.rdtype == dns.rdatatype.A:
-        addresses = gate.permitted(await gate.resolve(name, None, socket.AF_INET), None, name)
+        addresses = firewall.permitted(await firewall.resolve(name, None, socket.AF_INET), None, name)
         return [dns.rrset.from_text_list(question.name, _TTL, "IN", "A", [str(address) for address in addresses])]
     if question.rdtype in _FORWARDED:
-        gate.require_listed(name, None)
+        firewall.require_allowed_name(name, None)
         found = await dns.asyncresolver.resolve(
             question.name, question.rdtype, lifetime=_TIMEOUT, raise_on_no_answer=False
         )
         return [records for records in found.response.answer if records.rdtype in _FORWARDED]
-    return []  # AAAA among them: a box has no IPv6 route
+    return []  # including AAAA, since a box has no IPv6 route

@@ -1,4 +1,4 @@
-"""Serving one box's connections, whether we hold its listeners or its guest carries them to us."""
+"""Accepts one box's connections and DNS queries, from its listening sockets or through its guest."""
 
 import asyncio
 import contextlib
@@ -9,26 +9,26 @@ import struct
 from collections.abc import Coroutine
 from typing import Any
 
-from ..base import workers
-from ..guest.ops.egress import ARRIVAL
-from ..guest.shared.protocol import Refusal
-from ..transport import Link, LinkLostError, Stream, stream_over
+from ...base import workers
+from ...guest.ops.egress import ARRIVAL
+from ...guest.shared.protocol import Refusal
+from ...transport import Link, LinkLostError, Stream, stream_over
+from ..streams import relay, reset
 from . import proxy, resolver
-from . import relay as carrying
-from .firewall import DeniedError, Gate
-from .streams import relay, reset
+from .firewall import DeniedError, Firewall
+from .relay import serve_redirected
 
 # Connections and queries that one box may have open. More are refused.
 MAX_OPEN = 1024
 _SO_ORIGINAL_DST = 80
-_DNS_IDLE = 30
+_DNS_IDLE_TIMEOUT = 30
 
 
-class Attachment:
-    """A role is `redirect`, `proxy`, `dns-tcp`, `dns-udp`, or the number of a port of the machine."""
+class BoxTraffic:
+    """One box's open connections. Each listener has a role: redirect, proxy, dns-tcp, dns-udp or a host port."""
 
-    def __init__(self, gate: Gate, roles: list[str]) -> None:
-        self.gate = gate
+    def __init__(self, firewall: Firewall, roles: list[str]) -> None:
+        self.firewall = firewall
         self._roles = roles
         self._open: set[asyncio.Task[None]] = set()
 
@@ -44,28 +44,28 @@ class Attachment:
                 listener.close()
 
     async def serve_guest(self, fd: int) -> None:
-        """Until the stream to the guest ends."""
+        """Serves the connections that the guest accepts, until the stream to it ends."""
         link = await Link.over(socket.socket(fileno=fd), lambda _: None)
         try:
             with contextlib.suppress(Refusal, LinkLostError, IndexError):
                 watch = link.open("egress.watch", {"roles": self._roles}, None)
-                news = b""
+                buffer = b""
                 while data := await watch.receive():
-                    news += data
-                    whole = len(news) - len(news) % ARRIVAL.size
-                    for number, index, port, address in ARRIVAL.iter_unpack(news[:whole]):
+                    buffer += data
+                    complete = len(buffer) - len(buffer) % ARRIVAL.size
+                    for number, index, port, address in ARRIVAL.iter_unpack(buffer[:complete]):
                         if len(self._open) < MAX_OPEN:
-                            self._start(self._fetch(link, number, self._roles[index], address, port))
+                            self._start(self._serve_relayed(link, number, self._roles[index], address, port))
                         else:
                             link.open("egress.carry", {"number": number}, None).cancel()
-                    news = news[whole:]
+                    buffer = buffer[complete:]
         finally:
             link.close()
             await _cancel(*self._open)
 
-    async def _fetch(self, link: Link, number: int, role: str, address: bytes, port: int) -> None:
+    async def _serve_relayed(self, link: Link, number: int, role: str, address: bytes, port: int) -> None:
         with contextlib.suppress(Refusal, LinkLostError):
-            await self._converse(
+            await self._dispatch(
                 await stream_over(link.open("egress.carry", {"number": number}, None)), role, address, port
             )
 
@@ -79,7 +79,7 @@ class Attachment:
                     if len(self._open) < MAX_OPEN:
                         self._start(self._dns_datagram(listener, *query))
                 elif len(self._open) < MAX_OPEN:
-                    self._start(self._accepted(listener.accept()[0], role))
+                    self._start(self._serve_accepted(listener.accept()[0], role))
                 else:
                     listener.accept()[0].close()
             except OSError:
@@ -90,33 +90,33 @@ class Attachment:
         self._open.add(task)
         task.add_done_callback(self._open.discard)
 
-    async def _accepted(self, connection: socket.socket, role: str) -> None:
+    async def _serve_accepted(self, connection: socket.socket, role: str) -> None:
         port, address = 0, bytes(4)
         if role == "redirect":
-            with contextlib.suppress(OSError):  # it was not redirected, and the gate refuses this address
+            with contextlib.suppress(OSError):  # it was not redirected, and the firewall refuses this address
                 port, address = struct.unpack_from("!2xH4s", connection.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16))
-        await self._converse(await asyncio.open_connection(sock=connection), role, address, port)
+        await self._dispatch(await asyncio.open_connection(sock=connection), role, address, port)
 
-    async def _converse(self, inside: Stream, role: str, packed_address: bytes, port: int) -> None:
+    async def _dispatch(self, inside: Stream, role: str, packed_address: bytes, port: int) -> None:
         try:
             if role == "redirect":
-                await carrying.redirected(self.gate, inside, ipaddress.IPv4Address(packed_address), port)
+                await serve_redirected(self.firewall, inside, ipaddress.IPv4Address(packed_address), port)
             elif role == "proxy":
-                await proxy.serve(self.gate, inside)
+                await proxy.serve(self.firewall, inside)
             elif role in ("dns-tcp", "dns-udp"):
                 await self._dns_stream(inside, datagram=role == "dns-udp")
             else:
-                await relay(inside, await self.gate.connect_to_host_port(int(role)))
+                await relay(inside, await self.firewall.connect_to_host_port(int(role)))
         except (OSError, EOFError, DeniedError, asyncio.LimitOverrunError):
             reset(inside[1])
-        except asyncio.CancelledError:  # a clean end would pass for the end of a download
+        except asyncio.CancelledError:  # a clean close would look like a completed download
             reset(inside[1])
             raise
         finally:
             inside[1].close()
 
     async def _dns_datagram(self, listener: socket.socket, query: bytes, sender: tuple[str, int]) -> None:
-        if reply := await resolver.answer(self.gate, query, datagram=True):
+        if reply := await resolver.answer(self.firewall, query, datagram=True):
             with contextlib.suppress(OSError):
                 listener.sendto(reply, sender)
 
@@ -124,9 +124,9 @@ class Attachment:
         reader, writer = inside
         with contextlib.suppress(asyncio.IncompleteReadError):
             while True:
-                async with asyncio.timeout(_DNS_IDLE):
+                async with asyncio.timeout(_DNS_IDLE_TIMEOUT):
                     query = await reader.readexactly(int.from_bytes(await reader.readexactly(2)))
-                    reply = await resolver.answer(self.gate, query, datagram=datagram)
+                    reply = await resolver.answer(self.firewall, query, datagram=datagram)
                     if reply is None or writer.is_closing():
                         return
                     writer.write(len(reply).to_bytes(2) + reply)

@@ -14,15 +14,15 @@ import h11
 from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
 
-from .sniff import Opening
-from .streams import send
+from ..streams import send
+from .sniff import Sniffer
 
 _HANDSHAKE_TIMEOUT = 30
-_LONGEST_HEAD = 128 << 10
+_MAX_HEAD_BYTES = 128 << 10
 
 
-class _Wire(ByteStream):
-    def __init__(self, source: Opening, writer: asyncio.StreamWriter) -> None:
+class _ByteStreamAdapter(ByteStream):
+    def __init__(self, source: Sniffer, writer: asyncio.StreamWriter) -> None:
         self._source, self._writer = source, writer
 
     async def receive(self, max_bytes: int = 0) -> bytes:
@@ -41,23 +41,23 @@ class _Wire(ByteStream):
 
 
 class Peer:
-    """Its methods raise OSError when the connection breaks."""
+    """One end of an intercepted connection. Its methods raise OSError when the connection breaks."""
 
     def __init__(self, stream: TLSStream, is_server: bool) -> None:
         self._stream = stream
-        self.http = h11.Connection(h11.SERVER if is_server else h11.CLIENT, _LONGEST_HEAD)
+        self.http = h11.Connection(h11.SERVER if is_server else h11.CLIENT, _MAX_HEAD_BYTES)
 
     @classmethod
-    async def accept(cls, source: Opening, writer: asyncio.StreamWriter, context: ssl.SSLContext) -> Self:
-        return await cls._shake_hands(_Wire(source, writer), context, None)
+    async def accept(cls, source: Sniffer, writer: asyncio.StreamWriter, context: ssl.SSLContext) -> Self:
+        return await cls._handshake(_ByteStreamAdapter(source, writer), context, None)
 
     @classmethod
     async def connect(cls, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, host: str) -> Self:
         """Raises SSLCertVerificationError unless the machine trusts the other end to be `host`."""
-        return await cls._shake_hands(_Wire(Opening(reader), writer), _verifier(), host)
+        return await cls._handshake(_ByteStreamAdapter(Sniffer(reader), writer), _client_context(), host)
 
     @classmethod
-    async def _shake_hands(cls, wire: _Wire, context: ssl.SSLContext, host: str | None) -> Self:
+    async def _handshake(cls, wire: _ByteStreamAdapter, context: ssl.SSLContext, host: str | None) -> Self:
         with _as_os_errors():
             async with asyncio.timeout(_HANDSHAKE_TIMEOUT):
                 stream = await TLSStream.wrap(
@@ -82,8 +82,8 @@ class Peer:
             raise ConnectionResetError
         return event
 
-    async def leaves(self) -> bool:
-        """Waits until it does, or until it says more, which is kept for `next_event`."""
+    async def wait_for_close(self) -> bool:
+        """Returns True when the peer closes, or False when it sends more, which is kept for `next_event`."""
         with contextlib.suppress(OSError):
             if data := await self.read():
                 self.http.receive_data(data)
@@ -103,9 +103,9 @@ def _as_os_errors() -> Iterator[None]:
 
 
 @functools.cache
-def _verifier() -> ssl.SSLContext:
-    context, places = ssl.create_default_context(), ssl.get_default_verify_paths()
-    if not (places.cafile or (places.capath and os.listdir(places.capath))):  # as some Pythons come on macOS
+def _client_context() -> ssl.SSLContext:
+    context, paths = ssl.create_default_context(), ssl.get_default_verify_paths()
+    if not (paths.cafile or (paths.capath and os.listdir(paths.capath))):  # as some Pythons come on macOS
         context.load_verify_locations(certifi.where())
     context.set_alpn_protocols(["http/1.1"])
     return context

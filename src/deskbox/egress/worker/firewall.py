@@ -1,4 +1,4 @@
-"""One box's passage through the egress worker: every look-up and connection is checked and logged here."""
+"""One box's firewall, which checks and logs every DNS query and connection."""
 
 import asyncio
 import contextlib
@@ -14,16 +14,16 @@ from typing import Any
 
 import psutil
 
-from ..transport import Stream
-from .policy import NO_NETWORK, NOT_LISTED, Address, Network, NetworkPolicy, rule_for
-from .reports import Attempt, Reports
+from ...transport import Stream
+from ..policy import NO_NETWORK, NOT_LISTED, Address, Network, NetworkPolicy, rule_for
+from ..reports import Attempt, ReportThrottle
+from ..streams import with_timeout
 from .sniff import UNREADABLE
-from .streams import within
 
 CONNECT_TIMEOUT = 20
-_LOOKUPS_AT_ONCE = 8
-_ADDRESSES_KEPT, _NAMES_FOR_EACH = 4096, 64
-_MOST_CONDITIONS = 64
+_MAX_CONCURRENT_LOOKUPS = 8
+_MAX_ADDRESSES, _MAX_NAMES_PER_ADDRESS = 4096, 64
+_MAX_CONDITIONS = 64
 
 log = logging.getLogger("deskbox.egress")
 
@@ -37,8 +37,8 @@ class DeniedError(Exception):
             self.explanation += f" If you need it, ask the owner to run: deskbox network allow -b {box} {attempt.rule}"
 
 
-class Gate:
-    """Each connection is served by a task of its own, and is cut by cancelling that."""
+class Firewall:
+    """Enforces a box's policy. Each connection has a task of its own, and is closed by cancelling that task."""
 
     def __init__(self, box: str) -> None:
         self.box = box
@@ -46,11 +46,11 @@ class Gate:
         self.proxies: dict[str, str] = {}
         """The machine's own proxy for each scheme, credentials included."""
         self.deliver: Callable[[Attempt, int], None] = lambda *_: None
-        self._reports = Reports(lambda attempt, count: self.deliver(attempt, count))
+        self._reports = ReportThrottle(lambda attempt, count: self.deliver(attempt, count))
         self._names: dict[Address, dict[str, None]] = {}
         self._conditions: dict[asyncio.Task[Any], dict[Hashable, Callable[[], object]]] = {}
         # Look-ups share one pool of threads, which a single box must not fill.
-        self._lookups = asyncio.Semaphore(_LOOKUPS_AT_ONCE)
+        self._lookups = asyncio.Semaphore(_MAX_CONCURRENT_LOOKUPS)
 
     def enforce(self, policy: NetworkPolicy) -> None:
         self.policy = policy
@@ -58,32 +58,32 @@ class Gate:
             if policy.mode == "none" or not all(holds() for holds in conditions.values()):
                 task.cancel()
 
-    def hold(self, key: Hashable, condition: Callable[[], object]) -> None:
-        """The current task goes on only for as long as each new policy meets `condition`."""
+    def require_while_open(self, key: Hashable, condition: Callable[[], object]) -> None:
+        """Cancels the current task as soon as a new policy fails `condition`."""
         task = asyncio.current_task()
         assert task is not None
         if task not in self._conditions:
             task.add_done_callback(self._conditions.pop)
         conditions = self._conditions.setdefault(task, {})
         conditions[key] = condition
-        if len(conditions) > _MOST_CONDITIONS:
+        if len(conditions) > _MAX_CONDITIONS:
             raise ConnectionResetError
 
     def is_strict(self) -> bool:
         return self.policy.mode != "public"
 
-    def require_listed(self, name: str, port: int | None) -> None:
-        """A look-up carries its name to whoever runs that domain, so it comes only after this."""
-        if not self.policy.lists(name, port):
+    def require_allowed_name(self, name: str, port: int | None) -> None:
+        """Raises DeniedError for an unlisted name. Call it before a DNS query, which leaks the name."""
+        if not self.policy.allows_name(name, port):
             raise self.deny(name, port, NO_NETWORK if self.policy.mode == "none" else NOT_LISTED)
 
     async def resolve(self, name: str, port: int | None, family: int = socket.AF_UNSPEC) -> list[Address]:
-        """As the machine would, so its hosts file and a VPN's names count. Raises OSError for an unknown name."""
+        """Resolves with the system's resolver, so /etc/hosts and VPNs count. Raises OSError if that fails."""
         with contextlib.suppress(ValueError):
             if (literal := ipaddress.ip_address(name)).version == 4 or (family != socket.AF_INET and "%" not in name):
                 return [literal]
         async with self._lookups:
-            self.require_listed(name, port)
+            self.require_allowed_name(name, port)
             try:
                 found = await asyncio.to_thread(socket.getaddrinfo, name, None, family, socket.SOCK_STREAM)
             except ValueError:
@@ -92,85 +92,85 @@ class Gate:
         for address in addresses:
             names = self._names[address] = self._names.pop(address, {})
             names[name] = names.pop(name, None)
-            _trim(names, _NAMES_FOR_EACH)
-        _trim(self._names, _ADDRESSES_KEPT)
+            _trim(names, _MAX_NAMES_PER_ADDRESS)
+        _trim(self._names, _MAX_ADDRESSES)
         return addresses
 
     def names_of(self, address: Address) -> list[str]:
-        """The latest last."""
+        """Returns the names that resolved to `address` for this box, the most recent last."""
         return list(self._names.get(address, ()))
 
-    def objection(self, address: Address, port: int | None) -> str | None:
+    def denial_reason(self, address: Address, port: int | None) -> str | None:
         return self.policy.objection(address, port, self.names_of(address), _own_networks())
 
-    def permitted(self, addresses: list[Address], port: int | None, asked: str) -> list[Address]:
-        """Those of `addresses` that the box may reach. Raises DeniedError if that is none."""
-        objections = {address: self.objection(address, port) for address in addresses}
-        permitted = [address for address, objection in objections.items() if objection is None]
+    def permitted(self, addresses: list[Address], port: int | None, requested: str) -> list[Address]:
+        """Returns the addresses that the box may reach. Raises DeniedError if there are none."""
+        reasons = {address: self.denial_reason(address, port) for address in addresses}
+        permitted = [address for address, reason in reasons.items() if reason is None]
         if not permitted:
-            raise self.deny(asked, port, str(objections[addresses[0]]))
+            raise self.deny(requested, port, str(reasons[addresses[0]]))
         return permitted
 
-    async def connect(self, addresses: list[Address], port: int, asked: str) -> Stream:
-        *others, last = permitted = self.permitted(addresses, port, asked)
-        self.allow(asked, port, names=self.names_of(permitted[0])[-3:])
+    async def connect(self, addresses: list[Address], port: int, requested: str) -> Stream:
+        *others, last = permitted = self.permitted(addresses, port, requested)
+        self.record_allowed(requested, port, names=self.names_of(permitted[0])[-3:])
         for address in others:
             with contextlib.suppress(OSError):
-                return await self._open(address, port, asked, CONNECT_TIMEOUT / 4)
-        return await self._open(last, port, asked, CONNECT_TIMEOUT)
+                return await self._open(address, port, requested, CONNECT_TIMEOUT / 4)
+        return await self._open(last, port, requested, CONNECT_TIMEOUT)
 
-    async def _open(self, address: Address, port: int, asked: str, timeout: float) -> Stream:
-        self.permitted([address], port, asked)  # the policy may have changed while another address was tried
-        self.hold("address", lambda: self.objection(address, port) is None)
-        return await within(asyncio.open_connection(str(address), port), timeout)
+    async def _open(self, address: Address, port: int, requested: str, timeout: float) -> Stream:
+        self.permitted([address], port, requested)  # the policy may have changed while another address was tried
+        self.require_while_open("address", lambda: self.denial_reason(address, port) is None)
+        return await with_timeout(asyncio.open_connection(str(address), port), timeout)
 
-    def admit_through_proxy(self, addresses: list[Address], port: int, name: str) -> None:
-        """The machine's proxy picks the address, so every one must pass. There are none if only it knows the name."""
+    def authorize_proxied(self, addresses: list[Address], port: int, name: str) -> None:
+        """Checks every address, since the upstream proxy picks one. There are none if only it knows the name."""
         if not addresses:
-            self.require_listed(name, port)
+            self.require_allowed_name(name, port)
         for address in addresses:
             self.permitted([address], port, name)
-        self.hold("address", lambda: not any(self.objection(address, port) for address in addresses))
-        self.hold("proxied", lambda: addresses or self.policy.lists(name, port))
-        self.allow(name, port, through="proxy")
+        self.require_while_open("address", lambda: not any(self.denial_reason(address, port) for address in addresses))
+        self.require_while_open("proxied", lambda: addresses or self.policy.allows_name(name, port))
+        self.record_allowed(name, port, through="proxy")
 
-    def name_check(self, address: Address | None, port: int) -> Callable[[str], None]:
-        """For the names that the current task's connection asks for, as one address can serve many.
+    def name_checker(self, address: Address | None, port: int) -> Callable[[str], None]:
+        """Returns a check for each host name that the current connection requests: an address can serve many.
 
-        An address that a rule opens by itself is open under any name.
+        An address that a rule allows by itself is allowed under any name.
         """
-        asked: set[str] = set()
+        requested: set[str] = set()
 
         def is_allowed(name: str) -> bool:
-            return self.policy.lists(name, port) or bool(address and not self.policy.objection(address, port))
+            return self.policy.allows_name(name, port) or bool(address and not self.policy.objection(address, port))
 
         def check(name: str) -> None:
             if not is_allowed(name):
                 raise self.deny(
                     name, port, "a malformed TLS hello or HTTP request" if name == UNREADABLE else NOT_LISTED
                 )
-            asked.add(name)
-            if len(asked) > _MOST_CONDITIONS:
+            requested.add(name)
+            if len(requested) > _MAX_CONDITIONS:
                 raise ConnectionResetError
 
-        self.hold("names", lambda: all(map(is_allowed, asked)))
+        self.require_while_open("names", lambda: all(map(is_allowed, requested)))
         return check
 
     async def connect_to_host_port(self, port: int) -> Stream:
         if port not in self.policy.host_ports:
             raise self.deny("localhost", port, "not among the box's host ports")
-        self.hold("host port", lambda: port in self.policy.host_ports)
-        self.allow("localhost", port)
+        self.require_while_open("host port", lambda: port in self.policy.host_ports)
+        self.record_allowed("localhost", port)
         with contextlib.suppress(OSError):
-            return await within(asyncio.open_connection("127.0.0.1", port), CONNECT_TIMEOUT / 4)
-        return await within(asyncio.open_connection("::1", port), CONNECT_TIMEOUT)
+            return await with_timeout(asyncio.open_connection("127.0.0.1", port), CONNECT_TIMEOUT / 4)
+        return await with_timeout(asyncio.open_connection("::1", port), CONNECT_TIMEOUT)
 
-    def allow(self, host: str, port: int | None, **details: object) -> None:
-        self._record(Attempt(_shown(host), port, True), details)
+    def record_allowed(self, host: str, port: int | None, **details: object) -> None:
+        self._record(Attempt(_printable(host), port, True), details)
 
     def deny(self, host: str, port: int | None, reason: str) -> DeniedError:
-        rule = rule_for(host, port, reason) if host == _shown(host) else None
-        attempt = Attempt(_shown(host), port, False, reason, rule)
+        rule = rule_for(host, port, reason) if host == _printable(host) else None
+        attempt = Attempt(_printable(host), port, False, reason, rule)
         self._record(attempt, {"reason": reason})
         return DeniedError(self.box, attempt)
 
@@ -181,13 +181,13 @@ class Gate:
         self._reports.add(attempt)
 
 
-def _shown(host: str) -> str:
-    """The box chose it, and people and agents will read it."""
+def _printable(host: str) -> str:
+    """Sanitizes a host name, which the box chose and which people and agents will read."""
     return host if host == UNREADABLE else re.sub(r"[^a-z0-9_.:-]", "?", host[:253])
 
 
-def _trim(entries: dict[Any, Any], most: int) -> None:
-    while len(entries) > most:
+def _trim(entries: dict[Any, Any], limit: int) -> None:
+    while len(entries) > limit:
         del entries[next(iter(entries))]
 
 
@@ -197,7 +197,7 @@ def _own_networks() -> list[Network]:
 
 @functools.lru_cache(1)
 def _own_networks_at(_second: int) -> list[Network]:
-    """The machine's addresses. For IPv6 also its neighbours, which have public addresses even at home."""
+    """Returns the machine's addresses and its IPv6 subnets, whose hosts have public addresses even at home."""
     return [
         ipaddress.ip_network(entry.address.partition("%")[0] + ("/64" if ":" in entry.address else ""), strict=False)
         for entries in psutil.net_if_addrs().values()
