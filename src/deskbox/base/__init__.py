@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of boxes: errors, settings, the home folder, logs, storage and worker processes."""
+"""Utilities that know nothing of boxes: errors, settings, the home directory, logs, storage and worker processes."""

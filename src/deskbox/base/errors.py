@@ -1,4 +1,4 @@
-"""The one error that every front door shows, and its stable codes."""
+"""The error that every API returns, and its stable codes."""
 
 STATUS_OF_CODE = {
     "invalid_request": 400,
@@ -93,3 +93,11 @@ class DeskboxError(Exception):
     def status(self) -> int:
         """The HTTP status that REST answers with."""
         return STATUS_OF_CODE.get(self.code, 500)
+
+
+def install_hint(extra: str) -> str:
+    """Returns the sentence that says how to install an optional extra. Deskbox is on no package index."""
+    return (
+        f"Install the {extra} extra from your clone of Deskbox: run `make install EXTRAS=server,{extra}` there, "
+        f"or `pip install '/path/to/clone[{extra}]'` in an environment of your own."
+    )

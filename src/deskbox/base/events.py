@@ -1,4 +1,4 @@
-"""Waiting until something is true."""
+"""An asyncio condition that needs no lock."""
 
 import asyncio
 import weakref
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 class Changes:
-    """Whoever may have made a waiter's condition true calls `notify`."""
+    """Wakes tasks that wait for a condition. Code that may have made a condition true calls `notify`."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -24,7 +24,7 @@ class Changes:
         self._followers.add(follower)
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
-        """False if the time ran out first."""
+        """Waits until `condition` holds. Returns False if the timeout came first."""
         try:
             async with asyncio.timeout(timeout):
                 while not condition():

@@ -1,4 +1,4 @@
-"""`DESKBOX_HOME`: where each thing is kept, and who may use it."""
+"""The layout of `DESKBOX_HOME`, its server lock, and helpers for private files and Unix sockets."""
 
 import contextlib
 import fcntl
@@ -11,7 +11,7 @@ from typing import Any
 
 from .errors import DeskboxError
 
-_LONGEST_SOCKET_PATH = 100
+_MAX_SOCKET_PATH = 100
 
 
 class Home:
@@ -45,7 +45,7 @@ class Home:
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
-        """Makes this process the home's one server. The kernel lets go of the lock if the process dies."""
+        """Makes this process the home's one server. The kernel releases the lock if the process dies."""
         self.create()
         with (self.run / "server.lock").open("w") as lock:
             try:
@@ -77,7 +77,7 @@ class Home:
         write_private(self._server_file, json.dumps({"pid": os.getpid(), "url": url, "mcp_url": mcp_url}))
 
     def announce_tokens(self, tokens: Mapping[Any, str]) -> None:
-        """Those in force, which may have come from the server's environment, for this user's commands to find."""
+        """Writes the active tokens, which may come from the server's environment, for this user's clients."""
         write_private(self._tokens_file, json.dumps(tokens), durable=False)
 
     def token_in_force(self, role: str) -> str | None:
@@ -88,7 +88,7 @@ class Home:
         return token
 
     def server(self) -> dict[str, str | int] | None:
-        """What the last server to start here announced. It may have crashed since."""
+        """Returns the pid and URLs of the last server that started here. It may have crashed since."""
         try:
             announced: dict[str, str | int] = json.loads(self._server_file.read_text())
         except (OSError, ValueError):
@@ -97,14 +97,14 @@ class Home:
 
 
 def write_private(path: Path, text: str, *, durable: bool = True) -> None:
-    """Replaces a file in one step, readable by its owner alone."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
+    """Atomically replaces a file with one that only its owner can read."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
         file.write(text)
         if durable:
             file.flush()
             os.fsync(file.fileno())
-    draft.replace(path)
+    temporary.replace(path)
     if durable:
         folder = os.open(path.parent, os.O_RDONLY)
         try:
@@ -115,8 +115,8 @@ def write_private(path: Path, text: str, *, durable: bool = True) -> None:
 
 @contextlib.contextmanager
 def socket_address(path: Path) -> Iterator[str]:
-    """A name for the Unix socket at `path` that fits in an address, however deep the home lies."""
-    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+    """Yields an address for the Unix socket at `path`, through a symlink if the path is too long."""
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH:
         yield str(path)
         return
     import tempfile
@@ -140,7 +140,7 @@ def listen_at(path: Path, kind: int = socket.SOCK_STREAM) -> socket.socket:
 
 
 def connect_to(path: Path, kind: int = socket.SOCK_STREAM, timeout: float | None = 0) -> socket.socket:
-    """By default the socket is non-blocking, and a listener whose backlog is full is an error rather than a wait."""
+    """Connects to a Unix socket. By default it is non-blocking, so a full backlog is an error, not a wait."""
     connection = socket.socket(socket.AF_UNIX, kind)
     try:
         connection.settimeout(timeout)

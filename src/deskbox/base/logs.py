@@ -12,12 +12,12 @@ from typing import Any
 from .home import Home
 from .settings import Settings
 
-_LOG_BYTES = 8 << 20
+_MAX_LOG_BYTES = 8 << 20
 
 
 @dataclasses.dataclass(slots=True)
 class RequestId:
-    """Emptied when the request ends, since tasks that it started may live on for days."""
+    """The current request's id. It is cleared when the request ends, since tasks that it started may live on."""
 
     value: str | None
 
@@ -29,13 +29,13 @@ def request_id() -> str | None:
     return request.value if (request := REQUEST.get()) else None
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         request = f" [{found}]" if (found := request_id()) else ""
         return f"{self.formatTime(record)} {record.levelname}{request} {record.message}"
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.datetime.fromtimestamp(record.created, datetime.UTC).isoformat(timespec="milliseconds"),
@@ -51,16 +51,16 @@ class _Json(logging.Formatter):
 
 def set_up(settings: Settings, *, is_detached: bool) -> None:
     handlers: list[logging.Handler] = [logging.StreamHandler()]
-    if not is_detached:  # whose stderr is that file already
+    if not is_detached:  # a detached server's stderr is the log file already
         if settings.log_format == "text":
             handlers[0].addFilter(lambda record: not hasattr(record, "in_banner"))
         home = Home(settings.home)
         home.create()
         handlers.append(
-            logging.handlers.RotatingFileHandler(home.logs / "server.log", "a", _LOG_BYTES, 1, "utf-8", delay=True)
+            logging.handlers.RotatingFileHandler(home.logs / "server.log", "a", _MAX_LOG_BYTES, 1, "utf-8", delay=True)
         )
     for handler in handlers:
-        handler.setFormatter(_Json() if settings.log_format == "json" else _Text())
+        handler.setFormatter(_JsonFormatter() if settings.log_format == "json" else _TextFormatter())
     logging.basicConfig(level="INFO" if settings.log_level == "debug" else "WARNING", handlers=handlers)
     logging.captureWarnings(True)
     logging.getLogger("deskbox").setLevel(settings.log_level.upper())
@@ -69,7 +69,7 @@ def set_up(settings: Settings, *, is_detached: bool) -> None:
 
 
 def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """Leaves out one false alarm, which is no use to whoever reads the log.
+    """Logs an event loop's exception, except for one false alarm.
 
     anyio wakes a Unix socket's reader with a bare `Future.set_result`. That raises if the read was cancelled in the
     same turn of the loop, as calls to Docker are when the server ends. Nothing has been read, and nobody waits.

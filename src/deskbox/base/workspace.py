@@ -1,4 +1,4 @@
-"""Which folder of the machine a box may be given without being named, and keeping our own hands out of it."""
+"""Chooses the host directory that a box gets by default, and keeps the server from running programs in it."""
 
 import contextlib
 import os
@@ -8,9 +8,11 @@ from pathlib import Path
 from .errors import DeskboxError
 from .settings import Settings
 
+_SYSTEM_DIRECTORIES = ("usr", "etc", "var", "bin", "sbin", "lib", "run", "dev", "proc", "sys")
+
 
 def objection(folder: Path, settings: Settings) -> str | None:
-    """Why `folder` is too much to hand to a box merely because it is the current one."""
+    """Returns why `folder` is unsafe to mount merely because it is the current directory, or None if it is safe."""
     folder = folder.resolve()
     if Path.home().resolve().is_relative_to(folder):
         return "it holds your home"
@@ -18,24 +20,13 @@ def objection(folder: Path, settings: Settings) -> str | None:
         return "it holds Deskbox's own code"
     if folder.is_relative_to(settings.home):
         return "it is Deskbox's own state"
-    if len(folder.parts) <= 2 and folder.name in (
-        "usr",
-        "etc",
-        "var",
-        "bin",
-        "sbin",
-        "lib",
-        "run",
-        "dev",
-        "proc",
-        "sys",
-    ):
+    if len(folder.parts) <= 2 and folder.name in _SYSTEM_DIRECTORIES:
         return "it belongs to the system"
     return None
 
 
 def default_workspace(settings: Settings) -> Path | None:
-    """The folder that the default box works in, or None for a private one."""
+    """Returns the host directory that the default box works in, or None if it gets a private one."""
     if settings.root is None:
         try:
             return None if objection(Path.cwd(), settings) else Path.cwd()
@@ -52,7 +43,7 @@ def default_workspace(settings: Settings) -> Path | None:
 
 
 def as_typed(path: Path) -> Path:
-    """`path` by way of the links that the shell's `cd` followed, which the current folder no longer shows."""
+    """Returns `path` through the symlinks that the shell's `cd` followed, as $PWD records them."""
     with contextlib.suppress(KeyError, OSError, ValueError):
         typed = Path(os.path.normpath(Path(os.environ["PWD"], os.path.relpath(path))))
         if typed.is_absolute() and os.path.samefile(os.environ["PWD"], ".") and typed.resolve() == path.resolve():
@@ -61,7 +52,7 @@ def as_typed(path: Path) -> Path:
 
 
 def search_path_without(folder: Path | None) -> str:
-    """PATH less its entries in `folder`, such as an active .venv, where a box could plant a `git` for us to run."""
+    """Returns PATH without its entries in `folder`, such as a .venv, where a box could plant a `git`."""
     entries = (Path(entry) for entry in os.environ.get("PATH", os.defpath).split(":") if os.path.isabs(entry))
     return ":".join(
         str(entry) for entry in entries if not (folder and entry.resolve().is_relative_to(folder.resolve()))

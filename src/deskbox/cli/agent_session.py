@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..agent import keys
 from ..agent.model_choice import choose_model
-from ..base.errors import DeskboxError
+from ..base.errors import DeskboxError, install_hint
 from ..client.rest import box_path
 from . import output
 from .mcp_upstream import Upstream
@@ -58,7 +58,7 @@ def run(args: Namespace) -> None:
     try:
         from ..agent.conversation import Conversation
     except ImportError:
-        message = "The agent is an optional extra. Run `make install EXTRAS=all` in your clone of Deskbox."
+        message = f"The agent is an optional extra. {install_hint('agent')}"
         raise DeskboxError("missing_program", message) from None
     if args.account and not args.tools:
         args.tools = "files,shell,messaging"

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from pathlib import Path
 
-from .values import ListOf, amount, local_path, one_of, plain_text, setting, switch, whole
+from .values import ListOf, integer, local_path, number, one_of, plain_text, setting, switch
 
 OBJECT_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 LABEL_VALUE = r"([A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?)?"
@@ -46,10 +46,10 @@ def warm_count(value: object) -> tuple[str | None, int]:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KubernetesSettings:
     kube_config: Path | None = setting(
-        None, local_path, "On kubernetes, the kubeconfig. Default: KUBECONFIG, the pod's account, ~/.kube/config."
+        None, local_path, "On kubernetes, the kubeconfig. Default: KUBECONFIG, the service account, ~/.kube/config."
     )
-    kube_context: str | None = setting(None, plain_text, "Its context. Default: the current one.")
-    kube_namespace: str | None = setting(None, object_name, "Where pods go. Default: the context's.")
+    kube_context: str | None = setting(None, plain_text, "The kubeconfig context. Default: the current one.")
+    kube_namespace: str | None = setting(None, object_name, "The pods' namespace. Default: the context's.")
     kube_connection: str = setting(
         "auto", one_of("auto", "direct", "api"), "How pods are reached; auto is direct in the cluster, else api."
     )
@@ -64,22 +64,26 @@ class KubernetesSettings:
         flag="--kube-toleration",
     )
     kube_pull_secrets: tuple[str, ...] = setting(
-        (), ListOf(object_name), "Secrets with which nodes pull images.", flag="--kube-pull-secret"
+        (), ListOf(object_name), "The pods' imagePullSecrets.", flag="--kube-pull-secret"
     )
     kube_resources: tuple[tuple[str, int], ...] = setting(
         (), ListOf(resource), "Devices that each box gets, such as nvidia.com/gpu=1.", flag="--kube-resource"
     )
-    kube_cpu_request: float = setting(0.05, amount, "The CPUs that the scheduler sets aside for each box.")
-    kube_memory_request_mb: int = setting(128, whole(0), "The memory that it sets aside.")
-    kube_storage_class: str | None = setting(None, object_name, "The class of boxes' claims. Default: the cluster's.")
-    kube_claim_mb: int = setting(10_240, whole(1), "The size of a volume's claim, and of a box's without disk_mb.")
-    kube_warm_pool: tuple[tuple[str | None, int], ...] = setting(
-        (), ListOf(warm_count), "Pods to keep ready: TEMPLATE=COUNT, or COUNT for boxes that name nothing."
+    kube_cpu_request: float = setting(0.05, number, "The CPU request of each box's pod.")
+    kube_memory_request_mb: int = setting(128, integer(0), "The memory request of each box's pod.")
+    kube_storage_class: str | None = setting(
+        None, object_name, "The storage class of volume claims. Default: the cluster's."
     )
-    kube_schedule_seconds: int = setting(5, whole(0), "How long a pod may fit on no node. Raise it for an autoscaler.")
-    kube_start_seconds: int = setting(600, whole(1), "How long a pod may take to start, with its pull.")
+    kube_claim_mb: int = setting(10_240, integer(1), "The claim size of a volume, and of a box without disk_mb.")
+    kube_warm_pool: tuple[tuple[str | None, int], ...] = setting(
+        (), ListOf(warm_count), "Pods to keep ready: TEMPLATE=COUNT, or COUNT for boxes with no template or image."
+    )
+    kube_schedule_seconds: int = setting(
+        5, integer(0), "How long a pod may stay unschedulable. Raise it for an autoscaler."
+    )
+    kube_start_seconds: int = setting(600, integer(1), "How long a pod may take to start, including the image pull.")
     kube_redirect: bool = setting(
-        False, switch, "Carry all TCP, not only what uses HTTP_PROXY. It takes an init container with NET_ADMIN."
+        False, switch, "Relay all TCP, not only what uses HTTP_PROXY. Needs an init container with NET_ADMIN."
     )
     kube_allow_open_network: bool = setting(
         False, switch, "Run boxes even if the cluster enforces no NetworkPolicy. They then reach what any pod can."

@@ -1,4 +1,4 @@
-"""Finding the settings' values. A flag wins over a variable, and a variable over the file."""
+"""Loads the settings. A flag overrides an environment variable, which overrides config.toml."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from ...guest.shared.text import encoding_of
 from ..errors import DeskboxError
 from ..home import Home
 from .table import OPTIONS, Option, Settings
-from .values import local_path, words
+from .values import local_path, shell_words
 
 _READ_ELSEWHERE = (
     "DESKBOX_URL",
@@ -21,12 +21,12 @@ _READ_ELSEWHERE = (
 )
 _QUOTED = re.compile(r"\"[^\"]*\"|'[^']*'")
 # Kubernetes tells every pod of each Service in its namespace, and one may well be named deskbox or deskbox-preview.
-_OF_A_SERVICE = re.compile(r"_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)?)$")
+_SERVICE_SUFFIX = re.compile(r"_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)?)$")
 
 
 def load(flags: Mapping[str, object] | None = None, environ: Mapping[str, str] = os.environ) -> Settings:
-    """Raises DeskboxError, naming the setting, for one that is misspelt or has a bad value."""
-    environ = {_as_meant(name): value for name, value in environ.items()}
+    """Returns the settings. Raises DeskboxError, naming the setting, if one is misspelt or has a bad value."""
+    environ = {_clean_name(name): value for name, value in environ.items()}
     _check_spelling(environ)
     given: dict[str, tuple[str, object]] = {}
     for key, option in OPTIONS.items():
@@ -55,45 +55,45 @@ def passed_variables(settings: Settings, environ: Mapping[str, str] = os.environ
     return {
         name: value
         for name, value in environ.items()
-        if _as_meant(name) not in own
-        and not _as_meant(name).startswith("DESKBOX_")
+        if _clean_name(name) not in own
+        and not _clean_name(name).startswith("DESKBOX_")
         and any(fnmatchcase(name, pattern) for pattern in settings.pass_env)
     }
 
 
-def _as_meant(name: str) -> str:
-    """Some readers of .env files leave the byte order mark, `export` or a space in a name."""
+def _clean_name(name: str) -> str:
+    """Strips the byte order mark, `export` or space that some readers of .env files leave in a name."""
     return name.lstrip("\ufeff").strip().removeprefix("export ")
 
 
 def value_of(option: Option, environ: Mapping[str, str]) -> str:
-    """`docker run --env-file` leaves the quotes in. Around arguments for a shell they may be meant."""
+    """Returns a setting's environment variable, without the quotes that `docker run --env-file` leaves in."""
     text = environ.get(option.variable, "").strip()
-    quoted = _QUOTED.fullmatch(text) if option.parse is not words else None
+    quoted = _QUOTED.fullmatch(text) if option.parse is not shell_words else None
     return quoted[0][1:-1].strip() if quoted else text
 
 
 def _check_spelling(environ: Mapping[str, str]) -> None:
     known = [option.variable for option in OPTIONS.values()] + list(_READ_ELSEWHERE)
     for name in environ:
-        if name in known or _is_of_a_service(name, environ):
+        if name in known or _is_service_variable(name, environ):
             continue
         if name.upper().startswith("DESKBOX_"):
             alias = OPTIONS.get(name.lower().removeprefix("deskbox_"))
-            raise _unknown(name, alias.variable if alias else _nearest(name.upper(), known, 0.8))
-        # Other programs use these prefixes too, so only a near miss is taken for a slip.
-        if name.upper().startswith(("MCP_", "SANDBOX_")) and (meant := _nearest(name.upper(), known, 0.92)):
-            raise _unknown(name, meant)
+            raise _unknown_setting(name, alias.variable if alias else _closest_match(name.upper(), known, 0.8))
+        # Other programs use these prefixes too, so only a near miss counts as a typo.
+        if name.upper().startswith(("MCP_", "SANDBOX_")) and (suggestion := _closest_match(name.upper(), known, 0.92)):
+            raise _unknown_setting(name, suggestion)
 
 
-def _is_of_a_service(name: str, environ: Mapping[str, str]) -> bool:
-    """Where there is no such Service, DESKBOX_PORT is still somebody's slip."""
-    found = _OF_A_SERVICE.search(name)
+def _is_service_variable(name: str, environ: Mapping[str, str]) -> bool:
+    """Returns whether Kubernetes set this for a Service. Without one, DESKBOX_PORT is still a typo."""
+    found = _SERVICE_SUFFIX.search(name)
     return bool(found and f"{name[: found.start()]}_SERVICE_HOST" in environ)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """A file that is not there is an empty one."""
+    """Parses a TOML file. A missing file counts as empty."""
     try:
         data = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
@@ -114,7 +114,7 @@ def _read_file(path: Path) -> dict[str, object]:
     for name, value in read_toml(path).items():
         key = keys.get(name.lower().replace("-", "_"))
         if key is None:
-            raise _unknown(f"{name} in {path}", _nearest(name.lower(), OPTIONS, 0.7))
+            raise _unknown_setting(f"{name} in {path}", _closest_match(name.lower(), OPTIONS, 0.7))
         if key == "home":
             raise DeskboxError("invalid_settings", f"{path} cannot move its own folder. Set DESKBOX_HOME instead.")
         if key in values:
@@ -123,12 +123,12 @@ def _read_file(path: Path) -> dict[str, object]:
     return {key: value for key, value in values.items() if value != ""}
 
 
-def _nearest(name: str, known: Iterable[str], likeness: float) -> str | None:
+def _closest_match(name: str, known: Iterable[str], cutoff: float) -> str | None:
     import difflib
 
-    return next(iter(difflib.get_close_matches(name, list(known), 1, likeness)), None)
+    return next(iter(difflib.get_close_matches(name, list(known), 1, cutoff)), None)
 
 
-def _unknown(name: str, meant: str | None) -> DeskboxError:
-    hint = f"Did you mean {meant}?" if meant else "`deskbox serve --help` lists them."
+def _unknown_setting(name: str, suggestion: str | None) -> DeskboxError:
+    hint = f"Did you mean {suggestion}?" if suggestion else "`deskbox serve --help` lists them."
     return DeskboxError("invalid_settings", f"{name} is not a setting. {hint}")

@@ -1,4 +1,4 @@
-"""Reading one setting's value. A parser raises ValueError with what it expected."""
+"""Parsers of settings' values. Each raises ValueError with a description of what it expected."""
 
 import dataclasses
 import math
@@ -26,29 +26,29 @@ def switch(value: object) -> bool:
 
 
 def lenient_switch(value: object) -> bool:
-    """ButterBox reads any other word as the default, and its users' files must keep working."""
+    """Parses a boolean, and takes any other word as false, so that ButterBox's configurations keep working."""
     if str(value).lower() not in _TRUE + _FALSE:
         print(f"deskbox: {value!r} is neither true nor false, so it counts as false", file=sys.stderr)
     return str(value).lower() in _TRUE
 
 
-def whole(least: int, most: int = 1 << 40) -> Callable[[object], int]:
+def integer(minimum: int, maximum: int = 1 << 40) -> Callable[[object], int]:
     def parse(value: object) -> int:
-        if not (str(value).isdecimal() and least <= int(str(value)) <= most):
-            raise ValueError(f"a whole number from {least}" + (f" to {most}" if most < 1 << 40 else " up"))
+        if not (str(value).isdecimal() and minimum <= int(str(value)) <= maximum):
+            raise ValueError(f"a whole number from {minimum}" + (f" to {maximum}" if maximum < 1 << 40 else " up"))
         return int(str(value))
 
     return parse
 
 
-def amount(value: object) -> float:
+def number(value: object) -> float:
     try:
-        number = float(str(value))
+        parsed = float(str(value))
     except ValueError:
-        number = -1
-    if not (math.isfinite(number) and number >= 0):
+        parsed = -1
+    if not (math.isfinite(parsed) and parsed >= 0):
         raise ValueError("a number from 0 up")
-    return number
+    return parsed
 
 
 def one_of(*choices: str) -> Callable[[object], str]:
@@ -105,7 +105,7 @@ def address_range(value: object) -> str:
         raise ValueError("addresses or ranges like 10.0.0.0/8") from None
 
 
-def words(value: object) -> tuple[str, ...]:
+def shell_words(value: object) -> tuple[str, ...]:
     import shlex
 
     try:
@@ -142,7 +142,7 @@ def token_text(value: object) -> str:
 
 
 class ListOf:
-    """A list in the file, a repeated flag, or values with commas between them."""
+    """A parser of lists: a TOML array, a repeated flag, or comma-separated values."""
 
     def __init__(self, item: Callable[[object], object]) -> None:
         self._item = item

@@ -7,7 +7,7 @@ import time
 from argparse import Namespace
 from typing import Any
 
-from ...base.errors import DeskboxError
+from ...base.errors import DeskboxError, install_hint
 from ...client.rest import quote_segment
 from .. import output
 from ..arguments import CommandSet, argument, flag
@@ -156,10 +156,7 @@ def _draw_qr_code(content: str) -> str:
     try:
         import segno
     except ImportError:
-        message = (
-            "Drawing a QR code needs segno. Run `make install EXTRAS=all` in your clone of Deskbox. "
-            "Or pair with --phone, or in the dashboard."
-        )
+        message = f"Drawing a QR code needs segno. {install_hint('whatsapp')} Or use --phone, or the dashboard."
         raise DeskboxError("missing_program", message) from None
     drawing = io.StringIO()
     segno.make_qr(content).terminal(drawing, compact=True, border=2)
