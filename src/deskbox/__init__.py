@@ -14,15 +14,16 @@ if TYPE_CHECKING:
 else:
 
     def _sdk():
-        return __import__("deskbox.client.sdk", fromlist=["__all__"])
+        names = vars(__import__("deskbox.client.sdk", fromlist=["models"]))
+        return {name: value for name, value in names.items() if not name.startswith("_")}
 
     def __getattr__(name):
         if name == "__all__":
-            return ["DeskboxError", "__version__", *_sdk().__all__]
+            return ["DeskboxError", "__version__", *_sdk()]
         # `from deskbox import base` calls this before it looks for a submodule, and must not load the SDK.
-        if (name[:1].isupper() or name == "models") and name in _sdk().__all__:
-            return getattr(_sdk(), name)
+        if (name[:1].isupper() or name == "models") and name in (names := _sdk()):
+            return names[name]
         raise AttributeError(f"module 'deskbox' has no attribute {name!r}")
 
     def __dir__():
-        return [*globals(), *_sdk().__all__]
+        return [*globals(), *_sdk()]

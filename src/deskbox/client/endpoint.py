@@ -8,6 +8,7 @@ from ..base.settings import OPTIONS
 from ..base.settings.loading import read_toml
 from .exceptions import InvalidRequestError, to_sdk_error
 from .local_server import ensure_server
+from .options import AnyPath
 from .rest import RestClient, resolve_home
 
 # A server that the SDK starts stays up for a script's next run, and takes no port that the script may need.
@@ -21,7 +22,12 @@ class Endpoint:
     """A server's address and token: from the arguments, from DESKBOX_URL and DESKBOX_TOKEN, or from a home."""
 
     def __init__(
-        self, url: str | None, token: str | None, home: str | os.PathLike[str] | None, *, start_server: bool
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        home: AnyPath | None = None,
+        *,
+        start_server: bool = True,
     ) -> None:
         if url and home:
             raise InvalidRequestError("invalid_settings", "Give a server's url or its home, not both.")

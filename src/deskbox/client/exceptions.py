@@ -1,24 +1,6 @@
 """The SDK's exceptions. Each has the server's stable `code`, and also inherits from the matching builtin, if any.
 
-DeskboxError
-├── InvalidRequestError (ValueError)
-│   └── TooLargeError
-├── UnsupportedError (NotImplementedError)
-├── ForbiddenError (PermissionError)
-│   └── AuthenticationError
-├── NotFoundError (LookupError)
-│   ├── BoxNotFoundError
-│   └── PathNotFoundError (FileNotFoundError)
-├── ConflictError
-│   ├── AlreadyExistsError (FileExistsError)
-│   ├── BoxNotRunningError
-│   └── PersonInControlError
-├── IsDirectoryError (IsADirectoryError), NotDirectoryError (NotADirectoryError)
-├── CapacityError
-├── TimedOutError (TimeoutError)
-├── ServerUnavailableError (ConnectionError), OutcomeUnknownError (ConnectionError)
-├── ScriptError
-└── CommandError, CodeError (in results.py, beside the results that they carry)
+CommandError and CodeError are in results.py, beside the results that they carry.
 """
 
 import errno

@@ -21,9 +21,8 @@ def check_options(options_type: type[_Options], options: _Options) -> _Options:
     """
     for name in options:
         if name not in options_type.__annotations__:
-            raise TypeError(
-                f"There is no keyword {name!r}. Among those that there are: {', '.join(options_type.__annotations__)}."
-            )
+            known = ", ".join(options_type.__annotations__)
+            raise TypeError(f"There is no keyword {name!r}. Among those that there are: {known}.")
     return options
 
 
@@ -64,8 +63,6 @@ class Volume(TypedDict, total=False):
 
 
 class _CommonOptions(TypedDict, total=False):
-    """The options that boxes and templates have in common."""
-
     snapshot: str | None
     """A snapshot whose files the box starts with, instead of an image's."""
     user: str | None
@@ -80,8 +77,6 @@ class _CommonOptions(TypedDict, total=False):
 
 
 class BoxOptions(_CommonOptions, total=False):
-    """The options for creating a box."""
-
     name: str | None
     template: str | None
     labels: Mapping[str, str] | None
@@ -149,8 +144,6 @@ class ElementOptions(TabOptions, total=False):
 
 
 class PointOptions(ElementOptions, total=False):
-    """An element, or a point of the viewport."""
-
     x: float
     y: float
 

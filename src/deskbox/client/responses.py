@@ -25,3 +25,7 @@ def parse_response(model: type[ModelT], fields: object) -> ModelT:
         detail = format_validation_error([model.__name__, *problem["loc"]], problem["msg"])
         message = f"The server's response is not as expected ({detail}). Use an SDK of the server's version."
         raise DeskboxError("internal", message) from None
+
+
+def parse_list(model: type[ModelT], items: list[object]) -> list[ModelT]:
+    return [parse_response(model, item) for item in items]

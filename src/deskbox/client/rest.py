@@ -27,7 +27,6 @@ def resolve_home(folder: str | os.PathLike[str] | None = None) -> Home:
 
 
 def quote_segment(name: str) -> str:
-    """Percent-encodes a name for use as one segment of a URL's path."""
     return quote(name, safe="", errors="replace")
 
 
@@ -63,10 +62,7 @@ class RestClient:
         return self._url.geturl().rstrip("/") if self._url else None
 
     def token(self, role: str) -> str | None:
-        """Returns the given token, or else the home's for `role`.
-
-        A home's tokens never go to a URL, which could be anyone's.
-        """
+        """Returns the given token, or else the home's for `role`. A home's tokens are never sent to a URL."""
         return self._token or (None if self._url else self._home.token_in_force(role))
 
     def headers(self) -> dict[str, str]:
@@ -161,11 +157,9 @@ class RestClient:
             connection = http.client.HTTPConnection("localhost")
             connection.sock = self.connect_unix_socket()
         else:
-            connection_class = (
-                http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
-            )
+            kind = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
             try:
-                connection = connection_class(self._url.netloc, timeout=CONNECT_TIMEOUT)
+                connection = kind(self._url.netloc, timeout=CONNECT_TIMEOUT)
                 connection.connect()
             except (OSError, http.client.InvalidURL) as error:
                 raise self.unreachable_error(error) from None
@@ -183,11 +177,9 @@ def format_validation_error(location: Iterable[object], message: str) -> str:
 
 
 def error_from_response(status: int, body: bytes) -> DeskboxError:
-    """Returns the error that an HTTP error response describes."""
     if status == 401:
-        return DeskboxError(
-            "unauthorized", "The server does not accept the token. Set DESKBOX_TOKEN to one of its own."
-        )
+        message = "The server does not accept the token. Set DESKBOX_TOKEN to one of its own."
+        return DeskboxError("unauthorized", message)
     try:
         error = json.loads(body)
         detail = error["detail"]

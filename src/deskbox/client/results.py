@@ -33,8 +33,6 @@ class Output:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class CommandResult:
-    """The exit code and the output of a command that has ended."""
-
     command: str
     exit_code: int
     """The exit code: minus the signal's number if a signal killed the command, and -1 after a timeout."""
@@ -60,7 +58,6 @@ class CommandResult:
 
     @property
     def ok(self) -> bool:
-        """Whether the command exited with 0."""
         return self.exit_code == 0
 
     def check(self) -> Self:
@@ -134,7 +131,6 @@ class Image:
         return base64.b64encode(self.data).decode()
 
     def save(self, path: AnyPath) -> None:
-        """Writes the image to a local file."""
         Path(path).write_bytes(self.data)
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
@@ -143,8 +139,6 @@ class Image:
 
 @dataclasses.dataclass(frozen=True)
 class PageImage(Image):
-    """A screenshot of a web page."""
-
     next_offset: int | None
     """Set if the page continues below the image. Pass it as `offset` for the next part."""
 
@@ -158,8 +152,6 @@ class DevTools:
 
 
 class Progress(ResponseModel):
-    """The progress of a long job, such as pulling an image."""
-
     step: str
     done: int = 0
     total: int | None = None
@@ -167,8 +159,6 @@ class Progress(ResponseModel):
 
 
 class FileChange(ResponseModel):
-    """A change in a watched folder."""
-
     type: ChangeType
     path: str
     """The path, relative to the watched folder."""
@@ -215,16 +205,12 @@ class CodeResult(ResponseModel):
 
 
 class CodeFailure(ResponseModel):
-    """An exception that code raised."""
-
     name: str
     value: str
     traceback: str
 
 
 class Execution(ResponseModel):
-    """The result of running code in the interpreter."""
-
     context: str
     stdout: str
     stderr: str
@@ -240,7 +226,6 @@ class Execution(ResponseModel):
 
     @property
     def ok(self) -> bool:
-        """Whether the code ran without an exception."""
         return self.error is None
 
     @property
@@ -250,12 +235,10 @@ class Execution(ResponseModel):
 
     @property
     def images(self) -> list[Image]:
-        """The images among the results, such as plots."""
         return [image for result in self.results if (image := result.image)]
 
     @property
     def tables(self) -> list[Table]:
-        """The tables among the results."""
         return [result.table for result in self.results if result.table]
 
     def check(self) -> Self:

@@ -1,96 +1,48 @@
 """The SDK's public names, which `deskbox` exports."""
 
-from . import models
-from .aio.box import AsyncBox
-from .aio.client import AsyncClient
-from .aio.shell import AsyncOutputStream, AsyncProcess
-from .aio.terminal import AsyncTerminal
-from .exceptions import (
-    AlreadyExistsError,
-    AuthenticationError,
-    BoxNotFoundError,
-    BoxNotRunningError,
-    CapacityError,
-    ConflictError,
-    ForbiddenError,
-    InvalidRequestError,
-    IsDirectoryError,
-    NotDirectoryError,
-    NotFoundError,
-    OutcomeUnknownError,
-    PathNotFoundError,
-    PersonInControlError,
-    ScriptError,
-    ServerUnavailableError,
-    TimedOutError,
-    TooLargeError,
-    UnsupportedError,
-)
-from .options import BoxOptions, Limits, Mount, Volume
-from .results import (
-    CodeError,
-    CodeResult,
-    CommandError,
-    CommandResult,
-    ContextInfo,
-    Execution,
-    FileChange,
-    Image,
-    Output,
-    Progress,
-    Table,
-)
-from .sandbox import SandboxClient
-from .sync.box import Box
-from .sync.client import Client
-from .sync.shell import OutputStream, Process
-from .sync.terminal import Terminal
-
-__all__ = [
-    "AlreadyExistsError",
-    "AsyncBox",
-    "AsyncClient",
-    "AsyncOutputStream",
-    "AsyncProcess",
-    "AsyncTerminal",
-    "AuthenticationError",
-    "Box",
-    "BoxNotFoundError",
-    "BoxNotRunningError",
-    "BoxOptions",
-    "CapacityError",
-    "Client",
-    "CodeError",
-    "CodeResult",
-    "CommandError",
-    "CommandResult",
-    "ConflictError",
-    "ContextInfo",
-    "Execution",
-    "FileChange",
-    "ForbiddenError",
-    "Image",
-    "InvalidRequestError",
-    "IsDirectoryError",
-    "Limits",
-    "Mount",
-    "NotDirectoryError",
-    "NotFoundError",
-    "OutcomeUnknownError",
-    "Output",
-    "OutputStream",
-    "PathNotFoundError",
-    "PersonInControlError",
-    "Process",
-    "Progress",
-    "SandboxClient",
-    "ScriptError",
-    "ServerUnavailableError",
-    "Table",
-    "Terminal",
-    "TimedOutError",
-    "TooLargeError",
-    "UnsupportedError",
-    "Volume",
-    "models",
-]
+from . import models as models
+from .aio.box import AsyncBox as AsyncBox
+from .aio.client import AsyncClient as AsyncClient
+from .aio.shell import AsyncOutputStream as AsyncOutputStream
+from .aio.shell import AsyncProcess as AsyncProcess
+from .aio.terminal import AsyncTerminal as AsyncTerminal
+from .exceptions import AlreadyExistsError as AlreadyExistsError
+from .exceptions import AuthenticationError as AuthenticationError
+from .exceptions import BoxNotFoundError as BoxNotFoundError
+from .exceptions import BoxNotRunningError as BoxNotRunningError
+from .exceptions import CapacityError as CapacityError
+from .exceptions import ConflictError as ConflictError
+from .exceptions import ForbiddenError as ForbiddenError
+from .exceptions import InvalidRequestError as InvalidRequestError
+from .exceptions import IsDirectoryError as IsDirectoryError
+from .exceptions import NotDirectoryError as NotDirectoryError
+from .exceptions import NotFoundError as NotFoundError
+from .exceptions import OutcomeUnknownError as OutcomeUnknownError
+from .exceptions import PathNotFoundError as PathNotFoundError
+from .exceptions import PersonInControlError as PersonInControlError
+from .exceptions import ScriptError as ScriptError
+from .exceptions import ServerUnavailableError as ServerUnavailableError
+from .exceptions import TimedOutError as TimedOutError
+from .exceptions import TooLargeError as TooLargeError
+from .exceptions import UnsupportedError as UnsupportedError
+from .options import BoxOptions as BoxOptions
+from .options import Limits as Limits
+from .options import Mount as Mount
+from .options import Volume as Volume
+from .results import CodeError as CodeError
+from .results import CodeResult as CodeResult
+from .results import CommandError as CommandError
+from .results import CommandResult as CommandResult
+from .results import ContextInfo as ContextInfo
+from .results import Execution as Execution
+from .results import FileChange as FileChange
+from .results import Image as Image
+from .results import Output as Output
+from .results import Progress as Progress
+from .results import Table as Table
+from .sandbox import SandboxClient as SandboxClient
+from .sync.box import Box as Box
+from .sync.client import Client as Client
+from .sync.shell import OutputStream as OutputStream
+from .sync.shell import Process as Process
+from .sync.terminal import Terminal as Terminal

@@ -3,10 +3,11 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from ...base.errors import DeskboxError
 from .. import leases, models
+from ..encoding import Command, id_of
 from ..endpoint import Endpoint
 from ..exceptions import BoxNotFoundError, InvalidRequestError
 from ..options import BoxOptions, CommandOptions
@@ -14,20 +15,28 @@ from ..primitives import AsyncContent, AsyncCreatable, async_notify, async_shiel
 from ..results import MAX_OUTPUT_BYTES, CommandResult
 from .browser import AsyncBrowser
 from .code import AsyncCode
-from .connection import DEFAULT_TIMEOUT, AsyncConnection
+from .connection import AsyncConnection
 from .control import AsyncControl
 from .desktop import AsyncDesktop
 from .files import AsyncFiles
 from .network import AsyncNetwork
 from .ports import AsyncPorts
 from .resource import SLOW_CALL_TIMEOUT, AsyncBaseClient, AsyncResource
-from .shell import COMMAND_TIMEOUT, AsyncOutputStream, AsyncProcess, AsyncProcesses, Command
+from .shell import COMMAND_TIMEOUT, AsyncOutputStream, AsyncProcess, AsyncProcesses
 from .snapshots import AsyncReview
 from .terminal import AsyncTerminals
 from .timeline import AsyncTimeline
 
 LEASE_SECONDS = 60
 CAPACITY_TIMEOUT = 600
+
+_Snapshot = str | models.SnapshotInfo
+_Resource = TypeVar("_Resource", bound=AsyncResource)
+
+
+def _feature(resource: type[_Resource]) -> functools.cached_property[_Resource]:
+    """Returns a box's property for one group of methods. It is lazy, as a box has no id until it is created."""
+    return functools.cached_property(lambda box: resource(box._connection, box=box.id))
 
 
 class AsyncBox(AsyncCreatable):
@@ -36,6 +45,19 @@ class AsyncBox(AsyncCreatable):
     async with deskbox.AsyncBox() as box:
         result = await box.run("pytest")
     """
+
+    processes = _feature(AsyncProcesses)
+    files = _feature(AsyncFiles)
+    code = _feature(AsyncCode)
+    terminals = _feature(AsyncTerminals)
+    browser = _feature(AsyncBrowser)
+    desktop = _feature(AsyncDesktop)
+    ports = _feature(AsyncPorts)
+    control = _feature(AsyncControl)
+    network = _feature(AsyncNetwork)
+    review = _feature(AsyncReview)
+    timeline = _feature(AsyncTimeline)
+    _routes = _feature(AsyncResource)
 
     def __init__(
         self,
@@ -65,13 +87,9 @@ class AsyncBox(AsyncCreatable):
         await existing._fetch("GET …", box=box)
         return existing
 
-    def _init_connection(self, client: AsyncBaseClient | None) -> None:
+    def _init_connection(self, client: AsyncBaseClient | None, endpoint: Endpoint | None = None) -> None:
         self._client = client
-        self._connection = (
-            client._connection
-            if client
-            else AsyncConnection(Endpoint(None, None, None, start_server=True), DEFAULT_TIMEOUT)
-        )
+        self._connection = client._connection if client else AsyncConnection(endpoint or Endpoint())
         self._info: models.BoxInfo | None = None
         self._is_owned = False
 
@@ -165,7 +183,7 @@ class AsyncBox(AsyncCreatable):
         **options: Unpack[CommandOptions],
     ) -> contextlib.AbstractAsyncContextManager[AsyncOutputStream]:
         """Runs a command within a `with` block, and yields its output as it comes. Leaving the block terminates it."""
-        return self.processes._stream(command, stdin, keep_stdin_open, timeout, max_output, **options)
+        return self.processes._stream(command, stdin, keep_stdin_open, timeout, max_output, options)
 
     async def spawn(
         self,
@@ -177,66 +195,7 @@ class AsyncBox(AsyncCreatable):
         **options: Unpack[CommandOptions],
     ) -> AsyncProcess:
         """Starts a command in the background, and returns its process."""
-        return await self.processes._spawn(command, stdin, keep_stdin_open, timeout, **options)
-
-    @functools.cached_property
-    def processes(self) -> AsyncProcesses:
-        """The box's running and recent commands."""
-        return AsyncProcesses(self._connection, box=self.id)
-
-    @functools.cached_property
-    def files(self) -> AsyncFiles:
-        """The box's files."""
-        return AsyncFiles(self._connection, box=self.id)
-
-    @functools.cached_property
-    def code(self) -> AsyncCode:
-        """The box's code interpreter."""
-        return AsyncCode(self._connection, box=self.id)
-
-    @functools.cached_property
-    def terminals(self) -> AsyncTerminals:
-        """The box's interactive terminals."""
-        return AsyncTerminals(self._connection, box=self.id)
-
-    @functools.cached_property
-    def browser(self) -> AsyncBrowser:
-        """The box's web browser."""
-        return AsyncBrowser(self._connection, box=self.id)
-
-    @functools.cached_property
-    def desktop(self) -> AsyncDesktop:
-        """The box's graphical desktop."""
-        return AsyncDesktop(self._connection, box=self.id)
-
-    @functools.cached_property
-    def ports(self) -> AsyncPorts:
-        """The box's ports and preview links."""
-        return AsyncPorts(self._connection, box=self.id)
-
-    @functools.cached_property
-    def control(self) -> AsyncControl:
-        """The hand-over of the box between an agent and a person."""
-        return AsyncControl(self._connection, box=self.id)
-
-    @functools.cached_property
-    def network(self) -> AsyncNetwork:
-        """The box's network policy."""
-        return AsyncNetwork(self._connection, box=self.id)
-
-    @functools.cached_property
-    def review(self) -> AsyncReview:
-        """The box's pending changes to folders that were mounted with `review`."""
-        return AsyncReview(self._connection, box=self.id)
-
-    @functools.cached_property
-    def timeline(self) -> AsyncTimeline:
-        """The box's audit log."""
-        return AsyncTimeline(self._connection, box=self.id)
-
-    @functools.cached_property
-    def _routes(self) -> AsyncResource:
-        return AsyncResource(self._connection, box=self.id)
+        return await self.processes._spawn(command, stdin, keep_stdin_open, timeout, options)
 
     async def vscode(self) -> str:
         """Starts VS Code on the workspace, and returns a private link to it."""
@@ -263,7 +222,6 @@ class AsyncBox(AsyncCreatable):
         await self._update("POST …/pause")
 
     async def resume(self) -> None:
-        """Resumes a paused box."""
         await self._update("POST …/resume")
 
     async def renew(self, lifetime_seconds: float) -> None:
@@ -297,31 +255,21 @@ class AsyncBox(AsyncCreatable):
         """Lists the box's snapshots, oldest first."""
         return await self._routes._models(models.SnapshotInfo, "snapshots", "GET …/snapshots")
 
-    async def rollback(self, snapshot: str | models.SnapshotInfo, *, keep_previous: bool = True) -> models.RolledBack:
-        """Restores the box's files from a snapshot, and restarts the box.
-
-        With `keep_previous`, the files that it had are saved as a snapshot first.
-        """
+    async def rollback(self, snapshot: _Snapshot, *, keep_previous: bool = True) -> models.RolledBack:
+        """Restores a snapshot's files, and restarts the box. `keep_previous` first snapshots the current files."""
+        route = "POST …/rollback"
         return await self._routes._model(
-            models.RolledBack,
-            "POST …/rollback",
-            snapshot=_snapshot_id(snapshot),
-            keep=keep_previous,
-            _wait=SLOW_CALL_TIMEOUT,
+            models.RolledBack, route, snapshot=id_of(snapshot), keep=keep_previous, _wait=SLOW_CALL_TIMEOUT
         )
 
     async def diff(
-        self,
-        snapshot: str | models.SnapshotInfo | None = None,
-        *paths: str,
-        patch: bool = False,
-        limit: int | None = None,
+        self, snapshot: _Snapshot | None = None, *paths: str, patch: bool = False, limit: int | None = None
     ) -> models.Diff:
         """Returns the changes since a snapshot, or since the box was created: everywhere, or under `paths`."""
         return await self._routes._model(
             models.Diff,
             "GET …/diff",
-            snapshot=_snapshot_id(snapshot),
+            snapshot=id_of(snapshot),
             path=paths,
             patch=patch,
             limit=limit,
@@ -329,11 +277,7 @@ class AsyncBox(AsyncCreatable):
         )
 
     async def fork(
-        self,
-        snapshot: str | models.SnapshotInfo | None = None,
-        *,
-        keep: bool = False,
-        lifetime_seconds: float | None = None,
+        self, snapshot: _Snapshot | None = None, *, keep: bool = False, lifetime_seconds: float | None = None
     ) -> Self:
         """Creates a box with this one's settings, and with its files as they are now or at a snapshot."""
         return (await self.fork_many(1, snapshot, keep=keep, lifetime_seconds=lifetime_seconds))[0]
@@ -341,7 +285,7 @@ class AsyncBox(AsyncCreatable):
     async def fork_many(
         self,
         count: int,
-        snapshot: str | models.SnapshotInfo | None = None,
+        snapshot: _Snapshot | None = None,
         *,
         keep: bool = False,
         lifetime_seconds: float | None = None,
@@ -352,7 +296,7 @@ class AsyncBox(AsyncCreatable):
             "boxes",
             "POST …/fork",
             count=count,
-            snapshot=_snapshot_id(snapshot),
+            snapshot=id_of(snapshot),
             lifetime_seconds=lifetime_seconds,
             lease_seconds=None if keep else self.info.lease_seconds or LEASE_SECONDS,
             _wait=SLOW_CALL_TIMEOUT,
@@ -361,14 +305,7 @@ class AsyncBox(AsyncCreatable):
 
     def _wrap_fork(self, info: models.BoxInfo) -> Self:
         box = type(self).__new__(type(self))
-        box._client = self._client
+        box._init_connection(self._client, self._connection.endpoint)
         box._info = info
-        box._connection = (
-            self._connection if self._client else AsyncConnection(self._connection.endpoint, DEFAULT_TIMEOUT)
-        )
         box._take_ownership()
         return box
-
-
-def _snapshot_id(snapshot: str | models.SnapshotInfo | None) -> str | None:
-    return snapshot.id if isinstance(snapshot, models.SnapshotInfo) else snapshot

@@ -1,5 +1,3 @@
-"""A box's browser."""
-
 import base64
 import os
 from collections.abc import Mapping
@@ -27,15 +25,12 @@ class AsyncBrowser(AsyncResource):
         return await self._act("navigate", url=url, **where)
 
     async def back(self, **where: Unpack[TabOptions]) -> models.Outcome:
-        """Goes back in the tab's history."""
         return await self._act("back", **where)
 
     async def forward(self, **where: Unpack[TabOptions]) -> models.Outcome:
-        """Goes forward in the tab's history."""
         return await self._act("forward", **where)
 
     async def reload(self, **where: Unpack[TabOptions]) -> models.Outcome:
-        """Reloads the page."""
         return await self._act("reload", **where)
 
     async def click(
@@ -45,7 +40,6 @@ class AsyncBrowser(AsyncResource):
         return await self._act("click", selector=selector, button=button, clicks=count, **where)
 
     async def hover(self, selector: str | None = None, **where: Unpack[PointOptions]) -> models.Outcome:
-        """Moves the pointer over an element, or to `x` and `y`."""
         return await self._act("hover", selector=selector, **where)
 
     async def fill(
@@ -80,7 +74,6 @@ class AsyncBrowser(AsyncResource):
         to_y: float | None = None,
         **where: Unpack[PointOptions],
     ) -> models.Outcome:
-        """Drags from an element or a point to another."""
         return await self._act(
             "drag", selector=selector, to_selector=to_selector, to_ref=to_ref, to_x=to_x, to_y=to_y, **where
         )
@@ -108,15 +101,12 @@ class AsyncBrowser(AsyncResource):
         return await self._act("accept", text=text, **where)
 
     async def dismiss_dialog(self, **where: Unpack[TabOptions]) -> models.Outcome:
-        """Dismisses the open dialog."""
         return await self._act("dismiss", **where)
 
     async def new_tab(self, url: str | None = None) -> models.Outcome:
-        """Opens a tab, and loads `url` if one is given."""
         return await self._act("new_tab", url=url)
 
     async def select_tab(self, tab: str) -> models.Outcome:
-        """Makes a tab the current one."""
         return await self._act("select_tab", tab=tab)
 
     async def close_tab(self, tab: str | None = None) -> models.Outcome:
@@ -128,32 +118,22 @@ class AsyncBrowser(AsyncResource):
 
     async def evaluate(self, script: str, **where: Unpack[TabOptions]) -> Any:
         """Returns the value of some JavaScript, awaited if it is a promise. Raises ScriptError if it throws."""
-        response = await self._json(
-            "POST …/browser/evaluate", js=script, _wait=_timeout(where), **check_options(TabOptions, where)
-        )
+        route = "POST …/browser/evaluate"
+        response = await self._json(route, js=script, _wait=_timeout(where), **check_options(TabOptions, where))
         if response["type"] == "exception":
             raise ScriptError("script_failed", str(response["result"]))
         return response["result"]
 
     async def snapshot(self, selector: str | None = None, **what: Unpack[TextOptions]) -> models.PageExcerpt:
         """Returns the page's accessibility tree, with a `ref` for each element."""
-        return await self._model(
-            models.PageExcerpt,
-            "GET …/browser/snapshot",
-            selector=selector,
-            _wait=_timeout(what),
-            **check_options(TextOptions, what),
-        )
+        check_options(TextOptions, what)
+        route = "GET …/browser/snapshot"
+        return await self._model(models.PageExcerpt, route, selector=selector, _wait=_timeout(what), **what)
 
     async def text(self, selector: str | None = None, **what: Unpack[TextOptions]) -> models.PageExcerpt:
-        """Returns the text of the page, or of an element."""
-        return await self._model(
-            models.PageExcerpt,
-            "GET …/browser/text",
-            selector=selector,
-            _wait=_timeout(what),
-            **check_options(TextOptions, what),
-        )
+        check_options(TextOptions, what)
+        route = "GET …/browser/text"
+        return await self._model(models.PageExcerpt, route, selector=selector, _wait=_timeout(what), **what)
 
     async def screenshot(
         self,
@@ -165,14 +145,10 @@ class AsyncBrowser(AsyncResource):
         **where: Unpack[ElementOptions],
     ) -> PageImage:
         """Takes a screenshot of the viewport, an element or the full page, up to 8,000 pixels at a time."""
+        check_options(ElementOptions, where)
+        route = "GET …/browser/screenshot"
         shot = await self._json(
-            "GET …/browser/screenshot",
-            selector=selector,
-            full_page=full_page,
-            offset=offset,
-            format=format,
-            _wait=_timeout(where),
-            **check_options(ElementOptions, where),
+            route, selector=selector, full_page=full_page, offset=offset, format=format, _wait=_timeout(where), **where
         )
         return PageImage(base64.b64decode(shot["data"]), f"image/{format}", shot.get("next_offset"))
 
@@ -181,7 +157,6 @@ class AsyncBrowser(AsyncResource):
         return await self._bytes("GET …/browser/pdf", tab=tab, _wait=_STARTUP_TIMEOUT)
 
     async def tabs(self) -> list[models.TabInfo]:
-        """Lists the open tabs."""
         return await self._models(models.TabInfo, "tabs", "GET …/browser/tabs")
 
     async def console(self, *, tab: str | None = None) -> list[models.ConsoleEntry]:
@@ -197,10 +172,7 @@ class AsyncBrowser(AsyncResource):
         return await self._models(models.Download, "downloads", "GET …/browser/downloads", wait=wait, _wait=wait)
 
     async def devtools(self) -> DevTools:
-        """Returns the endpoint at which another program can drive this browser.
-
-        Its headers hold this client's token.
-        """
+        """Returns the endpoint at which another program can drive this browser. It holds this client's token."""
         version = await self._json("GET …/cdp/json/{rest}", rest="version", _wait=_STARTUP_TIMEOUT)
         return DevTools(version["webSocketDebuggerUrl"], self._connection.endpoint.rest.headers())
 

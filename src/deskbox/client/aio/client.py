@@ -1,5 +1,3 @@
-"""The client of a server."""
-
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -72,7 +70,6 @@ class AsyncClient(AsyncBaseClient):
         return (await self._model(models.Link, "POST /v1/sessions/links", view=view)).url
 
     async def health(self) -> models.Health:
-        """Returns the server's health report."""
         return await self._model(models.Health, "GET /healthz")
 
     async def shutdown(self) -> None:
@@ -88,8 +85,6 @@ class AsyncClient(AsyncBaseClient):
 
 
 class AsyncBoxes(AsyncResource):
-    """The server's boxes."""
-
     def __init__(self, client: AsyncClient) -> None:
         super().__init__(client._connection)
         self._client = client

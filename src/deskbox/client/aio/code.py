@@ -1,23 +1,18 @@
-"""The code interpreter."""
-
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..encoding import NULL, id_of, stream_ended_early
 from ..options import AnyPath, Language
 from ..primitives import async_notify
 from ..responses import parse_response
 from ..results import CodeResult, ContextInfo, Execution
-from .connection import stream_ended_early
-from .resource import NULL, SLOW_CALL_TIMEOUT, AsyncResource
+from .resource import SLOW_CALL_TIMEOUT, AsyncResource
 
 _DEFAULT_TIMEOUT = 60
 
 
 class AsyncCode(AsyncResource):
-    """A code interpreter, whose variables last from one run to the next.
-
-    Each language has a default context that is named after it.
-    """
+    """A code interpreter, whose variables last between runs. Each language has a default context of its own name."""
 
     async def run(
         self,
@@ -37,12 +32,9 @@ class AsyncCode(AsyncResource):
         Code that raises an exception or times out is returned as a result, unless `check` is set: then it raises
         CodeError. The `on_` callbacks receive output and results as they come.
         """
-        fields: dict[str, Any] = {"code": code, "language": language, "context": _context_id(context), "env": env}
-        fields |= (
-            {"timeout": NULL, "_wait": None}
-            if timeout is None
-            else {"timeout": timeout, "_wait": timeout + SLOW_CALL_TIMEOUT}
-        )
+        fields: dict[str, Any] = {"code": code, "language": language, "context": id_of(context), "env": env}
+        fields["timeout"] = NULL if timeout is None else timeout
+        fields["_wait"] = None if timeout is None else timeout + SLOW_CALL_TIMEOUT
         if on_stdout or on_stderr or on_result:
             execution = await self._run_streaming(fields, {"stdout": on_stdout, "stderr": on_stderr}, on_result)
         else:
@@ -90,23 +82,16 @@ class AsyncCode(AsyncResource):
         )
 
     async def contexts(self) -> list[ContextInfo]:
-        """Lists the contexts."""
         return await self._models(ContextInfo, "contexts", "GET …/code/contexts")
 
     async def interrupt(self, context: str | ContextInfo = "python") -> None:
         """Interrupts the code that a context is running, as Ctrl+C does. Its variables are kept."""
-        await self._json("POST …/code/contexts/{context}/interrupt", context=_context_id(context))
+        await self._json("POST …/code/contexts/{context}/interrupt", context=id_of(context))
 
     async def restart(self, context: str | ContextInfo = "python") -> None:
         """Restarts a context. Its variables are lost."""
-        await self._json(
-            "POST …/code/contexts/{context}/restart", context=_context_id(context), _wait=SLOW_CALL_TIMEOUT
-        )
+        route = "POST …/code/contexts/{context}/restart"
+        await self._json(route, context=id_of(context), _wait=SLOW_CALL_TIMEOUT)
 
     async def delete_context(self, context: str | ContextInfo) -> None:
-        """Terminates a context and deletes it."""
-        await self._json("DELETE …/code/contexts/{context}", context=_context_id(context))
-
-
-def _context_id(context: str | ContextInfo | None) -> str | None:
-    return context.id if isinstance(context, ContextInfo) else context
+        await self._json("DELETE …/code/contexts/{context}", context=id_of(context))

@@ -13,8 +13,9 @@ from typing import Any
 import httpcore2
 
 from ...base.errors import DeskboxError
+from ..encoding import as_json, response_error, transport_error
 from ..endpoint import Endpoint
-from ..exceptions import PathNotFoundError, TimedOutError, TooLargeError, error_of, to_sdk_error
+from ..exceptions import TooLargeError, error_of, to_sdk_error
 from ..primitives import (
     AsyncBackend,
     AsyncContent,
@@ -24,7 +25,7 @@ from ..primitives import (
     async_shielded,
     async_sleep,
 )
-from ..rest import CONNECT_TIMEOUT, connection_lost_error, error_from_response
+from ..rest import CONNECT_TIMEOUT
 
 DEFAULT_TIMEOUT = 120
 MAX_RESPONSE_BYTES = 512 << 20
@@ -46,18 +47,16 @@ class AsyncResponse:
         self._endpoint = endpoint
 
     async def chunks(self, max_bytes: int | None = None) -> AsyncGenerator[bytes]:
-        """Yields the body's chunks. Raises TooLargeError after `max_bytes`."""
         size = 0
         try:
             async for chunk in self._response.aiter_stream():
                 size += len(chunk)
                 if max_bytes is not None and size > max_bytes:
-                    raise TooLargeError(
-                        "too_large", f"That is over {max_bytes:,} bytes. Raise max_bytes, or stream it."
-                    )
+                    message = f"That is over {max_bytes:,} bytes. Raise max_bytes, or stream it."
+                    raise TooLargeError("too_large", message)
                 yield chunk
         except _TRANSPORT_ERRORS as error:
-            raise _transport_error(error) from error
+            raise transport_error(error) from error
 
     async def read(self, max_bytes: int | None = MAX_RESPONSE_BYTES) -> bytes:
         return b"".join([chunk async for chunk in self.chunks(max_bytes)])
@@ -90,7 +89,7 @@ class AsyncResponse:
 class AsyncConnection:
     """The connections to one server. Each process and event loop gets a new pool."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+    def __init__(self, endpoint: Endpoint, timeout: float = DEFAULT_TIMEOUT) -> None:
         self.endpoint = endpoint
         self._timeout = timeout
         self._has_responded = False
@@ -117,7 +116,7 @@ class AsyncConnection:
         headers = {"Host": self.endpoint.authority, "Accept": accept}
         payload: bytes | AsyncGenerator[bytes] = b""
         if content is None:
-            payload = b"" if body is None else json.dumps(body, default=_as_json).encode()
+            payload = b"" if body is None else json.dumps(body, default=as_json).encode()
             headers |= {"Content-Type": "application/json", "Content-Length": str(len(payload))}
         else:
             payload = async_chunks(content)
@@ -127,7 +126,7 @@ class AsyncConnection:
             try:
                 response = AsyncResponse(raw, self.endpoint)
                 if response.status >= 300:
-                    raise _response_error(path, response.status, await response.read())
+                    raise response_error(path, response.status, await response.read())
                 yield response
             finally:
                 await raw.aclose()
@@ -172,7 +171,7 @@ class AsyncConnection:
                 if endpoint.starts_server:
                     await async_offload(endpoint.ensure_server)
             except _TRANSPORT_ERRORS as error:
-                raise _transport_error(error) from error
+                raise transport_error(error) from error
             else:
                 self._has_responded = True
                 return response
@@ -214,11 +213,6 @@ class _AsyncPool:
                 await self._pool.aclose()
 
 
-def stream_ended_early() -> DeskboxError:
-    """Returns the error for a stream of events that closed before its last event."""
-    return to_sdk_error(connection_lost_error(EOFError()))
-
-
 def _pool_owner() -> object:
     """Identifies this process and event loop. A connection cannot be shared with a forked child or another loop."""
     return os.getpid(), async_current_loop()
@@ -227,25 +221,3 @@ def _pool_owner() -> object:
 @functools.cache
 def _tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
-
-
-def _as_json(value: object) -> object:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"A value of the type {type(value).__name__} cannot be sent to the server.")
-
-
-def _response_error(path: str, status: int, body: bytes) -> DeskboxError:
-    error = error_from_response(status, body)
-    if error.code == "not_found" and "/files/" in path:
-        return PathNotFoundError(error.code, error.message)
-    return to_sdk_error(error, status)
-
-
-def _transport_error(error: Exception) -> DeskboxError:
-    if isinstance(error, httpcore2.TimeoutException):
-        message = "The server was silent for too long, so this may or may not have been done."
-        return TimedOutError("timeout", f"{message} If it is only slow, give the client a longer timeout.")
-    return to_sdk_error(connection_lost_error(error))

@@ -1,5 +1,3 @@
-"""Handing a box over between an agent and a person."""
-
 from .. import models
 from .resource import AsyncResource
 

@@ -1,8 +1,7 @@
-"""A box's desktop."""
-
 from typing import Literal, Unpack
 
 from .. import models
+from ..encoding import id_of
 from ..options import Button, ImageFormat, PointerOptions, check_options
 from ..results import Image
 from .resource import SLOW_CALL_TIMEOUT, AsyncResource
@@ -30,10 +29,7 @@ class AsyncDesktop(AsyncResource):
         scaled: bool = False,
         format: ImageFormat = "png",  # noqa: A002
     ) -> Image:
-        """Takes a screenshot of the screen, or of a `region` of x, y, width and height.
-
-        A `scaled` one has a size that suits a model.
-        """
+        """Captures the screen, or a `region` of x, y, width and height. `scaled` sizes the image for a model."""
         area = ",".join(map(str, region)) if region else None
         data = await self._bytes("GET …/desktop/screenshot", region=area, scaled=scaled, format=format)
         return Image(data, f"image/{format}")
@@ -45,31 +41,16 @@ class AsyncDesktop(AsyncResource):
     async def click(
         self, x: int, y: int, *, button: Button = "left", count: int = 1, **how: Unpack[PointerOptions]
     ) -> models.Acted:
-        """Clicks at a point, `count` times."""
-        return await self._model(
-            models.Acted,
-            "POST …/desktop/click",
-            x=x,
-            y=y,
-            button=button,
-            count=count,
-            **check_options(PointerOptions, how),
-        )
+        check_options(PointerOptions, how)
+        route = "POST …/desktop/click"
+        return await self._model(models.Acted, route, x=x, y=y, button=button, count=count, **how)
 
     async def drag(
         self, x: int, y: int, to_x: int, to_y: int, *, button: Button = "left", **how: Unpack[PointerOptions]
     ) -> models.Acted:
-        """Drags from one point to another."""
-        return await self._model(
-            models.Acted,
-            "POST …/desktop/drag",
-            x=x,
-            y=y,
-            to_x=to_x,
-            to_y=to_y,
-            button=button,
-            **check_options(PointerOptions, how),
-        )
+        check_options(PointerOptions, how)
+        route = "POST …/desktop/drag"
+        return await self._model(models.Acted, route, x=x, y=y, to_x=to_x, to_y=to_y, button=button, **how)
 
     async def scroll(
         self,
@@ -80,15 +61,9 @@ class AsyncDesktop(AsyncResource):
         **how: Unpack[PointerOptions],
     ) -> models.Acted:
         """Turns the mouse wheel by `count` notches at a point."""
-        return await self._model(
-            models.Acted,
-            "POST …/desktop/scroll",
-            x=x,
-            y=y,
-            direction=direction,
-            count=count,
-            **check_options(PointerOptions, how),
-        )
+        check_options(PointerOptions, how)
+        route = "POST …/desktop/scroll"
+        return await self._model(models.Acted, route, x=x, y=y, direction=direction, count=count, **how)
 
     async def type(self, text: str) -> models.Acted:
         """Types any text into the active window. A line break presses Enter."""
@@ -99,33 +74,24 @@ class AsyncDesktop(AsyncResource):
         return await self._model(models.Acted, "POST …/desktop/keys", keys=keys)
 
     async def clipboard(self) -> str:
-        """Returns the clipboard's text."""
         return (await self._model(models.DesktopText, "GET …/desktop/clipboard")).text
 
     async def set_clipboard(self, text: str) -> None:
-        """Puts text on the clipboard."""
         await self._json("PUT …/desktop/clipboard", text=text)
 
     async def launch(self, command: str, *, wait: float = 30, scaled: bool = False) -> models.Launched:
         """Starts a command on the desktop, in the background, and waits up to `wait` seconds for its window."""
-        return await self._model(
-            models.Launched, "POST …/desktop/launch", cmd=command, wait=wait, scaled=scaled, _wait=wait
-        )
+        route = "POST …/desktop/launch"
+        return await self._model(models.Launched, route, cmd=command, wait=wait, scaled=scaled, _wait=wait)
 
     async def windows(self, *, scaled: bool = False) -> list[models.Window]:
         """Lists the windows, the frontmost first."""
         return await self._models(models.Window, "windows", "GET …/desktop/windows", scaled=scaled)
 
     async def focus(self, window: int | models.Window) -> None:
-        """Makes a window the active one."""
-        await self._json("POST …/desktop/windows/{window}/focus", window=_window_id(window))
+        await self._json("POST …/desktop/windows/{window}/focus", window=id_of(window))
 
     async def close_window(self, window: int | models.Window) -> bool:
         """Asks a window to close. Returns False if it stays open, as one does that asks whether to save."""
-        return (
-            await self._model(models.Closing, "DELETE …/desktop/windows/{window}", window=_window_id(window))
-        ).closed
-
-
-def _window_id(window: int | models.Window) -> int:
-    return window.id if isinstance(window, models.Window) else window
+        result = await self._model(models.Closing, "DELETE …/desktop/windows/{window}", window=id_of(window))
+        return result.closed

@@ -1,19 +1,17 @@
-"""A box's files."""
-
-import base64
 import contextlib
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import get_args
 
 from .. import models
+from ..encoding import stream_ended_early, to_base64
 from ..exceptions import IsDirectoryError, NotDirectoryError, PathNotFoundError
 from ..local_files import pack_folder
 from ..options import AnyPath
 from ..primitives import AsyncContent, async_chunks, async_offload
 from ..responses import parse_response
 from ..results import ChangeType, FileChange
-from .connection import MAX_RESPONSE_BYTES, AsyncResponse, stream_ended_early
+from .connection import MAX_RESPONSE_BYTES, AsyncResponse
 from .resource import AsyncResource, open_if_path, save
 
 _MAX_DOWNLOAD_BYTES = 64 << 30
@@ -37,18 +35,10 @@ class AsyncFiles(AsyncResource):
     async def read_lines(
         self, path: AnyPath, start: int = 1, count: int | None = None, *, user: str | None = None
     ) -> str:
-        """Returns `count` lines from line `start`, counted from 1, without fetching the rest.
-
-        UTF-16 and Latin-1 are recognised.
-        """
+        """Fetches only `count` lines from line `start`, counted from 1. UTF-16 and Latin-1 are recognised."""
+        route = "GET …/files/read"
         result = await self._model(
-            models.FileText,
-            "GET …/files/read",
-            path=path,
-            start_line=start,
-            line_count=count,
-            encoding="auto",
-            user=user,
+            models.FileText, route, path=path, start_line=start, line_count=count, encoding="auto", user=user
         )
         return result.content
 
@@ -69,19 +59,17 @@ class AsyncFiles(AsyncResource):
     ) -> models.WriteResult:
         """Replaces a file atomically, creating its parent folders. `content` is text, bytes, an open file or chunks.
 
-        `attributes` replace the file's `user.*` extended attributes. With them, the content must fit in one JSON
-        request.
+        `attributes` replace the `user.*` extended attributes. With them, the content must fit in one JSON request.
         """
         if attributes is not None:
             return await self._write_as_json(path, content, mode, attributes, user)
-        return await self._model(
-            models.WriteResult, "PUT …/files/upload", path=path, mode=mode, user=user, _content=content
-        )
+        route = "PUT …/files/upload"
+        return await self._model(models.WriteResult, route, path=path, mode=mode, user=user, _content=content)
 
     async def _write_as_json(
         self, path: AnyPath, content: AsyncContent, mode: int | None, attributes: Mapping[str, str], user: str | None
     ) -> models.WriteResult:
-        data = base64.b64encode(b"".join([chunk async for chunk in async_chunks(content)])).decode()
+        data = to_base64(b"".join([chunk async for chunk in async_chunks(content)]))
         return await self._model(
             models.WriteResult,
             "POST …/files/write",
@@ -96,18 +84,10 @@ class AsyncFiles(AsyncResource):
     async def edit(
         self, path: AnyPath, old: str, new: str, *, replace_all: bool = False, user: str | None = None
     ) -> int:
-        """Replaces exact text, which must occur once unless `replace_all` is set.
-
-        Returns the number of replacements.
-        """
+        """Replaces exact text, which must occur once unless `replace_all` is set. Returns how many were replaced."""
+        route = "POST …/files/edit"
         result = await self._model(
-            models.EditResult,
-            "POST …/files/edit",
-            path=path,
-            old_text=old,
-            new_text=new,
-            replace_all=replace_all,
-            user=user,
+            models.EditResult, route, path=path, old_text=old, new_text=new, replace_all=replace_all, user=user
         )
         return result.replacements
 
@@ -132,16 +112,14 @@ class AsyncFiles(AsyncResource):
 
     async def unpack(self, folder: AnyPath, archive: AsyncContent, *, user: str | None = None) -> int:
         """Unpacks a tar archive, compressed or not, into a folder. Returns the number of its entries."""
-        return (
-            await self._model(models.Unpacked, "PUT …/files/archive", path=folder, user=user, _content=archive)
-        ).entries
+        result = await self._model(models.Unpacked, "PUT …/files/archive", path=folder, user=user, _content=archive)
+        return result.entries
 
     async def stat(self, path: AnyPath, *, user: str | None = None) -> models.FileInfo:
         """Returns the type, size and other details of a path. Raises PathNotFoundError if there is none."""
         return await self._model(models.FileInfo, "GET …/files/stat", path=path, user=user)
 
     async def exists(self, path: AnyPath, *, user: str | None = None) -> bool:
-        """Returns whether a path exists."""
         try:
             await self.stat(path, user=user)
         except (PathNotFoundError, NotDirectoryError):
@@ -208,9 +186,8 @@ class AsyncFiles(AsyncResource):
         entries: list[models.FileInfo] = []
         while len(entries) < limit:
             page_size = min(limit - len(entries), _PAGE_SIZE)
-            page = await self._model(
-                models.Listing, "GET …/files/list", path=path, offset=len(entries), limit=page_size, user=user
-            )
+            route = "GET …/files/list"
+            page = await self._model(models.Listing, route, path=path, offset=len(entries), limit=page_size, user=user)
             entries += page.entries
             if len(entries) >= page.total or not page.entries:
                 break

@@ -1,5 +1,3 @@
-"""A box's network policy."""
-
 from collections.abc import Sequence
 
 from .. import models

@@ -1,5 +1,3 @@
-"""A box's ports and preview links."""
-
 import time
 
 from .. import models
@@ -12,10 +10,7 @@ class AsyncPorts(AsyncResource):
     """A box's TCP ports, and the preview links that lead to them."""
 
     async def url(self, port: int) -> str:
-        """Returns a private link to a port of the box, for a browser or any HTTP client.
-
-        Nothing need listen there yet.
-        """
+        """Returns a private link to a port of the box, for any HTTP client. Nothing need listen there yet."""
         return (await self._model(models.Preview, "POST …/ports", port=port)).url
 
     async def share(self, port: int, seconds: float) -> models.Preview:

@@ -1,5 +1,3 @@
-"""The server's secrets."""
-
 from collections.abc import Sequence
 
 from .. import models
@@ -38,7 +36,6 @@ class AsyncSecrets(AsyncResource):
         )
 
     async def delete(self, name: str) -> None:
-        """Deletes a secret."""
         await self._json("DELETE /v1/secrets/{name}", name=name)
 
     async def list(self) -> list[models.SecretInfo]:

@@ -1,5 +1,3 @@
-"""Snapshots, and the review of changes to mounted folders."""
-
 from collections.abc import Sequence
 
 from .. import models
@@ -12,7 +10,6 @@ class AsyncSnapshots(AsyncResource):
     """The snapshots of every box, including deleted boxes. A snapshot is named by its id or its name."""
 
     async def get(self, snapshot: str) -> models.SnapshotInfo:
-        """Returns the snapshot with this id or name."""
         return await self._model(models.SnapshotInfo, "GET /v1/snapshots/{snapshot}", snapshot=snapshot)
 
     async def delete(self, snapshot: str) -> None:
@@ -31,13 +28,9 @@ class AsyncSnapshots(AsyncResource):
     ) -> models.SnapshotInfo:
         """Imports an exported snapshot, given as a local path or as its bytes. Owner only."""
         async with open_if_path(archive) as content:
+            route = "POST /v1/snapshots/import"
             return await self._model(
-                models.SnapshotInfo,
-                "POST /v1/snapshots/import",
-                name=name,
-                runtime=runtime,
-                _content=content,
-                _wait=SLOW_CALL_TIMEOUT,
+                models.SnapshotInfo, route, name=name, runtime=runtime, _content=content, _wait=SLOW_CALL_TIMEOUT
             )
 
     async def list(self) -> list[models.SnapshotInfo]:
@@ -63,22 +56,15 @@ class AsyncReview(AsyncResource):
     ) -> models.Applied:
         """Writes changes to the host's folder: all of them, those under `paths`, or just those `seen`. Owner only.
 
-        `overwrite` includes files that also changed on the host, and `trust` those that the host would run
-        automatically.
+        `overwrite` includes files that also changed on the host, and `trust` those that the host would run by itself.
         """
         versions = None if seen is None else {change.path: change.version for change in seen}
+        route = "POST …/review/apply"
         return await self._model(
-            models.Applied,
-            "POST …/review/apply",
-            paths=paths,
-            seen=versions,
-            overwrite=overwrite,
-            trust=trust,
-            _wait=SLOW_CALL_TIMEOUT,
+            models.Applied, route, paths=paths, seen=versions, overwrite=overwrite, trust=trust, _wait=SLOW_CALL_TIMEOUT
         )
 
     async def discard(self, *paths: str) -> str:
         """Drops pending changes, and restarts the box. Returns the id of a snapshot that still has them."""
-        return (
-            await self._model(models.Discarded, "POST …/review/discard", paths=paths, _wait=SLOW_CALL_TIMEOUT)
-        ).previous
+        result = await self._model(models.Discarded, "POST …/review/discard", paths=paths, _wait=SLOW_CALL_TIMEOUT)
+        return result.previous

@@ -1,5 +1,3 @@
-"""The server's templates."""
-
 from typing import Unpack
 
 from .. import models
@@ -12,7 +10,6 @@ class AsyncTemplates(AsyncResource):
     """The server's templates: named settings and set-up steps for new boxes."""
 
     async def get(self, name: str) -> models.TemplateInfo:
-        """Returns the template with this name."""
         return await self._model(models.TemplateInfo, "GET /v1/templates/{name}", name=name)
 
     async def set(self, name: str, **template: Unpack[TemplateOptions]) -> models.TemplateInfo:
@@ -22,10 +19,7 @@ class AsyncTemplates(AsyncResource):
     async def build(
         self, name: str, *, again: bool = False, runtime: str | None = None, on_progress: OnProgress | None = None
     ) -> str | None:
-        """Pulls a template's image and runs its set-up now, and returns the built image's id. Owner only.
-
-        With `again`, a template that is built already is rebuilt.
-        """
+        """Pulls and sets up a template's image now, and returns its id. `again` rebuilds it. Owner only."""
         query = {"again": again, "runtime": runtime}
         built = await self._run_job(on_progress, "POST /v1/templates/{name}/build", name=name, _query=query)
         return parse_response(models.Built, built).image_id
@@ -35,5 +29,4 @@ class AsyncTemplates(AsyncResource):
         await self._json("DELETE /v1/templates/{name}", name=name)
 
     async def list(self) -> list[models.TemplateInfo]:
-        """Lists the templates."""
         return await self._models(models.TemplateInfo, "templates", "GET /v1/templates")

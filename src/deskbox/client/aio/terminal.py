@@ -48,32 +48,20 @@ class AsyncTerminal(AsyncResource):
     ) -> models.Turn:
         """Types `text`, pastes, presses `keys` such as Enter, Ctrl+C or Up, then waits."""
         route = "POST …/terminals/{name}/input"
+        check_options(WaitOptions, until)
         return await self._model(
-            models.Turn,
-            route,
-            text=text,
-            paste=paste,
-            keys=keys,
-            timeout=timeout,
-            _wait=timeout,
-            **check_options(WaitOptions, until),
+            models.Turn, route, text=text, paste=paste, keys=keys, timeout=timeout, _wait=timeout, **until
         )
 
     async def wait(
         self, *, since: int | None = None, timeout: float = _DEFAULT_TIMEOUT, **until: Unpack[WaitOptions]
     ) -> models.Turn:
         """Waits without sending anything. A pattern is looked for on the screen, or from the offset `since` on."""
-        return await self._model(
-            models.Turn,
-            "POST …/terminals/{name}/wait",
-            since=since,
-            timeout=timeout,
-            _wait=timeout,
-            **check_options(WaitOptions, until),
-        )
+        check_options(WaitOptions, until)
+        route = "POST …/terminals/{name}/wait"
+        return await self._model(models.Turn, route, since=since, timeout=timeout, _wait=timeout, **until)
 
     async def screen(self) -> models.TerminalScreen:
-        """Returns the screen as a person would see it now."""
         return await self._model(models.TerminalScreen, "GET …/terminals/{name}/screen")
 
     async def scrollback(self, lines: int | None = None) -> str:
@@ -82,12 +70,10 @@ class AsyncTerminal(AsyncResource):
 
     async def output(self, since: int = 0, *, wait: float = 0) -> models.TerminalOutput:
         """Returns the plain text from the offset `since` on, after waiting up to `wait` seconds for there to be any."""
-        return await self._model(
-            models.TerminalOutput, "GET …/terminals/{name}/output", since=since, wait=wait, _wait=wait
-        )
+        route = "GET …/terminals/{name}/output"
+        return await self._model(models.TerminalOutput, route, since=since, wait=wait, _wait=wait)
 
     async def resize(self, cols: int, rows: int) -> None:
-        """Changes the terminal's size."""
         self.info = await self._model(models.TerminalInfo, "POST …/terminals/{name}/resize", cols=cols, rows=rows)
 
     async def close(self) -> None:
@@ -96,8 +82,6 @@ class AsyncTerminal(AsyncResource):
 
 
 class AsyncTerminals(AsyncResource):
-    """A box's terminals."""
-
     async def open(
         self,
         name: str = "main",
@@ -109,21 +93,12 @@ class AsyncTerminals(AsyncResource):
         rows: int | None = None,
     ) -> AsyncTerminal:
         """Opens a terminal that runs an interactive shell, or `command`."""
-        return self._wrap(
-            await self._model(
-                models.TerminalInfo,
-                "POST …/terminals",
-                name=name,
-                command=command,
-                cwd=cwd,
-                env=env,
-                cols=cols,
-                rows=rows,
-            )
+        info = await self._model(
+            models.TerminalInfo, "POST …/terminals", name=name, command=command, cwd=cwd, env=env, cols=cols, rows=rows
         )
+        return self._wrap(info)
 
     async def get(self, name: str = "main") -> AsyncTerminal:
-        """Returns the terminal with this name."""
         return self._wrap(await self._model(models.TerminalInfo, "GET …/terminals/{name}", name=name))
 
     async def list(self) -> list[AsyncTerminal]:
@@ -143,7 +118,6 @@ class AsyncRecordings(AsyncResource):
             await save(response, target)
 
     async def delete(self, recording_id: str) -> None:
-        """Deletes a recording."""
         await self._json("DELETE /v1/recordings/{recording_id}", recording_id=recording_id)
 
     async def list(self) -> list[models.Recording]:

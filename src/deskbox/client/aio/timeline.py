@@ -1,5 +1,3 @@
-"""A box's timeline."""
-
 from collections.abc import AsyncGenerator
 
 from .. import models
@@ -19,15 +17,9 @@ class AsyncTimeline(AsyncResource):
         wait: float = 0,
     ) -> models.TimelinePage:
         """Returns a page of events: the newest, or those `after` or `before` a sequence number (`seq`)."""
+        route = "GET …/timeline"
         return await self._model(
-            models.TimelinePage,
-            "GET …/timeline",
-            kind=kinds,
-            after=after,
-            before=before,
-            limit=limit,
-            wait=wait,
-            _wait=wait,
+            models.TimelinePage, route, kind=kinds, after=after, before=before, limit=limit, wait=wait, _wait=wait
         )
 
     async def events(self, *kinds: str, after: int = 0, follow: bool = False) -> AsyncGenerator[models.Event]:

@@ -1,5 +1,3 @@
-"""Access tokens and their quotas."""
-
 from collections.abc import Sequence
 from typing import Literal, Unpack
 
@@ -9,7 +7,7 @@ from .resource import AsyncResource
 
 
 class AsyncTokens(AsyncResource):
-    """The server's access tokens."""
+    """Access tokens and their quotas."""
 
     async def create(
         self,

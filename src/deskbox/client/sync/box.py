@@ -4,10 +4,11 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from ...base.errors import DeskboxError
 from .. import leases, models
+from ..encoding import Command, id_of
 from ..endpoint import Endpoint
 from ..exceptions import BoxNotFoundError, InvalidRequestError
 from ..options import BoxOptions, CommandOptions
@@ -15,20 +16,28 @@ from ..primitives import Content, Creatable, notify, shielded
 from ..results import MAX_OUTPUT_BYTES, CommandResult
 from .browser import Browser
 from .code import Code
-from .connection import DEFAULT_TIMEOUT, Connection
+from .connection import Connection
 from .control import Control
 from .desktop import Desktop
 from .files import Files
 from .network import Network
 from .ports import Ports
 from .resource import SLOW_CALL_TIMEOUT, BaseClient, Resource
-from .shell import COMMAND_TIMEOUT, Command, OutputStream, Process, Processes
+from .shell import COMMAND_TIMEOUT, OutputStream, Process, Processes
 from .snapshots import Review
 from .terminal import Terminals
 from .timeline import Timeline
 
 LEASE_SECONDS = 60
 CAPACITY_TIMEOUT = 600
+
+_Snapshot = str | models.SnapshotInfo
+_Resource = TypeVar("_Resource", bound=Resource)
+
+
+def _feature(resource: type[_Resource]) -> functools.cached_property[_Resource]:
+    """Returns a box's property for one group of methods. It is lazy, as a box has no id until it is created."""
+    return functools.cached_property(lambda box: resource(box._connection, box=box.id))
 
 
 class Box(Creatable):
@@ -37,6 +46,19 @@ class Box(Creatable):
     with deskbox.Box() as box:
         result = box.run("pytest")
     """
+
+    processes = _feature(Processes)
+    files = _feature(Files)
+    code = _feature(Code)
+    terminals = _feature(Terminals)
+    browser = _feature(Browser)
+    desktop = _feature(Desktop)
+    ports = _feature(Ports)
+    control = _feature(Control)
+    network = _feature(Network)
+    review = _feature(Review)
+    timeline = _feature(Timeline)
+    _routes = _feature(Resource)
 
     def __init__(
         self,
@@ -66,11 +88,9 @@ class Box(Creatable):
         existing._fetch("GET …", box=box)
         return existing
 
-    def _init_connection(self, client: BaseClient | None) -> None:
+    def _init_connection(self, client: BaseClient | None, endpoint: Endpoint | None = None) -> None:
         self._client = client
-        self._connection = (
-            client._connection if client else Connection(Endpoint(None, None, None, start_server=True), DEFAULT_TIMEOUT)
-        )
+        self._connection = client._connection if client else Connection(endpoint or Endpoint())
         self._info: models.BoxInfo | None = None
         self._is_owned = False
 
@@ -164,7 +184,7 @@ class Box(Creatable):
         **options: Unpack[CommandOptions],
     ) -> contextlib.AbstractContextManager[OutputStream]:
         """Runs a command within a `with` block, and yields its output as it comes. Leaving the block terminates it."""
-        return self.processes._stream(command, stdin, keep_stdin_open, timeout, max_output, **options)
+        return self.processes._stream(command, stdin, keep_stdin_open, timeout, max_output, options)
 
     def spawn(
         self,
@@ -176,66 +196,7 @@ class Box(Creatable):
         **options: Unpack[CommandOptions],
     ) -> Process:
         """Starts a command in the background, and returns its process."""
-        return self.processes._spawn(command, stdin, keep_stdin_open, timeout, **options)
-
-    @functools.cached_property
-    def processes(self) -> Processes:
-        """The box's running and recent commands."""
-        return Processes(self._connection, box=self.id)
-
-    @functools.cached_property
-    def files(self) -> Files:
-        """The box's files."""
-        return Files(self._connection, box=self.id)
-
-    @functools.cached_property
-    def code(self) -> Code:
-        """The box's code interpreter."""
-        return Code(self._connection, box=self.id)
-
-    @functools.cached_property
-    def terminals(self) -> Terminals:
-        """The box's interactive terminals."""
-        return Terminals(self._connection, box=self.id)
-
-    @functools.cached_property
-    def browser(self) -> Browser:
-        """The box's web browser."""
-        return Browser(self._connection, box=self.id)
-
-    @functools.cached_property
-    def desktop(self) -> Desktop:
-        """The box's graphical desktop."""
-        return Desktop(self._connection, box=self.id)
-
-    @functools.cached_property
-    def ports(self) -> Ports:
-        """The box's ports and preview links."""
-        return Ports(self._connection, box=self.id)
-
-    @functools.cached_property
-    def control(self) -> Control:
-        """The hand-over of the box between an agent and a person."""
-        return Control(self._connection, box=self.id)
-
-    @functools.cached_property
-    def network(self) -> Network:
-        """The box's network policy."""
-        return Network(self._connection, box=self.id)
-
-    @functools.cached_property
-    def review(self) -> Review:
-        """The box's pending changes to folders that were mounted with `review`."""
-        return Review(self._connection, box=self.id)
-
-    @functools.cached_property
-    def timeline(self) -> Timeline:
-        """The box's audit log."""
-        return Timeline(self._connection, box=self.id)
-
-    @functools.cached_property
-    def _routes(self) -> Resource:
-        return Resource(self._connection, box=self.id)
+        return self.processes._spawn(command, stdin, keep_stdin_open, timeout, options)
 
     def vscode(self) -> str:
         """Starts VS Code on the workspace, and returns a private link to it."""
@@ -262,7 +223,6 @@ class Box(Creatable):
         self._update("POST …/pause")
 
     def resume(self) -> None:
-        """Resumes a paused box."""
         self._update("POST …/resume")
 
     def renew(self, lifetime_seconds: float) -> None:
@@ -296,31 +256,21 @@ class Box(Creatable):
         """Lists the box's snapshots, oldest first."""
         return self._routes._models(models.SnapshotInfo, "snapshots", "GET …/snapshots")
 
-    def rollback(self, snapshot: str | models.SnapshotInfo, *, keep_previous: bool = True) -> models.RolledBack:
-        """Restores the box's files from a snapshot, and restarts the box.
-
-        With `keep_previous`, the files that it had are saved as a snapshot first.
-        """
+    def rollback(self, snapshot: _Snapshot, *, keep_previous: bool = True) -> models.RolledBack:
+        """Restores a snapshot's files, and restarts the box. `keep_previous` first snapshots the current files."""
+        route = "POST …/rollback"
         return self._routes._model(
-            models.RolledBack,
-            "POST …/rollback",
-            snapshot=_snapshot_id(snapshot),
-            keep=keep_previous,
-            _wait=SLOW_CALL_TIMEOUT,
+            models.RolledBack, route, snapshot=id_of(snapshot), keep=keep_previous, _wait=SLOW_CALL_TIMEOUT
         )
 
     def diff(
-        self,
-        snapshot: str | models.SnapshotInfo | None = None,
-        *paths: str,
-        patch: bool = False,
-        limit: int | None = None,
+        self, snapshot: _Snapshot | None = None, *paths: str, patch: bool = False, limit: int | None = None
     ) -> models.Diff:
         """Returns the changes since a snapshot, or since the box was created: everywhere, or under `paths`."""
         return self._routes._model(
             models.Diff,
             "GET …/diff",
-            snapshot=_snapshot_id(snapshot),
+            snapshot=id_of(snapshot),
             path=paths,
             patch=patch,
             limit=limit,
@@ -328,11 +278,7 @@ class Box(Creatable):
         )
 
     def fork(
-        self,
-        snapshot: str | models.SnapshotInfo | None = None,
-        *,
-        keep: bool = False,
-        lifetime_seconds: float | None = None,
+        self, snapshot: _Snapshot | None = None, *, keep: bool = False, lifetime_seconds: float | None = None
     ) -> Self:
         """Creates a box with this one's settings, and with its files as they are now or at a snapshot."""
         return (self.fork_many(1, snapshot, keep=keep, lifetime_seconds=lifetime_seconds))[0]
@@ -340,7 +286,7 @@ class Box(Creatable):
     def fork_many(
         self,
         count: int,
-        snapshot: str | models.SnapshotInfo | None = None,
+        snapshot: _Snapshot | None = None,
         *,
         keep: bool = False,
         lifetime_seconds: float | None = None,
@@ -351,7 +297,7 @@ class Box(Creatable):
             "boxes",
             "POST …/fork",
             count=count,
-            snapshot=_snapshot_id(snapshot),
+            snapshot=id_of(snapshot),
             lifetime_seconds=lifetime_seconds,
             lease_seconds=None if keep else self.info.lease_seconds or LEASE_SECONDS,
             _wait=SLOW_CALL_TIMEOUT,
@@ -360,12 +306,7 @@ class Box(Creatable):
 
     def _wrap_fork(self, info: models.BoxInfo) -> Self:
         box = type(self).__new__(type(self))
-        box._client = self._client
+        box._init_connection(self._client, self._connection.endpoint)
         box._info = info
-        box._connection = self._connection if self._client else Connection(self._connection.endpoint, DEFAULT_TIMEOUT)
         box._take_ownership()
         return box
-
-
-def _snapshot_id(snapshot: str | models.SnapshotInfo | None) -> str | None:
-    return snapshot.id if isinstance(snapshot, models.SnapshotInfo) else snapshot

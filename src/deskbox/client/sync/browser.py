@@ -1,6 +1,4 @@
 # Generated from ../aio/browser.py by scripts/generate_sdk.py. Do not edit.
-"""A box's browser."""
-
 import base64
 import os
 from collections.abc import Mapping
@@ -28,15 +26,12 @@ class Browser(Resource):
         return self._act("navigate", url=url, **where)
 
     def back(self, **where: Unpack[TabOptions]) -> models.Outcome:
-        """Goes back in the tab's history."""
         return self._act("back", **where)
 
     def forward(self, **where: Unpack[TabOptions]) -> models.Outcome:
-        """Goes forward in the tab's history."""
         return self._act("forward", **where)
 
     def reload(self, **where: Unpack[TabOptions]) -> models.Outcome:
-        """Reloads the page."""
         return self._act("reload", **where)
 
     def click(
@@ -46,7 +41,6 @@ class Browser(Resource):
         return self._act("click", selector=selector, button=button, clicks=count, **where)
 
     def hover(self, selector: str | None = None, **where: Unpack[PointOptions]) -> models.Outcome:
-        """Moves the pointer over an element, or to `x` and `y`."""
         return self._act("hover", selector=selector, **where)
 
     def fill(self, selector: str | None = None, text: str = "", **where: Unpack[ElementOptions]) -> models.Outcome:
@@ -79,7 +73,6 @@ class Browser(Resource):
         to_y: float | None = None,
         **where: Unpack[PointOptions],
     ) -> models.Outcome:
-        """Drags from an element or a point to another."""
         return self._act(
             "drag", selector=selector, to_selector=to_selector, to_ref=to_ref, to_x=to_x, to_y=to_y, **where
         )
@@ -107,15 +100,12 @@ class Browser(Resource):
         return self._act("accept", text=text, **where)
 
     def dismiss_dialog(self, **where: Unpack[TabOptions]) -> models.Outcome:
-        """Dismisses the open dialog."""
         return self._act("dismiss", **where)
 
     def new_tab(self, url: str | None = None) -> models.Outcome:
-        """Opens a tab, and loads `url` if one is given."""
         return self._act("new_tab", url=url)
 
     def select_tab(self, tab: str) -> models.Outcome:
-        """Makes a tab the current one."""
         return self._act("select_tab", tab=tab)
 
     def close_tab(self, tab: str | None = None) -> models.Outcome:
@@ -127,32 +117,22 @@ class Browser(Resource):
 
     def evaluate(self, script: str, **where: Unpack[TabOptions]) -> Any:
         """Returns the value of some JavaScript, awaited if it is a promise. Raises ScriptError if it throws."""
-        response = self._json(
-            "POST …/browser/evaluate", js=script, _wait=_timeout(where), **check_options(TabOptions, where)
-        )
+        route = "POST …/browser/evaluate"
+        response = self._json(route, js=script, _wait=_timeout(where), **check_options(TabOptions, where))
         if response["type"] == "exception":
             raise ScriptError("script_failed", str(response["result"]))
         return response["result"]
 
     def snapshot(self, selector: str | None = None, **what: Unpack[TextOptions]) -> models.PageExcerpt:
         """Returns the page's accessibility tree, with a `ref` for each element."""
-        return self._model(
-            models.PageExcerpt,
-            "GET …/browser/snapshot",
-            selector=selector,
-            _wait=_timeout(what),
-            **check_options(TextOptions, what),
-        )
+        check_options(TextOptions, what)
+        route = "GET …/browser/snapshot"
+        return self._model(models.PageExcerpt, route, selector=selector, _wait=_timeout(what), **what)
 
     def text(self, selector: str | None = None, **what: Unpack[TextOptions]) -> models.PageExcerpt:
-        """Returns the text of the page, or of an element."""
-        return self._model(
-            models.PageExcerpt,
-            "GET …/browser/text",
-            selector=selector,
-            _wait=_timeout(what),
-            **check_options(TextOptions, what),
-        )
+        check_options(TextOptions, what)
+        route = "GET …/browser/text"
+        return self._model(models.PageExcerpt, route, selector=selector, _wait=_timeout(what), **what)
 
     def screenshot(
         self,
@@ -164,14 +144,10 @@ class Browser(Resource):
         **where: Unpack[ElementOptions],
     ) -> PageImage:
         """Takes a screenshot of the viewport, an element or the full page, up to 8,000 pixels at a time."""
+        check_options(ElementOptions, where)
+        route = "GET …/browser/screenshot"
         shot = self._json(
-            "GET …/browser/screenshot",
-            selector=selector,
-            full_page=full_page,
-            offset=offset,
-            format=format,
-            _wait=_timeout(where),
-            **check_options(ElementOptions, where),
+            route, selector=selector, full_page=full_page, offset=offset, format=format, _wait=_timeout(where), **where
         )
         return PageImage(base64.b64decode(shot["data"]), f"image/{format}", shot.get("next_offset"))
 
@@ -180,7 +156,6 @@ class Browser(Resource):
         return self._bytes("GET …/browser/pdf", tab=tab, _wait=_STARTUP_TIMEOUT)
 
     def tabs(self) -> list[models.TabInfo]:
-        """Lists the open tabs."""
         return self._models(models.TabInfo, "tabs", "GET …/browser/tabs")
 
     def console(self, *, tab: str | None = None) -> list[models.ConsoleEntry]:
@@ -196,10 +171,7 @@ class Browser(Resource):
         return self._models(models.Download, "downloads", "GET …/browser/downloads", wait=wait, _wait=wait)
 
     def devtools(self) -> DevTools:
-        """Returns the endpoint at which another program can drive this browser.
-
-        Its headers hold this client's token.
-        """
+        """Returns the endpoint at which another program can drive this browser. It holds this client's token."""
         version = self._json("GET …/cdp/json/{rest}", rest="version", _wait=_STARTUP_TIMEOUT)
         return DevTools(version["webSocketDebuggerUrl"], self._connection.endpoint.rest.headers())
 

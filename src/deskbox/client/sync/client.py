@@ -1,6 +1,4 @@
 # Generated from ../aio/client.py by scripts/generate_sdk.py. Do not edit.
-"""The client of a server."""
-
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -73,7 +71,6 @@ class Client(BaseClient):
         return (self._model(models.Link, "POST /v1/sessions/links", view=view)).url
 
     def health(self) -> models.Health:
-        """Returns the server's health report."""
         return self._model(models.Health, "GET /healthz")
 
     def shutdown(self) -> None:
@@ -89,8 +86,6 @@ class Client(BaseClient):
 
 
 class Boxes(Resource):
-    """The server's boxes."""
-
     def __init__(self, client: Client) -> None:
         super().__init__(client._connection)
         self._client = client

@@ -1,6 +1,4 @@
 # Generated from ../aio/control.py by scripts/generate_sdk.py. Do not edit.
-"""Handing a box over between an agent and a person."""
-
 from .. import models
 from .resource import Resource
 

@@ -1,9 +1,8 @@
 # Generated from ../aio/desktop.py by scripts/generate_sdk.py. Do not edit.
-"""A box's desktop."""
-
 from typing import Literal, Unpack
 
 from .. import models
+from ..encoding import id_of
 from ..options import Button, ImageFormat, PointerOptions, check_options
 from ..results import Image
 from .resource import SLOW_CALL_TIMEOUT, Resource
@@ -31,10 +30,7 @@ class Desktop(Resource):
         scaled: bool = False,
         format: ImageFormat = "png",  # noqa: A002
     ) -> Image:
-        """Takes a screenshot of the screen, or of a `region` of x, y, width and height.
-
-        A `scaled` one has a size that suits a model.
-        """
+        """Captures the screen, or a `region` of x, y, width and height. `scaled` sizes the image for a model."""
         area = ",".join(map(str, region)) if region else None
         data = self._bytes("GET …/desktop/screenshot", region=area, scaled=scaled, format=format)
         return Image(data, f"image/{format}")
@@ -46,31 +42,16 @@ class Desktop(Resource):
     def click(
         self, x: int, y: int, *, button: Button = "left", count: int = 1, **how: Unpack[PointerOptions]
     ) -> models.Acted:
-        """Clicks at a point, `count` times."""
-        return self._model(
-            models.Acted,
-            "POST …/desktop/click",
-            x=x,
-            y=y,
-            button=button,
-            count=count,
-            **check_options(PointerOptions, how),
-        )
+        check_options(PointerOptions, how)
+        route = "POST …/desktop/click"
+        return self._model(models.Acted, route, x=x, y=y, button=button, count=count, **how)
 
     def drag(
         self, x: int, y: int, to_x: int, to_y: int, *, button: Button = "left", **how: Unpack[PointerOptions]
     ) -> models.Acted:
-        """Drags from one point to another."""
-        return self._model(
-            models.Acted,
-            "POST …/desktop/drag",
-            x=x,
-            y=y,
-            to_x=to_x,
-            to_y=to_y,
-            button=button,
-            **check_options(PointerOptions, how),
-        )
+        check_options(PointerOptions, how)
+        route = "POST …/desktop/drag"
+        return self._model(models.Acted, route, x=x, y=y, to_x=to_x, to_y=to_y, button=button, **how)
 
     def scroll(
         self,
@@ -81,15 +62,9 @@ class Desktop(Resource):
         **how: Unpack[PointerOptions],
     ) -> models.Acted:
         """Turns the mouse wheel by `count` notches at a point."""
-        return self._model(
-            models.Acted,
-            "POST …/desktop/scroll",
-            x=x,
-            y=y,
-            direction=direction,
-            count=count,
-            **check_options(PointerOptions, how),
-        )
+        check_options(PointerOptions, how)
+        route = "POST …/desktop/scroll"
+        return self._model(models.Acted, route, x=x, y=y, direction=direction, count=count, **how)
 
     def type(self, text: str) -> models.Acted:
         """Types any text into the active window. A line break presses Enter."""
@@ -100,29 +75,24 @@ class Desktop(Resource):
         return self._model(models.Acted, "POST …/desktop/keys", keys=keys)
 
     def clipboard(self) -> str:
-        """Returns the clipboard's text."""
         return (self._model(models.DesktopText, "GET …/desktop/clipboard")).text
 
     def set_clipboard(self, text: str) -> None:
-        """Puts text on the clipboard."""
         self._json("PUT …/desktop/clipboard", text=text)
 
     def launch(self, command: str, *, wait: float = 30, scaled: bool = False) -> models.Launched:
         """Starts a command on the desktop, in the background, and waits up to `wait` seconds for its window."""
-        return self._model(models.Launched, "POST …/desktop/launch", cmd=command, wait=wait, scaled=scaled, _wait=wait)
+        route = "POST …/desktop/launch"
+        return self._model(models.Launched, route, cmd=command, wait=wait, scaled=scaled, _wait=wait)
 
     def windows(self, *, scaled: bool = False) -> list[models.Window]:
         """Lists the windows, the frontmost first."""
         return self._models(models.Window, "windows", "GET …/desktop/windows", scaled=scaled)
 
     def focus(self, window: int | models.Window) -> None:
-        """Makes a window the active one."""
-        self._json("POST …/desktop/windows/{window}/focus", window=_window_id(window))
+        self._json("POST …/desktop/windows/{window}/focus", window=id_of(window))
 
     def close_window(self, window: int | models.Window) -> bool:
         """Asks a window to close. Returns False if it stays open, as one does that asks whether to save."""
-        return (self._model(models.Closing, "DELETE …/desktop/windows/{window}", window=_window_id(window))).closed
-
-
-def _window_id(window: int | models.Window) -> int:
-    return window.id if isinstance(window, models.Window) else window
+        result = self._model(models.Closing, "DELETE …/desktop/windows/{window}", window=id_of(window))
+        return result.closed

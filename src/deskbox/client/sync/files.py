@@ -1,20 +1,18 @@
 # Generated from ../aio/files.py by scripts/generate_sdk.py. Do not edit.
-"""A box's files."""
-
-import base64
 import contextlib
 import os
 from collections.abc import Generator, Iterator, Mapping
 from typing import get_args
 
 from .. import models
+from ..encoding import stream_ended_early, to_base64
 from ..exceptions import IsDirectoryError, NotDirectoryError, PathNotFoundError
 from ..local_files import pack_folder
 from ..options import AnyPath
 from ..primitives import Content, chunks, offload
 from ..responses import parse_response
 from ..results import ChangeType, FileChange
-from .connection import MAX_RESPONSE_BYTES, Response, stream_ended_early
+from .connection import MAX_RESPONSE_BYTES, Response
 from .resource import Resource, open_if_path, save
 
 _MAX_DOWNLOAD_BYTES = 64 << 30
@@ -36,18 +34,10 @@ class Files(Resource):
             return _require_file(response, path).read(max_bytes)
 
     def read_lines(self, path: AnyPath, start: int = 1, count: int | None = None, *, user: str | None = None) -> str:
-        """Returns `count` lines from line `start`, counted from 1, without fetching the rest.
-
-        UTF-16 and Latin-1 are recognised.
-        """
+        """Fetches only `count` lines from line `start`, counted from 1. UTF-16 and Latin-1 are recognised."""
+        route = "GET …/files/read"
         result = self._model(
-            models.FileText,
-            "GET …/files/read",
-            path=path,
-            start_line=start,
-            line_count=count,
-            encoding="auto",
-            user=user,
+            models.FileText, route, path=path, start_line=start, line_count=count, encoding="auto", user=user
         )
         return result.content
 
@@ -68,17 +58,17 @@ class Files(Resource):
     ) -> models.WriteResult:
         """Replaces a file atomically, creating its parent folders. `content` is text, bytes, an open file or chunks.
 
-        `attributes` replace the file's `user.*` extended attributes. With them, the content must fit in one JSON
-        request.
+        `attributes` replace the `user.*` extended attributes. With them, the content must fit in one JSON request.
         """
         if attributes is not None:
             return self._write_as_json(path, content, mode, attributes, user)
-        return self._model(models.WriteResult, "PUT …/files/upload", path=path, mode=mode, user=user, _content=content)
+        route = "PUT …/files/upload"
+        return self._model(models.WriteResult, route, path=path, mode=mode, user=user, _content=content)
 
     def _write_as_json(
         self, path: AnyPath, content: Content, mode: int | None, attributes: Mapping[str, str], user: str | None
     ) -> models.WriteResult:
-        data = base64.b64encode(b"".join(list(chunks(content)))).decode()
+        data = to_base64(b"".join(list(chunks(content))))
         return self._model(
             models.WriteResult,
             "POST …/files/write",
@@ -91,18 +81,10 @@ class Files(Resource):
         )
 
     def edit(self, path: AnyPath, old: str, new: str, *, replace_all: bool = False, user: str | None = None) -> int:
-        """Replaces exact text, which must occur once unless `replace_all` is set.
-
-        Returns the number of replacements.
-        """
+        """Replaces exact text, which must occur once unless `replace_all` is set. Returns how many were replaced."""
+        route = "POST …/files/edit"
         result = self._model(
-            models.EditResult,
-            "POST …/files/edit",
-            path=path,
-            old_text=old,
-            new_text=new,
-            replace_all=replace_all,
-            user=user,
+            models.EditResult, route, path=path, old_text=old, new_text=new, replace_all=replace_all, user=user
         )
         return result.replacements
 
@@ -127,14 +109,14 @@ class Files(Resource):
 
     def unpack(self, folder: AnyPath, archive: Content, *, user: str | None = None) -> int:
         """Unpacks a tar archive, compressed or not, into a folder. Returns the number of its entries."""
-        return (self._model(models.Unpacked, "PUT …/files/archive", path=folder, user=user, _content=archive)).entries
+        result = self._model(models.Unpacked, "PUT …/files/archive", path=folder, user=user, _content=archive)
+        return result.entries
 
     def stat(self, path: AnyPath, *, user: str | None = None) -> models.FileInfo:
         """Returns the type, size and other details of a path. Raises PathNotFoundError if there is none."""
         return self._model(models.FileInfo, "GET …/files/stat", path=path, user=user)
 
     def exists(self, path: AnyPath, *, user: str | None = None) -> bool:
-        """Returns whether a path exists."""
         try:
             self.stat(path, user=user)
         except (PathNotFoundError, NotDirectoryError):
@@ -197,9 +179,8 @@ class Files(Resource):
         entries: list[models.FileInfo] = []
         while len(entries) < limit:
             page_size = min(limit - len(entries), _PAGE_SIZE)
-            page = self._model(
-                models.Listing, "GET …/files/list", path=path, offset=len(entries), limit=page_size, user=user
-            )
+            route = "GET …/files/list"
+            page = self._model(models.Listing, route, path=path, offset=len(entries), limit=page_size, user=user)
             entries += page.entries
             if len(entries) >= page.total or not page.entries:
                 break

@@ -1,10 +1,8 @@
 # Generated from ../aio/images.py by scripts/generate_sdk.py. Do not edit.
-"""The server's images and volumes."""
-
 from .. import models
 from ..options import AnyPath
 from ..primitives import Content
-from ..responses import parse_response
+from ..responses import parse_list
 from .resource import SLOW_CALL_TIMEOUT, OnProgress, Resource, open_if_path
 
 
@@ -16,9 +14,8 @@ class Images(Resource):
     ) -> models.ImageInfo:
         """Pulls an image from its registry. With `if_missing`, an image that the server has is not pulled again."""
         query = {"runtime": runtime}
-        return _parse_images(
-            self._run_job(on_progress, "POST /v1/images/pull", name=name, if_missing=if_missing, _query=query)
-        )[0]
+        job = self._run_job(on_progress, "POST /v1/images/pull", name=name, if_missing=if_missing, _query=query)
+        return parse_list(models.ImageInfo, (job)["images"])[0]
 
     def load(
         self,
@@ -28,22 +25,18 @@ class Images(Resource):
         runtime: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> list[models.ImageInfo]:
-        """Imports what `docker save` writes, an OCI archive or a root file system, given as a local path or as its
-        bytes.
-        """
+        """Imports a `docker save` archive, an OCI archive or a root file system, from a local path or bytes."""
         with open_if_path(archive) as content:
-            return _parse_images(
-                self._run_job(on_progress, "POST /v1/images/import", name=name, runtime=runtime, _content=content)
-            )
+            job = self._run_job(on_progress, "POST /v1/images/import", name=name, runtime=runtime, _content=content)
+            return parse_list(models.ImageInfo, (job)["images"])
 
     def load_from_docker(
         self, source: str, name: str | None = None, *, runtime: str | None = None, on_progress: OnProgress | None = None
     ) -> list[models.ImageInfo]:
         """Copies an image from the server's Docker engine."""
         query = {"runtime": runtime}
-        return _parse_images(
-            self._run_job(on_progress, "POST /v1/images/import-from-docker", source=source, name=name, _query=query)
-        )
+        job = self._run_job(on_progress, "POST /v1/images/import-from-docker", source=source, name=name, _query=query)
+        return parse_list(models.ImageInfo, (job)["images"])
 
     def delete(self, name: str, *, runtime: str | None = None) -> None:
         """Removes an image's name, and with its last name the image."""
@@ -52,11 +45,10 @@ class Images(Resource):
     def prune(self, *, named_too: bool = False, runtime: str | None = None) -> list[models.ImageInfo]:
         """Removes and returns the images that no box needs: those with no name, or with `named_too` all of them."""
         query = {"all": named_too, "runtime": runtime}
-        return _parse_images(self._json("POST /v1/images/prune", _query=query, _wait=SLOW_CALL_TIMEOUT))
+        return self._models(models.ImageInfo, "images", "POST /v1/images/prune", _query=query, _wait=SLOW_CALL_TIMEOUT)
 
     def list(self, *, runtime: str | None = None) -> list[models.ImageInfo]:
-        """Lists the images."""
-        return _parse_images(self._json("GET /v1/images", runtime=runtime))
+        return self._models(models.ImageInfo, "images", "GET /v1/images", runtime=runtime)
 
 
 class Volumes(Resource):
@@ -67,9 +59,4 @@ class Volumes(Resource):
         self._json("DELETE /v1/volumes/{name}", name=name, _wait=SLOW_CALL_TIMEOUT)
 
     def list(self) -> list[models.VolumeInfo]:
-        """Lists the volumes."""
         return self._models(models.VolumeInfo, "volumes", "GET /v1/volumes")
-
-
-def _parse_images(response: models.Json) -> list[models.ImageInfo]:
-    return [parse_response(models.ImageInfo, image) for image in response["images"]]

@@ -1,6 +1,4 @@
 # Generated from ../aio/network.py by scripts/generate_sdk.py. Do not edit.
-"""A box's network policy."""
-
 from collections.abc import Sequence
 
 from .. import models

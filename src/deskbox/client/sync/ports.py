@@ -1,6 +1,4 @@
 # Generated from ../aio/ports.py by scripts/generate_sdk.py. Do not edit.
-"""A box's ports and preview links."""
-
 import time
 
 from .. import models
@@ -13,10 +11,7 @@ class Ports(Resource):
     """A box's TCP ports, and the preview links that lead to them."""
 
     def url(self, port: int) -> str:
-        """Returns a private link to a port of the box, for a browser or any HTTP client.
-
-        Nothing need listen there yet.
-        """
+        """Returns a private link to a port of the box, for any HTTP client. Nothing need listen there yet."""
         return (self._model(models.Preview, "POST …/ports", port=port)).url
 
     def share(self, port: int, seconds: float) -> models.Preview:

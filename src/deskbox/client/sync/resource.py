@@ -3,19 +3,17 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from ..exceptions import InvalidRequestError
+from ..encoding import checked_query, fill_route, stream_ended_early
 from ..local_files import PendingDownload
 from ..options import AnyPath
 from ..primitives import Content, notify, offload
-from ..responses import ModelT, parse_response
-from ..rest import quote_segment
+from ..responses import ModelT, parse_list, parse_response
 from ..results import Progress
-from .connection import Connection, Response, stream_ended_early
+from .connection import Connection, Response
 
 SLOW_CALL_TIMEOUT = 3600
 """How many seconds the server may be silent in a call that can pull an image, copy files or install a program."""
@@ -23,13 +21,8 @@ SLOW_CALL_TIMEOUT = 3600
 LONG_POLL_SECONDS = 30
 """How long one request waits for something new, in a call that polls."""
 
-NULL = object()
-"""Sends a JSON null, where None would leave the field out."""
 
 OnProgress = Callable[[Progress], object]
-
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Resource:
@@ -56,20 +49,10 @@ class Resource:
         body, and those that are None are left out. `_content` is a raw body, `_query` the query beside a JSON body, and
         `_wait` how many seconds the server is expected to be silent.
         """
-        method, path = route.replace("…", "/v1/boxes/{box}").split()
-        path = _PLACEHOLDER.sub(
-            lambda match: _checked_segment(params.pop(match[1], self._path_values.get(match[1]))), path
-        )
-        fields = {
-            name: None if value is NULL else os.fspath(value) if isinstance(value, os.PathLike) else value
-            for name, value in params.items()
-            if value is not None
-        }
+        method, path, fields = fill_route(route, params, self._path_values)
         if method in ("GET", "DELETE") or _content is not None:
-            for text in fields.values():
-                if isinstance(text, str) and _SURROGATE.search(text):  # in a URL it would name something else
-                    raise InvalidRequestError("invalid_request", f"{text[:80]!a} is not valid Unicode.")
-            return self._connection.open(method, path, query=fields, content=_content, accept=_accept, wait=_wait)
+            query = checked_query(fields)
+            return self._connection.open(method, path, query=query, content=_content, accept=_accept, wait=_wait)
         return self._connection.open(method, path, query=_query, body=fields, accept=_accept, wait=_wait)
 
     def _json(self, route: str, /, **params: Any) -> Any:
@@ -80,7 +63,7 @@ class Resource:
         return parse_response(model, self._json(route, **params))
 
     def _models(self, model: type[ModelT], key: str, route: str, /, **params: Any) -> list[ModelT]:
-        return [parse_response(model, item) for item in (self._json(route, **params))[key]]
+        return parse_list(model, (self._json(route, **params))[key])
 
     def _bytes(self, route: str, /, **params: Any) -> bytes:
         with self._open(route, **params) as response:
@@ -128,10 +111,3 @@ def open_if_path(source: AnyPath | Content) -> Generator[Content]:
             yield file
     else:
         yield source
-
-
-def _checked_segment(name: object) -> str:
-    text = "" if name is None else str(name)
-    if text in ("", ".", "..") or "/" in text:  # it would lead to another route
-        raise InvalidRequestError("invalid_request", f"{text[:80]!r} is not a name or an id.")
-    return quote_segment(text)

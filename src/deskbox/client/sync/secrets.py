@@ -1,6 +1,4 @@
 # Generated from ../aio/secrets.py by scripts/generate_sdk.py. Do not edit.
-"""The server's secrets."""
-
 from collections.abc import Sequence
 
 from .. import models
@@ -39,7 +37,6 @@ class Secrets(Resource):
         )
 
     def delete(self, name: str) -> None:
-        """Deletes a secret."""
         self._json("DELETE /v1/secrets/{name}", name=name)
 
     def list(self) -> list[models.SecretInfo]:

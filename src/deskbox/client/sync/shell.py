@@ -3,31 +3,25 @@
 
 import base64
 import contextlib
-import os
 import signal as signals
 import time
 from collections.abc import Generator, Iterator, Sequence
-from typing import Unpack
 
 from ...base.errors import DeskboxError
 from .. import models
+from ..encoding import STDIN_CHUNK_BYTES, Command, command_fields, fits_in_request, stream_ended_early, to_base64
 from ..exceptions import TimedOutError
-from ..options import AnyPath, CommandOptions, check_options
+from ..options import CommandOptions, check_options
 from ..primitives import Content, chunks, shielded
 from ..responses import parse_response
 from ..results import MAX_OUTPUT_BYTES, Capture, CommandResult, Output, StreamName
-from .connection import Connection, Response, stream_ended_early
+from .connection import Connection
 from .resource import LONG_POLL_SECONDS, SLOW_CALL_TIMEOUT, Resource
-
-Command = str | Sequence[AnyPath]
-"""A script for the shell, or a program and its arguments."""
 
 COMMAND_TIMEOUT = 600
 
 _STREAMS: tuple[StreamName, ...] = ("stdout", "stderr")
 _MAX_LINE_BYTES = 1 << 20
-# Small enough for a server with the lowest limit on a request's size.
-_STDIN_CHUNK_BYTES = 512 << 10
 
 
 class Process(Resource):
@@ -48,32 +42,22 @@ class Process(Resource):
         return self.info.exit_code
 
     def wait(self, timeout: float | None = COMMAND_TIMEOUT, *, max_output: int = MAX_OUTPUT_BYTES) -> CommandResult:
-        """Waits for the command to end, and returns its result with the output from the start.
-
-        After `timeout` seconds it raises TimedOutError, and leaves the command running.
-        """
+        """Waits for the result, with all output. After `timeout` it raises TimedOutError; the command runs on."""
         return self.stream(timeout, max_output=max_output).wait()
 
     def stream(self, timeout: float | None = COMMAND_TIMEOUT, *, max_output: int = MAX_OUTPUT_BYTES) -> "OutputStream":
-        """Returns the command's output from the start, as it comes.
-
-        After `timeout` seconds the stream raises TimedOutError, and leaves the command running.
-        """
+        """Streams the output from its start. After `timeout` it raises TimedOutError; the command runs on."""
         return OutputStream(self, None, timeout, max_output)
 
     def write(self, data: Content, *, timeout: float = 30) -> None:
-        """Writes to the standard input of a command that was started with `keep_stdin_open`.
-
-        It gives up when the command has read nothing for `timeout` seconds.
-        """
+        """Writes to stdin, which needs `keep_stdin_open`. Fails if nothing is read for `timeout` seconds."""
         for chunk in chunks(data):
-            for start in range(0, len(chunk), _STDIN_CHUNK_BYTES):
-                encoded = _base64(chunk[start : start + _STDIN_CHUNK_BYTES])
+            for start in range(0, len(chunk), STDIN_CHUNK_BYTES):
+                encoded = to_base64(chunk[start : start + STDIN_CHUNK_BYTES])
                 route = "POST …/processes/{process_id}/stdin"
                 self._json(route, data=encoded, encoding="base64", timeout=timeout, _wait=timeout + SLOW_CALL_TIMEOUT)
 
     def close_stdin(self) -> None:
-        """Closes the command's standard input, so that it reads end-of-file."""
         self._json("POST …/processes/{process_id}/stdin", close=True)
 
     def signal(self, signal: str | int | signals.Signals = "TERM") -> None:
@@ -156,10 +140,7 @@ class OutputStream:
         )
 
     def _on_disconnect(self) -> None:
-        """Switches to polling after the stream was closed.
-
-        The server then ends the command, and its log has the rest.
-        """
+        """Switches to polling: once the stream is closed, the server ends the command, and its log has the rest."""
         if not self._has_ended:
             self._chunks = self._poll_output(COMMAND_TIMEOUT)
 
@@ -208,7 +189,6 @@ class Processes(Resource):
     """A box's commands, whoever started them."""
 
     def get(self, process_id: str) -> Process:
-        """Returns the process with this id."""
         return self._wrap(self._model(models.ProcessInfo, "GET …/processes/{process_id}", process_id=process_id))
 
     def list(self) -> list[Process]:
@@ -219,17 +199,16 @@ class Processes(Resource):
         self,
         command: Command,
         stdin: Content | None,
-        keep_stdin_open: bool,
+        keep_open: bool,
         timeout: float | None,
-        **options: Unpack[CommandOptions],
+        options: CommandOptions,
     ) -> Process:
-        fields = _command_fields(command, stdin, keep_stdin_open, timeout)
-        process = self._wrap(
-            self._model(models.ProcessInfo, "POST …/processes", **fields, **check_options(CommandOptions, options))
-        )
+        fields = command_fields(command, stdin, keep_open, timeout)
+        check_options(CommandOptions, options)
+        process = self._wrap(self._model(models.ProcessInfo, "POST …/processes", **fields, **options))
         if stdin is not None and "stdin" not in fields:
             try:
-                self._write_stdin(process, stdin, keep_stdin_open, timeout)
+                self._write_stdin(process, stdin, keep_open, timeout)
             except BaseException:
                 _kill_if_running(process)  # it would take half of its input for the whole
                 raise
@@ -249,33 +228,29 @@ class Processes(Resource):
         self,
         command: Command,
         stdin: Content | None,
-        keep_stdin_open: bool,
+        keep_open: bool,
         timeout: float | None,
         max_output: int,
-        **options: Unpack[CommandOptions],
+        options: CommandOptions,
     ) -> Generator[OutputStream]:
-        if keep_stdin_open or not (stdin is None or _fits_in_request(stdin)):
+        if keep_open or not (stdin is None or fits_in_request(stdin)):
             # The server holds a streamed command back while nobody reads, and we cannot read while we write.
-            process = self._spawn(command, stdin, keep_stdin_open, timeout, **options)
+            process = self._spawn(command, stdin, keep_open, timeout, options)
             try:
                 yield process.stream(None, max_output=max_output)
             finally:
                 _kill_if_running(process)
             return
-        fields = _command_fields(command, stdin, False, timeout)
+        fields = command_fields(command, stdin, False, timeout)
         with self._open("POST …/shell/stream", **fields, **check_options(CommandOptions, options)) as response:
-            stream = self._open_stream(response, max_output)
+            events = response.events()
+            first: models.Json = next(events, {})
+            process = self._wrap(parse_response(models.ProcessInfo, first.get("process")))
+            stream = OutputStream(process, events, None, max_output)
             try:
                 yield stream
             finally:
                 stream._on_disconnect()
-
-    def _open_stream(self, response: Response, max_output: int) -> OutputStream:
-        events = response.events()
-        first: models.Json = next(events, {})
-        return OutputStream(
-            self._wrap(parse_response(models.ProcessInfo, first.get("process"))), events, None, max_output
-        )
 
     def _wrap(self, info: models.ProcessInfo) -> Process:
         return Process(self._connection, self._path_values["box"], info)
@@ -285,25 +260,3 @@ def _kill_if_running(process: Process) -> None:
     if process.info.exit_code is None:
         with shielded(), contextlib.suppress(DeskboxError):
             process.kill()
-
-
-def _fits_in_request(stdin: Content) -> bool:
-    """Returns whether the input is small enough to go in the request that starts the command."""
-    return isinstance(stdin, str | bytes) and len(stdin) <= _STDIN_CHUNK_BYTES // 4
-
-
-def _command_fields(
-    command: Command, stdin: Content | None, keep_stdin_open: bool, timeout: float | None
-) -> models.Json:
-    fields: models.Json = (
-        {"cmd": command} if isinstance(command, str) else {"argv": [os.fspath(word) for word in command]}
-    )
-    if isinstance(stdin, str | bytes) and _fits_in_request(stdin) and not keep_stdin_open:
-        fields["stdin"] = _base64(stdin.encode() if isinstance(stdin, str) else stdin)
-    elif stdin is not None:
-        keep_stdin_open = True
-    return fields | {"encoding": "base64", "keep_stdin_open": keep_stdin_open, "timeout": timeout}
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()

@@ -1,6 +1,4 @@
 # Generated from ../aio/templates.py by scripts/generate_sdk.py. Do not edit.
-"""The server's templates."""
-
 from typing import Unpack
 
 from .. import models
@@ -13,7 +11,6 @@ class Templates(Resource):
     """The server's templates: named settings and set-up steps for new boxes."""
 
     def get(self, name: str) -> models.TemplateInfo:
-        """Returns the template with this name."""
         return self._model(models.TemplateInfo, "GET /v1/templates/{name}", name=name)
 
     def set(self, name: str, **template: Unpack[TemplateOptions]) -> models.TemplateInfo:
@@ -23,10 +20,7 @@ class Templates(Resource):
     def build(
         self, name: str, *, again: bool = False, runtime: str | None = None, on_progress: OnProgress | None = None
     ) -> str | None:
-        """Pulls a template's image and runs its set-up now, and returns the built image's id. Owner only.
-
-        With `again`, a template that is built already is rebuilt.
-        """
+        """Pulls and sets up a template's image now, and returns its id. `again` rebuilds it. Owner only."""
         query = {"again": again, "runtime": runtime}
         built = self._run_job(on_progress, "POST /v1/templates/{name}/build", name=name, _query=query)
         return parse_response(models.Built, built).image_id
@@ -36,5 +30,4 @@ class Templates(Resource):
         self._json("DELETE /v1/templates/{name}", name=name)
 
     def list(self) -> list[models.TemplateInfo]:
-        """Lists the templates."""
         return self._models(models.TemplateInfo, "templates", "GET /v1/templates")

@@ -49,32 +49,20 @@ class Terminal(Resource):
     ) -> models.Turn:
         """Types `text`, pastes, presses `keys` such as Enter, Ctrl+C or Up, then waits."""
         route = "POST …/terminals/{name}/input"
+        check_options(WaitOptions, until)
         return self._model(
-            models.Turn,
-            route,
-            text=text,
-            paste=paste,
-            keys=keys,
-            timeout=timeout,
-            _wait=timeout,
-            **check_options(WaitOptions, until),
+            models.Turn, route, text=text, paste=paste, keys=keys, timeout=timeout, _wait=timeout, **until
         )
 
     def wait(
         self, *, since: int | None = None, timeout: float = _DEFAULT_TIMEOUT, **until: Unpack[WaitOptions]
     ) -> models.Turn:
         """Waits without sending anything. A pattern is looked for on the screen, or from the offset `since` on."""
-        return self._model(
-            models.Turn,
-            "POST …/terminals/{name}/wait",
-            since=since,
-            timeout=timeout,
-            _wait=timeout,
-            **check_options(WaitOptions, until),
-        )
+        check_options(WaitOptions, until)
+        route = "POST …/terminals/{name}/wait"
+        return self._model(models.Turn, route, since=since, timeout=timeout, _wait=timeout, **until)
 
     def screen(self) -> models.TerminalScreen:
-        """Returns the screen as a person would see it now."""
         return self._model(models.TerminalScreen, "GET …/terminals/{name}/screen")
 
     def scrollback(self, lines: int | None = None) -> str:
@@ -83,10 +71,10 @@ class Terminal(Resource):
 
     def output(self, since: int = 0, *, wait: float = 0) -> models.TerminalOutput:
         """Returns the plain text from the offset `since` on, after waiting up to `wait` seconds for there to be any."""
-        return self._model(models.TerminalOutput, "GET …/terminals/{name}/output", since=since, wait=wait, _wait=wait)
+        route = "GET …/terminals/{name}/output"
+        return self._model(models.TerminalOutput, route, since=since, wait=wait, _wait=wait)
 
     def resize(self, cols: int, rows: int) -> None:
-        """Changes the terminal's size."""
         self.info = self._model(models.TerminalInfo, "POST …/terminals/{name}/resize", cols=cols, rows=rows)
 
     def close(self) -> None:
@@ -95,8 +83,6 @@ class Terminal(Resource):
 
 
 class Terminals(Resource):
-    """A box's terminals."""
-
     def open(
         self,
         name: str = "main",
@@ -108,21 +94,12 @@ class Terminals(Resource):
         rows: int | None = None,
     ) -> Terminal:
         """Opens a terminal that runs an interactive shell, or `command`."""
-        return self._wrap(
-            self._model(
-                models.TerminalInfo,
-                "POST …/terminals",
-                name=name,
-                command=command,
-                cwd=cwd,
-                env=env,
-                cols=cols,
-                rows=rows,
-            )
+        info = self._model(
+            models.TerminalInfo, "POST …/terminals", name=name, command=command, cwd=cwd, env=env, cols=cols, rows=rows
         )
+        return self._wrap(info)
 
     def get(self, name: str = "main") -> Terminal:
-        """Returns the terminal with this name."""
         return self._wrap(self._model(models.TerminalInfo, "GET …/terminals/{name}", name=name))
 
     def list(self) -> list[Terminal]:
@@ -142,7 +119,6 @@ class Recordings(Resource):
             save(response, target)
 
     def delete(self, recording_id: str) -> None:
-        """Deletes a recording."""
         self._json("DELETE /v1/recordings/{recording_id}", recording_id=recording_id)
 
     def list(self) -> list[models.Recording]:

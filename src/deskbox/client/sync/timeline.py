@@ -1,6 +1,4 @@
 # Generated from ../aio/timeline.py by scripts/generate_sdk.py. Do not edit.
-"""A box's timeline."""
-
 from collections.abc import Generator
 
 from .. import models
@@ -20,15 +18,9 @@ class Timeline(Resource):
         wait: float = 0,
     ) -> models.TimelinePage:
         """Returns a page of events: the newest, or those `after` or `before` a sequence number (`seq`)."""
+        route = "GET …/timeline"
         return self._model(
-            models.TimelinePage,
-            "GET …/timeline",
-            kind=kinds,
-            after=after,
-            before=before,
-            limit=limit,
-            wait=wait,
-            _wait=wait,
+            models.TimelinePage, route, kind=kinds, after=after, before=before, limit=limit, wait=wait, _wait=wait
         )
 
     def events(self, *kinds: str, after: int = 0, follow: bool = False) -> Generator[models.Event]:

@@ -1,6 +1,4 @@
 # Generated from ../aio/tokens.py by scripts/generate_sdk.py. Do not edit.
-"""Access tokens and their quotas."""
-
 from collections.abc import Sequence
 from typing import Literal, Unpack
 
@@ -10,7 +8,7 @@ from .resource import Resource
 
 
 class Tokens(Resource):
-    """The server's access tokens."""
+    """Access tokens and their quotas."""
 
     def create(
         self,
