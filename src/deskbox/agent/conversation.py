@@ -26,8 +26,6 @@ _Result = TypeVar("_Result")
 
 
 class McpConnection(Protocol):
-    """The MCP connection through which the agent calls a box's tools."""
-
     async def request(self, send: Callable[[mcp.Client], Awaitable[_Result]]) -> _Result: ...
 
 

@@ -22,20 +22,16 @@ _MIN_SECRET_CHARS = 12
 
 
 class ApiKey(NamedTuple):
-    """An API key, and where it was found."""
-
     value: str
     source: str
     """The environment variable or the file, for messages."""
     file: Path | None = None
 
     def redact(self, text: str) -> str:
-        """Returns `text` without the key."""
         return text.replace(self.value, "[the key]") if len(self.value) >= _MIN_SECRET_CHARS else text
 
 
 def find(provider: str) -> ApiKey | None:
-    """Returns the provider's key, or None if there is none."""
     env_var = ENV_VARS[provider]
     if value := os.environ.get(env_var, "").strip():
         return _validated(ApiKey(value, env_var))

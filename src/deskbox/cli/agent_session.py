@@ -20,7 +20,7 @@ from .mcp_upstream import Upstream
 from .transcript import Transcript
 
 # The token outlasts the agent, as the preview links and the held sends that were created with it end when it does.
-_TOKEN_LIFETIME_SECONDS = 24 * 3600
+_TOKEN_SECONDS = 24 * 3600
 
 
 class _BoxTokenUpstream(Upstream):
@@ -37,15 +37,13 @@ class _BoxTokenUpstream(Upstream):
         if self._token_box != self.box or time.time() > self._renew_at:
             body = {"box": self.box, "name": "deskbox agent", "accounts": self._accounts}
             try:
-                self._token = self.rest.call(
-                    "POST", "/v1/tokens", body | {"lifetime_seconds": _TOKEN_LIFETIME_SECONDS}
-                )["token"]
+                self._token = self.rest.call("POST", "/v1/tokens", body | {"lifetime_seconds": _TOKEN_SECONDS})["token"]
             except DeskboxError as error:
                 if error.code != "forbidden" or self._accounts:
                     raise
                 self._token = super().token()  # only a box token is not allowed to create one, so use that
             self._token_box = self.box
-            self._renew_at = time.time() + _TOKEN_LIFETIME_SECONDS / 2
+            self._renew_at = time.time() + _TOKEN_SECONDS / 2
         return self._token
 
 

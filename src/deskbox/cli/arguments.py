@@ -18,11 +18,12 @@ class CommandSet:
         self._builders: dict[str, Callable[[Any], None]] = {}
 
     def command(
-        self, name: str, summary: str, *arguments: Argument, json: bool = True, error_exit_code: int = 1
+        self, name: str, summary: str, *arguments: Argument | str, json: bool = True, error_exit_code: int = 1
     ) -> Callable[[_Handler], _Handler]:
         """Returns a decorator that makes a function the handler of a command.
 
-        Every command takes --home, and --json unless `json` is false. The handler finds `name` in `args.command`.
+        A string among `arguments` names a required positional one. Every command takes --home, and --json unless
+        `json` is false. The handler finds `name` in `args.command`.
         """
 
         def register(handler: _Handler) -> _Handler:
@@ -32,8 +33,8 @@ class CommandSet:
                 parser.add_argument("--home", metavar="FOLDER", help="Use this folder instead of DESKBOX_HOME.")
                 if json:
                     parser.add_argument("--json", action="store_true", help="Print JSON.")
-                for add_to in arguments:
-                    add_to(parser)
+                for each in arguments:
+                    (argument(each) if isinstance(each, str) else each)(parser)
 
             self._builders[name] = build
             return handler
@@ -53,23 +54,23 @@ class CommandSet:
         return actions
 
     def add_parser(self, name: str, subparsers: Any) -> None:
-        """Adds one command's parser to what `ArgumentParser.add_subparsers` returned."""
         self._builders[name](subparsers)
 
 
 def argument(*names: str, **options: Any) -> Argument:
-    """Declares an argument, with the parameters of `ArgumentParser.add_argument`."""
     return lambda parser: parser.add_argument(*names, **options)
 
 
 def flag(*names: str, help: str) -> Argument:  # noqa: A002
-    """Declares an option that takes no value."""
     return argument(*names, action="store_true", help=help)
 
 
+def repeated(*names: str, **options: Any) -> Argument:
+    return argument(*names, action="append", **options)
+
+
 def key_values(*names: str, help: str) -> Argument:  # noqa: A002
-    """Declares a KEY=VALUE option that may be repeated."""
-    return argument(*names, type=key_value, action="append", default=[], metavar="KEY=VALUE", help=help)
+    return repeated(*names, type=key_value, default=[], metavar="KEY=VALUE", help=help)
 
 
 def key_value(text: str) -> tuple[str, str]:
@@ -91,6 +92,7 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
+NOTE = argument("--note", help="A message for the agent.")
 OPTIONAL_BOX = argument("box", nargs="?", default="default")
 RUNTIME = argument("--runtime", help="Use this runtime instead of the server's default.")
 # They choose the box and the tools of `mcp` and `agent`.

@@ -10,7 +10,6 @@ from ..abilities.terminal.emulator.modes import RESET
 
 
 def size() -> tuple[int, int]:
-    """Returns the terminal's columns and rows."""
     cols, rows = os.get_terminal_size(1)
     return cols or 80, rows or 24
 

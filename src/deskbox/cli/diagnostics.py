@@ -25,10 +25,8 @@ from .output import printable
 def diagnose(home_folder: str | None) -> list[Finding]:
     try:
         settings = load({"home": home_folder})
-        findings = [
-            Finding("settings", "ok", f"runtime {settings.runtime}"),
-            *runtime_class(settings.runtime)(settings).diagnose(),
-        ]
+        runtime = runtime_class(settings.runtime)(settings)
+        findings = [Finding("settings", "ok", f"runtime {settings.runtime}"), *runtime.diagnose()]
     except DeskboxError as error:
         return [Finding("settings", "failed", error.message)]
     if all(finding.status != "failed" for finding in findings):

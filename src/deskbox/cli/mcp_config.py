@@ -21,7 +21,6 @@ INSTRUCTIONS = {
 
 
 def http_entry(client: str, url: str, token: str) -> dict[str, Any]:
-    """Returns the server entry that makes a client connect over HTTP."""
     headers = {"Authorization": f"Bearer {token}"}
     match client:
         case "codex":
@@ -34,7 +33,6 @@ def http_entry(client: str, url: str, token: str) -> dict[str, Any]:
 
 
 def stdio_entry(client: str, home: Home, box: str | None) -> dict[str, Any]:
-    """Returns the server entry that makes a client start `deskbox mcp`."""
     flags = [] if home.path == Path(Settings.home).expanduser().resolve() else ["--home", str(home.path)]
     if box:
         flags += ["--box", box]

@@ -65,10 +65,7 @@ class Upstream:
         return self.rest.token("agent")
 
     async def request(self, send: Callable[[mcp.Client], Awaitable[_Result]]) -> _Result:
-        """Calls `send` with a connected client.
-
-        It is never retried: after a broken connection the call may have run.
-        """
+        """Calls `send` with a connected client. It never retries: after a broken connection the call may have run."""
         await anyio.to_thread.run_sync(self.prepare)
         url = f"{self.rest.remote_url or 'http://localhost'}{box_path(self.box, '/mcp')}?{self._query}"
         token = await anyio.to_thread.run_sync(self.token)
@@ -94,9 +91,7 @@ class Upstream:
         except Exception as error:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
-            if isinstance(error, DeskboxError) or (
-                isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED
-            ):
+            if isinstance(error, DeskboxError | MCPError) and error.code != types.CONNECTION_CLOSED:
                 raise error from None
             message = "The connection to the Deskbox server broke, so this may or may not have been done. Check first."
             raise DeskboxError("outcome_unknown", message) from error

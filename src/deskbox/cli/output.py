@@ -59,7 +59,6 @@ def print_listing(args: Namespace, result: object, header: Sequence[str], rows: 
 
 
 def print_note(text: str) -> None:
-    """Prints one line to stderr."""
     print(printable(text), file=sys.stderr)
 
 

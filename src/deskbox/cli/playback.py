@@ -42,9 +42,8 @@ def _screen_from_header(header_line: str) -> Screen:
             return Screen(int(header["width"]), int(header["height"]))
     except (ValueError, KeyError, TypeError, OverflowError):
         pass
-    raise DeskboxError(
-        "invalid_request", "That is not an asciicast v2 recording, or nothing has been recorded in it yet."
-    )
+    message = "That is not an asciicast v2 recording, or nothing has been recorded in it yet."
+    raise DeskboxError("invalid_request", message)
 
 
 def _parse_events(lines: Iterable[str]) -> Iterator[Event]:
@@ -54,9 +53,8 @@ def _parse_events(lines: Iterable[str]) -> Iterator[Event]:
             if not (math.isfinite(when) and isinstance(text, str)):
                 raise ValueError
         except (ValueError, TypeError):
-            raise DeskboxError(
-                "invalid_request", f"The recording is damaged at event {number}. Remove that line."
-            ) from None
+            message = f"The recording is damaged at event {number}. Remove that line."
+            raise DeskboxError("invalid_request", message) from None
         yield when, kind, text
 
 

@@ -28,10 +28,8 @@ class Project:
         if self.mounted is None:
             self.box += "-private"
             reason = workspace.objection(self._folder, settings)
-            print(
-                f"deskbox: {self._folder} is not shared with the box, as {reason}. To share it, pass --root.",
-                file=sys.stderr,
-            )
+            message = f"deskbox: {self._folder} is not shared with the box, as {reason}. To share it, pass --root."
+            print(message, file=sys.stderr)
 
     def ensure_box(self, client: RestClient) -> str:
         """Creates the box unless it exists. Returns its id, which unlike its name cannot pass to another box."""
@@ -39,12 +37,8 @@ class Project:
         if self.mounted:
             source = workspace.as_typed(self.mounted)
             mounts.append({"source": str(source), "target": str(self.mounted), "review": self._review})
-        spec = {
-            "name": self.box,
-            "mounts": mounts,
-            "workspace": self.mounted and str(self.mounted),
-            "start_on_use": True,
-        }
+        folder = self.mounted and str(self.mounted)
+        spec = {"name": self.box, "mounts": mounts, "workspace": folder, "start_on_use": True}
         try:
             info = client.call("POST", "/v1/boxes", spec | {"labels": {_LABEL: self._folder.name[:200]}})
         except DeskboxError as error:
@@ -53,7 +47,6 @@ class Project:
             # Any agent can create a box of any name, and could lie in wait for this project's work.
             info = next(box for box in client.call("GET", "/v1/boxes")["boxes"] if self.box in (box["name"], box["id"]))
             if info["made_by"] != "owner":
-                raise DeskboxError(
-                    "already_exists", f"An agent made the box {self.box}. Run: deskbox rm {self.box}"
-                ) from None
+                message = f"An agent made the box {self.box}. Run: deskbox rm {self.box}"
+                raise DeskboxError("already_exists", message) from None
         return str(info["id"])

@@ -15,15 +15,10 @@ _ALLOWED_CHARACTERS = "\n\t\u200c\u200d"
 
 
 def _printable_prose(text: str) -> str:
-    """Makes running text printable.
-
-    It works by single characters, so no escape sequence can slip through in two chunks.
-    """
+    """Makes prose printable character by character, so that no escape sequence slips through in two chunks."""
     return "".join(
-        character
-        if character in _ALLOWED_CHARACTERS or unicodedata.category(character) == "Zs"
-        else printable(character)
-        for character in text.replace("\r", "")
+        char if char in _ALLOWED_CHARACTERS or unicodedata.category(char) == "Zs" else printable(char)
+        for char in text.replace("\r", "")
     )
 
 
@@ -32,19 +27,14 @@ def _truncate(text: str, width: int) -> str:
 
 
 class Transcript:
-    """Prints a conversation's events as they happen. With `show_text` false, the model's text is left out."""
-
     def __init__(self, *, show_text: bool) -> None:
         self._show_text = show_text
         self._is_mid_line = False
 
     def on_text(self, text: str) -> None:
         if self._show_text and text:
-            print(
-                _printable_prose(text).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding),
-                end="",
-                flush=True,
-            )
+            encoding = sys.stdout.encoding
+            print(_printable_prose(text).encode(encoding, "replace").decode(encoding), end="", flush=True)
             self._is_mid_line = not text.endswith("\n")
 
     def on_tool_call(self, tool: str, arguments: dict[str, Any]) -> None:

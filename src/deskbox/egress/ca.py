@@ -25,7 +25,7 @@ def create() -> tuple[str, str]:
     key, name = ec.generate_private_key(ec.SECP256R1()), _name(f"Deskbox secrets {secrets.token_hex(4)}")
     uses = x509.KeyUsage(digital_signature=True, key_cert_sign=True, crl_sign=True, **dict.fromkeys(_OTHER_USES, False))
     certificate = (
-        _certificate_builder(name, name, key, days=20 * 365)
+        _builder(name, name, key, days=20 * 365)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(uses, critical=True)
         .sign(key, hashes.SHA256())
@@ -52,7 +52,7 @@ def _context(host: str, authority: bytes, _day: datetime.date) -> ssl.SSLContext
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     key, password = ec.generate_private_key(ec.SECP256R1()), secrets.token_hex(16).encode()
     certificate = (
-        _certificate_builder(_name(host[-64:]), issuer.subject, key, days=30)
+        _builder(_name(host[-64:]), issuer.subject, key, days=30)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
@@ -73,9 +73,7 @@ def _name(text: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, text)])
 
 
-def _certificate_builder(
-    name: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: int
-) -> x509.CertificateBuilder:
+def _builder(name: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: int) -> x509.CertificateBuilder:
     now = datetime.datetime.now(datetime.UTC)
     return (
         x509.CertificateBuilder()

@@ -126,12 +126,8 @@ def narrowed(text: str, mode: str, outer_mode: str, outer_rules: Collection[str]
     """Returns the part of a rule, for a box in `mode`, that the outer policy allows, or None if there is none."""
     if text in outer_rules or covers(outer_rules, Rule.parse(text)):
         return text
-    public_rule = dataclasses.replace(Rule.parse(text), public_only=True)
-    return (
-        str(public_rule)
-        if mode == "allowlist" and (outer_mode == "public" or covers(outer_rules, public_rule))
-        else None
-    )
+    public = dataclasses.replace(Rule.parse(text), public_only=True)
+    return str(public) if mode == "allowlist" and (outer_mode == "public" or covers(outer_rules, public)) else None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Egress:
         self._home = home
         self._proxies = proxies
         # The worker is given this rather than computing it, so the two agree even if the files change meanwhile.
-        self._code_digest = code_digest()
+        self._digest = code_digest()
         self._on_attempt, self._on_restart = on_attempt, on_restart
         self._request_lock = asyncio.Lock()
         self._replies: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
@@ -82,9 +82,7 @@ class Egress:
                 copies.append(os.dup(fd))
                 stack.callback(os.close, copies[-1])
             closing = stack.pop_all()
-        pending = asyncio.ensure_future(
-            self._request({**request, "roles": roles, "version": self._code_digest}, copies)
-        )
+        pending = asyncio.ensure_future(self._request({**request, "roles": roles, "version": self._digest}, copies))
         pending.add_done_callback(lambda _: closing.close())
         # Shielded, because a reply that nobody took would be read as the answer to the next request.
         return await asyncio.shield(pending)
@@ -114,7 +112,7 @@ class Egress:
             self._replies = asyncio.Queue()
             try:
                 with self._connect() as self._channel:
-                    workers.send_message(self._channel, {"version": self._code_digest})
+                    workers.send_message(self._channel, {"version": self._digest})
                     await workers.next_message(self._channel)
                     self._connected.set()
                     if backoff and self._on_restart:
@@ -163,7 +161,7 @@ class Egress:
                 f"{__package__}.worker",
                 str(control.fileno()),
                 str(self._home.logs / "egress.log"),
-                self._code_digest,
+                self._digest,
                 log=self._home.logs / "workers.log",
                 pass_fds=[control.fileno()],
             )

@@ -31,7 +31,6 @@ class Selection(NamedTuple):
         ]
 
     def pack(self, stream: IO[bytes], mode: int | None) -> None:
-        """Writes the files as a tar archive. A `mode` replaces each one's own."""
         with tarfile.open(fileobj=stream, mode="w") as archive:
             for name, path in self.entries.items():
                 archive.add(

@@ -17,7 +17,6 @@ log = logging.getLogger("deskbox.inspect")
 
 
 async def is_available() -> bool:
-    """Returns whether the docker command reaches an engine."""
     try:
         return (await subprocess(["docker", "version"], timeout=_PROBE_TIMEOUT, concurrency=False)).success
     except OSError:

@@ -39,8 +39,6 @@ class Run(NamedTuple):
 
 
 class Workdir(NamedTuple):
-    """A WORKDIR step, which creates the folder."""
-
     line: int
     path: str
     owner: str | None

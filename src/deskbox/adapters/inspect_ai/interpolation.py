@@ -9,10 +9,7 @@ _BRACED = re.compile(r"([A-Za-z_]\w*)(?:(:?)([-+?])(.*))?", re.DOTALL)
 
 
 def resolve(reference: str, variables: Mapping[str, str]) -> str:
-    """Returns the value of one reference.
-
-    Raises ValueError for an unknown form, or a required variable that is unset.
-    """
+    """Returns one reference's value. Raises ValueError for an unknown form, or an unset required variable."""
     match = _BRACED.fullmatch(reference[2:-1] if reference.startswith("${") else reference[1:])
     if not match:
         raise ValueError(f"{reference} is not supported: write ${{NAME}}, with :-, :+ or :? if needed")

@@ -142,10 +142,7 @@ class DeskboxSandboxEnvironment(BoxEnvironment):
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool) -> None:
-        """Deletes or keeps the evaluation's boxes.
-
-        It asks the server, which also knows those whose creation was interrupted.
-        """
+        """Deletes or keeps the boxes that the server lists, including those whose creation was interrupted."""
         ended, cls._evaluation = cls._evaluation, _Evaluation()
         async with AsyncClient() as client:
             for info in await client.boxes.list({_RUN_LABEL: ended.id}):

@@ -33,8 +33,6 @@ _SERVICE_KEYS = ("image", "build", *_PROCESS_KEYS, "network_mode", *_LIMIT_KEYS,
 
 @dataclasses.dataclass(frozen=True)
 class Build:
-    """The inputs of an image build."""
-
     context: Path
     dockerfile: Path
     args: tuple[tuple[str, str], ...] = ()
@@ -64,7 +62,6 @@ def build_error(what: str, output: str) -> DeskboxError:
 
 
 def differs_by_sample(config: SandboxEnvironmentConfigType | None) -> bool:
-    """Returns whether the configuration refers to a sample's metadata."""
     return _is_compose_file(config) and _METADATA_PREFIX in repr(_load_yaml(Path(str(config))))
 
 

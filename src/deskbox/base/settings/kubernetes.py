@@ -58,10 +58,7 @@ class KubernetesSettings:
         (), ListOf(node_label), "KEY=VALUE labels that a box's node must have."
     )
     kube_tolerations: tuple[str, ...] = setting(
-        (),
-        ListOf(toleration),
-        "Taints that pods tolerate, as KEY, KEY=VALUE or KEY=VALUE:EFFECT.",
-        flag="--kube-toleration",
+        (), ListOf(toleration), "Taints that pods tolerate, as KEY[=VALUE][:EFFECT].", flag="--kube-toleration"
     )
     kube_pull_secrets: tuple[str, ...] = setting(
         (), ListOf(object_name), "The pods' imagePullSecrets.", flag="--kube-pull-secret"
@@ -71,16 +68,12 @@ class KubernetesSettings:
     )
     kube_cpu_request: float = setting(0.05, number, "The CPU request of each box's pod.")
     kube_memory_request_mb: int = setting(128, integer(0), "The memory request of each box's pod.")
-    kube_storage_class: str | None = setting(
-        None, object_name, "The storage class of volume claims. Default: the cluster's."
-    )
+    kube_storage_class: str | None = setting(None, object_name, "The claims' storage class. Default: the cluster's.")
     kube_claim_mb: int = setting(10_240, integer(1), "The claim size of a volume, and of a box without disk_mb.")
     kube_warm_pool: tuple[tuple[str | None, int], ...] = setting(
         (), ListOf(warm_count), "Pods to keep ready: TEMPLATE=COUNT, or COUNT for boxes with no template or image."
     )
-    kube_schedule_seconds: int = setting(
-        5, integer(0), "How long a pod may stay unschedulable. Raise it for an autoscaler."
-    )
+    kube_schedule_seconds: int = setting(5, integer(0), "How long a pod may be unschedulable. Raise it to autoscale.")
     kube_start_seconds: int = setting(600, integer(1), "How long a pod may take to start, including the image pull.")
     kube_redirect: bool = setting(
         False, switch, "Relay all TCP, not only what uses HTTP_PROXY. Needs an init container with NET_ADMIN."

@@ -34,25 +34,17 @@ from .values import (
 class Settings(KubernetesSettings):
     home: Path = setting(Path("~/.deskbox"), local_path, "The directory that holds boxes, tokens and config.toml.")
     addr: tuple[str, int] | None = setting(
-        None,
-        listen_address,
-        "HOST:PORT to listen on; :8080 is every interface. Default: 127.0.0.1:8080.",
-        variable="MCP_ADDR",
+        None, listen_address, "Where to listen; :8080 is every interface. Default: 127.0.0.1:8080.", variable="MCP_ADDR"
     )
     mcp_path: str = setting("/mcp", url_path, "The path of the MCP endpoint.", variable="MCP_HTTP_PATH")
     stateless: bool = setting(False, lenient_switch, "Keep no MCP sessions.", variable="MCP_STATELESS")
     json_response: bool = setting(
         False, lenient_switch, "Answer MCP calls with JSON, never an event stream.", variable="MCP_JSON_RESPONSE"
     )
-    base_path: str = setting(
-        "", url_prefix, "A URL prefix for every route, behind a reverse proxy.", variable="BASE_PATH"
-    )
+    base_path: str = setting("", url_prefix, "A URL prefix for every route, behind a proxy.", variable="BASE_PATH")
     public_url: str | None = setting(None, http_url, "The server's URL for clients, behind a reverse proxy.")
     trusted_proxies: tuple[str, ...] = setting(
-        (),
-        ListOf(address_range),
-        "Addresses or ranges of proxies whose X-Forwarded headers are trusted.",
-        flag="--trusted-proxy",
+        (), ListOf(address_range), "IPs or ranges whose X-Forwarded headers are trusted.", flag="--trusted-proxy"
     )
     # Tokens have no flags, because any user of the machine can read a command line.
     auth_token: str | None = setting(
@@ -62,10 +54,7 @@ class Settings(KubernetesSettings):
     metrics_token: str | None = setting(None, token_text, "A token that reads /metrics and nothing else.", flag=None)
     no_auth: bool = setting(False, switch, "Treat a request with no token as an agent's. Loopback only.")
     allowed_hosts: tuple[str, ...] = setting(
-        (),
-        ListOf(plain_text),
-        "Host names that clients may use for this server, besides localhost.",
-        flag="--allowed-host",
+        (), ListOf(plain_text), "Host names of this server, besides localhost.", flag="--allowed-host"
     )
     allowed_origins: tuple[str, ...] = setting(
         (), ListOf(plain_text), "Other web origins that may send requests.", flag="--allowed-origin"
@@ -94,9 +83,7 @@ class Settings(KubernetesSettings):
     )
     shell: str = setting("bash", plain_text, "The shell that runs commands.", variable="SANDBOX_SHELL")
     pass_env: tuple[str, ...] = setting(
-        (),
-        ListOf(plain_text),
-        "Environment variables to pass to commands, such as GH_TOKEN or AWS_*. Never the server's settings.",
+        (), ListOf(plain_text), "Environment variables that commands get, such as AWS_*. Never the server's settings."
     )
     file_scope: str = setting(
         "workspace", one_of("workspace", "box"), "The paths that MCP's file tools and cwd may use: workspace or box."
@@ -106,9 +93,7 @@ class Settings(KubernetesSettings):
     auto_snapshot_seconds: int = setting(
         0, integer(0), "Snapshot a box before a change if its last snapshot is this old; 0 is never."
     )
-    snapshots_mb: int = setting(
-        20_480, integer(0), "Agents can take no more snapshots once all snapshots total this size."
-    )
+    snapshots_mb: int = setting(20_480, integer(0), "Total snapshot size at which agents can take no more.")
     history_days: int = setting(14, integer(1, 3650), "Days to keep timelines (audit logs) and automatic snapshots.")
     timeline_events: int = setting(20_000, integer(100), "Maximum events in a box's timeline; the oldest are dropped.")
     carry_over: bool = setting(True, switch, "Bring your toolchains, git identity and package mirrors into boxes.")
@@ -122,10 +107,7 @@ class Settings(KubernetesSettings):
         (), ListOf(plain_text), "Hosts or ranges, even private ones, that the firewall allows; or packages."
     )
     host_ports: tuple[int, ...] = setting(
-        (),
-        ListOf(integer(1, 65535)),
-        "Ports of this machine's loopback that boxes may reach.",
-        flag="--host-port",
+        (), ListOf(integer(1, 65535)), "Ports of this machine's loopback that boxes may reach.", flag="--host-port"
     )
     private_ranges: tuple[str, ...] = setting(
         (), ListOf(address_range), "More addresses that count as private, such as a cluster's.", flag="--private-range"
@@ -141,22 +123,16 @@ class Settings(KubernetesSettings):
         2, integer(0, 1000), "On namespaces, the size of the warm pool, whose boxes are like the last one created."
     )
     quota_boxes: int = setting(0, integer(0, 1 << 30), "Maximum boxes for each agent token; 0 is no limit.")
-    quota_memory_mb: int = setting(
-        0, integer(0), "Maximum total memory limit of an agent token's boxes; 0 is no limit."
-    )
-    quota_cpus: float = setting(0, number, "Maximum total CPU limit of an agent token's boxes; 0 is no limit.")
+    quota_memory_mb: int = setting(0, integer(0), "Maximum sum of a token's memory limits; 0 is no limit.")
+    quota_cpus: float = setting(0, number, "Maximum sum of a token's CPU limits; 0 is no limit.")
     max_commands: int = setting(256, integer(1, 1000), "Maximum commands running at once in one box.")
     max_body_mb: int = setting(64, integer(1), "Maximum size of a JSON request, or a file read or edited as text.")
     max_upload_mb: int = setting(102_400, integer(1), "Maximum size of an upload.")
-    max_output_chars: int = setting(
-        30_000, integer(200, 1 << 21), "How much of a command's output MCP returns at once."
-    )
+    max_output_chars: int = setting(30_000, integer(200, 1 << 21), "Maximum command output in one MCP result.")
     max_read_kb: int = setting(1024, integer(1), "How much of a file ReadFile returns at once.")
     recording_mb: int = setting(24, integer(0), "Maximum size of a terminal's recording; 0 turns recording off.")
     smyth_image: str = setting("ubuntu:latest", plain_text, "The image that SpawnContainer tries first.")
-    smyth_buffer_chars: int = setting(
-        10_000, integer(2, 1_000_000), "The size of the buffer that Smyth's tools return."
-    )
+    smyth_buffer_chars: int = setting(10_000, integer(2, 1_000_000), "The size of the output buffer of Smyth's tools.")
     browser_mode: str = setting(
         "auto",
         one_of("auto", "headless", "desktop"),
@@ -167,12 +143,8 @@ class Settings(KubernetesSettings):
     confine_browser_driver: bool = setting(
         True, switch, "On Linux, refuse to run Playwright's driver outside bubblewrap."
     )
-    screen_size: tuple[int, int] = setting(
-        (1280, 800), screen_dimensions, "The desktop's size, and a headless browser's."
-    )
-    preview_domain: str | None = setting(
-        None, domain_name, "A wildcard domain that points to this server, for previews."
-    )
+    screen_size: tuple[int, int] = setting((1280, 800), screen_dimensions, "The desktop's and headless browser's size.")
+    preview_domain: str | None = setting(None, domain_name, "A wildcard domain that points here, for previews.")
     preview_addr: tuple[str, int] | None = setting(
         None, listen_address, "The first of 100 ports for previews, in place of subdomains. Default: the next port."
     )
@@ -190,7 +162,7 @@ class Settings(KubernetesSettings):
     allowed_recipients: tuple[str, ...] = setting(
         (),
         ListOf(recipient_rule),
-        "ACCOUNT:RECIPIENT. An account that is listed here can send only to its listed recipients.",
+        "ACCOUNT:RECIPIENT. A listed account sends to nobody else.",
         flag="--allowed-recipient",
     )
     phone_region: str | None = setting(None, plain_text, "The country of phone numbers that have no +, such as GB.")
@@ -204,9 +176,7 @@ class Settings(KubernetesSettings):
     adb_serial: str | None = setting(None, plain_text, "The device to use, if adb has several.", variable="ADB_SERIAL")
     legacy_ports: bool = setting(False, switch, "Also listen on Agent Sandbox's ports: 8091, 8079, 9222, 8081, 7007.")
     keep_boxes: bool = setting(False, switch, "Leave boxes running when the server exits.")
-    idle_exit_seconds: float = setting(
-        0, number, "Exit after this long with no request and no box running; 0 is never."
-    )
+    idle_exit_seconds: float = setting(0, number, "Exit after this long with no request or running box; 0 is never.")
     log_format: str = setting("text", one_of("text", "json"), "text, or json for JSON lines and no banner.")
     log_requests: bool = setting(False, switch, "Log each request, without its query. The debug level does too.")
     log_level: str = setting("info", one_of("debug", "info", "warning", "error"), "debug, info, warning or error.")

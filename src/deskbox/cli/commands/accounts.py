@@ -10,7 +10,7 @@ from typing import Any
 from ...base.errors import DeskboxError, install_hint
 from ...client.rest import quote_segment
 from .. import output
-from ..arguments import CommandSet, argument, flag
+from ..arguments import NOTE, CommandSet, argument, flag
 from ..connection import client_of
 
 _PAIRING_PATH = "/v1/whatsapp/pairing"
@@ -27,8 +27,8 @@ whatsapp_actions = commands.group("whatsapp", "Pair and run native WhatsApp.")
 def list_accounts(args: Namespace) -> None:
     listing = client_of(args).call("GET", "/v1/accounts")
     rows = [
-        [account["account"], account["channel"], account["state"], _format_rules(account), account["detail"]]
-        for account in listing["accounts"]
+        [each["account"], each["channel"], each["state"], _format_rules(each), each["detail"]]
+        for each in listing["accounts"]
     ]
     output.print_listing(args, listing, ["ACCOUNT", "CHANNEL", "STATE", "SENDS", ""], rows)
 
@@ -50,7 +50,7 @@ def list_sends(args: Namespace) -> None:
     output.print_listing(args, listing, ["ID", "STATE", "ACCOUNT", "TO"], rows)
 
 
-@send_actions.command("show", "Print a send in full.", argument("id"))
+@send_actions.command("show", "Print a send in full.", "id")
 def show_send(args: Namespace) -> None:
     send = client_of(args).call("GET", f"/v1/sends/{quote_segment(args.id)}")
     if args.json:
@@ -69,20 +69,11 @@ def show_send(args: Namespace) -> None:
     print("", *map(output.printable, draft["text"].split("\n")), sep="\n")
 
 
-@send_actions.command("approve", "Approve a held send.", argument("id"))
-def approve(args: Namespace) -> int:
-    return _decide(args, "approve", note="")
-
-
-@send_actions.command(
-    "deny", "Refuse a held send.", argument("id"), argument("--note", help="A message for the agent.")
-)
-def deny(args: Namespace) -> int:
-    return _decide(args, "deny", note=args.note or "")
-
-
-def _decide(args: Namespace, decision: str, note: str) -> int:
-    send = client_of(args).call("POST", f"/v1/sends/{quote_segment(args.id)}/{decision}", {"note": note})
+@send_actions.command("deny", "Refuse a held send.", "id", NOTE)
+@send_actions.command("approve", "Approve a held send.", "id")
+def decide(args: Namespace) -> int:
+    note = getattr(args, "note", None) or ""
+    send = client_of(args).call("POST", f"/v1/sends/{quote_segment(args.id)}/{args.command}", {"note": note})
     output.print_result(args, send, output.printable(f"{send['id']} is {send['state']}. {send['detail']}".strip()))
     return 1 if send["state"] in ("failed", "unknown") else 0
 
@@ -121,14 +112,10 @@ def pair(args: Namespace) -> None:
         _print_pairing(args, pairing)
 
 
-@whatsapp_actions.command("up", "Connect, now and whenever the server starts.")
-def up(args: Namespace) -> None:
-    _print_pairing(args, client_of(args).call("POST", "/v1/whatsapp/up"))
-
-
 @whatsapp_actions.command("down", "Disconnect. The pairing and the history are kept.")
-def down(args: Namespace) -> None:
-    _print_pairing(args, client_of(args).call("POST", "/v1/whatsapp/down"))
+@whatsapp_actions.command("up", "Connect, now and whenever the server starts.")
+def connect_or_disconnect(args: Namespace) -> None:
+    _print_pairing(args, client_of(args).call("POST", f"/v1/whatsapp/{args.command}"))
 
 
 @whatsapp_actions.command("logout", "Unlink the phone. The history is kept.")

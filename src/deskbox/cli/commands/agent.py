@@ -8,7 +8,7 @@ from pathlib import Path
 from ...base.errors import DeskboxError
 from ...base.settings import ACCOUNTS
 from .. import output
-from ..arguments import MCP_ARGUMENTS, CommandSet, argument, flag, positive_integer
+from ..arguments import MCP_ARGUMENTS, CommandSet, argument, flag, positive_integer, repeated
 
 SKILLS = Path(__file__).parents[2] / "agent" / "skills"
 _SKILL_FILE = "SKILL.md"
@@ -25,14 +25,10 @@ skill_actions = commands.group("skill", "Teach your own agent to use Deskbox.")
     argument("--provider", metavar="NAME", help="openai, anthropic or openai-compatible. [DESKBOX_AGENT_PROVIDER]"),
     argument("--base-url", metavar="URL", help="Where the model is served. [DESKBOX_AGENT_BASE_URL]"),
     argument(
-        "--max-steps",
-        type=positive_integer,
-        default=50,
-        metavar="N",
-        help="The most requests to the model for one task. Default: 50.",
+        "--max-steps", type=positive_integer, default=50, metavar="N", help="Model requests per task. Default: 50."
     ),
     *MCP_ARGUMENTS,
-    argument("--account", action="append", default=[], choices=ACCOUNTS, help="Let it read and send in this account."),
+    repeated("--account", default=[], choices=ACCOUNTS, help="Let it read and send in this account."),
 )
 def run_agent(args: Namespace) -> None:
     from .. import agent_session
@@ -58,10 +54,7 @@ def list_skills(args: Namespace) -> None:
     "install",
     "Copy the skills to where an agent looks for them.",
     argument(
-        "folder",
-        nargs="?",
-        default="~/.agents/skills",
-        help="Default: ~/.agents/skills. Claude Code: ~/.claude/skills.",
+        "folder", nargs="?", default="~/.agents/skills", help="Default: %(default)s. Claude Code: ~/.claude/skills."
     ),
     flag("--overwrite", help="Also replace copies that differ, as after an upgrade."),
 )

@@ -10,7 +10,7 @@ from ...base.errors import DeskboxError
 from ...base.workspace import as_typed
 from ...client.rest import box_path, quote_segment
 from .. import output
-from ..arguments import RUNTIME, CommandSet, argument, flag, key_values, positive_number
+from ..arguments import RUNTIME, CommandSet, argument, flag, key_values, positive_number, repeated
 from ..connection import client_of, run_job
 
 _BOXES = argument("boxes", nargs="+", metavar="BOX")
@@ -36,28 +36,19 @@ def list_boxes(args: Namespace) -> None:
     argument("-t", "--template", help="A template that `deskbox template ls` lists."),
     argument("--snapshot", help="Start with the files of this snapshot."),
     argument("-u", "--user", metavar="USER[:GROUP]", help="Run as this user instead of the image's."),
-    argument(
-        "--volume", action="append", default=[], metavar="NAME:TARGET[:ro]", help="A volume, which outlives the box."
-    ),
+    repeated("--volume", default=[], metavar="NAME:TARGET[:ro]", help="A volume, which outlives the box."),
     RUNTIME,
     key_values("--runtime-option", help="An option of the runtime. VALUE is JSON, or text."),
     argument("--wait", type=positive_number, metavar="SECONDS", help="If the server is full, wait this long."),
     argument("--workspace", metavar="FOLDER", help="Mount this folder at the same path and work in it."),
     flag("--review", help="Hold the box's changes to the workspace until you apply them."),
-    argument(
-        "-v",
-        "--mount",
-        action="append",
-        default=[],
-        metavar="SOURCE[:TARGET][:ro|:review]",
-        help="Bind-mount a folder or file of the host.",
-    ),
+    repeated("-v", "--mount", default=[], metavar="SOURCE[:TARGET][:ro|:review]", help="Bind-mount a host path."),
     key_values("-e", "--env", help="An environment variable for every command."),
     key_values("-l", "--label", help="A label to find the box by."),
     argument("--network", metavar="public|allowlist|none", help="Use this network mode instead of the server's."),
-    argument("--allow", action="append", metavar="HOST[:PORT]", help="Allow a host, an address range, or packages."),
+    repeated("--allow", metavar="HOST[:PORT]", help="Allow a host, an address range, or packages."),
     flag("--ssh-agent", help="Let the box sign with the keys in the server's ssh-agent."),
-    argument("--host-port", type=int, action="append", metavar="PORT", help="Allow a port of the host's loopback."),
+    repeated("--host-port", type=int, metavar="PORT", help="Allow a port of the host's loopback."),
     argument("--memory-mb", type=int, metavar="N", help="The memory limit; 0 is none."),
     argument("--processes", type=int, metavar="N", help="The limit on processes; 0 is none."),
     argument("--disk-mb", type=int, metavar="N", help="The disk limit; 0 is none."),
@@ -78,7 +69,7 @@ def create(args: Namespace) -> None:
     output.print_result(args, box, box["name"])
 
 
-@commands.command("inspect", "Show a box in full, with its usage.", argument("box"))
+@commands.command("inspect", "Show a box in full, with its usage.", "box")
 def inspect(args: Namespace) -> None:
     output.print_json(client_of(args).call("GET", box_path(args.box)))
 
@@ -134,13 +125,11 @@ def _box_spec(args: Namespace) -> dict[str, object]:
 
 
 def parse_mount(text: str) -> dict[str, object]:
-    """Parses SOURCE[:TARGET][:ro|:review]."""
     paths, read_only = _split_fields(text.removesuffix(":review"), "SOURCE[:TARGET]", min_fields=1)
     return _bind_mount(_absolute(paths[0]), *paths[1:]) | {"read_only": read_only, "review": text.endswith(":review")}
 
 
 def parse_volume(text: str) -> dict[str, object]:
-    """Parses NAME:TARGET[:ro]."""
     (name, target), read_only = _split_fields(text, "NAME:TARGET", min_fields=2)
     return {"name": name, "target": target, "read_only": read_only}
 

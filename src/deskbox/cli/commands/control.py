@@ -4,24 +4,15 @@ from argparse import Namespace
 
 from ...client.rest import box_path
 from .. import output
-from ..arguments import OPTIONAL_BOX, CommandSet, argument
+from ..arguments import NOTE, OPTIONAL_BOX, CommandSet
 from ..connection import client_of, user_name
 
 commands = CommandSet()
 
 
 @commands.command("take", "Take control of a box: agents' input is refused.", OPTIONAL_BOX)
-def take(args: Namespace) -> None:
-    _hand_over(args, "/control/take")
-
-
-@commands.command(
-    "release", "Give control back to the agent.", OPTIONAL_BOX, argument("--note", help="A message for the agent.")
-)
-def release(args: Namespace) -> None:
-    _hand_over(args, "/control/release", note=args.note)
-
-
-def _hand_over(args: Namespace, route: str, **fields: object) -> None:
-    control = client_of(args).call("POST", box_path(args.box, route), {"person": user_name(), **fields})
+@commands.command("release", "Give control back to the agent.", OPTIONAL_BOX, NOTE)
+def hand_over(args: Namespace) -> None:
+    body = {"person": user_name()} | ({"note": args.note} if args.command == "release" else {})
+    control = client_of(args).call("POST", box_path(args.box, f"/control/{args.command}"), body)
     output.print_result(args, control, "you have control" if control["state"] == "person" else "the agent has control")

@@ -66,7 +66,6 @@ def login(args: Namespace) -> None:
 
 
 def _start_accounts_box(client: RestClient, args: Namespace) -> None:
-    """Starts the accounts box, creating it if need be, and points `args.box` and `args.urls` at it."""
     web_apps = client.call("GET", "/v1/web-apps")
     args.box = web_apps["box"]
     args.urls = args.urls or [app["url"] for app in web_apps["apps"]]

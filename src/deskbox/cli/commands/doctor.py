@@ -1,5 +1,3 @@
-"""`doctor`."""
-
 import dataclasses
 from argparse import Namespace
 

@@ -17,7 +17,7 @@ from ...client.rest import RestClient, box_path
 from ...guest.shared import archive
 from ...guest.shared.protocol import Refusal
 from .. import output, transfer
-from ..arguments import CommandSet, argument
+from ..arguments import CommandSet
 from ..connection import client_of
 
 _BOX_AND_PATH = re.compile(r"(?P<box>[\w-]*):(?P<path>.*)", re.DOTALL)
@@ -26,10 +26,7 @@ commands = CommandSet()
 
 
 @commands.command(
-    "cp",
-    "Copy a file or folder into or out of a box. Write the box's side as BOX:PATH.",
-    argument("source"),
-    argument("target"),
+    "cp", "Copy a file or folder into or out of a box. Write the box's side as BOX:PATH.", "source", "target"
 )
 def copy(args: Namespace) -> None:
     source, target = _BOX_AND_PATH.fullmatch(args.source), _BOX_AND_PATH.fullmatch(args.target)
@@ -135,8 +132,6 @@ def _tar_chunks(folder: str) -> Iterator[bytes]:
 
 
 class _RawReader(io.RawIOBase):
-    """A binary stream over a read function."""
-
     def __init__(self, read: transfer.Read) -> None:
         self._read = read
 

@@ -13,9 +13,7 @@ image_actions = commands.group("image", "Pull, import, list and remove images.")
 volume_actions = commands.group("volume", "List and remove volumes.")
 
 
-@image_actions.command(
-    "pull", "Fetch an image from its registry, with your Docker credentials.", argument("name"), RUNTIME
-)
+@image_actions.command("pull", "Fetch an image from its registry, with your Docker credentials.", "name", RUNTIME)
 def pull(args: Namespace) -> None:
     _print_images(args, run_job(args, "/v1/images/pull", {"name": args.name}))
 

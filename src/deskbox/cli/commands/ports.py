@@ -20,7 +20,7 @@ commands = CommandSet()
 @commands.command(
     "forward",
     "Forward a port of this machine's loopback to a port of a box.",
-    argument("box"),
+    "box",
     argument("ports", nargs="+", metavar="[LOCAL:]PORT", help="PORT may be vnc, for the desktop."),
 )
 def forward(args: Namespace) -> None:

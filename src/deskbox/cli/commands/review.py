@@ -85,7 +85,6 @@ def discard(args: Namespace) -> None:
 
 
 def _box_and_review_mounts(args: Namespace) -> tuple[str, list[dict[str, Any]]]:
-    """Returns the box that the command means, and its mounts that are under review."""
     boxes = client_of(args).call("GET", "/v1/boxes")["boxes"]
     mounts_of = {box["name"]: [mount for mount in box["mounts"] if mount["review"]] for box in boxes}
     candidates = [

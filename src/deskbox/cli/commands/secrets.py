@@ -11,7 +11,7 @@ from ...base import settings, workspace
 from ...base.errors import DeskboxError
 from ...client.rest import quote_segment
 from .. import output
-from ..arguments import CommandSet, argument, flag
+from ..arguments import CommandSet, argument, flag, repeated
 from ..connection import client_of
 
 _GITHUB_HOSTS = ["github.com", "api.github.com", "uploads.github.com", "raw.githubusercontent.com"]
@@ -27,16 +27,12 @@ actions = commands.group("secret", "Store tokens that boxes can use and cannot r
     "add",
     "Add or replace a secret. Its value is prompted for, or read from stdin.",
     argument("name", help="github takes its value from gh or git, and needs no flags."),
-    argument("--host", action="append", metavar="NAME[:PORT]", help="Where it may be sent; *.NAME works."),
-    argument(
-        "-e",
-        "--env",
-        action="append",
-        metavar="VARIABLE",
-        help="The environment variable that holds its placeholder. Default: its name in capitals.",
+    repeated("--host", metavar="NAME[:PORT]", help="Where it may be sent; *.NAME works."),
+    repeated(
+        "-e", "--env", metavar="VARIABLE", help="Its placeholder's environment variable. Default: name in capitals."
     ),
-    argument("-b", "--box", action="append", help="A box that gets it; * is all that you create. Default: default."),
-    argument("--header", action="append", metavar="NAME", help="Put it in this header only."),
+    repeated("-b", "--box", help="A box that gets it; * is all that you create. Default: default."),
+    repeated("--header", metavar="NAME", help="Put it in this header only."),
     argument("--username", help="The user name that git signs in with."),
     flag("--stdin", help="For github, read the value instead of looking for it."),
 )
@@ -58,7 +54,7 @@ def add(args: Namespace) -> None:
 @actions.command(
     "bind",
     "Give a secret to these boxes, and take it from all others.",
-    argument("name"),
+    "name",
     argument("boxes", nargs="*", metavar="BOX"),
 )
 def bind(args: Namespace) -> None:

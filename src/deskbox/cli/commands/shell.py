@@ -36,7 +36,7 @@ commands = CommandSet()
     argument("-w", "--cwd", metavar="FOLDER", help="The working directory. Default: the workspace."),
     key_values("-e", "--env", help="An environment variable for this command."),
     argument("--timeout", type=float, metavar="SECONDS", help="Terminate it after this long, with exit code 124."),
-    argument("box"),
+    "box",
     argument("words", nargs=REMAINDER, metavar="COMMAND", help="One shell script, or a program and arguments."),
     error_exit_code=_EXIT_EXEC_FAILED,
 )
@@ -72,9 +72,8 @@ def _run_in_foreground(args: Namespace, client: RestClient, command: dict[str, A
                 stream.flush()
             case "gap":
                 has_lost_output = True
-                output.print_note(
-                    f"deskbox: {event['bytes']} bytes of {event['stream']} were lost; the box's disk may be full."
-                )
+                lost = f"{event['bytes']} bytes of {event['stream']}"
+                output.print_note(f"deskbox: {lost} were lost; the box's disk may be full.")
             case "error":
                 raise DeskboxError(event["code"], event["detail"])
             case "exit":

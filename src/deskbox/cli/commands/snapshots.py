@@ -11,10 +11,10 @@ from ..arguments import OPTIONAL_BOX, RUNTIME, CommandSet, argument, flag
 from ..connection import client_of
 
 commands = CommandSet()
-snapshot_actions = commands.group("snapshot", "Take, list, remove, export and import snapshots.")
+actions = commands.group("snapshot", "Take, list, remove, export and import snapshots.")
 
 
-@snapshot_actions.command(
+@actions.command(
     "take", "Save a box's files as they are, and print the snapshot's id.", OPTIONAL_BOX, argument("--name")
 )
 def take(args: Namespace) -> None:
@@ -23,7 +23,7 @@ def take(args: Namespace) -> None:
     output.print_result(args, snapshot, snapshot["id"])
 
 
-@snapshot_actions.command("ls", "List the snapshots, or one box's.", argument("box", nargs="?"))
+@actions.command("ls", "List the snapshots, or one box's.", argument("box", nargs="?"))
 def list_snapshots(args: Namespace) -> None:
     path = box_path(args.box, "/snapshots") if args.box else "/v1/snapshots"
     listing = client_of(args).call("GET", path, all=not args.box)
@@ -35,17 +35,16 @@ def list_snapshots(args: Namespace) -> None:
     output.print_listing(args, listing, ["ID", "NAME", "BOX", "AGE", "ADDED", "REASON"], rows)
 
 
-@snapshot_actions.command(
+@actions.command(
     "rm",
     "Delete snapshots. Boxes created from them keep their files.",
     argument("names", nargs="+", metavar="SNAPSHOT"),
 )
 def remove(args: Namespace) -> int:
-    client = client_of(args)
-    return output.remove_each(args, lambda name: client.call("DELETE", _snapshot_path(name)))
+    return output.remove_each(args, lambda name: client_of(args).call("DELETE", _snapshot_path(name)))
 
 
-@snapshot_actions.command("export", "Write a snapshot to a file; - is stdout.", argument("snapshot"), argument("file"))
+@actions.command("export", "Write a snapshot to a file; - is stdout.", "snapshot", "file")
 def export(args: Namespace) -> None:
     client = client_of(args)
     with (
@@ -58,9 +57,7 @@ def export(args: Namespace) -> None:
             transfer.save(read, Path(args.file), 0o600)
 
 
-@snapshot_actions.command(
-    "import", "Import an exported snapshot; - is stdin.", argument("file"), argument("--name"), RUNTIME
-)
+@actions.command("import", "Import an exported snapshot; - is stdin.", "file", argument("--name"), RUNTIME)
 def import_snapshot(args: Namespace) -> None:
     client = client_of(args)
     query = {"name": args.name, "runtime": args.runtime}
@@ -72,9 +69,7 @@ def import_snapshot(args: Namespace) -> None:
     output.print_result(args, snapshot, snapshot["id"])
 
 
-@snapshot_actions.command(
-    "template", "Define a template whose boxes start from a snapshot.", argument("snapshot"), argument("name")
-)
+@actions.command("template", "Define a template whose boxes start from a snapshot.", "snapshot", "name")
 def define_template(args: Namespace) -> None:
     template = client_of(args).call("PUT", f"/v1/templates/{quote_segment(args.name)}", {"snapshot": args.snapshot})
     output.print_result(args, template, template["name"])
@@ -83,8 +78,8 @@ def define_template(args: Namespace) -> None:
 @commands.command(
     "rollback",
     "Restore a box's files from a snapshot. Its processes restart.",
-    argument("box"),
-    argument("snapshot"),
+    "box",
+    "snapshot",
     flag("--no-keep", help="Take no snapshot of what is discarded."),
 )
 def roll_back(args: Namespace) -> None:
@@ -98,7 +93,7 @@ def roll_back(args: Namespace) -> None:
 @commands.command(
     "fork",
     "Create boxes with a box's files and settings, and print their names.",
-    argument("box"),
+    "box",
     argument("-n", "--count", type=int, default=1, metavar="N"),
     argument("--snapshot", help="Fork from this snapshot. Default: the box as it is now."),
     argument("--lifetime", type=float, metavar="SECONDS", help="Delete the forks after this long."),

@@ -1,5 +1,3 @@
-"""`template`."""
-
 import json
 import sys
 import tomllib
@@ -25,14 +23,14 @@ def list_templates(args: Namespace) -> None:
     output.print_listing(args, listing, ["NAME", "IMAGE", "DESCRIPTION"], rows)
 
 
-@actions.command("show", "Print a template as JSON.", argument("name"))
+@actions.command("show", "Print a template as JSON.", "name")
 def show(args: Namespace) -> None:
     info = client_of(args).call("GET", _template_path(args.name))
     output.print_json(info["template"] or info)
 
 
 @actions.command(
-    "add", "Define a template, or replace one.", argument("name"), argument("file", help="TOML or JSON; - is stdin.")
+    "add", "Define a template, or replace one.", "name", argument("file", help="TOML or JSON; - is stdin.")
 )
 def add(args: Namespace) -> None:
     info = client_of(args).call("PUT", _template_path(args.name), _read_definition(args.file))
@@ -42,7 +40,7 @@ def add(args: Namespace) -> None:
 @actions.command(
     "build",
     "Pull a template's image and run its set-up now.",
-    argument("name"),
+    "name",
     flag("--again", help="Rebuild it even if it is built."),
     RUNTIME,
 )
@@ -53,8 +51,7 @@ def build(args: Namespace) -> None:
 
 @actions.command("rm", "Remove templates. Their boxes stay.", argument("names", nargs="+", metavar="NAME"))
 def remove(args: Namespace) -> int:
-    client = client_of(args)
-    return output.remove_each(args, lambda name: client.call("DELETE", _template_path(name)))
+    return output.remove_each(args, lambda name: client_of(args).call("DELETE", _template_path(name)))
 
 
 def _template_path(name: str) -> str:

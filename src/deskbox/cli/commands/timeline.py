@@ -7,7 +7,7 @@ from typing import Any
 
 from ...client.rest import box_path
 from .. import output
-from ..arguments import OPTIONAL_BOX, CommandSet, argument, flag
+from ..arguments import OPTIONAL_BOX, CommandSet, argument, flag, repeated
 from ..connection import client_of
 
 _PAGE_SIZE = 1000
@@ -22,7 +22,7 @@ commands = CommandSet()
     OPTIONAL_BOX,
     flag("-f", "--follow", help="Keep printing new events, until the box is deleted."),
     argument("-n", "--last", type=int, metavar="N", help="Start with the last N events, up to 1000. Default: all."),
-    argument("--kind", action="append", help="Only events of this kind, such as command, file or connection."),
+    repeated("--kind", help="Only events of this kind, such as command, file or connection."),
     flag("--list", help="Instead, list the boxes that have a timeline."),
 )
 def log(args: Namespace) -> None:

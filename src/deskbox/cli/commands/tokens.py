@@ -1,11 +1,9 @@
-"""`token`."""
-
 from argparse import Namespace
 
 from ...base.settings import ACCOUNTS
 from ...client.rest import quote_segment
 from .. import output
-from ..arguments import CommandSet, argument, flag
+from ..arguments import CommandSet, argument, flag, repeated
 from ..connection import client_of
 
 _QUOTA_ARGUMENTS = (
@@ -23,7 +21,7 @@ actions = commands.group("token", "Create, list and revoke tokens.")
     "Create a token and print it.",
     argument("--role", choices=("owner", "agent"), help="Default: agent."),
     argument("-b", "--box", help="Limit the token to this box."),
-    argument("--account", action="append", default=[], choices=ACCOUNTS, help="Let a box token use this account."),
+    repeated("--account", default=[], choices=ACCOUNTS, help="Let a box token use this account."),
     argument("--name", default="", help="A note of what the token is for."),
     *_QUOTA_ARGUMENTS,
 )
@@ -36,7 +34,7 @@ def create(args: Namespace) -> None:
 @actions.command(
     "quota",
     "Show an agent token's quota and usage, or replace the quota.",
-    argument("id"),
+    "id",
     flag("--default", help="Go back to the server's default."),
     *_QUOTA_ARGUMENTS,
 )
@@ -56,7 +54,7 @@ def list_tokens(args: Namespace) -> None:
     output.print_listing(args, listing, ["ID", "ROLE", "BOX", "NAME"], rows)
 
 
-@actions.command("revoke", "Revoke a token.", argument("id"))
+@actions.command("revoke", "Revoke a token.", "id")
 def revoke(args: Namespace) -> None:
     client_of(args).call("DELETE", f"/v1/tokens/{quote_segment(args.id)}")
     output.print_result(args, {"id": args.id, "revoked": True}, f"{args.id} is revoked")

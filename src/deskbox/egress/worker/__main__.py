@@ -27,7 +27,7 @@ from .firewall import Firewall, log
 
 class Worker:
     def __init__(self, control: socket.socket, code_digest: str) -> None:
-        self._code_digest = code_digest
+        self._digest = code_digest
         self._control = control
         self._boxes: dict[str, BoxTraffic] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -57,7 +57,7 @@ class Worker:
         with server, contextlib.suppress(EOFError, OSError):
             while True:
                 request, fds = await workers.next_message(server)
-                if request["version"] != self._code_digest:
+                if request["version"] != self._digest:
                     os._exit(0)  # the server starts a worker with its own code, and sends it every box
                 workers.send_message(server, {"attached": self._configure(server, request, fds)})
 

@@ -65,9 +65,8 @@ class BoxTraffic:
 
     async def _serve_relayed(self, link: Link, number: int, role: str, address: bytes, port: int) -> None:
         with contextlib.suppress(Refusal, LinkLostError):
-            await self._dispatch(
-                await stream_over(link.open("egress.carry", {"number": number}, None)), role, address, port
-            )
+            inside = await stream_over(link.open("egress.carry", {"number": number}, None))
+            await self._dispatch(inside, role, address, port)
 
     async def _listen(self, role: str, listener: socket.socket) -> None:
         listener.setblocking(False)

@@ -30,9 +30,8 @@ log = logging.getLogger("deskbox.egress")
 
 class DeniedError(Exception):
     def __init__(self, box: str, attempt: Attempt) -> None:
-        self.explanation = (
-            f"Deskbox blocked {attempt.host}{f':{attempt.port}' if attempt.port else ''}: {attempt.reason}."
-        )
+        port = f":{attempt.port}" if attempt.port else ""
+        self.explanation = f"Deskbox blocked {attempt.host}{port}: {attempt.reason}."
         if attempt.rule:
             self.explanation += f" If you need it, ask the owner to run: deskbox network allow -b {box} {attempt.rule}"
 
@@ -146,9 +145,8 @@ class Firewall:
 
         def check(name: str) -> None:
             if not is_allowed(name):
-                raise self.deny(
-                    name, port, "a malformed TLS hello or HTTP request" if name == UNREADABLE else NOT_LISTED
-                )
+                reason = "a malformed TLS hello or HTTP request" if name == UNREADABLE else NOT_LISTED
+                raise self.deny(name, port, reason)
             requested.add(name)
             if len(requested) > _MAX_CONDITIONS:
                 raise ConnectionResetError

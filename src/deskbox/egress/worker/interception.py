@@ -22,14 +22,15 @@ from .sniff import Sniffer
 from .tls import Peer
 
 Headers = list[tuple[bytes, bytes]]
+_Connect = Callable[[], Awaitable[Stream]]
 
 _IDLE_TIMEOUT = 300
 _CHUNK_SIZE = 256 << 10
-_MAX_SECRET_HEADERS, _MAX_SECRET_HEADER_BYTES = 8, 32 << 10
+_MAX_HEADERS, _MAX_HEADER_BYTES = 8, 32 << 10  # of the headers that get a secret
 # With these a reply could repeat the value a few bytes at a time, or in a form that is not read here.
-_UNMASKABLE_HEADERS = (b"range", b"if-range", b"request-range", b"upgrade", b"http2-settings", b"accept-charset")
+_UNMASKABLE = (b"range", b"if-range", b"request-range", b"upgrade", b"http2-settings", b"accept-charset")
 # Some reverse proxies route by these rather than by Host.
-_ROUTING_HEADERS = (b"forwarded", b"x-forwarded-host", b"x-forwarded-server", b"x-host", b"x-original-host")
+_ROUTING = (b"forwarded", b"x-forwarded-host", b"x-forwarded-server", b"x-host", b"x-original-host")
 _CHARSET = re.compile(rb"""charset\s*=\s*["']?([^\s"';,]+)""")
 _ASCII_COMPATIBLE = re.compile(
     rb"utf-?8(mb4)?|(us-)?ascii|iso-?8859-\d+|latin-?1|(windows-|cp)125\d|binary|gb\w+|euc-\w+|shift_jis|big5|koi8-\w"
@@ -42,12 +43,7 @@ class _RejectedError(Exception):
 
 
 async def serve(
-    firewall: Firewall,
-    sniffer: Sniffer,
-    writer: asyncio.StreamWriter,
-    name: str,
-    port: int,
-    connect: Callable[[], Awaitable[Stream]],
+    firewall: Firewall, sniffer: Sniffer, writer: asyncio.StreamWriter, name: str, port: int, connect: _Connect
 ) -> None:
     box = await Peer.accept(sniffer, writer, ca.server_context(name, firewall.policy.authority))
     session = _Session(firewall, box, name, port, connect)
@@ -59,9 +55,8 @@ async def serve(
     except DeniedError as denial:
         await _send_error(box, 403, denial.explanation)
     except ssl.SSLCertVerificationError as error:
-        await _send_error(
-            box, 502, firewall.deny(name, port, f"its certificate is not valid ({error.verify_message})").explanation
-        )
+        reason = f"its certificate is not valid ({error.verify_message})"
+        await _send_error(box, 502, firewall.deny(name, port, reason).explanation)
     except (h11.ProtocolError, zlib.error, OSError):
         await _send_error(box, 502, f"Deskbox could not complete this exchange with {name}. Try again.")
     finally:
@@ -69,9 +64,7 @@ async def serve(
 
 
 class _Session:
-    def __init__(
-        self, firewall: Firewall, box: Peer, name: str, port: int, connect: Callable[[], Awaitable[Stream]]
-    ) -> None:
+    def __init__(self, firewall: Firewall, box: Peer, name: str, port: int, connect: _Connect) -> None:
         self._firewall, self._box, self._name, self._port, self._connect = firewall, box, name, port, connect
         self._outside: Stream | None = None
         self._host: Peer | None = None
@@ -142,19 +135,15 @@ class _Session:
                 text = secret.substitute(name.lower(), text)
             if text != given:
                 filled.append(text)
-                if len(filled) > _MAX_SECRET_HEADERS or len(text) > _MAX_SECRET_HEADER_BYTES:
-                    raise _RejectedError(
-                        431, f"Put secrets in at most {_MAX_SECRET_HEADERS} headers, of up to 32 KiB each."
-                    )
+                if len(filled) > _MAX_HEADERS or len(text) > _MAX_HEADER_BYTES:
+                    raise _RejectedError(431, f"Put secrets in at most {_MAX_HEADERS} headers, of up to 32 KiB each.")
             headers.append((name, text))
         names = dict(request.headers)
         if b"content-length" in names and b"transfer-encoding" in names:
             raise _RejectedError(400, "Send Content-Length or Transfer-Encoding, not both.")
         if filled and names.get(b"upgrade", b"").lower() == b"websocket":
             raise _RejectedError(501, "Deskbox cannot mask a secret in a WebSocket, so it sends none there. Use HTTPS.")
-        headers = _without(
-            headers, b"accept-encoding", b"te", *(_UNMASKABLE_HEADERS + _ROUTING_HEADERS if filled else ())
-        )
+        headers = _without(headers, b"accept-encoding", b"te", *(_UNMASKABLE + _ROUTING if filled else ()))
         mask = Mask([secret.value for secret in secrets], {text[6:] for text in filled if text.startswith(b"Basic ")})
         return [*headers, (b"Accept-Encoding", b"identity")], mask, bool(filled)
 

@@ -39,10 +39,10 @@ async def serve(firewall: Firewall, inside: Stream) -> None:
         proxy = upstream.proxy_for(firewall, "http", host)
         if not is_tunnel:
             outside = await upstream.connect(firewall, host, port, proxy)
+        elif host == SSH_AGENT_HOST:
+            outside = await ssh_agent.connect(firewall)
         else:
-            outside = await (
-                ssh_agent.connect(firewall) if host == SSH_AGENT_HOST else upstream.tunnel(firewall, host, port)
-            )
+            outside = await upstream.tunnel(firewall, host, port)
     except (h11.ProtocolError, ValueError) as error:
         return _send_error(inside, "400 Bad Request", f"This is not a proxy request: {error}.")
     except DeniedError as denial:

@@ -14,17 +14,15 @@ _BRIEF_TIMEOUT = 1
 
 
 async def serve_redirected(firewall: Firewall, inside: Stream, address: Address, port: int) -> None:
-    sniffer, policy = Sniffer(inside[0]), firewall.policy
+    sniffer, policy, is_strict = Sniffer(inside[0]), firewall.policy, firewall.is_strict
     known, name = firewall.names_of(address), None
     if any(policy.secrets_for(each, port) for each in known):
         name = await sniffer.peek(HELLO_TIMEOUT)
-    elif not known and (
-        policy.secrets_for(None, port) or (firewall.is_strict() and firewall.denial_reason(address, port))
-    ):
+    elif not known and (policy.secrets_for(None, port) or (is_strict() and firewall.denial_reason(address, port))):
         name = await sniffer.peek(_BRIEF_TIMEOUT)
     has_secret = bool(name and sniffer.is_tls and policy.secrets_for(name, port))
     # A box can cache an address for longer than the firewall does, as when this worker is new.
-    if name and name not in known and is_name(name) and (has_secret or firewall.is_strict()):
+    if name and name not in known and is_name(name) and (has_secret or is_strict()):
         with contextlib.suppress(OSError):
             await firewall.resolve(name, port)
     known = firewall.names_of(address)

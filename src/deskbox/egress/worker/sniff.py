@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import h11
 
-from ..streams import send, with_timeout
+from ..streams import copy, send, with_timeout
 
 UNREADABLE = "(unreadable)"
 
-_READ_SIZE = 256 << 10
+_CHUNK_SIZE = 256 << 10
 _MAX_HEAD_BYTES = 64 << 10
 _METHODS = (b"GET ", b"HEAD ", b"POST ", b"PUT ", b"DELETE ", b"OPTIONS ", b"PATCH ", b"TRACE ", b"CONNECT ")
 _REQUEST_LINE = re.compile(rb"[\r\n]*[!-~]+[ \t]+[^ \r\n]+[ \t]+HTTP/")
@@ -40,7 +40,7 @@ class Sniffer:
 
     async def read(self) -> bytes:
         data, self._unsent = self._unsent, b""
-        return data or await self._reader.read(_READ_SIZE)
+        return data or await self._reader.read(_CHUNK_SIZE)
 
     async def peek(self, timeout: float) -> str | None:
         """Returns the requested name, or None after `timeout` seconds: in some protocols the server speaks first."""
@@ -57,10 +57,9 @@ class Sniffer:
             if self.is_tls or not is_strict():
                 break
             await self._forward_request(writer)
-        while data := await self.read():
-            await send(writer, data)
-        if writer.can_write_eof() and not writer.is_closing():
-            writer.write_eof()
+        if self._unsent:
+            await send(writer, await self.read())
+        await copy(self._reader, writer)
 
     async def _name(self, may_wait: Callable[[], bool]) -> str | None:
         self._unsent = await self.read()
@@ -68,11 +67,8 @@ class Sniffer:
             try:
                 return _name_in(self._unsent)
             except _IncompleteError:
-                if (
-                    len(self._unsent) > _MAX_HEAD_BYTES
-                    or not may_wait()
-                    or not (more := await self._reader.read(_READ_SIZE))
-                ):
+                may_read = len(self._unsent) <= _MAX_HEAD_BYTES and may_wait()
+                if not (may_read and (more := await self._reader.read(_CHUNK_SIZE))):
                     return UNREADABLE
                 self._unsent += more
         return None

@@ -53,9 +53,8 @@ async def tunnel(firewall: Firewall, host: str, port: int) -> Stream:
     reader, writer = await connect(firewall, host, port, proxy)
     if proxy:
         target = host_and_port(host, port)
-        request = h11.Request(
-            method="CONNECT", target=target, headers=[(b"Host", target.encode()), *auth_headers(proxy)]
-        )
+        headers = [(b"Host", target.encode()), *auth_headers(proxy)]
+        request = h11.Request(method="CONNECT", target=target, headers=headers)
         try:
             writer.write(h11.Connection(h11.CLIENT).send(request) or b"")
             head = await with_timeout(reader.readuntil(b"\r\n\r\n"), _HEAD_TIMEOUT)
