@@ -37,7 +37,12 @@ _Resource = TypeVar("_Resource", bound=Resource)
 
 def _feature(resource: type[_Resource]) -> functools.cached_property[_Resource]:
     """Returns a box's property for one group of methods. It is lazy, as a box has no id until it is created."""
-    return functools.cached_property(lambda box: resource(box._connection, box=box.id))
+
+    def get(box: "Box") -> _Resource:
+        return resource(box._connection, box=box.id)
+
+    get.__annotations__["return"], get.__doc__ = resource, resource.__doc__  # for help() and introspection
+    return functools.cached_property(get)
 
 
 class Box(Creatable):
