@@ -14,7 +14,7 @@ import anyio
 import mcp
 import pytest
 
-from deskbox.cli.grammar.admin import CLIENTS
+from deskbox.cli.commands.mcp import CLIENTS
 
 from .support.beds import DEADLINE, eventually
 from .support.server import SYSTEM_PATH, end_detached, is_running, ok, text_of

@@ -98,7 +98,7 @@ before = set(sys.modules)
 import deskbox
 loaded = set(sys.modules) - before
 assert loaded == {"deskbox", "deskbox.base", "deskbox.base.errors", "deskbox.base.version"}, loaded
-import deskbox.adapters.pytest_plugin, deskbox.cli.main, deskbox.cli.boxes
+import deskbox.adapters.pytest_plugin, deskbox.cli.main, deskbox.cli.commands.boxes
 from deskbox import agent
 assert not {"pydantic", "httpcore2", "anyio"} & set(sys.modules)
 from deskbox import *

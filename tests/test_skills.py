@@ -15,8 +15,8 @@ import yaml
 from deskbox.api.mcp import catalog
 from deskbox.base.errors import STATUS_OF_CODE
 from deskbox.base.settings import ACCOUNTS
+from deskbox.cli.commands.agent import SKILLS
 from deskbox.cli.parser import build_parser
-from deskbox.cli.skills import SKILLS
 
 from .support import openmessage
 from .support.beds import DEADLINE

@@ -15,10 +15,11 @@ class CommandSet:
     """The commands of one module, or the actions of one command such as `token`."""
 
     def __init__(self) -> None:
-        self._builders: dict[str, Callable[[Any], None]] = {}
+        self._builders: dict[str, Callable[[str, Any], None]] = {}
+        self._summaries: dict[str, str] = {}
 
     def command(
-        self, name: str, summary: str, *arguments: Argument | str, json: bool = True, error_exit_code: int = 1
+        self, name: str, *arguments: Argument | str, json: bool = True, error_exit_code: int = 1
     ) -> Callable[[_Handler], _Handler]:
         """Returns a decorator that makes a function the handler of a command.
 
@@ -27,7 +28,7 @@ class CommandSet:
         """
 
         def register(handler: _Handler) -> _Handler:
-            def build(subparsers: Any) -> None:
+            def build(summary: str, subparsers: Any) -> None:
                 parser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
                 parser.set_defaults(handler=handler, command=name, error_exit_code=error_exit_code)
                 parser.add_argument("--home", metavar="FOLDER", help="Use this folder instead of DESKBOX_HOME.")
@@ -41,20 +42,25 @@ class CommandSet:
 
         return register
 
-    def group(self, name: str, summary: str) -> "CommandSet":
+    def action(self, name: str, summary: str, *arguments: Argument | str) -> Callable[[_Handler], _Handler]:
+        """Declares an action of a group, as `command` does. A command's own summary is in parser.py."""
+        self._summaries[name] = summary
+        return self.command(name, *arguments)
+
+    def group(self, name: str) -> "CommandSet":
         """Declares a command that takes an action. Help lists the actions in the order of their declaration."""
         actions = CommandSet()
 
-        def build(subparsers: Any) -> None:
+        def build(summary: str, subparsers: Any) -> None:
             action_parsers = subparsers.add_parser(name, help=summary).add_subparsers(metavar="ACTION", required=True)
             for action in actions._builders:
-                actions.add_parser(action, action_parsers)
+                actions.add_parser(action, actions._summaries[action], action_parsers)
 
         self._builders[name] = build
         return actions
 
-    def add_parser(self, name: str, subparsers: Any) -> None:
-        self._builders[name](subparsers)
+    def add_parser(self, name: str, summary: str, subparsers: Any) -> None:
+        self._builders[name](summary, subparsers)
 
 
 def argument(*names: str, **options: Any) -> Argument:

@@ -16,7 +16,7 @@ _EXIT_SIGPIPE = 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    parser = build_parser(only=argv[0] if argv else None)
+    parser = build_parser(only=next((word for word in argv if word != "--"), ""))
     args = parser.parse_args(argv)
     if "handler" not in args:
         parser.print_help()

@@ -6,53 +6,53 @@ import importlib
 from ..base.version import __version__
 from .arguments import CommandSet
 
-# Each command and the module of commands/ that defines it, in the order of `deskbox --help`.
-_MODULE_OF_COMMAND = {
-    "serve": "server",
-    "mcp": "mcp",
-    "ls": "boxes",
-    "create": "boxes",
-    "inspect": "boxes",
-    "exec": "shell",
-    "cp": "files",
-    "start": "boxes",
-    "stop": "boxes",
-    "pause": "boxes",
-    "resume": "boxes",
-    "rm": "boxes",
-    "attach": "terminal",
-    "take": "control",
-    "release": "control",
-    "replay": "terminal",
-    "open": "dashboard",
-    "forward": "ports",
-    "login": "dashboard",
-    "snapshot": "snapshots",
-    "rollback": "snapshots",
-    "fork": "snapshots",
-    "diff": "review",
-    "apply": "review",
-    "discard": "review",
-    "log": "timeline",
-    "network": "network",
-    "secret": "secrets",
-    "image": "images",
-    "template": "templates",
-    "volume": "images",
-    "accounts": "accounts",
-    "sends": "accounts",
-    "whatsapp": "accounts",
-    "agent": "agent",
-    "skill": "agent",
-    "connect": "mcp",
-    "token": "tokens",
-    "doctor": "doctor",
-    "shutdown": "server",
+# Each command's module in commands/ and its summary, in the order of `deskbox --help`, which imports no command.
+_COMMANDS = {
+    "serve": ("server", "Run the server."),
+    "mcp": ("mcp", "Serve MCP on stdio, in a box for the current folder."),
+    "ls": ("boxes", "List the boxes."),
+    "create": ("boxes", "Create a box and print its name."),
+    "inspect": ("boxes", "Show a box in full, with its usage."),
+    "exec": ("shell", "Run a command in a box, passing its output and exit code through."),
+    "cp": ("files", "Copy a file or folder into or out of a box. Write the box's side as BOX:PATH."),
+    "start": ("boxes", "Start stopped boxes."),
+    "stop": ("boxes", "Terminate boxes' processes and keep their files."),
+    "pause": ("boxes", "Freeze boxes."),
+    "resume": ("boxes", "Resume paused boxes."),
+    "rm": ("boxes", "Delete boxes and their files. Mounted folders are untouched."),
+    "attach": ("terminal", "Share a box's terminal. F12 opens a command line."),
+    "take": ("control", "Take control of a box: agents' input is refused."),
+    "release": ("control", "Give control back to the agent."),
+    "replay": ("terminal", "Play a terminal's recording. Space pauses, q quits. A pipe gets its last lines."),
+    "open": ("dashboard", "Open the dashboard in your browser, by a link that works once."),
+    "forward": ("ports", "Forward a port of this machine's loopback to a port of a box."),
+    "login": ("dashboard", "Sign in to sites by hand, in the browser that a box's agent uses."),
+    "snapshot": ("snapshots", "Take, list, remove, export and import snapshots."),
+    "rollback": ("snapshots", "Restore a box's files from a snapshot. Its processes restart."),
+    "fork": ("snapshots", "Create boxes with a box's files and settings, and print their names."),
+    "diff": ("review", "Show the changes that wait for review, or else those since a box was created."),
+    "apply": ("review", "Write the changes that wait for review to your folder."),
+    "discard": ("review", "Drop changes that wait for review. The box's processes restart."),
+    "log": ("timeline", "Show who did what in a box, even a deleted one. --json gives JSON Lines."),
+    "network": ("network", "See and change what a box may reach."),
+    "secret": ("secrets", "Store tokens that boxes can use and cannot read."),
+    "image": ("images", "Pull, import, list and remove images."),
+    "template": ("templates", "Define, build, list and remove templates."),
+    "volume": ("images", "List and remove volumes."),
+    "accounts": ("accounts", "List the messaging accounts, with their state and rules."),
+    "sends": ("accounts", "List, approve and deny outgoing messages."),
+    "whatsapp": ("accounts", "Pair and run native WhatsApp."),
+    "agent": ("agent", "Give a model a task in a box for the current folder, or talk with it."),
+    "skill": ("agent", "Teach your own agent to use Deskbox."),
+    "connect": ("mcp", "Print the configuration for an MCP client, or the environment variables for E2B's SDK."),
+    "token": ("tokens", "Create, list and revoke tokens."),
+    "doctor": ("doctor", "Check this machine, and say how to fix what is missing."),
+    "shutdown": ("server", "Stop the server and wait until it has exited."),
 }
 
 
 def build_parser(only: str | None = None) -> argparse.ArgumentParser:
-    """Builds the parser of every command. If `only` names a command, just that one is loaded, which starts faster."""
+    """Builds the parser of every command, or just of `only`. If that is no command, they are listed but not loaded."""
     parser = argparse.ArgumentParser(
         "deskbox",
         description="A computer for every AI agent, on hardware you own.",
@@ -60,7 +60,11 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"deskbox {__version__}")
     subparsers = parser.add_subparsers(metavar="COMMAND")
-    for name in [only] if only in _MODULE_OF_COMMAND else _MODULE_OF_COMMAND:
-        commands: CommandSet = importlib.import_module(f".commands.{_MODULE_OF_COMMAND[name]}", __package__).commands
-        commands.add_parser(name, subparsers)
+    for name in [only] if only in _COMMANDS else _COMMANDS:
+        module, summary = _COMMANDS[name]
+        if only in (None, name):
+            commands: CommandSet = importlib.import_module(f".commands.{module}", __package__).commands
+            commands.add_parser(name, summary, subparsers)
+        else:
+            subparsers.add_parser(name, help=summary)
     return parser

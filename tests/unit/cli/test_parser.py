@@ -28,3 +28,9 @@ def test_only_the_named_command_is_built():
 @pytest.mark.parametrize(("argv", "exit_code"), [(["exec", "box", "ls"], 125), (["token", "ls"], 1)])
 def test_exec_has_its_own_exit_code_for_errors(argv, exit_code):
     assert build_parser(only=argv[0]).parse_args(argv).error_exit_code == exit_code
+
+
+def test_help_lists_every_command_without_loading_one(monkeypatch):
+    expected = build_parser().format_help()
+    monkeypatch.setattr("deskbox.cli.parser.importlib", None)
+    assert build_parser(only="--help").format_help() == expected

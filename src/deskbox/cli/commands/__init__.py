@@ -1,1 +1,1 @@
-"""The commands, one feature to a module. `--help` imports them all, so handlers import anything slow themselves."""
+"""The commands, one feature to a module. Each module has a `commands` set, and parser.py lists every command."""

@@ -19,11 +19,11 @@ _WHITE_ON_BLACK = "\x1b[97;40m"
 _RESET_COLOURS = "\x1b[0m"
 
 commands = CommandSet()
-send_actions = commands.group("sends", "List, approve and deny outgoing messages.")
-whatsapp_actions = commands.group("whatsapp", "Pair and run native WhatsApp.")
+send_actions = commands.group("sends")
+whatsapp_actions = commands.group("whatsapp")
 
 
-@commands.command("accounts", "List the messaging accounts, with their state and rules.")
+@commands.command("accounts")
 def list_accounts(args: Namespace) -> None:
     listing = client_of(args).call("GET", "/v1/accounts")
     rows = [
@@ -40,7 +40,7 @@ def _format_rules(account: dict[str, Any]) -> str:
     return f"to {whom}" + (", once approved" if account["needs_approval"] else "")
 
 
-@send_actions.command("ls", "List the held sends, then the latest.")
+@send_actions.action("ls", "List the held sends, then the latest.")
 def list_sends(args: Namespace) -> None:
     listing = client_of(args).call("GET", "/v1/sends")
     rows = [
@@ -50,7 +50,7 @@ def list_sends(args: Namespace) -> None:
     output.print_listing(args, listing, ["ID", "STATE", "ACCOUNT", "TO"], rows)
 
 
-@send_actions.command("show", "Print a send in full.", "id")
+@send_actions.action("show", "Print a send in full.", "id")
 def show_send(args: Namespace) -> None:
     send = client_of(args).call("GET", f"/v1/sends/{quote_segment(args.id)}")
     if args.json:
@@ -69,8 +69,8 @@ def show_send(args: Namespace) -> None:
     print("", *map(output.printable, draft["text"].split("\n")), sep="\n")
 
 
-@send_actions.command("deny", "Refuse a held send.", "id", NOTE)
-@send_actions.command("approve", "Approve a held send.", "id")
+@send_actions.action("deny", "Refuse a held send.", "id", NOTE)
+@send_actions.action("approve", "Approve a held send.", "id")
 def decide(args: Namespace) -> int:
     note = getattr(args, "note", None) or ""
     send = client_of(args).call("POST", f"/v1/sends/{quote_segment(args.id)}/{args.command}", {"note": note})
@@ -82,7 +82,7 @@ def _format_recipients(recipients: list[dict[str, Any]]) -> str:
     return ", ".join(f"{each['name']} <{each['address'] or each['id']}>".strip() for each in recipients)
 
 
-@whatsapp_actions.command(
+@whatsapp_actions.action(
     "pair",
     "Link a phone by QR code. History is kept.",
     argument("--phone", metavar="NUMBER", help="Get a code to type on this phone instead."),
@@ -112,13 +112,13 @@ def pair(args: Namespace) -> None:
         _print_pairing(args, pairing)
 
 
-@whatsapp_actions.command("down", "Disconnect. The pairing and the history are kept.")
-@whatsapp_actions.command("up", "Connect, now and whenever the server starts.")
+@whatsapp_actions.action("down", "Disconnect. The pairing and the history are kept.")
+@whatsapp_actions.action("up", "Connect, now and whenever the server starts.")
 def connect_or_disconnect(args: Namespace) -> None:
     _print_pairing(args, client_of(args).call("POST", f"/v1/whatsapp/{args.command}"))
 
 
-@whatsapp_actions.command("logout", "Unlink the phone. The history is kept.")
+@whatsapp_actions.action("logout", "Unlink the phone. The history is kept.")
 def logout(args: Namespace) -> None:
     _print_pairing(args, client_of(args).call("DELETE", _PAIRING_PATH))
 

@@ -14,12 +14,11 @@ SKILLS = Path(__file__).parents[2] / "agent" / "skills"
 _SKILL_FILE = "SKILL.md"
 
 commands = CommandSet()
-skill_actions = commands.group("skill", "Teach your own agent to use Deskbox.")
+skill_actions = commands.group("skill")
 
 
 @commands.command(
     "agent",
-    "Give a model a task in a box for the current folder, or talk with it.",
     argument("task", nargs="?", help="- reads the task from stdin. Without a task, it starts a conversation."),
     argument("-m", "--model", help="Default: one of the provider's. [DESKBOX_AGENT_MODEL]"),
     argument("--provider", metavar="NAME", help="openai, anthropic or openai-compatible. [DESKBOX_AGENT_PROVIDER]"),
@@ -36,7 +35,7 @@ def run_agent(args: Namespace) -> None:
     agent_session.run(args)
 
 
-@skill_actions.command("ls", "List the skills that come with Deskbox.")
+@skill_actions.action("ls", "List the skills that come with Deskbox.")
 def list_skills(args: Namespace) -> None:
     skills = [
         {
@@ -50,7 +49,7 @@ def list_skills(args: Namespace) -> None:
     output.print_listing(args, {"skills": skills}, ["NAME", "TEACHES HOW TO"], rows)
 
 
-@skill_actions.command(
+@skill_actions.action(
     "install",
     "Copy the skills to where an agent looks for them.",
     argument(

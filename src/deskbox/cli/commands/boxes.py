@@ -18,7 +18,7 @@ _BOXES = argument("boxes", nargs="+", metavar="BOX")
 commands = CommandSet()
 
 
-@commands.command("ls", "List the boxes.", key_values("-l", "--label", help="Only boxes with this label."))
+@commands.command("ls", key_values("-l", "--label", help="Only boxes with this label."))
 def list_boxes(args: Namespace) -> None:
     listing = client_of(args).call("GET", "/v1/boxes", label=["=".join(pair) for pair in args.label])
     rows = []
@@ -30,7 +30,6 @@ def list_boxes(args: Namespace) -> None:
 
 @commands.command(
     "create",
-    "Create a box and print its name.",
     argument("name", nargs="?"),
     argument("--image", help="Any OCI image, or host for the host's own programs."),
     argument("-t", "--template", help="A template that `deskbox template ls` lists."),
@@ -69,16 +68,16 @@ def create(args: Namespace) -> None:
     output.print_result(args, box, box["name"])
 
 
-@commands.command("inspect", "Show a box in full, with its usage.", "box")
+@commands.command("inspect", "box")
 def inspect(args: Namespace) -> None:
     output.print_json(client_of(args).call("GET", box_path(args.box)))
 
 
-@commands.command("start", "Start stopped boxes.", _BOXES)
-@commands.command("stop", "Terminate boxes' processes and keep their files.", _BOXES)
-@commands.command("pause", "Freeze boxes.", _BOXES)
-@commands.command("resume", "Resume paused boxes.", _BOXES)
-@commands.command("rm", "Delete boxes and their files. Mounted folders are untouched.", _BOXES)
+@commands.command("start", _BOXES)
+@commands.command("stop", _BOXES)
+@commands.command("pause", _BOXES)
+@commands.command("resume", _BOXES)
+@commands.command("rm", _BOXES)
 def change_state(args: Namespace) -> int:
     client = client_of(args)
 

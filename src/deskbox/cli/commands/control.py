@@ -10,8 +10,8 @@ from ..connection import client_of, user_name
 commands = CommandSet()
 
 
-@commands.command("take", "Take control of a box: agents' input is refused.", OPTIONAL_BOX)
-@commands.command("release", "Give control back to the agent.", OPTIONAL_BOX, NOTE)
+@commands.command("take", OPTIONAL_BOX)
+@commands.command("release", OPTIONAL_BOX, NOTE)
 def hand_over(args: Namespace) -> None:
     body = {"person": user_name()} | ({"note": args.note} if args.command == "release" else {})
     control = client_of(args).call("POST", box_path(args.box, f"/control/{args.command}"), body)

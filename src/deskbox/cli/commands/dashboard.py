@@ -16,10 +16,7 @@ commands = CommandSet()
 
 
 @commands.command(
-    "open",
-    "Open the dashboard in your browser, by a link that works once.",
-    argument("box", nargs="?", help="Go straight to this box."),
-    flag("--print", help="Only print the link."),
+    "open", argument("box", nargs="?", help="Go straight to this box."), flag("--print", help="Only print the link.")
 )
 def open_dashboard(args: Namespace) -> None:
     _show_view(args, f"/boxes/{client_of(args).call('GET', box_path(args.box))['name']}" if args.box else "/")
@@ -33,7 +30,6 @@ def _add_box_or_accounts(parser: ArgumentParser) -> None:
 
 @commands.command(
     "login",
-    "Sign in to sites by hand, in the browser that a box's agent uses.",
     argument("urls", nargs="*", metavar="URL"),
     _add_box_or_accounts,
     flag("--print", help="Only print the link to the browser."),

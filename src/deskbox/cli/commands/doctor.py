@@ -14,7 +14,6 @@ commands = CommandSet()
 
 @commands.command(
     "doctor",
-    "Check this machine, and say how to fix what is missing.",
     argument("app", nargs="?", help="Instead, check the page markers of outlook, whatsapp or google-messages."),
 )
 def doctor(args: Namespace) -> int:

@@ -25,9 +25,7 @@ _BOX_AND_PATH = re.compile(r"(?P<box>[\w-]*):(?P<path>.*)", re.DOTALL)
 commands = CommandSet()
 
 
-@commands.command(
-    "cp", "Copy a file or folder into or out of a box. Write the box's side as BOX:PATH.", "source", "target"
-)
+@commands.command("cp", "source", "target")
 def copy(args: Namespace) -> None:
     source, target = _BOX_AND_PATH.fullmatch(args.source), _BOX_AND_PATH.fullmatch(args.target)
     try:

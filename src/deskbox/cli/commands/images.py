@@ -9,16 +9,16 @@ from ..arguments import RUNTIME, CommandSet, argument, flag
 from ..connection import client_of, run_job
 
 commands = CommandSet()
-image_actions = commands.group("image", "Pull, import, list and remove images.")
-volume_actions = commands.group("volume", "List and remove volumes.")
+image_actions = commands.group("image")
+volume_actions = commands.group("volume")
 
 
-@image_actions.command("pull", "Fetch an image from its registry, with your Docker credentials.", "name", RUNTIME)
+@image_actions.action("pull", "Fetch an image from its registry, with your Docker credentials.", "name", RUNTIME)
 def pull(args: Namespace) -> None:
     _print_images(args, run_job(args, "/v1/images/pull", {"name": args.name}))
 
 
-@image_actions.command(
+@image_actions.action(
     "import",
     "Import an image from an archive, or from Docker.",
     argument("source", help="What `docker save` writes, an OCI archive or a root file system; - is stdin."),
@@ -35,18 +35,18 @@ def import_image(args: Namespace) -> None:
     _print_images(args, listing)
 
 
-@image_actions.command("ls", "List the images.", RUNTIME)
+@image_actions.action("ls", "List the images.", RUNTIME)
 def list_images(args: Namespace) -> None:
     _print_images(args, client_of(args).call("GET", "/v1/images", runtime=args.runtime))
 
 
-@image_actions.command("rm", "Remove images that no box needs.", argument("names", nargs="+", metavar="IMAGE"), RUNTIME)
+@image_actions.action("rm", "Remove images that no box needs.", argument("names", nargs="+", metavar="IMAGE"), RUNTIME)
 def remove_images(args: Namespace) -> int:
     client = client_of(args)
     return output.remove_each(args, lambda name: client.call("DELETE", "/v1/images", name=name, runtime=args.runtime))
 
 
-@image_actions.command(
+@image_actions.action(
     "prune",
     "Remove the images that have no name and no box.",
     flag("-a", "--all", help="Remove unused images that have names too."),
@@ -60,14 +60,14 @@ def prune(args: Namespace) -> None:
         print("no image was removed" + ("" if args.all else "; --all takes those with names too"))
 
 
-@volume_actions.command("ls", "List the volumes.")
+@volume_actions.action("ls", "List the volumes.")
 def list_volumes(args: Namespace) -> None:
     listing = client_of(args).call("GET", "/v1/volumes")
     rows = [[volume["name"], volume["runtime"], " ".join(volume["boxes"])] for volume in listing["volumes"]]
     output.print_listing(args, listing, ["NAME", "RUNTIME", "BOXES"], rows)
 
 
-@volume_actions.command("rm", "Delete volumes and their files.", argument("names", nargs="+", metavar="NAME"))
+@volume_actions.action("rm", "Delete volumes and their files.", argument("names", nargs="+", metavar="NAME"))
 def remove_volumes(args: Namespace) -> int:
     client = client_of(args)
     return output.remove_each(args, lambda name: client.call("DELETE", f"/v1/volumes/{quote_segment(name)}"))

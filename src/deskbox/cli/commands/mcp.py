@@ -14,7 +14,7 @@ CLIENTS = (*mcp_config.INSTRUCTIONS, "e2b")
 commands = CommandSet()
 
 
-@commands.command("mcp", "Serve MCP on stdio, in a box for the current folder.", *MCP_ARGUMENTS, json=False)
+@commands.command("mcp", *MCP_ARGUMENTS, json=False)
 def serve_stdio(args: Namespace) -> None:
     from .. import mcp_stdio
 
@@ -23,7 +23,6 @@ def serve_stdio(args: Namespace) -> None:
 
 @commands.command(
     "connect",
-    "Print the configuration for an MCP client, or the environment variables for E2B's SDK.",
     argument("client", choices=CLIENTS, metavar="CLIENT", help=", ".join(CLIENTS)),
     argument("-b", "--box", help="Give the client a token for this box only."),
     flag("--stdio", help="Use `deskbox mcp`: a box for each project, and no token."),

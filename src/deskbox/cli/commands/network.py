@@ -12,10 +12,10 @@ _BOX = argument("-b", "--box", default="default")
 _RULES = argument("rules", nargs="+", metavar="RULE")
 
 commands = CommandSet()
-actions = commands.group("network", "See and change what a box may reach.")
+actions = commands.group("network")
 
 
-@actions.command("show", "Show a box's rules, and the connections that it was denied.", _BOX)
+@actions.action("show", "Show a box's rules, and the connections that it was denied.", _BOX)
 def show(args: Namespace) -> None:
     policy = _call(args, "GET", "/network")
     _print_policy(args, policy)
@@ -25,26 +25,26 @@ def show(args: Namespace) -> None:
         output.print_table([header, *map(_denial_row, policy["denials"])])
 
 
-@actions.command(
+@actions.action(
     "mode", "Change a box's network mode, at once.", argument("mode", choices=("public", "allowlist", "none")), _BOX
 )
 def set_mode(args: Namespace) -> None:
     _print_policy(args, _call(args, "PUT", "/network", {"mode": args.mode}))
 
 
-@actions.command("allow", "Add rules: NAME, *.NAME, an address or range, with :PORT; or packages.", _RULES, _BOX)
+@actions.action("allow", "Add rules: NAME, *.NAME, an address or range, with :PORT; or packages.", _RULES, _BOX)
 def allow(args: Namespace) -> None:
     for rule in args.rules:
         policy = _call(args, "POST", "/network/allow", {"rule": rule})
     _print_policy(args, policy)
 
 
-@actions.command("rm", "Remove rules, and close the connections that needed them.", _RULES, _BOX)
+@actions.action("rm", "Remove rules, and close the connections that needed them.", _RULES, _BOX)
 def remove_rules(args: Namespace) -> None:
     _print_policy(args, _call(args, "DELETE", "/network/allow", rule=args.rules))
 
 
-@actions.command(
+@actions.action(
     "ssh-agent",
     "Let a box sign with the keys in the server's ssh-agent.",
     argument("state", choices=("on", "off")),

@@ -18,10 +18,7 @@ commands = CommandSet()
 
 
 @commands.command(
-    "forward",
-    "Forward a port of this machine's loopback to a port of a box.",
-    "box",
-    argument("ports", nargs="+", metavar="[LOCAL:]PORT", help="PORT may be vnc, for the desktop."),
+    "forward", "box", argument("ports", nargs="+", metavar="[LOCAL:]PORT", help="PORT may be vnc, for the desktop.")
 )
 def forward(args: Namespace) -> None:
     from .. import forwarding

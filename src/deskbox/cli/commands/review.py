@@ -24,7 +24,6 @@ commands = CommandSet()
 
 @commands.command(
     "diff",
-    "Show the changes that wait for review, or else those since a box was created.",
     argument("--snapshot", help="Show the changes since this snapshot."),
     flag("--all", help="Show the changes since the box was created, even with a folder under review."),
     flag("--name-only", help="Leave out the patches."),
@@ -57,7 +56,6 @@ def diff(args: Namespace) -> None:
 
 @commands.command(
     "apply",
-    "Write the changes that wait for review to your folder.",
     flag("--overwrite", help="Also write files that changed on the host meanwhile."),
     flag("--trust", help="Also write files that the host would run automatically."),
     *_PATHS_AND_BOX,
@@ -76,7 +74,7 @@ def apply(args: Namespace) -> int:
     return 1 if result["refused"] else 0
 
 
-@commands.command("discard", "Drop changes that wait for review. The box's processes restart.", *_PATHS_AND_BOX)
+@commands.command("discard", *_PATHS_AND_BOX)
 def discard(args: Namespace) -> None:
     box, mounts = _box_and_review_mounts(args)
     body = {"paths": _paths_in_box(args.paths, mounts)}

@@ -20,10 +20,10 @@ _HELPER_TIMEOUT = 60
 _MAX_VALUE_CHARS = 1 << 16
 
 commands = CommandSet()
-actions = commands.group("secret", "Store tokens that boxes can use and cannot read.")
+actions = commands.group("secret")
 
 
-@actions.command(
+@actions.action(
     "add",
     "Add or replace a secret. Its value is prompted for, or read from stdin.",
     argument("name", help="github takes its value from gh or git, and needs no flags."),
@@ -51,7 +51,7 @@ def add(args: Namespace) -> None:
     _put(args, body | {"value": value})
 
 
-@actions.command(
+@actions.action(
     "bind",
     "Give a secret to these boxes, and take it from all others.",
     "name",
@@ -61,13 +61,13 @@ def bind(args: Namespace) -> None:
     _put(args, {"boxes": args.boxes})
 
 
-@actions.command("ls", "List the secrets, without their values.")
+@actions.action("ls", "List the secrets, without their values.")
 def list_secrets(args: Namespace) -> None:
     listing = client_of(args).call("GET", "/v1/secrets")
     _print_secrets(args, listing, listing["secrets"])
 
 
-@actions.command("rm", "Delete secrets.", argument("names", nargs="+", metavar="SECRET"))
+@actions.action("rm", "Delete secrets.", argument("names", nargs="+", metavar="SECRET"))
 def remove(args: Namespace) -> int:
     return output.remove_each(args, lambda name: client_of(args).call("DELETE", _secret_path(name)))
 

@@ -28,7 +28,6 @@ def _add_settings(parser: ArgumentParser) -> None:
 
 @commands.command(
     "serve",
-    "Run the server.",
     argument("--detached", type=int, help=SUPPRESS),  # the descriptor on which to report readiness
     flag("--attach", help="Show a terminal in this window, as attach --follow does."),
     _add_settings,
@@ -39,7 +38,7 @@ def serve(args: Namespace) -> int:
     return serving.run(args)
 
 
-@commands.command("shutdown", "Stop the server and wait until it has exited.", json=False)
+@commands.command("shutdown", json=False)
 def shut_down(args: Namespace) -> None:
     from ...client.local_server import poll_until
     from ..connection import client_of, home_of

@@ -29,7 +29,6 @@ commands = CommandSet()
 
 @commands.command(
     "exec",
-    "Run a command in a box, passing its output and exit code through.",
     flag("-i", "--stdin", help="Forward your standard input. A pipe or a file is forwarded anyway."),
     flag("-n", "--no-stdin", help="Forward no input."),
     flag("-d", "--background", help="Print the command's process id and leave it running."),

@@ -11,10 +11,10 @@ from ..arguments import OPTIONAL_BOX, RUNTIME, CommandSet, argument, flag
 from ..connection import client_of
 
 commands = CommandSet()
-actions = commands.group("snapshot", "Take, list, remove, export and import snapshots.")
+actions = commands.group("snapshot")
 
 
-@actions.command(
+@actions.action(
     "take", "Save a box's files as they are, and print the snapshot's id.", OPTIONAL_BOX, argument("--name")
 )
 def take(args: Namespace) -> None:
@@ -23,7 +23,7 @@ def take(args: Namespace) -> None:
     output.print_result(args, snapshot, snapshot["id"])
 
 
-@actions.command("ls", "List the snapshots, or one box's.", argument("box", nargs="?"))
+@actions.action("ls", "List the snapshots, or one box's.", argument("box", nargs="?"))
 def list_snapshots(args: Namespace) -> None:
     path = box_path(args.box, "/snapshots") if args.box else "/v1/snapshots"
     listing = client_of(args).call("GET", path, all=not args.box)
@@ -35,7 +35,7 @@ def list_snapshots(args: Namespace) -> None:
     output.print_listing(args, listing, ["ID", "NAME", "BOX", "AGE", "ADDED", "REASON"], rows)
 
 
-@actions.command(
+@actions.action(
     "rm",
     "Delete snapshots. Boxes created from them keep their files.",
     argument("names", nargs="+", metavar="SNAPSHOT"),
@@ -44,7 +44,7 @@ def remove(args: Namespace) -> int:
     return output.remove_each(args, lambda name: client_of(args).call("DELETE", _snapshot_path(name)))
 
 
-@actions.command("export", "Write a snapshot to a file; - is stdout.", "snapshot", "file")
+@actions.action("export", "Write a snapshot to a file; - is stdout.", "snapshot", "file")
 def export(args: Namespace) -> None:
     client = client_of(args)
     with (
@@ -57,7 +57,7 @@ def export(args: Namespace) -> None:
             transfer.save(read, Path(args.file), 0o600)
 
 
-@actions.command("import", "Import an exported snapshot; - is stdin.", "file", argument("--name"), RUNTIME)
+@actions.action("import", "Import an exported snapshot; - is stdin.", "file", argument("--name"), RUNTIME)
 def import_snapshot(args: Namespace) -> None:
     client = client_of(args)
     query = {"name": args.name, "runtime": args.runtime}
@@ -69,19 +69,13 @@ def import_snapshot(args: Namespace) -> None:
     output.print_result(args, snapshot, snapshot["id"])
 
 
-@actions.command("template", "Define a template whose boxes start from a snapshot.", "snapshot", "name")
+@actions.action("template", "Define a template whose boxes start from a snapshot.", "snapshot", "name")
 def define_template(args: Namespace) -> None:
     template = client_of(args).call("PUT", f"/v1/templates/{quote_segment(args.name)}", {"snapshot": args.snapshot})
     output.print_result(args, template, template["name"])
 
 
-@commands.command(
-    "rollback",
-    "Restore a box's files from a snapshot. Its processes restart.",
-    "box",
-    "snapshot",
-    flag("--no-keep", help="Take no snapshot of what is discarded."),
-)
+@commands.command("rollback", "box", "snapshot", flag("--no-keep", help="Take no snapshot of what is discarded."))
 def roll_back(args: Namespace) -> None:
     body = {"snapshot": args.snapshot, "keep": not args.no_keep}
     result = client_of(args).call("POST", box_path(args.box, "/rollback"), body)
@@ -92,7 +86,6 @@ def roll_back(args: Namespace) -> None:
 
 @commands.command(
     "fork",
-    "Create boxes with a box's files and settings, and print their names.",
     "box",
     argument("-n", "--count", type=int, default=1, metavar="N"),
     argument("--snapshot", help="Fork from this snapshot. Default: the box as it is now."),

@@ -13,31 +13,29 @@ from ..arguments import RUNTIME, CommandSet, argument, flag
 from ..connection import client_of, run_job
 
 commands = CommandSet()
-actions = commands.group("template", "Define, build, list and remove templates.")
+actions = commands.group("template")
 
 
-@actions.command("ls", "List the templates.")
+@actions.action("ls", "List the templates.")
 def list_templates(args: Namespace) -> None:
     listing = client_of(args).call("GET", "/v1/templates")
     rows = [[each["name"], each["image"] or "(default)", each["description"]] for each in listing["templates"]]
     output.print_listing(args, listing, ["NAME", "IMAGE", "DESCRIPTION"], rows)
 
 
-@actions.command("show", "Print a template as JSON.", "name")
+@actions.action("show", "Print a template as JSON.", "name")
 def show(args: Namespace) -> None:
     info = client_of(args).call("GET", _template_path(args.name))
     output.print_json(info["template"] or info)
 
 
-@actions.command(
-    "add", "Define a template, or replace one.", "name", argument("file", help="TOML or JSON; - is stdin.")
-)
+@actions.action("add", "Define a template, or replace one.", "name", argument("file", help="TOML or JSON; - is stdin."))
 def add(args: Namespace) -> None:
     info = client_of(args).call("PUT", _template_path(args.name), _read_definition(args.file))
     output.print_result(args, info, f"{args.name} is defined")
 
 
-@actions.command(
+@actions.action(
     "build",
     "Pull a template's image and run its set-up now.",
     "name",
@@ -49,7 +47,7 @@ def build(args: Namespace) -> None:
     output.print_result(args, result, f"{args.name} is ready")
 
 
-@actions.command("rm", "Remove templates. Their boxes stay.", argument("names", nargs="+", metavar="NAME"))
+@actions.action("rm", "Remove templates. Their boxes stay.", argument("names", nargs="+", metavar="NAME"))
 def remove(args: Namespace) -> int:
     return output.remove_each(args, lambda name: client_of(args).call("DELETE", _template_path(name)))
 

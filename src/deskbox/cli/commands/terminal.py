@@ -15,7 +15,6 @@ commands = CommandSet()
 
 @commands.command(
     "attach",
-    "Share a box's terminal. F12 opens a command line.",
     OPTIONAL_BOX,
     argument("-t", "--terminal", metavar="NAME", help="Default: where the agent asked for help, or main."),
     argument("-c", "--command", dest="start_command", metavar="COMMAND", help="Start this instead of a shell."),
@@ -32,7 +31,6 @@ def attach(args: Namespace) -> int:
 
 @commands.command(
     "replay",
-    "Play a terminal's recording. Space pauses, q quits. A pipe gets its last lines.",
     argument("what", nargs="?", help="BOX, BOX/TERMINAL, a recording's id or a .cast file. Default: the newest."),
     flag("--list", help="List the recordings."),
     argument("--save", metavar="FILE", help="Write the recording as asciicast v2."),

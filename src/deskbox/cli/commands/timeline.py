@@ -18,7 +18,6 @@ commands = CommandSet()
 
 @commands.command(
     "log",
-    "Show who did what in a box, even a deleted one. --json gives JSON Lines.",
     OPTIONAL_BOX,
     flag("-f", "--follow", help="Keep printing new events, until the box is deleted."),
     argument("-n", "--last", type=int, metavar="N", help="Start with the last N events, up to 1000. Default: all."),

@@ -13,10 +13,10 @@ _QUOTA_ARGUMENTS = (
 )
 
 commands = CommandSet()
-actions = commands.group("token", "Create, list and revoke tokens.")
+actions = commands.group("token")
 
 
-@actions.command(
+@actions.action(
     "create",
     "Create a token and print it.",
     argument("--role", choices=("owner", "agent"), help="Default: agent."),
@@ -31,7 +31,7 @@ def create(args: Namespace) -> None:
     output.print_result(args, created, created["token"])
 
 
-@actions.command(
+@actions.action(
     "quota",
     "Show an agent token's quota and usage, or replace the quota.",
     "id",
@@ -47,14 +47,14 @@ def show_or_set_quota(args: Namespace) -> None:
     output.print_listing(args, info, ["OF", "USED", "QUOTA"], rows)
 
 
-@actions.command("ls", "List the tokens.")
+@actions.action("ls", "List the tokens.")
 def list_tokens(args: Namespace) -> None:
     listing = client_of(args).call("GET", "/v1/tokens")
     rows = [[token["id"], token["role"], token["box_id"] or "", token["name"]] for token in listing["tokens"]]
     output.print_listing(args, listing, ["ID", "ROLE", "BOX", "NAME"], rows)
 
 
-@actions.command("revoke", "Revoke a token.", "id")
+@actions.action("revoke", "Revoke a token.", "id")
 def revoke(args: Namespace) -> None:
     client_of(args).call("DELETE", f"/v1/tokens/{quote_segment(args.id)}")
     output.print_result(args, {"id": args.id, "revoked": True}, f"{args.id} is revoked")
