@@ -14,8 +14,8 @@ import yaml
 
 from deskbox.base.errors import STATUS_OF_CODE
 from deskbox.base.settings import ACCOUNTS
+from deskbox.cli.commands.agent import SKILLS
 from deskbox.cli.parser import build_parser
-from deskbox.cli.skills import SKILLS
 from deskbox.server.introspection import tool_catalog
 
 from .support import openmessage
