@@ -5,6 +5,10 @@ import os
 import e2b
 import pytest
 
+from .server import Box, ok
+
+WHO = "touch ~/new; echo $(id -un) $(id -gn) $HOME $(stat -c %U ~) $(stat -c %a ~/new) $(sudo id -u) ${BASH:+bash}"
+
 
 def variables_for(server, token=None):
     return {
@@ -33,3 +37,16 @@ def e2b_env(server, monkeypatch):
 @pytest.fixture
 def sandbox(e2b_env):
     return e2b.Sandbox.create()
+
+
+def box_of(server, sandbox):
+    return Box(server, ok(server.owner.get(f"/v1/boxes/{sandbox.sandbox_id}")))
+
+
+def fails(status, words):
+    return pytest.raises(e2b.SandboxException, match=f"{status}: .*{words}")
+
+
+def visit(server, sandbox, port=3000, path="/page", **headers):
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    return server.client(None).get(path, headers={"Host": sandbox.get_host(port), **headers})

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx2
 from playwright.async_api import async_playwright
+from websockets.sync.client import connect
 
 from .beds import DEADLINE, need_programs
 from .server import QUIET_CHROMIUM, ok
@@ -38,3 +39,7 @@ async def chromium(*flags):
         context.set_default_timeout(DEADLINE * 1000)
         yield context
         await browser.close()
+
+
+def websocket(url, **options):
+    return connect("ws" + url.removeprefix("http") + "socket", proxy=None, max_size=None, **options)

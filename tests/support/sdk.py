@@ -5,6 +5,8 @@ import inspect
 import subprocess
 import sys
 
+import pytest
+
 import deskbox
 
 from .beds import DEADLINE
@@ -69,3 +71,22 @@ def run_script(server, source, *args, env=None):
             script.kill()
     assert (script.returncode, err) == (0, ""), out + err
     return out
+
+
+@pytest.fixture(params=FACES)
+def face(request):
+    return request.param
+
+
+@pytest.fixture
+async def client(server, face):
+    """One face comes by the home's socket, and the other by URL."""
+    way = {"home": server.home, "start_server": False} if face == "blocking" else {"url": server.url}
+    async with client_of(face, token=server.owner_token, **way) as made:
+        yield made
+
+
+@pytest.fixture
+async def box(client):
+    async with await client.boxes.create(env={"COLOUR": "teal"}) as made:
+        yield made

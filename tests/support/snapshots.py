@@ -1,5 +1,7 @@
 """Short forms of the snapshot routes."""
 
+import pytest
+
 from .server import Box, ok
 
 # Everything about the files here that a snapshot keeps, in a form that two places can be compared by.
@@ -28,3 +30,10 @@ def changes(box, route="/diff", **query):
 def delete_snapshots(server):
     for snapshot in ok(server.owner.get("/v1/snapshots?all=true"))["snapshots"]:
         ok(server.owner.delete(f"/v1/snapshots/{snapshot['id']}"))
+
+
+@pytest.fixture(autouse=True)
+def tidy(shared_server):
+    """Deletes the shared server's snapshots after each test of a module that imports it."""
+    yield
+    delete_snapshots(shared_server)

@@ -6,10 +6,11 @@ import shlex
 import subprocess
 
 import avt
+import psutil
 from websockets.sync.client import connect
 
 from .beds import DEADLINE, eventually
-from .server import ok
+from .server import is_running, ok
 
 
 class Terminal:
@@ -107,3 +108,12 @@ class Window:
 
     def close(self):
         self.tmux("kill-server")
+
+
+def emulators(server):
+    children = psutil.Process(server.process.pid).children()
+    return [
+        child
+        for child in children
+        if is_running(child.pid) and "deskbox.abilities.terminal.emulator.worker" in child.cmdline()
+    ]

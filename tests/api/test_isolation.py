@@ -1,0 +1,123 @@
+import socket
+
+import pytest
+
+from ..support.git import git
+from ..support.server import ok, refused
+
+# Each is harmless in itself; the test looks only at whether it was refused.
+REFUSED_CALLS = """
+import ctypes, errno, fcntl, os, pty, socket, termios
+libc = ctypes.CDLL(None, use_errno=True)
+seccomp = ctypes.CDLL("libseccomp.so.2")
+def refused(action):
+    try:
+        action()
+    except OSError as error:
+        return error.errno in (errno.EPERM, errno.ENOSYS, errno.EAFNOSUPPORT)
+def call(name, *args):
+    if libc.syscall(seccomp.seccomp_syscall_resolve_name(name.encode()), *args) < 0:
+        raise OSError(ctypes.get_errno(), name)
+names = "keyctl", "add_key", "bpf", "io_uring_setup", "mount"
+calls = {name: lambda name=name: call(name, 0, 0, 0, 0, 0) for name in names}
+calls["userns"] = lambda: call("unshare", 0x10000000)
+calls["vsock"] = lambda: socket.socket(socket.AF_VSOCK)
+calls["tiocsti"] = lambda: fcntl.ioctl(0, termios.TIOCSTI, b"x")
+print([name for name, action in calls.items() if not refused(action)])
+"""
+
+
+def test_a_box_finds_no_canary_anywhere(server):
+    (server.user_home / "secret").write_text("canary-home")
+    (server.home / "secret").write_text("canary-state")
+    server.create().says(
+        "echo canary-neighbour | tee /root/a /workspace/a /tmp/a /usr/local/a /dev/shm/a; sleep 600 >/dev/null 2>&1 &"
+    )
+    box = server.default
+    box.says("echo canary-own > /tmp/own")
+    patterns = f"-e canary-[a-z] -e {server.owner_token} -e {server.agent_token} -e CANARY=pear -e TOKEN=plum"
+    box.upload("/dev/shm/patterns", "\n".join(patterns.split()[1::2]).encode())
+    places = (
+        "$(ls -d /* /.deskbox | grep -vxE '/(usr|proc|sys|dev|bin|sbin|lib.*)') /usr/local/a /dev/shm/a /proc/*/environ"
+    )
+    assert box.run(f"grep -rlsf /dev/shm/patterns {places}")["stdout"] == "/tmp/own\n"
+    assert not box.succeeds(f"ls {server.home} || ls {server.user_home} || pgrep -x sleep || ls /etc/shadow")
+
+
+def test_a_box_sees_no_socket_of_the_machine(server):
+    with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as abstract:
+        abstract.bind(f"\0canary-{tcp.getsockname()[1]}")
+        abstract.listen()
+        box = server.create()
+        for port in (tcp.getsockname()[1], server.owner.base_url.port):
+            assert "refused" in box.run(f": < /dev/tcp/127.0.0.1/{port}")["stderr"]
+        assert not box.succeeds("grep canary /proc/net/unix")
+
+
+def test_a_boxs_root_is_not_the_machines(box):
+    assert box.says("id -u; awk '$2 == 0 && $3 > 1' /proc/self/uid_map") == "0"
+    assert not box.succeeds(
+        "touch /usr/bin/mine || touch /.deskbox/mine || echo 1 > /proc/sys/vm/drop_caches || mknod /tmp/disk b 1 0"
+    )
+    assert box.says("grep -E 'NoNewPrivs|Seccomp:' /proc/self/status").split() == ["NoNewPrivs:", "1", "Seccomp:", "2"]
+    assert not box.succeeds("test -w /sys/fs/cgroup/memory/memory.limit_in_bytes -o -w /sys/fs/cgroup/memory.max")
+
+
+def test_the_kernels_risky_corners_are_closed(box):
+    assert box.says(None, argv=["/usr/bin/python3", "-c", REFUSED_CALLS]) == "[]"
+
+
+def test_a_box_can_commit_but_cannot_plant_anything_for_the_machines_git_to_run(server, tmp_path):
+    for folder in (tmp_path, server.workspace):
+        git(folder, "init", "-q", "--template=")
+        git(folder, "commit", "--allow-empty", "-m", "first")
+    git(server.workspace, "submodule", "add", tmp_path, "inner")
+    box = server.default
+    for attempt in (
+        "echo x > .git/hooks/pre-commit",
+        "git config core.fsmonitor x",
+        "mv .git old",
+        "mv .git/hooks .git/old",
+        "echo x >> .git/modules/inner/config",
+        "echo x > inner/.git",
+    ):
+        assert not box.succeeds(attempt), attempt
+    box.says("touch new; git add -A; git -c user.name=A -c user.email=a@example.test commit -qm second")
+    assert git(server.workspace, "log", "--format=%s") == "second\nfirst\n"
+
+
+def test_a_repository_that_a_box_made_stays_its_own_after_a_restart(server):
+    git(server.workspace, "init", "-q", "yours")
+    box = server.default
+    box.says("git init -q mine; git init -q")
+    ok(box.post("/stop"))
+    box.says("git -C mine config alias.hi status && mv mine moved && rm -r moved")
+    assert not box.succeeds("git -C yours config alias.hi status || git config alias.hi status")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("has_repository", [False, True])
+async def test_the_prompt_tells_of_read_only_git_settings(server, has_repository):
+    if has_repository:
+        git(server.workspace, "init", "-q")
+    async with server.mcp() as client:
+        (message,) = (await client.get_prompt("exec_task")).messages
+    assert ("--writable-git" in message.content.text) == has_repository
+
+
+def test_a_box_leaves_no_set_id_file_in_a_host_folder(server):
+    create = "import os; os.open('made', os.O_CREAT, 0o4755)"
+    server.default.run(
+        f'cp /bin/true copy; chmod u+s copy; chmod g+s copy; install -m 6755 /bin/true third; python3 -c "{create}"'
+    )
+    assert (server.workspace / "copy").exists()
+    assert not [path for path in server.workspace.iterdir() if path.stat().st_mode & 0o6000]
+
+
+def test_a_mount_is_not_followed_once_a_box_has_made_it_a_link(server, tmp_path):
+    (tmp_path / "canary").write_text("pear")
+    (server.workspace / "data").mkdir()
+    box = server.create(mounts=[{"source": str(server.workspace / "data"), "target": "/data"}])
+    ok(box.post("/stop"))
+    server.default.says(f"rmdir data; ln -s {tmp_path} data")
+    assert "link" in refused(box.post("/start"), 503, "runtime_unavailable")

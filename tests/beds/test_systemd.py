@@ -1,0 +1,55 @@
+"""deploy/deskbox.service, under a real systemd."""
+
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from ..support import vm
+from ..support.beds import need_programs
+
+UNIT = vm.CHECKOUT / "deploy/deskbox.service"
+
+
+def test_systemd_has_no_complaint_about_the_unit(tmp_path):
+    need_programs("systemd-analyze")
+    (tmp_path / UNIT.name).write_text(UNIT.read_text().replace("/opt/deskbox", sys.prefix))
+    done = subprocess.run(["systemd-analyze", "verify", tmp_path / UNIT.name], capture_output=True, text=True)
+    assert (done.returncode, [line for line in done.stderr.splitlines() if UNIT.name in line]) == (0, [])
+
+
+@pytest.fixture
+def machine(tmp_path):
+    machine = vm.Machine(tmp_path)
+    yield machine
+    machine.close()
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.xdist_group("vm")
+def test_the_service_limits_its_boxes_and_stops_them_gently(machine):
+    def call(route, **body):
+        argv = ["curl", "-sS", "--fail-with-body", "--oauth2-bearer", "fig", "--json", json.dumps(body)]
+        return json.loads(machine.says(f"{shlex.join(argv)} 127.0.0.1:8080/v1/boxes{route} || cat /var/tmp/log >&2"))
+
+    # The machine has none of the usual targets, and no journal.
+    machine.says(f"""
+        echo deskbox:x:1001:1001::/home/deskbox:/bin/sh >> /etc/passwd; echo deskbox:x:1001: >> /etc/group
+        echo deskbox:200000:65536 | tee -a /etc/subuid >> /etc/subgid
+        install -d -o deskbox /home/deskbox
+        mkdir -p /opt /etc/units/deskbox.service.d; ln -s {shlex.quote(sys.prefix)} /opt/deskbox
+        printf 'MCP_AUTH_TOKEN=fig\\nDESKBOX_NETWORK=none\\n' > /etc/deskbox.env
+        cd /etc/units; cp {shlex.quote(str(UNIT))} .; cp ../user-units/default.target sysinit.target
+        printf '[Service]\\nStandardError=append:/var/tmp/log\\nTimeoutStartSec=400\\n' > deskbox.service.d/test.conf
+        systemctl daemon-reload; systemctl start deskbox || {{ cat /var/tmp/log; exit 1; }}""")
+    assert call("", name="web", limits={"memory_mb": 200})["enforced"]["memory_mb"] == "hard"
+    limit = "cat /sys/fs/cgroup/system.slice/deskbox.service/deskbox-????????????/memory.max"
+    assert machine.says(f"systemctl daemon-reload; {limit}") == str(200 << 20)
+
+    saving = "trap 'sleep 1; echo saved > work; exit' TERM; touch ready; sleep 600 & wait"
+    call("/web/processes", cmd=saving)
+    call("/web/shell/execute", cmd="until [ -e ready ]; do sleep 0.1; done")
+    assert machine.says("systemctl stop deskbox; systemctl show -P Result deskbox") == "success"
+    assert machine.says("find /home/deskbox/.deskbox/boxes -type f -name work -exec cat {} +") == "saved"

@@ -1,0 +1,6 @@
+"""Short forms for running the command line."""
+
+
+def stdout_of(done):
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,148 @@
+"""The command line as it starts, finds and configures servers."""
+
+import json
+import os
+import re
+import signal
+import socket
+
+import anyio
+import pytest
+
+from ..support.beds import eventually
+from ..support.cli import stdout_of
+from ..support.server import SYSTEM_PATH, end_detached, is_running, text_of
+
+
+@pytest.fixture
+def unstarted(new_server):
+    server = new_server()
+    yield server
+    end_detached(server)
+
+
+@pytest.mark.anyio
+async def test_each_project_has_a_lasting_box_on_one_detached_server(unstarted):
+    (other := unstarted.folder / "other project").mkdir()
+    results = {}
+
+    async def work(folder, **arguments):
+        async with unstarted.mcp("stdio", stdio_flags=(), cwd=folder) as client:
+            results[folder] = (await client.call_tool("ExecCommand", arguments)).structured_content
+
+    async with anyio.create_task_group() as clients:
+        for folder in (unstarted.workspace, other):
+            clients.start_soon(
+                lambda folder=folder: work(folder, command="pwd > /root/mark; sleep 600 >/dev/null 2>&1 &")
+            )
+    for folder in (unstarted.workspace, other):
+        await work(folder, command=f"cat /root/mark; pgrep -cx sleep; ls '{unstarted.folder}'")
+        assert results[folder]["stdout"] == f"{folder}\n1\n{folder.name}\n"
+
+
+@pytest.mark.anyio
+async def test_a_stdio_client_carries_on_after_the_server_is_killed_or_its_box_deleted(unstarted):
+    async with unstarted.mcp("stdio", stdio_flags=()) as client:
+        name = (await client.call_tool("ExecCommand", {"command": "hostname; touch /root/mark"})).structured_content[
+            "stdout"
+        ]
+        pid = json.loads((unstarted.home / "run/server.json").read_text())["pid"]
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not is_running(pid))
+        assert "mark" in text_of(await client.call_tool("ExecCommand", {"command": "ls /root"}))
+        stdout_of(unstarted.cli("rm", name.strip()))
+        assert (await client.call_tool("ExecCommand", {"command": "ls /root"})).structured_content["stdout"] == ""
+
+
+def test_a_detached_server_that_cannot_start_says_why(unstarted):
+    failed = unstarted.cli("mcp", env={"DESKBOX_RUNTIME": "quantum"})
+    assert (failed.returncode, "no runtime named 'quantum'" in failed.stderr) == (1, True)
+    assert "deskbox serve" in unstarted.cli("ls").stderr
+
+
+def test_doctor_passes_here_and_names_a_missing_bubblewrap(new_server):
+    server = new_server()
+    said = stdout_of(server.cli("doctor"))
+    assert "ok    a trial box" in said
+    assert re.findall(r"^(\w+) +(desktop|browser|VS Code):", said, re.M) == [
+        ("ok", "desktop"),
+        ("ok", "browser"),
+        ("warn", "VS Code"),
+    ]
+    for command in ("doctor", "serve"):
+        failed = server.cli(command, env={"PATH": str(server.folder)})
+        assert (failed.returncode, "apt-get install bubblewrap" in failed.stdout + failed.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "words", ["loopback: Failed RTM_NEWADDR: Operation not permitted", "setting up uid map: Permission denied"]
+)
+def test_a_machine_that_refuses_namespaces_gets_one_error_naming_apparmor(new_server, words):
+    server = new_server()
+    (stub := server.folder / "bwrap").write_text(f"#!/bin/sh\necho 'bwrap: {words}' >&2; exit 1")
+    stub.chmod(0o755)
+    server.env["PATH"] = f"{server.folder}:{SYSTEM_PATH}"
+    for failed in (server.start().cli("exec", "default", f"touch {server.folder}/ran"), server.cli("doctor")):
+        said = failed.stderr + failed.stdout
+        assert (words in said, said.count("AppArmor"), "sysctl" in said) == (True, 1, True), said
+    assert not (server.folder / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("env", "config", "flags", "words"),
+    [
+        ({"DESKBOX_NETWROK": "none"}, b"", [], "DESKBOX_NETWROK is not a setting. Did you mean DESKBOX_NETWORK?"),
+        ({"MCP_AUTH_TOKNE": "x"}, b"", [], "Did you mean MCP_AUTH_TOKEN?"),
+        ({}, b"memmory_mb = 5", [], "Did you mean memory_mb?"),
+        ({}, b"network = none", [], "not valid TOML"),
+        ({}, b"", ["--max-boxes=many"], "--max-boxes must be a whole number"),
+        ({}, b"", ["--netwrok=none"], "--netwrok"),
+        ({"DESKBOX_MEMORY_MB": "2"}, b"", [], "DESKBOX_MEMORY_MB: a box needs at least 16"),
+        ({"DESKBOX_ALLOW": "a b"}, b"", [], "DESKBOX_ALLOW"),
+        ({"MCP_HTTP_PATH": "mcp"}, b"", [], "MCP_HTTP_PATH must be a URL path"),
+        ({"MCP_ADDR": ":0"}, b"no_auth = true", [], "loopback only"),
+        ({"MCP_AUTH_TOKEN": "same", "DESKBOX_OWNER_TOKEN": "same"}, b"", [], "are the same"),
+        ({"DESKBOX_TLS_CERT": "/dev/null"}, b"", [], "DESKBOX_TLS_CERT"),
+        ({"DESKBOX_RUNTIME": "host"}, b"memory_mb = 500", [], "Cannot enforce memory_mb"),
+    ],
+)
+def test_a_bad_setting_stops_start_up_and_is_named(new_server, env, config, flags, words):
+    server = new_server(env=env)
+    server.home.mkdir()
+    (server.home / "config.toml").write_bytes(config)
+    failed = server.cli("serve", *flags)
+    assert (failed.returncode != 0, words in failed.stderr, "Traceback" in failed.stderr) == (True, True, False), (
+        failed.stderr
+    )
+
+
+def test_a_taken_port_is_named(new_server):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        failed = new_server().cli("serve", f"--addr=127.0.0.1:{taken.getsockname()[1]}")
+    assert "Address already in use. Set MCP_ADDR" in failed.stderr
+
+
+def test_a_flag_beats_a_variable_which_beats_a_file_saved_on_windows(new_server):
+    server = new_server("--processes=33", env={"DESKBOX_PROCESSES": "22", "DESKBOX_NETWORK": "public"})
+    server.home.mkdir()
+    (server.home / "config.toml").write_text('processes = 11\r\nnetwork = "none"\r\nhost_ports = [5432]\r\n', "utf-16")
+    info = server.start().default.info
+    assert (info["limits"]["processes"], info["network"], info["host_ports"]) == (33, "public", [5432])
+
+
+def test_a_deep_and_oddly_named_home_works_under_a_strict_umask(new_server):
+    server = new_server(prefix=["sh", "-c", 'umask 077; exec "$@"', "sh"])
+    server.env["DESKBOX_HOME"] = str(server.folder / ("a, b: é " * 20) / "state")
+    assert (
+        stdout_of(server.start().cli("exec", "default", "stat -c %a / /etc /etc/passwd /usr/local"))
+        == "755\n755\n644\n755\n"
+    )
+
+
+@pytest.mark.anyio
+async def test_a_root_in_the_config_file_does_not_capture_every_project(unstarted):
+    unstarted.home.mkdir(mode=0o700)
+    (unstarted.home / "config.toml").write_text(f'root = "{unstarted.folder}/for-default"')
+    async with unstarted.mcp("stdio", stdio_flags=()) as client:
+        result = await client.call_tool("ExecCommand", {"command": "pwd"})
+    assert result.structured_content["stdout"] == f"{unstarted.workspace}\n"

@@ -1,0 +1,30 @@
+"""The short form of `make soak`."""
+
+import importlib.util
+import subprocess
+
+import pytest
+
+from soak import chaos, parsers, routes
+
+from ..support.beds import need, need_programs
+from ..support.builds import CHECKOUT
+
+
+@pytest.mark.parametrize("name", parsers.TARGETS)
+def test_a_parser_holds_whatever_the_fuzzer_feeds_it(name):
+    need(importlib.util.find_spec("atheris"), "atheris, which is built for x86-64 Linux")
+    done = subprocess.run(parsers.command(name, 2000, seed=1), cwd=CHECKOUT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr[-2000:]
+    assert "Done 2000 runs" in done.stderr
+
+
+def test_kills_lose_no_write_repeat_no_command_and_leave_nothing(tmp_path):
+    need_programs("chromium")
+    report = chaos.soak(tmp_path, seed=1, operations=1200, clients=6, operations_per_kill=60)
+    assert report["killed"].keys() >= {"server", "guest"}
+
+
+def test_no_request_that_the_description_suggests_is_answered_badly(tmp_path):
+    statuses = routes.fuzz(tmp_path, seed=1, examples=2)
+    assert min(statuses[200], statuses[422]) > 50

@@ -1,0 +1,17 @@
+"""Edits in every text encoding."""
+
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from deskbox.guest.ops import edit
+
+
+@given(
+    parts=st.lists(st.text("ab é\r\n", max_size=8), min_size=2, max_size=2),
+    new=st.text("cdü", max_size=4),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "latin-1"]),
+)
+def test_an_edit_is_the_same_in_every_encoding(parts, new, encoding):
+    assume(encoding != "latin-1" or ("é" in "".join(parts) and "éé" not in "".join(parts) and parts[0][-1:] != "é"))
+    content, _ = edit.apply("HERE".join(parts).encode(encoding), "HERE", new, replace_all=False, largest=1000)
+    assert content == new.join(parts).encode(encoding)

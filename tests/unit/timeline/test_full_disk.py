@@ -1,0 +1,39 @@
+"""The timeline on a full disk."""
+
+from pathlib import Path
+
+import pytest
+
+from deskbox.base.errors import DeskboxError
+from deskbox.base.metrics import Metrics
+from deskbox.base.settings import Settings
+from deskbox.state.clock import Clock
+from deskbox.state.database import BoxRecord
+from deskbox.state.spec import BoxSpec
+from deskbox.timeline.recorder import Timeline
+from deskbox.timeline.store import Window
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_noting_never_fails_and_what_a_full_disk_lost_is_counted(tmp_path):
+    def new_timeline():
+        return Timeline(settings := Settings(home=tmp_path), Clock(), Metrics(settings), (), str)
+
+    timeline = new_timeline()
+    record = BoxRecord(id="b", name="b", runtime="", spec=BoxSpec(), image="", made_by="owner", created_at=0)
+    await timeline.open()
+    await timeline.ask(lambda store: store._all("PRAGMA max_page_count = 1"))
+    for _ in range(6000):
+        timeline.note(record, None, "connection", host="x" * 100)
+    await timeline.flush()
+    assert timeline.unwritten("b") == {"connection": 6000}
+    await timeline.ask(lambda store: store._all("PRAGMA max_page_count = 1000"))
+    timeline.note(record, None, "connection", host="\ud800" * 9999, port=float("nan"), reason=Path("p"))
+    await timeline.flush()
+    (event,), _, (tally,) = await timeline.ask(lambda store: store.read("b", Window()))
+    await timeline.ask(lambda store: store._all("PRAGMA user_version = 2"))
+    await timeline.close()
+    assert (event["facts"], tally["dropped"]) == ({"host": "?" * 2000 + "…", "port": "nan", "reason": "p"}, 6000)
+    with pytest.raises(DeskboxError, match="newer Deskbox"):
+        await new_timeline().open()
