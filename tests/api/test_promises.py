@@ -2,18 +2,28 @@
 
 import re
 
+from deskbox.api.rest.api import build_api
+
 from ..support import surface
 
 
 def test_nothing_that_programs_rely_on_has_changed():
-    now = surface.facts()
-    assert surface.broken(surface.promised(), now) == []
-    assert sorted(now - surface.promised()) == [], "run `make reference`"
+    assert surface.broken(surface.promised(), surface.facts()) == []
+    assert sorted(surface.facts(surface.Docs.of_checkout()) - surface.promised()) == [], "run `make reference`"
+
+
+def test_only_what_the_docs_show_is_promised():
+    page = "`deskbox.Box` has `run`. Send `cmd` to `/v1/boxes/{box}/shell/execute`, with a timeout."
+    facts = surface.facts(surface.Docs([page]))
+    route = "POST /v1/boxes/{box}/shell/execute"
+    assert {route, f"{route} body.cmd: string", "POST /v1/shell/execute", "deskbox.Box.run"} <= facts
+    assert [fact for fact in facts if re.search("timeout|files|Client|runtimes", fact)] == []
 
 
 def test_no_schema_is_named_after_a_module_or_a_namesake():
     """That happens when two classes share a name, and moving a file would then break generated clients."""
-    assert not [fact for fact in surface.promised() if re.match(r"schema \w*(deskbox__|-Input|-Output)", fact)]
+    schemas = build_api(None, None, None, None).openapi()["components"]["schemas"]
+    assert not [name for name in schemas if re.match(r"\w*(deskbox__|-Input|-Output)", name)]
 
 
 def test_a_loss_and_a_new_demand_are_breaks_and_an_addition_is_not():
