@@ -7,13 +7,19 @@ IMAGE_IS_NAMED = $(OPENMESSAGE_IMAGE)$(shell grep -sE '^(export )? *OPENMESSAGE_
 NAME_AN_IMAGE := No OpenMessage image is named. Put OPENMESSAGE_IMAGE=NAME in .env, as docs/openmessage.md shows. \
 	Without one, `make login` sets up Google Messages on the web
 TARGETS ?= toolbox
+# The folders of tests/. The quick tiers need neither root nor more than a few small programs.
+QUICK_TIERS := unit api
+SLOW_TIERS := system desktop accounts beds
+TIERS := $(QUICK_TIERS)
+SLOW = $(filter $(SLOW_TIERS),$(TIERS))
 # As Deskbox reads it: a ~ that the shell left alone counts too.
 STATE = $(patsubst ~/%,$(HOME)/%,$(or $(DESKBOX_HOME),~/.deskbox))
 # These targets are about this machine's server, whichever one the command line has been pointed at.
 LOCAL := env -u DESKBOX_URL -u DESKBOX_TOKEN $(BIN)/deskbox
 IS_RUNNING := $(LOCAL) ls >/dev/null 2>&1
 
-.PHONY: help setup start stop restart status logs clean test test-kubernetes lint bench soak format reference constraints
+.PHONY: help setup install uninstall start stop restart status logs clean
+.PHONY: test test-all test-tiers test-kubernetes lint bench soak format reference constraints
 .PHONY: login whatsapp-up whatsapp-down whatsapp-qr whatsapp-logs gmessages-up gmessages-down gmessages-logs
 .PHONY: messaging-up messaging-down
 .PHONY: docker-build docker-up docker-down docker-restart docker-logs docker-shell docker-test
@@ -24,6 +30,13 @@ help:
 setup: ## Install what is missing. DESKTOP= leaves out the browser and the desktop.
 	@$(SYSTEM) run $(DESKTOP)
 	@scripts/install-python
+
+install: ## Put `deskbox` on the PATH. DESKTOP= leaves out the desktop's programs, and EXTRAS names the extras.
+	@$(SYSTEM) run $(DESKTOP)
+	@scripts/install
+
+uninstall: ## Take `deskbox` off the PATH. Boxes and tokens stay.
+	@scripts/install --uninstall
 
 start: setup ## Install what is missing and run the server. Flags go in ARGS="...".
 	@$(BIN)/deskbox serve $(ARGS)
@@ -97,14 +110,23 @@ docker-shell: ## Open a shell in the container.
 docker-test: ## Run each of the image's programs through the container's server.
 	@$(COMPOSE) exec -T deskbox deskbox exec default "$$(cat deploy/check-programs)"
 
-test: lint ## Lint, then run every test. Flags for pytest go in ARGS="...".
-	@$(SYSTEM) run desktop test kubernetes
-	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+test: ## Lint, and run the quick tests: unit and api. Flags for pytest go in ARGS="...".
+	@scripts/install-python dev
+	@$(MAKE) --no-print-directory --keep-going --jobs 2 lint test-tiers TIERS="$(TIERS)"
+
+test-all: ## Lint, and run every test. Most test beds need root.
+	@$(MAKE) --no-print-directory test TIERS="$(QUICK_TIERS) $(SLOW_TIERS)"
+
+# There are more workers than a small machine has cores, because many tests wait. A path in ARGS replaces the tiers.
+test-tiers: ## Run the tests of TIERS="unit api system desktop accounts beds", or some of them, without lint.
+	@scripts/install-python dev
+	@$(SYSTEM) run test $(if $(SLOW),desktop beds) $(if $(filter beds,$(TIERS)),kubernetes)
+	$(BIN)/pytest -n $(if $(SLOW),4,3) --dist loadgroup --no-loadscope-reorder -o testpaths="$(TIERS:%=tests/%)" $(ARGS)
 
 test-kubernetes: ## Run only the tests on a real Kubernetes node. Needs root.
 	@scripts/install-python dev
 	@$(SYSTEM) run kubernetes
-	$(BIN)/pytest -m kubernetes $(ARGS)
+	$(BIN)/pytest -o testpaths=tests/beds -m kubernetes $(ARGS)
 
 lint: ## Run ruff, mypy and import-linter.
 	@scripts/install-python dev
@@ -119,7 +141,7 @@ bench: ## Measure the figures in docs/performance.md. Needs root, for Docker and
 	$(BIN)/python -m bench $(ARGS)
 
 soak: ## Fuzz, and kill things at random under load. Needs root. Flags go in ARGS="...".
-	@$(SYSTEM) run desktop test
+	@$(SYSTEM) run desktop test beds
 	@scripts/install-python dev
 	$(BIN)/python -m soak $(ARGS)
 

@@ -1,3 +1,6 @@
+"""The fixtures of every tier, and how the tests are shared out among the workers."""
+
+import collections
 import shutil
 import signal
 
@@ -10,7 +13,7 @@ from .support.engines import Engine
 from .support.kubernetes.cluster import kept_or_new
 from .support.server import Server, ok
 
-SLOWEST_GROUPS = ["kubernetes", "deploy", "vm", "docker"]
+SLOWEST_GROUPS = ["kubernetes", "deploy", "vm", "docker", "desktop", "ordinary user"]
 
 settings.register_profile("seeded", derandomize=True, max_examples=200, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,6 +28,17 @@ def pytest_configure(config):
 def pytest_itemcollected(item):
     if any(group.args[0] == "kubernetes" for group in item.iter_markers("xdist_group")):
         item.add_marker("kubernetes")
+    if not item.get_closest_marker("xdist_group") and (owner := _owner_of_shared_fixtures(item)):
+        item.add_marker(pytest.mark.xdist_group(owner))
+
+
+def _owner_of_shared_fixtures(item):
+    """The class or module whose fixtures a test shares. Its tests go to one worker, or each would set them up."""
+    fixtures = getattr(item, "_fixtureinfo", None)
+    scopes = {found[-1].scope for found in fixtures.name2fixturedefs.values()} if fixtures else set()
+    if "class" in scopes and item.cls:
+        return item.cls.__name__
+    return f"{item.path.parent.name}/{item.path.stem}" if "module" in scopes else None
 
 
 @pytest.hookimpl(trylast=True)
@@ -36,6 +50,21 @@ def pytest_collection_modifyitems(items):
         return SLOWEST_GROUPS.index(group.args[0]) if group and group.args[0] in SLOWEST_GROUPS else len(SLOWEST_GROUPS)
 
     items.sort(key=rank)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Prints each tier's time. Workers run several tiers at once, so it is the sum of its tests' times."""
+    seconds, tests = collections.Counter(), collections.defaultdict(set)
+    for reports in terminalreporter.stats.values():
+        for report in reports:
+            if isinstance(report, pytest.TestReport):
+                tier = report.nodeid.removeprefix("tests/").partition("/")[0]
+                seconds[tier] += report.duration
+                tests[tier].add(report.nodeid)
+    if seconds:
+        terminalreporter.section("time in each tier, summed over the workers")
+    for tier, total in seconds.most_common():
+        terminalreporter.line(f"{tier:<10}{len(tests[tier]):>5} tests{total:>7.0f} s")
 
 
 @pytest.fixture(scope="session")
@@ -121,7 +150,13 @@ def namespace(cluster):
         yield fresh
 
 
-@pytest.fixture(scope="session", params=["namespaces", pytest.param("docker", marks=pytest.mark.xdist_group("docker"))])
+@pytest.fixture(
+    scope="session",
+    params=[
+        pytest.param("namespaces", marks=pytest.mark.xdist_group("images")),
+        pytest.param("docker", marks=pytest.mark.xdist_group("docker")),
+    ],
+)
 def shared_image_server(request, tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("images"), env=runtimes.environment(request.param, request)).start()
     yield runtimes.stock(server, "debian:test")

@@ -10,7 +10,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from ..support.beds import DEADLINE, eventually
-from ..support.previews import chromium, get, link, serve_site, websocket
+from ..support.previews import get, link, serve_site, websocket
 from ..support.server import ok, refused, text_of
 
 pytestmark = pytest.mark.anyio
@@ -152,18 +152,6 @@ def test_a_link_ends_with_its_time_its_token_or_its_box(server):
     ok(box.request("DELETE"))
     serve_site(server.create(name="shop"), port=port)
     assert "deleted" in refused(get(url), 404, "box_not_found")
-
-
-async def test_a_frame_that_may_store_nothing_offers_a_new_tab(server, box):
-    """As Playwright starts it, Chromium gives another site's frame no storage."""
-    url = link(box, serve_site(box))
-    async with chromium() as browser:
-        page = await browser.new_page()
-        await page.goto(f"{server.url}/healthz")
-        await page.set_content(f'<iframe src="{url}"></iframe>')
-        async with browser.expect_page() as opened:
-            await page.frame_locator("iframe").get_by_text("Open it in a new tab").click()
-        await (await opened.value).get_by_text("Hello from the box").wait_for()
 
 
 async def test_an_agent_lists_ports_and_opens_one(server, box):

@@ -1,10 +1,6 @@
 """The browser in an image that has none."""
 
-import pytest
-
 from ..support.server import ok, refused
-
-pytestmark = pytest.mark.xdist_group("browser")
 
 
 def test_a_box_without_a_browser_says_what_to_install(image_server):

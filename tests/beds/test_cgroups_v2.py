@@ -9,7 +9,6 @@ import httpx2
 import pytest
 
 from ..support import vm
-from ..support.beds import need_programs
 from ..support.server import SYSTEM_PATH, Box, ok, refused
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("vm")]
@@ -54,12 +53,10 @@ class Server:
         self.machine.says(f"kill -{signal} {self.pid}; tail -s 0.1 --pid {self.pid} -f /dev/null")
 
     def _relay(self, request):
-        argv = ["curl", "-sS", "--unix-socket", f"{self.folder}/state/run/api.sock", "-w", "%{http_code}"]
-        argv += ["--oauth2-bearer", self.token, "-X", request.method, str(request.url)]
-        if request.content:
-            argv += ["-H", "Content-Type: application/json", "-d", request.content.decode()]
-        answer = self.machine.says(shlex.join(argv))
-        return httpx2.Response(int(answer[-3:]), text=answer[:-3])
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        socket, target = f"{self.folder}/state/run/api.sock", request.url.raw_path.decode()
+        status, text = self.machine.request(socket, request.method, target, request.content.decode(), headers)
+        return httpx2.Response(status, text=text)
 
     def create(self, **limits):
         return Box(self, ok(self.owner.post("/v1/boxes", json={"limits": limits, "network": "none"})))
@@ -80,17 +77,6 @@ def usage(box):
 def assert_a_hog_is_killed(box):
     result = box.run("dd if=/dev/zero of=/dev/null bs=200M count=1")
     assert (result["exit_code"], result["out_of_memory"]) == (-9, True)
-
-
-@pytest.fixture(scope="module")
-def machine(tmp_path_factory):
-    need_programs("curl")
-    machine = vm.Machine(tmp_path_factory.mktemp("vm"))
-    try:
-        assert machine.says("stat -fc %T /sys/fs/cgroup; ls /sys/class/net").split() == ["cgroup2fs", "lo"]
-        yield machine
-    finally:
-        machine.close()
 
 
 @pytest.fixture(scope="module", params=["root", "user"])

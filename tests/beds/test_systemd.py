@@ -20,16 +20,11 @@ def test_systemd_has_no_complaint_about_the_unit(tmp_path):
     assert (done.returncode, [line for line in done.stderr.splitlines() if UNIT.name in line]) == (0, [])
 
 
-@pytest.fixture
-def machine(tmp_path):
-    machine = vm.Machine(tmp_path)
-    yield machine
-    machine.close()
-
-
 @pytest.mark.timeout(900)
 @pytest.mark.xdist_group("vm")
 def test_the_service_limits_its_boxes_and_stops_them_gently(machine):
+    need_programs("curl")
+
     def call(route, **body):
         argv = ["curl", "-sS", "--fail-with-body", "--oauth2-bearer", "fig", "--json", json.dumps(body)]
         return json.loads(machine.says(f"{shlex.join(argv)} 127.0.0.1:8080/v1/boxes{route} || cat /var/tmp/log >&2"))

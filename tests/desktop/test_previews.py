@@ -93,3 +93,15 @@ async def test_in_a_browser_a_page_can_use_neither_the_api_nor_another_preview(a
         await page.get_by_text("Another site sent you").wait_for()
         await page.get_by_role("link").click()
         await page.get_by_text("Hello from the box").wait_for()
+
+
+async def test_a_frame_that_may_store_nothing_offers_a_new_tab(server, box):
+    """As Playwright starts it, Chromium gives another site's frame no storage."""
+    url = link(box, serve_site(box))
+    async with chromium() as browser:
+        page = await browser.new_page()
+        await page.goto(f"{server.url}/healthz")
+        await page.set_content(f'<iframe src="{url}"></iframe>')
+        async with browser.expect_page() as opened:
+            await page.frame_locator("iframe").get_by_text("Open it in a new tab").click()
+        await (await opened.value).get_by_text("Hello from the box").wait_for()

@@ -13,6 +13,12 @@ from .beds import need, need_programs, need_root
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "deskbox-tests")
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 _SOURCES = (Path("/etc/apt/sources.list.d/debian.sources"), Path("/etc/apt/sources.list"))
+# As in Debian's slim images. dpkg keeps these options, so they also hold for what is installed in the image later.
+_SLIM = (
+    "force-unsafe-io",
+    *(f"path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")),
+    "path-include=/usr/share/man/man[1-9]",
+)
 
 
 def debian(*packages):
@@ -29,11 +35,12 @@ def debian(*packages):
             'chroot "$1" update-ca-certificates',
         ]
         argv = ["mmdebstrap", "--quiet", "--variant=apt", f"--include={','.join(('ca-certificates', *packages))}"]
+        argv += [f"--dpkgopt={option}" for option in _SLIM]
         argv += ["--format=tar", *(f"--customize-hook={hook}" for hook in trust), "", draft, sources]
         done = subprocess.run(["unshare", "--mount", *argv], capture_output=True, text=True, stdin=subprocess.DEVNULL)
         assert done.returncode == 0, done.stderr
 
-    return cached("-".join(("debian", *packages)), build)
+    return cached("-".join(("slim-debian", *packages)), build)
 
 
 def busybox():

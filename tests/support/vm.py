@@ -50,11 +50,27 @@ for path in {shared}; do mkdir -p ".$path"; mount -o bind "/machine$path" ".$pat
 exec switch_root /new {systemd}
 """
 _AGENT = """
-import glob, json, subprocess
+import glob, http.client, json, socket, subprocess
+
+def run(script):
+    done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, errors="replace")
+    return done.returncode, done.stdout, done.stderr
+
+def request(path, method, target, body, headers):
+    connection = http.client.HTTPConnection("localhost")
+    with socket.socket(socket.AF_UNIX) as connection.sock:
+        try:
+            connection.sock.connect(path)
+            connection.request(method, target, body.encode(), headers)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        except (OSError, http.client.HTTPException) as error:
+            return None, repr(error)
+
 with open(glob.glob("/dev/vport*")[0], "r+b", buffering=0) as port:
     while line := port.readline():
-        done = subprocess.run(["sh", "-ec", json.loads(line)], capture_output=True, text=True, errors="replace")
-        answer = json.dumps([done.returncode, done.stdout, done.stderr]).encode() + b"\\n"
+        name, *arguments = json.loads(line)
+        answer = json.dumps({"run": run, "request": request}[name](*arguments)).encode() + b"\\n"
         while answer:
             answer = answer[port.write(answer) :]
 """
@@ -121,12 +137,21 @@ class Machine:
 
     def run(self, script):
         """As root. The first call waits for the boot."""
-        self._qemu.stdin.write(json.dumps(script).encode() + b"\n")
+        return subprocess.CompletedProcess(script, *self._ask("run", script))
+
+    def request(self, socket, method, target, body, headers):
+        """An HTTP request to a Unix socket, as a status and a text. Starting curl for each is slow here."""
+        status, text = self._ask("request", socket, method, target, body, headers)
+        assert status, f"{method} {target}: {text}"
+        return status, text
+
+    def _ask(self, *call):
+        self._qemu.stdin.write(json.dumps(call).encode() + b"\n")
         self._qemu.stdin.flush()
         if not (select.select([self._qemu.stdout], [], [], DEADLINE)[0] and (line := self._qemu.stdout.readline())):
-            self._qemu.kill()  # or a late answer would be taken for the next script's
-            raise AssertionError(f"no answer to {script!r}:\n{self._console.read_text(errors='replace')}")
-        return subprocess.CompletedProcess(script, *json.loads(line))
+            self._qemu.kill()  # or a late answer would be taken for the next call's
+            raise AssertionError(f"no answer to {call!r}:\n{self._console.read_text(errors='replace')}")
+        return json.loads(line)
 
     def says(self, script):
         done = self.run(script)

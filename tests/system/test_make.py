@@ -21,9 +21,10 @@ def test_a_server_is_set_up_run_watched_restarted_stopped_and_cleaned_up_after(t
     env = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("MAKE", "ARGS", "DESKBOX_", "SANDBOX_"))
+        if not name.startswith(("MAKE", "ARGS", "TIERS", "DESKBOX_", "SANDBOX_", "PYTHONDONTWRITEBYTECODE"))
     }
-    env |= {"DESKBOX_HOME": str(state), "MCP_ADDR": "127.0.0.1:0"}
+    # Python compiles the few modules that it loads. pip would compile them all, which is most of its time.
+    env |= {"DESKBOX_HOME": str(state), "MCP_ADDR": "127.0.0.1:0", "PIP_COMPILE": "0"}
     options = {"cwd": copy, "env": env, "text": True, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
 
     def make(target, succeeds=True):

@@ -17,6 +17,7 @@ def _bed():
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.xdist_group("ordinary user")
 @pytest.mark.parametrize("ids", ["many", "one"])
 def test_the_contract_and_the_isolation_hold(tmp_path, ids):
     tests = "TestNamespaces and not Debian"
