@@ -15,6 +15,8 @@ from .support.server import Server, ok
 
 SLOWEST_GROUPS = ["kubernetes", "deploy", "vm", "docker", "desktop", "ordinary user"]
 
+pytest.register_assert_rewrite("tests.support.old_release")
+
 settings.register_profile("seeded", derandomize=True, max_examples=200, deadline=None, database=None)
 settings.load_profile("seeded")
 

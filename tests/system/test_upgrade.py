@@ -1,11 +1,11 @@
-"""What a release stored still opens."""
+"""What a release stored still opens, and what it left running is taken over."""
 
 import subprocess
 
 import pytest
 
-from ..support import stored_home
-from ..support.beds import eventually, need_root
+from ..support import old_release, stored_home
+from ..support.beds import eventually, need_programs, need_root
 from ..support.server import Box, ok
 from ..support.snapshots import changes, roll_back
 
@@ -41,3 +41,8 @@ def test_a_home_that_a_release_stored_opens_whole(new_server, archive):
     new = server.create(template="web")
     eventually(lambda: new.succeeds("test -e /tmp/started"))
     assert "deskbox_max_boxes 77" in server.owner.get("/metrics").text
+
+
+def test_a_box_that_an_old_release_left_running_is_taken_over(new_server):
+    need_programs("curl")
+    old_release.check_takeover(new_server("--keep-boxes"), "curl -sf")
