@@ -45,11 +45,13 @@ def _owner_of_shared_fixtures(item):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """The groups that take minutes go first, one to each worker."""
+    """The groups that take minutes go first, one to each worker. Single tests go last, so the workers end together."""
 
     def rank(item):
         group = item.get_closest_marker("xdist_group")
-        return SLOWEST_GROUPS.index(group.args[0]) if group and group.args[0] in SLOWEST_GROUPS else len(SLOWEST_GROUPS)
+        if group and group.args[0] in SLOWEST_GROUPS:
+            return SLOWEST_GROUPS.index(group.args[0])
+        return len(SLOWEST_GROUPS) if group else len(SLOWEST_GROUPS) + 1
 
     items.sort(key=rank)
 

@@ -13,7 +13,7 @@ from ..support.builds import CHECKOUT
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.xdist_group("deploy")
+@pytest.mark.xdist_group("make")
 def test_a_server_is_set_up_run_watched_restarted_stopped_and_cleaned_up_after(tmp_path):
     need_programs("make")
     copy, state = tmp_path / "checkout", tmp_path / "state"
