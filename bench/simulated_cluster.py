@@ -19,8 +19,7 @@ import uvloop
 from aiohttp import web
 
 from deskbox.base import workers
-from deskbox.guest.core import tls_server
-from deskbox.guest.shared import protocol
+from deskbox.guest.shared import locations, protocol
 
 _FIRST_ADDRESS = ipaddress.IPv4Address("127.1.0.0")
 _IMAGE_ID = f"sha256:{hashlib.sha256().hexdigest()}"
@@ -156,9 +155,9 @@ class Cluster:
 def _tls_of(files):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.verify_mode, tls.num_tickets = ssl.CERT_REQUIRED, 0
-    tls.load_verify_locations(cadata=files[tls_server.SERVERS_CERTIFICATE])
+    tls.load_verify_locations(cadata=files[locations.SERVER_CERT_FILE])
     with tempfile.NamedTemporaryFile("w") as file:
-        print(files[tls_server.OWN_KEY], file=file, flush=True)
+        print(files[locations.GUEST_KEY_FILE], file=file, flush=True)
         tls.load_cert_chain(file.name)
     return tls
 
@@ -171,7 +170,7 @@ async def main():
     app.router.add_route("*", "/{group:.+}/namespaces/{namespace}/{path:.+}", cluster.handle)
     await (runner := web.AppRunner(app, access_log=None)).setup()
     await web.SockSite(runner, api := socket.create_server(("127.0.0.1", 0))).start()
-    with socket.create_server(("", tls_server.PORT), backlog=4096) as guest_listener:
+    with socket.create_server(("", locations.TLS_PORT), backlog=4096) as guest_listener:
         guest_listener.setblocking(False)
         print(api.getsockname()[1], flush=True)
         await cluster.accept_for_ever(guest_listener)

@@ -6,14 +6,18 @@ from deskbox.base.errors import STATUS_OF_CODE
 from deskbox.cli.parser import build_parser
 
 from ..support import reference
-from ..support.docs import CHECKOUT, PAGES, commands
+from ..support.docs import CHECKOUT, PAGES, blocks, commands
+
+
+def _path_in_checkout(page):
+    return str(page.relative_to(CHECKOUT))
 
 
 def test_the_reference_pages_match_the_code():
     assert [path.name for path, text in reference.pages() if path.read_text() != text] == [], "run `make reference`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=_path_in_checkout)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -24,7 +28,13 @@ def test_every_link_leads_somewhere(page):
             if line.startswith("#")
         }
         assert not anchor or anchor in headings, f"{target}#{anchor}"
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+def test_every_page_is_in_the_table_of_contents():
+    contents = reference.DOCS / "README.md"
+    pages = (page.relative_to(reference.DOCS) for page in reference.DOCS.rglob("*.md") if page != contents)
+    assert [page for page in pages if f"]({page})" not in contents.read_text()] == []
+    assert "(docs/README.md" in PAGES[0].read_text()
 
 
 def test_every_error_code_in_the_source_is_documented():
@@ -34,7 +44,21 @@ def test_every_error_code_in_the_source_is_documented():
     assert raised <= STATUS_OF_CODE.keys()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=_path_in_checkout)
 def test_every_command_that_a_page_shows_is_one_that_there_is(page):
     for words in commands(page):
         assert build_parser().parse_args(words)
+
+
+def test_the_tutorial_prints_what_it_shows(new_server):
+    """The fixture starts and ends the server, and the doctor has tests of its own."""
+    server = new_server().start()
+    page = reference.DOCS / "tutorial.md"
+    steps = [words for words in commands(page) if words[0] not in ("doctor", "serve", "shutdown")]
+    results = [(words[-1], server.cli(*words)) for words in steps]
+    ((last_word, failure),) = ((word, done) for word, done in results if done.returncode)
+    assert last_word == "ls $HOME/deskbox-tutorial"
+    assert "No such file or directory" in failure.stderr
+    printed = [done.stdout for _, done in results]
+    assert blocks(page, "diff")[0] in printed
+    assert "notes.txt\nHello from demo\n" in printed

@@ -2,7 +2,7 @@
 
 import re
 
-from deskbox.api.rest.api import build_api
+from deskbox.server.introspection import rest_app
 
 from ..support import surface
 
@@ -22,7 +22,7 @@ def test_only_what_the_docs_show_is_promised():
 
 def test_no_schema_is_named_after_a_module_or_a_namesake():
     """That happens when two classes share a name, and moving a file would then break generated clients."""
-    schemas = build_api(None, None, None, None).openapi()["components"]["schemas"]
+    schemas = rest_app().openapi()["components"]["schemas"]
     assert not [name for name in schemas if re.match(r"\w*(deskbox__|-Input|-Output)", name)]
 
 

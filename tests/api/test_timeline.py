@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from deskbox.server.introspection import rest_app, tool_catalog
 from deskbox.box import audit
 from deskbox.guest.programs import main as guest
+from deskbox.server.introspection import rest_app, tool_catalog
 
 from ..support.beds import DEADLINE, eventually
 from ..support.server import ok, refused, text_of

@@ -188,7 +188,7 @@ def test_compose_serves_an_agent_and_keeps_the_home_over_down_and_up(engine, pro
 
 
 def test_the_documented_commands_save_and_restore_the_volumes(engine, project):
-    manual = (CHECKOUT / "docs/deploy.md").read_text().replace("docker compose", "docker-compose")
+    manual = (CHECKOUT / "docs/guides/deploy/backup.md").read_text().replace("docker compose", "docker-compose")
     save, restore = (line for line in manual.splitlines() if "box.tar" in line and "sudo tar" in line)
     once = ("docker-compose", "run", "--rm", "-T", "deskbox", "sh", "-c")
     project.run(*once, "echo fig > ~/kept; echo pear > kept")

@@ -14,9 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from deskbox.guest.core import tls_server
-from deskbox.guest.programs import pod
-from deskbox.guest.shared import protocol
+from deskbox.guest.shared import locations, protocol
 from deskbox.runtimes.kubernetes.keys import Keys
 
 from ..support import oci
@@ -104,7 +102,7 @@ def test_a_box_is_as_its_image_and_options_say_and_keeps_its_workspace_and_home(
     assert box.says("stat -c '%u %a' . given /root") == "7001 755\n7001 640\n0 755"
     assert "KUBERNETES" not in box.says("env")
     assert not box.succeeds("test -e /var/run/secrets -o -e /run/secrets")
-    assert not box.succeeds(f"cat {tls_server.KEYS}/{tls_server.OWN_KEY}")
+    assert not box.succeeds(f"cat {locations.TLS_DIR}/{locations.GUEST_KEY_FILE}")
     assert box.says("/.deskbox/sudo id -u; grep -E 'NoNewPrivs|Seccomp:' /proc/1/status | cut -f2") == "0\n1\n2"
     assert ok(box.get("/ports"))["ports"] == []
     spec = pod_of(site.namespace, box)["spec"]
@@ -136,14 +134,14 @@ def test_a_guest_answers_to_its_own_key_alone_and_a_box_gets_out_only_by_our_egr
 
     def answers(port, context):
         raw = socket.create_connection(("127.0.0.1", port), DEADLINE)
-        with raw, context.wrap_socket(raw, server_hostname=pod.FOR_THE_POD) as stream:
+        with raw, context.wrap_socket(raw, server_hostname=locations.POD_SERVER_NAME) as stream:
             stream.sendall(protocol.frame(protocol.REQUEST, 1, protocol.pack_message({"op": "usage"})))
             return b"processes" in stream.recv(4096)
 
     own, other = keys_of(closed), keys_of(open_)
     keyless = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     keyless.check_hostname, keyless.verify_mode = False, ssl.CERT_NONE
-    with cluster.forward(pod_of(site.namespace, closed)["status"]["podIP"], tls_server.PORT) as port:
+    with cluster.forward(pod_of(site.namespace, closed)["status"]["podIP"], locations.TLS_PORT) as port:
         idle = [socket.create_connection(("127.0.0.1", port)) for _ in range(80)]
         for context in (keyless, Keys(other.own, own.guests_certificate).context(tmp_path)):
             try:

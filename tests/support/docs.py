@@ -1,12 +1,14 @@
 """The pages of the docs, and the examples in them."""
 
+import itertools
 import re
 import shlex
 
 from . import reference
 
 CHECKOUT = reference.DOCS.parent
-PAGES = [CHECKOUT / "README.md", *sorted(reference.DOCS.glob("*.md"))]
+TOP_PAGES = [CHECKOUT / name for name in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md")]
+PAGES = [*TOP_PAGES, *sorted(reference.DOCS.rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -14,9 +16,10 @@ def blocks(page, language):
 
 
 def commands(page):
+    """The arguments of each `deskbox` command in a page's shell blocks, up to a redirection or a pipe."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").replace("; deskbox", "\ndeskbox").splitlines()
     return [
-        shlex.split(re.split(r" [<>|&]( |$)", line)[0], comments=True)[1:]
+        list(itertools.takewhile(lambda word: word not in ("<", ">", "|", "&"), shlex.split(line, comments=True)[1:]))
         for line in lines
         if line.startswith("deskbox ")
     ]

@@ -93,7 +93,7 @@ def rest():
 
 def pages():
     for part in (settings, cli, tools, rest):
-        path = DOCS / f"{part.__name__}.md"
+        path = DOCS / "reference" / f"{part.__name__}.md"
         yield path, path.read_text().partition(MARKER)[0] + MARKER + "\n" + "\n".join(part())
 
 

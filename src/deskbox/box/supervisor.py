@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from ..base.errors import DeskboxError
 from ..base.tasks import BackgroundTasks
-from ..guest.ops.services import STOP_TIMEOUT
+from ..guest.shared.protocol import SERVICE_STOP_TIMEOUT
 from ..runtimes import Instance
 from ..state.records import BoxRecord
 from ..transport import Fields
@@ -84,7 +84,7 @@ class Supervisor:
                 if is_paused:
                     await self.instance.set_paused(False)
                 await ask(await self.guest.link(), "shutdown", {"grace": _STOP_GRACE}, None)
-            await asyncio.wait_for(self.instance.wait(), STOP_TIMEOUT + _STOP_GRACE + 2)
+            await asyncio.wait_for(self.instance.wait(), SERVICE_STOP_TIMEOUT + _STOP_GRACE + 2)
 
     async def _watch_for_exit(self) -> None:
         await self.instance.wait()

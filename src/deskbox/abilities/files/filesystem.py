@@ -10,8 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ...base.errors import DeskboxError
 from ...box.requests import TIMEOUT, Reply, checked, checked_stream, request
-from ...guest.ops.file_info import LARGEST_ATTRIBUTES
-from ...guest.shared.protocol import Refusal
+from ...guest.shared.protocol import MAX_ATTRIBUTE_BYTES, Refusal
 from ...state.spec import SystemText, Text
 from ...transport import Channel
 from .paths import Scope
@@ -162,9 +161,9 @@ async def write(
         raise _is_directory_error("write file", path)
     if (
         attributes
-        and sum(len(f"{name}{value}".encode()) for name, value in attributes.values.items()) > LARGEST_ATTRIBUTES
+        and sum(len(f"{name}{value}".encode()) for name, value in attributes.values.items()) > MAX_ATTRIBUTE_BYTES
     ):
-        raise DeskboxError("invalid_request", f"write file: its attributes are over {LARGEST_ATTRIBUTES} bytes")
+        raise DeskboxError("invalid_request", f"write file: its attributes are over {MAX_ATTRIBUTE_BYTES} bytes")
     args = {"parents": parents, "mode": mode, "attributes": attributes and dataclasses.asdict(attributes)}
     async with request_on(scope, "file.write", "write file", path, args, SLOW_DISK_TIMEOUT) as channel:
         await _send(channel, content)

@@ -10,8 +10,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from ...base import workers
-from ...guest.ops.egress import ARRIVAL
-from ...guest.shared.protocol import Refusal
+from ...guest.shared.protocol import PENDING_CONNECTION, Refusal
 from ...transport import Link, LinkLostError, Stream, stream_over
 from ..streams import relay, reset
 from . import proxy, resolver
@@ -52,8 +51,8 @@ class BoxTraffic:
                 buffer = b""
                 while data := await watch.receive():
                     buffer += data
-                    complete = len(buffer) - len(buffer) % ARRIVAL.size
-                    for number, index, port, address in ARRIVAL.iter_unpack(buffer[:complete]):
+                    complete = len(buffer) - len(buffer) % PENDING_CONNECTION.size
+                    for number, index, port, address in PENDING_CONNECTION.iter_unpack(buffer[:complete]):
                         if len(self._open) < MAX_OPEN:
                             self._start(self._serve_relayed(link, number, self._roles[index], address, port))
                         else:

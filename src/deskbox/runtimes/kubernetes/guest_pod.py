@@ -11,7 +11,7 @@ from typing import Annotated, TypeVar
 import pydantic
 
 from ...base.errors import DeskboxError
-from ...guest.programs.pod import FOR_THE_BOX, FOR_THE_POD
+from ...guest.shared.locations import BOX_SERVER_NAME, POD_SERVER_NAME
 from ...guest.shared.protocol import Refusal
 from ...transport import Fields, Link, LinkLostError, Secured, plain
 from ..backoff import backoff
@@ -67,7 +67,7 @@ class GuestPod:
     def is_redirected(self) -> bool:
         return bool(status.container(self.pod, status.REDIRECT))
 
-    async def dial(self, service: str = FOR_THE_BOX) -> Secured:
+    async def dial(self, service: str = BOX_SERVER_NAME) -> Secured:
         """Opens a TLS connection to a service of the guest. Raises OSError, or DeskboxError for the API server."""
         context = self._tls
         return Secured(await self._dialer.dial(self.pod, self._relay_tasks), context, service)
@@ -145,7 +145,7 @@ class GuestPod:
         try:
             async with self._connect_lock:
                 if self._link is None or self._link.closed:
-                    self._link = await Link.over(await self.dial(FOR_THE_POD), lambda _: None)
+                    self._link = await Link.over(await self.dial(POD_SERVER_NAME), lambda _: None)
             with self._link.open(op, args, _TIMEOUT) as channel:
                 return (await channel.result())[0]
         finally:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
-from ...guest.core import tls_server
+from ...guest.shared import locations
 from ..labels import HOME_LABEL
 from . import netpol_probe, status
 from .api import Object
@@ -57,7 +57,7 @@ class Isolation:
 
     async def apply_policy(self) -> None:
         """Applies the policy. This precedes each pod and each box, as somebody may have changed or deleted it."""
-        await self._apply(self._name, {}, ingress=[{"ports": _ports(tls_server.PORT)}])
+        await self._apply(self._name, {}, ingress=[{"ports": _ports(locations.TLS_PORT)}])
 
     async def delete_policy(self) -> None:
         await self._api.delete(f"networkpolicies/{self._name}")

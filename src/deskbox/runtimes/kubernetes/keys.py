@@ -10,7 +10,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from ...guest.core import tls_server
+from ...guest.shared import locations
 
 # A key lasts as long as its pod, and no clock may expire it sooner.
 _VALID = datetime.datetime(2000, 1, 1), datetime.datetime(9999, 1, 1)
@@ -38,7 +38,7 @@ class Keys:
 def generate_keys() -> tuple[Keys, dict[str, str]]:
     """Returns the server's side of new keys, and the files of the guest's side."""
     (server_key, server_certificate), (guest_key, guest_certificate) = _identity("server"), _identity("guest")
-    files = {tls_server.OWN_KEY: guest_key + guest_certificate, tls_server.SERVERS_CERTIFICATE: server_certificate}
+    files = {locations.GUEST_KEY_FILE: guest_key + guest_certificate, locations.SERVER_CERT_FILE: server_certificate}
     return Keys(server_key + server_certificate, guest_certificate), files
 
 

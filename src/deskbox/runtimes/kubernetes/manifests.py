@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from ...guest.core import tls_server
+from ...guest.shared import locations
 from ...guest.shared.locations import KIT
 from .. import kit
 from ..box_config import Volume
@@ -89,7 +89,7 @@ class Manifests:
             "pod",
             plan.folders if claim and is_new and not needs_seeding else (),
             [
-                {"name": "keys", "mountPath": tls_server.KEYS, "readOnly": True},
+                {"name": "keys", "mountPath": locations.TLS_DIR, "readOnly": True},
                 {"name": "shm", "mountPath": "/dev/shm"},
                 *(mounts[folder] for folder in sorted(mounts)),
             ],

@@ -6,7 +6,7 @@ import socket
 from collections.abc import AsyncIterator
 
 from ...base.settings import Settings
-from ...guest.core import tls_server
+from ...guest.shared import locations
 from ...transport import Secured
 from .. import kit
 from ..relayed import READ_BYTES, Relay, read_chunks, relay_to_socket, sender
@@ -50,7 +50,7 @@ class Dialer:
             query += [("container", status.MAIN), ("stdin", "true"), ("stdout", "true")]
             remote = await self._api.stream(f"pods/{pod.name}/exec", query)
         else:
-            remote = await self._api.stream(f"pods/{pod.name}/portforward", [("ports", str(tls_server.PORT))])
+            remote = await self._api.stream(f"pods/{pod.name}/portforward", [("ports", str(locations.TLS_PORT))])
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(remote.close)
             connection, _ = await relay_to_socket(
@@ -76,7 +76,7 @@ async def _connect_directly(address: str) -> socket.socket:
         for name, value in _KEEPALIVE.items():
             if hasattr(socket, name):
                 raw.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-        await asyncio.get_running_loop().sock_connect(raw, (address, tls_server.PORT))
+        await asyncio.get_running_loop().sock_connect(raw, (address, locations.TLS_PORT))
     except BaseException:
         raw.close()
         raise

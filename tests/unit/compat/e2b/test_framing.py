@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deskbox.base.errors import DeskboxError
-from deskbox.compat.e2b import connect
+from deskbox.compat.e2b.data_plane.envd import connect
 
 
 @given(st.lists(st.dictionaries(st.text(max_size=3), st.text(max_size=9)), max_size=4), st.integers(1, 40), st.binary())

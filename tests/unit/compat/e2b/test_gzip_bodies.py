@@ -3,9 +3,9 @@
 import gzip
 
 import pytest
+from deskbox.compat.e2b.data_plane.envd.bodies import gunzipped
 
 from deskbox.base.errors import DeskboxError
-from deskbox.compat.e2b.http.envd.bodies import gunzipped
 
 pytestmark = pytest.mark.anyio
 

@@ -8,7 +8,7 @@ from deskbox.base.errors import DeskboxError
 from deskbox.base.settings import load
 from deskbox.runtimes.kubernetes import netpol_probe, status
 from deskbox.runtimes.kubernetes.options import PodOptions
-from deskbox.runtimes.kubernetes.watch import Sighting
+from deskbox.runtimes.kubernetes.watch import PodState
 
 
 def test_a_probe_that_reaches_nothing_proves_nothing(monkeypatch):
@@ -49,11 +49,11 @@ def test_what_only_a_node_in_trouble_says_is_put_in_words():
     """The statuses are made up, as the one node is shared and must stay well."""
 
     def seen(ended=None, **fields):
-        sighting = Sighting("pod")
+        pod_state = PodState("pod")
         state = {"terminated": ended} if ended else {"running": {}}
         pod = {"metadata": {}, "spec": {}, "status": {"containerStatuses": [{"name": "box", "state": state}], **fields}}
-        sighting.update(pod)
-        return sighting
+        pod_state.update(pod)
+        return pod_state
 
     assert status.why_it_ends(seen()) is None
     pressed = seen({"exitCode": 137}, phase="Failed", reason="Evicted", message="The node was low on memory.")
