@@ -1,4 +1,4 @@
-# Three images: toolbox, desktop and gateway. docs/dockerfile.md describes them.
+# Three images: toolbox, desktop and gateway. docs/reference/container-images.md describes them.
 # Docker's classic builder makes every stage above the target, so the smaller images come first.
 
 # Not Ubuntu, whose Chromium is a snap, which does not run in a container.

@@ -4,7 +4,7 @@ SYSTEM := scripts/install-system
 COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
 GMESSAGES = $(if $(IMAGE_IS_NAMED),,$(error $(NAME_AN_IMAGE)))$(COMPOSE) --file compose.yaml --file deploy/openmessage.yaml
 IMAGE_IS_NAMED = $(OPENMESSAGE_IMAGE)$(shell grep -sE '^(export )? *OPENMESSAGE_IMAGE *= *[^ ]' .env)
-NAME_AN_IMAGE := No OpenMessage image is named. Put OPENMESSAGE_IMAGE=NAME in .env, as docs/openmessage.md shows. \
+NAME_AN_IMAGE := No OpenMessage image is named. Put OPENMESSAGE_IMAGE=NAME in .env, as docs/guides/accounts/openmessage.md shows. \
 	Without one, `make login` sets up Google Messages on the web
 TARGETS ?= toolbox
 # The folders of tests/. The quick tiers need neither root nor more than a few small programs.
@@ -135,7 +135,7 @@ lint: ## Run ruff, mypy and import-linter.
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: ## Measure the figures in docs/performance.md. Needs root, for Docker and Kubernetes.
+bench: ## Measure the figures in docs/reference/performance.md. Needs root, for Docker and Kubernetes.
 	@$(SYSTEM) run desktop bench kubernetes
 	@scripts/install-python dev
 	$(BIN)/python -m bench $(ARGS)

@@ -1,4 +1,4 @@
-# An Android emulator beside Deskbox. See docs/android.md.
+# An Android emulator beside Deskbox. See docs/guides/accounts/android.md.
 #   docker compose --file compose.yaml --file deploy/android.yaml up --detach
 services:
   deskbox:

@@ -1,7 +1,7 @@
-# Adds OpenMessage, for native Google Messages, to compose.yaml. docs/openmessage.md has the steps.
+# Adds OpenMessage, for native Google Messages, to compose.yaml. docs/guides/accounts/openmessage.md has the steps.
 services:
   openmessage:
-    image: ${OPENMESSAGE_IMAGE:?Name an OpenMessage image in .env. See docs/openmessage.md}
+    image: ${OPENMESSAGE_IMAGE:?Name an OpenMessage image in .env. See docs/guides/accounts/openmessage.md}
     restart: unless-stopped
     environment:
       OPENMESSAGES_DATA_DIR: /data

@@ -22,7 +22,7 @@ from deskbox.egress.worker import proxy
 from deskbox.egress.worker.firewall import Firewall
 from deskbox.egress.worker.sniff import Sniffer
 from deskbox.guest.shared import protocol, tree_format
-from deskbox.runtimes.kubernetes.snapshots.tree_receiver import Intake
+from deskbox.runtimes.kubernetes.snapshots.tree_receiver import TreeReceiver
 from deskbox.transport import Link
 
 TARGETS = {}
@@ -163,7 +163,7 @@ def policy_rules(data):
         policy = NetworkPolicy("allowlist", (str(rule),))
         names = [str(each.target).replace("*", "x") for each in rules]
         places = itertools.product(_NEVER_OPEN + _ELSEWHERE, (80, 443), names)
-        return {place for place in places if not policy.objection(place[0], place[1], [place[2]])}
+        return {place for place in places if not policy.denial_reason(place[0], place[1], [place[2]])}
 
     places = {rule: opened(rule) for rule in rules}
     assert not any(address in _NEVER_OPEN for found in places.values() for address, *_ in found)
@@ -188,7 +188,7 @@ def snapshot_listings(data):
     taken = []
     draft = SimpleNamespace(add=taken.append, put=tree_format.digest_of)
     with contextlib.suppress(protocol.ProtocolError, DeskboxError):
-        Intake(draft, ["/w"], 1 << 20, {}).feed(data)
+        TreeReceiver(draft, ["/w"], 1 << 20, {}).feed(data)
     folders = {entry.path for entry in taken if entry.mode >> 12 == 0o4}
     assert all(entry.path == "/w" or entry.path.rpartition("/")[0] in folders for entry in taken)
     assert not any(".." in entry.path.split("/") for entry in taken)

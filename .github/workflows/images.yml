@@ -1,4 +1,4 @@
-# Builds the images on each architecture, tries them, and publishes them under one name. See docs/dockerfile.md.
+# Builds the images on each architecture, tries them, and publishes them under one name. See CONTRIBUTING.md.
 name: images
 
 on:

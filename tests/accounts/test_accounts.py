@@ -15,7 +15,7 @@ from deskbox.accounts.rules import Rules
 from deskbox.auth.principal import OWNER
 from deskbox.base.errors import DeskboxError
 from deskbox.base.settings import load
-from deskbox.manager.manager import Boxes
+from deskbox.manager.manager import BoxManager
 
 from ..support.beds import DEADLINE, eventually
 from ..support.openmessage import (
@@ -268,7 +268,7 @@ class HastyClock:
 
 async def test_a_held_send_lapses_after_a_day(tmp_path, phone):
     clock, flags = HastyClock(), {"home": str(tmp_path), "approve_sends": "all", "runtime": "host"}
-    boxes = Boxes(load(flags, environment(phone)), clock)
+    boxes = BoxManager(load(flags, environment(phone)), clock)
     (tmp_path / "run").mkdir()
     await boxes.store.open()
     try:

@@ -389,5 +389,5 @@ def test_the_real_client_with_no_network_and_with_no_neonize(new_server, tmp_pat
 
     (tmp_path / "shadow/neonize.py").write_text("raise ModuleNotFoundError(\"No module named 'neonize'\")")
     server.start()
-    assert "pip install 'deskbox[whatsapp]'" in pairing_when(server, state="failed")["detail"]
+    assert "make install EXTRAS=server,whatsapp" in pairing_when(server, state="failed")["detail"]
     assert "Traceback" not in server.log + (server.home / "logs/whatsapp.log").read_text()

@@ -8,7 +8,7 @@ from deskbox import DeskboxError
 from deskbox.base.home import Home
 from deskbox.base.settings import Settings
 from deskbox.conformance.harness import OWNER
-from deskbox.manager.manager import Boxes
+from deskbox.manager.manager import BoxManager
 from deskbox.state.clock import Clock
 from deskbox.state.spec import BoxSpec
 
@@ -38,7 +38,7 @@ class HandClock(Clock):
 async def test_a_renewal_that_races_expiry_either_holds_or_is_refused(tmp_path, renewed_at, accepted):
     clock, settings = HandClock(), Settings(home=tmp_path / "state", root=tmp_path / "root", runtime="host")
     Home(settings.home).create()
-    await (boxes := Boxes(settings, clock)).open()
+    await (boxes := BoxManager(settings, clock)).open()
     try:
         box = await boxes.create(OWNER, BoxSpec(name="brief", lifetime_seconds=10))
         clock.time = renewed_at
@@ -47,7 +47,7 @@ async def test_a_renewal_that_races_expiry_either_holds_or_is_refused(tmp_path, 
             clock.time = 15
             await clock.ring(box)
             await boxes.close()
-            await (boxes := Boxes(settings, clock)).open()
+            await (boxes := BoxManager(settings, clock)).open()
             clock.time, box = 20, boxes.get(OWNER, "brief")
             await clock.ring(box)
             assert box.state == "running"
@@ -58,5 +58,5 @@ async def test_a_renewal_that_races_expiry_either_holds_or_is_refused(tmp_path, 
                 await boxes.renew(OWNER, "brief", 20)
         assert box.state == "gone"
     finally:
-        await boxes.let_go(keep_running=False)
+        await boxes.begin_shutdown(keep_running=False)
         await boxes.close()

@@ -85,7 +85,7 @@ class TestPodmanWithBusyBox(RuntimeContract):
             yield roots.busybox()
 
     def test_an_agent_does_not_pull_with_the_login_that_podman_falls_back_on(self, harness):
-        images = harness.do(harness.boxes.library.images_of(None))
+        images = harness.do(harness.boxes.images.images_of(None))
         with pytest.raises(DeskboxError, match="DESKBOX_AGENT_IMAGES"):
             harness.do(images.pull("127.0.0.1:1/team/private:1", print, anonymous=True))
 
@@ -102,10 +102,10 @@ class TestPodmanWithBusyBox(RuntimeContract):
         box, before, snapshots = harness.create(network="none"), contents(), harness.boxes.snapshots
         harness.says(box, "echo kept > file")
         harness.do(snapshots.export(OWNER, harness.do(snapshots.take(OWNER, box)).id, tmp_path / "out"))
-        back = harness.do(snapshots.take_archive(tmp_path / "out", None, "docker"))
+        back = harness.do(snapshots.import_archive(tmp_path / "out", None, "docker"))
         again = harness.do(harness.boxes.create(OWNER, BoxSpec(snapshot=back.id, network="none")))
         harness.says(again, "touch new")
-        found = harness.do(diff.diff(snapshots, OWNER, again, None, diff.question(again, [], 10, False)))
+        found = harness.do(diff.diff(snapshots, OWNER, again, None, diff.make_query(again, [], 10, False)))
         assert [change.path for change in found.changes] == ["/workspace/new"]
         for snapshot in list(snapshots.all):
             harness.do(snapshots.delete(OWNER, snapshot))

@@ -12,7 +12,7 @@ import dns.message
 import pytest
 
 from deskbox.egress.mask import Mask
-from deskbox.egress.policy import NetworkPolicy, narrowed, rule_for
+from deskbox.egress.policy import NetworkPolicy, narrow_rule, rule_for
 
 from ..support import internet
 from ..support.beds import eventually, need_programs, need_root
@@ -419,11 +419,11 @@ def test_an_image_gets_rules_and_secrets(online):
 # These addresses are only ever given to the policy's functions. Nothing connects to them.
 def test_no_list_agent_or_click_opens_a_metadata_address():
     policy = NetworkPolicy("allowlist", ("0.0.0.0/0", "named.test", "public:169.254.169.254", "packages"))
-    reason = policy.objection(ipaddress.ip_address("169.254.169.254"), 80, ["named.test"])
+    reason = policy.denial_reason(ipaddress.ip_address("169.254.169.254"), 80, ["named.test"])
     assert (reason, rule_for("named.test", 80, reason)) == ("a link-local or metadata address", None)
-    assert narrowed("169.254.169.254", "allowlist", "allowlist", ["0.0.0.0/0"]) is None
-    assert narrowed("10.1.0.0/16:22", "allowlist", "allowlist", ["0.0.0.0/0"]) == "10.1.0.0/16:22"
-    assert narrowed("a.test", "allowlist", "allowlist", ["a.test:443", "*.a.test"]) is None
+    assert narrow_rule("169.254.169.254", "allowlist", "allowlist", ["0.0.0.0/0"]) is None
+    assert narrow_rule("10.1.0.0/16:22", "allowlist", "allowlist", ["0.0.0.0/0"]) == "10.1.0.0/16:22"
+    assert narrow_rule("a.test", "allowlist", "allowlist", ["a.test:443", "*.a.test"]) is None
 
 
 def test_how_much_of_a_reply_is_held_back_tells_nothing_of_the_value():

@@ -17,7 +17,7 @@ async def test_a_worker_with_other_code_is_replaced(tmp_path, monkeypatch, next_
 
     async def has_box(digest, *fds):
         monkeypatch.setattr(worker_client, "code_digest", lambda: digest)
-        client = worker_client.Egress(home, {}, print)
+        client = worker_client.EgressClient(home, {}, print)
         client.start()
         try:
             return await client.configure("key", "id", "box", NetworkPolicy("none"), ["proxy"], fds)

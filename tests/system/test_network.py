@@ -12,7 +12,7 @@ import pytest
 
 from deskbox.base.home import Home
 from deskbox.egress.policy import NetworkPolicy
-from deskbox.egress.worker_client import Egress
+from deskbox.egress.worker_client import EgressClient
 
 from ..support import internet
 from ..support.beds import DEADLINE, eventually, need_programs, need_root
@@ -139,7 +139,7 @@ async def test_the_worker_never_gets_a_socket_that_took_the_number_of_a_deleted_
     """In process, as the front door cannot time a deletion to fall while the request waits for the worker."""
     home = Home(tmp_path / "home")
     home.create()
-    egress, policy = Egress(home, {}, print), NetworkPolicy("public")
+    egress, policy = EgressClient(home, {}, print), NetworkPolicy("public")
     (stream, its_guest), (other, other_guest) = socket.socketpair(), socket.socketpair()
     with stream, its_guest, other, other_guest:
         asking = asyncio.create_task(egress.configure("key", "id", "box", policy, ["proxy"], [stream.fileno()]))

@@ -1,4 +1,4 @@
-# docs/helm.md explains these. An empty or null value leaves Deskbox's own default.
+# docs/guides/deploy/helm.md explains these. An empty or null value leaves Deskbox's own default.
 
 # The Dockerfile's gateway image, in a registry that the nodes can reach.
 image:

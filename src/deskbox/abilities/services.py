@@ -12,7 +12,7 @@ from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.requests import Reply, call
 from ..runtimes import Instance
-from ..transport import plain
+from ..transport import sanitize
 from .shell import processes
 from .shell.processes import Process
 
@@ -177,7 +177,7 @@ async def wait_until_ready(
     deadline, is_unavailable = clock() + timeout, False
     while len(output) < _MAX_STARTUP_OUTPUT and (left := deadline - clock()) > 0:
         reading = await processes.read(box, process_id, (len(output), 0), _MAX_STARTUP_OUTPUT, wait=left, eager=True)
-        output += reading.pieces[0].data
+        output += reading.chunks[0].data
         if not reading.process.running:
             how = "ran out of memory" if reading.process.out_of_memory else f"exited with {reading.process.exit_code}"
             is_unavailable = reading.process.exit_code == os.EX_UNAVAILABLE
@@ -185,7 +185,7 @@ async def wait_until_ready(
         if found := ready.search(output.decode(errors="replace")):
             return Running(process_id, found.groupdict(""))
     await processes.cancel(box, process_id)
-    last = " ".join(plain(line) for line in output.decode(errors="replace").strip().splitlines()[-3:])
+    last = " ".join(sanitize(line) for line in output.decode(errors="replace").strip().splitlines()[-3:])
     if is_unavailable:
         raise DeskboxError("missing_program", f"{title} cannot start. {last[-800:]}")
     message = f"{title} did not start: it {how}. {last[-600:]} All that it wrote is in process {process_id}."

@@ -1,6 +1,6 @@
 """Finding out what is really installed in a box."""
 
-from ..auth.calls import unnoted
+from ..auth.calls import unaudited
 from .files.paths import Scope
 from .shell import commands, output
 
@@ -24,7 +24,7 @@ done
 
 async def installed(scope: Scope) -> list[str]:
     """Returns the common programs that the box has, some with their versions."""
-    with unnoted():
+    with unaudited():
         result = await commands.run(
             scope, commands.Command(argv=["sh", "-c", _PROBE_SCRIPT, "probe", *_PROGRAMS.split()], timeout=20), 4096
         )

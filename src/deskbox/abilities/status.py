@@ -16,7 +16,7 @@ async def services_of(box: Box) -> tuple[dict[str, bool], list[str]]:
     return available, [name for name, service in SERVICES.items() if await service.is_running(box)]
 
 
-async def try_out(box: Box, name: str) -> None:
+async def start_service(box: Box, name: str) -> None:
     """Starts a service as its first use would."""
     if name == "browser":
         await (await Browser.of(box)).tabs()

@@ -3,7 +3,7 @@
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.requests import request
-from ..guest.shared.protocol import Refusal
+from ..guest.shared.protocol import GuestError
 from ..transport import Stream, stream_over
 
 
@@ -13,7 +13,7 @@ async def connect(box: Box, target: int | str) -> Stream:
     An open stream does not count as using the box.
     """
 
-    def explain(error: Refusal) -> DeskboxError | None:
+    def explain(error: GuestError) -> DeskboxError | None:
         if error.code != "not_listening":
             return None
         where = f"on port {target}" if isinstance(target, int) else f"at {target}"

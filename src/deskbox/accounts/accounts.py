@@ -6,7 +6,7 @@ from typing import TypeVar
 from ..auth.principal import OWNER, Principal
 from ..base.settings import ACCOUNTS, Account
 from ..box.box import Box
-from ..manager.manager import Boxes
+from ..manager.manager import BoxManager
 from .android import Android
 from .channel import Channel
 from .google_messages.openmessage import OpenMessage
@@ -31,7 +31,7 @@ class AccountInfo(Status):
 
 
 class Accounts:
-    def __init__(self, boxes: Boxes) -> None:
+    def __init__(self, boxes: BoxManager) -> None:
         def get_accounts_box() -> Box:
             return boxes.get(OWNER, settings.accounts_box)
 

@@ -238,7 +238,7 @@ class Outbox:
         for send_id in list(self._pending):
             if (send := self._pending.get(send_id)) is None or send.state != "held":
                 continue
-            if not self._tokens.is_in_force(send.token_id):
+            if not self._tokens.is_valid(send.token_id):
                 await asyncio.shield(self._deny(send, _TOKEN_ENDED))
             elif self._clock.now() >= send.created_at + _APPROVAL_TIMEOUT:
                 await asyncio.shield(self._deny(send, "The owner did not approve it within a day."))

@@ -9,16 +9,16 @@ from typing import Literal
 from ..state.records import BoxRecord
 from .principal import Principal
 
-Door = Literal["rest", "websocket", "mcp", "e2b"]
+ApiName = Literal["rest", "websocket", "mcp", "e2b"]
 
 
 @dataclasses.dataclass(slots=True)
 class Call:
     principal: Principal
-    door: Door
+    api: ApiName
     box: BoxRecord | None = None
     """The last box that the call looked up."""
-    is_noted: bool = False
+    is_audited: bool = False
 
 
 CURRENT = contextvars.ContextVar[Call | None]("call", default=None)
@@ -32,11 +32,11 @@ def caller() -> Principal | None:
 def is_person(principal: Principal) -> bool:
     """Whether a person is calling. An MCP client counts as an agent, whatever its token."""
     call = CURRENT.get()
-    return principal.role == "owner" and not (call and call.door == "mcp")
+    return principal.role == "owner" and not (call and call.api == "mcp")
 
 
 @contextlib.contextmanager
-def unnoted() -> Iterator[None]:
+def unaudited() -> Iterator[None]:
     """Hides the caller during the block, so that the server's own requests to a box are not audited as theirs."""
     before = CURRENT.set(None)
     try:

@@ -25,7 +25,7 @@ class Grant:
 
 
 @dataclasses.dataclass(frozen=True)
-class Issued:
+class IssuedTokens:
     token_id: str
     access_token: str
     refresh_token: str
@@ -39,7 +39,7 @@ class Grants:
         self._tokens = tokens
         self._refreshing = asyncio.Lock()
 
-    async def create(self, approver: Principal, box_id: str, client_id: str, name: str, scope: str) -> Issued:
+    async def create(self, approver: Principal, box_id: str, client_id: str, name: str, scope: str) -> IssuedTokens:
         approver.require_owner("let a client in")
         token_info = await self._tokens.create(approver, "box", box_id, name, _IDLE_LIFETIME, ACCESS_SECONDS)
         family = f"dbx_refresh_{secrets.token_urlsafe(24)}"
@@ -50,7 +50,7 @@ class Grants:
         except DeskboxError:
             await self.end(token_info.id)
             raise
-        return Issued(token_info.id, token_info.token, refresh_token)
+        return IssuedTokens(token_info.id, token_info.token, refresh_token)
 
     async def of_refresh_token(self, token: str) -> Grant | None:
         """Returns the grant of a refresh token, whether or not that token has been used."""
@@ -60,7 +60,7 @@ class Grants:
         principal = self._tokens.identify(token)
         return await self._find("token_id", principal.token_id) if principal else None
 
-    async def refresh(self, token: str) -> Issued | None:
+    async def refresh(self, token: str) -> IssuedTokens | None:
         """Rotates a refresh token, or returns None if its grant has ended. Reuse means theft, and ends the grant."""
         async with self._refreshing:
             if (grant := await self.of_refresh_token(token)) is None:
@@ -74,7 +74,7 @@ class Grants:
             refresh_token = _new_refresh_token(_family_of(token))
             statement = "UPDATE oauth_grants SET refresh_digest = ? WHERE token_id = ?"
             await self._store.execute(statement, [digest_of(refresh_token), grant.token_id])
-            return Issued(grant.token_id, access_token, refresh_token)
+            return IssuedTokens(grant.token_id, access_token, refresh_token)
 
     async def end(self, token_id: str) -> None:
         try:

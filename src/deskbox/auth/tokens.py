@@ -103,7 +103,7 @@ class Tokens:
     def name_of(self, token_id: str) -> str:
         return next((info.name for info, _ in self._secrets_of(token_id).values()), "")
 
-    def is_in_force(self, token_id: str) -> bool:
+    def is_valid(self, token_id: str) -> bool:
         return self.principal_of(token_id) is not None
 
     def holder(self, principal: Principal, token_id: str) -> Principal:

@@ -20,7 +20,7 @@ class Changes:
         for follower in self._followers:
             follower.notify()
 
-    def also_tell(self, follower: "Changes") -> None:
+    def add_follower(self, follower: "Changes") -> None:
         self._followers.add(follower)
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:

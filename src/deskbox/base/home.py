@@ -44,7 +44,7 @@ class Home:
             raise DeskboxError("invalid_settings", message) from error
 
     @contextlib.contextmanager
-    def claim(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         """Makes this process the home's one server. The kernel releases the lock if the process dies."""
         self.create()
         with (self.run / "server.lock").open("w") as lock:
@@ -65,7 +65,7 @@ class Home:
                 for path in (self._server_file, self._tokens_file, self.api_socket):
                     path.unlink(missing_ok=True)
 
-    def is_claimed(self) -> bool:
+    def is_locked(self) -> bool:
         try:
             with (self.run / "server.lock").open() as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -80,7 +80,7 @@ class Home:
         """Writes the active tokens, which may come from the server's environment, for this user's clients."""
         write_private(self._tokens_file, json.dumps(tokens), durable=False)
 
-    def token_in_force(self, role: str) -> str | None:
+    def active_token(self, role: str) -> str | None:
         try:
             token: str = json.loads(self._tokens_file.read_text())[role]
         except (OSError, ValueError):

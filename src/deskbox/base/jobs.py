@@ -12,7 +12,7 @@ _Progress = TypeVar("_Progress")
 _Report = Callable[[_Progress], None]
 
 
-def unheard(progress: object) -> None:
+def ignore_progress(progress: object) -> None:
     """Ignores a progress report, for a caller that cannot show it."""
 
 

@@ -11,7 +11,7 @@ from .settings import Settings
 _SYSTEM_DIRECTORIES = ("usr", "etc", "var", "bin", "sbin", "lib", "run", "dev", "proc", "sys")
 
 
-def objection(folder: Path, settings: Settings) -> str | None:
+def unsafe_reason(folder: Path, settings: Settings) -> str | None:
     """Returns why `folder` is unsafe to mount merely because it is the current directory, or None if it is safe."""
     folder = folder.resolve()
     if Path.home().resolve().is_relative_to(folder):
@@ -29,7 +29,7 @@ def default_workspace(settings: Settings) -> Path | None:
     """Returns the host directory that the default box works in, or None if it gets a private one."""
     if settings.root is None:
         try:
-            return None if objection(Path.cwd(), settings) else Path.cwd()
+            return None if unsafe_reason(Path.cwd(), settings) else Path.cwd()
         except FileNotFoundError:
             return None
     if settings.root.resolve().is_relative_to(settings.home):
@@ -42,7 +42,7 @@ def default_workspace(settings: Settings) -> Path | None:
     return settings.root
 
 
-def as_typed(path: Path) -> Path:
+def logical_path(path: Path) -> Path:
     """Returns `path` through the symlinks that the shell's `cd` followed, as $PWD records them."""
     with contextlib.suppress(KeyError, OSError, ValueError):
         typed = Path(os.path.normpath(Path(os.environ["PWD"], os.path.relpath(path))))

@@ -7,7 +7,7 @@ from typing import Any, Self
 from ..auth import calls
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
-from ..timeline.store import LONGEST_TEXT
+from ..timeline.store import MAX_FACT_CHARS
 from .box import Box
 
 REQUESTS: dict[str, tuple[str, str, Mapping[str, str]]] = {
@@ -32,7 +32,7 @@ _EXIT_FLAGS = ("timed_out", "cancelled", "out_of_memory")
 _EXIT_COMMAND_CHARS = 200
 
 
-class Deed:
+class AuditEntry:
     """Records an event when its block ends, with whatever was added to `facts` and the code of any error."""
 
     def __init__(self, box: Box, by: Principal, kind: str, /, **facts: Any) -> None:
@@ -44,24 +44,24 @@ class Deed:
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self.note(error)
+        self.record(error)
 
     def add_reply(self, reply: Mapping[str, Any]) -> None:
         if self.facts["action"] == "write":
             self.facts["bytes"] = reply.get("bytes")
 
-    def note(self, error: BaseException | None = None) -> None:
+    def record(self, error: BaseException | None = None) -> None:
         if error is not None:
-            self.facts["error"] = code_of(error)
-        self.box.timeline.note(self.box.record, self.by, self.kind, **self.facts)
+            self.facts["error"] = error_code(error)
+        self.box.timeline.record(self.box.record, self.by, self.kind, **self.facts)
 
 
-class AuditedCommand(Deed):
+class AuditedCommand(AuditEntry):
     """A command, which is also recorded as it starts, so that its effects follow it and a long one is visible."""
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
-        self.note()
+        self.record()
         command = self.facts["command"]
         shortened = f"{command[:_EXIT_COMMAND_CHARS]}…" if len(command) > _EXIT_COMMAND_CHARS else command
         self.facts = {"action": "exit", "process": self.facts["process"], "command": shortened}
@@ -69,7 +69,7 @@ class AuditedCommand(Deed):
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error is not None or self.has_ended:
-            self.note(error)
+            self.record(error)
 
     @property
     def has_ended(self) -> bool:
@@ -83,7 +83,7 @@ class AuditedCommand(Deed):
                     self.facts[flag] = True
 
 
-def for_request(box: Box, op: str, args: Mapping[str, Any]) -> Deed | None:
+def for_request(box: Box, op: str, args: Mapping[str, Any]) -> AuditEntry | None:
     """Returns the audit entry for a guest request, or None if it changes nothing or is the server's own."""
     if op not in REQUESTS or (by := calls.caller()) is None or args.get("id", "").startswith("service-"):
         return None
@@ -92,21 +92,21 @@ def for_request(box: Box, op: str, args: Mapping[str, Any]) -> Deed | None:
     if user := args.get("user"):
         facts["user"] = user
     if action != "run":
-        return Deed(box, by, kind, action=action, **facts)
+        return AuditEntry(box, by, kind, action=action, **facts)
     command = args.get("command") or " ".join(args["argv"])
     variables = list(args["env"]) or None
     return AuditedCommand(
-        box, by, kind, action=action, command=command[: LONGEST_TEXT + 1], variables=variables, **facts
+        box, by, kind, action=action, command=command[: MAX_FACT_CHARS + 1], variables=variables, **facts
     )
 
 
-async def stream_of_input(box: Box, by: Principal, kind: str, /, **facts: str | None) -> None:
+async def record_raw_input(box: Box, by: Principal, kind: str, /, **facts: str | None) -> None:
     """Audits a piece of raw input before it is sent. The timeline records only that there was input."""
     await box.before_change()
-    box.timeline.note_stretch(box.record, by, kind, **facts)
+    box.timeline.record_throttled(box.record, by, kind, **facts)
 
 
-def code_of(error: BaseException) -> str:
+def error_code(error: BaseException) -> str:
     if isinstance(error, DeskboxError):
         return error.code
     return "caller_left" if isinstance(error, asyncio.CancelledError | GeneratorExit) else "broken_off"

@@ -59,7 +59,7 @@ class Box:
         self.egress, self.vault = launcher.egress, launcher.egress.vault
         self.control = Control(self, timeline)
         self.traffic = Traffic(self, clock, timeline, tasks)
-        self.editing = asyncio.Lock()
+        self.edit_lock = asyncio.Lock()
         self.before_change: Callable[[], Awaitable[None]] = lambda: before_change(self)
         """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
         self._launcher, self._store = launcher, store
@@ -140,7 +140,7 @@ class Box:
         """Returns a context that holds off the idle timeout."""
         return self._timers.in_use()
 
-    async def at_rest(self) -> None:
+    async def wait_until_stable(self) -> None:
         """Waits until no change of state is under way."""
         async with self._lock:
             pass
@@ -149,11 +149,11 @@ class Box:
         """Waits for the box to stop if it is about to, as when its guest has just disconnected."""
         if self._supervisor:
             await self._supervisor.wait_for_exit(timeout)
-        await self.at_rest()
+        await self.wait_until_stable()
 
     async def require_running(self) -> None:
         """Raises unless the box is running. It resumes nothing, so it suits the next step of a stream."""
-        await self.at_rest()
+        await self.wait_until_stable()
         if self.state != "running":
             raise self.unusable()
 

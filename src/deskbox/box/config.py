@@ -12,9 +12,9 @@ import psutil
 import pydantic
 
 from ..base.errors import DeskboxError
-from ..base.settings import OPTIONS, Settings, passed_variables
-from ..base.workspace import as_typed, default_workspace
-from ..egress.policy import MODES, narrowed
+from ..base.settings import OPTIONS, Settings, passed_env
+from ..base.workspace import default_workspace, logical_path
+from ..egress.policy import MODES, narrow_rule
 from ..runtimes import BoxConfig, Capabilities, Mount, NetworkPolicy, Volume
 from ..runtimes.registry import runtime_class
 from ..state.records import BoxRecord
@@ -42,7 +42,7 @@ class Defaults:
             "processes": 4096,
             "disk_mb": max(64, shutil.disk_usage(settings.home).free >> 21),
         }
-        self.passed_env = passed_variables(settings) if settings.pass_env else {}
+        self.passed_env = passed_env(settings) if settings.pass_env else {}
         self.root = default_workspace(settings)
         self._root_source: Path | None = None
         self._default_network: dict[str, Any] = {}
@@ -53,7 +53,7 @@ class Defaults:
             self.remember_default_network(record)
         if not (capabilities.shares_files or self.settings.root):
             self.root = None
-        self._root_source = self.root and sources.resolve(as_typed(self.root), boxes)
+        self._root_source = self.root and sources.resolve(logical_path(self.root), boxes)
         if self.settings.review and self._root_source:
             self._check_review(self.default_box().mounts[0], self._root_source)
 
@@ -166,7 +166,7 @@ class Defaults:
         settings, given = self.settings_under(record.template), record.spec.allow
         if given is None or not self._is_capped(record):
             return tuple(settings.allow if given is None else given)
-        return tuple(filter(None, (narrowed(rule, mode, settings.network, settings.allow) for rule in given)))
+        return tuple(filter(None, (narrow_rule(rule, mode, settings.network, settings.allow) for rule in given)))
 
     def network_settings(self, record: BoxRecord) -> str:
         settings = self.settings_under(record.template)
@@ -196,11 +196,13 @@ class Defaults:
             wanted.pop("disk_mb", None)
         missing = wanted.keys() - capabilities.limits
         if refused := sorted(missing & requested):
-            message = f"Cannot enforce {' or '.join(refused)}, as {capabilities.no_limits_because}"
+            message = f"Cannot enforce {' or '.join(refused)}, as {capabilities.missing_limits_reason}"
             raise DeskboxError("unsupported", message)
         if missing and record.runtime not in self._warned:
             self._warned.add(record.runtime)
-            log.warning("Boxes have no %s limit, as %s", " or ".join(sorted(missing)), capabilities.no_limits_because)
+            log.warning(
+                "Boxes have no %s limit, as %s", " or ".join(sorted(missing)), capabilities.missing_limits_reason
+            )
         return {name: value for name, value in wanted.items() if name not in missing}, requested
 
 

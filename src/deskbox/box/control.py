@@ -36,13 +36,13 @@ class Control:
         self._box, self._timeline = box, timeline
 
     @property
-    def now(self) -> Handover:
+    def handover(self) -> Handover:
         return self._box.record.handover
 
     def require(self, principal: Principal) -> None:
         """Refuses an agent while a person has control."""
-        if self.now.state == "person" and principal.role != "owner":
-            message = f"{self.now.person} has taken control of box {self._box.record.name!r}, so this is refused."
+        if self.handover.state == "person" and principal.role != "owner":
+            message = f"{self.handover.person} has taken control of box {self._box.record.name!r}, so this is refused."
             raise DeskboxError(
                 "person_in_control", f"{message} Wait until they give it back (AskPerson, or GET control)."
             )
@@ -58,11 +58,11 @@ class Control:
 
     async def take(self, principal: Principal, person: str) -> Handover:
         principal.require_owner("take control")
-        was_free, taken = self.now.state != "person", {"state": "person", "person": person}
+        was_free, taken = self.handover.state != "person", {"state": "person", "person": person}
         await self._set("take", lambda now: (Handover() if now.state == "agent" else now).model_copy(update=taken))
         if was_free and self.on_take:
             await self.on_take()
-        return self.now
+        return self.handover
 
     async def release(self, principal: Principal, person: str, note: str | None) -> Handover:
         principal.require_owner("give control back")
@@ -73,19 +73,19 @@ class Control:
 
     async def wait(self, seconds: float) -> Handover:
         """Waits up to `seconds` for the agent to have control again."""
-        await self.changes.until(lambda: self.now.state == "agent" or self._box.state == "gone", seconds)
+        await self.changes.until(lambda: self.handover.state == "agent" or self._box.state == "gone", seconds)
         if self._box.state == "gone":
             raise self._box.unusable()
-        return self.now
+        return self.handover
 
     async def _set(self, action: str, change: Callable[[Handover], Handover]) -> Handover:
         async def save() -> None:
-            await self._box.update_record(handover=change(self.now))
+            await self._box.update_record(handover=change(self.handover))
             self.changes.notify()
 
-        before = self.now
+        before = self.handover
         await self._box.exclusively(save)
-        if self.now != before:
-            facts = {"message": self.now.message} if action == "ask" else {"person": self.now.person}
-            self._timeline.note(self._box.record, calls.caller(), "control", action=action, **facts)
-        return self.now
+        if self.handover != before:
+            facts = {"message": self.handover.message} if action == "ask" else {"person": self.handover.person}
+            self._timeline.record(self._box.record, calls.caller(), "control", action=action, **facts)
+        return self.handover

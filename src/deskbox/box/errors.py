@@ -3,7 +3,7 @@
 import os
 
 from ..base.errors import DeskboxError
-from ..guest.shared.protocol import Refusal
+from ..guest.shared.protocol import GuestError
 from ..runtimes import Instance
 from ..state.records import BoxRecord
 
@@ -31,7 +31,7 @@ def require_remountable(record: BoxRecord, folder: str) -> None:
 
 
 def not_started(record: BoxRecord, instance: Instance, error: Exception) -> DeskboxError:
-    if isinstance(error, Refusal) and error.code in ("no_user", "no_program"):
+    if isinstance(error, GuestError) and error.code in ("no_user", "no_program"):
         what = error if error.code == "no_user" else f"it has no shell {error}"
         return DeskboxError("cannot_run", f"Box {record.name!r} did not start: {what}. Choose another.")
     return DeskboxError("runtime_unavailable", f"Box {record.name!r} did not start. {instance.explain_failure()}")

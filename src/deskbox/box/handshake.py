@@ -40,5 +40,5 @@ def _account(record: BoxRecord, instance: Instance) -> Fields:
         "workspace": instance.workspace,
         "workspace_is_mounted": is_mounted,
         "folders": [*([] if is_mounted else [instance.workspace]), *(volume.target for volume in record.volumes)],
-        "carried_roles": instance.carried_roles,
+        "carried_roles": instance.relayed_roles,
     }

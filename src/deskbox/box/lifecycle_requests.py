@@ -1,11 +1,11 @@
 """The requests that the server itself makes of a guest. They are not audited, and do not count as uses of the box."""
 
 from ..base.errors import DeskboxError
-from ..guest.shared.protocol import Refusal
+from ..guest.shared.protocol import GuestError
 from ..state.records import BoxRecord
 from ..transport import Fields, Link, LinkLostError
 
-FAILURES = OSError, LinkLostError, Refusal, DeskboxError
+FAILURES = OSError, LinkLostError, GuestError, DeskboxError
 PROBE_TIMEOUT = 5
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import pydantic
 
 from ..base.errors import DeskboxError
-from ..guest.shared.protocol import FrameParser, ProtocolError, Refusal, unpack_message
+from ..guest.shared.protocol import FrameParser, GuestError, ProtocolError, unpack_message
 from ..transport import MAX_CHANNELS, Channel, Fields, LinkLostError
 from . import audit
 from .box import Box
@@ -15,7 +15,7 @@ from .box import Box
 TIMEOUT = 60
 """The default timeout of a request, in seconds."""
 
-Explain = Callable[[Refusal], DeskboxError | None]
+ErrorTranslator = Callable[[GuestError], DeskboxError | None]
 """Translates a guest's error for one request, or returns None to use the default translation."""
 
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)
@@ -73,7 +73,7 @@ async def request(
     args: Fields,
     *,
     timeout: float | None = TIMEOUT,
-    explain: Explain | None = None,
+    explain: ErrorTranslator | None = None,
     background: bool = False,
 ) -> AsyncIterator[Channel]:
     """Opens a request to the guest. Any failure in the box or on the way there is raised as a DeskboxError.
@@ -86,7 +86,7 @@ async def request(
         try:
             try:
                 link = await (box.background_link() if background else box.link())
-            except (OSError, Refusal) as error:
+            except (OSError, GuestError) as error:
                 raise LinkLostError from error
             with contextlib.nullcontext() if background else box.in_use(), link.open(op, args, timeout) as channel:
                 try:
@@ -96,7 +96,7 @@ async def request(
                 except _MalformedError:
                     link.reject("an answer of the wrong shape")
                     raise LinkLostError from None
-        except Refusal as guest_error:
+        except GuestError as guest_error:
             raise (explain and explain(guest_error)) or _default_error(guest_error) from None
         except LinkLostError:
             raise await _connection_lost(box) from None
@@ -120,9 +120,9 @@ async def _record_exit(command: audit.AuditedCommand) -> None:
     except DeskboxError as error:
         outlives_server = command.box.tasks.closing and command.box.state == "running"
         if not outlives_server:
-            command.note(error)
+            command.record(error)
     else:
-        command.note()
+        command.record()
 
 
 async def call(
@@ -132,7 +132,7 @@ async def call(
     model: type[_Model],
     *,
     timeout: float | None = TIMEOUT,
-    explain: Explain | None = None,
+    explain: ErrorTranslator | None = None,
     background: bool = False,
 ) -> _Model:
     async with request(box, op, args, timeout=timeout, explain=explain, background=background) as channel:
@@ -143,11 +143,11 @@ async def home_of(box: Box) -> str:
     """Returns the home directory of the box's user, which only the guest knows."""
     try:
         return await box.home()
-    except (OSError, Refusal, LinkLostError):
+    except (OSError, GuestError, LinkLostError):
         raise await _connection_lost(box) from None
 
 
-def _default_error(guest_error: Refusal) -> DeskboxError:
+def _default_error(guest_error: GuestError) -> DeskboxError:
     code, template = _DEFAULT_ERRORS.get(guest_error.code, ("guest_failed", "The box could not do it: {}. Try again."))
     text = template.format(guest_error)
     return DeskboxError(code, text[0].upper() + text[1:])

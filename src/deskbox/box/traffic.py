@@ -43,7 +43,7 @@ class _Box(Protocol):
 
 class Traffic:
     def __init__(self, box: _Box, clock: Clock, timeline: Timeline, tasks: BackgroundTasks) -> None:
-        self.denied = 0
+        self.denial_count = 0
         """The number of denial reports so far. Callers save it as a mark, to ask for later denials."""
         self._box, self._clock, self._timeline, self._tasks = box, clock, timeline, tasks
         self._denials: dict[Attempt, tuple[int, Denial]] = {}
@@ -56,11 +56,11 @@ class Traffic:
 
     def add(self, attempt: Attempt, count: int) -> None:
         if not attempt.allowed:
-            self.denied += 1
+            self.denial_count += 1
             earlier = self._denials.pop(attempt)[1].count if attempt in self._denials else 0
             now, reason = self._clock.now(), attempt.reason or ""
             denial = Denial(attempt.host, attempt.port, reason, earlier + count, now, attempt.rule)
-            self._denials[attempt] = self.denied, denial
+            self._denials[attempt] = self.denial_count, denial
             if len(self._denials) > _MAX_DENIALS:
                 del self._denials[next(iter(self._denials))]
         self._record_throttled(attempt, count)
@@ -68,13 +68,13 @@ class Traffic:
     def forget(self, is_now_allowed: Callable[[Denial], bool]) -> None:
         self._denials = {key: entry for key, entry in self._denials.items() if not is_now_allowed(entry[1])}
 
-    def note_since(self, mark: int) -> str | None:
+    def hint_since(self, mark: int) -> str | None:
         """Returns a hint about the denials after report number `mark`, to add to a command's result."""
-        if mark == self.denied:
+        if mark == self.denial_count:
             return None
         return self._hint([denial for number, denial in self._denials.values() if number > mark])
 
-    def note_between(self, start: float, end: float | None) -> str | None:
+    def hint_between(self, start: float, end: float | None) -> str | None:
         return self._hint([each for each in self.denials if start <= each.last_at <= (end or each.last_at) + 1])
 
     def _hint(self, denials: list[Denial]) -> str | None:
@@ -107,4 +107,4 @@ class Traffic:
 
     def _write(self, attempt: Attempt, count: int) -> None:
         facts = {"host": attempt.host, "port": attempt.port, "allowed": attempt.allowed, "reason": attempt.reason}
-        self._timeline.note(self._box.record, None, "connection", **facts, count=count)
+        self._timeline.record(self._box.record, None, "connection", **facts, count=count)

@@ -16,7 +16,7 @@ from ..base.settings import Settings
 from ..base.tasks import BackgroundTasks
 from ..box.open_runtimes import OpenRuntimes
 from ..images.engine import Engine
-from ..images.names import HOST_IMAGE, HUB, LOCAL, Name, is_id, usual_form
+from ..images.names import HOST_IMAGE, HUB, LOCAL, Name, canonical_name, is_id
 from ..runtimes import Image, Images, Progress, Report
 from ..state.records import BoxRecord
 from ..state.snapshot import Snapshot
@@ -33,7 +33,7 @@ class ImageInfo(Documented):
     boxes: list[str]
 
 
-class Library:
+class ImageCatalog:
     """The images of every runtime. Each method takes the runtime's name, or None for the server's default."""
 
     def __init__(
@@ -72,13 +72,13 @@ class Library:
         options: Mapping[str, Any] | None = None,
     ) -> Image:
         """Returns the local image, or else pulls it. With `fresh`, the registry is asked in any case."""
-        images, name = await self.images_of(runtime), usual_form(name)
+        images, name = await self.images_of(runtime), canonical_name(name)
         is_local = name == HOST_IMAGE or is_id(name) or name.startswith(f"{LOCAL}/")
         image = None if fresh and not is_local else await images.find(name)
         if image and image.id not in self._being_removed:
             return image
         if name in LOCALLY_BUILT_IMAGES:
-            if images.only_pulls:
+            if images.pull_only:
                 message = f"{name} is built from Deskbox's Dockerfile. Push it to a registry, and use that name."
                 raise DeskboxError("image_not_found", message)
             return await self._jobs.join(
@@ -92,14 +92,14 @@ class Library:
             raise DeskboxError("forbidden", f"Only the owner can replace {name}, which is here. Use it as it is.")
         image = await self._jobs.join(
             (images, name, anonymous, repr(options or {})),
-            lambda progress: images.under(options or {}).pull(name, progress, anonymous=anonymous),
+            lambda progress: images.with_options(options or {}).pull(name, progress, anonymous=anonymous),
             report,
         )
         if fresh:
             self.on_pull()
         return image
 
-    async def take_archive(
+    async def receive_archive(
         self, principal: Principal, runtime: str | None, content: AsyncIterable[bytes], name: str | None
     ) -> tuple[Path, str | None]:
         """Spools an uploaded archive to a file, which `load` then imports and deletes."""
@@ -123,7 +123,7 @@ class Library:
     async def copy_from_engine(
         self, runtime: str | None, source: str, name: str | None, report: Report
     ) -> Sequence[Image]:
-        source = usual_form(source)
+        source = canonical_name(source)
         name = str(Name.parse(name)) if name else None if is_id(source) else source
         with self.spool() as path:
             async with Engine.connected() as engine:
@@ -132,7 +132,7 @@ class Library:
 
     async def remove(self, principal: Principal, runtime: str | None, name: str) -> None:
         principal.require_owner("remove an image")
-        images, name = await self.images_of(runtime), usual_form(name)
+        images, name = await self.images_of(runtime), canonical_name(name)
         image = None if name == HOST_IMAGE else await images.find(name)
         if image is None:
             raise DeskboxError("image_not_found", f"There is no image {name} to remove. `deskbox image ls` lists them.")
@@ -148,7 +148,7 @@ class Library:
             except DeskboxError as error:
                 if error.code != "in_use":
                     raise
-        await images.tidy()
+        await images.collect_garbage()
         return removed
 
     async def images_of(self, runtime: str | None) -> Images:
@@ -188,7 +188,7 @@ class Library:
     def _is_anonymous_for_agents(self, name: Name) -> bool:
         """Whether an agent must pull without credentials. Raises if it may not pull: the host makes that request."""
         settings = self._settings
-        spellings = (name.in_full, name.repository, str(name))
+        spellings = (name.full_name, name.repository, str(name))
         if any(fnmatch.fnmatchcase(spelling, pattern) for pattern in settings.agent_images for spelling in spellings):
             return False
         if name.registry != HUB or settings.network != "public":

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Iterable
 
 from ..base.errors import DeskboxError
-from ..base.jobs import SharedJobs, unheard
+from ..base.jobs import SharedJobs, ignore_progress
 from ..base.tasks import BackgroundTasks
 from ..box.box import Box
 from ..box.config import runtime_options
@@ -17,8 +17,8 @@ from ..runtimes import Image, Images, Progress, Report
 from ..state.records import BoxRecord
 from ..state.spec import BoxSpec, Limits
 from ..state.template import Template
-from ..transport import plain
-from .images import Library
+from ..transport import sanitize
+from .images import ImageCatalog
 
 SETUP = "setup"
 """The `made_by` of the boxes that run set-up commands. Callers never see one, and a leftover is deleted."""
@@ -39,7 +39,7 @@ class _RunReply(Reply):
 
 class Provisioner:
     def __init__(
-        self, runtimes: OpenRuntimes, catalog: Library, tasks: BackgroundTasks, box_factory: Callable[..., Box]
+        self, runtimes: OpenRuntimes, catalog: ImageCatalog, tasks: BackgroundTasks, box_factory: Callable[..., Box]
     ) -> None:
         self._runtimes, self._catalog, self._box_factory = runtimes, catalog, box_factory
         self._jobs = SharedJobs[Progress](tasks)
@@ -49,14 +49,16 @@ class Provisioner:
     def records(self) -> Iterable[BoxRecord]:
         return (box.record for box in self._builders)
 
-    async def image_for(self, record: BoxRecord, report: Report = unheard, *, rebuild: bool = False) -> str | None:
+    async def image_for(
+        self, record: BoxRecord, report: Report = ignore_progress, *, rebuild: bool = False
+    ) -> str | None:
         template = record.template
         if (await self._runtimes.get(record.runtime)).images is None:
             if record.image != HOST_IMAGE or template.setup:
                 await self._catalog.images_of(record.runtime)
             return None
         images = await self._catalog.images_of(record.runtime)
-        if template.setup and images.only_pulls:
+        if template.setup and images.pull_only:
             message = f"The {record.runtime} runtime cannot save a template's set-up. Build an image that has it done."
             raise DeskboxError("unsupported", message)
         # What a template or the settings name is the owner's choice.
@@ -98,7 +100,7 @@ class Provisioner:
         try:
             await builder.create()
             for number, command in enumerate(template.setup, 1):
-                report(Progress(f"setting up: {plain(command.splitlines()[0][:80] if command.strip() else '')}"))
+                report(Progress(f"setting up: {sanitize(command.splitlines()[0][:80] if command.strip() else '')}"))
                 await _run(builder, number, template, str(wanted.template_name))
             await builder.stop()
             if not await images.find(name):
@@ -133,7 +135,7 @@ async def _run(box: Box, number: int, template: Template, template_name: str) ->
     async with request(box, "process.read", {"id": handle, "wait": 0, "eager": False, **tail}) as channel:
         output = (await channel.result())[1][: 2 * _ERROR_OUTPUT_BYTES].decode(errors="replace")
     how = f"took more than {timeout:g} s" if ended.timed_out else f"exited with {ended.exit_code}"
-    lines = "\n".join(map(plain, output.strip().splitlines()))
+    lines = "\n".join(map(sanitize, output.strip().splitlines()))
     # The command is named by its number, because an agent reads this too and a command may hold a secret.
     message = f"The set-up of template {template_name!r} failed: command {number} {how}. Fix the template.\n{lines}"
     raise DeskboxError("setup_failed", message.strip())

@@ -15,7 +15,7 @@ from ..base.home import Home
 from ..base.settings import Settings, load
 from ..box.box import Box
 from ..client.local_server import is_running
-from ..manager.manager import Boxes
+from ..manager.manager import BoxManager
 from ..runtimes import Finding
 from ..runtimes.registry import runtime_class
 from ..state.spec import BoxSpec
@@ -68,7 +68,7 @@ def _check_trial_box(settings: Settings) -> list[Finding]:
 
 
 async def _run_trial_box(settings: Settings) -> list[Finding]:
-    boxes = Boxes(settings)
+    boxes = BoxManager(settings)
     await boxes.open()
     try:
         box = await boxes.create(OWNER, BoxSpec())
@@ -88,7 +88,7 @@ async def _check_service(box: Box, name: str) -> Finding:
     """Starts one of the box's services. Boxes work without it, so a failure is only a warning."""
     subject = status.SERVICES[name].title.removeprefix("The ")
     try:
-        await status.try_out(box, name)
+        await status.start_service(box, name)
     except DeskboxError as error:
         problem, _, fix = error.message.partition(". ")
         return Finding(subject, "warning", problem, fix)

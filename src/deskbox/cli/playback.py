@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from ..abilities.terminal.emulator.renderer import Painter
+from ..abilities.terminal.emulator.renderer import Renderer
 from ..abilities.terminal.emulator.screen import Screen
 from ..base.errors import DeskboxError
 from . import console, output
@@ -70,12 +70,12 @@ def _apply(screen: Screen, event: Event) -> None:
 def _animate(screen: Screen, events: Iterator[Event], speed: float, max_pause: float) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    painter = Painter(*console.size())
+    painter = Renderer(*console.size())
     due = time.monotonic()
     previous_time = drawn_at = 0.0
 
     def draw() -> None:
-        painter.note_changes(screen.changed_rows)
+        painter.mark_stale(screen.changed_rows)
         screen.changed_rows.clear()
         screen.modes.clear()  # nobody is typing to this program
         console.write(painter.frame(screen))

@@ -27,7 +27,7 @@ class Project:
             self.box += "-review"
         if self.mounted is None:
             self.box += "-private"
-            reason = workspace.objection(self._folder, settings)
+            reason = workspace.unsafe_reason(self._folder, settings)
             message = f"deskbox: {self._folder} is not shared with the box, as {reason}. To share it, pass --root."
             print(message, file=sys.stderr)
 
@@ -35,7 +35,7 @@ class Project:
         """Creates the box unless it exists. Returns its id, which unlike its name cannot pass to another box."""
         mounts = []
         if self.mounted:
-            source = workspace.as_typed(self.mounted)
+            source = workspace.logical_path(self.mounted)
             mounts.append({"source": str(source), "target": str(self.mounted), "review": self._review})
         folder = self.mounted and str(self.mounted)
         spec = {"name": self.box, "mounts": mounts, "workspace": folder, "start_on_use": True}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..client.rest import RestClient
-from ..guest.shared.atomic_write import Replacement
+from ..guest.shared.atomic_write import AtomicWrite
 from . import output
 
 CHUNK_BYTES = 1 << 20
@@ -60,7 +60,7 @@ def save(read: Read, path: Path, mode: int) -> int:
         with path.open("wb") as device:
             return sum(map(device.write, chunks(read)))
     path.parent.mkdir(parents=True, exist_ok=True)
-    with Replacement(os.path.realpath(path)) as replacement, open(replacement.fd, "wb", closefd=False) as file:
+    with AtomicWrite(os.path.realpath(path)) as replacement, open(replacement.fd, "wb", closefd=False) as file:
         size = sum(map(file.write, chunks(read)))
         file.flush()
         replacement.commit(None if path.exists() else mode & 0o755, None)

@@ -7,8 +7,8 @@ from typing import IO, Self
 
 from ..base.errors import DeskboxError
 from ..guest.shared import archive
-from ..guest.shared.atomic_write import Replacement
-from ..guest.shared.protocol import Refusal
+from ..guest.shared.atomic_write import AtomicWrite
+from ..guest.shared.protocol import GuestError
 from .exceptions import InvalidRequestError
 from .options import AnyPath
 
@@ -37,8 +37,8 @@ class PendingDownload:
             else:
                 os.makedirs(os.path.dirname(self._target), exist_ok=True)
                 try:
-                    self._replacement = stack.enter_context(Replacement(self._target))
-                except (Refusal, IsADirectoryError):
+                    self._replacement = stack.enter_context(AtomicWrite(self._target))
+                except (GuestError, IsADirectoryError):
                     raise InvalidRequestError(
                         "invalid_request", f"{self._target} is not a plain file. Name the file to write."
                     ) from None
@@ -60,5 +60,5 @@ class PendingDownload:
             else:
                 self._file.flush()
                 self._replacement.commit(None, None)
-        except Refusal as error:
+        except GuestError as error:
             raise DeskboxError("file_error", f"Cannot save what the box sent: {error}.") from None

@@ -49,7 +49,7 @@ def ensure_server(home: Home, search_path: str, defaults: Mapping[str, str] | No
     def find_or_start() -> bool:
         if is_running(home):
             return True
-        if home.is_claimed():  # a server that is shutting down holds the home until its boxes have stopped
+        if home.is_locked():  # a server that is shutting down holds the home until its boxes have stopped
             return False
         _start(home, search_path, defaults or {})
         return True

@@ -63,7 +63,7 @@ class RestClient:
 
     def token(self, role: str) -> str | None:
         """Returns the given token, or else the home's for `role`. A home's tokens are never sent to a URL."""
-        return self._token or (None if self._url else self._home.token_in_force(role))
+        return self._token or (None if self._url else self._home.active_token(role))
 
     def headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {token}"} if (token := self.token("owner")) else {}

@@ -1,4 +1,4 @@
-"""The tests that every runtime passes. They need pytest, which `deskbox[conformance]` brings.
+"""The tests that every runtime passes. They need pytest, which the `conformance` extra installs.
 
 from deskbox.conformance import RuntimeContract
 

@@ -14,7 +14,7 @@ from ..abilities.files import filesystem
 from ..abilities.shell import processes
 from ..auth.principal import OWNER
 from ..base.errors import DeskboxError
-from ..base.jobs import unheard
+from ..base.jobs import ignore_progress
 from ..base.settings import Settings
 from ..box import info
 from ..box.requests import request
@@ -56,7 +56,7 @@ class RuntimeContract:
         }
         harness = Harness(Settings(home=folder / "home", runtime=cls.runtime, **options), cls.image)
         if bed:
-            harness.do(harness.do(harness.boxes.library.images_of(None)).load(bed, cls.image, unheard))
+            harness.do(harness.do(harness.boxes.images.images_of(None)).load(bed, cls.image, ignore_progress))
         yield harness
         harness.close()
 
@@ -99,7 +99,7 @@ class RuntimeContract:
         box = harness.create()
         process = harness.start(box, "(env -i sleep 600 & echo $!); sleep 600 & echo $!; wait", timeout=2)
         reading = harness.finish(box, process)
-        pids = reading.pieces[0].data.decode().split()
+        pids = reading.chunks[0].data.decode().split()
         assert (reading.process.timed_out, len(pids)) == (True, 2)
         assert not harness.succeeds(box, _is_alive(" ".join(pids)))
 
@@ -127,7 +127,7 @@ class RuntimeContract:
         box = harness.boxes.get(OWNER, before.name)
         harness.do(processes.write(box, process.id, b"two\n", close=True))
         reading = harness.finish(box, process)
-        assert (reading.pieces[0].data, reading.process.exit_code) == (b"one\ntwo\n", 7)
+        assert (reading.chunks[0].data, reading.process.exit_code) == (b"one\ntwo\n", 7)
 
     def test_a_stopped_box_is_not_found_running(self, harness: Harness) -> None:
         box = harness.create()
@@ -228,7 +228,7 @@ class RuntimeContract:
         template = Template(image=self.image, setup=["od -An -N8 -tx8 /dev/urandom > made", "touch gone", "rm gone"])
         harness.do(harness.boxes.templates.put(OWNER, "ready", template))
         images = harness.do(harness.boxes.runtime(self.runtime)).images
-        if not self.refuses_unless_declared(harness, images is not None and not images.only_pulls, template="ready"):
+        if not self.refuses_unless_declared(harness, images is not None and not images.pull_only, template="ready"):
             first = harness.says(harness.create(template="ready"), "ls; cat made; echo changed > made")
             assert harness.says(harness.create(template="ready"), "ls; cat made") == first
             assert first.split()[0] == "made"
@@ -243,7 +243,7 @@ class RuntimeContract:
         harness.says(box, "echo old | tee edited gone > same; touch -t 200001010000 edited")
         snapshot = harness.do(snapshots.take(OWNER, box))
         harness.says(box, "echo new | tee edited > added; touch -t 200001010000 edited same; rm gone")
-        found = harness.do(diff.diff(snapshots, OWNER, box, snapshot.id, diff.question(box, ["."], 10, True))).changes
+        found = harness.do(diff.diff(snapshots, OWNER, box, snapshot.id, diff.make_query(box, ["."], 10, True))).changes
         assert [(os.path.basename(each.path), each.change) for each in found] == [
             ("added", "added"),
             ("edited", "modified"),

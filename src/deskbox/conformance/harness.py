@@ -11,7 +11,7 @@ from ..auth.principal import OWNER
 from ..base.home import Home
 from ..base.settings import Settings
 from ..box.box import Box
-from ..manager.manager import Boxes
+from ..manager.manager import BoxManager
 from ..runtimes import Capabilities
 from ..state.spec import BoxSpec
 
@@ -29,7 +29,7 @@ class Harness:
         self._open()
 
     def _open(self) -> None:
-        self.boxes = Boxes(self.settings)
+        self.boxes = BoxManager(self.settings)
         self.do(self.boxes.open())
         self.capabilities: Capabilities = self.do(self.boxes.runtime(self.settings.runtime)).capabilities
 

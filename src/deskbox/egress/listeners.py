@@ -24,12 +24,12 @@ def roles(policy: NetworkPolicy) -> list[str]:
     return ["redirect", "proxy", "dns-tcp", "dns-udp", *map(str, policy.host_ports)]
 
 
-def variables(policy: NetworkPolicy, proxies: dict[str, str]) -> dict[str, str]:
+def proxy_env(policy: NetworkPolicy, proxies: dict[str, str]) -> dict[str, str]:
     """Returns a box's proxy environment variables. Behind a host proxy, only programs that use them get out."""
     return PROXY_ENV if proxies.keys() & {"http", "https"} and policy.mode != "none" else {}
 
 
-def machine_proxies(settings: Settings) -> dict[str, str]:
+def host_proxies(settings: Settings) -> dict[str, str]:
     proxies = urllib.request.getproxies_environment() if settings.carry_over else {}
     usable = {"no": proxies.get("no", "")}
     for scheme in ("http", "https"):

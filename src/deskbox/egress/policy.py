@@ -122,7 +122,7 @@ def covers(rules: Collection[str], rule: Rule) -> bool:
     return any(Rule.parse(text).covers(rule) for text in rules)
 
 
-def narrowed(text: str, mode: str, outer_mode: str, outer_rules: Collection[str]) -> str | None:
+def narrow_rule(text: str, mode: str, outer_mode: str, outer_rules: Collection[str]) -> str | None:
     """Returns the part of a rule, for a box in `mode`, that the outer policy allows, or None if there is none."""
     if text in outer_rules or covers(outer_rules, Rule.parse(text)):
         return text
@@ -177,7 +177,7 @@ class NetworkPolicy:
             return any(rule.matches_name(name, port) for rule in self._rules)
         return self.mode == "public"
 
-    def objection(
+    def denial_reason(
         self, address: Address, port: int | None, names: Collection[str] = (), machine: Collection[Network] = ()
     ) -> str | None:
         """Returns why the box may not connect, or None if it may.

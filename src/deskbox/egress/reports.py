@@ -21,7 +21,7 @@ class Attempt:
     """The allow rule that would permit the attempt, if there is one."""
 
 
-Listener = Callable[[str, Attempt, int], None]
+AttemptCallback = Callable[[str, Attempt, int], None]
 """A callback that receives a box's id, an attempt, and how many times it was made."""
 
 

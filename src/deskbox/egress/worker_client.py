@@ -17,7 +17,7 @@ from ..base import workers
 from ..base.errors import DeskboxError
 from ..base.home import Home, connect_to, listen_at
 from .policy import NetworkPolicy
-from .reports import Attempt, Listener
+from .reports import Attempt, AttemptCallback
 
 _TIMEOUT = 60
 _MAX_MESSAGES_PER_READ = 200
@@ -38,12 +38,12 @@ def code_digest(package: Path = Path(__file__).parents[1]) -> str:
     return digest.hexdigest()
 
 
-class Egress:
+class EgressClient:
     def __init__(
         self,
         home: Home,
         proxies: dict[str, str],
-        on_attempt: Listener,
+        on_attempt: AttemptCallback,
         on_restart: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self._home = home

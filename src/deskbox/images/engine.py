@@ -12,7 +12,7 @@ from urllib.parse import quote
 import httpx2
 
 from ..base.errors import DeskboxError
-from ..transport import plain
+from ..transport import sanitize
 from . import engine_address
 from .progress import Progress, Report
 
@@ -29,7 +29,7 @@ class EngineError(DeskboxError):
     """An error response from the engine."""
 
     def __init__(self, http_status: int, detail: str) -> None:
-        self.http_status, self.detail = http_status, plain(detail.strip())
+        self.http_status, self.detail = http_status, sanitize(detail.strip())
         super().__init__("runtime_unavailable", f"Docker refused: {self.detail}. `deskbox doctor` checks the engine.")
 
 

@@ -3,7 +3,7 @@
 import re
 
 from ..base.errors import DeskboxError
-from ..transport import plain
+from ..transport import sanitize
 from .names import Name
 
 _REFUSED = re.compile(r"unauthorized|denied|authentication required|no basic auth|invalid username|forbidden", re.I)
@@ -12,7 +12,7 @@ _OTHER_PLATFORM = re.compile(r"no matching manifest|no image found in", re.I)
 
 
 def pull_failure(name: Name, detail: str, *, anonymous: bool) -> DeskboxError:
-    detail = plain(detail.strip()[-400:])
+    detail = sanitize(detail.strip()[-400:])
     if _OTHER_PLATFORM.search(detail):
         return DeskboxError("image_not_found", f"{name} is not built for this kind of processor. Choose another image.")
     if "toomanyrequests" in detail:

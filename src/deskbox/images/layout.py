@@ -16,7 +16,7 @@ from typing import IO, Any, cast
 
 from ..base.errors import DeskboxError
 from ..base.home import write_private
-from ..transport import plain
+from ..transport import sanitize
 from . import archives
 from .archives import ARCHITECTURE
 from .credentials import Credentials
@@ -79,7 +79,7 @@ class Layout:
         except (ValueError, AttributeError):
             raise DeskboxError("invalid_request", "The image's configuration is damaged. Build it again.") from None
         if target != f"linux/{ARCHITECTURE}":
-            message = f"The image is for {plain(target)}, and this machine is linux/{ARCHITECTURE}. Choose another."
+            message = f"The image is for {sanitize(target)}, and this machine is linux/{ARCHITECTURE}. Choose another."
             raise DeskboxError("unsupported", message)
         return cast(dict[str, Any], config)
 
@@ -96,7 +96,7 @@ class Layout:
             self._access_flags += ["authfile=auth.json", *(["no-creds"] if anonymous else [])]
         try:
             async with asyncio.timeout(_RESPONSE_TIMEOUT):
-                data = await self._inspect(name.in_full)
+                data = await self._inspect(name.full_name)
                 if digest := _digest_for_host(data):
                     data = await self._inspect(f"{name.repository}@{digest}")
             return Manifest.parse(data)
@@ -139,7 +139,7 @@ class Layout:
             await asyncio.to_thread(self._extract_oci, archive, contents.descriptors[index])
             return await self._copy("oci:given")
         except SkopeoError as error:
-            raise DeskboxError("invalid_request", f"Cannot read the archive: {plain(str(error))}.") from None
+            raise DeskboxError("invalid_request", f"Cannot read the archive: {sanitize(str(error))}.") from None
 
     def _import_rootfs(self, archive: Path) -> Manifest:
         with archive.open("rb") as file:

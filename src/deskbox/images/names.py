@@ -26,7 +26,7 @@ def is_id(text: str) -> bool:
     return _ID.fullmatch(text) is not None
 
 
-def usual_form(text: str) -> str:
+def canonical_name(text: str) -> str:
     """Returns the canonical spelling of an image's name, which is the short one that `docker images` shows."""
     text = text.strip()
     return text if text == HOST_IMAGE or is_id(text) else str(Name.parse(text))
@@ -57,7 +57,7 @@ class Name:
         return f"{self.registry}/{self.path}"
 
     @property
-    def in_full(self) -> str:
+    def full_name(self) -> str:
         return self.repository + (f"@{self.digest}" if self.digest else f":{self.tag}")
 
     @property
@@ -69,8 +69,8 @@ class Name:
             return host == "localhost"
 
     def __str__(self) -> str:
-        short = self.in_full.removeprefix(f"{HUB}/") if self.registry == HUB else self.in_full
+        short = self.full_name.removeprefix(f"{HUB}/") if self.registry == HUB else self.full_name
         first = self.path.partition("/")[0]
         if self.registry == HUB and ("." in first or first == LOCAL):  # it would read as another registry
-            return self.in_full
+            return self.full_name
         return short.removeprefix("library/") if self.registry == HUB and self.path.count("/") == 1 else short

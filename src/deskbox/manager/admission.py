@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.settings import Settings
-from ..egress.policy import MODES, narrowed
+from ..egress.policy import MODES, narrow_rule
 from ..state.spec import ACCOUNTS_BOX, BoxSpec
 
 
@@ -45,7 +45,7 @@ def tightened_rules(
     principal: Principal, rules: Sequence[str], mode: str, outer_mode: str, outer_rules: Sequence[str]
 ) -> list[str]:
     """Returns an agent's allow rules, rewritten so that they open nothing beyond the outer policy."""
-    results = [narrowed(rule, mode, outer_mode, outer_rules) for rule in rules]
+    results = [narrow_rule(rule, mode, outer_mode, outer_rules) for rule in rules]
     if None in results:
         principal.require_owner("allow private hosts" if mode == "public" else f"allow {rules[results.index(None)]}")
     return list(dict.fromkeys(filter(None, results)))

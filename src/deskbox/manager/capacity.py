@@ -12,7 +12,7 @@ from ..state.spec import Documented
 from .quotas import Quota, Quotas
 from .registry import BoxRegistry
 
-LONGEST_WAIT = 86400
+MAX_QUEUE_SECONDS = 86400
 
 _MAX_WAITING = 10_000
 _UNITS = {"boxes": "boxes", "memory_mb": "MB of memory", "cpus": "CPUs"}

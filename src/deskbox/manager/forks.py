@@ -10,16 +10,16 @@ from ..state.snapshot import Snapshot
 from ..state.spec import ACCOUNTS_BOX, BoxSpec, Limits
 from ..state.template import Template
 from .admission import admit
-from .manager import Boxes
+from .manager import BoxManager
 
-MOST_AT_ONCE = 500
+MAX_FORKS = 500
 
 _NOT_INHERITED = {"name", "image", "template", "snapshot", "start_on_use", "workspace", "runtime", "lease_seconds"}
 _MAX_CONCURRENT_STARTS = 8
 
 
 async def fork(
-    boxes: Boxes,
+    boxes: BoxManager,
     principal: Principal,
     source: Box,
     count: int,
@@ -31,7 +31,7 @@ async def fork(
     principal.require_all_boxes("fork it")
     if source.name == ACCOUNTS_BOX:
         raise DeskboxError("unsupported", "Agents could read the sign-ins in a fork of this box. Fork another.")
-    boxes.room.require_on_server(count)
+    boxes.capacity.require_on_server(count)
 
     async def work() -> tuple[list[Box], list[str]]:
         snapshots = boxes.snapshots
@@ -48,7 +48,7 @@ async def fork(
 
 
 async def _fork(
-    boxes: Boxes,
+    boxes: BoxManager,
     principal: Principal,
     source: Box,
     count: int,
@@ -84,11 +84,11 @@ async def _fork(
             with contextlib.suppress(DeskboxError):
                 await box.delete()
         raise failures[0]
-    boxes.timeline.note(source.record, principal, "fork", boxes=[box.name for box in created])
+    boxes.timeline.record(source.record, principal, "fork", boxes=[box.name for box in created])
     return created, [*snapshot.left_out, *dropped]
 
 
-def _inherited(boxes: Boxes, principal: Principal, source: Box, template: Template) -> tuple[BoxSpec, list[str]]:
+def _inherited(boxes: BoxManager, principal: Principal, source: Box, template: Template) -> tuple[BoxSpec, list[str]]:
     """Returns the forks' spec and what was dropped from it.
 
     Writable mounts and volumes are not shared, and an agent's forks get nothing that it could not request.

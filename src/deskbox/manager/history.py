@@ -5,13 +5,13 @@ import dataclasses
 from collections import Counter
 from typing import Any, Literal
 
-from ..auth.calls import Door
+from ..auth.calls import ApiName
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..state.spec import Documented
 from ..timeline.format import describe
 from ..timeline.store import Window
-from .manager import Boxes
+from .manager import BoxManager
 
 
 class Actor(Documented):
@@ -20,7 +20,7 @@ class Actor(Documented):
     token: str
     """The token's id."""
     name: str
-    door: Door | None = None
+    door: ApiName | None = None
 
 
 class Event(Documented):
@@ -57,10 +57,10 @@ class Page(Subject):
     """How many events of each kind were dropped, because of size limits or a full disk."""
 
 
-async def list_all(boxes: Boxes, principal: Principal) -> list[Summary]:
+async def list_all(boxes: BoxManager, principal: Principal) -> list[Summary]:
     timeline = boxes.timeline
     await timeline.flush()
-    rows, usable = await timeline.ask(lambda store: store.boxes()), {box.record.id for box in boxes.list(principal)}
+    rows, usable = await timeline.query(lambda store: store.boxes()), {box.record.id for box in boxes.list(principal)}
     return [
         Summary(**row, deleted=row["box_id"] not in usable)
         for row in rows
@@ -68,21 +68,21 @@ async def list_all(boxes: Boxes, principal: Principal) -> list[Summary]:
     ]
 
 
-async def subject(boxes: Boxes, principal: Principal, reference: str | None) -> Subject:
+async def find_subject(boxes: BoxManager, principal: Principal, reference: str | None) -> Subject:
     """Finds the box that a reference names. The owner can also name a deleted box: the latest of that name."""
     timeline = boxes.timeline
     await timeline.flush()
     try:
         record = boxes.get(principal, reference).record
     except DeskboxError:
-        found = await timeline.ask(lambda store: store.find(reference or "")) if principal.role == "owner" else None
+        found = await timeline.query(lambda store: store.find(reference or "")) if principal.role == "owner" else None
         if found is None:
             raise
         return Subject(box_id=found["id"], box=found["name"], deleted=True)
     return Subject(box_id=record.id, box=record.name, deleted=False)
 
 
-async def read(boxes: Boxes, of: Subject, window: Window, wait: float = 0) -> Page:
+async def read(boxes: BoxManager, of: Subject, window: Window, wait: float = 0) -> Page:
     """Waits up to `wait` seconds for the window to have an event."""
     timeline, clock = boxes.timeline, asyncio.get_running_loop().time
     deadline = clock() + wait
@@ -90,7 +90,7 @@ async def read(boxes: Boxes, of: Subject, window: Window, wait: float = 0) -> Pa
         if is_deleted := of.box_id not in timeline.box_ids:
             await timeline.flush()  # a follower stops here, and must have the last events
         count = timeline.changes.count
-        rows, more, tallies = await timeline.ask(lambda store: store.read(of.box_id, window))
+        rows, more, tallies = await timeline.query(lambda store: store.read(of.box_id, window))
         if rows or is_deleted or clock() >= deadline:
             break
         boxes.tasks.require_open()
@@ -107,6 +107,6 @@ async def read(boxes: Boxes, of: Subject, window: Window, wait: float = 0) -> Pa
     )
 
 
-def following(window: Window, page: Page) -> Window:
+def next_window(window: Window, page: Page) -> Window:
     """Returns the window that continues after this page."""
     return dataclasses.replace(window, after=page.events[-1].seq) if page.events else window

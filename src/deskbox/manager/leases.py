@@ -39,7 +39,7 @@ class Leases:
                 principal.require_owner("keep a box that the owner leased")
             await box.reconfigure(lambda: {"spec": box.record.spec.model_copy(update={"lease_seconds": None})})
             self.forget(box)
-            box.timeline.note(box.record, principal, "box", action="keep")
+            box.timeline.record(box.record, principal, "box", action="keep")
 
     def forget(self, box: Box) -> None:
         if timer := self._timers.pop(box.record.id, None):
@@ -48,7 +48,7 @@ class Leases:
     def _expire(self, box: Box) -> None:
         if box.tasks.closing or not box.record.spec.lease_seconds:
             return
-        if box.control.now.state == "person":
+        if box.control.handover.state == "person":
             self.restart(box, at_least=_MIN_RETRY_DELAY)
             return
         self.forget(box)

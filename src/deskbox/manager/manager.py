@@ -22,7 +22,7 @@ from ..box.egress_config import EgressConfig
 from ..box.launcher import Launcher
 from ..box.mounts import remove_writable_mounts_from_path
 from ..box.open_runtimes import OpenRuntimes
-from ..catalog.images import Library
+from ..catalog.images import ImageCatalog
 from ..catalog.provision import SETUP, Provisioner
 from ..catalog.templates import Templates
 from ..catalog.volumes import Volumes
@@ -52,7 +52,7 @@ _BOX_ID = re.compile(r"[0-9a-f]{12}")
 log = logging.getLogger("deskbox")
 
 
-class Boxes:
+class BoxManager:
     """All the boxes of one server. Every API finds, creates and deletes boxes through it."""
 
     def __init__(self, settings: Settings, clock: Clock | None = None) -> None:
@@ -76,7 +76,7 @@ class Boxes:
         self.snapshots = Snapshots(
             self.defaults, self.store, self.runtimes, self.tasks, self.clock, lambda: self.templates.own
         )
-        self.library = Library(settings, self.runtimes, self.tasks, self._records, self.snapshots.all.values)
+        self.images = ImageCatalog(settings, self.runtimes, self.tasks, self._records, self.snapshots.all.values)
         self.volumes = Volumes(self.store, self.runtimes, self.clock, self._records)
 
         # What runs a box.
@@ -91,20 +91,20 @@ class Boxes:
             clock=self.clock,
             before_change=self.snapshots.before_change,
         )
-        self._provisioner = Provisioner(self.runtimes, self.library, self.tasks, self._box_factory)
+        self._provisioner = Provisioner(self.runtimes, self.images, self.tasks, self._box_factory)
 
         # What decides which boxes exist.
         self._resolver = resolver = SpecResolver(settings, self.clock, self.templates, self.snapshots)
         self.leases = Leases()
-        self.room = Capacity(self._registry, Quotas(settings, self.store), self.defaults, self.tasks)
+        self.capacity = Capacity(self._registry, Quotas(settings, self.store), self.defaults, self.tasks)
         self._warm_pool = WarmPool(launcher, resolver, self._provisioner, self.tasks, self.clock, self._new_box)
         self._default_box = DefaultBox(self._registry, resolver, self.defaults, self.store, self._new_box)
 
-        self.templates.on_change = self.library.on_pull = self._warm_pool.on_catalog_change
-        self.library.before_removal = self._warm_pool.drain
+        self.templates.on_change = self.images.on_pull = self._warm_pool.on_catalog_change
+        self.images.before_removal = self._warm_pool.drain
         self.metrics.add_gauges(
             box_states=lambda: ((box.record.runtime, box.state) for box in self._registry),
-            waiting_creates=lambda: self.room.waiting,
+            waiting_creates=lambda: self.capacity.waiting,
             spare_boxes=lambda: self._warm_pool.ready_count,
         )
 
@@ -113,11 +113,11 @@ class Boxes:
         await self.store.open()
         try:
             await self.tokens.load()
-            await self.room.quotas.load()
+            await self.capacity.quotas.load()
             await self.timeline.open()
             await self.templates.load()
             await self.snapshots.load()
-            self.library.clear_spool()
+            self.images.clear_spool()
             records = await self.store.boxes()
             for record in records:  # before a runtime looks for its programs
                 remove_writable_mounts_from_path(record)
@@ -138,10 +138,10 @@ class Boxes:
             await self.close()
             raise
 
-    async def let_go(self, *, keep_running: bool) -> None:
+    async def begin_shutdown(self, *, keep_running: bool) -> None:
         """Begins the shutdown: no box starts from here on, and the others are stopped unless `keep_running`."""
         self.tasks.begin_shutdown()
-        self.room.wake_waiters()
+        self.capacity.wake_waiters()
         self.timeline.changes.notify()  # otherwise the timeline's followers would hold up the shutdown
         await self._warm_pool.drain()
         if not keep_running:
@@ -149,7 +149,7 @@ class Boxes:
         await _run_all(box.release() for box in self._registry)
 
     async def close(self) -> None:
-        await self.let_go(keep_running=True)
+        await self.begin_shutdown(keep_running=True)
         self._disk_watch.close()
         await self.tasks.close()
         await self.runtimes.close()
@@ -180,12 +180,14 @@ class Boxes:
         """Creates and starts a box, queueing up to `wait` seconds for capacity. Forks pass an `inherited` template."""
         record = self._admit(principal, spec, inherited)
         if wait:
-            await self.room.wait_for(principal, record, wait)
+            await self.capacity.wait_for(principal, record, wait)
             record = self._admit(principal, spec, inherited)  # the name may be taken by now, or the snapshot deleted
         # There is no await from here until the box is registered, so nobody else can take its name or its slot.
-        self.room.require(principal, record)
+        self.capacity.require(principal, record)
         box = self._registry.add(self._warm_pool.take(record) or self._new_box(record))
-        self.timeline.note(box.record, principal, "box", action="create", image=record.image, snapshot=record.snapshot)
+        self.timeline.record(
+            box.record, principal, "box", action="create", image=record.image, snapshot=record.snapshot
+        )
         try:
             with self.metrics.creating(record.runtime):
                 await box.create()
@@ -231,15 +233,15 @@ class Boxes:
         runtime_class(self.settings.runtime).check_options(template.runtime_options)
         await self.templates.put(principal, name, template)
 
-    async def build(
-        self, principal: Principal, name: str, runtime: str | None, report: Report, *, again: bool
+    async def build_template(
+        self, principal: Principal, name: str, runtime: str | None, report: Report, *, rebuild: bool
     ) -> str | None:
         """Pulls the template's image and runs its set-up, so that its first box need not. Returns the image's id."""
         principal.require_owner("build a template")
         record = self._resolver.owner_record(BoxSpec(template=name, runtime=runtime))
         if snapshot := self.snapshots.all.get(record.snapshot or ""):
             return snapshot.image_id
-        return await self._provisioner.image_for(record, report, rebuild=again)
+        return await self._provisioner.image_for(record, report, rebuild=rebuild)
 
     async def change_state(self, principal: Principal, reference: str | None, action: Action) -> Box:
         box = self.get(principal, reference)
@@ -265,7 +267,7 @@ class Boxes:
         elif box.record.made_by == "owner":
             principal.require_owner("lengthen a lifetime that the owner set")
         await box.renew(lifetime, by=principal, unless_suspended=unless_suspended)
-        self.timeline.note(box.record, principal, "box", action="renew", lifetime_seconds=lifetime)
+        self.timeline.record(box.record, principal, "box", action="renew", lifetime_seconds=lifetime)
         return box
 
     async def delete(self, principal: Principal, reference: str | None) -> None:
@@ -295,7 +297,7 @@ class Boxes:
             self.tokens.forget_box(box.record.id)
             if box.name == DEFAULT_BOX:
                 self.tasks.spawn(self.store.save(self._default_box.add_new().record))
-            self.room.wake_waiters()
+            self.capacity.wake_waiters()
 
 
 async def _run_all(operations: Iterable[Awaitable[None]]) -> None:

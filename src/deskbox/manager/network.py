@@ -91,7 +91,7 @@ async def _change(box: Box, principal: Principal, decide: Callable[[list[str]], 
         if box.record.spec != before.spec:
             defaults.remember_default_network(box.record)
             facts = {"mode": policy.mode, "allow": list(policy.allow), "ssh_agent": box.record.spec.ssh_agent}
-            box.timeline.note(box.record, principal, "network", **facts)
+            box.timeline.record(box.record, principal, "network", **facts)
     box.traffic.forget(lambda denial: bool(denial.rule and covers(policy.allow, Rule.parse(denial.rule))))
     return await describe(box)
 

@@ -8,7 +8,7 @@ from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.settings import Settings
 from ..catalog.templates import Templates
-from ..images.names import usual_form
+from ..images.names import canonical_name
 from ..runtimes.registry import runtime_class
 from ..snapshots.snapshots import Snapshots
 from ..state.clock import Clock
@@ -56,7 +56,7 @@ class SpecResolver:
             name=spec.name or box_id,
             runtime=runtime,
             spec=spec,
-            image=spec.image or resolved.template.image or usual_form(default_image),
+            image=spec.image or resolved.template.image or canonical_name(default_image),
             template_name=resolved.name,
             template=resolved.template,
             made_by=made_by,

@@ -11,7 +11,7 @@ from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..state.spec import DEFAULT_BOX, Documented, Label, Strict
 from ..state.vault import EVERY_BOX, HeaderNames, Hosts, StoredSecret, Username, Value, Variables
-from .manager import Boxes
+from .manager import BoxManager
 
 _MAX_SECRETS = 100
 _PUBLIC_FIELDS = {"hosts", "env", "headers"}
@@ -41,7 +41,7 @@ class SecretInfo(Documented):
     headers: list[str]
 
 
-def list_all(boxes: Boxes, principal: Principal) -> list[SecretInfo]:
+def list_all(boxes: BoxManager, principal: Principal) -> list[SecretInfo]:
     """Lists the secrets. Anyone but the owner sees only those that are bound to their boxes."""
     usable = [box.record for box in boxes.list(principal)]
     return [
@@ -51,7 +51,7 @@ def list_all(boxes: Boxes, principal: Principal) -> list[SecretInfo]:
     ]
 
 
-async def put(boxes: Boxes, principal: Principal, name: str, change: SecretChange) -> SecretInfo:
+async def put(boxes: BoxManager, principal: Principal, name: str, change: SecretChange) -> SecretInfo:
     principal.require_owner("add or bind a secret")
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,47}", name):
         raise DeskboxError("invalid_request", "A secret's name is up to 48 letters, digits, - and _, from a letter on.")
@@ -62,12 +62,12 @@ async def put(boxes: Boxes, principal: Principal, name: str, change: SecretChang
     return next(info for info in list_all(boxes, principal) if info.name == name)
 
 
-async def remove(boxes: Boxes, principal: Principal, name: str) -> None:
+async def remove(boxes: BoxManager, principal: Principal, name: str) -> None:
     principal.require_owner("remove a secret")
     await boxes.tasks.run_shielded(_change(boxes, principal, name, None))
 
 
-async def _change(boxes: Boxes, principal: Principal, name: str, given: dict[str, object] | None) -> None:
+async def _change(boxes: BoxManager, principal: Principal, name: str, given: dict[str, object] | None) -> None:
     vault = boxes.vault
     async with vault.lock:
         old, others = vault.all.get(name), {key: secret for key, secret in vault.all.items() if key != name}
@@ -81,7 +81,7 @@ async def _change(boxes: Boxes, principal: Principal, name: str, given: dict[str
     for box in boxes.list(principal):
         had, has = (bool(secret and secret.is_bound_to(box.record)) for secret in (old, new))
         if had or has:
-            boxes.timeline.note(box.record, principal, "secret", name=name, bound=has)
+            boxes.timeline.record(box.record, principal, "secret", name=name, bound=has)
             applying = boxes.tasks.spawn(_apply_to(box), quiet=True)
             if box.instance:  # a box that is starting may be waiting for a pull
                 waits.append(applying)
@@ -106,7 +106,7 @@ def _merged(name: str, old: StoredSecret | None, given: dict[str, object]) -> St
     return StoredSecret.model_validate(defaults | given)
 
 
-async def _binding(boxes: Boxes, principal: Principal, reference: str) -> str:
+async def _binding(boxes: BoxManager, principal: Principal, reference: str) -> str:
     if reference == EVERY_BOX:
         return reference
     record = boxes.get(principal, reference).record
@@ -115,7 +115,7 @@ async def _binding(boxes: Boxes, principal: Principal, reference: str) -> str:
     return DEFAULT_BOX if record.name == DEFAULT_BOX else record.id
 
 
-def _box_names(boxes: Boxes, principal: Principal, secret: StoredSecret) -> list[str]:
+def _box_names(boxes: BoxManager, principal: Principal, secret: StoredSecret) -> list[str]:
     named = [box.name for box in boxes.list(principal) if box.record.id in secret.boxes or _is_default(box, secret)]
     return [EVERY_BOX, *named] if EVERY_BOX in secret.boxes else named
 

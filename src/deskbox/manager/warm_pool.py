@@ -90,7 +90,7 @@ class WarmPool:
         self._last_kind = kind
         if not (kind and is_in_demand and self._settings.spare_boxes) or self._launcher.egress.vault.bound_to(record):
             return
-        if (await self._launcher.runtimes.get(record.runtime)).capabilities.spares and not self._drain_lock.locked():
+        if (await self._launcher.runtimes.get(record.runtime)).capabilities.warm_pool and not self._drain_lock.locked():
             self._target_kind = kind
             if self._refill_task is None or self._refill_task.done():
                 self._refill_task = self._tasks.spawn(self._refill(), quiet=True)

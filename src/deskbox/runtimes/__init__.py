@@ -6,15 +6,16 @@ Register a `Runtime` subclass under the entry point group `deskbox.runtimes`, an
 from ..base.settings import Settings
 from ..egress.policy import NetworkPolicy
 from ..images.progress import Progress, Report
-from ..transport import Secured
+from ..transport import TlsSocket
 from .box_config import BoxConfig, Mount, Volume
 from .images import Image, Images
 from .interface import Capabilities, Enforcement, Finding, Instance, Runtime, Usage
-from .snapshots import Difference, Frozen, Proposal, Question, Reviews, Snapshots, Taken
+from .snapshots import Difference, DiffQuery, Frozen, Proposal, Reviews, SnapshotResult, Snapshots
 
 __all__ = [
     "BoxConfig",
     "Capabilities",
+    "DiffQuery",
     "Difference",
     "Enforcement",
     "Finding",
@@ -26,14 +27,13 @@ __all__ = [
     "NetworkPolicy",
     "Progress",
     "Proposal",
-    "Question",
     "Report",
     "Reviews",
     "Runtime",
-    "Secured",
     "Settings",
+    "SnapshotResult",
     "Snapshots",
-    "Taken",
+    "TlsSocket",
     "Usage",
     "Volume",
 ]

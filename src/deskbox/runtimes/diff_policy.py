@@ -5,7 +5,7 @@ import stat
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol, TypeVar
 
-from .snapshots import Question
+from .snapshots import DiffQuery
 
 MAX_TEXT_BYTES = 1 << 20
 """A larger file is listed without its text."""
@@ -26,14 +26,14 @@ _File = TypeVar("_File", bound=FileInfo)
 _Change = TypeVar("_Change")
 
 
-def is_over_limit(count: int, query: Question) -> bool:
+def is_over_limit(count: int, query: DiffQuery) -> bool:
     """Returns whether `count` changes are enough. One more than the limit shows the caller that the list was cut."""
-    return count > query.most
+    return count > query.limit
 
 
-def limited(changes: Iterable[_Change], query: Question) -> list[_Change]:
+def limited(changes: Iterable[_Change], query: DiffQuery) -> list[_Change]:
     """Takes changes until `is_over_limit`, and consumes no more."""
-    return list(itertools.islice(changes, query.most + 1))
+    return list(itertools.islice(changes, query.limit + 1))
 
 
 def may_have_text(old: FileInfo | None, new: FileInfo | None) -> bool:
@@ -49,7 +49,7 @@ class TextBudget:
     called for a folder or a missing file, whose text is empty.
     """
 
-    def __init__(self, query: Question) -> None:
+    def __init__(self, query: DiffQuery) -> None:
         self._remaining = query.text_bytes
 
     def read(

@@ -53,7 +53,7 @@ class HostRuntime(Runtime):
         isolated=False,
         networks=frozenset({"public"}),
         pause=True,
-        no_limits_because="the host runtime sets none. Use the namespaces runtime.",
+        missing_limits_reason="the host runtime sets none. Use the namespaces runtime.",
     )
 
     def diagnose(self) -> list[Finding]:

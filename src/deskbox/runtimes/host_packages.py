@@ -1,4 +1,4 @@
-"""Sharing the server's `deskbox[code]` packages with boxes, so that the code interpreter needs no download.
+"""Sharing the packages of the `code` extra with boxes, so that the code interpreter needs no download.
 
 A box sees those packages' own files, read-only, and nothing else of the server's environment.
 """
@@ -23,7 +23,7 @@ from . import build_cache
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
-IN_BOX = "/run/deskbox-packages"
+MOUNT_POINT = "/run/deskbox-packages"
 
 _SHARED_PACKAGES = ("ipykernel", "matplotlib", "pandas")
 _NO_EXTRAS = {"extra": ""}
@@ -31,7 +31,7 @@ _cache_lock = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True)
-class Loan:
+class SharedPackages:
     """Where a box finds the shared packages, and which Python can load them."""
 
     folders: tuple[str, ...] = ()
@@ -49,29 +49,29 @@ def cache_folder(home: Path) -> Path:
     return folder
 
 
-def in_place() -> Loan:
+def in_place() -> SharedPackages:
     """Returns the packages where they are installed, for a box that sees the host's files anyway."""
-    return Loan(tuple(dict.fromkeys(str(package.locate_file("")) for package in _packages())))
+    return SharedPackages(tuple(dict.fromkeys(str(package.locate_file("")) for package in _packages())))
 
 
-def from_shelf(home: Path) -> Loan:
+def from_cache(home: Path) -> SharedPackages:
     """Returns the packages as a box sees them in the mounted cache, filling that after a boot or an upgrade."""
     import psutil
 
     with _cache_lock:
         if not (packages := _packages()):
-            return Loan()
+            return SharedPackages()
         cache = cache_folder(home)
         folder = build_cache.ensure(cache, _cache_key(), lambda staging: _fill(staging, packages))
         # A kernel that an earlier server started may be using any that was made since the boot.
         recent = (other for other in cache.iterdir() if other.stat().st_mtime > psutil.boot_time())
         build_cache.prune(cache, {str(folder), *map(str, recent)})
-    return Loan((f"{IN_BOX}/{folder.name}",))
+    return SharedPackages((f"{MOUNT_POINT}/{folder.name}",))
 
 
 @functools.cache
 def _cache_key() -> object:
-    return Loan().abi, [(package.name, package.version) for package in _packages()]
+    return SharedPackages().abi, [(package.name, package.version) for package in _packages()]
 
 
 @functools.cache

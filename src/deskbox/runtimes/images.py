@@ -24,10 +24,10 @@ class Image:
 class Images(ABC):
     """A runtime's image store. Names arrive validated, as `docker images` shows them. Calls may overlap."""
 
-    only_pulls: bool = False
+    pull_only: bool = False
     """Whether images can only be pulled. Then `load` and `commit` refuse, and no template can have a set-up."""
 
-    def under(self, runtime_options: Mapping[str, Any]) -> "Images":
+    def with_options(self, runtime_options: Mapping[str, Any]) -> "Images":
         """Returns a view of this store that pulls as a box with these options needs."""
         return self
 
@@ -57,7 +57,7 @@ class Images(ABC):
     async def remove(self, image: Image) -> None:
         """Deletes an image. The caller has checked that no box needs it."""
 
-    async def tidy(self) -> None:  # noqa: B027
+    async def collect_garbage(self) -> None:  # noqa: B027
         """Frees what belongs to no image, such as the layers of a pull that failed."""
 
     async def prunable(self, named_too: bool) -> Collection[Image]:

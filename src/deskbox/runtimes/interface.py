@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Literal
 
 from ..base.errors import DeskboxError
 from ..base.settings import Settings
-from ..egress.reports import Listener
-from ..transport import Secured
+from ..egress.reports import AttemptCallback
+from ..transport import TlsSocket
 from .box_config import BoxConfig
 from .images import Images
 from .snapshots import Reviews, Snapshots
@@ -31,13 +31,13 @@ class Capabilities:
     pause: bool = False
     volumes: bool = False
     review: bool = False
-    spares: bool = False
+    warm_pool: bool = False
     """Whether an idle box costs so little that the server may keep a warm pool."""
     shares_files: bool = True
     """Whether boxes run where the server's files are likely to be, so the current folder can be mounted by default."""
     shares_disk: bool = True
     """Whether boxes' files are on the disk of DESKBOX_HOME. If not, only a requested disk limit is watched."""
-    no_limits_because: str = ""
+    missing_limits_reason: str = ""
     """Why some limits are missing, and how to get them."""
 
 
@@ -70,7 +70,7 @@ class Instance(ABC):
     """The user of commands, written as in a Dockerfile. Empty is root; None means that the guest cannot switch."""
     late_env: Mapping[str, str] = {}
     """The environment variables that were added after the guest started."""
-    carried_roles: Sequence[str] = ()
+    relayed_roles: Sequence[str] = ()
     """The listeners that the guest must open, if it is to relay the box's traffic to the egress worker."""
     scratch: str
     """A folder in the box where the guest keeps output."""
@@ -79,7 +79,7 @@ class Instance(ABC):
     """Whether a mounted repository has its settings and hooks frozen."""
 
     @abstractmethod
-    async def connect(self) -> socket.socket | Secured:
+    async def connect(self) -> socket.socket | TlsSocket:
         """Opens a new stream to the guest. Calls may come before the guest is ready, and after a lost connection."""
 
     @abstractmethod
@@ -131,7 +131,7 @@ class Runtime(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.on_attempt: Listener = lambda *_: None
+        self.on_attempt: AttemptCallback = lambda *_: None
         """The listener for boxes' network attempts. Set before `open`."""
 
     @classmethod

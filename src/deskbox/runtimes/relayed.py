@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mappi
 from typing import Any
 
 from ..base.errors import DeskboxError
-from ..egress.worker_client import Egress
+from ..egress.worker_client import EgressClient
 from ..images.config import ImageConfig
 from .backoff import backoff
 from .box_config import BoxConfig
@@ -38,7 +38,7 @@ class RelayedInstance(Instance):
 
     def __init__(self, box: BoxConfig, run: Mapping[str, Any]) -> None:
         self.workspace, self.env, self.user, self.scratch = run["workspace"], run["env"], run["user"], "/"
-        self.enforced, self.carried_roles, self.late_env = run["enforced"], run["roles"], run.get("late_env", {})
+        self.enforced, self.relayed_roles, self.late_env = run["enforced"], run["roles"], run.get("late_env", {})
         self._box = box
         self._egress_key = ""
         self._tasks: set[asyncio.Future[None]] = set()
@@ -47,7 +47,7 @@ class RelayedInstance(Instance):
     async def _open_stream(self) -> Relay:
         """Opens an unencrypted stream to the guest, which can be handed to the egress worker."""
 
-    def relay_traffic(self, egress: Egress) -> None:
+    def relay_traffic(self, egress: EgressClient) -> None:
         """Keeps the guest connected to the egress worker, if the box has a network."""
 
         async def keep_connected() -> None:
@@ -66,10 +66,10 @@ class RelayedInstance(Instance):
                 else:
                     delays = backoff(0.05, MAX_RETRY_DELAY)
 
-        if self.carried_roles:
+        if self.relayed_roles:
             self._track(keep_connected())
 
-    async def set_network(self, box: BoxConfig, egress: Egress) -> None:
+    async def set_network(self, box: BoxConfig, egress: EgressClient) -> None:
         self._box = box
         await self._configure(egress)
 
@@ -79,9 +79,9 @@ class RelayedInstance(Instance):
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _configure(self, egress: Egress, *fds: int) -> None:
+    async def _configure(self, egress: EgressClient, *fds: int) -> None:
         box = self._box
-        await egress.configure(self._egress_key, box.id, box.name, box.network, self.carried_roles, fds)
+        await egress.configure(self._egress_key, box.id, box.name, box.network, self.relayed_roles, fds)
 
     def _track(self, work: Awaitable[None]) -> None:
         task = asyncio.ensure_future(work)

@@ -39,7 +39,7 @@ class SpaceGuard:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Taken:
+class SnapshotResult:
     """What a runtime reports about a new snapshot."""
 
     size_bytes: int
@@ -49,12 +49,12 @@ class Taken:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Question:
+class DiffQuery:
     """Which changes a diff is to list, and how much of their text."""
 
     under: Sequence[str] = ()
     """The paths to compare, with all that is below them. Empty means everything."""
-    most: int = 10_000
+    limit: int = 10_000
     """The number of changes wanted. The result has one more if there are more."""
     text_bytes: int = 0
     """How much text the whole result may hold."""
@@ -93,7 +93,7 @@ class Snapshots(ABC):
     """A runtime's snapshot store. The server chooses the ids. A box has been started before, unless `is_new` is set."""
 
     @abstractmethod
-    async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> Taken:
+    async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> SnapshotResult:
         """Takes a snapshot of a running or stopped box. Once this returns, the snapshot survives a power cut."""
 
     @abstractmethod
@@ -101,7 +101,7 @@ class Snapshots(ABC):
         """Gives a stopped or new box the snapshot's files, in one step. They outlast the snapshot."""
 
     @abstractmethod
-    async def compare(self, box: BoxConfig, snapshot_id: str | None, query: Question) -> Sequence[Difference]:
+    async def compare(self, box: BoxConfig, snapshot_id: str | None, query: DiffQuery) -> Sequence[Difference]:
         """Returns the changes since the snapshot, or since the box was created. A folder precedes its content."""
 
     @abstractmethod
@@ -132,7 +132,7 @@ class Reviews(ABC):
     """The changes that wait in a runtime's mounts for review. Paths are as the box sees them."""
 
     @abstractmethod
-    async def proposals(self, box: BoxConfig, query: Question) -> Sequence[Proposal]:
+    async def proposals(self, box: BoxConfig, query: DiffQuery) -> Sequence[Proposal]:
         """Returns the changes that wait to be applied."""
 
     @abstractmethod

@@ -21,13 +21,13 @@ from ..base.lazy import Lazy
 from ..compat import agent_sandbox, openmessage
 from ..compat.e2b.app import E2BApp
 from ..compat.smyth.container import Container
-from ..manager.manager import Boxes
+from ..manager.manager import BoxManager
 from .idle_exit import exit_when_idle
 from .rest import build_rest_app
 
 
 @contextlib.asynccontextmanager
-async def application(boxes: Boxes, shut_down: Callable[[], None], listeners: Listeners) -> AsyncIterator[ASGIApp]:
+async def application(boxes: BoxManager, shut_down: Callable[[], None], listeners: Listeners) -> AsyncIterator[ASGIApp]:
     """Builds the application, and keeps the accounts and the MCP server open while it is in use."""
     container, accounts = Container(boxes), Accounts(boxes)
     rest = with_audit(build_rest_app(boxes, accounts, container, shut_down), boxes.timeline)

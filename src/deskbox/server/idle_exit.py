@@ -8,10 +8,10 @@ from ..api.http.access_log import AccessLog
 from ..auth.principal import OWNER
 from ..base.home import Home
 from ..box.box import Box
-from ..manager.manager import Boxes
+from ..manager.manager import BoxManager
 
 
-async def exit_when_idle(boxes: Boxes, access_log: AccessLog, shut_down: Callable[[], None]) -> None:
+async def exit_when_idle(boxes: BoxManager, access_log: AccessLog, shut_down: Callable[[], None]) -> None:
     while True:
         await access_log.quiet_for(boxes.settings.idle_exit_seconds)
         if not any(map(_needs_a_server, boxes.list(OWNER))) and _lock_out_clients(Home(boxes.settings.home)):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from sse_starlette.sse import AppStatus
 
-from ..api.http.forwarded import reconciled
+from ..api.http.forwarded import reconcile_proxy_settings
 from ..api.http.guard import is_loopback
 from ..api.http.listeners import DEFAULT_ADDRESS, Listeners, bind
 from ..base import logs, workers
@@ -20,7 +20,7 @@ from ..base.errors import DeskboxError
 from ..base.home import Home, listen_at
 from ..base.settings import Settings
 from ..compat.agent_sandbox import legacy_ports
-from ..manager.manager import Boxes
+from ..manager.manager import BoxManager
 from ..state.clock import Clock
 from .app import application
 
@@ -33,14 +33,14 @@ class Ready:
     mcp_url: str
     local_url: str
     """The address that the server listens on. Behind a proxy it differs from `url`."""
-    boxes: Boxes
+    boxes: BoxManager
 
 
 async def serve(
     settings: Settings, on_ready: Callable[[Ready], None], *, any_port: bool = False, clock: Clock | None = None
 ) -> None:
     """Runs the server until a signal or the owner stops it. `any_port` picks a free port if the default is taken."""
-    settings = reconciled(settings)
+    settings = reconcile_proxy_settings(settings)
     home = Home(settings.home)
     _check_tls(settings)
     asyncio.get_running_loop().set_exception_handler(logs.report_loop_error)
@@ -50,12 +50,12 @@ async def serve(
             asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
     workers.allow_many_descriptors()  # each running box takes a few
     with (
-        home.claim(),
+        home.lock(),
         _bind(settings, any_port) as public,
         _bind_legacy_ports(settings) as legacy_listeners,
         listen_at(home.api_socket) as private,
     ):
-        boxes = Boxes(settings, clock)
+        boxes = BoxManager(settings, clock)
         await boxes.open()
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(boxes.close)
@@ -68,7 +68,7 @@ async def serve(
                 listeners.add(legacy_ports.at_port(app, port), listener)
             stack.callback(setattr, AppStatus, "should_exit", True)  # ends the event streams
             # Boxes stop first, so that calls in progress get an error that says what happened to their box.
-            stack.push_async_callback(boxes.let_go, keep_running=settings.keep_boxes)
+            stack.push_async_callback(boxes.begin_shutdown, keep_running=settings.keep_boxes)
             local_url = _url(settings, public)
             url = settings.public_url or local_url
             ready = Ready(url, url + settings.mcp_path, local_url, boxes)

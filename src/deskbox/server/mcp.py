@@ -11,7 +11,7 @@ from ..compat.agent_sandbox.tool_sets import unknown_tool_result
 from ..compat.openmessage.tools import TOOLS as OPENMESSAGE_TOOLS
 from ..compat.smyth.container import Container
 from ..compat.smyth.tools import build_tools
-from ..manager.manager import Boxes
+from ..manager.manager import BoxManager
 
 CORE_TOOLS = (files.read_file, files.write_file, shell.exec_command)
 
@@ -39,5 +39,5 @@ def build_catalog(container: Container) -> Catalog:
     return Catalog(sets, {agent_sandbox.MCP_SERVER_NAME: unknown_tool_result})
 
 
-def build(manager: Boxes, accounts: Accounts, container: Container) -> Transports:
+def build(manager: BoxManager, accounts: Accounts, container: Container) -> Transports:
     return Transports(manager, accounts, build_catalog(container))

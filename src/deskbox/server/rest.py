@@ -29,7 +29,7 @@ from ..api.routing.application import RestApp
 from ..base.lazy import Lazy
 from ..compat.smyth.container import Container, buffer_of, is_container
 from ..compat.smyth.routes import build_router
-from ..manager.manager import Boxes
+from ..manager.manager import BoxManager
 
 # FastAPI tries routes in order, so the most used come first.
 _PER_BOX_ROUTERS = (
@@ -52,7 +52,9 @@ _PER_BOX_ROUTERS = (
 )
 
 
-def build_rest_app(manager: Boxes, accounts: Accounts, container: Container, shut_down: Callable[[], None]) -> RestApp:
+def build_rest_app(
+    manager: BoxManager, accounts: Accounts, container: Container, shut_down: Callable[[], None]
+) -> RestApp:
     app = RestApp(Lazy(".lazy_routes", __package__))
     app.state.boxes = manager
     app.state.accounts = accounts

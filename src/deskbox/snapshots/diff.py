@@ -12,7 +12,7 @@ from typing import Literal
 from ..auth.principal import Principal
 from ..box.box import Box
 from ..guest.shared.locations import KIT, SUDO
-from ..runtimes import Difference, Question
+from ..runtimes import Difference, DiffQuery
 from ..state.snapshot import left_out_of
 from ..state.spec import Documented
 from .patch import patch
@@ -54,12 +54,12 @@ class Diff(Documented):
     left_out: list[str]
 
 
-def question(box: Box, paths: Sequence[str], limit: int, with_patch: bool) -> Question:
+def make_query(box: Box, paths: Sequence[str], limit: int, with_patch: bool) -> DiffQuery:
     under = ["/" + posixpath.normpath(posixpath.join(box.workspace, path)).lstrip("/") for path in paths]
-    return Question(under=under, most=limit, text_bytes=TEXT_BYTES if with_patch else 0)
+    return DiffQuery(under=under, limit=limit, text_bytes=TEXT_BYTES if with_patch else 0)
 
 
-async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: str | None, query: Question) -> Diff:
+async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: str | None, query: DiffQuery) -> Diff:
     await snapshots.require_started(box)
     store, record = await snapshots.store_of(box.record.runtime), box.record
     targets = (
@@ -68,7 +68,7 @@ async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: 
         *(v.target for v in record.volumes),
     )
     added_paths = {str(path) for target in map(PurePosixPath, targets) for path in (target, *target.parents)}
-    wider = Question(under=query.under, most=query.most + len(added_paths), text_bytes=query.text_bytes)
+    wider = DiffQuery(under=query.under, limit=query.limit + len(added_paths), text_bytes=query.text_bytes)
     with contextlib.ExitStack() as stack:
         snapshot = snapshots.get(principal, reference, record.id) if reference else None
         if snapshot:
@@ -77,8 +77,8 @@ async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: 
         config = box.defaults.config_with_limits(record)
         found = await box.exclusively(lambda: store.compare(config, snapshot.id if snapshot else None, wider))
     found = [each for each in found if not (each.path in added_paths and _is_runtime_addition(each))]
-    changes = await asyncio.to_thread(lambda: [describe(each) for each in found[: query.most]])
-    return Diff(changes=changes, truncated=len(found) > query.most, left_out=left_out_of(record)[1:])
+    changes = await asyncio.to_thread(lambda: [describe(each) for each in found[: query.limit]])
+    return Diff(changes=changes, truncated=len(found) > query.limit, left_out=left_out_of(record)[1:])
 
 
 def _is_runtime_addition(found: Difference) -> bool:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
-from ..runtimes import Proposal, Question, Reviews
+from ..runtimes import DiffQuery, Proposal, Reviews
 from ..state.snapshot import Snapshot
 from ..state.spec import Documented
 from . import diff
@@ -52,11 +52,11 @@ class Applied(Documented):
     """The applied files that the host could execute."""
 
 
-async def pending(box: Box, query: Question) -> Review:
+async def pending(box: Box, query: DiffQuery) -> Review:
     reviews = await _reviews_of(box)
     found = await box.exclusively(lambda: reviews.proposals(box.defaults.config_with_limits(box.record), query))
-    changes = await asyncio.to_thread(lambda: [_describe(each) for each in found[: query.most]])
-    return Review(changes=changes, truncated=len(found) > query.most)
+    changes = await asyncio.to_thread(lambda: [_describe(each) for each in found[: query.limit]])
+    return Review(changes=changes, truncated=len(found) > query.limit)
 
 
 async def apply(
@@ -70,11 +70,11 @@ async def apply(
 ) -> Applied:
     """Applies the changes under `paths` to the host. With `seen`, only those paths, and only in those versions."""
     principal.require_owner("apply changes to this machine")
-    reviews, under = await _reviews_of(box), diff.question(box, paths, _NO_LIMIT, False).under
+    reviews, under = await _reviews_of(box), diff.make_query(box, paths, _NO_LIMIT, False).under
 
     async def work() -> Applied:
         config = box.defaults.config_with_limits(box.record)
-        selected = _select(await reviews.proposals(config, Question(most=_NO_LIMIT)), under, seen)
+        selected = _select(await reviews.proposals(config, DiffQuery(limit=_NO_LIMIT)), under, seen)
         hazards = {each.path: hazard for each in selected if (hazard := _hazard(each))}
         untrusted = {
             path: f"{each.reason}. Read it, then use trust"
@@ -85,7 +85,7 @@ async def apply(
         versions = {path: version for path, version in versions.items() if path not in untrusted}
         failed = await reviews.apply(config, versions, box.frozen, overwrite=overwrite) if versions else {}
         done = [path for path in versions if path not in failed]
-        box.timeline.note(box.record, principal, "apply", applied=len(done), refused=len(failed) + len(untrusted))
+        box.timeline.record(box.record, principal, "apply", applied=len(done), refused=len(failed) + len(untrusted))
         return Applied(
             applied=list(map(diff.printable_path, done)),
             refused=_remarks(untrusted | {path: _FAILURE_REASONS[why] for path, why in failed.items()}),
@@ -99,15 +99,15 @@ async def discard(snapshots: Snapshots, principal: Principal, box: Box, paths: S
     """Discards changes and returns a snapshot from before. The box restarts, as its files cannot change live."""
     box.control.require(principal)
     snapshots.require_space(principal, box)
-    reviews, under = await _reviews_of(box), diff.question(box, paths, _NO_LIMIT, False).under
+    reviews, under = await _reviews_of(box), diff.make_query(box, paths, _NO_LIMIT, False).under
 
     async def work() -> Snapshot:
         config = box.defaults.config_with_limits(box.record)
-        _select(await reviews.proposals(config, Question(under=under, most=_NO_LIMIT)), under, None)
+        _select(await reviews.proposals(config, DiffQuery(under=under, limit=_NO_LIMIT)), under, None)
         async with box.stopped():
             snapshot = await snapshots.take_now(box, principal, "discard")
             await reviews.discard(config, under)
-            box.timeline.note(box.record, principal, "discard", paths=list(under))
+            box.timeline.record(box.record, principal, "discard", paths=list(under))
         return snapshot
 
     return await box.exclusively(work, by=principal)

@@ -118,7 +118,7 @@ class Snapshots:
         if reason == "automatic":  # an agent could delete one that it asked for
             self._last_taken[record.id] = snapshot.created_at
         if reason != "fork":
-            box.timeline.note(record, by, "snapshot", snapshot=snapshot_id, name=name, reason=reason)
+            box.timeline.record(record, by, "snapshot", snapshot=snapshot_id, name=name, reason=reason)
             self._tasks.spawn(self._prune(record.id))
         return snapshot
 
@@ -142,7 +142,7 @@ class Snapshots:
             async with box.stopped():
                 kept = await self.take_now(box, principal, "rollback") if keep else None
                 await store.restore(self._defaults.config_with_limits(box.record), snapshot.id, is_new=False)
-                box.timeline.note(box.record, principal, "rollback", snapshot=snapshot.id, name=snapshot.name)
+                box.timeline.record(box.record, principal, "rollback", snapshot=snapshot.id, name=snapshot.name)
             return kept
 
         with self.held(snapshot):
@@ -182,7 +182,7 @@ class Snapshots:
             await (await self.store_of(snapshot.runtime)).export(snapshot.id, snapshot.image_id, archive)
         return snapshot
 
-    async def take_archive(self, archive: Path, name: str | None, runtime: str) -> Snapshot:
+    async def import_archive(self, archive: Path, name: str | None, runtime: str) -> Snapshot:
         snapshot_id, store = secrets.token_hex(6), await self.store_of(runtime)
         async with self._undone_on_failure(store, snapshot_id):
             snapshot = Snapshot(
@@ -235,7 +235,7 @@ class Snapshots:
         stored = sum(store.disk_usage() for store in stores if store)
         if max(stored, sum(each.size_bytes for each in self.all.values())) >= limit << 20:
             raise DeskboxError("disk_full", f"Snapshots take {limit} MB. Delete some, or raise DESKBOX_SNAPSHOTS_MB.")
-        if sum(each.is_kept for each in self.visible(principal, box.record.id)) >= _MAX_KEPT_PER_BOX:
+        if sum(each.is_permanent for each in self.visible(principal, box.record.id)) >= _MAX_KEPT_PER_BOX:
             raise DeskboxError("too_large", f"Box {box.name!r} has {_MAX_KEPT_PER_BOX} snapshots. Delete some.")
 
     async def _add(self, snapshot: Snapshot) -> None:
@@ -255,7 +255,7 @@ class Snapshots:
         """Removes expired and excess snapshots. Without a box the server is starting, so forks' leftovers go too."""
         oldest = self._clock.now() - self._settings.history_days * 86400
         wanted = {template.snapshot for template in self._templates().values()}
-        temporary = [each for each in self.all.values() if not each.is_kept and each.id not in wanted]
+        temporary = [each for each in self.all.values() if not each.is_permanent and each.id not in wanted]
         # Counted by creator, so that an agent's rollbacks cannot evict the owner's or the automatic ones.
         kinds = defaultdict(list)
         for each in (each for each in temporary if each.box_id == box_id):

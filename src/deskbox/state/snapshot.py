@@ -40,7 +40,7 @@ class Snapshot(SnapshotInfo):
         return SnapshotInfo.model_validate(vars(self))
 
     @property
-    def is_kept(self) -> bool:
+    def is_permanent(self) -> bool:
         return self.reason in ("asked", "imported")
 
 

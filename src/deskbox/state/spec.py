@@ -7,11 +7,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 
 from ..base.errors import DeskboxError
 from ..egress.policy import Mode, Rule
-from ..images.names import usual_form
+from ..images.names import canonical_name
 
 DEFAULT_BOX = "default"
 ACCOUNTS_BOX = "accounts"
-LONGEST_SECONDS = 10 * 365 * 86400
+MAX_DURATION_SECONDS = 10 * 365 * 86400
 MAX_RULES = 1000
 
 _MAX_VARIABLE_BYTES = 128 << 10
@@ -65,7 +65,7 @@ def _rule(text: str) -> str:
 
 def _image(text: str) -> str:
     try:
-        return usual_form(text)
+        return canonical_name(text)
     except DeskboxError as error:
         raise ValueError(error.message) from None
 
@@ -95,7 +95,7 @@ Environment = Annotated[
     dict[Annotated[SystemText, AfterValidator(_variable_name)], SystemText], AfterValidator(_within_exec_limits)
 ]
 AbsolutePath = Annotated[SystemText, Field(max_length=4096), AfterValidator(_absolute)]
-Seconds = Annotated[float, Field(gt=0, le=LONGEST_SECONDS)]
+Seconds = Annotated[float, Field(gt=0, le=MAX_DURATION_SECONDS)]
 Label = Annotated[SystemText, Field(max_length=256)]
 LabelValue = Annotated[SystemText, Field(max_length=4096)]
 OnExpiry = Literal["delete", "pause", "stop"]
@@ -193,7 +193,7 @@ class BoxSpec(Strict):
     """Delete the box when nobody has renewed its lease for this long, as when its client has died."""
     idle_timeout_seconds: Seconds | None = None
     """Stop the box after this long with no request and no running command."""
-    auto_snapshot_seconds: Annotated[float, Field(ge=0, le=LONGEST_SECONDS)] | None = None
+    auto_snapshot_seconds: Annotated[float, Field(ge=0, le=MAX_DURATION_SECONDS)] | None = None
     """Take a snapshot before a change, unless the last is newer than this. 0 is never."""
     start_on_use: bool = False
     """Start a stopped box when a request needs it."""

@@ -72,7 +72,7 @@ class Timeline:
             await self._thread.run(store.close)
         self._thread.shutdown()
 
-    def note(self, box: BoxRecord, by: Principal | None, kind: str, /, **facts: object) -> None:
+    def record(self, box: BoxRecord, by: Principal | None, kind: str, /, **facts: object) -> None:
         """Records an event, without waiting or failing. `by` is None for what the server or the box itself did."""
         if self._store is None:
             return
@@ -90,16 +90,16 @@ class Timeline:
         if not box.is_spare:
             action = "resume" if (before, after) == ("paused", "running") else _ACTION_OF_STATE[after]
             reason = box.stop_reason if action == "stop" else None
-            self.note(box, calls.caller() if action == "pause" else by, "box", action=action, reason=reason)
+            self.record(box, calls.caller() if action == "pause" else by, "box", action=action, reason=reason)
 
-    def note_stretch(self, box: BoxRecord, by: Principal, kind: str, /, **facts: str | None) -> None:
+    def record_throttled(self, box: BoxRecord, by: Principal, kind: str, /, **facts: str | None) -> None:
         """Records at most one such event a minute, for a stream of input such as keystrokes."""
         key, now = (box.id, by.token_id, kind, *facts.values()), self._clock.now()
         if now >= self._throttled_until.get(key, 0):
             if len(self._throttled_until) >= _MAX_CACHED:
                 self._throttled_until.clear()
             self._throttled_until[key] = now + _THROTTLE_SECONDS
-            self.note(box, by, kind, **facts)
+            self.record(box, by, kind, **facts)
 
     async def flush(self) -> None:
         """Waits until every event recorded so far is written or counted as lost."""
@@ -109,7 +109,7 @@ class Timeline:
         if self._writing:
             await asyncio.wait([self._writing])
 
-    async def ask(self, query: Callable[[TimelineStore], _Result]) -> _Result:
+    async def query(self, query: Callable[[TimelineStore], _Result]) -> _Result:
         if (store := self._store) is None:
             raise DeskboxError("server_unavailable", "The server is shutting down. Try again when it is back.")
         return await self._thread.run(lambda: query(store))
@@ -127,9 +127,9 @@ class Timeline:
                 self._names.clear()
             name = self._names[by.token_id] = self._name_of_token(by.token_id)
         if call := calls.CURRENT.get():
-            call.is_noted = True
+            call.is_audited = True
         kind = "person" if calls.is_person(by) else "agent"
-        return {"type": kind, "token": by.token_id, "name": name, "door": call and call.door}
+        return {"type": kind, "token": by.token_id, "name": name, "door": call and call.api}
 
     def _write_soon(self) -> None:
         if self._batch_timer is None and self._writing is None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..base import sqlite
 
-LONGEST_TEXT = 2000
+MAX_FACT_CHARS = 2000
 
 _MAX_ITEMS = 50
 _SCHEMA = """
@@ -143,7 +143,7 @@ class TimelineStore:
 
 def _truncated(value: object, depth: int = 3) -> object:
     """Returns the value cut down to bounded JSON, because facts may come from an untrusted box."""
-    if isinstance(value, str) and value.isascii() and len(value) <= LONGEST_TEXT:
+    if isinstance(value, str) and value.isascii() and len(value) <= MAX_FACT_CHARS:
         return value
     if isinstance(value, dict) and depth:
         items = list(value.items())[:_MAX_ITEMS]
@@ -154,4 +154,4 @@ def _truncated(value: object, depth: int = 3) -> object:
     if value is None or (isinstance(value, int | float) and abs(value) < 1 << 62):
         return value
     text = str(value)
-    return text[:LONGEST_TEXT].encode(errors="replace").decode() + ("…" if len(text) > LONGEST_TEXT else "")
+    return text[:MAX_FACT_CHARS].encode(errors="replace").decode() + ("…" if len(text) > MAX_FACT_CHARS else "")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Self, cast
 
 from ..guest.shared import protocol
-from ..guest.shared.protocol import ProtocolError, Refusal
+from ..guest.shared.protocol import GuestError, ProtocolError
 
 # Above the most commands that a box may run, so that a box at that limit can still be read and signalled.
 MAX_CHANNELS = 2048
@@ -23,7 +23,7 @@ class LinkLostError(Exception):
 
 
 @dataclasses.dataclass(frozen=True)
-class Secured:
+class TlsSocket:
     """A socket on which the guest speaks TLS, before its handshake."""
 
     raw: socket.socket
@@ -121,8 +121,8 @@ class Channel:
             self._outcome = protocol.unpack_message(payload)
         elif kind == protocol.ERROR:
             fields = protocol.unpack_message(payload)[0]
-            code, message = (plain(fields.get(name)) for name in ("code", "message"))
-            self._outcome = Refusal(code, message)
+            code, message = (sanitize(fields.get(name)) for name in ("code", "message"))
+            self._outcome = GuestError(code, message)
         else:
             raise ProtocolError("a frame out of place, or data beyond its window")
         self.wake()
@@ -135,7 +135,7 @@ class Channel:
         self._changed.set()
 
 
-def plain(value: object) -> str:
+def sanitize(value: object) -> str:
     """Shortens untrusted text and replaces its control characters, so that it is safe in logs and on terminals."""
     text = value[:_MAX_ERROR_LENGTH] if isinstance(value, str) else ""
     return "".join(character if character.isprintable() else "?" for character in text)
@@ -154,10 +154,10 @@ class Link(asyncio.Protocol):
         self._last_number = 0
 
     @classmethod
-    async def over(cls, connection: socket.socket | Secured, on_lost: Callable[["Link"], None]) -> "Link":
+    async def over(cls, connection: socket.socket | TlsSocket, on_lost: Callable[["Link"], None]) -> "Link":
         loop = asyncio.get_running_loop()
         link = cls(on_lost)
-        if isinstance(connection, Secured):
+        if isinstance(connection, TlsSocket):
             await loop.create_connection(lambda: link, **connection.arguments)
         elif connection.family == socket.AF_UNIX:
             await loop.create_unix_connection(lambda: link, sock=connection)
@@ -170,10 +170,12 @@ class Link(asyncio.Protocol):
         if self.closed:
             raise LinkLostError
         if len(self._channels) >= MAX_CHANNELS:
-            raise Refusal("too_many_requests", "")
+            raise GuestError("too_many_requests", "")
         payload = protocol.pack_message({"op": op, **args})
         if len(payload) > protocol.MAX_PAYLOAD:
-            raise Refusal("too_large", f"the request is over {protocol.MAX_PAYLOAD >> 20} MiB; put the bulk in a file")
+            raise GuestError(
+                "too_large", f"the request is over {protocol.MAX_PAYLOAD >> 20} MiB; put the bulk in a file"
+            )
         self._last_number += 1
         channel = self._channels[self._last_number] = Channel(self, self._last_number, timeout)
         self.send(protocol.REQUEST, self._last_number, payload)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any
 
-from ..guest.shared.protocol import CHUNK, Refusal
+from ..guest.shared.protocol import CHUNK, GuestError
 from .multiplexer import Channel, LinkLostError
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -72,7 +72,7 @@ class _Tunnel(asyncio.Transport):
                 await self._may_read.wait()
             self._protocol.eof_received()
             await self._channel.result()
-        except (Refusal, LinkLostError) as error:
+        except (GuestError, LinkLostError) as error:
             raise ConnectionResetError from error
 
     def write(self, data: Any) -> None:

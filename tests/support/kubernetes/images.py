@@ -50,7 +50,7 @@ def _layer(source, place):
 
 def _kit():
     with tempfile.TemporaryDirectory() as folder:
-        kit.make_ahead(Path(folder, "kit"))
+        kit.prebuild(Path(folder, "kit"))
         return [_layer(Path(folder, "kit"), "opt/deskbox-kit")], {"root": _python}
 
 

@@ -7,7 +7,16 @@ import json
 import pytest
 
 from deskbox.base.errors import DeskboxError
-from deskbox.egress.policy import NO_NETWORK, NOT_LISTED, OWN_NETWORK, PRIVATE, NetworkPolicy, Rule, narrowed, rule_for
+from deskbox.egress.policy import (
+    NO_NETWORK,
+    NOT_LISTED,
+    OWN_NETWORK,
+    PRIVATE,
+    NetworkPolicy,
+    Rule,
+    narrow_rule,
+    rule_for,
+)
 from deskbox.egress.secrets import Secret
 
 PUBLIC, LAN = "203.0.113.7", "10.1.2.3"
@@ -57,7 +66,7 @@ def test_a_malformed_or_loopback_rule_is_rejected(text):
 def test_a_connection_is_judged_by_its_resolved_address(mode, allow, address, reason):
     machine = [ipaddress.ip_network("198.51.100.1/32")]
     policy = NetworkPolicy(mode, allow)
-    assert policy.objection(ipaddress.ip_address(address), 443, ["api.example.test"], machine) == reason
+    assert policy.denial_reason(ipaddress.ip_address(address), 443, ["api.example.test"], machine) == reason
 
 
 def test_the_packages_preset_stands_for_the_machines_indexes():
@@ -77,7 +86,7 @@ def test_the_packages_preset_stands_for_the_machines_indexes():
     ],
 )
 def test_a_rule_is_narrowed_to_the_outer_policy(rule, outer_mode, outer_rules, expected):
-    assert narrowed(rule, "allowlist", outer_mode, outer_rules) == expected
+    assert narrow_rule(rule, "allowlist", outer_mode, outer_rules) == expected
 
 
 def test_the_suggested_rule_is_the_narrowest():

@@ -27,5 +27,5 @@ from deskbox.egress.policy import NetworkPolicy
     ],
 )
 def test_the_policy_keeps_link_local_and_disguised_addresses_closed(address, allow, is_open):
-    objection = NetworkPolicy("public", allow).objection(ipaddress.ip_address(address), 80, ["named.test"])
+    objection = NetworkPolicy("public", allow).denial_reason(ipaddress.ip_address(address), 80, ["named.test"])
     assert (objection is None) == is_open

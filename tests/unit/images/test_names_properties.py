@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deskbox.images.names import Name, usual_form
+from deskbox.images.names import Name, canonical_name
 
 
 @pytest.mark.parametrize(
@@ -19,11 +19,11 @@ from deskbox.images.names import Name, usual_form
     ],
 )
 def test_an_image_has_one_spelling(given_as, usual):
-    assert usual_form(given_as) == usual
+    assert canonical_name(given_as) == usual
 
 
 @given(
     st.from_regex(r"((docker\.io|localhost|a\.b|a:1)/)?((localhost|a\.b|library|x)/){0,2}(x|a\.b)(:1)?", fullmatch=True)
 )
 def test_the_usual_spelling_names_the_same_image(text):
-    assert Name.parse(usual_form(text)) == Name.parse(text)
+    assert Name.parse(canonical_name(text)) == Name.parse(text)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
-from deskbox.runtimes import Question
+from deskbox.runtimes import DiffQuery
 from deskbox.runtimes.diff_policy import MAX_TEXT_BYTES, TextBudget, is_over_limit, limited, may_have_text
 
 
@@ -39,7 +39,7 @@ def read(request):
 
 
 def test_one_change_beyond_the_limit_is_taken_and_no_more():
-    changes, query = iter(range(10)), Question(most=3)
+    changes, query = iter(range(10)), DiffQuery(limit=3)
     assert limited(changes, query) == [0, 1, 2, 3]
     assert next(changes) == 4
     assert [is_over_limit(count, query) for count in (3, 4)] == [False, True]
@@ -61,24 +61,24 @@ def test_only_small_files_and_symlinks_have_text(old, new, expected):
 
 
 def test_a_folder_or_a_missing_file_has_empty_text(read):
-    budget = TextBudget(Question(text_bytes=100))
+    budget = TextBudget(DiffQuery(text_bytes=100))
     assert read(budget, FOLDER, text_file("new")) == ["", "new"]
     assert read(budget, text_file("old"), None) == ["old", ""]
 
 
 def test_a_change_that_does_not_fit_leaves_the_budget_to_later_ones(read):
-    budget = TextBudget(Question(text_bytes=10))
+    budget = TextBudget(DiffQuery(text_bytes=10))
     assert read(budget, text_file("abc"), text_file("def")) == ["abc", "def"]
     assert read(budget, None, text_file("four")) is None
     assert read(budget, None, text_file("two")) == ["", "two"]
 
 
 def test_a_binary_side_leaves_out_both_texts_and_costs_nothing(read):
-    budget = TextBudget(Question(text_bytes=5))
+    budget = TextBudget(DiffQuery(text_bytes=5))
     assert read(budget, BINARY, text_file("abc")) is None
     assert read(budget, text_file("abc"), BINARY) is None
     assert read(budget, None, text_file("four")) == ["", "four"]
 
 
 def test_a_query_without_a_budget_gets_no_text_even_of_an_empty_file(read):
-    assert read(TextBudget(Question()), None, text_file("")) is None
+    assert read(TextBudget(DiffQuery()), None, text_file("")) is None

@@ -4,7 +4,7 @@ import pytest
 
 from deskbox.guest.shared import protocol
 from deskbox.guest.shared.protocol import CHUNK, COUNT, frame, pack_message
-from deskbox.transport import Link, plain
+from deskbox.transport import Link, sanitize
 
 
 @pytest.fixture
@@ -43,4 +43,4 @@ def test_a_guest_that_breaks_the_protocol_is_disconnected(link, data, violation)
 
 
 def test_text_from_a_guest_is_shortened_and_loses_its_control_characters():
-    assert (plain("a\x1b[2J\né"), len(plain("a" * 9000)), plain(["a"])) == ("a?[2J?é", 500, "")
+    assert (sanitize("a\x1b[2J\né"), len(sanitize("a" * 9000)), sanitize(["a"])) == ("a?[2J?é", 500, "")

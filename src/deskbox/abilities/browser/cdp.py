@@ -24,7 +24,7 @@ _TIMEOUT = 30
 _SOCKET_PATH = re.compile(r"/devtools/(browser|page)/[\w-]{1,64}")
 
 
-async def document(browser: Browser, method: str, target: str, socket_base: str) -> tuple[int, Any]:
+async def fetch_json(browser: Browser, method: str, target: str, socket_base: str) -> tuple[int, Any]:
     """Returns the status and content of a /json path, with `socket_base` in place of the browser's own address."""
     reader, writer = await tunnels.connect(browser.box, int((await browser.process()).facts["port"]))
     http, status, body = h11.Connection(h11.CLIENT), 0, b""
@@ -57,7 +57,7 @@ async def document(browser: Browser, method: str, target: str, socket_base: str)
 
 
 @contextlib.asynccontextmanager
-async def conversation(browser: Browser, path: str) -> AsyncIterator[ClientConnection]:
+async def open_socket(browser: Browser, path: str) -> AsyncIterator[ClientConnection]:
     """Opens a CDP WebSocket to a target. `/devtools/browser`, with any id or none, is the browser that runs now."""
     facts = (await browser.process()).facts
     path = facts["path"] if path.startswith("/devtools/browser") else path

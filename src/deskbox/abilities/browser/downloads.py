@@ -2,7 +2,7 @@
 
 import posixpath
 
-from ...auth.calls import unnoted
+from ...auth.calls import unaudited
 from ...base.errors import DeskboxError
 from ...box.box import Box
 from ..files import filesystem
@@ -38,7 +38,7 @@ async def _rename(box: Box, download: Download) -> str | None:
             scope = await Scope.of(box)
             folder = folder_in(scope.workspace)
             path = f"{folder}/{stem}{f' ({count})' if count else ''}{extension}"
-            with unnoted():
+            with unaudited():
                 await filesystem.move(scope, f"{folder}/{download.id}", path, overwrite=False)
         except DeskboxError as error:
             if error.code != "already_exists":

@@ -46,7 +46,7 @@ Ref = Annotated[str, AfterValidator(_ref)]
 Selector = Annotated[Text, Field(max_length=10_000)]
 Url = Annotated[Text, Field(max_length=2 << 20), AfterValidator(_url)]
 Pixels = Annotated[float, Field(ge=-1e6, le=1e6)]
-Patience = Annotated[float, Field(gt=0, le=3600)]
+Timeout = Annotated[float, Field(gt=0, le=3600)]
 
 
 class _PageRequest(BaseModel):
@@ -86,7 +86,7 @@ class Action(_PageRequest):
     dy: Pixels = 0
     gone: bool = False
     """Wait for the text or element to disappear."""
-    timeout: Patience | None = None
+    timeout: Timeout | None = None
     """Default: 30 s to load or wait, and 5 s for an element."""
 
     @property
@@ -129,7 +129,7 @@ class Look(_PageRequest):
     max_chars: int = Field(default=SNAPSHOT_CHARS, ge=100, le=4 << 20)
     full_page: bool = False
     format: Literal["png", "jpeg"] = "png"
-    timeout: Patience = 15
+    timeout: Timeout = 15
 
 
 class Touch(BaseModel):

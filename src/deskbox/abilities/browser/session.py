@@ -12,7 +12,7 @@ from ...auth import calls
 from ...auth.principal import TOKENLESS, Principal
 from ...base.errors import DeskboxError
 from ...base.rpc import Fields
-from ...box.audit import Deed, stream_of_input
+from ...box.audit import AuditEntry, record_raw_input
 from ...box.box import Box
 from ...box.requests import Reply
 from ...runtimes import Instance
@@ -74,7 +74,7 @@ class Browser:
     async def stop(self, principal: Principal) -> None:
         """Stops the browser, and returns once its profile has been written out."""
         self.box.control.require(principal)
-        async with Deed(self.box, principal, "browser", action="stop"), self._connect_lock:
+        async with AuditEntry(self.box, principal, "browser", action="stop"), self._connect_lock:
             await chromium.SERVICE.stop(self.box)
             if self._driver:
                 self._driver.close()
@@ -89,7 +89,7 @@ class Browser:
     ) -> Outcome:
         """Performs an action on a page. `scope` says which files it may upload."""
         if action.action != "wait":
-            async with Deed(self.box, principal, "browser", **audit.fields_of(action, principal)) as entry:
+            async with AuditEntry(self.box, principal, "browser", **audit.fields_of(action, principal)) as entry:
                 outcome = await self._unless_control_taken(principal, self._act(action, scope, first_match))
                 if outcome.tab and not calls.is_person(principal):
                     entry.facts["page"] = audit.page_of(outcome.tab.url)
@@ -111,7 +111,7 @@ class Browser:
         if principal.role == "owner":
             return await work
         control, task = self.box.control, asyncio.create_task(work)
-        taken = asyncio.create_task(control.changes.until(lambda: control.now.state == "person"))
+        taken = asyncio.create_task(control.changes.until(lambda: control.handover.state == "person"))
         try:
             control.require(principal)
             await asyncio.wait([task, taken], return_when=asyncio.FIRST_COMPLETED)
@@ -127,13 +127,13 @@ class Browser:
 
         Waiting for a tab or capturing it brings it to the front, where the person's keys would then go.
         """
-        is_taken = self.box.control.now.state == "person"
+        is_taken = self.box.control.handover.state == "person"
         if tab and is_taken and not any(each.current and each.id == tab for each in (await self.tabs()).tabs):
             self.box.control.require(principal)
 
     async def evaluate(self, principal: Principal, script: str, tab: str | None, timeout: float) -> Evaluated:
         args = {"script": script, "tab": tab, "timeout": timeout}
-        async with Deed(self.box, principal, "browser", action="evaluate", script=script):
+        async with AuditEntry(self.box, principal, "browser", action="evaluate", script=script):
             call = self._call("evaluate", args, Evaluated, may_repeat=False)
             found, value = await self._unless_control_taken(principal, call)
         try:
@@ -175,10 +175,10 @@ class Browser:
         counts = {"frames": after.frames, "changes": after.changes} if after else {"frames": -1, "changes": -1}
         return await self._call("view", counts, Frame, may_repeat=False)
 
-    async def touch(self, principal: Principal, touch: Touch) -> None:
+    async def send_input(self, principal: Principal, touch: Touch) -> None:
         self.box.control.require(principal)
         if touch.type != "mouse" or touch.action == "down":
-            await stream_of_input(self.box, principal, "browser", action="input")
+            await record_raw_input(self.box, principal, "browser", action="input")
         await self._call("touch", vars(touch) | {"timeout": 5}, Reply, may_repeat=False)
 
     async def main_frame(self) -> MainFrame:

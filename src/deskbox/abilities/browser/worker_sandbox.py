@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ...base.errors import DeskboxError
+from ...base.errors import DeskboxError, install_hint
 from ...base.settings import Settings
 from ...base.workers import Command
 from ...runtimes import mount_protection
@@ -21,9 +21,7 @@ def require_playwright() -> Path:
     """Returns the folder that Playwright is installed in, or raises `missing_program`."""
     found = importlib.util.find_spec("playwright")
     if found is None or found.origin is None:
-        raise DeskboxError(
-            "missing_program", "The browser needs Playwright. Run `pip install 'deskbox[browser]'` for the server."
-        )
+        raise DeskboxError("missing_program", f"The browser needs Playwright. {install_hint('browser')}")
     return Path(found.origin).parents[1]
 
 

@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 from ...auth import calls
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
-from ...box.audit import Deed
+from ...box.audit import AuditEntry
 from ...box.box import Box
 from ...runtimes import Instance
 from ..files.paths import Scope
@@ -135,10 +135,10 @@ class Interpreter:
             await asyncio.shield(context.opening)
         return context
 
-    def _audited(self, action: str, setup: Setup, **facts: object) -> Deed:
+    def _audited(self, action: str, setup: Setup, **facts: object) -> AuditEntry:
         self.box.control.require(self.principal)
         by = calls.caller() or self.principal
-        return Deed(self.box, by, "code", action=action, context=setup.id, language=setup.language, **facts)
+        return AuditEntry(self.box, by, "code", action=action, context=setup.id, language=setup.language, **facts)
 
     async def _shielded(self, work: Awaitable[_Result]) -> _Result:
         """Shields `work` from cancellation, so that a caller who disconnects leaves no untracked kernel."""

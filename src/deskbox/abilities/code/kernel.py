@@ -18,7 +18,7 @@ from typing import Self, cast
 
 import pydantic
 
-from ...auth.calls import unnoted
+from ...auth.calls import unaudited
 from ...base.errors import DeskboxError
 from ...box.box import Box
 from ...box.requests import TIMEOUT
@@ -113,7 +113,7 @@ class Kernel:
             if not await _is_folder(scope, setup.cwd):
                 message = f"Cannot run in {setup.cwd}: there is no such directory. Create it, or set cwd."
                 raise DeskboxError("cannot_run", message)
-            with unnoted():
+            with unaudited():
                 for name in spec.files:
                     await files.write(scope, f"{folder}/{name}", (_FILES / name).read_bytes(), parents=True)
             # By name if the context has a PATH of its own, which may lead to a virtual environment.
@@ -216,7 +216,7 @@ class Kernel:
                 raise
         finally:
             self.disconnect()
-        with unnoted(), contextlib.suppress(DeskboxError):
+        with unaudited(), contextlib.suppress(DeskboxError):
             folder = self._folder_in(await services.probe(self._box, ()))
             await files.delete(await Scope.of(self._box), folder, recursive=True)
 
@@ -245,7 +245,7 @@ async def _payload(reader: asyncio.StreamReader, size: int) -> bytes | None:
 
 async def _is_folder(scope: Scope, path: str) -> bool:
     try:
-        await files.list_folder(scope, path, 0, 1)
+        await files.list_directory(scope, path, 0, 1)
     except DeskboxError as error:
         if error.code not in ("not_found", "not_directory", "permission_denied"):
             raise
@@ -256,12 +256,12 @@ async def _is_folder(scope: Scope, path: str) -> bool:
 async def _arguments(scope: Scope, language: Language) -> list[str]:
     if language != "python":
         return [] if language == "bash" else [language]
-    box, loan = scope.box, host_packages.Loan()
+    box, loan = scope.box, host_packages.SharedPackages()
     if not (await box.runtime()).capabilities.isolated:
         loan = await asyncio.to_thread(host_packages.in_place)
-    elif await _is_folder(scope, host_packages.IN_BOX):
+    elif await _is_folder(scope, host_packages.MOUNT_POINT):
         try:
-            loan = await asyncio.to_thread(host_packages.from_shelf, box.settings.home)
+            loan = await asyncio.to_thread(host_packages.from_cache, box.settings.home)
         except OSError as error:
             message = f"The server could not prepare its Python packages for the box: {error.strerror}."
             raise DeskboxError("service_failed", f"{message} Check the disk of DESKBOX_HOME.") from error

@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator
 from ...auth import calls
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
-from ...box.audit import Deed
-from ...timeline.store import LONGEST_TEXT
+from ...box.audit import AuditEntry
+from ...timeline.store import MAX_FACT_CHARS
 from .. import HEARTBEAT
 from .contexts import LiveContext
 from .kernel import Kernel, KernelLostError, KernelProtocolError
@@ -86,13 +86,13 @@ class Run:
         self._task.result()
 
     async def _execute(self) -> None:
-        box, cell, mark = self._box, self._cell, self._box.traffic.denied
+        box, cell, mark = self._box, self._cell, self._box.traffic.denial_count
         fields = {"context": self._context.setup.id, "language": self._context.setup.language}
         caller = calls.caller() or self._principal
-        code, variables = cell.code[: LONGEST_TEXT + 1], list(cell.env) or None
+        code, variables = cell.code[: MAX_FACT_CHARS + 1], list(cell.env) or None
         with box.in_use():
-            async with Deed(box, caller, "code", action="run", code=code, variables=variables, **fields) as entry:
-                entry.note()
+            async with AuditEntry(box, caller, "code", action="run", code=code, variables=variables, **fields) as entry:
+                entry.record()
                 entry.facts = {"action": "end", **fields}
                 await self._run_locked()
                 self._collector.close()
@@ -101,7 +101,7 @@ class Run:
             limit = f"A cell's results may take {MAX_RESULTS_SIZE >> 20} MiB in all. Write large ones to files."
             self._notices.append(f"Results left out: {left_out}. {limit}")
         self.ending.truncated = self._collector.truncated
-        self.ending.note = " ".join(filter(None, [*self._notices, box.traffic.note_since(mark)])) or None
+        self.ending.note = " ".join(filter(None, [*self._notices, box.traffic.hint_since(mark)])) or None
 
     async def _run_locked(self) -> None:
         context, clock, timeout = self._context, asyncio.get_running_loop().time, self._cell.timeout

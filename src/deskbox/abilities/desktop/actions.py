@@ -10,7 +10,7 @@ from pydantic import Field
 from ...auth import calls
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
-from ...box.audit import Deed
+from ...box.audit import AuditEntry
 from ...box.box import Box
 from ...state.spec import Strict, Text
 from . import keys, service, windows
@@ -162,7 +162,7 @@ class Actor:
 
         self._check()
         try:
-            async with Deed(self.box, self.principal, "desktop", **fields) as entry:
+            async with AuditEntry(self.box, self.principal, "desktop", **fields) as entry:
                 # Cut off just anywhere, it could leave a key down. It stops at its next check instead.
                 result = await asyncio.shield(self.box.tasks.spawn(run_locked(), quiet=True))
                 if isinstance(result, windows.Window):  # not its title, which may show what was typed

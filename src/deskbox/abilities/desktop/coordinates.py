@@ -5,7 +5,7 @@ import importlib.util
 import math
 from typing import Self
 
-from ...base.errors import DeskboxError
+from ...base.errors import DeskboxError, install_hint
 from .x11 import Connection, Rectangle, failure
 
 # Model providers shrink a larger picture unannounced, and the model's clicks then miss.
@@ -62,5 +62,4 @@ class Space:
 
 def require_pillow() -> None:
     if not importlib.util.find_spec("PIL"):
-        message = "Screenshots need Pillow. Run `pip install 'deskbox[desktop]'` where the server runs."
-        raise DeskboxError("missing_program", message)
+        raise DeskboxError("missing_program", f"Screenshots need Pillow on the server. {install_hint('desktop')}")

@@ -3,12 +3,12 @@
 import asyncio
 import dataclasses
 
-from ...auth.calls import unnoted
+from ...auth.calls import unaudited
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
-from ...box.audit import Deed
+from ...box.audit import AuditEntry
 from ...box.box import Box
-from ...transport import plain
+from ...transport import sanitize
 from ..files.paths import Scope
 from ..shell import commands, output, processes
 from . import service, windows
@@ -58,7 +58,7 @@ async def launch(box: Box, principal: Principal, script: str, seconds: float, *,
             return Launched(process.id, process.exit_code, found, "")
     tails = max(0, process.stdout_bytes - 1000), max(0, process.stderr_bytes - 1000)
     reading = await processes.read(box, process.id, tails, 1000)
-    printed = "".join(output.decode(piece.data) for piece in reading.pieces)
+    printed = "".join(output.decode(piece.data) for piece in reading.chunks)
     return Launched(process.id, reading.process.exit_code, None, printed)
 
 
@@ -73,7 +73,7 @@ async def read_clipboard(box: Box, budget: int = _MAX_CLIPBOARD_SIZE) -> str:
 
 async def write_clipboard(box: Box, principal: Principal, text: str) -> None:
     box.control.require(principal)
-    entry = Deed(box, principal, "desktop", action="clipboard")
+    entry = AuditEntry(box, principal, "desktop", action="clipboard")
     async with entry, (await service.locks(box)).acting, service.display(box) as (connection, display):
 
         async def has_new_owner() -> bool:
@@ -83,11 +83,11 @@ async def write_clipboard(box: Box, principal: Principal, text: str) -> None:
         before = await connection.selection_owner("CLIPBOARD")
         result = await _xclip(box, display.environment, "-in", text.encode(), 1000)
         if result.process.exit_code or not await connection.until(has_new_owner, _CLIPBOARD_TIMEOUT):
-            printed = plain(output.decode(result.streams[1].head))
+            printed = sanitize(output.decode(result.streams[1].head))
             raise DeskboxError("desktop_failed", f"The clipboard did not take the text. Try again. {printed}".strip())
 
 
 async def _xclip(box: Box, env: dict[str, str], direction: str, stdin: bytes | None, budget: int) -> commands.Result:
     command = commands.Command(argv=(*_XCLIP, direction), cwd="/", env=env, stdin=stdin, timeout=_CLIPBOARD_TIMEOUT)
-    with unnoted():
+    with unaudited():
         return await commands.run(await Scope.of(box), command, budget)

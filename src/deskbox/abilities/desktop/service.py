@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
-from ...box.audit import Deed
+from ...box.audit import AuditEntry
 from ...box.box import Box
 from ...runtimes import Instance
 from ...transport import Stream
@@ -118,7 +118,7 @@ async def vnc(box: Box) -> Stream:
 async def stop(box: Box, principal: Principal) -> None:
     box.control.require(principal)
     if box.state != "stopped":
-        async with Deed(box, principal, "desktop", action="stop"):
+        async with AuditEntry(box, principal, "desktop", action="stop"):
             await SERVICE.stop(box)
 
 

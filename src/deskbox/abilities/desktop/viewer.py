@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
-from ...box.audit import stream_of_input
+from ...box.audit import record_raw_input
 from ...box.box import Box
 from ...transport import Stream
 from . import service
@@ -58,9 +58,9 @@ class Viewer:
         if message.control and message.undo:
             if len(self._held) >= _MAX_HELD_KEYS:
                 self._release_all()
-            if self._principal.role == "owner" and self._box.control.now.state == "asked":
+            if self._principal.role == "owner" and self._box.control.handover.state == "asked":
                 await self._box.control.take(self._principal, self._person)
-            await stream_of_input(self._box, self._principal, "desktop", action="input")
+            await record_raw_input(self._box, self._principal, "desktop", action="input")
             self._held[message.control] = message.undo
         elif message.control:
             self._held.pop(message.control, None)

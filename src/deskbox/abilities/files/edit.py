@@ -26,7 +26,7 @@ async def edit(scope: Scope, path: str, old: str, new: str, *, replace_all: bool
     args = {"old_length": len(old), "replace_all": replace_all, "limit": scope.box.settings.max_body_mb << 20}
     # Two edits of one file at once would each undo the other. The guest's version check covers every other writer.
     async with (
-        scope.box.editing,
+        scope.box.edit_lock,
         filesystem.request_on(scope, "file.edit", "edit file", path, args, filesystem.SLOW_DISK_TIMEOUT) as channel,
     ):
         await channel.send((old + new).encode())  # as a stream, since they may not fit in a request

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ...base.errors import DeskboxError
 from ...box.requests import TIMEOUT, Reply, checked, checked_stream, request
-from ...guest.shared.protocol import MAX_ATTRIBUTE_BYTES, Refusal
+from ...guest.shared.protocol import MAX_ATTRIBUTE_BYTES, GuestError
 from ...state.spec import SystemText, Text
 from ...transport import Channel
 from .paths import Scope
@@ -19,7 +19,7 @@ _Model = TypeVar("_Model", bound=Reply)
 
 # Flushing, deleting or moving a large tree shows no progress meanwhile.
 SLOW_DISK_TIMEOUT = 900
-MOST_ENTRIES = 100_000
+MAX_ENTRIES = 100_000
 _CODES = {
     "not_found": ("not_found", "no such file or directory"),
     "no_folder": ("not_found", "no such file or directory. Set createDirs to create its parent directories"),
@@ -112,7 +112,7 @@ def request_on(
 ) -> contextlib.AbstractAsyncContextManager[Channel]:
     full = scope.absolute(path)
 
-    def explain(error: Refusal) -> DeskboxError | None:
+    def explain(error: GuestError) -> DeskboxError | None:
         if error.code == "outside_workspace":
             return scope.escapes(path)
         if error.code == "no_parents":
@@ -170,7 +170,7 @@ async def write(
         return checked(Written, (await channel.result())[0])
 
 
-async def list_folder(scope: Scope, path: str, offset: int, limit: int) -> Listing:
+async def list_directory(scope: Scope, path: str, offset: int, limit: int) -> Listing:
     """Returns one page of a folder's entries, sorted by name."""
     async with request_on(scope, "file.list", "list directory", path, {"offset": offset, "limit": limit}) as channel:
         entries = await checked_stream(Entry, channel, limit)
@@ -186,7 +186,7 @@ async def walk(scope: Scope, path: str, depth: int) -> list[tuple[str, Entry]]:
     queue = [(scope.absolute(path), depth)]
     for folder, levels in queue:
         try:
-            entries = (await list_folder(scope, folder, 0, MOST_ENTRIES + 1 - len(found))).entries
+            entries = (await list_directory(scope, folder, 0, MAX_ENTRIES + 1 - len(found))).entries
         except DeskboxError as error:
             if levels == depth or error.code not in ("not_found", "not_directory", "permission_denied"):
                 raise
@@ -195,12 +195,12 @@ async def walk(scope: Scope, path: str, depth: int) -> list[tuple[str, Entry]]:
             found.append((posixpath.join(folder, entry.name), entry))
             if levels > 1 and entry.type == "dir" and not entry.link:
                 queue.append((found[-1][0], levels - 1))
-        if len(found) > MOST_ENTRIES:
-            raise DeskboxError("too_large", f"list directory: {path}: over {MOST_ENTRIES} entries. Ask for less depth")
+        if len(found) > MAX_ENTRIES:
+            raise DeskboxError("too_large", f"list directory: {path}: over {MAX_ENTRIES} entries. Ask for less depth")
     return sorted(found, key=lambda item: item[0].split("/"))
 
 
-async def make_folder(scope: Scope, path: str) -> bool:
+async def make_directory(scope: Scope, path: str) -> bool:
     """Creates a folder, and returns whether it is new."""
     return (await _call(scope, "file.mkdir", "make directory", path, {}, _Created)).created
 

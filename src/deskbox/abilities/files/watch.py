@@ -9,7 +9,7 @@ from pydantic import Field
 from ...base.errors import DeskboxError
 from ...box.box import Box
 from ...box.requests import TIMEOUT, Reply, call
-from ...guest.shared.protocol import Refusal
+from ...guest.shared.protocol import GuestError
 from .. import HEARTBEAT
 from . import filesystem
 from .paths import Scope
@@ -31,7 +31,7 @@ class _Changes(Reply):
     more: bool
 
 
-def _explain(error: Refusal) -> DeskboxError | None:
+def _explain(error: GuestError) -> DeskboxError | None:
     if error.code == "no_watch":
         return DeskboxError("not_found", "There is no such watch. It was stopped, or its box was. Start another.")
     if error.code == "watch_failed":

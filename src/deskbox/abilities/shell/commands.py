@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from ...base.errors import DeskboxError
 from ...box.requests import TIMEOUT, checked, request
-from ...guest.shared.protocol import CHUNK, WINDOW, Refusal
-from ...state.spec import LONGEST_SECONDS
+from ...guest.shared.protocol import CHUNK, WINDOW, GuestError
+from ...state.spec import MAX_DURATION_SECONDS
 from ...transport import Fields
 from .. import HEARTBEAT
 from ..files.paths import Scope
@@ -56,11 +56,11 @@ async def run(scope: Scope, command: Command, budget: int) -> Result:
     if command.keep_stdin_open:  # the caller gets no handle to write to before the end
         command = dataclasses.replace(command, keep_stdin_open=False)
     timeout = None if command.timeout is None else command.timeout + TIMEOUT
-    mark = scope.box.traffic.denied
+    mark = scope.box.traffic.denial_count
     first = await _begin(scope, "process.run", command, {"inline": min(budget, WINDOW)}, Reading.of, timeout)
-    blocked = scope.box.traffic.note_since(mark)
-    if all(len(piece.data) == size for piece, size in zip(first.pieces, first.process.sizes, strict=True)):
-        return Result(first.process, [Excerpt(piece.data) for piece in first.pieces], blocked)
+    blocked = scope.box.traffic.hint_since(mark)
+    if all(len(piece.data) == size for piece, size in zip(first.chunks, first.process.sizes, strict=True)):
+        return Result(first.process, [Excerpt(piece.data) for piece in first.chunks], blocked)
     return Result(first.process, await output.excerpts(scope.box, first, (budget, budget)), blocked)
 
 
@@ -72,7 +72,7 @@ async def start(scope: Scope, command: Command, *, paced: bool = False) -> Proce
     if (command.keep_stdin_open or command.pty) and command.stdin:
         process = await start(scope, dataclasses.replace(command, stdin=None), paced=paced)
         scope.box.tasks.spawn(
-            processes.write(scope.box, process.id, command.stdin, close=False, timeout=LONGEST_SECONDS), quiet=True
+            processes.write(scope.box, process.id, command.stdin, close=False, timeout=MAX_DURATION_SECONDS), quiet=True
         )
         return process
     return await _begin(
@@ -88,7 +88,7 @@ async def follow(
     while True:
         reading = await processes.read(scope.box, process.id, offsets, CHUNK, wait=HEARTBEAT, eager=True, pacing=pacing)
         yield reading
-        offsets = reading.pieces[0].end, reading.pieces[1].end
+        offsets = reading.chunks[0].end, reading.chunks[1].end
         if not reading.process.running:
             # A background child may go on writing for ever, and is not waited for.
             final_sizes = final_sizes or reading.process.sizes
@@ -103,7 +103,7 @@ def abandon(scope: Scope, process: Process) -> None:
         scope.box.tasks.spawn(processes.cancel(scope.box, process.id, reader_left=True), quiet=True)
 
 
-def let_run(scope: Scope, process: Process) -> None:
+def release(scope: Scope, process: Process) -> None:
     """Lets a paced command continue without its reader."""
     if scope.box.instance and not scope.box.tasks.closing:
         scope.box.tasks.spawn(processes.release(scope.box, process.id), quiet=True)
@@ -137,7 +137,7 @@ async def _begin(
         **more,
     }
 
-    def explain(error: Refusal) -> DeskboxError | None:
+    def explain(error: GuestError) -> DeskboxError | None:
         match error.code:
             case "outside_workspace":
                 return scope.escapes(command.cwd or cwd)

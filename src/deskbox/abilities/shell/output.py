@@ -11,7 +11,7 @@ from .processes import Chunk, Process, Reading
 
 MARKER = "... output truncated ..."
 STREAMS = ("stdout", "stderr")
-LONGEST_CHARACTER = 4
+MAX_CHARACTER_BYTES = 4
 
 _BEYOND_THE_END = 1 << 61
 
@@ -48,7 +48,7 @@ def decode(data: bytes) -> str:
 async def excerpts(box: Box, first: Reading, budgets: tuple[int, int]) -> list[Excerpt]:
     """Returns each stream within its budget of bytes. `first` was read from the start, after the command ended."""
     found = []
-    for index, (piece, size, budget) in enumerate(zip(first.pieces, first.process.sizes, budgets, strict=True)):
+    for index, (piece, size, budget) in enumerate(zip(first.chunks, first.process.sizes, budgets, strict=True)):
         start = piece.data if piece.start == 0 else b""
         head_end = size if size <= budget else budget // 2
         head = start[:head_end] + (await _span(box, first.process, index, len(start), head_end, contiguous=True)).data
@@ -67,7 +67,7 @@ async def _span(box: Box, process: Process, index: int, start: int, end: int, *,
     while (at := start + len(data)) < end:
         offsets = (at, _BEYOND_THE_END) if index == 0 else (_BEYOND_THE_END, at)
         try:
-            piece = (await processes.read(box, process.id, offsets, min(WINDOW, end - at))).pieces[index]
+            piece = (await processes.read(box, process.id, offsets, min(WINDOW, end - at))).chunks[index]
         except DeskboxError as error:
             if error.code != "process_not_found":  # its log made room for newer ones; the result still stands
                 raise
@@ -110,10 +110,10 @@ async def pages(
     if (
         eager
         and reading.process.running
-        and any(piece.data for piece in reading.pieces)
+        and any(piece.data for piece in reading.chunks)
         and not any(p.data for p in found)
     ):
-        seen = [piece.end for piece in reading.pieces]  # only half a character has come, so wait for more than that
+        seen = [piece.end for piece in reading.chunks]  # only half a character has come, so wait for more than that
         reading = await processes.read(box, process_id, offsets, limit, wait=wait, eager=True, seen=seen)
         found = _pages(reading, offsets, as_text)
     return reading.process, found
@@ -121,7 +121,7 @@ async def pages(
 
 def _pages(reading: Reading, offsets: tuple[int, int], as_text: bool) -> list[Page]:
     found = []
-    for piece, offset, size in zip(reading.pieces, offsets, reading.process.sizes, strict=True):
+    for piece, offset, size in zip(reading.chunks, offsets, reading.process.sizes, strict=True):
         data = piece.data
         if as_text and (reading.process.running or piece.end < size):
             # Before a gap no more will come, and holding the last bytes back would stall the reader for ever.
@@ -137,12 +137,12 @@ def shortened(page: Page, characters: int) -> Page:
 
 def _without_partial_end(data: bytes) -> bytes:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    decoder.decode(data[-(LONGEST_CHARACTER - 1) :])
+    decoder.decode(data[-(MAX_CHARACTER_BYTES - 1) :])
     return data[: len(data) - len(decoder.getstate()[0])]
 
 
 def _from_next_character(piece: Chunk) -> Chunk:
-    start = piece.data[: LONGEST_CHARACTER - 1]
+    start = piece.data[: MAX_CHARACTER_BYTES - 1]
     partial = len(start) - len(start.lstrip(bytes(range(0x80, 0xC0))))
     return Chunk(piece.start + partial, piece.data[partial:])
 

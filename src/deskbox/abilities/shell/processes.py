@@ -11,11 +11,11 @@ from ...auth import calls
 from ...base.errors import DeskboxError
 from ...box import audit
 from ...box.box import Box
-from ...box.requests import TIMEOUT, Explain, Reply, call, checked, request
-from ...guest.shared.protocol import Refusal
+from ...box.requests import TIMEOUT, ErrorTranslator, Reply, call, checked, request
+from ...guest.shared.protocol import GuestError
 from ...transport import Fields
 
-LONGEST_MEMO = 8000
+MAX_MEMO_LENGTH = 8000
 
 _Count = Annotated[int, Field(ge=0, lt=1 << 62)]
 
@@ -91,7 +91,7 @@ class Chunk:
 @dataclasses.dataclass(frozen=True)
 class Reading:
     process: Process
-    pieces: tuple[Chunk, Chunk]
+    chunks: tuple[Chunk, Chunk]
     """The chunks of stdout and of stderr."""
 
     @classmethod
@@ -101,7 +101,7 @@ class Reading:
         return cls(output.process, (stdout, stderr))
 
 
-def _explain(error: Refusal) -> DeskboxError | None:
+def _explain(error: GuestError) -> DeskboxError | None:
     if error.code == "no_process":
         message = f"There is no process {str(error)!r} in this box. A box forgets them when it stops, and the oldest"
         return DeskboxError("process_not_found", f"{message} as new ones end. List its processes.")
@@ -147,8 +147,8 @@ async def write(
     args, explain = _acting_on(box, process_id, close=close, patience=timeout)
     auditing: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if is_stream and (current := calls.CURRENT.get()) and not args["keyboard_is_taken"]:
-        await audit.stream_of_input(box, current.principal, "command", action="input", process=process_id)
-        current.is_noted, auditing = True, calls.unnoted()
+        await audit.record_raw_input(box, current.principal, "command", action="input", process=process_id)
+        current.is_audited, auditing = True, calls.unaudited()
     with auditing:
         async with request(box, "process.write", args, timeout=timeout + TIMEOUT, explain=explain) as channel:
             await channel.send(data)
@@ -185,7 +185,7 @@ def require_keyboard(box: Box) -> None:
         box.control.require(caller)
 
 
-def _acting_on(box: Box, process_id: str, **args: object) -> tuple[Fields, Explain]:
+def _acting_on(box: Box, process_id: str, **args: object) -> tuple[Fields, ErrorTranslator]:
     """Returns the arguments of a request that acts on a process, and the mapping of its errors.
 
     Only the guest knows whether the command is on a PTY, so it is told whether to refuse if so.
@@ -196,7 +196,7 @@ def _acting_on(box: Box, process_id: str, **args: object) -> tuple[Fields, Expla
     except DeskboxError as error:
         taken = error
 
-    def explain(error: Refusal) -> DeskboxError | None:
+    def explain(error: GuestError) -> DeskboxError | None:
         return taken if error.code == "keyboard_is_taken" else _explain(error)
 
     return {"id": process_id, "keyboard_is_taken": taken is not None, **args}, explain

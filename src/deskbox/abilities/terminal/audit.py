@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ...auth import calls
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
-from ...timeline.store import LONGEST_TEXT
+from ...timeline.store import MAX_FACT_CHARS
 from . import keys
 from .session import Activity, Terminal
 
@@ -26,9 +26,9 @@ def record_input(
     """Records input in the timeline, once its echo has arrived or the wait for it has timed out."""
     box, clock = terminal.box, asyncio.get_running_loop().time
     if call := calls.CURRENT.get():
-        call.is_noted = True
+        call.is_audited = True
     if calls.is_person(principal):
-        box.timeline.note(box.record, principal, "terminal", action="input", **terminal.audit_fields)
+        box.timeline.record(box.record, principal, "terminal", action="input", **terminal.audit_fields)
         return
     line, *others = (each.strip() for each in re.split(r"[\r\n]+", typed.strip()))
     named = [f"<{key}>" for key in pressed[:_MAX_KEYS] if not keys.types_a_character(key)]
@@ -40,11 +40,11 @@ def record_input(
         nonlocal echoed
         while True:
             count = terminal.changes.count
-            for part in (line[:LONGEST_TEXT], line[:_MAX_UNWRAPPED_LENGTH]) if terminal.offset > before.size else ():
+            for part in (line[:MAX_FACT_CHARS], line[:_MAX_UNWRAPPED_LENGTH]) if terminal.offset > before.size else ():
                 if (await terminal.ask("echoed", since=before.size, typed=part))["echoed"]:
                     echoed = part
                     break
-            if echoed == line[:LONGEST_TEXT] or clock() >= deadline:
+            if echoed == line[:MAX_FACT_CHARS] or clock() >= deadline:
                 return
             await terminal.changes.after(count, deadline - clock())
 
@@ -60,6 +60,6 @@ def record_input(
                 shown = f"{echoed}…" if echoed else NOT_ECHOED
             more = f"(and {len(others)} more {'lines' if len(others) > 1 else 'line'})" if others else ""
             text = " ".join(filter(None, [shown, more, *named]))
-            box.timeline.note(box.record, principal, "terminal", action="input", input=text, **terminal.audit_fields)
+            box.timeline.record(box.record, principal, "terminal", action="input", input=text, **terminal.audit_fields)
 
     box.tasks.spawn(record())

@@ -94,7 +94,7 @@ class Input:
         return "".join(part[:_MAX_ECHO_LENGTH] for part in (self.text, self.paste, "".join(spelled), self.raw))
 
 
-async def started(
+async def open_and_wait(
     terminals: Terminals, principal: Principal, spec: TerminalSpec, *, or_existing: bool = False
 ) -> Terminal:
     """Opens a terminal and waits for a new shell's prompt: earlier input would be echoed twice, or dropped."""
@@ -135,7 +135,7 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
         ) from None
 
 
-async def turn(terminal: Terminal, origin: Origin, outcome: Outcome, limit: int) -> Turn:
+async def result_of(terminal: Terminal, origin: Origin, outcome: Outcome, limit: int) -> Turn:
     """Returns the result of a send or a wait."""
     exit_code = {"prompt": terminal.shell.exit_code, "exit": terminal.exit_code}.get(outcome.reason)
     text = await terminal.ask("text", since=origin.offset, limit=limit, command_only=origin.began_command)
@@ -147,11 +147,11 @@ async def turn(terminal: Terminal, origin: Origin, outcome: Outcome, limit: int)
         match=outcome.match,
         output=text["head"] + gap + text["tail"],
         redrawn=text["redrawn"],
-        screen=await look(terminal, outcome.activity),
+        screen=await read_screen(terminal, outcome.activity),
     )
 
 
-async def look(terminal: Terminal, activity: Activity | None = None) -> ScreenView:
+async def read_screen(terminal: Terminal, activity: Activity | None = None) -> ScreenView:
     if activity is None and terminal.is_running:
         activity = await terminal.activity()
     seen = await terminal.ask("look")

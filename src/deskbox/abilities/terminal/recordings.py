@@ -14,7 +14,7 @@ from ...base.errors import DeskboxError
 from ...base.home import Home, write_private
 from ...base.settings import Settings
 from ...box.box import Box
-from ...manager.manager import Boxes
+from ...manager.manager import BoxManager
 from ...transport import Fields
 
 _FORMAT = 1
@@ -62,14 +62,14 @@ def begin(box: Box, terminal_id: str, name: str, started_at: float) -> Fields | 
     return {"folder": str(folder), "limit": settings.recording_mb << 20, "header": header}
 
 
-async def list_all(boxes: Boxes, principal: Principal) -> list[Recording]:
+async def list_all(boxes: BoxManager, principal: Principal) -> list[Recording]:
     """Returns the recordings that the caller may see, oldest first. Only the owner sees those of deleted boxes."""
     usable = {box.record.id for box in boxes.list(principal)}
     stored = await asyncio.to_thread(_stored, boxes.settings)
     return [found for found in stored if principal.role == "owner" or found.box_id in usable]
 
 
-def folder_of(boxes: Boxes, principal: Principal, recording_id: str) -> Path:
+def folder_of(boxes: BoxManager, principal: Principal, recording_id: str) -> Path:
     folder = Home(boxes.settings.home).recordings / recording_id
     may_see = principal.role == "owner" or any(recording_id.startswith(box.record.id) for box in boxes.list(principal))
     if not (_ID.fullmatch(recording_id) and may_see and folder.is_dir()):
@@ -79,7 +79,7 @@ def folder_of(boxes: Boxes, principal: Principal, recording_id: str) -> Path:
     return folder
 
 
-def delete(boxes: Boxes, principal: Principal, recording_id: str) -> None:
+def delete(boxes: BoxManager, principal: Principal, recording_id: str) -> None:
     principal.require_owner("delete a recording")
     shutil.rmtree(folder_of(boxes, principal, recording_id))
 

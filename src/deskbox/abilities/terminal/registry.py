@@ -10,10 +10,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
-from ...box.audit import Deed
+from ...box.audit import AuditEntry
 from ...box.box import Box
 from ...box.requests import Reply, call
-from ...guest.shared.protocol import Refusal
+from ...guest.shared.protocol import GuestError
 from ...runtimes import Instance
 from ...state.spec import Environment, SystemText
 from ..files.paths import Scope
@@ -126,7 +126,7 @@ class Terminals:
         async def close() -> None:
             async with self._lock:
                 terminal = self.get(name)
-                async with Deed(self._box, principal, "terminal", action="close", **terminal.audit_fields):
+                async with AuditEntry(self._box, principal, "terminal", action="close", **terminal.audit_fields):
                     await self._close(terminal)
 
         self._box.control.require(principal)
@@ -143,7 +143,7 @@ class Terminals:
             scope = await Scope.of(self._box)
             cwd = scope.absolute(spec.cwd) if spec.cwd else scope.workspace
 
-            def explain(error: Refusal) -> DeskboxError | None:
+            def explain(error: GuestError) -> DeskboxError | None:
                 missing = {"no_cwd": f"directory {cwd}", "no_program": f"program {error}"}.get(error.code)
                 return DeskboxError("cannot_run", f"The box has no {missing}. Choose another.") if missing else None
 
@@ -158,7 +158,7 @@ class Terminals:
                 "cwd": cwd,
                 "variables": list(spec.env) or None,
             }
-            async with Deed(self._box, principal, "terminal", action="open", **fields) as entry:
+            async with AuditEntry(self._box, principal, "terminal", action="open", **fields) as entry:
                 description = await call(
                     self._box, "terminal.open", args | {"defaults": _ENV}, Description, explain=explain
                 )

@@ -13,7 +13,7 @@ from ...base.home import Home
 from ...base.workers import WorkerLostError
 from ...box.box import Box
 from ...box.requests import TIMEOUT, Reply, checked, request
-from ...guest.shared.protocol import Refusal
+from ...guest.shared.protocol import GuestError
 from ...transport import Channel, Fields
 from . import recordings
 from .emulator import transcript
@@ -133,10 +133,10 @@ class Terminal:
         )
 
     def request(self, op: str, args: Fields, **options: Any) -> contextlib.AbstractAsyncContextManager[Channel]:
-        def explain(error: Refusal) -> DeskboxError | None:
+        def explain(error: GuestError) -> DeskboxError | None:
             if error.code == "no_terminal":
                 return DeskboxError("terminal_not_found", f"Terminal {self.name!r} has been closed. Open it again.")
-            if error.code == "cancelled" and (control := self.box.control.now).state == "person":
+            if error.code == "cancelled" and (control := self.box.control.handover).state == "person":
                 return DeskboxError("person_in_control", f"{control.person} has taken control, so only part was sent.")
             if error.code == "cancelled":
                 return DeskboxError("timeout", "Someone pressed Ctrl+C, so only part was sent.")

@@ -9,7 +9,7 @@ from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...transport import Fields
 from .audit import record_input
-from .emulator.limits import fitted
+from .emulator.limits import clamp_size
 from .session import Terminal
 
 MAX_VIEWERS = 64
@@ -30,7 +30,7 @@ class Viewer:
         self.is_person = principal.role == "owner"
         self.name = name
         self.read_only = read_only
-        self.size = size and fitted(*size)
+        self.size = size and clamp_size(*size)
         self._number = next(_numbers)
 
     @contextlib.asynccontextmanager
@@ -40,7 +40,7 @@ class Viewer:
         if sum(viewer.is_person == self.is_person for viewer in terminal.viewers) >= MAX_VIEWERS:
             raise DeskboxError("too_many_terminals", f"The terminal has {MAX_VIEWERS} viewers. Detach one.")
         terminal.viewers.append(self)
-        box.control.changes.also_tell(terminal.changes)
+        box.control.changes.add_follower(terminal.changes)
         try:
             with box.in_use():
                 await self._fit_terminal()
@@ -52,9 +52,9 @@ class Viewer:
     async def frames(self) -> AsyncGenerator[bytes | Fields]:
         """Yields what to draw, and the status whenever it changes, until the terminal ends."""
         terminal, clock, status = self.terminal, asyncio.get_running_loop().time, None
-        holder = terminal.box.control.now.state
+        holder = terminal.box.control.handover.state
         while True:
-            if holder != (holder := terminal.box.control.now.state):
+            if holder != (holder := terminal.box.control.handover.state):
                 await self._fit_terminal()
             count, began, is_last = terminal.changes.count, clock(), not terminal.is_running
             await terminal.caught_up()
@@ -78,7 +78,7 @@ class Viewer:
             "rows": terminal.size[1],
             "viewers": [{"name": viewer.name, "read_only": viewer.read_only} for viewer in terminal.viewers],
             "agent_input": terminal.agent_input,
-            "control": terminal.box.control.now.model_dump(),
+            "control": terminal.box.control.handover.model_dump(),
         }
 
     def require_keyboard(self) -> None:
@@ -90,26 +90,30 @@ class Viewer:
         self.require_keyboard()
         control = self.terminal.box.control
         # Whoever answers the agent's call has the keyboard from their first key, before it reaches the program.
-        if control.now.state == "asked" and self.is_person and control.now.terminal in (None, self.terminal.name):
+        if (
+            control.handover.state == "asked"
+            and self.is_person
+            and control.handover.terminal in (None, self.terminal.name)
+        ):
             await control.take(self.principal, self.name)
         terminal, box = self.terminal, self.terminal.box
         await terminal.before_input(data)
         if self.is_person:
             fields = {"action": "input", **terminal.audit_fields}
-            box.timeline.note_stretch(box.record, self.principal, "terminal", **fields)
+            box.timeline.record_throttled(box.record, self.principal, "terminal", **fields)
         before = await terminal.write(data, timeout=5)
         if not self.is_person:
             record_input(terminal, self.principal, data[:_MAX_AUDITED_INPUT].decode(errors="replace"), (), before)
 
     async def resize(self, cols: int, rows: int) -> None:
-        self.size = fitted(cols, rows)
+        self.size = clamp_size(cols, rows)
         await self._fit_terminal()
 
     async def _fit_terminal(self) -> None:
         """Resizes the terminal to the smallest viewer that may type. A smaller read-only viewer sees a part of it."""
         terminal = self.terminal
         terminal.changes.notify()
-        is_held = terminal.box.control.now.state == "person"
+        is_held = terminal.box.control.handover.state == "person"
         typists = (viewer for viewer in terminal.viewers if not viewer.read_only and (viewer.is_person or not is_held))
         if sizes := [viewer.size for viewer in typists if viewer.size]:
             with contextlib.suppress(DeskboxError):  # an ended terminal keeps its size

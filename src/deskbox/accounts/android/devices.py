@@ -57,7 +57,7 @@ class Devices:
             for each in found
         ]
 
-    async def look(self) -> list[Attached]:
+    async def discover(self) -> list[Attached]:
         """Connects to the configured address and returns the attached devices.
 
         A failure to connect does not hide the others.

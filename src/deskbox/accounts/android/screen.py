@@ -56,7 +56,7 @@ class Screen:
             raise failure("screencap", result)
         return self._space_of(*struct.unpack("<II", result.stdout.head))
 
-    async def picture(self) -> tuple[bytes, Space]:
+    async def screenshot(self) -> tuple[bytes, Space]:
         """Returns a screenshot as PNG, and its coordinate space."""
         data = await self.device.run("screencap", "-p", limit=_MAX_SCREENSHOT_SIZE)
         if not (data.startswith(_PNG) and data[-8:-4] == b"IEND"):

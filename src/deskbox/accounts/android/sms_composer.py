@@ -117,7 +117,9 @@ class SmsSender:
         if not controls or not all(
             node.contains(controls[-1].centre) and "disabled" not in node.states for node in controls
         ):
-            raise _not_ready("the SMS app did not show one Send control. Its markers can be changed: docs/android.md")
+            raise _not_ready(
+                "the SMS app did not show one Send control. Its markers can be changed: docs/guides/accounts/android.md"
+            )
         return controls[-1].centre
 
     def _is_send(self, node: Node) -> bool:

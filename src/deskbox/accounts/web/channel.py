@@ -45,7 +45,7 @@ class WebChannel(Channel):
             return Status(state="signed_out", detail=error.message)
         return Status(state="unchecked", detail="It is a web app. Listing its chats shows whether it is signed in.")
 
-    async def survey(self) -> Survey:
+    async def check_markers(self) -> Survey:
         return await self.ask("survey", Survey)
 
     async def ask(self, verb: str, model: type[_Model], *, changes: bool = False, **args: object) -> _Model:

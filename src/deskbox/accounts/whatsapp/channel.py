@@ -14,7 +14,7 @@ from ..channel import Channel, Spawn, draft_to
 from ..models import Chat, Conversation, Draft, Message, Outgoing, Status
 from ..recipients import candidates, phone_number, pick, plain, shown_number
 from . import database, jids
-from .history import Contact, History, Latest, Stored, contact
+from .history import ChatSummary, Contact, History, StoredMessage, contact
 from .supervisor import Pairing, Supervisor
 
 # whatsmeow itself waits 75 s for an acknowledgement, and a picture is uploaded first.
@@ -98,7 +98,7 @@ class WhatsApp(Channel):
         await self._prepare_to_read()
         return [_message(each) for each in await self._history.search(query, limit)]
 
-    async def latest(self, limit: int, *, unread_only: bool = False) -> list[Latest]:
+    async def latest(self, limit: int, *, unread_only: bool = False) -> list[ChatSummary]:
         await self._prepare_to_read()
         found = await self._history.chats(limit, unread_only=unread_only)
         if not found and self.state != "connected":  # "none" might not be true
@@ -107,10 +107,10 @@ class WhatsApp(Channel):
 
     async def messages(
         self, chat: str, limit: int, *, incoming_only: bool = False, after: int = 0
-    ) -> tuple[Contact, list[Stored]]:
+    ) -> tuple[Contact, list[StoredMessage]]:
         await self._prepare_to_read()
         jid = self._jid_in(chat)
-        found = await self._known(jid) if jid else await self._history.among_contacts(lambda each: _to_read(chat, each))
+        found = await self._known(jid) if jid else await self._history.with_contacts(lambda each: _to_read(chat, each))
         return found, await self._history.messages(found.id, limit, incoming_only=incoming_only, after=after)
 
     async def contacts(self, query: str, limit: int) -> list[Contact]:
@@ -125,7 +125,7 @@ class WhatsApp(Channel):
             ]
             return sorted(found, key=lambda each: (each.is_pushed or not each.name, plain(each.name), each.id))[:limit]
 
-        return await self._history.among_contacts(matching)
+        return await self._history.with_contacts(matching)
 
     async def address(self, outgoing: Outgoing) -> Draft:
         wanted = self.only_recipient(outgoing, takes_image=True)
@@ -134,7 +134,7 @@ class WhatsApp(Channel):
         jid = self._jid_in(wanted)
         await self._supervisor.ask("refresh")
         if jid is None:
-            jid = (await self._history.among_contacts(lambda each: _to_send(wanted, each))).id
+            jid = (await self._history.with_contacts(lambda each: _to_send(wanted, each))).id
         return draft_to(await self._reachable(jid), outgoing)
 
     async def deliver(self, draft: Draft) -> str:
@@ -211,12 +211,12 @@ def _check_picture(image: str) -> None:
     raise DeskboxError("invalid_request", "The picture must be a PNG or a JPEG, in base64.")
 
 
-def _chat(who: Contact, last: Stored | None, *, unread: bool = False) -> Chat:
+def _chat(who: Contact, last: StoredMessage | None, *, unread: bool = False) -> Chat:
     preview, when = (last.text[:_MAX_PREVIEW_LENGTH], last.time.isoformat()) if last else ("", "")
     return Chat(**vars(who), preview=preview, time=when, unread=unread)
 
 
-def _message(stored: Stored) -> Message:
+def _message(stored: StoredMessage) -> Message:
     who = stored.sender
     sender = "You" if who is None else who.label if who.is_pushed or not who.name else who.name
     return Message(

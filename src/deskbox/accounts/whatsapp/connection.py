@@ -38,7 +38,7 @@ _SURELY_NOT_SENT = (
 )
 _OUTDATED = (
     "WhatsApp refuses this client as outdated, so the bridge needs updating. "
-    "Upgrade Deskbox (`pip install -U 'deskbox[whatsapp]'`), then run `deskbox whatsapp up`."
+    "Upgrade Deskbox (`git pull` and `make install` in its clone), then run `deskbox whatsapp up`."
 )
 _UP_AGAIN = "Then run `deskbox whatsapp up`."
 

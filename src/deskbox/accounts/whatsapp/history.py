@@ -32,7 +32,7 @@ class Contact(Recipient):
 
 
 @dataclasses.dataclass(frozen=True)
-class Stored:
+class StoredMessage:
     place: int
     id: str
     chat: str
@@ -52,10 +52,10 @@ class Stored:
 
 
 @dataclasses.dataclass(frozen=True)
-class Latest:
+class ChatSummary:
     chat: Contact
     unread: bool
-    message: Stored
+    message: StoredMessage
 
 
 class History:
@@ -68,19 +68,19 @@ class History:
         await self._thread.run(self._close)
         self._thread.shutdown()
 
-    async def chats(self, limit: int, *, unread_only: bool = False) -> list[Latest]:
+    async def chats(self, limit: int, *, unread_only: bool = False) -> list[ChatSummary]:
         statement = (
             "SELECT c.*, m.*, s.name AS sender_name, s.pushed_name AS sender_pushed_name FROM chats c "
             "CROSS JOIN messages m ON m.place = (SELECT max(place) FROM messages WHERE chat = c.jid) "
             "LEFT JOIN chats s ON s.jid = m.sender WHERE c.unread >= ? ORDER BY m.place DESC LIMIT ?"
         )
 
-        def latest(row: sqlite3.Row) -> Latest:
-            return Latest(_chat(row), bool(row["unread"]), _stored(row))
+        def latest(row: sqlite3.Row) -> ChatSummary:
+            return ChatSummary(_chat(row), bool(row["unread"]), _stored(row))
 
         return await self._thread.run(lambda: self._select(latest, statement, [unread_only, limit]))
 
-    async def among_contacts(self, choose: Callable[[list[Contact]], _Result]) -> _Result:
+    async def with_contacts(self, choose: Callable[[list[Contact]], _Result]) -> _Result:
         """Runs `choose` on every chat and contact, of which there can be many thousands."""
         statement = "SELECT *, EXISTS (SELECT 1 FROM messages WHERE chat = jid) AS has_messages FROM chats"
 
@@ -93,7 +93,9 @@ class History:
         statement = "SELECT * FROM chats WHERE jid = coalesce((SELECT jid FROM lids WHERE lid = ?1), ?1)"
         return next(iter(await self._thread.run(lambda: self._select(_chat, statement, [jid]))), None)
 
-    async def messages(self, jid: str, limit: int, *, incoming_only: bool = False, after: int = 0) -> list[Stored]:
+    async def messages(
+        self, jid: str, limit: int, *, incoming_only: bool = False, after: int = 0
+    ) -> list[StoredMessage]:
         """Returns the latest messages, or the first ones `after` a millisecond timestamp, oldest first."""
         seconds, counter = divmod(after, 1000)
         last_seen = (seconds << PLACE_BITS) + (counter if counter < _LAST_MILLISECOND else (1 << PLACE_BITS) - 1)
@@ -104,7 +106,7 @@ class History:
         found = await self._thread.run(lambda: self._select(_stored, statement, [jid, last_seen, incoming_only, limit]))
         return found if after else found[::-1]
 
-    async def search(self, query: str, limit: int) -> list[Stored]:
+    async def search(self, query: str, limit: int) -> list[StoredMessage]:
         """Returns matching messages, newest first. If too few have the whole words, prefix matches are added."""
         terms = phrases(query)
         if not 0 < len(terms) <= _MAX_PHRASES:
@@ -114,7 +116,7 @@ class History:
             "ORDER BY m.place DESC"
         )
 
-        def find() -> list[Stored]:
+        def find() -> list[StoredMessage]:
             found = {row["place"]: row for row in self._select(lambda row: row, statement, [" ".join(terms), limit])}
             if len(found) < limit:
                 prefixes = " ".join(f"{phrase}*" for phrase in terms)
@@ -151,6 +153,6 @@ def _chat(row: sqlite3.Row) -> Contact:
     return contact(row["jid"], row["name"], row["pushed_name"])
 
 
-def _stored(row: sqlite3.Row) -> Stored:
+def _stored(row: sqlite3.Row) -> StoredMessage:
     sender = contact(row["sender"], row["sender_name"], row["sender_pushed_name"]) if row["sender"] else None
-    return Stored(row["place"], row["id"], row["chat"], sender, row["text"])
+    return StoredMessage(row["place"], row["id"], row["chat"], sender, row["text"])

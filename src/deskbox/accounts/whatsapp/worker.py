@@ -13,14 +13,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from ...base import rpc
-from ...base.errors import DeskboxError
+from ...base.errors import DeskboxError, install_hint
 from . import database
 from .recorder import Recorder
 from .server_connection import ServerConnection
 
-_INSTALL = (
-    "Install it with `pip install 'deskbox[whatsapp]'`, and the system's libmagic. Then run `deskbox whatsapp up`."
-)
+_INSTALL = f"{install_hint('whatsapp')} It needs the system's libmagic too. Then run `deskbox whatsapp up`."
 
 
 def _run(server: ServerConnection, folder: Path, phone: str) -> NoReturn:

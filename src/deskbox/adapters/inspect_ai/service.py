@@ -15,7 +15,7 @@ from inspect_ai.util import ComposeConfig, SandboxEnvironmentConfigType, is_dock
 
 from ...base.errors import DeskboxError
 from ...client.options import NetworkMode
-from ...transport import plain
+from ...transport import sanitize
 from .interpolation import expand
 
 BUILD_TIMEOUT = 3600
@@ -58,7 +58,7 @@ class Service:
 
 def build_error(what: str, output: str) -> DeskboxError:
     lines = output.strip()[-_MAX_OUTPUT_CHARS:].splitlines()
-    return DeskboxError("setup_failed", "\n".join([what, *map(plain, lines)]))
+    return DeskboxError("setup_failed", "\n".join([what, *map(sanitize, lines)]))
 
 
 def differs_by_sample(config: SandboxEnvironmentConfigType | None) -> bool:

@@ -15,7 +15,7 @@ _MAX_UNUSED_CODES = 100
 
 def help_link(base_url: str, box: Box) -> str:
     """Returns the dashboard's page for a box that needs help. An agent sees it, so it never holds a credential."""
-    return f"{base_url}/#/boxes/{box.name}" + ("/terminal" if box.control.now.terminal else "")
+    return f"{base_url}/#/boxes/{box.name}" + ("/terminal" if box.control.handover.terminal else "")
 
 
 def sign_in_link(base_url: str, view: str, code: str) -> str:

@@ -108,4 +108,4 @@ def _without_image(send: Send) -> dict[str, object]:
 
 
 def _describe(box: Box) -> dict[str, object]:
-    return info.describe(box).model_dump(mode="json") | {"control": box.control.now.model_dump()}
+    return info.describe(box).model_dump(mode="json") | {"control": box.control.handover.model_dump()}

@@ -6,7 +6,7 @@ does an attempt that was refused.
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ...auth.calls import CURRENT, Call, Door
+from ...auth.calls import CURRENT, ApiName, Call
 from ...timeline.recorder import Timeline
 from .asgi import TrackedSend
 
@@ -15,17 +15,17 @@ _READ_METHODS = (None, "GET", "HEAD", "OPTIONS")
 
 def audit_if_unrecorded(timeline: Timeline, call: Call, name: str, error: str | None) -> None:
     """Records a generic `call` event, unless the call has recorded an event already."""
-    if call.box and not call.is_noted:
-        timeline.note(call.box, call.principal, "call", name=name, error=error)
+    if call.box and not call.is_audited:
+        timeline.record(call.box, call.principal, "call", name=name, error=error)
 
 
 def mark_read_only() -> None:
     """Keeps the current call out of the timeline. This is for a call that changes nothing but is not a GET."""
     if call := CURRENT.get():
-        call.is_noted = True
+        call.is_audited = True
 
 
-def with_audit(app: ASGIApp, timeline: Timeline, source: Door = "rest") -> ASGIApp:
+def with_audit(app: ASGIApp, timeline: Timeline, source: ApiName = "rest") -> ASGIApp:
     """Wraps an application, so that each authenticated request is the current call and is audited."""
 
     async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
@@ -36,7 +36,7 @@ def with_audit(app: ASGIApp, timeline: Timeline, source: Door = "rest") -> ASGIA
         try:
             return await app(scope, receive, tracked)
         finally:
-            if not (call.is_noted or scope.get("method") in _READ_METHODS or _is_terminal_wait(scope)):
+            if not (call.is_audited or scope.get("method") in _READ_METHODS or _is_terminal_wait(scope)):
                 status = tracked.status
                 error = None if 0 < status < 400 else f"HTTP {status}" if status else "caller_left"
                 audit_if_unrecorded(timeline, call, f"{scope['method']} {_path_within_box(scope)}", error)

@@ -18,7 +18,7 @@ PROXY_HEADERS = frozenset(
 )
 
 
-def reconciled(settings: Settings) -> Settings:
+def reconcile_proxy_settings(settings: Settings) -> Settings:
     """Validates the proxy settings, and returns them with the same path prefix in `public_url` and `base_path`."""
     if settings.no_auth and (settings.public_url or settings.trusted_proxies):
         name = OPTIONS["public_url" if settings.public_url else "trusted_proxies"].variable

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ...abilities.code import Cell, CodeError, ContextId, Execution, Interpreter, Language, Result, within
 from ...base.errors import DeskboxError
-from ...state.spec import LONGEST_SECONDS, SystemText, Text
+from ...state.spec import MAX_DURATION_SECONDS, SystemText, Text
 from .shell import DEFAULT_TIMEOUT
 from .tool import Caller, InBox, tool
 
@@ -23,7 +23,7 @@ class RunArguments(InBox):
     """Default: python."""
     context: ContextId | None = None
     """One from ManageCode. Default: the language's own."""
-    timeout_seconds: float = Field(DEFAULT_TIMEOUT, gt=0, le=LONGEST_SECONDS)
+    timeout_seconds: float = Field(DEFAULT_TIMEOUT, gt=0, le=MAX_DURATION_SECONDS)
 
 
 @tool("RunCode", read_only=False, open_world=True)

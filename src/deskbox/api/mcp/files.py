@@ -5,7 +5,7 @@ from pydantic import Field
 
 from ...abilities.files import edit, filesystem, read
 from ...abilities.shell.output import MARKER
-from ...guest.shared.text import GUESSES
+from ...guest.shared.text import FALLBACK_ENCODINGS
 from ...state.spec import SystemText, Text
 from .tool import Caller, InBox, ToolModel, image_content, text_result, tool
 
@@ -49,7 +49,7 @@ async def read_file(caller: Caller, args: ReadArguments) -> types.CallToolResult
 
 
 def _encoding_note(encoding: str) -> str | None:
-    if encoding in GUESSES:
+    if encoding in FALLBACK_ENCODINGS:
         return f"[Not UTF-8, so read as {encoding}. If that looks wrong, convert the file with iconv.]"
     return None if encoding == "utf-8" else f"[Read as {encoding}.]"
 

@@ -10,7 +10,7 @@ from ...abilities.shell import commands, output, processes
 from ...abilities.shell.processes import Process
 from ...base.errors import DeskboxError
 from ...guest.shared.protocol import WINDOW
-from ...state.spec import LONGEST_SECONDS, Environment, SystemText, Text
+from ...state.spec import MAX_DURATION_SECONDS, Environment, SystemText, Text
 from .tool import AcceptJsonText, Caller, InBox, ToolModel, ToolResult, text_result, tool
 
 DEFAULT_TIMEOUT = 30
@@ -23,7 +23,7 @@ class ExecArguments(InBox):
     command: SystemText
     cwd: SystemText | None = None
     """Default: the workspace."""
-    timeout_seconds: int = Field(0, le=LONGEST_SECONDS, json_schema_extra={"default": None})
+    timeout_seconds: int = Field(0, le=MAX_DURATION_SECONDS, json_schema_extra={"default": None})
     """Default: 30, or none in the background."""
     env: Annotated[Environment, AcceptJsonText] = Field(default_factory=dict)
     stdin: Text | None = None
@@ -61,7 +61,7 @@ async def exec_command(caller: Caller, args: ExecArguments) -> types.CallToolRes
         text = f"started in the background, processId={started.id}\nFollow it with ReadProcess."
         return text_result(text, ExecResult(cwd=started.cwd, stdout="", stderr="", process_id=started.id))
     budget = caller.max_output_chars
-    result = await commands.run(scope, command, budget * output.LONGEST_CHARACTER)
+    result = await commands.run(scope, command, budget * output.MAX_CHARACTER_BYTES)
     process, parts = result.process, output.within_characters(result.streams, budget)
     stdout, stderr = (
         part.text(f"Get them with ReadProcess: processId={process.id}, {name}Offset={len(part.head)}.")
@@ -161,7 +161,7 @@ async def read_process(caller: Caller, args: ReadArguments) -> ToolResult:
         stdout_offset=pages[0].next_offset,
         stderr_offset=pages[1].next_offset,
         more=any(page.next_offset < size for page, size in zip(pages, process.sizes, strict=True)),
-        note=box.traffic.note_between(process.started_at, process.ended_at),
+        note=box.traffic.hint_between(process.started_at, process.ended_at),
     )
     more = " (there is more)" if result.more else ""
     footer = f"stdoutOffset={result.stdout_offset} stderrOffset={result.stderr_offset}{more}"

@@ -20,7 +20,7 @@ class SnapshotArguments(InBox):
     action: Literal["take", "rollback", "fork", "delete"]
     snapshot: SnapshotName | None = None
     """Its id or name. For take, a name to give it."""
-    count: int = Field(1, ge=1, le=forks.MOST_AT_ONCE)
+    count: int = Field(1, ge=1, le=forks.MAX_FORKS)
     """For fork."""
 
 
@@ -56,7 +56,7 @@ async def snapshot(caller: Caller, args: SnapshotArguments) -> str:
 async def read_changes(caller: Caller, args: ChangesArguments) -> str:
     """List a box's snapshots, and the files changed since one."""
     box, snapshots = caller.box(args.box), caller.boxes.snapshots
-    query = diffs.question(box, args.paths, _MAX_PATHS, args.patch)
+    query = diffs.make_query(box, args.paths, _MAX_PATHS, args.patch)
     diff = await diffs.diff(snapshots, caller.principal, box, args.snapshot, query)
     text = "\n".join((each.patch or f"{each.change} {each.path}").removesuffix("\n") for each in diff.changes)
     budget = caller.max_output_chars

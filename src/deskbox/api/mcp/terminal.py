@@ -57,10 +57,12 @@ async def send_terminal(caller: Caller, args: SendArguments) -> str:
     opens on first use. By default this waits until the prompt is back or the program wants input."""
     terminals, wait = await Terminals.of(caller.box(args.box)), args.wait()
     spec = TerminalSpec(name=args.terminal)
-    terminal = terminals.find(spec.name) or await interaction.started(terminals, caller.agent, spec, or_existing=True)
+    terminal = terminals.find(spec.name) or await interaction.open_and_wait(
+        terminals, caller.agent, spec, or_existing=True
+    )
     typed = interaction.Input(text=args.text, paste=args.paste, keys=args.keys)
     origin, outcome = await interaction.send(terminal, caller.agent, typed, wait)
-    return _format_turn(await interaction.turn(terminal, origin, outcome, caller.max_output_chars))
+    return _format_turn(await interaction.result_of(terminal, origin, outcome, caller.max_output_chars))
 
 
 class ReadArguments(WaitArguments):
@@ -81,7 +83,7 @@ async def read_terminal(caller: Caller, args: ReadArguments) -> str:
     if args.wait_for or args.pattern:
         origin = Origin.at(terminal, args.since)
         outcome = await wait_for(terminal, args.wait(), origin)
-        heading = _format_reason(await interaction.turn(terminal, origin, outcome, 2)) + "\n"
+        heading = _format_reason(await interaction.result_of(terminal, origin, outcome, 2)) + "\n"
     if args.since is not None:
         page = await terminal.ask("page", since=args.since, limit=limit)
         lost = f"[{page['skipped']} bytes are no longer kept]\n" if page["skipped"] else ""
@@ -91,7 +93,9 @@ async def read_terminal(caller: Caller, args: ReadArguments) -> str:
         text = (await terminal.ask("history", lines=limit))["text"]
         marker = f"{MARKER}\n" if len(text) > limit else ""
         return f"{heading}offset={terminal.offset}\nscrollback:\n{marker}{text[-limit:]}"
-    return heading + _format_screen(await interaction.look(terminal), terminal.exit_code if not heading else None)
+    return heading + _format_screen(
+        await interaction.read_screen(terminal), terminal.exit_code if not heading else None
+    )
 
 
 def _format_terminal(terminal: Terminal) -> str:
@@ -146,7 +150,7 @@ async def manage_terminal(caller: Caller, args: ManageArguments) -> str:
         cwd = args.cwd and (await caller.scope(args.box)).absolute(args.cwd)
         given = args.model_dump(include={"command", "cols", "rows"}, exclude_none=True)
         spec = TerminalSpec(name=args.terminal, cwd=cwd, **given)
-        terminal = await interaction.started(terminals, caller.agent, spec)
+        terminal = await interaction.open_and_wait(terminals, caller.agent, spec)
     else:
         if not (args.cols or args.rows):
             raise DeskboxError("invalid_request", "Give cols, rows or both.")
@@ -154,7 +158,7 @@ async def manage_terminal(caller: Caller, args: ManageArguments) -> str:
         terminal.box.control.require(caller.agent)
         await terminal.caught_up()
         await terminal.resize(args.cols or terminal.size[0], args.rows or terminal.size[1])
-    return _format_screen(await interaction.look(terminal), terminal.exit_code)
+    return _format_screen(await interaction.read_screen(terminal), terminal.exit_code)
 
 
 class AskArguments(InBox):
@@ -173,7 +177,7 @@ async def ask_person(caller: Caller, args: AskArguments) -> str:
     terminal = None
     if box.state == "running":
         terminals = await Terminals.of(box)
-        name = args.terminal or (None if args.message else box.control.now.terminal) or ""
+        name = args.terminal or (None if args.message else box.control.handover.terminal) or ""
         terminal = terminals.get(name) if args.terminal else terminals.find(name) or terminals.last_typed_in()
     is_attended = terminal is not None and any(viewer.is_person and not viewer.read_only for viewer in terminal.viewers)
     if args.withdraw:

@@ -25,7 +25,7 @@ class TimelineArguments(InBox):
 @tool("ReadTimeline", read_only=True)
 async def read_timeline(caller: Caller, args: TimelineArguments) -> str:
     """List who did what in a box, in order: commands, file changes, input, connections and snapshots."""
-    subject = await history.subject(caller.boxes, caller.principal, args.box)
+    subject = await history.find_subject(caller.boxes, caller.principal, args.box)
     window = Window(after=args.after, before=args.before, kinds=args.kinds, limit=args.limit)
     page = await history.read(caller.boxes, subject, window)
     budget, chosen = caller.max_output_chars, list[history.Event]()

@@ -19,9 +19,9 @@ from ...auth.calls import CURRENT, Call
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.validation import all_problems
-from ...box.audit import code_of
+from ...box.audit import error_code
 from ...box.box import Box
-from ...manager.manager import Boxes
+from ...manager.manager import BoxManager
 from ..http.audit import audit_if_unrecorded
 
 INVALID_ARGUMENTS = 'validating "arguments": '
@@ -73,7 +73,7 @@ class InBox(ToolModel):
 class Caller:
     """Who is calling a tool, and the parts of the server that the tool may use."""
 
-    boxes: Boxes
+    boxes: BoxManager
     principal: Principal
     tools: dict[str, "Tool"]
     accounts: Accounts
@@ -122,7 +122,7 @@ class Tool:
             code = (result.meta or {}).get("deskbox/code")  # some tools return their errors instead of raising them
             return result
         except BaseException as error:
-            code = code_of(error)
+            code = error_code(error)
             raise
         finally:
             caller.boxes.metrics.tool_calls.labels(self.definition.name, code or "ok").inc()

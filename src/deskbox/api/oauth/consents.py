@@ -7,11 +7,11 @@ import time
 
 from mcp.server.auth.provider import AuthorizationCode, AuthorizationParams, construct_redirect_uri
 
-from ...auth.grants import Grants, Issued
+from ...auth.grants import Grants, IssuedTokens
 from ...auth.principal import Principal
 from ...auth.tokens import digest_of
 from ...base.errors import DeskboxError
-from ...manager.manager import Boxes
+from ...manager.manager import BoxManager
 from .clients import Client, Clients
 from .expiring_cache import ExpiringCache
 
@@ -42,7 +42,7 @@ class _Approval:
 
 
 class Consents:
-    def __init__(self, boxes: Boxes) -> None:
+    def __init__(self, boxes: BoxManager) -> None:
         self.clients = Clients(boxes.store)
         self.grants = Grants(boxes.store, boxes.tokens)
         self._boxes = boxes
@@ -102,7 +102,7 @@ class Consents:
         approval = self._approvals.get(digest_of(secret))
         return approval.code if approval else None
 
-    async def redeem(self, code: AuthorizationCode) -> Issued | None:
+    async def redeem(self, code: AuthorizationCode) -> IssuedTokens | None:
         """Exchanges a code for tokens, or returns None if it is no longer valid."""
         # A second use revokes what the first one got, since either may be a thief's.
         async with self._redeeming:

@@ -13,7 +13,7 @@ from mcp.server.auth.provider import (
 )
 from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
 
-from ...auth.grants import ACCESS_SECONDS, Issued
+from ...auth.grants import ACCESS_SECONDS, IssuedTokens
 from ...base.settings import Settings
 from ..http import oauth_urls
 from .clients import Client
@@ -87,7 +87,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         await self._consents.grants.end(token.subject)
 
 
-def _token_response(issued: Issued | None, failure_reason: str) -> OAuthToken:
+def _token_response(issued: IssuedTokens | None, failure_reason: str) -> OAuthToken:
     if issued is None:
         raise TokenError("invalid_grant", f"{failure_reason} Connect again.")
     return OAuthToken(access_token=issued.access_token, refresh_token=issued.refresh_token, expires_in=ACCESS_SECONDS)

@@ -18,7 +18,7 @@ from ...abilities import vscode
 from ...auth.principal import OWNER, Principal
 from ...base.errors import DeskboxError
 from ...box.box import Box
-from ...manager.manager import Boxes
+from ...manager.manager import BoxManager
 from ...transport import Stream
 from ..http.forwarded import UNPREFIXED
 from ..http.uvicorn_internals import UPGRADE, Upgrade
@@ -94,7 +94,7 @@ class Previews:
     """Middleware that serves previews, and passes every other request on to the API."""
 
     def __init__(
-        self, boxes: Boxes, api: ASGIApp, port_policy: PortPolicy, listen: Callable[[socket.socket], None]
+        self, boxes: BoxManager, api: ASGIApp, port_policy: PortPolicy, listen: Callable[[socket.socket], None]
     ) -> None:
         self.origins = Origins(boxes, listen)
         self._boxes, self._api, self._keys, self._pool = boxes, api, Keys(boxes), ConnectionPool()
@@ -107,7 +107,7 @@ class Previews:
         _instances[id(boxes)] = self
 
     @staticmethod
-    def of(boxes: Boxes) -> "Previews":
+    def of(boxes: BoxManager) -> "Previews":
         return _instances[id(boxes)]
 
     def link(self, principal: Principal, box: Box, port: int, base_url: str, share_seconds: float | None) -> Link:

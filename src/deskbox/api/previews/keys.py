@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from ...base.errors import DeskboxError
 from ...base.home import write_private
-from ...manager.manager import Boxes
+from ...manager.manager import BoxManager
 
 EDITOR = "vscode"
 LABEL = re.compile(rf"(?P<port>[1-9][0-9]{{0,4}}|{EDITOR})-(?P<box_id>[0-9a-f]{{12}})")
@@ -49,7 +49,7 @@ class Grant:
 class Keys:
     """Signs and verifies keys. A key is valid only for the purpose that it was signed for."""
 
-    def __init__(self, boxes: Boxes) -> None:
+    def __init__(self, boxes: BoxManager) -> None:
         self._boxes = boxes
         file = boxes.settings.home / "previews.key"
         if not (file.exists() and file.read_text().strip()):
@@ -81,7 +81,7 @@ class Keys:
         if not (
             parts
             and hmac.compare_digest(parts["signature"], self._sign(parts["claims"], parts["token_id"], purpose))
-            and self._boxes.tokens.is_in_force(parts["token_id"])
+            and self._boxes.tokens.is_valid(parts["token_id"])
         ):
             raise DeskboxError("unauthorized", "This link is incomplete, or has been revoked. Ask for a new one.")
         target = Target(parts["port"], parts["box_id"])

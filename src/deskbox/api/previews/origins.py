@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from ...auth.principal import OWNER
 from ...base.errors import DeskboxError
 from ...base.home import write_private
-from ...manager.manager import Boxes
+from ...manager.manager import BoxManager
 from ..http.listeners import DEFAULT_ADDRESS, bind
 from .keys import LABEL, Target
 
@@ -22,7 +22,7 @@ _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 class Origins:
     """Assigns origins to previews, and finds the preview that a request is for."""
 
-    def __init__(self, boxes: Boxes, listen: Callable[[socket.socket], None]) -> None:
+    def __init__(self, boxes: BoxManager, listen: Callable[[socket.socket], None]) -> None:
         self._boxes, self._settings, self._listen = boxes, boxes.settings, listen
         self._domains = ("localhost", self._settings.preview_domain)
         self._file = self._settings.home / "preview-ports.json"

@@ -9,7 +9,7 @@ from pydantic import Field
 from ...base.errors import DeskboxError
 from ...box import info
 from ...box.info import BoxInfo
-from ...manager.capacity import LONGEST_WAIT
+from ...manager.capacity import MAX_QUEUE_SECONDS
 from ...manager.manager import Action
 from ...state.spec import BoxSpec, Label, Seconds, Strict
 from ..routing.context import Body, box_of, boxes_of, principal_of, while_connected
@@ -35,7 +35,7 @@ class LeaseList(Strict):
 
 @router.post("", status_code=201)
 async def create_box(
-    request: Request, spec: BoxSpec | None = None, wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 0
+    request: Request, spec: BoxSpec | None = None, wait: Annotated[float, Query(ge=0, le=MAX_QUEUE_SECONDS)] = 0
 ) -> BoxInfo:
     """Create a box, ready for commands. If the server is at capacity, queue for up to `wait` seconds."""
     with while_connected(request) if wait else contextlib.nullcontext():

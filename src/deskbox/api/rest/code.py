@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from ...abilities.code import Cell, Context, ContextId, Execution, Interpreter, Language, Printed
 from ...base.errors import DeskboxError
-from ...state.spec import LONGEST_SECONDS, Environment, Strict, SystemText, Text
+from ...state.spec import MAX_DURATION_SECONDS, Environment, Strict, SystemText, Text
 from ..routing.context import Body, principal_of, scope_of, while_connected
 from ..routing.streaming import NDJSON, UNBUFFERED_HEADERS, Stream
 
@@ -25,7 +25,7 @@ class CellBody(Strict):
     """Default: the one that is named after the language, which is created on first use."""
     env: Environment | None = None
     """Environment variables for this cell alone."""
-    timeout: float | None = Field(60, gt=0, le=LONGEST_SECONDS)
+    timeout: float | None = Field(60, gt=0, le=MAX_DURATION_SECONDS)
     """Seconds until the cell is interrupted, including time spent queued; null for no limit."""
 
     def cell(self) -> Cell:

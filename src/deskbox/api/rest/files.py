@@ -148,12 +148,12 @@ async def list_folder(
     request: Request,
     path: PathQuery,
     offset: Annotated[int, Query(ge=0, le=1 << 40)] = 0,
-    limit: Annotated[int, Query(ge=1, le=filesystem.MOST_ENTRIES)] = filesystem.MOST_ENTRIES,
+    limit: Annotated[int, Query(ge=1, le=filesystem.MAX_ENTRIES)] = filesystem.MAX_ENTRIES,
     user: UserQuery = None,
 ) -> filesystem.Listing:
     """List a folder's entries by name. `total` counts them all."""
     with path_errors(path, "list"):
-        return await filesystem.list_folder(await scope_of(request, user), path, offset, limit)
+        return await filesystem.list_directory(await scope_of(request, user), path, offset, limit)
 
 
 @per_box.get("/stat")
@@ -198,7 +198,7 @@ async def _lines(batches: AsyncGenerator[list[Change]]) -> AsyncGenerator[bytes]
 @per_box.post("/mkdir")
 async def make_folder(request: Request, body: FolderBody) -> PathBody:
     """Create a folder and its parents."""
-    await filesystem.make_folder(await scope_of(request, body.user), body.path)
+    await filesystem.make_directory(await scope_of(request, body.user), body.path)
     return PathBody(path=body.path)
 
 

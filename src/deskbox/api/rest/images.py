@@ -47,13 +47,13 @@ def _runtime(request: Request, runtime: str | None) -> str | None:
 @router.get("/images")
 async def list_images(request: Request, runtime: RuntimeName = None) -> ImageList:
     """List the images on this server."""
-    return ImageList(images=[*await boxes_of(request).library.list(principal_of(request), _runtime(request, runtime))])
+    return ImageList(images=[*await boxes_of(request).images.list(principal_of(request), _runtime(request, runtime))])
 
 
 @router.post("/images/pull", response_model=ImageList)
 async def pull_image(request: Request, body: PullBody, runtime: RuntimeName = None) -> Response:
     """Fetch an image from its registry."""
-    catalog, principal = boxes_of(request).library, principal_of(request)
+    catalog, principal = boxes_of(request).images, principal_of(request)
     principal.require_all_boxes("pull an image")
 
     async def pull(report: Report) -> ImageList:
@@ -67,8 +67,8 @@ async def pull_image(request: Request, body: PullBody, runtime: RuntimeName = No
 @router.post("/images/import", response_model=ImageList)
 async def import_archive(request: Request, name: str | None = None, runtime: RuntimeName = None) -> Response:
     """Import the request's body: the output of `docker save`, an OCI archive or a root file system. Owner only."""
-    catalog = boxes_of(request).library
-    archive, name = await catalog.take_archive(principal_of(request), runtime, request.stream(), name)
+    catalog = boxes_of(request).images
+    archive, name = await catalog.receive_archive(principal_of(request), runtime, request.stream(), name)
 
     async def load(report: Report) -> ImageList:
         return ImageList(images=list(map(catalog.describe, await catalog.load(runtime, archive, name, report))))
@@ -79,7 +79,7 @@ async def import_archive(request: Request, name: str | None = None, runtime: Run
 @router.post("/images/import-from-docker", response_model=ImageList)
 async def import_from_docker(request: Request, body: CopyBody, runtime: RuntimeName = None) -> Response:
     """Copy an image from the server's Docker engine. Owner only."""
-    catalog = boxes_of(request).library
+    catalog = boxes_of(request).images
     principal_of(request).require_owner("import an image")
 
     async def copy(report: Report) -> ImageList:
@@ -94,13 +94,13 @@ async def prune_images(
     request: Request, include_named: Annotated[bool, Query(alias="all")] = False, runtime: RuntimeName = None
 ) -> ImageList:
     """Remove the images that have no name, or with `all` every one, unless a box needs them. Owner only."""
-    return ImageList(images=[*await boxes_of(request).library.prune(principal_of(request), runtime, include_named)])
+    return ImageList(images=[*await boxes_of(request).images.prune(principal_of(request), runtime, include_named)])
 
 
 @router.delete("/images", status_code=204)
 async def remove_image(request: Request, name: str, runtime: RuntimeName = None) -> None:
     """Remove a name, and with the last name the image. Owner only."""
-    await boxes_of(request).library.remove(principal_of(request), runtime, name)
+    await boxes_of(request).images.remove(principal_of(request), runtime, name)
 
 
 @router.get("/volumes")

@@ -17,7 +17,7 @@ from ...abilities.shell.processes import Process, Size
 from ...base.errors import DeskboxError
 from ...box.requests import home_of
 from ...guest.shared.protocol import WINDOW
-from ...state.spec import LONGEST_SECONDS, Environment, Label, Strict, SystemText
+from ...state.spec import MAX_DURATION_SECONDS, Environment, Label, Strict, SystemText
 from ..http.errors import error_event
 from ..routing.context import Body, Offset, WaitSeconds, box_of, scope_of, while_connected
 from ..routing.streaming import NDJSON, UNBUFFERED_HEADERS, Stream, json_line
@@ -44,7 +44,7 @@ class CommandBody(Body):
     stdin: str | None = None
     encoding: Encoding = "text"
     """The encoding of `stdin` and the output. Text is UTF-8, with U+FFFD for other bytes; base64 is exact."""
-    timeout: float | None = Field(None, le=LONGEST_SECONDS)
+    timeout: float | None = Field(None, le=MAX_DURATION_SECONDS)
     """Seconds until the command and its child processes are terminated."""
     keep_stdin_open: bool = False
     """Only for a streamed or background command. One that runs to completion gets `stdin`, then end of file."""
@@ -72,7 +72,7 @@ class CommandBody(Body):
 
 
 class ExecuteBody(CommandBody):
-    timeout: float | None = Field(30, le=LONGEST_SECONDS)
+    timeout: float | None = Field(30, le=MAX_DURATION_SECONDS)
     """Seconds until the command and its child processes are terminated; null for no limit."""
 
 
@@ -111,7 +111,7 @@ class InputBody(Strict):
     data: str = ""
     encoding: Encoding = "text"
     close: bool = False
-    timeout: float = Field(30, gt=0, le=LONGEST_SECONDS)
+    timeout: float = Field(30, gt=0, le=MAX_DURATION_SECONDS)
     """Give up when the command has read nothing for this long."""
 
 
@@ -183,7 +183,7 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
     def line(kind: str, **fields: object) -> bytes:
         return json_line({"type": kind, **fields})
 
-    denied_before = scope.box.traffic.denied
+    denied_before = scope.box.traffic.denial_count
     process = await commands.start(scope, body.command(), paced=True)
     decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in output.STREAMS]
     offsets, is_complete = [0, 0], False
@@ -192,7 +192,7 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
         async with contextlib.aclosing(commands.follow(scope, process)) as readings:
             async for reading in readings:
                 process, lines = reading.process, []
-                for index, (name, chunk) in enumerate(zip(output.STREAMS, reading.pieces, strict=True)):
+                for index, (name, chunk) in enumerate(zip(output.STREAMS, reading.chunks, strict=True)):
                     if chunk.start > offsets[index]:
                         lines.append(line("gap", stream=name, bytes=chunk.start - offsets[index]))
                     offsets[index] = chunk.end
@@ -204,7 +204,7 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
         for name, decoder in zip(output.STREAMS, decoders, strict=True):
             if rest := decoder.decode(b"", final=True):
                 yield line(name, data=rest)
-        yield line("exit", process=process.model_dump(), note=scope.box.traffic.note_since(denied_before))
+        yield line("exit", process=process.model_dump(), note=scope.box.traffic.hint_since(denied_before))
     except DeskboxError as error:
         yield json_line(error_event(error))
     finally:
@@ -238,7 +238,7 @@ async def read_output(
     stdout_offset: Offset = 0,
     stderr_offset: Offset = 0,
     wait: WaitSeconds = 0,
-    limit: Annotated[int, Query(ge=output.LONGEST_CHARACTER, le=WINDOW)] = WINDOW,
+    limit: Annotated[int, Query(ge=output.MAX_CHARACTER_BYTES, le=WINDOW)] = WINDOW,
     encoding: Encoding = "text",
 ) -> ProcessOutput:
     """Read a process's output from these byte offsets, after waiting up to `wait` seconds for there to be any."""

@@ -47,7 +47,7 @@ class RolledBack(Body):
 
 
 class ForkBody(Strict):
-    count: int = Field(default=1, ge=1, le=forks.MOST_AT_ONCE)
+    count: int = Field(default=1, ge=1, le=forks.MAX_FORKS)
     snapshot: Label | None = None
     """Default: the box as it is now."""
     lifetime_seconds: Seconds | None = None
@@ -119,7 +119,7 @@ async def diff(
 ) -> diffs.Diff:
     """List what has changed since a snapshot, or since the box was created."""
     box = box_of(request)
-    query = diffs.question(box, path or [], limit, patch)
+    query = diffs.make_query(box, path or [], limit, patch)
     return await diffs.diff(boxes_of(request).snapshots, principal_of(request), box, snapshot, query)
 
 
@@ -127,7 +127,7 @@ async def diff(
 async def review(request: Request, path: Paths = None, patch: bool = False, limit: Limit = 10_000) -> reviews.Review:
     """List the pending changes in folders under review."""
     box = box_of(request)
-    return await reviews.pending(box, diffs.question(box, path or [], limit, patch))
+    return await reviews.pending(box, diffs.make_query(box, path or [], limit, patch))
 
 
 @per_box.post("/review/apply")
@@ -151,11 +151,11 @@ async def import_snapshot(
 ) -> SnapshotInfo:
     """Import the request's body, which is an exported snapshot. Owner only."""
     boxes = boxes_of(request)
-    archive, _ = await boxes.library.take_archive(principal_of(request), runtime, request.stream(), None)
+    archive, _ = await boxes.images.receive_archive(principal_of(request), runtime, request.stream(), None)
 
     async def load() -> SnapshotInfo:
         try:
-            return (await boxes.snapshots.take_archive(archive, name, runtime or boxes.settings.runtime)).info
+            return (await boxes.snapshots.import_archive(archive, name, runtime or boxes.settings.runtime)).info
         finally:
             archive.unlink(missing_ok=True)
 
@@ -180,7 +180,7 @@ async def export_snapshot(request: Request, snapshot: str) -> Response:
     boxes = boxes_of(request)
 
     async def chunks() -> AsyncGenerator[bytes]:
-        with boxes.library.spool() as archive:
+        with boxes.images.spool() as archive:
             await boxes.snapshots.export(principal_of(request), snapshot, archive)
             with archive.open("rb") as file:
                 while data := await asyncio.to_thread(file.read, 1 << 20):

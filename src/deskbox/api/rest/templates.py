@@ -71,6 +71,8 @@ async def build_template(request: Request, name: str, again: bool = False, runti
     """Pull a template's image and run its set-up now. With `again`, rebuild it. Owner only."""
 
     async def build(report: Report) -> Built:
-        return Built(image_id=await boxes_of(request).build(principal_of(request), name, runtime, report, again=again))
+        return Built(
+            image_id=await boxes_of(request).build_template(principal_of(request), name, runtime, report, rebuild=again)
+        )
 
     return await with_progress(request, build)

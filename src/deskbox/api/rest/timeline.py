@@ -26,7 +26,7 @@ class TimelineList(Body):
 
 
 async def _subject(request: Request) -> history.Subject:
-    return await history.subject(boxes_of(request), principal_of(request), request.path_params.get("box"))
+    return await history.find_subject(boxes_of(request), principal_of(request), request.path_params.get("box"))
 
 
 @router.get("/timelines")
@@ -62,7 +62,7 @@ async def export_timeline(request: Request, kind: Kinds = None) -> Response:
         window, more = Window(after=0, kinds=kind or (), limit=_MAX_PAGE_EVENTS), True
         while more:
             page = await history.read(boxes_of(request), subject, window)
-            window, more = history.following(window, page), page.more
+            window, more = history.next_window(window, page), page.more
             yield b"".join(json_line(event.model_dump()) for event in page.events)
         if page.dropped:
             yield json_line({"kind": "dropped", "facts": page.dropped})

@@ -45,7 +45,7 @@ async def create_token(request: Request, body: TokenBody) -> NewToken:
     box_id = boxes.get(principal, body.box).record.id if body.box else None
     token = await boxes.tokens.create(principal, role, box_id, body.name, body.lifetime_seconds, accounts=body.accounts)
     if body.quota:
-        await boxes.room.set_quota(principal, Principal(role, token.id), body.quota)
+        await boxes.capacity.set_quota(principal, Principal(role, token.id), body.quota)
     return token
 
 
@@ -65,7 +65,7 @@ async def revoke_token(request: Request, token_id: str) -> None:
 async def read_quota(request: Request, token_id: str) -> QuotaInfo:
     """Get a token's quota and usage. `self` is the caller's token; only the owner can read any other."""
     boxes = boxes_of(request)
-    return boxes.room.describe(boxes.tokens.holder(principal_of(request), token_id))
+    return boxes.capacity.describe(boxes.tokens.holder(principal_of(request), token_id))
 
 
 @router.put("/{token_id}/quota")
@@ -73,5 +73,5 @@ async def set_quota(request: Request, token_id: str, quota: Quota) -> QuotaInfo:
     """Replace an agent token's quota. Its boxes stay, even if they are now too many. Owner only."""
     boxes, principal = boxes_of(request), principal_of(request)
     holder = boxes.tokens.holder(principal, token_id)
-    await boxes.room.set_quota(principal, holder, quota)
-    return boxes.room.describe(holder)
+    await boxes.capacity.set_quota(principal, holder, quota)
+    return boxes.capacity.describe(holder)

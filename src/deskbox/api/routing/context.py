@@ -16,7 +16,7 @@ from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.validation import first_problem
 from ...box.box import Box
-from ...manager.manager import Boxes
+from ...manager.manager import BoxManager
 from ..http.forwarded import external_url
 
 # Most calls finish sooner than this, and so never pay for a task that watches the connection.
@@ -33,8 +33,8 @@ class Body(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-def boxes_of(request: HTTPConnection) -> Boxes:
-    boxes: Boxes = request.app.state.boxes
+def boxes_of(request: HTTPConnection) -> BoxManager:
+    boxes: BoxManager = request.app.state.boxes
     return boxes
 
 

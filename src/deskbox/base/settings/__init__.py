@@ -1,6 +1,6 @@
 """The server's settings. The command line imports this, so it stays light."""
 
-from .loading import load, passed_variables, read_toml, value_of
+from .loading import load, passed_env, read_toml, value_of
 from .table import OPTIONS, Option, Settings
 from .values import ACCOUNTS, Account, ListOf, lenient_switch, switch
 
@@ -13,7 +13,7 @@ __all__ = [
     "Settings",
     "lenient_switch",
     "load",
-    "passed_variables",
+    "passed_env",
     "read_toml",
     "switch",
     "value_of",

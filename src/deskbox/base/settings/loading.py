@@ -48,7 +48,7 @@ def load(flags: Mapping[str, object] | None = None, environ: Mapping[str, str] =
     return Settings(home=Path(os.path.realpath(home)), **values)
 
 
-def passed_variables(settings: Settings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+def passed_env(settings: Settings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     from fnmatch import fnmatchcase
 
     own = {option.variable for option in OPTIONS.values()} | {"PWD", "OLDPWD", "SHLVL", "_"}

@@ -13,7 +13,7 @@ from typing import Any
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from ...abilities.terminal.emulator.limits import fitted
+from ...abilities.terminal.emulator.limits import clamp_size
 from ...abilities.terminal.emulator.modes import RESET
 from ...base.errors import DeskboxError
 from ...client.rest import RestClient, box_path, quote_segment
@@ -50,7 +50,7 @@ def run(args: Namespace) -> int:
 def _terminal_size() -> dict[str, int]:
     """Returns the size that is left for the box's terminal above the status bar."""
     cols, rows = console.size()
-    cols, rows = fitted(cols, rows - status_bar.HEIGHT)
+    cols, rows = clamp_size(cols, rows - status_bar.HEIGHT)
     return {"cols": cols, "rows": rows}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...base.errors import DeskboxError
-from ...base.workspace import as_typed
+from ...base.workspace import logical_path
 from ...client.rest import box_path, quote_segment
 from .. import output
 from ..arguments import RUNTIME, CommandSet, argument, flag, key_values, positive_number, repeated
@@ -143,7 +143,7 @@ def _split_fields(text: str, syntax: str, *, min_fields: int) -> tuple[list[str]
 
 
 def _bind_mount(source: str, target: str | None = None) -> dict[str, object]:
-    return {"source": str(as_typed(Path(source))), "target": target or source}
+    return {"source": str(logical_path(Path(source))), "target": target or source}
 
 
 def _absolute(path: str) -> str:

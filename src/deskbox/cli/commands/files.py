@@ -15,7 +15,7 @@ from typing import Any
 from ...base.errors import DeskboxError
 from ...client.rest import RestClient, box_path
 from ...guest.shared import archive
-from ...guest.shared.protocol import Refusal
+from ...guest.shared.protocol import GuestError
 from .. import output, transfer
 from ..arguments import CommandSet
 from ..connection import client_of
@@ -36,7 +36,7 @@ def copy(args: Namespace) -> None:
         else:
             message = "Write exactly one side as BOX:PATH, as in: deskbox cp notes.txt default:"
             raise DeskboxError("invalid_request", message)
-    except Refusal as error:
+    except GuestError as error:
         raise DeskboxError("file_error", f"Cannot unpack what the box sent: {error}.") from None
     if args.json:
         output.print_json(result)

@@ -69,5 +69,5 @@ def _server_url_and_token(args: Namespace, client: RestClient) -> tuple[str, str
     """Returns the server's URL and an agent or box token. A client is never given the owner's token."""
     home = home_of(args)
     url = client.remote_url or str((home.server() or {})["url"])
-    token = None if client.remote_url or args.box else home.token_in_force("agent")
+    token = None if client.remote_url or args.box else home.active_token("agent")
     return url, token or client.call("POST", "/v1/tokens", {"box": args.box, "name": args.client})["token"]

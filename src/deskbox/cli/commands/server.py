@@ -47,7 +47,7 @@ def shut_down(args: Namespace) -> None:
     client.call("POST", "/v1/server/shutdown")
     if client.remote_url:
         print("the server is shutting down")
-    elif poll_until(lambda: not home_of(args).is_claimed(), _SHUTDOWN_TIMEOUT, interval=0.02):
+    elif poll_until(lambda: not home_of(args).is_locked(), _SHUTDOWN_TIMEOUT, interval=0.02):
         print("the server has ended")
     else:
         raise DeskboxError("timeout", "The server is still stopping its boxes. See its log.")

@@ -16,7 +16,7 @@ from ...api.rest.files import path_errors
 from ...api.rest.shell import MAX_STREAM_BYTES, with_timeout_note
 from ...base.errors import DeskboxError
 from ...box.requests import home_of
-from ...state.spec import LONGEST_SECONDS, SystemText, Text
+from ...state.spec import MAX_DURATION_SECONDS, SystemText, Text
 from .conventions import Arguments
 
 _MAX_ENTRIES = 100_000
@@ -25,7 +25,7 @@ _MAX_ENTRIES = 100_000
 class ShellArguments(Arguments):
     cmd: SystemText
     cwd: SystemText | None = None
-    timeout: int = Field(30, le=LONGEST_SECONDS)
+    timeout: int = Field(30, le=MAX_DURATION_SECONDS)
 
 
 class PathArguments(Arguments):
@@ -95,7 +95,7 @@ async def file_write(caller: Caller, args: WriteArguments) -> str:
 async def file_list(caller: Caller, args: PathArguments) -> str:
     """List a folder."""
     with path_errors(args.path, "list"):
-        listing = await filesystem.list_folder(await _scope(caller), args.path, 0, _MAX_ENTRIES)
+        listing = await filesystem.list_directory(await _scope(caller), args.path, 0, _MAX_ENTRIES)
     entries = [entry.model_dump(include={"name", "type", "size", "modified"}) for entry in listing.entries]
     return json.dumps({"entries": entries})
 

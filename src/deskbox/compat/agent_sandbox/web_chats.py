@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from ...accounts.channel import Channel
 from ...accounts.google_messages.web_channel import GoogleMessagesWeb, day_and_time
-from ...accounts.models import LONGEST_TEXT, UNTRUSTED, Outgoing
+from ...accounts.models import MAX_TEXT_LENGTH, UNTRUSTED, Outgoing
 from ...accounts.whatsapp.web_channel import WhatsAppWeb
 from ...api.mcp.tool import Caller, tool
 from ...api.routing.context import Body, accounts_of, principal_of
@@ -129,7 +129,7 @@ class ReadArguments(ListArguments):
 
 class SendArguments(Arguments):
     to: SystemText = Field(max_length=1000)
-    message: SystemText = Field(max_length=LONGEST_TEXT)
+    message: SystemText = Field(max_length=MAX_TEXT_LENGTH)
     idempotency_key: Label | None = Field(None, description="A retry with the same key is not sent again.")
 
 

@@ -13,7 +13,7 @@ from pydantic import Field
 from ...accounts.accounts import Accounts
 from ...accounts.models import UNTRUSTED, Outgoing
 from ...accounts.whatsapp.channel import WhatsApp
-from ...accounts.whatsapp.history import Contact, Stored
+from ...accounts.whatsapp.history import Contact, StoredMessage
 from ...api.mcp.tool import Caller, error_result, tool
 from ...api.rest.accounts.whatsapp import whatsapp_of
 from ...api.routing.context import Body, accounts_of, principal_of
@@ -34,12 +34,12 @@ def name_of(contact: Contact) -> str:
     return contact.name or contact.id.partition("@")[0]
 
 
-def sender_of(message: Stored, channel: WhatsApp) -> str:
+def sender_of(message: StoredMessage, channel: WhatsApp) -> str:
     """Returns the sender's phone number as bare digits, as the sidecar does."""
     return message.sender.id.partition("@")[0] if message.sender else (channel.phone or "").removeprefix("+")
 
 
-def time_of(message: Stored) -> str:
+def time_of(message: StoredMessage) -> str:
     return message.time.isoformat(" ")
 
 

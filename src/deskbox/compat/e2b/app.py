@@ -13,7 +13,7 @@ from ...api.previews.keys import Target
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.lazy import Lazy
-from ...manager.manager import Boxes
+from ...manager.manager import BoxManager
 from . import errors
 from .credentials import Credentials
 from .data_plane.gateway import ENVD, TARGET, Gateway
@@ -26,7 +26,7 @@ _RESOURCES = "sandboxes|snapshots|templates|default-templates|volumes|volumecont
 class E2BApp:
     """Middleware that serves E2B's control plane and data plane, and passes every other request on to `rest`."""
 
-    def __init__(self, boxes: Boxes, rest: ASGIApp) -> None:
+    def __init__(self, boxes: BoxManager, rest: ASGIApp) -> None:
         credentials, prefix = Credentials(boxes), boxes.settings.base_path
         self.ports = Ports(boxes, credentials)
         routes: Lazy[ASGIApp] = Lazy(".control_plane.endpoints", __package__, boxes, credentials, self.ports)
@@ -57,7 +57,7 @@ class E2BApp:
 class _ControlPlane(Guard):
     """The control plane's guard, which also accepts a token as an API key."""
 
-    def __init__(self, boxes: Boxes, routes: Lazy[ASGIApp]) -> None:
+    def __init__(self, boxes: BoxManager, routes: Lazy[ASGIApp]) -> None:
         self._routes = routes
         app = with_audit(errors.with_error_responses(self._serve, errors.control_plane_response), boxes.timeline, "e2b")
         super().__init__(app, boxes.settings, boxes.tokens)

@@ -10,7 +10,7 @@ from ...api.previews.keys import Keys, Purpose
 from ...auth.principal import OWNER, TOKENLESS, Principal
 from ...base.errors import DeskboxError
 from ...box.box import Box
-from ...manager.manager import Boxes
+from ...manager.manager import BoxManager
 from .sandboxes import labels
 
 TRAFFIC_TOKEN = b"e2b-traffic-access-token"
@@ -18,7 +18,7 @@ _OPERATIONS = {"GET": "read", "HEAD": "read", "POST": "write"}
 
 
 class Credentials:
-    def __init__(self, boxes: Boxes) -> None:
+    def __init__(self, boxes: BoxManager) -> None:
         self._boxes, self._keys = boxes, Keys(boxes)
 
     def issue(self, principal: Principal, box: Box, purpose: Purpose) -> str:

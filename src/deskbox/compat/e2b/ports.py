@@ -12,7 +12,7 @@ from ...api.previews.keys import Target
 from ...auth.principal import OWNER, Principal
 from ...base.errors import DeskboxError
 from ...box.box import Box
-from ...manager.manager import Boxes
+from ...manager.manager import BoxManager
 from .credentials import TRAFFIC_TOKEN, Credentials
 from .data_plane.gateway import BY_NAME, ENVD, INTERPRETER, TARGET
 from .sandboxes import labels, lifecycle
@@ -26,7 +26,7 @@ class Ports:
 
     credential_header = TRAFFIC_TOKEN
 
-    def __init__(self, boxes: Boxes, credentials: Credentials) -> None:
+    def __init__(self, boxes: BoxManager, credentials: Credentials) -> None:
         self._boxes, self._credentials = boxes, credentials
 
     def domain(self, scope: Scope) -> str:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request
 from starlette.responses import JSONResponse, Response
 
 from ...accounts.google_messages.openmessage import OpenMessage
-from ...accounts.models import LONGEST_TEXT, UNTRUSTED, Outgoing
+from ...accounts.models import MAX_TEXT_LENGTH, UNTRUSTED, Outgoing
 from ...api.routing.context import Body, accounts_of, parse_json, principal_of
 from ...base.errors import DeskboxError
 from ...state.spec import Label, SystemText
@@ -25,7 +25,7 @@ router = APIRouter(prefix="/gmessages", tags=["google messages"])
 
 class SendBody(Body):
     conversation_id: Label = pydantic.Field(min_length=1)
-    message: SystemText = pydantic.Field(min_length=1, max_length=LONGEST_TEXT)
+    message: SystemText = pydantic.Field(min_length=1, max_length=MAX_TEXT_LENGTH)
     reply_to_id: Label | None = None
     idempotency_key: Label | None = None
 

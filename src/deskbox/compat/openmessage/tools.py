@@ -15,7 +15,7 @@ from ...abilities.files.paths import Scope
 from ...accounts.channel import Channel
 from ...accounts.google_messages.openmessage import OpenMessage, history
 from ...accounts.google_messages.openmessage.records import CountedChat
-from ...accounts.models import LONGEST_TEXT, UNTRUSTED, Chat, Message, Outgoing
+from ...accounts.models import MAX_TEXT_LENGTH, UNTRUSTED, Chat, Message, Outgoing
 from ...accounts.recipients import phone_number, plain
 from ...api.mcp.tool import Caller, text_result, tool
 from ...base.errors import DeskboxError
@@ -55,7 +55,7 @@ class SearchArguments(ListArguments):
 
 class SendArguments(Arguments):
     phone_number: Label
-    message: SystemText = Field(max_length=LONGEST_TEXT)
+    message: SystemText = Field(max_length=MAX_TEXT_LENGTH)
     idempotency_key: Label | None = None
     """A retry with the same key is not sent again."""
 

@@ -11,10 +11,10 @@ from ...abilities.terminal.wait import Wait
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.events import Changes
-from ...base.jobs import unheard
+from ...base.jobs import ignore_progress
 from ...box.box import Box
-from ...images.names import usual_form
-from ...manager.manager import Boxes
+from ...images.names import canonical_name
+from ...manager.manager import BoxManager
 from ...state.spec import BoxSpec
 
 BOX_NAME = "smyth-container"
@@ -58,7 +58,7 @@ async def buffer_of(terminal: Terminal) -> str:
 class Container:
     """The one container. A box token gets its own box's terminal instead, and neither creates nor deletes a box."""
 
-    def __init__(self, boxes: Boxes) -> None:
+    def __init__(self, boxes: BoxManager) -> None:
         self.spawns = Changes()
         self._boxes = boxes
         self._lock = asyncio.Lock()
@@ -77,27 +77,27 @@ class Container:
             if principal.role == "box" and image:
                 principal.require_all_boxes("choose an image")
             # A box whose shell has exited is replaced. One that a server restart stopped still has someone's files.
-            has_other_image = box and image and usual_form(image) != box.record.image
+            has_other_image = box and image and canonical_name(image) != box.record.image
             if box and principal.role != "box" and (box.state != "stopped" or has_other_image):
                 if image and has_other_image:  # a misspelt name must not cost those files
-                    await self._boxes.library.obtain(principal.role, None, image, unheard)
+                    await self._boxes.images.obtain(principal.role, None, image, ignore_progress)
                 await self._boxes.delete(principal, BOX_NAME)
                 box = None
             box = box or await self._create(principal, image)
             await box.start()
-            await interaction.started(await Terminals.of(box), principal, TerminalSpec())
+            await interaction.open_and_wait(await Terminals.of(box), principal, TerminalSpec())
         self.spawns.notify()
         default_image = self._boxes.settings.smyth_image
-        is_expected = image or principal.role == "box" or box.record.image == usual_form(default_image)
+        is_expected = image or principal.role == "box" or box.record.image == canonical_name(default_image)
         return "" if is_expected else f"with the image {box.record.image}, not {default_image}"
 
     async def _create(self, principal: Principal, image: str | None) -> Box:
         spec = BoxSpec(name=BOX_NAME, labels=_LABELS)
         if image:
-            return await self._boxes.create(principal, spec.model_copy(update={"image": usual_form(image)}))
+            return await self._boxes.create(principal, spec.model_copy(update={"image": canonical_name(image)}))
         try:
-            default_image = usual_form(self._boxes.settings.smyth_image)
-            await self._boxes.library.obtain("owner", None, default_image, unheard)
+            default_image = canonical_name(self._boxes.settings.smyth_image)
+            await self._boxes.images.obtain("owner", None, default_image, ignore_progress)
         except DeskboxError as error:
             log.info("SpawnContainer uses the default image. %s", error)
             return await self._boxes.create(principal, spec)

@@ -10,7 +10,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from ...base import workers
-from ...guest.shared.protocol import PENDING_CONNECTION, Refusal
+from ...guest.shared.protocol import PENDING_CONNECTION, GuestError
 from ...transport import Link, LinkLostError, Stream, stream_over
 from ..streams import relay, reset
 from . import proxy, resolver
@@ -46,7 +46,7 @@ class BoxTraffic:
         """Serves the connections that the guest accepts, until the stream to it ends."""
         link = await Link.over(socket.socket(fileno=fd), lambda _: None)
         try:
-            with contextlib.suppress(Refusal, LinkLostError, IndexError):
+            with contextlib.suppress(GuestError, LinkLostError, IndexError):
                 watch = link.open("egress.watch", {"roles": self._roles}, None)
                 buffer = b""
                 while data := await watch.receive():
@@ -63,7 +63,7 @@ class BoxTraffic:
             await _cancel(*self._open)
 
     async def _serve_relayed(self, link: Link, number: int, role: str, address: bytes, port: int) -> None:
-        with contextlib.suppress(Refusal, LinkLostError):
+        with contextlib.suppress(GuestError, LinkLostError):
             inside = await stream_over(link.open("egress.carry", {"number": number}, None))
             await self._dispatch(inside, role, address, port)
 

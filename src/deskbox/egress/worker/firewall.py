@@ -100,7 +100,7 @@ class Firewall:
         return list(self._names.get(address, ()))
 
     def denial_reason(self, address: Address, port: int | None) -> str | None:
-        return self.policy.objection(address, port, self.names_of(address), _own_networks())
+        return self.policy.denial_reason(address, port, self.names_of(address), _own_networks())
 
     def permitted(self, addresses: list[Address], port: int | None, requested: str) -> list[Address]:
         """Returns the addresses that the box may reach. Raises DeniedError if there are none."""
@@ -141,7 +141,7 @@ class Firewall:
         requested: set[str] = set()
 
         def is_allowed(name: str) -> bool:
-            return self.policy.allows_name(name, port) or bool(address and not self.policy.objection(address, port))
+            return self.policy.allows_name(name, port) or bool(address and not self.policy.denial_reason(address, port))
 
         def check(name: str) -> None:
             if not is_allowed(name):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..shared.locations import SUDO
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 from . import users
 from .children import read_small
 
@@ -77,7 +77,7 @@ def _choose_user(account: Account) -> users.User:
             can_write = os.access(account["workspace"], os.W_OK)
     except OSError:
         if account["user_was_asked_for"]:
-            raise Refusal("no_user", f"the box cannot have the id {user.uid}, as it has too few ids") from None
+            raise GuestError("no_user", f"the box cannot have the id {user.uid}, as it has too few ids") from None
         return users.ROOT
     if account["user_was_asked_for"] or not account["workspace_is_mounted"]:
         return user

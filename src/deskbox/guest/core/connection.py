@@ -7,7 +7,7 @@ import os
 import sys
 
 from ..shared import protocol
-from ..shared.protocol import ProtocolError, Refusal
+from ..shared.protocol import GuestError, ProtocolError
 from . import loop
 
 TYPE_CHECKING = False
@@ -43,7 +43,7 @@ _READ_SIZE = 96 << 10
 
 def describe(error: BaseException) -> Fields:
     """The ERROR message for an exception."""
-    if isinstance(error, Refusal):
+    if isinstance(error, GuestError):
         return {"code": error.code, "message": str(error)}
     if isinstance(error, OSError):
         return {"code": _CODES.get(error.errno or 0, "failed"), "message": error.strerror or str(error)}
@@ -170,7 +170,7 @@ class Connection:
         try:
             handler = self._handlers.get(args.get("op", ""))
             if handler is None:
-                raise Refusal("unsupported", f"this guest does not know {args.get('op')!r}")
+                raise GuestError("unsupported", f"this guest does not know {args.get('op')!r}")
             if args.get("user"):
                 from . import run_as
 
@@ -179,7 +179,7 @@ class Connection:
             fields = await (run_as.RunAs(call.user, work) if call.user else work)
             kind, payload = protocol.REPLY, protocol.pack_message(fields, call.blob)
             if len(payload) > protocol.MAX_PAYLOAD:
-                raise Refusal("too_large", "the answer is too large; ask for less")
+                raise GuestError("too_large", "the answer is too large; ask for less")
         except (Exception, loop.Cancelled) as error:
             kind, payload = protocol.ERROR, protocol.pack_message(describe(error))
         del self._calls[call.channel]

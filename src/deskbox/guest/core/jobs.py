@@ -6,7 +6,7 @@ import _socket
 import os
 
 from ..shared import protocol
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 from . import children, loop
 from .connection import describe
 
@@ -78,7 +78,7 @@ async def _run(
         try:
             job = children.fork(lambda: _work(work, keep, writer, timeout), [writer, *keep], exited)
         except OSError as error:
-            raise Refusal("no_resources", str(error)) from None
+            raise GuestError("no_resources", str(error)) from None
         finally:
             os.close(writer)
         try:
@@ -95,12 +95,12 @@ async def _run(
     finally:
         os.close(reader)
     if exits == [-_SIGALRM]:
-        raise Refusal("timeout", f"it took more than {timeout} s")
+        raise GuestError("timeout", f"it took more than {timeout} s")
     if exits != [0] or not report:
-        raise Refusal("no_resources", "the work was killed")
+        raise GuestError("no_resources", "the work was killed")
     outcome = protocol.unpack_message(bytes(report))[0]
     if "error" in outcome:
-        raise Refusal(outcome["error"]["code"], outcome["error"]["message"])
+        raise GuestError(outcome["error"]["code"], outcome["error"]["message"])
     result: Fields = outcome["result"]
     return result
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 from . import children, loop
 
 TYPE_CHECKING = False
@@ -27,8 +27,8 @@ def find_program(name: str, env: dict[str, str], cwd: str) -> str:
         if os.access(path, os.X_OK) and os.path.isfile(path):
             return path
     if "/" in name and os.path.exists(os.path.join(cwd, name)):
-        raise Refusal("not_executable", name)
-    raise Refusal("no_program", name)
+        raise GuestError("not_executable", name)
+    raise GuestError("no_program", name)
 
 
 def _with_base_path(login: str, base: str) -> str:
@@ -113,7 +113,7 @@ class Login:
     def _find_shell(self) -> str:
         try:
             return find_program(self._shell_name, self.base, "/")
-        except Refusal:
+        except GuestError:
             if os.path.basename(self._shell_name) != "bash" or not os.access("/bin/sh", os.X_OK):
                 raise
             return "/bin/sh"  # small images have no bash

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 
 
 def resolve(path: str, root: str | None, *, follow: bool = True) -> str:
@@ -14,7 +14,7 @@ def resolve(path: str, root: str | None, *, follow: bool = True) -> str:
     folder, name = os.path.split(path)
     real = os.path.realpath(path) if follow else os.path.join(os.path.realpath(folder), name)
     if root is not None and not f"{real}/".startswith(os.path.realpath(root).rstrip("/") + "/"):
-        raise Refusal("outside_workspace", printable(path))
+        raise GuestError("outside_workspace", printable(path))
     return real
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 from . import users
 
 TYPE_CHECKING = False
@@ -17,7 +17,7 @@ def find_other_user(name: str) -> users.User | None:
     """Returns the named user, or None for the box's own. Nothing is cached, because accounts come and go."""
     try:
         user = users.find(name)
-    except Refusal:
+    except GuestError:
         if name == _own_name():
             return None
         raise
@@ -29,7 +29,7 @@ def find_other_user(name: str) -> users.User | None:
                 return user
     except OSError:
         pass
-    raise Refusal("one_user", _own_name())
+    raise GuestError("one_user", _own_name())
 
 
 def _own_name() -> str:

@@ -7,7 +7,7 @@ import select
 import termios
 import time
 
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 from . import children, foreground, loop, ptys
 from .process import Output
 from .spool import Log, Spool
@@ -147,7 +147,7 @@ class Terminal:
         while piece:
             self._require_running()
             if discards != self.discards:
-                raise Refusal("cancelled", "its input was discarded")
+                raise GuestError("cancelled", "its input was discarded")
             try:
                 piece = piece[os.write(self._master, piece) :]
             except BlockingIOError:
@@ -220,7 +220,7 @@ class Terminal:
 
     def _require_running(self) -> None:
         if self.ended:
-            raise Refusal("terminal_ended", str(self.exit_code))
+            raise GuestError("terminal_ended", str(self.exit_code))
 
     def _foreground(self) -> int:
         try:

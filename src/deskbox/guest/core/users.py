@@ -9,7 +9,7 @@ from __future__ import annotations
 import errno
 import os
 
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 
 _MAX_TABLE_BYTES = 4 << 20
 # To the kernel the next one is -1, which would leave us root.
@@ -61,16 +61,16 @@ def find(text: str) -> User:
     elif name.isdecimal():
         user = User(f"user{name}", int(name), 0, f"/home/user{name}")
     else:
-        raise Refusal("no_user", f"the box has no user {name!r}")
+        raise GuestError("no_user", f"the box has no user {name!r}")
     groups = table("/etc/group", 4)
     if group:
         number = next((row[2] for row in groups if row[0] == group), group)
         if not number.isdecimal():
-            raise Refusal("no_user", f"the box has no group {group!r}")
+            raise GuestError("no_user", f"the box has no group {group!r}")
         user.gid = int(number)
     user.groups = [user.gid, *(int(row[2]) for row in groups if user.name in row[3].split(","))]
     if max(user.uid, *user.groups) > _MAX_ID:
-        raise Refusal("no_user", f"no user or group has an id above {_MAX_ID}")
+        raise GuestError("no_user", f"no user or group has an id above {_MAX_ID}")
     return user
 
 

@@ -11,7 +11,7 @@ from ..core.paths import printable, resolve
 from ..core.process import Process
 from ..core.spool import Spool
 from ..shared import protocol
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Commands:
     async def prepare(self, call: Call, args: requests.NoArgs) -> Fields:
         try:
             await self.login.refresh()
-        except Refusal:  # an image may have no shell
+        except GuestError:  # an image may have no shell
             pass
         return {}
 
@@ -101,7 +101,7 @@ class Commands:
 
         process = self.get(args)
         if not process.is_on_pty or process.finished:
-            raise Refusal("invalid", "only a running command that was started on a PTY has a size")
+            raise GuestError("invalid", "only a running command that was started on a PTY has a size")
         ptys.resize(process.stdin, *args["size"])
         return process.describe()
 
@@ -119,20 +119,20 @@ class Commands:
     async def write(self, call: Call, args: requests.ProcessWrite) -> Fields:
         process = self.get(args)
         if process.is_on_pty and args["close"]:
-            raise Refusal("invalid", "a PTY's input cannot be closed. Send Ctrl+D (byte 4) instead")
+            raise GuestError("invalid", "a PTY's input cannot be closed. Send Ctrl+D (byte 4) instead")
         # Two writers would interleave their bytes.
         await process.changed.until(lambda: not process.stdin_busy)
         if process.stdin < 0:
-            raise Refusal("stdin_closed", "it has ended" if process.finished else "its input is closed")
+            raise GuestError("stdin_closed", "it has ended" if process.finished else "its input is closed")
         process.stdin_busy = True
         try:
             while data := await call.receive():
                 await loop.write(process.stdin, data, args["patience"])
         except TimeoutError:
             message = f"it read no input for {args['patience']:g} s, so only part was sent"
-            raise Refusal("timeout", message) from None
+            raise GuestError("timeout", message) from None
         except OSError:
-            raise Refusal("stdin_closed", "it closed its input") from None
+            raise GuestError("stdin_closed", "it closed its input") from None
         else:
             if args["close"]:
                 process.close_stdin()
@@ -149,7 +149,7 @@ class Commands:
         process = self.get(args)
         number = getattr(_signal, args["signal"], None)  # by name, as numbers differ between systems
         if not isinstance(number, int):
-            raise Refusal("invalid", f"this system has no {args['signal']}")
+            raise GuestError("invalid", f"this system has no {args['signal']}")
         if number == children.SIGKILL:
             await process.tree.end(0)
             await process.changed.until(lambda: process.finished, 1)
@@ -168,9 +168,9 @@ class Commands:
     def get(self, args: requests.OnProcess) -> Process:
         process = self._lookup(args["id"])
         if process is None:
-            raise Refusal("no_process", args["id"])
+            raise GuestError("no_process", args["id"])
         if process.is_on_pty and args.get("keyboard_is_taken"):
-            raise Refusal("keyboard_is_taken", "")
+            raise GuestError("keyboard_is_taken", "")
         return process
 
     def _lookup(self, handle: str) -> Process | None:
@@ -189,14 +189,14 @@ class Commands:
             stdin, feeder = await self._open_stdin(call, args["stdin"], to_close)
             try:
                 await login.refresh()
-            except Refusal:
+            except GuestError:
                 if "argv" not in args:  # a program can run in an image that has no shell
                     raise
             # Nothing below waits, so a repeated id cannot slip between the look-up and the start.
             if known := self._lookup(args["id"]):
                 return known
             if len(self._running) >= self._max_running:
-                raise Refusal("too_many_commands", str(self._max_running))
+                raise GuestError("too_many_commands", str(self._max_running))
             cwd = working_folder(args)
             env = {**login.env, **self.login.credential_env, "PWD": cwd, **args["env"]}
             argv, extra = self._command_line(args, login.shell, env, cwd, to_close)
@@ -208,7 +208,7 @@ class Commands:
                 else:
                     process.start(argv, env, stdin, extra, self.spool)
             except OSError as error:
-                raise Refusal("no_resources" if error.errno in _EXHAUSTED else "invalid", str(error)) from None
+                raise GuestError("no_resources" if error.errno in _EXHAUSTED else "invalid", str(error)) from None
             if feeder >= 0:
                 process.stdin = feeder
                 to_close.remove(feeder)
@@ -294,7 +294,7 @@ class Commands:
 def working_folder(args: requests.Spawn) -> str:
     cwd, root = args["cwd"], args.get("root")
     if not os.path.isdir(cwd if root in (None, cwd) else resolve(cwd, root)):
-        raise Refusal("no_cwd", printable(cwd))
+        raise GuestError("no_cwd", printable(cwd))
     if not os.access(cwd, os.X_OK):
-        raise Refusal("closed_cwd", printable(cwd))
+        raise GuestError("closed_cwd", printable(cwd))
     return cwd

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from ..shared import text
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 
 _LINE_END = re.compile(r"\r?\n")
 _EITHER_ENDING = r"(?:\r\n|(?<!\r)\n)"
@@ -19,7 +19,7 @@ _UNKNOWN_ENCODING = (
 )
 
 
-def apply(content: bytes, old: str, new: str, *, replace_all: bool, largest: int) -> tuple[bytearray, dict[str, Any]]:
+def apply(content: bytes, old: str, new: str, *, replace_all: bool, max_size: int) -> tuple[bytearray, dict[str, Any]]:
     """Returns the new content and a report. A line break in `old` matches any kind; `new` gets the file's kind."""
     if text.is_binary(content):
         raise _failure("the file is binary. Change it with a command.")
@@ -29,7 +29,7 @@ def apply(content: bytes, old: str, new: str, *, replace_all: bool, largest: int
         document = content.decode(encoding, errors)
     except UnicodeDecodeError:
         raise _failure(f"the file is damaged {encoding}. Repair it with a command such as iconv -c.") from None
-    is_ambiguous = encoding in text.GUESSES and re.search(_ANOTHER_SCRIPT, content) is not None
+    is_ambiguous = encoding in text.FALLBACK_ENCODINGS and re.search(_ANOTHER_SCRIPT, content) is not None
     if is_ambiguous and not (old + new).isascii():
         raise _failure(_UNKNOWN_ENCODING)
     # With one kind of ending the pattern is plain text, which is found in linear time.
@@ -54,8 +54,8 @@ def apply(content: bytes, old: str, new: str, *, replace_all: bool, largest: int
         where = ", ".join(map(str, lines))
         message = f"the old text occurs {max(count, 2)} times (at line {where}). Add lines around it, or replace all."
         raise _failure(message)
-    if len(document) + count * (len(new) - len(old)) > largest:
-        raise Refusal("too_large", f"the result would be over {largest >> 20} MiB. Use a command")
+    if len(document) + count * (len(new) - len(old)) > max_size:
+        raise GuestError("too_large", f"the result would be over {max_size >> 20} MiB. Use a command")
     everywhere = _with_file_endings(new, first) if ending or "\n" not in new else None
     # Piece by piece, as re.sub would hold an object for every match.
     changed, at = bytearray(), 0
@@ -103,5 +103,5 @@ def _ending_near(match: re.Match[str]) -> str:
     return "\r\n" if document[at - 1 : at] == "\r" else "\n"
 
 
-def _failure(reason: str) -> Refusal:
-    return Refusal("edit_failed", reason)
+def _failure(reason: str) -> GuestError:
+    return GuestError("edit_failed", reason)

@@ -11,7 +11,7 @@ import struct
 
 from ..core import loop, users
 from ..shared import netns
-from ..shared.protocol import PENDING_CONNECTION, Refusal
+from ..shared.protocol import PENDING_CONNECTION, GuestError
 from . import tunnels
 
 TYPE_CHECKING = False
@@ -71,7 +71,7 @@ async def watch(call: Call, args: requests.EgressWatch) -> Fields:
 async def carry(call: Call, args: requests.EgressCarry) -> Fields:
     peer = _pending.pop(args["number"], None)
     if peer is None:
-        raise Refusal("not_found", "no such connection")
+        raise GuestError("not_found", "no such connection")
     return await tunnels.join(call, peer)
 
 

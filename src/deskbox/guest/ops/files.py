@@ -9,8 +9,8 @@ import stat
 from ..core import jobs, loop
 from ..core.paths import resolve
 from ..shared import protocol
-from ..shared.atomic_write import Replacement, require_regular_file, version_of
-from ..shared.protocol import Refusal
+from ..shared.atomic_write import AtomicWrite, require_regular_file, version_of
+from ..shared.protocol import GuestError
 from .file_info import Describer
 
 TYPE_CHECKING = False
@@ -57,13 +57,13 @@ async def write(call: Call, args: requests.FileWrite) -> Fields:
         try:
             os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
         except OSError as error:
-            raise Refusal("no_parents", error.strerror or "") from None
+            raise GuestError("no_parents", error.strerror or "") from None
     else:
         try:
             os.stat(os.path.dirname(path))
         except FileNotFoundError:
-            raise Refusal("no_folder", "its directory is missing") from None
-    with Replacement(path) as replacement:
+            raise GuestError("no_folder", "its directory is missing") from None
+    with AtomicWrite(path) as replacement:
         if attributes := args.get("attributes"):
             replacement.set_attributes(attributes["values"], attributes["replacing"])
         size = 0
@@ -74,7 +74,7 @@ async def write(call: Call, args: requests.FileWrite) -> Fields:
         return await _commit(replacement, size, args.get("mode"), None)
 
 
-async def _commit(replacement: Replacement, size: int, mode: int | None, if_version: str | None) -> Fields:
+async def _commit(replacement: AtomicWrite, size: int, mode: int | None, if_version: str | None) -> Fields:
     def commit() -> Fields:
         return {"bytes": size, "created": replacement.commit(mode, if_version)}
 
@@ -93,26 +93,26 @@ async def edit(call: Call, args: requests.FileEdit) -> Fields:
         with open(path, "rb") as file:
             info = os.fstat(file.fileno())
             if info.st_size > limit:
-                raise Refusal("too_large", f"the file is over {limit >> 20} MiB. Edit it with a command such as sed")
+                raise GuestError("too_large", f"the file is over {limit >> 20} MiB. Edit it with a command such as sed")
             content = file.read(limit)
             if file.read(1):
-                raise Refusal("changed", "it grew meanwhile")
+                raise GuestError("changed", "it grew meanwhile")
         texts, split = received.decode(), args["old_length"]
         changed, report = apply(
-            content, texts[:split], texts[split:], replace_all=args["replace_all"], largest=2 * limit
+            content, texts[:split], texts[split:], replace_all=args["replace_all"], max_size=2 * limit
         )
         with open(replacement.fd, "wb", closefd=False) as temp:
             temp.write(changed)
         return {**report, "bytes": len(changed), "version": version_of(info)}
 
     # The job writes only the temporary file, so killing it leaves the original intact.
-    with Replacement(path) as replacement:
+    with AtomicWrite(path) as replacement:
         try:
             done = await jobs.run(work, keep=replacement.fd, timeout=_EDIT_TIMEOUT)
-        except Refusal as error:
+        except GuestError as error:
             if error.code != "timeout":
                 raise
-            raise Refusal("timeout", f"{error}, and nothing changed. Give less old text, or use a command") from None
+            raise GuestError("timeout", f"{error}, and nothing changed. Give less old text, or use a command") from None
         await _commit(replacement, done["bytes"], None, done["version"])
     return done
 

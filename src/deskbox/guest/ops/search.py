@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.paths import printable
 from ..shared import text
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 
 if TYPE_CHECKING:
     from ..shared.requests import FileSearch
@@ -36,7 +36,7 @@ def search(args: FileSearch) -> dict[str, Any]:
         )
     except re.error as error:
         message = f"the pattern or glob is not valid ({error}); to find plain text, set literal"
-        raise Refusal("invalid", message) from None
+        raise GuestError("invalid", message) from None
     matches: list[dict[str, Any]] = []
     for path, relative, mode in _walk(args["path"], args["depth"], args["include_generated"]):
         if not names.fullmatch(relative):

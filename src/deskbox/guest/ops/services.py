@@ -9,7 +9,7 @@ from ..core import children, users
 from ..core.login import find_program
 from ..core.paths import printable
 from ..shared.locations import SOCKETS
-from ..shared.protocol import SERVICE_STOP_TIMEOUT, Refusal
+from ..shared.protocol import SERVICE_STOP_TIMEOUT, GuestError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ class Services:
         login, user, found = self._commands.login, users.current(), {}
         try:
             await login.refresh()
-        except Refusal:  # it has no shell
+        except GuestError:  # it has no shell
             pass
         for name in args["programs"]:
             try:
                 found[name] = printable(find_program(name, login.env, "/"))
-            except Refusal:
+            except GuestError:
                 pass
         if not os.path.isdir(self._folder):
             with users.ActingAs(users.ROOT):

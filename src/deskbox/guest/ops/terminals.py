@@ -8,7 +8,7 @@ from ..core import children
 from ..core.login import find_program
 from ..core.terminal import Terminal
 from ..shared import protocol
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 from .commands import working_folder
 
 TYPE_CHECKING = False
@@ -60,7 +60,7 @@ class Terminals:
             try:
                 self._terminals[args["id"]] = Terminal(args, argv, env, extra, self._spool)
             except OSError as error:
-                raise Refusal("no_resources", str(error)) from None
+                raise GuestError("no_resources", str(error)) from None
             finally:
                 for fd in extra:
                     os.close(fd)
@@ -105,7 +105,7 @@ class Terminals:
                 await terminal.write(data, args["patience"], discards)
         except TimeoutError:
             message = f"the program read no input for {args['patience']:g} s, so only part was sent"
-            raise Refusal("timeout", message) from None
+            raise GuestError("timeout", message) from None
         if args["until_read"]:
             await terminal.wait_until_read(_ESCAPE_TIMEOUT)
         return before
@@ -142,5 +142,5 @@ class Terminals:
 
     def _get(self, args: requests.ById) -> Terminal:
         if args["id"] not in self._terminals:
-            raise Refusal("no_terminal", "")
+            raise GuestError("no_terminal", "")
         return self._terminals[args["id"]]

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ..core.connection import describe
 from ..shared import inodes, tree_format
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 from ..shared.tree_format import SPAN, Entry
 
 # The errors for a path that was removed or replaced after it was listed.
@@ -43,7 +43,7 @@ class WalkEntry:
 
     def pieces(self) -> Iterator[tuple[int, bytes]]:
         with closing(open_inside(self.folder, self.name)) as fd:
-            inodes.begin_writing_out(fd)
+            inodes.start_writeback(fd)
             number = 0
             while (number := inodes.next_data(fd, number * SPAN) // SPAN) * SPAN < self.info.st_size:
                 data = os.pread(fd, min(SPAN, self.info.st_size - number * SPAN), number * SPAN)
@@ -89,13 +89,13 @@ def errors_about(path: str, *, may_vanish: bool = False) -> Iterator[None]:
         yield
     except OSError as error:
         if not (may_vanish and error.errno in _VANISHED):
-            raise Refusal(describe(error)["code"], f"{error.strerror}: {path[-200:]}") from None
+            raise GuestError(describe(error)["code"], f"{error.strerror}: {path[-200:]}") from None
 
 
 def walk(folders: list[str], on_leaving: Callable[[WalkEntry], None] = lambda _: None) -> Iterator[WalkEntry]:
     """Yields files in listing order, skipping other mounts. Clear `is_entered` to skip a directory's content."""
     foreign = _mount_points().difference(folders)
-    for top in tree_format.tops(folders):
+    for top in tree_format.top_folders(folders):
         with errors_about(top, may_vanish=True):  # an image need not have it
             levels: list[tuple[WalkEntry | None, int, list[str]]] = [(None, os.open(top, os.O_RDONLY), ["."])]
             while levels:

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 
 from ..shared import inodes, tree_format
-from ..shared.tree_format import SPAN, Entry, order
+from ..shared.tree_format import SPAN, Entry, listing_order
 from .tree_reader import WalkEntry, closing, errors_about, folder_of, is_sparse, open_inside, walk
 
 
@@ -24,7 +24,7 @@ def clear(folders: list[str], box: str, entries: Iterator[Entry]) -> str:
 
     entry = next(entries, None)
     for found in walk(folders, leave):
-        while entry and order(entry.path) < order(found.path):
+        while entry and listing_order(entry.path) < listing_order(found.path):
             answer.append("0")
             entry = next(entries, None)
         with errors_about(found.path):
@@ -42,7 +42,7 @@ def _can_stay(found: WalkEntry, entry: Entry, box: str) -> bool:
     info = found.info
     if not (stat.S_ISREG(info.st_mode) and stat.S_ISREG(entry.mode)):
         return stat.S_ISDIR(info.st_mode) and stat.S_ISDIR(entry.mode)
-    if entry.is_further_name:
+    if entry.is_hard_link:
         return False
     if entry.mark == found.mark(box):
         return True
@@ -54,7 +54,7 @@ def _can_stay(found: WalkEntry, entry: Entry, box: str) -> bool:
 
 def fill(folders: list[str], stream: Iterator[bytes]) -> None:
     """Creates what is missing. The stream has every entry, and after each file that did not stay, its pieces."""
-    tops = tree_format.tops(folders)
+    tops = tree_format.top_folders(folders)
     levels: list[tuple[Entry, int]] = []
 
     def leave() -> None:
@@ -74,7 +74,7 @@ def fill(folders: list[str], stream: Iterator[bytes]) -> None:
                 levels.append((entry, os.open(entry.path, os.O_RDONLY | os.O_DIRECTORY)))
                 continue
             folder = levels[-1][1]
-            if entry.is_further_name:
+            if entry.is_hard_link:
                 with folder_of(entry.first_name, tops) as (source, first):
                     os.link(first, name, src_dir_fd=source, dst_dir_fd=folder, follow_symlinks=False)
                 continue

@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING
 
 from ..core import freezer, jobs, loop, users
 from ..shared import tree_format
-from ..shared.protocol import CHUNK, COUNT, Refusal
+from ..shared.protocol import CHUNK, COUNT, GuestError
 from ..shared.tree_format import END, PIECE, SPAN, TEXT, Entry, record
 from . import tree_writer
 from .tree_reader import Lister, closing, errors_about, folder_of, open_inside
@@ -41,7 +41,7 @@ async def texts(call: Call, args: requests.TreeTexts) -> Fields:
             data = b"\0"
             with (
                 errors_about(path, may_vanish=True),
-                folder_of(path, tree_format.tops(args["folders"])) as (folder, name),
+                folder_of(path, tree_format.top_folders(args["folders"])) as (folder, name),
                 closing(open_inside(folder, name)) as fd,
             ):
                 data = os.pread(fd, SPAN, 0) if os.fstat(fd).st_size < budget else data
@@ -98,7 +98,7 @@ async def _exchange(
             while data := await loop.read(fd, CHUNK):
                 # A suspended server never disconnects, and must not keep the box frozen.
                 if not await call.changed.until(call.can_send, timeout):
-                    raise Refusal("timeout", "the server stopped reading")
+                    raise GuestError("timeout", "the server stopped reading")
                 await call.send(data)
         except ConnectionError:  # the job has ended, and its result says why
             pass

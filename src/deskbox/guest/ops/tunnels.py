@@ -8,7 +8,7 @@ import os
 import struct
 
 from ..core import loop
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,4 +78,4 @@ async def _connect(args: requests.Tunnel) -> _socket.socket:
             return peer
         peer.close()
         failures.append(os.strerror(status))
-    raise Refusal("not_listening", "".join(failures[:1]))
+    raise GuestError("not_listening", "".join(failures[:1]))

@@ -10,7 +10,7 @@ import time
 from ..core import inotify, loop, users
 from ..core.paths import printable, resolve
 from ..shared.atomic_write import NEW_TEMP_PREFIX, TEMP_PREFIX
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 from .file_info import Describer
 
 TYPE_CHECKING = False
@@ -130,12 +130,12 @@ def _dispatch(events: list[tuple[int, int, int, str]]) -> None:
 async def start(call: Call, args: requests.WatchStart) -> Fields:
     global _inotify
     if sys.platform != "linux":
-        raise Refusal("invalid", "only a box on Linux can watch a directory")
+        raise GuestError("invalid", "only a box on Linux can watch a directory")
     top, handle = resolve(args["path"], args["root"]), args["id"]
     if len(_watches) >= MAX_WATCHES:
         oldest = min(_watches, key=lambda each: _watches[each].read_at)
         if time.monotonic() - _watches[oldest].read_at < _ABANDONED_AFTER:
-            raise Refusal("too_many_watches", str(MAX_WATCHES))
+            raise GuestError("too_many_watches", str(MAX_WATCHES))
         _end(oldest)
     _inotify = _inotify or inotify.Inotify(_dispatch)
     _inotify.collect()  # earlier events do not belong to this watch
@@ -143,7 +143,7 @@ async def start(call: Call, args: requests.WatchStart) -> Fields:
     try:
         watch.add_folder("")
         if watch.failure:
-            raise Refusal("invalid", f"{watch.failure}. Watch a smaller directory")
+            raise GuestError("invalid", f"{watch.failure}. Watch a smaller directory")
     except BaseException:
         _end(handle)
         raise
@@ -159,7 +159,7 @@ async def read(call: Call, args: requests.WatchRead) -> Fields:
     await watch.changed.until(lambda: watch.queue or watch.failure, args["wait"])
     changes, watch.queue = watch.queue[:_MAX_PER_READ], watch.queue[_MAX_PER_READ:]
     if watch.failure and not changes and not args["has_some"]:
-        raise Refusal("watch_failed", watch.failure)
+        raise GuestError("watch_failed", watch.failure)
     return {"changes": changes, "more": bool(watch.queue)}
 
 
@@ -171,7 +171,7 @@ async def stop(call: Call, args: requests.ById) -> Fields:
 
 def _get(args: requests.ById) -> Watch:
     if args["id"] not in _watches:
-        raise Refusal("no_watch", "")
+        raise GuestError("no_watch", "")
     return _watches[args["id"]]
 
 

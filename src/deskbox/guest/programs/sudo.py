@@ -11,7 +11,7 @@ import tty
 
 from ..core import children, sudo_server, users
 from ..shared import protocol
-from ..shared.protocol import Refusal
+from ..shared.protocol import GuestError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def main() -> None:
         if os.geteuid() == 0:
             _run(options, command)
         _run_through_guest()
-    except Refusal as error:
+    except GuestError as error:
         sys.exit(f"sudo: {error}")
     except OSError as error:
         sys.exit(f"sudo: {error.strerror}")
@@ -63,7 +63,7 @@ def _parse(words: list[str]) -> tuple[dict[str, str], list[str]]:
             elif letter in _SWITCHES.values():
                 options[letter] = ""
             else:
-                raise Refusal("invalid", f"{word} is not understood in a box\n{_USAGE}")
+                raise GuestError("invalid", f"{word} is not understood in a box\n{_USAGE}")
     return options, words
 
 
@@ -82,7 +82,7 @@ def _run(options: dict[str, str], command: list[str]) -> NoReturn:
         script = " ".join("".join(c if c.isalnum() or c in "_-$" else f"\\{c}" for c in word) for word in command)
         command = [shell, *(["-l"] if "i" in options else []), *(["-c", script] if command else [])]
     if not command:
-        raise Refusal("invalid", _USAGE)
+        raise GuestError("invalid", _USAGE)
     users.become(user)
     if folder := options.get("D") or ("i" in options and os.path.isdir(user.home) and user.home):
         os.chdir(folder)
@@ -93,7 +93,7 @@ def _run(options: dict[str, str], command: list[str]) -> NoReturn:
     try:
         os.execvpe(command[0], command, env)
     except FileNotFoundError:
-        raise Refusal("no_program", f"{command[0]}: command not found") from None
+        raise GuestError("no_program", f"{command[0]}: command not found") from None
 
 
 def _run_through_guest() -> NoReturn:
@@ -111,14 +111,14 @@ def _run_through_guest() -> NoReturn:
     try:
         guest = sudo_server.send_request(protocol.pack_message(request), streams)
     except (FileNotFoundError, PermissionError):
-        raise Refusal("permission_denied", "only root and the box's own user can use sudo in a box") from None
+        raise GuestError("permission_denied", "only root and the box's own user can use sudo in a box") from None
     for number in _FORWARDED_SIGNALS:
         signal.signal(number, lambda number, _: guest.send(bytes([number])))
     if on_terminal:
         _relay(master, guest)
     answer = guest.recv(sudo_server.STATUS.size)
     if not answer:
-        raise Refusal("failed", "the box could not start the command. It may be out of processes or memory")
+        raise GuestError("failed", "the box could not start the command. It may be out of processes or memory")
     (status,) = sudo_server.STATUS.unpack(answer)
     sys.exit(status if status >= 0 else 128 - status)
 

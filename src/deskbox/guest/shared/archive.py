@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from .atomic_write import NEW_TEMP_PREFIX
-from .protocol import CHUNK, Refusal
+from .protocol import CHUNK, GuestError
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -44,7 +44,9 @@ def unpack(stream: IO[bytes], folder: str) -> int:
                     _extract(archive, member, top)
                     count += 1
     except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise Refusal("invalid", f"it is not a complete tar archive ({error}); {count} entries were unpacked") from None
+        raise GuestError(
+            "invalid", f"it is not a complete tar archive ({error}); {count} entries were unpacked"
+        ) from None
     finally:
         os.close(top)
     return count
@@ -62,7 +64,7 @@ class _StrictHeader(tarfile.TarInfo):
 def _parts(name: str) -> list[str]:
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if ".." in parts:
-        raise Refusal("invalid", f"the archive's entry {name!r} points outside the directory")
+        raise GuestError("invalid", f"the archive's entry {name!r} points outside the directory")
     return parts
 
 
@@ -76,7 +78,7 @@ def _folder(top: int, parts: list[str]) -> Iterator[int]:
             try:
                 inner = os.open(part, _FOLDER, dir_fd=fd)
             except NotADirectoryError:
-                raise Refusal("invalid", f"{'/'.join(parts)!r} leads through a symlink or a file") from None
+                raise GuestError("invalid", f"{'/'.join(parts)!r} leads through a symlink or a file") from None
             os.close(fd)
             fd = inner
         yield fd

@@ -7,7 +7,7 @@ import os
 import stat
 import sys
 
-from .protocol import CHUNK, Refusal
+from .protocol import CHUNK, GuestError
 
 TEMP_PREFIX, NEW_TEMP_PREFIX = ".deskbox-", ".deskbox-new-"
 """How the temporary file's name starts, for an existing file and a new one. A watch recognises it by this."""
@@ -31,21 +31,21 @@ def set_attributes(fd: int, attributes: dict[str, str], replacing: str) -> None:
             os.setxattr(fd, XATTR_PREFIX + name, value.encode())
     except OSError as error:
         if error.errno in (errno.ERANGE, errno.E2BIG):
-            raise Refusal("invalid", "an attribute's name or value is too long") from None
+            raise GuestError("invalid", "an attribute's name or value is too long") from None
         if error.errno != errno.ENOTSUP:
             raise
         if attributes:
-            raise Refusal("invalid", "its file system has no extended attributes") from None
+            raise GuestError("invalid", "its file system has no extended attributes") from None
 
 
 def require_regular_file(info: os.stat_result) -> None:
     if stat.S_ISDIR(info.st_mode):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
     if not stat.S_ISREG(info.st_mode):
-        raise Refusal("invalid", "it is a device, pipe or socket; use a command for it")
+        raise GuestError("invalid", "it is a device, pipe or socket; use a command for it")
 
 
-class Replacement:
+class AtomicWrite:
     """New content for `path`, written to `fd`. Until `commit`, the old file is untouched."""
 
     def __init__(self, path: str) -> None:
@@ -59,7 +59,7 @@ class Replacement:
             self._is_in_same_folder, self._temp = False, os.path.join("/tmp", os.path.basename(self._temp))
         self.fd = os.open(self._temp, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
 
-    def __enter__(self) -> Replacement:
+    def __enter__(self) -> AtomicWrite:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -87,7 +87,7 @@ class Replacement:
         """Returns whether the file is new."""
         old = self._existing()
         if if_version is not None and (old is None or version_of(old) != if_version):
-            raise Refusal("changed", "it changed meanwhile")
+            raise GuestError("changed", "it changed meanwhile")
         if old is None:
             os.fchmod(self.fd, 0o644 if mode is None else mode)
             self._rename()

@@ -23,7 +23,7 @@ def attributes(file: int | str) -> dict[str, bytes]:
     return {name: os.getxattr(file, name) for name in wanted if not name.startswith("user.overlay.")}
 
 
-def begin_writing_out(fd: int) -> None:
+def start_writeback(fd: int) -> None:
     """Starts writeback. Otherwise later writes through a shared mapping would not change the file's times."""
     _libc.sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _WAIT_THEN_WRITE)
 

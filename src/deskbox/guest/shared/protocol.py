@@ -38,7 +38,7 @@ class ProtocolError(Exception):
     """The other end broke the protocol, so nothing more on this connection can be trusted."""
 
 
-class Refusal(Exception):  # noqa: N818
+class GuestError(Exception):
     """The guest's error reply to a request. The server maps `code` through a fixed table."""
 
     def __init__(self, code: str, message: str) -> None:

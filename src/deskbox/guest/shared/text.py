@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 SAMPLE = 8192
-GUESSES = ("latin-1", "cp1252")
+FALLBACK_ENCODINGS = ("latin-1", "cp1252")
 """The encodings that are assumed for bytes that are not Unicode."""
 
 # UTF-32's little-endian byte order mark begins with UTF-16's, so it comes first.

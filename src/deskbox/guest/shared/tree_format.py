@@ -44,7 +44,7 @@ class Entry(NamedTuple):
     """The number, digest and length of each piece that is not all zeros."""
 
     @property
-    def is_further_name(self) -> bool:
+    def is_hard_link(self) -> bool:
         return self.first_name not in ("", self.path)
 
     @classmethod
@@ -92,7 +92,7 @@ def unpack_piece(piece: bytes) -> Iterator[tuple[int, bytes]]:
         start, taken = start + length + PAGE, taken + length
 
 
-def order(path: str) -> list[str]:
+def listing_order(path: str) -> list[str]:
     return path.split("/")
 
 
@@ -101,10 +101,10 @@ def is_under(path: str, folders: Iterable[str]) -> bool:
     return any(not folder or path == folder or path.startswith(f"{folder}/") for folder in folders)
 
 
-def tops(folders: Iterable[str]) -> list[str]:
+def top_folders(folders: Iterable[str]) -> list[str]:
     """Returns the folders that are not inside another, in listing order."""
     found: list[str] = []
-    for folder in sorted(folders, key=order):
+    for folder in sorted(folders, key=listing_order):
         if not is_under(folder, found):
             found.append(folder)
     return found

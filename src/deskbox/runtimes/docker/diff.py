@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 
 from ...base.errors import DeskboxError
 from ...guest.shared.locations import KIT
-from ...transport import plain
+from ...transport import sanitize
 from ..diff_policy import MAX_TEXT_BYTES, TextBudget, is_over_limit
-from ..snapshots import Difference, Question
+from ..snapshots import Difference, DiffQuery
 
 # What an engine puts in every container.
 _ENGINE_PATHS = (
@@ -43,7 +43,9 @@ class Scanner:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def connect(cls, connection: socket.socket, query: Question, skipped: Collection[str]) -> AsyncIterator[Self]:
+    async def connect(
+        cls, connection: socket.socket, query: DiffQuery, skipped: Collection[str]
+    ) -> AsyncIterator[Self]:
         scanner = cls(*await asyncio.open_unix_connection(sock=connection, limit=_MAX_RESPONSE_BYTES))
         with contextlib.closing(scanner._writer):
             scanner._send(under=query.under or ["/"], skipped=[*_ENGINE_PATHS, *skipped])
@@ -67,7 +69,7 @@ class Scanner:
             message = "The container that compares the files ended early. `deskbox doctor` checks the engine."
             raise DeskboxError("runtime_unavailable", message) from None
         if "failure" in response:
-            raise DeskboxError("file_error", f"Cannot compare ({plain(response['failure'])}). Ask for other paths.")
+            raise DeskboxError("file_error", f"Cannot compare ({sanitize(response['failure'])}). Ask for other paths.")
         return response["answer"]
 
     def _send(self, **message: object) -> None:
@@ -77,7 +79,7 @@ class Scanner:
 class Comparison:
     """One walk over two images, which enters only the folders that differ."""
 
-    def __init__(self, old: Scanner, new: Scanner, query: Question) -> None:
+    def __init__(self, old: Scanner, new: Scanner, query: DiffQuery) -> None:
         self._old, self._new, self._query = old, new, query
         self._budget = TextBudget(query)
 

@@ -9,7 +9,7 @@ from typing import IO
 from ...base.errors import DeskboxError
 from ...images import archives
 from ...images.config import ImageConfig
-from ...transport import plain
+from ...transport import sanitize
 
 _MAX_JSON_BYTES = 4 << 20
 _MAX_LAYERS = 120
@@ -41,4 +41,6 @@ def rename(export: Path, uncompressed: Path, archive: Path, name: str) -> None:
             diff_ids = image["rootfs"]["diff_ids"]
             archives.write_layers(archive, layers, diff_ids, config, image["architecture"], tags=[name], dated=True)
     except (*archives.READ_ERRORS, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise DeskboxError("invalid_request", f"The export is damaged ({plain(str(error))}). Make it again.") from None
+        raise DeskboxError(
+            "invalid_request", f"The export is damaged ({sanitize(str(error))}). Make it again."
+        ) from None

@@ -17,7 +17,7 @@ from ...images.config import ImageConfig
 from ...images.credentials import credentials_for
 from ...images.engine import Engine, EngineError, read_with_progress
 from ...images.errors import pull_failure
-from ...images.names import HOST_IMAGE, Name, usual_form
+from ...images.names import HOST_IMAGE, Name, canonical_name
 from ...images.progress import Progress, Report
 from ..box_config import BoxConfig
 from ..images import Image, Images
@@ -70,7 +70,7 @@ class EngineImages(Images):
                 report(Progress(f"downloading {name}", done, total or None))
         except EngineError as error:
             raise pull_failure(parsed, error.detail, anonymous=anonymous) from None
-        return await self._register(parsed.in_full, before)
+        return await self._register(parsed.full_name, before)
 
     async def load(self, archive: Path, name: str | None, report: Report) -> Sequence[Image]:
         contents, before = await asyncio.to_thread(archives.examine, archive), await self._ids()
@@ -144,7 +144,7 @@ def _describe(details: dict[str, Any]) -> Image:
     names = []
     for name in details.get("RepoTags") or ():
         with contextlib.suppress(DeskboxError):  # such as <none>:<none>
-            names.append(usual_form(name))
+            names.append(canonical_name(name))
     created = details.get("Created") or 0
     seconds = datetime.datetime.fromisoformat(created).timestamp() if isinstance(created, str) else created
     image_id = "sha256:" + details["Id"].removeprefix("sha256:")

@@ -18,7 +18,7 @@ from ...base.settings import Settings
 from ...guest.shared.locations import KIT
 from ...images.archives import ARCHITECTURE
 from ...images.engine import Engine, EngineError
-from ...images.names import usual_form
+from ...images.names import canonical_name
 from .. import build_cache, kit
 from ..labels import HOME_LABEL
 from . import seccomp
@@ -120,7 +120,7 @@ class Kits:
         return volume
 
     async def _from_image(self) -> str:
-        name = usual_form(self._settings.kit_image or kit.DEFAULT_IMAGE)
+        name = canonical_name(self._settings.kit_image or kit.DEFAULT_IMAGE)
         advice = "Set DESKBOX_KIT_IMAGE to an image that has python3 and ldd."
         try:
             image = await self._images.find(name) or await self._images.pull(name, lambda _: None, anonymous=False)

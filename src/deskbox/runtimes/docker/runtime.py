@@ -13,7 +13,7 @@ from typing import Any
 from ...base.errors import DeskboxError
 from ...base.home import Home
 from ...egress import listeners
-from ...egress.worker_client import Egress
+from ...egress.worker_client import EgressClient
 from ...images.config import ImageConfig
 from ...images.engine import Engine
 from .. import mount_protection
@@ -58,8 +58,8 @@ class DockerRuntime(Runtime):
             self._containers = Containers(engine, self.images, self._installation)
             self.snapshots = EngineSnapshots(engine, self._installation, self._containers, self._kits)
             self._instances: weakref.WeakSet[DockerInstance] = weakref.WeakSet()
-            self._proxies = listeners.machine_proxies(self.settings)
-            self._egress = Egress(Home(self.settings.home), self._proxies, self.on_attempt)
+            self._proxies = listeners.host_proxies(self.settings)
+            self._egress = EgressClient(Home(self.settings.home), self._proxies, self.on_attempt)
             self._egress.start()
             stack.push_async_callback(self._egress.close)
             self._cleanup = stack.pop_all()
@@ -74,7 +74,7 @@ class DockerRuntime(Runtime):
             volumes=True,
             shares_files=engine.address.is_local and not _is_in_container(),
             shares_disk=False,
-            no_limits_because="the engine has no cgroup for them. `docker info` says more.",
+            missing_limits_reason="the engine has no cgroup for them. `docker info` says more.",
         )
 
     async def close(self) -> None:
@@ -105,7 +105,7 @@ class DockerRuntime(Runtime):
         )
         state = await self._containers.ensure(box, body)
         await self._containers.require_shared_mounts(box)
-        run = run_record(box, image_config, roles, listeners.variables(box.network, self._proxies))
+        run = run_record(box, image_config, roles, listeners.proxy_env(box.network, self._proxies))
         run["folders"] = mount_protection.folder_identities(box.mounts)
         run["read_only_git"] = any(folder.freezes_git for folder in folders)
         state = state.write(box.folder, has_container=True, image_config=config, run={})
@@ -132,11 +132,11 @@ class DockerRuntime(Runtime):
     async def set_network(self, box: BoxConfig, instance: Instance) -> None:
         assert isinstance(instance, DockerInstance)
         await instance.set_network(box, self._egress)
-        if not instance.carried_roles and (roles := listeners.roles(box.network)):  # it started with no network
-            env = listeners.variables(box.network, self._proxies) if await self._redirect(box) else listeners.PROXY_ENV
+        if not instance.relayed_roles and (roles := listeners.roles(box.network)):  # it started with no network
+            env = listeners.proxy_env(box.network, self._proxies) if await self._redirect(box) else listeners.PROXY_ENV
             state = BoxState.read(box.folder)
             state.write(box.folder, run={**state.run, "roles": roles, "late_env": env})
-            instance.carried_roles, instance.late_env = roles, env
+            instance.relayed_roles, instance.late_env = roles, env
             instance.relay_traffic(self._egress)
 
     async def remove(self, box: BoxConfig) -> None:

@@ -15,7 +15,7 @@ from ...images import archives
 from ...images.config import ImageConfig
 from ...images.engine import Engine, EngineError, read_with_progress
 from ..box_config import BoxConfig
-from ..snapshots import Difference, Frozen, Question, Snapshots, Taken
+from ..snapshots import Difference, DiffQuery, Frozen, SnapshotResult, Snapshots
 from . import exports, plan
 from .containers import Containers
 from .diff import Comparison, Scanner
@@ -36,7 +36,7 @@ class EngineSnapshots(Snapshots):
         self._diff_images = ManagedImages(engine, installation, "diff")
         self._flatten_lock = asyncio.Lock()
 
-    async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> Taken:
+    async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> SnapshotResult:
         self._create_folder(snapshot_id)
         state, size = BoxState.read(box.folder), 0
         config = state.image_config if state.image_config is not None else (await self._image_of(box))["Config"] or {}
@@ -51,13 +51,13 @@ class EngineSnapshots(Snapshots):
                 name = await self._images.save(helper, snapshot_id)
         await self._write(snapshot_id, name, config)
         left_out = [f"the image's volume {path}" for path in _uncovered_volumes(box, config)]
-        return Taken(size_bytes=size, left_out=left_out)
+        return SnapshotResult(size_bytes=size, left_out=left_out)
 
     async def restore(self, box: BoxConfig, snapshot_id: str, *, is_new: bool) -> None:
         image, config = await self._read_flattened(snapshot_id)
         await self._containers.rebase(box, image["Id"], config, is_new=is_new)
 
-    async def compare(self, box: BoxConfig, snapshot_id: str | None, query: Question) -> Sequence[Difference]:
+    async def compare(self, box: BoxConfig, snapshot_id: str | None, query: DiffQuery) -> Sequence[Difference]:
         state = BoxState.read(box.folder)
         if snapshot_id:
             before = (await self._read(snapshot_id))[0]["Id"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...images.engine import Engine
-from ...transport import plain
+from ...transport import sanitize
 from .. import kit
 from ..relayed import READ_BYTES, Relay, relay_to_socket
 
@@ -70,4 +70,4 @@ async def last_log_line(engine: Engine, container: str) -> str:
     with contextlib.suppress(DeskboxError):
         async with engine.stream("GET", f"/containers/{container}/logs", stdout=True, stderr=True, tail=1) as response:
             logged = await anext(response.aiter_bytes(4096), b"")
-    return plain(b"".join(chunk for _, chunk in _Demultiplexer().feed(logged)).decode(errors="replace").strip())
+    return sanitize(b"".join(chunk for _, chunk in _Demultiplexer().feed(logged)).decode(errors="replace").strip())

@@ -52,7 +52,7 @@ def pod_installer() -> bytes:
         return content.getvalue()
 
 
-def make_ahead(folder: Path) -> None:
+def prebuild(folder: Path) -> None:
     """Builds a pod's kit into an image, stamped so that only a server with the same guest source uses it."""
     build.require_suitable_interpreter()
     build.build(folder, _GUEST.parents[1], build.POD_MODULES)

@@ -3,6 +3,6 @@
 import sys
 from pathlib import Path
 
-from . import make_ahead
+from . import prebuild
 
-make_ahead(Path(sys.argv[1]))
+prebuild(Path(sys.argv[1]))

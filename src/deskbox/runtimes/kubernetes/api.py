@@ -14,13 +14,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from ...base.errors import DeskboxError
+from ...base.errors import DeskboxError, install_hint
 from ...base.settings import Settings
-from ...transport import plain
+from ...transport import sanitize
 from ..backoff import backoff
 
 if not all(map(importlib.util.find_spec, ("aiohttp", "kubernetes_asyncio"))):
-    raise DeskboxError("runtime_unavailable", "The kubernetes runtime needs `pip install 'deskbox[kubernetes]'`.")
+    raise DeskboxError(
+        "runtime_unavailable", f"The kubernetes runtime lacks its libraries. {install_hint('kubernetes')}"
+    )
 
 import aiohttp
 
@@ -124,7 +126,7 @@ class ApiError(DeskboxError):
             body = json.loads(body) if isinstance(body, bytes) else body
         fields = body if isinstance(body, dict) else {"message": body}
         text = fields.get("message") or f"status {http_status}"
-        self.detail = plain(text.decode(errors="replace") if isinstance(text, bytes) else text).rstrip(".?")
+        self.detail = sanitize(text.decode(errors="replace") if isinstance(text, bytes) else text).rstrip(".?")
         self.http_status, self.reason = http_status, fields.get("reason")
         super().__init__(*self._explain())
 
@@ -334,7 +336,7 @@ class Api:
         return f"{self._credentials.url}/{f'apis/{group}' if group else 'api'}/v1/namespaces/{self.namespace}/{path}"
 
     def _unreachable(self, error: Exception) -> DeskboxError:
-        detail = plain(str(error)) or "it did not answer in time"
+        detail = sanitize(str(error)) or "it did not answer in time"
         message = f"Cannot reach Kubernetes at {self.url}: {detail}. See whether kubectl can, then try again."
         return DeskboxError("runtime_unavailable", message)
 

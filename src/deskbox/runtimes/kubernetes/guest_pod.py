@@ -12,8 +12,8 @@ import pydantic
 
 from ...base.errors import DeskboxError
 from ...guest.shared.locations import BOX_SERVER_NAME, POD_SERVER_NAME
-from ...guest.shared.protocol import Refusal
-from ...transport import Fields, Link, LinkLostError, Secured, plain
+from ...guest.shared.protocol import GuestError
+from ...transport import Fields, Link, LinkLostError, TlsSocket, sanitize
 from ..backoff import backoff
 from ..relayed import Relay, run_until_first_done
 from . import status
@@ -67,10 +67,10 @@ class GuestPod:
     def is_redirected(self) -> bool:
         return bool(status.container(self.pod, status.REDIRECT))
 
-    async def dial(self, service: str = BOX_SERVER_NAME) -> Secured:
+    async def dial(self, service: str = BOX_SERVER_NAME) -> TlsSocket:
         """Opens a TLS connection to a service of the guest. Raises OSError, or DeskboxError for the API server."""
         context = self._tls
-        return Secured(await self._dialer.dial(self.pod, self._relay_tasks), context, service)
+        return TlsSocket(await self._dialer.dial(self.pod, self._relay_tasks), context, service)
 
     async def connect(self) -> socket.socket:
         return (await unwrap_tls(await self.dial(), self._relay_tasks))[0]
@@ -101,8 +101,8 @@ class GuestPod:
             return model.model_validate(await self._request(op, args))
         except (OSError, LinkLostError) as error:
             raise self._unreachable(error) from None
-        except (Refusal, ValueError) as error:
-            detail = plain(str(error)) if isinstance(error, Refusal) else "an answer of the wrong shape"
+        except (GuestError, ValueError) as error:
+            detail = sanitize(str(error)) if isinstance(error, GuestError) else "an answer of the wrong shape"
             raise DeskboxError("guest_failed", f"The box could not do it: {detail}. Try again.") from None
 
     async def terminate(self) -> bool:
@@ -115,7 +115,7 @@ class GuestPod:
 
         async def ask_guest_to_exit() -> None:
             """Asks the guest to exit. PID 1 ignores SIGTERM, so the kubelet would wait out the grace period."""
-            with contextlib.suppress(OSError, LinkLostError, Refusal, DeskboxError):
+            with contextlib.suppress(OSError, LinkLostError, GuestError, DeskboxError):
                 await self._request("end", {"grace": GRACE_SECONDS / 2 if is_evicted else 0})
             await asyncio.sleep(_END_TIMEOUT)
 
@@ -159,7 +159,7 @@ class GuestPod:
             self._link = None
 
     def _unreachable(self, error: Exception) -> DeskboxError:
-        detail = plain(str(error)).rstrip(".") or "no answer"
+        detail = sanitize(str(error)).rstrip(".") or "no answer"
         advice = "Try again"
         if self._dialer.is_direct:
             advice = "If no route or NetworkPolicy lets the server reach pods, set DESKBOX_KUBE_CONNECTION=api"

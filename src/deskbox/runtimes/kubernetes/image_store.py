@@ -54,7 +54,7 @@ class Record:
 
 
 class ClusterImages(Images):
-    only_pulls = True
+    pull_only = True
 
     def __init__(self, pods: Pods, isolation: Isolation, settings: Settings) -> None:
         self._pods, self._isolation, self._settings = pods, isolation, settings
@@ -63,7 +63,7 @@ class ClusterImages(Images):
         stored = self._file.read() or {"images": {}}
         self._records = {image_id: Record(**fields) for image_id, fields in stored["images"].items()}
 
-    def under(self, runtime_options: Mapping[str, Any]) -> Self:
+    def with_options(self, runtime_options: Mapping[str, Any]) -> Self:
         view = copy.copy(self)
         view._options = runtime_options
         return view
@@ -84,7 +84,7 @@ class ClusterImages(Images):
 
     async def pull(self, name: str, report: Report, *, anonymous: bool) -> Image:
         """Has a node pull and inspect the image. For a new name the node's copy will do, as it may be preloaded."""
-        pods, options = self._pods, PodOptions.under(self._settings, self._options)
+        pods, options = self._pods, PodOptions.from_settings(self._settings, self._options)
         report(Progress("waiting for a node to pull it"))
         await self._isolation.require(options)  # by LD_PRELOAD, an image can run code in the pod that describes it
         await self._isolation.apply_policy()

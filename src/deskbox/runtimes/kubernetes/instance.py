@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from ...base.errors import DeskboxError
-from ...transport import Secured
+from ...transport import TlsSocket
 from ..box_config import BoxConfig
 from ..interface import Usage
 from ..relayed import Relay, RelayedInstance
@@ -22,7 +22,7 @@ class PodInstance(RelayedInstance):
         self._may_be_paused = may_be_paused
         self._disk_bytes: int | None = None
 
-    async def connect(self) -> Secured:
+    async def connect(self) -> TlsSocket:
         return await self.guest.dial()
 
     async def _open_stream(self) -> Relay:

@@ -39,7 +39,7 @@ class Launcher:
         self._volume_lock = asyncio.Lock()
 
     def options(self, box: BoxConfig) -> PodOptions:
-        return PodOptions.under(self._settings, box.runtime_options)
+        return PodOptions.from_settings(self._settings, box.runtime_options)
 
     def plan(self, box: BoxConfig) -> Plan:
         image = self._images.record_of(box)

@@ -45,7 +45,7 @@ class PodOptions(pydantic.BaseModel):
     claim_mb: Annotated[int, Field(ge=1, le=1 << 30)] = 1
 
     @classmethod
-    def under(cls, settings: Settings, options: Mapping[str, Any]) -> Self:
+    def from_settings(cls, settings: Settings, options: Mapping[str, Any]) -> Self:
         """Returns the server's settings, overridden by a box's options."""
         defaults = {name: getattr(settings, f"kube_{name}") for name in cls.model_fields}
         defaults |= {name: dict(defaults[name]) for name in ("node_selector", "resources")}

@@ -12,7 +12,7 @@ from typing import Any
 from ...base.errors import DeskboxError
 from ...base.home import Home
 from ...egress import listeners
-from ...egress.worker_client import Egress
+from ...egress.worker_client import EgressClient
 from ...images.config import ImageConfig
 from ..box_config import BoxConfig
 from ..interface import Capabilities, Finding, Instance, Runtime, diagnose_service
@@ -65,14 +65,14 @@ class KubernetesRuntime(Runtime):
             self.snapshots = ClaimSnapshots(settings.home, self._claims)
             await pods.watch.open()
             stack.push_async_callback(pods.watch.close)
-            self._proxies = listeners.machine_proxies(settings)
-            self._egress = Egress(Home(settings.home), self._proxies, self.on_attempt)
+            self._proxies = listeners.host_proxies(settings)
+            self._egress = EgressClient(Home(settings.home), self._proxies, self.on_attempt)
             self._egress.start()
             stack.push_async_callback(self._egress.close)
             self._cleanup = stack.pop_all()
         if settings.kube_allow_open_network:
             log.warning("With %s, a box may reach whatever a pod can, whatever its network mode.", OPEN_NETWORK_SETTING)
-        self._isolation.start_check(PodOptions.under(settings, {}))
+        self._isolation.start_check(PodOptions.from_settings(settings, {}))
         self.warm_templates = dict(settings.kube_warm_pool)
         self.capabilities = Capabilities(
             isolated=True,
@@ -83,7 +83,7 @@ class KubernetesRuntime(Runtime):
             volumes=True,
             shares_files=False,
             shares_disk=False,
-            no_limits_because="Kubernetes limits processes for each node. Set the kubelet's podPidsLimit.",
+            missing_limits_reason="Kubernetes limits processes for each node. Set the kubelet's podPidsLimit.",
         )
 
     async def close(self) -> None:
@@ -131,10 +131,10 @@ class KubernetesRuntime(Runtime):
     async def set_network(self, box: BoxConfig, instance: Instance) -> None:
         assert isinstance(instance, PodInstance)
         await instance.set_network(box, self._egress)
-        if not instance.carried_roles and (roles := listeners.roles(box.network)):  # it started with no network
+        if not instance.relayed_roles and (roles := listeners.roles(box.network)):  # it started with no network
             env = self._network_env(box, instance.guest)
             await BoxState.change(box.folder, run={**BoxState.read(box.folder).run, "roles": roles, "late_env": env})
-            instance.carried_roles, instance.late_env = roles, env
+            instance.relayed_roles, instance.late_env = roles, env
             instance.relay_traffic(self._egress)
 
     def keep_warm(self, wanted: Sequence[tuple[BoxConfig, int]]) -> None:
@@ -176,7 +176,7 @@ class KubernetesRuntime(Runtime):
     def _network_env(self, box: BoxConfig, guest: GuestPod) -> dict[str, str]:
         if box.network.mode == "none":
             return {}
-        return listeners.variables(box.network, self._proxies) if guest.is_redirected else listeners.PROXY_ENV
+        return listeners.proxy_env(box.network, self._proxies) if guest.is_redirected else listeners.PROXY_ENV
 
     def _adopt(self, box: BoxConfig, instance: PodInstance) -> PodInstance:
         self._instances[box.id] = instance

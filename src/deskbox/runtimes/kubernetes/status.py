@@ -3,7 +3,7 @@
 import re
 
 from ...base.errors import DeskboxError
-from ...transport import plain
+from ...transport import sanitize
 from .api import Object
 from .watch import PodState
 
@@ -50,7 +50,7 @@ def why_it_ends(pod: PodState) -> str | None:
     if status.get("reason") == "Evicted" or disruption.get("status") == "True":
         return f"its pod was evicted ({message_of(status) or message_of(disruption)})"
     if status.get("reason"):
-        return f"its node gave up its pod ({message_of(status) or plain(status['reason'])})"
+        return f"its node gave up its pod ({message_of(status) or sanitize(status['reason'])})"
     if is_being_deleted(pod):
         return "its pod was deleted"
     # OOMKilled is also the reason of a container that outlived one of its killed commands.
@@ -103,7 +103,7 @@ def pull_failure(image: str, detail: str, kit_image: str) -> DeskboxError | None
 def message_of(part: Object) -> str:
     """Returns the last line of the `message` of a status, condition or event."""
     lines = str(part.get("message") or "").strip().splitlines()
-    return plain(lines[-1]).rstrip(".") if lines else ""
+    return sanitize(lines[-1]).rstrip(".") if lines else ""
 
 
 def _container_statuses(pod: PodState) -> list[Object]:

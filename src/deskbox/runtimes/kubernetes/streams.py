@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 from ...base.settings import Settings
 from ...guest.shared import locations
-from ...transport import Secured
+from ...transport import TlsSocket
 from .. import kit
 from ..relayed import READ_BYTES, Relay, read_chunks, relay_to_socket, sender
 from . import status
@@ -59,7 +59,7 @@ class Dialer:
         return connection
 
 
-async def unwrap_tls(secured: Secured, tasks: Tasks) -> Relay:
+async def unwrap_tls(secured: TlsSocket, tasks: Tasks) -> Relay:
     """Terminates TLS in this process, for a caller that needs a socket that can be handed to another."""
     async with contextlib.AsyncExitStack() as stack:
         reader, writer = await asyncio.open_connection(limit=READ_BYTES, **secured.arguments)

@@ -10,9 +10,9 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...images.names import HOST_IMAGE
-from ...transport import plain
+from ...transport import sanitize
 from ..box_config import BoxConfig
-from ..snapshots import Frozen, Proposal, Question, Reviews, SkipReason
+from ..snapshots import DiffQuery, Frozen, Proposal, Reviews, SkipReason
 from . import disks, mounts
 from .host_image import skeleton
 from .host_image.image import HostImage
@@ -124,13 +124,13 @@ class BoxTrees(Reviews):
         except LaunchError as error:
             if "No space left" in str(error) or "quota exceeded" in str(error):
                 raise DeskboxError("disk_full", "There is not enough disk space. Delete a snapshot or a box.") from None
-            raise DeskboxError("file_error", f"Cannot work on the box's files: {plain(str(error))}.") from None
+            raise DeskboxError("file_error", f"Cannot work on the box's files: {sanitize(str(error))}.") from None
 
     async def renew_reviews(self, box: BoxConfig, discard: Sequence[str] | None = None) -> None:
         if any(mount.review for mount in box.mounts):
             await self.run_task("renew", box, discard=discard)
 
-    async def proposals(self, box: BoxConfig, query: Question) -> Sequence[Proposal]:
+    async def proposals(self, box: BoxConfig, query: DiffQuery) -> Sequence[Proposal]:
         await self.finish_rollback(box)
         result = await self.run_task("propose", box, query=dataclasses.asdict(query))
         return [Proposal(**each) for each in result["found"]]

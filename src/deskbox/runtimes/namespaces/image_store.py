@@ -20,9 +20,9 @@ from ...images import archives
 from ...images.config import ImageConfig
 from ...images.credentials import credentials_for
 from ...images.layout import Layout, Manifest
-from ...images.names import HOST_IMAGE, Name, is_id, usual_form
+from ...images.names import HOST_IMAGE, Name, canonical_name, is_id
 from ...images.progress import Progress, Report, with_progress
-from ...transport import plain
+from ...transport import sanitize
 from ..box_config import BoxConfig
 from ..images import Image, Images
 from .launcher_client import Launcher, LaunchError
@@ -125,7 +125,7 @@ class ImageStore(Images):
         contents = await asyncio.to_thread(archives.examine, archive)
         images = []
         for index, archive_names in enumerate(archives.import_names(contents, name)):
-            names = [usual_form(str(Name.parse(str(each)))) for each in archive_names]
+            names = [canonical_name(str(Name.parse(str(each)))) for each in archive_names]
             async with self._staging_folder() as folder:
                 layout = Layout(folder)
                 manifest = await layout.import_archive(archive, contents, index)
@@ -152,9 +152,9 @@ class ImageStore(Images):
     async def remove(self, image: Image) -> None:
         images = {image_id: entry for image_id, entry in self._index.images.items() if image_id != image.id}
         self._index.replace(images, self._index.names)
-        await self.tidy()
+        await self.collect_garbage()
 
-    async def tidy(self) -> None:
+    async def collect_garbage(self) -> None:
         needed = {layer for entry in self._index.images.values() for layer in entry.layers} | set(+self._pending_layers)
         # Renamed first, so that a half-deleted layer is never taken for a complete one.
         unneeded = [folder for folder in self._layers.iterdir() if folder.name not in needed]
@@ -216,7 +216,7 @@ class ImageStore(Images):
                 if "No space left" in str(error):
                     message = f"There is not enough disk space for {name}. Free some, as with `deskbox image prune`."
                     raise DeskboxError("disk_full", message) from None
-                message = f"Cannot unpack {name}: {plain(str(error))}. Check the image."
+                message = f"Cannot unpack {name}: {sanitize(str(error))}. Check the image."
                 raise DeskboxError("pull_failed", message) from None
             await self._seal(folder)
             folder.rename(self._layers / layer)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ...base import workers
 from ...base.errors import DeskboxError
 from ...base.home import Home
-from ...transport import plain
+from ...transport import sanitize
 from . import prerequisites
 from .ids import Ids
 from .launcher.jobs import JobResult, Message
@@ -67,7 +67,7 @@ class Launcher:
         except LaunchError as error:
             raise DeskboxError("runtime_unavailable", prerequisites.explain(str(error))) from error
         if check and result["status"]:
-            detail = plain(result["stderr"].strip())
+            detail = sanitize(result["stderr"].strip())
             raise DeskboxError("runtime_unavailable", f"Cannot work on the box's files: {detail}")
         return str(result["stdout"])
 

@@ -11,8 +11,8 @@ from ...base.errors import DeskboxError
 from ...base.home import Home
 from ...egress import listeners
 from ...egress.policy import NetworkPolicy, Rule
-from ...egress.reports import Listener
-from ...egress.worker_client import Egress
+from ...egress.reports import AttemptCallback
+from ...egress.worker_client import EgressClient
 from ..box_config import BoxConfig
 from ..local import write_instance
 from .instance import NamespacesInstance
@@ -32,7 +32,7 @@ class Networking:
         launcher: Launcher,
         proxies: dict[str, str],
         mirrors: Collection[tuple[str, int]],
-        on_attempt: Listener,
+        on_attempt: AttemptCallback,
     ) -> None:
         self._launcher = launcher
         self._proxies = proxies
@@ -40,7 +40,7 @@ class Networking:
         self._mirror_rules = sorted(filter(_is_rule, (f"{host}:{port}" for host, port in mirrors)))
         self._boxes: dict[NamespacesInstance, BoxConfig] = {}
         self._reattach_lock = asyncio.Lock()
-        self._egress = Egress(home, self._proxies, on_attempt, self._reattach_all)
+        self._egress = EgressClient(home, self._proxies, on_attempt, self._reattach_all)
         self._egress.start()
 
     async def close(self) -> None:
@@ -51,7 +51,7 @@ class Networking:
         return listeners.roles(self._with_mirrors(box.network))
 
     def env(self, box: BoxConfig) -> dict[str, str]:
-        return listeners.variables(box.network, self._proxies)
+        return listeners.proxy_env(box.network, self._proxies)
 
     async def attach(self, box: BoxConfig, instance: NamespacesInstance, listener_fds: list[int]) -> None:
         """Hands a box's listeners to the egress worker, and closes `listener_fds`."""

@@ -19,7 +19,7 @@ APPARMOR_FIX = (
     "On Ubuntu 24.04 and later, AppArmor restricts user namespaces: allow them with "
     "`echo kernel.apparmor_restrict_unprivileged_userns=0 | sudo tee "
     "/etc/sysctl.d/60-deskbox.conf && sudo sysctl --system`, "
-    "or for Deskbox alone as docs/troubleshooting.md shows"
+    "or for Deskbox alone as docs/guides/troubleshooting.md shows"
 )
 CGROUP_FIX = (
     "On cgroups v2, start the server with `systemd-run --user --scope -p Delegate=yes deskbox serve` "
@@ -91,7 +91,7 @@ def _user_namespaces() -> Finding:
         return Finding(subject, "failed", "AppArmor restricts them", f"{APPARMOR_FIX}.")
     if (_PROFILES / _BWRAP_PROFILE).exists() and not (_PROFILES / "disable" / _BWRAP_PROFILE).exists():
         detail = f"AppArmor's profile {_BWRAP_PROFILE} may keep a box from changing users and owners"
-        return Finding(subject, "warning", detail, "If it does, see docs/troubleshooting.md.")
+        return Finding(subject, "warning", detail, "If it does, see docs/guides/troubleshooting.md.")
     return Finding(subject, "ok", "allowed")
 
 

@@ -79,7 +79,7 @@ class NamespacesRuntime(Runtime):
         except BaseException:
             self._launcher.close()
             raise
-        proxies = listeners.machine_proxies(self.settings)
+        proxies = listeners.host_proxies(self.settings)
         self._networking = Networking(self._home, self._launcher, proxies, self._image.mirrors, self.on_attempt)
         self.capabilities = Capabilities(
             isolated=True,
@@ -89,8 +89,8 @@ class NamespacesRuntime(Runtime):
             pause=True,
             volumes=True,
             review=True,
-            spares=True,
-            no_limits_because=f"the server has no cgroup of its own. {prerequisites.CGROUP_FIX}",
+            warm_pool=True,
+            missing_limits_reason=f"the server has no cgroup of its own. {prerequisites.CGROUP_FIX}",
         )
 
     def _build_kit_and_host_image(self) -> None:

@@ -12,7 +12,7 @@ from ...base.errors import DeskboxError
 from ...images import archives
 from ...images.names import LOCAL
 from ..box_config import BoxConfig
-from ..snapshots import Difference, Frozen, Question, Snapshots, Taken
+from ..snapshots import Difference, DiffQuery, Frozen, SnapshotResult, Snapshots
 from .box_trees import LAYERS_FILE, BoxTrees
 from .image_store import ImageStore
 from .layer_store import LayerStore, as_chains, layers_file
@@ -30,7 +30,7 @@ class SnapshotStore(Snapshots):
             if state := layers_file(path / LAYERS_FILE).read():
                 layer_store.set_references(path.name, state["base"], state["origin"], as_chains(state["baselines"]))
 
-    async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> Taken:
+    async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> SnapshotResult:
         await self._trees.finish_rollback(box)
         trees = self._trees.trees(box)
         async with self._layer_store.staging() as staging:
@@ -45,7 +45,7 @@ class SnapshotStore(Snapshots):
                     size += await self._merge_top_layers(tree, chains[tree["name"]], staging)
             baselines = {tree["name"]: self._store_baseline(tree["baseline"]) for tree in trees if tree["is_reviewed"]}
             await self._write(snapshot_id, {"chains": chains, "baselines": baselines})
-        return Taken(size_bytes=size)
+        return SnapshotResult(size_bytes=size)
 
     async def _merge_top_layers(self, tree: dict[str, Any], chain: list[str], staging: Path) -> int:
         """Merges the newest layers and stops at a much larger one, so that big files are seldom copied again."""
@@ -73,7 +73,7 @@ class SnapshotStore(Snapshots):
         self._trees.rebase(box, chains, baselines, is_new=is_new)
         await self._trees.finish_rollback(box)
 
-    async def compare(self, box: BoxConfig, snapshot_id: str | None, query: Question) -> Sequence[Difference]:
+    async def compare(self, box: BoxConfig, snapshot_id: str | None, query: DiffQuery) -> Sequence[Difference]:
         await self._trees.finish_rollback(box)
         async with self._layer_store.staging():
             chains = self._read(snapshot_id)["chains"] if snapshot_id else self._trees.layer_state(box)["origin"]

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deskbox.abilities.terminal.emulator.limits import SCROLLBACK_LINES
-from deskbox.abilities.terminal.emulator.renderer import Painter
+from deskbox.abilities.terminal.emulator.renderer import Renderer
 from deskbox.abilities.terminal.emulator.screen import Screen
 from deskbox.abilities.terminal.emulator.worker import Emulation
 from deskbox.cli.attach.keyboard import Keyboard
@@ -48,11 +48,11 @@ def test_a_stream_split_at_any_byte_gives_the_same_screen_marks_and_answers(data
 
 @given(anything, cuts)
 def test_a_viewer_sees_the_screen_and_is_sent_only_drawing(data, positions):
-    screen, painter, window = Screen(12, 4), Painter(12, 4), avt.Vt(12, 6, 0)
+    screen, painter, window = Screen(12, 4), Renderer(12, 4), avt.Vt(12, 6, 0)
     window.feed_str("\x1b[6Hstatus")
     for piece in split(data, positions):
         screen.feed(piece)
-        painter.note_changes(screen.changed_rows)
+        painter.mark_stale(screen.changed_rows)
         screen.changed_rows.clear()
         frame = painter.frame(screen)
         assert re.fullmatch(r"(\x1b\[[\d;]*[HKmr]|\x1b\[\?\d+[hl]|\x1b[=>]|[\a\n]|[^\x00-\x1f\x7f-\x9f])*", frame)

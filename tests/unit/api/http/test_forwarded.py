@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from deskbox.api.http.forwarded import UNPREFIXED, Forwarding, external_url, reconciled
+from deskbox.api.http.forwarded import UNPREFIXED, Forwarding, external_url, reconcile_proxy_settings
 from deskbox.base.errors import DeskboxError
 from deskbox.base.settings import Settings
 
@@ -39,7 +39,7 @@ def test_the_public_url_applies_except_on_an_unprefixed_port():
 
 @pytest.mark.parametrize(("url", "base_path"), [("https://box.example/lab", ""), ("https://box.example", "/lab")])
 def test_either_setting_gives_both_the_prefix(url, base_path):
-    settings = reconciled(Settings(public_url=url, base_path=base_path))
+    settings = reconcile_proxy_settings(Settings(public_url=url, base_path=base_path))
     assert (settings.public_url, settings.base_path) == ("https://box.example/lab", "/lab")
 
 
@@ -53,4 +53,4 @@ def test_either_setting_gives_both_the_prefix(url, base_path):
 )
 def test_conflicting_proxy_settings_are_refused(settings, message):
     with pytest.raises(DeskboxError, match=message):
-        reconciled(Settings(**settings))
+        reconcile_proxy_settings(Settings(**settings))

@@ -4,7 +4,7 @@ import httpx2
 import pytest
 from starlette.responses import JSONResponse
 
-from deskbox.api.http.forwarded import Forwarding, external_url, reconciled
+from deskbox.api.http.forwarded import Forwarding, external_url, reconcile_proxy_settings
 from deskbox.base.home import Home
 from deskbox.base.settings import load
 from tests.support.server import ok
@@ -25,7 +25,7 @@ FORWARDED = {"X-Forwarded-For": "192.0.2.9, 192.0.2.7", "X-Forwarded-Proto": "ht
 )
 async def test_a_request_has_the_address_and_url_that_its_client_has(tmp_path, peer, public_url, expected):
     flags = {"home": str(tmp_path), "base_path": "lab", "trusted_proxies": "10.0.0.0/8", "public_url": public_url}
-    settings = reconciled(load(flags, {}))
+    settings = reconcile_proxy_settings(load(flags, {}))
 
     async def app(scope, receive, send):
         await JSONResponse([scope["client"][0], external_url(scope, settings)])(scope, receive, send)

@@ -1,7 +1,7 @@
 import pytest
 
 from deskbox.base.errors import DeskboxError
-from deskbox.base.settings import OPTIONS, Settings, load, passed_variables
+from deskbox.base.settings import OPTIONS, Settings, load, passed_env
 
 
 def test_a_flag_overrides_an_environment_variable_which_overrides_the_file(tmp_path):
@@ -46,4 +46,4 @@ def test_an_error_names_the_setting_and_never_shows_a_token(tmp_path, variable, 
 
 def test_the_servers_own_settings_are_never_passed_to_commands():
     environ = {"GH_TOKEN": "a", "MCP_AUTH_TOKEN": "b", "DESKBOX_TOKEN": "c", "OTHER": "d"}
-    assert passed_variables(Settings(pass_env=("*TOKEN",)), environ) == {"GH_TOKEN": "a"}
+    assert passed_env(Settings(pass_env=("*TOKEN",)), environ) == {"GH_TOKEN": "a"}

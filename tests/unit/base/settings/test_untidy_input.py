@@ -21,7 +21,7 @@ def test_what_a_careless_reader_leaves_of_an_env_file_changes_nothing(tmp_path, 
     untidy = {name.format(key): value.format(text) for key, text in VARIABLES.items()} | {"DESKBOX_PASS_ENV": "*"}
     found = loaded(tmp_path, **untidy)
     assert found == loaded(tmp_path, **VARIABLES, DESKBOX_PASS_ENV="*")
-    assert (found.network, settings.passed_variables(found, untidy)) == ("none", {})
+    assert (found.network, settings.passed_env(found, untidy)) == ("none", {})
 
 
 def test_quotes_that_hold_an_argument_together_stay(tmp_path):

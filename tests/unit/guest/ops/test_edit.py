@@ -1,11 +1,11 @@
 import pytest
 
 from deskbox.guest.ops.edit import apply
-from deskbox.guest.shared.protocol import Refusal
+from deskbox.guest.shared.protocol import GuestError
 
 
 def edit(content, old, new, replace_all=False):
-    return apply(content, old, new, replace_all=replace_all, largest=1000)
+    return apply(content, old, new, replace_all=replace_all, max_size=1000)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_replacing_all_reports_each_line():
     ],
 )
 def test_an_unsafe_edit_is_refused_with_its_reason(content, old, new, reason):
-    with pytest.raises(Refusal, match=reason):
+    with pytest.raises(GuestError, match=reason):
         edit(content, old, new)
 
 
@@ -54,5 +54,5 @@ def test_an_unsafe_edit_is_refused_with_its_reason(content, old, new, reason):
     ],
 )
 def test_old_text_that_is_missing_gets_a_hint(content, old, hint):
-    with pytest.raises(Refusal, match=hint):
+    with pytest.raises(GuestError, match=hint):
         edit(content.encode(), old, "new")

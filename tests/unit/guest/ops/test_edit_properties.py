@@ -13,5 +13,5 @@ from deskbox.guest.ops import edit
 )
 def test_an_edit_is_the_same_in_every_encoding(parts, new, encoding):
     assume(encoding != "latin-1" or ("é" in "".join(parts) and "éé" not in "".join(parts) and parts[0][-1:] != "é"))
-    content, _ = edit.apply("HERE".join(parts).encode(encoding), "HERE", new, replace_all=False, largest=1000)
+    content, _ = edit.apply("HERE".join(parts).encode(encoding), "HERE", new, replace_all=False, max_size=1000)
     assert content == new.join(parts).encode(encoding)

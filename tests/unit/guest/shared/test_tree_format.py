@@ -29,11 +29,11 @@ def test_a_stream_that_is_cut_anywhere_is_refused():
 
 
 def test_a_directory_sorts_directly_before_its_content():
-    assert sorted(["/a.txt", "/a/b", "/a"], key=tree_format.order) == ["/a", "/a/b", "/a.txt"]
+    assert sorted(["/a.txt", "/a/b", "/a"], key=tree_format.listing_order) == ["/a", "/a/b", "/a.txt"]
 
 
 def test_a_shared_prefix_does_not_put_one_directory_inside_another():
-    assert tree_format.tops(["/home/me", "/homes", "/home"]) == ["/home", "/homes"]
+    assert tree_format.top_folders(["/home/me", "/homes", "/home"]) == ["/home", "/homes"]
     assert tree_format.is_under("/homes", [""])
 
 

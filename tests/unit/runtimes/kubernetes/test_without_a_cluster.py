@@ -37,7 +37,7 @@ def test_a_services_variables_are_no_misspelt_settings(tmp_path):
 def test_settings_are_the_options_that_a_box_leaves_out(tmp_path):
     given = {"NODE_SELECTOR": "a/b=c,d=", "TOLERATIONS": "t:NoExecute", "RESOURCES": "x.io/gpu=2", "CLAIM_MB": "5"}
     env = {"DESKBOX_HOME": str(tmp_path)} | {f"DESKBOX_KUBE_{name}": value for name, value in given.items()}
-    options = PodOptions.under(load(environ=env), {"tolerations": []})
+    options = PodOptions.from_settings(load(environ=env), {"tolerations": []})
     assert (options.node_selector, options.resources) == ({"a/b": "c", "d": ""}, {"x.io/gpu": 2})
     assert (options.tolerations, options.claim_mb) == ([], 5)
     for name, value in {"NODE_SELECTOR": "pool", "RESOURCES": "cpu=2", "WARM_POOL": "python"}.items():

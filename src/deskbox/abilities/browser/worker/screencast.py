@@ -21,7 +21,7 @@ class View:
     def __init__(self, window: Window) -> None:
         self._window = window
         self._changes = Changes()
-        window.changes.also_tell(self._changes)
+        window.changes.add_follower(self._changes)
         self._tab: Tab | None = None
         self._frame: dict[str, Any] | None = None
         self._frames = 0

@@ -181,7 +181,7 @@ def _import_ipykernel(host_dirs: list[str], host_abi: str, host_python: str) -> 
             exit_unavailable(
                 f"{sys.executable} has no ipykernel, and pip could not fetch it: {problem[-300:]}\n"
                 "Run `python3 -m pip install ipykernel` in a box that reaches a package index, or in its template. "
-                "For the host image, `pip install 'deskbox[code]'` where the server runs also does."
+                "For the host image, you can instead install Deskbox's `code` extra where the server runs."
             )
     if fallback == host_dirs and host_dirs and not os.path.isdir(f"{host_dirs[0]}/ipykernel/__pycache__"):
         sys.pycache_prefix = os.path.expanduser("~/.cache/deskbox/bytecode")  # uv compiles nothing as it installs

@@ -9,7 +9,7 @@ def parts_of(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.cast"))
 
 
-def joined(folder: Path) -> Iterator[bytes]:
+def join_parts(folder: Path) -> Iterator[bytes]:
     """Yields the parts as one asciicast, line by line."""
     with contextlib.ExitStack() as closing:
         files = []

@@ -5,5 +5,5 @@ MIN_SIDE, MAX_COLS, MAX_ROWS = 2, 500, 200
 SCROLLBACK_LINES = 2000
 
 
-def fitted(cols: int, rows: int) -> tuple[int, int]:
+def clamp_size(cols: int, rows: int) -> tuple[int, int]:
     return min(max(cols, MIN_SIDE), MAX_COLS), min(max(rows, MIN_SIDE), MAX_ROWS)

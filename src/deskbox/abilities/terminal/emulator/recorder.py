@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .asciicast import parts_of
-from .renderer import Painter
+from .renderer import Renderer
 from .screen import Screen
 
 _MAX_PARTS = 3
@@ -63,7 +63,7 @@ class Recorder:
             self._write({"version": 2, "width": cols, "height": rows, **self._header})
             if screen.offset:
                 self._event("r", f"{cols}x{rows}")
-                self._event("o", Painter(cols, rows).frame(screen))
+                self._event("o", Renderer(cols, rows).frame(screen))
 
     def _open(self, path: Path) -> None:
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

@@ -16,10 +16,10 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _MAX_SCROLLED_LINES = 200
 
 
-class Painter:
+class Renderer:
     """What one viewer has on their terminal, and what to send so that it shows the screen."""
 
-    def __init__(self, cols: int, rows: int, after: "Painter | None" = None) -> None:
+    def __init__(self, cols: int, rows: int, after: "Renderer | None" = None) -> None:
         """`after` is the same viewer's painter from before a resize."""
         self.size = cols, rows
         self._shown: list[str | None] = [None] * rows
@@ -30,7 +30,7 @@ class Painter:
         self._modes: set[int] | None = None
         self._cursor = ""
 
-    def note_changes(self, rows: set[int]) -> None:
+    def mark_stale(self, rows: set[int]) -> None:
         self._stale.update(row - self._top for row in rows)
 
     def frame(self, screen: Screen) -> str:

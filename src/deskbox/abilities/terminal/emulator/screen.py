@@ -7,7 +7,7 @@ import re
 import avt
 import avt.util
 
-from .limits import MAX_ROWS, SCROLLBACK_LINES, fitted
+from .limits import MAX_ROWS, SCROLLBACK_LINES, clamp_size
 from .modes import INPUT_MODES, KEYPAD
 from .prompt_marks import Shell
 
@@ -33,7 +33,7 @@ _STATEFUL = (b"\x1b", b"\x0e", b"\x0f")
 
 class Screen:
     def __init__(self, cols: int, rows: int, offset: int = 0) -> None:
-        self.vt = avt.Vt(*fitted(cols, rows), scrollback_limit=0)
+        self.vt = avt.Vt(*clamp_size(cols, rows), scrollback_limit=0)
         self.offset = offset
         self.shell = Shell()
         self.modes: set[int] = set()
@@ -65,8 +65,8 @@ class Screen:
         return answers[-_MAX_ANSWERS:]
 
     def resize(self, cols: int, rows: int) -> None:
-        if fitted(cols, rows) != self.vt.size:
-            self._record_changes(*self.vt.resize(*fitted(cols, rows)))
+        if clamp_size(cols, rows) != self.vt.size:
+            self._record_changes(*self.vt.resize(*clamp_size(cols, rows)))
             self.changed_rows.update(range(MAX_ROWS))
 
     def lines(self) -> list[str]:

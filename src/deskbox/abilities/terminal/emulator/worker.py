@@ -12,7 +12,7 @@ from ....base.rpc import Fields
 from . import transcript
 from .modes import APPLICATION_CURSOR, BRACKETED_PASTE
 from .recorder import Recorder
-from .renderer import Painter
+from .renderer import Renderer
 from .screen import Screen
 from .transcript import Transcript
 
@@ -28,7 +28,7 @@ class Emulation:
     def begin(self, size: list[int], offset: int, recording: Fields | None, **_: Any) -> Fields:
         self._screen = Screen(size[0], size[1], offset)
         self._transcript = Transcript(offset)
-        self._painters: dict[int, Painter] = {}
+        self._painters: dict[int, Renderer] = {}
         self._recorder = (
             Recorder(Path(recording["folder"]), recording["limit"], recording["header"]) if recording else None
         )
@@ -51,7 +51,7 @@ class Emulation:
         answers = screen.feed(blob[old:])
         self._transcript.append(start, blob)
         for painter in self._painters.values():
-            painter.note_changes(screen.changed_rows)
+            painter.mark_stale(screen.changed_rows)
         screen.changed_rows.clear()
         return {
             "answers": [answer for answer in answers if answer[0] > screen.shell.ended_at],
@@ -150,7 +150,7 @@ class Emulation:
 
     def draw(self, viewer: int, size: list[int], **_: Any) -> Fields:
         if viewer not in self._painters or self._painters[viewer].size != tuple(size):
-            self._painters[viewer] = Painter(size[0], size[1], after=self._painters.get(viewer))
+            self._painters[viewer] = Renderer(size[0], size[1], after=self._painters.get(viewer))
         return {"blob": self._painters[viewer].frame(self._screen).encode()}
 
     def forget_viewer(self, viewer: int, **_: Any) -> Fields:

@@ -20,7 +20,7 @@ from ....accounts.accounts import Accounts
 from ....auth.principal import Principal
 from ....base.errors import DeskboxError
 from ....base.version import __version__
-from ....manager.manager import Boxes
+from ....manager.manager import BoxManager
 from ...http.errors import INTERNAL_ERROR, error_response
 from ...http.forwarded import PROXY_HEADERS, external_url
 from ..prompt import PROMPTS
@@ -92,7 +92,7 @@ def _caller_of_request(context: Context) -> Caller:
 
 
 class Transports:
-    def __init__(self, boxes: Boxes, accounts: Accounts, catalog: Catalog) -> None:
+    def __init__(self, boxes: BoxManager, accounts: Accounts, catalog: Catalog) -> None:
         self._boxes = boxes
         self._accounts = accounts
         self._catalog = catalog

@@ -117,7 +117,7 @@ async def _scope(request: Request, file: BoxFile) -> Scope:
 @router.get("/devices")
 async def list_devices(request: Request) -> DeviceList:
     """List the attached devices, after trying to connect to ADB_HOST."""
-    return DeviceList(devices=await _android(request).devices.look())
+    return DeviceList(devices=await _android(request).devices.discover())
 
 
 @router.post("/connect")
@@ -129,7 +129,7 @@ async def connect_device(request: Request, body: DeviceChoice) -> DeviceList:
 @router.get("/screenshot", response_class=Response, responses={200: {"content": {"image/png": {}}}})
 async def device_screenshot(request: Request) -> Response:
     """Take a full-size PNG screenshot."""
-    data, _ = await (await _android(request).screen()).picture()
+    data, _ = await (await _android(request).screen()).screenshot()
     return Response(data, media_type="image/png", headers=SANDBOX_HEADERS | {"Cache-Control": "no-store"})
 
 

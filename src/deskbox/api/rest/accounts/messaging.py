@@ -164,4 +164,4 @@ async def examine(request: Request, app: str) -> Examination:
     if (found := apps.get(app) or apps.get(f"{app}-web")) is None:
         raise DeskboxError("not_found", f"There is no web app {app[:40]!r}. There are: {', '.join(apps)}.")
     file = str(override_file(found.settings, found.name))
-    return Examination(**vars(await found.survey()), selectors=found.table().markers, override_file=file)
+    return Examination(**vars(await found.check_markers()), selectors=found.table().markers, override_file=file)

@@ -12,7 +12,7 @@ from websockets.exceptions import ConnectionClosed
 from ....abilities.browser import cdp
 from ....abilities.browser.session import Browser
 from ....base.errors import DeskboxError
-from ....box.audit import stream_of_input
+from ....box.audit import record_raw_input
 from ...http.errors import error_response
 from ...routing.context import base_url_of, box_of, principal_of
 from ...routing.file_bodies import SANDBOX_HEADERS
@@ -30,12 +30,12 @@ async def document(request: Request) -> Response:
     box, rest = box_of(request), request.path_params.get("rest", "list")
     if rest.startswith(("new", "close", "activate")):
         box.control.require(principal_of(request))
-        await stream_of_input(box, principal_of(request), "browser", action="cdp")
+        await record_raw_input(box, principal_of(request), "browser", action="cdp")
     browser, query = await Browser.of(box), request.scope["query_string"].decode("latin-1")
     query = f"?{query}" if query else ""
     base = "ws" + base_url_of(request).removeprefix("http")
     base += f"/v1/boxes/{box.record.id}" if "box" in request.path_params else ""
-    status, content = await cdp.document(browser, request.method, f"/json/{quote(rest)}{query}", base)
+    status, content = await cdp.fetch_json(browser, request.method, f"/json/{quote(rest)}{query}", base)
     if status == 200 and rest.startswith("activate/"):
         await browser.follow(rest.removeprefix("activate/"))
     if isinstance(content, str):
@@ -49,7 +49,7 @@ async def relay_websocket(socket: WebSocket, rest: str) -> None:
     async with contextlib.AsyncExitStack() as stack:
         try:
             browser = await Browser.of(box_of(socket))
-            upstream = await stack.enter_async_context(cdp.conversation(browser, f"/devtools/{rest}"))
+            upstream = await stack.enter_async_context(cdp.open_socket(browser, f"/devtools/{rest}"))
         except DeskboxError as error:
             return await socket.send_denial_response(error_response(error))
         await socket.accept()
@@ -65,7 +65,7 @@ async def _relay_commands(socket: WebSocket, upstream: ClientConnection, browser
         command = message.get("text") or (message.get("bytes") or b"").decode(errors="replace")
         try:
             browser.box.control.require(principal_of(socket))
-            await stream_of_input(browser.box, principal_of(socket), "browser", action="cdp")
+            await record_raw_input(browser.box, principal_of(socket), "browser", action="cdp")
         except DeskboxError as error:
             with contextlib.suppress(ValueError, AttributeError, RecursionError):
                 ids = {name: value for name, value in json.loads(command).items() if name in ("id", "sessionId")}

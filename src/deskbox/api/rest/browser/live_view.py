@@ -1,4 +1,4 @@
-"""The WebSocket through which a person watches and uses the browser. docs/browser.md describes its messages."""
+"""The WebSocket through which a person watches and uses the browser. See docs/reference/websockets.md."""
 
 import asyncio
 import contextlib
@@ -58,7 +58,7 @@ async def _receive_input(socket: WebSocket, browser: Browser) -> None:
             try:
                 command = _parse_message(message.get("text") or "")
                 if isinstance(command, Touch):
-                    await browser.touch(principal, command)
+                    await browser.send_input(principal, command)
                 elif len(pending := [task for task in pending if not task.done()]) < 10:
                     pending.append(slow_actions.create_task(act(command)))
             except DeskboxError as error:

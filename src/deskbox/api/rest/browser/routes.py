@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request
 from starlette.responses import JSONResponse, Response
 
 from ....abilities.browser import models
-from ....abilities.browser.models import Action, Look, Patience, Pixels, Ref, Selector
+from ....abilities.browser.models import Action, Look, Pixels, Ref, Selector, Timeout
 from ....abilities.browser.session import Browser
 from ....base.errors import DeskboxError
 from ....state.spec import Strict, Text
@@ -50,7 +50,7 @@ class ScrollBody(InTab):
 
 class EvaluateBody(InTab):
     js: Annotated[Text, Query(max_length=16 << 20)]
-    timeout: Patience = actions.DEFAULT_TIMEOUT
+    timeout: Timeout = actions.DEFAULT_TIMEOUT
 
 
 class ScreenshotQuery(Look):

@@ -1,4 +1,4 @@
-"""The WebSocket through which a person watches and types in a terminal. docs/terminals.md describes its messages."""
+"""The WebSocket through which a person watches and types in a terminal. See docs/reference/websockets.md."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from typing import Literal
 import pydantic
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
-from ....abilities.terminal.emulator.limits import fitted
+from ....abilities.terminal.emulator.limits import clamp_size
 from ....abilities.terminal.registry import Terminals, TerminalSpec
 from ....abilities.terminal.session import Terminal
 from ....abilities.terminal.viewer import Viewer
@@ -71,7 +71,7 @@ async def _open_viewer(socket: WebSocket, name: str) -> Viewer:
     principal = principal_of(socket)
     try:
         query = AttachQuery.model_validate(dict(socket.query_params))
-        size = fitted(query.cols, query.rows) if query.cols > 0 and query.rows > 0 else None
+        size = clamp_size(query.cols, query.rows) if query.cols > 0 and query.rows > 0 else None
         spec = TerminalSpec(name=name, cols=size[0], rows=size[1]) if size else TerminalSpec(name=name)
     except pydantic.ValidationError as error:
         raise _invalid(error) from None

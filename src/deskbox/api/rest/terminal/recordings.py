@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response, StreamingResponse
 
 from ....abilities.terminal import recordings
-from ....abilities.terminal.emulator.asciicast import joined
+from ....abilities.terminal.emulator.asciicast import join_parts
 from ....abilities.terminal.recordings import Recording
 from ...routing.context import Body, boxes_of, principal_of
 from ...routing.file_bodies import download_headers
@@ -30,7 +30,9 @@ async def list_recordings(request: Request) -> RecordingList:
 async def download(request: Request, recording_id: str) -> Response:
     """Download a recording in asciicast v2 format."""
     folder = recordings.folder_of(boxes_of(request), principal_of(request), recording_id)
-    return StreamingResponse(joined(folder), media_type=_ASCIICAST, headers=download_headers(f"{recording_id}.cast"))
+    return StreamingResponse(
+        join_parts(folder), media_type=_ASCIICAST, headers=download_headers(f"{recording_id}.cast")
+    )
 
 
 @router.delete("/{recording_id}", status_code=204)

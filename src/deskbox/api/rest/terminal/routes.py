@@ -100,7 +100,9 @@ async def _terminal(request: Request, name: str) -> Terminal:
 async def open_terminal(request: Request, spec: TerminalSpec | None = None) -> TerminalInfo:
     """Open a terminal. It lasts until it is closed or its box stops."""
     terminals = await Terminals.of(box_of(request))
-    return await TerminalInfo.of(await interaction.started(terminals, principal_of(request), spec or TerminalSpec()))
+    return await TerminalInfo.of(
+        await interaction.open_and_wait(terminals, principal_of(request), spec or TerminalSpec())
+    )
 
 
 @per_box.get("")
@@ -128,7 +130,7 @@ async def send_input(request: Request, name: str, body: TerminalInput) -> Turn:
     typed = interaction.Input(text=body.text, paste=body.paste, keys=body.keys)
     with while_connected(request):
         origin, outcome = await interaction.send(terminal, principal_of(request), typed, body.wait())
-        return await interaction.turn(terminal, origin, outcome, _MAX_TEXT_CHARS)
+        return await interaction.result_of(terminal, origin, outcome, _MAX_TEXT_CHARS)
 
 
 @per_box.post("/{name}/wait")
@@ -137,13 +139,15 @@ async def wait(request: Request, name: str, body: WaitFromBody) -> Turn:
     terminal = await _terminal(request, name)
     origin = Origin.at(terminal, body.since)
     with while_connected(request):
-        return await interaction.turn(terminal, origin, await wait_for(terminal, body.wait(), origin), _MAX_TEXT_CHARS)
+        return await interaction.result_of(
+            terminal, origin, await wait_for(terminal, body.wait(), origin), _MAX_TEXT_CHARS
+        )
 
 
 @per_box.get("/{name}/screen")
 async def read_screen(request: Request, name: str) -> ScreenView:
     """Get the screen as a person would see it now."""
-    return await interaction.look(await _terminal(request, name))
+    return await interaction.read_screen(await _terminal(request, name))
 
 
 @per_box.get("/{name}/scrollback")

@@ -16,7 +16,7 @@ from ....base.errors import DeskboxError
 from ....base.validation import first_problem
 from ....box.box import Box
 from ....manager import forks, suspend
-from ....manager.manager import Boxes
+from ....manager.manager import BoxManager
 from .. import errors
 from ..credentials import Credentials
 from ..ports import Ports
@@ -35,12 +35,12 @@ _MAX_KEY_CHARS = 255
 _Model = TypeVar("_Model", bound=models.RequestModel)
 
 
-def build(boxes: Boxes, credentials: Credentials, ports: Ports) -> ASGIApp:
+def build(boxes: BoxManager, credentials: Credentials, ports: Ports) -> ASGIApp:
     return _Routes(boxes, credentials, ports)
 
 
 class _Routes:
-    def __init__(self, boxes: Boxes, credentials: Credentials, ports: Ports) -> None:
+    def __init__(self, boxes: BoxManager, credentials: Credentials, ports: Ports) -> None:
         self._boxes, self._credentials, self._ports = boxes, credentials, ports
         self._idempotency, self._metrics = IdempotencyCache(boxes), listing.Metrics()
         routes: dict[str, Callable[[Request], Awaitable[Response | None]]] = {
@@ -72,7 +72,7 @@ class _Routes:
                 except pydantic.ValidationError as error:
                     raise _invalid(error) from None
                 return await (response or Response(status_code=204))(scope, receive, send)
-        other = line[:200], "See docs/e2b.md for what is served."
+        other = line[:200], "See docs/reference/e2b-compatibility.md for what is served."
         resource = line.replace("/v3", "", 1).split("/")[1]
         raise errors.unsupported(*next((words for name, words in _UNSUPPORTED.items() if name in resource), other))
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from ....manager.manager import Boxes
+from ....manager.manager import BoxManager
 from .. import errors
 
 _MAX_ENTRIES = 4096
@@ -16,7 +16,7 @@ class _Entry(NamedTuple):
 
 
 class IdempotencyCache:
-    def __init__(self, boxes: Boxes) -> None:
+    def __init__(self, boxes: BoxManager) -> None:
         self._tasks = boxes.tasks
         self._entries: dict[tuple[str, str], _Entry] = {}
         boxes.tokens.on_revoke.append(self._forget)

@@ -13,8 +13,8 @@ from ....auth.principal import Principal
 from ....base.errors import DeskboxError
 from ....box import info
 from ....box.box import Box
-from ....manager.manager import Boxes
-from ....state.spec import LONGEST_SECONDS
+from ....manager.manager import BoxManager
+from ....state.spec import MAX_DURATION_SECONDS
 from ..sandboxes import egress, labels
 from ..sandboxes.lifecycle import is_paused
 from ..sandboxes.models import Page, Period, SandboxQuery
@@ -49,7 +49,7 @@ def describe(box: Box) -> dict[str, Any]:
         "state": _state(box),
         "metadata": labels.metadata_of(box),
         "startedAt": iso_time(record.created_at),
-        "endAt": iso_time(record.suspended_at or record.expires_at or record.created_at + LONGEST_SECONDS),
+        "endAt": iso_time(record.suspended_at or record.expires_at or record.created_at + MAX_DURATION_SECONDS),
         "expiresAt": iso_time(record.expires_at) if box.is_suspended and record.expires_at else None,
         "pausedRetentionSeconds": spec.retention_seconds and math.ceil(spec.retention_seconds),
         "lifecycle": {"onTimeout": "kill" if spec.on_expiry == "delete" else "pause", "autoResume": spec.resume_on_use},
@@ -60,7 +60,7 @@ def describe(box: Box) -> dict[str, Any]:
     }
 
 
-def matching(boxes: Boxes, principal: Principal, query: SandboxQuery) -> list[Box]:
+def matching(boxes: BoxManager, principal: Principal, query: SandboxQuery) -> list[Box]:
     # The SDK quotes each key and value, and then the whole.
     required_labels = {unquote(key): unquote(value) for key, value in parse_qsl(query.metadata, keep_blank_values=True)}
     if query.metadata and "=" not in query.metadata:

@@ -12,7 +12,7 @@ from ....auth.principal import OWNER, Principal
 from ....base.errors import DeskboxError
 from ....base.lazy import Lazy
 from ....box.box import Box
-from ....manager.manager import Boxes
+from ....manager.manager import BoxManager
 from .. import errors
 from ..credentials import TRAFFIC_TOKEN, Credentials
 from ..sandboxes import lifecycle
@@ -37,7 +37,7 @@ def sandbox_of(request: Request) -> Box:
 class Gateway(Guard):
     """The data plane's guard. It authenticates by a sandbox's own tokens, and dispatches by port."""
 
-    def __init__(self, boxes: Boxes, credentials: Credentials) -> None:
+    def __init__(self, boxes: BoxManager, credentials: Credentials) -> None:
         app = with_audit(errors.with_error_responses(self._serve, errors.data_plane_response), boxes.timeline, "e2b")
         super().__init__(app, boxes.settings, boxes.tokens)
         self._boxes, self._credentials = boxes, credentials

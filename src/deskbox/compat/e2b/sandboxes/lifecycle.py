@@ -8,7 +8,7 @@ from ....base.errors import DeskboxError
 from ....box import lifecycle_requests
 from ....box.box import Box
 from ....manager import suspend
-from ....manager.manager import Boxes
+from ....manager.manager import BoxManager
 from ....runtimes import Runtime
 from ....state.spec import BoxSpec
 from .. import errors
@@ -16,7 +16,7 @@ from . import egress, labels, snapshots
 from .models import DEFAULT_TIMEOUT, Connect, NewSandbox, Pause
 
 
-def get(boxes: Boxes, principal: Principal, sandbox_id: str) -> Box:
+def get(boxes: BoxManager, principal: Principal, sandbox_id: str) -> Box:
     """Returns the sandbox with this id."""
     # Other boxes are not found, since programs kill whatever they list, and connecting sets a lifetime.
     with contextlib.suppress(DeskboxError):
@@ -30,7 +30,7 @@ def is_paused(box: Box) -> bool:
     return box.state == "paused" or box.is_suspended
 
 
-async def create(boxes: Boxes, principal: Principal, request: NewSandbox, idempotency_key: str | None) -> Box:
+async def create(boxes: BoxManager, principal: Principal, request: NewSandbox, idempotency_key: str | None) -> Box:
     spec = _spec(boxes, principal, request)
     if spec.on_expiry == "pause":
         _require_pause(await boxes.runtime(boxes.settings.runtime), boxes.settings.runtime)
@@ -48,7 +48,7 @@ async def create(boxes: Boxes, principal: Principal, request: NewSandbox, idempo
     return await boxes.create(principal, keyed_spec)
 
 
-def _spec(boxes: Boxes, principal: Principal, request: NewSandbox) -> BoxSpec:
+def _spec(boxes: BoxManager, principal: Principal, request: NewSandbox) -> BoxSpec:
     network = request.network
     if network.expose_localhost_ports is False:
         raise errors.unsupported("hiding ports on localhost", "Leave that out, or set allow_public_traffic to false.")
@@ -78,16 +78,16 @@ def _digest(text: str) -> str:
 
 async def wake(box: Box, principal: Principal) -> None:
     """Starts a sandbox that a server shutdown stopped. To E2B, a sandbox runs unless it is paused."""
-    await box.at_rest()
+    await box.wait_until_stable()
     if box.state == "stopped" and not box.is_suspended:
         box.control.require(principal)
         await box.start(by=principal)
     await box.running()
 
 
-async def connect(boxes: Boxes, principal: Principal, box: Box, request: Connect) -> bool:
+async def connect(boxes: BoxManager, principal: Principal, box: Box, request: Connect) -> bool:
     """Resumes a sandbox, and returns whether it was paused. A running sandbox's timeout is only ever extended."""
-    await box.at_rest()
+    await box.wait_until_stable()
     limits = boxes.defaults.wanted_limits(box.record)
     sizes = {"cpus": request.cpu_count, "memory_mb": request.memory_mb}
     if is_paused(box) and any(size and size != limits.get(name) for name, size in sizes.items()):
@@ -109,7 +109,7 @@ async def connect(boxes: Boxes, principal: Principal, box: Box, request: Connect
     return was_paused
 
 
-async def set_timeout(boxes: Boxes, principal: Principal, box: Box, seconds: float) -> None:
+async def set_timeout(boxes: BoxManager, principal: Principal, box: Box, seconds: float) -> None:
     try:
         await boxes.renew(principal, box.record.id, seconds, unless_suspended=True)
     except DeskboxError:

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, AwareDatetime, BeforeValidator, ConfigDict,
 from pydantic.alias_generators import to_camel
 
 from ....state.snapshot import SnapshotName
-from ....state.spec import LONGEST_SECONDS, Environment, Label, LabelValue, Seconds, Strict
+from ....state.spec import MAX_DURATION_SECONDS, Environment, Label, LabelValue, Seconds, Strict
 from .. import errors
 from . import labels
 
@@ -90,7 +90,7 @@ class Connect(Size):
 
 
 class Timeout(RequestModel):
-    timeout: Annotated[float, Field(ge=0, le=LONGEST_SECONDS)]
+    timeout: Annotated[float, Field(ge=0, le=MAX_DURATION_SECONDS)]
 
 
 class Pause(RequestModel):

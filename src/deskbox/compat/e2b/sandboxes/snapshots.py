@@ -5,7 +5,7 @@ from typing import Any
 from ....auth.principal import Principal
 from ....base.errors import DeskboxError
 from ....box.box import Box
-from ....manager.manager import Boxes
+from ....manager.manager import BoxManager
 from ....state.snapshot import Snapshot
 from ....state.template import Template
 from .. import errors
@@ -18,7 +18,7 @@ STOCK_TEMPLATES = ("base", "code-interpreter-v1")
 _DEFAULT_TAG = ":default"
 
 
-def find(boxes: Boxes, principal: Principal, reference: str) -> Snapshot:
+def find(boxes: BoxManager, principal: Principal, reference: str) -> Snapshot:
     """Returns the snapshot with this id, or the caller's latest one with this name, of any sandbox."""
     reference = reference.removesuffix(_DEFAULT_TAG)
     visible = boxes.snapshots.visible(principal)
@@ -26,7 +26,7 @@ def find(boxes: Boxes, principal: Principal, reference: str) -> Snapshot:
     return boxes.snapshots.get(principal, reference, own[-1].box_id if own else None)
 
 
-async def take(boxes: Boxes, principal: Principal, box: Box, request: NewSnapshot) -> Snapshot:
+async def take(boxes: BoxManager, principal: Principal, box: Box, request: NewSnapshot) -> Snapshot:
     if request.memory:
         raise errors.unsupported("snapshots of memory", 'Leave the mode out, or pass mode="filesystem".')
     name = request.name and request.name.removesuffix(_DEFAULT_TAG)
@@ -36,12 +36,12 @@ async def take(boxes: Boxes, principal: Principal, box: Box, request: NewSnapsho
     return await boxes.snapshots.take(principal, box, name)
 
 
-def matching(boxes: Boxes, principal: Principal, query: SnapshotQuery) -> list[Snapshot]:
+def matching(boxes: BoxManager, principal: Principal, query: SnapshotQuery) -> list[Snapshot]:
     name = query.name and query.name.removesuffix(_DEFAULT_TAG)
     return [each for each in _of_sandboxes(boxes, principal, query.sandbox_id) if name in (None, each.name, each.id)]
 
 
-async def delete(boxes: Boxes, principal: Principal, reference: str) -> None:
+async def delete(boxes: BoxManager, principal: Principal, reference: str) -> None:
     """Deletes a snapshot."""
     # By name it deletes all that the caller took under that name, or an older one would take its place.
     if reference in boxes.templates.all:
@@ -55,17 +55,17 @@ async def delete(boxes: Boxes, principal: Principal, reference: str) -> None:
             await boxes.snapshots.delete(principal, each.id)
 
 
-def _of_sandboxes(boxes: Boxes, principal: Principal, sandbox_id: str | None = None) -> list[Snapshot]:
+def _of_sandboxes(boxes: BoxManager, principal: Principal, sandbox_id: str | None = None) -> list[Snapshot]:
     """Returns the snapshots of sandboxes, and none of other boxes, since programs delete whatever they list."""
     found = boxes.snapshots.visible(principal, sandbox_id)
-    return [each for each in found if each.is_kept and labels.TEMPLATE in each.box_labels]
+    return [each for each in found if each.is_permanent and labels.TEMPLATE in each.box_labels]
 
 
 def describe(snapshot: Snapshot) -> dict[str, Any]:
     return {"snapshotID": snapshot.id, "names": [snapshot.name] if snapshot.name else []}
 
 
-def resolve_template(boxes: Boxes, principal: Principal, reference: str) -> tuple[dict[str, str], Template]:
+def resolve_template(boxes: BoxManager, principal: Principal, reference: str) -> tuple[dict[str, str], Template]:
     """Returns the `BoxSpec` fields that select a template or snapshot, and the template that then applies."""
     templates, name = boxes.templates, reference.removesuffix(_DEFAULT_TAG)
     if name in STOCK_TEMPLATES and name not in templates.own:

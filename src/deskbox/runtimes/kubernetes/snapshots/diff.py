@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ....guest.shared import tree_format
 from ....guest.shared.tree_format import Entry
 from ...diff_policy import TextBudget, may_have_text
-from ...snapshots import Difference, Question
+from ...snapshots import Difference, DiffQuery
 from .blob_store import BlobStore
 
 Pair = tuple[str, Entry | None, Entry | None]
@@ -17,7 +17,7 @@ Pair = tuple[str, Entry | None, Entry | None]
 def changed_entries(old: Iterable[Entry], new: Iterable[Entry], under: Sequence[str]) -> Iterator[Pair]:
     """Yields the paths in `under` that differ, with their old and new entries."""
     sides = ((0, entry) for entry in old), ((1, entry) for entry in new)
-    both = heapq.merge(*sides, key=lambda item: tree_format.order(item[1].path))
+    both = heapq.merge(*sides, key=lambda item: tree_format.listing_order(item[1].path))
     for path, group in itertools.groupby(both, lambda item: item[1].path):
         before, after = map(dict(group).get, (0, 1))
         if tree_format.is_under(path, under) and _compared_fields(before) != _compared_fields(after):
@@ -34,7 +34,7 @@ def paths_to_read(pairs: Iterable[Pair]) -> list[str]:
 
 
 def describe(
-    pairs: Iterable[Pair], blobs: BlobStore, live: Mapping[str, str | None] | None, query: Question
+    pairs: Iterable[Pair], blobs: BlobStore, live: Mapping[str, str | None] | None, query: DiffQuery
 ) -> list[Difference]:
     """Returns the changes with their texts. `live` has the new texts, or is None if they too are in the store."""
 

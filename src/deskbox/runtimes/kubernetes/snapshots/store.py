@@ -21,7 +21,7 @@ from ....base.state_file import StateFile, disk_errors
 from ....guest.shared import tree_format
 from ...box_config import BoxConfig
 from ...diff_policy import limited
-from ...snapshots import Difference, Frozen, Question, Snapshots, Taken
+from ...snapshots import Difference, DiffQuery, Frozen, SnapshotResult, Snapshots
 from . import diff
 from .blob_store import BlobStore, StagedTree
 from .claim_access import ClaimAccess, MountedClaim
@@ -67,12 +67,12 @@ class ClaimSnapshots(Snapshots):
         self._store_lock = asyncio.Lock()
         self._sweep_task: asyncio.Task[None] | None = None
 
-    async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> Taken:
+    async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> SnapshotResult:
         """Takes a snapshot. The guest freezes the box itself, since that, unlike `frozen`, ends if this server dies."""
         if pending := self._state(box).tree:
             async with self._store_lock:
                 await self._write(self._path(snapshot_id), tree=pending)
-            return Taken(size_bytes=0, left_out=self.left_out)
+            return SnapshotResult(size_bytes=0, left_out=self.left_out)
         async with self._base(box) as (base, known), self._staging_area() as staged:
             async with self._claims.mount(box) as mount, TreeClient.connect(box, mount, self._blobs, "copy") as guest:
                 tree = await guest.capture(staged, base, known, _EVERYTHING)
@@ -81,7 +81,7 @@ class ClaimSnapshots(Snapshots):
                 await self._write(self._path(snapshot_id), tree=tree)
                 await self._write(box.folder / _STATE_FILE, had=self._history_with(box, tree))
         size = sum(size for digest, size in staged.sizes.items() if digest not in shared)
-        return Taken(size_bytes=size, left_out=self.left_out)
+        return SnapshotResult(size_bytes=size, left_out=self.left_out)
 
     async def restore(self, box: BoxConfig, snapshot_id: str, *, is_new: bool) -> None:
         """Records a rollback. What is known to be impossible is refused here, while the box still has its files."""
@@ -105,7 +105,7 @@ class ClaimSnapshots(Snapshots):
         if (tree := self._state(box).tree) is None:
             return
         try:
-            if (folders := self._blobs.index(tree).folders) != tree_format.tops(mount.folders):
+            if (folders := self._blobs.index(tree).folders) != tree_format.top_folders(mount.folders):
                 message = f"The snapshot is of {', '.join(folders)}, and box {box.name!r} keeps other folders."
                 raise DeskboxError("invalid_request", message)
             async with TreeClient.connect(box, mount, self._blobs, "restore") as guest:
@@ -117,7 +117,7 @@ class ClaimSnapshots(Snapshots):
             await self._write(box.folder / _STATE_FILE, tree=None)
         await self._collect_garbage()
 
-    async def compare(self, box: BoxConfig, snapshot_id: str | None, query: Question) -> Sequence[Difference]:
+    async def compare(self, box: BoxConfig, snapshot_id: str | None, query: DiffQuery) -> Sequence[Difference]:
         before = self._tree(snapshot_id) if snapshot_id else await self._origin(box)
         under = [path.rstrip("/") for path in query.under] or _EVERYTHING
         # Starting a box makes these, and gives them to its user.

@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 
 from ....base.errors import DeskboxError
 from ....guest.shared import tree_format
-from ....guest.shared.protocol import CHUNK, ProtocolError, Refusal
+from ....guest.shared.protocol import CHUNK, GuestError, ProtocolError
 from ....guest.shared.tree_format import END, PIECE, TEXT, record
 from ....transport import Channel, Fields, Link, LinkLostError
 from ...box_config import BoxConfig
@@ -64,7 +64,7 @@ class TreeClient:
                     raise LinkLostError from error
                 with contextlib.closing(link):
                     yield cls(link, box, claim, blobs, deadline)
-        except Refusal as refusal:
+        except GuestError as refusal:
             code, reason, advice = _GUEST_ERRORS.get(refusal.code, _OTHER_ERROR)
             raise DeskboxError(code, f"{failure} {reason.format(refusal)}. {advice}") from None
         except ProtocolError as error:
@@ -116,7 +116,7 @@ class TreeClient:
     def _with_content(self, tree: str, stayed: str) -> Iterator[bytes]:
         for number, entry in enumerate(self._blobs.entries(tree)):
             yield entry._replace(mark="").as_record()
-            if stat.S_ISREG(entry.mode) and not entry.is_further_name and stayed[number : number + 1] != "1":
+            if stat.S_ISREG(entry.mode) and not entry.is_hard_link and stayed[number : number + 1] != "1":
                 yield from (record(PIECE, self._blobs.read(digest)) for _, digest, _ in entry.pieces)
         yield record(END)
 

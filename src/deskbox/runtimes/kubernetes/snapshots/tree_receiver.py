@@ -50,7 +50,12 @@ class TreeReceiver:
 
     def __init__(self, staged: StagedTree, folders: Sequence[str], capacity: int, known: dict[str, int] | None) -> None:
         """`known` maps each piece that the box need not send again to its length. It is None for a bare listing."""
-        self._staged, self._tops, self._capacity, self._known = staged, tree_format.tops(folders), capacity, known
+        self._staged, self._tops, self._capacity, self._known = (
+            staged,
+            tree_format.top_folders(folders),
+            capacity,
+            known,
+        )
         self._records = RecordParser()
         self._unreferenced: set[str] = set()
         self._open_folders: list[str] = []
@@ -91,14 +96,14 @@ class TreeReceiver:
             size = self._check_content(entry)
         except (ValueError, TypeError, RecursionError):
             raise ProtocolError("an entry of the wrong shape") from None
-        if self._known is not None and not entry.is_further_name:
+        if self._known is not None and not entry.is_hard_link:
             self._size += size
             self._require_capacity(self._size)
         self._staged.add(entry)
 
     def _check_path(self, entry: Entry) -> None:
         """Checks that an entry is in a folder that came before it, so that restoring the tree follows no symlink."""
-        position, is_folder = tree_format.order(entry.path), stat.S_ISDIR(entry.mode)
+        position, is_folder = tree_format.listing_order(entry.path), stat.S_ISDIR(entry.mode)
         _require(position > self._last, "paths out of order")
         self._last, (parent, _, name) = position, entry.path.rpartition("/")
         while self._open_folders and self._open_folders[-1] != parent:

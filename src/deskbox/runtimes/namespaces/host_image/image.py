@@ -64,7 +64,7 @@ class HostImage:
         """Returns the steps that mount the host's programs in a box's root, with the layers `above` them."""
         system = [name for name in skeleton.SYSTEM_FOLDERS if os.path.isdir(name) and not os.path.islink(name)]
         steps = [read_only_bind(name, name) for name in system]
-        steps.append(read_only_bind(self.shared_packages, host_packages.IN_BOX, optional=True))
+        steps.append(read_only_bind(self.shared_packages, host_packages.MOUNT_POINT, optional=True))
         lower = [*topmost, *(str(folder / "local") for folder in (*above, self.folder))]
         overlay = {"kind": "overlay", "target": "/usr/local", "lower": lower, "layer": str(layer / "local")}
         steps.append(overlay | {"over_host": True})

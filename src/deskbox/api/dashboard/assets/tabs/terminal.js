@@ -1,4 +1,4 @@
-// A box's terminals. docs/terminals.md has the socket's messages.
+// A box's terminals. docs/reference/websockets.md has the socket's messages.
 
 import { PERSON, boxPath, call, connect, sendMessage } from "../lib/api.js";
 import { dialog } from "../lib/dialogs.js";

@@ -14,7 +14,7 @@ from .....guest.shared.protocol import CHUNK
 _GZIP = 16 + zlib.MAX_WBITS
 
 
-async def gunzipped(body: AsyncIterable[bytes], megabytes: int) -> AsyncGenerator[bytes]:
+async def gunzip(body: AsyncIterable[bytes], megabytes: int) -> AsyncGenerator[bytes]:
     """Decompresses a gzip stream, up to a limit on its decompressed size."""
     member, remaining = zlib.decompressobj(_GZIP), megabytes << 20
     try:

@@ -34,7 +34,7 @@ async def start(scope: Scope, request: messages.Start, timeout: float | None) ->
     try:
         async with contextlib.aclosing(_events(scope, process, is_first=True)) as events:
             async for event in events:
-                stalled = loop.call_later(_READER_TIMEOUT, commands.let_run, scope, process)
+                stalled = loop.call_later(_READER_TIMEOUT, commands.release, scope, process)
                 try:
                     yield event
                 finally:
@@ -42,7 +42,7 @@ async def start(scope: Scope, request: messages.Start, timeout: float | None) ->
         is_complete = True
     finally:
         if not is_complete:
-            commands.let_run(scope, process)
+            commands.release(scope, process)
 
 
 def _command(scope: Scope, request: messages.Start, timeout: float | None) -> commands.Command:
@@ -71,7 +71,7 @@ def _command(scope: Scope, request: messages.Start, timeout: float | None) -> co
 def _memo(config: messages.Config) -> str:
     """Serializes a command's configuration, for List to report later. A long one is abbreviated."""
     serialized = json.dumps(config.model_dump(exclude_none=True))
-    if len(serialized) <= processes.LONGEST_MEMO:
+    if len(serialized) <= processes.MAX_MEMO_LENGTH:
         return serialized
     cmd, *args = (word[:_MAX_MEMO_ARGUMENT_CHARS] for word in (config.cmd, *config.args[:_MAX_MEMO_ARGUMENTS]))
     return json.dumps({"cmd": cmd, "args": args})
@@ -93,13 +93,13 @@ async def _events(scope: Scope, process: Process, *, is_first: bool) -> AsyncGen
     async with contextlib.aclosing(commands.follow(scope, process, offsets, pacing=is_first)) as readings:
         async for reading in readings:
             process = reading.process
-            for stream, chunk, offset in zip(output.STREAMS, reading.pieces, offsets, strict=True):
+            for stream, chunk, offset in zip(output.STREAMS, reading.chunks, offsets, strict=True):
                 if lost := max(0, chunk.start - offset):
                     yield data("stderr", f"\ndeskbox: {lost} bytes of {stream} were not read in time\n".encode())
                 if chunk.data:
                     yield data(stream, chunk.data)
-            offsets = reading.pieces[0].end, reading.pieces[1].end
-            if process.running and not any(chunk.data for chunk in reading.pieces):
+            offsets = reading.chunks[0].end, reading.chunks[1].end
+            if process.running and not any(chunk.data for chunk in reading.chunks):
                 yield {"event": {"keepalive": {}}}
     if process.timed_out and is_first:
         raise DeskboxError("timeout", "The command ran out of time, and was ended")

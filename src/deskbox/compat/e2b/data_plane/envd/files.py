@@ -63,7 +63,7 @@ async def describe(scope: Scope, request: messages.PathRequest) -> Reply:
 async def make_folder(scope: Scope, request: messages.PathRequest) -> Reply:
     path = _absolute(scope, request.path)
     try:
-        is_new = await filesystem.make_folder(scope, path)
+        is_new = await filesystem.make_directory(scope, path)
     except DeskboxError as error:
         if error.code == "already_exists":  # the SDK would take that for a folder
             raise DeskboxError("not_directory", f"make folder: {path}: a file has that name") from None

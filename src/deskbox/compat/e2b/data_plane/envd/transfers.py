@@ -12,7 +12,7 @@ from .....api.routing.file_bodies import OCTET_STREAM, file_response
 from .....base.errors import DeskboxError
 from ..gateway import sandbox_of
 from . import files
-from .bodies import MultipartForm, gunzipped
+from .bodies import MultipartForm, gunzip
 from .messages import Reply
 from .users import from_home, scope_of
 
@@ -57,7 +57,7 @@ async def upload(request: Request) -> Response:
 def _decoded(request: Request, scope: Scope) -> AsyncIterable[bytes]:
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding == "gzip":
-        return gunzipped(request.stream(), scope.box.settings.max_upload_mb)
+        return gunzip(request.stream(), scope.box.settings.max_upload_mb)
     if encoding != "identity":
         raise DeskboxError("invalid_request", f"Content-Encoding {encoding[:40]!r} is not understood. Use gzip.")
     return request.stream()

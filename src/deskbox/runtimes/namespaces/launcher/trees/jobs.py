@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ....diff_policy import TextBudget, limited
-from ....snapshots import Question
+from ....snapshots import DiffQuery
 from .. import kernel
 from ..jobs import JobResult, Message, mount_disk
 from . import apply, capture
@@ -95,7 +95,7 @@ def _refill(request: Message) -> None:
 
 
 def _compare(request: Message) -> Message:
-    query = Question(**request["query"])
+    query = DiffQuery(**request["query"])
     budget = TextBudget(query)
 
     def found() -> Iterator[Message]:
@@ -111,7 +111,7 @@ def _compare(request: Message) -> Message:
 
 
 def _propose(request: Message) -> Message:
-    query = Question(**request["query"])
+    query = DiffQuery(**request["query"])
     budget = TextBudget(query)
 
     def found() -> Iterator[Message]:

@@ -48,7 +48,7 @@ class Builder:
         elif stat.S_ISREG(info.st_mode):
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with entry.content() as source, closing(os.open(target, flags, 0o600, dir_fd=here)) as fd:
-                inodes.begin_writing_out(source)
+                inodes.start_writeback(source)
                 copy_content(source, fd, info.st_size)
                 os.fchown(fd, info.st_uid, info.st_gid)
                 _copy_attributes(source, fd)
