@@ -4,10 +4,7 @@ import dataclasses
 import posixpath
 from typing import Any, Self
 
-_DEFAULT_ENV = {
-    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-    "LC_CTYPE": "C.UTF-8",
-}
+_DEFAULT_ENV = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LC_CTYPE": "C.UTF-8"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -19,10 +19,9 @@ from ..base.home import write_private
 from ..transport import sanitize
 from . import archives
 from .archives import ARCHITECTURE
-from .credentials import Credentials
-from .errors import pull_failure
 from .names import Name
 from .progress import Progress, Report, with_progress
+from .registry import Credentials, pull_failure
 
 _INSTALL_SKOPEO = "Run `sudo apt-get install skopeo` (on Fedora, `sudo dnf install skopeo`)."
 

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mappi
 from typing import Any
 
 from ..base.errors import DeskboxError
+from ..base.tasks import BackgroundTasks
 from ..egress.worker_client import EgressClient
 from ..images.config import ImageConfig
 from .backoff import backoff
@@ -41,11 +42,11 @@ class RelayedInstance(Instance):
         self.enforced, self.relayed_roles, self.late_env = run["enforced"], run["roles"], run.get("late_env", {})
         self._box = box
         self._egress_key = ""
-        self._tasks: set[asyncio.Future[None]] = set()
+        self.tasks = BackgroundTasks()
 
     @abstractmethod
     async def _open_stream(self) -> Relay:
-        """Opens an unencrypted stream to the guest, which can be handed to the egress worker."""
+        """Opens an unencrypted stream to the guest, for the egress worker. `release` must end its task."""
 
     def relay_traffic(self, egress: EgressClient) -> None:
         """Keeps the guest connected to the egress worker, if the box has a network."""
@@ -56,7 +57,6 @@ class RelayedInstance(Instance):
                 started_at = clock()
                 with contextlib.suppress(DeskboxError, OSError):
                     connection, relay_task = await self._open_stream()
-                    self._track(relay_task)
                     with connection:
                         self._egress_key = secrets.token_hex(8)
                         await self._configure(egress, connection.fileno())
@@ -67,7 +67,7 @@ class RelayedInstance(Instance):
                     delays = backoff(0.05, MAX_RETRY_DELAY)
 
         if self.relayed_roles:
-            self._track(keep_connected())
+            self.tasks.spawn(keep_connected())
 
     async def set_network(self, box: BoxConfig, egress: EgressClient) -> None:
         self._box = box
@@ -75,29 +75,22 @@ class RelayedInstance(Instance):
 
     async def release(self) -> None:
         """Closes every stream to the box."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.tasks.close()
 
     async def _configure(self, egress: EgressClient, *fds: int) -> None:
         box = self._box
         await egress.configure(self._egress_key, box.id, box.name, box.network, self.relayed_roles, fds)
-
-    def _track(self, work: Awaitable[None]) -> None:
-        task = asyncio.ensure_future(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
 
 async def relay_to_socket(
     incoming: AsyncIterator[bytes],
     send: Callable[[bytes], Awaitable[object]],
     cleanup: contextlib.AsyncExitStack,
-    tasks: set[asyncio.Task[None]] | None = None,
+    tasks: BackgroundTasks,
 ) -> Relay:
     """Turns a remote stream into a local socket, by copying in both directions until either end closes.
 
-    The copying task takes over the callbacks in `cleanup`, and is a member of `tasks` while it runs.
+    The copying task is one of `tasks`, and takes over the callbacks in `cleanup`.
     """
     ours, theirs = socket.socketpair()
     reader, writer = await asyncio.open_unix_connection(sock=ours, limit=READ_BYTES)
@@ -107,10 +100,7 @@ async def relay_to_socket(
         async with cleanup:
             await run_until_first_done(_copy(read_chunks(reader), send), _copy(incoming, sender(writer)))
 
-    task = asyncio.create_task(run(cleanup.pop_all()))
-    if tasks is not None:
-        tasks.add(task)
-        task.add_done_callback(tasks.discard)
+    task = tasks.spawn(run(cleanup.pop_all()))
     await asyncio.sleep(0)  # a task that is cancelled before it has started would close nothing
     return theirs, task
 

@@ -24,7 +24,7 @@ _BLOCK = 4096
 
 
 class SpaceGuard:
-    """Counts what a snapshot writes to a folder, and raises ENOSPC before it takes the last of that disk."""
+    """Counts what is written to a folder, and raises ENOSPC before it takes the last of that disk."""
 
     def __init__(self, folder: int | str) -> None:
         self.used_bytes = 0

@@ -14,11 +14,10 @@ from typing import Any
 from ...base.errors import DeskboxError
 from ...images import archives
 from ...images.config import ImageConfig
-from ...images.credentials import credentials_for
 from ...images.engine import Engine, EngineError, read_with_progress
-from ...images.errors import pull_failure
 from ...images.names import HOST_IMAGE, Name, canonical_name
 from ...images.progress import Progress, Report
+from ...images.registry import credentials_for, pull_failure
 from ..box_config import BoxConfig
 from ..images import Image, Images
 from .managed_images import MANAGED_REPOSITORY, ManagedImages
@@ -53,7 +52,7 @@ class EngineImages(Images):
             raise DeskboxError("forbidden", message)
         report(Progress(f"looking up {name}"))
         headers = {}
-        if credentials := None if anonymous else await credentials_for(parsed):
+        if credentials := None if anonymous else await asyncio.to_thread(credentials_for, parsed.registry):
             fields = {"username": credentials.username, "password": credentials.password}
             fields |= {"identitytoken": credentials.identity_token, "serveraddress": parsed.registry}
             headers["X-Registry-Auth"] = base64.urlsafe_b64encode(json.dumps(fields).encode()).decode()

@@ -29,14 +29,12 @@ class DockerInstance(RelayedInstance):
             self._unpaused.set()
 
     async def connect(self) -> socket.socket:
-        connection, relay_task = await self._open_stream()
-        self._track(relay_task)
-        return connection
+        return (await self._open_stream())[0]
 
     async def _open_stream(self) -> Relay:
         await self._unpaused.wait()  # an engine runs nothing in a paused container
         try:
-            return await open_relay(self._engine, self._name)
+            return await open_relay(self._engine, self._name, self.tasks)
         except EngineError as error:
             raise ConnectionRefusedError(error.detail) from None
 

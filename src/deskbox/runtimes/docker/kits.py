@@ -15,6 +15,7 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
+from ...base.tasks import BackgroundTasks
 from ...guest.shared.locations import KIT
 from ...images.archives import ARCHITECTURE
 from ...images.engine import Engine, EngineError
@@ -98,13 +99,12 @@ class Kits:
         argv = kit.command("programs.fs_scan")
         async with self._helper(image, argv, host_config, OpenStdin=True, StdinOnce=True, **config) as helper:
             await self._engine.call("POST", f"/containers/{helper}/start")
-            connection, relay_task = await attach(self._engine, helper)
+            tasks = BackgroundTasks()
             try:
-                with connection:
+                with (await attach(self._engine, helper, tasks))[0] as connection:
                     yield connection
             finally:
-                relay_task.cancel()
-                await asyncio.wait([relay_task])
+                await tasks.close()
 
     async def _from_own_interpreter(self) -> str:
         kits = self._settings.home / "docker-kits"

@@ -31,6 +31,7 @@ from .state import BoxState, Installation, container_name
 
 # Under any other OCI runtime, such as gVisor or Kata, a second container cannot join a box's network.
 _SHARED_KERNEL_RUNTIMES = ("runc", "crun", "io.containerd.runc.v2")
+_CONTAINER_MARKERS = ("/.dockerenv", "/run/.containerenv")
 
 log = logging.getLogger("deskbox")
 
@@ -72,7 +73,7 @@ class DockerRuntime(Runtime):
             limits=frozenset({"disk_mb", *(name for name, is_supported in supported.items() if is_supported)}),
             pause=True,
             volumes=True,
-            shares_files=engine.address.is_local and not _is_in_container(),
+            shares_files=engine.address.is_local and not any(map(os.path.exists, _CONTAINER_MARKERS)),
             shares_disk=False,
             missing_limits_reason="the engine has no cgroup for them. `docker info` says more.",
         )
@@ -90,10 +91,8 @@ class DockerRuntime(Runtime):
         folders = await asyncio.to_thread(mount_protection.protected_mounts, box, self.settings)
         for mount in box.mounts:
             if os.path.realpath(mount.source) != mount.source or not os.path.exists(mount.source):
-                message = (
-                    f"{mount.source}, which box {box.name!r} mounts, is gone or has become a symlink. Put it back."
-                )
-                raise DeskboxError("mount_replaced", message)
+                problem = f"{mount.source}, which box {box.name!r} mounts, is gone or has become a symlink."
+                raise DeskboxError("mount_replaced", f"{problem} Put it back.")
         roles, image_config = listeners.roles(box.network), ImageConfig.parse(config)
         kit = await self._kits.volume()
         seccomp = await self._kits.seccomp_option(kit, forbid_set_id=any(not mount.read_only for mount in box.mounts))
@@ -193,7 +192,3 @@ class DockerRuntime(Runtime):
             message = f"Docker has no OCI runtime {self.settings.oci_runtime!r}. Set DESKBOX_OCI_RUNTIME to one of: "
             raise DeskboxError("invalid_settings", f"{message}{', '.join(sorted(info['Runtimes']))}.")
         return info
-
-
-def _is_in_container() -> bool:
-    return os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv")

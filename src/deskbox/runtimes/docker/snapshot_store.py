@@ -2,21 +2,25 @@
 
 import asyncio
 import contextlib
+import json
 import logging
+import posixpath
 import secrets
 import shutil
+import tarfile
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ...base.errors import DeskboxError
 from ...base.state_file import disk_errors
 from ...images import archives
 from ...images.config import ImageConfig
 from ...images.engine import Engine, EngineError, read_with_progress
+from ...transport import sanitize
 from ..box_config import BoxConfig
 from ..snapshots import Difference, DiffQuery, Frozen, SnapshotResult, Snapshots
-from . import exports, plan
+from . import plan
 from .containers import Containers
 from .diff import Comparison, Scanner
 from .kits import Kits
@@ -26,6 +30,8 @@ from .state import BoxState, Installation, container_name
 log = logging.getLogger("deskbox")
 
 _COMPARE_TIMEOUT = 900
+_MAX_JSON_BYTES = 4 << 20
+_MAX_EXPORT_LAYERS = 120
 
 
 class EngineSnapshots(Snapshots):
@@ -88,7 +94,7 @@ class EngineSnapshots(Snapshots):
         self._create_folder(snapshot_id)
         name = self._images.new_name(snapshot_id)
         with _temporary_path(archive, "plain") as uncompressed, _temporary_path(archive, "ours") as renamed:
-            await asyncio.to_thread(exports.rename, archive, uncompressed, renamed, name)
+            await asyncio.to_thread(_retag_export, archive, uncompressed, renamed, name)
             content = read_with_progress(renamed, "", lambda _: None)
             try:
                 async for _ in self._engine.events("/images/load", content=content, timeout=None):
@@ -180,3 +186,33 @@ def _temporary_path(archive: Path, suffix: str) -> Iterator[Path]:
             yield path
     finally:
         path.unlink(missing_ok=True)
+
+
+def _retag_export(export: Path, uncompressed: Path, archive: Path, name: str) -> None:
+    """Rewrites an export as a new image tagged only `name`, so that the user's original is never touched."""
+    if (contents := archives.examine(export)).kind != "docker" or len(contents.names) != 1:
+        raise DeskboxError("invalid_request", "That is not the export of a snapshot. Import it as an image.")
+    archives.decompress(export, uncompressed)
+    try:
+        with tarfile.open(uncompressed, "r:") as tar:
+            members = {posixpath.normpath(member.name): member for member in tar}
+
+            def open_member(path: str) -> IO[bytes]:
+                if file := tar.extractfile(members[posixpath.normpath(path)]):
+                    return file
+                raise ValueError(f"{path} is not a file")
+
+            (manifest,) = json.loads(open_member("manifest.json").read(_MAX_JSON_BYTES))
+            image = json.loads(open_member(manifest["Config"]).read(_MAX_JSON_BYTES))
+            if archives.is_based_on_host_image(image):
+                message = "That snapshot is of the image `host`, whose programs it lacks. Import it on namespaces."
+                raise DeskboxError("unsupported", message)
+            if not 0 < len(manifest["Layers"]) <= _MAX_EXPORT_LAYERS:
+                raise ValueError(f"it must have 1 to {_MAX_EXPORT_LAYERS} layers")
+            config = ImageConfig.parse(image.get("config")).as_oci() | {"Labels": {"deskbox.imported": name}}
+            layers = [open_member(path) for path in manifest["Layers"]]
+            diff_ids = image["rootfs"]["diff_ids"]
+            archives.write_layers(archive, layers, diff_ids, config, image["architecture"], tags=[name], dated=True)
+    except (*archives.READ_ERRORS, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        message = f"The export is damaged ({sanitize(str(error))}). Make it again."
+        raise DeskboxError("invalid_request", message) from None

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from ...base.errors import DeskboxError
+from ...base.tasks import BackgroundTasks
 from ...images.engine import Engine
 from ...transport import sanitize
 from .. import kit
@@ -34,20 +35,20 @@ class _Demultiplexer:
                 (self._kind, self._remaining), self._header = _HEADER.unpack(self._header), b""
 
 
-async def open_relay(engine: Engine, container: str) -> Relay:
+async def open_relay(engine: Engine, container: str, tasks: BackgroundTasks) -> Relay:
     """Starts the relay program in a container, and returns a socket that leads to its guest."""
     body = {"Cmd": kit.command("relay"), "User": "0:0", "WorkingDir": "/"}
     streams = {"AttachStdin": True, "AttachStdout": True, "AttachStderr": True}
     relay = await engine.call("POST", f"/containers/{container}/exec", body | streams)
-    return await _upgrade(engine, f"/exec/{relay['Id']}/start", {})
+    return await _upgrade(engine, f"/exec/{relay['Id']}/start", {}, tasks)
 
 
-async def attach(engine: Engine, container: str) -> Relay:
+async def attach(engine: Engine, container: str, tasks: BackgroundTasks) -> Relay:
     """Returns a socket that leads to the standard streams of the container's main program."""
-    return await _upgrade(engine, f"/containers/{container}/attach", None, stream=True, stdin=True, stdout=True)
+    return await _upgrade(engine, f"/containers/{container}/attach", None, tasks, stream=True, stdin=True, stdout=True)
 
 
-async def _upgrade(engine: Engine, route: str, body: object, **query: Any) -> Relay:
+async def _upgrade(engine: Engine, route: str, body: object, tasks: BackgroundTasks, **query: Any) -> Relay:
     async with contextlib.AsyncExitStack() as stack:
         upgrade = {"Connection": "Upgrade", "Upgrade": "tcp"}
         response = await stack.enter_async_context(engine.stream("POST", route, body, headers=upgrade, **query))
@@ -55,7 +56,7 @@ async def _upgrade(engine: Engine, route: str, body: object, **query: Any) -> Re
             message = "Docker did not hand over the connection. A proxy in front of it must allow upgrades."
             raise DeskboxError("runtime_unavailable", message)
         remote = response.extensions["network_stream"]
-        return await relay_to_socket(_read_stdout(remote), remote.write, stack)
+        return await relay_to_socket(_read_stdout(remote), remote.write, stack, tasks)
 
 
 async def _read_stdout(remote: Any) -> AsyncIterator[bytes]:

@@ -75,16 +75,6 @@ class Credentials:
         token = await self.client_config.get_api_key_with_prefix("BearerToken")
         return {"Authorization": token.strip()} if token else {}
 
-    @property
-    def url(self) -> str:
-        return str(self.client_config.host)
-
-    @property
-    def connection_options(self) -> dict[str, Any]:
-        """The connection arguments for each of aiohttp's requests."""
-        config = self.client_config
-        return {"ssl": self.tls, "proxy": config.proxy, "server_hostname": config.tls_server_name}
-
     @classmethod
     async def _load(cls, files: str | None, context: str | None) -> Self:
         library = await asyncio.to_thread(importlib.import_module, "kubernetes_asyncio")  # which takes most of a second
@@ -158,7 +148,7 @@ class Api:
     """A connection to the API server. A path such as `pods/NAME` is in the namespace, unless it starts with /."""
 
     def __init__(self, credentials: Credentials, session: aiohttp.ClientSession, namespace: str) -> None:
-        self.namespace, self.url = namespace, credentials.url
+        self.namespace, self.url = namespace, str(credentials.client_config.host)
         self.is_in_cluster = credentials.files is None
         self._credentials, self._session = credentials, session
         self._last_deleted_at = -math.inf
@@ -258,9 +248,8 @@ class Api:
         timeout = aiohttp.ClientTimeout(_WATCH_SECONDS + _TIMEOUT, sock_connect=5)
 
         async def send(url: str, auth: dict[str, str], options: dict[str, Any]) -> aiohttp.ClientResponse:
-            response = await self._session.get(
-                url, params=query, headers=auth, timeout=timeout, read_bufsize=2 << 20, **options
-            )
+            options |= {"timeout": timeout, "read_bufsize": 2 << 20}
+            response = await self._session.get(url, params=query, headers=auth, **options)
             if not response.ok:
                 async with response:
                     raise ApiError(response.status, await _read_body(response))
@@ -278,16 +267,10 @@ class Api:
 
     async def stream(self, path: str, query: list[tuple[str, str]]) -> WebSocket:
         async def send(url: str, auth: dict[str, str], options: dict[str, Any]) -> WebSocket:
+            options |= {"protocols": ["v4.channel.k8s.io"], "heartbeat": _TIMEOUT}
+            options["timeout"] = aiohttp.ClientWSTimeout(ws_close=1)
             try:
-                remote: WebSocket = await self._session.ws_connect(
-                    url,
-                    params=query,
-                    headers=auth,
-                    protocols=["v4.channel.k8s.io"],
-                    heartbeat=_TIMEOUT,
-                    timeout=aiohttp.ClientWSTimeout(ws_close=1),
-                    **options,
-                )
+                remote: WebSocket = await self._session.ws_connect(url, params=query, headers=auth, **options)
             except aiohttp.WSServerHandshakeError as error:
                 verb = "we cannot get" if error.status == 403 else f"status {error.status} for"
                 raise ApiError(error.status, {"message": f"{verb} {path}"}) from None
@@ -308,8 +291,10 @@ class Api:
         has_renewed, delays, deadline = False, backoff(0.2, 2), time.monotonic() + _TIMEOUT
         while True:
             credentials, attempts = self._credentials, attempts - 1
+            config = credentials.client_config
+            options = {"ssl": credentials.tls, "proxy": config.proxy, "server_hostname": config.tls_server_name}
             try:
-                return await send(self._url_of(path), await credentials.headers(), credentials.connection_options)
+                return await send(f"{config.host}{self._absolute(path)}", await credentials.headers(), options)
             except ApiError as error:
                 if error.http_status == 401 and not has_renewed:
                     has_renewed = True
@@ -329,11 +314,11 @@ class Api:
             if self._credentials is refused:
                 self._credentials = await refused.renewed()
 
-    def _url_of(self, path: str) -> str:
+    def _absolute(self, path: str) -> str:
         if path.startswith("/"):
-            return self._credentials.url + path
+            return path
         group = GROUPS.get(path.partition("/")[0])
-        return f"{self._credentials.url}/{f'apis/{group}' if group else 'api'}/v1/namespaces/{self.namespace}/{path}"
+        return f"/{f'apis/{group}' if group else 'api'}/v1/namespaces/{self.namespace}/{path}"
 
     def _unreachable(self, error: Exception) -> DeskboxError:
         detail = sanitize(str(error)) or "it did not answer in time"

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator, Mapping
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
 from ...base.errors import DeskboxError
 from ..box_config import BoxConfig
@@ -13,13 +14,24 @@ from .keys import Keys
 from .launcher import Launcher
 from .manifests import Plan
 from .pods import Pods
-from .snapshots.claim_access import ClaimAccess, MountedClaim
 from .state import BoxState
 
 _TEMPORARY_POD_LIMITS = {"memory_mb": 1024, "cpus": 2}
 
 
-class BoxClaims(ClaimAccess):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MountedClaim:
+    """A box's claim, while it is mounted in a pod with a guest."""
+
+    connect: Callable[[], Awaitable[socket.socket]]
+    """Opens a new stream to the guest, even if the box is paused."""
+    folders: Sequence[str]
+    """Where the claim is mounted."""
+    capacity: int
+    """The claim's size in bytes."""
+
+
+class BoxClaims:
     """Starts pods on boxes' claims, so that no two pods write to one claim."""
 
     def __init__(self, pods: Pods, launcher: Launcher, running: Mapping[str, PodInstance]) -> None:
@@ -59,6 +71,7 @@ class BoxClaims(ClaimAccess):
 
     @contextlib.asynccontextmanager
     async def mount(self, box: BoxConfig) -> AsyncIterator[MountedClaim]:
+        """Mounts the box's claim in its pod or, if it is stopped, in a temporary pod that runs nothing of its own."""
         if (instance := self._running.get(box.id)) and not instance.has_ended:
             yield await self.mounted_in(instance.guest, box)
             return
@@ -69,6 +82,7 @@ class BoxClaims(ClaimAccess):
 
     @contextlib.asynccontextmanager
     async def mount_image(self, box: BoxConfig) -> AsyncIterator[MountedClaim]:
+        """Starts a temporary pod, whose folders are as a new box of this image has them."""
         name, plan = self._pods.installation.new_name(), self._temporary_pod_plan(box)
         guest = await self._launcher.launch(name, plan, None, is_new=True, role="visit")
         try:
@@ -83,6 +97,7 @@ class BoxClaims(ClaimAccess):
         return MountedClaim(connect=guest.connect, folders=folders, capacity=await self.capacity(box))
 
     async def capacity(self, box: BoxConfig) -> int:
+        """Returns the size in bytes of the box's claim, or of the one that it will get."""
         if size_mb := BoxState.read(box.folder).claim_mb:
             return size_mb << 20
         requested = box.limits.get("disk_mb") if "disk_mb" in box.requested_limits else None

@@ -11,6 +11,7 @@ from typing import Annotated, TypeVar
 import pydantic
 
 from ...base.errors import DeskboxError
+from ...base.tasks import BackgroundTasks
 from ...guest.shared.locations import BOX_SERVER_NAME, POD_SERVER_NAME
 from ...guest.shared.protocol import GuestError
 from ...transport import Fields, Link, LinkLostError, TlsSocket, sanitize
@@ -21,7 +22,7 @@ from .api import ApiError
 from .keys import Keys
 from .manifests import GRACE_SECONDS
 from .pods import Pods
-from .streams import Dialer, Tasks, unwrap_tls
+from .streams import Dialer, unwrap_tls
 from .watch import PodState
 
 _TIMEOUT = 60
@@ -56,7 +57,7 @@ class GuestPod:
         self.pod, self.keys = pod, keys
         self._link: Link | None = None
         self._connect_lock = asyncio.Lock()
-        self._open_requests, self._relay_tasks = 0, Tasks()
+        self._open_requests, self._relay_tasks = 0, BackgroundTasks()
         self._idle_timer: asyncio.TimerHandle | None = None
 
     @functools.cached_property
@@ -134,9 +135,7 @@ class GuestPod:
 
     async def release(self) -> None:
         self._disconnect()
-        for task in self._relay_tasks:
-            task.cancel()
-        await asyncio.gather(*self._relay_tasks, return_exceptions=True)
+        await self._relay_tasks.close()
 
     async def _request(self, op: str, args: Fields) -> Fields:
         if self._idle_timer:

@@ -27,6 +27,7 @@ from .watch import PodState
 
 _FILE = "kubernetes-images.json"
 _MAX_DESCRIPTION_BYTES = 1 << 20
+_PULL_ONLY = "On kubernetes, nodes pull their images. Push it to a registry that they reach."
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}$")
 
 _Folder = Annotated[str, pydantic.Field(pattern=r"^(/[^/\x00]*[^/.\x00][^/\x00]*)+$", max_length=4096)]
@@ -116,10 +117,10 @@ class ClusterImages(Images):
         return self._image(image_id)
 
     async def load(self, archive: Path, name: str | None, report: Report) -> Sequence[Image]:
-        raise _unsupported_error()
+        raise DeskboxError("unsupported", _PULL_ONLY)
 
     async def commit(self, box: BoxConfig, name: str) -> Image:
-        raise _unsupported_error()
+        raise DeskboxError("unsupported", _PULL_ONLY)
 
     async def untag(self, name: str) -> None:
         self._save(self._without(name))
@@ -151,7 +152,3 @@ def _is_pulled(pod: PodState) -> bool:
 def _pinned(name: str, pod: PodState) -> str:
     pulled = str(status.container(pod).get("imageID", "")).rpartition("://")[2]
     return pulled if pulled.startswith(f"{Name.parse(name).repository}@") and _DIGEST.search(pulled) else name
-
-
-def _unsupported_error() -> DeskboxError:
-    return DeskboxError("unsupported", "On kubernetes, nodes pull their images. Push it to a registry that they reach.")

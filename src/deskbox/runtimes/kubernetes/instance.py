@@ -1,7 +1,6 @@
 """A running box of the kubernetes runtime."""
 
 import contextlib
-from collections.abc import Awaitable
 from typing import Any
 
 from ...base.errors import DeskboxError
@@ -64,9 +63,6 @@ class PodInstance(RelayedInstance):
     async def disk_usage(self) -> int:
         self._disk_bytes = (await self.guest.request("disk", DiskResponse, folders=self.folders)).bytes
         return self._disk_bytes
-
-    def run_in_background(self, work: Awaitable[None]) -> None:
-        self._track(work)
 
     def explain_end(self) -> str:
         return status.why_it_ends(self.guest.pod) or super().explain_end()

@@ -100,10 +100,7 @@ class Manifests:
         volumes = [
             {"name": "keys", "secret": {"secretName": name, "defaultMode": 0o400}},
             {"name": "shm", "emptyDir": {"medium": "Memory"}},
-            *(
-                {"name": volume, "persistentVolumeClaim": {"claimName": claim_name}}
-                for claim_name, volume in claims.items()
-            ),
+            *({"name": volume, "persistentVolumeClaim": {"claimName": each}} for each, volume in claims.items()),
         ]
         spec = self._with_kit(main, plan.options, init_containers, volumes)
         spec["securityContext"]["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]

@@ -25,6 +25,7 @@ _FATAL_EVENT_COUNTS = {"FailedCreatePodSandBox": 2, "ProvisioningFailed": 4}
 _TRANSIENT_ERRORS = ("code = DeadlineExceeded", "code = Aborted")
 _FAILED_PULL = re.compile(r'Failed to pull image "(.+?)": (.*)')
 _WAITING_FOR_CLAIM = ("unbound immediate PersistentVolumeClaims", "persistentvolumeclaim ")
+_SCHEDULING_ADVICE = "Ask for less, delete some boxes, or raise DESKBOX_KUBE_SCHEDULE_SECONDS to wait for a node."
 
 _Result = TypeVar("_Result")
 
@@ -96,7 +97,8 @@ class Pods:
                 waits_for_claim = any(marker in scheduler_message for marker in _WAITING_FOR_CLAIM)
                 timeout = max(self._settings.kube_schedule_seconds, _CLAIM_TIMEOUT if waits_for_claim else 0)
                 if (remaining := min(remaining, unschedulable_since + timeout - now)) <= 0:
-                    raise _unschedulable_error(f"{scheduler_message}. {warning}".strip(". "))
+                    reason = f"{scheduler_message}. {warning}".strip(". ")
+                    raise DeskboxError("unschedulable", f"No node can take the pod: {reason}. {_SCHEDULING_ADVICE}")
             if remaining <= 0:
                 message = f"The pod {pod.name} did not start in {self._settings.kube_start_seconds} s. {warning}"
                 advice = "If its image is large, raise DESKBOX_KUBE_START_SECONDS."
@@ -122,10 +124,7 @@ class Pods:
                 pull = _FAILED_PULL.match(detail)  # which the pod's status shows only ten seconds later
                 if pull and (failure := status.pull_failure(pull[1], pull[2], self.manifests.kit_image)):
                     raise failure
-                lacks_storage_class = "no storage class is set" in detail or (
-                    "storageclass" in detail and "not found" in detail
-                )
-                if lacks_storage_class:
+                if "no storage class is set" in detail or ("storageclass" in detail and "not found" in detail):
                     advice = "Give the cluster a default StorageClass, or set DESKBOX_KUBE_STORAGE_CLASS to one it has."
                     raise DeskboxError("unschedulable", f"The box's claim gets no volume: {detail}. {advice}")
                 is_fatal = (event.get("count") or 1) >= _FATAL_EVENT_COUNTS.get(reason, math.inf)
@@ -140,8 +139,3 @@ class Pods:
         if not await self.api.get(f"configmaps/{name}", only_metadata=True):
             content = {"immutable": True, "binaryData": {KIT_FILE: base64.b64encode(self._source).decode()}}
             await self.api.create("configmaps", {"metadata": self.installation.metadata(name, "kit"), **content})
-
-
-def _unschedulable_error(reason: str) -> DeskboxError:
-    advice = "Ask for less, delete some boxes, or raise DESKBOX_KUBE_SCHEDULE_SECONDS to wait for a node."
-    return DeskboxError("unschedulable", f"No node can take the pod: {reason}. {advice}")

@@ -114,7 +114,7 @@ class KubernetesRuntime(Runtime):
             await BoxState.change(box.folder, run=run, has_files=True)
         instance = self._adopt(box, PodInstance(box, guest, run))
         if warm:
-            instance.run_in_background(self._launcher.assign_pod(box.id, warm.pod.name))
+            instance.tasks.spawn(self._launcher.assign_pod(box.id, warm.pod.name))
         return instance
 
     async def find(self, box: BoxConfig) -> Instance | None:
@@ -138,7 +138,7 @@ class KubernetesRuntime(Runtime):
             instance.relay_traffic(self._egress)
 
     def keep_warm(self, wanted: Sequence[tuple[BoxConfig, int]]) -> None:
-        self._pool.resize([plan for box, count in wanted for plan in [self._launcher.plan(box)] * count])
+        self._pool.resize([self._launcher.plan(box) for box, count in wanted for _ in range(count)])
 
     async def remove(self, box: BoxConfig) -> None:
         if lingering := await self._claims.terminate_last_pod(box):

@@ -68,7 +68,8 @@ def unschedulable(pod: PodState) -> str | None:
 
 def failure(pod: PodState, kit_image: str) -> DeskboxError | None:
     """Returns why the pod will never start, once that is clear."""
-    images = {item["name"]: item["image"] for item in _container_specs(pod)}
+    specs = [*pod.body["spec"].get("initContainers", ()), *pod.body["spec"].get("containers", ())]
+    images = {item["name"]: item["image"] for item in specs}
     for item in _container_statuses(pod):
         name, image = item["name"], images.get(item["name"])
         waiting, ended = state(pod, "waiting", name), state(pod, "terminated", name)
@@ -109,10 +110,6 @@ def message_of(part: Object) -> str:
 def _container_statuses(pod: PodState) -> list[Object]:
     status = pod.body["status"]
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-
-
-def _container_specs(pod: PodState) -> list[Object]:
-    return [*pod.body["spec"].get("initContainers", ()), *pod.body["spec"].get("containers", ())]
 
 
 def _condition(pod: PodState, kind: str) -> Object:

@@ -6,6 +6,7 @@ import socket
 from collections.abc import AsyncIterator
 
 from ...base.settings import Settings
+from ...base.tasks import BackgroundTasks
 from ...guest.shared import locations
 from ...transport import TlsSocket
 from .. import kit
@@ -18,9 +19,6 @@ _TIMEOUT = 20
 _MAX_BACKGROUND_CONNECTS = 32
 # A node that vanishes sends nothing, so a quiet connection is tried after 30 s and given up 30 s later.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
-
-Tasks = set[asyncio.Task[None]]
-"""The tasks that relay one pod's sockets. Each leaves the set when either end closes."""
 
 
 def is_direct(api: Api, settings: Settings) -> bool:
@@ -35,7 +33,7 @@ class Dialer:
         self.background_slots = asyncio.Semaphore(_MAX_BACKGROUND_CONNECTS)
         """Limits the connections that open at once for egress, as a starting server connects to every box."""
 
-    async def dial(self, pod: PodState, tasks: Tasks) -> socket.socket:
+    async def dial(self, pod: PodState, tasks: BackgroundTasks) -> socket.socket:
         """Connects to a pod's guest. Raises OSError, or DeskboxError for what the API server refuses."""
         # Its address may be another pod's by now. That one would fail the handshake, but need not be bothered.
         if status.has_terminated(pod) or not (address := status.address(pod)):
@@ -43,7 +41,7 @@ class Dialer:
         async with asyncio.timeout(_TIMEOUT):
             return await (_connect_directly(address) if self.is_direct else self._connect_through_api(pod, tasks))
 
-    async def _connect_through_api(self, pod: PodState, tasks: Tasks) -> socket.socket:
+    async def _connect_through_api(self, pod: PodState, tasks: BackgroundTasks) -> socket.socket:
         # A port is forwarded to the pod's network namespace, in which a guest under gVisor or Kata does not listen.
         if is_relayed := bool(pod.body["spec"].get("runtimeClassName")):
             query = [("command", word) for word in kit.command("relay")]
@@ -53,13 +51,11 @@ class Dialer:
             remote = await self._api.stream(f"pods/{pod.name}/portforward", [("ports", str(locations.TLS_PORT))])
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(remote.close)
-            connection, _ = await relay_to_socket(
-                _receive(remote, is_relayed), lambda data: remote.send_bytes(b"\0" + data), stack, tasks
-            )
-        return connection
+            incoming = _receive(remote, is_relayed)
+            return (await relay_to_socket(incoming, lambda data: remote.send_bytes(b"\0" + data), stack, tasks))[0]
 
 
-async def unwrap_tls(secured: TlsSocket, tasks: Tasks) -> Relay:
+async def unwrap_tls(secured: TlsSocket, tasks: BackgroundTasks) -> Relay:
     """Terminates TLS in this process, for a caller that needs a socket that can be handed to another."""
     async with contextlib.AsyncExitStack() as stack:
         reader, writer = await asyncio.open_connection(limit=READ_BYTES, **secured.arguments)

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..interface import Usage
+from .launcher.kernel import closing
 
 CONTROLLER_OF_LIMIT = {"memory_mb": "memory", "cpus": "cpu", "processes": "pids"}
 SERVER_LEAF = "deskbox-server"
@@ -207,11 +208,8 @@ class Cgroup:
         return Path(self.folders[controller], file).read_text()
 
     def _write(self, controller: str, file: str, value: object) -> None:
-        fd = os.open(f"{self.folders[controller]}/{file}", os.O_WRONLY)
-        try:
+        with closing(os.open(f"{self.folders[controller]}/{file}", os.O_WRONLY)) as fd:
             os.write(fd, str(value).encode())
-        finally:
-            os.close(fd)
 
 
 def _kill_members(folder: str) -> None:

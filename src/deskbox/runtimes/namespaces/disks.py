@@ -1,12 +1,15 @@
-"""A hard disk limit: the box's layer lives in a file system of that size. Only the machine's root can mount one."""
+"""A box's disk space: the file system that holds it to a hard limit, and the deleted files that it keeps open."""
 
+import contextlib
 import os
 import shutil
+import stat
 import subprocess
 from pathlib import Path
 
 from ...base.errors import DeskboxError
 from ..box_config import BoxConfig
+from ..local import ProcessTree
 
 DISK_FILE = "disk.img"
 
@@ -14,6 +17,7 @@ _SEARCH_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def available() -> bool:
+    """Returns whether disk images can be made. Only the host's root can mount one."""
     return os.path.exists("/dev/loop-control") and shutil.which("mkfs.ext4", path=_SEARCH_PATH) is not None
 
 
@@ -42,3 +46,28 @@ def _run(*argv: str | Path, max_status: int = 0) -> None:
     if not 0 <= result.returncode <= max_status:
         detail = (result.stderr or result.stdout).strip().rpartition("\n")[2]
         raise DeskboxError("runtime_unavailable", f"Cannot size the box's disk ({detail}). Give it a larger disk_mb.")
+
+
+def unlinked_bytes(tree: ProcessTree) -> int:
+    """Returns the bytes of deleted files that the box's processes hold open on its overlays, which `du` misses."""
+    sizes: dict[tuple[int, int], int] = {}
+    overlays: set[bytes] = set()
+    for pid in (process.pid for process in tree.descendants()):
+        with contextlib.suppress(OSError):  # it has ended, or is a user's whom we may not look at
+            overlays = overlays or _overlays(pid)
+            for fd in os.listdir(f"/proc/{pid}/fd"):
+                with contextlib.suppress(OSError):
+                    info = os.stat(f"/proc/{pid}/fd/{fd}")
+                    if info.st_nlink == 0 and stat.S_ISREG(info.st_mode) and _mount_of(pid, fd) in overlays:
+                        sizes[info.st_dev, info.st_ino] = info.st_blocks * 512
+    return sum(sizes.values())
+
+
+def _overlays(pid: int) -> set[bytes]:
+    """Returns the mount ids of the box's own overlays, which unlike the host's were mounted by descriptor."""
+    lines = Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines()
+    return {line.split()[0] for line in lines if b" - overlay " in line and b",upperdir=/proc/self/fd/" in line}
+
+
+def _mount_of(pid: int, fd: str) -> bytes:
+    return Path(f"/proc/{pid}/fdinfo/{fd}").read_bytes().partition(b"mnt_id:")[2].partition(b"\n")[0].strip()

@@ -18,10 +18,10 @@ from ...base.errors import DeskboxError
 from ...base.state_file import StateFile
 from ...images import archives
 from ...images.config import ImageConfig
-from ...images.credentials import credentials_for
 from ...images.layout import Layout, Manifest
 from ...images.names import HOST_IMAGE, Name, canonical_name, is_id
 from ...images.progress import Progress, Report, with_progress
+from ...images.registry import credentials_for
 from ...transport import sanitize
 from ..box_config import BoxConfig
 from ..images import Image, Images
@@ -43,28 +43,7 @@ class Entry:
     """Whether its layers are stacked on the host's own programs."""
 
 
-class Index:
-    """The images by id and their ids by name, kept in one state file."""
-
-    def __init__(self, path: Path) -> None:
-        self._file = StateFile(path, _FORMAT)
-        self.images, self.names = self._file.load(_parse) or ({}, {})
-
-    def id_of(self, name_or_id: str) -> str | None:
-        if not is_id(name_or_id):
-            return self.names.get(name_or_id)
-        id_prefix = f"sha256:{name_or_id.removeprefix('sha256:')}"
-        return next((image_id for image_id in self.images if image_id.startswith(id_prefix)), None)
-
-    def replace(self, images: dict[str, Entry], names: dict[str, str]) -> None:
-        """Replaces the whole index. Nothing changes unless it can be saved."""
-        names = {name: image_id for name, image_id in names.items() if image_id in images}
-        entries = {image_id: dataclasses.asdict(entry) for image_id, entry in images.items()}
-        self._file.save({"images": entries, "names": names})
-        self.images, self.names = images, names
-
-
-def _parse(fields: dict[str, Any]) -> tuple[dict[str, Entry], dict[str, str]]:
+def _parse_index(fields: dict[str, Any]) -> tuple[dict[str, Entry], dict[str, str]]:
     entries = fields["images"].items()
     images = {image_id: Entry(**entry | {"config": ImageConfig(**entry["config"])}) for image_id, entry in entries}
     return images, fields["names"]
@@ -79,7 +58,8 @@ class ImageStore(Images):
         for path in (self._layers, self._staging):
             path.mkdir(parents=True, exist_ok=True)
         self._launcher, self._host_image = launcher, host_image
-        self._index = Index(folder / "index.json")
+        self._file = StateFile(folder / "index.json", _FORMAT)
+        self._entries, self._ids_by_name = self._file.load(_parse_index) or ({}, {})
         self._pending_layers: Counter[str] = Counter()
         """The layers of images that are being pulled or loaded."""
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -89,7 +69,7 @@ class ImageStore(Images):
         await self._delete(self._staging.iterdir())
 
     def entry(self, image_id: str) -> Entry:
-        if entry := _HOST if image_id == HOST_IMAGE else self._index.images.get(image_id):
+        if entry := _HOST if image_id == HOST_IMAGE else self._entries.get(image_id):
             return entry
         raise DeskboxError("image_not_found", "The box's image is gone from DESKBOX_HOME. Restore it from a backup.")
 
@@ -100,21 +80,25 @@ class ImageStore(Images):
     async def find(self, name_or_id: str) -> Image | None:
         if name_or_id == HOST_IMAGE:
             return Image(id=HOST_IMAGE, names=(HOST_IMAGE,))
-        image_id = self._index.id_of(name_or_id)
+        if is_id(name_or_id):
+            id_prefix = f"sha256:{name_or_id.removeprefix('sha256:')}"
+            image_id = next((each for each in self._entries if each.startswith(id_prefix)), None)
+        else:
+            image_id = self._ids_by_name.get(name_or_id)
         return self._describe(image_id) if image_id else None
 
     async def list(self) -> Sequence[Image]:
-        return [self._describe(image_id) for image_id in self._index.images]
+        return [self._describe(image_id) for image_id in self._entries]
 
     async def pull(self, name: str, report: Report, *, anonymous: bool) -> Image:
         parsed = Name.parse(name)
         report(Progress(f"looking up {name}"))
         async with self._staging_folder() as folder:
             layout = Layout(folder)
-            credentials = None if anonymous else await credentials_for(parsed)
+            credentials = None if anonymous else await asyncio.to_thread(credentials_for, parsed.registry)
             manifest = await layout.fetch_manifest(parsed, credentials, anonymous=anonymous)
             async with self._lock_layers(manifest) as missing:
-                if known := self._index.images.get(manifest.digest):
+                if known := self._entries.get(manifest.digest):
                     return self._add(manifest.digest, known, [name])
                 fetched = await layout.download(parsed, manifest, {digest for _, digest in missing}, report)
                 entry = await self._unpack(layout, dataclasses.replace(manifest, config=fetched.config), name, report)
@@ -147,26 +131,32 @@ class ImageStore(Images):
         return self._add(f"sha256:{layer}", entry, [name])
 
     async def untag(self, name: str) -> None:
-        self._index.replace(self._index.images, {key: value for key, value in self._index.names.items() if key != name})
+        self._save(self._entries, {key: value for key, value in self._ids_by_name.items() if key != name})
 
     async def remove(self, image: Image) -> None:
-        images = {image_id: entry for image_id, entry in self._index.images.items() if image_id != image.id}
-        self._index.replace(images, self._index.names)
+        images = {image_id: entry for image_id, entry in self._entries.items() if image_id != image.id}
+        self._save(images, self._ids_by_name)
         await self.collect_garbage()
 
     async def collect_garbage(self) -> None:
-        needed = {layer for entry in self._index.images.values() for layer in entry.layers} | set(+self._pending_layers)
+        needed = {layer for entry in self._entries.values() for layer in entry.layers} | set(+self._pending_layers)
         # Renamed first, so that a half-deleted layer is never taken for a complete one.
         unneeded = [folder for folder in self._layers.iterdir() if folder.name not in needed]
         await self._delete([folder.rename(self._staging / secrets.token_hex(8)) for folder in unneeded])
 
+    def _save(self, entries: dict[str, Entry], names: dict[str, str]) -> None:
+        """Replaces the index of images and their names. Nothing changes unless it can be saved."""
+        names = {name: image_id for name, image_id in names.items() if image_id in entries}
+        self._file.save({"images": {key: dataclasses.asdict(entry) for key, entry in entries.items()}, "names": names})
+        self._entries, self._ids_by_name = entries, names
+
     def _describe(self, image_id: str) -> Image:
-        entry = self._index.images[image_id]
-        names = tuple(name for name, named in self._index.names.items() if named == image_id)
+        entry = self._entries[image_id]
+        names = tuple(name for name, named in self._ids_by_name.items() if named == image_id)
         return Image(id=image_id, names=names, size_bytes=entry.size_bytes, created_at=entry.created_at)
 
     def _add(self, image_id: str, entry: Entry, names: Iterable[str]) -> Image:
-        self._index.replace(self._index.images | {image_id: entry}, self._index.names | dict.fromkeys(names, image_id))
+        self._save(self._entries | {image_id: entry}, self._ids_by_name | dict.fromkeys(names, image_id))
         return self._describe(image_id)
 
     @contextlib.asynccontextmanager

@@ -20,7 +20,7 @@ from ..box_config import BoxConfig
 from ..confinement import CAPABILITIES
 from ..interface import Capabilities, Finding, Instance, Runtime
 from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, builds_in_use, read_instance
-from . import disks, mounts, prerequisites, seccomp, unlinked_files
+from . import disks, mounts, prerequisites, seccomp
 from .box_trees import LAYERS_FILE, BoxTrees
 from .cgroups import Cgroup, Hierarchy, can_delegate, delegating_command
 from .host_image.image import HostImage
@@ -227,6 +227,5 @@ class NamespacesRuntime(Runtime):
         usage = int((output.split() or ["0"])[0]) * 1024
         record = read_instance(box.folder)
         if record and not (box.folder / disks.DISK_FILE).exists():  # a disk's size has them already
-            tree = ProcessTree.recorded(record)
-            usage += await asyncio.to_thread(unlinked_files.bytes_held_by, tree)
+            usage += await asyncio.to_thread(disks.unlinked_bytes, ProcessTree.recorded(record))
         return usage

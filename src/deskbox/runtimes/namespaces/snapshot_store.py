@@ -52,9 +52,8 @@ class SnapshotStore(Snapshots):
         sizes, count, layer = [self._layer_store.size(each) for each in chain], 2, secrets.token_hex(12)
         while count < len(chain) and sizes[-count - 1] <= 2 * sum(sizes[-count:]):
             count += 1
-        result = await self._trees.run_task(
-            "merge", tree=tree, chain=chain, count=count, layer_id=layer, staging=str(staging)
-        )
+        request: dict[str, Any] = {"tree": tree, "chain": chain, "count": count, "layer_id": layer}
+        result = await self._trees.run_task("merge", staging=str(staging), **request)
         chain[-count:] = [layer]
         self._layer_store.mark_for_collection()
         return int(result["size"])

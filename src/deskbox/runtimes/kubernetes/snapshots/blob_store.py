@@ -136,8 +136,10 @@ class BlobStore(BlobFolder):
         """Returns the length of each of a tree's pieces, having checked that all are there."""
         lengths = {digest: length for entry in self.entries(tree) for _, digest, length in entry.pieces}
         for digest, length in lengths.items():
-            if _length(self.blob_path(digest)) != length:
-                raise self.damage_error(digest)
+            with contextlib.suppress(FileNotFoundError):
+                if os.stat(self.blob_path(digest)).st_size == length:
+                    continue
+            raise self.damage_error(digest)
         return lengths
 
     def drop(self, trees: Collection[str], keep: Collection[str]) -> None:
@@ -184,13 +186,6 @@ def _entries(part: bytes) -> Iterator[Entry]:
 
 def _on_disk(length: int) -> int:
     return -(-length // PAGE) * PAGE
-
-
-def _length(path: str) -> int | None:
-    try:
-        return os.stat(path).st_size
-    except FileNotFoundError:
-        return None
 
 
 def _flush(disk: Path, paths: Collection[str]) -> None:

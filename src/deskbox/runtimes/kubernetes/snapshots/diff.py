@@ -39,7 +39,10 @@ def describe(
     """Returns the changes with their texts. `live` has the new texts, or is None if they too are in the store."""
 
     def read_stored(entry: Entry) -> str | None:
-        return _text(entry, blobs)
+        if not entry.size:
+            return tree_format.as_text(entry.link.encode(errors="surrogateescape"))
+        runs = [run for _, digest, _ in entry.pieces for run in tree_format.unpack_piece(blobs.read(digest))]
+        return tree_format.as_text(runs[0][1]) if runs and len(runs[0][1]) == entry.size else None
 
     def read_new(entry: Entry) -> str | None:
         return live.get(entry.path) if live is not None and stat.S_ISREG(entry.mode) else read_stored(entry)
@@ -54,10 +57,3 @@ def describe(
         )
         for path, old, new in pairs
     ]
-
-
-def _text(entry: Entry, blobs: BlobStore) -> str | None:
-    if not entry.size:
-        return tree_format.as_text(entry.link.encode(errors="surrogateescape"))
-    runs = [run for _, digest, _ in entry.pieces for run in tree_format.unpack_piece(blobs.read(digest))]
-    return tree_format.as_text(runs[0][1]) if runs and len(runs[0][1]) == entry.size else None

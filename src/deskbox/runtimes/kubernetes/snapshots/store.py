@@ -22,9 +22,9 @@ from ....guest.shared import tree_format
 from ...box_config import BoxConfig
 from ...diff_policy import limited
 from ...snapshots import Difference, DiffQuery, Frozen, SnapshotResult, Snapshots
+from ..claims import BoxClaims, MountedClaim
 from . import diff
 from .blob_store import BlobStore, StagedTree
-from .claim_access import ClaimAccess, MountedClaim
 from .tree_client import TreeClient, run_to_completion
 
 _FORMAT = 1
@@ -56,11 +56,11 @@ class TreeState:
 class ClaimSnapshots(Snapshots):
     left_out = ("files outside the workspace and home",)
 
-    def __init__(self, home: Path, claims: ClaimAccess) -> None:
+    def __init__(self, home: Path, claims: BoxClaims) -> None:
         self._claims, self._folder = claims, home / "kubernetes-snapshots"
         self._blobs = BlobStore(self._folder)
         paths = (*self._folder.glob("*.json"), *Home(home).boxes.glob(f"*/{_STATE_FILE}"))
-        self._states = {path: _read(path) for path in paths}
+        self._states = {path: TreeState(**StateFile(path, _FORMAT).read() or {}) for path in paths}
         self._in_use: Counter[str] = Counter()
         self._stored_trees = self._needed()
         # Without it, a deletion could take blobs of a new tree that no state file names yet.
@@ -180,10 +180,8 @@ class ClaimSnapshots(Snapshots):
         if origin := self._state(box).origin:
             return origin
         async with self._staging_area() as staged:
-            async with (
-                self._claims.mount_image(box) as mount,
-                TreeClient.connect(box, mount, self._blobs, "compare") as guest,
-            ):
+            image = self._claims.mount_image(box)
+            async with image as mount, TreeClient.connect(box, mount, self._blobs, "compare") as guest:
                 tree = await guest.capture(staged, None, {}, _EVERYTHING)
             async with self._committing(staged, tree):
                 await self._write(box.folder / _STATE_FILE, origin=tree, is_of_image=True)
@@ -259,7 +257,3 @@ class ClaimSnapshots(Snapshots):
         path.unlink(missing_ok=True)
         if self._states.pop(path, None):
             await self._collect_garbage()
-
-
-def _read(path: Path) -> TreeState:
-    return TreeState(**StateFile(path, _FORMAT).read() or {})

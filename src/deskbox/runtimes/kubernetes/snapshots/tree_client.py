@@ -13,8 +13,8 @@ from ....guest.shared.protocol import CHUNK, GuestError, ProtocolError
 from ....guest.shared.tree_format import END, PIECE, TEXT, record
 from ....transport import Channel, Fields, Link, LinkLostError
 from ...box_config import BoxConfig
+from ..claims import MountedClaim
 from .blob_store import BlobStore, StagedTree
-from .claim_access import MountedClaim
 from .tree_receiver import RecordParser, TreeReceiver
 
 # A session has this long, and earns more by the bytes that it moves, which are themselves limited.
@@ -64,9 +64,9 @@ class TreeClient:
                     raise LinkLostError from error
                 with contextlib.closing(link):
                     yield cls(link, box, claim, blobs, deadline)
-        except GuestError as refusal:
-            code, reason, advice = _GUEST_ERRORS.get(refusal.code, _OTHER_ERROR)
-            raise DeskboxError(code, f"{failure} {reason.format(refusal)}. {advice}") from None
+        except GuestError as error:
+            code, reason, advice = _GUEST_ERRORS.get(error.code, _OTHER_ERROR)
+            raise DeskboxError(code, f"{failure} {reason.format(error)}. {advice}") from None
         except ProtocolError as error:
             raise DeskboxError("guest_failed", f"{failure} its guest sent {error}. Stop it and try again.") from None
         except LinkLostError:

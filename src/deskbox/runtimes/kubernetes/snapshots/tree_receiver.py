@@ -50,12 +50,8 @@ class TreeReceiver:
 
     def __init__(self, staged: StagedTree, folders: Sequence[str], capacity: int, known: dict[str, int] | None) -> None:
         """`known` maps each piece that the box need not send again to its length. It is None for a bare listing."""
-        self._staged, self._tops, self._capacity, self._known = (
-            staged,
-            tree_format.top_folders(folders),
-            capacity,
-            known,
-        )
+        self._staged, self._capacity, self._known = staged, capacity, known
+        self._tops = tree_format.top_folders(folders)
         self._records = RecordParser()
         self._unreferenced: set[str] = set()
         self._open_folders: list[str] = []

@@ -69,14 +69,13 @@ def find(environ: Mapping[str, str], home: Path) -> Preferences:
     found.env |= {name: found.certificates(name, environ[name]) for name in _CERTIFICATE_VARIABLES if name in environ}
     found.env = {name: value for name, value in found.env.items() if value}
     pip_files = [Path("/etc/xdg/pip/pip.conf"), Path("/etc/pip.conf"), home / ".pip/pip.conf", config / "pip/pip.conf"]
+    cargo_home = Path(environ.get("CARGO_HOME") or home / ".cargo")
     found.files |= {
         "/etc/gitconfig": _git(environ),
         "/etc/pip.conf": _pip(found, [*pip_files, Path(environ.get("PIP_CONFIG_FILE", ""))]),
         "/root/.npmrc": _npm(found, Path(environ.get("NPM_CONFIG_USERCONFIG") or home / ".npmrc")),
         "/etc/uv/uv.toml": _uv(found, _toml(config / "uv/uv.toml") or _toml(Path("/etc/uv/uv.toml"))),
-        "/root/.cargo/config.toml": _cargo(
-            found, _toml(Path(environ.get("CARGO_HOME") or home / ".cargo", "config.toml"))
-        ),
+        "/root/.cargo/config.toml": _cargo(found, _toml(cargo_home / "config.toml")),
     }
     found.files = {path: text for path, text in found.files.items() if text}
     return found

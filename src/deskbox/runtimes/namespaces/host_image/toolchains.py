@@ -7,10 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 # Files in which a toolchain's own folder can hold a registry's password.
-_CREDENTIAL_FILES = (
-    *("pip.conf", "*/pip.conf", "etc/npmrc", "node/*/etc/npmrc"),
-    *(".condarc", "condarc", "envs/*/.condarc"),
-)
+_LOGIN_FILES = ("pip.conf", "*/pip.conf", "etc/npmrc", "node/*/etc/npmrc", ".condarc", "condarc", "envs/*/.condarc")
 
 
 @dataclasses.dataclass
@@ -31,7 +28,7 @@ class Toolchains:
 
 
 def credential_files(folder: Path) -> list[str]:
-    found = (path for pattern in _CREDENTIAL_FILES for path in folder.glob(pattern))
+    found = (path for pattern in _LOGIN_FILES for path in folder.glob(pattern))
     return [str(path.relative_to(folder)) for path in found if path.is_file() and path.resolve() == path]
 
 

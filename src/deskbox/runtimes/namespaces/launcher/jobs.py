@@ -113,8 +113,8 @@ def _build_root(root: str, request: Message, pid: int) -> list[str]:
     if request["disk"]:
         mount_disk(request)
     os.makedirs(root, exist_ok=True)
-    builder = RootBuilder(root, request["uids"], request["gids"], request["privileged"])
-    builder.use_as_id_map(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY))
+    namespace = os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
+    builder = RootBuilder(root, request["uids"], request["gids"], request["privileged"], namespace)
     base, *others = request["mounts"]
     builder.apply(base)
     # Without this, mounting a folder that holds DESKBOX_HOME would copy the half-built root into itself.
@@ -122,7 +122,7 @@ def _build_root(root: str, request: Message, pid: int) -> list[str]:
     for step in others:
         builder.apply(step)
     kernel.mount(root, root, None, kernel.MS_PRIVATE)
-    builder.make_folder("/proc")
+    builder.mount_point("/proc", folder=True)
     return builder.warnings
 
 

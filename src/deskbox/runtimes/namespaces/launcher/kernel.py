@@ -1,8 +1,10 @@
 """The system calls that Python lacks. Numbers from 424 up are the same on every architecture."""
 
+import contextlib
 import ctypes
 import os
 import struct
+from collections.abc import Iterator
 
 NEW_MOUNTS, NEW_USERS, NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 MS_RDONLY, MS_NOSUID, MS_NODEV = 1, 2, 4
@@ -67,16 +69,22 @@ def attach_tree(tree: int, target: int) -> None:
     _syscall("attaching a mount", _MOVE_MOUNT, tree, b"", target, b"", _MOVE_BETWEEN_DESCRIPTORS)
 
 
+@contextlib.contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
 def open_beneath(folder: int, path: str, flags: int, *, same_mount: bool = False) -> int:
     """Opens a path below a folder. The kernel refuses every symlink on the way, however the tree changes meanwhile."""
     name = os.fsencode(path or ".")
     if len(name) > MAX_PATH_BYTES:
         start = name.rindex(b"/", 0, MAX_PATH_BYTES)
         inner = open_beneath(folder, os.fsdecode(name[:start]), os.O_PATH | os.O_DIRECTORY, same_mount=same_mount)
-        try:
+        with closing(inner):
             return open_beneath(inner, os.fsdecode(name[start + 1 :]), flags, same_mount=same_mount)
-        finally:
-            os.close(inner)
     resolve = _NO_LINKS | _BENEATH | (_NO_OTHER_MOUNT if same_mount else 0)
     how = struct.pack("=3Q", flags | os.O_CLOEXEC, 0, resolve)
     return _syscall(path[-200:], _OPENAT2, folder, name, how, len(how))

@@ -44,19 +44,15 @@ def mount_overlay(lower: list[str], upper: str, work: str, target: str) -> None:
 class RootBuilder:
     """Applies the steps of a mount plan. It lives in a short-lived job, whose exit closes its file descriptors."""
 
-    def __init__(self, path: str, uids: IdMap, gids: IdMap, privileged: bool) -> None:
+    def __init__(self, path: str, uids: IdMap, gids: IdMap, privileged: bool, box_namespace: int) -> None:
         self.warnings: list[str] = []
         self._path = path
         self._uids, self._gids = uids, gids
         self._privileged = privileged
         self._owner = (uids[0][1], gids[0][1]) if privileged else (0, 0)
-        self._id_maps: dict[tuple[int, int], int] = {}
+        self._id_maps = {(0, 0): box_namespace}  # the box's own user namespace maps what the host's root owns
         self._host_root = os.open("/", _LOCATE)
         self._root = os.open(path, _LOCATE)
-
-    def use_as_id_map(self, namespace: int) -> None:
-        """Uses the box's own user namespace as the id map for what the host's root owns."""
-        self._id_maps[0, 0] = namespace
 
     def apply(self, step: dict[str, Any]) -> None:
         steps: dict[str, Callable[..., None]] = {
@@ -74,16 +70,13 @@ class RootBuilder:
                 raise OSError(error.errno, problem) from None
             self.warnings.append(f"Boxes go without {problem}.")
 
-    def make_folder(self, path: str) -> None:
-        self._mount_point(path, folder=True)
-
     def _overlay(self, target: str, lower: list[str], layer: str, over_host: bool = False, **protections: Any) -> None:
         for name in ("upper", "work"):
             os.makedirs(f"{layer}/{name}", 0o755, exist_ok=True)
         os.chown(f"{layer}/upper", *self._owner)
 
         def mount(folders: list[str]) -> None:
-            location = _fd_path(self._mount_point(target, folder=True))
+            location = _fd_path(self.mount_point(target, folder=True))
             mount_overlay(folders, f"{layer}/upper", f"{layer}/work", location)
 
         try:
@@ -107,7 +100,7 @@ class RootBuilder:
         self._overlay(target, [f"{layer}/lower"], layer, **protections)
 
     def _tmpfs(self, target: str, options: str) -> None:
-        location = _fd_path(self._mount_point(target, folder=True))
+        location = _fd_path(self.mount_point(target, folder=True))
         options += ",uid={},gid={}".format(*self._owner)
         kernel.mount("tmpfs", location, "tmpfs", kernel.MS_NOSUID | kernel.MS_NODEV, options)
 
@@ -116,7 +109,7 @@ class RootBuilder:
         lock = os.open(folder, os.O_RDONLY)
         fcntl.flock(lock, fcntl.LOCK_EX)  # another box may be starting with it
         if not os.path.exists(f"{folder}/files"):
-            start = self._mount_point(target, folder=True)
+            start = self.mount_point(target, folder=True)
             subprocess.run(["rm", "-rf", f"{folder}/draft"], check=False)
             argv = ["cp", "-ax", f"{_fd_path(start)}/.", f"{folder}/draft"]
             copied = subprocess.run(argv, pass_fds=[start], capture_output=True, errors="replace", check=False)
@@ -143,7 +136,7 @@ class RootBuilder:
                 if not read_only:  # what anyone may read is still of use
                     message = "its file system has no id-mapped mounts, which root needs. Run Deskbox as its owner"
                     raise OSError(errno.EOPNOTSUPP, message) from None
-        kernel.attach_tree(tree, self._mount_point(target, folder=stat.S_ISDIR(info.st_mode)))
+        kernel.attach_tree(tree, self.mount_point(target, folder=stat.S_ISDIR(info.st_mode)))
         try:
             self._protect(tree, **protections)
         except OSError as error:  # never optional: the mount is in place by now
@@ -173,7 +166,7 @@ class RootBuilder:
                 empty = kernel.clone_tree(_locate(self._root, "/.deskbox/empty"))
                 kernel.attach_tree(empty, location)
 
-    def _mount_point(self, path: str, *, folder: bool) -> int:
+    def mount_point(self, path: str, *, folder: bool) -> int:
         fd = self._root
         parts = _parts(path)
         for depth, name in enumerate(parts, 1):

@@ -17,9 +17,9 @@ from typing import Any
 from .....base.state_file import StateFile
 from .....guest.shared import inodes
 from .. import kernel
-from . import baseline
-from .layer_builder import closing, copy_content
-from .review import Review, version, version_of_file
+from ..kernel import closing
+from .layer_builder import copy_content
+from .review import Review, Stamp, stamp_of, version, version_of_file
 from .stack import VANISHED, Entry
 
 Step = dict[str, Any]
@@ -85,7 +85,7 @@ def finish(review: Review, journal: Path) -> dict[str, str]:
 
 def _stage(stage: int, name: str, path: str, old: Entry | None, new: Entry | None, top: os.stat_result) -> Step:
     """Copies one proposal into the staging folder. The step has the copy's version, which the box cannot change."""
-    step: Step = {"path": path, "staged": name, "old": baseline.stamp(old.info if old else None), "mode": 0}
+    step: Step = {"path": path, "staged": name, "old": stamp_of(old.info if old else None), "mode": 0}
     if new is None:
         return step | {"version": version(new)}
     mode, owner = new.info.st_mode, old.info if old else top
@@ -151,17 +151,17 @@ def _record_applied(review: Review, step: Step) -> None:
             with review.host.layer.opened(path) as fd:
                 os.fchmod(fd, step["mode"] & 0o3777)
         with review.host.layer.opened(path, os.O_PATH | os.O_NOFOLLOW) as fd:
-            stamp = baseline.stamp(os.fstat(fd))
+            stamp = stamp_of(os.fstat(fd))
     review.baseline.stamps[path], review.baseline.applied[path] = stamp, step["version"]
 
 
-def _is_same(now: list[int], before: baseline.Stamp) -> bool:
+def _is_same(now: list[int], before: Stamp) -> bool:
     """Compares two stamps without the change time, which moves when we replace another hard link to the same file."""
     return before is not None and now[:4] == before[:4]
 
 
-def _stamp(folder: int, name: str) -> baseline.Stamp:
+def _stamp(folder: int, name: str) -> Stamp:
     try:
-        return baseline.stamp(os.lstat(name, dir_fd=folder))
+        return stamp_of(os.lstat(name, dir_fd=folder))
     except FileNotFoundError:
         return None

@@ -5,11 +5,11 @@ import errno
 import os
 import stat
 import subprocess
-from collections.abc import Iterator
 
 from .....guest.shared import inodes
 from ....snapshots import MAX_SINGLE_FSYNCS, SpaceGuard
 from .. import kernel
+from ..kernel import closing
 from .stack import OPAQUE, Entry
 
 
@@ -44,7 +44,10 @@ class Builder:
                 _copy_attributes(source, fd, skip="system.posix_acl_default")
                 if opaque:
                     os.setxattr(fd, OPAQUE, b"y")
-                self._defer(entry.path, info, source)
+                default_acl = b""
+                with contextlib.suppress(OSError):
+                    default_acl = os.getxattr(source, "system.posix_acl_default")
+                self._folders.append((entry.path, info, default_acl))
         elif stat.S_ISREG(info.st_mode):
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with entry.content() as source, closing(os.open(target, flags, 0o600, dir_fd=here)) as fd:
@@ -80,12 +83,6 @@ class Builder:
         if len(self._open_parents) > 2:
             os.close(self._open_parents.pop(0))
         return f"/proc/self/fd/{self._open_parents[-1]}/{name}"
-
-    def _defer(self, path: str, info: os.stat_result, source: int) -> None:
-        default_acl = b""
-        with contextlib.suppress(OSError):
-            default_acl = os.getxattr(source, "system.posix_acl_default")
-        self._folders.append((path, info, default_acl))
 
     def _add_special(self, entry: Entry, target: str) -> None:
         info, here = entry.info, self._root
@@ -148,11 +145,3 @@ def _copy_attributes(source: int, target: int, skip: str = "") -> None:
     for name, value in inodes.attributes(source).items():
         if name != skip:
             os.setxattr(target, name, value)
-
-
-@contextlib.contextmanager
-def closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)

@@ -4,15 +4,55 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+from .....base.state_file import StateFile
 from .....guest.shared.inodes import next_data
 from .....guest.shared.tree_format import is_under
-from . import baseline
-from .baseline import Baseline
 from .diff import CHUNK_BYTES, Pair, differences
 from .layer_builder import Builder, delete, flush
 from .stack import Entry, Layers, ignore_vanished, join
+
+Stamp = list[int] | None
+
+_FORMAT = 1
+
+
+def stamp_of(info: os.stat_result | None) -> Stamp:
+    """Returns the metadata that shows a path's change. A folder has only its mode, as each entry has its own stamp."""
+    if info is None:
+        return None
+    if stat.S_ISDIR(info.st_mode):
+        return [info.st_mode]
+    return [info.st_mode, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns]
+
+
+def _scan(host: Entry) -> dict[str, Stamp]:
+    """Returns the stamp of every path in a host folder, without entering other file systems."""
+    found, pending = {}, [host]
+    while pending:
+        try:
+            entries = pending.pop().visible().values()
+        except PermissionError:
+            continue
+        found.update({entry.path: stamp_of(entry.info) for entry in entries})
+        pending += [entry for entry in entries if entry.is_folder and entry.info.st_dev == host.info.st_dev]
+    return found
+
+
+class Baseline:
+    """The state of a host folder when a box's view of each path in it was taken. A change since is a conflict."""
+
+    def __init__(self, path: str) -> None:
+        self._file = StateFile(Path(path), _FORMAT)
+        stored = self._file.read() or {}
+        self.stamps: dict[str, Stamp] = stored.get("stamps", {})
+        self.applied: dict[str, str] = stored.get("applied", {})
+        """The version of each path that was written to the host, which is not proposed until it changes again."""
+
+    def save(self) -> None:
+        self._file.write({"stamps": self.stamps, "applied": self.applied})
 
 
 class Review:
@@ -34,14 +74,14 @@ class Review:
                 yield path, old, new
 
     def has_changed_on_host(self, path: str, now: Entry | None) -> bool:
-        return self.baseline.stamps.get(path) != baseline.stamp(now.info if now else None)
+        return self.baseline.stamps.get(path) != stamp_of(now.info if now else None)
 
     def renew(self, discarded: Sequence[str] = ()) -> None:
         """Refreshes a stopped box's view: it keeps only what it still proposes, and sees the rest as it is now."""
         remaining = [pair for pair in self.proposals() if not is_under(pair[0], discarded)]
         if self.own and (discarded or self.baseline.applied):
             self._rebuild(self.own, remaining)
-        stamps = baseline.scan(self.host) | {path: self.baseline.stamps.get(path) for path, _, _ in remaining}
+        stamps = _scan(self.host) | {path: self.baseline.stamps.get(path) for path, _, _ in remaining}
         self.baseline.stamps, self.baseline.applied = stamps, {}
         self.baseline.save()
 

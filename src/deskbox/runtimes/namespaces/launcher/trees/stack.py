@@ -21,13 +21,8 @@ class Layer:
         self.path = path
         self.fd = kernel.open_beneath(os.open("/", os.O_PATH), path.lstrip("/"), os.O_PATH | os.O_DIRECTORY)
 
-    @contextlib.contextmanager
-    def opened(self, path: str, flags: int = os.O_RDONLY | os.O_DIRECTORY) -> Iterator[int]:
-        fd = kernel.open_beneath(self.fd, path, flags)
-        try:
-            yield fd
-        finally:
-            os.close(fd)
+    def opened(self, path: str, flags: int = os.O_RDONLY | os.O_DIRECTORY) -> contextlib.AbstractContextManager[int]:
+        return kernel.closing(kernel.open_beneath(self.fd, path, flags))
 
     def listing(self, path: str) -> list[tuple[str, os.stat_result, bool]]:
         """Returns each entry's name and metadata, and whether it is an opaque folder, which hides the lower layers'."""
