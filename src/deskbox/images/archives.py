@@ -39,8 +39,6 @@ _SUPPORTED_KINDS = "Give what `docker save` writes, an OCI archive, or a root fi
 
 @dataclasses.dataclass(frozen=True)
 class ArchiveContents:
-    """The kind of an archive and the images in it."""
-
     kind: Literal["docker", "oci", "root"]
     names: list[list[str]]
     """The names of each image in the archive."""

@@ -9,8 +9,6 @@ _DEFAULT_ENV = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageConfig:
-    """An image's environment variables, user and working directory."""
-
     env: dict[str, str] = dataclasses.field(default_factory=dict)
     user: str = ""
     workdir: str = ""

@@ -26,8 +26,6 @@ _CHUNK_BYTES = 1 << 20
 
 
 class EngineError(DeskboxError):
-    """An error response from the engine."""
-
     def __init__(self, http_status: int, detail: str) -> None:
         self.http_status, self.detail = http_status, sanitize(detail.strip())
         super().__init__("runtime_unavailable", f"Docker refused: {self.detail}. `deskbox doctor` checks the engine.")

@@ -12,8 +12,6 @@ _Result = TypeVar("_Result")
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
-    """The current step of a job, and how far it has come."""
-
     step: str
     done: int = 0
     total: int | None = None

@@ -14,8 +14,6 @@ _OTHER_PLATFORM = re.compile(r"no matching manifest|no image found in", re.I)
 
 @dataclasses.dataclass(frozen=True)
 class Credentials:
-    """A login for one registry."""
-
     username: str = ""
     password: str = dataclasses.field(default="", repr=False)
     identity_token: str = dataclasses.field(default="", repr=False)

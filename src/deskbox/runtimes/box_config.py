@@ -36,8 +36,6 @@ class Volume:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BoxConfig:
-    """All that a runtime needs to know about one box."""
-
     id: str
     name: str
     folder: Path

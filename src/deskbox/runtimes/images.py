@@ -12,8 +12,6 @@ from .box_config import BoxConfig
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Image:
-    """An image in a runtime's store."""
-
     id: str
     """The image's id, which always stands for the same files, whatever becomes of the names."""
     names: tuple[str, ...] = ()

@@ -43,8 +43,6 @@ class Capabilities:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Usage:
-    """The resources that a running box uses."""
-
     memory_bytes: int
     cpu_seconds: float
     processes: int

@@ -144,8 +144,6 @@ def _send_each(processes: list[psutil.Process], signum: int) -> None:
 
 
 class LocalInstance(Instance):
-    """A running box whose guest is a process on the host, reached through a Unix socket."""
-
     def __init__(self, folder: Path, record: dict[str, Any]) -> None:
         self.folder = folder
         self.tree = ProcessTree.recorded(record)

@@ -40,8 +40,6 @@ class SpaceGuard:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SnapshotResult:
-    """What a runtime reports about a new snapshot."""
-
     size_bytes: int
     """The bytes that the snapshot added to the disk."""
     left_out: Sequence[str] = ()

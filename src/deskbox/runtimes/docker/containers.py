@@ -25,8 +25,6 @@ _GVISOR_OVERLAY_PREFIXES = ("/.gvisor.filestore.", "/.gvisor.overlay.img.")
 
 
 class Containers:
-    """Creates, replaces and removes the containers of boxes."""
-
     def __init__(self, engine: Engine, images: EngineImages, installation: Installation) -> None:
         self._engine = engine
         self._box_images = images.box_images

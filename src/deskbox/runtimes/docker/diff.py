@@ -36,8 +36,6 @@ Pair = tuple[str, Entry | None, Entry | None]
 
 
 class Scanner:
-    """A connection to the scanner of one image."""
-
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
 

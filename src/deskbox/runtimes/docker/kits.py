@@ -36,8 +36,6 @@ _PROFILES = {False: "seccomp.json", True: "seccomp-without-set-id.json"}
 
 
 class Kits:
-    """Provides the kit's volume, and runs helper containers."""
-
     def __init__(
         self, engine: Engine, images: EngineImages, installation: Installation, settings: Settings, architecture: str
     ) -> None:

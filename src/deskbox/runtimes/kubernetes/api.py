@@ -109,8 +109,6 @@ def _tls(config: Any) -> ssl.SSLContext:
 
 
 class ApiError(DeskboxError):
-    """An error response from the API server."""
-
     def __init__(self, http_status: int, body: bytes | Object) -> None:
         with contextlib.suppress(ValueError):
             body = json.loads(body) if isinstance(body, bytes) else body

@@ -50,8 +50,6 @@ class DiskResponse(pydantic.BaseModel):
 
 
 class GuestPod:
-    """Connects to the guest in one pod, and terminates that pod."""
-
     def __init__(self, pods: Pods, dialer: Dialer, pod: PodState, keys: Keys, private_folder: Path) -> None:
         self._pods, self._dialer, self._private_folder = pods, dialer, private_folder
         self.pod, self.keys = pod, keys

@@ -32,8 +32,6 @@ log = logging.getLogger("deskbox")
 
 
 class Isolation:
-    """Applies the boxes' NetworkPolicy, and probes whether it is enforced."""
-
     def __init__(self, pods: Pods, settings: Settings) -> None:
         self._pods, self._api, self._settings = pods, pods.api, settings
         self._name = f"deskbox-{pods.installation.label}"

@@ -30,8 +30,6 @@ _DO_NOT_EVICT = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "kar
 
 
 class Launcher:
-    """Creates the pods and claims of boxes and volumes."""
-
     def __init__(self, pods: Pods, images: ClusterImages, isolation: Isolation, settings: Settings) -> None:
         self._pods, self._images, self._isolation, self._settings = pods, images, isolation, settings
         self._api, self._installation = pods.api, pods.installation

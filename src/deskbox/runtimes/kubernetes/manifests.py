@@ -49,8 +49,6 @@ class Plan:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Manifests:
-    """Builds the spec of each kind of pod."""
-
     kit_image: str
     kit_source: str
     """The name of the ConfigMap that holds the kit's source."""
@@ -143,7 +141,6 @@ def claim(size_mb: int, options: PodOptions) -> Object:
 
 
 def volume_label(volume_claim: str) -> str:
-    """Returns the label of the pods that use a volume's claim."""
     return f"volume.deskbox/{volume_claim}"
 
 

@@ -30,8 +30,6 @@ _EXAMPLES = {
 
 
 class PodOptions(pydantic.BaseModel):
-    """The validated options of one pod."""
-
     model_config = pydantic.ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
     runtime_class: _Name | None = None

@@ -31,8 +31,6 @@ _Result = TypeVar("_Result")
 
 
 class Pods:
-    """This installation's pods in the namespace."""
-
     def __init__(self, api: Api, installation: Installation, settings: Settings) -> None:
         self.api, self.installation, self._settings = api, installation, settings
         self.watch = PodWatch(api, installation.installation_selector)

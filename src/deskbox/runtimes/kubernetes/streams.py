@@ -26,8 +26,6 @@ def is_direct(api: Api, settings: Settings) -> bool:
 
 
 class Dialer:
-    """Opens connections to pods, by the route that the settings choose."""
-
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self.is_direct = api, is_direct(api, settings)
         self.background_slots = asyncio.Semaphore(_MAX_BACKGROUND_CONNECTS)

@@ -31,8 +31,6 @@ class _Slot:
 
 
 class WarmPool:
-    """Keeps pods ready, and replaces those that are taken or that end."""
-
     def __init__(self, pods: Pods, launcher: Launcher) -> None:
         self._pods, self._launcher = pods, launcher
         self._slots: list[_Slot] = []

@@ -53,8 +53,6 @@ class PodState:
 
 
 class PodWatch:
-    """Keeps a `PodState` up to date for each pod that matches a selector."""
-
     def __init__(self, api: Api, selector: str) -> None:
         self._api, self._selector = api, selector
         self.states: dict[str, PodState] = {}

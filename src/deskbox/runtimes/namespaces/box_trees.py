@@ -27,8 +27,6 @@ _MAX_CONCURRENT_JOBS = 4
 
 
 class BoxTrees(Reviews):
-    """Runs the launcher's jobs on a box's trees, for snapshots and for review."""
-
     def __init__(self, launcher: Launcher, layer_store: LayerStore, images: ImageStore, host_image: HostImage) -> None:
         self._launcher, self._layer_store, self._images, self._host_image = launcher, layer_store, images, host_image
         self._slots = asyncio.Semaphore(_MAX_CONCURRENT_JOBS)

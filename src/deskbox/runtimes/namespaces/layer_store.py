@@ -22,8 +22,6 @@ def layers_file(path: Path) -> StateFile:
 
 
 class LayerStore:
-    """Counts the references to each snapshot layer, and deletes the layers that have none."""
-
     def __init__(self, folder: Path, launcher: Launcher) -> None:
         self.layers, self._staging = folder / "layers", folder / "drafts"
         for path in (self.layers, self._staging):

@@ -24,8 +24,6 @@ log = logging.getLogger("deskbox")
 
 
 class Networking:
-    """Owns the egress worker, and tells it each running box's policy."""
-
     def __init__(
         self,
         home: Home,

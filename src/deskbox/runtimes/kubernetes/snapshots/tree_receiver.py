@@ -46,8 +46,6 @@ class RecordParser:
 
 
 class TreeReceiver:
-    """Validates the records of one tree, and stages them."""
-
     def __init__(self, staged: StagedTree, folders: Sequence[str], capacity: int, known: dict[str, int] | None) -> None:
         """`known` maps each piece that the box need not send again to its length. It is None for a bare listing."""
         self._staged, self._capacity, self._known = staged, capacity, known

@@ -56,8 +56,6 @@ class Baseline:
 
 
 class Review:
-    """One mount for review: the host's folder, the box's layer over it, and their baseline."""
-
     def __init__(self, tree: dict[str, Any]) -> None:
         layers, (self.source,), self._upper = Layers(), tree["lower"], tree["upper"]
         host = layers.top([self.source])
