@@ -118,12 +118,9 @@ class GuestPod:
                 await self._request("end", {"grace": GRACE_SECONDS / 2 if is_evicted else 0})
             await asyncio.sleep(_END_TIMEOUT)
 
-        async def wait_for_exit() -> None:
-            await pod.until(status.has_terminated)
-
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_END_TIMEOUT):
-                await run_until_first_done(wait_for_exit(), ask_guest_to_exit())
+                await run_until_first_done(pod.until(status.has_terminated), ask_guest_to_exit())
         if not status.has_terminated(pod):  # it may be the watch that is silent
             latest = await self._pods.api.get(f"pods/{pod.name}")
             pod.update(latest, is_gone=latest is None)

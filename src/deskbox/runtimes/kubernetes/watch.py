@@ -1,19 +1,16 @@
 """The current state of this installation's pods, from one watch."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from ...base.errors import DeskboxError
+from ...base.events import Changes
 from ..backoff import backoff
 from .api import Api, ApiError, Object
 
 _MAX_RETRY_DELAY = 5
-
-_Result = TypeVar("_Result")
 
 log = logging.getLogger("deskbox")
 
@@ -28,7 +25,7 @@ class PodState:
         self.is_deleted_by_us = False
         self.first_seen_at: float | None = None
         """When the pod was first seen. A later listing that lacks it means that it is gone."""
-        self._changed = asyncio.Event()
+        self._changes = Changes()
 
     def update(self, body: Object | None, *, is_gone: bool = False) -> None:
         if body:
@@ -36,20 +33,13 @@ class PodState:
             self.body = {"status": {}} | body
         self.is_gone = is_gone
         self.first_seen_at = self.first_seen_at or time.monotonic()
-        self._changed.set()
+        self._changes.notify()
 
     async def wait_for_change(self, seconds: float) -> bool:
-        self._changed.clear()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                return await self._changed.wait()
-        return False
+        return await self._changes.after(self._changes.count, seconds)
 
-    async def until(self, outcome: Callable[["PodState"], _Result | None]) -> _Result:
-        while not (result := outcome(self)):
-            self._changed.clear()
-            await self._changed.wait()
-        return result
+    async def until(self, condition: Callable[["PodState"], object]) -> None:
+        await self._changes.until(lambda: condition(self))
 
 
 class PodWatch:

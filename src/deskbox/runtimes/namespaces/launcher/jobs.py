@@ -103,10 +103,8 @@ def _nested(ids: users.IdMap, privileged: bool) -> users.IdMap:
 
 def mount_disk(request: Message) -> None:
     """Mounts the box's disk image. If the box is running, this is a second mount of the same loop device."""
-    argv = ["mount", "-n", "-t", "ext4", "-o", "loop,discard,noinit_itable,nosuid,nodev"]
-    mounted = subprocess.run([*argv, request["disk"], request["layer"]], capture_output=True, text=True, check=False)
-    if mounted.returncode:
-        raise OSError(0, mounted.stderr.strip())
+    options = "loop,discard,noinit_itable,nosuid,nodev"
+    kernel.run("mount", "-n", "-t", "ext4", "-o", options, request["disk"], request["layer"])
 
 
 def _build_root(root: str, request: Message, pid: int) -> list[str]:

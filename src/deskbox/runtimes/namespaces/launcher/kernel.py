@@ -1,10 +1,12 @@
-"""The system calls that Python lacks. Numbers from 424 up are the same on every architecture."""
+"""The system calls that Python lacks, and small helpers for jobs."""
 
 import contextlib
 import ctypes
+import errno
 import os
 import struct
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Iterator, Sequence
 
 NEW_MOUNTS, NEW_USERS, NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 MS_RDONLY, MS_NOSUID, MS_NODEV = 1, 2, 4
@@ -12,6 +14,7 @@ MS_MOVE, MS_REC, MS_UNBINDABLE, MS_PRIVATE, MS_SLAVE = 0x2000, 0x4000, 0x20000, 
 MAX_PATH_BYTES = 4000
 """The longest path to pass in one system call. The kernel takes a little more, and a tree can go deeper."""
 
+# Numbers from 424 up are the same on every architecture.
 _OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
 _NO_OTHER_MOUNT, _NO_LINKS, _BENEATH = 1, 4, 8
 _SET_PARENT_DEATH_SIGNAL, _SIGKILL = 1, 9
@@ -88,6 +91,13 @@ def open_beneath(folder: int, path: str, flags: int, *, same_mount: bool = False
     resolve = _NO_LINKS | _BENEATH | (_NO_OTHER_MOUNT if same_mount else 0)
     how = struct.pack("=3Q", flags | os.O_CLOEXEC, 0, resolve)
     return _syscall(path[-200:], _OPENAT2, folder, name, how, len(how))
+
+
+def run(*argv: str, pass_fds: Sequence[int] = ()) -> None:
+    """Runs a program, and raises OSError with the end of its error output if it fails."""
+    result = subprocess.run(argv, pass_fds=pass_fds, capture_output=True, errors="replace", check=False)
+    if result.returncode:
+        raise OSError(errno.EIO, result.stderr.strip()[-300:])
 
 
 def die_with_parent() -> None:

@@ -111,10 +111,7 @@ class RootBuilder:
         if not os.path.exists(f"{folder}/files"):
             start = self.mount_point(target, folder=True)
             subprocess.run(["rm", "-rf", f"{folder}/draft"], check=False)
-            argv = ["cp", "-ax", f"{_fd_path(start)}/.", f"{folder}/draft"]
-            copied = subprocess.run(argv, pass_fds=[start], capture_output=True, errors="replace", check=False)
-            if copied.returncode:
-                raise OSError(errno.EIO, copied.stderr.strip()[-300:])
+            kernel.run("cp", "-ax", f"{_fd_path(start)}/.", f"{folder}/draft", pass_fds=[start])
             os.rename(f"{folder}/draft", f"{folder}/files")
         os.close(lock)
         self._bind(f"{folder}/files", target, read_only)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -57,10 +56,7 @@ def unprivileged_namespace(uids: IdMap, gids: IdMap) -> int:
             write_maps(pid, uids, gids)
         else:
             for program, rows in (("newuidmap", uids), ("newgidmap", gids)):
-                numbers = [str(number) for row in rows for number in row]
-                result = subprocess.run([program, str(pid), *numbers], capture_output=True, text=True, check=False)
-                if result.returncode:
-                    raise OSError(0, result.stderr.strip())
+                kernel.run(program, str(pid), *(str(number) for row in rows for number in row))
         return os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
 
 

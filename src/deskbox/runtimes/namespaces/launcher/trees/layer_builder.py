@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 import stat
-import subprocess
 
 from .....guest.shared import inodes
 from ....snapshots import MAX_SINGLE_FSYNCS, SpaceGuard
@@ -127,9 +126,7 @@ def flush(folder: str) -> None:
 
 def delete(path: str) -> None:
     """Deletes a tree however deep it goes, which `shutil.rmtree` cannot do."""
-    result = subprocess.run(["rm", "-rf", "--", path], capture_output=True, text=True, errors="replace", check=False)
-    if result.returncode:
-        raise OSError(errno.EIO, result.stderr.strip()[-300:])
+    kernel.run("rm", "-rf", "--", path)
 
 
 def _copy_range(source: int, target: int, start: int, count: int) -> int:
