@@ -1,15 +1,15 @@
 """All the accounts of one server, and who may use them."""
 
 import asyncio
+import functools
 from typing import TypeVar
 
 from ..auth.principal import OWNER, Principal
 from ..base.settings import ACCOUNTS, Account
-from ..box.box import Box
 from ..manager.manager import BoxManager
 from .android import Android
 from .channel import Channel
-from .google_messages.openmessage import OpenMessage
+from .google_messages.openmessage.channel import OpenMessage
 from .google_messages.web_channel import GoogleMessagesWeb
 from .models import Status
 from .outbox import Outbox
@@ -32,10 +32,8 @@ class AccountInfo(Status):
 
 class Accounts:
     def __init__(self, boxes: BoxManager) -> None:
-        def get_accounts_box() -> Box:
-            return boxes.get(OWNER, settings.accounts_box)
-
         self.settings = settings = boxes.settings
+        get_accounts_box = functools.partial(boxes.get, OWNER, settings.accounts_box)
         self.rules = Rules(settings)
         self._whatsapp = WhatsApp(settings, boxes.tasks.spawn)
         channels = (
@@ -47,14 +45,7 @@ class Accounts:
             Android(settings),
         )
         self.channels: dict[str, Channel] = {channel.name: channel for channel in channels}
-        self.outbox = Outbox(
-            self.rules,
-            self.channels,
-            store=boxes.store,
-            tokens=boxes.tokens,
-            clock=boxes.clock,
-            spawn=boxes.tasks.spawn,
-        )
+        self.outbox = Outbox(self.rules, self.channels, boxes.store, boxes.tokens, boxes.clock, boxes.tasks.spawn)
 
     async def open(self) -> None:
         await self._whatsapp.open()

@@ -69,13 +69,9 @@ class Channel(abc.ABC):
         """Releases the channel's resources when the server shuts down."""
 
     def only_recipient(self, outgoing: Outgoing, *, takes_image: bool = False) -> str:
-        """Returns the single recipient of a plain chat message.
-
-        An email's fields are refused rather than silently dropped.
-        """
+        """Returns the single recipient of a chat message. An email's fields are refused, not silently dropped."""
         supported = {"to", "text", "image"} if takes_image else {"to", "text"}
-        extras = outgoing.model_dump(exclude=supported, exclude_defaults=True)
-        if extras:
+        if extras := outgoing.model_dump(exclude=supported, exclude_defaults=True):
             raise DeskboxError("unsupported", f"{self.name} takes no {' or '.join(extras)}. Leave that out.")
         if len(outgoing.to) != 1 or not outgoing.to[0].strip():
             raise DeskboxError("invalid_request", f"{self.name} sends to one recipient at a time. Name one.")

@@ -16,7 +16,7 @@ from ..base.settings import Account
 from ..state.clock import Clock
 from ..state.database import Store
 from .channel import NOT_SENT, Channel, Spawn
-from .models import Draft, Outgoing, Shape
+from .models import Draft, Model, Outgoing
 from .rules import Rules
 
 TIMEOUT = 45
@@ -29,12 +29,11 @@ _RETENTION_SECONDS = 30 * 86400
 _MAX_PENDING = 50
 _MAX_LISTED = 100
 _TOKEN_ENDED = "Its token ended before the owner approved it."
-_CHECK_FIRST = "It may or may not have been sent. Read the chat before you send it again."
 
 log = logging.getLogger("deskbox")
 
 
-class Send(Shape):
+class Send(Model):
     id: str
     account: Account
     channel: str
@@ -63,7 +62,7 @@ class Outbox:
     """The only path by which a message is sent."""
 
     def __init__(
-        self, rules: Rules, channels: Mapping[str, Channel], *, store: Store, tokens: Tokens, clock: Clock, spawn: Spawn
+        self, rules: Rules, channels: Mapping[str, Channel], store: Store, tokens: Tokens, clock: Clock, spawn: Spawn
     ) -> None:
         self.changes = Changes()
         self._spawn = spawn
@@ -80,7 +79,7 @@ class Outbox:
         for row in await self._store.execute("SELECT send FROM sends WHERE state IN ('held', 'sending')"):
             send = Send.model_validate_json(row["send"])
             if send.state == "sending":
-                await self._end(send, "unknown", "outcome_unknown", f"The server ended meanwhile. {_CHECK_FIRST}")
+                await self._end_unknown(send, "The server ended meanwhile.")
             else:
                 self._hold(send)
         self._tokens.on_revoke.append(self._deny_for_token)
@@ -144,10 +143,7 @@ class Outbox:
         return await self.get(principal, send_id, TIMEOUT)
 
     async def _find_duplicate(self, principal: Principal, key: str | None, digest: str) -> str | None:
-        """Returns the id of the send that this one repeats.
-
-        Without a key, a repeat counts as a retry while the first is held or in progress.
-        """
+        """Returns the id of the send that this one repeats. Without a key, only a pending send can be repeated."""
         rows = await self._store.execute(
             "SELECT id, digest, state FROM sends WHERE token_id = ?1 AND "
             "(key = ?2 OR (?2 IS NULL AND digest = ?3 AND state IN ('held', 'sending')))",
@@ -161,9 +157,8 @@ class Outbox:
 
     async def _accept(self, principal: Principal, channel: Channel, draft: Draft, key: str | None, digest: str) -> str:
         if sum(send.token_id == principal.token_id for send in self._pending.values()) >= _MAX_PENDING:
-            raise DeskboxError(
-                "send_refused", f"{_MAX_PENDING} sends are waiting already. Wait until they are decided."
-            )
+            message = f"{_MAX_PENDING} sends are waiting already. Wait until they are decided."
+            raise DeskboxError("send_refused", message)
         send = Send(
             id=secrets.token_hex(6),
             account=channel.account,
@@ -178,7 +173,7 @@ class Outbox:
             "SET (id, digest, state, created_at, send) = (?1, ?4, ?5, ?6, ?7) WHERE state = 'failed'",
             [send.id, send.token_id, key, digest, send.state, send.created_at, send.model_dump_json()],
         )
-        # The turn was given up if the first caller hung up, so the key may have been taken meanwhile.
+        # The lock was released if the first caller hung up, so the key may have been taken meanwhile.
         if key and (stored := await self._find_duplicate(principal, key, digest)) and stored != send.id:
             return stored
         if send.state == "held":
@@ -220,12 +215,10 @@ class Outbox:
         except DeskboxError as error:
             if error.code in NOT_SENT:
                 return await self._end(send, "failed", error.code, error.message)
-            return await self._end(send, "unknown", "outcome_unknown", f"{error} {_CHECK_FIRST}")
+            return await self._end_unknown(send, error.message)
         except Exception:
             log.exception("Send %s failed.", send.id)
-            return await self._end(
-                send, "unknown", "outcome_unknown", f"Deskbox hit a fault of its own. {_CHECK_FIRST}"
-            )
+            return await self._end_unknown(send, "Deskbox hit a fault of its own.")
         return await self._end(send.model_copy(update={"message_id": message_id}), "sent")
 
     def _deny_for_token(self, token_id: str) -> None:
@@ -246,6 +239,10 @@ class Outbox:
     def _deny(self, send: Send, reason: str) -> asyncio.Task[None]:
         self._pending[send.id] = send.model_copy(update={"state": "denied"})  # before any wait lets it be approved
         return self._spawn(self._end(send, "denied", "send_refused", reason))
+
+    async def _end_unknown(self, send: Send, reason: str) -> None:
+        advice = "It may or may not have been sent. Read the chat before you send it again."
+        await self._end(send, "unknown", "outcome_unknown", f"{reason} {advice}")
 
     async def _end(self, send: Send, state: State, code: str | None = None, detail: str = "") -> None:
         draft = send.draft.model_copy(update={"image": None})

@@ -60,16 +60,10 @@ class Rules:
 
 
 def _allows(rule: str, recipient: Recipient) -> bool:
-    """Returns whether a rule allows a recipient.
-
-    A name counts only where the rule says that it is one, since strangers choose their own.
-    """
+    # A name counts only where the rule says that it is one, since strangers choose their own.
     if rule.startswith(_BY_NAME):
-        return (
-            not recipient.is_group
-            and bool(recipient.name)
-            and plain(rule.removeprefix(_BY_NAME)) == plain(recipient.name)
-        )
+        name = plain(rule.removeprefix(_BY_NAME))
+        return not recipient.is_group and bool(recipient.name) and name == plain(recipient.name)
     if recipient.address is None or recipient.is_group:
         return rule == recipient.id and rule != recipient.name
     address = recipient.address.lower()

@@ -8,8 +8,7 @@ import contextlib
 import io
 import os
 import shutil
-import subprocess
-from asyncio.subprocess import Process
+from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator
 
 from ...base.errors import DeskboxError
@@ -33,9 +32,18 @@ def program() -> str:
     raise DeskboxError("missing_program", message)
 
 
+@contextlib.asynccontextmanager
+async def time_limit(seconds: float, code: str, message: str) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise DeskboxError(code, message) from None
+
+
 class Adb:
     def __init__(self, settings: Settings) -> None:
-        self._folder = settings.home / "android"
+        self._directory = settings.home / "android"
         self._log = Home(settings.home).logs / "adb.log"
         self._server: Process | None = None
         self._starting = asyncio.Lock()
@@ -53,7 +61,7 @@ class Adb:
                 raise DeskboxError("account_unavailable", "The server is ending. Try again once it is back.")
             if not self.is_running:
                 await self._start_server()
-        client = await self._spawn(*args, stdin=subprocess.PIPE, output=subprocess.PIPE)
+        client = await self._spawn(*args, stdin=PIPE, output=PIPE)
         try:
             yield client
         finally:
@@ -61,13 +69,9 @@ class Adb:
 
     async def output_of(self, *args: str) -> str:
         """Runs one of adb's own commands and returns its output, since their exit codes tell little."""
-        async with self.started(*args) as client:
-            try:
-                async with asyncio.timeout(TIMEOUT):
-                    text, error_text = await asyncio.gather(_read_head(client.stdout), _read_head(client.stderr))
-            except TimeoutError:
-                message = f"`adb {' '.join(args)}` took over {TIMEOUT} s. Check that the device can be reached."
-                raise DeskboxError("account_unavailable", message) from None
+        message = f"`adb {' '.join(args)}` took over {TIMEOUT} s. Check that the device can be reached."
+        async with self.started(*args) as client, time_limit(TIMEOUT, "account_unavailable", message):
+            text, error_text = await asyncio.gather(_read_head(client.stdout), _read_head(client.stderr))
         return (text + error_text).decode(errors="replace").strip()
 
     async def close(self) -> None:
@@ -78,7 +82,7 @@ class Adb:
 
     async def _start_server(self) -> None:
         program()
-        self._folder.mkdir(mode=0o700, exist_ok=True)
+        self._directory.mkdir(mode=0o700, exist_ok=True)
         await self._end_server()
         ours, theirs = os.pipe()
         with io.FileIO(ours) as reply:
@@ -96,21 +100,17 @@ class Adb:
 
     async def _end_server(self) -> None:
         """Stops the adb server, or one that a crash left behind, which would keep its hold on the phone."""
-        if (self._folder / _SOCKET).exists():
+        if (self._directory / _SOCKET).exists():
             client = await self._spawn("kill-server")
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(client.wait(), TIMEOUT)
             await _end(client)
         if self._server:
             await _end(self._server)
-        (self._folder / _SOCKET).unlink(missing_ok=True)
+        (self._directory / _SOCKET).unlink(missing_ok=True)
 
     async def _spawn(
-        self,
-        *args: str,
-        stdin: int = subprocess.DEVNULL,
-        output: int = subprocess.DEVNULL,
-        pass_fds: tuple[int, ...] = (),
+        self, *args: str, stdin: int = DEVNULL, output: int = DEVNULL, pass_fds: tuple[int, ...] = ()
     ) -> Process:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         return await asyncio.create_subprocess_exec(
@@ -119,8 +119,8 @@ class Adb:
             stdin=stdin,
             stdout=output,
             stderr=output,
-            cwd=self._folder,
-            env=_NO_DISCOVERY | inherited | {"HOME": str(self._folder), "ANDROID_ADB_LOG_PATH": str(self._log)},
+            cwd=self._directory,
+            env=_NO_DISCOVERY | inherited | {"HOME": str(self._directory), "ANDROID_ADB_LOG_PATH": str(self._log)},
             pass_fds=pass_fds,
             start_new_session=True,
         )

@@ -95,9 +95,8 @@ class Android(Channel):
     async def address(self, outgoing: Outgoing) -> Draft:
         to = self.only_recipient(outgoing)
         if len(outgoing.text) > _MAX_SMS_LENGTH:
-            raise DeskboxError(
-                "invalid_request", f"An SMS takes at most {_MAX_SMS_LENGTH} characters. Send it in parts."
-            )
+            message = f"An SMS takes at most {_MAX_SMS_LENGTH} characters. Send it in parts."
+            raise DeskboxError("invalid_request", message)
         if odd := _UNCHECKABLE.search(outgoing.text):
             raise DeskboxError("invalid_request", f"An SMS cannot hold the character {odd[0]!r}. Leave it out.")
         if number := phone_number(to, self.settings.phone_region):

@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 
 from ...abilities.shell.output import Excerpt, decode
 from ...base.errors import DeskboxError
-from .adb import Adb
+from .adb import Adb, time_limit
 
 TIMEOUT = 30
 
@@ -37,8 +37,6 @@ class Result:
 
 
 class _HeadAndTail:
-    """The head and tail of a stream."""
-
     def __init__(self, limit: int) -> None:
         self._half = limit // 2
         self._data = bytearray()
@@ -70,10 +68,7 @@ class Device:
         self.serial = serial
 
     async def shell(self, script: str, seconds: float = TIMEOUT, limit: int = _DEFAULT_OUTPUT_LIMIT) -> Result:
-        """Runs a script on the device.
-
-        A command that fails is a result, and a lost device is an error. `limit` is bytes of each stream.
-        """
+        """Runs a script. A failed command is a result, and a lost device an error. `limit` is bytes per stream."""
         stdout, stderr = _HeadAndTail(limit), _HeadAndTail(limit)
         async with self._started(script) as (client, mark):
             assert client.stdin
@@ -151,13 +146,8 @@ class Device:
 
 
 def failure(action: str, result: Result) -> DeskboxError:
-    return DeskboxError("android_failed", f"{action} failed on the device: {result.error_text or 'it text nothing'}.")
+    return DeskboxError("android_failed", f"{action} failed on the device: {result.error_text or 'it said nothing'}.")
 
 
-@contextlib.asynccontextmanager
-async def _stall_timeout() -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(TIMEOUT):
-            yield
-    except TimeoutError:
-        raise DeskboxError("timeout", f"The transfer stood still for {TIMEOUT} s. Check the connection.") from None
+def _stall_timeout() -> contextlib.AbstractAsyncContextManager[None]:
+    return time_limit(TIMEOUT, "timeout", f"The transfer stood still for {TIMEOUT} s. Check the connection.")

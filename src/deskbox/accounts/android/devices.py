@@ -6,7 +6,7 @@ import re
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
-from ..models import Shape
+from ..models import Model
 from .adb import Adb
 from .device import Device
 
@@ -24,7 +24,7 @@ _ADVICE = {
 }
 
 
-class Attached(Shape):
+class Attached(Model):
     serial: str
     state: str
     """`device` when it can be used. Otherwise adb's word, such as `unauthorized` or `offline`."""
@@ -58,10 +58,7 @@ class Devices:
         ]
 
     async def discover(self) -> list[Attached]:
-        """Connects to the configured address and returns the attached devices.
-
-        A failure to connect does not hide the others.
-        """
+        """Connects to the configured address and lists the devices. A failure to connect does not hide the others."""
         try:
             return await self._reach(self._wanted()[0])
         except DeskboxError:

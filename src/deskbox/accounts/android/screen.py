@@ -11,6 +11,7 @@ from ...abilities.desktop.coordinates import Space, require_pillow
 from ...abilities.shell.output import decode
 from ...base.errors import DeskboxError
 from . import keys, storage, ui_tree
+from .adb import time_limit
 from .device import Device, failure
 
 _PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
@@ -30,24 +31,21 @@ class Locks:
 
 @contextlib.asynccontextmanager
 async def locked(lock: asyncio.Lock) -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(_LOCK_TIMEOUT):
-            await lock.acquire()
-    except TimeoutError:
-        raise DeskboxError("in_use", "The device is busy with other calls. Try again.") from None
+    async with time_limit(_LOCK_TIMEOUT, "in_use", "The device is busy with other calls. Try again."):
+        await lock.acquire()
     try:
         yield
     finally:
         lock.release()
 
 
+@dataclasses.dataclass(frozen=True)
 class Screen:
     """A device's screen. With `scaled`, screenshots and coordinates are of a size that suits a model."""
 
-    def __init__(self, device: Device, locks: Locks, *, scaled: bool) -> None:
-        self.device = device
-        self.locks = locks
-        self._scaled = scaled
+    device: Device
+    locks: Locks
+    scaled: bool
 
     async def space(self) -> Space:
         """Returns the coordinate space from a raw screenshot's header, which unlike `wm size` follows rotation."""
@@ -71,10 +69,8 @@ class Screen:
         async with locked(self.locks.describing), storage.scratch_file(self.device, storage.SCRATCH, ".xml") as path:
             dumped = await self.device.attempt("uiautomator", "dump", path)
             if b"dumped to" not in dumped.stdout.head:  # it exits with 0 whatever happened
-                message = (
-                    f"The device cannot describe its screen ({dumped.error_text}). Try again, or take a screenshot."
-                )
-                raise DeskboxError("android_failed", message)
+                problem = f"The device cannot describe its screen ({dumped.error_text})."
+                raise DeskboxError("android_failed", f"{problem} Try again, or take a screenshot.")
             xml = await self.device.run("cat", path, limit=_MAX_TREE_SIZE)
         return await asyncio.to_thread(ui_tree.parse, xml)
 
@@ -112,7 +108,7 @@ class Screen:
     def _space_of(self, width: int, height: int) -> Space:
         if not all(32 <= side <= _MAX_SIDE for side in (width, height)) or width * height > _MAX_PIXELS:
             raise DeskboxError("android_failed", f"The device claims a screen of {width}x{height}. Check `wm size`.")
-        return Space.of_size((width, height), self._scaled)
+        return Space.of_size((width, height), self.scaled)
 
 
 async def start_activity(device: Device, *intent: str) -> None:

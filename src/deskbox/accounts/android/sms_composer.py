@@ -63,10 +63,7 @@ class SmsSender:
         return str(row.id)
 
     async def _last_id(self) -> int | DeskboxError:
-        """Returns the newest outgoing row's id, or the error in reading it.
-
-        A device that hides its SMS can still send, so that error is reported afterwards.
-        """
+        """Returns the newest outgoing row's id, or an error to raise later: a device that hides its SMS can send."""
         try:
             return max((row.id for row in await sms_provider.rows(self._device, _OUTGOING, 1, "_id")), default=0)
         except DeskboxError as error:
@@ -74,11 +71,11 @@ class SmsSender:
 
     async def _compose(self) -> tuple[int, int]:
         """Opens the composer, and returns where Send is once two polls agree: the keyboard moves it as it slides in."""
-        names, text = await asyncio.gather(
+        names, default_app = await asyncio.gather(
             sms_provider.contact_names(self._device, self._number), self._device.shell(_DEFAULT_APP)
         )
         # Other messengers offer to open smsto: too.
-        app = next(filter(storage.is_package, decode(text.stdout.head).splitlines()), None)
+        app = next(filter(storage.is_package, decode(default_app.stdout.head).splitlines()), None)
         await self._device.run("input", "keyevent", "KEYCODE_WAKEUP")
         intent = ("-a", "android.intent.action.SENDTO", "-d", self._table.url + self._number)
         await start_activity(self._device, *intent, "--es", "sms_body", self._text, *(("-p", app) if app else ()))
@@ -134,13 +131,11 @@ class SmsSender:
     async def _outcome(self, last_id: int | DeskboxError) -> sms_provider.Row:
         if isinstance(last_id, DeskboxError):
             raise last_id
-        problem = "recorded no such SMS"
+        problem, where = "recorded no such SMS", f"{_OUTGOING} AND _id > {last_id}"
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._table.seconds["sent"]):
                 while True:
-                    new = await sms_provider.rows(
-                        self._device, f"{_OUTGOING} AND _id > {last_id}", _MAX_NEW_ROWS, "_id"
-                    )
+                    new = await sms_provider.rows(self._device, where, _MAX_NEW_ROWS, "_id")
                     for row, address, body in await sms_provider.addresses_and_bodies(self._device, new):
                         if self._is_recipient(address) and body.strip() == self._text.strip():  # apps trim it
                             if row.type in (sms_provider.SENT, sms_provider.FAILED):

@@ -37,7 +37,7 @@ def literal(text: str) -> str:
 
 async def rows(device: Device, where: str, limit: int, newest_by: str = "date") -> list[Row]:
     """Returns the matching rows, newest first."""
-    output = await _query(device, _SMS, "_id:date:type:read", where, f"{newest_by} DESC, _id DESC LIMIT {limit}")
+    output = await _query(device, "_id:date:type:read", where, f"{newest_by} DESC, _id DESC LIMIT {limit}")
     found = [_ROW.fullmatch(line) for line in output.splitlines()]
     if not all(found):
         raise _unreadable("its rows have an unknown form")
@@ -50,7 +50,7 @@ async def texts(device: Device, column: str, wanted: Sequence[Row]) -> dict[int,
         return {}
     wanted = sorted(wanted, key=lambda row: row.id)
     where = f"_id IN ({','.join(str(row.id) for row in wanted)})"
-    output = "\n" + await _query(device, _SMS, f"_id:{column}", where, "_id ASC")
+    output = "\n" + await _query(device, f"_id:{column}", where, "_id ASC")
     heads = [f"\nRow: {index} _id={row.id}, {column}=" for index, row in enumerate(wanted)]
     if len(wanted) == 1:
         return {wanted[0].id: output[len(heads[0]) : -1]} if output.startswith(heads[0]) else {}
@@ -74,8 +74,8 @@ async def contact_names(device: Device, number: str) -> list[str]:
     return re.findall(r"^Row: \d+ display_name=(.+)$", decode(result.stdout.head), re.MULTILINE)
 
 
-async def _query(device: Device, uri: str, projection: str, where: str, order: str) -> str:
-    argv = ("content", "query", "--uri", uri, "--projection", projection, "--where", where, "--sort", order)
+async def _query(device: Device, projection: str, where: str, order: str) -> str:
+    argv = ("content", "query", "--uri", _SMS, "--projection", projection, "--where", where, "--sort", order)
     result = await device.attempt(*argv, limit=_MAX_OUTPUT_SIZE)
     output = decode(result.stdout.head)
     # A refusal exits with 0 too.

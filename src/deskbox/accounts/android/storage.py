@@ -23,8 +23,8 @@ async def push(device: Device, path: str, content: AsyncIterable[bytes]) -> int:
     _require_absolute(path)
     if path.endswith("/") or (await device.attempt("test", "-d", path)).exit_code == 0:
         raise DeskboxError("is_directory", f"{path} is a directory on the device. Add the file's name.")
-    await device.run("mkdir", "-p", folder := posixpath.dirname(path))
-    async with scratch_file(device, folder) as temporary:
+    await device.run("mkdir", "-p", directory := posixpath.dirname(path))
+    async with scratch_file(device, directory) as temporary:
         size = await _write(device, temporary, content)
         await device.run("mv", "-f", temporary, path)
     return size
@@ -66,12 +66,12 @@ def is_package(name: str) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def scratch_file(device: Device, folder: str, suffix: str = "") -> AsyncIterator[str]:
+async def scratch_file(device: Device, directory: str, suffix: str = "") -> AsyncIterator[str]:
     async def clean_up() -> None:
         with contextlib.suppress(DeskboxError):
             await device.run("rm", "-f", path, seconds=_CLEANUP_TIMEOUT)
 
-    path = posixpath.join(folder, f"deskbox-{secrets.token_hex(6)}{suffix}")
+    path = posixpath.join(directory, f"deskbox-{secrets.token_hex(6)}{suffix}")
     try:
         yield path
     finally:

@@ -34,13 +34,10 @@ class GoogleMessagesWeb(WebChats):
     def __init__(self, settings: Settings, get_accounts_box: Callable[[], Box]) -> None:
         super().__init__(settings, get_accounts_box)
         self.shown: dict[str, dict[str, str]] = collections.defaultdict(dict)
-        """By token, the id that it last saw at each `index:0`."""
+        """For each token, the id of the chat that it last saw at each `index:N`."""
 
     async def search(self, query: str, limit: int) -> list[Message]:
-        """Searches the latest messages of the latest chats.
-
-        Of an unread chat it reads only the snippet, so that it stays unread.
-        """
+        """Searches the latest chats' latest messages, but only the snippet of an unread chat, which so stays unread."""
         words = plain(query).split()
         if not words:
             raise DeskboxError("invalid_request", "Give some words to search for.")
@@ -57,10 +54,7 @@ class GoogleMessagesWeb(WebChats):
         return found[:limit]
 
     async def find(self, wanted: str, *, to_send: bool) -> Chat:
-        """Returns the chat that is meant.
-
-        `index:0` is the top of the list, as bare digits are an id, and `index:0=ID` must be that chat.
-        """
+        # `index:0` is the top of the list, as bare digits are an id, and `index:0=ID` must be that chat.
         if index := _INDEX.fullmatch(wanted):
             return await self._at(int(index[1]), index[2])
         wanted = phone_number(wanted, self.settings.phone_region) or wanted
@@ -78,16 +72,9 @@ class GoogleMessagesWeb(WebChats):
             message = f"Conversation {wanted[:200]!r} not found. List the chats, and use a name or id from there."
             raise DeskboxError("chat_not_found", message) from None
 
-    def message(self, chat: Chat, bubble: Bubble) -> Message:
+    def sender_and_time(self, chat: Chat, bubble: Bubble) -> tuple[str, str]:
         day, time = day_and_time(bubble)
-        return Message(
-            id=bubble.id,
-            chat_id=chat.id,
-            sender=bubble.sender or ("Me" if bubble.is_outgoing else chat.name),
-            text=bubble.text,
-            time=f"{day} {bubble.time or time}".strip(),
-            is_outgoing=bubble.is_outgoing,
-        )
+        return bubble.sender or ("Me" if bubble.is_outgoing else chat.name), f"{day} {bubble.time or time}".strip()
 
     async def _at(self, index: int, chat_id: str | None) -> Chat:
         chats = await self.chats(index + 1)

@@ -15,10 +15,7 @@ class GoogleMessagesSite(ChatSite):
     _last_opened: ClassVar[dict[str, Page]] = {}
 
     async def open_chat(self, chat_id: str, *, to_send: bool) -> Fields:
-        """Opens a chat by id.
-
-        The address changes before the pane does, so only a fresh page tells two chats of one name apart.
-        """
+        # The address changes before the pane does, so only a fresh page tells two chats of one name apart.
         row, former = await self.row(chat_id), await self.inspect("pane")
         was_open = self._last_opened.get(chat_id) is self.page and last_part(former["path"]) == chat_id
         self._last_opened.clear()
@@ -48,21 +45,17 @@ class GoogleMessagesSite(ChatSite):
             chat = await self.inspect("heading")
             return chat if chat["title"] and chat["composed"] is not None else None
 
-        async def is_decided() -> bool:
-            return bool(await opened()) or await self.shows("invalid_number")
-
-        timeout = self.seconds["step"] * 1000
         self._last_opened.clear()
-        await self.load(self.table["url"])
+        await self.load()
         await self.dismiss_dialogs()
-        await (await self.expect("start_chat")).click(timeout=timeout)
+        await self.click("start_chat")
         field = await self.expect("recipient")
         former = await self.inspect("heading")
         if former["title"] and former["composed"] is not None:
             raise self.wrong_chat(former)
-        await field.fill(number, timeout=timeout)
-        await field.press("Enter", timeout=timeout)
-        await self.until(is_decided)
+        await field.fill(number, timeout=self.step_ms)
+        await field.press("Enter", timeout=self.step_ms)
+        await self.until_or_shown(opened, "invalid_number")
         if await self.shows("invalid_number"):
             raise DeskboxError("chat_not_found", f"{self.title} cannot start a chat with {number}. Check the number.")
         if not (chat := await opened()):
@@ -71,10 +64,10 @@ class GoogleMessagesSite(ChatSite):
         return chat
 
     async def press_send(self) -> None:
-        button, timeout = await self.expect("send"), self.seconds["step"] * 1000
-        await button.hover(timeout=timeout)  # if something covers it, it is still sure that nothing went
+        button = await self.expect("send")
+        await button.hover(timeout=self.step_ms)  # if something covers it, it is still sure that nothing went
         self.about_to_send()
-        await button.click(timeout=timeout)
+        await button.click(timeout=self.step_ms)
 
     async def check_markers(self) -> None:
         await self.record_markers("start_chat")

@@ -13,9 +13,6 @@ def split(text: str) -> list[str]:
 
 
 def address_in(entry: str) -> str | None:
-    """Returns an entry's address.
-
-    Its name is dropped: the sender chose it, and neither a rule nor an approver should trust it.
-    """
+    """Returns an entry's address without its name, which the sender chose: no rule or approver should trust that."""
     found = _WRITTEN.fullmatch(entry.strip())
     return found and (found[1] or found[2])

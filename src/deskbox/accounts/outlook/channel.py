@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import dataclasses
 import re
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -14,10 +16,9 @@ from ...box.box import Box
 from .. import recipients
 from ..models import Chat, Conversation, Draft, Message, Outgoing, Recipient
 from ..web import selectors
-from ..web.channel import WebChannel
+from ..web.channel import Delivered, WebChannel
 from . import addresses
-from .bookmarks import Bookmarks
-from .models import Envelope, Folder, Folders, Found, Moved, Opened, Person, Row, Rows, Sent
+from .models import Envelope, Folder, Folders, Found, Moved, Opened, Person, Row, Rows
 
 _Found = TypeVar("_Found", bound=Found)
 
@@ -25,6 +26,7 @@ _ID = re.compile(r"[A-Za-z0-9+/_=-]{40,}")
 _NAMES_SCANNED = 100
 _MAX_SEARCH_RESULTS = 5000
 _FOLDERS_SHOWN = 25
+_FRESH_SECONDS = 600
 
 
 class UnknownFolderError(DeskboxError):
@@ -33,11 +35,35 @@ class UnknownFolderError(DeskboxError):
         super().__init__("not_found", f"Folder {folder!r} not found. There are: {', '.join(self.available)[:2000]}.")
 
 
-class Outlook(WebChannel):
-    """The Outlook channel.
+@dataclasses.dataclass
+class Bookmark:
+    """The list that one caller last saw. Rows shift when mail arrives, and an index must not then mean another mail."""
 
-    In its methods, `which` is a conversation's id, or its index among the results of `query`, or else in the inbox.
-    """
+    query: str | None = None
+    """Indexes count its results, until the caller lists the inbox again."""
+    ids: dict[int, str] = dataclasses.field(default_factory=dict)
+    last_read: str | None = None
+    fresh_until: float = 0
+
+    @property
+    def is_fresh(self) -> bool:
+        return time.monotonic() < self.fresh_until
+
+    def start(self, ids: list[str], query: str | None = None) -> None:
+        self.query = query
+        self.ids = dict(enumerate(ids))
+        self.fresh_until = time.monotonic() + _FRESH_SECONDS if ids else 0
+
+    def remove(self, conversation: str) -> None:
+        """Removes a conversation. Those after it move up, as they do on the page."""
+        if gone := [index for index, each in self.ids.items() if each == conversation]:
+            self.ids = {index - (index > gone[0]): each for index, each in self.ids.items() if each != conversation}
+        if self.last_read == conversation:
+            self.last_read = None
+
+
+class Outlook(WebChannel):
+    """The Outlook channel. `which` is a conversation's id, or its index in `query`'s results or else in the inbox."""
 
     name = "outlook"
     account = "outlook"
@@ -47,7 +73,7 @@ class Outlook(WebChannel):
 
     def __init__(self, settings: Settings, get_accounts_box: Callable[[], Box]) -> None:
         super().__init__(settings, get_accounts_box)
-        self.bookmarks: dict[str, Bookmarks] = collections.defaultdict(Bookmarks)
+        self.bookmarks: dict[str, Bookmark] = collections.defaultdict(Bookmark)
         """What each token was last shown."""
         self.is_filtered = False
         """Whether `rows` and indexes count only unread mail."""
@@ -134,7 +160,7 @@ class Outlook(WebChannel):
     async def deliver(self, draft: Draft) -> str:
         people = {"to": [each.address for each in draft.to], "cc": [each.address for each in draft.cc]}
         view = self._view(draft.chat or "")
-        return (await self.ask("deliver", Sent, changes=True, view=view, draft=draft.model_dump() | people)).id
+        return (await self.ask("deliver", Delivered, changes=True, view=view, draft=draft.model_dump() | people)).id
 
     def _view(self, which: str | int, query: str | None = None) -> dict[str, object]:
         if isinstance(which, str):
@@ -162,10 +188,7 @@ class Outlook(WebChannel):
         return list(found.values())
 
     async def _not_an_address(self, entry: str) -> DeskboxError:
-        """Returns the error for an entry that is no address.
-
-        Anyone can write under any name, so even a single match is only suggested.
-        """
+        # Anyone can write under any name, so even a single match is only suggested.
         problem, senders = f"{entry[:200]!r} is not an email address.", {}
         if "@" not in entry and (name := recipients.plain(entry)):
             with contextlib.suppress(DeskboxError):

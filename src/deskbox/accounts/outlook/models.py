@@ -72,7 +72,3 @@ class Envelope(Reply):
     to: list[Person]
     cc: list[Person]
     bcc: list[Person]
-
-
-class Sent(Reply):
-    id: str

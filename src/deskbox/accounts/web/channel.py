@@ -23,6 +23,10 @@ class Survey(Reply):
     """The error that stopped the check early, if any."""
 
 
+class Delivered(Reply):
+    id: str
+
+
 class WebChannel(Channel):
     """A channel that drives a web app. Its `name` also names the file in which the user overrides its selectors."""
 
@@ -53,17 +57,9 @@ class WebChannel(Channel):
         box, table = self._box(), self.table()
         if box.state == "stopped":
             await box.start()
-        call = {
-            "site": self.site,
-            "app": self.name,
-            "title": self.title,
-            "verb": verb,
-            "args": args,
-            "table": table.model_dump(),
-        }
-        return await (await Browser.of(box)).call_site_driver(
-            call, table.seconds["call"], model, may_repeat=not changes
-        )
+        app = {"site": self.site, "app": self.name, "title": self.title, "table": table.model_dump()}
+        call, browser = app | {"verb": verb, "args": args}, await Browser.of(box)
+        return await browser.call_site_driver(call, table.seconds["call"], model, may_repeat=not changes)
 
     def _box(self) -> Box:
         try:

@@ -10,7 +10,7 @@ from ...box.requests import Reply
 from ..channel import draft_to
 from ..models import Chat, Conversation, Draft, Message, Outgoing, Recipient
 from ..recipients import phone_number, plain, shown_number
-from .channel import WebChannel
+from .channel import Delivered, WebChannel
 
 Spaced = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
 """Text with plain spaces, where pages put no-break ones."""
@@ -47,10 +47,6 @@ class Pane(Reply):
     messages: list[Bubble]
 
 
-class Delivered(Reply):
-    id: str
-
-
 class WebChats(WebChannel):
     async def chats(self, limit: int, *, unread_only: bool = False) -> list[Chat]:
         chats, is_complete = await self.listed(limit=limit, unread_only=unread_only)
@@ -85,7 +81,12 @@ class WebChats(WebChannel):
         """Returns the chat that is meant. A chat with no name is one to open by its number."""
 
     @abc.abstractmethod
-    def message(self, chat: Chat, bubble: Bubble) -> Message: ...
+    def sender_and_time(self, chat: Chat, bubble: Bubble) -> tuple[str, str]: ...
+
+    def message(self, chat: Chat, bubble: Bubble) -> Message:
+        sender, time = self.sender_and_time(chat, bubble)
+        content = bubble.model_dump(include={"id", "text", "is_outgoing"})
+        return Message(**content, chat_id=chat.id, sender=sender, time=time)
 
     async def listed(
         self, *, limit: int | None = None, unread_only: bool = False, until_id: str | None = None
@@ -112,8 +113,7 @@ class WebChats(WebChannel):
         if is_complete:
             return
         if to_send:
-            raise self.incomplete_list_error(
-                "ambiguous_recipient", len(chats), "Another chat may have that name: give a phone number"
-            )
+            advice = "Another chat may have that name: give a phone number"
+            raise self.incomplete_list_error("ambiguous_recipient", len(chats), advice)
         if not any(plain(wanted) in plain(each.name) or wanted in (each.id, each.address) for each in chats):
             raise self.incomplete_list_error("page_changed", len(chats), "Try again")

@@ -8,10 +8,9 @@ from urllib.parse import urlsplit
 from ...abilities.text import clip
 from ...base.errors import DeskboxError
 from ...base.rpc import Fields
-from .site import Site
+from .site import TRIES, Site
 
 PAGE_SCRIPT = Path(__file__).with_name("chats.js").read_text()
-TRIES = 3
 
 _PIXEL_TOLERANCE = 3
 _MAX_CHATS = 10_000
@@ -64,10 +63,7 @@ class ChatList(Site):
         raise DeskboxError("chat_not_found", f"Chat {clip(chat_id, 200)!r} not found. List the chats again.")
 
     async def click_row(self, row: Fields) -> bool:
-        """Clicks a row, or returns False if it has moved away.
-
-        It can also move under the click, so check which chat opens.
-        """
+        """Clicks a row, or returns False if it has moved away. It can move under the click: check which chat opens."""
         places: list[tuple[float, float] | None] = []
 
         async def place() -> tuple[float, float] | None:
@@ -92,16 +88,7 @@ class ChatList(Site):
 
     async def dismiss_dialogs(self) -> None:
         """Closes any dialog, using only Escape: a dialog's buttons could agree to anything."""
-
-        async def is_clear() -> bool:
-            return not await self.shows("dialog")
-
-        for _ in range(TRIES):
-            if await is_clear():
-                return
-            await self.page.keyboard.press("Escape")
-            await self.until(is_clear, "settle")
-        if not await is_clear():
+        if not await self.escape_from("dialog") and await self.shows("dialog"):
             message = f"A dialog covers {self.title}. Ask the owner to close it, in `deskbox login --accounts`."
             raise DeskboxError("account_unavailable", message)
 

@@ -99,10 +99,7 @@ class ChatSite(ChatList):
         return DeskboxError("account_unavailable", message)
 
     def require_number(self, chat: Fields, number: str) -> None:
-        """Raises if the open chat's title is another number.
-
-        A chat is headed by a contact's name, or else by the number, perhaps as it is dialled at home.
-        """
+        """Raises if the open chat's title is another number. It may be a contact's name, or in national form."""
         title = chat["title"]
         digits = "".join(str(unicodedata.decimal(mark)) for mark in title if mark.isdecimal())
         if any(map(str.isalpha, title)) or len(digits) < _MIN_DIGITS:
@@ -142,17 +139,17 @@ class ChatSite(ChatList):
             return None
         history = await self.expect("history")
         await history.evaluate("(history) => { history.scrollTop = 0; }")
-        await history.hover(timeout=self.seconds["step"] * 1000)
+        await history.hover(timeout=self.step_ms)
         await self.page.mouse.wheel(0, -1000)
         found = await self.until(longer, "round" if pane["scrolls"] else "settle")
         return await self.until(longer) if not found and (await self._pane(chat))["is_loading"] else found
 
     async def _compose(self, text: str) -> None:
-        box, keyboard, timeout = await self.expect("compose"), self.page.keyboard, self.seconds["step"] * 1000
+        box, keyboard = await self.expect("compose"), self.page.keyboard
         if await box.evaluate("(box) => !box.isContentEditable"):
-            await box.fill(text, timeout=timeout)
+            await box.fill(text, timeout=self.step_ms)
             return
-        await box.select_text(timeout=timeout)
+        await box.select_text(timeout=self.step_ms)
         await keyboard.press("Delete")
         for at, line in enumerate(text.split("\n")):
             if at:
@@ -217,10 +214,7 @@ def _new_message(before: list[Fields], now: list[Fields], text: str) -> Fields |
 
 
 def _shows(shown: str, text: str) -> bool:
-    """Returns whether `shown` is how the app displays `text`.
-
-    An app turns *marks* and lists into formatting, and folds a long message.
-    """
+    """Returns whether the app would show `text` so: it turns *marks* and lists into formatting, and folds long text."""
     seen, written = (_FORMATTING.sub("", each) for each in (shown, text))
     is_folded = len(seen) > 1 and seen.endswith("…") and written.startswith(seen[:-1])
     return bool(shown) and (seen == written or is_folded)

@@ -17,6 +17,8 @@ from ...base.rpc import Fields
 
 _Result = TypeVar("_Result")
 
+TRIES = 3
+
 _POLL_INTERVAL = 0.05
 
 
@@ -34,6 +36,7 @@ class Site:
         self.title = call["title"]
         self.markers: dict[str, str] = self.table["markers"]
         self.seconds: dict[str, float] = self.table["seconds"]
+        self.step_ms = self.seconds["step"] * 1000
         self._window = window
         self.call = call
         self._seen: dict[str, str] = {}
@@ -59,8 +62,27 @@ class Site:
     def find(self, marker: str, within: Locator | None = None) -> Locator:
         return (within or self.page).locator(self.markers[marker])
 
-    async def shows(self, marker: str, within: Locator | None = None) -> bool:
-        return bool(await self.find(marker, within).filter(visible=True).count())
+    async def shows(self, *markers: str) -> bool:
+        """Returns whether any of the markers has a visible match."""
+        for marker in markers:
+            if await self.find(marker).filter(visible=True).count():
+                return True
+        return False
+
+    async def hides(self, *markers: str) -> bool:
+        return not await self.shows(*markers)
+
+    async def click(self, marker: str) -> None:
+        await (await self.expect(marker)).click(timeout=self.step_ms)
+
+    async def escape_from(self, *markers: str) -> bool:
+        """Presses Escape until the markers are hidden. Returns False if it runs out of tries."""
+        for _ in range(TRIES):
+            if await self.hides(*markers):
+                return True
+            await self.page.keyboard.press("Escape")
+            await self.until(lambda: self.hides(*markers), "settle")
+        return False
 
     async def expect(self, marker: str, within: Locator | None = None, seconds: str = "step") -> Locator:
         """Waits for a marker, and returns its first visible match."""
@@ -72,18 +94,24 @@ class Site:
         return found
 
     async def until(self, check: Callable[[], Awaitable[_Result]], seconds: str = "step") -> _Result:
-        """Polls `check` until its result is true or the deadline passes, and returns that result.
-
-        Pages have no events for this.
-        """
+        """Polls `check` until its result is true or time is up, and returns that. Pages have no events for this."""
         deadline = asyncio.get_running_loop().time() + self.seconds[seconds]
         while not (seen := await check()) and asyncio.get_running_loop().time() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_INTERVAL)
         return seen
 
+    async def until_or_shown(
+        self, check: Callable[[], Awaitable[object]], *markers: str, seconds: str = "step"
+    ) -> None:
+        async def either() -> object:
+            return await check() or await self.shows(*markers)
+
+        await self.until(either, seconds)
+
     async def missing(self, marker: str) -> DeskboxError:
-        if await self._is_signed_out():
-            return self._signed_out()
+        if _host(self.page) in self.table["sign_in_hosts"] or await self._shows_unless_navigating("signed_out"):
+            message = f"{self.title} not logged in. Ask the owner to run `deskbox login --accounts`."
+            return DeskboxError("signed_out", message)
         self._seen[marker] = "missing"
         return DeskboxError(
             "page_changed",
@@ -131,10 +159,7 @@ class Site:
         return {"markers": dict.fromkeys(self.markers, "unchecked") | self._seen | invalid, "problem": problem}
 
     async def _own_tab(self) -> Tab:
-        """Returns the app's tab.
-
-        One of ours that was redirected to sign in is reused, or each call would leave one behind.
-        """
+        """Returns the app's tab. One that was redirected to sign in is reused, or each call would leave one behind."""
         app, tabs = self.call["app"], self._window.tabs.values()
         last = self._last_tab.get(app)
         for crashed in [tab for tab in tabs if tab.has_crashed and self._is_at_app(tab.page)]:
@@ -149,8 +174,8 @@ class Site:
         await self._window.select(tab)
         return tab
 
-    async def load(self, url: str) -> None:
-        await self.page.goto(url, wait_until="commit", timeout=self.seconds["load"] * 1000)
+    async def load(self, url: str | None = None) -> None:
+        await self.page.goto(url or self.table["url"], wait_until="commit", timeout=self.seconds["load"] * 1000)
         await self.ensure_signed_in()
 
     async def ensure_signed_in(self) -> None:
@@ -180,25 +205,16 @@ class Site:
                 raise
             return False
 
-    async def _is_signed_out(self) -> bool:
-        return _host(self.page) in self.table["sign_in_hosts"] or await self._shows_unless_navigating("signed_out")
-
     def _is_at_app(self, page: Page) -> bool:
         return _host(page) in self.table["hosts"]
-
-    def _signed_out(self) -> DeskboxError:
-        return DeskboxError(
-            "signed_out", f"{self.title} not logged in. Ask the owner to run `deskbox login --accounts`."
-        )
 
     def _translate_error(self, error: Exception) -> DeskboxError:
         if isinstance(error, DeskboxError):
             failure = error
         else:
-            text = (
-                error.message.partition("\n")[0] if isinstance(error, Error) else "it took too long or was obstructed"
-            )
-            message = f"{self.title} could not be driven: {clip(text, 400).rstrip('.')}. Try again, or look at its tab."
+            text = error.message if isinstance(error, Error) else "it took too long or was obstructed"
+            reason = clip(text.partition("\n")[0], 400).rstrip(".")
+            message = f"{self.title} could not be driven: {reason}. Try again, or look at its tab."
             failure = DeskboxError("send_failed" if self.call["verb"] == "deliver" else "browser_failed", message)
         if self._may_have_sent and not (failure is error and failure.code == "send_failed"):
             return DeskboxError("outcome_unknown", failure.message)

@@ -32,7 +32,7 @@ class WhatsApp(Channel):
         self._region = settings.phone_region
         self._spawn = spawn
         self._supervisor = Supervisor(Home(settings.home))
-        self._history = History(self._supervisor.folder / database.FILE)
+        self._history = History(self._supervisor.directory / database.FILE)
         self._names_expire_at = 0.0
 
     @property
@@ -83,10 +83,8 @@ class WhatsApp(Channel):
         return Status(state="signed_out" if error.code == "signed_out" else "unavailable", detail=error.message)
 
     async def chats(self, limit: int, *, unread_only: bool = False) -> list[Chat]:
-        return [
-            _chat(each.chat, each.message, unread=each.unread)
-            for each in await self.latest(limit, unread_only=unread_only)
-        ]
+        found = await self.latest(limit, unread_only=unread_only)
+        return [_chat(each.chat, each.message, unread=each.unread) for each in found]
 
     async def read(self, chat: str, limit: int) -> Conversation:
         found, messages = await self.messages(chat, limit)
@@ -188,10 +186,7 @@ def _with_pushed_name(name: str, everyone: list[Contact]) -> list[Contact]:
 
 
 def _to_read(name: str, everyone: list[Contact]) -> Contact:
-    """Resolves a name for reading.
-
-    Part of a name matches only chats with messages, since every member of a group is a contact.
-    """
+    # Part of a name matches only chats with messages, since every member of a group is a contact.
     wanted = plain(name)
     chats = [each for each in everyone if each.has_messages or (not each.is_pushed and wanted == plain(each.name))]
     return pick(name, _with_pushed_name(name, chats) or chats, to_send=False)

@@ -250,10 +250,7 @@ class Connection:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
-        """Opens a transaction, and exits if it fails.
-
-        Staying connected would lose every message, whereas WhatsApp keeps them while we are offline.
-        """
+        """Opens a transaction, and exits if it fails: WhatsApp keeps messages only for a device that is offline."""
         try:
             with self._recorder.writing():
                 yield

@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -78,7 +78,7 @@ class History:
         def latest(row: sqlite3.Row) -> ChatSummary:
             return ChatSummary(_chat(row), bool(row["unread"]), _stored(row))
 
-        return await self._thread.run(lambda: self._select(latest, statement, [unread_only, limit]))
+        return await self._thread.run(lambda: list(map(latest, self._select(statement, unread_only, limit))))
 
     async def with_contacts(self, choose: Callable[[list[Contact]], _Result]) -> _Result:
         """Runs `choose` on every chat and contact, of which there can be many thousands."""
@@ -87,11 +87,11 @@ class History:
         def listed(row: sqlite3.Row) -> Contact:
             return _chat(row).model_copy(update={"has_messages": bool(row["has_messages"])})
 
-        return await self._thread.run(lambda: choose(self._select(listed, statement, [])))
+        return await self._thread.run(lambda: choose(list(map(listed, self._select(statement)))))
 
     async def contact(self, jid: str) -> Contact | None:
         statement = "SELECT * FROM chats WHERE jid = coalesce((SELECT jid FROM lids WHERE lid = ?1), ?1)"
-        return next(iter(await self._thread.run(lambda: self._select(_chat, statement, [jid]))), None)
+        return await self._thread.run(lambda: next(map(_chat, self._select(statement, jid)), None))
 
     async def messages(
         self, jid: str, limit: int, *, incoming_only: bool = False, after: int = 0
@@ -103,7 +103,8 @@ class History:
             f"{_MESSAGES} WHERE m.chat = ? AND m.place > ? AND (m.sender != '' OR NOT ?) "
             f"ORDER BY m.place {'ASC' if after else 'DESC'} LIMIT ?"
         )
-        found = await self._thread.run(lambda: self._select(_stored, statement, [jid, last_seen, incoming_only, limit]))
+        values = jid, last_seen, incoming_only, limit
+        found = await self._thread.run(lambda: list(map(_stored, self._select(statement, *values))))
         return found if after else found[::-1]
 
     async def search(self, query: str, limit: int) -> list[StoredMessage]:
@@ -117,20 +118,18 @@ class History:
         )
 
         def find() -> list[StoredMessage]:
-            found = {row["place"]: row for row in self._select(lambda row: row, statement, [" ".join(terms), limit])}
+            found = {row["place"]: row for row in self._select(statement, " ".join(terms), limit)}
             if len(found) < limit:
                 prefixes = " ".join(f"{phrase}*" for phrase in terms)
-                found |= {row["place"]: row for row in self._select(lambda row: row, statement, [prefixes, limit])}
+                found |= {row["place"]: row for row in self._select(statement, prefixes, limit)}
             return [_stored(found[place]) for place in sorted(list(found)[:limit], reverse=True)]
 
         return await self._thread.run(find)
 
-    def _select(
-        self, convert: Callable[[sqlite3.Row], _Result], statement: str, values: Sequence[object]
-    ) -> list[_Result]:
+    def _select(self, statement: str, *values: object) -> list[sqlite3.Row]:
         try:
             self._database = self._database or database.connect(self._path)
-            return [convert(row) for row in self._database.execute(statement, values).fetchall()]
+            return self._database.execute(statement, values).fetchall()
         except sqlite3.Error:
             self._close()  # the file may be repaired before the next query
             raise

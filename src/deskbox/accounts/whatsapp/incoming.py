@@ -1,5 +1,6 @@
 """Turning neonize's events into history. Every field in them was filled in by a stranger's program."""
 
+from operator import attrgetter
 from typing import Any
 
 from . import jids
@@ -119,7 +120,7 @@ def text_of(message: Any) -> str:
     """Returns a message's text, which is empty for what is not shown as a message, such as a reaction or a key."""
     for kind, (word, *paths) in _KINDS.items():
         if message.HasField(kind):
-            parts = (_field(getattr(message, kind), path) for path in paths)
+            parts = (attrgetter(f"{kind}.{path}")(message) for path in paths)
             return " ".join(text(part) for part in (word, *parts) if part)
     return text(message.conversation)
 
@@ -150,12 +151,9 @@ def _filled(envelope: Entry, message: Any, *, by_an_admin: bool) -> Entry | None
             return None
         message = _unwrapped(change.editedMessage)
         revision = min(max(change.timestampMS or envelope.seconds * 1000, 1), DELETED - 1)
-    words = text_of(message)
-    return (
-        Entry(envelope.chat, envelope.sender, message_id, envelope.seconds, words, revision)
-        if words and message_id
-        else None
-    )
+    if not (message_id and (words := text_of(message))):
+        return None
+    return Entry(envelope.chat, envelope.sender, message_id, envelope.seconds, words, revision)
 
 
 def _deleted(envelope: Entry, author: str, message_id: str) -> Entry:
@@ -168,12 +166,6 @@ def _unwrapped(message: Any) -> Any:
             break
         message = getattr(message, wrapper).message
     return message
-
-
-def _field(part: Any, path: str) -> object:
-    for name in path.split("."):
-        part = getattr(part, name)
-    return part
 
 
 def _parse(value: object) -> str | None:

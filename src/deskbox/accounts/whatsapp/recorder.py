@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from ...base.sqlite import transaction
 from . import database, jids
 from .database import PLACE_BITS
 from .tokenizer import words
@@ -42,8 +43,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        with self.lock, self._database:
-            self._run("BEGIN IMMEDIATE")
+        with self.lock, transaction(self._database, immediate=True):
             yield
 
     def close(self) -> None:
@@ -113,11 +113,8 @@ class Recorder:
 
     def _add(self, entry: Entry) -> bool:
         key = [self.main_jid(entry.chat), self.main_jid(entry.sender), entry.id[:_MAX_NAME_LENGTH]]
-        seconds, text, revision = (
-            min(max(entry.seconds, 0), _MAX_TIMESTAMP),
-            entry.text[:_MAX_TEXT_LENGTH],
-            entry.revision,
-        )
+        seconds = min(max(entry.seconds, 0), _MAX_TIMESTAMP)
+        text, revision = entry.text[:_MAX_TEXT_LENGTH], entry.revision
         row = self._run("SELECT * FROM messages WHERE chat = ? AND sender = ? AND id = ?", key).fetchone()
         place = None
         if row:

@@ -28,7 +28,7 @@ class ServerConnection:
         self.handlers: dict[str, Callable[..., object]] = {}
 
     def report(self, state: str, detail: str = "", **fields: object) -> None:
-        log.info("%s", f"{state}. {detail}".strip())  # not the facts: a code in the log would link a phone
+        log.info("%s", f"{state}. {detail}".strip())  # not the fields: a code in the log would link a phone
         self._send({"state": state, "detail": detail, **fields})
 
     def report_and_exit(self, state: str, detail: str, *, retry: bool) -> NoReturn:

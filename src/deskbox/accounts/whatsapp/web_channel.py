@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ...base.errors import DeskboxError
-from ..models import Chat, Message
+from ..models import Chat
 from ..recipients import phone_number, pick, plain
 from ..web.chat_channel import Bubble, WebChats
 
@@ -32,14 +32,7 @@ class WhatsAppWeb(WebChats):
             raise DeskboxError("ambiguous_recipient", f"{message} Give the phone number, or rename one.")
         return found
 
-    def message(self, chat: Chat, bubble: Bubble) -> Message:
+    def sender_and_time(self, chat: Chat, bubble: Bubble) -> tuple[str, str]:
         about = _ABOUT.fullmatch(bubble.about)
         time, sender = about.groups() if about else ("", "You" if bubble.is_outgoing else "Them")
-        return Message(
-            id=bubble.id,
-            chat_id=chat.id,
-            sender=sender,
-            text=bubble.text,
-            time=" ".join(time.split()),
-            is_outgoing=bubble.is_outgoing,
-        )
+        return sender, " ".join(time.split())

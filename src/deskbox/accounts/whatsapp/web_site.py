@@ -8,8 +8,8 @@ from ...abilities.browser.worker.tab import Tab
 from ...abilities.text import clip
 from ...base.errors import DeskboxError
 from ...base.rpc import Fields
-from ..web.chat_list import TRIES
 from ..web.chat_site import ChatSite
+from ..web.site import TRIES
 
 _CHAT_OF_MESSAGE = re.compile(r"(?:true|false)_([\d-]+@[cg]\.us)_")
 
@@ -29,17 +29,11 @@ class WhatsAppSite(ChatSite):
         raise await self.not_opened()
 
     async def open_number(self, number: str) -> Fields:
-        """Opens a chat by number.
-
-        This reloads the page, unless the chat last opened that way is still open, as its messages' ids prove.
-        """
+        """Reloads the page at a number's chat, unless its messages' ids prove that it is still open from last time."""
 
         async def opened() -> Fields | None:
             pane = await self.inspect("pane")
             return pane if pane["title"] else None
-
-        async def is_decided() -> bool:
-            return bool(await opened()) or await self.shows("invalid_number")
 
         own = {f"{number[1:]}@c.us"}
         await self.dismiss_dialogs()
@@ -47,7 +41,7 @@ class WhatsAppSite(ChatSite):
         if chat and self._last_dialled.get(number) == chat["title"] and _chats_of(chat) == own:
             return chat
         await self.load(urljoin(self.table["url"], f"/send?phone={number[1:]}"))
-        await self.until(is_decided, "load")
+        await self.until_or_shown(opened, "invalid_number", seconds="load")
         if not (chat := await opened()):
             if not await self.shows("invalid_number"):
                 raise await self.missing("title")
@@ -61,7 +55,7 @@ class WhatsAppSite(ChatSite):
         return chat
 
     async def press_send(self) -> None:
-        await (await self.expect("compose")).focus(timeout=self.seconds["step"] * 1000)
+        await (await self.expect("compose")).focus(timeout=self.step_ms)
         self.about_to_send()
         await self.page.keyboard.press("Enter")
 
@@ -85,7 +79,7 @@ class WhatsAppSite(ChatSite):
             await self.dismiss_dialogs()
             await self.page.keyboard.press("Escape")
             if not await self.until(is_distinct, "settle"):
-                await self.load(self.table["url"])
+                await self.load()
 
     async def _open_row(self, row: Fields) -> Fields | None:
         former = await self.inspect("pane")

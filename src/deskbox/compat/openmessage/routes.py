@@ -7,7 +7,7 @@ import pydantic
 from fastapi import APIRouter, Request
 from starlette.responses import JSONResponse, Response
 
-from ...accounts.google_messages.openmessage import OpenMessage
+from ...accounts.google_messages.openmessage.channel import OpenMessage
 from ...accounts.models import MAX_TEXT_LENGTH, UNTRUSTED, Outgoing
 from ...api.routing.context import Body, accounts_of, parse_json, principal_of
 from ...base.errors import DeskboxError
@@ -32,10 +32,7 @@ class SendBody(Body):
 
 @router.post("/api/send")
 async def send(request: Request) -> Response:
-    """Send OpenMessage's `{conversation_id, message, reply_to_id}` through the outbox.
-
-    It takes `idempotency_key` too.
-    """
+    """Send OpenMessage's `{conversation_id, message, reply_to_id}` through the outbox. It takes `idempotency_key`."""
     accounts, principal = accounts_of(request), principal_of(request)
     try:
         channel = accounts.channel(principal, OpenMessage)

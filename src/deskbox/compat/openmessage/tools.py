@@ -13,7 +13,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from ...abilities.files import filesystem
 from ...abilities.files.paths import Scope
 from ...accounts.channel import Channel
-from ...accounts.google_messages.openmessage import OpenMessage, history
+from ...accounts.google_messages.openmessage import history
+from ...accounts.google_messages.openmessage.channel import OpenMessage
 from ...accounts.google_messages.openmessage.records import CountedChat
 from ...accounts.models import MAX_TEXT_LENGTH, UNTRUSTED, Chat, Message, Outgoing
 from ...accounts.recipients import phone_number, plain

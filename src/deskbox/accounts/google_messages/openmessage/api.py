@@ -18,7 +18,7 @@ _CONNECT_TIMEOUT = 2
 _Value = TypeVar("_Value")
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     status: int
     content_type: str
     body: bytes
@@ -47,7 +47,7 @@ class Api:
     async def get(self, path: str, shape: type[_Value], **query: str | int) -> _Value:
         return (await self.request("GET", path, query=str(httpx2.QueryParams(query)))).parsed(shape)
 
-    async def post(self, path: str, body: dict[str, str], *, may_send: bool) -> Answer:
+    async def post(self, path: str, body: dict[str, str], *, may_send: bool) -> Response:
         return await self.request("POST", path, body=json.dumps(body).encode(), may_send=may_send)
 
     async def request(
@@ -59,7 +59,7 @@ class Api:
         body: bytes = b"",
         content_type: str = "application/json",
         may_send: bool = False,
-    ) -> Answer:
+    ) -> Response:
         """Sends a request. If it `may_send` a message, losing the connection is `outcome_unknown`."""
         url, token = self._settings.openmessage_url, self._settings.openmessage_token
         if not url:
@@ -73,7 +73,7 @@ class Api:
         )
         try:
             async with asyncio.timeout(SEND_TIMEOUT if may_send else READ_TIMEOUT):
-                answer = await self._exchange(request)
+                response = await self._exchange(request)
         except (httpx2.ConnectError, httpx2.ConnectTimeout):
             message = f"Cannot connect to OpenMessage at {url}. Start it; it serves nothing until it is paired."
             raise DeskboxError("account_unavailable", message) from None
@@ -81,16 +81,15 @@ class Api:
             if may_send:
                 raise DeskboxError("outcome_unknown", "OpenMessage got the request and gave no answer.") from None
             raise DeskboxError("account_unavailable", "OpenMessage gave no answer. Look at its log.") from None
-        if answer.status == 401:
+        if response.status == 401:
             raise DeskboxError("account_unavailable", "OpenMessage wants another token. Set DESKBOX_OPENMESSAGE_TOKEN.")
-        return answer
+        return response
 
-    async def _exchange(self, request: httpx2.Request) -> Answer:
+    async def _exchange(self, request: httpx2.Request) -> Response:
         # A bare transport follows no redirect, keeps no cookie and logs no query. It reuses no connection either,
         # because one that had gone stale would turn a sure failure into an unknown outcome.
-        self._transport = self._transport or httpx2.AsyncHTTPTransport(
-            limits=httpx2.Limits(max_keepalive_connections=0)
-        )
+        limits = httpx2.Limits(max_keepalive_connections=0)
+        self._transport = self._transport or httpx2.AsyncHTTPTransport(limits=limits)
         body, megabytes = bytearray(), self._settings.max_body_mb
         async with contextlib.aclosing(await self._transport.handle_async_request(request)) as response:
             async for chunk in response.aiter_raw():
@@ -98,4 +97,4 @@ class Api:
                 if len(body) > megabytes << 20:
                     message = f"OpenMessage's answer is over {megabytes} MiB. Raise DESKBOX_MAX_BODY_MB."
                     raise DeskboxError("too_large", message)
-        return Answer(response.status_code, response.headers.get("content-type", ""), bytes(body))
+        return Response(response.status_code, response.headers.get("content-type", ""), bytes(body))

@@ -8,7 +8,7 @@ from ....base.settings import Settings
 from ...channel import NOT_SENT, Channel, draft_to
 from ...models import Chat, Conversation, Draft, Message, Outgoing, Recipient, Status
 from ...recipients import phone_number, pick
-from .api import Answer, Api
+from .api import Api, Response
 from .records import ConversationRecord, Link, MessageRecord, Opened, Receipt
 
 _MAX_CHATS = 20_000
@@ -35,10 +35,7 @@ class OpenMessage(Channel):
         return Status(state="ready")
 
     async def require_connected(self) -> None:
-        """Raises unless the phone is connected.
-
-        Without it OpenMessage answers from its own store, which would pass for "nothing new".
-        """
+        # Without the phone OpenMessage answers from its own store, which would pass for "nothing new".
         if not (await self.api.get("/api/status", Link)).connected:
             raise DeskboxError("signed_out", _DISCONNECTED)
 
@@ -61,12 +58,12 @@ class OpenMessage(Channel):
         records = await self.api.get("/api/search", list[MessageRecord], q=query, limit=limit)
         return [record.as_message() for record in records if record.is_sms_or_rcs][:limit]
 
-    async def attachment(self, message_id: str) -> Answer:
-        answer = await self.api.request("GET", f"/api/media/{_segment(message_id)}")
-        if answer.status != 200:
-            code = "not_found" if answer.status == 404 else "account_unavailable"
-            raise DeskboxError(code, f"OpenMessage has no attachment to give ({answer.error_text}). Check the id.")
-        return answer
+    async def attachment(self, message_id: str) -> Response:
+        response = await self.api.request("GET", f"/api/media/{_segment(message_id)}")
+        if response.status != 200:
+            code = "not_found" if response.status == 404 else "account_unavailable"
+            raise DeskboxError(code, f"OpenMessage has no attachment to give ({response.error_text}). Check the id.")
+        return response
 
     async def with_id(self, conversation_id: str) -> Chat:
         for chat in await self._all_chats():
@@ -77,9 +74,8 @@ class OpenMessage(Channel):
     async def address(self, outgoing: Outgoing) -> Draft:
         """Resolves the recipient. In a reply, `chat` is the id of the message that it quotes."""
         quoted = outgoing.chat if outgoing.action == "reply" else None
-        wanted = self.only_recipient(
-            outgoing.model_copy(update={"action": "send", "chat": None}) if quoted else outgoing
-        )
+        unquoted = outgoing.model_copy(update={"action": "send", "chat": None}) if quoted else outgoing
+        wanted = self.only_recipient(unquoted)
         chats = await self._all_chats()
         recipient: Recipient
         if number := self._number_in(wanted, chats):
@@ -96,16 +92,16 @@ class OpenMessage(Channel):
             body = {"conversation_id": await self._conversation_for(draft.to[0]), "message": draft.text}
         except DeskboxError as error:
             raise DeskboxError(error.code if error.code in NOT_SENT else "send_failed", f"Not sent: {error}") from None
-        answer = await self.api.post(
-            "/api/send", body | ({"reply_to_id": draft.chat} if draft.chat else {}), may_send=True
-        )
-        if answer.status == 503 or 400 <= answer.status < 408:
-            code = "account_unavailable" if answer.status == 503 else "send_failed"
-            raise DeskboxError(code, f"Not sent: OpenMessage answered {answer.error_text}. Look at its log.")
+        if draft.chat:
+            body["reply_to_id"] = draft.chat
+        response = await self.api.post("/api/send", body, may_send=True)
+        if response.status == 503 or 400 <= response.status < 408:
+            code = "account_unavailable" if response.status == 503 else "send_failed"
+            raise DeskboxError(code, f"Not sent: OpenMessage answered {response.error_text}. Look at its log.")
         try:
-            receipt = answer.parsed(Receipt)
+            receipt = response.parsed(Receipt)
         except DeskboxError:  # its 502 also covers a phone that took the message and was slow to say so
-            raise DeskboxError("outcome_unknown", f"OpenMessage did not confirm it ({answer.error_text}).") from None
+            raise DeskboxError("outcome_unknown", f"OpenMessage did not confirm it ({response.error_text}).") from None
         if receipt.success:
             return receipt.message_id
         if receipt.status.startswith("FAILURE"):
@@ -113,16 +109,13 @@ class OpenMessage(Channel):
         raise DeskboxError("outcome_unknown", f"The phone answered {receipt.status[:80]!r}.")
 
     async def _conversation_for(self, recipient: Recipient) -> str:
-        """Returns the id of the recipient's conversation, after checking it.
-
-        Ids are the phone's row numbers, so after another pairing one may be somebody else's.
-        """
+        # Ids are the phone's row numbers, so after another pairing one may be somebody else's.
         is_new, chats = recipient.id == recipient.address, {chat.id: chat for chat in await self._all_chats()}
         if is_new:
-            answer = await self.api.post("/api/new-conversation", {"phone_number": recipient.id}, may_send=False)
-            chat_id = answer.parsed(Opened).conversation_id
+            response = await self.api.post("/api/new-conversation", {"phone_number": recipient.id}, may_send=False)
+            chat_id = response.parsed(Opened).conversation_id
             now = chats.get(chat_id)
-            is_theirs = not now or (not now.is_group and self._could_be(now.address, recipient.id))
+            is_theirs = not now or (not now.is_group and _could_be(now.address, recipient.id))
         else:
             chat_id, now = recipient.id, chats.get(recipient.id)
             is_theirs = now is not None and _identity(now) == _identity(recipient)
@@ -130,17 +123,6 @@ class OpenMessage(Channel):
             message = f"Conversation {chat_id[:80]!r} does not lead to {recipient.label[:200]!r} now. List the chats."
             raise DeskboxError("send_failed", message)
         return chat_id
-
-    @staticmethod
-    def _could_be(shown: str | None, number: str) -> bool:
-        """Returns whether `shown` may be this number.
-
-        The phone may show a number in its national form, or not at all.
-        """
-        if shown is None or shown.startswith("+"):
-            return shown in (None, number)
-        digits = "".join(filter(str.isdecimal, shown)).lstrip("0")
-        return bool(digits) and number.endswith(digits)
 
     def _number_in(self, wanted: str, chats: list[Chat]) -> str | None:
         return None if any(chat.id == wanted for chat in chats) else phone_number(wanted, self.settings.phone_region)
@@ -156,15 +138,20 @@ class OpenMessage(Channel):
         return await asyncio.to_thread(lambda: [record.as_chat(region) for record in records if record.is_sms_or_rcs])
 
 
+def _could_be(shown: str | None, number: str) -> bool:
+    """Returns whether `shown` may be this number, which the phone may show in its national form, or not at all."""
+    if shown is None or shown.startswith("+"):
+        return shown in (None, number)
+    digits = "".join(filter(str.isdecimal, shown)).lstrip("0")
+    return bool(digits) and number.endswith(digits)
+
+
 def _identity(recipient: Recipient) -> object:
     return recipient.is_group, recipient.address or recipient.name
 
 
 def _segment(value: str) -> str:
-    """Returns an id as a path segment.
-
-    OpenMessage routes on the decoded path, so a slash is refused rather than quoted.
-    """
+    """Returns an id as a path segment. OpenMessage routes on the decoded path, so a slash is refused, not quoted."""
     if "/" in value or not value.strip("."):
         raise DeskboxError("invalid_request", f"{value[:80]!r} is not one of OpenMessage's ids. Check it.")
     return quote(value, safe="")

@@ -27,7 +27,7 @@ class Query:
             return False
         if not (self.after or self.before):
             return True
-        if (moment := _to_time(message.time)) is None:
+        if (moment := _parse_time(message.time)) is None:
             raise DeskboxError("unsupported", "These messages show no full date. Leave out `after` and `before`.")
         return (self.after or datetime.date.min) <= moment.date() <= (self.before or datetime.date.max)
 
@@ -55,8 +55,8 @@ async def find(channel: Channel, query: Query) -> Found:
         wanted = [each.model_copy(update={"chat_id": chat_id}) for each in reversed(latest) if query.matches(each)]
         is_partial |= len(latest) >= depth and len(wanted) < query.limit
         found.extend(wanted)
-        if all(_to_time(each.time) for each in found):
-            found.sort(key=lambda each: _to_time(each.time) or 0, reverse=True)
+        if all(_parse_time(each.time) for each in found):
+            found.sort(key=lambda each: _parse_time(each.time) or 0, reverse=True)
         del found[query.limit :]
 
     if query.chat:
@@ -80,7 +80,7 @@ async def find(channel: Channel, query: Query) -> Found:
     return Found(found, f"(Only the latest {depth} messages of {where} were looked at{unread}.)" if is_partial else "")
 
 
-def _to_time(time: str) -> datetime.datetime | None:
+def _parse_time(time: str) -> datetime.datetime | None:
     try:
         return datetime.datetime.fromisoformat(time).astimezone()
     except (ValueError, OverflowError):
@@ -88,5 +88,5 @@ def _to_time(time: str) -> datetime.datetime | None:
 
 
 def _is_before(one: str, other: str) -> bool:
-    first, second = _to_time(one), _to_time(other)
+    first, second = _parse_time(one), _parse_time(other)
     return bool(first and second and first < second)

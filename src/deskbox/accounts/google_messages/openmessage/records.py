@@ -5,40 +5,37 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, Json
 
-from ...models import Chat, Message, Shape
+from ...models import Chat, Message, Model
 from ...recipients import shown_number
 
 _Milliseconds = Annotated[int, Field(ge=0, lt=1 << 47)]
 
 
-class Link(Shape):
+class Link(Model):
     connected: bool
 
 
-class Receipt(Shape):
+class Receipt(Model):
     success: bool = Field(strict=True)
     status: str = ""
     message_id: str = ""
 
 
-class Opened(Shape):
+class Opened(Model):
     conversation_id: str = Field(min_length=1)
 
 
-class Participant(Shape):
+class Participant(Model):
     number: str = ""
     is_me: bool = False
 
 
-class Record(Shape):
+class Record(Model):
     source_platform: str = ""
 
     @property
     def is_sms_or_rcs(self) -> bool:
-        """Whether the record is an SMS or RCS one.
-
-        Later releases also carry WhatsApp and Signal, which this account's grant and rules do not cover.
-        """
+        # Later releases also carry WhatsApp and Signal, which this account's grant and rules do not cover.
         return self.source_platform in ("", "sms", "rcs")
 
 
@@ -57,10 +54,7 @@ class ConversationRecord(Record):
     unread: int = Field(0, alias="UnreadCount")
 
     def as_chat(self, region: str | None) -> CountedChat:
-        """Returns the conversation as a chat.
-
-        A group's address is its members' numbers, so that whoever approves a send sees them all.
-        """
+        # A group's address is its members' numbers, so that whoever approves a send sees them all.
         others = (each.number for each in self.participants if each.number and not each.is_me)
         numbers = sorted({shown_number(number, region) or number for number in others})
         return CountedChat(
@@ -68,7 +62,7 @@ class ConversationRecord(Record):
             name=self.name,
             address=", ".join(numbers) or None,
             is_group=self.is_group or len(numbers) > 1,
-            time=_to_time(self.last_at),
+            time=_iso_time(self.last_at),
             unread=self.unread > 0,
             unread_count=self.unread,
         )
@@ -92,10 +86,10 @@ class MessageRecord(Record):
             chat_id=self.chat_id,
             sender=self.sender_name or self.sender_number or ("Me" if self.is_from_me else ""),
             text=" ".join(filter(None, (self.body, attachment))),
-            time=_to_time(self.at),
+            time=_iso_time(self.at),
             is_outgoing=self.is_from_me,
         )
 
 
-def _to_time(milliseconds: int) -> str:
+def _iso_time(milliseconds: int) -> str:
     return datetime.datetime.fromtimestamp(milliseconds // 1000).astimezone().isoformat() if milliseconds else ""

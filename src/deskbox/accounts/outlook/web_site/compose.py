@@ -21,10 +21,7 @@ _PREVIEW_COMPARED = 20
 
 class Composer(ReadingPane):
     async def do_address(self, view: Fields, which: str, action: str) -> Fields:
-        """Returns what Outlook itself puts in a reply or a forward.
-
-        Reply-To and lists make it differ from the headers.
-        """
+        """Returns the envelope that Outlook fills in. Reply-To and mailing lists make it differ from the headers."""
         opened = await self.open(view, which)
         async with self.draft(action):
             envelope = await self.wait_until_stable(self._envelope)
@@ -40,11 +37,11 @@ class Composer(ReadingPane):
         async with self.draft(draft["action"]):
             text = await self._write(draft)
             send = await self.expect("send")
-            await send.click(trial=True, timeout=self.step)
+            await send.click(trial=True, timeout=self.step_ms)
             await self.wait_until_stable(self._envelope)
             await self._check(draft, text)
             self.about_to_send()
-            await send.click(timeout=self.step)
+            await send.click(timeout=self.step_ms)
         await self._wait_until_closed()
         return {"id": await self._wait_until_sent(draft, sent_before)}
 
@@ -65,11 +62,8 @@ class Composer(ReadingPane):
             raise
 
     async def discard(self) -> None:
-        async def has_answered() -> bool:
-            return await self._is_closed() or await self.shows("discard_confirm")
-
         await self.click("discard")
-        await self.until(has_answered)
+        await self.until_or_shown(self._is_closed, "discard_confirm")
         if not await self._is_closed():
             await (await self.expect("discard_confirm")).press("Enter")
         if not await self.until(self._is_closed):
@@ -88,8 +82,8 @@ class Composer(ReadingPane):
                     await self._add(field, address)
         editor, text, quoted = await self.expect("editor"), draft["text"], ""
         if draft["action"] == "send":
-            await (await self.expect("subject")).fill(draft["subject"], timeout=self.step)
-            await editor.select_text(timeout=self.step)
+            await (await self.expect("subject")).fill(draft["subject"], timeout=self.step_ms)
+            await editor.select_text(timeout=self.step_ms)
             await editor.press("Delete")
         else:
             quoted = await self.wait_until_stable(self._written)
@@ -128,8 +122,7 @@ class Composer(ReadingPane):
             next(filter(None, map(parsing.person, labels)), {"name": parsing.clean_text(labels[-1]), "address": ""})
             for labels in found["people"]
         ]
-        rest = parsing.clean_text(found["rest"]).strip(",; ")
-        if rest:
+        if rest := parsing.clean_text(found["rest"]).strip(",; "):
             people.append({"name": rest, "address": ""})
         return people
 
@@ -146,10 +139,7 @@ class Composer(ReadingPane):
                 raise _not_sent(f"Outlook put {has} in {field.title()}, instead of {meant}. Check the recipients")
 
     async def _wait_until_closed(self) -> None:
-        async def has_answered() -> bool:
-            return await self._is_closed() or await self.shows("send_error") or await self.shows("backdrop")
-
-        await self.until(has_answered, "sent")
+        await self.until_or_shown(self._is_closed, "send_error", "backdrop", seconds="sent")
         await self._require_no_error()
         if await self._is_closed():
             return
@@ -195,10 +185,7 @@ class Composer(ReadingPane):
 
 
 def _fingerprint(row: Fields) -> tuple[str, ...]:
-    """Returns a row's fingerprint.
-
-    A reply joins its conversation's row, where the count, the preview or the full time then differs.
-    """
+    # A reply joins its conversation's row, where the count, the preview or the full time then differs.
     return row["id"], *(field["title"] or field["text"] for field in row["fields"])
 
 

@@ -53,14 +53,14 @@ class MailList(Site):
         if await self.shows("search_results") or await self._typed_query():
             if query and not search_again and query == await self._typed_query() and await self.shows("search_results"):
                 return
-            await self.reload()
+            await self.load()
         if await self._selected("folder").count() and not await self._selected("inbox").count():
             await self.open_folder("inbox")
         await self._filter(unread=view["unread"] and not query)
         if query:
             async with self._new_rows():
                 box = await self.expect("search")
-                await box.fill(query, timeout=self.step)
+                await box.fill(query, timeout=self.step_ms)
                 await box.press("Enter")
                 await self.expect("search_results")
 
@@ -91,10 +91,7 @@ class MailList(Site):
         rows: list[Fields] = []
 
         async def is_complete() -> bool:
-            """Reads the rows, and returns whether none is stale.
-
-            The list can be drawn anew between finding its rows and reading them.
-            """
+            # The list can be drawn anew between finding its rows and reading them.
             rows[:] = await self.find("row").filter(visible=True).evaluate_all(_ROWS, self.markers)
             return not any(row["is_stale"] for row in rows)
 
@@ -107,25 +104,8 @@ class MailList(Site):
         return sorted((row for row in rows if row["id"] and row["fields"]), key=lambda row: row["y"])
 
     async def close_dialogs(self) -> None:
-        async def is_clear() -> bool:
-            return not (await self.shows("backdrop") or await self.shows("menu"))
-
-        for _ in range(3):
-            if await is_clear():
-                return
-            await self.page.keyboard.press("Escape")
-            await self.until(is_clear, "settle")
-        await self.reload()
-
-    async def reload(self) -> None:
-        await self.load(self.table["url"])
-
-    @property
-    def step(self) -> float:
-        return self.seconds["step"] * 1000
-
-    async def click(self, marker: str) -> None:
-        await (await self.expect(marker)).click(timeout=self.step)
+        if not await self.escape_from("backdrop", "menu"):
+            await self.load()
 
     async def wait_until_stable(self, read: Callable[[], Awaitable[_Result]]) -> _Result:
         """Returns what `read` gives once that has stopped changing. The page does not say when it has finished."""
@@ -160,10 +140,7 @@ class MailList(Site):
         return [row["id"] for row in await self._loaded()]
 
     async def _scroll(self, rendered: list[Fields], pixels: float) -> list[Fields]:
-        """Scrolls, and returns the rows drawn then, or none at the list's end.
-
-        Only a real wheel event moves the list.
-        """
+        """Scrolls by a real wheel event, as nothing else works. Returns the rows drawn then, or none at the end."""
         in_view = [row for row in rendered if row["is_in_view"]]
         if not in_view:
             raise DeskboxError("account_unavailable", "Something covers Outlook's list of mail. Look at its tab.")
@@ -180,10 +157,7 @@ class MailList(Site):
 
     @contextlib.asynccontextmanager
     async def _new_rows(self) -> AsyncIterator[None]:
-        """Waits after the block for the list to reload.
-
-        The old rows stay for a while, and the new ones may be the same.
-        """
+        """Waits after the block for the list to reload. Old rows stay for a while, and new ones may be the same."""
         before, self._was_busy = await self._ids(), False
 
         async def have_come() -> bool:
@@ -195,13 +169,6 @@ class MailList(Site):
     async def _filter(self, *, unread: bool) -> None:
         if await self.shows("filter_on") == unread:
             return
-
-        async def is_off() -> bool:
-            return not await self.shows("filter_on")
-
-        async def has_answered() -> bool:
-            return await is_off() or await self.shows("filter_clear")
-
         async with self._new_rows():
             if unread:
                 await self.click("filter")
@@ -209,10 +176,10 @@ class MailList(Site):
                 await self.expect("filter_on")
                 return
             await self.click("filter_on")
-            await self.until(has_answered)
-            if not await is_off():
+            await self.until_or_shown(lambda: self.hides("filter_on"), "filter_clear")
+            if await self.shows("filter_on"):
                 await self.click("filter_clear")
-            if not await self.until(is_off):
+            if not await self.until(lambda: self.hides("filter_on")):
                 raise await self.missing("filter_clear")
 
     async def _typed_query(self) -> str:

@@ -50,10 +50,7 @@ def row(rendered: Fields) -> Fields:
 
 
 def folder_name(text: str) -> str:
-    """Returns a folder's name from its row's text.
-
-    Its icon comes before it, and its count and state after, so a folder may be called 2026 or Unread.
-    """
+    # A row is an icon, the name, then a count and a state, so a folder may be called 2026 or Unread.
     return next(filter(None, map(clean_text, text.splitlines())), "")
 
 

@@ -31,12 +31,9 @@ class ReadingPane(MailList):
         return await self.open(view, which)
 
     async def clear_pane(self) -> None:
-        """Reloads the page if the pane is in use.
-
-        An open draft may be a person's, and leaving the page keeps it in Drafts.
-        """
-        if ReadingPane._is_pane_due or await self.shows("editor") or await self.shows("send_error"):
-            await self.reload()
+        """Reloads the page if the pane is in use. An open draft may be a person's, and this keeps it in Drafts."""
+        if ReadingPane._is_pane_due or await self.shows("editor", "send_error"):
+            await self.load()
             ReadingPane._is_pane_due = False
 
     async def open(self, view: Fields, which: str | int) -> Fields:
@@ -68,10 +65,7 @@ class ReadingPane(MailList):
         raise DeskboxError("chat_not_found", f"No email {wanted} among the {index} listed. List or search again.")
 
     async def _select(self, row: Fields) -> Fields | None:
-        """Selects a row and returns the pane once it shows that mail.
-
-        The previous mail stays for a while, and may have the same sender and subject.
-        """
+        """Selects a row and waits for its mail. The previous one lingers, and may have the same sender and subject."""
         before = None if row["selected"] else await self._pane()
         old_bodies = await self.find("body").element_handles() if before else []
 
@@ -100,9 +94,9 @@ class ReadingPane(MailList):
             if (place := await rows.evaluate_all(_WITH_ID, [marker, conversation])) < 0:
                 return
             with contextlib.suppress(Error):
-                element = await rows.nth(place).element_handle(timeout=self.step)
+                element = await rows.nth(place).element_handle(timeout=self.step_ms)
                 if await element.get_attribute(marker[1:-1]) == conversation:
-                    await element.click(timeout=self.step)
+                    await element.click(timeout=self.step_ms)
                     return
 
     async def _pane(self) -> Fields:
