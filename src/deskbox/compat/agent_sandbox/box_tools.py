@@ -62,7 +62,7 @@ async def _browser(caller: Caller) -> Browser:
 
 @tool("shell_execute", read_only=False, open_world=True)
 async def shell_execute(caller: Caller, args: ShellArguments) -> str:
-    """Run a shell command, by default in the home folder."""
+    """Run a shell command, by default in the home directory."""
     scope = await _scope(caller)
     cwd = args.cwd or await home_of(scope.box)
     command = commands.Command(script=args.cmd.strip() or ":", cwd=cwd, timeout=max(0, args.timeout))
@@ -86,14 +86,14 @@ async def file_read(caller: Caller, args: PathArguments) -> str:
 
 @tool("file_write", read_only=False)
 async def file_write(caller: Caller, args: WriteArguments) -> str:
-    """Write a text file, creating its parent folders."""
+    """Write a text file, creating its parent directories."""
     written = await filesystem.write(await _scope(caller), args.path, args.content.encode(), parents=True)
     return json.dumps({"path": args.path, "bytes": written.bytes})
 
 
 @tool("file_list", read_only=True)
 async def file_list(caller: Caller, args: PathArguments) -> str:
-    """List a folder."""
+    """List a directory."""
     with path_errors(args.path, "list"):
         listing = await filesystem.list_directory(await _scope(caller), args.path, 0, _MAX_ENTRIES)
     entries = [entry.model_dump(include={"name", "type", "size", "modified"}) for entry in listing.entries]
@@ -102,7 +102,7 @@ async def file_list(caller: Caller, args: PathArguments) -> str:
 
 @tool("file_delete", read_only=False)
 async def file_delete(caller: Caller, args: PathArguments) -> str:
-    """Delete a file or an empty folder."""
+    """Delete a file or an empty directory."""
     with path_errors(args.path):
         await filesystem.delete(await _scope(caller), args.path, recursive=False)
     return json.dumps({"path": args.path, "deleted": True})

@@ -13,7 +13,6 @@ from ...accounts.whatsapp.web_channel import WhatsAppWeb
 from ...api.mcp.tool import Caller, tool
 from ...api.routing.context import Body, accounts_of, principal_of
 from ...base.errors import DeskboxError
-from ...base.settings import Settings
 from ...state.spec import Label, SystemText
 from .conventions import Arguments, ListArguments, normalize_recipient
 
@@ -52,10 +51,6 @@ def _index(text: str) -> str | None:
     """Returns `index:N` if the text is a position in Google Messages' list: too few digits for a phone number."""
     found = re.fullmatch(r"(?:index:)?([0-9]{1,6})", text.strip())
     return found and f"index:{int(found[1])}"
-
-
-def index_or_recipient(text: str, settings: Settings) -> str:
-    return _index(text) or normalize_recipient(text, settings)
 
 
 def pin_index(text: str, shown: dict[str, str]) -> str:
@@ -185,7 +180,7 @@ async def google_messages_list_chats(caller: Caller, args: ListArguments) -> str
 async def google_messages_read_chat(caller: Caller, args: ReadArguments) -> str:
     """Read a conversation in Google Messages, by name or list index, oldest message first. That marks it as read."""
     channel = caller.accounts.channel(caller.principal, GoogleMessagesWeb)
-    chat = index_or_recipient(args.chat, channel.settings)
+    chat = _index(args.chat) or normalize_recipient(args.chat, channel.settings)
     found = await read_google(channel, caller.principal.token_id, chat, args.limit, incoming_only=False)
     return json.dumps(found.model_dump(exclude={"messages": {"__all__": {"tombstone_time", "msg_id"}}}))
 

@@ -1,7 +1,8 @@
 """Deskbox's errors, with the statuses and words by which E2B's SDK picks its exceptions."""
 
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -29,6 +30,17 @@ def is_dead(error: DeskboxError) -> bool:
 def unsupported(feature: str, advice: str) -> DeskboxError:
     """Returns the error for an E2B feature that Deskbox does not have."""
     return DeskboxError("unsupported", f"Deskbox does not support {feature}. {advice}")
+
+
+@contextlib.contextmanager
+def recoded(code: str, new_code: str, message: str | None = None) -> Iterator[None]:
+    """Gives one error of its block another code, so that the SDK raises the right exception."""
+    try:
+        yield
+    except DeskboxError as error:
+        if error.code == code:
+            raise DeskboxError(new_code, message or error.message) from None
+        raise
 
 
 def key_reused() -> DeskboxError:

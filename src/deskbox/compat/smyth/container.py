@@ -118,13 +118,18 @@ class Container:
         await interaction.send(terminal, principal, interaction.Input(raw=text), wait)
         return await buffer_of(terminal)
 
-    async def destroy(self, principal: Principal) -> None:
+    async def buffer(self, principal: Principal) -> str:
+        terminal = await self.terminal(principal)
+        return await buffer_of(terminal) if terminal else ""
+
+    async def destroy(self, principal: Principal) -> str:
         async with self._lock:
             if principal.role != "box":
                 if self._box(principal):
                     await self._boxes.delete(principal, BOX_NAME)
             elif terminal := await self.terminal(principal):
                 await (await Terminals.of(terminal.box)).close(principal, MAIN)
+        return "Container stopped successfully"
 
     def _box(self, principal: Principal) -> Box | None:
         if principal.role == "box":

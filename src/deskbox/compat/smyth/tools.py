@@ -3,16 +3,15 @@
 import contextlib
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from mcp import types
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...api.mcp.tool import Caller, Tool, ToolResult, error_result, tool
 from ...base.errors import DeskboxError
 from ...state.spec import Label, Text
-from .container import Container, buffer_of, decode_escapes
+from .container import Container, decode_escapes
 
 
 class Arguments(BaseModel):
@@ -42,23 +41,17 @@ class InputArguments(Arguments):
         return None
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
-def _error_result(error: DeskboxError) -> types.CallToolResult:
-    return error_result(DeskboxError(error.code, f"Error processing request: {error}"))
+async def _result(outcome: Awaitable[str]) -> ToolResult:
+    try:
+        return json.dumps(await outcome, ensure_ascii=False)
+    except DeskboxError as error:
+        return error_result(DeskboxError(error.code, f"Error processing request: {error}"))
 
 
 def build_tools(container: Container) -> tuple[Tool, ...]:
-    """Returns the tool set, acting on this container."""
-
     async def send(caller: Caller, args: InputArguments, decode: Callable[[str], str]) -> ToolResult:
         text = decode(args.tty_input) if args.tty_input.strip() else ""
-        try:
-            return _quoted(await container.send(caller.agent, text, args.seconds))
-        except DeskboxError as error:
-            return _error_result(error)
+        return await _result(container.send(caller.agent, text, args.seconds))
 
     @tool("SpawnContainer", read_only=False)
     async def spawn_container(caller: Caller, args: SpawnArguments) -> ToolResult:
@@ -67,7 +60,7 @@ def build_tools(container: Container) -> tuple[Tool, ...]:
             remark = await container.spawn(caller.agent, args.image)
         except DeskboxError as error:
             return error_result(DeskboxError(error.code, json.dumps(f"Error spawning container: {error}")))
-        return _quoted(f"Container spawned successfully {remark}".strip())
+        return json.dumps(f"Container spawned successfully {remark}".strip(), ensure_ascii=False)
 
     @tool("SendTTYInput", read_only=False, open_world=True)
     async def send_input(caller: Caller, args: InputArguments) -> ToolResult:
@@ -82,19 +75,11 @@ def build_tools(container: Container) -> tuple[Tool, ...]:
     @tool("GetScreenContent", read_only=True)
     async def get_screen_content(caller: Caller, args: Arguments) -> ToolResult:
         """Return the terminal's buffer: its newest output, with colour codes."""
-        try:
-            terminal = await container.terminal(caller.agent)
-            return _quoted(await buffer_of(terminal) if terminal else "")
-        except DeskboxError as error:
-            return _error_result(error)
+        return await _result(container.buffer(caller.agent))
 
     @tool("StopAndDestroyContainer", read_only=False)
     async def destroy_container(caller: Caller, args: Arguments) -> ToolResult:
         """Stop the container and delete its files."""
-        try:
-            await container.destroy(caller.agent)
-        except DeskboxError as error:
-            return _error_result(error)
-        return _quoted("Container stopped successfully")
+        return await _result(container.destroy(caller.agent))
 
     return spawn_container, send_input, send_escaped_input, get_screen_content, destroy_container

@@ -1,6 +1,5 @@
 """The control plane's endpoints. Older SDKs create and connect without `/v2`, so both spellings are served."""
 
-import hashlib
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -20,7 +19,7 @@ from ....manager.manager import BoxManager
 from .. import errors
 from ..credentials import Credentials
 from ..ports import Ports
-from ..sandboxes import egress, labels, lifecycle, models, snapshots
+from ..sandboxes import egress, lifecycle, models, snapshots
 from . import listing
 from .idempotency import IdempotencyCache
 
@@ -30,7 +29,6 @@ _UNSUPPORTED = {
     "volume": ("E2B's volumes", "The owner can define a template with volumes."),
     "secrets": ("E2B's secrets", "The owner can bind a secret with `deskbox secret`."),
 }
-_MAX_KEY_CHARS = 255
 
 _Model = TypeVar("_Model", bound=models.RequestModel)
 
@@ -85,7 +83,7 @@ class _Routes:
                 await self._ports.make_public(principal, box)
             return self._with_tokens(request, principal, box)
 
-        return await self._idempotent(request, create)
+        return await self._idempotency.respond(request, create)
 
     async def _kill(self, request: Request) -> None:
         await self._boxes.delete(principal_of(request), self._sandbox(request).record.id)
@@ -93,10 +91,8 @@ class _Routes:
     async def _list(self, request: Request) -> Response:
         query = _query(request, models.SandboxQuery)
         found = listing.matching(self._boxes, principal_of(request), query)
-        items, token = listing.paginate(
-            found, lambda box: (box.record.created_at, box.record.id), query, newest_first=query.order == "desc"
-        )
-        return _page([listing.describe(box) for box in items], token)
+        by_key = {(box.record.created_at, box.record.id): box for box in found}
+        return listing.page(by_key, listing.describe, query, newest_first=query.order == "desc")
 
     async def _inspect(self, request: Request) -> Response:
         box = self._sandbox(request)
@@ -114,12 +110,8 @@ class _Routes:
         await lifecycle.set_timeout(self._boxes, principal_of(request), box, body.timeout)
 
     async def _pause(self, request: Request) -> None:
-        try:
+        with errors.recoded("person_in_control", "forbidden"):  # the SDK would read its 409 as "paused already"
             await lifecycle.pause(self._sandbox(request), principal_of(request), await _body(request, models.Pause))
-        except DeskboxError as error:
-            if error.code == "person_in_control":  # the SDK would read its 409 as "paused already"
-                raise DeskboxError("forbidden", error.message) from None
-            raise
 
     async def _set_retention(self, request: Request) -> None:
         box, body = self._sandbox(request), await _body(request, models.Retention)
@@ -140,7 +132,7 @@ class _Routes:
                 await self._ports.make_public(principal, box)
             return [{"sandbox": self._with_tokens(request, principal, box)} for box in created]
 
-        return await self._idempotent(request, fork)
+        return await self._idempotency.respond(request, fork)
 
     async def _take_snapshot(self, request: Request) -> Response:
         box, body = self._sandbox(request), await _body(request, models.NewSnapshot)
@@ -148,13 +140,13 @@ class _Routes:
         async def take() -> object:
             return snapshots.describe(await snapshots.take(self._boxes, principal_of(request), box, body))
 
-        return await self._idempotent(request, take)
+        return await self._idempotency.respond(request, take)
 
     async def _list_snapshots(self, request: Request) -> Response:
         query = _query(request, models.SnapshotQuery)
         found = snapshots.matching(self._boxes, principal_of(request), query)
-        items, token = listing.paginate(found, lambda each: (each.created_at, each.id), query, newest_first=True)
-        return _page([snapshots.describe(each) for each in items], token)
+        by_key = {(each.created_at, each.id): each for each in found}
+        return listing.page(by_key, snapshots.describe, query, newest_first=True)
 
     async def _find_template(self, request: Request) -> Response:
         snapshots.resolve_template(self._boxes, principal_of(request), request.path_params["id"])
@@ -168,23 +160,11 @@ class _Routes:
 
     def _with_tokens(self, request: Request, principal: Principal, box: Box) -> dict[str, Any]:
         return {
-            "sandboxID": box.record.id,
-            "templateID": box.record.spec.labels[labels.TEMPLATE],
-            "clientID": "deskbox",
-            "envdVersion": listing.ENVD_VERSION,
+            **listing.identity(box),
             "envdAccessToken": self._credentials.issue(principal, box, "access"),
             "trafficAccessToken": self._credentials.issue(principal, box, "traffic"),
             "domain": self._ports.domain(request.scope),
         }
-
-    async def _idempotent(self, request: Request, operation: Callable[[], Awaitable[object]]) -> Response:
-        """Runs a create operation, at most once for each Idempotency-Key."""
-        if not (key := request.headers.get("idempotency-key")):
-            return JSONResponse(await operation(), 201)
-        if len(key) > _MAX_KEY_CHARS:
-            raise DeskboxError("invalid_request", f"An Idempotency-Key has up to {_MAX_KEY_CHARS} characters.")
-        digest = hashlib.sha256(request.scope["raw_path"] + b" " + await request.body()).hexdigest()
-        return JSONResponse(await self._idempotency.run(principal_of(request).token_id, key, digest, operation), 201)
 
 
 async def _body(request: Request, model: type[_Model]) -> _Model:
@@ -194,10 +174,6 @@ async def _body(request: Request, model: type[_Model]) -> _Model:
 def _query(request: Request, model: type[_Model]) -> _Model:
     parameters = request.query_params
     return model.model_validate({name: ",".join(parameters.getlist(name)) for name in parameters})
-
-
-def _page(items: list[dict[str, Any]], token: str | None) -> Response:
-    return JSONResponse(items, headers={"X-Next-Token": token} if token else None)
 
 
 def _invalid(error: pydantic.ValidationError) -> DeskboxError:

@@ -5,9 +5,11 @@ import datetime
 import math
 import os
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote
+
+from starlette.responses import JSONResponse, Response
 
 from ....auth.principal import Principal
 from ....base.errors import DeskboxError
@@ -22,6 +24,7 @@ from ..sandboxes.models import Page, Period, SandboxQuery
 ENVD_VERSION = "0.6.4"
 """The earliest envd version that has every feature that the SDK uses."""
 
+_MAX_SAMPLES = 720
 _Item = TypeVar("_Item")
 
 
@@ -38,14 +41,16 @@ def resources(box: Box) -> dict[str, int]:
     }
 
 
+def identity(box: Box) -> dict[str, str]:
+    template = box.record.spec.labels[labels.TEMPLATE]
+    return {"sandboxID": box.record.id, "templateID": template, "clientID": "deskbox", "envdVersion": ENVD_VERSION}
+
+
 def describe(box: Box) -> dict[str, Any]:
     record, spec, network = box.record, box.record.spec, egress.describe(box)
     return {
-        "sandboxID": record.id,
-        "templateID": spec.labels[labels.TEMPLATE],
+        **identity(box),
         "alias": spec.labels[labels.TEMPLATE],
-        "clientID": "deskbox",
-        "envdVersion": ENVD_VERSION,
         "state": _state(box),
         "metadata": labels.metadata_of(box),
         "startedAt": iso_time(record.created_at),
@@ -76,28 +81,25 @@ def matching(boxes: BoxManager, principal: Principal, query: SandboxQuery) -> li
     ]
 
 
-def paginate(
-    items: Iterable[_Item], sort_key: Callable[[_Item], tuple[float, str]], page: Page, *, newest_first: bool
-) -> tuple[list[_Item], str | None]:
-    """Returns one page of items, and the token for the next."""
-    # The token is a sort key and not a count, so deleting items while paging skips none.
-    ordered = sorted(items, key=sort_key, reverse=newest_first)
-    if page.next_token:
-        when, _, last_id = page.next_token.partition("_")
+def page(
+    items: Mapping[tuple[float, str], _Item], to_json: Callable[[_Item], object], query: Page, *, newest_first: bool
+) -> Response:
+    """Responds with one page of items, which are keyed by their time and id, and with the token for the next."""
+    # The token is a key and not a count, so deleting items while paging skips none.
+    keys = sorted(items, reverse=newest_first)
+    if query.next_token:
+        when, _, last_id = query.next_token.partition("_")
         try:
             last = float(when), last_id
         except ValueError:
             raise DeskboxError("invalid_request", "That nextToken is not one of ours. List from the start.") from None
-        ordered = [item for item in ordered if (sort_key(item) < last if newest_first else sort_key(item) > last)]
-    selected = ordered[: page.limit]
-    return selected, "{!r}_{}".format(*sort_key(selected[-1])) if len(ordered) > page.limit else None
+        keys = [key for key in keys if (key < last if newest_first else key > last)]
+    headers = {"X-Next-Token": "{!r}_{}".format(*keys[query.limit - 1])} if len(keys) > query.limit else None
+    return JSONResponse([to_json(items[key]) for key in keys[: query.limit]], headers=headers)
 
 
 def _state(box: Box) -> str:
     return "paused" if is_paused(box) else "running"
-
-
-_MAX_SAMPLES = 720
 
 
 class _Series:

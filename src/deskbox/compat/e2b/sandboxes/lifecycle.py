@@ -17,7 +17,6 @@ from .models import DEFAULT_TIMEOUT, Connect, NewSandbox, Pause
 
 
 def get(boxes: BoxManager, principal: Principal, sandbox_id: str) -> Box:
-    """Returns the sandbox with this id."""
     # Other boxes are not found, since programs kill whatever they list, and connecting sets a lifetime.
     with contextlib.suppress(DeskboxError):
         box = boxes.get(principal, sandbox_id)

@@ -42,8 +42,7 @@ def matching(boxes: BoxManager, principal: Principal, query: SnapshotQuery) -> l
 
 
 async def delete(boxes: BoxManager, principal: Principal, reference: str) -> None:
-    """Deletes a snapshot."""
-    # By name it deletes all that the caller took under that name, or an older one would take its place.
+    """Deletes a snapshot or, by name, all that the caller took under that name: an older one would take its place."""
     if reference in boxes.templates.all:
         raise DeskboxError("forbidden", f"{reference!r} is a template. The owner has `deskbox template rm` for those.")
     latest, candidates = find(boxes, principal, reference), _of_sandboxes(boxes, principal)

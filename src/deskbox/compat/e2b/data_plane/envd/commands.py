@@ -30,7 +30,7 @@ _MAX_MEMO_ARGUMENT_CHARS = 100
 async def start(scope: Scope, request: messages.Start, timeout: float | None) -> AsyncGenerator[Reply]:
     """Starts a command and streams its events. It shares the call's timeout, and survives a disconnect."""
     process = await commands.start(scope, _command(scope, request, timeout), paced=True)
-    loop, is_complete = asyncio.get_running_loop(), False
+    loop = asyncio.get_running_loop()
     try:
         async with contextlib.aclosing(_events(scope, process, is_first=True)) as events:
             async for event in events:
@@ -39,10 +39,9 @@ async def start(scope: Scope, request: messages.Start, timeout: float | None) ->
                     yield event
                 finally:
                     stalled.cancel()
-        is_complete = True
-    finally:
-        if not is_complete:
-            commands.release(scope, process)
+    except BaseException:
+        commands.release(scope, process)
+        raise
 
 
 def _command(scope: Scope, request: messages.Start, timeout: float | None) -> commands.Command:

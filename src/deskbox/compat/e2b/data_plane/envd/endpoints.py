@@ -16,7 +16,7 @@ from .....api.routing.context import while_connected
 from .....api.routing.streaming import UNBUFFERED_HEADERS, Stream
 from .....base.errors import DeskboxError
 from ..gateway import sandbox_of
-from . import commands, connect, files, messages, transfers
+from . import commands, connect, files, messages
 from .messages import Message, Reply
 from .users import scope_of, user_in
 
@@ -25,16 +25,6 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 _Message = TypeVar("_Message", bound=Message)
 
 _JSON = "application/json"
-
-
-def _read_only(endpoint: Endpoint) -> Endpoint:
-    """Marks an endpoint as changing nothing, so that its calls stay out of the timeline."""
-
-    def handle(request: Request) -> Awaitable[Response]:
-        mark_read_only()
-        return endpoint(request)
-
-    return handle
 
 
 def _unary(model: type[_Message], method: Callable[[Scope, _Message], Awaitable[Reply]]) -> Endpoint:
@@ -119,39 +109,36 @@ async def _messages(request: Request, model: type[_Message]) -> AsyncGenerator[_
 
 
 async def _only_message(request: Request, model: type[_Message]) -> _Message:
-    found = []
     async with contextlib.aclosing(_messages(request, model)) as received:
-        async for message in received:
-            found.append(message)
-            if len(found) > 1:
-                break
-    if len(found) != 1:
-        raise DeskboxError("invalid_request", "This call takes exactly one message.")
-    return found[0]
+        if (message := await anext(received, None)) is None or await anext(received, None) is not None:
+            raise DeskboxError("invalid_request", "This call takes exactly one message.")
+    return message
 
 
 _PROCESS, _FILESYSTEM = "POST /process.Process", "POST /filesystem.Filesystem"
 _ENDPOINTS: dict[str, Endpoint] = {
     f"{_PROCESS}/Start": _timed_server_stream(messages.Start, commands.start),
-    f"{_PROCESS}/Connect": _read_only(_server_stream(messages.ProcessRequest, commands.connect)),
-    f"{_PROCESS}/List": _read_only(_unary(messages.Message, commands.list_all)),
+    f"{_PROCESS}/Connect": _server_stream(messages.ProcessRequest, commands.connect),
+    f"{_PROCESS}/List": _unary(messages.Message, commands.list_all),
     f"{_PROCESS}/Update": _unary(messages.Update, commands.update),
     f"{_PROCESS}/SendInput": _unary(messages.SendInput, commands.send_input),
     f"{_PROCESS}/StreamInput": _client_stream(messages.StreamInput, commands.stream_input),
     f"{_PROCESS}/CloseStdin": _unary(messages.ProcessRequest, commands.close_stdin),
     f"{_PROCESS}/SendSignal": _unary(messages.SendSignal, commands.send_signal),
-    f"{_FILESYSTEM}/Stat": _read_only(_unary(messages.PathRequest, files.describe)),
-    f"{_FILESYSTEM}/ListDir": _read_only(_unary(messages.ListDir, files.list_folder)),
-    f"{_FILESYSTEM}/MakeDir": _unary(messages.PathRequest, files.make_folder),
+    f"{_FILESYSTEM}/Stat": _unary(messages.PathRequest, files.describe),
+    f"{_FILESYSTEM}/ListDir": _unary(messages.ListDir, files.list_directory),
+    f"{_FILESYSTEM}/MakeDir": _unary(messages.PathRequest, files.make_directory),
     f"{_FILESYSTEM}/Move": _unary(messages.Move, files.move),
     f"{_FILESYSTEM}/Remove": _unary(messages.PathRequest, files.remove),
-    f"{_FILESYSTEM}/WatchDir": _read_only(_server_stream(messages.Watch, files.watch_folder)),
-    f"{_FILESYSTEM}/CreateWatcher": _read_only(_unary(messages.Watch, files.create_watcher)),
-    f"{_FILESYSTEM}/GetWatcherEvents": _read_only(_unary(messages.WatcherRequest, files.watcher_events)),
-    f"{_FILESYSTEM}/RemoveWatcher": _read_only(_unary(messages.WatcherRequest, files.remove_watcher)),
-    "GET /files": transfers.download,
-    "POST /files": transfers.upload,
+    f"{_FILESYSTEM}/WatchDir": _server_stream(messages.Watch, files.watch_directory),
+    f"{_FILESYSTEM}/CreateWatcher": _unary(messages.Watch, files.create_watcher),
+    f"{_FILESYSTEM}/GetWatcherEvents": _unary(messages.WatcherRequest, files.watcher_events),
+    f"{_FILESYSTEM}/RemoveWatcher": _unary(messages.WatcherRequest, files.remove_watcher),
+    "GET /files": files.download,
+    "POST /files": files.upload,
 }
+_READ_ONLY = {"Connect", "List", "Stat", "ListDir", "WatchDir", "CreateWatcher", "GetWatcherEvents", "RemoveWatcher"}
+"""The methods that change nothing, and so stay out of the timeline."""
 
 
 def build() -> ASGIApp:
@@ -159,6 +146,8 @@ def build() -> ASGIApp:
         name = f"{scope['method']} {scope['route_path']}"
         if name not in _ENDPOINTS:
             raise DeskboxError("not_found", f"Deskbox's envd has no {name[:200]}.")
+        if name.rpartition("/")[2] in _READ_ONLY:
+            mark_read_only()
         response = await _ENDPOINTS[name](Request(scope, receive))
         await response(scope, receive, send)
 
