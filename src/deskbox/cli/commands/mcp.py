@@ -16,9 +16,14 @@ commands = CommandSet()
 
 @commands.command("mcp", *MCP_ARGUMENTS, json=False)
 def serve_stdio(args: Namespace) -> None:
-    from .. import mcp_stdio
+    import anyio
 
-    mcp_stdio.run(args)
+    from ...api.mcp.serving import stdio
+    from ..mcp_upstream import Upstream
+
+    upstream = Upstream(args)
+    upstream.prepare()
+    anyio.run(stdio.serve, upstream)
 
 
 @commands.command(

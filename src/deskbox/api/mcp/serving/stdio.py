@@ -1,29 +1,24 @@
-"""Running `deskbox mcp`: an MCP server on stdio that forwards each request to the real server, for one box."""
+"""An MCP server on stdio that forwards each request to another MCP server. `deskbox mcp` runs it."""
 
-from argparse import Namespace
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-import anyio
 import mcp
 from mcp import MCPError, types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
-from ..base.errors import DeskboxError
-from ..base.version import __version__
-from .mcp_upstream import Upstream
+from ....base.errors import DeskboxError
+from ....base.version import __version__
 
 _Result = TypeVar("_Result")
 
 
-def run(args: Namespace) -> None:
-    upstream = Upstream(args)
-    upstream.prepare()
-    anyio.run(_serve, upstream)
+class Upstream(Protocol):
+    async def request(self, send: Callable[[mcp.Client], Awaitable[_Result]]) -> _Result: ...
 
 
-async def _serve(upstream: Upstream) -> None:
+async def serve(upstream: Upstream) -> None:
     async def forward(send: Callable[[mcp.Client], Awaitable[_Result]]) -> _Result:
         try:
             return await upstream.request(send)
