@@ -63,20 +63,25 @@ class CommandSet:
         self._builders[name](summary, subparsers)
 
 
-def argument(*names: str, **options: Any) -> Argument:
-    return lambda parser: parser.add_argument(*names, **options)
+def argument(*flags: str, **options: Any) -> Argument:
+    return lambda parser: parser.add_argument(*flags, **options)
 
 
-def flag(*names: str, help: str) -> Argument:  # noqa: A002
-    return argument(*names, action="store_true", help=help)
+def flag(*flags: str, help: str) -> Argument:  # noqa: A002
+    return argument(*flags, action="store_true", help=help)
 
 
-def repeated(*names: str, **options: Any) -> Argument:
-    return argument(*names, action="append", **options)
+def repeated(*flags: str, **options: Any) -> Argument:
+    return argument(*flags, action="append", **options)
 
 
-def key_values(*names: str, help: str) -> Argument:  # noqa: A002
-    return repeated(*names, type=key_value, default=[], metavar="KEY=VALUE", help=help)
+def names(metavar: str) -> Argument:
+    """The one or more names that `output.act_on_each` goes through."""
+    return argument("names", nargs="+", metavar=metavar)
+
+
+def key_values(*flags: str, help: str) -> Argument:  # noqa: A002
+    return repeated(*flags, type=key_value, default=[], metavar="KEY=VALUE", help=help)
 
 
 def key_value(text: str) -> tuple[str, str]:

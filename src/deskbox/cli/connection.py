@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..base.home import Home
-from ..client.rest import RestClient, resolve_home
+from ..client.rest import RestClient, connection_lost_error, resolve_home
 from . import output
 
 
@@ -28,7 +28,13 @@ def run_job(
         client.open("POST", path, body, query=query, stream=stream, accept="application/x-ndjson") as response,
         output.job_progress() as on_progress,
     ):
-        return client.follow_progress(response, on_progress)
+        for event in client.events(response):
+            match event.get("type"):
+                case "result":
+                    return event["result"]
+                case "progress":
+                    on_progress(event)
+    raise connection_lost_error(EOFError())
 
 
 def user_name() -> str:

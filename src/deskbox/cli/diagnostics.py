@@ -2,7 +2,8 @@
 
 import asyncio
 import dataclasses
-import logging
+import logging.handlers
+import sys
 import tempfile
 from pathlib import Path
 
@@ -36,21 +37,10 @@ def diagnose(home_folder: str | None) -> list[Finding]:
     return [*findings, Finding("server", "ok", f"running at {server}" if server else "not running")]
 
 
-class _WarningCollector(logging.Handler):
-    """Turns the warnings that are logged during the trial into findings."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.findings: list[Finding] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if not record.getMessage().startswith("Boxes have"):  # limits and users have findings of their own
-            self.findings.append(Finding("a trial box", "warning", record.getMessage()))
-
-
 def _check_trial_box(settings: Settings) -> list[Finding]:
-    collector = _WarningCollector()
-    logging.getLogger("deskbox").addHandler(collector)
+    """Runs a trial box. The warnings that are logged meanwhile become findings too."""
+    log = logging.handlers.BufferingHandler(capacity=sys.maxsize)
+    logging.getLogger("deskbox").addHandler(log)
     try:
         # Inside the real home, so that the trial also tests its file system.
         Home(settings.home).create()
@@ -61,10 +51,14 @@ def _check_trial_box(settings: Settings) -> list[Finding]:
             if settings.runtime == "namespaces":  # its images are in the real home
                 trial = dataclasses.replace(trial, image=None)
             Home(trial.home).create()
-            services = asyncio.run(_run_trial_box(trial))
+            findings = [Finding("a trial box", "ok", "started and ran a command"), *asyncio.run(_run_trial_box(trial))]
     except DeskboxError as error:
-        return [*collector.findings, Finding("a trial box", "failed", error.message)]
-    return [*collector.findings, Finding("a trial box", "ok", "started and ran a command"), *services]
+        findings = [Finding("a trial box", "failed", error.message)]
+    warnings = [record.getMessage() for record in log.buffer if record.levelno >= logging.WARNING]
+    # Those that start with "Boxes have" are about limits and users, which have findings of their own.
+    return [
+        Finding("a trial box", "warning", text) for text in warnings if not text.startswith("Boxes have")
+    ] + findings
 
 
 async def _run_trial_box(settings: Settings) -> list[Finding]:

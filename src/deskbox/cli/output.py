@@ -1,6 +1,7 @@
 """Printing results, errors and progress."""
 
 import contextlib
+import functools
 import json
 import sys
 import time
@@ -72,32 +73,30 @@ def print_error(error: DeskboxError) -> None:
     print("deskbox:", "\n".join(map(printable, error.message.split("\n"))), file=sys.stderr)
 
 
-def try_each(names: Iterable[str], action: Callable[[str], object]) -> tuple[list[Any], list[dict[str, str]]]:
-    """Calls `action` with each name, printing a failure and going on. Returns the results and the errors."""
-    results, errors = [], []
-    for name in names:
+def act_on_each(args: Namespace, key: str, action: Callable[[str], tuple[object, str]]) -> int:
+    """Calls `action` with each of `args.names`, going on after a failure, and returns the exit code.
+
+    `action` returns a result, which --json lists under `key`, and a line to print otherwise.
+    """
+    outcomes, errors = [], []
+    for name in args.names:
         try:
-            results.append(action(name))
+            outcomes.append(action(name))
         except DeskboxError as error:
             errors.append({"name": name, "detail": error.message, "code": error.code})
             print_error(error)
-    return results, errors
+    if outcomes or args.json:
+        results = {key: [result for result, _ in outcomes], "errors": errors}
+        print_result(args, results, "\n".join(line for _, line in outcomes))
+    return 1 if errors else 0
 
 
 def remove_each(args: Namespace, remove: Callable[[str], object]) -> int:
-    """Removes each of `args.names`, prints the outcome, and returns the exit code."""
-
-    def remove_one(name: str) -> str:
+    def remove_one(name: str) -> tuple[str, str]:
         remove(name)
-        return name
+        return name, f"{name} is removed"
 
-    removed, errors = try_each(args.names, remove_one)
-    if args.json:
-        print_json({"removed": removed, "errors": errors})
-    else:
-        for name in removed:
-            print(f"{name} is removed")
-    return 1 if errors else 0
+    return act_on_each(args, "removed", remove_one)
 
 
 @contextlib.contextmanager
@@ -114,22 +113,18 @@ def transfer_progress(label: str, total_bytes: int | None) -> Iterator[Callable[
 @contextlib.contextmanager
 def job_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
     """Yields a function that shows a job's progress events: a bar for each step or, with no terminal, a line."""
-    tasks: dict[str, Any] = {}
-    with _progress_bars() if sys.stderr.isatty() else contextlib.nullcontext() as bars:
+    if not sys.stderr.isatty():
+        print_once = functools.cache(print_note)
+        yield lambda event: print_once(event["step"])
+        return
+    with _progress_bars() as bars:
 
         def on_progress(event: dict[str, Any]) -> None:
             step = printable(event["step"])
-            if bars is None:
-                if step not in tasks:
-                    tasks[step] = None
-                    print(step, file=sys.stderr)
-                return
-            if step not in tasks:
-                for finished in tasks.values():
-                    bars.remove_task(finished)
-                tasks.clear()
-                tasks[step] = bars.add_task(step, total=None)
-            bars.update(tasks[step], completed=event["done"], total=event["total"])
+            if bars.tasks and bars.tasks[0].description != step:
+                bars.remove_task(bars.task_ids[0])
+            task = bars.task_ids[0] if bars.tasks else bars.add_task(step, total=None)
+            bars.update(task, completed=event["done"], total=event["total"])
 
         yield on_progress
 

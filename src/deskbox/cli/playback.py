@@ -70,15 +70,15 @@ def _apply(screen: Screen, event: Event) -> None:
 def _animate(screen: Screen, events: Iterator[Event], speed: float, max_pause: float) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    painter = Renderer(*console.size())
+    renderer = Renderer(*console.size())
     due = time.monotonic()
     previous_time = drawn_at = 0.0
 
     def draw() -> None:
-        painter.mark_stale(screen.changed_rows)
+        renderer.mark_stale(screen.changed_rows)
         screen.changed_rows.clear()
         screen.modes.clear()  # nobody is typing to this program
-        console.write(painter.frame(screen))
+        console.write(renderer.frame(screen))
 
     with console.raw_screen():
         for event in events:

@@ -1,26 +1,23 @@
 """Streaming files to and from the server, with a progress bar."""
 
 import contextlib
-import functools
+import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from http.client import HTTPResponse
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from ..client.rest import RestClient
 from ..guest.shared.atomic_write import AtomicWrite
 from . import output
 
-CHUNK_BYTES = 1 << 20
-
-Read = Callable[[int], bytes]
-"""Reads up to a number of bytes, and returns none at the end."""
+_CHUNK_BYTES = 1 << 20
 
 
-def chunks(read: Read) -> Iterator[bytes]:
-    return iter(functools.partial(read, CHUNK_BYTES), b"")
+def chunks(file: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: file.read(_CHUNK_BYTES), b"")
 
 
 def with_progress(source: Iterable[bytes], advance: Callable[[int], None]) -> Iterator[bytes]:
@@ -35,33 +32,38 @@ def upload_archive(path: str) -> Iterator[Iterator[bytes]]:
 
     def read(file: BinaryIO) -> Iterator[bytes]:
         with output.transfer_progress("sending the archive", os.fstat(file.fileno()).st_size or None) as advance:
-            yield from with_progress(chunks(file.read), advance)
+            yield from with_progress(chunks(file), advance)
 
     with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
         yield read(file)
 
 
 @contextlib.contextmanager
-def download(client: RestClient, response: HTTPResponse, label: str, total_bytes: int | None) -> Iterator[Read]:
-    """Yields a function that reads the response's body and advances a progress bar."""
-    with output.transfer_progress(label, total_bytes) as advance:
+def download(client: RestClient, response: HTTPResponse, label: str, total_bytes: int | None) -> Iterator[BinaryIO]:
+    """Yields the response's body as a file. Reading it advances a progress bar."""
 
-        def read(size: int) -> bytes:
-            data = client.read(response, size)
+    class Body(io.RawIOBase):
+        def readable(self) -> bool:
+            return True
+
+        def readinto(self, buffer: Any) -> int:
+            data = client.read(response, len(buffer))
+            buffer[: len(data)] = data
             advance(len(data))
-            return data
+            return len(data)
 
-        yield read
+    with output.transfer_progress(label, total_bytes) as advance:
+        yield io.BufferedReader(Body(), _CHUNK_BYTES)
 
 
-def save(read: Read, path: Path, mode: int) -> int:
+def save(body: BinaryIO, path: Path, mode: int) -> int:
     """Writes a download to `path` and returns its size. A download that breaks off leaves the old file as it was."""
     if path.exists() and not path.is_file():  # such as /dev/stdout
         with path.open("wb") as device:
-            return sum(map(device.write, chunks(read)))
+            return sum(map(device.write, chunks(body)))
     path.parent.mkdir(parents=True, exist_ok=True)
     with AtomicWrite(os.path.realpath(path)) as replacement, open(replacement.fd, "wb", closefd=False) as file:
-        size = sum(map(file.write, chunks(read)))
+        size = sum(map(file.write, chunks(body)))
         file.flush()
         replacement.commit(None if path.exists() else mode & 0o755, None)
     return size

@@ -8,7 +8,7 @@ import http.client
 import json
 import os
 import socket
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, urlencode, urlsplit
@@ -124,21 +124,13 @@ class RestClient:
             raise connection_lost_error(error) from None
         return data
 
-    def follow_progress(self, response: http.client.HTTPResponse, on_progress: Callable[[dict[str, Any]], None]) -> Any:
-        """Passes a job's progress events to `on_progress`, and returns the job's result."""
-        try:
-            for line in response:
-                event = json.loads(line)
-                match event.get("type"):
-                    case "result":
-                        return event["result"]
-                    case "error":
-                        raise DeskboxError(event["code"], event["detail"])
-                    case "progress":
-                        on_progress(event)
-            raise http.client.IncompleteRead(b"")
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise connection_lost_error(error) from None
+    def events(self, response: http.client.HTTPResponse) -> Iterator[dict[str, Any]]:
+        """Yields the events of a JSON Lines body until it ends or breaks off. An `error` event is raised."""
+        with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
+            for event in map(json.loads, response):
+                if event.get("type") == "error":
+                    raise DeskboxError(event["code"], event["detail"])
+                yield event
 
     def connect_unix_socket(self) -> socket.socket:
         try:

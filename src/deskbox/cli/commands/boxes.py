@@ -4,16 +4,15 @@ import json
 import os
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 from ...base.errors import DeskboxError
 from ...base.workspace import logical_path
 from ...client.rest import box_path, quote_segment
 from .. import output
-from ..arguments import RUNTIME, CommandSet, argument, flag, key_values, positive_number, repeated
+from ..arguments import RUNTIME, CommandSet, argument, flag, key_values, names, positive_number, repeated
 from ..connection import client_of, run_job
 
-_BOXES = argument("boxes", nargs="+", metavar="BOX")
+_BOXES = names("BOX")
 
 commands = CommandSet()
 
@@ -81,19 +80,15 @@ def inspect(args: Namespace) -> None:
 def change_state(args: Namespace) -> int:
     client = client_of(args)
 
-    def change(name: str) -> Any:
-        if args.command != "rm":
-            return client.call("POST", box_path(name, f"/{args.command}"))
-        client.call("DELETE", box_path(name))
-        return {"name": name, "state": "gone"}
+    def change(name: str) -> tuple[object, str]:
+        if args.command == "rm":
+            client.call("DELETE", box_path(name))
+            box = {"name": name, "state": "gone"}
+        else:
+            box = client.call("POST", box_path(name, f"/{args.command}"))
+        return box, f"{box['name']} is {box['state']}"
 
-    changed, errors = output.try_each(args.boxes, change)
-    if args.json:
-        output.print_json({"boxes": changed, "errors": errors})
-    else:
-        for box in changed:
-            print(f"{box['name']} is {box['state']}")
-    return 1 if errors else 0
+    return output.act_on_each(args, "boxes", change)
 
 
 def _box_spec(args: Namespace) -> dict[str, object]:

@@ -1,6 +1,5 @@
 """`cp`. As with cp -r, the source goes inside a target that is a folder, and otherwise takes the target's name."""
 
-import io
 import json
 import os
 import posixpath
@@ -72,12 +71,11 @@ def _download(client: RestClient, box: str, source: str, target: str) -> Any:
     is_folder = entry["type"] == "dir"
     with (
         client.open("GET", box_path(box, "/files/download"), query={"path": source}) as response,
-        transfer.download(client, response, source, None if is_folder else entry["size"]) as read,
+        transfer.download(client, response, source, None if is_folder else entry["size"]) as body,
     ):
         if is_folder:
-            stream = io.BufferedReader(_RawReader(read), transfer.CHUNK_BYTES)
-            return {"path": str(path), "entries": archive.unpack(stream, str(path))}
-        return {"path": str(path), "bytes": transfer.save(read, path, entry["mode"] & 0o777)}
+            return {"path": str(path), "entries": archive.unpack(body, str(path))}
+        return {"path": str(path), "bytes": transfer.save(body, path, entry["mode"] & 0o777)}
 
 
 def _base_name(source: str) -> str:
@@ -103,7 +101,7 @@ def _read_error(error: OSError) -> DeskboxError:
 def _file_chunks(path: str) -> Iterator[bytes]:
     try:
         with open(path, "rb") as file:
-            yield from transfer.chunks(file.read)
+            yield from transfer.chunks(file)
     except OSError as error:
         raise _read_error(error) from None
 
@@ -123,20 +121,7 @@ def _tar_chunks(folder: str) -> Iterator[bytes]:
     packer = threading.Thread(target=pack, daemon=True)
     packer.start()
     with open(read_fd, "rb") as stream:
-        yield from transfer.chunks(stream.read)
+        yield from transfer.chunks(stream)
     packer.join()
     if errors:
         raise _read_error(errors[0])
-
-
-class _RawReader(io.RawIOBase):
-    def __init__(self, read: transfer.Read) -> None:
-        self._read = read
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...client.rest import quote_segment
 from .. import output, transfer
-from ..arguments import RUNTIME, CommandSet, argument, flag
+from ..arguments import RUNTIME, CommandSet, argument, flag, names
 from ..connection import client_of, run_job
 
 commands = CommandSet()
@@ -40,7 +40,7 @@ def list_images(args: Namespace) -> None:
     _print_images(args, client_of(args).call("GET", "/v1/images", runtime=args.runtime))
 
 
-@image_actions.action("rm", "Remove images that no box needs.", argument("names", nargs="+", metavar="IMAGE"), RUNTIME)
+@image_actions.action("rm", "Remove images that no box needs.", names("IMAGE"), RUNTIME)
 def remove_images(args: Namespace) -> int:
     client = client_of(args)
     return output.remove_each(args, lambda name: client.call("DELETE", "/v1/images", name=name, runtime=args.runtime))
@@ -67,7 +67,7 @@ def list_volumes(args: Namespace) -> None:
     output.print_listing(args, listing, ["NAME", "RUNTIME", "BOXES"], rows)
 
 
-@volume_actions.action("rm", "Delete volumes and their files.", argument("names", nargs="+", metavar="NAME"))
+@volume_actions.action("rm", "Delete volumes and their files.", names("NAME"))
 def remove_volumes(args: Namespace) -> int:
     client = client_of(args)
     return output.remove_each(args, lambda name: client.call("DELETE", f"/v1/volumes/{quote_segment(name)}"))

@@ -11,7 +11,7 @@ from ...base import settings, workspace
 from ...base.errors import DeskboxError
 from ...client.rest import quote_segment
 from .. import output
-from ..arguments import CommandSet, argument, flag, repeated
+from ..arguments import CommandSet, argument, flag, names, repeated
 from ..connection import client_of
 
 _GITHUB_HOSTS = ["github.com", "api.github.com", "uploads.github.com", "raw.githubusercontent.com"]
@@ -67,7 +67,7 @@ def list_secrets(args: Namespace) -> None:
     _print_secrets(args, listing, listing["secrets"])
 
 
-@actions.action("rm", "Delete secrets.", argument("names", nargs="+", metavar="SECRET"))
+@actions.action("rm", "Delete secrets.", names("SECRET"))
 def remove(args: Namespace) -> int:
     return output.remove_each(args, lambda name: client_of(args).call("DELETE", _secret_path(name)))
 

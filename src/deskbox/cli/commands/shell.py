@@ -2,14 +2,12 @@
 
 import base64
 import contextlib
-import http.client
-import json
 import os
 import stat
 import sys
 import threading
 from argparse import REMAINDER, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from ...base.errors import DeskboxError
@@ -47,18 +45,21 @@ def execute(args: Namespace) -> int:
     client = client_of(args)
     command = {"cmd": words[0]} if len(words) == 1 else {"argv": words}
     command |= {"cwd": args.cwd, "env": dict(args.env), "timeout": args.timeout}
-    if not args.background:
-        return _run_in_foreground(args, client, command)
-    process = client.call("POST", box_path(args.box, "/processes"), command)
-    output.print_result(args, process, process["id"])
-    return 0
-
-
-def _run_in_foreground(args: Namespace, client: RestClient, command: dict[str, Any]) -> int:
+    if args.background:
+        process = client.call("POST", box_path(args.box, "/processes"), command)
+        output.print_result(args, process, process["id"])
+        return 0
     forwards_stdin = not args.no_stdin and (args.stdin or _is_stdin_redirected())
+    command |= {"encoding": "base64", "keep_stdin_open": forwards_stdin}
+    with client.open("POST", box_path(args.box, "/shell/stream"), command) as response:
+        return _follow(args, client, client.events(response), forwards_stdin)
+
+
+def _follow(args: Namespace, client: RestClient, events: Iterable[dict[str, Any]], forwards_stdin: bool) -> int:
+    """Passes a command's input and output through, and returns its exit code."""
     captured = {"stdout": bytearray(), "stderr": bytearray()}
     has_lost_output = False
-    for event in _events(client, args.box, command | {"encoding": "base64", "keep_stdin_open": forwards_stdin}):
+    for event in events:
         match event["type"]:
             case "start" if forwards_stdin:
                 path = box_path(args.box, f"/processes/{event['process']['id']}/stdin")
@@ -73,8 +74,6 @@ def _run_in_foreground(args: Namespace, client: RestClient, command: dict[str, A
                 has_lost_output = True
                 lost = f"{event['bytes']} bytes of {event['stream']}"
                 output.print_note(f"deskbox: {lost} were lost; the box's disk may be full.")
-            case "error":
-                raise DeskboxError(event["code"], event["detail"])
             case "exit":
                 if args.json:
                     texts = {name: data.decode(errors="replace") for name, data in captured.items()}
@@ -82,16 +81,6 @@ def _run_in_foreground(args: Namespace, client: RestClient, command: dict[str, A
                 exit_code = _report_exit(event)
                 return _EXIT_EXEC_FAILED if has_lost_output else exit_code
     raise DeskboxError("outcome_unknown", "The connection to the server broke. The command may still be running.")
-
-
-def _events(client: RestClient, box: str, command: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Starts the command and yields its events, until the connection closes or breaks."""
-    with client.open("POST", box_path(box, "/shell/stream"), command) as response:
-        while True:
-            try:
-                yield json.loads(response.readline())
-            except (ValueError, ConnectionError, http.client.HTTPException):
-                return
 
 
 def _is_stdin_redirected() -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...client.rest import box_path, quote_segment
 from .. import output, transfer
-from ..arguments import OPTIONAL_BOX, RUNTIME, CommandSet, argument, flag
+from ..arguments import OPTIONAL_BOX, RUNTIME, CommandSet, argument, flag, names
 from ..connection import client_of
 
 commands = CommandSet()
@@ -35,11 +35,7 @@ def list_snapshots(args: Namespace) -> None:
     output.print_listing(args, listing, ["ID", "NAME", "BOX", "AGE", "ADDED", "REASON"], rows)
 
 
-@actions.action(
-    "rm",
-    "Delete snapshots. Boxes created from them keep their files.",
-    argument("names", nargs="+", metavar="SNAPSHOT"),
-)
+@actions.action("rm", "Delete snapshots. Boxes created from them keep their files.", names("SNAPSHOT"))
 def remove(args: Namespace) -> int:
     return output.remove_each(args, lambda name: client_of(args).call("DELETE", _snapshot_path(name)))
 
@@ -49,12 +45,12 @@ def export(args: Namespace) -> None:
     client = client_of(args)
     with (
         client.open("GET", f"{_snapshot_path(args.snapshot)}/export") as response,
-        transfer.download(client, response, "exporting", None) as read,
+        transfer.download(client, response, "exporting", None) as body,
     ):
         if args.file == "-":
-            sys.stdout.buffer.writelines(transfer.chunks(read))
+            sys.stdout.buffer.writelines(transfer.chunks(body))
         else:
-            transfer.save(read, Path(args.file), 0o600)
+            transfer.save(body, Path(args.file), 0o600)
 
 
 @actions.action("import", "Import an exported snapshot; - is stdin.", "file", argument("--name"), RUNTIME)

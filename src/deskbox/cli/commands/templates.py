@@ -9,7 +9,7 @@ from ...base.errors import DeskboxError
 from ...client.rest import quote_segment
 from ...guest.shared.text import encoding_of
 from .. import output
-from ..arguments import RUNTIME, CommandSet, argument, flag
+from ..arguments import RUNTIME, CommandSet, argument, flag, names
 from ..connection import client_of, run_job
 
 commands = CommandSet()
@@ -47,7 +47,7 @@ def build(args: Namespace) -> None:
     output.print_result(args, result, f"{args.name} is ready")
 
 
-@actions.action("rm", "Remove templates. Their boxes stay.", argument("names", nargs="+", metavar="NAME"))
+@actions.action("rm", "Remove templates. Their boxes stay.", names("NAME"))
 def remove(args: Namespace) -> int:
     return output.remove_each(args, lambda name: client_of(args).call("DELETE", _template_path(name)))
 
