@@ -10,7 +10,7 @@ import httpcore2
 from ..base.errors import DeskboxError
 from . import models
 from .exceptions import InvalidRequestError, PathNotFoundError, TimedOutError, to_sdk_error
-from .options import AnyPath
+from .options import AnyPath, CommandOptions, check_options
 from .rest import connection_lost_error, error_from_response, quote_segment
 from .results import ContextInfo
 
@@ -55,18 +55,17 @@ def id_of(value: object) -> object:
     return value.id if isinstance(value, models.SnapshotInfo | models.Window | ContextInfo) else value
 
 
-def fits_in_request(stdin: object) -> bool:
-    return isinstance(stdin, str | bytes) and len(stdin) <= STDIN_CHUNK_BYTES // 4
-
-
-def command_fields(command: Command, stdin: object, keep_stdin_open: bool, timeout: float | None) -> models.Json:
-    fields: models.Json
-    fields = {"cmd": command} if isinstance(command, str) else {"argv": [os.fspath(word) for word in command]}
-    if isinstance(stdin, str | bytes) and fits_in_request(stdin) and not keep_stdin_open:
+def command_fields(
+    command: Command, stdin: object, keep_stdin_open: bool, timeout: float | None, options: CommandOptions
+) -> models.Json:
+    """Returns the request that starts a command. Only short input travels in it: for any other, stdin is kept open."""
+    fields: models.Json = {"encoding": "base64", "timeout": timeout, **check_options(CommandOptions, options)}
+    fields |= {"cmd": command} if isinstance(command, str) else {"argv": [os.fspath(word) for word in command]}
+    if isinstance(stdin, str | bytes) and len(stdin) <= STDIN_CHUNK_BYTES // 4 and not keep_stdin_open:
         fields["stdin"] = to_base64(stdin.encode() if isinstance(stdin, str) else stdin)
     elif stdin is not None:
         keep_stdin_open = True
-    return fields | {"encoding": "base64", "keep_stdin_open": keep_stdin_open, "timeout": timeout}
+    return fields | {"keep_stdin_open": keep_stdin_open}
 
 
 def to_base64(data: bytes) -> str:

@@ -1,7 +1,12 @@
 """Choosing the server that the SDK talks to, and starting this user's own when it is not running."""
 
+import functools
 import os
+import ssl
+from collections.abc import Mapping
 from urllib.parse import urlsplit
+
+import httpcore2
 
 from ..base.errors import DeskboxError
 from ..base.settings import OPTIONS
@@ -16,6 +21,7 @@ _PRIVATE_SERVER_DEFAULTS = {"idle_exit_seconds": "60", "addr": "127.0.0.1:0"}
 _BACKGROUND_CALL_TIMEOUT = 20
 
 _ensured_homes: set[str] = set()
+_default_tls_context = functools.cache(ssl.create_default_context)
 
 
 class Endpoint:
@@ -40,12 +46,20 @@ class Endpoint:
         try:
             self.rest = RestClient(self.home, url, token or None, timeout=_BACKGROUND_CALL_TIMEOUT)
             parts = urlsplit(url or "http://localhost")
-            self.scheme, self.host, self.port = parts.scheme, parts.hostname or "", parts.port
+            self._scheme, self._host, self._port = parts.scheme, parts.hostname or "", parts.port
         except DeskboxError as error:
             raise to_sdk_error(error) from None
         except ValueError as error:
             raise InvalidRequestError("invalid_settings", f"The server's URL is not valid: {error}.") from None
         self.authority = parts.netloc.rpartition("@")[2]
+
+    def url(self, path: str, query: Mapping[str, object] | None) -> httpcore2.URL:
+        target = self.rest.target(path, query)
+        return httpcore2.URL(scheme=self._scheme, host=self._host, port=self._port, target=target)
+
+    @property
+    def tls_context(self) -> ssl.SSLContext | None:
+        return _default_tls_context() if self._scheme == "https" else None
 
     @property
     def needs_server_check(self) -> bool:

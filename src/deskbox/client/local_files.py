@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from typing import IO, Self
+from typing import IO
 
 from ..base.errors import DeskboxError
 from ..guest.shared import archive
@@ -23,42 +23,32 @@ def pack_folder(folder: AnyPath) -> IO[bytes]:
         return spool
 
 
-class PendingDownload:
-    """Receives a file's bytes, or with `unpack` an archive of a folder. The target is untouched until `commit`."""
+class PendingDownload(contextlib.ExitStack):
+    """A `file` that receives a download, which with `unpack` is an archive. The target is untouched until `commit`."""
 
     def __init__(self, target: AnyPath, *, unpack: bool) -> None:
+        super().__init__()
         self._target = os.path.realpath(target)
-        self._unpack = unpack
-
-    def __enter__(self) -> Self:
-        with contextlib.ExitStack() as stack:
-            if self._unpack:
-                self._file: IO[bytes] = stack.enter_context(tempfile.TemporaryFile())
-            else:
-                os.makedirs(os.path.dirname(self._target), exist_ok=True)
-                try:
-                    self._replacement = stack.enter_context(AtomicWrite(self._target))
-                except (GuestError, IsADirectoryError):
-                    raise InvalidRequestError(
-                        "invalid_request", f"{self._target} is not a plain file. Name the file to write."
-                    ) from None
-                self._file = stack.enter_context(open(self._replacement.fd, "wb", closefd=False))
-            self._stack = stack.pop_all()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
-
-    def write(self, data: bytes) -> None:
-        self._file.write(data)
+        self._replacement = None if unpack else self.enter_context(_replace(self._target))
+        self.file: IO[bytes] = self.enter_context(
+            open(self._replacement.fd, "wb", closefd=False) if self._replacement else tempfile.TemporaryFile()  # noqa: SIM115
+        )
 
     def commit(self) -> None:
-        self._file.seek(0)
+        self.file.seek(0)
         try:
-            if self._unpack:
-                archive.unpack(self._file, self._target)
-            else:
-                self._file.flush()
+            if self._replacement:
+                self.file.flush()
                 self._replacement.commit(None, None)
+            else:
+                archive.unpack(self.file, self._target)
         except GuestError as error:
             raise DeskboxError("file_error", f"Cannot save what the box sent: {error}.") from None
+
+
+def _replace(path: str) -> AtomicWrite:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    try:
+        return AtomicWrite(path)
+    except (GuestError, IsADirectoryError):
+        raise InvalidRequestError("invalid_request", f"{path} is not a plain file. Name the file to write.") from None

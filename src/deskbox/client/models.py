@@ -38,10 +38,6 @@ class Acted(ResponseModel):
     active_window: Window | None
 
 
-class Address(ResponseModel):
-    url: str
-
-
 class AndroidDevice(ResponseModel):
     serial: str
     state: str
@@ -187,11 +183,6 @@ class ChatHistory(ResponseModel):
     """The latest messages, oldest first."""
 
 
-class Closing(ResponseModel):
-    closed: bool
-    """False if the window stays open, for example to ask whether to save."""
-
-
 class ConsoleEntry(ResponseModel):
     time: float
     level: str
@@ -212,10 +203,6 @@ class DesktopState(ResponseModel):
     running: bool
 
 
-class DesktopText(ResponseModel):
-    text: str
-
-
 class Change(ResponseModel):
     path: str
     change: SkipValidation[Literal["added", "deleted", "modified"]]
@@ -231,11 +218,6 @@ class Diff(ResponseModel):
     left_out: list[str]
 
 
-class Discarded(ResponseModel):
-    previous: str
-    """The snapshot of what was discarded."""
-
-
 class Download(ResponseModel):
     id: str
     name: str
@@ -243,11 +225,6 @@ class Download(ResponseModel):
     state: SkipValidation[Literal["arrived", "downloading", "failed", "saved"]]
     bytes: int
     path: str | None = None
-
-
-class EditResult(ResponseModel):
-    path: str
-    replacements: int
 
 
 class Actor(ResponseModel):
@@ -293,12 +270,6 @@ class FileInfo(ResponseModel):
     """The owner and group are names, or numeric ids where the box has no name for them."""
     attributes: dict[str, str]
     """The file's `user.*` extended attributes that are text, without that prefix; up to 4 KiB."""
-
-
-class FileText(ResponseModel):
-    content: str
-    path: str
-    encoding: str
 
 
 class Handover(ResponseModel):
@@ -351,11 +322,6 @@ class Launched(ResponseModel):
     exit_code: int | None
     window: Window | None
     output: str
-
-
-class Link(ResponseModel):
-    url: str
-    expires_at: float
 
 
 class Listing(ResponseModel):
@@ -565,10 +531,6 @@ class RolledBack(ResponseModel):
     left_out: list[str]
 
 
-class Scrollback(ResponseModel):
-    text: str
-
-
 class SecretInfo(ResponseModel):
     name: str
     hosts: list[str]
@@ -758,11 +720,6 @@ class Turn(ResponseModel):
     redrawn: bool
     """The program drew over earlier lines, so the screen tells more than `output` does."""
     screen: TerminalScreen
-
-
-class Unpacked(ResponseModel):
-    path: str
-    entries: int
 
 
 class UsageSample(ResponseModel):

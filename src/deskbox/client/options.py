@@ -1,4 +1,4 @@
-"""The keyword arguments that several of the SDK's calls share."""
+"""The keyword arguments that the SDK's calls pass on to the server as they are."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -123,6 +123,26 @@ class CommandOptions(TypedDict, total=False):
     """Run on a pseudo-terminal of this size. All that the command prints is then `stdout`, and its input stays open."""
 
 
+class SearchOptions(TypedDict, total=False):
+    path: AnyPath | None
+    glob: str | None
+    literal: bool
+    ignore_case: bool
+    depth: int | None
+    include_generated: bool
+    """Also look inside .git, node_modules, .venv and caches."""
+    limit: int | None
+    user: str | None
+
+
+class TerminalOptions(TypedDict, total=False):
+    command: str | None
+    cwd: AnyPath | None
+    env: Mapping[str, str] | None
+    cols: int | None
+    rows: int | None
+
+
 class WaitOptions(TypedDict, total=False):
     wait_for: Literal["auto", "prompt", "pattern", "quiet", "deadline", "none"]
     """What ends the wait. Default: `pattern` if one is given, else `auto`."""
@@ -162,3 +182,27 @@ class PointerOptions(TypedDict, total=False):
     """Whether the coordinates are those of a scaled screenshot."""
     keys: Sequence[str]
     """Keys to hold down meanwhile, such as Shift."""
+
+
+class SecretOptions(TypedDict, total=False):
+    hosts: Sequence[str] | None
+    boxes: Sequence[str] | None
+    env: Sequence[str] | None
+    headers: Sequence[str] | None
+    username: str | None
+
+
+class TokenOptions(TypedDict, total=False):
+    box: str | None
+    name: str | None
+    lifetime_seconds: float | None
+    accounts: Sequence[AccountName] | None
+    quota: Quota | None
+
+
+class SendOptions(TypedDict, total=False):
+    subject: str | None
+    cc: Sequence[str] | None
+    action: Literal["send", "reply", "reply_all", "forward"]
+    chat: str | None
+    idempotency_key: str | None

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 from ...base.errors import DeskboxError
 from .. import leases, models
-from ..encoding import Command, id_of
+from ..encoding import Command, command_fields, id_of
 from ..endpoint import Endpoint
 from ..exceptions import BoxNotFoundError, InvalidRequestError
 from ..options import BoxOptions, CommandOptions
@@ -188,7 +188,8 @@ class AsyncBox(AsyncCreatable):
         **options: Unpack[CommandOptions],
     ) -> contextlib.AbstractAsyncContextManager[AsyncOutputStream]:
         """Runs a command within a `with` block, and yields its output as it comes. Leaving the block terminates it."""
-        return self.processes._stream(command, stdin, keep_stdin_open, timeout, max_output, options)
+        fields = command_fields(command, stdin, keep_stdin_open, timeout, options)
+        return self.processes._stream(fields, stdin, keep_stdin_open, max_output)
 
     async def spawn(
         self,
@@ -200,11 +201,12 @@ class AsyncBox(AsyncCreatable):
         **options: Unpack[CommandOptions],
     ) -> AsyncProcess:
         """Starts a command in the background, and returns its process."""
-        return await self.processes._spawn(command, stdin, keep_stdin_open, timeout, options)
+        fields = command_fields(command, stdin, keep_stdin_open, timeout, options)
+        return await self.processes._spawn(fields, stdin, keep_stdin_open)
 
     async def vscode(self) -> str:
         """Starts VS Code on the workspace, and returns a private link to it."""
-        return (await self._routes._model(models.Address, "POST …/vscode", _wait=SLOW_CALL_TIMEOUT)).url
+        return await self._routes._field(str, "url", "POST …/vscode", _wait=SLOW_CALL_TIMEOUT)
 
     async def inspect(self) -> models.BoxInfo:
         """Fetches the box's current details, with its live usage."""
@@ -271,14 +273,9 @@ class AsyncBox(AsyncCreatable):
         self, snapshot: _Snapshot | None = None, *paths: str, patch: bool = False, limit: int | None = None
     ) -> models.Diff:
         """Returns the changes since a snapshot, or since the box was created: everywhere, or under `paths`."""
+        route = "GET …/diff"
         return await self._routes._model(
-            models.Diff,
-            "GET …/diff",
-            snapshot=id_of(snapshot),
-            path=paths,
-            patch=patch,
-            limit=limit,
-            _wait=SLOW_CALL_TIMEOUT,
+            models.Diff, route, snapshot=id_of(snapshot), path=paths, patch=patch, limit=limit, _wait=SLOW_CALL_TIMEOUT
         )
 
     async def fork(

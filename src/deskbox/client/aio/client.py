@@ -67,7 +67,7 @@ class AsyncClient(AsyncBaseClient):
 
     async def dashboard_url(self, view: str = "/") -> str:
         """Returns a link that signs a browser in as the owner, once and within ten minutes. Owner only."""
-        return (await self._model(models.Link, "POST /v1/sessions/links", view=view)).url
+        return await self._field(str, "url", "POST /v1/sessions/links", view=view)
 
     async def health(self) -> models.Health:
         return await self._model(models.Health, "GET /healthz")

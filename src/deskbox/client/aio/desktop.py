@@ -36,21 +36,17 @@ class AsyncDesktop(AsyncResource):
 
     async def move(self, x: int, y: int, **how: Unpack[PointerOptions]) -> models.Acted:
         """Moves the pointer."""
-        return await self._model(models.Acted, "POST …/desktop/move", x=x, y=y, **check_options(PointerOptions, how))
+        return await self._point("POST …/desktop/move", how, x=x, y=y)
 
     async def click(
         self, x: int, y: int, *, button: Button = "left", count: int = 1, **how: Unpack[PointerOptions]
     ) -> models.Acted:
-        check_options(PointerOptions, how)
-        route = "POST …/desktop/click"
-        return await self._model(models.Acted, route, x=x, y=y, button=button, count=count, **how)
+        return await self._point("POST …/desktop/click", how, x=x, y=y, button=button, count=count)
 
     async def drag(
         self, x: int, y: int, to_x: int, to_y: int, *, button: Button = "left", **how: Unpack[PointerOptions]
     ) -> models.Acted:
-        check_options(PointerOptions, how)
-        route = "POST …/desktop/drag"
-        return await self._model(models.Acted, route, x=x, y=y, to_x=to_x, to_y=to_y, button=button, **how)
+        return await self._point("POST …/desktop/drag", how, x=x, y=y, to_x=to_x, to_y=to_y, button=button)
 
     async def scroll(
         self,
@@ -61,9 +57,10 @@ class AsyncDesktop(AsyncResource):
         **how: Unpack[PointerOptions],
     ) -> models.Acted:
         """Turns the mouse wheel by `count` notches at a point."""
-        check_options(PointerOptions, how)
-        route = "POST …/desktop/scroll"
-        return await self._model(models.Acted, route, x=x, y=y, direction=direction, count=count, **how)
+        return await self._point("POST …/desktop/scroll", how, x=x, y=y, direction=direction, count=count)
+
+    async def _point(self, route: str, how: PointerOptions, /, **fields: object) -> models.Acted:
+        return await self._model(models.Acted, route, **fields, **check_options(PointerOptions, how))
 
     async def type(self, text: str) -> models.Acted:
         """Types any text into the active window. A line break presses Enter."""
@@ -74,7 +71,7 @@ class AsyncDesktop(AsyncResource):
         return await self._model(models.Acted, "POST …/desktop/keys", keys=keys)
 
     async def clipboard(self) -> str:
-        return (await self._model(models.DesktopText, "GET …/desktop/clipboard")).text
+        return await self._field(str, "text", "GET …/desktop/clipboard")
 
     async def set_clipboard(self, text: str) -> None:
         await self._json("PUT …/desktop/clipboard", text=text)
@@ -93,5 +90,4 @@ class AsyncDesktop(AsyncResource):
 
     async def close_window(self, window: int | models.Window) -> bool:
         """Asks a window to close. Returns False if it stays open, as one does that asks whether to save."""
-        result = await self._model(models.Closing, "DELETE …/desktop/windows/{window}", window=id_of(window))
-        return result.closed
+        return await self._field(bool, "closed", "DELETE …/desktop/windows/{window}", window=id_of(window))

@@ -1,13 +1,13 @@
 import contextlib
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from typing import get_args
+from typing import Unpack, get_args
 
 from .. import models
 from ..encoding import stream_ended_early, to_base64
 from ..exceptions import IsDirectoryError, NotDirectoryError, PathNotFoundError
 from ..local_files import pack_folder
-from ..options import AnyPath
+from ..options import AnyPath, SearchOptions, check_options
 from ..primitives import AsyncContent, async_chunks, async_offload
 from ..responses import parse_response
 from ..results import ChangeType, FileChange
@@ -37,10 +37,9 @@ class AsyncFiles(AsyncResource):
     ) -> str:
         """Fetches only `count` lines from line `start`, counted from 1. UTF-16 and Latin-1 are recognised."""
         route = "GET …/files/read"
-        result = await self._model(
-            models.FileText, route, path=path, start_line=start, line_count=count, encoding="auto", user=user
+        return await self._field(
+            str, "content", route, path=path, start_line=start, line_count=count, encoding="auto", user=user
         )
-        return result.content
 
     @contextlib.asynccontextmanager
     async def stream(self, path: AnyPath, *, user: str | None = None) -> AsyncGenerator[AsyncIterator[bytes]]:
@@ -86,10 +85,9 @@ class AsyncFiles(AsyncResource):
     ) -> int:
         """Replaces exact text, which must occur once unless `replace_all` is set. Returns how many were replaced."""
         route = "POST …/files/edit"
-        result = await self._model(
-            models.EditResult, route, path=path, old_text=old, new_text=new, replace_all=replace_all, user=user
+        return await self._field(
+            int, "replacements", route, path=path, old_text=old, new_text=new, replace_all=replace_all, user=user
         )
-        return result.replacements
 
     async def upload(self, source: AnyPath, target: AnyPath, *, user: str | None = None) -> None:
         """Copies a local file to `target`, or a local folder's contents into the folder `target`."""
@@ -112,8 +110,7 @@ class AsyncFiles(AsyncResource):
 
     async def unpack(self, folder: AnyPath, archive: AsyncContent, *, user: str | None = None) -> int:
         """Unpacks a tar archive, compressed or not, into a folder. Returns the number of its entries."""
-        result = await self._model(models.Unpacked, "PUT …/files/archive", path=folder, user=user, _content=archive)
-        return result.entries
+        return await self._field(int, "entries", "PUT …/files/archive", path=folder, user=user, _content=archive)
 
     async def stat(self, path: AnyPath, *, user: str | None = None) -> models.FileInfo:
         """Returns the type, size and other details of a path. Raises PathNotFoundError if there is none."""
@@ -126,33 +123,10 @@ class AsyncFiles(AsyncResource):
             return False
         return True
 
-    async def search(
-        self,
-        pattern: str | None = None,
-        *,
-        path: AnyPath | None = None,
-        glob: str | None = None,
-        literal: bool = False,
-        ignore_case: bool = False,
-        depth: int | None = None,
-        include_generated: bool = False,
-        limit: int | None = None,
-        user: str | None = None,
-    ) -> models.Matches:
+    async def search(self, pattern: str | None = None, **options: Unpack[SearchOptions]) -> models.Matches:
         """Finds lines by a regular expression, or files by `glob`."""
-        return await self._model(
-            models.Matches,
-            "GET …/files/search",
-            pattern=pattern,
-            path=path,
-            glob=glob,
-            literal=literal,
-            ignore_case=ignore_case,
-            depth=depth,
-            include_generated=include_generated,
-            limit=limit,
-            user=user,
-        )
+        check_options(SearchOptions, options)
+        return await self._model(models.Matches, "GET …/files/search", pattern=pattern, **options)
 
     @contextlib.asynccontextmanager
     async def watch(

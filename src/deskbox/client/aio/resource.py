@@ -10,7 +10,7 @@ from ..encoding import checked_query, fill_route, stream_ended_early
 from ..local_files import PendingDownload
 from ..options import AnyPath
 from ..primitives import AsyncContent, async_notify, async_offload
-from ..responses import ModelT, parse_list, parse_response
+from ..responses import ModelT, ScalarT, parse_field, parse_list, parse_response
 from ..results import Progress
 from .connection import AsyncConnection, AsyncResponse
 
@@ -19,7 +19,6 @@ SLOW_CALL_TIMEOUT = 3600
 
 LONG_POLL_SECONDS = 30
 """How long one request waits for something new, in a call that polls."""
-
 
 OnProgress = Callable[[Progress], object]
 
@@ -64,9 +63,16 @@ class AsyncResource:
     async def _models(self, model: type[ModelT], key: str, route: str, /, **params: Any) -> list[ModelT]:
         return parse_list(model, (await self._json(route, **params))[key])
 
+    async def _field(self, kind: type[ScalarT], key: str, route: str, /, **params: Any) -> ScalarT:
+        return parse_field(kind, key, await self._json(route, **params))
+
     async def _bytes(self, route: str, /, **params: Any) -> bytes:
         async with self._open(route, **params) as response:
             return await response.read()
+
+    async def _download(self, target: AnyPath, route: str, /, **params: Any) -> None:
+        async with self._open(route, **params) as response:
+            await save(response, target)
 
     async def _run_job(self, on_progress: OnProgress | None, route: str, /, **params: Any) -> Any:
         """Passes a job's progress events to `on_progress`, and returns the job's result."""
@@ -98,7 +104,7 @@ async def save(response: AsyncResponse, target: AnyPath, max_bytes: int | None =
     """Writes a response to a local file, or unpacks it into a folder. A download that breaks off changes nothing."""
     with PendingDownload(target, unpack=unpack) as download:
         async for chunk in response.chunks(max_bytes):
-            download.write(chunk)
+            download.file.write(chunk)
         await async_offload(download.commit)
 
 

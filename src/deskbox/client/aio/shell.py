@@ -8,9 +8,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
 from ...base.errors import DeskboxError
 from .. import models
-from ..encoding import STDIN_CHUNK_BYTES, Command, command_fields, fits_in_request, stream_ended_early, to_base64
+from ..encoding import STDIN_CHUNK_BYTES, stream_ended_early, to_base64
 from ..exceptions import TimedOutError
-from ..options import CommandOptions, check_options
 from ..primitives import AsyncContent, async_chunks, async_shielded
 from ..responses import parse_response
 from ..results import MAX_OUTPUT_BYTES, Capture, CommandResult, Output, StreamName
@@ -202,56 +201,33 @@ class AsyncProcesses(AsyncResource):
         """Lists the running processes, and the last 200 that ended."""
         return [self._wrap(info) for info in await self._models(models.ProcessInfo, "processes", "GET …/processes")]
 
-    async def _spawn(
-        self,
-        command: Command,
-        stdin: AsyncContent | None,
-        keep_open: bool,
-        timeout: float | None,
-        options: CommandOptions,
-    ) -> AsyncProcess:
-        fields = command_fields(command, stdin, keep_open, timeout)
-        check_options(CommandOptions, options)
-        process = self._wrap(await self._model(models.ProcessInfo, "POST …/processes", **fields, **options))
+    async def _spawn(self, fields: models.Json, stdin: AsyncContent | None, keep_open: bool) -> AsyncProcess:
+        process = self._wrap(await self._model(models.ProcessInfo, "POST …/processes", **fields))
         if stdin is not None and "stdin" not in fields:
             try:
-                await self._write_stdin(process, stdin, keep_open, timeout)
-            except BaseException:
-                await _kill_if_running(process)  # it would take half of its input for the whole
-                raise
+                await process.write(stdin, timeout=(fields["timeout"] or 0) + SLOW_CALL_TIMEOUT)
+                if not (keep_open or process.info.pty):
+                    await process.close_stdin()
+            except BaseException as error:
+                # A command such as `head` need not read all of its input.
+                if not (isinstance(error, DeskboxError) and error.code == "stdin_closed"):
+                    await _kill_if_running(process)  # it would take half of its input for the whole
+                    raise
         return process
-
-    async def _write_stdin(
-        self, process: AsyncProcess, stdin: AsyncContent, keep_open: bool, timeout: float | None
-    ) -> None:
-        try:
-            await process.write(stdin, timeout=(timeout or 0) + SLOW_CALL_TIMEOUT)
-            if not (keep_open or process.info.pty):
-                await process.close_stdin()
-        except DeskboxError as error:
-            if error.code != "stdin_closed":  # a command such as `head` need not read all of its input
-                raise
 
     @contextlib.asynccontextmanager
     async def _stream(
-        self,
-        command: Command,
-        stdin: AsyncContent | None,
-        keep_open: bool,
-        timeout: float | None,
-        max_output: int,
-        options: CommandOptions,
+        self, fields: models.Json, stdin: AsyncContent | None, keep_open: bool, max_output: int
     ) -> AsyncGenerator[AsyncOutputStream]:
-        if keep_open or not (stdin is None or fits_in_request(stdin)):
+        if fields["keep_stdin_open"]:
             # The server holds a streamed command back while nobody reads, and we cannot read while we write.
-            process = await self._spawn(command, stdin, keep_open, timeout, options)
+            process = await self._spawn(fields, stdin, keep_open)
             try:
                 yield process.stream(None, max_output=max_output)
             finally:
                 await _kill_if_running(process)
             return
-        fields = command_fields(command, stdin, False, timeout)
-        async with self._open("POST …/shell/stream", **fields, **check_options(CommandOptions, options)) as response:
+        async with self._open("POST …/shell/stream", **fields) as response:
             events = response.events()
             first: models.Json = await anext(events, {})
             process = self._wrap(parse_response(models.ProcessInfo, first.get("process")))

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from .. import models
 from ..options import AnyPath
 from ..primitives import AsyncContent
-from .resource import SLOW_CALL_TIMEOUT, AsyncResource, open_if_path, save
+from .resource import SLOW_CALL_TIMEOUT, AsyncResource, open_if_path
 
 
 class AsyncSnapshots(AsyncResource):
@@ -18,10 +18,7 @@ class AsyncSnapshots(AsyncResource):
 
     async def export(self, snapshot: str, target: AnyPath) -> None:
         """Writes all of a snapshot's files to a local image archive. Owner only."""
-        async with self._open(
-            "GET /v1/snapshots/{snapshot}/export", snapshot=snapshot, _wait=SLOW_CALL_TIMEOUT
-        ) as response:
-            await save(response, target)
+        await self._download(target, "GET /v1/snapshots/{snapshot}/export", snapshot=snapshot, _wait=SLOW_CALL_TIMEOUT)
 
     async def load(
         self, archive: AnyPath | AsyncContent, name: str | None = None, *, runtime: str | None = None
@@ -66,5 +63,4 @@ class AsyncReview(AsyncResource):
 
     async def discard(self, *paths: str) -> str:
         """Drops pending changes, and restarts the box. Returns the id of a snapshot that still has them."""
-        result = await self._model(models.Discarded, "POST …/review/discard", paths=paths, _wait=SLOW_CALL_TIMEOUT)
-        return result.previous
+        return await self._field(str, "previous", "POST …/review/discard", paths=paths, _wait=SLOW_CALL_TIMEOUT)

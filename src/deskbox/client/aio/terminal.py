@@ -1,15 +1,15 @@
 """Terminals, which a person can share, and their recordings."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Self, Unpack
 
 from .. import models
 from ..exceptions import NotFoundError
-from ..options import AnyPath, WaitOptions, check_options
+from ..options import AnyPath, TerminalOptions, WaitOptions, check_options
 from ..primitives import async_shielded
 from .connection import AsyncConnection
-from .resource import AsyncResource, save
+from .resource import AsyncResource
 
 _DEFAULT_TIMEOUT = 30
 
@@ -66,7 +66,7 @@ class AsyncTerminal(AsyncResource):
 
     async def scrollback(self, lines: int | None = None) -> str:
         """Returns the last lines, on the screen and above it."""
-        return (await self._model(models.Scrollback, "GET …/terminals/{name}/scrollback", lines=lines)).text
+        return await self._field(str, "text", "GET …/terminals/{name}/scrollback", lines=lines)
 
     async def output(self, since: int = 0, *, wait: float = 0) -> models.TerminalOutput:
         """Returns the plain text from the offset `since` on, after waiting up to `wait` seconds for there to be any."""
@@ -82,21 +82,10 @@ class AsyncTerminal(AsyncResource):
 
 
 class AsyncTerminals(AsyncResource):
-    async def open(
-        self,
-        name: str = "main",
-        *,
-        command: str | None = None,
-        cwd: AnyPath | None = None,
-        env: Mapping[str, str] | None = None,
-        cols: int | None = None,
-        rows: int | None = None,
-    ) -> AsyncTerminal:
+    async def open(self, name: str = "main", **options: Unpack[TerminalOptions]) -> AsyncTerminal:
         """Opens a terminal that runs an interactive shell, or `command`."""
-        info = await self._model(
-            models.TerminalInfo, "POST …/terminals", name=name, command=command, cwd=cwd, env=env, cols=cols, rows=rows
-        )
-        return self._wrap(info)
+        check_options(TerminalOptions, options)
+        return self._wrap(await self._model(models.TerminalInfo, "POST …/terminals", name=name, **options))
 
     async def get(self, name: str = "main") -> AsyncTerminal:
         return self._wrap(await self._model(models.TerminalInfo, "GET …/terminals/{name}", name=name))
@@ -114,8 +103,7 @@ class AsyncRecordings(AsyncResource):
 
     async def download(self, recording_id: str, target: AnyPath) -> None:
         """Writes a recording to a local file, as asciicast v2."""
-        async with self._open("GET /v1/recordings/{recording_id}", recording_id=recording_id) as response:
-            await save(response, target)
+        await self._download(target, "GET /v1/recordings/{recording_id}", recording_id=recording_id)
 
     async def delete(self, recording_id: str) -> None:
         await self._json("DELETE /v1/recordings/{recording_id}", recording_id=recording_id)

@@ -2,7 +2,7 @@ from collections.abc import AsyncGenerator
 
 from .. import models
 from ..options import AnyPath
-from .resource import LONG_POLL_SECONDS, AsyncResource, save
+from .resource import LONG_POLL_SECONDS, AsyncResource
 
 
 class AsyncTimeline(AsyncResource):
@@ -34,5 +34,4 @@ class AsyncTimeline(AsyncResource):
 
     async def export(self, target: AnyPath, *kinds: str) -> None:
         """Writes the timeline to a local file, as JSON Lines."""
-        async with self._open("GET …/timeline/export", kind=kinds) as response:
-            await save(response, target)
+        await self._download(target, "GET …/timeline/export", kind=kinds)

@@ -1,8 +1,7 @@
-from collections.abc import Sequence
 from typing import Literal, Unpack
 
 from .. import models
-from ..options import AccountName, Quota
+from ..options import Quota, TokenOptions, check_options
 from .resource import AsyncResource
 
 
@@ -10,26 +9,10 @@ class AsyncTokens(AsyncResource):
     """Access tokens and their quotas."""
 
     async def create(
-        self,
-        role: Literal["owner", "agent", "box"] | None = None,
-        *,
-        box: str | None = None,
-        name: str | None = None,
-        lifetime_seconds: float | None = None,
-        accounts: Sequence[AccountName] | None = None,
-        quota: Quota | None = None,
+        self, role: Literal["owner", "agent", "box"] | None = None, **options: Unpack[TokenOptions]
     ) -> models.NewToken:
         """Creates a token: by default a box token if `box` is given, and otherwise an agent token."""
-        return await self._model(
-            models.NewToken,
-            "POST /v1/tokens",
-            role=role,
-            box=box,
-            name=name,
-            lifetime_seconds=lifetime_seconds,
-            accounts=accounts,
-            quota=quota,
-        )
+        return await self._model(models.NewToken, "POST /v1/tokens", role=role, **check_options(TokenOptions, options))
 
     async def quota(self, token_id: str = "self") -> models.QuotaInfo:
         """Returns a token's quota and usage. Only the owner may ask about a token other than this client's."""

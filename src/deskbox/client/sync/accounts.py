@@ -1,13 +1,13 @@
 # Generated from ../aio/accounts.py by scripts/generate_sdk.py. Do not edit.
-import base64
 from collections.abc import Sequence
-from typing import Literal
+from typing import Unpack
 
 from .. import models
-from ..options import AccountName, AnyPath
+from ..encoding import to_base64
+from ..options import AccountName, AnyPath, SendOptions, check_options
 from ..primitives import Content
 from ..results import Image
-from .resource import SLOW_CALL_TIMEOUT, Resource, open_if_path, save
+from .resource import SLOW_CALL_TIMEOUT, Resource, open_if_path
 
 _SEND_TIMEOUT = 45
 # A web app may have to start and load first.
@@ -41,13 +41,9 @@ class Accounts(Resource):
         to: str | Sequence[str] = (),
         text: str = "",
         *,
-        subject: str | None = None,
-        cc: Sequence[str] | None = None,
-        action: Literal["send", "reply", "reply_all", "forward"] = "send",
-        chat: str | None = None,
         image: bytes | None = None,
-        idempotency_key: str | None = None,
         wait: float = _SEND_TIMEOUT,
+        **options: Unpack[SendOptions],
     ) -> models.Send:
         """Sends a message. Only the state `sent` means that it went: after `wait` seconds it may still approval.
 
@@ -59,14 +55,10 @@ class Accounts(Resource):
             account=account,
             to=[to] if isinstance(to, str) else to,
             text=text,
-            subject=subject,
-            cc=cc,
-            action=action,
-            chat=chat,
-            image=None if image is None else base64.b64encode(image).decode(),
-            idempotency_key=idempotency_key,
+            image=None if image is None else to_base64(image),
             _query={"wait": wait},
             _wait=wait + _LOAD_TIMEOUT,
+            **check_options(SendOptions, options),
         )
 
     def web_apps(self) -> models.WebApps:
@@ -183,7 +175,7 @@ class Android(Resource):
 
     def launch(self, package: str) -> str:
         """Launches an app, and returns the activity that opened."""
-        return str((self._json("POST /v1/android/launch", package=package))["activity"])
+        return self._field(str, "activity", "POST /v1/android/launch", package=package)
 
     def run(self, command: str, *, timeout: float = 30) -> models.AndroidResult:
         """Runs a command in the device's shell."""
@@ -214,5 +206,4 @@ class Android(Resource):
 
     def download(self, device_path: str, target: AnyPath) -> None:
         """Copies a file of the device to a local file."""
-        with self._open("GET /v1/android/files/download", path=device_path) as response:
-            save(response, target)
+        self._download(target, "GET /v1/android/files/download", path=device_path)

@@ -68,7 +68,7 @@ class Client(BaseClient):
 
     def dashboard_url(self, view: str = "/") -> str:
         """Returns a link that signs a browser in as the owner, once and within ten minutes. Owner only."""
-        return (self._model(models.Link, "POST /v1/sessions/links", view=view)).url
+        return self._field(str, "url", "POST /v1/sessions/links", view=view)
 
     def health(self) -> models.Health:
         return self._model(models.Health, "GET /healthz")

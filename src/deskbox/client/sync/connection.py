@@ -2,13 +2,11 @@
 """A pool of connections to one server, whose failures become the SDK's exceptions."""
 
 import contextlib
-import functools
 import json
 import os
-import ssl
 import threading
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import Any
 
 import httpcore2
@@ -122,8 +120,14 @@ class Connection:
         else:
             payload = chunks(content)
             headers |= {"Content-Type": "application/octet-stream", "Transfer-Encoding": "chunked"}
+        url = self.endpoint.url(path, query)
+
+        def request() -> httpcore2.Request:
+            lines = [*headers.items(), *self.endpoint.rest.headers().items()]  # the server may just have made its token
+            return httpcore2.Request(method, url, headers=lines, content=payload, extensions={"timeout": timeouts})
+
         with self._current_pool().use() as pool:
-            raw = self._send(pool, method, self.endpoint.rest.target(path, query), headers, payload, timeouts)
+            raw = self._send(pool, request)
             try:
                 response = Response(raw, self.endpoint)
                 if response.status >= 300:
@@ -144,27 +148,14 @@ class Connection:
             pool = self._pool = _Pool(self.endpoint)
         return pool
 
-    def _send(
-        self,
-        pool: httpcore2.ConnectionPool,
-        method: str,
-        target: str,
-        headers: dict[str, str],
-        payload: bytes | Generator[bytes],
-        timeouts: dict[str, float | None],
-    ) -> httpcore2.Response:
+    def _send(self, pool: httpcore2.ConnectionPool, request: Callable[[], httpcore2.Request]) -> httpcore2.Response:
         """Sends a request. Only connecting is retried, so nothing is done twice."""
         endpoint, deadline = self.endpoint, time.monotonic() + _RESTART_TIMEOUT
-        url = httpcore2.URL(scheme=endpoint.scheme, host=endpoint.host, port=endpoint.port, target=target)
         if endpoint.needs_server_check:
             offload(endpoint.ensure_server)
         while True:
-            all_headers = [*headers.items(), *endpoint.rest.headers().items()]
-            request = httpcore2.Request(
-                method, url, headers=all_headers, content=payload, extensions={"timeout": timeouts}
-            )
             try:
-                response = pool.handle_request(request)
+                response = pool.handle_request(request())
             except (httpcore2.ConnectError, httpcore2.ConnectTimeout) as error:
                 if time.monotonic() > deadline or not (self._has_responded or endpoint.starts_server):
                     raise to_sdk_error(endpoint.rest.unreachable_error(error)) from error
@@ -184,7 +175,7 @@ class _Pool:
     def __init__(self, endpoint: Endpoint) -> None:
         self.owner = _pool_owner()
         self._pool = httpcore2.ConnectionPool(
-            ssl_context=_tls_context() if endpoint.scheme == "https" else None,
+            ssl_context=endpoint.tls_context,
             # Calls that wait for capacity must not keep out those that would free some.
             max_connections=None,
             keepalive_expiry=_KEEP_ALIVE_SECONDS,
@@ -217,8 +208,3 @@ class _Pool:
 def _pool_owner() -> object:
     """Identifies this process and event loop. A connection cannot be shared with a forked child or another loop."""
     return os.getpid(), current_loop()
-
-
-@functools.cache
-def _tls_context() -> ssl.SSLContext:
-    return ssl.create_default_context()

@@ -37,21 +37,17 @@ class Desktop(Resource):
 
     def move(self, x: int, y: int, **how: Unpack[PointerOptions]) -> models.Acted:
         """Moves the pointer."""
-        return self._model(models.Acted, "POST …/desktop/move", x=x, y=y, **check_options(PointerOptions, how))
+        return self._point("POST …/desktop/move", how, x=x, y=y)
 
     def click(
         self, x: int, y: int, *, button: Button = "left", count: int = 1, **how: Unpack[PointerOptions]
     ) -> models.Acted:
-        check_options(PointerOptions, how)
-        route = "POST …/desktop/click"
-        return self._model(models.Acted, route, x=x, y=y, button=button, count=count, **how)
+        return self._point("POST …/desktop/click", how, x=x, y=y, button=button, count=count)
 
     def drag(
         self, x: int, y: int, to_x: int, to_y: int, *, button: Button = "left", **how: Unpack[PointerOptions]
     ) -> models.Acted:
-        check_options(PointerOptions, how)
-        route = "POST …/desktop/drag"
-        return self._model(models.Acted, route, x=x, y=y, to_x=to_x, to_y=to_y, button=button, **how)
+        return self._point("POST …/desktop/drag", how, x=x, y=y, to_x=to_x, to_y=to_y, button=button)
 
     def scroll(
         self,
@@ -62,9 +58,10 @@ class Desktop(Resource):
         **how: Unpack[PointerOptions],
     ) -> models.Acted:
         """Turns the mouse wheel by `count` notches at a point."""
-        check_options(PointerOptions, how)
-        route = "POST …/desktop/scroll"
-        return self._model(models.Acted, route, x=x, y=y, direction=direction, count=count, **how)
+        return self._point("POST …/desktop/scroll", how, x=x, y=y, direction=direction, count=count)
+
+    def _point(self, route: str, how: PointerOptions, /, **fields: object) -> models.Acted:
+        return self._model(models.Acted, route, **fields, **check_options(PointerOptions, how))
 
     def type(self, text: str) -> models.Acted:
         """Types any text into the active window. A line break presses Enter."""
@@ -75,7 +72,7 @@ class Desktop(Resource):
         return self._model(models.Acted, "POST …/desktop/keys", keys=keys)
 
     def clipboard(self) -> str:
-        return (self._model(models.DesktopText, "GET …/desktop/clipboard")).text
+        return self._field(str, "text", "GET …/desktop/clipboard")
 
     def set_clipboard(self, text: str) -> None:
         self._json("PUT …/desktop/clipboard", text=text)
@@ -94,5 +91,4 @@ class Desktop(Resource):
 
     def close_window(self, window: int | models.Window) -> bool:
         """Asks a window to close. Returns False if it stays open, as one does that asks whether to save."""
-        result = self._model(models.Closing, "DELETE …/desktop/windows/{window}", window=id_of(window))
-        return result.closed
+        return self._field(bool, "closed", "DELETE …/desktop/windows/{window}", window=id_of(window))

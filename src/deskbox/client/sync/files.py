@@ -2,13 +2,13 @@
 import contextlib
 import os
 from collections.abc import Generator, Iterator, Mapping
-from typing import get_args
+from typing import Unpack, get_args
 
 from .. import models
 from ..encoding import stream_ended_early, to_base64
 from ..exceptions import IsDirectoryError, NotDirectoryError, PathNotFoundError
 from ..local_files import pack_folder
-from ..options import AnyPath
+from ..options import AnyPath, SearchOptions, check_options
 from ..primitives import Content, chunks, offload
 from ..responses import parse_response
 from ..results import ChangeType, FileChange
@@ -36,10 +36,9 @@ class Files(Resource):
     def read_lines(self, path: AnyPath, start: int = 1, count: int | None = None, *, user: str | None = None) -> str:
         """Fetches only `count` lines from line `start`, counted from 1. UTF-16 and Latin-1 are recognised."""
         route = "GET …/files/read"
-        result = self._model(
-            models.FileText, route, path=path, start_line=start, line_count=count, encoding="auto", user=user
+        return self._field(
+            str, "content", route, path=path, start_line=start, line_count=count, encoding="auto", user=user
         )
-        return result.content
 
     @contextlib.contextmanager
     def stream(self, path: AnyPath, *, user: str | None = None) -> Generator[Iterator[bytes]]:
@@ -83,10 +82,9 @@ class Files(Resource):
     def edit(self, path: AnyPath, old: str, new: str, *, replace_all: bool = False, user: str | None = None) -> int:
         """Replaces exact text, which must occur once unless `replace_all` is set. Returns how many were replaced."""
         route = "POST …/files/edit"
-        result = self._model(
-            models.EditResult, route, path=path, old_text=old, new_text=new, replace_all=replace_all, user=user
+        return self._field(
+            int, "replacements", route, path=path, old_text=old, new_text=new, replace_all=replace_all, user=user
         )
-        return result.replacements
 
     def upload(self, source: AnyPath, target: AnyPath, *, user: str | None = None) -> None:
         """Copies a local file to `target`, or a local folder's contents into the folder `target`."""
@@ -109,8 +107,7 @@ class Files(Resource):
 
     def unpack(self, folder: AnyPath, archive: Content, *, user: str | None = None) -> int:
         """Unpacks a tar archive, compressed or not, into a folder. Returns the number of its entries."""
-        result = self._model(models.Unpacked, "PUT …/files/archive", path=folder, user=user, _content=archive)
-        return result.entries
+        return self._field(int, "entries", "PUT …/files/archive", path=folder, user=user, _content=archive)
 
     def stat(self, path: AnyPath, *, user: str | None = None) -> models.FileInfo:
         """Returns the type, size and other details of a path. Raises PathNotFoundError if there is none."""
@@ -123,33 +120,10 @@ class Files(Resource):
             return False
         return True
 
-    def search(
-        self,
-        pattern: str | None = None,
-        *,
-        path: AnyPath | None = None,
-        glob: str | None = None,
-        literal: bool = False,
-        ignore_case: bool = False,
-        depth: int | None = None,
-        include_generated: bool = False,
-        limit: int | None = None,
-        user: str | None = None,
-    ) -> models.Matches:
+    def search(self, pattern: str | None = None, **options: Unpack[SearchOptions]) -> models.Matches:
         """Finds lines by a regular expression, or files by `glob`."""
-        return self._model(
-            models.Matches,
-            "GET …/files/search",
-            pattern=pattern,
-            path=path,
-            glob=glob,
-            literal=literal,
-            ignore_case=ignore_case,
-            depth=depth,
-            include_generated=include_generated,
-            limit=limit,
-            user=user,
-        )
+        check_options(SearchOptions, options)
+        return self._model(models.Matches, "GET …/files/search", pattern=pattern, **options)
 
     @contextlib.contextmanager
     def watch(

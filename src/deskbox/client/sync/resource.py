@@ -11,7 +11,7 @@ from ..encoding import checked_query, fill_route, stream_ended_early
 from ..local_files import PendingDownload
 from ..options import AnyPath
 from ..primitives import Content, notify, offload
-from ..responses import ModelT, parse_list, parse_response
+from ..responses import ModelT, ScalarT, parse_field, parse_list, parse_response
 from ..results import Progress
 from .connection import Connection, Response
 
@@ -20,7 +20,6 @@ SLOW_CALL_TIMEOUT = 3600
 
 LONG_POLL_SECONDS = 30
 """How long one request waits for something new, in a call that polls."""
-
 
 OnProgress = Callable[[Progress], object]
 
@@ -65,9 +64,16 @@ class Resource:
     def _models(self, model: type[ModelT], key: str, route: str, /, **params: Any) -> list[ModelT]:
         return parse_list(model, (self._json(route, **params))[key])
 
+    def _field(self, kind: type[ScalarT], key: str, route: str, /, **params: Any) -> ScalarT:
+        return parse_field(kind, key, self._json(route, **params))
+
     def _bytes(self, route: str, /, **params: Any) -> bytes:
         with self._open(route, **params) as response:
             return response.read()
+
+    def _download(self, target: AnyPath, route: str, /, **params: Any) -> None:
+        with self._open(route, **params) as response:
+            save(response, target)
 
     def _run_job(self, on_progress: OnProgress | None, route: str, /, **params: Any) -> Any:
         """Passes a job's progress events to `on_progress`, and returns the job's result."""
@@ -99,7 +105,7 @@ def save(response: Response, target: AnyPath, max_bytes: int | None = None, *, u
     """Writes a response to a local file, or unpacks it into a folder. A download that breaks off changes nothing."""
     with PendingDownload(target, unpack=unpack) as download:
         for chunk in response.chunks(max_bytes):
-            download.write(chunk)
+            download.file.write(chunk)
         offload(download.commit)
 
 

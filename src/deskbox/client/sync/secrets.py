@@ -1,40 +1,22 @@
 # Generated from ../aio/secrets.py by scripts/generate_sdk.py. Do not edit.
-from collections.abc import Sequence
+from typing import Unpack
 
 from .. import models
+from ..options import SecretOptions, check_options
 from .resource import Resource
 
 
 class Secrets(Resource):
     """Credentials that the server adds to a box's requests, and that the box cannot read."""
 
-    def set(
-        self,
-        name: str,
-        value: str | None = None,
-        *,
-        hosts: Sequence[str] | None = None,
-        boxes: Sequence[str] | None = None,
-        env: Sequence[str] | None = None,
-        headers: Sequence[str] | None = None,
-        username: str | None = None,
-    ) -> models.SecretInfo:
+    def set(self, name: str, value: str | None = None, **options: Unpack[SecretOptions]) -> models.SecretInfo:
         """Creates or updates a secret. A new one needs `value` and `hosts`. Owner only.
 
         An argument that is left out stays as it was. `boxes` are names or ids, or `*` for all that the owner creates;
         by default it is the default box.
         """
-        return self._model(
-            models.SecretInfo,
-            "PUT /v1/secrets/{name}",
-            name=name,
-            value=value,
-            hosts=hosts,
-            boxes=boxes,
-            env=env,
-            headers=headers,
-            username=username,
-        )
+        check_options(SecretOptions, options)
+        return self._model(models.SecretInfo, "PUT /v1/secrets/{name}", name=name, value=value, **options)
 
     def delete(self, name: str) -> None:
         self._json("DELETE /v1/secrets/{name}", name=name)

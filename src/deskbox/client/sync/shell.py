@@ -9,9 +9,8 @@ from collections.abc import Generator, Iterator, Sequence
 
 from ...base.errors import DeskboxError
 from .. import models
-from ..encoding import STDIN_CHUNK_BYTES, Command, command_fields, fits_in_request, stream_ended_early, to_base64
+from ..encoding import STDIN_CHUNK_BYTES, stream_ended_early, to_base64
 from ..exceptions import TimedOutError
-from ..options import CommandOptions, check_options
 from ..primitives import Content, chunks, shielded
 from ..responses import parse_response
 from ..results import MAX_OUTPUT_BYTES, Capture, CommandResult, Output, StreamName
@@ -195,54 +194,33 @@ class Processes(Resource):
         """Lists the running processes, and the last 200 that ended."""
         return [self._wrap(info) for info in self._models(models.ProcessInfo, "processes", "GET …/processes")]
 
-    def _spawn(
-        self,
-        command: Command,
-        stdin: Content | None,
-        keep_open: bool,
-        timeout: float | None,
-        options: CommandOptions,
-    ) -> Process:
-        fields = command_fields(command, stdin, keep_open, timeout)
-        check_options(CommandOptions, options)
-        process = self._wrap(self._model(models.ProcessInfo, "POST …/processes", **fields, **options))
+    def _spawn(self, fields: models.Json, stdin: Content | None, keep_open: bool) -> Process:
+        process = self._wrap(self._model(models.ProcessInfo, "POST …/processes", **fields))
         if stdin is not None and "stdin" not in fields:
             try:
-                self._write_stdin(process, stdin, keep_open, timeout)
-            except BaseException:
-                _kill_if_running(process)  # it would take half of its input for the whole
-                raise
+                process.write(stdin, timeout=(fields["timeout"] or 0) + SLOW_CALL_TIMEOUT)
+                if not (keep_open or process.info.pty):
+                    process.close_stdin()
+            except BaseException as error:
+                # A command such as `head` need not read all of its input.
+                if not (isinstance(error, DeskboxError) and error.code == "stdin_closed"):
+                    _kill_if_running(process)  # it would take half of its input for the whole
+                    raise
         return process
-
-    def _write_stdin(self, process: Process, stdin: Content, keep_open: bool, timeout: float | None) -> None:
-        try:
-            process.write(stdin, timeout=(timeout or 0) + SLOW_CALL_TIMEOUT)
-            if not (keep_open or process.info.pty):
-                process.close_stdin()
-        except DeskboxError as error:
-            if error.code != "stdin_closed":  # a command such as `head` need not read all of its input
-                raise
 
     @contextlib.contextmanager
     def _stream(
-        self,
-        command: Command,
-        stdin: Content | None,
-        keep_open: bool,
-        timeout: float | None,
-        max_output: int,
-        options: CommandOptions,
+        self, fields: models.Json, stdin: Content | None, keep_open: bool, max_output: int
     ) -> Generator[OutputStream]:
-        if keep_open or not (stdin is None or fits_in_request(stdin)):
+        if fields["keep_stdin_open"]:
             # The server holds a streamed command back while nobody reads, and we cannot read while we write.
-            process = self._spawn(command, stdin, keep_open, timeout, options)
+            process = self._spawn(fields, stdin, keep_open)
             try:
                 yield process.stream(None, max_output=max_output)
             finally:
                 _kill_if_running(process)
             return
-        fields = command_fields(command, stdin, False, timeout)
-        with self._open("POST …/shell/stream", **fields, **check_options(CommandOptions, options)) as response:
+        with self._open("POST …/shell/stream", **fields) as response:
             events = response.events()
             first: models.Json = next(events, {})
             process = self._wrap(parse_response(models.ProcessInfo, first.get("process")))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from .. import models
 from ..options import AnyPath
 from ..primitives import Content
-from .resource import SLOW_CALL_TIMEOUT, Resource, open_if_path, save
+from .resource import SLOW_CALL_TIMEOUT, Resource, open_if_path
 
 
 class Snapshots(Resource):
@@ -19,8 +19,7 @@ class Snapshots(Resource):
 
     def export(self, snapshot: str, target: AnyPath) -> None:
         """Writes all of a snapshot's files to a local image archive. Owner only."""
-        with self._open("GET /v1/snapshots/{snapshot}/export", snapshot=snapshot, _wait=SLOW_CALL_TIMEOUT) as response:
-            save(response, target)
+        self._download(target, "GET /v1/snapshots/{snapshot}/export", snapshot=snapshot, _wait=SLOW_CALL_TIMEOUT)
 
     def load(
         self, archive: AnyPath | Content, name: str | None = None, *, runtime: str | None = None
@@ -65,5 +64,4 @@ class Review(Resource):
 
     def discard(self, *paths: str) -> str:
         """Drops pending changes, and restarts the box. Returns the id of a snapshot that still has them."""
-        result = self._model(models.Discarded, "POST …/review/discard", paths=paths, _wait=SLOW_CALL_TIMEOUT)
-        return result.previous
+        return self._field(str, "previous", "POST …/review/discard", paths=paths, _wait=SLOW_CALL_TIMEOUT)

@@ -2,15 +2,15 @@
 """Terminals, which a person can share, and their recordings."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Self, Unpack
 
 from .. import models
 from ..exceptions import NotFoundError
-from ..options import AnyPath, WaitOptions, check_options
+from ..options import AnyPath, TerminalOptions, WaitOptions, check_options
 from ..primitives import shielded
 from .connection import Connection
-from .resource import Resource, save
+from .resource import Resource
 
 _DEFAULT_TIMEOUT = 30
 
@@ -67,7 +67,7 @@ class Terminal(Resource):
 
     def scrollback(self, lines: int | None = None) -> str:
         """Returns the last lines, on the screen and above it."""
-        return (self._model(models.Scrollback, "GET …/terminals/{name}/scrollback", lines=lines)).text
+        return self._field(str, "text", "GET …/terminals/{name}/scrollback", lines=lines)
 
     def output(self, since: int = 0, *, wait: float = 0) -> models.TerminalOutput:
         """Returns the plain text from the offset `since` on, after waiting up to `wait` seconds for there to be any."""
@@ -83,21 +83,10 @@ class Terminal(Resource):
 
 
 class Terminals(Resource):
-    def open(
-        self,
-        name: str = "main",
-        *,
-        command: str | None = None,
-        cwd: AnyPath | None = None,
-        env: Mapping[str, str] | None = None,
-        cols: int | None = None,
-        rows: int | None = None,
-    ) -> Terminal:
+    def open(self, name: str = "main", **options: Unpack[TerminalOptions]) -> Terminal:
         """Opens a terminal that runs an interactive shell, or `command`."""
-        info = self._model(
-            models.TerminalInfo, "POST …/terminals", name=name, command=command, cwd=cwd, env=env, cols=cols, rows=rows
-        )
-        return self._wrap(info)
+        check_options(TerminalOptions, options)
+        return self._wrap(self._model(models.TerminalInfo, "POST …/terminals", name=name, **options))
 
     def get(self, name: str = "main") -> Terminal:
         return self._wrap(self._model(models.TerminalInfo, "GET …/terminals/{name}", name=name))
@@ -115,8 +104,7 @@ class Recordings(Resource):
 
     def download(self, recording_id: str, target: AnyPath) -> None:
         """Writes a recording to a local file, as asciicast v2."""
-        with self._open("GET /v1/recordings/{recording_id}", recording_id=recording_id) as response:
-            save(response, target)
+        self._download(target, "GET /v1/recordings/{recording_id}", recording_id=recording_id)
 
     def delete(self, recording_id: str) -> None:
         self._json("DELETE /v1/recordings/{recording_id}", recording_id=recording_id)

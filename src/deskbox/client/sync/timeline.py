@@ -3,7 +3,7 @@ from collections.abc import Generator
 
 from .. import models
 from ..options import AnyPath
-from .resource import LONG_POLL_SECONDS, Resource, save
+from .resource import LONG_POLL_SECONDS, Resource
 
 
 class Timeline(Resource):
@@ -35,5 +35,4 @@ class Timeline(Resource):
 
     def export(self, target: AnyPath, *kinds: str) -> None:
         """Writes the timeline to a local file, as JSON Lines."""
-        with self._open("GET …/timeline/export", kind=kinds) as response:
-            save(response, target)
+        self._download(target, "GET …/timeline/export", kind=kinds)

@@ -1,9 +1,8 @@
 # Generated from ../aio/tokens.py by scripts/generate_sdk.py. Do not edit.
-from collections.abc import Sequence
 from typing import Literal, Unpack
 
 from .. import models
-from ..options import AccountName, Quota
+from ..options import Quota, TokenOptions, check_options
 from .resource import Resource
 
 
@@ -11,26 +10,10 @@ class Tokens(Resource):
     """Access tokens and their quotas."""
 
     def create(
-        self,
-        role: Literal["owner", "agent", "box"] | None = None,
-        *,
-        box: str | None = None,
-        name: str | None = None,
-        lifetime_seconds: float | None = None,
-        accounts: Sequence[AccountName] | None = None,
-        quota: Quota | None = None,
+        self, role: Literal["owner", "agent", "box"] | None = None, **options: Unpack[TokenOptions]
     ) -> models.NewToken:
         """Creates a token: by default a box token if `box` is given, and otherwise an agent token."""
-        return self._model(
-            models.NewToken,
-            "POST /v1/tokens",
-            role=role,
-            box=box,
-            name=name,
-            lifetime_seconds=lifetime_seconds,
-            accounts=accounts,
-            quota=quota,
-        )
+        return self._model(models.NewToken, "POST /v1/tokens", role=role, **check_options(TokenOptions, options))
 
     def quota(self, token_id: str = "self") -> models.QuotaInfo:
         """Returns a token's quota and usage. Only the owner may ask about a token other than this client's."""
