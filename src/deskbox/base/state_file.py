@@ -58,9 +58,10 @@ class StateFile:
         except (ValueError, LookupError, TypeError, AttributeError):
             raise DamagedFileError(f"{self.path} is damaged. {self.advice}") from None
 
-    def write(self, fields: Mapping[str, Any], *, durable: bool = True) -> None:
+    def write(self, fields: Mapping[str, Any], *, durable: bool = True, compact: bool = False) -> None:
         """Replaces the file, or raises OSError. Only a `durable` write is sure to survive a power cut."""
-        write_private(self.path, json.dumps({"format": self.version, **fields}), durable=durable)
+        text = json.dumps({"format": self.version, **fields}, separators=(",", ":") if compact else None)
+        write_private(self.path, text, durable=durable)
 
     def save(self, fields: Mapping[str, Any]) -> None:
         """Writes the file durably, creating its folder if necessary. A full disk raises `disk_full`."""

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import dataclasses
-import json
 import os
 from pathlib import Path
 
-from ..base.home import Home, write_private
+from ..base.home import Home
+from ..base.state_file import StateFile, StateFileError
 from ..base.tasks import BackgroundTasks
 from ..runtimes import BoxConfig
 from ..state.records import BoxRecord
@@ -19,7 +19,7 @@ _FORMAT = 1
 class EgressConfig:
     def __init__(self, home: Path, vault: Vault, tasks: BackgroundTasks) -> None:
         self.vault, self._tasks = vault, tasks
-        self._cache_file = Home(home).run / "packages.json"
+        self._cache_file = StateFile(Home(home).run / "packages.json", _FORMAT)
         self._discovery: asyncio.Task[tuple[str, ...]] | None = None
 
     async def packages(self, *, refresh: bool = False) -> tuple[str, ...]:
@@ -50,11 +50,10 @@ class EgressConfig:
 
         rules = await packages.rules()
         with contextlib.suppress(OSError):
-            write_private(self._cache_file, json.dumps({"format": _FORMAT, "rules": rules}), durable=False)
+            self._cache_file.write({"rules": rules}, durable=False)
         return rules
 
     def _cached_packages(self) -> tuple[str, ...]:
-        with contextlib.suppress(OSError, ValueError):
-            if (cached := json.loads(self._cache_file.read_text()))["format"] == _FORMAT:
-                return tuple(cached["rules"])
+        with contextlib.suppress(OSError, StateFileError):
+            return self._cache_file.load(lambda fields: tuple(fields["rules"])) or ()
         return ()

@@ -1,17 +1,15 @@
 """The owner's secrets and the certificate authority for injecting them, stored in one private file."""
 
 import asyncio
-import json
 import re
 import shlex
 from pathlib import Path
 from typing import Annotated
 
-import pydantic
 from pydantic import AfterValidator, Field
 
 from ..base.errors import DeskboxError
-from ..base.home import write_private
+from ..base.state_file import DamagedFileError, StateFile
 from ..egress.policy import is_name
 from ..egress.secrets import HTTPS_PORT, Secret
 from ..transport import Fields
@@ -58,13 +56,16 @@ class StoredSecret(Strict):
     """Box ids, `default` or `*`. Names are not used, because an agent can reuse a deleted box's name."""
 
     def is_bound_to(self, box: BoxRecord) -> bool:
-        if EVERY_BOX in self.boxes and box.made_by == "owner" and box.name != ACCOUNTS_BOX:
-            return True
-        return (DEFAULT_BOX if box.name == DEFAULT_BOX else box.id) in self.boxes
+        is_covered = EVERY_BOX in self.boxes and box.made_by == "owner" and box.name != ACCOUNTS_BOX
+        return is_covered or binding_of(box) in self.boxes
 
 
-class _File(Strict):
-    format: int = _FORMAT
+def binding_of(box: BoxRecord) -> str:
+    """Returns the entry in a secret's `boxes` that names this box."""
+    return DEFAULT_BOX if box.name == DEFAULT_BOX else box.id
+
+
+class _Contents(Strict):
     certificate: str = ""
     key: str = Field(default="", repr=False)
     secrets: dict[str, StoredSecret] = {}
@@ -72,23 +73,27 @@ class _File(Strict):
 
 class Vault:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._file = self._read()
+        self._file = StateFile(path, _FORMAT)
+        try:
+            self._contents = self._file.load(_Contents.model_validate) or _Contents()
+        except (OSError, DamagedFileError):
+            message = f"Cannot read {path}. Restore it from a backup, or delete it and add the secrets again."
+            raise DeskboxError("invalid_settings", message) from None
         self._ca_bundle = ""
         self.lock = asyncio.Lock()
 
     @property
     def all(self) -> dict[str, StoredSecret]:
-        return self._file.secrets
+        return self._contents.secrets
 
     @property
     def authority(self) -> str:
-        return self._file.certificate + self._file.key
+        return self._contents.certificate + self._contents.key
 
     def key_digest(self) -> str:
         from ..egress import ca
 
-        return ca.key_digest(self._file.certificate)
+        return ca.key_digest(self._contents.certificate)
 
     def bound_to(self, box: BoxRecord) -> dict[str, StoredSecret]:
         return {name: secret for name, secret in self.all.items() if secret.is_bound_to(box)}
@@ -107,41 +112,25 @@ class Vault:
             import certifi
 
             # An image may have no CA bundle, and this one replaces those that are built into programs.
-            self._ca_bundle = self._file.certificate + certifi.contents()
-        return {
-            "env": {name: secret.placeholder for secret in bound for name in secret.env},
-            "git": [
-                [f"credential.https://{host}.helper", _git_helper(secret)] for secret in bound for host in secret.hosts
-            ],
-            "certificates": self._ca_bundle,
-        }
+            self._ca_bundle = self._contents.certificate + certifi.contents()
+        git = [[f"credential.https://{host}.helper", _git_helper(each)] for each in bound for host in each.hosts]
+        env = {name: each.placeholder for each in bound for name in each.env}
+        return {"env": env, "git": git, "certificates": self._ca_bundle}
 
     async def replace(self, secrets: dict[str, StoredSecret]) -> None:
         try:
-            self._file = await asyncio.to_thread(self._write, secrets)
+            self._contents = await asyncio.to_thread(self._write, secrets)
         except OSError as error:
-            raise DeskboxError("file_error", f"Cannot write {self._path}: {error.strerror}. Check its disk.") from None
+            message = f"Cannot write {self._file.path}: {error.strerror}. Check its disk."
+            raise DeskboxError("file_error", message) from None
 
-    def _write(self, secrets: dict[str, StoredSecret]) -> _File:
+    def _write(self, secrets: dict[str, StoredSecret]) -> _Contents:
         from ..egress import ca
 
-        certificate, key = (self._file.certificate, self._file.key) if self._file.key else ca.create()
-        file = _File(certificate=certificate, key=key, secrets=secrets)
-        write_private(self._path, file.model_dump_json())
-        return file
-
-    def _read(self) -> _File:
-        try:
-            stored = json.loads(self._path.read_bytes())
-            if stored["format"] > _FORMAT:
-                message = f"{self._path} was written by a newer Deskbox (format {stored['format']}). Upgrade Deskbox."
-                raise DeskboxError("invalid_settings", message)
-            return _File.model_validate(stored)
-        except (FileNotFoundError, NotADirectoryError):
-            return _File()
-        except (OSError, ValueError, KeyError, TypeError, pydantic.ValidationError):  # these errors may quote a secret
-            message = f"Cannot read {self._path}. Restore it from a backup, or delete it and add the secrets again."
-            raise DeskboxError("invalid_settings", message) from None
+        certificate, key = (self._contents.certificate, self._contents.key) if self._contents.key else ca.create()
+        contents = _Contents(certificate=certificate, key=key, secrets=secrets)
+        self._file.write(contents.model_dump(), compact=True)
+        return contents
 
 
 def _git_helper(secret: StoredSecret) -> str:
