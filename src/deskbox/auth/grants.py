@@ -40,7 +40,7 @@ class Grants:
         self._refreshing = asyncio.Lock()
 
     async def create(self, approver: Principal, box_id: str, client_id: str, name: str, scope: str) -> IssuedTokens:
-        approver.require_owner("let a client in")
+        approver.require_owner("authorize a client")
         token_info = await self._tokens.create(approver, "box", box_id, name, _IDLE_LIFETIME, ACCESS_SECONDS)
         family = f"dbx_refresh_{secrets.token_urlsafe(24)}"
         refresh_token = _new_refresh_token(family)

@@ -57,6 +57,12 @@ def _no_such_token(token_id: str) -> DeskboxError:
     return DeskboxError("not_found", f"There is no token {token_id[:80]!r}. `deskbox token ls` lists them.")
 
 
+def _notify(callbacks: list[Callable[[str], None]], token_ids: set[str]) -> None:
+    for token_id in token_ids:
+        for callback in callbacks:
+            callback(token_id)
+
+
 class Tokens:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.standing: dict[Role, str] = {}
@@ -144,9 +150,7 @@ class Tokens:
         now = self._clock.now()
         ends = [] if lifetime is None else [now + lifetime]
         if maker:  # otherwise an agent could outlast its own token through one that it made
-            ends += [
-                own.info.expires_at for own in self._secrets_of(principal.token_id).values() if own.info.expires_at
-            ]
+            ends += [own.expires_at for own, _ in self._secrets_of(principal.token_id).values() if own.expires_at]
         token_id, end = maker + secrets.token_hex(4), min(ends, default=None)
         info = TokenInfo(
             id=token_id, role=role, box_id=box_id, name=name, created_at=now, expires_at=end, accounts=tuple(accounts)
@@ -187,40 +191,38 @@ class Tokens:
     async def revoke(self, principal: Principal, token_id: str) -> None:
         """Revokes a token and those that it created. The owner or agent token is replaced by a new one."""
         principal.require_owner("revoke tokens")
-        revoked = {
-            key: entry for key, entry in self._by_digest.items() if f"{entry.info.id}.".startswith(f"{token_id}.")
-        }
+        prefix = f"{token_id}."
+        revoked = {digest: entry for digest, entry in self._by_digest.items() if f"{entry.info.id}.".startswith(prefix)}
         if not revoked:
             raise _no_such_token(token_id)
         role = next((role for role in _STANDING if role == token_id), None)
         if role and getattr(self._settings, _STANDING[role]):
-            variable = OPTIONS[_STANDING[role]].variable
-            raise DeskboxError(
-                "unsupported", f"That token is set by {variable}. Change it there and restart the server."
-            )
+            message = f"That token is set by {OPTIONS[_STANDING[role]].variable}."
+            raise DeskboxError("unsupported", f"{message} Change it there and restart the server.")
         # Before the first await, so that none of them is accepted or creates another while the store is written.
         for digest in revoked:
             del self._by_digest[digest]
         self._revoked.add(token_id)
         try:
             async with self._write_lock:
-                await self._store.execute("DELETE FROM tokens WHERE instr(id || '.', ?) = 1", [f"{token_id}."])
+                await self._store.execute("DELETE FROM tokens WHERE instr(id || '.', ?) = 1", [prefix])
         except BaseException:  # they would be back after a restart, so they must stay to be revoked again
             self._by_digest |= revoked
             self._revoked.discard(token_id)
             raise
-        self._announce_end({info.id for info, _ in revoked.values()})
+        _notify(self.on_revoke, {info.id for info, _ in revoked.values()})
         if role:
             self._revoked.discard(role)
             self._set_standing(role, None)
             self._home.announce_tokens(self.standing)
 
     def forget_box(self, box_id: str) -> None:
-        gone = {info.id for info, _ in self._by_digest.values() if info.box_id == box_id}
-        self._by_digest = {digest: entry for digest, entry in self._by_digest.items() if entry.info.id not in gone}
-        for token_id in gone:
-            for callback in self.on_forget:
-                callback(token_id)
+        _notify(self.on_forget, self._remove_where(lambda info: info.box_id == box_id))
+
+    def _remove_where(self, condition: Callable[[TokenInfo], bool]) -> set[str]:
+        removed = {info.id for info, _ in self._by_digest.values() if condition(info)}
+        self._by_digest = {digest: entry for digest, entry in self._by_digest.items() if entry.info.id not in removed}
+        return removed
 
     def _secrets_of(self, token_id: str) -> dict[str, _Secret]:
         return {digest: entry for digest, entry in self._by_digest.items() if entry.info.id == token_id}
@@ -230,19 +232,13 @@ class Tokens:
 
     def _expire(self) -> None:
         """Ends the expired tokens and sets the timer for the next. Their rows are deleted when a token is created."""
-        due = {info.id for info, _ in self._by_digest.values() if self._is_past(info.expires_at)}
-        self._by_digest = {digest: entry for digest, entry in self._by_digest.items() if entry.info.id not in due}
+        due = self._remove_where(lambda info: self._is_past(info.expires_at))
         self._revoked |= due
-        self._announce_end(due)
+        _notify(self.on_revoke, due)
         if self._timer:
             self._timer.cancel()
         ends = [info.expires_at for info, _ in self._by_digest.values() if info.expires_at]
         self._timer = self._clock.call_at(min(ends), self._expire) if ends else None
-
-    def _announce_end(self, token_ids: set[str]) -> None:
-        for token_id in token_ids:
-            for callback in self.on_revoke:
-                callback(token_id)
 
     def _require_unrevoked(self, principal: Principal) -> None:
         if principal.token_id in self._revoked:

@@ -53,11 +53,9 @@ class Home:
             except BlockingIOError:
                 other = self.server()
                 where = f" (pid {other['pid']}, at {other['url']})" if other else ""
-                raise DeskboxError(
-                    "already_running",
-                    f"A server is already running on {self.path}{where}. "
-                    "Use it, end it with `deskbox shutdown`, or set another DESKBOX_HOME.",
-                ) from None
+                advice = "Use it, end it with `deskbox shutdown`, or set another DESKBOX_HOME."
+                message = f"A server is already running on {self.path}{where}. {advice}"
+                raise DeskboxError("already_running", message) from None
             self._server_file.unlink(missing_ok=True)
             try:
                 yield

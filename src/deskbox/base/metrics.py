@@ -17,14 +17,9 @@ from .version import __version__
 
 _LATENCY_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
 
-Count = Callable[[], int]
-BoxStates = Callable[[], Iterable[tuple[str, str]]]
-"""Yields the runtime and the state of each box."""
-
 
 class Metrics:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self) -> None:
         self.registry = registry = prometheus.CollectorRegistry()
         if sys.platform == "linux":
             prometheus.ProcessCollector(registry=registry)
@@ -45,9 +40,6 @@ class Metrics:
         self._creates = counter("box_creates", "Admitted creates, by `ok` or their error's code.", "runtime", "outcome")
         self._create_seconds = seconds("box_create", "From admission until a box is ready.", "runtime")
 
-    def add_gauges(self, *, box_states: BoxStates, waiting_creates: Count, spare_boxes: Count) -> None:
-        self.registry.register(_Gauges(self._settings, box_states, waiting_creates, spare_boxes))
-
     @contextlib.contextmanager
     def creating(self, runtime: str) -> Iterator[None]:
         started_at, outcome = time.monotonic(), "caller_left"
@@ -63,13 +55,14 @@ class Metrics:
 
 
 @dataclasses.dataclass(eq=False)
-class _Gauges(Collector):
+class Gauges(Collector):
     """The gauges that are read at each scrape. They come from memory: no box is queried."""
 
     settings: Settings
-    box_states: BoxStates
-    waiting_creates: Count
-    spare_boxes: Count
+    box_states: Callable[[], Iterable[tuple[str, str]]]
+    """Yields the runtime and the state of each box."""
+    waiting_creates: Callable[[], int]
+    spare_boxes: Callable[[], int]
 
     def collect(self) -> Iterator[Metric]:
         settings = self.settings

@@ -54,6 +54,5 @@ def logical_path(path: Path) -> Path:
 def search_path_without(folder: Path | None) -> str:
     """Returns PATH without its entries in `folder`, such as a .venv, where a box could plant a `git`."""
     entries = (Path(entry) for entry in os.environ.get("PATH", os.defpath).split(":") if os.path.isabs(entry))
-    return ":".join(
-        str(entry) for entry in entries if not (folder and entry.resolve().is_relative_to(folder.resolve()))
-    )
+    outside = (entry for entry in entries if not (folder and entry.resolve().is_relative_to(folder.resolve())))
+    return ":".join(map(str, outside))

@@ -9,8 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
-from ..base.jobs import CancellableWait
-from ..base.tasks import BackgroundTasks
+from ..base.tasks import BackgroundTasks, CancellableWait
 from ..runtimes import BoxConfig, Instance, Runtime
 from ..state.clock import Clock
 from ..state.database import Store

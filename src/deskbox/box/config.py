@@ -20,7 +20,7 @@ from ..runtimes.registry import runtime_class
 from ..state.records import BoxRecord
 from ..state.spec import DEFAULT_BOX, BoxSpec, Limits, MountSpec
 from ..state.template import Template
-from . import mounts as sources
+from .mounts import resolve_source
 
 log = logging.getLogger("deskbox")
 
@@ -53,7 +53,7 @@ class Defaults:
             self.remember_default_network(record)
         if not (capabilities.shares_files or self.settings.root):
             self.root = None
-        self._root_source = self.root and sources.resolve(logical_path(self.root), boxes)
+        self._root_source = self.root and resolve_source(logical_path(self.root), boxes)
         if self.settings.review and self._root_source:
             self._check_review(self.default_box().mounts[0], self._root_source)
 
@@ -65,12 +65,11 @@ class Defaults:
             raise DeskboxError("invalid_request", message)
 
     def default_box(self) -> BoxSpec:
-        if self._root_source is None:
-            return BoxSpec(name=DEFAULT_BOX, start_on_use=True, **self._default_network)
-        mount = MountSpec(source=str(self._root_source), target=str(self.root), review=self.settings.review)
-        return BoxSpec(
-            name=DEFAULT_BOX, start_on_use=True, mounts=[mount], workspace=mount.target, **self._default_network
-        )
+        fields = {"name": DEFAULT_BOX, "start_on_use": True, **self._default_network}
+        if self._root_source:
+            mount = MountSpec(source=str(self._root_source), target=str(self.root), review=self.settings.review)
+            fields |= {"mounts": [mount], "workspace": mount.target}
+        return BoxSpec(**fields)
 
     def settings_under(self, template: Template) -> Settings:
         """Returns the settings as the template overrides them. The owner wrote it, so it also bounds an agent's box."""
@@ -78,15 +77,15 @@ class Defaults:
         changes = {name: value for name, value in given.items() if value is not None}
         return dataclasses.replace(self.settings, **changes) if changes else self.settings
 
-    def limits_under(self, template: Template, runtime: str | None = None) -> dict[str, float]:
-        defaults = {**self._host_limits, **_default_limits(runtime or self.settings.runtime)}
+    def default_limits(self, template: Template, runtime: str | None = None) -> dict[str, float]:
+        defaults = {**self._host_limits, **_runtime_limits(runtime or self.settings.runtime)}
         return defaults | self._set_by_owner | {name: value for name, value in template.limits if value is not None}
 
     def with_checked_mounts(self, spec: BoxSpec, boxes: Sequence[BoxRecord]) -> BoxSpec:
         """Validates the mounts and resolves their symlinks once, because a box may later be able to redirect them."""
         mounts: dict[str, MountSpec] = {}
         for mount in spec.mounts:
-            source, target = sources.resolve(mount.source, boxes), mount.target or mount.source
+            source, target = resolve_source(mount.source, boxes), mount.target or mount.source
             if not (source.is_dir() or source.is_file()):
                 raise DeskboxError("invalid_request", f"Cannot mount {mount.source}: it is not a directory or file.")
             if source.is_relative_to(self.settings.home):
@@ -103,34 +102,26 @@ class Defaults:
     def config(self, record: BoxRecord, capabilities: Capabilities) -> BoxConfig:
         """Returns the box's configuration. Raises DeskboxError for anything requested that cannot be enforced."""
         runtime_class(record.runtime).check_options(runtime_options(record))
-        limits, requested = self._limits(record, capabilities)
-        network = self.network(record)
-        if network.mode not in capabilities.networks:
-            message = f"The {record.runtime} runtime cannot enforce the network {network.mode!r}. Use another runtime."
-            raise DeskboxError("unsupported", message)
-        if record.spec.ssh_agent and not capabilities.egress:
-            raise DeskboxError(
-                "unsupported", f"The {record.runtime} runtime cannot forward the ssh-agent. Use another."
-            )
-        if any(mount.review for mount in record.spec.mounts) and not capabilities.review:
-            raise DeskboxError("unsupported", f"The {record.runtime} runtime has no review mode. Use namespaces.")
-        if (record.volumes and not capabilities.volumes) or (record.user and not capabilities.isolated):
-            message = (
-                f"The {record.runtime} runtime has no {'volumes' if record.volumes else 'other users'}. Use another."
-            )
-            raise DeskboxError("unsupported", message)
-        return self.base_config(record, limits=limits, requested=requested)
+        config = self.config_with_limits(record)
+        limits, mode = self._enforceable_limits(config, record.runtime, capabilities), config.network.mode
+        lacks = {
+            f"cannot enforce the network {mode!r}. Use another runtime": mode not in capabilities.networks,
+            "cannot forward the ssh-agent. Use another": record.spec.ssh_agent and not capabilities.egress,
+            "has no review mode. Use namespaces": any(m.review for m in config.mounts) and not capabilities.review,
+            "has no volumes. Use another": record.volumes and not capabilities.volumes,
+            "has no other users. Use another": record.user and not capabilities.isolated,
+        }
+        if problem := next((problem for problem, applies in lacks.items() if applies), None):
+            raise DeskboxError("unsupported", f"The {record.runtime} runtime {problem}.")
+        return dataclasses.replace(config, limits=limits)
 
     def config_with_limits(self, record: BoxRecord) -> BoxConfig:
         """Returns the base configuration with the requested limits, unchecked, so that it gives the disk's size."""
         specified = (*record.spec.limits, *record.template.limits, *self._set_by_owner.items())
-        return self.base_config(
-            record, self.wanted_limits(record), frozenset(name for name, value in specified if value)
-        )
+        limits, requested = self.wanted_limits(record), frozenset(name for name, value in specified if value)
+        return dataclasses.replace(self.base_config(record), limits=limits, requested_limits=requested)
 
-    def base_config(
-        self, record: BoxRecord, limits: dict[str, float] | None = None, requested: frozenset[str] = frozenset()
-    ) -> BoxConfig:
+    def base_config(self, record: BoxRecord) -> BoxConfig:
         """Returns enough configuration to find, measure or remove the box, whatever the host can still enforce."""
         spec = record.spec
         return BoxConfig(
@@ -145,8 +136,6 @@ class Defaults:
             ),
             volumes=tuple(Volume(**volume.model_dump()) for volume in record.volumes),
             network=self.network(record),
-            limits=limits or {},
-            requested_limits=requested,
             runtime_options=runtime_options(record),
         )
 
@@ -184,33 +173,31 @@ class Defaults:
         return record.granted_under != self.network_settings(record)
 
     def wanted_limits(self, record: BoxRecord) -> dict[str, float]:
-        given = self.limits_under(record.template, record.runtime)
+        given = self.default_limits(record.template, record.runtime)
         specified = {name: value for name, value in record.spec.limits if value is not None}
         if record.made_by != "owner":
             specified = {name: min(value, given.get(name) or value) for name, value in specified.items()}
         return {name: value for name, value in (given | specified).items() if value}
 
-    def _limits(self, record: BoxRecord, capabilities: Capabilities) -> tuple[dict[str, float], frozenset[str]]:
-        wanted, requested = self.wanted_limits(record), self.config_with_limits(record).requested_limits
-        if not (capabilities.shares_disk or "disk_mb" in requested):
+    def _enforceable_limits(self, config: BoxConfig, runtime: str, capabilities: Capabilities) -> dict[str, float]:
+        """Leaves out the default limits that cannot be enforced. Raises DeskboxError for a requested one."""
+        wanted, reason = dict(config.limits), capabilities.missing_limits_reason
+        if not (capabilities.shares_disk or "disk_mb" in config.requested_limits):
             wanted.pop("disk_mb", None)
         missing = wanted.keys() - capabilities.limits
-        if refused := sorted(missing & requested):
-            message = f"Cannot enforce {' or '.join(refused)}, as {capabilities.missing_limits_reason}"
-            raise DeskboxError("unsupported", message)
-        if missing and record.runtime not in self._warned:
-            self._warned.add(record.runtime)
-            log.warning(
-                "Boxes have no %s limit, as %s", " or ".join(sorted(missing)), capabilities.missing_limits_reason
-            )
-        return {name: value for name, value in wanted.items() if name not in missing}, requested
+        if refused := sorted(missing & config.requested_limits):
+            raise DeskboxError("unsupported", f"Cannot enforce {' or '.join(refused)}, as {reason}")
+        if missing and runtime not in self._warned:
+            self._warned.add(runtime)
+            log.warning("Boxes have no %s limit, as %s", " or ".join(sorted(missing)), reason)
+        return {name: value for name, value in wanted.items() if name not in missing}
 
 
 def runtime_options(record: BoxRecord) -> dict[str, Any]:
     return record.template.runtime_options | record.spec.runtime_options
 
 
-def _default_limits(runtime: str) -> Mapping[str, float]:
+def _runtime_limits(runtime: str) -> Mapping[str, float]:
     try:
         return runtime_class(runtime).default_limits
     except DeskboxError:  # a box whose runtime has been uninstalled can still be listed

@@ -7,8 +7,7 @@ from ..auth import calls
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.events import Changes
-from ..state.handover import Handover
-from ..state.records import BoxRecord
+from ..state.records import BoxRecord, Handover
 from ..timeline.recorder import Timeline
 
 
@@ -43,9 +42,8 @@ class Control:
         """Refuses an agent while a person has control."""
         if self.handover.state == "person" and principal.role != "owner":
             message = f"{self.handover.person} has taken control of box {self._box.record.name!r}, so this is refused."
-            raise DeskboxError(
-                "person_in_control", f"{message} Wait until they give it back (AskPerson, or GET control)."
-            )
+            advice = "Wait until they give it back (AskPerson, or GET control)."
+            raise DeskboxError("person_in_control", f"{message} {advice}")
 
     async def ask(self, message: str, terminal: str | None) -> Handover:
         request = {"message": message, "terminal": terminal}

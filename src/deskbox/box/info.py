@@ -63,43 +63,25 @@ class BoxInfo(Documented):
 
 
 def describe(box: Box) -> BoxInfo:
-    record, spec, instance = box.record, box.record.spec, box.instance
-    network = box.defaults.network(record)
-    limits = box.defaults.wanted_limits(record)
-    return BoxInfo(
-        id=record.id,
-        name=record.name,
-        state=box.state,
-        stop_reason=record.stop_reason,
-        runtime=record.runtime,
-        image=record.image,
-        image_id=record.image_id,
-        template=record.template_name,
-        snapshot=record.snapshot,
-        user=record.user,
-        workspace=box.workspace,
-        network=network.mode,
-        allow=list(network.allow),
-        host_ports=list(network.host_ports),
-        ssh_agent=spec.ssh_agent,
-        secrets=sorted(box.vault.bound_to(record)),
-        mounts=spec.mounts,
-        volumes=record.volumes,
-        env_names=list(record.template.env | spec.env),
-        labels=spec.labels,
-        limits={name: value for name, value in limits.items() if not instance or name in instance.enforced},
-        enforced=dict(instance.enforced) if instance else {},
-        made_by=record.made_by,
-        created_at=record.created_at,
-        expires_at=record.expires_at,
-        on_expiry=spec.on_expiry,
-        suspended_at=record.suspended_at,
-        retention_seconds=spec.retention_seconds,
-        resume_on_use=spec.resume_on_use,
-        lease_seconds=spec.lease_seconds,
-        idle_timeout_seconds=spec.idle_timeout_seconds,
-        start_on_use=spec.start_on_use,
-    )
+    record, instance = box.record, box.instance
+    network, limits = box.defaults.network(record), box.defaults.wanted_limits(record)
+    derived = {
+        "state": box.state,
+        "template": record.template_name,
+        "snapshot": record.snapshot,
+        "user": record.user,
+        "workspace": box.workspace,
+        "network": network.mode,
+        "allow": network.allow,
+        "host_ports": network.host_ports,
+        "secrets": sorted(box.vault.bound_to(record)),
+        "volumes": record.volumes,
+        "env_names": list(record.template.env | record.spec.env),
+        "limits": {name: value for name, value in limits.items() if not instance or name in instance.enforced},
+        "enforced": instance.enforced if instance else {},
+    }
+    # The other fields are the record's or the spec's of the same name. BoxInfo ignores those that it does not declare.
+    return BoxInfo.model_validate(vars(record.spec) | vars(record) | derived)
 
 
 async def inspect(box: Box) -> BoxInfo:

@@ -11,7 +11,7 @@ from ..state.records import BoxRecord
 _MAX_SYMLINKS = 40
 
 
-def resolve(source: str | Path, boxes: Iterable[BoxRecord]) -> Path:
+def resolve_source(source: str | Path, boxes: Iterable[BoxRecord]) -> Path:
     """Resolves a mount's source. Each symlink is read once, so a box cannot swap it between check and use."""
     writable = {Path(mount.source): box.name for box in boxes for mount in box.spec.mounts if not mount.read_only}
     links = 0

@@ -58,10 +58,8 @@ class Timers:
         if record.suspended_at is None:
             return {}
         lifetime = record.spec.lifetime_seconds
-        return {
-            "suspended_at": None,
-            "expires_at": lifetime and self._clock.now() + max(lifetime, _MIN_LIFETIME_AFTER_RESUME),
-        }
+        expires_at = lifetime and self._clock.now() + max(lifetime, _MIN_LIFETIME_AFTER_RESUME)
+        return {"suspended_at": None, "expires_at": expires_at}
 
     def _idle_at(self, record: BoxRecord, state: str) -> float | None:
         timeout = record.spec.idle_timeout_seconds

@@ -6,14 +6,14 @@ import fnmatch
 import os
 import tempfile
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
-from ..base.jobs import SharedJobs
 from ..base.settings import Settings
-from ..base.tasks import BackgroundTasks
+from ..base.tasks import BackgroundTasks, SharedJobs
 from ..box.open_runtimes import OpenRuntimes
 from ..images.engine import Engine
 from ..images.names import HOST_IMAGE, HUB, LOCAL, Name, canonical_name, is_id
@@ -81,20 +81,15 @@ class ImageCatalog:
             if images.pull_only:
                 message = f"{name} is built from Deskbox's Dockerfile. Push it to a registry, and use that name."
                 raise DeskboxError("image_not_found", message)
-            return await self._jobs.join(
-                (runtime, name), lambda progress: self._copy_local_build(runtime, name, progress), report
-            )
+            return await self._jobs.join((runtime, name), partial(self._copy_local_build, runtime, name), report)
         if is_local:
             raise DeskboxError("image_not_found", f"There is no image {name}. `deskbox image ls` lists them.")
         anonymous = role != "owner" and self._is_anonymous_for_agents(Name.parse(name))
         # The name may be that of the owner's own build, and anyone can publish under a free name.
         if anonymous and fresh and await images.find(name):
             raise DeskboxError("forbidden", f"Only the owner can replace {name}, which is here. Use it as it is.")
-        image = await self._jobs.join(
-            (images, name, anonymous, repr(options or {})),
-            lambda progress: images.with_options(options or {}).pull(name, progress, anonymous=anonymous),
-            report,
-        )
+        pull = partial(images.with_options(options or {}).pull, name, anonymous=anonymous)
+        image = await self._jobs.join((images, name, anonymous, repr(options or {})), pull, report)
         if fresh:
             self.on_pull()
         return image
@@ -164,11 +159,10 @@ class ImageCatalog:
     async def _remove(self, images: Images, image: Image) -> None:
         if self.before_removal:
             await self.before_removal()
+        name = next(iter(image.names), image.id)
         if user := next(iter(self._users(image)), None):
-            name = next(iter(image.names), image.id)
             raise DeskboxError("in_use", f"Box {user.name!r} is made from {name}. Delete the box first.")
         if snapshot := next((each for each in self._snapshots() if each.image_id == image.id), None):
-            name = next(iter(image.names), image.id)
             raise DeskboxError("in_use", f"Snapshot {snapshot.id} is made from {name}. Delete the snapshot first.")
         self._being_removed.add(image.id)
         try:

@@ -2,12 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import secrets
 from collections.abc import Callable, Iterable
 
 from ..base.errors import DeskboxError
-from ..base.jobs import SharedJobs, ignore_progress
-from ..base.tasks import BackgroundTasks
+from ..base.tasks import BackgroundTasks, SharedJobs, ignore_progress
 from ..box.box import Box
 from ..box.config import runtime_options
 from ..box.open_runtimes import OpenRuntimes
@@ -68,27 +68,20 @@ class Provisioner:
             return base.id
         name = f"{LOCAL}/deskbox-setup/{record.template_name}:{template.setup_key(base.id)}"
         image = None if rebuild else await images.find(name)
-        image = image or await self._jobs.join(
-            (images, name), lambda progress: self._set_up(record, images, base, name, progress), report
-        )
-        return image.id
+        set_up = functools.partial(self._set_up, record, images, base, name)
+        return (image or await self._jobs.join((images, name), set_up, report)).id
 
     async def _set_up(self, wanted: BoxRecord, images: Images, base: Image, name: str, report: Report) -> Image:
         template, box_id = wanted.template, secrets.token_hex(6)
         # Set-up usually installs something, so a template's `none` is for its boxes alone.
         network = None if template.network == "none" else template.network
-        changes: dict[str, object] = {
-            "network": network,
-            "volumes": [],
-            "start": [],
-            "limits": template.limits.model_copy(update={"disk_mb": None}),
-        }
+        limits = template.limits.model_copy(update={"disk_mb": None})
         record = dataclasses.replace(
             wanted,
             id=box_id,
             name=f"setup-{box_id}",
             spec=BoxSpec(limits=Limits(disk_mb=0)),
-            template=template.model_copy(update=changes),
+            template=template.model_copy(update={"network": network, "volumes": [], "start": [], "limits": limits}),
             image_id=base.id,
             made_by=SETUP,
             expires_at=None,

@@ -25,9 +25,8 @@ class Templates:
 
     def get(self, name: str) -> Template:
         if name not in self.all:
-            raise DeskboxError(
-                "template_not_found", f"There is no template {name[:80]!r}. Choose from: {', '.join(self.all)}."
-            )
+            message = f"There is no template {name[:80]!r}. Choose from: {', '.join(self.all)}."
+            raise DeskboxError("template_not_found", message)
         return self.all[name]
 
     async def put(self, principal: Principal, name: str, template: Template) -> None:
@@ -44,9 +43,8 @@ class Templates:
         if name not in self.own:
             raise DeskboxError("invalid_request", f"{name} is built in. Define one of that name to replace it.")
         if name == self._default and name not in BUILT_IN:
-            raise DeskboxError(
-                "in_use", f"{name} is the server's DESKBOX_TEMPLATE. Start the server without that first."
-            )
+            message = f"{name} is the server's DESKBOX_TEMPLATE. Start the server without that first."
+            raise DeskboxError("in_use", message)
         await self._store.execute("DELETE FROM templates WHERE name = ?", [name])
         self.own.pop(name, None)
         self.on_change()

@@ -14,8 +14,8 @@ from ..abilities.files import filesystem
 from ..abilities.shell import processes
 from ..auth.principal import OWNER
 from ..base.errors import DeskboxError
-from ..base.jobs import ignore_progress
 from ..base.settings import Settings
+from ..base.tasks import ignore_progress
 from ..box import info
 from ..box.requests import request
 from ..manager import forks
@@ -48,12 +48,8 @@ class RuntimeContract:
     @classmethod
     def shared_harness(cls, bed: Path | None, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Harness]:
         folder = tmp_path_factory.mktemp("contract")
-        options = {
-            "root": folder / "default" if cls.sees_our_files else None,
-            "carry_over": False,
-            "shell": "sh",
-            **cls.settings,
-        }
+        root = folder / "default" if cls.sees_our_files else None
+        options = {"root": root, "carry_over": False, "shell": "sh", **cls.settings}
         harness = Harness(Settings(home=folder / "home", runtime=cls.runtime, **options), cls.image)
         if bed:
             harness.do(harness.do(harness.boxes.images.images_of(None)).load(bed, cls.image, ignore_progress))

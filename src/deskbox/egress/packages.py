@@ -52,9 +52,8 @@ async def _pip() -> list[str]:
     settings = (await _tool_output(*pip, "config", "list")).splitlines()
     indexes = [line for line in settings if re.match(r"[^=]*\.(index-url|extra-index-url|find-links)=", line)]
     if not any(".index-url=" in line for line in indexes):
-        indexes += re.findall(
-            r"--index-url.*?\(default:?\s+(\S+)\)", await _tool_output(*pip, "download", "--help"), re.DOTALL
-        )[:1]
+        usage = await _tool_output(*pip, "download", "--help")
+        indexes += re.findall(r"--index-url.*?\(default:?\s+(\S+)\)", usage, re.DOTALL)[:1]
     return _URL.findall(" ".join([*indexes, *(os.environ.get(name, "") for name in ("UV_DEFAULT_INDEX", "UV_INDEX"))]))
 
 

@@ -16,13 +16,15 @@ from typing import Any
 from ..base import workers
 from ..base.errors import DeskboxError
 from ..base.home import Home, connect_to, listen_at
+from ..base.tasks import BackgroundTasks
 from .policy import NetworkPolicy
 from .reports import Attempt, AttemptCallback
 
 _TIMEOUT = 60
 _MAX_MESSAGES_PER_READ = 200
-
 _WORKER_PACKAGES = ("base", "egress", "guest/shared", "transport")
+
+_Hook = Callable[[], Awaitable[None]]
 
 log = logging.getLogger("deskbox")
 
@@ -40,11 +42,7 @@ def code_digest(package: Path = Path(__file__).parents[1]) -> str:
 
 class EgressClient:
     def __init__(
-        self,
-        home: Home,
-        proxies: dict[str, str],
-        on_attempt: AttemptCallback,
-        on_restart: Callable[[], Awaitable[None]] | None = None,
+        self, home: Home, proxies: dict[str, str], on_attempt: AttemptCallback, on_restart: _Hook | None = None
     ) -> None:
         self._home = home
         self._proxies = proxies
@@ -55,16 +53,14 @@ class EgressClient:
         self._replies: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
         self._connected = asyncio.Event()
         self._process: subprocess.Popen[bytes] | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
 
     def start(self) -> None:
-        self._spawn(self._supervise())
+        self._tasks.spawn(self._supervise())
 
     async def close(self) -> None:
         """Disconnects from the worker, which keeps running for as long as it has boxes."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.close()
 
     async def configure(
         self, key: str, box_id: str, box: str, policy: NetworkPolicy, roles: Sequence[str] = (), fds: Sequence[int] = ()
@@ -102,7 +98,7 @@ class EgressClient:
                         with contextlib.suppress(OSError):
                             self._channel.shutdown(socket.SHUT_RDWR)
                         raise
-        message = f"The network worker does not answer. See {self._home.logs / 'workers.log'}, then restart the server."
+        message = f"The egress worker does not answer. See {self._home.logs / 'workers.log'}, then restart the server."
         raise DeskboxError("runtime_unavailable", message)
 
     async def _supervise(self) -> None:
@@ -116,10 +112,10 @@ class EgressClient:
                     await workers.next_message(self._channel)
                     self._connected.set()
                     if backoff and self._on_restart:
-                        self._spawn(self._on_restart())
+                        self._tasks.spawn(self._on_restart())
                     await self._listen()
             except (OSError, EOFError):
-                log.warning("The network worker ended; starting another.")
+                log.warning("The egress worker ended; starting another.")
             self._connected.clear()
             self._replies.put_nowait(None)
             backoff = min(2 * backoff, 5) if backoff and asyncio.get_running_loop().time() - started < 5 else 0.05
@@ -157,17 +153,7 @@ class EgressClient:
         if self._process:
             self._process.poll()
         with listen_at(path) as control:
-            self._process = workers.start_worker(
-                f"{__package__}.worker",
-                str(control.fileno()),
-                str(self._home.logs / "egress.log"),
-                self._digest,
-                log=self._home.logs / "workers.log",
-                pass_fds=[control.fileno()],
-            )
+            fd, logs = control.fileno(), self._home.logs
+            command = f"{__package__}.worker", str(fd), str(logs / "egress.log"), self._digest
+            self._process = workers.start_worker(*command, log=logs / "workers.log", pass_fds=[fd])
             return connect_to(path, timeout=_TIMEOUT)
-
-    def _spawn(self, work: Awaitable[None]) -> None:
-        task = asyncio.ensure_future(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)

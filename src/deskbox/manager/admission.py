@@ -32,7 +32,7 @@ def admit(principal: Principal, spec: BoxSpec, settings: Settings, default_limit
     for name, value in spec.limits:
         if limit := default_limits.get(name):
             owner_only[f"set {name} above {limit}"] = value is not None and not 0 < value <= limit
-    for action in (action for action, is_requested in owner_only.items() if is_requested):
+    if action := next((action for action, is_requested in owner_only.items() if is_requested), None):
         principal.require_owner(action)
     # What only repeats a default must follow the owner's settings when those are tightened.
     limits = spec.limits.model_copy(update={name: None for name, value in spec.limits if value == 0})

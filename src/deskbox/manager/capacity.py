@@ -2,23 +2,70 @@
 
 import asyncio
 import dataclasses
+from typing import Annotated
+
+from pydantic import Field
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
+from ..base.settings import Settings
 from ..base.tasks import BackgroundTasks
 from ..box.config import Defaults
+from ..state.database import Store
 from ..state.records import BoxRecord
-from ..state.spec import Documented
-from .quotas import Quota, Quotas
+from ..state.spec import Documented, Strict
 from .registry import BoxRegistry
 
 MAX_QUEUE_SECONDS = 86400
 
 _MAX_WAITING = 10_000
 _UNITS = {"boxes": "boxes", "memory_mb": "MB of memory", "cpus": "CPUs"}
-_NO_USAGE = dict.fromkeys(_UNITS, 0.0)
 # Ten boxes of 0.1 CPUs must fit in 1.
 _ROUNDING = 1e-6
+
+
+class Quota(Strict):
+    """Limits on a token's boxes, running or not. Leave a field out for the server's default. 0 is no limit."""
+
+    boxes: Annotated[int, Field(ge=0, le=1 << 30)] | None = None
+    memory_mb: Annotated[int, Field(ge=0, le=1 << 40)] | None = None
+    """The sum of their memory limits."""
+    cpus: Annotated[float, Field(ge=0, le=1 << 30)] | None = None
+    """The sum of their CPU limits."""
+
+
+class Quotas:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._store = store
+        self._default = Quota(boxes=settings.quota_boxes, memory_mb=settings.quota_memory_mb, cpus=settings.quota_cpus)
+        self._by_token: dict[str, Quota] = {}
+
+    async def load(self) -> None:
+        await self._store.execute(
+            "DELETE FROM quotas WHERE token_id NOT IN (SELECT id FROM tokens UNION VALUES ('agent'), ('no-auth'))"
+        )
+        rows = await self._store.execute("SELECT * FROM quotas")
+        self._by_token = {row["token_id"]: Quota.model_validate_json(row["quota"]) for row in rows}
+
+    def of(self, principal: Principal) -> dict[str, float]:
+        """Returns the limits that apply to the principal, leaving out those that are 0."""
+        if principal.role != "agent":
+            return {}
+        parts = dict(self._default) | self._by_token.get(principal.token_id, Quota()).model_dump(exclude_none=True)
+        return {name: limit for name, limit in parts.items() if limit}
+
+    async def put(self, holder: Principal, quota: Quota) -> None:
+        """Sets a token's quota. Its existing boxes stay, even if they exceed it."""
+        require_agent(holder.role)
+        values = [holder.token_id, quota.model_dump_json(exclude_none=True)]
+        await self._store.execute("INSERT OR REPLACE INTO quotas VALUES (?, ?)", values)
+        self._by_token[holder.token_id] = quota
+
+
+def require_agent(role: str) -> None:
+    if role != "agent":
+        message = "Only an agent token has a quota: the owner has none, and a box token makes no boxes."
+        raise DeskboxError("invalid_request", message)
 
 
 class QuotaInfo(Documented):
@@ -52,7 +99,7 @@ class Capacity:
         """Raises unless `count` more boxes like this one fit on the server and in the principal's quota."""
         self.require_on_server(count)
         if self.quotas.of(principal):
-            self._require_within_quota(principal, record, count, self._used_by(principal))
+            self._check_quota(principal, record, count, self._used_by(principal))
 
     def require_on_server(self, count: int) -> None:
         limit = self._defaults.settings.max_boxes
@@ -62,7 +109,7 @@ class Capacity:
 
     async def wait_for(self, principal: Principal, record: BoxRecord, seconds: float) -> None:
         """Waits in line for a slot or until the timeout. The slot stays free only until the caller next awaits."""
-        self._require_within_quota(principal, record, 1, _NO_USAGE)  # no wait would help
+        self._check_quota(principal, record, 1, dict.fromkeys(_UNITS, 0))  # no wait would help
         if len(self._queue) >= _MAX_WAITING:
             raise DeskboxError("too_many_boxes", f"{_MAX_WAITING} creates are waiting already. Try again later.")
         loop = asyncio.get_running_loop()
@@ -107,17 +154,14 @@ class Capacity:
             waiting=sum(waiter.principal.token_id == holder.token_id for waiter in self._queue),
         )
 
-    def _require_within_quota(
-        self, principal: Principal, record: BoxRecord, count: int, used: dict[str, float]
-    ) -> None:
+    def _check_quota(self, principal: Principal, record: BoxRecord, count: int, used: dict[str, float]) -> None:
         quota = self.quotas.of(principal)
         share = self._share_of(record) if quota else {}
         for name, limit in quota.items():
             allowance = f"This token's quota is {limit:.10g} {_UNITS[name]}"
             if name not in share:
-                raise DeskboxError(
-                    "quota_exceeded", f"{allowance}, so each of its boxes needs limits.{name}. Give one."
-                )
+                message = f"{allowance}, so each of its boxes needs limits.{name}. Give one."
+                raise DeskboxError("quota_exceeded", message)
             if used[name] + count * share[name] > limit + _ROUNDING:
                 advice = "Delete some of its boxes" if count * share[name] <= limit else "Ask for less"
                 facts = f"It uses {used[name]:.10g}, and this needs {count * share[name]:.10g}"

@@ -6,7 +6,6 @@ import contextlib
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
-from ..state.snapshot import Snapshot
 from ..state.spec import ACCOUNTS_BOX, BoxSpec, Limits
 from ..state.template import Template
 from .admission import admit
@@ -35,40 +34,34 @@ async def fork(
 
     async def work() -> tuple[list[Box], list[str]]:
         snapshots = boxes.snapshots
-        snapshot = await snapshots.take(principal, source, reason="fork") if reference is None else None
-        used = snapshot or snapshots.get(principal, reference or "", source.record.id)
+        temporary = await snapshots.take(principal, source, reason="fork") if reference is None else None
+        snapshot = temporary or snapshots.get(principal, reference or "", source.record.id)
         try:
-            with snapshots.held(used):
-                return await _fork(boxes, principal, source, count, used, lifetime, lease)
+            template = source.record.template
+            volumes = [volume for volume in template.volumes if volume.read_only]
+            template = template.model_copy(update={"volumes": volumes, "setup": []})
+            spec, dropped = _inherited(boxes, principal, source, template)
+            timeouts = {"lifetime_seconds": lifetime or spec.lifetime_seconds, "lease_seconds": lease}
+            spec = spec.model_copy(update={"snapshot": snapshot.id, **timeouts})
+            with snapshots.pinned(snapshot):
+                created = await _create_all(boxes, principal, spec, template, count)
+            boxes.timeline.record(source.record, principal, "fork", boxes=[box.name for box in created])
+            return created, [*snapshot.left_out, *dropped]
         finally:
-            if snapshot:
-                await snapshots.remove(snapshot)
+            if temporary:
+                await snapshots.remove(temporary)
 
     return await boxes.tasks.run_shielded(work())
 
 
-async def _fork(
-    boxes: BoxManager,
-    principal: Principal,
-    source: Box,
-    count: int,
-    snapshot: Snapshot,
-    lifetime: float | None,
-    lease: float | None,
-) -> tuple[list[Box], list[str]]:
-    template = source.record.template
-    template = template.model_copy(update={"volumes": [v for v in template.volumes if v.read_only], "setup": []})
-    spec, dropped = _inherited(boxes, principal, source, template)
-    spec = spec.model_copy(
-        update={"snapshot": snapshot.id, "lifetime_seconds": lifetime or spec.lifetime_seconds, "lease_seconds": lease}
-    )
+async def _create_all(boxes: BoxManager, by: Principal, spec: BoxSpec, template: Template, count: int) -> list[Box]:
     slots = asyncio.Semaphore(_MAX_CONCURRENT_STARTS)
     failures: list[DeskboxError] = []
 
     async def create_one() -> Box | None:
         async with slots:
             try:
-                box = None if failures else await boxes.create(principal, spec, template)
+                box = None if failures else await boxes.create(by, spec, template)
             except DeskboxError as error:
                 failures.append(error)
                 return None
@@ -84,8 +77,7 @@ async def _fork(
             with contextlib.suppress(DeskboxError):
                 await box.delete()
         raise failures[0]
-    boxes.timeline.record(source.record, principal, "fork", boxes=[box.name for box in created])
-    return created, [*snapshot.left_out, *dropped]
+    return created
 
 
 def _inherited(boxes: BoxManager, principal: Principal, source: Box, template: Template) -> tuple[BoxSpec, list[str]]:
@@ -102,7 +94,7 @@ def _inherited(boxes: BoxManager, principal: Principal, source: Box, template: T
     def is_admitted(**part: object) -> bool:
         try:
             alone = BoxSpec().model_copy(update=part)
-            admit(principal, alone, defaults.settings_under(template), defaults.limits_under(template))
+            admit(principal, alone, defaults.settings_under(template), defaults.default_limits(template))
         except DeskboxError:
             return False
         return True

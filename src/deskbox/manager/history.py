@@ -58,14 +58,11 @@ class Page(Subject):
 
 
 async def list_all(boxes: BoxManager, principal: Principal) -> list[Summary]:
-    timeline = boxes.timeline
-    await timeline.flush()
-    rows, usable = await timeline.query(lambda store: store.boxes()), {box.record.id for box in boxes.list(principal)}
-    return [
-        Summary(**row, deleted=row["box_id"] not in usable)
-        for row in rows
-        if principal.role == "owner" or row["box_id"] in usable
-    ]
+    await boxes.timeline.flush()
+    rows = await boxes.timeline.query(lambda store: store.boxes())
+    usable = {box.record.id for box in boxes.list(principal)}
+    summaries = (Summary(**row, deleted=row["box_id"] not in usable) for row in rows)
+    return [summary for summary in summaries if principal.role == "owner" or not summary.deleted]
 
 
 async def find_subject(boxes: BoxManager, principal: Principal, reference: str | None) -> Subject:

@@ -26,8 +26,8 @@ class Leases:
 
     def renew(self, principal: Principal, box: Box) -> bool:
         """Renews the box's lease, and returns whether it has one that this principal may renew."""
-        is_theirs = principal.role == "owner" or (principal.role == "agent" and box.record.made_by != "owner")
-        if is_renewed := is_theirs and box.record.id in self._timers:
+        may_renew = principal.role == "owner" or (principal.role == "agent" and box.record.made_by != "owner")
+        if is_renewed := may_renew and box.record.id in self._timers:
             self.restart(box)
         return is_renewed
 

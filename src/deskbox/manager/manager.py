@@ -13,7 +13,7 @@ from ..auth.principal import Principal
 from ..auth.tokens import Tokens
 from ..base.errors import DeskboxError
 from ..base.home import Home
-from ..base.metrics import Metrics
+from ..base.metrics import Gauges, Metrics
 from ..base.settings import Settings
 from ..base.tasks import BackgroundTasks
 from ..box.box import Box
@@ -37,10 +37,9 @@ from ..state.template import Template
 from ..state.vault import Vault
 from ..timeline.recorder import Timeline
 from .admission import admit
-from .capacity import Capacity
+from .capacity import Capacity, Quotas
 from .default_box import DefaultBox
 from .leases import Leases
-from .quotas import Quotas
 from .registry import BoxRegistry
 from .resolver import ResolvedTemplate, SpecResolver
 from .warm_pool import WarmPool
@@ -60,7 +59,7 @@ class BoxManager:
         self.clock = clock or Clock()
         self.tasks = BackgroundTasks()
         self.defaults = Defaults(settings)
-        self.metrics = Metrics(settings)
+        self.metrics = Metrics()
         self.runtimes = OpenRuntimes(settings)
         self.runtime = self.runtimes.get
         self._registry = BoxRegistry()
@@ -102,10 +101,8 @@ class BoxManager:
 
         self.templates.on_change = self.images.on_pull = self._warm_pool.on_catalog_change
         self.images.before_removal = self._warm_pool.drain
-        self.metrics.add_gauges(
-            box_states=lambda: ((box.record.runtime, box.state) for box in self._registry),
-            waiting_creates=lambda: self.capacity.waiting,
-            spare_boxes=lambda: self._warm_pool.ready_count,
+        self.metrics.registry.register(
+            Gauges(settings, self._box_states, lambda: self.capacity.waiting, lambda: self._warm_pool.ready_count)
         )
 
     async def open(self) -> None:
@@ -185,9 +182,8 @@ class BoxManager:
         # There is no await from here until the box is registered, so nobody else can take its name or its slot.
         self.capacity.require(principal, record)
         box = self._registry.add(self._warm_pool.take(record) or self._new_box(record))
-        self.timeline.record(
-            box.record, principal, "box", action="create", image=record.image, snapshot=record.snapshot
-        )
+        origin = {"image": record.image, "snapshot": record.snapshot}
+        self.timeline.record(box.record, principal, "box", action="create", **origin)
         try:
             with self.metrics.creating(record.runtime):
                 await box.create()
@@ -206,7 +202,7 @@ class BoxManager:
         # The other image's shell would be handed the commands, which may hold secrets.
         if template.setup and spec.image not in (None, template.image):
             principal.require_owner("run a template's set-up in another image")
-        spec = admit(principal, spec, self.defaults.settings_under(template), self.defaults.limits_under(template))
+        spec = admit(principal, spec, self.defaults.settings_under(template), self.defaults.default_limits(template))
         spec = self.defaults.with_checked_mounts(spec, [box.record for box in self._registry] if spec.mounts else [])
         if spec.name:
             self._require_free_name(principal, spec.name)
@@ -276,6 +272,9 @@ class BoxManager:
         principal.require_all_boxes("delete it")
         box.control.require(principal)
         await box.delete(by=principal)
+
+    def _box_states(self) -> Iterable[tuple[str, str]]:
+        return ((box.record.runtime, box.state) for box in self._registry)
 
     def _records(self) -> Iterable[BoxRecord]:
         """Returns the records of all boxes that hold on to an image or a volume, set-up boxes included."""

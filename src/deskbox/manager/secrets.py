@@ -10,7 +10,7 @@ from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..state.spec import DEFAULT_BOX, Documented, Label, Strict
-from ..state.vault import EVERY_BOX, HeaderNames, Hosts, StoredSecret, Username, Value, Variables
+from ..state.vault import EVERY_BOX, HeaderNames, Hosts, StoredSecret, Username, Value, Variables, binding_of
 from .manager import BoxManager
 
 _MAX_SECRETS = 100
@@ -112,13 +112,10 @@ async def _binding(boxes: BoxManager, principal: Principal, reference: str) -> s
     record = boxes.get(principal, reference).record
     if not (await boxes.runtime(record.runtime)).capabilities.egress:
         raise DeskboxError("unsupported", f"The {record.runtime} runtime cannot keep a secret from a box. Use another.")
-    return DEFAULT_BOX if record.name == DEFAULT_BOX else record.id
+    return binding_of(record)
 
 
 def _box_names(boxes: BoxManager, principal: Principal, secret: StoredSecret) -> list[str]:
-    named = [box.name for box in boxes.list(principal) if box.record.id in secret.boxes or _is_default(box, secret)]
-    return [EVERY_BOX, *named] if EVERY_BOX in secret.boxes else named
-
-
-def _is_default(box: Box, secret: StoredSecret) -> bool:
-    return box.name == DEFAULT_BOX and DEFAULT_BOX in secret.boxes
+    bindings = set(secret.boxes)
+    named = [box.name for box in boxes.list(principal) if {box.record.id, binding_of(box.record)} & bindings]
+    return [EVERY_BOX, *named] if EVERY_BOX in bindings else named

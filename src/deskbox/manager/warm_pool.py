@@ -30,18 +30,9 @@ _SPARE_LIFETIME_SECONDS = 300
 _REFILL_DELAY = 0.05
 _MIN_RETRY_DELAY, _MAX_RETRY_DELAY = 5, 300
 _PERMANENT_ERRORS = ("template_not_found", "unsupported", "invalid_request")
+_EXPIRY_FIELDS = ("lifetime_seconds", "on_expiry", "retention_seconds", "lease_seconds", "idle_timeout_seconds")
 # Neither the runtime nor the guest sees these fields. A difference in any other field makes another kind of box.
-_SERVER_SIDE_FIELDS = (
-    "labels",
-    "lifetime_seconds",
-    "on_expiry",
-    "retention_seconds",
-    "resume_on_use",
-    "lease_seconds",
-    "idle_timeout_seconds",
-    "auto_snapshot_seconds",
-    "start_on_use",
-)
+_SERVER_SIDE_FIELDS = (*_EXPIRY_FIELDS, "labels", "resume_on_use", "start_on_use", "auto_snapshot_seconds")
 _SERVER_SIDE_DEFAULTS = {name: BoxSpec.model_fields[name].default for name in _SERVER_SIDE_FIELDS}
 
 log = logging.getLogger("deskbox")

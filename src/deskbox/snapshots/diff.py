@@ -20,23 +20,10 @@ from .snapshots import Snapshots
 
 TEXT_BYTES = 4 << 20
 
+_RUNTIME_MOUNTS = ("/proc", "/sys", "/dev/shm", "/run/deskbox", "/run/lock", KIT)
 # The paths that starting a box adds to it, which a diff hides.
-_RUNTIME_PATHS = (
-    "/proc",
-    "/sys",
-    "/dev/shm",
-    "/run/deskbox",
-    "/run/lock",
-    KIT,
-    "/usr/local/bin/sudo",
-    "/workspace",
-    "/root",
-)
-_KINDS: dict[int, Literal["file", "folder", "link"]] = {
-    stat.S_IFREG: "file",
-    stat.S_IFDIR: "folder",
-    stat.S_IFLNK: "link",
-}
+_RUNTIME_PATHS = (*_RUNTIME_MOUNTS, "/usr/local/bin/sudo", "/workspace", "/root")
+_KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
 class Change(Documented):
@@ -62,18 +49,15 @@ def make_query(box: Box, paths: Sequence[str], limit: int, with_patch: bool) -> 
 async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: str | None, query: DiffQuery) -> Diff:
     await snapshots.require_started(box)
     store, record = await snapshots.store_of(box.record.runtime), box.record
-    targets = (
-        *_RUNTIME_PATHS,
-        *(mount.target or "/" for mount in record.spec.mounts),
-        *(v.target for v in record.volumes),
-    )
-    added_paths = {str(path) for target in map(PurePosixPath, targets) for path in (target, *target.parents)}
+    mounted = [mount.target or "/" for mount in record.spec.mounts] + [volume.target for volume in record.volumes]
+    targets = map(PurePosixPath, (*_RUNTIME_PATHS, *mounted))
+    added_paths = {str(path) for target in targets for path in (target, *target.parents)}
     wider = DiffQuery(under=query.under, limit=query.limit + len(added_paths), text_bytes=query.text_bytes)
     with contextlib.ExitStack() as stack:
         snapshot = snapshots.get(principal, reference, record.id) if reference else None
         if snapshot:
             snapshots.require_same_image(box, snapshot)
-            stack.enter_context(snapshots.held(snapshot))
+            stack.enter_context(snapshots.pinned(snapshot))
         config = box.defaults.config_with_limits(record)
         found = await box.exclusively(lambda: store.compare(config, snapshot.id if snapshot else None, wider))
     found = [each for each in found if not (each.path in added_paths and _is_runtime_addition(each))]
@@ -90,9 +74,8 @@ def _is_runtime_addition(found: Difference) -> bool:
 def describe(found: Difference) -> Change:
     change = "added" if found.old_mode is None else "deleted" if found.new_mode is None else "modified"
     kind = _KINDS.get(stat.S_IFMT(found.new_mode or found.old_mode or 0), "other")
-    return Change.model_validate(
-        {"path": printable_path(found.path), "change": change, "kind": kind, "patch": patch(found)}
-    )
+    fields = {"path": printable_path(found.path), "change": change, "kind": kind, "patch": patch(found)}
+    return Change.model_validate(fields)
 
 
 def printable_path(path: str) -> str:

@@ -58,9 +58,8 @@ def _hunks(old: list[str], new: list[str]) -> list[str]:
 
 
 def _common_prefix(one: list[str], other: list[str]) -> int:
-    return next(
-        (at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), min(len(one), len(other))
-    )
+    mismatches = (at for at, (left, right) in enumerate(zip(one, other, strict=False)) if left != right)
+    return next(mismatches, min(len(one), len(other)))
 
 
 def _range(offset: int, start: int, end: int) -> str:

@@ -16,6 +16,9 @@ from . import diff
 from .hazards import Hazard, hazard_of
 from .snapshots import Snapshots
 
+Versions = Mapping[str, str]
+"""The version of each change that a person has seen, by path."""
+
 _NO_LIMIT = 1_000_000
 _FAILURE_REASONS = {
     "changed_on_host": "it changed on this machine meanwhile. Merge by hand, or use overwrite",
@@ -60,13 +63,7 @@ async def pending(box: Box, query: DiffQuery) -> Review:
 
 
 async def apply(
-    principal: Principal,
-    box: Box,
-    paths: Sequence[str],
-    seen: Mapping[str, str] | None,
-    *,
-    overwrite: bool,
-    trust: bool,
+    principal: Principal, box: Box, paths: Sequence[str], seen: Versions | None, *, overwrite: bool, trust: bool
 ) -> Applied:
     """Applies the changes under `paths` to the host. With `seen`, only those paths, and only in those versions."""
     principal.require_owner("apply changes to this machine")
@@ -105,7 +102,7 @@ async def discard(snapshots: Snapshots, principal: Principal, box: Box, paths: S
         config = box.defaults.config_with_limits(box.record)
         _select(await reviews.proposals(config, DiffQuery(under=under, limit=_NO_LIMIT)), under, None)
         async with box.stopped():
-            snapshot = await snapshots.take_now(box, principal, "discard")
+            snapshot = await snapshots.take_locked(box, principal, "discard")
             await reviews.discard(config, under)
             box.timeline.record(box.record, principal, "discard", paths=list(under))
         return snapshot
@@ -113,7 +110,7 @@ async def discard(snapshots: Snapshots, principal: Principal, box: Box, paths: S
     return await box.exclusively(work, by=principal)
 
 
-def _select(found: Sequence[Proposal], under: Sequence[str], seen: Mapping[str, str] | None) -> list[Proposal]:
+def _select(found: Sequence[Proposal], under: Sequence[str], seen: Versions | None) -> list[Proposal]:
     """Returns the proposals under these paths, along with the new directories that contain them."""
     named: set[str] = set()
     for path in under or ["/"]:

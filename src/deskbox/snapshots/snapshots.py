@@ -4,7 +4,7 @@ import contextlib
 import functools
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
 from ..auth.principal import Principal
@@ -21,7 +21,7 @@ from ..state.snapshot import Reason, Snapshot, left_out_of
 from ..state.spec import ACCOUNTS_BOX
 from ..state.template import Template
 
-_MAX_KEPT_PER_BOX = 1000
+_MAX_PERMANENT_PER_BOX = 1000
 _MAX_TEMPORARY_PER_BOX = 200
 
 
@@ -74,7 +74,7 @@ class Snapshots:
     async def take(self, principal: Principal, box: Box, name: str | None = None, reason: Reason = "asked") -> Snapshot:
         await self.require_started(box)
         self.require_space(principal, box)
-        return await box.exclusively(functools.partial(self.take_now, box, principal, reason, name))
+        return await box.exclusively(functools.partial(self.take_locked, box, principal, reason, name))
 
     async def before_change(self, box: Box) -> None:
         """Takes the automatic snapshot if one is due. If that fails, so does the change, which could not be undone."""
@@ -86,13 +86,13 @@ class Snapshots:
 
         async def take() -> None:
             if is_due():
-                await self.take_now(box, None, "automatic")
+                await self.take_locked(box, None, "automatic")
 
         if interval and is_due():
             await box.running()
             await box.exclusively(take)
 
-    async def take_now(self, box: Box, by: Principal | None, reason: Reason, name: str | None = None) -> Snapshot:
+    async def take_locked(self, box: Box, by: Principal | None, reason: Reason, name: str | None = None) -> Snapshot:
         """Takes a snapshot. The caller must hold the box's lock, through `Box.exclusively`."""
         record, snapshot_id, store = box.record, secrets.token_hex(6), await self.store_of(box.record.runtime)
         assert record.image_id is not None
@@ -140,19 +140,19 @@ class Snapshots:
         async def roll_back() -> Snapshot | None:
             # Stopped first, so that no write falls between the snapshot and the rollback.
             async with box.stopped():
-                kept = await self.take_now(box, principal, "rollback") if keep else None
+                previous = await self.take_locked(box, principal, "rollback") if keep else None
                 await store.restore(self._defaults.config_with_limits(box.record), snapshot.id, is_new=False)
                 box.timeline.record(box.record, principal, "rollback", snapshot=snapshot.id, name=snapshot.name)
-            return kept
+            return previous
 
-        with self.held(snapshot):
+        with self.pinned(snapshot):
             return snapshot, await box.exclusively(roll_back, by=principal)
 
     async def populate(self, record: BoxRecord) -> str:
         """Gives a new box the files of its snapshot, and returns the id of its image."""
         if (snapshot := self.all.get(record.snapshot or "")) is None:
             raise DeskboxError("snapshot_not_found", f"The snapshot {record.snapshot} has been deleted. Use another.")
-        with self.held(snapshot):
+        with self.pinned(snapshot):
             store = await self.store_of(snapshot.runtime)
             await store.restore(self._defaults.config_with_limits(record), snapshot.id, is_new=True)
         return snapshot.image_id
@@ -178,7 +178,7 @@ class Snapshots:
 
     async def export(self, principal: Principal, reference: str, archive: Path) -> Snapshot:
         principal.require_owner("export a snapshot")
-        with self.held(snapshot := self.get(principal, reference)):
+        with self.pinned(snapshot := self.get(principal, reference)):
             await (await self.store_of(snapshot.runtime)).export(snapshot.id, snapshot.image_id, archive)
         return snapshot
 
@@ -204,7 +204,7 @@ class Snapshots:
         return snapshot
 
     @contextlib.contextmanager
-    def held(self, snapshot: Snapshot) -> Iterator[None]:
+    def pinned(self, snapshot: Snapshot) -> Iterator[None]:
         self._in_use[snapshot.id] += 1
         try:
             yield
@@ -235,8 +235,8 @@ class Snapshots:
         stored = sum(store.disk_usage() for store in stores if store)
         if max(stored, sum(each.size_bytes for each in self.all.values())) >= limit << 20:
             raise DeskboxError("disk_full", f"Snapshots take {limit} MB. Delete some, or raise DESKBOX_SNAPSHOTS_MB.")
-        if sum(each.is_permanent for each in self.visible(principal, box.record.id)) >= _MAX_KEPT_PER_BOX:
-            raise DeskboxError("too_large", f"Box {box.name!r} has {_MAX_KEPT_PER_BOX} snapshots. Delete some.")
+        if sum(each.is_permanent for each in self.visible(principal, box.record.id)) >= _MAX_PERMANENT_PER_BOX:
+            raise DeskboxError("too_large", f"Box {box.name!r} has {_MAX_PERMANENT_PER_BOX} snapshots. Delete some.")
 
     async def _add(self, snapshot: Snapshot) -> None:
         await self._database.execute("INSERT INTO snapshots VALUES (?, ?)", [snapshot.id, snapshot.model_dump_json()])
@@ -257,14 +257,12 @@ class Snapshots:
         wanted = {template.snapshot for template in self._templates().values()}
         temporary = [each for each in self.all.values() if not each.is_permanent and each.id not in wanted]
         # Counted by creator, so that an agent's rollbacks cannot evict the owner's or the automatic ones.
-        kinds = defaultdict(list)
+        by_creator = defaultdict(list)
         for each in (each for each in temporary if each.box_id == box_id):
-            kinds[each.made_by].append(each)
-        expired: Iterable[Snapshot] = (
-            *(each for each in temporary if each.created_at < oldest or (each.reason == "fork" and not box_id)),
-            *(each for kind in kinds.values() for each in kind[:-_MAX_TEMPORARY_PER_BOX]),
-        )
-        for snapshot in expired:
+            by_creator[each.made_by].append(each)
+        expired = [each for each in temporary if each.created_at < oldest or (each.reason == "fork" and not box_id)]
+        excess = [each for own in by_creator.values() for each in own[:-_MAX_TEMPORARY_PER_BOX]]
+        for snapshot in expired + excess:
             if not self._in_use[snapshot.id]:
                 await self.remove(snapshot)
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from ..base import sqlite
 from ..base.errors import DeskboxError
-from .handover import Handover
-from .records import BoxRecord
+from .records import BoxRecord, Handover
 from .spec import DEFAULT_BOX, BoxSpec
 from .template import Template
 
@@ -122,13 +121,10 @@ class Store:
 
 
 def _upsert(record: BoxRecord) -> tuple[str, list[object]]:
-    row = vars(record) | {
-        name: getattr(record, name).model_dump_json(exclude_defaults=True) for name in ("spec", "template", "handover")
-    }
+    models = ("spec", "template", "handover")
+    row = vars(record) | {name: getattr(record, name).model_dump_json(exclude_defaults=True) for name in models}
     changes = ", ".join(f"{name} = excluded.{name}" for name in row if name != "id")
-    placeholders = ", ".join("?" * len(row))
+    columns, placeholders = ", ".join(row), ", ".join("?" * len(row))
     insert = "INSERT OR REPLACE" if record.name == DEFAULT_BOX else "INSERT"
-    statement = (
-        f"{insert} INTO boxes ({', '.join(row)}) VALUES ({placeholders}) ON CONFLICT (id) DO UPDATE SET {changes}"
-    )
+    statement = f"{insert} INTO boxes ({columns}) VALUES ({placeholders}) ON CONFLICT (id) DO UPDATE SET {changes}"
     return statement, list(row.values())

@@ -1,6 +1,7 @@
 """The spec of a new box. It is stored as given, so a field that is left out follows the server's settings."""
 
 import posixpath
+import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
@@ -72,9 +73,7 @@ def _image(text: str) -> str:
 
 def _name(name: str) -> str:
     # A name becomes a host name and part of a URL.
-    if not (
-        name.isascii() and name[:1].isalnum() and name.replace("-", "").replace("_", "").isalnum() and len(name) <= 48
-    ):
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}", name):
         raise ValueError("use up to 48 letters, digits, - and _, starting with a letter or digit")
     return name
 

@@ -43,9 +43,8 @@ class Template(Strict):
 
     def setup_key(self, image_id: str) -> str:
         """Returns a cache key that covers everything that could change the result of the set-up."""
-        return hashlib.sha256(
-            json.dumps([image_id, self.setup, self.env, self.user], sort_keys=True).encode()
-        ).hexdigest()[:16]
+        inputs = json.dumps([image_id, self.setup, self.env, self.user], sort_keys=True)
+        return hashlib.sha256(inputs.encode()).hexdigest()[:16]
 
 
 BUILT_IN = {

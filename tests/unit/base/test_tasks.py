@@ -3,8 +3,7 @@ import asyncio
 import pytest
 
 from deskbox.base.errors import DeskboxError
-from deskbox.base.jobs import CancellableWait, SharedJobs
-from deskbox.base.tasks import BackgroundTasks
+from deskbox.base.tasks import BackgroundTasks, CancellableWait, SharedJobs
 
 pytestmark = pytest.mark.anyio
 

@@ -10,8 +10,7 @@ from deskbox.base.errors import DeskboxError
 from deskbox.base.settings import Settings
 from deskbox.base.tasks import BackgroundTasks
 from deskbox.box.config import Defaults
-from deskbox.manager.capacity import Capacity
-from deskbox.manager.quotas import Quota, Quotas
+from deskbox.manager.capacity import Capacity, Quota, Quotas
 from deskbox.manager.registry import BoxRegistry
 from deskbox.state.database import Store
 

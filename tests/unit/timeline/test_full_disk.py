@@ -18,7 +18,7 @@ pytestmark = pytest.mark.anyio
 
 async def test_noting_never_fails_and_what_a_full_disk_lost_is_counted(tmp_path):
     def new_timeline():
-        return Timeline(settings := Settings(home=tmp_path), Clock(), Metrics(settings), (), str)
+        return Timeline(Settings(home=tmp_path), Clock(), Metrics(), (), str)
 
     timeline = new_timeline()
     record = BoxRecord(id="b", name="b", runtime="", spec=BoxSpec(), image="", made_by="owner", created_at=0)

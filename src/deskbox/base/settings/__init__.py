@@ -1,7 +1,7 @@
 """The server's settings. The command line imports this, so it stays light."""
 
 from .loading import load, passed_env, read_toml, value_of
-from .table import OPTIONS, Option, Settings
+from .table import OPTIONS, Settings
 from .values import ACCOUNTS, Account, ListOf, lenient_switch, switch
 
 __all__ = [
@@ -9,7 +9,6 @@ __all__ = [
     "OPTIONS",
     "Account",
     "ListOf",
-    "Option",
     "Settings",
     "lenient_switch",
     "load",

@@ -9,16 +9,11 @@ from typing import Any
 from ...guest.shared.text import encoding_of
 from ..errors import DeskboxError
 from ..home import Home
-from .table import OPTIONS, Option, Settings
-from .values import local_path, shell_words
+from .table import OPTIONS, Option, Settings, shell_words
+from .values import local_path
 
-_READ_ELSEWHERE = (
-    "DESKBOX_URL",
-    "DESKBOX_TOKEN",
-    "DESKBOX_AGENT_MODEL",
-    "DESKBOX_AGENT_PROVIDER",
-    "DESKBOX_AGENT_BASE_URL",
-)
+_CLIENT_VARIABLES = ("DESKBOX_URL", "DESKBOX_TOKEN")
+_AGENT_VARIABLES = ("DESKBOX_AGENT_MODEL", "DESKBOX_AGENT_PROVIDER", "DESKBOX_AGENT_BASE_URL")
 _QUOTED = re.compile(r"\"[^\"]*\"|'[^']*'")
 # Kubernetes tells every pod of each Service in its namespace, and one may well be named deskbox or deskbox-preview.
 _SERVICE_SUFFIX = re.compile(r"_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)?)$")
@@ -74,7 +69,7 @@ def value_of(option: Option, environ: Mapping[str, str]) -> str:
 
 
 def _check_spelling(environ: Mapping[str, str]) -> None:
-    known = [option.variable for option in OPTIONS.values()] + list(_READ_ELSEWHERE)
+    known = [*(option.variable for option in OPTIONS.values()), *_CLIENT_VARIABLES, *_AGENT_VARIABLES]
     for name in environ:
         if name in known or _is_service_variable(name, environ):
             continue

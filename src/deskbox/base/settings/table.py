@@ -6,28 +6,84 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .kubernetes import KubernetesSettings
-from .values import (
-    ACCOUNTS,
-    ListOf,
-    address_range,
-    domain_name,
-    http_url,
-    integer,
-    lenient_switch,
-    listen_address,
-    local_path,
-    number,
-    one_of,
-    plain_text,
-    recipient_rule,
-    screen_dimensions,
-    setting,
-    shell_words,
-    switch,
-    token_text,
-    url_path,
-    url_prefix,
-)
+from .values import ACCOUNTS, ListOf, integer, lenient_switch, local_path, number, one_of, plain_text, setting, switch
+
+
+def url_path(value: object) -> str:
+    if not plain_text(value).startswith("/") or any(mark in str(value) for mark in "?#{} "):
+        raise ValueError("a URL path that starts with /")
+    return str(value).rstrip("/") or "/"
+
+
+def url_prefix(value: object) -> str:
+    return url_path("/" + plain_text(value).strip("/")).rstrip("/")
+
+
+def listen_address(value: object) -> tuple[str, int]:
+    host, colon, port = plain_text(value).rpartition(":")
+    if not (colon and port.isdecimal() and int(port) < 65536):
+        raise ValueError("HOST:PORT, or :PORT for every interface")
+    return host.strip("[]"), int(port)
+
+
+def http_url(value: object) -> str:
+    from urllib.parse import urlsplit
+
+    expected = "a URL like https://box.example.com"
+    try:
+        parts = urlsplit(plain_text(value))
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        raise ValueError(expected) from None
+    if not usable or parts.query or parts.fragment or "@" in parts.netloc:
+        raise ValueError(expected)
+    default_port = ":443" if parts.scheme == "https" else ":80"
+    return f"{parts.scheme}://{parts.netloc.lower().removesuffix(default_port)}{parts.path.rstrip('/')}"
+
+
+def address_range(value: object) -> str:
+    import ipaddress
+
+    try:
+        return str(ipaddress.ip_network(plain_text(value), strict=False))
+    except ValueError:
+        raise ValueError("addresses or ranges like 10.0.0.0/8") from None
+
+
+def shell_words(value: object) -> tuple[str, ...]:
+    import shlex
+
+    try:
+        return tuple(map(str, value) if isinstance(value, list) else shlex.split(plain_text(value)))
+    except ValueError:
+        raise ValueError("arguments, quoted as for a shell") from None
+
+
+def screen_dimensions(value: object) -> tuple[int, int]:
+    width, _, height = plain_text(value).lower().partition("x")
+    if not all(side.isdecimal() and 320 <= int(side) <= 7680 for side in (width, height)):
+        raise ValueError("WIDTHxHEIGHT, each from 320 to 7680")
+    return int(width), int(height)
+
+
+def domain_name(value: object) -> str:
+    name = plain_text(value).lower().removeprefix("*").strip(".")
+    if not (name.isascii() and all(label.replace("-", "").isalnum() for label in name.split("."))):
+        raise ValueError("a domain like preview.example.com")
+    return name
+
+
+def recipient_rule(value: object) -> str:
+    account, _, recipient = plain_text(value).partition(":")
+    if account.lower() not in ACCOUNTS or not recipient.strip():
+        raise ValueError(f"ACCOUNT:RECIPIENT, the account being {' or '.join(ACCOUNTS)}")
+    return f"{account.lower()}:{recipient.strip()}"
+
+
+def token_text(value: object) -> str:
+    if not (plain_text(value).isascii() and str(value).isprintable()):
+        raise ValueError("printable ASCII")
+    return str(value)
 
 
 @dataclasses.dataclass(frozen=True)

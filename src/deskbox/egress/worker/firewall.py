@@ -100,7 +100,7 @@ class Firewall:
         return list(self._names.get(address, ()))
 
     def denial_reason(self, address: Address, port: int | None) -> str | None:
-        return self.policy.denial_reason(address, port, self.names_of(address), _own_networks())
+        return self.policy.denial_reason(address, port, self.names_of(address), _own_networks_at(int(time.monotonic())))
 
     def permitted(self, addresses: list[Address], port: int | None, requested: str) -> list[Address]:
         """Returns the addresses that the box may reach. Raises DeniedError if there are none."""
@@ -187,10 +187,6 @@ def _printable(host: str) -> str:
 def _trim(entries: dict[Any, Any], limit: int) -> None:
     while len(entries) > limit:
         del entries[next(iter(entries))]
-
-
-def _own_networks() -> list[Network]:
-    return _own_networks_at(int(time.monotonic()))
 
 
 @functools.lru_cache(1)
