@@ -1,29 +1,41 @@
-"""Putting a refused value into words."""
+"""Error messages for pydantic's validation errors."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Iterator
 
 from pydantic import ValidationError
 
+from .errors import DeskboxError
 
-def first_problem(error: ValidationError, whole: str = "") -> str:
-    """As "field: what is wrong.", where `whole` stands in for the field if no single one is at fault."""
+
+@contextlib.contextmanager
+def validating(subject: str = "") -> Iterator[None]:
+    """Reports a validation error in its block as an invalid request, worded by `first_problem`."""
+    try:
+        yield
+    except ValidationError as error:
+        raise DeskboxError("invalid_request", first_problem(error, subject)) from None
+
+
+def first_problem(error: ValidationError, subject: str = "") -> str:
+    """Formats the first problem as "field: what is wrong.", with `subject` if no single field is at fault."""
     problem = error.errors()[0]
-    place = ".".join(map(str, problem["loc"]))[:200] or whole
+    field = ".".join(map(str, problem["loc"]))[:200] or subject
     text = reason(problem["msg"])[:500].removesuffix(".")
-    return f"{place}: {text}." if place else f"{text}."
+    return f"{field}: {text}." if field else f"{text}."
 
 
-def first_problem_in_secret(error: ValidationError, fields: Collection[str], whole: str) -> str:
+def first_problem_in_secret(error: ValidationError, fields: Collection[str], subject: str) -> str:
     """Like `first_problem`, but names only one of `fields`, since any other key in the input could be a secret."""
     problem = error.errors()[0]
-    place = next((name for name in fields if (name,) == problem["loc"][:1]), whole)
-    return f"{place}: {reason(problem['msg'])}."
+    field = next((name for name in fields if (name,) == problem["loc"][:1]), subject)
+    return f"{field}: {reason(problem['msg'])}."
 
 
 def all_problems(error: ValidationError) -> str:
     """Returns "field: what is wrong" for each problem, separated by semicolons."""
     problems = (f"{'.'.join(map(str, problem['loc']))}: {reason(problem['msg'])}" for problem in error.errors())
-    return "; ".join(problems)[:1000].encode(errors="replace").decode()
+    return "; ".join(problems)[:1000].encode(errors="refield").decode()
 
 
 def reason(message: str) -> str:

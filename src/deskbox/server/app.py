@@ -67,5 +67,4 @@ async def application(boxes: BoxManager, shut_down: Callable[[], None], listener
 
 def _with_nosniff(app: ASGIApp) -> ASGIApp:
     """Adds `X-Content-Type-Options: nosniff`. Previews bypass this, since their pages may rely on sniffing."""
-
     return lambda scope, receive, send: app(scope, receive, with_header(send, b"x-content-type-options", b"nosniff"))

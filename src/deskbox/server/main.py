@@ -8,7 +8,7 @@ import gc
 import signal
 import socket
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from sse_starlette.sse import AppStatus
 
@@ -49,12 +49,16 @@ async def serve(
         if signal.getsignal(signal_number) != signal.SIG_IGN or signal_number != signal.SIGHUP:  # nohup is obeyed
             asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
     workers.allow_many_descriptors()  # each running box takes a few
-    with (
-        home.lock(),
-        _bind(settings, any_port) as public,
-        _bind_legacy_ports(settings) as legacy_listeners,
-        listen_at(home.api_socket) as private,
-    ):
+    host, port = settings.addr or DEFAULT_ADDRESS
+    with home.lock(), contextlib.ExitStack() as sockets:
+        if settings.no_auth and not is_loopback(host):
+            raise DeskboxError("invalid_settings", "--no-auth works on loopback only. Set MCP_ADDR to 127.0.0.1:PORT.")
+        public = sockets.enter_context(_bind(host, port, "Set MCP_ADDR or --addr.", any_port and settings.addr is None))
+        legacy_listeners = {
+            port: sockets.enter_context(_bind(host, port, "Free that port, or leave out --legacy-ports."))
+            for port in (legacy_ports.PORTS if settings.legacy_ports else ())
+        }
+        private = sockets.enter_context(listen_at(home.api_socket))
         boxes = BoxManager(settings, clock)
         await boxes.open()
         async with contextlib.AsyncExitStack() as stack:
@@ -69,7 +73,7 @@ async def serve(
             stack.callback(setattr, AppStatus, "should_exit", True)  # ends the event streams
             # Boxes stop first, so that calls in progress get an error that says what happened to their box.
             stack.push_async_callback(boxes.begin_shutdown, keep_running=settings.keep_boxes)
-            local_url = _url(settings, public)
+            local_url = _url(settings, host, public)
             url = settings.public_url or local_url
             ready = Ready(url, url + settings.mcp_path, local_url, boxes)
             home.announce(ready.url, ready.mcp_url)
@@ -79,33 +83,14 @@ async def serve(
             await stopping.wait()
 
 
-def _bind(settings: Settings, any_port: bool) -> socket.socket:
-    host, port = settings.addr or DEFAULT_ADDRESS
-    if settings.no_auth and not is_loopback(host):
-        raise DeskboxError("invalid_settings", "--no-auth works on loopback only. Set MCP_ADDR to 127.0.0.1:PORT.")
+def _bind(host: str, port: int, advice: str, any_port: bool = False) -> socket.socket:
     try:
         return bind(host, port)
     except OSError as error:
-        if error.errno == errno.EADDRINUSE and any_port and settings.addr is None:
+        if error.errno == errno.EADDRINUSE and any_port:
             return bind(host, 0)
-        raise _cannot_listen(host, port, error, "Set MCP_ADDR or --addr.") from None
-
-
-@contextlib.contextmanager
-def _bind_legacy_ports(settings: Settings) -> Iterator[dict[int, socket.socket]]:
-    host, bound = (settings.addr or DEFAULT_ADDRESS)[0], {}
-    with contextlib.ExitStack() as stack:
-        for port in legacy_ports.PORTS if settings.legacy_ports else ():
-            try:
-                bound[port] = stack.enter_context(bind(host, port))
-            except OSError as error:
-                raise _cannot_listen(host, port, error, "Free that port, or leave out --legacy-ports.") from None
-        yield bound
-
-
-def _cannot_listen(host: str, port: int, error: OSError, advice: str) -> DeskboxError:
-    reason = str(error.strerror).partition(" (")[0]
-    return DeskboxError("invalid_settings", f"Cannot listen on {host}:{port}: {reason}. {advice}")
+        reason = str(error.strerror).partition(" (")[0]
+        raise DeskboxError("invalid_settings", f"Cannot listen on {host}:{port}: {reason}. {advice}") from None
 
 
 def _check_tls(settings: Settings) -> None:
@@ -120,7 +105,6 @@ def _check_tls(settings: Settings) -> None:
         raise DeskboxError("invalid_settings", f"{message} They must be a PEM chain and its unencrypted key.") from None
 
 
-def _url(settings: Settings, listener: socket.socket) -> str:
-    host = (settings.addr or DEFAULT_ADDRESS)[0]
+def _url(settings: Settings, host: str, listener: socket.socket) -> str:
     host = "127.0.0.1" if host in ("", "0.0.0.0") else "[::1]" if host == "::" else f"[{host}]" if ":" in host else host
     return f"{'https' if settings.tls_cert else 'http'}://{host}:{listener.getsockname()[1]}{settings.base_path}"

@@ -1,10 +1,13 @@
 """The MCP server, with every tool set. It is imported on the first MCP request."""
 
+from types import ModuleType
+
 from ..accounts.accounts import Accounts
 from ..api.mcp import boxes, browser, code, desktop, files, network, ports, shell, snapshots, terminal, timeline
 from ..api.mcp.accounts import android, messaging
 from ..api.mcp.serving.catalog import Catalog
 from ..api.mcp.serving.transports import Transports
+from ..api.mcp.tool import Tool
 from ..compat import agent_sandbox
 from ..compat.agent_sandbox.tool_sets import TOOL_SETS as AGENT_SANDBOX_SETS
 from ..compat.agent_sandbox.tool_sets import unknown_tool_result
@@ -16,25 +19,30 @@ from ..manager.manager import BoxManager
 CORE_TOOLS = (files.read_file, files.write_file, shell.exec_command)
 
 
+def _tools_in(module: ModuleType) -> list[Tool]:
+    """Returns a module's tools, in the order in which it defines them."""
+    return [value for value in vars(module).values() if isinstance(value, Tool)]
+
+
 def build_catalog(container: Container) -> Catalog:
     sets = {
         "core": CORE_TOOLS,
-        "files": files.TOOLS,
-        "shell": shell.TOOLS,
-        "terminal": terminal.TOOLS,
-        "code": code.TOOLS,
-        "browser": browser.TOOLS,
-        "desktop": desktop.TOOLS,
-        "previews": ports.TOOLS,
-        "snapshots": snapshots.TOOLS,
-        "network": network.TOOLS,
-        "timeline": timeline.TOOLS,
+        "files": _tools_in(files),
+        "shell": _tools_in(shell),
+        "terminal": _tools_in(terminal),
+        "code": _tools_in(code),
+        "browser": _tools_in(browser),
+        "desktop": _tools_in(desktop),
+        "previews": _tools_in(ports),
+        "snapshots": _tools_in(snapshots),
+        "network": _tools_in(network),
+        "timeline": _tools_in(timeline),
         "smyth": build_tools(container),
         **AGENT_SANDBOX_SETS,
         "openmessage": OPENMESSAGE_TOOLS,
-        "messaging": messaging.TOOLS,
-        "android": android.TOOLS,
-        "boxes": boxes.TOOLS,
+        "messaging": _tools_in(messaging),
+        "android": _tools_in(android),
+        "boxes": _tools_in(boxes),
     }
     return Catalog(sets, {agent_sandbox.MCP_SERVER_NAME: unknown_tool_result})
 

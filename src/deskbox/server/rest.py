@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..accounts.accounts import Accounts
-from ..api.dashboard import overview, pages, sessions
+from ..api.dashboard import links, overview, pages
 from ..api.rest import (
     boxes,
     code,
@@ -23,7 +23,7 @@ from ..api.rest import (
 )
 from ..api.rest.browser import cdp, live_view
 from ..api.rest.browser import routes as browser
-from ..api.rest.terminal import attach, recordings
+from ..api.rest.terminal import attach
 from ..api.rest.terminal import routes as terminal
 from ..api.routing.application import RestApp
 from ..base.lazy import Lazy
@@ -32,24 +32,10 @@ from ..compat.smyth.routes import build_router
 from ..manager.manager import BoxManager
 
 # FastAPI tries routes in order, so the most used come first.
-_PER_BOX_ROUTERS = (
-    browser.per_box,
-    shell.per_box,
-    files.per_box,
-    code.per_box,
-    terminal.per_box,
-    attach.per_box,
-    live_view.per_box,
-    cdp.per_box,
-    desktop.per_box,
-    ports.per_box,
-    control.per_box,
-    snapshots.per_box,
-    network.per_box,
-    timeline.per_box,
-    boxes.per_box,
-    server.per_box,
-)
+_ABILITIES = browser, shell, files, code, terminal, attach, live_view, cdp, desktop, ports
+_BOX_MANAGEMENT = control, snapshots, network, timeline, boxes, server
+_SERVER_WIDE = desktop, terminal, tokens, ports, snapshots, secrets, timeline
+_DASHBOARD = pages, links, overview
 
 
 def build_rest_app(
@@ -61,25 +47,11 @@ def build_rest_app(
     app.state.shut_down = shut_down
     app.state.attach_hooks = attach.AttachHooks(is_disposable=is_container, read_agent_buffer=buffer_of)
     app.include_router(boxes.router)
-    for router in _PER_BOX_ROUTERS:
-        app.include_box_router(router)
-    for router in (
-        boxes.leases,
-        images.router,
-        templates.router,
-        build_router(container),
-        desktop.router,
-        recordings.router,
-        tokens.router,
-        ports.router,
-        snapshots.router,
-        secrets.router,
-        timeline.router,
-        pages.router,
-        sessions.router,
-        overview.router,
-        server.router,
-        cdp.per_box,  # also at the root, where DevTools clients look for it
-    ):
+    for feature in (*_ABILITIES, *_BOX_MANAGEMENT):
+        app.include_box_router(feature.per_box)
+    for router in (boxes.leases, images.router, templates.router, build_router(container)):
         app.include_router(router)
+    for feature in (*_SERVER_WIDE, *_DASHBOARD, server):
+        app.include_router(feature.router)
+    app.include_router(cdp.per_box)  # also at the root, where DevTools clients look for it
     return app

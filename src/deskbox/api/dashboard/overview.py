@@ -47,10 +47,7 @@ class _Processes(Reply):
 
 @router.get("/boxes/{box}/activity", include_in_schema=False)
 async def activity(request: Request) -> Activity:
-    """Lists a box's running services and terminals.
-
-    Polling `status` or `terminals` instead would restart a box as it was being stopped.
-    """
+    """Lists a box's running services and terminals. Polling `status` or `terminals` would restart a stopping box."""
     box = box_of(request)
     await box.settled(timeout=0)
     if box.state != "running":
@@ -80,10 +77,7 @@ async def _sample(box: Box) -> UsageSample | None:
 
 @router.websocket("/overview")
 async def overview(socket: WebSocket) -> None:
-    """Pushes the boxes and held sends whenever they change.
-
-    A hidden page's timers are throttled, so polling would delay a request for help or approval.
-    """
+    """Pushes the boxes and held sends as they change. A hidden page's timers are throttled, so polling would lag."""
     boxes, outbox, principal = boxes_of(socket), accounts_of(socket).outbox, principal_of(socket)
     is_owner, sent_outbox_version = principal.role == "owner", None
     await accept(socket)

@@ -1,8 +1,32 @@
-"""Wrappers of ASGI's `send` that several middlewares share."""
+"""ASGI helpers that several middlewares share."""
 
-from collections.abc import Awaitable
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
 
-from starlette.types import Message, Send
+from starlette.types import Message, Receive, Send
+
+WATCH_DELAY = 0.05
+"""Most requests finish sooner than this, and so never pay for a task that watches the connection."""
+
+
+class DelayedTask:
+    """A task that is created only after a delay. Closing it cancels it, whether it has started or not."""
+
+    def __init__(self, seconds: float, work: Callable[[], Coroutine[None, None, None]]) -> None:
+        self._work, loop = work, asyncio.get_running_loop()
+        self._pending: asyncio.Handle | asyncio.Task[None] = loop.call_later(seconds, self._start)
+
+    def _start(self) -> None:
+        self._pending = asyncio.create_task(self._work())
+
+    def close(self) -> None:
+        self._pending.cancel()
+
+
+async def cancel_on_disconnect(receive: Receive, cancel: Callable[[], None]) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    cancel()
 
 
 class TrackedSend:

@@ -4,7 +4,7 @@ from starlette.responses import JSONResponse, Response
 
 from ...base.errors import DeskboxError
 
-INTERNAL_ERROR = "Deskbox hit a fault of its own. The server's log has the details."
+INTERNAL_ERROR = "Deskbox had an internal error. The server's log has the details."
 
 
 def error_response(error: DeskboxError) -> Response:

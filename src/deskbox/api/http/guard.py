@@ -21,23 +21,13 @@ from .errors import error_response
 from .forwarded import PROXY_HEADERS, UNPREFIXED, is_unix_socket, origin_of
 from .oauth_urls import OPEN_TO_ANY_ORIGIN, WELL_KNOWN, www_authenticate
 
-PUBLIC_PATHS = frozenset(
-    (
-        "/",
-        "/healthz",
-        "/readyz",
-        "/metrics",  # it checks a token of its own
-        "/favicon.ico",
-        "/v1/docs",
-        "/v1/openapi.json",
-        "/v1/docs/swagger-ui-bundle.js",
-        "/v1/docs/swagger-ui.css",
-    )
-)
+_DOCUMENTATION = ("/v1/docs", "/v1/openapi.json", "/v1/docs/swagger-ui-bundle.js", "/v1/docs/swagger-ui.css")
+_PROBES = ("/healthz", "/readyz")
+_AT_THE_ROOT = (*_PROBES, "/metrics", "/favicon.ico")  # /metrics checks a token of its own
+PUBLIC_PATHS = frozenset(("/", *_AT_THE_ROOT, *_DOCUMENTATION))
 # Pages and their assets hold no secret, and OAuth and the one-time link are how a client gets a token.
 _PUBLIC_PAGES = ("/assets/", "/vnc/", "/vscode/")
 _PUBLIC_TOKEN_ROUTES = (*OPEN_TO_ANY_ORIGIN, "/v1/sessions/redeem/")
-_PROBES = ("/healthz", "/readyz")
 SUBPROTOCOL = "deskbox.v1"
 _TOKEN_PROTOCOL = "deskbox.token."
 _UPLOAD_PATHS = ("/files/upload", "/files/archive", "/images/import", "/snapshots/import", "/android/apk")
@@ -49,6 +39,11 @@ def is_loopback(host: str) -> bool:
     except ValueError:
         return host == "localhost"
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def bearer_token(authorization: str) -> str | None:
+    scheme, _, token = authorization.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
 
 
 class Guard:
@@ -129,8 +124,7 @@ class Guard:
 
     def _strip_prefix(self, scope: Scope) -> None:
         prefix, path = self._settings.base_path, scope["path"]
-        is_at_the_root = path in (*_PROBES, "/metrics", "/favicon.ico") or path.startswith(WELL_KNOWN)
-        if is_at_the_root or is_unix_socket(scope) or UNPREFIXED in scope:
+        if path in _AT_THE_ROOT or path.startswith(WELL_KNOWN) or is_unix_socket(scope) or UNPREFIXED in scope:
             prefix = ""
         if not f"{path}/".startswith(f"{prefix}/"):
             raise DeskboxError("not_found", f"Nothing is here. This server's routes are under {prefix}/ (BASE_PATH).")
@@ -154,12 +148,11 @@ class Guard:
             raise DeskboxError("forbidden", message)
 
     def _identify(self, authorization: str, *, optional: bool) -> Principal | None:
-        scheme, _, token = authorization.partition(" ")
-        if scheme.lower() != "bearer":
+        if (token := bearer_token(authorization)) is None:
             if self._settings.no_auth or optional:
                 return TOKENLESS if self._settings.no_auth else None
             raise DeskboxError("unauthorized", "missing bearer token")
-        principal = self._tokens.identify(token.strip())
+        principal = self._tokens.identify(token)
         if principal is None and not optional:
             raise DeskboxError("unauthorized", "invalid bearer token")
         return principal
@@ -194,8 +187,7 @@ def _is_public(scope: Scope) -> bool:
 
 
 def _require_local(headers: dict[bytes, str]) -> None:
-    """Rejects a tokenless request that a proxy or another site's page makes."""
-    # Under --no-auth, nothing else would stop those.
+    """Rejects a tokenless request from a proxy or another site's page, which nothing else stops under --no-auth."""
     # A browser sends no Origin with a link or an image.
     if headers.get(b"sec-fetch-site") in ("cross-site", "same-site") and b"origin" not in headers:
         raise DeskboxError("forbidden", "Another site's page cannot make requests here. Send a token.")

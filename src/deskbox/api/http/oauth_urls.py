@@ -54,8 +54,7 @@ def box_in_route(route: str) -> str | None:
 
 
 def www_authenticate(scope: Scope, settings: Settings) -> str:
-    """Returns the WWW-Authenticate header of a 401."""
-    # Its link is under the path prefix, since a proxy may forward nothing else.
+    """Returns the header of a 401. Its link is under the path prefix, since a proxy may forward nothing else."""
     route = scope["route_path"] if is_resource(scope["route_path"], settings) else ""
     link = quote(external_url(scope, settings) + RESOURCE_METADATA + route, safe=":/[]")
     return f'Bearer realm="deskbox", resource_metadata="{link}"'

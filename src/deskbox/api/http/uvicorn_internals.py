@@ -92,7 +92,7 @@ class Upgrade(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         is_first, self._head = not self._head, self._head + data
-        if is_first:  # uvicorn has parsed it, and hands it over whole
+        if is_first:  # uvicorn has parsed it, and hands it over in one piece
             tasks = self._options["server_state"].tasks
             task = asyncio.create_task(self._options["config"].loaded_app(self._scope(), self._receive, self._send))
             tasks.add(task)

@@ -85,6 +85,3 @@ def _spec(args: ManageArguments) -> BoxSpec:
             lifetime_seconds=args.lifetime_seconds,
             idle_timeout_seconds=args.idle_timeout_seconds,
         )
-
-
-TOOLS = (list_boxes, manage_box)

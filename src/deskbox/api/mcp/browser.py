@@ -155,6 +155,3 @@ def _format_excerpt(excerpt: Excerpt) -> str:
         advice = f"Use ReadBrowser with offset={excerpt.next_offset}, or with find."
         lines.append(f"(There are {excerpt.total} lines. {advice})")
     return "\n".join(lines)
-
-
-TOOLS = (read_browser, control_browser)

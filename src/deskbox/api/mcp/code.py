@@ -104,6 +104,3 @@ async def manage_code(caller: Caller, args: ManageArguments) -> str:
             return f"deleted context {args.context or language}"
     lines = (f"context={each.id} {each.language} {each.state} in {each.cwd}" for each in contexts)
     return "\n".join(lines) or "no code has run"
-
-
-TOOLS = (run_code, manage_code)

@@ -116,6 +116,3 @@ def _format_launch(launched: programs.Launched) -> str:
     state = "still running" if launched.exit_code is None else f"exitCode={launched.exit_code}"
     output = launched.output or "(empty)"
     return f"process={launched.process_id} {state}, and no new window has opened\noutput:\n{output}"
-
-
-TOOLS = (read_desktop, control_desktop)

@@ -114,6 +114,3 @@ async def search_files(caller: Caller, args: SearchArguments) -> str:
         advice = "Narrow the search, or raise limit" if budget >= 0 else "Narrow the search"
         lines.append(f"{MARKER}\n[There are more. {advice}.]")
     return "\n".join(lines) or "nothing found"
-
-
-TOOLS = (read_file, write_file, edit_file, search_files)

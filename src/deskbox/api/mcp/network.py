@@ -53,6 +53,3 @@ def _format_network(box: Box, info: NetworkInfo) -> str:
         for denial in info.denials[:_MAX_DENIALS]
     ]
     return "\n".join(lines)
-
-
-TOOLS = (read_network, tighten_network)

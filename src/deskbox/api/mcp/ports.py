@@ -19,6 +19,3 @@ async def open_preview(caller: Caller, args: PreviewArguments) -> str:
         return "\n".join(lines) or f"Nothing listens in box {box.name!r}."
     link = Previews.of(caller.boxes).link(caller.principal, box, args.port, caller.url, args.share_seconds)
     return f"{link.url}\nThe link works for {link.expires_at - box.clock.now():.0f} s."
-
-
-TOOLS = (open_preview,)

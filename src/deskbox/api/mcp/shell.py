@@ -188,6 +188,3 @@ async def control_process(caller: Caller, args: ControlArguments) -> str:
     if process is None:
         raise DeskboxError("invalid_request", "Give stdin, closeStdin or signal.")
     return f"sent; the command's state: {_format_state(process)}"
-
-
-TOOLS = (exec_command, read_process, control_process)

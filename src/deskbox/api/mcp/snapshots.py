@@ -73,6 +73,3 @@ async def read_changes(caller: Caller, args: ChangesArguments) -> str:
 
 def _format_left_out(left_out: list[str]) -> str:
     return f"not included: {'; '.join(left_out)}"
-
-
-TOOLS = (snapshot, read_changes)

@@ -93,9 +93,7 @@ async def read_terminal(caller: Caller, args: ReadArguments) -> str:
         text = (await terminal.ask("history", lines=limit))["text"]
         marker = f"{MARKER}\n" if len(text) > limit else ""
         return f"{heading}offset={terminal.offset}\nscrollback:\n{marker}{text[-limit:]}"
-    return heading + _format_screen(
-        await interaction.read_screen(terminal), terminal.exit_code if not heading else None
-    )
+    return heading + _format_screen(await interaction.read_screen(terminal), None if heading else terminal.exit_code)
 
 
 def _format_terminal(terminal: Terminal) -> str:
@@ -198,6 +196,3 @@ async def ask_person(caller: Caller, args: AskArguments) -> str:
     if is_attended:
         advice = f"Your user can answer in their terminal, or at {link} in a browser. "
     return f"state=asked (nobody has answered yet)\n{advice}Call AskPerson with no message to wait on."
-
-
-TOOLS = (send_terminal, read_terminal, manage_terminal, ask_person)

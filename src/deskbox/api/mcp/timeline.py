@@ -47,6 +47,3 @@ def _format_event(event: history.Event) -> str:
     who = f"{event.by.type}({event.by.token})" if event.by else "-"
     text = "\\n".join(event.text[:_MAX_LINE_CHARS].splitlines()) + ("…" if len(event.text) > _MAX_LINE_CHARS else "")
     return f"{event.seq} {when} {who} {event.kind}: {text}"
-
-
-TOOLS = (read_timeline,)

@@ -97,8 +97,7 @@ class Authenticator(ClientAuthenticator):
 
 
 def host_of(redirect: AnyUrl) -> str:
-    """Returns where the code would be sent, for the owner to judge."""
-    # A custom scheme is included, since its host alone would mislead.
+    """Returns where the code goes, for the owner to judge, with any custom scheme, whose host alone would mislead."""
     return str(redirect.host) if redirect.scheme in ("http", "https") else f"{redirect.scheme}://{redirect.host or ''}"
 
 
@@ -120,6 +119,5 @@ def _is_safe(uri: AnyUrl) -> bool:
 
 
 def _match_key(uri: AnyUrl) -> object:
-    """Returns the parts of a redirect URI that must match."""
-    # The port of a loopback URI is left out, since a local program listens on any free one.
+    """Returns the parts of a redirect URI that must match. A loopback port need not: programs pick any free one."""
     return uri.scheme, uri.host, None if uri.scheme == "http" else uri.port, uri.path or "/", uri.query

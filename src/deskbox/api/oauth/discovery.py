@@ -6,29 +6,27 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from ...base.errors import DeskboxError
-from ...base.settings import Settings
 from ..http.oauth_urls import is_resource, issuer_url
+from ..routing.context import boxes_of
 
 _CLIENT_METHODS = ["none", "client_secret_post", "client_secret_basic"]
 
 
 async def resource_metadata(request: Request) -> Response:
-    settings, route = _settings_and_route(request)
-    base = issuer_url(request.scope, settings)
+    base, route = _issuer_and_route(request)
     metadata = {"resource": base + route, "authorization_servers": [base], "resource_name": "Deskbox"}
     return await ProtectedResourceMetadataHandler(ProtectedResourceMetadata.model_validate(metadata)).handle(request)
 
 
 async def server_metadata(request: Request) -> Response:
     """Serves the authorization server's metadata, also after a resource's path, where some clients look for it."""
-    settings, _ = _settings_and_route(request)
-    return await MetadataHandler(_metadata(issuer_url(request.scope, settings))).handle(request)
+    base, _ = _issuer_and_route(request)
+    return await MetadataHandler(_metadata(base)).handle(request)
 
 
 async def openid_metadata(request: Request) -> Response:
     """Serves the metadata in OpenID's form, which is the only one that clients look for under a path prefix."""
-    settings, _ = _settings_and_route(request)
-    base = issuer_url(request.scope, settings)
+    base, _ = _issuer_and_route(request)
     # The format requires these, though we sign nothing.
     required = {
         "jwks_uri": f"{base}/oauth/keys",
@@ -42,15 +40,14 @@ async def keys(request: Request) -> Response:
     return JSONResponse({"keys": []})
 
 
-def _settings_and_route(request: Request) -> tuple[Settings, str]:
-    settings: Settings = request.app.state.boxes.settings
-    route: str = request.path_params["rest"]
+def _issuer_and_route(request: Request) -> tuple[str, str]:
+    settings, route = boxes_of(request).settings, request.path_params["rest"]
     if not request.scope["root_path"]:  # at the host's root, the prefix comes after the well-known part
         route = route.removeprefix(settings.base_path)
     if not is_resource(route, settings):
         endpoint = settings.base_path + settings.mcp_path
         raise DeskboxError("not_found", f"That is not the path of an MCP endpoint. Use one, such as {endpoint}.")
-    return settings, route
+    return issuer_url(request.scope, settings), route
 
 
 def _metadata(base: str) -> OAuthMetadata:

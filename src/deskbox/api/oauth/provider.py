@@ -2,16 +2,9 @@
 
 import re
 
-from mcp.server.auth.provider import (
-    AccessToken,
-    AuthorizationCode,
-    AuthorizationParams,
-    AuthorizeError,
-    OAuthAuthorizationServerProvider,
-    RefreshToken,
-    TokenError,
-)
-from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
+from mcp.server.auth import provider as sdk
+from mcp.shared.auth import OAuthClientInformationFull as ClientInfo
+from mcp.shared.auth import OAuthToken
 
 from ...auth.grants import ACCESS_SECONDS, IssuedTokens
 from ...base.settings import Settings
@@ -23,7 +16,7 @@ _SHA256 = re.compile(r"[A-Za-z0-9_-]{43}")
 _MAX_PARAMETER_CHARS = 8192
 
 
-class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken, AccessToken]):
+class Provider(sdk.OAuthAuthorizationServerProvider[sdk.AuthorizationCode, sdk.RefreshToken, sdk.AccessToken]):
     """The OAuth provider. One is created for each request, since `base`, the server's own URL, can depend on it."""
 
     def __init__(self, consents: Consents, settings: Settings, base: str) -> None:
@@ -35,18 +28,18 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
     async def get_client(self, client_id: str) -> Client | None:
         return await self._consents.clients.get(client_id)
 
-    async def register_client(self, client_info: OAuthClientInformationFull) -> None:
+    async def register_client(self, client_info: ClientInfo) -> None:
         self._consents.clients.register(client_info)
 
-    async def authorize(self, client: OAuthClientInformationFull, params: AuthorizationParams) -> str:
+    async def authorize(self, client: ClientInfo, params: sdk.AuthorizationParams) -> str:
         assert isinstance(client, Client)
         if not _SHA256.fullmatch(params.code_challenge):
-            raise AuthorizeError("invalid_request", "Send as code_challenge an unpadded base64url SHA-256 digest.")
+            raise sdk.AuthorizeError("invalid_request", "Send as code_challenge an unpadded base64url SHA-256 digest.")
         if len(params.model_dump_json()) > _MAX_PARAMETER_CHARS:
-            raise AuthorizeError("invalid_request", "The request is too long. Shorten its state or scope.")
+            raise sdk.AuthorizeError("invalid_request", "The request is too long. Shorten its state or scope.")
         route = oauth_urls.resource_route(params.resource, self._base, self._settings) if params.resource else ""
         if route is None:
-            raise AuthorizeError(
+            raise sdk.AuthorizeError(
                 "invalid_target",
                 f"The resource is not an MCP endpoint under {self._base}. Give the client one that is, "
                 "or set DESKBOX_PUBLIC_URL to the address by which clients know this server.",
@@ -55,39 +48,40 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         return self.consent_view + self._consents.submit(request)
 
     async def load_authorization_code(
-        self, client: OAuthClientInformationFull, authorization_code: str
-    ) -> AuthorizationCode | None:
+        self, client: ClientInfo, authorization_code: str
+    ) -> sdk.AuthorizationCode | None:
         return self._consents.code(authorization_code)
 
     async def exchange_authorization_code(
-        self, client: OAuthClientInformationFull, authorization_code: AuthorizationCode
+        self, client: ClientInfo, authorization_code: sdk.AuthorizationCode
     ) -> OAuthToken:
         issued = await self._consents.redeem(authorization_code)
         return _token_response(issued, "This code was used before, or what it granted is gone.")
 
-    async def load_refresh_token(self, client: OAuthClientInformationFull, refresh_token: str) -> RefreshToken | None:
+    async def load_refresh_token(self, client: ClientInfo, refresh_token: str) -> sdk.RefreshToken | None:
         if (grant := await self._consents.grants.of_refresh_token(refresh_token)) is None:
             return None
         scopes = grant.scope.split()
-        return RefreshToken(token=refresh_token, client_id=grant.client_id, scopes=scopes, subject=grant.token_id)
+        return sdk.RefreshToken(token=refresh_token, client_id=grant.client_id, scopes=scopes, subject=grant.token_id)
 
     async def exchange_refresh_token(
-        self, client: OAuthClientInformationFull, refresh_token: RefreshToken, scopes: list[str]
+        self, client: ClientInfo, refresh_token: sdk.RefreshToken, scopes: list[str]
     ) -> OAuthToken:
         issued = await self._consents.grants.refresh(refresh_token.token)
         return _token_response(issued, "This refresh token was used before, or has expired, so its grant has ended.")
 
-    async def load_access_token(self, token: str) -> AccessToken | None:
+    async def load_access_token(self, token: str) -> sdk.AccessToken | None:
         if (grant := await self._consents.grants.of_access_token(token)) is None:
             return None
-        return AccessToken(token=token, client_id=grant.client_id, scopes=grant.scope.split(), subject=grant.token_id)
+        scopes = grant.scope.split()
+        return sdk.AccessToken(token=token, client_id=grant.client_id, scopes=scopes, subject=grant.token_id)
 
-    async def revoke_token(self, token: AccessToken | RefreshToken) -> None:
+    async def revoke_token(self, token: sdk.AccessToken | sdk.RefreshToken) -> None:
         assert token.subject is not None
         await self._consents.grants.end(token.subject)
 
 
 def _token_response(issued: IssuedTokens | None, failure_reason: str) -> OAuthToken:
     if issued is None:
-        raise TokenError("invalid_grant", f"{failure_reason} Connect again.")
+        raise sdk.TokenError("invalid_grant", f"{failure_reason} Connect again.")
     return OAuthToken(access_token=issued.access_token, refresh_token=issued.refresh_token, expires_in=ACCESS_SECONDS)

@@ -1,6 +1,7 @@
 """The OAuth routes: those that a client calls without a token, and those by which the owner approves or denies it."""
 
 from collections.abc import Awaitable, Callable
+from typing import cast
 from urllib.parse import parse_qsl, urlsplit
 
 from fastapi import APIRouter, Request
@@ -48,8 +49,7 @@ class ConsentRedirect(Body):
 def _consents_of(request: Request) -> Consents:
     if not hasattr(request.app.state, "consents"):
         request.app.state.consents = Consents(boxes_of(request))
-    consents: Consents = request.app.state.consents
-    return consents
+    return cast(Consents, request.app.state.consents)
 
 
 def _provider_of(request: Request) -> Provider:
@@ -79,8 +79,7 @@ async def _authorize(request: Request) -> Response:
 
 async def _token(request: Request) -> Response:
     provider = _provider_of(request)
-    response: Response = await TokenHandler(provider, Authenticator(provider)).handle(request)
-    return response
+    return cast(Response, await TokenHandler(provider, Authenticator(provider)).handle(request))
 
 
 async def _revoke(request: Request) -> Response:

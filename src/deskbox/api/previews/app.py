@@ -6,7 +6,7 @@ import math
 import socket
 import weakref
 from collections.abc import Callable
-from typing import Annotated, Protocol, cast
+from typing import Annotated, NamedTuple, Protocol, cast
 from urllib.parse import urlsplit
 
 import anyio
@@ -21,6 +21,7 @@ from ...box.box import Box
 from ...manager.manager import BoxManager
 from ...transport import Stream
 from ..http.forwarded import UNPREFIXED
+from ..http.guard import bearer_token
 from ..http.uvicorn_internals import UPGRADE, Upgrade
 from . import pages
 from .headers import COOKIE_PREFIX, HeaderRewriter
@@ -38,8 +39,7 @@ _PRIVATE_SESSION_SECONDS = 7 * 24 * 3600
 _instances: "weakref.WeakValueDictionary[int, Previews]" = weakref.WeakValueDictionary()
 
 
-@dataclasses.dataclass(frozen=True)
-class Link:
+class Link(NamedTuple):
     url: str
     expires_at: float
 
@@ -52,6 +52,7 @@ class _Request:
     headers: dict[bytes, bytes]
     target: Target | None
     """None on the API's own origin, where only a link's key says which preview is meant."""
+    has_own_port: bool
     origin: bytes
     path: bytes
     prefix: bytes = b""
@@ -138,16 +139,16 @@ class Previews:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         host = next((value for name, value in scope["headers"] if name == b"host"), b"").lower()
         port, upgrade = scope["server"] and scope["server"][1], cast(Upgrade | None, scope.get(UPGRADE))
-        target = self.origins.target_of(host.decode("latin-1"), port)
-        is_intercepted = target and not self.origins.has_port(port) and self._port_policy.intercepts(target, scope)
+        target, has_own_port = self.origins.target_of(host.decode("latin-1"), port), self.origins.has_port(port)
+        is_intercepted = target and not has_own_port and self._port_policy.intercepts(target, scope)
         if scope["type"] != "http" or is_intercepted or not (target or scope["raw_path"].startswith(self._link_paths)):
             if upgrade:
                 return upgrade.decline()
             return await self._api(scope, receive, send)
-        is_direct = UNPREFIXED in scope or self.origins.has_port(port)
+        is_direct = UNPREFIXED in scope or has_own_port
         is_secure = scope["scheme"] == "https" or (self._is_behind_tls and not is_direct)
         origin = (b"https://" if is_secure else b"http://") + host
-        request = _Request(scope, dict(scope["headers"]), target, origin, scope["raw_path"])
+        request = _Request(scope, dict(scope["headers"]), target, has_own_port, origin, scope["raw_path"])
         if not upgrade:
             return await self._serve(request, receive, send)
         request.upgraded = upgrade.take()
@@ -168,7 +169,9 @@ class Previews:
         if request.target is None or (request.path.startswith(LINK_PATH) and request.path != LINK_PATH):
             return self._authenticate_link(request)
         grant = self._grant_of_token(request.target, request.headers)
-        grant = grant or await self._grant_of_port_policy(request.target, request.scope)
+        # A host name cannot be guessed, but a preview's port can be found by scanning.
+        if grant is None and not request.has_own_port:
+            grant = await self._grant_of_port_policy(request.target, request.scope)
         if grant is None:
             grant = self._grant_of_cookie(request.target, request.scope)
             # The browser sends the cookie whichever page asks, and that could be another preview.
@@ -216,17 +219,13 @@ class Previews:
         return response
 
     def _grant_of_token(self, target: Target, headers: dict[bytes, bytes]) -> Grant | None:
-        scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
-        principal = self._boxes.tokens.identify(token.strip()) if scheme.lower() == "bearer" else None
-        if principal is None:
+        token = bearer_token(headers.get(b"authorization", b"").decode("latin-1"))
+        if token is None or (principal := self._boxes.tokens.identify(token)) is None:
             return None
         self._boxes.get(principal, target.box_id)
         return self._grant(principal, target, None)
 
     async def _grant_of_port_policy(self, target: Target, scope: Scope) -> Grant | None:
-        # A host name cannot be guessed, but a preview's port can be found by scanning.
-        if self.origins.has_port(scope["server"] and scope["server"][1]):
-            return None
         token_id = await self._port_policy.authorize(target, scope)
         expires_at = math.ceil(self._now() + _PRIVATE_SESSION_SECONDS)
         return None if token_id is None else Grant(target, token_id, expires_at, expires_at)
@@ -264,7 +263,7 @@ class Previews:
             raise DeskboxError("invalid_request", f"There is no port {target.port}. The highest is 65535.")
         is_token, credential_header = self._boxes.tokens.identify, self._port_policy.credential_header
         rewriter = HeaderRewriter(target, request.origin, request.prefix, "own", is_token, credential_header)
-        if self.origins.has_port(request.scope["server"] and request.scope["server"][1]):
+        if request.has_own_port:
             rewriter.cookies = "shared"
         elif request.target is None and b"origin" in request.headers:  # a browser's, with the cookies of all localhost
             rewriter.cookies = "none"
@@ -272,7 +271,7 @@ class Previews:
             relay = Relay(self._pool, box, rewriter, receive, send, cancel_scope.cancel)
             self._in_flight[cancel_scope] = grant.token_id
             try:
-                await relay.run(request.scope, request.path, request.upgraded)
+                await relay.run(request.scope, request.path + request.query, request.upgraded)
             except DeskboxError:
                 if not relay.has_responded:
                     raise

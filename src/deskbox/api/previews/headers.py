@@ -12,18 +12,10 @@ Headers = list[tuple[bytes, bytes]]
 
 COOKIE_PREFIX = b"deskbox-preview-"
 _TOKEN_PROTOCOL = b"deskbox.token."
-_HOP_BY_HOP = frozenset((b"connection", b"keep-alive", b"proxy-connection", b"te", b"trailer", b"transfer-encoding"))
-_DROPPED_FROM_REQUEST = (
-    _HOP_BY_HOP | PROXY_HEADERS | {b"proxy-authorization", b"host", b"expect", b"upgrade", b"http2-settings"}
-)
+_HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
+_DROPPED_FROM_REQUEST = {*_HOP_BY_HOP, *PROXY_HEADERS, b"proxy-authorization", b"host", b"expect", b"http2-settings"}
 # These would affect the whole host name, or instruct a proxy in front of us.
-_DROPPED_FROM_RESPONSE = _HOP_BY_HOP | {
-    b"upgrade",
-    b"date",
-    b"alt-svc",
-    b"strict-transport-security",
-    b"x-accel-redirect",
-}
+_DROPPED_FROM_RESPONSE = {*_HOP_BY_HOP, b"date", b"alt-svc", b"strict-transport-security", b"x-accel-redirect"}
 _DOMAIN = re.compile(rb";\s*domain\s*=[^;]*", re.IGNORECASE)
 _HTTP_ONLY = re.compile(rb";\s*httponly\s*(;|$)", re.IGNORECASE)
 _LOOPBACK = re.compile(rb"https?://(?:localhost|127\.0\.0\.1|\[::1\]|0\.0\.0\.0)(?::(\d+))?(?=[/?#]|$)")
@@ -71,7 +63,6 @@ class HeaderRewriter:
         return result
 
     def response_headers(self, headers: Headers) -> Headers:
-        """Returns the response headers to send to the client."""
         result, has_policy = [], False
         for name, value in headers:
             if name in _DROPPED_FROM_RESPONSE:

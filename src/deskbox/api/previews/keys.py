@@ -62,7 +62,15 @@ class Keys:
 
     def verify(self, key: str, purpose: Purpose) -> Grant:
         """Returns the grant in a key, or raises if the key is invalid, revoked or expired."""
-        grant = self._parse(key, purpose)
+        parts = _KEY.fullmatch(key)
+        if not (
+            parts
+            and hmac.compare_digest(parts["signature"], self._sign(parts["claims"], parts["token_id"], purpose))
+            and self._boxes.tokens.is_valid(parts["token_id"])
+        ):
+            raise DeskboxError("unauthorized", "This link is incomplete, or has been revoked. Ask for a new one.")
+        target = Target(parts["port"], parts["box_id"])
+        grant = Grant(target, parts["token_id"], int(parts["expiry"], 16), int(parts["session"], 16))
         if self._boxes.clock.now() >= grant.expires_at:
             raise DeskboxError("unauthorized", "This link has expired. Ask for a new one.")
         return grant
@@ -75,17 +83,6 @@ class Keys:
         """Returns the id of the token, perhaps revoked since, in a key from `for_box`, or None for an invalid key."""
         token_id = key.partition("~")[0]
         return token_id if key.isascii() and hmac.compare_digest(key, self.for_box(box_id, token_id, purpose)) else None
-
-    def _parse(self, key: str, purpose: Purpose) -> Grant:
-        parts = _KEY.fullmatch(key)
-        if not (
-            parts
-            and hmac.compare_digest(parts["signature"], self._sign(parts["claims"], parts["token_id"], purpose))
-            and self._boxes.tokens.is_valid(parts["token_id"])
-        ):
-            raise DeskboxError("unauthorized", "This link is incomplete, or has been revoked. Ask for a new one.")
-        target = Target(parts["port"], parts["box_id"])
-        return Grant(target, parts["token_id"], int(parts["expiry"], 16), int(parts["session"], 16))
 
     def _sign(self, claims: str, token_id: str, purpose: Purpose) -> str:
         # A standing token keeps its id when it is replaced.

@@ -73,8 +73,7 @@ class Origins:
     def _port_of(self, target: Target) -> int:
         """Returns a preview's own port, assigning one if need be."""
         # On a shared port previews would be one origin, and could read each other.
-        known = next((port for port, each in self._by_port.items() if each == target), None)
-        if known:
+        if known := next((port for port, each in self._by_port.items() if each == target), None):
             return known
         if sum(each.box_id == target.box_id for each in self._by_port.values()) >= _MAX_PORTS_PER_BOX:
             advice = "Use one of their ports, or set DESKBOX_PREVIEW_DOMAIN."
@@ -96,8 +95,7 @@ class Origins:
         return port
 
     def _reassign_port(self, target: Target) -> int:
-        """Reassigns a deleted box's port."""
-        # This is the last resort, since a browser may still hold what that box stored there.
+        """Reassigns a deleted box's port. This is the last resort, since a browser may still hold that box's data."""
         alive = {box.record.id for box in self._boxes.list(OWNER)}
         for port, old in self._by_port.items():
             if old.box_id not in alive:

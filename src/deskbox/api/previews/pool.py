@@ -22,7 +22,6 @@ class ConnectionPool:
         self._open_counts: Counter[str] = Counter()
 
     def reuse(self, target: Target) -> Stream | None:
-        """Returns an idle connection to the target, if there is one."""
         idle = self._idle.get(target)
         while idle:
             reader, writer = stream = idle.pop()[1]
@@ -44,7 +43,6 @@ class ConnectionPool:
             raise
 
     def release(self, target: Target, stream: Stream) -> None:
-        """Returns a connection to the pool, for reuse."""
         loop = asyncio.get_running_loop()
         if target not in self._idle:
             self._idle[target] = []

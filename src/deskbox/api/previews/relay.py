@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections.abc import Callable, Coroutine
 
 from starlette.types import Receive, Scope, Send
@@ -9,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 from ...base.errors import DeskboxError
 from ...box.box import Box
 from ...transport import Stream
+from ..http.asgi import WATCH_DELAY, DelayedTask, cancel_on_disconnect
 from .headers import HeaderRewriter
 from .keys import EDITOR
 from .pool import ConnectionPool
@@ -16,44 +18,38 @@ from .responses import BadResponseError, ResponseReader
 
 # A first build, or a long poll, can take minutes.
 _HEAD_TIMEOUT = 300
-# Most requests finish sooner than this, and so never pay for a task that watches the connection.
-_WATCH_DELAY = 0.05
 _RETRYABLE_METHODS = ("GET", "HEAD", "OPTIONS")
 _CHUNK_BYTES = 256 << 10
 
 
+@dataclasses.dataclass
 class Relay:
-    def __init__(
-        self,
-        pool: ConnectionPool,
-        box: Box,
-        rewriter: HeaderRewriter,
-        receive: Receive,
-        send: Send,
-        cancel: Callable[[], None],
-    ) -> None:
-        """`cancel` ends the run, and is called when the client disconnects."""
-        self.has_responded = False
-        self._pool, self._box, self._rewriter, self._target = pool, box, rewriter, rewriter.target
-        self._receive, self._send, self._cancel = receive, send, cancel
-        self._tasks: list[asyncio.Task[None]] = []
-        self._is_request_sent = False
+    pool: ConnectionPool
+    box: Box
+    rewriter: HeaderRewriter
+    receive: Receive
+    send: Send
+    cancel: Callable[[], None]
+    """Ends the run, and is called when the client disconnects."""
+    has_responded: bool = False
+    _is_request_sent: bool = False
+    _tasks: list[asyncio.Task[None]] = dataclasses.field(default_factory=list)
 
-    async def run(self, scope: Scope, path: bytes, upgraded: Stream | None) -> None:
+    async def run(self, scope: Scope, url: bytes, upgraded: Stream | None) -> None:
         """Relays the request and its response. `upgraded` is the client's own connection, if it wants a WebSocket."""
-        headers, method = self._rewriter.request_headers(scope["headers"]), scope["method"]
+        headers, method = self.rewriter.request_headers(scope["headers"]), scope["method"]
         is_chunked = not upgraded and any(name == b"transfer-encoding" for name, _ in scope["headers"])
         has_body = is_chunked or (not upgraded and any(name == b"content-length" for name, _ in headers))
         if upgraded:
             headers += [(b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
         if is_chunked:
             headers.append((b"transfer-encoding", b"chunked"))
-        path += b"?" + scope["query_string"] if scope["query_string"] else b""
-        head = b"%s %s HTTP/1.1\r\n%s\r\n" % (method.encode(), path, b"".join(b"%s: %s\r\n" % each for each in headers))
-        stream = self._pool.reuse(self._target)
+        head = b"%s %s HTTP/1.1\r\n%s\r\n" % (method.encode(), url, b"".join(b"%s: %s\r\n" % each for each in headers))
+        target = self.rewriter.target
+        stream = self.pool.reuse(target)
         while True:
             may_retry = stream is not None and method in _RETRYABLE_METHODS and not has_body
-            stream = stream or await self._pool.connect(self._box, self._target)
+            stream = stream or await self.pool.connect(self.box, target)
             response = ResponseReader(stream[0], is_head_request=method == "HEAD")
             try:
                 stream[1].write(head)
@@ -67,30 +63,27 @@ class Relay:
                 for task in self._tasks:
                     task.cancel()
                 if response.is_reusable and self._is_request_sent and not upgraded:
-                    self._pool.release(self._target, stream)
+                    self.pool.release(target, stream)
                 else:
-                    self._pool.close(self._target, stream, gracefully=response.is_complete)
+                    self.pool.close(target, stream, gracefully=response.is_complete)
             stream = None  # the program closed a pooled connection just as we reused it
 
     async def _relay_response(
         self, stream: Stream, response: ResponseReader, has_body: bool, upgraded: Stream | None
     ) -> None:
         self._is_request_sent = not has_body
-        loop = asyncio.get_running_loop()
-        watch_timer = loop.call_later(_WATCH_DELAY, lambda: has_body or self._spawn(self._watch_disconnect()))
-        try:
+        # `_send_body` watches the connection itself.
+        with contextlib.nullcontext() if has_body else contextlib.closing(DelayedTask(WATCH_DELAY, self._watch)):
             async with asyncio.timeout(None if has_body else _HEAD_TIMEOUT) as self._head_timeout:
                 await response.read_head()
             if response.status == 101 and not upgraded:
                 raise BadResponseError("switched protocols unasked")
-            headers, self.has_responded = self._rewriter.response_headers(response.headers), True
-            await self._send({"type": "http.response.start", "status": response.status, "headers": headers})
+            headers, self.has_responded = self.rewriter.response_headers(response.headers), True
+            await self.send({"type": "http.response.start", "status": response.status, "headers": headers})
             more = True
             while more:
                 body, more = await response.read_body(), not response.is_complete
-                await self._send({"type": "http.response.body", "body": body, "more_body": more})
-        finally:
-            watch_timer.cancel()
+                await self.send({"type": "http.response.body", "body": body, "more_body": more})
         if upgraded and response.status == 101:
             both = self._spawn(_copy(upgraded[0], stream[1])), self._spawn(_copy(stream[0], upgraded[1]))
             await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
@@ -100,13 +93,12 @@ class Relay:
         return self._tasks[-1]
 
     async def _send_body(self, writer: asyncio.StreamWriter, is_chunked: bool) -> None:
-        """Streams the request's body into the box."""
         # This runs concurrently with reading the response, which may begin before the body ends.
         with contextlib.suppress(OSError):  # reading the response reports it
             while not self._is_request_sent:
-                message = await self._receive()
+                message = await self.receive()
                 if message["type"] == "http.disconnect":
-                    return self._cancel()
+                    return self.cancel()
                 if body := message["body"]:
                     writer.write(b"%x\r\n%s\r\n" % (len(body), body) if is_chunked else body)
                 if not message["more_body"]:
@@ -115,18 +107,17 @@ class Relay:
                 if not (self.has_responded or self._head_timeout.expired()):
                     self._head_timeout.reschedule(asyncio.get_running_loop().time() + _HEAD_TIMEOUT)
                 await writer.drain()
-        return await self._watch_disconnect()
+        return await self._watch()
 
-    async def _watch_disconnect(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        self._cancel()
+    async def _watch(self) -> None:
+        await cancel_on_disconnect(self.receive, self.cancel)
 
     def _failure(self, error: Exception) -> DeskboxError:
-        if self._box.state != "running":
-            return self._box.unusable()
-        program = "VS Code" if self._target.port == EDITOR else f"The program on port {self._target.port}"
-        program += f" in box {self._box.name!r}"
+        if self.box.state != "running":
+            return self.box.unusable()
+        port = self.rewriter.target.port
+        program = "VS Code" if port == EDITOR else f"The program on port {port}"
+        program += f" in box {self.box.name!r}"
         if isinstance(error, TimeoutError):
             return DeskboxError("timeout", f"{program} did not answer in {_HEAD_TIMEOUT} s. Look at its output.")
         problem = error if isinstance(error, BadResponseError) else "broke the connection before it had answered"

@@ -4,15 +4,13 @@ import contextlib
 from collections.abc import AsyncGenerator
 
 import pydantic_core
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from pydantic import Field
-from starlette.responses import Response
 
 from ...abilities.code import Cell, Context, ContextId, Execution, Interpreter, Language, Printed
-from ...base.errors import DeskboxError
 from ...state.spec import MAX_DURATION_SECONDS, Environment, Strict, SystemText, Text
 from ..routing.context import Body, principal_of, scope_of, while_connected
-from ..routing.streaming import NDJSON, UNBUFFERED_HEADERS, Stream
+from ..routing.streaming import NDJSON, json_events
 
 per_box = APIRouter(tags=["code"])
 
@@ -69,7 +67,7 @@ async def stream_code(request: Request, body: CellBody) -> Response:
     """
     events = _events(await _interpreter_of(request), body.cell())
     with while_connected(request):
-        return await Stream.of(events, NDJSON, UNBUFFERED_HEADERS)
+        return await json_events(events)
 
 
 async def _events(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]:
@@ -88,8 +86,6 @@ async def _events(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]
                 )
                 yield b"".join(lines) or line("alive")
         yield (line("exception", error=run.error) if run.error else b"") + line("end", **vars(run.ending))
-    except DeskboxError as error:
-        yield line("error", code=error.code, detail=error.message)
     finally:
         run.abandon()
 

@@ -3,7 +3,6 @@
 import contextlib
 from typing import Annotated
 
-import pydantic
 from fastapi import APIRouter, Query, Request, Response, WebSocket, WebSocketDisconnect
 from pydantic import Field
 
@@ -13,7 +12,7 @@ from ...abilities.desktop.viewer import Viewer
 from ...abilities.desktop.windows import Window
 from ...abilities.desktop.x11 import Rectangle
 from ...base.errors import DeskboxError
-from ...base.validation import first_problem
+from ...base.validation import validating
 from ...state.handover import Person
 from ...state.spec import Strict, SystemText, Text
 from ..routing.context import Body, box_of, principal_of, while_connected
@@ -192,12 +191,10 @@ async def vnc(socket: WebSocket) -> None:
     code, reason = 1001, "The desktop has ended. Connect again to start it."
     with contextlib.suppress(WebSocketDisconnect):
         try:
-            query, principal = ViewerQuery.model_validate(dict(socket.query_params)), principal_of(socket)
-            box = box_of(socket)
-            async with Viewer.attached(box, principal, query.person, query.read_only) as viewer:
-                await _relay(socket, viewer)
-        except pydantic.ValidationError as error:
-            code, reason = 4400, f"invalid_request: {first_problem(error)}"
+            with validating():
+                query, principal = ViewerQuery.model_validate(dict(socket.query_params)), principal_of(socket)
+                async with Viewer.attached(box_of(socket), principal, query.person, query.read_only) as viewer:
+                    await _relay(socket, viewer)
         except DeskboxError as error:
             code, reason = 4000 + error.status, f"{error.code}: {error}"
         await socket.close(code, reason.encode()[:_MAX_CLOSE_REASON_BYTES].decode(errors="ignore"))

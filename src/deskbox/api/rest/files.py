@@ -5,18 +5,16 @@ import posixpath
 from collections.abc import AsyncGenerator, Iterator
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
-from starlette.responses import Response
 
 from ...abilities.files import edit, filesystem, read
 from ...abilities.files.watch import Change, follow
 from ...base.errors import DeskboxError
 from ...state.spec import Label, Strict, SystemText, Text
-from ..http.errors import error_event
 from ..routing.context import Body, boxes_of, scope_of, while_connected
 from ..routing.file_bodies import OCTET_STREAM, TAR, binary_body, download_headers, file_response, reject_multipart
-from ..routing.streaming import NDJSON, UNBUFFERED_HEADERS, Stream, json_line
+from ..routing.streaming import NDJSON, Stream, json_events
 from .shell import Encoding, decode_data
 
 # Clients match these exact words.
@@ -181,18 +179,15 @@ async def watch(
     during a silence.
     """
     batches = follow(await scope_of(request, user), path, recursive=recursive, entries=entries)
-    return await Stream.of(_lines(batches), NDJSON, UNBUFFERED_HEADERS)
+    return await json_events(_lines(batches))
 
 
 async def _lines(batches: AsyncGenerator[list[Change]]) -> AsyncGenerator[bytes]:
     async with contextlib.aclosing(batches):
         await anext(batches)
         yield b'{"type": "start"}\n'
-        try:
-            async for changes in batches:
-                yield "".join(f"{each.model_dump_json()}\n" for each in changes).encode() or b'{"type": "alive"}\n'
-        except DeskboxError as error:
-            yield json_line(error_event(error))
+        async for changes in batches:
+            yield "".join(f"{each.model_dump_json()}\n" for each in changes).encode() or b'{"type": "alive"}\n'
 
 
 @per_box.post("/mkdir")

@@ -15,6 +15,7 @@ from ...auth.tokens import digest_of
 from ...base.errors import DeskboxError
 from ...base.version import __version__
 from ...box.box import State
+from ..http.guard import bearer_token
 from ..routing.context import Body, box_of, boxes_of, principal_of
 
 _DATABASE_TIMEOUT = 5
@@ -62,10 +63,8 @@ async def readiness(request: Request) -> Readiness:
 async def metrics(request: Request) -> Response:
     """Get the metrics in Prometheus's text format. Needs the owner's token or DESKBOX_METRICS_TOKEN."""
     boxes, principal = boxes_of(request), request.scope["principal"]
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    expected = boxes.settings.metrics_token
-    is_expected = expected and hmac.compare_digest(digest_of(token.strip()), digest_of(expected))
-    if not (is_expected and scheme.lower() == "bearer"):
+    token, expected = bearer_token(request.headers.get("authorization", "")), boxes.settings.metrics_token
+    if token is None or not (expected and hmac.compare_digest(digest_of(token), digest_of(expected))):
         if principal is None:
             raise DeskboxError("unauthorized", "Send DESKBOX_METRICS_TOKEN, or the owner's, as a bearer token.")
         principal.require_owner("read the metrics")

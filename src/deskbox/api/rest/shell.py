@@ -1,15 +1,13 @@
 """Routes that run commands and manage their processes."""
 
 import base64
-import binascii
 import codecs
 import contextlib
 from collections.abc import AsyncGenerator
 from typing import Annotated, Literal, Self
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import AliasChoices, Field, model_validator
-from starlette.responses import Response
 
 from ...abilities.files.paths import Scope
 from ...abilities.shell import commands, output, processes
@@ -18,13 +16,11 @@ from ...base.errors import DeskboxError
 from ...box.requests import home_of
 from ...guest.shared.protocol import WINDOW
 from ...state.spec import MAX_DURATION_SECONDS, Environment, Label, Strict, SystemText
-from ..http.errors import error_event
 from ..routing.context import Body, Offset, WaitSeconds, box_of, scope_of, while_connected
-from ..routing.streaming import NDJSON, UNBUFFERED_HEADERS, Stream, json_line
+from ..routing.streaming import NDJSON, json_events, json_line
 
 MAX_STREAM_BYTES = 4 << 20
 """How much of stdout, and of stderr, the response to a finished command carries."""
-
 
 Encoding = Literal["text", "base64"]
 
@@ -128,7 +124,7 @@ def with_timeout_note(stderr: str, seconds: float | None) -> str:
 def decode_data(data: str, encoding: Encoding) -> bytes:
     try:
         return base64.b64decode("".join(data.split()), validate=True) if encoding == "base64" else data.encode()
-    except (binascii.Error, ValueError) as error:
+    except ValueError as error:
         raise DeskboxError("invalid_request", f"The data is not valid {encoding}: {error}.") from None
 
 
@@ -175,8 +171,7 @@ async def stream(request: Request, body: CommandBody) -> Response:
     and `bytes`, `error` carries `code` and `detail`, and `alive` comes during a silence. `exit` also has a
     `note` of what the network policy denied meanwhile.
     """
-    events = _events(await scope_of(request, body.user), body)
-    return await Stream.of(events, NDJSON, UNBUFFERED_HEADERS)
+    return await json_events(_events(await scope_of(request, body.user), body))
 
 
 async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
@@ -205,8 +200,6 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
             if rest := decoder.decode(b"", final=True):
                 yield line(name, data=rest)
         yield line("exit", process=process.model_dump(), note=scope.box.traffic.hint_since(denied_before))
-    except DeskboxError as error:
-        yield json_line(error_event(error))
     finally:
         if not is_complete:
             commands.abandon(scope, process)

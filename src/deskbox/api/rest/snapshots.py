@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
-from starlette.responses import Response
 
 from ...box import info
 from ...manager import forks

@@ -1,7 +1,6 @@
 """Routes for templates."""
 
-from fastapi import APIRouter, Request
-from starlette.responses import Response
+from fastapi import APIRouter, Request, Response
 
 from ...runtimes import Report
 from ...state.template import Template
@@ -71,8 +70,7 @@ async def build_template(request: Request, name: str, again: bool = False, runti
     """Pull a template's image and run its set-up now. With `again`, rebuild it. Owner only."""
 
     async def build(report: Report) -> Built:
-        return Built(
-            image_id=await boxes_of(request).build_template(principal_of(request), name, runtime, report, rebuild=again)
-        )
+        image_id = await boxes_of(request).build_template(principal_of(request), name, runtime, report, rebuild=again)
+        return Built(image_id=image_id)
 
     return await with_progress(request, build)

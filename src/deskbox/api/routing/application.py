@@ -47,7 +47,6 @@ class RestApp(FastAPI):
             exception_handlers=dict.fromkeys(_HANDLED_EXCEPTIONS, _handle_exception),
         )
         self._lazy_routers = lazy_routers
-        self._has_all_routes = False
         self.router.default = self._load_and_retry
 
     def include_box_router(self, router: APIRouter) -> None:
@@ -75,8 +74,7 @@ class RestApp(FastAPI):
         await self.router(scope, receive, send)
 
     def _include_lazy_routers(self, routers: Sequence[APIRouter]) -> None:
-        if not self._has_all_routes:
-            self._has_all_routes = True
+        if self.router.default == self._load_and_retry:
             self.router.default = self.router.not_found
             for router in routers:
                 self.include_router(router)
@@ -106,8 +104,7 @@ async def _handle_exception(request: Request, error: Exception) -> Response:
 
 
 def _box_error_response(request: Request) -> Response | None:
-    """Returns the error for a box that the caller cannot use."""
-    # It takes precedence over an invalid body, since fixing the body would not help.
+    """Returns the error for a box that the caller cannot use. It comes first, since fixing the body would not help."""
     try:
         if "box" in request.path_params:
             box_of(request)

@@ -31,27 +31,42 @@ def json_line(fields: object) -> bytes:
 class Stream(StreamingResponse):
     """A streaming response that closes its source however it ends. Starlette leaves that to the garbage collector."""
 
-    def __init__(
-        self, first: bytes, rest: AsyncGenerator[bytes], media_type: str, headers: Mapping[str, str], status: int
-    ) -> None:
-        async def chunks() -> AsyncGenerator[bytes]:
-            yield first
-            async for chunk in rest:
-                yield chunk
-
-        super().__init__(chunks(), status, headers, media_type)
-        self._source = rest
+    _source: AsyncGenerator[bytes]
 
     @classmethod
     async def of(
         cls, source: AsyncGenerator[bytes], media_type: str, headers: Mapping[str, str], status: int = 200
     ) -> "Stream":
         """Creates the response once the first chunk has come, so that an early failure still gets an error status."""
-        return cls(await anext(source, b""), source, media_type, headers, status)
+        first = await anext(source, b"")
+
+        async def chunks() -> AsyncGenerator[bytes]:
+            yield first
+            async for chunk in source:
+                yield chunk
+
+        response = cls(chunks(), status, headers, media_type)
+        response._source = source
+        return response
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with contextlib.aclosing(self._source):
             await super().__call__(scope, receive, send)
+
+
+async def json_events(source: AsyncGenerator[bytes], headers: Mapping[str, str] = UNBUFFERED_HEADERS) -> Stream:
+    """Streams JSON lines. An error before the first line is the response's status, and a later one is the last line."""
+
+    async def lines() -> AsyncGenerator[bytes]:
+        async with contextlib.aclosing(source):
+            yield await anext(source)
+            try:
+                async for chunk in source:
+                    yield chunk
+            except DeskboxError as error:
+                yield json_line(error_event(error))
+
+    return await Stream.of(lines(), NDJSON, headers)
 
 
 async def with_progress(request: Request, operation: Callable[[Report], Awaitable[BaseModel]]) -> Response:
@@ -73,11 +88,6 @@ async def with_progress(request: Request, operation: Callable[[Report], Awaitabl
             if latest and (latest[0] != sent or silent_seconds > HEARTBEAT):
                 sent, silent_seconds = latest[0], 0
                 yield json_line({"type": "progress", **dataclasses.asdict(sent)})
-        try:
-            yield json_line({"type": "result", "result": task.result().model_dump()})
-        except DeskboxError as error:
-            if sent is None:
-                raise
-            yield json_line(error_event(error))
+        yield json_line({"type": "result", "result": task.result().model_dump()})
 
-    return await Stream.of(lines(), NDJSON, {})
+    return await json_events(lines(), {})

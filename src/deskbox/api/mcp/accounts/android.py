@@ -130,6 +130,3 @@ async def transfer_android(caller: Caller, args: TransferArguments) -> str:
             return f"installed {args.path}"
         size = await storage.push(device, required(args.device_path, "devicePath"), content)
     return f"pushed {size} bytes to {args.device_path}"
-
-
-TOOLS = (read_android, control_android, exec_android, transfer_android)

@@ -154,6 +154,3 @@ async def move_email(caller: Caller, args: MoveArguments) -> str:
     moved = await outlook.move(args.chat, args.folder, bookmark.query)
     bookmark.remove(moved.row.id)
     return f"moved to {moved.folder!r}"
-
-
-TOOLS = (list_accounts, list_chats, read_chat, search_messages, send_message, check_send, list_folders, move_email)

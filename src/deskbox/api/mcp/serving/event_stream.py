@@ -5,8 +5,11 @@ only the one event.
 """
 
 import asyncio
+import contextlib
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ...http.asgi import DelayedTask
 
 # Well under the 60 s after which proxies commonly close a silent connection.
 _PING_SECONDS = 15
@@ -16,7 +19,6 @@ _HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cac
 async def as_event_stream(app: ASGIApp, scope: Scope, receive: Receive, send: Send, *, always: bool) -> None:
     """Sends `app`'s JSON response as an event stream with pings. Without `always`, a quick response stays JSON."""
     is_stream = False
-    pinging: list[asyncio.Task[None]] = []
 
     async def ping() -> None:
         nonlocal is_stream
@@ -26,15 +28,10 @@ async def as_event_stream(app: ASGIApp, scope: Scope, receive: Receive, send: Se
             await send({"type": "http.response.body", "body": b": ping\r\n\r\n", "more_body": True})
             await asyncio.sleep(_PING_SECONDS)
 
-    def stop_pinging() -> None:
-        timer.cancel()
-        for task in pinging:
-            task.cancel()
-
     async def convert(message: Message) -> None:
         nonlocal is_stream
         if message["type"] == "http.response.start":
-            stop_pinging()
+            pinging.close()
             if is_stream:
                 return
             if is_stream := always and message["status"] == 200:
@@ -44,8 +41,5 @@ async def as_event_stream(app: ASGIApp, scope: Scope, receive: Receive, send: Se
             message["body"] = b"event: message\r\ndata: " + message["body"] + b"\r\n\r\n"
         await send(message)
 
-    timer = asyncio.get_running_loop().call_later(_PING_SECONDS, lambda: pinging.append(asyncio.create_task(ping())))
-    try:
+    with contextlib.closing(DelayedTask(_PING_SECONDS, ping)) as pinging:
         await app(scope, receive, convert)
-    finally:
-        stop_pinging()

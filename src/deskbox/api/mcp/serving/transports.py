@@ -129,7 +129,10 @@ class Transports:
             case "streamable":
                 await self._streamable(caller, scope, receive, send)
             case "sse":
-                await self._sse_stream(caller, scope, receive, send, endpoint.server_name)
+                name = endpoint.server_name
+                server = _build_server(lambda _: caller, name, self._catalog.unknown_tool_handlers.get(name))
+                async with self._sse.connect_sse(scope, receive, send) as (reader, writer):
+                    await server.run(reader, writer, server.create_initialization_options())
             case "sse-message":
                 await self._sse.handle_post_message(scope, receive, send)
 
@@ -150,11 +153,6 @@ class Transports:
             await as_event_stream(self._sessions.handle_request, scope, receive, send, always=always)
         else:
             await self._sessions.handle_request(scope, receive, send)
-
-    async def _sse_stream(self, caller: Caller, scope: Scope, receive: Receive, send: Send, name: str) -> None:
-        server = _build_server(lambda _: caller, name, self._catalog.unknown_tool_handlers.get(name))
-        async with self._sse.connect_sse(scope, receive, send) as (reader, writer):
-            await server.run(reader, writer, server.create_initialization_options())
 
 
 async def _without_stale_session(scope: Scope, receive: Receive) -> Receive:

@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Awaitable, Callable
 from typing import Literal
 
-import pydantic
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from ....abilities.terminal.emulator.limits import clamp_size
@@ -14,7 +13,7 @@ from ....abilities.terminal.registry import Terminals, TerminalSpec
 from ....abilities.terminal.session import Terminal
 from ....abilities.terminal.viewer import Viewer
 from ....base.errors import DeskboxError
-from ....base.validation import first_problem
+from ....base.validation import validating
 from ....box.box import Box
 from ....state.handover import Message, Person
 from ...http.errors import error_event
@@ -69,20 +68,14 @@ async def attach(socket: WebSocket, name: str) -> None:
 
 async def _open_viewer(socket: WebSocket, name: str) -> Viewer:
     principal = principal_of(socket)
-    try:
+    with validating("The message"):
         query = AttachQuery.model_validate(dict(socket.query_params))
         size = clamp_size(query.cols, query.rows) if query.cols > 0 and query.rows > 0 else None
         spec = TerminalSpec(name=name, cols=size[0], rows=size[1]) if size else TerminalSpec(name=name)
-    except pydantic.ValidationError as error:
-        raise _invalid(error) from None
     terminals = await Terminals.of(box_of(socket))
     terminal = terminals.get(name) if query.read_only else await terminals.open(principal, spec, or_existing=True)
     person = query.person if principal.role == "owner" else f"{query.person} (agent)"
     return Viewer(terminal, principal, person, query.read_only, size)
-
-
-def _invalid(error: pydantic.ValidationError) -> DeskboxError:
-    return DeskboxError("invalid_request", first_problem(error, "The message"))
 
 
 class _Attachment:
@@ -123,12 +116,11 @@ class _Attachment:
     async def _receive_messages(self) -> None:
         while (message := await self._socket.receive())["type"] == "websocket.receive":
             try:
-                if message.get("bytes") is not None:
-                    await self._queue_keys(message["bytes"])
-                else:
-                    await self._handle_command(ViewerCommand.model_validate_json(message["text"]))
-            except pydantic.ValidationError as error:
-                await self._send_notice(_invalid(error).message)
+                with validating("The message"):
+                    if message.get("bytes") is not None:
+                        await self._queue_keys(message["bytes"])
+                    else:
+                        await self._handle_command(ViewerCommand.model_validate_json(message["text"]))
             except DeskboxError as error:
                 await self._send_notice(error.message)
 

@@ -1,23 +1,29 @@
-"""Routes through which programs use terminals. People use the WebSocket in `attach`."""
+"""Routes through which programs use terminals and their recordings. People use the WebSocket in `attach`."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from pydantic import Field
+from starlette.responses import Response, StreamingResponse
 
-from ....abilities.terminal import interaction
+from ....abilities.terminal import interaction, recordings
+from ....abilities.terminal.emulator.asciicast import join_parts
 from ....abilities.terminal.emulator.limits import SCROLLBACK_LINES
 from ....abilities.terminal.interaction import ScreenView, Turn
+from ....abilities.terminal.recordings import Recording
 from ....abilities.terminal.registry import Cols, Rows, Terminals, TerminalSpec
 from ....abilities.terminal.session import Terminal
 from ....abilities.terminal.wait import Origin, Until, Wait, wait_for
 from ....state.spec import Strict, Text
-from ...routing.context import Body, Offset, WaitSeconds, box_of, principal_of, while_connected
+from ...routing.context import Body, Offset, WaitSeconds, box_of, boxes_of, principal_of, while_connected
+from ...routing.file_bodies import download_headers
 
 _MAX_TEXT_CHARS = 256 << 10
-
+_ASCIICAST = "application/x-asciicast"
 
 per_box = APIRouter(prefix="/terminals", tags=["terminals"])
+router = APIRouter(prefix="/v1/recordings", tags=["recordings"])
 
 
 class TerminalInfo(Body):
@@ -90,6 +96,10 @@ class TerminalOutput(Body):
     """Bytes before `text` that are no longer kept."""
 
 
+class RecordingList(Body):
+    recordings: list[Recording]
+
+
 async def _terminal(request: Request, name: str) -> Terminal:
     terminal = (await Terminals.of(box_of(request))).get(name)
     await terminal.caught_up()
@@ -100,9 +110,8 @@ async def _terminal(request: Request, name: str) -> Terminal:
 async def open_terminal(request: Request, spec: TerminalSpec | None = None) -> TerminalInfo:
     """Open a terminal. It lasts until it is closed or its box stops."""
     terminals = await Terminals.of(box_of(request))
-    return await TerminalInfo.of(
-        await interaction.open_and_wait(terminals, principal_of(request), spec or TerminalSpec())
-    )
+    terminal = await interaction.open_and_wait(terminals, principal_of(request), spec or TerminalSpec())
+    return await TerminalInfo.of(terminal)
 
 
 @per_box.get("")
@@ -139,9 +148,8 @@ async def wait(request: Request, name: str, body: WaitFromBody) -> Turn:
     terminal = await _terminal(request, name)
     origin = Origin.at(terminal, body.since)
     with while_connected(request):
-        return await interaction.result_of(
-            terminal, origin, await wait_for(terminal, body.wait(), origin), _MAX_TEXT_CHARS
-        )
+        outcome = await wait_for(terminal, body.wait(), origin)
+        return await interaction.result_of(terminal, origin, outcome, _MAX_TEXT_CHARS)
 
 
 @per_box.get("/{name}/screen")
@@ -174,3 +182,22 @@ async def resize(request: Request, name: str, size: TerminalSize) -> TerminalInf
     terminal.box.control.require(principal_of(request))
     await terminal.resize(size.cols, size.rows)
     return await TerminalInfo.of(terminal)
+
+
+@router.get("")
+async def list_recordings(request: Request) -> RecordingList:
+    """List the recordings, oldest first. Only the owner sees those of deleted boxes."""
+    return RecordingList(recordings=await recordings.list_all(boxes_of(request), principal_of(request)))
+
+
+@router.get("/{recording_id}", response_class=Response, responses={200: {"content": {_ASCIICAST: {}}}})
+async def download(request: Request, recording_id: str) -> Response:
+    """Download a recording in asciicast v2 format."""
+    folder = recordings.folder_of(boxes_of(request), principal_of(request), recording_id)
+    return StreamingResponse(join_parts(folder), 200, download_headers(f"{recording_id}.cast"), _ASCIICAST)
+
+
+@router.delete("/{recording_id}", status_code=204)
+async def delete(request: Request, recording_id: str) -> None:
+    """Delete a recording. Owner only."""
+    await asyncio.to_thread(recordings.delete, boxes_of(request), principal_of(request), recording_id)
