@@ -71,7 +71,7 @@ class Defaults:
             fields |= {"mounts": [mount], "workspace": mount.target}
         return BoxSpec(**fields)
 
-    def settings_under(self, template: Template) -> Settings:
+    def settings_for(self, template: Template) -> Settings:
         """Returns the settings as the template overrides them. The owner wrote it, so it also bounds an agent's box."""
         given = {name: getattr(template, name) for name in ("network", "allow", "host_ports")}
         changes = {name: value for name, value in given.items() if value is not None}
@@ -118,7 +118,7 @@ class Defaults:
     def config_with_limits(self, record: BoxRecord) -> BoxConfig:
         """Returns the base configuration with the requested limits, unchecked, so that it gives the disk's size."""
         specified = (*record.spec.limits, *record.template.limits, *self._set_by_owner.items())
-        limits, requested = self.wanted_limits(record), frozenset(name for name, value in specified if value)
+        limits, requested = self.effective_limits(record), frozenset(name for name, value in specified if value)
         return dataclasses.replace(self.base_config(record), limits=limits, requested_limits=requested)
 
     def base_config(self, record: BoxRecord) -> BoxConfig:
@@ -140,7 +140,7 @@ class Defaults:
         )
 
     def network(self, record: BoxRecord) -> NetworkPolicy:
-        spec, settings = record.spec, self.settings_under(record.template)
+        spec, settings = record.spec, self.settings_for(record.template)
         mode = spec.network or settings.network
         if self._is_capped(record):
             mode = min(mode, settings.network, key=MODES.index)
@@ -152,13 +152,13 @@ class Defaults:
         return NetworkPolicy(mode, self.rules(record, mode), tuple(dict.fromkeys(ports)), settings.private_ranges)
 
     def rules(self, record: BoxRecord, mode: str) -> tuple[str, ...]:
-        settings, given = self.settings_under(record.template), record.spec.allow
+        settings, given = self.settings_for(record.template), record.spec.allow
         if given is None or not self._is_capped(record):
             return tuple(settings.allow if given is None else given)
         return tuple(filter(None, (narrow_rule(rule, mode, settings.network, settings.allow) for rule in given)))
 
     def network_settings(self, record: BoxRecord) -> str:
-        settings = self.settings_under(record.template)
+        settings = self.settings_for(record.template)
         return " ".join([settings.network, *sorted(settings.allow)])
 
     def remember_default_network(self, record: BoxRecord) -> None:
@@ -172,7 +172,7 @@ class Defaults:
             return record.made_by != "owner" or record.name == DEFAULT_BOX
         return record.granted_under != self.network_settings(record)
 
-    def wanted_limits(self, record: BoxRecord) -> dict[str, float]:
+    def effective_limits(self, record: BoxRecord) -> dict[str, float]:
         given = self.default_limits(record.template, record.runtime)
         specified = {name: value for name, value in record.spec.limits if value is not None}
         if record.made_by != "owner":

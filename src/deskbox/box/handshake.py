@@ -13,7 +13,7 @@ _SPOOL_SHARE = 0.25
 def hello(record: BoxRecord, instance: Instance, defaults: Defaults, vault: Vault | None) -> Fields:
     settings = defaults.settings
     shell = settings.shell if "/" in settings.shell else f"/bin/{settings.shell}"
-    disk_mb = defaults.wanted_limits(record).get("disk_mb", 0)
+    disk_mb = defaults.effective_limits(record).get("disk_mb", 0)
     return {
         "shell": settings.shell,
         "env": {"SHELL": shell, **instance.env, **defaults.passed_env, **record.template.env, **record.spec.env},

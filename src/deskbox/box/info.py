@@ -64,7 +64,7 @@ class BoxInfo(Documented):
 
 def describe(box: Box) -> BoxInfo:
     record, instance = box.record, box.instance
-    network, limits = box.defaults.network(record), box.defaults.wanted_limits(record)
+    network, limits = box.defaults.network(record), box.defaults.effective_limits(record)
     derived = {
         "state": box.state,
         "template": record.template_name,

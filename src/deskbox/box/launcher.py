@@ -51,7 +51,7 @@ class Launcher:
             supervisor.guest.settings = self.guest_settings(record, instance, runtime.capabilities)
 
     def watch_disk(self, box: Measurable, record: BoxRecord, capabilities: Capabilities, *, is_empty: bool) -> None:
-        disk_mb = self.defaults.wanted_limits(record).get("disk_mb", 0)
+        disk_mb = self.defaults.effective_limits(record).get("disk_mb", 0)
         self.disk_watch.add(box, disk_mb, on_our_disk=capabilities.shares_disk, is_empty=is_empty)
 
     async def disk_usage(self, record: BoxRecord) -> int:

@@ -173,4 +173,4 @@ class Capacity:
         return {name: sum(share.get(name, 0) for share in shares) for name in _UNITS}
 
     def _share_of(self, record: BoxRecord) -> dict[str, float]:
-        return {"boxes": 1, **self._defaults.wanted_limits(record)}
+        return {"boxes": 1, **self._defaults.effective_limits(record)}

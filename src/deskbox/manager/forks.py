@@ -94,7 +94,7 @@ def _inherited(boxes: BoxManager, principal: Principal, source: Box, template: T
     def is_admitted(**part: object) -> bool:
         try:
             alone = BoxSpec().model_copy(update=part)
-            admit(principal, alone, defaults.settings_under(template), defaults.default_limits(template))
+            admit(principal, alone, defaults.settings_for(template), defaults.default_limits(template))
         except DeskboxError:
             return False
         return True

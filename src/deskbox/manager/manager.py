@@ -202,7 +202,7 @@ class BoxManager:
         # The other image's shell would be handed the commands, which may hold secrets.
         if template.setup and spec.image not in (None, template.image):
             principal.require_owner("run a template's set-up in another image")
-        spec = admit(principal, spec, self.defaults.settings_under(template), self.defaults.default_limits(template))
+        spec = admit(principal, spec, self.defaults.settings_for(template), self.defaults.default_limits(template))
         spec = self.defaults.with_checked_mounts(spec, [box.record for box in self._registry] if spec.mounts else [])
         if spec.name:
             self._require_free_name(principal, spec.name)

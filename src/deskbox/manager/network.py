@@ -112,7 +112,7 @@ def _record_changes(box: Box, principal: Principal, decide: Callable[[list[str]]
     if wanted.ssh_agent and not record.spec.ssh_agent:
         principal.require_owner("forward the ssh-agent to a box")
         require_ssh_agent()
-    follows_settings = mode == defaults.settings_under(record.template).network and record.spec.network is None
+    follows_settings = mode == defaults.settings_for(record.template).network and record.spec.network is None
     fields = {
         "network": None if follows_settings and wanted.mode in (None, "public") else mode,
         "allow": None if record.spec.allow is None and rules == current_rules else rules,

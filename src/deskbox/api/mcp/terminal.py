@@ -11,7 +11,7 @@ from ...abilities.terminal.registry import MAIN, Cols, Name, Rows, Terminals, Te
 from ...abilities.terminal.session import Terminal
 from ...abilities.terminal.wait import Origin, Until, Wait, wait_for
 from ...base.errors import DeskboxError
-from ...state.handover import Message
+from ...state.records import Message
 from ...state.spec import SystemText, Text
 from ..dashboard.links import help_link
 from .shell import MAX_WAIT_SECONDS

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request
 from pydantic import Field
 
 from ...abilities.terminal.registry import Name
-from ...state.handover import Handover, Message, Person
+from ...state.records import Handover, Message, Person
 from ...state.spec import Strict
 from ..dashboard.links import help_link
 from ..routing.context import WaitSeconds, base_url_of, box_of, principal_of, while_connected

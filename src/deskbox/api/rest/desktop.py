@@ -13,7 +13,7 @@ from ...abilities.desktop.windows import Window
 from ...abilities.desktop.x11 import Rectangle
 from ...base.errors import DeskboxError
 from ...base.validation import validating
-from ...state.handover import Person
+from ...state.records import Person
 from ...state.spec import Strict, SystemText, Text
 from ..routing.context import Body, box_of, principal_of, while_connected
 from ..routing.websockets import accept, first_completed

@@ -6,8 +6,7 @@ from ...auth.principal import Principal, Role
 from ...auth.tokens import NewToken, TokenInfo
 from ...base.errors import DeskboxError
 from ...base.settings import Account
-from ...manager.capacity import QuotaInfo
-from ...manager.quotas import Quota, require_agent
+from ...manager.capacity import Quota, QuotaInfo, require_agent
 from ...state.spec import Label, Seconds, Strict
 from ..routing.context import Body, boxes_of, principal_of
 

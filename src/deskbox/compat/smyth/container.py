@@ -11,7 +11,7 @@ from ...abilities.terminal.wait import Wait
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.events import Changes
-from ...base.jobs import ignore_progress
+from ...base.tasks import ignore_progress
 from ...box.box import Box
 from ...images.names import canonical_name
 from ...manager.manager import BoxManager

@@ -15,7 +15,7 @@ from ....abilities.terminal.viewer import Viewer
 from ....base.errors import DeskboxError
 from ....base.validation import validating
 from ....box.box import Box
-from ....state.handover import Message, Person
+from ....state.records import Message, Person
 from ...http.errors import error_event
 from ...routing.context import Body, box_of, boxes_of, principal_of
 from ...routing.websockets import accept, first_completed

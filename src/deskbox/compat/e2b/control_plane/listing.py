@@ -33,7 +33,7 @@ def iso_time(seconds: float) -> str:
 
 
 def resources(box: Box) -> dict[str, int]:
-    limits = box.defaults.wanted_limits(box.record)
+    limits = box.defaults.effective_limits(box.record)
     return {
         "cpuCount": math.ceil(limits.get("cpus") or os.cpu_count() or 1),
         "memoryMB": int(limits.get("memory_mb", 0)),

@@ -25,7 +25,7 @@ def policy(requested: Egress, default_mode: str) -> tuple[Mode | None, list[str]
 
 
 async def update(box: Box, principal: Principal, requested: Egress) -> None:
-    defaults = box.defaults.settings_under(box.record.template)
+    defaults = box.defaults.settings_for(box.record.template)
     mode, rules = policy(requested, defaults.network)
     change = {"mode": mode or defaults.network, "allow": defaults.allow if rules is None else rules}
     await network.change(box, principal, network.NetworkChange.model_validate(change))

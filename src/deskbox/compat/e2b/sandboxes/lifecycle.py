@@ -54,7 +54,7 @@ def _spec(boxes: BoxManager, principal: Principal, request: NewSandbox) -> BoxSp
     if request.allow_internet_access is False:
         network = network.model_copy(update={"allow_internet_access": False})
     source, template = snapshots.resolve_template(boxes, principal, request.template_id)
-    mode, rules = egress.policy(network, boxes.defaults.settings_under(template).network)
+    mode, rules = egress.policy(network, boxes.defaults.settings_for(template).network)
     privacy = {labels.TRAFFIC: labels.PRIVATE} if network.allow_public_traffic is False else {}
     fields = {
         "add_user": snapshots.USER,
@@ -87,7 +87,7 @@ async def wake(box: Box, principal: Principal) -> None:
 async def connect(boxes: BoxManager, principal: Principal, box: Box, request: Connect) -> bool:
     """Resumes a sandbox, and returns whether it was paused. A running sandbox's timeout is only ever extended."""
     await box.wait_until_stable()
-    limits = boxes.defaults.wanted_limits(box.record)
+    limits = boxes.defaults.effective_limits(box.record)
     sizes = {"cpus": request.cpu_count, "memory_mb": request.memory_mb}
     if is_paused(box) and any(size and size != limits.get(name) for name, size in sizes.items()):
         raise errors.unsupported("resizing a sandbox", "Take a snapshot, and create one of the new size from it.")
