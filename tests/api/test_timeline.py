@@ -5,12 +5,11 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from deskbox.box import audit
-from deskbox.guest.programs import main as guest
+from deskbox.box.requests import Reply, call
+from deskbox.guest.shared import requests
 from deskbox.server.introspection import rest_app, tool_catalog
 
 from ..support.beds import DEADLINE, eventually
@@ -107,7 +106,7 @@ async def test_no_route_tool_or_guest_request_that_can_change_a_box_is_left_out(
             continue  # they are not for the box of their URL
         async with server.mcp(path=f"{box.path}/mcp?tools={name}", token=server.owner_token) as client:
             for tool in acting:
-                if ".apps." not in tool.handler.__module__:
+                if not tool.handler.__module__.endswith((".android", ".web_chats", ".outlook")):  # they act on accounts
                     before, schema = last()["seq"], tool.definition.input_schema
                     given = {
                         key: schema["properties"][key].get("enum", [words.get(key, "x")])[0]
@@ -118,10 +117,15 @@ async def test_no_route_tool_or_guest_request_that_can_change_a_box_is_left_out(
                     assert (by.get("type"), by.get("door")) == ("agent", "mcp"), tool.definition.name
                     walked.append(tool.definition.name)
     assert {"/v1/boxes/{box}/shell/execute", "/v1/boxes/{box}/desktop/type", "SendTTYInput", "file_write"} <= {*walked}
-    requests = set(re.findall(r'"((?:file|process)\.\w+)":', Path(guest.__file__).read_text()))
-    assert {name.partition(".")[2] for name in requests - audit.REQUESTS.keys()} == {
+    operations = [each for each in vars(requests).values() if isinstance(each, requests.Operation)]
+    unchanging = [each.name.partition(".") for each in operations if not each.changes_box]
+    assert {name for group, _, name in unchanging if group in ("file", "process")} == {
         *("read", "list", "describe", "prepare", "find", "release", "search", "pack")
     }
+    for operation in operations:
+        if operation.changes_box:
+            with pytest.raises(TypeError, match=f"{operation.name} changes the box"):
+                await call(None, operation(), Reply)
     ok(box.request("DELETE"))
 
 

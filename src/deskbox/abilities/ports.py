@@ -7,6 +7,7 @@ from pydantic import Field
 from ..box.box import Box
 from ..box.requests import Reply, call
 from ..guest.shared.locations import DNS_PORT, PROXY_PORT, REDIRECT_PORT
+from ..guest.shared.requests import PORTS_LIST
 from .shell import processes
 
 Number = Annotated[int, Field(ge=1, le=65535)]
@@ -33,10 +34,10 @@ async def list_all(box: Box) -> list[Port]:
     if box.state != "running":
         raise box.unusable()
     runtime = await box.runtime()
-    listing = await call(box, "ports.list", {"own_network": runtime.capabilities.isolated}, _Listing, background=True)
+    listing = await call(box, PORTS_LIST(own_network=runtime.capabilities.isolated), _Listing, background=True)
     # Only a service's first process is ours. What a person starts from VS Code or the desktop is theirs.
     everything = await processes.list_all(box, background=True)
-    ours = {process.pid for process in everything if process.running and process.id.startswith("service-")}
+    ours = {process.pid for process in everything if process.running and processes.is_service(process.id)}
     egress_ports = {REDIRECT_PORT, PROXY_PORT, DNS_PORT, *box.defaults.network(box.record).host_ports}
     return [
         Port(port=each.port, process=each.process)

@@ -11,10 +11,11 @@ from collections.abc import Mapping, Sequence
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.requests import Reply, call
+from ..guest.shared.requests import PROCESS_START, SERVICE_FIND_PROGRAMS, SERVICE_STOP, Spawn
 from ..runtimes import Instance
 from ..transport import sanitize
 from .shell import processes
-from .shell.processes import Process
+from .shell.processes import SERVICE_AUDIT, Process
 
 _START_TIMEOUT = 90
 _MAX_STARTUP_OUTPUT = 256 << 10
@@ -148,7 +149,7 @@ class Service:
 
 
 async def probe(box: Box, programs: Sequence[str]) -> ProbeResult:
-    return await call(box, "service.survey", {"programs": programs}, ProbeResult)
+    return await call(box, SERVICE_FIND_PROGRAMS(programs=programs), ProbeResult)
 
 
 async def launch(
@@ -161,9 +162,12 @@ async def launch(
     cwd: str = "/",
     stop_signal: str | None = None,
 ) -> None:
-    """Starts a service's process. A process whose id starts with `service-` is left out of the timeline."""
-    request = {"id": process_id, "argv": argv, "title": title, "env": env, "cwd": cwd, "stdin": "none"}
-    await call(box, "process.start", request | {"timeout": None, "service": True, "stop_signal": stop_signal}, Process)
+    """Starts a service's process, whose id must start with `service-`."""
+    spawn = Spawn(id=process_id, cwd=cwd, env=dict(env))
+    start = PROCESS_START(
+        **spawn, argv=argv, title=title, stdin="none", timeout=None, service=True, stop_signal=stop_signal
+    )
+    await call(box, start, Process, audit=SERVICE_AUDIT)
 
 
 async def wait_until_ready(
@@ -194,4 +198,4 @@ async def wait_until_ready(
 
 async def end(box: Box, process_id: str) -> Process:
     """Terminates a service's process and all its descendants."""
-    return await call(box, "service.stop", {"id": process_id}, Process)
+    return await call(box, SERVICE_STOP(id=process_id), Process, audit=SERVICE_AUDIT)

@@ -1,9 +1,11 @@
 """Connections to what listens inside a box."""
 
 from ..base.errors import DeskboxError
+from ..box.audit import Unaudited
 from ..box.box import Box
-from ..box.requests import request
+from ..box.requests import open_request
 from ..guest.shared.protocol import GuestError
+from ..guest.shared.requests import TUNNEL
 from ..transport import Stream, stream_over
 
 
@@ -19,7 +21,6 @@ async def connect(box: Box, target: int | str) -> Stream:
         where = f"on port {target}" if isinstance(target, int) else f"at {target}"
         return DeskboxError("not_listening", f"Nothing listens {where} in box {box.name!r}. Start the program first.")
 
-    async with request(
-        box, "tunnel", {"port" if isinstance(target, int) else "path": target}, explain=explain
-    ) as channel:
+    request = TUNNEL(port=target) if isinstance(target, int) else TUNNEL(path=target)
+    async with open_request(box, request, audit=Unaudited("its user audits what it sends"), explain=explain) as channel:
         return await stream_over(channel)

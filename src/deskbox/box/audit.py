@@ -1,35 +1,45 @@
 """Auditing changes to a box: each gets the automatic snapshot before it, and an event in the timeline."""
 
 import asyncio
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
 from ..auth import calls
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
+from ..guest.shared.requests import Request
 from ..timeline.store import MAX_FACT_CHARS
 from .box import Box
-
-REQUESTS: dict[str, tuple[str, str, Mapping[str, str]]] = {
-    "process.run": ("command", "run", {"id": "process", "cwd": "cwd"}),
-    "process.start": ("command", "run", {"id": "process", "cwd": "cwd"}),
-    "process.write": ("command", "input", {"id": "process"}),
-    "process.signal": ("command", "signal", {"id": "process", "signal": "signal"}),
-    "process.resize": ("command", "resize", {"id": "process"}),
-    "process.cancel": ("command", "cancel", {"id": "process"}),
-    "file.write": ("file", "write", {"path": "path"}),
-    "file.edit": ("file", "edit", {"path": "path"}),
-    "file.mkdir": ("file", "mkdir", {"path": "path"}),
-    "file.delete": ("file", "delete", {"path": "path"}),
-    "file.move": ("file", "move", {"path": "path", "to": "to"}),
-    "file.unpack": ("file", "unpack", {"path": "path"}),
-}
-"""The guest requests that are audited: the event's kind, its action, and the only arguments that it records."""
 
 # Ending something must work even when no snapshot can be taken, as on a full disk.
 _TERMINATING_ACTIONS = ("signal", "cancel", "close", "stop", "interrupt")
 _EXIT_FLAGS = ("timed_out", "cancelled", "out_of_memory")
 _EXIT_COMMAND_CHARS = 200
+
+
+class Event:
+    """What the timeline records of a request that changes a box. An ability declares it beside the request."""
+
+    def __init__(self, kind: str, action: str, /, **facts: object) -> None:
+        self.kind, self.facts = kind, {"action": action, **facts}
+
+    @classmethod
+    def of_command(cls, request: Request) -> Self:
+        """Returns the event of a request that starts a command. Its environment is recorded by name only."""
+        args = request.args
+        command, variables = (args.get("command") or " ".join(args["argv"]))[: MAX_FACT_CHARS + 1], list(args["env"])
+        return cls("command", "run", command=command, variables=variables or None, process=args["id"], cwd=args["cwd"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Unaudited:
+    """Declares why a request that changes a box gets neither an event nor the automatic snapshot."""
+
+    reason: str
+
+
+Audit = Event | Unaudited
 
 
 class AuditEntry:
@@ -83,21 +93,16 @@ class AuditedCommand(AuditEntry):
                     self.facts[flag] = True
 
 
-def for_request(box: Box, op: str, args: Mapping[str, Any]) -> AuditEntry | None:
-    """Returns the audit entry for a guest request, or None if it changes nothing or is the server's own."""
-    if op not in REQUESTS or (by := calls.caller()) is None or args.get("id", "").startswith("service-"):
+def for_request(box: Box, request: Request, audit: Audit | None) -> AuditEntry | None:
+    """Returns the audit entry for a guest request, or None if it has no event or is the server's own."""
+    if audit is None and request.operation.changes_box:
+        raise TypeError(f"{request.operation.name} changes the box, so it needs an Event or a reason to be Unaudited")
+    if not isinstance(audit, Event) or (by := calls.caller()) is None:
         return None
-    kind, action, recorded_args = REQUESTS[op]
-    facts = {name: args[argument] for argument, name in recorded_args.items()}
-    if user := args.get("user"):
-        facts["user"] = user
-    if action != "run":
-        return AuditEntry(box, by, kind, action=action, **facts)
-    command = args.get("command") or " ".join(args["argv"])
-    variables = list(args["env"]) or None
-    return AuditedCommand(
-        box, by, kind, action=action, command=command[: MAX_FACT_CHARS + 1], variables=variables, **facts
-    )
+    entry = (AuditedCommand if audit.facts["action"] == "run" else AuditEntry)(box, by, audit.kind, **audit.facts)
+    if user := request.args.get("user"):
+        entry.facts["user"] = user
+    return entry
 
 
 async def record_raw_input(box: Box, by: Principal, kind: str, /, **facts: str | None) -> None:

@@ -5,18 +5,17 @@ from collections.abc import Callable
 
 from ..base.errors import DeskboxError
 from ..guest.shared import protocol
+from ..guest.shared.requests import HELLO, Hello
 from ..runtimes import Instance
-from ..transport import Fields, Link
-
-_HANDSHAKE_TIMEOUT = 60
+from ..transport import Link
 
 
 class Guest:
-    def __init__(self, instance: Instance, settings: Fields, on_violation: Callable[[str], None]) -> None:
+    def __init__(self, instance: Instance, settings: Hello, on_violation: Callable[[str], None]) -> None:
         self._instance = instance
         self.settings = settings
         """New settings that are assigned here are sent before the next request, which also suits a paused box."""
-        self._sent_settings: Fields | None = None
+        self._sent_settings: Hello | None = None
         self._on_violation = on_violation
         self.home = "/"
         """The user's home directory, known after the first handshake."""
@@ -48,8 +47,7 @@ class Guest:
 
     async def _handshake(self, link: Link) -> None:
         settings = self.settings
-        with link.open("hello", {"protocol": protocol.VERSION, **settings}, _HANDSHAKE_TIMEOUT) as channel:
-            answer, _ = await channel.result()
+        answer = await link.ask(HELLO(**settings))
         if answer.get("protocol") != protocol.VERSION:
             raise DeskboxError("guest_failed", "The box was started by another release. Stop it and start it again.")
         if isinstance(home := answer.get("home"), str) and home.startswith("/") and home.isprintable():

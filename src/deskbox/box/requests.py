@@ -1,15 +1,16 @@
 """Requests to a box's guest. Abilities reach a box only through this module."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
-from typing import TypeVar
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from typing import TypedDict, TypeVar, Unpack
 
 import pydantic
 
 from ..base.errors import DeskboxError
 from ..guest.shared.protocol import FrameParser, GuestError, ProtocolError, unpack_message
+from ..guest.shared.requests import PROCESS_READ, Request
 from ..transport import MAX_CHANNELS, Channel, Fields, LinkLostError
-from . import audit
+from .audit import Audit, AuditedCommand, for_request
 from .box import Box
 
 TIMEOUT = 60
@@ -17,6 +18,8 @@ TIMEOUT = 60
 
 ErrorTranslator = Callable[[GuestError], DeskboxError | None]
 """Translates a guest's error for one request, or returns None to use the default translation."""
+
+Data = bytes | AsyncIterable[bytes]
 
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)
 
@@ -41,12 +44,21 @@ class Reply(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(str_max_length=1 << 16, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
+class Options(TypedDict, total=False):
+    """The keyword arguments of `open_request`, for the functions that pass them on."""
+
+    audit: Audit | None
+    timeout: float | None
+    explain: ErrorTranslator | None
+    background: bool
+
+
 class _MalformedError(Exception):
     pass
 
 
 def checked(model: type[_Model], fields: Fields) -> _Model:
-    """Validates a guest's reply. Call it inside `request`, which stops a box whose reply is malformed."""
+    """Validates a guest's reply. Call it inside `open_request`, which stops a box whose reply is malformed."""
     try:
         return model.model_validate(fields)
     except ValueError:
@@ -67,11 +79,11 @@ async def checked_stream(model: type[_Model], channel: Channel, limit: int) -> l
 
 
 @contextlib.asynccontextmanager
-async def request(
+async def open_request(
     box: Box,
-    op: str,
-    args: Fields,
+    request: Request,
     *,
+    audit: Audit | None = None,
     timeout: float | None = TIMEOUT,
     explain: ErrorTranslator | None = None,
     background: bool = False,
@@ -79,16 +91,16 @@ async def request(
     """Opens a request to the guest. Any failure in the box or on the way there is raised as a DeskboxError.
 
     A `background` request neither starts the box nor counts as a use of it.
-    A request that changes the box for a caller is recorded in the timeline.
+    A request that changes the box must have `audit`. Its event is recorded, after the automatic snapshot.
     """
-    entry = audit.for_request(box, op, args)
+    entry = for_request(box, request, audit)
     async with entry or contextlib.nullcontext():
         try:
             try:
                 link = await (box.background_link() if background else box.link())
             except (OSError, GuestError) as error:
                 raise LinkLostError from error
-            with contextlib.nullcontext() if background else box.in_use(), link.open(op, args, timeout) as channel:
+            with contextlib.nullcontext() if background else box.in_use(), link.open(request, timeout) as channel:
                 try:
                     yield channel
                     if entry:
@@ -107,15 +119,15 @@ async def request(
                 f"Box {box.name!r} did not answer in time, so this may or may not have happened. Check, or restart it."
             )
             raise DeskboxError("timeout", message) from None
-    if isinstance(entry, audit.AuditedCommand) and not entry.has_ended:
+    if isinstance(entry, AuditedCommand) and not entry.has_ended:
         box.tasks.spawn(_record_exit(entry))
 
 
-async def _record_exit(command: audit.AuditedCommand) -> None:
+async def _record_exit(command: AuditedCommand) -> None:
     """Records the exit of a background command. It neither polls nor keeps the box from being idle."""
-    args = {"id": command.facts["process"], "offsets": (0, 0), "limit": 0, "wait": None, "eager": False}
+    read = PROCESS_READ(id=command.facts["process"], offsets=(0, 0), limit=0, wait=None, eager=False)
     try:
-        async with request(command.box, "process.read", args, timeout=None, background=True) as channel:
+        async with open_request(command.box, read, timeout=None, background=True) as channel:
             command.add_reply((await channel.result())[0])
     except DeskboxError as error:
         outlives_server = command.box.tasks.closing and command.box.state == "running"
@@ -126,16 +138,17 @@ async def _record_exit(command: audit.AuditedCommand) -> None:
 
 
 async def call(
-    box: Box,
-    op: str,
-    args: Fields,
-    model: type[_Model],
-    *,
-    timeout: float | None = TIMEOUT,
-    explain: ErrorTranslator | None = None,
-    background: bool = False,
+    box: Box, request: Request, model: type[_Model], data: Data | None = None, **options: Unpack[Options]
 ) -> _Model:
-    async with request(box, op, args, timeout=timeout, explain=explain, background=background) as channel:
+    """Sends a request, with `data` as its stream, and returns its validated reply."""
+    async with open_request(box, request, **options) as channel:
+        if isinstance(data, bytes):
+            await channel.send(data)
+        elif data is not None:
+            async for chunk in data:
+                await channel.send(chunk)
+        if data is not None:
+            channel.end()
         return checked(model, (await channel.result())[0])
 
 

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from ..base.errors import DeskboxError
 from ..base.tasks import BackgroundTasks
 from ..guest.shared.protocol import SERVICE_STOP_TIMEOUT
+from ..guest.shared.requests import ACTIVITY, PROCESS_START, SHUTDOWN, Hello
 from ..runtimes import Instance
 from ..state.records import BoxRecord
-from ..transport import Fields
 from .guest_client import Guest
-from .lifecycle_requests import FAILURES, PROBE_TIMEOUT, ask
+from .lifecycle_requests import FAILURES, PROBE_TIMEOUT
 
 # How long a box's programs get to save their work after SIGTERM.
 _STOP_GRACE = 5
@@ -26,7 +26,7 @@ class Supervisor:
     def __init__(
         self,
         instance: Instance,
-        guest_settings: Fields,
+        guest_settings: Hello,
         tasks: BackgroundTasks,
         on_failure: Callable[[Instance, str], Awaitable[None]],
     ) -> None:
@@ -37,14 +37,16 @@ class Supervisor:
 
     async def run_start_commands(self, record: BoxRecord) -> None:
         """Runs the template's start commands. Their ids are fixed, so a second call starts none of them again."""
-        link = await self.guest.link()
-        common: Fields = {"cwd": self.instance.workspace, "env": {}, "stdin": "none", "timeout": None, "service": True}
+        link, cwd = await self.guest.link(), self.instance.workspace
         for number, command in enumerate(record.template.start, 1):
-            await ask(link, "process.start", {"id": f"start-{number}", "command": command, **common})
+            name = f"start-{number}"
+            request = PROCESS_START(id=name, command=command, cwd=cwd, env={}, stdin="none", timeout=None, service=True)
+            await link.ask(request)
 
     async def is_busy(self) -> bool:
         try:
-            return (await ask(await self.guest.link(), "activity", {}, PROBE_TIMEOUT)).get("working") is True
+            link = await self.guest.link()
+            return (await link.ask(ACTIVITY(), PROBE_TIMEOUT)).get("working") is True
         except FAILURES:
             return False
 
@@ -83,7 +85,7 @@ class Supervisor:
             async with asyncio.timeout(_STOP_GRACE + 2):
                 if is_paused:
                     await self.instance.set_paused(False)
-                await ask(await self.guest.link(), "shutdown", {"grace": _STOP_GRACE}, None)
+                await (await self.guest.link()).ask(SHUTDOWN(grace=_STOP_GRACE), None)
             await asyncio.wait_for(self.instance.wait(), SERVICE_STOP_TIMEOUT + _STOP_GRACE + 2)
 
     async def _watch_for_exit(self) -> None:

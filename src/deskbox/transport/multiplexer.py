@@ -9,6 +9,7 @@ from typing import Any, Self, cast
 
 from ..guest.shared import protocol
 from ..guest.shared.protocol import GuestError, ProtocolError
+from ..guest.shared.requests import Request
 
 # Above the most commands that a box may run, so that a box at that limit can still be read and signalled.
 MAX_CHANNELS = 2048
@@ -165,13 +166,13 @@ class Link(asyncio.Protocol):
             await loop.create_connection(lambda: link, sock=connection)
         return link
 
-    def open(self, op: str, args: Fields, timeout: float | None) -> Channel:
+    def open(self, request: Request, timeout: float | None) -> Channel:
         """Sends a request. Each wait on its channel raises TimeoutError after `timeout` seconds without progress."""
         if self.closed:
             raise LinkLostError
         if len(self._channels) >= MAX_CHANNELS:
             raise GuestError("too_many_requests", "")
-        payload = protocol.pack_message({"op": op, **args})
+        payload = protocol.pack_message({"op": request.operation.name, **request.args})
         if len(payload) > protocol.MAX_PAYLOAD:
             raise GuestError(
                 "too_large", f"the request is over {protocol.MAX_PAYLOAD >> 20} MiB; put the bulk in a file"
@@ -180,6 +181,11 @@ class Link(asyncio.Protocol):
         channel = self._channels[self._last_number] = Channel(self, self._last_number, timeout)
         self.send(protocol.REQUEST, self._last_number, payload)
         return channel
+
+    async def ask(self, request: Request, timeout: float | None = 60) -> Fields:
+        """Sends a request that has no stream, and returns its reply."""
+        with self.open(request, timeout) as channel:
+            return (await channel.result())[0]
 
     def send(self, kind: int, number: int, payload: bytes = b"") -> None:
         if not self._transport.is_closing():

@@ -4,6 +4,7 @@ import pytest
 
 from deskbox.guest.shared import protocol
 from deskbox.guest.shared.protocol import CHUNK, COUNT, frame, pack_message
+from deskbox.guest.shared.requests import ACTIVITY
 from deskbox.transport import Link, sanitize
 
 
@@ -20,7 +21,7 @@ def link(wire):
 
 
 def test_leaving_a_request_cancels_it_unless_it_was_answered(link, wire):
-    with link.open("activity", {}, None), link.open("activity", {}, None):
+    with link.open(ACTIVITY(), None), link.open(ACTIVITY(), None):
         link.data_received(frame(protocol.REPLY, 2, pack_message({})))
         wire.write.reset_mock()
     wire.write.assert_called_once_with(frame(protocol.CANCEL, 1))
@@ -36,7 +37,7 @@ def test_leaving_a_request_cancels_it_unless_it_was_answered(link, wire):
     ],
 )
 def test_a_guest_that_breaks_the_protocol_is_disconnected(link, data, violation):
-    link.open("activity", {}, None)
+    link.open(ACTIVITY(), None)
     link.data_received(data)
     assert link.closed
     assert violation in link.violation

@@ -5,7 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from ...base.errors import DeskboxError
-from ...box.requests import Reply, checked
+from ...box.requests import Reply
+from ...guest.shared.requests import FILE_EDIT
 from . import filesystem
 from .paths import Scope
 
@@ -23,15 +24,11 @@ async def edit(scope: Scope, path: str, old: str, new: str, *, replace_all: bool
         raise _failure("the old text is empty. Give the text to replace, or write the whole file.")
     if old == new:
         raise _failure("the old and the new text are the same, so there is nothing to change.")
-    args = {"old_length": len(old), "replace_all": replace_all, "limit": scope.box.settings.max_body_mb << 20}
+    target, limit = filesystem.Target(scope, path, "edit file"), scope.box.settings.max_body_mb << 20
+    request = FILE_EDIT(**target.args, old_length=len(old), replace_all=replace_all, limit=limit)
     # Two edits of one file at once would each undo the other. The guest's version check covers every other writer.
-    async with (
-        scope.box.edit_lock,
-        filesystem.request_on(scope, "file.edit", "edit file", path, args, filesystem.SLOW_DISK_TIMEOUT) as channel,
-    ):
-        await channel.send((old + new).encode())  # as a stream, since they may not fit in a request
-        channel.end()
-        return checked(Edit, (await channel.result())[0])
+    async with scope.box.edit_lock:
+        return await target.change("edit", request, Edit, (old + new).encode())  # the texts may not fit in a request
 
 
 def _failure(reason: str) -> DeskboxError:

@@ -4,13 +4,16 @@ import contextlib
 import dataclasses
 import posixpath
 from collections.abc import AsyncGenerator, AsyncIterable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...base.errors import DeskboxError
-from ...box.requests import TIMEOUT, Reply, checked, checked_stream, request
+from ...box.audit import Event
+from ...box.requests import TIMEOUT, Data, Reply, call, checked, checked_stream, open_request
+from ...guest.shared import requests
 from ...guest.shared.protocol import MAX_ATTRIBUTE_BYTES, GuestError
+from ...guest.shared.requests import Request
 from ...state.spec import SystemText, Text
 from ...transport import Channel
 from .paths import Scope
@@ -18,7 +21,7 @@ from .paths import Scope
 _Model = TypeVar("_Model", bound=Reply)
 
 # Flushing, deleting or moving a large tree shows no progress meanwhile.
-SLOW_DISK_TIMEOUT = 900
+_SLOW_DISK_TIMEOUT = 900
 MAX_ENTRIES = 100_000
 _CODES = {
     "not_found": ("not_found", "no such file or directory"),
@@ -107,72 +110,79 @@ class _Counted(Reply):
     entries: int
 
 
-def request_on(
-    scope: Scope, op: str, action: str, path: str, args: dict[str, Any], timeout: float = TIMEOUT
-) -> contextlib.AbstractAsyncContextManager[Channel]:
-    full = scope.absolute(path)
+class Target:
+    """The path that a request acts on. `verb` begins its error messages, and `args` go into the request."""
 
-    def explain(error: GuestError) -> DeskboxError | None:
+    def __init__(self, scope: Scope, path: str, verb: str) -> None:
+        self._scope, self._given, self._verb, self._path = scope, path, verb, scope.absolute(path)
+        self.args = requests.OnPath(path=self._path, root=scope.root, user=scope.user)
+
+    def open(self, request: Request) -> contextlib.AbstractAsyncContextManager[Channel]:
+        return open_request(self._scope.box, request, explain=self._explain)
+
+    async def call(self, request: Request, model: type[_Model]) -> _Model:
+        return await call(self._scope.box, request, model, explain=self._explain)
+
+    async def change(
+        self,
+        action: str,
+        request: Request,
+        model: type[_Model],
+        data: Data | None = None,
+        *,
+        timeout: float = _SLOW_DISK_TIMEOUT,
+        **facts: str,
+    ) -> _Model:
+        """Sends a request that changes the path, which the timeline records as `action`."""
+        audit = Event("file", action, path=self._path, **facts)
+        return await call(self._scope.box, request, model, data, audit=audit, timeout=timeout, explain=self._explain)
+
+    def _explain(self, error: GuestError) -> DeskboxError | None:
         if error.code == "outside_workspace":
-            return scope.escapes(path)
+            return self._scope.escapes(self._given)
         if error.code == "no_parents":
-            return DeskboxError("file_error", f"create parent dirs: {full}: {str(error).lower()}")
+            return DeskboxError("file_error", f"create parent dirs: {self._path}: {str(error).lower()}")
         if error.code == "edit_failed":
-            return DeskboxError("edit_failed", f"{action}: {error}")
+            return DeskboxError("edit_failed", f"{self._verb}: {error}")
         if error.code == "too_many_watches":
             return DeskboxError("too_many_commands", f"The box has {error} watches already. Stop one.")
         if error.code not in _CODES:
             return None
         code, reason = _CODES[error.code]
-        return DeskboxError(code, f"{action}: {full}: {reason or str(error)[:1].lower() + str(error)[1:]}")
-
-    args = {"path": full, "root": scope.root, "user": scope.user, **args}
-    return request(scope.box, op, args, timeout=timeout, explain=explain)
-
-
-async def _call(
-    scope: Scope, op: str, action: str, path: str, args: dict[str, Any], model: type[_Model], timeout: float = TIMEOUT
-) -> _Model:
-    async with request_on(scope, op, action, path, args, timeout) as channel:
-        return checked(model, (await channel.result())[0])
+        return DeskboxError(code, f"{self._verb}: {self._path}: {reason or str(error)[:1].lower() + str(error)[1:]}")
 
 
 async def describe(scope: Scope, path: str) -> Entry:
-    return await _call(scope, "file.describe", "read file", path, {}, Entry)
+    target = Target(scope, path, "read file")
+    return await target.call(requests.FILE_DESCRIBE(**target.args), Entry)
 
 
 async def read(scope: Scope, path: str, offset: int = 0, length: int | None = None) -> AsyncGenerator[bytes]:
-    async with request_on(scope, "file.read", "read file", path, {"offset": offset, "length": length}) as channel:
+    target = Target(scope, path, "read file")
+    async with target.open(requests.FILE_READ(**target.args, offset=offset, length=length)) as channel:
         while data := await channel.receive():
             yield data
 
 
 async def write(
-    scope: Scope,
-    path: str,
-    content: bytes | AsyncIterable[bytes],
-    *,
-    parents: bool,
-    mode: int | None = None,
-    attributes: Attributes | None = None,
+    scope: Scope, path: str, data: Data, *, parents: bool, mode: int | None = None, attributes: Attributes | None = None
 ) -> Written:
     """Writes a file atomically: until the last byte has arrived, the old file stays as it was."""
     if _names_a_folder(path):
         raise _is_directory_error("write file", path)
-    if (
-        attributes
-        and sum(len(f"{name}{value}".encode()) for name, value in attributes.values.items()) > MAX_ATTRIBUTE_BYTES
-    ):
+    values = attributes.values if attributes else {}
+    if sum(len(f"{name}{value}".encode()) for name, value in values.items()) > MAX_ATTRIBUTE_BYTES:
         raise DeskboxError("invalid_request", f"write file: its attributes are over {MAX_ATTRIBUTE_BYTES} bytes")
-    args = {"parents": parents, "mode": mode, "attributes": attributes and dataclasses.asdict(attributes)}
-    async with request_on(scope, "file.write", "write file", path, args, SLOW_DISK_TIMEOUT) as channel:
-        await _send(channel, content)
-        return checked(Written, (await channel.result())[0])
+    target = Target(scope, path, "write file")
+    to_set = requests.Attributes(values=values, replacing=attributes.replacing) if attributes else None
+    request = requests.FILE_WRITE(**target.args, parents=parents, mode=mode, attributes=to_set)
+    return await target.change("write", request, Written, data)
 
 
 async def list_directory(scope: Scope, path: str, offset: int, limit: int) -> Listing:
     """Returns one page of a folder's entries, sorted by name."""
-    async with request_on(scope, "file.list", "list directory", path, {"offset": offset, "limit": limit}) as channel:
+    target = Target(scope, path, "list directory")
+    async with target.open(requests.FILE_LIST(**target.args, offset=offset, limit=limit)) as channel:
         entries = await checked_stream(Entry, channel, limit)
         return Listing(entries=entries, total=checked(_Total, (await channel.result())[0]).total)
 
@@ -202,38 +212,40 @@ async def walk(scope: Scope, path: str, depth: int) -> list[tuple[str, Entry]]:
 
 async def make_directory(scope: Scope, path: str) -> bool:
     """Creates a folder, and returns whether it is new."""
-    return (await _call(scope, "file.mkdir", "make directory", path, {}, _Created)).created
+    target = Target(scope, path, "make directory")
+    return (await target.change("mkdir", requests.FILE_MKDIR(**target.args), _Created, timeout=TIMEOUT)).created
 
 
 async def delete(scope: Scope, path: str, *, recursive: bool) -> None:
-    await _call(scope, "file.delete", "delete", path, {"recursive": recursive}, Reply, SLOW_DISK_TIMEOUT)
+    target = Target(scope, path, "delete")
+    await target.change("delete", requests.FILE_DELETE(**target.args, recursive=recursive), Reply)
 
 
 async def move(scope: Scope, path: str, to: str, *, overwrite: bool) -> None:
     if _names_a_folder(to) and (await describe(scope, path)).type != "dir":
         raise _is_directory_error("move", to)
-    await _call(
-        scope, "file.move", "move", path, {"to": scope.absolute(to), "overwrite": overwrite}, Reply, SLOW_DISK_TIMEOUT
-    )
+    to, target = scope.absolute(to), Target(scope, path, "move")
+    await target.change("move", requests.FILE_MOVE(**target.args, to=to, overwrite=overwrite), Reply, to=to)
 
 
 async def search(scope: Scope, query: Search) -> Matches:
+    target = Target(scope, query.path or ".", "search")
     args = {name: getattr(query, name) for name in Search.model_fields if name != "path"}
-    return await _call(scope, "file.search", "search", query.path or ".", args, Matches)
+    return await target.call(requests.FILE_SEARCH(**target.args, **args), Matches)
 
 
 async def pack(scope: Scope, path: str) -> AsyncGenerator[bytes]:
     """Yields a folder's contents as a tar stream."""
-    async with request_on(scope, "file.pack", "read directory", path, {}) as channel:
+    target = Target(scope, path, "read directory")
+    async with target.open(requests.FILE_PACK(**target.args)) as channel:
         while data := await channel.receive():
             yield data
 
 
 async def unpack(scope: Scope, path: str, archive: AsyncIterable[bytes]) -> int:
     """Unpacks a tar stream into a folder, and returns the number of entries."""
-    async with request_on(scope, "file.unpack", "unpack into", path, {}, SLOW_DISK_TIMEOUT) as channel:
-        await _send(channel, archive)
-        return checked(_Counted, (await channel.result())[0]).entries
+    target = Target(scope, path, "unpack into")
+    return (await target.change("unpack", requests.FILE_UNPACK(**target.args), _Counted, archive)).entries
 
 
 def _names_a_folder(path: str) -> bool:
@@ -243,12 +255,3 @@ def _names_a_folder(path: str) -> bool:
 
 def _is_directory_error(action: str, path: str) -> DeskboxError:
     return DeskboxError("is_directory", f"{action}: {path}: is a directory. Add the file's name to the path")
-
-
-async def _send(channel: Channel, content: bytes | AsyncIterable[bytes]) -> None:
-    if isinstance(content, bytes):
-        await channel.send(content)
-    else:
-        async for chunk in content:
-            await channel.send(chunk)
-    channel.end()

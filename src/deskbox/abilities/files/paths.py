@@ -7,6 +7,7 @@ from typing import Self
 from ...base.errors import DeskboxError
 from ...box.box import Box
 from ...box.requests import Reply, call, home_of
+from ...guest.shared.requests import USER_HOME
 
 
 class _Home(Reply):
@@ -33,7 +34,7 @@ class Scope:
         return cls(box, instance.workspace, instance.workspace if confined else None, user or None)
 
     async def home(self) -> str:
-        theirs = (await call(self.box, "user.home", {"user": self.user}, _Home)).home if self.user else None
+        theirs = (await call(self.box, USER_HOME(user=self.user), _Home)).home if self.user else None
         return theirs or await home_of(self.box)
 
     def absolute(self, path: str) -> str:

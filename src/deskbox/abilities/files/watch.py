@@ -10,6 +10,7 @@ from ...base.errors import DeskboxError
 from ...box.box import Box
 from ...box.requests import TIMEOUT, Reply, call
 from ...guest.shared.protocol import GuestError
+from ...guest.shared.requests import WATCH_READ, WATCH_START, WATCH_STOP
 from .. import HEARTBEAT
 from . import filesystem
 from .paths import Scope
@@ -41,10 +42,8 @@ def _explain(error: GuestError) -> DeskboxError | None:
 
 async def start(scope: Scope, path: str, *, recursive: bool, entries: bool) -> str:
     """Starts watching a folder, and returns the watch's id."""
-    watch_id = secrets.token_hex(8)
-    args = {"id": watch_id, "recursive": recursive, "entries": entries}
-    async with filesystem.request_on(scope, "watch.start", "watch", path, args) as channel:
-        await channel.result()
+    watch_id, target = secrets.token_hex(8), filesystem.Target(scope, path, "watch")
+    await target.call(WATCH_START(**target.args, id=watch_id, recursive=recursive, entries=entries), Reply)
     return watch_id
 
 
@@ -52,15 +51,15 @@ async def read(box: Box, watch_id: str, wait: float = 0) -> list[Change]:
     """Returns the changes since the last read, after waiting up to `wait` seconds for one."""
     changes: list[Change] = []
     while True:
-        args = {"id": watch_id, "wait": 0 if changes else wait, "has_some": bool(changes)}
-        page = await call(box, "watch.read", args, _Changes, timeout=wait + TIMEOUT, explain=_explain)
+        request = WATCH_READ(id=watch_id, wait=0 if changes else wait, has_some=bool(changes))
+        page = await call(box, request, _Changes, timeout=wait + TIMEOUT, explain=_explain)
         changes += page.changes
         if not (page.more and page.changes) or len(changes) >= _MAX_BATCH_SIZE:
             return changes
 
 
 async def stop(box: Box, watch_id: str) -> None:
-    await call(box, "watch.stop", {"id": watch_id}, Reply, explain=_explain, background=True)
+    await call(box, WATCH_STOP(id=watch_id), Reply, explain=_explain, background=True)
 
 
 async def follow(scope: Scope, path: str, *, recursive: bool, entries: bool) -> AsyncGenerator[list[Change]]:

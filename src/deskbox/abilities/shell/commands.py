@@ -2,21 +2,19 @@
 
 import dataclasses
 import secrets
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import AsyncGenerator, Mapping, Sequence
 
 from ...base.errors import DeskboxError
-from ...box.requests import TIMEOUT, checked, request
+from ...box.audit import Event
+from ...box.requests import TIMEOUT, ErrorTranslator, call, open_request
 from ...guest.shared.protocol import CHUNK, WINDOW, GuestError
+from ...guest.shared.requests import PROCESS_RUN, PROCESS_START, ProcessStart
 from ...state.spec import MAX_DURATION_SECONDS
-from ...transport import Fields
 from .. import HEARTBEAT
 from ..files.paths import Scope
 from . import output, processes
 from .output import Excerpt
 from .processes import Process, Reading, Size
-
-_Answer = TypeVar("_Answer")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,7 +55,13 @@ async def run(scope: Scope, command: Command, budget: int) -> Result:
         command = dataclasses.replace(command, keep_stdin_open=False)
     timeout = None if command.timeout is None else command.timeout + TIMEOUT
     mark = scope.box.traffic.denial_count
-    first = await _begin(scope, "process.run", command, {"inline": min(budget, WINDOW)}, Reading.of, timeout)
+    request, explain = PROCESS_RUN(**_args(scope, command), inline=min(budget, WINDOW)), _explainer(scope, command)
+    audit = Event.of_command(request)
+    async with open_request(scope.box, request, audit=audit, timeout=timeout, explain=explain) as channel:
+        if command.stdin:
+            await channel.send(command.stdin)
+            channel.end()
+        first = Reading.of(*await channel.result())
     blocked = scope.box.traffic.hint_since(mark)
     if all(len(piece.data) == size for piece, size in zip(first.chunks, first.process.sizes, strict=True)):
         return Result(first.process, [Excerpt(piece.data) for piece in first.chunks], blocked)
@@ -75,9 +79,10 @@ async def start(scope: Scope, command: Command, *, paced: bool = False) -> Proce
             processes.write(scope.box, process.id, command.stdin, close=False, timeout=MAX_DURATION_SECONDS), quiet=True
         )
         return process
-    return await _begin(
-        scope, "process.start", command, {"paced": paced}, lambda fields, _: checked(Process, fields), TIMEOUT
-    )
+    args, explain = _args(scope, command), _explainer(scope, command)
+    args["paced"] = paced
+    request, stdin = PROCESS_START(**args), command.stdin or None
+    return await call(scope.box, request, Process, stdin, audit=Event.of_command(request), explain=explain)
 
 
 async def follow(
@@ -109,64 +114,56 @@ def release(scope: Scope, process: Process) -> None:
         scope.box.tasks.spawn(processes.release(scope.box, process.id), quiet=True)
 
 
-async def _begin(
-    scope: Scope,
-    op: str,
-    command: Command,
-    more: Fields,
-    parse: Callable[[Fields, bytes], _Answer],
-    timeout: float | None,
-) -> _Answer:
+def _cwd(scope: Scope, command: Command) -> str:
+    return scope.absolute(command.cwd) if command.cwd else scope.workspace
+
+
+def _args(scope: Scope, command: Command) -> ProcessStart:
     if not (command.argv or (command.script or "").strip()):
         raise DeskboxError("invalid_request", "command is required")
     if command.pty:
         processes.require_keyboard(scope.box)
-    cwd = scope.absolute(command.cwd) if command.cwd else scope.workspace
-    args = {
+    args: ProcessStart = {
         "id": secrets.token_hex(5),
-        **({"argv": command.argv} if command.argv else {"command": command.script}),
-        "cwd": cwd,
+        "cwd": _cwd(scope, command),
         "root": scope.root,
         "user": scope.user,
-        "env": command.env,
+        "env": dict(command.env),
         "stdin": "open" if command.keep_stdin_open and not command.pty else "given" if command.stdin else "none",
-        "pty": command.pty and (command.pty.cols, command.pty.rows),
+        "pty": (command.pty.cols, command.pty.rows) if command.pty else None,
         "tag": command.tag,
         "memo": command.memo,
         "timeout": command.timeout,
-        **more,
     }
+    if command.argv:
+        args["argv"] = command.argv
+    else:
+        args["command"] = command.script or ""
+    return args
 
+
+def _explainer(scope: Scope, command: Command) -> ErrorTranslator:
     def explain(error: GuestError) -> DeskboxError | None:
+        code, cwd, name = "cannot_run", _cwd(scope, command), str(error)
         match error.code:
             case "outside_workspace":
                 return scope.escapes(command.cwd or cwd)
             case "no_cwd":
-                return DeskboxError(
-                    "cannot_run", f"Cannot run in {cwd}: there is no such directory. Create it, or set cwd."
-                )
+                message = f"Cannot run in {cwd}: there is no such directory. Create it, or set cwd."
             case "closed_cwd":
-                return DeskboxError("permission_denied", f"Cannot run in {cwd}: permission denied. Set another cwd.")
+                code, message = "permission_denied", f"Cannot run in {cwd}: permission denied. Set another cwd."
             case "not_executable":
-                return DeskboxError(
-                    "permission_denied",
-                    f"Cannot run {str(error)!r}: permission denied. It is not an executable file.",
-                )
-            case "no_program" if command.argv and str(error) == command.argv[0]:
-                return DeskboxError(
-                    "cannot_run", f"The box has no program {command.argv[0]!r}. Install it, or give its path."
-                )
+                code = "permission_denied"
+                message = f"Cannot run {name!r}: permission denied. It is not an executable file."
+            case "no_program" if command.argv and name == command.argv[0]:
+                message = f"The box has no program {name!r}. Install it, or give its path."
             case "no_program":
-                return DeskboxError(
-                    "cannot_run", f"The box has no shell {str(error)!r}. Set SANDBOX_SHELL to one it has."
-                )
+                message = f"The box has no shell {name!r}. Set SANDBOX_SHELL to one it has."
             case "too_many_commands":
+                code = "too_many_commands"
                 message = f"The box runs {error} commands already. End one, or raise DESKBOX_MAX_COMMANDS."
-                return DeskboxError("too_many_commands", message)
-        return None
+            case _:
+                return None
+        return DeskboxError(code, message)
 
-    async with request(scope.box, op, args, timeout=timeout, explain=explain) as channel:
-        if command.stdin:
-            await channel.send(command.stdin)
-            channel.end()
-        return parse(*await channel.result())
+    return explain

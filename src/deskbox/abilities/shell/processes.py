@@ -3,19 +3,21 @@
 import contextlib
 import dataclasses
 import signal
-from typing import Annotated, Any
+from typing import Annotated, Unpack
 
 from pydantic import BaseModel, Field
 
 from ...auth import calls
 from ...base.errors import DeskboxError
-from ...box import audit
+from ...box.audit import Audit, Event, Unaudited, record_raw_input
 from ...box.box import Box
-from ...box.requests import TIMEOUT, ErrorTranslator, Reply, call, checked, request
+from ...box.requests import TIMEOUT, ErrorTranslator, Reply, call, checked, open_request
+from ...guest.shared import requests
 from ...guest.shared.protocol import GuestError
 from ...transport import Fields
 
 MAX_MEMO_LENGTH = 8000
+SERVICE_AUDIT = Unaudited("the ability that uses a service audits that use")
 
 _Count = Annotated[int, Field(ge=0, lt=1 << 62)]
 
@@ -112,6 +114,10 @@ def _explain(error: GuestError) -> DeskboxError | None:
     return None
 
 
+def is_service(process_id: str) -> bool:
+    return process_id.startswith("service-")
+
+
 async def read(
     box: Box,
     process_id: str,
@@ -120,21 +126,21 @@ async def read(
     *,
     wait: float = 0,
     eager: bool = False,
-    **more: Any,
+    **more: Unpack[requests.ReadOptions],
 ) -> Reading:
     """Reads up to `limit` bytes of each stream. It first waits `wait` seconds for the end or, if `eager`, output."""
-    args = {"id": process_id, "offsets": offsets, "limit": limit, "wait": wait, "eager": eager, **more}
-    async with request(box, "process.read", args, timeout=wait + TIMEOUT, explain=_explain) as channel:
+    request = requests.PROCESS_READ(id=process_id, offsets=offsets, limit=limit, wait=wait, eager=eager, **more)
+    async with open_request(box, request, timeout=wait + TIMEOUT, explain=_explain) as channel:
         return Reading.of(*await channel.result())
 
 
 async def list_all(box: Box, *, background: bool = False) -> list[Process]:
-    return (await call(box, "process.list", {}, _Listing, background=background)).processes
+    return (await call(box, requests.PROCESS_LIST(), _Listing, background=background)).processes
 
 
 async def running(box: Box, *, pid: int | None = None, tag: str | None = None) -> list[Running]:
     """Returns the running commands other than the box's services, or those with this pid or tag."""
-    return (await call(box, "process.find", {"pid": pid, "tag": tag}, _Found)).found
+    return (await call(box, requests.PROCESS_FIND(pid=pid, tag=tag), _Found)).found
 
 
 async def write(
@@ -144,39 +150,42 @@ async def write(
 
     With `is_stream` this is one of many small writes, such as keys, which the timeline does not record one by one.
     """
-    args, explain = _acting_on(box, process_id, close=close, patience=timeout)
+    args, explain = _acting_on(box, process_id)
+    request = requests.PROCESS_WRITE(**args, close=close, patience=timeout)
+    audit = _audit("input", process_id)
     auditing: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if is_stream and (current := calls.CURRENT.get()) and not args["keyboard_is_taken"]:
-        await audit.record_raw_input(box, current.principal, "command", action="input", process=process_id)
+        await record_raw_input(box, current.principal, "command", action="input", process=process_id)
         current.is_audited, auditing = True, calls.unaudited()
     with auditing:
-        async with request(box, "process.write", args, timeout=timeout + TIMEOUT, explain=explain) as channel:
-            await channel.send(data)
-            channel.end()
-            return checked(Process, (await channel.result())[0])
+        return await call(box, request, Process, data, audit=audit, timeout=timeout + TIMEOUT, explain=explain)
 
 
 async def resize(box: Box, process_id: str, size: Size) -> Process:
-    args, explain = _acting_on(box, process_id, size=(size.cols, size.rows))
-    return await call(box, "process.resize", args, Process, explain=explain)
+    args, explain = _acting_on(box, process_id)
+    request = requests.PROCESS_RESIZE(**args, size=(size.cols, size.rows))
+    return await call(box, request, Process, audit=_audit("resize", process_id), explain=explain)
 
 
 async def send_signal(box: Box, process_id: str, name: str) -> Process:
     """Sends a signal to the command and all its descendants."""
-    args, explain = _acting_on(box, process_id, signal=_signal_name(name))
-    return await call(box, "process.signal", args, Process, explain=explain)
+    name = _signal_name(name)
+    args, explain = _acting_on(box, process_id)
+    request = requests.PROCESS_SIGNAL(**args, signal=name)
+    return await call(box, request, Process, audit=_audit("signal", process_id, signal=name), explain=explain)
 
 
 async def cancel(box: Box, process_id: str, *, reader_left: bool = False) -> Process:
     """Sends SIGTERM, then SIGKILL for whatever is left. Returns once all has ended."""
-    args, explain = _acting_on(box, process_id, reader_left=reader_left)
+    args, explain = _acting_on(box, process_id)
     args["keyboard_is_taken"] &= not reader_left
-    return await call(box, "process.cancel", args, Process, explain=explain)
+    request = requests.PROCESS_CANCEL(**args, reader_left=reader_left)
+    return await call(box, request, Process, audit=_audit("cancel", process_id), explain=explain)
 
 
 async def release(box: Box, process_id: str) -> None:
     """Stops blocking a paced command when its reader is behind."""
-    await call(box, "process.release", {"id": process_id}, Reply, explain=_explain, background=True)
+    await call(box, requests.PROCESS_RELEASE(id=process_id), Reply, explain=_explain, background=True)
 
 
 def require_keyboard(box: Box) -> None:
@@ -185,7 +194,11 @@ def require_keyboard(box: Box) -> None:
         box.control.require(caller)
 
 
-def _acting_on(box: Box, process_id: str, **args: object) -> tuple[Fields, ErrorTranslator]:
+def _audit(action: str, process_id: str, **facts: str) -> Audit:
+    return SERVICE_AUDIT if is_service(process_id) else Event("command", action, process=process_id, **facts)
+
+
+def _acting_on(box: Box, process_id: str) -> tuple[requests.OnProcess, ErrorTranslator]:
     """Returns the arguments of a request that acts on a process, and the mapping of its errors.
 
     Only the guest knows whether the command is on a PTY, so it is told whether to refuse if so.
@@ -199,7 +212,7 @@ def _acting_on(box: Box, process_id: str, **args: object) -> tuple[Fields, Error
     def explain(error: GuestError) -> DeskboxError | None:
         return taken if error.code == "keyboard_is_taken" else _explain(error)
 
-    return {"id": process_id, "keyboard_is_taken": taken is not None, **args}, explain
+    return {"id": process_id, "keyboard_is_taken": taken is not None}, explain
 
 
 def _signal_name(given: str) -> str:

@@ -14,11 +14,12 @@ from ...box.audit import AuditEntry
 from ...box.box import Box
 from ...box.requests import Reply, call
 from ...guest.shared.protocol import GuestError
+from ...guest.shared.requests import TERMINAL_CLOSE, TERMINAL_DISCARD, TERMINAL_LIST, TERMINAL_OPEN, Spawn
 from ...runtimes import Instance
 from ...state.spec import Environment, SystemText
 from ..files.paths import Scope
 from .emulator.limits import MAX_COLS, MAX_ROWS, MIN_SIDE
-from .session import Description, Terminal
+from .session import AUDIT, Description, Terminal
 
 MAIN = "main"
 MAX_TERMINALS = 32
@@ -89,7 +90,7 @@ class Terminals:
     async def _load(self) -> None:
         async with self._lock:
             if not self._is_loaded:
-                listing = await call(self._box, "terminal.list", {}, _Listing, timeout=None, background=True)
+                listing = await call(self._box, TERMINAL_LIST(), _Listing, timeout=None, background=True)
                 by_name = {description.name: description for description in listing.terminals}
                 self._by_name = {name: Terminal(self._box, description) for name, description in by_name.items()}
                 self._is_loaded = True
@@ -106,7 +107,7 @@ class Terminals:
         for terminal in self.all():
             with contextlib.suppress(DeskboxError):
                 if terminal.is_running and self._box.state == "running":
-                    await terminal.call("discard", {}, Reply, background=True, timeout=5)
+                    await terminal.call(TERMINAL_DISCARD(id=terminal.id), Reply, background=True, timeout=5)
 
     def find(self, name: str) -> Terminal | None:
         return self._by_name.get(name)
@@ -147,24 +148,13 @@ class Terminals:
                 missing = {"no_cwd": f"directory {cwd}", "no_program": f"program {error}"}.get(error.code)
                 return DeskboxError("cannot_run", f"The box has no {missing}. Choose another.") if missing else None
 
-            args = spec.model_dump() | {
-                "id": secrets.token_hex(5),
-                "cwd": cwd,
-                "command": (spec.command or "").strip() or None,
-            }
-            fields = {
-                "terminal": spec.name,
-                "command": args["command"],
-                "cwd": cwd,
-                "variables": list(spec.env) or None,
-            }
+            name, command = spec.name, (spec.command or "").strip() or None
+            spawn = Spawn(id=secrets.token_hex(5), cwd=cwd, env=spec.env)
+            request = TERMINAL_OPEN(**spawn, name=name, command=command, cols=spec.cols, rows=spec.rows, defaults=_ENV)
+            fields = {"terminal": name, "command": command, "cwd": cwd, "variables": list(spec.env) or None}
             async with AuditEntry(self._box, principal, "terminal", action="open", **fields) as entry:
-                description = await call(
-                    self._box, "terminal.open", args | {"defaults": _ENV}, Description, explain=explain
-                )
-                terminal = self._by_name[spec.name] = Terminal(
-                    self._box, description.model_copy(update={"name": spec.name})
-                )
+                description = await call(self._box, request, Description, audit=AUDIT, explain=explain)
+                terminal = self._by_name[name] = Terminal(self._box, description.model_copy(update={"name": name}))
                 entry.facts |= terminal.audit_fields
             return terminal
 
@@ -178,7 +168,7 @@ class Terminals:
 
     async def _close(self, terminal: Terminal) -> None:
         with contextlib.suppress(DeskboxError) if terminal.gone else contextlib.nullcontext():
-            await terminal.call("close", {}, Reply)
+            await terminal.call(TERMINAL_CLOSE(id=terminal.id), Reply)
         del self._by_name[terminal.name]
         terminal.drop(DeskboxError("terminal_not_found", f"Terminal {terminal.name!r} has been closed. Open it again."))
 

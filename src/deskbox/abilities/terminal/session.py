@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, Unpack
 
 from pydantic import Field
 
@@ -11,10 +11,12 @@ from ...base.errors import DeskboxError
 from ...base.events import Changes
 from ...base.home import Home
 from ...base.workers import WorkerLostError
+from ...box.audit import Unaudited
 from ...box.box import Box
-from ...box.requests import TIMEOUT, Reply, checked, request
+from ...box.requests import TIMEOUT, Data, Options, Reply, call, checked, open_request
+from ...guest.shared import requests
 from ...guest.shared.protocol import GuestError
-from ...transport import Channel, Fields
+from ...transport import Fields
 from . import recordings
 from .emulator import transcript
 from .emulator.prompt_marks import Shell
@@ -23,6 +25,8 @@ from .emulator_client import Emulator
 _Offset = Annotated[int, Field(ge=0, lt=1 << 62)]
 _ExitCode = Annotated[int, Field(ge=-255, le=255)]
 _Model = TypeVar("_Model", bound=Reply)
+
+AUDIT = Unaudited("a terminal's opening, closing and input are audited where their caller is known")
 
 # An ended terminal's worker is let go after this long, and started again if someone looks.
 _LINGER = 30
@@ -118,8 +122,7 @@ class Terminal:
             await self.changes.until(
                 lambda: self.gone or (self._emulator and not self._emulator.closed), _REPLAY_TIMEOUT
             )
-        if self.gone:
-            raise DeskboxError(self.gone.code, self.gone.message)
+        self.require_present()
 
     async def ask(self, op: str, **args: Any) -> Fields:
         """Sends a request to the emulator, retrying if it is restarted meanwhile."""
@@ -132,42 +135,43 @@ class Terminal:
             "timeout", f"The screen of terminal {self.name!r} cannot be drawn. Send Ctrl+C, or close it."
         )
 
-    def request(self, op: str, args: Fields, **options: Any) -> contextlib.AbstractAsyncContextManager[Channel]:
-        def explain(error: GuestError) -> DeskboxError | None:
-            if error.code == "no_terminal":
-                return DeskboxError("terminal_not_found", f"Terminal {self.name!r} has been closed. Open it again.")
-            if error.code == "cancelled" and (control := self.box.control.handover).state == "person":
-                return DeskboxError("person_in_control", f"{control.person} has taken control, so only part was sent.")
-            if error.code == "cancelled":
-                return DeskboxError("timeout", "Someone pressed Ctrl+C, so only part was sent.")
-            return self.ended_error(error) if error.code == "terminal_ended" else None
+    async def call(
+        self, request: requests.Request, model: type[_Model], data: Data | None = None, **options: Unpack[Options]
+    ) -> _Model:
+        """Sends a request about this terminal to the guest."""
+        self.require_present()
+        options |= {"audit": AUDIT, "explain": self._explain}
+        return await call(self.box, request, model, data, **options)
 
+    def require_present(self) -> None:
         if self.gone:
             raise DeskboxError(self.gone.code, self.gone.message)
-        return request(self.box, f"terminal.{op}", {"id": self.id, **args}, explain=explain, **options)
 
-    async def call(self, op: str, args: Fields, model: type[_Model], **options: Any) -> _Model:
-        async with self.request(op, args, **options) as channel:
-            return checked(model, (await channel.result())[0])
+    def _explain(self, error: GuestError) -> DeskboxError | None:
+        if error.code == "no_terminal":
+            return DeskboxError("terminal_not_found", f"Terminal {self.name!r} has been closed. Open it again.")
+        if error.code == "cancelled" and (control := self.box.control.handover).state == "person":
+            return DeskboxError("person_in_control", f"{control.person} has taken control, so only part was sent.")
+        if error.code == "cancelled":
+            return DeskboxError("timeout", "Someone pressed Ctrl+C, so only part was sent.")
+        return self.ended_error(error) if error.code == "terminal_ended" else None
 
     async def activity(self, *, thorough: bool = False) -> Activity:
-        return await self.call("state", {"thorough": thorough}, Activity)
+        return await self.call(requests.TERMINAL_STATE(id=self.id, thorough=thorough), Activity)
 
     async def write(self, data: bytes, *, timeout: float = 10, until_read: bool = False) -> Activity:
         """Writes input, and returns the terminal's activity from just before it."""
-        async with self.request("write", {"patience": timeout, "until_read": until_read}) as channel:
-            await channel.send(data)
-            channel.end()
-            return checked(Activity, (await channel.result())[0])
+        request = requests.TERMINAL_WRITE(id=self.id, patience=timeout, until_read=until_read)
+        return await self.call(request, Activity, data)
 
     async def resize(self, cols: int, rows: int) -> None:
-        await self.call("resize", {"cols": cols, "rows": rows}, Reply)
+        await self.call(requests.TERMINAL_RESIZE(id=self.id, cols=cols, rows=rows), Reply)
         await self.changes.until(lambda: self.size == (cols, rows) or not self.is_running, 2)
 
     async def clear(self) -> None:
         await self.ask("clear")
         self._cleared_at = self.offset
-        await self.call("clear", {"offset": self.offset}, Reply)
+        await self.call(requests.TERMINAL_CLEAR(id=self.id, offset=self.offset), Reply)
         self.changes.notify()
 
     def drop(self, reason: DeskboxError) -> None:
@@ -229,9 +233,8 @@ class Terminal:
             fed = await emulator.ask("feed", data, start=output.start, size=size, new_from=new_from)
             if fed["answers"]:
                 text = "".join(answer for _, answer in fed["answers"])
-                await self.call(
-                    "answer", {"text": text, "asked_at": fed["answers"][-1][0]}, Reply, background=True, timeout=None
-                )
+                answer = requests.TERMINAL_ANSWER(id=self.id, text=text, asked_at=fed["answers"][-1][0])
+                await self.call(answer, Reply, background=True, timeout=None)
             if offset >= self._known_size or output.exit_code is not None:
                 self._emulator = emulator
                 self.offset = offset
@@ -248,7 +251,9 @@ class Terminal:
             was_flooding = len(data) >= _FLOOD.start
 
     async def _read(self, offset: int, size: tuple[int, int] | None) -> tuple[_Output, bytes]:
-        async with self.request("read", {"offset": offset, "size": size}, background=True, timeout=None) as channel:
+        self.require_present()
+        request = requests.TERMINAL_READ(id=self.id, offset=offset, size=size)
+        async with open_request(self.box, request, background=True, timeout=None, explain=self._explain) as channel:
             fields, data = await channel.result()
             return checked(_Output, fields), data
 

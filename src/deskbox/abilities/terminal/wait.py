@@ -84,8 +84,7 @@ async def wait_for(terminal: Terminal, wait: Wait, origin: Origin) -> Outcome:
             searched = offset
         if exited:
             return Outcome("exit")
-        if terminal.gone:
-            raise DeskboxError(terminal.gone.code, terminal.gone.message)
+        terminal.require_present()
         silence, next_poll = clock() - output_at, deadline - clock()
         if wait.until == "quiet":
             if silence >= wait.quiet:

@@ -15,7 +15,7 @@ _Args = ParamSpec("_Args")
 class Operation(Generic[_Args]):
     """One kind of request. `changes_box` is whether it can change the box's files or programs.
 
-    The server audits such a request, and takes an automatic snapshot first, so `changes_box` has no default.
+    An ability cannot send such a request without saying how it is audited, so `changes_box` has no default.
     """
 
     def __init__(self, name: str, args_type: Callable[_Args, Mapping[str, Any]], *, changes_box: bool) -> None:
@@ -103,13 +103,16 @@ class OnProcess(ById):
     keyboard_is_taken: NotRequired[bool]  # a person has control, so a process on a PTY is refused
 
 
-class ProcessRead(OnProcess):
+class ReadOptions(TypedDict, total=False):
+    seen: Sequence[int] | None
+    pacing: bool
+
+
+class ProcessRead(OnProcess, ReadOptions):
     offsets: Sequence[int]  # of stdout and stderr
     limit: int
     wait: float | None
     eager: bool  # any output beyond `seen`, or else `offsets`, ends the wait, as the exit does
-    seen: NotRequired[Sequence[int] | None]
-    pacing: NotRequired[bool]
 
 
 class ProcessWrite(OnProcess):
@@ -209,7 +212,7 @@ class TerminalOpen(Spawn):
 
 class TerminalRead(ById):
     offset: int
-    size: list[int]
+    size: Sequence[int] | None
 
 
 class TerminalWrite(ById):
