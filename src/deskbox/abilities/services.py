@@ -76,10 +76,7 @@ class Service:
             return await self._find(box, state)
 
     async def ensure(self, box: Box, args: Sequence[str] = (), env: Mapping[str, str] | None = None) -> Running:
-        """Returns the running service, starting it if necessary.
-
-        `args` and `env` are for the script, if it has to be started.
-        """
+        """Returns the running service, starting its script with `args` and `env` if necessary."""
         state = await self._state(box)
 
         async def ensure() -> Running:
@@ -88,7 +85,7 @@ class Service:
                 return state.running
 
         # A caller who leaves must not leave it started and unknown.
-        return await asyncio.shield(box.tasks.spawn(ensure(), quiet=True))
+        return await box.tasks.run_shielded(ensure())
 
     async def stop(self, box: Box) -> None:
         state = await self._state(box)
@@ -119,13 +116,10 @@ class Service:
                 if process.running:
                     state.running = await wait_until_ready(box, process.id, self.title, self.ready)
             state.has_searched = True
-        try:
-            if state.running and not (await processes.read(box, state.running.process_id, (0, 0), 0)).process.running:
+        if state.running:
+            found = await processes.state_of(box, state.running.process_id)
+            if not (found and found.running):
                 state.running = None
-        except DeskboxError as error:
-            if error.code != "process_not_found":
-                raise
-            state.running = None
         return state.running
 
     async def _start(self, box: Box, args: Sequence[str], env: Mapping[str, str]) -> Running:
@@ -173,10 +167,7 @@ async def launch(
 async def wait_until_ready(
     box: Box, process_id: str, title: str, ready: re.Pattern[str], timeout: float = _START_TIMEOUT
 ) -> Running:
-    """Waits until a process prints `ready`.
-
-    One that exits with EX_UNAVAILABLE has printed what it lacks and how to install it.
-    """
+    """Waits until a process prints `ready`. One that exits with EX_UNAVAILABLE has printed what it lacks."""
     clock, output, how = asyncio.get_running_loop().time, b"", f"was not ready in {timeout} s"
     deadline, is_unavailable = clock() + timeout, False
     while len(output) < _MAX_STARTUP_OUTPUT and (left := deadline - clock()) > 0:

@@ -24,8 +24,7 @@ done
 
 async def installed(scope: Scope) -> list[str]:
     """Returns the common programs that the box has, some with their versions."""
+    command = commands.Command(argv=["sh", "-c", _PROBE_SCRIPT, "probe", *_PROGRAMS.split()], timeout=20)
     with unaudited():
-        result = await commands.run(
-            scope, commands.Command(argv=["sh", "-c", _PROBE_SCRIPT, "probe", *_PROGRAMS.split()], timeout=20), 4096
-        )
+        result = await commands.run(scope, command, 4096)
     return output.decode(result.streams[0].head).splitlines()

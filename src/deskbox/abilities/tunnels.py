@@ -10,10 +10,7 @@ from ..transport import Stream, stream_over
 
 
 async def connect(box: Box, target: int | str) -> Stream:
-    """Connects to a port of the box's loopback, or the path of a Unix socket.
-
-    An open stream does not count as using the box.
-    """
+    """Connects to a port of the box's loopback, or a Unix socket. An open stream does not count as using the box."""
 
     def explain(error: GuestError) -> DeskboxError | None:
         if error.code != "not_listening":

@@ -174,9 +174,8 @@ class Link(asyncio.Protocol):
             raise GuestError("too_many_requests", "")
         payload = protocol.pack_message({"op": request.operation.name, **request.args})
         if len(payload) > protocol.MAX_PAYLOAD:
-            raise GuestError(
-                "too_large", f"the request is over {protocol.MAX_PAYLOAD >> 20} MiB; put the bulk in a file"
-            )
+            message = f"the request is over {protocol.MAX_PAYLOAD >> 20} MiB; put the bulk in a file"
+            raise GuestError("too_large", message)
         self._last_number += 1
         channel = self._channels[self._last_number] = Channel(self, self._last_number, timeout)
         self.send(protocol.REQUEST, self._last_number, payload)

@@ -1,7 +1,6 @@
 """A tunnel through a guest, as an ordinary pair of asyncio streams."""
 
 import asyncio
-from collections.abc import Iterable
 from typing import Any
 
 from ..guest.shared.protocol import CHUNK, GuestError
@@ -82,10 +81,6 @@ class _Tunnel(asyncio.Transport):
             if len(self._unsent) > CHUNK and not self._is_paused:
                 self._is_paused = True
                 self._protocol.pause_writing()
-
-    def writelines(self, list_of_data: Iterable[Any]) -> None:
-        for data in list_of_data:
-            self.write(data)
 
     def can_write_eof(self) -> bool:
         return True

@@ -13,6 +13,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
 from ...base.errors import DeskboxError
+from ...base.rpc import Fields
 from ...egress.streams import relay
 from .. import tunnels
 from .session import Browser
@@ -21,6 +22,7 @@ MAX_MESSAGE_SIZE = 128 << 20
 
 _MAX_DOCUMENT_SIZE = 8 << 20
 _TIMEOUT = 30
+_SOCKET_OPTIONS: Fields = {"max_size": MAX_MESSAGE_SIZE, "max_queue": 2, "compression": None, "ping_interval": None}
 _SOCKET_PATH = re.compile(r"/devtools/(browser|page)/[\w-]{1,64}")
 
 
@@ -37,9 +39,8 @@ async def fetch_json(browser: Browser, method: str, target: str, socket_base: st
                 status = event.status_code if isinstance(event, h11.Response) else status
                 body += event.data if isinstance(event, h11.Data) else b""
     except (OSError, h11.ProtocolError) as error:
-        raise DeskboxError(
-            "browser_failed", f"The browser did not answer ({type(error).__name__}). Try again."
-        ) from None
+        message = f"The browser did not answer ({type(error).__name__}). Try again."
+        raise DeskboxError("browser_failed", message) from None
     finally:
         writer.close()
     status = status if status in (200, 400, 404, 405) else 502
@@ -70,13 +71,7 @@ async def open_socket(browser: Browser, path: str) -> AsyncIterator[ClientConnec
     relay_task.add_done_callback(lambda _: relay_task.cancelled() or relay_task.exception())
     try:
         try:
-            options: dict[str, Any] = {
-                "max_size": MAX_MESSAGE_SIZE,
-                "max_queue": 2,
-                "compression": None,
-                "ping_interval": None,
-            }
-            upstream = await connect(f"ws://localhost{path}", sock=ours, close_timeout=1, **options)
+            upstream = await connect(f"ws://localhost{path}", sock=ours, close_timeout=1, **_SOCKET_OPTIONS)
         except (OSError, ValueError, WebSocketException):
             raise DeskboxError("not_found", "The browser has no such target. /cdp/json/list has their URLs.") from None
         async with upstream:

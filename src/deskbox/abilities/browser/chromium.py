@@ -75,11 +75,8 @@ async def ensure(box: Box, mode: str | None = None) -> Running:
     mode = mode or settings.browser_mode
     is_headed = mode == "desktop" or (mode == "auto" and await desktop.SERVICE.find(box) is not None)
     width, height = settings.screen_size
-    arguments = (
-        [*_ARGUMENTS, "--start-maximized"]
-        if is_headed
-        else [*_ARGUMENTS, "--headless", f"--window-size={width},{height}"]
-    )
+    window = ["--start-maximized"] if is_headed else ["--headless", f"--window-size={width},{height}"]
+    arguments = [*_ARGUMENTS, *window]
     if settings.browser_masking:
         arguments.append("--disable-blink-features=AutomationControlled")
     if box.vault.bound_to(box.record):  # Chromium ignores the environment variables that name the CA

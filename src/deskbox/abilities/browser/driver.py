@@ -19,30 +19,15 @@ from . import worker_sandbox
 from .worker.limits import MAX_MESSAGE_SIZE
 
 # A page may have compromised the worker, so only these error codes are accepted from it.
-_CODES = (
-    "browser_failed",
-    "dialog_open",
-    "element_not_found",
-    "invalid_request",
-    "tab_not_found",
-    "timeout",
-    "too_large",
-    "ambiguous_recipient",
-    "chat_not_found",
-    "not_found",
-    "outcome_unknown",
-    "page_changed",
-    "send_failed",
-    "signed_out",
-    "account_unavailable",
-)
+_PAGE_CODES = ("dialog_open", "element_not_found", "invalid_request", "tab_not_found", "timeout", "too_large")
+_SITE_CODES = ("account_unavailable", "chat_not_found", "not_found", "page_changed", "signed_out")
+_SEND_CODES = ("ambiguous_recipient", "outcome_unknown", "send_failed")
 
 
 class BrowserGoneError(DeskboxError):
     def __init__(self, what: str = "closed or crashed") -> None:
-        super().__init__(
-            "browser_failed", f"The browser {what}, so this may not have been done. The next call starts it again."
-        )
+        message = f"The browser {what}, so this may not have been done. The next call starts it again."
+        super().__init__("browser_failed", message)
 
 
 class Driver:
@@ -71,14 +56,12 @@ class Driver:
         await self.ask("connect", {"url": url, "timeout": 30, **options}, timeout=90)
 
     async def ask(self, op: str, args: Fields, blob: bytes = b"", *, timeout: float | None) -> tuple[Fields, bytes]:
-        """Sends a request to the worker and returns its response.
-
-        A worker that exceeds `timeout` is killed, since it would answer no other request either.
-        """
+        """Sends a request to the worker. One that exceeds `timeout` is killed, as it would answer no other either."""
         try:
             return await self._rpc.call(op, args, blob, timeout=timeout)
         except RemoteError as error:
-            raise DeskboxError(error.code if error.code in _CODES else _CODES[0], clip(error.detail, 2000)) from None
+            code = error.code if error.code in (*_PAGE_CODES, *_SITE_CODES, *_SEND_CODES) else "browser_failed"
+            raise DeskboxError(code, clip(error.detail, 2000)) from None
         except WorkerLostError:
             self.close()
             raise BrowserGoneError from None

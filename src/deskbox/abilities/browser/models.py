@@ -111,12 +111,8 @@ class Action(_PageRequest):
             "scroll": {"dx or dy": self.dx or self.dy},
             "select_tab": {"a tab": self.tab},
         }
-        needs = needs_of.get(self.action, {})
-        if missing := [
-            what
-            for what, given in (*needs.items(), ("both x and y", (self.x is None) == (self.y is None)))
-            if not given
-        ]:
+        needs = needs_of.get(self.action, {}) | {"both x and y": (self.x is None) == (self.y is None)}
+        if missing := [what for what, given in needs.items() if not given]:
             raise ValueError(f"{self.action} needs {' and '.join(missing)}")
         return self
 

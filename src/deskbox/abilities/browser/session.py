@@ -19,23 +19,9 @@ from ...runtimes import Instance
 from ..files import filesystem
 from ..files.paths import Scope
 from ..services import Running
-from . import audit, chromium, downloads, worker_sandbox
+from . import audit, chromium, downloads, models, worker_sandbox
 from .driver import BrowserGoneError, Driver
-from .models import (
-    Action,
-    Console,
-    Downloads,
-    Evaluated,
-    Excerpt,
-    Extent,
-    Frame,
-    Look,
-    MainFrame,
-    Outcome,
-    Requests,
-    Tabs,
-    Touch,
-)
+from .models import Action, Evaluated, Extent, Frame, Look, Outcome, Touch
 from .worker.limits import MAX_FILE_SIZE, typing_time
 
 _Model = TypeVar("_Model", bound=Reply)
@@ -102,9 +88,8 @@ class Browser:
         if action.action == "upload":
             args["files"], blob = await _read_uploads(scope or await Scope.of(self.box), action.values)
         async with contextlib.nullcontext() if action.action in ("wait", "accept", "dismiss") else self._input_lock:
-            return (await self._call("act", args, Outcome, blob, may_repeat=action.action in ("navigate", "new_tab")))[
-                0
-            ]
+            may_repeat = action.action in ("navigate", "new_tab")
+            return (await self._call("act", args, Outcome, blob, may_repeat=may_repeat))[0]
 
     async def _unless_control_taken(self, principal: Principal, work: Coroutine[Any, Any, _Result]) -> _Result:
         """Runs `work`, and cancels an agent's if a person takes control while it is running or queued."""
@@ -123,10 +108,7 @@ class Browser:
             taken.cancel()
 
     async def _require_may_switch_tab(self, principal: Principal, tab: str | None) -> None:
-        """Refuses to switch tabs while a person has control.
-
-        Waiting for a tab or capturing it brings it to the front, where the person's keys would then go.
-        """
+        """Refuses to bring another tab to the front, as a wait or a capture does, while a person has control."""
         is_taken = self.box.control.handover.state == "person"
         if tab and is_taken and not any(each.current and each.id == tab for each in (await self.tabs()).tabs):
             self.box.control.require(principal)
@@ -141,8 +123,8 @@ class Browser:
         except (ValueError, RecursionError):
             raise DeskboxError("browser_failed", "The script's value is nested too deeply. Return less.") from None
 
-    async def read(self, what: Literal["snapshot", "text"], look: Look) -> Excerpt:
-        return (await self._call(what, vars(look), Excerpt))[0]
+    async def read(self, what: Literal["snapshot", "text"], look: Look) -> models.Excerpt:
+        return (await self._call(what, vars(look), models.Excerpt))[0]
 
     async def capture(
         self, principal: Principal, what: Literal["screenshot", "pdf"], look: Look
@@ -151,25 +133,22 @@ class Browser:
         return await self._call(what, vars(look), Extent)
 
     async def call_site_driver(self, call: Fields, timeout: float, model: type[_Model], *, may_repeat: bool) -> _Model:
-        """Runs one call of a site driver in the worker.
-
-        A person who takes control does not cut it short, which would leave a message half sent.
-        """
+        """Runs a call of a site driver. Taking control does not cancel it, which could leave a message half sent."""
         async with self._input_lock:
             self.box.control.require(TOKENLESS)
             return (await self._call("app", {**call, "timeout": timeout}, model, may_repeat=may_repeat))[0]
 
-    async def tabs(self) -> Tabs:
-        return (await self._call("tabs", {}, Tabs))[0]
+    async def tabs(self) -> models.Tabs:
+        return (await self._call("tabs", {}, models.Tabs))[0]
 
-    async def console(self, tab: str | None) -> Console:
-        return (await self._call("console", {"tab": tab}, Console))[0]
+    async def console(self, tab: str | None) -> models.Console:
+        return (await self._call("console", {"tab": tab}, models.Console))[0]
 
-    async def requests(self, tab: str | None) -> Requests:
-        return (await self._call("requests", {"tab": tab}, Requests))[0]
+    async def requests(self, tab: str | None) -> models.Requests:
+        return (await self._call("requests", {"tab": tab}, models.Requests))[0]
 
-    async def downloads(self, wait: float) -> Downloads:
-        return (await self._call("downloads", {"timeout": wait}, Downloads))[0]
+    async def downloads(self, wait: float) -> models.Downloads:
+        return (await self._call("downloads", {"timeout": wait}, models.Downloads))[0]
 
     async def next_frame(self, after: Frame | None) -> tuple[Frame, bytes]:
         counts = {"frames": after.frames, "changes": after.changes} if after else {"frames": -1, "changes": -1}
@@ -181,8 +160,8 @@ class Browser:
             await record_raw_input(self.box, principal, "browser", action="input")
         await self._call("touch", vars(touch) | {"timeout": 5}, Reply, may_repeat=False)
 
-    async def main_frame(self) -> MainFrame:
-        return (await self._call("main_frame", {}, MainFrame))[0]
+    async def main_frame(self) -> models.MainFrame:
+        return (await self._call("main_frame", {}, models.MainFrame))[0]
 
     async def follow(self, target_id: str) -> None:
         """Makes current the tab that a CDP client brought to the front."""
@@ -207,14 +186,13 @@ class Browser:
         try:
             return model.model_validate(fields), blob
         except ValueError:
-            raise DeskboxError(
-                "browser_failed", "The browser gave an answer that makes no sense. Stop it, and try again."
-            ) from None
+            message = "The browser gave an answer that makes no sense. Stop it, and try again."
+            raise DeskboxError("browser_failed", message) from None
 
     async def _connected(self, mode: str | None = None) -> Driver:
         if self._driver and not self._driver.is_closed:
             return self._driver
-        return await asyncio.shield(self.box.tasks.spawn(self._connect(mode), quiet=True))
+        return await self.box.tasks.run_shielded(self._connect(mode))
 
     async def _connect(self, mode: str | None) -> Driver:
         worker_sandbox.require_playwright()
@@ -250,8 +228,7 @@ async def _read_uploads(scope: Scope, paths: list[str]) -> tuple[list[tuple[str,
             async for chunk in chunks:
                 content += chunk
         if len(content) >= MAX_FILE_SIZE:
-            raise DeskboxError(
-                "too_large", f"An upload is under {MAX_FILE_SIZE >> 20} MiB. Use CDP's DOM.setFileInputFiles for more."
-            )
+            message = f"An upload is under {MAX_FILE_SIZE >> 20} MiB. Use CDP's DOM.setFileInputFiles for more."
+            raise DeskboxError("too_large", message)
         listing.append((posixpath.basename(path), len(content) - before))
     return listing, bytes(content)

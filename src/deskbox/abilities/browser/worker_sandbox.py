@@ -32,23 +32,12 @@ def worker_command(settings: Settings, sockets: Path, *, is_isolated: bool) -> C
     if sys.platform != "linux" or not is_isolated or not settings.confine_browser_driver:
         return Command(command, env)
     code = dict.fromkeys([*map(Path, (*_SYSTEM, sys.base_prefix, sys.prefix)), packages[0], packages[1] / "deskbox"])
+    hidden = [path / name for path in code for name in mount_protection.secrets_in(path, settings)]
     sandbox = [
         *(shutil.which("bwrap") or "bwrap", "--unshare-user", "--unshare-net", "--unshare-pid", "--unshare-ipc"),
-        "--cap-drop",
-        "ALL",
-        "--new-session",
-        "--die-with-parent",
-        "--dev",
-        "/dev",
-        "--tmpfs",
-        "/tmp",
+        *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--dev", "/dev", "--tmpfs", "/tmp"),
         *(word for path in code for word in ("--ro-bind-try", str(path), str(path))),
-        *(
-            word
-            for path in code
-            for name in mount_protection.secrets_in(path, settings)
-            for word in _masking_args(path / name)
-        ),
+        *(word for path in hidden for word in _masking_args(path)),
         *("--ro-bind", str(sockets), str(sockets), "--remount-ro", "/", "--chdir", "/"),
     ]
     _require_sandbox(sandbox[0])
@@ -65,9 +54,6 @@ def _require_sandbox(bubblewrap: str) -> None:
         probe = [bubblewrap, "--unshare-user", "--unshare-net", "--unshare-pid", "--ro-bind", "/", "/", "true"]
         subprocess.run(probe, capture_output=True, text=True, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        raise DeskboxError(
-            "runtime_unavailable",
-            "The browser's driver cannot be confined "
-            f"({str(getattr(error, 'stderr', error)).strip()}). Install bubblewrap "
-            "and allow it user namespaces, or accept the risk with DESKBOX_CONFINE_BROWSER_DRIVER=false.",
-        ) from None
+        problem = f"The browser's driver cannot be confined ({str(getattr(error, 'stderr', error)).strip()})."
+        advice = "Install bubblewrap and allow it user namespaces, or accept the risk with"
+        raise DeskboxError("runtime_unavailable", f"{problem} {advice} DESKBOX_CONFINE_BROWSER_DRIVER=false.") from None

@@ -63,10 +63,8 @@ class LiveContext:
 
     def take_exit_reason(self) -> str | None:
         """Returns how the kernel ended, if it has ended since this was last called."""
-        known, self._last_known_kernel = (
-            self._last_known_kernel,
-            self.kernel if self.kernel and not self.kernel.exit_reason else None,
-        )
+        known = self._last_known_kernel
+        self._last_known_kernel = self.kernel if self.kernel and not self.kernel.exit_reason else None
         return known.exit_reason if known else None
 
     async def restart(self) -> None:

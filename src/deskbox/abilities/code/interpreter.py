@@ -4,8 +4,8 @@ import asyncio
 import dataclasses
 import secrets
 import weakref
-from collections.abc import Awaitable, Mapping
-from typing import Self, TypeVar
+from collections.abc import Mapping
+from typing import Self
 
 from ...auth import calls
 from ...auth.principal import Principal
@@ -21,8 +21,6 @@ from .models import LANGUAGES, Cell, Context, Language
 from .runs import INTERRUPT_GRACE, Run
 
 MAX_CONTEXTS = 32
-
-_Result = TypeVar("_Result")
 
 _contexts: weakref.WeakKeyDictionary[Instance, dict[str, LiveContext]] = weakref.WeakKeyDictionary()
 
@@ -92,7 +90,7 @@ class Interpreter:
     async def restart(self, context_id: str) -> Context:
         context = await self._opened(self._get(context_id))
         async with self._audited("restart", context.setup):
-            await self._shielded(context.restart())
+            await self.box.tasks.run_shielded(context.restart())  # a disconnect must leave no untracked kernel
         return context.describe()
 
     async def close(self, context_id: str) -> None:
@@ -103,7 +101,7 @@ class Interpreter:
             self._forget(context)
 
         async with self._audited("close", context.setup):
-            await self._shielded(close())
+            await self.box.tasks.run_shielded(close())
 
     def _get(self, context_id: str) -> LiveContext:
         if context_id not in self._all:
@@ -139,7 +137,3 @@ class Interpreter:
         self.box.control.require(self.principal)
         by = calls.caller() or self.principal
         return AuditEntry(self.box, by, "code", action=action, context=setup.id, language=setup.language, **facts)
-
-    async def _shielded(self, work: Awaitable[_Result]) -> _Result:
-        """Shields `work` from cancellation, so that a caller who disconnects leaves no untracked kernel."""
-        return await asyncio.shield(self.box.tasks.spawn(work, quiet=True))

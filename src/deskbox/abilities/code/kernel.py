@@ -194,16 +194,10 @@ class Kernel:
     async def has_died(self, *, expected: bool = False) -> bool:
         """Returns whether the kernel has exited. If so, this cleans up after it and records why."""
         if self.exit_reason is None:
-            try:
-                wait = _EXIT_TIMEOUT if expected or self._stream else 0
-                process = (await processes.read(self._box, self.process_id, (0, 0), 0, wait=wait)).process
-            except DeskboxError as error:
-                if error.code != "process_not_found":
-                    raise
-                await self.end("ended")
-            else:
-                if not process.running:
-                    await self.end(_exit_reason(process))
+            wait = _EXIT_TIMEOUT if expected or self._stream else 0
+            process = await processes.state_of(self._box, self.process_id, wait)
+            if not (process and process.running):
+                await self.end(_exit_reason(process) if process else "ended")
         return self.exit_reason is not None
 
     async def end(self, exit_reason: str) -> None:
@@ -256,16 +250,16 @@ async def _is_folder(scope: Scope, path: str) -> bool:
 async def _arguments(scope: Scope, language: Language) -> list[str]:
     if language != "python":
         return [] if language == "bash" else [language]
-    box, loan = scope.box, host_packages.SharedPackages()
+    box, shared = scope.box, host_packages.SharedPackages()
     if not (await box.runtime()).capabilities.isolated:
-        loan = await asyncio.to_thread(host_packages.in_place)
+        shared = await asyncio.to_thread(host_packages.in_place)
     elif await _is_folder(scope, host_packages.MOUNT_POINT):
         try:
-            loan = await asyncio.to_thread(host_packages.from_cache, box.settings.home)
+            shared = await asyncio.to_thread(host_packages.from_cache, box.settings.home)
         except OSError as error:
             message = f"The server could not prepare its Python packages for the box: {error.strerror}."
             raise DeskboxError("service_failed", f"{message} Check the disk of DESKBOX_HOME.") from error
-    return [":".join(loan.folders), loan.abi, loan.python if loan.folders else ""]
+    return [":".join(shared.folders), shared.abi, shared.python if shared.folders else ""]
 
 
 def _exit_reason(process: Process) -> str:

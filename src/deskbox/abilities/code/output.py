@@ -40,11 +40,7 @@ class _Stream:
 
 
 class OutputCollector:
-    """Collects one cell's output.
-
-    The start of a stream is passed on as it arrives. Past the limit only its tail is kept, and is passed on when the
-    cell ends.
-    """
+    """Collects one cell's output as it arrives. Past a stream's limit, only its tail is kept, until the cell ends."""
 
     def __init__(self) -> None:
         self.changes = Changes()

@@ -21,10 +21,7 @@ _STATE_LOST = "Its variables are gone, and the next cell starts a new one."
 
 
 class Run:
-    """One cell's execution.
-
-    It has a task of its own, so that a caller who disconnects cannot leave a frame half read.
-    """
+    """One cell's execution. It has its own task, so that a caller who disconnects cannot leave a frame half read."""
 
     def __init__(self, context: LiveContext, principal: Principal, cell: Cell) -> None:
         self.ending = Ending(context=context.setup.id)
@@ -59,10 +56,7 @@ class Run:
         return Execution(**vars(self.ending), stdout=stdout, stderr=stderr, results=results, error=self.error)
 
     async def follow(self) -> AsyncGenerator[list[Printed | Result]]:
-        """Yields output as it comes.
-
-        Afterwards `error` and `ending` are set. Closing this early interrupts the cell.
-        """
+        """Yields output as it comes, and then sets `error` and `ending`. Closing this early interrupts the cell."""
         collector = self._collector
         try:
             while collector.has_pending or not self._task.done():
@@ -120,9 +114,8 @@ class Run:
                 raise asyncio.CancelledError
             if exit_reason := context.take_exit_reason():
                 self.ending.state_lost = True
-                self._notices.append(
-                    f"Before this cell, the kernel {exit_reason}. The cell ran in a new one, with no variables."
-                )
+                notice = f"Before this cell, the kernel {exit_reason}. The cell ran in a new one, with no variables."
+                self._notices.append(notice)
             await self._run(kernel, None if timeout is None else timeout - waited)
         finally:
             context.is_running_a_cell = False
@@ -158,10 +151,8 @@ class Run:
         if kernel.exit_reason:
             self._context.take_exit_reason()
             self.ending.state_lost = True
-            self._fail(
-                "Timeout" if timeout_message else "KernelDied",
-                f"{timeout_message} The kernel {kernel.exit_reason}. {_STATE_LOST}".strip(),
-            )
+            message = f"{timeout_message} The kernel {kernel.exit_reason}. {_STATE_LOST}".strip()
+            self._fail("Timeout" if timeout_message else "KernelDied", message)
         elif timeout_message:
             self._fail("Timeout", f"{timeout_message} It was interrupted, and the context keeps its variables.")
 

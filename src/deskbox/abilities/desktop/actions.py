@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
@@ -86,10 +87,7 @@ def _tap(connection: Connection, button: int, count: int) -> None:
 
 @dataclasses.dataclass
 class Actor:
-    """Performs desktop actions for one call.
-
-    Each method returns the window that is active afterwards, unless it says otherwise.
-    """
+    """Performs desktop actions for one call. A method that returns a window returns the one active afterwards."""
 
     box: Box
     principal: Principal
@@ -123,17 +121,13 @@ class Actor:
         return await self._press([keys.of_chord(name) for name in names], False, action="press", keys=shown)
 
     async def focus(self, window: int) -> None:
-        if not await self._run_locked(
-            lambda connection: windows.focus(connection, window), action="focus", window=window
-        ):
+        if not await self._run_locked(partial(windows.focus, window=window), action="focus", window=window):
             message = f"Window {window} did not take the focus. It may have a dialog open: take a screenshot."
             raise DeskboxError("desktop_failed", message)
 
     async def close(self, window: int) -> bool:
         """Asks a window to close, and returns whether it did."""
-        return await self._run_locked(
-            lambda connection: windows.close(connection, window), action="close", window=window
-        )
+        return await self._run_locked(partial(windows.close, window=window), action="close", window=window)
 
     async def _press(self, chords: Sequence[keys.Chord], is_text: bool, **fields: object) -> windows.Window | None:
         async def press(connection: Connection) -> windows.Window | None:
@@ -164,7 +158,7 @@ class Actor:
         try:
             async with AuditEntry(self.box, self.principal, "desktop", **fields) as entry:
                 # Cut off just anywhere, it could leave a key down. It stops at its next check instead.
-                result = await asyncio.shield(self.box.tasks.spawn(run_locked(), quiet=True))
+                result = await self.box.tasks.run_shielded(run_locked())
                 if isinstance(result, windows.Window):  # not its title, which may show what was typed
                     entry.facts["window"] = result.program
                 return result

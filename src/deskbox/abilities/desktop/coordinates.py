@@ -15,10 +15,7 @@ _MAX_SCREEN_SIDE = 7680
 
 @dataclasses.dataclass(frozen=True)
 class Space:
-    """A coordinate space.
-
-    It follows from the screen's size alone, so it is the same for every client and every call.
-    """
+    """A coordinate space. It follows from the screen's size alone, so every client and call has the same."""
 
     screen: tuple[int, int]
     size: tuple[int, int]
@@ -33,9 +30,9 @@ class Space:
     @classmethod
     def of_size(cls, screen: tuple[int, int], scaled: bool) -> Self:
         width, height = screen
-        scale = (
-            min(1, _MAX_SCALED_SIDE / max(screen), math.sqrt(_MAX_SCALED_PIXELS / (width * height))) if scaled else 1
-        )
+        if not scaled:
+            return cls(screen, screen)
+        scale = min(1, _MAX_SCALED_SIDE / max(screen), math.sqrt(_MAX_SCALED_PIXELS / (width * height)))
         return cls(screen, (round(width * scale), round(height * scale)))
 
     def to_screen(self, x: int, y: int) -> tuple[int, int]:

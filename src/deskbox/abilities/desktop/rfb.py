@@ -8,19 +8,9 @@ from ...base.errors import DeskboxError
 
 _MAX_MESSAGE_SIZE = 1 << 20
 _ENCODINGS, _KEY, _POINTER, _CUT_TEXT, _FENCE, _RESIZE, _QEMU_KEY = 2, 4, 5, 6, 248, 251, 255
-_HEADER_SIZES = {
-    0: 20,
-    _ENCODINGS: 4,
-    3: 10,
-    _KEY: 8,
-    _POINTER: 6,
-    _CUT_TEXT: 8,
-    150: 10,
-    _FENCE: 9,
-    _RESIZE: 8,
-    _QEMU_KEY: 12,
-}
-_INPUT = (_KEY, _POINTER, _CUT_TEXT, _RESIZE, _QEMU_KEY)
+_PIXEL_FORMAT, _UPDATE_REQUEST, _CONTINUOUS_UPDATES = 0, 3, 150
+_INPUT = {_KEY: 8, _POINTER: 6, _CUT_TEXT: 8, _RESIZE: 8, _QEMU_KEY: 12}
+_HEADER_SIZES = _INPUT | {_PIXEL_FORMAT: 20, _ENCODINGS: 4, _UPDATE_REQUEST: 10, _CONTINUOUS_UPDATES: 10, _FENCE: 9}
 # The steps after each version's greeting: the choice of security, where there is one, and ClientInit.
 _HANDSHAKE_STEPS = {b"RFB 003.003\n": 1, b"RFB 003.007\n": 2, b"RFB 003.008\n": 2}
 # It changes the length of pointer messages, and the server would then cut the stream elsewhere than we do.

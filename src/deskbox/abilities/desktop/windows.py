@@ -37,10 +37,7 @@ async def ids(connection: Connection) -> list[int]:
 
 
 async def framed(connection: Connection) -> list[tuple[int, int]]:
-    """Returns each window with its frame.
-
-    A closed window's id goes to the next program at once, and its frame's does not.
-    """
+    """Returns each window with its frame, whose id is not reused at once, as a closed window's is."""
     found = []
     for window in await ids(connection):
         with contextlib.suppress(RequestError):

@@ -82,10 +82,7 @@ class Connection:
         await self._request(43)
 
     async def until(self, check: Callable[[], Awaitable[_Found]], seconds: float) -> _Found:
-        """Polls `check` until its result is true or the deadline passes, and returns that result.
-
-        Not every change has an event.
-        """
+        """Polls `check`, as not every change has an event. Returns its first true result, or its last."""
         clock = asyncio.get_running_loop().time
         deadline = clock() + seconds
         while not (found := await check()) and clock() < deadline:
@@ -101,9 +98,8 @@ class Connection:
         return self._atoms[name]
 
     async def get_property(self, window: int, name: str) -> bytes:
-        reply = await self._request(
-            20, 0, struct.pack("<5I", window, await self.atom(name), 0, 0, _MAX_PROPERTY_SIZE // 4)
-        )
+        query = struct.pack("<5I", window, await self.atom(name), 0, 0, _MAX_PROPERTY_SIZE // 4)
+        reply = await self._request(20, 0, query)
         bits, count = struct.unpack_from("<xB14xI", reply)
         return reply[32 : 32 + min(count * bits // 8, _MAX_PROPERTY_SIZE)]
 
@@ -156,11 +152,8 @@ class Connection:
     async def keymap(self) -> dict[int, tuple[int, ...]]:
         """Returns each key's symbols: plain, with Shift, and so on."""
         reply = await self._request(101, 0, struct.pack("<BBxx", self.keycodes.start, len(self.keycodes)))
-        width = reply[1]
-        return {
-            code: struct.unpack_from(f"<{width}I", reply, 32 + 4 * width * row)
-            for row, code in enumerate(self.keycodes)
-        }
+        row = struct.Struct(f"<{reply[1]}I")
+        return {code: row.unpack_from(reply, 32 + row.size * index) for index, code in enumerate(self.keycodes)}
 
     def map_key(self, code: int, symbol: int) -> None:
         # Given once, a capital would be made the shifted half of a pair.

@@ -188,10 +188,7 @@ async def list_directory(scope: Scope, path: str, offset: int, limit: int) -> Li
 
 
 async def walk(scope: Scope, path: str, depth: int) -> list[tuple[str, Entry]]:
-    """Returns absolute paths and their entries, each folder before its contents.
-
-    Symlinks below `path` are not followed.
-    """
+    """Returns absolute paths and their entries, each folder first. Symlinks below `path` are not followed."""
     found: list[tuple[str, Entry]] = []
     queue = [(scope.absolute(path), depth)]
     for folder, levels in queue:

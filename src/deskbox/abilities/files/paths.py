@@ -21,10 +21,7 @@ class Scope:
     box: Box
     workspace: str
     root: str | None
-    """The folder that paths must stay in.
-
-    It guards against mistakes and is no security boundary: a command goes anywhere.
-    """
+    """The folder that paths must stay in. It guards against mistakes only, as a command goes anywhere."""
     user: str | None = None
     """The user that commands and file operations run as, like a Dockerfile's USER. Default: the box's own user."""
 
@@ -38,10 +35,7 @@ class Scope:
         return theirs or await home_of(self.box)
 
     def absolute(self, path: str) -> str:
-        """Returns the absolute form of a path.
-
-        Relative paths start at the workspace. `..` is resolved in the text, and `~` is an ordinary name.
-        """
+        """Makes a path absolute, from the workspace. `..` is resolved in the text, and `~` is an ordinary name."""
         if not path.strip():
             raise DeskboxError("invalid_request", "path is required")
         full = "/" + posixpath.normpath(posixpath.join(self.workspace, path)).lstrip("/")

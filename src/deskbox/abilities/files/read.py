@@ -40,10 +40,7 @@ class Lines:
 
 
 async def read_lines(scope: Scope, path: str, first: int, count: int | None, limit: int, *, detect: bool) -> Lines:
-    """Returns at most `count` lines and `limit` characters, from line `first` on.
-
-    Without `detect` it is taken for UTF-8.
-    """
+    """Returns at most `count` lines and `limit` characters, from line `first`. Without `detect`, assumes UTF-8."""
     async with contextlib.aclosing(filesystem.read(scope, path)) as chunks:
         start = await _sample(chunks)
         return await _lines(_encoding(start) if detect else "utf-8", start, chunks, first, count, limit)
@@ -56,11 +53,8 @@ async def view(scope: Scope, path: str, first: int, count: int | None, limit: in
         if media_type := _image_type(start):
             start += await _sample(chunks, _MAX_IMAGE_SIZE + 1 - len(start))
             if len(start) > _MAX_IMAGE_SIZE:
-                message = (
-                    f"read file: {path} is an image of over {_MAX_IMAGE_SIZE // 1000} kB. Make "
-                    "a smaller copy with a command."
-                )
-                raise DeskboxError("too_large", message)
+                message = f"read file: {path} is an image of over {_MAX_IMAGE_SIZE // 1000} kB."
+                raise DeskboxError("too_large", f"{message} Make a smaller copy with a command.")
             return Picture(start, media_type)
         if text.is_binary(start):
             message = f"read file: {path} is binary. Look at it with a command such as file, xxd or base64."
@@ -71,9 +65,7 @@ async def view(scope: Scope, path: str, first: int, count: int | None, limit: in
 def _image_type(start: bytes) -> str | None:
     if start[:4] == b"RIFF" and start[8:12] == b"WEBP":
         return "image/webp"
-    return next(
-        (media_type for signature, media_type in _IMAGE_SIGNATURES.items() if start.startswith(signature)), None
-    )
+    return next((kind for signature, kind in _IMAGE_SIGNATURES.items() if start.startswith(signature)), None)
 
 
 async def _sample(chunks: AsyncIterator[bytes], size: int = _ENCODING_SAMPLE) -> bytes:

@@ -45,10 +45,7 @@ class Result:
 
 
 async def run(scope: Scope, command: Command, budget: int) -> Result:
-    """Runs a command to its end, and returns up to `budget` bytes of each stream.
-
-    Cancelling the call terminates the command.
-    """
+    """Runs a command to its end, and returns up to `budget` bytes of each stream. Cancelling terminates it."""
     if command.pty and command.stdin:
         raise DeskboxError("invalid_request", "To type into a PTY, stream the command or start it in the background.")
     if command.keep_stdin_open:  # the caller gets no handle to write to before the end
@@ -69,15 +66,11 @@ async def run(scope: Scope, command: Command, budget: int) -> Result:
 
 
 async def start(scope: Scope, command: Command, *, paced: bool = False) -> Process:
-    """Starts a command in the background.
-
-    A `paced` one is blocked while its reader is behind, so that no output is lost.
-    """
+    """Starts a command in the background. A `paced` one is blocked while its reader is behind, to lose no output."""
     if (command.keep_stdin_open or command.pty) and command.stdin:
         process = await start(scope, dataclasses.replace(command, stdin=None), paced=paced)
-        scope.box.tasks.spawn(
-            processes.write(scope.box, process.id, command.stdin, close=False, timeout=MAX_DURATION_SECONDS), quiet=True
-        )
+        writing = processes.write(scope.box, process.id, command.stdin, close=False, timeout=MAX_DURATION_SECONDS)
+        scope.box.tasks.spawn(writing, quiet=True)
         return process
     args, explain = _args(scope, command), _explainer(scope, command)
     args["paced"] = paced

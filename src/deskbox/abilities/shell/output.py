@@ -52,9 +52,8 @@ async def excerpts(box: Box, first: Reading, budgets: tuple[int, int]) -> list[E
         start = piece.data if piece.start == 0 else b""
         head_end = size if size <= budget else budget // 2
         head = start[:head_end] + (await _span(box, first.process, index, len(start), head_end, contiguous=True)).data
-        tail = await _span(
-            box, first.process, index, max(len(head), size - (budget - len(head))), size, contiguous=False
-        )
+        tail_start = max(len(head), size - (budget - len(head)))
+        tail = await _span(box, first.process, index, tail_start, size, contiguous=False)
         if tail.start > len(head):
             head, tail = _without_partial_end(head), _from_next_character(tail)
         found.append(Excerpt(head, tail.data, size - len(head) - len(tail.data)))
@@ -101,19 +100,12 @@ def _cut(stream: Excerpt, share: int) -> Excerpt:
 async def pages(
     box: Box, process_id: str, offsets: tuple[int, int], limit: int, *, wait: float, eager: bool, as_text: bool
 ) -> tuple[Process, list[Page]]:
-    """Returns the process and the next page of each stream.
-
-    With `as_text`, a page never ends inside a character that more bytes may complete.
-    """
+    """Returns the process and the next page of each stream. With `as_text`, a page ends on a whole character."""
     reading = await processes.read(box, process_id, offsets, limit, wait=wait, eager=eager)
     found = _pages(reading, offsets, as_text)
-    if (
-        eager
-        and reading.process.running
-        and any(piece.data for piece in reading.chunks)
-        and not any(p.data for p in found)
-    ):
-        seen = [piece.end for piece in reading.chunks]  # only half a character has come, so wait for more than that
+    has_half_a_character = any(piece.data for piece in reading.chunks) and not any(page.data for page in found)
+    if eager and reading.process.running and has_half_a_character:
+        seen = [piece.end for piece in reading.chunks]
         reading = await processes.read(box, process_id, offsets, limit, wait=wait, eager=True, seen=seen)
         found = _pages(reading, offsets, as_text)
     return reading.process, found

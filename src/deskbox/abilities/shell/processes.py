@@ -108,9 +108,8 @@ def _explain(error: GuestError) -> DeskboxError | None:
         message = f"There is no process {str(error)!r} in this box. A box forgets them when it stops, and the oldest"
         return DeskboxError("process_not_found", f"{message} as new ones end. List its processes.")
     if error.code == "stdin_closed":
-        return DeskboxError(
-            "stdin_closed", f"The process takes no input: {error}. Only one started with stdin kept open does."
-        )
+        message = f"The process takes no input: {error}. Only one started with stdin kept open does."
+        return DeskboxError("stdin_closed", message)
     return None
 
 
@@ -132,6 +131,16 @@ async def read(
     request = requests.PROCESS_READ(id=process_id, offsets=offsets, limit=limit, wait=wait, eager=eager, **more)
     async with open_request(box, request, timeout=wait + TIMEOUT, explain=_explain) as channel:
         return Reading.of(*await channel.result())
+
+
+async def state_of(box: Box, process_id: str, wait: float = 0) -> Process | None:
+    """Returns a process after waiting up to `wait` seconds for its end, or None if the box has forgotten it."""
+    try:
+        return (await read(box, process_id, (0, 0), 0, wait=wait)).process
+    except DeskboxError as error:
+        if error.code != "process_not_found":
+            raise
+        return None
 
 
 async def list_all(box: Box, *, background: bool = False) -> list[Process]:
@@ -219,6 +228,5 @@ def _signal_name(given: str) -> str:
     for known in signal.Signals:
         if given.strip().upper() in (known.name, known.name.removeprefix("SIG"), str(known.value)):
             return known.name
-    raise DeskboxError(
-        "invalid_request", f"{given[:40]!r} is not a signal. Use TERM, INT, KILL, HUP, STOP, CONT or the like."
-    )
+    message = f"{given[:40]!r} is not a signal. Use TERM, INT, KILL, HUP, STOP, CONT or the like."
+    raise DeskboxError("invalid_request", message)

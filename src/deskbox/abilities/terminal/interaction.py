@@ -74,10 +74,7 @@ class Input:
     """Text that is sent unchanged, line breaks included."""
 
     def parts(self, terminal: Terminal) -> list[str]:
-        """Returns the input as separate writes.
-
-        A lone Escape ends a part: with a key right behind it, a program would read Alt and that key.
-        """
+        """Returns the input as separate writes. A lone Escape ends one, or with the next key it would read as Alt."""
         parts = [keys.typed(self.text) + (self.paste and keys.pasted(self.paste, bracketed=terminal.bracketed_paste))]
         for key in self.keys:
             encoded = keys.encode(key, application_cursor=terminal.application_cursor)
@@ -130,9 +127,9 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
     try:
         return origin, await wait_for(terminal, wait, origin)
     except DeskboxError as error:
-        raise (
-            DeskboxError(error.code, f"The input was sent, so do not repeat it. {error}") if parts else error
-        ) from None
+        if not parts:
+            raise
+        raise DeskboxError(error.code, f"The input was sent, so do not repeat it. {error}") from None
 
 
 async def result_of(terminal: Terminal, origin: Origin, outcome: Outcome, limit: int) -> Turn:
@@ -159,10 +156,7 @@ async def read_screen(terminal: Terminal, activity: Activity | None = None) -> S
 
 
 def _show_to_viewers(terminal: Terminal, words: str, pressed: Sequence[str], before: Activity) -> None:
-    """Shows an agent's input to viewers once the program has echoed it.
-
-    That is the one test for a password that also holds over ssh.
-    """
+    """Shows an agent's input to viewers once it is echoed: the one test for a password that also holds over ssh."""
     first_line = keys.typed(words).partition("\r")[0][:_MAX_SHOWN_INPUT]
     shown = printable(first_line)
     named = [f"<{key}>" for key in pressed[:10] if not keys.types_a_character(key)]

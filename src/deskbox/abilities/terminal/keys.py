@@ -15,25 +15,14 @@ _NUMBERED = {"Insert": 2, "Delete": 3, "PageUp": 5, "PageDown": 6} | {
 }
 _NAMES = {name.lower(): name for name in (*_PLAIN, *_CURSOR, *_FIRST_FUNCTIONS, *_NUMBERED)}
 _SHIFT, _ALT, _CTRL = 1, 2, 4
-_MODIFIERS = {
-    "shift": _SHIFT,
-    "s": _SHIFT,
-    "alt": _ALT,
-    "meta": _ALT,
-    "m": _ALT,
-    "ctrl": _CTRL,
-    "control": _CTRL,
-    "c": _CTRL,
-}
+_SPELLINGS = {_SHIFT: ("shift", "s"), _ALT: ("alt", "meta", "m"), _CTRL: ("ctrl", "control", "c")}
+_MODIFIERS = {name: bit for bit, names in _SPELLINGS.items() for name in names}
 _MODIFIER = re.compile(rf"({'|'.join(_MODIFIERS)})[+-](?=.)|(\^)(?=.)", re.IGNORECASE)
 _WITH_CTRL = {" ": "\0", "?": "\x7f", "/": "\x1f", "\x7f": "\b", "\r": "\r", "\t": "\t"}
 
 
 def encode(key: str, *, application_cursor: bool) -> str:
-    """Returns what xterm sends for a key.
-
-    `application_cursor` is the mode in which full-screen programs expect other bytes from the arrows.
-    """
+    """Returns what xterm sends for a key. The mode `application_cursor` changes what the arrows send."""
     modifiers, rest = 0, key if len(key) == 1 else key.strip()
     while found := _MODIFIER.match(rest):
         modifiers, rest = modifiers | (_CTRL if found[2] else _MODIFIERS[found[1].lower()]), rest[found.end() :]
@@ -49,11 +38,8 @@ def encode(key: str, *, application_cursor: bool) -> str:
     if modifiers & _SHIFT:
         character = f"{ESCAPE}[Z" if name == "Tab" else character.upper()
     if modifiers & _CTRL and len(character) == 1:
-        character = (
-            chr(ord(character) & 0x1F)
-            if "@" <= character.upper() <= "_" and character.isascii()
-            else _WITH_CTRL.get(character, "")
-        )
+        has_control_code = "@" <= character.upper() <= "_" and character.isascii()
+        character = chr(ord(character) & 0x1F) if has_control_code else _WITH_CTRL.get(character, "")
     if len(character) != 1 and (name, modifiers) != ("Tab", _SHIFT):
         known = f"{', '.join(_NAMES.values())}, or one character; each may have Ctrl+, Alt+ or Shift+ before it"
         raise DeskboxError("invalid_request", f"{key[:40]!r} is not a key. Send words as text. The keys are {known}.")
@@ -65,10 +51,7 @@ def types_a_character(key: str) -> bool:
 
 
 def pasted(text: str, *, bracketed: bool) -> str:
-    """Returns text as a paste, which a program in bracketed paste mode takes as text, not keys.
-
-    Nothing in it can end the paste early.
-    """
+    """Returns text as a paste, which a program in `bracketed` mode takes as text. Nothing in it can end it early."""
     text = typed(text)
     return f"{ESCAPE}[200~{text.replace(ESCAPE, '')}{ESCAPE}[201~" if bracketed else text
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 import re
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -14,7 +16,6 @@ from ...base.errors import DeskboxError
 from ...base.home import Home, write_private
 from ...base.settings import Settings
 from ...box.box import Box
-from ...manager.manager import BoxManager
 from ...transport import Fields
 
 _FORMAT = 1
@@ -47,14 +48,8 @@ def begin(box: Box, terminal_id: str, name: str, started_at: float) -> Fields | 
     try:
         if not (folder / _METADATA_FILE).exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            metadata = {
-                "format": _FORMAT,
-                "box_id": box.record.id,
-                "box": box.name,
-                "terminal": name,
-                "started_at": started_at,
-            }
-            write_private(folder / _METADATA_FILE, json.dumps(metadata), durable=False)
+            about = {"box_id": box.record.id, "box": box.name, "terminal": name, "started_at": started_at}
+            write_private(folder / _METADATA_FILE, json.dumps({"format": _FORMAT, **about}), durable=False)
             _prune(settings)
     except OSError:
         return None
@@ -62,26 +57,31 @@ def begin(box: Box, terminal_id: str, name: str, started_at: float) -> Fields | 
     return {"folder": str(folder), "limit": settings.recording_mb << 20, "header": header}
 
 
-async def list_all(boxes: BoxManager, principal: Principal) -> list[Recording]:
-    """Returns the recordings that the caller may see, oldest first. Only the owner sees those of deleted boxes."""
-    usable = {box.record.id for box in boxes.list(principal)}
-    stored = await asyncio.to_thread(_stored, boxes.settings)
-    return [found for found in stored if principal.role == "owner" or found.box_id in usable]
+@dataclasses.dataclass(frozen=True)
+class Recordings:
+    """The recordings that one caller may see: those of `box_ids`, and for the owner also those of deleted boxes."""
 
+    settings: Settings
+    principal: Principal
+    box_ids: Collection[str]
 
-def folder_of(boxes: BoxManager, principal: Principal, recording_id: str) -> Path:
-    folder = Home(boxes.settings.home).recordings / recording_id
-    may_see = principal.role == "owner" or any(recording_id.startswith(box.record.id) for box in boxes.list(principal))
-    if not (_ID.fullmatch(recording_id) and may_see and folder.is_dir()):
-        raise DeskboxError(
-            "not_found", f"There is no recording {recording_id[:40]!r}. `deskbox replay --list` lists them."
-        )
-    return folder
+    async def list_all(self) -> list[Recording]:
+        """Returns the recordings, oldest first."""
+        return [found for found in await asyncio.to_thread(_stored, self.settings) if self._may_see(found.box_id)]
 
+    def folder_of(self, recording_id: str) -> Path:
+        folder = Home(self.settings.home).recordings / recording_id
+        if not (_ID.fullmatch(recording_id) and self._may_see(recording_id.partition("-")[0]) and folder.is_dir()):
+            message = f"There is no recording {recording_id[:40]!r}. `deskbox replay --list` lists them."
+            raise DeskboxError("not_found", message)
+        return folder
 
-def delete(boxes: BoxManager, principal: Principal, recording_id: str) -> None:
-    principal.require_owner("delete a recording")
-    shutil.rmtree(folder_of(boxes, principal, recording_id))
+    def delete(self, recording_id: str) -> None:
+        self.principal.require_owner("delete a recording")
+        shutil.rmtree(self.folder_of(recording_id))
+
+    def _may_see(self, box_id: str) -> bool:
+        return self.principal.role == "owner" or box_id in self.box_ids
 
 
 def _stored(settings: Settings) -> list[Recording]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import secrets
 import weakref
 from typing import Annotated
@@ -25,15 +26,12 @@ MAIN = "main"
 MAX_TERMINALS = 32
 
 # A pager would sit waiting for a key that an agent does not know it must press.
-_ENV = {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"} | dict.fromkeys(
-    ("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER", "AWS_PAGER"), "cat"
-)
+_PAGERS = ("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER", "AWS_PAGER")
+_ENV = {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"} | dict.fromkeys(_PAGERS, "cat")
 
 
 def _name(name: str) -> str:
-    if not (
-        name.isascii() and name[:1].isalnum() and name.translate(dict.fromkeys(b"._-")).isalnum() and len(name) <= 48
-    ):
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,47}", name):
         raise ValueError("use up to 48 letters, digits, dots, - and _, starting with a letter or digit")
     return name
 
@@ -121,7 +119,7 @@ class Terminals:
     async def open(self, principal: Principal, spec: TerminalSpec, *, or_existing: bool = False) -> Terminal:
         """Opens a terminal, replacing an ended one of that name. With `or_existing`, a running one is returned."""
         # Shielded, or a client that hung up could leave a terminal that only the guest knows of.
-        return await asyncio.shield(self._box.tasks.spawn(self._open(principal, spec, or_existing), quiet=True))
+        return await self._box.tasks.run_shielded(self._open(principal, spec, or_existing))
 
     async def close(self, principal: Principal, name: str) -> None:
         async def close() -> None:
@@ -131,7 +129,7 @@ class Terminals:
                     await self._close(terminal)
 
         self._box.control.require(principal)
-        await asyncio.shield(self._box.tasks.spawn(close(), quiet=True))
+        await self._box.tasks.run_shielded(close())
 
     async def _open(self, principal: Principal, spec: TerminalSpec, or_existing: bool) -> Terminal:
         async with self._lock:

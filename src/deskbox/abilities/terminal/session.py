@@ -118,10 +118,7 @@ class Terminal:
         """Waits until the screen has been drawn from the log, as it must be after a restart."""
         if self._pump.done() and self.gone is None:
             self._pump = self.box.tasks.spawn(self._run())
-        if self._emulator is None or self._emulator.closed:
-            await self.changes.until(
-                lambda: self.gone or (self._emulator and not self._emulator.closed), _REPLAY_TIMEOUT
-            )
+        await self.changes.until(lambda: self.gone or (self._emulator and not self._emulator.closed), _REPLAY_TIMEOUT)
         self.require_present()
 
     async def ask(self, op: str, **args: Any) -> Fields:
@@ -131,9 +128,8 @@ class Terminal:
             if self._emulator:
                 with contextlib.suppress(WorkerLostError):
                     return await self._emulator.ask(op, **args)
-        raise DeskboxError(
-            "timeout", f"The screen of terminal {self.name!r} cannot be drawn. Send Ctrl+C, or close it."
-        )
+        message = f"The screen of terminal {self.name!r} cannot be drawn. Send Ctrl+C, or close it."
+        raise DeskboxError("timeout", message)
 
     async def call(
         self, request: requests.Request, model: type[_Model], data: Data | None = None, **options: Unpack[Options]
@@ -192,17 +188,13 @@ class Terminal:
                 await asyncio.sleep(min(1, 0.05 * failures))
             except DeskboxError as error:
                 if error.code != "outcome_unknown" or self.box.tasks.closing:
-                    self.gone = self.gone or DeskboxError(
-                        error.code, self.box.unusable().message if self.box.state != "running" else error.message
-                    )
+                    message = error.message if self.box.state == "running" else self.box.unusable().message
+                    self.gone = self.gone or DeskboxError(error.code, message)
                     self.changes.notify()
                     return
 
     async def _emulate(self, *, replay: bool) -> None:
-        """Runs one emulator.
-
-        Without `replay` it starts from a blank screen, because something in the log crashes it.
-        """
+        """Runs one emulator. Without `replay` it starts from a blank screen, as something in the log crashes it."""
         self._known_size = max(self._known_size, self._new_from, self.offset)
         offset = max(self._cleared_at, self._known_size - transcript.MAX_SIZE) if replay else self._known_size
         emulator = await Emulator.start(Home(self.box.settings.home).logs / "workers.log")

@@ -88,15 +88,10 @@ class Viewer:
 
     async def type(self, data: bytes) -> None:
         self.require_keyboard()
-        control = self.terminal.box.control
+        terminal, box, handover = self.terminal, self.terminal.box, self.terminal.box.control.handover
         # Whoever answers the agent's call has the keyboard from their first key, before it reaches the program.
-        if (
-            control.handover.state == "asked"
-            and self.is_person
-            and control.handover.terminal in (None, self.terminal.name)
-        ):
-            await control.take(self.principal, self.name)
-        terminal, box = self.terminal, self.terminal.box
+        if self.is_person and handover.state == "asked" and handover.terminal in (None, terminal.name):
+            await box.control.take(self.principal, self.name)
         await terminal.before_input(data)
         if self.is_person:
             fields = {"action": "input", **terminal.audit_fields}

@@ -30,18 +30,13 @@ class Wait:
     @classmethod
     def of(cls, until: Until | None, pattern: str | None, quiet: float, timeout: float) -> "Wait":
         """Builds a wait from a request's fields. A pattern implies waiting for it."""
-        return cls(
-            until="pattern" if pattern and until in (None, "auto") else until or "auto",
-            pattern=pattern,
-            quiet=quiet,
-            timeout=timeout,
-        )
+        until = "pattern" if pattern and until in (None, "auto") else until or "auto"
+        return cls(until=until, pattern=pattern, quiet=quiet, timeout=timeout)
 
     def __post_init__(self) -> None:
         if (self.until == "pattern") != bool(self.pattern):
-            raise DeskboxError(
-                "invalid_request", "Give a pattern to wait for one, and leave it out to wait for anything else."
-            )
+            message = "Give a pattern to wait for one, and leave it out to wait for anything else."
+            raise DeskboxError("invalid_request", message)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,8 +88,7 @@ async def wait_for(terminal: Terminal, wait: Wait, origin: Origin) -> Outcome:
         elif wait.until in ("auto", "sure", "prompt"):
             if outcome := await _settled(terminal, wait, origin, silence):
                 return outcome
-            # The kernel has no event for a program's going back to its input, so that is looked for, less and less
-            # often.
+            # The kernel has no event for a program's return to its input, so that is polled, less and less often.
             next_poll = pause if _prompt_is_back(terminal, origin) else max(min(pause, silence / 2), _SILENCE - silence)
             pause = min(2 * max(pause, next_poll), _MAX_POLL_INTERVAL)
         if clock() >= deadline:
@@ -140,14 +134,9 @@ async def check(terminal: Terminal, wait: Wait) -> None:
 
 
 async def _search(terminal: Terminal, pattern: str, origin: Origin, searched: int | None) -> str | None:
-    found = await terminal.ask(
-        "match",
-        pattern=pattern,
-        since=origin.offset,
-        window=origin.offset if searched is None else searched - _OVERLAP,
-        typed=origin.typed or "",
-        on_screen=origin.on_screen,
-    )
+    since, typed, on_screen = origin.offset, origin.typed or "", origin.on_screen
+    window = since if searched is None else searched - _OVERLAP
+    found = await terminal.ask("match", pattern=pattern, since=since, window=window, typed=typed, on_screen=on_screen)
     if "problem" in found:
         raise DeskboxError("invalid_request", f"The pattern {found['problem']}.")
     match: str | None = found["match"]

@@ -7,7 +7,7 @@ import os
 from ..shared.locations import SUDO
 from ..shared.protocol import GuestError
 from . import users
-from .children import read_small
+from .paths import read_small
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,11 +7,14 @@ import resource
 import sys
 
 from . import loop, users
+from .paths import read_small
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
     from collections.abc import Callable
+
+    OnExit = Callable[[int], None] | None
 else:
     import _signal as signal
 
@@ -25,7 +28,7 @@ _FIRST_TAG = (1 + int.from_bytes(os.urandom(3), "big")) * _TAGS_PER_GUEST
 _PR_SET_CHILD_SUBREAPER = 36
 _ALL_SIGNALS = [number for number in range(1, 32) if number not in (signal.SIGKILL, signal.SIGSTOP)]
 
-_on_exit: dict[int, Callable[[int], None]] = {}
+_unreaped: dict[int, ProcessTree] = {}
 _last_tag = _FIRST_TAG
 _joined_tag = 0
 _oom_score_fd = -1
@@ -68,8 +71,8 @@ def _reap(wake: int) -> None:
             return
         if pid == 0:
             return
-        if pid in _on_exit:
-            _on_exit.pop(pid)(os.waitstatus_to_exitcode(status))
+        if pid in _unreaped:
+            _unreaped.pop(pid).record_exit(os.waitstatus_to_exitcode(status))
 
 
 class _Inheritance:
@@ -124,14 +127,23 @@ def _set_oom_score(score: bytes) -> None:
 class ProcessTree:
     """A child process and all its descendants."""
 
-    def __init__(self, pid: int, tag: int, on_exit: Callable[[int], None]) -> None:
-        self.pid = pid
-        self._tag = tag
-        _on_exit[pid] = self._callback = on_exit
+    def __init__(self, pid: int, tag: int, on_exit: OnExit) -> None:
+        self.pid, self._tag, self._on_exit = pid, tag, on_exit
+        self.exit_code: int | None = None
+        self._exited = loop.Condition()
+        _unreaped[pid] = self
+
+    def record_exit(self, exit_code: int) -> None:
+        self.exit_code = exit_code
+        self._exited.notify()
+        if self._on_exit:
+            self._on_exit(exit_code)
+
+    async def wait(self, timeout: float | None = None) -> None:
+        await self._exited.until(lambda: self.exit_code is not None, timeout)
 
     def members(self) -> list[int]:
-        # Once the child is reaped, its pid may be reused.
-        leader = self.pid if _on_exit.get(self.pid) is self._callback else -1
+        leader = self.pid if self.exit_code is None else -1  # once the child is reaped, its pid may be reused
         return _find(lambda pid, session, tag: tag == self._tag or leader in (pid, session))
 
     def send(self, number: int) -> int:
@@ -141,9 +153,7 @@ class ProcessTree:
         await _end(self.members, grace)
 
 
-def spawn(
-    argv: list[str], env: dict[str, str], cwd: str, fds: list[int], on_exit: Callable[[int], None]
-) -> ProcessTree:
+def spawn(argv: list[str], env: dict[str, str], cwd: str, fds: list[int], on_exit: OnExit = None) -> ProcessTree:
     """Starts `argv[0]`, a path, in a session of its own, with `fds` as its descriptors 0, 1, 2 and so on."""
     os.chdir(cwd)
     try:
@@ -156,7 +166,7 @@ def spawn(
 
 
 def spawn_on_terminal(
-    argv: list[str], env: dict[str, str], cwd: str, terminal: int, extra: list[int], on_exit: Callable[[int], None]
+    argv: list[str], env: dict[str, str], cwd: str, terminal: int, extra: list[int], on_exit: OnExit
 ) -> ProcessTree:
     """Like `spawn`, with a controlling terminal, which posix_spawn cannot set on every system."""
 
@@ -176,7 +186,7 @@ def spawn_on_terminal(
     return fork(become, [terminal, *extra], on_exit)
 
 
-def fork(child: Callable[[], None], keep: list[int], on_exit: Callable[[int], None]) -> ProcessTree:
+def fork(child: Callable[[], None], keep: list[int], on_exit: OnExit = None) -> ProcessTree:
     """Runs `child` in a copy of the guest that holds no descriptors but `keep`."""
     with _Inheritance() as tag:
         pid = os.fork()
@@ -198,7 +208,7 @@ def all_pids() -> list[int]:
     guest = os.getpid()
 
     def is_ours(pid: int, session: int, tag: int) -> bool:
-        return guest == 1 or pid in _on_exit or session in _on_exit or _FIRST_TAG < tag <= _last_tag
+        return guest == 1 or pid in _unreaped or session in _unreaped or _FIRST_TAG < tag <= _last_tag
 
     return _find(is_ours)
 
@@ -271,17 +281,3 @@ def _process_table_from_ps() -> list[tuple[int, int, int, int]]:
 def stat_fields(process: int | str) -> list[bytes]:
     """Returns the fields of /proc/PROCESS/stat that follow the name, or [] if the process is gone."""
     return read_small(f"/proc/{process}/stat").rpartition(b")")[2].split()
-
-
-def read_small(path: str) -> bytes:
-    """Returns the first 8 KiB of a file, or b"" if it cannot be read."""
-    try:
-        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    except OSError:
-        return b""
-    try:
-        return os.read(fd, 8192)
-    except OSError:
-        return b""
-    finally:
-        os.close(fd)

@@ -10,6 +10,7 @@ import os
 
 from ..shared.locations import PROXY_PORT, SOCKETS, SSH_AGENT_HOST
 from . import loop, users
+from .paths import read_small
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,21 +54,14 @@ def variables(credentials: Credentials, base: dict[str, str]) -> dict[str, str]:
 
 def _write_bundle(certificates: bytes, base: dict[str, str]) -> None:
     """Writes the CA bundle. Most variables replace a program's own list, so it includes all that the box trusted."""
-    texts = [certificates, *map(_read, {*_USUAL_BUNDLES, *(base[name] for name in _TRUST_VARIABLES if name in base)})]
+    trusted = {*_USUAL_BUNDLES, *(base[name] for name in _TRUST_VARIABLES if name in base)}
+    texts = [certificates, *(read_small(path, _MAX_BUNDLE_BYTES) for path in trusted)]
     bodies = (b"\n".join(part.partition(_END)[0].split()) for text in texts for part in text.split(_BEGIN)[1:])
     with users.ActingAs(users.ROOT):
         os.makedirs(SOCKETS, 0o755, exist_ok=True)
         with open(f"{_BUNDLE}.new", "wb") as file:
             file.writelines(b"%s\n%s\n%s\n" % (_BEGIN, body, _END) for body in dict.fromkeys(bodies))
         os.replace(f"{_BUNDLE}.new", _BUNDLE)
-
-
-def _read(path: str) -> bytes:
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return file.read(_MAX_BUNDLE_BYTES) or b""
-    except OSError:
-        return b""
 
 
 def _listen_for_ssh() -> None:

@@ -1,12 +1,10 @@
 """Inspecting a terminal's foreground process group."""
 
-from __future__ import annotations
-
 import os
 import sys
 
-from .children import read_small, stat_fields
-from .paths import printable
+from .children import stat_fields
+from .paths import printable, read_small
 
 _READ_CALLS = {"x86_64": (b"0", b"19"), "aarch64": (b"63", b"65"), "riscv64": (b"63", b"65")}
 

@@ -1,7 +1,5 @@
 """Pausing a box's processes with SIGSTOP, where no cgroup can be frozen."""
 
-from __future__ import annotations
-
 import os
 import signal
 import time
@@ -23,7 +21,8 @@ async def freeze(exempt: int = 0) -> list[int]:
     deadline = time.monotonic() + _TIMEOUT
     try:
         while time.monotonic() < deadline:
-            parents = {pid: _parent(pid) for pid in children.all_pids() if pid not in frozen and _is_running(pid)}
+            running = (pid for pid in children.all_pids() if pid not in frozen and _is_running(pid))
+            parents = {pid: int(_status(pid)[1]) for pid in running}
             # A process with no parent in the box came from outside, and may be relaying our connection.
             left = {pid for pid, parent in parents.items() if parent and pid != exempt}
             if not (roots := [pid for pid in left if parents[pid] not in left]):
@@ -45,10 +44,6 @@ def thaw(frozen: list[int]) -> None:
 
 def _status(process: int | str) -> list[bytes]:
     return children.stat_fields(process) or [b"X", b"0"]
-
-
-def _parent(pid: int) -> int:
-    return int(_status(pid)[1])
 
 
 def _is_running(pid: int) -> bool:

@@ -67,16 +67,9 @@ async def _run(
     work: Callable[[], Fields], keep: list[int], timeout: int | None, run_relay: Callable[[], Awaitable[None]] | None
 ) -> Fields:
     reader, writer = os.pipe()
-    exits: list[int] = []
-    changed = loop.Condition()
-
-    def exited(code: int) -> None:
-        exits.append(code)
-        changed.notify()
-
     try:
         try:
-            job = children.fork(lambda: _work(work, keep, writer, timeout), [writer, *keep], exited)
+            job = children.fork(lambda: _work(work, keep, writer, timeout), [writer, *keep])
         except OSError as error:
             raise GuestError("no_resources", str(error)) from None
         finally:
@@ -88,15 +81,15 @@ async def _run(
             report = bytearray()
             while data := await loop.read(reader, protocol.CHUNK):
                 report += data
-            await changed.until(lambda: exits)
+            await job.wait()
         finally:
-            if not exits:
+            if job.exit_code is None:
                 os.kill(job.pid, children.SIGKILL)
     finally:
         os.close(reader)
-    if exits == [-_SIGALRM]:
+    if job.exit_code == -_SIGALRM:
         raise GuestError("timeout", f"it took more than {timeout} s")
-    if exits != [0] or not report:
+    if job.exit_code != 0 or not report:
         raise GuestError("no_resources", "the work was killed")
     outcome = protocol.unpack_message(bytes(report))[0]
     if "error" in outcome:

@@ -92,8 +92,7 @@ class Login:
         return self._other_users[key]
 
     async def refresh(self) -> None:
-        if self._busy:
-            await self._changed.until(lambda: not self._busy)
+        await self._changed.until(lambda: not self._busy)
         if self._watched and _stamps(self._watched) == self._watched:
             return
         self._watched, folders = {}, _stamps(self._folders)
@@ -110,6 +109,12 @@ class Login:
             self._busy = False
             self._changed.notify()
 
+    async def refresh_if_possible(self) -> None:
+        try:
+            await self.refresh()
+        except GuestError:  # an image may have no shell
+            pass
+
     def _find_shell(self) -> str:
         try:
             return find_program(self._shell_name, self.base, "/")
@@ -119,12 +124,6 @@ class Login:
             return "/bin/sh"  # small images have no bash
 
     async def _read(self) -> None:
-        exits: list[int] = []
-
-        def exited(code: int) -> None:
-            exits.append(code)
-            self._changed.notify()
-
         devnull = os.open(os.devnull, os.O_RDWR)
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
@@ -141,19 +140,19 @@ class Login:
         try:
             # The marker sets the listing apart from whatever the profile prints.
             argv = [self.shell, "-l", "-c", r"printf '\0\0\0'; /usr/bin/env -0 || /bin/cat /proc/self/environ"]
-            shell = children.spawn(argv, self.base, "/", [devnull, writer, devnull], exited)
+            shell = children.spawn(argv, self.base, "/", [devnull, writer, devnull])
             loop.on_readable(reader, collect)
             try:
-                await self._changed.until(lambda: exits, _TIMEOUT)
+                await shell.wait(_TIMEOUT)
             finally:
-                if not exits:
+                if shell.exit_code is None:
                     shell.send(children.SIGKILL)
             collect()
         finally:
             for fd in (devnull, reader, writer):
                 loop.close(fd)
         _, marker, entries = bytes(listing).rpartition(b"\0\0\0")
-        if marker and exits == [0]:
+        if marker and shell.exit_code == 0:
             pairs = (os.fsdecode(entry).partition("=") for entry in entries.split(b"\0"))
             self.env = {name: value for name, _, value in pairs if name and name not in _PER_SHELL_VARIABLES}
             self.env["PATH"] = _with_base_path(self.env.get("PATH", ""), self.base.get("PATH", ""))
@@ -162,4 +161,4 @@ class Login:
             self.problem = ""
         else:
             self.env = self.base
-            self.problem = "ended the shell" if exits else f"took more than {_TIMEOUT} s"
+            self.problem = f"took more than {_TIMEOUT} s" if shell.exit_code is None else "ended the shell"

@@ -190,7 +190,7 @@ async def read(fd: int, size: int) -> bytes:
         try:
             return os.read(fd, size)
         except BlockingIOError:
-            await _until_ready(_readers, fd, None)
+            await readable(fd)
 
 
 async def write(fd: int, data: bytes, timeout: float | None = None) -> None:

@@ -1,6 +1,4 @@
-"""Paths as they arrive from the server and as they are shown to it."""
-
-from __future__ import annotations
+"""Resolving and displaying paths, and reading the small files that a box may have replaced with anything."""
 
 import os
 
@@ -21,3 +19,15 @@ def resolve(path: str, root: str | None, *, follow: bool = True) -> str:
 def printable(name: str) -> str:
     """Replaces the undecodable bytes of a file name, because JSON carries only text."""
     return name if name.isascii() else name.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+
+
+def read_small(path: str, limit: int = 8192) -> bytes:
+    """Returns the start of a file, or b"" if it cannot be read. A named pipe does not block it."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.read(fd, limit)
+        finally:
+            os.close(fd)
+    except OSError:
+        return b""

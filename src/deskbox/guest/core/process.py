@@ -99,7 +99,6 @@ class Process:
         """The connection whose reader applies backpressure. It stays set until that reader has all the output."""
         self._final_sizes: list[int] | None = None
         self._on_finish = on_finish
-        self._status: int | None = None
 
     def start(self, argv: list[str], env: dict[str, str], stdin: int, extra: list[int], spool: Spool) -> None:
         pipes: list[int] = []
@@ -171,14 +170,11 @@ class Process:
             return
         self.ended_by = reason
         await self.tree.end(_GRACE)
-        await self.changed.until(lambda: self._status is not None, _GRACE)
-        self._finish(-children.SIGKILL if self._status is None else self._status)
+        await self.tree.wait(_GRACE)
+        self._finish(-children.SIGKILL if self.tree.exit_code is None else self.tree.exit_code)
 
     def _exited(self, status: int) -> None:
-        self._status = status
-        if self.ended_by:
-            self.changed.notify()
-        else:
+        if not self.ended_by:
             self._finish(status)
 
     def _finish(self, status: int) -> None:

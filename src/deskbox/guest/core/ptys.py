@@ -1,7 +1,5 @@
 """Opening and resizing pseudo-terminals."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import struct

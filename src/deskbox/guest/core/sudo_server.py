@@ -36,13 +36,13 @@ def send_request(request: bytes, streams: list[int]) -> _socket.socket:
 async def _serve(caller: _socket.socket) -> None:
     caller.setblocking(False)
     try:
-        tree, exits = await _start(caller)
+        tree = await _start(caller)
         while numbers := await loop.read(caller.fileno(), 16):
             for number in numbers:
-                if not exits:
+                if tree.exit_code is None:
                     with users.ActingAs(users.ROOT):
                         os.killpg(tree.pid, number)
-        if not exits:  # sudo was killed, which must end its command too
+        if tree.exit_code is None:  # sudo was killed, which must end its command too
             await tree.end(_GRACE)
     except (OSError, ValueError, struct.error, protocol.ProtocolError):
         pass
@@ -50,16 +50,13 @@ async def _serve(caller: _socket.socket) -> None:
         loop.close(caller.detach())
 
 
-async def _start(caller: _socket.socket) -> tuple[children.ProcessTree, list[int]]:
+async def _start(caller: _socket.socket) -> children.ProcessTree:
     await loop.readable(caller.fileno())
-    size, rights, _, _ = caller.recvmsg(
-        protocol.COUNT.size, _socket.CMSG_SPACE(_STREAMS.size), _socket.MSG_CMSG_CLOEXEC
-    )
+    rights_size = _socket.CMSG_SPACE(_STREAMS.size)
+    size, rights, _, _ = caller.recvmsg(protocol.COUNT.size, rights_size, _socket.MSG_CMSG_CLOEXEC)
     streams = [fd for _, _, data in rights for (fd,) in struct.iter_unpack("i", data)]
-    exits: list[int] = []
 
     def exited(status: int) -> None:
-        exits.append(status)
         try:
             caller.send(STATUS.pack(status))
         except OSError:
@@ -73,8 +70,8 @@ async def _start(caller: _socket.socket) -> tuple[children.ProcessTree, list[int
         argv, env, cwd = [SUDO, *request["argv"]], request["env"], request["cwd"]
         with users.ActingAs(users.ROOT), children.ProcessTag(request["tag"]):
             if request["terminal"]:
-                return children.spawn_on_terminal(argv, env, cwd, streams[0], [], exited), exits
-            return children.spawn(argv, env, cwd, streams, exited), exits
+                return children.spawn_on_terminal(argv, env, cwd, streams[0], [], exited)
+            return children.spawn(argv, env, cwd, streams, exited)
     finally:
         for fd in streams:
             os.close(fd)

@@ -4,12 +4,11 @@ The guest runs as the box's user and keeps root as its saved id. So files are re
 a child loses root when it executes a program, and the guest can still take root back for a moment.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 
 from ..shared.protocol import GuestError
+from .paths import read_small
 
 _MAX_TABLE_BYTES = 4 << 20
 # To the kernel the next one is -1, which would leave us root.
@@ -38,12 +37,7 @@ _has_ambient_capabilities = True
 
 def table(path: str, columns: int) -> list[list[str]]:
     """Parses /etc/passwd or /etc/group. The C library would load the image's NSS modules into our interpreter."""
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            lines = os.fsdecode(file.read(_MAX_TABLE_BYTES) or b"").splitlines()
-    except OSError:
-        return []
-    rows = (line.split(":") for line in lines)
+    rows = (line.split(":") for line in os.fsdecode(read_small(path, _MAX_TABLE_BYTES)).splitlines())
     return [row for row in rows if len(row) >= columns and row[2].isdecimal() and len(row[2]) <= _MAX_ID_DIGITS]
 
 
@@ -99,10 +93,8 @@ def _clear_ambient_capabilities() -> None:
     if _has_ambient_capabilities:
         import ctypes
 
-        if (
-            ctypes.CDLL(None, use_errno=True).prctl(_PR_CAP_AMBIENT, _CLEAR_ALL, 0, 0, 0)
-            and ctypes.get_errno() != errno.EINVAL
-        ):
+        failed = ctypes.CDLL(None, use_errno=True).prctl(_PR_CAP_AMBIENT, _CLEAR_ALL, 0, 0, 0)
+        if failed and ctypes.get_errno() != errno.EINVAL:
             raise OSError(ctypes.get_errno(), "cannot give up capabilities")
         _has_ambient_capabilities = False
 

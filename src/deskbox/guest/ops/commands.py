@@ -39,10 +39,7 @@ class Commands:
         self._oom_counter = next((os.open(path, os.O_RDONLY) for path in _OOM_COUNTERS if os.path.exists(path)), None)
 
     async def prepare(self, call: Call, args: requests.NoArgs) -> Fields:
-        try:
-            await self.login.refresh()
-        except GuestError:  # an image may have no shell
-            pass
+        await self.login.refresh_if_possible()
         return {}
 
     async def start(self, call: Call, args: requests.ProcessStart) -> Fields:
@@ -187,11 +184,7 @@ class Commands:
         login = self.login.for_user(call.user)
         try:
             stdin, feeder = await self._open_stdin(call, args["stdin"], to_close)
-            try:
-                await login.refresh()
-            except GuestError:
-                if "argv" not in args:  # a program can run in an image that has no shell
-                    raise
+            await (login.refresh_if_possible() if "argv" in args else login.refresh())  # a program needs no shell
             # Nothing below waits, so a repeated id cannot slip between the look-up and the start.
             if known := self._lookup(args["id"]):
                 return known

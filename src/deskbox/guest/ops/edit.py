@@ -1,7 +1,5 @@
 """Replacing exact text in a file's content. Every byte outside the change stays as it was. Runs in a job."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
@@ -42,9 +40,8 @@ def apply(content: bytes, old: str, new: str, *, replace_all: bool, max_size: in
 
         raise _failure(why_not_found(document, old, line_break))
     # After a high byte, what looks like ASCII may be the second half of a character.
-    if is_ambiguous and any(
-        match.start() and content[match.start() - 1] > 0x7F for match in pattern.finditer(document)
-    ):
+    starts = (match.start() for match in pattern.finditer(document))
+    if is_ambiguous and any(start and content[start - 1] > 0x7F for start in starts):
         raise _failure(_UNKNOWN_ENCODING)
     count = sum(1 for _ in pattern.finditer(document))
     found = zip(range(_MAX_LINES_REPORTED), pattern.finditer(document), strict=False)

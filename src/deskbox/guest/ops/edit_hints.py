@@ -1,7 +1,5 @@
 """Hints on why an edit's old text is not in the file. Runs in a job, in time linear in the text compared."""
 
-from __future__ import annotations
-
 import difflib
 import heapq
 import unicodedata
@@ -59,9 +57,8 @@ def _other_form(lines: list[str], old: str) -> str | None:
 def _nearest_line(lines: list[str], old: str) -> str | None:
     lines = [line.strip()[:_MAX_QUOTED] for line in lines[:_MAX_LINES]]
     present = dict.fromkeys(lines)
-    missing = next(
-        (line for line in (line.strip()[:_MAX_QUOTED] for line in old.split("\n")) if line not in present), ""
-    )
+    wanted = (line.strip()[:_MAX_QUOTED] for line in old.split("\n"))
+    missing = next((line for line in wanted if line not in present), "")
     if not missing:
         return None
     matcher = difflib.SequenceMatcher(b=missing)

@@ -63,22 +63,22 @@ async def write(call: Call, args: requests.FileWrite) -> Fields:
             os.stat(os.path.dirname(path))
         except FileNotFoundError:
             raise GuestError("no_folder", "its directory is missing") from None
-    with AtomicWrite(path) as replacement:
+    with AtomicWrite(path) as staged:
         if attributes := args.get("attributes"):
-            replacement.set_attributes(attributes["values"], attributes["replacing"])
+            staged.set_attributes(attributes["values"], attributes["replacing"])
         size = 0
         while data := await call.receive():
-            await loop.write(replacement.fd, data)
+            await loop.write(staged.fd, data)
             size += len(data)
-            replacement.write_behind(size)
-        return await _commit(replacement, size, args.get("mode"), None)
+            staged.write_behind(size)
+        return await _commit(staged, size, args.get("mode"), None)
 
 
-async def _commit(replacement: AtomicWrite, size: int, mode: int | None, if_version: str | None) -> Fields:
+async def _commit(staged: AtomicWrite, size: int, mode: int | None, if_version: str | None) -> Fields:
     def commit() -> Fields:
-        return {"bytes": size, "created": replacement.commit(mode, if_version)}
+        return {"bytes": size, "created": staged.commit(mode, if_version)}
 
-    return await jobs.run(commit, keep=replacement.fd) if size > _LARGE_FILE else commit()
+    return await jobs.run(commit, keep=staged.fd) if size > _LARGE_FILE else commit()
 
 
 async def edit(call: Call, args: requests.FileEdit) -> Fields:
@@ -98,22 +98,21 @@ async def edit(call: Call, args: requests.FileEdit) -> Fields:
             if file.read(1):
                 raise GuestError("changed", "it grew meanwhile")
         texts, split = received.decode(), args["old_length"]
-        changed, report = apply(
-            content, texts[:split], texts[split:], replace_all=args["replace_all"], max_size=2 * limit
-        )
-        with open(replacement.fd, "wb", closefd=False) as temp:
-            temp.write(changed)
+        old, new = texts[:split], texts[split:]
+        changed, report = apply(content, old, new, replace_all=args["replace_all"], max_size=2 * limit)
+        with open(staged.fd, "wb", closefd=False) as file:
+            file.write(changed)
         return {**report, "bytes": len(changed), "version": version_of(info)}
 
     # The job writes only the temporary file, so killing it leaves the original intact.
-    with AtomicWrite(path) as replacement:
+    with AtomicWrite(path) as staged:
         try:
-            done = await jobs.run(work, keep=replacement.fd, timeout=_EDIT_TIMEOUT)
+            done = await jobs.run(work, keep=staged.fd, timeout=_EDIT_TIMEOUT)
         except GuestError as error:
             if error.code != "timeout":
                 raise
             raise GuestError("timeout", f"{error}, and nothing changed. Give less old text, or use a command") from None
-        await _commit(replacement, done["bytes"], None, done["version"])
+        await _commit(staged, done["bytes"], None, done["version"])
     return done
 
 

@@ -7,7 +7,7 @@ import os
 import sys
 
 from ..core import children, users
-from ..core.paths import printable
+from ..core.paths import printable, read_small
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def _from_proc(has_own_network: bool) -> dict[int, tuple[int, str]]:
                 links = _open_files(pid)
         was_denied |= links is None
         for link in unclaimed.keys() & (links or ()):
-            found.setdefault(unclaimed.pop(link), (pid, os.fsdecode(children.read_small(f"/proc/{pid}/comm")).strip()))
+            found.setdefault(unclaimed.pop(link), (pid, os.fsdecode(read_small(f"/proc/{pid}/comm")).strip()))
     return (dict.fromkeys(unclaimed.values(), (0, "")) if has_own_network and was_denied else {}) | found
 
 
@@ -51,9 +51,8 @@ def _listeners(table: str, family: int) -> dict[str, int]:
             for row in map(str.split, file):
                 if row[3] == _LISTENING:
                     words, _, port = row[1].partition(":")
-                    address = b"".join(
-                        int(words[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(words), 8)
-                    )
+                    numbers = (int(words[at : at + 8], 16) for at in range(0, len(words), 8))
+                    address = b"".join(number.to_bytes(4, sys.byteorder) for number in numbers)
                     if _socket.inet_ntop(family, address) in _REACHABLE:
                         found[f"socket:[{row[9]}]"] = int(port, 16)
     except FileNotFoundError:  # a kernel without IPv6

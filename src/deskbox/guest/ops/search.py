@@ -31,9 +31,8 @@ def search(args: FileSearch) -> dict[str, Any]:
     flags = re.IGNORECASE if args["ignore_case"] else 0
     try:
         names = re.compile(_glob_to_regex(args["glob"] or "*"), flags | re.DOTALL)
-        pattern = args["pattern"] and re.compile(
-            re.escape(args["pattern"]) if args["literal"] else args["pattern"], flags
-        )
+        wanted = args["pattern"]
+        pattern = wanted and re.compile(re.escape(wanted) if args["literal"] else wanted, flags)
     except re.error as error:
         message = f"the pattern or glob is not valid ({error}); to find plain text, set literal"
         raise GuestError("invalid", message) from None

@@ -27,10 +27,7 @@ class Services:
 
     async def find_programs(self, call: Call, args: requests.FindPrograms) -> Fields:
         login, user, found = self._commands.login, users.current(), {}
-        try:
-            await login.refresh()
-        except GuestError:  # it has no shell
-            pass
+        await login.refresh_if_possible()
         for name in args["programs"]:
             try:
                 found[name] = printable(find_program(name, login.env, "/"))

@@ -51,7 +51,6 @@ class Terminals:
         return any(terminal.is_working for terminal in self._terminals.values())
 
     async def open(self, call: Call, args: requests.TerminalOpen) -> Fields:
-        args = args
         await self._login.refresh()
         if args["id"] not in self._terminals:
             cwd = working_folder(args)
@@ -136,9 +135,7 @@ class Terminals:
         return terminal.describe()
 
     def hang_up(self) -> None:
-        for terminal in self._terminals.values():
-            if not terminal.ended:
-                children.send([terminal.tree.pid], children.SIGHUP)
+        children.send([each.tree.pid for each in self._terminals.values() if not each.ended], children.SIGHUP)
 
     def _get(self, args: requests.ById) -> Terminal:
         if args["id"] not in self._terminals:

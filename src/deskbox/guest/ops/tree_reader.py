@@ -1,7 +1,5 @@
 """Reading a snapshot's directories through descriptors, so that no symlink is followed and no tree is too deep."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os
@@ -153,11 +151,8 @@ class Lister:
             entry = entry._replace(link=os.readlink(found.name, dir_fd=found.folder))
         elif stat.S_ISREG(info.st_mode):
             mark = found.mark(self._box)
-            pieces = (
-                self._pieces_by_mark[mark]
-                if mark in self._pieces_by_mark
-                else [self._add_piece(*each) for each in found.pieces()]
-            )
+            if (pieces := self._pieces_by_mark.get(mark)) is None:
+                pieces = [self._add_piece(*each) for each in found.pieces()]
             if info.st_nlink > 1:
                 self._pieces_by_mark[mark] = pieces
             if info.st_ctime_ns >= self._settled_before:

@@ -1,7 +1,5 @@
 """Making directories match a listing, in place. Nothing else runs meanwhile, and an interrupted run can repeat."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Iterator

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 _OPEN_FILES = 65536
 # Within the 10 s that an engine allows a container when it shuts down.
 _ENGINE_GRACE = 5
+# These requests have a handler of the same name.
+_PROCESS_REQUESTS = ("prepare", "start", "run", "read", "write", "signal", "cancel", "find", "release", "resize")
+_FILE_REQUESTS = ("describe", "read", "write", "edit", "delete", "move", "search", "pack", "unpack")
 _TERMINAL_REQUESTS = ("open", "read", "write", "answer", "state", "resize", "close", "discard", "clear")
 
 
@@ -76,28 +79,11 @@ class Guest:
         self.handlers |= {
             "activity": self._activity,
             "user.home": self._user_home,
-            "process.prepare": commands.prepare,
-            "process.start": commands.start,
-            "process.run": commands.run,
-            "process.read": commands.read,
             "process.list": commands.list_all,
-            "process.write": commands.write,
-            "process.signal": commands.signal,
-            "process.cancel": commands.cancel,
-            "process.find": commands.find,
-            "process.release": commands.release,
-            "process.resize": commands.resize,
-            "file.describe": _from_ops("files", "describe"),
-            "file.read": _from_ops("files", "read"),
-            "file.write": _from_ops("files", "write"),
-            "file.edit": _from_ops("files", "edit"),
+            **{f"process.{name}": getattr(commands, name) for name in _PROCESS_REQUESTS},
             "file.list": _from_ops("files", "list_folder"),
             "file.mkdir": _from_ops("files", "make_folder"),
-            "file.delete": _from_ops("files", "delete"),
-            "file.move": _from_ops("files", "move"),
-            "file.search": _from_ops("files", "search"),
-            "file.pack": _from_ops("files", "pack"),
-            "file.unpack": _from_ops("files", "unpack"),
+            **{f"file.{name}": _from_ops("files", name) for name in _FILE_REQUESTS},
             "terminal.list": self._list_terminals,
             **{f"terminal.{name}": _lazy(self._load_terminals, name) for name in _TERMINAL_REQUESTS},
             **{f"watch.{name}": _from_ops("watches", name) for name in ("start", "read", "stop")},

@@ -11,6 +11,7 @@ import sys
 
 from ..core import children, loop, users
 from ..core.connection import Connection
+from ..core.paths import read_small
 from ..core.tls_server import TlsServer
 from ..shared.locations import BOX_SERVER_NAME, POD_SERVER_NAME, SOCKETS
 from . import main as guest
@@ -98,7 +99,7 @@ async def _usage(call: Call, args: requests.NoArgs) -> Fields:
 
 
 def _number(file: str, after: bytes = b"") -> int:
-    text = children.read_small(f"{_CGROUP}/{file}")
+    text = read_small(f"{_CGROUP}/{file}")
     words = (b"\n" + text).partition(b"\n" + after)[2].split()
     return int(words[0]) if words and words[0].isdigit() else 0
 

@@ -42,8 +42,5 @@ def main() -> None:
     persistent = sorted({os.path.realpath(folder) for folder in folders} - {"/"})
     config = {"Env": [f"{name}={value}" for name, value in env.items()], "WorkingDir": workdir}
     config["User"] = f"{uid}:{gid}" if uid or gid else ""
-    print(
-        json.dumps(
-            {"config": config, "folders": persistent, "filled": [each for each in persistent if not _is_blank(each)]}
-        )
-    )
+    filled = [each for each in persistent if not _is_blank(each)]
+    print(json.dumps({"config": config, "folders": persistent, "filled": filled}))

@@ -44,9 +44,8 @@ def unpack(stream: IO[bytes], folder: str) -> int:
                     _extract(archive, member, top)
                     count += 1
     except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise GuestError(
-            "invalid", f"it is not a complete tar archive ({error}); {count} entries were unpacked"
-        ) from None
+        message = f"it is not a complete tar archive ({error}); {count} entries were unpacked"
+        raise GuestError("invalid", message) from None
     finally:
         os.close(top)
     return count

@@ -1,7 +1,5 @@
 """File system calls that every snapshot store needs and `os` lacks."""
 
-from __future__ import annotations
-
 import ctypes
 import errno
 import os

@@ -80,9 +80,7 @@ def _redirect_rules() -> list[bytes]:
     def protocol(number: int) -> bytes:
         return _compare(_NETWORK_HEADER, 9, _EQUAL, bytes([number]))
 
-    outbound = _compare(_NETWORK_HEADER, 16, _DIFFERENT, b"\x7f") + _compare(
-        _NETWORK_HEADER, 16, _DIFFERENT, _BOX_ADDRESS
-    )
+    outbound = b"".join(_compare(_NETWORK_HEADER, 16, _DIFFERENT, local) for local in (b"\x7f", _BOX_ADDRESS))
     to_dns_port = _compare(_TRANSPORT_HEADER, 2, _EQUAL, DNS_PORT.to_bytes(2))
     output_hook = _nested(4, _number(1, 3), _number(2, -100 & 0xFFFFFFFF))
     batch = struct.pack("!BBH", 0, 0, _NFTABLES)

@@ -1,7 +1,5 @@
 """Detecting a text file's encoding."""
 
-from __future__ import annotations
-
 SAMPLE = 8192
 FALLBACK_ENCODINGS = ("latin-1", "cp1252")
 """The encodings that are assumed for bytes that are not Unicode."""

@@ -77,9 +77,8 @@ def digest_of(data: bytes) -> str:
 
 def pack_piece(data: bytes) -> bytes:
     """Encodes one span of a file. The result is empty if the span is all zeros."""
-    pages = {
-        at // PAGE: page for at in range(0, len(data), PAGE) if not _ZEROS.startswith(page := data[at : at + PAGE])
-    }
+    every_page = (data[at : at + PAGE] for at in range(0, len(data), PAGE))
+    pages = {number: page for number, page in enumerate(every_page) if not _ZEROS.startswith(page)}
     return b"".join((sum(1 << number for number in pages).to_bytes(MAP, "little"), *pages.values())) if pages else b""
 
 

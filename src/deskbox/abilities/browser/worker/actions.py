@@ -25,16 +25,12 @@ _GRACE = 5
 _LOADING = ("navigate", "new_tab", "back", "forward", "reload")
 _KEY_NAMES = KEY_ALIASES | {
     "ctrl": "Control",
-    "cmd": "Meta",
-    "command": "Meta",
-    "super": "Meta",
-    "win": "Meta",
+    **dict.fromkeys(("cmd", "command", "super", "win"), "Meta"),
     "option": "Alt",
-    "backspace": "Backspace",
-    **{f"arrow{side}": f"Arrow{side.title()}" for side in ("up", "down", "left", "right")},
     "pageup": "PageUp",
     "pagedown": "PageDown",
-    **{side: f"Arrow{side.title()}" for side in ("up", "down", "left", "right")},
+    "backspace": "Backspace",
+    **{prefix + side: f"Arrow{side.title()}" for prefix in ("", "arrow") for side in ("up", "down", "left", "right")},
 }
 # Scrolling may be animated, and tells nobody when it has not begun.
 _SCROLL_ENDED = """() => new Promise(done => {
@@ -126,32 +122,23 @@ class _Step:
             if "click action done" in error.message and not self._page.is_closed():
                 self.result["still_loading"] = True
                 if not any(tab.dialog for tab in self._window.tabs.values()):  # a popup's holds up its opener too
-                    self._window.add_notice(
-                        "It was clicked, and the page that this leads to has not arrived yet. Wait for it."
-                    )
+                    notice = "It was clicked, and the page that this leads to has not arrived yet. Wait for it."
+                    self._window.add_notice(notice)
             elif not (self._page.is_closed() and self._args["action"] in ("click", "press", "accept")):
                 raise
         self._is_settling = True
         await self._settle()
 
     async def _settle(self) -> None:
-        window = self._window
+        window, until, is_loading = self._window, self._window.changes.until, "still_loading" in self.result
         if self._count_windows() != self._windows:
-            await window.changes.until(
-                lambda: window.pages_seen != self._pages or self._began_download(), _SETTLE_TIMEOUT
-            )
-        elif "still_loading" not in self.result:  # a link to a download is known for one only once it has been followed
-            await window.changes.until(lambda: not self._tab.is_leaving or self._began_download(), 1)
-        if (
-            (self.has_navigated or self.has_switched_tab)
-            and (tab := window.current)
-            and "still_loading" not in self.result
-        ):
+            await until(lambda: window.pages_seen != self._pages or self._began_download(), _SETTLE_TIMEOUT)
+        elif not is_loading:  # a link to a download is known for one only once it has been followed
+            await until(lambda: not self._tab.is_leaving or self._began_download(), 1)
+        if (self.has_navigated or self.has_switched_tab) and (tab := window.current) and not is_loading:
             with contextlib.suppress(Error, DialogOpenedError):
                 await tab.unless_blocked(tab.page.wait_for_load_state(timeout=_SETTLE_TIMEOUT * 1000))
-        if self._began_download() and not await window.changes.until(
-            lambda: not window.is_downloading, _SETTLE_TIMEOUT
-        ):
+        if self._began_download() and not await until(lambda: not window.is_downloading, _SETTLE_TIMEOUT):
             window.add_notice("A download is under way. Read the downloads to wait for it.")
 
     def _count_windows(self) -> int:
@@ -181,9 +168,8 @@ class _Step:
             if was_stuck:
                 self._window.add_notice("A script of the page never yielded, and was stopped.")
             self.result["still_loading"] = True
-            self._window.add_notice(
-                f"The page is still loading after {self._args['timeout']:g} s, and can be used as it is."
-            )
+            notice = f"The page is still loading after {self._args['timeout']:g} s, and can be used as it is."
+            self._window.add_notice(notice)
         except Error as error:
             if "Download is starting" in error.message:
                 await self._window.changes.until(self._began_download, _SETTLE_TIMEOUT)
@@ -228,15 +214,13 @@ class _Step:
     async def _click(self) -> None:
         args = self._args
         if self._has_element():
-            await (await self._element()).click(
-                button=args["button"], click_count=args["clicks"], timeout=self._timeout
-            )
+            element = await self._element()
+            await element.click(button=args["button"], click_count=args["clicks"], timeout=self._timeout)
         else:
             await self._page.mouse.click(args["x"], args["y"], button=args["button"], click_count=args["clicks"])
             if (size := await self._catch_up()) and not (0 <= args["x"] < size[0] and 0 <= args["y"] < size[1]):
-                self._window.add_notice(
-                    "That point is outside the viewport, so the click hit nothing. Scroll, or use a ref."
-                )
+                notice = "That point is outside the viewport, so the click hit nothing. Scroll, or use a ref."
+                self._window.add_notice(notice)
 
     async def _catch_up(self) -> list[float] | None:
         """Waits for any navigation that raw input started, and returns the viewport's size.
@@ -249,9 +233,8 @@ class _Step:
             async with asyncio.timeout(_SETTLE_TIMEOUT):
                 await self._tab.session.send("Runtime.evaluate", script)
                 query = {"expression": "[+innerWidth || 1e6, +innerHeight || 1e6]", "returnByValue": True}
-                size: list[float] | None = (await self._tab.session.send("Runtime.evaluate", query))["result"].get(
-                    "value"
-                )
+                answer = await self._tab.session.send("Runtime.evaluate", query)
+                size: list[float] | None = answer["result"].get("value")
                 return size
         return None
 
@@ -354,11 +337,10 @@ class _Step:
         if not (dialog := self._tab.dialog):
             raise DeskboxError("invalid_request", f"Tab {self._tab.id} shows no dialog.")
         self._tab.dialog, text = None, self._args["text"]
-        await (
-            dialog.dismiss()
-            if self._args["action"] == "dismiss"
-            else dialog.accept(dialog.default_value if text is None else text)
-        )
+        if self._args["action"] == "dismiss":
+            await dialog.dismiss()
+        else:
+            await dialog.accept(dialog.default_value if text is None else text)
         await self._catch_up()
 
     _dismiss = _accept

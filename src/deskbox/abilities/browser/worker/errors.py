@@ -35,7 +35,6 @@ async def explain(error: Exception, tab: Tab | None, args: Fields) -> DeskboxErr
         message = f"The element could not be used in {within}: {clip(obstacles[-1], 400)}. Look at the page again."
         return DeskboxError("browser_failed", message)
     if "waiting for locator" in text and "resolved to" not in text:
-        return DeskboxError(
-            "element_not_found", f"No such element appeared in {within}. Take a snapshot, and use a ref."
-        )
+        message = f"No such element appeared in {within}. Take a snapshot, and use a ref."
+        return DeskboxError("element_not_found", message)
     return DeskboxError("timeout", f"The page did not finish that in {within}. Look at it before you try again.")

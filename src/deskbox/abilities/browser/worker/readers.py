@@ -41,18 +41,13 @@ async def snapshot(window: Window, tab: Tab, args: Fields) -> tuple[Fields, byte
 
 async def text(window: Window, tab: Tab, args: Fields) -> tuple[Fields, bytes]:
     if args["ref"] or args["selector"]:
-        full = str(
-            await (await tab.locate(args["ref"], args["selector"])).evaluate(_ALL_TEXT, timeout=_element_timeout(args))
-        )
+        element = await tab.locate(args["ref"], args["selector"])
+        full = str(await element.evaluate(_ALL_TEXT, timeout=_element_timeout(args)))
     else:
         full = "\n".join(map(str, await tab.in_each_frame(lambda frame: frame.evaluate(_ALL_TEXT))))
     wanted = [line for line in full.splitlines() if line.strip() and (args["find"] or "").casefold() in line.casefold()]
-    lines = [
-        clip(line[at : at + _MAX_LINE_LENGTH], _MAX_LINE_LENGTH)
-        for line in wanted
-        for at in range(0, len(line), _MAX_LINE_LENGTH)
-    ]
-    return _page_of(lines, args), b""
+    pieces = (line[at : at + _MAX_LINE_LENGTH] for line in wanted for at in range(0, len(line), _MAX_LINE_LENGTH))
+    return _page_of([clip(piece, _MAX_LINE_LENGTH) for piece in pieces], args), b""
 
 
 async def _hide_if_stuck(window: Window, frame: Frame, cleanup: contextlib.AsyncExitStack, timeout: float) -> None:
@@ -70,10 +65,7 @@ async def _hide_if_stuck(window: Window, frame: Frame, cleanup: contextlib.Async
 
 
 def _element_timeout(args: Fields) -> float:
-    """Returns the timeout for an element, in milliseconds.
-
-    It expires before the call's, so that the error names the element.
-    """
+    """Returns an element's timeout in milliseconds. It is shorter than the call's, so the error names the element."""
     return float(min(5000, args["timeout"] * 800))
 
 
@@ -96,11 +88,8 @@ def _page_of(lines: list[str], args: Fields) -> Fields:
     while end < len(lines) and (size == 0 or size + len(lines[end]) < args["max_chars"]):
         size += len(lines[end]) + 1
         end += 1
-    return {
-        "text": "\n".join(lines[args["offset"] : end]),
-        "total": len(lines),
-        "next_offset": end if end < len(lines) else None,
-    }
+    page = "\n".join(lines[args["offset"] : end])
+    return {"text": page, "total": len(lines), "next_offset": end if end < len(lines) else None}
 
 
 async def screenshot(window: Window, tab: Tab, args: Fields) -> tuple[Fields, bytes]:
@@ -113,10 +102,8 @@ async def screenshot(window: Window, tab: Tab, args: Fields) -> tuple[Fields, by
         width, height = min(bounds["width"], _MAX_IMAGE_SIDE), min(bounds["height"] - top, _MAX_IMAGE_SIDE)
         area = {"x": bounds["x"], "y": bounds["y"] + top, "width": max(1, width), "height": max(1, height), "scale": 1}
         options |= {"clip": area, "captureBeyondViewport": bounds["overflows"]}
-        fields = {
-            "total": int(bounds["height"]),
-            "next_offset": top + _MAX_IMAGE_SIDE if top + height < bounds["height"] else None,
-        }
+        has_more = top + height < bounds["height"]
+        fields = {"total": int(bounds["height"]), "next_offset": top + _MAX_IMAGE_SIDE if has_more else None}
     return fields, _check_size(base64.b64decode((await tab.session.send("Page.captureScreenshot", options))["data"]))
 
 
@@ -131,10 +118,9 @@ async def _bounds(tab: Tab, args: Fields) -> Fields:
     metrics = await tab.session.send("Page.getLayoutMetrics")
     view, bounds = metrics["cssLayoutViewport"], bounds or metrics["cssContentSize"]
     overflows = bounds["width"] > view["clientWidth"] or bounds["height"] > view["clientHeight"]
-    shift = (
-        {"x": bounds["x"] + view["pageX"], "y": bounds["y"] + view["pageY"]} if args["ref"] or args["selector"] else {}
-    )
-    return {**bounds, **shift, "overflows": overflows}
+    if args["ref"] or args["selector"]:
+        bounds |= {"x": bounds["x"] + view["pageX"], "y": bounds["y"] + view["pageY"]}
+    return {**bounds, "overflows": overflows}
 
 
 async def pdf(window: Window, tab: Tab, args: Fields) -> tuple[Fields, bytes]:
@@ -143,9 +129,8 @@ async def pdf(window: Window, tab: Tab, args: Fields) -> tuple[Fields, bytes]:
 
 def _check_size(content: bytes) -> bytes:
     if len(content) > MAX_FILE_SIZE:
-        raise DeskboxError(
-            "too_large", f"That comes to over {MAX_FILE_SIZE >> 20} MiB. Ask for JPEG, or for less of the page."
-        )
+        message = f"That comes to over {MAX_FILE_SIZE >> 20} MiB. Ask for JPEG, or for less of the page."
+        raise DeskboxError("too_large", message)
     return content
 
 

@@ -51,11 +51,8 @@ class View:
         if is_new and answer["changes"] == args["changes"]:
             return answer, image
         # A change of title is told by no event, so the tabs are also looked at whenever the page is still.
-        return {
-            **answer,
-            "tabs": await window.describe_tabs(),
-            "dialog": window.current and window.current.describe_dialog(),
-        }, image
+        tabs = await window.describe_tabs()
+        return {**answer, "tabs": tabs, "dialog": window.current and window.current.describe_dialog()}, image
 
     async def _follow(self, tab: Tab | None) -> None:
         async with self._switching:
@@ -71,13 +68,12 @@ class View:
                 tab.session.on("Page.screencastFrame", self._on_frame)
                 with contextlib.suppress(Error, TimeoutError):  # behind a dialog, it starts once that has closed
                     options = {"format": "jpeg", "quality": 75, "maxWidth": 2560, "maxHeight": 2560}
-                    await asyncio.wait_for(
-                        asyncio.shield(tab.session.send("Page.startScreencast", options)), _POLL_TIMEOUT
-                    )
+                    starting = asyncio.shield(tab.session.send("Page.startScreencast", options))
+                    await asyncio.wait_for(starting, _POLL_TIMEOUT)
 
     def _on_frame(self, frame: dict[str, Any]) -> None:
         self._frame = frame
-        self._frames = self._frames + 1
+        self._frames += 1
         self._unacknowledged.append(frame["sessionId"])
         self._changes.notify()
 
@@ -94,9 +90,8 @@ async def _forward_input(tab: Tab, event: Fields) -> None:
         await mouse.move(event["x"], event["y"])
     match event["type"], event["action"]:
         case "mouse", "down" | "up":
-            await (mouse.down if event["action"] == "down" else mouse.up)(
-                button=event["button"], click_count=event["clicks"]
-            )
+            change = mouse.down if event["action"] == "down" else mouse.up
+            await change(button=event["button"], click_count=event["clicks"])
         case "wheel", _:
             await mouse.wheel(event["dx"], event["dy"])
         case "text", _:

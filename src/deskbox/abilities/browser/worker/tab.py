@@ -26,6 +26,13 @@ class DialogOpenedError(Exception):
     """The page opened a dialog, which blocks the operation in progress."""
 
 
+def _start(work: Awaitable[_Result]) -> asyncio.Future[_Result]:
+    """Starts a task whose failure is not logged if nobody awaits it."""
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    return task
+
+
 class Tab:
     session: CDPSession
 
@@ -42,35 +49,25 @@ class Tab:
         self.requests: deque[Fields] = deque(maxlen=_MAX_LOG_ENTRIES)
         self._pending_requests: dict[Request, Fields] = {}
         self._blocked: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        pending = self._pending_requests
         page.on("dialog", self._set_dialog)
         page.on("crash", lambda _: self._crashed())
         page.on("console", lambda message: self._log(message.type, message.text))
         page.on("pageerror", lambda error: self._log("error", f"Uncaught {error.name}: {error.message}"))
         page.on("request", self._requested)
-        page.on(
-            "response", lambda response: self._pending_requests.get(response.request, {}).update(status=response.status)
-        )
-        page.on(
-            "requestfailed",
-            lambda request: self._pending_requests.pop(request, {}).update(failure=clip(request.failure or "", 200)),
-        )
+        page.on("response", lambda response: pending.get(response.request, {}).update(status=response.status))
+        page.on("requestfailed", lambda sent: pending.pop(sent, {}).update(failure=clip(sent.failure or "", 200)))
         page.on("requestfinished", self._finished)
         page.on("framenavigated", self._navigated)
-        self.ready = asyncio.ensure_future(self._attach())
-        self.ready.add_done_callback(lambda attaching: attaching.cancelled() or attaching.exception())
+        self.ready = _start(self._attach())
 
     async def _attach(self) -> None:
-        """Opens the tab's CDP session at once.
-
-        A session cannot attach to a page whose script never yields, and stopping that script needs one.
-        """
+        """Opens the CDP session at once. Stopping an endless script needs one, and none can attach during it."""
         self.session = await self.page.context.new_cdp_session(self.page)
         self.session.on("Page.windowOpen", lambda _: setattr(self, "windows_opened", self.windows_opened + 1))
         self.session.on("Page.frameRequestedNavigation", lambda _: setattr(self, "is_leaving", True))
         self.session.on("Page.javascriptDialogClosed", lambda _: self._set_dialog(None))  # a person may close it too
-        asyncio.ensure_future(self.session.send("Page.enable")).add_done_callback(
-            lambda sent: sent.cancelled() or sent.exception()
-        )
+        _start(self.session.send("Page.enable"))
 
     async def describe(self, *, with_title: bool = True) -> Fields:
         title = await self._title() if with_title else ""
@@ -90,10 +87,7 @@ class Tab:
 
     @property
     def is_awaiting_response(self) -> bool:
-        """Whether a navigation is waiting for its response.
-
-        Until then the page runs none of our scripts, just as if one of its own never yielded.
-        """
+        """Whether a navigation awaits its response. Until then the page runs no script of ours, as if it hung."""
         return any(
             "status" not in entry and request.is_navigation_request() and request.frame is self.page.main_frame
             for request, entry in self._pending_requests.items()
@@ -101,16 +95,14 @@ class Tab:
 
     def require_responsive(self) -> None:
         if self.has_crashed:
-            raise DeskboxError(
-                "browser_failed", f"Tab {self.id} crashed, perhaps because memory ran out. Navigate again."
-            )
+            message = f"Tab {self.id} crashed, perhaps because memory ran out. Navigate again."
+            raise DeskboxError("browser_failed", message)
         if self.dialog:
             message = f"Tab {self.id} shows a dialog ({self.dialog.type}): {clip(self.dialog.message, 300)!r}."
             raise DeskboxError("dialog_open", f"{message} Accept or dismiss it first.")
 
     async def unless_blocked(self, work: Awaitable[_Result]) -> _Result:
-        task = asyncio.ensure_future(work)
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        task = _start(work)
         try:
             await asyncio.wait([task, self._blocked], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
         except asyncio.CancelledError:
@@ -127,18 +119,14 @@ class Tab:
         with contextlib.suppress(Error, TimeoutError):
             async with asyncio.timeout(3 * _PING_TIMEOUT):
                 await asyncio.shield(self.ready)
-                ping = asyncio.ensure_future(self.session.send("Runtime.evaluate", {"expression": "0"}))
-                ping.add_done_callback(lambda _: ping.cancelled() or ping.exception())
+                ping = _start(self.session.send("Runtime.evaluate", {"expression": "0"}))
                 if not (await asyncio.wait([ping], timeout=_PING_TIMEOUT))[0] and not self.dialog:
                     await self.session.send("Runtime.terminateExecution")
                     return True
         return False
 
     async def locate(self, ref: str | None, selector: str | None, *, at_once: bool = False) -> Locator:
-        """Finds an element by ref or selector.
-
-        With `at_once` a selector means its first match now. Otherwise it must come to match exactly one.
-        """
+        """Finds an element. A selector must come to match exactly one or, with `at_once`, means its first match now."""
         locator = self.page.locator(f"aria-ref={ref}" if ref else str(selector))
         if ref:
             with contextlib.suppress(Error):  # its frame is gone
@@ -150,10 +138,7 @@ class Tab:
         return locator.first if at_once else locator
 
     async def in_each_frame(self, query: Callable[[Frame], Awaitable[_Result]]) -> list[_Result]:
-        """Runs `query` in every frame and returns the results, the main frame's first.
-
-        A frame that is gone or stuck gives none.
-        """
+        """Returns the result of `query` in each frame, the main one first. A frame that is gone or stuck gives none."""
         main = self.page.main_frame
         inner = [frame for frame in self.page.frames if frame is not main and frame.url][:_MAX_FRAMES]
         first = await query(main)

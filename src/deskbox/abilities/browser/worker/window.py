@@ -46,10 +46,7 @@ class Window:
         await self.claim_downloads()
 
     async def claim_downloads(self) -> None:
-        """Sends downloads to our folder.
-
-        This must be repeated after another CDP client, which will have redirected them.
-        """
+        """Sends downloads to our folder. Another CDP client redirects them, so this is repeated after one."""
         behaviour = {"behavior": "allowAndName", "downloadPath": self._download_folder, "eventsEnabled": True}
         await self._session.send("Browser.setDownloadBehavior", behaviour)
 
@@ -59,11 +56,8 @@ class Window:
 
     async def tab(self, handle: str | None) -> Tab:
         if handle and handle not in self.tabs:
-            message = (
-                f"There is no tab {clip(handle, 40)}; it may have closed. The tabs are: "
-                f"{', '.join(self.tabs) or 'none'}."
-            )
-            raise DeskboxError("tab_not_found", message)
+            message = f"There is no tab {clip(handle, 40)}; it may have closed."
+            raise DeskboxError("tab_not_found", f"{message} The tabs are: {', '.join(self.tabs) or 'none'}.")
         tab = self.tabs[handle] if handle else self.current or await self.new_tab()
         if not tab.ready.done():
             await asyncio.shield(tab.ready)
@@ -78,10 +72,7 @@ class Window:
         return tab
 
     async def select(self, tab: Tab) -> None:
-        """Brings a tab to the front.
-
-        A background tab draws nothing, so anything that waits for it to draw would hang.
-        """
+        """Brings a tab to the front. A background tab draws nothing, so a wait for it to draw would hang."""
         if tab is not self.current:
             self._order = [*(other for other in self._order if other is not tab), tab]
             self.changes.notify()
@@ -99,8 +90,8 @@ class Window:
         described = await asyncio.gather(*(tab.describe() for tab in tabs))
         return [fields | {"current": tab is self.current} for tab, fields in zip(tabs, described, strict=True)]
 
-    def add_notice(self, notices: str) -> None:
-        self._notices.append(notices)
+    def add_notice(self, notice: str) -> None:
+        self._notices.append(notice)
 
     def take_notices(self) -> list[str]:
         notices = list(self._notices)
@@ -123,11 +114,8 @@ class Window:
     def end_download(self, guid: str, path: str | None) -> None:
         if download := self.downloads.get(guid):
             download |= {"state": "saved" if path else "failed", "path": path}
-            self.add_notice(
-                f"Downloaded {path} ({download['bytes']} bytes)."
-                if path
-                else f"The download of {download['name']} failed."
-            )
+            size, name = download["bytes"], download["name"]
+            self.add_notice(f"Downloaded {path} ({size} bytes)." if path else f"The download of {name} failed.")
             self.changes.notify()
 
     def _adopt(self, page: Page) -> Tab:
@@ -153,14 +141,8 @@ class Window:
         self.changes.notify()
 
     def _on_download_begin(self, event: dict[str, Any]) -> None:
-        name, url = clip(event["suggestedFilename"], 1000), clip(event["url"], 500)
-        self.downloads[event["guid"]] = {
-            "id": event["guid"],
-            "name": name,
-            "url": url,
-            "state": "downloading",
-            "bytes": 0,
-        }
+        guid, name, url = event["guid"], clip(event["suggestedFilename"], 1000), clip(event["url"], 500)
+        self.downloads[guid] = {"id": guid, "name": name, "url": url, "state": "downloading", "bytes": 0}
         if len(self.downloads) > _MAX_DOWNLOADS:
             del self.downloads[next(iter(self.downloads))]
         self.changes.notify()

@@ -43,7 +43,7 @@ class BashBridge(Bridge):
         return self._statuses
 
     def begin(self, code: str, env: dict[str, str]) -> None:
-        self._count = self._count + 1
+        self._count += 1
         self._status = None
         self._has_begun = self._is_interrupt_pending = self._was_interrupted = False
         cell = f"{self.folder}/cell"

@@ -6,6 +6,7 @@ whatever the kernel does.
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import json
 import os
@@ -20,11 +21,8 @@ _READ_SIZE = 1 << 16
 _MAX_PIPE_SIZE = 1 << 20
 
 
-class Bridge:
-    """The base of a language's bridge.
-
-    A subclass implements the methods that raise NotImplementedError, and calls `finish` at the end of each cell.
-    """
+class Bridge(abc.ABC):
+    """The base of a language's bridge. A subclass calls `finish` at the end of each cell."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -35,18 +33,18 @@ class Bridge:
         self._unread = bytearray()
         self._pipes: dict[int, str] = {}
 
-    def exec_kernel(self) -> NoReturn:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def exec_kernel(self) -> NoReturn: ...
 
+    @abc.abstractmethod
     def attach(self) -> int:
         """Waits until the kernel is ready, and returns the descriptor on which its events arrive."""
-        raise NotImplementedError
 
-    def begin(self, code: str, env: dict[str, str]) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def begin(self, code: str, env: dict[str, str]) -> None: ...
 
-    def poll_kernel(self) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def poll_kernel(self) -> None: ...
 
     def interrupt(self) -> None:
         with contextlib.suppress(OSError):

@@ -96,10 +96,7 @@ def _bars(axes: Any, group: Any, number: int) -> list[dict[str, Any]]:
 
 
 def _boxes(axes: Any) -> list[dict[str, Any]]:
-    """Returns the boxes of a box plot.
-
-    A box plot leaves only lines. Each box has two whiskers, two caps, its median, and then perhaps outliers.
-    """
+    """Finds the boxes of a box plot among its lines: two whiskers, two caps, a median, and perhaps outliers."""
     lines, boxes = [line.get_xydata() for line in axes.lines], []
     markers = [line.get_linestyle() == "None" and line.get_marker() != "^" for line in axes.lines]  # ^ is a mean
     for at in range(len(lines) - 4):

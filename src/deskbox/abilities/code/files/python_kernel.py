@@ -167,10 +167,7 @@ def _variables(env: dict[str, str]) -> Iterator[None]:
 
 
 def _import_ipykernel(host_dirs: list[str], host_abi: str, host_python: str) -> None:
-    """Imports ipykernel: the box's own, or else the server's, or else one that pip fetches.
-
-    Cells get the box's packages first.
-    """
+    """Imports the box's ipykernel, or the server's, or one from pip. Cells get the box's packages first."""
     fallback = host_dirs if host_abi == sysconfig.get_config_var("SOABI") else []
     has_own = importlib.util.find_spec("ipykernel") is not None
     if not (has_own or fallback):
@@ -197,10 +194,7 @@ def _import_ipykernel(host_dirs: list[str], host_abi: str, host_python: str) -> 
 
 
 def _install(target: str) -> str:
-    """Installs ipykernel into a folder of its own, which changes none of the box's packages.
-
-    Returns the error, if any.
-    """
+    """Installs ipykernel into its own folder, which changes none of the box's packages. Returns any error."""
     staging = f"{target}.{os.getpid()}"
     argv = [sys.executable, "-m", "pip", *_INSTALL, "--target", staging, "ipykernel"]
     pip = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)

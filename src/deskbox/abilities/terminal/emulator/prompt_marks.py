@@ -20,9 +20,8 @@ class Shell:
     def mark(self, text: bytes, start: int, end: int) -> None:
         kind, *parameters = text.split(b";")
         self.has_marks = True
-        if kind == b"D" or (
-            kind == b"A" and not self.is_drawing_prompt and (b"k=s" in parameters or not self.at_prompt)
-        ):
+        begins_prompt = kind == b"A" and not self.is_drawing_prompt and (b"k=s" in parameters or not self.at_prompt)
+        if kind == b"D" or begins_prompt:
             self.exit_code = None
             self.ended_at = start
             self.wants_more = b"k=s" in parameters

@@ -22,8 +22,8 @@ _MAX_EVENT_LENGTH = 16 << 10
 
 
 class Recorder:
-    def __init__(self, folder: Path, limit: int, header: dict[str, Any]) -> None:
-        self._folder = folder
+    def __init__(self, folder: str, limit: int, header: dict[str, Any]) -> None:
+        self._folder = Path(folder)
         self._part_size = limit // _MAX_PARTS
         self._header = header
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

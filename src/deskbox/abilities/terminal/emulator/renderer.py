@@ -20,7 +20,7 @@ class Renderer:
     """What one viewer has on their terminal, and what to send so that it shows the screen."""
 
     def __init__(self, cols: int, rows: int, after: "Renderer | None" = None) -> None:
-        """`after` is the same viewer's painter from before a resize."""
+        """`after` is the same viewer's renderer from before a resize."""
         self.size = cols, rows
         self._shown: list[str | None] = [None] * rows
         self._stale = set(range(rows))
@@ -34,10 +34,7 @@ class Renderer:
         self._stale.update(row - self._top for row in rows)
 
     def frame(self, screen: Screen) -> str:
-        """Returns the escape sequences that update the viewer, or nothing if nothing has changed.
-
-        A viewer that is smaller than the screen sees the rows around the cursor.
-        """
+        """Returns the escape sequences, if any, that update the viewer. A small one sees the rows at the cursor."""
         (cols, rows), cursor, view = self.size, screen.vt.cursor, screen.vt.view()
         top = min(max(self._top, cursor.row - rows + 1), cursor.row, max(0, len(view) - rows))
         parts = self._scrolled_off(screen)

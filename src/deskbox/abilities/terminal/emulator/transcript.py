@@ -57,11 +57,8 @@ class Transcript:
         """Returns the output from `start` on, less what a shell echoed at its prompts."""
         at = max(0, start - self.start)
         last_mark = self._data.rfind(_MARK, 0, at)
-        is_at_prompt = (
-            last_mark >= 0
-            and self._data.startswith(_MARK + b"B", last_mark)
-            and self._data.find(b"\n", last_mark, at) < 0
-        )
+        follows_prompt = last_mark >= 0 and self._data.startswith(_MARK + b"B", last_mark)
+        is_at_prompt = follows_prompt and self._data.find(b"\n", last_mark, at) < 0
         prompt_end = _MARK + b"B\a" if is_at_prompt else b""
         return _COMMAND_LINE.sub(b"", prompt_end + self._data[at:])
 
@@ -101,9 +98,8 @@ def without_echo(text: str, typed: str) -> str:
     for line in filter(None, map(str.strip, typed.splitlines())):
         found = next((index for index in range(at, len(lines)) if lines[index].rstrip().endswith(line)), None)
         if found is None:
-            begun = next(
-                (size for size in range(len(line), _MIN_ECHO_LENGTH, -1) if lines[-1].endswith(line[:size])), 0
-            )
+            sizes = range(len(line), _MIN_ECHO_LENGTH, -1)
+            begun = next((size for size in sizes if lines[-1].endswith(line[:size])), 0)
             lines[-1] = lines[-1][: len(lines[-1]) - begun]
         else:
             lines[found], at = lines[found].rstrip().removesuffix(line), found + 1

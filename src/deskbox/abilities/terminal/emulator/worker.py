@@ -4,7 +4,6 @@ import contextlib
 import re
 import resource
 import signal
-from pathlib import Path
 from typing import Any
 
 from ....base import rpc
@@ -28,17 +27,12 @@ class Emulation:
     def begin(self, size: list[int], offset: int, recording: Fields | None, **_: Any) -> Fields:
         self._screen = Screen(size[0], size[1], offset)
         self._transcript = Transcript(offset)
-        self._painters: dict[int, Renderer] = {}
-        self._recorder = (
-            Recorder(Path(recording["folder"]), recording["limit"], recording["header"]) if recording else None
-        )
+        self._renderers: dict[int, Renderer] = {}
+        self._recorder = Recorder(**recording) if recording else None
         return {}
 
     def feed(self, start: int, size: list[int], new_from: int, blob: bytes) -> Fields:
-        """Draws and records output.
-
-        What comes before `new_from` is being drawn again after a restart, and has been recorded already.
-        """
+        """Draws and records output. What precedes `new_from` is a replay after a restart, and is recorded already."""
         screen, old = self._screen, max(0, new_from - start)
         screen.offset = start
         before = screen.vt.size
@@ -50,8 +44,8 @@ class Emulation:
             self._recorder.output(blob[old:], screen)
         answers = screen.feed(blob[old:])
         self._transcript.append(start, blob)
-        for painter in self._painters.values():
-            painter.mark_stale(screen.changed_rows)
+        for renderer in self._renderers.values():
+            renderer.mark_stale(screen.changed_rows)
         screen.changed_rows.clear()
         return {
             "answers": [answer for answer in answers if answer[0] > screen.shell.ended_at],
@@ -88,12 +82,8 @@ class Emulation:
             if len(head) <= limit:
                 return {"head": "", "tail": tail, "cut": lost > 0, "redrawn": transcript.redraws(data)}
         head = "" if lost else head[: limit // 2]
-        return {
-            "head": head,
-            "tail": tail[len(head) - limit :],
-            "cut": True,
-            "redrawn": transcript.redraws(data[-limit:]),
-        }
+        tail = tail[len(head) - limit :]
+        return {"head": head, "tail": tail, "cut": True, "redrawn": transcript.redraws(data[-limit:])}
 
     def page(self, since: int, limit: int, **_: Any) -> Fields:
         """Returns plain text from `since` on, for up to `limit` bytes, ending with a whole line if it can."""
@@ -118,10 +108,8 @@ class Emulation:
         log = self._transcript
         signal.setitimer(signal.ITIMER_VIRTUAL, _PATTERN_SECONDS)
         try:
-            wanted, text = (
-                re.compile(pattern, re.MULTILINE),
-                transcript.plain(log.without_command_lines(max(since, window))),
-            )
+            wanted = re.compile(pattern, re.MULTILINE)
+            text = transcript.plain(log.without_command_lines(max(since, window)))
             texts = [transcript.without_echo(text, typed) if window <= since else text]
             if on_screen or (self._screen.is_full_screen and log.end > since):
                 texts.append("\n".join(self._screen.lines()))
@@ -149,12 +137,12 @@ class Emulation:
         return {}
 
     def draw(self, viewer: int, size: list[int], **_: Any) -> Fields:
-        if viewer not in self._painters or self._painters[viewer].size != tuple(size):
-            self._painters[viewer] = Renderer(size[0], size[1], after=self._painters.get(viewer))
-        return {"blob": self._painters[viewer].frame(self._screen).encode()}
+        if viewer not in self._renderers or self._renderers[viewer].size != tuple(size):
+            self._renderers[viewer] = Renderer(size[0], size[1], after=self._renderers.get(viewer))
+        return {"blob": self._renderers[viewer].frame(self._screen).encode()}
 
     def forget_viewer(self, viewer: int, **_: Any) -> Fields:
-        self._painters.pop(viewer, None)
+        self._renderers.pop(viewer, None)
         return {}
 
 
