@@ -1,8 +1,8 @@
 """The calls that the server makes to a box's runtime, each with the configuration that it needs."""
 
+from ..guest.shared.requests import Hello
 from ..runtimes import BoxConfig, Capabilities, Instance
 from ..state.records import BoxRecord
-from ..transport import Fields
 from . import errors, handshake
 from .config import Defaults
 from .disk_watch import DiskWatch, Measurable
@@ -40,7 +40,7 @@ class Launcher:
         config.folder.mkdir(exist_ok=True)
         return await runtime.find(await self.egress.complete(config, record, is_recovery=True))
 
-    def guest_settings(self, record: BoxRecord, instance: Instance, capabilities: Capabilities) -> Fields:
+    def guest_settings(self, record: BoxRecord, instance: Instance, capabilities: Capabilities) -> Hello:
         return handshake.hello(record, instance, self.defaults, self.egress.vault if capabilities.egress else None)
 
     async def update_network(self, record: BoxRecord, supervisor: Supervisor) -> None:

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable
 from ..base.errors import DeskboxError
 from ..base.jobs import SharedJobs, ignore_progress
 from ..base.tasks import BackgroundTasks
+from ..box.audit import Event
 from ..box.box import Box
 from ..box.config import runtime_options
 from ..box.open_runtimes import OpenRuntimes
-from ..box.requests import TIMEOUT, Reply, checked, request
+from ..box.requests import TIMEOUT, Reply, call, open_request
+from ..guest.shared.requests import PROCESS_READ, PROCESS_RUN
 from ..images.names import HOST_IMAGE, LOCAL
 from ..runtimes import Image, Images, Progress, Report
 from ..state.records import BoxRecord
@@ -125,14 +127,14 @@ async def _existing_image(record: BoxRecord) -> str | None:
 
 async def _run(box: Box, number: int, template: Template, template_name: str) -> None:
     command, timeout, handle = template.setup[number - 1], template.setup_timeout_seconds, secrets.token_hex(5)
-    args = {"id": handle, "command": f"exec 2>&1\n{command}", "cwd": (await box.running()).workspace, "env": {}}
-    options = {"stdin": "none", "timeout": timeout, "inline": 0}
-    async with request(box, "process.run", args | options, timeout=timeout + TIMEOUT) as channel:
-        ended = checked(_RunReply, (await channel.result())[0]).process
+    script, cwd = f"exec 2>&1\n{command}", (await box.running()).workspace
+    run = PROCESS_RUN(id=handle, command=script, cwd=cwd, env={}, stdin="none", timeout=timeout, inline=0)
+    ended = (await call(box, run, _RunReply, audit=Event.of_command(run), timeout=timeout + TIMEOUT)).process
     if ended.exit_code == 0:
         return
-    tail = {"offsets": [max(0, ended.stdout_bytes - _ERROR_OUTPUT_BYTES), 0], "limit": _ERROR_OUTPUT_BYTES}
-    async with request(box, "process.read", {"id": handle, "wait": 0, "eager": False, **tail}) as channel:
+    offsets = [max(0, ended.stdout_bytes - _ERROR_OUTPUT_BYTES), 0]
+    read = PROCESS_READ(id=handle, offsets=offsets, limit=_ERROR_OUTPUT_BYTES, wait=0, eager=False)
+    async with open_request(box, read) as channel:
         output = (await channel.result())[1][: 2 * _ERROR_OUTPUT_BYTES].decode(errors="replace")
     how = f"took more than {timeout:g} s" if ended.timed_out else f"exited with {ended.exit_code}"
     lines = "\n".join(map(sanitize, output.strip().splitlines()))

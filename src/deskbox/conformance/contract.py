@@ -16,8 +16,9 @@ from ..auth.principal import OWNER
 from ..base.errors import DeskboxError
 from ..base.jobs import ignore_progress
 from ..base.settings import Settings
-from ..box import info
-from ..box.requests import request
+from ..box import info, requests
+from ..box.audit import Unaudited
+from ..guest.shared.requests import SHUTDOWN
 from ..manager import forks
 from ..snapshots import diff
 from ..state.template import Template
@@ -146,8 +147,7 @@ class RuntimeContract:
 
         async def end_the_guest() -> None:
             with contextlib.suppress(DeskboxError):  # a relay can end with the guest, before it passes the answer on
-                async with request(box, "shutdown", {"grace": 0}) as channel:
-                    await channel.result()
+                await requests.call(box, SHUTDOWN(grace=0), requests.Reply, audit=Unaudited("it stands for a crash"))
             await box.settled(timeout=60)
 
         harness.do(end_the_guest())

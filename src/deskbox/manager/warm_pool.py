@@ -19,6 +19,7 @@ from ..box import lifecycle_requests
 from ..box.box import Box
 from ..box.launcher import Launcher
 from ..catalog.provision import Provisioner
+from ..guest.shared.requests import PROCESS_PREPARE
 from ..runtimes import BoxConfig
 from ..state.clock import Clock
 from ..state.records import BoxRecord
@@ -124,7 +125,7 @@ class WarmPool:
             try:
                 await box.create()
                 # The guest reads the shell profile now, so that the first command need not wait for it.
-                await lifecycle_requests.ask(await box.background_link(), "process.prepare", {})
+                await (await box.background_link()).ask(PROCESS_PREPARE())
             except lifecycle_requests.FAILURES:  # the next caller who asks for such a box gets the error
                 self._target_kind = None
             else:

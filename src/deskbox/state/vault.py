@@ -14,7 +14,7 @@ from ..base.errors import DeskboxError
 from ..base.home import write_private
 from ..egress.policy import is_name
 from ..egress.secrets import HTTPS_PORT, Secret
-from ..transport import Fields
+from ..guest.shared.requests import Credentials
 from .records import BoxRecord
 from .spec import ACCOUNTS_BOX, DEFAULT_BOX, Strict
 
@@ -99,7 +99,7 @@ class Vault:
             for secret in self.bound_to(box).values()
         )
 
-    def for_guest(self, box: BoxRecord) -> Fields:
+    def for_guest(self, box: BoxRecord) -> Credentials:
         bound = self.bound_to(box).values()
         if not bound:
             return {}

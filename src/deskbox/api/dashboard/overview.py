@@ -14,6 +14,7 @@ from ...base.errors import DeskboxError
 from ...box import info
 from ...box.box import Box
 from ...box.requests import Reply, call
+from ...guest.shared.requests import PROCESS_LIST
 from ..routing.context import Body, accounts_of, box_of, boxes_of, principal_of
 from ..routing.websockets import accept
 
@@ -56,7 +57,7 @@ async def activity(request: Request) -> Activity:
     if box.state != "running":
         return Activity()
     terminals = [terminal.name for terminal in (await Terminals.of(box)).all() if terminal.is_running]
-    listing = await call(box, "process.list", {}, _Processes, background=True)
+    listing = await call(box, PROCESS_LIST(), _Processes, background=True)
     running = {process.id.rpartition("-")[0] for process in listing.processes if process.running}
     services = [name for name, service in SERVICES.items() if f"service-{service.name}" in running]
     return Activity(services=services, terminals=terminals)

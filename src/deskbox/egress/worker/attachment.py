@@ -11,6 +11,7 @@ from typing import Any
 
 from ...base import workers
 from ...guest.shared.protocol import PENDING_CONNECTION, GuestError
+from ...guest.shared.requests import EGRESS_CARRY, EGRESS_WATCH
 from ...transport import Link, LinkLostError, Stream, stream_over
 from ..streams import relay, reset
 from . import proxy, resolver
@@ -47,7 +48,7 @@ class BoxTraffic:
         link = await Link.over(socket.socket(fileno=fd), lambda _: None)
         try:
             with contextlib.suppress(GuestError, LinkLostError, IndexError):
-                watch = link.open("egress.watch", {"roles": self._roles}, None)
+                watch = link.open(EGRESS_WATCH(roles=self._roles), None)
                 buffer = b""
                 while data := await watch.receive():
                     buffer += data
@@ -56,7 +57,7 @@ class BoxTraffic:
                         if len(self._open) < MAX_OPEN:
                             self._start(self._serve_relayed(link, number, self._roles[index], address, port))
                         else:
-                            link.open("egress.carry", {"number": number}, None).cancel()
+                            link.open(EGRESS_CARRY(number=number), None).cancel()
                     buffer = buffer[complete:]
         finally:
             link.close()
@@ -64,7 +65,7 @@ class BoxTraffic:
 
     async def _serve_relayed(self, link: Link, number: int, role: str, address: bytes, port: int) -> None:
         with contextlib.suppress(GuestError, LinkLostError):
-            inside = await stream_over(link.open("egress.carry", {"number": number}, None))
+            inside = await stream_over(link.open(EGRESS_CARRY(number=number), None))
             await self._dispatch(inside, role, address, port)
 
     async def _listen(self, role: str, listener: socket.socket) -> None:

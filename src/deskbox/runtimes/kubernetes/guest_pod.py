@@ -13,6 +13,7 @@ import pydantic
 from ...base.errors import DeskboxError
 from ...guest.shared.locations import BOX_SERVER_NAME, POD_SERVER_NAME
 from ...guest.shared.protocol import GuestError
+from ...guest.shared.requests import POD_END, POD_USAGE, Request
 from ...transport import Fields, Link, LinkLostError, TlsSocket, sanitize
 from ..backoff import backoff
 from ..relayed import Relay, run_until_first_done
@@ -84,7 +85,7 @@ class GuestPod:
         delays, deadline = backoff(0.02, 1), asyncio.get_running_loop().time() + _READY_TIMEOUT
         while True:
             try:
-                await self._request("usage", {})
+                await self._request(POD_USAGE())
                 self._disconnect()
                 return
             except (OSError, LinkLostError, DeskboxError) as error:
@@ -96,9 +97,9 @@ class GuestPod:
                     raise self._unreachable(error) from None
             await asyncio.sleep(next(delays))
 
-    async def request(self, op: str, model: type[_Model], **args: object) -> _Model:
+    async def request(self, request: Request, model: type[_Model]) -> _Model:
         try:
-            return model.model_validate(await self._request(op, args))
+            return model.model_validate(await self._request(request))
         except (OSError, LinkLostError) as error:
             raise self._unreachable(error) from None
         except (GuestError, ValueError) as error:
@@ -116,7 +117,7 @@ class GuestPod:
         async def ask_guest_to_exit() -> None:
             """Asks the guest to exit. PID 1 ignores SIGTERM, so the kubelet would wait out the grace period."""
             with contextlib.suppress(OSError, LinkLostError, GuestError, DeskboxError):
-                await self._request("end", {"grace": GRACE_SECONDS / 2 if is_evicted else 0})
+                await self._request(POD_END(grace=GRACE_SECONDS / 2 if is_evicted else 0))
             await asyncio.sleep(_END_TIMEOUT)
 
         async def wait_for_exit() -> None:
@@ -138,7 +139,7 @@ class GuestPod:
             task.cancel()
         await asyncio.gather(*self._relay_tasks, return_exceptions=True)
 
-    async def _request(self, op: str, args: Fields) -> Fields:
+    async def _request(self, request: Request) -> Fields:
         if self._idle_timer:
             self._idle_timer.cancel()
         self._open_requests += 1
@@ -146,8 +147,7 @@ class GuestPod:
             async with self._connect_lock:
                 if self._link is None or self._link.closed:
                     self._link = await Link.over(await self.dial(POD_SERVER_NAME), lambda _: None)
-            with self._link.open(op, args, _TIMEOUT) as channel:
-                return (await channel.result())[0]
+            return await self._link.ask(request, _TIMEOUT)
         finally:
             self._open_requests -= 1
             if not self._open_requests:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from ...base.errors import DeskboxError
+from ...guest.shared.requests import POD_DISK, POD_PAUSE, POD_RESUME, POD_USAGE
 from ...transport import TlsSocket
 from ..box_config import BoxConfig
 from ..interface import Usage
@@ -54,15 +55,15 @@ class PodInstance(RelayedInstance):
         if paused or self._may_be_paused:
             self._may_be_paused = True
             await BoxState.change(self._box.folder, may_be_paused=True)
-            await self.guest.request("pause" if paused else "resume", EmptyResponse)
+            await self.guest.request(POD_PAUSE() if paused else POD_RESUME(), EmptyResponse)
             await BoxState.change(self._box.folder, may_be_paused=paused)
             self._may_be_paused = paused
 
     async def usage(self) -> Usage:
-        return Usage(**dict(await self.guest.request("usage", UsageResponse)))
+        return Usage(**dict(await self.guest.request(POD_USAGE(), UsageResponse)))
 
     async def disk_usage(self) -> int:
-        self._disk_bytes = (await self.guest.request("disk", DiskResponse, folders=self.folders)).bytes
+        self._disk_bytes = (await self.guest.request(POD_DISK(folders=self.folders), DiskResponse)).bytes
         return self._disk_bytes
 
     def run_in_background(self, work: Awaitable[None]) -> None:

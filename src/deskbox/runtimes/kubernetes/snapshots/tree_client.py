@@ -10,8 +10,9 @@ from typing import Self, TypeVar
 from ....base.errors import DeskboxError
 from ....guest.shared import tree_format
 from ....guest.shared.protocol import CHUNK, GuestError, ProtocolError
+from ....guest.shared.requests import TREE_CAPTURE, TREE_CLEAR, TREE_FILL, TREE_TEXTS, OnTree
 from ....guest.shared.tree_format import END, PIECE, TEXT, record
-from ....transport import Channel, Fields, Link, LinkLostError
+from ....transport import Channel, Link, LinkLostError
 from ...box_config import BoxConfig
 from .blob_store import BlobStore, StagedTree
 from .claim_access import MountedClaim
@@ -82,7 +83,8 @@ class TreeClient:
         `base` is a tree that this box had, and `known` its pieces, or None to get no content.
         """
         receiver = TreeReceiver(staged, self._claim.folders, self._claim.capacity, known)
-        with self._open("tree.capture", with_content=known is not None, under=under) as channel:
+        request = TREE_CAPTURE(**self._tree, with_content=known is not None, under=list(under))
+        with self._link.open(request, None) as channel:
             await self._send(channel, self._blobs.listing(base) if base else ())
             while data := await self._receive(channel):
                 await run_to_completion(lambda: receiver.feed(data))
@@ -92,7 +94,7 @@ class TreeClient:
     async def texts(self, paths: Sequence[str], budget: int) -> dict[str, str | None]:
         """Returns the text of each path, or None where it is binary or over the budget."""
         records, found, remaining = RecordParser(), [], budget + len(paths)
-        with self._open("tree.texts", room=budget) as channel:
+        with self._link.open(TREE_TEXTS(**self._tree, room=budget), None) as channel:
             await self._send(channel, (record(TEXT, path.encode(errors="surrogateescape")) for path in paths))
             while data := await self._receive(channel):
                 for _, text in records.feed(data):
@@ -104,12 +106,12 @@ class TreeClient:
 
     async def restore(self, tree: str) -> None:
         """Replaces the claim's files with those of a tree."""
-        with self._open("tree.clear") as channel:
+        with self._link.open(TREE_CLEAR(**self._tree), None) as channel:
             await self._send(channel, itertools.chain(self._blobs.listing(tree), [record(END)]))
             stayed = (await channel.result())[0].get("stayed")
         if not isinstance(stayed, str):
             raise ProtocolError("an answer of the wrong shape")
-        with self._open("tree.fill") as channel:
+        with self._link.open(TREE_FILL(**self._tree), None) as channel:
             await self._send(channel, self._with_content(tree, stayed))
             await channel.result()
 
@@ -120,9 +122,9 @@ class TreeClient:
                 yield from (record(PIECE, self._blobs.read(digest)) for _, digest, _ in entry.pieces)
         yield record(END)
 
-    def _open(self, op: str, **args: object) -> Channel:
-        common: Fields = {"box": self._box.id, "folders": list(self._claim.folders), "patience": _STALL_TIMEOUT}
-        return self._link.open(op, common | args, None)
+    @property
+    def _tree(self) -> OnTree:
+        return OnTree(box=self._box.id, folders=list(self._claim.folders), patience=_STALL_TIMEOUT)
 
     async def _send(self, channel: Channel, stream: Iterable[bytes]) -> None:
         remaining = iter(stream)
