@@ -146,7 +146,7 @@ def test_a_providers_failure_is_told_in_words(agent, model, box, provider):
     for status, kind, told in (
         (401, "authentication_error", f"does not accept the key. Check {variable}. (bad [the key] ?]52"),
         (429, "rate_limit_error", "takes no more requests for now"),
-        (500, "api_error", "hit a fault of its own"),
+        (500, "api_error", "had an internal error"),
         (200, "not a stream", "--base-url"),
     ):
         model.script = [Raw(status, {"type": "error", "error": {"type": kind, "message": f"bad {KEY} {HOSTILE}"}})]

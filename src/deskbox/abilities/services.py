@@ -11,10 +11,11 @@ from collections.abc import Mapping, Sequence
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.requests import Reply, call
+from ..guest.shared.requests import PROCESS_START, SERVICE_FIND_PROGRAMS, SERVICE_STOP, Spawn
 from ..runtimes import Instance
 from ..transport import sanitize
 from .shell import processes
-from .shell.processes import Process
+from .shell.processes import SERVICE_AUDIT, Process
 
 _START_TIMEOUT = 90
 _MAX_STARTUP_OUTPUT = 256 << 10
@@ -75,10 +76,7 @@ class Service:
             return await self._find(box, state)
 
     async def ensure(self, box: Box, args: Sequence[str] = (), env: Mapping[str, str] | None = None) -> Running:
-        """Returns the running service, starting it if necessary.
-
-        `args` and `env` are for the script, if it has to be started.
-        """
+        """Returns the running service, starting its script with `args` and `env` if necessary."""
         state = await self._state(box)
 
         async def ensure() -> Running:
@@ -87,7 +85,7 @@ class Service:
                 return state.running
 
         # A caller who leaves must not leave it started and unknown.
-        return await asyncio.shield(box.tasks.spawn(ensure(), quiet=True))
+        return await box.tasks.run_shielded(ensure())
 
     async def stop(self, box: Box) -> None:
         state = await self._state(box)
@@ -118,13 +116,10 @@ class Service:
                 if process.running:
                     state.running = await wait_until_ready(box, process.id, self.title, self.ready)
             state.has_searched = True
-        try:
-            if state.running and not (await processes.read(box, state.running.process_id, (0, 0), 0)).process.running:
+        if state.running:
+            found = await processes.state_of(box, state.running.process_id)
+            if not (found and found.running):
                 state.running = None
-        except DeskboxError as error:
-            if error.code != "process_not_found":
-                raise
-            state.running = None
         return state.running
 
     async def _start(self, box: Box, args: Sequence[str], env: Mapping[str, str]) -> Running:
@@ -148,7 +143,7 @@ class Service:
 
 
 async def probe(box: Box, programs: Sequence[str]) -> ProbeResult:
-    return await call(box, "service.survey", {"programs": programs}, ProbeResult)
+    return await call(box, SERVICE_FIND_PROGRAMS(programs=programs), ProbeResult)
 
 
 async def launch(
@@ -161,18 +156,18 @@ async def launch(
     cwd: str = "/",
     stop_signal: str | None = None,
 ) -> None:
-    """Starts a service's process. A process whose id starts with `service-` is left out of the timeline."""
-    request = {"id": process_id, "argv": argv, "title": title, "env": env, "cwd": cwd, "stdin": "none"}
-    await call(box, "process.start", request | {"timeout": None, "service": True, "stop_signal": stop_signal}, Process)
+    """Starts a service's process, whose id must start with `service-`."""
+    spawn = Spawn(id=process_id, cwd=cwd, env=dict(env))
+    start = PROCESS_START(
+        **spawn, argv=argv, title=title, stdin="none", timeout=None, service=True, stop_signal=stop_signal
+    )
+    await call(box, start, Process, audit=SERVICE_AUDIT)
 
 
 async def wait_until_ready(
     box: Box, process_id: str, title: str, ready: re.Pattern[str], timeout: float = _START_TIMEOUT
 ) -> Running:
-    """Waits until a process prints `ready`.
-
-    One that exits with EX_UNAVAILABLE has printed what it lacks and how to install it.
-    """
+    """Waits until a process prints `ready`. One that exits with EX_UNAVAILABLE has printed what it lacks."""
     clock, output, how = asyncio.get_running_loop().time, b"", f"was not ready in {timeout} s"
     deadline, is_unavailable = clock() + timeout, False
     while len(output) < _MAX_STARTUP_OUTPUT and (left := deadline - clock()) > 0:
@@ -194,4 +189,4 @@ async def wait_until_ready(
 
 async def end(box: Box, process_id: str) -> Process:
     """Terminates a service's process and all its descendants."""
-    return await call(box, "service.stop", {"id": process_id}, Process)
+    return await call(box, SERVICE_STOP(id=process_id), Process, audit=SERVICE_AUDIT)

@@ -218,7 +218,7 @@ class Outbox:
             return await self._end_unknown(send, error.message)
         except Exception:
             log.exception("Send %s failed.", send.id)
-            return await self._end_unknown(send, "Deskbox hit a fault of its own.")
+            return await self._end_unknown(send, "Deskbox had an internal error.")
         return await self._end(send.model_copy(update={"message_id": message_id}), "sent")
 
     def _deny_for_token(self, token_id: str) -> None:

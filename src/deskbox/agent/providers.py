@@ -21,7 +21,7 @@ _EXPLANATIONS: tuple[tuple[type[Exception], str], ...] = (
     (exceptions.ModelTimeoutError, "{who} did not answer in time. Try again."),
     (exceptions.ModelConnectionError, "The connection to {who} failed. Check the network and --base-url."),
     (exceptions.ModelUnavailableError, "{who} is out of service for now. Try again later."),
-    (exceptions.ModelServerError, "{who} hit a fault of its own. Try again later."),
+    (exceptions.ModelServerError, "{who} had an internal error. Try again later."),
     (exceptions.ModelRequestRejectedError, "{who} refused the request."),
     (exceptions.ContentFilterError, "{model} declined to answer."),
     (Exception, "{who} gave no answer that the agent can use. Check --model, --provider and --base-url."),

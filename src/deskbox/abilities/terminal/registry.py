@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import secrets
 import weakref
 from typing import Annotated
@@ -14,25 +15,23 @@ from ...box.audit import AuditEntry
 from ...box.box import Box
 from ...box.requests import Reply, call
 from ...guest.shared.protocol import GuestError
+from ...guest.shared.requests import TERMINAL_CLOSE, TERMINAL_DISCARD, TERMINAL_LIST, TERMINAL_OPEN, Spawn
 from ...runtimes import Instance
 from ...state.spec import Environment, SystemText
 from ..files.paths import Scope
 from .emulator.limits import MAX_COLS, MAX_ROWS, MIN_SIDE
-from .session import Description, Terminal
+from .session import AUDIT, Description, Terminal
 
 MAIN = "main"
 MAX_TERMINALS = 32
 
 # A pager would sit waiting for a key that an agent does not know it must press.
-_ENV = {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"} | dict.fromkeys(
-    ("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER", "AWS_PAGER"), "cat"
-)
+_PAGERS = ("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER", "AWS_PAGER")
+_ENV = {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"} | dict.fromkeys(_PAGERS, "cat")
 
 
 def _name(name: str) -> str:
-    if not (
-        name.isascii() and name[:1].isalnum() and name.translate(dict.fromkeys(b"._-")).isalnum() and len(name) <= 48
-    ):
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,47}", name):
         raise ValueError("use up to 48 letters, digits, dots, - and _, starting with a letter or digit")
     return name
 
@@ -89,7 +88,7 @@ class Terminals:
     async def _load(self) -> None:
         async with self._lock:
             if not self._is_loaded:
-                listing = await call(self._box, "terminal.list", {}, _Listing, timeout=None, background=True)
+                listing = await call(self._box, TERMINAL_LIST(), _Listing, timeout=None, background=True)
                 by_name = {description.name: description for description in listing.terminals}
                 self._by_name = {name: Terminal(self._box, description) for name, description in by_name.items()}
                 self._is_loaded = True
@@ -106,7 +105,7 @@ class Terminals:
         for terminal in self.all():
             with contextlib.suppress(DeskboxError):
                 if terminal.is_running and self._box.state == "running":
-                    await terminal.call("discard", {}, Reply, background=True, timeout=5)
+                    await terminal.call(TERMINAL_DISCARD(id=terminal.id), Reply, background=True, timeout=5)
 
     def find(self, name: str) -> Terminal | None:
         return self._by_name.get(name)
@@ -120,7 +119,7 @@ class Terminals:
     async def open(self, principal: Principal, spec: TerminalSpec, *, or_existing: bool = False) -> Terminal:
         """Opens a terminal, replacing an ended one of that name. With `or_existing`, a running one is returned."""
         # Shielded, or a client that hung up could leave a terminal that only the guest knows of.
-        return await asyncio.shield(self._box.tasks.spawn(self._open(principal, spec, or_existing), quiet=True))
+        return await self._box.tasks.run_shielded(self._open(principal, spec, or_existing))
 
     async def close(self, principal: Principal, name: str) -> None:
         async def close() -> None:
@@ -130,7 +129,7 @@ class Terminals:
                     await self._close(terminal)
 
         self._box.control.require(principal)
-        await asyncio.shield(self._box.tasks.spawn(close(), quiet=True))
+        await self._box.tasks.run_shielded(close())
 
     async def _open(self, principal: Principal, spec: TerminalSpec, or_existing: bool) -> Terminal:
         async with self._lock:
@@ -147,24 +146,13 @@ class Terminals:
                 missing = {"no_cwd": f"directory {cwd}", "no_program": f"program {error}"}.get(error.code)
                 return DeskboxError("cannot_run", f"The box has no {missing}. Choose another.") if missing else None
 
-            args = spec.model_dump() | {
-                "id": secrets.token_hex(5),
-                "cwd": cwd,
-                "command": (spec.command or "").strip() or None,
-            }
-            fields = {
-                "terminal": spec.name,
-                "command": args["command"],
-                "cwd": cwd,
-                "variables": list(spec.env) or None,
-            }
+            name, command = spec.name, (spec.command or "").strip() or None
+            spawn = Spawn(id=secrets.token_hex(5), cwd=cwd, env=spec.env)
+            request = TERMINAL_OPEN(**spawn, name=name, command=command, cols=spec.cols, rows=spec.rows, defaults=_ENV)
+            fields = {"terminal": name, "command": command, "cwd": cwd, "variables": list(spec.env) or None}
             async with AuditEntry(self._box, principal, "terminal", action="open", **fields) as entry:
-                description = await call(
-                    self._box, "terminal.open", args | {"defaults": _ENV}, Description, explain=explain
-                )
-                terminal = self._by_name[spec.name] = Terminal(
-                    self._box, description.model_copy(update={"name": spec.name})
-                )
+                description = await call(self._box, request, Description, audit=AUDIT, explain=explain)
+                terminal = self._by_name[name] = Terminal(self._box, description.model_copy(update={"name": name}))
                 entry.facts |= terminal.audit_fields
             return terminal
 
@@ -178,7 +166,7 @@ class Terminals:
 
     async def _close(self, terminal: Terminal) -> None:
         with contextlib.suppress(DeskboxError) if terminal.gone else contextlib.nullcontext():
-            await terminal.call("close", {}, Reply)
+            await terminal.call(TERMINAL_CLOSE(id=terminal.id), Reply)
         del self._by_name[terminal.name]
         terminal.drop(DeskboxError("terminal_not_found", f"Terminal {terminal.name!r} has been closed. Open it again."))
 

@@ -7,11 +7,11 @@ from fastapi import APIRouter, Query, Request
 from pydantic import Field
 from starlette.responses import Response, StreamingResponse
 
-from ....abilities.terminal import interaction, recordings
+from ....abilities.terminal import interaction
 from ....abilities.terminal.emulator.asciicast import join_parts
 from ....abilities.terminal.emulator.limits import SCROLLBACK_LINES
 from ....abilities.terminal.interaction import ScreenView, Turn
-from ....abilities.terminal.recordings import Recording
+from ....abilities.terminal.recordings import Recording, Recordings
 from ....abilities.terminal.registry import Cols, Rows, Terminals, TerminalSpec
 from ....abilities.terminal.session import Terminal
 from ....abilities.terminal.wait import Origin, Until, Wait, wait_for
@@ -187,17 +187,22 @@ async def resize(request: Request, name: str, size: TerminalSize) -> TerminalInf
 @router.get("")
 async def list_recordings(request: Request) -> RecordingList:
     """List the recordings, oldest first. Only the owner sees those of deleted boxes."""
-    return RecordingList(recordings=await recordings.list_all(boxes_of(request), principal_of(request)))
+    return RecordingList(recordings=await _recordings(request).list_all())
 
 
 @router.get("/{recording_id}", response_class=Response, responses={200: {"content": {_ASCIICAST: {}}}})
 async def download(request: Request, recording_id: str) -> Response:
     """Download a recording in asciicast v2 format."""
-    folder = recordings.folder_of(boxes_of(request), principal_of(request), recording_id)
+    folder = _recordings(request).folder_of(recording_id)
     return StreamingResponse(join_parts(folder), 200, download_headers(f"{recording_id}.cast"), _ASCIICAST)
 
 
 @router.delete("/{recording_id}", status_code=204)
 async def delete(request: Request, recording_id: str) -> None:
     """Delete a recording. Owner only."""
-    await asyncio.to_thread(recordings.delete, boxes_of(request), principal_of(request), recording_id)
+    await asyncio.to_thread(_recordings(request).delete, recording_id)
+
+
+def _recordings(request: Request) -> Recordings:
+    boxes, principal = boxes_of(request), principal_of(request)
+    return Recordings(boxes.settings, principal, {box.record.id for box in boxes.list(principal)})
