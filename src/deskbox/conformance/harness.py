@@ -78,5 +78,5 @@ class Harness:
         process = self.do(commands.start(self.scope(box), commands.Command(script=script, **options)))
         return self.do(processes.read(box, process.id, (0, 0), 1, wait=DEADLINE, eager=True)).process
 
-    def finish(self, box: Box, process: Process) -> processes.Reading:
+    def finish(self, box: Box, process: Process) -> processes.OutputRead:
         return self.do(processes.read(box, process.id, (0, 0), 1 << 20, wait=DEADLINE))

@@ -117,7 +117,7 @@ class Action(_PageRequest):
         return self
 
 
-class Look(_PageRequest):
+class PageQuery(_PageRequest):
     find: Annotated[Text, Field(max_length=1000)] | None = None
     """Only the lines that have this text, in any case."""
     offset: int = Field(default=0, ge=0, le=1 << 30)
@@ -128,7 +128,7 @@ class Look(_PageRequest):
     timeout: Timeout = 15
 
 
-class Touch(BaseModel):
+class ViewerInput(BaseModel):
     """A person's mouse or key, in the live view."""
 
     model_config = ConfigDict(allow_inf_nan=False)
@@ -157,12 +157,12 @@ class Dialog(Reply):
     message: str
 
 
-class WithNews(Reply):
+class WithNotices(Reply):
     news: list[str] = []
     """Events since the last response, such as a tab opening or a download ending."""
 
 
-class Outcome(WithNews):
+class Outcome(WithNotices):
     tab: TabInfo | None
     """The current tab afterwards."""
     changed: bool
@@ -176,7 +176,7 @@ class Outcome(WithNews):
     """The number of keys that were not sent because a dialog opened."""
 
 
-class Extent(WithNews):
+class Extent(WithNotices):
     total: int | None = None
     """The total number of lines or, for a screenshot, rows of pixels."""
     next_offset: int | None = None
@@ -188,7 +188,7 @@ class Excerpt(Extent):
     text: Annotated[str, Field(max_length=5 << 20)]
 
 
-class Tabs(WithNews):
+class Tabs(WithNotices):
     tabs: list[TabInfo]
 
 

@@ -21,7 +21,7 @@ from ..files.paths import Scope
 from ..services import Running
 from . import audit, chromium, downloads, models, worker_sandbox
 from .driver import BrowserGoneError, Driver
-from .models import Action, Evaluated, Extent, Frame, Look, Outcome, Touch
+from .models import Action, Evaluated, Extent, Frame, Outcome, PageQuery, ViewerInput
 from .worker.limits import MAX_FILE_SIZE, typing_time
 
 _Model = TypeVar("_Model", bound=Reply)
@@ -123,11 +123,11 @@ class Browser:
         except (ValueError, RecursionError):
             raise DeskboxError("browser_failed", "The script's value is nested too deeply. Return less.") from None
 
-    async def read(self, what: Literal["snapshot", "text"], look: Look) -> models.Excerpt:
+    async def read(self, what: Literal["snapshot", "text"], look: PageQuery) -> models.Excerpt:
         return (await self._call(what, vars(look), models.Excerpt))[0]
 
     async def capture(
-        self, principal: Principal, what: Literal["screenshot", "pdf"], look: Look
+        self, principal: Principal, what: Literal["screenshot", "pdf"], look: PageQuery
     ) -> tuple[Extent, bytes]:
         await self._require_may_switch_tab(principal, look.tab if what == "screenshot" else None)
         return await self._call(what, vars(look), Extent)
@@ -154,7 +154,7 @@ class Browser:
         counts = {"frames": after.frames, "changes": after.changes} if after else {"frames": -1, "changes": -1}
         return await self._call("view", counts, Frame, may_repeat=False)
 
-    async def send_input(self, principal: Principal, touch: Touch) -> None:
+    async def send_input(self, principal: Principal, touch: ViewerInput) -> None:
         self.box.control.require(principal)
         if touch.type != "mouse" or touch.action == "down":
             await record_raw_input(self.box, principal, "browser", action="input")

@@ -1,22 +1,33 @@
 """The code interpreter: contexts that keep their variables, each with a kernel in the box."""
 
 from .interpreter import Interpreter
-from .models import LANGUAGES, Cell, CodeError, Context, ContextId, Ending, Execution, Language, Printed, Result
-from .output import within
+from .models import (
+    LANGUAGES,
+    Cell,
+    CellSummary,
+    CodeError,
+    Context,
+    ContextId,
+    Execution,
+    Language,
+    Result,
+    StreamOutput,
+)
+from .output import truncate_middle
 from .runs import Run
 
 __all__ = [
     "LANGUAGES",
     "Cell",
+    "CellSummary",
     "CodeError",
     "Context",
     "ContextId",
-    "Ending",
     "Execution",
     "Interpreter",
     "Language",
-    "Printed",
     "Result",
     "Run",
-    "within",
+    "StreamOutput",
+    "truncate_middle",
 ]

@@ -40,7 +40,7 @@ class Context(_Model):
 
 
 @dataclasses.dataclass(frozen=True)
-class Printed:
+class StreamOutput:
     stream: str
     data: str
 
@@ -86,7 +86,7 @@ class CodeError(_Model):
     traceback: str = ""
 
 
-class Ending(_Model):
+class CellSummary(_Model):
     context: str
     execution_count: int | None = None
     timed_out: bool = False
@@ -98,7 +98,7 @@ class Ending(_Model):
     """What else the caller should know, such as what the network policy denied meanwhile."""
 
 
-class Execution(Ending):
+class Execution(CellSummary):
     stdout: str
     stderr: str
     results: list[Result]

@@ -9,7 +9,7 @@ import pydantic_core
 
 from ...base.events import Changes
 from ..shell.output import MARKER, STREAMS, decode
-from .models import CodeError, Printed, Result, Table
+from .models import CodeError, Result, StreamOutput, Table
 
 MAX_STREAM_SIZE = 4 << 20
 MAX_RESULTS_SIZE = 32 << 20
@@ -48,7 +48,7 @@ class OutputCollector:
         self.truncated = False
         self.left_out = 0
         """Results that were too large, or malformed."""
-        self._pending: list[Printed | Result] = []
+        self._pending: list[StreamOutput | Result] = []
         self._streams = {name: _Stream() for name in STREAMS}
         self._remaining = MAX_RESULTS_SIZE
 
@@ -56,7 +56,7 @@ class OutputCollector:
     def has_pending(self) -> bool:
         return bool(self._pending)
 
-    def take(self) -> list[Printed | Result]:
+    def take(self) -> list[StreamOutput | Result]:
         taken, self._pending = self._pending, []
         return taken
 
@@ -65,7 +65,7 @@ class OutputCollector:
         remaining = max(0, stream.remaining)
         stream.remaining -= len(data) + _CHUNK_COST
         if text := stream.decoder.decode(data[:remaining]):
-            self._add(Printed(name, text))
+            self._add(StreamOutput(name, text))
         if rest := data[remaining:]:
             stream.overflow += len(rest)
             stream.tail += rest
@@ -87,7 +87,9 @@ class OutputCollector:
         if payload is not None and _cost(payload) <= MAX_RESULTS_SIZE:
             with contextlib.suppress(ValueError):
                 reported = CodeError.model_validate_json(payload)
-                value, traceback = (within(text, _MAX_ERROR_LENGTH) for text in (reported.value, reported.traceback))
+                value, traceback = (
+                    truncate_middle(text, _MAX_ERROR_LENGTH) for text in (reported.value, reported.traceback)
+                )
                 self.error = CodeError(name=reported.name[:200], value=value, traceback=traceback)
 
     def close(self) -> None:
@@ -98,14 +100,14 @@ class OutputCollector:
             else:
                 text = stream.decoder.decode(bytes(stream.tail), final=True)
             if text:
-                self._add(Printed(name, text))
+                self._add(StreamOutput(name, text))
 
-    def _add(self, item: Printed | Result) -> None:
+    def _add(self, item: StreamOutput | Result) -> None:
         self._pending.append(item)
         self.changes.notify()
 
 
-def within(text: str, characters: int) -> str:
+def truncate_middle(text: str, characters: int) -> str:
     """Returns the text, or its head and tail if it is longer than `characters`."""
     if len(text) <= characters:
         return text

@@ -11,7 +11,7 @@ from ...timeline.store import MAX_FACT_CHARS
 from .. import HEARTBEAT
 from .contexts import LiveContext
 from .kernel import Kernel, KernelLostError, KernelProtocolError
-from .models import Cell, CodeError, Ending, Execution, Printed, Result
+from .models import Cell, CellSummary, CodeError, Execution, Result, StreamOutput
 from .output import MAX_RESULTS_SIZE, OutputCollector
 
 INTERRUPT_GRACE = 5
@@ -24,7 +24,7 @@ class Run:
     """One cell's execution. It has its own task, so that a caller who disconnects cannot leave a frame half read."""
 
     def __init__(self, context: LiveContext, principal: Principal, cell: Cell) -> None:
-        self.ending = Ending(context=context.setup.id)
+        self.summary = CellSummary(context=context.setup.id)
         self._context = context
         self._box = context.box
         self._principal = principal
@@ -49,14 +49,14 @@ class Run:
         self._raise_failure()
         items = self._collector.take()
         stdout, stderr = (
-            "".join(item.data for item in items if isinstance(item, Printed) and item.stream == name)
+            "".join(item.data for item in items if isinstance(item, StreamOutput) and item.stream == name)
             for name in ("stdout", "stderr")
         )
         results = [item for item in items if isinstance(item, Result)]
-        return Execution(**vars(self.ending), stdout=stdout, stderr=stderr, results=results, error=self.error)
+        return Execution(**vars(self.summary), stdout=stdout, stderr=stderr, results=results, error=self.error)
 
-    async def follow(self) -> AsyncGenerator[list[Printed | Result]]:
-        """Yields output as it comes, and then sets `error` and `ending`. Closing this early interrupts the cell."""
+    async def follow(self) -> AsyncGenerator[list[StreamOutput | Result]]:
+        """Yields output as it comes, and then sets `error` and `summary`. Closing this early interrupts the cell."""
         collector = self._collector
         try:
             while collector.has_pending or not self._task.done():
@@ -90,12 +90,15 @@ class Run:
                 entry.facts = {"action": "end", **fields}
                 await self._run_locked()
                 self._collector.close()
-                entry.facts |= {"exception": self.error and self.error.name, "timed_out": self.ending.timed_out or None}
+                entry.facts |= {
+                    "exception": self.error and self.error.name,
+                    "timed_out": self.summary.timed_out or None,
+                }
         if left_out := self._collector.left_out:
             limit = f"A cell's results may take {MAX_RESULTS_SIZE >> 20} MiB in all. Write large ones to files."
             self._notices.append(f"Results left out: {left_out}. {limit}")
-        self.ending.truncated = self._collector.truncated
-        self.ending.note = " ".join(filter(None, [*self._notices, box.traffic.hint_since(mark)])) or None
+        self.summary.truncated = self._collector.truncated
+        self.summary.note = " ".join(filter(None, [*self._notices, box.traffic.hint_since(mark)])) or None
 
     async def _run_locked(self) -> None:
         context, clock, timeout = self._context, asyncio.get_running_loop().time, self._cell.timeout
@@ -104,7 +107,7 @@ class Run:
             async with asyncio.timeout(timeout):
                 await context.cell_lock.acquire()
         except TimeoutError:
-            self.ending.timed_out = True
+            self.summary.timed_out = True
             return self._fail("Timeout", f"The context was busy for all of {timeout:g} s, so the code did not run.")
         try:
             self._has_lock, waited = True, clock() - requested_at
@@ -113,7 +116,7 @@ class Run:
             if self._is_abandoned:
                 raise asyncio.CancelledError
             if exit_reason := context.take_exit_reason():
-                self.ending.state_lost = True
+                self.summary.state_lost = True
                 notice = f"Before this cell, the kernel {exit_reason}. The cell ran in a new one, with no variables."
                 self._notices.append(notice)
             await self._run(kernel, None if timeout is None else timeout - waited)
@@ -129,7 +132,7 @@ class Run:
             try:
                 async with asyncio.timeout(None) as limit:
                     self._running, self._context.is_running_a_cell = (kernel, limit), True
-                    self.ending.execution_count = await kernel.run(self._cell.code, self._cell.env, self._collector)
+                    self.summary.execution_count = await kernel.run(self._cell.code, self._cell.env, self._collector)
             finally:
                 self._running = None
                 if timer:
@@ -147,10 +150,10 @@ class Run:
         except asyncio.CancelledError:
             kernel.disconnect()
             raise
-        timeout_message = f"The code ran out of its {self._cell.timeout:g} s." if self.ending.timed_out else ""
+        timeout_message = f"The code ran out of its {self._cell.timeout:g} s." if self.summary.timed_out else ""
         if kernel.exit_reason:
             self._context.take_exit_reason()
-            self.ending.state_lost = True
+            self.summary.state_lost = True
             message = f"{timeout_message} The kernel {kernel.exit_reason}. {_STATE_LOST}".strip()
             self._fail("Timeout" if timeout_message else "KernelDied", message)
         elif timeout_message:
@@ -161,7 +164,7 @@ class Run:
         self._collector.error = CodeError(name=name, value=value, traceback=self.error.traceback if self.error else "")
 
     def _time_out(self) -> None:
-        self.ending.timed_out = True
+        self.summary.timed_out = True
         self._stop()
 
     def _stop(self) -> None:

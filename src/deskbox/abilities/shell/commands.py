@@ -14,7 +14,7 @@ from .. import HEARTBEAT
 from ..files.paths import Scope
 from . import output, processes
 from .output import Excerpt
-from .processes import Process, Reading, Size
+from .processes import OutputRead, Process, Size
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,7 +58,7 @@ async def run(scope: Scope, command: Command, budget: int) -> Result:
         if command.stdin:
             await channel.send(command.stdin)
             channel.end()
-        first = Reading.of(*await channel.result())
+        first = OutputRead.of(*await channel.result())
     blocked = scope.box.traffic.hint_since(mark)
     if all(len(piece.data) == size for piece, size in zip(first.chunks, first.process.sizes, strict=True)):
         return Result(first.process, [Excerpt(piece.data) for piece in first.chunks], blocked)
@@ -80,7 +80,7 @@ async def start(scope: Scope, command: Command, *, paced: bool = False) -> Proce
 
 async def follow(
     scope: Scope, process: Process, offsets: tuple[int, int] = (0, 0), *, pacing: bool = True
-) -> AsyncGenerator[Reading]:
+) -> AsyncGenerator[OutputRead]:
     """Yields all of a process's output as it comes. The last reading has its exit code."""
     final_sizes = None
     while True:

@@ -7,7 +7,7 @@ from ...base.errors import DeskboxError
 from ...box.box import Box
 from ...guest.shared.protocol import WINDOW
 from . import processes
-from .processes import Chunk, Process, Reading
+from .processes import Chunk, OutputRead, Process
 
 MARKER = "... output truncated ..."
 STREAMS = ("stdout", "stderr")
@@ -45,7 +45,7 @@ def decode(data: bytes) -> str:
     return data.decode("utf-8", "replace")
 
 
-async def excerpts(box: Box, first: Reading, budgets: tuple[int, int]) -> list[Excerpt]:
+async def excerpts(box: Box, first: OutputRead, budgets: tuple[int, int]) -> list[Excerpt]:
     """Returns each stream within its budget of bytes. `first` was read from the start, after the command ended."""
     found = []
     for index, (piece, size, budget) in enumerate(zip(first.chunks, first.process.sizes, budgets, strict=True)):
@@ -111,7 +111,7 @@ async def pages(
     return reading.process, found
 
 
-def _pages(reading: Reading, offsets: tuple[int, int], as_text: bool) -> list[Page]:
+def _pages(reading: OutputRead, offsets: tuple[int, int], as_text: bool) -> list[Page]:
     found = []
     for piece, offset, size in zip(reading.chunks, offsets, reading.process.sizes, strict=True):
         data = piece.data

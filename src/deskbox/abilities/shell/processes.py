@@ -91,13 +91,13 @@ class Chunk:
 
 
 @dataclasses.dataclass(frozen=True)
-class Reading:
+class OutputRead:
     process: Process
     chunks: tuple[Chunk, Chunk]
     """The chunks of stdout and of stderr."""
 
     @classmethod
-    def of(cls, fields: Fields, blob: bytes) -> "Reading":
+    def of(cls, fields: Fields, blob: bytes) -> "OutputRead":
         output = checked(_Output, fields)
         stdout, stderr = Chunk(output.starts[0], blob[: output.split]), Chunk(output.starts[1], blob[output.split :])
         return cls(output.process, (stdout, stderr))
@@ -126,11 +126,11 @@ async def read(
     wait: float = 0,
     eager: bool = False,
     **more: Unpack[requests.ReadOptions],
-) -> Reading:
+) -> OutputRead:
     """Reads up to `limit` bytes of each stream. It first waits `wait` seconds for the end or, if `eager`, output."""
     request = requests.PROCESS_READ(id=process_id, offsets=offsets, limit=limit, wait=wait, eager=eager, **more)
     async with open_request(box, request, timeout=wait + TIMEOUT, explain=_explain) as channel:
-        return Reading.of(*await channel.result())
+        return OutputRead.of(*await channel.result())
 
 
 async def state_of(box: Box, process_id: str, wait: float = 0) -> Process | None:

@@ -48,7 +48,7 @@ class ScreenView(_Model):
     """The current offset in the output. Pass it as `since` to get only later output."""
 
 
-class Turn(_Model):
+class WaitResult(_Model):
     reason: Reason
     """What ended the wait."""
     exit_code: int | None
@@ -132,12 +132,12 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
         raise DeskboxError(error.code, f"The input was sent, so do not repeat it. {error}") from None
 
 
-async def result_of(terminal: Terminal, origin: Origin, outcome: Outcome, limit: int) -> Turn:
+async def result_of(terminal: Terminal, origin: Origin, outcome: Outcome, limit: int) -> WaitResult:
     """Returns the result of a send or a wait."""
     exit_code = {"prompt": terminal.shell.exit_code, "exit": terminal.exit_code}.get(outcome.reason)
     text = await terminal.ask("text", since=origin.offset, limit=limit, command_only=origin.began_command)
     gap = f"\n{MARKER}\n[Read on from offset {origin.offset}.]\n" if text["cut"] else ""
-    return Turn(
+    return WaitResult(
         reason=outcome.reason,
         exit_code=exit_code,
         wants_more=outcome.reason == "prompt" and terminal.shell.wants_more,

@@ -5,7 +5,7 @@ from typing import Literal
 from mcp import types
 from pydantic import Field
 
-from ...abilities.code import Cell, CodeError, ContextId, Execution, Interpreter, Language, Result, within
+from ...abilities.code import Cell, CodeError, ContextId, Execution, Interpreter, Language, Result, truncate_middle
 from ...base.errors import DeskboxError
 from ...state.spec import MAX_DURATION_SECONDS, SystemText, Text
 from .shell import DEFAULT_TIMEOUT
@@ -70,7 +70,7 @@ def _format_execution(execution: Execution, budget: int) -> str:
     for done, name in enumerate(sorted(parts, key=lambda name: len(parts[name]))):
         share = budget // (len(parts) - done)
         budget -= min(share, len(parts[name]))
-        parts[name] = within(parts[name], share)
+        parts[name] = truncate_middle(parts[name], share)
     lines = [f"{name}:\n{text.rstrip()}" for name, text in parts.items() if text] or ["(no output)"]
     return "\n".join([*lines, *([f"note: {execution.note}"] if execution.note else [])])
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from ...abilities.shell.output import MARKER
 from ...abilities.terminal import interaction
-from ...abilities.terminal.interaction import ScreenView, Turn
+from ...abilities.terminal.interaction import ScreenView, WaitResult
 from ...abilities.terminal.registry import MAIN, Cols, Name, Rows, Terminals, TerminalSpec
 from ...abilities.terminal.session import Terminal
 from ...abilities.terminal.wait import Origin, Until, Wait, wait_for
@@ -102,13 +102,13 @@ def _format_terminal(terminal: Terminal) -> str:
     return f"{terminal.name}: {(terminal.command or 'shell')[:100]!r} {state}{watching}"
 
 
-def _format_reason(turn: Turn) -> str:
+def _format_reason(turn: WaitResult) -> str:
     code = "" if turn.exit_code is None else f" exitCode={turn.exit_code}"
     explanation = "the shell wants the rest of the command" if turn.wants_more else _REASONS[turn.reason]
     return f"reason={turn.reason}{code} ({explanation})"
 
 
-def _format_turn(turn: Turn) -> str:
+def _format_turn(turn: WaitResult) -> str:
     screen = turn.screen
     if screen.full_screen or turn.redrawn:
         return f"{_format_reason(turn)}\n{_format_screen(screen)}"

@@ -7,7 +7,7 @@ import pydantic_core
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from ...abilities.code import Cell, Context, ContextId, Execution, Interpreter, Language, Printed
+from ...abilities.code import Cell, Context, ContextId, Execution, Interpreter, Language, StreamOutput
 from ...state.spec import MAX_DURATION_SECONDS, Environment, Strict, SystemText, Text
 from ..routing.context import Body, principal_of, scope_of, while_connected
 from ..routing.streaming import NDJSON, json_events
@@ -77,15 +77,15 @@ async def _events(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]
 
     run = await interpreter.start(cell)
     try:
-        yield line("start", context=run.ending.context)
+        yield line("start", context=run.summary.context)
         async with contextlib.aclosing(run.follow()) as batches:
             async for batch in batches:
                 lines = (
-                    line(item.stream, data=item.data) if isinstance(item, Printed) else line("result", result=item)
+                    line(item.stream, data=item.data) if isinstance(item, StreamOutput) else line("result", result=item)
                     for item in batch
                 )
                 yield b"".join(lines) or line("alive")
-        yield (line("exception", error=run.error) if run.error else b"") + line("end", **vars(run.ending))
+        yield (line("exception", error=run.error) if run.error else b"") + line("end", **vars(run.summary))
     finally:
         run.abandon()
 

@@ -5,7 +5,7 @@ import json
 from mcp import types
 from pydantic import Field
 
-from ...abilities.browser.models import Action, Look, Selector
+from ...abilities.browser.models import Action, PageQuery, Selector
 from ...abilities.browser.session import Browser
 from ...abilities.files import filesystem, read
 from ...abilities.files.paths import Scope
@@ -119,7 +119,7 @@ async def browser_navigate(caller: Caller, args: UrlArguments) -> str:
 @tool("browser_screenshot", read_only=True)
 async def browser_screenshot(caller: Caller, args: Arguments) -> types.CallToolResult:
     """Take a screenshot of the page."""
-    look = Look(full_page=True, timeout=actions.DEFAULT_TIMEOUT)
+    look = PageQuery(full_page=True, timeout=actions.DEFAULT_TIMEOUT)
     _, png = await (await _browser(caller)).capture(caller.agent, "screenshot", look)
     return types.CallToolResult(content=[image_content(png)])
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
-from ....abilities.browser.models import Action, Frame, Touch
+from ....abilities.browser.models import Action, Frame, ViewerInput
 from ....abilities.browser.session import Browser
 from ....base.errors import DeskboxError
 from ...http.errors import error_event
@@ -57,7 +57,7 @@ async def _receive_input(socket: WebSocket, browser: Browser) -> None:
         while (message := await socket.receive())["type"] == "websocket.receive":
             try:
                 command = _parse_message(message.get("text") or "")
-                if isinstance(command, Touch):
+                if isinstance(command, ViewerInput):
                     await browser.send_input(principal, command)
                 elif len(pending := [task for task in pending if not task.done()]) < 10:
                     pending.append(slow_actions.create_task(act(command)))
@@ -67,7 +67,7 @@ async def _receive_input(socket: WebSocket, browser: Browser) -> None:
             task.cancel()
 
 
-def _parse_message(text: str) -> Action | Touch:
+def _parse_message(text: str) -> Action | ViewerInput:
     try:
         match fields := json.loads(text):
             case {"type": "navigate", "url": url}:
@@ -78,7 +78,7 @@ def _parse_message(text: str) -> Action | Touch:
                 return Action.checked(action=f"{action}_tab", tab=fields.get("id"))
             case {"type": "dialog", "accept": accept}:
                 return Action(action="accept" if accept else "dismiss", text=fields.get("text"))
-        return Touch.model_validate(fields)
+        return ViewerInput.model_validate(fields)
     except (ValueError, RecursionError):
         raise DeskboxError("invalid_request", "That is not a valid message for the browser's live view.") from None
 

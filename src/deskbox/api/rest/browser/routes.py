@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request
 from starlette.responses import JSONResponse, Response
 
 from ....abilities.browser import models
-from ....abilities.browser.models import Action, Look, Pixels, Ref, Selector, Timeout
+from ....abilities.browser.models import Action, PageQuery, Pixels, Ref, Selector, Timeout
 from ....abilities.browser.session import Browser
 from ....base.errors import DeskboxError
 from ....state.spec import Strict, Text
@@ -17,7 +17,7 @@ from . import actions
 
 per_box = APIRouter(prefix="/browser", tags=["browser"])
 
-LookQuery = Annotated[Look, Query()]
+LookQuery = Annotated[PageQuery, Query()]
 TabName = Annotated[str, Query(max_length=40)]
 
 
@@ -53,7 +53,7 @@ class EvaluateBody(InTab):
     timeout: Timeout = actions.DEFAULT_TIMEOUT
 
 
-class ScreenshotQuery(Look):
+class ScreenshotQuery(PageQuery):
     full_page: bool = True
     raw: bool = False
     """Respond with the image itself, instead of JSON."""
@@ -148,7 +148,7 @@ async def page_text(request: Request, look: LookQuery) -> models.Excerpt:
 @per_box.get("/pdf", response_class=Response)
 async def pdf(request: Request, tab: TabName | None = None) -> Response:
     """Print the page to PDF."""
-    _, content = await (await _browser(request)).capture(principal_of(request), "pdf", Look(tab=tab, timeout=60))
+    _, content = await (await _browser(request)).capture(principal_of(request), "pdf", PageQuery(tab=tab, timeout=60))
     return Response(content, media_type="application/pdf", headers=SANDBOX_HEADERS)
 
 

@@ -10,7 +10,7 @@ from starlette.responses import Response, StreamingResponse
 from ....abilities.terminal import interaction
 from ....abilities.terminal.emulator.asciicast import join_parts
 from ....abilities.terminal.emulator.limits import SCROLLBACK_LINES
-from ....abilities.terminal.interaction import ScreenView, Turn
+from ....abilities.terminal.interaction import ScreenView, WaitResult
 from ....abilities.terminal.recordings import Recording, Recordings
 from ....abilities.terminal.registry import Cols, Rows, Terminals, TerminalSpec
 from ....abilities.terminal.session import Terminal
@@ -133,7 +133,7 @@ async def close_terminal(request: Request, name: str) -> None:
 
 
 @per_box.post("/{name}/input")
-async def send_input(request: Request, name: str, body: TerminalInput) -> Turn:
+async def send_input(request: Request, name: str, body: TerminalInput) -> WaitResult:
     """Send text, a paste and keys, then wait."""
     terminal = await _terminal(request, name)
     typed = interaction.Input(text=body.text, paste=body.paste, keys=body.keys)
@@ -143,7 +143,7 @@ async def send_input(request: Request, name: str, body: TerminalInput) -> Turn:
 
 
 @per_box.post("/{name}/wait")
-async def wait(request: Request, name: str, body: WaitFromBody) -> Turn:
+async def wait(request: Request, name: str, body: WaitFromBody) -> WaitResult:
     """Wait without sending anything."""
     terminal = await _terminal(request, name)
     origin = Origin.at(terminal, body.since)

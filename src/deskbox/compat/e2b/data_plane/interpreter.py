@@ -12,7 +12,17 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
-from ....abilities.code import LANGUAGES, Cell, CodeError, Context, Ending, Interpreter, Language, Printed, Result
+from ....abilities.code import (
+    LANGUAGES,
+    Cell,
+    CellSummary,
+    CodeError,
+    Context,
+    Interpreter,
+    Language,
+    Result,
+    StreamOutput,
+)
 from ....abilities.files import paths
 from ....api.routing.context import parse_json, principal_of, while_connected
 from ....api.routing.streaming import NDJSON, Stream
@@ -57,8 +67,8 @@ def _describe_context(context: Context) -> Line:
     return {"id": context.id, "language": context.language, "cwd": context.cwd}
 
 
-def _output_line(item: Printed | Result) -> Line:
-    if isinstance(item, Printed):
+def _output_line(item: StreamOutput | Result) -> Line:
+    if isinstance(item, StreamOutput):
         return {"type": item.stream, "text": item.data, "timestamp": time.time_ns()}
     line = item.model_dump(exclude={"is_main", "table"}) | {"type": "result", "is_main_result": item.is_main}
     # Its users expect a string's value, not its repr.
@@ -69,8 +79,8 @@ def _output_line(item: Printed | Result) -> Line:
     return line
 
 
-def _last_lines(error: CodeError | None, ending: Ending) -> list[Line]:
-    lines = [_output_line(Printed("stderr", f"[{ending.note}]\n"))] if ending.note else []
+def _last_lines(error: CodeError | None, ending: CellSummary) -> list[Line]:
+    lines = [_output_line(StreamOutput("stderr", f"[{ending.note}]\n"))] if ending.note else []
     if error:
         lines.append({"type": "error", **error.model_dump()})
     if ending.execution_count is not None:
@@ -113,7 +123,7 @@ async def _lines(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]:
         async with contextlib.aclosing(run.follow()) as batches:
             async for batch in batches:
                 yield encoded(map(_output_line, batch)) or alive
-        yield encoded(_last_lines(run.error, run.ending))
+        yield encoded(_last_lines(run.error, run.summary))
     except DeskboxError as error:
         if errors.is_dead(error):  # when the connection breaks, the SDK asks whether the sandbox is gone
             raise
