@@ -35,7 +35,7 @@ def first_problem_in_secret(error: ValidationError, fields: Collection[str], sub
 def all_problems(error: ValidationError) -> str:
     """Returns "field: what is wrong" for each problem, separated by semicolons."""
     problems = (f"{'.'.join(map(str, problem['loc']))}: {reason(problem['msg'])}" for problem in error.errors())
-    return "; ".join(problems)[:1000].encode(errors="refield").decode()
+    return "; ".join(problems)[:1000].encode(errors="replace").decode()
 
 
 def reason(message: str) -> str:
