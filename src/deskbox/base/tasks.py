@@ -1,9 +1,11 @@
-"""The server's background tasks, the long jobs that callers share, and the flag that says it is shutting down."""
+"""Helpers for asyncio: background tasks, shared jobs, cancellation, waiting for a condition, and back-off."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+import random
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
 from .errors import DeskboxError
@@ -61,9 +63,23 @@ class BackgroundTasks:
 
     async def close(self) -> None:
         """Cancels every task and waits for it to end."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(*self._tasks)
+
+
+async def cancel_all(*tasks: asyncio.Task[Any]) -> None:
+    """Cancels the tasks and waits for them to end. Their errors are dropped."""
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def run_until_first_done(*coroutines: Coroutine[Any, Any, None]) -> None:
+    """Runs the coroutines until the first one returns or raises, then cancels the others."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel_all(*tasks)
 
 
 def ignore_progress(progress: object) -> None:
@@ -140,3 +156,43 @@ class CancellableWait:
             raise
         finally:
             self._timeout = None
+
+
+class Changes:
+    """Wakes tasks that wait for a condition. Code that may have made a condition true calls `notify`."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._followers: weakref.WeakSet[Changes] = weakref.WeakSet()
+        self._event = asyncio.Event()
+
+    def notify(self) -> None:
+        self.count += 1
+        self._event.set()
+        self._event = asyncio.Event()
+        for follower in self._followers:
+            follower.notify()
+
+    def add_follower(self, follower: "Changes") -> None:
+        self._followers.add(follower)
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        """Waits until `condition` holds. Returns False if the timeout came first."""
+        try:
+            async with asyncio.timeout(timeout):
+                while not condition():
+                    await self._event.wait()
+        except TimeoutError:
+            return bool(condition())
+        return True
+
+    async def after(self, count: int, timeout: float | None = None) -> bool:
+        return await self.until(lambda: self.count != count, timeout)
+
+
+def backoff(initial: float, maximum: float) -> Iterator[float]:
+    """Yields delays in seconds that double up to `maximum`. Jitter keeps callers that failed together apart."""
+    delay = initial
+    while True:
+        yield delay * random.uniform(0.75, 1.25)
+        delay = min(2 * delay, maximum)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import ipaddress
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, Literal, get_args
 
 from ..base.errors import DeskboxError
@@ -200,6 +200,21 @@ class NetworkPolicy:
         if _in_any(address, self._private):
             return PRIVATE
         return None if matching or self.mode == "public" else NOT_LISTED
+
+
+@dataclasses.dataclass(frozen=True)
+class Attempt:
+    host: str
+    port: int | None
+    """None for a DNS query."""
+    allowed: bool
+    reason: str | None = None
+    rule: str | None = None
+    """The allow rule that would permit the attempt, if there is one."""
+
+
+AttemptCallback = Callable[[str, Attempt, int], None]
+"""A callback that receives a box's id, an attempt, and how many times it was made."""
 
 
 def rule_for(host: str, port: int | None, reason: str) -> str | None:

@@ -17,8 +17,7 @@ from ..base import workers
 from ..base.errors import DeskboxError
 from ..base.home import Home, connect_to, listen_at
 from ..base.tasks import BackgroundTasks
-from .policy import NetworkPolicy
-from .reports import Attempt, AttemptCallback
+from .policy import Attempt, AttemptCallback, NetworkPolicy
 
 _TIMEOUT = 60
 _MAX_MESSAGES_PER_READ = 200

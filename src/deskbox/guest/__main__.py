@@ -1,3 +1,5 @@
+"""Runs the guest: python -m deskbox.guest."""
+
 from .programs.main import main
 
 main()

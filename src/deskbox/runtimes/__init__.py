@@ -8,8 +8,7 @@ from ..egress.policy import NetworkPolicy
 from ..images.progress import Progress, Report
 from ..transport import TlsSocket
 from .box_config import BoxConfig, Mount, Volume
-from .images import Image, Images
-from .interface import Capabilities, Enforcement, Finding, Instance, Runtime, Usage
+from .interface import Capabilities, Enforcement, Finding, Image, Images, Instance, Runtime, Usage
 from .snapshots import Difference, DiffQuery, Frozen, Proposal, Reviews, SnapshotResult, Snapshots
 
 __all__ = [

@@ -2,17 +2,18 @@
 
 import asyncio
 import contextlib
+import functools
 import secrets
 import socket
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from ..base.errors import DeskboxError
-from ..base.tasks import BackgroundTasks
+from ..base.tasks import BackgroundTasks, backoff, run_until_first_done
+from ..egress import streams
 from ..egress.worker_client import EgressClient
 from ..images.config import ImageConfig
-from .backoff import backoff
 from .box_config import BoxConfig
 from .interface import Instance
 
@@ -98,7 +99,8 @@ async def relay_to_socket(
 
     async def run(cleanup: contextlib.AsyncExitStack) -> None:
         async with cleanup:
-            await run_until_first_done(_copy(read_chunks(reader), send), _copy(incoming, sender(writer)))
+            deliver = functools.partial(streams.send, writer)
+            await run_until_first_done(_copy(read_chunks(reader), send), _copy(incoming, deliver))
 
     task = tasks.spawn(run(cleanup.pop_all()))
     await asyncio.sleep(0)  # a task that is cancelled before it has started would close nothing
@@ -110,27 +112,6 @@ async def read_chunks(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
         yield data
 
 
-def sender(writer: asyncio.StreamWriter) -> Callable[[bytes], Awaitable[None]]:
-    """Returns a function that writes to `writer`, and waits while its buffer is full."""
-
-    async def send(data: bytes) -> None:
-        writer.write(data)
-        await writer.drain()
-
-    return send
-
-
 async def _copy(source: AsyncIterator[bytes], send: Callable[[bytes], Awaitable[object]]) -> None:
     async for data in source:
         await send(data)
-
-
-async def run_until_first_done(*directions: Coroutine[Any, Any, None]) -> None:
-    """Runs the coroutines until the first one returns or raises, then cancels the others."""
-    tasks = [asyncio.create_task(direction) for direction in directions]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)  # whoever holds the socket sees that it ended

@@ -1,16 +1,6 @@
 """The server's end of a connection to a guest."""
 
 from .multiplexer import MAX_CHANNELS, Channel, Fields, Link, LinkLostError, TlsSocket, sanitize
-from .streams import Stream, stream_over
+from .streams import Stream
 
-__all__ = [
-    "MAX_CHANNELS",
-    "Channel",
-    "Fields",
-    "Link",
-    "LinkLostError",
-    "Stream",
-    "TlsSocket",
-    "sanitize",
-    "stream_over",
-]
+__all__ = ["MAX_CHANNELS", "Channel", "Fields", "Link", "LinkLostError", "Stream", "TlsSocket", "sanitize"]

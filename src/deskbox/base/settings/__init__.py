@@ -2,18 +2,6 @@
 
 from .loading import load, passed_env, read_toml, value_of
 from .table import OPTIONS, Settings
-from .values import ACCOUNTS, Account, ListOf, lenient_switch, switch
+from .values import ACCOUNTS, Account
 
-__all__ = [
-    "ACCOUNTS",
-    "OPTIONS",
-    "Account",
-    "ListOf",
-    "Settings",
-    "lenient_switch",
-    "load",
-    "passed_env",
-    "read_toml",
-    "switch",
-    "value_of",
-]
+__all__ = ["ACCOUNTS", "OPTIONS", "Account", "Settings", "load", "passed_env", "read_toml", "value_of"]

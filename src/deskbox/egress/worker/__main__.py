@@ -19,8 +19,7 @@ from typing import Any
 import uvloop
 
 from ...base import workers
-from ..policy import NetworkPolicy
-from ..reports import Attempt
+from ..policy import Attempt, NetworkPolicy
 from .attachment import BoxTraffic
 from .firewall import Firewall, log
 

@@ -10,9 +10,11 @@ from collections.abc import Coroutine
 from typing import Any
 
 from ...base import workers
+from ...base.tasks import cancel_all
 from ...guest.shared.protocol import PENDING_CONNECTION, GuestError
 from ...guest.shared.requests import EGRESS_CARRY, EGRESS_WATCH
-from ...transport import Link, LinkLostError, Stream, stream_over
+from ...transport import Link, LinkLostError, Stream
+from ...transport.streams import stream_over
 from ..streams import relay, reset
 from . import proxy, resolver
 from .firewall import DeniedError, Firewall
@@ -39,7 +41,7 @@ class BoxTraffic:
             await workers.readable(box_ended)
         finally:
             os.close(box_ended)
-            await _cancel(*accepting, *self._open)
+            await cancel_all(*accepting, *self._open)
             for listener in listeners:
                 listener.close()
 
@@ -61,7 +63,7 @@ class BoxTraffic:
                     buffer = buffer[complete:]
         finally:
             link.close()
-            await _cancel(*self._open)
+            await cancel_all(*self._open)
 
     async def _serve_relayed(self, link: Link, number: int, role: str, address: bytes, port: int) -> None:
         with contextlib.suppress(GuestError, LinkLostError):
@@ -130,9 +132,3 @@ class BoxTraffic:
                         return
                     writer.write(len(reply).to_bytes(2) + reply)
                     await writer.drain()
-
-
-async def _cancel(*tasks: asyncio.Task[None]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,6 +1,7 @@
 """One box's firewall, which checks and logs every DNS query and connection."""
 
 import asyncio
+import collections
 import contextlib
 import functools
 import ipaddress
@@ -15,8 +16,7 @@ from typing import Any
 import psutil
 
 from ...transport import Stream
-from ..policy import NO_NETWORK, NOT_LISTED, Address, Network, NetworkPolicy, rule_for
-from ..reports import Attempt, ReportThrottle
+from ..policy import NO_NETWORK, NOT_LISTED, Address, Attempt, Network, NetworkPolicy, rule_for
 from ..streams import with_timeout
 from .sniff import UNREADABLE
 
@@ -24,6 +24,8 @@ CONNECT_TIMEOUT = 20
 _MAX_CONCURRENT_LOOKUPS = 8
 _MAX_ADDRESSES, _MAX_NAMES_PER_ADDRESS = 4096, 64
 _MAX_CONDITIONS = 64
+# Reports to the server are rate-limited, so that a box cannot flood it.
+_MAX_IMMEDIATE, _MAX_PENDING, _PERIOD = 40, 40, 1
 
 log = logging.getLogger("deskbox.egress")
 
@@ -34,6 +36,30 @@ class DeniedError(Exception):
         self.explanation = f"Deskbox blocked {attempt.host}{port}: {attempt.reason}."
         if attempt.rule:
             self.explanation += f" If you need it, ask the owner to run: deskbox network allow -b {box} {attempt.rule}"
+
+
+class ReportThrottle:
+    """Sends each second's first attempts at once, to precede the command's result, and batches the rest."""
+
+    def __init__(self, deliver: Callable[[Attempt, int], None]) -> None:
+        self._deliver = deliver
+        self._sent: collections.Counter[bool] = collections.Counter()
+        self._pending: collections.Counter[Attempt] = collections.Counter()
+
+    def add(self, attempt: Attempt) -> None:
+        if not self._sent:
+            asyncio.get_running_loop().call_later(_PERIOD, self._flush)
+        self._sent[attempt.allowed] += 1
+        if self._sent[attempt.allowed] <= _MAX_IMMEDIATE:
+            self._deliver(attempt, 1)
+        elif attempt in self._pending or len(self._pending) < _MAX_PENDING:
+            self._pending[attempt] += 1
+
+    def _flush(self) -> None:
+        for attempt, count in self._pending.items():
+            self._deliver(attempt, count)
+        self._pending.clear()
+        self._sent.clear()
 
 
 class Firewall:

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import h11
 
+from ...base.tasks import run_until_first_done
 from ...transport import Stream
 from .. import ca
 from ..mask import Mask
@@ -241,12 +242,7 @@ async def _relay_upgraded(box: Peer, host: Peer) -> None:
             while data := await source.read():
                 await target.write(data)
 
-    copies = [asyncio.create_task(copy(box, host)), asyncio.create_task(copy(host, box))]
-    try:
-        await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in copies:
-            task.cancel()
+    await run_until_first_done(copy(box, host), copy(host, box))
 
 
 async def _send_error(box: Peer, status: int, explanation: str) -> None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import select
+import sys
 import termios
 import time
 
 from ..shared.protocol import GuestError
-from . import children, foreground, loop, ptys
+from . import children, loop, ptys
+from .paths import printable, read_small
 from .process import Output
 from .spool import Log, Spool
 
@@ -27,6 +29,8 @@ _INTERRUPT = b"\x03"
 _COMMAND_ENDED = b"\x1b]133;D"
 _MAX_SIZES = 200
 _HANG_UP_GRACE = 0.5
+
+_READ_CALLS = {"x86_64": (b"0", b"19"), "aarch64": (b"63", b"65"), "riscv64": (b"63", b"65")}
 
 
 class Terminal:
@@ -98,12 +102,12 @@ class Terminal:
         if self.ended:
             return {"size": self.output.log.size}
         unread, group = self._has_unread_input(), self._foreground()
-        pids = foreground.members(group) if thorough else [group]
+        pids = _group_members(group) if thorough else [group]
         flags = termios.tcgetattr(self._slave)[3]
         state = {
-            "foreground": foreground.name_of(group),
-            "busy": unread or not all(map(foreground.is_asleep, pids)),
-            "reading": thorough and any(foreground.is_reading(pid, self._path) for pid in pids),
+            "foreground": _group_name(group),
+            "busy": unread or not all(map(_is_asleep, pids)),
+            "reading": thorough and any(_is_reading(pid, self._path) for pid in pids),
             "line_mode": bool(flags & termios.ICANON),
             "echo": bool(flags & termios.ECHO),
             "signals": bool(flags & termios.ISIG),
@@ -233,3 +237,32 @@ class Terminal:
         poller = loop.new_poller()
         poller.register(self._slave, select.POLLIN)
         return bool(poller.poll(0))
+
+
+def _group_name(group: int) -> str:
+    if sys.platform != "linux":
+        return ""
+    name = read_small(f"/proc/{group}/comm")
+    name = name or b"".join(read_small(f"/proc/{pid}/comm") for pid in _group_members(group)[:1])
+    return printable(os.fsdecode(name.rstrip(b"\n")))
+
+
+def _group_members(group: int) -> list[int]:
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit()) if sys.platform == "linux" else ()
+    return [pid for pid in pids if children.stat_fields(pid)[2:3] == [b"%d" % group]]
+
+
+def _is_asleep(pid: int) -> bool:
+    """Whether the process is sleeping. It is assumed to be where the system does not say."""
+    return children.stat_fields(pid)[:1] not in ([b"R"], [b"D"])
+
+
+def _is_reading(pid: int, terminal: str) -> bool:
+    """Whether the process is blocked in a read of the terminal. A wait in select or poll is not detected."""
+    call = read_small(f"/proc/{pid}/syscall").split()
+    if len(call) < 2 or call[0] not in _READ_CALLS.get(os.uname().machine, ()):
+        return False
+    try:
+        return os.readlink(f"/proc/{pid}/fd/{int(call[1], 16)}") in (terminal, "/dev/tty")
+    except OSError:
+        return False

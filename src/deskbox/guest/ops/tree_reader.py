@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ..core.connection import describe
 from ..shared import inodes, tree_format
+from ..shared.inodes import closing
 from ..shared.protocol import GuestError
 from ..shared.tree_format import SPAN, Entry
 
@@ -56,14 +57,6 @@ def open_inside(folder: int, name: str, flags: int = 0) -> int:
         return os.open(name, flags | os.O_NOATIME, dir_fd=folder)
     except PermissionError:
         return os.open(name, flags, dir_fd=folder)
-
-
-@contextlib.contextmanager
-def closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
 
 
 @contextlib.contextmanager

@@ -5,8 +5,9 @@ import stat
 from collections.abc import Iterator
 
 from ..shared import inodes, tree_format
+from ..shared.inodes import closing
 from ..shared.tree_format import SPAN, Entry, listing_order
-from .tree_reader import WalkEntry, closing, errors_about, folder_of, is_sparse, open_inside, walk
+from .tree_reader import WalkEntry, errors_about, folder_of, is_sparse, open_inside, walk
 
 
 def clear(folders: list[str], box: str, entries: Iterator[Entry]) -> str:

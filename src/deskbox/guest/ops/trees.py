@@ -8,10 +8,11 @@ from typing import IO, TYPE_CHECKING
 
 from ..core import freezer, jobs, loop, users
 from ..shared import tree_format
+from ..shared.inodes import closing
 from ..shared.protocol import CHUNK, COUNT, GuestError
 from ..shared.tree_format import END, PIECE, SPAN, TEXT, Entry, record
 from . import tree_writer
-from .tree_reader import Lister, closing, errors_about, folder_of, open_inside
+from .tree_reader import Lister, errors_about, folder_of, open_inside
 
 if TYPE_CHECKING:
     from ..core.connection import Call, Fields

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
+import struct
 import sys
 import time
 
-from ..core import inotify, loop, users
+from ..core import loop, users
 from ..core.paths import printable, resolve
 from ..shared.atomic_write import NEW_TEMP_PREFIX, TEMP_PREFIX
 from ..shared.protocol import GuestError
@@ -15,27 +17,78 @@ from .file_info import Describer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from ..core.connection import Call, Fields
     from ..shared import requests
+
+MODIFY, ATTRIB, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x4, 0x40, 0x80, 0x100, 0x200
+DELETE_SELF, MOVE_SELF, OVERFLOW, IGNORED, IS_FOLDER = 0x400, 0x800, 0x4000, 0x8000, 0x40000000
+
+_ONLY_FOLDER, _DONT_FOLLOW, _NOT_UNLINKED = 0x1000000, 0x2000000, 0x4000000
+_CHANGES = MODIFY | ATTRIB | MOVED_FROM | MOVED_TO | CREATE | DELETE | DELETE_SELF | MOVE_SELF
+_HEAD = struct.Struct("iIII")
+_READS_AT_ONCE = 16
 
 MAX_WATCHES, MAX_FOLDERS, MAX_QUEUED = 64, 8192, 10_000
 
 _MAX_PER_READ = 200
 _ABANDONED_AFTER = 600
 _KINDS = (
-    (inotify.CREATE | inotify.MOVED_TO, "create"),
-    (inotify.MODIFY, "write"),
-    (inotify.DELETE | inotify.DELETE_SELF, "remove"),
-    (inotify.MOVED_FROM | inotify.MOVE_SELF, "rename"),
-    (inotify.ATTRIB, "chmod"),
+    (CREATE | MOVED_TO, "create"),
+    (MODIFY, "write"),
+    (DELETE | DELETE_SELF, "remove"),
+    (MOVED_FROM | MOVE_SELF, "rename"),
+    (ATTRIB, "chmod"),
 )
 
 _watches: dict[str, Watch] = {}
-_inotify: inotify.Inotify | None = None
+_inotify: Inotify | None = None
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+class Inotify:
+    """A binding to inotify. A box uses one instance, because a user of the host has only 128."""
+
+    def __init__(self, on_events: Callable[[list[tuple[int, int, int, str]]], None]) -> None:
+        """Each event is a watch descriptor, a mask, a cookie that pairs the halves of a move, and a name."""
+        self._fd = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self._on_events = on_events
+        loop.on_readable(self._fd, self.collect)
+
+    def add(self, folder: str) -> int:
+        """Watches a directory and returns its watch descriptor, which is the same each time."""
+        wanted = _CHANGES | _ONLY_FOLDER | _DONT_FOLLOW | _NOT_UNLINKED
+        return _checked(_libc.inotify_add_watch(self._fd, os.fsencode(folder), wanted))
+
+    def remove(self, number: int) -> None:
+        _libc.inotify_rm_watch(self._fd, number)
+
+    def collect(self) -> None:
+        for _ in range(_READS_AT_ONCE):
+            try:
+                data, at, events = os.read(self._fd, 1 << 16), 0, []
+            except BlockingIOError:
+                return
+            while at < len(data):
+                number, mask, cookie, length = _HEAD.unpack_from(data, at)
+                at += _HEAD.size + length
+                events.append((number, mask, cookie, os.fsdecode(data[at - length : at].rstrip(b"\0"))))
+            self._on_events(events)
+
+    def close(self) -> None:
+        loop.close(self._fd)
 
 
 class Watch:
-    def __init__(self, notifier: inotify.Inotify, top: str, args: requests.WatchStart) -> None:
+    def __init__(self, notifier: Inotify, top: str, args: requests.WatchStart) -> None:
         self.user = users.current()
         self.changed = loop.Condition()
         self.queue: list[Fields] = []
@@ -79,9 +132,9 @@ class Watch:
                     self._inotify.remove(number)
 
     def handle_event(self, number: int, mask: int, cookie: int, name: str, describer: Describer | None) -> None:
-        if mask & inotify.OVERFLOW:
+        if mask & OVERFLOW:
             self.failure = "changes came faster than the system could report them"
-        if mask & inotify.IGNORED:
+        if mask & IGNORED:
             self.folders.pop(number, None)
         folder = self.folders.get(number)
         if folder is None or self.failure or (folder and not name):  # the parent's watch reports the directory itself
@@ -89,17 +142,17 @@ class Watch:
         path = os.path.join(folder, name) or "."
         # Our own writes rename a temporary file. They are reported as the plain writes that they stand for.
         if name.startswith(TEMP_PREFIX):
-            if mask & inotify.MOVED_FROM:
+            if mask & MOVED_FROM:
                 self._temp = cookie, name
-        elif mask & inotify.MOVED_TO and cookie == self._temp[0]:
+        elif mask & MOVED_TO and cookie == self._temp[0]:
             if self._temp[1].startswith(NEW_TEMP_PREFIX):
                 self._record("create", path, describer)
             self._record("write", path, describer)
         elif kind := next((kind for bits, kind in _KINDS if mask & bits), None):
             self._record(kind, path, describer)
-            if self._is_recursive and name and mask & inotify.IS_FOLDER:
+            if self._is_recursive and name and mask & IS_FOLDER:
                 if kind == "create":
-                    self.add_folder(path, describer, is_new=bool(mask & inotify.CREATE))
+                    self.add_folder(path, describer, is_new=bool(mask & CREATE))
                 elif kind == "rename":
                     self.remove_folder(path)
 
@@ -137,7 +190,7 @@ async def start(call: Call, args: requests.WatchStart) -> Fields:
         if time.monotonic() - _watches[oldest].read_at < _ABANDONED_AFTER:
             raise GuestError("too_many_watches", str(MAX_WATCHES))
         _end(oldest)
-    _inotify = _inotify or inotify.Inotify(_dispatch)
+    _inotify = _inotify or Inotify(_dispatch)
     _inotify.collect()  # earlier events do not belong to this watch
     watch = _watches[handle] = Watch(_inotify, top, args)
     try:

@@ -1,12 +1,22 @@
 """File system calls that every snapshot store needs and `os` lacks."""
 
+import contextlib
 import ctypes
 import errno
 import os
+from collections.abc import Iterator
 
 _WAIT_THEN_WRITE = 1 | 2
 
 _libc = ctypes.CDLL(None, use_errno=True)
+
+
+@contextlib.contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
 
 
 def attributes(file: int | str) -> dict[str, bytes]:

@@ -19,7 +19,7 @@ from ...images.names import HOST_IMAGE, Name, canonical_name
 from ...images.progress import Progress, Report
 from ...images.registry import credentials_for, pull_failure
 from ..box_config import BoxConfig
-from ..images import Image, Images
+from ..interface import Image, Images
 from .managed_images import MANAGED_REPOSITORY, ManagedImages
 from .state import Installation, container_name
 

@@ -6,9 +6,9 @@ import socket
 from typing import Any
 
 from ...base.errors import DeskboxError
+from ...base.tasks import backoff
 from ...images.engine import Engine, EngineError
 from .. import mount_protection
-from ..backoff import backoff
 from ..box_config import BoxConfig
 from ..interface import Usage
 from ..relayed import MAX_RETRY_DELAY, Relay, RelayedInstance

@@ -16,8 +16,8 @@ from typing import Any, Self, TypeVar
 
 from ...base.errors import DeskboxError, install_hint
 from ...base.settings import Settings
+from ...base.tasks import backoff
 from ...transport import sanitize
-from ..backoff import backoff
 
 if not all(map(importlib.util.find_spec, ("aiohttp", "kubernetes_asyncio"))):
     raise DeskboxError(

@@ -8,9 +8,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from ...base.errors import DeskboxError
 from ..box_config import BoxConfig
 from . import status
-from .guest_pod import GuestPod
+from .guest_pod import GuestPod, Keys
 from .instance import PodInstance
-from .keys import Keys
 from .launcher import Launcher
 from .manifests import Plan
 from .pods import Pods

@@ -1,26 +1,31 @@
-"""A pod with a running guest, and the requests that the runtime itself sends to that guest."""
+"""A pod with a running guest: its mutual TLS keys, and the requests that the runtime itself sends to that guest."""
 
 import asyncio
 import contextlib
+import dataclasses
+import datetime
 import functools
 import socket
 import ssl
+import tempfile
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 import pydantic
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from ...base.errors import DeskboxError
-from ...base.tasks import BackgroundTasks
+from ...base.tasks import BackgroundTasks, backoff, run_until_first_done
+from ...guest.shared import locations
 from ...guest.shared.locations import BOX_SERVER_NAME, POD_SERVER_NAME
 from ...guest.shared.protocol import GuestError
 from ...guest.shared.requests import POD_END, POD_USAGE, Request
 from ...transport import Fields, Link, LinkLostError, TlsSocket, sanitize
-from ..backoff import backoff
-from ..relayed import Relay, run_until_first_done
+from ..relayed import Relay
 from . import status
 from .api import ApiError
-from .keys import Keys
 from .manifests import GRACE_SECONDS
 from .pods import Pods
 from .streams import Dialer, unwrap_tls
@@ -35,6 +40,9 @@ _END_TIMEOUT = GRACE_SECONDS + 10
 _Count = Annotated[int, pydantic.Field(ge=0, lt=1 << 63)]
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)
 
+# A key lasts as long as its pod, and no clock may expire it sooner.
+_VALID = datetime.datetime(2000, 1, 1), datetime.datetime(9999, 1, 1)
+
 
 class EmptyResponse(pydantic.BaseModel):
     """The guest's empty response."""
@@ -48,6 +56,47 @@ class UsageResponse(pydantic.BaseModel):
 
 class DiskResponse(pydantic.BaseModel):
     bytes: _Count
+
+
+@dataclasses.dataclass(frozen=True)
+class Keys:
+    """The server's side of a pod's keys. The field names are stored with the box.
+
+    The guest and the server each trust the other's certificate, and no authority.
+    """
+
+    own: str = dataclasses.field(repr=False)
+    """The server's private key and certificate."""
+    guests_certificate: str
+
+    def context(self, private_folder: Path) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.minimum_version, context.check_hostname = ssl.TLSVersion.TLSv1_3, False
+        context.load_verify_locations(cadata=self.guests_certificate)
+        with tempfile.NamedTemporaryFile("w", dir=private_folder) as file:  # ssl loads keys only from files
+            file.write(self.own)
+            file.flush()
+            context.load_cert_chain(file.name)
+        return context
+
+
+def generate_keys() -> tuple[Keys, dict[str, str]]:
+    """Returns the server's side of new keys, and the files of the guest's side."""
+    (server_key, server_certificate), (guest_key, guest_certificate) = _identity("server"), _identity("guest")
+    files = {locations.GUEST_KEY_FILE: guest_key + guest_certificate, locations.SERVER_CERT_FILE: server_certificate}
+    return Keys(server_key + server_certificate, guest_certificate), files
+
+
+def _identity(role: str) -> tuple[str, str]:
+    key, pem = ec.generate_private_key(ec.SECP256R1()), serialization.Encoding.PEM
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"deskbox {role}")])
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *_VALID)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return private.decode(), certificate.public_bytes(pem).decode()
 
 
 class GuestPod:

@@ -17,10 +17,10 @@ from ...images.config import ImageConfig
 from ...images.names import Name, is_id
 from ...images.progress import Progress, Report
 from ..box_config import BoxConfig
-from ..images import Image, Images
+from ..interface import Image, Images
 from . import manifests, status
 from .isolation import Isolation
-from .options import PodOptions
+from .manifests import PodOptions
 from .pods import Pods
 from .state import FORMAT
 from .watch import PodState

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
+from ...base.tasks import cancel_all
 from ...guest.shared import locations
 from ..labels import HOME_LABEL
 from . import netpol_probe, status
 from .api import Object
-from .options import PodOptions
+from .manifests import PodOptions
 from .pods import Pods
 from .state import ROLE_LABEL
 from .watch import PodState
@@ -61,9 +62,7 @@ class Isolation:
         await self._api.delete(f"networkpolicies/{self._name}")
 
     async def close(self) -> None:
-        for check in self._checks.values():
-            check.cancel()
-        await asyncio.gather(*self._checks.values(), return_exceptions=True)
+        await cancel_all(*self._checks.values())
 
     async def _check(self, options: PodOptions) -> DeskboxError | None:
         try:

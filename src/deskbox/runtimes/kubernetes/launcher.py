@@ -12,12 +12,10 @@ from ..box_config import BoxConfig
 from ..labels import BOX_LABEL
 from . import manifests, status
 from .api import Object
-from .guest_pod import GuestPod
+from .guest_pod import GuestPod, Keys, generate_keys
 from .image_store import ClusterImages
 from .isolation import Isolation
-from .keys import Keys, generate_keys
-from .manifests import Plan
-from .options import PodOptions
+from .manifests import Plan, PodOptions
 from .pods import Pods
 from .state import VOLUME_LABEL
 from .streams import Dialer

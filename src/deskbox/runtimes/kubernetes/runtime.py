@@ -7,6 +7,7 @@ import logging
 import shutil
 import weakref
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ...base.errors import DeskboxError
@@ -16,21 +17,20 @@ from ...egress.worker_client import EgressClient
 from ...images.config import ImageConfig
 from ..box_config import BoxConfig
 from ..interface import Capabilities, Finding, Instance, Runtime, diagnose_service
+from ..labels import BOX_LABEL, HOME_LABEL
 from ..relayed import run_record
-from . import garbage_collection, rbac, status
-from .api import Api
+from . import rbac, status
+from .api import Api, Object
 from .claims import BoxClaims, terminate_on_failure
-from .guest_pod import GuestPod
+from .guest_pod import GuestPod, Keys
 from .image_store import ClusterImages
 from .instance import PodInstance
 from .isolation import OPEN_NETWORK_SETTING, Isolation
-from .keys import Keys
-from .launcher import Launcher
-from .manifests import Plan
-from .options import PodOptions
+from .launcher import CLAIMS, Launcher
+from .manifests import Plan, PodOptions
 from .pods import Pods
 from .snapshots.store import ClaimSnapshots
-from .state import BoxState, Installation, is_known_format
+from .state import ROLE_LABEL, BoxState, Installation, is_known_format
 from .warm_pool import WarmPool
 
 _CLEANUP_TIMEOUT = 10
@@ -95,7 +95,7 @@ class KubernetesRuntime(Runtime):
                 is_idle = all(pod.is_deleted_by_us for pod in self._pods.watch.states.values())
                 if is_idle and all(instance.has_ended for instance in instances):
                     await self._isolation.delete_policy()
-                    await garbage_collection.prune_kits(self._pods)
+                    await _prune_kits(self._pods)
         await self._cleanup.aclose()
 
     async def start(self, box: BoxConfig) -> Instance:
@@ -152,7 +152,7 @@ class KubernetesRuntime(Runtime):
         await self._launcher.remove_volume(name)
 
     async def sweep(self, box_ids: Collection[str]) -> None:
-        await garbage_collection.sweep(self._pods, self.settings.home, box_ids)
+        await sweep_objects(self._pods, self.settings.home, box_ids)
         if any(not instance.has_ended for instance in self._instances.values()):
             await self._isolation.apply_policy()
 
@@ -182,3 +182,43 @@ class KubernetesRuntime(Runtime):
         self._instances[box.id] = instance
         instance.relay_traffic(self._egress)
         return instance
+
+
+async def sweep_objects(pods: Pods, home: Path, box_ids: Collection[str]) -> None:
+    """Removes unused objects. Those of another installation or a newer release are never touched."""
+    installation, api = pods.installation, pods.api
+    selector = f"{installation.selector},{ROLE_LABEL}=box"
+    claims, _ = await api.list_all(CLAIMS, only_metadata=True, labelSelector=selector)
+    states = [BoxState.read(Home(home).boxes / box_id) for box_id in box_ids]
+
+    def orphans(objects: list[Object], needed: set[str | None]) -> list[str]:
+        return [
+            name
+            for metadata in (item["metadata"] for item in objects)
+            if (name := metadata.get("name")) and name not in needed and "deletionTimestamp" not in metadata
+            if installation.is_from_earlier_server(name) and is_known_format(metadata)
+            if metadata["labels"].get(HOME_LABEL) == installation.label
+        ]
+
+    for name in orphans([tracked.body for tracked in pods.watch.states.values()], {state.pod for state in states}):
+        log.info("Removing the pod %s, which belongs to no box.", name)
+        await pods.delete(name)
+    owners = {claim["metadata"]["name"]: claim["metadata"]["labels"].get(BOX_LABEL) for claim in claims}
+    for name in orphans(claims, {state.claim for state in states}):
+        if not owners[name]:
+            log.info("Removing the claim %s, which no box has had.", name)
+            await api.delete(f"{CLAIMS}/{name}")
+        elif owners[name] not in box_ids:  # as when this home is from a backup that is older than the box
+            log.warning("The claim %s has the files of a box that is unknown here. Delete it if unneeded.", name)
+    await _prune_kits(pods, keep=pods.manifests.kit_source)
+
+
+async def _prune_kits(pods: Pods, keep: str | None = None) -> None:
+    """Deletes the ConfigMaps with kit sources that no pod mounts, except `keep`."""
+    remaining = [tracked.body for tracked in pods.watch.states.values() if not tracked.is_deleted_by_us]
+    volumes = (volume for body in remaining for volume in body["spec"].get("volumes", ()))
+    mounted = {volume.get("configMap", {}).get("name") for volume in volumes}
+    selector = f"{pods.installation.selector},{ROLE_LABEL}=kit"
+    for kit in (await pods.api.list_all("configmaps", only_metadata=True, labelSelector=selector))[0]:
+        if kit["metadata"]["name"] not in {keep, *mounted} and is_known_format(kit["metadata"]):
+            await pods.api.delete(f"configmaps/{kit['metadata']['name']}")

@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
+import functools
 import socket
 from collections.abc import AsyncIterator
 
 from ...base.settings import Settings
 from ...base.tasks import BackgroundTasks
+from ...egress.streams import send
 from ...guest.shared import locations
 from ...transport import TlsSocket
 from .. import kit
-from ..relayed import READ_BYTES, Relay, read_chunks, relay_to_socket, sender
+from ..relayed import READ_BYTES, Relay, read_chunks, relay_to_socket
 from . import status
 from .api import Api, WebSocket
 from .watch import PodState
@@ -58,7 +60,7 @@ async def unwrap_tls(secured: TlsSocket, tasks: BackgroundTasks) -> Relay:
     async with contextlib.AsyncExitStack() as stack:
         reader, writer = await asyncio.open_connection(limit=READ_BYTES, **secured.arguments)
         stack.callback(writer.transport.abort)
-        return await relay_to_socket(read_chunks(reader), sender(writer), stack, tasks)
+        return await relay_to_socket(read_chunks(reader), functools.partial(send, writer), stack, tasks)
 
 
 async def _connect_directly(address: str) -> socket.socket:

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Sequence
 
 from ...base.errors import DeskboxError
-from ..backoff import backoff
+from ...base.tasks import backoff
 from . import status
 from .guest_pod import GuestPod
 from .launcher import Launcher

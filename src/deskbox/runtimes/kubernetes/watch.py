@@ -6,8 +6,7 @@ import time
 from collections.abc import Callable
 
 from ...base.errors import DeskboxError
-from ...base.events import Changes
-from ..backoff import backoff
+from ...base.tasks import Changes, backoff
 from .api import Api, ApiError, Object
 
 _MAX_RETRY_DELAY = 5

@@ -11,8 +11,8 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from ...guest.shared.inodes import closing
 from ..interface import Usage
-from .launcher.kernel import closing
 
 CONTROLLER_OF_LIMIT = {"memory_mb": "memory", "cpus": "cpu", "processes": "pids"}
 SERVER_LEAF = "deskbox-server"

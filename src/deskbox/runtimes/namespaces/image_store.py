@@ -24,7 +24,7 @@ from ...images.progress import Progress, Report, with_progress
 from ...images.registry import credentials_for
 from ...transport import sanitize
 from ..box_config import BoxConfig
-from ..images import Image, Images
+from ..interface import Image, Images
 from .launcher_client import Launcher, LaunchError
 
 _FORMAT = 1

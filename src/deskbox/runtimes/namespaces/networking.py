@@ -10,8 +10,7 @@ from collections.abc import Collection, Sequence
 from ...base.errors import DeskboxError
 from ...base.home import Home
 from ...egress import listeners
-from ...egress.policy import NetworkPolicy, Rule
-from ...egress.reports import AttemptCallback
+from ...egress.policy import AttemptCallback, NetworkPolicy, Rule
 from ...egress.worker_client import EgressClient
 from ..box_config import BoxConfig
 from ..local import write_instance

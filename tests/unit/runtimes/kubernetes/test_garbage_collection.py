@@ -5,7 +5,7 @@ import json
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
-from deskbox.runtimes.kubernetes import garbage_collection
+from deskbox.runtimes.kubernetes.runtime import sweep_objects
 from deskbox.runtimes.kubernetes.state import Installation
 
 
@@ -25,7 +25,7 @@ def test_only_objects_of_this_home_that_no_box_needs_are_deleted(tmp_path):
     pods = AsyncMock(installation=installation, watch=SimpleNamespace(states=states))
     pods.api.list_all.side_effect = lambda resource, **_: ([] if resource == "configmaps" else claims, "1")
 
-    asyncio.run(garbage_collection.sweep(pods, tmp_path, ["b1"]))
+    asyncio.run(sweep_objects(pods, tmp_path, ["b1"]))
 
     pods.delete.assert_awaited_once_with("orphan")
     pods.api.delete.assert_awaited_once_with("persistentvolumeclaims/orphan")

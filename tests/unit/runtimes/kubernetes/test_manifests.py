@@ -2,7 +2,7 @@
 
 from deskbox.runtimes import Volume
 from deskbox.runtimes.kubernetes import manifests
-from deskbox.runtimes.kubernetes.options import PodOptions
+from deskbox.runtimes.kubernetes.manifests import PodOptions
 
 
 def pod(*, is_new=True, redirects=False, volume_claims=(), **changes):

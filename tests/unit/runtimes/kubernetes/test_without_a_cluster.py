@@ -7,7 +7,7 @@ import pytest
 from deskbox.base.errors import DeskboxError
 from deskbox.base.settings import load
 from deskbox.runtimes.kubernetes import netpol_probe, status
-from deskbox.runtimes.kubernetes.options import PodOptions
+from deskbox.runtimes.kubernetes.manifests import PodOptions
 from deskbox.runtimes.kubernetes.watch import PodState
 
 

@@ -191,8 +191,5 @@ def _on_disk(length: int) -> int:
 def _flush(disk: Path, paths: Collection[str]) -> None:
     is_small = len(paths) <= MAX_SINGLE_FSYNCS
     for path in paths if is_small else [str(disk)]:
-        fd = os.open(path, os.O_RDONLY)
-        try:
+        with inodes.closing(os.open(path, os.O_RDONLY)) as fd:
             (os.fsync if is_small else inodes.flush_file_system)(fd)
-        finally:
-            os.close(fd)

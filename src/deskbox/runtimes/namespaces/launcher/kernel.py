@@ -1,12 +1,13 @@
 """The system calls that Python lacks, and small helpers for jobs."""
 
-import contextlib
 import ctypes
 import errno
 import os
 import struct
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+
+from ....guest.shared.inodes import closing
 
 NEW_MOUNTS, NEW_USERS, NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 MS_RDONLY, MS_NOSUID, MS_NODEV = 1, 2, 4
@@ -70,14 +71,6 @@ def restrict_tree(tree: int, *, read_only: bool, id_map: int | None = None) -> N
 
 def attach_tree(tree: int, target: int) -> None:
     _syscall("attaching a mount", _MOVE_MOUNT, tree, b"", target, b"", _MOVE_BETWEEN_DESCRIPTORS)
-
-
-@contextlib.contextmanager
-def closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
 
 
 def open_beneath(folder: int, path: str, flags: int, *, same_mount: bool = False) -> int:

@@ -16,8 +16,8 @@ from typing import Any
 
 from .....base.state_file import StateFile
 from .....guest.shared import inodes
+from .....guest.shared.inodes import closing
 from .. import kernel
-from ..kernel import closing
 from .layer_builder import copy_content
 from .review import Review, Stamp, stamp_of, version, version_of_file
 from .stack import VANISHED, Entry

@@ -6,9 +6,9 @@ import os
 import stat
 
 from .....guest.shared import inodes
+from .....guest.shared.inodes import closing
 from ....snapshots import MAX_SINGLE_FSYNCS, SpaceGuard
 from .. import kernel
-from ..kernel import closing
 from .stack import OPAQUE, Entry
 
 

@@ -7,6 +7,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 
+from .....guest.shared.inodes import closing
 from .. import kernel
 
 OPAQUE = "user.overlay.opaque"
@@ -22,7 +23,7 @@ class Layer:
         self.fd = kernel.open_beneath(os.open("/", os.O_PATH), path.lstrip("/"), os.O_PATH | os.O_DIRECTORY)
 
     def opened(self, path: str, flags: int = os.O_RDONLY | os.O_DIRECTORY) -> contextlib.AbstractContextManager[int]:
-        return kernel.closing(kernel.open_beneath(self.fd, path, flags))
+        return closing(kernel.open_beneath(self.fd, path, flags))
 
     def listing(self, path: str) -> list[tuple[str, os.stat_result, bool]]:
         """Returns each entry's name and metadata, and whether it is an opaque folder, which hides the lower layers'."""
