@@ -27,7 +27,6 @@ TO_SYNC = {
 }
 # The models that the SDK names differently, as the server's name is clear only within its own module.
 SERVERS_NAME = {
-    "AndroidDevice": "Attached",
     "AndroidNode": "Node",
     "DesktopScreen": "Screen",
     "FileInfo": "Entry",

@@ -107,8 +107,7 @@ class Service:
         return [each for each in await processes.list_all(box) if each.id.startswith(f"service-{self.name}-")]
 
     async def _state(self, box: Box) -> _State:
-        states = _states.setdefault(await box.running(), {})
-        return states.get(self.name) or states.setdefault(self.name, _State())
+        return _states.setdefault(await box.running(), {}).setdefault(self.name, _State())
 
     async def _find(self, box: Box, state: _State) -> Running | None:
         if not state.has_searched:  # an earlier server may have started it

@@ -7,7 +7,7 @@ from typing import TypeVar
 from ..auth.principal import OWNER, Principal
 from ..base.settings import ACCOUNTS, Account
 from ..manager.manager import BoxManager
-from .android import Android
+from .android.channel import Android
 from .channel import Channel
 from .google_messages.openmessage.channel import OpenMessage
 from .google_messages.web_channel import GoogleMessagesWeb

@@ -1,4 +1,4 @@
-"""Resolving a name or a number to a recipient. Anything ambiguous is refused."""
+"""Resolving a name, a number or an email address to a recipient. Anything ambiguous is refused."""
 
 import contextlib
 import re
@@ -18,6 +18,9 @@ _DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")
 _QUOTES = {0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0xFE0F: ""}
 _MIN_DIGITS = 7
 _CANDIDATES_SHOWN = 10
+_EMAIL = r"[\w!#$%&'*+/=?^`{|}~.-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+"
+_NAMED_EMAIL = re.compile(rf'(?:"[^"]*" *|[^<>@,;"]*)<({_EMAIL})>|({_EMAIL})')
+_LIST_ENTRY = re.compile(r'(?:"[^"]*"|[^,;\n])+')
 
 
 def plain(text: str) -> str:
@@ -72,6 +75,17 @@ def _interpretations(spellings: list[str], region: str | None) -> list[str]:
     if first and phonenumbers.is_possible_number_with_reason(first) == phonenumbers.ValidationResult.IS_POSSIBLE:
         found.insert(0, first)
     return list(dict.fromkeys(phonenumbers.format_number(each, phonenumbers.PhoneNumberFormat.E164) for each in found))
+
+
+def split_addresses(text: str) -> list[str]:
+    """Splits a list of addresses at commas and semicolons that are not in a quoted name."""
+    return [entry.strip() for entry in _LIST_ENTRY.findall(text) if entry.strip()]
+
+
+def address_in(entry: str) -> str | None:
+    """Returns an entry's address without its name, which the sender chose: no rule or approver should trust that."""
+    found = _NAMED_EMAIL.fullmatch(entry.strip())
+    return found and (found[1] or found[2])
 
 
 def pick(wanted: str, among: Sequence[_Found], *, to_send: bool) -> _Found:

@@ -16,7 +16,7 @@ from ..state.database import Store
 from ..state.records import BoxRecord
 from ..timeline.recorder import Timeline
 from ..transport import Link
-from . import errors, lifecycle_requests
+from . import errors, guest_client
 from .control import Control
 from .launcher import Launcher
 from .supervisor import Supervisor
@@ -346,7 +346,7 @@ class Box:
         assert supervisor is not None
         try:
             await supervisor.run_start_commands(self.record)
-        except lifecycle_requests.FAILURES as error:
+        except guest_client.FAILURES as error:
             await self._stop(None, graceful=False)
             if isinstance(error, DeskboxError):
                 raise

@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 import pydantic
 
+from ..base import validation
 from ..base.errors import DeskboxError
 from ..base.settings import OPTIONS, Settings, passed_env
 from ..base.workspace import default_workspace, logical_path
@@ -34,7 +35,7 @@ class Defaults:
             BoxSpec(allow=list(settings.allow), host_ports=list(settings.host_ports), limits=Limits(**given))
         except pydantic.ValidationError as error:
             problem = error.errors()[0]
-            message = f"{OPTIONS[str(problem['loc'][0])].variable}: {problem['msg'].removeprefix('Value error, ')}"
+            message = f"{OPTIONS[str(problem['loc'][0])].variable}: {validation.reason(problem['msg'])}"
             raise DeskboxError("invalid_settings", message) from None
         self._set_by_owner = {name: value for name, value in given.items() if value is not None}
         self._host_limits: dict[str, float] = {

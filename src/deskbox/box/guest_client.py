@@ -1,13 +1,24 @@
-"""The connection to a running box's guest: the handshake, and reconnecting when it is lost."""
+"""The connection to a running box's guest: the handshake and its settings, and reconnecting when it is lost."""
 
 import asyncio
 from collections.abc import Callable
+from typing import cast
 
 from ..base.errors import DeskboxError
 from ..guest.shared import protocol
-from ..guest.shared.requests import HELLO, Hello
+from ..guest.shared.protocol import GuestError
+from ..guest.shared.requests import ACTIVITY, HELLO, Account, Credentials, Hello
 from ..runtimes import Instance
-from ..transport import Link
+from ..state.records import BoxRecord
+from ..state.vault import Vault
+from ..transport import Link, LinkLostError
+from .config import Defaults
+
+FAILURES = OSError, LinkLostError, GuestError, DeskboxError
+"""What a request that the server makes directly on the link can raise."""
+PROBE_TIMEOUT = 5
+# Command output is spooled on the box's own disk, and must leave most of it for the box's files.
+_SPOOL_SHARE = 0.25
 
 
 class Guest:
@@ -57,3 +68,46 @@ class Guest:
     def _on_link_lost(self, link: Link) -> None:
         if link.violation:
             self._on_violation(link.violation)
+
+
+async def require_answer(link: Link, record: BoxRecord) -> None:
+    try:
+        await link.ask(ACTIVITY(), PROBE_TIMEOUT)
+    except FAILURES:
+        raise DeskboxError("box_exhausted", f"Box {record.name!r} does not answer. Try again, or stop it.") from None
+
+
+def hello(record: BoxRecord, instance: Instance, defaults: Defaults, vault: Vault | None) -> Hello:
+    """Returns the settings that a guest receives in the handshake."""
+    settings = defaults.settings
+    shell = settings.shell if "/" in settings.shell else f"/bin/{settings.shell}"
+    disk_mb = defaults.effective_limits(record).get("disk_mb", 0)
+    return {
+        "protocol": protocol.VERSION,
+        "shell": settings.shell,
+        "env": {"SHELL": shell, **instance.env, **defaults.passed_env, **record.template.env, **record.spec.env},
+        "lent": _credentials(record, instance, vault) if vault else {},
+        "scratch": instance.scratch,
+        "account": None if instance.user is None else _account(record, instance, instance.user),
+        "max_commands": settings.max_commands,
+        "spool_bytes": int(disk_mb * _SPOOL_SHARE * (1 << 20)),
+    }
+
+
+def _credentials(record: BoxRecord, instance: Instance, vault: Vault) -> Credentials:
+    """Returns the credential settings. They are empty for most boxes, whose guests then skip loading that code."""
+    fields: Credentials = {"ssh_agent": record.spec.ssh_agent, "defaults": dict(instance.late_env)}
+    return cast(Credentials, {name: value for name, value in (vault.for_guest(record) | fields).items() if value})
+
+
+def _account(record: BoxRecord, instance: Instance, user: str) -> Account:
+    is_mounted = record.spec.workspace is not None
+    return {
+        "user": record.user or user,
+        "add_user": record.spec.add_user,
+        "user_was_asked_for": bool(record.user),
+        "workspace": instance.workspace,
+        "workspace_is_mounted": is_mounted,
+        "folders": [*([] if is_mounted else [instance.workspace]), *(volume.target for volume in record.volumes)],
+        "carried_roles": instance.relayed_roles,
+    }

@@ -3,7 +3,7 @@
 from ..guest.shared.requests import Hello
 from ..runtimes import BoxConfig, Capabilities, Instance
 from ..state.records import BoxRecord
-from . import errors, handshake
+from . import errors, guest_client
 from .config import Defaults
 from .disk_watch import DiskWatch, Measurable
 from .egress_config import EgressConfig
@@ -41,7 +41,7 @@ class Launcher:
         return await runtime.find(await self.egress.complete(config, record, is_recovery=True))
 
     def guest_settings(self, record: BoxRecord, instance: Instance, capabilities: Capabilities) -> Hello:
-        return handshake.hello(record, instance, self.defaults, self.egress.vault if capabilities.egress else None)
+        return guest_client.hello(record, instance, self.defaults, self.egress.vault if capabilities.egress else None)
 
     async def update_network(self, record: BoxRecord, supervisor: Supervisor) -> None:
         """Applies the record's network rules and secrets to its running instance, if the runtime can."""

@@ -10,8 +10,7 @@ from ..guest.shared.protocol import SERVICE_STOP_TIMEOUT
 from ..guest.shared.requests import ACTIVITY, PROCESS_START, SHUTDOWN, Hello
 from ..runtimes import Instance
 from ..state.records import BoxRecord
-from .guest_client import Guest
-from .lifecycle_requests import FAILURES, PROBE_TIMEOUT
+from .guest_client import FAILURES, PROBE_TIMEOUT, Guest
 
 # How long a box's programs get to save their work after SIGTERM.
 _STOP_GRACE = 5

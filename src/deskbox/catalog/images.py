@@ -18,8 +18,7 @@ from ..box.open_runtimes import OpenRuntimes
 from ..images.engine import Engine
 from ..images.names import HOST_IMAGE, HUB, LOCAL, Name, canonical_name, is_id
 from ..runtimes import Image, Images, Progress, Report
-from ..state.records import BoxRecord
-from ..state.snapshot import Snapshot
+from ..state.records import BoxRecord, Snapshot
 from ..state.spec import Documented
 from ..state.template import LOCALLY_BUILT_IMAGES
 

@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 from ..base.errors import DeskboxError
 from ..base.tasks import BackgroundTasks
-from ..box import lifecycle_requests
+from ..box import guest_client
 from ..box.box import Box
 from ..box.launcher import Launcher
 from ..catalog.provision import Provisioner
@@ -117,7 +117,7 @@ class WarmPool:
                 await box.create()
                 # The guest reads the shell profile now, so that the first command need not wait for it.
                 await (await box.background_link()).ask(PROCESS_PREPARE())
-            except lifecycle_requests.FAILURES:  # the next caller who asks for such a box gets the error
+            except guest_client.FAILURES:  # the next caller who asks for such a box gets the error
                 self._target_kind = None
             else:
                 self._available[box] = kind

@@ -13,7 +13,7 @@ from ..auth.principal import Principal
 from ..box.box import Box
 from ..guest.shared.locations import KIT, SUDO
 from ..runtimes import Difference, DiffQuery
-from ..state.snapshot import left_out_of
+from ..state.records import left_out_of
 from ..state.spec import Documented
 from .patch import patch
 from .snapshots import Snapshots

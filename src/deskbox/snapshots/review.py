@@ -10,7 +10,7 @@ from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..runtimes import DiffQuery, Proposal, Reviews
-from ..state.snapshot import Snapshot
+from ..state.records import Snapshot
 from ..state.spec import Documented
 from . import diff
 from .hazards import Hazard, hazard_of

@@ -16,8 +16,7 @@ from ..box.open_runtimes import OpenRuntimes
 from ..runtimes import Snapshots as SnapshotStore
 from ..state.clock import Clock
 from ..state.database import Store
-from ..state.records import BoxRecord
-from ..state.snapshot import Reason, Snapshot, left_out_of
+from ..state.records import BoxRecord, Reason, Snapshot, left_out_of
 from ..state.spec import ACCOUNTS_BOX
 from ..state.template import Template
 

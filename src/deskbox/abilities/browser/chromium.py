@@ -4,7 +4,7 @@ import re
 import sys
 
 from ...box.box import Box
-from .. import desktop
+from ..desktop import service as desktop
 from ..services import Running, Service
 
 _PROGRAMS = (

@@ -1,10 +1,12 @@
-"""The server's handle on one run of a browser: the tunnel to its debugging port, and the worker that drives it."""
+"""The server's handle on one run of a browser: the tunnel to its debugging port, its worker and its downloads."""
 
 import asyncio
 import contextlib
+import posixpath
 import tempfile
 from pathlib import Path
 
+from ...auth.calls import unaudited
 from ...base.errors import DeskboxError
 from ...base.home import Home
 from ...base.rpc import Fields
@@ -13,15 +15,19 @@ from ...box.box import Box
 from ...egress.streams import relay
 from ...transport import Stream
 from .. import tunnels
+from ..files import filesystem
+from ..files.paths import Scope
 from ..services import Running
-from ..text import clip
+from ..text import clip, printable
 from . import worker_sandbox
+from .models import Download
 from .worker.limits import MAX_MESSAGE_SIZE
 
 # A page may have compromised the worker, so only these error codes are accepted from it.
 _PAGE_CODES = ("dialog_open", "element_not_found", "invalid_request", "tab_not_found", "timeout", "too_large")
 _SITE_CODES = ("account_unavailable", "chat_not_found", "not_found", "page_changed", "signed_out")
 _SEND_CODES = ("ambiguous_recipient", "outcome_unknown", "send_failed")
+_MAX_DUPLICATE_NAMES = 1000
 
 
 class BrowserGoneError(DeskboxError):
@@ -89,3 +95,37 @@ class Driver:
                 if (status := await browser[0].readexactly(12)) == b"HTTP/1.1 101":
                     writer.write(status)
                     await relay((reader, writer), browser)
+
+
+def download_folder(workspace: str) -> str:
+    return posixpath.join(workspace, "Downloads")
+
+
+async def rename_downloads(box: Box, driver: Driver) -> None:
+    """Names each download as it finishes. The browser saves it under an id, so that it never overwrites anything."""
+    while True:
+        try:
+            download = Download.model_validate((await driver.ask("next_finished_download", {}, timeout=None))[0])
+        except ValueError:
+            return
+        await driver.ask("end_download", {"guid": download.id, "path": await _rename(box, download)}, timeout=None)
+
+
+async def _rename(box: Box, download: Download) -> str | None:
+    name = printable(download.name).replace("/", "")
+    stem, extension = posixpath.splitext(name.lstrip(".") or "download")
+    # A file's name is at most 255 bytes.
+    stem, extension = (part.encode()[:limit].decode(errors="ignore") for part, limit in ((stem, 200), (extension, 40)))
+    for count in range(_MAX_DUPLICATE_NAMES):
+        try:
+            scope = await Scope.of(box)
+            folder = download_folder(scope.workspace)
+            path = f"{folder}/{stem}{f' ({count})' if count else ''}{extension}"
+            with unaudited():
+                await filesystem.move(scope, f"{folder}/{download.id}", path, overwrite=False)
+        except DeskboxError as error:
+            if error.code != "already_exists":
+                break
+        else:
+            return path
+    return None

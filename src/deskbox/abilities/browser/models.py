@@ -3,10 +3,9 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from ...base.errors import DeskboxError
-from ...base.validation import first_problem
+from ...base.validation import validating
 from ...box.requests import Reply
 from ...state.spec import SystemText, Text
 
@@ -60,10 +59,8 @@ class _PageRequest(BaseModel):
 
     @classmethod
     def checked(cls, **fields: Any) -> Self:
-        try:
+        with validating():
             return cls(**fields)
-        except ValidationError as error:
-            raise DeskboxError("invalid_request", first_problem(error)) from None
 
 
 class Action(_PageRequest):

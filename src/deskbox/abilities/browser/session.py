@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import posixpath
+import re
 import weakref
 from collections.abc import Coroutine
 from typing import Any, Literal, TypeVar
@@ -16,11 +17,12 @@ from ...box.audit import AuditEntry, record_raw_input
 from ...box.box import Box
 from ...box.requests import Reply
 from ...runtimes import Instance
+from ..desktop.keys import without_characters
 from ..files import filesystem
 from ..files.paths import Scope
 from ..services import Running
-from . import audit, chromium, downloads, models, worker_sandbox
-from .driver import BrowserGoneError, Driver
+from . import chromium, models, worker_sandbox
+from .driver import BrowserGoneError, Driver, download_folder, rename_downloads
 from .models import Action, Evaluated, Extent, Frame, Outcome, PageQuery, ViewerInput
 from .worker.limits import MAX_FILE_SIZE, typing_time
 
@@ -32,6 +34,8 @@ _TIMEOUT_MARGIN = 30
 _RESTARTED = "The browser was restarted, so its tabs are gone. Its profile is kept."
 
 _browsers: "weakref.WeakKeyDictionary[Instance, Browser]" = weakref.WeakKeyDictionary()
+_TARGETS = ("ref", "selector", "x", "y", "to_ref", "to_selector", "to_x", "to_y")
+_USERINFO = re.compile(r"^([^/?#]*//)[^/?#]*@")
 
 
 class Browser:
@@ -75,10 +79,10 @@ class Browser:
     ) -> Outcome:
         """Performs an action on a page. `scope` says which files it may upload."""
         if action.action != "wait":
-            async with AuditEntry(self.box, principal, "browser", **audit.fields_of(action, principal)) as entry:
+            async with AuditEntry(self.box, principal, "browser", **_audit_fields(action, principal)) as entry:
                 outcome = await self._unless_control_taken(principal, self._act(action, scope, first_match))
                 if outcome.tab and not calls.is_person(principal):
-                    entry.facts["page"] = audit.page_of(outcome.tab.url)
+                    entry.facts["page"] = _audited_url(outcome.tab.url)
                 return outcome
         await self._require_may_switch_tab(principal, action.tab)
         return await self._act(action, scope, first_match)
@@ -123,14 +127,14 @@ class Browser:
         except (ValueError, RecursionError):
             raise DeskboxError("browser_failed", "The script's value is nested too deeply. Return less.") from None
 
-    async def read(self, what: Literal["snapshot", "text"], look: PageQuery) -> models.Excerpt:
-        return (await self._call(what, vars(look), models.Excerpt))[0]
+    async def read(self, what: Literal["snapshot", "text"], query: PageQuery) -> models.Excerpt:
+        return (await self._call(what, vars(query), models.Excerpt))[0]
 
     async def capture(
-        self, principal: Principal, what: Literal["screenshot", "pdf"], look: PageQuery
+        self, principal: Principal, what: Literal["screenshot", "pdf"], query: PageQuery
     ) -> tuple[Extent, bytes]:
-        await self._require_may_switch_tab(principal, look.tab if what == "screenshot" else None)
-        return await self._call(what, vars(look), Extent)
+        await self._require_may_switch_tab(principal, query.tab if what == "screenshot" else None)
+        return await self._call(what, vars(query), Extent)
 
     async def call_site_driver(self, call: Fields, timeout: float, model: type[_Model], *, may_repeat: bool) -> _Model:
         """Runs a call of a site driver. Taking control does not cancel it, which could leave a message half sent."""
@@ -154,11 +158,11 @@ class Browser:
         counts = {"frames": after.frames, "changes": after.changes} if after else {"frames": -1, "changes": -1}
         return await self._call("view", counts, Frame, may_repeat=False)
 
-    async def send_input(self, principal: Principal, touch: ViewerInput) -> None:
+    async def send_input(self, principal: Principal, event: ViewerInput) -> None:
         self.box.control.require(principal)
-        if touch.type != "mouse" or touch.action == "down":
+        if event.type != "mouse" or event.action == "down":
             await record_raw_input(self.box, principal, "browser", action="input")
-        await self._call("touch", vars(touch) | {"timeout": 5}, Reply, may_repeat=False)
+        await self._call("touch", vars(event) | {"timeout": 5}, Reply, may_repeat=False)
 
     async def main_frame(self) -> models.MainFrame:
         return (await self._call("main_frame", {}, models.MainFrame))[0]
@@ -206,11 +210,11 @@ class Browser:
                     # It is on its way out, or has a page that holds up every new client.
                     await chromium.SERVICE.stop(self.box)
                     self._driver = await self._open_driver(await chromium.ensure(self.box, mode))
-                self.box.tasks.spawn(downloads.rename_finished(self.box, self._driver), quiet=True)
+                self.box.tasks.spawn(rename_downloads(self.box, self._driver), quiet=True)
             return self._driver
 
     async def _open_driver(self, running: Running) -> Driver:
-        driver, folder = Driver(self.box, running), downloads.folder_in((await self.box.running()).workspace)
+        driver, folder = Driver(self.box, running), download_folder((await self.box.running()).workspace)
         news = [_RESTARTED] if self._last_process_id not in (None, running.process_id) else []
         self._last_process_id = running.process_id
         with contextlib.ExitStack() as cleanup:
@@ -218,6 +222,22 @@ class Browser:
             await driver.open(downloads=folder, masked=self.box.settings.browser_masking, news=news)
             cleanup.pop_all()
         return driver
+
+
+def _audit_fields(action: Action, principal: Principal) -> dict[str, Any]:
+    """Returns what the timeline records of an action. Typed text is left out, as any field may be for a password."""
+    fields = {"action": action.action, **{name: getattr(action, name) for name in _TARGETS}}
+    if action.action == "upload":
+        fields["paths"] = action.values
+    if not calls.is_person(principal):
+        fields["url"] = action.url and _USERINFO.sub(r"\1", action.url)
+        fields["keys"] = without_characters((action.text or "").split()) if action.action == "press" else None
+    return fields
+
+
+def _audited_url(url: str) -> str:
+    """Returns the URL without its credentials, query and fragment, since a form can put what was typed in the query."""
+    return re.split("[?#]", _USERINFO.sub(r"\1", url), maxsplit=1)[0]
 
 
 async def _read_uploads(scope: Scope, paths: list[str]) -> tuple[list[tuple[str, int]], bytes]:

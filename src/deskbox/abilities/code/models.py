@@ -4,7 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
+
+from ...state.spec import Documented
 
 Language = Literal["python", "javascript", "typescript", "bash"]
 LANGUAGES: tuple[Language, ...] = get_args(Language)
@@ -13,10 +15,6 @@ State = Literal["idle", "busy", "dead"]
 # It is part of a process's id, which has 64 characters.
 ID_PATTERN = "[A-Za-z0-9_-]{1,30}"
 ContextId = Annotated[str, Field(pattern=f"^{ID_PATTERN}$")]
-
-
-class _Model(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,7 +28,7 @@ class Cell:
     timeout: float | None = None
 
 
-class Context(_Model):
+class Context(Documented):
     id: str
     language: Language
     cwd: str
@@ -45,7 +43,7 @@ class StreamOutput:
     data: str
 
 
-class Table(_Model):
+class Table(Documented):
     columns: list[str]
     index: list[Any]
     rows: list[list[Any]]
@@ -53,7 +51,7 @@ class Table(_Model):
     total_rows: int
 
 
-class Result(_Model):
+class Result(Documented):
     """One value, in each format that it has. It is untrusted: show HTML and SVG only in a sandbox."""
 
     is_main: bool = False
@@ -79,14 +77,14 @@ class Result(_Model):
     model_config = ConfigDict(serialize_by_alias=True)
 
 
-class CodeError(_Model):
+class CodeError(Documented):
     name: str
     """The exception's class; or Timeout, KernelDied, or ExitStatus in bash."""
     value: str
     traceback: str = ""
 
 
-class CellSummary(_Model):
+class CellSummary(Documented):
     context: str
     execution_count: int | None = None
     timed_out: bool = False

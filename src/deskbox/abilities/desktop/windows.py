@@ -4,9 +4,8 @@ import contextlib
 import secrets
 import struct
 
-from pydantic import BaseModel, ConfigDict
-
 from ...base.errors import DeskboxError
+from ...state.spec import Documented
 from ..text import printable
 from .coordinates import Space
 from .x11 import CLIENT_MESSAGE, CONFIGURE_NOTIFY, Connection, RequestError
@@ -16,9 +15,7 @@ _TIMEOUT = 5
 _FROM_A_PAGER = 2  # which the window manager obeys, as it would a person
 
 
-class Window(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class Window(Documented):
     id: int
     title: str
     program: str

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import AsyncGenerator, AsyncIterable
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from ...base.errors import DeskboxError
 from ...box.audit import Event
@@ -14,7 +14,7 @@ from ...box.requests import TIMEOUT, Data, Reply, call, checked, checked_stream,
 from ...guest.shared import requests
 from ...guest.shared.protocol import MAX_ATTRIBUTE_BYTES, GuestError
 from ...guest.shared.requests import Request
-from ...state.spec import SystemText, Text
+from ...state.spec import Documented, SystemText, Text
 from ...transport import Channel
 from .paths import Scope
 
@@ -35,6 +35,7 @@ _CODES = {
     "invalid": ("invalid_request", None),
     "failed": ("file_error", None),
 }
+_Count = Annotated[int, Field(ge=1, lt=1 << 62)]
 
 
 class Entry(Reply):
@@ -64,9 +65,13 @@ class Written(Reply):
     created: bool
 
 
-class Search(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
+class Edit(Reply):
+    lines: Annotated[list[_Count], Field(max_length=100)]
+    """The lines on which the first few replacements begin."""
+    replacements: _Count
 
+
+class Search(Documented):
     path: SystemText | None = None
     """Default: the workspace."""
     glob: SystemText | None = None
@@ -177,6 +182,21 @@ async def write(
     to_set = requests.Attributes(values=values, replacing=attributes.replacing) if attributes else None
     request = requests.FILE_WRITE(**target.args, parents=parents, mode=mode, attributes=to_set)
     return await target.change("write", request, Written, data)
+
+
+async def edit(scope: Scope, path: str, old: str, new: str, *, replace_all: bool) -> Edit:
+    """Replaces exact text. The guest does the work, so that its time and memory count against the box."""
+    if not old:
+        message = "edit file: the old text is empty. Give the text to replace, or write the whole file."
+        raise DeskboxError("edit_failed", message)
+    if old == new:
+        message = "edit file: the old and the new text are the same, so there is nothing to change."
+        raise DeskboxError("edit_failed", message)
+    target, limit = Target(scope, path, "edit file"), scope.box.settings.max_body_mb << 20
+    request = requests.FILE_EDIT(**target.args, old_length=len(old), replace_all=replace_all, limit=limit)
+    # Two edits of one file at once would each undo the other. The guest's version check covers every other writer.
+    async with scope.box.edit_lock:
+        return await target.change("edit", request, Edit, (old + new).encode())  # the texts may not fit in a request
 
 
 async def list_directory(scope: Scope, path: str, offset: int, limit: int) -> Listing:

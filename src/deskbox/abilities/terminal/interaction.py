@@ -5,10 +5,9 @@ import dataclasses
 import time
 from collections.abc import Sequence
 
-from pydantic import BaseModel, ConfigDict
-
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
+from ...state.spec import Documented
 from ..shell.output import MARKER
 from ..text import printable
 from . import keys
@@ -24,18 +23,14 @@ _ECHO_TIMEOUT = 2
 _START_TIMEOUT = 10
 
 
-class _Model(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-
-class Cursor(_Model):
+class Cursor(Documented):
     row: int
     """The cursor's row. Rows and columns count from 0."""
     col: int
     visible: bool
 
 
-class ScreenView(_Model):
+class ScreenView(Documented):
     text: str
     cols: int
     rows: int
@@ -48,7 +43,7 @@ class ScreenView(_Model):
     """The current offset in the output. Pass it as `since` to get only later output."""
 
 
-class WaitResult(_Model):
+class WaitResult(Documented):
     reason: Reason
     """What ended the wait."""
     exit_code: int | None

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import json
 import re
 import shutil
 from collections.abc import Collection
@@ -13,8 +12,9 @@ from pydantic import BaseModel
 
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
-from ...base.home import Home, write_private
+from ...base.home import Home
 from ...base.settings import Settings
+from ...base.state_file import StateFile, StateFileError
 from ...box.box import Box
 from ...transport import Fields
 
@@ -49,7 +49,7 @@ def begin(box: Box, terminal_id: str, name: str, started_at: float) -> Fields | 
         if not (folder / _METADATA_FILE).exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             about = {"box_id": box.record.id, "box": box.name, "terminal": name, "started_at": started_at}
-            write_private(folder / _METADATA_FILE, json.dumps({"format": _FORMAT, **about}), durable=False)
+            StateFile(folder / _METADATA_FILE, _FORMAT).write(about, durable=False)
             _prune(settings)
     except OSError:
         return None
@@ -87,9 +87,9 @@ class Recordings:
 def _stored(settings: Settings) -> list[Recording]:
     found = []
     for folder in Home(settings.home).recordings.glob("*"):
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError, StateFileError):
             size = sum(part.stat().st_size for part in folder.glob("*.cast"))
-            if (metadata := json.loads((folder / _METADATA_FILE).read_text())).get("format") == _FORMAT:
+            if metadata := StateFile(folder / _METADATA_FILE, _FORMAT).read():
                 found.append(Recording(**metadata, id=folder.name, bytes=size))
     return sorted(found, key=lambda recording: recording.started_at)
 

@@ -1,5 +1,1 @@
 """An Android phone or emulator, through the `adb` command."""
-
-from .channel import Android
-
-__all__ = ["Android"]

@@ -24,7 +24,7 @@ _ADVICE = {
 }
 
 
-class Attached(Model):
+class AndroidDevice(Model):
     serial: str
     state: str
     """`device` when it can be used. Otherwise adb's word, such as `unauthorized` or `offline`."""
@@ -41,14 +41,14 @@ class Devices:
         """The address and serial that the owner chose, in place of the settings'."""
         self._connecting = asyncio.Lock()
 
-    async def listed(self) -> list[Attached]:
+    async def listed(self) -> list[AndroidDevice]:
         """Returns the attached devices, without connecting to any."""
         heading, *lines = (await self._adb.output_of("devices", "-l")).splitlines() or [""]
         if not heading.startswith("List of devices"):
             raise DeskboxError("account_unavailable", f"adb could not list the devices: {heading[:200]}. Try again.")
         found, wanted = [match for line in lines if (match := _LISTED.match(line))], self._wanted()[1]
         return [
-            Attached(
+            AndroidDevice(
                 serial=each[1],
                 state=each[2],
                 model=(each[3] or "").replace("_", " "),
@@ -57,7 +57,7 @@ class Devices:
             for each in found
         ]
 
-    async def discover(self) -> list[Attached]:
+    async def discover(self) -> list[AndroidDevice]:
         """Connects to the configured address and lists the devices. A failure to connect does not hide the others."""
         try:
             return await self._reach(self._wanted()[0])
@@ -67,7 +67,7 @@ class Devices:
     async def current(self) -> Device:
         return Device(self._adb, self.usable(await self._reach(self._wanted()[0])).serial)
 
-    def usable(self, attached: list[Attached]) -> Attached:
+    def usable(self, attached: list[AndroidDevice]) -> AndroidDevice:
         chosen = next((each for each in attached if each.current), None)
         if chosen and chosen.state == READY:
             return chosen
@@ -81,7 +81,7 @@ class Devices:
             problem = "No Android device is attached. Plug in a phone that has USB debugging on, or set ADB_HOST."
         raise DeskboxError("account_unavailable", problem)
 
-    async def choose(self, principal: Principal, address: str | None, serial: str | None) -> list[Attached]:
+    async def choose(self, principal: Principal, address: str | None, serial: str | None) -> list[AndroidDevice]:
         """Selects a device until the server exits. With neither an address nor a serial, the settings apply again."""
         principal.require_owner("connect or choose an Android device")
         address = self._with_port(address) if address else None
@@ -109,7 +109,7 @@ class Devices:
             raise DeskboxError("invalid_request", message)
         return f"{match[1]}:{port}"
 
-    async def _reach(self, address: str | None) -> list[Attached]:
+    async def _reach(self, address: str | None) -> list[AndroidDevice]:
         attached = await self.listed()
         if address is None or _state(address, attached) not in (None, "offline"):
             return attached
@@ -123,9 +123,9 @@ class Devices:
         return attached
 
 
-def _state(serial: str, attached: list[Attached]) -> str | None:
+def _state(serial: str, attached: list[AndroidDevice]) -> str | None:
     return next((each.state for each in attached if each.serial == serial), None)
 
 
-def _names(attached: list[Attached]) -> str:
+def _names(attached: list[AndroidDevice]) -> str:
     return ", ".join(f"{each.serial} ({each.model or each.state})" for each in attached) or "none"

@@ -17,7 +17,6 @@ from .. import recipients
 from ..models import Chat, Conversation, Draft, Message, Outgoing, Recipient
 from ..web import selectors
 from ..web.channel import Delivered, WebChannel
-from . import addresses
 from .models import Envelope, Folder, Folders, Found, Moved, Opened, Person, Row, Rows
 
 _Found = TypeVar("_Found", bound=Found)
@@ -181,8 +180,8 @@ class Outlook(WebChannel):
 
     async def _named(self, entries: list[str]) -> list[Recipient]:
         found: dict[str, Recipient] = {}
-        for entry in (entry for text in entries for entry in addresses.split(text)):
-            if (address := addresses.address_in(entry)) is None:
+        for entry in (entry for text in entries for entry in recipients.split_addresses(text)):
+            if (address := recipients.address_in(entry)) is None:
                 raise await self._not_an_address(entry)
             found.setdefault(address.lower(), Recipient(id=address.lower(), address=address))
         return list(found.values())

@@ -16,7 +16,7 @@ from . import selectors
 _Model = TypeVar("_Model", bound=Reply)
 
 
-class Survey(Reply):
+class MarkerReport(Reply):
     markers: dict[str, Literal["matches", "missing", "invalid", "unchecked"]]
     """`unchecked` is a marker that shows only in a state that looking cannot bring about."""
     problem: str | None = None
@@ -49,8 +49,8 @@ class WebChannel(Channel):
             return Status(state="signed_out", detail=error.message)
         return Status(state="unchecked", detail="It is a web app. Listing its chats shows whether it is signed in.")
 
-    async def check_markers(self) -> Survey:
-        return await self.ask("survey", Survey)
+    async def check_markers(self) -> MarkerReport:
+        return await self.ask("survey", MarkerReport)
 
     async def ask(self, verb: str, model: type[_Model], *, changes: bool = False, **args: object) -> _Model:
         """Runs the site driver's `do_<verb>`. One that `changes` something is not retried when the browser dies."""

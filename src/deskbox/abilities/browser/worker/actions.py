@@ -14,9 +14,8 @@ from ....base.errors import DeskboxError
 from ....base.rpc import Fields
 from ...key_aliases import KEY_ALIASES
 from ...text import clip
-from .errors import ENDLESS_SCRIPT
 from .limits import typing_time
-from .tab import DialogOpenedError, Tab
+from .tab import ENDLESS_SCRIPT, DialogOpenedError, Tab
 from .window import Window
 
 # How long a result waits for a tab, a page or a download that its action began.

@@ -12,11 +12,11 @@ from ....base import rpc
 from ....base.errors import DeskboxError
 from ....base.rpc import Fields
 from ....guest.shared.protocol import ProtocolError
-from . import actions, errors
+from . import actions
 from .limits import MAX_MESSAGE_SIZE
 from .readers import READERS
 from .screencast import View
-from .tab import DialogOpenedError
+from .tab import DialogOpenedError, explain_error
 from .window import Window
 
 
@@ -38,7 +38,7 @@ class Worker:
         except Exception as error:
             if not isinstance(error, DeskboxError | Error | TimeoutError):
                 traceback.print_exc()
-            failure = error if isinstance(error, DeskboxError) else await errors.explain(error, tab, args)
+            failure = error if isinstance(error, DeskboxError) else await explain_error(error, tab, args)
             self._send(rpc.error_reply(request, failure.code, failure.message))
 
     def _send(self, reply: Fields, blob: bytes = b"") -> None:

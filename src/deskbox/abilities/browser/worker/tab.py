@@ -1,13 +1,15 @@
-"""One browser tab, with its dialog, console log and request log."""
+"""One browser tab, with its dialog, its console and request logs, and the reasons why a call on it failed."""
 
 import asyncio
 import contextlib
+import re
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from playwright.async_api import CDPSession, Dialog, Error, Frame, Locator, Page, Request
+from playwright.async_api import TimeoutError as PageTimeoutError
 
 from ....base.errors import DeskboxError
 from ....base.events import Changes
@@ -20,6 +22,11 @@ _FRAME_TIMEOUT = 3
 _MAX_FRAMES = 100
 
 _Result = TypeVar("_Result")
+ENDLESS_SCRIPT = "A script of the page never yielded, and was stopped. Try again."
+
+_OBSTACLE = re.compile(
+    r"element is (?:not \w+|outside of the viewport)|<.* intercepts pointer events|did not find some options"
+)
 
 
 class DialogOpenedError(Exception):
@@ -177,3 +184,27 @@ class Tab:
         self._pending_requests[request] = entry
         if len(self._pending_requests) > _MAX_LOG_ENTRIES:
             del self._pending_requests[next(iter(self._pending_requests))]
+
+
+async def explain_error(error: Exception, tab: Tab | None, args: Fields) -> DeskboxError:
+    """Turns one of Playwright's errors into a message that names the next step."""
+    text = error.message if isinstance(error, Error) else ""
+    if tab and tab.page.is_closed():
+        return DeskboxError("tab_not_found", f"Tab {tab.id} closed meanwhile. List the tabs, or navigate again.")
+    if not isinstance(error, TimeoutError | PageTimeoutError):
+        reason = clip(text.partition("Call log:")[0].partition(": ")[2].strip() or text or repr(error), 1200)
+        return DeskboxError("browser_failed", f"The browser could not do it: {reason}")
+    if tab and tab.is_awaiting_response:
+        return DeskboxError("timeout", "The tab is waiting for a site to answer. Wait longer, or navigate elsewhere.")
+    if tab and await tab.stop_endless_script():
+        return DeskboxError("timeout", ENDLESS_SCRIPT)
+    within = f"{args['timeout']:g} s"
+    if args.get("action") == "wait":
+        return DeskboxError("timeout", f"That did not happen in {within}. Look at the page, or wait longer.")
+    if obstacles := _OBSTACLE.findall(text):
+        message = f"The element could not be used in {within}: {clip(obstacles[-1], 400)}. Look at the page again."
+        return DeskboxError("browser_failed", message)
+    if "waiting for locator" in text and "resolved to" not in text:
+        message = f"No such element appeared in {within}. Take a snapshot, and use a ref."
+        return DeskboxError("element_not_found", message)
+    return DeskboxError("timeout", f"The page did not finish that in {within}. Look at it before you try again.")

@@ -1,4 +1,4 @@
-"""Screenshots of the desktop."""
+"""Looking at the desktop: its size, its open windows and screenshots."""
 
 import asyncio
 import dataclasses
@@ -7,7 +7,7 @@ from typing import Literal
 
 from ...base.errors import DeskboxError
 from ...box.box import Box
-from . import service
+from . import service, windows
 from .coordinates import Space, require_pillow
 from .x11 import Rectangle
 
@@ -26,7 +26,27 @@ class Screenshot:
     pointer: tuple[int, int]
 
 
-async def take(box: Box, region: Rectangle | None, kind: Format, *, scaled: bool) -> Screenshot:
+@dataclasses.dataclass(frozen=True)
+class Screen:
+    width: int
+    height: int
+    scaled_width: int
+    scaled_height: int
+    environment: dict[str, str]
+
+
+async def describe(box: Box) -> Screen:
+    async with service.display(box) as (connection, display):
+        space = await Space.of(connection, scaled=True)
+        return Screen(*space.screen, *space.size, display.environment)
+
+
+async def open_windows(box: Box, *, scaled: bool) -> list[windows.Window]:
+    async with service.display(box) as (connection, _):
+        return await windows.list_all(connection, await Space.of(connection, scaled))
+
+
+async def screenshot(box: Box, region: Rectangle | None, kind: Format, *, scaled: bool) -> Screenshot:
     """Takes a screenshot. A `scaled` region is enlarged, up to the size of a whole screenshot."""
     require_pillow()
     async with (await service.locks(box)).capturing, service.display(box) as (connection, _):
