@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 from deskbox.guest.shared import locations, protocol
-from deskbox.runtimes.kubernetes.keys import Keys
+from deskbox.runtimes.kubernetes.guest_pod import Keys
 
 from ..support import oci
 from ..support.beds import DEADLINE, eventually

@@ -6,7 +6,8 @@ from ..box.box import Box
 from ..box.requests import open_request
 from ..guest.shared.protocol import GuestError
 from ..guest.shared.requests import TUNNEL
-from ..transport import Stream, stream_over
+from ..transport import Stream
+from ..transport.streams import stream_over
 
 
 async def connect(box: Box, target: int | str) -> Stream:

@@ -11,8 +11,8 @@ from typing import Literal
 from ..auth.principal import Principal
 from ..auth.tokens import Tokens
 from ..base.errors import DeskboxError
-from ..base.events import Changes
 from ..base.settings import Account
+from ..base.tasks import Changes
 from ..state.clock import Clock
 from ..state.database import Store
 from .channel import NOT_SENT, Channel, Spawn

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from ..auth import calls
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
-from ..base.events import Changes
+from ..base.tasks import Changes
 from ..state.records import BoxRecord, Handover
 from ..timeline.recorder import Timeline
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator
 
 from ..base.settings import Settings
-from ..egress.reports import Attempt
+from ..egress.policy import Attempt
 from ..runtimes import Runtime
 from ..runtimes.registry import runtime_class
 

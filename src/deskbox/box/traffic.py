@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from ..base.tasks import BackgroundTasks
-from ..egress.reports import Attempt
+from ..egress.policy import Attempt
 from ..state.clock import Clock
 from ..state.records import BoxRecord
 from ..timeline.recorder import Timeline

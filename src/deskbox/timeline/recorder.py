@@ -10,10 +10,10 @@ from typing import TypeVar
 from ..auth import calls
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
-from ..base.events import Changes
 from ..base.metrics import Metrics
 from ..base.settings import Settings
 from ..base.sqlite import DatabaseThread
+from ..base.tasks import Changes
 from ..state.clock import Clock
 from ..state.records import BoxRecord
 from .store import Entry, TimelineStore

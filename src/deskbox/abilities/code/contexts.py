@@ -5,7 +5,7 @@ import contextlib
 import weakref
 
 from ...base.errors import DeskboxError
-from ...base.events import Changes
+from ...base.tasks import Changes
 from ...box.box import Box
 from .kernel import Kernel, Setup
 from .models import Context, State

@@ -7,7 +7,7 @@ from typing import Any
 
 import pydantic_core
 
-from ...base.events import Changes
+from ...base.tasks import Changes
 from ..shell.output import MARKER, STREAMS, decode
 from .models import CodeError, Result, StreamOutput, Table
 

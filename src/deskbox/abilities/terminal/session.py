@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar, Unpack
 from pydantic import Field
 
 from ...base.errors import DeskboxError
-from ...base.events import Changes
 from ...base.home import Home
+from ...base.tasks import Changes
 from ...base.workers import WorkerLostError
 from ...box.audit import Unaudited
 from ...box.box import Box

@@ -11,8 +11,8 @@ from typing import Any, Literal
 import pydantic
 
 from ...base.errors import DeskboxError
-from ...base.events import Changes
 from ...base.home import Home, write_private
+from ...base.tasks import Changes
 from ...base.workers import RemoteError, RpcClient, WorkerLostError, module_command
 from ..models import Model
 from . import database

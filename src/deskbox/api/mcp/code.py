@@ -5,7 +5,9 @@ from typing import Literal
 from mcp import types
 from pydantic import Field
 
-from ...abilities.code import Cell, CodeError, ContextId, Execution, Interpreter, Language, Result, truncate_middle
+from ...abilities.code.interpreter import Interpreter
+from ...abilities.code.models import Cell, CodeError, ContextId, Execution, Language, Result
+from ...abilities.code.output import truncate_middle
 from ...base.errors import DeskboxError
 from ...state.spec import MAX_DURATION_SECONDS, SystemText, Text
 from .shell import DEFAULT_TIMEOUT

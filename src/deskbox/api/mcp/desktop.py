@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from mcp import types
 from pydantic import Field
 
-from ...abilities.desktop import programs, screen_info, screenshots, service
+from ...abilities.desktop import programs, screen, service
 from ...abilities.desktop.actions import Actor, Button, Click, Direction, Drag, KeyNames, Move, Scroll
 from ...abilities.desktop.windows import Window
 from ...abilities.desktop.x11 import Rectangle
@@ -21,7 +21,7 @@ class ReadArguments(ToolModel):
     view: Literal["screen", "windows", "clipboard"] = "screen"
     region: Annotated[list[int] | None, AcceptSingleItem] = Field(None, min_length=4, max_length=4)
     """Zoom in on x, y, width, height."""
-    format: screenshots.Format | None = None
+    format: screen.Format | None = None
 
 
 @tool("ReadDesktop", read_only=True)
@@ -29,12 +29,12 @@ async def read_desktop(caller: Caller, args: ReadArguments) -> ToolResult:
     """See the box's graphical desktop."""
     box = caller.box(args.box)
     if args.view == "windows":
-        return "\n".join(map(_format_window, await screen_info.open_windows(box, scaled=True))) or "no windows are open"
+        return "\n".join(map(_format_window, await screen.open_windows(box, scaled=True))) or "no windows are open"
     if args.view == "clipboard":
         text = await programs.read_clipboard(box, caller.max_output_chars)
         return f"clipboard:\n{text}" if text else "the clipboard holds no text"
     region = Rectangle(*args.region) if args.region else None
-    shot = await screenshots.take(box, region, args.format or "png", scaled=True)
+    shot = await screen.screenshot(box, region, args.format or "png", scaled=True)
     caption = "screen={}x{} pointer={},{}".format(*shot.space.size, *shot.pointer)
     if region:
         caption += "\nThis is a zoom. Coordinates stay those of the whole screen."

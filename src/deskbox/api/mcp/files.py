@@ -3,7 +3,7 @@
 from mcp import types
 from pydantic import Field
 
-from ...abilities.files import edit, filesystem, read
+from ...abilities.files import filesystem, read
 from ...abilities.shell.output import MARKER
 from ...guest.shared.text import FALLBACK_ENCODINGS
 from ...state.spec import SystemText, Text
@@ -86,7 +86,7 @@ class EditArguments(FileArguments):
 async def edit_file(caller: Caller, args: EditArguments) -> str:
     """Replace exact text in a file. Its encoding, line endings and permissions are kept."""
     scope = await caller.scope(args.box)
-    edited = await edit.edit(scope, args.path, args.old_text, args.new_text, replace_all=args.replace_all)
+    edited = await filesystem.edit(scope, args.path, args.old_text, args.new_text, replace_all=args.replace_all)
     lines = ", ".join(map(str, edited.lines)) + (", ..." if edited.replacements > len(edited.lines) else "")
     plural = "s" if edited.replacements > 1 else ""
     return f"made {edited.replacements} replacement{plural} in {scope.absolute(args.path)} (line{plural} {lines})"

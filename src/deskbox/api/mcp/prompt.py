@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from mcp import types
 
-from ...abilities import software
+from ...abilities import status
 from ...box import info
 from .shell import DEFAULT_TIMEOUT
 from .tool import Caller
@@ -32,7 +32,7 @@ async def exec_task(caller: Caller, arguments: Mapping[str, str]) -> types.GetPr
         f"You have a computer of your own. Its workspace is {scope.workspace}. "
         f"{_NETWORKS[info.describe(scope.box).network]}",
         "\n".join(["Your tools:", *tools]),
-        f"Installed: {', '.join(await software.installed(scope))}.",
+        f"Installed: {', '.join(await status.installed_programs(scope))}.",
         f"A command has {DEFAULT_TIMEOUT} s unless you set timeoutSeconds, and its output is cut at "
         f"{caller.max_output_chars} characters. Check what you change by running it.",
     ]

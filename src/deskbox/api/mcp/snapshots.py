@@ -8,7 +8,7 @@ from pydantic import Field
 from ...base.errors import DeskboxError
 from ...manager import forks
 from ...snapshots import diff as diffs
-from ...state.snapshot import SnapshotName
+from ...state.records import SnapshotName
 from ...state.spec import Label, SystemText
 from .tool import AcceptSingleItem, Caller, InBox, tool
 

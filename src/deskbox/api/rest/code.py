@@ -7,7 +7,8 @@ import pydantic_core
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from ...abilities.code import Cell, Context, ContextId, Execution, Interpreter, Language, StreamOutput
+from ...abilities.code.interpreter import Interpreter
+from ...abilities.code.models import Cell, Context, ContextId, Execution, Language, StreamOutput
 from ...state.spec import MAX_DURATION_SECONDS, Environment, Strict, SystemText, Text
 from ..routing.context import Body, principal_of, scope_of, while_connected
 from ..routing.streaming import NDJSON, json_events

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response, WebSocket, WebSocketDisconnect
 from pydantic import Field
 
-from ...abilities.desktop import SERVICE, programs, screen_info, screenshots, service
+from ...abilities.desktop import programs, screen, service
 from ...abilities.desktop.actions import Actor, Click, Drag, KeyNames, Move, Scroll
 from ...abilities.desktop.viewer import Viewer
 from ...abilities.desktop.windows import Window
@@ -78,13 +78,15 @@ async def _point(request: Request, gesture: Move) -> Acted:
 async def get_desktop(request: Request) -> DesktopState:
     """Get whether the box supports a desktop, and whether one is running. This does not start it."""
     box = box_of(request)
-    return DesktopState(available=await SERVICE.is_available(box), running=await SERVICE.find(box) is not None)
+    return DesktopState(
+        available=await service.SERVICE.is_available(box), running=await service.SERVICE.find(box) is not None
+    )
 
 
 @per_box.post("")
-async def start_desktop(request: Request) -> screen_info.Screen:
+async def start_desktop(request: Request) -> screen.Screen:
     """Start the desktop if need be, and get its size and the environment variables that put a program on it."""
-    return await screen_info.screen(box_of(request))
+    return await screen.describe(box_of(request))
 
 
 @per_box.delete("", status_code=204)
@@ -96,14 +98,14 @@ async def stop_desktop(request: Request) -> None:
 @per_box.get("/screenshot", response_class=Response, responses={200: {"content": {"image/png": {}, "image/jpeg": {}}}})
 async def desktop_screenshot(
     request: Request,
-    kind: Annotated[screenshots.Format, Query(alias="format")] = "png",
+    kind: Annotated[screen.Format, Query(alias="format")] = "png",
     region: _Region = None,
     scaled: bool = False,
 ) -> Response:
     """Take a screenshot of the screen or a region. A `scaled` one has a size that suits a model."""
     area = Rectangle(*map(int, region.split(","))) if region else None
     with while_connected(request):
-        shot = await screenshots.take(box_of(request), area, kind, scaled=scaled)
+        shot = await screen.screenshot(box_of(request), area, kind, scaled=scaled)
     headers = {"Cache-Control": "no-store", "X-Pointer": "{},{}".format(*shot.pointer)}
     return Response(shot.data, headers=headers, media_type=shot.media_type)
 
@@ -168,7 +170,7 @@ async def launch_program(request: Request, body: LaunchBody) -> programs.Launche
 @per_box.get("/windows")
 async def list_windows(request: Request, scaled: bool = False) -> WindowList:
     """List the open windows, the frontmost first."""
-    return WindowList(windows=await screen_info.open_windows(box_of(request), scaled=scaled))
+    return WindowList(windows=await screen.open_windows(box_of(request), scaled=scaled))
 
 
 @per_box.post("/windows/{window}/focus", status_code=204)

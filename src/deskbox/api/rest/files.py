@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
-from ...abilities.files import edit, filesystem, read
+from ...abilities.files import filesystem, read
 from ...abilities.files.watch import Change, follow
 from ...base.errors import DeskboxError
 from ...state.spec import Label, Strict, SystemText, Text
@@ -137,7 +137,7 @@ async def write_file(request: Request, body: WriteBody) -> WriteResult:
 async def edit_file(request: Request, body: EditBody) -> EditResult:
     """Replace exact text, keeping the file's encoding, line endings, metadata and symlinks."""
     scope = await scope_of(request, body.user)
-    edited = await edit.edit(scope, body.path, body.old_text, body.new_text, replace_all=body.replace_all)
+    edited = await filesystem.edit(scope, body.path, body.old_text, body.new_text, replace_all=body.replace_all)
     return EditResult(path=body.path, replacements=edited.replacements)
 
 

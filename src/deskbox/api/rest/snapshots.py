@@ -11,7 +11,7 @@ from ...box import info
 from ...manager import forks
 from ...snapshots import diff as diffs
 from ...snapshots import review as reviews
-from ...state.snapshot import SnapshotInfo, SnapshotName
+from ...state.records import SnapshotInfo, SnapshotName
 from ...state.spec import Label, Seconds, Strict, SystemText
 from ..routing.context import Body, box_of, boxes_of, principal_of
 from ..routing.file_bodies import TAR, download_headers

@@ -4,7 +4,8 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import Any
 
 from ...base.errors import DeskboxError
-from ...base.settings import OPTIONS, ListOf, lenient_switch, switch
+from ...base.settings import OPTIONS
+from ...base.settings.values import ListOf, lenient_switch, switch
 from ..arguments import CommandSet, argument, flag
 
 _SHUTDOWN_TIMEOUT = 120

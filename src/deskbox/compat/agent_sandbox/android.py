@@ -4,7 +4,7 @@ import json
 
 from mcp import types
 
-from ...accounts.android import Android
+from ...accounts.android.channel import Android
 from ...accounts.channel import NOT_SENT
 from ...accounts.models import UNTRUSTED, Outgoing
 from ...api.mcp.tool import Caller, ToolResult, error_result, image_content, tool, validating_arguments

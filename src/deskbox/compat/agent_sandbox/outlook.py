@@ -8,8 +8,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
 from ...accounts.accounts import Accounts
 from ...accounts.models import UNTRUSTED, Outgoing
-from ...accounts.outlook import addresses
 from ...accounts.outlook.channel import Outlook, UnknownFolderError
+from ...accounts.recipients import split_addresses
 from ...api.mcp.tool import Caller, ToolResult, error_result, tool, validating_arguments
 from ...api.routing.context import Body, accounts_of, principal_of
 from ...auth.principal import Principal
@@ -206,7 +206,7 @@ def _mailbox(caller: Caller) -> Mailbox:
 
 
 def _recipients(caller: Caller, text: str) -> list[str]:
-    return [normalize_recipient(entry, caller.boxes.settings) for entry in addresses.split(text)]
+    return [normalize_recipient(entry, caller.boxes.settings) for entry in split_addresses(text)]
 
 
 async def _send(caller: Caller, args: IdempotentArguments, **parts: object) -> None:

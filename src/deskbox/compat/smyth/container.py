@@ -10,8 +10,7 @@ from ...abilities.terminal.session import Terminal
 from ...abilities.terminal.wait import Wait
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
-from ...base.events import Changes
-from ...base.tasks import ignore_progress
+from ...base.tasks import Changes, ignore_progress
 from ...box.box import Box
 from ...images.names import canonical_name
 from ...manager.manager import BoxManager

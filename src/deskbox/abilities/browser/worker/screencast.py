@@ -7,8 +7,8 @@ from typing import Any
 
 from playwright.async_api import Error
 
-from ....base.events import Changes
 from ....base.rpc import Fields
+from ....base.tasks import Changes
 from .tab import DialogOpenedError, Tab
 from .window import Window
 

@@ -12,8 +12,8 @@ from playwright.async_api import CDPSession, Dialog, Error, Frame, Locator, Page
 from playwright.async_api import TimeoutError as PageTimeoutError
 
 from ....base.errors import DeskboxError
-from ....base.events import Changes
 from ....base.rpc import Fields
+from ....base.tasks import Changes
 from ...text import clip
 
 _MAX_LOG_ENTRIES = 500

@@ -10,8 +10,8 @@ from typing import Any
 from playwright.async_api import Browser, Error, Page
 
 from ....base.errors import DeskboxError
-from ....base.events import Changes
 from ....base.rpc import Fields
+from ....base.tasks import Changes
 from ...text import clip
 from .tab import Tab
 

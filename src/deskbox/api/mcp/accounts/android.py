@@ -8,7 +8,8 @@ from pydantic import Field
 
 from ....abilities.files import filesystem
 from ....abilities.shell.output import within_characters
-from ....accounts.android import Android, storage, ui_tree
+from ....accounts.android import storage, ui_tree
+from ....accounts.android.channel import Android
 from ....accounts.models import UNTRUSTED
 from ....base.errors import DeskboxError
 from ....state.spec import SystemText

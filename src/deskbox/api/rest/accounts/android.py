@@ -9,8 +9,9 @@ from pydantic import Field
 
 from ....abilities.files import filesystem
 from ....abilities.files.paths import Scope
-from ....accounts.android import Android, storage, ui_tree
-from ....accounts.android.devices import Attached
+from ....accounts.android import storage, ui_tree
+from ....accounts.android.channel import Android
+from ....accounts.android.devices import AndroidDevice
 from ....state.spec import Strict, SystemText
 from ...routing.context import Body, accounts_of, boxes_of, principal_of, while_connected
 from ...routing.file_bodies import OCTET_STREAM, SANDBOX_HEADERS, binary_body, download_headers, reject_multipart
@@ -24,7 +25,7 @@ DevicePath = Annotated[SystemText, Query(min_length=1, max_length=4096)]
 
 
 class DeviceList(Body):
-    devices: list[Attached]
+    devices: list[AndroidDevice]
 
 
 class DeviceChoice(Strict):

@@ -9,7 +9,7 @@ from ....accounts.accounts import AccountInfo
 from ....accounts.channel import Channel
 from ....accounts.models import UNTRUSTED, Chat, Conversation, Message, Outgoing
 from ....accounts.outbox import TIMEOUT, Send
-from ....accounts.web.channel import Survey, WebChannel
+from ....accounts.web.channel import MarkerReport, WebChannel
 from ....accounts.web.selectors import override_file
 from ....base.errors import DeskboxError
 from ....base.settings import Account
@@ -70,7 +70,7 @@ class WebApps(Body):
     apps: list[WebApp]
 
 
-class Examination(Survey):
+class Examination(MarkerReport):
     selectors: dict[str, str]
     override_file: str
 

@@ -12,17 +12,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
-from ....abilities.code import (
-    LANGUAGES,
-    Cell,
-    CellSummary,
-    CodeError,
-    Context,
-    Interpreter,
-    Language,
-    Result,
-    StreamOutput,
-)
+from ....abilities.code.interpreter import Interpreter
+from ....abilities.code.models import LANGUAGES, Cell, CellSummary, CodeError, Context, Language, Result, StreamOutput
 from ....abilities.files import paths
 from ....api.routing.context import parse_json, principal_of, while_connected
 from ....api.routing.streaming import NDJSON, Stream

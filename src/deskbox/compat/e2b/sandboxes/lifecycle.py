@@ -5,7 +5,7 @@ import hashlib
 
 from ....auth.principal import Principal
 from ....base.errors import DeskboxError
-from ....box import lifecycle_requests
+from ....box import guest_client
 from ....box.box import Box
 from ....manager import suspend
 from ....manager.manager import BoxManager
@@ -122,7 +122,7 @@ async def pause(box: Box, principal: Principal, request: Pause) -> None:
     if request.memory:
         _require_pause(await box.runtime(), box.record.runtime)
     if request.require_healthy_guest and box.state == "running":
-        await lifecycle_requests.require_answer(await box.link(), box.record)
+        await guest_client.require_answer(await box.link(), box.record)
     if not await suspend.suspend(box, principal, keep_memory=request.memory):
         raise DeskboxError("box_paused", f"Sandbox {box.record.id} is paused already.")
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, AwareDatetime, BeforeValidator, ConfigDict, Field, JsonValue
 from pydantic.alias_generators import to_camel
 
-from ....state.snapshot import SnapshotName
+from ....state.records import SnapshotName
 from ....state.spec import MAX_DURATION_SECONDS, Environment, Label, LabelValue, Seconds, Strict
 from .. import errors
 from . import labels

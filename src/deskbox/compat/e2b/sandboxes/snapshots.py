@@ -6,7 +6,7 @@ from ....auth.principal import Principal
 from ....base.errors import DeskboxError
 from ....box.box import Box
 from ....manager.manager import BoxManager
-from ....state.snapshot import Snapshot
+from ....state.records import Snapshot
 from ....state.template import Template
 from .. import errors
 from . import labels
