@@ -34,7 +34,7 @@ def run_job(
                     return event["result"]
                 case "progress":
                     on_progress(event)
-    raise connection_lost_error(EOFError())
+    raise connection_lost_error()
 
 
 def user_name() -> str:

@@ -73,7 +73,7 @@ def to_base64(data: bytes) -> str:
 
 
 def stream_ended_early() -> DeskboxError:
-    return to_sdk_error(connection_lost_error(EOFError()))
+    return to_sdk_error(connection_lost_error())
 
 
 def as_json(value: object) -> object:

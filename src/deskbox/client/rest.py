@@ -159,9 +159,11 @@ class RestClient:
         return connection
 
 
-def connection_lost_error(error: Exception) -> DeskboxError:
-    message = f"The connection to the server broke ({type(error).__name__}), so this may or may not have been done."
-    return DeskboxError("outcome_unknown", message)
+def connection_lost_error(error: Exception | None = None) -> DeskboxError:
+    what = f"broke ({type(error).__name__})" if error else "ended before the result came"
+    return DeskboxError(
+        "outcome_unknown", f"The connection to the server {what}, so this may or may not have been done."
+    )
 
 
 def format_validation_error(location: Iterable[object], message: str) -> str:
