@@ -1,6 +1,8 @@
 """The ASGI application. A request goes to a preview, to the E2B API, or through the guard to MCP or REST."""
 
 import contextlib
+import fcntl
+import os
 from collections.abc import AsyncIterator, Callable
 
 from starlette.middleware.cors import CORSMiddleware
@@ -17,12 +19,13 @@ from ..api.http.listeners import Listeners
 from ..api.mcp.serving.endpoints import Endpoints
 from ..api.previews.app import Previews
 from ..auth.principal import OWNER
+from ..base.home import Home
 from ..base.lazy import Lazy
+from ..box.box import Box
 from ..compat import agent_sandbox, openmessage
 from ..compat.e2b.app import E2BApp
 from ..compat.smyth.container import Container
 from ..manager.manager import BoxManager
-from .idle_exit import exit_when_idle
 from .rest import build_rest_app
 
 
@@ -52,7 +55,7 @@ async def application(boxes: BoxManager, shut_down: Callable[[], None], listener
         app = CORSMiddleware(app, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed)
     access_log = AccessLog(_with_nosniff(app), boxes.metrics)
     if boxes.settings.idle_exit_seconds:
-        boxes.tasks.spawn(exit_when_idle(boxes, access_log, shut_down), is_long=True)
+        boxes.tasks.spawn(_exit_when_idle(boxes, access_log, shut_down), is_long=True)
     app = previews = Previews(boxes, access_log, e2b.ports, lambda listener: listeners.add(app, listener))
     if boxes.settings.trusted_proxies:
         app = Forwarding(app, boxes.settings.trusted_proxies)
@@ -68,3 +71,30 @@ async def application(boxes: BoxManager, shut_down: Callable[[], None], listener
 def _with_nosniff(app: ASGIApp) -> ASGIApp:
     """Adds `X-Content-Type-Options: nosniff`. Previews bypass this, since their pages may rely on sniffing."""
     return lambda scope, receive, send: app(scope, receive, with_header(send, b"x-content-type-options", b"nosniff"))
+
+
+async def _exit_when_idle(boxes: BoxManager, access_log: AccessLog, shut_down: Callable[[], None]) -> None:
+    """Shuts the server down once no box or client needs it."""
+    while True:
+        await access_log.quiet_for(boxes.settings.idle_exit_seconds)
+        if not any(map(_needs_a_server, boxes.list(OWNER))) and _lock_out_clients(Home(boxes.settings.home)):
+            return shut_down()
+
+
+def _needs_a_server(box: Box) -> bool:
+    return box.state != "stopped" or bool(box.record.spec.lease_seconds)
+
+
+def _lock_out_clients(home: Home) -> bool:
+    """Takes the clients' lock exclusively, and returns whether that succeeded.
+
+    Each client that relies on this server holds the lock shared. We keep it until we exit, so a new client waits for
+    that.
+    """
+    lock = os.open(home.clients_lock, os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        return False
+    return True

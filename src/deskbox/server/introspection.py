@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from ..api.mcp.serving.catalog import Catalog
+from ..api.mcp.tool import Catalog
 from .mcp import build_catalog
 from .rest import build_rest_app
 

@@ -5,9 +5,8 @@ from types import ModuleType
 from ..accounts.accounts import Accounts
 from ..api.mcp import boxes, browser, code, desktop, files, network, ports, shell, snapshots, terminal, timeline
 from ..api.mcp.accounts import android, messaging
-from ..api.mcp.serving.catalog import Catalog
 from ..api.mcp.serving.transports import Transports
-from ..api.mcp.tool import Tool
+from ..api.mcp.tool import Catalog, Tool
 from ..compat import agent_sandbox
 from ..compat.agent_sandbox.tool_sets import TOOL_SETS as AGENT_SANDBOX_SETS
 from ..compat.agent_sandbox.tool_sets import unknown_tool_result

@@ -27,8 +27,7 @@ from ..api.rest.terminal import attach
 from ..api.rest.terminal import routes as terminal
 from ..api.routing.application import RestApp
 from ..base.lazy import Lazy
-from ..compat.smyth.container import Container, buffer_of, is_container
-from ..compat.smyth.routes import build_router
+from ..compat.smyth.container import Container, buffer_of, build_router, is_container
 from ..manager.manager import BoxManager
 
 # FastAPI tries routes in order, so the most used come first.

@@ -14,8 +14,8 @@ from ...client.aio.client import AsyncClient
 from ...client.exceptions import NotDirectoryError, PathNotFoundError
 from .build_context import BuildContext, Selection
 from .dockerfile import Copy, Dockerfile, Plan, Run, Workdir
+from .environment import has_default_workspace
 from .service import BUILD_TIMEOUT, Build, Service, build_error
-from .users import has_default_workspace
 
 # Part of the cache key. Raise it when the way in which steps run changes, so that images are rebuilt.
 _CACHE_VERSION = 1

@@ -17,8 +17,8 @@ from ...client.aio.box import AsyncBox
 from ...client.aio.client import AsyncClient
 from ...client.exceptions import BoxNotFoundError
 from ...client.options import Limits
-from . import box_builder, docker_builder, users
-from .environment import BoxEnvironment
+from . import box_builder, docker_builder
+from .environment import ROOT, BoxEnvironment, default_user, prepare_working_dir, warn_of_sudoers
 from .service import Build, Service, differs_by_sample, parse_service
 
 _RUN_LABEL = "deskbox.inspect"
@@ -58,7 +58,7 @@ class _Evaluation:
         async with self._locks[source]:
             if source not in self._users:
                 async with self.new_box(task_name, service, None) as box:
-                    self._users[source] = await users.default_user(box)
+                    self._users[source] = await default_user(box)
         return self._users[source]
 
     async def with_image(self, service: Service) -> Service:
@@ -100,7 +100,7 @@ class DeskboxSandboxEnvironment(BoxEnvironment):
             if not differs_by_sample(config):
                 trial = await cls._open(task_name, dataclasses.replace(parse_service(config, {}), start=()))
                 async with trial.box as box:
-                    await users.warn_of_sudoers(box, trial._user)
+                    await warn_of_sudoers(box, trial._user)
         except DeskboxError as error:
             raise PrerequisiteError(escape(error.message)) from None
 
@@ -115,11 +115,11 @@ class DeskboxSandboxEnvironment(BoxEnvironment):
     async def _open(cls, task_name: str, service: Service) -> Self:
         service = await cls._evaluation.with_image(service)
         user = await cls._evaluation.user_of(task_name, service)
-        run_as = None if user == users.ROOT else user
-        box = await cls._evaluation.new_box(task_name, service, users.ROOT)
+        run_as = None if user == ROOT else user
+        box = await cls._evaluation.new_box(task_name, service, ROOT)
         try:
             folder = service.working_dir or box.info.workspace
-            await users.prepare_working_dir(box, user, folder)
+            await prepare_working_dir(box, user, folder)
             if service.start:
                 await box.spawn(service.start, cwd=folder, env=service.env, user=run_as)
         except BaseException:

@@ -15,8 +15,7 @@ from ...box import info
 from ...box.box import Box
 from ...box.requests import Reply, call
 from ...guest.shared.requests import PROCESS_LIST
-from ..routing.context import Body, accounts_of, box_of, boxes_of, principal_of
-from ..routing.websockets import accept
+from ..routing.context import Body, accept, accounts_of, box_of, boxes_of, principal_of
 
 _POLL_INTERVAL = 0.25
 _USAGE_TIMEOUT = 2

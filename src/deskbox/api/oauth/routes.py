@@ -1,4 +1,4 @@
-"""The OAuth routes: those that a client calls without a token, and those by which the owner approves or denies it."""
+"""The OAuth routes: metadata, those that a client calls without a token, and those by which the owner answers it."""
 
 from collections.abc import Awaitable, Callable
 from typing import cast
@@ -6,24 +6,28 @@ from urllib.parse import parse_qsl, urlsplit
 
 from fastapi import APIRouter, Request
 from mcp.server.auth.handlers.authorize import AuthorizationHandler
+from mcp.server.auth.handlers.metadata import MetadataHandler, ProtectedResourceMetadataHandler
 from mcp.server.auth.handlers.register import RegistrationHandler
 from mcp.server.auth.handlers.revoke import RevocationHandler
 from mcp.server.auth.handlers.token import TokenHandler
 from mcp.server.auth.settings import ClientRegistrationOptions
 from mcp.server.transport_security import RequestBodyLimitMiddleware
+from mcp.shared.auth import OAuthMetadata, ProtectedResourceMetadata
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, request_response
 
+from ...base.errors import DeskboxError
 from ...state.spec import Label, Strict
-from ..http.oauth_urls import RESOURCE_METADATA, WELL_KNOWN, issuer_url
+from ..http.oauth_urls import RESOURCE_METADATA, WELL_KNOWN, is_resource, issuer_url
 from ..routing.context import Body, boxes_of, principal_of
-from . import discovery
 from .clients import Authenticator, host_of
 from .consents import Consents
 from .provider import Provider
 
 _MAX_BODY_BYTES = 32 << 10
+
+_CLIENT_METHODS = ["none", "client_secret_post", "client_secret_basic"]
 
 
 class ConsentRequest(Body):
@@ -55,6 +59,61 @@ def _consents_of(request: Request) -> Consents:
 def _provider_of(request: Request) -> Provider:
     settings = boxes_of(request).settings
     return Provider(_consents_of(request), settings, issuer_url(request.scope, settings))
+
+
+async def _resource_metadata(request: Request) -> Response:
+    base, route = _issuer_and_route(request)
+    metadata = {"resource": base + route, "authorization_servers": [base], "resource_name": "Deskbox"}
+    return await ProtectedResourceMetadataHandler(ProtectedResourceMetadata.model_validate(metadata)).handle(request)
+
+
+async def _server_metadata(request: Request) -> Response:
+    """Serves the authorization server's metadata, also after a resource's path, where some clients look for it."""
+    base, _ = _issuer_and_route(request)
+    return await MetadataHandler(_metadata(base)).handle(request)
+
+
+async def _openid_metadata(request: Request) -> Response:
+    """Serves the metadata in OpenID's form, which is the only one that clients look for under a path prefix."""
+    base, _ = _issuer_and_route(request)
+    # The format requires these, though we sign nothing.
+    required = {
+        "jwks_uri": f"{base}/oauth/keys",
+        "subject_types_supported": ["public"],
+        "id_token_signing_alg_values_supported": [],
+    }
+    return JSONResponse(_metadata(base).model_dump(mode="json", exclude_none=True) | required)
+
+
+async def _keys(request: Request) -> Response:
+    return JSONResponse({"keys": []})
+
+
+def _issuer_and_route(request: Request) -> tuple[str, str]:
+    settings, route = boxes_of(request).settings, request.path_params["rest"]
+    if not request.scope["root_path"]:  # at the host's root, the prefix comes after the well-known part
+        route = route.removeprefix(settings.base_path)
+    if not is_resource(route, settings):
+        endpoint = settings.base_path + settings.mcp_path
+        raise DeskboxError("not_found", f"That is not the path of an MCP endpoint. Use one, such as {endpoint}.")
+    return issuer_url(request.scope, settings), route
+
+
+def _metadata(base: str) -> OAuthMetadata:
+    return OAuthMetadata.model_validate(
+        {
+            "issuer": base,
+            "authorization_endpoint": f"{base}/oauth/authorize",
+            "token_endpoint": f"{base}/oauth/token",
+            "registration_endpoint": f"{base}/oauth/register",
+            "revocation_endpoint": f"{base}/oauth/revoke",
+            "grant_types_supported": ["authorization_code", "refresh_token"],
+            "token_endpoint_auth_methods_supported": _CLIENT_METHODS,
+            "revocation_endpoint_auth_methods_supported": _CLIENT_METHODS,
+            "code_challenge_methods_supported": ["S256"],
+            "authorization_response_iss_parameter_supported": True,
+        }
+    )
 
 
 async def _register(request: Request) -> Response:
@@ -95,10 +154,10 @@ def _cors_route(method: str, path: str, handler: Callable[[Request], Awaitable[R
 router = APIRouter(
     tags=["oauth"],
     routes=[
-        _cors_route("GET", RESOURCE_METADATA + "{rest:path}", discovery.resource_metadata),
-        _cors_route("GET", WELL_KNOWN + "oauth-authorization-server{rest:path}", discovery.server_metadata),
-        _cors_route("GET", WELL_KNOWN + "openid-configuration{rest:path}", discovery.openid_metadata),
-        _cors_route("GET", "/oauth/keys", discovery.keys),
+        _cors_route("GET", RESOURCE_METADATA + "{rest:path}", _resource_metadata),
+        _cors_route("GET", WELL_KNOWN + "oauth-authorization-server{rest:path}", _server_metadata),
+        _cors_route("GET", WELL_KNOWN + "openid-configuration{rest:path}", _openid_metadata),
+        _cors_route("GET", "/oauth/keys", _keys),
         _cors_route("POST", "/oauth/register", _register),
         _cors_route("POST", "/oauth/token", _token),
         _cors_route("POST", "/oauth/revoke", _revoke),

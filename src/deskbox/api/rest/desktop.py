@@ -15,8 +15,7 @@ from ...base.errors import DeskboxError
 from ...base.validation import validating
 from ...state.records import Person
 from ...state.spec import Strict, SystemText, Text
-from ..routing.context import Body, box_of, principal_of, while_connected
-from ..routing.websockets import accept, first_completed
+from ..routing.context import Body, accept, box_of, first_completed, principal_of, while_connected
 
 _MAX_CLOSE_REASON_BYTES = 123
 _Region = Annotated[str | None, Query(pattern=r"^[0-9]{1,5}(,[0-9]{1,5}){3}$", description="x,y,width,height")]

@@ -13,8 +13,17 @@ from ...abilities.files.watch import Change, follow
 from ...base.errors import DeskboxError
 from ...state.spec import Label, Strict, SystemText, Text
 from ..routing.context import Body, boxes_of, scope_of, while_connected
-from ..routing.file_bodies import OCTET_STREAM, TAR, binary_body, download_headers, file_response, reject_multipart
-from ..routing.streaming import NDJSON, Stream, json_events
+from ..routing.streaming import (
+    NDJSON,
+    OCTET_STREAM,
+    TAR,
+    Stream,
+    binary_body,
+    download_headers,
+    file_response,
+    json_events,
+    reject_multipart,
+)
 from .shell import Encoding, decode_data
 
 # Clients match these exact words.

@@ -11,8 +11,7 @@ from ...base.errors import DeskboxError
 from ...state.spec import Strict
 from ..http.errors import error_response
 from ..previews.app import Previews, ShareSeconds
-from ..routing.context import Body, base_url_of, box_of, boxes_of, principal_of
-from ..routing.websockets import accept
+from ..routing.context import Body, accept, base_url_of, box_of, boxes_of, principal_of
 
 _CHUNK_BYTES = 256 << 10
 

@@ -14,8 +14,7 @@ from ...snapshots import review as reviews
 from ...state.snapshot import SnapshotInfo, SnapshotName
 from ...state.spec import Label, Seconds, Strict, SystemText
 from ..routing.context import Body, box_of, boxes_of, principal_of
-from ..routing.file_bodies import TAR, download_headers
-from ..routing.streaming import Stream
+from ..routing.streaming import TAR, Stream, download_headers
 
 router = APIRouter(prefix="/v1", tags=["snapshots"])
 per_box = APIRouter(tags=["snapshots"])

@@ -9,8 +9,7 @@ from ...manager import history
 from ...state.spec import Label
 from ...timeline.store import Window
 from ..routing.context import Body, WaitSeconds, boxes_of, principal_of, while_connected
-from ..routing.file_bodies import download_headers
-from ..routing.streaming import NDJSON, Stream, json_line
+from ..routing.streaming import NDJSON, Stream, download_headers, json_line
 
 _MAX_PAGE_EVENTS = 1000
 

@@ -96,7 +96,10 @@ async def _handle_exception(request: Request, error: Exception) -> Response:
         case RequestValidationError():
             return _box_error_response(request) or _validation_response(error)
         case HTTPException():
-            return _http_error_response(request, error)
+            docs = f"{request.scope['root_path']}/v1/docs"
+            hint = f". The routes are listed at {docs}." if error.status_code in (404, 405) else ""
+            body = {"detail": error.detail + hint, "code": _CODE_OF_STATUS.get(error.status_code, "invalid_request")}
+            return JSONResponse(body, error.status_code, error.headers)
         case ClientDisconnect():
             return Response(status_code=400)
     log.error("%s %s failed.", request.method, request.scope["route_path"], exc_info=error)
@@ -133,10 +136,3 @@ def _echo(value: object, depth: int = 2) -> object:
     if value is None or (isinstance(value, int | float) and abs(value) < 1e30):
         return value
     return str(value)[:_MAX_ECHO_CHARS].encode(errors="replace").decode()
-
-
-def _http_error_response(request: Request, error: HTTPException) -> Response:
-    docs = f"{request.scope['root_path']}/v1/docs"
-    hint = f". The routes are listed at {docs}." if error.status_code in (404, 405) else ""
-    body = {"detail": error.detail + hint, "code": _CODE_OF_STATUS.get(error.status_code, "invalid_request")}
-    return JSONResponse(body, error.status_code, error.headers)

@@ -1,11 +1,12 @@
-"""What routes get from a request. These are plain functions, since a FastAPI dependency costs a tenth of a call."""
+"""What routes get from a request or WebSocket, by plain functions: a FastAPI dependency costs a tenth of a call."""
 
+import asyncio
 import contextlib
-from collections.abc import Iterator
-from typing import Annotated, TypeVar, cast
+from collections.abc import Coroutine, Iterator
+from typing import Annotated, Any, TypeVar, cast
 
 import anyio
-from fastapi import Query, Request
+from fastapi import Query, Request, WebSocket
 from pydantic import BaseModel, ConfigDict
 from starlette.requests import ClientDisconnect, HTTPConnection
 
@@ -17,11 +18,14 @@ from ...box.box import Box
 from ...manager.manager import BoxManager
 from ..http.asgi import WATCH_DELAY, DelayedTask, cancel_on_disconnect
 from ..http.forwarded import external_url
+from ..http.guard import SUBPROTOCOL
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
 WaitSeconds = Annotated[float, Query(ge=0, le=3600)]
 Offset = Annotated[int, Query(ge=0, lt=1 << 60)]
+
+_Result = TypeVar("_Result")
 
 
 class Body(BaseModel):
@@ -69,3 +73,21 @@ def while_connected(request: Request) -> Iterator[None]:
         yield
     if cancel_scope.cancelled_caught:
         raise ClientDisconnect
+
+
+async def accept(socket: WebSocket, *other_protocols: str) -> None:
+    """Accepts a WebSocket, with Deskbox's subprotocol or one of the others if the client offers it."""
+    offered = socket.scope["subprotocols"]
+    await socket.accept(next((name for name in (SUBPROTOCOL, *other_protocols) if name in offered), None))
+
+
+async def first_completed(*coroutines: Coroutine[Any, Any, _Result]) -> _Result:
+    """Runs coroutines concurrently, returns the result of the first to finish, and cancels the rest."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+            task.add_done_callback(lambda task: task.cancelled() or task.exception())

@@ -1,10 +1,13 @@
-"""Streaming responses, and progress reports for long operations as JSON lines."""
+"""Streamed request and response bodies: files' raw bytes, JSON lines, and the progress of long operations."""
 
 import asyncio
 import contextlib
 import dataclasses
 import json
+import posixpath
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from urllib.parse import quote
 
 from fastapi import Request
 from pydantic import BaseModel
@@ -12,6 +15,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from ...abilities import HEARTBEAT
+from ...abilities.files import filesystem, paths
 from ...base.errors import DeskboxError
 from ...runtimes import Progress, Report
 from ..http.errors import error_event
@@ -22,6 +26,12 @@ NDJSON = "application/x-ndjson"
 UNBUFFERED_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 """Response headers that keep caches and proxies from holding a stream back."""
 _PROGRESS_INTERVAL = 0.1
+
+OCTET_STREAM = "application/octet-stream"
+TAR = "application/x-tar"
+_RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
+SANDBOX_HEADERS = {"Content-Security-Policy": "sandbox"}
+"""Response headers for content from a box, so that a browser never runs it on the API's origin."""
 
 
 def json_line(fields: object) -> bytes:
@@ -91,3 +101,38 @@ async def with_progress(request: Request, operation: Callable[[Report], Awaitabl
         yield json_line({"type": "result", "result": task.result().model_dump()})
 
     return await json_events(lines(), {})
+
+
+def binary_body(media_type: str) -> dict[str, object]:
+    """Returns the OpenAPI description of a binary request body."""
+    content = {media_type: {"schema": {"type": "string", "format": "binary"}}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def download_headers(name: str) -> dict[str, str]:
+    """Returns the headers that make a browser save a file from a box, and never run it."""
+    ascii_name = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
+    disposition = f"attachment; filename=\"{ascii_name}\"; filename*=UTF-8''{quote(name, safe='')}"
+    return {"Content-Disposition": disposition, **SANDBOX_HEADERS}
+
+
+def reject_multipart(request: Request) -> None:
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise DeskboxError("invalid_request", "Send the file itself as the body, not a form: curl -T FILE URL.")
+
+
+async def file_response(request: Request, scope: paths.Scope, path: str, entry: filesystem.Entry) -> Response:
+    """Streams a file from a box, honouring the request's `Range` header."""
+    headers = download_headers(posixpath.basename(scope.absolute(path))) | {"Accept-Ranges": "bytes"}
+    if entry.size == 0:  # files under /proc report no size, yet have content
+        return await Stream.of(filesystem.read(scope, path), OCTET_STREAM, headers)
+    start, end, status = 0, entry.size, 200
+    if (byte_range := _RANGE.fullmatch(request.headers.get("range", ""))) and any(byte_range.groups()):
+        first, last = byte_range.groups()
+        start = int(first) if first else max(0, end - int(last))
+        end, status = min(end, int(last) + 1) if first and last else end, 206
+        if start >= end:
+            return Response(status_code=416, headers={"Content-Range": f"bytes */{entry.size}"})
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{entry.size}"
+    headers["Content-Length"] = str(end - start)
+    return await Stream.of(filesystem.read(scope, path, start, end - start), OCTET_STREAM, headers, status)

@@ -1,3 +1,5 @@
+"""`doctor`: checking this machine, or a web app's page markers."""
+
 import dataclasses
 from argparse import Namespace
 

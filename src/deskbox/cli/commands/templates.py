@@ -1,3 +1,5 @@
+"""`template`: named settings for new boxes."""
+
 import json
 import sys
 import tomllib

@@ -1,3 +1,5 @@
+"""`token`: access tokens and their quotas."""
+
 from argparse import Namespace
 
 from ...base.settings import ACCOUNTS

@@ -1,3 +1,5 @@
+"""The SDK's methods for messaging accounts, the outbox and Android."""
+
 from collections.abc import Sequence
 from typing import Unpack
 

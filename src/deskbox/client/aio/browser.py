@@ -1,3 +1,5 @@
+"""The SDK's methods for the browser."""
+
 import base64
 import os
 from collections.abc import Mapping

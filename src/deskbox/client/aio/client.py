@@ -1,3 +1,5 @@
+"""The SDK's client of a server, and its methods for the list of boxes."""
+
 from collections.abc import Mapping
 from typing import Any, Unpack
 

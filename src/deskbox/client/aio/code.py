@@ -1,3 +1,5 @@
+"""The SDK's methods for the code interpreter."""
+
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -11,18 +11,10 @@ from typing import Any
 import httpcore2
 
 from ...base.errors import DeskboxError
+from .. import primitives
 from ..encoding import as_json, response_error, transport_error
 from ..endpoint import Endpoint
 from ..exceptions import TooLargeError, error_of, to_sdk_error
-from ..primitives import (
-    AsyncBackend,
-    AsyncContent,
-    async_chunks,
-    async_current_loop,
-    async_offload,
-    async_shielded,
-    async_sleep,
-)
 from ..rest import CONNECT_TIMEOUT
 
 DEFAULT_TIMEOUT = 120
@@ -101,7 +93,7 @@ class AsyncConnection:
         *,
         query: Mapping[str, object] | None = None,
         body: object = None,
-        content: AsyncContent | None = None,
+        content: primitives.AsyncContent | None = None,
         accept: str = "*/*",
         wait: float | None = 0,
     ) -> AsyncGenerator[AsyncResponse]:
@@ -117,7 +109,7 @@ class AsyncConnection:
             payload = b"" if body is None else json.dumps(body, default=as_json).encode()
             headers |= {"Content-Type": "application/json", "Content-Length": str(len(payload))}
         else:
-            payload = async_chunks(content)
+            payload = primitives.async_chunks(content)
             headers |= {"Content-Type": "application/octet-stream", "Transfer-Encoding": "chunked"}
         url = self.endpoint.url(path, query)
 
@@ -153,16 +145,16 @@ class AsyncConnection:
         """Sends a request. Only connecting is retried, so nothing is done twice."""
         endpoint, deadline = self.endpoint, time.monotonic() + _RESTART_TIMEOUT
         if endpoint.needs_server_check:
-            await async_offload(endpoint.ensure_server)
+            await primitives.async_offload(endpoint.ensure_server)
         while True:
             try:
                 response = await pool.handle_async_request(request())
             except (httpcore2.ConnectError, httpcore2.ConnectTimeout) as error:
                 if time.monotonic() > deadline or not (self._has_responded or endpoint.starts_server):
                     raise to_sdk_error(endpoint.rest.unreachable_error(error)) from error
-                await async_sleep(0.1)
+                await primitives.async_sleep(0.1)
                 if endpoint.starts_server:
-                    await async_offload(endpoint.ensure_server)
+                    await primitives.async_offload(endpoint.ensure_server)
             except _TRANSPORT_ERRORS as error:
                 raise transport_error(error) from error
             else:
@@ -181,7 +173,7 @@ class _AsyncPool:
             max_connections=None,
             keepalive_expiry=_KEEP_ALIVE_SECONDS,
             uds=None if endpoint.rest.remote_url else str(endpoint.home.api_socket),
-            network_backend=AsyncBackend(),
+            network_backend=primitives.AsyncBackend(),
         )
         self._lock = threading.Lock()
         self._calls = 0
@@ -202,10 +194,10 @@ class _AsyncPool:
     async def retire(self) -> None:
         self._is_retired = True
         if not self._calls:
-            with async_shielded():
+            with primitives.async_shielded():
                 await self._pool.aclose()
 
 
 def _pool_owner() -> object:
     """Identifies this process and event loop. A connection cannot be shared with a forked child or another loop."""
-    return os.getpid(), async_current_loop()
+    return os.getpid(), primitives.async_current_loop()

@@ -1,3 +1,5 @@
+"""The SDK's methods for handing a box over."""
+
 from .. import models
 from .resource import AsyncResource
 

@@ -1,3 +1,5 @@
+"""The SDK's methods for files."""
+
 import contextlib
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping

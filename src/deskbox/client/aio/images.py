@@ -1,3 +1,5 @@
+"""The SDK's methods for images and volumes."""
+
 from .. import models
 from ..options import AnyPath
 from ..primitives import AsyncContent

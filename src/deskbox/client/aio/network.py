@@ -1,3 +1,5 @@
+"""The SDK's methods for a box's network policy."""
+
 from collections.abc import Sequence
 
 from .. import models

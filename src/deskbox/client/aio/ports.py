@@ -1,3 +1,5 @@
+"""The SDK's methods for ports and previews."""
+
 import time
 
 from .. import models

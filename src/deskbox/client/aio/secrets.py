@@ -1,3 +1,5 @@
+"""The SDK's methods for secrets."""
+
 from typing import Unpack
 
 from .. import models

@@ -1,3 +1,5 @@
+"""The SDK's methods for snapshots and review."""
+
 from collections.abc import Sequence
 
 from .. import models

@@ -1,3 +1,5 @@
+"""The SDK's methods for templates."""
+
 from typing import Unpack
 
 from .. import models

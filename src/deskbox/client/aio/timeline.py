@@ -1,3 +1,5 @@
+"""The SDK's methods for a box's timeline."""
+
 from collections.abc import AsyncGenerator
 
 from .. import models

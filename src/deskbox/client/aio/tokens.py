@@ -1,3 +1,5 @@
+"""The SDK's methods for tokens."""
+
 from typing import Literal, Unpack
 
 from .. import models

@@ -1,4 +1,6 @@
 # Generated from ../aio/accounts.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for messaging accounts, the outbox and Android."""
+
 from collections.abc import Sequence
 from typing import Unpack
 

@@ -1,4 +1,6 @@
 # Generated from ../aio/browser.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for the browser."""
+
 import base64
 import os
 from collections.abc import Mapping

@@ -1,4 +1,6 @@
 # Generated from ../aio/client.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's client of a server, and its methods for the list of boxes."""
+
 from collections.abc import Mapping
 from typing import Any, Unpack
 

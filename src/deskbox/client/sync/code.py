@@ -1,4 +1,6 @@
 # Generated from ../aio/code.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for the code interpreter."""
+
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -12,18 +12,10 @@ from typing import Any
 import httpcore2
 
 from ...base.errors import DeskboxError
+from .. import primitives
 from ..encoding import as_json, response_error, transport_error
 from ..endpoint import Endpoint
 from ..exceptions import TooLargeError, error_of, to_sdk_error
-from ..primitives import (
-    Backend,
-    Content,
-    chunks,
-    current_loop,
-    offload,
-    shielded,
-    sleep,
-)
 from ..rest import CONNECT_TIMEOUT
 
 DEFAULT_TIMEOUT = 120
@@ -102,7 +94,7 @@ class Connection:
         *,
         query: Mapping[str, object] | None = None,
         body: object = None,
-        content: Content | None = None,
+        content: primitives.Content | None = None,
         accept: str = "*/*",
         wait: float | None = 0,
     ) -> Generator[Response]:
@@ -118,7 +110,7 @@ class Connection:
             payload = b"" if body is None else json.dumps(body, default=as_json).encode()
             headers |= {"Content-Type": "application/json", "Content-Length": str(len(payload))}
         else:
-            payload = chunks(content)
+            payload = primitives.chunks(content)
             headers |= {"Content-Type": "application/octet-stream", "Transfer-Encoding": "chunked"}
         url = self.endpoint.url(path, query)
 
@@ -152,16 +144,16 @@ class Connection:
         """Sends a request. Only connecting is retried, so nothing is done twice."""
         endpoint, deadline = self.endpoint, time.monotonic() + _RESTART_TIMEOUT
         if endpoint.needs_server_check:
-            offload(endpoint.ensure_server)
+            primitives.offload(endpoint.ensure_server)
         while True:
             try:
                 response = pool.handle_request(request())
             except (httpcore2.ConnectError, httpcore2.ConnectTimeout) as error:
                 if time.monotonic() > deadline or not (self._has_responded or endpoint.starts_server):
                     raise to_sdk_error(endpoint.rest.unreachable_error(error)) from error
-                sleep(0.1)
+                primitives.sleep(0.1)
                 if endpoint.starts_server:
-                    offload(endpoint.ensure_server)
+                    primitives.offload(endpoint.ensure_server)
             except _TRANSPORT_ERRORS as error:
                 raise transport_error(error) from error
             else:
@@ -180,7 +172,7 @@ class _Pool:
             max_connections=None,
             keepalive_expiry=_KEEP_ALIVE_SECONDS,
             uds=None if endpoint.rest.remote_url else str(endpoint.home.api_socket),
-            network_backend=Backend(),
+            network_backend=primitives.Backend(),
         )
         self._lock = threading.Lock()
         self._calls = 0
@@ -201,10 +193,10 @@ class _Pool:
     def retire(self) -> None:
         self._is_retired = True
         if not self._calls:
-            with shielded():
+            with primitives.shielded():
                 self._pool.close()
 
 
 def _pool_owner() -> object:
     """Identifies this process and event loop. A connection cannot be shared with a forked child or another loop."""
-    return os.getpid(), current_loop()
+    return os.getpid(), primitives.current_loop()

@@ -1,4 +1,6 @@
 # Generated from ../aio/control.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for handing a box over."""
+
 from .. import models
 from .resource import Resource
 

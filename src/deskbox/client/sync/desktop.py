@@ -1,4 +1,6 @@
 # Generated from ../aio/desktop.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for the desktop."""
+
 from typing import Literal, Unpack
 
 from .. import models

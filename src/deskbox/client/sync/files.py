@@ -1,4 +1,6 @@
 # Generated from ../aio/files.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for files."""
+
 import contextlib
 import os
 from collections.abc import Generator, Iterator, Mapping

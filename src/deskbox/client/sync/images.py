@@ -1,4 +1,6 @@
 # Generated from ../aio/images.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for images and volumes."""
+
 from .. import models
 from ..options import AnyPath
 from ..primitives import Content

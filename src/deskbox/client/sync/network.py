@@ -1,4 +1,6 @@
 # Generated from ../aio/network.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for a box's network policy."""
+
 from collections.abc import Sequence
 
 from .. import models

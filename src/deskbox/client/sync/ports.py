@@ -1,4 +1,6 @@
 # Generated from ../aio/ports.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for ports and previews."""
+
 import time
 
 from .. import models

@@ -1,4 +1,6 @@
 # Generated from ../aio/secrets.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for secrets."""
+
 from typing import Unpack
 
 from .. import models

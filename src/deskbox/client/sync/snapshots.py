@@ -1,4 +1,6 @@
 # Generated from ../aio/snapshots.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for snapshots and review."""
+
 from collections.abc import Sequence
 
 from .. import models

@@ -1,4 +1,6 @@
 # Generated from ../aio/templates.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for templates."""
+
 from typing import Unpack
 
 from .. import models

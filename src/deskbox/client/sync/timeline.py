@@ -1,4 +1,6 @@
 # Generated from ../aio/timeline.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for a box's timeline."""
+
 from collections.abc import Generator
 
 from .. import models

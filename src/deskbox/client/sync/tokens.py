@@ -1,4 +1,6 @@
 # Generated from ../aio/tokens.py by scripts/generate_sdk.py. Do not edit.
+"""The SDK's methods for tokens."""
+
 from typing import Literal, Unpack
 
 from .. import models

@@ -3,11 +3,15 @@
 import asyncio
 import logging
 import re
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
 
 from ...abilities.terminal import interaction
 from ...abilities.terminal.registry import MAIN, Terminals, TerminalSpec
 from ...abilities.terminal.session import Terminal
 from ...abilities.terminal.wait import Wait
+from ...api.routing.context import Body, WaitSeconds, principal_of, while_connected
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.events import Changes
@@ -135,3 +139,23 @@ class Container:
         if principal.role == "box":
             return self._boxes.get(principal)
         return next(filter(is_container, self._boxes.list(principal, _LABELS)), None)
+
+
+class Spawns(Body):
+    count: int
+    box: str
+
+
+def build_router(container: Container) -> APIRouter:
+    """Returns the route by which `deskbox attach` follows the boxes that SpawnContainer creates."""
+    router = APIRouter(tags=["terminals"])
+
+    @router.get("/v1/smyth/spawns")
+    async def wait_for_spawn(request: Request, after: Annotated[int, Query(ge=0)] = 0, wait: WaitSeconds = 0) -> Spawns:
+        """Count the boxes that SpawnContainer has created, waiting up to `wait` seconds for a count past `after`."""
+        principal_of(request).require_all_boxes("follow others")
+        with while_connected(request):
+            await container.spawns.after(after, wait)
+        return Spawns(count=container.spawns.count, box=BOX_NAME)
+
+    return router

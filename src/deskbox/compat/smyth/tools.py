@@ -22,12 +22,8 @@ class SpawnArguments(Arguments):
     image: Label | None = None
 
 
-def _both_required(schema: dict[str, Any]) -> None:
-    schema["required"] = ["ttyInput", "wait_seconds"]
-
-
 class InputArguments(Arguments):
-    model_config = ConfigDict(json_schema_extra=_both_required)
+    model_config = ConfigDict(json_schema_extra={"required": ["ttyInput", "wait_seconds"]})
 
     tty_input: Text = Field("", alias="ttyInput")
     """No Enter is added. Send an empty string to wait and read."""

@@ -1,1 +1,1 @@
-"""The MCP protocol's plumbing: endpoints, transports, sessions and the catalog of tool sets."""
+"""The MCP protocol's plumbing: its endpoints, and its transports over HTTP and stdio."""

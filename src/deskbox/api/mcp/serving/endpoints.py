@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple, Protocol
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ....base.lazy import Lazy
-from .sessions import SESSION_ID
 
+SESSION_ID = b"mcp-session-id"
 SSE_MESSAGES = "/messages"
 """Where a client of the legacy SSE transport posts its messages."""
 _BOX_ENDPOINT = re.compile(r"/v1/boxes/(?P<box>[^/]+)/(?P<transport>mcp|sse)")

@@ -1,5 +1,7 @@
 """MCP over HTTP: the handlers of its requests, and its two transports, streamable HTTP and legacy SSE."""
 
+import asyncio
+import collections
 import contextlib
 import json
 import logging
@@ -14,25 +16,30 @@ from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.sse import SseServerTransport
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ....accounts.accounts import Accounts
 from ....auth.principal import Principal
 from ....base.errors import DeskboxError
 from ....base.version import __version__
 from ....manager.manager import BoxManager
+from ...http.asgi import DelayedTask
 from ...http.errors import INTERNAL_ERROR, error_response
 from ...http.forwarded import PROXY_HEADERS, external_url
 from ..prompt import PROMPTS
-from ..tool import Caller, error_result
-from .catalog import Catalog, UnknownToolHandler
-from .endpoints import SSE_MESSAGES, Endpoint
-from .event_stream import as_event_stream
-from .sessions import SESSION_ID, SessionLimiter
+from ..tool import Caller, Catalog, UnknownToolHandler, error_result
+from .endpoints import SESSION_ID, SSE_MESSAGES, Endpoint
 
 Context = ServerRequestContext[Any]
 
 log = logging.getLogger("deskbox")
+
+# Many clients never end their sessions.
+MAX_SESSIONS_PER_TOKEN = 500
+
+# Well under the 60 s after which proxies commonly close a silent connection.
+_PING_SECONDS = 15
+_SSE_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 def _build_server(
@@ -172,3 +179,76 @@ def _is_initialize(body: bytes) -> bool:
     with contextlib.suppress(ValueError, AttributeError, RecursionError):
         return bool(_INITIALIZE.search(body, 0, 8192) and json.loads(body).get("method") == "initialize")
     return False
+
+
+class SessionLimiter:
+    """Evicts a token's least recently used session if it has too many. That client gets a 404, and starts anew."""
+
+    def __init__(self, transport: ASGIApp) -> None:
+        self._transport = transport
+        self._by_token: collections.defaultdict[str, dict[bytes, None]] = collections.defaultdict(dict)
+
+    def touch(self, scope: Scope, session_id: bytes) -> None:
+        sessions = self._by_token[scope["principal"].token_id]
+        if session_id in sessions:
+            del sessions[session_id]
+            if scope["method"] != "DELETE":
+                sessions[session_id] = None
+
+    def track_new(self, scope: Scope, send: Send) -> Send:
+        """Returns a `send` that registers the session that the response creates, if any."""
+
+        async def send_and_track(message: Message) -> None:
+            if message.get("status") == 200 and (session_id := dict(message["headers"]).get(SESSION_ID)):
+                sessions = self._by_token[scope["principal"].token_id]
+                sessions[session_id] = None
+                if len(sessions) > MAX_SESSIONS_PER_TOKEN:
+                    del sessions[oldest := next(iter(sessions))]
+                    await self._evict(scope, oldest)
+            await send(message)
+
+        return send_and_track
+
+    async def _evict(self, scope: Scope, session_id: bytes) -> None:
+        """Ends a session with the DELETE request that its client should have sent."""
+
+        async def no_body() -> Message:
+            return {"type": "http.request"}
+
+        async def ignore(_: Message) -> None:
+            pass
+
+        await self._transport({**scope, "method": "DELETE", "headers": [(SESSION_ID, session_id)]}, no_body, ignore)
+
+
+async def as_event_stream(app: ASGIApp, scope: Scope, receive: Receive, send: Send, *, always: bool) -> None:
+    """Sends `app`'s JSON response as an event stream with pings. Without `always`, a quick response stays JSON.
+
+    The SDK's own streams start four tasks for each call, which takes half as long as `echo` does, and a call of ours
+    has only the one event.
+    """
+    is_stream = False
+
+    async def ping() -> None:
+        nonlocal is_stream
+        is_stream = True
+        await send({"type": "http.response.start", "status": 200, "headers": _SSE_HEADERS})
+        while True:
+            await send({"type": "http.response.body", "body": b": ping\r\n\r\n", "more_body": True})
+            await asyncio.sleep(_PING_SECONDS)
+
+    async def convert(message: Message) -> None:
+        nonlocal is_stream
+        if message["type"] == "http.response.start":
+            pinging.close()
+            if is_stream:
+                return
+            if is_stream := always and message["status"] == 200:
+                other_headers = [header for header in message["headers"] if not header[0].startswith(b"content-")]
+                message["headers"] = other_headers + _SSE_HEADERS
+        elif is_stream:
+            message["body"] = b"event: message\r\ndata: " + message["body"] + b"\r\n\r\n"
+        await send(message)
+
+    with contextlib.closing(DelayedTask(_PING_SECONDS, ping)) as pinging:
+        await app(scope, receive, convert)

@@ -13,8 +13,7 @@ from ....accounts.android import Android, storage, ui_tree
 from ....accounts.android.devices import Attached
 from ....state.spec import Strict, SystemText
 from ...routing.context import Body, accounts_of, boxes_of, principal_of, while_connected
-from ...routing.file_bodies import OCTET_STREAM, SANDBOX_HEADERS, binary_body, download_headers, reject_multipart
-from ...routing.streaming import Stream
+from ...routing.streaming import OCTET_STREAM, SANDBOX_HEADERS, Stream, binary_body, download_headers, reject_multipart
 from ..shell import MAX_STREAM_BYTES
 from .messaging import UntrustedContent
 

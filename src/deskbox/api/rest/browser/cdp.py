@@ -14,9 +14,8 @@ from ....abilities.browser.session import Browser
 from ....base.errors import DeskboxError
 from ....box.audit import record_raw_input
 from ...http.errors import error_response
-from ...routing.context import base_url_of, box_of, principal_of
-from ...routing.file_bodies import SANDBOX_HEADERS
-from ...routing.websockets import first_completed
+from ...routing.context import base_url_of, box_of, first_completed, principal_of
+from ...routing.streaming import SANDBOX_HEADERS
 
 per_box = APIRouter(tags=["browser"])
 

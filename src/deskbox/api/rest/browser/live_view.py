@@ -11,8 +11,7 @@ from ....abilities.browser.models import Action, Frame, ViewerInput
 from ....abilities.browser.session import Browser
 from ....base.errors import DeskboxError
 from ...http.errors import error_event
-from ...routing.context import box_of, principal_of
-from ...routing.websockets import accept, first_completed
+from ...routing.context import accept, box_of, first_completed, principal_of
 
 per_box = APIRouter()
 

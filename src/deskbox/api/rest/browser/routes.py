@@ -12,7 +12,7 @@ from ....abilities.browser.session import Browser
 from ....base.errors import DeskboxError
 from ....state.spec import Strict, Text
 from ...routing.context import Body, WaitSeconds, box_of, principal_of, while_connected
-from ...routing.file_bodies import SANDBOX_HEADERS
+from ...routing.streaming import SANDBOX_HEADERS
 from . import actions
 
 per_box = APIRouter(prefix="/browser", tags=["browser"])

@@ -17,8 +17,7 @@ from ....base.validation import validating
 from ....box.box import Box
 from ....state.records import Message, Person
 from ...http.errors import error_event
-from ...routing.context import Body, box_of, boxes_of, principal_of
-from ...routing.websockets import accept, first_completed
+from ...routing.context import Body, accept, box_of, boxes_of, first_completed, principal_of
 
 _MAX_PENDING_BYTES = 16 << 20
 _INTERRUPT = b"\x03"

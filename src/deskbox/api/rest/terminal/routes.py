@@ -17,7 +17,7 @@ from ....abilities.terminal.session import Terminal
 from ....abilities.terminal.wait import Origin, Until, Wait, wait_for
 from ....state.spec import Strict, Text
 from ...routing.context import Body, Offset, WaitSeconds, box_of, boxes_of, principal_of, while_connected
-from ...routing.file_bodies import download_headers
+from ...routing.streaming import download_headers
 
 _MAX_TEXT_CHARS = 256 << 10
 _ASCIICAST = "application/x-asciicast"

@@ -1,5 +1,7 @@
 """The control plane's endpoints. Older SDKs create and connect without `/v2`, so both spellings are served."""
 
+import asyncio
+import hashlib
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -21,7 +23,6 @@ from ..credentials import Credentials
 from ..ports import Ports
 from ..sandboxes import egress, lifecycle, models, snapshots
 from . import listing
-from .idempotency import IdempotencyCache
 
 _SANDBOX = "/sandboxes/(?P<id>[^/]+)"
 _UNSUPPORTED = {
@@ -31,6 +32,9 @@ _UNSUPPORTED = {
 }
 
 _Model = TypeVar("_Model", bound=models.RequestModel)
+
+_MAX_CACHED_RESPONSES = 4096
+_MAX_KEY_CHARS = 255
 
 
 def build(boxes: BoxManager, credentials: Credentials, ports: Ports) -> ASGIApp:
@@ -181,3 +185,34 @@ def _invalid(error: pydantic.ValidationError) -> DeskboxError:
     if problem["type"] == "extra_forbidden":
         return errors.unsupported(f"the field {'.'.join(map(str, problem['loc']))[:200]}", "Leave it out.")
     return DeskboxError("invalid_request", first_problem(error, "The body"))
+
+
+class IdempotencyCache:
+    """Gives a request with a repeated Idempotency-Key the first one's response, even while that is in progress."""
+
+    def __init__(self, boxes: BoxManager) -> None:
+        self._tasks = boxes.tasks
+        self._entries: dict[tuple[str, str], tuple[str, asyncio.Task[object]]] = {}
+        """By token and key: a digest of the request, and the task that carries it out."""
+        boxes.tokens.on_revoke.append(self._forget)
+
+    async def respond(self, request: Request, create: Callable[[], Awaitable[object]]) -> Response:
+        """Runs `create`, or gives its earlier result. A failure is not cached, so that a retry can succeed."""
+        if not (key := request.headers.get("idempotency-key")):
+            return JSONResponse(await create(), 201)
+        if len(key) > _MAX_KEY_CHARS:
+            raise DeskboxError("invalid_request", f"An Idempotency-Key has up to {_MAX_KEY_CHARS} characters.")
+        digest = hashlib.sha256(request.scope["raw_path"] + b" " + await request.body()).hexdigest()
+        token_id = principal_of(request).token_id
+        first_digest, task = self._entries.get((token_id, key), (None, None))
+        if task is None or (task.done() and task.exception()):
+            if len(self._entries) >= _MAX_CACHED_RESPONSES:
+                del self._entries[next(iter(self._entries))]
+            task = self._tasks.spawn(create(), quiet=True)
+            self._entries[token_id, key] = digest, task
+        elif first_digest != digest:
+            raise errors.key_reused()
+        return JSONResponse(await asyncio.shield(task), 201)
+
+    def _forget(self, token_id: str) -> None:
+        self._entries = {key: entry for key, entry in self._entries.items() if key[0] != token_id}

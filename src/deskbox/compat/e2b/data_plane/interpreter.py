@@ -12,17 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
-from ....abilities.code import (
-    LANGUAGES,
-    Cell,
-    CellSummary,
-    CodeError,
-    Context,
-    Interpreter,
-    Language,
-    Result,
-    StreamOutput,
-)
+from ....abilities.code import LANGUAGES, Cell, Context, Interpreter, Language, Result, Run, StreamOutput
 from ....abilities.files import paths
 from ....api.routing.context import parse_json, principal_of, while_connected
 from ....api.routing.streaming import NDJSON, Stream
@@ -79,7 +69,8 @@ def _output_line(item: StreamOutput | Result) -> Line:
     return line
 
 
-def _last_lines(error: CodeError | None, ending: CellSummary) -> list[Line]:
+def _last_lines(run: Run) -> list[Line]:
+    error, ending = run.error, run.summary
     lines = [_output_line(StreamOutput("stderr", f"[{ending.note}]\n"))] if ending.note else []
     if error:
         lines.append({"type": "error", **error.model_dump()})
@@ -123,7 +114,7 @@ async def _lines(interpreter: Interpreter, cell: Cell) -> AsyncGenerator[bytes]:
         async with contextlib.aclosing(run.follow()) as batches:
             async for batch in batches:
                 yield encoded(map(_output_line, batch)) or alive
-        yield encoded(_last_lines(run.error, run.summary))
+        yield encoded(_last_lines(run))
     except DeskboxError as error:
         if errors.is_dead(error):  # when the connection breaks, the SDK asks whether the sandbox is gone
             raise

@@ -14,8 +14,7 @@ from .....abilities.shell.processes import Process, Running
 from .....base.errors import DeskboxError
 from .....box.box import Box
 from . import messages
-from .messages import Reply
-from .users import from_home
+from .messages import Reply, from_home
 
 _BASH = "/bin/bash"
 _LOGIN_SCRIPT = ["-l", "-c"]

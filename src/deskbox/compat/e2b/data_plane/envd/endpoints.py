@@ -17,8 +17,7 @@ from .....api.routing.streaming import UNBUFFERED_HEADERS, Stream
 from .....base.errors import DeskboxError
 from ..gateway import sandbox_of
 from . import commands, connect, files, messages
-from .messages import Message, Reply
-from .users import scope_of, user_in
+from .messages import Message, Reply, scope_of, user_in
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 

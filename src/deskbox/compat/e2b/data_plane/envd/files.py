@@ -11,14 +11,13 @@ from starlette.responses import JSONResponse, Response
 
 from .....abilities.files import filesystem, watch
 from .....abilities.files.paths import Scope
-from .....api.routing.file_bodies import OCTET_STREAM, file_response
+from .....api.routing.streaming import OCTET_STREAM, file_response
 from .....base.errors import DeskboxError
 from ... import errors
 from ..gateway import sandbox_of
 from . import messages
 from .bodies import MultipartForm, gunzip
-from .messages import Reply
-from .users import from_home, scope_of
+from .messages import Reply, from_home, scope_of
 
 _METADATA, _METADATA_HEADER = "e2b.", "x-metadata-"
 _MAX_FILES = 100_000

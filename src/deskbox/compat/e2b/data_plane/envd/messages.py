@@ -1,16 +1,22 @@
-"""envd's request messages. As in protobuf, an unknown field is ignored."""
+"""envd's requests: their messages, the user that they act as, and how their paths are resolved."""
 
 import base64
+import dataclasses
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from .....abilities.files.paths import Scope
 from .....abilities.shell.processes import Size
 from .....api.routing.context import parse_json
+from .....base.errors import DeskboxError
+from .....box.box import Box
 from .....state.spec import Environment, Label, SystemText
 
 Reply = dict[str, Any]
+
+_MAX_NAME_CHARS = 256
 
 
 def _from_base64(text: object) -> bytes:
@@ -23,6 +29,8 @@ _Bytes = Annotated[bytes, BeforeValidator(_from_base64)]
 
 
 class Message(BaseModel):
+    """The base of request messages. As in protobuf, an unknown field is ignored."""
+
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, defer_build=True)
 
     @classmethod
@@ -104,3 +112,27 @@ class Watch(PathRequest):
 
 class WatcherRequest(Message):
     watcher_id: Annotated[SystemText, Field(max_length=8192)]
+
+
+def user_in(authorization: str) -> str | None:
+    """Returns the user that a Basic Authorization header names. It only selects the user, and is not a credential."""
+    scheme, _, encoded = authorization.partition(" ")
+    try:
+        return base64.b64decode(encoded, validate=True).decode().partition(":")[0] if scheme == "Basic" else None
+    except ValueError:
+        raise DeskboxError("invalid_request", "The Authorization header must be the base64 of `USER:`.") from None
+
+
+async def scope_of(box: Box, user: str | None) -> Scope:
+    """Returns the user's file scope, in which relative paths and commands start in the user's home."""
+    if user and (len(user) > _MAX_NAME_CHARS or not user.isprintable()):
+        raise DeskboxError("invalid_request", "That is not a user's name.")
+    scope = await Scope.of(box, user=None if user == box.record.user else user)
+    return dataclasses.replace(scope, workspace=await scope.home())
+
+
+def from_home(path: str) -> str:
+    """Makes a path that starts with `~` relative, since a scope would take `~` for an ordinary name."""
+    if "\0" in path:
+        raise DeskboxError("invalid_request", "A path cannot hold a NUL character.")
+    return f".{path[1:]}" if path in ("", "~") or path.startswith("~/") else path

@@ -2,8 +2,7 @@
 
 import pytest
 
-from deskbox.api.mcp.serving.catalog import Catalog
-from deskbox.api.mcp.tool import ToolModel, tool
+from deskbox.api.mcp.tool import Catalog, ToolModel, tool
 from deskbox.base.errors import DeskboxError
 
 
