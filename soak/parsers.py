@@ -22,6 +22,7 @@ from deskbox.egress.worker import proxy
 from deskbox.egress.worker.firewall import Firewall
 from deskbox.egress.worker.sniff import Sniffer
 from deskbox.guest.shared import protocol, tree_format
+from deskbox.guest.shared.requests import ACTIVITY
 from deskbox.runtimes.kubernetes.snapshots.tree_receiver import TreeReceiver
 from deskbox.transport import Link
 
@@ -80,7 +81,7 @@ def guest_frames(data):
     link = Link(lambda _: None)
     link.connection_made(SimpleNamespace(is_closing=lambda: True, abort=lambda: None))
     for _ in range(2):
-        link.open("activity", {}, None)
+        link.open(ACTIVITY(), None)
     link.data_received(data)
     assert link.closed == bool(link.violation)
 
@@ -128,7 +129,7 @@ def terminal_output(data):
             screen.resize(2 + data[0] % 30, 2 + data[1] % 9)
     assert not any("\x1b" in line for line in (*screen.lines(), *screen.history()))
     assert screen.offset == len(data)
-    assert "\x1b" not in transcript.plain(data[: transcript.whole(data)])
+    assert "\x1b" not in transcript.plain(data[: transcript.complete_length(data)])
 
 
 @target(b"RFB 003.008\n\1\1" + b"\2\0\0\1\xff\xff\xfe\xc4" + b"\4\1\0\0\0\0\0a" + b"\6\0\0\0\0\0\0\2hi")

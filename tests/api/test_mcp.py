@@ -6,7 +6,7 @@ import anyio
 import mcp
 import pytest
 
-from deskbox.api.mcp.serving.sessions import MAX_SESSIONS_PER_TOKEN
+from deskbox.api.mcp.serving.transports import MAX_SESSIONS_PER_TOKEN
 
 from ..support.beds import eventually
 from ..support.mcp_requests import ACCEPT, initialize, rpc_result

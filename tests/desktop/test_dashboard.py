@@ -325,4 +325,4 @@ def test_an_asset_with_another_digest_is_refused(tmp_path, monkeypatch):
     (tmp_path / "npm").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(ValueError, match="sha512"):
-        hatch_build.provide(hatch_build.PACKAGES["xterm"], tmp_path / "xterm")
+        hatch_build.fetch(hatch_build.PACKAGES["xterm"], tmp_path / "xterm")
