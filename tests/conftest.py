@@ -1,4 +1,4 @@
-"""The fixtures of every tier, and how the tests are shared out among the workers."""
+"""Fixtures shared by every tier, and the hooks that distribute tests among xdist workers."""
 
 import collections
 import shutil
@@ -35,7 +35,7 @@ def pytest_itemcollected(item):
 
 
 def _owner_of_shared_fixtures(item):
-    """The class or module whose fixtures a test shares. Its tests go to one worker, or each would set them up."""
+    """Returns an xdist group for a test with class or module fixtures, so that only one worker sets them up."""
     fixtures = getattr(item, "_fixtureinfo", None)
     scopes = {found[-1].scope for found in fixtures.name2fixturedefs.values()} if fixtures else set()
     if "class" in scopes and item.cls:
@@ -45,7 +45,7 @@ def _owner_of_shared_fixtures(item):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """The groups that take minutes go first, one to each worker. Single tests go last, so the workers end together."""
+    """Orders the slowest groups first and ungrouped tests last, so that the workers finish together."""
 
     def rank(item):
         group = item.get_closest_marker("xdist_group")
@@ -78,7 +78,7 @@ def anyio_backend():
 
 @pytest.fixture(scope="session")
 def shared_server(tmp_path_factory):
-    """It has no spares, which would carry over from one test to the next. A `new_server` has them."""
+    """One server for each worker. It has no warm pool, which would carry state between tests; `new_server` has one."""
     canaries = {"CANARY": "pear", "SOME_API_TOKEN": "plum"}
     server = Server(tmp_path_factory.mktemp("shared"), "--spare-boxes=0", env=canaries).start()
     yield server
@@ -88,7 +88,7 @@ def shared_server(tmp_path_factory):
 
 @pytest.fixture
 def server(shared_server):
-    """A server with the default settings, no box but the default one, and an empty workspace."""
+    """The shared server, with an empty workspace and only the default box. It is cleaned up after the test."""
     yield shared_server
     for box in ok(shared_server.owner.get("/v1/boxes"))["boxes"]:
         if box["name"] != "default" or box["state"] != "stopped":
@@ -99,12 +99,13 @@ def server(shared_server):
 
 @pytest.fixture
 def box(server):
+    """A new box with the default settings, on `server`."""
     return server.create()
 
 
 @pytest.fixture
 def new_server(tmp_path):
-    """Makes a server of the test's own, not yet started."""
+    """A factory for servers of the test's own. It takes `Server`'s flags and options; call `start()` on the result."""
     made = []
 
     def make(*flags, **options):
@@ -118,6 +119,7 @@ def new_server(tmp_path):
 
 @pytest.fixture
 def cgroups(server):
+    """Skips the test unless the server can enforce limits with cgroups."""
     need("memory_mb" in server.create().info["enforced"], "a cgroup that the server may divide up")
 
 
@@ -129,12 +131,14 @@ def shared_phone():
 
 @pytest.fixture
 def phone(shared_phone):
+    """The stand-in OpenMessage API, reset for this test."""
     shared_phone.reset()
     return shared_phone
 
 
 @pytest.fixture(scope="session")
 def engine():
+    """A private Docker daemon with no network access."""
     need_root()
     need_programs("dockerd", "docker")
     with Engine("--bridge=none", "--iptables=false") as running:
@@ -143,13 +147,14 @@ def engine():
 
 @pytest.fixture(scope="session")
 def cluster():
-    """Its tests belong in the group "kubernetes", so that a run starts only one."""
+    """A one-node Kubernetes cluster. Put its tests in the xdist group "kubernetes", so that a run starts only one."""
     with kept_or_new() as running:
         yield running
 
 
 @pytest.fixture
 def namespace(cluster):
+    """A new Kubernetes namespace in `cluster`."""
     with cluster.namespace() as fresh:
         yield fresh
 

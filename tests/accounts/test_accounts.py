@@ -51,7 +51,7 @@ def server(shared_phone, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def careful(shared_phone, tmp_path_factory):
-    """It does not wait 45 s for an approval."""
+    """A server with a short wait for approval, in place of 45 s."""
     folder, program = tmp_path_factory.mktemp("careful"), [DESKBOX[0], "-c", IMPATIENT]
     with server_with(shared_phone, folder, *CAREFUL, program=program) as running:
         running.program = DESKBOX
@@ -245,7 +245,7 @@ def test_a_crash_keeps_what_is_held_and_never_repeats_what_was_going(new_server,
 
 
 class HastyClock:
-    """Its alarms ring when told to, and so early, as a real one's may."""
+    """A clock whose timers fire when the test calls `ring`, and so early, as a real one's may."""
 
     def __init__(self):
         self.time, self.alarms = 0, []

@@ -1,3 +1,5 @@
+"""Tokens, and what owners and agents are allowed to do."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest

@@ -1,3 +1,5 @@
+"""Creating, finding, stopping and deleting boxes over REST."""
+
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor

@@ -1,3 +1,5 @@
+"""The command line, against a running server."""
+
 import http.server
 import json
 import os

@@ -1,4 +1,4 @@
-"""The SDK's abilities, through both of its faces."""
+"""The SDK's features, in both its blocking and async variants."""
 
 # ruff: noqa: F811
 

@@ -1,4 +1,4 @@
-"""What the SDK promises as a whole: every route, types, a cheap import, and patience with another server's answers."""
+"""The SDK as a whole: route coverage, types, import cost, and tolerance of unexpected responses."""
 
 import ast
 import builtins
@@ -43,7 +43,7 @@ def generator():
 
 
 def plain(route):
-    """The same for a box's route and for the default box's, whatever its placeholders are called."""
+    """Normalises a route, so that a box's and the default box's compare equal whatever their placeholders."""
     return re.sub(r"\{\w+\}", "{}", route.replace("…", "/v1/boxes/{box}")).replace("/v1/boxes/{}/", "/v1/")
 
 
@@ -120,7 +120,7 @@ def test_every_error_is_exported_is_a_deskbox_error_and_survives_pickling():
 
 
 class Unusual(http.server.BaseHTTPRequestHandler):
-    """A server that is newer than the SDK, or unwell."""
+    """Answers as a server that is newer than the SDK, or faulty."""
 
     def do_GET(self):
         token = {"id": "a", "role": "auditor", "colour": "teal"}

@@ -1,3 +1,5 @@
+"""The docs match the code: reference pages, links, error codes and commands."""
+
 import re
 
 import pytest

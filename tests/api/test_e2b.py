@@ -1,4 +1,4 @@
-"""The E2B API's control plane and its door, through E2B's own SDK."""
+"""The E2B API's control plane and gateway, through E2B's own SDK."""
 
 # ruff: noqa: F811
 

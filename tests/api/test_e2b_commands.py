@@ -1,3 +1,5 @@
+"""The E2B API's commands and PTYs, through its sync and async SDKs."""
+
 # ruff: noqa: F811
 
 import json

@@ -1,3 +1,5 @@
+"""The E2B API's files and watches."""
+
 # ruff: noqa: F811
 
 import datetime

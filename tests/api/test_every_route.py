@@ -1,4 +1,4 @@
-"""Every route and WebSocket, hidden ones too, asked by those who have no right to it."""
+"""Authorization of every route and WebSocket, including those that the schema hides."""
 
 import re
 from unittest import mock
@@ -45,7 +45,7 @@ def routes():
 
 
 def least(shape, schema):
-    """A value that fits, so that it is not the validation that refuses a request."""
+    """Returns a minimal valid value, so that validation is not what refuses the request."""
     if "$ref" in shape:
         return least(schema["components"]["schemas"][shape["$ref"].rpartition("/")[2]], schema)
     if choices := shape.get("anyOf") or shape.get("oneOf"):
@@ -61,7 +61,7 @@ def least(shape, schema):
 
 
 def ask(server, token, method, path, operation, schema, names):
-    """The status, and the body."""
+    """Sends a request and returns its status and body."""
     url = re.sub(r"{(\w+)}", lambda found: names.get(found[1], "1"), path)
     if method == SOCKET:
         return _open(server.url.replace("http", "ws") + url, token)
@@ -95,7 +95,7 @@ def is_among(patterns, method, path):
 
 @pytest.fixture
 def victim(server):
-    """What stands for each name in a path."""
+    """The value for each path parameter."""
     server.stranger, box = server.client(None), server.create(name="victim")
     process = box.start("echo up; sleep 600")
     ok(box.post("/terminals", name="main"))

@@ -1,3 +1,5 @@
+"""Reading, writing, editing and transferring a box's files."""
+
 import hashlib
 import io
 import os

@@ -1,3 +1,5 @@
+"""Malformed and oversized HTTP requests."""
+
 import http.client
 import json
 import socket

@@ -1,3 +1,5 @@
+"""A box cannot reach the host's secrets, sockets, files or risky kernel interfaces."""
+
 import socket
 
 import pytest

@@ -14,7 +14,7 @@ from deskbox.state.spec import BoxSpec
 
 
 class HandClock(Clock):
-    """Its alarms ring only when it is told to ring them."""
+    """A clock whose timers fire only when the test calls `ring`."""
 
     def __init__(self):
         self.time, self.alarms = 0, []

@@ -1,3 +1,5 @@
+"""The MCP server: its tools, schemas, errors and transports."""
+
 import base64
 import json
 import re

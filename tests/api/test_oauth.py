@@ -1,3 +1,5 @@
+"""The OAuth flow: registration, consent, codes and tokens."""
+
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,4 @@
-"""A program that was written for a release keeps working."""
+"""Backward compatibility of the documented interfaces, as recorded in tests/promised."""
 
 import re
 

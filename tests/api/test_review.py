@@ -1,4 +1,4 @@
-"""Folders that a box changes only with the owner's leave."""
+"""Review mounts: a box's changes reach the host only when the owner applies them."""
 
 # ruff: noqa: F811
 

@@ -1,3 +1,5 @@
+"""Running commands and background processes over REST."""
+
 import base64
 import json
 import socket

@@ -1,4 +1,4 @@
-"""The skills say only what is so."""
+"""The agent's skills match the real tools and commands."""
 
 import argparse
 import json

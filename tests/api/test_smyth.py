@@ -1,3 +1,5 @@
+"""The tools that are compatible with Smyth Docker Commander."""
+
 import json
 
 import pytest

@@ -1,3 +1,5 @@
+"""Terminals over REST and WebSocket."""
+
 import base64
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Who did what in a box, through every front door."""
+"""The timeline records who did what in a box, through every API."""
 
 # ruff: noqa: F811
 

@@ -1,3 +1,5 @@
+"""Fixtures for the tests that need a virtual machine."""
+
 import pytest
 
 from ..support import vm

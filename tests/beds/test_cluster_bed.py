@@ -1,4 +1,4 @@
-"""What the other tests take on trust from the cluster's stand-ins."""
+"""Checks of the test cluster's own stand-ins, which the other Kubernetes tests rely on."""
 
 import pytest
 

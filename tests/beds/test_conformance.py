@@ -1,3 +1,5 @@
+"""The runtime contract on the runtimes that use images: namespaces, Docker, Podman and Kubernetes."""
+
 import subprocess
 
 import pytest

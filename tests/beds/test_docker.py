@@ -1,3 +1,5 @@
+"""The docker runtime, on a real engine."""
+
 import asyncio
 import contextlib
 import json

@@ -1,3 +1,5 @@
+"""Network rules and secrets on the docker runtime."""
+
 import pytest
 
 from ..support import internet, runtimes

@@ -1,3 +1,5 @@
+"""Pulling and importing images, with a real registry."""
+
 import contextlib
 import gzip
 import json

@@ -1,3 +1,5 @@
+"""A box's users, and sudo."""
+
 import os
 
 import pytest

@@ -1,3 +1,5 @@
+"""The browser's routes and tools, with a real Chromium."""
+
 import base64
 import io
 import json

@@ -1,4 +1,4 @@
-"""The SDK's methods for what is slow to start, through the blocking face, which is generated from the other."""
+"""The SDK's methods for services that are slow to start, in the blocking variant, which is generated from the async."""
 
 import io
 

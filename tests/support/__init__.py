@@ -1,0 +1,1 @@
+"""Helpers for the tests. Start with `server` (a real server and its boxes) and `beds` (prerequisites and polling)."""

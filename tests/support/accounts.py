@@ -1,4 +1,4 @@
-"""A server whose accounts box finds stand-in web apps, on loopback, under the real ones' names."""
+"""A server whose accounts box reaches stand-in web apps on loopback, under the real apps' host names."""
 
 import contextlib
 import http.server
@@ -13,7 +13,7 @@ from .server import QUIET_CHROMIUM, Server
 
 
 class StandIns(http.server.ThreadingHTTPServer):
-    """An app has `hosts`, and `answer(host, path, body)`, which gives HTML, or JSON, or a URL to redirect to."""
+    """An HTTPS server for apps. Each has `hosts` and `answer(host, path, body)`: HTML, JSON or a redirect URL."""
 
     def __init__(self, apps):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -23,7 +23,7 @@ class StandIns(http.server.ThreadingHTTPServer):
         self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
 
     def handle_error(self, request, client_address):
-        """Chromium drops connections as it likes."""
+        """Ignores errors, since Chromium drops connections at any time."""
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):

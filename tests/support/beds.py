@@ -1,4 +1,4 @@
-"""What tests need of the machine."""
+"""Prerequisite checks, polling and network isolation for tests."""
 
 import ctypes
 import os
@@ -15,7 +15,7 @@ _CLONE_NEWNET = 0x40000000
 
 
 def need(condition, reason):
-    """A user's machine may lack a test bed. CI may not."""
+    """Skips the test if a prerequisite is missing. In CI it fails the test instead."""
     if not condition:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {reason}")
 
@@ -30,7 +30,7 @@ def need_programs(*names):
 
 
 def eventually(condition):
-    """For what has no event to wait on."""
+    """Polls until `condition()` is truthy and returns its value. Use it only where there is no event to wait on."""
     deadline = time.monotonic() + DEADLINE
     while not (outcome := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -39,7 +39,7 @@ def eventually(condition):
 
 
 def in_a_network_of_its_own(work):
-    """Only the thread that does the work, and what that starts, is in the new network. It has loopback alone."""
+    """Calls `work` in a thread inside a new, loopback-only network namespace, which its child processes inherit."""
 
     def enter_and_work():
         assert ctypes.CDLL(None).unshare(_CLONE_NEWNET) == 0

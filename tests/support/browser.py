@@ -1,4 +1,4 @@
-"""Short forms of the browser routes."""
+"""Helpers that call the browser routes."""
 
 from .server import ok
 

@@ -55,7 +55,7 @@ class Builder(Engine):
         return subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
 
     def run_in_its_network(self, function, *args):
-        """Runs an async function where the published ports are. Only a thread of its own enters the namespace."""
+        """Runs an async function in a thread inside the engine's network namespace, where the published ports are."""
 
         async def with_a_deadline():
             with anyio.fail_after(3 * DEADLINE):

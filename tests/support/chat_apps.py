@@ -16,7 +16,7 @@ _SCRIPT = Path(__file__).with_name("chat_apps.js").read_text()
 
 
 def chat(chat_id, name, *texts, **more):
-    """A text that begins with > is ours. In `more`: number, unread, draft, is_group, and is_listed."""
+    """Builds a chat. A text that starts with > is outgoing. `more`: number, unread, draft, is_group, is_listed."""
     messages = [
         {"id": f"{chat_id}x{at}", "text": text.removeprefix(">"), "out": text.startswith(">"), "state": "sent"}
         for at, text in enumerate(texts)
@@ -30,7 +30,7 @@ class _StandIn:
         self.reset([])
 
     def reset(self, chats, **faults):
-        """For the next page to load. An open one takes it from `restart(state)`."""
+        """Sets the chats for the next page load. An open page gets them from `restart(state)`."""
         self.state, self.sent, self.opened = {"app": self.name, "chats": chats, "faults": faults}, [], []
 
     def answer(self, host, path, body):

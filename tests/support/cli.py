@@ -1,4 +1,4 @@
-"""Short forms for running the command line."""
+"""Helpers for tests of the command line."""
 
 
 def stdout_of(done):

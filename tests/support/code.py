@@ -1,4 +1,4 @@
-"""Running cells, and wheels for pip to install without a registry."""
+"""Helpers that run code cells, and wheels that pip can install without a registry."""
 
 import io
 import sysconfig
@@ -33,7 +33,7 @@ def once_there(box, path):
 
 
 def wheel(name, files):
-    """Its file name and content."""
+    """Builds a wheel and returns its file name and content."""
     info = f"{name}-1.0.dist-info"
     files = files | {
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
@@ -47,7 +47,7 @@ def wheel(name, files):
 
 
 def ipykernel_wheel():
-    """The installed ipykernel and what it needs, in one."""
+    """Packs the installed ipykernel and its dependencies into one wheel."""
     names, files = ["ipykernel"], {}
     for name in names:
         package = metadata.distribution(name)

@@ -14,7 +14,7 @@ def program(name):
 
 
 def environment(name, *packages):
-    """The folder in which they are all installed."""
+    """Returns the directory of a conda environment that has these packages."""
     prefix = CACHE / "conda" / name
     done = prefix / "installed"
     prefix.parent.mkdir(parents=True, exist_ok=True)

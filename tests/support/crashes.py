@@ -1,4 +1,4 @@
-"""Makes a real server, or a job of its, die or meet a full disk just before its Nth change to a name on disk."""
+"""Fault injection: a server or its job crashes, or finds the disk full, just before its Nth rename or removal."""
 
 import contextlib
 
@@ -26,6 +26,8 @@ sys.addaudithook(hook)
 
 
 class Faults:
+    """Injects `fault`, which is "crash" or "full disk", into a server that is started with `env`."""
+
     def __init__(self, folder, fault):
         self._plan, self._fault = folder / "plan", fault
         (folder / "hook").mkdir()
@@ -33,7 +35,7 @@ class Faults:
         self.env = {"PYTHONPATH": str(folder / "hook")}
 
     def each_step(self, server):
-        """Until the work in `armed` gets through untouched."""
+        """Yields step numbers until the work inside `armed` finishes without reaching the fault."""
         self._server, self._was_reached = server, True
         self._step = 0
         while self._was_reached:
@@ -42,6 +44,7 @@ class Faults:
 
     @contextlib.contextmanager
     def armed(self):
+        """Injects the fault at the current step, and restarts the server if it crashed."""
         self._plan.write_text(f"{self._step} {self._server.process.pid}")
         with contextlib.suppress(httpx2.TransportError):
             yield

@@ -1,4 +1,4 @@
-"""A person at the dashboard, in a real Chromium."""
+"""Drives the dashboard in a real Chromium."""
 
 import contextlib
 import shlex
@@ -23,7 +23,7 @@ def chromium():
 
 
 class Person:
-    """One browser profile. `faults` gets what the page's policy refused, and its uncaught errors."""
+    """A dashboard user with a browser profile. `faults` collects CSP violations and uncaught errors."""
 
     def __init__(self, browser, server, **options):
         self.server, self.faults = server, []

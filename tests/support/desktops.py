@@ -1,4 +1,4 @@
-"""A desktop as its users reach it, and programs on it that tell what they were sent."""
+"""Clients for a box's desktop over REST and VNC, and a recorder of the input that reaches it."""
 
 import contextlib
 import io
@@ -27,7 +27,7 @@ class Desktop:
         self.box, self.server = box, box.server
 
     def request(self, method, route="", **body):
-        """As an agent."""
+        """Calls a desktop route with the agent's token."""
         return self.server.agent.request(method, f"{self.box.path}/desktop{route}", json=body or None)
 
     def do(self, route="", **body):
@@ -48,7 +48,7 @@ class Desktop:
         return Image.open(io.BytesIO(self.box.get("/desktop/screenshot", **params).raise_for_status().content))
 
     def file(self, name):
-        """Once a program has written a line to it."""
+        """Waits until a program has written a line to the file, and returns its content."""
         return eventually(lambda: self.box.run(f"cat {name}")["stdout"])
 
     def browse(self, html):
@@ -72,19 +72,19 @@ class Desktop:
 
 
 class Witness:
-    """xev over the whole screen."""
+    """Records keyboard and mouse events with a full-screen xev."""
 
     def __init__(self, desktop):
         self._desktop = desktop
         self.window = desktop.launch("exec stdbuf -oL xev -geometry 1900x1000 -event keyboard -event button >/tmp/xev")
 
     def events(self):
-        """Such as `+a` for a press, and `-1@10,20` for a button's release."""
+        """Returns the events, such as `+a` for a key press and `-1@10,20` for a button release."""
         found = _EVENT.findall(self._desktop.box.says("cat /tmp/xev"))
         return ["+-"[way == "Release"] + name + f"@{x},{y}" * (kind == "Button") for kind, way, x, y, name in found]
 
     def all_so_far(self):
-        """F9 marks the end."""
+        """Sends F9 as an end marker and returns the events before it."""
         marks = self.events().count("-F9")
         ok(self._desktop.box.post("/desktop/keys", keys=["F9"]))
         eventually(lambda: self.events().count("-F9") > marks)
@@ -92,7 +92,7 @@ class Witness:
 
 
 class Viewer:
-    """Enough of RFB to look and to act."""
+    """A minimal VNC (RFB) client."""
 
     def __init__(self, socket):
         self.socket, self._unread = socket, b""
@@ -115,7 +115,7 @@ class Viewer:
         self.socket.send(struct.pack(">BBHH", 5, buttons, x, y))
 
     def look(self):
-        """One pixel. All that was sent before has been dealt with."""
+        """Requests one pixel. The reply shows that the server has handled all earlier messages."""
         self.socket.send(struct.pack(">BBHHHH", 3, 0, 0, 0, 1, 1))
         kind, count = struct.unpack(">BxH", self._read(4))
         assert (kind, count) == (0, 1)

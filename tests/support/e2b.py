@@ -29,7 +29,7 @@ def point_at(monkeypatch, server, token=None):
 
 @pytest.fixture
 def e2b_env(server, monkeypatch):
-    """The shared server, which every sandbox of the test is then made on."""
+    """Points E2B's SDK at the shared server for this test."""
     point_at(monkeypatch, server)
     return server
 

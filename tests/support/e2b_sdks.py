@@ -1,4 +1,4 @@
-"""E2B's sync and async sandboxes behind one face, so that one test body drives both."""
+"""One async interface to E2B's sync and async sandboxes, so that one test body drives both."""
 
 import asyncio
 import inspect
@@ -10,7 +10,7 @@ from .beds import DEADLINE
 
 
 class Awaited:
-    """Every method of `subject` is awaited, whether or not it needs to be."""
+    """Makes every method of `subject` awaitable, whether it is sync or async."""
 
     def __init__(self, subject):
         self.subject = subject

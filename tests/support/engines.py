@@ -21,7 +21,7 @@ _COVERED = ("/run", "/etc/docker", "/opt/containerd", "/var/lib/containers", "/d
 
 
 class Engine:
-    """Docker, with no way out of its network. `blind_to` names folders that it must not see."""
+    """A Docker daemon with no network access. `hidden_paths` are directories that it must not see."""
 
     OUR_CODE = (
         (sys.base_prefix, Path(__file__).parents[2]) if sys.base_prefix != "/usr" else (Path(__file__).parents[2],)
@@ -83,7 +83,7 @@ class Engine:
 
     @property
     def in_its_network(self):
-        """What to put before a command so that it shares the engine's loopback."""
+        """The command prefix that runs a program in the engine's network namespace."""
         return ["nsenter", f"--net=/proc/{self.daemon.pid}/ns/net"]
 
     def _answers(self):

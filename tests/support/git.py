@@ -1,4 +1,4 @@
-"""Git, run on the machine."""
+"""Runs git on the host."""
 
 import subprocess
 

@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Stands in for the X server in a box, and tells the lie that LIE names."""
+"""A fake X server that runs in a box and sends the kind of bad reply that the LIE environment variable names."""
 
 import itertools
 import os

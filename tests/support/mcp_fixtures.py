@@ -19,6 +19,8 @@ def resource(uri="test://one"):
 
 
 def giving(name, *content):
+    """Builds a tool that returns `content`, or fails if there is none."""
+
     async def handler(caller, args: ToolModel):
         """Gives what it was made with, or fails."""
         if not content:

@@ -33,7 +33,7 @@ class Request(NamedTuple):
 
 
 class StandIn(http.server.ThreadingHTTPServer):
-    """Each request takes the next item of `script`: words, a Call or a Raw response."""
+    """A fake model API. Each request gets the next item of `script`: text, a Call or a Raw response."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)

@@ -31,7 +31,7 @@ def error_of(response, status=400):
 
 
 def sdk_auth(server, path, shown, *, root_is_ours=True, **answer):
-    """The SDK's client, with an owner who notes what the consent page would show, and answers."""
+    """The MCP SDK's OAuth client, with an owner who records the consent request in `shown` and answers it."""
 
     async def consent(auth, challenge):
         started = await auth.start_authorization(challenge)
@@ -56,7 +56,7 @@ def sdk_auth(server, path, shown, *, root_is_ours=True, **answer):
 
 
 class Chat:
-    """A client that takes each step by hand, so that it can get one wrong."""
+    """An OAuth client with a method for each step, so that a test can get one step wrong."""
 
     def __init__(self, server, **metadata):
         self.server, self.http = server, server.client(None)

@@ -19,7 +19,7 @@ _TYPES = "application/vnd.oci.image"
 
 
 def layer(*entries):
-    """Each entry is a name, or a name with content and then the options of `roots.add`. A final / makes a folder."""
+    """Builds a layer. An entry is a name, or a name, content and `roots.add` options. A final / makes a directory."""
     with io.BytesIO() as content:
         with tarfile.open(fileobj=content, mode="w") as archive:
             for entry in entries:
@@ -85,7 +85,7 @@ def archive(path, *layers, name=None, **options):
 
 
 class Registry:
-    """Distribution, on loopback. `prefix` is a command to run it, and pushes, under."""
+    """A Distribution registry on loopback. `prefix` is a command to run it and its pushes under."""
 
     def __init__(self, folder, password=None, prefix=()):
         need_programs("docker-registry", "skopeo", "htpasswd")
@@ -119,7 +119,7 @@ class Registry:
         return self.push_archive(name, archive(self.folder / "image.tar", *layers, **options))
 
     def push_archive(self, name, path):
-        """Returns the image's whole name."""
+        """Pushes an archive and returns the image's full name."""
         flags = ["--all", "--preserve-digests", "--dest-tls-verify=false"]
         flags += [f"--dest-creds=ana:{self._password}"] if self._password else []
         argv = [*self._prefix, "skopeo", "copy", *flags, f"oci-archive:{path}", f"docker://{self.address}/{name}"]

@@ -20,7 +20,7 @@ COMMIT = "5de0601fe61d67a3989f887e78a1fda2851dea58"
 
 @contextlib.contextmanager
 def installed_for(server):
-    """The server starts with the old source. Leaving deletes that source, as an upgrade does."""
+    """Makes the server start from the old source. On exit that source is deleted, as in an upgrade."""
     need_programs("git")
     done = subprocess.run(["git", "archive", COMMIT, "src", "pyproject.toml"], cwd=CHECKOUT, capture_output=True)
     need(done.returncode == 0, f"the commit {COMMIT[:7]} in this clone ({done.stderr.decode().strip()})")
@@ -39,7 +39,7 @@ def installed_for(server):
 
 
 def _register_runtimes(folder):
-    """The installed entry points name this checkout's modules. These come earlier on the path."""
+    """Writes entry points for the old source, which take precedence over this checkout's."""
     runtimes = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["entry-points"]["deskbox.runtimes"]
     metadata = folder / "src/deskbox-0.dist-info"
     metadata.mkdir()
@@ -49,7 +49,7 @@ def _register_runtimes(folder):
 
 
 def check_takeover(server, fetch, prepare=None):
-    """`server` has --keep-boxes, and is not started. `fetch` is a command that prints what is at a URL."""
+    """Checks an upgrade. `server` has --keep-boxes and is not started; `fetch` is a command that prints a URL."""
     need_root()
     need_programs("unshare", "nsenter", "ip")
     # The egress worker outlives its server, so both servers share one stand-in internet, which outlives them too.

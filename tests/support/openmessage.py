@@ -21,7 +21,7 @@ SEND = "/v1/accounts/google-messages/send"
 
 
 class StandIn(http.server.ThreadingHTTPServer):
-    """`sent` has what the phone took. `faults` has, by path, an answer to give instead, or "drop"."""
+    """A fake OpenMessage. `sent` lists the sent messages; `faults` maps a path to another response, or "drop"."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -34,7 +34,7 @@ class StandIn(http.server.ThreadingHTTPServer):
 
     @contextlib.contextmanager
     def absent(self):
-        """Its port stays taken, and refuses connections."""
+        """Refuses connections for the duration of the block, while keeping the port reserved."""
         self.shutdown()
         self.socket.close()
         self.socket = socket.socket()
@@ -107,7 +107,7 @@ class StandIn(http.server.ThreadingHTTPServer):
         return 404, {"error": "not found"}
 
     def handle_error(self, request, client_address):
-        """A server that is killed leaves its requests behind."""
+        """Ignores errors, since a killed server abandons its requests."""
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):

@@ -22,7 +22,7 @@ def mount(*args, **options):
 
 
 def open_up(paths):
-    """The interpreter, the checkout and the test's folder may lie under folders that only root can enter."""
+    """Makes `paths` reachable even if they lie under directories that only root can enter."""
     held = {path: os.open(path, os.O_PATH) for path in sorted(set(paths))}
     for closed in sorted({parent for path in held for parent in path.parents}):
         if closed.exists() and not closed.stat().st_mode & 0o001:

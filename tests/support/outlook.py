@@ -19,7 +19,7 @@ for (const kind of ["pointerdown", "keydown", "wheel", "pagehide"])
 
 
 class StandInOutlook:
-    """`quirks` switch on the faults that are not always there. The page asks for them at every step."""
+    """A fake mailbox. `quirks` turns on optional faults, which the page fetches at every step."""
 
     hosts = (HOST, SIGN_IN, PERSONAL, LOOK_ALIKE)
 
@@ -31,7 +31,7 @@ class StandInOutlook:
         self.mail, self.sent, self.discarded, self.touched, self.hosts_seen, self.quirks = [], [], [], [], set(), {}
 
     def arrive(self, subject, sender=("Ann", "ann@example.com"), body="Hello.", **more):
-        """`to`, `cc` and `reply_to` are lists of names with addresses. `earlier` are the thread's other messages."""
+        """Delivers a message. `to`, `cc` and `reply_to` list names with addresses; `earlier` is the thread."""
         number = next(self._numbers)
         mail = {
             "id": base64.b64encode(b"\xfb\xff a conversation of the stand-in %d" % number).decode(),

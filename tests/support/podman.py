@@ -12,7 +12,7 @@ from .engines import Engine
 
 class Podman(Engine):
     def stop(self):
-        """Its monitors linger for minutes. They are all in the cgroup that we made for it."""
+        """Stops Podman and everything in its cgroup, since its monitors would linger for minutes."""
 
         def end_the_rest():
             own = own_cgroups()

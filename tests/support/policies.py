@@ -1,4 +1,4 @@
-"""Steps that the tests of network policy and secrets share."""
+"""Helpers for the tests of network policy and secrets."""
 
 import io
 import os
@@ -63,6 +63,7 @@ def denials(box):
 
 
 def lend(box, hosts, name="api", **more):
+    """Stores a secret that the box may use for `hosts`."""
     body = {"value": TOKEN, "hosts": hosts, "boxes": [box.name], **more}
     return ok(box.server.owner.put(f"/v1/secrets/{name}", json=body))
 
@@ -85,7 +86,7 @@ def kill_worker(server):
 
 
 def git_and_curl():
-    """This machine's, which are those of the image's release, as an archive. It saves building another image."""
+    """Returns a tar of the host's git and curl, which match the image's release. It saves building another image."""
     need_programs("git", "curl")
     programs = ["/usr/bin/curl", "/usr/bin/git", "/usr/lib/git-core/git-remote-https"]
     libraries = set(re.findall(r"=> (/\S+)", subprocess.check_output(["ldd", *programs], text=True)))
@@ -97,7 +98,7 @@ def git_and_curl():
 
 
 def check_an_image(server):
-    """With a user who is not root, in a box that starts with no network."""
+    """Checks network rules and secrets as a non-root user, in a box that starts with no network."""
     with roots.debian("python3").open("rb") as archive:
         ok(server.owner.post("/v1/images/import", params={"name": "python:test"}, content=archive))
     box = server.create(image="python:test", network="none", user="1000")

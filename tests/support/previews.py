@@ -1,4 +1,4 @@
-"""A site in a box, and a real browser to look at it."""
+"""A web site served from a box, and a real browser to open its previews."""
 
 import contextlib
 import shlex
@@ -14,7 +14,7 @@ from .server import QUIET_CHROMIUM, ok
 
 
 def serve_site(box, address="127.0.0.1", port=0):
-    """Its port."""
+    """Starts the site in the box and returns its port."""
     box.upload("website.py", Path(__file__).with_name("website.py").read_bytes())
     process = box.start(f"exec python3 website.py {address} {port}")
     return int(ok(box.get(f"/processes/{process['id']}/output"))["stdout"]["data"])

@@ -11,7 +11,7 @@ import trustme
 
 @contextlib.contextmanager
 def over_tls(engine, folder):
-    """Yields the variables that lead to it."""
+    """Serves the engine over TLS and yields the environment variables that point at it."""
     authority = trustme.CA()
     client = authority.issue_cert("client.test")
     authority.cert_pem.write_to_path(folder / "ca.pem")
@@ -26,7 +26,7 @@ def over_tls(engine, folder):
 
 @contextlib.contextmanager
 def forwarding(listener, target, tls=None):
-    """To a socket's path, or to a host and a port. Leaving the block cuts every connection."""
+    """Forwards connections to a socket path or a (host, port). Leaving the block closes every connection."""
 
     async def copy(reader, writer):
         with contextlib.closing(writer), contextlib.suppress(OSError):

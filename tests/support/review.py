@@ -28,4 +28,5 @@ def listing(folder):
 
 
 def refusals(box, **body):
+    """Applies the box's changes and returns the reason for each path that was refused."""
     return {each["path"]: each["reason"] for each in ok(box.post("/review/apply", **body))["refused"]}

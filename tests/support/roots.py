@@ -22,7 +22,7 @@ _SLIM = (
 
 
 def debian(*packages):
-    """This machine's release of Debian, from its own apt sources, trusting what the machine trusts."""
+    """Builds the host's Debian release from the host's apt sources, with the host's CA certificates."""
 
     def build(draft):
         need_root()
@@ -44,7 +44,7 @@ def debian(*packages):
 
 
 def busybox():
-    """One static program and its links: no Python, no bash, no libc and no /etc."""
+    """Builds a root with only static BusyBox and its links: no Python, bash, libc or /etc."""
 
     def build(draft):
         need_programs("busybox")

@@ -12,6 +12,7 @@ def environment(runtime, request):
 
 
 def stock(server, *names):
+    """Imports BusyBox and the named test images, unless the server has them, and returns the server."""
     there = {name for image in ok(server.owner.get("/v1/images"))["images"] for name in image["names"]}
     for name in {"busybox:test", *names} - there:
         with IMAGES[name]().open("rb") as archive:

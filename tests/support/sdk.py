@@ -1,4 +1,4 @@
-"""Runs one test body against both faces of the SDK."""
+"""Runs one test body against both variants of the SDK, blocking and async."""
 
 import contextlib
 import inspect
@@ -15,7 +15,7 @@ FACES = ("blocking", "async")
 
 
 class Awaitable:
-    """Puts the async face's syntax on an object of the blocking one."""
+    """Wraps an object of the blocking SDK so that it works with `await`, `async with` and `async for`."""
 
     def __init__(self, inner):
         self._inner = inner
@@ -57,7 +57,7 @@ async def client_of(face, *args, **options):
 
 
 def start_script(server, source, *args, env=None):
-    """In the environment of a user of that server's home. It is given a pipe for each of its three streams."""
+    """Starts a Python script with the server's environment, and pipes for stdin, stdout and stderr."""
     argv = [sys.executable, "-u", *(["-c", source] if isinstance(source, str) else [source]), *map(str, args)]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen(argv, env=server.env | (env or {}), cwd=server.workspace, text=True, **pipes)
@@ -80,7 +80,7 @@ def face(request):
 
 @pytest.fixture
 async def client(server, face):
-    """One face comes by the home's socket, and the other by URL."""
+    """An SDK client. The blocking variant connects by the home's Unix socket, and the async one by URL."""
     way = {"home": server.home, "start_server": False} if face == "blocking" else {"url": server.url}
     async with client_of(face, token=server.owner_token, **way) as made:
         yield made

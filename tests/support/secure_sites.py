@@ -37,12 +37,14 @@ class Sites:
 
     @contextlib.contextmanager
     def beside(self, server):
+        """Serves the sites in the server's network namespace."""
         argv = ["nsenter", f"--net=/proc/{server.process.pid}/ns/net", sys.executable, "-P", __file__, self.folder]
         with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             assert process.stdout.readline()
             yield self
 
     def asked(self, kind):
+        """Returns the recorded requests of one kind."""
         entries = map(json.loads, (self.folder / "asked").read_text().splitlines())
         return [entry for entry in entries if entry["kind"] == kind]
 

@@ -26,7 +26,10 @@ TRANSPORTS = ("2026-07-28", "handshake", "sse", "stdio")
 
 
 class Server:
-    """`folder` gets a user's home, DESKBOX_HOME and a workspace. `prefix` is a command to start the server under."""
+    """A `deskbox serve` process. `owner` and `agent` are HTTP clients that carry those tokens.
+
+    `folder` holds its HOME, DESKBOX_HOME and workspace. `prefix` is a command to run it under, such as `unshare`.
+    """
 
     def __init__(self, folder: Path, *flags, env=None, prefix=(), program=DESKBOX):
         self.folder, self.flags, self.prefix, self.program = folder, flags, prefix, program
@@ -41,7 +44,7 @@ class Server:
         self._clients = contextlib.ExitStack()
 
     def set_hub(self, address):
-        """Where skopeo finds Docker Hub."""
+        """Redirects skopeo's requests for Docker Hub to `address`."""
         path = self.user_home / ".config/containers/registries.conf"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f'[[registry]]\nprefix = "docker.io"\nlocation = "{address}"\ninsecure = true\n')
@@ -60,6 +63,7 @@ class Server:
         return self
 
     def client(self, token):
+        """Returns an HTTP client that sends `token`, or no token if it is None."""
         client = self._connect(token)
         self._clients.callback(client.close)
         return client
@@ -76,7 +80,7 @@ class Server:
         return self.process.wait(DEADLINE)
 
     def close(self):
-        """Leaves no box running, whatever state the test left."""
+        """Stops the server and all of its boxes, whatever state the test left them in."""
         with self._clients:
             self._end_boxes()
 
@@ -96,9 +100,11 @@ class Server:
         return (self.folder / "server.log").read_text()
 
     def create(self, **spec):
+        """Creates a box as the owner."""
         return Box(self, ok(self.owner.post("/v1/boxes", json=spec)))
 
     def outer_pid(self, box_id):
+        """Returns the pid that the runtime stored for the box, as the host sees it."""
         return json.loads((self.home / "boxes" / box_id / "instance.json").read_text())["pid"]
 
     @property
@@ -106,6 +112,7 @@ class Server:
         return Box(self, ok(self.owner.get("/v1/boxes/default")))
 
     def cli(self, *args, env=None, **options):
+        """Runs `deskbox ARGS` against this server and returns the completed process."""
         options.setdefault("cwd", self.workspace)
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
@@ -116,6 +123,7 @@ class Server:
 
     @contextlib.asynccontextmanager
     async def mcp(self, transport="2026-07-28", path=None, token=None, stdio_flags=("--box", "default"), cwd=None):
+        """Yields an MCP client on one of `TRANSPORTS`, with the agent's token by default."""
         headers = {"Authorization": f"Bearer {token or self.agent_token}"}
         async with httpx2.AsyncClient(headers=headers, timeout=DEADLINE, trust_env=False) as http:
             if transport == "stdio":
@@ -130,6 +138,8 @@ class Server:
 
 
 class Box:
+    """One box's REST routes, called as the owner. A `route` is relative to /v1/boxes/ID."""
+
     def __init__(self, server, info):
         self.server, self.info, self.id, self.name = server, info, info["id"], info["name"]
         self.path = f"/v1/boxes/{self.id}"
@@ -144,9 +154,11 @@ class Box:
         return self.request("POST", route, json=body)
 
     def run(self, cmd, **options):
+        """Runs a shell command and returns the result, whatever its exit code."""
         return ok(self.post("/shell/execute", cmd=cmd, **options))
 
     def says(self, cmd, **options):
+        """Runs a shell command, asserts that it succeeded, and returns its stripped stdout."""
         result = self.run(cmd, **options)
         assert result["exit_code"] == 0, result
         return result["stdout"].strip()
@@ -155,11 +167,12 @@ class Box:
         return self.run(cmd)["exit_code"] == 0
 
     def start(self, cmd, **options):
-        """A background command, once it has printed something."""
+        """Starts a background command and waits for its first output."""
         process = ok(self.post("/processes", cmd=cmd, **options))
         return ok(self.get(f"/processes/{process['id']}/output", wait=DEADLINE))["process"]
 
     def finish(self, process):
+        """Waits for a background command to exit and returns its output."""
         ok(self.get(f"/processes/{process['id']}", wait=DEADLINE))
         return ok(self.get(f"/processes/{process['id']}/output"))
 
@@ -182,17 +195,19 @@ class Box:
 
 
 def ok(response):
+    """Asserts that the response is a 2xx and returns its JSON body, if it has one."""
     assert response.is_success, (response.status_code, response.text)
     return response.json() if response.content else None
 
 
 def refused(response, status, code):
-    """The error's text."""
+    """Asserts the response's status and error code, and returns the error message."""
     assert (response.status_code, response.json().get("code")) == (status, code), response.text
     return response.json()["detail"]
 
 
 def text_of(result):
+    """Returns the text of an MCP tool result that has exactly one block."""
     (block,) = result.content
     return block.text
 
@@ -205,6 +220,7 @@ def is_running(pid):
 
 
 def end_detached(server):
+    """Stops the background server that a test started in this server's home, if there is one."""
     with contextlib.suppress(FileNotFoundError):
         pid = json.loads((server.home / "run/server.json").read_text())["pid"]
         if server.cli("shutdown").returncode and is_running(pid):

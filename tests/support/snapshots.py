@@ -1,4 +1,4 @@
-"""Short forms of the snapshot routes."""
+"""Helpers that call the snapshot routes."""
 
 import pytest
 

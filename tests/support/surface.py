@@ -27,7 +27,7 @@ _MADE_BY_CALLERS = ("Box", "Client", "DeskboxError", "Runtime")
 
 
 class Docs:
-    """The names that some pages show."""
+    """The identifiers that a set of documentation pages mentions."""
 
     def __init__(self, pages):
         self._pages = pages
@@ -40,7 +40,7 @@ class Docs:
         return cls([page.read_text() for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/**/*.md"))])
 
     def about(self, module):
-        """Only the pages that name a module can show its members, whose names are often common words."""
+        """Keeps only the pages that name `module`, since its members' names are often common words."""
         return Docs([page for page in self._pages if module in page])
 
 
@@ -69,7 +69,7 @@ def broken(promised, now):
 
 
 def _words(text):
-    """Also those that hold hyphens or dots, such as flags and Python's full names."""
+    """Splits text into words, including those with hyphens or dots, such as flags and qualified names."""
     return {word for pattern in (r"\w+", r"[\w-]+", r"[\w.-]+") for word in re.findall(pattern, text)}
 
 

@@ -1,4 +1,4 @@
-"""Short forms of the template routes."""
+"""Helpers that call the template routes."""
 
 from .server import ok
 

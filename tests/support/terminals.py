@@ -1,4 +1,4 @@
-"""Driving a terminal over REST, watching it by WebSocket, and being a person in tmux."""
+"""Clients for a box's terminal: REST, a WebSocket viewer, and a tmux window that acts as a person."""
 
 import contextlib
 import json
@@ -41,6 +41,8 @@ class Terminal:
 
 
 class Viewer:
+    """A WebSocket viewer. `text` is its emulated screen, and `messages` are the JSON messages received."""
+
     def __init__(self, socket, cols, rows):
         self.socket, self.messages, self.received = socket, [], b""
         self._screen = avt.Vt(min(max(cols, 2), 500), min(max(rows, 2), 200), 0)

@@ -1,4 +1,4 @@
-"""Reading a box's timeline, and a server whose timeline must never hold the secret."""
+"""Helpers that read a box's timeline, and a server fixture that checks that SECRET never reaches it."""
 
 import contextlib
 import json
@@ -25,6 +25,7 @@ def events(box, **query):
 
 
 def story(box, **query):
+    """Returns each event as "actor: text", and asserts that none contains SECRET."""
     found = events(box, **query)
     assert SECRET not in json.dumps(found)
     return [f"{event['by']['type'] if event['by'] else '-'}: {event['text']}" for event in found]
@@ -35,7 +36,7 @@ def as_agent(box, route, method="POST", **body):
 
 
 class Automatic:
-    """A box that is due a snapshot before every change."""
+    """A box that takes an automatic snapshot before every change."""
 
     def __init__(self, server):
         self.box = server.create(auto_snapshot_seconds=0.001)

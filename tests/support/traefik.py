@@ -31,7 +31,7 @@ def resolve_to_loopback(monkeypatch):
 
 
 class Traefik:
-    """It is handed `listener`, so its port is known before it starts and cannot be taken meanwhile."""
+    """A Traefik process. It inherits `listener`, so its port is known before it starts and cannot be taken."""
 
     def __init__(self, folder, listener):
         self._program, self._folder, self._listener = conda.program("traefik"), folder, listener

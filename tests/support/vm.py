@@ -136,7 +136,7 @@ class Machine:
         self._qemu = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def run(self, script):
-        """As root. The first call waits for the boot."""
+        """Runs a script as root. The first call waits for the boot."""
         return subprocess.CompletedProcess(script, *self._ask("run", script))
 
     def request(self, socket, method, target, body, headers):

@@ -34,7 +34,7 @@ def jid(text):
 
 
 def build(kind, fields):
-    """With the zeros that Go would put in the required fields."""
+    """Builds a protobuf message, with Go's zero values in the required fields."""
 
     def fill(message):
         for field in message.DESCRIPTOR.fields:
@@ -91,18 +91,18 @@ class Phone:
         self._tell("qr", self.qr.encode())
 
     def scan(self):
-        """Or type the code."""
+        """Completes pairing, as scanning the QR code or typing the pairing code does."""
         with self._turn:
             self._tell("paired", ME)
             self.emit(proto.PairStatus, ID=jid(ME.replace("@", ":7@")), Status="SUCCESS")
             self.emit(proto.Connected, status=True)
 
     def emit(self, kind, **fields):
-        """Returns once the worker has dealt with it, or ended."""
+        """Sends an event, and returns once the worker has handled it or exited."""
         self._tell(EVENT_TO_INT[kind], build(kind, fields))
 
     def deliver(self, chat, content, *, sender=None, message_id=None, name="", at=None, edit="", **source):
-        """`content` is text, or a message's fields. Returns its id."""
+        """Delivers a message and returns its id. `content` is text, or a message's fields."""
         message_id, sender = message_id or f"M{next(self._numbers)}", sender or chat
         source = {"Chat": chat, "Sender": sender, **source}
         source = {key: jid(value) for key, value in source.items()} | {"IsFromMe": sender == ME}

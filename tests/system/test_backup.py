@@ -1,3 +1,5 @@
+"""Backing up and restoring a server's state."""
+
 import os
 import subprocess
 from pathlib import Path

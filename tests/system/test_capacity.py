@@ -1,4 +1,4 @@
-"""Quotas, and the queue for room."""
+"""Quotas, and the queue for capacity."""
 
 import json
 import socket

@@ -1,3 +1,5 @@
+"""The code interpreter, with real kernels."""
+
 import base64
 import json
 import signal
@@ -15,7 +17,7 @@ WAIT = "open('/tmp/begun', 'w').close()\nimport time; time.sleep(600)"
 
 @pytest.fixture
 def box(server):
-    """With no network, so the kernel is the one that the server lends."""
+    """A box with no network, so that it uses the kernel that the server provides."""
     made = server.create(network="none")
     need(machines_python_fits(made), "a python3 in /usr/bin, with pip, of the tests' own version")
     return made

@@ -1,3 +1,5 @@
+"""E2B's code interpreter SDK."""
+
 import base64
 import time
 from concurrent.futures import ThreadPoolExecutor

@@ -1,3 +1,5 @@
+"""Network policy and secrets, against stand-in HTTPS sites."""
+
 import base64
 import contextlib
 import ipaddress

@@ -1,3 +1,5 @@
+"""The host image: which of the host's toolchains and settings a box gets."""
+
 import subprocess
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What Deskbox is for: an agent clones a repository, fixes it, installs a package and runs its tests, all in a box."""
+"""End to end: an agent clones a repository, fixes it, installs a package and runs its tests, all in a box."""
 
 import functools
 import http.server

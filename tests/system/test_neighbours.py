@@ -1,4 +1,4 @@
-"""Whatever one box or client does to itself, the others carry on."""
+"""A box or client that exhausts its resources does not affect the others."""
 
 import json
 import socket
@@ -15,7 +15,7 @@ HOG = "exec 2>&-; while :; do python3 -c 'hoard = b\"x\" * (1 << 30)'; echo $? >
 
 
 def carries_on(server, bystander):
-    """It writes, forks and takes memory, and a new box can be had."""
+    """Asserts that `bystander` can write, fork and allocate memory, and that a new box can be created."""
     assert bystander.says("head -c 30M /dev/zero | tee large | tail | wc -c") == str(30 << 20)
     assert server.create().says("echo new") == "new"
 

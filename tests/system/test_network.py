@@ -1,3 +1,5 @@
+"""A box's network access, against a stand-in internet."""
+
 import asyncio
 import base64
 import json

@@ -1,3 +1,5 @@
+"""A server that does not run as root."""
+
 import shutil
 import subprocess
 import sys

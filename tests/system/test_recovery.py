@@ -1,3 +1,5 @@
+"""Recovery after a server is killed, stopped or restarted."""
+
 import os
 import signal
 import socket

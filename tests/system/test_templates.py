@@ -1,3 +1,5 @@
+"""Templates and their setup commands."""
+
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""Boxes that are started ahead."""
+"""The warm pool of boxes that are started in advance."""
 
 import re
 import signal
@@ -28,7 +28,7 @@ def server(own_server):
 
 
 def spares(server):
-    """The folders of boxes that nobody has."""
+    """Returns the directories of the warm boxes."""
     listed = {box["id"] for box in ok(server.owner.get("/v1/boxes"))["boxes"]}
     return {path.name for path in (server.home / "boxes").iterdir()} - listed
 

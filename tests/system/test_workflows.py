@@ -1,3 +1,5 @@
+"""Lints the GitHub Actions workflows."""
+
 import os
 import subprocess
 

@@ -35,7 +35,7 @@ wait
 
 
 def _adbd():
-    """Unpacked from this machine's Debian mirror, with apt state of its own. Nothing is installed."""
+    """Unpacks adbd from the host's Debian mirror, with private apt state. Nothing is installed."""
     folder = CACHE / "adbd"
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "adbd.lock").open("w") as lock:
@@ -74,14 +74,14 @@ def _download(folder):
 
 
 class Phone:
-    """`addresses` are two ways to it, which adb takes for two devices."""
+    """The fake phone. `addresses` are two routes to it, which adb treats as two devices."""
 
     def __init__(self, folder, box, addresses):
         self.folder, self.box, self.addresses, self.address = folder, box, addresses, addresses[0]
         self.reset()
 
     def reset(self, **behaviour):
-        """Empties it. phone.py lists the behaviours."""
+        """Clears the phone's state. phone.py lists the behaviours."""
         self.sql("CREATE TABLE IF NOT EXISTS sms (_id INTEGER PRIMARY KEY, address, date, type, read, body)")
         self.sql("DELETE FROM sms")
         self.behave(**behaviour)
@@ -91,7 +91,7 @@ class Phone:
 
     @property
     def events(self):
-        """What was done to it, such as ["tap", 1, 2], ["key", "KEYCODE_BACK"] or ["text", "a"]."""
+        """Returns the input received, such as ["tap", 1, 2], ["key", "KEYCODE_BACK"] or ["text", "a"]."""
         with (self.folder / "state.json").open() as file:
             fcntl.flock(file, fcntl.LOCK_SH)
             return json.load(file)["events"]
@@ -107,7 +107,7 @@ class Phone:
 
 @contextlib.contextmanager
 def phone(holder, folder):
-    """In a box of `holder`. Give a server ENV, and ADB_HOST=phone.address or a POST to /v1/android/connect."""
+    """Runs a phone in a box of `holder`. Give a server ENV, and ADB_HOST=phone.address or POST /v1/android/connect."""
     need_programs("adb")
     adbd, shared = _adbd(), folder / "phone"
     (shared / "bin").mkdir(parents=True)

@@ -1,3 +1,5 @@
+"""Starts a cluster for test runs to share, and keeps it until interrupted."""
+
 import signal
 
 from .cluster import KEPT, started

@@ -1,4 +1,4 @@
-"""The little of Kubernetes' API that the bed needs. It costs far less than a run of kubectl."""
+"""A minimal Kubernetes API client for the tests, which is much faster than running kubectl."""
 
 import json
 import ssl
@@ -17,7 +17,7 @@ _GROUPS = {
 
 
 class Api:
-    """A `path` is a plural, then perhaps a name and a subresource: "pods/web/status"."""
+    """An API client. A `path` is a plural, then optionally a name and a subresource: "pods/web/status"."""
 
     def __init__(self, url, authority, token, namespace=None):
         trust, headers = ssl.create_default_context(cafile=authority), {"Authorization": f"Bearer {token}"}
@@ -25,7 +25,7 @@ class Api:
         self._within = f"namespaces/{namespace}/" if namespace else ""
 
     def get(self, path, **params):
-        """None if there is no such thing."""
+        """Returns the object, or None if it does not exist."""
         response = self.http.get(self._url(path), params=params)
         return None if response.status_code == 404 else _content(response)
 
@@ -68,7 +68,7 @@ class Api:
         return objects
 
     def watch(self, path, since):
-        """Each change after the list or the object `since`."""
+        """Yields each change after the list or the object `since`."""
         params = {"watch": "1", "resourceVersion": since["metadata"]["resourceVersion"]}
         with self.http.stream("GET", self._url(path), params=params, timeout=None) as response:
             for event in map(json.loads, response.raise_for_status().iter_lines()):

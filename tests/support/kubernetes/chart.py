@@ -23,14 +23,14 @@ def helm(scope, *args, values=None):
 
 
 def rendered(scope, values):
-    """The objects, by their kind."""
+    """Renders the chart and returns its objects by kind."""
     done = helm(scope, "template", "lab", values=values)
     assert done.returncode == 0, done.stderr
     return {item["kind"]: item for item in yaml.safe_load_all(done.stdout) if item}
 
 
 class Release:
-    """It has a server's `url`, `owner` and `create`. The caller resolves the ingress's names to loopback."""
+    """A Helm release, with `Server`'s `url`, `owner` and `create`. The caller resolves its host names to loopback."""
 
     NAME, POD = "deskbox", "deskbox-0"
 
@@ -47,7 +47,7 @@ class Release:
         }
 
     def upgrade(self, *flags):
-        """Installs it, the first time. The result is what Helm printed."""
+        """Installs or upgrades the release, and returns Helm's output."""
         done = helm(self.namespace, "upgrade", "--install", *flags, self.NAME, values=self._values)
         assert done.returncode == 0, done.stderr
         return done.stdout
@@ -62,7 +62,7 @@ class Release:
 
     @property
     def container_id(self):
-        """The gateway's, while it is ready."""
+        """The gateway's container id, while it is ready."""
         return pod["status"]["containerStatuses"][0]["containerID"] if is_ready(pod := self.pod) else None
 
     def wait(self, other_than=None):

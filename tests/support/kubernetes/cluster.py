@@ -49,7 +49,7 @@ def kept_or_new():
 
 
 def _is_kept():
-    """The link and the folder outlast a restart of the machine."""
+    """Whether a shared cluster is running. Its symlink and directory alone survive a reboot."""
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
         probe.connect(str(KEPT.resolve() / "containerd.sock"))
         return True
@@ -138,7 +138,7 @@ class _Scope:
 
 
 class Cluster(_Scope):
-    """`folder` has each daemon's log, ca.pem, and the administrator's admin.pem and admin.key."""
+    """A running cluster. `folder` has each daemon's log, ca.pem, and the administrator's admin.pem and admin.key."""
 
     def __init__(self, folder):
         super().__init__(folder, folder / "kubeconfig")
@@ -147,7 +147,7 @@ class Cluster(_Scope):
 
     @property
     def in_its_network(self):
-        """What to put before a command so that it shares the node's loopback and reaches the pods."""
+        """The command prefix that runs a program in the node's network namespace, which reaches the pods."""
         return ["nsenter", f"--net={self._network}"]
 
     def wait_until_ready(self):
@@ -166,7 +166,7 @@ class Cluster(_Scope):
 
     @contextlib.contextmanager
     def namespace(self, *, enforced=False, labels=None):
-        """A new one. NetworkPolicy has an effect in it only if it is `enforced`."""
+        """Creates a namespace. NetworkPolicy has an effect in it only if it is `enforced`."""
         name = f"test-{secrets.token_hex(4)}"
         self.api.create("namespaces", name, labels)
         if enforced:
@@ -183,7 +183,7 @@ class Cluster(_Scope):
         self.api.patch(f"namespaces/{namespace}", metadata={"labels": {policies.ENFORCED: "enforced"}})
 
     def stock(self, *names):
-        """Gives the node those of the test images that it lacks. It starts with BusyBox."""
+        """Imports the test images that the node lacks. It starts with BusyBox."""
         for name in names:
             note = self.folder / f"{name}.stocked"
             with note.open("a") as lock:
@@ -194,7 +194,7 @@ class Cluster(_Scope):
                     note.write_text(edition)
 
     def add_image(self, name, *layers, **options):
-        """As `oci.archive` makes it. The name has a tag, and no registry or folder."""
+        """Imports an image made by `oci.archive`. The name has a tag, and no registry or path."""
         whole_name = f"docker.io/library/{name}"
         with tempfile.NamedTemporaryFile(dir=self.folder) as file:
             oci.archive(Path(file.name), *layers, name=whole_name, compress=None, **options)
@@ -204,7 +204,7 @@ class Cluster(_Scope):
         return name
 
     def registry(self, folder, password=None):
-        """A real one, on the node's loopback."""
+        """Runs a real registry on the node's loopback."""
         return oci.Registry(folder, password, self.in_its_network)
 
     @contextlib.contextmanager
@@ -223,7 +223,7 @@ class Cluster(_Scope):
 
 
 class Namespace(_Scope):
-    """`kubeconfig` and `env` are the administrator's, with this as the context's namespace."""
+    """A test's namespace. `kubeconfig` and `env` are the administrator's, with this as the default namespace."""
 
     def __init__(self, cluster, name):
         self.cluster, self.name = cluster, name
@@ -243,7 +243,7 @@ class Namespace(_Scope):
         return self.api.create(f"serviceaccounts/{name}/token", name, spec={})["status"]["token"]
 
     def start_pod(self, name, script="sleep 9999", labels=None, spec=None, **container):
-        """BusyBox, unless told otherwise. It does not wait."""
+        """Creates a pod, from BusyBox by default, without waiting for it."""
         container = {"name": "main", "image": "busybox:test", "command": ["/bin/sh", "-c", script]} | container
         quick = {"restartPolicy": "Never", "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": False}
         return self.api.create("pods", name, labels, spec=quick | {"containers": [container]} | (spec or {}))

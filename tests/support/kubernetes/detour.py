@@ -1,4 +1,4 @@
-"""A way to the real API server that can be cut, and can make a token and a watch expire."""
+"""A proxy to the real API server that can simulate an outage, an expired token and an expired watch."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ _EXPIRED = (
 
 
 class Detour:
-    """It takes plain HTTP on loopback. `requests` has the first line of each."""
+    """The proxy, which accepts plain HTTP on loopback. `requests` has the first line of each request."""
 
     def __init__(self, cluster):
         self._target, self._trust = urlsplit(cluster.url), ssl.create_default_context(cafile=cluster.folder / "ca.pem")
@@ -41,7 +41,7 @@ class Detour:
 
     @contextlib.contextmanager
     def outage(self, token):
-        """After it this token is refused, and so is every watch until the pods have been listed again."""
+        """Simulates an outage. Afterwards `token` is refused, as is every watch until the pods are listed again."""
         self._revoked = token.encode()
         self._cut()
         try:

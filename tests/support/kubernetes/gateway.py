@@ -18,7 +18,7 @@ UNCHECKED = SETTINGS | {"DESKBOX_KUBE_ALLOW_OPEN_NETWORK": "true"}
 
 
 def least_rules(without=()):
-    """All that the runtime says that it needs from outside."""
+    """Returns the RBAC rules that the runtime declares that it needs from outside the cluster."""
     needed = rbac.NEEDED | rbac.THROUGH_THE_API | rbac.WITH_A_RUNTIME_CLASS
     return [
         {"apiGroups": [GROUPS.get(resource, "")], "resources": [resource], "verbs": verbs}
@@ -28,7 +28,7 @@ def least_rules(without=()):
 
 
 def staying(namespace, resource, selector="deskbox.role=box"):
-    """By name, those that are not being deleted."""
+    """Returns the objects that are not being deleted, by name."""
     found = namespace.api.list(resource, labelSelector=selector)
     return {each["metadata"]["name"]: each for each in found if "deletionTimestamp" not in each["metadata"]}
 

@@ -78,7 +78,7 @@ def _gateway():
 
 
 def _libraries(requirements):
-    """Only what these need, so that a library missing from pyproject.toml is missing here."""
+    """Selects only the libraries that `requirements` need, so one missing from pyproject.toml is missing here."""
     found, waiting = {}, [(Requirement(text), "") for text in requirements]
     while waiting:
         wanted, for_extra = waiting.pop()
@@ -105,7 +105,7 @@ def _digest(value):
 
 
 def edition(name):
-    """It changes when the code in the image does."""
+    """Returns a version of the image that changes whenever the code in it does."""
     if name == GATEWAY_IMAGE:
         return _digest([path.read_bytes() for path in (CHECKOUT / "pyproject.toml", *sorted(_SOURCE.rglob("*.py")))])
     return _digest(kit.sources()) if name == KIT_IMAGE else "fixed"

@@ -1,4 +1,4 @@
-"""Runs the node in namespaces and cgroups of its own. Once its input is closed, it leaves nothing of them."""
+"""Runs the node in its own namespaces and cgroups, and removes them when stdin is closed."""
 
 import contextlib
 import ctypes

@@ -1,4 +1,4 @@
-"""Everything inside the cluster's namespaces. It all ends when this does, which is when its input is closed."""
+"""Runs the cluster's daemons inside its namespaces. They all exit when this program's stdin is closed."""
 
 import contextlib
 import json

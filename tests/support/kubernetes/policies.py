@@ -70,7 +70,7 @@ class Enforcer:
 
 
 class _Rules:
-    """In chains that kube-proxy leaves alone, and which see a Service's address already translated."""
+    """The iptables rules, in chains that kube-proxy leaves alone and that see Service addresses already translated."""
 
     def __init__(self, labels, pods, policies):
         self._labels, self._pods, self._policies = labels, pods, policies

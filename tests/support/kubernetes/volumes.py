@@ -35,7 +35,7 @@ def _follow_claims(api, folder):
 
 
 def _make_volume(api, folder, claim):
-    """Like a new ext4 disk, it is root's and not empty. Unlike `hostPath`, `local` heeds a pod's fsGroup."""
+    """Makes a `local` volume, which honours fsGroup. Like a new ext4 disk, it is owned by root and not empty."""
     (folder / "lost+found").mkdir(mode=0o700, parents=True)
     spec = {
         "storageClassName": CLASS,
