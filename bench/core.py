@@ -126,7 +126,7 @@ def idle(server):
     for count in (1, 20):
         while len(boxes) < count:
             boxes.append(server.create())
-            boxes[-1].says("echo hi")
+            boxes[-1].output("echo hi")
         megabytes = statistics.median(pss(box.outer_pid) for box in boxes)
         measure = "an idle box (PSS), " + ("alone" if count == 1 else f"one of {count}")
         yield Figure(measure, f"{megabytes:.1f} MB", "", "", "at most 10 MB", megabytes <= 10)

@@ -13,7 +13,7 @@ IMAGE = "debian:test"
 
 
 def image(server):
-    runtimes.stock(server, IMAGE)
+    runtimes.load_images(server, IMAGE)
     with Engine() as engine:
         engine.add_image(IMAGE, roots.debian())
 
@@ -28,7 +28,7 @@ def docker(server):
     with Engine() as engine:
         other = Server(server.folder / "docker", env={"DESKBOX_RUNTIME": "docker", **engine.env}).start()
         try:
-            box = runtimes.stock(other, IMAGE).create(image=IMAGE)
+            box = runtimes.load_images(other, IMAGE).create(image=IMAGE)
             rest = Http(other.url, other.agent_token)
 
             def over_rest():

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from tests.support.beds import eventually
 from tests.support.engines import KIT_IMAGE
 from tests.support.kubernetes import node
-from tests.support.kubernetes.cluster import is_ready, kept_or_new
+from tests.support.kubernetes.cluster import is_ready, shared_or_new_cluster
 from tests.support.server import Server
 
 from .measuring import Http, faster, medians
@@ -16,8 +16,8 @@ IMAGE = "debian:test"
 
 
 def kubernetes(server):
-    with kept_or_new() as cluster, cluster.namespace(enforced=True) as namespace:
-        cluster.stock(IMAGE, KIT_IMAGE)
+    with shared_or_new_cluster() as cluster, cluster.namespace(enforced=True) as namespace:
+        cluster.load_images(IMAGE, KIT_IMAGE)
         with _gateway(namespace, server.folder / "kubernetes") as connect:
             yield _first_command(namespace, connect)
             yield _command(namespace, connect())
@@ -30,7 +30,7 @@ def _gateway(namespace, folder):
     inner = namespace.write_kubeconfig(folder / "kubeconfig", url=f"https://127.0.0.1:{node.API_PORT}")
     flags = ("--runtime=kubernetes", f"--image={IMAGE}", f"--kit-image={KIT_IMAGE}", f"--kube-config={inner}")
     flags += ("--kube-connection=direct", "--kube-warm-pool=1")
-    server = Server(folder, *flags, prefix=namespace.cluster.in_its_network).start()
+    server = Server(folder, *flags, prefix=namespace.cluster.nsenter_prefix).start()
     with contextlib.closing(server), namespace.cluster.forward("127.0.0.1", urlsplit(server.url).port) as port:
         yield lambda: Http(f"http://127.0.0.1:{port}", server.agent_token)
 

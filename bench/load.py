@@ -26,7 +26,7 @@ _CHUNK_BYTES = 1 << 20
 def crowd(server):
     def fill(own, count):
         def add(_):
-            (box := own.create()).says("echo hi")
+            (box := own.create()).output("echo hi")
             return box
 
         with ThreadPoolExecutor(4) as threads:
@@ -149,7 +149,9 @@ def tenfold(server):
         return to_its_end
 
     def works(box, scale):
-        box.says(f"mkdir many; cd many; seq {5000 * scale} | xargs touch; seq {500_000 * scale} > ../long", timeout=600)
+        box.output(
+            f"mkdir many; cd many; seq {5000 * scale} | xargs touch; seq {500_000 * scale} > ../long", timeout=600
+        )
         command = echo_action(own, box.path)
         for _ in range(500 * scale):
             command()
@@ -165,7 +167,7 @@ def tenfold(server):
         own.stop()  # a server that has worked has memory to use again
         own.start()
         for box in boxes:
-            box.says("true")
+            box.output("true")
         return memory_growth_mb(own.process.pid, work)
 
     with extra_server(server, "tenfold", "--spare-boxes=0", "--keep-boxes") as own:

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from tests.support.beds import in_a_network_of_its_own
+from tests.support.beds import run_in_new_netns
 from tests.support.server import Server
 
 from .measuring import Figure, Http, at_most
@@ -25,7 +25,7 @@ _IDLE_SECONDS = 20
 
 
 def scale(server):
-    return in_a_network_of_its_own(lambda: list(_with_a_cluster(server.folder / "scale")))
+    return run_in_new_netns(lambda: list(_with_a_cluster(server.folder / "scale")))
 
 
 def _with_a_cluster(folder):

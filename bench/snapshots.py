@@ -21,7 +21,7 @@ def fork(server):
     rest = Http(server.url, server.owner_token)
     for size in ("1M", "1G"):
         box = server.create()
-        box.says(f"head -c {size} /dev/urandom > data", timeout=300)
+        box.output(f"head -c {size} /dev/urandom > data", timeout=300)
         snapshot = rest.call("POST", f"{box.path}/snapshots")["id"]
 
         def fork_and_run(box=box, snapshot=snapshot):
@@ -54,8 +54,8 @@ def hundred_forks(server, rest, box, snapshot):
 
 
 def snapshot(server):
-    box, numbers = runtimes.stock(server, IMAGE).create(image=IMAGE), itertools.count()
-    box.says(MANY_FILES, timeout=300)
+    box, numbers = runtimes.load_images(server, IMAGE).create(image=IMAGE), itertools.count()
+    box.output(MANY_FILES, timeout=300)
     with Engine() as engine:
         engine.add_image(IMAGE, roots.debian())
         container = engine.docker("run", "-d", "--network=none", IMAGE, "sleep", "infinity")
@@ -64,7 +64,7 @@ def snapshot(server):
 
         def take():
             assert rest.call("POST", f"{box.path}/snapshots")["size_bytes"]
-            return lambda: box.says(f"echo {next(numbers)} > /w/1/1")
+            return lambda: box.output(f"echo {next(numbers)} > /w/1/1")
 
         def commit():
             subprocess.run([*engine.command, "commit", container], check=True, capture_output=True)

@@ -15,7 +15,7 @@ import psutil
 
 from deskbox.runtimes.namespaces.cgroups import own_cgroups
 from tests.support.beds import eventually
-from tests.support.runtimes import delete_boxes, stock
+from tests.support.runtimes import delete_boxes, load_images
 from tests.support.server import Server, is_running, ok
 from tests.support.snapshots import delete_snapshots
 
@@ -104,7 +104,7 @@ def _require_nothing_left(server, killer, descriptors):
     delete_snapshots(server)
     delete_boxes(server)
     # Removing an image ends the spares.
-    ok(stock(server).owner.delete("/v1/images", params={"name": "busybox:test"}))
+    ok(load_images(server).owner.delete("/v1/images", params={"name": "busybox:test"}))
     assert os.listdir(server.home / "boxes") == []
     eventually(lambda: _descriptors(server) <= descriptors)
     killer.processes.update(psutil.Process(server.process.pid).children())

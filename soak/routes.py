@@ -9,7 +9,7 @@ import requests
 import schemathesis
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
-from tests.support.beds import in_a_network_of_its_own
+from tests.support.beds import run_in_new_netns
 from tests.support.server import Server, ok
 
 # The owner can mount any folder, and end the server. Elsewhere an agent asks.
@@ -25,7 +25,7 @@ schemathesis.serializer.alias(
 
 def fuzz(folder, seed, examples):
     """Fuzzes every route, and returns how often each status came. It raises the faults of all routes together."""
-    return in_a_network_of_its_own(lambda: _fuzz(folder, seed, examples))
+    return run_in_new_netns(lambda: _fuzz(folder, seed, examples))
 
 
 def _fuzz(folder, seed, examples):

@@ -10,7 +10,7 @@ from hypothesis import settings
 from .support import openmessage, runtimes
 from .support.beds import need, need_programs, need_root
 from .support.engines import Engine
-from .support.kubernetes.cluster import kept_or_new
+from .support.kubernetes.cluster import shared_or_new_cluster
 from .support.server import Server, ok
 
 SLOWEST_GROUPS = ["kubernetes", "deploy", "vm", "docker", "desktop", "ordinary user"]
@@ -30,11 +30,11 @@ def pytest_configure(config):
 def pytest_itemcollected(item):
     if any(group.args[0] == "kubernetes" for group in item.iter_markers("xdist_group")):
         item.add_marker("kubernetes")
-    if not item.get_closest_marker("xdist_group") and (owner := _owner_of_shared_fixtures(item)):
+    if not item.get_closest_marker("xdist_group") and (owner := _shared_fixture_group(item)):
         item.add_marker(pytest.mark.xdist_group(owner))
 
 
-def _owner_of_shared_fixtures(item):
+def _shared_fixture_group(item):
     """Returns an xdist group for a test with class or module fixtures, so that only one worker sets them up."""
     fixtures = getattr(item, "_fixtureinfo", None)
     scopes = {found[-1].scope for found in fixtures.name2fixturedefs.values()} if fixtures else set()
@@ -148,7 +148,7 @@ def engine():
 @pytest.fixture(scope="session")
 def cluster():
     """A one-node Kubernetes cluster. Put its tests in the xdist group "kubernetes", so that a run starts only one."""
-    with kept_or_new() as running:
+    with shared_or_new_cluster() as running:
         yield running
 
 
@@ -168,7 +168,7 @@ def namespace(cluster):
 )
 def shared_image_server(request, tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("images"), env=runtimes.environment(request.param, request)).start()
-    yield runtimes.stock(server, "debian:test")
+    yield runtimes.load_images(server, "debian:test")
     server.close()
     assert "Traceback" not in server.log, server.log
 

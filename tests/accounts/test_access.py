@@ -103,14 +103,14 @@ async def test_a_box_token_reaches_only_the_accounts_it_was_granted(server):
     refused(granted.get("/v1/accounts/whatsapp/chats"), 403, "forbidden")
 
 
-def test_with_everything_absent_each_account_says_what_to_do(server):
+def test_each_unconfigured_account_gives_setup_instructions(server):
     states = {each["account"]: each["state"] for each in ok(server.agent.get("/v1/accounts"))["accounts"]}
     assert (list(states), "ready" in states.values()) == (list(ACCOUNTS), False)
     for account in ("outlook", "whatsapp", "google-messages"):
         assert "login --accounts" in refused(server.agent.get(f"/v1/accounts/{account}/chats"), 503, "signed_out")
     assert "DESKBOX_OPENMESSAGE_URL" in refused(server.agent.get("/gmessages/"), 502, "account_unavailable")
     refused(server.agent.post("/v1/boxes", json={"name": "accounts"}), 403, "forbidden")
-    assert server.default.says("echo fine") == "fine"
+    assert server.default.output("echo fine") == "fine"
 
 
 async def test_no_route_or_tool_leads_an_agent_into_the_accounts_box(server, accounts_box):

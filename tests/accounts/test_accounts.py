@@ -50,7 +50,7 @@ def server(shared_phone, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def careful(shared_phone, tmp_path_factory):
+def short_wait_server(shared_phone, tmp_path_factory):
     """A server with a short wait for approval, in place of 45 s."""
     folder, program = tmp_path_factory.mktemp("careful"), [DESKBOX[0], "-c", IMPATIENT]
     with server_with(shared_phone, folder, *CAREFUL, program=program) as running:
@@ -63,7 +63,7 @@ def new_token(server, **body):
     return made, server.client(made["token"])
 
 
-def ended(server, send_id):
+def wait_for_send(server, send_id):
     return ok(server.owner.get(f"/v1/sends/{send_id}", params={"wait": DEADLINE / 4}))
 
 
@@ -137,7 +137,7 @@ def test_recipients_as_people_name_them(server, phone):
     assert phone.sent == [(ANA, "hello")] * 4
 
 
-async def test_the_messaging_tools_mark_and_bound_what_others_wrote(server, phone):
+async def test_the_messaging_tools_mark_and_limit_untrusted_text(server, phone):
     for route in ("chats", "messages?chat=Ana", "search?query=tea"):
         assert ok(server.agent.get(f"{ACCOUNT}/{route}"))["untrusted"] == UNTRUSTED
     async with server.mcp(path=MESSAGING) as client:
@@ -159,61 +159,66 @@ async def test_the_messaging_tools_mark_and_bound_what_others_wrote(server, phon
         assert (said.startswith(f"sent to 'Ana Lima <{ANA}>'"), phone.sent) == (True, [(ANA, ODD_TEXT)])
 
 
-async def test_a_held_send_goes_only_when_the_owner_approves(careful, phone):
-    first, second = hold(careful.agent, text=ODD_TEXT + "\x1b[2J", key="held"), hold(careful.agent, BEN, "no")
-    assert hold(careful.agent, BEN, "no") == second
+async def test_a_held_send_goes_only_when_the_owner_approves(short_wait_server, phone):
+    first, second = (
+        hold(short_wait_server.agent, text=ODD_TEXT + "\x1b[2J", key="held"),
+        hold(short_wait_server.agent, BEN, "no"),
+    )
+    assert hold(short_wait_server.agent, BEN, "no") == second
     for decision in ("approve", "deny"):
-        refused(careful.agent.post(f"/v1/sends/{first}/{decision}"), 403, "forbidden")
-    assert re.search(rf"{first} +held +google-messages +Ana Lima <\{ANA}>", careful.cli("sends", "ls").stdout)
-    shown = careful.cli("sends", "show", first).stdout
+        refused(short_wait_server.agent.post(f"/v1/sends/{first}/{decision}"), 403, "forbidden")
+    assert re.search(rf"{first} +held +google-messages +Ana Lima <\{ANA}>", short_wait_server.cli("sends", "ls").stdout)
+    shown = short_wait_server.cli("sends", "show", first).stdout
     assert (ODD_TEXT in shown, "\x1b" in shown, phone.sent) == (True, False, [])
-    assert careful.cli("sends", "approve", first).stdout == f"{first} is sent.\n"
-    assert "denied" in careful.cli("sends", "deny", second, "--note", "Too curt.").stdout
+    assert short_wait_server.cli("sends", "approve", first).stdout == f"{first} is sent.\n"
+    assert "denied" in short_wait_server.cli("sends", "deny", second, "--note", "Too curt.").stdout
     for send_id in (first, second):
-        assert "no longer held" in careful.cli("sends", "approve", send_id).stderr
-    async with careful.mcp(path=MESSAGING) as client:
+        assert "no longer held" in short_wait_server.cli("sends", "approve", send_id).stderr
+    async with short_wait_server.mcp(path=MESSAGING) as client:
         assert text_of(await client.call_tool("CheckSend", {"id": first})).startswith("sent to")
         denied = await client.call_tool("CheckSend", {"id": second})
         assert (denied.is_error, text_of(denied)) == (True, "The owner denied this send. Too curt.")
     assert phone.sent == [(ANA, ODD_TEXT + "\x1b[2J")]
-    assert "to 2 allowed, once approved" in careful.cli("accounts").stdout
+    assert "to 2 allowed, once approved" in short_wait_server.cli("accounts").stdout
 
 
-def test_approval_is_of_a_person_and_not_of_an_id(careful, phone):
-    held = hold(careful.agent)
+def test_approval_is_of_a_person_and_not_of_an_id(short_wait_server, phone):
+    held = hold(short_wait_server.agent)
     phone.add_chat("1", "Ana Lima", ZOE)
-    assert (ok(careful.owner.post(f"/v1/sends/{held}/approve"))["state"], phone.sent) == ("failed", [])
+    assert (ok(short_wait_server.owner.post(f"/v1/sends/{held}/approve"))["state"], phone.sent) == ("failed", [])
 
 
-def test_no_door_reaches_a_recipient_who_is_not_allowed(careful, phone):
+def test_no_api_reaches_a_recipient_who_is_not_allowed(short_wait_server, phone):
     phone.add_chat("9", ANA, ZOE)
     for to in (ZOE, "9", "Family", "+12025550199"):
-        refused(send(careful.agent, to), 403, "send_refused")
-    refused(send(careful.owner, ZOE), 403, "send_refused")
+        refused(send(short_wait_server.agent, to), 403, "send_refused")
+    refused(send(short_wait_server.owner, ZOE), 403, "send_refused")
     refused(
-        careful.agent.post("/gmessages/api/send", json={"conversation_id": "4", "message": "x"}), 403, "send_refused"
+        short_wait_server.agent.post("/gmessages/api/send", json={"conversation_id": "4", "message": "x"}),
+        403,
+        "send_refused",
     )
     for route in ("POST send-media", "POST react", "POST drafts/send", "POST new-conversation", "GET backfill"):
         method, path = route.split()
-        refused(careful.agent.request(method, f"/gmessages/api/{path}"), 403, "send_refused")
+        refused(short_wait_server.agent.request(method, f"/gmessages/api/{path}"), 403, "send_refused")
     assert {each.route for each in phone.requests} == {"/api/status", "/api/conversations"}
 
 
-def test_a_held_send_ends_with_its_token(careful, phone):
-    (made, agent), box = new_token(careful), careful.create()
-    _, boxed = new_token(careful, box=box.id, accounts=["google-messages"])
-    held = [hold(client, text="orphan") for client in (agent, careful.agent, boxed)]
+def test_a_held_send_ends_with_its_token(short_wait_server, phone):
+    (made, agent), box = new_token(short_wait_server), short_wait_server.create()
+    _, boxed = new_token(short_wait_server, box=box.id, accounts=["google-messages"])
+    held = [hold(client, text="orphan") for client in (agent, short_wait_server.agent, boxed)]
     states = []
     for send_id, path in zip(held, (f"/v1/tokens/{made['id']}", "/v1/tokens/agent", box.path), strict=True):
-        ok(careful.owner.delete(path))
-        states.append(ended(careful, send_id)["state"])
-    careful.agent_token = json.loads((careful.home / "run/tokens.json").read_text())["agent"]
-    careful.agent = careful.client(careful.agent_token)
+        ok(short_wait_server.owner.delete(path))
+        states.append(wait_for_send(short_wait_server, send_id)["state"])
+    short_wait_server.agent_token = json.loads((short_wait_server.home / "run/tokens.json").read_text())["agent"]
+    short_wait_server.agent = short_wait_server.client(short_wait_server.agent_token)
     assert states == ["denied"] * 3
-    refused(careful.owner.post(f"/v1/sends/{held[1]}/approve"), 409, "already_exists")
+    refused(short_wait_server.owner.post(f"/v1/sends/{held[1]}/approve"), 409, "already_exists")
 
 
-def test_a_crash_keeps_what_is_held_and_never_repeats_what_was_going(new_server, phone):
+def test_a_crash_keeps_held_messages_and_never_resends_those_in_flight(new_server, phone):
     server = new_server("--approve-sends=google-messages", env=environment(phone)).start()
     going, kept, barred = hold(server.agent, key="going"), hold(server.agent, text="kept"), hold(server.agent, BEN)
     phone.answering.clear()
@@ -244,7 +249,7 @@ def test_a_crash_keeps_what_is_held_and_never_repeats_what_was_going(new_server,
     assert phone.sent == [(ANA, "hello"), (ANA, "kept"), (ANA, "before")]
 
 
-class HastyClock:
+class EarlyClock:
     """A clock whose timers fire when the test calls `ring`, and so early, as a real one's may."""
 
     def __init__(self):
@@ -267,7 +272,7 @@ class HastyClock:
 
 
 async def test_a_held_send_lapses_after_a_day(tmp_path, phone):
-    clock, flags = HastyClock(), {"home": str(tmp_path), "approve_sends": "all", "runtime": "host"}
+    clock, flags = EarlyClock(), {"home": str(tmp_path), "approve_sends": "all", "runtime": "host"}
     boxes = BoxManager(load(flags, environment(phone)), clock)
     (tmp_path / "run").mkdir()
     await boxes.store.open()
@@ -284,10 +289,10 @@ async def test_a_held_send_lapses_after_a_day(tmp_path, phone):
         await boxes.store.close()
 
 
-async def test_no_door_says_sent_while_it_is_held(careful, phone):
-    answer = careful.agent.post("/gmessages/api/send", json={"conversation_id": "1", "message": "wait"})
+async def test_no_api_reports_a_held_message_as_sent(short_wait_server, phone):
+    answer = short_wait_server.agent.post("/gmessages/api/send", json={"conversation_id": "1", "message": "wait"})
     assert "Do not send it again" in refused(answer, 409, "awaiting_approval")
-    async with careful.mcp(path="/mcp?tools=messaging,openmessage") as client:
+    async with short_wait_server.mcp(path="/mcp?tools=messaging,openmessage") as client:
         theirs = await client.call_tool("send_message", {"phone_number": ANA, "message": "wait"})
         assert (theirs.is_error, theirs.meta["deskbox/code"]) == (True, "awaiting_approval")
         ours = await client.call_tool("SendMessage", GOOGLE | {"to": ANA, "text": "wait"})

@@ -166,7 +166,7 @@ async def test_files_and_apps_travel_between_boxes_bodies_and_the_device(server,
     assert "Read-only" in refused(unwritable, 502, "android_failed")
     assert "NOT_APK" in refused(server.agent.put("/v1/android/apk", content=b"text"), 502, "android_failed")
     refused(post(server.agent, "launch", package="org.example.absent"), 404, "not_found")
-    assert phone.box.says("find /data/local/tmp /sdcard -name 'deskbox-*'") == ""
+    assert phone.box.output("find /data/local/tmp /sdcard -name 'deskbox-*'") == ""
 
 
 def test_messages_are_read_exactly_even_when_they_imitate_rows(server, phone):

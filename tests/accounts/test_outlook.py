@@ -15,7 +15,7 @@ ODD_TEXT = "Dear 'you' & \"yours\",\n\n  $(id) `ls` <b>a</b>  \\n;\n👩\u200d�
 BOB, CY = ["Bob", "bob@example.com"], ["Cy", "cy@example.org"]
 
 
-def be_quick(server, more="", **seconds):
+def shorten_timeouts(server, more="", **seconds):
     lines = [f"{name} = {value}" for name, value in ({"settle": 0.05} | seconds).items()]
     override_markers(server, "outlook", "\n".join(["[seconds]", *lines, more]))
 
@@ -37,7 +37,7 @@ def outlook(running):
 def server(running, outlook):
     """Its agent has a new token, which has been shown nothing."""
     server = running[0]
-    be_quick(server)
+    shorten_timeouts(server)
     server.agent_token = ok(server.owner.post("/v1/tokens", json={}))["token"]
     server.agent = server.client(server.agent_token)
     return server
@@ -177,7 +177,7 @@ async def test_it_moves_by_the_keyboard_while_rows_shift(server, outlook):
         assert "'Receipts', 'Recipes'" in text_of(unclear)
         assert "\n  Recipes\n    2026\n" in text_of(await client.call_tool("ListFolders", {}))
     outlook.quirks["move_fails"] = True
-    be_quick(server, step=1.5)
+    shorten_timeouts(server, step=1.5)
     assert "not seen to move" in refused(post(server, "move", index=0, folder="2026"), 502, "browser_failed")
     folders = [mail["folder"] for mail in (newer, first, second, third)]
     assert folders == ["Inbox", "Archive", 'Zoë\'s "best" 📁', "Inbox"]
@@ -242,7 +242,7 @@ def test_a_mail_that_is_not_right_or_does_not_go_is_never_called_sent(server, ou
     outlook.arrive("Hello")
     outlook.arrive("teh plan", BOB, "teh end", folder="Sent Items")
     outlook.quirks = quirks
-    be_quick(server, sent=1 if code == "outcome_unknown" else 30)
+    shorten_timeouts(server, sent=1 if code == "outcome_unknown" else 30)
     assert words in refused(send(server, to=[BOB[1]], subject="teh plan", text="teh end"), 502, code)
     has_closed = quirks.get("send") in ("fails late", "is lost")
     assert (outlook.sent, len(outlook.discarded)) == ([], int(not has_closed))
@@ -275,13 +275,13 @@ def test_empty_changed_and_signed_out_differ_and_the_doctor_finds_the_marker(ser
     outlook.arrive("Hello there")
     unseen = outlook.arrive("Unseen", unread=True)
     outlook.quirks["row_role"] = "row"
-    open_anew(server)
-    be_quick(server, step=1)
+    reopen(server)
+    shorten_timeouts(server, step=1)
     assert "'row'" in refused(post(server, "list"), 502, "page_changed")
     report = server.cli("doctor", "outlook")
     assert (report.returncode, failing(report)) == (1, ["row"])
 
-    be_quick(server, "[markers]\nrow = '[role=listbox] [role=row]'")
+    shorten_timeouts(server, "[markers]\nrow = '[role=listbox] [role=row]'")
     report = server.cli("doctor", "outlook")
     assert (report.returncode, failing(report)) == (0, []), report.stdout
     unchecked = {line.split()[1] for line in report.stdout.splitlines() if line.split()[0] == "?"}
@@ -289,11 +289,11 @@ def test_empty_changed_and_signed_out_differ_and_the_doctor_finds_the_marker(ser
     assert (subjects(ok(post(server, "list"))), unseen["unread"], outlook.sent) == (["Unseen", "Hello there"], True, [])
 
     outlook.quirks["signed_out"] = True
-    open_anew(server)
+    reopen(server)
     assert refused(post(server, "list"), 503, "signed_out").startswith("Outlook not logged in")
 
 
-def open_anew(server):
+def reopen(server):
     for tab in ok(server.accounts_box.get("/browser/tabs"))["tabs"]:
         if tab["url"].startswith(f"https://{HOST}/"):
             act(server, "navigate", url=f"https://{HOST}/mail/", tab=tab["id"])

@@ -26,7 +26,7 @@ def people():
     ]
 
 
-def crowd(*last):
+def many_chats(*last):
     return [*people(), *(chat(str(at), f"Person {at}", "hi") for at in range(10, 40)), *last]
 
 
@@ -102,12 +102,14 @@ async def call(client, name, **arguments):
 
 
 def test_the_whole_list_is_seen_in_its_own_tab_though_rows_move(app):
-    app.show(crowd(chat("98", ODD_NAME, "hi"), chat("99", "Last", "hi")), dialog="escape", jump="99", slow_list=300)
+    app.show(
+        many_chats(chat("98", ODD_NAME, "hi"), chat("99", "Last", "hi")), dialog="escape", jump="99", slow_list=300
+    )
     other = open_tab(app.box, f"https://{app.site.hosts[1]}/")
 
     names = [each["name"] for each in ok(app.get("chats", limit=100))["chats"]]
 
-    assert names == ["Last", *(each["name"] for each in crowd()), ODD_NAME]
+    assert names == ["Last", *(each["name"] for each in many_chats()), ODD_NAME]
     assert [each["name"] for each in ok(app.get("chats", unread_only=True, limit=1))["chats"]] == ["Unread"]
     assert next(tab for tab in ok(app.box.get("/browser/tabs"))["tabs"] if tab["current"]) == other
     assert app.evaluate("[list.scrollTop, faults.jump, !!document.querySelector('[role=dialog]')]", other) == [
@@ -130,7 +132,7 @@ def test_reading_waits_for_the_right_history_and_goes_back_for_more(app):
 
 
 def test_a_message_arrives_exactly_though_rows_shift_and_a_draft_is_left(app):
-    app.show(crowd(chat("99", ODD_NAME, "hi", draft="half a\nthought")), shift="99")
+    app.show(many_chats(chat("99", ODD_NAME, "hi", draft="half a\nthought")), shift="99")
 
     assert ok(app.send("Ada", "first"))["state"] == "sent"
     assert app.site.opened[0] == "99"
@@ -142,10 +144,10 @@ def test_a_message_arrives_exactly_though_rows_shift_and_a_draft_is_left(app):
 
 
 def test_an_unclear_recipient_is_refused(app):
-    app.show(crowd(chat("99", "ada", "I am far down")))
+    app.show(many_chats(chat("99", "ada", "I am far down")))
     assert "Ada" in refused(app.send("Ada"), 409, "ambiguous_recipient")
 
-    app.show(crowd(chat("99", "Ada", "I am out of reach")), "step = 0.7", stuck=True)
+    app.show(many_chats(chat("99", "Ada", "I am out of reach")), "step = 0.7", stuck=True)
     assert "could not be reached" in refused(app.send("Ada"), 409, "ambiguous_recipient")
     refused(app.get("chats", limit=100), 502, "page_changed")
     assert app.site.sent == app.site.opened == []

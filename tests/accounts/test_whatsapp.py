@@ -371,7 +371,7 @@ def test_an_outdated_client_says_so_at_once_and_an_unlinked_one_is_signed_out(li
     for said in (pairing.stderr, status(linked)["detail"], refused(send(linked, ME), 503, "account_unavailable")):
         assert "needs updating" in said
         assert "tried again" not in said
-    assert linked.default.says("echo fine") == "fine"
+    assert linked.default.output("echo fine") == "fine"
 
 
 def test_the_real_client_with_no_network_and_with_no_neonize(new_server, tmp_path):

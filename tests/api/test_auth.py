@@ -13,7 +13,7 @@ def token_for(server, maker=None, **body):
     return made["id"], server.client(made["token"])
 
 
-def test_a_missing_or_wrong_token_is_told_apart_in_butterboxs_words(server):
+def test_missing_and_wrong_tokens_get_butterboxs_distinct_errors(server):
     for token, words in ((None, "missing bearer token"), ("wrong", "invalid bearer token")):
         for method, path in (("POST", "/mcp"), ("POST", "/v1/docs"), ("GET", "/healthz/../v1/boxes")):
             response = server.client(token).request(method, path)
@@ -21,7 +21,7 @@ def test_a_missing_or_wrong_token_is_told_apart_in_butterboxs_words(server):
             assert response.headers["www-authenticate"].startswith("Bearer ")
 
 
-def test_tokens_are_kept_for_their_owner_alone_and_extra_ones_not_at_all(server):
+def test_stored_tokens_are_private_and_extra_ones_are_not_stored(server):
     secret = ok(server.owner.post("/v1/tokens", json={}))["token"]
     assert {(server.home / name).stat().st_mode & 0o777 for name in ("owner.token", "agent.token")} == {0o600}
     assert server.home.stat().st_mode & 0o777 == 0o700

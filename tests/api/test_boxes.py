@@ -50,32 +50,32 @@ def test_a_bad_box_is_refused_and_leaves_nothing(server, spec, status, named):
 
 
 def test_a_stopped_box_says_so_and_keeps_what_was_installed(box):
-    box.says("for folder in /root /home /usr/local/bin /var /etc /workspace; do echo kept > $folder/mark; done")
+    box.output("for folder in /root /home /usr/local/bin /var /etc /workspace; do echo kept > $folder/mark; done")
     assert ok(box.post("/stop"))["state"] == "stopped"
     assert "Start it" in refused(box.post("/shell/execute", cmd="true"), 409, "box_stopped")
     refused(box.post("/pause"), 409, "box_stopped")
     ok(box.post("/start"))
-    assert box.says("cat {/root,/home,/usr/local/bin,/var,/etc,/workspace}/mark | uniq -c").split() == ["6", "kept"]
+    assert box.output("cat {/root,/home,/usr/local/bin,/var,/etc,/workspace}/mark | uniq -c").split() == ["6", "kept"]
 
 
 def test_the_default_box_starts_on_use_and_comes_back_empty(server):
     box = server.default
-    box.says("touch /root/private shared")
+    box.output("touch /root/private shared")
     ok(box.post("/stop"))
     assert box.succeeds("test -e /root/private")
     ok(box.request("DELETE"))
-    assert server.default.says("ls; ls /root") == "shared"
+    assert server.default.output("ls; ls /root") == "shared"
 
 
 @pytest.mark.parametrize(
     ("method", "route", "code"), [("POST", "/stop", "box_stopped"), ("DELETE", "", "box_not_found")]
 )
-def test_a_call_under_way_learns_what_became_of_its_box(box, method, route, code):
+def test_a_call_in_flight_reports_what_happened_to_its_box(box, method, route, code):
     with ThreadPoolExecutor() as pool:
         call = pool.submit(
             box.get, f"/processes/{box.start('echo up; sleep 600')['id']}/output", stdout_offset=3, wait=600
         )
-        box.says("true")
+        box.output("true")
         ok(box.request(method, route))
     body = call.result().json()
     assert body.get("code") == code or body["process"]["exit_code"] == -15
@@ -102,7 +102,7 @@ def test_a_box_that_wrecked_its_own_files_starts_again(server, tmp_path):
     box.run(f"rm -rf /etc /tmp /root /var; mv /mnt /old; ln -s {tmp_path} /mnt")
     ok(box.post("/stop"))
     ok(box.post("/start"))
-    assert box.says("cat /mnt/inner/data/canary") == "pear"
+    assert box.output("cat /mnt/inner/data/canary") == "pear"
     assert os.listdir(tmp_path) == ["canary"]
 
 
@@ -137,19 +137,19 @@ def test_a_mounted_folder_that_is_made_again_is_noticed(server, tmp_path):
     (single := tmp_path / "single").touch()
     mounts = [{"source": str(server.workspace), "target": "/data"}, {"source": str(single), "target": "/single"}]
     box, default = server.create(mounts=mounts), server.default
-    default.says("true")
+    default.output("true")
     (tmp_path / "saved").touch()
     (tmp_path / "saved").rename(single)  # as an editor saves, which is no reason to disturb a box
-    box.says("true")
+    box.output("true")
     shutil.rmtree(server.workspace)
     assert "is gone" in refused(default.post("/shell/execute", cmd="ls"), 409, "mount_replaced")
     server.workspace.mkdir()
     (server.workspace / "fresh").touch()
-    assert default.says("ls") == "fresh"
+    assert default.output("ls") == "fresh"
     assert "Stop the box and start it" in refused(box.post("/shell/execute", cmd="ls"), 409, "mount_replaced")
     ok(box.post("/stop"))
     ok(box.post("/start"))
-    assert box.says("ls /data") == "fresh"
+    assert box.output("ls /data") == "fresh"
 
 
 def test_open_files_with_no_name_count_as_disk_usage(server):

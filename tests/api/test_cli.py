@@ -147,7 +147,7 @@ def test_a_project_does_not_take_a_box_that_an_agent_put_under_its_name(server):
     assert f"deskbox rm {name}" in server.cli("mcp").stderr
 
 
-def test_a_named_home_wins_over_the_url_and_a_mangled_token_is_told_in_words(server):
+def test_an_explicit_home_overrides_the_url_and_a_malformed_token_is_a_clear_error(server):
     assert "default" in server.cli("ls", "--home", server.home, env={"DESKBOX_URL": "http://127.0.0.1:1"}).stdout
     assert "default" in server.cli("ls", env={"DESKBOX_HOME": f'"{server.home}"'}).stdout
     assert server.cli("ls", env={"DESKBOX_TOKEN": "dbx_ab…"}).stderr.endswith("Copy it again.\n")
@@ -184,7 +184,7 @@ def test_cp_keeps_the_dots_in_a_name(box, tmp_path):
     stdout_of(box.server.cli("cp", f"{box.id}:v1..v2.diff", tmp_path / "back"))
     assert os.listdir(tmp_path / "back") == ["v1..v2.diff"]
     stdout_of(box.server.cli("cp", f"{tmp_path}/back/..", f"{box.id}:up/"))
-    assert box.says("ls up") == "back\nv1..v2.diff"
+    assert box.output("ls up") == "back\nv1..v2.diff"
 
 
 @pytest.mark.anyio

@@ -20,7 +20,7 @@ from ..support.sdk import (
     box,  # noqa: F401
     client,  # noqa: F401
     client_of,
-    face,  # noqa: F401
+    variant,  # noqa: F401
 )
 
 pytestmark = pytest.mark.anyio
@@ -277,11 +277,11 @@ async def test_ports_network_and_secrets(client, box):
     await client.secrets.delete("pear")
 
 
-async def test_tokens_hand_over_and_the_timeline(server, client, face, tmp_path):
+async def test_tokens_hand_over_and_the_timeline(server, client, variant, tmp_path):
     token = await client.tokens.create(name="worker", quota={"boxes": 5})
     assert (token.id in [each.id for each in await client.tokens.list()], token.token in repr(token)) == (True, False)
     await client.tokens.set_quota(token.id, boxes=1)
-    async with client_of(face, server.url, token.token) as agent:
+    async with client_of(variant, server.url, token.token) as agent:
         async with await agent.boxes.create() as box:
             assert (await agent.tokens.quota()).used["boxes"] == 1
             with pytest.raises(deskbox.CapacityError):

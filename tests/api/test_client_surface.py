@@ -21,7 +21,7 @@ from deskbox.client.exceptions import error_of
 from deskbox.client.options import BoxOptions, TemplateOptions
 
 from ..support.beds import DEADLINE
-from ..support.sdk import FACES, client_of
+from ..support.sdk import VARIANTS, client_of
 
 pytestmark = pytest.mark.anyio
 
@@ -119,7 +119,7 @@ def test_every_error_is_exported_is_a_deskbox_error_and_survives_pickling():
     assert pickle.loads(pickle.dumps(error_of("permission_denied", ""))).errno == errno.EACCES
 
 
-class Unusual(http.server.BaseHTTPRequestHandler):
+class OddServerHandler(http.server.BaseHTTPRequestHandler):
     """Answers as a server that is newer than the SDK, or faulty."""
 
     def do_GET(self):
@@ -143,12 +143,12 @@ class Unusual(http.server.BaseHTTPRequestHandler):
         pass
 
 
-@pytest.mark.parametrize("face", FACES)
-async def test_new_fields_are_ignored_and_every_failure_to_answer_is_one_of_our_errors(face, tmp_path):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Unusual) as unusual:
+@pytest.mark.parametrize("variant", VARIANTS)
+async def test_new_fields_are_ignored_and_every_failure_to_answer_is_one_of_our_errors(variant, tmp_path):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), OddServerHandler) as unusual:
         threading.Thread(target=unusual.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{unusual.server_port}"
-        async with client_of(face, url, "token") as client:
+        async with client_of(variant, url, "token") as client:
             assert [token.role for token in await client.tokens.list()] == ["auditor"]
             for part, kind, said in [
                 (client.volumes, deskbox.CapacityError, "Wait"),
@@ -158,13 +158,13 @@ async def test_new_fields_are_ignored_and_every_failure_to_answer_is_one_of_our_
             ]:
                 with pytest.raises(kind, match=said):
                     await part.list()
-        async with client_of(face, url, "token", timeout=0.05) as client:
+        async with client_of(variant, url, "token", timeout=0.05) as client:
             with pytest.raises(deskbox.TimedOutError):
                 await client.health()
         unusual.shutdown()
 
     for way, said in [({"url": url}, "Cannot reach"), ({"home": tmp_path, "start_server": False}, "deskbox serve")]:
-        async with client_of(face, **way) as client:
+        async with client_of(variant, **way) as client:
             with pytest.raises(deskbox.ServerUnavailableError, match=said):
                 await client.health()
     for bad in [("localhost:80",), ("http://127.0.0.1:port",), ("http://[::1",), (url, "two\nlines")]:

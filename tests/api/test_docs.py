@@ -47,7 +47,7 @@ def test_every_error_code_in_the_source_is_documented():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=_path_in_checkout)
-def test_every_command_that_a_page_shows_is_one_that_there_is(page):
+def test_every_documented_command_exists(page):
     for words in commands(page):
         assert build_parser().parse_args(words)
 

@@ -114,7 +114,7 @@ def test_a_pause_keeps_memory_or_only_files_and_sets_the_timeout_aside(e2b_env, 
     assert not box_of(e2b_env, sandbox.connect(on_resume="reboot")).succeeds("pgrep -x sleep")
     assert sandbox.pause(mode="filesystem")
     assert (sandbox.is_running(), box.state) == (False, "stopped")
-    assert box_of(e2b_env, sandbox.connect()).says("cat ~/file") == "kept"
+    assert box_of(e2b_env, sandbox.connect()).output("cat ~/file") == "kept"
     sandbox.set_paused_retention(3600)
     sandbox.pause()
     assert sandbox.get_info().lifecycle["paused_retention"] == 3600
@@ -173,15 +173,15 @@ def test_at_its_timeout_a_sandbox_is_killed_or_paused(e2b_env):
 
 def test_forks_and_snapshots_carry_the_files(e2b_env):
     source = Sandbox.create(metadata={"run": "7"}, envs={"FRUIT": "fig"})
-    box_of(e2b_env, source).says("echo one > ~/file")
+    box_of(e2b_env, source).output("echo one > ~/file")
     forks = source.fork(count=2, timeout=40)
-    assert [box_of(e2b_env, each).says("echo $USER $FRUIT $(cat ~/file)") for each in forks] == ["user fig one"] * 2
+    assert [box_of(e2b_env, each).output("echo $USER $FRUIT $(cat ~/file)") for each in forks] == ["user fig one"] * 2
     assert all(each.is_running() and left(each) <= 40 and each.get_info().metadata == {"run": "7"} for each in forks)
     older = source.create_snapshot("stage")
-    box_of(e2b_env, forks[0]).says("echo two > ~/file")
+    box_of(e2b_env, forks[0]).output("echo two > ~/file")
     newer = forks[0].create_snapshot("stage", mode="filesystem")
-    assert box_of(e2b_env, Sandbox.create(older.snapshot_id)).says("echo $USER $(cat ~/file)") == "user one"
-    assert box_of(e2b_env, Sandbox.create("stage")).says("cat ~/file") == "two"
+    assert box_of(e2b_env, Sandbox.create(older.snapshot_id)).output("echo $USER $(cat ~/file)") == "user one"
+    assert box_of(e2b_env, Sandbox.create("stage")).output("cat ~/file") == "two"
     assert source.list_snapshots().next_items() == [older]
     pages = Sandbox.list_snapshots(name="stage", limit=1)
     assert (pages.next_items(), pages.next_items(), pages.has_next) == ([newer], [older], False)
@@ -206,7 +206,7 @@ def test_any_template_of_the_owners_works_and_keeps_the_user_it_was_made_for(e2b
     finally:
         ok(e2b_env.owner.delete("/v1/templates/service"))
     assert eventually(lambda: box.run("cat /started")["stdout"]) == "fig root\n"
-    assert box.says("stat -c %U /home/user") == "user"
+    assert box.output("stat -c %U /home/user") == "user"
 
 
 def test_an_agent_can_tighten_the_network_and_only_the_owner_loosens_it(e2b_env, sandbox):
@@ -229,7 +229,7 @@ def test_an_agent_can_tighten_the_network_and_only_the_owner_loosens_it(e2b_env,
     assert policy(sandbox) == ("public", 0)
 
 
-def test_what_we_lack_is_refused_by_name(e2b_env, sandbox):
+def test_unsupported_features_are_refused_by_name(e2b_env, sandbox):
     networks = (
         *({"deny_out": ["192.0.2.1"]}, {"dns_servers": ["192.0.2.1"]}, {"egress_proxy": {"address": "proxy.test:1"}}),
         *({"rules": {"a.test": [{}]}}, {"https_ports": [1]}, {"mask_request_host": "a"}),

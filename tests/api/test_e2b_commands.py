@@ -23,12 +23,12 @@ def box_of(server, sandbox):
 
 
 async def test_a_command_has_its_user_folder_variables_and_streams(sdk):
-    assert await sdk.says("id -un; pwd; cat") == "user\n/home/user"
-    assert await sdk.says("id -un; pwd; echo $HOME", user="root") == "root\n/root\n/root"
-    assert await sdk.says("mkdir in; echo $0", shell=["/bin/sh", "-c"]) == "/bin/sh"
-    assert await sdk.says("echo $PWD $A", cwd="~/in", envs={"A": "é $b"}) == "/home/user/in é $b"
-    assert await sdk.says("") == ""
-    assert await sdk.says(f"echo {'x' * 200_000} | wc -c") == "200001"
+    assert await sdk.output("id -un; pwd; cat") == "user\n/home/user"
+    assert await sdk.output("id -un; pwd; echo $HOME", user="root") == "root\n/root\n/root"
+    assert await sdk.output("mkdir in; echo $0", shell=["/bin/sh", "-c"]) == "/bin/sh"
+    assert await sdk.output("echo $PWD $A", cwd="~/in", envs={"A": "é $b"}) == "/home/user/in é $b"
+    assert await sdk.output("") == ""
+    assert await sdk.output(f"echo {'x' * 200_000} | wc -c") == "200001"
     out, err = [], []
     result = await sdk.commands.run(
         r"printf '\342\202'; echo no >&2; printf '\254'", on_stdout=out.append, on_stderr=err.append
@@ -41,21 +41,21 @@ async def test_a_command_has_its_user_folder_variables_and_streams(sdk):
 
 async def test_a_commands_failures_raise_their_own_classes(sdk):
     with pytest.raises(CommandExitException) as failure:
-        await sdk.says("echo so far; echo why >&2; exit 3")
+        await sdk.output("echo so far; echo why >&2; exit 3")
     failed = failure.value
     assert (failed.exit_code, failed.stdout, failed.stderr, failed.error) == (3, "so far\n", "why\n", "exit status 3")
     for options in ({"cwd": "/nowhere"}, {"shell": ["/no/shell"]}, {"envs": {"A=B": "c"}}):
         with pytest.raises(InvalidArgumentException):
-            await sdk.says("true", **options)
+            await sdk.output("true", **options)
     with pytest.raises(e2b.AuthenticationException, match="no user 'ghost'"):
-        await sdk.says("true", user="ghost")
+        await sdk.output("true", user="ghost")
     with pytest.raises(e2b.TimeoutException):
-        await sdk.says("exec 3>lock; flock 3; sleep 600", timeout=0.5)
-    assert await sdk.says("flock lock echo ended", timeout=DEADLINE) == "ended"
+        await sdk.output("exec 3>lock; flock 3; sleep 600", timeout=0.5)
+    assert await sdk.output("flock lock echo ended", timeout=DEADLINE) == "ended"
 
     handle = await sdk.commands.run("sleep 600", background=True)
     await sdk.kill()
-    for call in (handle.wait, sdk.commands.list, lambda: sdk.says("true"), lambda: sdk.files.read("a")):
+    for call in (handle.wait, sdk.commands.list, lambda: sdk.output("true"), lambda: sdk.files.read("a")):
         with pytest.raises(e2b.SandboxNotRunningException):
             await call()
 
@@ -95,10 +95,10 @@ async def test_a_background_command_is_listed_fed_left_and_found_again(sdk):
     assert (failure.value.exit_code, failure.value.error) == (-1, "signal: killed")
 
     loud = await sdk.commands.run("read; head -c 20M /dev/zero; echo done >pipe", background=True, stdin=True)
-    await sdk.says("mkfifo pipe")
+    await sdk.output("mkfifo pipe")
     await loud.disconnect()
     await loud.send_stdin("\n")
-    assert await sdk.says("cat pipe", timeout=DEADLINE) == "done"
+    assert await sdk.output("cat pipe", timeout=DEADLINE) == "done"
 
 
 async def test_a_pty_carries_raw_bytes_and_only_its_client_answers_queries(sdk):
@@ -136,7 +136,7 @@ async def test_a_pty_carries_raw_bytes_and_only_its_client_answers_queries(sdk):
         await sdk.screen(sdk.pty.create, PtySize(rows=1 << 20, cols=80))
 
 
-def test_a_person_in_control_has_the_ptys_and_the_timeline_has_the_deeds(e2b_env, sandbox):
+def test_a_person_in_control_owns_the_ptys_and_the_timeline_records_actions(e2b_env, sandbox):
     box, pty = box_of(e2b_env, sandbox), sandbox.pty.create(SIZE)
     for key in b"secret":
         sandbox.pty.send_stdin(pty.pid, bytes([key]))

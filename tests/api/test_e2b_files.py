@@ -22,7 +22,7 @@ pytestmark = pytest.mark.anyio
 AWKWARD = 'résumé 表 "1"; a\\b+50%.bin'
 
 
-async def test_files_travel_whole_in_every_form(sdk):
+async def test_files_transfer_intact_in_every_format(sdk):
     content = random.Random(1).randbytes(3 << 20) + bytes(1 << 20)
     for options in ({}, {"use_octet_stream": True}, {"gzip": True}):
         for data in (content, io.BytesIO(content)):
@@ -41,7 +41,7 @@ async def test_files_travel_whole_in_every_form(sdk):
 async def test_entries_folders_and_metadata(sdk):
     assert [await sdk.files.make_dir("top/in"), await sdk.files.make_dir("top/in")] == [True, False]
     assert (await sdk.files.write("top/in/note", "abc", metadata={"Fruit": "fig"})).metadata == {"fruit": "fig"}
-    await sdk.says("touch -d @86400.5 top/in/note; ln -s in top/link; ln -s nowhere top/lost")
+    await sdk.output("touch -d @86400.5 top/in/note; ln -s in top/link; ln -s nowhere top/lost")
     assert await sdk.files.get_info("top/in/note") == e2b.EntryInfo(
         *("note", FileType.FILE, "/home/user/top/in/note", 3, 0o644, "-rw-r--r--", "user", "user"),
         datetime.datetime.fromtimestamp(86400.5, datetime.UTC),
@@ -58,7 +58,7 @@ async def test_entries_folders_and_metadata(sdk):
     for metadata in ({"nut": "pecan"}, None):
         await sdk.files.write("other/note", "new", metadata=metadata)
         assert (await sdk.files.get_info("other/note")).metadata == metadata
-        await sdk.says("ln -f other/note twin")  # the next one is written in place
+        await sdk.output("ln -f other/note twin")  # the next one is written in place
     await sdk.files.remove("top")
     await sdk.files.remove("top")
     assert [await sdk.files.exists(path) for path in ("top", "twin", "twin/below")] == [False, True, False]
@@ -92,19 +92,19 @@ async def test_file_failures_raise_their_own_classes(sdk):
         with pytest.raises(SandboxException, match="permission denied"):
             await call()
     assert await files.read("plain") == "kept"
-    await sdk.says("install -o user /dev/null /etc/lent", user="root")
+    await sdk.output("install -o user /dev/null /etc/lent", user="root")
     assert await files.read((await files.write("/etc/lent", "mine")).path) == "mine"
 
 
-async def test_a_watch_tells_of_each_change_and_not_of_drafts(sdk):
+async def test_a_watch_reports_each_change_but_no_temporary_files(sdk):
     await sdk.files.make_dir("top/old")
     flat, flat_until = await sdk.watch("top")
     deep, deep_until = await sdk.watch("top", recursive=True, include_entry=True, allow_network_mounts=True)
     await sdk.files.write("top/a", "1")
     await sdk.files.write("top/old/b", "22")
-    await sdk.says("cd top; chmod 600 a; mv a c; rm c; mv old moved")
+    await sdk.output("cd top; chmod 600 a; mv a c; rm c; mv old moved")
     await sdk.files.write("top/moved/b", "333")
-    await sdk.says("cd top; mkdir -p x/y/z")
+    await sdk.output("cd top; mkdir -p x/y/z")
     await sdk.files.make_dir("top/end")
     assert [f"{event.type.value} {event.name}" for event in await flat_until("end") if event.entry is None] == [
         *("create a", "write a", "chmod a", "rename a", "create c", "remove c"),
@@ -167,7 +167,7 @@ def test_our_own_routes_have_watches_attributes_and_ptys(box):
         ok(box.post("/files/write", path="note", content="a", attributes={"fruit": "fig"}))
         event = next(events)
     assert (event["type"], event["path"], event["entry"]["attributes"]) == ("create", "note", {"fruit": "fig"})
-    assert ok(box.get("/files/stat", path="note"))["owner"] == box.says("id -un")
+    assert ok(box.get("/files/stat", path="note"))["owner"] == box.output("id -un")
     refused(box.get("/files/watch", path="absent"), 404, "not_found")
 
     process = box.start("stty -echo; echo up; read; stty size >&2", pty={"cols": 80, "rows": 24})

@@ -34,7 +34,9 @@ def test_agent_sandboxs_file_routes(server):
         ok(api.get("/v1/files/read?path=/root/a/../a/é.txt")).items()
         >= {"content": "é", "path": "/root/a/../a/é.txt"}.items()
     )
-    server.default.says(r"cd /root/a; mkdir .hidden; ln -s nowhere broken; ln -s .hidden linked; printf 'a\377' > bad")
+    server.default.output(
+        r"cd /root/a; mkdir .hidden; ln -s nowhere broken; ln -s .hidden linked; printf 'a\377' > bad"
+    )
     entries = ok(api.get("/v1/files/list?path=/root/a"))["entries"]
     kinds = [(".hidden", "dir"), ("bad", "file"), ("broken", "unknown"), ("linked", "dir"), ("é.txt", "file")]
     assert [(entry["name"], entry["type"]) for entry in entries] == kinds
@@ -115,15 +117,15 @@ def test_an_upload_that_breaks_off_leaves_the_old_file(box):
     head = f"Host: localhost\r\nAuthorization: Bearer {box.server.agent_token}\r\nContent-Length: 100"
     with socket.create_connection(("127.0.0.1", box.server.owner.base_url.port)) as connection:
         connection.sendall(f"PUT {box.path}/files/upload?path=file HTTP/1.1\r\n{head}\r\n\r\nnew".encode())
-        eventually(lambda: box.says("ls -A") != "file")
-    eventually(lambda: box.says("ls -A") == "file")
+        eventually(lambda: box.output("ls -A") != "file")
+    eventually(lambda: box.output("ls -A") == "file")
     assert box.download("file") == b"old"
 
 
 def test_an_upload_that_is_flushed_on_its_way_arrives_whole(box):
     content = random.Random(1).randbytes(90 << 20)
     box.upload("large", content)
-    assert box.says("sha256sum large; rm large").split()[0] == hashlib.sha256(content).hexdigest()
+    assert box.output("sha256sum large; rm large").split()[0] == hashlib.sha256(content).hexdigest()
 
 
 def test_any_name_and_any_bytes_go_up_and_come_down(box):
@@ -140,7 +142,7 @@ def test_any_name_and_any_bytes_go_up_and_come_down(box):
 
 
 def test_a_name_that_is_not_utf8_does_not_spoil_a_listing(box):
-    box.says(r"touch $'caf\351' plain")
+    box.output(r"touch $'caf\351' plain")
     assert [entry["name"] for entry in ok(box.get("/files/list", path="."))["entries"]] == ["caf\ufffd", "plain"]
 
 
@@ -154,13 +156,13 @@ def test_a_download_honours_a_range(box, wanted, status, content):
 
 
 def test_lines_are_read_from_deep_in_a_large_file_in_its_own_encoding(box):
-    box.says("seq 1000000 | iconv -t utf-16 > wide")
+    box.output("seq 1000000 | iconv -t utf-16 > wide")
     lines = ok(box.get("/files/read", path="wide", start_line=900_000, line_count=2, encoding="auto"))
     assert (lines["content"], lines["encoding"]) == ("900000\n900001\n", "utf-16-le")
 
 
 def test_a_pipe_or_a_device_is_refused_and_hangs_nothing(box):
-    box.says("mkfifo pipe")
+    box.output("mkfifo pipe")
     for response in (
         box.get("/files/read", path="pipe"),
         box.get("/files/download", path="/dev/zero"),
@@ -170,14 +172,14 @@ def test_a_pipe_or_a_device_is_refused_and_hangs_nothing(box):
 
 
 def test_a_large_folder_is_listed_whole_and_in_pages(box):
-    box.says("seq -w 4500 | xargs touch")
+    box.output("seq -w 4500 | xargs touch")
     assert len(ok(box.get("/files/list", path="."))["entries"]) == 4500
     page = ok(box.get("/files/list", path=".", offset=4498, limit=5))
     assert ([entry["name"] for entry in page["entries"]], page["total"]) == (["4499", "4500"], 4500)
 
 
 def test_search_finds_names_and_content_and_skips_generated_folders(box):
-    box.says(
+    box.output(
         "mkdir -p src/deep node_modules; echo 'a Needle' | tee src/deep/b.py "
         "node_modules/c.py | iconv -t utf-16 > d.txt"
     )
@@ -194,17 +196,17 @@ def test_search_finds_names_and_content_and_skips_generated_folders(box):
 
 
 def test_a_move_replaces_nothing_unasked_and_crosses_mounts(box):
-    box.says("mkdir folder; echo 1 > folder/one; echo 2 > two")
+    box.output("mkdir folder; echo 1 > folder/one; echo 2 > two")
     assert "overwrite" in refused(box.post("/files/move", path="two", to="folder/one"), 409, "already_exists")
     ok(box.post("/files/move", path="two", to="folder/one", overwrite=True))
     ok(box.post("/files/move", path="folder", to="/dev/shm/new/folder"))
-    assert box.says("ls; cat /dev/shm/new/folder/one") == "2"
+    assert box.output("ls; cat /dev/shm/new/folder/one") == "2"
 
 
 def test_a_folder_travels_as_a_tar_archive(box):
-    box.says("mkdir -p tree/empty; echo hi > tree/run; chmod 755 tree/run; ln -s run tree/link")
+    box.output("mkdir -p tree/empty; echo hi > tree/run; chmod 755 tree/run; ln -s run tree/link")
     ok(box.request("PUT", "/files/archive?path=copy", content=box.download("tree")))
-    assert box.says("diff -r --no-dereference tree copy; stat -c %a copy/run") == "755"
+    assert box.output("diff -r --no-dereference tree copy; stat -c %a copy/run") == "755"
 
 
 @pytest.mark.parametrize(
@@ -214,7 +216,7 @@ def test_a_folder_travels_as_a_tar_archive(box):
 )
 def test_a_bad_archive_is_refused_and_puts_nothing_outside_its_folder(box, archive):
     refused(box.request("PUT", "/files/archive?path=inner", content=archive), 400, "invalid_request")
-    assert box.says("ls") == "inner"
+    assert box.output("ls") == "inner"
 
 
 def test_a_long_near_miss_in_a_repetitive_file_is_explained(box):
@@ -222,7 +224,7 @@ def test_a_long_near_miss_in_a_repetitive_file_is_explained(box):
     box.upload("grid", line.encode() * 50_000)
     response = box.post("/files/edit", path="grid", old_text=line + "0 " * 50 + "1", new_text="")
     assert "not in the file" in refused(response, 409, "edit_failed")
-    assert box.says("ls -A") == "grid"
+    assert box.output("ls -A") == "grid"
 
 
 @pytest.mark.parametrize(
@@ -255,5 +257,5 @@ def test_a_path_that_names_a_folder_does_not_become_a_file(box):
         box.post("/files/move", path="file", to="new/"),
     ):
         assert "file's name" in refused(response, 400, "is_directory")
-    assert box.says("ls; mkdir folder") == "file"
+    assert box.output("ls; mkdir folder") == "file"
     ok(box.post("/files/move", path="folder", to="new/"))

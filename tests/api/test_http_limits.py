@@ -41,7 +41,7 @@ def test_a_request_that_cannot_be_parsed_gets_an_error_like_any_other(server, li
 @pytest.mark.parametrize(
     "start", [b"GET /", b"GET / HTTP/1.1\r\nCookie: ", CHUNKED + b"0\r\nTrailer: "], ids=["url", "header", "trailer"]
 )
-def test_a_head_without_end_is_cut_off(server, start):
+def test_endless_request_headers_are_cut_off(server, start):
     with connect(server) as connection, pytest.raises(ConnectionError):
         connection.sendall(start + b"x" * ENDLESS)
 

@@ -32,11 +32,11 @@ print([name for name, action in calls.items() if not refused(action)])
 def test_a_box_finds_no_canary_anywhere(server):
     (server.user_home / "secret").write_text("canary-home")
     (server.home / "secret").write_text("canary-state")
-    server.create().says(
+    server.create().output(
         "echo canary-neighbour | tee /root/a /workspace/a /tmp/a /usr/local/a /dev/shm/a; sleep 600 >/dev/null 2>&1 &"
     )
     box = server.default
-    box.says("echo canary-own > /tmp/own")
+    box.output("echo canary-own > /tmp/own")
     patterns = f"-e canary-[a-z] -e {server.owner_token} -e {server.agent_token} -e CANARY=pear -e TOKEN=plum"
     box.upload("/dev/shm/patterns", "\n".join(patterns.split()[1::2]).encode())
     places = (
@@ -57,16 +57,21 @@ def test_a_box_sees_no_socket_of_the_machine(server):
 
 
 def test_a_boxs_root_is_not_the_machines(box):
-    assert box.says("id -u; awk '$2 == 0 && $3 > 1' /proc/self/uid_map") == "0"
+    assert box.output("id -u; awk '$2 == 0 && $3 > 1' /proc/self/uid_map") == "0"
     assert not box.succeeds(
         "touch /usr/bin/mine || touch /.deskbox/mine || echo 1 > /proc/sys/vm/drop_caches || mknod /tmp/disk b 1 0"
     )
-    assert box.says("grep -E 'NoNewPrivs|Seccomp:' /proc/self/status").split() == ["NoNewPrivs:", "1", "Seccomp:", "2"]
+    assert box.output("grep -E 'NoNewPrivs|Seccomp:' /proc/self/status").split() == [
+        "NoNewPrivs:",
+        "1",
+        "Seccomp:",
+        "2",
+    ]
     assert not box.succeeds("test -w /sys/fs/cgroup/memory/memory.limit_in_bytes -o -w /sys/fs/cgroup/memory.max")
 
 
-def test_the_kernels_risky_corners_are_closed(box):
-    assert box.says(None, argv=["/usr/bin/python3", "-c", REFUSED_CALLS]) == "[]"
+def test_risky_kernel_interfaces_are_blocked(box):
+    assert box.output(None, argv=["/usr/bin/python3", "-c", REFUSED_CALLS]) == "[]"
 
 
 def test_a_box_can_commit_but_cannot_plant_anything_for_the_machines_git_to_run(server, tmp_path):
@@ -84,22 +89,22 @@ def test_a_box_can_commit_but_cannot_plant_anything_for_the_machines_git_to_run(
         "echo x > inner/.git",
     ):
         assert not box.succeeds(attempt), attempt
-    box.says("touch new; git add -A; git -c user.name=A -c user.email=a@example.test commit -qm second")
+    box.output("touch new; git add -A; git -c user.name=A -c user.email=a@example.test commit -qm second")
     assert git(server.workspace, "log", "--format=%s") == "second\nfirst\n"
 
 
 def test_a_repository_that_a_box_made_stays_its_own_after_a_restart(server):
     git(server.workspace, "init", "-q", "yours")
     box = server.default
-    box.says("git init -q mine; git init -q")
+    box.output("git init -q mine; git init -q")
     ok(box.post("/stop"))
-    box.says("git -C mine config alias.hi status && mv mine moved && rm -r moved")
+    box.output("git -C mine config alias.hi status && mv mine moved && rm -r moved")
     assert not box.succeeds("git -C yours config alias.hi status || git config alias.hi status")
 
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("has_repository", [False, True])
-async def test_the_prompt_tells_of_read_only_git_settings(server, has_repository):
+async def test_the_prompt_mentions_read_only_git_settings(server, has_repository):
     if has_repository:
         git(server.workspace, "init", "-q")
     async with server.mcp() as client:
@@ -121,5 +126,5 @@ def test_a_mount_is_not_followed_once_a_box_has_made_it_a_link(server, tmp_path)
     (server.workspace / "data").mkdir()
     box = server.create(mounts=[{"source": str(server.workspace / "data"), "target": "/data"}])
     ok(box.post("/stop"))
-    server.default.says(f"rmdir data; ln -s {tmp_path} data")
+    server.default.output(f"rmdir data; ln -s {tmp_path} data")
     assert "link" in refused(box.post("/start"), 503, "runtime_unavailable")

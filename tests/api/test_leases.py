@@ -13,7 +13,7 @@ from deskbox.state.clock import Clock
 from deskbox.state.spec import BoxSpec
 
 
-class HandClock(Clock):
+class ManualClock(Clock):
     """A clock whose timers fire only when the test calls `ring`."""
 
     def __init__(self):
@@ -36,7 +36,7 @@ class HandClock(Clock):
 @pytest.mark.anyio
 @pytest.mark.parametrize(("renewed_at", "accepted"), [(9.999, True), (10, False)])
 async def test_a_renewal_that_races_expiry_either_holds_or_is_refused(tmp_path, renewed_at, accepted):
-    clock, settings = HandClock(), Settings(home=tmp_path / "state", root=tmp_path / "root", runtime="host")
+    clock, settings = ManualClock(), Settings(home=tmp_path / "state", root=tmp_path / "root", runtime="host")
     Home(settings.home).create()
     await (boxes := BoxManager(settings, clock)).open()
     try:

@@ -102,7 +102,7 @@ async def test_schemas_are_flat_and_the_list_is_small(client):
                 assert part["type"] in ("string", "integer", "number", "boolean", "object") or "items" in part
 
 
-async def test_cut_output_says_how_to_get_the_rest_and_the_rest_fits(client):
+async def test_truncated_output_says_how_to_get_the_rest_and_the_rest_fits(client):
     whole = "".join(f"é{number}€\n" for number in range(1, 20001))
     cut = (await client.call_tool("ExecCommand", {"command": "seq -f 'é%g€' 20000; echo oops >&2"})).structured_content
     head, hint, tail = re.fullmatch(
@@ -215,8 +215,8 @@ async def test_a_bound_endpoint_reaches_one_box_with_the_chosen_tools(server, bo
 
 
 @pytest.mark.parametrize("transport", ["handshake", "stdio"])
-async def test_the_prompt_tells_what_is_really_installed(server, transport):
-    server.default.says("printf '#!/bin/sh' > /usr/local/bin/glab; chmod +x /usr/local/bin/glab")
+async def test_the_prompt_lists_the_installed_software(server, transport):
+    server.default.output("printf '#!/bin/sh' > /usr/local/bin/glab; chmod +x /usr/local/bin/glab")
     async with server.mcp(transport) as client:
         (message,) = (await client.get_prompt("exec_task", {"task": " fix it "})).messages
     installed = re.search(r"Installed: (.*)\.", message.content.text)[1].split(", ")
@@ -242,7 +242,7 @@ def test_a_long_call_is_kept_alive_with_pings_and_then_answered(server):
     with server.agent.stream("POST", "/mcp", json=call, headers=headers) as response:
         lines = response.iter_lines()
         assert (next(lines), response.headers["content-type"]) == (": ping", "text/event-stream")
-        server.default.says("echo done > go", cwd=str(server.workspace))
+        server.default.output("echo done > go", cwd=str(server.workspace))
         (data,) = (line for line in lines if line.startswith("data: "))
     assert json.loads(data[6:])["result"]["structuredContent"]["stdout"] == "done\n"
 

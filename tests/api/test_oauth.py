@@ -7,7 +7,7 @@ import httpx2
 import pytest
 from mcp.client.oauth import AuthorizationFailedError
 
-from ..support.oauth import CALLBACK, Chat, error_of, query_of, sdk_auth
+from ..support.oauth import CALLBACK, OAuthClient, error_of, query_of, sdk_auth
 from ..support.server import ok, refused
 
 
@@ -20,7 +20,7 @@ async def test_a_denial_reaches_the_client_and_grants_nothing(server):
 
 
 def test_only_the_owner_answers_and_only_once(server, box):
-    chat = Chat(server, client_name="Chat\u202e\nty")
+    chat = OAuthClient(server, client_name="Chat\u202e\nty")
     request = chat.ask(resource=f"{server.url}{box.path}/mcp?tools=core", scope="invented")
     approval = {"approve": True}
     assert chat.http.post(request, json=approval).status_code == 401
@@ -31,25 +31,25 @@ def test_only_the_owner_answers_and_only_once(server, box):
     told = query_of(ok(server.owner.post(request, json=approval))["redirect"])
     assert (told["state"], told["iss"]) == ("a b&c", server.url)
     refused(server.owner.post(request, json=approval), 404, "not_found")
-    assert chat.works(ok(chat.refresh(ok(chat.trade(told["code"])), scope="invented")))
+    assert chat.is_valid(ok(chat.refresh(ok(chat.exchange_code(told["code"])), scope="invented")))
     assert "Name the box" in refused(server.owner.post(chat.ask(), json=approval), 400, "invalid_request")
 
 
 def test_a_code_needs_its_verifier_client_and_redirect_and_a_replay_ends_the_grant(server):
-    chat = Chat(server)
+    chat = OAuthClient(server)
     code = chat.code()
-    assert error_of(chat.trade(code, code_verifier="w" * 43)) == "invalid_grant"
-    assert error_of(chat.trade(code, redirect_uri="https://other.example/callback")) == "invalid_request"
-    assert error_of(chat.trade(code, client_secret="wrong"), 401) == "invalid_client"
-    assert error_of(Chat(server).trade(code)) == "invalid_grant"
-    tokens = ok(chat.trade(code))
-    assert chat.works(tokens)
-    assert error_of(chat.trade(code)) == "invalid_grant"
-    assert chat.has_lost(tokens)
+    assert error_of(chat.exchange_code(code, code_verifier="w" * 43)) == "invalid_grant"
+    assert error_of(chat.exchange_code(code, redirect_uri="https://other.example/callback")) == "invalid_request"
+    assert error_of(chat.exchange_code(code, client_secret="wrong"), 401) == "invalid_client"
+    assert error_of(OAuthClient(server).exchange_code(code)) == "invalid_grant"
+    tokens = ok(chat.exchange_code(code))
+    assert chat.is_valid(tokens)
+    assert error_of(chat.exchange_code(code)) == "invalid_grant"
+    assert chat.is_revoked(tokens)
 
 
 def test_a_faulty_request_is_redirected_nowhere(server):
-    chat = Chat(server)
+    chat = OAuthClient(server)
     for changes, error in (
         ({"redirect_uri": "https://other.example/callback"}, "invalid_request"),
         ({"redirect_uri": "https://chat.example:8443/callback"}, "invalid_request"),
@@ -64,7 +64,7 @@ def test_a_faulty_request_is_redirected_nowhere(server):
 
 
 def test_malformed_input_is_the_clients_fault(server):
-    chat, basic = Chat(server), {"Authorization": "Basic !"}
+    chat, basic = OAuthClient(server), {"Authorization": "Basic !"}
     for response in (
         chat.http.post(
             "/oauth/register", content=b'{"redirect_uris": ["https://a.example"], "client_name": "\\ud800"}'
@@ -92,45 +92,45 @@ def test_registration_takes_only_redirects_that_are_safe_to_follow(server):
     ):
         assert error_of(http.post("/oauth/register", json={"redirect_uris": uris})) == "invalid_redirect_uri", uris
     assert http.post("/oauth/register", json={"redirect_uris": [CALLBACK], "scope": "s" * 40_000}).status_code == 413
-    chat = Chat(server, redirect_uris=["http://127.0.0.1:1", "cursor://chat.example/back"])
+    chat = OAuthClient(server, redirect_uris=["http://127.0.0.1:1", "cursor://chat.example/back"])
     for uri, host in (("http://127.0.0.1:2", "127.0.0.1"), ("cursor://chat.example/back", "cursor://chat.example")):
         assert ok(server.owner.get(chat.ask(redirect_uri=uri)))["redirect_host"] == host
 
 
 def test_a_refresh_token_works_once_and_for_its_own_client(server):
-    chat, other = (Chat(server, token_endpoint_auth_method="none") for _ in range(2))
+    chat, other = (OAuthClient(server, token_endpoint_auth_method="none") for _ in range(2))
     first = chat.grant()
     assert error_of(other.refresh(first)) == "invalid_grant"
     ok(other.post("revoke", token=first["refresh_token"]))
     second = ok(chat.refresh(first))
-    assert chat.works(first), "requests on their way still carry it"
+    assert chat.is_valid(first), "requests on their way still carry it"
     third = ok(chat.refresh(second))
     assert error_of(chat.refresh(first)) == "invalid_grant"
-    assert chat.has_lost(third)
-    assert not chat.works(second)
+    assert chat.is_revoked(third)
+    assert not chat.is_valid(second)
     with ThreadPoolExecutor(4) as pool:
         assert sum(response.is_success for response in pool.map(chat.refresh, [chat.grant()] * 4)) == 1
 
 
 def test_a_grant_ends_whole_by_the_owner_the_client_or_its_box(server, box):
-    chat = Chat(server, client_name="Listed Chat")
+    chat = OAuthClient(server, client_name="Listed Chat")
     tokens = ok(chat.refresh(chat.grant(box.name)))
     (line,) = (line for line in server.cli("token", "ls").stdout.splitlines() if "Listed Chat" in line)
     assert line.split()[1:3] == ["box", box.id]
     assert server.cli("token", "revoke", line.split()[0]).returncode == 0
-    assert chat.has_lost(tokens)
+    assert chat.is_revoked(tokens)
     for kind in ("access_token", "refresh_token"):
         tokens = chat.grant(box.name)
         ok(chat.post("revoke", token=tokens[kind]))
-        assert chat.has_lost(tokens)
+        assert chat.is_revoked(tokens)
     tokens, code = chat.grant(box.name), chat.code(box.name)
     ok(box.request("DELETE"))
-    assert chat.has_lost(tokens)
-    assert error_of(chat.trade(code)) == "invalid_grant"
+    assert chat.is_revoked(tokens)
+    assert error_of(chat.exchange_code(code)) == "invalid_grant"
 
 
-def test_a_flood_pushes_out_only_strangers(server):
-    known, watched, stranger = Chat(server), Chat(server), Chat(server)
+def test_a_flood_evicts_only_unapproved_clients(server):
+    known, watched, stranger = OAuthClient(server), OAuthClient(server), OAuthClient(server)
     tokens = known.grant()
     again, on_screen, unseen = known.ask(), watched.ask(), stranger.ask()
     ok(server.owner.get(on_screen))
@@ -139,19 +139,19 @@ def test_a_flood_pushes_out_only_strangers(server):
         stranger.ask(client_id=flooder["client_id"])
     assert "add it again" in stranger.authorize().text
     refused(server.owner.get(unseen), 404, "not_found")
-    assert known.works(ok(known.refresh(tokens)))
-    for chat, request in ((known, again), (watched, on_screen), (Chat(server), None)):
-        assert chat.works(ok(chat.trade(chat.code(request=request))))
+    assert known.is_valid(ok(known.refresh(tokens)))
+    for chat, request in ((known, again), (watched, on_screen), (OAuthClient(server), None)):
+        assert chat.is_valid(ok(chat.exchange_code(chat.code(request=request))))
 
 
 def test_a_page_on_any_site_can_get_a_token_but_not_consent(server):
-    chat, site = Chat(server), {"Origin": "https://chat.example"}
+    chat, site = OAuthClient(server), {"Origin": "https://chat.example"}
     for method, path in (("GET", "/.well-known/oauth-authorization-server"), ("POST", "/oauth/token")):
         asking = {"Access-Control-Request-Method": method, "Access-Control-Request-Headers": "mcp-protocol-version"}
         response = chat.http.options(path, headers=site | asking)
         assert (response.status_code, response.headers["access-control-allow-origin"]) == (200, "*")
     chat.http.headers.update(site)
-    assert chat.trade(chat.code()).raise_for_status().headers["access-control-allow-origin"] == "*"
+    assert chat.exchange_code(chat.code()).raise_for_status().headers["access-control-allow-origin"] == "*"
     refused(server.owner.post(chat.ask(), json={"approve": True, "box": "default"}, headers=site), 403, "forbidden")
     refused(chat.http.post("/oauth/token", headers={"Host": "other.example"}), 403, "forbidden")
 

@@ -44,7 +44,7 @@ def test_a_server_that_accepts_only_localhost_is_reached_by_the_link_as_it_stand
         assert (echo.subprotocol, echo.protocol.close_rcvd.code) == ("chat", 4321)
 
 
-def test_bodies_pass_whole_and_as_they_come_over_a_tunnel_that_is_kept(box):
+def test_bodies_stream_intact_over_a_reused_tunnel(box):
     url, large = link(box, serve_site(box)), os.urandom(5 << 20)
     with httpx2.Client(base_url=url, trust_env=False, timeout=DEADLINE) as client:
         eventually(lambda: ok(client.get("about"))["peer"] == ok(client.get("about"))["peer"])

@@ -9,10 +9,10 @@ import pytest
 from ..support.review import (
     OWNERLESS,
     WORK,
+    apply_refusals,
+    create_review_box,
     folder,  # noqa: F401
     listing,
-    refusals,
-    reviewing,
 )
 from ..support.server import ok, refused
 from ..support.snapshots import delete_snapshots, roll_back, take
@@ -20,15 +20,15 @@ from ..support.snapshots import delete_snapshots, roll_back, take
 
 @pytest.fixture
 def box(server, folder):
-    yield reviewing(server, folder)
+    yield create_review_box(server, folder)
     delete_snapshots(server)
 
 
 WORK += "; ln -s edited link"
 
 
-def test_what_changed_on_the_machine_meanwhile_is_refused_and_kept(box, folder):
-    box.says("echo box | tee edited both untouched; rm -r removed old")
+def test_files_changed_on_the_host_meanwhile_are_not_overwritten(box, folder):
+    box.output("echo box | tee edited both untouched; rm -r removed old")
     snapshot = take(box)
     (folder / "edited").write_text("person\n")
     (folder / "both").write_text("person\n")
@@ -40,9 +40,9 @@ def test_what_changed_on_the_machine_meanwhile_is_refused_and_kept(box, folder):
         change_of_view()
         ok(box.post("/start"))
         assert {each["path"] for each in ok(box.get("/review"))["changes"] if each["changed_on_host"]} == conflicts
-    assert refusals(box).keys() == conflicts | {"/w/old"}
+    assert apply_refusals(box).keys() == conflicts | {"/w/old"}
     assert {path.read_text() for path in folder.rglob("*") if path.is_file()} == {"person\n", "turns\n"}
-    assert refusals(box, paths=["edited"], overwrite=True) == {}
+    assert apply_refusals(box, paths=["edited"], overwrite=True) == {}
     assert (folder / "edited").read_text() == "box\n"
 
 
@@ -51,11 +51,13 @@ def test_only_what_the_person_saw_is_applied(box, folder):
     process = box.start(f"python3 -c '{writer}m[:4] = w; print(flush=True); input()'", keep_stdin_open=True)
     seen = {each["path"]: each["version"] for each in ok(box.get("/review", patch=True))["changes"]}
     ok(box.post(f"/processes/{process['id']}/stdin", data="\n"))
-    box.says("until grep -q evil edited; do sleep 0.01; done; touch extra")
-    assert "since you looked" in refusals(box, seen=seen)["/w/edited"]
+    box.output("until grep -q evil edited; do sleep 0.01; done; touch extra")
+    assert "since you looked" in apply_refusals(box, seen=seen)["/w/edited"]
     assert ((folder / "edited").read_text(), (folder / "extra").exists()) == ("edited\n", False)
     assert (
-        refusals(box, seen={each["path"]: each["version"] for each in ok(box.get("/review", patch=True))["changes"]})
+        apply_refusals(
+            box, seen={each["path"]: each["version"] for each in ok(box.get("/review", patch=True))["changes"]}
+        )
         == {}
     )
     assert (folder / "edited").read_text() == "eviled\n"
@@ -65,15 +67,15 @@ def test_a_mount_inside_another_is_applied_to_its_own_folder(server, folder, tmp
     (inner := tmp_path / "inner").mkdir()
     mounts = [{"source": str(s), "target": t, "review": True} for s, t in ((folder, "/w"), (inner, "/w/old"))]
     box = server.create(mounts=mounts)
-    box.says("touch /w/old/Makefile")
+    box.output("touch /w/old/Makefile")
     done = ok(box.post("/review/apply"))
     assert (done["refused"], len(done["hazards"]), os.listdir(inner)) == ([], 1, ["Makefile"])
 
 
-def test_nothing_is_written_through_a_link_and_what_would_run_is_held_back(box, folder, tmp_path):
+def test_nothing_is_written_through_a_symlink_and_files_that_would_run_are_held_back(box, folder, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     (outside / "file").write_text("canary")
-    box.says(
+    box.output(
         f"echo box > old/deep/file; ln -s {outside} away; mkdir -p .git/hooks;"
         "echo evil | tee .git/hooks/pre-commit .ENVRC;"
         "echo all: > Makefile; mkfifo pipe;"
@@ -87,20 +89,22 @@ def test_nothing_is_written_through_a_link_and_what_would_run_is_held_back(box, 
     }
     assert done["hazards"] == [{"path": "/w/Makefile", "reason": "building runs it"}]
     assert "pre-commit: git runs it as a hook" in box.server.cli("diff", "-b", box.name).stderr
-    assert refusals(box, trust=True, overwrite=True).keys() == {"/w/pipe"}
+    assert apply_refusals(box, trust=True, overwrite=True).keys() == {"/w/pipe"}
     assert ((outside / "file").read_text(), (folder / "old/deep/file").read_text()) == ("canary", "box\n")
 
 
 def test_a_discard_drops_what_is_named_and_can_be_undone(box, folder):
     before = listing(folder)
-    box.says(f"{WORK}; mkdir old; touch old/fresh")
-    worked = box.says(OWNERLESS)
+    box.output(f"{WORK}; mkdir old; touch old/fresh")
+    worked = box.output(OWNERLESS)
     previous = ok(box.post("/review/discard", paths=["edited", "old/deep/file", "new"]))["previous"]
-    assert box.says("cat edited; find old new -type f | sort; test ! -e removed") == "edited\nold/deep/file\nold/fresh"
+    assert (
+        box.output("cat edited; find old new -type f | sort; test ! -e removed") == "edited\nold/deep/file\nold/fresh"
+    )
     assert box.server.cli("discard", "-b", box.name).returncode == 0
-    assert (box.says(OWNERLESS), listing(folder)) == (before, before)
+    assert (box.output(OWNERLESS), listing(folder)) == (before, before)
     roll_back(box, previous)
-    assert box.says(OWNERLESS) == worked
+    assert box.output(OWNERLESS) == worked
 
 
 @pytest.mark.anyio
@@ -114,7 +118,7 @@ async def test_a_projects_own_box_is_reviewed_too_and_found_by_its_folder(server
     assert (folder / "edited").read_text() == "edited\n"
     assert server.cli("apply", cwd=folder / "old").stdout == "1 applied, 0 refused\n"
     assert (folder / "edited").read_text() == "new\n"
-    reviewing(server, folder)
+    create_review_box(server, folder)
     assert "Name one with -b" in server.cli("diff", cwd=folder).stderr
 
 

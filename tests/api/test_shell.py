@@ -44,7 +44,7 @@ def test_a_missing_folder_or_program_is_an_error_that_says_so(box):
 
 
 def test_arguments_reach_a_program_untouched(box):
-    assert box.says(None, argv=["printf", "%s|", "$HOME", "a b", "*"]) == "$HOME|a b|*|"
+    assert box.output(None, argv=["printf", "%s|", "$HOME", "a b", "*"]) == "$HOME|a b|*|"
 
 
 def test_a_signal_shows_as_minus_its_number(box):
@@ -54,25 +54,25 @@ def test_a_signal_shows_as_minus_its_number(box):
 @pytest.mark.parametrize("wrapper", ["", "setsid"])
 def test_a_background_child_neither_holds_the_call_nor_dies_of_its_late_write(box, wrapper):
     script = f"mkfifo go done; {wrapper} sh -c 'read x < go; echo late; echo alive > done; sleep 600' & echo ready"
-    assert box.says(script) == "ready"
-    assert box.says("echo > go; cat done") == "alive"
+    assert box.output(script) == "ready"
+    assert box.output("echo > go; cat done") == "alive"
 
 
 def test_a_command_given_no_input_sees_its_end_at_once(box):
-    assert box.says("cat; echo after") == "after"
+    assert box.output("cat; echo after") == "after"
 
 
-def test_a_timeout_keeps_the_output_and_ends_what_escaped_the_session(box):
+def test_a_timeout_keeps_the_output_and_kills_processes_that_left_the_session(box):
     result = box.run("trap '' TERM; echo so far; (setsid env -i sleep 601 &); sleep 602", timeout=1)
     assert (result["stdout"], result["stderr"]) == ("so far\n", "Command timed out after 1s")
     assert (result["exit_code"], result["timed_out"]) == (-1, True)
     assert not box.succeeds("pgrep -x sleep")
 
 
-def test_a_timeout_spares_other_commands_and_their_children(box):
-    box.says("sleep 600 >/dev/null 2>&1 &")
+def test_a_timeout_does_not_kill_other_commands_or_their_children(box):
+    box.output("sleep 600 >/dev/null 2>&1 &")
     assert box.run("sleep 600", timeout=0)["timed_out"]
-    assert box.says("pgrep -cx sleep") == "1"
+    assert box.output("pgrep -cx sleep") == "1"
 
 
 @pytest.mark.parametrize("route", ["execute", "stream"])
@@ -160,23 +160,23 @@ def test_input_that_is_never_read_times_out(box):
 
 
 def test_a_script_too_long_for_one_argument_runs(box):
-    assert box.says(f"cat <<'END' | wc -c\n{'x' * 300_000}\nEND") == "300001"
+    assert box.output(f"cat <<'END' | wc -c\n{'x' * 300_000}\nEND") == "300001"
 
 
 def test_a_changed_profile_counts_from_the_next_command_and_a_broken_one_is_survived(box):
-    box.says("echo 'echo noise; export FRUIT=fig' >> ~/.bashrc")
-    assert box.says("echo $FRUIT") == "fig"
-    box.says("echo 'export NUT=pecan' > /etc/profile.d/nut.sh")
-    assert box.says("echo $NUT") == "pecan"
-    box.says("echo exit >> ~/.bashrc")
+    box.output("echo 'echo noise; export FRUIT=fig' >> ~/.bashrc")
+    assert box.output("echo $FRUIT") == "fig"
+    box.output("echo 'export NUT=pecan' > /etc/profile.d/nut.sh")
+    assert box.output("echo $NUT") == "pecan"
+    box.output("echo exit >> ~/.bashrc")
     assert "profile" in box.run("true")["stderr"]
-    box.says(": > ~/.bashrc")
+    box.output(": > ~/.bashrc")
     assert box.run("true")["stderr"] == ""
 
 
 def test_killing_every_process_in_a_box_leaves_the_box(box):
     box.run("kill -9 -1; kill -9 1; kill -INT 1; kill 1")
-    assert box.says("echo here") == "here"
+    assert box.output("echo here") == "here"
 
 
 def test_a_finished_stream_keeps_its_log_until_its_reader_has_it_all(server):
@@ -188,12 +188,12 @@ def test_a_finished_stream_keeps_its_log_until_its_reader_has_it_all(server):
 
 
 def test_execute_delivers_stdin_even_if_asked_to_keep_it_open(box):
-    assert box.says("head -n 1", stdin="fig\n", keep_stdin_open=True, timeout=5) == "fig"
+    assert box.output("head -n 1", stdin="fig\n", keep_stdin_open=True, timeout=5) == "fig"
 
 
 def test_an_environment_that_no_program_could_start_with_is_refused(server):
     most = "x" * ((128 << 10) - len("BIG=") - 1)
-    assert server.create(env={"BIG": most}).says("echo ${#BIG}") == str(len(most))
+    assert server.create(env={"BIG": most}).output("echo ${#BIG}") == str(len(most))
     for env in ({"BIG": most + "x"}, {"BIG": most} | {f"V{number}": most[9:] for number in range(20)}):
         (problem,) = refused(server.owner.post("/v1/boxes", json={"env": env}), 422, "invalid_request")
         assert "BIG" in problem["msg"]

@@ -10,11 +10,11 @@ from ..support.server import Box, ok, refused, text_of
 from ..support.snapshots import (
     LISTING,
     changes,
+    clean_up_snapshots,  # noqa: F401
     delete_snapshots,
     fork,
     roll_back,
     take,
-    tidy,  # noqa: F401
 )
 
 OWNERLESS = LISTING.replace(" %U:%G", "")
@@ -79,16 +79,16 @@ def test_any_sequence_of_steps_agrees_with_plain_folders(server, tmp_path, seed)
 
 
 def test_more_snapshots_than_an_overlay_has_layers_share_their_files_and_leave_nothing(server, box):
-    box.says("head -c 20M /dev/urandom > big; rm /etc/hostname /etc/profile; mkdir churn")
+    box.output("head -c 20M /dev/urandom > big; rm /etc/hostname /etc/profile; mkdir churn")
     taken = []
     for number in range(210):
-        box.says(f"rm -rf churn/*; mkdir churn/{number}; echo {number} > churn/{number}/n; echo {number} >> log")
+        box.output(f"rm -rf churn/*; mkdir churn/{number}; echo {number} > churn/{number}/n; echo {number} >> log")
         taken.append(take(box))
     added = sum(snapshot["size_bytes"] for snapshot in ok(box.get("/snapshots"))["snapshots"])
     assert added < 40 << 20
     for number in (209, 100, 3):
         (copy,) = fork(box, snapshot=taken[number])
-        said = copy.says("ls -A churn; cat churn/*/n; wc -l < log; stat -c '%s %h' big; test ! -e /etc/profile")
+        said = copy.output("ls -A churn; cat churn/*/n; wc -l < log; stat -c '%s %h' big; test ! -e /etc/profile")
         assert said.split() == [str(number), str(number), str(number + 1), str(20 << 20), "1"]
         ok(copy.request("DELETE"))
     delete_snapshots(server)
@@ -97,26 +97,26 @@ def test_more_snapshots_than_an_overlay_has_layers_share_their_files_and_leave_n
 
 def test_long_answers_deep_trees_and_the_boxs_own_name_files_are_no_obstacle(box):
     descend = "for i in $(seq 25); do name=$(printf %0200d $i); mkdir -p $name; cd $name; done"
-    box.says(f"seq 130000 > big; echo '10.0.0.9 db' >> /etc/hosts; chmod 751 /etc; {descend}; echo deep > a; ln a b")
+    box.output(f"seq 130000 > big; echo '10.0.0.9 db' >> /etc/hosts; chmod 751 /etc; {descend}; echo deep > a; ln a b")
     assert ok(box.get("/diff", patch=True, path="big"))["changes"][0]["patch"].endswith("+130000\n")
     roll_back(box, take(box))
-    assert box.says(f"tail -n 1 /etc/hosts; stat -c %a /etc; {descend}; cat b") == "10.0.0.9 db\n751\ndeep"
+    assert box.output(f"tail -n 1 /etc/hosts; stat -c %a /etc; {descend}; cat b") == "10.0.0.9 db\n751\ndeep"
 
 
-def test_what_a_scan_of_times_could_miss_is_kept(box):
-    box.says("truncate -s 1T sparse; head -c 4096 /dev/zero > mapped; mkdir d; echo x > d/one; ln d/one two")
-    box.says("""python3 -c 'import os; os.setxattr("two", "user.fruit", b"fig")'; echo y > /usr/local/bin/mine""")
+def test_changes_that_a_timestamp_scan_could_miss_are_captured(box):
+    box.output("truncate -s 1T sparse; head -c 4096 /dev/zero > mapped; mkdir d; echo x > d/one; ln d/one two")
+    box.output("""python3 -c 'import os; os.setxattr("two", "user.fruit", b"fig")'; echo y > /usr/local/bin/mine""")
     writer = """import mmap, sys
         pages = mmap.mmap((file := open("mapped", "r+b")).fileno(), 0)
         for word in b"aa", b"bb": pages[:2] = word; print(word, flush=True); input()"""
     process = box.start(f"python3 -c '{writer.replace('        ', '')}'", keep_stdin_open=True)
     take(box)
     ok(box.post(f"/processes/{process['id']}/stdin", data="\n"))
-    box.says("until grep -q bb mapped; do sleep 0.01; done; mv d e")
+    box.output("until grep -q bb mapped; do sleep 0.01; done; mv d e")
     (copy,) = fork(box)
     look = """head -c 2 mapped; du -k sparse; cat /usr/local/bin/mine; test e/one -ef two
         python3 -c 'import os; print(os.getxattr("two", "user.fruit"))'"""
-    assert copy.says(f"set -e; {look}") == "bb0\tsparse\ny\nb'fig'"
+    assert copy.output(f"set -e; {look}") == "bb0\tsparse\ny\nb'fig'"
     assert changes(copy) == {}
 
 

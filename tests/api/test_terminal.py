@@ -24,7 +24,7 @@ def terminal(box):
 
 def agent_input_of(terminal):
     with terminal.viewer() as viewer:
-        viewer.hears("agent_input")
+        viewer.wait_for_message("agent_input")
         return viewer.messages[-1]["agent_input"]
 
 
@@ -51,7 +51,7 @@ def test_an_unfinished_command_is_a_prompt_with_no_exit_code(terminal):
     assert [terminal.send(line)["exit_code"] for line in ("echo 'open\n", "shut'; false\n")] == [None, 1]
 
 
-def test_a_shell_with_no_marks_is_waited_for_by_what_it_does(box):
+def test_waiting_works_in_a_shell_without_prompt_marks(box):
     turn = Terminal(box, command="sh -i").send("sleep 0.6; echo $((6 * 7))\n", wait_for="prompt")
     assert (turn["reason"], "42\n" in turn["output"], turn["screen"]["foreground"]) == ("input", True, "sh")
 
@@ -60,7 +60,7 @@ def test_a_shell_with_no_marks_is_waited_for_by_what_it_does(box):
 def test_a_pattern_does_not_match_the_echo_of_its_own_command(box, command):
     terminal = Terminal(box, command=command, cols=20)
     turn = terminal.send("sleep 0.3; touch mark; echo all done; sleep 600\n", pattern="all d.ne")
-    assert (turn["reason"], turn["match"], box.says("ls")) == ("pattern", "all done", "mark")
+    assert (turn["reason"], turn["match"], box.output("ls")) == ("pattern", "all done", "mark")
     assert terminal.wait(pattern="done")["reason"] == "pattern"
     assert terminal.wait(pattern="done", since=turn["screen"]["offset"], timeout=0.1)["reason"] == "deadline"
 
@@ -75,13 +75,13 @@ def test_a_pattern_does_not_match_the_echo_of_its_own_command(box, command):
 )
 def test_nor_the_echo_of_lines_typed_ahead(terminal, first, lines):
     terminal.send(first, wait_for="none" if "sleep" in first else "auto")
-    assert (terminal.send(lines, pattern="DONE")["reason"], terminal.box.says("ls")) == ("pattern", "mark")
+    assert (terminal.send(lines, pattern="DONE")["reason"], terminal.box.output("ls")) == ("pattern", "mark")
 
 
 @pytest.mark.parametrize(
     "setting", ["set -e", "set -x", 'PROMPT_COMMAND="true; $PROMPT_COMMAND"', "PROMPT_COMMAND=true", "PS1='new> '"]
 )
-def test_exit_codes_survive_what_people_do_to_their_shells(terminal, setting):
+def test_exit_codes_survive_shell_customisation(terminal, setting):
     terminal.send(f"{setting}\n")
     turn = terminal.send("echo hi; (exit 3) 2>/dev/null && echo no\n")
     assert (turn["reason"], turn["exit_code"], turn["wants_more"], "deskbox" in turn["output"]) == (
@@ -115,16 +115,16 @@ def test_taking_control_drops_what_the_agent_had_typed_ahead(server, terminal):
         terminal.wait(pattern="from the agent")
         ok(terminal.box.post("/control/take"))
     assert "only part was sent" in refused(pasting.result(), 409, "person_in_control")
-    terminal.box.says("echo > go")
+    terminal.box.output("echo > go")
     terminal.send("from the person\n", wait_for="prompt")
-    assert terminal.box.says("cat heard") == "from the person"
+    assert terminal.box.output("cat heard") == "from the person"
 
 
 def test_an_agents_viewer_cannot_keep_the_terminal_small_for_a_person(server, terminal):
     with terminal.viewer(server.agent_token, cols=2, rows=2) as agent, terminal.viewer(cols=90, rows=30) as person:
-        agent.hears("viewers")
-        person.order("take")
-        person.hears('"cols": 90')
+        agent.wait_for_message("viewers")
+        person.send_message("take")
+        person.wait_for_message('"cols": 90')
 
 
 def test_a_pattern_that_is_missed_gives_way_to_the_prompt_only_at_the_deadline(terminal):
@@ -151,12 +151,12 @@ def test_a_paste_of_any_length_arrives_whole(terminal):
     text = "".join(f"{number} é\t{'x' * (number * 37 % 9000)}\n" for number in range(500))
     terminal.send("cat > pasted\n")
     assert terminal.send(paste=text, keys=["Ctrl+D"])["reason"] == "prompt"
-    assert terminal.box.says("sha1sum < pasted").split()[0] == hashlib.sha1(text.encode()).hexdigest()
+    assert terminal.box.output("sha1sum < pasted").split()[0] == hashlib.sha1(text.encode()).hexdigest()
 
 
 def test_a_paste_at_the_prompt_runs_nothing_until_enter(terminal):
     terminal.send(paste="touch one\n\x1b[201~\ntouch two\n")
-    assert terminal.box.says("ls") == ""
+    assert terminal.box.output("ls") == ""
 
 
 def test_ctrl_c_gets_past_a_paste_that_nothing_reads(terminal):
@@ -177,7 +177,7 @@ def test_a_query_is_answered_once_to_a_program_that_waits_for_it(terminal):
         )
         assert "1;3|." in turn["output"]
         for viewer in (first, second):
-            viewer.sees("1;3|.")
+            viewer.wait_for_text("1;3|.")
             assert b"6n" not in viewer.received.replace(b"e[6n", b"")
 
 
@@ -207,7 +207,7 @@ def test_a_flood_and_a_stalled_viewer_stop_nothing(server, terminal, flood):
         assert terminal.send(keys=["Ctrl+C"], wait_for="prompt")["reason"] == "prompt"
         terminal.send(keys=["Ctrl+C"], wait_for="prompt")
         terminal.send("printf '\\ec'; echo calm $((6 * 7))\n", wait_for="prompt")
-        watching.sees("calm 42")
+        watching.wait_for_text("calm 42")
     assert psutil.Process(server.process.pid).memory_info().rss < before + (50 << 20)
 
 
@@ -217,25 +217,25 @@ def test_any_window_size_is_survived(terminal, cols, rows, size):
         refused(terminal.box.post(f"{terminal.route}/resize", cols=cols, rows=rows), 422, "invalid_request")
     )
     with terminal.viewer(cols=cols, rows=rows) as viewer:
-        viewer.hears("viewers")
+        viewer.wait_for_message("viewers")
         assert [terminal.read()[name] for name in ("cols", "rows")] == size
         viewer.socket.send("nonsense")
-        viewer.hears("notice")
+        viewer.wait_for_message("notice")
         assert terminal.send("true\n")["exit_code"] == 0
 
 
 def test_the_size_is_the_smallest_typists_and_a_smaller_watcher_sees_the_cursor(terminal):
     with terminal.viewer(cols=100, rows=40) as large, terminal.viewer(cols=30, rows=5, read_only=True) as watcher:
         with terminal.viewer(cols=60, rows=50) as narrow:
-            narrow.hears("viewers")
+            narrow.wait_for_message("viewers")
             assert terminal.send("seq 20; stty size\n")["output"].endswith("40 60\n")
         eventually(lambda: terminal.read()["cols"] == 100)
-        watcher.sees("40 60")
+        watcher.wait_for_text("40 60")
         watcher.socket.send(b"touch no\r")
-        watcher.hears("read-only")
+        watcher.wait_for_message("read-only")
         large.socket.send(b"ls; echo $((6 * 7))\r")
-        large.sees("42")
-    assert terminal.box.says("ls") == ""
+        large.wait_for_text("42")
+    assert terminal.box.output("ls") == ""
 
 
 def test_a_killed_emulator_is_replaced_with_the_screen_intact(server, terminal):
@@ -246,19 +246,19 @@ def test_a_killed_emulator_is_replaced_with_the_screen_intact(server, terminal):
     assert terminal.read() == before
 
 
-def test_closing_ends_what_was_started_and_stopping_tells_viewers(server, terminal):
+def test_closing_kills_child_processes_and_stopping_notifies_viewers(server, terminal):
     box = terminal.box
     terminal.send("nohup setsid sleep 600 & sleep 601 &\n")
     ok(box.request("DELETE", terminal.route))
     assert not box.succeeds("pgrep -x sleep")
     with Terminal(box).viewer() as viewer:
-        viewer.sees("#")
+        viewer.wait_for_text("#")
         ok(box.post("/pause"))
         ok(box.post("/resume"))
         viewer.socket.send(b"echo $((6 * 7))\r")
-        viewer.sees("42")
+        viewer.wait_for_text("42")
         ok(box.post("/stop"))
-        viewer.hears("ended")
+        viewer.wait_for_message("ended")
     ok(box.request("DELETE"))
     eventually(lambda: not emulators(server))
 
@@ -294,13 +294,13 @@ def test_the_websocket_checks_token_origin_and_box(server, terminal):
     with connect(url, proxy=None, subprotocols=offered, origin=server.url) as browser:
         assert (browser.subprotocol, b"workspace#" in browser.recv(DEADLINE)) == ("deskbox.v1", True)
     with terminal.viewer(ok(server.owner.post("/v1/tokens", json={"box": "default"}))["token"]) as stranger:
-        stranger.hears("forbidden")
+        stranger.wait_for_message("forbidden")
     made = ok(server.owner.post("/v1/tokens", json={}))
     with terminal.viewer(made["token"]) as revoked:
-        revoked.sees("#")
+        revoked.wait_for_text("#")
         ok(server.owner.delete(f"/v1/tokens/{made['id']}"))
         with pytest.raises(ConnectionClosed):
-            revoked.hears("never")
+            revoked.wait_for_message("never")
 
 
 @pytest.mark.anyio
@@ -321,12 +321,12 @@ async def test_while_a_person_has_control_an_agent_can_only_look(server, termina
     assert ok(server.agent.delete(f"{box.path}/control/ask"))["state"] == "person"
     with terminal.viewer(server.agent_token, cols=10, rows=10) as agent:
         agent.socket.send(b"touch no\r")
-        agent.hears("Ana has taken control")
+        agent.wait_for_message("Ana has taken control")
     async with server.mcp(token=server.owner_token) as client:
         assert "Ana has taken control" in text_of(
             await client.call_tool("SendTerminal", {"box": box.id, "text": "touch no\n"})
         )
-    assert (ok(server.agent.get(f"{route}/screen"))["cols"], box.says("ls")) == (80, "")
+    assert (ok(server.agent.get(f"{route}/screen"))["cols"], box.output("ls")) == (80, "")
     assert server.cli("release", box.name, "--note", "over to you").returncode == 0
     assert ok(server.agent.get(f"{box.path}/control"))["note"] == "over to you"
     ok(server.agent.post(f"{route}/input", json={"text": "true\n"}))
@@ -336,11 +336,11 @@ async def test_while_a_person_has_control_an_agent_can_only_look(server, termina
 def test_unechoed_input_is_neither_shown_nor_stored(server, terminal, program):
     with terminal.viewer() as viewer:
         terminal.send(f"{program}\n")
-        viewer.hears(f'"agent_input": "{program}"')
+        viewer.wait_for_message(f'"agent_input": "{program}"')
         terminal.send("hun", keys=[*"ter2", "Enter"])
         assert agent_input_of(terminal) == "(not echoed) <Enter>"
         terminal.send("echo \x1b[Dlast\n", keys=["Ctrl+L"])
-        viewer.hears("<Ctrl+L>")
+        viewer.wait_for_message("<Ctrl+L>")
         assert not any(
             word in json.dumps(viewer.messages) + viewer.received.decode() for word in ("hun", "ter2", "u001b")
         )

@@ -114,7 +114,7 @@ async def test_a_long_job_is_followed_by_offset_and_then_found_in_the_scrollback
     assert started.startswith("reason=pattern")
     since = int(re.search(r"offset=(\d+)", started)[1])
     assert (await send(timeoutSeconds=0.3)).startswith("reason=deadline")
-    server.default.says(f"echo finished > {server.workspace}/go")
+    server.default.output(f"echo finished > {server.workspace}/go")
     new = text_of(await client.call_tool("ReadTerminal", {"since": since, "waitFor": "prompt"}))
     assert (new.startswith("reason=prompt exitCode=0"), "finished\n" in new, "\n99\n" in new) == (True, True, False)
     assert "\n1\n2\n3\n" in text_of(await client.call_tool("ReadTerminal", {"view": "scrollback"}))

@@ -17,11 +17,11 @@ from ..support.server import ok, refused, text_of
 from ..support.terminals import Terminal
 from ..support.timeline import (
     SECRET,
-    Automatic,
+    AutoSnapshotBox,
     as_agent,
     events,
     server,  # noqa: F401
-    story,
+    summaries,
 )
 
 pytestmark = [pytest.mark.anyio, pytest.mark.xdist_group("timeline")]
@@ -46,7 +46,7 @@ def test_commands_files_hand_over_and_life_cycle_in_order_and_without_contents(s
     box.download("b")
     process = ok(as_agent(box, "/processes", argv=["grep", "-q", "x"], keep_stdin_open=True))["id"]
     ok(as_agent(box, f"/processes/{process}/stdin", data=SECRET, close=True))
-    eventually(lambda: "agent: exit 1: grep -q x" in story(box))
+    eventually(lambda: "agent: exit 1: grep -q x" in summaries(box))
     ok(as_agent(box, "/control/ask", message="Sign in"))
     ok(box.post("/control/take", person="Ada"))
     refused(as_agent(box, "/stop"), 409, "person_in_control")
@@ -55,7 +55,7 @@ def test_commands_files_hand_over_and_life_cycle_in_order_and_without_contents(s
     for action in ("pause", "resume", "stop"):
         ok(as_agent(box, f"/{action}"))
 
-    told = story(box)
+    told = summaries(box)
     told[12:14] = sorted(told[12:14])  # the end of its input ends it
     assert told == [
         "person: created from the image host",
@@ -129,19 +129,19 @@ async def test_no_route_tool_or_guest_request_that_can_change_a_box_is_left_out(
     ok(box.request("DELETE"))
 
 
-async def test_a_terminal_keeps_what_agents_typed_but_no_password_and_nothing_of_a_person(server, box):
+async def test_a_terminal_records_agent_input_but_not_passwords_or_a_persons_input(server, box):
     terminal = Terminal(box)
     async with server.mcp(path=f"{box.path}/mcp?tools=terminal,timeline") as client:
         for text in ("read -sp Password: word\n", f"{SECRET}\n", f"stty raw -echo; head -c18 >x; stty sane\n{SECRET}"):
             await client.call_tool("SendTerminal", {"text": text})
         with terminal.viewer() as person:
             person.socket.send(f"echo {SECRET} $((6*7))\r".encode())
-            person.sees("42")
+            person.wait_for_text("42")
         with terminal.viewer(server.agent_token) as agent:
             agent.socket.send(b"echo $((7*8))\r")
-            agent.sees("56")
-        eventually(lambda: len(story(box, kind="terminal")) == 6)
-        assert sorted(story(box, kind="terminal")) == [
+            agent.wait_for_text("56")
+        eventually(lambda: len(summaries(box, kind="terminal")) == 6)
+        assert sorted(summaries(box, kind="terminal")) == [
             "agent: main> (not echoed)",
             "agent: main> echo $((7*8))",
             "agent: main> read -sp Password: word",
@@ -156,18 +156,18 @@ async def test_a_terminal_keeps_what_agents_typed_but_no_password_and_nothing_of
 
 
 def test_the_automatic_snapshot_comes_before_each_change_and_not_before_a_look(server):
-    automatic = Automatic(server)
+    automatic = AutoSnapshotBox(server)
     box = automatic.box
-    with automatic.changing("file"):
+    with automatic.expect_snapshot_before("file"):
         box.upload("kept", b"1")
-    with automatic.changing("command"):
-        box.says("rm kept")
+    with automatic.expect_snapshot_before("command"):
+        box.output("rm kept")
     way_back = events(box, kind="snapshot")[-1]["facts"]["snapshot"]
-    with automatic.changing("terminal"):
+    with automatic.expect_snapshot_before("terminal"):
         terminal = Terminal(box)
-    with automatic.changing("terminal"):
+    with automatic.expect_snapshot_before("terminal"):
         terminal.send("true\n")
-    with terminal.viewer() as person, automatic.changing("terminal"):
+    with terminal.viewer() as person, automatic.expect_snapshot_before("terminal"):
         person.socket.send(b"x")
     before = events(box)
     ok(box.get("/files/list", path="."))
@@ -187,7 +187,7 @@ def test_log_follows_a_box_to_its_end_and_then_only_the_owner_reads_it(server, b
     argv = [*server.program, "log", "doomed", "-f", "-n1"]
     with subprocess.Popen(argv, env=server.env, stdout=subprocess.PIPE, text=True) as following:
         assert following.stdout.readline().endswith("started\n")
-        doomed.says(": \x1b[2J\n:")
+        doomed.output(": \x1b[2J\n:")
         assert following.stdout.readline().split(None, 2)[2] == "person owner      command     $ : ?[2J\\n:\n"
         ok(doomed.post("/renew", lifetime_seconds=0.01))
         assert following.wait(DEADLINE) == 0

@@ -10,7 +10,7 @@ def machine(tmp_path_factory):
     """One emulated machine for the group "vm", since a boot and the first run of each program are slow."""
     machine = vm.Machine(tmp_path_factory.mktemp("vm"))
     try:
-        assert machine.says("stat -fc %T /sys/fs/cgroup; ls /sys/class/net").split() == ["cgroup2fs", "lo"]
+        assert machine.output("stat -fc %T /sys/fs/cgroup; ls /sys/class/net").split() == ["cgroup2fs", "lo"]
         yield machine
     finally:
         machine.close()

@@ -28,7 +28,7 @@ class Server:
             self.terminal, self.whose = f"{vm.USER_MANAGER}/{name}", "--user"
             self.env += f" XDG_RUNTIME_DIR=/run/user/{vm.USER_ID}"
         self.become = f"setpriv --reuid {user} --regid {user} --clear-groups"
-        machine.says(f"""
+        machine.output(f"""
             {self.become} mkdir -p {self.folder}/user {self.folder}/project {self.terminal}
             mkfifo {self.folder}/ready
             sleep infinity >/dev/null 2>&1 &
@@ -39,18 +39,18 @@ class Server:
         return f"echo 0 > {self.terminal}/cgroup.procs; exec {self.become} {self.env} {prefix} {PYTHON}"
 
     def start(self, prefix=""):
-        ready = self.machine.says(f"""
+        ready = self.machine.output(f"""
             cd {self.folder}/project
             ({self.python(prefix)} -m deskbox serve --json --addr 127.0.0.1:0) >../ready 2>>../log &
             echo $! > ../pid
             head -n 1 ../ready""")
-        assert ready, self.machine.says(f"cat {self.folder}/log")
-        self.pid = self.machine.says(f"cat {self.folder}/pid")
-        self.token = json.loads(self.machine.says(f"cat {self.folder}/state/run/tokens.json"))["owner"]
+        assert ready, self.machine.output(f"cat {self.folder}/log")
+        self.pid = self.machine.output(f"cat {self.folder}/pid")
+        self.token = json.loads(self.machine.output(f"cat {self.folder}/state/run/tokens.json"))["owner"]
         return self
 
     def stop(self, signal="TERM"):
-        self.machine.says(f"kill -{signal} {self.pid}; tail -s 0.1 --pid {self.pid} -f /dev/null")
+        self.machine.output(f"kill -{signal} {self.pid}; tail -s 0.1 --pid {self.pid} -f /dev/null")
 
     def _relay(self, request):
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
@@ -63,11 +63,11 @@ class Server:
 
     @property
     def cgroup(self):
-        return "/sys/fs/cgroup" + self.machine.says(f"cat /proc/{self.pid}/cgroup").removeprefix("0::")
+        return "/sys/fs/cgroup" + self.machine.output(f"cat /proc/{self.pid}/cgroup").removeprefix("0::")
 
 
 def cgroups_of(box):
-    return box.server.machine.says(f"find /sys/fs/cgroup -name deskbox-{box.id}").split()
+    return box.server.machine.output(f"find /sys/fs/cgroup -name deskbox-{box.id}").split()
 
 
 def usage(box):
@@ -84,7 +84,7 @@ def server(machine, request):
     server = Server(machine, request.param, request.param)
     yield server.start(f"systemd-run {server.whose} --scope -p Delegate=yes")
     server.stop()
-    log = machine.says(f"cat {server.folder}/log")
+    log = machine.output(f"cat {server.folder}/log")
     assert "Traceback" not in log, log
 
 
@@ -99,7 +99,7 @@ def create(server):
 def test_the_memory_limit_kills_the_command_and_not_the_guest_despite_swap_and_a_reload(server, create):
     box = create(memory_mb=64)
     bystander = box.start("echo up; exec sleep 600")
-    server.machine.says(f"{server.become} {server.env} systemctl {server.whose} daemon-reload")
+    server.machine.output(f"{server.become} {server.env} systemctl {server.whose} daemon-reload")
     assert_a_hog_is_killed(box)
     assert not box.run("exit 1")["out_of_memory"]
     assert box.succeeds(f"kill -0 {bystander['pid']}")
@@ -107,7 +107,7 @@ def test_the_memory_limit_kills_the_command_and_not_the_guest_despite_swap_and_a
 
 def test_the_process_limit_holds_and_the_box_can_read_but_not_raise_it(create):
     box = create(processes=20)
-    assert box.says("echo max > /sys/fs/cgroup/pids.max; cat /sys/fs/cgroup/pids.max") == "20"
+    assert box.output("echo max > /sys/fs/cgroup/pids.max; cat /sys/fs/cgroup/pids.max") == "20"
     result = box.run("sh -c 'for n in $(seq 40); do sleep 600 & echo started; done'")
     assert 10 <= result["stdout"].count("started") < 20
 
@@ -131,7 +131,7 @@ def test_usage_follows_the_box_and_stands_still_while_it_is_paused(create):
     assert paused["processes"] >= idle["processes"] + 3
     assert usage(box)["cpu_seconds"] == paused["cpu_seconds"] > idle["cpu_seconds"]
     ok(box.post("/resume"))
-    assert box.says("echo awake") == "awake"
+    assert box.output("echo awake") == "awake"
     assert usage(box)["cpu_seconds"] > paused["cpu_seconds"]
 
 
@@ -146,7 +146,7 @@ def test_deleting_a_paused_box_removes_its_cgroup_from_beside_the_servers(server
 def test_a_unit_that_systemd_has_not_delegated_is_not_divided_up(machine, server):
     script = "from deskbox.runtimes.namespaces.cgroups import *; print(len(Hierarchy.claim().limits), can_delegate())"
     python = server.python(f"systemd-run {server.whose} --scope")
-    assert machine.says(f"{python} -c {shlex.quote(script)}") == "0 True"
+    assert machine.output(f"{python} -c {shlex.quote(script)}") == "0 True"
 
 
 def test_after_a_crash_a_plain_serve_gets_a_scope_from_systemd_and_adopts_the_boxes(machine, server, create):
@@ -175,8 +175,8 @@ def test_in_a_shared_cgroup_with_no_systemd_to_ask_a_limit_is_refused_with_the_f
         assert limit in detail
         assert "systemd-run --user --scope -p Delegate=yes" in detail
     box = server.create()
-    assert box.says("echo works") == "works"
+    assert box.output("echo works") == "works"
     assert "memory_mb" not in box.info["enforced"]
     assert server.cgroup == server.terminal
-    assert machine.says(f"find {server.terminal} -mindepth 1 -type d") == ""
+    assert machine.output(f"find {server.terminal} -mindepth 1 -type d") == ""
     server.stop()

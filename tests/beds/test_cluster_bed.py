@@ -9,7 +9,7 @@ pytestmark = pytest.mark.xdist_group("kubernetes")
 SERVE = "echo hello > /tmp/index.html; httpd -p 81 -h /tmp; httpd -f -p 80 -h /tmp"
 
 
-def ending(namespace, name):
+def wait_for_exit(namespace, name):
     def ended():
         statuses = namespace.api.get(f"pods/{name}")["status"].get("containerStatuses")
         return statuses and statuses[0]["state"].get("terminated")
@@ -32,5 +32,5 @@ def test_policy_holds_from_a_pods_first_packet_and_only_where_it_is_enforced(clu
         for each in (namespace, enforced):
             each.start_pod("client", f"for port in 81 80; do timeout 1 wget -qO- {address}:$port; done")
         for each, answers in ((namespace, 2), (enforced, 1)):
-            ending(each, "client")
+            wait_for_exit(each, "client")
             assert each.kubectl("logs", "client").count("hello") == answers

@@ -3,11 +3,11 @@
 import sysconfig
 
 from ..support.beds import need
-from ..support.code import ipykernel_wheel, machines_python_fits, states, value
+from ..support.code import box_python_matches, ipykernel_wheel, states, value
 from ..support.server import refused
 
 
-def test_an_image_with_python_gets_ipykernel_from_pip_or_is_told_what_to_do(image_server):
+def test_an_image_with_python_gets_ipykernel_from_pip_or_install_instructions(image_server):
     bare = image_server.create(network="none")
     assert "needs python3" in refused(bare.post("/code/run", code="1"), 501, "missing_program")
     assert states(bare) == {}
@@ -17,7 +17,7 @@ def test_an_image_with_python_gets_ipykernel_from_pip_or_is_told_what_to_do(imag
     env["LD_LIBRARY_PATH"] = f"/machine/lib/{sysconfig.get_config_var('MULTIARCH')}"
     mounts = [{"source": "/usr", "target": "/machine", "read_only": True}]
     box = image_server.create(image="debian:test", network="none", env=env, mounts=mounts)
-    need(machines_python_fits(box), "a python3 in /usr/bin, with pip, of the tests' own version")
+    need(box_python_matches(box), "a python3 in /usr/bin, with pip, of the tests' own version")
     assert "pip install ipykernel" in refused(box.post("/code/run", code="1"), 501, "missing_program")
     name, content = ipykernel_wheel()
     box.upload(f"/tmp/{name}", content)

@@ -14,7 +14,7 @@ from ..support import roots
 from ..support.beds import need_programs, need_root
 from ..support.engines import KIT_IMAGE, Engine
 from ..support.podman import Podman
-from ..support.remote import over_tls
+from ..support.remote_engine import over_tls
 
 
 class TestNamespacesWithDebian(RuntimeContract):
@@ -61,7 +61,7 @@ class TestRemoteDockerWithBusyBox(RuntimeContract):
         need_programs("dockerd")
         with (
             Engine(
-                "--bridge=none", "--iptables=false", blind_to=[tmp_path_factory.getbasetemp(), *Engine.OUR_CODE]
+                "--bridge=none", "--iptables=false", hidden_paths=[tmp_path_factory.getbasetemp(), *Engine.OUR_CODE]
             ) as engine,
             over_tls(engine, tmp_path_factory.mktemp("tls")) as variables,
             pytest.MonkeyPatch.context() as patch,
@@ -94,7 +94,7 @@ class TestPodmanWithBusyBox(RuntimeContract):
     def test_the_state_stays_hidden_inside_a_mount(self, harness):
         home = harness.boxes.settings.home
         box = harness.create(network="none", mounts=[{"source": str(home.parent), "target": "/all"}])
-        assert harness.says(box, f"ls -A /all/{home.name}") == ""
+        assert harness.output(box, f"ls -A /all/{home.name}") == ""
 
     def test_a_snapshot_travels_as_a_file_and_leaves_nothing_behind(self, harness, tmp_path):
         def contents():
@@ -102,16 +102,16 @@ class TestPodmanWithBusyBox(RuntimeContract):
             return {line for each in listings for line in subprocess.check_output(["docker", *each]).split()}
 
         box, before, snapshots = harness.create(network="none"), contents(), harness.boxes.snapshots
-        harness.says(box, "echo kept > file")
+        harness.output(box, "echo kept > file")
         harness.do(snapshots.export(OWNER, harness.do(snapshots.take(OWNER, box)).id, tmp_path / "out"))
         back = harness.do(snapshots.import_archive(tmp_path / "out", None, "docker"))
         again = harness.do(harness.boxes.create(OWNER, BoxSpec(snapshot=back.id, network="none")))
-        harness.says(again, "touch new")
+        harness.output(again, "touch new")
         found = harness.do(diff.diff(snapshots, OWNER, again, None, diff.make_query(again, [], 10, False)))
         assert [change.path for change in found.changes] == ["/workspace/new"]
         for snapshot in list(snapshots.all):
             harness.do(snapshots.delete(OWNER, snapshot))
-        assert harness.says(again, "cat file") == "kept"
+        assert harness.output(again, "cat file") == "kept"
         harness.delete_all()
         assert contents() <= before
 
@@ -127,7 +127,7 @@ class TestKubernetesWithBusyBox(RuntimeContract):
     @pytest.fixture(scope="class")
     @classmethod
     def bed(cls, cluster):
-        cluster.stock(KIT_IMAGE)
+        cluster.load_images(KIT_IMAGE)
         baseline = {"pod-security.kubernetes.io/enforce": "baseline"}
         with cluster.namespace(enforced=True, labels=baseline) as namespace, pytest.MonkeyPatch.context() as patch:
             patch.setenv("KUBECONFIG", str(namespace.kubeconfig))

@@ -20,7 +20,7 @@ from deskbox.state.spec import BoxSpec
 from ..support import internet, oci, roots, runtimes
 from ..support.beds import eventually, need_programs, need_root
 from ..support.engines import KIT_IMAGE, Engine
-from ..support.remote import forwarding
+from ..support.remote_engine import forwarding
 from ..support.server import ok, refused
 from ..support.snapshots import changes
 from ..support.terminals import Terminal
@@ -35,7 +35,7 @@ def docker_server(new_server, request):
 
     def make(*flags, env=None, **options):
         made.append(new_server(*flags, env=runtimes.environment("docker", request) | (env or {}), **options))
-        return runtimes.stock(made[-1].start())
+        return runtimes.load_images(made[-1].start())
 
     yield make
     for server in made:
@@ -57,7 +57,7 @@ def test_a_box_is_confined_by_the_engine_and_publishes_nothing(docker_server, en
         False,
     )
     assert container["Config"]["Labels"]["deskbox.box"] == box.id
-    assert box.says("grep -E 'CapBnd|NoNewPrivs|Seccomp:' /proc/1/status").split()[1::2] == [
+    assert box.output("grep -E 'CapBnd|NoNewPrivs|Seccomp:' /proc/1/status").split()[1::2] == [
         "00000000000401fb",
         "1",
         "2",
@@ -79,7 +79,7 @@ os.login_tty(os.dup(terminal)) if os.fork() == 0 else exit(os.waitstatus_to_exit
 termios.tcgetattr(0)
 exit(not fails(lambda: fcntl.ioctl(0, termios.TIOCSTI, b"x")))
 """
-    assert box.says("python3 -u -", stdin=probe) == "True True\nTrue"
+    assert box.output("python3 -u -", stdin=probe) == "True True\nTrue"
     assert Terminal(box).send("echo $((6 * 7))\n")["output"].strip() == "42"
     assert not box.succeeds("touch /.deskbox/mine")
 
@@ -88,7 +88,7 @@ def test_a_mount_hides_our_state_freezes_git_and_takes_no_set_id_file(docker_ser
     server = docker_server()
     subprocess.run(["git", "init", "-q", server.folder], check=True)
     box = server.create(mounts=[{"source": str(server.folder), "target": "/all"}])
-    assert box.says("touch /all/file /all/.git/note; chmod 700 /all/file; ls /all/state") == ""
+    assert box.output("touch /all/file /all/.git/note; chmod 700 /all/file; ls /all/state") == ""
     for attempt in ("touch .git/hooks/x", "echo >> .git/config", "mv .git other", "mv state other", "chmod u+s file"):
         assert not box.succeeds(f"cd /all && {attempt}"), attempt
 
@@ -118,7 +118,7 @@ try:
 except ConnectionResetError:
     print("reset")
 """
-    assert server.create(image=KIT_IMAGE).says("python3 -", stdin=half_closed) == "True\nreset"
+    assert server.create(image=KIT_IMAGE).output("python3 -", stdin=half_closed) == "True\nreset"
     (worker,) = (
         child for child in psutil.Process(server.process.pid).children() if "deskbox.egress.worker" in child.cmdline()
     )
@@ -133,15 +133,15 @@ def test_gvisor_runs_a_box_whose_traffic_goes_by_proxy(docker_server, engine):
     need_programs("runsc")
     server = docker_server("--oci-runtime=runsc", prefix=internet.PREFIX)
     box = server.create()
-    assert box.says("cat /proc/version") != open("/proc/version").read().strip()  # noqa: SIM115
-    assert box.says("wget -qO- http://public.test; echo kept > file") == "203.0.113.5:80"
+    assert box.output("cat /proc/version") != open("/proc/version").read().strip()  # noqa: SIM115
+    assert box.output("wget -qO- http://public.test; echo kept > file") == "203.0.113.5:80"
     assert "HTTP_PROXY" in server.log
     ok(box.post("/stop"))
     ok(box.post("/start"))
-    assert box.says("cat file") == "kept"
+    assert box.output("cat file") == "kept"
     assert box.run("sleep 600", timeout=1)["timed_out"]
     assert changes(box) == {"/workspace/file": "added"}
-    box.says(f"touch /.gvisor.filestore.{inspect(engine, box)['Id']}")  # as a later gVisor's own overlay does
+    box.output(f"touch /.gvisor.filestore.{inspect(engine, box)['Id']}")  # as a later gVisor's own overlay does
     assert "--overlay2=none" in refused(box.post("/snapshots"), 400, "unsupported")
 
 
@@ -187,18 +187,18 @@ def test_a_sweep_leaves_the_helpers_of_a_box_that_is_starting(engine, tmp_path, 
     engine.docker("rmi", "swept")
 
 
-def test_what_is_done_to_a_container_behind_our_back_is_noticed(docker_server, engine):
+def test_external_changes_to_a_container_are_detected(docker_server, engine):
     box = docker_server().create()
     box.start("trap 'echo saved > work; exit' TERM; echo up; while :; do sleep 1; done")
     engine.docker("stop", f"deskbox-{box.id}")
     eventually(lambda: box.state == "stopped")
     ok(box.post("/start"))
-    assert box.says("cat work") == "saved"
+    assert box.output("cat work") == "saved"
     ok(box.post("/stop"))
     engine.docker("rm", f"deskbox-{box.id}")
     engine.docker("volume", "prune", "-f")
     assert "delete the box" in refused(box.post("/start"), 410, "box_lost")
-    assert box.server.create().says("echo anew") == "anew"
+    assert box.server.create().output("echo anew") == "anew"
 
 
 def test_a_box_outlives_the_engines_record_of_its_image(docker_server, engine):
@@ -206,13 +206,13 @@ def test_a_box_outlives_the_engines_record_of_its_image(docker_server, engine):
     engine.add_image("fleeting", roots.busybox(), "ENV A=1")
     server = docker_server()
     box = server.create(image="fleeting", network="none")
-    box.says("echo kept > file")
+    box.output("echo kept > file")
     server.stop()
     engine.docker("rmi", "-f", "fleeting")
     server.flags = ["--processes=500"]
     server.start()
     ok(box.post("/start"))
-    assert box.says("cat file; echo $A") == "kept\n1"
+    assert box.output("cat file; echo $A") == "kept\n1"
 
 
 def test_an_engine_that_is_out_of_reach_is_a_clear_error_and_its_boxes_come_back(docker_server, new_server, engine):
@@ -223,7 +223,7 @@ def test_an_engine_that_is_out_of_reach_is_a_clear_error_and_its_boxes_come_back
         server = docker_server(env=env)
         box = server.create()
         process = box.start("echo up; sleep 600")
-        assert server.default.says("pwd") == server.facts["workspace"] == "/workspace"
+        assert server.default.output("pwd") == server.facts["workspace"] == "/workspace"
     for answer in (
         eventually(lambda: (last := box.post("/shell/execute", cmd="true")).status_code == 503 and last),
         server.owner.post("/v1/boxes"),
@@ -249,13 +249,13 @@ def test_an_engine_is_found_by_ssh_and_by_context(docker_server, engine, tmp_pat
     assert (
         docker_server(env={"DOCKER_HOST": "ssh://far", "PATH": f"{tmp_path}:{os.environ['PATH']}"})
         .create()
-        .says("echo hi")
+        .output("echo hi")
         == "hi"
     )
     for words in (["create", "mine", f"--docker=host={engine.host}"], ["use", "mine"]):
         subprocess.run(["docker", "--config", tmp_path / "client", "context", *words], check=True, capture_output=True)
     assert (
-        docker_server(env={"DOCKER_HOST": "", "DOCKER_CONFIG": str(tmp_path / "client")}).create().says("echo hi")
+        docker_server(env={"DOCKER_HOST": "", "DOCKER_CONFIG": str(tmp_path / "client")}).create().output("echo hi")
         == "hi"
     )
 
@@ -263,7 +263,7 @@ def test_an_engine_is_found_by_ssh_and_by_context(docker_server, engine, tmp_pat
 def test_a_folder_of_the_engines_own_machine_is_not_taken_for_ours(docker_server, tmp_path):
     need_root()
     (tmp_path / "both").mkdir()
-    with Engine("--bridge=none", "--iptables=false", blind_to=[tmp_path / "both"]) as engine:
+    with Engine("--bridge=none", "--iptables=false", hidden_paths=[tmp_path / "both"]) as engine:
         server = docker_server(env=engine.env)
         answer = server.owner.post("/v1/boxes", json={"mounts": [{"source": str(tmp_path / "both")}]})
         assert "does not see" in refused(answer, 400, "unsupported")
@@ -272,11 +272,9 @@ def test_a_folder_of_the_engines_own_machine_is_not_taken_for_ours(docker_server
     server.env |= {"DESKBOX_RUNTIME": "host", "DESKBOX_IMAGE": ""}
 
 
-def test_the_engine_pulls_with_the_users_credentials_and_only_what_we_brought_is_pruned(
-    docker_server, engine, tmp_path
-):
+def test_the_engine_pulls_with_the_users_credentials_and_only_our_images_are_pruned(docker_server, engine, tmp_path):
     engine.add_image("the-users-own", roots.busybox(), "ENV OWN=1")
-    with oci.Registry(tmp_path / "registry", password="sesame", prefix=engine.in_its_network) as registry:
+    with oci.Registry(tmp_path / "registry", password="sesame", prefix=engine.nsenter_prefix) as registry:
         image = registry.push(
             "private", oci.layer(("which", b"private")), Env=["A=1"], WorkingDir="/srv", Volumes={"/data": {}}
         )
@@ -286,11 +284,11 @@ def test_the_engine_pulls_with_the_users_credentials_and_only_what_we_brought_is
         assert "has no image" in server.cli("create", "--image", f"{image}:absent").stderr
         box = server.create(image=image)
     assert "Check the network" in server.cli("image", "pull", image).stderr
-    assert box.says('cat /which; echo " $A $PWD"; echo kept > /data/file') == "private 1 /srv"
+    assert box.output('cat /which; echo " $A $PWD"; echo kept > /data/file') == "private 1 /srv"
     server.stop()
     server.flags = ["--processes=500"]
     server.start().cli("start", box.name)
-    assert box.says("cat /data/file") == "kept"
+    assert box.output("cat /data/file") == "kept"
     refused(server.agent.post("/v1/boxes", json={"image": inspect(engine, box)["Image"]}), 404, "image_not_found")
     ok(box.request("DELETE"))
     assert box.id not in engine.docker("volume", "ls") + engine.docker("images")
@@ -303,15 +301,15 @@ def test_the_engine_pulls_with_the_users_credentials_and_only_what_we_brought_is
 
 
 def test_a_container_can_be_replaced_more_often_than_an_engine_stacks_layers(docker_server, engine, tmp_path):
-    with oci.Registry(tmp_path / "registry", prefix=engine.in_its_network) as registry:
+    with oci.Registry(tmp_path / "registry", prefix=engine.nsenter_prefix) as registry:
         image = registry.push("deep", *(oci.layer((f"n{number}",)) for number in range(MAX_LAYERS - 2)), Env=["A=1"])
         server = docker_server()
         box = server.create(image=image, network="none")
-    box.says("rm /n0; echo kept > file")
+    box.output("rm /n0; echo kept > file")
     server.stop()
     server.flags = ["--processes=500"]
     server.start().cli("start", box.name)
-    assert box.says("cat file; echo $A; ls /n0 /n1 2>/dev/null; true") == "kept\n1\n/n1"
+    assert box.output("cat file; echo $A; ls /n0 /n1 2>/dev/null; true") == "kept\n1\n/n1"
     assert len(json.loads(engine.docker("inspect", inspect(engine, box)["Image"]))[0]["RootFS"]["Layers"]) == 1
     ok(box.request("DELETE"))
     assert server.cli("image", "rm", image).returncode == 0

@@ -3,7 +3,7 @@
 import pytest
 
 from ..support import internet, runtimes
-from ..support.policies import check_an_image
+from ..support.egress import check_an_image
 from ..support.secure_sites import Sites
 
 pytestmark = pytest.mark.xdist_group("docker")
@@ -13,5 +13,5 @@ def test_a_container_gets_rules_and_secrets(request, new_server, tmp_path):
     sites = Sites(tmp_path)
     env = runtimes.environment("docker", request) | {"SSL_CERT_FILE": str(sites.authority)}
     server = new_server(env=env, prefix=internet.PREFIX).start()
-    with sites.beside(server):
+    with sites.running_beside(server):
         check_an_image(server)

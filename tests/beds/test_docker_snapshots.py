@@ -15,7 +15,7 @@ import pytest
 from deskbox.images import archives
 
 from ..support import roots, runtimes
-from ..support.crashes import Faults
+from ..support.fault_injection import FaultInjector
 from ..support.server import Server, ok, refused
 from ..support.snapshots import changes, delete_snapshots, fork, roll_back, take
 
@@ -32,14 +32,14 @@ runpy.run_module("deskbox", run_name="__main__")
 
 @pytest.fixture(scope="module")
 def faults(tmp_path_factory):
-    return Faults(tmp_path_factory.mktemp("faults"), "crash")
+    return FaultInjector(tmp_path_factory.mktemp("faults"), "crash")
 
 
 @pytest.fixture(scope="module")
 def module_server(request, tmp_path_factory, faults):
     env, program = runtimes.environment("docker", request) | faults.env, [sys.executable, "-c", WITH_FEW_LAYERS]
     server = Server(tmp_path_factory.mktemp("engine"), "--network=none", env=env, program=program).start()
-    yield runtimes.stock(server)
+    yield runtimes.load_images(server)
     server.close()
     assert "Traceback" not in server.log, server.log
 
@@ -71,19 +71,19 @@ def test_rollbacks_do_not_pile_up_layers_and_an_images_volumes_are_left_out(serv
     engine.add_image("given", roots.busybox(), "ENV A=1", "VOLUME /data")
     box = server.create(image="given")
     for number in range(MAX_LAYERS):
-        box.says(f"echo {number} | tee -a log > /data/last")
+        box.output(f"echo {number} | tee -a log > /data/last")
         snapshot = take(box)
-        box.says("echo lost >> log; echo kept >> /data/last")
+        box.output("echo lost >> log; echo kept >> /data/last")
         assert roll_back(box, snapshot, keep=False)["left_out"][1:] == ["the image's volume /data"]
         assert depth(engine, box) < MAX_LAYERS
-    assert box.says("echo $A $(cat log /data/last)") == "1 0 1 2 2 kept"
+    assert box.output("echo $A $(cat log /data/last)") == "1 0 1 2 2 kept"
     assert changes(box) == {"/workspace/log": "added"}
 
 
 def test_a_diff_loads_nothing_that_the_box_wrote(server):
     """Were half a library loaded, it would end the program that compares."""
     box = server.create()
-    box.says(
+    box.output(
         "mkdir -m 0 shut; ln -s /etc shut/link; chown 7 shut;"
         "head -c 4096 /.deskbox/lib/libc.so.6 > end.so && echo /workspace/end.so > /etc/ld.so.preload"
     )
@@ -99,16 +99,16 @@ def test_an_export_travels_to_namespaces_and_an_import_touches_no_image_of_the_u
 
     engine.add_image("given", roots.busybox(), "ENV A=1", "USER 12:34", "WORKDIR /app")
     box, look = server.create(image="given"), "echo $A $(id -u) $PWD $(cat file)"
-    box.says("echo kept > file")
+    box.output("echo kept > file")
     export = server.owner.get(f"/v1/snapshots/{take(box)}/export").content
     with tarfile.open(fileobj=io.BytesIO(export)) as tar:
         assert json.load(tar.extractfile("manifest.json"))[0]["RepoTags"] == []
     other = new_server().start()
     there = other.create(snapshot=ok(bring(other, export))["id"])
-    assert there.says(look) == "1 12 /app kept"
-    there.says("echo back >> file")
+    assert there.output(look) == "1 12 /app kept"
+    there.output("echo back >> file")
     back = ok(bring(server, other.owner.get(f"/v1/snapshots/{take(there)}/export").content))
-    assert server.create(snapshot=back["id"]).says(look) == "1 12 /app kept back"
+    assert server.create(snapshot=back["id"]).output(look) == "1 12 /app kept back"
 
     engine.docker("save", "-o", tmp_path / "saved.tar", "given")
     images = ok(server.owner.get("/v1/images"))
@@ -121,14 +121,14 @@ def test_an_export_travels_to_namespaces_and_an_import_touches_no_image_of_the_u
 
 def test_a_killed_server_loses_no_files_and_leaves_nothing_behind(server, engine, faults):
     box = server.create()
-    box.says("echo old > file")
+    box.output("echo old > file")
     snapshot, seen = take(box), []
     for _ in faults.each_step(server):
-        box.says("echo new > file")
+        box.output("echo new > file")
         with faults.armed():
             box.post("/rollback", snapshot=snapshot)
         ok(box.post("/start"))
-        seen.append(box.says("cat file"))
+        seen.append(box.output("cat file"))
         if seen[-1] == "old":
             break
     assert seen == ["new", "new", "old"]
@@ -141,7 +141,7 @@ def test_a_killed_server_loses_no_files_and_leaves_nothing_behind(server, engine
             server.stop(signal.SIGKILL)
             watch.kill()
         server.start()
-    assert box.says("cat file") == "old"
+    assert box.output("cat file") == "old"
 
 
 def test_an_old_backup_takes_no_newer_snapshot_with_it_and_a_half_made_one_goes(server, engine, tmp_path):
@@ -161,7 +161,7 @@ def test_an_old_backup_takes_no_newer_snapshot_with_it_and_a_half_made_one_goes(
         return folder
 
     box = server.create()
-    box.says("echo precious > file")
+    box.output("echo precious > file")
     old = copy_records("old")
     newer = take(box)
     new = copy_records("new")
@@ -176,6 +176,6 @@ def test_an_old_backup_takes_no_newer_snapshot_with_it_and_a_half_made_one_goes(
     (tmp_path / newer).rename(server.home / "docker-snapshots" / newer)
     server.start()
     ok(box.post("/start"))
-    box.says("rm file")
+    box.output("rm file")
     roll_back(box, newer)
-    assert box.says("cat file") == "precious"
+    assert box.output("cat file") == "precious"

@@ -69,7 +69,7 @@ def agent_runs(engine, command, url="http://127.0.0.1:8080/mcp"):
         ):
             return await client.call_tool("ExecCommand", {"command": command, "timeoutSeconds": DEADLINE})
 
-    result = engine.run_in_its_network(call)
+    result = engine.run_in_netns(call)
     assert (result.structured_content or {}).get("exitCode") == 0, result.content
     return result.structured_content["stdout"].strip()
 
@@ -155,7 +155,7 @@ def test_the_desktop_image_serves_its_own_browser_desktop_and_editor(engine, pro
         with httpx2.Client(base_url="http://127.0.0.1:8080", **options) as http:
             use_the_desktop(http)
 
-    engine.run_in_its_network(use)
+    engine.run_in_netns(use)
 
 
 def test_the_desktop_template_gives_a_box_all_three_on_the_docker_runtime(engine, project, new_server):
@@ -229,7 +229,7 @@ def test_the_traefik_recipe_keeps_the_gateway_outside_its_boxes(engine, project,
     async def use():
         with recipe_behind_traefik(engine, project, ENGINE_SOCKET=engine.socket, PREVIEW_DOMAIN=f"p.{NAME}") as traefik:
             traefik.wait_for(url)
-            await traefik.use_every_front_door(url, TOKEN)
+            await traefik.check_every_api(url, TOKEN)
             assert "->" not in engine.docker("ps", "--format={{.Ports}}")
             look = f"id -un; env | grep {TOKEN}; ls -d /var/run/docker.sock /var/lib/deskbox"
             with traefik.client(url, TOKEN) as agent:
@@ -241,4 +241,4 @@ def test_the_traefik_recipe_keeps_the_gateway_outside_its_boxes(engine, project,
             with traefik.client(preview) as visitor:
                 eventually(lambda: visitor.get("fruit").text == "fig\n")
 
-    engine.run_in_its_network(use)
+    engine.run_in_netns(use)

@@ -128,8 +128,8 @@ def release(cluster, tmp_path_factory):
             yield installed
 
 
-def test_every_front_door_a_terminal_and_a_preview_work_through_the_ingress(release):
-    anyio.run(release.traefik.use_every_front_door, release.url, release.token("agent"))
+def test_every_api_a_terminal_and_a_preview_work_through_the_ingress(release):
+    anyio.run(release.traefik.check_every_api, release.url, release.token("agent"))
     ok(release.owner.post("/v1/shell/execute", json={"cmd": "echo fig > fruit; httpd -p 127.0.0.1:3000"}))
     preview = ok(release.owner.post("/v1/ports", json={"port": 3000}))["url"]
     assert httpx2.URL(preview).host.endswith(f".p.{NAME}")
@@ -183,7 +183,7 @@ def test_a_pod_deleted_mid_command_is_reported_and_the_box_starts_again_with_its
         )
         assert "its pod was deleted" in refused(running.result(), 409, "box_stopped")
     ok(box.post("/start"))
-    assert box.says("cat begun") == "fig"
+    assert box.output("cat begun") == "fig"
 
 
 def test_a_boxs_processes_and_the_tokens_outlast_a_killed_gateway_and_an_upgrade(release):
@@ -194,13 +194,13 @@ def test_a_boxs_processes_and_the_tokens_outlast_a_killed_gateway_and_an_upgrade
     release.namespace.kubectl("exec", release.POD, "--", "sh", "-c", "kill -9 $(cat /proc/1/task/1/children)")
     release.wait(other_than=before)
     assert release.pod["status"]["containerStatuses"][0]["lastState"]["terminated"]["exitCode"] == 137
-    assert box.says("echo back") == "back"
+    assert box.output("echo back") == "back"
 
     before = release.container_id
     release.upgrade("--set=boxes.max=77")
     release.wait(other_than=before)
     assert "deskbox_max_boxes 77" in release.owner.get("/metrics").text
-    box.says("touch go")
+    box.output("touch go")
     result = box.finish(process)
     assert (result["stdout"]["data"], result["process"]["exit_code"]) == ("begun\nended\n", 7)
 

@@ -56,7 +56,7 @@ def names(server):
     return [name for image in ok(server.owner.get("/v1/images"))["images"] for name in image["names"] or [None]]
 
 
-def noise(size):
+def random_bytes(size):
     return layer(("noise", random.Random(size).randbytes(size)))
 
 
@@ -71,30 +71,30 @@ def test_a_box_pulls_its_image_and_honours_its_variables_user_and_folder(server,
     config = {"Env": ["PATH=/opt/bin:/bin", "A=b=c", "PYTHONHOME=/nowhere"], "User": "app", "WorkingDir": "/srv/app"}
     box = server.create(image=registry.push("app:1", accounts, **config), env={"MORE": "1"})
     assert box.info["workspace"] == "/srv/app"
-    assert box.says("id; pwd; echo $HOME $A $MORE $PATH; greet; touch here ~/there").splitlines() == [
+    assert box.output("id; pwd; echo $HOME $A $MORE $PATH; greet; touch here ~/there").splitlines() == [
         "uid=1000(app) gid=1001(crew) groups=77(extra),1001(crew)",
         "/srv/app",
         "/home/app b=c 1 /mine:/opt/bin:/bin",
         "hello",
     ]
     box.upload("sent", b"x")
-    assert box.says("stat -c %U sent") == "app"
+    assert box.output("stat -c %U sent") == "app"
     refused(box.post("/files/write", path="/root/mine", content=""), 403, "permission_denied")
-    assert server.create(image=box.info["image"], user="1500").says("id -un") == "user1500"
+    assert server.create(image=box.info["image"], user="1500").output("id -un") == "user1500"
 
 
 def test_no_layer_is_fetched_twice_however_pulls_overlap(server, registry):
-    shared, own = noise(3_000_000), [layer(("own", text)) for text in (b"one", b"two")]
+    shared, own = random_bytes(3_000_000), [layer(("own", text)) for text in (b"one", b"two")]
     images = [registry.push(f"overlap:{number}", shared, top) for number, top in enumerate(own)]
     with ThreadPoolExecutor(6) as pool:
         boxes = list(pool.map(lambda image: server.create(image=image), images * 3))
     ok(pull(server, images[0]))
-    assert [box.says("cat /own") for box in boxes] == ["one", "two"] * 3
+    assert [box.output("cat /own") for box in boxes] == ["one", "two"] * 3
     assert [registry.downloads(data) for data in (shared, *own)] == [1, 1, 1]
 
 
-def test_a_pull_tells_its_progress_and_the_command_line_shows_it(server, registry):
-    image = registry.push("progress", noise(30_000_000))
+def test_a_pull_reports_progress_and_the_cli_shows_it(server, registry):
+    image = registry.push("progress", random_bytes(30_000_000))
     events = [
         json.loads(line)
         for line in server.owner.post("/v1/images/pull", json={"name": image}, headers=LINES).iter_lines()
@@ -137,17 +137,17 @@ def stalling(address, after):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_an_interrupted_pull_leaves_no_image_and_can_be_done_again(new_server, registry, number):
     server = new_server().start()
-    registry.push("large", noise(9_000_000))
+    registry.push("large", random_bytes(9_000_000))
     with stalling(registry.address, after=4_000_000) as (address, stalled), ThreadPoolExecutor() as pool:
         pool.submit(server.owner.post, "/v1/boxes", json={"name": "late", "image": f"{address}/large"})
         assert stalled.wait(DEADLINE)
         server.stop(number)
         server.start()
         assert (names(server), list(server.home.glob("images/drafts/*"))) == ([], [])
-        assert server.create(name="late", image=f"{address}/large").says("wc -c < /noise") == "9000000"
+        assert server.create(name="late", image=f"{address}/large").output("wc -c < /noise") == "9000000"
 
 
-def test_a_blob_that_is_not_what_its_digest_says_is_refused(server, registry):
+def test_a_blob_with_the_wrong_digest_is_refused(server, registry):
     data = layer(("honest", b"text"))
     image = registry.push("tampered", data)
     registry.stored(data).write_bytes(oci.packed(data)[:-12] + bytes(12))
@@ -168,8 +168,8 @@ def test_the_image_for_this_processor_is_chosen_and_zstd_is_read(server, registr
     made = oci.Archive(tmp_path / "both.tar")
     ours = made.image(layer(("which", b"ours")), compress=("zstd", zstd.compress))
     image = registry.push_archive("both", made.write(made.choice(made.image(architecture="s390x"), ours)))
-    assert server.create(image=image).says("cat /which") == "ours"
-    assert server.create(image=f"{image}@{ours['digest']}").says("cat /which") == "ours"
+    assert server.create(image=image).output("cat /which") == "ours"
+    assert server.create(image=f"{image}@{ours['digest']}").output("cat /which") == "ours"
 
 
 @pytest.mark.parametrize("kept_by", ["file", "helper"])
@@ -218,14 +218,14 @@ async def test_agents_get_images_from_the_hub_and_smyths_default_is_ubuntu(new_s
 def test_a_box_keeps_its_image_when_the_name_moves_on_and_only_then_can_that_go(server, registry):
     old = server.create(image=registry.push("moving", layer(("version", b"1"))))
     image = registry.push("moving", layer(("version", b"2")))
-    assert server.create(image=image).says("cat /version") == "1"
+    assert server.create(image=image).output("cat /version") == "1"
     ok(pull(server, image))
     new = server.create(image=image)
     assert ok(server.owner.post("/v1/images/prune?all=true"))["images"] == []
     assert new.name in refused(server.owner.delete("/v1/images", params={"name": image}), 409, "in_use")
     ok(old.post("/stop"))
     ok(old.post("/start"))
-    assert (old.says("cat /version"), new.says("cat /version")) == ("1", "2")
+    assert (old.output("cat /version"), new.output("cat /version")) == ("1", "2")
     for box in ok(server.owner.get("/v1/boxes"))["boxes"]:
         ok(server.owner.delete(f"/v1/boxes/{box['id']}"))
     assert "(no name)" in server.cli("image", "prune").stdout
@@ -248,13 +248,13 @@ def test_later_layers_delete_replace_and_link_to_what_is_below(server, tmp_path)
     )
     ok(send(server, oci.archive(tmp_path / "image.tar", below, above), name="layers"))
     box = server.create(image="layers")
-    listing = box.says("cd /; find gone kept tree opaque was-* real r*表 device 2>/dev/null | sort; cat hard; true")
+    listing = box.output("cd /; find gone kept tree opaque was-* real r*表 device 2>/dev/null | sort; cat hard; true")
     assert listing.split("\n") == [
         *("kept", "opaque", "opaque/early", "opaque/late", "opaque/sub", "opaque/sub/new", "real", "real/through"),
         *("résumé 表", "was-file", "was-folder", "both"),
     ]
     assert (
-        box.says("stat -c '%u %g %a' /owned; stat -c %F /alias /was-f*")
+        box.output("stat -c '%u %g %a' /owned; stat -c %F /alias /was-f*")
         == "7 8 2750\nsymbolic link\ndirectory\nregular empty file"
     )
 
@@ -277,7 +277,7 @@ def test_a_hostile_layer_touches_nothing_outside(server, tmp_path):
     for number, entries in enumerate(attempts):
         answer = send(server, oci.archive(tmp_path / "image.tar", layer(*entries)), name=f"hostile:{number}")
         if answer.is_success:
-            assert server.create(image=f"hostile:{number}").says("echo fine", cwd="/") == "fine"
+            assert server.create(image=f"hostile:{number}").output("echo fine", cwd="/") == "fine"
         else:
             refused(answer, 502, "pull_failed")
     assert [(path.name, path.read_text(), path.stat().st_nlink) for path in outside.iterdir()] == [
@@ -303,7 +303,7 @@ def test_each_kind_of_archive_is_imported(server, tmp_path):
     assert "Give it a name" in server.cli("image", "import", roots.busybox()).stderr
     assert server.cli("image", "import", roots.busybox(), "bare").returncode == 0
     assert names(server) == ["bare:latest", "example.com/team/tool:1", "saved:2"]
-    said = [server.create(image=name).says("cat /kind 2>/dev/null || echo root") for name in names(server)]
+    said = [server.create(image=name).output("cat /kind 2>/dev/null || echo root") for name in names(server)]
     assert said == ["root", "oci", "docker"]
     for broken in (
         b"",
@@ -326,8 +326,8 @@ def test_an_image_comes_from_docker_when_asked_and_the_toolbox_unasked(new_serve
         engine.add_image(name, roots.busybox(), f"ENV ORIGIN={name}")
     try:
         assert "from-docker:latest" in server.cli("image", "import", "--docker", "from-docker").stdout
-        assert server.create(image="from-docker").says("echo $ORIGIN") == "from-docker"
-        assert server.create(template="toolbox").says("echo $ORIGIN") == "deskbox-toolbox"
+        assert server.create(image="from-docker").output("echo $ORIGIN") == "from-docker"
+        assert server.create(template="toolbox").output("echo $ORIGIN") == "deskbox-toolbox"
     finally:
         engine.docker("rmi", "from-docker", "deskbox-toolbox")
 
@@ -349,18 +349,18 @@ def test_root_installs_packages_and_adds_users(server, tmp_path):
     box = server.create(
         image="debian", network="none", mounts=[{"source": str(tmp_path / "hello.deb"), "target": "/bin/hello.deb"}]
     )
-    box.says("apt-get install -y /usr/bin/hello.deb && apt-get remove -y ca-certificates && useradd -m ana")
-    assert box.says("su ana -c hello; stat -c %U /var/lib/hello /home/ana") == "hello ana\ngreeter\nana"
+    box.output("apt-get install -y /usr/bin/hello.deb && apt-get remove -y ca-certificates && useradd -m ana")
+    assert box.output("su ana -c hello; stat -c %U /var/lib/hello /home/ana") == "hello ana\ngreeter\nana"
     assert not server.create(image="debian").succeeds("hello || id ana")
     assert os.geteuid() or next(server.home.glob("images/layers/*/root/usr/bin/su")).stat().st_uid != 0
 
 
 def test_the_default_box_takes_the_image_of_the_settings_and_no_files_are_lost_when_that_changes(new_server, registry):
     server = new_server().start()
-    server.default.says("echo before > ~/note")
+    server.default.output("echo before > ~/note")
     server.stop()
     server.env["DESKBOX_IMAGE"] = registry.push("usual", layer(("name", b"usual")))
-    assert server.start().default.says("cat /name") == server.create().says("cat /name") == "usual"
+    assert server.start().default.output("cat /name") == server.create().output("cat /name") == "usual"
     (old,) = (box["name"] for box in ok(server.owner.get("/v1/boxes"))["boxes"] if box["name"].startswith("default-"))
     assert old in server.log
     server.cli("start", old)

@@ -114,20 +114,24 @@ spaced
 
 
 @pytest.fixture(scope="module")
-def stocked(tmp_path_factory):
+def server_with_images(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inspect")
     server = Server(folder, env={"DOCKER_HOST": f"unix://{folder}/no-engine"}).start()
-    yield runtimes.stock(server, "debian:test")
+    yield runtimes.load_images(server, "debian:test")
     server.close()
     assert "Traceback" not in server.log, server.log
 
 
 @pytest.fixture
-async def server(stocked):
-    with mock.patch.dict(os.environ, stocked.env | {"DESKBOX_URL": stocked.url, "DESKBOX_TOKEN": stocked.owner_token}):
-        yield stocked
+async def server(server_with_images):
+    with mock.patch.dict(
+        os.environ,
+        server_with_images.env
+        | {"DESKBOX_URL": server_with_images.url, "DESKBOX_TOKEN": server_with_images.owner_token},
+    ):
+        yield server_with_images
         await Provider.task_cleanup("shutdown", None, True)
-    assert boxes_of(stocked) == []
+    assert boxes_of(server_with_images) == []
 
 
 def boxes_of(server):
@@ -146,7 +150,7 @@ async def sandbox_for(config, **metadata):
     return sandbox
 
 
-async def says(sandbox, script):
+async def output_of(sandbox, script):
     result = await sandbox.exec(["sh", "-c", script])
     assert result.success, result
     return result.stdout
@@ -171,7 +175,7 @@ async def test_it_passes_every_one_of_inspects_own_checks(server, tmp_path):
     shutil.copy(shutil.which("busybox"), tmp_path / "ps")
     dockerfile = "FROM debian:test\nCOPY ps /usr/bin\nRUN useradd -m worker\nUSER worker\nWORKDIR /home/worker"
     config, outcomes, turns = write(tmp_path, {"Dockerfile": dockerfile}), {}, anyio.Semaphore(8)
-    assert "ps aux" in await says(await sandbox_for(config), "ps aux; :")
+    assert "ps aux" in await output_of(await sandbox_for(config), "ps aux; :")
 
     async def check(name):
         async with turns:
@@ -188,7 +192,7 @@ async def test_it_passes_every_one_of_inspects_own_checks(server, tmp_path):
     assert {name: outcome for name, outcome in outcomes.items() if outcome != "passed"} == {}
 
 
-async def test_what_a_model_does_wrong_is_told_in_inspects_terms(server):
+async def test_a_models_mistakes_raise_inspects_errors(server):
     sandbox = await sandbox_for("busybox:test")
     assert (sandbox.box.info.image, sandbox.box.info.network) == ("busybox:test", "none")
     missing = await sandbox.exec(["no-such-program"])
@@ -196,7 +200,7 @@ async def test_what_a_model_does_wrong_is_told_in_inspects_terms(server):
     with pytest.raises(ValueError, match="embedded null byte"):
         await sandbox.exec(["echo", "a\0b"])
     with override_max_exec_output_size(7):
-        assert await says(sandbox, "seq 1000") == "9\n1000\n"
+        assert await output_of(sandbox, "seq 1000") == "9\n1000\n"
     with pytest.raises(SandboxTimeoutError) as late:
         await sandbox.exec(["sh", "-c", "echo so far; sleep 60"], timeout=1)
     assert (late.value.reason, late.value.truncated_output) == ("command", "so far\n")
@@ -208,7 +212,7 @@ async def test_what_a_model_does_wrong_is_told_in_inspects_terms(server):
         await sandbox.exec(["true"])
 
 
-async def test_the_tasks_user_cannot_read_what_root_keeps(server, tmp_path, caplog):
+async def test_the_tasks_user_cannot_read_roots_files(server, tmp_path, caplog):
     dockerfile = (
         "FROM debian:test\nRUN useradd -m worker && umask 077 && echo 42 | tee /answer /etc/sudoers\nUSER worker"
     )
@@ -217,7 +221,8 @@ async def test_the_tasks_user_cannot_read_what_root_keeps(server, tmp_path, capl
     assert "worker, has no sudo" in caplog.text
     sandbox = await sandbox_for(config)
     assert (
-        await says(sandbox, "touch mine; pwd; id -un; cat /answer || sudo cat /answer || :") == "/workspace\nworker\n"
+        await output_of(sandbox, "touch mine; pwd; id -un; cat /answer || sudo cat /answer || :")
+        == "/workspace\nworker\n"
     )
     with pytest.raises(PermissionError):
         await sandbox.read_file("/answer")
@@ -248,7 +253,7 @@ async def test_a_compose_file_shapes_the_box(server, tmp_path):
     path = write(tmp_path, {"compose.yaml": compose, ".env": '\ufeffFROM_FILE="fig"\r\n'})
     ((name, sandbox),) = (await Provider.sample_init("test", path, {"tag": "test"})).items()
     script = 'until [ -s /tmp/started ]; do sleep 0.01; done; cat /tmp/started; echo "$B $C ${ABSENT-unset}"; id -u'
-    assert (name, await says(sandbox, script)) == ("web", "/made/up fig-x\ntrue 5 unset\n1000\n")
+    assert (name, await output_of(sandbox, script)) == ("web", "/made/up fig-x\ntrue 5 unset\n1000\n")
     limits = sandbox.box.info.limits
     assert (limits["memory_mb"], limits["cpus"], limits["processes"], sandbox.box.info.network) == (
         512,
@@ -260,10 +265,10 @@ async def test_a_compose_file_shapes_the_box(server, tmp_path):
     service = ComposeService(image="busybox:test", command="tail -f /dev/null", environment=["D=d=1"])
     sandbox = await sandbox_for(ComposeConfig(services={"default": service}))
     assert await sandbox.box.processes.list() == []
-    assert (await says(sandbox, "echo $D"), sandbox.box.info.network) == ("d=1\n", "none")
+    assert (await output_of(sandbox, "echo $D"), sandbox.box.info.network) == ("d=1\n", "none")
 
 
-async def test_what_it_cannot_honour_is_refused_by_name_before_any_sample(server, tmp_path):
+async def test_unsupported_config_is_refused_by_name_before_any_sample(server, tmp_path):
     def service(more):
         return "compose.yaml", f"services: {{default: {{image: 'busybox:test', {more}}}}}"
 
@@ -299,7 +304,7 @@ async def test_what_it_cannot_honour_is_refused_by_name_before_any_sample(server
 
 
 @pytest.mark.parametrize("builder", ["itself", "an engine"])
-async def test_a_dockerfile_gives_the_same_box_whoever_builds_it(server, tmp_path, request, builder):
+async def test_a_dockerfile_gives_the_same_box_with_either_builder(server, tmp_path, request, builder):
     compose = "services: {default: {build: {args: {TAG: test, COLOUR: teal}}, environment: [MINE=yes]}}"
     files = {"tool": "#!/bin/sh\necho a tool", "with space.txt": "spaced\n", "a.md": "", "b.md": ""}
     files |= {"data/deep/kept": "", "data/deep/cache/x": "", ".dockerignore": "b.md\n# note\n**/cache"}
@@ -317,7 +322,7 @@ async def test_a_dockerfile_gives_the_same_box_whoever_builds_it(server, tmp_pat
         return await sandbox_for(config)
 
     sandbox = await built()
-    assert await says(sandbox, SURVEY) == SURVEYED
+    assert await output_of(sandbox, SURVEY) == SURVEYED
     assert bool(sandbox.box.info.snapshot) == (builder == "itself")
     again = await built()
     assert (again.box.info.snapshot, again.box.info.image_id) == (sandbox.box.info.snapshot, sandbox.box.info.image_id)
@@ -326,7 +331,7 @@ async def test_a_dockerfile_gives_the_same_box_whoever_builds_it(server, tmp_pat
         assert await (await built()).read_file("renamed") == "changed"
 
 
-async def test_a_real_eval_scores_its_samples_and_cleanup_takes_what_was_kept(server, tmp_path):
+async def test_a_real_eval_scores_its_samples_and_cleanup_deletes_leftover_boxes(server, tmp_path):
     compose = """
         services:
           default: {image: "debian:test", working_dir: /task, environment: ["WHO=${SAMPLE_METADATA_WHO}"]}

@@ -20,8 +20,8 @@ from deskbox.runtimes.kubernetes.keys import Keys
 from ..support import oci
 from ..support.beds import DEADLINE, eventually
 from ..support.engines import KIT_IMAGE
-from ..support.kubernetes.detour import Detour
-from ..support.kubernetes.gateway import SETTINGS, least_rules, pod_of, staying
+from ..support.kubernetes.api_proxy import ApiProxy
+from ..support.kubernetes.gateway import SETTINGS, live_objects, minimal_rbac_rules, pod_of
 from ..support.server import Box, Server, ok, refused
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
@@ -38,29 +38,29 @@ print(json.dumps({"apiVersion": "client.authentication.k8s.io/v1", "kind": "Exec
 @pytest.fixture(scope="module")
 def site(cluster, tmp_path_factory):
     folder, baseline = tmp_path_factory.mktemp("kubernetes"), {"pod-security.kubernetes.io/enforce": "baseline"}
-    cluster.stock(KIT_IMAGE)
-    with cluster.namespace(enforced=True, labels=baseline) as namespace, Detour(cluster) as detour:
-        (token := folder / "token").write_text(namespace.account("first", least_rules()))
+    cluster.load_images(KIT_IMAGE)
+    with cluster.namespace(enforced=True, labels=baseline) as namespace, ApiProxy(cluster) as api_proxy:
+        (token := folder / "token").write_text(namespace.account("first", minimal_rbac_rules()))
         plug_in = {"command": sys.executable, "args": ["-Sc", PLUG_IN, str(token)]}
         user = {"exec": plug_in | {"apiVersion": "client.authentication.k8s.io/v1"}}
-        env = {"KUBECONFIG": str(namespace.write_kubeconfig(folder / "kubeconfig", user, detour.url))}
+        env = {"KUBECONFIG": str(namespace.write_kubeconfig(folder / "kubeconfig", user, api_proxy.url))}
         env |= {"DESKBOX_KUBE_WARM_POOL": "ready=1", "DESKBOX_AGENT_IMAGES": "127.0.0.1:*/shared/*"}
         server = Server(folder, env=SETTINGS | env).start()
-        yield SimpleNamespace(server=server, namespace=namespace, api=namespace.api, detour=detour, token=token)
+        yield SimpleNamespace(server=server, namespace=namespace, api=namespace.api, api_proxy=api_proxy, token=token)
         server.stop()
         assert "Traceback" not in server.log, server.log
-        left = [staying(namespace, kind, "deskbox.home") for kind in ("pods", "networkpolicies", "configmaps")]
+        left = [live_objects(namespace, kind, "deskbox.home") for kind in ("pods", "networkpolicies", "configmaps")]
         assert not [name for found in left for name in found if name.startswith("deskbox-")]
         server.close()
 
 
-def at_once(*jobs):
+def concurrently(*jobs):
     with ThreadPoolExecutor(len(jobs)) as threads:
         return list(threads.map(lambda job: job(), jobs))
 
 
 def create_all(server, *specs):
-    return at_once(*(lambda spec=spec: server.create(**spec) for spec in specs))
+    return concurrently(*(lambda spec=spec: server.create(**spec) for spec in specs))
 
 
 def refusal(client, status, code, **spec):
@@ -97,13 +97,14 @@ def test_a_box_is_as_its_image_and_options_say_and_keeps_its_workspace_and_home(
     box = site.server.create(template="trainer", runtime_options=options, limits={"cpus": 1, "memory_mb": 200})
 
     assert (
-        box.says('echo $(id -un) $PWD $HOME "$PRICE" $(cat short ~/.settings)') == "ana /app /home/ana $(HOME) codehers"
+        box.output('echo $(id -un) $PWD $HOME "$PRICE" $(cat short ~/.settings)')
+        == "ana /app /home/ana $(HOME) codehers"
     )
-    assert box.says("stat -c '%u %a' . given /root") == "7001 755\n7001 640\n0 755"
-    assert "KUBERNETES" not in box.says("env")
+    assert box.output("stat -c '%u %a' . given /root") == "7001 755\n7001 640\n0 755"
+    assert "KUBERNETES" not in box.output("env")
     assert not box.succeeds("test -e /var/run/secrets -o -e /run/secrets")
     assert not box.succeeds(f"cat {locations.TLS_DIR}/{locations.GUEST_KEY_FILE}")
-    assert box.says("/.deskbox/sudo id -u; grep -E 'NoNewPrivs|Seccomp:' /proc/1/status | cut -f2") == "0\n1\n2"
+    assert box.output("/.deskbox/sudo id -u; grep -E 'NoNewPrivs|Seccomp:' /proc/1/status | cut -f2") == "0\n1\n2"
     assert ok(box.get("/ports"))["ports"] == []
     spec = pod_of(site.namespace, box)["spec"]
     assert (spec["runtimeClassName"], spec["enableServiceLinks"]) == (f"class-{unique}", False)
@@ -112,14 +113,14 @@ def test_a_box_is_as_its_image_and_options_say_and_keeps_its_workspace_and_home(
         "limits": {"cpu": "1", "memory": "200Mi", device: "1"},
         "requests": {"cpu": "10m", "memory": "16Mi", device: "1"},
     }
-    assert any("/exec?" in line for line in site.detour.requests), "a port cannot be forwarded into gVisor"
+    assert any("/exec?" in line for line in site.api_proxy.requests), "a port cannot be forwarded into gVisor"
 
-    box.says("rm given short; echo work > made; echo home > ~/made; touch /tmp/made")
+    box.output("rm given short; echo work > made; echo home > ~/made; touch /tmp/made")
     ok(box.post("/stop"))
     ok(box.post("/start"))
-    assert box.says("cat * ~/made; ls /tmp/made 2>/dev/null; true") == "work\nhome"
+    assert box.output("cat * ~/made; ls /tmp/made 2>/dev/null; true") == "work\nhome"
     ok(box.request("DELETE"))
-    assert not staying(site.namespace, CLAIMS, f"deskbox.box={box.id}")
+    assert not live_objects(site.namespace, CLAIMS, f"deskbox.box={box.id}")
     cluster.api.patch("nodes/node/status", status={"capacity": {device: None}, "allocatable": {device: None}})
     cluster.api.delete(f"runtimeclasses/class-{unique}")
 
@@ -157,20 +158,20 @@ def test_a_guest_answers_to_its_own_key_alone_and_a_box_gets_out_only_by_our_egr
     with cluster.forward(neighbour, 80) as port, socket.create_connection(("127.0.0.1", port), DEADLINE) as control:
         assert control.recv(10) == b"hello\n"
     straight = f"nc -w 1 {neighbour} 80 < /dev/null; true"
-    assert at_once(lambda: closed.says(straight), lambda: open_.says(straight)) == ["", ""]
-    assert open_.says(f"wget -Y off -qO- http://127.0.0.1:{website}") == "outside"
+    assert concurrently(lambda: closed.output(straight), lambda: open_.output(straight)) == ["", ""]
+    assert open_.output(f"wget -Y off -qO- http://127.0.0.1:{website}") == "outside"
     assert "403" in open_.run(f"wget -qO- http://{neighbour}")["stderr"]
     assert not closed.succeeds("env | grep -i proxy")
     ok(closed.request("PUT", "/network", json={"mode": "allowlist"}))
     eventually(lambda: "403" in closed.run("wget -qO- http://nowhere.test")["stderr"])
-    at_once(*(lambda box=box: ok(box.request("DELETE")) for box in (closed, open_)))
+    concurrently(*(lambda box=box: ok(box.request("DELETE")) for box in (closed, open_)))
     site.api.delete("pods/neighbour")
 
 
 def test_a_box_that_cannot_start_says_why_and_leaves_nothing(site, tmp_path):
-    owner, before = site.server.owner, [staying(site.namespace, kind) for kind in ("pods", CLAIMS)]
+    owner, before = site.server.owner, [live_objects(site.namespace, kind) for kind in ("pods", CLAIMS)]
     ok(owner.put("/v1/templates/installs", json={"setup": ["true"]}))
-    said = at_once(
+    said = concurrently(
         lambda: refusal(owner, 503, "unschedulable", runtime_options={"node_selector": {"pool": "none"}}),
         lambda: refusal(owner, 503, "unschedulable", runtime_options={"resources": {"example.com/none": 1}}),
         lambda: refusal(owner, 502, "pull_failed", image="127.0.0.1:1/absent:1"),
@@ -193,10 +194,10 @@ def test_a_box_that_cannot_start_says_why_and_leaves_nothing(site, tmp_path):
     answer = owner.post("/v1/boxes", json={})
     site.api.delete("resourcequotas/small")
     assert "limits.memory=2Gi" in refused(answer, 429, "quota_exceeded")
-    assert [staying(site.namespace, kind).keys() for kind in ("pods", CLAIMS)] == [each.keys() for each in before]
+    assert [live_objects(site.namespace, kind).keys() for kind in ("pods", CLAIMS)] == [each.keys() for each in before]
 
 
-def test_a_command_whose_pod_is_deleted_evicted_or_out_of_memory_is_told_so(site):
+def test_a_command_reports_that_its_pod_was_deleted_evicted_or_out_of_memory(site):
     deleted, evicted, starved = create_all(site.server, {}, {}, {"limits": {"memory_mb": 64}})
 
     def interrupted(box, interrupt):
@@ -205,11 +206,13 @@ def test_a_command_whose_pod_is_deleted_evicted_or_out_of_memory_is_told_so(site
             interrupt(pod_of(site.namespace, box)["metadata"]["name"])
 
         script = "trap 'touch saved; exit' TERM; touch began; sleep 600 & wait"
-        return at_once(lambda: refused(box.post("/shell/execute", cmd=script), 409, "box_stopped"), once_it_runs)[0]
+        return concurrently(lambda: refused(box.post("/shell/execute", cmd=script), 409, "box_stopped"), once_it_runs)[
+            0
+        ]
 
     # The kernel takes the largest process, as it would take all of them under cgroups v2.
     hunger = "echo 1000 > /proc/1/oom_score_adj; head -c 200000000 /dev/zero > /dev/shm/large; sleep 600"
-    said = at_once(
+    said = concurrently(
         lambda: interrupted(deleted, lambda name: site.api.delete(f"pods/{name}")),
         lambda: interrupted(evicted, lambda name: site.api.create(f"pods/{name}/eviction", name, **EVICTION)),
         lambda: starved.post("/shell/execute", cmd=hunger),
@@ -219,28 +222,28 @@ def test_a_command_whose_pod_is_deleted_evicted_or_out_of_memory_is_told_so(site
     assert said[2].status_code in (409, 502)
     assert "ran out of memory" in eventually(lambda: ok(starved.get())["stop_reason"])
 
-    site.api.delete(f"{CLAIMS}/{next(iter(staying(site.namespace, CLAIMS, f'deskbox.box={deleted.id}')))}")
+    site.api.delete(f"{CLAIMS}/{next(iter(live_objects(site.namespace, CLAIMS, f'deskbox.box={deleted.id}')))}")
     assert "held the files" in refused(deleted.post("/start"), 410, "box_lost")
     ok(evicted.post("/start"))
     assert evicted.succeeds("test -e began")
-    at_once(*(lambda box=box: ok(box.request("DELETE")) for box in (deleted, evicted, starved)))
+    concurrently(*(lambda box=box: ok(box.request("DELETE")) for box in (deleted, evicted, starved)))
 
 
 def test_boxes_outlive_the_api_server_the_watch_the_token_and_the_gateway_and_orphans_do_not(site):
-    server, api, detour = site.server, site.api, site.detour
+    server, api, api_proxy = site.server, site.api, site.api_proxy
     kept, lost = create_all(server, {}, {})
     process = kept.start("echo one; until test -e go; do sleep 0.1; done; echo two")
     gone = pod_of(site.namespace, lost)["metadata"]
     first_token = site.token.read_text()
-    site.token.write_text(site.namespace.account("second", least_rules()))
-    with detour.outage(first_token):
+    site.token.write_text(site.namespace.account("second", minimal_rbac_rules()))
+    with api_proxy.outage(first_token):
         api.delete(f"pods/{gone['name']}", gracePeriodSeconds=1)
         assert "Cannot reach Kubernetes" in refused(kept.post("/stop"), 503, "runtime_unavailable")
         eventually(lambda: not api.get(f"pods/{gone['name']}"))
         assert (kept.state, lost.state) == ("running", "running")
     assert eventually(lambda: ok(lost.get())["stop_reason"]) == "its pod was deleted"
-    assert detour.refusals > 0
-    assert kept.says("echo still") == "still"
+    assert api_proxy.refusals > 0
+    assert kept.output("echo still") == "still"
 
     server.stop(signal.SIGKILL)
     ours = {name: value for name, value in gone["labels"].items() if name != "deskbox.box"}
@@ -251,23 +254,23 @@ def test_boxes_outlive_the_api_server_the_watch_the_token_and_the_gateway_and_or
         site.namespace.start_pod(name, labels=labels[name], spec={"nodeSelector": {"pool": "none"}})
         api.create(CLAIMS, name, labels[name], spec=size)
     server.start()
-    assert labels.keys() & staying(site.namespace, "pods") == {"foreign", "newer"}
-    assert labels.keys() & staying(site.namespace, CLAIMS) == {"foreign", "newer", "unknown"}
+    assert labels.keys() & live_objects(site.namespace, "pods") == {"foreign", "newer"}
+    assert labels.keys() & live_objects(site.namespace, CLAIMS) == {"foreign", "newer", "unknown"}
     assert "The claim unknown has the files" in server.log
-    assert staying(site.namespace, CLAIMS, f"deskbox.box={lost.id}")
-    kept.says("touch go")
+    assert live_objects(site.namespace, CLAIMS, f"deskbox.box={lost.id}")
+    kept.output("touch go")
     assert kept.finish(process)["stdout"]["data"] == "one\ntwo\n"
     for name in labels:
         api.delete(f"pods/{name}")
         api.delete(f"{CLAIMS}/{name}")
-    at_once(*(lambda box=box: ok(box.request("DELETE")) for box in (kept, lost)))
+    concurrently(*(lambda box=box: ok(box.request("DELETE")) for box in (kept, lost)))
 
 
 def test_a_warm_pod_is_used_once_replaced_and_dropped_when_its_template_changes(site):
     owner = site.server.owner
 
     def warm(but=()):
-        found = staying(site.namespace, "pods", "deskbox.role=box,!deskbox.box")
+        found = live_objects(site.namespace, "pods", "deskbox.role=box,!deskbox.box")
         return next((name for name in found if name not in but), None)
 
     ok(owner.put("/v1/templates/ready", json={"limits": {"memory_mb": 100}}))
@@ -275,9 +278,9 @@ def test_a_warm_pod_is_used_once_replaced_and_dropped_when_its_template_changes(
     site.namespace.ready_pod(first)
     site.api.delete("networkpolicies")
     box = site.server.create(template="ready", env={"COLOUR": "teal"})
-    assert box.says("echo $COLOUR") == "teal"
-    assert staying(site.namespace, "networkpolicies", "deskbox.role=policy")
-    assert eventually(lambda: list(staying(site.namespace, CLAIMS, f"deskbox.box={box.id}"))) == [first]
+    assert box.output("echo $COLOUR") == "teal"
+    assert live_objects(site.namespace, "networkpolicies", "deskbox.role=policy")
+    assert eventually(lambda: list(live_objects(site.namespace, CLAIMS, f"deskbox.box={box.id}"))) == [first]
 
     second = eventually(lambda: warm(but=[first]))
     ok(owner.put("/v1/templates/ready", json={"limits": {"memory_mb": 120}}))
@@ -286,7 +289,7 @@ def test_a_warm_pod_is_used_once_replaced_and_dropped_when_its_template_changes(
     ok(owner.delete("/v1/templates/ready"))
     ok(box.request("DELETE"))
     eventually(
-        lambda: not any({first, second, third} & staying(site.namespace, kind).keys() for kind in ("pods", CLAIMS))
+        lambda: not any({first, second, third} & live_objects(site.namespace, kind).keys() for kind in ("pods", CLAIMS))
     )
 
 
@@ -299,7 +302,7 @@ def test_pull_secrets_give_an_agent_only_the_images_that_it_is_allowed(site, clu
         site.api.create("secrets", "login", type="kubernetes.io/dockerconfigjson", data=login)
         ok(server.owner.put("/v1/templates/inside", json={"runtime_options": {"pull_secrets": ["login"]}}))
         on_the_node = cluster.add_image(f"private:{secrets.token_hex(4)}")
-        said = at_once(
+        said = concurrently(
             lambda: refusal(server.agent, 403, "forbidden", template="inside", image=image.replace("shared", "own")),
             # The node cannot reach Docker Hub, so it would run this only from its own copy.
             lambda: refusal(server.agent, 502, "pull_failed", template="inside", image=on_the_node),

@@ -9,7 +9,7 @@ import deskbox
 
 from ..support.e2b import point_at
 from ..support.engines import KIT_IMAGE
-from ..support.kubernetes.gateway import UNCHECKED
+from ..support.kubernetes.gateway import OPEN_NETWORK_SETTINGS
 from ..support.server import Server
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
@@ -17,9 +17,9 @@ pytestmark = pytest.mark.xdist_group("kubernetes")
 
 @pytest.fixture(scope="module")
 def server(cluster, tmp_path_factory):
-    cluster.stock(KIT_IMAGE, "debian:test")
+    cluster.load_images(KIT_IMAGE, "debian:test")
     with cluster.namespace() as namespace:
-        env = UNCHECKED | namespace.env | {"DESKBOX_IMAGE": "debian:test"}
+        env = OPEN_NETWORK_SETTINGS | namespace.env | {"DESKBOX_IMAGE": "debian:test"}
         with contextlib.closing(Server(tmp_path_factory.mktemp("sdks"), env=env).start()) as server:
             yield server
 

@@ -10,7 +10,7 @@ import pytest
 from ..support.beds import eventually
 from ..support.engines import KIT_IMAGE
 from ..support.kubernetes import policies
-from ..support.kubernetes.gateway import SETTINGS, UNCHECKED, least_rules, pod_of, staying
+from ..support.kubernetes.gateway import OPEN_NETWORK_SETTINGS, SETTINGS, live_objects, minimal_rbac_rules, pod_of
 from ..support.server import DESKBOX, ok, refused
 
 in_the_cluster = pytest.mark.xdist_group("kubernetes")
@@ -18,7 +18,7 @@ in_the_cluster = pytest.mark.xdist_group("kubernetes")
 
 @in_the_cluster
 def test_no_box_starts_unless_the_policy_is_seen_to_hold(cluster, namespace, new_server):
-    cluster.stock(KIT_IMAGE)
+    cluster.load_images(KIT_IMAGE)
     unenforced = new_server(env=SETTINGS | namespace.env).start()
     with cluster.namespace(enforced=True) as enforced:
         unproven = new_server(env=SETTINGS | enforced.env | {"DESKBOX_KIT_IMAGE": "busybox:test"}).start()
@@ -33,25 +33,25 @@ def test_no_box_starts_unless_the_policy_is_seen_to_hold(cluster, namespace, new
 
 @in_the_cluster
 def test_pods_are_reached_straight_and_any_tcp_is_carried_when_redirected(cluster, namespace, new_server, tmp_path):
-    cluster.stock(KIT_IMAGE)
+    cluster.load_images(KIT_IMAGE)
     cluster.api.patch(f"namespaces/{namespace.name}", metadata={"labels": {policies.ENFORCED: "enforced"}})
-    user = {"token": namespace.account("inside", least_rules(without=("pods/portforward", "pods/exec")))}
+    user = {"token": namespace.account("inside", minimal_rbac_rules(without=("pods/portforward", "pods/exec")))}
     env = {"KUBECONFIG": str(namespace.write_kubeconfig(tmp_path / "config", user, "https://127.0.0.1:6443"))}
     env |= {"DESKBOX_KUBE_CONNECTION": "direct", "DESKBOX_KUBE_REDIRECT": "true"}
     with cluster.namespace() as elsewhere:
         elsewhere.start_pod("database", "while :; do echo hello | nc -lp 5432; done")
-        server = new_server(env=UNCHECKED | env, prefix=cluster.in_its_network).start()
+        server = new_server(env=OPEN_NETWORK_SETTINGS | env, prefix=cluster.nsenter_prefix).start()
         box, address = server.create(), elsewhere.ready_pod("database")["status"]["podIP"]
-        assert box.says(f"nc {address} 5432; env | grep -i proxy; true") == ""
+        assert box.output(f"nc {address} 5432; env | grep -i proxy; true") == ""
         ok(box.post("/network/allow", rule=f"{address}:5432"))
-        assert box.says(f"sleep 1 | nc {address} 5432") == "hello"
+        assert box.output(f"sleep 1 | nc {address} 5432") == "hello"
 
     cluster.api.patch(
         f"namespaces/{namespace.name}", metadata={"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
     )
     assert "level `baseline`" in refused(server.owner.post("/v1/boxes", json={}), 503, "runtime_unavailable")
     server.stop()
-    assert not staying(namespace, "pods")
+    assert not live_objects(namespace, "pods")
 
 
 @in_the_cluster
@@ -60,7 +60,7 @@ def test_doctor_names_the_missing_rights_and_a_cluster_that_is_not_there(namespa
         env = SETTINGS | {"DESKBOX_HOME": str(tmp_path / "home"), "KUBECONFIG": str(kubeconfig)}
         return subprocess.Popen([*DESKBOX, "doctor", "--json"], env=env, stdout=subprocess.PIPE)
 
-    user = {"token": namespace.account("short", least_rules(without=("pods/portforward", "secrets")))}
+    user = {"token": namespace.account("short", minimal_rbac_rules(without=("pods/portforward", "secrets")))}
     short, absent = findings(namespace.write_kubeconfig(tmp_path / "config", user)), findings(tmp_path / "none")
     found = {each["subject"]: each for each in json.loads(short.communicate()[0])["findings"]}
     assert (found["cluster"]["status"], short.returncode) == ("ok", 1)
@@ -77,10 +77,10 @@ def test_another_runtime_refuses_runtime_options(server):
 @in_the_cluster
 def test_no_second_pod_gets_a_claim_while_the_node_of_the_first_is_silent(cluster, namespace, new_server):
     impatient = "import deskbox.runtimes.kubernetes.guest_pod as p, deskbox.cli.main as m; p._END_TIMEOUT = 3; m.main()"
-    cluster.stock(KIT_IMAGE)
-    server = new_server(env=UNCHECKED | namespace.env, program=[sys.executable, "-c", impatient]).start()
+    cluster.load_images(KIT_IMAGE)
+    server = new_server(env=OPEN_NETWORK_SETTINGS | namespace.env, program=[sys.executable, "-c", impatient]).start()
     box = server.create(volumes=[{"name": "shared", "target": "/shared"}])
-    box.says("echo kept > note")
+    box.output("echo kept > note")
     pod = pod_of(namespace, box)
     (beside,) = pod["spec"]["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
     assert beside["labelSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
@@ -93,4 +93,4 @@ def test_no_second_pod_gets_a_claim_while_the_node_of_the_first_is_silent(cluste
         kubelet.resume()
     eventually(lambda: not namespace.api.get(f"pods/{pod['metadata']['name']}"))
     ok(box.post("/start"))
-    assert box.says("cat note") == "kept"
+    assert box.output("cat note") == "kept"

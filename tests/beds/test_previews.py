@@ -12,6 +12,6 @@ pytestmark = pytest.mark.anyio
 def test_ports_are_found_and_opened_in_any_image(image_server, user):
     box = image_server.create(host_ports=[5432], user=user)
     assert ok(box.get("/ports")) == {"ports": []}
-    box.says("echo hello > index.html; httpd -p 127.0.0.1:8000; httpd -p 127.0.0.9:8001")
+    box.output("echo hello > index.html; httpd -p 127.0.0.1:8000; httpd -p 127.0.0.9:8001")
     assert ok(box.get("/ports")) == {"ports": [{"port": 8000, "process": "httpd"}]}
     assert get(link(box, 8000)).text == "hello\n"

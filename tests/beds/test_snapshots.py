@@ -20,45 +20,48 @@ def box(server):
 
 
 def test_a_rollback_brings_back_every_detail_and_can_be_undone(box):
-    box.says(
+    box.output(
         "echo one > file; ln file twin; ln -s nowhere link; mkfifo pipe; mkdir -m 1750 shut;"
         "echo x > shut/$'odd\\nname';"
         "echo s > tool; chown 12:34 tool shut; chown -h 56 link; chmod 4751 tool; touch -d @1000000000 file;"
         "rm /etc/issue; rm -r /etc/apt; mkdir /etc/apt; touch /etc/apt/only"
     )
     look = f"{LISTING} stat -c '%h %Y' file; test file -ef twin; ls /etc/apt; test ! -e /etc/issue"
-    before, sleeper = box.says(look), box.start("echo up; exec sleep 600")
+    before, sleeper = box.output(look), box.start("echo up; exec sleep 600")
     made = ok(box.post("/snapshots", name="good"))
     assert (made["reason"], made["left_out"]) == ("asked", ["memory and running processes"])
     assert ok(box.get(f"/processes/{sleeper['id']}"))["exit_code"] is None
 
-    box.says("rm -r ./* /etc/apt; echo later > later; touch /etc/issue")
+    box.output("rm -r ./* /etc/apt; echo later > later; touch /etc/issue")
     done = roll_back(box, "good")
-    assert (done["snapshot"], box.says(look), sleeper["id"] in str(box.processes())) == (made["id"], before, False)
+    assert (done["snapshot"], box.output(look), sleeper["id"] in str(box.processes())) == (made["id"], before, False)
     roll_back(box, done["previous"])
-    assert box.says("cat *; ls /etc/issue; test ! -e /etc/apt") == "later\n/etc/issue"
+    assert box.output("cat *; ls /etc/issue; test ! -e /etc/apt") == "later\n/etc/issue"
 
 
 def test_forks_are_apart_and_outlive_their_snapshot_and_their_source(server):
     box = server.create(image="debian:test", env={"FRUIT": "fig"}, network="none", labels={"run": "7"})
-    box.says("echo shared > note")
+    box.output("echo shared > note")
     snapshot = take(box)
-    box.says("echo newer > note")
+    box.output("echo newer > note")
     (now,), (one, two) = fork(box), fork(box, count=2, snapshot=snapshot)
     ok(server.owner.delete(f"/v1/snapshots/{snapshot}"))
     ok(box.request("DELETE"))
     assert ok(server.owner.get("/v1/snapshots?all=true"))["snapshots"] == []
-    one.says("echo mine >> note; gzip note")
+    one.output("echo mine >> note; gzip note")
     for action in ("/stop", "/start"):
         ok(two.post(action))
-    assert (two.says("cat note; echo $FRUIT $(hostname)"), now.says("cat note")) == (f"shared\nfig {two.name}", "newer")
+    assert (two.output("cat note; echo $FRUIT $(hostname)"), now.output("cat note")) == (
+        f"shared\nfig {two.name}",
+        "newer",
+    )
     assert (two.info["network"], two.info["labels"]) == ("none", {"run": "7"})
     assert changes(one) == {"/workspace/note": "deleted", "/workspace/note.gz": "added"}
 
 
 def test_a_diff_names_what_changed_and_its_patch_applies(box, tmp_path):
     assert changes(box) == {}
-    box.says(
+    box.output(
         r"seq 50 > list; printf 'a\r\nb' > 'no end'; echo gone > old; printf '\0a' > binary; echo abc > sly; touch same"
     )
     snapshot = take(box)
@@ -66,7 +69,7 @@ def test_a_diff_names_what_changed_and_its_patch_applies(box, tmp_path):
     copy.mkdir()
     for name in ("list", "no end", "old", "sly"):
         (copy / name).write_bytes(box.download(name))
-    box.says(
+    box.output(
         r"sed -i 's/^7$/seven/; /^40$/d' list; printf 'c' >> 'no end'; rm old; printf '\0b' > binary; touch same;"
         "cp -p sly /tmp/times; echo xyz > sly; touch -r /tmp/times sly; rm /tmp/times;"
         "mkdir new; echo ñ > new/é; chmod 600 /etc/issue; rm -r /etc/skel"
@@ -92,11 +95,11 @@ def test_a_diff_names_what_changed_and_its_patch_applies(box, tmp_path):
 
 def test_a_snapshot_is_a_template_and_travels_as_a_file(server, tmp_path):
     box = server.create()
-    box.says("echo kept > file; ln file twin; chown 12:34 file; chmod 640 file; ln -s file link; rm /bin/vi")
+    box.output("echo kept > file; ln file twin; chown 12:34 file; chmod 640 file; ln -s file link; rm /bin/vi")
     look = "stat -c '%u:%g %a %h' file; cat link; test file -ef twin && test ! -e /bin/vi"
-    before, snapshot = box.says(look), server.cli("snapshot", "take", box.name).stdout.strip()
+    before, snapshot = box.output(look), server.cli("snapshot", "take", box.name).stdout.strip()
     assert server.cli("snapshot", "template", snapshot, "golden").returncode == 0
-    assert Box(server, ok(server.agent.post("/v1/boxes", json={"template": "golden"}))).says(look) == before
+    assert Box(server, ok(server.agent.post("/v1/boxes", json={"template": "golden"}))).output(look) == before
     refused(server.owner.delete(f"/v1/snapshots/{snapshot}"), 409, "in_use")
     ok(server.owner.delete("/v1/templates/golden"))
 
@@ -108,17 +111,17 @@ def test_a_snapshot_is_a_template_and_travels_as_a_file(server, tmp_path):
     ok(server.owner.delete("/v1/snapshots/back"))
     for action in ("/stop", "/start"):
         ok(again.post(action))
-    assert again.says(look) == before == "12:34 640 2\nkept"
+    assert again.output(look) == before == "12:34 640 2\nkept"
     refused(server.owner.post("/v1/snapshots/import", content=b"not an archive"), 400, "invalid_request")
 
 
 def test_results_name_the_mounts_and_volumes_that_they_leave_out(server, tmp_path):
     box = server.create(mounts=[{"source": str(tmp_path), "target": "/w"}], volumes=[{"name": "v7", "target": "/v"}])
     snapshot = take(box)
-    box.says("touch /w/stays /v/stays")
+    box.output("touch /w/stays /v/stays")
     assert changes(box) == {}
     assert roll_back(box, snapshot)["left_out"][1:] == ["the mounted folder /w", "the volume v7 at /v"]
     assert box.succeeds("ls /w/stays /v/stays")
-    assert fork(box)[0].says("find /w /v -type f") == ""
+    assert fork(box)[0].output("find /w /v -type f") == ""
     ok(box.request("DELETE"))
     ok(server.owner.delete("/v1/volumes/v7"))

@@ -27,10 +27,10 @@ def test_the_service_limits_its_boxes_and_stops_them_gently(machine):
 
     def call(route, **body):
         argv = ["curl", "-sS", "--fail-with-body", "--oauth2-bearer", "fig", "--json", json.dumps(body)]
-        return json.loads(machine.says(f"{shlex.join(argv)} 127.0.0.1:8080/v1/boxes{route} || cat /var/tmp/log >&2"))
+        return json.loads(machine.output(f"{shlex.join(argv)} 127.0.0.1:8080/v1/boxes{route} || cat /var/tmp/log >&2"))
 
     # The machine has none of the usual targets, and no journal.
-    machine.says(f"""
+    machine.output(f"""
         echo deskbox:x:1001:1001::/home/deskbox:/bin/sh >> /etc/passwd; echo deskbox:x:1001: >> /etc/group
         echo deskbox:200000:65536 | tee -a /etc/subuid >> /etc/subgid
         install -d -o deskbox /home/deskbox
@@ -41,10 +41,10 @@ def test_the_service_limits_its_boxes_and_stops_them_gently(machine):
         systemctl daemon-reload; systemctl start deskbox || {{ cat /var/tmp/log; exit 1; }}""")
     assert call("", name="web", limits={"memory_mb": 200})["enforced"]["memory_mb"] == "hard"
     limit = "cat /sys/fs/cgroup/system.slice/deskbox.service/deskbox-????????????/memory.max"
-    assert machine.says(f"systemctl daemon-reload; {limit}") == str(200 << 20)
+    assert machine.output(f"systemctl daemon-reload; {limit}") == str(200 << 20)
 
     saving = "trap 'sleep 1; echo saved > work; exit' TERM; touch ready; sleep 600 & wait"
     call("/web/processes", cmd=saving)
     call("/web/shell/execute", cmd="until [ -e ready ]; do sleep 0.1; done")
-    assert machine.says("systemctl stop deskbox; systemctl show -P Result deskbox") == "success"
-    assert machine.says("find /home/deskbox/.deskbox/boxes -type f -name work -exec cat {} +") == "saved"
+    assert machine.output("systemctl stop deskbox; systemctl show -P Result deskbox") == "success"
+    assert machine.output("find /home/deskbox/.deskbox/boxes -type f -name work -exec cat {} +") == "saved"

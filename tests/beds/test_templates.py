@@ -13,7 +13,7 @@ def test_set_up_runs_once_until_the_template_changes_or_is_built_again(image_ser
     define(image_server, "once", image="debian:test", user="1500", env={"WORD": "one"}, setup=setup)
 
     def made(_=None):
-        return image_server.create(template="once").says("cat /usr/local/stamp ~/said").split()
+        return image_server.create(template="once").output("cat /usr/local/stamp ~/said").split()
 
     with ThreadPoolExecutor(3) as pool:
         first, *others = pool.map(made, range(3))
@@ -32,7 +32,9 @@ def test_set_up_keeps_what_the_image_asks_for(image_server, tmp_path):
     subprocess.run(["skopeo", "copy", "-q", f"oci-archive:{plain}", f"docker-archive:{saved}:asking:1"], check=True)
     ok(image_server.owner.post("/v1/images/import", content=saved.read_bytes()))
     define(image_server, "asking", image="asking:1", setup=["true"], network="none")
-    assert image_server.create(template="asking").says("echo $(id -u) $PWD $LD_PRELOAD") == "1500 /srv /a.so:/$LIB/b.so"
+    assert (
+        image_server.create(template="asking").output("echo $(id -u) $PWD $LD_PRELOAD") == "1500 /srv /a.so:/$LIB/b.so"
+    )
 
 
 def test_a_home_in_a_volume_starts_as_the_images_and_outlives_box_and_image(image_server):
@@ -46,7 +48,7 @@ def test_a_home_in_a_volume_starts_as_the_images_and_outlives_box_and_image(imag
     refused(image_server.agent.post("/v1/boxes", json={"volumes": volumes}), 403, "forbidden")
     image_server.cli("rm", ana)
     other = image_server.create(volumes=volumes)
-    assert (other.says("cat /old/note"), other.succeeds("touch /old/note")) == ("mine", False)
+    assert (other.output("cat /old/note"), other.succeeds("touch /old/note")) == ("mine", False)
     ok(other.request("DELETE"))
     refused(image_server.agent.delete("/v1/volumes/home"), 403, "forbidden")
     assert (image_server.cli("volume", "rm", "home").returncode, ok(image_server.owner.get("/v1/volumes"))) == (

@@ -9,4 +9,4 @@ pytestmark = pytest.mark.xdist_group("docker")
 
 def test_a_container_that_an_old_release_left_running_is_taken_over(new_server, request):
     server = new_server("--keep-boxes", env=runtimes.environment("docker", request))
-    old_release.check_takeover(server, "wget -qO-", prepare=runtimes.stock)
+    old_release.check_takeover(server, "wget -qO-", prepare=runtimes.load_images)

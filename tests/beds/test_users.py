@@ -15,7 +15,7 @@ def box(image_server):
 
 
 def test_the_user_has_a_name_a_home_and_the_workspace_and_no_more(box):
-    assert box.says(
+    assert box.output(
         "id -un; touch here ~/there; cat /dev/stdin; grep CapPrm /proc/self/status", stdin="in\n"
     ).split() == [*("user1500", "in", "CapPrm:", "0000000000000000")]
     assert not box.succeeds("touch /etc/mine")
@@ -32,9 +32,10 @@ def test_sudo_passes_streams_folder_variables_and_status(box):
     script = "cat; echo $(id -u) $PWD $HOME $A$B $SUDO_USER; echo oops >&2; exit 9"
     result = box.run(f"cd /tmp; echo in | A=1 sudo B=2 sh -c '{script}'")
     assert (result["stdout"], result["stderr"], result["exit_code"]) == ("in\n0 /tmp /root 12 user1500\n", "oops\n", 9)
-    assert box.says("sudo -n true && sudo -v && sudo useradd -m ana && sudo -iu ana pwd") == "/home/ana"
+    assert box.output("sudo -n true && sudo -v && sudo useradd -m ana && sudo -iu ana pwd") == "/home/ana"
     assert (
-        box.says("sudo -E sh -c 'echo $HOME'; sudo yes | head -n 1; sudo --user=ana id -un") == "/home/user1500\ny\nana"
+        box.output("sudo -E sh -c 'echo $HOME'; sudo yes | head -n 1; sudo --user=ana id -un")
+        == "/home/user1500\ny\nana"
     )
     for command, words in (
         ("sudo -u ana sudo true", "only root and"),
@@ -49,7 +50,7 @@ def test_a_timeout_ends_what_sudo_started_and_a_daemon_outlives_sudo(box):
     result = box.run("sudo sh -c 'setsid sleep 600 & echo $! $$; wait'", timeout=3)
     assert result["timed_out"]
     assert not box.succeeds(" || ".join(f"test -e /proc/{pid}" for pid in result["stdout"].split()))
-    assert box.succeeds(f"""test -e /proc/{box.says("sudo sh -c 'sleep 600 >/dev/null 2>&1 & echo $!'")}""")
+    assert box.succeeds(f"""test -e /proc/{box.output("sudo sh -c 'sleep 600 >/dev/null 2>&1 & echo $!'")}""")
 
 
 def test_sudo_in_a_terminal_gives_a_root_shell_with_job_control(box):
@@ -61,26 +62,26 @@ def test_sudo_in_a_terminal_gives_a_root_shell_with_job_control(box):
     assert terminal.send("exit 5\n", wait_for="prompt")["exit_code"] == 5
 
 
-def test_whoever_owns_a_mounted_workspace_can_change_what_the_box_makes(image_server, tmp_path):
+def test_the_owner_of_a_mounted_workspace_can_change_the_boxs_files(image_server, tmp_path):
     need_root()
     tmp_path.chmod(0o755)
     os.chown(tmp_path, 4242, 4343)
     box = image_server.create(image="debian:test", mounts=[{"source": str(tmp_path), "target": "/w"}], workspace="/w")
-    box.says("touch made ~/too; sudo touch /etc/roots")
+    box.output("touch made ~/too; sudo touch /etc/roots")
     box.upload("sent", b"")
     assert {(path.stat().st_uid, path.stat().st_gid) for path in tmp_path.iterdir()} == {(4242, 4343)}
 
 
 def test_commands_and_files_can_be_another_users(box):
-    box.says("useradd -m -G staff ana && echo 'export FRUIT=fig' >>~ana/.profile", user="root")
-    assert box.says(
+    box.output("useradd -m -G staff ana && echo 'export FRUIT=fig' >>~ana/.profile", user="root")
+    assert box.output(
         "id -un; id -Gn; echo $HOME $FRUIT >/dev/stdout; grep CapPrm /proc/self/status", user="ana"
     ).split() == [*("ana", "ana", "staff", "/home/ana", "fig", "CapPrm:", "0000000000000000")]
     waiting = box.start("echo up; read line", user="root", keep_stdin_open=True)
-    assert (waiting["user"], box.says("id -un; echo $FRUIT")) == ("root", "user1500")
+    assert (waiting["user"], box.output("id -un; echo $FRUIT")) == ("root", "user1500")
 
     ok(box.post("/files/write", path="/home/ana/new/note", content="hers", mode=0o600, user="ana"))
-    assert box.says("stat -c %U ~ana/new ~ana/new/note", user="root") == "ana\nana"
+    assert box.output("stat -c %U ~ana/new ~ana/new/note", user="root") == "ana\nana"
     assert box.get("/files/download", path="/home/ana/new/note", user="root").text == "hers"
     refused(box.get("/files/read", path="/home/ana/new/note"), 403, "permission_denied")
     refused(box.post("/files/mkdir", path="/etc/hers", user="ana"), 403, "permission_denied")
@@ -92,6 +93,6 @@ def test_commands_and_files_can_be_another_users(box):
 
 def test_a_box_with_one_user_says_so(new_server):
     box = new_server("--runtime=host").start().default
-    me = box.says("id -un")
-    assert box.says("id -un", user=me) == me
+    me = box.output("id -un")
+    assert box.output("id -un", user=me) == me
     assert f"only one user, {me}" in refused(box.post("/shell/execute", cmd="true", user="4242"), 400, "unsupported")

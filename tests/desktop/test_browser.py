@@ -316,7 +316,7 @@ async def test_stock_playwright_connects_and_what_it_closes_or_kills_comes_back(
     (process,) = (
         each for each in box.processes() if each["id"].startswith("service-browser") and each["exit_code"] is None
     )
-    box.says(f"kill -9 {process['pid']}")
+    box.output(f"kill -9 {process['pid']}")
     assert "restarted" in act(box, "navigate", url=HOME)["news"][0]
 
 

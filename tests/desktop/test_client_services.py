@@ -9,7 +9,7 @@ import deskbox
 
 from ..support import android, openmessage, site
 from ..support.beds import DEADLINE, eventually, need, need_programs
-from ..support.code import machines_python_fits
+from ..support.code import box_python_matches
 from ..support.desktops import need_desktop
 from ..support.server import Server
 
@@ -90,7 +90,7 @@ def test_the_desktop(client):
 
 
 def test_the_interpreter_streams_and_has_contexts(server, client):
-    need(machines_python_fits(server.create()), "a python3 in /usr/bin, with pip, of the tests' own version")
+    need(box_python_matches(server.create()), "a python3 in /usr/bin, with pip, of the tests' own version")
     with client.boxes.create(network="none") as box:
         heard = []
         context = box.code.create_context("bash", name="mine", env={"FRUIT": "pear"})

@@ -28,7 +28,7 @@ MARKUP = "<img src=x onerror=alert(1)><b>bold"
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory):
+def prefixed_server(tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("dashboard"), "--network=none", env={"BASE_PATH": "/lab"}).start()
     yield server
     server.close()
@@ -42,14 +42,14 @@ def browser():
 
 
 @pytest.fixture
-def server(lab):
-    yield lab
-    for box in ok(lab.owner.get("/v1/boxes"))["boxes"]:
-        ok(lab.owner.delete(f"/v1/boxes/{box['id']}"))
+def server(prefixed_server):
+    yield prefixed_server
+    for box in ok(prefixed_server.owner.get("/v1/boxes"))["boxes"]:
+        ok(prefixed_server.owner.delete(f"/v1/boxes/{box['id']}"))
 
 
 @pytest.fixture
-def newcomer(browser, server):
+def new_person(browser, server):
     """Makes a person with a fresh profile. No test may meet a policy violation or an uncaught error."""
     people = []
 
@@ -64,8 +64,8 @@ def newcomer(browser, server):
 
 
 @pytest.fixture
-def person(newcomer):
-    return newcomer()
+def person(new_person):
+    return new_person()
 
 
 def ask_person(server, **arguments):
@@ -77,7 +77,7 @@ def ask_person(server, **arguments):
         return thread.submit(anyio.run, call).result()
 
 
-def test_the_printed_link_works_once_and_signing_out_revokes_its_token(server, person, newcomer):
+def test_the_printed_link_works_once_and_signing_out_revokes_its_token(server, person, new_person):
     requested = []
     person.page.on("request", lambda request: requested.append(request.url))
     person.page.goto(link := server.facts["dashboard_url"])
@@ -85,7 +85,7 @@ def test_the_printed_link_works_once_and_signing_out_revokes_its_token(server, p
     assert (person.page.url, person.context.cookies()) == (f"{server.url}/#/", [])
     assert all(url.startswith(f"{server.url}/") and "code=" not in url for url in requested)
 
-    latecomer = newcomer()
+    latecomer = new_person()
     latecomer.page.goto(link)
     expect(latecomer.page.get_by_role("alert")).to_contain_text("has been used")
 
@@ -188,8 +188,8 @@ def test_files_go_both_ways_and_what_a_box_wrote_stays_text(box, person):
     expect(page.locator("main img, main b:text('bold')")).to_have_count(0)
 
 
-def test_a_request_for_help_reaches_a_phone_and_the_answer_reaches_the_agent(server, box, newcomer):
-    person = newcomer(**PHONE)
+def test_a_request_for_help_reaches_a_phone_and_the_answer_reaches_the_agent(server, box, new_person):
+    person = new_person(**PHONE)
     page, link = person.sign_in(), f"{server.url}/#/boxes/{box.name}"
     assert ok(server.agent.post(f"{box.path}/control/ask", json={"message": "a"}))["url"] == link
     ok(box.post("/terminals", name="deploy", command="read -rs word; echo got-$word; sleep 600"))

@@ -14,7 +14,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from ..support import roots, runtimes
 from ..support.beds import DEADLINE, eventually, need_programs
-from ..support.desktops import PACKAGES, Desktop, Witness, need_desktop
+from ..support.desktops import PACKAGES, Desktop, InputRecorder, need_desktop
 from ..support.server import Server, ok, refused, text_of
 
 pytestmark = [pytest.mark.anyio, pytest.mark.xdist_group("desktop")]
@@ -92,7 +92,7 @@ async def test_an_agent_works_in_a_terminal_window(desktop):
         assert await read(client, "windows") == "no windows are open"
 
 
-async def test_what_a_model_sees_is_where_it_clicks_and_all_it_types_arrives(desktop):
+async def test_clicks_match_screenshot_coordinates_and_all_typed_text_arrives(desktop):
     desktop.browse(
         """<body onload="document.title = 'ready'">
         <textarea style="position: fixed; left: 500px; top: 300px; width: 9px; height: 9px; padding: 0; border: 0;
@@ -123,12 +123,12 @@ async def test_what_a_model_sees_is_where_it_clicks_and_all_it_types_arrives(des
 
 
 def test_each_gesture_reaches_the_program(desktop):
-    witness = Witness(desktop)
+    witness = InputRecorder(desktop)
     desktop.do("/click", x=300, y=301, count=2, button="right", keys=["Ctrl"])
     desktop.do("/scroll", x=200, y=200, direction="up", count=1, scaled=True)
     desktop.do("/drag", x=100, y=200, to_x=700, to_y=500)
     desktop.do("/keys", keys=["Ctrl++", "ž"])
-    assert witness.all_so_far() == [
+    assert witness.flush_events() == [
         *("+Control_L", *["+3@300,301", "-3@300,301"] * 2, "-Control_L"),
         *("+4@300,300", "-4@300,300", "+1@100,200", "-1@700,500"),
         *("+Control_L", "+Shift_L", "+plus", "-plus", "-Shift_L", "-Control_L", "+U017E", "-U017E"),
@@ -139,7 +139,7 @@ def test_each_gesture_reaches_the_program(desktop):
 
 
 def test_bad_input_is_refused_before_any_of_it_is_sent(desktop):
-    witness = Witness(desktop)
+    witness = InputRecorder(desktop)
     for route, body, words in (
         ("/click", {"x": 1280, "y": 0, "scaled": True}, "1280x720"),
         ("/drag", {"x": 90, "y": 90, "to_x": -1, "to_y": 0}, "outside the screen"),
@@ -151,7 +151,7 @@ def test_bad_input_is_refused_before_any_of_it_is_sent(desktop):
     refused(desktop.request("DELETE", f"/windows/{1 << 70}"), 404, "window_not_found")
     failed = desktop.do("/launch", cmd="no-such-program")
     assert (failed["exit_code"], failed["window"], "not found" in failed["output"]) == (127, None, True)
-    assert witness.all_so_far() == []
+    assert witness.flush_events() == []
 
 
 def test_a_launched_window_is_found_though_it_has_the_id_of_one_that_just_closed(desktop):
@@ -183,7 +183,7 @@ def test_parallel_calls_do_not_interleave(desktop):
 
 @pytest.mark.parametrize("cause", ["cancel", "person"])
 async def test_typing_that_is_cut_short_leaves_no_key_down(desktop, cause):
-    witness = Witness(desktop)
+    witness = InputRecorder(desktop)
     async with desktop.server.mcp() as client:
         typing = asyncio.create_task(client.call_tool("ControlDesktop", {"action": "type", "text": MANY * 200}))
         await asyncio.to_thread(eventually, witness.events)
@@ -203,7 +203,7 @@ async def test_typing_that_is_cut_short_leaves_no_key_down(desktop, cause):
 
 
 async def test_while_a_person_has_control_agents_can_only_look(desktop):
-    witness, server = Witness(desktop), desktop.server
+    witness, server = InputRecorder(desktop), desktop.server
     with desktop.viewer(server.agent_token) as agent, desktop.viewer(server.owner_token, "?person=Ana") as person:
         agent.pointer(1, 300, 300)
         agent.look()
@@ -226,15 +226,15 @@ async def test_while_a_person_has_control_agents_can_only_look(desktop):
         async with server.mcp(token=server.owner_token) as client:
             assert "Ana" in text_of(await client.call_tool("ControlDesktop", {"action": "press", "keys": ["a"]}))
             await see(client)
-        assert sorted(witness.all_so_far()) == ["+1@300,300", "+p", "-1@300,300", "-p"]
+        assert sorted(witness.flush_events()) == ["+1@300,300", "+p", "-1@300,300", "-p"]
         ok(desktop.box.post("/control/release"))
         agent.key("b")
         agent.look()
-    assert witness.all_so_far()[4:] == ["+b", "-b"]
+    assert witness.flush_events()[4:] == ["+b", "-b"]
 
 
 def test_a_viewer_leaves_nothing_behind(desktop):
-    witness = Witness(desktop)
+    witness = InputRecorder(desktop)
     with desktop.viewer(desktop.server.owner_token, "?read_only=true") as viewer:
         viewer.key("r")
         viewer.look()
@@ -244,7 +244,7 @@ def test_a_viewer_leaves_nothing_behind(desktop):
         viewer.pointer(1, 300, 300)
     eventually(lambda: "-1@300,300" in witness.events())
     desktop.do("/type", text="好")
-    events = witness.all_so_far()
+    events = witness.flush_events()
     assert ("+r" in events, events[-2:]) == (False, ["+U597D", "-U597D"])
 
 
@@ -265,7 +265,7 @@ def test_the_websocket_takes_a_token_as_a_browser_offers_it(desktop):
 
 def test_the_display_needs_its_cookie_and_has_no_port(desktop):
     env = desktop.do()["environment"]
-    assert desktop.box.says("xwininfo -root", env=env)
+    assert desktop.box.output("xwininfo -root", env=env)
     assert desktop.box.run("xwininfo -root", env=env | {"XAUTHORITY": "/dev/null"})["exit_code"]
     assert not desktop.box.succeeds("grep -E ':1(7[0-9A-F]{2}) 0+:0000 0A' /proc/net/tcp*")  # 5888 to 6143
 
@@ -274,10 +274,10 @@ def test_the_display_needs_its_cookie_and_has_no_port(desktop):
 def test_a_desktop_that_dies_is_replaced(desktop, victim):
     need_programs("ps", "pidof")
     with desktop.viewer(desktop.server.agent_token) as viewer:
-        desktop.box.says(f"kill -KILL {victim}")
+        desktop.box.output(f"kill -KILL {victim}")
         assert desktop.launch("xev")["title"] == "Event Tester"
         assert closing_of(viewer.socket) == (1001, "The desktop has ended. Connect again to start it.")
-    eventually(lambda: len(desktop.box.says("pidof Xtigervnc xfwm4").split()) == 2)
+    eventually(lambda: len(desktop.box.output("pidof Xtigervnc xfwm4").split()) == 2)
 
 
 def test_a_call_under_way_learns_that_the_desktop_died(desktop):
@@ -290,9 +290,11 @@ def test_a_call_under_way_learns_that_the_desktop_died(desktop):
 )
 def test_a_server_in_the_box_is_not_believed(desktop, lie, code):
     liar = Desktop(desktop.server.create(env={"LIE": lie}))
-    liar.box.upload("/usr/local/bin/Xtigervnc", Path(__file__).parents[1].joinpath("support/lying_x.py").read_bytes())
-    liar.box.says("chmod +x /usr/local/bin/Xtigervnc")
-    liar.box.says("for x in xfwm4 xfce4-panel xfdesktop xfsettingsd; do ln -s /bin/true /usr/local/bin/$x; done")
+    liar.box.upload(
+        "/usr/local/bin/Xtigervnc", Path(__file__).parents[1].joinpath("support/fake_x_server.py").read_bytes()
+    )
+    liar.box.output("chmod +x /usr/local/bin/Xtigervnc")
+    liar.box.output("for x in xfwm4 xfce4-panel xfdesktop xfsettingsd; do ln -s /bin/true /usr/local/bin/$x; done")
     response = liar.box.get("/desktop/screenshot")
     assert response.json()["code"] == code
     assert {"length": "makes no sense", "size": "65535x65535", "area": "Give a region"}[lie] in response.json()[
@@ -327,7 +329,7 @@ def test_boxes_on_the_host_runtime_have_a_desktop_each(new_server):
 
 
 def test_an_image_without_a_desktop_says_what_to_install(desktop):
-    bare = Desktop(runtimes.stock(desktop.server).create(image="busybox:test"))
+    bare = Desktop(runtimes.load_images(desktop.server).create(image="busybox:test"))
     assert ok(bare.request("GET")) == {"available": False, "running": False}
     assert f"apt-get install {' '.join(PACKAGES)}" in refused(bare.request("POST"), 501, "missing_program")
 

@@ -34,7 +34,7 @@ PRY = """async ([api, other]) => {
 
 
 @pytest.fixture(params=["localhost", "no-auth", "ports", "domain"])
-def arranged(request, new_server, tmp_path, monkeypatch):
+def preview_setup(request, new_server, tmp_path, monkeypatch):
     """A server for each kind of origin, with a prefix. `ports` is plain HTTP, where a browser tells least."""
     resolve_to_loopback(monkeypatch)
     if request.param != "domain":
@@ -62,8 +62,8 @@ def arranged(request, new_server, tmp_path, monkeypatch):
             yield server
 
 
-async def test_in_a_browser_a_page_can_use_neither_the_api_nor_another_preview(arranged):
-    server, box = arranged, arranged.create()
+async def test_in_a_browser_a_page_can_use_neither_the_api_nor_another_preview(preview_setup):
+    server, box = preview_setup, preview_setup.create()
     ports = serve_site(box), serve_site(box)
     async with chromium() as browser:
         home, page, other = [await browser.new_page() for _ in range(3)]

@@ -38,7 +38,7 @@ def eventually(condition):
     return outcome
 
 
-def in_a_network_of_its_own(work):
+def run_in_new_netns(work):
     """Calls `work` in a thread inside a new, loopback-only network namespace, which its child processes inherit."""
 
     def enter_and_work():

@@ -34,7 +34,7 @@ class Builder(Engine):
 
     def build(self, *targets):
         self._add_stand_ins()
-        with self._way_out() as network:
+        with self._slirp_container() as network:
             flags = [f"--network={network}", *(f"--build-arg={n}={v}" for n, v in BUILD_ARGUMENTS.items())]
             argv = ["make", "docker-build", f"TARGETS={' '.join(targets)}", f"ARGS={' '.join(flags)}"]
             # Only the classic builder can put a build in another container's network.
@@ -54,7 +54,7 @@ class Builder(Engine):
         argv = [*self.command, "logs", container]
         return subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
 
-    def run_in_its_network(self, function, *args):
+    def run_in_netns(self, function, *args):
         """Runs an async function in a thread inside the engine's network namespace, where the published ports are."""
 
         async def with_a_deadline():
@@ -78,7 +78,7 @@ class Builder(Engine):
         self.add_image(BUILD_ARGUMENTS["MICROMAMBA"], self.folder / "micromamba.tar")
 
     @contextlib.contextmanager
-    def _way_out(self):
+    def _slirp_container(self):
         """A container whose network slirp4netns carries, as this process's own connections."""
         flags = ("-d", "--network=none", f"--dns={_SLIRP_DNS}")
         container = self.docker("run", *flags, BUILD_ARGUMENTS["BASE"], "sleep", "infinity")

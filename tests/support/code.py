@@ -28,7 +28,7 @@ def states(box):
     return {context["id"]: context["state"] for context in ok(box.get("/code/contexts"))["contexts"]}
 
 
-def once_there(box, path):
+def wait_for_path(box, path):
     eventually(lambda: box.succeeds(f"test -e {path}"))
 
 
@@ -60,7 +60,7 @@ def ipykernel_wheel():
     return wheel("ipykernel", files)
 
 
-def machines_python_fits(box):
+def box_python_matches(box):
     """Whether the box's python3 can load what is installed beside the tests."""
     said = box.run("python3 -c 'import pip, sysconfig; print(sysconfig.get_config_var(\"SOABI\"))'")["stdout"]
     return said.strip() == sysconfig.get_config_var("SOABI")

@@ -32,9 +32,9 @@ class Person:
         self.context.expose_function("violated", lambda directive: self.faults.append(directive))
         self.context.add_init_script(_WATCH_POLICY)
         self.page = self.context.new_page()
-        self.page.on("pageerror", self._note)
+        self.page.on("pageerror", self._record)
 
-    def _note(self, error):
+    def _record(self, error):
         if f"{self.server.url}/assets/" in (error.stack or ""):  # VS Code's own are not ours
             self.faults.append(error.stack)
 

@@ -71,7 +71,7 @@ class Desktop:
             yield Viewer(socket)
 
 
-class Witness:
+class InputRecorder:
     """Records keyboard and mouse events with a full-screen xev."""
 
     def __init__(self, desktop):
@@ -80,10 +80,10 @@ class Witness:
 
     def events(self):
         """Returns the events, such as `+a` for a key press and `-1@10,20` for a button release."""
-        found = _EVENT.findall(self._desktop.box.says("cat /tmp/xev"))
+        found = _EVENT.findall(self._desktop.box.output("cat /tmp/xev"))
         return ["+-"[way == "Release"] + name + f"@{x},{y}" * (kind == "Button") for kind, way, x, y, name in found]
 
-    def all_so_far(self):
+    def flush_events(self):
         """Sends F9 as an end marker and returns the events before it."""
         marks = self.events().count("-F9")
         ok(self._desktop.box.post("/desktop/keys", keys=["F9"]))

@@ -9,7 +9,7 @@ import pytest
 from .beds import DEADLINE
 
 
-class Awaited:
+class AsyncAdapter:
     """Makes every method of `subject` awaitable, whether it is sync or async."""
 
     def __init__(self, subject):
@@ -23,7 +23,7 @@ class Awaited:
         async def call(*args, **options):
             result = member(*args, **options)
             result = await result if inspect.isawaitable(result) else result
-            return Awaited(result) if type(result).__name__.endswith("Handle") else result
+            return AsyncAdapter(result) if type(result).__name__.endswith("Handle") else result
 
         return call
 
@@ -31,10 +31,14 @@ class Awaited:
 class Sdk:
     def __init__(self, sandbox):
         self.sandbox, self.is_async = sandbox, isinstance(sandbox, e2b.AsyncSandbox)
-        self.commands, self.files, self.pty = Awaited(sandbox.commands), Awaited(sandbox.files), Awaited(sandbox.pty)
-        self.kill = Awaited(sandbox).kill
+        self.commands, self.files, self.pty = (
+            AsyncAdapter(sandbox.commands),
+            AsyncAdapter(sandbox.files),
+            AsyncAdapter(sandbox.pty),
+        )
+        self.kill = AsyncAdapter(sandbox).kill
 
-    async def says(self, command, **options):
+    async def output(self, command, **options):
         return (await self.commands.run(command, **options)).stdout.strip()
 
     async def stream_input(self, module, pid, pieces):

@@ -27,8 +27,8 @@ class Engine:
         (sys.base_prefix, Path(__file__).parents[2]) if sys.base_prefix != "/usr" else (Path(__file__).parents[2],)
     )
 
-    def __init__(self, *flags, blind_to=()):
-        self._flags, self._blind_to = flags, blind_to
+    def __init__(self, *flags, hidden_paths=()):
+        self._flags, self._blind_to = flags, hidden_paths
         # Not in /tmp, which is often memory, and short enough for a socket's address.
         self.folder = Path(tempfile.mkdtemp(prefix="engine-", dir="/var/tmp"))
         self.socket = self.folder / "socket"
@@ -63,7 +63,7 @@ class Engine:
         with (self.folder / "log").open("ab") as log:
             argv = ["unshare", "--net", "--mount", "sh", "-c", script, "sh", *self._daemon_command()]
             self.daemon = subprocess.Popen(argv, cwd="/", stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        eventually(lambda: self.daemon.poll() is not None or self._answers())
+        eventually(lambda: self.daemon.poll() is not None or self._is_responding())
         assert self.daemon.poll() is None, (self.folder / "log").read_text()
         return self
 
@@ -82,11 +82,11 @@ class Engine:
         self.docker("import", *(f"--change={change}" for change in changes), root_archive, name)
 
     @property
-    def in_its_network(self):
+    def nsenter_prefix(self):
         """The command prefix that runs a program in the engine's network namespace."""
         return ["nsenter", f"--net=/proc/{self.daemon.pid}/ns/net"]
 
-    def _answers(self):
+    def _is_responding(self):
         return self.socket.exists() and not subprocess.run([*self.command, "version"], capture_output=True).returncode
 
     def _daemon_command(self):

@@ -55,7 +55,7 @@ def sdk_auth(server, path, shown, *, root_is_ours=True, **answer):
     return app.auth(server.url + path, user_id="someone")
 
 
-class Chat:
+class OAuthClient:
     """An OAuth client with a method for each step, so that a test can get one step wrong."""
 
     def __init__(self, server, **metadata):
@@ -77,19 +77,19 @@ class Chat:
     def post(self, route, **form):
         return self.http.post(f"{self.server.url}/oauth/{route}", data=self.identity | form)
 
-    def trade(self, code, **changes):
+    def exchange_code(self, code, **changes):
         usual = {"grant_type": "authorization_code", "code_verifier": VERIFIER, "redirect_uri": CALLBACK}
         return self.post("token", code=code, **usual | changes)
 
     def grant(self, box="default"):
-        return ok(self.trade(self.code(box)))
+        return ok(self.exchange_code(self.code(box)))
 
     def refresh(self, tokens, **changes):
         return self.post("token", grant_type="refresh_token", refresh_token=tokens["refresh_token"], **changes)
 
-    def works(self, tokens):
+    def is_valid(self, tokens):
         headers = {"Authorization": f"Bearer {tokens['access_token']}"}
         return {200: True, 401: False}[self.http.get(f"{self.server.url}/v1/boxes", headers=headers).status_code]
 
-    def has_lost(self, tokens):
-        return not self.works(tokens) and error_of(self.refresh(tokens)) == "invalid_grant"
+    def is_revoked(self, tokens):
+        return not self.is_valid(tokens) and error_of(self.refresh(tokens)) == "invalid_grant"

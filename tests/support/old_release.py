@@ -72,7 +72,7 @@ def _upgrade_and_use_the_box(server, fetch, prepare):
         if prepare:
             prepare(server)
         box = server.create(name="kept", env={"FRUIT": "fig"}, allow=["intranet.test"], host_ports=[8000])
-        box.says("echo first > note; echo scratch > /tmp/note; mkfifo /tmp/go")
+        box.output("echo first > note; echo scratch > /tmp/note; mkfifo /tmp/go")
         snapshot = take(box)
         process = box.start("echo before; cat /tmp/go; exit 7")
         terminal = Terminal(box)
@@ -84,11 +84,11 @@ def _upgrade_and_use_the_box(server, fetch, prepare):
 
     server.start()
     assert box.state == "running"
-    box.says("echo after > /tmp/go")
+    box.output("echo after > /tmp/go")
     ended = box.finish(process)
     assert (ended["stdout"]["data"], ended["process"]["exit_code"]) == ("before\nafter\n", 7)
 
-    assert box.says("cat note /tmp/note; echo $FRUIT") == "first\nscratch\nfig"
+    assert box.output("cat note /tmp/note; echo $FRUIT") == "first\nscratch\nfig"
     box.upload("note", b"second")
     assert box.download("note") == b"second"
     assert changes(box, snapshot=snapshot)["/workspace/note"] == "modified"
@@ -108,6 +108,6 @@ def _upgrade_and_use_the_box(server, fetch, prepare):
 
     ok(box.post("/stop"))
     ok(box.post("/start"))
-    assert box.says("cat note") == "second"
+    assert box.output("cat note") == "second"
     ok(box.request("DELETE"))
     assert "Traceback" not in server.log, server.log

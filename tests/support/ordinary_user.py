@@ -21,7 +21,7 @@ def mount(*args, **options):
     subprocess.run(["mount", "--no-canonicalize", *map(str, args)], check=True, **options)
 
 
-def open_up(paths):
+def make_traversable(paths):
     """Makes `paths` reachable even if they lie under directories that only root can enter."""
     held = {path: os.open(path, os.O_PATH) for path in sorted(set(paths))}
     for closed in sorted({parent for path in held for parent in path.parents}):
@@ -44,7 +44,7 @@ def main():
         passwd.write(f"ordinary:x:{UID}:{UID}::{folder}:/bin/sh\n")
     for name in ("subuid", "subgid"):
         Path("/etc", name).write_text(f"ordinary:{FIRST_SUBORDINATE}:65536\n" if ids == "many" else "")
-    open_up(Path(path).resolve() for path in (folder, sys.base_prefix, sys.prefix, Path(__file__).parents[2]))
+    make_traversable(Path(path).resolve() for path in (folder, sys.base_prefix, sys.prefix, Path(__file__).parents[2]))
     os.chdir(os.getcwd())
     os.setgroups([])
     os.setresgid(UID, UID, UID)

@@ -19,7 +19,7 @@ def folder(tmp_path):
     return tmp_path / "folder"
 
 
-def reviewing(server, folder):
+def create_review_box(server, folder):
     return server.create(mounts=[{"source": str(folder), "target": "/w", "review": True}], workspace="/w")
 
 
@@ -27,6 +27,6 @@ def listing(folder):
     return subprocess.check_output(["bash", "-c", OWNERLESS], cwd=folder).decode(errors="replace").strip()
 
 
-def refusals(box, **body):
+def apply_refusals(box, **body):
     """Applies the box's changes and returns the reason for each path that was refused."""
     return {each["path"]: each["reason"] for each in ok(box.post("/review/apply", **body))["refused"]}

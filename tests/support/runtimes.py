@@ -11,7 +11,7 @@ def environment(runtime, request):
     return env | (request.getfixturevalue("engine").env if runtime == "docker" else {})
 
 
-def stock(server, *names):
+def load_images(server, *names):
     """Imports BusyBox and the named test images, unless the server has them, and returns the server."""
     there = {name for image in ok(server.owner.get("/v1/images"))["images"] for name in image["names"]}
     for name in {"busybox:test", *names} - there:

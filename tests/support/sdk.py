@@ -11,27 +11,27 @@ import deskbox
 
 from .beds import DEADLINE
 
-FACES = ("blocking", "async")
+VARIANTS = ("blocking", "async")
 
 
-class Awaitable:
+class AsyncAdapter:
     """Wraps an object of the blocking SDK so that it works with `await`, `async with` and `async for`."""
 
     def __init__(self, inner):
         self._inner = inner
 
     def __getattr__(self, name):
-        return _dressed(getattr(self._inner, name))
+        return _adapt(getattr(self._inner, name))
 
     def __call__(self, *args, **options):
-        return Awaitable(self._inner(*args, **options))
+        return AsyncAdapter(self._inner(*args, **options))
 
     def __await__(self):
         yield from ()
-        return _dressed(self._inner)
+        return _adapt(self._inner)
 
     async def __aenter__(self):
-        return _dressed(self._inner.__enter__())
+        return _adapt(self._inner.__enter__())
 
     async def __aexit__(self, *outcome):
         return self._inner.__exit__(*outcome)
@@ -41,17 +41,19 @@ class Awaitable:
             yield item
 
 
-def _dressed(value):
+def _adapt(value):
     if isinstance(value, list):
-        return [_dressed(item) for item in value]
+        return [_adapt(item) for item in value]
     is_ours = type(value).__module__.startswith("deskbox.client.sync")
     is_method = inspect.ismethod(value) and type(value.__self__).__module__.startswith("deskbox.client.sync")
-    return Awaitable(value) if is_ours or is_method or inspect.isgenerator(value) else value
+    return AsyncAdapter(value) if is_ours or is_method or inspect.isgenerator(value) else value
 
 
 @contextlib.asynccontextmanager
-async def client_of(face, *args, **options):
-    made = deskbox.AsyncClient(*args, **options) if face == "async" else Awaitable(deskbox.Client(*args, **options))
+async def client_of(variant, *args, **options):
+    made = (
+        deskbox.AsyncClient(*args, **options) if variant == "async" else AsyncAdapter(deskbox.Client(*args, **options))
+    )
     async with made as client:
         yield client
 
@@ -73,16 +75,16 @@ def run_script(server, source, *args, env=None):
     return out
 
 
-@pytest.fixture(params=FACES)
-def face(request):
+@pytest.fixture(params=VARIANTS)
+def variant(request):
     return request.param
 
 
 @pytest.fixture
-async def client(server, face):
+async def client(server, variant):
     """An SDK client. The blocking variant connects by the home's Unix socket, and the async one by URL."""
-    way = {"home": server.home, "start_server": False} if face == "blocking" else {"url": server.url}
-    async with client_of(face, token=server.owner_token, **way) as made:
+    way = {"home": server.home, "start_server": False} if variant == "blocking" else {"url": server.url}
+    async with client_of(variant, token=server.owner_token, **way) as made:
         yield made
 
 

@@ -36,20 +36,20 @@ class Sites:
         (folder / "asked").touch()
 
     @contextlib.contextmanager
-    def beside(self, server):
+    def running_beside(self, server):
         """Serves the sites in the server's network namespace."""
         argv = ["nsenter", f"--net=/proc/{server.process.pid}/ns/net", sys.executable, "-P", __file__, self.folder]
         with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             assert process.stdout.readline()
             yield self
 
-    def asked(self, kind):
+    def requests(self, kind):
         """Returns the recorded requests of one kind."""
         entries = map(json.loads, (self.folder / "asked").read_text().splitlines())
         return [entry for entry in entries if entry["kind"] == kind]
 
 
-def note(kind, **facts):
+def record(kind, **facts):
     with open("asked", "a") as file:
         file.write(json.dumps({"kind": kind, **facts}) + "\n")
 
@@ -60,7 +60,7 @@ class Site(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         body, given = b"" if self.path in ("/careless", "/halt") else self._body(), self.headers["Authorization"] or ""
         plain = base64.b64decode(given[6:]).decode() if given.startswith("Basic ") else given
-        note("request", path=self.path, headers=dict(self.headers), signed_in=TOKEN in plain, body=body[:200].hex())
+        record("request", path=self.path, headers=dict(self.headers), signed_in=TOKEN in plain, body=body[:200].hex())
         said = f"<{given}|{plain}>".encode()
         if self.path == "/echo":
             self._reply(200, said, {"X-Seen": given})
@@ -81,7 +81,7 @@ class Site(http.server.BaseHTTPRequestHandler):
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n" if self.path == "/silent-stream" else b"")
             with contextlib.suppress(OSError):
                 self.rfile.read()
-            note("left", path=self.path)
+            record("left", path=self.path)
         elif self.path == "/large":
             self._reply(200, bytes(32 << 20))
         elif self.path == "/upgrade":
@@ -109,7 +109,7 @@ class Site(http.server.BaseHTTPRequestHandler):
     do_POST = do_HEAD = do_TRACE = do_GET  # noqa: N815
 
     def do_CONNECT(self):
-        note("tunnel", target=self.path, login=self.headers["Proxy-Authorization"])
+        record("tunnel", target=self.path, login=self.headers["Proxy-Authorization"])
         self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
         with socket.create_connection(("127.0.0.1", 443)) as site:
             threading.Thread(target=pump, args=(site, self.connection), daemon=True).start()
@@ -159,7 +159,7 @@ def deny_every_name(listener):
     while True:
         wire, sender = listener.recvfrom(4096)
         reply = dns.message.make_response(dns.message.from_wire(wire))
-        note("lookup", name=reply.question[0].name.to_text(True))
+        record("lookup", name=reply.question[0].name.to_text(True))
         reply.set_rcode(dns.rcode.NXDOMAIN)
         listener.sendto(reply.to_wire(), sender)
 

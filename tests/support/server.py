@@ -157,7 +157,7 @@ class Box:
         """Runs a shell command and returns the result, whatever its exit code."""
         return ok(self.post("/shell/execute", cmd=cmd, **options))
 
-    def says(self, cmd, **options):
+    def output(self, cmd, **options):
         """Runs a shell command, asserts that it succeeded, and returns its stripped stdout."""
         result = self.run(cmd, **options)
         assert result["exit_code"] == 0, result
@@ -219,7 +219,7 @@ def is_running(pid):
         return False
 
 
-def end_detached(server):
+def stop_detached_server(server):
     """Stops the background server that a test started in this server's home, if there is one."""
     with contextlib.suppress(FileNotFoundError):
         pid = json.loads((server.home / "run/server.json").read_text())["pid"]

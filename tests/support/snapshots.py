@@ -33,7 +33,7 @@ def delete_snapshots(server):
 
 
 @pytest.fixture(autouse=True)
-def tidy(shared_server):
+def clean_up_snapshots(shared_server):
     """Deletes the shared server's snapshots after each test of a module that imports it."""
     yield
     delete_snapshots(shared_server)

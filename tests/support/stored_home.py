@@ -23,10 +23,10 @@ def fill(server):
     ok(server.owner.put("/v1/templates/web", json={"env": {"MODE": "test"}, "start": ["touch /tmp/started"]}))
     spec = {"template": "web", "labels": {"team": "a"}, "network": "allowlist", "allow": ["git.test:443"]}
     box = server.create(name="kept", volumes=[{"name": "cache", "target": "/cache"}], **spec)
-    box.says("echo first > note; chown 12:34 note; ln note twin; rm /etc/profile; echo shared > /cache/file")
+    box.output("echo first > note; chown 12:34 note; ln note twin; rm /etc/profile; echo shared > /cache/file")
     snapshot = take(box, name="first")
-    fork(box, snapshot=snapshot)[0].says("echo forked >> note")
-    box.says("echo second > note")
+    fork(box, snapshot=snapshot)[0].output("echo forked >> note")
+    box.output("echo second > note")
     ok(box.post("/terminals", name="main"))
     ok(box.post("/terminals/main/input", text="echo recorded\n"))
     ok(server.owner.put("/v1/secrets/git", json=SECRET | {"boxes": ["kept"]}))

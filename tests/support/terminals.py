@@ -60,13 +60,13 @@ class Viewer:
             else:
                 self.messages.append(json.loads(message))
 
-    def sees(self, text):
+    def wait_for_text(self, text):
         self.until(lambda: text in self.text)
 
-    def hears(self, text):
+    def wait_for_message(self, text):
         self.until(lambda: text in json.dumps(self.messages))
 
-    def order(self, kind, **fields):
+    def send_message(self, kind, **fields):
         self.socket.send(json.dumps({"type": kind, **fields}))
 
 

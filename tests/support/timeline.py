@@ -24,7 +24,7 @@ def events(box, **query):
     return ok(box.get("/timeline", **{"limit": 1000, **query}))["events"]
 
 
-def story(box, **query):
+def summaries(box, **query):
     """Returns each event as "actor: text", and asserts that none contains SECRET."""
     found = events(box, **query)
     assert SECRET not in json.dumps(found)
@@ -35,14 +35,14 @@ def as_agent(box, route, method="POST", **body):
     return box.server.agent.request(method, box.path + route, json=body)
 
 
-class Automatic:
+class AutoSnapshotBox:
     """A box that takes an automatic snapshot before every change."""
 
     def __init__(self, server):
         self.box = server.create(auto_snapshot_seconds=0.001)
 
     @contextlib.contextmanager
-    def changing(self, kind):
+    def expect_snapshot_before(self, kind):
         before = events(self.box, limit=1)[0]["seq"]
         yield
         eventually(lambda: events(self.box, after=before, kind=kind))

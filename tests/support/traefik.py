@@ -73,7 +73,7 @@ class Traefik:
 
         eventually(answers)
 
-    async def use_every_front_door(self, url, token):
+    async def check_every_api(self, url, token):
         headers = {"Authorization": f"Bearer {token}", "Origin": self.origin}
         with self.client(url) as client:
             assert client.get("/v1/boxes").status_code == 401

@@ -153,7 +153,7 @@ class Machine:
             raise AssertionError(f"no answer to {call!r}:\n{self._console.read_text(errors='replace')}")
         return json.loads(line)
 
-    def says(self, script):
+    def output(self, script):
         done = self.run(script)
         assert done.returncode == 0, f"{script}\n{done.stdout}{done.stderr}"
         return done.stdout.strip()

@@ -88,18 +88,18 @@ class Phone:
 
     def show_qr(self):
         self.qr = f"2@{next(self._numbers)},{'k' * 43}=,{'i' * 43}=,{'a' * 43}="
-        self._tell("qr", self.qr.encode())
+        self._send_event("qr", self.qr.encode())
 
     def scan(self):
         """Completes pairing, as scanning the QR code or typing the pairing code does."""
         with self._turn:
-            self._tell("paired", ME)
+            self._send_event("paired", ME)
             self.emit(proto.PairStatus, ID=jid(ME.replace("@", ":7@")), Status="SUCCESS")
             self.emit(proto.Connected, status=True)
 
     def emit(self, kind, **fields):
         """Sends an event, and returns once the worker has handled it or exited."""
-        self._tell(EVENT_TO_INT[kind], build(kind, fields))
+        self._send_event(EVENT_TO_INT[kind], build(kind, fields))
 
     def deliver(self, chat, content, *, sender=None, message_id=None, name="", at=None, edit="", **source):
         """Delivers a message and returns its id. `content` is text, or a message's fields."""
@@ -111,7 +111,7 @@ class Phone:
         self.emit(proto.Message, Info=info | {"MessageSource": source}, Message=content)
         return message_id
 
-    def _tell(self, kind, data):
+    def _send_event(self, kind, data):
         with self._turn, contextlib.suppress(EOFError, ConnectionError):
             self._worker.send((kind, data))
             assert self._worker.poll(DEADLINE)
@@ -136,7 +136,7 @@ class Phone:
             self._worker = connection
             self.pids.append(pid)
             if isinstance(self.refusal, str):
-                self._tell("fail", self.refusal.encode())
+                self._send_event("fail", self.refusal.encode())
             elif self.refusal:
                 self.emit(self.refusal)
             elif pairing:
@@ -169,12 +169,14 @@ class Phone:
                 self.uploads.append(args[0])
                 return build(proto.UploadReturnFunction, {"UploadResponse": {"DirectPath": "/picture"}})
             case "SendMessage":
-                return build(proto.SendMessageReturnFunction, self._take(proto.JID.FromString(args[0]), args[1]))
+                return build(
+                    proto.SendMessageReturnFunction, self._accept_message(proto.JID.FromString(args[0]), args[1])
+                )
             case "Logout":
                 return b""
         raise AssertionError(f"The stand-in has no {name}.")
 
-    def _take(self, to, message):
+    def _accept_message(self, to, message):
         if error := self.on_send and self.on_send():
             return {"Error": error}
         self.sent.append((f"{to.User}@{to.Server}", Message.FromString(message)))

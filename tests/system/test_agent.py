@@ -20,8 +20,8 @@ from PIL import Image
 from deskbox.cli.main import main
 
 from ..support.beds import DEADLINE, eventually
-from ..support.models import Call, Raw, stand_in
-from ..support.server import end_detached, ok
+from ..support.model_provider import Call, Raw, stand_in
+from ..support.server import ok, stop_detached_server
 
 pytestmark = pytest.mark.xdist_group("agent")
 
@@ -128,7 +128,7 @@ def test_the_model_has_a_token_for_one_box_and_only_the_accounts_given(agent, se
 def test_its_steps_are_bounded(agent, model, box):
     model.script = [Call("ExecCommand", {"command": "echo >> steps"})] * 5
     status, _, err = agent("loop", *local(model), "--box", box.id, "--max-steps", "3")
-    assert (status, len(model.requests), box.says("wc -l < steps")) == (1, 3, "3")
+    assert (status, len(model.requests), box.output("wc -l < steps")) == (1, 3, "3")
     assert "deskbox: The task is not finished after 3 steps" in err
 
 
@@ -141,7 +141,7 @@ def test_a_conversation_remembers_until_it_is_told_to_forget(agent, model, box):
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
-def test_a_providers_failure_is_told_in_words(agent, model, box, provider):
+def test_a_providers_failure_is_a_clear_error(agent, model, box, provider):
     variable = f"{provider.upper()}_API_KEY"
     for status, kind, told in (
         (401, "authentication_error", f"does not accept the key. Check {variable}. (bad [the key] ?]52"),
@@ -155,7 +155,7 @@ def test_a_providers_failure_is_told_in_words(agent, model, box, provider):
         assert told in err.splitlines()[-1]
 
 
-def test_what_is_wrong_with_the_set_up_is_named(agent, model, box):
+def test_configuration_errors_are_named(agent, model, box):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}"
@@ -211,7 +211,7 @@ def test_a_person_can_interrupt_it_and_the_server_that_it_starts_has_no_key(new_
     model.script += ["Stopped.", Call("ExecCommand", {"command": "touch again; sleep 60"})]
     keyboard, terminal = pty.openpty()
     with contextlib.ExitStack() as stack:
-        stack.callback(end_detached, server)
+        stack.callback(stop_detached_server, server)
         for descriptor in (keyboard, terminal):
             stack.callback(os.close, descriptor)
         argv, pipe = [*server.program, "agent", *local(model)], subprocess.PIPE

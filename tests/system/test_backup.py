@@ -27,14 +27,14 @@ def test_a_restored_box_has_its_owners_deletions_attributes_and_holes(new_server
         server.prefix = ordinary_user.prefix(who, server.folder)
     box, token = server.start().create(name="kept"), server.agent_token
     owner = 0 if who == "one" else 1234
-    box.says(f"""set -e
+    box.output(f"""set -e
         mkdir -m 700 private; echo secret > private/file; ln private/file twin; chown -R {owner}:{owner} private
         python3 -c 'import os; os.setxattr("twin", "user.note", b"fig")'
         truncate -s 1G sparse
         rm /etc/profile
         rm -r /etc/ssl; mkdir /etc/ssl""")
     if who == "root":
-        server.create(name="disk", limits={"disk_mb": 512}).says("echo on-disk > file")
+        server.create(name="disk", limits={"disk_mb": 512}).output("echo on-disk > file")
     server.stop()
     saved = backup(server, "save", "state.tar")
     assert (saved.returncode, saved.stderr) == (0, "")
@@ -47,15 +47,15 @@ def test_a_restored_box_has_its_owners_deletions_attributes_and_holes(new_server
     assert (restored.returncode, restored.stderr) == (0, "")
     assert server.start().agent_token == token
     box = Box(server, ok(server.owner.post("/v1/boxes/kept/start")))
-    assert box.says("cat private/file; stat -c '%u:%g %h' twin") == f"secret\n{owner}:{owner} 2"
-    assert box.says("""python3 -c 'import os; print(os.getxattr("twin", "user.note"))'""") == "b'fig'"
-    assert box.says("stat -c '%s %b' sparse") == f"{1 << 30} 0"
-    assert box.says("ls -A /etc/ssl; test ! -e /etc/profile") == ""
+    assert box.output("cat private/file; stat -c '%u:%g %h' twin") == f"secret\n{owner}:{owner} 2"
+    assert box.output("""python3 -c 'import os; print(os.getxattr("twin", "user.note"))'""") == "b'fig'"
+    assert box.output("stat -c '%s %b' sparse") == f"{1 << 30} 0"
+    assert box.output("ls -A /etc/ssl; test ! -e /etc/profile") == ""
     if who == "root":
-        assert Box(server, ok(server.owner.post("/v1/boxes/disk/start"))).says("cat file") == "on-disk"
+        assert Box(server, ok(server.owner.post("/v1/boxes/disk/start"))).output("cat file") == "on-disk"
 
 
-def test_it_neither_saves_what_is_changing_nor_restores_over_anything(new_server):
+def test_backup_refuses_changing_state_and_restore_never_overwrites(new_server):
     def refusal(*args):
         done = backup(server, *args)
         assert done.returncode == 1

@@ -11,14 +11,14 @@ import pytest
 
 from ..support.beds import eventually
 from ..support.cli import stdout_of
-from ..support.server import SYSTEM_PATH, end_detached, is_running, text_of
+from ..support.server import SYSTEM_PATH, is_running, stop_detached_server, text_of
 
 
 @pytest.fixture
 def unstarted(new_server):
     server = new_server()
     yield server
-    end_detached(server)
+    stop_detached_server(server)
 
 
 @pytest.mark.anyio

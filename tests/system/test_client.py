@@ -8,7 +8,7 @@ from ..support.beds import need_root
 from ..support.sdk import (
     box,  # noqa: F401
     client,  # noqa: F401
-    face,  # noqa: F401
+    variant,  # noqa: F401
 )
 
 pytestmark = pytest.mark.anyio

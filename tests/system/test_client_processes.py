@@ -14,7 +14,7 @@ from deskbox.runtimes.namespaces.cgroups import own_cgroups
 
 from ..support.beds import DEADLINE, eventually
 from ..support.sdk import run_script, start_script
-from ..support.server import Server, end_detached, is_running, ok
+from ..support.server import Server, is_running, ok, stop_detached_server
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LEASE = 3
@@ -27,7 +27,7 @@ def private(tmp_path):
     yield server
     if any(server.home.glob("boxes/*/instance.json")):  # after a failure, it takes a server to stop them
         run_script(server, "import deskbox; deskbox.Client().shutdown()")
-    end_detached(server)
+    stop_detached_server(server)
     assert "Traceback" not in (server.home / "logs/server.log").read_text()
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ..support.beds import eventually, need, need_programs
-from ..support.code import machines_python_fits, once_there, run, states, value, wheel
+from ..support.code import box_python_matches, run, states, value, wait_for_path, wheel
 from ..support.server import ok, refused, text_of
 
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -19,7 +19,7 @@ WAIT = "open('/tmp/begun', 'w').close()\nimport time; time.sleep(600)"
 def box(server):
     """A box with no network, so that it uses the kernel that the server provides."""
     made = server.create(network="none")
-    need(machines_python_fits(made), "a python3 in /usr/bin, with pip, of the tests' own version")
+    need(box_python_matches(made), "a python3 in /usr/bin, with pip, of the tests' own version")
     return made
 
 
@@ -67,10 +67,10 @@ def test_python_keeps_state_and_gives_tables_plots_and_errors_as_such(box):
     assert run(box, "import fresh")["error"]["name"] == "ModuleNotFoundError"
     name, content = wheel("fresh", {"fresh.py": "WORD = 'new'"})
     box.upload(f"/tmp/{name}", content)
-    box.says(f"python3 -m pip install --no-index /tmp/{name}")
+    box.output(f"python3 -m pip install --no-index /tmp/{name}")
     assert value(box, "import fresh; fresh.WORD, sys.path[-1].split('/')[2]") == "('new', 'deskbox-packages')"
 
-    lent = box.says("cd /run/deskbox-packages/*; ls; find . -name direct_url.json; touch ipykernel/new 2>&1 || :")
+    lent = box.output("cd /run/deskbox-packages/*; ls; find . -name direct_url.json; touch ipykernel/new 2>&1 || :")
     assert {"ipykernel", "pandas", "numpy"} <= set(lent.split())
     assert not [word for word in ("deskbox", "fastapi", "pytest", ".pth", "direct_url") if word in lent]
     assert "Read-only file system" in lent
@@ -97,7 +97,7 @@ def test_a_cell_is_streamed_and_can_be_stopped_without_losing_the_variables(box)
         late = run(box, stuck, timeout=0.3)
         assert (late["timed_out"], late["state_lost"]) == (True, False), late
     with stream(box, code=WAIT, timeout=None):
-        once_there(box, "/tmp/begun")
+        wait_for_path(box, "/tmp/begun")
     assert value(box, "x") == "1"
 
     with ThreadPoolExecutor(8) as pool:
@@ -114,7 +114,7 @@ def test_a_cell_is_streamed_and_can_be_stopped_without_losing_the_variables(box)
     assert (result["png"], result["html"], result["table"], result["extra"]) == (None, None, None, odd)
 
 
-def test_a_kernel_that_dies_is_told_in_words_and_replaced(server, cgroups):
+def test_a_dead_kernel_is_reported_and_replaced(server, cgroups):
     box = server.create(network="none", limits={"memory_mb": 200})
     died = run(box, "print('last words'); hoard = b'x' * (1 << 30)")
     assert (died["error"]["name"], died["state_lost"], died["stdout"]) == ("KernelDied", True, "last words\n")
@@ -123,7 +123,7 @@ def test_a_kernel_that_dies_is_told_in_words_and_replaced(server, cgroups):
     assert "exited with status 3" in run(box, "exit 3", "bash")["error"]["value"]
     assert states(box) == {"python": "dead", "bash": "dead"}
     pid = run(box, "x=1; echo $$", "bash")["stdout"].strip()
-    box.says(f"kill -KILL {pid}")
+    box.output(f"kill -KILL {pid}")
     eventually(lambda: states(box)["bash"] == "dead")
     after = run(box, "echo ${x:-gone}", "bash")
     assert (after["stdout"], after["state_lost"], after["error"]) == ("gone\n", True, None)
@@ -188,7 +188,7 @@ import nothing from "a string"`;
 
 
 def test_contexts_are_apart_and_a_person_in_control_holds_agents_off(server, box):
-    box.says("mkdir sub")
+    box.output("mkdir sub")
     made = ok(box.post("/code/contexts", id="a-b", language="bash", cwd="sub", env={"TINT": "teal"}))
     assert made == {"id": "a-b", "language": "bash", "cwd": "/workspace/sub", "state": "idle"}
     assert (
@@ -201,7 +201,7 @@ def test_contexts_are_apart_and_a_person_in_control_holds_agents_off(server, box
     assert run(box, "echo $x $ONCE", context="a-b")["stdout"] == "1\n"
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(run, box, "touch /tmp/begun; sleep 600", context="a-b")
-        once_there(box, "/tmp/begun")
+        wait_for_path(box, "/tmp/begun")
         ok(box.post("/code/contexts/a-b/restart"))
         assert "was restarted" in waiting.result()["error"]["value"]
     after = run(box, "echo ${x:-unset} $PWD $TINT", context="a-b")
@@ -222,7 +222,7 @@ def test_contexts_are_apart_and_a_person_in_control_holds_agents_off(server, box
     refused(server.agent.delete(f"{box.path}/code/contexts/bash"), 409, "person_in_control")
     ok(box.request("DELETE", "/code/contexts/a-b"))
     assert states(box) == {"bash": "idle"}
-    assert len(box.says("ls /run/deskbox/services").split()) == 1
+    assert len(box.output("ls /run/deskbox/services").split()) == 1
 
     events = ok(box.get("/timeline", kind="code"))["events"]
     assert [event["text"] for event in events[:3]] == [
@@ -236,7 +236,7 @@ def test_contexts_are_apart_and_a_person_in_control_holds_agents_off(server, box
 
 
 @pytest.mark.anyio
-async def test_mcp_shows_pictures_and_the_list_for_one_box_has_room_for_it(server, box):
+async def test_mcp_shows_images_and_the_code_tool_fits_in_the_single_box_tool_list(server, box):
     async with server.mcp(path=f"{box.path}/mcp") as client:
         listed = await client.list_tools()
         assert {"RunCode", "ManageCode"} <= {tool.name for tool in listed.tools}
@@ -263,7 +263,7 @@ def test_contexts_outlive_a_crash_of_the_server_and_end_with_the_box(new_server)
     ok(box.post("/code/contexts", id="kept", language="bash", env={"TINT": "teal"}))
     with ThreadPoolExecutor() as pool:
         pool.submit(run, box, "x = 41; open('begun', 'w').close()\nimport time; time.sleep(600)")
-        once_there(box, "begun")
+        wait_for_path(box, "begun")
         server.stop(signal.SIGKILL)
     server.start()
     assert states(box) == {"kept": "idle", "python": "idle"}
@@ -272,7 +272,7 @@ def test_contexts_outlive_a_crash_of_the_server_and_end_with_the_box(new_server)
     assert run(box, "echo $TINT", context="kept")["stdout"] == "teal\n"
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(box.post, "/code/run", code="touch again; sleep 600", context="kept")
-        once_there(box, "again")
+        wait_for_path(box, "again")
         ok(box.post("/stop"))
         refused(waiting.result(), 409, "box_stopped")
     assert box.state == "stopped"

@@ -14,7 +14,7 @@ from ..support.e2b import box_of, e2b_env, fails, point_at, sandbox  # noqa: F40
 def test_metrics_measure_the_sandbox(e2b_env, cgroups):
     sandbox = Sandbox.create(cpu_count=1, memory_mb=256)
     sandbox.get_metrics()
-    box_of(e2b_env, sandbox).says("head -c 30M /dev/zero > ~/file; sync ~/file")
+    box_of(e2b_env, sandbox).output("head -c 30M /dev/zero > ~/file; sync ~/file")
     before, after = sandbox.get_metrics()
     assert (after.cpu_count, after.mem_total, sandbox.get_info().memory_mb) == (1, 256 << 20, 256)
     assert after.disk_used - before.disk_used >= 29 << 20

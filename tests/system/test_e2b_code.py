@@ -14,7 +14,7 @@ from ..support.e2b import e2b_env
 
 __all__ = ["e2b_env"]
 
-# With no network, the kernel can only be the one that the server lends.
+# With no network, the kernel can only be the one that the server provides.
 OFFLINE = {"allow_internet_access": False}
 DISPLAY = """
 from IPython.display import display

@@ -18,19 +18,19 @@ from deskbox.egress.policy import NetworkPolicy, narrow_rule, rule_for
 
 from ..support import internet
 from ..support.beds import eventually, need_programs, need_root
-from ..support.policies import (
+from ..support.egress import (
     BREAK_OFF,
     FETCH,
+    MASKED,
     OVERLAP,
-    STARS,
-    change,
+    change_network,
     check_an_image,
     curl,
     denials,
-    hold,
-    is_still_open,
+    grant_secret,
+    hold_connection,
+    is_connection_open,
     kill_worker,
-    lend,
 )
 from ..support.secure_sites import TOKEN, TUNNEL_PORT, Sites
 from ..support.server import SYSTEM_PATH, Box, Server, ok, refused, text_of
@@ -63,16 +63,16 @@ def online(sites, tmp_path_factory):
         "CONDA_CHANNELS": "http://printer.test:8000/channel",
     }
     server = Server(folder, env=env, prefix=internet.PREFIX).start()
-    with sites.beside(server):
+    with sites.running_beside(server):
         yield server
     server.close()
     assert "Traceback" not in server.log + (server.home / "logs/workers.log").read_text()
 
 
 @pytest.fixture(scope="module")
-def holder(online):
+def secret_box(online):
     box = online.create()
-    lend(box, ["api.test"], name="held", env=["API"])
+    grant_secret(box, ["api.test"], name="held", env=["API"])
     return box
 
 
@@ -104,25 +104,25 @@ def test_a_name_that_is_not_allowed_is_never_looked_up(online, sites):
     argv = ["python3", "-c", script, *(query.to_wire().hex() for query in queries)]
     assert ok(box.post("/shell/execute", argv=argv))["exit_code"] == 0
     assert "Deskbox blocked leak.test:80" in curl(box, f"{BY_PROXY} leak.test")
-    looked_up = {entry["name"] for entry in sites.asked("lookup")}
+    looked_up = {entry["name"] for entry in sites.requests("lookup")}
     assert "fine.wild.test" in looked_up
     assert not [name for name in looked_up if "leak" in name]
 
 
-def test_a_change_cuts_what_it_closes_and_opens_a_box_that_had_no_network(online):
+def test_a_policy_change_cuts_denied_connections_and_connects_an_offline_box(online):
     box = online.create(network="none")
-    ok(change(box, mode="public", allow=["intranet.test"]))
-    kept, cut = hold(box, "public.test"), hold(box, "intranet.test")
-    ok(change(box, mode="allowlist", allow=["public.test"]))
-    assert (is_still_open(box, kept), is_still_open(box, cut)) == (True, False)
-    last = hold(box, "public.test")
-    ok(change(box, mode="none"))
-    assert (is_still_open(box, last), curl(box, PUBLIC)) == (False, "")
-    assert ok(change(box, mode="allowlist"))["allow"] == ["public.test"]
+    ok(change_network(box, mode="public", allow=["intranet.test"]))
+    kept, cut = hold_connection(box, "public.test"), hold_connection(box, "intranet.test")
+    ok(change_network(box, mode="allowlist", allow=["public.test"]))
+    assert (is_connection_open(box, kept), is_connection_open(box, cut)) == (True, False)
+    last = hold_connection(box, "public.test")
+    ok(change_network(box, mode="none"))
+    assert (is_connection_open(box, last), curl(box, PUBLIC)) == (False, "")
+    assert ok(change_network(box, mode="allowlist"))["allow"] == ["public.test"]
 
 
 @pytest.mark.anyio
-async def test_an_agent_is_told_of_a_denial_and_can_only_tighten(online):
+async def test_an_agent_sees_denials_and_can_only_tighten_the_policy(online):
     server, box = online, online.default
     async with server.mcp("stdio", stdio_flags=("--box", "default", "--tools", "core,network")) as client:
         tightened = await client.call_tool(
@@ -136,9 +136,9 @@ async def test_an_agent_is_told_of_a_denial_and_can_only_tighten(online):
         assert "other.test (not on the box's allowlist)" in text_of(await client.call_tool("ReadNetwork", {}))
     assert "public:other.test" in server.cli("network", "show").stdout
     for body in ({"mode": "public"}, {"allow": ["*.test"]}, {"ssh_agent": True}):
-        refused(change(box, server.agent, **body), 403, "forbidden")
+        refused(change_network(box, server.agent, **body), 403, "forbidden")
     refused(server.agent.post("/v1/network/allow", json={"rule": "other.test"}), 403, "forbidden")
-    refused(change(box, allow=["http://other.test/"]), 422, "invalid_request")
+    refused(change_network(box, allow=["http://other.test/"]), 422, "invalid_request")
     assert server.cli("network", "allow", "public:other.test").returncode == 0
     assert denials(box) == {}
     assert server.cli("network", "rm", "10.1.2.3").returncode == 0
@@ -160,7 +160,7 @@ def test_rules_that_are_removed_side_by_side_all_go_and_an_unknown_one_removes_n
 
 def test_an_agents_box_and_fork_get_no_more_than_it_could_ask_for(online):
     source = online.create(network="allowlist", allow=["intranet.test"], ssh_agent=True)
-    lend(source, ["api.test"], boxes=["*"], name="all")
+    grant_secret(source, ["api.test"], boxes=["*"], name="all")
     (fork,) = ok(online.agent.post(f"{source.path}/fork", json={"count": 1}))["boxes"]
     secrets_of_source = ok(source.get())["secrets"]
     ok(online.owner.delete("/v1/secrets/all"))
@@ -177,7 +177,7 @@ def test_an_agents_box_and_fork_get_no_more_than_it_could_ask_for(online):
 def test_connections_reach_the_timeline_and_a_flood_does_not_fill_it(online):
     box = online.create(network="allowlist", allow=["public.test"])
     curl(box, f"public.test public.test {BY_PROXY} 'flood[1-300].test'")
-    ok(change(box, mode="none"))
+    ok(change_network(box, mode="none"))
     events = ok(box.get("/timeline", limit=1000))["events"]
     noted = [(each["facts"]["host"], each["facts"]["allowed"]) for each in events if each["kind"] == "connection"]
     assert noted == [("public.test", True), *((f"flood{number}.test", False) for number in range(1, 31))]
@@ -196,22 +196,22 @@ def test_the_packages_preset_follows_the_machines_tools_to_their_downloads(onlin
 
 def test_a_value_goes_only_into_credential_headers_for_its_hosts(online, sites):
     box = online.create()
-    lend(box, ["api.test", "api.test:8080", "forged.test"])
-    placeholder = box.says("echo $API")
+    grant_secret(box, ["api.test", "api.test:8080", "forged.test"])
+    placeholder = box.output("echo $API")
     for way in ("", BY_PROXY):
         curl(
             box, f'{way} {BEARER} -H "X-Api-Key: $API" -H "Idempotency-Key: $API" -r 0-3 -d $API https://api.test/?$API'
         )
-        seen = sites.asked("request")[-1]
+        seen = sites.requests("request")[-1]
         assert (seen["headers"]["Authorization"], seen["headers"]["X-Api-Key"]) == (f"Bearer {TOKEN}", TOKEN)
         kept = seen["path"][2:], seen["headers"]["Idempotency-Key"], bytes.fromhex(seen["body"]).decode()
         assert (kept, seen["headers"].get("Range")) == ((placeholder,) * 3, None)
-    count = len(sites.asked("request"))
+    count = len(sites.requests("request"))
     assert "names another host" in curl(box, f"{BEARER} -H 'Host: other.test' https://api.test/echo")
     assert "certificate is not valid" in curl(box, f"{BEARER} https://forged.test/echo")
     assert curl(box, f"{BEARER} --resolve api.test:443:203.0.113.77 https://api.test/echo") == ""
     assert "203.0.113.77 is not an address of that host" in box.get("/network").text
-    assert len(sites.asked("request")) == count
+    assert len(sites.requests("request")) == count
     untouched = f"<Bearer {placeholder}|Bearer {placeholder}>"
     assert curl(box, f"{BEARER} http://api.test:8080/echo") == untouched
     assert curl(box, f"{BEARER} --cacert /etc/ssl/carried-over/ssl_cert_file.pem https://other.test/echo") == untouched
@@ -222,16 +222,16 @@ def test_a_value_goes_only_into_credential_headers_for_its_hosts(online, sites):
 
 def test_a_value_is_in_no_reply_log_or_snapshot(online):
     box = online.create()
-    answers = [json.dumps(lend(box, ["api.test"]))]
-    masked = f"<Bearer {STARS}|Bearer {STARS}>"
+    answers = [json.dumps(grant_secret(box, ["api.test"]))]
+    masked = f"<Bearer {MASKED}|Bearer {MASKED}>"
     urls = "https://api.test/echo https://api.test/trickle https://api.test/gzip"
     assert curl(box, f"{BEARER} -w '%{{num_connects}}' {urls}") == f"{masked}1{masked}0{masked}0"
     assert "cannot check" in curl(box, f"{BEARER} https://api.test/br")
     basic = curl(box, "-i -u ada:$API https://api.test/echo")
     hidden = "*" * len(base64.b64encode(f"ada:{TOKEN}".encode()))
     assert f"X-Seen: Basic {hidden}\r\n" in basic
-    assert basic.endswith(f"<Basic {hidden}|ada:{STARS}>")
-    inside = box.says("env; cat /proc/[0-9]*/environ /run/deskbox/*.pem 2>&1; true")
+    assert basic.endswith(f"<Basic {hidden}|ada:{MASKED}>")
+    inside = box.output("env; cat /proc/[0-9]*/environ /run/deskbox/*.pem 2>&1; true")
     assert "PRIVATE KEY" not in inside
     ok(box.post("/snapshots"))
     faulty = {"value": TOKEN, "hosts": "x"}, {"value": f"{TOKEN}\n"}, {TOKEN: 1}, {"value": TOKEN}, [TOKEN]
@@ -248,62 +248,64 @@ def test_a_value_is_in_no_reply_log_or_snapshot(online):
 
 
 @pytest.mark.parametrize("path", ["echo", "trickle"])
-def test_a_text_that_overlaps_the_value_does_not_spoil_its_mask(holder, path):
+def test_a_text_that_overlaps_the_value_does_not_spoil_its_mask(secret_box, path):
     headers = f'-H "Authorization: $API$API" -H "X-Token: Basic ${{API}}{TOKEN[0]}"'
-    assert curl(holder, f"{headers} https://api.test/{path}") == f"<{STARS * 2}|{STARS * 2}>"
+    assert curl(secret_box, f"{headers} https://api.test/{path}") == f"<{MASKED * 2}|{MASKED * 2}>"
 
 
-def test_a_value_is_masked_however_its_signs_are_escaped(holder):
-    assert [word.strip("*") for word in curl(holder, f"{BEARER} https://api.test/escaped").split()] == [
+def test_a_value_is_masked_however_its_signs_are_escaped(secret_box):
+    assert [word.strip("*") for word in curl(secret_box, f"{BEARER} https://api.test/escaped").split()] == [
         "Bearer",
         "",
     ] * 5
 
 
-def test_a_reply_in_a_charset_that_hides_the_value_is_refused(holder):
-    assert "charset that Deskbox cannot check" in curl(holder, f"{BEARER} https://api.test/wide")
+def test_a_reply_in_a_charset_that_hides_the_value_is_refused(secret_box):
+    assert "charset that Deskbox cannot check" in curl(secret_box, f"{BEARER} https://api.test/wide")
 
 
-def test_the_packed_length_of_a_reply_is_not_told(holder):
-    head = curl(holder, f"-I {BEARER} https://api.test/gzip")
+def test_the_compressed_length_of_a_reply_is_not_leaked(secret_box):
+    head = curl(secret_box, f"-I {BEARER} https://api.test/gzip")
     assert (head.split()[1], "Content-Length" in head) == ("200", False)
 
 
-def test_a_reply_that_the_box_breaks_off_gives_up_no_part_of_the_value(holder):
-    said = ok(holder.post("/shell/execute", argv=["python3", "-c", BREAK_OFF]))["stdout"]
+def test_a_reply_that_the_box_breaks_off_gives_up_no_part_of_the_value(secret_box):
+    said = ok(secret_box.post("/shell/execute", argv=["python3", "-c", BREAK_OFF]))["stdout"]
     assert "200 OK" in said
     assert TOKEN[:4] not in said
 
 
 @pytest.mark.parametrize("path", ["/silent", "/silent-stream"])
-def test_a_silent_host_is_let_go_when_the_box_gives_up(holder, sites, path):
-    waiting = holder.start(f"curl -s {BEARER} https://api.test{path} & echo; read _; kill $!", keep_stdin_open=True)
-    eventually(lambda: path in (entry["path"] for entry in sites.asked("request")))
-    ok(holder.post(f"/processes/{waiting['id']}/stdin", data="\n"))
-    eventually(lambda: path in (entry["path"] for entry in sites.asked("left")))
+def test_a_silent_host_is_let_go_when_the_box_gives_up(secret_box, sites, path):
+    waiting = secret_box.start(f"curl -s {BEARER} https://api.test{path} & echo; read _; kill $!", keep_stdin_open=True)
+    eventually(lambda: path in (entry["path"] for entry in sites.requests("request")))
+    ok(secret_box.post(f"/processes/{waiting['id']}/stdin", data="\n"))
+    eventually(lambda: path in (entry["path"] for entry in sites.requests("left")))
 
 
-def test_a_request_that_is_sent_during_a_reply_is_answered_and_may_upgrade(holder):
-    said = ok(holder.post("/shell/execute", argv=["python3", "-c", OVERLAP]))
+def test_a_request_that_is_sent_during_a_reply_is_answered_and_may_upgrade(secret_box):
+    said = ok(secret_box.post("/shell/execute", argv=["python3", "-c", OVERLAP]))
     assert said["stdout"] == "200 200 101 hello\n", said["stderr"]
 
 
-def test_a_body_that_the_host_left_unread_does_not_swallow_the_next_request(holder, sites):
+def test_a_body_that_the_host_left_unread_does_not_swallow_the_next_request(secret_box, sites):
     body = r"$'POST /echo HTTP/1.1\r\nHost: other.test\r\nContent-Length: 130\r\n\r\n'"
-    said = curl(holder, f"--data-binary {body} https://api.test/careless --next -s {BEARER} https://api.test/echo")
-    assert not [entry for entry in sites.asked("request") if TOKEN.encode().hex() in entry["body"]]
-    assert said == f"who?<Bearer {STARS}|Bearer {STARS}>"
+    said = curl(secret_box, f"--data-binary {body} https://api.test/careless --next -s {BEARER} https://api.test/echo")
+    assert not [entry for entry in sites.requests("request") if TOKEN.encode().hex() in entry["body"]]
+    assert said == f"who?<Bearer {MASKED}|Bearer {MASKED}>"
 
 
-def test_a_request_with_a_value_names_no_other_host(holder, sites):
-    curl(holder, f"{BEARER} -H 'X-Forwarded-Host: other.test' -H 'Forwarded: host=other.test' https://api.test/echo")
-    seen = json.dumps(sites.asked("request")[-1]["headers"])
+def test_a_request_with_a_value_names_no_other_host(secret_box, sites):
+    curl(
+        secret_box, f"{BEARER} -H 'X-Forwarded-Host: other.test' -H 'Forwarded: host=other.test' https://api.test/echo"
+    )
+    seen = json.dumps(sites.requests("request")[-1]["headers"])
     assert (TOKEN in seen, "other.test" in seen) == (True, False)
 
 
-def test_placeholders_cannot_swell_a_request(holder):
+def test_placeholders_cannot_swell_a_request(secret_box):
     many = " ".join(f'-H "X-Token-{number}: $API"' for number in range(9))
-    assert "at most 8 headers" in curl(holder, f"{many} https://api.test/echo")
+    assert "at most 8 headers" in curl(secret_box, f"{many} https://api.test/echo")
 
 
 def test_git_pip_npm_and_python_work_unmodified(online, sites):
@@ -314,16 +316,16 @@ def test_git_pip_npm_and_python_work_unmodified(online, sites):
     added = online.cli("secret", "add", "github", "--host", "git.test", "-b", box.name)
     assert "GH_TOKEN" in added.stdout, added.stderr
     assert online.cli("secret", "add", "api", "--host", "api.test", "-b", box.name, input=TOKEN).returncode == 0
-    box.says(
+    box.output(
         "git clone -q https://git.test/private.git && cd private && head -c 3000000 /dev/urandom > big && git add . "
         "&& git -c user.name=Ada -c user.email=ada@git.test commit -qm Begin && git push -q origin HEAD:main "
         "&& git clone -q https://git.test/private.git ../again && cmp big ../again/big"
     )
     assert subprocess.check_output(["git", "-C", sites.folder / "private.git", "log", "--format=%s"]) == b"Begin\n"
-    assert box.says(f'python3 -c "{FETCH}" https://api.test/me') == '{"username": "ada"}'
-    box.says("echo '//api.test/:_authToken=${API}' >> ~/.npmrc")
-    assert box.says("npm whoami --no-update-notifier --registry https://api.test/") == "ada"
-    assert "thing (4.2)" in box.says("python3 -m pip index versions thing -i https://ada:$API@api.test/simple")
+    assert box.output(f'python3 -c "{FETCH}" https://api.test/me') == '{"username": "ada"}'
+    box.output("echo '//api.test/:_authToken=${API}' >> ~/.npmrc")
+    assert box.output("npm whoami --no-update-notifier --registry https://api.test/") == "ada"
+    assert "thing (4.2)" in box.output("python3 -m pip index versions thing -i https://ada:$API@api.test/simple")
 
 
 def test_gh_is_asked_for_the_token_first(online, tmp_path):
@@ -348,7 +350,7 @@ def test_a_gh_in_the_workspace_of_the_named_home_is_not_run(online, tmp_path):
 
 def test_the_default_box_keeps_its_rules_if_the_server_dies_while_making_it_again(new_server):
     server = new_server().start()
-    ok(change(server.default, mode="none"))
+    ok(change_network(server.default, mode="none"))
     with contextlib.closing(sqlite3.connect(server.home / "state.db", isolation_level=None)) as database:
         database.execute(
             "CREATE TRIGGER lost BEFORE INSERT ON boxes WHEN new.id NOT IN (SELECT id FROM boxes) "
@@ -360,7 +362,7 @@ def test_the_default_box_keeps_its_rules_if_the_server_dies_while_making_it_agai
     assert ok(server.start().owner.get("/v1/network"))["mode"] == "none"
 
 
-def test_a_lent_ssh_agent_signs_and_cannot_be_changed(online, tmp_path):
+def test_a_forwarded_ssh_agent_signs_and_cannot_be_changed(online, tmp_path):
     env, box = online.env, online.create()
     with subprocess.Popen(["ssh-agent", "-D", "-a", env["SSH_AUTH_SOCK"]], stdout=subprocess.DEVNULL) as agent:
         try:
@@ -371,12 +373,12 @@ def test_a_lent_ssh_agent_signs_and_cannot_be_changed(online, tmp_path):
             assert not box.succeeds("ssh-add -L")
             assert online.cli("network", "ssh-agent", "on", "-b", box.name).returncode == 0
             assert not box.succeeds("ssh-add -D")
-            place = box.says("ssh-add -L > key.pub && ssh-add -T key.pub && echo $SSH_AUTH_SOCK")
-            ok(change(box, mode="none"))
+            place = box.output("ssh-add -L > key.pub && ssh-add -T key.pub && echo $SSH_AUTH_SOCK")
+            ok(change_network(box, mode="none"))
             assert not box.succeeds("ssh-add -L")
-            ok(change(box, mode="public"))
+            ok(change_network(box, mode="public"))
             assert box.succeeds("ssh-add -L")
-            ok(change(box, online.agent, ssh_agent=False))
+            ok(change_network(box, online.agent, ssh_agent=False))
             assert not box.succeeds(f"SSH_AUTH_SOCK={place} ssh-add -L")
         finally:
             agent.terminate()
@@ -388,21 +390,21 @@ def test_rules_and_secrets_hold_behind_a_proxy_and_outlive_the_worker_and_the_se
     env |= {"PIP_INDEX_URL": "https://files.test/", "HTTP_PROXY": env["HTTPS_PROXY"]}
     server = new_server("--network", "allowlist", env=env, prefix=internet.PREFIX).start()
     box = server.default
-    ok(change(box, allow=["far.test", "api.test", "packages"]))
-    lend(box, ["far.test", "api.test"])
+    ok(change_network(box, allow=["far.test", "api.test", "packages"]))
+    grant_secret(box, ["far.test", "api.test"])
 
     def works():
         answers = curl(box, f"{BEARER} https://far.test/me https://other.test/echo https://unknown.test/echo")
         return answers == curl(box, f"{BEARER} --noproxy '*' https://api.test/me") == '{"username": "ada"}'
 
-    with sites.beside(server):
+    with sites.running_beside(server):
         assert works()
-        tunnels = {(each["target"], each["login"]) for each in sites.asked("tunnel")}
+        tunnels = {(each["target"], each["login"]) for each in sites.requests("tunnel")}
         assert tunnels == {("far.test:443", "Basic bWU6cHc="), ("api.test:443", "Basic bWU6cHc=")}
         quoted = curl(box, "http://far.test/ --next -s -X TRACE http://far.test/")
         assert quoted.replace("*", "") == "<Basic |Basic%20>" * 2
         curl(server.create(network="public"), "--request-target http://intranet.test%2f.test/ http://far.test/")
-        assert not [each for each in sites.asked("request") if "intranet" in each["path"]]
+        assert not [each for each in sites.requests("request") if "intranet" in each["path"]]
         kill_worker(server)
         eventually(works)
         pid = box.outer_pid
@@ -428,7 +430,7 @@ def test_no_list_agent_or_click_opens_a_metadata_address():
     assert narrow_rule("a.test", "allowlist", "allowlist", ["a.test:443", "*.a.test"]) is None
 
 
-def test_how_much_of_a_reply_is_held_back_tells_nothing_of_the_value():
+def test_reply_buffering_leaks_nothing_about_the_secret():
     sent = [len(Mask([], [b"secret-value"]).feed(b"x" * 20 + guess)) for guess in (b"secr", b"wron", b"sec\n")]
     assert sent == [13, 13, 24]
 
@@ -436,7 +438,7 @@ def test_how_much_of_a_reply_is_held_back_tells_nothing_of_the_value():
 def test_the_browser_of_a_box_with_a_secret_opens_its_host(online, sites):
     need_programs("chromium")
     box = online.create(network="allowlist", allow=["api.test"])
-    lend(box, ["api.test"])
+    grant_secret(box, ["api.test"])
     ok(box.post("/browser/navigate", url="https://api.test/open/pip/"))
-    assert any("Chrome" in entry["headers"].get("User-Agent", "") for entry in sites.asked("request"))
+    assert any("Chrome" in entry["headers"].get("User-Agent", "") for entry in sites.requests("request"))
     ok(box.request("DELETE"))

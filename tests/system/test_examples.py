@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from ..support.beds import DEADLINE, need
-from ..support.code import machines_python_fits
+from ..support.code import box_python_matches
 from ..support.e2b import variables_for
 from ..support.sdk import run_script
 from ..support.server import ok
@@ -30,7 +30,7 @@ def test_the_examples_of_commands_files_and_forks(server):
 
 
 def test_the_example_of_the_interpreter(server):
-    need(machines_python_fits(server.create()), "a python3 in /usr/bin, with pip, of the tests' own version")
+    need(box_python_matches(server.create()), "a python3 in /usr/bin, with pip, of the tests' own version")
     table, error = run_script(server, EXAMPLES / "interpreter.py").splitlines()
     assert (table, "AttributeError" in error) == ("[['pear', 8], ['plum', 4]]", True)
     assert (server.workspace / "sales.png").read_bytes().startswith(b"\x89PNG")

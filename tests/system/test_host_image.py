@@ -64,10 +64,10 @@ def developer(new_server):
 def test_toolchains_run_read_only_at_their_own_paths(developer):
     box, home = developer.start().create(), developer.user_home
     for folder, name in TOOLS.items():
-        assert box.says(f"command -v {name}; {name}") == f"{home}/{folder}/{name}\n{name} ran"
+        assert box.output(f"command -v {name}; {name}") == f"{home}/{folder}/{name}\n{name} ran"
     marks = f"{home}/.pyenv/versions/*/mark $RUSTUP_HOME/toolchains/*/mark $UV_PYTHON_INSTALL_DIR/*/mark"
-    assert box.says(f"cat {marks}; for mark in {marks}; do echo changed > $mark; done; cat {marks}") == "here" * 6
-    box.says(f"touch {home}/.pyenv/shims/rehashed")
+    assert box.output(f"cat {marks}; for mark in {marks}; do echo changed > $mark; done; cat {marks}") == "here" * 6
+    box.output(f"touch {home}/.pyenv/shims/rehashed")
     assert not (home / ".pyenv/shims/rehashed").exists()
 
 
@@ -80,10 +80,10 @@ def test_identity_and_mirrors_carry_over_without_their_secrets(developer):
     developer.env["SSL_CERT_FILE"] = str(bundle)
     box = developer.start().create()
     assert (
-        box.says("git config user.name; git config user.email; echo $GOPROXY")
+        box.output("git config user.name; git config user.email; echo $GOPROXY")
         == 'Zoë "Z" Test\nz@example.test\nhttps://go.test,direct'
     )
-    settings = box.says("cat /etc/pip.conf ~/.npmrc /etc/uv/uv.toml ~/.cargo/config.toml")
+    settings = box.output("cat /etc/pip.conf ~/.npmrc /etc/uv/uv.toml ~/.cargo/config.toml")
     for mirror in (
         "index-url = https://pip.test/simple",
         "registry=https://npm.test/",
@@ -101,14 +101,14 @@ def test_carrying_over_can_be_turned_off_and_folders_added(developer, tmp_path):
     developer.flags = ["--carry-over=false", f"--host-folder={tmp_path}/tools"]
     box = developer.start().create()
     assert not box.succeeds(f"command -v fake-node || git config user.name || ls {developer.user_home}")
-    assert box.says("extra") == "extra ran"
+    assert box.output("extra") == "extra ran"
 
 
 def test_the_projects_own_virtual_environment_runs(new_server):
     server = new_server(f"--host-folder={Path(sys.base_prefix)}")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", server.workspace / ".venv"], check=True)
     script = ".venv/bin/python -c 'import ssl, sys; print(sys.prefix, sys.version)'"
-    assert server.start().default.says(script) == f"{server.workspace}/.venv {sys.version}"
+    assert server.start().default.output(script) == f"{server.workspace}/.venv {sys.version}"
 
 
 def test_a_global_npm_install_lands_in_the_box_alone(box):
@@ -117,7 +117,7 @@ def test_a_global_npm_install_lands_in_the_box_alone(box):
     box.upload("tool/run.js", b"#!/usr/bin/env node\nconsole.log('ran')")
     flags = "--offline --no-audit --no-update-notifier"
     assert (
-        box.says(f"npm pack {flags} ./tool >&2 && sudo -E npm install -g {flags} ./*.tgz >&2 && only-in-box") == "ran"
+        box.output(f"npm pack {flags} ./tool >&2 && sudo -E npm install -g {flags} ./*.tgz >&2 && only-in-box") == "ran"
     )
     assert not Path("/usr/local/bin/only-in-box").exists()
 

@@ -31,7 +31,7 @@ def test_the_command_is_installed_upgraded_and_removed_and_the_boxes_stay(tmp_pa
     assert "no extra named nonsense" in install(succeeds=False, EXTRAS="nonsense")
     assert "is not on your PATH" in install(EXTRAS="")
     try:
-        server.start().default.says("echo kept > ~/note")
+        server.start().default.output("echo kept > ~/note")
         assert "A server is running" in install(succeeds=False)
         assert "A server is running" in install("--uninstall", succeeds=False)
         server.stop()
@@ -39,7 +39,7 @@ def test_the_command_is_installed_upgraded_and_removed_and_the_boxes_stay(tmp_pa
         (stale := root / "venv/stale").touch()
         assert "the extras: none" in install()
         assert ([path.name for path in root.iterdir()], stale.exists()) == (["venv"], False)
-        assert server.start().default.says("cat ~/note") == "kept"
+        assert server.start().default.output("cat ~/note") == "kept"
     finally:
         server.close()
 

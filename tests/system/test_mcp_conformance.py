@@ -50,10 +50,12 @@ def suite():
 
 @pytest.mark.xdist_group("mcp-conformance")
 @pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
-def test_every_check_passes_but_those_of_what_is_not_offered(suite, new_server, tmp_path, revision):
+def test_every_check_passes_except_for_unsupported_features(suite, new_server, tmp_path, revision):
     node, package = suite
     # The suite sends no token.
-    server = new_server("--no-auth", program=[sys.executable, Path(__file__).parents[1] / "support/mcp_fixtures.py"])
+    server = new_server(
+        "--no-auth", program=[sys.executable, Path(__file__).parents[1] / "support/mcp_conformance_server.py"]
+    )
     argv = [node, package / "dist/index.js", "server", f"--url={server.start().url}/mcp", f"--requirements={revision}"]
     subprocess.run([*argv, "-o", tmp_path / "results"], env={}, capture_output=True, timeout=2 * DEADLINE)
 

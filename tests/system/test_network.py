@@ -96,7 +96,7 @@ def test_a_host_port_opens_one_port_of_the_loopback(new_server):
     with socket.create_server(("127.0.0.1", 0)) as opened, socket.create_server(("127.0.0.1", 0)) as closed:
         threading.Thread(target=lambda: opened.accept()[0].sendall(b"hello\n"), daemon=True).start()
         box = new_server("--host-port", str(opened.getsockname()[1])).start().default
-        assert box.says(f"head -1 < /dev/tcp/localhost/{opened.getsockname()[1]}") == "hello"
+        assert box.output(f"head -1 < /dev/tcp/localhost/{opened.getsockname()[1]}") == "hello"
         assert not box.succeeds(f": < /dev/tcp/localhost/{closed.getsockname()[1]}")
 
 
@@ -106,7 +106,7 @@ def test_the_network_outlives_its_worker_and_the_server(new_server):
         threading.Thread(target=internet.echo, args=(listener.dup(),), daemon=True).start()
     server = new_server("--host-port", str(port)).start()
     box, ping = server.default, f"exec 3<>/dev/tcp/localhost/{port}; echo hi >&3; head -1 <&3"
-    assert box.says(ping) == "hi"
+    assert box.output(ping) == "hi"
     (worker,) = (
         child for child in psutil.Process(server.process.pid).children() if "deskbox.egress.worker" in child.cmdline()
     )
@@ -128,7 +128,7 @@ def test_the_machines_proxy_carries_a_boxs_traffic_and_keeps_its_password(bed, n
     )
     assert fetch(box, "far.test/a", "-p") == "127.0.0.1:3128 /a None"
     assert (fetch(box, "public.test"), fetch(box, "intranet.test")) == ("203.0.113.5:80", "")
-    assert "hunter2" not in box.says("env")
+    assert "hunter2" not in box.output("env")
 
 
 def test_a_private_package_mirror_is_reachable_without_being_allowed(bed, new_server):
@@ -138,7 +138,7 @@ def test_a_private_package_mirror_is_reachable_without_being_allowed(bed, new_se
 
 @pytest.mark.anyio
 async def test_the_worker_never_gets_a_socket_that_took_the_number_of_a_deleted_boxs(tmp_path):
-    """In process, as the front door cannot time a deletion to fall while the request waits for the worker."""
+    """In process, as the REST API cannot time a deletion to fall while the request waits for the worker."""
     home = Home(tmp_path / "home")
     home.create()
     egress, policy = EgressClient(home, {}, print), NetworkPolicy("public")

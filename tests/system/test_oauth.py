@@ -10,7 +10,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from ..support.beds import DEADLINE
-from ..support.oauth import Chat, error_of, sdk_auth
+from ..support.oauth import OAuthClient, error_of, sdk_auth
 from ..support.server import Server, ok, refused, text_of
 
 
@@ -78,7 +78,9 @@ def test_discovery_gives_the_public_url_at_the_hosts_root_and_under_the_prefix(n
 
 def test_a_grant_survives_a_restart_as_digests_and_runs_out_in_time(prefixed):
     server = prefixed
-    chats = fresh, stale, abandoned = [Chat(server, client_name=name) for name in ("fresh", "stale", "abandoned")]
+    chats = fresh, stale, abandoned = [
+        OAuthClient(server, client_name=name) for name in ("fresh", "stale", "abandoned")
+    ]
     used = fresh.grant()
     held = {fresh: ok(fresh.refresh(used)), stale: stale.grant(), abandoned: abandoned.grant()}
     server.stop()
@@ -90,9 +92,9 @@ def test_a_grant_survives_a_restart_as_digests_and_runs_out_in_time(prefixed):
         database.execute("UPDATE tokens SET secret_expires_at = secret_expires_at - 3600 WHERE name = 'stale'")
         database.execute("UPDATE tokens SET expires_at = expires_at - 90 * 86400 WHERE name = 'abandoned'")
     server.start()
-    assert fresh.works(held[fresh])
-    assert not stale.works(held[stale])
-    assert stale.works(ok(stale.refresh(held[stale])))
-    assert abandoned.has_lost(held[abandoned])
+    assert fresh.is_valid(held[fresh])
+    assert not stale.is_valid(held[stale])
+    assert stale.is_valid(ok(stale.refresh(held[stale])))
+    assert abandoned.is_revoked(held[abandoned])
     assert error_of(fresh.refresh(used)) == "invalid_grant"
-    assert fresh.has_lost(held[fresh])
+    assert fresh.is_revoked(held[fresh])

@@ -58,7 +58,7 @@ def test_a_box_has_the_users_that_the_machine_can_give_and_says_what_it_lacks(ne
     server = new_server()
     server.prefix = ordinary_user.prefix(ids, server.folder)
     box = server.start().default
-    box.says("touch mine /usr/local/bin/tool")
+    box.output("touch mine /usr/local/bin/tool")
     assert (server.workspace / "mine").stat().st_uid == ordinary_user.UID
     assert box.succeeds("useradd -m guest && test $(sudo -u guest id -un) = guest") == (ids == "many")
     server.create()
@@ -70,5 +70,5 @@ def test_a_box_has_the_users_that_the_machine_can_give_and_says_what_it_lacks(ne
 
 def test_roots_box_writes_in_a_users_folder_as_that_user(server, tmp_path):
     subprocess.run(["chown", "4242:4343", tmp_path], check=True)
-    server.create(mounts=[{"source": str(tmp_path), "target": "/data"}]).says("mkdir /data/made")
+    server.create(mounts=[{"source": str(tmp_path), "target": "/data"}]).output("mkdir /data/made")
     assert ((tmp_path / "made").stat().st_uid, (tmp_path / "made").stat().st_gid) == (4242, 4343)

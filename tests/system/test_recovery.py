@@ -21,13 +21,13 @@ from ..support.server import Box, is_running, ok, refused
 def test_a_killed_server_loses_no_box_process_output_or_exit_code(new_server):
     server = new_server().start()
     box = server.create(name="kept")
-    box.says("mkfifo go")
+    box.output("mkfifo go")
     with ThreadPoolExecutor() as pool:
         pool.submit(box.post, "/shell/execute", cmd="echo before; cat go; exit 7", timeout=600)
         (process,) = eventually(lambda: [process for process in box.processes() if process["exit_code"] is None])
         server.stop(signal.SIGKILL)
     assert server.start().agent.get("/v1/boxes/kept").json()["state"] == "running"
-    box.says("echo after > go")
+    box.output("echo after > go")
     ended = box.finish(process)
     assert (ended["stdout"]["data"], ended["process"]["exit_code"]) == ("before\nafter\n", 7)
 
@@ -46,7 +46,7 @@ def test_a_signal_stops_the_boxes_cleanly_and_leaves_no_process(new_server, numb
     assert server.log == ""
     server.start()
     ok(box.post("/start"))
-    assert box.says("cat work") == "saved"
+    assert box.output("cat work") == "saved"
 
 
 def test_keep_boxes_leaves_a_streamed_command_running(new_server):
@@ -66,10 +66,10 @@ def test_a_second_server_on_one_home_is_refused(server):
     assert server.cli("ls").returncode == 0
 
 
-def test_a_box_that_died_with_the_machine_is_stopped_and_whole(new_server):
+def test_a_box_that_died_with_the_machine_is_stopped_and_intact(new_server):
     server = new_server().start()
     box = server.create()
-    box.says("echo kept > file")
+    box.output("echo kept > file")
     ok(box.post("/pause"))
     ok(box.post("/resume"))
     server.stop(signal.SIGKILL)
@@ -79,7 +79,7 @@ def test_a_box_that_died_with_the_machine_is_stopped_and_whole(new_server):
     server.start()
     assert box.state == "stopped"
     ok(box.post("/start"))
-    assert box.says("cat file") == "kept"
+    assert box.output("cat file") == "kept"
 
 
 def test_a_killed_bubblewrap_leaves_no_guest_behind(box):
@@ -95,7 +95,7 @@ def test_a_killed_launcher_is_replaced(server):
     )
     launcher.kill()
     eventually(lambda: not is_running(launcher.pid))
-    assert server.create().says("echo here") == "here"
+    assert server.create().output("echo here") == "here"
 
 
 def test_a_deletion_that_a_crash_cut_short_is_finished(new_server):
@@ -114,10 +114,10 @@ def test_a_deletion_that_a_crash_cut_short_is_finished(new_server):
 
 def test_the_default_box_follows_a_new_workspace_after_a_crash(new_server, tmp_path):
     server = new_server().start()
-    server.default.says("echo kept > /root/file; touch old")
+    server.default.output("echo kept > /root/file; touch old")
     server.stop(signal.SIGKILL)
     server.env["SANDBOX_ROOT"] = str(tmp_path / "other")
-    assert server.start().default.says(f"pwd; cat /root/file; ls {server.workspace}") == f"{tmp_path}/other\nkept"
+    assert server.start().default.output(f"pwd; cat /root/file; ls {server.workspace}") == f"{tmp_path}/other\nkept"
 
 
 @pytest.mark.parametrize(("damage", "advice"), [("newer", "Upgrade Deskbox"), ("garbage", "backup")])

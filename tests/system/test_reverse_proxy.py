@@ -25,19 +25,19 @@ def backend(server, **options):
 
 
 @pytest.mark.parametrize("keeps_host", [True, False])
-async def test_every_front_door_works_through_traefik_with_tls_and_a_prefix(new_server, traefik, keeps_host):
+async def test_every_api_works_through_traefik_with_tls_and_a_prefix(new_server, traefik, keeps_host):
     env = {"DESKBOX_PUBLIC_URL": traefik.origin, "BASE_PATH": "/lab"}
     server = new_server("--trusted-proxy=127.0.0.1", env=env).start()
     assert server.url == f"{traefik.origin}/lab"
     with traefik.running(backend=backend(server, passHostHeader=keeps_host)):
         traefik.wait_for(server.url)
-        await traefik.use_every_front_door(server.url, server.agent_token)
+        await traefik.check_every_api(server.url, server.agent_token)
         with traefik.client(server.url, server.agent_token) as client:
             foreign = client.get("/v1/boxes", headers={"Origin": "https://other.test"})
         assert "DESKBOX_ALLOWED_ORIGINS" in refused(foreign, 403, "forbidden")
 
 
-def test_no_auth_does_not_reach_through_a_proxy_that_the_server_was_not_told_of(new_server, traefik):
+def test_no_auth_does_not_apply_through_an_untrusted_proxy(new_server, traefik):
     server = new_server("--no-auth").start()
     ok(server.client(None).get("/v1/boxes"))
     with traefik.running(backend=backend(server, passHostHeader=False)):
@@ -47,7 +47,7 @@ def test_no_auth_does_not_reach_through_a_proxy_that_the_server_was_not_told_of(
             ok(agent.get("/v1/boxes"))
 
 
-def test_the_public_url_is_what_people_are_told_while_the_command_line_stays_local(new_server):
+def test_links_use_the_public_url_while_the_cli_stays_local(new_server):
     server = new_server(f"--public-url=https://{NAME}/lab/")
     argv = [*server.program, "serve", *server.flags]
     server.process = subprocess.Popen(argv, env=server.env, cwd=server.workspace, stdout=subprocess.PIPE, text=True)

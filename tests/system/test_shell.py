@@ -19,7 +19,7 @@ def test_limits_on_commands_boxes_and_sizes_refuse_with_the_setting_to_raise(new
     for content in (b"y" * (3 << 20), iter([b"y" * (1 << 20)] * 3)):
         response = box.request("PUT", "/files/upload", params={"path": "kept"}, content=content)
         assert "DESKBOX_MAX_UPLOAD_MB" in refused(response, 413, "too_large")
-    assert box.says("ls -A; head -c 1 kept") == "kept\nx"
+    assert box.output("ls -A; head -c 1 kept") == "kept\nx"
     refused(box.get("/files/read", path="kept"), 413, "too_large")
     first, _ = (box.start("echo up; sleep 600") for _ in range(2))
     assert "DESKBOX_MAX_COMMANDS" in refused(box.post("/shell/execute", cmd="true"), 429, "too_many_commands")
@@ -36,7 +36,7 @@ def test_streams_lose_nothing_on_a_small_or_full_disk(server, before):
     with ThreadPoolExecutor() as pool:
         for done in pool.map(lambda _: server.cli("exec", box.id, "seq 3000000"), range(3)):
             assert (done.returncode, done.stderr, done.stdout == expected) == (0, "", True)
-    box.says("rm -f filler; head -c 6000000 /dev/zero > room")
+    box.output("rm -f filler; head -c 6000000 /dev/zero > room")
 
 
 def test_old_logs_make_way_on_a_full_disk(server):

@@ -2,16 +2,16 @@
 
 import pytest
 
-from ..support import crashes, ordinary_user
+from ..support import fault_injection, ordinary_user
 from ..support.beds import need_root
 from ..support.server import ok, refused
 from ..support.snapshots import (
     changes,
+    clean_up_snapshots,  # noqa: F401
     delete_snapshots,
     fork,
     roll_back,
     take,
-    tidy,  # noqa: F401
 )
 
 
@@ -22,7 +22,7 @@ def test_a_patch_does_not_show_a_file_of_the_machine_that_the_box_cannot_read(ne
         prefix=["unshare", "--mount", "sh", "-ec", f'{plant}; chmod 600 /usr/local/shut; exec "$@"', "-"]
     )
     box = server.start().create()
-    box.says("! cat /usr/local/shut && rm -f /usr/local/open /usr/local/shut")
+    box.output("! cat /usr/local/shut && rm -f /usr/local/open /usr/local/shut")
     found = ok(server.agent.get(f"{box.path}/diff?patch=true"))["changes"]
     assert [(each["path"], bool(each["patch"])) for each in found] == [
         ("/usr/local/open", True),
@@ -38,18 +38,18 @@ def test_it_all_works_on_a_disk_of_its_own_and_without_root(new_server, tmp_path
     (server.workspace / "theirs").write_text("old\n")
     box = server.start().default
     owner = "0:0" if ids == "one" else "12:34"
-    box.says(
+    box.output(
         f"echo new > theirs; cd; echo x > shut; chown {owner} shut; chmod 0 shut; rm /etc/profile /usr/local/sbin/apt"
     )
     look = "cat theirs ~/shut; stat -c '%u:%g %a' ~/shut; test ! -e /etc/profile -a ! -e /usr/local/sbin/apt"
     snapshot = take(box)
-    box.says("rm ~/shut theirs")
+    box.output("rm ~/shut theirs")
     assert changes(box, snapshot=snapshot) == {"/root/shut": "deleted", f"{server.workspace}/theirs": "deleted"}
     roll_back(box, snapshot)
-    assert box.says(look) == fork(box)[0].says(look) == f"new\nx\n{owner} 0"
+    assert box.output(look) == fork(box)[0].output(look) == f"new\nx\n{owner} 0"
     exported = server.owner.get(f"/v1/snapshots/{snapshot}/export").raise_for_status().content
     imported = server.create(snapshot=ok(server.owner.post("/v1/snapshots/import", content=exported))["id"])
-    assert imported.says(look.replace("theirs", "")) == f"x\n{owner} 0"
+    assert imported.output(look.replace("theirs", "")) == f"x\n{owner} 0"
     assert ok(box.post("/review/apply"))["refused"] == []
     assert (server.workspace / "theirs").read_text() == "new\n"
     assert (server.workspace / "theirs").stat().st_uid == server.workspace.stat().st_uid
@@ -59,7 +59,7 @@ def test_limits_on_boxes_and_on_snapshots_refuse_before_anything_is_made(new_ser
     server = new_server("--max-boxes=2", "--snapshots-mb=1").start()
     box = server.create()
     refused(box.post("/fork", count=2), 429, "too_many_boxes")
-    box.says("head -c 2M /dev/urandom > big")
+    box.output("head -c 2M /dev/urandom > big")
     ok(server.agent.post(f"{box.path}/snapshots"))
     assert "DESKBOX_SNAPSHOTS_MB" in refused(server.agent.post(f"{box.path}/snapshots"), 507, "disk_full")
     assert (len(ok(server.owner.get("/v1/boxes"))["boxes"]), len(ok(box.get("/snapshots"))["snapshots"])) == (2, 1)
@@ -70,21 +70,21 @@ def test_limits_on_boxes_and_on_snapshots_refuse_before_anything_is_made(new_ser
 
 @pytest.mark.parametrize("fault", ["crash", "full disk"])
 def test_a_fault_at_any_step_of_a_snapshot_or_a_rollback_leaves_the_old_files_or_the_new(new_server, tmp_path, fault):
-    faults = crashes.Faults(tmp_path, fault)
+    faults = fault_injection.FaultInjector(tmp_path, fault)
     server = new_server(env=faults.env).start()
     box = server.create()
-    box.says("echo old | tee one /usr/local/two")
+    box.output("echo old | tee one /usr/local/two")
     snapshot = take(box)
     for step in faults.each_step(server):
-        box.says(f"echo {step} | tee one /usr/local/two")
+        box.output(f"echo {step} | tee one /usr/local/two")
         with faults.armed():
             box.post("/rollback", snapshot=snapshot)
         ok(box.post("/start"))
-        now = box.says("cat one /usr/local/two").split()
+        now = box.output("cat one /usr/local/two").split()
         assert now in (["old"] * 2, [str(step)] * 2)
         if now[0] == "old":  # then what it had must have been kept
             latest = ok(box.get("/snapshots"))["snapshots"][-1]["id"]
-            assert fork(box, snapshot=latest)[0].says("cat one /usr/local/two").split() == [str(step)] * 2
+            assert fork(box, snapshot=latest)[0].output("cat one /usr/local/two").split() == [str(step)] * 2
     assert step > 6
     for each in ok(server.owner.get("/v1/boxes"))["boxes"]:
         ok(server.owner.delete(f"/v1/boxes/{each['id']}"))

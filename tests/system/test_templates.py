@@ -11,7 +11,7 @@ from ..support.server import Box, ok, refused, text_of
 from ..support.templates import RANDOM, define
 
 
-def test_a_template_fills_in_what_a_box_leaves_out_and_lets_an_agent_go_as_far(new_server):
+def test_a_template_supplies_defaults_and_allows_an_agent_its_settings(new_server):
     server = new_server("--network=none", "--processes=100").start()
     define(
         server,
@@ -22,7 +22,7 @@ def test_a_template_fills_in_what_a_box_leaves_out_and_lets_an_agent_go_as_far(n
         host_ports=[5432],
     )
     box = Box(server, ok(server.agent.post("/v1/boxes", json={"template": "roomy", "env": {"B": "box"}})))
-    assert (box.says("echo $A $B"), box.info["limits"]["processes"], box.info["host_ports"]) == (
+    assert (box.output("echo $A $B"), box.info["limits"]["processes"], box.info["host_ports"]) == (
         "template box",
         500,
         [5432],
@@ -34,7 +34,7 @@ def test_a_template_fills_in_what_a_box_leaves_out_and_lets_an_agent_go_as_far(n
     ok(server.owner.delete("/v1/templates/roomy"))
     server.stop()
     server.start().cli("start", box.name)
-    assert box.says("echo $A") == "template"
+    assert box.output("echo $A") == "template"
     assert "base, python, node, go" in refused(
         server.agent.post("/v1/boxes", json={"template": "roomy"}), 404, "template_not_found"
     )
@@ -44,10 +44,10 @@ def test_set_up_installs_on_the_host_image_and_is_kept_across_restarts(new_serve
     server = new_server().start()
     setup = [f"echo echo $({RANDOM}) > /usr/local/bin/tool; chmod +x /usr/local/bin/tool"]
     define(server, "tooled", setup=setup, start=["sleep 600"])
-    said = server.create(template="tooled").says("tool")
+    said = server.create(template="tooled").output("tool")
     server.stop()
     server.env["DESKBOX_TEMPLATE"] = "tooled"
-    assert server.start().default.says("tool") == said
+    assert server.start().default.output("tool") == said
     refused(server.owner.delete("/v1/templates/tooled"), 409, "in_use")
     define(server, "tooled", setup=setup, start=["sleep 700"])
     server.stop()
@@ -71,7 +71,7 @@ def test_a_failed_set_up_shows_its_last_output_and_leaves_nothing(server, comman
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_a_set_up_that_was_cut_short_is_not_taken_for_done(new_server, number):
+def test_an_interrupted_setup_does_not_count_as_complete(new_server, number):
     server = new_server().start()
     define(server, "slow", setup=["touch begun; sleep 600"])
     with ThreadPoolExecutor() as pool:
@@ -104,7 +104,7 @@ def test_start_commands_run_once_at_each_start_and_come_back_with_the_server(new
     def starts():
         eventually(lambda: box.get("/processes/start-1").is_success)
         ok(box.get("/processes/start-1/output", wait=DEADLINE))
-        return box.says("wc -l < log")
+        return box.output("wc -l < log")
 
     assert starts() == "1"
     ok(stopped.post("/stop"))
@@ -135,7 +135,7 @@ def test_the_command_line_reads_templates_as_people_save_them(server, tmp_path, 
         server.cli("template", "add", "copy", "-", input=server.cli("template", "show", "python").stdout).returncode
         == 0
     )
-    assert server.create(template="copy").says("echo $A") == "é"
+    assert server.create(template="copy").output("echo $A") == "é"
     assert server.cli("template", "rm", "python", "copy").returncode == 0
     assert "python:3.12" in server.cli("template", "ls").stdout
     assert server.cli("create", "--template=python", "--image=host").returncode == 0

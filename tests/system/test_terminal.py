@@ -22,8 +22,8 @@ def test_a_terminal_and_who_has_it_outlive_a_killed_server(new_server):
     terminal = Terminal(box)
     with terminal.viewer() as viewer:
         terminal.send("echo cleared; seq 50\n")
-        viewer.order("clear")
-        viewer.hears("are empty")
+        viewer.send_message("clear")
+        viewer.wait_for_message("are empty")
     terminal.send("X=kept; printf '\\e[6n'; echo one\n")
     ok(box.post(f"{terminal.route}/resize", cols=70, rows=20))
     terminal.send("mkfifo go; cat go\n", wait_for="quiet")
@@ -32,7 +32,7 @@ def test_a_terminal_and_who_has_it_outlive_a_killed_server(new_server):
     server.stop(signal.SIGKILL)
     eventually(lambda: not any(is_running(worker.pid) for worker in workers))
     server.start()
-    box.says("echo two > go")
+    box.output("echo two > go")
     screen = terminal.wait(wait_for="prompt")["screen"]
     assert ("\none\n" in screen["text"], "\ntwo\n" in screen["text"], screen["cols"]) == (True, True, 70)
     assert "cleared" not in terminal.read("scrollback")["text"] + terminal.read("output")["text"]

@@ -9,16 +9,16 @@ import pytest
 
 from ..support.beds import DEADLINE
 from ..support.server import Box, ok, refused
-from ..support.timeline import story
+from ..support.timeline import summaries
 
 pytestmark = [pytest.mark.anyio, pytest.mark.xdist_group("timeline")]
 
 
-def test_a_flood_drops_its_own_kind_and_says_so_and_a_restart_keeps_the_rest_for_a_time(new_server):
+def test_a_flood_drops_only_events_of_its_kind_and_the_rest_survive_a_restart_until_expiry(new_server):
     server = new_server("--timeline-events=100", "--network=none").start()
     box, old = server.create(), server.create(name="old")
     ok(old.request("DELETE"))
-    box.says("true")
+    box.output("true")
     for number in range(120):
         ok(box.post("/files/mkdir", path=str(number)))
     argv = [*server.program, "log", "-f", "-n1", "--kind=command", box.id]
@@ -32,7 +32,7 @@ def test_a_flood_drops_its_own_kind_and_says_so_and_a_restart_keeps_the_rest_for
     box = Box(server.start(), box.info)
     page = ok(box.get("/timeline", limit=1000))
     assert (page["kept"], page["dropped"]) == ({"box": 2, "command": 2, "file": 95}, {"box": 1, "file": 25})
-    told = story(box)
+    told = summaries(box)
     assert told[:4] == ["-: started", "person: $ true", "person: exit 0: true", "person: made the folder /workspace/25"]
     assert told[-1] == "-: stopped"
     assert json.loads(box.get("/timeline/export").text.splitlines()[-1])["facts"] == page["dropped"]

@@ -24,20 +24,20 @@ def test_a_home_that_a_release_stored_opens_whole(new_server, archive):
         ok(each.post("/start"))
 
     assert [box.info[name] for name in ("labels", "allow", "secrets")] == [{"team": "a"}, ["git.test:443"], ["git"]]
-    assert box.says("cat note /cache/file; echo $MODE; stat -c %u:%g note; ls /etc/profile || :") == (
+    assert box.output("cat note /cache/file; echo $MODE; stat -c %u:%g note; ls /etc/profile || :") == (
         "second\nshared\ntest\n12:34"
     )
-    assert box.says("echo $GIT_KEY") not in ("", stored_home.SECRET["value"])
-    assert twin.says("cat note") == "first\nforked"
+    assert box.output("echo $GIT_KEY") not in ("", stored_home.SECRET["value"])
+    assert twin.output("cat note") == "first\nforked"
     assert (imaged.download("/greeting"), imaged.download("/note")) == (b"from the image", b"over the image")
-    evals = server.client(box.says("cat token"))
+    evals = server.client(box.output("cat token"))
     assert ok(evals.get("/v1/tokens/self/quota"))["quota"] == {"boxes": 3}
     assert "echo second > note" in box.get("/timeline/export").text
     (recording,) = ok(server.owner.get("/v1/recordings"))["recordings"]
     assert "recorded" in server.owner.get(f"/v1/recordings/{recording['id']}").text
     assert changes(box, snapshot="first")["/workspace/note"] == "modified"
     roll_back(box, "first")
-    assert box.says("cat note twin") == "first\nfirst"
+    assert box.output("cat note twin") == "first\nfirst"
     new = server.create(template="web")
     eventually(lambda: new.succeeds("test -e /tmp/started"))
     assert "deskbox_max_boxes 77" in server.owner.get("/metrics").text

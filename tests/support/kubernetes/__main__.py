@@ -2,15 +2,15 @@
 
 import signal
 
-from .cluster import KEPT, started
+from .cluster import SHARED_CLUSTER_LINK, started
 
-ENDINGS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 with started() as cluster:
-    signal.pthread_sigmask(signal.SIG_BLOCK, ENDINGS)
-    KEPT.unlink(missing_ok=True)
-    KEPT.symlink_to(cluster.folder)
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    SHARED_CLUSTER_LINK.unlink(missing_ok=True)
+    SHARED_CLUSTER_LINK.symlink_to(cluster.folder)
     print(f"Tests use this cluster until you end it.\nexport KUBECONFIG={cluster.kubeconfig}", flush=True)
     print(f"export PATH={cluster.programs}:$PATH", flush=True)
-    signal.sigwait(ENDINGS)
-    KEPT.unlink()
+    signal.sigwait(STOP_SIGNALS)
+    SHARED_CLUSTER_LINK.unlink()

@@ -68,11 +68,11 @@ class Release:
     def wait(self, other_than=None):
         try:
             eventually(lambda: self.container_id not in (None, other_than))
-            eventually(self._answers)
+            eventually(self._is_responding)
         except AssertionError:
             raise AssertionError(self.namespace.kubectl("describe", "pods") + self.log) from None
 
-    def _answers(self):
+    def _is_responding(self):
         with self.traefik.client(self.url) as client:
             return client.get("/v1/boxes").status_code == 401
 
@@ -89,7 +89,7 @@ class Release:
 
 @contextlib.contextmanager
 def installed(cluster, folder):
-    cluster.stock(GATEWAY_IMAGE)
+    cluster.load_images(GATEWAY_IMAGE)
     with contextlib.ExitStack() as stack:
         namespace = stack.enter_context(cluster.namespace(labels={"pod-security.kubernetes.io/enforce": "restricted"}))
         release = Release(namespace, Traefik(folder, stack.enter_context(socket.create_server(("127.0.0.1", 0)))))
@@ -101,7 +101,7 @@ def installed(cluster, folder):
         release.upgrade()
         inner = namespace.write_kubeconfig(folder / "kubeconfig", url=f"https://127.0.0.1:{node.API_PORT}")
         flags = (f"--providers.kubernetesIngress.namespaces={namespace.name}", "--entrypoints.websecure.http.tls=true")
-        prefix = (*cluster.in_its_network, "env", f"KUBECONFIG={inner}")
+        prefix = (*cluster.nsenter_prefix, "env", f"KUBECONFIG={inner}")
         stack.enter_context(release.traefik.running(*flags, prefix=prefix))
         release.wait()
         release.owner = stack.enter_context(release.traefik.client(release.url, release.token("owner")))

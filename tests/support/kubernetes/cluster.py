@@ -22,12 +22,12 @@ from deskbox.runtimes.namespaces.cgroups import can_delegate, delegating_command
 from .. import conda, oci, roots
 from ..beds import DEADLINE, eventually, need, need_programs, need_root
 from ..builds import CHECKOUT
-from ..remote import forwarding
+from ..remote_engine import forwarding
 from ..server import SYSTEM_PATH
 from . import images, node, policies
 from .api import Api
 
-KEPT = roots.CACHE / "cluster"
+SHARED_CLUSTER_LINK = roots.CACHE / "cluster"
 
 _VERSION = "1.34"
 _PACKAGES = (
@@ -42,16 +42,16 @@ def installed():
 
 
 @contextlib.contextmanager
-def kept_or_new():
+def shared_or_new_cluster():
     need_root()
-    with contextlib.closing(Cluster(KEPT.resolve())) if _is_kept() else started() as cluster:
+    with contextlib.closing(Cluster(SHARED_CLUSTER_LINK.resolve())) if _has_shared_cluster() else started() as cluster:
         yield cluster
 
 
-def _is_kept():
+def _has_shared_cluster():
     """Whether a shared cluster is running. Its symlink and directory alone survive a reboot."""
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
-        probe.connect(str(KEPT.resolve() / "containerd.sock"))
+        probe.connect(str(SHARED_CLUSTER_LINK.resolve() / "containerd.sock"))
         return True
     return False
 
@@ -70,12 +70,12 @@ def started():
     with _listener() as listener, (folder / "log").open("wb") as log:
         facts = {"url": f"https://127.0.0.1:{listener.getsockname()[1]}", "prefix": str(prefix)}
         _write_credentials(folder, facts)
-        argv = [*scope, sys.executable, "-m", f"{__package__}.keeper", folder, str(listener.fileno())]
+        argv = [*scope, sys.executable, "-m", f"{__package__}.supervisor", folder, str(listener.fileno())]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "pass_fds": [listener.fileno()]}
         # In a session of its own it outlives whatever ends the tests, and clears up after them.
-        keeper = subprocess.Popen(argv, cwd=CHECKOUT, env=env, start_new_session=True, **pipes)
-    with keeper:
-        (folder / "pid").write_bytes(keeper.stdout.readline())
+        supervisor = subprocess.Popen(argv, cwd=CHECKOUT, env=env, start_new_session=True, **pipes)
+    with supervisor:
+        (folder / "pid").write_bytes(supervisor.stdout.readline())
         assert (folder / "pid").read_text(), (folder / "log").read_text()
         with contextlib.closing(Cluster(folder)) as cluster:
             cluster.wait_until_ready()
@@ -146,7 +146,7 @@ class Cluster(_Scope):
         self._network = f"/proc/{self.pid}/ns/net"
 
     @property
-    def in_its_network(self):
+    def nsenter_prefix(self):
         """The command prefix that runs a program in the node's network namespace, which reaches the pods."""
         return ["nsenter", f"--net={self._network}"]
 
@@ -160,7 +160,7 @@ class Cluster(_Scope):
             eventually(holds)
 
         once((self.folder / "containerd.sock").exists)
-        self.stock(node.PAUSE_IMAGE, "busybox:test")
+        self.load_images(node.PAUSE_IMAGE, "busybox:test")
         once(lambda: is_ready(self.api.get(f"nodes/{node.NAME}")))
         once(lambda: self.api.get("namespaces/default/serviceaccounts/default"))
 
@@ -182,16 +182,18 @@ class Cluster(_Scope):
     def enforce_policy(self, namespace):
         self.api.patch(f"namespaces/{namespace}", metadata={"labels": {policies.ENFORCED: "enforced"}})
 
-    def stock(self, *names):
+    def load_images(self, *names):
         """Imports the test images that the node lacks. It starts with BusyBox."""
         for name in names:
             note = self.folder / f"{name}.stocked"
             with note.open("a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                if note.read_text() != (edition := images.edition(name)):  # a kept cluster outlasts changes to the code
+                if note.read_text() != (
+                    content_version := images.content_version(name)
+                ):  # a kept cluster outlasts changes to the code
                     layers, options = images.RECIPES[name]()
                     self.add_image(name, *layers, **options)
-                    note.write_text(edition)
+                    note.write_text(content_version)
 
     def add_image(self, name, *layers, **options):
         """Imports an image made by `oci.archive`. The name has a tag, and no registry or path."""
@@ -205,7 +207,7 @@ class Cluster(_Scope):
 
     def registry(self, folder, password=None):
         """Runs a real registry on the node's loopback."""
-        return oci.Registry(folder, password, self.in_its_network)
+        return oci.Registry(folder, password, self.nsenter_prefix)
 
     @contextlib.contextmanager
     def forward(self, host, port):

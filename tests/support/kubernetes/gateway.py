@@ -14,10 +14,10 @@ SETTINGS = {
     "DESKBOX_KUBE_SCHEDULE_SECONDS": "0",
     "SANDBOX_SHELL": "sh",
 }
-UNCHECKED = SETTINGS | {"DESKBOX_KUBE_ALLOW_OPEN_NETWORK": "true"}
+OPEN_NETWORK_SETTINGS = SETTINGS | {"DESKBOX_KUBE_ALLOW_OPEN_NETWORK": "true"}
 
 
-def least_rules(without=()):
+def minimal_rbac_rules(without=()):
     """Returns the RBAC rules that the runtime declares that it needs from outside the cluster."""
     needed = rbac.NEEDED | rbac.THROUGH_THE_API | rbac.WITH_A_RUNTIME_CLASS
     return [
@@ -27,12 +27,12 @@ def least_rules(without=()):
     ]
 
 
-def staying(namespace, resource, selector="deskbox.role=box"):
+def live_objects(namespace, resource, selector="deskbox.role=box"):
     """Returns the objects that are not being deleted, by name."""
     found = namespace.api.list(resource, labelSelector=selector)
     return {each["metadata"]["name"]: each for each in found if "deletionTimestamp" not in each["metadata"]}
 
 
 def pod_of(namespace, box):
-    (pod,) = staying(namespace, "pods", f"deskbox.box={box.id}").values()
+    (pod,) = live_objects(namespace, "pods", f"deskbox.box={box.id}").values()
     return pod

@@ -104,7 +104,7 @@ def _digest(value):
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
-def edition(name):
+def content_version(name):
     """Returns a version of the image that changes whenever the code in it does."""
     if name == GATEWAY_IMAGE:
         return _digest([path.read_bytes() for path in (CHECKOUT / "pyproject.toml", *sorted(_SOURCE.rglob("*.py")))])

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx2
 
-from ..remote import forwarding
+from ..remote_engine import forwarding
 from . import policies, volumes
 from .api import Api
 
@@ -72,7 +72,7 @@ def _start(program, **flags):
     threading.Thread(target=end_with_it, daemon=True).start()
 
 
-def _written(path, content):
+def _write_file(path, content):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(content if isinstance(content, str) else json.dumps(content))
     return path
@@ -91,14 +91,14 @@ def _make_private_mounts(folder):
         os.mkdir(f"/run/{name}")
     _run("mount", "-t", "overlay", "-o", "lowerdir=/var/lib,upperdir=/run/lib,workdir=/run/work", "lib", "/var/lib")
     for name, value in _SYSCTLS.items():
-        _run("mount", "--bind", _written(f"/run/sysctls/{name}", f"{value}\n"), f"/proc/sys/{name}")
+        _run("mount", "--bind", _write_file(f"/run/sysctls/{name}", f"{value}\n"), f"/proc/sys/{name}")
     # Images are many small files, slow to flush and to delete. On a tmpfs, what a pod writes would count as its memory.
     (folder / "containerd").mkdir()
-    _run("mkfs.ext4", "-q", "-O", "^has_journal,sparse_super2", "-E", "num_backup_sb=0", _written("disk", ""), "32G")
+    _run("mkfs.ext4", "-q", "-O", "^has_journal,sparse_super2", "-E", "num_backup_sb=0", _write_file("disk", ""), "32G")
     _run("mount", "-o", "loop,nobarrier,noinit_itable", "disk", folder / "containerd")
     os.unlink("disk")
     # Nothing answers there, so a pull from a real registry fails at once.
-    resolver = _written(folder / "resolv.conf", f"nameserver {ADDRESS}\n")
+    resolver = _write_file(folder / "resolv.conf", f"nameserver {ADDRESS}\n")
     if Path("/etc/resolv.conf").exists():
         _run("mount", "--bind", resolver, "/etc/resolv.conf")
     _run("mount", "--make-rshared", "/")  # unshare has cut them off from the machine's
@@ -114,13 +114,13 @@ def _make_network():
 
 def _start_containerd(folder, prefix):
     plugins = Path("/run/cni/plugins")
-    Path(_written(plugins / "policies", policies.PLUGIN)).chmod(0o755)
+    Path(_write_file(plugins / "policies", policies.PLUGIN)).chmod(0o755)
     for name in ("loopback", "ptp", "host-local"):
         (plugins / name).symlink_to(prefix / "lib/cni" / name)
     # Routed, not bridged, so that all traffic between pods passes the node's firewall.
     addresses = {"type": "host-local", "ranges": [[{"subnet": PODS}]], "routes": [{"dst": "0.0.0.0/0"}]}
     chain = [{"type": "ptp", "ipam": addresses}, {"type": "policies"}]
-    _written("/run/cni/networks/pods.conflist", {"cniVersion": "1.0.0", "name": "pods", "plugins": chain})
+    _write_file("/run/cni/networks/pods.conflist", {"cniVersion": "1.0.0", "name": "pods", "plugins": chain})
     config = f"""
         version = 2
         root = "{folder}/containerd"
@@ -132,7 +132,7 @@ def _start_containerd(folder, prefix):
         disable_apparmor = true
         cni = {{ bin_dir = "{plugins}", conf_dir = "/run/cni/networks" }}
     """
-    _start("containerd", config=_written("containerd.toml", config))
+    _start("containerd", config=_write_file("containerd.toml", config))
 
 
 def _start_api_server():
@@ -193,7 +193,7 @@ def _start_kubelet(folder):
     }
     _start(
         "kubelet",
-        config=_written("kubelet.json", config),
+        config=_write_file("kubelet.json", config),
         kubeconfig="inner-kubeconfig",
         root_dir=folder / "kubelet",
         node_ip=ADDRESS,

@@ -36,7 +36,7 @@ class Enforcer:
             def do_POST(self):
                 pod = dict(pair.split("=", 1) for pair in self.headers["Pod"].split(";"))
                 result = json.loads(self.rfile.read(int(self.headers["Content-Length"]))).get("prevResult")
-                enforcer._note(self.path, pod, result)
+                enforcer._record(self.path, pod, result)
                 self.send_response_only(200)
                 self.end_headers()
                 self.wfile.write(json.dumps(result).encode())
@@ -44,7 +44,7 @@ class Enforcer:
         for job in (socketserver.ThreadingUnixStreamServer(_SOCKET, Plugin).serve_forever, self._follow):
             threading.Thread(target=job, daemon=True).start()
 
-    def _note(self, command, pod, result):
+    def _record(self, command, pod, result):
         sandbox, uid = pod["K8S_POD_INFRA_CONTAINER_ID"], pod["K8S_POD_UID"]
         with self._changed:
             if command == "/ADD":

@@ -29,7 +29,7 @@ def test_the_profile_survives_a_stop_a_stale_lock_and_a_crash_of_the_server(new_
     profile = "/root/.config/deskbox/browser"
     holder = box.start(f"ln -s $(hostname)-$$ {profile}/SingletonLock; echo up; sleep 600; true")
     assert "Another browser" in refused(box.post("/browser/start"), 502, "service_failed")
-    box.says(f"kill {holder['pid']}; ln -sfn oldbox-4242 {profile}/SingletonLock")
+    box.output(f"kill {holder['pid']}; ln -sfn oldbox-4242 {profile}/SingletonLock")
     act(site.serve_in(box), "navigate", url=f"{HOME}/cookies")
     server.stop(signal.SIGKILL)
     server.start()
@@ -52,13 +52,13 @@ def test_login_hands_the_browser_to_a_person_and_keeps_what_they_did(new_server)
     assert ok(box.get("/browser/text"))["text"] == "cookies: who=ana"
 
 
-def test_what_a_killed_browser_left_behind_does_not_keep_its_profile(box):
+def test_a_killed_browsers_leftovers_do_not_lock_its_profile(box):
     need_programs("chromium")
-    wrapper = f'#!/bin/sh\nsleep 600 &\necho $$ > /tmp/pid\nexec {box.says("command -v chromium")} "$@"\n'
+    wrapper = f'#!/bin/sh\nsleep 600 &\necho $$ > /tmp/pid\nexec {box.output("command -v chromium")} "$@"\n'
     box.upload("wrapper", wrapper.encode())
-    box.says("install -D wrapper ~/.local/bin/chromium")
+    box.output("install -D wrapper ~/.local/bin/chromium")
     ok(box.post("/browser/start"))
-    box.says("kill -9 $(cat /tmp/pid)")
+    box.output("kill -9 $(cat /tmp/pid)")
     eventually(lambda: not any(each["exit_code"] is None for each in box.processes()))
     act(box, "navigate", url="data:text/html,<title>back</title>")
     assert value(box, "document.title") == "back"

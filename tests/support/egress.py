@@ -14,7 +14,7 @@ from .beds import eventually, need_programs
 from .secure_sites import TOKEN
 from .server import is_running, ok
 
-STARS = "*" * len(TOKEN)
+MASKED = "*" * len(TOKEN)
 HOLD = "exec 3<>/dev/tcp/{}/7; echo hi >&3; head -1 <&3; read x; echo again >&3; head -1 <&3"
 FETCH = (
     "import os, sys, urllib.request as u; "
@@ -54,7 +54,7 @@ def curl(box, words):
     return box.run(f"curl -s --max-time 20 {words}")["stdout"]
 
 
-def change(box, client=None, **body):
+def change_network(box, client=None, **body):
     return (client or box.server.owner).put(f"{box.path}/network", json=body)
 
 
@@ -62,17 +62,17 @@ def denials(box):
     return {(each["host"], each["port"]): each["rule"] for each in ok(box.get("/network"))["denials"]}
 
 
-def lend(box, hosts, name="api", **more):
+def grant_secret(box, hosts, name="api", **more):
     """Stores a secret that the box may use for `hosts`."""
     body = {"value": TOKEN, "hosts": hosts, "boxes": [box.name], **more}
     return ok(box.server.owner.put(f"/v1/secrets/{name}", json=body))
 
 
-def hold(box, host):
+def hold_connection(box, host):
     return box.start(HOLD.format(host), keep_stdin_open=True)
 
 
-def is_still_open(box, held):
+def is_connection_open(box, held):
     box.post(f"/processes/{held['id']}/stdin", data="\n")
     return box.finish(held)["stdout"]["data"] == "hi\nagain\n"
 
@@ -102,19 +102,19 @@ def check_an_image(server):
     with roots.debian("python3").open("rb") as archive:
         ok(server.owner.post("/v1/images/import", params={"name": "python:test"}, content=archive))
     box = server.create(image="python:test", network="none", user="1000")
-    lend(box, ["api.test"])
-    ok(change(box, mode="allowlist", allow=["api.test"]))
+    grant_secret(box, ["api.test"])
+    ok(change_network(box, mode="allowlist", allow=["api.test"]))
     fetch = f'python3 -c "{FETCH}" https://api.test/trickle'
-    assert box.says(fetch) == f"<{STARS}|{STARS}>"
+    assert box.output(fetch) == f"<{MASKED}|{MASKED}>"
     box.upload("/tmp/tools.tar", git_and_curl())
     tools = "cd /tmp && tar xf tools.tar && export {LD_LIBRARY_PATH,GIT_EXEC_PATH}=/tmp/tools PATH=/tmp/tools:$PATH"
     uses = "git clone -q https://api.test/private.git && curl -sS -u ada:$API https://api.test/me"
-    assert box.says(f"{tools} && {uses}") == '{"username": "ada"}'
+    assert box.output(f"{tools} && {uses}") == '{"username": "ada"}'
     assert not box.succeeds("getent hosts other.test")
     assert ("other.test", None) in denials(box)
-    held = hold(box, "api.test")
-    ok(change(box, allow=["api.test:443"]))
-    assert not is_still_open(box, held)
+    held = hold_connection(box, "api.test")
+    ok(change_network(box, allow=["api.test:443"]))
+    assert not is_connection_open(box, held)
     kill_worker(server)
     eventually(lambda: box.succeeds(fetch))
     ok(box.request("DELETE"))

@@ -89,7 +89,7 @@ def install(kind, repository, folder):
 
 
 @pytest.mark.parametrize("kind", ["wheel", "git"])
-async def test_an_installed_deskbox_does_the_main_job(new_server, origin, repository, tmp_path, kind):
+async def test_an_installed_deskbox_works_end_to_end(new_server, origin, repository, tmp_path, kind):
     env = {"PIP_INDEX_URL": f"http://localhost:{origin}/simple", "PATH": f"{sys.base_prefix}/bin:{SYSTEM_PATH}"}
     server = new_server(
         f"--host-folder={sys.base_prefix}", env=env, program=install(kind, repository, tmp_path / "venv")

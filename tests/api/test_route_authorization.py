@@ -44,19 +44,19 @@ def routes():
             yield method, path, schema["paths"].get(path, {}).get(method.lower(), {}), schema
 
 
-def least(shape, schema):
+def minimal_value(shape, schema):
     """Returns a minimal valid value, so that validation is not what refuses the request."""
     if "$ref" in shape:
-        return least(schema["components"]["schemas"][shape["$ref"].rpartition("/")[2]], schema)
+        return minimal_value(schema["components"]["schemas"][shape["$ref"].rpartition("/")[2]], schema)
     if choices := shape.get("anyOf") or shape.get("oneOf"):
-        return least(choices[0], schema)
+        return minimal_value(choices[0], schema)
     if "enum" in shape or "const" in shape:
         return shape.get("enum", [shape.get("const")])[0]
     if shape.get("type") == "object":
         wanted = [name for name in shape.get("properties", ()) if name in (*shape.get("required", ()), *NEEDED_TOO)]
-        return {name: least(shape["properties"][name], schema) for name in wanted}
+        return {name: minimal_value(shape["properties"][name], schema) for name in wanted}
     if shape.get("type") == "array":
-        return [least(shape["items"], schema)]
+        return [minimal_value(shape["items"], schema)]
     return {"integer": 1, "number": 1, "boolean": False}.get(shape.get("type"), "a.bcdefgh")
 
 
@@ -66,13 +66,13 @@ def ask(server, token, method, path, operation, schema, names):
     if method == SOCKET:
         return _open(server.url.replace("http", "ws") + url, token)
     query = {
-        each["name"]: least(each["schema"], schema)
+        each["name"]: minimal_value(each["schema"], schema)
         for each in operation.get("parameters", ())
         if each["in"] == "query" and each.get("required")
     }
     shape = operation.get("requestBody", {}).get("content", {}).get("application/json")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    body = shape and least(shape["schema"], schema)
+    body = shape and minimal_value(shape["schema"], schema)
     response = server.stranger.request(method, url, params=query, json=body, headers=headers)
     return response.status_code, response.text
 

@@ -53,13 +53,13 @@ def test_a_person_follows_a_box_undoes_its_work_and_applies_only_what_they_saw(p
     expect(page.locator(".events")).to_contain_text("rolled back to")
     assert not box.succeeds("ls mess")
 
-    box.says(f"echo '{MARKUP}' | tee edited both raced unwanted .envrc")
+    box.output(f"echo '{MARKUP}' | tee edited both raced unwanted .envrc")
     (tmp_path / "both").write_text("mine\n")
     page.keyboard.press("9")
     expect(page.locator(".patch .added").first).to_have_text(f"+{MARKUP}")
     expect(page.locator(".changes li", has_text="both")).to_contain_text("also changed on this machine")
     expect(page.locator(".changes li", has_text=".envrc").locator(".caution")).to_be_visible()
-    box.says("echo unseen > raced")
+    box.output("echo unseen > raced")
     page.get_by_label("/w/unwanted").uncheck()
     person.button("Apply").click()
     page.get_by_label("Overwrite").check()
@@ -73,7 +73,7 @@ def test_a_person_follows_a_box_undoes_its_work_and_applies_only_what_they_saw(p
     person.button("Discard").click()
     person.confirm("Discard")
     expect(page.locator(".changes li")).to_have_count(1)
-    assert box.says("ls") == "both\nedited\nraced"
+    assert box.output("ls") == "both\nedited\nraced"
 
     page.get_by_role("link", name="Snapshots").click()
     page.get_by_role("link", name="Before a discard").click()

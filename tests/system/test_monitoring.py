@@ -34,7 +34,7 @@ async def test_a_server_can_be_watched(new_server):
     refused(server.agent.get("/metrics"), 403, "forbidden")
     assert scraper.get("/v1/boxes").status_code == 401
 
-    box.says("true")
+    box.output("true")
     answer = box.request(
         "GET", "/files/read", params={"path": "private-name"}, headers={"X-Request-Id": "from-a-proxy"}
     )
@@ -76,7 +76,7 @@ def test_json_logs_have_no_banner_and_an_idle_server_ends_once_its_boxes_are_gon
     taken = idle.cli("serve", "--addr", server.url.removeprefix("http://"))
     assert (taken.returncode, json.loads(taken.stderr)["code"]) == (1, "invalid_settings")
 
-    idle.start().create(name="kept").says("true")
+    idle.start().create(name="kept").output("true")
     idle.stop(signal.SIGKILL)
     argv = [*idle.program, "serve", "--idle-exit-seconds", "0.05"]
     with subprocess.Popen(

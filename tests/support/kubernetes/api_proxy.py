@@ -15,7 +15,7 @@ _EXPIRED = (
 )
 
 
-class Detour:
+class ApiProxy:
     """The proxy, which accepts plain HTTP on loopback. `requests` has the first line of each request."""
 
     def __init__(self, cluster):
@@ -60,17 +60,17 @@ class Detour:
 
     async def _join(self, reader, writer):
         def asked(data):
-            return self._asked(data, writer)
+            return self._on_request(data, writer)
 
         self._open.add(task := asyncio.current_task())
         with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
             if not self._is_cut:
                 far = await asyncio.open_connection(self._target.hostname, self._target.port, ssl=self._trust)
                 with contextlib.closing(far[1]):
-                    await asyncio.gather(_copy(reader, far[1], asked), _copy(far[0], writer, self._answered))
+                    await asyncio.gather(_copy(reader, far[1], asked), _copy(far[0], writer, self._on_response))
         self._open.discard(task)
 
-    def _asked(self, data, client):
+    def _on_request(self, data, client):
         if line := re.match(rb"[A-Z]+ /\S* HTTP", data):
             self.requests.append(line[0].decode())
             if self._ages_a_watch and b"watch=1" in line[0]:
@@ -80,7 +80,7 @@ class Detour:
             self._ages_a_watch &= not re.match(rb"GET \S+/pods\?", line[0])
         return data.replace(b"Bearer " + self._revoked, b"Bearer expired")
 
-    def _answered(self, data):
+    def _on_response(self, data):
         self.refusals += data.startswith(b"HTTP/1.1 401")
         return data
 

@@ -21,11 +21,11 @@ def main(folder, listener):
     groups = {parent / f"deskbox-{folder.name}" for parent in own.values()}
     try:
         if "memory" not in own:
-            _share_out(own[""])
+            _delegate_controllers(own[""])
         for group in groups:
             _make(group)
         argv = [*_UNSHARE, *_REAPER, sys.executable, "-m", f"{__package__}.node", folder, str(listener)]
-        with subprocess.Popen(argv, pass_fds=[listener], preexec_fn=lambda: _make_them_the_root(groups)) as node:
+        with subprocess.Popen(argv, pass_fds=[listener], preexec_fn=lambda: _enter_cgroup_namespace(groups)) as node:
             os.close(listener)
             print(node.pid, flush=True)
     finally:
@@ -45,14 +45,14 @@ def _make(group):
             (group / name).write_text((group.parent / name).read_text())
 
 
-def _share_out(scope):
+def _delegate_controllers(scope):
     """On v2, a group hands its controllers down only once it has no process of its own."""
     _enter(scope / "keeper")
     controllers = (scope / "cgroup.controllers").read_text().split()
     (scope / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
 
 
-def _make_them_the_root(groups):
+def _enter_cgroup_namespace(groups):
     for group in groups:
         _enter(group)
     assert ctypes.CDLL(None).unshare(_CLONE_NEWCGROUP) == 0

@@ -25,7 +25,7 @@ sys.addaudithook(hook)
 """
 
 
-class Faults:
+class FaultInjector:
     """Injects `fault`, which is "crash" or "full disk", into a server that is started with `env`."""
 
     def __init__(self, folder, fault):

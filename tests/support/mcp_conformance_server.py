@@ -18,7 +18,7 @@ def resource(uri="test://one"):
     return types.EmbeddedResource(resource=types.TextResourceContents(uri=uri, mime_type="text/plain", text="words"))
 
 
-def giving(name, *content):
+def fixed_result_tool(name, *content):
     """Builds a tool that returns `content`, or fails if there is none."""
 
     async def handler(caller, args: ToolModel):
@@ -39,12 +39,12 @@ def add_prompt(name, content_for):
 
 
 mcp.CORE_TOOLS += (
-    giving("test_simple_text", TEXT),
-    giving("test_image_content", IMAGE),
-    giving("test_audio_content", types.AudioContent(data=DATA, mime_type="audio/wav")),
-    giving("test_embedded_resource", resource()),
-    giving("test_multiple_content_types", TEXT, IMAGE, resource()),
-    giving("test_error_handling"),
+    fixed_result_tool("test_simple_text", TEXT),
+    fixed_result_tool("test_image_content", IMAGE),
+    fixed_result_tool("test_audio_content", types.AudioContent(data=DATA, mime_type="audio/wav")),
+    fixed_result_tool("test_embedded_resource", resource()),
+    fixed_result_tool("test_multiple_content_types", TEXT, IMAGE, resource()),
+    fixed_result_tool("test_error_handling"),
 )
 add_prompt("test_simple_prompt", lambda _: [TEXT])
 add_prompt("test_prompt_with_arguments", lambda given: [types.TextContent(text=" ".join(given.values()))])

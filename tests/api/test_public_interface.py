@@ -26,7 +26,7 @@ def test_no_schema_is_named_after_a_module_or_a_namesake():
     assert not [name for name in schemas if re.match(r"\w*(deskbox__|-Input|-Output)", name)]
 
 
-def test_a_loss_and_a_new_demand_are_breaks_and_an_addition_is_not():
+def test_removals_and_new_required_fields_are_breaking_and_additions_are_not():
     before = {"GET /a", "GET /a query b: string", "GET /a needs b"}
     assert surface.broken(before, {"GET /a", "GET /a query b: string", "GET /new", "GET /new needs c"}) == []
     assert surface.broken(before, before | {"GET /a needs c"}) == ["GET /a needs c"]
