@@ -1,4 +1,4 @@
-"""Running cells, and wheels for pip to install without a registry."""
+"""Helpers that run code cells, and wheels that pip can install without a registry."""
 
 import io
 import sysconfig
@@ -28,12 +28,12 @@ def states(box):
     return {context["id"]: context["state"] for context in ok(box.get("/code/contexts"))["contexts"]}
 
 
-def once_there(box, path):
+def wait_for_path(box, path):
     eventually(lambda: box.succeeds(f"test -e {path}"))
 
 
 def wheel(name, files):
-    """Its file name and content."""
+    """Builds a wheel and returns its file name and content."""
     info = f"{name}-1.0.dist-info"
     files = files | {
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
@@ -47,7 +47,7 @@ def wheel(name, files):
 
 
 def ipykernel_wheel():
-    """The installed ipykernel and what it needs, in one."""
+    """Packs the installed ipykernel and its dependencies into one wheel."""
     names, files = ["ipykernel"], {}
     for name in names:
         package = metadata.distribution(name)
@@ -60,7 +60,7 @@ def ipykernel_wheel():
     return wheel("ipykernel", files)
 
 
-def machines_python_fits(box):
+def box_python_matches(box):
     """Whether the box's python3 can load what is installed beside the tests."""
     said = box.run("python3 -c 'import pip, sysconfig; print(sysconfig.get_config_var(\"SOABI\"))'")["stdout"]
     return said.strip() == sysconfig.get_config_var("SOABI")

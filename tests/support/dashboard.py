@@ -1,4 +1,4 @@
-"""A person at the dashboard, in a real Chromium."""
+"""Drives the dashboard in a real Chromium."""
 
 import contextlib
 import shlex
@@ -23,7 +23,7 @@ def chromium():
 
 
 class Person:
-    """One browser profile. `faults` gets what the page's policy refused, and its uncaught errors."""
+    """A dashboard user with a browser profile. `faults` collects CSP violations and uncaught errors."""
 
     def __init__(self, browser, server, **options):
         self.server, self.faults = server, []
@@ -32,9 +32,9 @@ class Person:
         self.context.expose_function("violated", lambda directive: self.faults.append(directive))
         self.context.add_init_script(_WATCH_POLICY)
         self.page = self.context.new_page()
-        self.page.on("pageerror", self._note)
+        self.page.on("pageerror", self._record)
 
-    def _note(self, error):
+    def _record(self, error):
         if f"{self.server.url}/assets/" in (error.stack or ""):  # VS Code's own are not ours
             self.faults.append(error.stack)
 

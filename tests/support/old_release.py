@@ -20,7 +20,7 @@ COMMIT = "5de0601fe61d67a3989f887e78a1fda2851dea58"
 
 @contextlib.contextmanager
 def installed_for(server):
-    """The server starts with the old source. Leaving deletes that source, as an upgrade does."""
+    """Makes the server start from the old source. On exit that source is deleted, as in an upgrade."""
     need_programs("git")
     done = subprocess.run(["git", "archive", COMMIT, "src", "pyproject.toml"], cwd=CHECKOUT, capture_output=True)
     need(done.returncode == 0, f"the commit {COMMIT[:7]} in this clone ({done.stderr.decode().strip()})")
@@ -39,7 +39,7 @@ def installed_for(server):
 
 
 def _register_runtimes(folder):
-    """The installed entry points name this checkout's modules. These come earlier on the path."""
+    """Writes entry points for the old source, which take precedence over this checkout's."""
     runtimes = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["entry-points"]["deskbox.runtimes"]
     metadata = folder / "src/deskbox-0.dist-info"
     metadata.mkdir()
@@ -49,7 +49,7 @@ def _register_runtimes(folder):
 
 
 def check_takeover(server, fetch, prepare=None):
-    """`server` has --keep-boxes, and is not started. `fetch` is a command that prints what is at a URL."""
+    """Checks an upgrade. `server` has --keep-boxes and is not started; `fetch` is a command that prints a URL."""
     need_root()
     need_programs("unshare", "nsenter", "ip")
     # The egress worker outlives its server, so both servers share one stand-in internet, which outlives them too.
@@ -72,7 +72,7 @@ def _upgrade_and_use_the_box(server, fetch, prepare):
         if prepare:
             prepare(server)
         box = server.create(name="kept", env={"FRUIT": "fig"}, allow=["intranet.test"], host_ports=[8000])
-        box.says("echo first > note; echo scratch > /tmp/note; mkfifo /tmp/go")
+        box.output("echo first > note; echo scratch > /tmp/note; mkfifo /tmp/go")
         snapshot = take(box)
         process = box.start("echo before; cat /tmp/go; exit 7")
         terminal = Terminal(box)
@@ -84,11 +84,11 @@ def _upgrade_and_use_the_box(server, fetch, prepare):
 
     server.start()
     assert box.state == "running"
-    box.says("echo after > /tmp/go")
+    box.output("echo after > /tmp/go")
     ended = box.finish(process)
     assert (ended["stdout"]["data"], ended["process"]["exit_code"]) == ("before\nafter\n", 7)
 
-    assert box.says("cat note /tmp/note; echo $FRUIT") == "first\nscratch\nfig"
+    assert box.output("cat note /tmp/note; echo $FRUIT") == "first\nscratch\nfig"
     box.upload("note", b"second")
     assert box.download("note") == b"second"
     assert changes(box, snapshot=snapshot)["/workspace/note"] == "modified"
@@ -108,6 +108,6 @@ def _upgrade_and_use_the_box(server, fetch, prepare):
 
     ok(box.post("/stop"))
     ok(box.post("/start"))
-    assert box.says("cat note") == "second"
+    assert box.output("cat note") == "second"
     ok(box.request("DELETE"))
     assert "Traceback" not in server.log, server.log

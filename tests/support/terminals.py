@@ -1,4 +1,4 @@
-"""Driving a terminal over REST, watching it by WebSocket, and being a person in tmux."""
+"""Clients for a box's terminal: REST, a WebSocket viewer, and a tmux window that acts as a person."""
 
 import contextlib
 import json
@@ -41,6 +41,8 @@ class Terminal:
 
 
 class Viewer:
+    """A WebSocket viewer. `text` is its emulated screen, and `messages` are the JSON messages received."""
+
     def __init__(self, socket, cols, rows):
         self.socket, self.messages, self.received = socket, [], b""
         self._screen = avt.Vt(min(max(cols, 2), 500), min(max(rows, 2), 200), 0)
@@ -58,13 +60,13 @@ class Viewer:
             else:
                 self.messages.append(json.loads(message))
 
-    def sees(self, text):
+    def wait_for_text(self, text):
         self.until(lambda: text in self.text)
 
-    def hears(self, text):
+    def wait_for_message(self, text):
         self.until(lambda: text in json.dumps(self.messages))
 
-    def order(self, kind, **fields):
+    def send_message(self, kind, **fields):
         self.socket.send(json.dumps({"type": kind, **fields}))
 
 

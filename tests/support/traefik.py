@@ -31,7 +31,7 @@ def resolve_to_loopback(monkeypatch):
 
 
 class Traefik:
-    """It is handed `listener`, so its port is known before it starts and cannot be taken meanwhile."""
+    """A Traefik process. It inherits `listener`, so its port is known before it starts and cannot be taken."""
 
     def __init__(self, folder, listener):
         self._program, self._folder, self._listener = conda.program("traefik"), folder, listener
@@ -73,7 +73,7 @@ class Traefik:
 
         eventually(answers)
 
-    async def use_every_front_door(self, url, token):
+    async def check_every_api(self, url, token):
         headers = {"Authorization": f"Bearer {token}", "Origin": self.origin}
         with self.client(url) as client:
             assert client.get("/v1/boxes").status_code == 401

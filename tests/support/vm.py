@@ -136,7 +136,7 @@ class Machine:
         self._qemu = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def run(self, script):
-        """As root. The first call waits for the boot."""
+        """Runs a script as root. The first call waits for the boot."""
         return subprocess.CompletedProcess(script, *self._ask("run", script))
 
     def request(self, socket, method, target, body, headers):
@@ -153,7 +153,7 @@ class Machine:
             raise AssertionError(f"no answer to {call!r}:\n{self._console.read_text(errors='replace')}")
         return json.loads(line)
 
-    def says(self, script):
+    def output(self, script):
         done = self.run(script)
         assert done.returncode == 0, f"{script}\n{done.stdout}{done.stderr}"
         return done.stdout.strip()

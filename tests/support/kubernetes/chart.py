@@ -23,14 +23,14 @@ def helm(scope, *args, values=None):
 
 
 def rendered(scope, values):
-    """The objects, by their kind."""
+    """Renders the chart and returns its objects by kind."""
     done = helm(scope, "template", "lab", values=values)
     assert done.returncode == 0, done.stderr
     return {item["kind"]: item for item in yaml.safe_load_all(done.stdout) if item}
 
 
 class Release:
-    """It has a server's `url`, `owner` and `create`. The caller resolves the ingress's names to loopback."""
+    """A Helm release, with `Server`'s `url`, `owner` and `create`. The caller resolves its host names to loopback."""
 
     NAME, POD = "deskbox", "deskbox-0"
 
@@ -47,7 +47,7 @@ class Release:
         }
 
     def upgrade(self, *flags):
-        """Installs it, the first time. The result is what Helm printed."""
+        """Installs or upgrades the release, and returns Helm's output."""
         done = helm(self.namespace, "upgrade", "--install", *flags, self.NAME, values=self._values)
         assert done.returncode == 0, done.stderr
         return done.stdout
@@ -62,17 +62,17 @@ class Release:
 
     @property
     def container_id(self):
-        """The gateway's, while it is ready."""
+        """The gateway's container id, while it is ready."""
         return pod["status"]["containerStatuses"][0]["containerID"] if is_ready(pod := self.pod) else None
 
     def wait(self, other_than=None):
         try:
             eventually(lambda: self.container_id not in (None, other_than))
-            eventually(self._answers)
+            eventually(self._is_responding)
         except AssertionError:
             raise AssertionError(self.namespace.kubectl("describe", "pods") + self.log) from None
 
-    def _answers(self):
+    def _is_responding(self):
         with self.traefik.client(self.url) as client:
             return client.get("/v1/boxes").status_code == 401
 
@@ -89,7 +89,7 @@ class Release:
 
 @contextlib.contextmanager
 def installed(cluster, folder):
-    cluster.stock(GATEWAY_IMAGE)
+    cluster.load_images(GATEWAY_IMAGE)
     with contextlib.ExitStack() as stack:
         namespace = stack.enter_context(cluster.namespace(labels={"pod-security.kubernetes.io/enforce": "restricted"}))
         release = Release(namespace, Traefik(folder, stack.enter_context(socket.create_server(("127.0.0.1", 0)))))
@@ -101,7 +101,7 @@ def installed(cluster, folder):
         release.upgrade()
         inner = namespace.write_kubeconfig(folder / "kubeconfig", url=f"https://127.0.0.1:{node.API_PORT}")
         flags = (f"--providers.kubernetesIngress.namespaces={namespace.name}", "--entrypoints.websecure.http.tls=true")
-        prefix = (*cluster.in_its_network, "env", f"KUBECONFIG={inner}")
+        prefix = (*cluster.nsenter_prefix, "env", f"KUBECONFIG={inner}")
         stack.enter_context(release.traefik.running(*flags, prefix=prefix))
         release.wait()
         release.owner = stack.enter_context(release.traefik.client(release.url, release.token("owner")))

@@ -1,4 +1,4 @@
-"""Every route and WebSocket, hidden ones too, asked by those who have no right to it."""
+"""Authorization of every route and WebSocket, including those that the schema hides."""
 
 import re
 from unittest import mock
@@ -44,35 +44,35 @@ def routes():
             yield method, path, schema["paths"].get(path, {}).get(method.lower(), {}), schema
 
 
-def least(shape, schema):
-    """A value that fits, so that it is not the validation that refuses a request."""
+def minimal_value(shape, schema):
+    """Returns a minimal valid value, so that validation is not what refuses the request."""
     if "$ref" in shape:
-        return least(schema["components"]["schemas"][shape["$ref"].rpartition("/")[2]], schema)
+        return minimal_value(schema["components"]["schemas"][shape["$ref"].rpartition("/")[2]], schema)
     if choices := shape.get("anyOf") or shape.get("oneOf"):
-        return least(choices[0], schema)
+        return minimal_value(choices[0], schema)
     if "enum" in shape or "const" in shape:
         return shape.get("enum", [shape.get("const")])[0]
     if shape.get("type") == "object":
         wanted = [name for name in shape.get("properties", ()) if name in (*shape.get("required", ()), *NEEDED_TOO)]
-        return {name: least(shape["properties"][name], schema) for name in wanted}
+        return {name: minimal_value(shape["properties"][name], schema) for name in wanted}
     if shape.get("type") == "array":
-        return [least(shape["items"], schema)]
+        return [minimal_value(shape["items"], schema)]
     return {"integer": 1, "number": 1, "boolean": False}.get(shape.get("type"), "a.bcdefgh")
 
 
 def ask(server, token, method, path, operation, schema, names):
-    """The status, and the body."""
+    """Sends a request and returns its status and body."""
     url = re.sub(r"{(\w+)}", lambda found: names.get(found[1], "1"), path)
     if method == SOCKET:
         return _open(server.url.replace("http", "ws") + url, token)
     query = {
-        each["name"]: least(each["schema"], schema)
+        each["name"]: minimal_value(each["schema"], schema)
         for each in operation.get("parameters", ())
         if each["in"] == "query" and each.get("required")
     }
     shape = operation.get("requestBody", {}).get("content", {}).get("application/json")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    body = shape and least(shape["schema"], schema)
+    body = shape and minimal_value(shape["schema"], schema)
     response = server.stranger.request(method, url, params=query, json=body, headers=headers)
     return response.status_code, response.text
 
@@ -95,7 +95,7 @@ def is_among(patterns, method, path):
 
 @pytest.fixture
 def victim(server):
-    """What stands for each name in a path."""
+    """The value for each path parameter."""
     server.stranger, box = server.client(None), server.create(name="victim")
     process = box.start("echo up; sleep 600")
     ok(box.post("/terminals", name="main"))
