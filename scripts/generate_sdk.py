@@ -36,7 +36,6 @@ SERVERS_NAME = {
     "TerminalScreen": "ScreenView",
     "TimelinePage": "Page",
     "TimelineSummary": "Summary",
-    "Turn": "WaitResult",
 }
 OUR_NAME = {theirs: ours for ours, theirs in SERVERS_NAME.items()}
 SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}

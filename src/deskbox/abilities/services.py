@@ -29,7 +29,7 @@ class ProbeResult(Reply):
 
 
 @dataclasses.dataclass(frozen=True)
-class Running:
+class RunningService:
     process_id: str
     facts: dict[str, str]
     """The named groups of the service's `ready` pattern. They come from the box, so they are untrusted."""
@@ -38,7 +38,7 @@ class Running:
 @dataclasses.dataclass
 class _State:
     lock: asyncio.Lock = dataclasses.field(default_factory=asyncio.Lock)
-    running: Running | None = None
+    running: RunningService | None = None
     has_searched: bool = False
 
 
@@ -69,17 +69,17 @@ class Service:
         """Returns whether the service is running. Unlike `find`, this does not wait for one that is starting."""
         return any(process.running for process in await self._processes(box))
 
-    async def find(self, box: Box) -> Running | None:
+    async def find(self, box: Box) -> RunningService | None:
         """Returns the running service, if any, without starting it."""
         state = await self._state(box)
         async with state.lock:
             return await self._find(box, state)
 
-    async def ensure(self, box: Box, args: Sequence[str] = (), env: Mapping[str, str] | None = None) -> Running:
+    async def ensure(self, box: Box, args: Sequence[str] = (), env: Mapping[str, str] | None = None) -> RunningService:
         """Returns the running service, starting its script with `args` and `env` if necessary."""
         state = await self._state(box)
 
-        async def ensure() -> Running:
+        async def ensure() -> RunningService:
             async with state.lock:
                 state.running = await self._find(box, state) or await self._start(box, args, env or {})
                 return state.running
@@ -109,7 +109,7 @@ class Service:
     async def _state(self, box: Box) -> _State:
         return _states.setdefault(await box.running(), {}).setdefault(self.name, _State())
 
-    async def _find(self, box: Box, state: _State) -> Running | None:
+    async def _find(self, box: Box, state: _State) -> RunningService | None:
         if not state.has_searched:  # an earlier server may have started it
             for process in await self._processes(box):
                 if process.running:
@@ -121,7 +121,7 @@ class Service:
                 state.running = None
         return state.running
 
-    async def _start(self, box: Box, args: Sequence[str], env: Mapping[str, str]) -> Running:
+    async def _start(self, box: Box, args: Sequence[str], env: Mapping[str, str]) -> RunningService:
         probed = await self._probe(box)
         if missing := self._missing(probed):
             where = "on the machine" if box.record.image == "host" else "in the box, or use the template desktop"
@@ -165,7 +165,7 @@ async def launch(
 
 async def wait_until_ready(
     box: Box, process_id: str, title: str, ready: re.Pattern[str], timeout: float = _START_TIMEOUT
-) -> Running:
+) -> RunningService:
     """Waits until a process prints `ready`. One that exits with EX_UNAVAILABLE has printed what it lacks."""
     clock, output, how = asyncio.get_running_loop().time, b"", f"was not ready in {timeout} s"
     deadline, is_unavailable = clock() + timeout, False
@@ -177,7 +177,7 @@ async def wait_until_ready(
             is_unavailable = reading.process.exit_code == os.EX_UNAVAILABLE
             break
         if found := ready.search(output.decode(errors="replace")):
-            return Running(process_id, found.groupdict(""))
+            return RunningService(process_id, found.groupdict(""))
     await processes.cancel(box, process_id)
     last = " ".join(sanitize(line) for line in output.decode(errors="replace").strip().splitlines()[-3:])
     if is_unavailable:

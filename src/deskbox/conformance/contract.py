@@ -77,20 +77,20 @@ class RuntimeContract:
 
     def test_commands_start_in_a_writable_workspace_with_the_boxs_variables(self, harness: Harness) -> None:
         box = harness.create(env={"COLOUR": "teal"})
-        assert harness.says(box, 'touch here && echo "$PWD $COLOUR"') == f"{harness.scope(box).workspace} teal"
+        assert harness.output(box, 'touch here && echo "$PWD $COLOUR"') == f"{harness.scope(box).workspace} teal"
 
     def test_nothing_of_the_servers_or_the_guests_environment_reaches_a_command(
         self, harness: Harness, monkeypatch: pytest.MonkeyPatch
     ) -> None:
         monkeypatch.setenv("CANARY", "pear")
         harness.restart()
-        names = {line.partition("=")[0] for line in harness.says(harness.create(), "env").splitlines()}
+        names = {line.partition("=")[0] for line in harness.output(harness.create(), "env").splitlines()}
         assert {"HOME", "PATH"} <= names
         assert not names & {"CANARY", "PYTHONHOME", "PYTHONPATH", "LD_LIBRARY_PATH"}
 
     def test_a_command_inherits_no_descriptor_but_its_three(self, harness: Harness) -> None:
         script = 'for fd in 3 4 5 6 7 8 9; do (: <&$fd || : >&$fd) 2>/dev/null && echo "$fd is open"; done; true'
-        assert harness.says(harness.create(), script) == ""
+        assert harness.output(harness.create(), script) == ""
 
     def test_a_timeout_ends_every_descendant_and_keeps_the_output(self, harness: Harness) -> None:
         box = harness.create()
@@ -115,7 +115,7 @@ class RuntimeContract:
         harness.do(box.stop())
         assert box.state == "stopped"
         harness.do(box.start())
-        assert harness.says(box, "cat work") == "saved"
+        assert harness.output(box, "cat work") == "saved"
 
     def test_a_box_and_its_commands_outlive_the_server(self, harness: Harness) -> None:
         before = harness.create()
@@ -165,11 +165,11 @@ class RuntimeContract:
         harness.do(asyncio.sleep(0.3))  # there is no event to wait for when nothing should happen
         assert harness.do(box.instance.usage()).cpu_seconds == pytest.approx(spent, abs=0.03)
         harness.do(box.set_paused(False))
-        assert harness.says(box, "echo awake") == "awake"
+        assert harness.output(box, "echo awake") == "awake"
 
     def test_deleting_leaves_nothing_even_of_a_paused_box_with_locked_folders(self, harness: Harness) -> None:
         box = harness.create()
-        harness.says(box, "mkdir -p a/b; touch a/b/c; chown -R 5:5 a 2>/dev/null; chmod 0 a/b a")
+        harness.output(box, "mkdir -p a/b; touch a/b/c; chown -R 5:5 a 2>/dev/null; chmod 0 a/b a")
         if harness.capabilities.pause:
             harness.do(box.set_paused(True))
         instance = box.instance
@@ -193,19 +193,19 @@ class RuntimeContract:
         (tmp_path / "given").write_text("in")
         spec = {"mounts": [{"source": str(tmp_path)}], "workspace": str(tmp_path)}
         if not self.refuses_unless_declared(harness, self.sees_our_files, **spec):
-            assert harness.says(harness.create(**spec), "cat given; echo out > made") == "in"
+            assert harness.output(harness.create(**spec), "cat given; echo out > made") == "in"
             assert (tmp_path / "made").stat().st_uid == tmp_path.stat().st_uid
 
     def test_a_box_that_starts_with_other_settings_keeps_its_files(self, harness: Harness) -> None:
         box, before = harness.create(), harness.settings
-        harness.says(box, "echo kept > work")
+        harness.output(box, "echo kept > work")
         harness.do(box.stop())
         limit = 999 if "processes" in harness.capabilities.limits else None
         harness.restart(dataclasses.replace(before, processes=limit))
         try:
             box = harness.boxes.get(OWNER, box.name)
             harness.do(box.start())
-            assert harness.says(box, "cat work") == "kept"
+            assert harness.output(box, "cat work") == "kept"
         finally:
             harness.restart(before)
 
@@ -215,18 +215,18 @@ class RuntimeContract:
             return
         for expected in ("", "1"):
             box = harness.create(**spec)
-            assert harness.says(box, "cat /kept/count 2>/dev/null; echo 1 > /kept/count") == expected
+            assert harness.output(box, "cat /kept/count 2>/dev/null; echo 1 > /kept/count") == expected
             harness.do(box.delete())
         harness.do(harness.boxes.volumes.delete(OWNER, "kept"))
-        assert harness.says(harness.create(**spec), "ls /kept") == ""
+        assert harness.output(harness.create(**spec), "ls /kept") == ""
 
     def test_set_up_runs_once_and_each_box_gets_a_copy_of_its_files(self, harness: Harness) -> None:
         template = Template(image=self.image, setup=["od -An -N8 -tx8 /dev/urandom > made", "touch gone", "rm gone"])
         harness.do(harness.boxes.templates.put(OWNER, "ready", template))
         images = harness.do(harness.boxes.runtime(self.runtime)).images
         if not self.refuses_unless_declared(harness, images is not None and not images.pull_only, template="ready"):
-            first = harness.says(harness.create(template="ready"), "ls; cat made; echo changed > made")
-            assert harness.says(harness.create(template="ready"), "ls; cat made") == first
+            first = harness.output(harness.create(template="ready"), "ls; cat made; echo changed > made")
+            assert harness.output(harness.create(template="ready"), "ls; cat made") == first
             assert first.split()[0] == "made"
             assert len(first.split()) == 2
 
@@ -236,9 +236,9 @@ class RuntimeContract:
                 harness.do(harness.boxes.snapshots.take(OWNER, harness.create()))
             return
         box, snapshots = harness.create(network="none"), harness.boxes.snapshots
-        harness.says(box, "echo old | tee edited gone > same; touch -t 200001010000 edited")
+        harness.output(box, "echo old | tee edited gone > same; touch -t 200001010000 edited")
         snapshot = harness.do(snapshots.take(OWNER, box))
-        harness.says(box, "echo new | tee edited > added; touch -t 200001010000 edited same; rm gone")
+        harness.output(box, "echo new | tee edited > added; touch -t 200001010000 edited same; rm gone")
         found = harness.do(diff.diff(snapshots, OWNER, box, snapshot.id, diff.make_query(box, ["."], 10, True))).changes
         assert [(os.path.basename(each.path), each.change) for each in found] == [
             ("added", "added"),
@@ -249,15 +249,15 @@ class RuntimeContract:
         (fork,), _ = harness.do(forks.fork(harness.boxes, OWNER, box, 1, None, None))
         harness.do(snapshots.roll_back(OWNER, box, snapshot.id, keep=False))
         harness.do(snapshots.delete(OWNER, snapshot.id))
-        assert harness.says(box, "echo * $(cat edited)") == "edited gone same old"
-        assert harness.says(fork, "echo * $(cat edited)") == "added edited same new"
+        assert harness.output(box, "echo * $(cat edited)") == "edited gone same old"
+        assert harness.output(fork, "echo * $(cat edited)") == "added edited same new"
 
     def test_a_read_only_mount_cannot_be_changed(self, harness: Harness, tmp_path: Path) -> None:
         (tmp_path / "given").write_text("in")
         spec = {"mounts": [{"source": str(tmp_path), "target": "/data", "read_only": True}]}
         if not self.refuses_unless_declared(harness, harness.capabilities.isolated and self.sees_our_files, **spec):
             script = "mount -o remount,rw /data; echo out > /data/given; touch /data/made; cat /data/given"
-            assert harness.says(harness.create(**spec), script) == "in"
+            assert harness.output(harness.create(**spec), script) == "in"
             assert os.listdir(tmp_path) == ["given"]
 
     def test_a_box_is_as_isolated_as_its_runtime_says(self, harness: Harness, tmp_path: Path) -> None:
@@ -269,20 +269,20 @@ class RuntimeContract:
 
     def test_boxes_have_workspaces_of_their_own(self, harness: Harness) -> None:
         first, second = harness.create(), harness.create()
-        harness.says(first, "touch mine")
-        assert harness.says(second, "ls") == ""
+        harness.output(first, "touch mine")
+        assert harness.output(second, "ls") == ""
 
     def test_a_box_with_no_network_has_only_its_loopback(self, harness: Harness) -> None:
         if self.refuses_unless_declared(harness, "none" in harness.capabilities.networks, network="none"):
             return
         box = harness.create(network="none")
         if not self.has_a_firewall:
-            assert harness.says(box, "tail -n +2 /proc/net/route") == ""
+            assert harness.output(box, "tail -n +2 /proc/net/route") == ""
             return
         other = harness.create()
         harness.start(other, "echo up; nc -ll -p 8000 -e echo hello")
-        call = f"nc -w 1 {harness.says(other, 'hostname -i').split()[0]} 8000"
-        assert harness.says(other, f"until {call}; do :; done") == "hello"
+        call = f"nc -w 1 {harness.output(other, 'hostname -i').split()[0]} 8000"
+        assert harness.output(other, f"until {call}; do :; done") == "hello"
         assert not harness.succeeds(box, call)
 
     def test_running_out_of_memory_kills_the_command_and_not_the_guest(self, harness: Harness) -> None:
@@ -322,4 +322,4 @@ class RuntimeContract:
             with pytest.raises(DeskboxError, match="over its disk_mb"):
                 harness.run(box, f"{script}; sleep 600")
             harness.do(box.start())
-        assert harness.says(box, "rm large; echo room > small; cat small") == "room"
+        assert harness.output(box, "rm large; echo room > small; cat small") == "room"

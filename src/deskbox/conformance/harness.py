@@ -62,7 +62,7 @@ class Harness:
     def run(self, box: Box, script: str, **options: Any) -> commands.Result:
         return self.do(commands.run(self.scope(box), commands.Command(script=script, **options), 1 << 20))
 
-    def says(self, box: Box, script: str) -> str:
+    def output(self, box: Box, script: str) -> str:
         """Runs a script that must succeed, and returns its output."""
         result = self.run(box, script)
         stdout, stderr = (output.decode(stream.head) for stream in result.streams)

@@ -13,7 +13,7 @@ from ..base.tasks import BackgroundTasks
 from ..box.config import Defaults
 from ..state.database import Store
 from ..state.records import BoxRecord
-from ..state.spec import Documented, Strict
+from ..state.spec import Documented, StrictModel
 from .registry import BoxRegistry
 
 MAX_QUEUE_SECONDS = 86400
@@ -24,7 +24,7 @@ _UNITS = {"boxes": "boxes", "memory_mb": "MB of memory", "cpus": "CPUs"}
 _ROUNDING = 1e-6
 
 
-class Quota(Strict):
+class Quota(StrictModel):
     """Limits on a token's boxes, running or not. Leave a field out for the server's default. 0 is no limit."""
 
     boxes: Annotated[int, Field(ge=0, le=1 << 30)] | None = None

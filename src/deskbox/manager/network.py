@@ -8,11 +8,11 @@ from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.traffic import Denial
 from ..egress.policy import MODES, PACKAGES, Mode, Rule, covers
-from ..state.spec import DEFAULT_BOX, MAX_RULES, AllowRules, Documented, Strict
+from ..state.spec import DEFAULT_BOX, MAX_RULES, AllowRules, Documented, StrictModel
 from .admission import require_ssh_agent, tightened_rules
 
 
-class NetworkChange(Strict):
+class NetworkChange(StrictModel):
     """A field that is left out keeps its value."""
 
     mode: Mode | None = None

@@ -9,7 +9,7 @@ from pydantic import Field
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
-from ..state.spec import DEFAULT_BOX, Documented, Label, Strict
+from ..state.spec import DEFAULT_BOX, Documented, Label, StrictModel
 from ..state.vault import EVERY_BOX, HeaderNames, Hosts, StoredSecret, Username, Value, Variables, binding_of
 from .manager import BoxManager
 
@@ -17,7 +17,7 @@ _MAX_SECRETS = 100
 _PUBLIC_FIELDS = {"hosts", "env", "headers"}
 
 
-class SecretChange(Strict):
+class SecretChange(StrictModel):
     """A field that is left out keeps its value. A new secret needs `value` and `hosts`."""
 
     value: Value | None = Field(None, repr=False)

@@ -43,15 +43,15 @@ class Review(BaseModel):
     truncated: bool
 
 
-class Remark(BaseModel):
+class FlaggedPath(BaseModel):
     path: str
     reason: str
 
 
 class Applied(Documented):
     applied: list[str]
-    refused: list[Remark]
-    hazards: list[Remark]
+    refused: list[FlaggedPath]
+    hazards: list[FlaggedPath]
     """The applied files that the host could execute."""
 
 
@@ -144,8 +144,8 @@ def _describe(found: Proposal) -> ProposedChange:
     )
 
 
-def _remarks(reasons: Mapping[str, str]) -> list[Remark]:
-    return [Remark(path=diff.printable_path(path), reason=reason) for path, reason in sorted(reasons.items())]
+def _remarks(reasons: Mapping[str, str]) -> list[FlaggedPath]:
+    return [FlaggedPath(path=diff.printable_path(path), reason=reason) for path, reason in sorted(reasons.items())]
 
 
 async def _reviews_of(box: Box) -> Reviews:

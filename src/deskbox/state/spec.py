@@ -110,13 +110,13 @@ class Documented(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class Strict(BaseModel):
+class StrictModel(BaseModel):
     """A request model that refuses unknown fields: ignoring `read_ony` would leave a directory writable."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True)
 
 
-class Limits(Strict):
+class Limits(StrictModel):
     """Resource limits. Leave a field out for the server's default. 0 is no limit."""
 
     memory_mb: Annotated[int, Field(ge=0, le=1 << 30), _zero_or_at_least(16)] | None = None
@@ -125,7 +125,7 @@ class Limits(Strict):
     disk_mb: Annotated[int, Field(ge=0, le=1 << 30), _zero_or_at_least(8)] | None = None
 
 
-class MountSpec(Strict):
+class MountSpec(StrictModel):
     source: AbsolutePath
     """A directory or file on the host."""
     target: AbsolutePath | None = None
@@ -135,7 +135,7 @@ class MountSpec(Strict):
     """The box works on a copy, and the host's directory changes only when the owner applies the changes."""
 
 
-class VolumeSpec(Strict):
+class VolumeSpec(StrictModel):
     name: Annotated[str, AfterValidator(_name)]
     """The volume is created on first use from what the image has at the target, and outlives the box."""
     target: AbsolutePath
@@ -151,7 +151,7 @@ def _distinct_targets(volumes: list[VolumeSpec]) -> list[VolumeSpec]:
 Volumes = Annotated[list[VolumeSpec], Field(max_length=64), AfterValidator(_distinct_targets)]
 
 
-class BoxSpec(Strict):
+class BoxSpec(StrictModel):
     name: Annotated[str, AfterValidator(_name)] | None = None
     """Default: the box's id."""
     image: ImageName | None = None

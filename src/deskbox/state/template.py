@@ -9,7 +9,18 @@ from pydantic import Field, JsonValue
 
 from ..base.errors import DeskboxError
 from ..egress.policy import Mode
-from .spec import AllowRules, Environment, HostPorts, ImageName, Label, Limits, Seconds, Strict, SystemText, Volumes
+from .spec import (
+    AllowRules,
+    Environment,
+    HostPorts,
+    ImageName,
+    Label,
+    Limits,
+    Seconds,
+    StrictModel,
+    SystemText,
+    Volumes,
+)
 
 Commands = Annotated[list[Annotated[SystemText, Field(min_length=1, max_length=100_000)]], Field(max_length=100)]
 
@@ -17,7 +28,7 @@ LOCALLY_BUILT_IMAGES = ("deskbox-toolbox:latest", "deskbox-desktop:latest")
 """The images that `make docker-build` builds. They are never pulled from a registry."""
 
 
-class Template(Strict):
+class Template(StrictModel):
     """Defaults for a box's spec. A field that the template also leaves out follows the server's settings."""
 
     description: Label = ""

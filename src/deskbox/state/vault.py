@@ -14,7 +14,7 @@ from ..egress.policy import is_name
 from ..egress.secrets import HTTPS_PORT, Secret
 from ..guest.shared.requests import Credentials
 from .records import BoxRecord
-from .spec import ACCOUNTS_BOX, DEFAULT_BOX, Strict
+from .spec import ACCOUNTS_BOX, DEFAULT_BOX, StrictModel
 
 EVERY_BOX = "*"
 
@@ -45,7 +45,7 @@ HeaderNames = Annotated[
 Username = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.@+-]{1,128}$")]
 
 
-class StoredSecret(Strict):
+class StoredSecret(StrictModel):
     value: Value = Field(repr=False)
     placeholder: str
     hosts: Hosts
@@ -65,7 +65,7 @@ def binding_of(box: BoxRecord) -> str:
     return DEFAULT_BOX if box.name == DEFAULT_BOX else box.id
 
 
-class _Contents(Strict):
+class _Contents(StrictModel):
     certificate: str = ""
     key: str = Field(default="", repr=False)
     secrets: dict[str, StoredSecret] = {}

@@ -5,7 +5,7 @@ import sys
 
 from ...box.box import Box
 from ..desktop import service as desktop
-from ..services import Running, Service
+from ..services import RunningService, Service
 
 _PROGRAMS = (
     "chromium",
@@ -67,7 +67,7 @@ SERVICE = Service(
 )
 
 
-async def ensure(box: Box, mode: str | None = None) -> Running:
+async def ensure(box: Box, mode: str | None = None) -> RunningService:
     if running := await SERVICE.find(box):
         return running
     await SERVICE.end_leftovers(box)  # a child of one that was killed can still have the profile's lock

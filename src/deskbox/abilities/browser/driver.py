@@ -17,7 +17,7 @@ from ...transport import Stream
 from .. import tunnels
 from ..files import filesystem
 from ..files.paths import Scope
-from ..services import Running
+from ..services import RunningService
 from ..text import clip, printable
 from . import worker_sandbox
 from .models import Download
@@ -37,7 +37,7 @@ class BrowserGoneError(DeskboxError):
 
 
 class Driver:
-    def __init__(self, box: Box, running: Running) -> None:
+    def __init__(self, box: Box, running: RunningService) -> None:
         self.running = running
         self.is_closed = False
         self._box = box

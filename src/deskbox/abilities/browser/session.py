@@ -20,7 +20,7 @@ from ...runtimes import Instance
 from ..desktop.keys import without_characters
 from ..files import filesystem
 from ..files.paths import Scope
-from ..services import Running
+from ..services import RunningService
 from . import chromium, models, worker_sandbox
 from .driver import BrowserGoneError, Driver, download_folder, rename_downloads
 from .models import Action, Evaluated, Extent, Frame, Outcome, PageQuery, ViewerInput
@@ -70,7 +70,7 @@ class Browser:
                 self._driver.close()
             self._last_process_id = None
 
-    async def process(self) -> Running:
+    async def process(self) -> RunningService:
         """Returns the Chromium process, starting it if necessary. A CDP client needs no driver, so none is started."""
         return await chromium.ensure(self.box)
 
@@ -213,7 +213,7 @@ class Browser:
                 self.box.tasks.spawn(rename_downloads(self.box, self._driver), quiet=True)
             return self._driver
 
-    async def _open_driver(self, running: Running) -> Driver:
+    async def _open_driver(self, running: RunningService) -> Driver:
         driver, folder = Driver(self.box, running), download_folder((await self.box.running()).workspace)
         news = [_RESTARTED] if self._last_process_id not in (None, running.process_id) else []
         self._last_process_id = running.process_id

@@ -13,7 +13,7 @@ from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...box.audit import AuditEntry
 from ...box.box import Box
-from ...state.spec import Strict, Text
+from ...state.spec import StrictModel, Text
 from . import keys, service, windows
 from .coordinates import Space
 from .keyboard import Keyboard
@@ -33,7 +33,7 @@ _DRAG_STEPS, _STEP_MS, _REST_MS = 12, 15, 100
 _Result = TypeVar("_Result")
 
 
-class Move(Strict):
+class Move(StrictModel):
     x: int
     y: int
     scaled: bool = False

@@ -24,7 +24,7 @@ _XCLIP = ("xclip", "-selection", "clipboard")
 
 
 @dataclasses.dataclass(frozen=True)
-class Launched:
+class LaunchedProgram:
     process_id: str
     exit_code: int | None
     window: windows.Window | None
@@ -32,7 +32,7 @@ class Launched:
     """The end of the program's output, if no window appeared."""
 
 
-async def launch(box: Box, principal: Principal, script: str, seconds: float, *, scaled: bool) -> Launched:
+async def launch(box: Box, principal: Principal, script: str, seconds: float, *, scaled: bool) -> LaunchedProgram:
     """Runs a script in the background, and waits for a new window."""
     box.control.require(principal)
     async with service.display(box) as (connection, display):
@@ -55,11 +55,11 @@ async def launch(box: Box, principal: Principal, script: str, seconds: float, *,
             else:
                 deadline = min(deadline, clock() + (0 if process.exit_code else _WINDOW_GRACE))
         if found:
-            return Launched(process.id, process.exit_code, found, "")
+            return LaunchedProgram(process.id, process.exit_code, found, "")
     tails = max(0, process.stdout_bytes - 1000), max(0, process.stderr_bytes - 1000)
     reading = await processes.read(box, process.id, tails, 1000)
     printed = "".join(output.decode(piece.data) for piece in reading.chunks)
-    return Launched(process.id, reading.process.exit_code, None, printed)
+    return LaunchedProgram(process.id, reading.process.exit_code, None, printed)
 
 
 async def read_clipboard(box: Box, budget: int = _MAX_CLIPBOARD_SIZE) -> str:

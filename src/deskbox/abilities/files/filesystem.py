@@ -60,7 +60,7 @@ class Attributes:
     """Existing attributes whose names start with this prefix are removed."""
 
 
-class Written(Reply):
+class WrittenFile(Reply):
     bytes: int
     created: bool
 
@@ -171,7 +171,7 @@ async def read(scope: Scope, path: str, offset: int = 0, length: int | None = No
 
 async def write(
     scope: Scope, path: str, data: Data, *, parents: bool, mode: int | None = None, attributes: Attributes | None = None
-) -> Written:
+) -> WrittenFile:
     """Writes a file atomically: until the last byte has arrived, the old file stays as it was."""
     if _names_a_folder(path):
         raise _is_directory_error("write file", path)
@@ -181,7 +181,7 @@ async def write(
     target = Target(scope, path, "write file")
     to_set = requests.Attributes(values=values, replacing=attributes.replacing) if attributes else None
     request = requests.FILE_WRITE(**target.args, parents=parents, mode=mode, attributes=to_set)
-    return await target.change("write", request, Written, data)
+    return await target.change("write", request, WrittenFile, data)
 
 
 async def edit(scope: Scope, path: str, old: str, new: str, *, replace_all: bool) -> Edit:

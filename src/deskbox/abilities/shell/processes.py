@@ -60,7 +60,7 @@ class _Listing(Reply):
     processes: list[Process]
 
 
-class Running(Reply):
+class RunningCommand(Reply):
     """A running command, with the tag and memo that it was started with."""
 
     process: Process
@@ -69,7 +69,7 @@ class Running(Reply):
 
 
 class _Found(Reply):
-    found: list[Running]
+    found: list[RunningCommand]
 
 
 class _Output(Reply):
@@ -147,7 +147,7 @@ async def list_all(box: Box, *, background: bool = False) -> list[Process]:
     return (await call(box, requests.PROCESS_LIST(), _Listing, background=background)).processes
 
 
-async def running(box: Box, *, pid: int | None = None, tag: str | None = None) -> list[Running]:
+async def running(box: Box, *, pid: int | None = None, tag: str | None = None) -> list[RunningCommand]:
     """Returns the running commands other than the box's services, or those with this pid or tag."""
     return (await call(box, requests.PROCESS_FIND(pid=pid, tag=tag), _Found)).found
 

@@ -17,9 +17,9 @@ from .. import recipients
 from ..models import Chat, Conversation, Draft, Message, Outgoing, Recipient
 from ..web import selectors
 from ..web.channel import Delivered, WebChannel
-from .models import Envelope, Folder, Folders, Found, Moved, Opened, Person, Row, Rows
+from .models import Envelope, Folder, Folders, FoundMail, MovedMail, OpenedMail, Person, Row, Rows
 
-_Found = TypeVar("_Found", bound=Found)
+_Found = TypeVar("_Found", bound=FoundMail)
 
 _ID = re.compile(r"[A-Za-z0-9+/_=-]{40,}")
 _NAMES_SCANNED = 100
@@ -107,17 +107,17 @@ class Outlook(WebChannel):
     async def folders(self) -> list[Folder]:
         return (await self.ask("folders", Folders)).folders
 
-    async def find(self, which: str | int, query: str | None = None) -> Found:
-        return await self._locate("find", Found, which, query)
+    async def find(self, which: str | int, query: str | None = None) -> FoundMail:
+        return await self._locate("find", FoundMail, which, query)
 
-    async def open(self, which: str | int, query: str | None = None) -> Opened:
-        return await self._locate("read", Opened, which, query)
+    async def open(self, which: str | int, query: str | None = None) -> OpenedMail:
+        return await self._locate("read", OpenedMail, which, query)
 
-    async def move(self, which: str | int, folder: str, query: str | None = None) -> Moved:
+    async def move(self, which: str | int, folder: str, query: str | None = None) -> MovedMail:
         if not folder.strip():
             raise DeskboxError("invalid_request", "Name the folder to move it to.")
         view = self._view(which, query)
-        moved = await self.ask("move", Moved, changes=True, view=view, which=which, folder=folder.strip())
+        moved = await self.ask("move", MovedMail, changes=True, view=view, which=which, folder=folder.strip())
         if moved.folder is None:
             raise UnknownFolderError(folder, moved.available)
         return moved

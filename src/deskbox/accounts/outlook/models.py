@@ -26,7 +26,7 @@ class Rows(Reply):
     rows: list[Row]
 
 
-class Found(Reply):
+class FoundMail(Reply):
     index: int
     row: Row
 
@@ -41,7 +41,7 @@ class Mail(Reply):
     text: str
 
 
-class Opened(Found):
+class OpenedMail(FoundMail):
     subject: str
     messages: list[Mail] = Field(min_length=1)
     """Oldest first."""
@@ -56,7 +56,7 @@ class Folders(Reply):
     folders: list[Folder]
 
 
-class Moved(Found):
+class MovedMail(FoundMail):
     folder: str | None = None
     available: list[str] = []
 

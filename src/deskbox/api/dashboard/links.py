@@ -11,7 +11,7 @@ from ...auth.principal import Principal
 from ...auth.tokens import Tokens, digest_of
 from ...base.errors import DeskboxError
 from ...box.box import Box
-from ...state.spec import Label, Strict
+from ...state.spec import Label, StrictModel
 from ..routing.context import Body, base_url_of, boxes_of, principal_of
 
 LINK_SECONDS = 600
@@ -67,7 +67,7 @@ class SignInCodes:
 _codes: weakref.WeakKeyDictionary[Tokens, SignInCodes] = weakref.WeakKeyDictionary()
 
 
-class LinkBody(Strict):
+class LinkBody(StrictModel):
     view: str = Field(default="/", pattern=r"^/[A-Za-z0-9_./%?&=-]*$", max_length=2000)
     """Such as /boxes/default/browser."""
 
@@ -77,7 +77,7 @@ class Link(Body):
     expires_at: float
 
 
-class RedeemBody(Strict):
+class RedeemBody(StrictModel):
     code: Label
 
 

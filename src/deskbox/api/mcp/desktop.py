@@ -110,7 +110,7 @@ def _format_window(window: Window) -> str:
     return f"window={window.id} {window.title!r} program={window.program!r} {geometry}{states}"
 
 
-def _format_launch(launched: programs.Launched) -> str:
+def _format_launch(launched: programs.LaunchedProgram) -> str:
     if launched.window:
         return f"process={launched.process_id}\n{_format_window(launched.window)}"
     state = "still running" if launched.exit_code is None else f"exitCode={launched.exit_code}"

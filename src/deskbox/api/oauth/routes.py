@@ -18,7 +18,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, request_response
 
 from ...base.errors import DeskboxError
-from ...state.spec import Label, Strict
+from ...state.spec import Label, StrictModel
 from ..http.oauth_urls import RESOURCE_METADATA, WELL_KNOWN, is_resource, issuer_url
 from ..routing.context import Body, boxes_of, principal_of
 from .clients import Authenticator, host_of
@@ -39,7 +39,7 @@ class ConsentRequest(Body):
     """The box that the client's URL names, if it names one."""
 
 
-class ConsentDecision(Strict):
+class ConsentDecision(StrictModel):
     approve: bool
     box: Label | None = None
     """Default: the one that the client's URL names."""

@@ -11,7 +11,7 @@ from ...box import info
 from ...box.info import BoxInfo
 from ...manager.capacity import MAX_QUEUE_SECONDS
 from ...manager.manager import Action
-from ...state.spec import BoxSpec, Label, Seconds, Strict
+from ...state.spec import BoxSpec, Label, Seconds, StrictModel
 from ..routing.context import Body, box_of, boxes_of, principal_of, while_connected
 
 router = APIRouter(prefix="/v1/boxes", tags=["boxes"])
@@ -23,12 +23,12 @@ class BoxList(Body):
     boxes: list[BoxInfo]
 
 
-class RenewBody(Strict):
+class RenewBody(StrictModel):
     lifetime_seconds: Seconds
     """Counted from now."""
 
 
-class LeaseList(Strict):
+class LeaseList(StrictModel):
     boxes: list[Label] = Field(max_length=10_000)
     """The boxes' ids."""
 

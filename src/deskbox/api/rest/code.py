@@ -9,14 +9,14 @@ from pydantic import Field
 
 from ...abilities.code.interpreter import Interpreter
 from ...abilities.code.models import Cell, Context, ContextId, Execution, Language, StreamOutput
-from ...state.spec import MAX_DURATION_SECONDS, Environment, Strict, SystemText, Text
+from ...state.spec import MAX_DURATION_SECONDS, Environment, StrictModel, SystemText, Text
 from ..routing.context import Body, principal_of, scope_of, while_connected
 from ..routing.streaming import NDJSON, json_events
 
 per_box = APIRouter(tags=["code"])
 
 
-class CellBody(Strict):
+class CellBody(StrictModel):
     code: Text
     language: Language | None = None
     """Default: the context's, or Python."""
@@ -32,7 +32,7 @@ class CellBody(Strict):
         return Cell(code=self.code, language=self.language, context=self.context, env=env, timeout=self.timeout)
 
 
-class ContextBody(Strict):
+class ContextBody(StrictModel):
     id: ContextId | None = None
     language: Language | None = None
     """Default: Python."""

@@ -5,14 +5,14 @@ from pydantic import Field
 
 from ...abilities.terminal.registry import Name
 from ...state.records import Handover, Message, Person
-from ...state.spec import Strict
+from ...state.spec import StrictModel
 from ..dashboard.links import help_link
 from ..routing.context import WaitSeconds, base_url_of, box_of, principal_of, while_connected
 
 per_box = APIRouter(prefix="/control", tags=["hand-over"])
 
 
-class AskBody(Strict):
+class AskBody(StrictModel):
     message: Message = Field(min_length=1)
     terminal: Name | None = None
     """The terminal in which help is needed."""
@@ -23,7 +23,7 @@ class HelpRequest(Handover):
     """Where to send the person. It holds no credential."""
 
 
-class TakeBody(Strict):
+class TakeBody(StrictModel):
     person: Person = "The owner"
 
 

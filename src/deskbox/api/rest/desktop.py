@@ -14,7 +14,7 @@ from ...abilities.desktop.x11 import Rectangle
 from ...base.errors import DeskboxError
 from ...base.validation import validating
 from ...state.records import Person
-from ...state.spec import Strict, SystemText, Text
+from ...state.spec import StrictModel, SystemText, Text
 from ..routing.context import Body, accept, box_of, first_completed, principal_of, while_connected
 
 _MAX_CLOSE_REASON_BYTES = 123
@@ -35,23 +35,23 @@ class DesktopState(Body):
     running: bool
 
 
-class DesktopText(Strict):
+class DesktopText(StrictModel):
     text: Text
 
 
-class KeysBody(Strict):
+class KeysBody(StrictModel):
     keys: KeyNames
     """Pressed in turn, such as Ctrl+L or Enter."""
 
 
-class LaunchBody(Strict):
+class LaunchBody(StrictModel):
     cmd: SystemText
     wait: float = Field(programs.LAUNCH_TIMEOUT, ge=0, le=3600)
     """Seconds to wait for a window."""
     scaled: bool = False
 
 
-class Acted(Body):
+class DesktopActionResult(Body):
     active_window: Window | None
 
 
@@ -59,7 +59,7 @@ class WindowList(Body):
     windows: list[Window]
 
 
-class Closing(Body):
+class CloseWindowResult(Body):
     closed: bool
     """False if the window stays open, for example to ask whether to save."""
 
@@ -68,9 +68,9 @@ def _actor(request: Request) -> Actor:
     return Actor(box_of(request), principal_of(request))
 
 
-async def _point(request: Request, gesture: Move) -> Acted:
+async def _point(request: Request, gesture: Move) -> DesktopActionResult:
     with while_connected(request):
-        return Acted(active_window=await _actor(request).point(gesture))
+        return DesktopActionResult(active_window=await _actor(request).point(gesture))
 
 
 @per_box.get("")
@@ -110,41 +110,41 @@ async def desktop_screenshot(
 
 
 @per_box.post("/move")
-async def desktop_move(request: Request, body: Move) -> Acted:
+async def desktop_move(request: Request, body: Move) -> DesktopActionResult:
     """Move the pointer."""
     return await _point(request, body)
 
 
 @per_box.post("/click")
-async def desktop_click(request: Request, body: Click) -> Acted:
+async def desktop_click(request: Request, body: Click) -> DesktopActionResult:
     """Click once, twice or three times."""
     return await _point(request, body)
 
 
 @per_box.post("/drag")
-async def desktop_drag(request: Request, body: Drag) -> Acted:
+async def desktop_drag(request: Request, body: Drag) -> DesktopActionResult:
     """Press a button at one point, and release it at another."""
     return await _point(request, body)
 
 
 @per_box.post("/scroll")
-async def desktop_scroll(request: Request, body: Scroll) -> Acted:
+async def desktop_scroll(request: Request, body: Scroll) -> DesktopActionResult:
     """Scroll the mouse wheel over a point."""
     return await _point(request, body)
 
 
 @per_box.post("/type")
-async def desktop_type(request: Request, body: DesktopText) -> Acted:
+async def desktop_type(request: Request, body: DesktopText) -> DesktopActionResult:
     """Type any text into the active window. A line break is Enter."""
     with while_connected(request):
-        return Acted(active_window=await _actor(request).type_text(body.text))
+        return DesktopActionResult(active_window=await _actor(request).type_text(body.text))
 
 
 @per_box.post("/keys")
-async def desktop_keys(request: Request, body: KeysBody) -> Acted:
+async def desktop_keys(request: Request, body: KeysBody) -> DesktopActionResult:
     """Press keys and chords."""
     with while_connected(request):
-        return Acted(active_window=await _actor(request).press(body.keys))
+        return DesktopActionResult(active_window=await _actor(request).press(body.keys))
 
 
 @per_box.get("/clipboard")
@@ -160,7 +160,7 @@ async def write_clipboard(request: Request, body: DesktopText) -> None:
 
 
 @per_box.post("/launch")
-async def launch_program(request: Request, body: LaunchBody) -> programs.Launched:
+async def launch_program(request: Request, body: LaunchBody) -> programs.LaunchedProgram:
     """Run a command on the desktop, in the background, and wait for its window."""
     with while_connected(request):
         return await programs.launch(box_of(request), principal_of(request), body.cmd, body.wait, scaled=body.scaled)
@@ -179,9 +179,9 @@ async def focus_window(request: Request, window: int) -> None:
 
 
 @per_box.delete("/windows/{window}")
-async def close_window(request: Request, window: int) -> Closing:
+async def close_window(request: Request, window: int) -> CloseWindowResult:
     """Ask a window to close."""
-    return Closing(closed=await _actor(request).close(window))
+    return CloseWindowResult(closed=await _actor(request).close(window))
 
 
 @per_box.websocket("/vnc")

@@ -11,7 +11,7 @@ from pydantic import Field
 from ...abilities.files import filesystem, read
 from ...abilities.files.watch import Change, follow
 from ...base.errors import DeskboxError
-from ...state.spec import Label, Strict, SystemText, Text
+from ...state.spec import Label, StrictModel, SystemText, Text
 from ..routing.context import Body, boxes_of, scope_of, while_connected
 from ..routing.streaming import (
     NDJSON,
@@ -78,7 +78,7 @@ class WriteResult(Body):
     created: bool
 
 
-class EditBody(AsUser, Strict):
+class EditBody(AsUser, StrictModel):
     path: SystemText
     old_text: Text
     """It must occur exactly once, unless `replace_all` is set."""
@@ -95,7 +95,7 @@ class PathBody(Body):
     path: SystemText
 
 
-class FolderBody(AsUser, PathBody, Strict):
+class FolderBody(AsUser, PathBody, StrictModel):
     pass
 
 
@@ -103,7 +103,7 @@ class SearchQuery(AsUser, filesystem.Search):
     pass
 
 
-class MoveBody(AsUser, PathBody, Strict):
+class MoveBody(AsUser, PathBody, StrictModel):
     to: SystemText
     overwrite: bool = False
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from ...catalog.images import ImageInfo
 from ...catalog.volumes import VolumeInfo
 from ...runtimes import Report
-from ...state.spec import ImageName, Label, Strict
+from ...state.spec import ImageName, Label, StrictModel
 from ..routing.context import Body, boxes_of, principal_of
 from ..routing.streaming import with_progress
 
@@ -24,13 +24,13 @@ class VolumeList(Body):
     volumes: list[VolumeInfo]
 
 
-class PullBody(Strict):
+class PullBody(StrictModel):
     name: ImageName
     if_missing: bool = False
     """Do not ask the registry about an image that the server already has."""
 
 
-class CopyBody(Strict):
+class CopyBody(StrictModel):
     source: ImageName
     """The image's name or id in the Docker engine."""
     name: Label | None = None

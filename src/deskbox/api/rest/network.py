@@ -6,13 +6,13 @@ from fastapi import APIRouter, Query, Request
 
 from ...manager import network
 from ...manager.network import NetworkChange, NetworkInfo
-from ...state.spec import AllowRule, AllowRules, Strict
+from ...state.spec import AllowRule, AllowRules, StrictModel
 from ..routing.context import box_of, principal_of
 
 per_box = APIRouter(prefix="/network", tags=["network"])
 
 
-class AllowBody(Strict):
+class AllowBody(StrictModel):
     rule: AllowRule
 
 

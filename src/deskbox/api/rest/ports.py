@@ -8,7 +8,7 @@ from starlette.responses import RedirectResponse, Response
 
 from ...abilities import ports, tunnels
 from ...base.errors import DeskboxError
-from ...state.spec import Strict
+from ...state.spec import StrictModel
 from ..http.errors import error_response
 from ..previews.app import Previews, ShareSeconds
 from ..routing.context import Body, accept, base_url_of, box_of, boxes_of, principal_of
@@ -23,7 +23,7 @@ class Ports(Body):
     ports: list[ports.Port]
 
 
-class PreviewBody(Strict):
+class PreviewBody(StrictModel):
     port: ports.Number
     share_seconds: ShareSeconds | None = None
     """Creates a link to share with others. The link, and all access gained by it, expires after this long."""

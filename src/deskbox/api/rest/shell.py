@@ -15,7 +15,7 @@ from ...abilities.shell.processes import Process, Size
 from ...base.errors import DeskboxError
 from ...box.requests import home_of
 from ...guest.shared.protocol import WINDOW
-from ...state.spec import MAX_DURATION_SECONDS, Environment, Label, Strict, SystemText
+from ...state.spec import MAX_DURATION_SECONDS, Environment, Label, StrictModel, SystemText
 from ..routing.context import Body, Offset, WaitSeconds, box_of, scope_of, while_connected
 from ..routing.streaming import NDJSON, json_events, json_line
 
@@ -103,7 +103,7 @@ class ProcessList(Body):
     processes: list[Process]
 
 
-class InputBody(Strict):
+class InputBody(StrictModel):
     data: str = ""
     encoding: Encoding = "text"
     close: bool = False
@@ -111,7 +111,7 @@ class InputBody(Strict):
     """Give up when the command has read nothing for this long."""
 
 
-class SignalBody(Strict):
+class SignalBody(StrictModel):
     signal: str | int = "TERM"
 
 

@@ -12,7 +12,7 @@ from ...manager import forks
 from ...snapshots import diff as diffs
 from ...snapshots import review as reviews
 from ...state.records import SnapshotInfo, SnapshotName
-from ...state.spec import Label, Seconds, Strict, SystemText
+from ...state.spec import Label, Seconds, StrictModel, SystemText
 from ..routing.context import Body, box_of, boxes_of, principal_of
 from ..routing.streaming import TAR, Stream, download_headers
 
@@ -23,7 +23,7 @@ Paths = Annotated[list[SystemText] | None, Query(description="Only these paths, 
 Limit = Annotated[int, Query(ge=1, le=200_000)]
 
 
-class SnapshotBody(Strict):
+class SnapshotBody(StrictModel):
     name: SnapshotName | None = None
 
 
@@ -31,7 +31,7 @@ class SnapshotList(Body):
     snapshots: list[SnapshotInfo]
 
 
-class RollbackBody(Strict):
+class RollbackBody(StrictModel):
     snapshot: Label
     keep: bool = True
     """First take a snapshot of what is discarded. Only the owner can turn this off."""
@@ -44,7 +44,7 @@ class RolledBack(Body):
     left_out: list[str]
 
 
-class ForkBody(Strict):
+class ForkBody(StrictModel):
     count: int = Field(default=1, ge=1, le=forks.MAX_FORKS)
     snapshot: Label | None = None
     """Default: the box as it is now."""
@@ -58,7 +58,7 @@ class Forks(Body):
     left_out: list[str]
 
 
-class DiscardBody(Strict):
+class DiscardBody(StrictModel):
     paths: list[SystemText] = []
     """Default: all."""
 

@@ -23,7 +23,7 @@ class TemplateList(Body):
     templates: list[TemplateInfo]
 
 
-class Built(Body):
+class TemplateBuild(Body):
     image_id: str | None
 
 
@@ -65,12 +65,12 @@ async def delete_template(request: Request, name: str) -> None:
     await boxes_of(request).templates.delete(principal_of(request), name)
 
 
-@router.post("/{name}/build", response_model=Built)
+@router.post("/{name}/build", response_model=TemplateBuild)
 async def build_template(request: Request, name: str, again: bool = False, runtime: str | None = None) -> Response:
     """Pull a template's image and run its set-up now. With `again`, rebuild it. Owner only."""
 
-    async def build(report: Report) -> Built:
+    async def build(report: Report) -> TemplateBuild:
         image_id = await boxes_of(request).build_template(principal_of(request), name, runtime, report, rebuild=again)
-        return Built(image_id=image_id)
+        return TemplateBuild(image_id=image_id)
 
     return await with_progress(request, build)

@@ -7,13 +7,13 @@ from ...auth.tokens import NewToken, TokenInfo
 from ...base.errors import DeskboxError
 from ...base.settings import Account
 from ...manager.capacity import Quota, QuotaInfo, require_agent
-from ...state.spec import Label, Seconds, Strict
+from ...state.spec import Label, Seconds, StrictModel
 from ..routing.context import Body, boxes_of, principal_of
 
 router = APIRouter(prefix="/v1/tokens", tags=["tokens"])
 
 
-class TokenBody(Strict):
+class TokenBody(StrictModel):
     role: Role | None = None
     """Default: `box` if a box is named, else `agent`."""
     box: Label | None = None

@@ -36,18 +36,18 @@ class AsyncDesktop(AsyncResource):
         data = await self._bytes("GET …/desktop/screenshot", region=area, scaled=scaled, format=format)
         return Image(data, f"image/{format}")
 
-    async def move(self, x: int, y: int, **how: Unpack[PointerOptions]) -> models.Acted:
+    async def move(self, x: int, y: int, **how: Unpack[PointerOptions]) -> models.DesktopActionResult:
         """Moves the pointer."""
         return await self._point("POST …/desktop/move", how, x=x, y=y)
 
     async def click(
         self, x: int, y: int, *, button: Button = "left", count: int = 1, **how: Unpack[PointerOptions]
-    ) -> models.Acted:
+    ) -> models.DesktopActionResult:
         return await self._point("POST …/desktop/click", how, x=x, y=y, button=button, count=count)
 
     async def drag(
         self, x: int, y: int, to_x: int, to_y: int, *, button: Button = "left", **how: Unpack[PointerOptions]
-    ) -> models.Acted:
+    ) -> models.DesktopActionResult:
         return await self._point("POST …/desktop/drag", how, x=x, y=y, to_x=to_x, to_y=to_y, button=button)
 
     async def scroll(
@@ -57,20 +57,20 @@ class AsyncDesktop(AsyncResource):
         direction: Literal["up", "down", "left", "right"] = "down",
         count: int = 3,
         **how: Unpack[PointerOptions],
-    ) -> models.Acted:
+    ) -> models.DesktopActionResult:
         """Turns the mouse wheel by `count` notches at a point."""
         return await self._point("POST …/desktop/scroll", how, x=x, y=y, direction=direction, count=count)
 
-    async def _point(self, route: str, how: PointerOptions, /, **fields: object) -> models.Acted:
-        return await self._model(models.Acted, route, **fields, **check_options(PointerOptions, how))
+    async def _point(self, route: str, how: PointerOptions, /, **fields: object) -> models.DesktopActionResult:
+        return await self._model(models.DesktopActionResult, route, **fields, **check_options(PointerOptions, how))
 
-    async def type(self, text: str) -> models.Acted:
+    async def type(self, text: str) -> models.DesktopActionResult:
         """Types any text into the active window. A line break presses Enter."""
-        return await self._model(models.Acted, "POST …/desktop/type", text=text, _wait=SLOW_CALL_TIMEOUT)
+        return await self._model(models.DesktopActionResult, "POST …/desktop/type", text=text, _wait=SLOW_CALL_TIMEOUT)
 
-    async def press(self, *keys: str) -> models.Acted:
+    async def press(self, *keys: str) -> models.DesktopActionResult:
         """Presses keys and chords, such as Ctrl+L or Enter."""
-        return await self._model(models.Acted, "POST …/desktop/keys", keys=keys)
+        return await self._model(models.DesktopActionResult, "POST …/desktop/keys", keys=keys)
 
     async def clipboard(self) -> str:
         return await self._field(str, "text", "GET …/desktop/clipboard")

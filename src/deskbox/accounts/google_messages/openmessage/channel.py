@@ -9,7 +9,7 @@ from ...channel import NOT_SENT, Channel, draft_to
 from ...models import Chat, Conversation, Draft, Message, Outgoing, Recipient, Status
 from ...recipients import phone_number, pick
 from .api import Api, Response
-from .records import ConversationRecord, Link, MessageRecord, Opened, Receipt
+from .records import ConversationRecord, Link, MessageRecord, OpenedConversation, Receipt
 
 _MAX_CHATS = 20_000
 _MAX_REPLY_DEPTH = 1000
@@ -113,7 +113,7 @@ class OpenMessage(Channel):
         is_new, chats = recipient.id == recipient.address, {chat.id: chat for chat in await self._all_chats()}
         if is_new:
             response = await self.api.post("/api/new-conversation", {"phone_number": recipient.id}, may_send=False)
-            chat_id = response.parsed(Opened).conversation_id
+            chat_id = response.parsed(OpenedConversation).conversation_id
             now = chats.get(chat_id)
             is_theirs = not now or (not now.is_group and _could_be(now.address, recipient.id))
         else:

@@ -32,18 +32,18 @@ class Query:
         return (self.after or datetime.date.min) <= moment.date() <= (self.before or datetime.date.max)
 
 
-class Found(NamedTuple):
+class FoundMessages(NamedTuple):
     messages: list[Message]
     """Newest first; chat by chat where their times cannot be compared."""
     caveat: str = ""
     """A warning, if there may be more matches beyond the messages that were searched."""
 
 
-async def find(channel: Channel, query: Query) -> Found:
+async def find(channel: Channel, query: Query) -> FoundMessages:
     is_native = isinstance(channel, OpenMessage)
     if query.words and not query.chat:
         caveat = "" if is_native else "(The web app is searched only in the latest messages of its newest chats.)"
-        return Found(await channel.search(query.words, query.limit), caveat)
+        return FoundMessages(await channel.search(query.words, query.limit), caveat)
     max_chats, max_depth = _NATIVE_LIMITS if is_native else _WEB_LIMITS
     depth = max(max_depth, query.limit) if query.words or query.after or query.before else query.limit
     chats = [] if query.chat else await channel.chats(max_chats + 1)
@@ -77,7 +77,9 @@ async def find(channel: Channel, query: Query) -> Found:
             add(chat.id, (await channel.read(chat.id, depth)).messages)
     where = "the chat" if query.chat else f"at most the newest {max_chats} chats"
     unread = "" if is_native or query.chat else ", and of an unread chat only its snippet"
-    return Found(found, f"(Only the latest {depth} messages of {where} were looked at{unread}.)" if is_partial else "")
+    return FoundMessages(
+        found, f"(Only the latest {depth} messages of {where} were looked at{unread}.)" if is_partial else ""
+    )
 
 
 def _parse_time(time: str) -> datetime.datetime | None:

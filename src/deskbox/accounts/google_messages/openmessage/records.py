@@ -21,7 +21,7 @@ class Receipt(Model):
     message_id: str = ""
 
 
-class Opened(Model):
+class OpenedConversation(Model):
     conversation_id: str = Field(min_length=1)
 
 

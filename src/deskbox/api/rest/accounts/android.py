@@ -12,7 +12,7 @@ from ....abilities.files.paths import Scope
 from ....accounts.android import storage, ui_tree
 from ....accounts.android.channel import Android
 from ....accounts.android.devices import AndroidDevice
-from ....state.spec import Strict, SystemText
+from ....state.spec import StrictModel, SystemText
 from ...routing.context import Body, accounts_of, boxes_of, principal_of, while_connected
 from ...routing.streaming import OCTET_STREAM, SANDBOX_HEADERS, Stream, binary_body, download_headers, reject_multipart
 from ..shell import MAX_STREAM_BYTES
@@ -27,13 +27,13 @@ class DeviceList(Body):
     devices: list[AndroidDevice]
 
 
-class DeviceChoice(Strict):
+class DeviceChoice(StrictModel):
     address: SystemText | None = None
     """HOST or HOST:PORT."""
     serial: SystemText | None = None
 
 
-class Point(Strict):
+class Point(StrictModel):
     x: int
     y: int
 
@@ -44,19 +44,19 @@ class Swipe(Point):
     milliseconds: int = Field(300, ge=1, le=10_000)
 
 
-class DeviceText(Strict):
+class DeviceText(StrictModel):
     text: SystemText
 
 
-class Key(Strict):
+class Key(StrictModel):
     key: SystemText
 
 
-class App(Strict):
+class App(StrictModel):
     package: SystemText
 
 
-class BoxFile(Strict):
+class BoxFile(StrictModel):
     path: SystemText
     """The file's path in the box."""
     box: SystemText | None = None
@@ -66,12 +66,12 @@ class Copy(BoxFile):
     device_path: SystemText
 
 
-class DeviceCommand(Strict):
+class DeviceCommand(StrictModel):
     cmd: SystemText = Field(min_length=1)
     timeout: float = Field(30, gt=0, le=3600)
 
 
-class Done(Body):
+class OkResponse(Body):
     status: str = "ok"
 
 
@@ -79,7 +79,7 @@ class LaunchedApp(Body):
     activity: str
 
 
-class Copied(Body):
+class TransferResult(Body):
     bytes: int
 
 
@@ -140,32 +140,32 @@ async def device_tree(request: Request, query: Annotated[SystemText | None, Quer
 
 
 @router.post("/tap")
-async def tap(request: Request, body: Point) -> Done:
+async def tap(request: Request, body: Point) -> OkResponse:
     """Tap a point."""
     await (await _android_for_action(request, "tap").screen()).tap(body.x, body.y)
-    return Done()
+    return OkResponse()
 
 
 @router.post("/swipe")
-async def swipe(request: Request, body: Swipe) -> Done:
+async def swipe(request: Request, body: Swipe) -> OkResponse:
     """Swipe. One that stays in place is a long press."""
     screen = await _android_for_action(request, "swipe").screen()
     await screen.swipe(body.x, body.y, body.to_x, body.to_y, body.milliseconds)
-    return Done()
+    return OkResponse()
 
 
 @router.post("/type")
-async def type_on_device(request: Request, body: DeviceText) -> Done:
+async def type_on_device(request: Request, body: DeviceText) -> OkResponse:
     """Type ASCII text. A line break is Enter."""
     await (await _android_for_action(request, "type").screen()).type_text(body.text)
-    return Done()
+    return OkResponse()
 
 
 @router.post("/key")
-async def press_device_key(request: Request, body: Key) -> Done:
+async def press_device_key(request: Request, body: Key) -> OkResponse:
     """Press a key, such as BACK, HOME, APP_SWITCH, ENTER or DEL."""
     await (await _android_for_action(request, "press keys").screen()).press(body.key)
-    return Done()
+    return OkResponse()
 
 
 @router.get("/apps")
@@ -191,43 +191,43 @@ async def run_on_device(request: Request, body: DeviceCommand) -> AndroidResult:
 
 
 @router.post("/install")
-async def install_from_box(request: Request, body: BoxFile) -> Copied:
+async def install_from_box(request: Request, body: BoxFile) -> TransferResult:
     """Install an APK that is in a box."""
     device = await _android_for_action(request, "install apps").devices.current()
     async with contextlib.aclosing(filesystem.read(await _scope(request, body), body.path)) as apk:
-        return Copied(bytes=await storage.install(device, apk))
+        return TransferResult(bytes=await storage.install(device, apk))
 
 
 @router.put("/apk", openapi_extra=binary_body(OCTET_STREAM))
-async def install_body(request: Request) -> Copied:
+async def install_body(request: Request) -> TransferResult:
     """Install the APK that is the request's body."""
     android = _android_for_action(request, "install apps")
     reject_multipart(request)
-    return Copied(bytes=await storage.install(await android.devices.current(), request.stream()))
+    return TransferResult(bytes=await storage.install(await android.devices.current(), request.stream()))
 
 
 @router.post("/push")
-async def push_from_box(request: Request, body: Copy) -> Copied:
+async def push_from_box(request: Request, body: Copy) -> TransferResult:
     """Copy a box's file to the device."""
     device = await _android_for_action(request, "push files").devices.current()
     async with contextlib.aclosing(filesystem.read(await _scope(request, body), body.path)) as content:
-        return Copied(bytes=await storage.push(device, body.device_path, content))
+        return TransferResult(bytes=await storage.push(device, body.device_path, content))
 
 
 @router.post("/pull")
-async def pull_to_box(request: Request, body: Copy) -> Copied:
+async def pull_to_box(request: Request, body: Copy) -> TransferResult:
     """Copy a file of the device into a box."""
     async with contextlib.aclosing(_android(request).pull(body.device_path)) as content:
         written = await filesystem.write(await _scope(request, body), body.path, content, parents=True)
-        return Copied(bytes=written.bytes)
+        return TransferResult(bytes=written.bytes)
 
 
 @router.put("/files/upload", openapi_extra=binary_body(OCTET_STREAM))
-async def upload_to_device(request: Request, path: DevicePath) -> Copied:
+async def upload_to_device(request: Request, path: DevicePath) -> TransferResult:
     """Write the request's body to a file on the device. An interrupted upload changes nothing."""
     android = _android_for_action(request, "push files")
     reject_multipart(request)
-    return Copied(bytes=await storage.push(await android.devices.current(), path, request.stream()))
+    return TransferResult(bytes=await storage.push(await android.devices.current(), path, request.stream()))
 
 
 @router.get("/files/download", response_class=Response, responses={200: {"content": {OCTET_STREAM: {}}}})

@@ -13,7 +13,7 @@ from ....accounts.web.channel import MarkerReport, WebChannel
 from ....accounts.web.selectors import override_file
 from ....base.errors import DeskboxError
 from ....base.settings import Account
-from ....state.spec import Label, Strict, SystemText
+from ....state.spec import Label, StrictModel, SystemText
 from ...routing.context import Body, accounts_of, principal_of
 
 router = APIRouter(prefix="/v1", tags=["accounts"])
@@ -56,7 +56,7 @@ class SendList(Body):
     sends: list[Send]
 
 
-class DecisionBody(Strict):
+class DecisionBody(StrictModel):
     note: SystemText = Field(default="", max_length=2000)
 
 
@@ -70,7 +70,7 @@ class WebApps(Body):
     apps: list[WebApp]
 
 
-class Examination(MarkerReport):
+class SelectorReport(MarkerReport):
     selectors: dict[str, str]
     override_file: str
 
@@ -158,10 +158,10 @@ async def list_web_apps(request: Request) -> WebApps:
 
 
 @router.post("/web-apps/{app}/examine")
-async def examine(request: Request, app: str) -> Examination:
+async def examine(request: Request, app: str) -> SelectorReport:
     """Check which of a web app's selectors still match its page. Owner only."""
     apps = _web_apps(request)
     if (found := apps.get(app) or apps.get(f"{app}-web")) is None:
         raise DeskboxError("not_found", f"There is no web app {app[:40]!r}. There are: {', '.join(apps)}.")
     file = str(override_file(found.settings, found.name))
-    return Examination(**vars(await found.check_markers()), selectors=found.table().markers, override_file=file)
+    return SelectorReport(**vars(await found.check_markers()), selectors=found.table().markers, override_file=file)

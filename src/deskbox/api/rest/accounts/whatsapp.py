@@ -4,13 +4,13 @@ from fastapi import APIRouter, Request
 
 from ....accounts.whatsapp.channel import WhatsApp
 from ....accounts.whatsapp.supervisor import Pairing
-from ....state.spec import Label, Strict
+from ....state.spec import Label, StrictModel
 from ...routing.context import accounts_of, principal_of
 
 router = APIRouter(prefix="/v1/whatsapp", tags=["whatsapp"])
 
 
-class PairingRequest(Strict):
+class PairingRequest(StrictModel):
     phone: Label | None = None
     """To get a code to type on this phone, instead of a QR code."""
     again: bool = False

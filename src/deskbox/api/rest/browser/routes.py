@@ -10,7 +10,7 @@ from ....abilities.browser import models
 from ....abilities.browser.models import Action, PageQuery, Pixels, Ref, Selector, Timeout
 from ....abilities.browser.session import Browser
 from ....base.errors import DeskboxError
-from ....state.spec import Strict, Text
+from ....state.spec import StrictModel, Text
 from ...routing.context import Body, WaitSeconds, box_of, principal_of, while_connected
 from ...routing.streaming import SANDBOX_HEADERS
 from . import actions
@@ -64,7 +64,7 @@ class Screenshot(models.Extent):
     encoding: Literal["base64"] = "base64"
 
 
-class StartBody(Strict):
+class StartBody(StrictModel):
     mode: Literal["headless", "desktop"] | None = None
     """If this is set, a running browser is restarted."""
 

@@ -15,7 +15,7 @@ from ....abilities.terminal.recordings import Recording, Recordings
 from ....abilities.terminal.registry import Cols, Rows, Terminals, TerminalSpec
 from ....abilities.terminal.session import Terminal
 from ....abilities.terminal.wait import Origin, Until, Wait, wait_for
-from ....state.spec import Strict, Text
+from ....state.spec import StrictModel, Text
 from ...routing.context import Body, Offset, WaitSeconds, box_of, boxes_of, principal_of, while_connected
 from ...routing.streaming import download_headers
 
@@ -56,7 +56,7 @@ class TerminalList(Body):
     terminals: list[TerminalInfo]
 
 
-class WaitBody(Strict):
+class WaitBody(StrictModel):
     wait_for: Until | None = None
     """Default: `pattern` if one is given, else `auto`."""
     pattern: Text | None = Field(None, max_length=2000)
@@ -80,7 +80,7 @@ class WaitFromBody(WaitBody):
     """Look for the pattern from this offset on. Default: on the screen, and in what comes."""
 
 
-class TerminalSize(Strict):
+class TerminalSize(StrictModel):
     cols: Cols
     rows: Rows
 

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, AwareDatetime, BeforeValidator, ConfigDict,
 from pydantic.alias_generators import to_camel
 
 from ....state.records import SnapshotName
-from ....state.spec import MAX_DURATION_SECONDS, Environment, Label, LabelValue, Seconds, Strict
+from ....state.spec import MAX_DURATION_SECONDS, Environment, Label, LabelValue, Seconds, StrictModel
 from .. import errors
 from . import labels
 
@@ -30,7 +30,7 @@ def _not_reserved(key: str) -> str:
     return key
 
 
-class RequestModel(Strict):
+class RequestModel(StrictModel):
     """The base of request models. It rejects the fields of E2B's features that Deskbox does not have."""
 
     model_config = ConfigDict(alias_generator=to_camel, defer_build=True)

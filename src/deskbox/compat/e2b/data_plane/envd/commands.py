@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from .....abilities.files.paths import Scope
 from .....abilities.shell import commands, output, processes
-from .....abilities.shell.processes import Process, Running
+from .....abilities.shell.processes import Process, RunningCommand
 from .....base.errors import DeskboxError
 from .....box.box import Box
 from . import messages
@@ -118,7 +118,7 @@ async def list_all(scope: Scope, _: messages.Message) -> Reply:
     return {"processes": [_listed(each) for each in await processes.running(scope.box)]}
 
 
-def _listed(running: Running) -> Reply:
+def _listed(running: RunningCommand) -> Reply:
     try:
         config = messages.Config.parse(running.memo.encode())
     except DeskboxError:  # it was started through another API
