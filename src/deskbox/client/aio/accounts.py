@@ -68,9 +68,9 @@ class AsyncAccounts(AsyncResource):
         """Returns the web apps' sign-in URLs, and the box whose browser they run in. Owner only."""
         return await self._model(models.WebApps, "GET /v1/web-apps")
 
-    async def examine(self, app: str) -> models.Examination:
+    async def examine(self, app: str) -> models.SelectorReport:
         """Checks which of a web app's page markers still match. Owner only."""
-        return await self._model(models.Examination, "POST /v1/web-apps/{app}/examine", app=app, _wait=_LOAD_TIMEOUT)
+        return await self._model(models.SelectorReport, "POST /v1/web-apps/{app}/examine", app=app, _wait=_LOAD_TIMEOUT)
 
     async def list(self) -> list[models.AccountInfo]:
         """Lists the accounts that this token may use, with their rules."""
