@@ -21,23 +21,6 @@ class AccountInfo(ResponseModel):
     """The recipients that the account may send to. Null if it may send to anyone."""
 
 
-class Window(ResponseModel):
-    id: int
-    title: str
-    program: str
-    x: int
-    y: int
-    width: int
-    height: int
-    """The position and size are those of the window's contents, without the title bar."""
-    active: bool
-    minimized: bool
-
-
-class Acted(ResponseModel):
-    active_window: Window | None
-
-
 class AndroidDevice(ResponseModel):
     serial: str
     state: str
@@ -68,15 +51,15 @@ class AndroidResult(ResponseModel):
     timed_out: bool
 
 
-class Remark(ResponseModel):
+class FlaggedPath(ResponseModel):
     path: str
     reason: str
 
 
 class Applied(ResponseModel):
     applied: list[str]
-    refused: list[Remark]
-    hazards: list[Remark]
+    refused: list[FlaggedPath]
+    hazards: list[FlaggedPath]
     """The applied files that the host could execute."""
 
 
@@ -149,10 +132,6 @@ class BoxInfo(ResponseModel):
     """Present only when a single box is inspected."""
 
 
-class Built(ResponseModel):
-    image_id: str | None
-
-
 class Chat(ResponseModel):
     id: str
     """The recipient's id in its channel, which is stable from one call to the next."""
@@ -187,6 +166,23 @@ class ConsoleEntry(ResponseModel):
     time: float
     level: str
     text: str
+
+
+class Window(ResponseModel):
+    id: int
+    title: str
+    program: str
+    x: int
+    y: int
+    width: int
+    height: int
+    """The position and size are those of the window's contents, without the title bar."""
+    active: bool
+    minimized: bool
+
+
+class DesktopActionResult(ResponseModel):
+    active_window: Window | None
 
 
 class DesktopScreen(ResponseModel):
@@ -246,15 +242,6 @@ class Event(ResponseModel):
     text: str
     """A description for people. The wording may change between releases."""
     facts: Json
-
-
-class Examination(ResponseModel):
-    markers: dict[str, SkipValidation[Literal["invalid", "matches", "missing", "unchecked"]]]
-    """`unchecked` is a marker that shows only in a state that looking cannot bring about."""
-    problem: str | None = None
-    """The error that stopped the check early, if any."""
-    selectors: dict[str, str]
-    override_file: str
 
 
 class FileInfo(ResponseModel):
@@ -317,7 +304,7 @@ class ImageInfo(ResponseModel):
     boxes: list[str]
 
 
-class Launched(ResponseModel):
+class LaunchedProgram(ResponseModel):
     process_id: str
     exit_code: int | None
     window: Window | None
@@ -539,6 +526,15 @@ class SecretInfo(ResponseModel):
     headers: list[str]
 
 
+class SelectorReport(ResponseModel):
+    markers: dict[str, SkipValidation[Literal["invalid", "matches", "missing", "unchecked"]]]
+    """`unchecked` is a marker that shows only in a state that looking cannot bring about."""
+    problem: str | None = None
+    """The error that stopped the check early, if any."""
+    selectors: dict[str, str]
+    override_file: str
+
+
 class Recipient(ResponseModel):
     id: str
     """The recipient's id in its channel, which is stable from one call to the next."""
@@ -596,6 +592,10 @@ class Status(ResponseModel):
     running: list[str]
     state: SkipValidation[Literal["gone", "paused", "running", "stopped"]]
     version: str
+
+
+class TemplateBuild(ResponseModel):
+    image_id: str | None
 
 
 class Limits(ResponseModel):
@@ -707,21 +707,6 @@ class TokenInfo(ResponseModel):
     accounts: list[str] = []
 
 
-class Turn(ResponseModel):
-    reason: SkipValidation[Literal["deadline", "exit", "input", "pattern", "prompt", "quiet", "sent"]]
-    """What ended the wait."""
-    exit_code: int | None
-    """The exit code of the last command after `prompt`, and of the terminal itself after `exit`."""
-    wants_more: bool
-    """The prompt is the shell's request for the rest of a command."""
-    match: str | None
-    output: str
-    """What was printed, as plain text."""
-    redrawn: bool
-    """The program drew over earlier lines, so the screen tells more than `output` does."""
-    screen: TerminalScreen
-
-
 class UsageSample(ResponseModel):
     id: str
     at: float
@@ -736,6 +721,21 @@ class VolumeInfo(ResponseModel):
     runtime: str
     created_at: float
     boxes: list[str]
+
+
+class WaitResult(ResponseModel):
+    reason: SkipValidation[Literal["deadline", "exit", "input", "pattern", "prompt", "quiet", "sent"]]
+    """What ended the wait."""
+    exit_code: int | None
+    """The exit code of the last command after `prompt`, and of the terminal itself after `exit`."""
+    wants_more: bool
+    """The prompt is the shell's request for the rest of a command."""
+    match: str | None
+    output: str
+    """What was printed, as plain text."""
+    redrawn: bool
+    """The program drew over earlier lines, so the screen tells more than `output` does."""
+    screen: TerminalScreen
 
 
 class WebApp(ResponseModel):

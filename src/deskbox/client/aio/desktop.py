@@ -78,10 +78,10 @@ class AsyncDesktop(AsyncResource):
     async def set_clipboard(self, text: str) -> None:
         await self._json("PUT …/desktop/clipboard", text=text)
 
-    async def launch(self, command: str, *, wait: float = 30, scaled: bool = False) -> models.Launched:
+    async def launch(self, command: str, *, wait: float = 30, scaled: bool = False) -> models.LaunchedProgram:
         """Starts a command on the desktop, in the background, and waits up to `wait` seconds for its window."""
         route = "POST …/desktop/launch"
-        return await self._model(models.Launched, route, cmd=command, wait=wait, scaled=scaled, _wait=wait)
+        return await self._model(models.LaunchedProgram, route, cmd=command, wait=wait, scaled=scaled, _wait=wait)
 
     async def windows(self, *, scaled: bool = False) -> list[models.Window]:
         """Lists the windows, the frontmost first."""

@@ -67,9 +67,9 @@ class Accounts(Resource):
         """Returns the web apps' sign-in URLs, and the box whose browser they run in. Owner only."""
         return self._model(models.WebApps, "GET /v1/web-apps")
 
-    def examine(self, app: str) -> models.Examination:
+    def examine(self, app: str) -> models.SelectorReport:
         """Checks which of a web app's page markers still match. Owner only."""
-        return self._model(models.Examination, "POST /v1/web-apps/{app}/examine", app=app, _wait=_LOAD_TIMEOUT)
+        return self._model(models.SelectorReport, "POST /v1/web-apps/{app}/examine", app=app, _wait=_LOAD_TIMEOUT)
 
     def list(self) -> list[models.AccountInfo]:
         """Lists the accounts that this token may use, with their rules."""

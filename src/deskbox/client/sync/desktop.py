@@ -37,18 +37,18 @@ class Desktop(Resource):
         data = self._bytes("GET …/desktop/screenshot", region=area, scaled=scaled, format=format)
         return Image(data, f"image/{format}")
 
-    def move(self, x: int, y: int, **how: Unpack[PointerOptions]) -> models.Acted:
+    def move(self, x: int, y: int, **how: Unpack[PointerOptions]) -> models.DesktopActionResult:
         """Moves the pointer."""
         return self._point("POST …/desktop/move", how, x=x, y=y)
 
     def click(
         self, x: int, y: int, *, button: Button = "left", count: int = 1, **how: Unpack[PointerOptions]
-    ) -> models.Acted:
+    ) -> models.DesktopActionResult:
         return self._point("POST …/desktop/click", how, x=x, y=y, button=button, count=count)
 
     def drag(
         self, x: int, y: int, to_x: int, to_y: int, *, button: Button = "left", **how: Unpack[PointerOptions]
-    ) -> models.Acted:
+    ) -> models.DesktopActionResult:
         return self._point("POST …/desktop/drag", how, x=x, y=y, to_x=to_x, to_y=to_y, button=button)
 
     def scroll(
@@ -58,20 +58,20 @@ class Desktop(Resource):
         direction: Literal["up", "down", "left", "right"] = "down",
         count: int = 3,
         **how: Unpack[PointerOptions],
-    ) -> models.Acted:
+    ) -> models.DesktopActionResult:
         """Turns the mouse wheel by `count` notches at a point."""
         return self._point("POST …/desktop/scroll", how, x=x, y=y, direction=direction, count=count)
 
-    def _point(self, route: str, how: PointerOptions, /, **fields: object) -> models.Acted:
-        return self._model(models.Acted, route, **fields, **check_options(PointerOptions, how))
+    def _point(self, route: str, how: PointerOptions, /, **fields: object) -> models.DesktopActionResult:
+        return self._model(models.DesktopActionResult, route, **fields, **check_options(PointerOptions, how))
 
-    def type(self, text: str) -> models.Acted:
+    def type(self, text: str) -> models.DesktopActionResult:
         """Types any text into the active window. A line break presses Enter."""
-        return self._model(models.Acted, "POST …/desktop/type", text=text, _wait=SLOW_CALL_TIMEOUT)
+        return self._model(models.DesktopActionResult, "POST …/desktop/type", text=text, _wait=SLOW_CALL_TIMEOUT)
 
-    def press(self, *keys: str) -> models.Acted:
+    def press(self, *keys: str) -> models.DesktopActionResult:
         """Presses keys and chords, such as Ctrl+L or Enter."""
-        return self._model(models.Acted, "POST …/desktop/keys", keys=keys)
+        return self._model(models.DesktopActionResult, "POST …/desktop/keys", keys=keys)
 
     def clipboard(self) -> str:
         return self._field(str, "text", "GET …/desktop/clipboard")
@@ -79,10 +79,10 @@ class Desktop(Resource):
     def set_clipboard(self, text: str) -> None:
         self._json("PUT …/desktop/clipboard", text=text)
 
-    def launch(self, command: str, *, wait: float = 30, scaled: bool = False) -> models.Launched:
+    def launch(self, command: str, *, wait: float = 30, scaled: bool = False) -> models.LaunchedProgram:
         """Starts a command on the desktop, in the background, and waits up to `wait` seconds for its window."""
         route = "POST …/desktop/launch"
-        return self._model(models.Launched, route, cmd=command, wait=wait, scaled=scaled, _wait=wait)
+        return self._model(models.LaunchedProgram, route, cmd=command, wait=wait, scaled=scaled, _wait=wait)
 
     def windows(self, *, scaled: bool = False) -> list[models.Window]:
         """Lists the windows, the frontmost first."""

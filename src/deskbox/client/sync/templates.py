@@ -25,7 +25,7 @@ class Templates(Resource):
         """Pulls and sets up a template's image now, and returns its id. `again` rebuilds it. Owner only."""
         query = {"again": again, "runtime": runtime}
         built = self._run_job(on_progress, "POST /v1/templates/{name}/build", name=name, _query=query)
-        return parse_response(models.Built, built).image_id
+        return parse_response(models.TemplateBuild, built).image_id
 
     def delete(self, name: str) -> None:
         """Deletes a template. Its boxes stay. Owner only."""

@@ -34,7 +34,7 @@ class Terminal(Resource):
         with shielded(), contextlib.suppress(NotFoundError):
             self.close()
 
-    def run(self, line: str, *, timeout: float = _DEFAULT_TIMEOUT, **until: Unpack[WaitOptions]) -> models.Turn:
+    def run(self, line: str, *, timeout: float = _DEFAULT_TIMEOUT, **until: Unpack[WaitOptions]) -> models.WaitResult:
         """Types a line and Enter, then waits. The result's `reason` says what ended the wait."""
         return self.send(line, keys=["Enter"], timeout=timeout, **until)
 
@@ -46,21 +46,21 @@ class Terminal(Resource):
         keys: Sequence[str] = (),
         timeout: float = _DEFAULT_TIMEOUT,
         **until: Unpack[WaitOptions],
-    ) -> models.Turn:
+    ) -> models.WaitResult:
         """Types `text`, pastes, presses `keys` such as Enter, Ctrl+C or Up, then waits."""
         route = "POST …/terminals/{name}/input"
         check_options(WaitOptions, until)
         return self._model(
-            models.Turn, route, text=text, paste=paste, keys=keys, timeout=timeout, _wait=timeout, **until
+            models.WaitResult, route, text=text, paste=paste, keys=keys, timeout=timeout, _wait=timeout, **until
         )
 
     def wait(
         self, *, since: int | None = None, timeout: float = _DEFAULT_TIMEOUT, **until: Unpack[WaitOptions]
-    ) -> models.Turn:
+    ) -> models.WaitResult:
         """Waits without sending anything. A pattern is looked for on the screen, or from the offset `since` on."""
         check_options(WaitOptions, until)
         route = "POST …/terminals/{name}/wait"
-        return self._model(models.Turn, route, since=since, timeout=timeout, _wait=timeout, **until)
+        return self._model(models.WaitResult, route, since=since, timeout=timeout, _wait=timeout, **until)
 
     def screen(self) -> models.TerminalScreen:
         return self._model(models.TerminalScreen, "GET …/terminals/{name}/screen")
