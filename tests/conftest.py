@@ -25,6 +25,7 @@ def pytest_configure(config):
     # A shell ignores Ctrl-C for its background jobs, and the programs that the tests interrupt would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "kubernetes: in the group of that name, which `make test-kubernetes` runs")
+    config.addinivalue_line("markers", "xdist_group: tests that share a worker; declared for runs without xdist too")
 
 
 def pytest_itemcollected(item):

@@ -68,6 +68,7 @@ def test_limits_on_boxes_and_on_snapshots_refuse_before_anything_is_made(new_ser
     refused(server.agent.post(f"{box.path}/snapshots"), 507, "disk_full")
 
 
+@pytest.mark.timeout(600)  # it starts a server some 25 times, while other workers use the cores
 @pytest.mark.parametrize("fault", ["crash", "full disk"])
 def test_a_fault_at_any_step_of_a_snapshot_or_a_rollback_leaves_the_old_files_or_the_new(new_server, tmp_path, fault):
     faults = fault_injection.FaultInjector(tmp_path, fault)

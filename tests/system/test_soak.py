@@ -25,6 +25,7 @@ def test_kills_lose_no_write_repeat_no_command_and_leave_nothing(tmp_path):
     assert report["killed"].keys() >= {"server", "guest"}
 
 
+@pytest.mark.timeout(600)  # generating requests for every route takes a minute of CPU, which other workers compete for
 def test_no_request_that_the_description_suggests_is_answered_badly(tmp_path):
     statuses = routes.fuzz(tmp_path, seed=1, examples=2)
     assert min(statuses[200], statuses[422]) > 50
