@@ -91,7 +91,6 @@ class DeskboxError(Exception):
 
     @property
     def status(self) -> int:
-        """The HTTP status that REST answers with."""
         return STATUS_OF_CODE.get(self.code, 500)
 
 

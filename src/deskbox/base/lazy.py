@@ -28,7 +28,6 @@ class Lazy(Generic[_Part]):
         return self.get_blocking()
 
     def get_blocking(self) -> _Part:
-        """Returns the part, importing its module on this thread if need be."""
         if self._part is None:
             self._part = importlib.import_module(self._module, self._package).build(*self._arguments)
         return self._part

@@ -140,7 +140,6 @@ class Box:
         return self._timers.in_use()
 
     async def wait_until_stable(self) -> None:
-        """Waits until no change of state is under way."""
         async with self._lock:
             pass
 

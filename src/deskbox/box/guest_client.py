@@ -78,7 +78,6 @@ async def require_answer(link: Link, record: BoxRecord) -> None:
 
 
 def hello(record: BoxRecord, instance: Instance, defaults: Defaults, vault: Vault | None) -> Hello:
-    """Returns the settings that a guest receives in the handshake."""
     settings = defaults.settings
     shell = settings.shell if "/" in settings.shell else f"/bin/{settings.shell}"
     disk_mb = defaults.effective_limits(record).get("disk_mb", 0)

@@ -26,7 +26,6 @@ class Launcher:
             raise errors.cannot_pause(record)
 
     async def start_config(self, record: BoxRecord) -> BoxConfig:
-        """Returns the whole configuration that the box would start with now."""
         runtime = await self.runtimes.get(record.runtime)
         return await self.egress.complete(self.defaults.config(record, runtime.capabilities), record)
 

@@ -161,7 +161,6 @@ class Engine:
 
 
 async def read_with_progress(path: Path, step: str, report: Report) -> AsyncIterator[bytes]:
-    """Yields a file in chunks, and reports the progress."""
     with path.open("rb") as file:
         size = path.stat().st_size
         while data := await asyncio.to_thread(file.read, _CHUNK_BYTES):

@@ -38,8 +38,6 @@ class SkopeoError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    """An image's digest, with those of its layers and its configuration."""
-
     digest: str
     layers: list[tuple[str, int]]
     """The digest and size of each layer, from the bottom up."""

@@ -23,8 +23,6 @@ log = logging.getLogger("deskbox")
 
 @dataclasses.dataclass
 class DefaultBox:
-    """Creates the default box, and updates it when the server starts with other settings."""
-
     registry: BoxRegistry
     resolver: SpecResolver
     defaults: Defaults

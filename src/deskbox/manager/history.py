@@ -105,5 +105,4 @@ async def read(boxes: BoxManager, of: Subject, window: Window, wait: float = 0) 
 
 
 def next_window(window: Window, page: Page) -> Window:
-    """Returns the window that continues after this page."""
     return dataclasses.replace(window, after=page.events[-1].seq) if page.events else window

@@ -52,8 +52,6 @@ log = logging.getLogger("deskbox")
 
 
 class BoxManager:
-    """All the boxes of one server. Every API finds, creates and deletes boxes through it."""
-
     def __init__(self, settings: Settings, clock: Clock | None = None) -> None:
         self.settings = settings
         self.clock = clock or Clock()

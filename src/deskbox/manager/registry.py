@@ -21,11 +21,9 @@ class BoxRegistry:
         return len(self._by_id)
 
     def find(self, reference: str) -> Box | None:
-        """Returns the box with this id or name."""
         return self._by_id.get(reference) or self._by_name.get(reference)
 
     def add(self, box: Box) -> Box:
-        """Indexes the box under its id and its current name, and returns it."""
         self._by_id[box.record.id] = self._by_name[box.name] = box
         return box
 

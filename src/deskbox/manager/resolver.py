@@ -23,8 +23,6 @@ class ResolvedTemplate(NamedTuple):
 
 
 class SpecResolver:
-    """Looks up what a spec names, and fills in from the server's settings what it leaves out."""
-
     def __init__(self, settings: Settings, clock: Clock, templates: Templates, snapshots: Snapshots) -> None:
         self._settings, self._clock = settings, clock
         self._templates, self._snapshots = templates, snapshots

@@ -88,7 +88,6 @@ class WarmPool:
                 self._refill_task = self._tasks.spawn(self._refill(), quiet=True)
 
     async def drain(self) -> None:
-        """Deletes every spare box."""
         async with self._drain_lock:
             self._target_kind = None
             if self._refill_task:

@@ -10,8 +10,6 @@ from ..egress.policy import NetworkPolicy
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Mount:
-    """A bind mount of a host path in a box."""
-
     source: str
     """A path on the host, with its symlinks resolved."""
     target: str

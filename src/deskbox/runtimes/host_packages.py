@@ -32,8 +32,6 @@ _cache_lock = threading.Lock()
 
 @dataclasses.dataclass(frozen=True)
 class SharedPackages:
-    """Where a box finds the shared packages, and which Python can load them."""
-
     folders: tuple[str, ...] = ()
     """The folders for `sys.path`, as the box sees them."""
     abi: str = sysconfig.get_config_var("SOABI") or ""

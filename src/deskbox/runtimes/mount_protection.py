@@ -25,8 +25,6 @@ _FORMAT = 1
 
 @dataclasses.dataclass(frozen=True)
 class ProtectedMount:
-    """A mount, with the paths in it that the box must not see or change."""
-
     mount: Mount
     hide: list[str]
     """Paths below the source, to be covered with something empty."""

@@ -48,8 +48,6 @@ class SnapshotResult:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DiffQuery:
-    """Which changes a diff is to list, and how much of their text."""
-
     under: Sequence[str] = ()
     """The paths to compare, with all that is below them. Empty means everything."""
     limit: int = 10_000

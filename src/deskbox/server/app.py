@@ -74,7 +74,6 @@ def _with_nosniff(app: ASGIApp) -> ASGIApp:
 
 
 async def _exit_when_idle(boxes: BoxManager, access_log: AccessLog, shut_down: Callable[[], None]) -> None:
-    """Shuts the server down once no box or client needs it."""
     while True:
         await access_log.quiet_for(boxes.settings.idle_exit_seconds)
         if not any(map(_needs_a_server, boxes.list(OWNER))) and _lock_out_clients(Home(boxes.settings.home)):

@@ -112,7 +112,6 @@ class Snapshot(SnapshotInfo):
 
 
 def left_out_of(box: BoxRecord) -> list[str]:
-    """Lists what a snapshot of this box does not contain."""
     mounts = (mount for mount in box.spec.mounts if not (mount.read_only or mount.review))
     return [
         "memory and running processes",

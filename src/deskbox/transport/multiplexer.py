@@ -95,7 +95,6 @@ class Channel:
             self._link.send(protocol.DATA, self._number, chunk)
 
     def end(self) -> None:
-        """Tells the guest that we have sent everything."""
         if self._outcome is None:
             self._link.send(protocol.END, self._number)
 

@@ -53,8 +53,6 @@ _DEFAULTS = {
 
 @dataclasses.dataclass(frozen=True)
 class DisplayInfo:
-    """How to reach a running desktop: its X display, its cookie and the folder of its sockets."""
-
     display: str
     cookie: str
     folder: str

@@ -128,7 +128,6 @@ async def send(terminal: Terminal, principal: Principal, given: Input, wait: Wai
 
 
 async def result_of(terminal: Terminal, origin: Origin, outcome: Outcome, limit: int) -> WaitResult:
-    """Returns the result of a send or a wait."""
     exit_code = {"prompt": terminal.shell.exit_code, "exit": terminal.exit_code}.get(outcome.reason)
     text = await terminal.ask("text", since=origin.offset, limit=limit, command_only=origin.began_command)
     gap = f"\n{MARKER}\n[Read on from offset {origin.offset}.]\n" if text["cut"] else ""

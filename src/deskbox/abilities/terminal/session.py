@@ -102,7 +102,6 @@ class Terminal:
 
     @property
     def audit_fields(self) -> dict[str, str | None]:
-        """The fields that identify this terminal in its timeline events."""
         is_recorded = self.box.settings.recording_mb
         return {"terminal": self.name, "recording": recordings.id_of(self.box, self.id) if is_recorded else None}
 

@@ -27,7 +27,6 @@ def override_file(settings: Settings, app: str) -> Path:
 
 
 def load(settings: Settings, app: str, built_in: Path) -> Table:
-    """Returns the table in `built_in`, with the user's overrides for `app` applied."""
     path, table = override_file(settings, app), read_toml(built_in)
     changes: dict[str, Any] = read_toml(path)
     for section in ("seconds", "markers"):

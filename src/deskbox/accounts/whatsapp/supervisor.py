@@ -57,8 +57,6 @@ class Record(Model):
 
 
 class Worker:
-    """The server's handle on one worker process."""
-
     def __init__(self) -> None:
         self.rpc = RpcClient(max_reply=_MAX_REPLY_SIZE)
         self._child: subprocess.Popen[bytes] | None = None

@@ -55,8 +55,6 @@ class Copy(NamedTuple):
 
 @dataclasses.dataclass
 class Plan:
-    """The steps to run, and the settings that the image ends with."""
-
     working_dir: str
     user: str | None = None
     env: dict[str, str] = dataclasses.field(default_factory=dict)

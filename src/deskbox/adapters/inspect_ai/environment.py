@@ -45,8 +45,6 @@ log = logging.getLogger("deskbox.inspect")
 
 
 class BoxEnvironment(SandboxEnvironment):
-    """Inspect's sandbox interface, on a box that is running."""
-
     def __init__(self, box: AsyncBox, working_dir: str, env: Mapping[str, str], user: str | None) -> None:
         super().__init__()
         self.box = box
@@ -136,7 +134,6 @@ def _reject_nul(*texts: str) -> None:
 
 @contextlib.contextmanager
 def _inspect_errors(path: str, user: str | None) -> Iterator[None]:
-    """Turns the SDK's errors into the exceptions that Inspect handles."""
     try:
         yield
     except DeskboxError as error:

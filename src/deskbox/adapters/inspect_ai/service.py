@@ -40,8 +40,6 @@ class Build:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Service:
-    """The settings of a sample's box, in the terms of a compose service."""
-
     name: str = "default"
     image: str | None = None
     build: Build | None = None

@@ -26,7 +26,6 @@ def mark_read_only() -> None:
 
 
 def with_audit(app: ASGIApp, timeline: Timeline, source: ApiName = "rest") -> ASGIApp:
-    """Wraps an application, so that each authenticated request is the current call and is audited."""
 
     async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["principal"] is None:

@@ -76,8 +76,6 @@ class InBox(ToolModel):
 
 @dataclasses.dataclass(frozen=True)
 class Caller:
-    """Who is calling a tool, and the parts of the server that the tool may use."""
-
     boxes: BoxManager
     principal: Principal
     tools: dict[str, "Tool"]

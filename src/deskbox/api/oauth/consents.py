@@ -22,8 +22,6 @@ _CODE_SECONDS = 5 * 60
 
 @dataclasses.dataclass(frozen=True)
 class AuthorizationRequest:
-    """An authorization request that awaits the owner's decision."""
-
     client: Client
     params: AuthorizationParams
     issuer: str

@@ -46,8 +46,6 @@ class Link(NamedTuple):
 
 @dataclasses.dataclass(slots=True)
 class _Request:
-    """One request to a preview."""
-
     scope: Scope
     headers: dict[bytes, bytes]
     target: Target | None

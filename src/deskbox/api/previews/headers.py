@@ -24,8 +24,6 @@ _RESOURCE_POLICY = b"cross-origin-resource-policy"
 
 @dataclasses.dataclass(slots=True)
 class HeaderRewriter:
-    """Rewrites the headers of one request to a preview, and of its response."""
-
     target: Target
     origin: bytes
     """The preview's origin, as the client sees it."""

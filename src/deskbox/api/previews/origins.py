@@ -20,8 +20,6 @@ _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
 class Origins:
-    """Assigns origins to previews, and finds the preview that a request is for."""
-
     def __init__(self, boxes: BoxManager, listen: Callable[[socket.socket], None]) -> None:
         self._boxes, self._settings, self._listen = boxes, boxes.settings, listen
         self._domains = ("localhost", self._settings.preview_domain)

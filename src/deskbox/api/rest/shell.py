@@ -116,7 +116,6 @@ class SignalBody(StrictModel):
 
 
 def with_timeout_note(stderr: str, seconds: float | None) -> str:
-    """Appends a line to a command's stderr that says that it timed out."""
     separator = "\n" if stderr and not stderr.endswith("\n") else ""
     return f"{stderr}{separator}Command timed out after {seconds:g}s"
 

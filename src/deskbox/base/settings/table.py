@@ -240,8 +240,6 @@ class Settings(KubernetesSettings):
 
 @dataclasses.dataclass(frozen=True)
 class Option:
-    """One setting's names, help text, default and parser."""
-
     key: str
     variable: str
     flag: str | None

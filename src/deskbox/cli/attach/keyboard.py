@@ -10,8 +10,6 @@ _MAX_LINE_BYTES = 500
 
 @dataclasses.dataclass(frozen=True)
 class Command:
-    """A line that was entered at the command line."""
-
     line: str
     """Empty if it was cancelled."""
 

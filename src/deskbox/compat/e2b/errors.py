@@ -28,7 +28,6 @@ def is_dead(error: DeskboxError) -> bool:
 
 
 def unsupported(feature: str, advice: str) -> DeskboxError:
-    """Returns the error for an E2B feature that Deskbox does not have."""
     return DeskboxError("unsupported", f"Deskbox does not support {feature}. {advice}")
 
 
@@ -61,7 +60,6 @@ def _response(status: int, message: str, should_retry: bool = False) -> Response
 
 
 def with_error_responses(app: ASGIApp, to_response: Callable[[DeskboxError], Response]) -> ASGIApp:
-    """Wraps an application, turning its exceptions into E2B's error responses."""
 
     async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         tracked = TrackedSend(send)

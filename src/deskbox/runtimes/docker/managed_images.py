@@ -40,7 +40,6 @@ class ManagedImages:
         return name
 
     async def save(self, container: str, holder: str) -> str:
-        """Commits a container's files as an image."""
         name = self.new_name(holder)
         try:
             options = {"container": container, "pause": True, **_parts(name)}

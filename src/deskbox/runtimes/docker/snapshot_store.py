@@ -127,7 +127,6 @@ class EngineSnapshots(Snapshots):
 
     @contextlib.asynccontextmanager
     async def _current_image(self, box: BoxConfig) -> AsyncIterator[str]:
-        """Yields an image of the box's current files."""
         if not await self._containers.container_with_files(box):
             yield BoxState.read(box.folder).saved_as or (await self._image_of(box))["Id"]
             return

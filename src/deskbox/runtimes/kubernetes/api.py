@@ -50,8 +50,6 @@ _Result = TypeVar("_Result")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Credentials:
-    """The cluster's address, with the TLS settings and the token for it."""
-
     files: str | None
     """The kubeconfig, or None for the service account of the pod that we run in."""
     context: str | None

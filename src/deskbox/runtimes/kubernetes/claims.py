@@ -20,8 +20,6 @@ _TEMPORARY_POD_LIMITS = {"memory_mb": 1024, "cpus": 2}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MountedClaim:
-    """A box's claim, while it is mounted in a pod with a guest."""
-
     connect: Callable[[], Awaitable[socket.socket]]
     """Opens a new stream to the guest, even if the box is paused."""
     folders: Sequence[str]

@@ -68,7 +68,6 @@ class PodOptions(pydantic.BaseModel):
 
     @classmethod
     def from_settings(cls, settings: Settings, options: Mapping[str, Any]) -> Self:
-        """Returns the server's settings, overridden by a box's options."""
         defaults = {name: getattr(settings, f"kube_{name}") for name in cls.model_fields}
         defaults |= {name: dict(defaults[name]) for name in ("node_selector", "resources")}
         defaults |= {name: list(defaults[name]) for name in ("tolerations", "pull_secrets")}

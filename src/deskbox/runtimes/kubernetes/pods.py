@@ -66,7 +66,6 @@ class Pods:
 
     @contextlib.asynccontextmanager
     async def temporary(self, role: str, spec: Object) -> AsyncIterator[PodState]:
-        """Creates a pod that lasts only for the block."""
         async with self.create(self.installation.metadata(self.installation.new_name(), role), spec) as pod:
             yield pod
         with contextlib.suppress(DeskboxError):

@@ -33,7 +33,6 @@ def address(pod: PodState) -> str | None:
 
 
 def has_terminated(pod: PodState) -> bool:
-    """Returns whether nothing runs in the pod any more."""
     return pod.is_gone or pod.body["status"].get("phase") in ("Succeeded", "Failed") or bool(state(pod, "terminated"))
 
 

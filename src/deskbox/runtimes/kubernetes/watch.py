@@ -15,8 +15,6 @@ log = logging.getLogger("deskbox")
 
 
 class PodState:
-    """One pod's state, as it was last seen."""
-
     def __init__(self, name: str) -> None:
         self.name = name
         self.body: Object = {"metadata": {}, "spec": {}, "status": {}}

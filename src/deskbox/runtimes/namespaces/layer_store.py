@@ -17,7 +17,6 @@ _FORMAT = 1
 
 
 def layers_file(path: Path) -> StateFile:
-    """Returns the state file at `path`, which lists the layers of a box or a snapshot."""
     return StateFile(path, _FORMAT)
 
 
@@ -49,7 +48,6 @@ class LayerStore:
         return sum(self._sizes.values())
 
     def set_references(self, holder: str, *chains: Chains) -> None:
-        """Replaces the set of layers that a box or snapshot refers to."""
         before = self._references.pop(holder, set())
         now = {layer for each in chains for chain in each.values() for layer in chain}
         if now:
@@ -78,7 +76,6 @@ class LayerStore:
             await self.collect_garbage()
 
     def mark_for_collection(self) -> None:
-        """Records that some layer may have become unreferenced."""
         self._may_have_garbage = True
 
     async def collect_garbage(self) -> None:

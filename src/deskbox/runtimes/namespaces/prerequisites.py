@@ -39,7 +39,6 @@ def others() -> list[Finding]:
 
 
 def explain(failure: str) -> str:
-    """Returns the message for the user about a start that failed with this error text."""
     if _REFUSED.search(failure):
         problem = f"This machine refused the box its namespaces ({failure})."
         return f"{problem} {APPARMOR_FIX}. `deskbox doctor` checks the rest."

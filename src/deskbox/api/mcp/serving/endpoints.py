@@ -19,8 +19,6 @@ _PROTOCOL_VERSION = b"mcp-protocol-version"
 
 
 class Endpoint(NamedTuple):
-    """What a URL serves."""
-
     transport: Literal["streamable", "sse", "sse-message"]
     box: str | None = None
     default_sets: str = ""

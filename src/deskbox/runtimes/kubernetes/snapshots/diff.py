@@ -15,7 +15,6 @@ Pair = tuple[str, Entry | None, Entry | None]
 
 
 def changed_entries(old: Iterable[Entry], new: Iterable[Entry], under: Sequence[str]) -> Iterator[Pair]:
-    """Yields the paths in `under` that differ, with their old and new entries."""
     sides = ((0, entry) for entry in old), ((1, entry) for entry in new)
     both = heapq.merge(*sides, key=lambda item: tree_format.listing_order(item[1].path))
     for path, group in itertools.groupby(both, lambda item: item[1].path):

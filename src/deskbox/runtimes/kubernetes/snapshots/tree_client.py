@@ -105,7 +105,6 @@ class TreeClient:
         return dict(zip(paths, found, strict=False))
 
     async def restore(self, tree: str) -> None:
-        """Replaces the claim's files with those of a tree."""
         with self._link.open(TREE_CLEAR(**self._tree), None) as channel:
             await self._send(channel, itertools.chain(self._blobs.listing(tree), [record(END)]))
             stayed = (await channel.result())[0].get("stayed")

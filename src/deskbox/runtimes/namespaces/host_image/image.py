@@ -24,8 +24,6 @@ _ENV = {
 
 @dataclasses.dataclass(frozen=True)
 class HostImage:
-    """The built host image, and what a box on it needs besides."""
-
     folder: Path
     env: dict[str, str]
     shared: list[Path]
@@ -76,7 +74,6 @@ class HostImage:
 
 
 def read_only_bind(source: Path | str, target: Path | str, **options: object) -> dict[str, Any]:
-    """Returns the step of a mount plan that bind-mounts a host path read-only."""
     return {"kind": "bind", "source": str(source), "target": str(target), "read_only": True, **options}
 
 

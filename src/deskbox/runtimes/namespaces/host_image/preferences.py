@@ -30,8 +30,6 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE--
 
 @dataclasses.dataclass
 class Preferences:
-    """The configuration files and environment variables that carry the user's settings into a box."""
-
     files: dict[str, str] = dataclasses.field(default_factory=dict)
     env: dict[str, str] = dataclasses.field(default_factory=dict)
     mirrors: set[tuple[str, int]] = dataclasses.field(default_factory=set)

@@ -12,8 +12,6 @@ _LOGIN_FILES = ("pip.conf", "*/pip.conf", "etc/npmrc", "node/*/etc/npmrc", ".con
 
 @dataclasses.dataclass
 class Toolchains:
-    """The paths and environment variables that make the user's toolchains work in a box."""
-
     shared: list[Path] = dataclasses.field(default_factory=list)
     """Paths that are mounted read-only at the same place."""
     copied: list[Path] = dataclasses.field(default_factory=list)

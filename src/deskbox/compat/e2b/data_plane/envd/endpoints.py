@@ -62,7 +62,6 @@ def _server_stream(model: type[_Message], method: Callable[[Scope, _Message], As
 def _timed_server_stream(
     model: type[_Message], method: Callable[[Scope, _Message, float | None], AsyncGenerator[Reply]]
 ) -> Endpoint:
-    """Adapts a server-streaming method that also takes the call's timeout."""
 
     async def frames(request: Request) -> AsyncGenerator[bytes]:
         try:

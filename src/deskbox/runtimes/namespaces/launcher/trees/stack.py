@@ -40,8 +40,6 @@ class Layer:
 
 @dataclasses.dataclass(slots=True)
 class Entry:
-    """One path as a stack of layers shows it."""
-
     layer: Layer
     path: str
     info: os.stat_result
