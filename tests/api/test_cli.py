@@ -195,3 +195,15 @@ async def test_a_connected_project_does_not_move_to_a_box_that_an_agent_put_in_i
         ok(server.agent.post("/v1/boxes", json={"name": box["name"]}))
         assert "like a box's id" in server.agent.post("/v1/boxes", json={"name": box["id"]}).text
         assert "An agent made" in text_of(await client.call_tool("ExecCommand", {"command": "true"}))
+
+
+@pytest.mark.parametrize("command", ["diff", "apply", "discard"])
+def test_a_boxs_name_given_as_a_path_is_not_taken_for_no_changes(box, command):
+    done = box.server.cli(command, box.name)
+    assert (done.returncode, f"-b {box.name}" in done.stderr) == (1, True)
+
+
+def test_a_secret_for_localhost_is_refused_since_it_would_never_be_inserted(server):
+    done = server.cli("secret", "add", "shop", "--host", "LOCALHOST:8443", input="a-long-enough-value")
+    assert (done.returncode, "host port" in done.stderr) == (1, True)
+    assert "shop" not in server.cli("secret", "ls").stdout

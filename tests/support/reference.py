@@ -39,7 +39,11 @@ def cli(parser=None):
             return
         value = "" if action.nargs == 0 else action.metavar or action.dest.upper()
         if not action.option_strings:
-            words.append({"?": f"[{value}]", "+": f"{value}...", "...": f"{value}..."}.get(action.nargs, value))
+            words.append(
+                {"?": f"[{value}]", "*": f"[{value}...]", "+": f"{value}...", "...": f"{value}..."}.get(
+                    action.nargs, value
+                )
+            )
         if (
             action.dest not in ("help", "home", "json")
             and parser.prog != "deskbox serve"

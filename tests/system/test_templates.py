@@ -70,6 +70,14 @@ def test_a_failed_set_up_shows_its_last_output_and_leaves_nothing(server, comman
     ok(server.owner.delete("/v1/templates/faulty"))
 
 
+@pytest.mark.parametrize("command", ["echo TOKEN=plum (", "f() plum", f"echo {'plum ' * 600} ("], ids=len)
+def test_a_syntax_error_in_a_setup_command_does_not_quote_the_command(server, command):
+    define(server, "faulty", setup=[command])
+    message = refused(server.agent.post("/v1/boxes", json={"template": "faulty"}), 500, "setup_failed")
+    assert ("command 1 exited with 2" in message, "plum" in message) == (True, False)
+    ok(server.owner.delete("/v1/templates/faulty"))
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_an_interrupted_setup_does_not_count_as_complete(new_server, number):
     server = new_server().start()

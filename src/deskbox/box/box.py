@@ -18,7 +18,7 @@ from ..timeline.recorder import Timeline
 from ..transport import Link
 from . import errors, guest_client
 from .control import Control
-from .launcher import Launcher
+from .runner import BoxRunner
 from .supervisor import Supervisor
 from .timers import Timers, suspension_fields
 from .traffic import Traffic
@@ -41,7 +41,7 @@ class Box:
         self,
         record: BoxRecord,
         *,
-        launcher: Launcher,
+        runner: BoxRunner,
         store: Store,
         timeline: Timeline,
         tasks: BackgroundTasks,
@@ -54,21 +54,21 @@ class Box:
         self.record = record
         self.state: State = "stopped"
         self.timeline, self.tasks, self.clock = timeline, tasks, clock
-        self.defaults, self.settings = launcher.defaults, launcher.defaults.settings
-        self.egress, self.vault = launcher.egress, launcher.egress.vault
+        self.defaults, self.settings = runner.defaults, runner.defaults.settings
+        self.egress, self.vault = runner.egress, runner.egress.vault
         self.control = Control(self, timeline)
         self.traffic = Traffic(self, clock, timeline, tasks)
         self.edit_lock = asyncio.Lock()
         self.before_change: Callable[[], Awaitable[None]] = lambda: before_change(self)
         """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
-        self._launcher, self._store = launcher, store
+        self._runner, self._store = runner, store
         self._provision, self._on_gone, self._audit_state = provision, on_gone, audit_state
         self._lock = asyncio.Lock()
         self._timers = Timers(clock, lambda: tasks.spawn(self.exclusively(self._on_timer)))
         self._provision_wait = CancellableWait()
         self._supervisor: Supervisor | None = None
         self._started_with: BoxConfig | None = None
-        launcher.runtimes.traffic_listeners[record.id] = self.traffic.add
+        runner.runtimes.traffic_listeners[record.id] = self.traffic.add
 
     @property
     def name(self) -> str:
@@ -105,10 +105,10 @@ class Box:
         return errors.unusable(self.record, self.state)
 
     async def runtime(self) -> Runtime:
-        return await self._launcher.runtimes.get(self.record.runtime)
+        return await self._runner.runtimes.get(self.record.runtime)
 
     async def disk_usage(self) -> int:
-        return await self._launcher.disk_usage(self.record)
+        return await self._runner.disk_usage(self.record)
 
     async def running(self) -> Instance:
         """Returns the running instance. The box is first started, resumed or remounted, if its spec allows that."""
@@ -220,12 +220,12 @@ class Box:
         async def apply() -> None:
             await self.update_record(**changes())
             if self._supervisor:
-                await self._launcher.update_network(self.record, self._supervisor)
+                await self._runner.update_network(self.record, self._supervisor)
 
         await self.exclusively(apply, by=by)
 
     async def delete(self, *, by: Principal | None = None) -> None:
-        with self._provision_wait.cancelling():  # a pull or a set-up can hold the lock for an hour
+        with self._provision_wait.cancelling():  # a pull or a setup can hold the lock for an hour
             await self.exclusively(self._delete, by=by)
 
     async def release(self) -> None:
@@ -275,21 +275,21 @@ class Box:
         image_id = await self._provision(dataclasses.replace(self.record, image_id=None))
         fresh = dataclasses.replace(self.record, image_id=image_id)
         was_running = self.state == "running"
-        if was_running and await self._launcher.start_config(fresh) == self._started_with:
+        if was_running and await self._runner.start_config(fresh) == self._started_with:
             self.record = dataclasses.replace(self.record, starts_with_server=bool(self.record.template.start))
             await self._store.save(self.record)
             self._timers.touch()
             await self._finish_start()
         else:
             await self._stop(None, graceful=False)
-            await self._launcher.remove(self.record)
+            await self._runner.remove(self.record)
             self.record = dataclasses.replace(self.record, image_id=None)
             await self._start(is_new=True)
         if was_running:  # `exclusively` sees no change of state, but to the caller the box has just started
             self.timeline.record_transition(self.record, "stopped", self.state, None)
 
     async def _recover(self) -> None:
-        if instance := await self._launcher.find(self.record):
+        if instance := await self._runner.find(self.record):
             self._supervise(instance, await self.runtime())
             await instance.set_paused(bool(self.record.paused_by))
             if self.record.paused_by:
@@ -325,7 +325,7 @@ class Box:
         if self.record.deleting:
             raise DeskboxError("box_not_found", f"Box {self.name!r} is partly deleted. Delete it again.")
         self.tasks.require_open()
-        await self._launcher.require_supported(self.record)  # first, so that a refusal does not wait for a pull
+        await self._runner.require_supported(self.record)  # first, so that a refusal does not wait for a pull
         image_id = await self._provision_wait.wait(self._provision(self.record), errors.unusable(self.record, "gone"))
         # Set before the next await, because only the record keeps the image from being removed.
         stored, self.record = self.record, dataclasses.replace(self.record, image_id=image_id)
@@ -336,8 +336,8 @@ class Box:
             self.record = dataclasses.replace(self.record, expires_at=self.clock.now() + lifetime)
         if is_new or self.record != stored:
             await self._store.save(self.record)
-        self._started_with = await self._launcher.start_config(self.record)
-        self._supervise(await self._launcher.start(self.record, self._started_with), await self.runtime(), is_new)
+        self._started_with = await self._runner.start_config(self.record)
+        self._supervise(await self._runner.start(self.record, self._started_with), await self.runtime(), is_new)
         await self._finish_start()
 
     async def _finish_start(self) -> None:
@@ -354,11 +354,11 @@ class Box:
         await self.update_record(**self._timers.resume_fields(self.record))
 
     def _supervise(self, instance: Instance, runtime: Runtime, is_new: bool = False) -> None:
-        hello = self._launcher.guest_settings(self.record, instance, runtime.capabilities)
+        hello = self._runner.guest_settings(self.record, instance, runtime.capabilities)
         self._supervisor, self.state = Supervisor(instance, hello, self.tasks, self._on_instance_failure), "running"
         self._timers.touch()
         if instance.enforced.get("disk_mb") == "soft":
-            self._launcher.watch_disk(self, self.record, runtime.capabilities, is_empty=is_new)
+            self._runner.watch_disk(self, self.record, runtime.capabilities, is_empty=is_new)
 
     async def _on_instance_failure(self, instance: Instance, reason: str) -> None:
         async def stop_if_current() -> None:
@@ -372,7 +372,7 @@ class Box:
         if self._supervisor:
             await self._supervisor.terminate(graceful=graceful, is_paused=self.state == "paused")
             self._supervisor, self.state = None, "stopped"
-            self._launcher.disk_watch.discard(self)
+            self._runner.disk_watch.discard(self)
         else:
             reason = self.record.stop_reason
         # A host that shuts down may well kill its boxes before their server.
@@ -419,13 +419,13 @@ class Box:
         with contextlib.suppress(DeskboxError):
             await self.update_record(deleting=True)
         await self._stop(None, graceful=False)
-        await self._launcher.remove(self.record)
+        await self._runner.remove(self.record)
         await self._store.forget(self.record.id)
         self._mark_gone()
 
     def _mark_gone(self) -> None:
         self.state = "gone"
-        self._launcher.runtimes.traffic_listeners.pop(self.record.id, None)
+        self._runner.runtimes.traffic_listeners.pop(self.record.id, None)
         self.control.changes.notify()
         self._on_gone(self)
 

@@ -1,4 +1,4 @@
-"""Soft disk limits. A box is measured only once the disk's free space has moved by as much as the box had left."""
+"""Soft disk limits. Measuring a box is slow, so it waits until the disk has changed enough to put the box over."""
 
 import asyncio
 import contextlib

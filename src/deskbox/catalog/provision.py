@@ -1,8 +1,9 @@
-"""Provisioning a box's image: pulling it, and running its template's set-up once."""
+"""Provisioning a box's image: pulling it, and running its template's setup once."""
 
 import contextlib
 import dataclasses
 import functools
+import re
 import secrets
 from collections.abc import Callable, Iterable
 
@@ -23,9 +24,10 @@ from ..transport import sanitize
 from .images import ImageCatalog
 
 SETUP = "setup"
-"""The `made_by` of the boxes that run set-up commands. Callers never see one, and a leftover is deleted."""
+"""The `made_by` of the boxes that run setup commands. Callers never see one, and a leftover is deleted."""
 
 _ERROR_OUTPUT_BYTES = 2000
+_QUOTED_SOURCE = re.compile(r"(: -c: line \d+: [^`\n]*)`.*")
 
 
 class _ExitedProcess(Reply):
@@ -61,7 +63,7 @@ class Provisioner:
             return None
         images = await self._catalog.images_of(record.runtime)
         if template.setup and images.pull_only:
-            message = f"The {record.runtime} runtime cannot save a template's set-up. Build an image that has it done."
+            message = f"The {record.runtime} runtime cannot save a template's setup. Build an image that has it done."
             raise DeskboxError("unsupported", message)
         # What a template or the settings name is the owner's choice.
         role = record.made_by if record.spec.image else "owner"
@@ -75,7 +77,7 @@ class Provisioner:
 
     async def _set_up(self, wanted: BoxRecord, images: Images, base: Image, name: str, report: Report) -> Image:
         template, box_id = wanted.template, secrets.token_hex(6)
-        # Set-up usually installs something, so a template's `none` is for its boxes alone.
+        # Setup usually installs something, so a template's `none` is for its boxes alone.
         network = None if template.network == "none" else template.network
         limits = template.limits.model_copy(update={"disk_mb": None})
         record = dataclasses.replace(
@@ -130,7 +132,9 @@ async def _run(box: Box, number: int, template: Template, template_name: str) ->
     async with open_request(box, read) as channel:
         output = (await channel.result())[1][: 2 * _ERROR_OUTPUT_BYTES].decode(errors="replace")
     how = f"took more than {timeout:g} s" if ended.timed_out else f"exited with {ended.exit_code}"
-    lines = "\n".join(map(sanitize, output.strip().splitlines()))
-    # The command is named by its number, because an agent reads this too and a command may hold a secret.
-    message = f"The set-up of template {template_name!r} failed: command {number} {how}. Fix the template.\n{lines}"
+    # An agent reads this too, and a command may hold a secret. So the command is named by its number, and bash's
+    # quotations of it are hidden. A first line that was cut short could be the end of one.
+    whole_lines = _QUOTED_SOURCE.sub(r"\1…", output).strip().splitlines()[1 if offsets[0] else 0 :]
+    lines = "\n".join(map(sanitize, whole_lines))
+    message = f"The setup of template {template_name!r} failed: command {number} {how}. Fix the template.\n{lines}"
     raise DeskboxError("setup_failed", message.strip())

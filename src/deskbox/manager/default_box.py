@@ -59,7 +59,7 @@ class DefaultBox:
         self.registry.add(old)
         box = self.add_new()
         await self.store.save(old.record, box.record)
-        log.warning("The default box has another runtime, image or set-up now. Its old files are in box %r.", name)
+        log.warning("The default box has another runtime, image or setup now. Its old files are in box %r.", name)
         return box
 
 

@@ -19,9 +19,9 @@ from ..base.tasks import BackgroundTasks
 from ..box.box import Box
 from ..box.config import Defaults
 from ..box.egress_config import EgressConfig
-from ..box.launcher import Launcher
 from ..box.mounts import remove_writable_mounts_from_path
 from ..box.open_runtimes import OpenRuntimes
+from ..box.runner import BoxRunner
 from ..catalog.images import ImageCatalog
 from ..catalog.provision import SETUP, Provisioner
 from ..catalog.templates import Templates
@@ -77,11 +77,11 @@ class BoxManager:
         self.volumes = Volumes(self.store, self.runtimes, self.clock, self._records)
 
         # What runs a box.
-        launcher = Launcher(self.runtimes, self.defaults, EgressConfig(settings.home, self.vault, self.tasks))
-        self._disk_watch = launcher.disk_watch
+        runner = BoxRunner(self.runtimes, self.defaults, EgressConfig(settings.home, self.vault, self.tasks))
+        self._disk_watch = runner.disk_watch
         self._box_factory = functools.partial(
             Box,
-            launcher=launcher,
+            runner=runner,
             store=self.store,
             timeline=self.timeline,
             tasks=self.tasks,
@@ -94,7 +94,7 @@ class BoxManager:
         self._resolver = resolver = SpecResolver(settings, self.clock, self.templates, self.snapshots)
         self.leases = Leases()
         self.capacity = Capacity(self._registry, Quotas(settings, self.store), self.defaults, self.tasks)
-        self._warm_pool = WarmPool(launcher, resolver, self._provisioner, self.tasks, self.clock, self._new_box)
+        self._warm_pool = WarmPool(runner, resolver, self._provisioner, self.tasks, self.clock, self._new_box)
         self._default_box = DefaultBox(self._registry, resolver, self.defaults, self.store, self._new_box)
 
         self.templates.on_change = self.images.on_pull = self._warm_pool.on_catalog_change
@@ -199,7 +199,7 @@ class BoxManager:
         template = resolved.template
         # The other image's shell would be handed the commands, which may hold secrets.
         if template.setup and spec.image not in (None, template.image):
-            principal.require_owner("run a template's set-up in another image")
+            principal.require_owner("run a template's setup in another image")
         spec = admit(principal, spec, self.defaults.settings_for(template), self.defaults.default_limits(template))
         spec = self.defaults.with_checked_mounts(spec, [box.record for box in self._registry] if spec.mounts else [])
         if spec.name:
@@ -230,7 +230,7 @@ class BoxManager:
     async def build_template(
         self, principal: Principal, name: str, runtime: str | None, report: Report, *, rebuild: bool
     ) -> str | None:
-        """Pulls the template's image and runs its set-up, so that its first box need not. Returns the image's id."""
+        """Pulls the template's image and runs its setup, so that its first box need not. Returns the image's id."""
         principal.require_owner("build a template")
         record = self._resolver.owner_record(BoxSpec(template=name, runtime=runtime))
         if snapshot := self.snapshots.all.get(record.snapshot or ""):
@@ -275,7 +275,7 @@ class BoxManager:
         return ((box.record.runtime, box.state) for box in self._registry)
 
     def _records(self) -> Iterable[BoxRecord]:
-        """Returns the records of all boxes that hold on to an image or a volume, set-up boxes included."""
+        """Returns the records of all boxes that hold on to an image or a volume, setup boxes included."""
         return [*(box.record for box in self._registry), *self._provisioner.records]
 
     def _new_box(self, record: BoxRecord) -> Box:

@@ -6,7 +6,7 @@ from ..box.box import Box
 
 
 class BoxRegistry:
-    """Holds the boxes that callers can address. Spare boxes and set-up boxes are not in it."""
+    """Holds the boxes that callers can address. Spare boxes and setup boxes are not in it."""
 
     def __init__(self) -> None:
         self._by_id: dict[str, Box] = {}

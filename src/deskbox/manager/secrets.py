@@ -55,6 +55,9 @@ async def put(boxes: BoxManager, principal: Principal, name: str, change: Secret
     principal.require_owner("add or bind a secret")
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,47}", name):
         raise DeskboxError("invalid_request", "A secret's name is up to 48 letters, digits, - and _, from a letter on.")
+    if any(host.partition(":")[0] == "localhost" for host in change.hosts or ()):
+        message = "A secret cannot be for localhost: traffic to a host port is relayed unread. Use the service's name."
+        raise DeskboxError("invalid_request", message)
     given = change.model_dump(exclude_none=True)
     if change.boxes is not None:
         given["boxes"] = list(dict.fromkeys([await _binding(boxes, principal, each) for each in change.boxes]))

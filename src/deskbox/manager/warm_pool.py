@@ -17,7 +17,7 @@ from ..base.errors import DeskboxError
 from ..base.tasks import BackgroundTasks
 from ..box import guest_client
 from ..box.box import Box
-from ..box.launcher import Launcher
+from ..box.runner import BoxRunner
 from ..catalog.provision import Provisioner
 from ..guest.shared.requests import PROCESS_PREPARE
 from ..runtimes import BoxConfig
@@ -42,16 +42,16 @@ log = logging.getLogger("deskbox")
 class WarmPool:
     def __init__(
         self,
-        launcher: Launcher,
+        runner: BoxRunner,
         resolver: SpecResolver,
         provisioner: Provisioner,
         tasks: BackgroundTasks,
         clock: Clock,
         new_box: Callable[[BoxRecord], Box],
     ) -> None:
-        self._launcher, self._resolver, self._provisioner = launcher, resolver, provisioner
+        self._runner, self._resolver, self._provisioner = runner, resolver, provisioner
         self._tasks, self._clock, self._new_box = tasks, clock, new_box
-        self._settings = launcher.defaults.settings
+        self._settings = runner.defaults.settings
         self._spares: list[Box] = []
         self._available: dict[Box, BoxRecord] = {}
         """The spare boxes that have finished starting, each with its kind."""
@@ -80,9 +80,9 @@ class WarmPool:
         kind = _kind_of(record)
         is_in_demand = kind in (self._last_kind, self._target_kind)
         self._last_kind = kind
-        if not (kind and is_in_demand and self._settings.spare_boxes) or self._launcher.egress.vault.bound_to(record):
+        if not (kind and is_in_demand and self._settings.spare_boxes) or self._runner.egress.vault.bound_to(record):
             return
-        if (await self._launcher.runtimes.get(record.runtime)).capabilities.warm_pool and not self._drain_lock.locked():
+        if (await self._runner.runtimes.get(record.runtime)).capabilities.warm_pool and not self._drain_lock.locked():
             self._target_kind = kind
             if self._refill_task is None or self._refill_task.done():
                 self._refill_task = self._tasks.spawn(self._refill(), quiet=True)
@@ -138,7 +138,7 @@ class WarmPool:
             self._spares.remove(box)
 
     async def _warm_templates(self) -> None:
-        runtime, delay = await self._launcher.runtimes.get(self._settings.runtime), _MIN_RETRY_DELAY
+        runtime, delay = await self._runner.runtimes.get(self._settings.runtime), _MIN_RETRY_DELAY
         while runtime.warm_templates:
             targets, should_retry = [], False
             for template, count in runtime.warm_templates.items():
@@ -155,9 +155,9 @@ class WarmPool:
 
     async def _sample_config(self, template: str | None) -> BoxConfig:
         record = self._resolver.owner_record(BoxSpec(template=template))
-        capabilities = (await self._launcher.runtimes.get(record.runtime)).capabilities
+        capabilities = (await self._runner.runtimes.get(record.runtime)).capabilities
         record = dataclasses.replace(record, image_id=await self._provisioner.image_for(record))
-        return self._launcher.defaults.config(record, capabilities)
+        return self._runner.defaults.config(record, capabilities)
 
 
 def _kind_of(record: BoxRecord) -> BoxRecord | None:

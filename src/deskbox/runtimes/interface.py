@@ -72,7 +72,7 @@ class Images(ABC):
     """A runtime's image store. Names arrive validated, as `docker images` shows them. Calls may overlap."""
 
     pull_only: bool = False
-    """Whether images can only be pulled. Then `load` and `commit` refuse, and no template can have a set-up."""
+    """Whether images can only be pulled. Then `load` and `commit` refuse, and no template can have a setup."""
 
     def with_options(self, runtime_options: Mapping[str, Any]) -> "Images":
         """Returns a view of this store that pulls as a box with these options needs."""

@@ -53,7 +53,7 @@ class Template(StrictModel):
     """Commands that run in the background each time a box starts."""
 
     def setup_key(self, image_id: str) -> str:
-        """Returns a cache key that covers everything that could change the result of the set-up."""
+        """Returns a cache key that covers everything that could change the result of the setup."""
         inputs = json.dumps([image_id, self.setup, self.env, self.user], sort_keys=True)
         return hashlib.sha256(inputs.encode()).hexdigest()[:16]
 

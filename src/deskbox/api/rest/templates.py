@@ -67,7 +67,7 @@ async def delete_template(request: Request, name: str) -> None:
 
 @router.post("/{name}/build", response_model=TemplateBuild)
 async def build_template(request: Request, name: str, again: bool = False, runtime: str | None = None) -> Response:
-    """Pull a template's image and run its set-up now. With `again`, rebuild it. Owner only."""
+    """Pull a template's image and run its setup now. With `again`, rebuild it. Owner only."""
 
     async def build(report: Report) -> TemplateBuild:
         image_id = await boxes_of(request).build_template(principal_of(request), name, runtime, report, rebuild=again)

@@ -91,6 +91,8 @@ def _box_and_review_mounts(args: Namespace) -> tuple[str, list[dict[str, Any]]]:
     if args.box is None and len(candidates) > 1:
         message = f"Several boxes review this folder: {', '.join(candidates)}. Name one with -b."
         raise DeskboxError("invalid_request", message)
+    if args.box is None and (name := next((p for p in args.paths if p in mounts_of and not os.path.lexists(p)), None)):
+        raise DeskboxError("invalid_request", f"{name!r} is a box, not a path. Name it with -b {name}.")
     chosen = args.box or next(iter(candidates), "default")
     return chosen, next((mounts_of[box["name"]] for box in boxes if chosen in (box["id"], box["name"])), [])
 

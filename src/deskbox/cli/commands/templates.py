@@ -39,7 +39,7 @@ def add(args: Namespace) -> None:
 
 @actions.action(
     "build",
-    "Pull a template's image and run its set-up now.",
+    "Pull a template's image and run its setup now.",
     "name",
     flag("--again", help="Rebuild it even if it is built."),
     RUNTIME,

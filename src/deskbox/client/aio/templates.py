@@ -9,7 +9,7 @@ from .resource import AsyncResource, OnProgress
 
 
 class AsyncTemplates(AsyncResource):
-    """The server's templates: named settings and set-up steps for new boxes."""
+    """The server's templates: named settings and setup steps for new boxes."""
 
     async def get(self, name: str) -> models.TemplateInfo:
         return await self._model(models.TemplateInfo, "GET /v1/templates/{name}", name=name)

@@ -10,7 +10,7 @@ from .resource import OnProgress, Resource
 
 
 class Templates(Resource):
-    """The server's templates: named settings and set-up steps for new boxes."""
+    """The server's templates: named settings and setup steps for new boxes."""
 
     def get(self, name: str) -> models.TemplateInfo:
         return self._model(models.TemplateInfo, "GET /v1/templates/{name}", name=name)

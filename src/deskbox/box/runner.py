@@ -11,7 +11,7 @@ from .open_runtimes import OpenRuntimes
 from .supervisor import Supervisor
 
 
-class Launcher:
+class BoxRunner:
     """Starts, finds and removes the box that a record describes. `Box` decides when to call it."""
 
     def __init__(self, runtimes: OpenRuntimes, defaults: Defaults, egress: EgressConfig) -> None:
