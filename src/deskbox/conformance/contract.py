@@ -240,11 +240,8 @@ class RuntimeContract:
         snapshot = harness.do(snapshots.take(OWNER, box))
         harness.output(box, "echo new | tee edited > added; touch -t 200001010000 edited same; rm gone")
         found = harness.do(diff.diff(snapshots, OWNER, box, snapshot.id, diff.make_query(box, ["."], 10, True))).changes
-        assert [(os.path.basename(each.path), each.change) for each in found] == [
-            ("added", "added"),
-            ("edited", "modified"),
-            ("gone", "deleted"),
-        ]
+        changes = [(os.path.basename(each.path), each.change) for each in found]
+        assert changes == [("added", "added"), ("edited", "modified"), ("gone", "deleted")]
         assert (found[1].patch or "").endswith("-old\n+new\n")
         (fork,), _ = harness.do(forks.fork(harness.boxes, OWNER, box, 1, None, None))
         harness.do(snapshots.roll_back(OWNER, box, snapshot.id, keep=False))
@@ -262,10 +259,8 @@ class RuntimeContract:
 
     def test_a_box_is_as_isolated_as_its_runtime_says(self, harness: Harness, tmp_path: Path) -> None:
         (tmp_path / "canary").touch()
-        sees_the_machine = harness.succeeds(
-            harness.create(), f"test -e {tmp_path}/canary -o -e {harness.settings.home}"
-        )
-        assert sees_the_machine != harness.capabilities.isolated
+        sees_the_machine = f"test -e {tmp_path}/canary -o -e {harness.settings.home}"
+        assert harness.succeeds(harness.create(), sees_the_machine) != harness.capabilities.isolated
 
     def test_boxes_have_workspaces_of_their_own(self, harness: Harness) -> None:
         first, second = harness.create(), harness.create()

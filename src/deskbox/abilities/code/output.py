@@ -77,19 +77,18 @@ class OutputCollector:
             self._remaining -= cost
             with contextlib.suppress(ValueError):
                 if isinstance(bundle := pydantic_core.from_json(payload, allow_inf_nan=False), dict):
-                    return self._add(_result_of(bundle, is_main))
+                    self._add(_result_of(bundle, is_main))
+                    return
         self.left_out += 1
         self.truncated = True
-        return None
 
     def set_error(self, payload: bytes | None) -> None:
         self.error = CodeError(name="Error", value="The kernel's account of it was too large, or malformed.")
         if payload is not None and _cost(payload) <= MAX_RESULTS_SIZE:
             with contextlib.suppress(ValueError):
                 reported = CodeError.model_validate_json(payload)
-                value, traceback = (
-                    truncate_middle(text, _MAX_ERROR_LENGTH) for text in (reported.value, reported.traceback)
-                )
+                value = truncate_middle(reported.value, _MAX_ERROR_LENGTH)
+                traceback = truncate_middle(reported.traceback, _MAX_ERROR_LENGTH)
                 self.error = CodeError(name=reported.name[:200], value=value, traceback=traceback)
 
     def close(self) -> None:

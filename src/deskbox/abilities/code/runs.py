@@ -90,10 +90,8 @@ class Run:
                 entry.facts = {"action": "end", **fields}
                 await self._run_locked()
                 self._collector.close()
-                entry.facts |= {
-                    "exception": self.error and self.error.name,
-                    "timed_out": self.summary.timed_out or None,
-                }
+                entry.facts["exception"] = self.error and self.error.name
+                entry.facts["timed_out"] = self.summary.timed_out or None
         if left_out := self._collector.left_out:
             limit = f"A cell's results may take {MAX_RESULTS_SIZE >> 20} MiB in all. Write large ones to files."
             self._notices.append(f"Results left out: {left_out}. {limit}")

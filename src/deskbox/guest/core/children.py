@@ -30,7 +30,6 @@ _ALL_SIGNALS = [number for number in range(1, 32) if number not in (signal.SIGKI
 
 _unreaped: dict[int, ProcessTree] = {}
 _last_tag = _FIRST_TAG
-_joined_tag = 0
 _oom_score_fd = -1
 _own_oom_score = b"0"
 
@@ -81,10 +80,14 @@ class _Inheritance:
     posix_spawn is several times cheaper than a fork of the interpreter, but runs no code of ours in the child.
     """
 
+    def __init__(self, join: int) -> None:
+        """With `join`, the child joins the process tree that has this tag, and so ends with it."""
+        self._join = join if _FIRST_TAG < join <= _last_tag else 0
+
     def __enter__(self) -> int:
         global _last_tag
         _last_tag += 1
-        tag = _joined_tag or _last_tag
+        tag = self._join or _last_tag
         if sys.platform == "linux":
             try:
                 resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.RLIM_INFINITY))
@@ -95,21 +98,6 @@ class _Inheritance:
 
     def __exit__(self, *_: object) -> None:
         _set_oom_score(_own_oom_score)
-
-
-class ProcessTag:
-    """Makes children started in its block join the process tree with this tag, so that they end with it."""
-
-    def __init__(self, tag: int) -> None:
-        self._tag = tag if _FIRST_TAG < tag <= _last_tag else 0
-
-    def __enter__(self) -> None:
-        global _joined_tag
-        _joined_tag = self._tag
-
-    def __exit__(self, *_: object) -> None:
-        global _joined_tag
-        _joined_tag = 0
 
 
 def own_tag() -> int:
@@ -153,11 +141,13 @@ class ProcessTree:
         await _end(self.members, grace)
 
 
-def spawn(argv: list[str], env: dict[str, str], cwd: str, fds: list[int], on_exit: OnExit = None) -> ProcessTree:
+def spawn(
+    argv: list[str], env: dict[str, str], cwd: str, fds: list[int], on_exit: OnExit = None, join: int = 0
+) -> ProcessTree:
     """Starts `argv[0]`, a path, in a session of its own, with `fds` as its descriptors 0, 1, 2 and so on."""
     os.chdir(cwd)
     try:
-        with _Inheritance() as tag:
+        with _Inheritance(join) as tag:
             actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds)]
             pid = os.posix_spawn(argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=_ALL_SIGNALS)
     finally:
@@ -166,7 +156,7 @@ def spawn(argv: list[str], env: dict[str, str], cwd: str, fds: list[int], on_exi
 
 
 def spawn_on_terminal(
-    argv: list[str], env: dict[str, str], cwd: str, terminal: int, extra: list[int], on_exit: OnExit
+    argv: list[str], env: dict[str, str], cwd: str, terminal: int, extra: list[int], on_exit: OnExit, join: int = 0
 ) -> ProcessTree:
     """Like `spawn`, with a controlling terminal, which posix_spawn cannot set on every system."""
 
@@ -183,12 +173,12 @@ def spawn_on_terminal(
             os.write(2, f"deskbox: {error}\n".encode())
             os._exit(127)
 
-    return fork(become, [terminal, *extra], on_exit)
+    return fork(become, [terminal, *extra], on_exit, join)
 
 
-def fork(child: Callable[[], None], keep: list[int], on_exit: OnExit = None) -> ProcessTree:
+def fork(child: Callable[[], None], keep: list[int], on_exit: OnExit = None, join: int = 0) -> ProcessTree:
     """Runs `child` in a copy of the guest that holds no descriptors but `keep`."""
-    with _Inheritance() as tag:
+    with _Inheritance(join) as tag:
         pid = os.fork()
         if pid == 0:
             try:

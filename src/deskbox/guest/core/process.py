@@ -11,9 +11,9 @@ from .spool import Log, Spool
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from typing import Any
 
-    from .connection import Connection
+    from ..shared.requests import ProcessStart
+    from .connection import Connection, Fields
 
 # Time to remove a lock file after SIGTERM, yet short enough that a timeout still feels prompt.
 _GRACE = 0.5
@@ -73,11 +73,11 @@ class Output:
 
 
 class Process:
-    def __init__(self, handle: str, command: str, cwd: str, on_finish: Callable[[Process], None]) -> None:
-        self.id = handle
+    def __init__(self, args: ProcessStart, command: str, cwd: str, on_finish: Callable[[Process], None]) -> None:
+        self.id = args["id"]
         self.command = command
         self.cwd = cwd
-        self.user: str | None = None
+        self.user = args.get("user")
         self.changed = loop.Condition()
         self.started_at = time.time()
         self.ended_at: float | None = None
@@ -87,11 +87,11 @@ class Process:
         self.out_of_memory = False
         self.oom_kills_before = 0
         self.ran_with_others = False
-        self.is_service = False
+        self.is_service = args.get("service", False)
         """Whether the command is meant to run for ever, and so does not keep the box from being idle."""
-        self.stop_signal: str | None = None
-        self.tag: str | None = None
-        self.memo = ""
+        self.stop_signal = args.get("stop_signal")
+        self.tag = args.get("tag")
+        self.memo = args.get("memo", "")
         self.is_on_pty = False
         self.stdin = -1
         self.stdin_busy = False
@@ -194,7 +194,7 @@ class Process:
             loop.close(self.stdin)
             self.stdin = -1
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Fields:
         return {
             "id": self.id,
             "pid": self.tree.pid,

@@ -68,10 +68,10 @@ async def _start(caller: _socket.socket) -> children.ProcessTree:
             message += data
         request = protocol.unpack_message(message)[0]
         argv, env, cwd = [SUDO, *request["argv"]], request["env"], request["cwd"]
-        with users.ActingAs(users.ROOT), children.ProcessTag(request["tag"]):
+        with users.ActingAs(users.ROOT):
             if request["terminal"]:
-                return children.spawn_on_terminal(argv, env, cwd, streams[0], [], exited)
-            return children.spawn(argv, env, cwd, streams, exited)
+                return children.spawn_on_terminal(argv, env, cwd, streams[0], [], exited, join=request["tag"])
+            return children.spawn(argv, env, cwd, streams, exited, join=request["tag"])
     finally:
         for fd in streams:
             os.close(fd)

@@ -43,7 +43,7 @@ class Terminal:
         self.exit_code: int | None = None
         self.consumed = 0
         """The offset up to which a server has processed the output."""
-        self.sizes: list[tuple[int, int, int]] = []
+        self.sizes = [(0, args["cols"], args["rows"])]
         """Each size with the offset where it began, so that a screen can be drawn again from the log."""
         self._pacer: Connection | None = None
         self.discards = 0
@@ -57,7 +57,6 @@ class Terminal:
             os.close(self._master)
             os.close(self._slave)
             raise
-        self.sizes.append((0, args["cols"], args["rows"]))
         self.output = Output(self._master, Log(spool, head=0, tail=LOG_BYTES), self.changed, _MAX_UNREAD)
 
     @property

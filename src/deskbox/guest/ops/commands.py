@@ -194,7 +194,7 @@ class Commands:
             env = {**login.env, **self.login.credential_env, "PWD": cwd, **args["env"]}
             argv, extra = self._command_line(args, login.shell, env, cwd, to_close)
             shown = args.get("title") or args.get("command") or " ".join(args["argv"])
-            process = Process(args["id"], printable(shown[:_MAX_TITLE]), cwd, self._retire)
+            process = Process(args, printable(shown[:_MAX_TITLE]), cwd, self._retire)
             try:
                 if size := args.get("pty"):
                     process.start_on_pty(argv, env, size, extra, self.spool)
@@ -250,8 +250,6 @@ class Commands:
         if login.problem:
             warning = f"deskbox: the shell profile {login.problem}, so this command runs without it\n"
             process.outputs[1].log.append(warning.encode())
-        process.user, process.tag, process.memo = args.get("user"), args.get("tag"), args.get("memo", "")
-        process.is_service, process.stop_signal = args.get("service", False), args.get("stop_signal")
         if args.get("paced"):
             process.pace_by(call.connection)
         if args["timeout"] is not None:

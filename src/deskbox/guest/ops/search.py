@@ -38,12 +38,9 @@ def search(args: FileSearch) -> dict[str, Any]:
         raise GuestError("invalid", message) from None
     matches: list[dict[str, Any]] = []
     for path, relative, mode in _walk(args["path"], args["depth"], args["include_generated"]):
-        if not names.fullmatch(relative):
+        if not names.fullmatch(relative) or (pattern and not stat.S_ISREG(mode)):
             continue
-        found: Iterator[dict[str, Any]] = iter([{}])
-        if pattern:
-            found = _matching_lines(path, pattern) if stat.S_ISREG(mode) else iter(())
-        for details in found:
+        for details in _matching_lines(path, pattern) if pattern else [{}]:
             if len(matches) == args["limit"]:
                 return {"matches": matches, "truncated": True}
             matches.append({"path": printable(path), "type": "dir" if stat.S_ISDIR(mode) else "file", **details})

@@ -57,8 +57,7 @@ async def texts(call: Call, args: requests.TreeTexts) -> Fields:
 
 async def clear(call: Call, args: requests.OnTree) -> Fields:
     def work(fd: int) -> Fields:
-        entries = map(Entry.parse, _begin(fd))
-        return {"stayed": tree_writer.clear(args["folders"], args["box"], entries)}
+        return {"stayed": tree_writer.clear(args["folders"], args["box"], map(Entry.parse, _begin(fd)))}
 
     return await jobs.run_receiving(call, work)
 

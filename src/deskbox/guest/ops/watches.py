@@ -97,7 +97,7 @@ class Watch:
         self.read_at = time.monotonic()
         self.folders: dict[int, str] = {}
         """The relative path of each watched directory, by watch descriptor."""
-        self.has_entries: bool = args["entries"]
+        self.has_entries = args["entries"]
         self._inotify, self._top, self._is_recursive = notifier, top, args["recursive"]
         self._temp = 0, ""
 

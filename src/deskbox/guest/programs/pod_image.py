@@ -13,16 +13,11 @@ def _is_blank(folder: str) -> bool:
     """Whether an empty directory owned by root can replace `folder`."""
     try:
         status = os.lstat(folder)
-        return (status.st_uid, stat.S_IMODE(status.st_mode)) in ((0, 0o755), (0, 0o700)) and not _has_content(folder)
+        return (status.st_uid, stat.S_IMODE(status.st_mode)) in ((0, 0o755), (0, 0o700)) and not os.listdir(folder)
     except FileNotFoundError:
         return True
     except OSError:
         return False
-
-
-def _has_content(folder: str) -> bool:
-    with os.scandir(folder) as entries:
-        return any(entries)
 
 
 def main() -> None:

@@ -21,12 +21,8 @@ def pack(folder: str, stream: IO[bytes]) -> int:
     with tarfile.open(fileobj=stream, mode="w|", bufsize=CHUNK, format=tarfile.PAX_FORMAT) as archive:
         archive.copybufsize = CHUNK  # type: ignore[attr-defined]
         for name in sorted(os.listdir(folder)):
-            archive.add(os.path.join(folder, name), name, filter=_without_devices)
+            archive.add(os.path.join(folder, name), name, filter=lambda member: None if member.isdev() else member)
         return len(archive.getmembers())
-
-
-def _without_devices(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    return None if member.isdev() else member
 
 
 def unpack(stream: IO[bytes], folder: str) -> int:

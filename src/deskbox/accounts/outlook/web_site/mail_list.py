@@ -95,8 +95,7 @@ class MailList(Site):
             rows[:] = await self.find("row").filter(visible=True).evaluate_all(_ROWS, self.markers)
             return not any(row["is_stale"] for row in rows)
 
-        if not await self.until(is_complete):
-            raise _unstable_page_error()
+        await self._require_settling(is_complete)
         for marker, part in (("row_id", "id"), ("row_field", "fields")):
             if rows and not any(row[part] for row in rows):
                 raise await self.missing(marker)
@@ -116,8 +115,7 @@ class MailList(Site):
             seen.append(await read())
             return seen.pop(0) == seen[0]
 
-        if not await self.until(has_stayed):
-            raise _unstable_page_error()
+        await self._require_settling(has_stayed)
         return seen[0]
 
     async def _loaded(self) -> list[Fields]:
@@ -188,6 +186,6 @@ class MailList(Site):
     def _selected(self, marker: str) -> Locator:
         return self.find(marker).and_(self.find("selected"))
 
-
-def _unstable_page_error() -> DeskboxError:
-    return DeskboxError("account_unavailable", "Outlook's page keeps changing. Try again.")
+    async def _require_settling(self, has_settled: Callable[[], Awaitable[bool]]) -> None:
+        if not await self.until(has_settled):
+            raise DeskboxError("account_unavailable", "Outlook's page keeps changing. Try again.")
