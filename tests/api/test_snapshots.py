@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
+from ..support.review import OWNERLESS
 from ..support.server import Box, ok, refused, text_of
 from ..support.snapshots import (
-    LISTING,
     changes,
     clean_up_snapshots,  # noqa: F401
     delete_snapshots,
@@ -16,8 +16,6 @@ from ..support.snapshots import (
     roll_back,
     take,
 )
-
-OWNERLESS = LISTING.replace(" %U:%G", "")
 
 
 def any_change(chance):

@@ -39,17 +39,15 @@ def cli(parser=None):
             return
         value = "" if action.nargs == 0 else action.metavar or action.dest.upper()
         if not action.option_strings:
-            words.append(
-                {"?": f"[{value}]", "*": f"[{value}...]", "+": f"{value}...", "...": f"{value}..."}.get(
-                    action.nargs, value
-                )
-            )
+            forms = {"?": f"[{value}]", "*": f"[{value}...]", "+": f"{value}...", "...": f"{value}..."}
+            words.append(forms.get(action.nargs, value))
         if (
             action.dest not in ("help", "home", "json")
             and parser.prog != "deskbox serve"
             and (action.option_strings or action.help)
         ):
-            rows.append([code(f"{', '.join(action.option_strings)} {value}".strip()), action.help or ""])
+            meaning = (action.help or "") % vars(action)  # fills in %(default)s, as argparse does
+            rows.append([code(f"{', '.join(action.option_strings)} {value}".strip()), meaning])
     yield f"## `{' '.join(words)}`\n\n{parser.description}\n"
     if rows:
         yield table(["Argument", "Meaning"], rows)

@@ -53,10 +53,7 @@ def list_skills(args: Namespace) -> None:
     "install",
     "Copy the skills to where an agent looks for them.",
     argument(
-        "folder",
-        nargs="?",
-        default="~/.agents/skills",
-        help="Default: ~/.agents/skills. Claude Code: ~/.claude/skills.",
+        "folder", nargs="?", default="~/.agents/skills", help="Default: %(default)s. Claude Code: ~/.claude/skills."
     ),
     flag("--overwrite", help="Also replace copies that differ, as after an upgrade."),
 )
