@@ -70,6 +70,14 @@ def test_a_boxs_root_is_not_the_machines(box):
     assert not box.succeeds("test -w /sys/fs/cgroup/memory/memory.limit_in_bytes -o -w /sys/fs/cgroup/memory.max")
 
 
+def test_no_process_of_a_box_has_or_can_gain_a_capability_beyond_the_nine(box):
+    nine = 0x401FB
+    ok(box.post("/terminals", name="idle"))
+    sets = box.output("grep -h ^Cap /proc/[0-9]*/status | sort -u").splitlines()
+    assert f"CapBnd:\t{nine:016x}" in sets
+    assert [line for line in sets if int(line.split()[1], 16) & ~nine] == []
+
+
 def test_risky_kernel_interfaces_are_blocked(box):
     assert box.output(None, argv=["/usr/bin/python3", "-c", REFUSED_CALLS]) == "[]"
 

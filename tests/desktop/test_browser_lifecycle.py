@@ -2,7 +2,9 @@
 
 import signal
 import subprocess
+from pathlib import Path
 
+import psutil
 import pytest
 
 from ..support import site
@@ -62,3 +64,11 @@ def test_a_killed_browsers_leftovers_do_not_lock_its_profile(box):
     eventually(lambda: not any(each["exit_code"] is None for each in box.processes()))
     act(box, "navigate", url="data:text/html,<title>back</title>")
     assert value(box, "document.title") == "back"
+
+
+def test_the_browsers_worker_has_no_capability_and_can_gain_none(box):
+    ok(box.get("/browser/tabs"))
+    children = psutil.Process(box.server.process.pid).children(recursive=True)
+    drivers = [child for child in children if "run-driver" in child.cmdline()]
+    statuses = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in (drivers[0], drivers[0].parent()))
+    assert {int(line.split()[1], 16) for line in statuses.splitlines() if line.startswith("Cap")} == {0}

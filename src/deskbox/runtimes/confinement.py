@@ -1,7 +1,17 @@
 """The capabilities and system calls that a box may use. The numbers are Linux's, whatever system the server is on."""
 
 # Enough to be root over the box's own files and processes, and nothing that reaches further into the kernel.
-CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "SETPCAP", "SYS_CHROOT")
+CAPABILITIES = {
+    "CHOWN": 0,
+    "DAC_OVERRIDE": 1,
+    "FOWNER": 3,
+    "FSETID": 4,
+    "KILL": 5,
+    "SETGID": 6,
+    "SETUID": 7,
+    "SETPCAP": 8,
+    "SYS_CHROOT": 18,
+}
 
 DENIED_SYSCALLS = (
     *("add_key", "keyctl", "request_key"),

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ....guest.shared import netns
+from ...confinement import CAPABILITIES
 from ...local import identity_of, write_instance
 from . import kernel, users
 from .rootfs import RootBuilder
@@ -151,6 +152,8 @@ def _become_box(request: Message, job: socket.socket, guest_socket: int, log: in
         if processes := request["process_limit"]:
             hard = resource.getrlimit(resource.RLIMIT_NPROC)[1]
             resource.setrlimit(resource.RLIMIT_NPROC, (processes if hard < 0 else min(processes, hard),) * 2)
+        # bubblewrap needs them all for its work, and leaves the bounding set alone in a namespace that it did not make.
+        kernel.limit_capabilities(CAPABILITIES.values(), except_for_next_program=True)
         for fd in (bubblewrap, seccomp, guest_socket):
             os.set_inheritable(fd, True)
         argv = ["bwrap", "--seccomp", str(seccomp), *request["arguments"], str(guest_socket)]

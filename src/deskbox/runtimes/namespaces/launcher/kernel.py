@@ -5,7 +5,7 @@ import errno
 import os
 import struct
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ....guest.shared.inodes import closing
 
@@ -19,6 +19,8 @@ MAX_PATH_BYTES = 4000
 _OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
 _NO_OTHER_MOUNT, _NO_LINKS, _BENEATH = 1, 4, 8
 _SET_PARENT_DEATH_SIGNAL, _SIGKILL = 1, 9
+_READ_BOUNDING_SET, _DROP_FROM_BOUNDING_SET = 23, 24
+_CAPABILITY_VERSION_3 = 0x20080522
 _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = 0x100, 0x1000, 0x8000
 _OPEN_TREE_CLONE = 1
 _MOVE_BETWEEN_DESCRIPTORS = 0x4 | 0x40
@@ -49,6 +51,28 @@ def setns(fd: int) -> None:
 def set_fs_ids(uid: int, gid: int) -> None:
     _libc.setfsgid(gid)
     _libc.setfsuid(uid)
+
+
+def limit_capabilities(kept: Collection[int], *, except_for_next_program: bool = False) -> None:
+    """Drops every other capability from all of this process's sets, the bounding set included.
+
+    With `except_for_next_program`, the others stay inheritable. A program that root executes then still has them,
+    and once it has cleared them, nothing can bring them back.
+    """
+    held = [number for number in range(64) if _libc.prctl(_READ_BOUNDING_SET, ctypes.c_ulong(number)) == 1]
+    # In this order, as a capability can become inheritable only while it is in the bounding set.
+    _set_capabilities(held)
+    for number in set(held) - set(kept):
+        _checked(_libc.prctl(_DROP_FROM_BOUNDING_SET, ctypes.c_ulong(number)), "dropping a capability")
+    if not except_for_next_program:
+        _set_capabilities(kept)
+
+
+def _set_capabilities(numbers: Collection[int]) -> None:
+    """Sets the effective, permitted and inheritable sets."""
+    high, low = divmod(sum(1 << number for number in numbers), 1 << 32)
+    header, sets = struct.pack("=Ii", _CAPABILITY_VERSION_3, 0), struct.pack("=6I", *[low] * 3, *[high] * 3)
+    _checked(_libc.capset(header, sets), "setting capabilities")
 
 
 def mount(source: str, target: str, kind: str | None, flags: int, options: str = "") -> None:

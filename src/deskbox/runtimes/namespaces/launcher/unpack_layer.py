@@ -10,6 +10,7 @@ import tarfile
 from typing import IO, BinaryIO, cast
 
 from ....images.archives import READ_ERRORS, open_tar
+from ...confinement import CAPABILITIES
 from ...snapshots import SpaceGuard
 from . import kernel, users
 from .jobs import JobResult, Message
@@ -47,6 +48,7 @@ def unpack(request: Message, fds: list[int]) -> JobResult:
         os.setresgid(0, 0, 0)
         os.setresuid(0, 0, 0)
     os.chroot(".")
+    kernel.limit_capabilities(CAPABILITIES.values())
     # From here on an import would run the image's code.
     sys.path.clear()
     sys.meta_path.clear()
