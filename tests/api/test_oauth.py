@@ -7,7 +7,7 @@ import httpx2
 import pytest
 from mcp.client.oauth import AuthorizationFailedError
 
-from ..support.oauth import CALLBACK, OAuthClient, error_of, query_of, sdk_auth
+from ..support.oauth import CALLBACK, OAuthClient, end_grace, error_of, query_of, sdk_auth
 from ..support.server import ok, refused
 
 
@@ -104,12 +104,27 @@ def test_a_refresh_token_works_once_and_for_its_own_client(server):
     ok(other.post("revoke", token=first["refresh_token"]))
     second = ok(chat.refresh(first))
     assert chat.is_valid(first), "requests on their way still carry it"
+    end_grace(server)
     third = ok(chat.refresh(second))
     assert error_of(chat.refresh(first)) == "invalid_grant"
     assert chat.is_revoked(third)
     assert not chat.is_valid(second)
+
+
+def test_parallel_refreshes_all_get_tokens_that_last_and_a_late_one_ends_the_grant(server):
+    chat = OAuthClient(server)
+    first = chat.grant()
     with ThreadPoolExecutor(4) as pool:
-        assert sum(response.is_success for response in pool.map(chat.refresh, [chat.grant()] * 4)) == 1
+        answers = [ok(response) for response in pool.map(chat.refresh, [first] * 4)]
+    answers += [ok(chat.refresh(answers[0])), ok(chat.refresh(first))]
+    assert len({(each["access_token"], each["refresh_token"]) for each in answers}) == 1
+    assert chat.is_valid(answers[0])
+    end_grace(server)
+    later = ok(chat.refresh(answers[0]))
+    assert (later["refresh_token"] == answers[0]["refresh_token"], chat.is_valid(later)) == (False, True)
+    end_grace(server)
+    assert error_of(chat.refresh(answers[0])) == "invalid_grant"
+    assert chat.is_revoked(later)
 
 
 def test_a_grant_ends_whole_by_the_owner_the_client_or_its_box(server, box):

@@ -1,12 +1,15 @@
 """The steps of an OAuth client, and of the owner who consents."""
 
 import base64
+import contextlib
 import hashlib
+import sqlite3
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 from mcp.client.oauth import InMemoryOAuthStore, OAuthApp
 
+from .beds import DEADLINE
 from .server import ok
 
 # No redirect is ever followed: the tests read it.
@@ -28,6 +31,12 @@ def query_of(url):
 def error_of(response, status=400):
     assert response.status_code == status, response.text
     return response.json()["error"]
+
+
+def end_grace(server):
+    """Makes every grant's last refresh a minute older."""
+    with contextlib.closing(sqlite3.connect(server.home / "state.db", DEADLINE)) as database, database:
+        database.execute("UPDATE oauth_grants SET rotated_at = rotated_at - 60")
 
 
 def sdk_auth(server, path, shown, *, root_is_ours=True, **answer):

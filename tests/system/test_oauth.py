@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import time
 
 import httpx2
 import mcp
@@ -10,7 +11,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from ..support.beds import DEADLINE
-from ..support.oauth import OAuthClient, error_of, sdk_auth
+from ..support.oauth import OAuthClient, end_grace, error_of, sdk_auth
 from ..support.server import Server, ok, refused, text_of
 
 
@@ -49,6 +50,7 @@ async def test_the_sdks_client_gets_one_box_and_keeps_its_session_over_refreshes
         first = await auth.get_access_token()
         for _ in range(2):
             await auth.refresh()
+            end_grace(server)
         assert server.client(first).get("/v1/boxes").status_code == 401
         assert box.name in text_of(await client.call_tool("ExecCommand", {"command": "hostname"}))
     named = box.name if "{box}" in path else None
@@ -91,10 +93,13 @@ def test_a_grant_survives_a_restart_as_digests_and_runs_out_in_time(prefixed):
     with contextlib.closing(sqlite3.connect(server.home / "state.db")) as database, database:  # time passes
         database.execute("UPDATE tokens SET secret_expires_at = secret_expires_at - 3600 WHERE name = 'stale'")
         database.execute("UPDATE tokens SET expires_at = expires_at - 90 * 86400 WHERE name = 'abandoned'")
+        database.execute("UPDATE oauth_grants SET rotated_at = ? WHERE salt != ''", [time.time()])
     server.start()
     assert fresh.is_valid(held[fresh])
     assert not stale.is_valid(held[stale])
     assert stale.is_valid(ok(stale.refresh(held[stale])))
     assert abandoned.is_revoked(held[abandoned])
+    assert ok(fresh.refresh(used))["refresh_token"] == held[fresh]["refresh_token"], "its answer may have been lost"
+    end_grace(server)
     assert error_of(fresh.refresh(used)) == "invalid_grant"
     assert fresh.is_revoked(held[fresh])

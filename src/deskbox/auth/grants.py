@@ -2,7 +2,9 @@
 
 import asyncio
 import dataclasses
+import hmac
 import secrets
+import time
 
 from ..base.errors import DeskboxError
 from ..state.database import Store
@@ -10,6 +12,8 @@ from .principal import Principal
 from .tokens import Tokens, digest_of
 
 ACCESS_SECONDS = 3600
+_GRACE_SECONDS = 60
+"""How long after a rotation every refresh gets that rotation's answer, since clients refresh in parallel and retry."""
 _IDLE_LIFETIME = 90 * 86400
 _REVOKER = Principal("owner", "oauth")
 
@@ -22,6 +26,9 @@ class Grant:
     family_digest: str
     """The digest of the prefix that all of a grant's refresh tokens share. It identifies a reused token."""
     refresh_digest: str
+    salt: str = ""
+    """With the previous refresh token, which is not stored, this gives the current tokens again."""
+    rotated_at: float = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +36,7 @@ class IssuedTokens:
     token_id: str
     access_token: str
     refresh_token: str
+    expires_in: int = ACCESS_SECONDS
 
 
 class Grants:
@@ -43,10 +51,11 @@ class Grants:
         approver.require_owner("authorize a client")
         token_info = await self._tokens.create(approver, "box", box_id, name, _IDLE_LIFETIME, ACCESS_SECONDS)
         family = f"dbx_refresh_{secrets.token_urlsafe(24)}"
-        refresh_token = _new_refresh_token(family)
+        refresh_token = f"{family}.{secrets.token_urlsafe(24)}"
         grant = Grant(token_info.id, client_id, scope, digest_of(family), digest_of(refresh_token))
         try:
-            await self._store.execute("INSERT INTO oauth_grants VALUES (?, ?, ?, ?, ?)", dataclasses.astuple(grant))
+            statement = "INSERT INTO oauth_grants VALUES (?, ?, ?, ?, ?, ?, ?)"
+            await self._store.execute(statement, dataclasses.astuple(grant))
         except DeskboxError:
             await self.end(token_info.id)
             raise
@@ -61,19 +70,23 @@ class Grants:
         return await self._find("token_id", principal.token_id) if principal else None
 
     async def refresh(self, token: str) -> IssuedTokens | None:
-        """Rotates a refresh token, or returns None if its grant has ended. Reuse means theft, and ends the grant."""
+        """Rotates a refresh token, or returns None if its grant has ended. Late reuse means theft, and ends it."""
         async with self._refreshing:
             if (grant := await self.of_refresh_token(token)) is None:
                 return None
+            if repeated := _last_answer(grant, token):
+                return repeated if self._tokens.is_valid(grant.token_id) else None
             if grant.refresh_digest != digest_of(token):
                 await self.end(grant.token_id)
                 return None
-            if (access_token := await self._tokens.renew(grant.token_id, _IDLE_LIFETIME, ACCESS_SECONDS)) is None:
+            salt = secrets.token_hex(24)
+            refresh_token = _next_refresh_token(token, salt)
+            access_token = _access_token(refresh_token, salt)
+            if not await self._tokens.renew(grant.token_id, access_token, _IDLE_LIFETIME, ACCESS_SECONDS):
                 return None
             # Last, so that after a failure before here the client's refresh token still works.
-            refresh_token = _new_refresh_token(_family_of(token))
-            statement = "UPDATE oauth_grants SET refresh_digest = ? WHERE token_id = ?"
-            await self._store.execute(statement, [digest_of(refresh_token), grant.token_id])
+            statement = "UPDATE oauth_grants SET refresh_digest = ?, salt = ?, rotated_at = ? WHERE token_id = ?"
+            await self._store.execute(statement, [digest_of(refresh_token), salt, time.time(), grant.token_id])
             return IssuedTokens(grant.token_id, access_token, refresh_token)
 
     async def end(self, token_id: str) -> None:
@@ -92,5 +105,27 @@ def _family_of(refresh_token: str) -> str:
     return refresh_token.partition(".")[0]
 
 
-def _new_refresh_token(family: str) -> str:
-    return f"{family}.{secrets.token_urlsafe(24)}"
+def _last_answer(grant: Grant, token: str) -> IssuedTokens | None:
+    """Returns the answer of a rotation within the grace, if `token` is the one that it replaced or the one it gave.
+
+    The new token does not rotate yet either, or a slow parallel answer could overwrite its successor at the client.
+    """
+    if (age := abs(time.time() - grant.rotated_at)) < _GRACE_SECONDS:
+        for current in (token, _next_refresh_token(token, grant.salt)):
+            if digest_of(current) == grant.refresh_digest:
+                return IssuedTokens(
+                    grant.token_id, _access_token(current, grant.salt), current, ACCESS_SECONDS - int(age)
+                )
+    return None
+
+
+def _next_refresh_token(refresh_token: str, salt: str) -> str:
+    return f"{_family_of(refresh_token)}.{_derive(refresh_token, f'refresh {salt}')}"
+
+
+def _access_token(refresh_token: str, salt: str) -> str:
+    return f"dbx_box_{_derive(refresh_token, f'access {salt}')}"
+
+
+def _derive(secret: str, label: str) -> str:
+    return hmac.digest(secret.encode(errors="replace"), label.encode(), "sha256")[:24].hex()

@@ -16,6 +16,7 @@ from ..state.database import Store
 from .principal import TOKENLESS, Principal, Role
 
 _STANDING: dict[Role, str] = {"owner": "owner_token", "agent": "auth_token"}
+_SAVE_STANDING = "INSERT OR REPLACE INTO standing_tokens VALUES (?, ?)"
 
 
 class TokenInfo(BaseModel):
@@ -66,6 +67,8 @@ def _notify(callbacks: list[Callable[[str], None]], token_ids: set[str]) -> None
 class Tokens:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.standing: dict[Role, str] = {}
+        self.changed_at_start: list[Role] = []
+        """The standing tokens that are not those of the last server. What was derived from the old ones has to end."""
         self.on_revoke: list[Callable[[str], None]] = []
         """Callbacks that get the id of a revoked or expired token, to close its open connections."""
         self.on_forget: list[Callable[[str], None]] = []
@@ -81,10 +84,6 @@ class Tokens:
         """The ids of revoked tokens, which requests in progress may still be using."""
 
     async def load(self) -> None:
-        for row in await self._store.execute("SELECT * FROM tokens ORDER BY created_at"):
-            row["accounts"] = row["accounts"].split()
-            self._by_digest[row["digest"]] = _Secret(TokenInfo(**row), row["secret_expires_at"])
-        self._expire()
         for role, setting in _STANDING.items():
             file = self._home.token_file(role)
             saved = file.read_text().strip() if file.exists() else ""
@@ -92,6 +91,11 @@ class Tokens:
         if self.standing["owner"] == self.standing["agent"]:
             message = "The owner's token and the agent token are the same, so agents would be the owner. Change one."
             raise DeskboxError("invalid_settings", message)
+        self.changed_at_start = [role for role in _STANDING if await self._record_standing(role)]
+        for row in await self._store.execute("SELECT * FROM tokens ORDER BY created_at"):
+            row["accounts"] = row["accounts"].split()
+            self._by_digest[row["digest"]] = _Secret(TokenInfo(**row), row["secret_expires_at"])
+        self._expire()
         self._home.announce_tokens(self.standing)
 
     def identify(self, token: str) -> Principal | None:
@@ -123,7 +127,8 @@ class Tokens:
 
     def list(self, principal: Principal) -> list[TokenInfo]:
         principal.require_owner("list tokens")
-        return list({info.id: info for info, _ in self._by_digest.values()}.values())
+        tokens = {info.id: info for info, _ in self._by_digest.values()}
+        return sorted(tokens.values(), key=lambda info: info.created_at or 0)
 
     async def create(
         self,
@@ -144,12 +149,14 @@ class Tokens:
             principal.require_owner(f"make {role} tokens")
         if accounts:
             principal.require_owner("grant an account")
+        self._require_unrevoked(principal)  # a standing token's id is valid again once the lock is free
         token = _generate(role)
-        # The id says which token made it, so that revoking an agent's token also revokes those that the agent made.
-        maker = "" if principal.role == "owner" else f"{principal.token_id}."
+        # The id says which token made it, so that it ends with that one. What the owner grants to an agent stands by
+        # itself, or it would end with the dashboard session in which it was granted.
+        maker = "" if principal.role == "owner" and role != "owner" else f"{principal.token_id}."
         now = self._clock.now()
         ends = [] if lifetime is None else [now + lifetime]
-        if maker:  # otherwise an agent could outlast its own token through one that it made
+        if maker:  # otherwise a caller could outlast its own token through one that it made
             ends += [own.expires_at for own, _ in self._secrets_of(principal.token_id).values() if own.expires_at]
         token_id, end = maker + secrets.token_hex(4), min(ends, default=None)
         info = TokenInfo(
@@ -166,27 +173,27 @@ class Tokens:
         self._expire()
         return NewToken(**info.model_dump(), token=token)
 
-    async def renew(self, token_id: str, lifetime: float, secret_lifetime: float) -> str | None:
-        """Returns a new secret for the same id, so that open connections continue. None if the token has ended."""
+    async def renew(self, token_id: str, token: str, lifetime: float, secret_lifetime: float) -> bool:
+        """Gives an id a new secret, so that open connections continue. Returns False if the token has ended."""
         async with self._write_lock:
             self._expire()
             if not (entries := self._secrets_of(token_id)):
-                return None
+                return False
             *older, latest = entries
             info, now = entries[latest].info, self._clock.now()
-            token, secret = _generate(info.role), _Secret(info, now + secret_lifetime)
+            secret = _Secret(info, now + secret_lifetime)
             await self._store.execute(
                 "UPDATE tokens SET digest = ?, expires_at = ?, secret_expires_at = ? WHERE id = ?",
                 [digest_of(token), now + lifetime, secret.expires_at, token_id],
             )
             if latest not in self._by_digest:  # it ended meanwhile
-                return None
+                return False
             # The previous secret is left to expire, because requests that carry it may be in flight.
             for digest in older:
                 del self._by_digest[digest]
             info.expires_at = now + lifetime
             self._by_digest[digest_of(token)] = secret
-        return token
+        return True
 
     async def revoke(self, principal: Principal, token_id: str) -> None:
         """Revokes a token and those that it created. The owner or agent token is replaced by a new one."""
@@ -202,22 +209,34 @@ class Tokens:
         # Before the first await, so that none of them is accepted or creates another while the store is written.
         for digest in revoked:
             del self._by_digest[digest]
-        self._revoked.add(token_id)
+        ids = {info.id for info, _ in revoked.values()}
+        self._revoked |= ids
         try:
             async with self._write_lock:
                 await self._store.execute("DELETE FROM tokens WHERE instr(id || '.', ?) = 1", [prefix])
         except BaseException:  # they would be back after a restart, so they must stay to be revoked again
             self._by_digest |= revoked
-            self._revoked.discard(token_id)
+            self._revoked -= ids
             raise
-        _notify(self.on_revoke, {info.id for info, _ in revoked.values()})
+        _notify(self.on_revoke, ids)
         if role:
             self._revoked.discard(role)
             self._set_standing(role, None)
             self._home.announce_tokens(self.standing)
+            await asyncio.shield(self._store.execute(_SAVE_STANDING, [role, digest_of(self.standing[role])]))
 
     def forget_box(self, box_id: str) -> None:
         _notify(self.on_forget, self._remove_where(lambda info: info.box_id == box_id))
+
+    async def _record_standing(self, role: Role) -> bool:
+        """Stores a standing token's digest. If it had another, deletes the tokens that it made, and returns True."""
+        digest = digest_of(self.standing[role])
+        rows = await self._store.execute("SELECT digest FROM standing_tokens WHERE role = ?", [role])
+        if has_changed := bool(rows) and rows[0]["digest"] != digest:
+            await self._store.execute("DELETE FROM tokens WHERE instr(id, ?) = 1", [f"{role}."])
+        if has_changed or not rows:
+            await self._store.execute(_SAVE_STANDING, [role, digest])
+        return has_changed
 
     def _remove_where(self, condition: Callable[[TokenInfo], bool]) -> set[str]:
         removed = {info.id for info, _ in self._by_digest.values() if condition(info)}

@@ -70,6 +70,14 @@ MIGRATIONS = (
     CREATE TABLE snapshots (id TEXT PRIMARY KEY, snapshot TEXT NOT NULL);
     CREATE INDEX sends_by_age ON sends (created_at);
     """,
+    """
+    CREATE TABLE approved_recipients (id TEXT PRIMARY KEY, approval TEXT NOT NULL);
+    ALTER TABLE oauth_grants ADD COLUMN salt TEXT NOT NULL DEFAULT '';
+    ALTER TABLE oauth_grants ADD COLUMN rotated_at REAL NOT NULL DEFAULT 0;
+    CREATE TABLE standing_tokens (role TEXT PRIMARY KEY, digest TEXT NOT NULL);
+    -- Nothing says which token made these sessions, and it may have been replaced since.
+    DELETE FROM tokens WHERE role = 'owner' AND name = 'dashboard' AND expires_at IS NOT NULL;
+    """,
 )
 
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON")

@@ -49,6 +49,7 @@ class Consents:
         """Requests from approved clients, or that the owner has seen. A flood of anonymous ones cannot evict these."""
         self._approvals: ExpiringCache[_Approval] = ExpiringCache(_MAX_PENDING, _CODE_SECONDS)
         self._redeeming = asyncio.Lock()
+        boxes.tokens.on_revoke.append(self._withdraw_approvals)
 
     def submit(self, request: AuthorizationRequest) -> str:
         """Registers an authorization request, and returns its id."""
@@ -119,6 +120,10 @@ class Consents:
                 raise
             approval.token_id = issued.token_id
             return issued
+
+    def _withdraw_approvals(self, token_id: str) -> None:
+        """Invalidates the unused codes that a token approved. A used one stays, so that its reuse is still noticed."""
+        self._approvals.discard_where(lambda each: each.approver.token_id == token_id and each.token_id is None)
 
 
 def _redirect(request: AuthorizationRequest, **parameters: str) -> str:

@@ -1,6 +1,7 @@
 """A bounded in-memory cache, for values that unauthenticated clients can add."""
 
 import time
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 _Value = TypeVar("_Value")
@@ -27,3 +28,6 @@ class ExpiringCache(Generic[_Value]):
         value = self.get(key)
         self._entries.pop(key, None)
         return value
+
+    def discard_where(self, condition: Callable[[_Value], bool]) -> None:
+        self._entries = {key: entry for key, entry in self._entries.items() if not condition(entry[1])}

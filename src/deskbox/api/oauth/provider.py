@@ -6,7 +6,7 @@ from mcp.server.auth import provider as sdk
 from mcp.shared.auth import OAuthClientInformationFull as ClientInfo
 from mcp.shared.auth import OAuthToken
 
-from ...auth.grants import ACCESS_SECONDS, IssuedTokens
+from ...auth.grants import IssuedTokens
 from ...base.settings import Settings
 from ..http import oauth_urls
 from .clients import Client
@@ -84,4 +84,6 @@ class Provider(sdk.OAuthAuthorizationServerProvider[sdk.AuthorizationCode, sdk.R
 def _token_response(issued: IssuedTokens | None, failure_reason: str) -> OAuthToken:
     if issued is None:
         raise sdk.TokenError("invalid_grant", f"{failure_reason} Connect again.")
-    return OAuthToken(access_token=issued.access_token, refresh_token=issued.refresh_token, expires_in=ACCESS_SECONDS)
+    return OAuthToken(
+        access_token=issued.access_token, refresh_token=issued.refresh_token, expires_in=issued.expires_in
+    )
