@@ -21,6 +21,7 @@ from ..support.beds import DEADLINE, eventually
 from ..support.openmessage import (
     ANA,
     BEN,
+    IMPATIENT,
     NOON,
     ODD_TEXT,
     OTHER_BEN,
@@ -39,12 +40,11 @@ ACCOUNT = "/v1/accounts/google-messages"
 MESSAGING = "/mcp?tools=messaging"
 GOOGLE = {"account": "google-messages"}
 CAREFUL = ("--approve-sends=all", f"--allowed-recipient=google-messages:{ANA},google-messages:+1 (202) 555-0102")
-IMPATIENT = "import deskbox.accounts.outbox as o, deskbox.cli.main as m; o.Outbox.send.__defaults__ = None, 0; m.main()"
 
 
 @pytest.fixture(scope="module")
 def server(shared_phone, tmp_path_factory):
-    flags = "--phone-region=US", "--max-output-chars=2000", "--read-only-account=outlook"
+    flags = "--phone-region=US", "--max-output-chars=2000", "--read-only-account=outlook", "--send-without-approval=all"
     with server_with(shared_phone, tmp_path_factory.mktemp("accounts"), *flags) as running:
         yield running
 
@@ -52,8 +52,7 @@ def server(shared_phone, tmp_path_factory):
 @pytest.fixture(scope="module")
 def short_wait_server(shared_phone, tmp_path_factory):
     """A server with a short wait for approval, in place of 45 s."""
-    folder, program = tmp_path_factory.mktemp("careful"), [DESKBOX[0], "-c", IMPATIENT]
-    with server_with(shared_phone, folder, *CAREFUL, program=program) as running:
+    with server_with(shared_phone, tmp_path_factory.mktemp("careful"), *CAREFUL, program=IMPATIENT) as running:
         running.program = DESKBOX
         yield running
 
@@ -167,6 +166,8 @@ async def test_a_held_send_goes_only_when_the_owner_approves(short_wait_server, 
     assert hold(short_wait_server.agent, BEN, "no") == second
     for decision in ("approve", "deny"):
         refused(short_wait_server.agent.post(f"/v1/sends/{first}/{decision}"), 403, "forbidden")
+    always = short_wait_server.owner.post(f"/v1/sends/{first}/approve", json={"always": True})
+    assert "DESKBOX_APPROVE_SENDS" in refused(always, 400, "invalid_request")
     assert re.search(rf"{first} +held +google-messages +Ana Lima <\{ANA}>", short_wait_server.cli("sends", "ls").stdout)
     shown = short_wait_server.cli("sends", "show", first).stdout
     assert (ODD_TEXT in shown, "\x1b" in shown, phone.sent) == (True, False, [])

@@ -43,7 +43,7 @@ def phone(running_phone):
 def server(running_phone, tmp_path_factory):
     host, _, port = running_phone.address.partition(":")
     env = android.ENV | {"ADB_HOST": host, "ADB_PORT": port, "DESKBOX_PHONE_REGION": "GB"}
-    server = Server(tmp_path_factory.mktemp("android") / ("deep" * 25), env=env).start()
+    server = Server(tmp_path_factory.mktemp("android") / ("deep" * 25), "--send-without-approval=all", env=env).start()
     yield server
     server.close()
     assert "Traceback" not in server.log, server.log

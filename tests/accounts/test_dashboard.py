@@ -13,14 +13,14 @@ from websockets.sync.client import connect
 from ..support import android
 from ..support.beds import DEADLINE, eventually
 from ..support.dashboard import PHONE, Person, chromium
-from ..support.openmessage import ANA, BEN, ODD_NAME, ODD_TEXT, ZOE, environment, hold, stand_in
+from ..support.openmessage import ANA, BEN, ODD_NAME, ODD_TEXT, ZOE, environment, hold, send, stand_in
 from ..support.server import ok
 from ..support.whatsapp import CODE, pairing_when, whatsapp_server
 
 pytestmark = pytest.mark.xdist_group("dashboard_accounts")
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
-RULES = "--approve-sends=google-messages,whatsapp", "--read-only-account=outlook", f"--allowed-recipient=android:{ANA}"
+RULES = "--approve-sends=whatsapp", "--read-only-account=outlook", f"--allowed-recipient=android:{ANA}"
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_held_sends_call_for_attention_and_are_shown_whole(server, texts, person
         assert list(json.loads(socket.recv(DEADLINE))) == ["boxes"]
     page.get_by_role("alert").get_by_role("link", name="Review").click()
     cards = page.locator(".approvals .card")
-    expect(cards.locator(".recipient")).to_have_text([ODD_NAME + ZOE, f"{MARKUP}\ufffdGroup{ANA}, {BEN}"])
+    expect(cards.locator(".recipient")).to_have_text([f"{ODD_NAME}{ZOE}New", f"{MARKUP}\ufffdGroup{ANA}, {BEN}New"])
     assert cards.locator(".message").all_inner_texts() == [long_text.replace("\u202e", "\ufffd"), MARKUP]
     for words in ("Sends to anyone, once you approve.", "Read-only", f"Sends only to {ANA}, without asking you."):
         expect(page.locator(".cards")).to_contain_text(words)
@@ -87,6 +87,21 @@ def test_held_sends_call_for_attention_and_are_shown_whole(server, texts, person
     expect(page.locator(".toast.error")).to_contain_text("may or may not have been sent")
 
 
+def test_always_approves_a_recipient_until_they_are_forgotten(server, texts, person):
+    texts.reset()
+    page = person.sign_in("/accounts")
+    expect(page.locator(".cards")).to_contain_text("Asks you before an agent sends to anyone new.")
+    hold(server.agent, ANA, "first")
+    person.button("Always for this recipient").click()
+    expect(page.locator(".toast")).to_have_text("Sent.")
+    expect(page.locator(".approved .recipient")).to_have_text([f"Ana Lima{ANA}"])
+    assert ok(send(server.agent, ANA, "second"))["state"] == "sent"
+    person.button("Forget").click()
+    expect(page.locator(".approved")).to_have_text("You have approved nobody for good.")
+    ok(server.owner.post(f"/v1/sends/{hold(server.agent, ANA, 'third')}/deny"))
+    assert texts.sent == [(ANA, "first"), (ANA, "second")]
+
+
 def test_whatsapp_is_linked_by_qr_or_code_and_a_held_picture_is_shown(server, person):
     page = person.sign_in("/accounts/whatsapp")
     person.button("Show a QR code").click()
@@ -106,6 +121,7 @@ def test_whatsapp_is_linked_by_qr_or_code_and_a_held_picture_is_shown(server, pe
     ok(server.agent.post("/v1/accounts/whatsapp/send?wait=0", json=body))
     page.get_by_role("link", name="Review").click()
     expect(page.get_by_alt_text("The attached picture")).to_have_js_property("naturalWidth", 321)
+    expect(person.button("Always for this recipient")).to_have_count(0)
     person.button("Approve").click()
     expect(page.locator(".toast")).to_have_text("Sent.")
     assert server.phone.uploads == [picture.getvalue()]

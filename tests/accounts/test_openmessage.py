@@ -37,7 +37,9 @@ def server(shared_phone, tmp_path_factory):
     with contextlib.ExitStack() as stack:
         with shared_phone.absent():  # it must start all the same
             folder = tmp_path_factory.mktemp("openmessage")
-            running = stack.enter_context(server_with(shared_phone, folder, "--max-body-mb=1"))
+            running = stack.enter_context(
+                server_with(shared_phone, folder, "--max-body-mb=1", "--send-without-approval=all")
+            )
         yield running
 
 

@@ -23,7 +23,7 @@ def shorten_timeouts(server, more="", **seconds):
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     outlook = StandInOutlook()
-    with signed_in_server(tmp_path_factory.mktemp("outlook"), [outlook]) as server:
+    with signed_in_server(tmp_path_factory.mktemp("outlook"), [outlook], "--send-without-approval=all") as server:
         yield server, outlook
 
 

@@ -72,7 +72,7 @@ def outlook():
 @pytest.fixture(scope="module")
 def apps(tmp_path_factory, outlook):
     sites = WhatsAppStandIn(), GoogleMessagesStandIn()
-    flags = f"--outlook-url=https://{PERSONAL}", "--approve-sends=outlook"
+    flags = f"--outlook-url=https://{PERSONAL}", "--send-without-approval=whatsapp,google-messages"
     with signed_in_server(tmp_path_factory.mktemp("web-chats"), [*sites, outlook], *flags) as server:
         yield [App(server, site) for site in sites]
 
@@ -340,3 +340,25 @@ def test_outlook_at_another_url_checks_a_held_reply_again_once_approved(apps, ou
 
     stranger = server.client(ok(server.owner.post("/v1/tokens", json={"box": "default"}))["token"])
     refused(stranger.post("/v1/outlook/list", json={}), 403, "forbidden")
+
+
+def test_a_mail_waits_if_anyone_whom_it_would_reach_is_new(apps, outlook):
+    server, ann, cy = apps[0].server, "ann@example.com", "cy@example.org"
+    override_markers(server, "outlook", "seconds.settle = 0.05")
+    plan, lure = outlook.arrive("Plan", cc=[["Cy", cy]]), outlook.arrive("Lure", reply_to=[[ann, cy]])
+
+    def send(**body):
+        return ok(server.agent.post("/v1/accounts/outlook/send?wait=0", json={"text": "Yes"} | body))
+
+    ok(server.owner.post(f"/v1/sends/{send(to=[ann])['id']}/approve", json={"always": True}))
+    for body in (
+        {"to": [f"{ann}; {cy}"]},
+        {"to": [ann], "cc": [cy]},
+        {"action": "reply_all", "chat": plan["id"]},
+        {"action": "reply", "chat": lure["id"]},
+        {"action": "forward", "chat": plan["id"], "to": [f'"{ann}" <{cy}>']},
+    ):
+        held = send(**body)
+        assert (held["state"], [each["address"] for each in held["new_recipients"]]) == ("held", [cy]), body
+    going = send(to=[ann.upper()])
+    assert ok(server.agent.get(f"/v1/sends/{going['id']}?wait=300"))["state"] == "sent"

@@ -34,7 +34,7 @@ def person(number):
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    with whatsapp_server(tmp_path_factory.mktemp("whatsapp")) as server:
+    with whatsapp_server(tmp_path_factory.mktemp("whatsapp"), "--send-without-approval=all") as server:
         yield server
 
 

@@ -109,7 +109,10 @@ def test_the_command_line_recipes_work_with_an_agents_token(server):
 async def test_the_recipes_for_text_messages_work(tmp_path):
     """Outlook's need a browser, so they are only checked against the tools' schemas."""
     said = {}
-    with openmessage.stand_in() as phone, openmessage.server_with(phone, tmp_path) as server:
+    with (
+        openmessage.stand_in() as phone,
+        openmessage.server_with(phone, tmp_path, "--send-without-approval=all") as server,
+    ):
         async with server.mcp(path="/mcp?tools=messaging") as client:
             for name, arguments in calls():
                 if name == "CheckSend":

@@ -114,7 +114,7 @@ def test_messages_and_the_android_device(shared_server, tmp_path):
         phone.reset()
         host, _, port = phone.address.partition(":")
         env = android.ENV | {"ADB_HOST": host, "ADB_PORT": port} | openmessage.environment(messages)
-        server = Server(tmp_path / "server", "--approve-sends=google-messages", env=env).start()
+        server = Server(tmp_path / "server", "--send-without-approval=android", env=env).start()
         try:
             with (
                 deskbox.Client(server.url, server.owner_token) as owner,
@@ -128,7 +128,7 @@ def test_messages_and_the_android_device(shared_server, tmp_path):
 
 def check_messages(owner, agent):
     account = "google-messages"
-    assert [each.needs_approval for each in agent.accounts.list() if each.account == account] == [True]
+    assert [each.needs_first_approval for each in agent.accounts.list() if each.account == account] == [True]
     wanted, unwanted = (agent.accounts.send(account, openmessage.ANA, text, wait=0) for text in ("pears?", "no"))
     assert [send.state for send in owner.sends.list()] == ["held", "held"]
     assert owner.sends.deny(unwanted.id, "Rude").state == "denied"

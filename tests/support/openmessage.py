@@ -8,8 +8,13 @@ import threading
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from .beds import DEADLINE
-from .server import Server, ok
+from .server import DESKBOX, Server, ok
 
+IMPATIENT = [
+    *(DESKBOX[0], "-c"),
+    "import deskbox.accounts.outbox as o, deskbox.cli.main as m; o.Outbox.send.__defaults__ = None, 0; m.main()",
+]
+"""A server whose sends return at once, in place of waiting 45 s for approval."""
 TOKEN = "its-own-token"
 ME, ANA, BEN, OTHER_BEN, ZOE, NEW = (f"+1202555010{digit}" for digit in range(6))
 ODD_NAME = 'זואי "Z" O\'Neil 🎈'

@@ -184,10 +184,10 @@ class Phone:
 
 
 @contextlib.contextmanager
-def whatsapp_server(folder, *flags, env=None):
+def whatsapp_server(folder, *flags, env=None, **options):
     """A started server, not yet paired, with a `phone`."""
     with contextlib.closing(Phone()) as phone:
-        server = Server(folder, *flags, env=phone.env | (env or {}))
+        server = Server(folder, *flags, env=phone.env | (env or {}), **options)
         server.phone = phone
         with contextlib.closing(server):
             yield server.start()

@@ -26,6 +26,9 @@ class AccountInfo(Status):
     channel: str
     read_only: bool
     needs_approval: bool
+    """Whether every send waits for the owner's approval."""
+    needs_first_approval: bool
+    """Whether an agent's send waits if the owner has not approved one of its recipients with `always`."""
     allowed_recipients: list[str] | None
     """The recipients that the account may send to. Null if it may send to anyone."""
 
@@ -82,6 +85,7 @@ class Accounts:
                 channel=channel.name,
                 read_only=self.rules.is_read_only(channel.account),
                 needs_approval=self.rules.needs_approval(channel.account),
+                needs_first_approval=self.rules.needs_first_approval(channel.account),
                 allowed_recipients=self.rules.allowed_recipients(channel.account),
             )
             for channel, status in zip(channels, await asyncio.gather(*(c.status() for c in channels)), strict=True)

@@ -1,4 +1,4 @@
-"""The outbox. Each send is checked, stored, held for approval if the owner wants, and then tried once."""
+"""The outbox. Each send is checked, stored, held for approval if it needs that, and then tried once."""
 
 import asyncio
 import hashlib
@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Literal
 
+from ..auth.calls import is_person
 from ..auth.principal import Principal
 from ..auth.tokens import Tokens
 from ..base.errors import DeskboxError
@@ -15,8 +16,9 @@ from ..base.settings import Account
 from ..base.tasks import Changes
 from ..state.clock import Clock
 from ..state.database import Store
+from .approved_recipients import ApprovedRecipients
 from .channel import NOT_SENT, Channel, Spawn
-from .models import Draft, Model, Outgoing
+from .models import Draft, Model, Outgoing, Recipient
 from .rules import Rules
 
 TIMEOUT = 45
@@ -45,12 +47,16 @@ class Send(Model):
     message_id: str = ""
     code: str | None = None
     detail: str = ""
+    new_recipients: list[Recipient] = []
+    """Those whom the owner had not approved with `always`, if the send was held for that reason."""
 
     def require_sent(self) -> "Send":
         """Raises unless the message was sent, for the APIs whose only responses are "sent" and an error."""
         if self.state == "held":
             message = f"Not sent yet: send {self.id} waits for the owner's approval, and goes if they give it."
-            raise DeskboxError("awaiting_approval", f"{message} Do not send it again.")
+            raise DeskboxError(
+                "awaiting_approval", f"{message} Do not send it again. Tell them it is in the dashboard."
+            )
         if self.state == "sending":
             raise DeskboxError("outcome_unknown", f"Send {self.id} is still under way. Do not send it again.")
         if self.state != "sent":
@@ -65,6 +71,7 @@ class Outbox:
         self, rules: Rules, channels: Mapping[str, Channel], store: Store, tokens: Tokens, clock: Clock, spawn: Spawn
     ) -> None:
         self.changes = Changes()
+        self.approved = ApprovedRecipients(store, clock)
         self._spawn = spawn
         self._rules = rules
         self._channels = channels
@@ -76,6 +83,7 @@ class Outbox:
         self._locks: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def open(self) -> None:
+        await self.approved.load()
         for row in await self._store.execute("SELECT send FROM sends WHERE state IN ('held', 'sending')"):
             send = Send.model_validate_json(row["send"])
             if send.state == "sending":
@@ -84,6 +92,8 @@ class Outbox:
                 self._hold(send)
         self._tokens.on_revoke.append(self._deny_for_token)
         self._tokens.on_forget.append(self._deny_for_token)
+        for role in self._tokens.changed_at_start:
+            self._deny_for_token(role)
         await self._deny_expired()
         await self._delete_old()
 
@@ -108,8 +118,9 @@ class Outbox:
                 self._rules.require_writable(channel.account)
                 draft = await channel.address(outgoing)
                 self._rules.require_allowed(channel.account, draft)
+                new = [] if is_person(principal) else self._new_recipients(channel, draft)
                 # A client that hangs up must not leave a send stored and never tried.
-                accepting = self._spawn(self._accept(principal, channel, draft, key, digest), quiet=True)
+                accepting = self._spawn(self._accept(principal, channel, draft, new, key, digest), quiet=True)
                 send_id = str(await asyncio.shield(accepting))
         return await self.get(principal, send_id, max(0, wait - (self._clock.now() - began)))
 
@@ -129,18 +140,37 @@ class Outbox:
         )
         return [Send.model_validate_json(row["send"]) for row in rows]
 
-    async def decide(self, principal: Principal, send_id: str, *, approved: bool, note: str = "") -> Send:
+    async def approve(self, principal: Principal, send_id: str, *, always: bool = False) -> Send:
+        """Approves one send. With `always`, later sends to its new recipients do not wait."""
+        send = await self._to_decide(principal, send_id)
+        if always:
+            if self._rules.needs_approval(send.account):
+                message = f"Every send of {send.account} waits (DESKBOX_APPROVE_SENDS). Approve it without `always`."
+                raise DeskboxError("invalid_request", message)
+            for recipient in send.new_recipients or (*send.draft.to, *send.draft.cc):
+                await self.approved.remember(self._channels[send.channel], recipient)
+            send = await self._to_decide(principal, send_id)  # it may have been decided meanwhile
+        self._dispatch(send)
+        return await self.get(principal, send_id, TIMEOUT)
+
+    async def deny(self, principal: Principal, send_id: str, note: str = "") -> Send:
+        send = await self._to_decide(principal, send_id)
+        await asyncio.shield(self._deny(send, f"The owner denied this send. {note}".strip()))
+        return await self.get(principal, send_id)
+
+    async def _to_decide(self, principal: Principal, send_id: str) -> Send:
         principal.require_owner("approve or deny a send")
         await self._deny_expired()
         send = self._pending.get(send_id)
         if send is None or send.state != "held":
             state = send.state if send else (await self.get(principal, send_id)).state
             raise DeskboxError("already_exists", f"Send {send_id} is no longer held: it is {state}.")
-        if approved:
-            self._dispatch(send)
-        else:
-            await asyncio.shield(self._deny(send, f"The owner denied this send. {note}".strip()))
-        return await self.get(principal, send_id, TIMEOUT)
+        return send
+
+    def _new_recipients(self, channel: Channel, draft: Draft) -> list[Recipient]:
+        if not self._rules.needs_first_approval(channel.account):
+            return []
+        return [each for each in (*draft.to, *draft.cc) if not self.approved.includes(channel, each)]
 
     async def _find_duplicate(self, principal: Principal, key: str | None, digest: str) -> str | None:
         """Returns the id of the send that this one repeats. Without a key, only a pending send can be repeated."""
@@ -155,7 +185,9 @@ class Outbox:
             raise DeskboxError("invalid_request", "That idempotency key was used for another message. Use a new one.")
         return str(rows[0]["id"])
 
-    async def _accept(self, principal: Principal, channel: Channel, draft: Draft, key: str | None, digest: str) -> str:
+    async def _accept(
+        self, principal: Principal, channel: Channel, draft: Draft, new: list[Recipient], key: str | None, digest: str
+    ) -> str:
         if sum(send.token_id == principal.token_id for send in self._pending.values()) >= _MAX_PENDING:
             message = f"{_MAX_PENDING} sends are waiting already. Wait until they are decided."
             raise DeskboxError("send_refused", message)
@@ -164,8 +196,9 @@ class Outbox:
             account=channel.account,
             channel=channel.name,
             token_id=principal.token_id,
-            state="held" if self._rules.needs_approval(channel.account) else "sending",
+            state="held" if new or self._rules.needs_approval(channel.account) else "sending",
             draft=draft,
+            new_recipients=new,
             created_at=self._clock.now(),
         )
         await self._store.execute(

@@ -1,4 +1,4 @@
-"""What the owner's settings let an account do. They hold for every token and every channel."""
+"""What the owner's settings let an account do. They hold for every channel."""
 
 import phonenumbers
 
@@ -31,6 +31,11 @@ class Rules:
     def needs_approval(self, account: Account) -> bool:
         return not {account, "all"}.isdisjoint(self._settings.approve_sends)
 
+    def needs_first_approval(self, account: Account) -> bool:
+        """Whether an agent's send to a new recipient waits. That is the default, which the owner's rules replace."""
+        is_waived = not {account, "all"}.isdisjoint(self._settings.send_without_approval)
+        return not (is_waived or self.is_read_only(account) or self._has_rule(account))
+
     def allowed_recipients(self, account: Account) -> list[str] | None:
         return self._allowed.get(account)
 
@@ -39,12 +44,18 @@ class Rules:
             message = f"The owner made {account} read-only (DESKBOX_READ_ONLY_ACCOUNTS). Ask them to do it."
             raise DeskboxError("send_refused", message)
 
-    def require_unrestricted(self, account: Account, action: str) -> None:
-        """Refuses an action that could send a message past the outbox, if the owner restricts the account's sends."""
+    def require_unrestricted(self, account: Account, action: str, *, may_send: bool = True) -> None:
+        """Refuses an agent's action that goes past the outbox, if the account's sends are restricted."""
         self.require_writable(account)
-        if self.needs_approval(account) or account in self._allowed:
+        if self._has_rule(account):
             message = f"The owner restricts what {account} sends, so agents cannot {action}. Use SendMessage."
             raise DeskboxError("send_refused", message)
+        if may_send and self.needs_first_approval(account):
+            raise DeskboxError(
+                "send_refused",
+                f"Agents cannot {action} on {account}, since that could send a message without the owner's approval. "
+                f"Use SendMessage, or ask the owner to set DESKBOX_SEND_WITHOUT_APPROVAL={account}.",
+            )
 
     def require_allowed(self, account: Account, draft: Draft) -> None:
         self.require_writable(account)
@@ -57,6 +68,9 @@ class Rules:
                     f"{account} may not send to {recipient.label[:200]!r}. "
                     "Ask the owner to add them to DESKBOX_ALLOWED_RECIPIENTS.",
                 )
+
+    def _has_rule(self, account: Account) -> bool:
+        return self.needs_approval(account) or account in self._allowed
 
 
 def _allows(rule: str, recipient: Recipient) -> bool:

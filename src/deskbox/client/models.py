@@ -17,6 +17,9 @@ class AccountInfo(ResponseModel):
     channel: str
     read_only: bool
     needs_approval: bool
+    """Whether every send waits for the owner's approval."""
+    needs_first_approval: bool
+    """Whether an agent's send waits if the owner has not approved one of its recipients with `always`."""
     allowed_recipients: list[str] | None
     """The recipients that the account may send to. Null if it may send to anyone."""
 
@@ -61,6 +64,22 @@ class Applied(ResponseModel):
     refused: list[FlaggedPath]
     hazards: list[FlaggedPath]
     """The applied files that the host could execute."""
+
+
+class Recipient(ResponseModel):
+    id: str
+    """The recipient's id in its channel, which is stable from one call to the next."""
+    name: str = ""
+    address: str | None = None
+    """A phone number as +4420…, or an email address, where the service shows one."""
+    is_group: bool = False
+
+
+class ApprovedRecipient(ResponseModel):
+    id: str
+    account: SkipValidation[Literal["android", "google-messages", "outlook", "whatsapp"]]
+    recipient: Recipient
+    approved_at: float
 
 
 class MountSpec(ResponseModel):
@@ -535,15 +554,6 @@ class SelectorReport(ResponseModel):
     override_file: str
 
 
-class Recipient(ResponseModel):
-    id: str
-    """The recipient's id in its channel, which is stable from one call to the next."""
-    name: str = ""
-    address: str | None = None
-    """A phone number as +4420…, or an email address, where the service shows one."""
-    is_group: bool = False
-
-
 class Draft(ResponseModel):
     to: list[Recipient]
     cc: list[Recipient] = []
@@ -567,6 +577,8 @@ class Send(ResponseModel):
     message_id: str = ""
     code: str | None = None
     detail: str = ""
+    new_recipients: list[Recipient] = []
+    """Those whom the owner had not approved with `always`, if the send was held for that reason."""
 
 
 class SnapshotInfo(ResponseModel):

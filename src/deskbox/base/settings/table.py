@@ -215,6 +215,9 @@ class Settings(KubernetesSettings):
     approve_sends: tuple[str, ...] = setting(
         (), ListOf(one_of(*ACCOUNTS, "all")), "Accounts whose every send waits for your approval."
     )
+    send_without_approval: tuple[str, ...] = setting(
+        (), ListOf(one_of(*ACCOUNTS, "all")), "Accounts from which agents may send to new recipients without asking."
+    )
     allowed_recipients: tuple[str, ...] = setting(
         (),
         ListOf(recipient_rule),

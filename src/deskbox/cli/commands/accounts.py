@@ -36,6 +36,8 @@ def list_accounts(args: Namespace) -> None:
 def _format_rules(account: dict[str, Any]) -> str:
     if account["read_only"]:
         return "never"
+    if account["needs_first_approval"]:
+        return "to approved recipients"
     whom = "anyone" if account["allowed_recipients"] is None else f"{len(account['allowed_recipients'])} allowed"
     return f"to {whom}" + (", once approved" if account["needs_approval"] else "")
 
@@ -62,6 +64,7 @@ def show_send(args: Namespace) -> None:
         "account": f"{send['account']} ({draft['action']})",
         "to": _format_recipients(draft["to"]),
         "cc": _format_recipients(draft["cc"]),
+        "new": _format_recipients(send["new_recipients"]),
         "subject": draft["subject"],
         "picture": "attached; the dashboard shows it" if draft["image"] else "",
     }
@@ -70,12 +73,26 @@ def show_send(args: Namespace) -> None:
 
 
 @send_actions.action("deny", "Refuse a held send.", "id", NOTE)
-@send_actions.action("approve", "Approve a held send.", "id")
+@send_actions.action(
+    "approve", "Approve a held send.", "id", flag("--always", help="Also approve later sends to its new recipients.")
+)
 def decide(args: Namespace) -> int:
-    note = getattr(args, "note", None) or ""
-    send = client_of(args).call("POST", f"/v1/sends/{quote_segment(args.id)}/{args.command}", {"note": note})
+    body = {"always": args.always} if args.command == "approve" else {"note": args.note or ""}
+    send = client_of(args).call("POST", f"/v1/sends/{quote_segment(args.id)}/{args.command}", body)
     output.print_result(args, send, output.printable(f"{send['id']} is {send['state']}. {send['detail']}".strip()))
     return 1 if send["state"] in ("failed", "unknown") else 0
+
+
+@send_actions.action("recipients", "List the recipients that were approved with --always.")
+def list_recipients(args: Namespace) -> None:
+    listing = client_of(args).call("GET", "/v1/approved-recipients")
+    rows = [[each["id"], each["account"], _format_recipients([each["recipient"]])] for each in listing["recipients"]]
+    output.print_listing(args, listing, ["ID", "ACCOUNT", "RECIPIENT"], rows)
+
+
+@send_actions.action("forget", "Make sends to an approved recipient wait again.", "id")
+def forget_recipient(args: Namespace) -> None:
+    client_of(args).call("DELETE", f"/v1/approved-recipients/{quote_segment(args.id)}")
 
 
 def _format_recipients(recipients: list[dict[str, Any]]) -> str:

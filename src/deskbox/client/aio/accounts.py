@@ -84,15 +84,25 @@ class AsyncSends(AsyncResource):
         """Returns a send, after waiting up to `wait` seconds for it to be neither held nor under way."""
         return await self._model(models.Send, "GET /v1/sends/{send_id}", send_id=send_id, wait=wait, _wait=wait)
 
-    async def approve(self, send_id: str) -> models.Send:
-        """Approves a held send. Owner only."""
+    async def approve(self, send_id: str, *, always: bool = False) -> models.Send:
+        """Approves a held send. With `always`, later sends to its new recipients do not wait. Owner only."""
         route = "POST /v1/sends/{send_id}/{decision}"
-        return await self._model(models.Send, route, send_id=send_id, decision="approve", _wait=_LOAD_TIMEOUT)
+        return await self._model(
+            models.Send, route, send_id=send_id, decision="approve", always=always, _wait=_LOAD_TIMEOUT
+        )
 
     async def deny(self, send_id: str, note: str = "") -> models.Send:
         """Refuses a held send, with a note for the agent. Owner only."""
         route = "POST /v1/sends/{send_id}/{decision}"
         return await self._model(models.Send, route, send_id=send_id, decision="deny", note=note)
+
+    async def recipients(self) -> list[models.ApprovedRecipient]:
+        """Lists the recipients that were approved with `always`. Owner only."""
+        return await self._models(models.ApprovedRecipient, "recipients", "GET /v1/approved-recipients")
+
+    async def forget(self, approval_id: str) -> None:
+        """Forgets an approved recipient, by the id that `recipients` gives, so that sends wait again. Owner only."""
+        await self._json("DELETE /v1/approved-recipients/{approval_id}", approval_id=approval_id)
 
     async def list(self) -> list[models.Send]:
         """Lists the held sends, then the latest."""

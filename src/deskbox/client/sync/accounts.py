@@ -83,15 +83,23 @@ class Sends(Resource):
         """Returns a send, after waiting up to `wait` seconds for it to be neither held nor under way."""
         return self._model(models.Send, "GET /v1/sends/{send_id}", send_id=send_id, wait=wait, _wait=wait)
 
-    def approve(self, send_id: str) -> models.Send:
-        """Approves a held send. Owner only."""
+    def approve(self, send_id: str, *, always: bool = False) -> models.Send:
+        """Approves a held send. With `always`, later sends to its new recipients do not wait. Owner only."""
         route = "POST /v1/sends/{send_id}/{decision}"
-        return self._model(models.Send, route, send_id=send_id, decision="approve", _wait=_LOAD_TIMEOUT)
+        return self._model(models.Send, route, send_id=send_id, decision="approve", always=always, _wait=_LOAD_TIMEOUT)
 
     def deny(self, send_id: str, note: str = "") -> models.Send:
         """Refuses a held send, with a note for the agent. Owner only."""
         route = "POST /v1/sends/{send_id}/{decision}"
         return self._model(models.Send, route, send_id=send_id, decision="deny", note=note)
+
+    def recipients(self) -> list[models.ApprovedRecipient]:
+        """Lists the recipients that were approved with `always`. Owner only."""
+        return self._models(models.ApprovedRecipient, "recipients", "GET /v1/approved-recipients")
+
+    def forget(self, approval_id: str) -> None:
+        """Forgets an approved recipient, by the id that `recipients` gives, so that sends wait again. Owner only."""
+        self._json("DELETE /v1/approved-recipients/{approval_id}", approval_id=approval_id)
 
     def list(self) -> list[models.Send]:
         """Lists the held sends, then the latest."""

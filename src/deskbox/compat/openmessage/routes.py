@@ -16,6 +16,7 @@ from ...state.spec import Label, SystemText
 # Some of its handlers take any method, and later releases add routes, so a GET alone does not make a read.
 _READ_PATHS = re.compile(r"|api/(status|conversations|conversations/[^/]+/messages|search|contacts|drafts|media/[^/]+)")
 _WRITE_PATHS = re.compile(r"api/(send-media|react|new-conversation|mark-read|drafts|drafts/[^/]+|backfill)")
+_SENDING_PATHS = ("api/send-media", "api/react", "api/drafts/send")
 _PLAIN_PATH = re.compile(r"([\w@+:=~-][\w@+:=~.-]*(/|\Z))*", re.ASCII)
 # It is on the dashboard's origin, and serves what strangers sent.
 _HEADERS = {"Content-Security-Policy": "sandbox", "Cache-Control": "no-store", "Deskbox-Untrusted": UNTRUSTED}
@@ -52,7 +53,7 @@ async def send(request: Request) -> Response:
 @router.api_route("/{path:path}", methods=["POST", "PUT", "PATCH", "DELETE"], include_in_schema=False)
 @router.get("", include_in_schema=False)
 async def forward(request: Request) -> Response:
-    """Forward any other request to OpenMessage. Agents may change things only while no rule restricts the account."""
+    """Forward any other request to OpenMessage. Agents may not use it to get round the rules for sending."""
     path = request.path_params.get("path", "")
     is_read = request.method == "GET" and bool(_READ_PATHS.fullmatch(path))
     try:
@@ -89,7 +90,7 @@ def _authorize(request: Request, path: str, *, is_read: bool) -> None:
     if not _WRITE_PATHS.fullmatch(path):
         principal.require_owner("unpair the phone" if path == "api/unpair" else f"ask OpenMessage for {action}")
     if principal.role != "owner":
-        rules.require_unrestricted(OpenMessage.account, action)
+        rules.require_unrestricted(OpenMessage.account, action, may_send=path in _SENDING_PATHS)
     elif path != "api/unpair" and (request.method != "GET" or _WRITE_PATHS.fullmatch(path)):
         rules.require_writable(OpenMessage.account)
 

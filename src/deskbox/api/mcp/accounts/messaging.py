@@ -15,6 +15,7 @@ from ..tool import AcceptSingleItem, Caller, ToolModel, tool, validating_argumen
 
 # JSON leaves these as they are, and some readers end a line at them.
 _LINE_BREAK_ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+_HELD = "waits for the owner's approval in the dashboard, and goes by itself if they give it"
 
 
 class InAccount(ToolModel):
@@ -76,7 +77,7 @@ def _format_untrusted(caller: Caller, items: Iterable[BaseModel], *, keep_last: 
 def _format_send(send: Send) -> str:
     names = ", ".join(repr(each.label) for each in (*send.draft.to, *send.draft.cc))
     if send.state in ("held", "sending"):
-        why = "waits for the owner's approval" if send.state == "held" else "is under way"
+        why = _HELD if send.state == "held" else "is under way"
         return f"NOT SENT YET: the message to {names} {why}. Do not repeat it. Call CheckSend with id {send.id}."
     return f"sent to {names} (send {send.require_sent().id})"
 

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import ConfigDict, Field
 
 from ....accounts.accounts import AccountInfo
+from ....accounts.approved_recipients import ApprovedRecipient
 from ....accounts.channel import Channel
 from ....accounts.models import UNTRUSTED, Chat, Conversation, Message, Outgoing
 from ....accounts.outbox import TIMEOUT, Send
@@ -58,6 +59,13 @@ class SendList(Body):
 
 class DecisionBody(StrictModel):
     note: SystemText = Field(default="", max_length=2000)
+    """For `deny`: a note for the agent."""
+    always: bool = False
+    """For `approve`: also let agents send to its new recipients from now on."""
+
+
+class ApprovedRecipientList(Body):
+    recipients: list[ApprovedRecipient]
 
 
 class WebApp(Body):
@@ -141,8 +149,24 @@ async def decide(
     request: Request, send_id: str, decision: Literal["approve", "deny"], body: DecisionBody | None = None
 ) -> Send:
     """`approve` or `deny` a held send. Owner only."""
-    outbox, note = accounts_of(request).outbox, body.note if body else ""
-    return await outbox.decide(principal_of(request), send_id, approved=decision == "approve", note=note)
+    outbox, principal, body = accounts_of(request).outbox, principal_of(request), body or DecisionBody()
+    if decision == "approve":
+        return await outbox.approve(principal, send_id, always=body.always)
+    if body.always:
+        raise DeskboxError("invalid_request", "A denial covers one send. Leave out `always`.")
+    return await outbox.deny(principal, send_id, body.note)
+
+
+@router.get("/approved-recipients")
+async def list_approved_recipients(request: Request) -> ApprovedRecipientList:
+    """List the recipients that were approved with `always`. Owner only."""
+    return ApprovedRecipientList(recipients=accounts_of(request).outbox.approved.list(principal_of(request)))
+
+
+@router.delete("/approved-recipients/{approval_id}", status_code=204)
+async def forget_approved_recipient(request: Request, approval_id: str) -> None:
+    """Forget an approved recipient, so that sends to them wait again. Owner only."""
+    await accounts_of(request).outbox.approved.forget(principal_of(request), approval_id)
 
 
 def _web_apps(request: Request) -> dict[str, WebChannel]:

@@ -1,4 +1,4 @@
-// Sends that wait for approval, and the latest ones.
+// Sends that wait for approval, the recipients who need none, and the latest sends.
 
 import { call } from "../lib/api.js";
 import { prompt } from "../lib/dialogs.js";
@@ -46,23 +46,27 @@ export function heldSends(signal) {
 
 function card(send, signal) {
   const [path, picture] = [`/v1/sends/${send.id}`, h(".picture")];
-  async function approve() {
-    const { state, detail } = await call("POST", `${path}/approve`);
+  async function approve(always) {
+    const { state, detail } = await call("POST", `${path}/approve`, { body: { always } });
     if (state === "sent") toast("Sent.");
     else if (state === "sending") toast("Approved. It is still on its way.");
     else showError(new Error(detail));
   }
   const refuse = (note) => call("POST", `${path}/deny`, { body: { note } });
   const deny = () => void prompt("Deny this message?", "A note for the agent (optional)", "Deny", refuse, {});
-  const approval = button("Approve", approve, { kind: "primary" });
+  const whom = send.new_recipients.length === 1 ? "this recipient" : `these ${send.new_recipients.length} recipients`;
+  const approvals = [
+    ...(send.new_recipients.length ? [button(`Always for ${whom}`, () => approve(true))] : []),
+    button("Approve", () => approve(false), { kind: "primary" }),
+  ];
   async function showPicture() {
-    approval.disabled = true;
+    for (const each of approvals) each.disabled = true;
     try {
       const { image } = (await call("GET", path, { signal })).draft;
       const node = h("img", { src: `data:image/png;base64,${image}`, alt: "The attached picture" });
       await node.decode();
       fill(picture, node);
-      approval.disabled = false;
+      for (const each of approvals) each.disabled = false;
     } catch (error) {
       fill(picture, errorNotice(error, showPicture));
     }
@@ -73,17 +77,18 @@ function card(send, signal) {
     h("header", h("h3", TITLES[send.account] + ACTIONS[send.draft.action]), h("small", formatTime(send.created_at))),
     contents(send),
     send.has_picture && picture,
-    h(".row.end", button("Deny", deny), approval),
+    h(".row.end", button("Deny", deny), approvals),
   );
 }
 
-function contents({ draft, token_id }) {
+function contents({ draft, token_id, new_recipients }) {
+  const marked = (each) => recipient(each, new_recipients.some(({ id }) => id === each.id));
   const fact = (name, value) => value && [h("dt", name), h("dd", value)];
   return [
     h(
       "dl",
-      fact("To", draft.to.map(recipient)),
-      fact("Cc", draft.cc.length > 0 && draft.cc.map(recipient)),
+      fact("To", draft.to.map(marked)),
+      fact("Cc", draft.cc.length > 0 && draft.cc.map(marked)),
       fact("Subject", draft.subject && h("bdi", sanitizeName(draft.subject))),
       fact("Token", token_id),
     ),
@@ -93,7 +98,7 @@ function contents({ draft, token_id }) {
 }
 
 /** The address is set apart, since a name can be made to look like one. */
-function recipient({ name, address, id, is_group }) {
+function recipient({ name, address, id, is_group }, isNew = false) {
   return h(
     ".recipient",
     name && h("bdi", sanitizeName(name)),
@@ -101,7 +106,28 @@ function recipient({ name, address, id, is_group }) {
     address
       ? h("code", h("bdi", sanitizeName(address)))
       : h("small", "No address shown; id ", h("bdi", sanitizeName(id))),
+    isNew && h("span.badge.asked", "New"),
   );
+}
+
+export function approvedRecipients(signal) {
+  const list = h(".sends.approved");
+  const [draw, next] = [memoizedRenderer(list), signalSequence(signal)];
+  let known;
+  async function load() {
+    try {
+      const { recipients } = await call("GET", "/v1/approved-recipients", { signal: next() });
+      draw(recipients, () => (recipients.length ? recipients.map(entry) : h("p", "You have approved nobody for good.")));
+    } catch (error) {
+      if (error.name !== "AbortError") draw(error.message, () => errorNotice(error, load));
+    }
+  }
+  function entry(approval) {
+    const forget = () => call("DELETE", `/v1/approved-recipients/${approval.id}`).finally(load);
+    return h(".row", recipient(approval.recipient), h("small", TITLES[approval.account]), button("Forget", forget));
+  }
+  watch("boxes", signal, () => known !== (known = store.held) && load());
+  return h("section", h("h2", "Approved recipients"), list);
 }
 
 export function recentSends(signal) {

@@ -7,7 +7,7 @@ import { icon } from "../lib/icons.js";
 import { poll } from "../lib/lifetime.js";
 import { route } from "../lib/router.js";
 import { android } from "./android.js";
-import { heldSends, recentSends, TITLES } from "./sends.js";
+import { approvedRecipients, heldSends, recentSends, TITLES } from "./sends.js";
 import { whatsapp } from "./whatsapp.js";
 
 const TABS = [
@@ -41,7 +41,7 @@ function overview(stage, signal) {
   const cards = h(".cards", spinner("Looking…"));
   const draw = memoizedRenderer(cards);
   const states = h("section", h("h2", "State and rules"), cards);
-  fill(stage, h(".scroller.padded", heldSends(signal), states, recentSends(signal)));
+  fill(stage, h(".scroller.padded", heldSends(signal), states, approvedRecipients(signal), recentSends(signal)));
   poll(5000, signal, async () => {
     try {
       const { accounts } = await call("GET", "/v1/accounts", { signal });
@@ -67,8 +67,9 @@ function card(account) {
   );
 }
 
-function rules({ read_only, needs_approval, allowed_recipients: allowed }) {
+function rules({ read_only, needs_approval, needs_first_approval, allowed_recipients: allowed }) {
   if (read_only) return "Read-only: it sends and changes nothing.";
+  if (needs_first_approval) return "Asks you before an agent sends to anyone new.";
   const whom = allowed ? ["only to ", allowed.map((rule, index) => [index > 0 && ", ", h("bdi", rule)])] : "to anyone";
   return ["Sends ", whom, needs_approval ? ", once you approve." : ", without asking you."];
 }
