@@ -1,6 +1,8 @@
 BIN := .venv/bin
 DESKTOP := desktop
 SYSTEM := scripts/install-system
+# Someone without sudo can still use Docker. A server that does need the profile refuses to start, and says so.
+APPARMOR := scripts/install-apparmor || echo 'The AppArmor profile could not be installed.' >&2
 COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
 GMESSAGES = $(if $(IMAGE_IS_NAMED),,$(error $(NAME_AN_IMAGE)))$(COMPOSE) --file compose.yaml --file deploy/openmessage.yaml
 IMAGE_IS_NAMED = $(OPENMESSAGE_IMAGE)$(shell grep -sE '^(export )? *OPENMESSAGE_IMAGE *= *[^ ]' .env)
@@ -29,14 +31,20 @@ help:
 
 setup: ## Install what is missing. DESKTOP= leaves out the browser and the desktop.
 	@$(SYSTEM) run $(DESKTOP)
+	@$(APPARMOR)
 	@scripts/install-python
+	@$(if $(DESKTOP),scripts/install-browser $(BIN)/python)
 
 install: ## Put `deskbox` on the PATH. DESKTOP= leaves out the desktop's programs, and EXTRAS names the extras.
 	@$(SYSTEM) run $(DESKTOP)
+	@$(APPARMOR)
 	@scripts/install
+	@$(if $(DESKTOP),scripts/install-browser "$$(dirname "$$(readlink ~/.local/bin/deskbox)")/python")
 
-uninstall: ## Take `deskbox` off the PATH. Boxes and tokens stay.
+uninstall: ## Take `deskbox` off the PATH, and remove its AppArmor profile and Chromium. Boxes and tokens stay.
 	@scripts/install --uninstall
+	@scripts/install-apparmor --uninstall
+	@scripts/install-browser --uninstall
 
 start: setup ## Install what is missing and run the server. Flags go in ARGS="...".
 	@$(BIN)/deskbox serve $(ARGS)
@@ -121,6 +129,7 @@ test-all: ## Lint, and run every test. Most test beds need root.
 test-tiers: ## Run the tests of TIERS="unit api system desktop accounts beds", or some of them, without lint.
 	@scripts/install-python dev
 	@$(SYSTEM) run test $(if $(SLOW),desktop beds) $(if $(filter beds,$(TIERS)),kubernetes)
+	@$(APPARMOR)
 	$(BIN)/pytest -n $(if $(SLOW),4,3) --dist loadgroup --no-loadscope-reorder -o testpaths="$(TIERS:%=tests/%)" $(ARGS)
 
 test-kubernetes: ## Run only the tests on a real Kubernetes node. Needs root.

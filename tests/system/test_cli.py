@@ -77,15 +77,15 @@ def test_doctor_passes_here_and_names_a_missing_bubblewrap(new_server):
 @pytest.mark.parametrize(
     "words", ["loopback: Failed RTM_NEWADDR: Operation not permitted", "setting up uid map: Permission denied"]
 )
-def test_a_machine_that_refuses_namespaces_gets_one_error_naming_apparmor(new_server, words):
+def test_a_machine_that_refuses_namespaces_gets_one_error_naming_apparmor_and_no_banner(new_server, words):
     server = new_server()
     (stub := server.folder / "bwrap").write_text(f"#!/bin/sh\necho 'bwrap: {words}' >&2; exit 1")
     stub.chmod(0o755)
     server.env["PATH"] = f"{server.folder}:{SYSTEM_PATH}"
-    for failed in (server.start().cli("exec", "default", f"touch {server.folder}/ran"), server.cli("doctor")):
+    for failed in (server.cli("serve"), server.cli("doctor")):
         said = failed.stderr + failed.stdout
-        assert (words in said, said.count("AppArmor"), "sysctl" in said) == (True, 1, True), said
-    assert not (server.folder / "ran").exists()
+        assert (failed.returncode, "is running" in said) == (1, False), said
+        assert (words in said, said.count("AppArmor"), "scripts/install-apparmor" in said) == (True, 1, True), said
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,11 @@ def module_command(module: str, *args: str) -> Command:
     return Command([sys.executable, "-P", "-m", module, *args], env)
 
 
-def start_worker(module: str, *args: str, log: Path, pass_fds: Sequence[int] = ()) -> subprocess.Popen[bytes]:
-    return _spawn(*module_command(module, *args), log, pass_fds)
+def start_worker(
+    module: str, *args: str, log: Path, pass_fds: Sequence[int] = (), wrapper: Sequence[str] = ()
+) -> subprocess.Popen[bytes]:
+    argv, env = module_command(module, *args)
+    return _spawn([*wrapper, *argv], env, log, pass_fds)
 
 
 def _spawn(argv: list[str], env: dict[str, str], log: Path, pass_fds: Sequence[int]) -> subprocess.Popen[bytes]:

@@ -11,6 +11,7 @@ from ...base import workers
 from ...base.errors import DeskboxError
 from ...base.home import Home
 from ...transport import sanitize
+from .. import apparmor
 from . import prerequisites
 from .ids import Ids
 from .launcher.jobs import JobResult, Message
@@ -38,8 +39,9 @@ class Launcher:
         self._control, theirs = socket.socketpair()
         with theirs:
             module = f"{__package__}.launcher"
-            fd = theirs.fileno()
-            self._process = workers.start_worker(module, str(fd), log=self._log, pass_fds=[fd])
+            fd, wrapper = theirs.fileno(), apparmor.wrapper()
+            arguments = [str(fd), apparmor.PROFILE] if wrapper else [str(fd)]
+            self._process = workers.start_worker(module, *arguments, log=self._log, pass_fds=[fd], wrapper=wrapper)
 
     def close(self) -> None:
         self._kill_process()

@@ -7,19 +7,18 @@ import shutil
 import sys
 from pathlib import Path
 
+from .. import apparmor
 from ..interface import Finding
 from . import cgroups, ids, seccomp
 
 # Id-mapped mounts came in 5.12, and process limits for each user namespace in 5.14.
 _MIN_KERNEL = (5, 14)
 _REFUSED = re.compile(r"RTM_NEWADDR|[ug]id[ _]map|setgroups|namespace|Operation not permitted")
-_PROFILES, _BWRAP_PROFILE = Path("/etc/apparmor.d"), "bwrap-userns-restrict"
+_NO_OVERLAY = "mounting overlay: Invalid argument"
 
-APPARMOR_FIX = (
-    "On Ubuntu 24.04 and later, AppArmor restricts user namespaces: allow them with "
-    "`echo kernel.apparmor_restrict_unprivileged_userns=0 | sudo tee "
-    "/etc/sysctl.d/60-deskbox.conf && sudo sysctl --system`, "
-    "or for Deskbox alone as docs/guides/troubleshooting.md shows"
+_NAMESPACES_FIX = (
+    "On Ubuntu, boxes need Deskbox's AppArmor profile: run `scripts/install-apparmor` in Deskbox's clone, as "
+    "`make start` and `make install` do, and start the server again. Inside a container, set DESKBOX_RUNTIME=docker."
 )
 CGROUP_FIX = (
     "On cgroups v2, start the server with `systemd-run --user --scope -p Delegate=yes deskbox serve` "
@@ -31,17 +30,19 @@ def essentials() -> list[Finding]:
     """Checks the prerequisites without which the runtime does not open."""
     if sys.platform != "linux":
         return [Finding("system", "failed", "namespaces need Linux", "Set DESKBOX_RUNTIME=docker.")]
-    return [_kernel(), _bubblewrap(), _seccomp()]
+    return [_kernel(), _bubblewrap(), _seccomp(), _user_namespaces()]
 
 
 def others() -> list[Finding]:
-    return [_user_namespaces(), _users(), _limits(), _skopeo()] if sys.platform == "linux" else []
+    return [_users(), _limits(), _skopeo()] if sys.platform == "linux" else []
 
 
 def explain(failure: str) -> str:
     if _REFUSED.search(failure):
-        problem = f"This machine refused the box its namespaces ({failure})."
-        return f"{problem} {APPARMOR_FIX}. `deskbox doctor` checks the rest."
+        return f"This machine refused the box its namespaces ({failure}). {_NAMESPACES_FIX}"
+    if _NO_OVERLAY in failure:
+        problem = f"The file system of DESKBOX_HOME cannot hold a box ({failure})."
+        return f"{problem} Set DESKBOX_HOME to a folder on a local Linux file system, such as ext4, XFS or Btrfs."
     return f"The box could not be set up ({failure}). Run `deskbox doctor`."
 
 
@@ -86,17 +87,8 @@ def _user_namespaces() -> Finding:
         return Finding(subject, "failed", "turned off", "Run `sudo sysctl user.max_user_namespaces=15000`.")
     if ordinary and setting("kernel.unprivileged_userns_clone") == "0":
         return Finding(subject, "failed", "for root only", "Run `sudo sysctl kernel.unprivileged_userns_clone=1`.")
-    if ordinary and setting("kernel.apparmor_restrict_unprivileged_userns") == "1" and not _has_own_profile():
-        return Finding(subject, "failed", "AppArmor restricts them", f"{APPARMOR_FIX}.")
-    if (_PROFILES / _BWRAP_PROFILE).exists() and not (_PROFILES / "disable" / _BWRAP_PROFILE).exists():
-        detail = f"AppArmor's profile {_BWRAP_PROFILE} may keep a box from changing users and owners"
-        return Finding(subject, "warning", detail, "If it does, see docs/guides/troubleshooting.md.")
-    return Finding(subject, "ok", "allowed")
-
-
-def _has_own_profile() -> bool:
-    label = Path("/proc/self/attr/apparmor/current")
-    return label.exists() and label.read_text().strip() != "unconfined"
+    profile = f", under the AppArmor profile {apparmor.PROFILE}" if apparmor.wrapper() else ""
+    return Finding(subject, "ok", f"turned on{profile}")
 
 
 def _users() -> Finding:

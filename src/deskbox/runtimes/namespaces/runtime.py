@@ -17,28 +17,20 @@ from ...egress import listeners
 from ...images.names import HOST_IMAGE
 from .. import build_cache, kit, mount_protection
 from ..box_config import BoxConfig
-from ..confinement import CAPABILITIES
 from ..interface import Capabilities, Finding, Instance, Runtime
 from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, builds_in_use, read_instance
-from . import disks, mounts, prerequisites, seccomp
+from . import disks, mounts, prerequisites, sandbox, seccomp
 from .box_trees import LAYERS_FILE, BoxTrees
 from .cgroups import Cgroup, Hierarchy, can_delegate, delegating_command
 from .host_image.image import HostImage
 from .ids import recorded_ids
 from .image_store import ImageStore
 from .instance import NamespacesInstance
-from .launcher.jobs import STAGE, JobResult
+from .launcher.jobs import JobResult
 from .launcher_client import Launcher, LaunchError
 from .layer_store import LayerStore
 from .networking import Networking
 from .snapshot_store import SnapshotStore
-
-_SANDBOX = (
-    *("--as-pid-1", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup", "--cap-drop", "ALL"),
-    *(word for name in CAPABILITIES for word in ("--cap-add", f"CAP_{name}")),
-    *("--bind", STAGE, "/", "--proc", "/proc", "--dev", "/dev", "--bind", f"{STAGE}/dev/shm", "/dev/shm"),
-    *("--remount-ro", "/dev", "--remount-ro", "/sys", "--chdir", "/"),
-)
 
 log = logging.getLogger("deskbox")
 
@@ -63,13 +55,15 @@ class NamespacesRuntime(Runtime):
         self._cgroups = Hierarchy.claim()
         self._ids = recorded_ids(self._home)
         if self._ids.single_user:
-            log.warning("Boxes have one user, root, as you have no subordinate ids. `deskbox doctor` has the fix.")
+            message = "Boxes have one user, root, as you have no subordinate ids. `deskbox doctor` has the fix."
+            log.warning(message, extra={"has_finding": True})
         self._bubblewrap = shutil.which("bwrap")
         self._launcher = Launcher(self._home, self._ids)
         self._launcher.start()
         self._logged_warnings: set[str] = set()
         try:
             await asyncio.to_thread(self._build_kit_and_host_image)
+            await sandbox.probe(self._launcher, self._bubblewrap, self._kit, self._home.run / "probe")
             self.images = ImageStore(self._home.path / "images", self._launcher, self._image.folder)
             await self.images.clear_staging()
             folder = self._home.path / "snapshots"
@@ -96,7 +90,6 @@ class NamespacesRuntime(Runtime):
     def _build_kit_and_host_image(self) -> None:
         kits, images = self._home.path / "kits", self._home.path / "host-images"
         self._kit = kit.from_own_interpreter(kits)
-        self._guest_command = kit.command("programs.main", kit.IS_GLIBC)
         self._image = HostImage.ensure(images, self.settings, self._ids)
         in_use = {str(self._kit), str(self._image.folder), *builds_in_use(self._home.boxes)}
         build_cache.prune(kits, in_use)
@@ -167,7 +160,7 @@ class NamespacesRuntime(Runtime):
             "process_limit": None if "processes" in self._cgroups.limits else box.limits.get("processes"),
             "seccomp": seccomp.program(forbid_set_id=any(not mount.read_only for mount in box.mounts)).hex(),
             "bubblewrap": self._bubblewrap,
-            "arguments": [*_SANDBOX, "--hostname", hostname, *self._guest_command],
+            "arguments": sandbox.arguments(hostname),
             "proxy_env": listeners.PROXY_ENV,
         }
 

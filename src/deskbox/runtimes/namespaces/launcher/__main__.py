@@ -1,4 +1,7 @@
-"""The launcher's entry point. Its argument is the socket on which the server sends one for each job, until it exits."""
+"""The launcher's entry point.
+
+Its arguments are the socket on which the server sends one for each job, and its AppArmor profile if it has one.
+"""
 
 import contextlib
 import os
@@ -6,6 +9,7 @@ import signal
 import socket
 import sys
 import traceback
+from pathlib import Path
 from typing import NoReturn
 
 from ....base import workers
@@ -58,6 +62,8 @@ def _do_job(channel: socket.socket) -> NoReturn:
 def main() -> None:
     server = socket.socket(fileno=int(sys.argv[1]))
     server.set_inheritable(False)
+    for profile in sys.argv[2:]:  # every job inherits this, so bubblewrap does not change to its own profile
+        Path("/proc/self/attr/apparmor/exec").write_text(f"exec {profile}")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps finished jobs
     with contextlib.suppress(EOFError, ConnectionError):
         while True:

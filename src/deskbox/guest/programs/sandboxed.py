@@ -1,0 +1,18 @@
+"""The guest's entry point under bubblewrap. With the argument --probe, it only reports that it could have run."""
+
+import os
+import sys
+
+
+def main() -> None:
+    # A security module can deny the capabilities that the kernel still lists, so only using one tells.
+    try:
+        os.chroot("/")
+    except PermissionError:
+        sys.exit("root is denied its capabilities in the namespace")
+    if sys.argv[1] == "--probe":
+        print("ok")
+    else:
+        from . import main as guest
+
+        guest.main()
