@@ -42,12 +42,12 @@ class ApprovedRecipients:
 
     async def forget(self, principal: Principal, approval_id: str) -> None:
         principal.require_owner("forget an approved recipient")
-        # From memory first, so that it takes effect on a full disk. The row decides, so that a retry still deletes it.
-        self._by_id.pop(approval_id, None)
-        if not await self._store.execute("SELECT 1 FROM approved_recipients WHERE id = ?", [approval_id]):
+        if not self._by_id.pop(approval_id, None):
             message = f"There is no approved recipient {approval_id[:40]!r}. `deskbox sends recipients` lists them."
             raise DeskboxError("not_found", message)
-        await self._store.execute("DELETE FROM approved_recipients WHERE id = ?", [approval_id])
+        key = f"approved recipient {approval_id}"
+        self._store.execute_soon(key, "DELETE FROM approved_recipients WHERE id = ?", [approval_id])
+        await self._store.writer.confirm(key)
 
     def list(self, principal: Principal) -> list[ApprovedRecipient]:
         principal.require_owner("list the approved recipients")

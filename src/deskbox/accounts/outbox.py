@@ -31,6 +31,7 @@ _RETENTION_SECONDS = 30 * 86400
 _MAX_PENDING = 50
 _MAX_LISTED = 100
 _TOKEN_ENDED = "Its token ended before the owner approved it."
+_UPDATE = "UPDATE sends SET state = ?, send = ? WHERE id = ?"
 
 log = logging.getLogger("deskbox")
 
@@ -80,6 +81,8 @@ class Outbox:
         self._clock = clock
         self._pending: dict[str, Send] = {}
         """The sends that are held or in progress."""
+        self._saved_late: dict[str, Send] = {}
+        """The sends that ended while the disk was full, whose rows may be out of date."""
         self._locks: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def open(self) -> None:
@@ -128,7 +131,7 @@ class Outbox:
         await self.changes.until(lambda: send_id not in self._pending, wait)
         for row in await self._store.execute("SELECT send, token_id FROM sends WHERE id = ?", [send_id]):
             if principal.role == "owner" or principal.token_id == row["token_id"]:
-                return Send.model_validate_json(row["send"])
+                return self._parse(row["send"])
         raise DeskboxError("not_found", f"There is no send {send_id[:40]!r}. Sends are kept for 30 days.")
 
     async def recent(self, principal: Principal) -> list[Send]:
@@ -138,7 +141,7 @@ class Outbox:
             "ORDER BY state = 'held' DESC, created_at DESC LIMIT ?",
             [principal.role == "owner", principal.token_id, _MAX_LISTED],
         )
-        return [Send.model_validate_json(row["send"]) for row in rows]
+        return [self._parse(row["send"]) for row in rows]
 
     async def approve(self, principal: Principal, send_id: str, *, always: bool = False) -> Send:
         """Approves one send. With `always`, later sends to its new recipients do not wait."""
@@ -156,7 +159,12 @@ class Outbox:
     async def deny(self, principal: Principal, send_id: str, note: str = "") -> Send:
         send = await self._to_decide(principal, send_id)
         await asyncio.shield(self._deny(send, f"The owner denied this send. {note}".strip()))
+        await self._store.writer.confirm(f"send {send_id}")
         return await self.get(principal, send_id)
+
+    def _parse(self, stored: str) -> Send:
+        send = Send.model_validate_json(stored)
+        return self._saved_late.get(send.id, send)
 
     async def _to_decide(self, principal: Principal, send_id: str) -> Send:
         principal.require_owner("approve or deny a send")
@@ -239,7 +247,7 @@ class Outbox:
 
     async def _deliver(self, send: Send) -> None:
         try:
-            await self._save(send)
+            await self._store.execute(_UPDATE, [send.state, send.model_dump_json(), send.id])
             self._rules.require_allowed(send.account, send.draft)  # the settings may be a later server's
         except DeskboxError as error:
             return await self._end(send, "failed", error.code, f"Not sent: {error}")
@@ -279,12 +287,12 @@ class Outbox:
 
     async def _end(self, send: Send, state: State, code: str | None = None, detail: str = "") -> None:
         draft = send.draft.model_copy(update={"image": None})
+        send = send.model_copy(update={"state": state, "code": code, "detail": detail, "draft": draft})
+        self._store.execute_soon(f"send {send.id}", _UPDATE, [state, send.model_dump_json(), send.id])
         try:
-            await self._save(send.model_copy(update={"state": state, "code": code, "detail": detail, "draft": draft}))
+            await self._store.writer.confirm(f"send {send.id}")
+        except DeskboxError:
+            self._saved_late[send.id] = send
         finally:
             self._pending.pop(send.id, None)
             self.changes.notify()
-
-    async def _save(self, send: Send) -> None:
-        values = [send.state, send.model_dump_json(), send.id]
-        await self._store.execute("UPDATE sends SET state = ?, send = ? WHERE id = ?", values)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from ..base.errors import DeskboxError
-from ..base.home import Home, write_private
+from ..base.home import Home, overwrite_private, write_private
 from ..base.settings import OPTIONS, Settings
 from ..state.clock import Clock, Timer
 from ..state.database import Store
@@ -211,19 +211,24 @@ class Tokens:
             del self._by_digest[digest]
         ids = {info.id for info, _ in revoked.values()}
         self._revoked |= ids
-        try:
-            async with self._write_lock:
-                await self._store.execute("DELETE FROM tokens WHERE instr(id || '.', ?) = 1", [prefix])
-        except BaseException:  # they would be back after a restart, so they must stay to be revoked again
-            self._by_digest |= revoked
-            self._revoked -= ids
-            raise
         _notify(self.on_revoke, ids)
-        if role:
-            self._revoked.discard(role)
-            self._set_standing(role, None)
-            self._home.announce_tokens(self.standing)
-            await asyncio.shield(self._store.execute(_SAVE_STANDING, [role, digest_of(self.standing[role])]))
+        await asyncio.shield(self._store_revocation(token_id, role))
+
+    async def _store_revocation(self, token_id: str, role: Role | None) -> None:
+        writer, rows, file, digest = self._store.writer, f"token {token_id}", f"{role}.token", f"the {role} digest"
+        async with self._write_lock:  # after any creation that was under way
+            self._store.execute_soon(rows, "DELETE FROM tokens WHERE instr(id || '.', ?) = 1", [f"{token_id}."])
+            if role:
+                self._revoked.discard(role)
+                self._set_standing(role, _generate(role))
+
+                def write_files() -> None:
+                    overwrite_private(self._home.token_file(role), self.standing[role] + "\n")
+                    self._home.announce_tokens(self.standing)
+
+                writer.queue(file, write_files)
+                self._store.execute_soon(digest, _SAVE_STANDING, [role, digest_of(self.standing[role])])
+        await writer.confirm(rows, file, digest)
 
     def forget_box(self, box_id: str) -> None:
         _notify(self.on_forget, self._remove_where(lambda info: info.box_id == box_id))

@@ -72,6 +72,7 @@ STATUS_OF_CODE = {
     "unschedulable": 503,
     "timeout": 504,
     "disk_full": 507,
+    "not_saved": 507,
 }
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from .ballast import Ballast
 from .errors import DeskboxError
 
 _MAX_SOCKET_PATH = 100
@@ -19,6 +20,7 @@ class Home:
         self.path = path
         self.config = path / "config.toml"
         self.database = path / "state.db"
+        self.ballast = Ballast(path / "ballast")
         self.boxes = path / "boxes"
         self.logs = path / "logs"
         self.recordings = path / "recordings"
@@ -32,6 +34,7 @@ class Home:
         return self.path / f"{role}.token"
 
     def create(self) -> None:
+        self.ballast.make_room(urgent=True)
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if self.path.stat().st_uid != os.geteuid():
@@ -57,6 +60,7 @@ class Home:
                 message = f"A server is already running on {self.path}{where}. {advice}"
                 raise DeskboxError("already_running", message) from None
             self._server_file.unlink(missing_ok=True)
+            self.ballast.make_room_to_start()
             try:
                 yield
             finally:
@@ -76,7 +80,7 @@ class Home:
 
     def announce_tokens(self, tokens: Mapping[Any, str]) -> None:
         """Writes the active tokens, which may come from the server's environment, for this user's clients."""
-        write_private(self._tokens_file, json.dumps(tokens), durable=False)
+        overwrite_private(self._tokens_file, json.dumps(tokens))
 
     def active_token(self, role: str) -> str | None:
         try:
@@ -109,6 +113,15 @@ def write_private(path: Path, text: str, *, durable: bool = True) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def overwrite_private(path: Path, text: str) -> None:
+    """Writes a short private file in place, which works on a full disk. One sector is written whole or not at all."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w", encoding="utf-8") as file:
+        os.fchmod(file.fileno(), 0o600)
+        file.write(text)
+        file.truncate()
+        os.fsync(file.fileno())
 
 
 @contextlib.contextmanager

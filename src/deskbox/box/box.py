@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
@@ -19,11 +19,12 @@ from ..transport import Link
 from . import errors, guest_client
 from .control import Control
 from .runner import BoxRunner
+from .stored import State as State
+from .stored import StoredBox
 from .supervisor import Supervisor
 from .timers import Timers, suspension_fields
 from .traffic import Traffic
 
-State = Literal["running", "paused", "stopped", "gone"]
 Provision = Callable[[BoxRecord], Awaitable[str | None]]
 """Prepares what a box needs before it can start, and returns the id of its image."""
 
@@ -34,7 +35,7 @@ _Result = TypeVar("_Result")
 log = logging.getLogger("deskbox")
 
 
-class Box:
+class Box(StoredBox):
     """A box's record and state, which change only under one lock. Public methods take it; private ones expect it."""
 
     def __init__(
@@ -51,17 +52,15 @@ class Box:
         on_gone: Callable[["Box"], None],
         audit_state: bool = True,
     ) -> None:
-        self.record = record
-        self.state: State = "stopped"
+        super().__init__(record, store, runner.defaults)
         self.timeline, self.tasks, self.clock = timeline, tasks, clock
-        self.defaults, self.settings = runner.defaults, runner.defaults.settings
-        self.egress, self.vault = runner.egress, runner.egress.vault
+        self.settings, self.egress, self.vault = runner.defaults.settings, runner.egress, runner.egress.vault
         self.control = Control(self, timeline)
         self.traffic = Traffic(self, clock, timeline, tasks)
         self.edit_lock = asyncio.Lock()
         self.before_change: Callable[[], Awaitable[None]] = lambda: before_change(self)
         """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
-        self._runner, self._store = runner, store
+        self._runner = runner
         self._provision, self._on_gone, self._audit_state = provision, on_gone, audit_state
         self._lock = asyncio.Lock()
         self._timers = Timers(clock, lambda: tasks.spawn(self.exclusively(self._on_timer)))
@@ -69,10 +68,6 @@ class Box:
         self._supervisor: Supervisor | None = None
         self._started_with: BoxConfig | None = None
         runner.runtimes.traffic_listeners[record.id] = self.traffic.add
-
-    @property
-    def name(self) -> str:
-        return self.record.name
 
     @property
     def instance(self) -> Instance | None:
@@ -87,22 +82,6 @@ class Box:
     def is_ready(self) -> bool:
         """Whether the box is running, with no change under way."""
         return self.state == "running" and not self._lock.locked()
-
-    @property
-    def is_suspended(self) -> bool:
-        return self.record.suspended_at is not None
-
-    @property
-    def resumes_on_use(self) -> bool:
-        is_dormant = self.state == "paused" or self.is_suspended
-        return self.record.spec.resume_on_use and is_dormant and not self._is_paused_by_owner
-
-    @property
-    def _is_paused_by_owner(self) -> bool:
-        return self.state == "paused" and self.record.paused_by == "owner"
-
-    def unusable(self) -> DeskboxError:
-        return errors.unusable(self.record, self.state)
 
     async def runtime(self) -> Runtime:
         return await self._runner.runtimes.get(self.record.runtime)
@@ -193,13 +172,18 @@ class Box:
 
     async def stop(self, reason: str | None = None, *, graceful: bool = True, by: Principal | None = None) -> None:
         await self.exclusively(lambda: self._stop(reason, graceful), by=by)
+        if by:
+            await self.confirm_saved()
 
     async def set_paused(self, paused: bool, *, by: Principal | None = None) -> None:
         role = by.role if by else "owner"
         await self.exclusively(lambda: self._set_paused(paused, role), by=None if paused else by)
+        await self.confirm_saved()
 
     async def suspend(self, *, keep_memory: bool, by: Principal | None = None) -> bool:
-        return await self.exclusively(lambda: self._suspend(keep_memory), by=by)
+        has_changed = await self.exclusively(lambda: self._suspend(keep_memory), by=by)
+        await self.confirm_saved()
+        return has_changed
 
     async def renew(self, lifetime: float, *, by: Principal | None = None, unless_suspended: bool = False) -> None:
         """Sets the remaining lifetime. For a suspended box that is its retention, which a caller may not mean."""
@@ -218,7 +202,11 @@ class Box:
         """Saves `changes()` to the record, then applies the box's current network rules and secrets."""
 
         async def apply() -> None:
-            await self.update_record(**changes())
+            fields = changes()
+            if self._tightens_network(dataclasses.replace(self.record, **fields)):
+                self.enforce(**fields)
+            else:
+                await self.update_record(**fields)
             if self._supervisor:
                 await self._runner.update_network(self.record, self._supervisor)
 
@@ -236,13 +224,6 @@ class Box:
                 self._supervisor.detach()
 
     # For use within `exclusively`
-
-    async def update_record(self, **changes: Any) -> None:
-        """Saves changes to the record. If saving fails, the record stays as it was."""
-        changed = dataclasses.replace(self.record, **changes)
-        if changed != self.record:
-            await self._store.save(changed)
-            self.record = changed
 
     def frozen(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Returns a context that freezes a running box. After a crash, the next server thaws it."""
@@ -377,33 +358,30 @@ class Box:
             reason = self.record.stop_reason
         # A host that shuts down may well kill its boxes before their server.
         restarts = self.record.starts_with_server and (self.tasks.closing or not on_purpose)
-        stored = self.record
-        self.record = dataclasses.replace(stored, stop_reason=reason, starts_with_server=restarts)
-        # The reason may well be a full disk, and the box has stopped whether or not that can be saved.
-        if self.record != stored:
-            with contextlib.suppress(DeskboxError):
-                await self._store.save(self.record)
+        self.enforce(stop_reason=reason, starts_with_server=restarts)
 
     async def _set_paused(self, paused: bool, role: str = "owner") -> None:
         if self.instance is None:
             raise self.unusable()
-        if paused != (self.state == "paused"):
+        is_change = paused != (self.state == "paused")
+        if not (is_change or role == "owner"):  # pausing again does not make the owner's pause an agent's
+            return
+        if not paused:
+            await self.update_record(paused_by=None, **self._timers.resume_fields(self.record))
+        if is_change:
             if not (await self.runtime()).capabilities.pause:
                 raise errors.cannot_pause(self.record)
             await self.instance.set_paused(paused)
             self.state = "paused" if paused else "running"
             self._timers.touch()
-        elif role != "owner":  # pausing again does not make the owner's pause an agent's
-            return
-        fields = {"paused_by": role} if paused else {"paused_by": None, **self._timers.resume_fields(self.record)}
-        await self.update_record(**fields)
+        self.enforce(paused_by=role if paused else None)
 
     async def _suspend(self, keep_memory: bool) -> bool:
         if self.is_suspended:
             return False
         if self.instance:
             await (self._set_paused(True, "server") if keep_memory else self._stop("it was suspended", graceful=True))
-        await self.update_record(**suspension_fields(self.clock.now(), self.record.spec.retention_seconds))
+        self.enforce(**suspension_fields(self.clock.now(), self.record.spec.retention_seconds))
         return True
 
     async def _renew(self, lifetime: float, unless_suspended: bool) -> None:
@@ -415,9 +393,8 @@ class Box:
         await self.update_record(expires_at=self.clock.now() + lifetime)
 
     async def _delete(self) -> None:
-        # Deleting is how a full disk is freed, so it must go on even if the marker cannot be saved.
-        with contextlib.suppress(DeskboxError):
-            await self.update_record(deleting=True)
+        self.enforce(deleting=True)  # deleting is how a full disk is freed, so it goes on even if this is not saved
+        await self._store.writer.flush()
         await self._stop(None, graceful=False)
         await self._runner.remove(self.record)
         await self._store.forget(self.record.id)

@@ -93,6 +93,7 @@ async def _change(box: Box, principal: Principal, decide: Callable[[list[str]], 
             facts = {"mode": policy.mode, "allow": list(policy.allow), "ssh_agent": box.record.spec.ssh_agent}
             box.timeline.record(box.record, principal, "network", **facts)
     box.traffic.forget(lambda denial: bool(denial.rule and covers(policy.allow, Rule.parse(denial.rule))))
+    await box.confirm_saved()
     return await describe(box)
 
 

@@ -10,7 +10,7 @@ from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..state.spec import DEFAULT_BOX, Documented, Label, StrictModel
-from ..state.vault import EVERY_BOX, HeaderNames, Hosts, StoredSecret, Username, Value, Variables, binding_of
+from ..state.vault import EVERY_BOX, WRITE_KEY, HeaderNames, Hosts, StoredSecret, Username, Value, Variables, binding_of
 from .manager import BoxManager
 
 _MAX_SECRETS = 100
@@ -79,7 +79,7 @@ async def _change(boxes: BoxManager, principal: Principal, name: str, given: dic
         new = None if given is None else _merged(name, old, given)
         if new and len(others) >= _MAX_SECRETS:
             raise DeskboxError("too_large", f"There can be {_MAX_SECRETS} secrets. Remove one.")
-        await vault.replace(others | ({name: new} if new else {}))
+        await vault.replace(others | ({name: new} if new else {}), boxes.store.writer)
     waits = []
     for box in boxes.list(principal):
         had, has = (bool(secret and secret.is_bound_to(box.record)) for secret in (old, new))
@@ -89,6 +89,7 @@ async def _change(boxes: BoxManager, principal: Principal, name: str, given: dic
             if box.instance:  # a box that is starting may be waiting for a pull
                 waits.append(applying)
     await asyncio.gather(*waits)
+    await boxes.store.writer.confirm(WRITE_KEY)
 
 
 async def _apply_to(box: Box) -> None:

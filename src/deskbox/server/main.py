@@ -77,6 +77,7 @@ async def serve(
             url = settings.public_url or local_url
             ready = Ready(url, url + settings.mcp_path, local_url, boxes)
             home.announce(ready.url, ready.mcp_url)
+            boxes.tasks.spawn(boxes.store.writer.keep_trying())  # not before, as starting may need the ballast's room
             gc.freeze()  # objects from start-up live for ever, so the collector need not walk them
             gc.enable()
             on_ready(ready)

@@ -7,9 +7,11 @@ from typing import Any
 
 from ..base import sqlite
 from ..base.errors import DeskboxError
+from ..base.home import Home
 from .records import BoxRecord, Handover
 from .spec import DEFAULT_BOX, BoxSpec
 from .template import Template
+from .writer import Writer
 
 MIGRATIONS = (
     """
@@ -87,11 +89,13 @@ class Store:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._thread = sqlite.DatabaseThread("store", self._translate_error)
+        self.writer = Writer(self._thread, Home(path.parent).ballast)
 
     async def open(self) -> None:
         self._database = await self._thread.run(lambda: sqlite.connect(self._path, MIGRATIONS, _PRAGMAS))
 
     async def close(self) -> None:
+        await self.writer.close()
         await self._thread.run(self._database.close)
         self._thread.shutdown()
 
@@ -112,14 +116,26 @@ class Store:
                 for statement, values in writes:
                     self._database.execute(statement, values)
 
-        await self._thread.run(write)
+        await self.writer.write(write)
+
+    def save_soon(self, record: BoxRecord) -> None:
+        self.execute_soon(f"box {record.id}", *_upsert(record))
+
+    async def confirm_saved(self, box_id: str) -> None:
+        await self.writer.confirm(f"box {box_id}")
 
     async def forget(self, box_id: str) -> None:
         """Deletes a box's row. The default box's stays until it is replaced, so that a crash cannot lose its rules."""
-        await self.execute("DELETE FROM boxes WHERE id = ? AND name != ?", [box_id, DEFAULT_BOX])
+        self.execute_soon(f"box {box_id}", "DELETE FROM boxes WHERE id = ? AND name != ?", [box_id, DEFAULT_BOX])
+        await self.writer.flush()
 
     async def execute(self, statement: str, values: Sequence[object] = ()) -> list[dict[str, Any]]:
-        return await self._thread.run(lambda: [dict(row) for row in self._database.execute(statement, values)])
+        run = self._thread.run if statement.startswith("SELECT") else self.writer.write
+        return await run(lambda: [dict(row) for row in self._database.execute(statement, values)])
+
+    def execute_soon(self, key: str, statement: str, values: Sequence[object]) -> None:
+        """Stores a change that is in force already. `key` names what changed, for the log and `writer.confirm`."""
+        self.writer.queue(key, lambda: self._database.execute(statement, values))
 
     def _translate_error(self, error: sqlite3.Error) -> DeskboxError:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:

@@ -15,8 +15,10 @@ from ..egress.secrets import HTTPS_PORT, Secret
 from ..guest.shared.requests import Credentials
 from .records import BoxRecord
 from .spec import ACCOUNTS_BOX, DEFAULT_BOX, StrictModel
+from .writer import Writer
 
 EVERY_BOX = "*"
+WRITE_KEY = "the secrets"
 
 _FORMAT = 1
 
@@ -58,6 +60,11 @@ class StoredSecret(StrictModel):
     def is_bound_to(self, box: BoxRecord) -> bool:
         is_covered = EVERY_BOX in self.boxes and box.made_by == "owner" and box.name != ACCOUNTS_BOX
         return is_covered or binding_of(box) in self.boxes
+
+    def is_within(self, other: "StoredSecret") -> bool:
+        """Returns whether this is the other secret, with at most its hosts and its boxes."""
+        is_same = self.model_copy(update={"hosts": other.hosts, "boxes": other.boxes}) == other
+        return is_same and {*self.hosts} <= {*other.hosts} and {*self.boxes} <= {*other.boxes}
 
 
 def binding_of(box: BoxRecord) -> str:
@@ -117,9 +124,14 @@ class Vault:
         env = {name: each.placeholder for each in bound for name in each.env}
         return {"env": env, "git": git, "certificates": self._ca_bundle}
 
-    async def replace(self, secrets: dict[str, StoredSecret]) -> None:
+    async def replace(self, secrets: dict[str, StoredSecret], writer: Writer) -> None:
+        """Replaces the secrets. If that only takes something away, it is in force even if it cannot be saved yet."""
+        if all(name in self.all and secret.is_within(self.all[name]) for name, secret in secrets.items()):
+            self._contents = self._contents.model_copy(update={"secrets": secrets})
+            writer.queue(WRITE_KEY, lambda: self._write(secrets))
+            return
         try:
-            self._contents = await asyncio.to_thread(self._write, secrets)
+            self._contents = await writer.write(lambda: self._write(secrets))
         except OSError as error:
             message = f"Cannot write {self._file.path}: {error.strerror}. Check its disk."
             raise DeskboxError("file_error", message) from None

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from deskbox.base.errors import DeskboxError
+from deskbox.state.database import Store
 from deskbox.state.vault import StoredSecret, Vault
 
 VALUE = 'a "quoted" \\ value'
@@ -16,7 +17,7 @@ async def test_secrets_are_stored_privately_in_format_1_and_read_back(tmp_path):
     path = tmp_path / "secrets.json"
     vault = Vault(path)
     assert vault.all == {}
-    await vault.replace({"api": SECRET})
+    await vault.replace({"api": SECRET}, Store(tmp_path / "state.db").writer)
     text = path.read_text()
     assert text.startswith('{"format":1,"certificate":"-----BEGIN')
     assert text.endswith(f',"secrets":{{"api":{SECRET.model_dump_json()}}}}}')

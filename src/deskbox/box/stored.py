@@ -1,0 +1,67 @@
+"""A box's record and state: what follows from them, and how a change to the record is saved."""
+
+import dataclasses
+from typing import Any, Literal
+
+from ..base.errors import DeskboxError
+from ..egress.policy import MODES, Rule, covers
+from ..state.database import Store
+from ..state.records import BoxRecord
+from . import errors
+from .config import Defaults
+
+State = Literal["running", "paused", "stopped", "gone"]
+
+
+class StoredBox:
+    """The base class of `Box`, whose lock must be held to change the record."""
+
+    def __init__(self, record: BoxRecord, store: Store, defaults: Defaults) -> None:
+        self.record, self.defaults, self._store = record, defaults, store
+        self.state: State = "stopped"
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.record.suspended_at is not None
+
+    @property
+    def resumes_on_use(self) -> bool:
+        is_dormant = self.state == "paused" or self.is_suspended
+        return self.record.spec.resume_on_use and is_dormant and not self._is_paused_by_owner
+
+    @property
+    def _is_paused_by_owner(self) -> bool:
+        return self.state == "paused" and self.record.paused_by == "owner"
+
+    def unusable(self) -> DeskboxError:
+        return errors.unusable(self.record, self.state)
+
+    async def update_record(self, **changes: Any) -> None:
+        """Saves changes to the record. If saving fails, the record stays as it was."""
+        changed = dataclasses.replace(self.record, **changes)
+        if changed != self.record:
+            await self._store.save(changed)
+            self.record = changed
+
+    def enforce(self, **changes: Any) -> None:
+        """Changes the record now, and saves it as soon as that works. It is for changes that make the box safer."""
+        stored, self.record = self.record, dataclasses.replace(self.record, **changes)
+        if self.record != stored:
+            self._store.save_soon(self.record)
+
+    async def confirm_saved(self) -> None:
+        """Raises `not_saved` if a change that `enforce` made still waits for room on the disk."""
+        await self._store.confirm_saved(self.record.id)
+
+    def _tightens_network(self, changed: BoxRecord) -> bool:
+        old, new = self.defaults.network(self.record), self.defaults.network(changed)
+        if changed.spec.ssh_agent > self.record.spec.ssh_agent:
+            return False
+        if new.mode != old.mode:
+            return MODES.index(new.mode) < MODES.index(old.mode)
+        is_narrower = set(new.allow) != set(old.allow) or changed.spec.ssh_agent < self.record.spec.ssh_agent
+        return is_narrower and all(covers(old.allow, Rule.parse(rule)) for rule in new.allow)
