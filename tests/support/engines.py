@@ -12,6 +12,7 @@ from pathlib import Path
 
 from deskbox.runtimes.namespaces.cgroups import own_cgroups
 
+from . import debian
 from .beds import DEADLINE, eventually
 
 KIT_IMAGE = "debian-with-python:test"
@@ -26,6 +27,8 @@ class Engine:
     OUR_CODE = (
         (sys.base_prefix, Path(__file__).parents[2]) if sys.base_prefix != "/usr" else (Path(__file__).parents[2],)
     )
+
+    FEATURES = {}
 
     def __init__(self, *flags, hidden_paths=()):
         self._flags, self._blind_to = flags, hidden_paths
@@ -94,10 +97,32 @@ class Engine:
         runtimes = (
             {"runsc": {"path": path, "runtimeArgs": ["--network=none"]}} if (path := shutil.which("runsc")) else {}
         )
-        (self.folder / "daemon.json").write_text(json.dumps({"runtimes": runtimes}))
+        (self.folder / "daemon.json").write_text(json.dumps({"runtimes": runtimes, "features": self.FEATURES}))
         places = {"data-root": "data", "exec-root": "run", "pidfile": "pid", "config-file": "daemon.json"}
         return [
             *("dockerd", *(f"--{name}={self.folder}/{place}" for name, place in places.items())),
             *(f"--host={self.host}", f"--cgroup-parent={self._group}", "--exec-opt=native.cgroupdriver=cgroupfs"),
             *self._flags,
         ]
+
+
+def current_docker():
+    """Unpacks Docker 28 or later with its containerd. They run on the host's C library and runc."""
+    return debian.unpacked(
+        "docker", ("docker.io", "docker-cli", "containerd"), {"bookworm": "forky", "trixie": "forky"}
+    )
+
+
+class CurrentDocker(Engine):
+    """A current Docker with the containerd image store, which new installations have."""
+
+    FEATURES = {"containerd-snapshotter": True}
+
+    def __init__(self, *flags, **options):
+        super().__init__("--ip6tables=false", *flags, **options)
+        self._programs = current_docker() / "usr"
+        self.command[0] = str(self._programs / "bin/docker")
+
+    def _daemon_command(self):
+        path = f"PATH={self._programs}/sbin:{self._programs}/bin:{os.environ['PATH']}"
+        return ["env", path, *super()._daemon_command()]

@@ -6,7 +6,7 @@ worker that needs the same thing, or conda's lock, waits for it.
 
 from concurrent.futures import ThreadPoolExecutor
 
-from . import conda, desktops, roots
+from . import conda, desktops, engines, roots
 from .kubernetes import cluster
 
 
@@ -17,6 +17,7 @@ def build_roots():
 
 def install_programs():
     cluster.installed()
+    engines.current_docker()
     for name in ("traefik", "docker-compose", "code-server"):
         conda.program(name)
 

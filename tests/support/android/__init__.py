@@ -12,8 +12,8 @@ import sqlite3
 import subprocess
 from pathlib import Path
 
-from ..beds import DEADLINE, need, need_programs
-from ..roots import CACHE
+from .. import debian
+from ..beds import DEADLINE, need_programs
 
 ENV = {"ADB_USB": "0"}
 """For every server that uses adb, so that it leaves a real phone on this machine alone."""
@@ -22,7 +22,6 @@ SIZE = (1080, 2400)
 _PROGRAMS = ("screencap", "input", "am", "pm", "cmd", "settings", "uiautomator", "content")
 _PACKAGES = ("adbd", "android-libbase", "android-libboringssl", "android-libcutils", "android-liblog")
 _LIBRARIES = ("libprotobuf32", "libbrotli1")
-_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _START = """
 python3 -c 'import socket; socket.socket(socket.AF_VSOCK)' 2>/dev/null && { echo vsock is open; exit 1; }
 mkdir -p /data/local/tmp /sdcard
@@ -35,42 +34,7 @@ wait
 
 
 def _adbd():
-    """Unpacks adbd from the host's Debian mirror, with private apt state. Nothing is installed."""
-    folder = CACHE / "adbd"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / "adbd.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "done").exists():
-            _download(folder)
-    return folder / "root"
-
-
-def _download(folder):
-    def run(*argv):
-        done = subprocess.run(argv, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        need(done.returncode == 0, f"Debian's adbd ({done.stderr.strip()})")
-        return done.stdout
-
-    need_programs("apt-get", "dpkg-deb")
-    shutil.rmtree(folder, ignore_errors=True)
-    (folder / "lists/partial").mkdir(parents=True)
-    listing = run("apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)")
-    mirrors = dict(line.partition(" ")[::2] for line in listing.splitlines())
-    suite = next((name for name in ("bookworm", "trixie") if name in mirrors), None)
-    need(suite, "the apt sources of Debian 12 or 13, for adbd")
-    newer = "bookworm-backports" if suite == "bookworm" else suite
-    sources = (f"deb [signed-by={_KEYRING}] {mirrors[suite]} {name} main\n" for name in {suite, newer})
-    (folder / "sources.list").write_text("".join(sources))
-    places = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "none", "State::Lists": "lists", "Cache": "."}
-    apt = ["apt-get", "-qq", *(f"-oDir::{name}={folder / place}" for name, place in places.items())]
-    run(*apt, "update")
-    run(*apt, "-t", newer, "download", *_PACKAGES, *_LIBRARIES)
-    for package in folder.glob("*.deb"):
-        run("dpkg-deb", "-x", package, "root")
-    shutil.rmtree(folder / "lists")
-    for leftover in (*folder.glob("*.deb"), *folder.glob("*.bin")):
-        leftover.unlink()
-    (folder / "done").touch()
+    return debian.unpacked("adbd", (*_PACKAGES, *_LIBRARIES), {"bookworm": "bookworm-backports", "trixie": "trixie"})
 
 
 class Phone:
