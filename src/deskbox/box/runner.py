@@ -33,6 +33,10 @@ class BoxRunner:
         config.folder.mkdir(exist_ok=True)
         return await (await self.runtimes.get(record.runtime)).start(config)
 
+    async def save(self, record: BoxRecord) -> None:
+        """Makes a stopped box's files safe from whatever else uses its runtime's storage."""
+        await (await self.runtimes.get(record.runtime)).save(self.defaults.base_config(record))
+
     async def find(self, record: BoxRecord) -> Instance | None:
         """Returns the instance that an earlier server left running, if there is one."""
         runtime, config = await self.runtimes.get(record.runtime), self.defaults.base_config(record)
