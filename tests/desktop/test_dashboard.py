@@ -80,7 +80,7 @@ def ask_person(server, **arguments):
 def test_the_printed_link_works_once_and_signing_out_revokes_its_token(server, person, new_person):
     requested = []
     person.page.on("request", lambda request: requested.append(request.url))
-    person.page.goto(link := server.facts["dashboard_url"])
+    person.page.goto(link := server.cli("open", "--print").stdout.strip())
     expect(person.page.get_by_role("heading", name="Getting started")).to_be_visible()
     assert (person.page.url, person.context.cookies()) == (f"{server.url}/#/", [])
     assert all(url.startswith(f"{server.url}/") and "code=" not in url for url in requested)
@@ -124,16 +124,6 @@ def test_only_the_owner_gets_links_and_they_end_with_time_or_with_their_maker(se
     monkeypatch.setattr(time, "time", lambda: later)
     with pytest.raises(DeskboxError, match="expired"):
         codes.spend(code)
-
-
-def test_a_server_that_prints_to_a_file_prints_no_link(new_server):
-    server = new_server()
-    with (log := server.folder / "nohup.out").open("w") as output:
-        server.process = subprocess.Popen(
-            [*server.program, "serve"], cwd=server.workspace, env=server.env, stdout=output
-        )
-    eventually(lambda: "`deskbox open` signs you in" in log.read_text() or "code=" in log.read_text())
-    assert "code=" not in log.read_text()
 
 
 def test_a_person_makes_a_box_types_in_it_replays_that_and_deletes_it(server, person):

@@ -57,8 +57,8 @@ class Server:
             line = self.process.stdout.readline()
         assert line, self.log
         self.facts = json.loads(line)
-        self.url, self.agent_token = self.facts["url"], self.facts["token"]
-        self.owner_token = json.loads((Path(self.env["DESKBOX_HOME"]) / "run/tokens.json").read_text())["owner"]
+        tokens = json.loads((Path(self.env["DESKBOX_HOME"]) / "run/tokens.json").read_text())
+        self.url, self.agent_token, self.owner_token = self.facts["url"], tokens["agent"], tokens["owner"]
         self.owner, self.agent = self.client(self.owner_token), self.client(self.agent_token)
         return self
 

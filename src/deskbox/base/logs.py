@@ -63,6 +63,7 @@ def set_up(settings: Settings, *, is_detached: bool) -> None:
         handler.setFormatter(_JsonFormatter() if settings.log_format == "json" else _TextFormatter())
     logging.basicConfig(level="INFO" if settings.log_level == "debug" else "WARNING", handlers=handlers)
     logging.captureWarnings(True)
+    logging.getLogger("uvicorn").setLevel("WARNING")  # it would log a WebSocket's query string, which can hold a token
     logging.getLogger("deskbox").setLevel(settings.log_level.upper())
     wants_requests = settings.log_requests or settings.log_level == "debug"
     logging.getLogger("deskbox.requests").setLevel("INFO" if wants_requests else "WARNING")

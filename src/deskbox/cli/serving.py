@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import socket
-import stat
 import subprocess
 import sys
 import textwrap
@@ -61,8 +60,8 @@ def _serve(args: Namespace, settings: Settings) -> None:
         if args.detached is not None:
             os.write(args.detached, b"\n")
             os.close(args.detached)
-        elif args.json or settings.log_format == "text":  # a log collector must not be handed the tokens
-            info = _server_info(ready, with_sign_in_link=not (notify_socket or _is_stdout_a_log()))
+        elif args.json or settings.log_format == "text":
+            info = _server_info(ready, with_credentials=_is_stdout_a_persons_terminal())
             print(json.dumps(info) if args.json else _banner(ready, info), flush=True)
         for finding in runtime.diagnose():
             if finding.status == "failed":
@@ -85,42 +84,42 @@ def _notify_systemd(address: str) -> None:
         sender.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)
 
 
-def _is_stdout_a_log() -> bool:
-    """Returns whether stdout is a file or the journal.
+def _is_stdout_a_persons_terminal() -> bool:
+    """Returns whether credentials may be printed. A pipe or a file may be a log, and so may a container's console.
 
-    A sign-in link there would make an owner of whoever reads it, and nohup.out lies in the agent's workspace.
+    An engine records the terminal of the session that its first process leads, as under `docker run -t`.
     """
-    return stat.S_ISREG(os.fstat(1).st_mode) or "JOURNAL_STREAM" in os.environ
+    return os.isatty(1) and os.getsid(0) != 1
 
 
-def _server_info(ready: "Ready", *, with_sign_in_link: bool) -> dict[str, str]:
+def _server_info(ready: "Ready", *, with_credentials: bool) -> dict[str, str]:
     """Returns what the banner shows, which is also what --json prints."""
     from ..api.dashboard.links import SignInCodes, sign_in_link
     from ..auth.principal import OWNER
 
-    dashboard = f"{ready.url}/"
-    if with_sign_in_link:
-        dashboard = sign_in_link(ready.url, "/", SignInCodes.of(ready.boxes.tokens).issue(OWNER))
-    return {
+    info = {
         "url": ready.url,
-        "dashboard_url": dashboard,
+        "dashboard_url": f"{ready.url}/",
         "mcp_url": ready.mcp_url,
         "local_url": ready.local_url,
-        "token": ready.boxes.tokens.standing["agent"],
         "workspace": str(ready.boxes.defaults.root or "/workspace"),
     }
+    if with_credentials:
+        info["dashboard_url"] = sign_in_link(ready.url, "/", SignInCodes.of(ready.boxes.tokens).issue(OWNER))
+        info["token"] = ready.boxes.tokens.standing["agent"]
+    return info
 
 
 def _banner(ready: "Ready", info: dict[str, str]) -> str:
     settings = ready.boxes.settings
-    # A token that was set on purpose is known already, and should stay out of service logs.
-    token = "$MCP_AUTH_TOKEN" if settings.auth_token else info["token"]
+    token = "$MCP_AUTH_TOKEN" if settings.auth_token else info.get("token", "TOKEN")
+    token_line = token if settings.auth_token or "token" in info else "`deskbox connect CLIENT` prints it"
     is_private = ready.boxes.defaults.root is None
     entry = mcp_config.http_entry("claude-code", ready.mcp_url, token)
     proxy_line = f"\n  Listening    {ready.local_url} (for your proxy)" if ready.local_url != ready.url else ""
     sign_in_hint = "This link works once; `deskbox open` makes another."
-    if "#" not in info["dashboard_url"]:
-        sign_in_hint = "`deskbox open` signs you in."
+    if "token" not in info:
+        sign_in_hint = "`deskbox open` prints a link that signs you in."
     return f"""\
 Deskbox {__version__} is running. Ctrl+C stops it and keeps every box's files.
 
@@ -128,7 +127,7 @@ Deskbox {__version__} is running. Ctrl+C stops it and keeps every box's files.
                {sign_in_hint}
   MCP          {ready.mcp_url}
   REST         {ready.url}/v1/docs{proxy_line}
-  Agent token  {token}{" (optional, with --no-auth)" if settings.no_auth else ""}
+  Agent token  {token_line}{" (optional, with --no-auth)" if settings.no_auth else ""}
   Workspace    {info["workspace"]}{" (private; to work on a folder of yours, set SANDBOX_ROOT)" if is_private else ""}
 
 Give your MCP client this, or run `deskbox connect CLIENT` for its own format:
