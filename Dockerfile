@@ -14,12 +14,12 @@ RUN apt-install ca-certificates libmagic1 python3 tini
 
 # An environment of its own, so that what an agent installs with pip cannot break the server.
 FROM python AS server
-RUN apt-install npm python3-venv && python3 -m venv /opt/deskbox
+RUN apt-install python3-venv && python3 -m venv /opt/deskbox
 COPY pyproject.toml hatch_build.py constraints.txt README.md LICENSE /source/
 COPY src /source/src
-RUN PIP_CERT=/etc/ssl/certs/ca-certificates.crt NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt \
+RUN PIP_CERT=/etc/ssl/certs/ca-certificates.crt \
     /opt/deskbox/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[browser,desktop,kubernetes,whatsapp]' \
-    # An install goes on without what npm could not fetch for the dashboard. An image should not.
+    # An install goes on without what it could not fetch for the dashboard. An image should not.
     && ls /opt/deskbox/lib/python3*/site-packages/deskbox/api/dashboard/assets/vendor/novnc/SOURCE
 
 
@@ -51,7 +51,7 @@ RUN conda-install python=3.12 pip nodejs=22 go-nocgo=1.26 awscli gh glab google-
 RUN useradd --uid 10001 --user-group --create-home --shell /bin/bash butterbox \
     && echo 'butterbox ALL=(ALL) NOPASSWD:ALL' > /etc/sudoers.d/butterbox \
     && chmod 440 /etc/sudoers.d/butterbox \
-    && install -d -o butterbox -g butterbox /workspace \
+    && install -d -o butterbox -g butterbox /workspace /run/deskbox-spawner \
     # Debian's login shells would throw the PATH below away.
     && sed -i -E 's/^( *)PATH="(.*)"$/\1PATH="${PATH:-\2}"/' /etc/profile
 
@@ -64,38 +64,37 @@ RUN install-extras ${EXTRAS}
 
 
 # These images are also boxes for other servers, so ENV has none of Deskbox's settings. deploy/image/deskbox has them.
+# There is no USER: the server, its health check and `docker exec` are root, and commands run as BOX_USER. So ENV must
+# name nothing that this user can write. profile.sh adds the folders in the home.
 FROM tools AS computer
-ENV HOME=/home/butterbox \
-    USER=butterbox \
+ENV BOX_USER=butterbox \
     LANG=C.UTF-8 \
-    GOPATH=/home/butterbox/go \
-    NPM_CONFIG_PREFIX=/home/butterbox/.npm-global \
     NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt \
     PIP_BREAK_SYSTEM_PACKAGES=1 \
-    PATH=/home/butterbox/.local/bin:/home/butterbox/.npm-global/bin:/home/butterbox/go/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/extras/bin:/opt/tools/bin
+    PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/extras/bin:/opt/tools/bin
+COPY deploy/image/profile.sh /etc/profile.d/toolbox.sh
 WORKDIR /workspace
 EXPOSE 8080
 # By the server's Unix socket, so it holds whatever the address, prefix and TLS settings are.
 HEALTHCHECK --interval=5s --timeout=10s --start-period=60s CMD ["deskbox", "ls"]
-ENTRYPOINT ["tini", "-s", "--"]
+ENTRYPOINT ["tini", "-s", "--", "/usr/local/lib/deskbox/entrypoint"]
 CMD ["deskbox", "serve"]
 
 
 FROM computer AS toolbox
 COPY --from=extras /opt/extras /opt/extras
 COPY --from=server /opt/deskbox /opt/deskbox
+COPY deploy/image/start /usr/local/lib/deskbox
 COPY deploy/image/deskbox /usr/local/bin/
-USER butterbox
 
 
 # Not from toolbox, or each change to Deskbox would install the desktop again.
 FROM computer AS desktop
-RUN export HOME=/root \
-    && apt-install adb chromium dbus-x11 fonts-dejavu-core fonts-liberation fonts-noto-cjk fonts-noto-color-emoji \
+RUN apt-install adb chromium dbus-x11 fonts-dejavu-core fonts-liberation fonts-noto-cjk fonts-noto-color-emoji \
         tigervnc-standalone-server tigervnc-tools wmctrl x11-utils x11-xserver-utils xclip xdotool xfce4 xfce4-terminal \
     && { chromium --version || { echo "This base has no Chromium that runs in a container. Use Debian." >&2; exit 1; }; }
-RUN HOME=/root conda-install code-server -- code-server
+RUN conda-install code-server -- code-server
 COPY --from=extras /opt/extras /opt/extras
 COPY --from=server /opt/deskbox /opt/deskbox
+COPY deploy/image/start /usr/local/lib/deskbox
 COPY deploy/image/deskbox /usr/local/bin/
-USER butterbox

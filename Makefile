@@ -100,20 +100,20 @@ messaging-down: whatsapp-down gmessages-down ## Neither.
 docker-build: ## Build deskbox-toolbox, or TARGETS="toolbox desktop gateway". Flags go in ARGS="...".
 	for target in $(TARGETS); do docker build --target $$target --tag deskbox-$$target $(ARGS) . || exit; done
 
-docker-up: ## Start compose.yaml's container, and wait until it is healthy.
+docker-up: ## Start compose.yaml's containers, and wait until they are healthy.
 	$(COMPOSE) up --detach --wait
 
-docker-down: ## Remove the container. Its home and workspace stay.
+docker-down: ## Remove the containers. Their volumes stay.
 	$(COMPOSE) down
 
-docker-restart: ## Make the container again, with the present .env and image.
+docker-restart: ## Make the containers again, with the present .env and image.
 	$(COMPOSE) up --detach --wait --force-recreate
 
-docker-logs: ## Follow the container's log.
+docker-logs: ## Follow the containers' logs.
 	$(COMPOSE) logs --follow --tail 100
 
-docker-shell: ## Open a shell in the container.
-	$(COMPOSE) exec $$([ -t 0 ] || echo -T) deskbox bash -l
+docker-shell: ## Open a shell in the agents' container.
+	$(COMPOSE) exec $$([ -t 0 ] || echo -T) box bash -l
 
 docker-test: ## Run each of the image's programs through the container's server.
 	@$(COMPOSE) exec -T deskbox deskbox exec default "$$(cat deploy/check-programs)"

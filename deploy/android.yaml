@@ -9,6 +9,9 @@ services:
     environment:
       ADB_HOST: android
 
+  box:
+    image: deskbox-desktop
+
   android:
     image: ${ANDROID_IMAGE:-budtmo/docker-android:emulator_13.0}
     restart: unless-stopped

@@ -19,7 +19,7 @@ from ..egress.policy import MODES, narrow_rule
 from ..runtimes import BoxConfig, Capabilities, Mount, NetworkPolicy, Volume
 from ..runtimes.registry import runtime_class
 from ..state.records import BoxRecord
-from ..state.spec import DEFAULT_BOX, BoxSpec, Limits, MountSpec
+from ..state.spec import ACCOUNTS_BOX, DEFAULT_BOX, BoxSpec, Limits, MountSpec
 from ..state.template import Template
 from .mounts import resolve_source
 
@@ -129,6 +129,7 @@ class Defaults:
             id=record.id,
             name=record.name,
             folder=self.settings.home / "boxes" / record.id,
+            holds_accounts=record.name == ACCOUNTS_BOX,
             image=record.image_id,
             workspace=spec.workspace,
             mounts=tuple(

@@ -44,7 +44,7 @@ class OpenRuntimes:
         runtime = runtime_class(name)(self._settings)
         runtime.on_attempt = self._on_attempt
         await runtime.open()
-        if not runtime.capabilities.isolated:
+        if not (runtime.capabilities.isolated or runtime.capabilities.separate_user):
             log.warning(_NO_ISOLATION, name)
         return runtime
 

@@ -21,7 +21,9 @@ class ImageConfig:
         pairs = (_text(entry).partition("=") for entry in (listed if isinstance(listed, list) else ()))
         env = {name: value for name, equals, value in pairs if name and equals}
         workdir = "/" + posixpath.normpath(f"/{_text(config.get('WorkingDir'))}").lstrip("/")
-        return cls(env=env, user=_text(config.get("User")), workdir="" if workdir == "/" else workdir)
+        # An image whose own container must start as root, such as the toolbox, names its boxes' user in BOX_USER.
+        user = _text(config.get("User")) or env.get("BOX_USER", "")
+        return cls(env=env, user=user, workdir="" if workdir == "/" else workdir)
 
     def as_oci(self) -> dict[str, Any]:
         env = [f"{name}={value}" for name, value in self.env.items()]

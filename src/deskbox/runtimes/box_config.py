@@ -38,6 +38,8 @@ class BoxConfig:
     name: str
     folder: Path
     """The box's own folder in DESKBOX_HOME. It exists, and is the runtime's to fill."""
+    holds_accounts: bool = False
+    """Whether it has the owner's sign-ins, which no other box may reach."""
     image: str | None = None
     """The image's id in the runtime's `images`. None if the runtime has no images, or the box has never started."""
     workspace: str | None = None

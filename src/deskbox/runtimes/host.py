@@ -1,4 +1,8 @@
-"""The `host` runtime: the guest is an ordinary process on the host. There is no isolation at all."""
+"""The `host` runtime: the guest is an ordinary process on the host. There is no isolation at all.
+
+With the setting `host_spawner`, guests are started by `host_spawner.py` instead, as another user or in another
+container. That keeps them from the server, though not from each other.
+"""
 
 import asyncio
 import contextlib
@@ -15,16 +19,19 @@ import psutil
 
 from ..base.errors import DeskboxError
 from ..base.home import Home, listen_at
+from ..base.settings import Settings
 from ..base.state_file import NewerFormatError
 from . import build_cache, kit, local
 from .box_config import BoxConfig
+from .host_spawner_client import SpawnerClient
 from .interface import Capabilities, Finding, Instance, Runtime
 from .local import GUEST_LOG, GUEST_SOCKET, INSTANCE_FILE, LocalInstance, ProcessTree
 
 NO_ISOLATION = "commands run as you, with your files and your network, and can read the server's tokens"
+_SHARED_COMPUTER = "boxes are kept from the server, but share one user, its files and its network"
 
 # The environment variables that programs need. The rest of the server's may hold secrets.
-_INHERITED = (
+INHERITED_ENV = (
     *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"),
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
@@ -48,38 +55,29 @@ class HostInstance(LocalInstance):
         (self.folder / INSTANCE_FILE).unlink(missing_ok=True)
 
 
-class HostRuntime(Runtime):
-    capabilities = Capabilities(
-        isolated=False,
-        networks=frozenset({"public"}),
-        pause=True,
-        missing_limits_reason="the host runtime sets none. Use the namespaces runtime.",
-    )
+class LocalGuests:
+    """Runs guests as children of this process, and as its user."""
 
-    def diagnose(self) -> list[Finding]:
-        return [Finding("isolation", "warning", f"none: {NO_ISOLATION}", "Use the namespaces runtime where you can.")]
+    def __init__(self, home: Path) -> None:
+        self._home = home
 
-    async def open(self) -> None:
-        await asyncio.to_thread(self._copy_guest_source)
-
-    def _copy_guest_source(self) -> None:
+    def copy_source(self) -> None:
         """Gives guests a copy to run from, as they import modules lazily and may outlive an upgrade of Deskbox."""
-        cache = self.settings.home / "host-kits"
-        self._guest_source = str(kit.source_copy(cache))
+        cache = self._home / "host-kits"
+        self._source = str(kit.source_copy(cache))
         with contextlib.suppress(NewerFormatError):  # a newer release's box may be using any of them
-            build_cache.prune(cache, {self._guest_source, *local.builds_in_use(Home(self.settings.home).boxes)})
+            build_cache.prune(cache, {self._source, *local.builds_in_use(Home(self._home).boxes)})
 
-    async def close(self) -> None:
-        """Does nothing, as this runtime holds no resources."""
-
-    async def start(self, box: BoxConfig) -> Instance:
-        _require_plain_mounts(box)
+    async def start(self, box: BoxConfig, socket_path: Path | None = None) -> Instance:
         workspace = box.workspace or str(box.folder / "workspace")
         for folder in (Path(workspace), box.folder / "scratch"):
             folder.mkdir(exist_ok=True)
-        with listen_at(box.folder / GUEST_SOCKET) as listener, (box.folder / GUEST_LOG).open("wb") as output:
+        with (
+            listen_at(socket_path or box.folder / GUEST_SOCKET) as listener,
+            (box.folder / GUEST_LOG).open("wb") as output,
+        ):
             child = subprocess.Popen(  # noqa: ASYNC220 - asyncio would kill the child along with its transport
-                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, self._guest_source, str(listener.fileno())],
+                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, self._source, str(listener.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -88,9 +86,9 @@ class HostRuntime(Runtime):
                 start_new_session=True,
             )
         env = {"HOME": str(Path.home()), "PATH": os.defpath}
-        env |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        env |= {name: os.environ[name] for name in INHERITED_ENV if name in os.environ}
         record: dict[str, Any] = {"pid": child.pid, "identity": local.identity_of(child.pid), "workspace": workspace}
-        record |= {"env": env, "scratch": str(box.folder / "scratch"), "enforced": {}, "uses": [self._guest_source]}
+        record |= {"env": env, "scratch": str(box.folder / "scratch"), "enforced": {}, "uses": [self._source]}
         local.write_instance(box.folder, record)
         instance = HostInstance(box.folder, record)
         instance.child = child
@@ -116,6 +114,51 @@ class HostRuntime(Runtime):
         argv = ["du", "-sk", str(box.folder)]
         du = await asyncio.to_thread(lambda: subprocess.run(argv, capture_output=True, check=False))
         return int((du.stdout.split() or [b"0"])[0]) * 1024
+
+
+class HostRuntime(Runtime):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._local = LocalGuests(settings.home)
+        self._spawner = SpawnerClient(settings.host_spawner) if settings.host_spawner else None
+        self.capabilities = Capabilities(
+            isolated=False,
+            separate_user=self._spawner is not None,
+            networks=frozenset({"public"}),
+            pause=True,
+            missing_limits_reason="the host runtime sets none. Use the namespaces runtime.",
+        )
+
+    def diagnose(self) -> list[Finding]:
+        detail = _SHARED_COMPUTER if self._spawner else f"none: {NO_ISOLATION}"
+        return [Finding("isolation", "warning", detail, "Use the namespaces runtime where you can.")]
+
+    async def open(self) -> None:
+        await asyncio.to_thread(self._local.copy_source)
+
+    async def close(self) -> None:
+        """Does nothing, as this runtime holds no resources."""
+
+    async def start(self, box: BoxConfig) -> Instance:
+        _require_plain_mounts(box)
+        if box.holds_accounts and self._spawner and await self._spawner.is_in_our_container():
+            problem = "Agents' commands run in this container, and could use the signed-in browser through its port."
+            raise DeskboxError("unsupported", f"{problem} For the box {box.name!r}, run Deskbox with its compose.yaml.")
+        return await self._guests_for(box).start(box)
+
+    async def find(self, box: BoxConfig) -> Instance | None:
+        return await self._guests_for(box).find(box)
+
+    async def remove(self, box: BoxConfig) -> None:
+        await self._guests_for(box).remove(box)
+        await self._local.remove(box)
+
+    async def disk_usage(self, box: BoxConfig) -> int:
+        return await self._guests_for(box).disk_usage(box)
+
+    def _guests_for(self, box: BoxConfig) -> LocalGuests | SpawnerClient:
+        """The spawner's boxes can read each other's files, so the owner's sign-ins stay with the server."""
+        return self._spawner if self._spawner and not box.holds_accounts else self._local
 
 
 def _has_its_source(pid: int) -> bool:

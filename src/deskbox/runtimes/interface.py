@@ -25,6 +25,8 @@ class Capabilities:
     """What a runtime can do. The server refuses whatever is not declared here."""
 
     isolated: bool
+    separate_user: bool = False
+    """Whether boxes that are not isolated run as a user who cannot reach the server's files and processes."""
     networks: frozenset[str]
     limits: frozenset[str] = frozenset()
     egress: bool = False

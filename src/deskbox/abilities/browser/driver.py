@@ -54,6 +54,7 @@ class Driver:
         settings, is_isolated = self._box.settings, (await self._box.running()).user is not None
         command = await asyncio.to_thread(worker_sandbox.worker_command, settings, folder, is_isolated=is_isolated)
         self._cleanup.callback((await asyncio.start_unix_server(self._relay_cdp, folder / "cdp")).close)
+        (folder / "cdp").chmod(0o666)  # the worker may be another user, and the folder keeps the rest out
         process = await self._rpc.start(command, Home(settings.home).logs / "workers.log")
         self._cleanup.callback(process.wait)
         self._cleanup.callback(process.kill)

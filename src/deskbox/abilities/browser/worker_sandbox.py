@@ -14,6 +14,7 @@ from ...base.workers import Command
 from ...runtimes import mount_protection
 
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache")
+_NOBODY = 65534
 _ENV = {"HOME": "/tmp", "NODE_OPTIONS": "--max-old-space-size=2048"}
 
 
@@ -29,6 +30,12 @@ def worker_command(settings: Settings, sockets: Path, *, is_isolated: bool) -> C
     packages = [require_playwright(), Path(__file__).parents[3]]
     command = [sys.executable, "-P", "-m", "deskbox.abilities.browser.worker.main"]
     env = _ENV | {"PYTHONPATH": os.pathsep.join(map(str, packages))}
+    if not is_isolated and settings.host_spawner and os.geteuid() == 0:
+        # A container allows no namespaces, but another user cannot read the server's files either.
+        os.chown(sockets, 0, _NOBODY)
+        sockets.chmod(0o710)
+        as_nobody = ["setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups", "--no-new-privs"]
+        return Command([*as_nobody, *command], env | {"HOME": "/nonexistent"})
     if sys.platform != "linux" or not is_isolated or not settings.confine_browser_driver:
         return Command(command, env)
     code = dict.fromkeys([*map(Path, (*_SYSTEM, sys.base_prefix, sys.prefix)), packages[0], packages[1] / "deskbox"])

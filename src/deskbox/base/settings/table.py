@@ -130,6 +130,12 @@ class Settings(KubernetesSettings):
         "Images that agents may pull with your credentials, such as example.com/team/*.",
         flag="--agent-image",
     )
+    host_spawner: Path | None = setting(
+        None,
+        local_path,
+        "On host, the socket of a spawner that runs boxes as another user. compose.yaml sets it.",
+        flag=None,
+    )
     oci_runtime: str | None = setting(None, plain_text, "On docker, the OCI runtime, such as runsc for gVisor.")
     kit_image: str | None = setting(
         None, plain_text, "On docker and kubernetes, an image with Python from which the guest is built."
