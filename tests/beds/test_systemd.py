@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from ..support import vm
+from ..support import apparmor, vm
 from ..support.beds import need_programs
 
 UNIT = vm.CHECKOUT / "deploy/deskbox.service"
@@ -20,9 +20,19 @@ def test_systemd_has_no_complaint_about_the_unit(tmp_path):
     assert (done.returncode, [line for line in done.stderr.splitlines() if UNIT.name in line]) == (0, [])
 
 
+@pytest.fixture
+def ubuntu(machine):
+    """The machine with the AppArmor rules of Ubuntu 25.04."""
+    apparmor.install(machine)
+    with apparmor.restricted_bubblewrap(machine):
+        yield machine
+        machine.output(f"{apparmor.SET_UP} --uninstall deskbox")
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.xdist_group("vm")
-def test_the_service_limits_its_boxes_and_stops_them_gently(machine):
+@pytest.mark.usefixtures("ubuntu")
+def test_the_service_limits_its_boxes_gives_them_users_under_apparmor_and_stops_them_gently(machine):
     need_programs("curl")
 
     def call(route, **body):
@@ -38,10 +48,16 @@ def test_the_service_limits_its_boxes_and_stops_them_gently(machine):
         printf 'MCP_AUTH_TOKEN=fig\\nDESKBOX_NETWORK=none\\n' > /etc/deskbox.env
         cd /etc/units; cp {shlex.quote(str(UNIT))} .; cp ../user-units/default.target sysinit.target
         printf '[Service]\\nStandardError=append:/var/tmp/log\\nTimeoutStartSec=400\\n' > deskbox.service.d/test.conf
+        echo AppArmorProfile=session >> deskbox.service.d/test.conf; {apparmor.SET_UP} deskbox
         systemctl daemon-reload; systemctl start deskbox || {{ cat /var/tmp/log; exit 1; }}""")
     assert call("", name="web", limits={"memory_mb": 200})["enforced"]["memory_mb"] == "hard"
     limit = "cat /sys/fs/cgroup/system.slice/deskbox.service/deskbox-????????????/memory.max"
     assert machine.output(f"systemctl daemon-reload; {limit}") == str(200 << 20)
+
+    server_label = "cat /proc/$(systemctl show -P MainPID deskbox)/attr/apparmor/current"
+    assert machine.output(server_label) == "session (enforce)"
+    owners = "touch a; chown 7:8 a; tar cf a.tar a; rm a; tar xf a.tar; stat -c %u:%g a; sudo -u nobody id -u"
+    assert call("/web/shell/execute", cmd=owners)["stdout"].split() == ["7:8", "65534"]
 
     saving = "trap 'sleep 1; echo saved > work; exit' TERM; touch ready; sleep 600 & wait"
     call("/web/processes", cmd=saving)

@@ -6,13 +6,14 @@ worker that needs the same thing, or conda's lock, waits for it.
 
 from concurrent.futures import ThreadPoolExecutor
 
-from . import conda, desktops, engines, roots
+from . import apparmor, conda, desktops, engines, roots
 from .kubernetes import cluster
 
 
 def build_roots():
     for packages in ((), ("python3",), desktops.PACKAGES):
         roots.debian(*packages)
+    apparmor.packages()
 
 
 def install_programs():

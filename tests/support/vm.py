@@ -25,6 +25,7 @@ USER_MANAGER = "/sys/fs/cgroup/system.slice/user-manager.service"
 DEADLINE = 480
 
 _KERNEL = CHECKOUT / ".cache/vm-kernel"
+_HOST = "/host"
 _SYSTEMD = "/lib/systemd/systemd"
 _PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 _MODULES = ("virtio_pci", "virtio_blk", "virtio_console", "9pnet_virtio", "9p", "crc32c_generic", "ext4", "overlay")
@@ -47,6 +48,8 @@ chmod 1777 tmp var/tmp
 chown {user}:{user} home/user
 for path in bin sbin lib lib64 etc/alternatives etc/ld.so.cache etc/os-release; do cp -a /machine/$path $path; done
 for path in {shared}; do mkdir -p ".$path"; mount -o bind "/machine$path" ".$path"; done
+mkdir .{host}
+mount -o bind /machine .{host}
 exec switch_root /new {systemd}
 """
 _AGENT = """
@@ -158,6 +161,10 @@ class Machine:
         assert done.returncode == 0, f"{script}\n{done.stdout}{done.stderr}"
         return done.stdout.strip()
 
+    def copy_in(self, source, target):
+        """Copies one of this machine's files or folders."""
+        self.output(f"cp -a {shlex.quote(f'{_HOST}{source}')} {shlex.quote(target)}")
+
     def close(self):
         self._qemu.kill()
         self._qemu.communicate()
@@ -212,7 +219,7 @@ def _initramfs(folder):
     shutil.copy(_program("busybox"), tree)
     # The folders above these are made anew, so an ordinary user reaches an interpreter that lies in root's home.
     shared = sorted({"/usr", sys.base_prefix, sys.prefix, str(CHECKOUT)})
-    (tree / "init").write_text(_INIT.format(shared=shlex.join(shared), user=USER_ID, systemd=_SYSTEMD))
+    (tree / "init").write_text(_INIT.format(shared=shlex.join(shared), user=USER_ID, systemd=_SYSTEMD, host=_HOST))
     for name, text in _ETC.items():
         (tree / "etc" / name).parent.mkdir(parents=True, exist_ok=True)
         (tree / "etc" / name).write_text(text)

@@ -3,13 +3,14 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 
 import anyio
 import pytest
 
-from ..support.beds import eventually
+from ..support.beds import eventually, need_root
 from ..support.cli import stdout_of
 from ..support.server import SYSTEM_PATH, is_running, stop_detached_server, text_of
 
@@ -63,15 +64,36 @@ def test_a_detached_server_that_cannot_start_says_why(unstarted):
 def test_doctor_passes_here_and_names_a_missing_bubblewrap(new_server):
     server = new_server()
     said = stdout_of(server.cli("doctor"))
-    assert "ok    a trial box" in said
-    assert re.findall(r"^(\w+) +(desktop|browser|VS Code):", said, re.M) == [
-        ("ok", "desktop"),
-        ("ok", "browser"),
-        ("warn", "VS Code"),
-    ]
+    findings = {subject: label for label, subject in re.findall(r"^(\w+) +([\w ]+):", said, re.M)}
+    tried = "a trial box,chown,tar,another user,sudo,terminal,snapshot,mounted folder,network redirect,limits,browser"
+    assert [subject for subject in (*tried.split(","), "desktop") if findings.get(subject) != "ok"] == [], said
+    assert findings["VS Code"] == "warn"
+    assert not any(server.home.glob("doctor-*"))
     for command in ("doctor", "serve"):
         failed = server.cli(command, env={"PATH": str(server.folder)})
         assert (failed.returncode, "apt-get install bubblewrap" in failed.stdout + failed.stderr) == (1, True)
+
+
+def test_doctor_fails_with_the_cause_when_boxes_run_commands_but_cannot_change_owners(new_server):
+    server = new_server()
+    without_chown = 'for word; do shift; [ "$word" = CAP_CHOWN ] && word=CAP_KILL; set -- "$@" "$word"; done'
+    (stub := server.folder / "bwrap").write_text(f'#!/bin/sh\n{without_chown}\nexec {shutil.which("bwrap")} "$@"')
+    stub.chmod(0o755)
+    done = server.cli("doctor", "--json", env={"PATH": f"{server.folder}:{SYSTEM_PATH}"})
+    findings = {each["subject"]: each for each in json.loads(done.stdout)["findings"]}
+    assert (done.returncode, findings["a trial box"]["status"], findings["chown"]["status"]) == (1, "ok", "failed")
+    assert ("not permitted" in findings["chown"]["detail"], "dmesg" in findings["chown"]["fix"]) == (True, True)
+
+
+def test_a_home_that_cannot_hold_an_overlay_gets_no_banner(new_server, tmp_path):
+    need_root()
+    server = new_server()
+    for name in ("lower", "upper", "work", "home"):
+        (tmp_path / name).mkdir()
+    mount = 'mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none home && exec "$@"'
+    server.program = ["unshare", "--mount", "sh", "-c", mount, "sh", *server.program]
+    failed = server.cli("serve", env={"DESKBOX_HOME": str(tmp_path / "home")}, cwd=tmp_path)
+    assert (failed.returncode, failed.stdout, "Set DESKBOX_HOME" in failed.stderr) == (1, "", True), failed.stderr
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,14 @@ def test_a_box_has_the_users_that_the_machine_can_give_and_says_what_it_lacks(ne
     )
 
 
+def test_doctor_says_once_what_a_user_with_one_id_and_no_cgroup_lacks(new_server):
+    server = new_server()
+    server.program = [*ordinary_user.prefix("one", server.folder), *server.program]
+    done = server.cli("doctor")
+    assert (done.returncode, done.stdout.count("/etc/subuid"), done.stdout.count("systemd-run")) == (0, 1, 1), done
+    assert ("ok    snapshot" in done.stdout, "ok    chown" in done.stdout) == (True, False)
+
+
 def test_roots_box_writes_in_a_users_folder_as_that_user(server, tmp_path):
     subprocess.run(["chown", "4242:4343", tmp_path], check=True)
     server.create(mounts=[{"source": str(tmp_path), "target": "/data"}]).output("mkdir /data/made")

@@ -1,4 +1,4 @@
-"""The checks of `deskbox doctor`: each prerequisite, and then a real box, as only that shows what the host allows."""
+"""The checks of `deskbox doctor`: the settings, each prerequisite, and then real boxes."""
 
 import asyncio
 import dataclasses
@@ -7,83 +7,68 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..abilities import status
-from ..abilities.files.paths import Scope
-from ..abilities.shell import commands, output
-from ..auth.principal import OWNER
 from ..base.errors import DeskboxError
 from ..base.home import Home
 from ..base.settings import Settings, load
-from ..box.box import Box
 from ..client.local_server import is_running
 from ..manager.manager import BoxManager
 from ..runtimes import Finding
 from ..runtimes.registry import runtime_class
-from ..state.spec import BoxSpec
-from .output import printable
+from .trial import CheckError, Trial
+from .wrapping import restart_under_wrapper
+
+# For a runtime whose boxes cannot be cut off from the network.
+_OFFLINE_BROWSER = ("--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND")
 
 
 def diagnose(home_folder: str | None) -> list[Finding]:
     try:
         settings = load({"home": home_folder})
         runtime = runtime_class(settings.runtime)(settings)
+        restart_under_wrapper(runtime)  # as a server does, or the trial would have no limits
         findings = [Finding("settings", "ok", f"runtime {settings.runtime}"), *runtime.diagnose()]
     except DeskboxError as error:
         return [Finding("settings", "failed", error.message)]
     if all(finding.status != "failed" for finding in findings):
-        findings += _check_trial_box(settings)
+        findings += _try_boxes(settings)
     home = Home(settings.home)
     server = (home.server() or {}).get("url") if is_running(home) else None
     return [*findings, Finding("server", "ok", f"running at {server}" if server else "not running")]
 
 
-def _check_trial_box(settings: Settings) -> list[Finding]:
-    """Runs a trial box. The warnings that are logged meanwhile become findings too."""
+def _try_boxes(settings: Settings) -> list[Finding]:
+    """Runs the trial. The warnings that a server would log meanwhile become findings too."""
     log = logging.handlers.BufferingHandler(capacity=sys.maxsize)
     logging.getLogger("deskbox").addHandler(log)
     try:
         # Inside the real home, so that the trial also tests its file system.
         Home(settings.home).create()
         with tempfile.TemporaryDirectory(prefix="doctor-", dir=settings.home, ignore_cleanup_errors=True) as folder:
-            # Limits are left to their finding: this process, unlike a server, has asked for no cgroup.
-            trial = dataclasses.replace(settings, home=Path(folder), memory_mb=None, cpus=None, template=None)
-            trial = dataclasses.replace(trial, kube_warm_pool=())
-            if settings.runtime == "namespaces":  # its images are in the real home
-                trial = dataclasses.replace(trial, image=None)
+            trial, project = _trial_settings(settings, Path(folder, "home")), Path(folder, "project")
             Home(trial.home).create()
-            findings = [Finding("a trial box", "ok", "started and ran a command"), *asyncio.run(_run_trial_box(trial))]
-    except DeskboxError as error:
-        findings = [Finding("a trial box", "failed", error.message)]
-    warnings = [record.getMessage() for record in log.buffer if record.levelno >= logging.WARNING]
-    # Those that start with "Boxes have" are about limits and users, which have findings of their own.
-    return [
-        Finding("a trial box", "warning", text) for text in warnings if not text.startswith("Boxes have")
-    ] + findings
+            project.mkdir()
+            findings = asyncio.run(_run_trial(trial, project))
+    except (DeskboxError, CheckError) as error:
+        findings = [Finding("a trial box", "failed", str(error))]
+    warnings = dict.fromkeys(record.getMessage() for record in log.buffer if record.levelno >= logging.WARNING)
+    return [*(Finding("a trial box", "warning", text) for text in warnings), *findings]
 
 
-async def _run_trial_box(settings: Settings) -> list[Finding]:
+def _trial_settings(settings: Settings, home: Path) -> Settings:
+    return dataclasses.replace(
+        settings,
+        home=home,
+        template=None,
+        image=None if settings.runtime == "namespaces" else settings.image,  # those images are in the real home
+        kube_warm_pool=(),
+        browser_args=(*settings.browser_args, *_OFFLINE_BROWSER),
+    )
+
+
+async def _run_trial(settings: Settings, project: Path) -> list[Finding]:
     boxes = BoxManager(settings)
     await boxes.open()
     try:
-        box = await boxes.create(OWNER, BoxSpec())
-        try:
-            result = await commands.run(await Scope.of(box), commands.Command(script="touch trial", timeout=30), 1000)
-            findings = [await _check_service(box, name) for name in status.SERVICES]
-        finally:
-            await box.delete()
+        return await Trial(boxes, await boxes.runtime(settings.runtime), project).run()
     finally:
         await boxes.close()
-    if result.process.exit_code:
-        raise DeskboxError("cannot_run", f"Its command failed: {printable(output.decode(result.streams[1].head))}")
-    return findings
-
-
-async def _check_service(box: Box, name: str) -> Finding:
-    """Starts one of the box's services. Boxes work without it, so a failure is only a warning."""
-    subject = status.SERVICES[name].title.removeprefix("The ")
-    try:
-        await status.start_service(box, name)
-    except DeskboxError as error:
-        problem, _, fix = error.message.partition(". ")
-        return Finding(subject, "warning", problem, fix)
-    return Finding(subject, "ok", "started")

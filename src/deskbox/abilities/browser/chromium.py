@@ -4,6 +4,7 @@ import re
 import sys
 
 from ...box.box import Box
+from ...guest.shared.locations import PLAYWRIGHT_CHROMIUM
 from ..desktop import service as desktop
 from ..services import RunningService, Service
 
@@ -12,6 +13,7 @@ _PROGRAMS = (
     "chromium-browser",
     "google-chrome",
     "google-chrome-stable",
+    f"{PLAYWRIGHT_CHROMIUM}/current/chrome",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
 )

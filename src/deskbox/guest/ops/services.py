@@ -7,7 +7,7 @@ import os
 
 from ..core import children, users
 from ..core.login import find_program
-from ..core.paths import printable
+from ..core.paths import printable, read_small
 from ..shared.locations import SOCKETS
 from ..shared.protocol import SERVICE_STOP_TIMEOUT, GuestError
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ..core.process import Process
     from ..shared import requests
     from .commands import Commands
+
+_STUB_BYTES = 8192
 
 
 class Services:
@@ -30,7 +32,8 @@ class Services:
         await login.refresh_if_possible()
         for name in args["programs"]:
             try:
-                found[name] = printable(find_program(name, login.env, "/"))
+                if not _is_snap(path := find_program(name, login.env, "/")):
+                    found[name] = printable(path)
             except GuestError:
                 pass
         if not os.path.isdir(self._folder):
@@ -56,6 +59,12 @@ class Services:
             import shutil
 
             shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _is_snap(path: str) -> bool:
+    """Returns whether a program is a snap, or one of the scripts by which Ubuntu starts one. No box can run those."""
+    start = read_small(path, _STUB_BYTES)
+    return path.startswith("/snap/") or (start.startswith(b"#!") and b"/snap/bin/" in start)
 
 
 async def _send_stop_signal(process: Process) -> None:

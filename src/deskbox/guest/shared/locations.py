@@ -5,6 +5,8 @@ SUDO = f"{KIT}/sudo"
 SOCKETS = "/run/deskbox"
 SUDO_SOCKET = f"{SOCKETS}/sudo.sock"
 GUEST_SOCKET = f"{SOCKETS}/guest.sock"
+# Where scripts/install-browser puts a browser on Ubuntu. The host image has it at the same path.
+PLAYWRIGHT_CHROMIUM = "/opt/deskbox-chromium"
 
 # The loopback ports that a box's outbound traffic is redirected to. Nothing else has a use for ports this low.
 REDIRECT_PORT, PROXY_PORT, DNS_PORT = 1, 2, 53

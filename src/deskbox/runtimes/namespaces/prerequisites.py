@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .. import apparmor
 from ..interface import Finding
-from . import cgroups, ids, seccomp
+from . import ids, seccomp
 
 # Id-mapped mounts came in 5.12, and process limits for each user namespace in 5.14.
 _MIN_KERNEL = (5, 14)
@@ -19,6 +19,9 @@ _NO_OVERLAY = "mounting overlay: Invalid argument"
 _NAMESPACES_FIX = (
     "On Ubuntu, boxes need Deskbox's AppArmor profile: run `scripts/install-apparmor` in Deskbox's clone, as "
     "`make start` and `make install` do, and start the server again. Inside a container, set DESKBOX_RUNTIME=docker."
+)
+USERS_FIX = (
+    f"Install uidmap (on Fedora, shadow-utils), and give your user {ids.COUNT} ids in /etc/subuid and /etc/subgid."
 )
 CGROUP_FIX = (
     "On cgroups v2, start the server with `systemd-run --user --scope -p Delegate=yes deskbox serve` "
@@ -34,7 +37,7 @@ def essentials() -> list[Finding]:
 
 
 def others() -> list[Finding]:
-    return [_users(), _limits(), _skopeo()] if sys.platform == "linux" else []
+    return [_skopeo()] if sys.platform == "linux" else []
 
 
 def explain(failure: str) -> str:
@@ -89,18 +92,3 @@ def _user_namespaces() -> Finding:
         return Finding(subject, "failed", "for root only", "Run `sudo sysctl kernel.unprivileged_userns_clone=1`.")
     profile = f", under the AppArmor profile {apparmor.PROFILE}" if apparmor.wrapper() else ""
     return Finding(subject, "ok", f"turned on{profile}")
-
-
-def _users() -> Finding:
-    if not ids.available_ids().single_user:
-        return Finding("users in a box", "ok", f"{ids.COUNT} ids")
-    fix = f"{_install('uidmap', 'shadow-utils')} Then give your user {ids.COUNT} ids in /etc/subuid and /etc/subgid."
-    return Finding("users in a box", "warning", "root alone, so useradd and chown fail there", fix)
-
-
-def _limits() -> Finding:
-    hierarchy = cgroups.Hierarchy.inspect()
-    missing = sorted({"memory_mb", "cpus"} - hierarchy.limits)
-    if missing and not cgroups.can_delegate():
-        return Finding("limits", "warning", f"no cgroup of our own, so no {' or '.join(missing)} limit", CGROUP_FIX)
-    return Finding("limits", "ok", f"cgroups v{hierarchy.version}")

@@ -55,8 +55,7 @@ class NamespacesRuntime(Runtime):
         self._cgroups = Hierarchy.claim()
         self._ids = recorded_ids(self._home)
         if self._ids.single_user:
-            message = "Boxes have one user, root, as you have no subordinate ids. `deskbox doctor` has the fix."
-            log.warning(message, extra={"has_finding": True})
+            log.warning("Boxes have one user, root, as you have no subordinate ids. %s", prerequisites.USERS_FIX)
         self._bubblewrap = shutil.which("bwrap")
         self._launcher = Launcher(self._home, self._ids)
         self._launcher.start()

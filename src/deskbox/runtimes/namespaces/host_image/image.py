@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from ....base.settings import Settings
+from ....guest.shared.locations import PLAYWRIGHT_CHROMIUM
 from ... import build_cache, host_packages
 from ..ids import Ids
 from . import preferences, skeleton, toolchains
 
 _LAYOUT = 1
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
-_EXTRA_PROGRAMS = (Path("/opt/google/chrome"),)
+_EXTRA_PROGRAMS = (Path("/opt/google/chrome"), Path(PLAYWRIGHT_CHROMIUM))
 _ENV = {
     # All that C.UTF-8 changes is in this category. With LANG, each program would load eleven more for nothing.
     "LC_CTYPE": "C.UTF-8",
