@@ -11,7 +11,7 @@ from urllib.parse import quote
 import pytest
 
 from ..support.beds import eventually
-from ..support.files import edited
+from ..support.files import edited, files_being_written
 from ..support.server import ok, refused
 
 BOM = b"\xef\xbb\xbf"
@@ -117,9 +117,9 @@ def test_an_upload_that_breaks_off_leaves_the_old_file(box):
     head = f"Host: localhost\r\nAuthorization: Bearer {box.server.agent_token}\r\nContent-Length: 100"
     with socket.create_connection(("127.0.0.1", box.server.owner.base_url.port)) as connection:
         connection.sendall(f"PUT {box.path}/files/upload?path=file HTTP/1.1\r\n{head}\r\n\r\nnew".encode())
-        eventually(lambda: box.output("ls -A") != "file")
-    eventually(lambda: box.output("ls -A") == "file")
-    assert box.download("file") == b"old"
+        eventually(lambda: files_being_written(box, "/workspace"))
+    eventually(lambda: not files_being_written(box, "/workspace"))
+    assert (box.output("ls -A"), box.download("file")) == ("file", b"old")
 
 
 def test_an_upload_that_is_flushed_on_its_way_arrives_whole(box):

@@ -46,6 +46,15 @@ def test_files_changed_on_the_host_meanwhile_are_not_overwritten(box, folder):
     assert (folder / "edited").read_text() == "box\n"
 
 
+def test_a_file_that_the_machine_has_open_for_writing_is_neither_replaced_nor_removed(box, folder):
+    box.output("echo box > edited; rm removed")
+    with (folder / "edited").open("a"), (folder / "removed").open("a"):
+        refusals = apply_refusals(box, overwrite=True)
+    assert [path for path, reason in refusals.items() if "open for writing" in reason] == ["/w/edited", "/w/removed"]
+    assert apply_refusals(box) == {}
+    assert listing(folder) == box.output(OWNERLESS)
+
+
 def test_only_what_the_person_saw_is_applied(box, folder):
     writer = 'import mmap; m = mmap.mmap((f := open("edited", "r+b")).fileno(), 0)\nfor w in b"fine", b"evil": '
     process = box.start(f"python3 -c '{writer}m[:4] = w; print(flush=True); input()'", keep_stdin_open=True)

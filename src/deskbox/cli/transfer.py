@@ -65,5 +65,5 @@ def save(body: BinaryIO, path: Path, mode: int) -> int:
     with AtomicWrite(os.path.realpath(path)) as replacement, open(replacement.fd, "wb", closefd=False) as file:
         size = sum(map(file.write, chunks(body)))
         file.flush()
-        replacement.commit(None if path.exists() else mode & 0o755, None)
+        replacement.commit(None if path.exists() else mode & 0o755)
     return size

@@ -39,7 +39,7 @@ class PendingDownload(contextlib.ExitStack):
         try:
             if self._replacement:
                 self.file.flush()
-                self._replacement.commit(None, None)
+                self._replacement.commit(None)
             else:
                 archive.unpack(self.file, self._target)
         except GuestError as error:

@@ -22,6 +22,7 @@ Versions = Mapping[str, str]
 _NO_LIMIT = 1_000_000
 _FAILURE_REASONS = {
     "changed_on_host": "it changed on this machine meanwhile. Merge by hand, or use overwrite",
+    "open_on_host": "a program on this machine has it open for writing. Apply again when that has finished",
     "changed_in_box": "the box changed it since you looked. Look again",
     "blocked": "a symlink, a mount or another file is in the way, or its folder is closed to you",
     "unsupported": "it is neither a file, a directory nor a symlink",

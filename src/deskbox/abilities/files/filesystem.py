@@ -149,6 +149,9 @@ class Target:
             return DeskboxError("file_error", f"create parent dirs: {self._path}: {str(error).lower()}")
         if error.code == "edit_failed":
             return DeskboxError("edit_failed", f"{self._verb}: {error}")
+        if error.code == "contended":
+            advice = "Nothing was changed. Try again when that program has finished"
+            return DeskboxError("file_changed", f"{self._verb}: {self._path}: {error}. {advice}")
         if error.code == "too_many_watches":
             return DeskboxError("too_many_commands", f"The box has {error} watches already. Stop one.")
         if error.code not in _CODES:
@@ -194,7 +197,7 @@ async def edit(scope: Scope, path: str, old: str, new: str, *, replace_all: bool
         raise DeskboxError("edit_failed", message)
     target, limit = Target(scope, path, "edit file"), scope.box.settings.max_body_mb << 20
     request = requests.FILE_EDIT(**target.args, old_length=len(old), replace_all=replace_all, limit=limit)
-    # Two edits of one file at once would each undo the other. The guest's version check covers every other writer.
+    # One at a time, since each holds a whole file in the box's memory. The guest keeps it safe from other writers.
     async with scope.box.edit_lock:
         return await target.change("edit", request, Edit, (old + new).encode())  # the texts may not fit in a request
 

@@ -84,7 +84,7 @@ async def _run(
             await job.wait()
         finally:
             if job.exit_code is None:
-                os.kill(job.pid, children.SIGKILL)
+                os.kill(job.pid, children.SIGTERM)  # which a job holds back while it puts a file in place
     finally:
         os.close(reader)
     if job.exit_code == -_SIGALRM:

@@ -9,13 +9,14 @@ import stat
 from ..core import jobs, loop
 from ..core.paths import resolve
 from ..shared import protocol
-from ..shared.atomic_write import AtomicWrite, require_regular_file, version_of
+from ..shared.atomic_write import AtomicWrite, require_regular_file
 from ..shared.protocol import GuestError
 from .file_info import Describer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import BinaryIO
 
     from ..core.connection import Call, Fields
     from ..shared import requests
@@ -35,9 +36,17 @@ async def describe(call: Call, args: requests.OnPath) -> Fields:
     return Describer().entry(args["path"])
 
 
+async def _open_for_reading(path: str) -> int:
+    while True:
+        try:
+            # Without O_NONBLOCK, opening a named pipe would hang the whole guest.
+            return os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        except BlockingIOError:  # an edit holds a lease on it
+            await loop.sleep(0.005)
+
+
 async def read(call: Call, args: requests.FileRead) -> Fields:
-    # Without O_NONBLOCK, opening a named pipe would hang the whole guest.
-    fd = os.open(_path(args), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    fd = await _open_for_reading(_path(args))
     try:
         require_regular_file(os.fstat(fd))
         if args["offset"]:
@@ -71,14 +80,11 @@ async def write(call: Call, args: requests.FileWrite) -> Fields:
             await loop.write(staged.fd, data)
             size += len(data)
             staged.write_behind(size)
-        return await _commit(staged, size, args.get("mode"), None)
 
+        def commit() -> Fields:
+            return {"bytes": size, "created": staged.commit(args.get("mode"))}
 
-async def _commit(staged: AtomicWrite, size: int, mode: int | None, if_version: str | None) -> Fields:
-    def commit() -> Fields:
-        return {"bytes": size, "created": staged.commit(mode, if_version)}
-
-    return await jobs.run(commit, keep=staged.fd) if size > _LARGE_FILE else commit()
+        return await jobs.run(commit, keep=staged.fd) if size > _LARGE_FILE else commit()
 
 
 async def edit(call: Call, args: requests.FileEdit) -> Fields:
@@ -88,32 +94,32 @@ async def edit(call: Call, args: requests.FileEdit) -> Fields:
         received += data
 
     def work() -> Fields:
+        import signal
+
         from .edit import apply
+        from .rewrite import rewrite
 
-        with open(path, "rb") as file:
-            info = os.fstat(file.fileno())
-            if info.st_size > limit:
-                raise GuestError("too_large", f"the file is over {limit >> 20} MiB. Edit it with a command such as sed")
-            content = file.read(limit)
-            if file.read(1):
-                raise GuestError("changed", "it grew meanwhile")
         texts, split = received.decode(), args["old_length"]
-        old, new = texts[:split], texts[split:]
-        changed, report = apply(content, old, new, replace_all=args["replace_all"], max_size=2 * limit)
-        with open(staged.fd, "wb", closefd=False) as file:
-            file.write(changed)
-        return {**report, "bytes": len(changed), "version": version_of(info)}
+        old, new, report = texts[:split], texts[split:], {}
 
-    # The job writes only the temporary file, so killing it leaves the original intact.
-    with AtomicWrite(path) as staged:
-        try:
-            done = await jobs.run(work, keep=staged.fd, timeout=_EDIT_TIMEOUT)
-        except GuestError as error:
-            if error.code != "timeout":
-                raise
-            raise GuestError("timeout", f"{error}, and nothing changed. Give less old text, or use a command") from None
-        await _commit(staged, done["bytes"], None, done["version"])
-    return done
+        def change(file: BinaryIO) -> bytearray:
+            if len(content := file.read(limit + 1)) > limit:
+                raise GuestError("too_large", f"the file is over {limit >> 20} MiB. Edit it with a command such as sed")
+            signal.alarm(_EDIT_TIMEOUT)  # for the matching alone, so that a timeout means that nothing changed
+            changed, found = apply(content, old, new, replace_all=args["replace_all"], max_size=2 * limit)
+            signal.alarm(0)
+            report.update(found, bytes=len(changed))
+            return changed
+
+        rewrite(path, change)
+        return report
+
+    try:
+        return await jobs.run(work, timeout=_EDIT_TIMEOUT)
+    except GuestError as error:
+        if error.code != "timeout":
+            raise
+        raise GuestError("timeout", f"{error}, and nothing changed. Give less old text, or use a command") from None
 
 
 async def list_folder(call: Call, args: requests.FileList) -> Fields:

@@ -11,8 +11,8 @@ import time
 
 from ..core import loop, users
 from ..core.paths import printable, resolve
-from ..shared.atomic_write import NEW_TEMP_PREFIX, TEMP_PREFIX
 from ..shared.protocol import GuestError
+from ..shared.staging import NEW_TEMP_PREFIX, TEMP_PREFIX
 from .file_info import Describer
 
 TYPE_CHECKING = False
@@ -99,7 +99,8 @@ class Watch:
         """The relative path of each watched directory, by watch descriptor."""
         self.has_entries = args["entries"]
         self._inotify, self._top, self._is_recursive = notifier, top, args["recursive"]
-        self._temp = 0, ""
+        self._last_moved = 0, ""
+        """The cookie and the old name of the latest move."""
 
     def add_folder(self, start: str, describer: Describer | None = None, *, is_new: bool = False) -> None:
         """Watches a directory. A new one may have been filled before it was watched, so its content is reported."""
@@ -140,12 +141,17 @@ class Watch:
         if folder is None or self.failure or (folder and not name):  # the parent's watch reports the directory itself
             return
         path = os.path.join(folder, name) or "."
+        if mask & MOVED_FROM:
+            self._last_moved = cookie, name
+        moved_from = self._last_moved[1] if mask & MOVED_TO and cookie == self._last_moved[0] else ""
+        if mask & (ATTRIB | MODIFY) and name.startswith("#") and not os.path.lexists(os.path.join(self._top, path)):
+            return  # Linux calls a file that has no name yet #INODE
         # Our own writes rename a temporary file. They are reported as the plain writes that they stand for.
         if name.startswith(TEMP_PREFIX):
-            if mask & MOVED_FROM:
-                self._temp = cookie, name
-        elif mask & MOVED_TO and cookie == self._temp[0]:
-            if self._temp[1].startswith(NEW_TEMP_PREFIX):
+            if moved_from and self.queue and self.queue[-1]["type"] == "rename":  # the old file, in an exchange
+                self.queue.pop()
+        elif moved_from.startswith(TEMP_PREFIX):
+            if moved_from.startswith(NEW_TEMP_PREFIX):
                 self._record("create", path, describer)
             self._record("write", path, describer)
         elif kind := next((kind for bits, kind in _KINDS if mask & bits), None):

@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Iterator
 from typing import IO
 
-from .atomic_write import NEW_TEMP_PREFIX
 from .protocol import CHUNK, GuestError
+from .staging import NEW_TEMP_PREFIX, Uninterrupted, UnnamedFile, temp_name
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -87,22 +87,35 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, top: int) -> Non
         with _folder(top, [*parents, name]) as fd:
             os.fchmod(fd, member.mode & 0o777 | 0o700)
         return
-    temp = f"{NEW_TEMP_PREFIX}{os.urandom(6).hex()}.part"
+
+    def set_metadata(fd: int) -> None:
+        os.fchmod(fd, member.mode & 0o777)
+        os.utime(fd, (member.mtime, member.mtime))
+
     with _folder(top, parents) as fd:
-        try:
-            if member.issym():
+        if member.issym():
+            with _renamed_to(name, fd) as temp:
                 os.symlink(member.linkname, temp, dir_fd=fd)
-            elif member.islnk():
-                *source_parents, source = _parts(member.linkname)
-                with _folder(top, source_parents) as source_fd:
-                    os.link(source, temp, src_dir_fd=source_fd, dst_dir_fd=fd, follow_symlinks=False)
-            elif content := archive.extractfile(member):
-                with open(os.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd), "wb") as file:
+        elif member.islnk():
+            *source_parents, source = _parts(member.linkname)
+            with _folder(top, source_parents) as source_fd, _renamed_to(name, fd) as temp:
+                os.link(source, temp, src_dir_fd=source_fd, dst_dir_fd=fd, follow_symlinks=False)
+        elif content := archive.extractfile(member):
+            with UnnamedFile(".", fd) as staged:
+                with open(staged.fd, "wb", closefd=False) as file:
                     shutil.copyfileobj(content, file, CHUNK)
-                    file.flush()
-                    os.fchmod(file.fileno(), member.mode & 0o777)
-                    os.utime(file.fileno(), (member.mtime, member.mtime))
-            os.rename(temp, name, src_dir_fd=fd, dst_dir_fd=fd)
+                with _renamed_to(name, fd) as temp:
+                    staged.save_as(temp, set_metadata, fd)
+
+
+@contextlib.contextmanager
+def _renamed_to(name: str, folder: int) -> Iterator[str]:
+    """Yields a temporary name for the block to create, which then replaces `name`."""
+    temp = temp_name(NEW_TEMP_PREFIX)
+    with Uninterrupted():
+        try:
+            yield temp
+            os.rename(temp, name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(temp, dir_fd=fd)
+                os.unlink(temp, dir_fd=folder)

@@ -6,17 +6,17 @@ import errno
 import os
 import stat
 import sys
+import time
 
-from .protocol import CHUNK, GuestError
+from .protocol import GuestError
+from .staging import NEW_TEMP_PREFIX, TEMP_PREFIX, Uninterrupted, UnnamedFile, temp_name
 
-TEMP_PREFIX, NEW_TEMP_PREFIX = ".deskbox-", ".deskbox-new-"
-"""How the temporary file's name starts, for an existing file and a new one. A watch recognises it by this."""
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 XATTR_PREFIX = "user."
 _MAX_CACHED, _FLUSH_EVERY = 64 << 20, 8 << 20
-
-
-def version_of(info: os.stat_result) -> str:
-    return f"{info.st_ino}:{info.st_size}:{info.st_mtime_ns}"
 
 
 def set_attributes(fd: int, attributes: dict[str, str], replacing: str) -> None:
@@ -46,32 +46,29 @@ def require_regular_file(info: os.stat_result) -> None:
 
 
 class AtomicWrite:
-    """New content for `path`, written to `fd`. Until `commit`, the old file is untouched."""
+    """New content for `path`, written to `fd`. Until `commit`, the old file is untouched and the new has no name."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self._path, folder = path, os.path.dirname(path)
         self._attributes: tuple[dict[str, str], str] | None = None
-        self._is_in_same_folder = True
         self._next_flush = _MAX_CACHED
-        prefix = TEMP_PREFIX if self._existing() else NEW_TEMP_PREFIX
-        self._temp = os.path.join(os.path.dirname(path), f"{prefix}{os.urandom(6).hex()}.part")
-        if prefix == TEMP_PREFIX and not os.access(os.path.dirname(path), os.W_OK):  # only the file is writable
-            self._is_in_same_folder, self._temp = False, os.path.join("/tmp", os.path.basename(self._temp))
-        self.fd = os.open(self._temp, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        exists = self._existing() is not None
+        self._is_in_same_folder = not exists or os.access(folder, os.W_OK)  # else only the file is writable
+        folder = folder if self._is_in_same_folder else "/tmp"
+        self._temp = os.path.join(folder, temp_name(TEMP_PREFIX if exists else NEW_TEMP_PREFIX))
+        self._file = UnnamedFile(folder)
+        self.fd = self._file.fd
 
     def __enter__(self) -> AtomicWrite:
         return self
 
     def __exit__(self, *_: object) -> None:
         os.close(self.fd)
-        try:
-            os.unlink(self._temp)
-        except FileNotFoundError:
-            pass
 
     def set_attributes(self, values: dict[str, str], replacing: str) -> None:
         """Sets attributes on the temporary file at once, so that any that do not fit fail before the upload."""
-        set_attributes(self.fd, values, replacing)
+        if self._file.can_link:
+            set_attributes(self.fd, values, replacing)
         self._attributes = values, replacing
 
     def write_behind(self, size: int) -> None:
@@ -83,17 +80,64 @@ class AtomicWrite:
             except OSError:  # it is only a hint, and `commit` flushes all
                 pass
 
-    def commit(self, mode: int | None, if_version: str | None) -> bool:
+    def commit(self, mode: int | None) -> bool:
         """Returns whether the file is new."""
+
+        def rename(temp: str) -> bool:
+            os.rename(temp, self._path)
+            return True
+
         old = self._existing()
-        if if_version is not None and (old is None or version_of(old) != if_version):
-            raise GuestError("changed", "it changed meanwhile")
         if old is None:
-            os.fchmod(self.fd, 0o644 if mode is None else mode)
-            self._rename()
-        elif old.st_nlink > 1 or not self._is_in_same_folder or not self._replace(old, mode):
-            self._overwrite(mode)
+            self._with_name(lambda fd: self._set_metadata(fd, None, 0o644 if mode is None else mode), rename)
+        elif not self.replace(old, mode, rename):
+            with open(self._path, "r+b") as target:
+                self.overwrite(target.fileno())
+                if mode is not None:
+                    os.fchmod(target.fileno(), mode)
         return old is None
+
+    def replace(self, old: os.stat_result, mode: int | None, move: Callable[[str], bool]) -> bool:
+        """Has `move` put the new file in the old one's place.
+
+        Returns False if the old one has to stay: it has other links, is a mount point, or has an owner we cannot keep.
+        """
+        if old.st_nlink > 1 or not self._is_in_same_folder:
+            return False
+        mode = stat.S_IMODE(old.st_mode) if mode is None else mode
+        try:
+            return self._with_name(lambda fd: self._set_metadata(fd, old, mode), move)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO):
+                raise
+            return False
+
+    def overwrite(self, target: int, check: Callable[[], None] = lambda: None) -> None:
+        """Writes into the old file, right after `check`. Space is allocated first, so a full disk changes nothing.
+
+        A crash could tear the file now, so the whole new content stays beside it, flushed, until the end.
+        """
+
+        def write(_: str) -> bool:
+            size = os.lseek(self.fd, 0, os.SEEK_END)
+            check()
+            old_size = os.fstat(target).st_size
+            if size > old_size and sys.platform == "linux":
+                try:
+                    os.posix_fallocate(target, 0, size)
+                except OSError:
+                    os.ftruncate(target, old_size)
+                    raise
+            if self._attributes:
+                set_attributes(target, *self._attributes)
+            self._file.copy_to(target)
+            if size < old_size:
+                os.ftruncate(target, size)
+            os.fsync(target)
+            return True
+
+        self._temp = os.path.join(os.path.dirname(self._temp), f"{TEMP_PREFIX}rescue-{os.urandom(6).hex()}")
+        self._with_name(lambda _: None, write)
 
     def _existing(self) -> os.stat_result | None:
         try:
@@ -105,49 +149,34 @@ class AtomicWrite:
             raise OSError(errno.EACCES, "the file is read-only")
         return info
 
-    def _replace(self, old: os.stat_result, mode: int | None) -> bool:
-        """Renames over the old file. Returns False if its owner cannot be kept, or it is a mount point."""
-        try:
-            temp = os.fstat(self.fd)
-            if (temp.st_uid, temp.st_gid) != (old.st_uid, old.st_gid):
-                os.fchown(self.fd, old.st_uid, old.st_gid)
-            os.fchmod(self.fd, stat.S_IMODE(old.st_mode) if mode is None else mode)
-            self._copy_attributes()
-            self._rename()
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO):
-                raise
-            return False
-        return True
+    def _with_name(self, set_metadata: Callable[[int], None], use: Callable[[str], bool]) -> bool:
+        """Flushes the content, and gives it a temporary name for as long as `use` runs."""
 
-    def _copy_attributes(self) -> None:
-        if sys.platform == "linux":
+        def finish(fd: int) -> None:
+            set_metadata(fd)
+            os.fsync(fd)
+
+        with Uninterrupted():
+            try:
+                self._file.save_as(self._temp, finish)
+                return use(self._temp)
+            finally:
+                if os.path.lexists(self._temp):
+                    os.unlink(self._temp)
+
+    def _set_metadata(self, fd: int, old: os.stat_result | None, mode: int) -> None:
+        try:
+            # The file changes now, however long ago its last byte came. Nor is it then taken for one being appended to.
+            os.utime(fd, ns=(time.time_ns(),) * 2)
+        except PermissionError:  # the file system gives every file the same owner
+            pass
+        new = os.fstat(fd)
+        if old and (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+            os.fchown(fd, old.st_uid, old.st_gid)
+        os.fchmod(fd, mode)
+        if old and sys.platform == "linux":
             for name in os.listxattr(self._path):
                 if not name.startswith("security."):  # the system sets those itself
-                    os.setxattr(self.fd, name, os.getxattr(self._path, name))
+                    os.setxattr(fd, name, os.getxattr(self._path, name))
         if self._attributes:
-            set_attributes(self.fd, *self._attributes)
-
-    def _rename(self) -> None:
-        os.fsync(self.fd)
-        os.rename(self._temp, self._path)
-
-    def _overwrite(self, mode: int | None) -> None:
-        """Writes in place, for every hard link. Space is allocated first, so a full disk leaves the old content."""
-        size = os.fstat(self.fd).st_size
-        with open(self._path, "r+b") as target:
-            old_size = os.fstat(target.fileno()).st_size
-            if size > old_size and sys.platform == "linux":
-                try:
-                    os.posix_fallocate(target.fileno(), 0, size)
-                except OSError:
-                    target.truncate(old_size)
-                    raise
-            if self._attributes:
-                set_attributes(target.fileno(), *self._attributes)
-            for offset in range(0, size, CHUNK):
-                target.write(os.pread(self.fd, CHUNK, offset))
-            target.truncate()
-            os.fsync(target.fileno())
-            if mode is not None:
-                os.fchmod(target.fileno(), mode)
+            set_attributes(fd, *self._attributes)
