@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Collection, Iterator
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from .errors import DeskboxError
 
@@ -19,7 +20,7 @@ def validating(subject: str = "") -> Iterator[None]:
 
 def first_problem(error: ValidationError, subject: str = "") -> str:
     """Formats the first problem as "field: what is wrong.", with `subject` if no single field is at fault."""
-    problem = error.errors()[0]
+    problem = _problems(error)[0]
     field = ".".join(map(str, problem["loc"]))[:200] or subject
     text = reason(problem["msg"])[:500].removesuffix(".")
     return f"{field}: {text}." if field else f"{text}."
@@ -27,15 +28,19 @@ def first_problem(error: ValidationError, subject: str = "") -> str:
 
 def first_problem_in_secret(error: ValidationError, fields: Collection[str], subject: str) -> str:
     """Like `first_problem`, but names only one of `fields`, since any other key in the input could be a secret."""
-    problem = error.errors()[0]
+    problem = _problems(error)[0]
     field = next((name for name in fields if (name,) == problem["loc"][:1]), subject)
     return f"{field}: {reason(problem['msg'])}."
 
 
 def all_problems(error: ValidationError) -> str:
     """Returns "field: what is wrong" for each problem, separated by semicolons."""
-    problems = (f"{'.'.join(map(str, problem['loc']))}: {reason(problem['msg'])}" for problem in error.errors())
+    problems = (f"{'.'.join(map(str, problem['loc']))}: {reason(problem['msg'])}" for problem in _problems(error))
     return "; ".join(problems)[:1000].encode(errors="replace").decode()
+
+
+def _problems(error: ValidationError) -> list[ErrorDetails]:
+    return error.errors(include_url=False, include_input=False)  # of JSON, each would get its own copy
 
 
 def reason(message: str) -> str:

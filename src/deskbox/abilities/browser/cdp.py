@@ -12,6 +12,7 @@ import h11
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
+from ...base import json_limits
 from ...base.errors import DeskboxError
 from ...base.rpc import Fields
 from ...egress.streams import relay
@@ -44,6 +45,8 @@ async def fetch_json(browser: Browser, method: str, target: str, socket_base: st
     finally:
         writer.close()
     status = status if status in (200, 400, 404, 405) else 502
+    if not json_limits.is_within(body, json_limits.MAX_GUEST_VALUES):
+        raise DeskboxError("browser_failed", "The browser's answer is too large. Close some tabs, or restart it.")
     try:
         content = json.loads(body, parse_constant=lambda _: None)
     except (ValueError, RecursionError):

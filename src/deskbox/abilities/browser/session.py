@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 
 from ...auth import calls
 from ...auth.principal import TOKENLESS, Principal
+from ...base import json_limits
 from ...base.errors import DeskboxError
 from ...base.rpc import Fields
 from ...box.audit import AuditEntry, record_raw_input
@@ -36,6 +37,7 @@ _RESTARTED = "The browser was restarted, so its tabs are gone. Its profile is ke
 _browsers: "weakref.WeakKeyDictionary[Instance, Browser]" = weakref.WeakKeyDictionary()
 _TARGETS = ("ref", "selector", "x", "y", "to_ref", "to_selector", "to_x", "to_y")
 _USERINFO = re.compile(r"^([^/?#]*//)[^/?#]*@")
+_MAX_EVALUATED_VALUES = 500_000
 
 
 class Browser:
@@ -122,6 +124,9 @@ class Browser:
         async with AuditEntry(self.box, principal, "browser", action="evaluate", script=script):
             call = self._call("evaluate", args, Evaluated, may_repeat=False)
             found, value = await self._unless_control_taken(principal, call)
+        if not json_limits.is_within(value, _MAX_EVALUATED_VALUES):
+            message = f"The script's value has over {_MAX_EVALUATED_VALUES:,} parts. Return less, or return a string."
+            raise DeskboxError("too_large", message)
         try:
             return Evaluated(type=found.type, result=json.loads(value, parse_constant=lambda _: None))
         except (ValueError, RecursionError):

@@ -19,6 +19,7 @@ from typing import Self, cast
 import pydantic
 
 from ...auth.calls import unaudited
+from ...base import json_limits
 from ...base.errors import DeskboxError
 from ...box.box import Box
 from ...box.requests import TIMEOUT
@@ -147,7 +148,10 @@ class Kernel:
                 kind, size = await self._header(self._stream[0])
                 if kind != "hello" or size > MAX_RESULTS_SIZE >> 2:
                     raise KernelProtocolError
-                variables = _VARIABLES.validate_json(await self._stream[0].readexactly(size))
+                hello = await self._stream[0].readexactly(size)
+                if not json_limits.is_within(hello, json_limits.MAX_GUEST_VALUES):
+                    raise KernelProtocolError
+                variables = _VARIABLES.validate_json(hello)
         except (KernelLostError, OSError, EOFError, ValueError):
             self.disconnect()
             raise DeskboxError("service_failed", f"{self._title} does not answer. Restart its context.") from None

@@ -40,6 +40,7 @@ class Listeners:
             http=BoundedHttp,
             ws=Upgrade,
             ws_max_size=settings.max_body_mb << 20,
+            ws_per_message_deflate=False,  # one read of a socket could unpack to hundreds of megabytes
             log_config=None,
             access_log=False,
             proxy_headers=False,

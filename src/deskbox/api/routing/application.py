@@ -1,6 +1,7 @@
 """The FastAPI application: its lazily loaded routes, its OpenAPI document and its responses to exceptions."""
 
 import logging
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -135,4 +136,9 @@ def _echo(value: object, depth: int = 2) -> object:
         return [_echo(item, depth - 1) for item in value[:20]]
     if value is None or (isinstance(value, int | float) and abs(value) < 1e30):
         return value
-    return str(value)[:_MAX_ECHO_CHARS].encode(errors="replace").decode()
+    text = (
+        value
+        if isinstance(value, str)
+        else reprlib.repr(value[:_MAX_ECHO_CHARS] if isinstance(value, bytes) else value)
+    )
+    return text[:_MAX_ECHO_CHARS].encode(errors="replace").decode()

@@ -7,9 +7,15 @@ import re
 from collections.abc import AsyncIterator, Mapping
 from typing import Literal, NamedTuple, Protocol
 
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ....auth.tokens import Tokens
+from ....base.errors import DeskboxError
 from ....base.lazy import Lazy
+from ....base.settings import Settings
+from ...http.errors import json_rpc_error_response
+from ...http.guard import Guard
 
 SESSION_ID = b"mcp-session-id"
 SSE_MESSAGES = "/messages"
@@ -96,3 +102,16 @@ class Endpoints:
         async with server.running():
             self._server.set_result(server)
             await asyncio.Event().wait()
+
+
+class McpAwareGuard(Guard):
+    """The guard in front of MCP and REST. It refuses a message to an MCP endpoint in words that reach the model."""
+
+    def __init__(self, app: ASGIApp, settings: Settings, tokens: Tokens, endpoints: Endpoints) -> None:
+        super().__init__(app, settings, tokens)
+        self._endpoints = endpoints
+
+    def reject(self, error: DeskboxError, scope: Scope) -> Response:
+        if error.code == "too_large" and self._endpoints.match(scope):
+            return json_rpc_error_response(error)
+        return super().reject(error, scope)

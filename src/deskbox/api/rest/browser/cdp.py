@@ -11,6 +11,7 @@ from websockets.exceptions import ConnectionClosed
 
 from ....abilities.browser import cdp
 from ....abilities.browser.session import Browser
+from ....base import json_limits
 from ....base.errors import DeskboxError
 from ....box.audit import record_raw_input
 from ...http.errors import error_response
@@ -66,7 +67,8 @@ async def _relay_commands(socket: WebSocket, upstream: ClientConnection, browser
             browser.box.control.require(principal_of(socket))
             await record_raw_input(browser.box, principal_of(socket), "browser", action="cdp")
         except DeskboxError as error:
-            with contextlib.suppress(ValueError, AttributeError, RecursionError):
+            with contextlib.suppress(DeskboxError, ValueError, AttributeError, RecursionError):
+                json_limits.check_request(command)
                 ids = {name: value for name, value in json.loads(command).items() if name in ("id", "sessionId")}
                 await socket.send_json({**ids, "error": {"code": -32000, "message": error.message}})
         else:

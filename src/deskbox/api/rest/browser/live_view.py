@@ -9,6 +9,7 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from ....abilities.browser.models import Action, Frame, ViewerInput
 from ....abilities.browser.session import Browser
+from ....base import json_limits
 from ....base.errors import DeskboxError
 from ...http.errors import error_event
 from ...routing.context import accept, box_of, first_completed, principal_of
@@ -67,6 +68,7 @@ async def _receive_input(socket: WebSocket, browser: Browser) -> None:
 
 
 def _parse_message(text: str) -> Action | ViewerInput:
+    json_limits.check_request(text)
     try:
         match fields := json.loads(text):
             case {"type": "navigate", "url": url}:

@@ -12,6 +12,7 @@ from ....abilities.terminal.emulator.limits import clamp_size
 from ....abilities.terminal.registry import Terminals, TerminalSpec
 from ....abilities.terminal.session import Terminal
 from ....abilities.terminal.viewer import Viewer
+from ....base import json_limits
 from ....base.errors import DeskboxError
 from ....base.validation import validating
 from ....box.box import Box
@@ -119,6 +120,7 @@ class _Attachment:
                     if message.get("bytes") is not None:
                         await self._queue_keys(message["bytes"])
                     else:
+                        json_limits.check_request(message["text"])
                         await self._handle_command(ViewerCommand.model_validate_json(message["text"]))
             except DeskboxError as error:
                 await self._send_notice(error.message)

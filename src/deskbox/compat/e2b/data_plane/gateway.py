@@ -16,6 +16,7 @@ from ....manager.manager import BoxManager
 from .. import errors
 from ..credentials import TRAFFIC_TOKEN, Credentials
 from ..sandboxes import lifecycle
+from .envd import connect
 
 ENVD, INTERPRETER = "49983", "49999"
 TARGET = "deskbox.e2b.target"
@@ -67,7 +68,11 @@ class Gateway(Guard):
         return errors.data_plane_response(error)
 
     def is_upload(self, scope: Scope) -> bool:
-        return bool(scope["route_path"] == "/files")
+        return (scope[TARGET].port, scope["route_path"]) == (ENVD, "/files")
+
+    def is_stream(self, scope: Scope, headers: dict[bytes, str]) -> bool:
+        is_framed = headers.get(b"content-type", "").lower().startswith(connect.STREAM_TYPE)
+        return self.is_upload(scope) or (scope[TARGET].port == ENVD and is_framed)
 
     def allows_host(self, name: str, scope: Scope) -> bool:
         return BY_NAME in scope or super().allows_host(name, scope)

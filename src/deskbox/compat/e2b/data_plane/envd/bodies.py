@@ -12,6 +12,7 @@ from .....base.errors import DeskboxError
 from .....guest.shared.protocol import CHUNK
 
 _GZIP = 16 + zlib.MAX_WBITS
+_SLICE_BYTES = 64 << 10
 
 
 async def gunzip(body: AsyncIterable[bytes], megabytes: int) -> AsyncGenerator[bytes]:
@@ -84,7 +85,10 @@ class MultipartForm:
         if (data := await anext(self._body, None)) is None:
             raise _malformed("it ends early")
         try:
-            self._parser.write(data)
+            # The parser is slow at anything but content, so it lets others run between slices.
+            for start in range(0, len(data), _SLICE_BYTES):
+                self._parser.write(data[start : start + _SLICE_BYTES])
+                await asyncio.sleep(0)
         except (FormParserError, UnicodeError) as error:
             raise _malformed(error) from None
 

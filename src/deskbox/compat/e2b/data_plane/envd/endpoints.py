@@ -14,6 +14,7 @@ from .....abilities.files.paths import Scope
 from .....api.http.audit import mark_read_only
 from .....api.routing.context import while_connected
 from .....api.routing.streaming import UNBUFFERED_HEADERS, Stream
+from .....base import json_limits
 from .....base.errors import DeskboxError
 from ..gateway import sandbox_of
 from . import commands, connect, files, messages
@@ -24,6 +25,7 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 _Message = TypeVar("_Message", bound=Message)
 
 _JSON = "application/json"
+_MAX_FRAME_BYTES = 8 << 20
 
 
 def _unary(model: type[_Message], method: Callable[[Scope, _Message], Awaitable[Reply]]) -> Endpoint:
@@ -99,10 +101,12 @@ async def _scope_of(request: Request) -> Scope:
 
 
 async def _messages(request: Request, model: type[_Message]) -> AsyncGenerator[_Message]:
-    frames = connect.Frames(sandbox_of(request).settings.max_body_mb << 20)
+    frames = connect.Frames(_MAX_FRAME_BYTES)
     async for data in request.stream():
         for message in frames.feed(data):
+            json_limits.check_request(message)
             yield model.parse(message)
+            await asyncio.sleep(0)  # one chunk can hold thousands
     frames.end()
 
 
