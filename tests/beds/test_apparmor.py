@@ -33,6 +33,11 @@ try:
 except DeskboxError as error:
     print(error)
 """
+BROWSER_WORKER = """
+import subprocess
+from deskbox.abilities.browser.worker_sandbox import bubblewrap
+subprocess.run([*bubblewrap(), "--ro-bind", "/", "/", "sh", "-c", "echo runs; unshare --user true || echo confined"])
+"""
 
 
 def as_user(uid, command):
@@ -54,6 +59,7 @@ def test_the_profile_lets_one_user_run_boxes_and_loosens_nothing_else(machine, t
     set_up = shlex.join(["unshare", "--mount", "sh", "-ec", f"{apparmor.SHOW_SYSCTL}; {SET_UP} user"])
     assert "It lets user run boxes" in machine.output(set_up)
     assert machine.output(set_up) == ""
+    assert machine.output(in_session(shlex.join([sys.executable, "-c", BROWSER_WORKER]))) == "runs\nconfined"
 
     # Ubuntu 25.04 and later, which restrict root's bubblewrap too
     with apparmor.restricted_bubblewrap(machine):

@@ -21,12 +21,10 @@ from ..base.settings import Settings, load
 from ..base.version import __version__
 from ..runtimes.registry import runtime_class
 from . import mcp_config
+from .wrapping import restart_under_wrapper
 
 if TYPE_CHECKING:
     from ..server.main import Ready
-
-# Set once the server has re-executed itself under the runtime's wrapper.
-_WRAPPED_ENV_VAR = "_DESKBOX_WRAPPED"
 
 log = logging.getLogger("deskbox")
 
@@ -46,9 +44,7 @@ def run(args: Namespace) -> int:
 def _serve(args: Namespace, settings: Settings) -> None:
     logs.set_up(settings, is_detached=args.detached is not None)
     os.environ["PATH"] = workspace.search_path_without(workspace.default_workspace(settings))
-    runtime = runtime_class(settings.runtime)(settings)
-    if not os.environ.pop(_WRAPPED_ENV_VAR, None) and (wrapper := runtime.wrapper()):
-        os.execvpe(wrapper[0], [*wrapper, sys.executable, *sys.orig_argv[1:]], os.environ | {_WRAPPED_ENV_VAR: "1"})
+    restart_under_wrapper(runtime_class(settings.runtime)(settings))
     notify_socket = os.environ.pop("NOTIFY_SOCKET", None)  # taken out, so that no command inherits it
     if args.detached is not None:
         os.set_inheritable(args.detached, False)
@@ -63,9 +59,6 @@ def _serve(args: Namespace, settings: Settings) -> None:
         elif args.json or settings.log_format == "text":
             info = _server_info(ready, with_credentials=_is_stdout_a_persons_terminal())
             print(json.dumps(info) if args.json else _banner(ready, info), flush=True)
-        for finding in runtime.diagnose():
-            if finding.status == "failed":
-                log.warning("Boxes will not start: %s: %s. %s", finding.subject, finding.detail, finding.fix)
         if attach:
             attach()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from ...base.errors import DeskboxError, install_hint
 from ...base.settings import Settings
 from ...base.workers import Command
-from ...runtimes import mount_protection
+from ...runtimes import apparmor, mount_protection
 
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache")
 _NOBODY = 65534
@@ -41,13 +41,12 @@ def worker_command(settings: Settings, sockets: Path, *, is_isolated: bool) -> C
     code = dict.fromkeys([*map(Path, (*_SYSTEM, sys.base_prefix, sys.prefix)), packages[0], packages[1] / "deskbox"])
     hidden = [path / name for path in code for name in mount_protection.secrets_in(path, settings)]
     sandbox = [
-        *(shutil.which("bwrap") or "bwrap", "--unshare-user", "--unshare-net", "--unshare-pid", "--unshare-ipc"),
+        *bubblewrap(),
         *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--dev", "/dev", "--tmpfs", "/tmp"),
         *(word for path in code for word in ("--ro-bind-try", str(path), str(path))),
         *(word for path in hidden for word in _masking_args(path)),
         *("--ro-bind", str(sockets), str(sockets), "--remount-ro", "/", "--chdir", "/"),
     ]
-    _require_sandbox(sandbox[0])
     return Command([*sandbox, *command], env)
 
 
@@ -56,11 +55,15 @@ def _masking_args(path: Path) -> tuple[str, ...]:
 
 
 @functools.cache
-def _require_sandbox(bubblewrap: str) -> None:
+def bubblewrap() -> tuple[str, ...]:
+    """Returns the start of a command that runs a program in namespaces of its own, having tried it."""
+    command = [shutil.which("bwrap") or "bwrap", "--unshare-user", "--unshare-net", "--unshare-pid", "--unshare-ipc"]
+    if wrapper := apparmor.wrapper():  # the profile allows user namespaces, which the worker must not inherit
+        command = [*wrapper, *command, "--disable-userns"]
     try:
-        probe = [bubblewrap, "--unshare-user", "--unshare-net", "--unshare-pid", "--ro-bind", "/", "/", "true"]
-        subprocess.run(probe, capture_output=True, text=True, check=True)
+        subprocess.run([*command, "--ro-bind", "/", "/", "true"], capture_output=True, text=True, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
         problem = f"The browser's driver cannot be confined ({str(getattr(error, 'stderr', error)).strip()})."
-        advice = "Install bubblewrap and allow it user namespaces, or accept the risk with"
+        advice = "Run `make setup` in Deskbox's clone for bubblewrap and its AppArmor profile, or accept the risk with"
         raise DeskboxError("runtime_unavailable", f"{problem} {advice} DESKBOX_CONFINE_BROWSER_DRIVER=false.") from None
+    return tuple(command)
