@@ -77,10 +77,15 @@ def is_connection_open(box, held):
     return box.finish(held)["stdout"]["data"] == "hi\nagain\n"
 
 
-def kill_worker(server):
+def egress_worker(server):
     (worker,) = (
         each for each in psutil.Process(server.process.pid).children() if "deskbox.egress.worker" in each.cmdline()
     )
+    return worker
+
+
+def kill_worker(server):
+    worker = egress_worker(server)
     os.kill(worker.pid, signal.SIGKILL)
     eventually(lambda: not is_running(worker.pid))
 

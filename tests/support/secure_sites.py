@@ -161,7 +161,8 @@ def deny_every_name(listener):
         reply = dns.message.make_response(dns.message.from_wire(wire))
         record("lookup", name=reply.question[0].name.to_text(True))
         reply.set_rcode(dns.rcode.NXDOMAIN)
-        listener.sendto(reply.to_wire(), sender)
+        if "dead" not in reply.question[0].name.to_text().split("."):  # whose name server never answers
+            listener.sendto(reply.to_wire(), sender)
 
 
 def main():

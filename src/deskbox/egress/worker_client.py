@@ -62,14 +62,28 @@ class EgressClient:
         await self._tasks.close()
 
     async def configure(
-        self, key: str, box_id: str, box: str, policy: NetworkPolicy, roles: Sequence[str] = (), fds: Sequence[int] = ()
+        self,
+        key: str,
+        box_id: str,
+        box: str,
+        policy: NetworkPolicy,
+        roles: Sequence[str] = (),
+        fds: Sequence[int] = (),
+        cpus: float = 0,
     ) -> bool:
         """Sets the policy of the running box known by `key`, and returns whether the worker has its listeners.
 
         To pass the listeners, give in `fds` a descriptor that becomes readable when the box ends, then one for each
-        role. A single descriptor is a stream to the guest, which then does the listening.
+        role. A single descriptor is a stream to the guest, which then does the listening. `cpus` is the box's limit.
         """
-        request = {"key": key, "id": box_id, "box": box, "policy": dataclasses.asdict(policy), "proxies": self._proxies}
+        request: dict[str, Any] = {
+            "key": key,
+            "id": box_id,
+            "box": box,
+            "policy": dataclasses.asdict(policy),
+            "proxies": self._proxies,
+        }
+        request |= {"roles": roles, "cpus": cpus, "version": self._digest}
         # Duplicated, because a cancelled caller closes its descriptors, and another box may get their numbers.
         with contextlib.ExitStack() as stack:
             copies: list[int] = []
@@ -77,7 +91,7 @@ class EgressClient:
                 copies.append(os.dup(fd))
                 stack.callback(os.close, copies[-1])
             closing = stack.pop_all()
-        pending = asyncio.ensure_future(self._request({**request, "roles": roles, "version": self._digest}, copies))
+        pending = asyncio.ensure_future(self._request(request, copies))
         pending.add_done_callback(lambda _: closing.close())
         # Shielded, because a reply that nobody took would be read as the answer to the next request.
         return await asyncio.shield(pending)

@@ -79,8 +79,8 @@ class RelayedInstance(Instance):
         await self.tasks.close()
 
     async def _configure(self, egress: EgressClient, *fds: int) -> None:
-        box = self._box
-        await egress.configure(self._egress_key, box.id, box.name, box.network, self.relayed_roles, fds)
+        box, cpus = self._box, self._box.limits.get("cpus", 0)
+        await egress.configure(self._egress_key, box.id, box.name, box.network, self.relayed_roles, fds, cpus)
 
 
 async def relay_to_socket(

@@ -60,6 +60,15 @@ class Channel:
         if not self.is_detached:
             self.cancel()
 
+    @property
+    def backlog(self) -> int:
+        """The bytes that have arrived, and wait for `receive`."""
+        return len(self._inbox)
+
+    @property
+    def is_answered(self) -> bool:
+        return self._outcome is not None
+
     def cancel(self) -> None:
         if self._outcome is None:
             self._link.send(protocol.CANCEL, self._number)
@@ -145,6 +154,7 @@ class Link(asyncio.Protocol):
     """One connection to a guest. It closes at the first violation of the protocol."""
 
     def __init__(self, on_lost: Callable[["Link"], None]) -> None:
+        self.max_channels = MAX_CHANNELS
         self.congested = False
         self.closed = False
         self.violation: str | None = None
@@ -169,7 +179,7 @@ class Link(asyncio.Protocol):
         """Sends a request. Each wait on its channel raises TimeoutError after `timeout` seconds without progress."""
         if self.closed:
             raise LinkLostError
-        if len(self._channels) >= MAX_CHANNELS:
+        if len(self._channels) >= self.max_channels:
             raise GuestError("too_many_requests", "")
         payload = protocol.pack_message({"op": request.operation.name, **request.args})
         if len(payload) > protocol.MAX_PAYLOAD:

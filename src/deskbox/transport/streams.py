@@ -11,7 +11,7 @@ Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _tasks: set[asyncio.Task[None]] = set()
 
 
-async def stream_over(channel: Channel) -> Stream:
+async def stream_over(channel: Channel, reader: asyncio.StreamReader | None = None) -> Stream:
     """Waits until the guest has connected. From then on the streams own the channel, and no wait has a deadline."""
     try:
         first = await channel.receive()
@@ -19,7 +19,7 @@ async def stream_over(channel: Channel) -> Stream:
         channel.cancel()
         raise
     channel.timeout, channel.is_detached = None, True
-    reader = asyncio.StreamReader()
+    reader = reader or asyncio.StreamReader()
     reader.feed_data(first[1:])
     protocol = asyncio.StreamReaderProtocol(reader)
     return reader, asyncio.StreamWriter(_Tunnel(channel, protocol), protocol, reader, asyncio.get_running_loop())
@@ -30,6 +30,7 @@ class _Tunnel(asyncio.Transport):
         super().__init__()
         self._channel, self._protocol = channel, protocol
         self._unsent = bytearray()
+        self._sending = 0
         self._has_unsent, self._may_read = asyncio.Event(), asyncio.Event()
         self._ended = self._closing = self._is_paused = False
         self._may_read.set()
@@ -56,7 +57,9 @@ class _Tunnel(asyncio.Transport):
             self._has_unsent.clear()
             while data := bytes(self._unsent):
                 self._unsent.clear()
+                self._sending = len(data)
                 await self._channel.send(data)
+                self._sending = 0
             if self._is_paused:
                 self._is_paused = False
                 self._protocol.resume_writing()
@@ -81,6 +84,9 @@ class _Tunnel(asyncio.Transport):
             if len(self._unsent) > CHUNK and not self._is_paused:
                 self._is_paused = True
                 self._protocol.pause_writing()
+
+    def get_write_buffer_size(self) -> int:
+        return len(self._unsent) + self._sending
 
     def can_write_eof(self) -> bool:
         return True

@@ -9,9 +9,11 @@ import contextlib
 import functools
 import logging.handlers
 import os
+import resource
 import selectors
 import socket
 import sys
+import threading
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -21,22 +23,57 @@ import uvloop
 from ...base import workers
 from ..policy import Attempt, NetworkPolicy
 from .attachment import BoxTraffic
+from .connections import SharedSlots
 from .firewall import Firewall, log
+
+# A box that is busy, or resting for its CPU limit, must not hold up the server's requests about other boxes.
+_ENFORCE_TIMEOUT = 1
+
+_send_lock = threading.Lock()
+
+
+class BoxThread:
+    """Serves one box in an event loop of its own, so that it gets one thread's share of time, however busy it is."""
+
+    def __init__(self, traffic: BoxTraffic) -> None:
+        self.traffic = traffic
+        self._loop = uvloop.new_event_loop()
+
+    async def serve(self, fds: list[int]) -> None:
+        def run() -> None:
+            traffic = self.traffic
+            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.run(traffic.serve_listeners(fds[0], fds[1:]) if fds[1:] else traffic.serve_guest(fds[0]))
+
+        with ThreadPoolExecutor(1) as thread:
+            await asyncio.wrap_future(thread.submit(run))
+
+    async def enforce(self, policy: NetworkPolicy) -> None:
+        firewall, loop, done = self.traffic.firewall, asyncio.get_running_loop(), asyncio.Event()
+
+        def close_denied() -> None:
+            firewall.close_denied()
+            loop.call_soon_threadsafe(done.set)
+
+        firewall.policy = policy
+        with contextlib.suppress(TimeoutError, RuntimeError):  # the latter if the box has just ended
+            self._loop.call_soon_threadsafe(close_denied)
+            await asyncio.wait_for(done.wait(), _ENFORCE_TIMEOUT)
 
 
 class Worker:
     def __init__(self, control: socket.socket, code_digest: str) -> None:
         self._digest = code_digest
         self._control = control
-        self._boxes: dict[str, BoxTraffic] = {}
+        self._boxes: dict[str, BoxThread] = {}
+        # A connection takes two descriptors, and a fifth of them is kept for the boxes' listeners and event loops.
+        self._slots = SharedSlots(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 4 // 5 // 2)
         self._tasks: set[asyncio.Task[None]] = set()
         self._finished = asyncio.Event()
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
-        loop.set_default_executor(ThreadPoolExecutor(64))
         self._accept()
-        loop.add_reader(self._control, self._accept)
+        asyncio.get_running_loop().add_reader(self._control, self._accept)
         await self._finished.wait()
 
     def _accept(self) -> None:
@@ -53,30 +90,36 @@ class Worker:
         task.add_done_callback(done)
 
     async def _serve_server(self, server: socket.socket) -> None:
-        with server, contextlib.suppress(EOFError, OSError):
-            while True:
-                request, fds = await workers.next_message(server)
-                if request["version"] != self._digest:
-                    os._exit(0)  # the server starts a worker with its own code, and sends it every box
-                workers.send_message(server, {"attached": self._configure(server, request, fds)})
+        try:
+            with contextlib.suppress(EOFError, OSError):
+                while True:
+                    request, fds = await workers.next_message(server)
+                    if request["version"] != self._digest:
+                        os._exit(0)  # the server starts a worker with its own code, and sends it every box
+                    is_attached = await self._configure(server, request, fds)
+                    with _send_lock:
+                        workers.send_message(server, {"attached": is_attached})
+        finally:
+            with _send_lock:  # or a report could go to whichever connection gets the descriptor's number
+                server.close()
 
-    def _configure(self, server: socket.socket, request: dict[str, Any], fds: list[int]) -> bool:
+    async def _configure(self, server: socket.socket, request: dict[str, Any], fds: list[int]) -> bool:
         """Sets a box's policy and, given descriptors, starts serving it. Returns whether the box is being served."""
         if "box" not in request:
             return False
-        key, policy = request["key"], NetworkPolicy.from_fields(request["policy"])
+        key = request["key"]
         if fds:
-            box = self._boxes[key] = BoxTraffic(Firewall(request["box"]), request["roles"])
-            self._spawn(self._serve_box(key, box, fds))
-        if key in self._boxes:
-            firewall = self._boxes[key].firewall
+            self._boxes[key] = BoxThread(BoxTraffic(Firewall(request["box"]), request["roles"], self._slots))
+            self._spawn(self._serve_box(key, self._boxes[key], fds))
+        if box := self._boxes.get(key):
+            firewall, box.traffic.connections.cpu.cpus = box.traffic.firewall, request["cpus"]
             firewall.proxies, firewall.deliver = request["proxies"], functools.partial(_report, server, request["id"])
-            firewall.enforce(policy)
-        return key in self._boxes
+            await box.enforce(NetworkPolicy.from_fields(request["policy"]))
+        return box is not None
 
-    async def _serve_box(self, key: str, box: BoxTraffic, fds: list[int]) -> None:
+    async def _serve_box(self, key: str, box: BoxThread, fds: list[int]) -> None:
         try:
-            await (box.serve_listeners(fds[0], fds[1:]) if fds[1:] else box.serve_guest(fds[0]))
+            await box.serve(fds)
         finally:
             if self._boxes.get(key) is box:
                 del self._boxes[key]
@@ -84,7 +127,7 @@ class Worker:
 
 def _report(server: socket.socket, box_id: str, attempt: Attempt, count: int) -> None:
     """Sends a connection report to the server. A busy or absent server misses it, but the log still has it."""
-    with contextlib.suppress(OSError, ValueError):
+    with _send_lock, contextlib.suppress(OSError, ValueError):
         if workers.is_ready(server, selectors.EVENT_WRITE):
             workers.send_message(server, {"id": box_id, "attempt": vars(attempt), "count": count})
 

@@ -17,11 +17,11 @@ import psutil
 
 from ...transport import Stream
 from ..policy import NO_NETWORK, NOT_LISTED, Address, Attempt, Network, NetworkPolicy, rule_for
-from ..streams import with_timeout
+from . import connections
+from .lookups import Lookups
 from .sniff import UNREADABLE
 
 CONNECT_TIMEOUT = 20
-_MAX_CONCURRENT_LOOKUPS = 8
 _MAX_ADDRESSES, _MAX_NAMES_PER_ADDRESS = 4096, 64
 _MAX_CONDITIONS = 64
 # Reports to the server are rate-limited, so that a box cannot flood it.
@@ -74,13 +74,12 @@ class Firewall:
         self._reports = ReportThrottle(lambda attempt, count: self.deliver(attempt, count))
         self._names: dict[Address, dict[str, None]] = {}
         self._conditions: dict[asyncio.Task[Any], dict[Hashable, Callable[[], object]]] = {}
-        # Look-ups share one pool of threads, which a single box must not fill.
-        self._lookups = asyncio.Semaphore(_MAX_CONCURRENT_LOOKUPS)
+        self._lookups = Lookups(self.report_limit)
 
-    def enforce(self, policy: NetworkPolicy) -> None:
-        self.policy = policy
+    def close_denied(self) -> None:
+        """Closes the connections that a new `policy` does not allow."""
         for task, conditions in self._conditions.items():
-            if policy.mode == "none" or not all(holds() for holds in conditions.values()):
+            if self.policy.mode == "none" or not all(holds() for holds in conditions.values()):
                 task.cancel()
 
     def require_while_open(self, key: Hashable, condition: Callable[[], object]) -> None:
@@ -107,13 +106,8 @@ class Firewall:
         with contextlib.suppress(ValueError):
             if (literal := ipaddress.ip_address(name)).version == 4 or (family != socket.AF_INET and "%" not in name):
                 return [literal]
-        async with self._lookups:
-            self.require_allowed_name(name, port)
-            try:
-                found = await asyncio.to_thread(socket.getaddrinfo, name, None, family, socket.SOCK_STREAM)
-            except ValueError:
-                raise socket.gaierror(socket.EAI_NONAME, "not a host name") from None
-        addresses = list(dict.fromkeys(ipaddress.ip_address(entry[4][0]) for entry in found))
+        self.require_allowed_name(name, port)
+        addresses = await self._lookups.resolve(name, family, lambda: self.require_allowed_name(name, port))
         for address in addresses:
             names = self._names[address] = self._names.pop(address, {})
             names[name] = names.pop(name, None)
@@ -147,7 +141,7 @@ class Firewall:
     async def _open(self, address: Address, port: int, requested: str, timeout: float) -> Stream:
         self.permitted([address], port, requested)  # the policy may have changed while another address was tried
         self.require_while_open("address", lambda: self.denial_reason(address, port) is None)
-        return await with_timeout(asyncio.open_connection(str(address), port), timeout)
+        return await connections.connect(str(address), port, timeout)
 
     def authorize_proxied(self, addresses: list[Address], port: int, name: str) -> None:
         """Checks every address, since the upstream proxy picks one. There are none if only it knows the name."""
@@ -186,8 +180,8 @@ class Firewall:
         self.require_while_open("host port", lambda: port in self.policy.host_ports)
         self.record_allowed("localhost", port)
         with contextlib.suppress(OSError):
-            return await with_timeout(asyncio.open_connection("127.0.0.1", port), CONNECT_TIMEOUT / 4)
-        return await with_timeout(asyncio.open_connection("::1", port), CONNECT_TIMEOUT)
+            return await connections.connect("127.0.0.1", port, CONNECT_TIMEOUT / 4)
+        return await connections.connect("::1", port, CONNECT_TIMEOUT)
 
     def record_allowed(self, host: str, port: int | None, **details: object) -> None:
         self._record(Attempt(_printable(host), port, True), details)
@@ -197,6 +191,9 @@ class Firewall:
         attempt = Attempt(_printable(host), port, False, reason, rule)
         self._record(attempt, {"reason": reason})
         return DeniedError(self.box, attempt)
+
+    def report_limit(self, refused: str, reason: str) -> None:
+        self._record(Attempt(refused, None, False, reason), {"reason": reason})
 
     def _record(self, attempt: Attempt, details: dict[str, object]) -> None:
         verdict = "allowed" if attempt.allowed else "denied"

@@ -1,6 +1,5 @@
 """Connects to a host by name: directly, or through the machine's own proxy, whose password stays outside the box."""
 
-import asyncio
 import base64
 import socket
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -11,6 +10,7 @@ import h11
 from ...transport import Stream
 from ..policy import host_and_port, is_name
 from ..streams import with_timeout
+from . import connections
 from .firewall import CONNECT_TIMEOUT, Firewall
 
 _HEAD_TIMEOUT = 60
@@ -44,8 +44,7 @@ async def connect(firewall: Firewall, host: str, port: int, proxy: SplitResult |
         addresses = []
     firewall.authorize_proxied(addresses, port, host)
     secure = proxy.scheme == "https"
-    connecting = asyncio.open_connection(proxy.hostname, proxy.port or (443 if secure else 80), ssl=secure or None)
-    return await with_timeout(connecting, CONNECT_TIMEOUT)
+    return await connections.connect(proxy.hostname, proxy.port or (443 if secure else 80), CONNECT_TIMEOUT, tls=secure)
 
 
 async def tunnel(firewall: Firewall, host: str, port: int) -> Stream:

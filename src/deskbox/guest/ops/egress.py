@@ -11,7 +11,7 @@ import struct
 
 from ..core import loop, users
 from ..shared import netns
-from ..shared.protocol import PENDING_CONNECTION, GuestError
+from ..shared.protocol import ABANDONED, MAX_CONNECTIONS, MAX_QUERIES, PENDING_CONNECTION, GuestError
 from . import tunnels
 
 TYPE_CHECKING = False
@@ -22,17 +22,21 @@ if TYPE_CHECKING:
     from ..shared import requests
 
 _SO_ORIGINAL_DST = 80
-_MAX_PENDING = 256
+_MAX_PENDING = MAX_CONNECTIONS + MAX_QUERIES
+_CHECK_INTERVAL = 2
+_MAX_BATCH = 256
 _DNS_TIMEOUT = 30
 
 _listeners: dict[str, _socket.socket] = {}
 _pending: dict[int, _socket.socket] = {}
+_carried: dict[int, _socket.socket] = {}
+_carrying = loop.Condition()
 _numbers = iter(range(1, 1 << 32))
 _watcher: Call | None = None
 
 
 async def watch(call: Call, args: requests.EgressWatch) -> Fields:
-    """Streams a PENDING_CONNECTION for each new connection, until another watch takes over."""
+    """Streams a PENDING_CONNECTION for each new or abandoned connection, until another watch takes over."""
     global _watcher
     roles, records = args["roles"], bytearray()
     listen(roles)
@@ -42,17 +46,27 @@ async def watch(call: Call, args: requests.EgressWatch) -> Fields:
     _drop_pending()
 
     def accept(index: int) -> None:
-        try:
-            peer, port, address = _accept(roles[index])
-        except OSError:
-            return
-        if len(_pending) < _MAX_PENDING:
-            _pending[number := next(_numbers)] = peer
-            records.extend(PENDING_CONNECTION.pack(number, index, port, address))
-            call.changed.notify()
-        else:
-            peer.close()
+        for _ in range(_MAX_BATCH):
+            try:
+                peer, port, address = _accept(roles[index])
+            except OSError:
+                return
+            if len(_pending) < _MAX_PENDING:
+                _pending[number := next(_numbers)] = peer
+                records.extend(PENDING_CONNECTION.pack(number, index, port, address))
+                call.changed.notify()
+            else:
+                peer.close()
 
+    async def report_abandoned() -> None:
+        while await _carrying.until(lambda: _carried):
+            await loop.sleep(_CHECK_INTERVAL)
+            for number in [number for number, peer in _carried.items() if netns.is_closed(peer)]:
+                del _carried[number]
+                records.extend(PENDING_CONNECTION.pack(number, ABANDONED, 0, bytes(4)))
+                call.changed.notify()
+
+    reporting = loop.Task(report_abandoned())
     for index, role in enumerate(roles):
         loop.on_readable(_listeners[role].fileno(), lambda index=index: accept(index))  # type: ignore[misc]
     try:
@@ -61,6 +75,7 @@ async def watch(call: Call, args: requests.EgressWatch) -> Fields:
             records.clear()
             await call.send(batch)
     finally:
+        reporting.cancel()
         if _watcher is call:  # connections queue up until the next call
             for listener in _listeners.values():
                 loop.on_readable(listener.fileno(), None)
@@ -72,7 +87,14 @@ async def carry(call: Call, args: requests.EgressCarry) -> Fields:
     peer = _pending.pop(args["number"], None)
     if peer is None:
         raise GuestError("not_found", "no such connection")
-    return await tunnels.join(call, peer)
+    if peer.family != _socket.AF_UNIX:
+        netns.keep_alive(peer)
+        _carried[args["number"]] = peer
+        _carrying.notify()
+    try:
+        return await tunnels.join(call, peer)
+    finally:
+        _carried.pop(args["number"], None)
 
 
 def listen(roles: Sequence[str]) -> None:

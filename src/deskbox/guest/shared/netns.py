@@ -13,6 +13,8 @@ from .locations import DNS_PORT, PROXY_PORT, REDIRECT_PORT
 # Reserved for a host's own end of a tunnel (RFC 7335), so it is never a real destination.
 _BOX_ADDRESS = socket.inet_aton("192.0.0.2")
 _LOOPBACK = 1
+_KEEPALIVE_SECONDS = 5
+_TCP_CLOSE = 7
 
 _REQUEST, _ACK, _CREATE, _APPEND = 0x1, 0x4, 0x400, 0x800
 _ERROR, _NEW_LINK, _NEW_ADDRESS, _NEW_ROUTE = 2, 16, 20, 24
@@ -64,9 +66,23 @@ def listen(role: str) -> socket.socket:
     if role != "dns-udp":
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     listener.bind(("127.0.0.1", ports.get(role) or int(role)))
-    if role != "dns-udp":
-        listener.listen(1024)
+    if role == "dns-udp":
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)  # for a burst of queries
+    else:
+        listener.listen(4096)
     return listener
+
+
+def keep_alive(connection: socket.socket) -> None:
+    """Probes a quiet connection from the box. Nothing else tells a closed end from one that has finished sending."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
+        connection.setsockopt(socket.IPPROTO_TCP, option, _KEEPALIVE_SECONDS)
+
+
+def is_closed(connection: socket.socket) -> bool:
+    """Returns whether a connection is over, even if it has data left to read."""
+    return connection.fileno() < 0 or connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == _TCP_CLOSE
 
 
 def _redirect_rules() -> list[bytes]:

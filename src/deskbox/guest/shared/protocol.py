@@ -28,6 +28,10 @@ WINDOW = 4 * CHUNK
 
 PENDING_CONNECTION = struct.Struct("!IHH4s")
 """A record of the `egress.watch` stream: a connection's number, its role's index, and its target port and address."""
+ABANDONED = 0xFFFF
+"""In place of a role's index, says that the box's end of the connection with that number is gone."""
+MAX_CONNECTIONS, MAX_QUERIES = 4096, 1024
+"""How many outgoing connections and DNS queries one box may have open."""
 MAX_ATTRIBUTE_BYTES = 4096
 """The limit on a file's extended attributes, names and values together. It is about what ext4 can store."""
 SERVICE_STOP_TIMEOUT = 15

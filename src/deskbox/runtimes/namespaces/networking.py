@@ -98,7 +98,8 @@ class Networking:
         policy = box.network
         if policy.mode == "public" or policy.has_packages:
             policy = self._with_mirrors(policy)
-        return await self._egress.configure(_key(instance), box.id, box.name, policy, instance.record["roles"], fds)
+        roles, cpus = instance.record["roles"], box.limits.get("cpus", 0)
+        return await self._egress.configure(_key(instance), box.id, box.name, policy, roles, fds, cpus)
 
     def _with_mirrors(self, policy: NetworkPolicy) -> NetworkPolicy:
         return dataclasses.replace(
