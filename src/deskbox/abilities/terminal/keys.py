@@ -17,12 +17,15 @@ _NAMES = {name.lower(): name for name in (*_PLAIN, *_CURSOR, *_FIRST_FUNCTIONS, 
 _SHIFT, _ALT, _CTRL = 1, 2, 4
 _SPELLINGS = {_SHIFT: ("shift", "s"), _ALT: ("alt", "meta", "m"), _CTRL: ("ctrl", "control", "c")}
 _MODIFIERS = {name: bit for bit, names in _SPELLINGS.items() for name in names}
+_MAX_NAME_LENGTH = 100
 _MODIFIER = re.compile(rf"({'|'.join(_MODIFIERS)})[+-](?=.)|(\^)(?=.)", re.IGNORECASE)
 _WITH_CTRL = {" ": "\0", "?": "\x7f", "/": "\x1f", "\x7f": "\b", "\r": "\r", "\t": "\t"}
 
 
 def encode(key: str, *, application_cursor: bool) -> str:
     """Returns what xterm sends for a key. The mode `application_cursor` changes what the arrows send."""
+    if len(key) > _MAX_NAME_LENGTH:
+        raise DeskboxError("invalid_request", f"{key[:40]!r} is not a key. Send words as text.")
     modifiers, rest = 0, key if len(key) == 1 else key.strip()
     while found := _MODIFIER.match(rest):
         modifiers, rest = modifiers | (_CTRL if found[2] else _MODIFIERS[found[1].lower()]), rest[found.end() :]
