@@ -133,14 +133,10 @@ def test_a_box_is_deleted_when_its_lifetime_ends(server):
     assert not (server.home / "boxes" / box.id).exists()
 
 
-def test_a_mounted_folder_that_is_made_again_is_noticed(server, tmp_path):
-    (single := tmp_path / "single").touch()
-    mounts = [{"source": str(server.workspace), "target": "/data"}, {"source": str(single), "target": "/single"}]
+def test_a_mounted_folder_that_is_made_again_is_noticed(server):
+    mounts = [{"source": str(server.workspace), "target": "/data"}]
     box, default = server.create(mounts=mounts), server.default
     default.output("true")
-    (tmp_path / "saved").touch()
-    (tmp_path / "saved").rename(single)  # as an editor saves, which is no reason to disturb a box
-    box.output("true")
     shutil.rmtree(server.workspace)
     assert "is gone" in refused(default.post("/shell/execute", cmd="ls"), 409, "mount_replaced")
     server.workspace.mkdir()

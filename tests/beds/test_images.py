@@ -347,7 +347,9 @@ def test_root_installs_packages_and_adds_users(server, tmp_path):
     )
     ok(send(server, roots.debian(), name="debian"))
     box = server.create(
-        image="debian", network="none", mounts=[{"source": str(tmp_path / "hello.deb"), "target": "/bin/hello.deb"}]
+        image="debian",
+        network="none",
+        mounts=[{"source": str(tmp_path / "hello.deb"), "target": "/bin/hello.deb", "read_only": True}],
     )
     box.output("apt-get install -y /usr/bin/hello.deb && apt-get remove -y ca-certificates && useradd -m ana")
     assert box.output("su ana -c hello; stat -c %U /var/lib/hello /home/ana") == "hello ana\ngreeter\nana"

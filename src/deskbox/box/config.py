@@ -95,6 +95,12 @@ class Defaults:
                 raise DeskboxError("invalid_request", f"Two mounts have the target {target}. Remove one.")
             if mount.review:
                 self._check_review(mount, source)
+            if source.is_file() and not mount.read_only:
+                message = (
+                    f"Cannot mount the file {mount.source} writable: once an editor saved it, the box would write to a "
+                    "deleted copy. Mount its folder, or make the mount read-only (:ro)."
+                )
+                raise DeskboxError("invalid_request", message)
             mounts[target] = mount.model_copy(update={"source": str(source), "target": target})
         if spec.workspace and not (spec.workspace in mounts and os.path.isdir(mounts[spec.workspace].source)):
             raise DeskboxError("invalid_request", "workspace must be the target of a mounted folder, or be left out.")

@@ -23,8 +23,8 @@ def cannot_pause(record: BoxRecord) -> DeskboxError:
 
 
 def require_remountable(record: BoxRecord, folder: str) -> None:
-    problem = f"The directory {folder}, which box {record.name!r} mounts,"
-    if not os.path.isdir(folder):
+    problem = f"{folder}, which box {record.name!r} mounts,"
+    if not os.path.exists(folder):
         raise DeskboxError("mount_replaced", f"{problem} is gone. Put it back, then try again.")
     if not record.spec.start_on_use:
         raise DeskboxError("mount_replaced", f"{problem} was replaced. Stop the box and start it again.")

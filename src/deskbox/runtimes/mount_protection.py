@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import stat
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -65,20 +64,17 @@ def folder_identities(mounts: Iterable[Mount]) -> dict[str, list[int]]:
 
 
 def first_replaced(identities: dict[str, list[int]]) -> str | None:
-    """Returns the first source that is no longer the folder that `folder_identities` recorded."""
+    """Returns the first source that is no longer the folder or file that `folder_identities` recorded."""
     return next((source for source, identity in identities.items() if _identity_of(source) != identity), None)
 
 
 def _identity_of(source: str) -> list[int] | None:
-    """Returns a folder's device and inode. A mount holds the inode, so a folder created in its place has another.
-
-    Files have no identity, as editors replace them at each save.
-    """
+    """Returns a source's device and inode. A mount holds the inode, so what is created in its place has another."""
     try:
         info = os.lstat(source)
     except OSError:
         return None
-    return [info.st_dev, info.st_ino] if stat.S_ISDIR(info.st_mode) else None
+    return [info.st_dev, info.st_ino]
 
 
 def _within(folder: Path, paths: list[Path]) -> list[str]:
