@@ -194,9 +194,9 @@ def test_external_changes_to_a_container_are_detected(docker_server, engine):
     eventually(lambda: box.state == "stopped")
     ok(box.post("/start"))
     assert box.output("cat work") == "saved"
-    ok(box.post("/stop"))
-    engine.docker("rm", f"deskbox-{box.id}")
+    engine.docker("rm", "--force", f"deskbox-{box.id}")
     engine.docker("volume", "prune", "-f")
+    eventually(lambda: box.state == "stopped")
     assert "delete the box" in refused(box.post("/start"), 410, "box_lost")
     assert box.server.create().output("echo anew") == "anew"
 
@@ -310,7 +310,7 @@ def test_a_container_can_be_replaced_more_often_than_an_engine_stacks_layers(doc
     server.flags = ["--processes=500"]
     server.start().cli("start", box.name)
     assert box.output("cat file; echo $A; ls /n0 /n1 2>/dev/null; true") == "kept\n1\n/n1"
-    assert len(json.loads(engine.docker("inspect", inspect(engine, box)["Image"]))[0]["RootFS"]["Layers"]) == 1
+    assert len(json.loads(engine.docker("inspect", inspect(engine, box)["Image"]))[0]["RootFS"]["Layers"]) == 2
     ok(box.request("DELETE"))
     assert server.cli("image", "rm", image).returncode == 0
 

@@ -3,6 +3,7 @@
 import concurrent.futures
 import io
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -51,7 +52,7 @@ def server(module_server, engine):
     def contents():
         listings = ("images -a --format={{.ID}},{{.Repository}}:{{.Tag}}", "ps -aq", "volume ls -q")
         found = (line for each in listings for line in engine.docker(*each.split()).split())
-        return {line for line in found if "-kit-" not in line and not line.endswith(":empty")}
+        return {line for line in found if not re.search("-kit-|/base-|:empty$", line)}
 
     before = contents()
     yield module_server
@@ -67,17 +68,17 @@ def depth(engine, box):
     return len(json.loads(engine.docker("inspect", "--format={{json .RootFS.Layers}}", image)))
 
 
-def test_rollbacks_do_not_pile_up_layers_and_an_images_volumes_are_left_out(server, engine):
+def test_rollbacks_do_not_pile_up_layers_and_cover_an_images_volumes(server, engine):
     engine.add_image("given", roots.busybox(), "ENV A=1", "VOLUME /data")
     box = server.create(image="given")
     for number in range(MAX_LAYERS):
         box.output(f"echo {number} | tee -a log > /data/last")
         snapshot = take(box)
-        box.output("echo lost >> log; echo kept >> /data/last")
-        assert roll_back(box, snapshot, keep=False)["left_out"][1:] == ["the image's volume /data"]
+        box.output("echo lost >> log; echo lost >> /data/last")
+        assert roll_back(box, snapshot, keep=False)["left_out"][1:] == []
         assert depth(engine, box) < MAX_LAYERS
-    assert box.output("echo $A $(cat log /data/last)") == "1 0 1 2 2 kept"
-    assert changes(box) == {"/workspace/log": "added"}
+    assert box.output("echo $A $(cat log /data/last)") == "1 0 1 2 2"
+    assert changes(box) == dict.fromkeys(("/data", "/data/last", "/workspace/log"), "added")
 
 
 def test_a_diff_loads_nothing_that_the_box_wrote(server):

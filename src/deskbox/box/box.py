@@ -233,7 +233,7 @@ class Box(StoredBox):
     async def stopped(self) -> AsyncIterator[None]:
         """Stops the box during the block. A box that was running or paused is running afterwards."""
         was_up = self.instance is not None
-        await self._stop(None, graceful=False, on_purpose=False)
+        await self._stop(None, graceful=False, on_purpose=False, save=False)
         try:
             yield
         finally:
@@ -262,7 +262,7 @@ class Box(StoredBox):
             self._timers.touch()
             await self._finish_start()
         else:
-            await self._stop(None, graceful=False)
+            await self._stop(None, graceful=False, save=False)
             await self._runner.remove(self.record)
             self.record = dataclasses.replace(self.record, image_id=None)
             await self._start(is_new=True)
@@ -275,12 +275,18 @@ class Box(StoredBox):
             await instance.set_paused(bool(self.record.paused_by))
             if self.record.paused_by:
                 self.state = "paused"
+        else:  # it may have ended while there was no server
+            self.tasks.spawn(self.exclusively(self._save_if_stopped), quiet=True)
         if self.record.deleting:
             await self._delete()
         elif self._timers.has_expired(self.record):
             await self._expire()
         elif self.record.starts_with_server:  # the previous server may have died before it ran the start commands
             self.tasks.spawn(self.exclusively(self._resume_start_commands))
+
+    async def _save_if_stopped(self) -> None:
+        if self.state == "stopped":
+            await self._runner.save(self.record)
 
     async def _resume_start_commands(self) -> None:
         if self.record.starts_with_server and self.state != "paused" and not self.is_suspended:
@@ -290,7 +296,7 @@ class Box(StoredBox):
         if self.state == "running" and self.instance and (folder := self.instance.replaced_folder()):
             errors.require_remountable(self.record, folder)
             log.info("The folder %s, which box %r mounts, was replaced, so the box starts again.", folder, self.name)
-            await self._stop(None, graceful=True)
+            await self._stop(None, graceful=True, save=False)
         await self._start_for_use()
 
     async def _start_for_use(self) -> None:
@@ -349,7 +355,8 @@ class Box(StoredBox):
 
         await self.exclusively(stop_if_current)
 
-    async def _stop(self, reason: str | None, graceful: bool, on_purpose: bool = True) -> None:
+    async def _stop(self, reason: str | None, graceful: bool, on_purpose: bool = True, save: bool = True) -> None:
+        """Stops the box. There is no need to `save` files that are about to be deleted or used again."""
         if self._supervisor:
             await self._supervisor.terminate(graceful=graceful, is_paused=self.state == "paused")
             self._supervisor, self.state = None, "stopped"
@@ -359,6 +366,8 @@ class Box(StoredBox):
         # A host that shuts down may well kill its boxes before their server.
         restarts = self.record.starts_with_server and (self.tasks.closing or not on_purpose)
         self.enforce(stop_reason=reason, starts_with_server=restarts)
+        if save:
+            await self._runner.save(self.record)
 
     async def _set_paused(self, paused: bool, role: str = "owner") -> None:
         if self.instance is None:
@@ -395,7 +404,7 @@ class Box(StoredBox):
     async def _delete(self) -> None:
         self.enforce(deleting=True)  # deleting is how a full disk is freed, so it goes on even if this is not saved
         await self._store.writer.flush()
-        await self._stop(None, graceful=False)
+        await self._stop(None, graceful=False, save=False)
         await self._runner.remove(self.record)
         await self._store.forget(self.record.id)
         self._mark_gone()

@@ -1,5 +1,8 @@
 """The calls that the server makes to a box's runtime, each with the configuration that it needs."""
 
+import logging
+
+from ..base.errors import DeskboxError
 from ..guest.shared.requests import Hello
 from ..runtimes import BoxConfig, Capabilities, Instance
 from ..state.records import BoxRecord
@@ -9,6 +12,8 @@ from .disk_watch import DiskWatch, Measurable
 from .egress_config import EgressConfig
 from .open_runtimes import OpenRuntimes
 from .supervisor import Supervisor
+
+log = logging.getLogger("deskbox")
 
 
 class BoxRunner:
@@ -34,8 +39,11 @@ class BoxRunner:
         return await (await self.runtimes.get(record.runtime)).start(config)
 
     async def save(self, record: BoxRecord) -> None:
-        """Makes a stopped box's files safe from whatever else uses its runtime's storage."""
-        await (await self.runtimes.get(record.runtime)).save(self.defaults.base_config(record))
+        """Has the runtime secure a stopped box's files. A failure undoes no stop, and the next one tries again."""
+        try:
+            await (await self.runtimes.get(record.runtime)).save(self.defaults.base_config(record))
+        except DeskboxError as error:
+            log.warning("The files of box %r could not be copied to DESKBOX_HOME. %s", record.name, error)
 
     async def find(self, record: BoxRecord) -> Instance | None:
         """Returns the instance that an earlier server left running, if there is one."""

@@ -121,12 +121,12 @@ def is_based_on_host_image(config: dict[str, Any]) -> bool:
 
 
 def write_image(
-    archive: Path, layer: Path, config: dict[str, Any], architecture: str = ARCHITECTURE, *, dated: bool = False
+    archive: Path, layer: Path, config: dict[str, Any], architecture: str = ARCHITECTURE, **options: Any
 ) -> None:
-    """Writes an image of one layer in the format of `docker save`."""
+    """Writes an image of one layer in the format of `docker save`. Options are as for `write_layers`."""
     with layer.open("rb") as file:
         diff_id = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
-        write_layers(archive, [file], [diff_id], config, architecture, dated=dated)
+        write_layers(archive, [file], [diff_id], config, architecture, **options)
 
 
 def write_layers(

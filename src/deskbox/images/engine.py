@@ -4,7 +4,7 @@ import asyncio
 import base64
 import contextlib
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -17,12 +17,12 @@ from . import engine_address
 from .progress import Progress, Report
 
 TIMEOUT = 120
+CHUNK_BYTES = 1 << 20
 
 _CONNECT_TIMEOUT = 15
 _MIN_API_VERSION = (1, 41)
 # An engine leaves out fields only for callers that ask for a newer version.
 _MAX_API_VERSION = (1, 52)
-_CHUNK_BYTES = 1 << 20
 
 
 class EngineError(DeskboxError):
@@ -39,6 +39,7 @@ class Engine:
         self.version: dict[str, Any] = {}
         self._http = http
         self._prefix = ""
+        self._storage: dict[str, str] | None = None
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -62,6 +63,13 @@ class Engine:
     def is_podman(self) -> bool:
         return any("Podman" in component.get("Name", "") for component in self.version.get("Components") or ())
 
+    async def commits_every_edit(self) -> bool:
+        """Returns whether a commit is exact. Other storage drivers compare only sizes, and times to the second."""
+        if self._storage is None:
+            self._storage = dict((await self.call("GET", "/info")).get("DriverStatus") or ())
+        is_containerd = "io.containerd.snapshotter" in self._storage.get("driver-type", "")  # it compares content too
+        return is_containerd or self._storage.get("Native Overlay Diff") == "true"
+
     async def call(self, method: str, path: str, body: object = None, /, **options: Any) -> Any:
         """Sends a request and returns its JSON response. Options are as for `stream`."""
         async with self.stream(method, path, body, **options) as response:
@@ -78,7 +86,7 @@ class Engine:
             return None
 
     async def image(self, name: str | None) -> Any:
-        """Returns an image's details, or None if the engine has no such image."""
+        """Returns an image's details, or None if the engine has no such image. See `is_described`."""
         return await self.call_or_none("GET", f"/images/{name}/json")
 
     async def container(self, name: str, **query: Any) -> Any:
@@ -141,11 +149,17 @@ class Engine:
         step, size = f"copying {name} from Docker", image["Size"]
         await self.download(f"/images/{name}/get", archive, lambda done: report(Progress(step, done, max(done, size))))
 
+    async def load(self, archive: Path) -> None:
+        """Reads an archive as `docker load` does."""
+        content = read_with_progress(archive, "", lambda _: None)
+        async for _ in self.events("/images/load", content=content, timeout=None):
+            pass
+
     async def download(self, path: str, target: Path, on_progress: Callable[[int], None] = lambda _: None) -> None:
         """Writes the body of a GET response to `target`. `on_progress` is given the number of bytes so far."""
         async with self.stream("GET", path, timeout=None) as response:
             with target.open("wb") as file:
-                async for data in response.aiter_bytes(_CHUNK_BYTES):
+                async for data in response.aiter_bytes(CHUNK_BYTES):
                     await asyncio.to_thread(file.write, data)
                     on_progress(file.tell())
 
@@ -160,10 +174,19 @@ class Engine:
         return DeskboxError("runtime_unavailable", f"{where}: {reason}. Start Docker, or set DOCKER_HOST.")
 
 
+def is_described(image: Mapping[str, Any]) -> bool:
+    """Returns whether an image's details have its configuration, architecture and layers.
+
+    The containerd store does not download a layer whose files it has from another image. Docker 28 then leaves these
+    empty, though the image runs.
+    """
+    return bool((image.get("RootFS") or {}).get("Type"))
+
+
 async def read_with_progress(path: Path, step: str, report: Report) -> AsyncIterator[bytes]:
     with path.open("rb") as file:
         size = path.stat().st_size
-        while data := await asyncio.to_thread(file.read, _CHUNK_BYTES):
+        while data := await asyncio.to_thread(file.read, CHUNK_BYTES):
             report(Progress(step, file.tell(), size))
             yield data
 

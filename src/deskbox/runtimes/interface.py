@@ -227,6 +227,9 @@ class Runtime(ABC):
     async def disk_usage(self, box: BoxConfig) -> int:
         """Returns the bytes that the box's own files take, whether or not it is running."""
 
+    async def save(self, box: BoxConfig) -> None:  # noqa: B027
+        """Copies a stopped box's files to `folder`, if they are where others may delete them. Repeating it is cheap."""
+
     async def set_network(self, box: BoxConfig, instance: Instance) -> None:
         """Applies `box.network`, and returns once it is in force. Only called if the runtime declares `egress`."""
         raise DeskboxError("unsupported", "This runtime cannot change a running box's network.")

@@ -6,22 +6,26 @@ import stat
 import sys
 from _blake2 import blake2b  # hashlib loads OpenSSL, and that loads whatever the image's openssl.cnf names
 
+from .fs_pack import Packer, capability
+
 _READ_SIZE = 1 << 20
 
 
 class Scanner:
-    def __init__(self, under: list[str], skipped: list[str]) -> None:
+    def __init__(self, under: list[str], skipped: list[str], detailed: bool) -> None:
         self._under, self._skipped = [f"{path.rstrip('/')}/" for path in under], set(skipped)
+        self._detailed = detailed
         self._fingerprints: dict[str, str] = {}
 
     def entries(self, folder: str) -> dict[str, list[int | str]]:
-        """Returns each entry's mode, owner, group, size and fingerprint. Equal fingerprints prove equal content."""
+        """Returns each entry's mode, owner, group, size, details and fingerprint. Equal ones prove equal content."""
         found: dict[str, list[int | str]] = {}
         for name in sorted(os.listdir(folder or "/")):
             if self._is_wanted(path := f"{folder}/{name}"):
                 info = os.lstat(path)
                 size = info.st_size if stat.S_ISREG(info.st_mode) else 0
-                found[name] = [info.st_mode, info.st_uid, info.st_gid, size, self._fingerprint(path, info)]
+                details = _details(path, info) if self._detailed else ""
+                found[name] = [info.st_mode, info.st_uid, info.st_gid, size, details, self._fingerprint(path, info)]
         return found
 
     def digests(self, paths: list[str]) -> list[str]:
@@ -38,6 +42,15 @@ class Scanner:
         except ValueError:
             return None
 
+    def pack(self, items: list[list[str]]) -> None:
+        """Sends a layer ahead of the answer, in parts that each follow a line with their length."""
+        part = bytearray()
+        for data in Packer(self._is_wanted).pack(items):
+            part += data
+            if len(part) >= _READ_SIZE:
+                _send_part(part)
+        _send_part(part)
+
     def _is_wanted(self, path: str) -> bool:
         below = f"{path}/"
         return path not in self._skipped and any(below.startswith(top) or top.startswith(below) for top in self._under)
@@ -52,6 +65,17 @@ class Scanner:
         if path not in self._fingerprints:
             self._fingerprints[path] = blake2b(ascii(self.entries(path)).encode(), digest_size=32).hexdigest()
         return self._fingerprints[path]
+
+
+def _details(path: str, info: os.stat_result) -> str:
+    """Returns what a copy keeps and a diff ignores."""
+    return f"{int(info.st_mtime)} {info.st_nlink if stat.S_ISREG(info.st_mode) else 0} {capability(path, info).hex()}"
+
+
+def _send_part(part: bytearray) -> None:
+    sys.stdout.buffer.write(b'{"answer": %d}\n%b' % (len(part), part))
+    sys.stdout.buffer.flush()
+    part.clear()
 
 
 def _digest(path: str) -> str:

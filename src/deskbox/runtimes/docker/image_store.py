@@ -7,11 +7,13 @@ import datetime
 import json
 import re
 import shlex
+import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...base.errors import DeskboxError
+from ...base.state_file import disk_errors
 from ...images import archives
 from ...images.config import ImageConfig
 from ...images.engine import Engine, EngineError, read_with_progress
@@ -20,8 +22,9 @@ from ...images.progress import Progress, Report
 from ...images.registry import credentials_for, pull_failure
 from ..box_config import BoxConfig
 from ..interface import Image, Images
+from .layers import LayerFolder
 from .managed_images import MANAGED_REPOSITORY, ManagedImages
-from .state import Installation, container_name
+from .state import BoxState, Installation, container_name
 
 _STALL_TIMEOUT = 600
 
@@ -32,7 +35,7 @@ class EngineImages(Images):
     def __init__(self, engine: Engine, installation: Installation) -> None:
         self._engine = engine
         self._installation = installation
-        self.box_images = ManagedImages(engine, installation, "box")
+        self._base_images = ManagedImages(engine, installation, "base")
 
     async def find(self, name_or_id: str) -> Image | None:
         if name_or_id == HOST_IMAGE:
@@ -88,8 +91,10 @@ class EngineImages(Images):
         return [await self._register(names[0], before) for names in all_names]
 
     async def commit(self, box: BoxConfig, name: str) -> Image:
-        assert box.image is not None
-        config = (await self._engine.call("GET", f"/images/{box.image}/json"))["Config"] or {}
+        config = BoxState.read(box.folder).image_config or {}
+        if not await self._engine.commits_every_edit():
+            await self._export_as_image(container_name(box.id), config, name)
+            return await self._register(name, ())
         # Without these, the image would keep the user and folder that the guest is started with.
         changes = [f"USER {config.get('User') or 'root'}", f"WORKDIR {config.get('WorkingDir') or '/'}"]
         if preload := ImageConfig.parse(config).env.get("LD_PRELOAD", "").split():  # Podman 4 would keep quotes
@@ -112,9 +117,29 @@ class EngineImages(Images):
         for name in image.names or [image.id]:
             await self.untag(name)
         self._installation.set_added_images(self._installation.added_images - {image.id})
+        await self.collect_garbage()
+
+    async def collect_garbage(self) -> None:
+        """Deletes the copies of base images that the engine no longer has, and that no box or snapshot is built on."""
+        for folder in list(self._installation.base_copies.glob("*")):
+            if not await self._engine.image(f"sha256:{folder.name}") and not LayerFolder(folder).is_shared():
+                shutil.rmtree(folder, ignore_errors=True)
+                await self._base_images.remove(folder.name)
 
     async def prunable(self, named_too: bool) -> Collection[Image]:
         return [image for image in await super().prunable(named_too) if image.id in self._installation.added_images]
+
+    async def _export_as_image(self, container: str, config: dict[str, Any], name: str) -> None:
+        root, archive = self._installation.spool_path(), self._installation.spool_path()
+        oci_config, architecture = ImageConfig.parse(config).as_oci(), self._engine.version["Arch"]
+        try:
+            with disk_errors():
+                await self._engine.download(f"/containers/{container}/export", root)
+                await asyncio.to_thread(archives.write_image, archive, root, oci_config, architecture, tags=[name])
+            await self._engine.load(archive)
+        finally:
+            root.unlink(missing_ok=True)
+            archive.unlink(missing_ok=True)
 
     async def _tag(self, image: str, name: str) -> None:
         parsed = Name.parse(name)
@@ -132,7 +157,8 @@ class EngineImages(Images):
             raise DeskboxError("pull_failed", f"Docker reported no failure, yet has no image {name}. Try again.")
         if image.id not in before:
             self._installation.set_added_images(self._installation.added_images | {image.id})
-        return image
+        # With the containerd store, only the list has the size on disk. An image's details have that of its download.
+        return next((listed for listed in await self.list() if listed.id == image.id), image)
 
 
 def _is_managed(image: Image) -> bool:

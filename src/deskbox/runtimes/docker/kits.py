@@ -10,7 +10,8 @@ import secrets
 import socket
 import sys
 import tarfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from ...base.errors import DeskboxError
@@ -18,7 +19,7 @@ from ...base.settings import Settings
 from ...base.tasks import BackgroundTasks
 from ...guest.shared.locations import KIT
 from ...images.archives import ARCHITECTURE
-from ...images.engine import Engine, EngineError
+from ...images.engine import Engine, EngineError, is_described
 from ...images.names import canonical_name
 from .. import build_cache, kit
 from ..labels import HOME_LABEL
@@ -76,22 +77,32 @@ class Kits:
         host_config = {"NetworkMode": f"container:{container}", "CapAdd": ["NET_ADMIN"], "ReadonlyRootfs": True}
         host_config["Mounts"] = [self.mount(await self.volume())]
         try:
-            async with self._helper(await self._empty_image(), kit.command("shared.netns"), host_config) as helper:
+            async with self._helper(await self.empty_image(), kit.command("shared.netns"), host_config) as helper:
                 return await self._run(helper)
         except EngineError as error:
             return error.detail
 
-    def unstarted_container(self, image: str) -> contextlib.AbstractAsyncContextManager[str]:
+    def unstarted_container(self, image: str, mounts: Sequence[Body] = ()) -> AbstractAsyncContextManager[str]:
         """Yields a container of the image that never runs, as an engine exports and commits only containers."""
-        return self._helper(image, ["nothing"], {})
+        return self._helper(image, ["nothing"], {"Mounts": mounts})
+
+    async def image_config(self, image: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the configuration of the image that has these details."""
+        if is_described(image):
+            return image.get("Config") or {}
+        # The engine still gives it to a container that sets nothing itself.
+        async with self._helper(image["Id"], ["nothing"], {}, User="", WorkingDir="") as helper:
+            config = (await self._engine.container(helper))["Config"]
+        return {key: config.get(key) for key in ("Env", "User", "WorkingDir", "Volumes")}
 
     @contextlib.asynccontextmanager
-    async def scanner(self, image: str) -> AsyncIterator[socket.socket]:
+    async def scanner(self, image: str, volumes: Mapping[str, str]) -> AsyncIterator[socket.socket]:
         """Yields a socket to a file system scanner in a container of the image.
 
         A box may have written everything in the image, so none of it is run or loaded, not even a locale.
         """
-        host_config = {"Mounts": [self.mount(await self.volume())], "CapAdd": ["DAC_OVERRIDE"], "Init": False}
+        mounts = [self.mount(await self.volume()), *(volume_mount(name, path, True) for path, name in volumes.items())]
+        host_config = {"Mounts": mounts, "CapAdd": ["DAC_OVERRIDE"], "Init": False}
         host_config |= {"Runtime": self._settings.oci_runtime or "", "LogConfig": {"Type": "none"}}
         config = {"Env": ["LD_PRELOAD=", "LD_AUDIT=", "LC_ALL=C"], "Healthcheck": {"Test": ["NONE"]}}
         argv = kit.command("programs.fs_scan")
@@ -110,7 +121,7 @@ class Kits:
         await asyncio.to_thread(build_cache.prune, kits, {str(folder)})
         volume = await self._new_volume(sys.version, folder.joinpath("interpreter").stat().st_size)
         host_config = {"Mounts": [self.mount(volume, read_only=False)]}
-        async with self._helper(await self._empty_image(), ["nothing"], host_config) as helper:
+        async with self._helper(await self.empty_image(), ["nothing"], host_config) as helper:
             if not await self._engine.stat(helper, f"{KIT}/whole"):
                 content = await asyncio.to_thread(_archive, lambda tar: tar.add(folder, ".", filter=_owned_by_root))
                 for files in (content, _archive_of(_profiles()), _archive_of({"whole": b""})):
@@ -151,7 +162,7 @@ class Kits:
             with contextlib.suppress(EngineError):
                 await self._engine.call("DELETE", f"/volumes/{name}")
 
-    async def _empty_image(self) -> str:
+    async def empty_image(self) -> str:
         """Returns an empty image, so that a helper with a capability gets nothing of a box's image."""
         if not await self._engine.image(_EMPTY_IMAGE):
             content = _archive_of({"empty": b""})

@@ -4,6 +4,7 @@ Each holder of an image has a tag of its own on it, and the engine frees the ima
 holder and the home that created it. A label could not, as several holders share an image.
 """
 
+import contextlib
 import json
 import secrets
 from collections.abc import Collection
@@ -19,11 +20,13 @@ MANAGED_REPOSITORY = f"{LOCAL}/deskbox-internal"
 # An engine stacks about 125, and each commit adds one.
 MAX_LAYERS = 100
 
+Kind = Literal["base", "box", "snapshot", "diff"]
+
 
 class ManagedImages:
     """The managed images of one kind of holder. Each method that creates a tag returns it."""
 
-    def __init__(self, engine: Engine, installation: Installation, kind: Literal["box", "snapshot", "diff"]) -> None:
+    def __init__(self, engine: Engine, installation: Installation, kind: Kind) -> None:
         self._engine = engine
         self._repository_prefix, self._tag_prefix = f"{MANAGED_REPOSITORY}/{kind}-", f"{installation.label}-"
 
@@ -40,20 +43,16 @@ class ManagedImages:
         return name
 
     async def save(self, container: str, holder: str) -> str:
+        """Makes an image of a container's files, by a commit if that can be trusted, or else from all of them."""
         name = self.new_name(holder)
-        try:
-            options = {"container": container, "pause": True, **_parts(name)}
-            await self._engine.call("POST", "/commit", {}, timeout=None, **options)
-        except EngineError:  # it cannot add a layer to an image that it has dropped
-            return await self.flatten(container, holder)
-        return name
-
-    async def flatten(self, container: str, holder: str) -> str:
-        """Copies a container's files into an image of one layer."""
-        name = self.new_name(holder)
+        if await self._engine.commits_every_edit():
+            with contextlib.suppress(EngineError):  # it cannot add a layer to an image that it has dropped
+                options = {"container": container, "pause": True, **_parts(name)}
+                await self._engine.call("POST", "/commit", {}, timeout=None, **options)
+                return name
         async with self._engine.stream("GET", f"/containers/{container}/export", timeout=None) as files:
-            options: dict[str, Any] = {"fromSrc": "-", "repo": name, "content": files.aiter_bytes(), "timeout": None}
-            async for _ in self._engine.events("/images/create", **options):
+            source: dict[str, Any] = {"fromSrc": "-", "repo": name, "content": files.aiter_bytes(), "timeout": None}
+            async for _ in self._engine.events("/images/create", **source):
                 pass
         return name
 
@@ -77,10 +76,6 @@ class ManagedImages:
     async def _names(self, **query: Any) -> list[str]:
         images = await self._engine.call("GET", "/images/json", **query)
         return [name for image in images for name in image.get("RepoTags") or ()]
-
-
-def has_too_many_layers(image: dict[str, Any]) -> bool:
-    return len(image["RootFS"]["Layers"]) >= MAX_LAYERS
 
 
 def _parts(name: str) -> dict[str, Any]:

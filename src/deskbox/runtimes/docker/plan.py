@@ -37,8 +37,6 @@ def container(
     """
     mounts = [mount for folder in folders for mount in _host_folder(folder)]
     mounts += [volume_mount(installation.volume(each.name), each.target, each.read_only) for each in box.volumes]
-    targets = {mount["Target"] for mount in mounts}
-    mounts += [volume_mount(name, path) for path, name in image_volumes(box, image).items() if path not in targets]
     argv = kit.command("programs.main")
     tmpfs_options = "ro,mode=755"
     if is_podman:
@@ -70,7 +68,7 @@ def container(
 
 
 def image_volumes(box: BoxConfig, image: Mapping[str, Any]) -> dict[str, str]:
-    """Names a volume for each of the image's VOLUME paths, as anonymous ones go with a replaced container."""
+    """Returns the volume that an old release gave each of the image's VOLUME paths."""
     paths = (posixpath.normpath(f"/{path}").replace("//", "/") for path in image.get("Volumes") or ())
     return {path: f"{container_name(box.id)}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}" for path in paths}
 

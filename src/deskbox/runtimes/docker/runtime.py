@@ -12,6 +12,7 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...base.home import Home
+from ...base.tasks import BackgroundTasks
 from ...egress import listeners
 from ...egress.worker_client import EgressClient
 from ...images.config import ImageConfig
@@ -22,12 +23,15 @@ from ..interface import Capabilities, Finding, Instance, Runtime, diagnose_servi
 from ..labels import BOX_LABEL, HOME_LABEL
 from ..relayed import run_record
 from . import plan
+from .box_files import BoxFiles
 from .containers import Containers
+from .copies import Copies
 from .image_store import EngineImages
 from .instance import DockerInstance, is_running
 from .kits import Kits
 from .snapshot_store import EngineSnapshots
 from .state import BoxState, Installation, container_name
+from .volumes import Volumes
 
 # Under any other OCI runtime, such as gVisor or Kata, a second container cannot join a box's network.
 _SHARED_KERNEL_RUNTIMES = ("runc", "crun", "io.containerd.runc.v2")
@@ -38,6 +42,7 @@ log = logging.getLogger("deskbox")
 
 class DockerRuntime(Runtime):
     images: EngineImages
+    snapshots: EngineSnapshots
     default_image = "python:3.12"
 
     def diagnose(self) -> list[Finding]:
@@ -56,8 +61,13 @@ class DockerRuntime(Runtime):
             self._installation = Installation(self.settings.home)
             self.images = EngineImages(engine, self._installation)
             self._kits = Kits(engine, self.images, self._installation, self.settings, info["Architecture"])
-            self._containers = Containers(engine, self.images, self._installation)
-            self.snapshots = EngineSnapshots(engine, self._installation, self._containers, self._kits)
+            copies = Copies(engine, self._installation, self._kits)
+            self._files = BoxFiles(engine, self._installation, copies)
+            self._containers = Containers(engine, self._files, self._installation)
+            self._volumes = Volumes(engine, self._installation, self._kits)
+            self.snapshots = EngineSnapshots(engine, self._installation, self._files, copies, self._kits)
+            self._tasks = BackgroundTasks()
+            stack.push_async_callback(self._tasks.close)
             self._instances: weakref.WeakSet[DockerInstance] = weakref.WeakSet()
             self._proxies = listeners.host_proxies(self.settings)
             self._egress = EgressClient(Home(self.settings.home), self._proxies, self.on_attempt)
@@ -85,7 +95,7 @@ class DockerRuntime(Runtime):
 
     async def start(self, box: BoxConfig) -> Instance:
         image = await self._engine.image(box.image)
-        config = (image.get("Config") or {}) if image else BoxState.read(box.folder).image_config
+        config = await self._kits.image_config(image) if image else BoxState.read(box.folder).image_config
         if config is None:
             raise DeskboxError("box_lost", f"Docker no longer has the image of box {box.name!r}. Delete the box.")
         folders = await asyncio.to_thread(mount_protection.protected_mounts, box, self.settings)
@@ -97,28 +107,37 @@ class DockerRuntime(Runtime):
         kit = await self._kits.volume()
         seccomp = await self._kits.seccomp_option(kit, forbid_set_id=any(not mount.read_only for mount in box.mounts))
         options = {"SecurityOpt": ["no-new-privileges", seccomp], "Runtime": self.settings.oci_runtime or ""}
-        for name in plan.image_volumes(box, config).values():
-            await self._engine.ensure_volume(name, {HOME_LABEL: self._installation.label, BOX_LABEL: box.id})
         body = plan.container(
             box, config, folders, self._installation, self._kits.mount(kit), options, is_podman=self._engine.is_podman
         )
-        state = await self._containers.ensure(box, body)
+        await self._volumes.prepare(box)
+        state = await self._containers.ensure(box, body, config)
         await self._containers.require_shared_mounts(box)
         run = run_record(box, image_config, roles, listeners.proxy_env(box.network, self._proxies))
         run["folders"] = mount_protection.folder_identities(box.mounts)
         run["read_only_git"] = any(folder.freezes_git for folder in folders)
-        state = state.write(box.folder, has_container=True, image_config=config, run={})
+        changes = {"has_container": True, "is_copied": False, "has_volumes_inline": True}
+        state = state.write(box.folder, image_config=config, run={}, **changes)
         instance = DockerInstance(self._engine, box, run)
         try:
             await self._engine.call("POST", f"/containers/{container_name(box.id)}/start")
+            await self._volumes.mark_in_use(box)
             if roles and not await self._redirect(box):
                 instance.env = run["env"] = {**instance.env, **listeners.PROXY_ENV}
             state.write(box.folder, run=run)
         except BaseException:
             with contextlib.suppress(DeskboxError):
                 await instance.kill()
+                if state.layers:  # a new box is deleted instead
+                    await self.save(box)
             raise
         return self._adopt(instance)
+
+    async def save(self, box: BoxConfig) -> None:
+        try:
+            await self._files.save(box)
+        finally:
+            await self._save_volumes(box)
 
     async def find(self, box: BoxConfig) -> Instance | None:
         container = await self._engine.container(container_name(box.id))
@@ -139,11 +158,15 @@ class DockerRuntime(Runtime):
             instance.relay_traffic(self._egress)
 
     async def remove(self, box: BoxConfig) -> None:
+        try:
+            await self._save_volumes(box)
+        except DeskboxError as error:  # deleting is how a full disk is freed
+            log.warning("The volumes of box %r are only in Docker for now. %s", box.name, error)
         await self._containers.remove(box.id)
         shutil.rmtree(box.folder, ignore_errors=True)
 
     async def remove_volume(self, name: str) -> None:
-        await self._engine.call_or_none("DELETE", f"/volumes/{self._installation.volume(name)}", timeout=None)
+        await self._volumes.remove(name)
 
     async def sweep(self, box_ids: Collection[str]) -> None:
         filters = json.dumps({"label": [f"{HOME_LABEL}={self._installation.label}"]})
@@ -160,9 +183,17 @@ class DockerRuntime(Runtime):
             else:  # as when this home is from a backup that is older than the box
                 log.warning("The container %s has the files of an unknown box. Delete it if unneeded.", name)
         await self._containers.sweep(box_ids)
+        await self.images.collect_garbage()
+        for name in await self._volumes.uncopied():
+            self._tasks.spawn(self._volumes.save(name))
+        self._tasks.spawn(self.snapshots.copy_old_snapshots())
 
     async def disk_usage(self, box: BoxConfig) -> int:
-        return await self._containers.disk_usage(box)
+        return await self._files.disk_usage(box)
+
+    async def _save_volumes(self, box: BoxConfig) -> None:
+        for volume in box.volumes:
+            await self._volumes.save(volume.name)
 
     def _adopt(self, instance: DockerInstance) -> DockerInstance:
         self._instances.add(instance)

@@ -1,31 +1,31 @@
-"""Snapshots as images of the engine. Each has a state file, as a box has, that names its image."""
+"""Snapshots as layers in DESKBOX_HOME, with an image in the engine for as long as nobody prunes it."""
 
 import asyncio
 import contextlib
 import json
 import logging
 import posixpath
-import secrets
 import shutil
 import tarfile
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from ...base.errors import DeskboxError
 from ...base.state_file import disk_errors
 from ...images import archives
 from ...images.config import ImageConfig
-from ...images.engine import Engine, EngineError, read_with_progress
+from ...images.engine import Engine, EngineError
 from ...transport import sanitize
 from ..box_config import BoxConfig
 from ..snapshots import Difference, DiffQuery, Frozen, SnapshotResult, Snapshots
-from . import plan
-from .containers import Containers
-from .diff import Comparison, Scanner
+from .box_files import BoxFiles
+from .copies import Copies, Copy
+from .diff import Comparison, scanners
 from .kits import Kits
-from .managed_images import ManagedImages, has_too_many_layers
-from .state import BoxState, Installation, container_name
+from .layers import LayerFolder
+from .managed_images import ManagedImages
+from .state import FILE, BoxState, Installation, container_name
 
 log = logging.getLogger("deskbox")
 
@@ -35,83 +35,87 @@ _MAX_EXPORT_LAYERS = 120
 
 
 class EngineSnapshots(Snapshots):
-    def __init__(self, engine: Engine, installation: Installation, containers: Containers, kits: Kits) -> None:
-        self._engine, self._containers, self._kits = engine, containers, kits
+    def __init__(self, engine: Engine, installation: Installation, files: BoxFiles, copies: Copies, kits: Kits) -> None:
+        self._engine, self._files, self._copies, self._kits = engine, files, copies, kits
         self._folder = installation.home / "docker-snapshots"
         self._images = ManagedImages(engine, installation, "snapshot")
-        self._diff_images = ManagedImages(engine, installation, "diff")
-        self._flatten_lock = asyncio.Lock()
+        self._old_snapshots_lock = asyncio.Lock()
 
     async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> SnapshotResult:
-        self._create_folder(snapshot_id)
-        state, size = BoxState.read(box.folder), 0
-        config = state.image_config if state.image_config is not None else (await self._image_of(box))["Config"] or {}
-        if container := await self._containers.container_with_files(box):
+        folder, name = self._create_folder(snapshot_id), self._images.new_name(snapshot_id)
+        state, size, left_out = BoxState.read(box.folder), 0, []
+        try:
+            state, container = await self._files.locate(box)
+        except DeskboxError as error:
+            if error.code != "box_lost":
+                raise
+            container, left_out = None, ["what the box wrote since it last stopped, which Docker no longer has"]
+        if container:
             async with frozen():
                 name = await self._images.save(container_name(box.id), snapshot_id)
-            size = await self._added_by(name, container["Image"])
-        elif state.saved_as:
-            name = await self._images.share(state.saved_as, snapshot_id)
+            layers = await (self._files.last_copy(box) if state.is_copied else self._files.copy(box, name, folder))
+            size = layers[-1].stat().st_size
+            if self._files.image_volumes(box):  # only the copy has their files
+                await self._images.remove(snapshot_id)
         else:
-            async with self._kits.unstarted_container((await self._image_of(box))["Id"]) as helper:
-                name = await self._images.save(helper, snapshot_id)
-        await self._write(snapshot_id, name, config)
-        left_out = [f"the image's volume {path}" for path in _uncovered_volumes(box, config)]
+            if not left_out:
+                await self._files.save(box)
+            layers = await self._files.last_copy(box)
+        await self._write(folder, Copy(name, layers, state.image_config or {}))
         return SnapshotResult(size_bytes=size, left_out=left_out)
 
     async def restore(self, box: BoxConfig, snapshot_id: str, *, is_new: bool) -> None:
-        image, config = await self._read_flattened(snapshot_id)
-        await self._containers.rebase(box, image["Id"], config, is_new=is_new)
+        await self._files.rebase(box, await self._read(snapshot_id), is_new=is_new)
+        if not is_new:
+            with contextlib.suppress(DeskboxError):  # its next start does this too
+                await self._files.remove_replaced(box)
 
     async def compare(self, box: BoxConfig, snapshot_id: str | None, query: DiffQuery) -> Sequence[Difference]:
-        state = BoxState.read(box.folder)
-        if snapshot_id:
-            before = (await self._read(snapshot_id))[0]["Id"]
-        else:
-            before = state.origin or (await self._image_of(box))["Id"]
-        async with self._current_image(box) as current, contextlib.AsyncExitStack() as stack:
-            scanners = []
-            for image in (before, current):
-                scanner = await stack.enter_async_context(self._kits.scanner(image))
-                skipped = plan.image_volumes(box, state.image_config or {})
-                scanners.append(await stack.enter_async_context(Scanner.connect(scanner, query, skipped)))
+        before = await (self._image(snapshot_id) if snapshot_id else self._files.first_image(box))
+        async with (
+            self._files.current_image(box) as current,
+            scanners(self._kits, before, current, self._files.image_volumes(box), under=query.under) as (old, new),
+        ):
             try:
                 async with asyncio.timeout(_COMPARE_TIMEOUT):
-                    return await Comparison(scanners[0], scanners[1], query).differences()
+                    return await Comparison(old, new, query).differences()
             except TimeoutError:
                 message = f"Comparing took over {_COMPARE_TIMEOUT} s. Ask for some paths."
                 raise DeskboxError("timeout", message) from None
 
     async def export(self, snapshot_id: str, image_id: str, archive: Path) -> None:
-        image, config = await self._read(snapshot_id)
+        copy = await self._read(snapshot_id)
+        image = await self._copies.image(copy)
+        architecture = (await self._engine.image(image)).get("Architecture") or self._engine.version["Arch"]
         with _temporary_path(archive, "root") as root:
-            async with self._kits.unstarted_container(image["Id"]) as helper:
+            async with self._kits.unstarted_container(image) as helper:
                 await self._engine.download(f"/containers/{helper}/export", root)
-            oci_config = ImageConfig.parse(config).as_oci()
-            await asyncio.to_thread(archives.write_image, archive, root, oci_config, image["Architecture"], dated=True)
+            oci_config = ImageConfig.parse(copy.config).as_oci()
+            await asyncio.to_thread(archives.write_image, archive, root, oci_config, architecture, dated=True)
 
     async def load(self, archive: Path, snapshot_id: str) -> str:
-        self._create_folder(snapshot_id)
-        name = self._images.new_name(snapshot_id)
+        folder, name = self._create_folder(snapshot_id), self._images.new_name(snapshot_id)
         with _temporary_path(archive, "plain") as uncompressed, _temporary_path(archive, "ours") as renamed:
             await asyncio.to_thread(_retag_export, archive, uncompressed, renamed, name)
-            content = read_with_progress(renamed, "", lambda _: None)
             try:
-                async for _ in self._engine.events("/images/load", content=content, timeout=None):
-                    pass
+                await self._engine.load(renamed)
             except EngineError as error:
                 raise DeskboxError("invalid_request", f"Docker cannot read the export: {error.detail}.") from None
         image = await self._engine.call("GET", f"/images/{name}/json")
-        await self._write(snapshot_id, name, image["Config"])
+        config = await self._kits.image_config(image)
+        await self._write(folder, Copy(name, await self._copies.store(name, None, folder), config))
         return f"sha256:{image['Id'].removeprefix('sha256:')}"
 
     async def remove(self, snapshot_id: str) -> None:
+        async with self._old_snapshots_lock:  # its layers may be the parent of one that is being copied
+            BoxState().drop_unused_layers(self._folder / snapshot_id)
+            (self._folder / snapshot_id / FILE).unlink(missing_ok=True)
         if await self._images.remove(snapshot_id):
             shutil.rmtree(self._folder / snapshot_id, ignore_errors=True)
 
     async def sweep(self, snapshot_ids: Collection[str]) -> None:
-        for holder in await self._diff_images.holders():
-            await self._diff_images.remove(holder)
+        for holder in await self._files.temporary_images.holders():
+            await self._files.temporary_images.remove(holder)
         with_folder = {path.name for path in self._folder.glob("*")}
         for snapshot_id in with_folder.difference(snapshot_ids):
             await self.remove(snapshot_id)
@@ -119,61 +123,53 @@ class EngineSnapshots(Snapshots):
             image = self._images.repository(snapshot_id)  # as when this home is from a backup that is older than it
             log.warning("The image %s has the files of an unknown snapshot. Delete it if unneeded.", image)
 
-    def _create_folder(self, snapshot_id: str) -> None:
+    async def copy_old_snapshots(self) -> None:
+        """Copies the snapshots that an old release left in the engine alone."""
+        for folder in list(self._folder.glob("*")):
+            with contextlib.suppress(DeskboxError):  # whoever uses it is told
+                await self._read(folder.name)
+
+    def _create_folder(self, snapshot_id: str) -> Path:
         """Creates the snapshot's folder, which outlives its image so that a sweep can tell what a crash left."""
         with disk_errors():
             self._folder.mkdir(0o700, exist_ok=True)
             (self._folder / snapshot_id).mkdir(0o700, exist_ok=True)
+        return self._folder / snapshot_id
 
-    @contextlib.asynccontextmanager
-    async def _current_image(self, box: BoxConfig) -> AsyncIterator[str]:
-        if not await self._containers.container_with_files(box):
-            yield BoxState.read(box.folder).saved_as or (await self._image_of(box))["Id"]
+    async def _image(self, snapshot_id: str) -> str:
+        return await self._copies.image(await self._read(snapshot_id))
+
+    async def _read(self, snapshot_id: str) -> Copy:
+        folder = self._folder / snapshot_id
+        if not BoxState.read(folder).is_copied:
+            async with self._old_snapshots_lock:
+                await self._copy_old_snapshot(folder)
+        return _copy_in(folder)
+
+    async def _copy_old_snapshot(self, folder: Path) -> None:
+        state = BoxState.read(folder)
+        if state.is_copied:
             return
-        holder = secrets.token_hex(6)
-        try:
-            yield await self._diff_images.save(container_name(box.id), holder)
-        finally:
-            with contextlib.suppress(DeskboxError):  # the next server sweeps it
-                await self._diff_images.remove(holder)
+        if not (state.saved_as and (image := await self._engine.image(state.saved_as))):
+            message = f"Docker at {self._engine.address.host} no longer has the image of snapshot {folder.name}."
+            raise DeskboxError("snapshot_not_found", f"{message} If that is the right engine, use another snapshot.")
+        # Its base image is not recorded. Any parent gives a true copy, and one of the same image gives a small one.
+        others = (_copy_in(other) for other in self._folder.glob("*") if BoxState.read(other).is_copied)
+        similar = (other for other in others if other.config == (state.image_config or {}))
+        parent = min(similar, key=lambda other: len(other.layers), default=None)
+        layers = await self._copies.store(image["Id"], parent, folder)
+        await self._write(folder, Copy(state.saved_as, layers, state.image_config or {}))
 
-    async def _read_flattened(self, snapshot_id: str) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Like `_read`, but flattens an image with too many layers. In `take` that would copy it every time."""
-        image, config = await self._read(snapshot_id)
-        if not has_too_many_layers(image):
-            return image, config
-        async with self._flatten_lock:  # once for all of its forks
-            if has_too_many_layers((await self._read(snapshot_id))[0]):
-                async with self._kits.unstarted_container(image["Id"]) as helper:
-                    await self._write(snapshot_id, await self._images.flatten(helper, snapshot_id), config)
-        return await self._read(snapshot_id)
-
-    async def _added_by(self, name: str, parent: str) -> int:
-        new, old = [await self._engine.image(image) for image in (name, parent)]
-        return max(0, int(new["Size"] - (old["Size"] if old else 0)))
-
-    async def _image_of(self, box: BoxConfig) -> dict[str, Any]:
-        image: dict[str, Any] | None = await self._engine.image(box.image)
-        if image is None:
-            message = f"Docker no longer has the image that box {box.name!r} was made from. Use one of its snapshots."
-            raise DeskboxError("image_not_found", message)
-        return image
-
-    async def _read(self, snapshot_id: str) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Returns the snapshot's image, and the configuration of the image that its boxes have."""
-        state = BoxState.read(self._folder / snapshot_id)
-        if state.saved_as and (image := await self._engine.image(state.saved_as)):
-            return image, state.image_config or {}
-        message = f"Docker at {self._engine.address.host} no longer has the image of snapshot {snapshot_id}."
-        raise DeskboxError("snapshot_not_found", f"{message} If that is the right engine, use another snapshot.")
-
-    async def _write(self, snapshot_id: str, name: str, config: dict[str, Any]) -> None:
-        await asyncio.to_thread(BoxState().write, self._folder / snapshot_id, saved_as=name, image_config=config)
+    async def _write(self, folder: Path, copy: Copy) -> None:
+        layers = await LayerFolder(folder).link(copy.layers)
+        fields = {"saved_as": copy.image, "image_config": copy.config, "layers": layers, "is_copied": True}
+        await asyncio.to_thread(BoxState().write, folder, **fields)
 
 
-def _uncovered_volumes(box: BoxConfig, config: dict[str, Any]) -> list[str]:
-    covered = {each.target for each in box.mounts} | {each.target for each in box.volumes}
-    return [path for path in plan.image_volumes(box, config) if path not in covered]
+def _copy_in(folder: Path) -> Copy:
+    state = BoxState.read(folder)
+    assert state.saved_as is not None
+    return Copy(state.saved_as, LayerFolder(folder).paths(state.layers), state.image_config or {})
 
 
 @contextlib.contextmanager
