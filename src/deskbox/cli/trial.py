@@ -17,7 +17,7 @@ from ..auth.principal import OWNER
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..manager.manager import BoxManager
-from ..runtimes import Finding, Runtime
+from ..runtimes import Finding, Runtime, kit
 from ..state.spec import BoxSpec, Limits, MountSpec
 from .output import printable
 
@@ -26,12 +26,6 @@ _NOBODY = "65534"
 _MEMORY_MB = 128
 # Their boxes have no interface but loopback, so a connection that is not redirected goes nowhere.
 _REDIRECTING_RUNTIMES = ("namespaces", "docker")
-# Sends a DNS query to an address that is reserved for examples. The egress worker answers AAAA without a look-up.
-_QUERY = r"""
-exec 3<>/dev/tcp/192.0.2.1/53 || exit
-printf '\x00\x11\x00\x01\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00\x00\x1c\x00\x01' >&3
-test "$(head -c 2 <&3 | wc -c)" = 2
-"""
 _OWNERS_FIX = (
     "Something denies the box's root its capabilities: `sudo dmesg` shows what AppArmor or SELinux refused. "
     "Also keep DESKBOX_HOME on a file system that stores owners, such as ext4."
@@ -129,17 +123,21 @@ class Trial:
         return "read and written"
 
     async def _redirect(self) -> str:
+        is_glibc = kit.IS_GLIBC or self._boxes.settings.runtime == "docker"  # whose kit is from an image
         async with self._new_box(network="allowlist", allow=[], host_ports=[]) as box:
-            await _output(box, f"bash -c {shlex.quote(_QUERY)}")
+            await _output(box, shlex.join(kit.command("programs.redirect_check", is_glibc)))
         return "a connection reached the firewall"
 
     async def _limit(self) -> str:
         async with self._new_box(limits=Limits(memory_mb=_MEMORY_MB)) as box:
-            hog = commands.Command(script=f"exec dd if=/dev/zero of=/dev/null bs={3 * _MEMORY_MB}M count=1")
+            script = f"exec dd if=/dev/zero of=/dev/null bs={3 * _MEMORY_MB}M count=1"
+            hog = commands.Command(script=script, timeout=_TIMEOUT)
             try:
                 exit_code = (await commands.run(await Scope.of(box), hog, 0)).process.exit_code
-            except DeskboxError:  # under Kubernetes and gVisor, the whole box may end
-                return "a box that exceeded its memory was stopped"
+            except DeskboxError as error:
+                if error.code != "box_stopped":
+                    raise
+                return "a box that exceeded its memory was stopped"  # as under gVisor
         if exit_code != -signal.SIGKILL:
             raise CheckError(f"a command that took thrice its box's memory was not killed, and ended with {exit_code}")
         return "a command that exceeded its box's memory was killed"
@@ -181,8 +179,13 @@ async def _terminal(box: Box) -> str:
 
 
 async def _check_service(box: Box, name: str) -> Finding:
-    async def start() -> str:
+    """Starts one of the box's services. One that is not installed is only a warning."""
+    subject = status.SERVICES[name].title.removeprefix("The ")
+    try:
         await status.start_service(box, name)
-        return "started"
-
-    return await _attempt(status.SERVICES[name].title.removeprefix("The "), start, "", is_optional=True)
+    except DeskboxError as error:
+        if error.code == "missing_program":
+            problem, _, fix = error.message.partition(". ")
+            return Finding(subject, "warning", problem, fix)
+        return Finding(subject, "failed", error.message, "Install it again, with `make setup` or in the box's image.")
+    return Finding(subject, "ok", "started")
