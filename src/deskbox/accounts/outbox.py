@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Mapping
 from typing import Literal
 
-from ..auth.calls import is_person
 from ..auth.principal import Principal
 from ..auth.tokens import Tokens
 from ..base.errors import DeskboxError
@@ -121,7 +120,7 @@ class Outbox:
                 self._rules.require_writable(channel.account)
                 draft = await channel.address(outgoing)
                 self._rules.require_allowed(channel.account, draft)
-                new = [] if is_person(principal) else self._new_recipients(channel, draft)
+                new = [] if principal.is_person else self._new_recipients(channel, draft)
                 # A client that hangs up must not leave a send stored and never tried.
                 accepting = self._spawn(self._accept(principal, channel, draft, new, key, digest), quiet=True)
                 send_id = str(await asyncio.shield(accepting))

@@ -6,6 +6,9 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Literal
 
+import anyio
+
+from ..base.errors import DeskboxError
 from ..state.records import BoxRecord
 from .principal import Principal
 
@@ -29,12 +32,6 @@ def caller() -> Principal | None:
     return call.principal if call else None
 
 
-def is_person(principal: Principal) -> bool:
-    """Whether a person is calling. An MCP client counts as an agent, whatever its token."""
-    call = CURRENT.get()
-    return principal.role == "owner" and not (call and call.api == "mcp")
-
-
 @contextlib.contextmanager
 def unaudited() -> Iterator[None]:
     """Hides the caller during the block, so that the server's own requests to a box are not audited as theirs."""
@@ -43,3 +40,26 @@ def unaudited() -> Iterator[None]:
         yield
     finally:
         CURRENT.reset(before)
+
+
+class OpenCalls:
+    """The calls in progress, so that a stream or a connection ends when its caller loses access to the box."""
+
+    def __init__(self) -> None:
+        self._calls: dict[anyio.CancelScope, Call] = {}
+
+    @contextlib.contextmanager
+    def tracking(self, call: Call) -> Iterator[None]:
+        with anyio.CancelScope() as cancel_scope:
+            self._calls[cancel_scope] = call
+            try:
+                yield
+            finally:
+                del self._calls[cancel_scope]
+        if cancel_scope.cancelled_caught:
+            raise DeskboxError("box_not_found", "The owner has stopped sharing this box. Use another.")
+
+    def end_unauthorized(self, box: BoxRecord) -> None:
+        for cancel_scope, call in list(self._calls.items()):
+            if call.box and call.box.id == box.id and not call.principal.may_use(box):
+                cancel_scope.cancel()

@@ -1,4 +1,4 @@
-"""Auditing changes to a box: each gets the automatic snapshot before it, and an event in the timeline."""
+"""Auditing changes to a box: each is refused while a person has control, and gets a snapshot and a timeline event."""
 
 import asyncio
 import dataclasses
@@ -50,7 +50,9 @@ class AuditEntry:
 
     async def __aenter__(self) -> Self:
         if self.facts["action"] not in _TERMINATING_ACTIONS:
-            await self.box.before_change()
+            await before_change(self.box, self.by)
+        elif not self.facts.pop("is_abandoned", False):  # a command whose caller has left ends whoever has control
+            self.box.control.require(self.by)
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -105,9 +107,16 @@ def for_request(box: Box, request: Request, audit: Audit | None) -> AuditEntry |
     return entry
 
 
+async def before_change(box: Box, by: Principal) -> None:
+    """Refuses an agent while a person has control, and takes the automatic snapshot if one is due."""
+    box.control.require(by)
+    await box.before_change()
+    box.control.require(by)  # a snapshot can take long enough for a person to step in
+
+
 async def record_raw_input(box: Box, by: Principal, kind: str, /, **facts: str | None) -> None:
     """Audits a piece of raw input before it is sent. The timeline records only that there was input."""
-    await box.before_change()
+    await before_change(box, by)
     box.timeline.record_throttled(box.record, by, kind, **facts)
 
 

@@ -1,4 +1,4 @@
-"""Handover: an agent asks for a person, or a person takes control of all of a box's interactive input."""
+"""Handover: an agent asks for a person, or a person takes control, so that no agent can change the box."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from ..auth import calls
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
-from ..base.tasks import Changes
+from ..base.tasks import BackgroundTasks, Changes
 from ..state.records import BoxRecord, Handover
 from ..timeline.recorder import Timeline
 
@@ -15,6 +15,7 @@ class _Box(Protocol):
     """The part of a box that `Control` uses."""
 
     record: BoxRecord
+    tasks: BackgroundTasks
 
     @property
     def state(self) -> str: ...
@@ -33,17 +34,39 @@ class Control:
         self.changes = Changes()
         self.on_take: Callable[[], Awaitable[None]] | None = None
         self._box, self._timeline = box, timeline
+        self._refused: set[str] = set()
+        """The tokens that were refused during the last takeover, and have not been given its note."""
+        self._note_given: Handover | None = None
 
     @property
     def handover(self) -> Handover:
         return self._box.record.handover
 
-    def require(self, principal: Principal) -> None:
-        """Refuses an agent while a person has control."""
-        if self.handover.state == "person" and principal.role != "owner":
+    def require(self, principal: Principal | None) -> None:
+        """Refuses an agent while a person has control. None is the server itself."""
+        if self.handover.state == "person" and principal and not principal.is_person:
+            self._refused.add(principal.token_id)
             message = f"{self.handover.person} has taken control of box {self._box.record.name!r}, so this is refused."
-            advice = "Wait until they give it back (AskPerson, or GET control)."
+            advice = "You can still read. Wait until they give it back (AskPerson with no message, or GET control)."
             raise DeskboxError("person_in_control", f"{message} {advice}")
+
+    def deliver_note(self, principal: Principal) -> str | None:
+        """Returns the note from the last release once: to the first agent that calls, and to each that was refused."""
+        handover = self.handover
+        if not handover.note or principal.is_person:
+            return None
+        if handover.note_is_unread and handover is not self._note_given:
+            self._note_given, read = handover, handover.model_copy(update={"note_is_unread": False})
+
+            async def mark_read() -> None:
+                if self.handover is handover:
+                    await self._box.update_record(handover=read)
+
+            self._box.tasks.spawn(self._box.exclusively(mark_read), quiet=True)
+        elif principal.token_id not in self._refused:
+            return None
+        self._refused.discard(principal.token_id)
+        return f"{handover.person} gave control of box {self._box.record.name!r} back, with this note: {handover.note}"
 
     async def ask(self, message: str, terminal: str | None) -> Handover:
         request = {"message": message, "terminal": terminal}
@@ -57,6 +80,8 @@ class Control:
     async def take(self, principal: Principal, person: str) -> Handover:
         principal.require_owner("take control")
         was_free, taken = self.handover.state != "person", {"state": "person", "person": person}
+        if was_free:
+            self._refused.clear()
         await self._set("take", lambda now: (Handover() if now.state == "agent" else now).model_copy(update=taken))
         if was_free and self.on_take:
             await self.on_take()
@@ -64,9 +89,9 @@ class Control:
 
     async def release(self, principal: Principal, person: str, note: str | None) -> Handover:
         principal.require_owner("give control back")
+        released = Handover(person=person, note=note, note_is_unread=bool(note))
         return await self._set(
-            "release",
-            lambda now: now if now.state == "agent" else Handover(message=now.message, person=person, note=note),
+            "release", lambda now: now if now.state == "agent" else released.model_copy(update={"message": now.message})
         )
 
     async def wait(self, seconds: float) -> Handover:

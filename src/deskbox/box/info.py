@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from ..base.errors import DeskboxError
 from ..runtimes import Enforcement
-from ..state.spec import Documented, MountSpec, OnExpiry, VolumeSpec
+from ..state.spec import DEFAULT_BOX, Documented, MountSpec, OnExpiry, VolumeSpec
 from .box import Box, State
 
 
@@ -48,6 +48,8 @@ class BoxInfo(Documented):
     """How each limit is enforced while the box runs."""
     made_by: str
     """`owner` or `agent`."""
+    shared: bool
+    """Whether every agent token can use the box."""
     created_at: float
     expires_at: float | None
     on_expiry: OnExpiry
@@ -74,6 +76,7 @@ def describe(box: Box) -> BoxInfo:
         "network": network.mode,
         "allow": network.allow,
         "host_ports": network.host_ports,
+        "shared": record.spec.shared or record.name == DEFAULT_BOX,
         "secrets": sorted(box.vault.bound_to(record)),
         "volumes": record.volumes,
         "env_names": list(record.template.env | record.spec.env),

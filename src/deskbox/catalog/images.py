@@ -55,10 +55,13 @@ class ImageCatalog:
     async def list(self, principal: Principal, runtime: str | None) -> Sequence[ImageInfo]:
         principal.require_all_boxes("list images")
         images = await (await self.images_of(runtime)).list()
-        return [self.describe(image) for image in sorted(images, key=lambda image: (not image.names, image.names))]
+        ordered = sorted(images, key=lambda image: (not image.names, image.names))
+        return [self.describe(principal, image) for image in ordered]
 
-    def describe(self, image: Image) -> ImageInfo:
-        return ImageInfo(**vars(image), boxes=[record.name for record in self._users(image)])
+    def describe(self, principal: Principal, image: Image) -> ImageInfo:
+        return ImageInfo(
+            **vars(image), boxes=[record.name for record in self._users(image) if principal.may_use(record)]
+        )
 
     async def obtain(
         self,
@@ -138,7 +141,7 @@ class ImageCatalog:
         for image in sorted(await images.prunable(include_named), key=lambda image: -image.created_at):
             try:
                 await self._remove(images, image)
-                removed.append(self.describe(image))
+                removed.append(self.describe(principal, image))
             except DeskboxError as error:
                 if error.code != "in_use":
                     raise

@@ -3,10 +3,10 @@
 import contextlib
 import dataclasses
 import functools
-import re
 import secrets
 from collections.abc import Callable, Iterable
 
+from ..auth import calls
 from ..base.errors import DeskboxError
 from ..base.tasks import BackgroundTasks, SharedJobs, ignore_progress
 from ..box.audit import Event
@@ -27,7 +27,10 @@ SETUP = "setup"
 """The `made_by` of the boxes that run setup commands. Callers never see one, and a leftover is deleted."""
 
 _ERROR_OUTPUT_BYTES = 2000
-_QUOTED_SOURCE = re.compile(r"(: -c: line \d+: [^`\n]*)`.*")
+
+
+class _SetupError(Exception):
+    """A setup command failed. The arguments are a summary and the command's last output."""
 
 
 class _ExitedProcess(Reply):
@@ -73,7 +76,15 @@ class Provisioner:
         name = f"{LOCAL}/deskbox-setup/{record.template_name}:{template.setup_key(base.id)}"
         image = None if rebuild else await images.find(name)
         set_up = functools.partial(self._set_up, record, images, base, name)
-        return (image or await self._jobs.join((images, name), set_up, report)).id
+        try:
+            return (image or await self._jobs.join((images, name), set_up, report)).id
+        except _SetupError as error:
+            # A command and its output may hold a secret, and several callers can be waiting for one setup.
+            summary, output = error.args
+            if (caller := calls.caller()) and caller.is_person:
+                raise DeskboxError("setup_failed", f"{summary} Fix the template.\n{output}".strip()) from None
+            advice = f"The owner can see its output with `deskbox template build {record.template_name}`."
+            raise DeskboxError("setup_failed", f"{summary} {advice}") from None
 
     async def _set_up(self, wanted: BoxRecord, images: Images, base: Image, name: str, report: Report) -> Image:
         template, box_id = wanted.template, secrets.token_hex(6)
@@ -132,9 +143,5 @@ async def _run(box: Box, number: int, template: Template, template_name: str) ->
     async with open_request(box, read) as channel:
         output = (await channel.result())[1][: 2 * _ERROR_OUTPUT_BYTES].decode(errors="replace")
     how = f"took more than {timeout:g} s" if ended.timed_out else f"exited with {ended.exit_code}"
-    # An agent reads this too, and a command may hold a secret. So the command is named by its number, and bash's
-    # quotations of it are hidden. A first line that was cut short could be the end of one.
-    whole_lines = _QUOTED_SOURCE.sub(r"\1…", output).strip().splitlines()[1 if offsets[0] else 0 :]
-    lines = "\n".join(map(sanitize, whole_lines))
-    message = f"The setup of template {template_name!r} failed: command {number} {how}. Fix the template.\n{lines}"
-    raise DeskboxError("setup_failed", message.strip())
+    lines = "\n".join(map(sanitize, output.strip().splitlines()))
+    raise _SetupError(f"The setup of template {template_name!r} failed: command {number} {how}.", lines)

@@ -31,7 +31,11 @@ class Volumes:
     async def list(self, principal: Principal) -> list[VolumeInfo]:
         principal.require_all_boxes("list volumes")
         rows = await self._store.execute("SELECT * FROM volumes ORDER BY name")
-        return [VolumeInfo(**row, boxes=[record.name for record in self._users(row["name"])]) for row in rows]
+        volumes = (
+            VolumeInfo(**row, boxes=[record.name for record in filter(principal.may_use, self._users(row["name"]))])
+            for row in rows
+        )
+        return [volume for volume in volumes if principal.is_person or volume.boxes]
 
     async def register(self, record: BoxRecord) -> None:
         for volume in record.volumes:

@@ -105,7 +105,8 @@ class Upstream:
         self.rest.call("GET", box_path(self.box, "/control"))
 
     def token(self) -> str | None:
-        return self.rest.token("agent")
+        """Returns the command line's own token, which the endpoint narrows to an agent's rights in one box."""
+        return self.rest.token("owner")
 
     async def request(self, send: Callable[[mcp.Client], Awaitable[_Result]]) -> _Result:
         """Calls `send` with a connected client. It never retries: after a broken connection the call may have run."""

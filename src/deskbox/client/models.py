@@ -137,6 +137,8 @@ class BoxInfo(ResponseModel):
     """How each limit is enforced while the box runs."""
     made_by: str
     """`owner` or `agent`."""
+    shared: bool
+    """Whether every agent token can use the box."""
     created_at: float
     expires_at: float | None
     on_expiry: SkipValidation[Literal["delete", "pause", "stop"]]
@@ -253,7 +255,7 @@ class Actor(ResponseModel):
 
 class Event(ResponseModel):
     seq: int
-    """The event's number, from 1 in each box. A gap means that events were dropped."""
+    """The event's number, from 1 in each box. A gap means that events were dropped, or are not the reader's to see."""
     at: float
     kind: str
     by: Actor | None
@@ -289,6 +291,8 @@ class Handover(ResponseModel):
     """Who has control, or who last gave it back."""
     note: str | None = None
     """The person's message when they gave control back."""
+    note_is_unread: bool = False
+    """Whether no agent has been given the note yet."""
 
 
 class Health(ResponseModel):
@@ -310,6 +314,8 @@ class HelpRequest(ResponseModel):
     """Who has control, or who last gave it back."""
     note: str | None = None
     """The person's message when they gave control back."""
+    note_is_unread: bool = False
+    """Whether no agent has been given the note yet."""
     url: str
     """Where to send the person. It holds no credential."""
 
@@ -696,7 +702,7 @@ class TimelinePage(ResponseModel):
     more: bool
     """Whether more events exist: later ones if `after` was given, otherwise earlier ones."""
     kept: dict[str, int]
-    """How many events of each kind the whole timeline has."""
+    """How many events of each kind the reader can see in the whole timeline."""
     dropped: dict[str, int]
     """How many events of each kind were dropped, because of size limits or a full disk."""
 

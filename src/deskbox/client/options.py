@@ -85,6 +85,7 @@ class BoxOptions(_CommonOptions, total=False):
     """The target of the mount to work in."""
     runtime: str | None
     ssh_agent: bool
+    shared: bool
     lifetime_seconds: float | None
     """The box expires after this long, even while this process lives."""
     on_expiry: Literal["delete", "pause", "stop"]

@@ -11,13 +11,14 @@ import socket
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from ..base.errors import DeskboxError
 from ..base.home import Home, connect_to
 from ..base.settings import OPTIONS, Settings, value_of
 
 CONNECT_TIMEOUT = 30
+NOTE_HEADER = "deskbox-note"
 
 
 def resolve_home(folder: str | os.PathLike[str] | None = None) -> Home:
@@ -32,6 +33,14 @@ def quote_segment(name: str) -> str:
 
 def box_path(box: str, route: str = "") -> str:
     return f"/v1/boxes/{quote_segment(box)}{route}"
+
+
+def report_note(header: str | None) -> None:
+    """Logs the note that a person left when they gave control back. By default that goes to standard error."""
+    if header:
+        import logging
+
+        logging.getLogger("deskbox.sdk").warning("%s", unquote(header))
 
 
 class RestClient:
@@ -109,6 +118,7 @@ class RestClient:
         except (OSError, http.client.HTTPException) as error:
             connection.close()
             raise connection_lost_error(error) from None
+        report_note(response.headers.get(NOTE_HEADER))
         if response.status >= 300:
             with response:
                 raise error_from_response(response.status, self.read(response))

@@ -15,11 +15,14 @@ def admit(principal: Principal, spec: BoxSpec, settings: Settings, default_limit
     if principal.role == "owner":
         if spec.ssh_agent:
             require_ssh_agent()
+        if spec.shared:
+            require_shareable(spec.name)
         return spec
     mode = spec.network or settings.network
     interval, default = spec.auto_snapshot_seconds, settings.auto_snapshot_seconds
     owner_only = {
         "mount host directories": bool(spec.mounts),
+        "share a box with every agent token": spec.shared,
         "give a box a volume": bool(spec.volumes),
         f"make the box {ACCOUNTS_BOX!r}": spec.name == ACCOUNTS_BOX,
         "take automatic snapshots less often": bool(default) and interval is not None and not 0 < interval <= default,
@@ -49,6 +52,11 @@ def tightened_rules(
     if None in results:
         principal.require_owner("allow private hosts" if mode == "public" else f"allow {rules[results.index(None)]}")
     return list(dict.fromkeys(filter(None, results)))
+
+
+def require_shareable(name: str | None) -> None:
+    if name == ACCOUNTS_BOX:
+        raise DeskboxError("unsupported", "The accounts box holds your sign-ins, so it cannot be shared with agents.")
 
 
 def require_ssh_agent() -> None:

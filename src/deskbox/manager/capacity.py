@@ -49,7 +49,7 @@ class Quotas:
 
     def of(self, principal: Principal) -> dict[str, float]:
         """Returns the limits that apply to the principal, leaving out those that are 0."""
-        if principal.role != "agent":
+        if principal.role != "agent" or principal.token_role == "owner":
             return {}
         parts = dict(self._default) | self._by_token.get(principal.token_id, Quota()).model_dump(exclude_none=True)
         return {name: limit for name, limit in parts.items() if limit}

@@ -13,7 +13,10 @@ from .manager import BoxManager
 
 MAX_FORKS = 500
 
-_NOT_INHERITED = {"name", "image", "template", "snapshot", "start_on_use", "workspace", "runtime", "lease_seconds"}
+_NOT_INHERITED = {
+    *("name", "image", "template", "snapshot", "runtime", "workspace"),
+    *("start_on_use", "lease_seconds", "shared"),
+}
 _MAX_CONCURRENT_STARTS = 8
 
 
@@ -28,6 +31,7 @@ async def fork(
 ) -> tuple[list[Box], list[str]]:
     """Creates `count` forks, or none if one fails. Returns them with a list of what they do not inherit."""
     principal.require_all_boxes("fork it")
+    source.control.require(principal)
     if source.name == ACCOUNTS_BOX:
         raise DeskboxError("unsupported", "Agents could read the sign-ins in a fork of this box. Fork another.")
     boxes.capacity.require_on_server(count)

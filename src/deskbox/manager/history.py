@@ -10,7 +10,7 @@ from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..state.spec import Documented
 from ..timeline.format import describe
-from ..timeline.store import Window
+from ..timeline.store import TimelineStore, Window
 from .manager import BoxManager
 
 
@@ -25,7 +25,7 @@ class Actor(Documented):
 
 class Event(Documented):
     seq: int
-    """The event's number, from 1 in each box. A gap means that events were dropped."""
+    """The event's number, from 1 in each box. A gap means that events were dropped, or are not the reader's to see."""
     at: float
     kind: str
     by: Actor | None
@@ -52,7 +52,7 @@ class Page(Subject):
     more: bool
     """Whether more events exist: later ones if `after` was given, otherwise earlier ones."""
     kept: dict[str, int]
-    """How many events of each kind the whole timeline has."""
+    """How many events of each kind the reader can see in the whole timeline."""
     dropped: dict[str, int]
     """How many events of each kind were dropped, because of size limits or a full disk."""
 
@@ -62,7 +62,23 @@ async def list_all(boxes: BoxManager, principal: Principal) -> list[Summary]:
     rows = await boxes.timeline.query(lambda store: store.boxes())
     usable = {box.record.id for box in boxes.list(principal)}
     summaries = (Summary(**row, deleted=row["box_id"] not in usable) for row in rows)
-    return [summary for summary in summaries if principal.role == "owner" or not summary.deleted]
+    if principal.is_person:
+        return list(summaries)
+
+    def counted(store: TimelineStore, summary: Summary) -> Summary:
+        count = sum(row["kept"] for row in store.tallies(summary.box_id, principal.token_id))
+        return summary.model_copy(update={"events": count})
+
+    return await boxes.timeline.query(lambda store: [counted(store, each) for each in summaries if not each.deleted])
+
+
+async def shared_recordings(boxes: BoxManager, principal: Principal) -> set[str]:
+    """Returns the ids of the recordings that an agent may see: those of the terminals that it took part in."""
+    await boxes.timeline.flush()
+    usable, token_id = [box.record.id for box in boxes.list(principal)], principal.token_id
+    return await boxes.timeline.query(
+        lambda store: {recording for box_id in usable for recording in store.shared_recordings(box_id, token_id)}
+    )
 
 
 async def find_subject(boxes: BoxManager, principal: Principal, reference: str | None) -> Subject:
@@ -79,19 +95,20 @@ async def find_subject(boxes: BoxManager, principal: Principal, reference: str |
     return Subject(box_id=record.id, box=record.name, deleted=False)
 
 
-async def read(boxes: BoxManager, of: Subject, window: Window, wait: float = 0) -> Page:
+async def read(boxes: BoxManager, principal: Principal, of: Subject, window: Window, wait: float = 0) -> Page:
     """Waits up to `wait` seconds for the window to have an event."""
     timeline, clock = boxes.timeline, asyncio.get_running_loop().time
-    deadline = clock() + wait
+    deadline, agent = clock() + wait, None if principal.is_person else principal.token_id
     while True:
         if is_deleted := of.box_id not in timeline.box_ids:
             await timeline.flush()  # a follower stops here, and must have the last events
         count = timeline.changes.count
-        rows, more, tallies = await timeline.query(lambda store: store.read(of.box_id, window))
+        rows, more = await timeline.query(lambda store: store.read(of.box_id, window, agent))
         if rows or is_deleted or clock() >= deadline:
             break
         boxes.tasks.require_open()
         await timeline.changes.after(count, deadline - clock())
+    tallies = await timeline.query(lambda store: store.tallies(of.box_id, agent))
     dropped = Counter({row["kind"]: row["dropped"] for row in tallies}) + timeline.unwritten(of.box_id)
     return Page(
         box_id=of.box_id,

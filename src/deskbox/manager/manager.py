@@ -36,7 +36,7 @@ from ..state.spec import DEFAULT_BOX, BoxSpec
 from ..state.template import Template
 from ..state.vault import Vault
 from ..timeline.recorder import Timeline
-from .admission import admit
+from .admission import admit, require_shareable
 from .capacity import Capacity, Quotas
 from .default_box import DefaultBox
 from .leases import Leases
@@ -60,6 +60,7 @@ class BoxManager:
         self.metrics = Metrics()
         self.runtimes = OpenRuntimes(settings)
         self.runtime = self.runtimes.get
+        self.open_calls = calls.OpenCalls()
         self._registry = BoxRegistry()
 
         # What is stored.
@@ -71,7 +72,13 @@ class BoxManager:
         # What boxes are made from.
         self.templates = Templates(self.store, settings.template)
         self.snapshots = Snapshots(
-            self.defaults, self.store, self.runtimes, self.tasks, self.clock, lambda: self.templates.own
+            self.defaults,
+            self.store,
+            self.runtimes,
+            self.tasks,
+            self.clock,
+            templates=lambda: self.templates.own,
+            find_box=self._registry.find,
         )
         self.images = ImageCatalog(settings, self.runtimes, self.tasks, self._records, self.snapshots.all.values)
         self.volumes = Volumes(self.store, self.runtimes, self.clock, self._records)
@@ -111,9 +118,9 @@ class BoxManager:
             await self.capacity.quotas.load()
             await self.timeline.open()
             await self.templates.load()
-            await self.snapshots.load()
-            self.images.clear_spool()
             records = await self.store.boxes()
+            await self.snapshots.load(records)
+            self.images.clear_spool()
             for record in records:  # before a runtime looks for its programs
                 remove_writable_mounts_from_path(record)
             runtime = await self.runtime(self.settings.runtime)
@@ -156,9 +163,13 @@ class BoxManager:
         reference = reference or principal.box_id or DEFAULT_BOX
         box = self._registry.find(reference)
         if box is None or not principal.may_use(box.record):
-            if principal.role == "box" and principal.box_id in self._registry.ids:
+            if self.list(principal):
                 principal.require_all_boxes("reach another")
-            raise DeskboxError("box_not_found", f"There is no box {reference[:80]!r}. List the boxes, or create one.")
+            # The words are the same whether or not the box exists.
+            message = f"There is no box {reference[:80]!r}. List the boxes, or create one."
+            if principal.agent_id:
+                message += " This token reaches a box of the owner's only after they run `deskbox share BOX`."
+            raise DeskboxError("box_not_found", message)
         if call := calls.CURRENT.get():
             call.box = box.record
         return box
@@ -208,8 +219,9 @@ class BoxManager:
         return dataclasses.replace(record, token_id=principal.token_id)
 
     def _require_free_name(self, principal: Principal, name: str) -> None:
-        if self._registry.find(name):
-            raise DeskboxError("already_exists", f"There is a box named {name!r}. Use it, or choose another name.")
+        if box := self._registry.find(name):
+            advice = "Use it, or choose another name." if principal.may_use(box.record) else "Choose another name."
+            raise DeskboxError("already_exists", f"There is a box named {name!r}. {advice}")
         # Such a box would get the requests that are meant for a deleted box with that id.
         if principal.role != "owner" and _BOX_ID.fullmatch(name):
             raise DeskboxError("invalid_request", f"The name {name!r} looks like a box's id. Add a prefix to it.")
@@ -263,6 +275,26 @@ class BoxManager:
         await box.renew(lifetime, by=principal, unless_suspended=unless_suspended)
         self.timeline.record(box.record, principal, "box", action="renew", lifetime_seconds=lifetime)
         return box
+
+    async def set_shared(self, principal: Principal, reference: str | None, *, shared: bool) -> Box:
+        """Opens a box to every agent token, or closes it and ends their calls to it."""
+        box = self.get(principal, reference)
+        principal.require_owner("share a box")
+        if shared:
+            require_shareable(box.name)
+        if box.name == DEFAULT_BOX:
+            if not shared:
+                raise DeskboxError("unsupported", "Every agent token can use the default box. Create another box.")
+        elif shared != box.record.spec.shared:
+            await box.amend({"shared": shared})
+            self.open_calls.end_unauthorized(box.record)
+            self.timeline.record(box.record, principal, "box", action="share" if shared else "unshare")
+        return box
+
+    def deliver_note(self, call: calls.Call) -> str | None:
+        """Returns the note that a person left for this caller when they gave the call's box back, if any."""
+        box = call.box and self._registry.find(call.box.id)
+        return box.control.deliver_note(call.principal) if box and call.principal.may_use(box.record) else None
 
     async def delete(self, principal: Principal, reference: str | None) -> None:
         """Deletes a box. The default box comes back empty, and the folder that it works in is untouched."""

@@ -33,7 +33,7 @@ _MIN_RETRY_DELAY, _MAX_RETRY_DELAY = 5, 300
 _PERMANENT_ERRORS = ("template_not_found", "unsupported", "invalid_request")
 _EXPIRY_FIELDS = ("lifetime_seconds", "on_expiry", "retention_seconds", "lease_seconds", "idle_timeout_seconds")
 # Neither the runtime nor the guest sees these fields. A difference in any other field makes another kind of box.
-_SERVER_SIDE_FIELDS = (*_EXPIRY_FIELDS, "labels", "resume_on_use", "start_on_use", "auto_snapshot_seconds")
+_SERVER_SIDE_FIELDS = (*_EXPIRY_FIELDS, "labels", "shared", "resume_on_use", "start_on_use", "auto_snapshot_seconds")
 _SERVER_SIDE_DEFAULTS = {name: BoxSpec.model_fields[name].default for name in _SERVER_SIDE_FIELDS}
 
 log = logging.getLogger("deskbox")

@@ -33,7 +33,7 @@ from .rest import build_rest_app
 async def application(boxes: BoxManager, shut_down: Callable[[], None], listeners: Listeners) -> AsyncIterator[ASGIApp]:
     """Builds the application, and keeps the accounts and the MCP server open while it is in use."""
     container, accounts = Container(boxes), Accounts(boxes)
-    rest = with_audit(build_rest_app(boxes, accounts, container, shut_down), boxes.timeline)
+    rest = with_audit(build_rest_app(boxes, accounts, container, shut_down), boxes)
     mcp = Endpoints(
         boxes.settings.mcp_path,
         Lazy(".mcp", __package__, boxes, accounts, container),

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 
 from ..auth.principal import Principal
@@ -17,7 +17,6 @@ from ..runtimes import Snapshots as SnapshotStore
 from ..state.clock import Clock
 from ..state.database import Store
 from ..state.records import BoxRecord, Reason, Snapshot, left_out_of
-from ..state.spec import ACCOUNTS_BOX
 from ..state.template import Template
 
 _MAX_PERMANENT_PER_BOX = 1000
@@ -33,17 +32,27 @@ class Snapshots:
         tasks: BackgroundTasks,
         clock: Clock,
         templates: Callable[[], dict[str, Template]],
+        find_box: Callable[[str], Box | None],
     ) -> None:
         self.all: dict[str, Snapshot] = {}
         """The snapshots by id, oldest first."""
         self._defaults, self._settings, self._templates = defaults, defaults.settings, templates
         self._database, self._runtimes, self._tasks, self._clock = store, runtimes, tasks, clock
+        self._find_box = find_box
         self._in_use: Counter[str] = Counter()
         self._last_taken: dict[str, float] = {}
 
-    async def load(self) -> None:
+    async def load(self, boxes: Sequence[BoxRecord]) -> None:
         rows = await self._database.execute("SELECT snapshot FROM snapshots ORDER BY rowid")
         self.all |= {(each := Snapshot.model_validate_json(row["snapshot"])).id: each for row in rows}
+        # Format 1 did not store who created a snapshot's box. While the box exists, that can still be found.
+        creators = {box.id: box.token_id for box in boxes}
+        for each in self.all.values():
+            if each.box_token_id is None and (creator := creators.get(each.box_id or "")):
+                each.box_token_id = creator
+                with contextlib.suppress(DeskboxError):  # the next start tries again
+                    statement = "UPDATE snapshots SET snapshot = ? WHERE id = ?"
+                    await self._database.execute(statement, [each.model_dump_json(), each.id])
 
     async def sweep(self) -> None:
         """Removes the snapshots that a crash left incomplete, and those that have expired."""
@@ -53,11 +62,17 @@ class Snapshots:
         self._tasks.spawn(self._prune(None))
 
     def visible(self, principal: Principal, box_id: str | None = None) -> list[Snapshot]:
-        return [each for each in self.all.values() if box_id in (None, each.box_id) and _may_use(principal, each)]
+        of_box = (each for each in self.all.values() if box_id in (None, each.box_id))
+        return [each for each in of_box if self._may_use(principal, each)]
+
+    def _may_use(self, principal: Principal, snapshot: Snapshot) -> bool:
+        if snapshot.box_id and (box := self._find_box(snapshot.box_id)) and box.record.id == snapshot.box_id:
+            return principal.may_use(box.record)
+        return principal.reaches(snapshot.box_id, snapshot.box, snapshot.box_token_id)
 
     def get(self, principal: Principal, reference: str, box_id: str | None = None) -> Snapshot:
         """Finds a snapshot by id or name. A name means the latest snapshot of that name, preferring this box's."""
-        if (found := self.all.get(reference)) and _may_use(principal, found):
+        if (found := self.all.get(reference)) and self._may_use(principal, found):
             return found
         named = [each for each in self.visible(principal) if each.name == reference]
         named = [each for each in named if each.box_id == box_id] or named
@@ -71,6 +86,7 @@ class Snapshots:
         return named[-1]
 
     async def take(self, principal: Principal, box: Box, name: str | None = None, reason: Reason = "asked") -> Snapshot:
+        box.control.require(principal)
         await self.require_started(box)
         self.require_space(principal, box)
         return await box.exclusively(functools.partial(self.take_locked, box, principal, reason, name))
@@ -104,6 +120,8 @@ class Snapshots:
                 box_id=record.id,
                 box=record.name,
                 box_labels=record.spec.labels,
+                box_token_id=record.token_id,
+                token_id=by.token_id if by else None,
                 runtime=record.runtime,
                 image=record.image,
                 image_id=record.image_id,
@@ -158,7 +176,10 @@ class Snapshots:
 
     async def delete(self, principal: Principal, reference: str) -> None:
         snapshot = self.get(principal, reference)
-        if snapshot.reason != "asked" or snapshot.made_by not in (principal.role, "box"):
+        if box := self._find_box(snapshot.box_id or ""):
+            box.control.require(principal)
+        is_own = snapshot.token_id is None or principal.is_or_created(snapshot.token_id)
+        if snapshot.reason != "asked" or snapshot.made_by not in (principal.role, "box") or not is_own:
             principal.require_owner("delete a snapshot that somebody else may need to roll back to")
         for name, template in self._templates().items():
             if template.snapshot == snapshot.id:
@@ -264,9 +285,3 @@ class Snapshots:
         for snapshot in expired + excess:
             if not self._in_use[snapshot.id]:
                 await self.remove(snapshot)
-
-
-def _may_use(principal: Principal, snapshot: Snapshot) -> bool:
-    if principal.role == "box":
-        return snapshot.box_id == principal.box_id
-    return principal.role == "owner" or snapshot.box != ACCOUNTS_BOX

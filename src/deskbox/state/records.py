@@ -27,6 +27,8 @@ class Handover(BaseModel):
     """Who has control, or who last gave it back."""
     note: str | None = None
     """The person's message when they gave control back."""
+    note_is_unread: bool = False
+    """Whether no agent has been given the note yet."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -101,6 +103,10 @@ class Snapshot(SnapshotInfo):
     template: Template
     """The user, environment variables and start commands that the files rely on. It grants no access."""
     box_labels: dict[str, str] = {}
+    box_token_id: str | None = None
+    """The token that created the box, which keeps its access to the snapshot after the box is deleted."""
+    token_id: str | None = None
+    """The token that took the snapshot."""
 
     @property
     def info(self) -> SnapshotInfo:

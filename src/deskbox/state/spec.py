@@ -179,6 +179,8 @@ class BoxSpec(StrictModel):
     """The target of the mount to work in. Default: the image's WORKDIR, or a private /workspace."""
     env: Environment = Field(default={}, max_length=1000)
     labels: dict[Label, LabelValue] = Field(default={}, max_length=100)
+    shared: bool = False
+    """Every agent token can use the box. Only the owner can set it."""
     limits: Limits = Limits()
     lifetime_seconds: Seconds | None = None
     """Delete the box after this long, unless it is renewed."""

@@ -128,7 +128,7 @@ class Timeline:
             name = self._names[by.token_id] = self._name_of_token(by.token_id)
         if call := calls.CURRENT.get():
             call.is_audited = True
-        kind = "person" if calls.is_person(by) else "agent"
+        kind = "person" if by.is_person else "agent"
         return {"type": kind, "token": by.token_id, "name": name, "door": call and call.api}
 
     def _write_soon(self) -> None:

@@ -39,6 +39,14 @@ _TALLY = """
 INSERT INTO tallies VALUES (?, ?, ?, ?)
 ON CONFLICT (box_id, kind) DO UPDATE SET kept = kept + excluded.kept, dropped = dropped + excluded.dropped
 """
+# Everyone who uses a box can see its state, so also the events that changed it.
+_COMMON_KINDS = ("box", "connection", "control", "network", "secret", "snapshot", "rollback", "apply", "discard")
+_IS_OWN = "json_extract(actor, '$.type') = 'agent' AND instr(json_extract(actor, '$.token') || '.', :token || '.') = 1"
+_RECORDING = "json_extract(facts, '$.recording')"
+_IN_TERMINALS = f"SELECT {_RECORDING} FROM events WHERE box_id = :box AND kind = 'terminal' AND"
+_IS_VISIBLE = f"""
+(kind IN {_COMMON_KINDS} OR {_IS_OWN} OR (kind = 'terminal' AND {_RECORDING} IN ({_IN_TERMINALS} {_IS_OWN})))
+"""
 
 Row = dict[str, Any]
 
@@ -100,19 +108,40 @@ class TimelineStore:
         statement = "SELECT id, name FROM boxes WHERE ? IN (id, name) ORDER BY id = ? DESC, last_at DESC LIMIT 1"
         return next(iter(self._all(statement, reference, reference)), None)
 
-    def read(self, box_id: str, window: Window) -> tuple[list[Row], bool, list[Row]]:
-        """Returns the window's events in order, whether it has more, and the box's tallies."""
-        of_kinds = f"AND kind IN ({', '.join('?' * len(window.kinds))})" if window.kinds else ""
+    def read(self, box_id: str, window: Window, agent: str | None) -> tuple[list[Row], bool]:
+        """Returns the window's events in order, and whether it has more.
+
+        `agent` is the token id of a reader who is not the owner. It gets only the events that it may see.
+        """
+        conditions = ["box_id = :box AND seq > :after AND seq < :before"]
+        conditions += ["kind IN (SELECT value FROM json_each(:kinds))"] if window.kinds else []
+        conditions += [_IS_VISIBLE] if agent else []
         order = "DESC" if window.after is None else "ASC"
         rows = self._all(
-            f"SELECT * FROM events WHERE box_id = ? AND seq > ? AND seq < ? {of_kinds} ORDER BY seq {order} LIMIT ?",
-            *(box_id, window.after or 0, window.before or 1 << 62, *window.kinds, window.limit + 1),
+            f"SELECT * FROM events WHERE {' AND '.join(conditions)} ORDER BY seq {order} LIMIT :limit",
+            box=box_id,
+            token=agent,
+            after=window.after or 0,
+            before=window.before or 1 << 62,
+            kinds=json.dumps(window.kinds),
+            limit=window.limit + 1,
         )
         events = [
             row | {"actor": json.loads(row["actor"]), "facts": json.loads(row["facts"])}
             for row in sorted(rows[: window.limit], key=lambda row: row["seq"])
         ]
-        return events, len(rows) > window.limit, self._all("SELECT * FROM tallies WHERE box_id = ?", box_id)
+        return events, len(rows) > window.limit
+
+    def tallies(self, box_id: str, agent: str | None) -> list[Row]:
+        """Returns, by kind, how many events that the reader may see are kept, and how many were dropped."""
+        kept = f"(SELECT count(*) FROM events WHERE box_id = :box AND kind = tallies.kind AND {_IS_VISIBLE})"
+        statement = f"SELECT kind, dropped, {kept if agent else 'kept'} AS kept FROM tallies WHERE box_id = :box"
+        return self._all(statement, box=box_id, token=agent)
+
+    def shared_recordings(self, box_id: str, agent: str) -> list[str]:
+        """Returns the recordings of the terminals that an agent opened or typed in, unless one was cleared."""
+        statement = f"{_IN_TERMINALS} {_IS_OWN} EXCEPT {_IN_TERMINALS} json_extract(facts, '$.action') = 'clear'"
+        return [row[0] for row in self._database.execute(statement, {"box": box_id, "token": agent})]
 
     def _append(self, box_id: str, entries: Sequence[Entry]) -> None:
         last = next((row["last_seq"] for row in self._all("SELECT last_seq FROM boxes WHERE id = ?", box_id)), 0)
@@ -137,8 +166,8 @@ class TimelineStore:
                 self._all(f"DELETE FROM events WHERE rowid IN ({oldest})", box_id, tally["kind"], excess)
                 self._all(_TALLY, box_id, tally["kind"], -excess, excess)
 
-    def _all(self, statement: str, *values: object) -> list[Row]:
-        return [dict(row) for row in self._database.execute(statement, values)]
+    def _all(self, statement: str, *values: object, **named: object) -> list[Row]:
+        return [dict(row) for row in self._database.execute(statement, named or values)]
 
 
 def _truncated(value: object, depth: int = 3) -> object:

@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Coroutine
 from typing import Any, Literal, TypeVar
 
-from ...auth import calls
 from ...auth.principal import TOKENLESS, Principal
 from ...base import json_limits
 from ...base.errors import DeskboxError
@@ -83,7 +82,7 @@ class Browser:
         if action.action != "wait":
             async with AuditEntry(self.box, principal, "browser", **_audit_fields(action, principal)) as entry:
                 outcome = await self._unless_control_taken(principal, self._act(action, scope, first_match))
-                if outcome.tab and not calls.is_person(principal):
+                if outcome.tab and not principal.is_person:
                     entry.facts["page"] = _audited_url(outcome.tab.url)
                 return outcome
         await self._require_may_switch_tab(principal, action.tab)
@@ -234,7 +233,7 @@ def _audit_fields(action: Action, principal: Principal) -> dict[str, Any]:
     fields = {"action": action.action, **{name: getattr(action, name) for name in _TARGETS}}
     if action.action == "upload":
         fields["paths"] = action.values
-    if not calls.is_person(principal):
+    if not principal.is_person:
         fields["url"] = action.url and _USERINFO.sub(r"\1", action.url)
         fields["keys"] = without_characters((action.text or "").split()) if action.action == "press" else None
     return fields

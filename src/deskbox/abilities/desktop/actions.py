@@ -8,7 +8,6 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
-from ...auth import calls
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...box.audit import AuditEntry
@@ -117,7 +116,7 @@ class Actor:
         return await self._press(keys.of_text(text), True, action="type")
 
     async def press(self, names: Sequence[str]) -> windows.Window | None:
-        shown = None if calls.is_person(self.principal) else keys.without_characters(names)
+        shown = None if self.principal.is_person else keys.without_characters(names)
         return await self._press([keys.of_chord(name) for name in names], False, action="press", keys=shown)
 
     async def focus(self, window: int) -> None:

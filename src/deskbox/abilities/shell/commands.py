@@ -1,7 +1,6 @@
 """Running commands: to the end, as a stream, or in the background."""
 
 import dataclasses
-import secrets
 from collections.abc import AsyncGenerator, Mapping, Sequence
 
 from ...base.errors import DeskboxError
@@ -114,10 +113,8 @@ def _cwd(scope: Scope, command: Command) -> str:
 def _args(scope: Scope, command: Command) -> ProcessStart:
     if not (command.argv or (command.script or "").strip()):
         raise DeskboxError("invalid_request", "command is required")
-    if command.pty:
-        processes.require_keyboard(scope.box)
     args: ProcessStart = {
-        "id": secrets.token_hex(5),
+        "id": processes.new_id(),
         "cwd": _cwd(scope, command),
         "root": scope.root,
         "user": scope.user,

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import secrets
 import signal
 from typing import Annotated, Unpack
 
@@ -11,7 +12,7 @@ from ...auth import calls
 from ...base.errors import DeskboxError
 from ...box.audit import Audit, Event, Unaudited, record_raw_input
 from ...box.box import Box
-from ...box.requests import TIMEOUT, ErrorTranslator, Reply, call, checked, open_request
+from ...box.requests import TIMEOUT, Reply, call, checked, open_request
 from ...guest.shared import requests
 from ...guest.shared.protocol import GuestError
 from ...transport import Fields
@@ -19,6 +20,8 @@ from ...transport import Fields
 MAX_MEMO_LENGTH = 8000
 SERVICE_AUDIT = Unaudited("the ability that uses a service audits that use")
 
+# A command's id says that the owner started it, so that is still known after the server is replaced.
+_OWNERS_PREFIX = "owner-"
 _Count = Annotated[int, Field(ge=0, lt=1 << 62)]
 
 
@@ -105,12 +108,33 @@ class OutputRead:
 
 def _explain(error: GuestError) -> DeskboxError | None:
     if error.code == "no_process":
-        message = f"There is no process {str(error)!r} in this box. A box forgets them when it stops, and the oldest"
-        return DeskboxError("process_not_found", f"{message} as new ones end. List its processes.")
+        return _not_found(str(error))
     if error.code == "stdin_closed":
         message = f"The process takes no input: {error}. Only one started with stdin kept open does."
         return DeskboxError("stdin_closed", message)
     return None
+
+
+def _not_found(process_id: str) -> DeskboxError:
+    message = f"There is no process {process_id!r} in this box. A box forgets them when it stops, and the oldest"
+    return DeskboxError("process_not_found", f"{message} as new ones end. List its processes.")
+
+
+def new_id() -> str:
+    caller = calls.caller()
+    return (_OWNERS_PREFIX if caller and caller.is_person else "") + secrets.token_hex(5)
+
+
+def _is_visible(process_id: str) -> bool:
+    """Whether the caller may know of the process. The owner's commands are hidden from agents."""
+    caller = calls.caller()
+    return caller is None or caller.is_person or not process_id.startswith(_OWNERS_PREFIX)
+
+
+def _visible_id(process_id: str) -> str:
+    if not _is_visible(process_id):
+        raise _not_found(process_id)
+    return process_id
 
 
 def is_service(process_id: str) -> bool:
@@ -128,6 +152,7 @@ async def read(
     **more: Unpack[requests.ReadOptions],
 ) -> OutputRead:
     """Reads up to `limit` bytes of each stream. It first waits `wait` seconds for the end or, if `eager`, output."""
+    process_id = _visible_id(process_id)
     request = requests.PROCESS_READ(id=process_id, offsets=offsets, limit=limit, wait=wait, eager=eager, **more)
     async with open_request(box, request, timeout=wait + TIMEOUT, explain=_explain) as channel:
         return OutputRead.of(*await channel.result())
@@ -144,12 +169,14 @@ async def state_of(box: Box, process_id: str, wait: float = 0) -> Process | None
 
 
 async def list_all(box: Box, *, background: bool = False) -> list[Process]:
-    return (await call(box, requests.PROCESS_LIST(), _Listing, background=background)).processes
+    listing = await call(box, requests.PROCESS_LIST(), _Listing, background=background)
+    return [process for process in listing.processes if _is_visible(process.id)]
 
 
 async def running(box: Box, *, pid: int | None = None, tag: str | None = None) -> list[RunningCommand]:
     """Returns the running commands other than the box's services, or those with this pid or tag."""
-    return (await call(box, requests.PROCESS_FIND(pid=pid, tag=tag), _Found)).found
+    found = (await call(box, requests.PROCESS_FIND(pid=pid, tag=tag), _Found)).found
+    return [command for command in found if _is_visible(command.process.id)]
 
 
 async def write(
@@ -159,37 +186,33 @@ async def write(
 
     With `is_stream` this is one of many small writes, such as keys, which the timeline does not record one by one.
     """
-    args, explain = _acting_on(box, process_id)
-    request = requests.PROCESS_WRITE(**args, close=close, patience=timeout)
-    audit = _audit("input", process_id)
+    request = requests.PROCESS_WRITE(id=_visible_id(process_id), close=close, patience=timeout)
+    audit = _audit(box, "input", process_id)
     auditing: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-    if is_stream and (current := calls.CURRENT.get()) and not args["keyboard_is_taken"]:
+    if is_stream and (current := calls.CURRENT.get()):
         await record_raw_input(box, current.principal, "command", action="input", process=process_id)
         current.is_audited, auditing = True, calls.unaudited()
     with auditing:
-        return await call(box, request, Process, data, audit=audit, timeout=timeout + TIMEOUT, explain=explain)
+        return await call(box, request, Process, data, audit=audit, timeout=timeout + TIMEOUT, explain=_explain)
 
 
 async def resize(box: Box, process_id: str, size: Size) -> Process:
-    args, explain = _acting_on(box, process_id)
-    request = requests.PROCESS_RESIZE(**args, size=(size.cols, size.rows))
-    return await call(box, request, Process, audit=_audit("resize", process_id), explain=explain)
+    request = requests.PROCESS_RESIZE(id=_visible_id(process_id), size=(size.cols, size.rows))
+    return await call(box, request, Process, audit=_audit(box, "resize", process_id), explain=_explain)
 
 
 async def send_signal(box: Box, process_id: str, name: str) -> Process:
     """Sends a signal to the command and all its descendants."""
     name = _signal_name(name)
-    args, explain = _acting_on(box, process_id)
-    request = requests.PROCESS_SIGNAL(**args, signal=name)
-    return await call(box, request, Process, audit=_audit("signal", process_id, signal=name), explain=explain)
+    request = requests.PROCESS_SIGNAL(id=_visible_id(process_id), signal=name)
+    return await call(box, request, Process, audit=_audit(box, "signal", process_id, signal=name), explain=_explain)
 
 
 async def cancel(box: Box, process_id: str, *, reader_left: bool = False) -> Process:
     """Sends SIGTERM, then SIGKILL for whatever is left. Returns once all has ended."""
-    args, explain = _acting_on(box, process_id)
-    args["keyboard_is_taken"] &= not reader_left
-    request = requests.PROCESS_CANCEL(**args, reader_left=reader_left)
-    return await call(box, request, Process, audit=_audit("cancel", process_id), explain=explain)
+    request = requests.PROCESS_CANCEL(id=_visible_id(process_id), reader_left=reader_left)
+    audit = _audit(box, "cancel", process_id, is_abandoned=reader_left)
+    return await call(box, request, Process, audit=audit, explain=_explain)
 
 
 async def release(box: Box, process_id: str) -> None:
@@ -197,31 +220,11 @@ async def release(box: Box, process_id: str) -> None:
     await call(box, requests.PROCESS_RELEASE(id=process_id), Reply, explain=_explain, background=True)
 
 
-def require_keyboard(box: Box) -> None:
-    """Refuses an agent's input to a PTY while a person has control."""
-    if caller := calls.caller():
-        box.control.require(caller)
-
-
-def _audit(action: str, process_id: str, **facts: str) -> Audit:
-    return SERVICE_AUDIT if is_service(process_id) else Event("command", action, process=process_id, **facts)
-
-
-def _acting_on(box: Box, process_id: str) -> tuple[requests.OnProcess, ErrorTranslator]:
-    """Returns the arguments of a request that acts on a process, and the mapping of its errors.
-
-    Only the guest knows whether the command is on a PTY, so it is told whether to refuse if so.
-    """
-    taken = None
-    try:
-        require_keyboard(box)
-    except DeskboxError as error:
-        taken = error
-
-    def explain(error: GuestError) -> DeskboxError | None:
-        return taken if error.code == "keyboard_is_taken" else _explain(error)
-
-    return {"id": process_id, "keyboard_is_taken": taken is not None}, explain
+def _audit(box: Box, action: str, process_id: str, **facts: object) -> Audit:
+    if not is_service(process_id):
+        return Event("command", action, process=process_id, **facts)
+    box.control.require(calls.caller())
+    return SERVICE_AUDIT
 
 
 def _signal_name(given: str) -> str:

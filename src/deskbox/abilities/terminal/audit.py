@@ -27,7 +27,7 @@ def record_input(
     box, clock = terminal.box, asyncio.get_running_loop().time
     if call := calls.CURRENT.get():
         call.is_audited = True
-    if calls.is_person(principal):
+    if principal.is_person:
         box.timeline.record(box.record, principal, "terminal", action="input", **terminal.audit_fields)
         return
     line, *others = (each.strip() for each in re.split(r"[\r\n]+", typed.strip()))

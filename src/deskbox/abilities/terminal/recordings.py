@@ -59,19 +59,19 @@ def begin(box: Box, terminal_id: str, name: str, started_at: float) -> Fields | 
 
 @dataclasses.dataclass(frozen=True)
 class Recordings:
-    """The recordings that one caller may see: those of `box_ids`, and for the owner also those of deleted boxes."""
+    """The recordings that one caller may see: all of them for the owner, and otherwise the `shared` ones."""
 
     settings: Settings
     principal: Principal
-    box_ids: Collection[str]
+    shared: Collection[str]
 
     async def list_all(self) -> list[Recording]:
         """Returns the recordings, oldest first."""
-        return [found for found in await asyncio.to_thread(_stored, self.settings) if self._may_see(found.box_id)]
+        return [found for found in await asyncio.to_thread(_stored, self.settings) if self._may_see(found.id)]
 
     def folder_of(self, recording_id: str) -> Path:
         folder = Home(self.settings.home).recordings / recording_id
-        if not (_ID.fullmatch(recording_id) and self._may_see(recording_id.partition("-")[0]) and folder.is_dir()):
+        if not (_ID.fullmatch(recording_id) and self._may_see(recording_id) and folder.is_dir()):
             message = f"There is no recording {recording_id[:40]!r}. `deskbox replay --list` lists them."
             raise DeskboxError("not_found", message)
         return folder
@@ -80,8 +80,8 @@ class Recordings:
         self.principal.require_owner("delete a recording")
         shutil.rmtree(self.folder_of(recording_id))
 
-    def _may_see(self, box_id: str) -> bool:
-        return self.principal.role == "owner" or box_id in self.box_ids
+    def _may_see(self, recording_id: str) -> bool:
+        return self.principal.is_person or recording_id in self.shared
 
 
 def _stored(settings: Settings) -> list[Recording]:

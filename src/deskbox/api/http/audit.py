@@ -4,11 +4,19 @@ A call that recorded no event of its own gets a generic one. So every route and 
 does an attempt that was refused.
 """
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from collections.abc import Awaitable
+from urllib.parse import quote
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...auth.calls import CURRENT, ApiName, Call
+from ...base.errors import DeskboxError
+from ...manager.manager import BoxManager
 from ...timeline.recorder import Timeline
 from .asgi import TrackedSend
+from .errors import error_response
+
+_NOTE_HEADER = b"deskbox-note"
 
 _READ_METHODS = (None, "GET", "HEAD", "OPTIONS")
 
@@ -25,23 +33,38 @@ def mark_read_only() -> None:
         call.is_audited = True
 
 
-def with_audit(app: ASGIApp, timeline: Timeline, source: ApiName = "rest") -> ASGIApp:
-
+def with_audit(app: ASGIApp, boxes: BoxManager, source: ApiName = "rest") -> ASGIApp:
     async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["principal"] is None:
             return await app(scope, receive, send)
-        call, tracked = Call(scope["principal"], source if scope["type"] == "http" else "websocket"), TrackedSend(send)
+        call = Call(scope["principal"], source if scope["type"] == "http" else "websocket")
+        tracked = TrackedSend(_with_note(send, boxes, call) if call.api == "rest" else send)
         reset_token = CURRENT.set(call)
         try:
-            return await app(scope, receive, tracked)
+            with boxes.open_calls.tracking(call):
+                return await app(scope, receive, tracked)
+        except DeskboxError as refusal:
+            if not tracked.has_responded:
+                await error_response(refusal)(scope, receive, tracked)
         finally:
             if not (call.is_audited or scope.get("method") in _READ_METHODS or _is_terminal_wait(scope)):
                 status = tracked.status
                 error = None if 0 < status < 400 else f"HTTP {status}" if status else "caller_left"
-                audit_if_unrecorded(timeline, call, f"{scope['method']} {_path_within_box(scope)}", error)
+                audit_if_unrecorded(boxes.timeline, call, f"{scope['method']} {_path_within_box(scope)}", error)
             CURRENT.reset(reset_token)
 
     return middleware
+
+
+def _with_note(send: Send, boxes: BoxManager, call: Call) -> Send:
+    """Returns a `send` that adds, as a header, any note that a person left for the caller."""
+
+    def send_with_note(message: Message) -> Awaitable[None]:
+        if "status" in message and (note := boxes.deliver_note(call)):
+            message["headers"] = [*message.get("headers", ()), (_NOTE_HEADER, quote(note, safe=" ',:").encode())]
+        return send(message)
+
+    return send_with_note
 
 
 def _is_terminal_wait(scope: Scope) -> bool:

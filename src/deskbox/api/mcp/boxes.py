@@ -58,7 +58,6 @@ async def manage_box(caller: Caller, args: ManageArguments) -> str:
     if unused := args.model_dump(exclude=used, exclude_defaults=True):
         raise DeskboxError("invalid_request", f"{', '.join(unused)} cannot be used with {args.action}. Leave that out.")
     box = caller.box(args.box)
-    box.control.require(caller.agent)
     match args.action:
         case "start" | "stop" | "pause" | "resume":
             await caller.boxes.change_state(caller.principal, args.box, args.action)

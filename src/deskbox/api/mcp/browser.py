@@ -66,7 +66,7 @@ async def read_browser(caller: Caller, args: ReadArguments) -> ToolResult:
         case "snapshot" | "text":
             return _format_excerpt(await browser.read(args.view, look))
         case "screenshot":
-            extent, data = await browser.capture(caller.agent, "screenshot", look)
+            extent, data = await browser.capture(caller.principal, "screenshot", look)
             content: list[types.ContentBlock] = [types.TextContent(text=text) for text in extent.news]
             if extent.next_offset:
                 hint = f"It is {extent.total} pixels tall. Go on with offset={extent.next_offset}."
@@ -100,15 +100,15 @@ async def control_browser(caller: Caller, args: ControlArguments) -> str:
         if not args.text:
             raise DeskboxError("invalid_request", f"{args.action} needs text: the script, or the path to save to.")
         if args.action == "pdf":
-            _, content = await browser.capture(caller.agent, "pdf", look)
+            _, content = await browser.capture(caller.principal, "pdf", look)
             written = await filesystem.write(scope, args.text, content, parents=True)
             return f"wrote {written.bytes} bytes to {scope.absolute(args.text)}"
-        found = await browser.evaluate(caller.agent, args.text, look.tab, look.timeout)
+        found = await browser.evaluate(caller.principal, args.text, look.tab, look.timeout)
         if found.type == "exception":
             raise DeskboxError("script_failed", str(found.result))
         value = "undefined" if found.type == "undefined" else json.dumps(found.result, ensure_ascii=False)
         return clip(value, SNAPSHOT_CHARS)
-    outcome = await browser.act(caller.agent, _action(args), scope)
+    outcome = await browser.act(caller.principal, _action(args), scope)
     if outcome.load_error:
         raise DeskboxError("browser_failed", " ".join([*outcome.news, f"The page did not load: {outcome.load_error}."]))
     return await _format_outcome(browser, outcome)

@@ -32,7 +32,7 @@ class RunArguments(InBox):
 async def run_code(caller: Caller, args: RunArguments) -> types.CallToolResult:
     """Run code as in a notebook: variables persist between calls, the last expression is shown, plots come back as
     images, and await works."""
-    interpreter = await Interpreter.of(await caller.scope(args.box), caller.agent)
+    interpreter = await Interpreter.of(await caller.scope(args.box), caller.principal)
     cell = Cell(code=args.code, language=args.language, context=args.context, timeout=args.timeout_seconds)
     execution = await (await interpreter.start(cell)).finished()
     images = [content for result in execution.results if (content := _image_of(result))]
@@ -88,7 +88,7 @@ class ManageArguments(InBox):
 @tool("ManageCode", read_only=False)
 async def manage_code(caller: Caller, args: ManageArguments) -> str:
     """Manage RunCode's contexts. Each has its own variables, which restart clears."""
-    interpreter = await Interpreter.of(await caller.scope(args.box), caller.agent)
+    interpreter = await Interpreter.of(await caller.scope(args.box), caller.principal)
     language = args.language or "python"
     if args.cwd and args.action != "create":
         raise DeskboxError("invalid_request", f"cwd cannot be used with {args.action}. Leave that out.")

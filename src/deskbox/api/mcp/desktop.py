@@ -64,7 +64,7 @@ class ControlArguments(ToolModel):
 async def control_desktop(caller: Caller, args: ControlArguments) -> str:
     """Use the desktop. x and y are pixels of ReadDesktop's whole screenshot."""
     box = caller.box(args.box)
-    actor = Actor(box, caller.agent)
+    actor = Actor(box, caller.principal)
     match args.action:
         case "type":
             if args.keys:
@@ -73,11 +73,11 @@ async def control_desktop(caller: Caller, args: ControlArguments) -> str:
         case "press":
             active = await actor.press(required(args.keys or None, "keys"))
         case "copy":
-            await programs.write_clipboard(box, caller.agent, required(args.text, "text"))
+            await programs.write_clipboard(box, caller.principal, required(args.text, "text"))
             return "the clipboard holds the text"
         case "launch":
             command = required(args.text, "text")
-            launched = await programs.launch(box, caller.agent, command, programs.LAUNCH_TIMEOUT, scaled=True)
+            launched = await programs.launch(box, caller.principal, command, programs.LAUNCH_TIMEOUT, scaled=True)
             return _format_launch(launched)
         case "focus":
             await actor.focus(required(args.window, "window"))
@@ -87,7 +87,7 @@ async def control_desktop(caller: Caller, args: ControlArguments) -> str:
             state = "closed" if is_closed else "still open. It may be asking something: take a screenshot"
             return f"window {args.window} is {state}"
         case "restart":
-            await service.stop(box, caller.agent)
+            await service.stop(box, caller.principal)
             await service.environment(box)
             return "a new desktop is running"
         case _:

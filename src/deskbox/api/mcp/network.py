@@ -32,7 +32,7 @@ async def tighten_network(caller: Caller, args: TightenArguments) -> str:
         raise DeskboxError("invalid_request", "Give mode or allow.")
     box = caller.box(args.box)
     change = NetworkChange(mode=args.mode, allow=args.allow)
-    return _format_network(box, await network.change(box, caller.agent, change))
+    return _format_network(box, await network.change(box, caller.principal, change))
 
 
 def _format_network(box: Box, info: NetworkInfo) -> str:

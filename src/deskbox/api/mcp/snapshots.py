@@ -34,12 +34,12 @@ class ChangesArguments(InBox):
 @tool("Snapshot", read_only=False)
 async def snapshot(caller: Caller, args: SnapshotArguments) -> str:
     """Snapshot a box's files, roll back (its processes restart), or fork it."""
-    box, snapshots, agent = caller.box(args.box), caller.boxes.snapshots, caller.agent
+    box, snapshots, agent = caller.box(args.box), caller.boxes.snapshots, caller.principal
     if args.action == "take":
         taken = await snapshots.take(agent, box, args.snapshot)
         return f"took snapshot {taken.id}\n{_format_left_out(taken.left_out)}"
     if args.action == "fork":
-        boxes, left_out = await forks.fork(caller.boxes, caller.principal, box, args.count, args.snapshot, None)
+        boxes, left_out = await forks.fork(caller.boxes, agent, box, args.count, args.snapshot, None)
         return f"created boxes {', '.join(each.name for each in boxes)}\n{_format_left_out(left_out)}"
     if not args.snapshot:
         raise DeskboxError("invalid_request", f"Name the snapshot to {args.action}. ReadChanges lists them.")

@@ -58,10 +58,10 @@ async def send_terminal(caller: Caller, args: SendArguments) -> str:
     terminals, wait = await Terminals.of(caller.box(args.box)), args.wait()
     spec = TerminalSpec(name=args.terminal)
     terminal = terminals.find(spec.name) or await interaction.open_and_wait(
-        terminals, caller.agent, spec, or_existing=True
+        terminals, caller.principal, spec, or_existing=True
     )
     typed = interaction.Input(text=args.text, paste=args.paste, keys=args.keys)
-    origin, outcome = await interaction.send(terminal, caller.agent, typed, wait)
+    origin, outcome = await interaction.send(terminal, caller.principal, typed, wait)
     return _format_turn(await interaction.result_of(terminal, origin, outcome, caller.max_output_chars))
 
 
@@ -142,18 +142,18 @@ async def manage_terminal(caller: Caller, args: ManageArguments) -> str:
     """Open a terminal (again, if it has ended), resize it or close it."""
     terminals = await Terminals.of(caller.box(args.box))
     if args.action == "close":
-        await terminals.close(caller.agent, args.terminal)
+        await terminals.close(caller.principal, args.terminal)
         return f"terminal {args.terminal} is closed"
     if args.action == "open":
         cwd = args.cwd and (await caller.scope(args.box)).absolute(args.cwd)
         given = args.model_dump(include={"command", "cols", "rows"}, exclude_none=True)
         spec = TerminalSpec(name=args.terminal, cwd=cwd, **given)
-        terminal = await interaction.open_and_wait(terminals, caller.agent, spec)
+        terminal = await interaction.open_and_wait(terminals, caller.principal, spec)
     else:
         if not (args.cols or args.rows):
             raise DeskboxError("invalid_request", "Give cols, rows or both.")
         terminal = terminals.get(args.terminal)
-        terminal.box.control.require(caller.agent)
+        terminal.box.control.require(caller.principal)
         await terminal.caught_up()
         await terminal.resize(args.cols or terminal.size[0], args.rows or terminal.size[1])
     return _format_screen(await interaction.read_screen(terminal), terminal.exit_code)
@@ -186,6 +186,7 @@ async def ask_person(caller: Caller, args: AskArguments) -> str:
     should_wait = (is_attended or not args.message) and not args.withdraw
     handover = await box.control.wait(min(args.wait_seconds, MAX_WAIT_SECONDS) if should_wait else 0)
     if handover.state == "agent":
+        box.control.deliver_note(caller.principal)  # this result has it
         back = f"{handover.person} gave control back" if handover.person else "you have control"
         return f"state=agent ({back})" + (f"\nnote: {handover.note}" if handover.note else "")
     if handover.state == "person":

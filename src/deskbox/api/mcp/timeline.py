@@ -27,7 +27,7 @@ async def read_timeline(caller: Caller, args: TimelineArguments) -> str:
     """List who did what in a box, in order: commands, file changes, input, connections and snapshots."""
     subject = await history.find_subject(caller.boxes, caller.principal, args.box)
     window = Window(after=args.after, before=args.before, kinds=args.kinds, limit=args.limit)
-    page = await history.read(caller.boxes, subject, window)
+    page = await history.read(caller.boxes, caller.principal, subject, window)
     budget, chosen = caller.max_output_chars, list[history.Event]()
     for event in page.events if args.after is not None else page.events[::-1]:
         budget -= len(_format_event(event)) + 1

@@ -70,6 +70,10 @@ class ToolModel(BaseModel):
     )
 
 
+class StructuredResult(ToolModel):
+    note: str | None = None
+
+
 class InBox(ToolModel):
     box: Annotated[str | None, Field(description="Another box.")] = None
 
@@ -78,15 +82,11 @@ class InBox(ToolModel):
 class Caller:
     boxes: BoxManager
     principal: Principal
+    """It is never the owner, whatever the client's token: a model is driving."""
     tools: dict[str, "Tool"]
     accounts: Accounts
     url: str
     """The server's base URL as this caller sees it, for building links."""
-
-    @property
-    def agent(self) -> Principal:
-        """The caller's principal with at most an agent's role, since an MCP client is never the owner in person."""
-        return dataclasses.replace(self.principal, role="agent") if self.principal.role == "owner" else self.principal
 
     @property
     def max_output_chars(self) -> int:
@@ -112,15 +112,28 @@ class Tool:
     format_error: Callable[[DeskboxError], types.CallToolResult]
 
     async def call(self, caller: Caller, values: dict[str, Any]) -> types.CallToolResult:
+        """Runs the tool. Its result, or its error, ends with any note that a person left for the caller."""
+        call = Call(caller.principal, "mcp")
+        try:
+            result = await self._run(caller, call, values)
+        except DeskboxError as error:
+            result = self.format_error(error)
+        if note := caller.boxes.deliver_note(call):
+            result.content.append(types.TextContent(text=f"[{note}]"))
+            if result.structured_content is not None:  # some clients show a model nothing else
+                result.structured_content["note"] = note
+        return result
+
+    async def _run(self, caller: Caller, call: Call, values: dict[str, Any]) -> types.CallToolResult:
         """Validates the arguments and runs the handler, counting and auditing the call."""
         # Clients that must send every property send null for those they mean to leave out.
         given = {name: value for name, value in values.items() if value is not None}
         with validating_arguments():
             arguments = self.arguments.model_validate(given)
-        call, code = Call(caller.principal, "mcp"), None
-        reset_token = CURRENT.set(call)
+        code, reset_token = None, CURRENT.set(call)
         try:
-            returned = await self.handler(caller, arguments)
+            with caller.boxes.open_calls.tracking(call):
+                returned = await self.handler(caller, arguments)
             result = text_result(returned) if isinstance(returned, str) else returned
             code = (result.meta or {}).get("deskbox/code")  # some tools return their errors instead of raising them
             return result
@@ -144,7 +157,7 @@ def validating_arguments() -> Iterator[None]:
 
 
 def tool(
-    name: str, *, read_only: bool, result: type[BaseModel] | None = None, open_world: bool = False
+    name: str, *, read_only: bool, result: type[StructuredResult] | None = None, open_world: bool = False
 ) -> Callable[[Handler], Tool]:
     """Makes a function a tool. Its docstring is the description, and the type of its `args` gives the input schema."""
 

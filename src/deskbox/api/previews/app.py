@@ -15,11 +15,13 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...abilities import vscode
+from ...auth.calls import Call
 from ...auth.principal import OWNER, Principal
 from ...base.errors import DeskboxError
 from ...box.box import Box
 from ...manager.manager import BoxManager
 from ...transport import Stream
+from ..http.asgi import TrackedSend
 from ..http.forwarded import UNPREFIXED
 from ..http.guard import bearer_token
 from ..http.uvicorn_internals import UPGRADE, Upgrade
@@ -56,6 +58,13 @@ class _Request:
     prefix: bytes = b""
     """The path up to the end of a link's key."""
     upgraded: Stream | None = None
+    has_session: bool = False
+
+    @property
+    def is_programs_write(self) -> bool:
+        """Whether the request may change something and is not from a browser, in which a person may use any link."""
+        is_browser = self.has_session or b"sec-fetch-site" in self.headers
+        return not is_browser and bool(self.upgraded or self.scope["method"] not in ("GET", "HEAD", "OPTIONS"))
 
     @property
     def query(self) -> bytes:
@@ -110,6 +119,7 @@ class Previews:
         return _instances[id(boxes)]
 
     def link(self, principal: Principal, box: Box, port: int, base_url: str, share_seconds: float | None) -> Link:
+        box.control.require(principal)
         grant = self._grant(principal, Target(str(port), box.record.id), share_seconds)
         origin = self.origins.origin(grant.target, base_url)
         if self.origins.is_local(base_url):
@@ -118,6 +128,7 @@ class Previews:
         return Link(self._url(origin, grant), grant.expires_at)
 
     async def editor_link(self, principal: Principal, box: Box, base_url: str) -> str:
+        box.control.require(principal)
         target = Target(EDITOR, box.record.id)
         await vscode.start(box)
         return self._url(self.origins.origin(target, base_url), self._grant(principal, target, None))
@@ -154,13 +165,26 @@ class Previews:
             return await self._serve(request, receive, send)
 
     async def _serve(self, request: _Request, receive: Receive, send: Send) -> None:
+        tracked = TrackedSend(send)
         try:
             outcome = await self._authenticate(request)
             if isinstance(outcome, Grant):
-                return await self._relay(request, outcome, receive, send)
+                with self._boxes.open_calls.tracking(self._authorize(request, outcome)):
+                    return await self._relay(request, outcome, receive, tracked)
         except DeskboxError as error:
+            if tracked.has_responded:
+                return None
             outcome = pages.error_page(error, request.headers.get(b"accept", b""))
         return await outcome(request.scope, receive, send)
+
+    def _authorize(self, request: _Request, grant: Grant) -> Call:
+        """Checks that the token behind a grant can still use its box."""
+        box, principal = self._box(grant.target), self._boxes.tokens.principal_of(grant.token_id)
+        if not (principal and principal.may_use(box.record)):
+            raise DeskboxError("unauthorized", "This link has been revoked. Ask for a new one.")
+        if request.is_programs_write:
+            box.control.require(principal)
+        return Call(principal, "rest", box.record)
 
     async def _authenticate(self, request: _Request) -> Grant | Response:
         """Returns the request's grant, or a response to send instead of relaying it."""
@@ -171,7 +195,7 @@ class Previews:
         if grant is None and not request.has_own_port:
             grant = await self._grant_of_port_policy(request.target, request.scope)
         if grant is None:
-            grant = self._grant_of_cookie(request.target, request.scope)
+            grant, request.has_session = self._grant_of_cookie(request.target, request.scope), True
             # The browser sends the cookie whichever page asks, and that could be another preview.
             if request.is_cross_origin:
                 if request.is_navigation and request.scope["method"] == "GET":

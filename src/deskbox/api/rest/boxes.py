@@ -28,6 +28,11 @@ class RenewBody(StrictModel):
     """Counted from now."""
 
 
+class BoxChange(StrictModel):
+    shared: bool
+    """Whether every agent token can use the box."""
+
+
 class LeaseList(StrictModel):
     boxes: list[Label] = Field(max_length=10_000)
     """The boxes' ids."""
@@ -59,6 +64,13 @@ async def list_boxes(
 async def inspect_box(request: Request) -> BoxInfo:
     """Get a box, with its current resource usage."""
     return await info.inspect(box_of(request))
+
+
+@router.patch("/{box}")
+async def update_box(request: Request, change: BoxChange) -> BoxInfo:
+    """Share a box with agent tokens, or stop sharing it, which ends their open requests to it. Owner only."""
+    box = await boxes_of(request).set_shared(principal_of(request), request.path_params["box"], shared=change.shared)
+    return info.describe(box)
 
 
 @router.delete("/{box}", status_code=204)

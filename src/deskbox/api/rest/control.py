@@ -54,7 +54,7 @@ async def withdraw(request: Request) -> Handover:
 
 @per_box.post("/take")
 async def take(request: Request, body: TakeBody | None = None) -> Handover:
-    """Take control, so that agents' input is refused until it is released. Owner only."""
+    """Take control, so that agents cannot change the box until it is released. Owner only."""
     return await box_of(request).control.take(principal_of(request), (body or TakeBody()).person)
 
 

@@ -58,7 +58,7 @@ async def pull_image(request: Request, body: PullBody, runtime: RuntimeName = No
     async def pull(report: Report) -> ImageList:
         chosen = _runtime(request, runtime)
         image = await catalog.obtain(principal.role, chosen, body.name, report, fresh=not body.if_missing)
-        return ImageList(images=[catalog.describe(image)])
+        return ImageList(images=[catalog.describe(principal, image)])
 
     return await with_progress(request, pull)
 
@@ -70,7 +70,8 @@ async def import_archive(request: Request, name: str | None = None, runtime: Run
     archive, name = await catalog.receive_archive(principal_of(request), runtime, request.stream(), name)
 
     async def load(report: Report) -> ImageList:
-        return ImageList(images=list(map(catalog.describe, await catalog.load(runtime, archive, name, report))))
+        images = await catalog.load(runtime, archive, name, report)
+        return ImageList(images=[catalog.describe(principal_of(request), image) for image in images])
 
     return await with_progress(request, load)
 
@@ -83,7 +84,7 @@ async def import_from_docker(request: Request, body: CopyBody, runtime: RuntimeN
 
     async def copy(report: Report) -> ImageList:
         images = await catalog.copy_from_engine(runtime, body.source, body.name, report)
-        return ImageList(images=list(map(catalog.describe, images)))
+        return ImageList(images=[catalog.describe(principal_of(request), image) for image in images])
 
     return await with_progress(request, copy)
 

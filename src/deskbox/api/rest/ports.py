@@ -70,7 +70,8 @@ async def go_to_editor(request: Request) -> Response:
 async def forward_tcp(socket: WebSocket, port: ports.Number) -> None:
     """Forwards a TCP connection. Binary messages are its bytes, and an empty one closes that direction."""
     try:
-        box = box_of(socket)
+        box, principal = box_of(socket), principal_of(socket)
+        box.control.require(principal)
         reader, writer = await tunnels.connect(box, port)
     except DeskboxError as error:
         return await socket.send_denial_response(error_response(error))
@@ -92,6 +93,9 @@ async def forward_tcp(socket: WebSocket, port: ports.Number) -> None:
             async with asyncio.TaskGroup() as tasks:
                 sending = tasks.create_task(send_to_client())
                 while (message := await socket.receive())["type"] == "websocket.receive":
+                    if box.control.handover.state == "person" and not principal.is_person:
+                        await socket.close(1008, "A person has taken control of the box.")
+                        break
                     with contextlib.suppress(OSError):  # `send_to_client` reports it
                         if data := message.get("bytes"):
                             writer.write(data)

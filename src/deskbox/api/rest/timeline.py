@@ -44,11 +44,11 @@ async def read_timeline(
 ) -> history.Page:
     """Get the newest events, or those `after` or `before` a `seq`. To follow, pass the last as `after`, and `wait`.
 
-    The owner can also name a deleted box.
+    The owner can also name a deleted box. An agent does not get the commands, edits and input of others.
     """
     window = Window(after=after, before=before, kinds=kind or (), limit=limit)
     with while_connected(request):
-        return await history.read(boxes_of(request), await _subject(request), window, wait)
+        return await history.read(boxes_of(request), principal_of(request), await _subject(request), window, wait)
 
 
 @per_box.get("/timeline/export", response_class=Response, responses={200: {"content": {NDJSON: {}}}})
@@ -59,7 +59,7 @@ async def export_timeline(request: Request, kind: Kinds = None) -> Response:
     async def lines() -> AsyncGenerator[bytes]:
         window, more = Window(after=0, kinds=kind or (), limit=_MAX_PAGE_EVENTS), True
         while more:
-            page = await history.read(boxes_of(request), subject, window)
+            page = await history.read(boxes_of(request), principal_of(request), subject, window)
             window, more = history.next_window(window, page), page.more
             yield b"".join(json_line(event.model_dump()) for event in page.events)
         if page.dropped:

@@ -1,4 +1,4 @@
-"""`ls`, `create`, `inspect`, `start`, `stop`, `pause`, `resume` and `rm`."""
+"""`ls`, `create`, `inspect`, `start`, `stop`, `pause`, `resume`, `share`, `unshare` and `rm`."""
 
 import json
 import os
@@ -23,8 +23,9 @@ def list_boxes(args: Namespace) -> None:
     rows = []
     for box in listing["boxes"]:
         age = output.format_age(box["created_at"])
-        rows.append([box["name"], box["id"], box["state"], age, box["image"], box["network"], box["workspace"]])
-    output.print_listing(args, listing, ["NAME", "ID", "STATE", "AGE", "IMAGE", "NETWORK", "WORKSPACE"], rows)
+        shared = "yes" if box["shared"] else "no"
+        rows.append([box["name"], box["id"], box["state"], age, box["image"], box["network"], shared, box["workspace"]])
+    output.print_listing(args, listing, ["NAME", "ID", "STATE", "AGE", "IMAGE", "NETWORK", "SHARED", "WORKSPACE"], rows)
 
 
 @commands.command(
@@ -43,6 +44,7 @@ def list_boxes(args: Namespace) -> None:
     repeated("-v", "--mount", default=[], metavar="SOURCE[:TARGET][:ro|:review]", help="Bind-mount a host path."),
     key_values("-e", "--env", help="An environment variable for every command."),
     key_values("-l", "--label", help="A label to find the box by."),
+    flag("--shared", help="Let every agent token use the box."),
     argument("--network", metavar="public|allowlist|none", help="Use this network mode instead of the server's."),
     repeated("--allow", metavar="HOST[:PORT]", help="Allow a host, an address range, or packages."),
     flag("--ssh-agent", help="Let the box sign with the keys in the server's ssh-agent."),
@@ -91,6 +93,18 @@ def change_state(args: Namespace) -> int:
     return output.act_on_each(args, "boxes", change)
 
 
+@commands.command("share", _BOXES)
+@commands.command("unshare", _BOXES)
+def set_shared(args: Namespace) -> int:
+    client = client_of(args)
+
+    def change(name: str) -> tuple[object, str]:
+        box = client.call("PATCH", box_path(name), {"shared": args.command == "share"})
+        return box, f"{box['name']} is {'shared with every agent token' if box['shared'] else 'not shared'}"
+
+    return output.act_on_each(args, "boxes", change)
+
+
 def _box_spec(args: Namespace) -> dict[str, object]:
     if args.review and not args.workspace:
         raise DeskboxError("invalid_request", "--review is for --workspace. For another folder, use -v FOLDER:review.")
@@ -99,7 +113,7 @@ def _box_spec(args: Namespace) -> dict[str, object]:
     workspace = args.workspace and _absolute(args.workspace)
     if workspace:
         mounts.append(_bind_mount(workspace) | {"review": args.review})
-    same_name = ("name", "image", "template", "snapshot", "user", "runtime", "network", "allow")
+    same_name = ("name", "image", "template", "snapshot", "user", "runtime", "network", "allow", "shared")
     return {
         **{name: getattr(args, name) for name in same_name},
         "runtime_options": {key: _json_or_text(value) for key, value in args.runtime_option},

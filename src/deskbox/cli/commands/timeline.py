@@ -58,7 +58,7 @@ def _format_actor(actor: dict[str, Any] | None) -> str:
     if not actor:
         return "-"
     name = actor["token"] if actor["token"] in ("owner", "agent") else actor["name"] or actor["token"]
-    return "agent" if actor["type"] == name == "agent" else f"{actor['type']} {name}"
+    return "agent" if actor["type"] == "agent" and name in ("owner", "agent") else f"{actor['type']} {name}"
 
 
 def _list_timelines(args: Namespace) -> None:

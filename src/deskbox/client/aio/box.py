@@ -235,6 +235,10 @@ class AsyncBox(AsyncCreatable):
         """Makes the box expire `lifetime_seconds` from now."""
         await self._update("POST …/renew", lifetime_seconds=lifetime_seconds)
 
+    async def share(self, shared: bool = True) -> None:
+        """Lets every agent token use the box, or with False closes it to them again. Owner only."""
+        await self._update("PATCH …", shared=shared)
+
     async def keep(self) -> None:
         """Lets the box outlive its `with` block and this process. Its lifetime, if it has one, still applies."""
         await self._update("DELETE …/lease")

@@ -20,7 +20,7 @@ class AsyncControl(AsyncResource):
         return await self._model(models.Handover, "DELETE …/control/ask")
 
     async def take(self, person: str | None = None) -> models.Handover:
-        """Takes control, so that agents' input is refused until it is released. Owner only."""
+        """Takes control, so that agents cannot change the box until it is released. Owner only."""
         return await self._model(models.Handover, "POST …/control/take", person=person)
 
     async def release(self, note: str | None = None, *, person: str | None = None) -> models.Handover:

@@ -236,6 +236,10 @@ class Box(Creatable):
         """Makes the box expire `lifetime_seconds` from now."""
         self._update("POST …/renew", lifetime_seconds=lifetime_seconds)
 
+    def share(self, shared: bool = True) -> None:
+        """Lets every agent token use the box, or with False closes it to them again. Owner only."""
+        self._update("PATCH …", shared=shared)
+
     def keep(self) -> None:
         """Lets the box outlive its `with` block and this process. Its lifetime, if it has one, still applies."""
         self._update("DELETE …/lease")

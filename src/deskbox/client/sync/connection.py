@@ -16,7 +16,7 @@ from .. import primitives
 from ..encoding import as_json, response_error, transport_error
 from ..endpoint import Endpoint
 from ..exceptions import TooLargeError, error_of, to_sdk_error
-from ..rest import CONNECT_TIMEOUT
+from ..rest import CONNECT_TIMEOUT, NOTE_HEADER, report_note
 
 DEFAULT_TIMEOUT = 120
 MAX_RESPONSE_BYTES = 512 << 20
@@ -122,6 +122,7 @@ class Connection:
             raw = self._send(pool, request)
             try:
                 response = Response(raw, self.endpoint)
+                report_note(response.headers.get(NOTE_HEADER))
                 if response.status >= 300:
                     raise response_error(path, response.status, response.read())
                 yield response

@@ -21,7 +21,7 @@ class Control(Resource):
         return self._model(models.Handover, "DELETE …/control/ask")
 
     def take(self, person: str | None = None) -> models.Handover:
-        """Takes control, so that agents' input is refused until it is released. Owner only."""
+        """Takes control, so that agents cannot change the box until it is released. Owner only."""
         return self._model(models.Handover, "POST …/control/take", person=person)
 
     def release(self, note: str | None = None, *, person: str | None = None) -> models.Handover:

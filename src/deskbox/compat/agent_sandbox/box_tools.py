@@ -112,7 +112,7 @@ async def file_delete(caller: Caller, args: PathArguments) -> str:
 async def browser_navigate(caller: Caller, args: UrlArguments) -> str:
     """Load a page in the browser."""
     browser = await _browser(caller)
-    loaded = await actions.navigate(browser, caller.agent, args.url)
+    loaded = await actions.navigate(browser, caller.principal, args.url)
     return json.dumps((await browser.main_frame()).model_dump() | loaded)
 
 
@@ -120,7 +120,7 @@ async def browser_navigate(caller: Caller, args: UrlArguments) -> str:
 async def browser_screenshot(caller: Caller, args: Arguments) -> types.CallToolResult:
     """Take a screenshot of the page."""
     look = PageQuery(full_page=True, timeout=actions.DEFAULT_TIMEOUT)
-    _, png = await (await _browser(caller)).capture(caller.agent, "screenshot", look)
+    _, png = await (await _browser(caller)).capture(caller.principal, "screenshot", look)
     return types.CallToolResult(content=[image_content(png)])
 
 
@@ -128,20 +128,20 @@ async def browser_screenshot(caller: Caller, args: Arguments) -> types.CallToolR
 async def browser_click(caller: Caller, args: SelectorArguments) -> str:
     """Click the first element that matches a CSS selector."""
     action = Action(action="click", selector=args.selector)
-    status = await actions.act_on_first_match(await _browser(caller), caller.agent, action)
+    status = await actions.act_on_first_match(await _browser(caller), caller.principal, action)
     return json.dumps({"selector": args.selector, "status": status})
 
 
 @tool("browser_type", read_only=False, open_world=True)
 async def browser_type(caller: Caller, args: TypeArguments) -> str:
     """Click the first element that matches a CSS selector, and type."""
-    return json.dumps(await actions.type_into(await _browser(caller), caller.agent, args.selector, args.text))
+    return json.dumps(await actions.type_into(await _browser(caller), caller.principal, args.selector, args.text))
 
 
 @tool("browser_evaluate", read_only=False, open_world=True)
 async def browser_evaluate(caller: Caller, args: ScriptArguments) -> str:
     """Run JavaScript in the page, and return its value."""
-    return json.dumps(await actions.evaluate(await _browser(caller), caller.agent, args.js))
+    return json.dumps(await actions.evaluate(await _browser(caller), caller.principal, args.js))
 
 
 _FILE_TOOLS = (file_read, file_write, file_list, file_delete)

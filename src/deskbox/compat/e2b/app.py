@@ -59,7 +59,7 @@ class _ControlPlane(Guard):
 
     def __init__(self, boxes: BoxManager, routes: Lazy[ASGIApp]) -> None:
         self._routes = routes
-        app = with_audit(errors.with_error_responses(self._serve, errors.control_plane_response), boxes.timeline, "e2b")
+        app = with_audit(errors.with_error_responses(self._serve, errors.control_plane_response), boxes, "e2b")
         super().__init__(app, boxes.settings, boxes.tokens)
 
     def authenticate(self, scope: Scope, headers: dict[bytes, str]) -> Principal | None:

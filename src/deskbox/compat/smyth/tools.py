@@ -47,13 +47,13 @@ async def _result(outcome: Awaitable[str]) -> ToolResult:
 def build_tools(container: Container) -> tuple[Tool, ...]:
     async def send(caller: Caller, args: InputArguments, decode: Callable[[str], str]) -> ToolResult:
         text = decode(args.tty_input) if args.tty_input.strip() else ""
-        return await _result(container.send(caller.agent, text, args.seconds))
+        return await _result(container.send(caller.principal, text, args.seconds))
 
     @tool("SpawnContainer", read_only=False)
     async def spawn_container(caller: Caller, args: SpawnArguments) -> ToolResult:
         """Start the container, with a shell in a terminal that a person can share. There is one at a time."""
         try:
-            remark = await container.spawn(caller.agent, args.image)
+            remark = await container.spawn(caller.principal, args.image)
         except DeskboxError as error:
             return error_result(DeskboxError(error.code, json.dumps(f"Error spawning container: {error}")))
         return json.dumps(f"Container spawned successfully {remark}".strip(), ensure_ascii=False)
@@ -71,11 +71,11 @@ def build_tools(container: Container) -> tuple[Tool, ...]:
     @tool("GetScreenContent", read_only=True)
     async def get_screen_content(caller: Caller, args: Arguments) -> ToolResult:
         """Return the terminal's buffer: its newest output, with colour codes."""
-        return await _result(container.buffer(caller.agent))
+        return await _result(container.buffer(caller.principal))
 
     @tool("StopAndDestroyContainer", read_only=False)
     async def destroy_container(caller: Caller, args: Arguments) -> ToolResult:
         """Stop the container and delete its files."""
-        return await _result(container.destroy(caller.agent))
+        return await _result(container.destroy(caller.principal))
 
     return spawn_container, send_input, send_escaped_input, get_screen_content, destroy_container

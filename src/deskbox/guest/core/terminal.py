@@ -38,6 +38,7 @@ class Terminal:
         self, args: TerminalOpen, argv: list[str], env: dict[str, str], extra: list[int], spool: Spool
     ) -> None:
         self.id, self.name, self.command = args["id"], args["name"], args["command"]
+        self.is_private = args.get("private", False)
         self.started_at, self.cleared_at = time.time(), 0
         self.changed = loop.Condition()
         self.exit_code: int | None = None
@@ -68,6 +69,7 @@ class Terminal:
             "id": self.id,
             "name": self.name,
             "command": self.command,
+            "private": self.is_private,
             "started_at": self.started_at,
             "cleared_at": self.cleared_at,
             "exit_code": self.exit_code,

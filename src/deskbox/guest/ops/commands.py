@@ -89,7 +89,7 @@ class Commands:
         ]
         return {"found": found}
 
-    async def release(self, call: Call, args: requests.OnProcess) -> Fields:
+    async def release(self, call: Call, args: requests.ById) -> Fields:
         self.get(args).stop_pacing()
         return {}
 
@@ -162,12 +162,10 @@ class Commands:
         await process.changed.until(lambda: process.finished)
         return process.describe()
 
-    def get(self, args: requests.OnProcess) -> Process:
+    def get(self, args: requests.ById) -> Process:
         process = self._lookup(args["id"])
         if process is None:
             raise GuestError("no_process", args["id"])
-        if process.is_on_pty and args.get("keyboard_is_taken"):
-            raise GuestError("keyboard_is_taken", "")
         return process
 
     def _lookup(self, handle: str) -> Process | None:

@@ -44,7 +44,7 @@ class Services:
                     os.chown(self._folder, user.uid, user.gid)
         return {"folder": self._folder, "programs": found}
 
-    async def stop(self, call: Call, args: requests.OnProcess) -> Fields:
+    async def stop(self, call: Call, args: requests.ById) -> Fields:
         process = self._commands.get(args)
         await _send_stop_signal(process)
         await process.end("cancel")

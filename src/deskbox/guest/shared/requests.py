@@ -99,36 +99,32 @@ class ProcessRun(ProcessStart):
     inline: int  # how many bytes of each stream the reply carries
 
 
-class OnProcess(ById):
-    keyboard_is_taken: NotRequired[bool]  # a person has control, so a process on a PTY is refused
-
-
 class ReadOptions(TypedDict, total=False):
     seen: Sequence[int] | None
     pacing: bool
 
 
-class ProcessRead(OnProcess, ReadOptions):
+class ProcessRead(ById, ReadOptions):
     offsets: Sequence[int]  # of stdout and stderr
     limit: int
     wait: float | None
     eager: bool  # any output beyond `seen`, or else `offsets`, ends the wait, as the exit does
 
 
-class ProcessWrite(OnProcess):
+class ProcessWrite(ById):
     close: bool
     patience: float  # the timeout while the program reads nothing
 
 
-class ProcessSignal(OnProcess):
+class ProcessSignal(ById):
     signal: str
 
 
-class ProcessResize(OnProcess):
+class ProcessResize(ById):
     size: Sequence[int]
 
 
-class ProcessCancel(OnProcess):
+class ProcessCancel(ById):
     reader_left: NotRequired[bool]
 
 
@@ -208,6 +204,7 @@ class TerminalOpen(Spawn):
     cols: int
     rows: int
     defaults: dict[str, str]
+    private: NotRequired[bool]  # only kept, so that the next server knows it too
 
 
 class TerminalRead(ById):
@@ -285,13 +282,13 @@ PROCESS_RUN = Operation("process.run", ProcessRun, changes_box=True)
 PROCESS_READ = Operation("process.read", ProcessRead, changes_box=False)
 PROCESS_LIST = Operation("process.list", NoArgs, changes_box=False)
 PROCESS_FIND = Operation("process.find", ProcessFind, changes_box=False)
-PROCESS_RELEASE = Operation("process.release", OnProcess, changes_box=False)
+PROCESS_RELEASE = Operation("process.release", ById, changes_box=False)
 PROCESS_WRITE = Operation("process.write", ProcessWrite, changes_box=True)
 PROCESS_SIGNAL = Operation("process.signal", ProcessSignal, changes_box=True)
 PROCESS_RESIZE = Operation("process.resize", ProcessResize, changes_box=True)
 PROCESS_CANCEL = Operation("process.cancel", ProcessCancel, changes_box=True)
 SERVICE_FIND_PROGRAMS = Operation("service.survey", FindPrograms, changes_box=False)
-SERVICE_STOP = Operation("service.stop", OnProcess, changes_box=True)
+SERVICE_STOP = Operation("service.stop", ById, changes_box=True)
 
 FILE_DESCRIBE = Operation("file.describe", OnPath, changes_box=False)
 FILE_READ = Operation("file.read", FileRead, changes_box=False)

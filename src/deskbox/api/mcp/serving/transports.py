@@ -56,8 +56,6 @@ def _build_server(
             raise MCPError(types.INVALID_PARAMS, f"unknown tool {params.name!r}; there are: {', '.join(caller.tools)}")
         try:
             return await caller.tools[params.name].call(caller, params.arguments or {})
-        except DeskboxError as error:
-            return caller.tools[params.name].format_error(error)
         except Exception:
             log.exception("The tool %s failed.", params.name)
             return error_result(DeskboxError("internal", INTERNAL_ERROR))
@@ -120,7 +118,7 @@ class Transports:
         return self._sessions.run()
 
     async def serve(self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
-        principal: Principal = scope["principal"]
+        principal: Principal = scope["principal"].as_agent()
         # The SDK lets only the user who opened a session use it.
         scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=principal.token_id, scopes=[]))
         try:

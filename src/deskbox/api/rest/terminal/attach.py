@@ -162,6 +162,7 @@ class _Attachment:
                 await box.control.release(viewer.principal, viewer.name, command.note)
             case "clear":
                 await terminal.clear()
+                box.timeline.record(box.record, viewer.principal, "terminal", action="clear", **terminal.audit_fields)
                 await self._send_notice("The agent's buffer and the scrollback are empty.")
             case "describe":
                 foreground = (await terminal.activity()).foreground

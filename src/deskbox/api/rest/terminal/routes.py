@@ -15,6 +15,7 @@ from ....abilities.terminal.recordings import Recording, Recordings
 from ....abilities.terminal.registry import Cols, Rows, Terminals, TerminalSpec
 from ....abilities.terminal.session import Terminal
 from ....abilities.terminal.wait import Origin, Until, Wait, wait_for
+from ....manager import history
 from ....state.spec import StrictModel, Text
 from ...routing.context import Body, Offset, WaitSeconds, box_of, boxes_of, principal_of, while_connected
 from ...routing.streaming import download_headers
@@ -186,23 +187,24 @@ async def resize(request: Request, name: str, size: TerminalSize) -> TerminalInf
 
 @router.get("")
 async def list_recordings(request: Request) -> RecordingList:
-    """List the recordings, oldest first. Only the owner sees those of deleted boxes."""
-    return RecordingList(recordings=await _recordings(request).list_all())
+    """List the recordings, oldest first. An agent sees only those of terminals that it opened or typed in."""
+    return RecordingList(recordings=await (await _recordings(request)).list_all())
 
 
 @router.get("/{recording_id}", response_class=Response, responses={200: {"content": {_ASCIICAST: {}}}})
 async def download(request: Request, recording_id: str) -> Response:
     """Download a recording in asciicast v2 format."""
-    folder = _recordings(request).folder_of(recording_id)
+    folder = (await _recordings(request)).folder_of(recording_id)
     return StreamingResponse(join_parts(folder), 200, download_headers(f"{recording_id}.cast"), _ASCIICAST)
 
 
 @router.delete("/{recording_id}", status_code=204)
 async def delete(request: Request, recording_id: str) -> None:
     """Delete a recording. Owner only."""
-    await asyncio.to_thread(_recordings(request).delete, recording_id)
+    await asyncio.to_thread((await _recordings(request)).delete, recording_id)
 
 
-def _recordings(request: Request) -> Recordings:
+async def _recordings(request: Request) -> Recordings:
     boxes, principal = boxes_of(request), principal_of(request)
-    return Recordings(boxes.settings, principal, {box.record.id for box in boxes.list(principal)})
+    shared = () if principal.is_person else await history.shared_recordings(boxes, principal)
+    return Recordings(boxes.settings, principal, shared)

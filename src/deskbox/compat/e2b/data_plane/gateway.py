@@ -39,7 +39,7 @@ class Gateway(Guard):
     """The data plane's guard. It authenticates by a sandbox's own tokens, and dispatches by port."""
 
     def __init__(self, boxes: BoxManager, credentials: Credentials) -> None:
-        app = with_audit(errors.with_error_responses(self._serve, errors.data_plane_response), boxes.timeline, "e2b")
+        app = with_audit(errors.with_error_responses(self._serve, errors.data_plane_response), boxes, "e2b")
         super().__init__(app, boxes.settings, boxes.tokens)
         self._boxes, self._credentials = boxes, credentials
         self._services: dict[str, Lazy[ASGIApp]] = {
