@@ -1,20 +1,40 @@
+import dataclasses
+
 import pytest
 
 from deskbox.auth.principal import OWNER, Principal
 from deskbox.base.errors import DeskboxError
+from deskbox.state.spec import BoxSpec
 
 from ..records import box_record
 
 AGENT = Principal("agent", "agent")
 ONE_BOX = Principal("box", "token", "id-mine", accounts=("outlook",))
+BOXES = [
+    *(box_record(name) for name in ("default", "mine", "private")),
+    dataclasses.replace(box_record("shared"), spec=BoxSpec(shared=True)),
+    dataclasses.replace(box_record("agents"), token_id="agent"),
+    dataclasses.replace(box_record("accounts"), spec=BoxSpec(shared=True)),
+]
 
 
 @pytest.mark.parametrize(
     ("principal", "usable"),
-    [(OWNER, ["mine", "other", "accounts"]), (AGENT, ["mine", "other"]), (ONE_BOX, ["mine"])],
+    [
+        (OWNER, "default mine private shared agents accounts"),
+        (OWNER.as_agent(), "default mine private shared agents"),
+        (OWNER.as_agent().narrowed_to("id-private"), "private"),
+        (AGENT, "default shared agents"),
+        (Principal("agent", "intern"), "default shared"),
+        (AGENT.narrowed_to("id-private"), ""),
+        (ONE_BOX, "mine"),
+        (Principal("box", "agent.child", "id-agents"), "agents"),
+        (Principal("box", "agent.child", "id-private"), ""),
+        (Principal("box", "token", "id-accounts"), ""),
+    ],
 )
-def test_each_role_may_use_only_its_boxes(principal, usable):
-    assert [name for name in ("mine", "other", "accounts") if principal.may_use(box_record(name))] == usable
+def test_each_principal_may_use_only_its_boxes(principal, usable):
+    assert [box.name for box in BOXES if principal.may_use(box)] == usable.split()
 
 
 def test_a_narrowed_owner_keeps_its_token_and_loses_its_powers():

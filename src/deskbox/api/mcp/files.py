@@ -7,7 +7,7 @@ from ...abilities.files import filesystem, read
 from ...abilities.shell.output import MARKER
 from ...guest.shared.text import FALLBACK_ENCODINGS
 from ...state.spec import SystemText, Text
-from .tool import Caller, InBox, StructuredResult, ToolModel, image_content, text_result, tool
+from .tool import Caller, InBox, ToolModel, image_content, text_result, tool
 
 
 class FileArguments(InBox):
@@ -59,7 +59,7 @@ class WriteArguments(FileArguments):
     create_dirs: bool = False
 
 
-class WriteResult(StructuredResult):
+class WriteResult(ToolModel):
     path: str
     bytes: int
     created: bool

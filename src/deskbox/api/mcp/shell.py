@@ -11,7 +11,7 @@ from ...abilities.shell.processes import Process
 from ...base.errors import DeskboxError
 from ...guest.shared.protocol import WINDOW
 from ...state.spec import MAX_DURATION_SECONDS, Environment, SystemText, Text
-from .tool import AcceptJsonText, Caller, InBox, StructuredResult, ToolModel, ToolResult, text_result, tool
+from .tool import AcceptJsonText, Caller, InBox, ToolModel, ToolResult, text_result, tool
 
 DEFAULT_TIMEOUT = 30
 # Some clients give up on any call after 60 s.
@@ -33,7 +33,7 @@ class ExecArguments(InBox):
     """In the background: let ControlProcess send more input."""
 
 
-class ExecResult(StructuredResult):
+class ExecResult(ToolModel):
     cwd: str
     exit_code: int | None = None
     stdout: str

@@ -70,10 +70,6 @@ class ToolModel(BaseModel):
     )
 
 
-class StructuredResult(ToolModel):
-    note: str | None = None
-
-
 class InBox(ToolModel):
     box: Annotated[str | None, Field(description="Another box.")] = None
 
@@ -157,7 +153,7 @@ def validating_arguments() -> Iterator[None]:
 
 
 def tool(
-    name: str, *, read_only: bool, result: type[StructuredResult] | None = None, open_world: bool = False
+    name: str, *, read_only: bool, result: type[BaseModel] | None = None, open_world: bool = False
 ) -> Callable[[Handler], Tool]:
     """Makes a function a tool. Its docstring is the description, and the type of its `args` gives the input schema."""
 
@@ -167,7 +163,7 @@ def tool(
             name=name,
             description=" ".join(inspect.cleandoc(handler.__doc__ or "").split()),
             input_schema=_flatten_schema(arguments.model_json_schema()),
-            output_schema=_flatten_schema(result.model_json_schema()) if result else None,
+            output_schema=_output_schema(result) if result else None,
             annotations=types.ToolAnnotations(read_only_hint=read_only, open_world_hint=open_world),
         )
         return Tool(definition, arguments, handler, error_result)
@@ -194,6 +190,13 @@ def required(value: _Value | None, name: str) -> _Value:
 def error_result(error: DeskboxError) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=error.message)]
     return types.CallToolResult(content=content, is_error=True, _meta={"deskbox/code": error.code})
+
+
+def _output_schema(result: type[BaseModel]) -> dict[str, Any]:
+    """Returns the schema of a structured result. It stays open, as a person's note may be added to any result."""
+    schema = _flatten_schema(result.model_json_schema())
+    del schema["additionalProperties"]
+    return schema
 
 
 def _flatten_schema(schema: dict[str, Any]) -> dict[str, Any]:

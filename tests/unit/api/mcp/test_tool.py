@@ -8,7 +8,10 @@ import pytest
 from pydantic import Field
 
 from deskbox.api.mcp.tool import AcceptJsonText, AcceptSingleItem, ToolModel, text_result, tool
+from deskbox.auth.calls import OpenCalls
 from deskbox.base.errors import DeskboxError
+
+CALLER = mock.Mock(boxes=mock.Mock(open_calls=OpenCalls(), deliver_note=lambda call: None))
 
 
 class Arguments(ToolModel):
@@ -31,7 +34,7 @@ async def echo(caller, args: Arguments):
 
 
 def call(**arguments):
-    return asyncio.run(echo.call(mock.Mock(), {"fileName": "a", **arguments})).structured_content
+    return asyncio.run(echo.call(CALLER, {"fileName": "a", **arguments})).structured_content
 
 
 def test_the_definition_has_a_one_line_description_and_a_flat_schema():
@@ -79,5 +82,5 @@ def test_a_returned_string_is_a_result_of_one_text_block():
     async def greet(caller, args: ToolModel):
         return "hello"
 
-    result = asyncio.run(greet.call(mock.Mock(), {}))
+    result = asyncio.run(greet.call(CALLER, {}))
     assert ([block.text for block in result.content], result.is_error) == (["hello"], False)
