@@ -21,7 +21,7 @@ LOCAL := env -u DESKBOX_URL -u DESKBOX_TOKEN $(BIN)/deskbox
 IS_RUNNING := $(LOCAL) ls >/dev/null 2>&1
 
 .PHONY: help setup install uninstall start stop restart status logs clean
-.PHONY: test test-all test-tiers test-kubernetes lint bench soak format reference constraints
+.PHONY: test test-all test-tiers test-kubernetes lint bench soak format reference constraints check-wheels
 .PHONY: login whatsapp-up whatsapp-down whatsapp-qr whatsapp-logs gmessages-up gmessages-down gmessages-logs
 .PHONY: messaging-up messaging-down
 .PHONY: docker-build docker-up docker-down docker-restart docker-logs docker-shell docker-test
@@ -33,6 +33,7 @@ setup: ## Install what is missing. DESKTOP= leaves out the browser and the deskt
 	@$(SYSTEM) run $(DESKTOP)
 	@$(APPARMOR)
 	@scripts/install-python
+	@$(BIN)/python hatch_build.py
 	@$(if $(DESKTOP),scripts/install-browser $(BIN)/python)
 
 install: ## Put `deskbox` on the PATH. DESKTOP= leaves out the desktop's programs, and EXTRAS names the extras.
@@ -165,5 +166,10 @@ reference: ## Write the generated pages, the generated part of the SDK and the l
 	$(BIN)/python -m tests.support.reference
 	$(BIN)/python -m tests.support.surface
 
-constraints: ## Pin the versions that are installed now.
-	$(BIN)/pip list --format freeze --exclude deskbox --exclude pip --exclude setuptools > constraints.txt
+constraints: ## Pin the versions that are installed now, and check their wheels.
+	$(BIN)/python scripts/constraints.py write
+	@$(MAKE) --no-print-directory check-wheels
+
+check-wheels: ## Check that every pin has a wheel for Linux and macOS, on each architecture and Python.
+	@scripts/install-python dev
+	$(BIN)/python scripts/constraints.py check

@@ -288,10 +288,11 @@ def test_the_page_refuses_inline_code_and_markup(server, person):
     person.faults.clear()
 
 
-def test_an_sdist_carries_the_assets_into_a_wheel_and_a_build_needs_no_npm(tmp_path):
+def test_an_sdist_carries_the_assets_into_a_wheel_and_a_build_needs_no_registry(tmp_path):
     def build(folder, target):
         argv = [sys.executable, "-m", "hatchling", "build", "-t", target, "-d", tmp_path / "out"]
-        done = subprocess.run(argv, cwd=folder, env={"PATH": str(tmp_path)}, capture_output=True, timeout=DEADLINE)
+        env = {"PATH": str(tmp_path), "npm_config_registry": "http://127.0.0.1:1"}
+        done = subprocess.run(argv, cwd=folder, env=env, capture_output=True, timeout=DEADLINE)
         assert done.returncode == 0, done.stderr
         return done.stderr.decode()
 
@@ -306,13 +307,5 @@ def test_an_sdist_carries_the_assets_into_a_wheel_and_a_build_needs_no_npm(tmp_p
     build(source, "wheel")
     assert {"page.html", "assets/vendor/xterm/lib/xterm.mjs", "assets/vendor/novnc/LICENSE.txt"} <= in_wheel()
     shutil.rmtree(source / hatch_build.VENDOR)
-    assert "npm did not fetch" in build(source, "wheel")
+    assert "Could not fetch" in build(source, "wheel")
     assert "assets/main.js" in in_wheel()
-
-
-def test_an_asset_with_another_digest_is_refused(tmp_path, monkeypatch):
-    (tmp_path / "npm").write_text("#!/bin/sh\necho other > package.tgz")
-    (tmp_path / "npm").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(ValueError, match="sha512"):
-        hatch_build.fetch(hatch_build.PACKAGES["xterm"], tmp_path / "xterm")

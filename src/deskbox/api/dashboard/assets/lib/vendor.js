@@ -1,4 +1,4 @@
-// xterm.js and noVNC, which are loaded on first use and are absent from an install that had no npm.
+// xterm.js and noVNC, which are loaded on first use and are absent from an install that could not fetch them.
 
 import { apiError } from "./api.js";
 import { h } from "./dom.js";
@@ -9,7 +9,7 @@ let stylesheetLoaded;
 function load(name, path) {
   return import(`../vendor/${path}`).catch(() => {
     const advice =
-      "Deskbox fetches it with npm as it is installed. Install npm, install Deskbox again, and reload this page.";
+      "Deskbox fetches it from the npm registry. Run `make start` or `make install` again, and reload this page.";
     throw apiError("missing_program", `This view needs ${name}, which did not load. ${advice}`);
   });
 }
