@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -83,6 +84,7 @@ class Server:
         """Stops the server and all of its boxes, whatever state the test left them in."""
         with self._clients:
             self._end_boxes()
+        shutil.rmtree(self.home / "ballast", ignore_errors=True)  # pytest keeps the homes of its last three runs
 
     def _end_boxes(self):
         if self.process is None:

@@ -11,6 +11,8 @@ from pathlib import Path
 _FILE_BYTES = 64 << 10
 _MAX_FILES = 1024
 _SHARE_OF_DISK = 16
+# ext4 counts up to this much as free, and lets not even root have it.
+_KEPT_FROM_ROOT = 16 << 20
 # These count files. One step is enough to write the databases and start a box.
 _STEP = 64
 _MIN_ROOM_AFTER_REFILL = 2 * _STEP
@@ -65,8 +67,8 @@ class Ballast:
 
 def _room(disk: os.statvfs_result) -> int:
     """Returns how many more of the ballast's files would fit. Some file systems have no limit on inodes."""
-    blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
-    by_size = blocks * disk.f_frsize // _FILE_BYTES
+    for_root = disk.f_bfree * disk.f_frsize - _KEPT_FROM_ROOT if os.geteuid() == 0 else 0
+    by_size = max(disk.f_bavail * disk.f_frsize, for_root) // _FILE_BYTES
     return min(by_size, disk.f_favail) if disk.f_files else by_size
 
 

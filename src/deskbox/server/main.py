@@ -77,7 +77,8 @@ async def serve(
             url = settings.public_url or local_url
             ready = Ready(url, url + settings.mcp_path, local_url, boxes)
             home.announce(ready.url, ready.mcp_url)
-            boxes.tasks.spawn(boxes.store.writer.keep_trying())  # not before, as starting may need the ballast's room
+            home.ballast.refill()  # not before, as starting may have needed its room
+            boxes.tasks.spawn(boxes.store.writer.keep_trying())
             gc.freeze()  # objects from start-up live for ever, so the collector need not walk them
             gc.enable()
             on_ready(ready)

@@ -180,6 +180,9 @@ class Settings(KubernetesSettings):
     cpus: float | None = setting(None, number, "Each box's CPU limit; 0 is none. Default: an equal share when busy.")
     processes: int | None = setting(None, integer(0), "Each box's process and thread limit; 0 is none. Default: 4096.")
     disk_mb: int | None = setting(None, integer(0), "Each box's disk limit; 0 is none. Default: half the free disk.")
+    disk_reserve_mb: int | None = setting(
+        None, integer(0), "What boxes must leave free on each disk; 0 is none. Default: a tenth of it, up to 2048."
+    )
     max_boxes: int = setting(2000, integer(1), "Maximum number of boxes, running or not.")
     spare_boxes: int = setting(
         2, integer(0, 1000), "On namespaces, the size of the warm pool, whose boxes are like the last one created."

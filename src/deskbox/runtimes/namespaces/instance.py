@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,8 @@ from ..interface import Usage
 from ..local import INSTANCE_FILE, LocalInstance
 from . import prerequisites
 from .cgroups import Cgroup
+from .disks import DISK_FILE
+from .launcher.jobs import STAGE
 
 _KILL_ATTEMPTS = 20
 
@@ -65,6 +68,14 @@ class NamespacesInstance(LocalInstance):
             if usage := self._cgroup.usage():
                 return usage
         return await super().usage()
+
+    def unflushed_bytes(self) -> int:
+        """A disk image is sparse, and grows only when the kernel writes the box's files out, up to a minute later."""
+        if self.enforced.get("disk_mb") == "hard":
+            with contextlib.suppress(OSError):  # the box has ended
+                used = shutil.disk_usage(f"/proc/{self.tree.pid}/root{STAGE}").used
+                return max(0, used - (self.folder / DISK_FILE).stat().st_blocks * 512)
+        return 0
 
     def replaced_folder(self) -> str | None:
         return mount_protection.first_replaced(self.record["folders"])

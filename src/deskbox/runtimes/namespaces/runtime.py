@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import errno
 import logging
 import os
 import shutil
@@ -13,6 +14,7 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...base.home import Home, listen_at
+from ...base.state_file import disk_errors
 from ...egress import listeners
 from ...images.names import HOST_IMAGE
 from .. import build_cache, kit, mount_protection
@@ -88,11 +90,23 @@ class NamespacesRuntime(Runtime):
 
     def _build_kit_and_host_image(self) -> None:
         kits, images = self._home.path / "kits", self._home.path / "host-images"
-        self._kit = kit.from_own_interpreter(kits)
-        self._image = HostImage.ensure(images, self.settings, self._ids)
-        in_use = {str(self._kit), str(self._image.folder), *builds_in_use(self._home.boxes)}
-        build_cache.prune(kits, in_use)
-        build_cache.prune(images, in_use)
+        in_use = builds_in_use(self._home.boxes)
+
+        def build() -> None:
+            self._kit = kit.from_own_interpreter(kits)
+            self._image = HostImage.ensure(images, self.settings, self._ids)
+
+        def prune(*keep: Path) -> None:
+            for cache in filter(Path.exists, (kits, images)):
+                build_cache.prune(cache, {*in_use, *map(str, keep)})
+
+        try:
+            build()
+        except OSError:  # on a full disk, the new builds fit only in the place of the old ones
+            prune()
+            with disk_errors():
+                build()
+        prune(self._kit, self._image.folder)
 
     async def close(self) -> None:
         await self._networking.close()
@@ -106,6 +120,8 @@ class NamespacesRuntime(Runtime):
             response, listener_fds = await self._launch(box, cgroup)
         except BaseException as error:
             await cgroup.remove()
+            if os.strerror(errno.ENOSPC) in str(error):
+                raise DeskboxError("disk_full", f"There is no room to start box {box.name!r}. Free some.") from error
             if isinstance(error, OSError | LaunchError):
                 raise DeskboxError("runtime_unavailable", prerequisites.explain(str(error))) from error
             raise

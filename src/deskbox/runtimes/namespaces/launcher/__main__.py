@@ -47,7 +47,8 @@ def _do_job(channel: socket.socket) -> NoReturn:
         try:
             response, fds = _JOBS[request["job"]](request, fds)
         except (OSError, RuntimeError, StateFileError) as error:
-            print(f"{request['job']}: {error!r}", file=sys.stderr, flush=True)
+            with contextlib.suppress(OSError):  # the log's disk may be the one that is full
+                print(f"{request['job']}: {error!r}", file=sys.stderr, flush=True)
             reason = getattr(error, "strerror", None) or str(error)
             if isinstance(error, StateFileError):
                 reason = reason.removesuffix(".")  # the server ends the sentence
