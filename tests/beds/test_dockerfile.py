@@ -12,7 +12,7 @@ import mcp
 import pytest
 from mcp.client.streamable_http import streamable_http_client
 
-from ..support import conda
+from ..support import conda, old_release
 from ..support.beds import DEADLINE, eventually, need_programs, need_root
 from ..support.builds import CHECKOUT, Builder
 from ..support.server import QUIET_CHROMIUM, ok
@@ -20,7 +20,21 @@ from ..support.traefik import NAME, Traefik, resolve_to_loopback
 
 pytestmark = [pytest.mark.timeout(1200), pytest.mark.xdist_group("deploy")]
 
-TOKEN = "fig-and-pear"
+TOKEN, OWNER_TOKEN = "fig-and-pear", "medlar-and-sloe"
+OWNER_RUNS = ("docker-compose", "exec", "-T", "deskbox", "deskbox")
+# Each prints what it reached. The owner's token is spelt apart, or the search would find its own command.
+REACH_THE_SERVER = """
+for state in ~/.deskbox /var/lib/deskbox; do
+    ls $state/state.db; sudo ls $state/state.db; mv $state ~/taken && echo moved $state
+done 2>/dev/null
+for as in "" sudo; do $as grep -ls "medlar-and"-sloe /proc/[0-9]*/environ; done 2>/dev/null
+pid=$(pgrep -f -- '-m deskbox[ ]serve') && (: < /proc/$pid/mem) 2>/dev/null && echo memory
+find /opt /usr /etc -writable ! -type l -print -quit 2>/dev/null
+true"""
+# What an agent leaves for the health check and for the owner's `docker exec` to run.
+PLANT = """
+mkdir -p ~/.local/bin deskbox; echo 'touch /workspace/planted-ran' | tee -a ~/.local/bin/deskbox ~/.bashrc >/dev/null
+chmod +x ~/.local/bin/deskbox; echo 'open("/workspace/planted-ran", "w")' > deskbox/__init__.py"""
 
 
 @pytest.fixture(scope="module")
@@ -75,8 +89,12 @@ def agent_runs(engine, command, url="http://127.0.0.1:8080/mcp"):
 
 
 def as_a_plain_image(engine, image, script):
-    """Without its entry point or its server, as when it is another server's box."""
-    return engine.docker("run", "--rm", "--network=none", "--entrypoint=bash", image, "-lec", script)
+    return engine.docker("run", "--rm", "--network=none", image, "bash", "-ec", script)
+
+
+def assert_no_credential_in(log):
+    assert "is running" in log
+    assert [secret for secret in (TOKEN, OWNER_TOKEN, "dbx_", "code=") if secret in log] == []
 
 
 def test_butterboxs_run_line_works_with_only_the_image_changed(engine, project):
@@ -86,19 +104,48 @@ def test_butterboxs_run_line_works_with_only_the_image_changed(engine, project):
     flags = ("-p", "8080:8080", "-e", f"MCP_AUTH_TOKEN={TOKEN}", "-e", "GH_TOKEN=plum", "-v", f"{workspace}:/workspace")
     container = engine.docker("run", "-d", *flags, "deskbox-toolbox")
     engine.wait_until_healthy(container)
-    assert agent_runs(engine, "echo $(id -un) $(id -u) $HOME $PWD $(sudo id -u) $(cat /proc/1/comm) | tee made") == (
-        "butterbox 10001 /home/butterbox /workspace 0 tini"
+    assert agent_runs(engine, "echo $(id -un) $(id -u) $HOME $PWD $(cat /proc/1/comm) | tee made") == (
+        "butterbox 10001 /home/butterbox /workspace tini"
     )
     assert (workspace / "made").exists()
     assert agent_runs(engine, "env | grep -E '^(GH_|MCP_|DESKBOX_|SANDBOX_)'") == "GH_TOKEN=plum"
-    assert "can read its tokens and credentials" in engine.log_of(container)
-    assert TOKEN not in engine.log_of(container)
+    assert agent_runs(engine, "echo ${PATH%%:*} $GOPATH") == "/home/butterbox/.local/bin /home/butterbox/go"
+    assert_no_credential_in(engine.log_of(container))
     engine.docker("stop", container)
     assert engine.inspect(container, ".State.ExitCode") == "0"
 
 
+def test_in_one_container_commands_cannot_reach_the_server(engine, project):
+    settings = (f"--env=MCP_AUTH_TOKEN={TOKEN}", f"--env=DESKBOX_OWNER_TOKEN={OWNER_TOKEN}", "--health-interval=1s")
+    container = engine.docker("run", "-dt", "-p", "8080:8080", *settings, "deskbox-toolbox")
+    engine.wait_until_healthy(container)
+    assert agent_runs(engine, REACH_THE_SERVER) == ""
+    assert "compose.yaml" in agent_runs(engine, "! /usr/bin/sudo -n true && ! sudo true 2>&1")
+    agent_runs(engine, PLANT)
+    assert "default" in engine.docker("exec", container, "deskbox", "ls")
+    engine.docker("exec", container, "bash", "-lic", "true")
+    agent_runs(engine, "test ! -e planted-ran && pkill -KILL -f 'runtimes[.]host_spawner'")
+    assert "fresh" in engine.docker("exec", container, "deskbox", "create", "fresh")
+    assert_no_credential_in(engine.log_of(container))
+
+
+@pytest.mark.parametrize(
+    ("flag", "advice"),
+    [
+        ("--user=4242", "Leave out --user"),
+        ("--env=DESKBOX_HOME=/workspace/state", "a volume of its own"),
+        ("--env=PYTHONPATH=/workspace", ".profile instead"),
+    ],
+)
+def test_a_server_that_commands_could_reach_does_not_start(engine, flag, advice):
+    argv = [*engine.command, "run", "--rm", "--network=none", flag, "deskbox-toolbox"]
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=DEADLINE)
+    assert (done.returncode, advice in done.stderr) == (1, True), done.stderr
+
+
 def test_the_containers_own_settings_win_and_health_follows_the_server(engine, project):
     settings = (f"MCP_AUTH_TOKEN={TOKEN}", "MCP_ADDR=:9000", "BASE_PATH=/lab", "DESKBOX_PASS_ENV=", "GH_TOKEN=plum")
+    settings += ("DESKBOX_RUNTIME=host",)
     flags = ("--user=4242", "-p", "9000:9000", "--health-interval=1s", *(f"--env={setting}" for setting in settings))
     container = engine.docker("run", "-d", *flags, "deskbox-toolbox")
     engine.wait_until_healthy(container)
@@ -148,7 +195,7 @@ def use_the_desktop(http, box=""):
 def test_the_desktop_image_serves_its_own_browser_desktop_and_editor(engine, project):
     quiet = f"DESKBOX_BROWSER_ARGS={' '.join(QUIET_CHROMIUM)}"
     flags = ("-p", "8080:8080", "-e", f"MCP_AUTH_TOKEN={TOKEN}", "-e", quiet, "--health-interval=1s")
-    engine.wait_until_healthy(engine.docker("run", "-d", *flags, "deskbox-desktop"))
+    engine.wait_until_healthy(container := engine.docker("run", "-d", *flags, "deskbox-desktop"))
 
     async def use():
         options = {"headers": {"Authorization": f"Bearer {TOKEN}"}, "timeout": DEADLINE, "trust_env": False}
@@ -156,6 +203,7 @@ def test_the_desktop_image_serves_its_own_browser_desktop_and_editor(engine, pro
             use_the_desktop(http)
 
     engine.run_in_netns(use)
+    assert engine.docker("exec", container, "pgrep", "--uid=nobody", "--full", "browser.worker")
 
 
 def test_the_desktop_template_gives_a_box_all_three_on_the_docker_runtime(engine, project, new_server):
@@ -165,8 +213,14 @@ def test_the_desktop_template_gives_a_box_all_three_on_the_docker_runtime(engine
 
 
 def test_compose_serves_an_agent_and_keeps_the_home_over_down_and_up(engine, project):
-    project.configure(MCP_AUTH_TOKEN=TOKEN, FRUIT="plum")
+    project.configure(MCP_AUTH_TOKEN=TOKEN, DESKBOX_OWNER_TOKEN=OWNER_TOKEN, FRUIT="plum")
     project.run("make", "docker-up")
+    assert agent_runs(engine, "echo $(id -un) $(sudo id -un)") == "butterbox root"
+    assert agent_runs(engine, REACH_THE_SERVER) == ""
+    agent_runs(engine, f"! getent hosts deskbox && sudo rm /usr/local/bin/deskbox && {PLANT.strip()}")
+    assert TOKEN in project.run(*OWNER_RUNS, "connect", "cursor")
+    agent_runs(engine, "test ! -e planted-ran && rm -r ~/.bashrc deskbox")
+    assert_no_credential_in(project.run("docker-compose", "logs"))
     assert agent_runs(engine, "echo $FRUIT | tee ~/kept kept /tmp/lost") == "plum"
     assert project.run("make", "-s", "docker-shell", typing="cat ~/kept") == "plum\n"
     argv = ["make", "docker-logs"]
@@ -187,13 +241,53 @@ def test_compose_serves_an_agent_and_keeps_the_home_over_down_and_up(engine, pro
     assert "\nok      chromium " in project.run("make", "docker-test")
 
 
+def store_a_released_home(engine, server, volume):
+    """Runs the released server as its image did: as butterbox, with its state in the home. Returns its agent token."""
+    script = """
+        deskbox() { /opt/deskbox/bin/python -m deskbox "$@"; }
+        deskbox serve | { read -r _; {
+            for box in notes accounts; do deskbox create $box; deskbox exec $box "echo $box > kept"; done
+            deskbox shutdown
+        } >&2; cat >/dev/null; }
+        cat ~/.deskbox/agent.token"""
+    with old_release.installed_for(server):
+        flags = ("--user=butterbox", f"--volume={volume}:/home/butterbox", f"--volume={server.env['PYTHONPATH']}:/old")
+        settings = ("--env=PYTHONPATH=/old", "--env=PYTHONDONTWRITEBYTECODE=1", "--env=DESKBOX_RUNTIME=host")
+        return engine.docker("run", "--rm", *flags, *settings, "deskbox-toolbox", "sh", "-ec", script)
+
+
+def test_the_released_images_home_opens_whole_in_one_container_and_then_under_compose(engine, project, new_server):
+    token = store_a_released_home(engine, new_server(), "deskbox_home")
+    look = f"cat kept; grep -rlsx accounts ~; {REACH_THE_SERVER}"
+    container = engine.docker("run", "-d", "-v", "deskbox_home:/home/butterbox", "deskbox-toolbox")
+    engine.wait_until_healthy(container)
+    assert token in engine.docker("exec", container, "deskbox", "connect", "cursor")
+    assert (
+        engine.docker("exec", container, "sh", "-c", 'deskbox start notes >&2; deskbox exec notes "$0"', look)
+        == "notes"
+    )
+    engine.docker("stop", container)
+
+    project.run("make", "docker-up")
+    assert token in project.run(*OWNER_RUNS, "connect", "cursor")
+    for box, command in (("notes", look), ("accounts", "cat kept")):
+        project.run(*OWNER_RUNS, "start", box)
+        assert project.run(*OWNER_RUNS, "exec", box, command) == f"{box}\n"
+
+    project.run(*OWNER_RUNS, "exec", "notes", "mkdir ~/.deskbox; cd ~/.deskbox; echo mine | tee agent.token state.db")
+    project.run("make", "docker-restart")
+    assert token in project.run(*OWNER_RUNS, "connect", "cursor")
+
+
 def test_the_documented_commands_save_and_restore_the_volumes(engine, project):
     manual = (CHECKOUT / "docs/guides/deploy/backup.md").read_text().replace("docker compose", "docker-compose")
-    save, restore = (line for line in manual.splitlines() if "box.tar" in line and "sudo tar" in line)
-    once = ("docker-compose", "run", "--rm", "-T", "deskbox", "sh", "-c")
-    project.run(*once, "echo fig > ~/kept; echo pear > kept")
+    save, restore = (line for line in manual.splitlines() if "box.tar" in line and " tar " in line)
+    once = ("docker-compose", "run", "--rm", "--no-deps", "-T")
+    project.run(*once, "box", "sh", "-c", "echo fig > ~/kept; echo pear > kept")
+    project.run(*once, "deskbox", "touch", "/var/lib/deskbox/kept")
     project.run("sh", "-ec", f"{save}; docker-compose down --volumes; {restore}")
-    assert project.run(*once, "cat ~/kept kept; stat -c %u kept") == "fig\npear\n10001\n"
+    assert project.run(*once, "box", "sh", "-c", "cat ~/kept kept; stat -c %u kept") == "fig\npear\n10001\n"
+    project.run(*once, "deskbox", "test", "-e", "/var/lib/deskbox/kept")
 
 
 def test_each_of_the_toolboxs_programs_runs_and_a_missing_one_is_named(engine):
