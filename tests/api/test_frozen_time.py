@@ -12,13 +12,13 @@ def until_thawed(name):
 
 
 def test_calls_outlast_a_pause_and_time_out_after_it(box):
-    ok(box.post("/code/execute", code="true", language="bash"))
+    ok(box.post("/code/run", code="true", language="bash"))
     ok(box.post("/terminals", name="t"))
     with ThreadPoolExecutor(5) as pool:
         job = ok(box.post("/processes", cmd=until_thawed("job"), timeout=TIMEOUT))
         endless = ok(box.post("/processes", cmd="sleep 600", timeout=TIMEOUT))
         command = pool.submit(box.run, until_thawed("command"), timeout=TIMEOUT)
-        cell = pool.submit(box.post, "/code/execute", code=until_thawed("cell"), language="bash", timeout=TIMEOUT)
+        cell = pool.submit(box.post, "/code/run", code=until_thawed("cell"), language="bash", timeout=TIMEOUT)
         typed = {"text": until_thawed("terminal") + "\n", "pattern": "42", "timeout": TIMEOUT}
         wait = pool.submit(box.post, "/terminals/t/input", **typed)
         eventually(lambda: len(box.output("echo /tmp/began-*").split()) == 4)

@@ -169,7 +169,7 @@ async def wait_until_ready(
     box: Box, process_id: str, title: str, ready: re.Pattern[str], timeout: float = _START_TIMEOUT
 ) -> RunningService:
     """Waits until a process prints `ready`. One that exits with EX_UNAVAILABLE has printed what it lacks."""
-    clock, output, how = asyncio.get_running_loop().time, b"", f"was not ready in {timeout} s"
+    clock, output, how = box.run_clock.now, b"", f"was not ready in {timeout} s"
     deadline, is_unavailable = clock() + timeout, False
     while len(output) < _MAX_STARTUP_OUTPUT and (left := deadline - clock()) > 0:
         reading = await processes.read(box, process_id, (len(output), 0), _MAX_STARTUP_OUTPUT, wait=left, eager=True)

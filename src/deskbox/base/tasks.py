@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
 from .errors import DeskboxError
+from .run_clock import RunClock
 
 _Result = TypeVar("_Result")
 _Progress = TypeVar("_Progress")
@@ -161,8 +162,9 @@ class CancellableWait:
 class Changes:
     """Wakes tasks that wait for a condition. Code that may have made a condition true calls `notify`."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: RunClock | None = None) -> None:
         self.count = 0
+        self._clock = clock or RunClock()
         self._followers: weakref.WeakSet[Changes] = weakref.WeakSet()
         self._event = asyncio.Event()
 
@@ -179,7 +181,7 @@ class Changes:
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """Waits until `condition` holds. Returns False if the timeout came first."""
         try:
-            async with asyncio.timeout(timeout):
+            async with self._clock.timeout(timeout):
                 while not condition():
                     await self._event.wait()
         except TimeoutError:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
+from ..base.run_clock import RunClock
 from ..base.tasks import BackgroundTasks, CancellableWait
 from ..runtimes import BoxConfig, Instance, Runtime
 from ..state.clock import Clock
@@ -55,6 +56,8 @@ class Box(StoredBox):
         super().__init__(record, store, runner.defaults)
         self.timeline, self.tasks, self.clock = timeline, tasks, clock
         self.settings, self.egress, self.vault = runner.defaults.settings, runner.egress, runner.egress.vault
+        self.run_clock = RunClock()
+        """The clock of every timeout on the box. It stands still while the box is frozen."""
         self.control = Control(self, timeline)
         self.traffic = Traffic(self, clock, timeline, tasks)
         self.edit_lock = asyncio.Lock()
@@ -229,6 +232,10 @@ class Box(StoredBox):
         """Returns a context that freezes a running box. After a crash, the next server thaws it."""
         return self._supervisor.frozen() if self._supervisor and self.state == "running" else contextlib.nullcontext()
 
+    def clocks_stopped(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Returns a context that counts against no timeout, for work in which a runtime may freeze the box itself."""
+        return self._supervisor.clocks_stopped() if self._supervisor else contextlib.nullcontext()
+
     @contextlib.asynccontextmanager
     async def stopped(self) -> AsyncIterator[None]:
         """Stops the box during the block. A box that was running or paused is running afterwards."""
@@ -271,8 +278,7 @@ class Box(StoredBox):
 
     async def _recover(self) -> None:
         if instance := await self._runner.find(self.record):
-            self._supervise(instance, await self.runtime())
-            await instance.set_paused(bool(self.record.paused_by))
+            await self._supervise(instance, await self.runtime()).restore_pause(bool(self.record.paused_by))
             if self.record.paused_by:
                 self.state = "paused"
         else:  # it may have ended while there was no server
@@ -340,12 +346,14 @@ class Box(StoredBox):
         # Last, so that a suspended box that fails to start keeps its retention.
         await self.update_record(**self._timers.resume_fields(self.record))
 
-    def _supervise(self, instance: Instance, runtime: Runtime, is_new: bool = False) -> None:
+    def _supervise(self, instance: Instance, runtime: Runtime, is_new: bool = False) -> Supervisor:
         hello = self._runner.guest_settings(self.record, instance, runtime.capabilities)
-        self._supervisor, self.state = Supervisor(instance, hello, self.tasks, self._on_instance_failure), "running"
+        supervisor = Supervisor(instance, hello, self.run_clock, self.tasks, self._on_instance_failure)
+        self._supervisor, self.state = supervisor, "running"
         self._timers.touch()
         if instance.enforced.get("disk_mb") == "soft":
             self._runner.watch_disk(self, self.record, runtime.capabilities, is_empty=is_new)
+        return supervisor
 
     async def _on_instance_failure(self, instance: Instance, reason: str) -> None:
         async def stop_if_current() -> None:
@@ -370,7 +378,7 @@ class Box(StoredBox):
             await self._runner.save(self.record)
 
     async def _set_paused(self, paused: bool, role: str = "owner") -> None:
-        if self.instance is None:
+        if self._supervisor is None:
             raise self.unusable()
         is_change = paused != (self.state == "paused")
         if not (is_change or role == "owner"):  # pausing again does not make the owner's pause an agent's
@@ -380,7 +388,7 @@ class Box(StoredBox):
         if is_change:
             if not (await self.runtime()).capabilities.pause:
                 raise errors.cannot_pause(self.record)
-            await self.instance.set_paused(paused)
+            await self._supervisor.set_paused(paused)
             self.state = "paused" if paused else "running"
             self._timers.touch()
         self.enforce(paused_by=role if paused else None)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import cast
 
 from ..base.errors import DeskboxError
+from ..base.run_clock import RunClock
 from ..guest.shared import protocol
 from ..guest.shared.protocol import GuestError
 from ..guest.shared.requests import ACTIVITY, HELLO, Account, Credentials, Hello
@@ -22,8 +23,10 @@ _SPOOL_SHARE = 0.25
 
 
 class Guest:
-    def __init__(self, instance: Instance, settings: Hello, on_violation: Callable[[str], None]) -> None:
-        self._instance = instance
+    def __init__(
+        self, instance: Instance, settings: Hello, clock: RunClock, on_violation: Callable[[str], None]
+    ) -> None:
+        self._instance, self._clock = instance, clock
         self.settings = settings
         """New settings that are assigned here are sent before the next request, which also suits a paused box."""
         self._sent_settings: Hello | None = None
@@ -49,6 +52,7 @@ class Guest:
 
     async def _connect(self) -> Link:
         link = await Link.over(await self._instance.connect(), self._on_link_lost)
+        link.clock = self._clock
         try:
             await self._handshake(link)
         except BaseException:

@@ -5,15 +5,18 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from ..base.errors import DeskboxError
+from ..base.run_clock import RunClock
 from ..base.tasks import BackgroundTasks
 from ..guest.shared.protocol import SERVICE_STOP_TIMEOUT
-from ..guest.shared.requests import ACTIVITY, PROCESS_START, SHUTDOWN, Hello
+from ..guest.shared.requests import ACTIVITY, CLOCK_STOP, PROCESS_START, SHUTDOWN, Hello
 from ..runtimes import Instance
 from ..state.records import BoxRecord
 from .guest_client import FAILURES, PROBE_TIMEOUT, Guest
 
 # How long a box's programs get to save their work after SIGTERM.
 _STOP_GRACE = 5
+# A guest that does not answer must not put off a pause for long.
+_CLOCK_STOP_TIMEOUT = 3
 
 
 class Supervisor:
@@ -26,11 +29,15 @@ class Supervisor:
         self,
         instance: Instance,
         guest_settings: Hello,
+        clock: RunClock,
         tasks: BackgroundTasks,
         on_failure: Callable[[Instance, str], Awaitable[None]],
     ) -> None:
         self.instance = instance
-        self.guest = Guest(instance, guest_settings, self._on_violation)
+        self.guest = Guest(instance, guest_settings, clock, self._on_violation)
+        self._clock = clock
+        self._pause = contextlib.AsyncExitStack()
+        """Keeps the clocks stopped while the box is paused."""
         self._tasks, self._on_failure = tasks, on_failure
         self._watcher = tasks.spawn(self._watch_for_exit(), quiet=True)
 
@@ -50,12 +57,39 @@ class Supervisor:
             return False
 
     @contextlib.asynccontextmanager
+    async def clocks_stopped(self) -> AsyncIterator[None]:
+        """Stops the box's clock in the server and in the guest. Enter it before freezing the guest."""
+        with contextlib.ExitStack() as stack:
+            if not self._clock.is_stopped:
+                with contextlib.suppress(*FAILURES):  # an older release's guest has no such clock
+                    async with asyncio.timeout(_CLOCK_STOP_TIMEOUT):
+                        link = await self.guest.link()
+                        await stack.enter_context(link.open(CLOCK_STOP(), None)).receive()
+            with self._clock.stopped():
+                yield
+
+    @contextlib.asynccontextmanager
     async def frozen(self) -> AsyncIterator[None]:
-        try:
-            await self.instance.set_paused(True)
-            yield
-        finally:
-            await self.instance.set_paused(False)
+        async with self.clocks_stopped():
+            try:
+                await self.instance.set_paused(True)
+                yield
+            finally:
+                await self.instance.set_paused(False)
+
+    async def set_paused(self, paused: bool) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            if paused:
+                await stack.enter_async_context(self.clocks_stopped())
+            await self.instance.set_paused(paused)
+            await self._pause.aclose()
+            self._pause = stack.pop_all()
+
+    async def restore_pause(self, paused: bool) -> None:
+        """Like `set_paused`, for a box that an earlier server left, whose guest may be frozen already."""
+        await self.instance.set_paused(paused)
+        if paused:
+            self._pause.enter_context(self._clock.stopped())
 
     async def wait_for_exit(self, timeout: float) -> None:
         await asyncio.wait([self._watcher], timeout=timeout)
@@ -72,6 +106,7 @@ class Supervisor:
             self._watcher = self._tasks.spawn(self._watch_for_exit(), quiet=True)
             raise
         self.guest.close()
+        await self._pause.aclose()
 
     def detach(self) -> None:
         """Stops supervising, and leaves the instance running."""
@@ -83,7 +118,7 @@ class Supervisor:
         with contextlib.suppress(*FAILURES):
             async with asyncio.timeout(_STOP_GRACE + 2):
                 if is_paused:
-                    await self.instance.set_paused(False)
+                    await self.set_paused(False)
                 await (await self.guest.link()).ask(SHUTDOWN(grace=_STOP_GRACE), None)
             await asyncio.wait_for(self.instance.wait(), SERVICE_STOP_TIMEOUT + _STOP_GRACE + 2)
 

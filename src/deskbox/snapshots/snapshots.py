@@ -112,7 +112,8 @@ class Snapshots:
         record, snapshot_id, store = box.record, secrets.token_hex(6), await self.store_of(box.record.runtime)
         assert record.image_id is not None
         async with self._undone_on_failure(store, snapshot_id):
-            taken = await store.take(self._defaults.base_config(record), snapshot_id, box.frozen)
+            async with box.clocks_stopped():
+                taken = await store.take(self._defaults.base_config(record), snapshot_id, box.frozen)
             snapshot = Snapshot(
                 id=snapshot_id,
                 name=name,

@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Callable
 from typing import Any, Self, cast
 
+from ..base.run_clock import RunClock
 from ..guest.shared import protocol
 from ..guest.shared.protocol import GuestError, ProtocolError
 from ..guest.shared.requests import Request
@@ -114,7 +115,7 @@ class Channel:
 
     async def _until(self, predicate: Callable[[], bool]) -> None:
         if not predicate():
-            async with asyncio.timeout(self.timeout):
+            async with self._link.clock.timeout(self.timeout):
                 while not predicate():
                     self._changed.clear()
                     await self._changed.wait()
@@ -155,6 +156,8 @@ class Link(asyncio.Protocol):
 
     def __init__(self, on_lost: Callable[["Link"], None]) -> None:
         self.max_channels = MAX_CHANNELS
+        self.clock = RunClock()
+        """The clock of the requests' timeouts. Assign the box's, if the box may be frozen meanwhile."""
         self.congested = False
         self.closed = False
         self.violation: str | None = None

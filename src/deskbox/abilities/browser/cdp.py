@@ -32,7 +32,7 @@ async def fetch_json(browser: Browser, method: str, target: str, socket_base: st
     reader, writer = await tunnels.connect(browser.box, int((await browser.process()).facts["port"]))
     http, status, body = h11.Connection(h11.CLIENT), 0, b""
     try:
-        async with asyncio.timeout(_TIMEOUT):
+        async with browser.box.run_clock.timeout(_TIMEOUT):
             writer.write(http.send(h11.Request(method=method, target=target, headers=[("Host", "localhost")])))
             while not isinstance(event := http.next_event(), h11.EndOfMessage) and len(body) <= _MAX_DOCUMENT_SIZE:
                 if event is h11.NEED_DATA:

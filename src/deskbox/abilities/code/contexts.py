@@ -27,7 +27,7 @@ class LiveContext:
         self.is_closed = False
         self.opening: asyncio.Task[None] | None = None
         """The task that starts the first kernel, if this server created the context."""
-        self.changes = Changes()
+        self.changes = Changes(box.run_clock)
         self._last_known_kernel: Kernel | None = kernel
         """The kernel that callers believe to hold their variables."""
         self._kernel_lock = asyncio.Lock()

@@ -144,7 +144,7 @@ class Kernel:
             await services.wait_until_ready(self._box, self.process_id, self._title, _READY, _START_TIMEOUT)
             self._stream = await tunnels.connect(self._box, path)
         try:
-            async with asyncio.timeout(TIMEOUT):
+            async with self._box.run_clock.timeout(TIMEOUT):
                 kind, size = await self._header(self._stream[0])
                 if kind != "hello" or size > MAX_RESULTS_SIZE >> 2:
                     raise KernelProtocolError

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 from ...auth import calls
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
+from ...base.run_clock import Timer
 from ...box.audit import AuditEntry
 from ...timeline.store import MAX_FACT_CHARS
 from .. import HEARTBEAT
@@ -32,7 +33,7 @@ class Run:
         self._collector = OutputCollector()
         self._notices: list[str] = []
         self._has_lock = self._is_abandoned = False
-        self._running: tuple[Kernel, asyncio.Timeout] | None = None
+        self._running: tuple[Kernel, Timer] | None = None
         self._task = self._box.tasks.spawn(self._execute(), quiet=True, is_long=True)
         self._task.add_done_callback(lambda _: self._collector.changes.notify())
 
@@ -99,10 +100,10 @@ class Run:
         self.summary.note = " ".join(filter(None, [*self._notices, box.traffic.hint_since(mark)])) or None
 
     async def _run_locked(self) -> None:
-        context, clock, timeout = self._context, asyncio.get_running_loop().time, self._cell.timeout
+        context, clock, timeout = self._context, self._box.run_clock.now, self._cell.timeout
         requested_at = clock()
         try:
-            async with asyncio.timeout(timeout):
+            async with self._box.run_clock.timeout(timeout):
                 await context.cell_lock.acquire()
         except TimeoutError:
             self.summary.timed_out = True
@@ -125,16 +126,15 @@ class Run:
         return None
 
     async def _run(self, kernel: Kernel, timeout: float | None) -> None:
-        timer = None if timeout is None else asyncio.get_running_loop().call_later(timeout, self._time_out)
+        timer = self._box.run_clock.call_later(timeout, self._time_out)
         try:
             try:
-                async with asyncio.timeout(None) as limit:
+                async with self._box.run_clock.timeout(None) as limit:
                     self._running, self._context.is_running_a_cell = (kernel, limit), True
                     self.summary.execution_count = await kernel.run(self._cell.code, self._cell.env, self._collector)
             finally:
                 self._running = None
-                if timer:
-                    timer.cancel()
+                timer.cancel()
         except TimeoutError:
             await kernel.end(f"did not stop within {INTERRUPT_GRACE} s of an interrupt, and was killed")
         except KernelProtocolError:
@@ -166,11 +166,11 @@ class Run:
         self._stop()
 
     def _stop(self) -> None:
-        if self._running and self._running[1].when() is None:
-            loop = asyncio.get_running_loop()
-            self._running[1].reschedule(loop.time() + INTERRUPT_GRACE)
+        if self._running and self._running[1].due is None:
+            self._running[1].restart(INTERRUPT_GRACE)
             self._interrupt()
-            loop.call_later(INTERRUPT_GRACE / 2, self._interrupt)  # one that meets a fork can go unheard
+            # An interrupt that meets a fork can go unheard.
+            self._box.run_clock.call_later(INTERRUPT_GRACE / 2, self._interrupt)
 
     def _interrupt(self) -> None:
         if self._running:

@@ -1,6 +1,5 @@
 """Desktop actions that run a program in the box: launching an application, and the clipboard."""
 
-import asyncio
 import dataclasses
 
 from ...auth.calls import unaudited
@@ -36,7 +35,7 @@ async def launch(box: Box, principal: Principal, script: str, seconds: float, *,
     """Runs a script in the background, and waits for a new window."""
     box.control.require(principal)
     async with service.display(box) as (connection, display):
-        clock, space = asyncio.get_running_loop().time, await Space.of(connection, scaled)
+        clock, space = box.run_clock.now, await Space.of(connection, scaled)
         before, deadline = set(await windows.framed(connection)), clock() + seconds
         box.control.require(principal)
         process = await commands.start(await Scope.of(box), commands.Command(script=script, env=display.environment))

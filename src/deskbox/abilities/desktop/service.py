@@ -127,7 +127,7 @@ async def _connect(box: Box) -> tuple[x11.Connection, DisplayInfo]:
     running = await SERVICE.ensure(box, args, {**_DEFAULTS, "WORKSPACE": instance.workspace})
     info = DisplayInfo(**running.facts)
     # The abstract socket outlasts a clean-up of /tmp.
-    connection = x11.Connection(await tunnels.connect(box, f"\0/tmp/.X11-unix/X{info.display}"))
+    connection = x11.Connection(await tunnels.connect(box, f"\0/tmp/.X11-unix/X{info.display}"), box.run_clock)
     try:
         await connection.handshake(bytes.fromhex(info.cookie))
         if known.process_id != running.process_id:

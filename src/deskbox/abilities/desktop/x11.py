@@ -3,7 +3,6 @@
 Xlib's Python bindings block, and believe the lengths that a server sends. Ours is in the box, so it is hostile.
 """
 
-import asyncio
 import collections
 import contextlib
 import struct
@@ -11,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 from ...base.errors import DeskboxError
+from ...base.run_clock import RunClock
 from ...transport import Stream
 
 TIMEOUT = 20
@@ -52,8 +52,9 @@ def failure(what: str) -> DeskboxError:
 class Connection:
     """A connection to the X server, for one task at a time. A short reply raises struct.error."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, clock: RunClock) -> None:
         self._reader, self._writer = stream
+        self._clock = clock
         self._sequence = self._xtest = 0
         self._atoms: dict[str, int] = {}
         self.events: collections.deque[bytes] = collections.deque(maxlen=1024)
@@ -62,7 +63,7 @@ class Connection:
 
     async def handshake(self, cookie: bytes) -> None:
         self._writer.write(struct.pack("<cxHHHHxx20s16s", b"l", 11, 0, 18, 16, b"MIT-MAGIC-COOKIE-1", cookie))
-        async with asyncio.timeout(TIMEOUT):
+        async with self._clock.timeout(TIMEOUT):
             accepted, words = struct.unpack("<B5xH", await self._reader.readexactly(8))
             setup = await self._reader.readexactly(4 * words)
         if accepted != 1:
@@ -83,11 +84,11 @@ class Connection:
 
     async def until(self, check: Callable[[], Awaitable[_Found]], seconds: float) -> _Found:
         """Polls `check`, as not every change has an event. Returns its first true result, or its last."""
-        clock = asyncio.get_running_loop().time
+        clock = self._clock.now
         deadline = clock() + seconds
         while not (found := await check()) and clock() < deadline:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_INTERVAL):
+                async with self._clock.timeout(_POLL_INTERVAL):
                     await self._packet()
         return found
 
@@ -169,7 +170,7 @@ class Connection:
 
     async def _request(self, opcode: int, detail: int = 0, body: bytes = b"", max_size: int = _MAX_REPLY_SIZE) -> bytes:
         self._send(opcode, detail, body)
-        async with asyncio.timeout(TIMEOUT):
+        async with self._clock.timeout(TIMEOUT):
             while True:
                 head = await self._packet()
                 kind, sequence, words = struct.unpack_from("<BxHI", head)

@@ -1,6 +1,5 @@
 """A terminal's input in the timeline. Only what the program echoed at once is kept, so a password is not."""
 
-import asyncio
 import contextlib
 import re
 from collections.abc import Sequence
@@ -24,7 +23,7 @@ def record_input(
     terminal: Terminal, principal: Principal, typed: str, pressed: Sequence[str], before: Activity
 ) -> None:
     """Records input in the timeline, once its echo has arrived or the wait for it has timed out."""
-    box, clock = terminal.box, asyncio.get_running_loop().time
+    box, clock = terminal.box, terminal.box.run_clock.now
     if call := calls.CURRENT.get():
         call.is_audited = True
     if principal.is_person:

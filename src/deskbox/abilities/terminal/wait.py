@@ -1,6 +1,5 @@
 """Waiting for a terminal to show a prompt, match a pattern, fall silent or exit."""
 
-import asyncio
 import dataclasses
 from typing import Literal
 
@@ -66,7 +65,7 @@ class Origin:
 async def wait_for(terminal: Terminal, wait: Wait, origin: Origin) -> Outcome:
     if wait.until == "none":
         return Outcome("sent")
-    clock = asyncio.get_running_loop().time
+    clock = terminal.box.run_clock.now
     deadline, output_at, seen_offset = clock() + wait.timeout, clock(), terminal.offset
     searched, pause = None, _MIN_POLL_INTERVAL
     while True:

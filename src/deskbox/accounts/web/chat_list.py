@@ -1,6 +1,6 @@
 """A chat app's list, of which only a few rows are in the document, and which moves only for a real wheel."""
 
-import time
+import asyncio
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -38,13 +38,13 @@ class ChatList(Site):
     async def scan(self, is_enough: Callable[[list[Fields]], bool]) -> tuple[list[Fields], bool]:
         """Returns the rows from the top, and whether it got as far as was asked or to the end."""
         await self.dismiss_dialogs()
-        deadline = time.monotonic() + self.seconds["list"]
+        deadline = asyncio.get_running_loop().time() + self.seconds["list"]
         rows: list[Fields] = []
         for _ in range(TRIES):
             rows = await self._first_rows()
             try:
                 while rows and not is_enough(rows):
-                    if time.monotonic() > deadline or len(rows) > _MAX_CHATS:
+                    if asyncio.get_running_loop().time() > deadline or len(rows) > _MAX_CHATS:
                         return rows, False
                     if not (more := await self._rows_after(rows)):
                         return rows, _is_at_end(await self._view())

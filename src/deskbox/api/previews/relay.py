@@ -74,7 +74,7 @@ class Relay:
         self._is_request_sent = not has_body
         # `_send_body` watches the connection itself.
         with contextlib.nullcontext() if has_body else contextlib.closing(DelayedTask(WATCH_DELAY, self._watch)):
-            async with asyncio.timeout(None if has_body else _HEAD_TIMEOUT) as self._head_timeout:
+            async with self.box.run_clock.timeout(None if has_body else _HEAD_TIMEOUT) as self._head_timeout:
                 await response.read_head()
             if response.status == 101 and not upgraded:
                 raise BadResponseError("switched protocols unasked")
@@ -104,8 +104,7 @@ class Relay:
                 if not message["more_body"]:
                     writer.write(b"0\r\n\r\n" if is_chunked else b"")
                     self._is_request_sent = True
-                if not (self.has_responded or self._head_timeout.expired()):
-                    self._head_timeout.reschedule(asyncio.get_running_loop().time() + _HEAD_TIMEOUT)
+                self._head_timeout.restart(_HEAD_TIMEOUT)
                 await writer.drain()
         return await self._watch()
 

@@ -31,7 +31,7 @@ async def freeze(exempt: int = 0) -> list[int]:
             children.send(roots, signal.SIGSTOP)
             until = time.monotonic() + _STOPPING_TIMEOUT
             while (roots := [pid for pid in roots if _is_running(pid)]) and time.monotonic() < until:
-                await loop.sleep(0.001)
+                await loop.sleep(0.001, loop.system_clock)
     except BaseException:
         thaw(list(frozen))
         raise

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
     from .connection import Call, Fields
 
-_SIGALRM = 14
-
 
 async def run(work: Callable[[], Fields], *, keep: int | None = None, timeout: int | None = None) -> Fields:
     """Returns the result of `work`, which may use the descriptor `keep`."""
@@ -69,7 +67,7 @@ async def _run(
     reader, writer = os.pipe()
     try:
         try:
-            job = children.fork(lambda: _work(work, keep, writer, timeout), [writer, *keep])
+            job = children.fork(lambda: _work(work, keep, writer), [writer, *keep])
         except OSError as error:
             raise GuestError("no_resources", str(error)) from None
         finally:
@@ -78,6 +76,8 @@ async def _run(
             if run_relay:
                 await run_relay()
             os.set_blocking(reader, False)
+            if not await loop.readable(reader, timeout):  # a job reports only at its end
+                raise GuestError("timeout", f"it took more than {timeout} s")
             report = bytearray()
             while data := await loop.read(reader, protocol.CHUNK):
                 report += data
@@ -87,8 +87,6 @@ async def _run(
                 os.kill(job.pid, children.SIGTERM)  # which a job holds back while it puts a file in place
     finally:
         os.close(reader)
-    if job.exit_code == -_SIGALRM:
-        raise GuestError("timeout", f"it took more than {timeout} s")
     if job.exit_code != 0 or not report:
         raise GuestError("no_resources", "the work was killed")
     outcome = protocol.unpack_message(bytes(report))[0]
@@ -98,11 +96,7 @@ async def _run(
     return result
 
 
-def _work(work: Callable[[], Fields], keep: list[int], report_to: int, timeout: int | None) -> None:
-    if timeout:
-        import signal
-
-        signal.alarm(timeout)  # its default action also ends a regular expression that never yields
+def _work(work: Callable[[], Fields], keep: list[int], report_to: int) -> None:
     try:
         outcome = {"result": work()}
     except Exception as error:

@@ -6,7 +6,8 @@ import _socket
 import os
 import select
 import sys
-import time
+
+from ..shared.clock import StoppableClock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,9 +32,14 @@ def new_poller() -> select.poll | _Selector:
     return select.poll() if sys.platform == "linux" else _Selector()
 
 
+run_clock = StoppableClock()
+"""The clock of every timeout, which is stopped while the box is frozen."""
+system_clock = StoppableClock()
+"""A clock that is never stopped, for the waits of a guest that has frozen the box's other processes itself."""
+
 _readers: dict[int, Callable[[], None]] = {}
 _writers: dict[int, Callable[[], None]] = {}
-_deadlines: dict[Task, float] = {}
+_deadlines: dict[Task, tuple[StoppableClock, float]] = {}
 _ready: dict[Task, None] = {}
 _poller = new_poller()
 
@@ -94,14 +100,16 @@ class Condition:
         for task in self._waiting:
             task.wake()
 
-    async def until(self, predicate: Callable[[], object], timeout: float | None = None) -> bool:
+    async def until(
+        self, predicate: Callable[[], object], timeout: float | None = None, clock: StoppableClock = run_clock
+    ) -> bool:
         task = Task.current
         if timeout is not None:
-            _deadlines[task] = time.monotonic() + timeout
+            _deadlines[task] = clock, clock.now() + timeout
         self._waiting.add(task)
         try:
             while not predicate():
-                if timeout is not None and time.monotonic() >= _deadlines[task]:
+                if timeout is not None and clock.now() >= _deadlines[task][1]:
                     return False
                 await _Suspend()
             return True
@@ -110,8 +118,8 @@ class Condition:
             _deadlines.pop(task, None)
 
 
-async def sleep(seconds: float) -> None:
-    await Condition().until(lambda: False, seconds)
+async def sleep(seconds: float, clock: StoppableClock = run_clock) -> None:
+    await Condition().until(lambda: False, seconds, clock)
 
 
 def on_readable(fd: int, callback: Callable[[], None] | None) -> None:
@@ -161,7 +169,9 @@ def close(fd: int) -> None:
     os.close(fd)
 
 
-async def _until_ready(table: dict[int, Callable[[], None]], fd: int, timeout: float | None) -> bool:
+async def _until_ready(
+    table: dict[int, Callable[[], None]], fd: int, timeout: float | None, clock: StoppableClock
+) -> bool:
     condition = Condition()
     fired = []
 
@@ -171,18 +181,18 @@ async def _until_ready(table: dict[int, Callable[[], None]], fd: int, timeout: f
 
     _watch(table, fd, fire)
     try:
-        return await condition.until(lambda: fired, timeout)
+        return await condition.until(lambda: fired, timeout, clock)
     finally:
         if table.get(fd) is fire:
             _watch(table, fd, None)
 
 
-async def readable(fd: int, timeout: float | None = None) -> bool:
-    return await _until_ready(_readers, fd, timeout)
+async def readable(fd: int, timeout: float | None = None, clock: StoppableClock = run_clock) -> bool:
+    return await _until_ready(_readers, fd, timeout, clock)
 
 
-async def writable(fd: int, timeout: float | None = None) -> bool:
-    return await _until_ready(_writers, fd, timeout)
+async def writable(fd: int, timeout: float | None = None, clock: StoppableClock = run_clock) -> bool:
+    return await _until_ready(_writers, fd, timeout, clock)
 
 
 async def read(fd: int, size: int) -> bytes:
@@ -193,14 +203,14 @@ async def read(fd: int, size: int) -> bytes:
             await readable(fd)
 
 
-async def write(fd: int, data: bytes, timeout: float | None = None) -> None:
+async def write(fd: int, data: bytes, timeout: float | None = None, clock: StoppableClock = run_clock) -> None:
     """Writes all of `data`. Raises TimeoutError when the reader takes nothing for `timeout` seconds."""
     view = memoryview(data)
     while view:
         try:
             view = view[os.write(fd, view) :]
         except BlockingIOError:
-            if not await writable(fd, timeout):
+            if not await writable(fd, timeout, clock):
                 raise TimeoutError from None
 
 
@@ -214,16 +224,16 @@ def run_forever() -> None:
                 _readers[fd]()
             if events & ~select.POLLIN and fd in _writers:
                 _writers[fd]()
-        now = time.monotonic()
-        for task, deadline in _deadlines.items():
-            if deadline <= now:
+        for task, (clock, deadline) in _deadlines.items():
+            if deadline <= clock.now():
                 task.wake()
 
 
 def _milliseconds_to_wait() -> float | None:
     if _ready:
         return 0
-    if not _deadlines:
+    waits = [deadline - clock.now() for clock, deadline in _deadlines.values() if not clock.is_stopped]
+    if not waits:
         return None
     # poll takes a C int, which a timeout of a month would overflow.
-    return min(max(0.0, min(_deadlines.values()) - time.monotonic()), 3600) * 1000
+    return min(max(0.0, min(waits)), 3600) * 1000

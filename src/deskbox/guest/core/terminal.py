@@ -186,15 +186,15 @@ class Terminal:
 
     async def wait_until_read(self, timeout: float) -> None:
         """Polls until the program has read its input, for which the kernel has no event."""
-        deadline = time.monotonic() + timeout
-        while not self.ended and self._has_unread_input() and time.monotonic() < deadline:
+        deadline = loop.run_clock.now() + timeout
+        while not self.ended and self._has_unread_input() and loop.run_clock.now() < deadline:
             await loop.sleep(0.002)
 
     async def answer(self, data: bytes, asked_at: int, timeout: float) -> None:
         """Types the reply to a query, unless whoever asked has ended: at a prompt it would be garbage."""
-        deadline = time.monotonic() + timeout
+        deadline = loop.run_clock.now() + timeout
         # A program that wants the reply turns echo off. Many ask first, and do that next.
-        while not self.ended and termios.tcgetattr(self._slave)[3] & termios.ECHO and time.monotonic() < deadline:
+        while not self.ended and termios.tcgetattr(self._slave)[3] & termios.ECHO and loop.run_clock.now() < deadline:
             await loop.sleep(0.002)
         if self.ended or self._writing:
             return

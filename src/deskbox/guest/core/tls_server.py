@@ -89,8 +89,9 @@ class _Session:
                 self._tls.do_handshake()
                 return getattr(self._tls, "requested_name", None) or ""
             except self._needs_more:
-                await loop.write(self._fd, self._outgoing.read(), _HANDSHAKE_TIMEOUT)
-            if time.monotonic() > deadline or not await loop.readable(self._fd, deadline - time.monotonic()):
+                await loop.write(self._fd, self._outgoing.read(), _HANDSHAKE_TIMEOUT, loop.system_clock)
+            left = deadline - time.monotonic()
+            if left < 0 or not await loop.readable(self._fd, left, loop.system_clock):
                 raise TimeoutError
             await self._receive()
 

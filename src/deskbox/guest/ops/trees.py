@@ -97,7 +97,7 @@ async def _exchange(
             await loop.write(fd, record(END))
             while data := await loop.read(fd, CHUNK):
                 # A suspended server never disconnects, and must not keep the box frozen.
-                if not await call.changed.until(call.can_send, timeout):
+                if not await call.changed.until(call.can_send, timeout, loop.system_clock):
                     raise GuestError("timeout", "the server stopped reading")
                 await call.send(data)
         except ConnectionError:  # the job has ended, and its result says why

@@ -40,6 +40,17 @@ def _from_ops(module: str, name: str) -> Handler:
     return _lazy(lambda: __import__(f"deskbox.guest.ops.{module}", fromlist=[name]), name)
 
 
+async def _stop_clock(call: Call, args: requests.NoArgs) -> Fields:
+    """Stops the clock for as long as this request is open, so that a server that dies cannot leave it stopped."""
+    loop.run_clock.stop()
+    try:
+        call.end()  # tells the server that it can freeze the box now
+        await call.receive()
+    finally:
+        loop.run_clock.start()
+    return {}
+
+
 class Guest:
     """Routes requests to their handlers. Most are available only after the first `hello`."""
 
@@ -47,6 +58,7 @@ class Guest:
         self.handlers: dict[str, Handler] = {
             "hello": self._hello,
             "shutdown": self._shutdown,
+            "clock.stop": _stop_clock,
             **{f"egress.{name}": _from_ops("egress", name) for name in ("watch", "carry")},
             **{f"tree.{name}": _from_ops("trees", name) for name in ("capture", "texts", "clear", "fill")},
         }

@@ -38,6 +38,7 @@ class _Pod:
             "end": self._end,
         }
         self._frozen: list[int] = []
+        self._is_paused = False
         self._server = TlsServer({BOX_SERVER_NAME: _connect_to_guest, POD_SERVER_NAME: self._connect})
 
     def _connect(self) -> _socket.socket:
@@ -50,6 +51,9 @@ class _Pod:
 
         frozen = await freezer.freeze()
         self._frozen += frozen
+        if not self._is_paused:  # a pause outlasts the server's connection, and so its `clock.stop`
+            self._is_paused = True
+            loop.run_clock.stop()
         return {}
 
     async def _resume(self, call: Call, args: requests.NoArgs) -> Fields:
@@ -57,6 +61,9 @@ class _Pod:
 
         frozen, self._frozen = self._frozen, []
         freezer.thaw(frozen)
+        if self._is_paused:
+            self._is_paused = False
+            loop.run_clock.start()
         return {}
 
     async def _end(self, call: Call, args: requests.Shutdown) -> Fields:
@@ -65,7 +72,7 @@ class _Pod:
                 # Disconnect first, or a command that SIGTERM ends would be reported as having exited by itself.
                 self._server.disconnect_all()
                 if grace := args["grace"]:
-                    await loop.sleep(0.01)
+                    await loop.sleep(0.01, loop.system_clock)
                     await self._resume(call, {})
                     await children.end_all(grace)
             finally:

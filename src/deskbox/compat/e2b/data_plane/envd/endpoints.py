@@ -68,13 +68,14 @@ def _timed_server_stream(
     async def frames(request: Request) -> AsyncGenerator[bytes]:
         try:
             timeout = connect.seconds_in(request.headers.get("connect-timeout-ms"))
-            deadline = timeout and asyncio.get_running_loop().time() + timeout
+            clock = sandbox_of(request).run_clock
+            deadline = timeout and clock.now() + timeout
             message = await _only_message(request, model)
             async with contextlib.aclosing(method(await _scope_of(request), message, timeout)) as replies:
                 reply: Reply | None = await anext(replies)
                 while reply is not None:
                     yield connect.frame(reply)
-                    async with asyncio.timeout_at(deadline):
+                    async with clock.timeout(deadline and deadline - clock.now()):
                         reply = await anext(replies, None)
         except TimeoutError:
             yield connect.end_frame(DeskboxError("timeout", "The call ran out of time"))
