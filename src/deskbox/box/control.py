@@ -26,6 +26,10 @@ class _Box(Protocol):
 
     async def update_record(self, **changes: Any) -> None: ...
 
+    async def change_record(self, is_safer: bool, /, **changes: Any) -> None: ...
+
+    async def confirm_saved(self) -> None: ...
+
 
 class Control:
     """A box's handover state. It is stored with the box, so that a crash does not return control to the agent."""
@@ -85,6 +89,7 @@ class Control:
         await self._set("take", lambda now: (Handover() if now.state == "agent" else now).model_copy(update=taken))
         if was_free and self.on_take:
             await self.on_take()
+        await self._box.confirm_saved()
         return self.handover
 
     async def release(self, principal: Principal, person: str, note: str | None) -> Handover:
@@ -103,7 +108,7 @@ class Control:
 
     async def _set(self, action: str, change: Callable[[Handover], Handover]) -> Handover:
         async def save() -> None:
-            await self._box.update_record(handover=change(self.handover))
+            await self._box.change_record(action == "take", handover=change(self.handover))
             self.changes.notify()
 
         before = self.handover

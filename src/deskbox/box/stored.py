@@ -53,6 +53,12 @@ class StoredBox:
         if self.record != stored:
             self._store.save_soon(self.record)
 
+    async def change_record(self, is_safer: bool, /, **changes: Any) -> None:
+        if is_safer:
+            self.enforce(**changes)
+        else:
+            await self.update_record(**changes)
+
     async def confirm_saved(self) -> None:
         """Raises `not_saved` if a change that `enforce` made still waits for room on the disk."""
         await self._store.confirm_saved(self.record.id)

@@ -41,7 +41,7 @@ _FORMATS = {
     "box create": ("created from snapshot {snapshot}", "created from the image {image}"),
     "box start": ("started",),
     "box stop": ("stopped, as {reason}", "stopped"),
-    "box pause": ("paused",),
+    "box pause": ("paused, as {reason}", "paused"),
     "box resume": ("resumed",),
     "box renew": ("set its lifetime to {lifetime_seconds} s",),
     "box share": ("shared it with agent tokens",),

@@ -10,6 +10,7 @@ from typing import TypeVar
 from ..auth import calls
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
+from ..base.home import Home
 from ..base.metrics import Metrics
 from ..base.settings import Settings
 from ..base.sqlite import DatabaseThread
@@ -21,7 +22,8 @@ from .store import Entry, TimelineStore
 FILE = "timeline.db"
 
 _BATCH_SECONDS = 0.2
-# The limit on buffered events of one kind in one box, which matters while the disk is slow.
+_RETRY_SECONDS = 2
+# The limit on buffered events of one kind in one box, which matters while the disk is slow or full.
 _MAX_BUFFERED = 5000
 _EXPIRY_SECONDS = 3600
 _THROTTLE_SECONDS = 60
@@ -89,7 +91,7 @@ class Timeline:
         """Records a change of a box's state, unless the box is still in the warm pool."""
         if not box.is_spare:
             action = "resume" if (before, after) == ("paused", "running") else _ACTION_OF_STATE[after]
-            reason = box.stop_reason if action == "stop" else None
+            reason = box.stop_reason if action in ("stop", "pause") else None
             self.record(box, calls.caller() if action == "pause" else by, "box", action=action, reason=reason)
 
     def record_throttled(self, box: BoxRecord, by: Principal, kind: str, /, **facts: str | None) -> None:
@@ -102,7 +104,7 @@ class Timeline:
             self.record(box, by, kind, **facts)
 
     async def flush(self) -> None:
-        """Waits until every event recorded so far is written or counted as lost."""
+        """Waits until every event recorded so far is written, or has failed to be."""
         if self._writing:
             await asyncio.wait([self._writing])
         self._write()
@@ -133,7 +135,8 @@ class Timeline:
 
     def _write_soon(self) -> None:
         if self._batch_timer is None and self._writing is None:
-            self._batch_timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._write)
+            delay = _RETRY_SECONDS if self._is_failing else _BATCH_SECONDS
+            self._batch_timer = asyncio.get_running_loop().call_later(delay, self._write)
 
     def _write(self) -> None:
         if self._batch_timer:
@@ -147,15 +150,21 @@ class Timeline:
         def written(writing: asyncio.Future[None]) -> None:
             self._writing = None
             if error := writing.exception():
-                self._lost += counts + lost
+                self._buffer[:0] = entries
+                self._counts += counts
+                self._lost += lost
                 if not self._is_failing:
-                    log.warning("Timeline events are being lost, as %s cannot be written: %s.", self._path, error)
+                    log.warning("Timeline events wait in memory, as %s cannot be written: %s.", self._path, error)
             self._is_failing = error is not None
             self.changes.notify()
             if self._buffer:
                 self._write_soon()
 
-        self._writing = asyncio.get_running_loop().run_in_executor(self._thread, self._store.write, entries, lost)
+        def write(store: TimelineStore) -> None:
+            Home(self._settings.home).ballast.make_room()
+            store.write(entries, lost)
+
+        self._writing = asyncio.get_running_loop().run_in_executor(self._thread, write, self._store)
         self._writing.add_done_callback(written)
 
     def unwritten(self, box_id: str) -> Counter[str]:

@@ -16,7 +16,7 @@ from deskbox.timeline.store import Window
 pytestmark = pytest.mark.anyio
 
 
-async def test_noting_never_fails_and_what_a_full_disk_lost_is_counted(tmp_path):
+async def test_noting_never_fails_and_events_wait_for_room_or_are_counted(tmp_path):
     def new_timeline():
         return Timeline(Settings(home=tmp_path), Clock(), Metrics(), (), str)
 
@@ -27,13 +27,15 @@ async def test_noting_never_fails_and_what_a_full_disk_lost_is_counted(tmp_path)
     for _ in range(6000):
         timeline.record(record, None, "connection", host="x" * 100)
     await timeline.flush()
-    assert timeline.unwritten("b") == {"connection": 6000}
+    assert timeline.unwritten("b") == {"connection": 1000}
     await timeline.query(lambda store: store._all("PRAGMA max_page_count = 1000"))
+    await timeline.flush()
     timeline.record(record, None, "connection", host="\ud800" * 9999, port=float("nan"), reason=Path("p"))
     await timeline.flush()
-    (event,), _, (tally,) = await timeline.query(lambda store: store.read("b", Window()))
+    (event,), _, (tally,) = await timeline.query(lambda store: store.read("b", Window(limit=1)))
     await timeline.query(lambda store: store._all("PRAGMA user_version = 2"))
     await timeline.close()
-    assert (event["facts"], tally["dropped"]) == ({"host": "?" * 2000 + "…", "port": "nan", "reason": "p"}, 6000)
+    assert event["facts"] == {"host": "?" * 2000 + "…", "port": "nan", "reason": "p"}
+    assert (tally["kept"], tally["dropped"]) == (5001, 1000)
     with pytest.raises(DeskboxError, match="newer Deskbox"):
         await new_timeline().open()
