@@ -102,6 +102,7 @@ def test_a_box_is_as_its_image_and_options_say_and_keeps_its_workspace_and_home(
     )
     assert box.output("stat -c '%u %a' . given /root") == "7001 755\n7001 640\n0 755"
     assert "KUBERNETES" not in box.output("env")
+    assert box.output("grep -h CapBnd /proc/1/status /proc/self/status | sort -u") == "CapBnd:\t00000000000405fb"
     assert not box.succeeds("test -e /var/run/secrets -o -e /run/secrets")
     assert not box.succeeds(f"cat {locations.TLS_DIR}/{locations.GUEST_KEY_FILE}")
     assert box.output("/.deskbox/sudo id -u; grep -E 'NoNewPrivs|Seccomp:' /proc/1/status | cut -f2") == "0\n1\n2"

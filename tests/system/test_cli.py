@@ -12,7 +12,7 @@ import pytest
 
 from ..support.beds import eventually, need_root
 from ..support.cli import stdout_of
-from ..support.server import SYSTEM_PATH, is_running, stop_detached_server, text_of
+from ..support.server import SYSTEM_PATH, is_running, refused, stop_detached_server, text_of
 
 
 @pytest.fixture
@@ -74,15 +74,31 @@ def test_doctor_passes_here_and_names_a_missing_bubblewrap(new_server):
         assert (failed.returncode, "apt-get install bubblewrap" in failed.stdout + failed.stderr) == (1, True)
 
 
-def test_doctor_fails_with_the_cause_when_boxes_run_commands_but_cannot_change_owners(new_server):
-    server = new_server()
-    without_chown = 'for word; do shift; [ "$word" = CAP_CHOWN ] && word=CAP_KILL; set -- "$@" "$word"; done'
-    (stub := server.folder / "bwrap").write_text(f'#!/bin/sh\n{without_chown}\nexec {shutil.which("bwrap")} "$@"')
+def write_bubblewrap(server, *, without):
+    """Gives the server a `bwrap` that withholds one capability from boxes."""
+    replace = f'for word; do shift; [ "$word" = {without} ] && word=CAP_KILL; set -- "$@" "$word"; done'
+    (stub := server.folder / "bwrap").write_text(f'#!/bin/sh\n{replace}\nexec {shutil.which("bwrap")} "$@"')
     stub.chmod(0o755)
-    done = server.cli("doctor", "--json", env={"PATH": f"{server.folder}:{SYSTEM_PATH}"})
+    server.env["PATH"] = f"{server.folder}:{SYSTEM_PATH}"
+
+
+def test_no_box_is_handed_out_once_the_machine_denies_capabilities(new_server):
+    server = new_server()
+    write_bubblewrap(server, without="none")
+    server.start().create()
+    write_bubblewrap(server, without="CAP_SYS_CHROOT")
+    said = refused(server.owner.post("/v1/boxes"), 503, "runtime_unavailable")
+    assert ("denied its capabilities" in said, "scripts/install-apparmor" in said) == (True, True), said
+
+
+def test_doctor_fails_with_the_cause_when_boxes_run_commands_but_not_chown_or_the_browser(new_server):
+    server = new_server(env={"DESKBOX_BROWSER_ARGS": "--version"})  # with which it exits at once
+    write_bubblewrap(server, without="CAP_CHOWN")
+    done = server.cli("doctor", "--json")
     findings = {each["subject"]: each for each in json.loads(done.stdout)["findings"]}
     assert (done.returncode, findings["a trial box"]["status"], findings["chown"]["status"]) == (1, "ok", "failed")
     assert ("not permitted" in findings["chown"]["detail"], "dmesg" in findings["chown"]["fix"]) == (True, True)
+    assert (findings["browser"]["status"], "exited with 0" in findings["browser"]["detail"]) == ("failed", True)
 
 
 def test_a_home_that_cannot_hold_an_overlay_gets_no_banner(new_server, tmp_path):

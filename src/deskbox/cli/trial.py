@@ -134,8 +134,9 @@ class Trial:
             hog = commands.Command(script=script, timeout=_TIMEOUT)
             try:
                 exit_code = (await commands.run(await Scope.of(box), hog, 0)).process.exit_code
-            except DeskboxError as error:
-                if error.code != "box_stopped":
+            except DeskboxError:
+                await box.settled(_TIMEOUT)
+                if box.state != "stopped":
                     raise
                 return "a box that exceeded its memory was stopped"  # as under gVisor
         if exit_code != -signal.SIGKILL:
