@@ -56,6 +56,8 @@ class Service:
     """Maps each environment variable of the script to the programs that can fill it, the preferred one first."""
     install: str
     """The command that installs the programs, such as `apt-get install chromium`."""
+    host_install: str | None = None
+    """The command that installs them on the machine, for the host image, if it is not the same."""
     script: str
     """A script for /bin/sh, which should end in `exec`. Its variable RUN is a folder for sockets."""
     ready: re.Pattern[str]
@@ -125,9 +127,11 @@ class Service:
     async def _start(self, box: Box, args: Sequence[str], env: Mapping[str, str]) -> RunningService:
         probed = await self._probe(box)
         if missing := self._missing(probed):
-            where = "on the machine" if box.record.image == "host" else "in the box, or use the template desktop"
+            advice = f"Run `{self.install}` in the box, or use the template desktop."
+            if box.record.image == "host":
+                advice = f"Run `{self.host_install or self.install}` on the machine."
             message = f"{self.title} needs {', '.join(missing)}, which box {box.name!r} lacks."
-            raise DeskboxError("missing_program", f"{message} Run `{self.install}` {where}.")
+            raise DeskboxError("missing_program", f"{message} {advice}")
         programs = {name: next(filter(None, map(probed.programs.get, choices))) for name, choices in self.needs.items()}
         process_id = f"service-{self.name}-{secrets.token_hex(4)}"
         argv = ["/bin/sh", "-c", f"exec 2>&1\n{self.script}", self.name, *args]

@@ -70,7 +70,7 @@ class Trial:
 
     @contextlib.asynccontextmanager
     async def _new_box(self, **spec: Any) -> AsyncIterator[Box]:
-        offline = {"network": "none"} if "none" in self._can.networks else {}
+        offline: dict[str, Any] = {"network": "none"} if "none" in self._can.networks else {}
         box = await self._boxes.create(OWNER, BoxSpec(**offline | spec))
         try:
             yield box

@@ -63,6 +63,7 @@ SERVICE = Service(
     title="The browser",
     needs={"CHROMIUM": _PROGRAMS},
     install="apt-get install chromium",
+    host_install="make -C /path/to/deskbox setup",  # on Ubuntu, apt would install a snap
     script=_SCRIPT,
     ready=re.compile(r"DevTools listening on ws://\S+:(?P<port>\d{1,5})(?P<path>/devtools/browser/[\w-]{1,64})\s"),
     stop_signal="SIGINT",  # after SIGTERM it takes the session to be ending, and writes out less
