@@ -183,6 +183,18 @@ class Box(StoredBox):
         await self.exclusively(lambda: self._set_paused(paused, role), by=None if paused else by)
         await self.confirm_saved()
 
+    async def wait_for_disk(self, reason: str | None) -> None:
+        """Pauses a running box because of a disk that is nearly full. With no reason, it ends such a pause."""
+
+        async def change() -> None:
+            if reason and self._supervisor and self.state == "running":
+                await self._set_paused(True, errors.FOR_DISK, reason)
+                self._supervisor.guest.close()  # the calls under way fail with the reason, instead of hanging
+            elif not reason and self.waits_for_disk:
+                await self._set_paused(False)
+
+        await self.exclusively(change)
+
     async def suspend(self, *, keep_memory: bool, by: Principal | None = None) -> bool:
         has_changed = await self.exclusively(lambda: self._suspend(keep_memory), by=by)
         await self.confirm_saved()
@@ -192,24 +204,16 @@ class Box(StoredBox):
         """Sets the remaining lifetime. For a suspended box that is its retention, which a caller may not mean."""
         await self.exclusively(lambda: self._renew(lifetime, unless_suspended), by=by)
 
-    async def amend(self, fields: dict[str, Any], *, by: Principal | None = None) -> None:
+    async def amend(self, fields: dict[str, Any], *, by: Principal | None = None, is_safer: bool = False) -> None:
         """Changes fields of the spec that do not concern the runtime."""
-
-        async def save() -> None:
-            spec, since = self.record.spec.model_copy(update=fields), self.record.suspended_at
-            await self.update_record(spec=spec, **(suspension_fields(since, spec.retention_seconds) if since else {}))
-
-        await self.exclusively(save, by=by)
+        await self.exclusively(lambda: self._amend(fields, is_safer), by=by)
 
     async def reconfigure(self, changes: Callable[[], dict[str, Any]], *, by: Principal | None = None) -> None:
         """Saves `changes()` to the record, then applies the box's current network rules and secrets."""
 
         async def apply() -> None:
             fields = changes()
-            if self._tightens_network(dataclasses.replace(self.record, **fields)):
-                self.enforce(**fields)
-            else:
-                await self.update_record(**fields)
+            await self.change_record(self._tightens_network(dataclasses.replace(self.record, **fields)), **fields)
             if self._supervisor:
                 await self._runner.update_network(self.record, self._supervisor)
 
@@ -278,7 +282,7 @@ class Box(StoredBox):
 
     async def _recover(self) -> None:
         if instance := await self._runner.find(self.record):
-            await self._supervise(instance, await self.runtime()).restore_pause(bool(self.record.paused_by))
+            await (await self._supervise(instance)).restore_pause(bool(self.record.paused_by))
             if self.record.paused_by:
                 self.state = "paused"
         else:  # it may have ended while there was no server
@@ -319,6 +323,7 @@ class Box(StoredBox):
             raise DeskboxError("box_not_found", f"Box {self.name!r} is partly deleted. Delete it again.")
         self.tasks.require_open()
         await self._runner.require_supported(self.record)  # first, so that a refusal does not wait for a pull
+        await self._runner.require_room(self.record, is_new=is_new)
         image_id = await self._provision_wait.wait(self._provision(self.record), errors.unusable(self.record, "gone"))
         # Set before the next await, because only the record keeps the image from being removed.
         stored, self.record = self.record, dataclasses.replace(self.record, image_id=image_id)
@@ -330,7 +335,7 @@ class Box(StoredBox):
         if is_new or self.record != stored:
             await self._store.save(self.record)
         self._started_with = await self._runner.start_config(self.record)
-        self._supervise(await self._runner.start(self.record, self._started_with), await self.runtime(), is_new)
+        await self._supervise(await self._runner.start(self.record, self._started_with), is_new)
         await self._finish_start()
 
     async def _finish_start(self) -> None:
@@ -346,13 +351,12 @@ class Box(StoredBox):
         # Last, so that a suspended box that fails to start keeps its retention.
         await self.update_record(**self._timers.resume_fields(self.record))
 
-    def _supervise(self, instance: Instance, runtime: Runtime, is_new: bool = False) -> Supervisor:
-        hello = self._runner.guest_settings(self.record, instance, runtime.capabilities)
+    async def _supervise(self, instance: Instance, is_new: bool = False) -> Supervisor:
+        hello = self._runner.guest_settings(self.record, instance, (await self.runtime()).capabilities)
         supervisor = Supervisor(instance, hello, self.run_clock, self.tasks, self._on_instance_failure)
         self._supervisor, self.state = supervisor, "running"
         self._timers.touch()
-        if instance.enforced.get("disk_mb") == "soft":
-            self._runner.watch_disk(self, self.record, runtime.capabilities, is_empty=is_new)
+        await self._runner.watch_disk(self, self.record, is_empty=is_new)
         return supervisor
 
     async def _on_instance_failure(self, instance: Instance, reason: str) -> None:
@@ -366,9 +370,10 @@ class Box(StoredBox):
     async def _stop(self, reason: str | None, graceful: bool, on_purpose: bool = True, save: bool = True) -> None:
         """Stops the box. There is no need to `save` files that are about to be deleted or used again."""
         if self._supervisor:
+            graceful &= not self.waits_for_disk  # its programs would go on writing
             await self._supervisor.terminate(graceful=graceful, is_paused=self.state == "paused")
             self._supervisor, self.state = None, "stopped"
-            self._runner.disk_watch.discard(self)
+            self._runner.unwatch_disk(self)
         else:
             reason = self.record.stop_reason
         # A host that shuts down may well kill its boxes before their server.
@@ -377,13 +382,16 @@ class Box(StoredBox):
         if save:
             await self._runner.save(self.record)
 
-    async def _set_paused(self, paused: bool, role: str = "owner") -> None:
+    async def _set_paused(self, paused: bool, role: str = "owner", reason: str | None = None) -> None:
         if self._supervisor is None:
             raise self.unusable()
         is_change = paused != (self.state == "paused")
-        if not (is_change or role == "owner"):  # pausing again does not make the owner's pause an agent's
+        # Pausing again does not make the owner's pause an agent's.
+        if not (is_change or role == "owner" or self.waits_for_disk):
             return
         if not paused:
+            if is_change:
+                await self._runner.require_room(self.record)
             await self.update_record(paused_by=None, **self._timers.resume_fields(self.record))
         if is_change:
             if not (await self.runtime()).capabilities.pause:
@@ -391,7 +399,7 @@ class Box(StoredBox):
             await self._supervisor.set_paused(paused)
             self.state = "paused" if paused else "running"
             self._timers.touch()
-        self.enforce(paused_by=role if paused else None)
+        self.enforce(paused_by=role if paused else None, stop_reason=reason)
 
     async def _suspend(self, keep_memory: bool) -> bool:
         if self.is_suspended:

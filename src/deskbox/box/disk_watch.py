@@ -36,6 +36,8 @@ class _Watch:
     """How much more the disk may lose before the box is measured."""
     due_at: float | None
     """When to measure the box next, if it is on a disk that the server cannot watch."""
+    may_be_over: bool
+    """Whether the box may have been over the limit when it started, through no fault of its own."""
 
 
 class DiskWatch:
@@ -43,12 +45,14 @@ class DiskWatch:
         self._home = home
         self._watches: dict[Measurable, _Watch] = {}
         self._over: weakref.WeakKeyDictionary[Measurable, int] = weakref.WeakKeyDictionary()
-        """The usage at which each box was last stopped."""
+        """The usage at which each box was last stopped, or was first found over a default limit."""
         self._task: asyncio.Task[None] | None = None
 
-    def add(self, box: Measurable, limit_mb: float, *, on_our_disk: bool, is_empty: bool) -> None:
+    def add(self, box: Measurable, limit_mb: float, *, on_our_disk: bool, is_empty: bool, is_default: bool) -> None:
+        """Watches a box. A default limit follows the free space, so on a fuller disk the box keeps what it has."""
         if limit := int(limit_mb) << 20:
-            self._watches[box] = _Watch(limit, limit if is_empty else _SLACK, None if on_our_disk else 0)
+            headroom, due_at = limit if is_empty else _SLACK, None if on_our_disk else 0
+            self._watches[box] = _Watch(limit, headroom, due_at, is_default and not is_empty)
             if self._task is None or self._task.done():
                 self._task = asyncio.create_task(self._run(shutil.disk_usage(self._home).free))
 
@@ -78,6 +82,9 @@ class DiskWatch:
         usage = await box.disk_usage()
         if usage <= watch.limit:
             self._over.pop(box, None)
+        elif watch.may_be_over:
+            self._over.setdefault(box, usage)
+        watch.may_be_over = False
         ceiling = max(watch.limit, self._over.get(box, -_SLACK) + _SLACK)
         if usage > ceiling:
             self._over[box] = usage

@@ -7,10 +7,17 @@ from ..guest.shared.protocol import GuestError
 from ..runtimes import Instance
 from ..state.records import BoxRecord
 
+FOR_DISK = "disk"
+"""The `paused_by` of a box that the reserve paused."""
+
 
 def unusable(record: BoxRecord, state: str) -> DeskboxError:
     if state == "gone":
         return DeskboxError("box_not_found", f"Box {record.name!r} has been deleted. Create another.")
+    if state == "paused" and record.paused_by == FOR_DISK:
+        step = "The owner can delete boxes or snapshots, resume it anyway, or stop and start it to delete its files"
+        message = f"Box {record.name!r} is paused, as {record.stop_reason}. It resumes when there is room. {step}."
+        return DeskboxError("disk_full", message)
     if state == "paused":
         step = "The owner paused it, and can resume it" if record.paused_by == "owner" else "Resume it"
         return DeskboxError("box_paused", f"Box {record.name!r} is paused. {step}; then try again.")

@@ -1,7 +1,10 @@
 """The calls that the server makes to a box's runtime, each with the configuration that it needs."""
 
 import logging
+from pathlib import Path
+from typing import Protocol
 
+from ..auth import calls
 from ..base.errors import DeskboxError
 from ..guest.shared.requests import Hello
 from ..runtimes import BoxConfig, Capabilities, Instance
@@ -11,16 +14,21 @@ from .config import Defaults
 from .disk_watch import DiskWatch, Measurable
 from .egress_config import EgressConfig
 from .open_runtimes import OpenRuntimes
+from .reserve import Reserve, Tenant
 from .supervisor import Supervisor
 
 log = logging.getLogger("deskbox")
 
 
+class _Watched(Measurable, Tenant, Protocol):
+    pass
+
+
 class BoxRunner:
     """Starts, finds and removes the box that a record describes. `Box` decides when to call it."""
 
-    def __init__(self, runtimes: OpenRuntimes, defaults: Defaults, egress: EgressConfig) -> None:
-        self.runtimes, self.defaults, self.egress = runtimes, defaults, egress
+    def __init__(self, runtimes: OpenRuntimes, defaults: Defaults, egress: EgressConfig, reserve: Reserve) -> None:
+        self.runtimes, self.defaults, self.egress, self._reserve = runtimes, defaults, egress, reserve
         self.disk_watch = DiskWatch(defaults.settings.home)
 
     async def require_supported(self, record: BoxRecord) -> None:
@@ -61,9 +69,33 @@ class BoxRunner:
             await runtime.set_network(await self.egress.complete(self.defaults.base_config(record), record), instance)
             supervisor.guest.settings = self.guest_settings(record, instance, runtime.capabilities)
 
-    def watch_disk(self, box: Measurable, record: BoxRecord, capabilities: Capabilities, *, is_empty: bool) -> None:
-        disk_mb = self.defaults.effective_limits(record).get("disk_mb", 0)
-        self.disk_watch.add(box, disk_mb, on_our_disk=capabilities.shares_disk, is_empty=is_empty)
+    async def require_room(self, record: BoxRecord, *, is_new: bool = False) -> None:
+        """Raises `disk_full` if the box may not run now. The owner can run any box that exists."""
+        is_owner = (caller := calls.caller()) is not None and caller.is_person
+        await self._reserve.admit(await self._writes_to(record), is_owner=is_owner and not is_new)
+
+    async def watch_disk(self, box: _Watched, record: BoxRecord, *, is_empty: bool) -> None:
+        if box.instance and box.instance.enforced.get("disk_mb") == "soft":
+            config, runtime = self.defaults.config_with_limits(record), await self.runtimes.get(record.runtime)
+            self.disk_watch.add(
+                box,
+                config.limits.get("disk_mb", 0),
+                on_our_disk=runtime.capabilities.shares_disk,
+                is_empty=is_empty,
+                is_default="disk_mb" not in config.requested_limits,
+            )
+        await self._reserve.add(box, await self._writes_to(record))
+
+    def unwatch_disk(self, box: _Watched) -> None:
+        self.disk_watch.discard(box)
+        self._reserve.discard(box)
+
+    async def _writes_to(self, record: BoxRecord) -> list[Path]:
+        """Returns a folder on each of this machine's disks that the box can fill."""
+        capabilities = (await self.runtimes.get(record.runtime)).capabilities
+        own = [self.defaults.settings.home] if capabilities.shares_disk else []
+        mounts = [Path(mount.source) for mount in record.spec.mounts if not (mount.read_only or mount.review)]
+        return [*own, *mounts] if own else []
 
     async def disk_usage(self, record: BoxRecord) -> int:
         return await (await self.runtimes.get(record.runtime)).disk_usage(self.defaults.base_config(record))

@@ -9,6 +9,7 @@ from ..state.database import Store
 from ..state.records import BoxRecord
 from . import errors
 from .config import Defaults
+from .timers import suspension_fields
 
 State = Literal["running", "paused", "stopped", "gone"]
 
@@ -37,6 +38,10 @@ class StoredBox:
     def _is_paused_by_owner(self) -> bool:
         return self.state == "paused" and self.record.paused_by == "owner"
 
+    @property
+    def waits_for_disk(self) -> bool:
+        return self.state == "paused" and self.record.paused_by == errors.FOR_DISK
+
     def unusable(self) -> DeskboxError:
         return errors.unusable(self.record, self.state)
 
@@ -62,6 +67,11 @@ class StoredBox:
     async def confirm_saved(self) -> None:
         """Raises `not_saved` if a change that `enforce` made still waits for room on the disk."""
         await self._store.confirm_saved(self.record.id)
+
+    async def _amend(self, fields: dict[str, Any], is_safer: bool) -> None:
+        spec, since = self.record.spec.model_copy(update=fields), self.record.suspended_at
+        retention = suspension_fields(since, spec.retention_seconds) if since else {}
+        await self.change_record(is_safer, spec=spec, **retention)
 
     def _tightens_network(self, changed: BoxRecord) -> bool:
         old, new = self.defaults.network(self.record), self.defaults.network(changed)

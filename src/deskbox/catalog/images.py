@@ -5,16 +5,18 @@ import contextlib
 import fnmatch
 import os
 import tempfile
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
+from ..base.home import Home
 from ..base.settings import Settings
 from ..base.tasks import BackgroundTasks, SharedJobs
 from ..box.open_runtimes import OpenRuntimes
+from ..box.reserve import Reserve
 from ..images.engine import Engine
 from ..images.names import HOST_IMAGE, HUB, LOCAL, Name, canonical_name, is_id
 from ..runtimes import Image, Images, Progress, Report
@@ -39,11 +41,12 @@ class ImageCatalog:
         self,
         settings: Settings,
         runtimes: OpenRuntimes,
+        reserve: Reserve,
         tasks: BackgroundTasks,
         records: Callable[[], Iterable[BoxRecord]],
         snapshots: Callable[[], Iterable[Snapshot]],
     ) -> None:
-        self._settings, self._runtimes = settings, runtimes
+        self._settings, self._runtimes, self._reserve = settings, runtimes, reserve
         self._records, self._snapshots = records, snapshots
         self._jobs = SharedJobs[Progress](tasks)
         self._being_removed: set[str] = set()
@@ -90,7 +93,11 @@ class ImageCatalog:
         # The name may be that of the owner's own build, and anyone can publish under a free name.
         if anonymous and fresh and await images.find(name):
             raise DeskboxError("forbidden", f"Only the owner can replace {name}, which is here. Use it as it is.")
-        pull = partial(images.with_options(options or {}).pull, name, anonymous=anonymous)
+
+        async def pull(report: Report) -> Image:
+            async with self._within_reserve(runtime):
+                return await images.with_options(options or {}).pull(name, report, anonymous=anonymous)
+
         image = await self._jobs.join((images, name, anonymous, repr(options or {})), pull, report)
         if fresh:
             self.on_pull()
@@ -104,14 +111,16 @@ class ImageCatalog:
         await self.images_of(runtime)
         name = name and str(Name.parse(name))
         with self.spool() as path, path.open("wb") as file:
-            async for data in content:
-                await asyncio.to_thread(file.write, data)
+            async with self._within_reserve(runtime):
+                async for data in content:
+                    await asyncio.to_thread(file.write, data)
             file.flush()
             return path.rename(path.with_suffix(".tar")), name
 
     async def load(self, runtime: str | None, archive: Path, name: str | None, report: Report) -> Sequence[Image]:
         try:
-            return await (await self.images_of(runtime)).load(archive, name, report)
+            async with self._within_reserve(runtime):
+                return await (await self.images_of(runtime)).load(archive, name, report)
         except OSError as error:
             raise _disk_full(error) from None
         finally:
@@ -123,7 +132,7 @@ class ImageCatalog:
         source = canonical_name(source)
         name = str(Name.parse(name)) if name else None if is_id(source) else source
         with self.spool() as path:
-            async with Engine.connected() as engine:
+            async with Engine.connected() as engine, self._within_reserve(runtime):
                 await engine.save(source, path, report)
             return await self.load(runtime, path, name, report)
 
@@ -133,11 +142,13 @@ class ImageCatalog:
         image = None if name == HOST_IMAGE else await images.find(name)
         if image is None:
             raise DeskboxError("image_not_found", f"There is no image {name} to remove. `deskbox image ls` lists them.")
+        Home(self._settings.home).ballast.make_room(urgent=True)  # the list of images is written before files go
         await (images.untag(name) if name in image.names and len(image.names) > 1 else self._remove(images, image))
 
     async def prune(self, principal: Principal, runtime: str | None, include_named: bool) -> Sequence[ImageInfo]:
         principal.require_owner("remove images")
         images, removed = await self.images_of(runtime), []
+        Home(self._settings.home).ballast.make_room(urgent=True)
         for image in sorted(await images.prunable(include_named), key=lambda image: -image.created_at):
             try:
                 await self._remove(images, image)
@@ -157,6 +168,11 @@ class ImageCatalog:
     def clear_spool(self) -> None:
         for path in self._settings.home.glob("run/import-*"):
             path.unlink()
+
+    @contextlib.asynccontextmanager
+    async def _within_reserve(self, runtime: str | None) -> AsyncIterator[None]:
+        async with self._reserve.guarding(await self._runtimes.get(runtime or self._settings.runtime)):
+            yield
 
     async def _remove(self, images: Images, image: Image) -> None:
         if self.before_removal:

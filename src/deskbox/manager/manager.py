@@ -21,6 +21,7 @@ from ..box.config import Defaults
 from ..box.egress_config import EgressConfig
 from ..box.mounts import remove_writable_mounts_from_path
 from ..box.open_runtimes import OpenRuntimes
+from ..box.reserve import Reserve
 from ..box.runner import BoxRunner
 from ..catalog.images import ImageCatalog
 from ..catalog.provision import SETUP, Provisioner
@@ -70,21 +71,25 @@ class BoxManager:
         self.timeline = Timeline(settings, self.clock, self.metrics, self._registry.ids, self.tokens.name_of)
 
         # What boxes are made from.
+        reserve = Reserve(settings, self.tasks)
         self.templates = Templates(self.store, settings.template)
         self.snapshots = Snapshots(
             self.defaults,
             self.store,
             self.runtimes,
+            reserve,
             self.tasks,
             self.clock,
             templates=lambda: self.templates.own,
             find_box=self._registry.find,
         )
-        self.images = ImageCatalog(settings, self.runtimes, self.tasks, self._records, self.snapshots.all.values)
+        self.images = ImageCatalog(
+            settings, self.runtimes, reserve, self.tasks, self._records, self.snapshots.all.values
+        )
         self.volumes = Volumes(self.store, self.runtimes, self.clock, self._records)
 
         # What runs a box.
-        runner = BoxRunner(self.runtimes, self.defaults, EgressConfig(settings.home, self.vault, self.tasks))
+        runner = BoxRunner(self.runtimes, self.defaults, EgressConfig(settings.home, self.vault, self.tasks), reserve)
         self._disk_watch = runner.disk_watch
         self._box_factory = functools.partial(
             Box,
@@ -286,9 +291,10 @@ class BoxManager:
             if not shared:
                 raise DeskboxError("unsupported", "Every agent token can use the default box. Create another box.")
         elif shared != box.record.spec.shared:
-            await box.amend({"shared": shared})
+            await box.amend({"shared": shared}, is_safer=not shared)
             self.open_calls.end_unauthorized(box.record)
             self.timeline.record(box.record, principal, "box", action="share" if shared else "unshare")
+            await box.confirm_saved()
         return box
 
     def deliver_note(self, call: calls.Call) -> str | None:
@@ -325,7 +331,7 @@ class BoxManager:
             self.leases.forget(box)
             self.tokens.forget_box(box.record.id)
             if box.name == DEFAULT_BOX:
-                self.tasks.spawn(self.store.save(self._default_box.add_new().record))
+                self.store.save_soon(self._default_box.add_new().record)
             self.capacity.wake_waiters()
 
 

@@ -7,12 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 
+from ..auth import calls
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.tasks import BackgroundTasks
 from ..box.box import Box
 from ..box.config import Defaults
 from ..box.open_runtimes import OpenRuntimes
+from ..box.reserve import Reserve
 from ..runtimes import Snapshots as SnapshotStore
 from ..state.clock import Clock
 from ..state.database import Store
@@ -29,6 +31,7 @@ class Snapshots:
         defaults: Defaults,
         store: Store,
         runtimes: OpenRuntimes,
+        reserve: Reserve,
         tasks: BackgroundTasks,
         clock: Clock,
         templates: Callable[[], dict[str, Template]],
@@ -39,6 +42,7 @@ class Snapshots:
         self._defaults, self._settings, self._templates = defaults, defaults.settings, templates
         self._database, self._runtimes, self._tasks, self._clock = store, runtimes, tasks, clock
         self._find_box = find_box
+        self._reserve = reserve
         self._in_use: Counter[str] = Counter()
         self._last_taken: dict[str, float] = {}
 
@@ -105,14 +109,18 @@ class Snapshots:
 
         if interval and is_due():
             await box.running()
-            await box.exclusively(take)
+            try:
+                await box.exclusively(take)
+            except DeskboxError as error:  # the owner's change may be the one that makes room
+                if not (error.code == "disk_full" and (caller := calls.caller()) and caller.is_person):
+                    raise
 
     async def take_locked(self, box: Box, by: Principal | None, reason: Reason, name: str | None = None) -> Snapshot:
         """Takes a snapshot. The caller must hold the box's lock, through `Box.exclusively`."""
         record, snapshot_id, store = box.record, secrets.token_hex(6), await self.store_of(box.record.runtime)
         assert record.image_id is not None
         async with self._undone_on_failure(store, snapshot_id):
-            async with box.clocks_stopped():
+            async with box.clocks_stopped(), self._reserve.guarding(await box.runtime()):
                 taken = await store.take(self._defaults.base_config(record), snapshot_id, box.frozen)
             snapshot = Snapshot(
                 id=snapshot_id,
@@ -154,6 +162,7 @@ class Snapshots:
             principal.require_all_boxes("use another box's snapshot")
         self.require_space(principal, box)
         store = await self.store_of(snapshot.runtime)
+        await self._reserve.admit([self._settings.home], is_owner=not keep)  # before the box is stopped in vain
 
         async def roll_back() -> Snapshot | None:
             # Stopped first, so that no write falls between the snapshot and the rollback.
@@ -192,10 +201,9 @@ class Snapshots:
     async def remove(self, snapshot: Snapshot) -> None:
         if self.all.pop(snapshot.id, None):
             # Deleting is how a full disk is freed, so the files go whether or not the record can.
-            try:
-                await self._database.execute("DELETE FROM snapshots WHERE id = ?", [snapshot.id])
-            finally:
-                await (await self.store_of(snapshot.runtime)).remove(snapshot.id)
+            self._database.execute_soon(f"snapshot {snapshot.id}", "DELETE FROM snapshots WHERE id = ?", [snapshot.id])
+            await self._database.writer.flush()
+            await (await self.store_of(snapshot.runtime)).remove(snapshot.id)
 
     async def export(self, principal: Principal, reference: str, archive: Path) -> Snapshot:
         principal.require_owner("export a snapshot")
@@ -206,6 +214,8 @@ class Snapshots:
     async def import_archive(self, archive: Path, name: str | None, runtime: str) -> Snapshot:
         snapshot_id, store = secrets.token_hex(6), await self.store_of(runtime)
         async with self._undone_on_failure(store, snapshot_id):
+            async with self._reserve.guarding(await self._runtimes.get(runtime)):
+                image_id = await store.load(archive, snapshot_id)
             snapshot = Snapshot(
                 id=snapshot_id,
                 name=name,
@@ -215,7 +225,7 @@ class Snapshots:
                 runtime=runtime,
                 image=f"snapshot {name or snapshot_id}",
                 made_by="owner",
-                image_id=await store.load(archive, snapshot_id),
+                image_id=image_id,
                 template=Template(),
                 created_at=self._clock.now(),
                 size_bytes=archive.stat().st_size,

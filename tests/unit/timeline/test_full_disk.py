@@ -32,7 +32,8 @@ async def test_noting_never_fails_and_events_wait_for_room_or_are_counted(tmp_pa
     await timeline.flush()
     timeline.record(record, None, "connection", host="\ud800" * 9999, port=float("nan"), reason=Path("p"))
     await timeline.flush()
-    (event,), _, (tally,) = await timeline.query(lambda store: store.read("b", Window(limit=1)))
+    (event,), _ = await timeline.query(lambda store: store.read("b", Window(limit=1), None))
+    (tally,) = await timeline.query(lambda store: store.tallies("b", None))
     await timeline.query(lambda store: store._all("PRAGMA user_version = 2"))
     await timeline.close()
     assert event["facts"] == {"host": "?" * 2000 + "…", "port": "nan", "reason": "p"}
