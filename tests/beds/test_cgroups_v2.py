@@ -9,6 +9,7 @@ import httpx2
 import pytest
 
 from ..support import vm
+from ..support.beds import eventually
 from ..support.server import SYSTEM_PATH, Box, ok, refused
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("vm")]
@@ -133,6 +134,18 @@ def test_usage_follows_the_box_and_stands_still_while_it_is_paused(create):
     ok(box.post("/resume"))
     assert box.output("echo awake") == "awake"
     assert usage(box)["cpu_seconds"] > paused["cpu_seconds"]
+
+
+def test_a_terminals_emulator_shares_the_boxs_limits_and_is_not_frozen_with_it(server, create):
+    box = create(memory_mb=64)
+    (group,) = cgroups_of(box)
+    ok(box.post("/terminals", name="main", command="cat"))
+    eventually(lambda: int(server.machine.output(f"cat {group}/workers/memory.current")) > 1 << 20)
+    ok(box.post("/pause"))
+    facts = f"cd {group}; cat memory.max; grep -h frozen box/cgroup.events workers/cgroup.events"
+    assert server.machine.output(facts).splitlines() == [str(64 << 20), "frozen 1", "frozen 0"]
+    ok(box.request("DELETE"))
+    assert cgroups_of(box) == []
 
 
 def test_deleting_a_paused_box_removes_its_cgroup_from_beside_the_servers(server, create):

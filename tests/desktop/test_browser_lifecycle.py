@@ -72,3 +72,11 @@ def test_the_browsers_worker_has_no_capability_and_can_gain_none(box):
     drivers = [child for child in children if "run-driver" in child.cmdline()]
     statuses = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in (drivers[0], drivers[0].parent()))
     assert {int(line.split()[1], 16) for line in statuses.splitlines() if line.startswith("Cap")} == {0}
+
+
+def test_the_browsers_worker_counts_against_its_box_and_is_not_frozen_with_it(box, cgroups):
+    ok(box.get("/browser/tabs"))
+    children = psutil.Process(box.server.process.pid).children(recursive=True)
+    groups = (Path(f"/proc/{child.pid}/cgroup").read_text() for child in children if "run-driver" in child.cmdline())
+    (ours,) = (text for text in groups if box.id in text)
+    assert not [line for line in ours.splitlines() if box.id in line and ("freezer" in line or line.endswith("/box"))]

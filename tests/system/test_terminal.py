@@ -2,6 +2,9 @@
 
 import json
 import signal
+from pathlib import Path
+
+import psutil
 
 from ..support.beds import eventually
 from ..support.server import is_running, ok, refused
@@ -62,3 +65,48 @@ def test_a_recording_is_bounded_keeps_both_ends_and_outlives_its_box(new_server,
     assert "\nlast €\n" in server.cli("replay", tmp_path / "saved.cast").stdout
     (tmp_path / "bad.cast").write_text(cast.replace("\n[", "\n{", 1))
     assert "damaged at event 1" in server.cli("replay", tmp_path / "bad.cast").stderr
+
+
+def test_ended_terminals_are_read_without_a_process(new_server):
+    server = new_server().start()
+    box = server.create()
+    ended = []
+    for number in range(8):
+        ended.append(Terminal(box, f"t{number}", command=f"seq 100; echo last {number}"))
+        ended[-1].wait(wait_for="deadline")
+    assert len(emulators(server)) <= 2  # the last one's, and the one that it is replacing
+    eventually(lambda: not emulators(server))
+    for number, terminal in enumerate(ended):
+        assert terminal.read()["text"].endswith(f"100\nlast {number}")
+        assert terminal.read("scrollback", lines=101)["text"].startswith("1\n2\n")
+    assert not emulators(server)
+    assert ended[0].read("output")["text"].endswith("100\nlast 0\n")
+    with ended[1].viewer() as viewer:
+        viewer.wait_for_text("last 1")
+    server.stop(signal.SIGKILL)
+    server.start()
+    assert ended[-1].read()["text"].endswith("last 7")
+    eventually(lambda: not emulators(server))
+
+
+def test_emulators_count_against_their_box_and_are_out_of_its_reach(server, cgroups):
+    box = server.create(limits={"memory_mb": 64, "processes": 16})
+    before = ok(box.get())["usage"]["memory_bytes"]
+    terminals = [Terminal(box, f"t{number}", command="echo up; exec cat") for number in range(4)]
+    for terminal in terminals:
+        terminal.wait(pattern="up")
+    assert ok(box.get())["usage"]["memory_bytes"] - before > 4 * (4 << 20)
+    assert "memory_mb" in refused(box.post("/terminals", name="fifth"), 429, "too_many_terminals")
+    workers = [each for each in emulators(server) if box.id in Path(f"/proc/{each.pid}/cgroup").read_text()]
+    assert len(workers) == 4
+    assert not box.succeeds("grep -l 'emulator.worke[r]' /proc/*/cmdline")
+    assert box.run("dd if=/dev/zero of=/dev/null bs=200M count=1")["out_of_memory"]
+    ok(box.post("/pause"))
+    eventually(lambda: all(worker.status() == psutil.STATUS_SLEEPING for worker in workers))  # and so not frozen
+    ok(box.post("/resume"))
+    assert all(is_running(worker.pid) for worker in workers)
+
+
+def test_the_smallest_box_opens_a_terminal(server, cgroups):
+    terminal = Terminal(server.create(limits={"memory_mb": 16, "processes": 8}))
+    assert terminal.send("echo $((6 * 7))\n")["output"] == "42\n"

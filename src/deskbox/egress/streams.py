@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 import struct
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from ..transport import Stream
@@ -43,8 +43,13 @@ async def run_together(*copies: Coroutine[Any, Any, None]) -> None:
             task.cancel()
 
 
-async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def copy(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, pace: Callable[[], Awaitable[None]] | None = None
+) -> None:
+    """Copies until EOF, and passes that on. `pace` is awaited before each chunk."""
     while data := await reader.read(_RELAY_BUFFER):
+        if pace:
+            await pace()
         await send(writer, data)
     if writer.can_write_eof() and not writer.is_closing():
         writer.write_eof()

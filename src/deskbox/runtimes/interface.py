@@ -129,6 +129,8 @@ class Instance(ABC):
     scratch: str
     """A folder in the box where the guest keeps output."""
     enforced: Mapping[str, Enforcement]
+    worker_cgroups: Sequence[str] = ()
+    """The files that a process of the server's writes 0 to, to count against the box's memory and CPU limits."""
     read_only_git: bool = False
     """Whether a mounted repository has its settings and hooks frozen."""
 

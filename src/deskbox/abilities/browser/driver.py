@@ -8,11 +8,11 @@ from pathlib import Path
 
 from ...auth.calls import unaudited
 from ...base.errors import DeskboxError
-from ...base.home import Home
 from ...base.rpc import Fields
 from ...base.workers import RemoteError, RpcClient, WorkerLostError
 from ...box.box import Box
-from ...egress.streams import relay
+from ...box.workers import BoxWorkers
+from ...egress.streams import copy, run_together
 from ...transport import Stream
 from .. import tunnels
 from ..files import filesystem
@@ -51,13 +51,13 @@ class Driver:
             await self._open(Path(folder), options)
 
     async def _open(self, folder: Path, options: Fields) -> None:
-        settings, is_isolated = self._box.settings, (await self._box.running()).user is not None
+        instance = await self._box.running()
+        settings, is_isolated = self._box.settings, instance.user is not None
+        self._workers = BoxWorkers.of(self._box, instance)
         command = await asyncio.to_thread(worker_sandbox.worker_command, settings, folder, is_isolated=is_isolated)
         self._cleanup.callback((await asyncio.start_unix_server(self._relay_cdp, folder / "cdp")).close)
         (folder / "cdp").chmod(0o666)  # the worker may be another user, and the folder keeps the rest out
-        process = await self._rpc.start(command, Home(settings.home).logs / "workers.log")
-        self._cleanup.callback(process.wait)
-        self._cleanup.callback(process.kill)
+        self._cleanup.callback(self._workers.stop, await self._workers.start(self._rpc, command, has_children=True))
         self._box.tasks.spawn(self._listen())
         url = f"ws+unix://{folder}/cdp:{self.running.facts['path']}"
         await self.ask("connect", {"url": url, "timeout": 30, **options}, timeout=90)
@@ -95,7 +95,7 @@ class Driver:
                 # Playwright would follow a redirect, to wherever the box liked.
                 if (status := await browser[0].readexactly(12)) == b"HTTP/1.1 101":
                     writer.write(status)
-                    await relay((reader, writer), browser)
+                    await run_together(copy(reader, browser[1]), copy(browser[0], writer, self._workers.turn))
 
 
 def download_folder(workspace: str) -> str:

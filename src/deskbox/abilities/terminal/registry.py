@@ -14,16 +14,20 @@ from ...base.errors import DeskboxError
 from ...box.audit import AuditEntry
 from ...box.box import Box
 from ...box.requests import Reply, call
+from ...box.workers import BoxWorkers
 from ...guest.shared.protocol import GuestError
 from ...guest.shared.requests import TERMINAL_CLOSE, TERMINAL_DISCARD, TERMINAL_LIST, TERMINAL_OPEN, Spawn
 from ...runtimes import Instance
 from ...state.spec import Environment, SystemText
 from ..files.paths import Scope
 from .emulator.limits import MAX_COLS, MAX_ROWS, MIN_SIDE
+from .ended import SpareEmulator
 from .session import AUDIT, Description, Terminal
 
 MAIN = "main"
 MAX_TERMINALS = 32
+# A terminal's shell and emulator take over half of this, and opening one must not get a running command killed.
+_MB_PER_TERMINAL = 16
 
 # A pager would sit waiting for a key that an agent does not know it must press.
 _PAGERS = ("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER", "AWS_PAGER")
@@ -61,8 +65,9 @@ class _Listing(Reply):
 class Terminals:
     """The terminals of one run of a box."""
 
-    def __init__(self, box: Box) -> None:
+    def __init__(self, box: Box, workers: BoxWorkers) -> None:
         self._box = box
+        self._workers, self._spare = workers, SpareEmulator()
         self._by_name: dict[str, Terminal] = {}
         self._is_loaded = False
         self._lock = asyncio.Lock()
@@ -80,7 +85,9 @@ class Terminals:
 
     @classmethod
     async def _of(cls, box: Box, instance: Instance) -> "Terminals":
-        terminals = _OF_INSTANCE.get(instance) or _OF_INSTANCE.setdefault(instance, cls(box))
+        terminals = _OF_INSTANCE.get(instance) or _OF_INSTANCE.setdefault(
+            instance, cls(box, BoxWorkers.of(box, instance))
+        )
         if not terminals._is_loaded:
             await terminals._load()
         return terminals
@@ -90,8 +97,11 @@ class Terminals:
             if not self._is_loaded:
                 listing = await call(self._box, TERMINAL_LIST(), _Listing, timeout=None, background=True)
                 by_name = {description.name: description for description in listing.terminals}
-                self._by_name = {name: Terminal(self._box, description) for name, description in by_name.items()}
+                self._by_name = {name: self._terminal(description) for name, description in by_name.items()}
                 self._is_loaded = True
+
+    def _terminal(self, description: Description) -> Terminal:
+        return Terminal(self._box, description, self._workers, self._spare)
 
     def all(self) -> list[Terminal]:
         return list(self._by_name.values())
@@ -152,11 +162,15 @@ class Terminals:
             fields = {"terminal": name, "command": command, "cwd": cwd, "variables": list(spec.env) or None}
             async with AuditEntry(self._box, principal, "terminal", action="open", **fields) as entry:
                 description = await call(self._box, request, Description, audit=AUDIT, explain=explain)
-                terminal = self._by_name[name] = Terminal(self._box, description.model_copy(update={"name": name}))
+                terminal = self._by_name[name] = self._terminal(description.model_copy(update={"name": name}))
                 entry.facts |= terminal.audit_fields
             return terminal
 
     async def _free_slot(self, replaced: Terminal | None) -> None:
+        memory_mb, running = self._workers.memory_mb, sum(terminal.is_running for terminal in self.all())
+        if 0 < memory_mb < (running + 1) * _MB_PER_TERMINAL:
+            message = f"The box's {memory_mb} MB of memory allow it {running} running terminals."
+            raise DeskboxError("too_many_terminals", f"{message} Close one, or use a box with a higher memory_mb.")
         if replaced is None and len(self._by_name) >= MAX_TERMINALS:
             replaced = next((terminal for terminal in self._by_name.values() if not terminal.is_running), None)
             if replaced is None:

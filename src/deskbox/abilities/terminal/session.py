@@ -8,12 +8,12 @@ from typing import Annotated, Any, TypeVar, Unpack
 from pydantic import Field
 
 from ...base.errors import DeskboxError
-from ...base.home import Home
 from ...base.tasks import Changes
 from ...base.workers import WorkerLostError
 from ...box.audit import Unaudited
 from ...box.box import Box
 from ...box.requests import TIMEOUT, Data, Options, Reply, call, checked, open_request
+from ...box.workers import BoxWorkers
 from ...guest.shared import requests
 from ...guest.shared.protocol import GuestError
 from ...transport import Fields
@@ -21,6 +21,7 @@ from . import recordings
 from .emulator import transcript
 from .emulator.prompt_marks import Shell
 from .emulator_client import Emulator
+from .ended import LastScreen, SpareEmulator
 
 _Offset = Annotated[int, Field(ge=0, lt=1 << 62)]
 _ExitCode = Annotated[int, Field(ge=-255, le=255)]
@@ -28,8 +29,6 @@ _Model = TypeVar("_Model", bound=Reply)
 
 AUDIT = Unaudited("a terminal's opening, closing and input are audited where their caller is known")
 
-# An ended terminal's worker is let go after this long, and started again if someone looks.
-_LINGER = 30
 _REPLAY_TIMEOUT = 10
 # In a flood, waiting a moment for more is far cheaper than a round trip for each few lines.
 _FLOOD_PAUSE = 0.02
@@ -67,7 +66,7 @@ class _Output(Reply):
 
 
 class Terminal:
-    def __init__(self, box: Box, description: Description) -> None:
+    def __init__(self, box: Box, description: Description, workers: BoxWorkers, spare: SpareEmulator) -> None:
         self.box = box
         self.id = description.id
         self.name = description.name
@@ -94,7 +93,9 @@ class Terminal:
         self._new_from = description.taken
         self._cleared_at = description.cleared_at
         self._emulator: Emulator | None = None
-        self._pump = box.tasks.spawn(self._run())
+        self._last_screen: LastScreen | None = None
+        self._workers, self._spare = workers, spare
+        self._pump = box.tasks.spawn(self._run(has_ended=description.exit_code is not None))
 
     @property
     def is_running(self) -> bool:
@@ -115,20 +116,35 @@ class Terminal:
 
     async def caught_up(self) -> None:
         """Waits until the screen has been drawn from the log, as it must be after a restart."""
-        if self._pump.done() and self.gone is None:
+        if self._pump.done() and not (self.gone or self._last_screen):
             self._pump = self.box.tasks.spawn(self._run())
-        await self.changes.until(lambda: self.gone or (self._emulator and not self._emulator.closed), _REPLAY_TIMEOUT)
+        await self.changes.until(
+            lambda: self.gone or self._last_screen or (self._emulator and not self._emulator.closed), _REPLAY_TIMEOUT
+        )
         self.require_present()
 
     async def ask(self, op: str, **args: Any) -> Fields:
         """Sends a request to the emulator, retrying if it is restarted meanwhile."""
         for _ in range(3):
             await self.caught_up()
-            if self._emulator:
-                with contextlib.suppress(WorkerLostError):
+            with contextlib.suppress(WorkerLostError):
+                if self._last_screen:
+                    return await self._ask_ended(self._last_screen, op, **args)
+                if self._emulator:
                     return await self._emulator.ask(op, **args)
         message = f"The screen of terminal {self.name!r} cannot be drawn. Send Ctrl+C, or close it."
         raise DeskboxError("timeout", message)
+
+    async def _ask_ended(self, last: LastScreen, op: str, **args: Any) -> Fields:
+        if op == "look":
+            return last.look
+        if op == "history":
+            return last.history(**args)
+        try:
+            async with asyncio.timeout(TIMEOUT):  # a replay reads the guest's log, and the box may be paused
+                return await self._spare.ask(self.id, self._emulate, op, **args)
+        except TimeoutError:
+            raise WorkerLostError from None
 
     async def call(
         self, request: requests.Request, model: type[_Model], data: Data | None = None, **options: Unpack[Options]
@@ -167,6 +183,8 @@ class Terminal:
         await self.ask("clear")
         self._cleared_at = self.offset
         await self.call(requests.TERMINAL_CLEAR(id=self.id, offset=self.offset), Reply)
+        if self._last_screen:
+            self._last_screen = self._last_screen.without_scrollback()
         self.changes.notify()
 
     def drop(self, reason: DeskboxError) -> None:
@@ -174,12 +192,13 @@ class Terminal:
         self._pump.cancel()
         self.changes.notify()
 
-    async def _run(self) -> None:
+    async def _run(self, *, has_ended: bool = False) -> None:
         failures = 0
         while True:
             began = asyncio.get_running_loop().time()
             try:
-                await self._emulate(replay=failures < 2)
+                async with self._spare.turn if has_ended else contextlib.nullcontext():
+                    self._spare.keep(self.id, await self._emulate(replay=failures < 2))
                 return
             except WorkerLostError:
                 failures = failures + 1 if asyncio.get_running_loop().time() - began < TIMEOUT * 2 else 1
@@ -192,18 +211,22 @@ class Terminal:
                     self.changes.notify()
                     return
 
-    async def _emulate(self, *, replay: bool) -> None:
-        """Runs one emulator. Without `replay` it starts from a blank screen, as something in the log crashes it."""
+    async def _emulate(self, *, replay: bool = True) -> Emulator:
+        """Runs an emulator until it shows the terminal's end, and returns it.
+
+        Without `replay` it starts from a blank screen, as something in the log crashes it.
+        """
         self._known_size = max(self._known_size, self._new_from, self.offset)
         offset = max(self._cleared_at, self._known_size - transcript.MAX_SIZE) if replay else self._known_size
-        emulator = await Emulator.start(Home(self.box.settings.home).logs / "workers.log")
+        emulator = await Emulator.start(self._workers)
         try:
             await self._follow(emulator, offset)
-            emulator.on_close = self._pump.cancel
-            await asyncio.sleep(_LINGER)
+        except BaseException:
+            emulator.close()
+            raise
         finally:
             self._emulator = None
-            emulator.close()
+        return emulator
 
     async def _follow(self, emulator: Emulator, offset: int) -> None:
         size, was_flooding = None, False
@@ -226,6 +249,8 @@ class Terminal:
                 text = "".join(answer for _, answer in fed["answers"])
                 answer = requests.TERMINAL_ANSWER(id=self.id, text=text, asked_at=fed["answers"][-1][0])
                 await self.call(answer, Reply, background=True, timeout=None)
+            if output.exit_code is not None:
+                self._last_screen = self._last_screen or await LastScreen.of(emulator)
             if offset >= self._known_size or output.exit_code is not None:
                 self._emulator = emulator
                 self.offset = offset

@@ -18,6 +18,7 @@ CONTROLLER_OF_LIMIT = {"memory_mb": "memory", "cpus": "cpu", "processes": "pids"
 SERVER_LEAF = "deskbox-server"
 
 _V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "pids", "freezer")
+_WORKERS = "workers"
 _CPU_PERIOD_US = 100_000
 _SETTLE_TIMEOUT = 10
 
@@ -116,7 +117,10 @@ class Hierarchy:
         return frozenset(limit for limit, controller in CONTROLLER_OF_LIMIT.items() if controller in self.parents)
 
     def group(self, box_id: str) -> "Cgroup":
-        return Cgroup(self.version, {name: str(parent / f"deskbox-{box_id}") for name, parent in self.parents.items()})
+        folders = {name: str(parent / f"deskbox-{box_id}") for name, parent in self.parents.items()}
+        if self.version == 1 or not folders:
+            return Cgroup(self.version, folders)
+        return Cgroup(2, dict.fromkeys(folders, f"{folders['freezer']}/box"), outer=folders["freezer"])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,8 +129,19 @@ class Cgroup:
 
     version: int
     folders: dict[str, str]
+    outer: str = ""
+    """On v2, the group that holds the box's and its workers' to their limits together. Only the box's is frozen."""
+
+    @property
+    def _with_workers(self) -> "Cgroup":
+        return Cgroup(2, dict.fromkeys(self.folders, self.outer)) if self.outer else self
 
     def create(self, limits: Mapping[str, float]) -> None:
+        if self.outer:
+            self._with_workers.create({name: value for name, value in limits.items() if name != "processes"})
+            controllers = (f"+{name}" for name in CONTROLLER_OF_LIMIT.values() if name in self.folders)
+            Path(self.outer, "cgroup.subtree_control").write_text(" ".join(controllers))
+            Path(self.outer, _WORKERS).mkdir(exist_ok=True)
         for folder in set(self.folders.values()):
             Path(folder).mkdir(exist_ok=True)
         if megabytes := limits.get("memory_mb"):
@@ -149,6 +164,19 @@ class Cgroup:
     def join_files(self) -> list[str]:
         """The files that a process writes 0 to in order to join. On v1, `tasks` saves it a wait of some 10 ms."""
         return [f"{folder}/{'cgroup.procs' if self.version == 2 else 'tasks'}" for folder in set(self.folders.values())]
+
+    @property
+    def worker_join_files(self) -> list[str]:
+        """The `join_files` for a worker, which shares the box's memory and CPU, but not its freezer or process limit.
+
+        There are none for a v2 box from before `outer`, whose one group is frozen as a whole.
+        """
+        if not {"memory", "cpu"} <= self.folders.keys():
+            return []
+        if self.version == 2:
+            return [f"{self.outer}/{_WORKERS}/cgroup.procs"] if self.outer else []
+        shared = {name: folder for name, folder in self.folders.items() if name not in ("freezer", "pids")}
+        return [] if self.folders.get("freezer") in shared.values() else Cgroup(1, shared).join_files
 
     @property
     def views(self) -> dict[str, str]:
@@ -181,22 +209,24 @@ class Cgroup:
     def usage(self) -> Usage | None:
         if not {"memory", "cpuacct", "pids"} <= self.folders.keys():
             return None
+        whole = self._with_workers
         if self.version == 2:
-            memory = int(self._read("memory", "memory.current"))
-            seconds = self._statistic("cpuacct", "cpu.stat", "usage_usec") / 1e6
+            memory = int(whole._read("memory", "memory.current"))
+            seconds = whole._statistic("cpuacct", "cpu.stat", "usage_usec") / 1e6
         else:
             memory = int(self._read("memory", "memory.usage_in_bytes"))
             seconds = int(self._read("cpuacct", "cpuacct.usage")) / 1e9
-        reclaimable = self._statistic("memory", "memory.stat", "inactive_file")
+        reclaimable = whole._statistic("memory", "memory.stat", "inactive_file")
         processes = int(self._read("pids", "pids.current"))
         return Usage(memory_bytes=max(0, memory - reclaimable), cpu_seconds=seconds, processes=processes)
 
     async def remove(self) -> None:
         """Removes the group, killing whatever is still in it, as a guest is when something killed its bubblewrap."""
         self.thaw()
+        around = [f"{self.outer}/{_WORKERS}", self.outer] if self.outer else []
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SETTLE_TIMEOUT):
-                for folder in set(self.folders.values()):
+                for folder in (*set(self.folders.values()), *around):
                     while not _try_remove(folder):
                         _kill_members(folder)
                         await asyncio.sleep(0.002)  # an ended process leaves its group a moment later

@@ -28,6 +28,7 @@ class NamespacesInstance(LocalInstance):
         self.late_env = record.get("late_env", {})
         self.read_only_git = record.get("read_only_git", False)
         self._cgroup = Cgroup(**record["cgroup"])
+        self.worker_cgroups = self._cgroup.worker_join_files
         self._on_gone = on_gone
 
     async def kill(self) -> None:
