@@ -7,6 +7,7 @@ import base64
 import contextlib
 import gzip
 import http.server
+import io
 import json
 import os
 import socket
@@ -14,6 +15,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import zipfile
 from pathlib import Path
 from urllib.parse import quote
 
@@ -22,6 +24,7 @@ import dns.rcode
 import trustme
 
 TOKEN = "tok/en+0123456789-abcdefghij"
+PATH_TOKEN = "Zx81kQp0Lm4TtV7a"
 TUNNEL_PORT = 3129
 _CERTIFIED = ("public.test", "git.test", "api.test", "other.test", "files.test", "far.test", "*.wild.test")
 
@@ -97,6 +100,8 @@ class Site(http.server.BaseHTTPRequestHandler):
             self._reply(200, b'{"dist": {"tarball": "/moved.tgz"}}')
         elif self.path == "/moved.tgz":
             self._reply(302, b"", {"Location": "https://a.wild.test/npm.tgz"})
+        elif self.path.startswith(f"/{PATH_TOKEN}/team/"):
+            self._mirror(self.path.removeprefix(f"/{PATH_TOKEN}/team"))
         elif TOKEN not in plain:
             self._reply(401, b"who?", {"WWW-Authenticate": 'Basic realm="test"'})
         elif self.path.startswith("/private.git/"):
@@ -123,6 +128,28 @@ class Site(http.server.BaseHTTPRequestHandler):
         while piece := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]:
             body += piece
         return body
+
+    def _mirror(self, path):
+        """A package mirror with a token in its path, which it repeats wherever it can."""
+        base = f"https://{self.headers['Host']}/{PATH_TOKEN}/team"
+        if path == "/python/simple/thing/":
+            page = f'<title>{PATH_TOKEN}</title><a href="{base}/files/thing-4.2-py3-none-any.whl">thing</a>'
+            self._reply(200, page.encode(), {"Content-Type": "text/html", "X-Asked": self.path})
+        elif path.startswith("/files/"):
+            self._reply(302, base.encode(), {"Location": f"/{PATH_TOKEN}/team/blobs/{path[7:]}"})
+        elif path.startswith("/blobs/"):
+            with zipfile.ZipFile(packed := io.BytesIO(), "w") as wheel:
+                wheel.writestr("thing.py", "print('installed')")
+                wheel.writestr("thing-4.2.dist-info/METADATA", "Metadata-Version: 2.1\nName: thing\nVersion: 4.2\n")
+                wheel.writestr("thing-4.2.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+                wheel.writestr("thing-4.2.dist-info/RECORD", "")
+            self._reply(200, packed.getvalue(), {"Content-Type": "application/octet-stream"})
+        elif path == "/npm/thing":
+            release = {"name": "thing", "version": "4.2.0", "dist": {"tarball": f"{base}/npm/thing.tgz"}}
+            listing = {"name": "thing", "dist-tags": {"latest": "4.2.0"}, "versions": {"4.2.0": release}}
+            self._reply(200, json.dumps(listing).encode(), {"Content-Type": "application/json"})
+        else:
+            self._reply(404, f"no {self.path}".encode("utf-16"))
 
     def _git(self, body):
         path, _, query = self.path.partition("?")

@@ -30,6 +30,8 @@ SECRET_FILES = {
     ".git-credentials": "https://me:hunter2@git.test",
     ".local/bin/private-script": "hunter2",
     "miniforge/.condarc": "channels: [https://hunter2@conda.test]",
+    "miniforge/pkgs/urls.txt": "https://conda.test/t/hunter2/own/noarch/thing.conda",
+    "miniforge/conda-meta/history": "# cmd: conda install -c https://conda.test/t/hunter2/own thing",
     ".ssh/id_ed25519": "hunter2",
 }
 
@@ -53,8 +55,7 @@ def developer(new_server):
         ".local/share/uv/python/cpython-3.99/mark",
     ):
         write(home / name, "here")
-    for name in ("sdk/go/src/runtime/mark", "miniforge/conda-meta/history"):
-        write(home / name, "")
+    write(home / "sdk/go/src/runtime/mark", "")
     for name, text in SECRET_FILES.items():
         write(home / name, text)
     server.env["PATH"] = ":".join([*(str(home / folder) for folder in TOOLS), SYSTEM_PATH])
@@ -87,7 +88,7 @@ def test_identity_and_mirrors_carry_over_without_their_secrets(developer):
     for mirror in (
         "index-url = https://pip.test/simple",
         "registry=https://npm.test/",
-        '"https://uv.test/simple"',
+        "/mirror/uv.test/1/simple",
         "crates.test",
     ):
         assert mirror in settings

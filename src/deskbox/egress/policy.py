@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any, Literal, get_args
 
 from ..base.errors import DeskboxError
+from .mirrors import Mirror
 from .secrets import Secret, matches
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -144,11 +145,13 @@ class NetworkPolicy:
     """The CA certificate and key that sign certificates for the secrets' hosts."""
     ssh_agent: str = ""
     """The path of the ssh-agent's socket, if the box may use it."""
+    mirrors: tuple[Mirror, ...] = ()
+    """The package mirrors that the box knows by an alias. The other rules decide whether it may reach them."""
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "NetworkPolicy":
         fields = fields | {"secrets": tuple(Secret(**secret) for secret in fields["secrets"])}
-        return cls(**fields)
+        return cls(**fields | {"mirrors": tuple(Mirror(**mirror) for mirror in fields["mirrors"])})
 
     @property
     def has_packages(self) -> bool:

@@ -1,7 +1,7 @@
 """The HTTP proxy that a box's proxy environment variables point to.
 
 It is used where the kernel cannot redirect connections, and where the machine is itself behind a proxy, whose address
-and password then stay outside the box.
+and password then stay outside the box. It also serves the aliases of package mirrors.
 """
 
 import asyncio
@@ -16,8 +16,9 @@ from ...transport import Stream
 from ..mask import Mask
 from ..policy import host_and_port
 from ..streams import copy, send, with_timeout
-from . import relay, ssh_agent, upstream
+from . import mirror_gateway, relay, ssh_agent, upstream
 from .firewall import DeniedError, Firewall
+from .messages import next_event, send_body
 from .sniff import Sniffer
 
 _HOP_HEADERS = (b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive", b"host")
@@ -28,9 +29,11 @@ async def serve(firewall: Firewall, inside: Stream) -> None:
     """Serves one request for each connection, so that a pipelined request cannot bypass the check."""
     parser = h11.Connection(h11.SERVER)
     try:
-        request = await with_timeout(_next_event(parser, inside[0]), _HEAD_TIMEOUT)
+        request = await with_timeout(next_event(parser, inside[0]), _HEAD_TIMEOUT)
         if not isinstance(request, h11.Request):
             return None
+        if mirror := mirror_gateway.find(firewall, request):
+            return await mirror_gateway.serve(firewall, mirror, parser, inside, request)
         is_tunnel = request.method == b"CONNECT"
         url = urlsplit(("//" if is_tunnel else "") + request.target.decode())
         host, port = (url.hostname or "").rstrip("."), url.port or 80
@@ -56,7 +59,7 @@ async def serve(firewall: Firewall, inside: Stream) -> None:
             return await _tunnel(firewall, Sniffer(inside[0], parser.trailing_data[0]), inside, outside, host, port)
         sender = h11.Connection(h11.CLIENT)
         outside[1].write(sender.send(_upstream_request(request, url, proxy)) or b"")
-        body = asyncio.create_task(_send_body(parser, inside[0], sender, outside[1]))
+        body = asyncio.create_task(send_body(parser, inside[0], sender, outside[1]))
         try:
             for _, credentials in upstream.auth_headers(proxy):
                 await _mask_proxy_password(credentials, request, outside[0], inside[1])
@@ -103,23 +106,6 @@ def _upstream_request(request: h11.Request, url: SplitResult, proxy: SplitResult
     end_to_end = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in _HOP_HEADERS]
     headers = [(b"Host", authority.encode()), *end_to_end, (b"Connection", b"close"), *upstream.auth_headers(proxy)]
     return h11.Request(method=request.method, target=target, headers=headers)
-
-
-async def _send_body(
-    parser: h11.Connection, reader: asyncio.StreamReader, sender: h11.Connection, writer: asyncio.StreamWriter
-) -> None:
-    try:
-        while parser.their_state is h11.SEND_BODY:
-            writer.write(sender.send(await _next_event(parser, reader)) or b"")
-            await writer.drain()
-    except (h11.ProtocolError, OSError, RuntimeError):
-        writer.close()
-
-
-async def _next_event(parser: h11.Connection, reader: asyncio.StreamReader) -> h11.Event:
-    while not isinstance(event := parser.next_event(), h11.Event):
-        parser.receive_data(await reader.read(1 << 16))
-    return event
 
 
 def _send_error(inside: Stream, status: str, explanation: str) -> None:

@@ -54,7 +54,7 @@ class Peer:
     @classmethod
     async def connect(cls, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, host: str) -> Self:
         """Raises SSLCertVerificationError unless the machine trusts the other end to be `host`."""
-        return await cls._handshake(_ByteStreamAdapter(Sniffer(reader), writer), _client_context(), host)
+        return await cls._handshake(_ByteStreamAdapter(Sniffer(reader), writer), client_context(), host)
 
     @classmethod
     async def _handshake(cls, wire: _ByteStreamAdapter, context: ssl.SSLContext, host: str | None) -> Self:
@@ -103,7 +103,7 @@ def _as_os_errors() -> Iterator[None]:
 
 
 @functools.cache
-def _client_context() -> ssl.SSLContext:
+def client_context() -> ssl.SSLContext:
     context, paths = ssl.create_default_context(), ssl.get_default_verify_paths()
     if not (paths.cafile or (paths.capath and os.listdir(paths.capath))):  # as some Pythons come on macOS
         context.load_verify_locations(certifi.where())

@@ -5,11 +5,12 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from ...base.errors import DeskboxError
 from ...base.home import Home
 from ...egress import listeners
+from ...egress.mirrors import Mirrors
 from ...egress.policy import AttemptCallback, NetworkPolicy, Rule
 from ...egress.worker_client import EgressClient
 from ..box_config import BoxConfig
@@ -28,13 +29,14 @@ class Networking:
         home: Home,
         launcher: Launcher,
         proxies: dict[str, str],
-        mirrors: Collection[tuple[str, int]],
+        mirrors: Mirrors,
         on_attempt: AttemptCallback,
     ) -> None:
         self._launcher = launcher
         self._proxies = proxies
-        self._mirror_ports = sorted(port for host, port in mirrors if host in _LOOPBACK_NAMES)
-        self._mirror_rules = sorted(filter(_is_rule, (f"{host}:{port}" for host, port in mirrors)))
+        self._aliased_mirrors = tuple(mirrors.aliased)
+        self._mirror_ports = sorted(port for host, port in mirrors.addresses if host in _LOOPBACK_NAMES)
+        self._mirror_rules = sorted(filter(_is_rule, (f"{host}:{port}" for host, port in mirrors.addresses)))
         self._boxes: dict[NamespacesInstance, BoxConfig] = {}
         self._reattach_lock = asyncio.Lock()
         self._egress = EgressClient(home, self._proxies, on_attempt, self._reattach_all)
@@ -95,7 +97,7 @@ class Networking:
                 log.warning("Box %r has lost its network (%s). Stop and start it.", box.name, error)
 
     async def _configure(self, box: BoxConfig, instance: NamespacesInstance, fds: Sequence[int] = ()) -> bool:
-        policy = box.network
+        policy = dataclasses.replace(box.network, mirrors=self._aliased_mirrors)
         if policy.mode == "public" or policy.has_packages:
             policy = self._with_mirrors(policy)
         roles, cpus = instance.record["roles"], box.limits.get("cpus", 0)

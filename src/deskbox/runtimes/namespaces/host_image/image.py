@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ....base.settings import Settings
+from ....egress.mirrors import Mirrors
 from ....guest.shared.locations import PLAYWRIGHT_CHROMIUM
 from ... import build_cache, host_packages
 from ..ids import Ids
@@ -29,7 +30,7 @@ class HostImage:
     env: dict[str, str]
     shared: list[Path]
     """The folders of programs outside /usr."""
-    mirrors: set[tuple[str, int]]
+    mirrors: Mirrors
     shared_packages: Path
     """The cache of the server's shared packages, which is empty until a box first runs code."""
 
@@ -62,11 +63,12 @@ class HostImage:
     def program_mounts(self, layer: Path, above: list[Path], topmost: list[str]) -> list[dict[str, Any]]:
         """Returns the steps that mount the host's programs in a box's root, with the layers `above` them."""
         system = [name for name in skeleton.SYSTEM_FOLDERS if os.path.isdir(name) and not os.path.islink(name)]
-        steps = [read_only_bind(name, name) for name in system]
+        hidden = {name: toolchains.credential_files(Path(name)) for name in ("/usr", "/usr/local")}
+        steps = [read_only_bind(name, name, hide=hidden.get(name, [])) for name in system]
         steps.append(read_only_bind(self.shared_packages, host_packages.MOUNT_POINT, optional=True))
         lower = [*topmost, *(str(folder / "local") for folder in (*above, self.folder))]
         overlay = {"kind": "overlay", "target": "/usr/local", "lower": lower, "layer": str(layer / "local")}
-        steps.append(overlay | {"over_host": True})
+        steps.append(overlay | {"over_host": True, "hide": hidden["/usr/local"]})
         for path in self.shared:
             source = path.resolve()
             hide = toolchains.credential_files(source)

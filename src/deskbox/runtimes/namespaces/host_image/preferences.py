@@ -12,19 +12,25 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from ....egress.mirrors import Mirrors
 from ....guest.shared.text import encoding_of
 
 _MIRROR_VARIABLES = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX"),
     *("NPM_CONFIG_REGISTRY", "npm_config_registry", "COREPACK_NPM_REGISTRY", "YARN_NPM_REGISTRY_SERVER"),
-    *("GOPROXY", "RUSTUP_DIST_SERVER", "HF_ENDPOINT"),
+    *("GOPROXY", "GOSUMDB", "RUSTUP_DIST_SERVER", "HF_ENDPOINT"),
 )
-_PLAIN_VARIABLES = ("PIP_TRUSTED_HOST", "GOSUMDB", "GONOSUMDB", "GOPRIVATE", "TZ")
+_PLAIN_VARIABLES = ("PIP_TRUSTED_HOST", "GONOSUMDB", "GOPRIVATE", "TZ")
 _CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
 )
-_URL = re.compile(r"(?P<scheme>https?://)(?:[^\s/]*@)?(?P<rest>[^\s,|?#]+)(?:[?#][^\s,|]*)?")
+_GLOBAL_NPMRC = (Path("/usr/etc/npmrc"), Path("/usr/local/etc/npmrc"))
+_LIST_SEPARATOR = re.compile(r"([,|])(?=\w+://|(?:direct|off)(?:[,|]|$))")
+# An `@host` in the path is the end of a login that has a slash in it.
+_URL = re.compile(r"(?P<label>(?:[\w.-]+=)?(?:sparse\+|registry\+)?)(?P<url>(?i:https?)://(?![^/]*/.*@[\w-]+[.:])\S+)")
+# A separator, a name or a host, the public key of Go's checksum database, or a repository that takes an ssh key.
+_PLAIN_ENTRY = re.compile(r"[,|]|[\w.-]+(:[0-9]+)?|[\w.-]+\+[0-9a-f]{8}\+[\w+/=]+|ssh://([\w.-]+@)?[\w.:-]+/[\w./~-]+")
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\n?", re.DOTALL)
 
 
@@ -32,19 +38,20 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE--
 class Preferences:
     files: dict[str, str] = dataclasses.field(default_factory=dict)
     env: dict[str, str] = dataclasses.field(default_factory=dict)
-    mirrors: set[tuple[str, int]] = dataclasses.field(default_factory=set)
-    """Each mirror's host and port, which boxes must be able to reach even if it is private."""
+    mirrors: Mirrors = dataclasses.field(default_factory=Mirrors)
 
     def mirror(self, value: str) -> str:
-        """Records the mirrors in `value`, and returns it without logins, URL queries or host folders."""
+        """Records the mirrors in a setting, and returns it as a box gets it. Whatever is not understood is left out."""
+        lists = ("".join(map(self._entry, _LIST_SEPARATOR.split(word))).strip(",|") for word in value.split())
+        return " ".join(filter(None, lists))
 
-        def clean(url: re.Match[str]) -> str:
+    def _entry(self, entry: str) -> str:
+        if _PLAIN_ENTRY.fullmatch(entry):
+            return entry
+        if found := _URL.fullmatch(entry):
             with contextlib.suppress(ValueError):
-                parts = urlsplit(url["scheme"] + url["rest"])
-                self.mirrors.add((parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)))
-            return url["scheme"] + url["rest"]
-
-        return " ".join(_URL.sub(clean, word) for word in value.split() if not word.startswith(("file:", "/")))
+                return found["label"] + self.mirrors.add(urlsplit(found["url"]))
+        return ""
 
     def certificates(self, name: str, source: str) -> str:
         """Copies the certificates of the file `source`, but no key that it may hold. Returns their path in a box."""
@@ -71,7 +78,7 @@ def find(environ: Mapping[str, str], home: Path) -> Preferences:
     found.files |= {
         "/etc/gitconfig": _git(environ),
         "/etc/pip.conf": _pip(found, [*pip_files, Path(environ.get("PIP_CONFIG_FILE", ""))]),
-        "/root/.npmrc": _npm(found, Path(environ.get("NPM_CONFIG_USERCONFIG") or home / ".npmrc")),
+        "/root/.npmrc": _npm(found, [*_GLOBAL_NPMRC, Path(environ.get("NPM_CONFIG_USERCONFIG") or home / ".npmrc")]),
         "/etc/uv/uv.toml": _uv(found, _toml(config / "uv/uv.toml") or _toml(Path("/etc/uv/uv.toml"))),
         "/root/.cargo/config.toml": _cargo(found, _toml(cargo_home / "config.toml")),
     }
@@ -104,12 +111,12 @@ def _pip(found: Preferences, paths: list[Path]) -> str:
     return "".join(["[global]\n", *lines]) if lines else ""
 
 
-def _npm(found: Preferences, path: Path) -> str:
+def _npm(found: Preferences, paths: list[Path]) -> str:
     lines = []
-    for line in _read(path).splitlines():
+    for line in "\n".join(map(_read, paths)).splitlines():  # of two lines with one key, npm takes the later
         key, _, value = (part.strip() for part in line.partition("="))
-        if re.fullmatch(r"(@[\w.-]+:)?registry", key):
-            lines.append(f"{key}={found.mirror(value)}\n")
+        if re.fullmatch(r"(@[\w.-]+:)?registry", key) and (url := found.mirror(value.strip("\"'"))):
+            lines.append(f"{key}={url}\n")
         elif key == "cafile" and (bundle := found.certificates("npm", value)):
             lines.append(f"{key}={bundle}\n")
     return "".join(lines)

@@ -6,8 +6,13 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-# Files in which a toolchain's own folder can hold a registry's password.
-_LOGIN_FILES = ("pip.conf", "*/pip.conf", "etc/npmrc", "node/*/etc/npmrc", ".condarc", "condarc", "envs/*/.condarc")
+# Where a toolchain's own folder can hold a registry's password, or a record of a URL with a token in it.
+_LOGIN_FILES = (
+    *("pip.conf", "*/pip.conf", "envs/*/pip.conf", "etc/npmrc", "node/*/etc/npmrc", "envs/*/etc/npmrc"),
+    *(f"{env}{name}" for env in ("", "envs/*/") for name in (".condarc", "condarc", "condarc.d", ".mambarc")),
+    *(f"{env}conda-meta/{name}" for env in ("", "envs/*/") for name in ("history", "state")),
+    "pkgs",
+)
 
 
 @dataclasses.dataclass
@@ -27,7 +32,7 @@ class Toolchains:
 
 def credential_files(folder: Path) -> list[str]:
     found = (path for pattern in _LOGIN_FILES for path in folder.glob(pattern))
-    return [str(path.relative_to(folder)) for path in found if path.is_file() and path.resolve() == path]
+    return [str(path.relative_to(folder)) for path in found if path.resolve() == path]
 
 
 def find(environ: Mapping[str, str], home: Path) -> Toolchains:
