@@ -81,7 +81,7 @@ def test_ended_terminals_are_read_without_a_process(new_server):
         assert terminal.read("scrollback", lines=101)["text"].startswith("1\n2\n")
     assert not emulators(server)
     assert ended[0].read("output")["text"].endswith("100\nlast 0\n")
-    with ended[1].viewer() as viewer:
+    with ended[1].viewer(read_only=True) as viewer:
         viewer.wait_for_text("last 1")
     server.stop(signal.SIGKILL)
     server.start()
