@@ -14,9 +14,8 @@ from ..api.http.access_log import ROUTE, AccessLog
 from ..api.http.asgi import with_header
 from ..api.http.audit import with_audit
 from ..api.http.forwarded import Forwarding
-from ..api.http.guard import Guard
 from ..api.http.listeners import Listeners
-from ..api.mcp.serving.endpoints import Endpoints
+from ..api.mcp.serving.endpoints import Endpoints, McpAwareGuard
 from ..api.previews.app import Previews
 from ..auth.principal import OWNER
 from ..base.home import Home
@@ -48,7 +47,7 @@ async def application(boxes: BoxManager, shut_down: Callable[[], None], listener
             scope[ROUTE] = "mcp"
         await (endpoint or rest)(scope, receive, send)
 
-    e2b = E2BApp(boxes, Guard(route, boxes.settings, boxes.tokens))
+    e2b = E2BApp(boxes, McpAwareGuard(route, boxes.settings, boxes.tokens, mcp))
     app: ASGIApp = e2b
     if origins := [origin.lower().rstrip("/") for origin in boxes.settings.allowed_origins]:
         exposed = ["Mcp-Session-Id", "WWW-Authenticate"]

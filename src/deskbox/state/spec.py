@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 
 from ..base.errors import DeskboxError
 from ..egress.policy import Mode, Rule
+from ..guest.shared.protocol import MAX_PAYLOAD
 from ..images.names import canonical_name
 
 DEFAULT_BOX = "default"
@@ -28,7 +29,12 @@ def _without_surrogates(text: str) -> str:
     return text
 
 
-def _without_nul(text: str) -> str:
+def _system_text(text: str) -> str:
+    if len(text) > MAX_PAYLOAD:  # no box would take it, and taking such a path apart would hold up the server
+        message = (
+            f"A path or command is over {MAX_PAYLOAD >> 20} MiB. Put the bulk in a file, with PUT /v1/files/upload."
+        )
+        raise DeskboxError("too_large", message)
     if "\0" in text:
         raise ValueError("it cannot hold a NUL character")
     return text
@@ -88,7 +94,7 @@ def _zero_or_at_least(minimum: float) -> AfterValidator:
 
 
 Text = Annotated[str, AfterValidator(_without_surrogates)]
-SystemText = Annotated[Text, AfterValidator(_without_nul)]
+SystemText = Annotated[Text, AfterValidator(_system_text)]
 """Text that the operating system accepts as a path, an argument or an environment variable."""
 Environment = Annotated[
     dict[Annotated[SystemText, AfterValidator(_variable_name)], SystemText], AfterValidator(_within_exec_limits)
@@ -99,7 +105,7 @@ Label = Annotated[SystemText, Field(max_length=256)]
 LabelValue = Annotated[SystemText, Field(max_length=4096)]
 OnExpiry = Literal["delete", "pause", "stop"]
 ImageName = Annotated[SystemText, AfterValidator(_image)]
-AllowRule = Annotated[str, AfterValidator(_rule)]
+AllowRule = Annotated[str, Field(max_length=300), AfterValidator(_rule)]
 AllowRules = Annotated[list[AllowRule], Field(max_length=MAX_RULES)]
 HostPorts = Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(max_length=200)]
 

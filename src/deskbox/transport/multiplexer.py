@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Callable
 from typing import Any, Self, cast
 
+from ..base import json_limits
 from ..base.run_clock import RunClock
 from ..guest.shared import protocol
 from ..guest.shared.protocol import GuestError, ProtocolError
@@ -128,9 +129,9 @@ class Channel:
         elif kind == protocol.CREDIT:
             self._unacknowledged -= protocol.unpack_credit(payload, self._unacknowledged)
         elif kind == protocol.REPLY:
-            self._outcome = protocol.unpack_message(payload)
+            self._outcome = unpack_message(payload)
         elif kind == protocol.ERROR:
-            fields = protocol.unpack_message(payload)[0]
+            fields = unpack_message(payload)[0]
             code, message = (sanitize(fields.get(name)) for name in ("code", "message"))
             self._outcome = GuestError(code, message)
         else:
@@ -143,6 +144,16 @@ class Channel:
 
     def wake(self) -> None:
         self._changed.set()
+
+
+def unpack_message(payload: bytes) -> tuple[Fields, bytes]:
+    """Decodes a guest's message, unless its JSON would be too costly to parse."""
+    start = protocol.COUNT.size
+    if not json_limits.is_within(
+        payload[start : start + int.from_bytes(payload[:start])], json_limits.MAX_GUEST_VALUES
+    ):
+        raise ProtocolError("a message with too many values")
+    return protocol.unpack_message(payload)
 
 
 def sanitize(value: object) -> str:

@@ -34,6 +34,7 @@ def test_leaving_a_request_cancels_it_unless_it_was_answered(link, wire):
         pytest.param(frame(protocol.REQUEST, 1), "out of place", id="request"),
         pytest.param(frame(protocol.CREDIT, 1, COUNT.pack(1)), "never sent", id="credit"),
         pytest.param(frame(protocol.DATA, 1, bytes(CHUNK)) * 5, "beyond its window", id="window"),
+        pytest.param(frame(protocol.REPLY, 1, pack_message({"a": [[]] * 200_000})), "too many values", id="values"),
     ],
 )
 def test_a_guest_that_breaks_the_protocol_is_disconnected(link, data, violation):

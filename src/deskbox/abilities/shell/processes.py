@@ -228,8 +228,9 @@ def _audit(box: Box, action: str, process_id: str, **facts: object) -> Audit:
 
 
 def _signal_name(given: str) -> str:
+    wanted = given.strip().upper()
     for known in signal.Signals:
-        if given.strip().upper() in (known.name, known.name.removeprefix("SIG"), str(known.value)):
+        if wanted in (known.name, known.name.removeprefix("SIG"), str(known.value)):
             return known.name
     message = f"{given[:40]!r} is not a signal. Use TERM, INT, KILL, HUP, STOP, CONT or the like."
     raise DeskboxError("invalid_request", message)

@@ -4,19 +4,20 @@ import asyncio
 import base64
 import contextlib
 import ipaddress
+import re
 from collections import defaultdict
 from urllib.parse import urlsplit
 
 import anyio
-from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse, Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...auth.principal import TOKENLESS, Principal
 from ...auth.tokens import Tokens
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
 from .asgi import TrackedSend
+from .bodies import BodyLimits, is_small
 from .errors import error_response
 from .forwarded import PROXY_HEADERS, UNPREFIXED, is_unix_socket, origin_of
 from .oauth_urls import OPEN_TO_ANY_ORIGIN, WELL_KNOWN, www_authenticate
@@ -30,7 +31,9 @@ _PUBLIC_PAGES = ("/assets/", "/vnc/", "/vscode/")
 _PUBLIC_TOKEN_ROUTES = (*OPEN_TO_ANY_ORIGIN, "/v1/sessions/redeem/")
 SUBPROTOCOL = "deskbox.v1"
 _TOKEN_PROTOCOL = "deskbox.token."
-_UPLOAD_PATHS = ("/files/upload", "/files/archive", "/images/import", "/snapshots/import", "/android/apk")
+_UPLOAD_PATHS = re.compile(
+    r"/v1/((boxes/[^/]+/)?files/(upload|archive)|(images|snapshots)/import|android/(apk|files/upload))"
+)
 
 
 def is_loopback(host: str) -> bool:
@@ -57,6 +60,7 @@ class Guard:
         self._app = app
         self._settings = settings
         self._tokens = tokens
+        self._bodies = BodyLimits(settings)
         self._hosts = [_host_name(host) for host in settings.allowed_hosts]
         self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
         if settings.public_url:
@@ -73,12 +77,11 @@ class Guard:
             if scope["route_path"] not in _PROBES or b"origin" in headers:
                 self._check_host_and_origin(scope, headers)
             scope["principal"] = principal = self.authenticate(scope, headers)
-            receive = self._limit_body(scope, headers, receive)
         except DeskboxError as error:
             return await self.reject(error, scope)(scope, receive, send)
         if principal is None:
-            return await self._app(scope, receive, send)
-        return await self._serve_until_revoked(principal.token_id, scope, receive, send)
+            return await self._serve_within_limits(scope, headers, receive, send)
+        return await self._serve_until_revoked(principal.token_id, scope, headers, receive, send)
 
     def authenticate(self, scope: Scope, headers: dict[bytes, str]) -> Principal | None:
         """Returns the request's principal, or None for an anonymous request to a public path."""
@@ -95,7 +98,11 @@ class Guard:
 
     def is_upload(self, scope: Scope) -> bool:
         """Returns whether the upload limit applies to the request, instead of the smaller limit for bodies."""
-        return bool(scope["route_path"].endswith(_UPLOAD_PATHS))
+        return bool(_UPLOAD_PATHS.fullmatch(scope["route_path"]))
+
+    def is_stream(self, scope: Scope, headers: dict[bytes, str]) -> bool:
+        """Returns whether the route reads the body as it arrives. Any other body is checked before the route runs."""
+        return self.is_upload(scope)
 
     def allows_host(self, name: str, scope: Scope) -> bool:
         try:
@@ -105,12 +112,14 @@ class Guard:
             return name in ("localhost", *self._hosts) or name.endswith(tuple(wildcards))
         return True
 
-    async def _serve_until_revoked(self, token_id: str, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve_until_revoked(
+        self, token_id: str, scope: Scope, headers: dict[bytes, str], receive: Receive, send: Send
+    ) -> None:
         tracked, open_requests = TrackedSend(send), self._in_flight[token_id]
         with anyio.CancelScope() as revoked:
             open_requests[revoked] = asyncio.current_task()
             try:
-                await self._app(scope, receive, tracked)
+                await self._serve_within_limits(scope, headers, receive, tracked)
             finally:
                 del open_requests[revoked]
         if revoked.cancelled_caught and not tracked.has_responded:
@@ -157,26 +166,23 @@ class Guard:
             raise DeskboxError("unauthorized", "invalid bearer token")
         return principal
 
-    def _limit_body(self, scope: Scope, headers: dict[bytes, str], receive: Receive) -> Receive:
-        """Rejects a body that is declared too large, and returns a `receive` that limits a chunked one."""
-        is_upload = self.is_upload(scope)
-        megabytes = self._settings.max_upload_mb if is_upload else self._settings.max_body_mb
-        advice = "Raise DESKBOX_MAX_UPLOAD_MB." if is_upload else "Upload large files, or raise DESKBOX_MAX_BODY_MB."
-        message, remaining = f"The request is over {megabytes} MiB. {advice}", megabytes << 20
-        if b"transfer-encoding" not in headers:
-            if int(headers.get(b"content-length", 0)) > remaining:
-                raise DeskboxError("too_large", message)
-            return receive
-
-        async def receive_and_count() -> Message:
-            nonlocal remaining
-            received = await receive()
-            remaining -= len(received.get("body", b""))
-            if remaining < 0:
-                raise HTTPException(413, message)  # the only exception that FastAPI's body parsing lets through
-            return received
-
-        return receive_and_count
+    async def _serve_within_limits(self, scope: Scope, headers: dict[bytes, str], receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or is_small(headers):
+            return await self._app(scope, receive, send)
+        principal = scope["principal"]
+        limit = self._bodies.upload if self.is_upload(scope) else self._bodies.ordinary
+        limit = limit if principal else self._bodies.anonymous
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                limit.require_declared(headers)
+                if self.is_stream(scope, headers):
+                    receive = limit.counting(receive)
+                else:
+                    checking = self._bodies.checked(receive, headers, limit, principal.token_id if principal else "")
+                    receive = await stack.enter_async_context(checking)
+            except DeskboxError as error:
+                return await self.reject(error, scope)(scope, receive, send)
+            return await self._app(scope, receive, send)
 
 
 def _is_public(scope: Scope) -> bool:

@@ -18,6 +18,7 @@ from ...abilities.files.paths import Scope
 from ...accounts.accounts import Accounts
 from ...auth.calls import CURRENT, Call
 from ...auth.principal import Principal
+from ...base import json_limits
 from ...base.errors import DeskboxError
 from ...base.validation import all_problems
 from ...box.audit import error_code
@@ -39,6 +40,7 @@ _DEFAULT_SETS = "core,files,shell,terminal,browser,desktop,previews,snapshots"
 def _from_json(value: object) -> object:
     """Parses a string as JSON, since some clients send an object or a list as its JSON text."""
     if isinstance(value, str):
+        json_limits.check_request(value)
         try:
             return json.loads(value) if value.strip() else {}
         except (ValueError, RecursionError):
