@@ -33,7 +33,7 @@ WITHOUT_A_METHOD = {
         r"\w+ /(whatsapp-mcp|gmessages|v1/smyth)/.*|POST /v1/((whatsapp|google-messages)/read|outlook/(list|filter))"
     ),
     "for the dashboard and for monitoring": r"\w+ /v1/oauth/.*|GET /(metrics|readyz)",
-    "what `leases` calls by itself": "POST /v1/leases",
+    "what the client calls by itself": "POST /v1/(leases|server/compare-settings)",
 }
 
 

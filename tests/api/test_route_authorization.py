@@ -28,7 +28,7 @@ OPEN_TO_ALL = (
 OPEN_TO_A_BOX = (
     r"GET /v1/(boxes|recordings|timelines|usage|secrets|sends|accounts|smyth/spawns)",
     r"WEBSOCKET /v1/overview",
-    r"POST /v1/leases",
+    r"POST /v1/(leases|server/compare-settings)",
 )
 MCP_OF_A_BOX = (("GET", "mcp"), ("POST", "mcp"), ("DELETE", "mcp"), ("GET", "sse"))
 NEEDED_TOO = ("index", "recipient", "image_b64")

@@ -109,7 +109,7 @@ def test_the_queue_for_the_server_ends_with_it_and_quotas_outlast_it(new_server,
 
 def test_a_lease_ends_a_box_unless_it_is_renewed_dropped_or_in_a_persons_hands(server):
     def leased(seconds, client=server.agent):
-        return ok(make(client, lease_seconds=seconds))["id"]
+        return ok(make(client, lease_seconds=seconds, retention_seconds=1e-9))["id"]
 
     def renewed(client, *boxes):
         return ok(client.post("/v1/leases", json={"boxes": boxes}))["boxes"]
@@ -134,6 +134,6 @@ def test_a_lease_ends_a_box_unless_it_is_renewed_dropped_or_in_a_persons_hands(s
 
 
 def test_a_lease_that_is_shorter_than_a_deletion_runs_out_once(server):
-    box = ok(make(server.agent, lease_seconds=1e-9))
+    box = ok(make(server.agent, lease_seconds=1e-9, retention_seconds=1e-9))
     eventually(lambda: server.agent.get(f"/v1/boxes/{box['id']}").status_code == 404)
     assert server.log.count(f"{box['name']!r} is deleted") == 1

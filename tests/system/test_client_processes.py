@@ -80,6 +80,34 @@ print("deleted")
     assert ends(pid)
 
 
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_suspended_program_finds_its_files_and_processes_and_a_dead_one_loses_its_box(server, is_remote):
+    source = """
+import deskbox, sys
+box = deskbox.Box(name="mine", lease_seconds=1, retention_seconds=eval(sys.argv[1]))
+job = box.processes.start("sleep 600")
+for line in sys.stdin:
+    print(box.run(line, check=True).stdout.strip() or "done")
+"""
+    env = {"DESKBOX_URL": server.url, "DESKBOX_TOKEN": server.agent_token} if is_remote else {}
+
+    def state():
+        return server.owner.get("/v1/boxes/mine").json().get("state", "gone")
+
+    # A client on the server's machine is known to be alive, so no retention applies to it.
+    with start_script(server, source, "None" if is_remote else "1e-9", env=env) as script:
+        try:
+            assert ask(script, "echo pear > kept") == "done"
+            script.send_signal(signal.SIGSTOP)
+            eventually(lambda: state() != "running")
+            assert state() == "paused"
+            script.send_signal(signal.SIGCONT)
+            assert ask(script, "cat kept && pgrep -x sleep > /dev/null") == "pear"
+        finally:
+            script.kill()
+    eventually(lambda: state() == ("paused" if is_remote else "gone"))
+
+
 def test_a_forked_child_leaves_its_parents_box_alone_and_each_ends_with_its_maker(server):
     source = """
 import deskbox, os, sys

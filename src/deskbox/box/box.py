@@ -14,7 +14,7 @@ from ..base.tasks import BackgroundTasks, CancellableWait
 from ..runtimes import BoxConfig, Instance, Runtime
 from ..state.clock import Clock
 from ..state.database import Store
-from ..state.records import BoxRecord
+from ..state.records import LEASE, BoxRecord
 from ..timeline.recorder import Timeline
 from ..transport import Link
 from . import errors, guest_client
@@ -85,6 +85,11 @@ class Box(StoredBox):
     def is_ready(self) -> bool:
         """Whether the box is running, with no change under way."""
         return self.state == "running" and not self._lock.locked()
+
+    @property
+    def unused_for(self) -> float:
+        """The seconds since the last request ended, or the box was started, paused or resumed."""
+        return self._timers.unused_for
 
     async def runtime(self) -> Runtime:
         return await self._runner.runtimes.get(self.record.runtime)
@@ -199,6 +204,17 @@ class Box(StoredBox):
         has_changed = await self.exclusively(lambda: self._suspend(keep_memory), by=by)
         await self.confirm_saved()
         return has_changed
+
+    async def hold_for_lease(self, *, keep_memory: bool) -> None:
+        """Pauses or stops the box. If it was running, it runs again when it is next used."""
+
+        async def hold() -> None:
+            was_running = self.state == "running"
+            await (self._set_paused(True, LEASE) if keep_memory else self._stop("its lease lapsed", graceful=True))
+            if was_running:
+                self.enforce(paused_by=LEASE)
+
+        await self.exclusively(hold)
 
     async def renew(self, lifetime: float, *, by: Principal | None = None, unless_suspended: bool = False) -> None:
         """Sets the remaining lifetime. For a suspended box that is its retention, which a caller may not mean."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ..base.errors import DeskboxError
 from ..egress.policy import MODES, Rule, covers
 from ..state.database import Store
-from ..state.records import BoxRecord
+from ..state.records import LEASE, BoxRecord
 from . import errors
 from .config import Defaults
 from .timers import suspension_fields
@@ -31,6 +31,8 @@ class StoredBox:
 
     @property
     def resumes_on_use(self) -> bool:
+        if self.record.paused_by == LEASE:
+            return True
         is_dormant = self.state == "paused" or self.is_suspended
         return self.record.spec.resume_on_use and is_dormant and not self._is_paused_by_owner
 

@@ -20,6 +20,10 @@ class Timers:
         self._last_used = self._next_check = clock.now()
         self._timer: Timer | None = None
 
+    @property
+    def unused_for(self) -> float:
+        return 0 if self.active_uses else self._clock.now() - self._last_used
+
     def touch(self) -> None:
         self._last_used = self._clock.now()
 

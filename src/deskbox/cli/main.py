@@ -21,6 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "handler" not in args:
         parser.print_help()
         return 0
+    from ..base.settings import runtime_directory  # only now, as --help loads no settings
+
+    runtime_directory.export()
     try:
         exit_code: int | None = args.handler(args)
         sys.stdout.flush()

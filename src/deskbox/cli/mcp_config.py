@@ -32,14 +32,16 @@ def http_entry(client: str, url: str, token: str) -> dict[str, Any]:
     return {"type": "http", "url": url, "headers": headers}
 
 
-def stdio_entry(client: str, home: Home, box: str | None) -> dict[str, Any]:
+def stdio_entry(client: str, home: Home, box: str | None, env: dict[str, str], env_file: Path | None) -> dict[str, Any]:
     flags = [] if home.path == Path(Settings.home).expanduser().resolve() else ["--home", str(home.path)]
+    if env_file:
+        flags += ["--env-file", str(env_file)]
     if box:
         flags += ["--box", box]
     elif client in ("cursor", "vscode"):
         flags += ["--root", "${workspaceFolder}"]
     # A desktop program does not have the shell's PATH. With -P, files in the project cannot shadow our modules.
-    entry = {"command": sys.executable, "args": ["-P", "-m", "deskbox", "mcp", *flags]}
+    entry = {"command": sys.executable, "args": ["-P", "-m", "deskbox", "mcp", *flags], **({"env": env} if env else {})}
     return {"type": "stdio", **entry} if client == "vscode" else entry
 
 
@@ -56,7 +58,8 @@ def render(client: str, entry: dict[str, Any]) -> str:
     if client != "claude-code":
         return json.dumps(document(client, entry), indent=2)
     if "command" in entry:
-        return shlex.join(["claude", "mcp", "add", "deskbox", "--", entry["command"], *entry["args"]])
+        env = (word for name, value in entry.get("env", {}).items() for word in ("--env", f"{name}={value}"))
+        return shlex.join(["claude", "mcp", "add", "deskbox", *env, "--", entry["command"], *entry["args"]])
     header = f"Authorization: {entry['headers']['Authorization']}"
     return shlex.join(["claude", "mcp", "add", "--transport", "http", "deskbox", entry["url"], "--header", header])
 

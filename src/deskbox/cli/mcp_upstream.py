@@ -24,7 +24,8 @@ from ..base.home import Home, socket_address
 from ..base.settings import OPTIONS, Settings, load
 from ..client.local_server import ensure_server
 from ..client.rest import RestClient, box_path, error_from_response
-from .connection import client_of
+from ..client.server_settings import SettingsCheck
+from .connection import unchecked_client_of
 
 # The revision without sessions, so that the real server can restart between two calls.
 _UPSTREAM_REVISION = "2026-07-28"
@@ -80,7 +81,10 @@ class Upstream:
         if args.root is None and not os.environ.get(OPTIONS["root"].variable, "").strip():
             settings = dataclasses.replace(settings, root=None)  # config.toml's is the default box's, not a project's
         self._home = Home(settings.home)
-        self.rest = client_of(args)
+        self.rest = unchecked_client_of(args)
+        self._settings_check = SettingsCheck(self.rest, self._home, uses_default_box=args.box == "default")
+        if args.box and args.root:
+            raise DeskboxError("invalid_request", "A box that exists has its folders already. Pass --box or --root.")
         if self.rest.remote_url and not args.box:
             raise DeskboxError("invalid_request", "A server at DESKBOX_URL cannot mount this folder. Pass --box.")
         self._project = None if args.box else Project(settings)
@@ -92,10 +96,12 @@ class Upstream:
         """Starts the server and creates the project's box, if either is missing."""
         if self._is_prepared:
             with contextlib.suppress(DeskboxError):
+                self._settings_check.require()
                 self._check_box()
                 return
         if not self.rest.remote_url:
             ensure_server(self._home, workspace.search_path_without(self._project.mounted if self._project else None))
+        self._settings_check.require()
         if self._project:
             self.box = self._project.ensure_box(self.rest)
         self._check_box()

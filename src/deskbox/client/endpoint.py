@@ -15,6 +15,7 @@ from .exceptions import InvalidRequestError, to_sdk_error
 from .local_server import ensure_server
 from .options import AnyPath
 from .rest import RestClient, resolve_home
+from .server_settings import SettingsCheck
 
 # A server that the SDK starts stays up for a script's next run, and takes no port that the script may need.
 _PRIVATE_SERVER_DEFAULTS = {"idle_exit_seconds": "60", "addr": "127.0.0.1:0"}
@@ -52,6 +53,7 @@ class Endpoint:
         except ValueError as error:
             raise InvalidRequestError("invalid_settings", f"The server's URL is not valid: {error}.") from None
         self.authority = parts.netloc.rpartition("@")[2]
+        self.settings_check = SettingsCheck(self.rest, self.home)
 
     def url(self, path: str, query: Mapping[str, object] | None) -> httpcore2.URL:
         target = self.rest.target(path, query)
@@ -73,6 +75,13 @@ class Endpoint:
         except DeskboxError as error:
             raise to_sdk_error(error) from None
         _ensured_homes.add(str(self.home.path))
+
+    def require_settings(self) -> None:
+        """Blocks, and raises if the server lacks a setting that this process was given."""
+        try:
+            self.settings_check.require()
+        except DeskboxError as error:
+            raise to_sdk_error(error) from None
 
     def _defaults(self) -> dict[str, str]:
         """Returns the private server's defaults as environment variables, less those that config.toml sets."""

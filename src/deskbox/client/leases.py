@@ -10,6 +10,7 @@ import logging
 import os
 import threading
 
+from ..base import lease_locks
 from ..base.errors import DeskboxError
 from .endpoint import Endpoint
 from .rest import RestClient, box_path
@@ -37,6 +38,8 @@ _servers: dict[object, _ServerLeases] = {}
 
 def hold(endpoint: Endpoint, box_id: str, seconds: float) -> None:
     """Starts renewing a box's lease of `seconds`."""
+    if not endpoint.rest.remote_url:
+        lease_locks.acquire(endpoint.home, box_id)
     with _lock:
         server = _servers.get(endpoint.key)
         if server is None:
@@ -54,6 +57,8 @@ def holds(endpoint: Endpoint, box_id: str) -> bool:
 
 def drop(endpoint: Endpoint, box_id: str) -> None:
     """Stops renewing a box's lease."""
+    if not endpoint.rest.remote_url and holds(endpoint, box_id):
+        lease_locks.release(endpoint.home, box_id)
     with _lock:
         if server := _servers.get(endpoint.key):
             server.seconds.pop(box_id, None)
@@ -75,7 +80,9 @@ def _renewal_loop(server: _ServerLeases) -> None:
         except DeskboxError as error:
             if error.code != "unauthorized":
                 continue  # a server that restarts gives each lease its whole time again
-            log.warning("The server will delete this program's boxes, as it no longer accepts the token.")
+            log.warning(
+                "The server will suspend and later delete this program's boxes, as it no longer accepts the token."
+            )
             leased = []
         for box_id in set(boxes).difference(leased):
             drop(server.endpoint, box_id)

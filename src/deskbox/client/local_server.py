@@ -1,5 +1,6 @@
 """Starting this user's own server in the background, detached from every terminal and client."""
 
+import contextlib
 import fcntl
 import os
 import subprocess
@@ -10,7 +11,9 @@ from typing import IO
 
 from ..base.errors import DeskboxError
 from ..base.home import Home
+from ..base.settings.environment import AUTO_STARTED_ENV_VAR, setting_variables
 from .rest import RestClient
+from .server_settings import SettingsCheck
 
 _TIMEOUT = 120
 
@@ -42,6 +45,7 @@ def ensure_server(home: Home, search_path: str, defaults: Mapping[str, str] | No
     Of several clients that come at once, one starts it and the others wait. `defaults` are environment variables for a
     server that this call starts, where the environment does not set them.
     """
+    _end_unused_server_with_other_settings(home)
     _register_as_client(home)
     if is_running(home):
         return
@@ -58,6 +62,19 @@ def ensure_server(home: Home, search_path: str, defaults: Mapping[str, str] | No
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not poll_until(find_or_start, _TIMEOUT):
             raise _unresponsive_error(home)
+
+
+def _end_unused_server_with_other_settings(home: Home) -> None:
+    """Makes way for a server with this client's settings, if a client started the present one and nobody uses it."""
+    rest = RestClient(home, timeout=_TIMEOUT)
+    comparison = SettingsCheck(rest, home).compare()
+    if not (comparison.lacking and comparison.auto_started):
+        return
+    with home.clients_lock.open("a") as lock, contextlib.suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if all(box["state"] == "stopped" for box in rest.call("GET", "/v1/boxes")["boxes"]):
+            rest.call("POST", "/v1/server/shutdown")
+            poll_until(lambda: not home.is_locked(), _TIMEOUT)
 
 
 def _unresponsive_error(home: Home) -> DeskboxError:
@@ -92,7 +109,7 @@ def _start(home: Home, search_path: str, defaults: Mapping[str, str]) -> None:
     log_path = home.logs / "server.log"
     # The server is for every project, so it takes no workspace from the one that happened to start it.
     env = {name: value for name, value in {**defaults, **os.environ}.items() if name != "SANDBOX_ROOT"}
-    env["PATH"] = search_path
+    env |= setting_variables(os.environ) | {"PATH": search_path, AUTO_STARTED_ENV_VAR: "1"}
     read_fd, write_fd = os.pipe()
     with log_path.open("ab") as log, open(read_fd, "rb") as readiness:
         log_offset = log.tell()

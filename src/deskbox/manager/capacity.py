@@ -1,7 +1,11 @@
 """Capacity: the server's box limit, each token's quota, and the queue of creates that wait for either."""
 
 import asyncio
+import contextlib
 import dataclasses
+import functools
+import logging
+from collections.abc import Callable
 from typing import Annotated
 
 from pydantic import Field
@@ -10,6 +14,7 @@ from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.settings import Settings
 from ..base.tasks import BackgroundTasks
+from ..box.box import Box
 from ..box.config import Defaults
 from ..state.database import Store
 from ..state.records import BoxRecord
@@ -22,6 +27,8 @@ _MAX_WAITING = 10_000
 _UNITS = {"boxes": "boxes", "memory_mb": "MB of memory", "cpus": "CPUs"}
 # Ten boxes of 0.1 CPUs must fit in 1.
 _ROUNDING = 1e-6
+
+log = logging.getLogger("deskbox")
 
 
 class Quota(StrictModel):
@@ -90,10 +97,50 @@ class Capacity:
         self._queue: dict[_Waiter, None] = {}
         self._reserved: set[_Waiter] = set()
         """The waiters whose turn has come. Their slots are reserved until they wake."""
+        self._abandoned: dict[Box, None] = {}
+        """The boxes that may be deleted to make room, those whose client left first at the front."""
+        self._reclaim_lock = asyncio.Lock()
 
     @property
     def waiting(self) -> int:
         return len(self._queue)
+
+    @property
+    def has_abandoned_boxes(self) -> bool:
+        return bool(self._abandoned)
+
+    async def offer(self, box: Box) -> None:
+        """Lets creates take the slot of a box whose client has long been gone, starting with those that wait."""
+        if box in self._abandoned:  # later creates call `reclaim` themselves
+            return
+        self._abandoned[box] = None
+        for waiter in list(self._queue):
+            is_waiting = functools.partial(self._queue.__contains__, waiter)
+            await self._tasks.run_shielded(self.reclaim(waiter.principal, waiter.record, is_waiting))
+
+    def withdraw(self, box: Box) -> None:
+        self._abandoned.pop(box, None)
+
+    async def reclaim(
+        self, principal: Principal, record: BoxRecord, is_wanted: Callable[[], bool] = lambda: True
+    ) -> None:
+        """Deletes as few abandoned boxes as it takes for this one to fit."""
+        async with self._reclaim_lock:
+            while self._abandoned and is_wanted() and (box := self._abandoned_box_in_the_way(principal, record)):
+                self.withdraw(box)
+                log.info("Box %r is deleted to make room, as nobody renewed its lease.", box.name)
+                with contextlib.suppress(DeskboxError):
+                    await box.delete()
+
+    def _abandoned_box_in_the_way(self, principal: Principal, record: BoxRecord) -> Box | None:
+        self._check_quota(principal, record, 1, dict.fromkeys(_UNITS, 0))  # no deletion would help
+        try:
+            self.require(principal, record)
+        except DeskboxError as error:
+            idle = [box for box in self._abandoned if box.state != "running" and box.control.handover.state != "person"]
+            own = [box for box in idle if box.record.token_id == principal.token_id]
+            return next(iter(own or (idle if error.code == "too_many_boxes" else ())), None)
+        return None
 
     def require(self, principal: Principal, record: BoxRecord, count: int = 1) -> None:
         """Raises unless `count` more boxes like this one fit on the server and in the principal's quota."""

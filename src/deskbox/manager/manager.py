@@ -15,6 +15,7 @@ from ..base.errors import DeskboxError
 from ..base.home import Home
 from ..base.metrics import Gauges, Metrics
 from ..base.settings import Settings
+from ..base.settings.environment import Startup
 from ..base.tasks import BackgroundTasks
 from ..box.box import Box
 from ..box.config import Defaults
@@ -32,7 +33,7 @@ from ..runtimes.registry import runtime_class
 from ..snapshots.snapshots import Snapshots
 from ..state.clock import Clock
 from ..state.database import Store
-from ..state.records import BoxRecord
+from ..state.records import LEASE, BoxRecord
 from ..state.spec import DEFAULT_BOX, BoxSpec
 from ..state.template import Template
 from ..state.vault import Vault
@@ -104,8 +105,8 @@ class BoxManager:
 
         # What decides which boxes exist.
         self._resolver = resolver = SpecResolver(settings, self.clock, self.templates, self.snapshots)
-        self.leases = Leases()
         self.capacity = Capacity(self._registry, Quotas(settings, self.store), self.defaults, self.tasks)
+        self.leases = Leases(Home(settings.home), self.capacity)
         self._warm_pool = WarmPool(runner, resolver, self._provisioner, self.tasks, self.clock, self._new_box)
         self._default_box = DefaultBox(self._registry, resolver, self.defaults, self.store, self._new_box)
 
@@ -120,6 +121,8 @@ class BoxManager:
         await self.store.open()
         try:
             await self.tokens.load()
+            agent_token, owner_token = self.tokens.standing["agent"], self.tokens.standing["owner"]
+            self.startup = Startup(dataclasses.replace(self.settings, auth_token=agent_token, owner_token=owner_token))
             await self.capacity.quotas.load()
             await self.timeline.open()
             await self.templates.load()
@@ -190,8 +193,10 @@ class BoxManager:
     ) -> Box:
         """Creates and starts a box, queueing up to `wait` seconds for capacity. Forks pass an `inherited` template."""
         record = self._admit(principal, spec, inherited)
-        if wait:
-            await self.capacity.wait_for(principal, record, wait)
+        if wait or self.capacity.has_abandoned_boxes:
+            await self.capacity.reclaim(principal, record)
+            if wait:
+                await self.capacity.wait_for(principal, record, wait)
             record = self._admit(principal, spec, inherited)  # the name may be taken by now, or the snapshot deleted
         # There is no await from here until the box is registered, so nobody else can take its name or its slot.
         self.capacity.require(principal, record)
@@ -257,6 +262,8 @@ class BoxManager:
     async def change_state(self, principal: Principal, reference: str | None, action: Action) -> Box:
         box = self.get(principal, reference)
         box.control.require(principal)
+        if box.record.paused_by == LEASE:  # to its client the box is running, and a renewal must not undo this change
+            await box.start(by=principal)
         if action in ("pause", "resume"):
             await box.set_paused(action == "pause", by=principal)
         else:
@@ -328,7 +335,7 @@ class BoxManager:
 
     def _on_box_gone(self, box: Box) -> None:
         if self._registry.remove(box):
-            self.leases.forget(box)
+            self.leases.end(box)
             self.tokens.forget_box(box.record.id)
             if box.name == DEFAULT_BOX:
                 self.store.save_soon(self._default_box.add_new().record)

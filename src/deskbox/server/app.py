@@ -80,7 +80,8 @@ async def _exit_when_idle(boxes: BoxManager, access_log: AccessLog, shut_down: C
 
 
 def _needs_a_server(box: Box) -> bool:
-    return box.state != "stopped" or bool(box.record.spec.lease_seconds)
+    # A stopped box whose lease has lapsed holds only files, which the next server deletes in time.
+    return box.state != "stopped" or bool(box.record.spec.lease_seconds and box.record.lapsed_at is None)
 
 
 def _lock_out_clients(home: Home) -> bool:

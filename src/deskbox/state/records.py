@@ -13,6 +13,9 @@ Message = Annotated[Text, Field(max_length=1000)]
 Reason = Literal["asked", "automatic", "rollback", "discard", "fork", "imported"]
 SnapshotName = Annotated[Label, Field(min_length=1, max_length=100)]
 
+LEASE = "lease"
+"""The `paused_by` of a running box that was paused or stopped because its lease had lapsed."""
+
 
 class Handover(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
@@ -55,7 +58,9 @@ class BoxRecord:
     suspended_at: float | None = None
     """When the box was suspended. While it is, `expires_at` is the end of its retention."""
     paused_by: str | None = None
-    """The role of the principal that paused the box."""
+    """The role of the principal that paused the box, or LEASE."""
+    lapsed_at: float | None = None
+    """When the box's lease ran out, unless it has been renewed since."""
     stop_reason: str | None = None
     handover: Handover = dataclasses.field(default_factory=Handover)
     granted_under: str | None = None

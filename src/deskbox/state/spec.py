@@ -197,7 +197,7 @@ class BoxSpec(StrictModel):
     resume_on_use: bool = False
     """Resume a paused or suspended box when a request needs it, unless the owner paused it."""
     lease_seconds: Seconds | None = None
-    """Delete the box when nobody has renewed its lease for this long, as when its client has died."""
+    """Suspend the box, and later delete it, when nobody has renewed its lease for this long."""
     idle_timeout_seconds: Seconds | None = None
     """Stop the box after this long with no request and no running command."""
     auto_snapshot_seconds: Annotated[float, Field(ge=0, le=MAX_DURATION_SECONDS)] | None = None

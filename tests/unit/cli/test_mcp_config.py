@@ -31,5 +31,10 @@ def test_claude_code_gets_a_quoted_shell_command():
 
 def test_an_editor_passes_its_workspace_unless_a_box_is_named(tmp_path):
     start = ["-P", "-m", "deskbox", "mcp", "--home", str(tmp_path)]
-    assert stdio_entry("cursor", Home(tmp_path), None)["args"] == [*start, "--root", "${workspaceFolder}"]
-    assert stdio_entry("cursor", Home(tmp_path), "work")["args"] == [*start, "--box", "work"]
+    assert stdio_entry("cursor", Home(tmp_path), None, {}, None)["args"] == [*start, "--root", "${workspaceFolder}"]
+    assert stdio_entry("cursor", Home(tmp_path), "work", {}, None)["args"] == [*start, "--box", "work"]
+
+
+def test_claude_code_gets_the_environment_as_flags(tmp_path):
+    entry = stdio_entry("claude-code", Home(tmp_path), None, {"DESKBOX_ALLOW": "a b"}, None)
+    assert shlex.split(render("claude-code", entry))[3:7] == ["deskbox", "--env", "DESKBOX_ALLOW=a b", "--"]

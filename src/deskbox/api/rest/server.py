@@ -13,6 +13,7 @@ from starlette.responses import FileResponse, Response
 from ...abilities.status import services_of
 from ...auth.tokens import digest_of
 from ...base.errors import DeskboxError
+from ...base.settings.environment import TOKEN_VARIABLES
 from ...base.version import __version__
 from ...box.box import State
 from ..http.guard import bearer_token
@@ -85,6 +86,36 @@ async def status(request: Request) -> Status:
     box = box_of(request)
     available, running = await services_of(box)
     return Status(services=available | {"mcp": True}, running=running, state=box.state, version=__version__)
+
+
+class ClientSettings(Body):
+    variables: dict[str, str] = {}
+    """The client's settings, by environment variable."""
+    names: list[str] = []
+    """The names of all of its environment variables."""
+    config: bool = False
+    """Whether to look for edits to config.toml too."""
+
+
+class SettingsComparison(Body):
+    lacking: list[str]
+    auto_started: bool
+
+
+@router.post("/v1/server/compare-settings")
+async def compare_settings(request: Request, body: ClientSettings) -> SettingsComparison:
+    """List those of a client's settings that the server was not started with."""
+    startup = boxes_of(request).startup
+    if principal_of(request).role == "owner":
+        lacking = startup.lacking_settings(body.variables)
+        lacking += startup.lacking_standard_variables(body.variables, body.names)
+    else:  # the answer would confirm a guess at a token, or at a proxy's password
+        lacking = startup.lacking_settings(
+            {name: body.variables[name] for name in body.variables.keys() - TOKEN_VARIABLES}
+        )
+    if body.config:
+        lacking += startup.lacking_config()
+    return SettingsComparison(lacking=lacking, auto_started=startup.is_automatic)
 
 
 @router.post("/v1/server/shutdown", status_code=202, response_class=Response)

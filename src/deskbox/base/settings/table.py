@@ -190,6 +190,10 @@ class Settings(KubernetesSettings):
     quota_boxes: int = setting(0, integer(0, 1 << 30), "Maximum boxes for each agent token; 0 is no limit.")
     quota_memory_mb: int = setting(0, integer(0), "Maximum sum of a token's memory limits; 0 is no limit.")
     quota_cpus: float = setting(0, number, "Maximum sum of a token's CPU limits; 0 is no limit.")
+    lease_pause_seconds: float = setting(
+        3600, number, "How long a box whose lease lapsed stays paused, before it is stopped."
+    )
+    lease_retention_seconds: float = setting(86_400, number, "How long after its lease lapsed a box is deleted.")
     max_commands: int = setting(256, integer(1, 1000), "Maximum commands running at once in one box.")
     max_body_mb: int = setting(64, integer(1), "Maximum size of a JSON request, or a file read or edited as text.")
     max_upload_mb: int = setting(102_400, integer(1), "Maximum size of an upload.")

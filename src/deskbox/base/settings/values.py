@@ -68,11 +68,11 @@ class ListOf:
     """A parser of lists: a TOML array, a repeated flag, or comma-separated values."""
 
     def __init__(self, item: Callable[[object], object]) -> None:
-        self._item = item
+        self.item = item
 
     def __call__(self, value: object) -> tuple[object, ...]:
         pieces = (piece for item in (value if isinstance(value, list) else [value]) for piece in str(item).split(","))
-        return tuple(self._item(piece.strip()) for piece in pieces if piece.strip())
+        return tuple(self.item(piece.strip()) for piece in pieces if piece.strip())
 
 
 def setting(default: Any, parse: Callable[[object], object], meaning: str, **names: str | None) -> Any:

@@ -2,10 +2,11 @@
 
 import shlex
 from argparse import Namespace
+from pathlib import Path
 
 from ...base.errors import DeskboxError
 from ...client.rest import RestClient, box_path
-from .. import mcp_config, output
+from .. import mcp_config, mcp_environment, output
 from ..arguments import MCP_ARGUMENTS, CommandSet, argument, flag
 from ..connection import client_of, home_of
 
@@ -14,13 +15,20 @@ CLIENTS = (*mcp_config.INSTRUCTIONS, "e2b")
 commands = CommandSet()
 
 
-@commands.command("mcp", *MCP_ARGUMENTS, json=False)
+@commands.command(
+    "mcp",
+    *MCP_ARGUMENTS,
+    argument("--env-file", type=Path, metavar="FILE", help="Private environment variables, as `connect` saved them."),
+    json=False,
+)
 def serve_stdio(args: Namespace) -> None:
     import anyio
 
     from ...api.mcp.serving import stdio
     from ..mcp_upstream import Upstream
 
+    if args.env_file:
+        mcp_environment.restore(args.env_file)
     upstream = Upstream(args)
     upstream.prepare()
     anyio.run(stdio.serve, upstream)
@@ -38,7 +46,8 @@ def connect(args: Namespace) -> None:
         return
     # Claude Desktop's configuration takes only programs to start.
     if args.stdio or args.client == "claude-desktop":
-        entry = mcp_config.stdio_entry(args.client, home_of(args), args.box)
+        env, env_file = mcp_environment.capture(args.client, home_of(args), keeps_url=not args.home)
+        entry = mcp_config.stdio_entry(args.client, home_of(args), args.box, env, env_file)
     else:
         entry = mcp_config.http_entry(args.client, *_mcp_url_and_token(args))
     if not args.json:

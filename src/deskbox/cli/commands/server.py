@@ -42,9 +42,9 @@ def serve(args: Namespace) -> int:
 @commands.command("shutdown", json=False)
 def shut_down(args: Namespace) -> None:
     from ...client.local_server import poll_until
-    from ..connection import client_of, home_of
+    from ..connection import home_of, unchecked_client_of
 
-    client = client_of(args)
+    client = unchecked_client_of(args)
     client.call("POST", "/v1/server/shutdown")
     if client.remote_url:
         print("the server is shutting down")

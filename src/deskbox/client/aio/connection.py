@@ -24,6 +24,8 @@ MAX_RESPONSE_BYTES = 512 << 20
 _KEEP_ALIVE_SECONDS = 30
 # How long a server that has responded before is given to come back.
 _RESTART_TIMEOUT = 15
+# Like deleting, this must work whatever settings the server has.
+_SHUTDOWN_PATH = "/v1/server/shutdown"
 _TRANSPORT_ERRORS = (httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException)
 
 
@@ -118,7 +120,7 @@ class AsyncConnection:
             return httpcore2.Request(method, url, headers=lines, content=payload, extensions={"timeout": timeouts})
 
         async with self._current_pool().use() as pool:
-            raw = await self._send(pool, request)
+            raw = await self._send(pool, request, checks_settings=method != "DELETE" and path != _SHUTDOWN_PATH)
             try:
                 response = AsyncResponse(raw, self.endpoint)
                 report_note(response.headers.get(NOTE_HEADER))
@@ -141,13 +143,15 @@ class AsyncConnection:
         return pool
 
     async def _send(
-        self, pool: httpcore2.AsyncConnectionPool, request: Callable[[], httpcore2.Request]
+        self, pool: httpcore2.AsyncConnectionPool, request: Callable[[], httpcore2.Request], *, checks_settings: bool
     ) -> httpcore2.Response:
         """Sends a request. Only connecting is retried, so nothing is done twice."""
         endpoint, deadline = self.endpoint, time.monotonic() + _RESTART_TIMEOUT
         if endpoint.needs_server_check:
             await primitives.async_offload(endpoint.ensure_server)
         while True:
+            if checks_settings and endpoint.settings_check.is_due:
+                await primitives.async_offload(endpoint.require_settings)
             try:
                 response = await pool.handle_async_request(request())
             except (httpcore2.ConnectError, httpcore2.ConnectTimeout) as error:

@@ -77,8 +77,9 @@ class Box(Creatable):
     ) -> None:
         """Creates a box. If the server is full, it waits in a queue for up to `wait` seconds.
 
-        Unless `keep` is set, the server deletes the box `lease_seconds` after this process has died. Without `client`,
-        the box connects as a client with no arguments would.
+        Unless `keep` is set, the server suspends the box once this process has been silent for `lease_seconds`, and
+        deletes it if the process does not come back. Without `client`, the box connects as a client with no
+        arguments would.
         """
         self._init_connection(client)
         self._spec = {"image": image, "lease_seconds": None if keep else lease_seconds, **options}

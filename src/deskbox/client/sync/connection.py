@@ -25,6 +25,8 @@ MAX_RESPONSE_BYTES = 512 << 20
 _KEEP_ALIVE_SECONDS = 30
 # How long a server that has responded before is given to come back.
 _RESTART_TIMEOUT = 15
+# Like deleting, this must work whatever settings the server has.
+_SHUTDOWN_PATH = "/v1/server/shutdown"
 _TRANSPORT_ERRORS = (httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException)
 
 
@@ -119,7 +121,7 @@ class Connection:
             return httpcore2.Request(method, url, headers=lines, content=payload, extensions={"timeout": timeouts})
 
         with self._current_pool().use() as pool:
-            raw = self._send(pool, request)
+            raw = self._send(pool, request, checks_settings=method != "DELETE" and path != _SHUTDOWN_PATH)
             try:
                 response = Response(raw, self.endpoint)
                 report_note(response.headers.get(NOTE_HEADER))
@@ -141,12 +143,16 @@ class Connection:
             pool = self._pool = _Pool(self.endpoint)
         return pool
 
-    def _send(self, pool: httpcore2.ConnectionPool, request: Callable[[], httpcore2.Request]) -> httpcore2.Response:
+    def _send(
+        self, pool: httpcore2.ConnectionPool, request: Callable[[], httpcore2.Request], *, checks_settings: bool
+    ) -> httpcore2.Response:
         """Sends a request. Only connecting is retried, so nothing is done twice."""
         endpoint, deadline = self.endpoint, time.monotonic() + _RESTART_TIMEOUT
         if endpoint.needs_server_check:
             primitives.offload(endpoint.ensure_server)
         while True:
+            if checks_settings and endpoint.settings_check.is_due:
+                primitives.offload(endpoint.require_settings)
             try:
                 response = pool.handle_request(request())
             except (httpcore2.ConnectError, httpcore2.ConnectTimeout) as error:
