@@ -2,8 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
+
 from ..support.beds import eventually
-from ..support.frozen import TIMEOUT, pause_past_timeout
+from ..support.frozen import TIMEOUT, outlast_timeout, pause_past_timeout
 from ..support.server import ok
 
 
@@ -31,3 +33,20 @@ def test_calls_outlast_a_pause_and_time_out_after_it(box):
         assert (ok(cell.result())["stdout"], ok(cell.result())["timed_out"]) == ("42\n", False)
         assert ok(wait.result())["reason"] == "pattern"
     assert box.finish(endless)["process"]["timed_out"]
+
+
+def test_a_command_outlasts_a_slow_snapshot(server, box):
+    witness = server.create()
+    (launcher,) = (each for each in psutil.Process(server.process.pid).children() if "launcher" in str(each.cmdline()))
+    with ThreadPoolExecutor(2) as pool:
+        command = pool.submit(box.run, until_thawed("command"), timeout=TIMEOUT)
+        eventually(lambda: box.succeeds("test -e /tmp/began-command"))
+        launcher.suspend()  # it is what copies the frozen box's files
+        try:
+            snapshot = pool.submit(box.post, "/snapshots")
+            outlast_timeout(witness)
+        finally:
+            launcher.resume()
+        ok(server.owner.delete(f"/v1/snapshots/{ok(snapshot.result())['id']}"))
+        box.output("touch /tmp/thawed")
+        assert command.result()["stdout"] == "42\n"

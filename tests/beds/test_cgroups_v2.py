@@ -27,7 +27,6 @@ class Server:
             self.terminal, self.whose = f"/sys/fs/cgroup/{name}", "--system"
         else:
             self.terminal, self.whose = f"{vm.USER_MANAGER}/{name}", "--user"
-            self.env += f" XDG_RUNTIME_DIR=/run/user/{vm.USER_ID}"
         self.become = f"setpriv --reuid {user} --regid {user} --clear-groups"
         machine.output(f"""
             {self.become} mkdir -p {self.folder}/user {self.folder}/project {self.terminal}
@@ -182,7 +181,9 @@ def test_after_a_crash_a_plain_serve_gets_a_scope_from_systemd_and_adopts_the_bo
 
 
 def test_in_a_shared_cgroup_with_no_systemd_to_ask_a_limit_is_refused_with_the_fix(machine):
-    server = Server(machine, "user", "shared").start("env -u XDG_RUNTIME_DIR")
+    server = Server(machine, "user", "shared")
+    machine.output(f"mkdir {server.folder}/bin; ln -s /bin/false {server.folder}/bin/systemd-run")
+    server.start(f"env PATH={server.folder}/bin:{SYSTEM_PATH}")
     for limit in ("memory_mb", "cpus"):
         detail = refused(server.owner.post("/v1/boxes", json={"limits": {limit: 64}}), 400, "unsupported")
         assert limit in detail

@@ -18,6 +18,7 @@ from websockets.sync.client import connect
 from ..support import site
 from ..support.beds import DEADLINE, eventually, need_programs
 from ..support.browser import act, value
+from ..support.frozen import TIMEOUT, pause_past_timeout
 from ..support.server import Server, ok, refused, text_of
 from ..support.site import HOME
 
@@ -223,7 +224,7 @@ def test_parallel_calls_never_mix_their_keys(box):
     assert value(box, "pad.value") == "abdd"
 
 
-def test_an_action_ends_when_its_caller_leaves_a_person_takes_over_or_the_box_pauses(box):
+def test_an_action_ends_when_its_caller_leaves_or_a_person_takes_over(box):
     agent = box.server.agent
     page = "data:text/html,<input id=pad><button id=late hidden onclick='pad.value = 1'>Late</button>"
     behind = act(box, "navigate", url=page)["tab"]["id"]
@@ -244,12 +245,19 @@ def test_an_action_ends_when_its_caller_leaves_a_person_takes_over_or_the_box_pa
         ok(box.post("/control/release", person="ana"))
         act(box, "close_tab")
         assert value(box, "pad.value") == "mine"
-        call = pool.submit(box.post, "/browser/evaluate", js="pad.value = ''; new Promise(() => {})", timeout=1)
-        eventually(lambda: not value(box, "pad.value"))
-        ok(box.post("/pause"))
-        answer = call.result()
-        ok(box.post("/resume"))
-        refused(answer, 409, "box_paused")
+
+
+def test_a_pause_counts_against_no_timeout_of_the_browser(box):
+    act(box, "navigate", url="data:text/html,<button id=late hidden onclick='window.clicked = 1'>Late</button>")
+    script = "window.began = 1; new Promise(done => late.addEventListener('click', () => done(7)))"
+    with ThreadPoolExecutor() as pool:
+        click = pool.submit(box.post, "/browser/act", action="click", selector="#late", timeout=TIMEOUT)
+        evaluation = pool.submit(box.post, "/browser/evaluate", js=script, timeout=TIMEOUT)
+        eventually(lambda: value(box, "window.began"))
+        pause_past_timeout(box)
+        value(box, "late.hidden = false")
+        ok(click.result())
+        assert ok(evaluation.result())["result"] == 7
 
 
 async def test_a_huge_page_comes_in_pieces_that_say_how_to_go_on(box):

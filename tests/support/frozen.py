@@ -6,14 +6,14 @@ TIMEOUT = 8
 """Ample for the little that such a call does while its box runs."""
 
 
-def outlast_timeout(server):
+def outlast_timeout(witness):
     """Returns once a TIMEOUT that began after all others has run out, in a box that is not frozen."""
-    witness = server.create()
     assert witness.run("sleep 600", timeout=TIMEOUT + 1)["timed_out"]
-    ok(witness.request("DELETE"))
 
 
 def pause_past_timeout(box):
+    witness = box.server.create()
     ok(box.post("/pause"))
-    outlast_timeout(box.server)
+    outlast_timeout(witness)
     ok(box.post("/resume"))
+    ok(witness.request("DELETE"))

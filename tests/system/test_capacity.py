@@ -109,7 +109,7 @@ def test_the_queue_for_the_server_ends_with_it_and_quotas_outlast_it(new_server,
 
 def test_a_lease_ends_a_box_unless_it_is_renewed_dropped_or_in_a_persons_hands(server):
     def leased(seconds, client=server.agent):
-        return ok(make(client, lease_seconds=seconds, retention_seconds=1e-9))["id"]
+        return ok(make(client, lease_seconds=seconds, retention_seconds=1e-9, shared=client is server.owner))["id"]
 
     def renewed(client, *boxes):
         return ok(client.post("/v1/leases", json={"boxes": boxes}))["boxes"]

@@ -84,8 +84,8 @@ print("deleted")
 def test_a_suspended_program_finds_its_files_and_processes_and_a_dead_one_loses_its_box(server, is_remote):
     source = """
 import deskbox, sys
-box = deskbox.Box(name="mine", lease_seconds=1, retention_seconds=eval(sys.argv[1]))
-job = box.processes.start("sleep 600")
+box = deskbox.Box(name="mine", lease_seconds=1, retention_seconds=float(sys.argv[1]))
+box.spawn("sleep 600")
 for line in sys.stdin:
     print(box.run(line, check=True).stdout.strip() or "done")
 """
@@ -95,7 +95,7 @@ for line in sys.stdin:
         return server.owner.get("/v1/boxes/mine").json().get("state", "gone")
 
     # A client on the server's machine is known to be alive, so no retention applies to it.
-    with start_script(server, source, "None" if is_remote else "1e-9", env=env) as script:
+    with start_script(server, source, "600" if is_remote else "1e-9", env=env) as script:
         try:
             assert ask(script, "echo pear > kept") == "done"
             script.send_signal(signal.SIGSTOP)

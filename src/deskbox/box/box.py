@@ -68,18 +68,8 @@ class Box(StoredBox):
         self._lock = asyncio.Lock()
         self._timers = Timers(clock, lambda: tasks.spawn(self.exclusively(self._on_timer)))
         self._provision_wait = CancellableWait()
-        self._supervisor: Supervisor | None = None
         self._started_with: BoxConfig | None = None
         runner.runtimes.traffic_listeners[record.id] = self.traffic.add
-
-    @property
-    def instance(self) -> Instance | None:
-        return self._supervisor.instance if self._supervisor else None
-
-    @property
-    def workspace(self) -> str:
-        """The working directory. For a stopped box it is a guess, which the image's WORKDIR may override."""
-        return self.instance.workspace if self.instance else self.record.spec.workspace or "/workspace"
 
     @property
     def is_ready(self) -> bool:
@@ -247,14 +237,6 @@ class Box(StoredBox):
                 self._supervisor.detach()
 
     # For use within `exclusively`
-
-    def frozen(self) -> contextlib.AbstractAsyncContextManager[None]:
-        """Returns a context that freezes a running box. After a crash, the next server thaws it."""
-        return self._supervisor.frozen() if self._supervisor and self.state == "running" else contextlib.nullcontext()
-
-    def clocks_stopped(self) -> contextlib.AbstractAsyncContextManager[None]:
-        """Returns a context that counts against no timeout, for work in which a runtime may freeze the box itself."""
-        return self._supervisor.clocks_stopped() if self._supervisor else contextlib.nullcontext()
 
     @contextlib.asynccontextmanager
     async def stopped(self) -> AsyncIterator[None]:

@@ -1,14 +1,17 @@
 """A box's record and state: what follows from them, and how a change to the record is saved."""
 
+import contextlib
 import dataclasses
 from typing import Any, Literal
 
 from ..base.errors import DeskboxError
 from ..egress.policy import MODES, Rule, covers
+from ..runtimes import Instance
 from ..state.database import Store
 from ..state.records import LEASE, BoxRecord
 from . import errors
 from .config import Defaults
+from .supervisor import Supervisor
 from .timers import suspension_fields
 
 State = Literal["running", "paused", "stopped", "gone"]
@@ -20,10 +23,20 @@ class StoredBox:
     def __init__(self, record: BoxRecord, store: Store, defaults: Defaults) -> None:
         self.record, self.defaults, self._store = record, defaults, store
         self.state: State = "stopped"
+        self._supervisor: Supervisor | None = None
 
     @property
     def name(self) -> str:
         return self.record.name
+
+    @property
+    def instance(self) -> Instance | None:
+        return self._supervisor.instance if self._supervisor else None
+
+    @property
+    def workspace(self) -> str:
+        """The working directory. For a stopped box it is a guess, which the image's WORKDIR may override."""
+        return self.instance.workspace if self.instance else self.record.spec.workspace or "/workspace"
 
     @property
     def is_suspended(self) -> bool:
@@ -46,6 +59,14 @@ class StoredBox:
 
     def unusable(self) -> DeskboxError:
         return errors.unusable(self.record, self.state)
+
+    def frozen(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Returns a context that freezes a running box. After a crash, the next server thaws it."""
+        return self._supervisor.frozen() if self._supervisor and self.state == "running" else contextlib.nullcontext()
+
+    def clocks_stopped(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Returns a context that counts against no timeout, for work in which a runtime may freeze the box itself."""
+        return self._supervisor.clocks_stopped() if self._supervisor else contextlib.nullcontext()
 
     async def update_record(self, **changes: Any) -> None:
         """Saves changes to the record. If saving fails, the record stays as it was."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import posixpath
 import tempfile
 from pathlib import Path
@@ -21,6 +22,7 @@ from ..services import RunningService
 from ..text import clip, printable
 from . import worker_sandbox
 from .models import Download
+from .worker import clock
 from .worker.limits import MAX_MESSAGE_SIZE
 
 # A page may have compromised the worker, so only these error codes are accepted from it.
@@ -54,6 +56,7 @@ class Driver:
         instance = await self._box.running()
         settings, is_isolated = self._box.settings, instance.user is not None
         self._workers = BoxWorkers.of(self._box, instance)
+        self._share_clock(folder / clock.FILE_NAME)
         command = await asyncio.to_thread(worker_sandbox.worker_command, settings, folder, is_isolated=is_isolated)
         self._cleanup.callback((await asyncio.start_unix_server(self._relay_cdp, folder / "cdp")).close)
         (folder / "cdp").chmod(0o666)  # the worker may be another user, and the folder keeps the rest out
@@ -62,10 +65,19 @@ class Driver:
         url = f"ws+unix://{folder}/cdp:{self.running.facts['path']}"
         await self.ask("connect", {"url": url, "timeout": 30, **options}, timeout=90)
 
+    def _share_clock(self, path: Path) -> None:
+        run_clock, file = self._box.run_clock, self._cleanup.enter_context(path.open("wb"))
+        publish = functools.partial(clock.publish, file.fileno(), run_clock)
+        publish()
+        path.chmod(0o644)  # the worker may be another user
+        run_clock.listeners.add(publish)
+        self._cleanup.callback(run_clock.listeners.discard, publish)
+
     async def ask(self, op: str, args: Fields, blob: bytes = b"", *, timeout: float | None) -> tuple[Fields, bytes]:
         """Sends a request to the worker. One that exceeds `timeout` is killed, as it would answer no other either."""
         try:
-            return await self._rpc.call(op, args, blob, timeout=timeout)
+            async with self._box.run_clock.timeout(timeout):
+                return await self._rpc.call(op, args, blob, timeout=None)
         except RemoteError as error:
             code = error.code if error.code in (*_PAGE_CODES, *_SITE_CODES, *_SEND_CODES) else "browser_failed"
             raise DeskboxError(code, clip(error.detail, 2000)) from None
@@ -73,8 +85,6 @@ class Driver:
             self.close()
             raise BrowserGoneError from None
         except TimeoutError:
-            if self._box.state == "paused":
-                raise self._box.unusable() from None
             self.close()
             raise BrowserGoneError("stopped answering") from None
 

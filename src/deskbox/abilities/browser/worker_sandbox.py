@@ -12,10 +12,12 @@ from ...base.errors import DeskboxError, install_hint
 from ...base.settings import Settings
 from ...base.workers import Command
 from ...runtimes import apparmor, mount_protection
+from .worker import clock
 
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache")
 _NOBODY = 65534
-_ENV = {"HOME": "/tmp", "NODE_OPTIONS": "--max-old-space-size=2048"}
+_PRELOAD = Path(clock.__file__).with_suffix(".js")
+_ENV = {"HOME": "/tmp", "NODE_OPTIONS": f'--max-old-space-size=2048 --require "{_PRELOAD}"'}
 
 
 def require_playwright() -> Path:
@@ -29,7 +31,7 @@ def require_playwright() -> Path:
 def worker_command(settings: Settings, sockets: Path, *, is_isolated: bool) -> Command:
     packages = [require_playwright(), Path(__file__).parents[3]]
     command = [sys.executable, "-P", "-m", "deskbox.abilities.browser.worker.main"]
-    env = _ENV | {"PYTHONPATH": os.pathsep.join(map(str, packages))}
+    env = _ENV | {"PYTHONPATH": os.pathsep.join(map(str, packages)), clock.PATH_ENV_VAR: str(sockets / clock.FILE_NAME)}
     if not is_isolated and settings.host_spawner and os.geteuid() == 0:
         # A container allows no namespaces, but another user cannot read the server's files either.
         os.chown(sockets, 0, _NOBODY)

@@ -72,7 +72,7 @@ class Terminal:
         self.name = description.name
         self.command = description.command
         self.started_at = description.started_at
-        self.changes = Changes()
+        self.changes = Changes(box.run_clock)
         """Notified of output, and of everything else that a viewer shows."""
         self.offset = 0
         """How much of the output is on the screen."""

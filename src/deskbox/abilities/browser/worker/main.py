@@ -13,6 +13,7 @@ from ....base.errors import DeskboxError
 from ....base.rpc import Fields
 from ....guest.shared.protocol import ProtocolError
 from . import actions
+from .clock import BoxTimeLoop
 from .limits import MAX_MESSAGE_SIZE
 from .readers import READERS
 from .screencast import View
@@ -122,4 +123,5 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    with asyncio.Runner(loop_factory=BoxTimeLoop) as runner:
+        runner.run(main())
