@@ -79,7 +79,7 @@ class _Disk:
             disk = os.statvfs(self.mount_point)
             space = disk.f_bavail * disk.f_frsize + self._held_bytes
         if self._home:  # both will be taken from this disk, whatever the boxes do next
-            space -= self._home.ballast.missing_bytes()
+            space -= self._home.ballast.missing_bytes() + sum(each.unflushed_bytes() for each in instances)
         return min(space, disk.f_favail * disk.f_blocks * disk.f_frsize // disk.f_files) if disk.f_files else space
 
     def floor_for(self, available: int) -> int:
@@ -137,7 +137,7 @@ class Reserve:
     @contextlib.asynccontextmanager
     async def guarding(self, runtime: Runtime) -> AsyncIterator[None]:
         """Runs a job that writes much, such as a snapshot or a pull, and cancels it before boxes have to be paused."""
-        folders = [self._home.path]
+        folders = [self._home.path, *runtime.capabilities.storage]
         await self.admit(folders)
         disks, job = await self._disks_of(folders), asyncio.timeout(None)
         try:

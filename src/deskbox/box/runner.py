@@ -93,7 +93,7 @@ class BoxRunner:
     async def _writes_to(self, record: BoxRecord) -> list[Path]:
         """Returns a folder on each of this machine's disks that the box can fill."""
         capabilities = (await self.runtimes.get(record.runtime)).capabilities
-        own = [self.defaults.settings.home] if capabilities.shares_disk else []
+        own = [self.defaults.settings.home] if capabilities.shares_disk else capabilities.storage
         mounts = [Path(mount.source) for mount in record.spec.mounts if not (mount.read_only or mount.review)]
         return [*own, *mounts] if own else []
 

@@ -40,6 +40,8 @@ class Capabilities:
     """Whether boxes run where the server's files are likely to be, so the current folder can be mounted by default."""
     shares_disk: bool = True
     """Whether boxes' files are on the disk of DESKBOX_HOME. If not, only a requested disk limit is watched."""
+    storage: tuple[Path, ...] = ()
+    """Otherwise, the folders of this machine whose disks boxes can fill. The server keeps a reserve on those."""
     missing_limits_reason: str = ""
     """Why some limits are missing, and how to get them."""
 
@@ -152,6 +154,10 @@ class Instance(ABC):
 
     @abstractmethod
     async def usage(self) -> Usage: ...
+
+    def unflushed_bytes(self) -> int:
+        """Returns what the box has written that the free space of the server's disk does not show yet. It may block."""
+        return 0
 
     def replaced_folder(self) -> str | None:
         """Returns the source of a mount that was replaced on the host. Called often, so it must be cheap."""
