@@ -12,7 +12,7 @@ from .. import kit
 from ..confinement import CAPABILITIES
 from . import prerequisites, seccomp
 from .host_image.image import read_only_bind
-from .launcher.jobs import STAGE
+from .launcher.jobs import STAGE, Message
 from .launcher_client import Launcher, LaunchError
 
 _OPTIONS = (
@@ -44,7 +44,7 @@ async def probe(launcher: Launcher, bubblewrap: str | None, kit_folder: Path, fo
 async def _run_empty_box(launcher: Launcher, bubblewrap: str | None, kit_folder: Path, folder: Path) -> str:
     """Returns the last line that bubblewrap or the guest printed."""
     (folder / "image").mkdir(parents=True, exist_ok=True)
-    request = {
+    request: Message = {
         "record": {"roles": []},
         "folder": str(folder),
         "disk": None,
