@@ -2,10 +2,12 @@
 
 import json
 import os
+import signal
+import subprocess
 
 import pytest
 
-from ..support import oci, ordinary_user
+from ..support import oci, openmessage, ordinary_user
 from ..support.beds import eventually, need_programs
 from ..support.server import Server, ok, refused
 from ..support.small_disk import SmallDisk, private_mounts
@@ -145,14 +147,34 @@ def test_the_owner_gets_in_and_makes_room_on_a_disk_that_something_else_filled(s
     assert [each["name"] for each in ok(server.owner.get("/v1/boxes"))["boxes"]] == ["default", box.name]
 
 
+def test_a_box_keeps_its_files_under_the_smaller_default_limit_of_a_fuller_disk(site):
+    server, disk = site
+    box = server.start().create()
+    box.output("fallocate -l 300M kept; fallocate -l 50M unwanted")
+    server.stop()
+    subprocess.run(["fallocate", "-l", f"{disk.free_mb - 300}M", disk.path / "theirs"], check=True)
+    server.start()
+    ok(box.post("/start"))
+    box.output("rm unwanted")
+    # Boxes are measured in the order of their starts, so this one's stop shows that the first has had its turn.
+    greedy = server.create()
+    greedy.run("fallocate -l 170M file")
+    eventually(lambda: greedy.state == "stopped")
+    assert (box.state, ok(box.get())["limits"]["disk_mb"] < 170) == ("running", True)
+
+
 @AS_EACH_USER
-def test_safety_actions_are_in_force_before_they_are_saved(site):
+def test_safety_actions_are_in_force_before_they_are_saved(site, phone):
     server, disk = site
     server.flags = ["--disk-reserve-mb=0"]  # or the boxes would be paused already, and the reserve given up
-    paused, taken, stopped = server.start().create(), server.create(), server.create()
-    token, old_agent = ok(server.owner.post("/v1/tokens", json={})), server.agent
+    server.env |= openmessage.environment(phone)
+    paused, taken, stopped = server.start().create(), server.create(shared=True), server.create()
+    token = ok(server.owner.post("/v1/tokens", json={}))
+    revoked = [token["token"], server.agent_token, server.owner_token]
     ok(server.owner.put("/v1/secrets/api", json={"value": "a long value", "hosts": ["api.test"], "boxes": ["*"]}))
-
+    ok(server.owner.post(f"/v1/sends/{openmessage.hold(server.agent)}/approve", json={"always": True}))
+    (approval,) = ok(server.owner.get("/v1/approved-recipients"))["recipients"]
+    send = openmessage.hold(server.agent, openmessage.BEN)
     disk.fill()
     for file in server.home.glob("ballast/*"):
         os.truncate(file, 0)  # as if it had all been given up, and taken
@@ -161,31 +183,38 @@ def test_safety_actions_are_in_force_before_they_are_saved(site):
         disk.fill()
         return server.owner.request(method, route, json=body or None)
 
-    def is_unsaved(*request, **body):
-        return "in force" in refused(without_any_room(*request, **body), 507, "not_saved")
+    def assert_unsaved(*request, **body):
+        assert "in force" in refused(without_any_room(*request, **body), 507, "not_saved")
 
-    assert is_unsaved("DELETE", f"/v1/tokens/{token['id']}")
-    assert is_unsaved("DELETE", "/v1/tokens/agent")
-    assert is_unsaved("POST", f"{paused.path}/pause")
-    assert is_unsaved("POST", f"{taken.path}/control/take", person="Ann")
-    assert is_unsaved("PUT", f"{taken.path}/network", mode="none")
-    assert is_unsaved("DELETE", "/v1/secrets/api")
-    without_any_room("POST", f"{stopped.path}/stop")
+    assert_unsaved("POST", f"/v1/sends/{send}/deny")
+    assert_unsaved("DELETE", f"/v1/approved-recipients/{approval['id']}")
+    assert_unsaved("DELETE", f"/v1/tokens/{token['id']}")
+    assert_unsaved("DELETE", "/v1/tokens/agent")
+    assert_unsaved("DELETE", "/v1/tokens/owner")
+    server.owner = server.client((server.home / "owner.token").read_text().strip())
+    assert server.cli("ls").returncode == 0
+    assert_unsaved("POST", f"{paused.path}/pause")
+    assert_unsaved("PATCH", taken.path, shared=False)
+    assert_unsaved("POST", f"{taken.path}/control/take", person="Ann")
+    assert_unsaved("PUT", f"{taken.path}/network", mode="none")
+    assert_unsaved("DELETE", "/v1/secrets/api")
     refused(without_any_room("PUT", f"{taken.path}/network", mode="public"), 507, "disk_full")
     refused(without_any_room("POST", f"{taken.path}/control/release", person="Ann"), 507, "disk_full")
+    refused(without_any_room("POST", f"{paused.path}/resume"), 507, "disk_full")
+    ok(without_any_room("POST", f"{stopped.path}/stop"))
 
-    def check():
-        for client in (server.client(token["token"]), server.client(old_agent.headers["Authorization"].split()[1])):
-            assert client.get("/v1/boxes").status_code == 401
-        assert (paused.state, stopped.state) == ("paused", "stopped")
-        assert ok(taken.get("/control"))["state"] == "person"
-        assert ok(taken.get("/network"))["mode"] == "none"
+    def assert_in_force():
+        assert [server.client(each).get("/v1/boxes").status_code for each in revoked] == [401] * 3
+        assert (paused.state, stopped.state, ok(taken.get())["shared"]) == ("paused", "stopped", False)
+        assert (ok(taken.get("/control"))["state"], ok(taken.get("/network"))["mode"]) == ("person", "none")
         assert ok(server.owner.get("/v1/secrets"))["secrets"] == []
+        assert ok(server.owner.get(f"/v1/sends/{send}"))["state"] == "denied"
+        assert ok(server.owner.get("/v1/approved-recipients"))["recipients"] == []
 
-    check()
+    assert_in_force()
     disk.empty()
-    eventually(lambda: "api" not in json.loads((server.home / "secrets.json").read_text())["secrets"])  # the last
+    eventually(lambda: not json.loads((server.home / "secrets.json").read_text())["secrets"])  # the last in the queue
     eventually(lambda: "Ann" in taken.get("/timeline").text)
-    server.stop(9)
+    server.stop(signal.SIGKILL)
     server.start()
-    check()
+    assert_in_force()
