@@ -149,7 +149,7 @@ class Upstream:
 
 async def _raise_server_error(response: httpx2.Response) -> None:
     """Raises the server's HTTP errors, such as for a misspelt tool set. The MCP SDK would drop their messages."""
-    if response.is_error and b'"jsonrpc"' not in (body := await response.aread()):
+    if response.is_error and (b'"jsonrpc"' not in (body := await response.aread()) or response.status_code == 413):
         error = error_from_response(response.status_code, body)
         if error.code != "server_unavailable":  # a proxy's response, which does not say whether the call ran
             raise error

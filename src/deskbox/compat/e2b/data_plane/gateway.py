@@ -16,7 +16,6 @@ from ....manager.manager import BoxManager
 from .. import errors
 from ..credentials import TRAFFIC_TOKEN, Credentials
 from ..sandboxes import lifecycle
-from .envd import connect
 
 ENVD, INTERPRETER = "49983", "49999"
 TARGET = "deskbox.e2b.target"
@@ -71,7 +70,7 @@ class Gateway(Guard):
         return (scope[TARGET].port, scope["route_path"]) == (ENVD, "/files")
 
     def is_stream(self, scope: Scope, headers: dict[bytes, str]) -> bool:
-        is_framed = headers.get(b"content-type", "").lower().startswith(connect.STREAM_TYPE)
+        is_framed = headers.get(b"content-type", "").lower().startswith("application/connect+")
         return self.is_upload(scope) or (scope[TARGET].port == ENVD and is_framed)
 
     def allows_host(self, name: str, scope: Scope) -> bool:
