@@ -51,6 +51,7 @@ async def copy(
         if pace:
             await pace()
         await send(writer, data)
+        del data  # or each quiet connection would hold its last chunk
     if writer.can_write_eof() and not writer.is_closing():
         writer.write_eof()
 

@@ -71,6 +71,7 @@ class _Tunnel(asyncio.Transport):
                 if self._closing:  # nobody will read it, and a socket would answer with a reset too
                     raise ConnectionResetError
                 self._protocol.data_received(data)
+                del data  # or each quiet tunnel would hold its last chunk
                 await self._may_read.wait()
             self._protocol.eof_received()
             await self._channel.result()

@@ -66,8 +66,7 @@ class Worker:
         self._digest = code_digest
         self._control = control
         self._boxes: dict[str, BoxThread] = {}
-        # A connection takes two descriptors, and a fifth of them is kept for the boxes' listeners and event loops.
-        self._slots = SharedSlots(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 4 // 5 // 2)
+        self._slots = SharedSlots(resource.getrlimit(resource.RLIMIT_NOFILE)[0], self._boxes)
         self._tasks: set[asyncio.Task[None]] = set()
         self._finished = asyncio.Event()
 

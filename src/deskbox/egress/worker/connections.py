@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sized
 from typing import Any
 
 from ...base.cpu_budget import CpuBudget
@@ -16,6 +16,8 @@ from .lookups import LOOKUP_LIMIT
 
 _MAX_BUFFERED_BYTES = 256 << 20
 _CHECK_INTERVAL = 0.25
+# For its listeners and its event loop. A connection takes two more.
+_DESCRIPTORS_PER_BOX = 16
 # How long a host may take none of the data that a box sent before it closed. A kernel gives up about as soon.
 _DELIVERY_TIMEOUT = 120
 
@@ -25,13 +27,14 @@ _current: contextvars.ContextVar["Connection"] = contextvars.ContextVar("connect
 class SharedSlots:
     """The connections and queries of all boxes, which the worker's file descriptors have to suffice for."""
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, descriptors: int, boxes: Sized) -> None:
         self.taken: set[Connection] = set()
-        self._capacity = capacity
+        self._descriptors, self._boxes = descriptors, boxes
 
     @property
     def free(self) -> int:
-        return self._capacity - len(self.taken)
+        spare = self._descriptors - _DESCRIPTORS_PER_BOX * (len(self._boxes) + 1)  # one more for the worker itself
+        return spare // 2 - len(self.taken)
 
 
 class Reader(asyncio.StreamReader):

@@ -192,7 +192,7 @@ class _Session:
             for piece in inflater.feed(event.data) if is_compressed else [event.data]:
                 if data := mask.feed(piece):
                     await self._box.send(h11.Data(data))
-                await asyncio.sleep(0)  # a small chunk can inflate to many, and other boxes are waiting
+                await asyncio.sleep(0)  # a small chunk can inflate to many, and other connections are waiting
         if self._host is not host:  # the box broke off its upload, perhaps to end the reply halfway through a value
             raise ConnectionResetError
         if data := mask.finish():
