@@ -150,8 +150,11 @@ class NetworkPolicy:
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "NetworkPolicy":
-        fields = fields | {"secrets": tuple(Secret(**secret) for secret in fields["secrets"])}
-        return cls(**fields | {"mirrors": tuple(Mirror(**mirror) for mirror in fields["mirrors"])})
+        parsed: dict[str, Any] = {
+            "secrets": tuple(Secret(**secret) for secret in fields["secrets"]),
+            "mirrors": tuple(Mirror(**mirror) for mirror in fields["mirrors"]),
+        }
+        return cls(**fields | parsed)
 
     @property
     def has_packages(self) -> bool:

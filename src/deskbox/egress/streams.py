@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ..transport import Stream
 
-_RELAY_BUFFER = 256 << 10
+RELAY_BUFFER = 256 << 10
 
 _Result = TypeVar("_Result")
 
@@ -47,7 +47,7 @@ async def copy(
     reader: asyncio.StreamReader, writer: asyncio.StreamWriter, pace: Callable[[], Awaitable[None]] | None = None
 ) -> None:
     """Copies until EOF, and passes that on. `pace` is awaited before each chunk."""
-    while data := await reader.read(_RELAY_BUFFER):
+    while data := await reader.read(RELAY_BUFFER):
         if pace:
             await pace()
         await send(writer, data)

@@ -99,7 +99,7 @@ def test_the_suggested_rule_is_the_narrowest():
 def test_a_policy_reaches_the_worker_under_stable_keys():
     secret = Secret(value="value", placeholder="placeholder", hosts=["a.test"])
     fields = json.loads(json.dumps(dataclasses.asdict(NetworkPolicy(secrets=(secret,)))))
-    assert " ".join(fields) == "mode allow host_ports private_ranges packages secrets authority ssh_agent"
+    assert " ".join(fields) == "mode allow host_ports private_ranges packages secrets authority ssh_agent mirrors"
     policy = NetworkPolicy.from_fields(fields)
     assert [each.value for each in policy.secrets_for("a.test", 443)] == ["value"]
     assert policy.secrets_for("a.test", 8443) == policy.secrets_for("b.test", 443) == []

@@ -12,7 +12,7 @@ ALIAS = "http://127.0.0.1:2/mirror"
     [
         "https://index.test/simple https://wheels.test/whl/cu121",
         "https://npm.test",
-        "http://localhost:3141/root/pypi/+simple/",
+        "http://localhost:3141/acme/staging/+simple/",
         "https://nexus.test/repository/acme-pypi/simple",
         "https://acme.test/artifactory/api/npm/acme-npm/",
         "https://gitlab.test/api/v4/projects/123456/packages/pypi/simple",

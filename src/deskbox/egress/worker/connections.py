@@ -11,7 +11,7 @@ from ...base.cpu_budget import CpuBudget
 from ...base.tasks import cancel_all
 from ...guest.shared.protocol import MAX_CONNECTIONS, MAX_QUERIES
 from ...transport import Stream
-from ..streams import reset
+from ..streams import RELAY_BUFFER, reset
 from .lookups import LOOKUP_LIMIT
 
 _MAX_BUFFERED_BYTES = 256 << 20
@@ -130,7 +130,9 @@ class Connection:
 
 
 def _unsent(writer: asyncio.StreamWriter) -> int:
-    return writer.transport.get_write_buffer_size()
+    """Returns the memory that a writer holds. Until a chunk has been sent in full, the whole of it is kept."""
+    waiting = writer.transport.get_write_buffer_size()
+    return waiting and waiting + RELAY_BUFFER
 
 
 async def writer_for(reader: Reader, **target: Any) -> asyncio.StreamWriter:

@@ -79,7 +79,8 @@ async def _exchange(mirror: Mirror, box: h11.Connection, inside: Stream, outside
     # Packages pass unchanged. Indexes hold links, and so may a file of settings that is served as plain bytes.
     is_text = _TEXT.search(dict(reply.headers).get(b"content-type", b"text/")) or b".json" in request.target
     kept = [(name, value) for name, value in reply.headers if _REPLY_HEADERS.fullmatch(name)]
-    headers = [(name, _Rewriter(mirror).feed(value, is_last=True)) for name, value in kept]
+    # The quote marks the start of a link.
+    headers = [(name, _Rewriter(mirror).feed(b'"' + value, is_last=True)[1:]) for name, value in kept]
     has_body, body = 200 <= reply.status_code < 300, _Rewriter(mirror, links=bool(is_text))  # errors quote the URL
     if request.method == b"HEAD" or (has_body and not is_text):
         headers += [(name, value) for name, value in reply.headers if name == b"content-length"]
@@ -97,10 +98,13 @@ class _Rewriter:
 
     def __init__(self, mirror: Mirror, *, links: bool = True) -> None:
         # Each form has what follows it, so that `/team` is not taken for the start of `/teams`.
-        forms = {mirror.origin + mirror.path + "/": f"{ALIAS_ORIGIN}{mirror.alias}/"}
-        forms |= {f'{mirror.origin}{mirror.path}"': f'{ALIAS_ORIGIN}{mirror.alias}"'}
-        if mirror.path:
-            forms |= {f"{mirror.path}/": f"{mirror.alias}/"}
+        forms = {
+            f"{scheme}://{urlsplit(mirror.origin).netloc}{mirror.path}{end}": f"{ALIAS_ORIGIN}{mirror.alias}{end}"
+            for scheme in ("http", "https")  # a mirror behind a reverse proxy may not know which it has
+            for end in '/"'
+        }
+        if mirror.path:  # only at the start of a link, as `example.com/team/` is another place
+            forms |= {f"{quote}{mirror.path}/": f"{quote}{mirror.alias}/" for quote in "\"'"}
         if mirror.query:
             forms |= {f"?{mirror.query}": "?"}
         forms |= {old.replace("/", r"\/"): new for old, new in forms.items()}  # as JSON may have it
