@@ -12,7 +12,7 @@ from deskbox.state.spec import BoxSpec
 
 from ..support import roots
 from ..support.beds import need_programs, need_root
-from ..support.engines import KIT_IMAGE, Engine
+from ..support.engines import KIT_IMAGE, CurrentDocker, Engine
 from ..support.podman import Podman
 from ..support.remote_engine import over_tls
 
@@ -50,7 +50,7 @@ class TestDockerWithDebian(RuntimeContract):
 
 @pytest.mark.xdist_group("remote")
 class TestRemoteDockerWithBusyBox(RuntimeContract):
-    """Over TLS alone: the engine sees none of our files, and the guest is made from an image's Python."""
+    """A current engine, over TLS alone: it sees none of our files, and the guest is made from an image's Python."""
 
     runtime, image, settings, sees_our_files = "docker", "busybox:test", {"kit_image": KIT_IMAGE}, False
 
@@ -60,7 +60,7 @@ class TestRemoteDockerWithBusyBox(RuntimeContract):
         need_root()
         need_programs("dockerd")
         with (
-            Engine(
+            CurrentDocker(
                 "--bridge=none", "--iptables=false", hidden_paths=[tmp_path_factory.getbasetemp(), *Engine.OUR_CODE]
             ) as engine,
             over_tls(engine, tmp_path_factory.mktemp("tls")) as variables,

@@ -143,6 +143,18 @@ def test_gvisor_runs_a_box_whose_traffic_goes_by_proxy(docker_server, engine):
     assert changes(box) == {"/workspace/file": "added"}
     box.output(f"touch /.gvisor.filestore.{inspect(engine, box)['Id']}")  # as a later gVisor's own overlay does
     assert "--overlay2=none" in refused(box.post("/snapshots"), 400, "unsupported")
+    ok(box.post("/stop"))
+    assert "--overlay2=none" in refused(box.post("/start"), 400, "unsupported")
+
+
+def test_a_writable_mount_needs_an_oci_runtime_that_applies_seccomp(docker_server, tmp_path):
+    need_programs("runsc")
+    (shared := tmp_path / "shared").mkdir()
+    spec = {"network": "none", "mounts": [{"source": str(shared), "target": "/shared"}]}
+    answer = docker_server("--oci-runtime=runsc-unfiltered").owner.post("/v1/boxes", json=spec)
+    assert "--oci-seccomp" in refused(answer, 400, "unsupported")
+    box = docker_server("--oci-runtime=runsc").create(**spec)
+    assert box.output("cd /shared; touch file; chmod u+s file 2>/dev/null; stat -c %a file") == "644"
 
 
 def test_a_crashed_servers_boxes_are_adopted_and_only_its_orphans_are_swept(docker_server, engine):

@@ -94,9 +94,9 @@ class Engine:
 
     def _daemon_command(self):
         # Debian's gVisor takes every network of a newer kernel for the machine's, and boxes need only its loopback.
-        runtimes = (
-            {"runsc": {"path": path, "runtimeArgs": ["--network=none"]}} if (path := shutil.which("runsc")) else {}
-        )
+        flags = {"runsc": ["--network=none", "--oci-seccomp"], "runsc-unfiltered": ["--network=none"]}
+        path = shutil.which("runsc")
+        runtimes = {name: {"path": path, "runtimeArgs": args} for name, args in flags.items() if path}
         (self.folder / "daemon.json").write_text(json.dumps({"runtimes": runtimes, "features": self.FEATURES}))
         places = {"data-root": "data", "exec-root": "run", "pidfile": "pid", "config-file": "daemon.json"}
         return [

@@ -146,6 +146,9 @@ class Engine:
         """Writes an image as `docker save` does."""
         if not (image := await self.image(name)):
             raise DeskboxError("image_not_found", f"Docker has no image {name}. `docker images` lists those it has.")
+        if not is_described(image):
+            message = f"Docker has not downloaded all layers of {name}, and so cannot save it."
+            raise DeskboxError("unsupported", f"{message} Get it from its registry, with `deskbox image pull`.")
         step, size = f"copying {name} from Docker", image["Size"]
         await self.download(f"/images/{name}/get", archive, lambda done: report(Progress(step, done, max(done, size))))
 

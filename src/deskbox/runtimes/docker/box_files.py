@@ -15,7 +15,7 @@ from ..box_config import BoxConfig
 from ..labels import BOX_LABEL
 from . import managed_images, plan
 from .copies import Copies, Copy, can_run_box
-from .instance import is_running
+from .instance import is_running, kill_container
 from .layers import LayerFolder
 from .managed_images import ManagedImages
 from .state import BoxState, Installation, container_name
@@ -34,7 +34,8 @@ class BoxFiles:
     def __init__(self, engine: Engine, installation: Installation, copies: Copies) -> None:
         self._engine, self._copies = engine, copies
         self.images = ManagedImages(engine, installation, "box")
-        self.temporary_images = ManagedImages(engine, installation, "diff")
+        self._temporary_images = ManagedImages(engine, installation, "diff")
+        self._temporary_prefix = secrets.token_hex(4)
 
     async def locate(self, box: BoxConfig) -> tuple[BoxState, Container | None]:
         """Returns the box's state, and the container that has its files. If there is none, `saved_as` has them.
@@ -53,7 +54,7 @@ class BoxFiles:
                 raise self._lost_error(box)
             state = self._leave_container(box, state)
         if container and is_running(container):
-            await self._require_visible_files(box, container)
+            await self.require_visible(box, container)
         return state, container
 
     async def save(self, box: BoxConfig) -> None:
@@ -61,6 +62,9 @@ class BoxFiles:
         state = BoxState.read(box.folder)
         if state.is_copied or not (state.has_container or state.saved_as):
             return
+        container = await self._engine.container(container_name(box.id))
+        if container and is_running(container):  # as after a crash in mid-start
+            await kill_container(self._engine, container_name(box.id), container)
         container = (await self.locate(box))[1]
         async with self.current_image(box) as image:
             layers = await LayerFolder(box.folder).link(await self.copy(box, image, box.folder))
@@ -96,12 +100,12 @@ class BoxFiles:
             saved = _copy_of(box, state, state.saved_as, state.saved_layers) if state.saved_as else None
             yield await (self._copies.image(saved) if saved else self.first_image(box))
             return
-        holder = secrets.token_hex(6)
+        holder = self._temporary_prefix + secrets.token_hex(6)
         try:
-            yield await self.temporary_images.save(container_name(box.id), holder)
+            yield await self._temporary_images.save(container_name(box.id), holder)
         finally:
             with contextlib.suppress(DeskboxError):  # the next server sweeps it
-                await self.temporary_images.remove(holder)
+                await self._temporary_images.remove(holder)
 
     async def first_image(self, box: BoxConfig) -> str:
         """Returns an image with the files that the box was created with."""
@@ -155,6 +159,20 @@ class BoxFiles:
         for volume in listing["Volumes"] or ():
             await self._engine.call_or_none("DELETE", f"/volumes/{volume['Name']}", timeout=None)
 
+    async def require_visible(self, box: BoxConfig, container: Container) -> None:
+        """Refuses a running container whose writes the engine cannot see, and a stop would discard."""
+        if container["HostConfig"].get("Runtime") not in _RUNTIMES_WITHOUT_OWN_OVERLAY:
+            for prefix in _GVISOR_OVERLAY_PREFIXES:
+                if await self._engine.stat(container_name(box.id), prefix + container["Id"]):
+                    message = f"gVisor keeps the files of box {box.name!r} from Docker. Give runsc --overlay2=none."
+                    raise DeskboxError("unsupported", message)
+
+    async def sweep(self) -> None:
+        """Removes an earlier server's temporary images. This server's own may be in use."""
+        for holder in await self._temporary_images.holders():
+            if not holder.startswith(self._temporary_prefix):
+                await self._temporary_images.remove(holder)
+
     async def disk_usage(self, box: BoxConfig) -> int:
         container = await self._engine.container(container_name(box.id), size=True)
         state, folder = BoxState.read(box.folder), LayerFolder(box.folder)
@@ -184,13 +202,6 @@ class BoxFiles:
             return base
         message = f"Docker no longer has the image that box {box.name!r} was made from. Use one of its snapshots."
         raise DeskboxError("image_not_found", message)
-
-    async def _require_visible_files(self, box: BoxConfig, container: Container) -> None:
-        if container["HostConfig"].get("Runtime") not in _RUNTIMES_WITHOUT_OWN_OVERLAY:
-            for prefix in _GVISOR_OVERLAY_PREFIXES:
-                if await self._engine.stat(container_name(box.id), prefix + container["Id"]):
-                    message = f"gVisor keeps the files of box {box.name!r} from Docker. Give runsc --overlay2=none."
-                    raise DeskboxError("unsupported", message)
 
     def _lost_error(self, box: BoxConfig) -> DeskboxError:
         problem = f"Docker at {self._engine.address.host} no longer has the container {container_name(box.id)}"

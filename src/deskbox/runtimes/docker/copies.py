@@ -7,9 +7,10 @@ differs from one that has a copy.
 import asyncio
 import contextlib
 import dataclasses
+import tarfile
 import weakref
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ...base.errors import DeskboxError
@@ -17,7 +18,7 @@ from ...base.state_file import disk_errors
 from ...images import archives
 from ...images.config import ImageConfig
 from ...images.engine import CHUNK_BYTES, Engine, EngineError, is_described
-from . import managed_images
+from . import managed_images, plan
 from .diff import changed_files, scanners
 from .kits import Kits
 from .layers import LayerFolder
@@ -69,7 +70,9 @@ class Copies:
             if not state.is_copied:
                 if not original:
                     return None
-                layers = await LayerFolder(folder).link([await self._store_whole(image_id, folder)])
+                # An engine makes the VOLUME paths that an image lacks. As they come first, the image's own prevail.
+                files = [await LayerFolder(folder).add(_folders(paths))] if (paths := plan.volume_paths(config)) else []
+                layers = await LayerFolder(folder).link([*files, await self._store_whole(image_id, folder)])
                 state = state.write(folder, saved_as=self._base_images.new_name(holder), layers=layers, is_copied=True)
         assert state.saved_as is not None
         name = image_id if original and not to_run else state.saved_as
@@ -119,6 +122,15 @@ class Copies:
 
     def _lock(self, key: str) -> asyncio.Lock:
         return self._locks.setdefault(key, asyncio.Lock())
+
+
+async def _folders(paths: Sequence[str]) -> AsyncIterator[bytes]:
+    """Yields a layer of empty folders."""
+    for folder in sorted({each for path in map(PurePosixPath, paths) for each in (path, *path.parents) if each.name}):
+        header = tarfile.TarInfo(str(folder)[1:])
+        header.type, header.mode = tarfile.DIRTYPE, 0o755
+        yield header.tobuf()
+    yield bytes(2 * tarfile.BLOCKSIZE)
 
 
 def can_run_box(image: Mapping[str, Any]) -> bool:

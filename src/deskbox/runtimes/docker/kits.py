@@ -82,6 +82,14 @@ class Kits:
         except EngineError as error:
             return error.detail
 
+    async def applies_seccomp(self) -> bool:
+        """Returns whether the OCI runtime applies a seccomp profile. gVisor and Kata ignore it unless told not to."""
+        volume = await self.volume()
+        host_config = {"Mounts": [self.mount(volume)], "Runtime": self._settings.oci_runtime or ""}
+        host_config["SecurityOpt"] = ["no-new-privileges", await self.seccomp_option(volume, forbid_set_id=True)]
+        async with self._helper(await self.empty_image(), kit.command("programs.seccomp_probe"), host_config) as helper:
+            return await self._run(helper) is None
+
     def unstarted_container(self, image: str, mounts: Sequence[Body] = ()) -> AbstractAsyncContextManager[str]:
         """Yields a container of the image that never runs, as an engine exports and commits only containers."""
         return self._helper(image, ["nothing"], {"Mounts": mounts})

@@ -67,10 +67,14 @@ def container(
     return body | {"Labels": {HOME_LABEL: installation.label, BOX_LABEL: box.id, PLAN_LABEL: digest}}
 
 
+def volume_paths(image: Mapping[str, Any]) -> list[str]:
+    return [posixpath.normpath(f"/{path}").replace("//", "/") for path in image.get("Volumes") or ()]
+
+
 def image_volumes(box: BoxConfig, image: Mapping[str, Any]) -> dict[str, str]:
     """Returns the volume that an old release gave each of the image's VOLUME paths."""
-    paths = (posixpath.normpath(f"/{path}").replace("//", "/") for path in image.get("Volumes") or ())
-    return {path: f"{container_name(box.id)}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}" for path in paths}
+    digests = {path: hashlib.sha256(os.fsencode(path)).hexdigest()[:8] for path in volume_paths(image)}
+    return {path: f"{container_name(box.id)}-{digest}" for path, digest in digests.items()}
 
 
 def _limits(limits: Mapping[str, float]) -> Body:

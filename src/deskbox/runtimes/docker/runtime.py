@@ -75,6 +75,7 @@ class DockerRuntime(Runtime):
             stack.push_async_callback(self._egress.close)
             self._cleanup = stack.pop_all()
         self._has_warned = False
+        self._shares_kernel = self._has_seccomp = self._oci_runtime(info) in _SHARED_KERNEL_RUNTIMES
         supported = {"memory_mb": info["MemoryLimit"], "cpus": info["CpuCfsQuota"], "processes": info["PidsLimit"]}
         self.capabilities = Capabilities(
             isolated=True,
@@ -105,7 +106,9 @@ class DockerRuntime(Runtime):
                 raise DeskboxError("mount_replaced", f"{problem} Put it back.")
         roles, image_config = listeners.roles(box.network), ImageConfig.parse(config)
         kit = await self._kits.volume()
-        seccomp = await self._kits.seccomp_option(kit, forbid_set_id=any(not mount.read_only for mount in box.mounts))
+        if writes_to_host := any(not mount.read_only for mount in box.mounts):
+            await self._require_seccomp()
+        seccomp = await self._kits.seccomp_option(kit, forbid_set_id=writes_to_host)
         options = {"SecurityOpt": ["no-new-privileges", seccomp], "Runtime": self.settings.oci_runtime or ""}
         body = plan.container(
             box, config, folders, self._installation, self._kits.mount(kit), options, is_podman=self._engine.is_podman
@@ -122,6 +125,8 @@ class DockerRuntime(Runtime):
         try:
             await self._engine.call("POST", f"/containers/{container_name(box.id)}/start")
             await self._volumes.mark_in_use(box)
+            if not self._shares_kernel:
+                await self._files.require_visible(box, await self._engine.container(container_name(box.id)))
             if roles and not await self._redirect(box):
                 instance.env = run["env"] = {**instance.env, **listeners.PROXY_ENV}
             state.write(box.folder, run=run)
@@ -183,6 +188,7 @@ class DockerRuntime(Runtime):
             else:  # as when this home is from a backup that is older than the box
                 log.warning("The container %s has the files of an unknown box. Delete it if unneeded.", name)
         await self._containers.sweep(box_ids)
+        await self._files.sweep()
         await self.images.collect_garbage()
         for name in await self._volumes.uncopied():
             self._tasks.spawn(self._volumes.save(name))
@@ -200,10 +206,16 @@ class DockerRuntime(Runtime):
         instance.relay_traffic(self._egress)
         return instance
 
+    async def _require_seccomp(self) -> None:
+        self._has_seccomp = self._has_seccomp or await self._kits.applies_seccomp()
+        if not self._has_seccomp:
+            problem = "The OCI runtime applies no seccomp profile, so a box could leave setuid files in a mount."
+            advice = "Give runsc --oci-seccomp, set Kata's disable_guest_seccomp to false, or mount read-only."
+            raise DeskboxError("unsupported", f"{problem} {advice}")
+
     async def _redirect(self, box: BoxConfig) -> bool:
         oci_runtime = self._oci_runtime(self._info)
-        can_join = oci_runtime in _SHARED_KERNEL_RUNTIMES
-        failure = await self._kits.redirect(container_name(box.id)) if can_join else oci_runtime
+        failure = await self._kits.redirect(container_name(box.id)) if self._shares_kernel else oci_runtime
         if failure and not self._has_warned:
             self._has_warned = True
             message = "A box's traffic cannot be redirected (%s), so only programs that honour HTTP_PROXY get out."

@@ -114,8 +114,6 @@ class EngineSnapshots(Snapshots):
             shutil.rmtree(self._folder / snapshot_id, ignore_errors=True)
 
     async def sweep(self, snapshot_ids: Collection[str]) -> None:
-        for holder in await self._files.temporary_images.holders():
-            await self._files.temporary_images.remove(holder)
         with_folder = {path.name for path in self._folder.glob("*")}
         for snapshot_id in with_folder.difference(snapshot_ids):
             await self.remove(snapshot_id)
