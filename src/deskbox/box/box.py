@@ -168,8 +168,10 @@ class Box(StoredBox):
     async def start(self, *, by: Principal | None = None) -> None:
         await self.exclusively(self._start, by=by)
 
-    async def stop(self, reason: str | None = None, *, graceful: bool = True, by: Principal | None = None) -> None:
-        await self.exclusively(lambda: self._stop(reason, graceful), by=by)
+    async def stop(
+        self, reason: str | None = None, *, graceful: bool = True, save: bool = True, by: Principal | None = None
+    ) -> None:
+        await self.exclusively(lambda: self._stop(reason, graceful, save=save), by=by)
         if by:
             await self.confirm_saved()
 

@@ -110,7 +110,7 @@ class Provisioner:
             for number, command in enumerate(template.setup, 1):
                 report(Progress(f"setting up: {sanitize(command.splitlines()[0][:80] if command.strip() else '')}"))
                 await _run(builder, number, template, str(wanted.template_name))
-            await builder.stop()
+            await builder.stop(save=False)
             if not await images.find(name):
                 await self._untag_earlier_builds(images, name)
             return await images.commit(builder.defaults.base_config(record), name)
