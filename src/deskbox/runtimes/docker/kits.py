@@ -10,7 +10,7 @@ import secrets
 import socket
 import sys
 import tarfile
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -90,9 +90,9 @@ class Kits:
         async with self._helper(await self.empty_image(), kit.command("programs.seccomp_probe"), host_config) as helper:
             return await self._run(helper) is None
 
-    def unstarted_container(self, image: str, mounts: Sequence[Body] = ()) -> AbstractAsyncContextManager[str]:
+    def unstarted_container(self, image: str) -> AbstractAsyncContextManager[str]:
         """Yields a container of the image that never runs, as an engine exports and commits only containers."""
-        return self._helper(image, ["nothing"], {"Mounts": mounts})
+        return self._helper(image, ["nothing"], {})
 
     async def image_config(self, image: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the configuration of the image that has these details."""

@@ -20,7 +20,7 @@ MANAGED_REPOSITORY = f"{LOCAL}/deskbox-internal"
 # An engine stacks about 125, and each commit adds one.
 MAX_LAYERS = 100
 
-Kind = Literal["base", "box", "snapshot", "diff"]
+Kind = Literal["base", "box", "snapshot", "diff", "volume"]
 
 
 class ManagedImages:

@@ -64,7 +64,7 @@ class DockerRuntime(Runtime):
             copies = Copies(engine, self._installation, self._kits)
             self._files = BoxFiles(engine, self._installation, copies)
             self._containers = Containers(engine, self._files, self._installation)
-            self._volumes = Volumes(engine, self._installation, self._kits)
+            self._volumes = Volumes(engine, self._installation, copies, self._kits)
             self.snapshots = EngineSnapshots(engine, self._installation, self._files, copies, self._kits)
             self._tasks = BackgroundTasks()
             stack.push_async_callback(self._tasks.close)

@@ -2,20 +2,21 @@
 
 import asyncio
 import collections
-import contextlib
 import dataclasses
+import hashlib
 import json
 import shutil
-from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 
 from ...base.errors import DeskboxError
 from ...base.state_file import StateFile
-from ...images.engine import CHUNK_BYTES, Engine, read_with_progress
+from ...images.engine import Engine
 from ..box_config import BoxConfig
+from .copies import Copies, Copy
 from .diff import Scanner
 from .kits import Kits
 from .layers import LayerFolder
-from .plan import volume_mount
+from .managed_images import ManagedImages
 from .state import FILE, FORMAT, Installation
 
 _TARGET = "/volume"
@@ -35,8 +36,9 @@ class _VolumeState:
 
 
 class Volumes:
-    def __init__(self, engine: Engine, installation: Installation, kits: Kits) -> None:
-        self._engine, self._installation, self._kits = engine, installation, kits
+    def __init__(self, engine: Engine, installation: Installation, copies: Copies, kits: Kits) -> None:
+        self._engine, self._installation, self._copies, self._kits = engine, installation, copies, kits
+        self._images = ManagedImages(engine, installation, "volume")
         self._folder = installation.home / "docker-volumes"
         self._locks: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
 
@@ -62,14 +64,12 @@ class Volumes:
             state = self._read(name) or _VolumeState()
             if state.is_copied or not await self._exists(name) or await self._is_in_use(name):
                 return
-            layers, mark = LayerFolder(self._folder / name), await self._mark(name)
-            if mark is None or mark != state.mark:
-                async with (
-                    self._container_with(name) as helper,
-                    self._engine.stream("GET", f"/containers/{helper}/archive", path=_TARGET, timeout=None) as files,
-                ):
-                    (archive,) = await layers.link([await layers.add(files.aiter_bytes(CHUNK_BYTES))])
-                state = _VolumeState(archive, mark)
+            layers = LayerFolder(self._folder / name)
+            # Not the engine's own archive of the folder, from which Podman drops the owners.
+            async with self._scanner(name, await self._kits.empty_image()) as scanner:
+                if (mark := json.dumps(await scanner.request("entries", ""))) != state.mark:
+                    (archive,) = await layers.link([await layers.add(scanner.pack([(_TARGET, "tree")]))])
+                    state = _VolumeState(archive, mark)
             self._write(name, dataclasses.replace(state, is_copied=True))
             layers.keep_only({state.archive or ""})
 
@@ -84,7 +84,7 @@ class Volumes:
 
     async def remove(self, name: str) -> None:
         async with self._locks[name]:
-            await self._engine.call_or_none("DELETE", f"/volumes/{self._installation.volume(name)}", timeout=None)
+            await self._delete(name)
             shutil.rmtree(self._folder / name, ignore_errors=True)
 
     async def _restore(self, name: str, state: _VolumeState) -> None:
@@ -95,25 +95,21 @@ class Volumes:
             advice = f"If that is the right engine, delete {self._folder / name} to begin the volume again."
             raise DeskboxError("box_lost", f"{problem}{older} {advice}")
         self._write(name, dataclasses.replace(state, is_restoring=True))
-        async with self._container_with(name) as helper:
-            content = read_with_progress(archives[0], "", lambda _: None)
-            options = {"path": "/", "copyUIDGID": False}
-            await self._engine.call("PUT", f"/containers/{helper}/archive", content=content, timeout=None, **options)
-        self._write(name, dataclasses.replace(state, is_restoring=False))
+        await self._delete(name)
+        holder = hashlib.sha256(name.encode()).hexdigest()[:12]
+        # An engine fills a new volume from the image of the first container that starts with it.
+        image = await self._copies.image(Copy(self._images.new_name(holder), archives, {}))
+        try:
+            async with self._scanner(name, image):
+                self._write(name, dataclasses.replace(state, is_restoring=False))
+        finally:
+            await self._images.remove(holder)
 
-    async def _mark(self, name: str) -> str | None:
-        """Returns a value that changes with the volume's files, or None if the scanner cannot read them all."""
-        volumes = {_TARGET: self._installation.volume(name)}
-        async with Scanner.of(self._kits, await self._kits.empty_image(), volumes, under=[_TARGET]) as scanner:
-            with contextlib.suppress(DeskboxError):
-                return json.dumps(await scanner.request("entries", ""))
-        return None
+    def _scanner(self, name: str, image: str) -> AbstractAsyncContextManager[Scanner]:
+        return Scanner.of(self._kits, image, {_TARGET: self._installation.volume(name)}, under=[_TARGET], detailed=True)
 
-    @contextlib.asynccontextmanager
-    async def _container_with(self, name: str) -> AsyncIterator[str]:
-        mount = volume_mount(self._installation.volume(name), _TARGET)
-        async with self._kits.unstarted_container(await self._kits.empty_image(), [mount]) as helper:
-            yield helper
+    async def _delete(self, name: str) -> None:
+        await self._engine.call_or_none("DELETE", f"/volumes/{self._installation.volume(name)}", timeout=None)
 
     async def _exists(self, name: str) -> bool:
         return bool(await self._engine.call_or_none("GET", f"/volumes/{self._installation.volume(name)}"))
