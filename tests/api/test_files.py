@@ -63,11 +63,8 @@ def test_agent_sandboxs_file_routes(server):
         (b"a\r\nb\r\n", "a", "a\nnew", b"a\r\nnew\r\nb\r\n"),
         (b"a\nb\r\nc\nd", "b\nc\nd", "x\ny\nb\nc\nd", b"a\nx\r\ny\r\nb\r\nc\nd"),
         (b"a\r\nb", "a\r\nb", "a\nb", b"a\nb"),
-        (b"caf\xe9 noir\n", "café", "thé", b"th\xe9 noir\n"),
-        (b"Gr\xf6\xdfe 1", "1", "ü", b"Gr\xf6\xdfe \xfc"),
-        (b"\x93hi\x94 there", "“hi”", "“€”", b"\x93\x80\x94 there"),
+        (b"caf\xe9 noir\n", "noir", "vert", b"caf\xe9 vert\n"),
         ("\ufeffone\r\ntwo".encode("utf-16-le"), "two", "二\n三", "\ufeffone\r\n二\r\n三".encode("utf-16-le")),
-        ("one two".encode("utf-16-be"), "one", "1", "1 two".encode("utf-16-be")),
         ("é ü ö ".encode() + b"\xff x", "x", r"\1 $&", "é ü ö ".encode() + b"\xff \\1 $&"),
     ],
 )
@@ -82,7 +79,8 @@ def test_an_edit_changes_no_other_byte(box, before, old, new, after):
         (b"aaa", "aa", "b", "2 times"),
         (b"def f():\n\treturn 1\n", "def f():\n    return 1", "", "line 1 differs only in white space"),
         (b"first\ncolour = 'teal'\n", "color = 'teal'", "", "is line 2"),
-        (b"caf\xe9", "caf", "表", "latin-1, which has no '表'"),
+        (b"caf\xe9", "caf", "表", "set encoding"),
+        ("one two".encode("utf-16-be"), "one", "1", "if it is UTF-16, set encoding"),
         (b"\0\0\1\2binary\0", "binary", "text", "binary"),
         (b"text", "", "more", "empty"),
     ],
@@ -139,11 +137,6 @@ def test_any_name_and_any_bytes_go_up_and_come_down(box):
         "sandbox",
         "nosniff",
     )
-
-
-def test_a_name_that_is_not_utf8_does_not_spoil_a_listing(box):
-    box.output(r"touch $'caf\351' plain")
-    assert [entry["name"] for entry in ok(box.get("/files/list", path="."))["entries"]] == ["caf\ufffd", "plain"]
 
 
 @pytest.mark.parametrize(
@@ -238,7 +231,9 @@ def test_a_long_near_miss_in_a_repetitive_file_is_explained(box):
 )
 def test_an_edit_that_could_corrupt_an_unknown_encoding_is_refused(box, content, old, new):
     box.upload("file", content)
-    assert "iconv" in refused(box.post("/files/edit", path="file", old_text=old, new_text=new), 409, "edit_failed")
+    assert "set encoding" in refused(
+        box.post("/files/edit", path="file", old_text=old, new_text=new), 409, "edit_failed"
+    )
     assert edited(box, content + b" = 1", "= 1", "= 2") == content + b" = 2"
 
 

@@ -154,12 +154,11 @@ async def test_an_image_is_an_image_and_other_binaries_are_refused(server, clien
 async def test_a_long_file_is_read_in_parts_that_join_up(server, client):
     whole = "".join(f"line {number} é\r\n" for number in range(100_000))
     (server.workspace / "long").write_bytes(whole.encode("latin-1"))
-    first = (await client.call_tool("ReadFile", {"path": "long"})).structured_content
+    long = {"path": "long", "encoding": "latin-1"}
+    first = (await client.call_tool("ReadFile", long)).structured_content
     line = int(re.search(r"startLine=(\d+)", first["note"])[1])
-    assert first["content"] + text_of(await client.call_tool("ReadFile", {"path": "long", "startLine": line})) == whole
-    assert (
-        text_of(await client.call_tool("ReadFile", {"path": "long", "startLine": 3, "lineCount": 1})) == "line 2 é\r\n"
-    )
+    assert first["content"] + text_of(await client.call_tool("ReadFile", long | {"startLine": line})) == whole
+    assert text_of(await client.call_tool("ReadFile", long | {"startLine": 3, "lineCount": 1})) == "line 2 é\r\n"
 
 
 async def test_edits_of_one_file_sent_at_once_all_land(server, client):
@@ -280,7 +279,8 @@ async def test_create_dirs_is_suggested_only_where_it_helps(server, client):
 async def test_a_read_notes_another_encoding_and_a_start_past_the_end(server, client):
     (server.workspace / "old").write_bytes(b"caf\xe9\n")
     read = await client.call_tool("ReadFile", {"path": "old"})
-    assert (text_of(read), "latin-1" in read.structured_content["note"]) == ("café\n", True)
+    assert [block.text for block in read.content] == ["café\n", read.structured_content["note"]]
+    assert "cp1252, which is a guess" in read.structured_content["note"]
     for content, start in (("a\nb\n", 3), ("a\nb", 3), ("a\nb\n", 99)):
         (server.workspace / "two").write_text(content)
         read = await client.call_tool("ReadFile", {"path": "two", "startLine": start})

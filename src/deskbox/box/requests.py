@@ -16,6 +16,8 @@ from .box import Box
 TIMEOUT = 60
 """The default timeout of a request, in seconds."""
 
+_MAX_STREAM_BYTES = 48 << 20
+
 ErrorTranslator = Callable[[GuestError], DeskboxError | None]
 """Translates a guest's error for one request, or returns None to use the default translation."""
 
@@ -67,9 +69,11 @@ def checked(model: type[_Model], fields: Fields) -> _Model:
 
 async def checked_stream(model: type[_Model], channel: Channel, limit: int) -> list[_Model]:
     """Validates a stream that has one message in each frame, and at most `limit` of them."""
-    parser, found = FrameParser(), list[_Model]()
+    parser, found, size = FrameParser(), list[_Model](), 0
     try:
         while data := await channel.receive():
+            if (size := size + len(data)) > _MAX_STREAM_BYTES:
+                raise DeskboxError("too_large", f"That is over {_MAX_STREAM_BYTES >> 20} MiB. Ask for fewer entries.")
             found += (checked(model, unpack_message(payload)[0]) for _, _, payload in parser.feed(data))
             if len(found) > limit:
                 raise _MalformedError

@@ -18,7 +18,7 @@ from ..agent import keys
 from ..agent.model_choice import choose_model
 from ..base.errors import DeskboxError, install_hint
 from ..client.rest import box_path
-from . import output
+from . import output, transfer
 from .mcp_upstream import Upstream
 
 # The token outlasts the agent, as the preview links and the held sends that were created with it end when it does.
@@ -104,7 +104,7 @@ class Transcript:
 def run(args: Namespace) -> None:
     choice = choose_model(args.provider, args.model, args.base_url)
     keys.remove_from_environment(choice.key)
-    task = sys.stdin.buffer.read().decode(errors="replace") if args.task == "-" else args.task
+    task = transfer.read_text("-") if args.task == "-" else args.task
     if task is not None and not task.strip():
         raise DeskboxError("invalid_request", "The task is empty. Leave it out for a conversation.")
     try:

@@ -9,7 +9,9 @@ from http.client import HTTPResponse
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ..base.errors import DeskboxError
 from ..client.rest import RestClient
+from ..guest.shared import text
 from ..guest.shared.atomic_write import AtomicWrite
 from . import output
 
@@ -18,6 +20,15 @@ _CHUNK_BYTES = 1 << 20
 
 def chunks(file: BinaryIO) -> Iterator[bytes]:
     return iter(lambda: file.read(_CHUNK_BYTES), b"")
+
+
+def read_text(path: str) -> str:
+    """Returns the text of a file, or of stdin for `-`."""
+    try:
+        return text.decode(sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes())
+    except UnicodeDecodeError as error:
+        line, source = error.object.count(b"\n", 0, error.start) + 1, "the input" if path == "-" else path
+        raise DeskboxError("invalid_request", f"Line {line} of {source} is not UTF-8. Save it as UTF-8.") from None
 
 
 def with_progress(source: Iterable[bytes], advance: Callable[[int], None]) -> Iterator[bytes]:

@@ -351,6 +351,8 @@ class Match(ResponseModel):
 class Matches(ResponseModel):
     matches: list[Match]
     truncated: bool
+    undecoded: int = 0
+    """How many files had bytes that do not decode, if the pattern is not ASCII. Set `encoding` to search them."""
 
 
 class Denial(ResponseModel):

@@ -133,6 +133,7 @@ class SearchOptions(TypedDict, total=False):
     include_generated: bool
     """Also look inside .git, node_modules, .venv and caches."""
     limit: int | None
+    encoding: str | None
     user: str | None
 
 

@@ -2,15 +2,16 @@
 
 import asyncio
 import contextlib
-import os
 import posixpath
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Literal, TypeVar
 
 from ..auth.principal import Principal
+from ..base.json_size import json_size
 from ..box.box import Box
+from ..guest.shared import names
 from ..guest.shared.locations import KIT, SUDO
 from ..runtimes import Difference, DiffQuery
 from ..state.records import left_out_of
@@ -34,6 +35,9 @@ class Change(Documented):
     """The unified diff, if requested, for text files of up to 1 MiB, until the response holds 4 MiB."""
 
 
+_Change = TypeVar("_Change", bound=Change)
+
+
 class Diff(Documented):
     changes: list[Change]
     truncated: bool
@@ -42,7 +46,7 @@ class Diff(Documented):
 
 
 def make_query(box: Box, paths: Sequence[str], limit: int, with_patch: bool) -> DiffQuery:
-    under = ["/" + posixpath.normpath(posixpath.join(box.workspace, path)).lstrip("/") for path in paths]
+    under = ["/" + posixpath.normpath(posixpath.join(box.workspace, names.parse(path))).lstrip("/") for path in paths]
     return DiffQuery(under=under, limit=limit, text_bytes=TEXT_BYTES if with_patch else 0)
 
 
@@ -61,8 +65,18 @@ async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: 
         config = box.defaults.config_with_limits(record)
         found = await box.exclusively(lambda: store.compare(config, snapshot.id if snapshot else None, wider))
     found = [each for each in found if not (each.path in added_paths and _is_runtime_addition(each))]
-    changes = await asyncio.to_thread(lambda: [describe(each) for each in found[: query.limit]])
+    changes = await asyncio.to_thread(lambda: within_budget(map(describe, found[: query.limit])))
     return Diff(changes=changes, truncated=len(found) > query.limit, left_out=left_out_of(record)[1:])
+
+
+def within_budget(changes: Iterable[_Change]) -> list[_Change]:
+    """Leaves out the patches that would make the response too large, as escapes can make text six times its size."""
+    kept, room = [], 2 * TEXT_BYTES
+    for change in changes:
+        size = json_size(change.patch or "")
+        kept.append(change if size <= room else change.model_copy(update={"patch": None}))
+        room -= size if size <= room else 0
+    return kept
 
 
 def _is_runtime_addition(found: Difference) -> bool:
@@ -74,9 +88,5 @@ def _is_runtime_addition(found: Difference) -> bool:
 def describe(found: Difference) -> Change:
     change = "added" if found.old_mode is None else "deleted" if found.new_mode is None else "modified"
     kind = _KINDS.get(stat.S_IFMT(found.new_mode or found.old_mode or 0), "other")
-    fields = {"path": printable_path(found.path), "change": change, "kind": kind, "patch": patch(found)}
+    fields = {"path": names.spell(found.path), "change": change, "kind": kind, "patch": patch(found)}
     return Change.model_validate(fields)
-
-
-def printable_path(path: str) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
+from ..guest.shared import names
 from ..runtimes import DiffQuery, Proposal, Reviews
 from ..state.records import Snapshot
 from ..state.spec import Documented
@@ -59,7 +60,7 @@ class Applied(Documented):
 async def pending(box: Box, query: DiffQuery) -> Review:
     reviews = await _reviews_of(box)
     found = await box.exclusively(lambda: reviews.proposals(box.defaults.config_with_limits(box.record), query))
-    changes = await asyncio.to_thread(lambda: [_describe(each) for each in found[: query.limit]])
+    changes = await asyncio.to_thread(lambda: diff.within_budget(map(_describe, found[: query.limit])))
     return Review(changes=changes, truncated=len(found) > query.limit)
 
 
@@ -79,13 +80,13 @@ async def apply(
             for path, each in hazards.items()
             if each.runs_automatically and not trust
         }
-        versions = {each.path: (seen or {}).get(diff.printable_path(each.path), each.version) for each in selected}
+        versions = {each.path: (seen or {}).get(names.spell(each.path), each.version) for each in selected}
         versions = {path: version for path, version in versions.items() if path not in untrusted}
         failed = await reviews.apply(config, versions, box.frozen, overwrite=overwrite) if versions else {}
         done = [path for path in versions if path not in failed]
         box.timeline.record(box.record, principal, "apply", applied=len(done), refused=len(failed) + len(untrusted))
         return Applied(
-            applied=list(map(diff.printable_path, done)),
+            applied=list(map(names.spell, done)),
             refused=_remarks(untrusted | {path: _FAILURE_REASONS[why] for path, why in failed.items()}),
             hazards=_remarks({path: hazards[path].reason for path in done if path in hazards}),
         )
@@ -115,10 +116,12 @@ def _select(found: Sequence[Proposal], under: Sequence[str], seen: Versions | No
     """Returns the proposals under these paths, along with the new directories that contain them."""
     named: set[str] = set()
     for path in under or ["/"]:
-        below = {each.path for each in found if f"{diff.printable_path(each.path)}/".startswith(f"{path.rstrip('/')}/")}
+        below = {each.path for each in found if f"{each.path}/".startswith(f"{path.rstrip('/')}/")}
         if under and not below:
-            raise DeskboxError("not_found", f"No change is waiting at {path}. `deskbox diff` lists those that are.")
-        named |= {path for path in below if seen is None or diff.printable_path(path) in seen}
+            raise DeskboxError(
+                "not_found", f"No change is waiting at {names.spell(path)}. `deskbox diff` lists those that are."
+            )
+        named |= {path for path in below if seen is None or names.spell(path) in seen}
     parents = {path[:end] for path in named for end, mark in enumerate(path) if mark == "/"}
     return [each for each in found if each.path in named or (each.path in parents and _is_new_folder(each))]
 
@@ -137,7 +140,7 @@ def _describe(found: Proposal) -> ProposedChange:
     hazard = _hazard(found)
     return ProposedChange(
         **vars(diff.describe(found)),
-        host_path=diff.printable_path(found.host_path),
+        host_path=names.spell(found.host_path),
         version=found.version,
         changed_on_host=found.changed_on_host,
         hazard=hazard and hazard.reason,
@@ -146,7 +149,7 @@ def _describe(found: Proposal) -> ProposedChange:
 
 
 def _remarks(reasons: Mapping[str, str]) -> list[FlaggedPath]:
-    return [FlaggedPath(path=diff.printable_path(path), reason=reason) for path, reason in sorted(reasons.items())]
+    return [FlaggedPath(path=names.spell(path), reason=reason) for path, reason in sorted(reasons.items())]
 
 
 async def _reviews_of(box: Box) -> Reviews:

@@ -16,6 +16,7 @@ from ...guest.shared.protocol import MAX_ATTRIBUTE_BYTES, GuestError
 from ...guest.shared.requests import Request
 from ...state.spec import Documented, SystemText, Text
 from ...transport import Channel
+from .encodings import Encoding
 from .paths import Scope
 
 _Model = TypeVar("_Model", bound=Reply)
@@ -69,6 +70,8 @@ class Edit(Reply):
     lines: Annotated[list[_Count], Field(max_length=100)]
     """The lines on which the first few replacements begin."""
     replacements: _Count
+    encoding: str | None = None
+    """None if it is unknown, and only ASCII was changed."""
 
 
 class Search(Documented):
@@ -84,6 +87,7 @@ class Search(Documented):
     include_generated: bool = False
     """Also look inside .git, node_modules, .venv and caches."""
     limit: int = Field(200, ge=1, le=2000)
+    encoding: Encoding | None = None
 
 
 class Match(Reply):
@@ -96,6 +100,8 @@ class Match(Reply):
 class Matches(Reply):
     matches: list[Match]
     truncated: bool
+    undecoded: Annotated[int, Field(ge=0)] = 0
+    """How many files had bytes that do not decode, if the pattern is not ASCII. Set `encoding` to search them."""
 
 
 class Listing(Reply):
@@ -187,7 +193,7 @@ async def write(
     return await target.change("write", request, WrittenFile, data)
 
 
-async def edit(scope: Scope, path: str, old: str, new: str, *, replace_all: bool) -> Edit:
+async def edit(scope: Scope, path: str, old: str, new: str, *, replace_all: bool, encoding: str | None) -> Edit:
     """Replaces exact text. The guest does the work, so that its time and memory count against the box."""
     if not old:
         message = "edit file: the old text is empty. Give the text to replace, or write the whole file."
@@ -196,7 +202,8 @@ async def edit(scope: Scope, path: str, old: str, new: str, *, replace_all: bool
         message = "edit file: the old and the new text are the same, so there is nothing to change."
         raise DeskboxError("edit_failed", message)
     target, limit = Target(scope, path, "edit file"), scope.box.settings.max_body_mb << 20
-    request = requests.FILE_EDIT(**target.args, old_length=len(old), replace_all=replace_all, limit=limit)
+    operation = requests.FILE_EDIT_AS if encoding else requests.FILE_EDIT
+    request = operation(**target.args, old_length=len(old), replace_all=replace_all, limit=limit, encoding=encoding)
     # One at a time, since each holds a whole file in the box's memory. The guest keeps it safe from other writers.
     async with scope.box.edit_lock:
         return await target.change("edit", request, Edit, (old + new).encode())  # the texts may not fit in a request

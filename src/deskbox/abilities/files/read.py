@@ -1,18 +1,19 @@
 """Reading a file for a person or a model: some lines of its text, whatever its size and encoding, or its picture."""
 
+import asyncio
 import codecs
 import contextlib
 import dataclasses
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from ...base.errors import DeskboxError
+from ...base.json_size import json_size, start_within
 from ...guest.shared import text
-from . import filesystem
+from . import encodings, filesystem
 from .paths import Scope
 
 # What model APIs take, once base64 has added its third.
 _MAX_IMAGE_SIZE = 3_750_000
-_ENCODING_SAMPLE = 1 << 20
 _IMAGE_SIGNATURES = {
     b"\x89PNG\r\n\x1a\n": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
@@ -29,8 +30,10 @@ class Picture:
 
 @dataclasses.dataclass(frozen=True)
 class Lines:
-    content: str
+    pieces: list[bytes]
+    """The text as UTF-8, in pieces that are whole characters. One large string could take four times the memory."""
     encoding: str
+    is_guess: bool
     next_line: int | None
     """The line to continue from, if the limit cut the text short."""
     cut_in_line: bool = False
@@ -38,15 +41,28 @@ class Lines:
     lines_in_all: int | None = None
     """The file's line count, given only if the first requested line is past the end."""
 
+    @property
+    def content(self) -> str:
+        return b"".join(self.pieces).decode()
 
-async def read_lines(scope: Scope, path: str, first: int, count: int | None, limit: int, *, detect: bool) -> Lines:
-    """Returns at most `count` lines and `limit` characters, from line `first`. Without `detect`, assumes UTF-8."""
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """At most `count` lines from line `first`, which take at most `limit` bytes as JSON."""
+
+    first: int
+    count: int | None
+    limit: int
+
+
+async def read_lines(scope: Scope, path: str, wanted: Range, encoding: str | None) -> Lines:
+    """Returns some of a file's lines. Without an `encoding`, a file that is not marked or UTF-8 gets a guess."""
     async with contextlib.aclosing(filesystem.read(scope, path)) as chunks:
         start = await _sample(chunks)
-        return await _lines(_encoding(start) if detect else "utf-8", start, chunks, first, count, limit)
+        return await _lines(*await _encoding(start, encoding), start, chunks, wanted)
 
 
-async def view(scope: Scope, path: str, first: int, count: int | None, limit: int) -> Lines | Picture:
+async def view(scope: Scope, path: str, wanted: Range, encoding: str | None) -> Lines | Picture:
     """Returns lines as `read_lines` does, or an image as a picture. Any other binary file is refused."""
     async with contextlib.aclosing(filesystem.read(scope, path)) as chunks:
         start = await _sample(chunks)
@@ -56,10 +72,11 @@ async def view(scope: Scope, path: str, first: int, count: int | None, limit: in
                 message = f"read file: {path} is an image of over {_MAX_IMAGE_SIZE // 1000} kB."
                 raise DeskboxError("too_large", f"{message} Make a smaller copy with a command.")
             return Picture(start, media_type)
-        if text.is_binary(start):
+        encoding, is_guess = await _encoding(start, encoding)
+        if text.is_binary(start, encoding):
             message = f"read file: {path} is binary. Look at it with a command such as file, xxd or base64."
             raise DeskboxError("invalid_request", message)
-        return await _lines(_encoding(start), start, chunks, first, count, limit)
+        return await _lines(encoding, is_guess, start, chunks, wanted)
 
 
 def _image_type(start: bytes) -> str | None:
@@ -68,23 +85,27 @@ def _image_type(start: bytes) -> str | None:
     return next((kind for signature, kind in _IMAGE_SIGNATURES.items() if start.startswith(signature)), None)
 
 
-async def _sample(chunks: AsyncIterator[bytes], size: int = _ENCODING_SAMPLE) -> bytes:
+async def _sample(chunks: AsyncIterator[bytes], size: int = encodings.SAMPLE) -> bytes:
     start = b""
     while len(start) < size and (chunk := await anext(chunks, b"")):
         start += chunk
     return start
 
 
-def _encoding(start: bytes) -> str:
-    # A sample may end inside a character, which must not count as damage.
-    return text.encoding_of(start if len(start) < _ENCODING_SAMPLE else start[: start.rfind(b" ") + 1] or start)
+async def _encoding(start: bytes, given: str | None) -> tuple[str, bool]:
+    """Returns the encoding to read a file in, and whether it is a guess."""
+    if given == "utf-8":
+        return given, False
+    if declared := text.declared_encoding(start, given):
+        return declared, False
+    if encodings.is_utf8(start):
+        return "utf-8", False
+    return await asyncio.to_thread(encodings.guess, start) or "utf-8", True
 
 
-async def _lines(
-    encoding: str, start: bytes, rest: AsyncIterator[bytes], first: int, count: int | None, limit: int
-) -> Lines:
-    parts: list[str] = []
-    to_skip, size, lines = first - 1, 0, 0
+async def _lines(encoding: str, is_guess: bool, start: bytes, rest: AsyncIterator[bytes], wanted: Range) -> Lines:
+    kept: list[bytes] = []
+    to_skip, room, lines = wanted.first - 1, wanted.limit, 0
     ends_in_line = False
     async with contextlib.aclosing(_decoded(start, rest, encoding)) as pieces:
         async for piece in pieces:
@@ -92,25 +113,31 @@ async def _lines(
                 ends_in_line = not piece.endswith("\n") if piece else ends_in_line
                 skipped = min(to_skip, piece.count("\n"))
                 piece, to_skip = (piece.split("\n", skipped)[-1] if skipped == to_skip else ""), to_skip - skipped
-            parts.append(piece)
-            size, lines = size + len(piece), lines + piece.count("\n")
-            if size > limit or (count is not None and lines >= count):
+            if wanted.count is not None and lines + piece.count("\n") >= wanted.count:
+                piece = piece[: len(piece) - len(piece.split("\n", wanted.count - lines)[-1])]
+            size = json_size(piece)
+            fitting = piece if size <= room else start_within(piece, room)
+            kept.append(fitting.encode())
+            room, lines = room - size, lines + fitting.count("\n")
+            if room < 0:
+                full_lines = _full_lines(kept) if lines else kept
+                return Lines(full_lines, encoding, is_guess, wanted.first + max(1, lines), cut_in_line=not lines)
+            if lines == wanted.count:
                 break
-    content = "".join(parts)
-    if first > 1 and not content:
-        return Lines("", encoding, None, lines_in_all=first - 1 - to_skip + ends_in_line)
-    if count is not None and lines >= count:
-        content = content[: len(content) - len(content.split("\n", count)[-1])]
-    if len(content) <= limit:
-        return Lines(content, encoding, None)
-    full_lines = content[: content.rfind("\n", 0, limit) + 1]
-    return Lines(full_lines or content[:limit], encoding, first + max(1, full_lines.count("\n")), not full_lines)
+    if wanted.first > 1 and not any(kept):
+        return Lines([], encoding, is_guess, None, lines_in_all=wanted.first - 1 - to_skip + ends_in_line)
+    return Lines(kept, encoding, is_guess, None)
+
+
+def _full_lines(pieces: list[bytes]) -> list[bytes]:
+    last = max(index for index, piece in enumerate(pieces) if b"\n" in piece)
+    return [*pieces[:last], pieces[last][: pieces[last].rindex(b"\n") + 1]]
 
 
 async def _decoded(start: bytes, rest: AsyncIterator[bytes], encoding: str) -> AsyncGenerator[str]:
     decoder = codecs.getincrementaldecoder(encoding)("replace")
     # A UTF-8 mark stays, so that writing the text back keeps it. A wide one means nothing once decoded.
-    yield decoder.decode(start) if encoding == "utf-8" else decoder.decode(start).removeprefix("\ufeff")
+    yield decoder.decode(start) if encoding == "utf-8" else decoder.decode(start).removeprefix(text.BOM)
     async for chunk in rest:
         yield decoder.decode(chunk)
     yield decoder.decode(b"", final=True)

@@ -4,6 +4,7 @@ import codecs
 import dataclasses
 
 from ...base.errors import DeskboxError
+from ...base.json_size import json_size, start_within
 from ...box.box import Box
 from ...guest.shared.protocol import WINDOW
 from . import processes
@@ -95,6 +96,15 @@ def _cut(stream: Excerpt, share: int) -> Excerpt:
     start, end = (stream.head, stream.tail) if stream.omitted else (stream.head + stream.tail,) * 2
     head, tail = _bytes(_characters(start)[: share // 2]), _bytes(_characters(end)[-(share // 2) :])
     return Excerpt(head, tail, len(stream.head) + len(stream.tail) + stream.omitted - len(head) - len(tail))
+
+
+def within_json_size(stream: Excerpt, limit: int) -> Excerpt:
+    """Returns the stream cut so that it takes at most `limit` bytes in JSON, where escapes can make it much larger."""
+    text = decode(stream.head + stream.tail)
+    if json_size(text) <= limit:
+        return stream
+    fitting = min(len(start_within(end, limit // 2)) for end in (text, text[::-1]))
+    return _cut(stream, 2 * fitting)
 
 
 async def pages(

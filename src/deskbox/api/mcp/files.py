@@ -3,16 +3,17 @@
 from mcp import types
 from pydantic import Field
 
-from ...abilities.files import filesystem, read
+from ...abilities.files import encodings, filesystem, read
+from ...abilities.files.encodings import Encoding
 from ...abilities.shell.output import MARKER
-from ...guest.shared.text import FALLBACK_ENCODINGS
 from ...state.spec import SystemText, Text
 from .tool import Caller, InBox, ToolModel, image_content, text_result, tool
 
 
 class FileArguments(InBox):
     path: SystemText
-    """In the workspace; absolute, or relative to it."""
+    """Absolute, or from the workspace."""
+    encoding: Encoding | None = None
 
 
 class ReadArguments(FileArguments):
@@ -23,16 +24,18 @@ class ReadArguments(FileArguments):
 class ReadResult(ToolModel):
     path: str
     content: str
+    encoding: str | None = None
+    """Left out for plain UTF-8."""
     note: str | None = None
 
 
 # No output schema: with one, clients insist on structured content, and an image must come without.
 @tool("ReadFile", read_only=True)
 async def read_file(caller: Caller, args: ReadArguments) -> types.CallToolResult:
-    """Read a text file, or some of its lines. PNG, JPEG, GIF and WebP files come back as images."""
+    """Read a text file, or some of its lines, or a PNG, JPEG, GIF or WebP image."""
     scope = await caller.scope(args.box)
     limit = caller.boxes.settings.max_read_kb << 10
-    view = await read.view(scope, args.path, max(1, args.start_line), args.line_count, limit)
+    view = await read.view(scope, args.path, read.Range(max(1, args.start_line), args.line_count, limit), args.encoding)
     if isinstance(view, read.Picture):
         return types.CallToolResult(content=[image_content(view.data, view.media_type)])
     note = None
@@ -42,16 +45,22 @@ async def read_file(caller: Caller, args: ReadArguments) -> types.CallToolResult
     elif view.lines_in_all is not None:
         plural = "" if view.lines_in_all == 1 else "s"
         note = f"[startLine is past the end: the file has {view.lines_in_all} line{plural}.]"
-    # The text block stays the bare content, which a client may write back.
-    notes = "\n".join(filter(None, [note, _encoding_note(view.encoding)]))
-    result = ReadResult(path=scope.absolute(args.path), content=view.content, note=notes or None)
-    return text_result("\n".join(filter(None, [view.content, note])), result)
+    notes = "\n".join(filter(None, [note, _encoding_note(view, args.encoding)]))
+    encoding = None if view.encoding == "utf-8" else view.encoding
+    result = ReadResult(path=scope.absolute(args.path), content=view.content, encoding=encoding, note=notes or None)
+    # The first block stays the bare content, which a client may write back.
+    answer = text_result("\n".join(filter(None, [result.content, note])), result)
+    if view.is_guess:
+        answer.content.append(types.TextContent(type="text", text=_encoding_note(view, None) or ""))
+    return answer
 
 
-def _encoding_note(encoding: str) -> str | None:
-    if encoding in FALLBACK_ENCODINGS:
-        return f"[Not UTF-8, so read as {encoding}. If that looks wrong, convert the file with iconv.]"
-    return None if encoding == "utf-8" else f"[Read as {encoding}.]"
+def _encoding_note(view: read.Lines, given: str | None) -> str | None:
+    if not view.is_guess:
+        return None if view.encoding == (given or "utf-8") else f"[Read as {view.encoding}.]"
+    if view.encoding == "utf-8":
+        return "[Some bytes are not UTF-8, and are shown as U+FFFD. If you know the file's encoding, set encoding.]"
+    return f"[Not UTF-8. Read as {view.encoding}, which is a guess: check the text. Set encoding to edit or write it.]"
 
 
 class WriteArguments(FileArguments):
@@ -67,9 +76,10 @@ class WriteResult(ToolModel):
 
 @tool("WriteFile", read_only=False, result=WriteResult)
 async def write_file(caller: Caller, args: WriteArguments) -> types.CallToolResult:
-    """Create a file or replace all of it, as UTF-8. To change part of one, use EditFile."""
+    """Create a file or replace all of it. To change part of one, use EditFile."""
     scope = await caller.scope(args.box)
-    written = await filesystem.write(scope, args.path, args.content.encode(), parents=args.create_dirs)
+    content = encodings.encode(args.content, args.encoding or "utf-8")
+    written = await filesystem.write(scope, args.path, content, parents=args.create_dirs)
     path = scope.absolute(args.path)
     result = WriteResult(path=path, bytes=written.bytes, created=written.created)
     return text_result(f"wrote {written.bytes} bytes to {path}", result)
@@ -84,12 +94,15 @@ class EditArguments(FileArguments):
 
 @tool("EditFile", read_only=False)
 async def edit_file(caller: Caller, args: EditArguments) -> str:
-    """Replace exact text in a file. Its encoding, line endings and permissions are kept."""
+    """Replace exact text in a file, keeping its encoding and line endings."""
     scope = await caller.scope(args.box)
-    edited = await filesystem.edit(scope, args.path, args.old_text, args.new_text, replace_all=args.replace_all)
+    edited = await filesystem.edit(
+        scope, args.path, args.old_text, args.new_text, replace_all=args.replace_all, encoding=args.encoding
+    )
     lines = ", ".join(map(str, edited.lines)) + (", ..." if edited.replacements > len(edited.lines) else "")
     plural = "s" if edited.replacements > 1 else ""
-    return f"made {edited.replacements} replacement{plural} in {scope.absolute(args.path)} (line{plural} {lines})"
+    made = f"made {edited.replacements} replacement{plural} in {scope.absolute(args.path)} (line{plural} {lines})"
+    return made if edited.encoding in (None, "utf-8") else f"{made}, as {edited.encoding}"
 
 
 class SearchArguments(filesystem.Search, InBox):
@@ -98,9 +111,7 @@ class SearchArguments(filesystem.Search, InBox):
 
 @tool("SearchFiles", read_only=True)
 async def search_files(caller: Caller, args: SearchArguments) -> str:
-    """Find files by name (glob) or lines by content (pattern). With neither it lists a folder; set depth to 1 for just
-    that folder.
-    """
+    """Find files by name (glob) or lines by content (pattern). With neither, list a folder, to depth."""
     scope = await caller.scope(args.box)
     found = await filesystem.search(scope, args)
     lines, budget = [], caller.max_output_chars
@@ -113,4 +124,7 @@ async def search_files(caller: Caller, args: SearchArguments) -> str:
     if found.truncated or len(lines) < len(found.matches):
         advice = "Narrow the search, or raise limit" if budget >= 0 else "Narrow the search"
         lines.append(f"{MARKER}\n[There are more. {advice}.]")
-    return "\n".join(lines) or "nothing found"
+    lines = lines or ["nothing found"]
+    if found.undecoded:
+        lines.append(f"[{found.undecoded} of the files did not decode. Set encoding to search them.]")
+    return "\n".join(lines)

@@ -1,16 +1,21 @@
 """Routes for files: JSON operations, and streamed uploads and downloads of any size."""
 
+import asyncio
 import contextlib
 import posixpath
 from collections.abc import AsyncGenerator, Iterator
 from typing import Annotated, Literal
+from urllib.parse import unquote_to_bytes
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import Field
 
-from ...abilities.files import filesystem, read
+from ...abilities.files import encodings, filesystem, read
+from ...abilities.files.encodings import Encoding
 from ...abilities.files.watch import Change, follow
 from ...base.errors import DeskboxError
+from ...base.json_size import json_text
+from ...guest.shared import names
 from ...state.spec import Label, StrictModel, SystemText, Text
 from ..routing.context import Body, boxes_of, scope_of, while_connected
 from ..routing.streaming import (
@@ -24,7 +29,7 @@ from ..routing.streaming import (
     json_events,
     reject_multipart,
 )
-from .shell import Encoding, decode_data
+from .shell import decode_data
 
 # Clients match these exact words.
 _MESSAGES = {
@@ -48,13 +53,23 @@ def path_errors(path: str, operation: Literal["read", "list", "other"] = "other"
 PathQuery = Annotated[SystemText, Query(description="Absolute, or relative to the workspace.")]
 UserQuery = Annotated[Label | None, Query(description="The user to act as. Default: the box's own user.")]
 
-per_box = APIRouter(prefix="/files", tags=["files"])
+
+async def _require_utf8_query(request: Request) -> None:
+    """Refuses bytes that the framework would replace, which would name another file."""
+    query = unquote_to_bytes(request.scope["query_string"]).decode(errors="surrogateescape")
+    if (spelled := names.spell_typed(query)) != query:
+        raise DeskboxError("invalid_request", f"The query is not UTF-8. Spell names as a listing does: {spelled[:200]}")
+
+
+per_box = APIRouter(prefix="/files", tags=["files"], dependencies=[Depends(_require_utf8_query)])
 
 
 class FileText(Body):
     content: str
     path: str
     encoding: str
+    guessed: bool = False
+    """Whether `encoding` is a guess. Check the text before you write in that encoding."""
 
 
 class AsUser(Body):
@@ -65,7 +80,8 @@ class AsUser(Body):
 class WriteBody(AsUser):
     path: SystemText
     content: str
-    encoding: Encoding = "text"
+    encoding: Literal["text", "base64"] | Encoding = "text"
+    """`text` is stored as UTF-8. Name another encoding, such as `cp1250`, to store it in that."""
     mode: int | None = Field(None, ge=0, le=0o777)
     """Default: the old file's, or 0644."""
     attributes: dict[Label, Text] | None = None
@@ -84,11 +100,15 @@ class EditBody(AsUser, StrictModel):
     """It must occur exactly once, unless `replace_all` is set."""
     new_text: Text
     replace_all: bool = False
+    encoding: Encoding | None = None
+    """The file's encoding. It is needed to change more than ASCII in a file that is not UTF-8 and has no BOM."""
 
 
 class EditResult(Body):
     path: str
     replacements: int
+    encoding: str | None = None
+    """Null if it is unknown, and only ASCII was changed."""
 
 
 class PathBody(Body):
@@ -113,29 +133,47 @@ class Deleted(Body):
     deleted: bool = True
 
 
-@per_box.get("/read")
+@per_box.get("/read", response_model=FileText)
 async def read_file(
     request: Request,
     path: PathQuery,
     start_line: Annotated[int, Query(ge=1)] = 1,
     line_count: Annotated[int | None, Query(ge=1)] = None,
-    encoding: Annotated[Literal["utf-8", "auto"], Query(description="`auto` also reads UTF-16 and Latin-1.")] = "utf-8",
+    encoding: Annotated[
+        Literal["utf-8", "auto"] | Encoding,
+        Query(description="Such as `cp1250`. `auto` follows a BOM, and guesses if the file is not UTF-8."),
+    ] = "utf-8",
     user: UserQuery = None,
-) -> FileText:
+) -> Response:
     """Read a file's text, or some of its lines. Bytes that do not decode become U+FFFD."""
-    limit = boxes_of(request).settings.max_body_mb << 20
+    wanted = read.Range(start_line, line_count, boxes_of(request).settings.max_body_mb << 20)
     with path_errors(path, "read"):
         scope = await scope_of(request, user)
-        lines = await read.read_lines(scope, path, start_line, line_count, limit, detect=encoding == "auto")
+        lines = await read.read_lines(scope, path, wanted, None if encoding == "auto" else encoding)
     if lines.next_line:
-        raise DeskboxError("too_large", f"That is over {limit >> 20} MiB of text. Ask for fewer lines, or download it.")
-    return FileText(content=lines.content, path=path, encoding=lines.encoding)
+        message = f"That is over {wanted.limit >> 20} MiB as JSON. Ask for fewer lines, or download it."
+        raise DeskboxError("too_large", message)
+    return await Stream.of(_file_text(path, lines), "application/json", {})
+
+
+async def _file_text(path: str, lines: read.Lines) -> AsyncGenerator[bytes]:
+    """Yields a FileText piece by piece. Encoding a large one in one go would stall every other request."""
+    empty = FileText(content="", path=path, encoding=lines.encoding, guessed=lines.is_guess).model_dump_json()
+    before, _, after = empty.encode().partition(b'""')
+    yield before + b'"'
+    for piece in lines.pieces:
+        yield json_text(piece.decode())
+        await asyncio.sleep(0)
+    yield b'"' + after
 
 
 @per_box.post("/write")
 async def write_file(request: Request, body: WriteBody) -> WriteResult:
     """Create or replace a file atomically, creating its parent folders."""
-    content = decode_data(body.content, body.encoding)
+    if body.encoding in ("text", "base64"):
+        content = decode_data(body.content, "text" if body.encoding == "text" else "base64")
+    else:
+        content = encodings.encode(body.content, body.encoding)
     attributes = None if body.attributes is None else filesystem.Attributes(body.attributes)
     scope = await scope_of(request, body.user)
     written = await filesystem.write(scope, body.path, content, parents=True, mode=body.mode, attributes=attributes)
@@ -146,8 +184,10 @@ async def write_file(request: Request, body: WriteBody) -> WriteResult:
 async def edit_file(request: Request, body: EditBody) -> EditResult:
     """Replace exact text, keeping the file's encoding, line endings, metadata and symlinks."""
     scope = await scope_of(request, body.user)
-    edited = await filesystem.edit(scope, body.path, body.old_text, body.new_text, replace_all=body.replace_all)
-    return EditResult(path=body.path, replacements=edited.replacements)
+    edited = await filesystem.edit(
+        scope, body.path, body.old_text, body.new_text, replace_all=body.replace_all, encoding=body.encoding
+    )
+    return EditResult(path=body.path, replacements=edited.replacements, encoding=edited.encoding)
 
 
 @per_box.get("/list")

@@ -21,6 +21,8 @@ from ..routing.streaming import NDJSON, json_events, json_line
 
 MAX_STREAM_BYTES = 4 << 20
 """How much of stdout, and of stderr, the response to a finished command carries."""
+# Enough for that many line breaks, quotes or backslashes, which take two bytes each.
+_MAX_STREAM_JSON_BYTES = 2 * MAX_STREAM_BYTES
 
 Encoding = Literal["text", "base64"]
 
@@ -80,7 +82,7 @@ class CommandResult(Body):
     timed_out: bool
     out_of_memory: bool
     truncated: bool
-    """Whether the middle of a stream over 4 MiB was left out. The process's output route has it."""
+    """Whether the middle of a stream over 4 MiB, or 8 MiB as JSON, was left out. The process's output route has it."""
     process_id: str
     note: str | None
     """What the network policy denied meanwhile, and how to ask for it."""
@@ -139,24 +141,24 @@ async def execute(request: Request, body: ExecuteBody) -> CommandResult:
     with while_connected(request):
         cwd = None if request.path_params or body.user else await home_of(scope.box)
         result = await commands.run(scope, body.command(cwd), MAX_STREAM_BYTES)
-    process = result.process
+    process, streams = result.process, result.streams
     if body.encoding == "text":
+        streams = [output.within_json_size(part, _MAX_STREAM_JSON_BYTES) for part in streams]
         hint = f"Get them from processes/{process.id}/output with {{}}_offset={{}}."
         stdout, stderr = (
-            part.text(hint.format(name, len(part.head)))
-            for name, part in zip(output.STREAMS, result.streams, strict=True)
+            part.text(hint.format(name, len(part.head))) for name, part in zip(output.STREAMS, streams, strict=True)
         )
         if process.timed_out:
             stderr = with_timeout_note(stderr, body.timeout)
     else:
-        stdout, stderr = (_encode_data(part.head + part.tail, "base64") for part in result.streams)
+        stdout, stderr = (_encode_data(part.head + part.tail, "base64") for part in streams)
     return CommandResult(
         stdout=stdout,
         stderr=stderr,
         exit_code=-1 if process.timed_out else process.exit_code,
         timed_out=process.timed_out,
         out_of_memory=process.out_of_memory,
-        truncated=any(part.omitted for part in result.streams),
+        truncated=any(part.omitted for part in streams),
         process_id=process.id,
         note=result.blocked,
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...guest.shared.text import encoding_of
+from ...guest.shared.text import decode
 from ..errors import DeskboxError
 from ..home import Home
 from .table import OPTIONS, Option, Settings, shell_words
@@ -98,9 +98,13 @@ def read_toml(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        return tomllib.loads(data.decode(encoding_of(data), "replace").removeprefix("\ufeff"))
+        values = tomllib.loads(decode(data, "replace"))
     except tomllib.TOMLDecodeError as error:
         raise DeskboxError("invalid_settings", f"{path} is not valid TOML: {error}.") from None
+    for name, value in values.items():  # a comment may be in any encoding
+        if "\ufffd" in str(value):
+            raise DeskboxError("invalid_settings", f"In {path}, {name} is not UTF-8. Save the file as UTF-8.")
+    return values
 
 
 def _read_file(path: Path) -> dict[str, object]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...client.rest import RestClient, box_path
-from ...guest.shared import archive
+from ...guest.shared import archive, names
 from ...guest.shared.protocol import GuestError
 from .. import output, transfer
 from ..arguments import CommandSet
@@ -29,9 +29,13 @@ def copy(args: Namespace) -> None:
     source, target = _BOX_AND_PATH.fullmatch(args.source), _BOX_AND_PATH.fullmatch(args.target)
     try:
         if target and not source:
-            result = _upload(client_of(args), args.source, target["box"] or "default", target["path"] or ".")
+            result = _upload(
+                client_of(args), args.source, target["box"] or "default", names.spell_typed(target["path"] or ".")
+            )
         elif source and not target:
-            result = _download(client_of(args), source["box"] or "default", source["path"] or ".", args.target)
+            result = _download(
+                client_of(args), source["box"] or "default", names.spell_typed(source["path"] or "."), args.target
+            )
         else:
             message = "Write exactly one side as BOX:PATH, as in: deskbox cp notes.txt default:"
             raise DeskboxError("invalid_request", message)
@@ -44,7 +48,7 @@ def copy(args: Namespace) -> None:
 def _upload(client: RestClient, source: str, box: str, target: str) -> Any:
     info = os.stat(source)
     if target.endswith("/") or _is_folder_in_box(client, box, target):
-        target = posixpath.join(target, _base_name(source))
+        target = posixpath.join(target, names.spell(_base_name(source)))
     query: dict[str, object] = {"path": target}
     if stat.S_ISDIR(info.st_mode):
         route, content = "/files/archive", _tar_chunks(source)
@@ -64,7 +68,7 @@ def _download(client: RestClient, box: str, source: str, target: str) -> Any:
     path = Path(target)
     if target.endswith("/") or path.is_dir():
         # The name is the one that the user typed: a box has no say in where its bytes land.
-        path /= _base_name(source)
+        path /= names.parse(_base_name(source))
         if path.is_symlink():
             message = f"{path} is a symlink, which a box may have made. Remove it, or name it in full."
             raise DeskboxError("file_error", message)
@@ -74,8 +78,8 @@ def _download(client: RestClient, box: str, source: str, target: str) -> Any:
         transfer.download(client, response, source, None if is_folder else entry["size"]) as body,
     ):
         if is_folder:
-            return {"path": str(path), "entries": archive.unpack(body, str(path))}
-        return {"path": str(path), "bytes": transfer.save(body, path, entry["mode"] & 0o777)}
+            return {"path": names.spell(str(path)), "entries": archive.unpack(body, str(path))}
+        return {"path": names.spell(str(path)), "bytes": transfer.save(body, path, entry["mode"] & 0o777)}
 
 
 def _base_name(source: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...base.errors import DeskboxError
 from ...client.rest import box_path
+from ...guest.shared import names
 from .. import output
 from ..arguments import CommandSet, argument, flag
 from ..connection import client_of
@@ -108,7 +109,7 @@ def _paths_in_box(paths: list[str], mounts: list[dict[str, Any]]) -> list[str]:
                 return str(Path(mount["target"], host_path.relative_to(mount["source"])))
         return path
 
-    return [translate(path) for path in paths]
+    return [names.spell_typed(translate(path)) for path in paths]
 
 
 def _print_patch(patch: str) -> None:

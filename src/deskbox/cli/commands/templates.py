@@ -1,16 +1,13 @@
 """`template`: named settings for new boxes."""
 
 import json
-import sys
 import tomllib
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 from ...base.errors import DeskboxError
 from ...client.rest import quote_segment
-from ...guest.shared.text import encoding_of
-from .. import output
+from .. import output, transfer
 from ..arguments import RUNTIME, CommandSet, argument, flag, names
 from ..connection import client_of, run_job
 
@@ -59,9 +56,8 @@ def _template_path(name: str) -> str:
 
 
 def _read_definition(file: str) -> Any:
-    data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    text = transfer.read_text(file)
     try:
-        text = data.decode(encoding_of(data)).removeprefix("\ufeff")
         fields = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
         return json.loads(json.dumps(fields, default=str))  # TOML has dates
     except ValueError as error:

@@ -35,12 +35,18 @@ class AsyncFiles(AsyncResource):
             return await _require_file(response, path).read(max_bytes)
 
     async def read_lines(
-        self, path: AnyPath, start: int = 1, count: int | None = None, *, user: str | None = None
+        self,
+        path: AnyPath,
+        start: int = 1,
+        count: int | None = None,
+        *,
+        encoding: str = "auto",
+        user: str | None = None,
     ) -> str:
-        """Fetches only `count` lines from line `start`, counted from 1. UTF-16 and Latin-1 are recognised."""
+        """Fetches only `count` lines from line `start`, counted from 1. `auto` follows a BOM, or else guesses."""
         route = "GET …/files/read"
         return await self._field(
-            str, "content", route, path=path, start_line=start, line_count=count, encoding="auto", user=user
+            str, "content", route, path=path, start_line=start, line_count=count, encoding=encoding, user=user
         )
 
     @contextlib.asynccontextmanager
@@ -54,14 +60,18 @@ class AsyncFiles(AsyncResource):
         path: AnyPath,
         content: AsyncContent,
         *,
+        encoding: str = "utf-8",
         mode: int | None = None,
         attributes: Mapping[str, str] | None = None,
         user: str | None = None,
     ) -> models.WriteResult:
         """Replaces a file atomically, creating its parent folders. `content` is text, bytes, an open file or chunks.
 
-        `attributes` replace the `user.*` extended attributes. With them, the content must fit in one JSON request.
+        A string is stored in `encoding`. `attributes` replace the `user.*` extended attributes. With them, the content
+        must fit in one JSON request.
         """
+        if isinstance(content, str) and encoding != "utf-8":
+            content = content.encode(encoding)
         if attributes is not None:
             return await self._write_as_json(path, content, mode, attributes, user)
         route = "PUT …/files/upload"
@@ -83,12 +93,30 @@ class AsyncFiles(AsyncResource):
         )
 
     async def edit(
-        self, path: AnyPath, old: str, new: str, *, replace_all: bool = False, user: str | None = None
+        self,
+        path: AnyPath,
+        old: str,
+        new: str,
+        *,
+        replace_all: bool = False,
+        encoding: str | None = None,
+        user: str | None = None,
     ) -> int:
-        """Replaces exact text, which must occur once unless `replace_all` is set. Returns how many were replaced."""
+        """Replaces exact text, which must occur once unless `replace_all` is set. Returns how many were replaced.
+
+        `encoding` is needed to change more than ASCII in a file that is not UTF-8 and has no BOM.
+        """
         route = "POST …/files/edit"
         return await self._field(
-            int, "replacements", route, path=path, old_text=old, new_text=new, replace_all=replace_all, user=user
+            int,
+            "replacements",
+            route,
+            path=path,
+            old_text=old,
+            new_text=new,
+            replace_all=replace_all,
+            encoding=encoding,
+            user=user,
         )
 
     async def upload(self, source: AnyPath, target: AnyPath, *, user: str | None = None) -> None:

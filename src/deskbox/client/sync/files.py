@@ -35,11 +35,19 @@ class Files(Resource):
         with self._open("GET …/files/download", path=path, user=user) as response:
             return _require_file(response, path).read(max_bytes)
 
-    def read_lines(self, path: AnyPath, start: int = 1, count: int | None = None, *, user: str | None = None) -> str:
-        """Fetches only `count` lines from line `start`, counted from 1. UTF-16 and Latin-1 are recognised."""
+    def read_lines(
+        self,
+        path: AnyPath,
+        start: int = 1,
+        count: int | None = None,
+        *,
+        encoding: str = "auto",
+        user: str | None = None,
+    ) -> str:
+        """Fetches only `count` lines from line `start`, counted from 1. `auto` follows a BOM, or else guesses."""
         route = "GET …/files/read"
         return self._field(
-            str, "content", route, path=path, start_line=start, line_count=count, encoding="auto", user=user
+            str, "content", route, path=path, start_line=start, line_count=count, encoding=encoding, user=user
         )
 
     @contextlib.contextmanager
@@ -53,14 +61,18 @@ class Files(Resource):
         path: AnyPath,
         content: Content,
         *,
+        encoding: str = "utf-8",
         mode: int | None = None,
         attributes: Mapping[str, str] | None = None,
         user: str | None = None,
     ) -> models.WriteResult:
         """Replaces a file atomically, creating its parent folders. `content` is text, bytes, an open file or chunks.
 
-        `attributes` replace the `user.*` extended attributes. With them, the content must fit in one JSON request.
+        A string is stored in `encoding`. `attributes` replace the `user.*` extended attributes. With them, the content
+        must fit in one JSON request.
         """
+        if isinstance(content, str) and encoding != "utf-8":
+            content = content.encode(encoding)
         if attributes is not None:
             return self._write_as_json(path, content, mode, attributes, user)
         route = "PUT …/files/upload"
@@ -81,11 +93,31 @@ class Files(Resource):
             user=user,
         )
 
-    def edit(self, path: AnyPath, old: str, new: str, *, replace_all: bool = False, user: str | None = None) -> int:
-        """Replaces exact text, which must occur once unless `replace_all` is set. Returns how many were replaced."""
+    def edit(
+        self,
+        path: AnyPath,
+        old: str,
+        new: str,
+        *,
+        replace_all: bool = False,
+        encoding: str | None = None,
+        user: str | None = None,
+    ) -> int:
+        """Replaces exact text, which must occur once unless `replace_all` is set. Returns how many were replaced.
+
+        `encoding` is needed to change more than ASCII in a file that is not UTF-8 and has no BOM.
+        """
         route = "POST …/files/edit"
         return self._field(
-            int, "replacements", route, path=path, old_text=old, new_text=new, replace_all=replace_all, user=user
+            int,
+            "replacements",
+            route,
+            path=path,
+            old_text=old,
+            new_text=new,
+            replace_all=replace_all,
+            encoding=encoding,
+            user=user,
         )
 
     def upload(self, source: AnyPath, target: AnyPath, *, user: str | None = None) -> None:

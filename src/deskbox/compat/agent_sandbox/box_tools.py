@@ -19,6 +19,8 @@ from ...box.requests import home_of
 from ...state.spec import MAX_DURATION_SECONDS, SystemText, Text
 from .conventions import Arguments
 
+# A tool's result is escaped twice and encoded in one go, which stalls every other request meanwhile.
+_MAX_TEXT_BYTES = 8 << 20
 _MAX_ENTRIES = 100_000
 
 
@@ -76,11 +78,11 @@ async def shell_execute(caller: Caller, args: ShellArguments) -> str:
 @tool("file_read", read_only=True)
 async def file_read(caller: Caller, args: PathArguments) -> str:
     """Read a text file."""
-    limit = caller.boxes.settings.max_body_mb << 20
+    limit = min(caller.boxes.settings.max_body_mb << 20, _MAX_TEXT_BYTES)
     with path_errors(args.path, "read"):
-        lines = await read.read_lines(await _scope(caller), args.path, 1, None, limit, detect=False)
+        lines = await read.read_lines(await _scope(caller), args.path, read.Range(1, None, limit), "utf-8")
     if lines.next_line:
-        raise DeskboxError("too_large", f"That is over {limit >> 20} MiB of text. Read part of it with a command.")
+        raise DeskboxError("too_large", f"That is over {limit >> 20} MiB as JSON. Read part of it with a command.")
     return json.dumps({"content": lines.content, "path": args.path})
 
 

@@ -2,11 +2,13 @@
 
 import os
 
+from ..shared import names
 from ..shared.protocol import GuestError
 
 
 def resolve(path: str, root: str | None, *, follow: bool = True) -> str:
-    """Resolves symlinks, and refuses a path outside `root`. Without `follow`, a final symlink is not resolved."""
+    """Resolves a request's path, and refuses one outside `root`. Without `follow`, a final symlink is not resolved."""
+    path, root = names.parse(path), root and names.parse(root)
     if path == root:
         return os.path.realpath(path) if follow else path
     folder, name = os.path.split(path)
@@ -17,7 +19,7 @@ def resolve(path: str, root: str | None, *, follow: bool = True) -> str:
 
 
 def printable(name: str) -> str:
-    """Replaces the undecodable bytes of a file name, because JSON carries only text."""
+    """Replaces the undecodable bytes of text that is only shown. A file's name goes by `names.spell`."""
     return name if name.isascii() else name.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 
+from ..shared import names
 from . import children, loop
 from .spool import Log, Spool
 
@@ -199,7 +200,7 @@ class Process:
             "id": self.id,
             "pid": self.tree.pid,
             "command": self.command,
-            "cwd": self.cwd,
+            "cwd": names.spell(self.cwd),
             "user": self.user,
             "pty": self.is_on_pty,
             "started_at": self.started_at,

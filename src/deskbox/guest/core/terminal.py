@@ -8,6 +8,7 @@ import sys
 import termios
 import time
 
+from ..shared import names
 from ..shared.protocol import GuestError
 from . import children, loop, ptys
 from .paths import printable, read_small
@@ -53,7 +54,9 @@ class Terminal:
         self._master, self._slave = ptys.open_pair(args["cols"], args["rows"])
         self._path = os.ttyname(self._slave)
         try:
-            self.tree = children.spawn_on_terminal(argv, env, args["cwd"], self._slave, extra, self._exited)
+            self.tree = children.spawn_on_terminal(
+                argv, env, names.parse(args["cwd"]), self._slave, extra, self._exited
+            )
         except BaseException:
             os.close(self._master)
             os.close(self._slave)

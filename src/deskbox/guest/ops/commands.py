@@ -10,7 +10,7 @@ from ..core.login import Login, find_program
 from ..core.paths import printable, resolve
 from ..core.process import Process
 from ..core.spool import Spool
-from ..shared import protocol
+from ..shared import names, protocol
 from ..shared.protocol import GuestError
 
 TYPE_CHECKING = False
@@ -281,9 +281,10 @@ class Commands:
 
 
 def working_folder(args: requests.Spawn) -> str:
-    cwd, root = args["cwd"], args.get("root")
-    if not os.path.isdir(cwd if root in (None, cwd) else resolve(cwd, root)):
-        raise GuestError("no_cwd", printable(cwd))
+    spelled, root = args["cwd"], args.get("root")
+    cwd = names.parse(spelled)
+    if not os.path.isdir(cwd if root in (None, spelled) else resolve(spelled, root)):
+        raise GuestError("no_cwd", spelled)
     if not os.access(cwd, os.X_OK):
-        raise GuestError("closed_cwd", printable(cwd))
+        raise GuestError("closed_cwd", spelled)
     return cwd

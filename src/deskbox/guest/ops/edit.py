@@ -9,27 +9,27 @@ from ..shared.protocol import GuestError
 _LINE_END = re.compile(r"\r?\n")
 _EITHER_ENDING = r"(?:\r\n|(?<!\r)\n)"
 _MAX_LINES_REPORTED = 10
-# Western text has its accents one or two at a time, inside words. The last is Shift-JIS, less Windows' punctuation.
-_ANOTHER_SCRIPT = rb"[\x80-\xff]{3}|(?<![A-Za-z])[\x80-\xff]{2}(?![A-Za-z])|(?:[\x81-\x90\x95\x98-\x9f][\x40-\xfc]){2}"
-_UNKNOWN_ENCODING = (
-    "the file is not UTF-8, and may be in an encoding such as Shift-JIS or cp1251, which this edit could corrupt. "
-    "Convert it with iconv, edit it, and convert it back."
+_NOT_UTF8 = (
+    "the file is not UTF-8, and this edit depends on its encoding. Read the file to see which it is likely to be, "
+    "and set encoding to that, such as cp1252, cp1250 or shift_jis."
 )
 
 
-def apply(content: bytes, old: str, new: str, *, replace_all: bool, max_size: int) -> tuple[bytearray, dict[str, Any]]:
-    """Returns the new content and a report. A line break in `old` matches any kind; `new` gets the file's kind."""
-    if text.is_binary(content):
-        raise _failure("the file is binary. Change it with a command.")
-    encoding = text.encoding_of(content)
-    errors = "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
-    try:
-        document = content.decode(encoding, errors)
-    except UnicodeDecodeError:
-        raise _failure(f"the file is damaged {encoding}. Repair it with a command such as iconv -c.") from None
-    is_ambiguous = encoding in text.FALLBACK_ENCODINGS and re.search(_ANOTHER_SCRIPT, content) is not None
-    if is_ambiguous and not (old + new).isascii():
-        raise _failure(_UNKNOWN_ENCODING)
+def apply(
+    content: bytes, old: str, new: str, *, replace_all: bool, max_size: int, encoding: str | None = None
+) -> tuple[bytearray, dict[str, Any]]:
+    """Returns the new content and a report. A line break in `old` matches any kind; `new` gets the file's kind.
+
+    A file of unknown encoding is taken byte by byte, and only its ASCII can be changed.
+    """
+    known = text.declared_encoding(content, encoding) or _utf8_or_none(content)
+    encoding = known or "ascii"
+    if text.is_binary(content, encoding):
+        raise _failure("the file is binary. Change it with a command or, if it is UTF-16, set encoding.")
+    if not known and not (old + new).isascii():
+        raise _failure(_NOT_UTF8)
+    errors = "surrogatepass" if text.is_wide(encoding) else "surrogateescape"
+    document = _decoded(content, encoding, errors)
     # With one kind of ending the pattern is plain text, which is found in linear time.
     ending = _only_ending(document)
     line_break = "\r" if ending == "\r" else "\n"
@@ -41,8 +41,8 @@ def apply(content: bytes, old: str, new: str, *, replace_all: bool, max_size: in
         raise _failure(why_not_found(document, old, line_break))
     # After a high byte, what looks like ASCII may be the second half of a character.
     starts = (match.start() for match in pattern.finditer(document))
-    if is_ambiguous and any(start and content[start - 1] > 0x7F for start in starts):
-        raise _failure(_UNKNOWN_ENCODING)
+    if not known and any(start and content[start - 1] > 0x7F for start in starts):
+        raise _failure(_NOT_UTF8)
     count = sum(1 for _ in pattern.finditer(document))
     found = zip(range(_MAX_LINES_REPORTED), pattern.finditer(document), strict=False)
     lines = [document.count(line_break, 0, match.start()) + 1 for _, match in found]
@@ -65,7 +65,25 @@ def apply(content: bytes, old: str, new: str, *, replace_all: bool, max_size: in
     except UnicodeEncodeError as error:
         character = error.object[error.start]
         raise _failure(f"the file is in {encoding}, which has no {character!r}. Convert it with iconv first.") from None
-    return changed, {"lines": lines, "replacements": count}
+    return changed, {"lines": lines, "replacements": count, "encoding": known}
+
+
+def _utf8_or_none(content: bytes) -> str | None:
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        return None
+    return "utf-8"
+
+
+def _decoded(content: bytes, encoding: str, errors: str) -> str:
+    try:
+        document = content.decode(encoding, errors)
+    except UnicodeDecodeError:
+        raise _failure(f"the file is damaged {encoding}. Repair it with a command such as iconv -c.") from None
+    if encoding != "utf-8" and document.encode(encoding, errors) != content:  # cp932 has two codes for some characters
+        raise _failure(f"saving the file as {encoding} would change other bytes. Convert it with iconv first.")
+    return document
 
 
 def _only_ending(document: str) -> str | None:

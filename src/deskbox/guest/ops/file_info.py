@@ -8,6 +8,7 @@ import sys
 
 from ..core import users
 from ..core.paths import printable
+from ..shared import names
 from ..shared.atomic_write import XATTR_PREFIX
 from ..shared.protocol import MAX_ATTRIBUTE_BYTES
 
@@ -27,9 +28,9 @@ class Describer:
 
     def entry(self, path: str) -> Fields:
         info = os.lstat(path)
-        entry: Fields = {"name": printable(os.path.basename(path)), "link": None, **self._ownership(info)}
+        entry: Fields = {"name": names.spell(os.path.basename(path)), "link": None, **self._ownership(info)}
         if stat.S_ISLNK(info.st_mode):
-            entry["link"] = printable(os.readlink(path))
+            entry["link"] = names.spell(os.readlink(path))
             try:
                 info = os.stat(path)
             except OSError:
@@ -53,10 +54,10 @@ def _attributes(path: str) -> dict[str, str]:
     found, budget = {}, MAX_ATTRIBUTE_BYTES
     if sys.platform == "linux":
         try:
-            names = os.listxattr(path)
+            keys = os.listxattr(path)
         except OSError:
             return {}
-        for name in names:
+        for name in keys:
             if name.startswith(XATTR_PREFIX):
                 try:
                     key, value = name.removeprefix(XATTR_PREFIX), os.getxattr(path, name)

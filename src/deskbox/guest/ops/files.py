@@ -8,7 +8,7 @@ import stat
 
 from ..core import jobs, loop
 from ..core.paths import resolve
-from ..shared import protocol
+from ..shared import names, protocol
 from ..shared.atomic_write import AtomicWrite, require_regular_file
 from ..shared.protocol import GuestError
 from .file_info import Describer
@@ -33,7 +33,7 @@ def _path(args: requests.OnPath, *, follow: bool = True) -> str:
 
 async def describe(call: Call, args: requests.OnPath) -> Fields:
     _path(args)
-    return Describer().entry(args["path"])
+    return Describer().entry(names.parse(args["path"]))
 
 
 async def _open_for_reading(path: str) -> int:
@@ -106,7 +106,9 @@ async def edit(call: Call, args: requests.FileEdit) -> Fields:
             if len(content := file.read(limit + 1)) > limit:
                 raise GuestError("too_large", f"the file is over {limit >> 20} MiB. Edit it with a command such as sed")
             signal.alarm(_EDIT_TIMEOUT)  # for the matching alone, so that a timeout means that nothing changed
-            changed, found = apply(content, old, new, replace_all=args["replace_all"], max_size=2 * limit)
+            changed, found = apply(
+                content, old, new, replace_all=args["replace_all"], max_size=2 * limit, encoding=args.get("encoding")
+            )
             signal.alarm(0)
             report.update(found, bytes=len(changed))
             return changed
@@ -126,9 +128,9 @@ async def list_folder(call: Call, args: requests.FileList) -> Fields:
     """Streams a directory's entries as frames, so that a large one is read and sorted only once."""
     path, offset = _path(args), args["offset"]
 
-    def describe(names: list[str]) -> Iterator[bytes]:
+    def describe(found: list[str]) -> Iterator[bytes]:
         describer = Describer()
-        for name in sorted(names)[offset : offset + args["limit"]]:
+        for name in sorted(found)[offset : offset + args["limit"]]:
             try:
                 entry = describer.entry(os.path.join(path, name))
             except FileNotFoundError:
@@ -137,13 +139,13 @@ async def list_folder(call: Call, args: requests.FileList) -> Fields:
 
     def work(fd: int) -> Fields:
         with open(fd, "wb", protocol.CHUNK // 4, closefd=False) as stream:
-            stream.writelines(describe(names := os.listdir(path)))
-        return {"total": len(names)}
+            stream.writelines(describe(found := os.listdir(path)))
+        return {"total": len(found)}
 
     if os.stat(path).st_size > 64 << 10:
         return await jobs.run_sending(call, work)
-    await call.send(b"".join(describe(names := os.listdir(path))))
-    return {"total": len(names)}
+    await call.send(b"".join(describe(found := os.listdir(path))))
+    return {"total": len(found)}
 
 
 async def make_folder(call: Call, args: requests.OnPath) -> Fields:

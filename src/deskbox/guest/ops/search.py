@@ -9,9 +9,8 @@ import stat
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ..core.paths import printable
-from ..shared import text
-from ..shared.protocol import GuestError
+from ..shared import names, text
+from ..shared.protocol import MAX_PAYLOAD, GuestError, pack_message
 
 if TYPE_CHECKING:
     from ..shared.requests import FileSearch
@@ -23,28 +22,37 @@ GENERATED_FOLDERS = frozenset(
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 _MAX_SHOWN = 300
 _MAX_LINE = 1 << 20
-_ENCODING_SAMPLE = 1 << 20
+_MAX_REPLY = MAX_PAYLOAD // 2
 _GLOB_PIECES = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 def search(args: FileSearch) -> dict[str, Any]:
     flags = re.IGNORECASE if args["ignore_case"] else 0
     try:
-        names = re.compile(_glob_to_regex(args["glob"] or "*"), flags | re.DOTALL)
+        glob = re.compile(_glob_to_regex(names.parse(args["glob"] or "*")), flags | re.DOTALL)
         wanted = args["pattern"]
         pattern = wanted and re.compile(re.escape(wanted) if args["literal"] else wanted, flags)
     except re.error as error:
         message = f"the pattern or glob is not valid ({error}); to find plain text, set literal"
         raise GuestError("invalid", message) from None
     matches: list[dict[str, Any]] = []
-    for path, relative, mode in _walk(args["path"], args["depth"], args["include_generated"]):
-        if not names.fullmatch(relative) or (pattern and not stat.S_ISREG(mode)):
+    undecoded: set[str] = set()
+    room = _MAX_REPLY
+
+    def result(truncated: bool) -> dict[str, Any]:
+        is_affected = not (wanted or "").isascii()
+        return {"matches": matches, "truncated": truncated, "undecoded": len(undecoded) if is_affected else 0}
+
+    for path, relative, mode in _walk(names.parse(args["path"]), args["depth"], args["include_generated"]):
+        if not glob.fullmatch(relative) or (pattern and not stat.S_ISREG(mode)):
             continue
-        for details in _matching_lines(path, pattern) if pattern else [{}]:
-            if len(matches) == args["limit"]:
-                return {"matches": matches, "truncated": True}
-            matches.append({"path": printable(path), "type": "dir" if stat.S_ISDIR(mode) else "file", **details})
-    return {"matches": matches, "truncated": False}
+        for details in _matching_lines(path, pattern, args.get("encoding"), undecoded) if pattern else [{}]:
+            match = {"path": names.spell(path), "type": "dir" if stat.S_ISDIR(mode) else "file", **details}
+            room -= len(pack_message(match))
+            if len(matches) == args["limit"] or room < 0:
+                return result(True)
+            matches.append(match)
+    return result(False)
 
 
 def _glob_to_regex(glob: str) -> str:
@@ -82,17 +90,23 @@ def _walk(top: str, depth: int | None, include_generated: bool) -> Iterator[tupl
             continue
 
 
-def _matching_lines(path: str, pattern: re.Pattern[str]) -> Iterator[dict[str, Any]]:
+def _matching_lines(
+    path: str, pattern: re.Pattern[str], encoding: str | None, undecoded: set[str]
+) -> Iterator[dict[str, Any]]:
+    """Yields a file's matches, and adds its path to `undecoded` if some of its bytes do not decode."""
     try:
         with open(path, "rb") as file:
-            start = file.read(_ENCODING_SAMPLE)
-            if text.is_binary(start):
+            start = file.read(text.SAMPLE)
+            encoding = text.declared_encoding(start, encoding) or "utf-8"
+            if text.is_binary(start, encoding):
                 return
             file.seek(0)
-            lines = io.TextIOWrapper(file, text.encoding_of(start), "replace", newline="\n")
+            lines = io.TextIOWrapper(file, encoding, "replace", newline="\n")
             number = 1
             while piece := lines.readline(_MAX_LINE):
-                line = piece.rstrip("\r\n").removeprefix("\ufeff")
+                line = piece.rstrip("\r\n").removeprefix(text.BOM)
+                if "\ufffd" in line:
+                    undecoded.add(path)
                 if match := pattern.search(line):
                     left = max(0, min(match.start() - _MAX_SHOWN // 3, len(line) - _MAX_SHOWN))
                     yield {"line": number, "text": line[left : left + _MAX_SHOWN]}

@@ -10,7 +10,8 @@ import sys
 import time
 
 from ..core import loop, users
-from ..core.paths import printable, resolve
+from ..core.paths import resolve
+from ..shared import names
 from ..shared.protocol import GuestError
 from ..shared.staging import NEW_TEMP_PREFIX, TEMP_PREFIX
 from .file_info import Describer
@@ -163,7 +164,7 @@ class Watch:
                     self.remove_folder(path)
 
     def _record(self, kind: str, path: str, describer: Describer | None) -> None:
-        change: Fields = {"type": kind, "path": printable(path), "entry": None}
+        change: Fields = {"type": kind, "path": names.spell(path), "entry": None}
         if describer and kind not in ("remove", "rename"):
             try:
                 change["entry"] = describer.entry(os.path.join(self._top, path))

@@ -94,6 +94,7 @@ class Guest:
             "process.list": commands.list_all,
             **{f"process.{name}": getattr(commands, name) for name in _PROCESS_REQUESTS},
             "file.list": _from_ops("files", "list_folder"),
+            "file.edit_as": _from_ops("files", "edit"),
             "file.mkdir": _from_ops("files", "make_folder"),
             **{f"file.{name}": _from_ops("files", name) for name in _FILE_REQUESTS},
             "terminal.list": self._list_terminals,

@@ -138,7 +138,7 @@ class FindPrograms(TypedDict):
 
 
 class OnPath(AsUser):
-    path: str
+    path: str  # as `names.spell` gives it
     root: str | None  # paths must resolve to somewhere inside this
 
 
@@ -161,6 +161,7 @@ class FileWrite(OnPath):
 class FileEdit(OnPath):
     old_length: int  # the stream has this many characters of old text, and then the new text
     replace_all: bool
+    encoding: NotRequired[str | None]
     limit: int
 
 
@@ -185,6 +186,7 @@ class FileSearch(OnPath):
     ignore_case: bool
     depth: int | None
     include_generated: bool
+    encoding: NotRequired[str | None]
     limit: int
 
 
@@ -298,6 +300,8 @@ FILE_SEARCH = Operation("file.search", FileSearch, changes_box=False)
 FILE_PACK = Operation("file.pack", OnPath, changes_box=False)
 FILE_WRITE = Operation("file.write", FileWrite, changes_box=True)
 FILE_EDIT = Operation("file.edit", FileEdit, changes_box=True)
+# An edit that names an encoding. An older guest must refuse it, not ignore the key and guess.
+FILE_EDIT_AS = Operation("file.edit_as", FileEdit, changes_box=True)
 FILE_MKDIR = Operation("file.mkdir", OnPath, changes_box=True)
 FILE_DELETE = Operation("file.delete", FileDelete, changes_box=True)
 FILE_MOVE = Operation("file.move", FileMove, changes_box=True)

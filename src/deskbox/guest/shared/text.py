@@ -1,48 +1,51 @@
-"""Detecting a text file's encoding."""
+"""Text encodings. Nothing here guesses: a file is in the encoding that it is said to be in, or else UTF-8."""
 
+import codecs
+
+ENCODINGS = (
+    *("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "ascii"),
+    *(f"cp{number}" for number in (*range(1250, 1259), 437, 850, 852, 866, 874, 932, 949, 950)),
+    *(f"iso8859-{number}" for number in (*range(1, 11), *range(13, 17))),
+    *("koi8-r", "koi8-u", "mac-roman", "shift_jis", "euc_jp", "euc_kr", "gb2312", "gbk", "gb18030", "big5"),
+)
+"""The encodings that every box has a codec for, by Python's names for them."""
+BOM = "\ufeff"
 SAMPLE = 8192
-FALLBACK_ENCODINGS = ("latin-1", "cp1252")
-"""The encodings that are assumed for bytes that are not Unicode."""
 
 # UTF-32's little-endian byte order mark begins with UTF-16's, so it comes first.
-_BOMS = (
-    (b"\xff\xfe\0\0", "utf-32-le"),
-    (b"\0\0\xfe\xff", "utf-32-be"),
-    (b"\xff\xfe", "utf-16-le"),
-    (b"\xfe\xff", "utf-16-be"),
-)
-_UNASSIGNED_IN_CP1252 = b"\x81\x8d\x8f\x90\x9d"
+_MARKED = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+_SYNONYMS = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
 
 
-def wide_encoding(start: bytes) -> str | None:
-    """Returns the UTF-16 or UTF-32 encoding of a file that begins with `start`, if it has one."""
-    for bom, encoding in _BOMS:
-        if start.startswith(bom):
-            return encoding
-    # Without a byte order mark, UTF-16 shows as a zero in every other byte and next to none in between.
-    even, odd = start[:SAMPLE:2], start[1:SAMPLE:2]
-    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if len(odd) > 1 and high.count(0) * 2 > len(high) and low.count(0) * 50 < len(low):
-            return encoding
-    return None
-
-
-def is_binary(start: bytes) -> bool:
-    return b"\0" in start[:SAMPLE] and wide_encoding(start) is None
-
-
-def narrow_encoding(data: bytes) -> str:
-    """Returns UTF-8, even with a few damaged bytes. Otherwise Latin-1, or cp1252 if its extra characters occur."""
+def canonical_name(encoding: str) -> str:
+    """Returns the name in ENCODINGS for any usual name, such as windows-1250. Raises ValueError if there is none."""
     try:
-        data.decode("utf-8")
-    except UnicodeDecodeError:
-        readable = data.decode("utf-8", "ignore")
-        damaged = len(data) - len(readable.encode())
-        if len(readable) - len(readable.encode("ascii", "ignore")) < damaged:
-            uses_c1 = data.translate(None, bytes(range(0x80, 0xA0))) != data
-            return "cp1252" if uses_c1 and data.translate(None, _UNASSIGNED_IN_CP1252) == data else "latin-1"
-    return "utf-8"
+        name = codecs.lookup(encoding).name
+    except LookupError:
+        name = ""
+    if (name := _SYNONYMS.get(name, name)) not in ENCODINGS:
+        raise ValueError("it is not a known encoding. Use one such as utf-8, utf-16, cp1252, cp1250 or shift_jis")
+    return name
 
 
-def encoding_of(data: bytes) -> str:
-    return wide_encoding(data) or narrow_encoding(data)
+def declared_encoding(start: bytes, given: str | None = None) -> str | None:
+    """Returns the encoding that a file's byte order mark names, or else the `given` one."""
+    return next((encoding for encoding in _MARKED if start.startswith(BOM.encode(encoding))), given)
+
+
+def is_wide(encoding: str) -> bool:
+    return encoding.startswith(("utf-16", "utf-32"))
+
+
+def is_binary(start: bytes, encoding: str) -> bool:
+    return b"\0" in start[:SAMPLE] and not is_wide(encoding)
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """Returns the text of a whole file, without its byte order mark."""
+    return data.decode(declared_encoding(data) or "utf-8", errors).removeprefix(BOM)
+
+
+def encode(text: str, encoding: str) -> bytes:
+    """Returns a whole file. UTF-16 and UTF-32 get a byte order mark, without which they could only be guessed."""
+    return (BOM + text.removeprefix(BOM) if is_wide(encoding) else text).encode(encoding)

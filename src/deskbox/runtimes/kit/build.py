@@ -26,11 +26,9 @@ _KIT = "/.deskbox"
 # What the standard library imports only when it is first needed.
 _LATE_IMPORTS = (
     *("shutil", "signal", "gzip", "bz2", "lzma", "pwd", "grp", "warnings", "traceback", "termios", "fcntl", "ctypes"),
-    *(f"encodings.{name}" for name in ("ascii", "latin_1", "cp1252")),
-    *(f"encodings.utf_{bits}_{order}" for bits in (16, 32) for order in ("le", "be")),
 )
 _LIST_MODULES = """
-import sys
+import codecs, sys
 sys.path.append(sys.argv[1])
 for name in sys.argv[2:]:
     try:
@@ -38,6 +36,8 @@ for name in sys.argv[2:]:
     except ImportError:
         if name.startswith("deskbox"):
             raise
+for name in sys.modules["deskbox.guest.shared.text"].ENCODINGS:
+    codecs.lookup(name)
 found = {name: module.__file__ for name, module in sys.modules.items() if getattr(module, "__file__", None)}
 import json
 print(json.dumps(found))

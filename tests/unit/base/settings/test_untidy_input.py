@@ -39,7 +39,7 @@ def test_a_name_in_another_case_is_refused_with_the_right_one(tmp_path, name):
     [
         CONFIG.encode("utf-8-sig"),
         CONFIG.encode("utf-16"),
-        CONFIG.encode("cp1252"),
+        "# é\n".encode("cp1252") + CONFIG.encode(),
         CONFIG.replace("\n", "\r\n").encode(),
         CONFIG.replace('"', "'").encode(),
         CONFIG.replace("network", "Network")
@@ -52,3 +52,9 @@ def test_a_config_file_means_the_same_however_it_was_saved(tmp_path, content):
     (tmp_path / "config.toml").write_bytes(content)
     found = loaded(tmp_path)
     assert (found.network, found.host_ports, str(found.root)) == ("allowlist", (5432,), "/srv/café")
+
+
+def test_a_value_that_is_not_utf8_is_not_guessed_at(tmp_path):
+    (tmp_path / "config.toml").write_bytes(CONFIG.encode("cp1252"))
+    with pytest.raises(DeskboxError, match="root is not UTF-8"):
+        loaded(tmp_path)

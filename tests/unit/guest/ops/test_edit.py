@@ -15,7 +15,7 @@ def edit(content, old, new, replace_all=False):
         (b"a\rb\r", "a\nb", "x\ny", b"x\ry\r"),
         (b"a\r\nb\nc\r\n", "a\nb\nc", "x\nb\nc", b"x\r\nb\nc\r\n"),
         (b"a\r\n", "a", "x\ny", b"x\r\ny\r\n"),
-        (b"caf\xe9 noir", "noir", "crème", b"caf\xe9 cr\xe8me"),
+        (b"caf\xe9 noir", "noir", "vert", b"caf\xe9 vert"),
         (b"\xc3\xa9\xc3\xa9\xff a", "a", r"\1", b"\xc3\xa9\xc3\xa9\xff \\1"),
     ],
 )
@@ -23,8 +23,16 @@ def test_an_edit_keeps_the_files_line_endings_and_encoding(content, old, new, ex
     assert edit(content, old, new)[0] == expected
 
 
+def test_an_encoding_that_would_not_give_the_other_bytes_back_is_refused():
+    with pytest.raises(GuestError, match="would change other bytes"):
+        apply(b"\x87\x90 a", "a", "b", replace_all=False, max_size=1000, encoding="cp932")
+
+
 def test_replacing_all_reports_each_line():
-    assert edit(b"a\nb\na\n", "a", "x", replace_all=True) == (b"x\nb\nx\n", {"lines": [1, 3], "replacements": 2})
+    assert edit(b"a\nb\na\n", "a", "x", replace_all=True) == (
+        b"x\nb\nx\n",
+        {"lines": [1, 3], "replacements": 2, "encoding": "utf-8"},
+    )
 
 
 @pytest.mark.parametrize(
@@ -33,8 +41,8 @@ def test_replacing_all_reports_each_line():
         (b"a\nb\na\n", "a", "x", r"occurs 2 times \(at line 1, 3\)"),
         (b"aaa", "aa", "x", "occurs 2 times"),
         (b"\x7fELF\0\0\0\0", "ELF", "x", "is binary"),
-        (b"caf\xe9", "caf", "日", "in latin-1, which has no '日'"),
-        ("привет a".encode("cp1251"), "a", "é", "could corrupt"),
+        (b"caf\xe9", "caf", "é", "depends on its encoding"),
+        ("ソース".encode("shift_jis"), "X", "Y", "depends on its encoding"),
         (b"a", "a", "x" * 1001, "would be over"),
     ],
 )

@@ -1,6 +1,6 @@
 """Edits in every text encoding."""
 
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from deskbox.guest.ops import edit
@@ -12,6 +12,8 @@ from deskbox.guest.ops import edit
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "latin-1"]),
 )
 def test_an_edit_is_the_same_in_every_encoding(parts, new, encoding):
-    assume(encoding != "latin-1" or ("é" in "".join(parts) and "éé" not in "".join(parts) and parts[0][-1:] != "é"))
-    content, _ = edit.apply("HERE".join(parts).encode(encoding), "HERE", new, replace_all=False, max_size=1000)
+    named = encoding if encoding == "latin-1" else None
+    content, _ = edit.apply(
+        "HERE".join(parts).encode(encoding), "HERE", new, replace_all=False, max_size=1000, encoding=named
+    )
     assert content == new.join(parts).encode(encoding)

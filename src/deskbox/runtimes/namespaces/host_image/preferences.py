@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ....egress.mirrors import Mirrors
-from ....guest.shared.text import encoding_of
+from ....guest.shared.text import decode
 
 _MIRROR_VARIABLES = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX"),
@@ -159,4 +159,4 @@ def _read(path: Path) -> str:
         data = path.expanduser().read_bytes()
     except (OSError, RuntimeError):
         return ""
-    return data.decode(encoding_of(data), "replace").removeprefix("\ufeff")
+    return decode(data, "replace")

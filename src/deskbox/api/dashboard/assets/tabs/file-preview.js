@@ -2,10 +2,16 @@
 
 import { request } from "../lib/api.js";
 import { dialog } from "../lib/dialogs.js";
-import { h } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
 
 const MAX_TEXT_BYTES = 256 << 10;
 const MAX_IMAGE_BYTES = 20 << 20;
+const BYTE_ORDER_MARKS = { "255,254": "utf-16le", "254,255": "utf-16be" };
+const ENCODINGS = [
+  ...["utf-8", "utf-16le", "utf-16be"],
+  ...[1250, 1251, 1252, 1253, 1254, 1255, 1256, 1257, 1258].map((number) => `windows-${number}`),
+  ...["iso-8859-2", "iso-8859-15", "koi8-r", "shift_jis", "euc-jp", "gb18030", "big5", "euc-kr"],
+];
 
 export async function preview(route, path, name, size, save) {
   const isImage = /\.(png|jpe?g|gif|webp|avif)$/i.test(name) && size <= MAX_IMAGE_BYTES;
@@ -34,8 +40,18 @@ async function renderImage(blob) {
   return canvas;
 }
 
+/** Shows text in the encoding that its byte order mark names, or else UTF-8, with a choice of others. */
 async function text(blob) {
-  const content = await blob.text();
-  if (!content || content.includes("\0")) return h("p", content ? "This file is not text." : "This file is empty.");
-  return h("pre.preview", { tabIndex: 0 }, content);
+  const bytes = new Uint8Array(await blob.arrayBuffer());
+  if (!bytes.length) return h("p", "This file is empty.");
+  const shown = h("div");
+  function show() {
+    const content = new TextDecoder(choice.value).decode(bytes);
+    fill(shown, content.includes("\0") ? h("p", "This file is not text.") : h("pre.preview", { tabIndex: 0 }, content));
+  }
+  const options = ENCODINGS.map((name) => h("option", name));
+  const choice = h("select", { "aria-label": "Encoding", onchange: show }, options);
+  choice.value = BYTE_ORDER_MARKS[bytes.slice(0, 2).join()] ?? "utf-8";
+  show();
+  return [shown, choice];
 }
