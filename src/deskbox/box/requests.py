@@ -7,9 +7,9 @@ from typing import TypedDict, TypeVar, Unpack
 import pydantic
 
 from ..base.errors import DeskboxError
-from ..guest.shared.protocol import FrameParser, GuestError, ProtocolError, unpack_message
+from ..guest.shared.protocol import FrameParser, GuestError, ProtocolError
 from ..guest.shared.requests import PROCESS_READ, Request
-from ..transport import MAX_CHANNELS, Channel, Fields, LinkLostError
+from ..transport import MAX_CHANNELS, Channel, Fields, LinkLostError, unpack_message
 from .audit import Audit, AuditedCommand, for_request
 from .box import Box
 
