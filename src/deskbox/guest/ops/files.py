@@ -100,7 +100,8 @@ async def edit(call: Call, args: requests.FileEdit) -> Fields:
         from .rewrite import rewrite
 
         texts, split = received.decode(), args["old_length"]
-        old, new, report = texts[:split], texts[split:], {}
+        old, new = texts[:split], texts[split:]
+        report: Fields = {}
 
         def change(file: BinaryIO) -> bytearray:
             if len(content := file.read(limit + 1)) > limit:

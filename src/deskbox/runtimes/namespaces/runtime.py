@@ -217,6 +217,9 @@ class NamespacesRuntime(Runtime):
             raise DeskboxError("runtime_unavailable", message) from error
 
     async def remove(self, box: BoxConfig) -> None:
+        if any(box.folder.glob("*.journal")):  # an interrupted apply has files in the host's folder
+            with contextlib.suppress(DeskboxError):
+                await self.reviews.run_task("settle", box)
         await self._launcher.run("rm", "-rf", "--", str(box.folder))
         self._layer_store.set_references(box.id)
         await self._layer_store.collect_garbage()
