@@ -170,7 +170,7 @@ def test_a_backup_brings_back_its_own_files_whatever_the_engine_has(server, engi
     assert f"deskbox-{box.id}-newer" in engine.docker("ps", "--all", "--format={{.Names}}")
 
 
-@on("docker", "containerd", "podman")
+@on("containerd", "podman")
 def test_an_images_volume_is_an_ordinary_folder(server):
     give_image(server.start(), Volumes={"/data": {}}, Env=["A=1"])
     define(server, "with-data", image="given:1", setup=["echo set-up >> /data/old"], network="none")

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import io
+import itertools
 import json
 import platform
 import secrets
@@ -33,7 +34,6 @@ from .streams import attach, last_log_line
 _EMPTY_IMAGE = f"{MANAGED_REPOSITORY}:empty"
 _HELPER_PREFIX = "deskbox-helper-"
 _REMOVE_ATTEMPTS = 3
-_PROFILES = {False: "seccomp.json", True: "seccomp-without-set-id.json"}
 
 
 class Kits:
@@ -65,12 +65,13 @@ class Kits:
         # NoCopy, or an image with files at this path would get to fill an empty kit.
         return volume_mount(volume, KIT, read_only) | {"VolumeOptions": {"NoCopy": True}}
 
-    async def seccomp_option(self, volume: str, *, forbid_set_id: bool) -> str:
+    async def seccomp_option(self, volume: str, *, forbid_set_id: bool, shares_kernel: bool) -> str:
         """Returns the seccomp option: the profile itself for Docker, or for Podman the path of the kit's copy."""
+        profile = seccomp.profile(forbid_set_id=forbid_set_id, shares_kernel=shares_kernel)
         if not self._engine.is_podman:
-            return f"seccomp={seccomp.profile(forbid_set_id=forbid_set_id)}"
+            return f"seccomp={profile}"
         folder = (await self._engine.call("GET", f"/volumes/{volume}"))["Mountpoint"]
-        return f"seccomp={folder}/{_PROFILES[forbid_set_id]}"
+        return f"seccomp={folder}/{_profile_name(profile)}"
 
     async def redirect(self, container: str) -> str | None:
         """Redirects a box's traffic from a helper, so the box never has NET_ADMIN. Returns why, if that fails."""
@@ -86,7 +87,8 @@ class Kits:
         """Returns whether the OCI runtime applies a seccomp profile. gVisor and Kata ignore it unless told not to."""
         volume = await self.volume()
         host_config = {"Mounts": [self.mount(volume)], "Runtime": self._settings.oci_runtime or ""}
-        host_config["SecurityOpt"] = ["no-new-privileges", await self.seccomp_option(volume, forbid_set_id=True)]
+        option = await self.seccomp_option(volume, forbid_set_id=True, shares_kernel=False)
+        host_config["SecurityOpt"] = ["no-new-privileges", option]
         async with self._helper(await self.empty_image(), kit.command("programs.seccomp_probe"), host_config) as helper:
             return await self._run(helper) is None
 
@@ -204,7 +206,13 @@ class Kits:
 
 
 def _profiles() -> dict[str, bytes]:
-    return {name: seccomp.profile(forbid_set_id=strict).encode() for strict, name in _PROFILES.items()}
+    choices = itertools.product((False, True), repeat=2)
+    profiles = (seccomp.profile(forbid_set_id=strict, shares_kernel=shares) for strict, shares in choices)
+    return {_profile_name(profile): profile.encode() for profile in profiles}
+
+
+def _profile_name(profile: str) -> str:
+    return f"seccomp-{hashlib.sha256(profile.encode()).hexdigest()[:8]}.json"
 
 
 def _archive(fill: Callable[[tarfile.TarFile], None]) -> bytes:

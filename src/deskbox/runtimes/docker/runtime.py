@@ -108,7 +108,7 @@ class DockerRuntime(Runtime):
         kit = await self._kits.volume()
         if writes_to_host := any(not mount.read_only for mount in box.mounts):
             await self._require_seccomp()
-        seccomp = await self._kits.seccomp_option(kit, forbid_set_id=writes_to_host)
+        seccomp = await self._kits.seccomp_option(kit, forbid_set_id=writes_to_host, shares_kernel=self._shares_kernel)
         options = {"SecurityOpt": ["no-new-privileges", seccomp], "Runtime": self.settings.oci_runtime or ""}
         body = plan.container(
             box, config, folders, self._installation, self._kits.mount(kit), options, is_podman=self._engine.is_podman

@@ -44,13 +44,16 @@ Rule = dict[str, Any]
 
 
 @functools.cache
-def profile(*, forbid_set_id: bool) -> str:
+def profile(*, forbid_set_id: bool, shares_kernel: bool) -> str:
     """Returns the profile as JSON. With `forbid_set_id`, no file can be made setuid or setgid."""
     mode_setters = [*confinement.MODE_ARGUMENT, *confinement.FLAGS_ARGUMENT, "openat2"]
+    # gVisor denies with EPERM alone, after which glibc does not fall back from clone3. Its kernel is the box's own.
+    also_allowed = [] if shares_kernel else ["clone3"]
+    unimplemented = [name for name in confinement.UNIMPLEMENTED_SYSCALLS if name not in also_allowed]
     rules = [
-        _allow(_ALWAYS_ALLOWED.split()),
+        _allow([*_ALWAYS_ALLOWED.split(), *also_allowed]),
         _deny(confinement.DENIED_SYSCALLS),
-        _deny(confinement.UNIMPLEMENTED_SYSCALLS, errno=_ENOSYS),  # before version 23, Docker ignores defaultErrnoRet
+        _deny(unimplemented, errno=_ENOSYS),  # before version 23, Docker ignores defaultErrnoRet
         _allow(["clone", "unshare"], _bits(0, confinement.CLONE_NEWUSER, 0)),
         _deny(["clone", "unshare"], _bits(0, confinement.CLONE_NEWUSER, confinement.CLONE_NEWUSER)),
         *(_allow(["socket", "socketpair"], _bits(0, 0xFFFFFFFF, family)) for family in confinement.SOCKET_FAMILIES),
