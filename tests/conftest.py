@@ -100,8 +100,8 @@ def server(shared_server):
 
 @pytest.fixture
 def box(server):
-    """A new box with the default settings, on `server`."""
-    return server.create()
+    """A new box on `server` that the agent token reaches. Its other settings are the defaults."""
+    return server.create(shared=True)
 
 
 @pytest.fixture

@@ -30,6 +30,18 @@ OPEN_TO_A_BOX = (
     r"WEBSOCKET /v1/overview",
     r"POST /v1/(leases|server/compare-settings)",
 )
+CHANGE_NOTHING = (r"\w+ .*/control/ask", r"POST .*/wait")
+# For the routes whose smallest body is invalid or does nothing.
+BODIES = {
+    "/(shell/.*|processes)": {"cmd": "true"},
+    "/browser/click": {"selector": "a"},
+    "/browser/act": {"url": "about:blank"},
+    "/files/edit": {"new_text": ""},
+    "/terminals": {"name": "other"},
+    "/terminals/{name}/input": {"text": "a"},
+    "/resize": {"cols": 80, "rows": 24},
+    "/desktop/keys": {"keys": ["Enter"]},
+}
 MCP_OF_A_BOX = (("GET", "mcp"), ("POST", "mcp"), ("DELETE", "mcp"), ("GET", "sse"))
 NEEDED_TOO = ("index", "recipient", "image_b64")
 MCP = ("/mcp", "/v1/mcp", "/sse", "/messages", "/mcp/messages", "/mcp/sse", "/whatsapp-mcp/sse", "/gmessages/mcp/sse")
@@ -73,6 +85,9 @@ def ask(server, token, method, path, operation, schema, names):
     shape = operation.get("requestBody", {}).get("content", {}).get("application/json")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     body = shape and minimal_value(shape["schema"], schema)
+    for ending, fields in BODIES.items():
+        if shape and re.search(f"{ending}$", path):
+            body |= fields
     response = server.stranger.request(method, url, params=query, json=body, headers=headers)
     return response.status_code, response.text
 
@@ -148,6 +163,36 @@ def test_nothing_of_a_box_or_of_the_server_answers_to_another_boxs_token(server,
     answered = {route: answer for route, answer in answers.items() if route not in refusals}
     assert {route: answer for route, answer in answered.items() if not is_among(OPEN_TO_A_BOX, *route)} == {}
     assert [route for route, (_, body) in answered.items() if victim["box"] in body or "victim" in body] == []
+
+
+def test_nothing_of_the_owners_box_answers_to_an_agent_token(server, victim):
+    naming = [
+        route for route in routes() if any(f"{{{name}}}" in route[1] for name in ("box", "snapshot", "recording_id"))
+    ]
+    listing = [route for route in routes() if route[0] == "GET" and re.fullmatch(r"/v1/\w+", route[1])]
+    assert len(naming) > 100
+    answers = {route[:2]: ask(server, server.agent_token, *route, victim) for route in naming}
+    is_refusal = re.compile("There is no|Only the owner").search
+    assert {route: answer for route, answer in answers.items() if not is_refusal(answer[1])} == {}
+    bodies = {route[1]: ask(server, server.agent_token, *route, victim)[1] for route in listing}
+    assert [path for path, body in bodies.items() if victim["box"] in body or "victim" in body] == []
+
+
+def test_no_route_lets_an_agent_change_a_box_while_a_person_has_control(server, victim):
+    box = f"/v1/boxes/{victim['box']}"
+    ok(server.owner.patch(box, json={"shared": True}))
+    process = ok(server.agent.post(f"{box}/processes", json={"cmd": "sleep 600"}))
+    ok(server.owner.post(f"{box}/control/take"))
+    changing = [route for route in routes() if "{box}" in route[1] and route[0] not in ("GET", "HEAD", SOCKET)]
+    assert len(changing) > 50
+    names = victim | {"process_id": process["id"]}
+    answers = {route[:2]: ask(server, server.agent_token, *route, names) for route in changing}
+    allowed = {
+        route: answer for route, answer in answers.items() if not re.search("taken control|Only the owner", answer[1])
+    }
+    # Starting a context is refused, and the interpreter's own tests cover those that exist.
+    exempt = (*CHANGE_NOTHING, r".*/code/contexts/{context_id}.*")
+    assert {route: answer for route, answer in allowed.items() if not is_among(exempt, *route)} == {}
 
 
 def test_nor_does_the_e2b_api(server):

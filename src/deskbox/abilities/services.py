@@ -8,7 +8,6 @@ import secrets
 import weakref
 from collections.abc import Mapping, Sequence
 
-from ..auth import calls
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.requests import Reply, call
@@ -161,7 +160,7 @@ async def launch(
     stop_signal: str | None = None,
 ) -> None:
     """Starts a service's process, whose id must start with `service-`."""
-    box.control.require(calls.caller())
+    box.control.require_caller()
     spawn = Spawn(id=process_id, cwd=cwd, env=dict(env))
     start = PROCESS_START(
         **spawn, argv=argv, title=title, stdin="none", timeout=None, service=True, stop_signal=stop_signal

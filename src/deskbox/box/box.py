@@ -311,6 +311,7 @@ class Box(StoredBox):
 
     async def _start_for_use(self) -> None:
         if self.resumes_on_use or (self.state == "stopped" and self.record.spec.start_on_use):
+            self.control.require_caller()
             await self._start()
         if self.state != "running":
             raise self.unusable()

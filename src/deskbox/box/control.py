@@ -46,13 +46,18 @@ class Control:
     def handover(self) -> Handover:
         return self._box.record.handover
 
-    def require(self, principal: Principal | None) -> None:
-        """Refuses an agent while a person has control. None is the server itself."""
-        if self.handover.state == "person" and principal and not principal.is_person:
+    def require(self, principal: Principal) -> None:
+        """Refuses an agent while a person has control."""
+        if self.handover.state == "person" and not principal.is_person:
             self._refused.add(principal.token_id)
             message = f"{self.handover.person} has taken control of box {self._box.record.name!r}, so this is refused."
             advice = "You can still read. Wait until they give it back (AskPerson with no message, or GET control)."
             raise DeskboxError("person_in_control", f"{message} {advice}")
+
+    def require_caller(self) -> None:
+        """Does the same for the current call's principal. The server's own work has none."""
+        if caller := calls.caller():
+            self.require(caller)
 
     def deliver_note(self, principal: Principal) -> str | None:
         """Returns the note from the last release once: to the first agent that calls, and to each that was refused."""

@@ -660,6 +660,8 @@ class TemplateInfo(ResponseModel):
 class TerminalInfo(ResponseModel):
     name: str
     command: str | None
+    shared: bool
+    """Whether agents can use it."""
     cols: int
     rows: int
     running: bool

@@ -139,6 +139,7 @@ class SearchOptions(TypedDict, total=False):
 
 class TerminalOptions(TypedDict, total=False):
     command: str | None
+    shared: bool
     cwd: AnyPath | None
     env: Mapping[str, str] | None
     cols: int | None

@@ -49,6 +49,7 @@ class Leases:
     async def drop(self, principal: Principal, box: Box) -> None:
         """Removes the box's lease, so that the box outlives its client."""
         principal.require_all_boxes("keep its box beyond its lease")
+        box.control.require(principal)
         if box.record.spec.lease_seconds:
             if box.record.made_by == "owner":
                 principal.require_owner("keep a box that the owner leased")

@@ -223,7 +223,7 @@ async def release(box: Box, process_id: str) -> None:
 def _audit(box: Box, action: str, process_id: str, **facts: object) -> Audit:
     if not is_service(process_id):
         return Event("command", action, process=process_id, **facts)
-    box.control.require(calls.caller())
+    box.control.require_caller()
     return SERVICE_AUDIT
 
 

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from ...auth import calls
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...box.audit import AuditEntry
@@ -56,6 +57,8 @@ class TerminalSpec(BaseModel):
     env: Environment = {}
     cols: Cols = 120
     rows: Rows = 32
+    shared: bool = False
+    """Agents can use it too. `main` and the terminals that agents open are always shared."""
 
 
 class _Listing(Reply):
@@ -104,10 +107,12 @@ class Terminals:
         return Terminal(self._box, description, self._workers, self._spare)
 
     def all(self) -> list[Terminal]:
-        return list(self._by_name.values())
+        """Returns the terminals that the caller may see. Those that the owner has not shared are hidden from agents."""
+        sees_all = (caller := calls.caller()) is None or caller.is_person
+        return [terminal for terminal in self._by_name.values() if sees_all or terminal.is_shared]
 
     def last_typed_in(self) -> Terminal | None:
-        running = (terminal for terminal in self._by_name.values() if terminal.is_running)
+        running = (terminal for terminal in self.all() if terminal.is_running)
         return max(running, key=lambda terminal: (terminal.typed_at, terminal.started_at), default=None)
 
     async def _discard_input(self) -> None:
@@ -118,13 +123,16 @@ class Terminals:
                     await terminal.call(TERMINAL_DISCARD(id=terminal.id), Reply, background=True, timeout=5)
 
     def find(self, name: str) -> Terminal | None:
-        return self._by_name.get(name)
+        return next((terminal for terminal in self.all() if terminal.name == name), None)
 
     def get(self, name: str) -> Terminal:
-        if name not in self._by_name:
-            others = f"There are: {', '.join(self._by_name)}." if self._by_name else "Open one."
-            raise DeskboxError("terminal_not_found", f"Box {self._box.name!r} has no terminal {name[:48]!r}. {others}")
-        return self._by_name[name]
+        if terminal := self.find(name):
+            return terminal
+        if name in self._by_name:
+            message = f"Terminal {name!r} is the owner's own. Use another, such as {MAIN!r}, which you share with them."
+            raise DeskboxError("forbidden", message)
+        others = f"There are: {', '.join(each.name for each in self.all())}." if self.all() else "Open one."
+        raise DeskboxError("terminal_not_found", f"Box {self._box.name!r} has no terminal {name[:48]!r}. {others}")
 
     async def open(self, principal: Principal, spec: TerminalSpec, *, or_existing: bool = False) -> Terminal:
         """Opens a terminal, replacing an ended one of that name. With `or_existing`, a running one is returned."""
@@ -143,10 +151,15 @@ class Terminals:
 
     async def _open(self, principal: Principal, spec: TerminalSpec, or_existing: bool) -> Terminal:
         async with self._lock:
-            if (existing := self.find(spec.name)) and existing.is_running:
-                if or_existing:
-                    return existing
-                raise DeskboxError("already_exists", f"Terminal {spec.name!r} is open. Use it, or choose another name.")
+            if (existing := self._by_name.get(spec.name)) and existing.is_running:
+                if or_existing and (existing.is_shared or not spec.shared):
+                    return self.get(spec.name)
+                advice = (
+                    "Use it, or choose another name."
+                    if existing.is_shared
+                    else "It is not shared. Choose another name."
+                )
+                raise DeskboxError("already_exists", f"Terminal {spec.name!r} is open. {advice}")
             self._box.control.require(principal)
             await self._free_slot(existing)
             scope = await Scope.of(self._box)
@@ -158,11 +171,16 @@ class Terminals:
 
             name, command = spec.name, (spec.command or "").strip() or None
             spawn = Spawn(id=secrets.token_hex(5), cwd=cwd, env=spec.env)
-            request = TERMINAL_OPEN(**spawn, name=name, command=command, cols=spec.cols, rows=spec.rows, defaults=_ENV)
+            private = principal.is_person and not (spec.shared or name == MAIN)
+            request = TERMINAL_OPEN(
+                **spawn, name=name, command=command, cols=spec.cols, rows=spec.rows, defaults=_ENV, private=private
+            )
             fields = {"terminal": name, "command": command, "cwd": cwd, "variables": list(spec.env) or None}
             async with AuditEntry(self._box, principal, "terminal", action="open", **fields) as entry:
                 description = await call(self._box, request, Description, audit=AUDIT, explain=explain)
-                terminal = self._by_name[name] = self._terminal(description.model_copy(update={"name": name}))
+                terminal = self._by_name[name] = self._terminal(
+                    description.model_copy(update={"name": name, "private": private})
+                )
                 entry.facts |= terminal.audit_fields
             return terminal
 

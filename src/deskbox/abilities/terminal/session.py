@@ -41,6 +41,7 @@ class Description(Reply):
     id: Annotated[str, Field(pattern=r"^[0-9a-f]{10}$")]
     name: Annotated[str, Field(pattern=r"^[\w.-]{1,48}$")]
     command: str | None
+    private: bool = False
     started_at: Annotated[float, Field(ge=0, lt=1 << 40)]
     exit_code: _ExitCode | None
     size: _Offset
@@ -71,6 +72,7 @@ class Terminal:
         self.id = description.id
         self.name = description.name
         self.command = description.command
+        self.is_shared = not description.private
         self.started_at = description.started_at
         self.changes = Changes(box.run_clock)
         """Notified of output, and of everything else that a viewer shows."""

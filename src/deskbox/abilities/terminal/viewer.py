@@ -74,6 +74,7 @@ class Viewer:
         return {
             "box": terminal.box.name,
             "terminal": terminal.name,
+            "shared": terminal.is_shared,
             "cols": terminal.size[0],
             "rows": terminal.size[1],
             "viewers": [{"name": viewer.name, "read_only": viewer.read_only} for viewer in terminal.viewers],

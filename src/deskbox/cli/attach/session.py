@@ -39,7 +39,7 @@ def run(args: Namespace) -> int:
         control = client.call("GET", box_path(args.box, "/control"))
         args.terminal = (control["state"] != "agent" and not args.start_command and control["terminal"]) or "main"
     if args.start_command:
-        spec = {"name": args.terminal, "command": args.start_command, **_terminal_size()}
+        spec = {"name": args.terminal, "command": args.start_command, "shared": args.shared, **_terminal_size()}
         client.call("POST", box_path(args.box, "/terminals"), spec)
     exit_code, closing_message = asyncio.run(Session(client, args).run())
     with contextlib.suppress(OSError):
@@ -96,6 +96,7 @@ class Session:
 
     async def _connect(self, box: str, terminal: str) -> ClientConnection:
         query = {**_terminal_size(), "read_only": self._args.read_only, "person": self._args.name or user_name()}
+        query["shared"] = self._args.shared
         return await open_websocket(self._client, box_path(box, f"/terminals/{quote_segment(terminal)}/attach"), query)
 
     async def _relay(self, socket: ClientConnection) -> None:

@@ -72,7 +72,8 @@ class StatusBar:
             for viewer in self.status["viewers"]
         )
         agent_input = f" | agent: {self.status['agent_input']}" if self.status["agent_input"] else ""
-        return f" {self.status['box']}/{self.status['terminal']} | attached: {people}{agent_input}"
+        private = "" if self.status["shared"] else " (hidden from agents)"
+        return f" {self.status['box']}/{self.status['terminal']}{private} | attached: {people}{agent_input}"
 
     def _message(self) -> tuple[str, str]:
         """Returns the second line and its style."""

@@ -18,6 +18,7 @@ commands = CommandSet()
     OPTIONAL_BOX,
     argument("-t", "--terminal", metavar="NAME", help="Default: where the agent asked for help, or main."),
     argument("-c", "--command", dest="start_command", metavar="COMMAND", help="Start this instead of a shell."),
+    flag("--shared", help="Let agents use the terminal that this opens. They can always use main."),
     flag("-r", "--read-only", help="Only watch."),
     argument("--name", help="The name that others see. Default: your user name."),
     flag("--follow", help="Move to each box that SpawnContainer creates."),

@@ -39,7 +39,7 @@ class Terminal:
         self, args: TerminalOpen, argv: list[str], env: dict[str, str], extra: list[int], spool: Spool
     ) -> None:
         self.id, self.name, self.command = args["id"], args["name"], args["command"]
-        self.is_private = args.get("private", False)
+        self.is_private = args["private"]
         self.started_at, self.cleared_at = time.time(), 0
         self.changed = loop.Condition()
         self.exit_code: int | None = None

@@ -206,7 +206,7 @@ class TerminalOpen(Spawn):
     cols: int
     rows: int
     defaults: dict[str, str]
-    private: NotRequired[bool]  # only kept, so that the next server knows it too
+    private: bool  # only kept, so that the next server knows it too
 
 
 class TerminalRead(ById):

@@ -9,7 +9,6 @@ from pydantic import Field
 
 from deskbox.api.mcp.tool import AcceptJsonText, AcceptSingleItem, ToolModel, text_result, tool
 from deskbox.auth.calls import OpenCalls
-from deskbox.base.errors import DeskboxError
 
 CALLER = mock.Mock(boxes=mock.Mock(open_calls=OpenCalls(), deliver_note=lambda call: None))
 
@@ -70,9 +69,9 @@ def test_arguments_are_accepted_as_clients_send_them(name, value, expected):
 
 
 def test_one_error_names_every_invalid_argument():
-    with pytest.raises(DeskboxError) as raised:
-        call(count=0, env="{")
-    assert raised.value.message == (
+    result = asyncio.run(echo.call(CALLER, {"fileName": "a", "count": 0, "env": "{"}))
+    assert (result.is_error, result.meta) == (True, {"deskbox/code": "invalid_request"})
+    assert result.content[0].text == (
         'validating "arguments": count: Input should be greater than or equal to 1; env: it is not valid JSON'
     )
 

@@ -40,6 +40,7 @@ class AttachQuery(Body):
     rows: int = 0
     """With no size, the screen is drawn at the terminal's own size."""
     read_only: bool = False
+    shared: bool = False
     person: Person = "someone"
 
 
@@ -71,7 +72,8 @@ async def _open_viewer(socket: WebSocket, name: str) -> Viewer:
     with validating("The message"):
         query = AttachQuery.model_validate(dict(socket.query_params))
         size = clamp_size(query.cols, query.rows) if query.cols > 0 and query.rows > 0 else None
-        spec = TerminalSpec(name=name, cols=size[0], rows=size[1]) if size else TerminalSpec(name=name)
+        spec = TerminalSpec(name=name, shared=query.shared)
+        spec = spec.model_copy(update={"cols": size[0], "rows": size[1]}) if size else spec
     terminals = await Terminals.of(box_of(socket))
     terminal = terminals.get(name) if query.read_only else await terminals.open(principal, spec, or_existing=True)
     person = query.person if principal.role == "owner" else f"{query.person} (agent)"

@@ -30,6 +30,8 @@ router = APIRouter(prefix="/v1/recordings", tags=["recordings"])
 class TerminalInfo(Body):
     name: str
     command: str | None
+    shared: bool
+    """Whether agents can use it."""
     cols: int
     rows: int
     running: bool
@@ -44,6 +46,7 @@ class TerminalInfo(Body):
         return cls(
             name=terminal.name,
             command=terminal.command,
+            shared=terminal.is_shared,
             cols=terminal.size[0],
             rows=terminal.size[1],
             running=terminal.is_running,

@@ -90,8 +90,9 @@ async function attach(stage, box, signal, reconnect) {
   if (box.control.state !== "agent" || !document.querySelector(":focus-visible")) terminal.focus();
 }
 
-function describe({ cols, rows, viewers, agent_input: typed }) {
-  return [typed && `Agent typed: ${typed}`, viewers.length > 1 && `${viewers.length} watching`, `${cols}×${rows}`]
+function describe({ cols, rows, viewers, shared, agent_input: typed }) {
+  const watching = viewers.length > 1 && `${viewers.length} watching`;
+  return [!shared && "Hidden from agents", typed && `Agent typed: ${typed}`, watching, `${cols}×${rows}`]
     .filter(Boolean)
     .join(" · ");
 }

@@ -27,7 +27,8 @@ export function badge(box) {
 export function summary(box) {
   const network = { none: "no network", allowlist: "allowlist" }[box.network];
   const end = box.expires_at && `until ${formatTime(box.expires_at)}`;
-  return [box.template && `${box.template} template`, `${box.image} image`, box.runtime, network, end]
+  const shared = box.shared && box.name !== "default" && "shared with agents";
+  return [box.template && `${box.template} template`, `${box.image} image`, box.runtime, network, shared, end]
     .filter(Boolean)
     .join(" · ");
 }
@@ -39,7 +40,17 @@ function stateButton(box, action, options) {
 
 export function stateButtons(box) {
   const buttons = (ACTIONS_BY_STATE[box.state] ?? []).map((action) => stateButton(box, action, { bare: true }));
+  if (!["default", "accounts"].includes(box.name)) buttons.push(shareButton(box));
   return [...buttons, button("Delete", () => void remove(box), { symbol: "trash", bare: true })];
+}
+
+function shareButton(box) {
+  const submit = () => call("PATCH", boxPath(box), { body: { shared: !box.shared } });
+  const warning = "Every agent token will be able to use and delete it, with its mounted folders and its secrets.";
+  const confirm = () => void dialog(`Share ${box.name}?`, h("p", warning), { action: "Share", submit });
+  return box.shared
+    ? button("Stop sharing with agents", submit, { symbol: "key", bare: true })
+    : button("Share with agents", confirm, { symbol: "link", bare: true });
 }
 
 function remove(box) {

@@ -45,7 +45,7 @@ export function boxView(main, id, signal) {
     if (box?.id !== id) return;
     const tab = TABS.find(({ name }) => name === route().tab);
     drawAbout(box, () => [h(".row", h("h1", box.name), badge(box)), h("p", summary(box))]);
-    drawButtons([box.state, box.control.state], () => [
+    drawButtons([box.state, box.control.state, box.shared], () => [
       box.control.state === "agent" && controlButton(box),
       stateButtons(box),
     ]);

@@ -45,7 +45,7 @@ function card(id, signal) {
     if (!box) return;
     element.dataset.condition = displayState(box).kind;
     drawHead(box, () => [h("h2", h("a", { href: boxLink(box) }, box.name)), badge(box), h("p", summary(box))]);
-    drawFoot(box.state, () => [
+    drawFoot([box.state, box.shared], () => [
       h(
         ".row",
         TABS.slice(0, 5).map((tab) => shortcut(box, tab)),
