@@ -8,6 +8,7 @@ import os
 import shutil
 import weakref
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from ...base.errors import DeskboxError
@@ -86,6 +87,8 @@ class DockerRuntime(Runtime):
             volumes=True,
             shares_files=engine.address.is_local and not any(map(os.path.exists, _CONTAINER_MARKERS)),
             shares_disk=False,
+            # An engine in a virtual machine or beside a container usually keeps its disk on that of DESKBOX_HOME.
+            storage=(self.settings.home, Path(info["DockerRootDir"])) if engine.address.is_local else (),
             missing_limits_reason="the engine has no cgroup for them. `docker info` says more.",
         )
 
