@@ -113,7 +113,7 @@ async def test_each_printed_configuration_works_and_is_not_the_owners(server, na
     if name == "claude-code":
         words = shlex.split(printed)
         entry = (
-            {"command": words[5], "args": words[6:]}
+            {"command": words[words.index("--") + 1], "args": words[words.index("--") + 2 :]}
             if flags
             else {"url": words[6], "headers": dict([words[8].split(": ")])}
         )
@@ -173,7 +173,9 @@ def test_exec_fails_when_output_was_lost(server):
 
     with http.server.HTTPServer(("127.0.0.1", 0), Lossy) as lossy:
         threading.Thread(target=lossy.handle_request, daemon=True).start()
-        done = server.cli("exec", "default", "true", env={"DESKBOX_URL": f"http://127.0.0.1:{lossy.server_port}"})
+        # With no settings to compare, the command is the only request.
+        env = {"DESKBOX_URL": f"http://127.0.0.1:{lossy.server_port}", "DESKBOX_BROWSER_ARGS": ""}
+        done = server.cli("exec", "default", "true", env=env)
     assert (done.returncode, "5 bytes of stdout were lost" in done.stderr) == (125, True)
 
 

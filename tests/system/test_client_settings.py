@@ -66,6 +66,7 @@ def test_every_way_to_join_refuses_a_setting_that_the_server_lacks(server):
     assert len(ok(server.owner.get("/v1/boxes"))["boxes"]) == 1
 
     harmless = PROXY | {"DESKBOX_NETWORK": "Public", "DESKBOX_REVIEW": "1", "MCP_AUTH_TOKEN": server.agent_token}
+    harmless["MCP_ADDR"] = server.url.removeprefix("http://")
     name = server.cli("create", env=harmless).stdout.strip()
     stopped = server.cli("stop", name, env=NO_NETWORK)
     assert (stopped.returncode, "DESKBOX_NETWORK" in stopped.stderr) == (0, True)

@@ -21,8 +21,10 @@ def capture(client: str, home: Home, *, keeps_url: bool) -> tuple[dict[str, str]
 
     Configurations get committed, shared and read by agents, while no box can see the home.
     """
+    from ..runtimes.namespaces.host_image import preferences  # slow to import, and `deskbox mcp` does not need it
+
     needed = setting_variables(os.environ) | standard_variables(os.environ)
-    private = passed_env(load({"home": str(home.path)}))
+    private = passed_env(load({"home": str(home.path)})) | _present(*preferences.VARIABLES)
     if keeps_url:
         needed |= _present("DESKBOX_URL")
         private |= _present("DESKBOX_TOKEN")

@@ -106,8 +106,8 @@ class Capacity:
         return len(self._queue)
 
     @property
-    def has_abandoned_boxes(self) -> bool:
-        return bool(self._abandoned)
+    def abandoned(self) -> int:
+        return len(self._abandoned)
 
     async def offer(self, box: Box) -> None:
         """Lets creates take the slot of a box whose client has long been gone, starting with those that wait."""

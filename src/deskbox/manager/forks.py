@@ -34,7 +34,7 @@ async def fork(
     source.control.require(principal)
     if source.name == ACCOUNTS_BOX:
         raise DeskboxError("unsupported", "Agents could read the sign-ins in a fork of this box. Fork another.")
-    boxes.capacity.require_on_server(count)
+    boxes.capacity.require_on_server(count - boxes.capacity.abandoned)  # each create makes its own room
 
     async def work() -> tuple[list[Box], list[str]]:
         snapshots = boxes.snapshots

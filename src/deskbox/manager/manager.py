@@ -193,7 +193,7 @@ class BoxManager:
     ) -> Box:
         """Creates and starts a box, queueing up to `wait` seconds for capacity. Forks pass an `inherited` template."""
         record = self._admit(principal, spec, inherited)
-        if wait or self.capacity.has_abandoned_boxes:
+        if wait or self.capacity.abandoned:
             await self.capacity.reclaim(principal, record)
             if wait:
                 await self.capacity.wait_for(principal, record, wait)

@@ -63,7 +63,12 @@ async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: 
             snapshots.require_same_image(box, snapshot)
             stack.enter_context(snapshots.pinned(snapshot))
         config = box.defaults.config_with_limits(record)
-        found = await box.exclusively(lambda: store.compare(config, snapshot.id if snapshot else None, wider))
+
+        async def compare() -> Sequence[Difference]:
+            async with box.clocks_stopped():
+                return await store.compare(config, snapshot.id if snapshot else None, wider)
+
+        found = await box.exclusively(compare)
     found = [each for each in found if not (each.path in added_paths and _is_runtime_addition(each))]
     changes = await asyncio.to_thread(lambda: within_budget(map(describe, found[: query.limit])))
     return Diff(changes=changes, truncated=len(found) > query.limit, left_out=left_out_of(record)[1:])

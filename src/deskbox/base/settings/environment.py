@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from fnmatch import filter as matching
 
 from ..errors import DeskboxError
+from ..home import Home
 from .loading import load, value_of
 from .table import OPTIONS, Option, Settings
 from .values import ListOf, local_path
@@ -22,12 +23,14 @@ _STANDARD_VARIABLES: dict[str, str | None] = {
     **{f"DOCKER_{name}": "docker" for name in _DOCKER_VARIABLES},
     "KUBECONFIG": "kubernetes",
 }
-_BY_VARIABLE = {option.variable: option for option in OPTIONS.values()}
+# The other two choose a server and a project, and are each client's own.
+_SHARED_OPTIONS = {key: option for key, option in OPTIONS.items() if key not in ("home", "root")}
+_BY_VARIABLE = {option.variable: option for option in _SHARED_OPTIONS.values()}
 
 
 def setting_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """Returns the settings in `environ`, with absolute paths. Those that choose a home or a project are left out."""
-    given = ((option, value_of(option, environ)) for option in OPTIONS.values() if option.key not in ("home", "root"))
+    """Returns the settings in `environ`, with absolute paths."""
+    given = ((option, value_of(option, environ)) for option in _SHARED_OPTIONS.values())
     return {option.variable: _absolute(option, text) for option, text in given if text}
 
 
@@ -67,8 +70,13 @@ class Startup:
             for name, text in variables.items()
             if (option := _BY_VARIABLE.get(name))
             and text != self._variables.get(name)
-            and _parsed(option, text) != getattr(self._settings, option.key)
+            and not self._is_in_force(option, text)
         ]
+
+    def _is_in_force(self, option: Option, text: str) -> bool:
+        if option.key == "addr" and f"://{text}/" in f"{(Home(self._settings.home).server() or {}).get('url')}/":
+            return True  # the server may have chosen that port itself
+        return bool(_parsed(option, text) == getattr(self._settings, option.key))
 
     def lacking_standard_variables(self, variables: Mapping[str, str], names: Collection[str]) -> list[str]:
         """Returns the standard variables that differ, and the `pass_env` patterns that only the client's `names` match.
@@ -94,7 +102,7 @@ class Startup:
             now = self._read_config()
         except DeskboxError:
             return ["config.toml, which is now invalid"]
-        edited = (key for key in OPTIONS if getattr(now, key) != getattr(self._config, key))
+        edited = (key for key in _SHARED_OPTIONS if getattr(now, key) != getattr(self._config, key))
         return [f"{key} in config.toml" for key in edited if getattr(now, key) != getattr(self._settings, key)]
 
     def _read_config(self) -> Settings:

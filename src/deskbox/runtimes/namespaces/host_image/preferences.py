@@ -31,6 +31,8 @@ _LIST_SEPARATOR = re.compile(r"([,|])(?=\w+://|(?:direct|off)(?:[,|]|$))")
 _URL = re.compile(r"(?P<label>(?:[\w.-]+=)?(?:sparse\+|registry\+)?)(?P<url>(?i:https?)://(?![^/]*/.*@[\w-]+[.:])\S+)")
 # A separator, a name or a host, the public key of Go's checksum database, or a repository that takes an ssh key.
 _PLAIN_ENTRY = re.compile(r"[,|]|[\w.-]+(:[0-9]+)?|[\w.-]+\+[0-9a-f]{8}\+[\w+/=]+|ssh://([\w.-]+@)?[\w.:-]+/[\w./~-]+")
+VARIABLES = (*_MIRROR_VARIABLES, *_PLAIN_VARIABLES, *_CERTIFICATE_VARIABLES)
+"""The environment variables that are carried over into boxes."""
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\n?", re.DOTALL)
 
 
