@@ -73,7 +73,7 @@ def _details(path: str, info: os.stat_result) -> str:
 
 
 def _send_part(part: bytearray) -> None:
-    sys.stdout.buffer.write(b'{"answer": %d}\n%b' % (len(part), part))
+    sys.stdout.buffer.write(b'{"answer": %d}\n%b' % (len(part), bytes(part)))
     sys.stdout.buffer.flush()
     part.clear()
 
