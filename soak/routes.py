@@ -53,7 +53,7 @@ def _restore(server):
     for name, box in boxes.items():
         if name != "default" and (name, box["state"], box["expires_at"]) != (_BOX, "running", None):
             server.owner.delete(f"/v1/boxes/{box['id']}")
-    server.owner.post("/v1/boxes", json={"name": _BOX})
+    server.owner.post("/v1/boxes", json={"name": _BOX, "shared": True})
 
 
 def _cases(operation, seed, examples):

@@ -100,8 +100,8 @@ def server(shared_server):
 
 @pytest.fixture
 def box(server):
-    """A new box on `server` that the agent token reaches. Its other settings are the defaults."""
-    return server.create(shared=True)
+    """A new shared box on `server`. Its other settings are the defaults."""
+    return server.create()
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ def snapshot_ids(client):
 
 
 def test_an_agent_reaches_the_default_box_its_own_and_the_shared_ones(server, intern):
-    private = server.create(name="private", env={"PASSWORD": "pear"})
+    private = server.create(name="private", shared=False, env={"PASSWORD": "pear"})
     assert server.cli("create", "open", "--shared").returncode == 0
     ok(server.agent.post("/v1/boxes", json={"name": "mine"}))
     ok(intern.post("/v1/boxes", json={"name": "interns"}))
@@ -72,7 +72,7 @@ def test_unsharing_ends_what_an_agent_had_made_of_its_access(server):
 
 
 def test_a_snapshot_is_reached_as_its_box_is_and_stays_its_creators(server, intern):
-    private, shared = take(server.create(), name="base"), server.create(shared=True)
+    private, shared = take(server.create(shared=False), name="base"), server.create(shared=True)
     of_shared = take(shared)
     mine = ok(server.agent.post("/v1/boxes"))["id"]
     own = ok(server.agent.post(f"/v1/boxes/{mine}/snapshots"))["id"]
@@ -142,7 +142,7 @@ def test_an_agent_sees_only_the_terminals_that_it_shares(server):
 
 
 async def test_an_mcp_client_with_the_owners_token_is_an_agent(server):
-    private = server.create(name="private")
+    private = server.create(name="private", shared=False)
     private.run("echo pear")
     secret = {"value": "hunter2-gooseberry", "hosts": ["api.example.com"], "boxes": ["*"]}
     ok(server.owner.put("/v1/secrets/everywhere", json=secret))

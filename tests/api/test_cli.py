@@ -142,7 +142,7 @@ def test_a_configuration_for_one_box_carries_a_box_token(box):
 def test_a_project_does_not_take_a_box_that_an_agent_put_under_its_name(server):
     stdout_of(server.cli("mcp"))
     (name,) = (box["name"] for box in ok(server.owner.get("/v1/boxes"))["boxes"] if box["name"] != "default")
-    ok(server.agent.delete(f"/v1/boxes/{name}"))
+    ok(server.owner.delete(f"/v1/boxes/{name}"))
     ok(server.agent.post("/v1/boxes", json={"name": name}))
     assert f"deskbox rm {name}" in server.cli("mcp").stderr
 

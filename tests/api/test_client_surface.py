@@ -61,7 +61,7 @@ def calls():
                     for keyword in node.keywords
                     if keyword.arg and not keyword.arg.startswith("_")
                 }
-                for route in filter(re.compile(r"(GET|POST|PUT|DELETE) [/…]").match, texts):
+                for route in filter(re.compile(r"(GET|POST|PUT|PATCH|DELETE) [/…]").match, texts):
                     yield plain(route), sent - set(re.findall(r"\{(\w+)\}", route)) - {"box"}
 
 

@@ -111,7 +111,7 @@ def is_among(patterns, method, path):
 @pytest.fixture
 def victim(server):
     """The value for each path parameter."""
-    server.stranger, box = server.client(None), server.create(name="victim")
+    server.stranger, box = server.client(None), server.create(name="victim", shared=False)
     process = box.start("echo up; sleep 600")
     ok(box.post("/terminals", name="main"))
     recording = ok(server.owner.get("/v1/recordings"))["recordings"][-1]

@@ -71,7 +71,7 @@ def _upgrade_and_use_the_box(server, fetch, prepare):
         server.start()
         if prepare:
             prepare(server)
-        box = server.create(name="kept", env={"FRUIT": "fig"}, allow=["intranet.test"], host_ports=[8000])
+        box = server.create(name="kept", shared=False, env={"FRUIT": "fig"}, allow=["intranet.test"], host_ports=[8000])
         box.output("echo first > note; echo scratch > /tmp/note; mkfifo /tmp/go")
         snapshot = take(box)
         process = box.start("echo before; cat /tmp/go; exit 7")

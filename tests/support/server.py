@@ -102,8 +102,9 @@ class Server:
         return (self.folder / "server.log").read_text()
 
     def create(self, **spec):
-        """Creates a box as the owner."""
-        return Box(self, ok(self.owner.post("/v1/boxes", json=spec)))
+        """Creates a box as the owner. It is shared, so that a test of an agent's rights does not end at a 404."""
+        sharing = {"shared": True} if spec.pop("shared", spec.get("name") != "accounts") else {}
+        return Box(self, ok(self.owner.post("/v1/boxes", json=spec | sharing)))
 
     def outer_pid(self, box_id):
         """Returns the pid that the runtime stored for the box, as the host sees it."""

@@ -80,7 +80,7 @@ class Release:
         return base64.b64decode(self.namespace.api.get(f"secrets/{self.NAME}")["data"][f"{role}-token"]).decode()
 
     def create(self, **spec):
-        return Box(self, ok(self.owner.post("/v1/boxes", json=spec)))
+        return Box(self, ok(self.owner.post("/v1/boxes", json={"shared": True, **spec})))
 
     def pod_of(self, box):
         (pod,) = self.cluster.api.list(f"namespaces/{self.boxes_namespace}/pods", labelSelector=f"deskbox.box={box.id}")

@@ -10,7 +10,7 @@ from deskbox.server.introspection import rest_app
 
 JSON_TYPES = {"str": "string", "int": "integer", "bool": "boolean"}
 # The route is an argument of the call, or is assigned on the line before it.
-FIELD_CALL = re.compile(r'(?:route = "(.*)"\n.*)?\._field\(\s*(\w+), "(\w+)", (?:route|"([^"]*)")')
+FIELD_CALL = re.compile(r'(?:route = "(.*)"\n.*)?\._field\(\s*(\w+),\s+"(\w+)",\s+(?:route|"([^"]*)")')
 
 
 @pytest.fixture(scope="module")

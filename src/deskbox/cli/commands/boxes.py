@@ -24,8 +24,8 @@ def list_boxes(args: Namespace) -> None:
     for box in listing["boxes"]:
         age = output.format_age(box["created_at"])
         shared = "yes" if box["shared"] else "no"
-        rows.append([box["name"], box["id"], box["state"], age, box["image"], box["network"], shared, box["workspace"]])
-    output.print_listing(args, listing, ["NAME", "ID", "STATE", "AGE", "IMAGE", "NETWORK", "SHARED", "WORKSPACE"], rows)
+        rows.append([box["name"], box["id"], box["state"], age, box["image"], box["network"], box["workspace"], shared])
+    output.print_listing(args, listing, ["NAME", "ID", "STATE", "AGE", "IMAGE", "NETWORK", "WORKSPACE", "SHARED"], rows)
 
 
 @commands.command(
