@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from ..support.frozen import TIMEOUT, pause_past_timeout
 from ..support.server import Box, ok, refused
 from ..support.snapshots import LISTING, changes, delete_snapshots, fork, roll_back, take
 
@@ -125,3 +126,10 @@ def test_results_name_the_mounts_and_volumes_that_they_leave_out(server, tmp_pat
     assert fork(box)[0].output("find /w /v -type f") == ""
     ok(box.request("DELETE"))
     ok(server.owner.delete("/v1/volumes/v7"))
+
+
+def test_a_pause_does_not_count_against_a_commands_timeout(box):
+    job = box.start("echo up; until test -e /tmp/thawed; do sleep 0.05; done", timeout=TIMEOUT)
+    pause_past_timeout(box)
+    box.output("touch /tmp/thawed")
+    assert box.finish(job)["process"]["exit_code"] == 0

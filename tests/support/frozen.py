@@ -12,7 +12,7 @@ def outlast_timeout(witness):
 
 
 def pause_past_timeout(box):
-    witness = box.server.create()
+    witness = box.server.create(image=box.info["image"])
     ok(box.post("/pause"))
     outlast_timeout(witness)
     ok(box.post("/resume"))
