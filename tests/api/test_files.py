@@ -112,7 +112,7 @@ def test_writes_and_edits_keep_modes_attributes_and_links(server):
 
 def test_an_upload_that_breaks_off_leaves_the_old_file(box):
     box.upload("file", b"old")
-    head = f"Host: localhost\r\nAuthorization: Bearer {box.server.agent_token}\r\nContent-Length: 100"
+    head = f"Host: localhost\r\nAuthorization: Bearer {box.server.owner_token}\r\nContent-Length: 100"
     with socket.create_connection(("127.0.0.1", box.server.owner.base_url.port)) as connection:
         connection.sendall(f"PUT {box.path}/files/upload?path=file HTTP/1.1\r\n{head}\r\n\r\nnew".encode())
         eventually(lambda: files_being_written(box, "/workspace"))
