@@ -29,7 +29,9 @@ services:
     shm_size: 1gb
     # Commands get 5 s to save their work, which leaves little of Docker's 10.
     stop_grace_period: 30s
-    depends_on: [box]
+    depends_on:
+      # So that the server stops first when `box` is made again.
+      box: {condition: service_started, restart: true}
 
   box:
     image: deskbox-${BOX_TARGET:-toolbox}

@@ -208,7 +208,9 @@ def test_the_desktop_image_serves_its_own_browser_desktop_and_editor(engine, pro
 
 def test_the_desktop_template_gives_a_box_all_three_on_the_docker_runtime(engine, project, new_server):
     server = new_server("--runtime=docker", "--network=none", env=engine.env).start()
-    use_the_desktop(server.owner, server.create(template="desktop").path.removeprefix("/v1"))
+    box = server.create(template="desktop")
+    use_the_desktop(server.owner, box.path.removeprefix("/v1"))
+    ok(box.request("DELETE"))  # stopping it would copy gigabytes of its image to DESKBOX_HOME
     server.stop()
 
 
@@ -235,9 +237,11 @@ def test_compose_serves_an_agent_and_keeps_the_home_over_down_and_up(engine, pro
     project.run("make", "docker-up")
     assert agent_runs(engine, "cat ~/kept kept; test ! -e /tmp/lost") == "plum\nplum"
 
+    agent_runs(engine, "(trap 'echo saved > ~/kept; exit' TERM; touch ready; sleep infinity & wait) >/dev/null 2>&1 &")
+    agent_runs(engine, "until [ -e ready ]; do sleep 0.05; done")
     project.configure(MCP_AUTH_TOKEN=TOKEN, FRUIT="quince", BOX_TARGET="desktop")
     project.run("make", "docker-restart")
-    assert agent_runs(engine, "cat ~/kept; echo $FRUIT") == "plum\nquince"
+    assert agent_runs(engine, "cat ~/kept; echo $FRUIT") == "saved\nquince"
     assert "\nok      chromium " in project.run("make", "docker-test")
 
 

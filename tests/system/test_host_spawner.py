@@ -1,9 +1,12 @@
 """A server whose `host` boxes are run by a spawner. tests/beds/test_dockerfile.py has them as different users."""
 
+import os
+import signal
+
 import pytest
 
 from ..support.beds import eventually
-from ..support.server import ok, refused
+from ..support.server import is_running, ok, refused
 from ..support.spawner import running_spawner
 
 
@@ -32,6 +35,15 @@ def test_a_box_has_its_files_with_the_spawner_and_survives_its_restart(server, f
         ok(box.request("DELETE"))
         assert not list(folder.glob("boxes/*/workspace/kept"))
         server.stop()
+
+
+def test_a_box_that_ended_with_the_spawner_can_be_stopped(server, folder):
+    with running_spawner(folder):
+        box = server.start().create()
+        guest = int(box.output("echo $PPID"))
+    os.kill(guest, signal.SIGKILL)
+    eventually(lambda: not is_running(guest))
+    ok(box.post("/stop"))
 
 
 def test_a_symlink_in_place_of_a_guests_socket_is_not_followed(server, folder):

@@ -53,7 +53,7 @@ def _connect(path: Path) -> socket.socket:
     fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
         if not stat.S_ISSOCK(os.fstat(fd).st_mode):
-            raise ConnectionRefusedError(f"{path} is not a socket")
+            raise OSError(f"{path} is not a socket")
         return connect_to(Path(f"/proc/self/fd/{fd}"))
     finally:
         os.close(fd)
@@ -77,6 +77,12 @@ class SpawnedInstance(Instance):
                 await asyncio.sleep(_RETRY_INTERVAL)
 
     async def kill(self) -> None:
+        try:
+            _connect(self._socket_path).close()
+        except ConnectionRefusedError:  # it has ended, perhaps with the spawner's container, which would never answer
+            return
+        except OSError:
+            pass
         await self._ask("kill")
 
     async def set_paused(self, paused: bool) -> None:
