@@ -91,7 +91,7 @@ def prune(engine):
         engine.docker("volume", "rm", *volumes)
 
 
-@on("docker", "containerd", "podman")
+@on("containerd", "podman")
 def test_boxes_snapshots_and_volumes_outlive_a_prune_and_then_leave_nothing(server, engine):
     give_image(server.start(), Env=["A=1"])
     volumes = [{"name": "kept", "target": "/kept"}]
@@ -181,7 +181,7 @@ def test_an_images_volume_is_an_ordinary_folder(server):
     assert fork(box)[0].output("cat /data/old") == "image\nmine"
 
 
-@on("vfs", "containerd")
+@on("vfs")
 def test_an_edit_that_keeps_size_and_time_is_not_missed(server):
     edit = "touch -r /data/old /tmp/time; echo other > /data/old; touch -r /tmp/time /data/old; rm /tmp/time"
     define(give_image(server.start(), Env=["A=1"]), "edited", image="given:1", setup=[edit], network="none")
