@@ -215,7 +215,7 @@ def test_an_image_that_the_engine_cannot_describe_keeps_its_user_and_sizes_are_n
 def test_what_an_old_release_left_in_the_engine_opens_and_is_copied(server, engine):
     with old_release.installed_for(server):
         give_image(server.start(), Volumes={"/data": {}})
-        box = server.create(volumes=[{"name": "kept", "target": "/kept"}])
+        box = server.create(shared=False, volumes=[{"name": "kept", "target": "/kept"}])
         snapshots = []
         for number in range(2):
             box.output(f"echo {number} | tee file /kept/file >> /data/old")
