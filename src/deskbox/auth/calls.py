@@ -22,6 +22,8 @@ class Call:
     box: BoxRecord | None = None
     """The last box that the call looked up."""
     is_audited: bool = False
+    client: str | None = None
+    """The process that sent it, if that is an SDK program on this machine."""
 
 
 CURRENT = contextvars.ContextVar[Call | None]("call", default=None)

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import httpcore2
 
+from ..base import lease_locks
 from ..base.errors import DeskboxError
 from ..base.settings import OPTIONS
 from ..base.settings.loading import read_toml
@@ -58,6 +59,9 @@ class Endpoint:
     def url(self, path: str, query: Mapping[str, object] | None) -> httpcore2.URL:
         target = self.rest.target(path, query)
         return httpcore2.URL(scheme=self._scheme, host=self._host, port=self._port, target=target)
+
+    def headers(self) -> dict[str, str]:
+        return self.rest.headers() | ({} if self.rest.remote_url else lease_locks.client_headers(self.home))
 
     @property
     def tls_context(self) -> ssl.SSLContext | None:

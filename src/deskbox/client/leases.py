@@ -10,7 +10,6 @@ import logging
 import os
 import threading
 
-from ..base import lease_locks
 from ..base.errors import DeskboxError
 from .endpoint import Endpoint
 from .rest import RestClient, box_path
@@ -38,8 +37,6 @@ _servers: dict[object, _ServerLeases] = {}
 
 def hold(endpoint: Endpoint, box_id: str, seconds: float) -> None:
     """Starts renewing a box's lease of `seconds`."""
-    if not endpoint.rest.remote_url:
-        lease_locks.acquire(endpoint.home, box_id)
     with _lock:
         server = _servers.get(endpoint.key)
         if server is None:
@@ -57,8 +54,6 @@ def holds(endpoint: Endpoint, box_id: str) -> bool:
 
 def drop(endpoint: Endpoint, box_id: str) -> None:
     """Stops renewing a box's lease."""
-    if not endpoint.rest.remote_url and holds(endpoint, box_id):
-        lease_locks.release(endpoint.home, box_id)
     with _lock:
         if server := _servers.get(endpoint.key):
             server.seconds.pop(box_id, None)

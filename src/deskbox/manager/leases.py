@@ -7,6 +7,7 @@ to free its memory, and deleted last. A renewal or a request brings the box back
 import asyncio
 import logging
 
+from ..auth import calls
 from ..auth.principal import Principal
 from ..base import lease_locks
 from ..base.errors import DeskboxError
@@ -30,6 +31,11 @@ class Leases:
         self._home, self._capacity = home, capacity
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._lapses: dict[str, asyncio.Task[None]] = {}
+
+    def note_client(self, box: Box) -> None:
+        """Remembers which process is creating the box, if it is on this machine."""
+        if box.record.spec.lease_seconds and (call := calls.CURRENT.get()) and call.client:
+            lease_locks.remember(self._home, box.record.id, call.client)
 
     def restart(self, box: Box) -> None:
         self.forget(box)

@@ -201,6 +201,7 @@ class BoxManager:
         # There is no await from here until the box is registered, so nobody else can take its name or its slot.
         self.capacity.require(principal, record)
         box = self._registry.add(self._warm_pool.take(record) or self._new_box(record))
+        self.leases.note_client(box)
         origin = {"image": record.image, "snapshot": record.snapshot}
         self.timeline.record(box.record, principal, "box", action="create", **origin)
         try:

@@ -7,9 +7,11 @@ does an attempt that was refused.
 from collections.abc import Awaitable
 from urllib.parse import quote
 
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...auth.calls import CURRENT, ApiName, Call
+from ...base import lease_locks
 from ...base.errors import DeskboxError
 from ...manager.manager import BoxManager
 from ...timeline.recorder import Timeline
@@ -38,6 +40,7 @@ def with_audit(app: ASGIApp, boxes: BoxManager, source: ApiName = "rest") -> ASG
         if scope["principal"] is None:
             return await app(scope, receive, send)
         call = Call(scope["principal"], source if scope["type"] == "http" else "websocket")
+        call.client = Headers(scope=scope).get(lease_locks.HEADER)
         tracked = TrackedSend(_with_note(send, boxes, call) if call.api == "rest" else send)
         reset_token = CURRENT.set(call)
         try:

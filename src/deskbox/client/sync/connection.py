@@ -117,7 +117,7 @@ class Connection:
         url = self.endpoint.url(path, query)
 
         def request() -> httpcore2.Request:
-            lines = [*headers.items(), *self.endpoint.rest.headers().items()]  # the server may just have made its token
+            lines = [*headers.items(), *self.endpoint.headers().items()]  # the server may just have made its token
             return httpcore2.Request(method, url, headers=lines, content=payload, extensions={"timeout": timeouts})
 
         with self._current_pool().use() as pool:
