@@ -193,7 +193,7 @@ def test_cp_keeps_the_dots_in_a_name(box, tmp_path):
 async def test_a_connected_project_does_not_move_to_a_box_that_an_agent_put_in_its_place(server):
     async with server.mcp("stdio", stdio_flags=()) as client:
         (box,) = (box for box in ok(server.owner.get("/v1/boxes"))["boxes"] if box["name"] != "default")
-        ok(server.agent.delete(f"/v1/boxes/{box['id']}"))
+        ok(server.owner.delete(f"/v1/boxes/{box['id']}"))
         ok(server.agent.post("/v1/boxes", json={"name": box["name"]}))
         assert "like a box's id" in server.agent.post("/v1/boxes", json={"name": box["id"]}).text
         assert "An agent made" in text_of(await client.call_tool("ExecCommand", {"command": "true"}))

@@ -274,6 +274,9 @@ def test_an_agent_gets_nothing_here_that_it_would_be_refused_elsewhere(e2b_env, 
     with fails(403, "memory_mb"):
         Sandbox.create(memory_mb=1 << 29)
     owners = Sandbox.create(timeout=60, api_key=e2b_env.owner_token)
+    with pytest.raises(e2b.SandboxNotFoundException):
+        Sandbox.connect(owners.sandbox_id)
+    ok(e2b_env.owner.patch(box_of(e2b_env, owners).path, json={"shared": True}))
     owners = Sandbox.connect(owners.sandbox_id)
     for call in (owners.pause, lambda: owners.set_timeout(999), lambda: owners.set_paused_retention(9)):
         with fails(403, "Only the owner"):
@@ -338,7 +341,7 @@ def test_each_token_opens_one_sandbox_for_one_use_and_ends_with_its_api_key(e2b_
     assert http.get(url).status_code == status(traffic, "/contexts", 49999) == 401
     with pytest.raises(e2b.AuthenticationException):
         mine.is_running()
-    assert Sandbox.connect(mine.sandbox_id).is_running()
+    assert Sandbox.connect(mine.sandbox_id, api_key=e2b_env.owner_token).is_running()
 
 
 def test_ports_are_open_to_this_machine_to_all_or_to_the_traffic_token(e2b_env):

@@ -136,7 +136,7 @@ async def test_a_pty_carries_raw_bytes_and_only_its_client_answers_queries(sdk):
         await sdk.screen(sdk.pty.create, PtySize(rows=1 << 20, cols=80))
 
 
-def test_a_person_in_control_owns_the_ptys_and_the_timeline_records_actions(e2b_env, sandbox):
+def test_a_person_in_control_holds_the_sdk_off_and_the_timeline_records_actions(e2b_env, sandbox):
     box, pty = box_of(e2b_env, sandbox), sandbox.pty.create(SIZE)
     for key in b"secret":
         sandbox.pty.send_stdin(pty.pid, bytes([key]))
@@ -155,9 +155,11 @@ def test_a_person_in_control_owns_the_ptys_and_the_timeline_records_actions(e2b_
         lambda: sandbox.commands.send_stdin(pty.pid, "\n"),
         lambda: sandbox.pty.resize(pty.pid, SIZE),
         pty.kill,
+        lambda: sandbox.commands.run("true"),
+        lambda: sandbox.files.write("note", "other"),
     ):
         with pytest.raises(SandboxException, match="Ana has taken control"):
             call()
-    assert sandbox.commands.run("sleep 600", background=True).kill()
+    assert sandbox.files.read("/root/note", user="root") == "text"
     ok(box.post("/control/release", person="Ana"))
     assert pty.kill()

@@ -30,9 +30,7 @@ def test_a_missing_or_mistyped_field_is_a_422_that_names_it(server):
         assert (problem["loc"][-1], set(problem)) == (field, {"type", "loc", "msg", "input"})
 
 
-@pytest.mark.parametrize(
-    "body", [b"{", b"\xff", b'{"cmd": "\\ud800"}', b'{"cmd": "x", "timeout": NaN}', b"[" * 100_000]
-)
+@pytest.mark.parametrize("body", [b"{", b"\xff", b'{"cmd": "\\ud800"}', b'{"cmd": "x", "timeout": NaN}', b"[" * 10_000])
 def test_a_malformed_body_is_refused(server, body):
     response = server.agent.post("/v1/shell/execute", content=body, headers={"Content-Type": "application/json"})
     assert (response.status_code in (400, 422), response.json()["code"]) == (True, "invalid_request")

@@ -39,11 +39,16 @@ def test_a_terminal_gets_the_agent_token_and_a_link_that_signs_in(new_server):
         assert credentials_in(said, tokens) == [tokens["agent"], "code="]
 
 
-@pytest.mark.parametrize("flags", [(), ("--json",)])
-def test_a_pipe_gets_no_credential(new_server, flags):
-    with serving(new_server(), os.pipe, *flags) as (said, tokens):
+def test_a_pipe_gets_no_credential(new_server):
+    with serving(new_server(), os.pipe) as (said, tokens):
         assert credentials_in(said, tokens) == []
-        assert flags or ("`deskbox open`" in said and "`deskbox connect CLIENT`" in said)
+        assert "`deskbox open`" in said
+        assert "`deskbox connect CLIENT`" in said
+
+
+def test_a_program_that_asks_for_json_gets_the_agent_token_alone(new_server):
+    with serving(new_server(), os.pipe, "--json") as (said, tokens):
+        assert credentials_in(said, tokens) == [tokens["agent"]]
 
 
 def test_a_file_gets_no_credential(new_server):

@@ -57,7 +57,9 @@ def _serve(args: Namespace, settings: Settings) -> None:
             os.write(args.detached, b"\n")
             os.close(args.detached)
         elif args.json or settings.log_format == "text":
-            info = _server_info(ready, with_credentials=_is_stdout_a_persons_terminal())
+            is_private = _is_stdout_a_persons_terminal()
+            # A program that asks for JSON is starting the server in order to use it.
+            info = _server_info(ready, with_token=is_private or args.json, with_sign_in_link=is_private)
             print(json.dumps(info) if args.json else _banner(ready, info), flush=True)
         if attach:
             attach()
@@ -85,7 +87,7 @@ def _is_stdout_a_persons_terminal() -> bool:
     return os.isatty(1) and os.getsid(0) != 1
 
 
-def _server_info(ready: "Ready", *, with_credentials: bool) -> dict[str, str]:
+def _server_info(ready: "Ready", *, with_token: bool, with_sign_in_link: bool) -> dict[str, str]:
     """Returns what the banner shows, which is also what --json prints."""
     from ..api.dashboard.links import SignInCodes, sign_in_link
     from ..auth.principal import OWNER
@@ -97,8 +99,9 @@ def _server_info(ready: "Ready", *, with_credentials: bool) -> dict[str, str]:
         "local_url": ready.local_url,
         "workspace": str(ready.boxes.defaults.root or "/workspace"),
     }
-    if with_credentials:
+    if with_sign_in_link:
         info["dashboard_url"] = sign_in_link(ready.url, "/", SignInCodes.of(ready.boxes.tokens).issue(OWNER))
+    if with_token:
         info["token"] = ready.boxes.tokens.standing["agent"]
     return info
 

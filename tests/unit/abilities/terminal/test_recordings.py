@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from deskbox.abilities.terminal.recordings import Recordings
+from deskbox.auth.principal import Principal
 from deskbox.base.errors import DeskboxError
 from deskbox.base.home import Home
 
@@ -17,10 +18,10 @@ def recordings_for(role, home):
         folder.mkdir(parents=True)
         about = {"format": 1, "box_id": box_id, "box": "box", "terminal": "main", "started_at": started_at}
         (folder / "about.json").write_text(json.dumps(about))
-    return Recordings(SimpleNamespace(home=home), SimpleNamespace(role=role), {OWN_BOX})
+    return Recordings(SimpleNamespace(home=home), Principal(role, role), {f"{OWN_BOX}-0123456789"})
 
 
-def test_an_agent_sees_only_the_recordings_of_its_boxes(tmp_path):
+def test_an_agent_sees_only_the_recordings_that_it_shares(tmp_path):
     recordings = recordings_for("agent", tmp_path)
     assert [each.box_id for each in asyncio.run(recordings.list_all())] == [OWN_BOX]
     assert recordings.folder_of(f"{OWN_BOX}-0123456789").is_dir()
