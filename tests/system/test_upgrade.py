@@ -1,5 +1,7 @@
 """What a release stored still opens, and what it left running is taken over."""
 
+import contextlib
+import sqlite3
 import subprocess
 
 import pytest
@@ -41,6 +43,18 @@ def test_a_home_that_a_release_stored_opens_whole(new_server, archive):
     new = server.create(template="web")
     eventually(lambda: new.succeeds("test -e /tmp/started"))
     assert "deskbox_max_boxes 77" in server.owner.get("/metrics").text
+
+
+def test_an_agent_keeps_its_snapshot_that_format_1_stored_without_a_creator(new_server):
+    server = new_server().start()
+    box = ok(server.agent.post("/v1/boxes"))["id"]
+    snapshot = ok(server.agent.post(f"/v1/boxes/{box}/snapshots"))["id"]
+    server.stop()
+    with contextlib.closing(sqlite3.connect(server.home / "state.db")) as database, database:
+        database.execute("UPDATE snapshots SET snapshot = json_remove(snapshot, '$.box_token_id', '$.token_id')")
+    ok(server.start().agent.delete(f"/v1/boxes/{box}"))
+    server.stop()
+    ok(server.start().agent.post("/v1/boxes", json={"snapshot": snapshot}))
 
 
 def test_a_box_that_an_old_release_left_running_is_taken_over(new_server):

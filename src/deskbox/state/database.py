@@ -79,8 +79,8 @@ MIGRATIONS = (
     CREATE TABLE standing_tokens (role TEXT PRIMARY KEY, digest TEXT NOT NULL);
     -- Nothing says which token made these sessions, and it may have been replaced since.
     DELETE FROM tokens WHERE role = 'owner' AND name = 'dashboard' AND expires_at IS NOT NULL;
+    ALTER TABLE boxes ADD COLUMN lapsed_at REAL;
     """,
-    "ALTER TABLE boxes ADD COLUMN lapsed_at REAL;",
 )
 
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON")
