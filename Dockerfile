@@ -17,7 +17,7 @@ FROM python AS server
 RUN apt-install python3-venv && python3 -m venv /opt/deskbox
 COPY pyproject.toml hatch_build.py constraints.txt README.md LICENSE /source/
 COPY src /source/src
-RUN PIP_CERT=/etc/ssl/certs/ca-certificates.crt \
+RUN PIP_CERT=/etc/ssl/certs/ca-certificates.crt NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt \
     /opt/deskbox/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[browser,desktop,kubernetes,whatsapp]' \
     # An install goes on without what it could not fetch for the dashboard. An image should not.
     && ls /opt/deskbox/lib/python3*/site-packages/deskbox/api/dashboard/assets/vendor/novnc/SOURCE

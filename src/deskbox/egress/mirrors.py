@@ -21,10 +21,10 @@ _KNOWN_LAYOUT = re.compile(
     | [^/]+/artifactory/(api/\w+/)?[\w.-]+                                      # Artifactory
     | [^/]+/api/v4/(projects|groups)/[0-9]+(/-)?                                # GitLab
     | [^/]+(/[\w.-]+){2}(?=/\+simple)                                           # devpi
-    | [^/]+(/[^/]+){1,2}/_packaging/[^/]+                                      # Azure Artifacts
+    | [^/]+(/[^/]+){1,2}/_packaging/[^/]+                                       # Azure Artifacts
     | [^/]+\.codeartifact\.[\w-]+\.amazonaws\.com/\w+/[\w.-]+                   # AWS CodeArtifact
     | [\w-]+\.pkg\.dev(/[\w.-]+){2}                                             # Google Artifact Registry
-    | ([\w.]+\.)?github\.com(/[\w.-]+){1,2}                                   # GitHub
+    | ([\w.]+\.)?github\.com(/[\w.-]+){1,2}                                     # GitHub
     """,
     re.VERBOSE,
 )
