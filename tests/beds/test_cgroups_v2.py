@@ -27,6 +27,8 @@ class Server:
             self.terminal, self.whose = f"/sys/fs/cgroup/{name}", "--system"
         else:
             self.terminal, self.whose = f"{vm.USER_MANAGER}/{name}", "--user"
+        # Only systemd's own commands are told where the user's bus is. A plain server has to find it.
+        self.with_bus = "" if user == "root" else f"XDG_RUNTIME_DIR=/run/user/{vm.USER_ID}"
         self.become = f"setpriv --reuid {user} --regid {user} --clear-groups"
         machine.output(f"""
             {self.become} mkdir -p {self.folder}/user {self.folder}/project {self.terminal}
@@ -82,7 +84,7 @@ def assert_a_hog_is_killed(box):
 @pytest.fixture(scope="module", params=["root", "user"])
 def server(machine, request):
     server = Server(machine, request.param, request.param)
-    yield server.start(f"systemd-run {server.whose} --scope -p Delegate=yes")
+    yield server.start(f"{server.with_bus} systemd-run {server.whose} --scope -p Delegate=yes")
     server.stop()
     log = machine.output(f"cat {server.folder}/log")
     assert "Traceback" not in log, log
@@ -99,7 +101,7 @@ def create(server):
 def test_the_memory_limit_kills_the_command_and_not_the_guest_despite_swap_and_a_reload(server, create):
     box = create(memory_mb=64)
     bystander = box.start("echo up; exec sleep 600")
-    server.machine.output(f"{server.become} {server.env} systemctl {server.whose} daemon-reload")
+    server.machine.output(f"{server.become} {server.env} {server.with_bus} systemctl {server.whose} daemon-reload")
     assert_a_hog_is_killed(box)
     assert not box.run("exit 1")["out_of_memory"]
     assert box.succeeds(f"kill -0 {bystander['pid']}")
@@ -157,7 +159,7 @@ def test_deleting_a_paused_box_removes_its_cgroup_from_beside_the_servers(server
 
 def test_a_unit_that_systemd_has_not_delegated_is_not_divided_up(machine, server):
     script = "from deskbox.runtimes.namespaces.cgroups import *; print(len(Hierarchy.claim().limits), can_delegate())"
-    python = server.python(f"systemd-run {server.whose} --scope")
+    python = server.python(f"{server.with_bus} systemd-run {server.whose} --scope")
     assert machine.output(f"{python} -c {shlex.quote(script)}") == "0 True"
 
 

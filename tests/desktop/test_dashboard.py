@@ -152,6 +152,13 @@ def test_a_person_makes_a_box_types_in_it_replays_that_and_deletes_it(server, pe
     for action, state in (("Pause", "paused"), ("Resume", "running"), ("Stop", "stopped"), ("Start", "running")):
         person.button(action).click()
         expect(page.locator(".badge")).to_have_text(state)
+    person.button("Share with agents").click()
+    person.confirm("Share")
+    expect(page.locator("main")).to_contain_text("shared with agents")
+    ok(server.agent.get("/v1/boxes/shop"))
+    person.button("Stop sharing with agents").click()
+    expect(person.button("Share with agents")).to_be_visible()
+    refused(server.agent.get("/v1/boxes/shop"), 404, "box_not_found")
     person.button("Delete").click()
     person.confirm("Delete")
     expect(page.locator(".card")).to_have_count(1)
@@ -182,7 +189,7 @@ def test_a_request_for_help_reaches_a_phone_and_the_answer_reaches_the_agent(ser
     person = new_person(**PHONE)
     page, link = person.sign_in(), f"{server.url}/#/boxes/{box.name}"
     assert ok(server.agent.post(f"{box.path}/control/ask", json={"message": "a"}))["url"] == link
-    ok(box.post("/terminals", name="deploy", command="read -rs word; echo got-$word; sleep 600"))
+    ok(box.post("/terminals", name="deploy", shared=True, command="read -rs word; echo got-$word; sleep 600"))
     assert f" {link}/terminal " in ask_person(server, box=box.name, message=MARKUP, terminal="deploy")
     expect(page.get_by_role("alert")).to_contain_text(MARKUP)
     expect(page).to_have_title(f"(!) {box.name} needs you · Deskbox")
