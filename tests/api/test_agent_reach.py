@@ -58,6 +58,7 @@ def test_unsharing_ends_what_an_agent_had_made_of_its_access(server):
     box = server.create(shared=True)
     box.start("echo up; exec python3 -m http.server 8000 --bind 127.0.0.1")
     child = server.client(ok(server.agent.post("/v1/tokens", json={"box": box.id}))["token"])
+    owners = server.client(ok(server.owner.post("/v1/tokens", json={"box": box.id}))["token"])
     link, visitor = ok(server.agent.post(f"{box.path}/ports", json={"port": 8000}))["url"], server.client(None)
     eventually(lambda: visitor.get(link).is_success)
     ok(child.get("/v1/status"))
@@ -67,8 +68,9 @@ def test_unsharing_ends_what_an_agent_had_made_of_its_access(server):
         assert server.cli("unshare", box.name).returncode == 0
         with pytest.raises(ConnectionClosed):
             viewer.until(lambda: False)
-    refused(child.get("/v1/status"), 404, "box_not_found")
     assert visitor.get(link).status_code == 401
+    assert server.cli("share", box.name).returncode == 0
+    assert (child.get("/v1/status").status_code, owners.get("/v1/status").status_code) == (401, 200)
 
 
 def test_a_snapshot_is_reached_as_its_box_is_and_stays_its_creators(server, intern):

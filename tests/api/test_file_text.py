@@ -63,6 +63,7 @@ async def test_the_tools_take_an_encoding_and_say_when_one_is_needed(server):
         assert "lacks" in await call("WriteFile", content="表", encoding="cp1250")
         await call("WriteFile", content="表", encoding="utf-16")
         assert file.read_bytes() == "\ufeff表".encode("utf-16-le")
+        assert "Read as utf-16-le" in await call("ReadFile")
 
 
 def test_a_name_that_is_not_utf8_makes_the_round_trip(box):

@@ -72,6 +72,28 @@ def test_every_way_to_join_refuses_a_setting_that_the_server_lacks(server):
     assert (stopped.returncode, "DESKBOX_NETWORK" in stopped.stderr) == (0, True)
 
 
+def test_a_setting_stops_work_in_an_existing_box_only_if_it_confines_boxes(server, box):
+    script = f"import deskbox, sys; sys.stderr = sys.stdout; print(deskbox.Box.connect({box.name!r}).run('id').stdout)"
+    warning, output = run_script(server, script, env={"DESKBOX_MEMORY_MB": "2048"}).strip().splitlines()
+    assert ("DESKBOX_MEMORY_MB" in warning, output.startswith("uid=")) == (True, True)
+    ran = server.cli("exec", box.name, "echo hi", env={"DESKBOX_LOG_LEVEL": "debug"})
+    assert (ran.stdout, ran.stderr.count("Warning: "), "DESKBOX_LOG_LEVEL" in ran.stderr) == ("hi\n", 1, True)
+    stopped = server.cli("exec", box.name, "echo hi", env=NO_NETWORK)
+    assert (stopped.returncode, stopped.stdout, "Nothing was done" in stopped.stderr) == (125, "", True)
+    for command in ("take", "release", "unshare"):
+        assert server.cli(command, box.name, env=NO_NETWORK).returncode == 0
+    assert not ok(box.get())["shared"]
+
+
+@pytest.mark.anyio
+async def test_an_mcp_client_is_told_why_its_settings_are_refused(server):
+    command, *args = [*server.program, "mcp"]
+    stdio = mcp.StdioServerParameters(command=command, args=args, env=server.env | NO_NETWORK, cwd=server.workspace)
+    async with mcp.Client(stdio) as client:
+        with pytest.raises(mcp.MCPError, match="DESKBOX_NETWORK"):
+            await client.list_tools()
+
+
 def test_an_agent_cannot_guess_tokens_by_comparing_settings(server):
     body = {"variables": {"DESKBOX_OWNER_TOKEN": "guess"}}
     assert ok(server.agent.post("/v1/server/compare-settings", json=body))["lacking"] == []

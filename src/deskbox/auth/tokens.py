@@ -13,6 +13,7 @@ from ..base.home import Home, overwrite_private, write_private
 from ..base.settings import OPTIONS, Settings
 from ..state.clock import Clock, Timer
 from ..state.database import Store
+from ..state.records import BoxRecord
 from .principal import TOKENLESS, Principal, Role
 
 _STANDING: dict[Role, str] = {"owner": "owner_token", "agent": "auth_token"}
@@ -213,6 +214,11 @@ class Tokens:
         self._revoked |= ids
         _notify(self.on_revoke, ids)
         await asyncio.shield(self._store_revocation(token_id, role))
+
+    async def revoke_unauthorized(self, principal: Principal, box: BoxRecord) -> None:
+        """Revokes the box's tokens whose creators no longer reach it, so that sharing it again revives none."""
+        of_box = (info for info in self.list(principal) if info.box_id == box.id)
+        await asyncio.gather(*(self.revoke(principal, info.id) for info in of_box if not _principal(info).may_use(box)))
 
     async def _store_revocation(self, token_id: str, role: Role | None) -> None:
         writer, rows, file, digest = self._store.writer, f"token {token_id}", f"{role}.token", f"the {role} digest"

@@ -4,14 +4,16 @@ from argparse import Namespace
 from collections.abc import Iterable
 from typing import Any
 
-from ..base.errors import DeskboxError
 from ..base.home import Home
 from ..client.rest import RestClient, connection_lost_error, resolve_home
-from ..client.server_settings import SettingsCheck
+from ..client.server_settings import SettingsCheck, Use
 from . import output
 
-# The commands and actions that only look, or that rein agents in. Differing settings must not lock the owner out.
-_ALWAYS_SERVED = ("ls", "inspect", "log", "open", "stop", "pause", "take", "rm", "revoke", "deny", "mode")
+# Differing settings never stop any other command, so that they cannot lock the owner out.
+_USES: dict[str, Use] = {
+    **dict.fromkeys(("create", "fork", "connect", "build"), "create"),
+    **dict.fromkeys(("exec", "attach", "login", "start", "resume"), "run"),
+}
 
 
 def home_of(args: Namespace) -> Home:
@@ -19,14 +21,9 @@ def home_of(args: Namespace) -> Home:
 
 
 def client_of(args: Namespace) -> RestClient:
-    """Returns a client for the command's server, which must have the settings that this process was given."""
+    """Returns a client for the command's server, after comparing its settings with this process's."""
     client = unchecked_client_of(args)
-    try:
-        SettingsCheck(client, home_of(args)).require()
-    except DeskboxError as error:
-        if args.command not in _ALWAYS_SERVED:
-            raise
-        output.print_error(error)
+    SettingsCheck(client, home_of(args)).require(_USES.get(args.command, "other"))
     return client
 
 

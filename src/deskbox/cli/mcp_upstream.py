@@ -90,11 +90,11 @@ class Upstream:
         self._project = None if args.box else Project(settings)
         self.box: str = self._project.box if self._project else args.box
         self._query = urlencode({"tools": args.tools})
-        self._is_prepared = False
+        self.is_prepared = False
 
     def prepare(self) -> None:
         """Starts the server and creates the project's box, if either is missing."""
-        if self._is_prepared:
+        if self.is_prepared:
             with contextlib.suppress(DeskboxError):
                 self._settings_check.require()
                 self._check_box()
@@ -105,7 +105,7 @@ class Upstream:
         if self._project:
             self.box = self._project.ensure_box(self.rest)
         self._check_box()
-        self._is_prepared = True
+        self.is_prepared = True
 
     def _check_box(self) -> None:
         self.rest.call("GET", box_path(self.box, "/control"))

@@ -16,7 +16,7 @@ from .exceptions import InvalidRequestError, to_sdk_error
 from .local_server import ensure_server
 from .options import AnyPath
 from .rest import RestClient, resolve_home
-from .server_settings import SettingsCheck
+from .server_settings import SettingsCheck, Use
 
 # A server that the SDK starts stays up for a script's next run, and takes no port that the script may need.
 _PRIVATE_SERVER_DEFAULTS = {"idle_exit_seconds": "60", "addr": "127.0.0.1:0"}
@@ -80,10 +80,10 @@ class Endpoint:
             raise to_sdk_error(error) from None
         _ensured_homes.add(str(self.home.path))
 
-    def require_settings(self) -> None:
-        """Blocks, and raises if the server lacks a setting that this process was given."""
+    def require_settings(self, use: Use) -> None:
+        """Blocks, and raises if the server lacks a setting of this process's that matters to this use."""
         try:
-            self.settings_check.require()
+            self.settings_check.require(use)
         except DeskboxError as error:
             raise to_sdk_error(error) from None
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from typing import Literal
 
 from ..base.errors import DeskboxError
 from ..base.home import Home
@@ -13,6 +14,16 @@ from .rest import RestClient
 _BASE_PATH = OPTIONS["base_path"].variable
 # `deskbox mcp` applies this itself, to the project's box.
 _REVIEW = OPTIONS["review"].variable
+
+# Without one of these, a command in an existing box would reach further than its caller meant.
+_CONFINING = {
+    name
+    for key in ("network", "allow", "host_ports", "private_ranges", "runtime", "writable_git", "review")
+    for name in (key, OPTIONS[key].variable)
+}
+
+Use = Literal["create", "run", "other"]
+"""What a client is about to do: create a box or connect an agent, run something in a box, or anything else."""
 
 _passed: set[object] = set()
 
@@ -39,6 +50,7 @@ class SettingsCheck:
         # Only once, so that editing the file does not break a program that is running.
         self._has_config = not rest.remote_url and home.config.exists()
         self._checks_config = self._has_config
+        self._warned_for: set[tuple[object, Use]] = set()
 
     @property
     def is_due(self) -> bool:
@@ -68,14 +80,24 @@ class SettingsCheck:
             self._checks_config = False
         return comparison
 
-    def require(self) -> None:
-        if lacking := self.compare().lacking:
-            url = self._rest.remote_url
-            problem = (
-                f"The server {f'at {url}' if url else f'on {self._home.path}'} was not started with these settings"
-            )
-            step = "Ask its owner to apply them" if url else "Run `deskbox shutdown` and start it again with them"
-            raise DeskboxError("invalid_settings", f"{problem}: {', '.join(lacking)}. {step}, or unset them here.")
+    def require(self, use: Use = "create") -> None:
+        """Raises if the server lacks a setting that matters to this use, and warns once of any other."""
+        if not (lacking := self.compare().lacking):
+            return
+        url = self._rest.remote_url
+        problem = f"The server {f'at {url}' if url else f'on {self._home.path}'} was started without these settings"
+        step = "Ask its owner to apply them" if url else "To apply them, run `deskbox shutdown` and start it again"
+        message = f"{problem}: {', '.join(lacking)}. {step}."
+        if use == "create" or (use == "run" and any(each.split()[0] in _CONFINING for each in lacking)):
+            raise DeskboxError("invalid_settings", f"Nothing was done. {message} Otherwise, take them out.")
+        if not self._warned_for:
+            import logging
+
+            logging.getLogger("deskbox.sdk").warning("Warning: %s", message)
+        self._warned_for.add((self._identity(), use))
+
+    def is_due_for(self, use: Use) -> bool:
+        return self.is_due and (self._identity(), use) not in self._warned_for
 
     def _identity(self) -> object:
         server = self._rest.remote_url or (self._home.path, (self._home.server() or {}).get("pid"))

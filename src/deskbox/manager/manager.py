@@ -302,6 +302,7 @@ class BoxManager:
             await box.amend({"shared": shared}, is_safer=not shared)
             self.open_calls.end_unauthorized(box.record)
             self.timeline.record(box.record, principal, "box", action="share" if shared else "unshare")
+            await self.tokens.revoke_unauthorized(principal, box.record)
             await box.confirm_saved()
         return box
 

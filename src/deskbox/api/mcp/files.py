@@ -45,19 +45,21 @@ async def read_file(caller: Caller, args: ReadArguments) -> types.CallToolResult
     elif view.lines_in_all is not None:
         plural = "" if view.lines_in_all == 1 else "s"
         note = f"[startLine is past the end: the file has {view.lines_in_all} line{plural}.]"
-    notes = "\n".join(filter(None, [note, _encoding_note(view, args.encoding)]))
+    about_encoding = _encoding_note(view, args.encoding)
+    notes = "\n".join(filter(None, [note, about_encoding]))
     encoding = None if view.encoding == "utf-8" else view.encoding
     result = ReadResult(path=scope.absolute(args.path), content=view.content, encoding=encoding, note=notes or None)
     # The first block stays the bare content, which a client may write back.
     answer = text_result("\n".join(filter(None, [result.content, note])), result)
-    if view.is_guess:
-        answer.content.append(types.TextContent(type="text", text=_encoding_note(view, None) or ""))
+    if about_encoding:
+        answer.content.append(types.TextContent(text=about_encoding))
     return answer
 
 
 def _encoding_note(view: read.Lines, given: str | None) -> str | None:
     if not view.is_guess:
-        return None if view.encoding == (given or "utf-8") else f"[Read as {view.encoding}.]"
+        is_expected = view.encoding == (given or "utf-8")
+        return None if is_expected else f"[Read as {view.encoding}. Set encoding to write it back that way.]"
     if view.encoding == "utf-8":
         return "[Some bytes are not UTF-8, and are shown as U+FFFD. If you know the file's encoding, set encoding.]"
     return f"[Not UTF-8. Read as {view.encoding}, which is a guess: check the text. Set encoding to edit or write it.]"

@@ -119,7 +119,9 @@ class Tool:
         if note := caller.boxes.deliver_note(call):
             result.content.append(types.TextContent(text=f"[{note}]"))
             if result.structured_content is not None:  # some clients show a model nothing else
-                result.structured_content["note"] = note
+                result.structured_content["note"] = "\n".join(
+                    filter(None, [result.structured_content.get("note"), note])
+                )
         return result
 
     async def _run(self, caller: Caller, call: Call, values: dict[str, Any]) -> types.CallToolResult:

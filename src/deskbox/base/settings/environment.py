@@ -100,8 +100,8 @@ class Startup:
         """Returns the edits to config.toml that the server has not seen."""
         try:
             now = self._read_config()
-        except DeskboxError:
-            return ["config.toml, which is now invalid"]
+        except DeskboxError as error:
+            return [f"config.toml, which you must mend first ({error.message.rstrip('.')})"]
         edited = (key for key in _SHARED_OPTIONS if getattr(now, key) != getattr(self._config, key))
         return [f"{key} in config.toml" for key in edited if getattr(now, key) != getattr(self._settings, key)]
 

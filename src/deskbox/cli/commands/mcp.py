@@ -21,7 +21,7 @@ commands = CommandSet()
     argument("--env-file", type=Path, metavar="FILE", help="Private environment variables, as `connect` saved them."),
     json=False,
 )
-def serve_stdio(args: Namespace) -> None:
+def serve_stdio(args: Namespace) -> int:
     import anyio
 
     from ...api.mcp.serving import stdio
@@ -30,8 +30,15 @@ def serve_stdio(args: Namespace) -> None:
     if args.env_file:
         mcp_environment.restore(args.env_file)
     upstream = Upstream(args)
-    upstream.prepare()
+    try:
+        upstream.prepare()
+    except DeskboxError as error:
+        if error.code != "invalid_settings":
+            raise
+        # A client shows its user a request's error, but not why a program ended. Each request tries again.
+        output.print_error(error)
     anyio.run(stdio.serve, upstream)
+    return 0 if upstream.is_prepared else 1
 
 
 @commands.command(

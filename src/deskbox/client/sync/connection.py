@@ -17,6 +17,7 @@ from ..encoding import as_json, response_error, transport_error
 from ..endpoint import Endpoint
 from ..exceptions import TooLargeError, error_of, to_sdk_error
 from ..rest import CONNECT_TIMEOUT, NOTE_HEADER, report_note
+from ..server_settings import Use
 
 DEFAULT_TIMEOUT = 120
 MAX_RESPONSE_BYTES = 512 << 20
@@ -25,9 +26,15 @@ MAX_RESPONSE_BYTES = 512 << 20
 _KEEP_ALIVE_SECONDS = 30
 # How long a server that has responded before is given to come back.
 _RESTART_TIMEOUT = 15
-# Like deleting, this must work whatever settings the server has.
-_SHUTDOWN_PATH = "/v1/server/shutdown"
+# Like reading and deleting, these must work whatever settings the server has.
+_RESTRAINING_PATHS = ("/shutdown", "/stop", "/pause", "/control/take", "/control/release")
 _TRANSPORT_ERRORS = (httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException)
+
+
+def _use_of(method: str, path: str) -> Use:
+    if method != "POST" or path.endswith(_RESTRAINING_PATHS):
+        return "other"
+    return "create" if path.endswith(("/v1/boxes", "/fork")) else "run"
 
 
 class Response:
@@ -121,7 +128,7 @@ class Connection:
             return httpcore2.Request(method, url, headers=lines, content=payload, extensions={"timeout": timeouts})
 
         with self._current_pool().use() as pool:
-            raw = self._send(pool, request, checks_settings=method != "DELETE" and path != _SHUTDOWN_PATH)
+            raw = self._send(pool, request, _use_of(method, path))
             try:
                 response = Response(raw, self.endpoint)
                 report_note(response.headers.get(NOTE_HEADER))
@@ -144,15 +151,15 @@ class Connection:
         return pool
 
     def _send(
-        self, pool: httpcore2.ConnectionPool, request: Callable[[], httpcore2.Request], *, checks_settings: bool
+        self, pool: httpcore2.ConnectionPool, request: Callable[[], httpcore2.Request], use: Use
     ) -> httpcore2.Response:
         """Sends a request. Only connecting is retried, so nothing is done twice."""
         endpoint, deadline = self.endpoint, time.monotonic() + _RESTART_TIMEOUT
         if endpoint.needs_server_check:
             primitives.offload(endpoint.ensure_server)
         while True:
-            if checks_settings and endpoint.settings_check.is_due:
-                primitives.offload(endpoint.require_settings)
+            if endpoint.settings_check.is_due_for(use):
+                primitives.offload(lambda: endpoint.require_settings(use))
             try:
                 response = pool.handle_request(request())
             except (httpcore2.ConnectError, httpcore2.ConnectTimeout) as error:
