@@ -191,7 +191,7 @@ def test_the_packages_preset_follows_the_machines_tools_to_their_downloads(onlin
     found = set(ok(box.get("/network"))["packages"])
     assert found - {"printer.test:8000"} == {"api.test:443", "files.test:443", "a.wild.test:443", "public.test:8000"}
     assert curl(box, "https://files.test/echo https://other.test/echo public.test") == "<|>"
-    assert curl(online.create(network="allowlist"), "$PIP_INDEX_URL/pip/") == ""
+    assert curl(online.create(network="allowlist"), "$PIP_INDEX_URL/pip/").startswith("Deskbox blocked api.test:443")
 
 
 def test_a_value_goes_only_into_credential_headers_for_its_hosts(online, sites):
