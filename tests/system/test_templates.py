@@ -59,12 +59,14 @@ def test_set_up_installs_on_the_host_image_and_is_kept_across_restarts(new_serve
     ("command", "words"),
     [("seq 5000; echo broken >&2; exit 4", "exited with 4"), ("echo broken; sleep 600", "more than 1 s")],
 )
-def test_a_failed_set_up_shows_its_last_output_and_leaves_nothing(server, command, words):
+def test_a_failed_set_up_shows_the_owner_its_last_output_and_leaves_nothing(server, command, words):
     define(server, "faulty", setup=["true", command], setup_timeout_seconds=1)
-    said = refused(server.agent.post("/v1/boxes", json={"template": "faulty"}), 500, "setup_failed")
+    said = refused(server.owner.post("/v1/boxes", json={"template": "faulty"}), 500, "setup_failed")
     assert (words in said, said.endswith("\nbroken"), len(said) < 3000) == (True, True, True)
-    # The commands may hold secrets, and an image's own shell would be handed them.
-    assert ("command 2" in said, "echo" in said) == (True, False)
+    assert "broken" in server.cli("template", "build", "faulty").stderr.splitlines()
+    # The commands and their output may hold secrets, and an image's own shell would be handed them.
+    said = refused(server.agent.post("/v1/boxes", json={"template": "faulty"}), 500, "setup_failed")
+    assert ("command 2" in said, "broken" in said + server.log) == (True, False)
     refused(server.agent.post("/v1/boxes", json={"template": "faulty", "image": "theirs"}), 403, "forbidden")
     assert (list(server.home.glob("boxes/*/*")), ok(server.owner.get("/v1/images"))["images"]) == ([], [])
     ok(server.owner.delete("/v1/templates/faulty"))

@@ -29,8 +29,13 @@ SETUP = "setup"
 _ERROR_OUTPUT_BYTES = 2000
 
 
-class _SetupError(Exception):
-    """A setup command failed. The arguments are a summary and the command's last output."""
+class _SetupError(DeskboxError):
+    """A setup command failed. Its output may hold a secret, so the message, which agents and logs get, has none."""
+
+    def __init__(self, summary: str, template_name: str, output: str) -> None:
+        advice = f"The owner can see its output with `deskbox template build {template_name}`."
+        super().__init__("setup_failed", f"{summary} {advice}")
+        self.for_owner = DeskboxError("setup_failed", f"{summary} Fix the template.\n{output}".strip())
 
 
 class _ExitedProcess(Reply):
@@ -79,12 +84,9 @@ class Provisioner:
         try:
             return (image or await self._jobs.join((images, name), set_up, report)).id
         except _SetupError as error:
-            # A command and its output may hold a secret, and several callers can be waiting for one setup.
-            summary, output = error.args
-            if (caller := calls.caller()) and caller.is_person:
-                raise DeskboxError("setup_failed", f"{summary} Fix the template.\n{output}".strip()) from None
-            advice = f"The owner can see its output with `deskbox template build {record.template_name}`."
-            raise DeskboxError("setup_failed", f"{summary} {advice}") from None
+            if (caller := calls.caller()) and caller.is_person:  # several callers can be waiting for one setup
+                raise error.for_owner from None
+            raise
 
     async def _set_up(self, wanted: BoxRecord, images: Images, base: Image, name: str, report: Report) -> Image:
         template, box_id = wanted.template, secrets.token_hex(6)
@@ -144,4 +146,4 @@ async def _run(box: Box, number: int, template: Template, template_name: str) ->
         output = (await channel.result())[1][: 2 * _ERROR_OUTPUT_BYTES].decode(errors="replace")
     how = f"took more than {timeout:g} s" if ended.timed_out else f"exited with {ended.exit_code}"
     lines = "\n".join(map(sanitize, output.strip().splitlines()))
-    raise _SetupError(f"The setup of template {template_name!r} failed: command {number} {how}.", lines)
+    raise _SetupError(f"The setup of template {template_name!r} failed: command {number} {how}.", template_name, lines)
