@@ -105,7 +105,8 @@ class _Attachment:
                         is_disposable = self._hooks.is_disposable(terminal.box)
                         await self._socket.send_json({"type": "status", **frame, "disposable": is_disposable})
         except DeskboxError:
-            if not terminal.gone or terminal.box.tasks.closing:
+            # A box that stops ends its terminals first, and may be gone before their last screen is drawn.
+            if terminal.is_running or terminal.box.tasks.closing:
                 raise
         await terminal.box.settled(timeout=0)
         detail = f"Terminal {terminal.name!r} ended with exit code {terminal.exit_code}."
