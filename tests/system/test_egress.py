@@ -174,6 +174,12 @@ def test_an_agents_box_and_fork_get_no_more_than_it_could_ask_for(online):
     assert curl(own, "intranet.test") == "10.1.2.3:80"
 
 
+def test_a_command_that_follows_a_flood_of_denials_still_gets_its_note(online):
+    box = online.create(network="allowlist")
+    curl(box, f"{BY_PROXY} 'flood.test/[1-100]'")
+    assert "leak.test:80" in ok(box.post("/shell/execute", cmd=f"sleep 0.1; curl {BY_PROXY} leak.test"))["note"]
+
+
 def test_connections_reach_the_timeline_and_a_flood_does_not_fill_it(online):
     box = online.create(network="allowlist", allow=["public.test"])
     curl(box, f"public.test public.test {BY_PROXY} 'flood[1-300].test'")

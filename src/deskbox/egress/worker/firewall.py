@@ -39,27 +39,34 @@ class DeniedError(Exception):
 
 
 class ReportThrottle:
-    """Sends each second's first attempts at once, to precede the command's result, and batches the rest."""
+    """Sends attempts at once, to precede the command's result, and batches those that exceed a token bucket.
+
+    The bucket refills steadily, so a command that follows a flood is reported at once too.
+    """
 
     def __init__(self, deliver: Callable[[Attempt, int], None]) -> None:
         self._deliver = deliver
-        self._sent: collections.Counter[bool] = collections.Counter()
+        self._buckets = {allowed: (float(_MAX_IMMEDIATE), time.monotonic()) for allowed in (True, False)}
         self._pending: collections.Counter[Attempt] = collections.Counter()
 
     def add(self, attempt: Attempt) -> None:
-        if not self._sent:
-            asyncio.get_running_loop().call_later(_PERIOD, self._flush)
-        self._sent[attempt.allowed] += 1
-        if self._sent[attempt.allowed] <= _MAX_IMMEDIATE:
+        if self._take_token(attempt.allowed):
             self._deliver(attempt, 1)
         elif attempt in self._pending or len(self._pending) < _MAX_PENDING:
+            if not self._pending:
+                asyncio.get_running_loop().call_later(_PERIOD, self._flush)
             self._pending[attempt] += 1
+
+    def _take_token(self, allowed: bool) -> bool:
+        (tokens, counted_at), now = self._buckets[allowed], time.monotonic()
+        tokens = min(_MAX_IMMEDIATE, tokens + (now - counted_at) * _MAX_IMMEDIATE / _PERIOD)
+        self._buckets[allowed] = tokens - 1 if tokens >= 1 else tokens, now
+        return tokens >= 1
 
     def _flush(self) -> None:
         for attempt, count in self._pending.items():
             self._deliver(attempt, count)
         self._pending.clear()
-        self._sent.clear()
 
 
 class Firewall:
