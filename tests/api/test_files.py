@@ -148,6 +148,13 @@ def test_a_download_honours_a_range(box, wanted, status, content):
     assert (response.status_code, response.content) == (status, content)
 
 
+def test_a_file_that_is_being_saved_is_downloaded_whole(box):
+    save = "for text in b'a', b'b' * 100: Path('new').write_bytes(text); Path('new').replace('saved')"
+    box.upload("saved", b"a")
+    box.start(None, argv=["python3", "-uc", f"from pathlib import Path\nprint()\nwhile True:\n {save}"])
+    assert {box.download("saved") for _ in range(50)} <= {b"a", b"b" * 100}
+
+
 def test_lines_are_read_from_deep_in_a_large_file_in_its_own_encoding(box):
     box.output("seq 1000000 | iconv -t utf-16 > wide")
     lines = ok(box.get("/files/read", path="wide", start_line=900_000, line_count=2, encoding="auto"))

@@ -29,6 +29,7 @@ _PROGRESS_INTERVAL = 0.1
 
 OCTET_STREAM = "application/octet-stream"
 TAR = "application/x-tar"
+_MAX_BUFFERED_BYTES = 1 << 20
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 SANDBOX_HEADERS = {"Content-Security-Policy": "sandbox"}
 """Response headers for content from a box, so that a browser never runs it on the API's origin."""
@@ -124,7 +125,11 @@ def reject_multipart(request: Request) -> None:
 async def file_response(request: Request, scope: paths.Scope, path: str, entry: filesystem.Entry) -> Response:
     """Streams a file from a box, honouring the request's `Range` header."""
     headers = download_headers(posixpath.basename(scope.absolute(path))) | {"Accept-Ranges": "bytes"}
-    if entry.size == 0:  # files under /proc report no size, yet have content
+    # The entry's size may be wrong: the file may have been saved since, and files under /proc report none.
+    if entry.size == 0 or (entry.size <= _MAX_BUFFERED_BYTES and "range" not in request.headers):
+        content = b"".join([chunk async for chunk in filesystem.read(scope, path, 0, _MAX_BUFFERED_BYTES + 1)])
+        if len(content) <= _MAX_BUFFERED_BYTES:
+            return Response(content, headers=headers, media_type=OCTET_STREAM)
         return await Stream.of(filesystem.read(scope, path), OCTET_STREAM, headers)
     start, end, status = 0, entry.size, 200
     if (byte_range := _RANGE.fullmatch(request.headers.get("range", ""))) and any(byte_range.groups()):
