@@ -134,6 +134,9 @@ def test_the_owner_gets_in_and_makes_room_on_a_disk_that_something_else_filled(s
     assert "echo later" in on_a_full_disk("log", box.name)
     on_a_full_disk("rollback", box.name, snapshot["id"], "--no-keep")
     assert box.download("file") == b"kept\n"
+    for file in server.home.glob("ballast/*"):
+        if int(file.name) >= ballast // 2:
+            file.unlink()  # as if ordinary writes had used up their half
     for route in ("/v1/images?name=tiny", f"/v1/snapshots/{snapshot['id']}", other.path, "/v1/volumes/data"):
         disk.fill(what)
         ok(server.owner.delete(route))

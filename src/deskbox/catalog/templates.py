@@ -45,6 +45,6 @@ class Templates:
         if name == self._default and name not in BUILT_IN:
             message = f"{name} is the server's DESKBOX_TEMPLATE. Start the server without that first."
             raise DeskboxError("in_use", message)
-        await self._store.execute("DELETE FROM templates WHERE name = ?", [name])
+        await self._store.execute("DELETE FROM templates WHERE name = ?", [name], urgent=True)
         self.own.pop(name, None)
         self.on_change()

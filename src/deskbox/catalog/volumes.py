@@ -53,7 +53,7 @@ class Volumes:
             if user := next(iter(self._users(name)), None):
                 raise DeskboxError("in_use", f"Box {user.name!r} has the volume {name}. Delete the box first.")
             await (await self._runtimes.get(runtime)).remove_volume(name)
-            await self._store.execute("DELETE FROM volumes WHERE name = ?", [name])
+            await self._store.execute("DELETE FROM volumes WHERE name = ?", [name], urgent=True)
 
     async def _runtime_of(self, name: str) -> str:
         for row in await self._store.execute("SELECT runtime FROM volumes WHERE name = ?", [name]):

@@ -130,9 +130,14 @@ class Store:
         self.execute_soon(f"box {box_id}", "DELETE FROM boxes WHERE id = ? AND name != ?", [box_id, DEFAULT_BOX])
         await self.writer.flush()
 
-    async def execute(self, statement: str, values: Sequence[object] = ()) -> list[dict[str, Any]]:
-        run = self._thread.run if statement.startswith("SELECT") else self.writer.write
-        return await run(lambda: [dict(row) for row in self._database.execute(statement, values)])
+    async def execute(
+        self, statement: str, values: Sequence[object] = (), *, urgent: bool = False
+    ) -> list[dict[str, Any]]:
+        def work() -> list[dict[str, Any]]:
+            return [dict(row) for row in self._database.execute(statement, values)]
+
+        is_read = statement.startswith("SELECT")
+        return await (self._thread.run(work) if is_read else self.writer.write(work, urgent=urgent))
 
     def execute_soon(self, key: str, statement: str, values: Sequence[object]) -> None:
         """Stores a change that is in force already. `key` names what changed, for the log and `writer.confirm`."""

@@ -30,14 +30,17 @@ class Writer:
         self._queue: dict[str, Callable[[], object]] = {}
         self._failures: dict[str, OSError | sqlite3.Error] = {}
 
-    async def write(self, work: Callable[[], _Result]) -> _Result:
-        """Writes now, or raises. Queued writes go first, so that none of them can undo this one later."""
+    async def write(self, work: Callable[[], _Result], *, urgent: bool = False) -> _Result:
+        """Writes now, or raises. Queued writes go first, so that none of them can undo this one later.
+
+        A write that the owner needs in order to make room is `urgent`, and may use all of the ballast.
+        """
 
         def in_order() -> _Result:
             self._drain()
             for failure in self._failures.values():
                 raise failure
-            self._ballast.make_room()
+            self._ballast.make_room(urgent=urgent)
             return work()
 
         with disk_errors():
