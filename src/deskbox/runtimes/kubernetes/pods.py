@@ -25,6 +25,7 @@ _FATAL_EVENT_COUNTS = {"FailedCreatePodSandBox": 2, "ProvisioningFailed": 4}
 _TRANSIENT_ERRORS = ("code = DeadlineExceeded", "code = Aborted")
 _FAILED_PULL = re.compile(r'Failed to pull image "(.+?)": (.*)')
 _WAITING_FOR_CLAIM = ("unbound immediate PersistentVolumeClaims", "persistentvolumeclaim ")
+_WOKEN_LABEL = "deskbox.scheduler-woken-at"
 _SCHEDULING_ADVICE = "Ask for less, delete some boxes, or raise DESKBOX_KUBE_SCHEDULE_SECONDS to wait for a node."
 
 _Result = TypeVar("_Result")
@@ -91,8 +92,7 @@ class Pods:
             remaining = started_at + self._settings.kube_start_seconds - (now := time.monotonic())
             if scheduler_message := status.unschedulable(pod):
                 unschedulable_since = unschedulable_since or now
-                waits_for_claim = any(marker in scheduler_message for marker in _WAITING_FOR_CLAIM)
-                timeout = max(self._settings.kube_schedule_seconds, _CLAIM_TIMEOUT if waits_for_claim else 0)
+                timeout = max(self._settings.kube_schedule_seconds, _CLAIM_TIMEOUT if _waits_for_claim(pod) else 0)
                 if (remaining := min(remaining, unschedulable_since + timeout - now)) <= 0:
                     reason = f"{scheduler_message}. {warning}".strip(". ")
                     raise DeskboxError("unschedulable", f"No node can take the pod: {reason}. {_SCHEDULING_ADVICE}")
@@ -112,6 +112,7 @@ class Pods:
                 # A claim's events outlast its troubles.
                 claim = name != pod.name and await self.api.get(f"persistentvolumeclaims/{name}")
                 if claim and claim["status"].get("phase") == "Bound":
+                    await self._wake_scheduler(pod, name)
                     continue
                 events, _ = await self.api.list_all("events", fieldSelector=f"involvedObject.name={name}")
             except DeskboxError:
@@ -131,8 +132,17 @@ class Pods:
                     warning = f"{detail}."
         return warning
 
+    async def _wake_scheduler(self, pod: PodState, bound_claim: str) -> None:
+        """Changes a claim whose binding the scheduler has missed, which would otherwise retry only minutes later."""
+        if _waits_for_claim(pod):
+            await self.api.label(f"persistentvolumeclaims/{bound_claim}", {_WOKEN_LABEL: str(int(time.time()))})
+
     async def _ensure_kit_source(self) -> None:
         name = self.manifests.kit_source
         if not await self.api.get(f"configmaps/{name}", only_metadata=True):
             content = {"immutable": True, "binaryData": {KIT_FILE: base64.b64encode(self._source).decode()}}
             await self.api.create("configmaps", {"metadata": self.installation.metadata(name, "kit"), **content})
+
+
+def _waits_for_claim(pod: PodState) -> bool:
+    return any(marker in (status.unschedulable(pod) or "") for marker in _WAITING_FOR_CLAIM)
