@@ -20,7 +20,7 @@ Change = Callable[[BinaryIO], bytes | bytearray]
 """Reads the old content from a file, and returns the new. It may be called several times."""
 
 _AT_REST_AFTER = 2
-_PATIENCE = _AT_REST_AFTER + 1
+_RETRY_SECONDS = _AT_REST_AFTER + 1
 
 
 def rewrite(path: str, change: Change) -> None:
@@ -35,9 +35,9 @@ def rewrite(path: str, change: Change) -> None:
 
 
 def _attempts() -> Iterator[None]:
-    """Yields until the pauses in between add up to our patience. A paused box therefore uses none of it."""
+    """Yields until the pauses in between add up to the time limit. A paused box therefore uses none of it."""
     waited = 0.0
-    while waited < _PATIENCE:
+    while waited < _RETRY_SECONDS:
         yield
         time.sleep(pause := 0.001 + waited / 50)
         waited += pause
