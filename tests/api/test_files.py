@@ -153,6 +153,7 @@ def test_a_file_that_is_being_saved_is_downloaded_whole(box):
     box.upload("saved", b"a")
     box.start(None, argv=["python3", "-uc", f"from pathlib import Path\nprint()\nwhile True:\n {save}"])
     assert {box.download("saved") for _ in range(50)} <= {b"a", b"b" * 100}
+    ok(box.request("DELETE"))  # or its loop would take a core from the tests that follow
 
 
 def test_lines_are_read_from_deep_in_a_large_file_in_its_own_encoding(box):
