@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from ..support.beds import need
 from ..support.git import git
 from ..support.server import ok, refused
 
@@ -26,6 +27,19 @@ calls["userns"] = lambda: call("unshare", 0x10000000)
 calls["vsock"] = lambda: socket.socket(socket.AF_VSOCK)
 calls["tiocsti"] = lambda: fcntl.ioctl(0, termios.TIOCSTI, b"x")
 print([name for name, action in calls.items() if not refused(action)])
+"""
+SET_ID_CALLS = """
+import os, stat
+fd = os.open("a", os.O_CREAT | os.O_WRONLY, 0o4644)
+os.write(fd, b"written")
+os.fchmod(fd, 0o6700)
+os.mknod("b", stat.S_IFREG | 0o4644)
+os.chmod(f"/proc/self/fd/{os.open('b', os.O_PATH)}", 0o4600)
+folder = os.open(".", os.O_RDONLY)
+os.mkdir("d")
+os.chdir("/")
+os.open("c", os.O_CREAT, 0o2662, dir_fd=folder)
+os.chmod("d", 0o2775, dir_fd=folder)
 """
 
 
@@ -122,11 +136,26 @@ async def test_the_prompt_mentions_read_only_git_settings(server, has_repository
 
 def test_a_box_leaves_no_set_id_file_in_a_host_folder(server):
     create = "import os; os.open('made', os.O_CREAT, 0o4755)"
-    server.default.run(
-        f'cp /bin/true copy; chmod u+s copy; chmod g+s copy; install -m 6755 /bin/true third; python3 -c "{create}"'
+    server.default.output(
+        f'cp /bin/true copy && chmod 6750 copy && install -m 6711 /bin/true third && python3 -c "{create}"'
     )
-    assert (server.workspace / "copy").exists()
-    assert not [path for path in server.workspace.iterdir() if path.stat().st_mode & 0o6000]
+    server.default.output(None, argv=["/usr/bin/python3", "-c", SET_ID_CALLS])
+    modes = {path.name: path.stat().st_mode & 0o7777 for path in server.workspace.iterdir()}
+    assert modes == {"copy": 0o750, "third": 0o711, "made": 0o755, "a": 0o700, "b": 0o600, "c": 0o640, "d": 0o2775}
+    assert (server.workspace / "a").read_text() == "written"
+
+
+def test_a_set_id_call_has_the_rights_of_its_caller_and_no_more(server):
+    box = server.default
+    need(box.succeeds("touch /tmp/one && chown 1 /tmp/one"), "subordinate ids")
+    for command, error in (
+        ("setpriv --reuid=1 --regid=1 --clear-groups --inh-caps=-all chmod 4777 /etc/passwd", "not permitted"),
+        ("chmod 4777 /.deskbox/empty", "Read-only"),
+        (f"python3 -c \"import os; os.chmod('/../..{server.home}', 0o4777)\"", "No such file"),
+        ("python3 -c \"import os; os.open('/etc/passwd', os.O_CREAT | os.O_EXCL, 0o4777)\"", "File exists"),
+    ):
+        assert error in box.run(command)["stderr"], command
+    assert box.output("stat -c %a /etc/passwd") == "644"
 
 
 def test_a_mount_is_not_followed_once_a_box_has_made_it_a_link(server, tmp_path):

@@ -151,6 +151,7 @@ class NamespacesRuntime(Runtime):
         folders = mount_protection.protected_mounts(box, self.settings)
         image = self.images.entry(box.image or HOST_IMAGE)
         host_image, layers = self._image if image.on_host_image else None, self.images.folders(image.layers)
+        writes_to_host = any(mount.writes_through for mount in box.mounts)
         record = {
             "workspace": image.config.workspace(box.workspace),
             "env": (host_image.env if host_image else image.config.variables) | self._networking.env(box),
@@ -173,7 +174,8 @@ class NamespacesRuntime(Runtime):
             ),
             "cgroups": cgroup.join_files,
             "process_limit": None if "processes" in self._cgroups.limits else box.limits.get("processes"),
-            "seccomp": seccomp.program(forbid_set_id=any(not mount.read_only for mount in box.mounts)).hex(),
+            "seccomp": seccomp.program(forbid_set_id=writes_to_host).hex(),
+            "set_id": writes_to_host and seccomp.set_id_filter() | {"cgroups": cgroup.worker_join_files},
             "bubblewrap": self._bubblewrap,
             "arguments": sandbox.arguments(hostname),
             "proxy_env": listeners.PROXY_ENV,

@@ -1,9 +1,10 @@
-"""The confinement as a seccomp filter for bubblewrap."""
+"""The confinement as seccomp filters."""
 
 import errno
 import functools
 import os
 import stat
+from typing import Any
 
 from .. import confinement
 
@@ -13,7 +14,7 @@ _NUMBERS = {"openat2": 437, "fchmodat2": 452}
 
 @functools.cache
 def program(*, forbid_set_id: bool) -> bytes:
-    """Returns the compiled filter. `forbid_set_id` keeps setuid files out of mounted host folders."""
+    """Returns the compiled filter for bubblewrap. A box with `forbid_set_id` needs `set_id_filter` too."""
     import pyseccomp  # loads libseccomp, which `doctor` must be able to miss
 
     rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
@@ -21,15 +22,12 @@ def program(*, forbid_set_id: bool) -> bytes:
     def deny(call: str, *conditions: object, number: int = errno.EPERM) -> None:
         rules.add_rule(pyseccomp.ERRNO(number), _NUMBERS.get(call, call), *conditions)
 
-    def has(argument: int, bits: int) -> object:
-        return pyseccomp.Arg(argument, pyseccomp.MASKED_EQ, bits, bits)
-
     for name in confinement.DENIED_SYSCALLS:
         deny(name)
     for name in confinement.UNIMPLEMENTED_SYSCALLS:
         deny(name, number=errno.ENOSYS)
     for name in ("clone", "unshare"):
-        deny(name, has(0, confinement.CLONE_NEWUSER))
+        deny(name, _has(0, confinement.CLONE_NEWUSER))
     for request in confinement.TERMINAL_IOCTLS:
         # The kernel reads only the low half, so the high half must not hide it.
         deny("ioctl", pyseccomp.Arg(1, pyseccomp.MASKED_EQ, 0xFFFFFFFF, request))
@@ -38,14 +36,39 @@ def program(*, forbid_set_id: bool) -> bytes:
         deny(name, pyseccomp.Arg(0, pyseccomp.GT, last), number=errno.EAFNOSUPPORT)
         for family in set(range(last)) - set(confinement.SOCKET_FAMILIES):
             deny(name, pyseccomp.Arg(0, pyseccomp.EQ, family), number=errno.EAFNOSUPPORT)
-    if forbid_set_id:
+    if forbid_set_id:  # its mode is behind a pointer. Not in the other filter, as bubblewrap itself needs it.
         deny("openat2", number=errno.ENOSYS)
-        for bit in (stat.S_ISUID, stat.S_ISGID):
-            for call, mode in confinement.MODE_ARGUMENT.items():
-                deny(call, has(mode, bit))
-            for name, flags in confinement.FLAGS_ARGUMENT.items():
-                for creating in confinement.CREATE_FLAGS:
-                    deny(name, has(flags, creating), has(flags + 1, bit))
+    return _compiled(rules)
+
+
+@functools.cache
+def set_id_filter() -> dict[str, Any]:
+    """Returns the filter that hands the calls which would make a file setuid or setgid to the launcher's supervisor."""
+    import pyseccomp
+
+    rules, names = pyseccomp.SyscallFilter(pyseccomp.ALLOW), {}
+
+    def notify(name: str, *conditions: object) -> None:
+        number = _NUMBERS.get(name) or pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name)
+        rules.add_rule(pyseccomp.NOTIFY, number, *conditions)
+        names[str(number)] = name
+
+    for bit in (stat.S_ISUID, stat.S_ISGID):
+        for name, mode in confinement.MODE_ARGUMENT.items():
+            notify(name, _has(mode, bit))
+        for name, flags in confinement.FLAGS_ARGUMENT.items():
+            for creating in confinement.CREATE_FLAGS:
+                notify(name, _has(flags, creating), _has(flags + 1, bit))
+    return {"filter": _compiled(rules).hex(), "names": names}
+
+
+def _has(argument: int, bits: int) -> object:
+    import pyseccomp
+
+    return pyseccomp.Arg(argument, pyseccomp.MASKED_EQ, bits, bits)
+
+
+def _compiled(rules: Any) -> bytes:
     with open(os.memfd_create("seccomp"), "w+b") as compiled:
         rules.export_bpf(compiled)
         compiled.seek(0)

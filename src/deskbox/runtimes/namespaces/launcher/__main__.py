@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from ....base import workers
 from ....base.state_file import StateFileError
-from . import jobs
+from . import jobs, set_id
 
 
 def unpack(request: jobs.Message, fds: list[int]) -> jobs.JobResult:
@@ -71,6 +71,7 @@ def main() -> None:
             _, (fd,) = workers.receive_message(server)
             # If the fork fails, closing the job's socket tells the server.
             with socket.socket(fileno=fd) as channel, contextlib.suppress(OSError):
+                set_id.ensure_supervisor()
                 if os.fork() == 0:
                     server.close()
                     _do_job(channel)

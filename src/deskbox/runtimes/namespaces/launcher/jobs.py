@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from ....guest.shared import netns
 from ...confinement import CAPABILITIES
 from ...local import identity_of, write_instance
-from . import kernel, users
+from . import kernel, set_id, users
 from .rootfs import RootBuilder
 
 Message = dict[str, Any]
@@ -141,6 +141,8 @@ def _become_box(request: Message, job: socket.socket, guest_socket: int, log: in
         seccomp = os.memfd_create("seccomp")
         os.pwrite(seccomp, bytes.fromhex(request["seccomp"]), 0)
         kernel.unshare(kernel.NEW_USERS)
+        if settings := request.get("set_id"):
+            set_id.install_filter(settings)
         job.send(b"entered")
         _expect(job, b"go")
         os.dup2(log, 1)

@@ -1,8 +1,10 @@
 """The system calls that Python lacks, and small helpers for jobs."""
 
+import contextlib
 import ctypes
 import errno
 import os
+import platform
 import struct
 import subprocess
 from collections.abc import Collection, Sequence
@@ -20,6 +22,9 @@ _OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
 _NO_OTHER_MOUNT, _NO_LINKS, _BENEATH = 1, 4, 8
 _SET_PARENT_DEATH_SIGNAL, _SIGKILL = 1, 9
 _READ_BOUNDING_SET, _DROP_FROM_BOUNDING_SET = 23, 24
+_SET_SECURE_BITS, _NO_SETUID_FIXUP = 28, 4
+_SECCOMP = {"x86_64": 317, "ppc64le": 358, "s390x": 348}.get(platform.machine(), 277)
+_SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _CAPABILITY_VERSION_3 = 0x20080522
 _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = 0x100, 0x1000, 0x8000
 _OPEN_TREE_CLONE = 1
@@ -61,18 +66,32 @@ def limit_capabilities(kept: Collection[int], *, except_for_next_program: bool =
     """
     held = [number for number in range(64) if _libc.prctl(_READ_BOUNDING_SET, ctypes.c_ulong(number)) == 1]
     # In this order, as a capability can become inheritable only while it is in the bounding set.
-    _set_capabilities(held)
+    set_capabilities(held)
     for number in set(held) - set(kept):
         _checked(_libc.prctl(_DROP_FROM_BOUNDING_SET, ctypes.c_ulong(number)), "dropping a capability")
     if not except_for_next_program:
-        _set_capabilities(kept)
+        set_capabilities(kept)
 
 
-def _set_capabilities(numbers: Collection[int]) -> None:
+def set_capabilities(numbers: Collection[int]) -> None:
     """Sets the effective, permitted and inheritable sets."""
     high, low = divmod(sum(1 << number for number in numbers), 1 << 32)
     header, sets = struct.pack("=Ii", _CAPABILITY_VERSION_3, 0), struct.pack("=6I", *[low] * 3, *[high] * 3)
     _checked(_libc.capset(header, sets), "setting capabilities")
+
+
+def keep_capabilities_across_setuid() -> None:
+    _checked(_libc.prctl(_SET_SECURE_BITS, ctypes.c_ulong(_NO_SETUID_FIXUP)), "keeping capabilities")
+
+
+def install_notifying_filter(program: bytes) -> int:
+    """Installs a compiled seccomp filter, and returns the descriptor on which its notifications arrive."""
+    instructions = ctypes.create_string_buffer(program)
+    header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
+    # Without this flag, which came in Linux 5.19, a signal can make a call start again after it has been done.
+    with contextlib.suppress(OSError):
+        return _syscall("installing a filter", _SECCOMP, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE, header)
+    return _syscall("installing a filter", _SECCOMP, _SET_MODE_FILTER, _NEW_LISTENER, header)
 
 
 def mount(source: str, target: str, kind: str | None, flags: int, options: str = "") -> None:
