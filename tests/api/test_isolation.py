@@ -1,6 +1,7 @@
 """A box cannot reach the host's secrets, sockets, files or risky kernel interfaces."""
 
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -57,7 +58,8 @@ def test_a_box_finds_no_canary_anywhere(server):
         "$(ls -d /* /.deskbox | grep -vxE '/(usr|proc|sys|dev|bin|sbin|lib.*)') /usr/local/a /dev/shm/a /proc/*/environ"
     )
     assert box.run(f"grep -rlsf /dev/shm/patterns {places}")["stdout"] == "/tmp/own\n"
-    assert not box.succeeds(f"ls {server.home} || ls {server.user_home} || pgrep -x sleep || ls /etc/shadow")
+    assert not box.succeeds(f"ls {server.home} || ls {server.user_home} || pgrep -x sleep")
+    assert box.output("cut -d: -f2 /etc/shadow /etc/gshadow | sort -u") == "*"
 
 
 def test_a_box_sees_no_socket_of_the_machine(server):
@@ -72,9 +74,9 @@ def test_a_box_sees_no_socket_of_the_machine(server):
 
 def test_a_boxs_root_is_not_the_machines(box):
     assert box.output("id -u; awk '$2 == 0 && $3 > 1' /proc/self/uid_map") == "0"
-    assert not box.succeeds(
-        "touch /usr/bin/mine || touch /.deskbox/mine || echo 1 > /proc/sys/vm/drop_caches || mknod /tmp/disk b 1 0"
-    )
+    assert not box.succeeds("touch /.deskbox/mine || echo 1 > /proc/sys/vm/drop_caches || mknod /tmp/disk b 1 0")
+    box.run("touch /usr/bin/mine")
+    assert not Path("/usr/bin/mine").exists()
     assert box.output("grep -E 'NoNewPrivs|Seccomp:' /proc/self/status").split() == [
         "NoNewPrivs:",
         "1",

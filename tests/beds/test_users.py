@@ -22,8 +22,21 @@ def test_the_user_has_a_name_a_home_and_the_workspace_and_no_more(box):
     refused(box.get("/files/read", path="/etc/shadow"), 403, "permission_denied")
 
 
-def test_an_unknown_user_is_refused(image_server):
-    assert "no user 'ghost'" in refused(image_server.owner.post("/v1/boxes", json={"user": "ghost"}), 500, "cannot_run")
+def test_a_named_user_is_made_and_owns_the_mounted_workspace(image_server, tmp_path):
+    need_root()
+    os.chown(tmp_path, 4242, 4343)
+    mounts = [{"source": str(tmp_path), "target": "/root/w"}]
+    box = image_server.create(image="debian:test", user="ana", mounts=mounts, workspace="/root/w")
+    assert box.output("touch made ~/too; id -un; stat -c %U . made; sudo su ana -c pwd").split() == [
+        *("ana", "ana", "ana", "/root/w")
+    ]
+    assert not box.succeeds("touch /etc/mine")
+    assert ((tmp_path / "made").stat().st_uid, (tmp_path / "made").stat().st_gid) == (4242, 4343)
+
+
+def test_an_impossible_user_is_refused(image_server):
+    for user, words in (("No One", "no user 'No One'"), ("ana:ghosts", "no group 'ghosts'")):
+        assert words in refused(image_server.owner.post("/v1/boxes", json={"user": user}), 500, "cannot_run")
     for user in ("4294967295", "0:99999999999"):  # to the kernel the first is -1, which leaves root as it is
         refused(image_server.owner.post("/v1/boxes", json={"user": user}), 500, "cannot_run")
 

@@ -123,6 +123,7 @@ def test_a_global_npm_install_lands_in_the_box_alone(box):
     assert not Path("/usr/local/bin/only-in-box").exists()
 
 
-def test_system_packages_are_explained_rather_than_half_installed(box):
-    result = box.run("sudo apt-get install -y cowsay")
-    assert (result["exit_code"], "pip, npm" in result["stderr"]) == (100, True)
+def test_a_users_box_has_the_toolchains_and_settings_in_that_users_home(developer):
+    box, home = developer.start().create(user="ana"), developer.user_home
+    assert box.output("fake-cargo; echo $GOBIN; grep -c npm.test ~/.npmrc") == "fake-cargo ran\n/home/ana/.local/bin\n1"
+    box.output(f"touch {home}/.pyenv/shims/rehashed $RUSTUP_HOME/settings.toml $GOBIN/tool")

@@ -108,9 +108,9 @@ class Box(StoredBox):
             raise self.unusable()
         return await self._supervisor.guest.link()
 
-    async def home(self) -> str:
-        await self.link()
-        return self._supervisor.guest.home if self._supervisor else "/"
+    @property
+    def guest(self) -> guest_client.Guest | None:
+        return self._supervisor.guest if self._supervisor else None
 
     def in_use(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context that holds off the idle timeout."""

@@ -138,6 +138,7 @@ class Defaults:
             holds_accounts=record.name == ACCOUNTS_BOX,
             image=record.image_id,
             workspace=spec.workspace,
+            user=record.user,
             mounts=tuple(
                 Mount(source=m.source, target=m.target or m.source, read_only=m.read_only, review=m.review)
                 for m in spec.mounts

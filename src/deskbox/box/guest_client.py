@@ -12,7 +12,7 @@ from ..guest.shared.requests import ACTIVITY, HELLO, Account, Credentials, Hello
 from ..runtimes import Instance
 from ..state.records import BoxRecord
 from ..state.vault import Vault
-from ..transport import Link, LinkLostError
+from ..transport import Link, LinkLostError, sanitize
 from .config import Defaults
 
 FAILURES = OSError, LinkLostError, GuestError, DeskboxError
@@ -33,6 +33,8 @@ class Guest:
         self._on_violation = on_violation
         self.home = "/"
         """The user's home directory, known after the first handshake."""
+        self._notice = ""
+        self._given_notices: set[str] = set()
         self._link: Link | None = None
         self._connect_lock = asyncio.Lock()
 
@@ -45,6 +47,13 @@ class Guest:
                 if self._sent_settings is not self.settings:
                     await self._handshake(self._link)
         return self._link
+
+    def notices(self, *, repeat: bool) -> list[str]:
+        """Returns what is amiss with the box as a whole. Without `repeat`, each is returned only once."""
+        found = filter(None, (self._notice, *self._instance.notices()))
+        due = [notice for notice in found if repeat or notice not in self._given_notices]
+        self._given_notices.update(due)
+        return due
 
     def close(self) -> None:
         if self._link:
@@ -67,6 +76,7 @@ class Guest:
             raise DeskboxError("guest_failed", "The box was started by another release. Stop it and start it again.")
         if isinstance(home := answer.get("home"), str) and home.startswith("/") and home.isprintable():
             self.home = home
+        self._notice = sanitize(str(answer.get("notice", "")))
         self._sent_settings = settings
 
     def _on_link_lost(self, link: Link) -> None:

@@ -159,7 +159,8 @@ async def call(
 async def home_of(box: Box) -> str:
     """Returns the home directory of the box's user, which only the guest knows."""
     try:
-        return await box.home()
+        await box.link()
+        return box.guest.home if box.guest else "/"
     except (OSError, GuestError, LinkLostError):
         raise await _connection_lost(box) from None
 

@@ -32,6 +32,7 @@ _UPSTREAM_REVISION = "2026-07-28"
 
 _Result = TypeVar("_Result")
 
+_USER = "user"
 _LABEL = "deskbox.project"
 
 
@@ -44,6 +45,8 @@ class Project:
         digest = hashlib.sha256(os.fsencode(self._folder.resolve())).hexdigest()[:8]
         self.box = f"{re.sub(r'[^A-Za-z0-9]+', '-', self._folder.name).strip('-')[:30] or 'project'}-{digest}"
         self._review = settings.review
+        # A template names its own user, and on Docker the box runs as the folder's owner without being asked to.
+        self._user = {"user": _USER} if settings.runtime == "namespaces" and not settings.template else {}
         if self.mounted and self._review:
             self.box += "-review"
         if self.mounted is None:
@@ -59,7 +62,7 @@ class Project:
             source = workspace.logical_path(self.mounted)
             mounts.append({"source": str(source), "target": str(self.mounted), "review": self._review})
         folder = self.mounted and str(self.mounted)
-        spec = {"name": self.box, "mounts": mounts, "workspace": folder, "start_on_use": True}
+        spec = {"name": self.box, "mounts": mounts, "workspace": folder, "start_on_use": True} | self._user
         try:
             info = client.call("POST", "/v1/boxes", spec | {"labels": {_LABEL: self._folder.name[:200]}})
         except DeskboxError as error:

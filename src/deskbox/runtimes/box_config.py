@@ -44,6 +44,8 @@ class BoxConfig:
     """The image's id in the runtime's `images`. None if the runtime has no images, or the box has never started."""
     workspace: str | None = None
     """The target of one of the mounts, or None for a private workspace."""
+    user: str | None = None
+    """The user that the box was asked to run as, written as in a Dockerfile."""
     mounts: tuple[Mount, ...] = ()
     volumes: tuple[Volume, ...] = ()
     network: NetworkPolicy = dataclasses.field(default_factory=NetworkPolicy)

@@ -163,6 +163,10 @@ class Instance(ABC):
         """Returns the source of a mount that was replaced on the host. Called often, so it must be cheap."""
         return None
 
+    def notices(self) -> list[str]:
+        """Returns what is amiss with the box, for its commands' results. Called for each, so it must be cheap."""
+        return []
+
     def explain_end(self) -> str:
         """Returns why `wait` returned, as words to follow "The box stopped, as"."""
         return "its guest ended; it may have run out of memory"

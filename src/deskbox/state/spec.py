@@ -166,7 +166,7 @@ class BoxSpec(StrictModel):
     snapshot: Label | None = None
     """Start with this snapshot's files instead of an image's."""
     user: Label | None = None
-    """A name or number, with a group after a colon if wanted. Default: the image's."""
+    """A name or number, with a group after a colon if wanted. It is made if need be. Default: the image's."""
     add_user: Annotated[str, Field(pattern=r"^[a-z_][a-z0-9_-]{0,31}$")] | None = None
     """A user to make, with a group and a home, unless the image has one of that name."""
     runtime: Label | None = None

@@ -11,7 +11,7 @@ from ...guest.shared.requests import PROCESS_RUN, PROCESS_START, ProcessStart
 from ...state.spec import MAX_DURATION_SECONDS
 from .. import HEARTBEAT
 from ..files.paths import Scope
-from . import output, processes
+from . import hints, output, processes
 from .output import Excerpt
 from .processes import OutputRead, Process, Size
 
@@ -39,8 +39,8 @@ class Command:
 class Result:
     process: Process
     streams: list[Excerpt]
-    blocked: str | None
-    """What the box's network policy denied meanwhile, and how to ask for it."""
+    note: str | None
+    """What the network policy denied meanwhile, or how else the box has differed from the machine, and the way out."""
 
 
 async def run(scope: Scope, command: Command, budget: int) -> Result:
@@ -58,10 +58,13 @@ async def run(scope: Scope, command: Command, budget: int) -> Result:
             await channel.send(command.stdin)
             channel.end()
         first = OutputRead.of(*await channel.result())
-    blocked = scope.box.traffic.hint_since(mark)
+    denials = scope.box.traffic.hint_since(mark)
     if all(len(piece.data) == size for piece, size in zip(first.chunks, first.process.sizes, strict=True)):
-        return Result(first.process, [Excerpt(piece.data) for piece in first.chunks], blocked)
-    return Result(first.process, await output.excerpts(scope.box, first, (budget, budget)), blocked)
+        streams = [Excerpt(piece.data) for piece in first.chunks]
+    else:
+        streams = await output.excerpts(scope.box, first, (budget, budget))
+    stdout, stderr = (stream.tail or stream.head for stream in streams)
+    return Result(first.process, streams, hints.note(scope.box, first.process, stdout, stderr, denials))
 
 
 async def start(scope: Scope, command: Command, *, paced: bool = False) -> Process:

@@ -6,7 +6,7 @@ from typing import Annotated
 from mcp import types
 from pydantic import Field
 
-from ...abilities.shell import commands, output, processes
+from ...abilities.shell import commands, hints, output, processes
 from ...abilities.shell.processes import Process
 from ...base.errors import DeskboxError
 from ...guest.shared.protocol import WINDOW
@@ -67,8 +67,8 @@ async def exec_command(caller: Caller, args: ExecArguments) -> types.CallToolRes
         part.text(f"Get them with ReadProcess: processId={process.id}, {name}Offset={len(part.head)}.")
         for name, part in zip(output.STREAMS, parts, strict=True)
     )
-    if result.blocked:
-        stderr = f"{stderr}\n[{result.blocked}]" if stderr else f"[{result.blocked}]"
+    if result.note:
+        stderr = f"{stderr}\n[{result.note}]" if stderr else f"[{result.note}]"
     code, problem = _exit_code(process), _problem(process, timeout)
     text = f"exitCode={code}\n{_format_streams(stdout, stderr)}"
     if problem or code:
@@ -152,6 +152,7 @@ async def read_process(caller: Caller, args: ReadArguments) -> ToolResult:
         (f"[{page.skipped} bytes are no longer kept]\n" if page.skipped else "") + output.decode(page.data)
         for page in pages
     )
+    denials = box.traffic.hint_between(process.started_at, process.ended_at)
     result = ReadResult(
         running=process.running,
         exit_code=_exit_code(process),
@@ -161,7 +162,7 @@ async def read_process(caller: Caller, args: ReadArguments) -> ToolResult:
         stdout_offset=pages[0].next_offset,
         stderr_offset=pages[1].next_offset,
         more=any(page.next_offset < size for page, size in zip(pages, process.sizes, strict=True)),
-        note=box.traffic.hint_between(process.started_at, process.ended_at),
+        note=hints.note(box, process, pages[0].data, pages[1].data, denials),
     )
     more = " (there is more)" if result.more else ""
     footer = f"stdoutOffset={result.stdout_offset} stderrOffset={result.stderr_offset}{more}"

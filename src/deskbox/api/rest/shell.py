@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import AliasChoices, Field, model_validator
 
 from ...abilities.files.paths import Scope
-from ...abilities.shell import commands, output, processes
+from ...abilities.shell import commands, hints, output, processes
 from ...abilities.shell.processes import Process, Size
 from ...base.errors import DeskboxError
 from ...box.requests import home_of
@@ -85,7 +85,7 @@ class CommandResult(Body):
     """Whether the middle of a stream over 4 MiB, or 8 MiB as JSON, was left out. The process's output route has it."""
     process_id: str
     note: str | None
-    """What the network policy denied meanwhile, and how to ask for it."""
+    """What the network policy denied meanwhile, or how else the box has differed from the machine, and the way out."""
 
 
 class StreamPage(Body):
@@ -160,7 +160,7 @@ async def execute(request: Request, body: ExecuteBody) -> CommandResult:
         out_of_memory=process.out_of_memory,
         truncated=any(part.omitted for part in streams),
         process_id=process.id,
-        note=result.blocked,
+        note=result.note,
     )
 
 
@@ -170,7 +170,7 @@ async def stream(request: Request, body: CommandBody) -> Response:
 
     Each has a `type`: `start` and `exit` carry `process`, `stdout` and `stderr` carry `data`, `gap` carries `stream`
     and `bytes`, `error` carries `code` and `detail`, and `alive` comes during a silence. `exit` also has a
-    `note` of what the network policy denied meanwhile.
+    `note`, such as what the network policy denied meanwhile.
     """
     return await json_events(_events(await scope_of(request, body.user), body))
 
@@ -182,7 +182,7 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
     denied_before = scope.box.traffic.denial_count
     process = await commands.start(scope, body.command(), paced=True)
     decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in output.STREAMS]
-    offsets, is_complete = [0, 0], False
+    offsets, tails, is_complete = [0, 0], [b"", b""], False
     try:
         yield line("start", process=process.model_dump())
         async with contextlib.aclosing(commands.follow(scope, process)) as readings:
@@ -191,7 +191,7 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
                 for index, (name, chunk) in enumerate(zip(output.STREAMS, reading.chunks, strict=True)):
                     if chunk.start > offsets[index]:
                         lines.append(line("gap", stream=name, bytes=chunk.start - offsets[index]))
-                    offsets[index] = chunk.end
+                    offsets[index], tails[index] = chunk.end, tails[index][-hints.TAIL_BYTES :] + chunk.data
                     is_text = body.encoding == "text"
                     if data := decoders[index].decode(chunk.data) if is_text else _encode_data(chunk.data, "base64"):
                         lines.append(line(name, data=data))
@@ -200,7 +200,8 @@ async def _events(scope: Scope, body: CommandBody) -> AsyncGenerator[bytes]:
         for name, decoder in zip(output.STREAMS, decoders, strict=True):
             if rest := decoder.decode(b"", final=True):
                 yield line(name, data=rest)
-        yield line("exit", process=process.model_dump(), note=scope.box.traffic.hint_since(denied_before))
+        note = hints.note(scope.box, process, tails[0], tails[1], scope.box.traffic.hint_since(denied_before))
+        yield line("exit", process=process.model_dump(), note=note)
     finally:
         if not is_complete:
             commands.abandon(scope, process)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from ..shared.locations import SUDO
+from ..shared import accounts
+from ..shared.locations import DPKG, MACHINE_STATUS, SUDO
 from ..shared.protocol import GuestError
 from . import users
 from .paths import read_small
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 # On PATH before /usr/bin, whose sudo is set-uid and so cannot work.
 _SUDO_LINK = "/usr/local/bin/sudo"
-_FIRST_ID = 1000
+_OVERFLOW_ID = 65534
 # So that what an added user installs with pip or npm needs no sudo, and can be run by its name.
 _PROFILE = 'export PATH="$HOME/.local/bin:$PATH" NPM_CONFIG_PREFIX="$HOME/.local"'
 
@@ -23,11 +24,16 @@ _PROFILE = 'export PATH="$HOME/.local/bin:$PATH" NPM_CONFIG_PREFIX="$HOME/.local
 def set_up(account: Account, env: dict[str, str]) -> dict[str, str]:
     """Becomes the box's user, and returns `env` with that user's variables."""
     users.can_switch = True
+    mounted = account["workspace"] if account["workspace_is_mounted"] else None
     if name := account.get("add_user"):
-        _add_user(name)
+        _add_user(name, None)
+    if account["user_was_asked_for"]:
+        _add_user(account["user"].partition(":")[0], mounted)
     user = _choose_user(account)
+    if mounted and user.uid:
+        _open_way_to(mounted, user)
     if not user.is_listed and user.uid:
-        _append("/etc/passwd", f"{user.name}:x:{user.uid}:{user.gid}::{user.home}:{user.shell}")
+        _append("/etc/passwd", user.passwd_line)
     env = user.variables | env
     _ensure_folder(env["HOME"], user)
     for folder in account["folders"]:
@@ -47,15 +53,31 @@ def set_up(account: Account, env: dict[str, str]) -> dict[str, str]:
     return env
 
 
-def _add_user(name: str) -> None:
-    """Adds a user with a group and a home. In a box that has only one uid, the user is an alias of root."""
-    accounts, groups = users.table("/etc/passwd", 7), users.table("/etc/group", 4)
-    if any(row[0] == name for row in accounts):
+def catch_up_with_machine() -> str:
+    """Follows an upgrade of the machine, if the box has its own list of packages. Returns a notice, if one is due."""
+    try:
+        own, machine = (os.stat(f"{DPKG}/{name}") for name in ("status", MACHINE_STATUS))
+    except OSError:  # not the host image
+        return ""
+    if own.st_mtime_ns == machine.st_mtime_ns:
+        return ""
+    from ..packages import upgrade
+
+    try:
+        return upgrade.catch_up(machine.st_mtime_ns)
+    except OSError as error:
+        return f"This box's list of packages could not be updated after the machine's changed: {error.strerror}."
+
+
+def _add_user(name: str, mounted_workspace: str | None) -> None:
+    """Adds a user with a group and a home, unless there is one. Where a box has one uid, it is an alias of root."""
+    passwd, groups = users.tables()
+    if not (user := accounts.new_user(name, passwd, groups)):
         return
-    taken = {int(row[2]) for row in (*accounts, *groups)}
-    uid = min(set(range(_FIRST_ID, _FIRST_ID + len(taken) + 1)) - taken)
-    gid = next((int(row[2]) for row in groups if row[0] == name), uid)
-    user = users.User(name, uid, gid, f"/home/{name}", "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh")
+    if mounted_workspace and (owner := os.stat(mounted_workspace)).st_uid not in (0, _OVERFLOW_ID):
+        user.uid, user.gid = owner.st_uid, owner.st_gid
+    if not os.path.exists(user.shell):
+        user.shell = "/bin/sh"
     try:
         with users.ActingAs(user):
             pass
@@ -67,7 +89,20 @@ def _add_user(name: str) -> None:
     if not os.path.lexists(f"{user.home}/.profile"):
         with users.ActingAs(user):
             _append(f"{user.home}/.profile", _PROFILE)
-    _append("/etc/passwd", f"{name}:x:{user.uid}:{user.gid}::{user.home}:{user.shell}")
+    if os.path.exists("/etc/shadow"):  # without this line, su takes the account for an expired one
+        _append("/etc/shadow", f"{name}:*::0:99999:7:::")
+    _append("/etc/passwd", user.passwd_line)
+
+
+def _open_way_to(folder: str, user: users.User) -> None:
+    """Lets the user pass through the box's own folders above a mount, such as /root."""
+    with users.ActingAs(user):
+        if os.access(folder, os.X_OK):
+            return
+    while (folder := os.path.dirname(folder)) != "/":
+        info = os.stat(folder)
+        if not info.st_mode & 0o001 and info.st_dev == os.stat("/").st_dev:
+            os.chmod(folder, info.st_mode & 0o7777 | 0o001)
 
 
 def _choose_user(account: Account) -> users.User:
@@ -83,7 +118,7 @@ def _choose_user(account: Account) -> users.User:
         return user
     # Use the mount's owner if the image's user cannot write there, or is root and would leave root-owned files.
     owner = os.stat(account["workspace"])
-    if owner.st_uid in (user.uid, 65534) or (user.uid and can_write):
+    if owner.st_uid in (user.uid, _OVERFLOW_ID) or (user.uid and can_write):
         return user
     return users.find(f"{owner.st_uid}:{owner.st_gid}")
 

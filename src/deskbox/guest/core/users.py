@@ -7,26 +7,11 @@ a child loses root when it executes a program, and the guest can still take root
 import errno
 import os
 
-from ..shared.protocol import GuestError
+from ..shared import accounts
+from ..shared.accounts import User as User
 from .paths import read_small
 
-_MAX_TABLE_BYTES = 4 << 20
-# To the kernel the next one is -1, which would leave us root.
-_MAX_ID = (1 << 32) - 2
-_MAX_ID_DIGITS = 20
 _PR_CAP_AMBIENT, _CLEAR_ALL = 47, 4
-
-
-class User:
-    def __init__(self, name: str, uid: int, gid: int, home: str, shell: str = "/bin/sh") -> None:
-        self.name, self.uid, self.gid, self.home, self.shell = name, uid, gid, home, shell
-        self.groups = [gid]
-        self.is_listed = False
-
-    @property
-    def variables(self) -> dict[str, str]:
-        return {"HOME": self.home, "USER": self.name, "LOGNAME": self.name}
-
 
 ROOT = User("root", 0, 0, "/root")
 can_switch = False
@@ -35,37 +20,16 @@ _current = ROOT
 _has_ambient_capabilities = True
 
 
-def table(path: str, columns: int) -> list[list[str]]:
-    """Parses /etc/passwd or /etc/group. The C library would load the image's NSS modules into our interpreter."""
-    rows = (line.split(":") for line in os.fsdecode(read_small(path, _MAX_TABLE_BYTES)).splitlines())
-    return [row for row in rows if len(row) >= columns and row[2].isdecimal() and len(row[2]) <= _MAX_ID_DIGITS]
+def table(path: str, columns: int) -> accounts.Rows:
+    return accounts.parse(read_small(path, accounts.MAX_FILE_BYTES), columns)
+
+
+def tables() -> tuple[accounts.Rows, accounts.Rows]:
+    return table("/etc/passwd", 7), table("/etc/group", 4)
 
 
 def find(text: str) -> User:
-    """Looks up a user written as in a Dockerfile's USER: a name or uid, and optionally a colon and a group."""
-    name, _, group = text.partition(":")
-    name = name or "0"
-    rows = [row for row in table("/etc/passwd", 7) if row[3].isdecimal()]
-    row = next((row for row in rows if row[0] == name), None) or next((row for row in rows if row[2] == name), None)
-    if row:
-        user = User(row[0], int(row[2]), int(row[3]), row[5] or "/", row[6] or "/bin/sh")
-        user.is_listed = True
-    elif name in ("root", "0"):
-        user = User("root", 0, 0, "/root")
-    elif name.isdecimal():
-        user = User(f"user{name}", int(name), 0, f"/home/user{name}")
-    else:
-        raise GuestError("no_user", f"the box has no user {name!r}")
-    groups = table("/etc/group", 4)
-    if group:
-        number = next((row[2] for row in groups if row[0] == group), group)
-        if not number.isdecimal():
-            raise GuestError("no_user", f"the box has no group {group!r}")
-        user.gid = int(number)
-    user.groups = [user.gid, *(int(row[2]) for row in groups if user.name in row[3].split(","))]
-    if max(user.uid, *user.groups) > _MAX_ID:
-        raise GuestError("no_user", f"no user or group has an id above {_MAX_ID}")
-    return user
+    return accounts.look_up(text, *tables())
 
 
 def current() -> User:

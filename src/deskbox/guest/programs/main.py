@@ -63,6 +63,7 @@ class Guest:
             **{f"tree.{name}": _from_ops("trees", name) for name in ("capture", "texts", "clear", "fill")},
         }
         self._home, self._is_isolated, self._is_configured = "/", False, False
+        self._notice = ""
         self._credentials: requests.Credentials = {}
         self._services: Services | None = None
         self._terminals: Terminals | None = None
@@ -71,6 +72,7 @@ class Guest:
         """Applies the first hello's settings. A later hello can only add egress listeners and change credentials."""
         account = args.get("account")
         if args["protocol"] == protocol.VERSION and not self._is_configured:
+            self._notice = bootstrap.catch_up_with_machine() if account else ""
             env = bootstrap.set_up(account, args["env"]) if account else args["env"]
             self._home, self._is_isolated = env.get("HOME", "/"), bool(account)
             self._commands = Commands(args, env)
@@ -85,7 +87,7 @@ class Guest:
 
             self._credentials, login = credentials, self._commands.login
             login.credential_env = variables(credentials, login.base)
-        return {"protocol": protocol.VERSION, "home": printable(self._home)}
+        return {"protocol": protocol.VERSION, "home": printable(self._home), "notice": self._notice}
 
     def _add_handlers(self, commands: Commands) -> None:
         self.handlers |= {

@@ -19,3 +19,8 @@ TLS_DIR = "/.deskbox-keys"
 GUEST_KEY_FILE, SERVER_CERT_FILE = "guest.pem", "server.crt"
 # The TLS server name selects the box's requests or the pod's own.
 BOX_SERVER_NAME, POD_SERVER_NAME = "deskbox-box", "deskbox-pod"
+
+# In the host image, dpkg's database has the machine's list of packages beside the box's own. A field marks the entries
+# that came from it, with a stamp of the machine's state.
+DPKG = "/var/lib/dpkg"
+MACHINE_STATUS, MACHINE_FIELD = "status-machine", "Deskbox-Machine"

@@ -1,4 +1,4 @@
-"""A box's writable trees (its root, /usr/local and its mounts for review): their layers, and the jobs on them."""
+"""A box's writable trees (its root, the machine's folders, mounts for review): their layers, and the jobs on them."""
 
 import asyncio
 import dataclasses
@@ -13,12 +13,15 @@ from ...images.names import HOST_IMAGE
 from ...transport import sanitize
 from ..box_config import BoxConfig
 from ..snapshots import DiffQuery, Frozen, Proposal, Reviews, SkipReason
-from . import disks, mounts
+from . import disks, mounts, owners
 from .host_image import skeleton
 from .host_image.image import HostImage
+from .host_image.store import HostImages
+from .ids import Ids
 from .image_store import ImageStore
 from .launcher_client import Launcher, LaunchError
 from .layer_store import Chains, LayerStore, as_chains, layers_file
+from .owners import Owner
 
 LAYERS_FILE = "layers.json"
 
@@ -26,9 +29,22 @@ LAYERS_FILE = "layers.json"
 _MAX_CONCURRENT_JOBS = 4
 
 
+@dataclasses.dataclass(frozen=True)
+class BoxFiles:
+    owner: Owner
+    layers: list[Path]
+    """The image's, from the top down."""
+    host_image: HostImage | None
+    """What they lie on, if anything."""
+
+
 class BoxTrees(Reviews):
-    def __init__(self, launcher: Launcher, layer_store: LayerStore, images: ImageStore, host_image: HostImage) -> None:
-        self._launcher, self._layer_store, self._images, self._host_image = launcher, layer_store, images, host_image
+    def __init__(
+        self, launcher: Launcher, layer_store: LayerStore, images: ImageStore, host_images: HostImages, ids: Ids
+    ) -> None:
+        self._launcher, self._layer_store, self._images = launcher, layer_store, images
+        self._host_images, self._ids = host_images, ids
+        self.is_privileged = ids.privileged
         self._slots = asyncio.Semaphore(_MAX_CONCURRENT_JOBS)
 
     def layer_state(self, box: BoxConfig) -> dict[str, Any]:
@@ -74,20 +90,27 @@ class BoxTrees(Reviews):
             os.link(self._layer_store.layers / layer / "baseline", box.folder / f"{name}.baseline")
         await self.run_task("refill", box, chains=layer_state["base"])
 
-    def image_stacks(self, image_id: str) -> dict[str, list[str]]:
-        """Returns the image's layers, for each tree that it has."""
-        image = self._images.entry(image_id)
-        names = ("root", "local") if image.on_host_image else ("root",)
-        return {name: [str(folder / name) for folder in self._images.folders(image.layers)] for name in names}
+    async def files_of(self, box: BoxConfig) -> BoxFiles:
+        """Returns what lies under the box's own layers and its snapshot's."""
+        image = self._images.entry(box.image or HOST_IMAGE)
+        roots = [*map(Path, self.base(box).get("root", [])), *(f / "root" for f in self._images.folders(image.layers))]
+        owner = owners.find(box, self._ids, roots, image.on_host_image)
+        layers = await self._images.folders_for(image.layers, owner.swap)
+        return BoxFiles(owner, layers, await self._host_images.get(owner) if image.on_host_image else None)
 
-    def trees(self, box: BoxConfig) -> list[dict[str, Any]]:
+    async def trees(self, box: BoxConfig) -> list[dict[str, Any]]:
         """Describes each of the box's trees, as the launcher's jobs take them."""
-        lower, base = self.image_stacks(box.image or HOST_IMAGE), self.layer_state(box)["base"]
-        lower["root"].insert(0, str(box.folder / "identity"))
-        if "local" in lower:
-            lower["root"].append(str(self._host_image.folder / "root"))
-            lower["local"] += [str(self._host_image.folder / "local"), os.path.realpath("/usr/local")]
-        locations = {"root": "", "local": "usr/local"}
+        files, base = await self.files_of(box), self.layer_state(box)["base"]
+        lower = {"root": [str(box.folder / "identity"), *(str(folder / "root") for folder in files.layers)]}
+        locations = {"root": ""}
+        if files.host_image:
+            lower["root"].append(str(files.host_image.folder / "root"))
+            for name, path in files.host_image.trees.items():
+                lower[name] = [
+                    *(str(f / name) for f in (*files.layers, files.host_image.folder)),
+                    os.path.realpath(path),
+                ]
+                locations[name] = path[1:]
         for mount in (mount for mount in box.mounts if mount.review):
             lower[mounts.review_name(mount)], locations[mounts.review_name(mount)] = [mount.source], mount.target[1:]
         return [
@@ -106,14 +129,14 @@ class BoxTrees(Reviews):
 
     def mount_points(self, box: BoxConfig) -> list[str]:
         """Returns the mount points that starting the box creates, besides those of its own mounts."""
-        on_host = (*skeleton.SYSTEM_FOLDERS, *map(str, self._host_image.shared))
+        on_host = (*skeleton.SYSTEM_FOLDERS, *map(str, self._host_images.carried.shared))
         paths = map(Path, on_host if self._images.entry(box.image or HOST_IMAGE).on_host_image else ())
         return [str(each)[1:] for path in paths for each in (path, *path.parents)]
 
     async def run_task(self, task: str, box: BoxConfig | None = None, **request: object) -> dict[str, Any]:
         if box:
             disk = box.folder / disks.DISK_FILE
-            request |= {"trees": self.trees(box), "layer": str(box.folder / "layer")}
+            request |= {"trees": await self.trees(box), "layer": str(box.folder / "layer")}
             request["disk"] = disk.exists() and str(disk)
         try:
             async with self._slots:

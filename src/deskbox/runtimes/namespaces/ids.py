@@ -34,6 +34,13 @@ class Ids:
     def single_user(self) -> bool:
         return sum(count for _, _, count in self.uids) == 1
 
+    def outside(self, ids: tuple[int, int], swap: tuple[int, int]) -> tuple[int, int]:
+        """Returns what a box's uid and gid are to the launcher's jobs."""
+        if self.privileged:
+            return self.root[0] + ids[0], self.root[1] + ids[1]
+        uid, gid = ({0: other, other: 0}.get(own, own) for own, other in zip(ids, swap, strict=True))
+        return uid, gid
+
 
 def is_host_root() -> bool:
     return os.geteuid() == 0 and Path("/proc/self/uid_map").read_text().split() == ["0", "0", str(2**32 - 1)]

@@ -25,7 +25,10 @@ from ...images.registry import credentials_for
 from ...transport import sanitize
 from ..box_config import BoxConfig
 from ..interface import Image, Images
+from .host_image import skeleton
+from .host_image.store import HostImages
 from .launcher_client import Launcher, LaunchError
+from .owners import NO_SWAP, Owner, Swap
 
 _FORMAT = 1
 
@@ -53,11 +56,11 @@ _HOST = Entry(layers=[], config=ImageConfig(), size_bytes=0, created_at=0, on_ho
 
 
 class ImageStore(Images):
-    def __init__(self, folder: Path, launcher: Launcher, host_image: Path) -> None:
+    def __init__(self, folder: Path, launcher: Launcher, host_images: HostImages) -> None:
         self._layers, self._staging = folder / "layers", folder / "drafts"
         for path in (self._layers, self._staging):
             path.mkdir(parents=True, exist_ok=True)
-        self._launcher, self._host_image = launcher, host_image
+        self._launcher, self._host_images = launcher, host_images
         self._file = StateFile(folder / "index.json", _FORMAT)
         self._entries, self._ids_by_name = self._file.load(_parse_index) or ({}, {})
         self._pending_layers: Counter[str] = Counter()
@@ -76,6 +79,19 @@ class ImageStore(Images):
     def folders(self, layers: Sequence[str]) -> list[Path]:
         """Returns the layers' folders from the top down, as an overlay takes them."""
         return [self._layers / layer for layer in reversed(layers)]
+
+    async def folders_for(self, layers: Sequence[str], swap: Swap) -> list[Path]:
+        """Returns the layers' folders for a box with `swap`, copying them with their owners swapped on first use."""
+        if swap == NO_SWAP:
+            return self.folders(layers)
+        copies = [folder / "swapped-{}-{}".format(*swap) for folder in self.folders(layers)]
+        for copy in copies:
+            async with self._locks.setdefault(str(copy), asyncio.Lock()):
+                if not copy.exists():
+                    trees = [str(tree) for name in ("root", *skeleton.TREES) if (tree := copy.parent / name).exists()]
+                    request = {"trees": trees, "target": str(copy), "swap": swap}
+                    await self._launcher.run_job_as_root("swap_owners", request)
+        return copies
 
     async def find(self, name_or_id: str) -> Image | None:
         if name_or_id == HOST_IMAGE:
@@ -194,7 +210,7 @@ class ImageStore(Images):
 
     async def _unpack_layer(self, layer: str, below: Sequence[str], blob: int, name: str, on_host: bool) -> None:
         async with self._staging_folder() as folder:
-            lower = [*self.folders(below), *([self._host_image] if on_host else [])]
+            lower = [*self.folders(below), *([(await self._host_images.get(Owner())).folder] if on_host else [])]
             request = {
                 "folder": str(folder),
                 "lower": [str(each / "root") for each in lower],

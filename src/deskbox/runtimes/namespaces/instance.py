@@ -16,9 +16,18 @@ from ..local import INSTANCE_FILE, LocalInstance
 from . import prerequisites
 from .cgroups import Cgroup
 from .disks import DISK_FILE
+from .host_image import dpkg
 from .launcher.jobs import STAGE
 
 _KILL_ATTEMPTS = 20
+_MACHINE_CHANGED = (
+    "The machine's packages have changed since this box started, and it may see a mix of old and new programs. "
+    "Stop and start the box to bring it up to date. It keeps its files."
+)
+_FOREIGN_MOUNTS = (
+    "The mounted folders belong to another of this box's users. Without a root server, that is settled when a box or "
+    "its ancestor first starts. Create a new box with both the user and the mount."
+)
 
 
 class NamespacesInstance(LocalInstance):
@@ -80,6 +89,11 @@ class NamespacesInstance(LocalInstance):
 
     def replaced_folder(self) -> str | None:
         return mount_protection.first_replaced(self.record["folders"])
+
+    def notices(self) -> list[str]:
+        is_behind = self.record.get("machine_stamp") and self.record["machine_stamp"] != dpkg.machine_stamp()
+        due = {_MACHINE_CHANGED: is_behind, _FOREIGN_MOUNTS: not self.record.get("owns_mounts", True)}
+        return [notice for notice, applies in due.items() if applies]
 
     def explain_failure(self) -> str:
         if line := self.last_log_line():

@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 
 from ...base import workers
 from ...base.errors import DeskboxError
@@ -72,6 +73,11 @@ class Launcher:
             detail = sanitize(result["stderr"].strip())
             raise DeskboxError("runtime_unavailable", f"Cannot work on the box's files: {detail}")
         return str(result["stdout"])
+
+    async def chown(self, ids: tuple[int, int], paths: Sequence[Path]) -> None:
+        """Gives whole trees to a uid and a gid, as the launcher's jobs know them."""
+        if paths:
+            await self.run("chown", "-hR", "{}:{}".format(*ids), "--", *map(str, paths))
 
     async def run_job(self, job: str, request: Message, fds: Sequence[int] = ()) -> JobResult:
         async with self._slots:

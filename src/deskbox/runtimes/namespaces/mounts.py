@@ -39,7 +39,7 @@ def plan(
     lower = [folder / "root" for folder in (*layers, *([host_image.folder] if host_image else []))]
     # What a box puts in memory-backed folders counts against its memory, and no kill would free it.
     memory_mb = int(box.limits.get("memory_mb", 8192))
-    programs = host_image.program_mounts(layer, layers, base.get("local", [])) if host_image else []
+    programs = host_image.program_mounts(layer, layers, base) if host_image else []
     for step in programs:
         secrets = mount_protection.secrets_in(Path(step.get("source", step["target"])), settings)
         step["hide"] = [*step.get("hide", []), *secrets]

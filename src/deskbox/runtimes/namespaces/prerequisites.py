@@ -27,13 +27,16 @@ CGROUP_FIX = (
     "On cgroups v2, start the server with `systemd-run --user --scope -p Delegate=yes deskbox serve` "
     "(as root, without `--user`), or set Delegate=yes in its unit. On v1, run it as root."
 )
+_OLD_PYTHON = Finding(
+    "Python", "failed", "this build lacks Linux calls that boxes need", "Install Deskbox with the system's Python."
+)
 
 
 def essentials() -> list[Finding]:
     """Checks the prerequisites without which the runtime does not open."""
     if sys.platform != "linux":
         return [Finding("system", "failed", "namespaces need Linux", "Set DESKBOX_RUNTIME=docker.")]
-    return [_kernel(), _bubblewrap(), _seccomp(), _user_namespaces()]
+    return [_kernel(), _bubblewrap(), _seccomp() if _has_linux_calls() else _OLD_PYTHON, _user_namespaces()]
 
 
 def others() -> list[Finding]:
@@ -70,6 +73,11 @@ def _skopeo() -> Finding:
     if program := shutil.which("skopeo"):
         return Finding("images", "ok", program)
     return Finding("images", "warning", "skopeo is not on PATH, so none can be pulled", _install("skopeo", "skopeo"))
+
+
+def _has_linux_calls() -> bool:
+    """Some of conda's builds lack these, as they are made against an old C library."""
+    return all(hasattr(os, name) for name in ("memfd_create", "pidfd_open", "copy_file_range"))
 
 
 def _seccomp() -> Finding:

@@ -22,9 +22,9 @@ from ..box_config import BoxConfig
 from ..interface import Capabilities, Finding, Instance, Runtime
 from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, builds_in_use, read_instance
 from . import disks, mounts, prerequisites, sandbox, seccomp
-from .box_trees import LAYERS_FILE, BoxTrees
+from .box_trees import LAYERS_FILE, BoxFiles, BoxTrees
 from .cgroups import Cgroup, Hierarchy, can_delegate, delegating_command
-from .host_image.image import HostImage
+from .host_image.store import HostImages
 from .ids import recorded_ids
 from .image_store import ImageStore
 from .instance import NamespacesInstance
@@ -32,6 +32,7 @@ from .launcher.jobs import JobResult
 from .launcher_client import Launcher, LaunchError
 from .layer_store import LayerStore
 from .networking import Networking
+from .owners import NO_SWAP
 from .snapshot_store import SnapshotStore
 
 log = logging.getLogger("deskbox")
@@ -63,19 +64,21 @@ class NamespacesRuntime(Runtime):
         self._launcher.start()
         self._logged_warnings: set[str] = set()
         try:
-            await asyncio.to_thread(self._build_kit_and_host_image)
+            await asyncio.to_thread(self._build_kit)
             await sandbox.probe(self._launcher, self._bubblewrap, self._kit, self._home.run / "probe")
-            self.images = ImageStore(self._home.path / "images", self._launcher, self._image.folder)
+            host_images = HostImages(self._home, self.settings, self._ids, self._launcher)
+            await host_images.open()
+            self.images = ImageStore(self._home.path / "images", self._launcher, host_images)
             await self.images.clear_staging()
             folder = self._home.path / "snapshots"
             self._layer_store = LayerStore(folder, self._launcher)
-            self.reviews = BoxTrees(self._launcher, self._layer_store, self.images, self._image)
+            self.reviews = BoxTrees(self._launcher, self._layer_store, self.images, host_images, self._ids)
             self.snapshots = SnapshotStore(folder, self._home.boxes, self._layer_store, self.reviews, self.images)
         except BaseException:
             self._launcher.close()
             raise
-        proxies = listeners.host_proxies(self.settings)
-        self._networking = Networking(self._home, self._launcher, proxies, self._image.mirrors, self.on_attempt)
+        proxies, mirrors = listeners.host_proxies(self.settings), host_images.carried.preferences.mirrors
+        self._networking = Networking(self._home, self._launcher, proxies, mirrors, self.on_attempt)
         self.capabilities = Capabilities(
             isolated=True,
             networks=frozenset({"public", "allowlist", "none"}),
@@ -88,25 +91,15 @@ class NamespacesRuntime(Runtime):
             missing_limits_reason=f"the server has no cgroup of its own. {prerequisites.CGROUP_FIX}",
         )
 
-    def _build_kit_and_host_image(self) -> None:
-        kits, images = self._home.path / "kits", self._home.path / "host-images"
-        in_use = builds_in_use(self._home.boxes)
-
-        def build() -> None:
-            self._kit = kit.from_own_interpreter(kits)
-            self._image = HostImage.ensure(images, self.settings, self._ids)
-
-        def prune(*keep: Path) -> None:
-            for cache in filter(Path.exists, (kits, images)):
-                build_cache.prune(cache, {*in_use, *map(str, keep)})
-
+    def _build_kit(self) -> None:
+        kits, in_use = self._home.path / "kits", builds_in_use(self._home.boxes)
         try:
-            build()
-        except OSError:  # on a full disk, the new builds fit only in the place of the old ones
-            prune()
+            self._kit = kit.from_own_interpreter(kits)
+        except OSError:  # on a full disk, the new build fits only in the place of the old ones
             with disk_errors():
-                build()
-        prune(self._kit, self._image.folder)
+                build_cache.prune(kits, in_use)
+                self._kit = kit.from_own_interpreter(kits)
+        build_cache.prune(kits, {*in_use, str(self._kit)})
 
     async def close(self) -> None:
         await self._networking.close()
@@ -137,12 +130,18 @@ class NamespacesRuntime(Runtime):
         return instance
 
     async def _launch(self, box: BoxConfig, cgroup: Cgroup) -> JobResult:
-        request = await asyncio.to_thread(self._prepare, box, cgroup)
+        files, identity_folder = await self.reviews.files_of(box), box.folder / "identity"
+        is_swapped = files.owner.swap != NO_SWAP  # then the box's root is not this user, who writes those files
+        if is_swapped and identity_folder.exists():
+            await self._launcher.chown((0, 0), [identity_folder])
+        request = await asyncio.to_thread(self._prepare, box, cgroup, files)
+        if is_swapped:
+            await self._launcher.chown(files.owner.swap, [identity_folder])
         await self.reviews.renew_reviews(box)
         with listen_at(box.folder / GUEST_SOCKET) as listener, (box.folder / GUEST_LOG).open("wb") as guest_log:
             return await self._launcher.run_job_as_root("start", request, [listener.fileno(), guest_log.fileno()])
 
-    def _prepare(self, box: BoxConfig, cgroup: Cgroup) -> dict[str, Any]:
+    def _prepare(self, box: BoxConfig, cgroup: Cgroup, files: BoxFiles) -> dict[str, Any]:
         disk = disks.prepare(box) if self._ids.privileged else None
         (box.folder / "layer").mkdir(exist_ok=True)
         hostname = box.name.replace("_", "-")
@@ -150,7 +149,7 @@ class NamespacesRuntime(Runtime):
         enforced = {name: "soft" if name == "disk_mb" and not disk else "hard" for name in box.limits}
         folders = mount_protection.protected_mounts(box, self.settings)
         image = self.images.entry(box.image or HOST_IMAGE)
-        host_image, layers = self._image if image.on_host_image else None, self.images.folders(image.layers)
+        host_image, layers = files.host_image, files.layers
         writes_to_host = any(mount.writes_through for mount in box.mounts)
         record = {
             "workspace": image.config.workspace(box.workspace),
@@ -162,13 +161,17 @@ class NamespacesRuntime(Runtime):
             "cgroup": dataclasses.asdict(cgroup),
             "folders": mount_protection.folder_identities(box.mounts),
             "read_only_git": any(folder.freezes_git for folder in folders),
-            "uses": [str(self._kit), str(self._image.folder)],
+            "uses": [str(self._kit), *([str(host_image.folder)] if host_image else [])],
+            "machine_stamp": host_image and host_image.stamp,
+            "owns_mounts": self._ids.privileged or not box.mounts or files.owner.ids == files.owner.swap,
         }
         return {
             "record": record,
             "folder": str(box.folder),
             "layer": str(box.folder / "layer"),
             "disk": disk and str(disk),
+            "user": files.owner.ids,
+            "swap": files.owner.swap,
             "mounts": mounts.plan(
                 box, self.settings, layers, host_image, self._kit, cgroup.views, folders, self.reviews.base(box)
             ),

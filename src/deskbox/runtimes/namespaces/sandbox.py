@@ -48,6 +48,8 @@ async def _run_empty_box(launcher: Launcher, bubblewrap: str | None, kit_folder:
         "record": {"roles": []},
         "folder": str(folder),
         "disk": None,
+        "user": (0, 0),
+        "swap": (0, 0),
         "mounts": [
             {"kind": "overlay", "target": "/", "lower": [str(folder / "image")], "layer": str(folder / "layer")},
             read_only_bind(kit_folder, KIT),

@@ -13,7 +13,9 @@ from ...images import archives
 from ...images.names import LOCAL
 from ..box_config import BoxConfig
 from ..snapshots import Difference, DiffQuery, Frozen, SnapshotResult, Snapshots
+from . import mounts, owners
 from .box_trees import LAYERS_FILE, BoxTrees
+from .host_image import skeleton
 from .image_store import ImageStore
 from .layer_store import LayerStore, as_chains, layers_file
 
@@ -32,7 +34,7 @@ class SnapshotStore(Snapshots):
 
     async def take(self, box: BoxConfig, snapshot_id: str, frozen: Frozen) -> SnapshotResult:
         await self._trees.finish_rollback(box)
-        trees = self._trees.trees(box)
+        trees = await self._trees.trees(box)
         async with self._layer_store.staging() as staging:
             async with frozen():
                 new_layers = {tree["name"]: secrets.token_hex(12) for tree in trees}
@@ -44,7 +46,8 @@ class SnapshotStore(Snapshots):
                 if len(chains[tree["name"]]) > _MAX_LAYERS:
                     size += await self._merge_top_layers(tree, chains[tree["name"]], staging)
             baselines = {tree["name"]: self._store_baseline(tree["baseline"]) for tree in trees if tree["is_reviewed"]}
-            await self._write(snapshot_id, {"chains": chains, "baselines": baselines})
+            swap = owners.recorded_swap(box.folder) or owners.NO_SWAP
+            await self._write(snapshot_id, {"chains": chains, "baselines": baselines, "swap": swap})
         return SnapshotResult(size_bytes=size)
 
     async def _merge_top_layers(self, tree: dict[str, Any], chain: list[str], staging: Path) -> int:
@@ -66,7 +69,11 @@ class SnapshotStore(Snapshots):
         return folder.name
 
     async def restore(self, box: BoxConfig, snapshot_id: str, *, is_new: bool) -> None:
-        state, names = self._read(snapshot_id), {tree["name"] for tree in self._trees.trees(box)}
+        state = self._read(snapshot_id)
+        if is_new and state["chains"] and not self._trees.is_privileged:
+            box.folder.mkdir(exist_ok=True)
+            owners.record_swap(box.folder, state.get("swap", owners.NO_SWAP))
+        names = {"root", *skeleton.TREES, *(mounts.review_name(mount) for mount in box.mounts if mount.review)}
         chains = {name: chain for name, chain in state["chains"].items() if name in names}
         baselines = {name: layer for name, layer in state["baselines"].items() if name in names}
         self._trees.rebase(box, chains, baselines, is_new=is_new)
@@ -81,14 +88,17 @@ class SnapshotStore(Snapshots):
             return [Difference(**each) for each in result["found"]]
 
     async def export(self, snapshot_id: str, image_id: str, archive: Path) -> None:
-        image, chains = self._images.entry(image_id), self._read(snapshot_id)["chains"]
+        image, state = self._images.entry(image_id), self._read(snapshot_id)
+        swap = tuple(state.get("swap", owners.NO_SWAP))
+        layers = await self._images.folders_for(image.layers, swap)
         stacks = {
-            {"root": "", "local": "usr/local"}[name]: [*self._layer_store.files(chains.get(name, [])), *lower]
-            for name, lower in self._trees.image_stacks(image_id).items()
+            at[1:]: [*self._layer_store.files(state["chains"].get(name, [])), *(str(each / name) for each in layers)]
+            for name, at in {"root": "/", **(skeleton.TREES if image.on_host_image else {})}.items()
         }
         async with self._layer_store.staging() as staging:
             layer = staging / "layer.tar"
-            await self._trees.run_task("pack", stacks=stacks, target=str(layer), with_deletions=image.on_host_image)
+            request: dict[str, Any] = {"stacks": stacks, "swap": swap, "with_deletions": image.on_host_image}
+            await self._trees.run_task("pack", target=str(layer), **request)
             config = image.config.as_oci() | ({"Labels": {archives.BASE_LABEL: "host"}} if image.on_host_image else {})
             await asyncio.to_thread(archives.write_image, archive, layer, config)
 

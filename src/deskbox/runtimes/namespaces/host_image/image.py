@@ -2,17 +2,21 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import psutil
+
 from ....base.settings import Settings
-from ....egress.mirrors import Mirrors
+from ....guest.shared.accounts import Rows, User
 from ....guest.shared.locations import PLAYWRIGHT_CHROMIUM
 from ... import build_cache, host_packages
 from ..ids import Ids
-from . import preferences, skeleton, toolchains
+from ..owners import Owner
+from . import apt, dpkg, preferences, skeleton, toolchains, users
 
-_LAYOUT = 1
+_LAYOUT = 2
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _EXTRA_PROGRAMS = (Path("/opt/google/chrome"), Path(PLAYWRIGHT_CHROMIUM))
 _ENV = {
@@ -20,25 +24,24 @@ _ENV = {
     "LC_CTYPE": "C.UTF-8",
     "PIP_BREAK_SYSTEM_PACKAGES": "1",
     "PIP_ROOT_USER_ACTION": "ignore",
-    "NPM_CONFIG_PREFIX": "/usr/local",
 }
 
 
 @dataclasses.dataclass(frozen=True)
-class HostImage:
-    folder: Path
-    env: dict[str, str]
+class Carried:
+    """What boxes get from the user who runs the server, as it was when the server started."""
+
+    tools: toolchains.Toolchains
+    preferences: preferences.Preferences
     shared: list[Path]
     """The folders of programs outside /usr."""
-    mirrors: Mirrors
-    shared_packages: Path
-    """The cache of the server's shared packages, which is empty until a box first runs code."""
 
     @classmethod
-    def ensure(cls, images: Path, settings: Settings, ids: Ids) -> Self:
-        tools, settings_files = toolchains.Toolchains(), preferences.Preferences()
+    def find(cls, settings: Settings) -> Self:
+        tools, chosen = toolchains.Toolchains(), preferences.Preferences()
         if settings.carry_over:
-            tools, settings_files = toolchains.find(os.environ, Path.home()), preferences.find(os.environ, Path.home())
+            tools, chosen = toolchains.find(os.environ, Path.home()), preferences.find(os.environ, Path.home())
+        chosen.files |= apt.sources(chosen.mirrors)
         # A folder that holds the user's home is no toolchain, whatever marks it has.
         candidates = [
             *(path for path in tools.shared if not Path.home().is_relative_to(path.resolve())),
@@ -46,29 +49,88 @@ class HostImage:
             *(path for path in _EXTRA_PROGRAMS if path.is_dir()),
         ]
         outside = [path for path in dict.fromkeys(candidates) if not _in_system(path)]
-        shared = [path for path in outside if not any(other in path.parents for other in outside)]
-        copied = [*skeleton.host_etc_files(), *(path for path in tools.copied if not _in_system(path))]
-        local = skeleton.local_folders()
-        stamps = [(str(path), path.lstat().st_ctime_ns) for path in (*copied, *sorted(skeleton.OWN_FILES.iterdir()))]
-        folder = build_cache.ensure(
-            images,
-            (_LAYOUT, stamps, local, settings_files.files, ids.root),
-            lambda staging: skeleton.build(staging, copied, local, settings_files.files, ids.root),
-        )
-        env = _ENV | tools.env | settings_files.env | {"PATH": _search_path([*shared, *tools.copied])}
+        return cls(tools, chosen, [path for path in outside if not any(other in path.parents for other in outside)])
+
+
+@dataclasses.dataclass(frozen=True)
+class HostImage:
+    """One build of the image."""
+
+    folder: Path
+    stamp: str
+    """The state of the machine's packages."""
+    owner: Owner
+    env: dict[str, str]
+    files: dict[str, str]
+    copied: list[Path]
+    shared: list[Path]
+    local_folders: list[str] | None
+    """None if the machine's folders are id-mapped, and so need no copies."""
+    mounted_in_usr: list[str]
+    shared_packages: Path
+    """The cache of the server's shared packages, which is empty until a box first runs code."""
+
+    @classmethod
+    def plan(cls, cache: Path, settings: Settings, carried: Carried, ids: Ids, owner: Owner, id_maps: bool) -> Self:
+        stamp, tools = dpkg.machine_stamp(), carried.tools
+        copied = [*skeleton.host_etc_files(), *(p for p in tools.copied if os.path.lexists(p) and not _in_system(p))]
+        files = carried.preferences.files | users.files(*_accounts_with(owner))
+        env = _ENV | tools.env | carried.preferences.env
+        env |= {name: f"{owner.home}/{path}" for name, path in tools.in_home.items()}
+        env["PATH"] = _search_path(owner.home, [*carried.shared, *tools.copied])
+        if owner.uid:  # in a file, so that `sudo npm` does not install in the user's home
+            files["/root/.npmrc"] = files.get("/root/.npmrc", "") + "prefix=~/.local\n"
+        else:
+            env["NPM_CONFIG_PREFIX"] = "/usr/local"
         if ids.single_user:
             env["TAR_OPTIONS"] = "--no-same-owner"  # tar, as root, would try owners that do not exist
-        return cls(folder, env, shared, settings_files.mirrors, host_packages.cache_folder(settings.home))
+        local = None if id_maps else skeleton.local_folders()
+        stamps = [(str(path), path.lstat().st_ctime_ns) for path in (*copied, *sorted(skeleton.OWN_FILES.iterdir()))]
+        folder = build_cache.location(cache, (_LAYOUT, stamp, stamps, local, files, ids.root, owner))
+        mounted = (Path(each.mountpoint) for each in psutil.disk_partitions(all=True))
+        inner = sorted({str(path) for path in mounted if Path("/usr") in path.parents} - {"/usr/local"})
+        packages = host_packages.cache_folder(settings.home)
+        return cls(folder, stamp, owner, env, files, copied, carried.shared, local, inner, packages)
 
-    def program_mounts(self, layer: Path, above: list[Path], topmost: list[str]) -> list[dict[str, Any]]:
-        """Returns the steps that mount the host's programs in a box's root, with the layers `above` them."""
-        system = [name for name in skeleton.SYSTEM_FOLDERS if os.path.isdir(name) and not os.path.islink(name)]
-        hidden = {name: toolchains.credential_files(Path(name)) for name in ("/usr", "/usr/local")}
-        steps = [read_only_bind(name, name, hide=hidden.get(name, [])) for name in system]
+    @property
+    def trees(self) -> dict[str, str]:
+        """The machine's folders that a box can write on, by the names of their layers."""
+        return {name: path for name, path in skeleton.TREES.items() if name != "dpkg" or dpkg.is_present()}
+
+    def build(self, folder: Path) -> None:
+        skeleton.build(folder, self.copied, self.files, ["/etc/skel", *self._new_home], self.stamp)
+        if self.owner.uid:
+            npmrc = folder / "root/root/.npmrc"
+            npmrc.write_text(npmrc.read_text().replace("prefix=~/.local", "prefix=/usr/local"))
+        build_cache.make_readable(folder)
+        skeleton.set_special_modes(folder)
+        if self.local_folders is not None:
+            skeleton.add_folders(folder, self.local_folders)
+
+    def folders_of_user(self, folder: Path) -> list[Path]:
+        """Returns the folders of a build that are the user's: their home, and what their toolchains rewrite."""
+        home, paths = Path.home(), [Path(path) for path in self._new_home]
+        for path in (path for path in self.copied if not path.is_relative_to("/etc")):
+            is_in_home = home in path.parents
+            paths.append(home / path.relative_to(home).parts[0] if is_in_home else path)
+            paths += [home] if is_in_home and len(home.parts) > 2 else []
+        return [folder / "root" / path.relative_to("/") for path in dict.fromkeys(paths)]
+
+    @property
+    def _new_home(self) -> list[str]:
+        return [self.owner.home] if self.owner.home == f"/home/{self.owner.name}" else []
+
+    def program_mounts(self, layer: Path, above: list[Path], base: Mapping[str, list[str]]) -> list[dict[str, Any]]:
+        """Returns the steps that mount the host's programs in a box, under the image's layers and the snapshot's."""
+        system = [name for name in skeleton.SYSTEM_FOLDERS[1:] if os.path.isdir(name) and not os.path.islink(name)]
+        steps = [read_only_bind(name, name) for name in system]
+        for name, target in self.trees.items():
+            lower = [str(folder / name) for folder in (*above, self.folder) if (folder / name).exists()]
+            step = {"kind": "host_overlay", "target": target, "lower": [*base.get(name, []), *lower]}
+            step |= {"layer": str(layer / name), "id_mapped": self.local_folders is None}
+            steps.append(step | {"hide": [] if name == "dpkg" else toolchains.credential_files(Path(target))})
+        steps += (read_only_bind(path, path, optional=True) for path in self.mounted_in_usr)
         steps.append(read_only_bind(self.shared_packages, host_packages.MOUNT_POINT, optional=True))
-        lower = [*topmost, *(str(folder / "local") for folder in (*above, self.folder))]
-        overlay = {"kind": "overlay", "target": "/usr/local", "lower": lower, "layer": str(layer / "local")}
-        steps.append(overlay | {"over_host": True, "hide": hidden["/usr/local"]})
         for path in self.shared:
             source = path.resolve()
             hide = toolchains.credential_files(source)
@@ -80,11 +142,20 @@ def read_only_bind(source: Path | str, target: Path | str, **options: object) ->
     return {"kind": "bind", "source": str(source), "target": str(target), "read_only": True, **options}
 
 
+def _accounts_with(owner: Owner) -> tuple[Rows, Rows]:
+    passwd, groups = users.system_accounts()
+    if not any(row[0] == owner.name or int(row[2]) == owner.uid for row in passwd):
+        passwd.append(User(owner.name, owner.uid, owner.gid, owner.home, "/bin/bash").passwd_line.split(":"))
+        if not any(row[0] == owner.name or int(row[2]) == owner.gid for row in groups):
+            groups.append([owner.name, "x", str(owner.gid), ""])
+    return passwd, groups
+
+
 def _in_system(path: Path) -> bool:
     return any(path.is_relative_to(folder) for folder in skeleton.SYSTEM_FOLDERS)
 
 
-def _search_path(present: list[Path]) -> str:
+def _search_path(home: str, present: list[Path]) -> str:
     """Returns a box's PATH: what it installs comes first, then the user's own entries that exist in the box."""
 
     def is_present(entry: Path) -> bool:
@@ -92,4 +163,4 @@ def _search_path(present: list[Path]) -> str:
 
     inherited = [entry for entry in os.environ.get("PATH", "").split(":") if entry and is_present(Path(entry))]
     own = (entry for entry in inherited if entry not in _SYSTEM_PATH)
-    return ":".join(dict.fromkeys(["/root/.local/bin", *own, *_SYSTEM_PATH]))
+    return ":".join(dict.fromkeys([f"{home}/.local/bin", *own, *_SYSTEM_PATH]))

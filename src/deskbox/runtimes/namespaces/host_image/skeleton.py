@@ -1,44 +1,42 @@
-"""The writable skeleton of the host image: its folders, its /etc, and a shadow of /usr/local."""
+"""The files of the host image: its folders, its /etc, and the layers that lie over the machine's own folders."""
 
+import contextlib
 import os
+import shlex
 import shutil
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ....guest.shared.locations import SUDO
+from ....guest.shared.locations import DPKG, SUDO
+from ... import kit
+from . import apt, dpkg
 
 OWN_FILES = Path(__file__).with_name("files")
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+TREES = {"usr": "/usr", "local": "/usr/local", "dpkg": DPKG}
+"""The machine's folders on which a box has a layer of its own, by the names of those layers."""
 
-# What the host's programs need from its /etc. The rest identifies its users, or holds secrets.
+# What the host's programs need from its /etc, even if it was edited. The rest identifies its users, or holds secrets.
 _FROM_ETC = (
     *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "ld-musl-*", "terminfo", "inputrc", "locale.alias"),
-    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "ca-certificates.conf", "crypto-policies"),
     *("pki/ca-trust", "pki/java", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
     *("localtime", "timezone", "os-release", "lsb-release", "debian_version", "services", "protocols", "shells"),
-    *("mime.types", "magic", "fonts", "vim", "nanorc", "manpath.config", "groff", "ImageMagick-*", "R"),
-    *("python3*", "perl", "java*", "maven/m2.conf", "maven/logging", "login.defs", "default/useradd"),
+    *("mime.types", "magic", "fonts", "vim", "nanorc", "manpath.config", "groff", "ImageMagick-*", "R", "locale.gen"),
+    *("python3*", "perl", "java*", "maven/m2.conf", "maven/logging", "login.defs", "default/useradd", "adduser.conf"),
     *("chromium", "chromium.d", "xdg/xfce4", "xdg/menus", "xdg/Thunar", "X11/app-defaults", "X11/rgb.txt", "gtk-3.0"),
+    *("apt/keyrings", "apt/trusted.gpg", "apt/trusted.gpg.d", "apt/preferences", "apt/preferences.d", "dpkg/origins"),
 )
 _FOLDERS = (
-    *("dev", "proc", "sys", "run", "home", "mnt", "opt", "srv", "workspace", ".deskbox", "etc/profile.d"),
+    *("dev", "proc", "sys", "run", "home", "mnt", "opt", "srv", "workspace", ".deskbox", "etc/profile.d", "usr"),
     *("root/.local/bin", "var/cache", "var/lib", "var/log", "var/mail", "var/opt"),
 )
+_APT_FOLDERS = ("var/lib/dpkg", "var/lib/apt/lists/partial", "var/cache/apt/archives/partial", "var/backups")
 _LOCAL_FOLDERS = ("bin", "sbin", "etc", "include", "lib", "share", "src")
 _LOCAL_DEPTH = 4
-_OWN_FILE_TARGETS = {
-    "profile": "root/etc/profile",
-    "bashrc": "root/etc/bash.bashrc",
-    "user-profile": "root/root/.profile",
-    "no-packages": "local/sbin/apt-get",
-}
-_GENERATED_FILES = {
-    "/etc/passwd": "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n",
-    "/etc/group": "root:x:0:\ntty:x:5:\nmail:x:8:\nusers:x:100:\nnogroup:x:65534:\n",
-    "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n",
-    "/root/.bashrc": "",
-}
+_OTHER_PACKAGE_MANAGERS = ("dnf", "yum", "zypper", "pacman")
+_NSSWITCH = "".join(f"{name}: files\n" for name in ("passwd", "group", "shadow", "gshadow", "services", "protocols"))
 
 
 def host_etc_files() -> list[Path]:
@@ -46,36 +44,81 @@ def host_etc_files() -> list[Path]:
 
 
 def local_folders() -> list[str]:
-    """Returns the folders in the host's /usr/local. Boxes get their own copies, as they could not write in root's."""
-    found, level = [], [Path("/usr/local")]
-    for _ in range(_LOCAL_DEPTH):
-        level = [entry for folder in level for entry in sorted(folder.iterdir()) if _is_public_folder(entry)]
-        found += [str(folder.relative_to("/usr/local")) for folder in level]
-    return found
+    """Returns the upper folders of the machine's /usr/local, which no package manager keeps track of."""
+    return _folders_below("/usr/local", _LOCAL_DEPTH)
 
 
-def build(image: Path, copied: list[Path], local: list[str], files: Mapping[str, str], owner: tuple[int, int]) -> None:
-    root = image / "root"
-    local_paths = (image / "local" / name for name in (*_LOCAL_FOLDERS, *local))
-    for folder in (*(root / name for name in _FOLDERS), *local_paths):
+def build(image: Path, copied: list[Path], files: Mapping[str, str], homes: Sequence[str], stamp: str) -> None:
+    """Builds the image. The files in `files` under /root go into each of `homes`."""
+    root, has_dpkg = image / "root", dpkg.is_present()
+    folders = [*_FOLDERS, *(f"{home[1:]}/.local/bin" for home in homes)]
+    if has_dpkg:
+        folders += [*dpkg.package_folders(), *_APT_FOLDERS]
+        copied, files = [*dpkg.unedited_conffiles(), *copied], {**apt.settings(), **files}
+        dpkg.build_database(image / "dpkg", stamp)
+    for folder in (*(root / name for name in folders), *(image / "local" / name for name in _LOCAL_FOLDERS)):
         folder.mkdir(parents=True, exist_ok=True)
-    for name in ("tmp", "var/tmp"):
-        (root / name).mkdir()
-        (root / name).chmod(0o1777)
+    (image / "usr/local").mkdir(parents=True)
     for symlink, target in (("var/run", "../run"), ("var/lock", "tmp"), ("etc/mtab", "../proc/self/mounts")):
         (root / symlink).symlink_to(target)
-    for source in (*(Path(name) for name in SYSTEM_FOLDERS if os.path.islink(name)), *copied):
+    for source in dict.fromkeys([*(Path(name) for name in SYSTEM_FOLDERS if os.path.islink(name)), *copied]):
         _copy(source, root / source.relative_to("/"))
-    for name, text in (_GENERATED_FILES | dict(files)).items():
-        (root / name[1:]).parent.mkdir(parents=True, exist_ok=True)
-        (root / name[1:]).write_text(text, encoding="utf-8")
-    for name, destination in _OWN_FILE_TARGETS.items():
-        shutil.copyfile(OWN_FILES / name, image / destination)
-        (image / destination).chmod(0o755 if "sbin" in destination else 0o644)
-    (image / "local/sbin/apt").symlink_to("apt-get")
-    (image / "local/bin/sudo").symlink_to(SUDO)
-    for path in image.rglob("*"):
-        os.lchown(path, *owner)
+    generated = {
+        "/etc/nsswitch.conf": f"{_NSSWITCH}hosts: files dns\n",
+        "/etc/profile": (OWN_FILES / "profile").read_text(),
+        "/etc/bash.bashrc": (OWN_FILES / "bashrc").read_text(),
+        "/root/.profile": (OWN_FILES / "user-profile").read_text(),
+        "/root/.bashrc": "",
+        **files,
+    }
+    for name, text in generated.items():
+        in_homes = [home + name.removeprefix("/root") for home in homes] if name.startswith("/root/") else []
+        for path in (name, *in_homes):
+            _write(root / path[1:], text)
+    _add_programs(image / "local", has_dpkg)
+
+
+def add_folders(image: Path, local: list[str]) -> None:
+    """Adds a copy of each of the machine's folders. Without id-mapped mounts, a box could not write in root's."""
+    usr = _folders_below("/usr", skip="local") if dpkg.is_present() else []
+    for tree, names in (("usr", usr), ("local", local)):
+        for name in names:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(f"{image}/{tree}/{name}")
+            os.chmod(f"{image}/{tree}/{name}", 0o755)
+
+
+def set_special_modes(image: Path) -> None:
+    for name in ("tmp", "var/tmp"):
+        (image / "root" / name).mkdir(exist_ok=True)
+        (image / "root" / name).chmod(0o1777)
+    for name in ("shadow", "gshadow"):
+        (image / "root/etc" / name).chmod(0o640)
+
+
+def _add_programs(local: Path, has_dpkg: bool) -> None:
+    (local / "bin/sudo").symlink_to(SUDO)
+    for name in _OTHER_PACKAGE_MANAGERS:
+        if not has_dpkg and os.path.exists(f"/usr/bin/{name}"):
+            _write(local / "bin" / name, (OWN_FILES / "no-packages").read_text(), 0o755)
+    if has_dpkg:
+        _write(local / "bin/apt-get", (OWN_FILES / "apt-get").read_text(), 0o755)
+        (local / "bin/apt").symlink_to("apt-get")
+        _write(local / "sbin/deskbox-set-up", f"#!/bin/sh\n{_guest_program('set_up')}\n", 0o755)
+        # The test tells whether the machine's files count as root's here, in which case dpkg can replace them.
+        script = f'[ ! -O /usr/bin/dpkg ] && [ -O {DPKG} ] && {_guest_program("dpkg")}\nexec /usr/bin/dpkg "$@"'
+        _write(local / "bin/dpkg", f"#!/bin/sh\n{script}\n", 0o755)
+
+
+def _guest_program(name: str) -> str:
+    return f'exec {shlex.join(kit.command(f"packages.{name}", kit.IS_GLIBC))} "$@"'
+
+
+def _write(path: Path, text: str, mode: int = 0o644) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # a copied symlink would lead out of the image
+    path.write_text(text, "utf-8", "surrogateescape")
+    path.chmod(mode)
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -90,16 +133,29 @@ def _has_private_key(path: Path) -> bool:
     return b"PRIVATE KEY-----" in path.read_bytes()
 
 
+def _folders_below(top: str, depth: int = 100, skip: str = "") -> list[str]:
+    """Returns the folders below `top` that every user may read, each after its parent."""
+    found, level = [], [""]
+    for _ in range(depth):
+        inner: list[str] = []
+        for folder in level:
+            with contextlib.suppress(OSError), os.scandir(f"{top}/{folder}") as entries:
+                public = (e for e in entries if e.is_dir(follow_symlinks=False) and _is_public(e.stat().st_mode))
+                inner += (f"{folder}{entry.name}/" for entry in public if folder or entry.name != skip)
+        level = sorted(inner)
+        found += level
+    return found
+
+
 def _public(path: Path) -> Iterator[Path]:
     """Yields the symlinks at or below `path`, and the files there that every user may read."""
     mode = path.lstat().st_mode
-    if _is_public_folder(path):
+    if stat.S_ISDIR(mode) and _is_public(mode):
         for entry in sorted(path.iterdir()):
             yield from _public(entry)
     elif stat.S_ISLNK(mode) or (stat.S_ISREG(mode) and mode & stat.S_IROTH):
         yield path
 
 
-def _is_public_folder(path: Path) -> bool:
-    mode = path.lstat().st_mode
-    return stat.S_ISDIR(mode) and mode & 0o005 == 0o005
+def _is_public(folder_mode: int) -> bool:
+    return folder_mode & 0o005 == 0o005

@@ -22,6 +22,8 @@ class Toolchains:
     copied: list[Path] = dataclasses.field(default_factory=list)
     """Small files and folders that are copied, as the toolchain must be able to rewrite them."""
     env: dict[str, str] = dataclasses.field(default_factory=dict)
+    in_home: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Environment variables that name a folder in the home of the box's user."""
 
     def share(self, *paths: Path) -> None:
         self.shared += [path for path in paths if path.exists() and path not in self.shared]
@@ -54,7 +56,7 @@ def find(environ: Mapping[str, str], home: Path) -> Toolchains:
         rustup = Path(environ.get("RUSTUP_HOME") or home / ".rustup")
         found.share(cargo / "bin", rustup / "toolchains")
         found.copy(rustup / "settings.toml")
-        found.env |= {"RUSTUP_HOME": str(rustup), "CARGO_INSTALL_ROOT": "/root/.local"}
+        found.env["RUSTUP_HOME"], found.in_home["CARGO_INSTALL_ROOT"] = str(rustup), ".local"
     _find_go(found, search_path, root_if_on_path("GOPATH", "go"))
     _find_uv(found, search_path, environ, home)
     for folder in folders:
@@ -70,7 +72,7 @@ def _find_go(found: Toolchains, search_path: str, gopath: Path | None) -> None:
             found.share(root)
             if Path(program).is_symlink():
                 found.copy(Path(program))
-        found.env["GOBIN"] = "/root/.local/bin"
+        found.in_home["GOBIN"] = ".local/bin"
     if gopath:
         found.share(gopath / "bin")
 

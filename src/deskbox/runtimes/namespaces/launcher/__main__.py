@@ -33,6 +33,8 @@ def trees(request: jobs.Message, fds: list[int]) -> jobs.JobResult:
 _JOBS = {
     "make_user_namespace": jobs.make_user_namespace,
     "start": jobs.start,
+    "probe_id_mapped_layer": jobs.probe_id_mapped_layer,
+    "swap_owners": jobs.swap_owners,
     "listen": jobs.listen,
     "run": jobs.run,
     "unpack": unpack,

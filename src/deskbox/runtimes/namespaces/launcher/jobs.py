@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from ....guest.shared import netns
 from ...confinement import CAPABILITIES
 from ...local import identity_of, write_instance
-from . import kernel, set_id, users
+from . import host_view, kernel, set_id, users
 from .rootfs import RootBuilder
 
 Message = dict[str, Any]
@@ -34,6 +34,33 @@ def run(request: Message, fds: list[int]) -> JobResult:
         kernel.setns(namespace)
     result = subprocess.run(request["argv"], capture_output=True, text=True, errors="replace", check=False)
     return {"status": result.returncode, "stdout": result.stdout[:1000], "stderr": result.stderr[:1000]}, []
+
+
+def probe_id_mapped_layer(request: Message, fds: list[int]) -> JobResult:
+    """Fails unless the machine's folders can be id-mapped layers of an overlay."""
+    kernel.unshare(kernel.NEW_MOUNTS)
+    kernel.mount("/", "/", None, kernel.MS_REC | kernel.MS_SLAVE)
+    kernel.mount("tmpfs", STAGE, "tmpfs", 0)
+    os.umask(0o022)
+    id_map = users.privileged_namespace(request["uids"], request["gids"])
+    for number, source in enumerate(request["folders"]):
+        host_view.mount(source, f"{STAGE}/{number}", id_map)
+    return {}, []
+
+
+def swap_owners(request: Message, fds: list[int]) -> JobResult:
+    """Copies an image's layer for the boxes in which a user has changed places with root."""
+    kernel.setns(fds[0])
+    staging = f"{request['target']}.{os.getpid()}"
+    try:
+        os.mkdir(staging)
+        kernel.run("cp", "-a", "--", *request["trees"], staging)
+        users.swap_owners(staging, *request["swap"])
+        kernel.run("sync", "--file-system", "--", staging)
+        os.rename(staging, request["target"])
+    finally:
+        kernel.run("rm", "-rf", "--", staging)
+    return {}, []
 
 
 def listen(request: Message, fds: list[int]) -> JobResult:
@@ -71,7 +98,9 @@ def start(request: Message, fds: list[int]) -> JobResult:
     warnings = _set_up_network(request, record)
     listeners = [netns.listen(role) for role in record["roles"]]
     _expect(ours, b"entered")
-    uids, gids = (_nested(request[ids], request["privileged"]) for ids in ("uids", "gids"))
+    uids, gids = request["uids"], request["gids"]
+    if not request["privileged"]:
+        uids, gids = map(users.swapped, (uids, gids), request["swap"])
     users.write_maps(pid, uids, gids)
     root = f"{request['folder']}/root"
     warnings += _build_root(root, request, pid)
@@ -97,11 +126,6 @@ def _set_up_network(request: Message, record: Message) -> list[str]:
     return []
 
 
-def _nested(ids: users.IdMap, privileged: bool) -> users.IdMap:
-    """Returns the id map for the box's own namespace. An ordinary user's outer namespace has mapped them already."""
-    return ids if privileged else [(inside, inside, count) for inside, _, count in ids]
-
-
 def mount_disk(request: Message) -> None:
     """Mounts the box's disk image. If the box is running, this is a second mount of the same loop device."""
     options = "loop,discard,noinit_itable,nosuid,nodev"
@@ -113,7 +137,7 @@ def _build_root(root: str, request: Message, pid: int) -> list[str]:
         mount_disk(request)
     os.makedirs(root, exist_ok=True)
     namespace = os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
-    builder = RootBuilder(root, request["uids"], request["gids"], request["privileged"], namespace)
+    builder = RootBuilder(root, request, namespace)
     base, *others = request["mounts"]
     builder.apply(base)
     # Without this, mounting a folder that holds DESKBOX_HOME would copy the half-built root into itself.

@@ -99,9 +99,11 @@ def mount(source: str, target: str, kind: str | None, flags: int, options: str =
     _checked(_libc.mount(*arguments, options.encode()), f"mounting {kind or source}")
 
 
-def clone_tree(fd: int) -> int:
+def clone_tree(fd: int, *, recursive: bool = True) -> int:
     """Returns a detached copy of the mounts at and below `fd`."""
-    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_RECURSIVE | _AT_SYMLINK_NOFOLLOW
+    flags = (
+        _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_SYMLINK_NOFOLLOW | (_AT_RECURSIVE if recursive else 0)
+    )
     return _syscall("copying a mount", _OPEN_TREE, fd, b"", flags)
 
 

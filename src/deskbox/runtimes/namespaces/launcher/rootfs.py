@@ -12,8 +12,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from . import kernel, users
-from .users import IdMap
+from . import host_view, kernel, users
 
 _LOCATE = os.O_PATH | os.O_NOFOLLOW
 
@@ -44,19 +43,26 @@ def mount_overlay(lower: list[str], upper: str, work: str, target: str) -> None:
 class RootBuilder:
     """Applies the steps of a mount plan. It lives in a short-lived job, whose exit closes its file descriptors."""
 
-    def __init__(self, path: str, uids: IdMap, gids: IdMap, privileged: bool, box_namespace: int) -> None:
+    def __init__(self, path: str, request: dict[str, Any], box_namespace: int) -> None:
         self.warnings: list[str] = []
-        self._path = path
-        self._uids, self._gids = uids, gids
-        self._privileged = privileged
-        self._owner = (uids[0][1], gids[0][1]) if privileged else (0, 0)
-        self._id_maps = {(0, 0): box_namespace}  # the box's own user namespace maps what the host's root owns
+        self._path, self._views = path, f"{request['folder']}/views"
+        self._uids, self._gids, self._privileged = request["uids"], request["gids"], request["privileged"]
+        self._user_in_box: list[int] = request["user"]
+        # The box's root, and the owner of its mounted folders, as this job knows them.
+        self._owner, self._user = tuple(request["swap"]), (0, 0)
+        if self._privileged:
+            self._owner = self._uids[0][1], self._gids[0][1]
+            self._user = self._owner[0] + self._user_in_box[0], self._owner[1] + self._user_in_box[1]
+        self._box_ids = box_namespace
+        # The box's own user namespace maps what the host's root owns to the box's root.
+        self._id_maps = {} if any(self._user_in_box) else {(0, 0): box_namespace}
         self._host_root = os.open("/", _LOCATE)
         self._root = os.open(path, _LOCATE)
 
     def apply(self, step: dict[str, Any]) -> None:
         steps: dict[str, Callable[..., None]] = {
             "overlay": self._overlay,
+            "host_overlay": self._host_overlay,
             "bind": self._bind,
             "tmpfs": self._tmpfs,
             "volume": self._volume,
@@ -70,24 +76,34 @@ class RootBuilder:
                 raise OSError(error.errno, problem) from None
             self.warnings.append(f"Boxes go without {problem}.")
 
-    def _overlay(self, target: str, lower: list[str], layer: str, over_host: bool = False, **protections: Any) -> None:
+    def _overlay(self, target: str, lower: list[str], layer: str, owned: bool = False, **protections: Any) -> None:
         for name in ("upper", "work"):
             os.makedirs(f"{layer}/{name}", 0o755, exist_ok=True)
-        os.chown(f"{layer}/upper", *self._owner)
-
-        def mount(folders: list[str]) -> None:
-            location = _fd_path(self.mount_point(target, folder=True))
-            mount_overlay(folders, f"{layer}/upper", f"{layer}/work", location)
-
-        try:
-            mount([*lower, target] if over_host else lower)
-        except OSError as error:
-            if not over_host:
-                raise
-            mount(lower)
-            self.warnings.append(f"Boxes go without the machine's {target} ({error.strerror}).")
+        os.chown(f"{layer}/upper", *(self._user if owned else self._owner))
+        location = _fd_path(self.mount_point(target, folder=True, owned=owned))
+        mount_overlay(lower, f"{layer}/upper", f"{layer}/work", location)
         self._root = os.open(self._path, _LOCATE)
-        self._protect(_locate(self._root, target), **protections)
+        try:
+            self._protect(_locate(self._root, target), **protections)
+        except OSError as error:
+            raise RuntimeError(f"protecting what is in {target}: {error.strerror}") from None
+
+    def _host_overlay(self, target: str, lower: list[str], layer: str, id_mapped: bool, **protections: Any) -> None:
+        """Mounts the box's layers over the machine's own folder `target`."""
+        try:
+            source = (
+                host_view.mount(target, f"{self._views}/{os.path.basename(layer)}", self._box_ids)
+                if id_mapped
+                else target
+            )
+            self._overlay(target, [*lower, source], layer, **protections)
+        except OSError as error:  # an ordinary user cannot stack a folder that has other mounts in it
+            if target == "/usr":
+                self._bind(target, target, read_only=True, **protections)
+                self.warnings.append(f"Boxes cannot write in /usr ({error.strerror}), so apt does not work in them.")
+            else:
+                self._overlay(target, lower, layer)
+                self.warnings.append(f"Boxes go without the machine's {target} ({error.strerror}).")
 
     def _review(self, source: str, target: str, layer: str, **protections: Any) -> None:
         origin = _locate(self._host_root, source)
@@ -97,7 +113,7 @@ class RootBuilder:
         # An overlay takes only layers that are mounted somewhere.
         os.makedirs(f"{layer}/lower", exist_ok=True)
         kernel.attach_tree(tree, os.open(f"{layer}/lower", _LOCATE))
-        self._overlay(target, [f"{layer}/lower"], layer, **protections)
+        self._overlay(target, [f"{layer}/lower"], layer, owned=True, **protections)
 
     def _tmpfs(self, target: str, options: str) -> None:
         location = _fd_path(self.mount_point(target, folder=True))
@@ -119,7 +135,7 @@ class RootBuilder:
     def _bind(
         self, source: str, target: str, read_only: bool, owned: bool = False, optional: bool = False, **protections: Any
     ) -> None:
-        """Bind-mounts a host path. With `owned`, the source's owner appears as the box's root."""
+        """Bind-mounts a host path. With `owned`, the source's owner appears as the box's user."""
         origin = _locate(self._host_root, source)
         info = os.fstat(origin)
         if stat.S_ISLNK(info.st_mode):
@@ -133,7 +149,7 @@ class RootBuilder:
                 if not read_only:  # what anyone may read is still of use
                     message = "its file system has no id-mapped mounts, which root needs. Run Deskbox as its owner"
                     raise OSError(errno.EOPNOTSUPP, message) from None
-        kernel.attach_tree(tree, self.mount_point(target, folder=stat.S_ISDIR(info.st_mode)))
+        kernel.attach_tree(tree, self.mount_point(target, folder=stat.S_ISDIR(info.st_mode), owned=owned))
         try:
             self._protect(tree, **protections)
         except OSError as error:  # never optional: the mount is in place by now
@@ -141,7 +157,7 @@ class RootBuilder:
 
     def _id_map(self, uid: int, gid: int) -> int:
         if (uid, gid) not in self._id_maps:
-            maps = users.owner_as_root(uid, self._uids), users.owner_as_root(gid, self._gids)
+            maps = map(users.owner_as, (uid, gid), self._user_in_box, (self._uids, self._gids))
             self._id_maps[uid, gid] = users.privileged_namespace(*maps)
         return self._id_maps[uid, gid]
 
@@ -163,7 +179,8 @@ class RootBuilder:
                 empty = kernel.clone_tree(_locate(self._root, "/.deskbox/empty"))
                 kernel.attach_tree(empty, location)
 
-    def mount_point(self, path: str, *, folder: bool) -> int:
+    def mount_point(self, path: str, *, folder: bool, owned: bool = False) -> int:
+        """Opens a mount point, creating what is missing of it. With `owned`, that belongs to the box's user."""
         fd = self._root
         parts = _parts(path)
         for depth, name in enumerate(parts, 1):
@@ -177,11 +194,12 @@ class RootBuilder:
                     raise OSError(errno.ENOTDIR, f"{name} is in the way of {path}")
                 # The box put it there, and must still be able to start.
                 os.rename(name, f"{name}.moved-{os.urandom(3).hex()}", src_dir_fd=fd, dst_dir_fd=fd)
-            self._create(fd, name, kind)
+            is_users = owned or os.fstat(fd).st_uid == self._user[0]
+            self._create(fd, name, kind, self._user if is_users else self._owner)
             fd = os.open(name, _LOCATE, dir_fd=fd)
         return fd
 
-    def _create(self, parent: int, name: str, kind: int) -> None:
+    def _create(self, parent: int, name: str, kind: int, owner: tuple[int, ...]) -> None:
         def create() -> None:
             if kind == stat.S_IFDIR:
                 os.mkdir(name, 0o755, dir_fd=parent)
@@ -190,11 +208,11 @@ class RootBuilder:
 
         try:
             create()
-            os.chown(name, *self._owner, dir_fd=parent, follow_symlinks=False)
+            os.chown(name, *owner, dir_fd=parent, follow_symlinks=False)
         except OSError as error:
             if error.errno != errno.EOVERFLOW:
                 raise
-            kernel.set_fs_ids(*self._owner)  # an id-mapped mount has no name for the machine's root
+            kernel.set_fs_ids(*self._user)  # an id-mapped mount has no name for the machine's root
             try:
                 create()
             finally:

@@ -1,6 +1,7 @@
 """User namespaces and their id maps."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -60,13 +61,39 @@ def unprivileged_namespace(uids: IdMap, gids: IdMap) -> int:
         return os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
 
 
-def owner_as_root(owner: int, ids: IdMap) -> IdMap:
-    """Returns the map for a mount in which the folder's owner appears as the box's root, owning what it creates.
+def swapped(ids: IdMap, other: int) -> IdMap:
+    """Returns the map for an ordinary user's box, in which root and `other` have changed places.
 
-    Other ids stay as they are, except the host's root, under whose id the box must not create files.
+    The user's outer namespace has mapped the ids already.
+    """
+    if other == 0:
+        return [(inside, inside, count) for inside, _, count in ids]
+    end = sum(count for _, _, count in ids)
+    rows = [(0, other, 1), (1, 1, other - 1), (other, 0, 1), (other + 1, other + 1, end - other - 1)]
+    return [row for row in rows if row[2] > 0]
+
+
+def owner_as(owner: int, user: int, ids: IdMap) -> IdMap:
+    """Returns the map for a mount in which the folder's owner appears as the box's `user`, owning what they create.
+
+    Other ids stay as they are, except root's. The box must not create files as the host's root, so unless it is `user`,
+    its root has the id that it has everywhere else.
     """
     ((_, base, count),) = ids
-    if owner == 0:
-        return ids
-    others = [(1, base + 1, min(owner, count) - 1), (owner + 1, base + owner + 1, count - owner - 1)]
-    return [(owner, base, 1), *(row for row in others if row[2] > 0)]
+    special = sorted({0, min(owner, count), user, count})
+    others = [(low + 1, base + low + 1, high - low - 1) for low, high in itertools.pairwise(special)]
+    root = [(base, base, 1)] if user and owner != base else []
+    return [(owner, base + user, 1), *root, *(row for row in others if row[2] > 0)]
+
+
+def swap_owners(folder: str, uid: int, gid: int) -> None:
+    """Gives what root owns below `folder` to `uid` and `gid`, and what they own to root."""
+    done = set()
+    for _, folders, files, fd in os.fwalk(folder):
+        for name in (*folders, *files):
+            info = os.lstat(name, dir_fd=fd)
+            owner = {0: uid, uid: 0}.get(info.st_uid, -1), {0: gid, gid: 0}.get(info.st_gid, -1)
+            if (info.st_dev, info.st_ino) not in done:
+                os.chown(name, *owner, dir_fd=fd, follow_symlinks=False)
+            if info.st_nlink > 1:
+                done.add((info.st_dev, info.st_ino))
