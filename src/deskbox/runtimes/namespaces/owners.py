@@ -17,7 +17,7 @@ from ...guest.shared.inodes import closing
 from ...guest.shared.protocol import GuestError
 from ..box_config import BoxConfig
 from ..local import GUEST_LOG
-from .host_image import users as host_users
+from . import system_accounts
 from .ids import COUNT, Ids
 from .launcher import kernel
 
@@ -61,7 +61,7 @@ def record_swap(folder: Path, swap: Swap) -> None:
 
 def _find_user(text: str, layers: list[Path], on_host_image: bool) -> User | None:
     """Returns the user as the guest will find or make them. None is root, or a user that the guest will refuse."""
-    default_passwd, default_groups = host_users.system_accounts() if on_host_image else ([], [])
+    default_passwd, default_groups = system_accounts.tables() if on_host_image else ([], [])
     passwd = accounts.parse(_read(layers, "etc/passwd"), 7) or default_passwd
     groups = accounts.parse(_read(layers, "etc/group"), 4) or default_groups
     if new := accounts.new_user(text.partition(":")[0], passwd, groups):

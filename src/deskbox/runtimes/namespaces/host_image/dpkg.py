@@ -48,7 +48,7 @@ def unedited_conffiles() -> list[Path]:
 
 def package_folders() -> list[str]:
     """Returns the packages' folders outside /usr, which other packages' scripts expect to find."""
-    listed = set()
+    listed: set[str] = set()
     for entry in os.scandir(DATABASE / "info"):
         if entry.name.endswith(".list"):
             with contextlib.suppress(OSError), open(entry, "rb") as file:

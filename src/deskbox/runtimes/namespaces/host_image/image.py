@@ -12,9 +12,10 @@ from ....base.settings import Settings
 from ....guest.shared.accounts import Rows, User
 from ....guest.shared.locations import PLAYWRIGHT_CHROMIUM
 from ... import build_cache, host_packages
+from .. import system_accounts
 from ..ids import Ids
 from ..owners import Owner
-from . import apt, dpkg, preferences, skeleton, toolchains, users
+from . import apt, dpkg, preferences, skeleton, toolchains
 
 _LAYOUT = 2
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -74,7 +75,7 @@ class HostImage:
     def plan(cls, cache: Path, settings: Settings, carried: Carried, ids: Ids, owner: Owner, id_maps: bool) -> Self:
         stamp, tools = dpkg.machine_stamp(), carried.tools
         copied = [*skeleton.host_etc_files(), *(p for p in tools.copied if os.path.lexists(p) and not _in_system(p))]
-        files = carried.preferences.files | users.files(*_accounts_with(owner))
+        files = carried.preferences.files | system_accounts.files(*_accounts_with(owner))
         env = _ENV | tools.env | carried.preferences.env
         env |= {name: f"{owner.home}/{path}" for name, path in tools.in_home.items()}
         env["PATH"] = _search_path(owner.home, [*carried.shared, *tools.copied])
@@ -126,7 +127,7 @@ class HostImage:
         steps = [read_only_bind(name, name) for name in system]
         for name, target in self.trees.items():
             lower = [str(folder / name) for folder in (*above, self.folder) if (folder / name).exists()]
-            step = {"kind": "host_overlay", "target": target, "lower": [*base.get(name, []), *lower]}
+            step: dict[str, Any] = {"kind": "host_overlay", "target": target, "lower": [*base.get(name, []), *lower]}
             step |= {"layer": str(layer / name), "id_mapped": self.local_folders is None}
             steps.append(step | {"hide": [] if name == "dpkg" else toolchains.credential_files(Path(target))})
         steps += (read_only_bind(path, path, optional=True) for path in self.mounted_in_usr)
@@ -143,7 +144,7 @@ def read_only_bind(source: Path | str, target: Path | str, **options: object) ->
 
 
 def _accounts_with(owner: Owner) -> tuple[Rows, Rows]:
-    passwd, groups = users.system_accounts()
+    passwd, groups = system_accounts.tables()
     if not any(row[0] == owner.name or int(row[2]) == owner.uid for row in passwd):
         passwd.append(User(owner.name, owner.uid, owner.gid, owner.home, "/bin/bash").passwd_line.split(":"))
         if not any(row[0] == owner.name or int(row[2]) == owner.gid for row in groups):

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ....guest.shared import accounts
-from ....guest.shared.accounts import Rows
+from ...guest.shared import accounts
+from ...guest.shared.accounts import Rows
 
 _NOBODY = 65534
 _ALWAYS_PASSWD = b"root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin"
@@ -19,7 +19,7 @@ _PAM = {
 }
 
 
-def system_accounts() -> tuple[Rows, Rows]:
+def tables() -> tuple[Rows, Rows]:
     """Returns the rows of /etc/passwd and of /etc/group."""
     passwd, groups = _system_rows("passwd", 7, _ALWAYS_PASSWD), _system_rows("group", 4, _ALWAYS_GROUPS)
     names = {row[0] for row in passwd}
