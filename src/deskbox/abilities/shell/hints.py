@@ -19,6 +19,8 @@ _NEEDS_CONTAINERS = re.compile(
 )
 _NO_MOUNTS = "A box cannot mount file systems or open FUSE devices. Its owner can add folders with `deskbox mount`."
 _MOUNT_REFUSED = re.compile(rb"mount: [^\n]*(permission denied|must be superuser)|fuse: device not found")
+_NO_PERF = "A box cannot use perf events or BPF. A profiler that samples by ptrace or a timer, such as py-spy, works."
+_PERF_REFUSED = re.compile(rb"No permission to enable \S+ event|perf_event_(open|paranoid)")
 _NO_SET_ID = (
     "On the docker runtime, a box with a writable mount cannot set the setuid or setgid bit, which some packages need. "
     "Install them in a template's setup, or use the namespaces runtime."
@@ -35,10 +37,14 @@ def note(box: Box, process: Process, stdout: bytes, stderr: bytes, denials: str 
 
 
 def _explain(record: BoxRecord, output: bytes) -> str | None:
+    if record.runtime == "host":
+        return None
     if _NEEDS_CONTAINERS.search(output):
         return _CONTAINERS
     if _MOUNT_REFUSED.search(output):
         return _NO_MOUNTS
+    if _PERF_REFUSED.search(output):
+        return _NO_PERF
     if record.runtime == "docker" and record.spec.mounts and _CHMOD_REFUSED.search(output):
         return _NO_SET_ID
     return None

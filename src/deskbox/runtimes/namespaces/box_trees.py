@@ -14,7 +14,7 @@ from ...transport import sanitize
 from ..box_config import BoxConfig
 from ..snapshots import DiffQuery, Frozen, Proposal, Reviews, SkipReason
 from . import disks, mounts, owners
-from .host_image import skeleton
+from .host_image import contents
 from .host_image.image import HostImage
 from .host_image.store import HostImages
 from .ids import Ids
@@ -129,7 +129,7 @@ class BoxTrees(Reviews):
 
     def mount_points(self, box: BoxConfig) -> list[str]:
         """Returns the mount points that starting the box creates, besides those of its own mounts."""
-        on_host = (*skeleton.SYSTEM_FOLDERS, *map(str, self._host_images.carried.shared))
+        on_host = (*contents.SYSTEM_FOLDERS, *map(str, self._host_images.carried.shared))
         paths = map(Path, on_host if self._images.entry(box.image or HOST_IMAGE).on_host_image else ())
         return [str(each)[1:] for path in paths for each in (path, *path.parents)]
 

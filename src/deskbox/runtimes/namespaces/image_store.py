@@ -25,7 +25,7 @@ from ...images.registry import credentials_for
 from ...transport import sanitize
 from ..box_config import BoxConfig
 from ..interface import Image, Images
-from .host_image import skeleton
+from .host_image import contents
 from .host_image.store import HostImages
 from .launcher_client import Launcher, LaunchError
 from .owners import NO_SWAP, Owner, Swap
@@ -88,7 +88,7 @@ class ImageStore(Images):
         for copy in copies:
             async with self._locks.setdefault(str(copy), asyncio.Lock()):
                 if not copy.exists():
-                    trees = [str(tree) for name in ("root", *skeleton.TREES) if (tree := copy.parent / name).exists()]
+                    trees = [str(tree) for name in ("root", *contents.TREES) if (tree := copy.parent / name).exists()]
                     request = {"trees": trees, "target": str(copy), "swap": swap}
                     await self._launcher.run_job_as_root("swap_owners", request)
         return copies

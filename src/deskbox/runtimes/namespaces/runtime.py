@@ -66,7 +66,7 @@ class NamespacesRuntime(Runtime):
         try:
             await asyncio.to_thread(self._build_kit)
             await sandbox.probe(self._launcher, self._bubblewrap, self._kit, self._home.run / "probe")
-            host_images = HostImages(self._home, self.settings, self._ids, self._launcher)
+            host_images = self._host_images = HostImages(self._home, self.settings, self._ids, self._launcher)
             await host_images.open()
             self.images = ImageStore(self._home.path / "images", self._launcher, host_images)
             await self.images.clear_staging()
@@ -103,6 +103,7 @@ class NamespacesRuntime(Runtime):
 
     async def close(self) -> None:
         await self._networking.close()
+        await self._host_images.close()
         self._launcher.close()
 
     async def start(self, box: BoxConfig) -> Instance:
@@ -139,7 +140,8 @@ class NamespacesRuntime(Runtime):
             await self._launcher.chown(files.owner.swap, [identity_folder])
         await self.reviews.renew_reviews(box)
         with listen_at(box.folder / GUEST_SOCKET) as listener, (box.folder / GUEST_LOG).open("wb") as guest_log:
-            return await self._launcher.run_job_as_root("start", request, [listener.fileno(), guest_log.fileno()])
+            fds = [listener.fileno(), guest_log.fileno()]
+            return await self._host_images.run_job(files.host_image, "start", request, fds)
 
     def _prepare(self, box: BoxConfig, cgroup: Cgroup, files: BoxFiles) -> dict[str, Any]:
         disk = disks.prepare(box) if self._ids.privileged else None

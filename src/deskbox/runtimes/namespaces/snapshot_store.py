@@ -15,7 +15,7 @@ from ..box_config import BoxConfig
 from ..snapshots import Difference, DiffQuery, Frozen, SnapshotResult, Snapshots
 from . import mounts, owners
 from .box_trees import LAYERS_FILE, BoxTrees
-from .host_image import skeleton
+from .host_image import contents
 from .image_store import ImageStore
 from .layer_store import LayerStore, as_chains, layers_file
 
@@ -73,7 +73,7 @@ class SnapshotStore(Snapshots):
         if is_new and state["chains"] and not self._trees.is_privileged:
             box.folder.mkdir(exist_ok=True)
             owners.record_swap(box.folder, state.get("swap", owners.NO_SWAP))
-        names = {"root", *skeleton.TREES, *(mounts.review_name(mount) for mount in box.mounts if mount.review)}
+        names = {"root", *contents.TREES, *(mounts.review_name(mount) for mount in box.mounts if mount.review)}
         chains = {name: chain for name, chain in state["chains"].items() if name in names}
         baselines = {name: layer for name, layer in state["baselines"].items() if name in names}
         self._trees.rebase(box, chains, baselines, is_new=is_new)
@@ -93,7 +93,7 @@ class SnapshotStore(Snapshots):
         layers = await self._images.folders_for(image.layers, swap)
         stacks = {
             at[1:]: [*self._layer_store.files(state["chains"].get(name, [])), *(str(each / name) for each in layers)]
-            for name, at in {"root": "/", **(skeleton.TREES if image.on_host_image else {})}.items()
+            for name, at in {"root": "/", **(contents.TREES if image.on_host_image else {})}.items()
         }
         async with self._layer_store.staging() as staging:
             layer = staging / "layer.tar"

@@ -15,7 +15,7 @@ from ... import build_cache, host_packages
 from .. import system_accounts
 from ..ids import Ids
 from ..owners import Owner
-from . import apt, dpkg, preferences, skeleton, toolchains
+from . import apt, contents, dpkg, preferences, toolchains
 
 _LAYOUT = 2
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -25,6 +25,8 @@ _ENV = {
     "LC_CTYPE": "C.UTF-8",
     "PIP_BREAK_SYSTEM_PACKAGES": "1",
     "PIP_ROOT_USER_ACTION": "ignore",
+    # A mounted project is another file system than the home, which has uv's cache, so uv would warn at each install.
+    "UV_LINK_MODE": "copy",
 }
 
 
@@ -65,17 +67,19 @@ class HostImage:
     files: dict[str, str]
     copied: list[Path]
     shared: list[Path]
-    local_folders: list[str] | None
-    """None if the machine's folders are id-mapped, and so need no copies."""
     mounted_in_usr: list[str]
     shared_packages: Path
     """The cache of the server's shared packages, which is empty until a box first runs code."""
 
     @classmethod
-    def plan(cls, cache: Path, settings: Settings, carried: Carried, ids: Ids, owner: Owner, id_maps: bool) -> Self:
+    def plan(cls, cache: Path, settings: Settings, carried: Carried, ids: Ids, owner: Owner) -> Self:
         stamp, tools = dpkg.machine_stamp(), carried.tools
-        copied = [*skeleton.host_etc_files(), *(p for p in tools.copied if os.path.lexists(p) and not _in_system(p))]
+        copied = [*contents.host_etc_files(), *(p for p in tools.copied if os.path.lexists(p) and not _in_system(p))]
         files = carried.preferences.files | system_accounts.files(*_accounts_with(owner))
+        # pnpm would put its store on the project's file system, and so in it.
+        # Since version 11, it reads the second file.
+        files["/root/.config/pnpm/rc"] = "store-dir=${HOME}/.local/share/pnpm/store\n"
+        files["/root/.config/pnpm/config.yaml"] = "storeDir: ${HOME}/.local/share/pnpm/store\n"
         env = _ENV | tools.env | carried.preferences.env
         env |= {name: f"{owner.home}/{path}" for name, path in tools.in_home.items()}
         env["PATH"] = _search_path(owner.home, [*carried.shared, *tools.copied])
@@ -85,28 +89,25 @@ class HostImage:
             env["NPM_CONFIG_PREFIX"] = "/usr/local"
         if ids.single_user:
             env["TAR_OPTIONS"] = "--no-same-owner"  # tar, as root, would try owners that do not exist
-        local = None if id_maps else skeleton.local_folders()
-        stamps = [(str(path), path.lstat().st_ctime_ns) for path in (*copied, *sorted(skeleton.OWN_FILES.iterdir()))]
-        folder = build_cache.location(cache, (_LAYOUT, stamp, stamps, local, files, ids.root, owner))
+        stamps = [(str(path), path.lstat().st_ctime_ns) for path in (*copied, *sorted(contents.OWN_FILES.iterdir()))]
+        folder = build_cache.location(cache, (_LAYOUT, stamp, stamps, files, ids.root, owner))
         mounted = (Path(each.mountpoint) for each in psutil.disk_partitions(all=True))
         inner = sorted({str(path) for path in mounted if Path("/usr") in path.parents} - {"/usr/local"})
         packages = host_packages.cache_folder(settings.home)
-        return cls(folder, stamp, owner, env, files, copied, carried.shared, local, inner, packages)
+        return cls(folder, stamp, owner, env, files, copied, carried.shared, inner, packages)
 
     @property
     def trees(self) -> dict[str, str]:
         """The machine's folders that a box can write on, by the names of their layers."""
-        return {name: path for name, path in skeleton.TREES.items() if name != "dpkg" or dpkg.is_present()}
+        return {name: path for name, path in contents.TREES.items() if name != "dpkg" or dpkg.is_present()}
 
     def build(self, folder: Path) -> None:
-        skeleton.build(folder, self.copied, self.files, ["/etc/skel", *self._new_home], self.stamp)
+        contents.build(folder, self.copied, self.files, ["/etc/skel", *self._new_home], self.stamp)
         if self.owner.uid:
             npmrc = folder / "root/root/.npmrc"
             npmrc.write_text(npmrc.read_text().replace("prefix=~/.local", "prefix=/usr/local"))
         build_cache.make_readable(folder)
-        skeleton.set_special_modes(folder)
-        if self.local_folders is not None:
-            skeleton.add_folders(folder, self.local_folders)
+        contents.set_special_modes(folder)
 
     def folders_of_user(self, folder: Path) -> list[Path]:
         """Returns the folders of a build that are the user's: their home, and what their toolchains rewrite."""
@@ -123,13 +124,13 @@ class HostImage:
 
     def program_mounts(self, layer: Path, above: list[Path], base: Mapping[str, list[str]]) -> list[dict[str, Any]]:
         """Returns the steps that mount the host's programs in a box, under the image's layers and the snapshot's."""
-        system = [name for name in skeleton.SYSTEM_FOLDERS[1:] if os.path.isdir(name) and not os.path.islink(name)]
+        system = [name for name in contents.SYSTEM_FOLDERS[1:] if os.path.isdir(name) and not os.path.islink(name)]
         steps = [read_only_bind(name, name) for name in system]
         for name, target in self.trees.items():
             lower = [str(folder / name) for folder in (*above, self.folder) if (folder / name).exists()]
             step: dict[str, Any] = {"kind": "host_overlay", "target": target, "lower": [*base.get(name, []), *lower]}
-            step |= {"layer": str(layer / name), "id_mapped": self.local_folders is None}
-            steps.append(step | {"hide": [] if name == "dpkg" else toolchains.credential_files(Path(target))})
+            hide = [] if name == "dpkg" else toolchains.credential_files(Path(target))
+            steps.append(step | {"layer": str(layer / name), "hide": hide})
         steps += (read_only_bind(path, path, optional=True) for path in self.mounted_in_usr)
         steps.append(read_only_bind(self.shared_packages, host_packages.MOUNT_POINT, optional=True))
         for path in self.shared:
@@ -153,7 +154,7 @@ def _accounts_with(owner: Owner) -> tuple[Rows, Rows]:
 
 
 def _in_system(path: Path) -> bool:
-    return any(path.is_relative_to(folder) for folder in skeleton.SYSTEM_FOLDERS)
+    return any(path.is_relative_to(folder) for folder in contents.SYSTEM_FOLDERS)
 
 
 def _search_path(home: str, present: list[Path]) -> str:

@@ -33,7 +33,8 @@ def trees(request: jobs.Message, fds: list[int]) -> jobs.JobResult:
 _JOBS = {
     "make_user_namespace": jobs.make_user_namespace,
     "start": jobs.start,
-    "probe_id_mapped_layer": jobs.probe_id_mapped_layer,
+    "probe_id_mapped_layers": jobs.probe_id_mapped_layers,
+    "make_skeleton": jobs.make_skeleton,
     "swap_owners": jobs.swap_owners,
     "listen": jobs.listen,
     "run": jobs.run,
@@ -46,6 +47,7 @@ def _do_job(channel: socket.socket) -> NoReturn:
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         request, fds = workers.receive_message(channel)
+        request["skeleton"] = fds.pop(0) if request.get("has_skeleton") else None
         try:
             response, fds = _JOBS[request["job"]](request, fds)
         except (OSError, RuntimeError, StateFileError) as error:

@@ -36,16 +36,27 @@ def run(request: Message, fds: list[int]) -> JobResult:
     return {"status": result.returncode, "stdout": result.stdout[:1000], "stderr": result.stderr[:1000]}, []
 
 
-def probe_id_mapped_layer(request: Message, fds: list[int]) -> JobResult:
+def probe_id_mapped_layers(request: Message, fds: list[int]) -> JobResult:
     """Fails unless the machine's folders can be id-mapped layers of an overlay."""
-    kernel.unshare(kernel.NEW_MOUNTS)
-    kernel.mount("/", "/", None, kernel.MS_REC | kernel.MS_SLAVE)
+    _enter_own_mounts()
     kernel.mount("tmpfs", STAGE, "tmpfs", 0)
-    os.umask(0o022)
-    id_map = users.privileged_namespace(request["uids"], request["gids"])
-    for number, source in enumerate(request["folders"]):
-        host_view.mount(source, f"{STAGE}/{number}", id_map)
+    views = host_view.HostViews(STAGE, users.privileged_namespace(request["uids"], request["gids"]), None)
+    for name, source in request["sources"].items():
+        views.layers(name, source)
     return {}, []
+
+
+def make_skeleton(request: Message, fds: list[int]) -> JobResult:
+    for namespace in fds:
+        kernel.setns(namespace)
+    _enter_own_mounts()
+    return {}, [host_view.make_skeleton(request["sources"], request["owner"], STAGE)]
+
+
+def _enter_own_mounts(other_namespaces: int = 0) -> None:
+    kernel.unshare(kernel.NEW_MOUNTS | other_namespaces)
+    kernel.mount("/", "/", None, kernel.MS_REC | kernel.MS_SLAVE)
+    os.umask(0o022)
 
 
 def swap_owners(request: Message, fds: list[int]) -> JobResult:
@@ -84,9 +95,7 @@ def start(request: Message, fds: list[int]) -> JobResult:
     guest_socket, log, *namespaces = fds
     for namespace in namespaces:
         kernel.setns(namespace)
-    kernel.unshare(kernel.NEW_MOUNTS | kernel.NEW_NETWORK)
-    kernel.mount("/", "/", None, kernel.MS_REC | kernel.MS_SLAVE)
-    os.umask(0o022)
+    _enter_own_mounts(kernel.NEW_NETWORK)
     ours, theirs = socket.socketpair()
     pid = os.fork()
     if pid == 0:

@@ -23,7 +23,11 @@ _NO_OTHER_MOUNT, _NO_LINKS, _BENEATH = 1, 4, 8
 _SET_PARENT_DEATH_SIGNAL, _SIGKILL = 1, 9
 _READ_BOUNDING_SET, _DROP_FROM_BOUNDING_SET = 23, 24
 _SET_SECURE_BITS, _NO_SETUID_FIXUP = 28, 4
-_SECCOMP = {"x86_64": 317, "ppc64le": 358, "s390x": 348}.get(platform.machine(), 277)
+# Newer architectures share the last numbers.
+_PIVOT_ROOT, _SECCOMP = {"x86_64": (155, 317), "ppc64le": (203, 358), "s390x": (217, 348)}.get(
+    platform.machine(), (41, 277)
+)
+_MNT_DETACH = 2
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _CAPABILITY_VERSION_3 = 0x20080522
 _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = 0x100, 0x1000, 0x8000
@@ -97,6 +101,12 @@ def install_notifying_filter(program: bytes) -> int:
 def mount(source: str, target: str, kind: str | None, flags: int, options: str = "") -> None:
     arguments = os.fsencode(source), os.fsencode(target), kind and kind.encode(), ctypes.c_ulong(flags)
     _checked(_libc.mount(*arguments, options.encode()), f"mounting {kind or source}")
+
+
+def make_root_of_current_folder() -> None:
+    """Makes the mount at the current folder the only one in this mount namespace."""
+    _syscall("changing the root", _PIVOT_ROOT, b".", b".")
+    _checked(_libc.umount2(b".", _MNT_DETACH), "detaching the old root")
 
 
 def clone_tree(fd: int, *, recursive: bool = True) -> int:

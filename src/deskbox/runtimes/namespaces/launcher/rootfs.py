@@ -45,7 +45,8 @@ class RootBuilder:
 
     def __init__(self, path: str, request: dict[str, Any], box_namespace: int) -> None:
         self.warnings: list[str] = []
-        self._path, self._views = path, f"{request['folder']}/views"
+        self._path = path
+        self._views = host_view.HostViews(f"{request['folder']}/views", box_namespace, request["skeleton"])
         self._uids, self._gids, self._privileged = request["uids"], request["gids"], request["privileged"]
         self._user_in_box: list[int] = request["user"]
         # The box's root, and the owner of its mounted folders, as this job knows them.
@@ -53,7 +54,6 @@ class RootBuilder:
         if self._privileged:
             self._owner = self._uids[0][1], self._gids[0][1]
             self._user = self._owner[0] + self._user_in_box[0], self._owner[1] + self._user_in_box[1]
-        self._box_ids = box_namespace
         # The box's own user namespace maps what the host's root owns to the box's root.
         self._id_maps = {} if any(self._user_in_box) else {(0, 0): box_namespace}
         self._host_root = os.open("/", _LOCATE)
@@ -88,15 +88,10 @@ class RootBuilder:
         except OSError as error:
             raise RuntimeError(f"protecting what is in {target}: {error.strerror}") from None
 
-    def _host_overlay(self, target: str, lower: list[str], layer: str, id_mapped: bool, **protections: Any) -> None:
+    def _host_overlay(self, target: str, lower: list[str], layer: str, **protections: Any) -> None:
         """Mounts the box's layers over the machine's own folder `target`."""
         try:
-            source = (
-                host_view.mount(target, f"{self._views}/{os.path.basename(layer)}", self._box_ids)
-                if id_mapped
-                else target
-            )
-            self._overlay(target, [*lower, source], layer, **protections)
+            self._overlay(target, [*lower, *self._views.layers(os.path.basename(layer), target)], layer, **protections)
         except OSError as error:  # an ordinary user cannot stack a folder that has other mounts in it
             if target == "/usr":
                 self._bind(target, target, read_only=True, **protections)

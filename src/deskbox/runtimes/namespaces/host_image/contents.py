@@ -1,6 +1,5 @@
 """The files of the host image: its folders, its /etc, and the layers that lie over the machine's own folders."""
 
-import contextlib
 import os
 import shlex
 import shutil
@@ -30,22 +29,16 @@ _FROM_ETC = (
 )
 _FOLDERS = (
     *("dev", "proc", "sys", "run", "home", "mnt", "opt", "srv", "workspace", ".deskbox", "etc/profile.d", "usr"),
-    *("root/.local/bin", "var/cache", "var/lib", "var/log", "var/mail", "var/opt"),
+    *("root/.local/bin", "var/cache", "var/lib", "var/log", "var/mail", "var/opt", "var/spool", "media"),
 )
 _APT_FOLDERS = ("var/lib/dpkg", "var/lib/apt/lists/partial", "var/cache/apt/archives/partial", "var/backups")
 _LOCAL_FOLDERS = ("bin", "sbin", "etc", "include", "lib", "share", "src")
-_LOCAL_DEPTH = 4
 _OTHER_PACKAGE_MANAGERS = ("dnf", "yum", "zypper", "pacman")
 _NSSWITCH = "".join(f"{name}: files\n" for name in ("passwd", "group", "shadow", "gshadow", "services", "protocols"))
 
 
 def host_etc_files() -> list[Path]:
     return [entry for pattern in _FROM_ETC for top in sorted(Path("/etc").glob(pattern)) for entry in _public(top)]
-
-
-def local_folders() -> list[str]:
-    """Returns the upper folders of the machine's /usr/local, which no package manager keeps track of."""
-    return _folders_below("/usr/local", _LOCAL_DEPTH)
 
 
 def build(image: Path, copied: list[Path], files: Mapping[str, str], homes: Sequence[str], stamp: str) -> None:
@@ -76,16 +69,6 @@ def build(image: Path, copied: list[Path], files: Mapping[str, str], homes: Sequ
         for path in (name, *in_homes):
             _write(root / path[1:], text)
     _add_programs(image / "local", has_dpkg)
-
-
-def add_folders(image: Path, local: list[str]) -> None:
-    """Adds a copy of each of the machine's folders. Without id-mapped mounts, a box could not write in root's."""
-    usr = _folders_below("/usr", skip="local") if dpkg.is_present() else []
-    for tree, names in (("usr", usr), ("local", local)):
-        for name in names:
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(f"{image}/{tree}/{name}")
-            os.chmod(f"{image}/{tree}/{name}", 0o755)
 
 
 def set_special_modes(image: Path) -> None:
@@ -133,29 +116,11 @@ def _has_private_key(path: Path) -> bool:
     return b"PRIVATE KEY-----" in path.read_bytes()
 
 
-def _folders_below(top: str, depth: int = 100, skip: str = "") -> list[str]:
-    """Returns the folders below `top` that every user may read, each after its parent."""
-    found, level = [], [""]
-    for _ in range(depth):
-        inner: list[str] = []
-        for folder in level:
-            with contextlib.suppress(OSError), os.scandir(f"{top}/{folder}") as entries:
-                public = (e for e in entries if e.is_dir(follow_symlinks=False) and _is_public(e.stat().st_mode))
-                inner += (f"{folder}{entry.name}/" for entry in public if folder or entry.name != skip)
-        level = sorted(inner)
-        found += level
-    return found
-
-
 def _public(path: Path) -> Iterator[Path]:
     """Yields the symlinks at or below `path`, and the files there that every user may read."""
     mode = path.lstat().st_mode
-    if stat.S_ISDIR(mode) and _is_public(mode):
+    if stat.S_ISDIR(mode) and mode & 0o005 == 0o005:
         for entry in sorted(path.iterdir()):
             yield from _public(entry)
     elif stat.S_ISLNK(mode) or (stat.S_ISREG(mode) and mode & stat.S_IROTH):
         yield path
-
-
-def _is_public(folder_mode: int) -> bool:
-    return folder_mode & 0o005 == 0o005
