@@ -195,3 +195,17 @@ def test_an_environment_that_no_program_could_start_with_is_refused(server):
     for env in ({"BIG": most + "x"}, {"BIG": most} | {f"V{number}": most[9:] for number in range(20)}):
         (problem,) = refused(server.owner.post("/v1/boxes", json={"env": env}), 422, "invalid_request")
         assert "BIG" in problem["msg"]
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("unshare --user true", "--containers"),
+        ("PATH=/nowhere docker ps 2>&1", "--containers"),
+        ("mount -t tmpfs none /mnt", "deskbox mount"),
+    ],
+)
+def test_a_failure_that_is_the_boxs_doing_gets_a_note_with_the_way_out(server, box, command, words):
+    assert words in box.run(command)["note"]
+    assert words in server.cli("exec", box.name, command).stderr
+    assert box.run("echo 'docker: command not found'")["note"] is None

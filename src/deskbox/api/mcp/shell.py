@@ -44,7 +44,7 @@ class ExecResult(ToolModel):
 
 @tool("ExecCommand", read_only=False, result=ExecResult, open_world=True)
 async def exec_command(caller: Caller, args: ExecArguments) -> types.CallToolResult:
-    """Run a shell command in your Linux box, as root by default. Each call has a fresh shell; files and installs
+    """Run a shell command in your Linux box, where sudo works. Each call has a fresh shell; files and installs
     persist. Long output is cut to its head and tail."""
     scope = await caller.scope(args.box)
     timeout = args.timeout_seconds if args.timeout_seconds > 0 else None if args.background else DEFAULT_TIMEOUT

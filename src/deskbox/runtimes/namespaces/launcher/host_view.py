@@ -24,18 +24,22 @@ class HostViews:
     def __init__(self, folder: str, id_map: int | None, skeleton: int | None) -> None:
         """`id_map` is a user namespace with the boxes' ids, and `skeleton` the result of `make_skeleton`."""
         self._folder, self._id_map, self._has_skeleton = folder, id_map, skeleton is not None
+        os.makedirs(folder, exist_ok=True)
+        kernel.mount("tmpfs", folder, "tmpfs", 0, "mode=755")
+        # Without this, mounting a folder that holds DESKBOX_HOME would bring these layers along.
+        kernel.mount(folder, folder, None, kernel.MS_UNBINDABLE)
         if skeleton is not None:
             own = os.open("/proc/self/ns/mnt", os.O_RDONLY)
-            os.makedirs(folder, exist_ok=True)
+            os.mkdir(f"{folder}/skeleton")
             kernel.setns(skeleton)
             tree = kernel.clone_tree(os.open("/", os.O_PATH))
             kernel.setns(own)
-            kernel.attach_tree(tree, os.open(folder, os.O_PATH))
+            kernel.attach_tree(tree, os.open(f"{folder}/skeleton", os.O_PATH))
 
     def layers(self, name: str, source: str) -> list[str]:
         """Returns the layers that show the machine's folder `source`, from the top down."""
         if self._has_skeleton:
-            return [*filter(os.path.isdir, [f"{self._folder}/{name}"]), source]
+            return [*filter(os.path.isdir, [f"{self._folder}/skeleton/{name}"]), source]
         mapped, empty, view = f"{self._folder}/{name}-mapped", f"{self._folder}/empty", f"{self._folder}/{name}"
         for path in (mapped, empty, view):
             os.makedirs(path, 0o755, exist_ok=True)

@@ -39,7 +39,6 @@ def run(request: Message, fds: list[int]) -> JobResult:
 def probe_id_mapped_layers(request: Message, fds: list[int]) -> JobResult:
     """Fails unless the machine's folders can be id-mapped layers of an overlay."""
     _enter_own_mounts()
-    kernel.mount("tmpfs", STAGE, "tmpfs", 0)
     views = host_view.HostViews(STAGE, users.privileged_namespace(request["uids"], request["gids"]), None)
     for name, source in request["sources"].items():
         views.layers(name, source)
