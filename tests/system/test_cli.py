@@ -34,11 +34,12 @@ async def test_each_project_has_a_lasting_box_on_one_detached_server(unstarted):
     async with anyio.create_task_group() as clients:
         for folder in (unstarted.workspace, other):
             clients.start_soon(
-                lambda folder=folder: work(folder, command="pwd > /root/mark; sleep 600 >/dev/null 2>&1 &")
+                lambda folder=folder: work(folder, command="pwd > ~/mark; touch made; sleep 600 >/dev/null 2>&1 &")
             )
     for folder in (unstarted.workspace, other):
-        await work(folder, command=f"cat /root/mark; pgrep -cx sleep; ls '{unstarted.folder}'")
-        assert results[folder]["stdout"] == f"{folder}\n1\n{folder.name}\n"
+        await work(folder, command=f"cat ~/mark; pgrep -cx sleep; ls '{unstarted.folder}'; sudo stat -c %U made")
+        assert results[folder]["stdout"] == f"{folder}\n1\n{folder.name}\nuser\n"
+        assert (folder / "made").stat().st_uid == folder.stat().st_uid
 
 
 @pytest.mark.anyio
