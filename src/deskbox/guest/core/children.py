@@ -46,14 +46,18 @@ def adopt_orphans() -> None:
     loop.on_readable(wake, lambda: _reap(wake))
     if sys.platform == "linux":
         if os.getpid() != 1:
-            import ctypes
-
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            become_subreaper()
         try:
             _oom_score_fd = os.open("/proc/self/oom_score_adj", os.O_RDWR)
             _own_oom_score = os.read(_oom_score_fd, 16)
         except OSError:
             _oom_score_fd = -1
+
+
+def become_subreaper() -> None:
+    import ctypes
+
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def on_power_failure(callback: Callable[[], object]) -> None:
@@ -102,6 +106,12 @@ class _Inheritance:
 
 def own_tag() -> int:
     return resource.getrlimit(_RLIMIT_LOCKS)[0]
+
+
+def leave_command() -> None:
+    """Gives this process the guest's first tag, which no command has, so that it ends only with the box."""
+    if (tag := own_tag()) > 0:
+        resource.setrlimit(_RLIMIT_LOCKS, (tag - tag % _TAGS_PER_GUEST, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
 
 def _set_oom_score(score: bytes) -> None:
@@ -198,9 +208,15 @@ def all_pids() -> list[int]:
     guest = os.getpid()
 
     def is_ours(pid: int, session: int, tag: int) -> bool:
-        return guest == 1 or pid in _unreaped or session in _unreaped or _FIRST_TAG < tag <= _last_tag
+        return guest == 1 or pid in _unreaped or session in _unreaped or _FIRST_TAG <= tag <= _last_tag
 
     return _find(is_ours)
+
+
+def descendants() -> list[int]:
+    """Returns the live descendants of a program other than the guest, such as a service's supervisor."""
+    own = os.getpid()
+    return _find(lambda pid, session, tag: stat_fields(pid)[1:2] == [b"%d" % own])
 
 
 async def end_all(grace: float) -> None:

@@ -6,6 +6,7 @@ import _socket
 import os
 import resource
 import sys
+import time
 
 from ..core import bootstrap, children, loop
 from ..core.connection import Connection
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 _OPEN_FILES = 65536
 # Within the 10 s that an engine allows a container when it shuts down.
 _ENGINE_GRACE = 5
+# The first command should find an enabled database running, but a service that hangs must not keep the box shut.
+_SERVICES_START_WAIT = 10
 # These requests have a handler of the same name.
 _PROCESS_REQUESTS = ("prepare", "start", "run", "read", "write", "signal", "cancel", "find", "release", "resize")
 _FILE_REQUESTS = ("describe", "read", "write", "edit", "delete", "move", "search", "pack", "unpack")
@@ -71,7 +74,8 @@ class Guest:
     async def _hello(self, call: Call, args: requests.Hello) -> Fields:
         """Applies the first hello's settings. A later hello can only add egress listeners and change credentials."""
         account = args.get("account")
-        if args["protocol"] == protocol.VERSION and not self._is_configured:
+        is_first = args["protocol"] == protocol.VERSION and not self._is_configured
+        if is_first:
             self._notice = bootstrap.catch_up_with_machine() if account else ""
             env = bootstrap.set_up(account, args["env"]) if account else args["env"]
             self._home, self._is_isolated = env.get("HOME", "/"), bool(account)
@@ -87,7 +91,17 @@ class Guest:
 
             self._credentials, login = credentials, self._commands.login
             login.credential_env = variables(credentials, login.base)
+        if is_first and (starting := self._systemctl("box-start", locations.ENABLED_SERVICES)):
+            await starting.wait(_SERVICES_START_WAIT)
         return {"protocol": protocol.VERSION, "home": printable(self._home), "notice": self._notice}
+
+    def _systemctl(self, verb: str, folder: str) -> children.ProcessTree | None:
+        """Runs systemctl if `folder` shows that the box has services, so that other boxes pay nothing for them."""
+        if not (self._is_isolated and os.path.isdir(folder)):
+            return None
+        from ..core import system_services
+
+        return system_services.run(verb, self._commands.login.base | self._commands.login.credential_env)
 
     def _add_handlers(self, commands: Commands) -> None:
         self.handlers |= {
@@ -137,8 +151,12 @@ class Guest:
         return {}
 
     async def shut_down(self, grace: float) -> None:
+        deadline = time.monotonic() + protocol.SERVICE_STOP_TIMEOUT
+        stopping = self._systemctl("box-stop", locations.SERVICE_STATES)
         if self._services:
             await self._services.stop_all()
+        if stopping:
+            await stopping.wait(max(0, deadline - time.monotonic()))
         if self._terminals:
             self._terminals.hang_up()  # an interactive shell ignores SIGTERM
         if self._is_configured:

@@ -2,9 +2,16 @@
 
 KIT = "/.deskbox"
 SUDO = f"{KIT}/sudo"
+SYSTEMCTL = f"{KIT}/systemctl"
+SERVICE_PROGRAMS = ("systemctl", "service", "journalctl")
+# On PATH before /usr/bin and /usr/sbin, whose sudo is set-uid and whose systemctl needs systemd.
+PROGRAM_LINKS = {f"/usr/local/bin/{name}": f"{KIT}/{name}" for name in ("sudo", *SERVICE_PROGRAMS)}
 SOCKETS = "/run/deskbox"
 SUDO_SOCKET = f"{SOCKETS}/sudo.sock"
 GUEST_SOCKET = f"{SOCKETS}/guest.sock"
+SERVICE_STATES = f"{SOCKETS}/services"
+# It has an empty file for each service that starts with the box, and exists once the box has started any.
+ENABLED_SERVICES = "/etc/deskbox/enabled-services"
 # Where scripts/install-browser puts a browser on Ubuntu. The host image has it at the same path.
 PLAYWRIGHT_CHROMIUM = "/opt/deskbox-chromium"
 

@@ -64,8 +64,9 @@ def build(kit: Path, packages: Path, extra_modules: tuple[str, ...] = ()) -> Non
     (kit / "empty").touch()
     # With this file the interpreter needs no environment variable, and ignores the image's.
     (kit / "interpreter._pth").write_text("modules\n")
-    (kit / "sudo").write_text(f'#!/bin/sh\nexec {shlex.join(command("programs.sudo", IS_GLIBC))} "$@"\n')
-    (kit / "sudo").chmod(0o755)
+    _write_script(kit / "sudo", command("programs.sudo", IS_GLIBC))
+    for name in ("systemctl", "service", "journalctl"):
+        _write_script(kit / name, [*command("programs.systemctl.main", IS_GLIBC), name])
     binaries = [os.path.realpath(sys.executable)]
     shutil.copy(binaries[0], kit / "interpreter")
     for name, source in _modules(packages, extra_modules).items():
@@ -82,6 +83,11 @@ def build(kit: Path, packages: Path, extra_modules: tuple[str, ...] = ()) -> Non
             _copy_loader(match["path"], kit / "deskbox-guest")
         else:
             shutil.copy(match["path"], kit / "lib" / name)
+
+
+def _write_script(path: Path, argv: list[str]) -> None:
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
+    path.chmod(0o755)
 
 
 def _copy_loader(source: str, target: Path) -> None:

@@ -1,0 +1,1 @@
+"""`systemctl`, `service` and `journalctl` for a box, which has no systemd."""

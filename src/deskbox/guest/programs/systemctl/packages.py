@@ -1,0 +1,34 @@
+"""apt's hooks in the host image. Without systemd a package's scripts start nothing, so these do it afterwards."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ...shared.locations import SOCKETS
+from . import jobs, units
+from .units import ServiceError
+
+_BEFORE = f"{SOCKETS}/services-before-install"
+
+
+def before_install() -> None:
+    os.makedirs(SOCKETS, 0o755, exist_ok=True)
+    with open(_BEFORE, "w") as file:
+        file.write("\n".join(units.wanted_by_packages()))
+
+
+def after_install() -> None:
+    """Enables and starts the services that are new. One that fails to start does not fail the installation."""
+    if not os.path.exists(_BEFORE):
+        return
+    new = units.wanted_by_packages() - set(units.read_text(_BEFORE).splitlines())
+    os.unlink(_BEFORE)
+    for unit in filter(None, map(units.find, sorted(new.intersection(units.names())))):
+        if unit.kind != "oneshot":  # those prepare a machine's hardware and disks
+            try:
+                jobs.start(unit)
+                jobs.enable(unit.name)
+                print(f"Started and enabled {unit}.")
+            except ServiceError as error:
+                print(error, file=sys.stderr)
