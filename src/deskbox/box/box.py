@@ -11,7 +11,7 @@ from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.run_clock import RunClock
 from ..base.tasks import BackgroundTasks, CancellableWait
-from ..runtimes import BoxConfig, Instance, Runtime
+from ..runtimes import BoxConfig, Instance
 from ..state.clock import Clock
 from ..state.database import Store
 from ..state.records import LEASE, BoxRecord
@@ -53,7 +53,7 @@ class Box(StoredBox):
         on_gone: Callable[["Box"], None],
         audit_state: bool = True,
     ) -> None:
-        super().__init__(record, store, runner.defaults)
+        super().__init__(record, store, runner)
         self.timeline, self.tasks, self.clock = timeline, tasks, clock
         self.settings, self.egress, self.vault = runner.defaults.settings, runner.egress, runner.egress.vault
         self.run_clock = RunClock()
@@ -63,7 +63,6 @@ class Box(StoredBox):
         self.edit_lock = asyncio.Lock()
         self.before_change: Callable[[], Awaitable[None]] = lambda: before_change(self)
         """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
-        self._runner = runner
         self._provision, self._on_gone, self._audit_state = provision, on_gone, audit_state
         self._lock = asyncio.Lock()
         self._timers = Timers(clock, lambda: tasks.spawn(self.exclusively(self._on_timer)))
@@ -80,9 +79,6 @@ class Box(StoredBox):
     def unused_for(self) -> float:
         """The seconds since the last request ended, or the box was started, paused or resumed."""
         return self._timers.unused_for
-
-    async def runtime(self) -> Runtime:
-        return await self._runner.runtimes.get(self.record.runtime)
 
     async def disk_usage(self) -> int:
         return await self._runner.disk_usage(self.record)
@@ -241,15 +237,18 @@ class Box(StoredBox):
     # For use within `exclusively`
 
     @contextlib.asynccontextmanager
-    async def stopped(self) -> AsyncIterator[None]:
+    async def stopped(self, *, graceful: bool = False) -> AsyncIterator[None]:
         """Stops the box during the block. A box that was running or paused is running afterwards."""
         was_up = self.instance is not None
-        await self._stop(None, graceful=False, on_purpose=False, save=False)
+        await self._stop(None, graceful, on_purpose=False, save=False)
         try:
             yield
         finally:
             if was_up:
                 await self._start()
+
+    async def start_locked(self) -> None:
+        await self._start()
 
     async def _create(self) -> None:
         try:

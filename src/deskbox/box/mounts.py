@@ -7,6 +7,7 @@ from pathlib import Path
 from ..base.errors import DeskboxError
 from ..base.workspace import search_path_without
 from ..state.records import BoxRecord
+from ..state.spec import BoxSpec
 
 _MAX_SYMLINKS = 40
 
@@ -39,6 +40,12 @@ def resolve_source(source: str | Path, boxes: Iterable[BoxRecord]) -> Path:
         return at
 
     return walk(Path("/"), Path(source))
+
+
+def with_added_mounts(fresh: BoxSpec, stored: BoxSpec) -> BoxSpec:
+    """Returns the default box's spec from the settings, with the mounts that the owner added beside its workspace."""
+    added = [mount for mount in stored.mounts if mount.target not in (stored.workspace, fresh.workspace)]
+    return fresh.model_copy(update={"mounts": [*fresh.mounts, *added]})
 
 
 def remove_writable_mounts_from_path(record: BoxRecord) -> None:

@@ -2,15 +2,19 @@
 
 import contextlib
 import dataclasses
+from collections.abc import AsyncIterator
 from typing import Any, Literal
 
 from ..base.errors import DeskboxError
+from ..base.run_clock import RunClock
 from ..egress.policy import MODES, Rule, covers
-from ..runtimes import Instance
+from ..runtimes import Instance, Runtime
 from ..state.database import Store
 from ..state.records import LEASE, BoxRecord
-from . import errors
-from .config import Defaults
+from ..state.spec import BoxSpec
+from ..transport import Link
+from . import errors, guest_client
+from .runner import BoxRunner
 from .supervisor import Supervisor
 from .timers import suspension_fields
 
@@ -20,8 +24,8 @@ State = Literal["running", "paused", "stopped", "gone"]
 class StoredBox:
     """The base class of `Box`, whose lock must be held to change the record."""
 
-    def __init__(self, record: BoxRecord, store: Store, defaults: Defaults) -> None:
-        self.record, self.defaults, self._store = record, defaults, store
+    def __init__(self, record: BoxRecord, store: Store, runner: BoxRunner) -> None:
+        self.record, self.defaults, self._store, self._runner = record, runner.defaults, store, runner
         self.state: State = "stopped"
         self._supervisor: Supervisor | None = None
 
@@ -59,6 +63,27 @@ class StoredBox:
 
     def unusable(self) -> DeskboxError:
         return errors.unusable(self.record, self.state)
+
+    async def runtime(self) -> Runtime:
+        return await self._runner.runtimes.get(self.record.runtime)
+
+    @contextlib.asynccontextmanager
+    async def trial_run(self, spec: BoxSpec) -> AsyncIterator[Link]:
+        """Runs the stopped box's guest with `spec` during the block. It stays root, and starts no program."""
+        record, runner = dataclasses.replace(self.record, spec=spec), self._runner
+        instance = await runner.start(record, await runner.start_config(record))
+        try:
+            hello = guest_client.hello(record, instance, self.defaults, None)
+            hello["account"] = None
+            with contextlib.closing(guest_client.Guest(instance, hello, RunClock(), lambda _: None)) as guest:
+                try:
+                    link = await guest.link()
+                except guest_client.FAILURES as error:
+                    raise errors.not_started(record, instance, error) from error
+                yield link
+        finally:
+            await instance.kill()
+            await runner.save(record)
 
     def frozen(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Returns a context that freezes a running box. After a crash, the next server thaws it."""

@@ -9,6 +9,7 @@ from pydantic import Field
 from ...base.errors import DeskboxError
 from ...box import info
 from ...box.info import BoxInfo
+from ...manager import mounts
 from ...manager.capacity import MAX_QUEUE_SECONDS
 from ...manager.manager import Action
 from ...state.spec import BoxSpec, Label, Seconds, StrictModel
@@ -113,6 +114,12 @@ async def renew_box(request: Request, body: RenewBody) -> BoxInfo:
     """Set when the box is deleted."""
     box = await boxes_of(request).renew(principal_of(request), request.path_params.get("box"), body.lifetime_seconds)
     return info.describe(box)
+
+
+@per_box.patch("/mounts")
+async def change_mounts(request: Request, change: mounts.MountChange) -> mounts.MountsChanged:
+    """Add and remove mounts. The box keeps its files, and restarts if it is running. Owner only."""
+    return await mounts.change_mounts(boxes_of(request), principal_of(request), box_of(request), change)
 
 
 @per_box.delete("/lease")

@@ -1,8 +1,9 @@
-"""`ls`, `create`, `inspect`, `start`, `stop`, `pause`, `resume`, `share`, `unshare` and `rm`."""
+"""`ls`, `create`, `inspect`, `start`, `stop`, `pause`, `resume`, `share`, `unshare`, `mount`, `unmount` and `rm`."""
 
 import json
 import os
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 
 from ...base.errors import DeskboxError
@@ -103,6 +104,37 @@ def set_shared(args: Namespace) -> int:
         return box, f"{box['name']} is {'shared with every agent token' if box['shared'] else 'not shared'}"
 
     return output.act_on_each(args, "boxes", change)
+
+
+@commands.command(
+    "mount",
+    "box",
+    argument("mounts", nargs="+", metavar="SOURCE[:TARGET][:ro|:review]"),
+    flag("--workspace", help="Work in the first of these folders from now on."),
+)
+def mount(args: Namespace) -> None:
+    mounts = [parse_mount(text) for text in args.mounts]
+    change = {"add": mounts, "workspace": mounts[0]["target"] if args.workspace else None}
+    _change_mounts(args, change, f"mounts {', '.join(str(each['target']) for each in mounts)}")
+
+
+@commands.command(
+    "unmount",
+    "box",
+    argument("targets", nargs="+", metavar="TARGET", help="Where the box sees the mount."),
+    flag("--discard", help="Discard the changes that wait for review there. A snapshot keeps them."),
+)
+def unmount(args: Namespace) -> None:
+    targets = list(map(_absolute, args.targets))
+    _change_mounts(args, {"remove": targets, "discard": args.discard}, f"no longer mounts {', '.join(targets)}")
+
+
+def _change_mounts(args: Namespace, change: Mapping[str, object], outcome: str) -> None:
+    result = client_of(args).call("PATCH", box_path(args.box, "/mounts"), change)
+    restart = ", and was restarted" if result["restarted"] else ""
+    output.print_result(args, result, f"{result['box']['name']} {outcome}{restart}")
+    for note in [] if args.json else result["notes"]:
+        output.print_note(note)
 
 
 def _box_spec(args: Namespace) -> dict[str, object]:
