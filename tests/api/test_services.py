@@ -38,9 +38,7 @@ def test_a_unit_runs_with_its_settings_and_reports_as_under_systemd(box):
     log = answer(box, "journalctl -u app --no-pager")[1]
     assert "/var/log/deskbox/app.log" in log
     assert "<a><b><a b><from a file><></run/app><app.service>/tmp" in log
-    assert (
-        box.output("systemctl list-units --no-legend 'ap*'").split()[:4] == "app.service loaded active running".split()
-    )
+    assert box.output("systemctl list-units --no-legend 'ap*'") == "app.service loaded active running app"
     assert box.output("systemctl restart app; pgrep -xf 'sleep 600'") != pid
     assert answer(box, "systemctl stop app && ! pgrep -x sleep && systemctl -q is-active app") == (3, "")
     assert [answer(box, f"systemctl {verb} app")[0] for verb in ("status", "stop", "reload")] == [3, 0, 1]
@@ -63,6 +61,7 @@ def test_what_cannot_be_done_is_said_in_one_line(box):
         ("systemctl start ../../bin/sh", 1, "not a service's name"),
         ("systemctl enable --now app.timer", 1, "no timer units"),
         ("systemctl --user start app", 1, "with User="),
+        ("service docker start", 1, "`containers`"),
         ("systemctl reboot", 1, "does start, stop"),
         ("systemctl start", 1, "name a service"),
         ("service typo", 1, "service NAME start"),
@@ -79,6 +78,9 @@ def test_a_service_outlives_a_command_that_times_out_and_holds_none_of_its_outpu
     write_unit(box, "slow", "ExecStartPre=/bin/sh -c 'until [ -e /go ]; do sleep 0.02; done'", "ExecStart=sleep 602")
     assert box.run("systemctl start slow", timeout=1)["timed_out"]
     assert box.output("systemctl is-active app slow") == "active\nactivating"
+    stop_meanwhile = "until systemctl is-active slow | grep -q activating; do :; done; systemctl stop slow"
+    code, text = answer(box, f"systemctl stop slow; ({stop_meanwhile}) & systemctl start slow")
+    assert (code, "stopped while it started" in text) == (1, True)
     assert box.output("touch /go; systemctl start slow; pgrep -a sleep | grep -o '60.$' | sort") == "600\n602"
 
 

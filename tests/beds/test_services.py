@@ -1,4 +1,6 @@
-"""Debian's own PostgreSQL, Redis and nginx as services of a box, on each runtime that has images."""
+"""Debian's own PostgreSQL, Redis and nginx as services of a box."""
+
+import pytest
 
 from ..support import roots
 from ..support.server import ok
@@ -8,6 +10,8 @@ QUERY = "sudo -u postgres psql -Atc"
 PAGE = "exec 3<>/dev/tcp/127.0.0.1/80; printf 'HEAD / HTTP/1.0\\r\\n\\r\\n' >&3; head -n 1 <&3"
 
 
+@pytest.mark.xdist_group("images")
+@pytest.mark.parametrize("shared_image_server", ["namespaces"], indirect=True)  # Docker copies so large an image slowly
 def test_an_ordinary_user_runs_the_packages_services_which_keep_their_data_over_a_restart(image_server):
     with roots.debian(*PACKAGES).open("rb") as archive:
         ok(image_server.owner.post("/v1/images/import", params={"name": "services:test"}, content=archive))

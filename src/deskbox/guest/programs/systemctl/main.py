@@ -124,6 +124,9 @@ def _matching(text: str) -> list[str]:
 
 def _on_service(verb: str, name: str, options: Options) -> int:
     try:
+        if name == "docker" and verb != "show":
+            advice = "In a box with the option `containers`, the engine starts on first use: just run `docker`."
+            raise ServiceError(f"Docker is not a service in a box. {advice}")
         if verb == "show":
             return reports.show(name, _listed(options, "property", "P"), bool(options.keys() & {"value", "P"}))
         if verb in _REPORTS:
@@ -200,8 +203,8 @@ _CHANGES: dict[str, Callable[[str], None]] = {
 def _service(words: list[str]) -> int:
     if words == ["--status-all"]:
         for name in units.names():
-            if (unit := units.require(name)).is_script or name in (*jobs.known(), *jobs.enabled()):
-                print(f" [ {'+' if jobs.state_of(unit).active == 'active' else '-'} ]  {name}")
+            if units.require(name).is_script or name in (*jobs.known(), *jobs.enabled()):
+                print(f" [ {'+' if _is_active(name) else '-'} ]  {name}")
         return 0
     if len(words) < 2:
         raise ServiceError("write `service NAME start|stop|restart|reload|status`, or `service --status-all`.")

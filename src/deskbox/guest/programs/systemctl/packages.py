@@ -10,6 +10,8 @@ from . import jobs, units
 from .units import ServiceError
 
 _BEFORE = f"{SOCKETS}/services-before-install"
+# A box starts its container engine in another way, and the others manage hardware.
+_NEVER_STARTED = ("docker", "containerd", "apparmor", "udev", "kmod", "procps", "networking", "ModemManager")
 
 
 def before_install() -> None:
@@ -22,7 +24,7 @@ def after_install() -> None:
     """Enables and starts the services that are new. One that fails to start does not fail the installation."""
     if not os.path.exists(_BEFORE):
         return
-    new = units.wanted_by_packages() - set(units.read_text(_BEFORE).splitlines())
+    new = units.wanted_by_packages().difference(units.read_text(_BEFORE).splitlines(), _NEVER_STARTED)
     os.unlink(_BEFORE)
     for unit in filter(None, map(units.find, sorted(new.intersection(units.names())))):
         if unit.kind != "oneshot":  # those prepare a machine's hardware and disks

@@ -74,7 +74,11 @@ class Supervisor:
             self._save("activating", problem)
             if self._wait(lambda: self._must_stop, self._unit.seconds("RestartSec", 0.1)):
                 break
-        return State("failed", problem=problem) if problem and not self._must_stop else State()
+        if self._notifications:
+            os.unlink(self._variables["NOTIFY_SOCKET"])
+        if self._must_stop:
+            return State(problem="" if has_started else "it was stopped while it started")
+        return State("failed", problem=problem) if problem else State()
 
     def _start(self) -> None:
         unit, lines = self._unit, self._unit.values("ExecStart")
@@ -211,7 +215,11 @@ class Supervisor:
     def _save(self, active: str, problem: str = "") -> None:
         if active == "activating":
             self._main, self._exit_codes = 0, {}
-        State(active, os.getpid(), self._main, problem).save(self._unit.name)
+        try:
+            State(active, os.getpid(), self._main, problem).save(self._unit.name)
+        except OSError:
+            if active != "deactivating":  # a full /run must not keep the service from being stopped
+                raise
 
     def _note(self, text: str) -> None:
         try:
