@@ -22,7 +22,8 @@ def test_an_ordinary_user_runs_the_packages_services_which_keep_their_data_over_
     ok(box.post("/stop"))
     ok(box.post("/start"))
     assert box.output(f"redis-cli get fruit; {PAGE}") == "pear\nHTTP/1.1 200 OK"
-    assert box.output("stat -c %U /run/postgresql; sudo tail -n 1 /var/log/postgresql/*").endswith("is shut down")
+    assert box.output("stat -c %U /run/postgresql") == "postgres"
+    assert box.output("sudo tail -n 1 /var/log/postgresql/*").endswith("is shut down")
     assert box.output(f"cd /; systemctl start postgresql@$(ls /etc/postgresql)-main; {QUERY} 'table kept'") == "7"
     assert answer(box, "systemctl stop postgresql redis-server nginx; redis-cli ping")[0] == 1
     box.output("echo nonsense | sudo tee -a /etc/redis/redis.conf")
