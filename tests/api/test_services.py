@@ -1,6 +1,6 @@
 """systemctl, service and journalctl in a box, with units and init scripts that the box wrote."""
 
-from ..support.beds import eventually
+from ..support.beds import eventually, need
 from ..support.server import ok
 from ..support.services import answer, write_unit
 from ..support.snapshots import changes
@@ -133,3 +133,19 @@ def test_an_init_script_is_checked_after_it_starts_and_the_machines_package_is_s
     assert box.output("rm /broken; service old start && service --status-all | grep old") == "[ + ]  old"
     assert box.output("service old configtest now") == "did configtest now"
     assert answer(box, "service old stop && ! pgrep -x sleep && systemctl is-active old") == (3, "inactive")
+
+
+def test_apt_starts_and_enables_the_service_of_a_new_package_and_no_other(box):
+    need(box.succeeds("test -w /usr/bin -a -x /usr/bin/dpkg-deb"), "a host image in which apt works")
+    files = {
+        "DEBIAN/control": "Package: app\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: test\n",
+        "DEBIAN/postinst": "#!/bin/sh\ndeb-systemd-helper enable app.service\n",
+        "usr/lib/systemd/system/app.service": "[Service]\nExecStart=sleep 600\n[Install]\nWantedBy=multi-user.target\n",
+    }
+    for path, text in files.items():
+        box.output(f"install -D /dev/stdin /tmp/app/{path}", stdin=text)
+    write_unit(box, "old", "ExecStart=sleep 600")
+    box.output("cd /etc/systemd/system; mkdir -p multi-user.target.wants; ln -s ../old.service multi-user.target.wants")
+    printed = box.output("dpkg-deb -Znone -b /tmp/app && apt-get install -y /tmp/app.deb")
+    assert printed.endswith("Started and enabled app.service.")
+    assert box.output("systemctl is-active app old; systemctl is-enabled app") == "active\ninactive\nenabled"

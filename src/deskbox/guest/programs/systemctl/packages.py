@@ -1,4 +1,4 @@
-"""apt's hooks in the host image. Without systemd a package's scripts start nothing, so these do it afterwards."""
+"""Starting new packages' services, which their scripts leave to systemd. The host image's `apt-get` calls these."""
 
 from __future__ import annotations
 
@@ -21,16 +21,17 @@ def before_install() -> None:
 
 
 def after_install() -> None:
-    """Enables and starts the services that are new. One that fails to start does not fail the installation."""
+    """Starts and enables the services that are new. One that fails to start does not fail the installation."""
     if not os.path.exists(_BEFORE):
         return
     new = units.wanted_by_packages().difference(units.read_text(_BEFORE).splitlines(), _NEVER_STARTED)
     os.unlink(_BEFORE)
     for unit in filter(None, map(units.find, sorted(new.intersection(units.names())))):
-        if unit.kind != "oneshot":  # those prepare a machine's hardware and disks
+        if unit.kind != "oneshot" and not units.is_masked(unit.name):  # a oneshot prepares a machine's disks
             try:
+                jobs.set_up(unit.name)
                 jobs.start(unit)
                 jobs.enable(unit.name)
-                print(f"Started and enabled {unit}.")
+                print(f"Started and enabled {unit}.", flush=True)
             except ServiceError as error:
                 print(error, file=sys.stderr)
