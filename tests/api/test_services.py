@@ -136,7 +136,8 @@ def test_an_init_script_is_checked_after_it_starts_and_the_machines_package_is_s
 
 
 def test_apt_starts_and_enables_the_service_of_a_new_package_and_no_other(box):
-    need(box.succeeds("test -w /usr/bin -a -x /usr/bin/dpkg-deb"), "a host image in which apt works")
+    has_apt = "test -w /usr/bin -a -x /usr/bin/dpkg-deb && sudo -u nobody true"
+    need(box.succeeds(has_apt), "a Debian machine and subordinate ids, for apt in the host image")
     files = {
         "DEBIAN/control": "Package: app\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: test\n",
         "DEBIAN/postinst": "#!/bin/sh\ndeb-systemd-helper enable app.service\n",
