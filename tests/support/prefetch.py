@@ -6,12 +6,12 @@ worker that needs the same thing, or conda's lock, waits for it.
 
 from concurrent.futures import ThreadPoolExecutor
 
-from . import apparmor, conda, desktops, engines, roots
+from . import apparmor, conda, desktops, engines, roots, services
 from .kubernetes import cluster
 
 
 def build_roots():
-    for packages in ((), ("python3",), desktops.PACKAGES):
+    for packages in ((), ("python3",), desktops.PACKAGES, services.PACKAGES):
         roots.debian(*packages)
     apparmor.packages()
 

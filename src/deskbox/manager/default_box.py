@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.config import Defaults
+from ..box.mounts import with_added_mounts
 from ..runtimes import DiffQuery
 from ..snapshots import review
 from ..state.database import Store
@@ -38,6 +39,7 @@ class DefaultBox:
         fresh = self.resolver.owner_record(self.defaults.default_box())
         box = self.registry.find(DEFAULT_BOX) or self.registry.add(self.new_box(fresh))
         current = box.record
+        fresh = dataclasses.replace(fresh, spec=with_added_mounts(fresh.spec, current.spec))
         desired = dataclasses.replace(current, **{name: getattr(fresh, name) for name in _FIELDS_FROM_SETTINGS})
         if desired != current:
             await _warn_of_pending_review(box, desired)

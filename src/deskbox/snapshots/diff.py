@@ -12,7 +12,7 @@ from ..auth.principal import Principal
 from ..base.json_size import json_size
 from ..box.box import Box
 from ..guest.shared import names
-from ..guest.shared.locations import KIT, SUDO
+from ..guest.shared.locations import KIT, PROGRAM_LINKS
 from ..runtimes import Difference, DiffQuery
 from ..state.records import left_out_of
 from ..state.spec import Documented
@@ -23,7 +23,7 @@ TEXT_BYTES = 4 << 20
 
 _RUNTIME_MOUNTS = ("/proc", "/sys", "/dev/shm", "/run/deskbox", "/run/lock", KIT)
 # The paths that starting a box adds to it, which a diff hides.
-_RUNTIME_PATHS = (*_RUNTIME_MOUNTS, "/usr/local/bin/sudo", "/workspace", "/root")
+_RUNTIME_PATHS = (*_RUNTIME_MOUNTS, *PROGRAM_LINKS, "/workspace", "/root")
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
@@ -85,7 +85,8 @@ def within_budget(changes: Iterable[_Change]) -> list[_Change]:
 
 
 def _is_runtime_addition(found: Difference) -> bool:
-    if found.path.endswith("/sudo") and (not stat.S_ISLNK(found.new_mode or 0) or (found.texts or [SUDO])[-1] != SUDO):
+    program = PROGRAM_LINKS.get(found.path)
+    if program and (not stat.S_ISLNK(found.new_mode or 0) or (found.texts or [program])[-1] != program):
         return False
     return found.old_mode is None
 

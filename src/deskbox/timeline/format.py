@@ -46,6 +46,8 @@ _FORMATS = {
     "box renew": ("set its lifetime to {lifetime_seconds} s",),
     "box share": ("shared it with agent tokens",),
     "box unshare": ("stopped sharing it",),
+    "box mount": ("mounted {source} at {target}",),
+    "box unmount": ("unmounted {source} from {target}",),
     "box delete": ("deleted",),
     "snapshot": ("took snapshot {snapshot} ({name})", "took snapshot {snapshot}"),
     "rollback": ("rolled back to {snapshot} ({name})", "rolled back to {snapshot}"),

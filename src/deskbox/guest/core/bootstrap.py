@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..shared import accounts
-from ..shared.locations import DPKG, MACHINE_STATUS, SUDO
+from ..shared.locations import DPKG, MACHINE_STATUS, PROGRAM_LINKS
 from ..shared.protocol import GuestError
 from . import users
 from .paths import read_small
@@ -14,8 +14,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..shared.requests import Account
 
-# On PATH before /usr/bin, whose sudo is set-uid and so cannot work.
-_SUDO_LINK = "/usr/local/bin/sudo"
 _OVERFLOW_ID = 65534
 # So that what an added user installs with pip or npm needs no sudo, and can be run by its name.
 _PROFILE = 'export PATH="$HOME/.local/bin:$PATH" NPM_CONFIG_PREFIX="$HOME/.local"'
@@ -38,7 +36,7 @@ def set_up(account: Account, env: dict[str, str]) -> dict[str, str]:
     _ensure_folder(env["HOME"], user)
     for folder in account["folders"]:
         _ensure_folder(folder, user, even_if_there=True)
-    _link_sudo()
+    _link_programs()
     if os.fsencode(hostname := os.uname().nodename) not in read_small("/etc/hosts").split():
         _append("/etc/hosts", f"127.0.1.1 {hostname}")
     if user.uid:
@@ -135,11 +133,12 @@ def _ensure_folder(folder: str, user: users.User, even_if_there: bool = False) -
         pass
 
 
-def _link_sudo() -> None:
+def _link_programs() -> None:
     try:
-        if not os.path.lexists(_SUDO_LINK):
-            os.makedirs(os.path.dirname(_SUDO_LINK), 0o755, exist_ok=True)
-            os.symlink(SUDO, _SUDO_LINK)
+        for link, program in PROGRAM_LINKS.items():
+            if not os.path.lexists(link):
+                os.makedirs(os.path.dirname(link), 0o755, exist_ok=True)
+                os.symlink(program, link)
     except OSError:  # a full disk must not keep the box from starting
         pass
 

@@ -45,7 +45,9 @@ class SnapshotStore(Snapshots):
             for tree in trees:
                 if len(chains[tree["name"]]) > _MAX_LAYERS:
                     size += await self._merge_top_layers(tree, chains[tree["name"]], staging)
-            baselines = {tree["name"]: self._store_baseline(tree["baseline"]) for tree in trees if tree["is_reviewed"]}
+            # After a rollback to before it was mounted, a review has no baseline until the box starts.
+            reviewed = (tree for tree in trees if tree["is_reviewed"] and os.path.exists(tree["baseline"]))
+            baselines = {tree["name"]: self._store_baseline(tree["baseline"]) for tree in reviewed}
             swap = owners.recorded_swap(box.folder) or owners.NO_SWAP
             await self._write(snapshot_id, {"chains": chains, "baselines": baselines, "swap": swap})
         return SnapshotResult(size_bytes=size)

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ....guest.shared.locations import DPKG, SUDO
+from ....guest.shared.locations import DPKG, PROGRAM_LINKS
 from ... import kit
 from . import apt, dpkg
 
@@ -80,7 +80,8 @@ def set_special_modes(image: Path) -> None:
 
 
 def _add_programs(local: Path, has_dpkg: bool) -> None:
-    (local / "bin/sudo").symlink_to(SUDO)
+    for link, program in PROGRAM_LINKS.items():
+        (local / link.removeprefix("/usr/local/")).symlink_to(program)
     for name in _OTHER_PACKAGE_MANAGERS:
         if not has_dpkg and os.path.exists(f"/usr/bin/{name}"):
             _write(local / "bin" / name, (OWN_FILES / "no-packages").read_text(), 0o755)
