@@ -89,6 +89,7 @@ class HostImage:
             env["NPM_CONFIG_PREFIX"] = "/usr/local"
         if ids.single_user:
             env["TAR_OPTIONS"] = "--no-same-owner"  # tar, as root, would try owners that do not exist
+            files["/etc/apt/apt.conf.d/90deskbox-one-user"] = 'APT::Sandbox::User "root";\n'
         stamps = [(str(path), path.lstat().st_ctime_ns) for path in (*copied, *sorted(contents.OWN_FILES.iterdir()))]
         folder = build_cache.location(cache, (_LAYOUT, stamp, stamps, files, ids.root, owner))
         mounted = (Path(each.mountpoint) for each in psutil.disk_partitions(all=True))
