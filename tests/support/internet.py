@@ -17,6 +17,9 @@ HOSTS = {"public.test": "203.0.113.5", "intranet.test": "10.1.2.3", "printer.tes
 # Other sites behind the address of public.test.
 NEIGHBOURS = ("git.test", "api.test", "other.test", "files.test", "forged.test", "a.wild.test")
 MACHINE = "198.51.100.9"
+# A public host with no name, one that a router calls unreachable, and one on a network with no route.
+NAMELESS, ABSENT, UNROUTED = "203.0.113.77", "203.0.113.200", "203.0.113.201"
+IPV6_HOSTS = {"six.test": "2001:db8::6", "private-six.test": "fd12::6"}
 WEB_PORT, OTHER_PORT, ECHO_PORT, PROXY_PORT = 80, 8000, 7, 3128
 PREFIX = ["unshare", "--net", "--mount", sys.executable, __file__]
 
@@ -50,13 +53,15 @@ def echo(listener):
 
 def main():
     commands = ["link set lo up", f"address add {MACHINE}/32 dev lo"]
-    commands += [f"route add local {address} dev lo" for address in HOSTS.values()]
+    commands += [f"route add local {address} dev lo" for address in (*HOSTS.values(), NAMELESS)]
+    commands += [f"route add unreachable {ABSENT}"]
     subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
     with tempfile.NamedTemporaryFile("w") as hosts:
         hosts.write(
             "127.0.0.1 localhost loop.test\n" + "".join(f"{address} {name}\n" for name, address in HOSTS.items())
         )
         hosts.write("".join(f"{HOSTS['public.test']} {name}\n" for name in NEIGHBOURS))
+        hosts.write("".join(f"{address} {name}\n" for name, address in IPV6_HOSTS.items()))
         hosts.flush()
         subprocess.run(["mount", "--bind", hosts.name, "/etc/hosts"], check=True)
     with tempfile.NamedTemporaryFile("w") as resolver:

@@ -21,11 +21,24 @@ from urllib.parse import quote
 
 import dns.message
 import dns.rcode
+import dns.rdatatype
+import dns.rrset
 import trustme
 
 TOKEN = "tok/en+0123456789-abcdefghij"
 PATH_TOKEN = "Zx81kQp0Lm4TtV7a"
 TUNNEL_PORT = 3129
+RECORDS = {
+    "zone.test.": {
+        "SOA": "ns.zone.test. ada.zone.test. 1 2 3 4 5",
+        "CAA": '0 issue "ca.test"',
+        "HTTPS": '1 . alpn="h2" ipv4hint="203.0.113.5" ech="AAX+DQABAA=="',
+        "URI": '1 1 "https://zone.test/"',
+    },
+    "hints.zone.test.": {"HTTPS": '1 . mandatory="ipv4hint" alpn="h2" ipv4hint="10.1.2.3"'},
+    "5.113.0.203.in-addr.arpa.": {"PTR": "public.test."},
+    "3.2.1.10.in-addr.arpa.": {"PTR": "intranet.test."},
+}
 _CERTIFIED = ("public.test", "git.test", "api.test", "other.test", "files.test", "far.test", "*.wild.test")
 
 
@@ -182,12 +195,18 @@ def pump(source, target):
         target.shutdown(socket.SHUT_WR)
 
 
-def deny_every_name(listener):
+def serve_names(listener):
     while True:
         wire, sender = listener.recvfrom(4096)
         reply = dns.message.make_response(dns.message.from_wire(wire))
         record("lookup", name=reply.question[0].name.to_text(True))
-        reply.set_rcode(dns.rcode.NXDOMAIN)
+        name, kind = reply.question[0].name.to_text(), dns.rdatatype.to_text(reply.question[0].rdtype)
+        if name not in RECORDS:
+            reply.set_rcode(dns.rcode.NXDOMAIN)
+        elif kind in RECORDS[name]:
+            reply.answer.append(dns.rrset.from_text(name, 60, "IN", kind, RECORDS[name][kind]))
+        else:
+            reply.authority.append(dns.rrset.from_text("zone.test.", 60, "IN", "SOA", RECORDS["zone.test."]["SOA"]))
         if "dead" not in reply.question[0].name.to_text().split("."):  # whose name server never answers
             listener.sendto(reply.to_wire(), sender)
 
@@ -200,7 +219,7 @@ def main():
     servers[0].socket = context.wrap_socket(servers[0].socket, server_side=True, do_handshake_on_connect=False)
     names = socket.socket(type=socket.SOCK_DGRAM)
     names.bind(("127.0.0.1", 53))
-    threading.Thread(target=deny_every_name, args=(names,), daemon=True).start()
+    threading.Thread(target=serve_names, args=(names,), daemon=True).start()
     for server in servers:
         server.handle_error = lambda *_: None
         threading.Thread(target=server.serve_forever, daemon=True).start()

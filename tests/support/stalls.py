@@ -14,8 +14,9 @@ PRELUDE = """
 import contextlib, resource, socket, ssl, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 def connect(port, data=b"", host="203.0.113.5"):
-    connection = socket.create_connection((host, port))
+    connection = socket.socket()
     with contextlib.suppress(ConnectionError):  # it was refused, which its answer shows
+        connection.connect((host, port))
         connection.sendall(data)
     return connection
 def answer(connection):
@@ -34,9 +35,12 @@ half_closed.shutdown(socket.SHUT_WR)
 request = b"GET /silent HTTP/1.1\\r\\nHost: api.test\\r\\n\\r\\n"
 intercepted = ssl.create_default_context().wrap_socket(connect(443, host="api.test"), server_hostname="api.test")
 intercepted.sendall(request)
+unanswered = socket.socket()
+unanswered.setblocking(False)
+unanswered.connect_ex(("203.0.113.5", {UNREACHABLE}))
 abandoned = [
     connect({LATE}, bytes(500_000)),
-    connect({UNREACHABLE}),
+    unanswered,
     connect({SILENT}),
     connect({SILENT}, b"GET / HT"),
     connect({SILENT}, request),

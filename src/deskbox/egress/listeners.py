@@ -2,12 +2,14 @@
 
 import logging
 import urllib.request
+from collections.abc import Collection
 
 from ..base.errors import DeskboxError
 from ..base.settings import Settings
 from ..guest.shared.locations import DNS_PORT, PROXY_PORT, REDIRECT_PORT
 from .policy import NetworkPolicy
 
+BASIC_ROLES = ("redirect", "proxy", "dns-tcp", "dns-udp")
 PROXY_ENV = {
     **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://127.0.0.1:{PROXY_PORT}"),
     **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1"),
@@ -16,12 +18,25 @@ PROXY_ENV = {
 log = logging.getLogger("deskbox")
 
 
+def check_host_ports(ports: Collection[int]) -> None:
+    if taken := {REDIRECT_PORT, PROXY_PORT, DNS_PORT} & set(ports):
+        raise DeskboxError("unsupported", f"Port {min(taken)} carries a box's own traffic. Choose another host port.")
+
+
 def roles(policy: NetworkPolicy) -> list[str]:
     if policy.mode == "none":
         return []
-    if taken := {REDIRECT_PORT, PROXY_PORT, DNS_PORT} & set(policy.host_ports):
-        raise DeskboxError("unsupported", f"Port {min(taken)} carries a box's own traffic. Choose another host port.")
-    return ["redirect", "proxy", "dns-tcp", "dns-udp", *map(str, policy.host_ports)]
+    check_host_ports(policy.host_ports)
+    return [*BASIC_ROLES, *map(str, policy.host_ports)]
+
+
+def report_taken(box: str, taken: Collection[str], before: NetworkPolicy | None) -> None:
+    """Reports host ports on which the box listens itself. Raises `in_use` for one that was not there `before`."""
+    for port in taken:
+        if before and int(port) not in before.host_ports:
+            message = f"A program in box {box!r} is using port {port}, so it cannot be a host port. Stop that program."
+            raise DeskboxError("in_use", message)
+        log.warning("A program in box %r is using port %s, so that host port is closed until it restarts.", box, port)
 
 
 def proxy_env(policy: NetworkPolicy, proxies: dict[str, str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ import os
 import selectors
 import socket
 import subprocess
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,11 +70,14 @@ class EgressClient:
         roles: Sequence[str] = (),
         fds: Sequence[int] = (),
         cpus: float = 0,
+        *,
+        is_new: bool = False,
     ) -> bool:
         """Sets the policy of the running box known by `key`, and returns whether the worker has its listeners.
 
         To pass the listeners, give in `fds` a descriptor that becomes readable when the box ends, then one for each
         role. A single descriptor is a stream to the guest, which then does the listening. `cpus` is the box's limit.
+        `is_new` says that the box has not had a network since it started, and so has no addresses cached.
         """
         request: dict[str, Any] = {
             "key": key,
@@ -83,7 +86,20 @@ class EgressClient:
             "policy": dataclasses.asdict(policy),
             "proxies": self._proxies,
         }
-        request |= {"roles": roles, "cpus": cpus, "version": self._digest}
+        request |= {"roles": roles, "cpus": cpus, "is_new": is_new}
+        return bool((await self._send(request, fds))["attached"])
+
+    async def set_listeners(self, key: str, roles: Sequence[str], added: Mapping[str, int] | None = None) -> list[str]:
+        """Closes a box's listeners that are not for `roles`, and returns the roles that have none.
+
+        `added` has new listeners, by role. A guest that does the listening opens them itself, unless a port is taken.
+        """
+        added = added or {}
+        reply = await self._send({"key": key, "listeners": roles, "added": list(added)}, list(added.values()))
+        return list(reply["missing"])
+
+    async def _send(self, request: dict[str, Any], fds: Sequence[int]) -> dict[str, Any]:
+        request["version"] = self._digest
         # Duplicated, because a cancelled caller closes its descriptors, and another box may get their numbers.
         with contextlib.ExitStack() as stack:
             copies: list[int] = []
@@ -96,7 +112,7 @@ class EgressClient:
         # Shielded, because a reply that nobody took would be read as the answer to the next request.
         return await asyncio.shield(pending)
 
-    async def _request(self, request: dict[str, Any], fds: Sequence[int]) -> bool:
+    async def _request(self, request: dict[str, Any], fds: Sequence[int]) -> dict[str, Any]:
         with contextlib.suppress(TimeoutError):
             async with self._request_lock, asyncio.timeout(_TIMEOUT):
                 for _ in range(3):
@@ -106,7 +122,7 @@ class EgressClient:
                         workers.send_message(self._channel, request, fds)
                     try:
                         if reply := await replies.get():
-                            return bool(reply["attached"])
+                            return reply
                     except asyncio.CancelledError:  # or its late answer would be taken for the next request's
                         with contextlib.suppress(OSError):
                             self._channel.shutdown(socket.SHUT_RDWR)

@@ -7,8 +7,9 @@ from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.traffic import Denial
+from ..egress.listeners import check_host_ports
 from ..egress.policy import MODES, PACKAGES, Mode, Rule, covers
-from ..state.spec import DEFAULT_BOX, MAX_RULES, AllowRules, Documented, StrictModel
+from ..state.spec import DEFAULT_BOX, MAX_HOST_PORTS, MAX_RULES, AllowRules, Documented, HostPorts, StrictModel
 from .admission import require_ssh_agent, tightened_rules
 
 
@@ -18,6 +19,8 @@ class NetworkChange(StrictModel):
     mode: Mode | None = None
     allow: AllowRules | None = None
     """Replaces all of the allow rules."""
+    host_ports: HostPorts | None = None
+    """Replaces all of the host ports. Owner only."""
     ssh_agent: bool | None = None
 
 
@@ -79,22 +82,71 @@ async def disallow(box: Box, principal: Principal, unwanted: Collection[str]) ->
     return await _change(box, principal, without)
 
 
+async def add_host_ports(box: Box, principal: Principal, ports: Collection[int]) -> NetworkInfo:
+    principal.require_owner("change a box's host ports")
+    if box.defaults.network(box.record).mode == "none":
+        raise DeskboxError("invalid_request", f"Box {box.name!r} has no network. Set its mode to allowlist first.")
+
+    def with_ports(_: list[str]) -> NetworkChange:
+        wanted = list(dict.fromkeys([*box.defaults.host_ports(box.record), *ports]))
+        if len(wanted) > MAX_HOST_PORTS:
+            raise DeskboxError("too_large", f"A box can have {MAX_HOST_PORTS} host ports. Remove some.")
+        return NetworkChange(host_ports=wanted)
+
+    return await _change(box, principal, with_ports)
+
+
+async def remove_host_ports(box: Box, principal: Principal, unwanted: Collection[int]) -> NetworkInfo:
+    """Removes all of these host ports, or none if one is unknown."""
+    principal.require_owner("change a box's host ports")
+
+    def without(_: list[str]) -> NetworkChange:
+        ports = box.defaults.host_ports(box.record)
+        if unknown := set(unwanted) - set(ports):
+            message = f"The box has no host port {min(unknown)}. `deskbox network show` lists its host ports."
+            raise DeskboxError("not_found", message)
+        return NetworkChange(host_ports=[port for port in ports if port not in unwanted])
+
+    return await _change(box, principal, without)
+
+
 async def _change(box: Box, principal: Principal, decide: Callable[[list[str]], NetworkChange]) -> NetworkInfo:
     box.control.require(principal)
     defaults, before = box.defaults, box.record
     if not (await box.runtime()).capabilities.egress:
         raise DeskboxError("unsupported", f"The {before.runtime} runtime cannot change a box's network. Use another.")
     try:
-        await box.reconfigure(lambda: _record_changes(box, principal, decide), by=principal)
+        await _apply(box, principal, decide)
     finally:  # the change may be saved even though the egress worker did not confirm it
         policy = defaults.network(box.record)
         if box.record.spec != before.spec:
             defaults.remember_default_network(box.record)
             facts = {"mode": policy.mode, "allow": list(policy.allow), "ssh_agent": box.record.spec.ssh_agent}
-            box.timeline.record(box.record, principal, "network", **facts)
+            box.timeline.record(box.record, principal, "network", **facts, host_ports=list(policy.host_ports))
     box.traffic.forget(lambda denial: bool(denial.rule and covers(policy.allow, Rule.parse(denial.rule))))
     await box.confirm_saved()
     return await describe(box)
+
+
+async def _apply(box: Box, principal: Principal, decide: Callable[[list[str]], NetworkChange]) -> None:
+    """Makes a change. If a host port that it adds is taken in the box, the host ports stay as they were."""
+    before = box.record
+
+    def changes() -> dict[str, Any]:
+        nonlocal before
+        before = box.record
+        return _record_changes(box, principal, decide)
+
+    def earlier_ports() -> dict[str, Any]:
+        spec = box.record.spec.model_copy(update={"host_ports": before.spec.host_ports})
+        return {"spec": spec, "granted_ports": before.granted_ports}
+
+    try:
+        await box.reconfigure(changes, by=principal)
+    except DeskboxError as error:
+        if error.code == "in_use":
+            await box.reconfigure(earlier_ports, by=principal)
+        raise
 
 
 def _record_changes(box: Box, principal: Principal, decide: Callable[[list[str]], NetworkChange]) -> dict[str, Any]:
@@ -113,12 +165,22 @@ def _record_changes(box: Box, principal: Principal, decide: Callable[[list[str]]
     if wanted.ssh_agent and not record.spec.ssh_agent:
         principal.require_owner("forward the ssh-agent to a box")
         require_ssh_agent()
+    ports, granted_ports = record.spec.host_ports, record.granted_ports
+    if wanted.host_ports is not None:
+        principal.require_owner("change a box's host ports")
+        check_host_ports(wanted.host_ports)
+        ports = list(dict.fromkeys(wanted.host_ports))
+        # A port that came from the server's settings stays subject to them.
+        inherited = set(defaults.host_ports(record)) - set(granted_ports)
+        granted_ports = [port for port in ports if port not in inherited]
     follows_settings = mode == defaults.settings_for(record.template).network and record.spec.network is None
     fields = {
         "network": None if follows_settings and wanted.mode in (None, "public") else mode,
         "allow": None if record.spec.allow is None and rules == current_rules else rules,
+        "host_ports": ports,
         "ssh_agent": record.spec.ssh_agent if wanted.ssh_agent is None else wanted.ssh_agent,
     }
     is_owners_own = principal.role == record.made_by == "owner" and record.name != DEFAULT_BOX
     granted_under = None if is_owners_own else defaults.network_settings(record)
-    return {"spec": record.spec.model_copy(update=fields), "granted_under": granted_under}
+    spec = record.spec.model_copy(update=fields)
+    return {"spec": spec, "granted_under": granted_under, "granted_ports": granted_ports}

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..base.errors import DeskboxError
 from ..base.tasks import BackgroundTasks, backoff, run_until_first_done
-from ..egress import streams
+from ..egress import listeners, streams
 from ..egress.worker_client import EgressClient
 from ..images.config import ImageConfig
 from .box_config import BoxConfig
@@ -40,7 +40,9 @@ class RelayedInstance(Instance):
 
     def __init__(self, box: BoxConfig, run: Mapping[str, Any]) -> None:
         self.workspace, self.env, self.user, self.scratch = run["workspace"], run["env"], run["user"], "/"
-        self.enforced, self.relayed_roles, self.late_env = run["enforced"], run["roles"], run.get("late_env", {})
+        self.enforced, self.late_env = run["enforced"], run.get("late_env", {})
+        # Its host ports may have changed since it started.
+        self.relayed_roles = _roles(box) if run["roles"] else []
         self._box = box
         self._egress_key = ""
         self.tasks = BackgroundTasks()
@@ -71,8 +73,11 @@ class RelayedInstance(Instance):
             self.tasks.spawn(keep_connected())
 
     async def set_network(self, box: BoxConfig, egress: EgressClient) -> None:
-        self._box = box
+        before, self._box = self._box, box
         await self._configure(egress)
+        if self.relayed_roles and (roles := _roles(box)) != self.relayed_roles:
+            self.relayed_roles = roles
+            listeners.report_taken(box.name, await egress.set_listeners(self._egress_key, roles), before.network)
 
     async def release(self) -> None:
         """Closes every stream to the box."""
@@ -81,6 +86,11 @@ class RelayedInstance(Instance):
     async def _configure(self, egress: EgressClient, *fds: int) -> None:
         box, cpus = self._box, self._box.limits.get("cpus", 0)
         await egress.configure(self._egress_key, box.id, box.name, box.network, self.relayed_roles, fds, cpus)
+
+
+def _roles(box: BoxConfig) -> list[str]:
+    """Returns the roles for a box that has listeners, which it keeps if its network is turned off."""
+    return listeners.roles(box.network) or list(listeners.BASIC_ROLES)
 
 
 async def relay_to_socket(

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 
 from ...manager import network
 from ...manager.network import NetworkChange, NetworkInfo
-from ...state.spec import AllowRule, AllowRules, StrictModel
+from ...state.spec import AllowRule, AllowRules, HostPorts, StrictModel
 from ..routing.context import box_of, principal_of
 
 per_box = APIRouter(prefix="/network", tags=["network"])
@@ -14,6 +14,10 @@ per_box = APIRouter(prefix="/network", tags=["network"])
 
 class AllowBody(StrictModel):
     rule: AllowRule
+
+
+class HostPortsBody(StrictModel):
+    ports: HostPorts
 
 
 @per_box.get("")
@@ -38,3 +42,15 @@ async def allow_rule(request: Request, body: AllowBody) -> NetworkInfo:
 async def disallow_rules(request: Request, rule: Annotated[AllowRules, Query()]) -> NetworkInfo:
     """Remove these allow rules, and leave the others as they are."""
     return await network.disallow(box_of(request), principal_of(request), rule)
+
+
+@per_box.post("/host-ports")
+async def add_host_ports(request: Request, body: HostPortsBody) -> NetworkInfo:
+    """Make these ports of the host's loopback available on the box's, at once. Owner only."""
+    return await network.add_host_ports(box_of(request), principal_of(request), body.ports)
+
+
+@per_box.delete("/host-ports")
+async def remove_host_ports(request: Request, port: Annotated[HostPorts, Query()]) -> NetworkInfo:
+    """Remove these host ports and close their connections, which frees the ports in the box. Owner only."""
+    return await network.remove_host_ports(box_of(request), principal_of(request), port)

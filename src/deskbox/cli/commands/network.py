@@ -10,6 +10,7 @@ from ..connection import client_of
 
 _BOX = argument("-b", "--box", default="default")
 _RULES = argument("rules", nargs="+", metavar="RULE")
+_PORTS = argument("ports", nargs="+", type=int, metavar="PORT")
 
 commands = CommandSet()
 actions = commands.group("network")
@@ -42,6 +43,16 @@ def allow(args: Namespace) -> None:
 @actions.action("rm", "Remove rules, and close the connections that needed them.", _RULES, _BOX)
 def remove_rules(args: Namespace) -> None:
     _print_policy(args, _call(args, "DELETE", "/network/allow", rule=args.rules))
+
+
+@actions.action("add-port", "Add host ports: ports of this machine's loopback that the box can reach.", _PORTS, _BOX)
+def add_host_ports(args: Namespace) -> None:
+    _print_policy(args, _call(args, "POST", "/network/host-ports", {"ports": args.ports}))
+
+
+@actions.action("rm-port", "Remove host ports, and close their connections.", _PORTS, _BOX)
+def remove_host_ports(args: Namespace) -> None:
+    _print_policy(args, _call(args, "DELETE", "/network/host-ports", port=args.ports))
 
 
 @actions.action(

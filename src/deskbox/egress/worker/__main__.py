@@ -14,7 +14,7 @@ import selectors
 import socket
 import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -22,12 +22,12 @@ import uvloop
 
 from ...base import workers
 from ..policy import Attempt, NetworkPolicy
-from .attachment import BoxTraffic
+from .attachment import BoxTraffic, ListenerTraffic, RelayedTraffic
 from .connections import SharedSlots
 from .firewall import Firewall, log
 
 # A box that is busy, or resting for its CPU limit, must not hold up the server's requests about other boxes.
-_ENFORCE_TIMEOUT = 1
+_ENFORCE_TIMEOUT, _LISTEN_TIMEOUT = 1, 3
 
 _send_lock = threading.Lock()
 
@@ -39,11 +39,10 @@ class BoxThread:
         self.traffic = traffic
         self._loop = uvloop.new_event_loop()
 
-    async def serve(self, fds: list[int]) -> None:
+    async def serve(self) -> None:
         def run() -> None:
-            traffic = self.traffic
             with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-                runner.run(traffic.serve_listeners(fds[0], fds[1:]) if fds[1:] else traffic.serve_guest(fds[0]))
+                runner.run(self.traffic.serve())
 
         with ThreadPoolExecutor(1) as thread:
             await asyncio.wrap_future(thread.submit(run))
@@ -59,6 +58,15 @@ class BoxThread:
         with contextlib.suppress(TimeoutError, RuntimeError):  # the latter if the box has just ended
             self._loop.call_soon_threadsafe(close_denied)
             await asyncio.wait_for(done.wait(), _ENFORCE_TIMEOUT)
+
+    async def set_roles(self, roles: list[str], added: dict[str, int]) -> list[str]:
+        """Returns the roles that have no listener. A box that is paused or busy makes the change when it can."""
+        if self._loop.is_closed():
+            _close_all(added.values())
+            return []
+        change = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.traffic.set_roles(roles, added), self._loop))
+        await asyncio.wait([change], timeout=_LISTEN_TIMEOUT)
+        return change.result() if change.done() and not change.cancelled() else []
 
 
 class Worker:
@@ -95,9 +103,13 @@ class Worker:
                     request, fds = await workers.next_message(server)
                     if request["version"] != self._digest:
                         os._exit(0)  # the server starts a worker with its own code, and sends it every box
-                    is_attached = await self._configure(server, request, fds)
+                    reply: dict[str, object]
+                    if "listeners" in request:
+                        reply = {"missing": await self._set_roles(request, fds)}
+                    else:
+                        reply = {"attached": await self._configure(server, request, fds)}
                     with _send_lock:
-                        workers.send_message(server, {"attached": is_attached})
+                        workers.send_message(server, reply)
         finally:
             with _send_lock:  # or a report could go to whichever connection gets the descriptor's number
                 server.close()
@@ -108,20 +120,38 @@ class Worker:
             return False
         key = request["key"]
         if fds:
-            self._boxes[key] = BoxThread(BoxTraffic(Firewall(request["box"]), request["roles"], self._slots))
-            self._spawn(self._serve_box(key, self._boxes[key], fds))
+            self._boxes[key] = BoxThread(self._traffic(request, fds))
+            self._spawn(self._serve_box(key, self._boxes[key]))
         if box := self._boxes.get(key):
             firewall, box.traffic.connections.cpu.cpus = box.traffic.firewall, request["cpus"]
             firewall.proxies, firewall.deliver = request["proxies"], functools.partial(_report, server, request["id"])
             await box.enforce(NetworkPolicy.from_fields(request["policy"]))
         return box is not None
 
-    async def _serve_box(self, key: str, box: BoxThread, fds: list[int]) -> None:
+    def _traffic(self, request: dict[str, Any], fds: list[int]) -> BoxTraffic:
+        firewall, roles = Firewall(request["box"]), request["roles"]
+        firewall.names.is_complete = request["is_new"]
+        if len(fds) == 1:
+            return RelayedTraffic(firewall, self._slots, fds[0], roles)
+        return ListenerTraffic(firewall, self._slots, fds[0], dict(zip(roles, fds[1:], strict=True)))
+
+    async def _set_roles(self, request: dict[str, Any], fds: list[int]) -> list[str]:
+        if box := self._boxes.get(request["key"]):
+            return await box.set_roles(request["listeners"], dict(zip(request["added"], fds, strict=True)))
+        _close_all(fds)
+        return []
+
+    async def _serve_box(self, key: str, box: BoxThread) -> None:
         try:
-            await box.serve(fds)
+            await box.serve()
         finally:
             if self._boxes.get(key) is box:
                 del self._boxes[key]
+
+
+def _close_all(fds: Iterable[int]) -> None:
+    for fd in fds:
+        os.close(fd)
 
 
 def _report(server: socket.socket, box_id: str, attempt: Attempt, count: int) -> None:

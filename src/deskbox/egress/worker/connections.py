@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import socket
 import time
 from collections.abc import Awaitable, Callable, Sized
 from typing import Any
@@ -17,9 +18,14 @@ from .lookups import LOOKUP_LIMIT
 _MAX_BUFFERED_BYTES = 256 << 20
 _CHECK_INTERVAL = 0.25
 # For its listeners and its event loop. A connection takes two more.
-_DESCRIPTORS_PER_BOX = 16
+_DESCRIPTORS_PER_BOX = 18
 # How long a host may take none of the data that a box sent before it closed. A kernel gives up about as soon.
 _DELIVERY_TIMEOUT = 120
+# The silence before a keep-alive probe where the box's own setting cannot be seen, and Linux's time between probes.
+_DEFAULT_KEEP_ALIVE, _MAX_PROBE_INTERVAL = 60, 75
+_MAX_KEEP_ALIVE = 32767
+_MAX_KEEP_ALIVE_CHECK_INTERVAL = 30
+_TCP_KEEPIDLE = getattr(socket, "TCP_KEEPIDLE", 0x10)  # macOS has it under another name
 
 _current: contextvars.ContextVar["Connection"] = contextvars.ContextVar("connection")
 
@@ -79,7 +85,11 @@ class Connection:
         """Whether the box's end is gone, as opposed to having finished sending."""
         self.backlog: Callable[[], int] = lambda: 0
         """The bytes that have arrived through the guest, and that `from_box` has not taken yet."""
+        self.next_probe: Callable[[], int | None] = lambda: _DEFAULT_KEEP_ALIVE
+        """The seconds until the box's end sends a keep-alive probe: 0 if it sends none, and None if that is unknown."""
         self.to_box: asyncio.StreamWriter | None = None
+        self._keep_alive = 0
+        self._started_at = self._keep_alive_due = time.monotonic()
         self._outside: list[tuple[Reader, asyncio.StreamWriter]] = []
         self._on_data = on_data
 
@@ -108,7 +118,23 @@ class Connection:
         reader = Reader(self._on_data)
         writer = await writer_for(reader, **target)
         self._outside = [*(stream for stream in self._outside if not stream[1].is_closing()), (reader, writer)]
+        if self._keep_alive:
+            _set_keep_alive(writer, self._keep_alive)
         return reader, writer
+
+    def follow_keep_alive(self, now: float) -> None:
+        """Probes the hosts as the box probes us. Programs choose that early, so an old connection is rarely checked."""
+        if now < self._keep_alive_due or not (self.to_box and self._outside):
+            return
+        self._keep_alive_due = now + min(now - self._started_at, _MAX_KEEP_ALIVE_CHECK_INTERVAL)
+        if (seconds := self.next_probe()) is None:
+            return
+        # Only a running timer can be seen, so the longest that it was is the closest to the program's setting.
+        seconds = seconds and min(max(seconds, self._keep_alive), _MAX_KEEP_ALIVE)
+        if seconds != self._keep_alive:
+            self._keep_alive = seconds
+            for _, writer in self._outside:
+                _set_keep_alive(writer, seconds)
 
     async def close(self) -> None:
         """Closes every stream, and waits until what was written to it has been sent."""
@@ -127,6 +153,15 @@ class Connection:
         for reader, writer in self._outside:
             reader.discard()
             writer.transport.abort()
+
+
+def _set_keep_alive(writer: asyncio.StreamWriter, seconds: int) -> None:
+    if not writer.is_closing() and (connection := writer.get_extra_info("socket")):
+        with contextlib.suppress(OSError):
+            if seconds:
+                connection.setsockopt(socket.IPPROTO_TCP, _TCP_KEEPIDLE, seconds)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, min(seconds, _MAX_PROBE_INTERVAL))
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, int(seconds > 0))
 
 
 def _unsent(writer: asyncio.StreamWriter) -> int:
@@ -231,5 +266,8 @@ class Connections:
             for connection in [each for each in self._streams | self._queries if each.is_over]:
                 self._drop(connection)
             self._bound_memory()
+            now = time.monotonic()
+            for connection in self._streams:
+                connection.follow_keep_alive(now)
             before, used = used, time.thread_time()
             time.sleep(self.cpu.charge(used - before))  # noqa: ASYNC251 - only this box's traffic waits

@@ -19,10 +19,10 @@ from ...transport import Stream
 from ..policy import NO_NETWORK, NOT_LISTED, Address, Attempt, Network, NetworkPolicy, rule_for
 from . import connections
 from .lookups import Lookups
+from .names import Names
 from .sniff import UNREADABLE
 
 CONNECT_TIMEOUT = 20
-_MAX_ADDRESSES, _MAX_NAMES_PER_ADDRESS = 4096, 64
 _MAX_CONDITIONS = 64
 # Reports to the server are rate-limited, so that a box cannot flood it.
 _MAX_IMMEDIATE, _MAX_PENDING, _PERIOD = 40, 40, 1
@@ -79,7 +79,7 @@ class Firewall:
         """The machine's own proxy for each scheme, credentials included."""
         self.deliver: Callable[[Attempt, int], None] = lambda *_: None
         self._reports = ReportThrottle(lambda attempt, count: self.deliver(attempt, count))
-        self._names: dict[Address, dict[str, None]] = {}
+        self.names = Names()
         self._conditions: dict[asyncio.Task[Any], dict[Hashable, Callable[[], object]]] = {}
         self._lookups = Lookups(self.report_limit)
 
@@ -115,19 +115,20 @@ class Firewall:
                 return [literal]
         self.require_allowed_name(name, port)
         addresses = await self._lookups.resolve(name, family, lambda: self.require_allowed_name(name, port))
-        for address in addresses:
-            names = self._names[address] = self._names.pop(address, {})
-            names[name] = names.pop(name, None)
-            _trim(names, _MAX_NAMES_PER_ADDRESS)
-        _trim(self._names, _MAX_ADDRESSES)
+        self.names.add(name, addresses)
         return addresses
 
-    def names_of(self, address: Address) -> list[str]:
-        """Returns the names that resolved to `address` for this box, the most recent last."""
-        return list(self._names.get(address, ()))
+    async def resolve_for_box(self, name: str, port: int | None) -> list[Address]:
+        """Returns a name's IPv4 addresses or, if it has none, its IPv6 addresses."""
+        try:
+            return await self.resolve(name, port, socket.AF_INET)
+        except socket.gaierror as error:
+            if error.errno == socket.EAI_AGAIN:
+                raise
+        return await self.resolve(name, port, socket.AF_INET6)
 
     def denial_reason(self, address: Address, port: int | None) -> str | None:
-        return self.policy.denial_reason(address, port, self.names_of(address), _own_networks_at(int(time.monotonic())))
+        return self.policy.denial_reason(address, port, self.names.of(address), _own_networks_at(int(time.monotonic())))
 
     def permitted(self, addresses: list[Address], port: int | None, requested: str) -> list[Address]:
         """Returns the addresses that the box may reach. Raises DeniedError if there are none."""
@@ -139,13 +140,14 @@ class Firewall:
 
     async def connect(self, addresses: list[Address], port: int, requested: str) -> Stream:
         *others, last = permitted = self.permitted(addresses, port, requested)
-        self.record_allowed(requested, port, names=self.names_of(permitted[0])[-3:])
+        self.record_connection(permitted[0], port, requested)
         for address in others:
             with contextlib.suppress(OSError):
-                return await self._open(address, port, requested, CONNECT_TIMEOUT / 4)
-        return await self._open(last, port, requested, CONNECT_TIMEOUT)
+                return await self.open(address, port, requested, CONNECT_TIMEOUT / 4)
+        return await self.open(last, port, requested)
 
-    async def _open(self, address: Address, port: int, requested: str, timeout: float) -> Stream:
+    async def open(self, address: Address, port: int, requested: str, timeout: float = CONNECT_TIMEOUT) -> Stream:
+        """Checks an address and connects to it. The caller records the connection."""
         self.permitted([address], port, requested)  # the policy may have changed while another address was tried
         self.require_while_open("address", lambda: self.denial_reason(address, port) is None)
         return await connections.connect(str(address), port, timeout)
@@ -186,9 +188,15 @@ class Firewall:
             raise self.deny("localhost", port, "not among the box's host ports")
         self.require_while_open("host port", lambda: port in self.policy.host_ports)
         self.record_allowed("localhost", port)
-        with contextlib.suppress(OSError):
+        try:
             return await connections.connect("127.0.0.1", port, CONNECT_TIMEOUT / 4)
-        return await connections.connect("::1", port, CONNECT_TIMEOUT)
+        except OSError:
+            with contextlib.suppress(OSError):  # the first error says more, as the machine may have no IPv6
+                return await connections.connect("::1", port, CONNECT_TIMEOUT)
+            raise
+
+    def record_connection(self, address: Address, port: int, requested: str) -> None:
+        self.record_allowed(requested, port, names=self.names.of(address)[-3:])
 
     def record_allowed(self, host: str, port: int | None, **details: object) -> None:
         self._record(Attempt(_printable(host), port, True), details)
@@ -212,11 +220,6 @@ class Firewall:
 def _printable(host: str) -> str:
     """Sanitizes a host name, which the box chose and which people and agents will read."""
     return host if host == UNREADABLE else re.sub(r"[^a-z0-9_.:-]", "?", host[:253])
-
-
-def _trim(entries: dict[Any, Any], limit: int) -> None:
-    while len(entries) > limit:
-        del entries[next(iter(entries))]
 
 
 @functools.lru_cache(1)

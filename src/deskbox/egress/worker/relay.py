@@ -1,5 +1,6 @@
 """Relays one connection unchanged, or intercepts it if it is TLS to a host that one of the box's secrets is for."""
 
+import asyncio
 import contextlib
 
 from ...transport import Stream
@@ -11,28 +12,91 @@ from .sniff import Sniffer
 
 HELLO_TIMEOUT = 10
 _BRIEF_TIMEOUT = 1
+_WEB_PORTS = (80, 443)
 
 
-async def serve_redirected(firewall: Firewall, inside: Stream, address: Address, port: int) -> None:
-    sniffer, policy, is_strict = Sniffer(inside[0]), firewall.policy, firewall.is_strict
-    known, name = firewall.names_of(address), None
-    if any(policy.secrets_for(each, port) for each in known):
-        name = await sniffer.peek(HELLO_TIMEOUT)
-    elif not known and (policy.secrets_for(None, port) or (is_strict() and firewall.denial_reason(address, port))):
-        name = await sniffer.peek(_BRIEF_TIMEOUT)
-    has_secret = bool(name and sniffer.is_tls and policy.secrets_for(name, port))
-    # A box can cache an address for longer than the firewall does, as when this worker is new.
-    if name and name not in known and is_name(name) and (has_secret or is_strict()):
-        with contextlib.suppress(OSError):
-            await firewall.resolve(name, port)
-    known = firewall.names_of(address)
-    if name and has_secret:
-        if name not in known:
-            raise firewall.deny(name, port, f"{address} is not an address of that host")
-        await intercept(firewall, sniffer, inside, name, port, address)
-    else:
-        requested = name if name and name in known else known[-1] if known else str(address)
-        await relay(firewall, sniffer, inside, await firewall.connect([address], port, requested), address, port)
+class Redirected:
+    """A connection that a box made to an address. It is recorded once, and at the latest by `record`."""
+
+    def __init__(self, firewall: Firewall, address: Address, port: int) -> None:
+        self._firewall, self._address, self._port = firewall, firewall.names.real_address(address), port
+        self._outside: Stream | None = None
+        self._is_unrecorded = False
+
+    async def dial_early(self) -> None:
+        """Connects while the box's handshake is held, unless only the name in its first bytes can decide how."""
+        firewall, port = self._firewall, self._port
+        if any(
+            firewall.policy.secrets_for(name or None, port) and upstream.proxy_for(firewall, "https", name)
+            for name in firewall.names.of(self._address) or [""]
+        ):
+            return
+        # A program can have an address from elsewhere, such as /etc/hosts or a look-up that an earlier worker served.
+        may_name_host = port in _WEB_PORTS or not firewall.names.is_complete
+        if not (may_name_host and self._may_be_allowed_by_name()):
+            await self._dial()
+
+    async def serve(self, inside: Stream) -> None:
+        firewall, port = self._firewall, self._port
+        sniffer, policy, name = Sniffer(inside[0]), firewall.policy, None
+        known = firewall.names.of(self._address)
+        if any(policy.secrets_for(each, port) for each in known):
+            name = await sniffer.peek(HELLO_TIMEOUT)
+        elif (not known and policy.secrets_for(None, port)) or self._may_be_allowed_by_name():
+            name = await sniffer.peek(_BRIEF_TIMEOUT)
+        has_secret = bool(name and sniffer.is_tls and policy.secrets_for(name, port))
+        # A box can cache an address for longer than the firewall does, as when this worker is new.
+        if name and name not in known and is_name(name) and (has_secret or firewall.is_strict()):
+            with contextlib.suppress(OSError):
+                for address in await firewall.resolve_for_box(name, port):
+                    if firewall.names.as_ipv4(address) == self._address:
+                        self._address = address
+        address = self._address
+        if name and has_secret:
+            if name not in firewall.names.of(address):
+                raise firewall.deny(name, port, f"{address} is not an address of that host")
+            self.record(name)
+            return await intercept(firewall, sniffer, inside, name, port, address, self._outside)
+        outside = self._outside or await self._dial(name)
+        if not self._is_unrecorded:
+            return await relay(firewall, sniffer, inside, outside, address, port)
+        sniffer.on_name = self.record
+        timer = asyncio.get_running_loop().call_later(_BRIEF_TIMEOUT, self.record)  # the host may speak first
+        try:
+            return await relay(firewall, sniffer, inside, outside, address, port)
+        finally:
+            timer.cancel()
+
+    def record(self, requested: str | None = None) -> None:
+        if self._is_unrecorded:
+            self._is_unrecorded, firewall = False, self._firewall
+            # A name that is about to be denied was not reached, whatever else is at its address.
+            is_denied = requested and not firewall.policy.allows_name(requested, self._port)
+            host = str(self._address) if is_denied else firewall.names.host_at(self._address, requested)
+            firewall.record_connection(self._address, self._port, host)
+
+    def _may_be_allowed_by_name(self) -> bool:
+        firewall, address = self._firewall, self._address
+        return (
+            firewall.is_strict()
+            and not firewall.names.of(address)
+            and bool(firewall.denial_reason(address, self._port))
+        )
+
+    async def _dial(self, requested: str | None = None) -> Stream:
+        firewall, address, port = self._firewall, self._address, self._port
+        host = firewall.names.host_at(address, requested)
+        firewall.permitted([address], port, host)
+        self._is_unrecorded = True
+        # Where several names share the address, the first bytes tell which one is meant.
+        if requested or len(firewall.names.of(address)) <= 1:
+            self.record(requested)
+        try:
+            self._outside = await firewall.open(address, port, host)
+        except OSError:
+            self.record()  # before the box hears of it
+            raise
+        return self._outside
 
 
 async def relay(
@@ -63,8 +127,9 @@ async def intercept(
     unused = [connected] if connected else []
 
     async def connect() -> Stream:
-        if unused:
-            return unused.pop()
+        # A host closes a connection that stays silent, as a browser's spare ones do.
+        if unused and not ((stream := unused.pop())[0].at_eof() or stream[1].is_closing()):
+            return stream
         if address is None or upstream.proxy_for(firewall, "https", name):
             return await upstream.tunnel(firewall, name, port)
         return await firewall.connect([address], port, name)

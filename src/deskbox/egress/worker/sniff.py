@@ -31,6 +31,8 @@ class Sniffer:
     """Reads the box's side of a connection, and buffers what has been inspected but not yet forwarded."""
 
     def __init__(self, reader: asyncio.StreamReader, unsent: bytes = b"") -> None:
+        self.on_name: Callable[[str | None], None] = lambda _: None
+        """Is told what the first bytes ask for, before `forward` checks and sends them."""
         self._reader = reader
         self._unsent = unsent
 
@@ -52,11 +54,14 @@ class Sniffer:
         self, writer: asyncio.StreamWriter, check: Callable[[str], None], is_strict: Callable[[], bool]
     ) -> None:
         """Copies until EOF, calling `check` before each name is sent. Only strict mode waits for a full name."""
-        while name := await self._name(is_strict):
+        name = await self._name(is_strict)
+        self.on_name(name)
+        while name:
             check(name)
             if self.is_tls or not is_strict():
                 break
             await self._forward_request(writer)
+            name = await self._name(is_strict)
         if self._unsent:
             await send(writer, await self.read())
         await copy(self._reader, writer)

@@ -6,6 +6,7 @@ Nothing is decided here. The worker checks each connection, whatever the guest s
 from __future__ import annotations
 
 import _socket
+import errno
 import os
 import struct
 
@@ -28,6 +29,7 @@ _MAX_BATCH = 256
 _DNS_TIMEOUT = 30
 
 _listeners: dict[str, _socket.socket] = {}
+_busy: list[str] = []
 _pending: dict[int, _socket.socket] = {}
 _carried: dict[int, _socket.socket] = {}
 _carrying = loop.Condition()
@@ -36,14 +38,21 @@ _watcher: Call | None = None
 
 
 async def watch(call: Call, args: requests.EgressWatch) -> Fields:
-    """Streams a PENDING_CONNECTION for each new or abandoned connection, until another watch takes over."""
+    """Streams a PENDING_CONNECTION for each new or abandoned connection, until another watch takes over.
+
+    The reply then lists the host ports of that watch which are `busy`, as a program in the box has them.
+    """
     global _watcher
     roles, records = args["roles"], bytearray()
+    for role in _listeners.keys() - roles:
+        loop.close(_listeners.pop(role).detach())
     listen(roles)
+    _busy[:] = [role for role in roles if role not in _listeners]
     before, _watcher = _watcher, call
     if before:
         before.changed.notify()
-    _drop_pending()
+    if not (before and before.connection is call.connection):  # the same worker still asks for those that it was sent
+        _drop_pending()
 
     def accept(index: int) -> None:
         for _ in range(_MAX_BATCH):
@@ -68,9 +77,10 @@ async def watch(call: Call, args: requests.EgressWatch) -> Fields:
 
     reporting = loop.Task(report_abandoned())
     for index, role in enumerate(roles):
-        loop.on_readable(_listeners[role].fileno(), lambda index=index: accept(index))  # type: ignore[misc]
+        if role in _listeners:
+            loop.on_readable(_listeners[role].fileno(), lambda index=index: accept(index))  # type: ignore[misc]
     try:
-        while await call.changed.until(lambda: records or _watcher is not call) and _watcher is call:
+        while await call.changed.until(lambda: records or _watcher is not call) and records:
             batch = bytes(records)
             records.clear()
             await call.send(batch)
@@ -80,7 +90,7 @@ async def watch(call: Call, args: requests.EgressWatch) -> Fields:
             for listener in _listeners.values():
                 loop.on_readable(listener.fileno(), None)
             _drop_pending()
-    return {}
+    return {"busy": _busy}
 
 
 async def carry(call: Call, args: requests.EgressCarry) -> Fields:
@@ -104,7 +114,12 @@ def listen(roles: Sequence[str]) -> None:
                 file.write(b"nameserver 127.0.0.1\n")
         for role in roles:
             if role not in _listeners:
-                _listeners[role] = netns.listen(role)
+                try:
+                    _listeners[role] = netns.listen(role)
+                except OSError as error:
+                    if role.isdigit() and error.errno == errno.EADDRINUSE:
+                        continue
+                    raise
                 _listeners[role].setblocking(False)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import errno
 import logging
 import os
 from collections.abc import Sequence
@@ -13,12 +14,15 @@ from ...egress import listeners
 from ...egress.mirrors import Mirrors
 from ...egress.policy import AttemptCallback, NetworkPolicy, Rule
 from ...egress.worker_client import EgressClient
+from ...guest.shared.netns import NETLINK_ROLES
 from ..box_config import BoxConfig
 from ..local import write_instance
 from .instance import NamespacesInstance
+from .launcher.jobs import JobResult
 from .launcher_client import Launcher, LaunchError
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1")
+_FIXED_ROLES = (*listeners.BASIC_ROLES, *NETLINK_ROLES)
 
 log = logging.getLogger("deskbox")
 
@@ -47,61 +51,103 @@ class Networking:
 
     def roles(self, box: BoxConfig) -> list[str]:
         # With the mirrors' ports, which a later policy may open.
-        return listeners.roles(self._with_mirrors(box.network))
+        roles = listeners.roles(self._with_mirrors(box.network))
+        return roles and [*roles, *NETLINK_ROLES]
 
     def env(self, box: BoxConfig) -> dict[str, str]:
         return listeners.proxy_env(box.network, self._proxies)
 
     async def attach(self, box: BoxConfig, instance: NamespacesInstance, listener_fds: list[int]) -> None:
-        """Hands a box's listeners to the egress worker, and closes `listener_fds`."""
+        """Hands a new box's listeners to the egress worker, and closes `listener_fds`."""
+        await self._attach(box, instance, instance.record["roles"], listener_fds, is_new=True)
+
+    async def reattach(self, box: BoxConfig, instance: NamespacesInstance) -> None:
+        """Puts `box.network` in force, opening the listeners that the worker lacks for it."""
+        if instance.record["roles"] or self.roles(box):
+            before, self._boxes[instance] = self._boxes.get(instance), box
+            taken = await self._restore(instance)
+            listeners.report_taken(box.name, taken, self._with_mirrors(before.network) if before else None)
+
+    def forget(self, instance: NamespacesInstance) -> None:
+        self._boxes.pop(instance, None)
+
+    async def _attach(
+        self, box: BoxConfig, instance: NamespacesInstance, roles: Sequence[str], fds: list[int], *, is_new: bool
+    ) -> None:
         with contextlib.ExitStack() as closing:
-            for fd in listener_fds:
+            for fd in fds:
                 closing.callback(os.close, fd)
-            if listener_fds:
+            if fds:
                 try:
                     pidfd = instance.tree.open_pidfd()
                 except ProcessLookupError:
                     return  # whoever connects to its guest finds out why
                 closing.callback(os.close, pidfd)
-                await self._configure(self._boxes.setdefault(instance, box), instance, [pidfd, *listener_fds])
+                box = self._boxes.setdefault(instance, box)
+                await self._configure(box, instance, roles, [pidfd, *fds], is_new=is_new)
 
-    async def reattach(self, box: BoxConfig, instance: NamespacesInstance) -> None:
-        """Puts `box.network` in force, opening new listeners if the worker has none for the box."""
-        if instance.record["roles"] or self.roles(box):
-            self._boxes[instance] = box
-            await self._restore(instance)
-
-    def forget(self, instance: NamespacesInstance) -> None:
-        self._boxes.pop(instance, None)
-
-    async def _restore(self, instance: NamespacesInstance) -> None:
+    async def _restore(self, instance: NamespacesInstance) -> list[str]:
+        """Gives the worker the box's policy and listeners. Returns the host ports that are taken in the box."""
         async with self._reattach_lock:
             box, record = self._boxes.get(instance), instance.record
-            if box is None or await self._configure(box, instance):
-                return
-            is_first, roles = not record["roles"], record["roles"] or self.roles(box)
-            request = {"pid": instance.tree.pid, "identity": record["identity"], "roles": roles, "redirect": is_first}
-            response, listener_fds = await self._launcher.run_job("listen", request)
-            if is_first:  # it started with no network
-                instance.late_env = self.env(box) if response["redirected"] else listeners.PROXY_ENV
-                record |= {"roles": roles, "late_env": instance.late_env}
-                with contextlib.suppress(OSError):  # the next server would only do this again
-                    write_instance(instance.folder, record)
-            await self.attach(box, instance, listener_fds)
+            if box is None:
+                return []
+            roles = self.roles(box) or list(_FIXED_ROLES)
+            if not await self._configure(box, instance):
+                is_first = not record["roles"]  # it started with no network
+                response, fds = await self._listen(instance, _FIXED_ROLES, redirect=is_first)
+                if is_first:
+                    instance.late_env = self.env(box) if response["redirected"] else listeners.PROXY_ENV
+                    record |= {"roles": roles, "late_env": instance.late_env}
+                    with contextlib.suppress(OSError):  # the next server would only do this again
+                        write_instance(instance.folder, record)
+                await self._attach(box, instance, _FIXED_ROLES, fds, is_new=is_first)
+            return await self._add_listeners(instance, roles, await self._egress.set_listeners(_key(instance), roles))
+
+    async def _add_listeners(self, instance: NamespacesInstance, roles: list[str], missing: list[str]) -> list[str]:
+        """Opens the listeners for `missing`, and returns those whose ports are taken."""
+        if not missing:
+            return []
+        try:
+            _, fds = await self._listen(instance, missing)
+        except LaunchError as error:
+            if os.strerror(errno.EADDRINUSE) not in str(error):
+                raise
+            if len(missing) == 1:
+                return missing
+            return [role for role in missing if await self._add_listeners(instance, roles, [role])]
+        try:
+            await self._egress.set_listeners(_key(instance), roles, dict(zip(missing, fds, strict=True)))
+        finally:
+            for fd in fds:
+                os.close(fd)
+        return []
+
+    async def _listen(self, instance: NamespacesInstance, roles: Sequence[str], *, redirect: bool = False) -> JobResult:
+        request = {"pid": instance.tree.pid, "identity": instance.record["identity"]}
+        return await self._launcher.run_job("listen", request | {"roles": roles, "redirect": redirect})
 
     async def _reattach_all(self) -> None:
         for instance, box in list(self._boxes.items()):
             try:
-                await self._restore(instance)
+                listeners.report_taken(box.name, await self._restore(instance), None)
             except (LaunchError, DeskboxError) as error:
                 log.warning("Box %r has lost its network (%s). Stop and start it.", box.name, error)
 
-    async def _configure(self, box: BoxConfig, instance: NamespacesInstance, fds: Sequence[int] = ()) -> bool:
+    async def _configure(
+        self,
+        box: BoxConfig,
+        instance: NamespacesInstance,
+        roles: Sequence[str] = (),
+        fds: Sequence[int] = (),
+        *,
+        is_new: bool = False,
+    ) -> bool:
         policy = dataclasses.replace(box.network, mirrors=self._aliased_mirrors)
         if policy.mode == "public" or policy.has_packages:
             policy = self._with_mirrors(policy)
-        roles, cpus = instance.record["roles"], box.limits.get("cpus", 0)
-        return await self._egress.configure(_key(instance), box.id, box.name, policy, roles, fds, cpus)
+        cpus = box.limits.get("cpus", 0)
+        return await self._egress.configure(_key(instance), box.id, box.name, policy, roles, fds, cpus, is_new=is_new)
 
     def _with_mirrors(self, policy: NetworkPolicy) -> NetworkPolicy:
         return dataclasses.replace(
