@@ -3,10 +3,9 @@
 As a script it sets them up, starts stand-in servers on every address, and then becomes the command in its arguments.
 """
 
-import ctypes
 import http.server
 import os
-import signal
+import select
 import socket
 import subprocess
 import sys
@@ -70,12 +69,14 @@ def main():
         subprocess.run(["mount", "--bind", resolver.name, "/etc/resolv.conf"], check=True)
     servers = [http.server.ThreadingHTTPServer(("", port), Web) for port in (WEB_PORT, OTHER_PORT, PROXY_PORT)]
     listener = socket.create_server(("", ECHO_PORT))
+    parent = os.pidfd_open(os.getpid())
     if os.fork() == 0:
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # ends with its parent
         os.close(1)
         for server in servers:
             threading.Thread(target=server.serve_forever).start()
-        echo(listener)
+        threading.Thread(target=echo, args=(listener,)).start()
+        select.select([parent], [], [])  # a parent that has given up root cannot send a death signal
+        os._exit(0)
     os.execvp(sys.argv[1], sys.argv[1:])
 
 

@@ -103,8 +103,10 @@ def test_connect_ends_as_it_does_on_the_machine(online):
     assert connect(box, *OUTCOMES) == expected
 
 
-def test_connect_ends_the_same_under_an_ordinary_users_server(sites, new_server, tmp_path):
-    server = new_server(prefix=[*internet.PREFIX, *ordinary_user.prefix("many", tmp_path)]).start()
+def test_connect_ends_the_same_under_an_ordinary_users_server(online, new_server, tmp_path):
+    # In a network that outlasts this server, as its egress worker does.
+    network = ["nsenter", f"--net=/proc/{online.process.pid}/ns/net"]
+    server = new_server(prefix=[*network, *ordinary_user.prefix("many", tmp_path)]).start()
     box = server.create(network="none")
     ok(change_network(box, mode="public", host_ports=[ECHO_PORT, CLOSED_PORT]))
     assert connect(box, *OUTCOMES) == list(OUTCOMES.values())
