@@ -47,6 +47,7 @@ class Defaults:
         self.root = default_workspace(settings)
         self._root_source: Path | None = None
         self._default_network: dict[str, Any] = {}
+        self.default_granted_ports: list[int] = []
 
     def resolve_root(self, boxes: Sequence[BoxRecord], capabilities: Capabilities) -> None:
         """Resolves the default box's workspace. It runs only at start-up, because an agent can recreate that box."""
@@ -155,10 +156,14 @@ class Defaults:
             mode = min(mode, settings.network, key=MODES.index)
         if mode == "none":
             return NetworkPolicy("none")
-        ports = settings.host_ports if spec.host_ports is None else spec.host_ports
-        if record.made_by != "owner":
-            ports = [port for port in ports if port in settings.host_ports]
-        return NetworkPolicy(mode, self.rules(record, mode), tuple(dict.fromkeys(ports)), settings.private_ranges)
+        return NetworkPolicy(mode, self.rules(record, mode), self.host_ports(record), settings.private_ranges)
+
+    def host_ports(self, record: BoxRecord) -> tuple[int, ...]:
+        standard = self.settings_for(record.template).host_ports
+        ports = standard if record.spec.host_ports is None else record.spec.host_ports
+        if record.made_by != "owner" or record.name == DEFAULT_BOX:
+            ports = [port for port in ports if port in standard or port in record.granted_ports]
+        return tuple(dict.fromkeys(ports))
 
     def rules(self, record: BoxRecord, mode: str) -> tuple[str, ...]:
         settings, given = self.settings_for(record.template), record.spec.allow
@@ -173,7 +178,8 @@ class Defaults:
     def remember_default_network(self, record: BoxRecord) -> None:
         """Remembers the default box's network policy, so that deleting and recreating the box does not reset it."""
         if record.name == DEFAULT_BOX:
-            self._default_network = record.spec.model_dump(include={"network", "allow", "ssh_agent"})
+            self._default_network = record.spec.model_dump(include={"network", "allow", "host_ports", "ssh_agent"})
+            self.default_granted_ports = record.granted_ports
 
     def _is_capped(self, record: BoxRecord) -> bool:
         """Whether the server's current settings cap the box's network. They do unless the owner granted more."""

@@ -127,5 +127,8 @@ class StoredBox:
             return False
         if new.mode != old.mode:
             return MODES.index(new.mode) < MODES.index(old.mode)
+        if set(new.host_ports) - set(old.host_ports):
+            return False
         is_narrower = set(new.allow) != set(old.allow) or changed.spec.ssh_agent < self.record.spec.ssh_agent
+        is_narrower |= len(new.host_ports) < len(old.host_ports)
         return is_narrower and all(covers(old.allow, Rule.parse(rule)) for rule in new.allow)

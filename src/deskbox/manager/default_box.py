@@ -32,7 +32,9 @@ class DefaultBox:
 
     def add_new(self) -> Box:
         """Registers an empty default box, which starts on first use. The caller saves its record."""
-        return self.registry.add(self.new_box(self.resolver.owner_record(self.defaults.default_box())))
+        record = self.resolver.owner_record(self.defaults.default_box())
+        record = dataclasses.replace(record, granted_ports=self.defaults.default_granted_ports)
+        return self.registry.add(self.new_box(record))
 
     async def reconcile(self) -> Box:
         """Makes the default box match the settings. It keeps its files if they still fit its image."""

@@ -1,5 +1,6 @@
 """The server's main SQLite database: its schema, and the storage of box records."""
 
+import json
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
@@ -81,6 +82,7 @@ MIGRATIONS = (
     DELETE FROM tokens WHERE role = 'owner' AND name = 'dashboard' AND expires_at IS NOT NULL;
     ALTER TABLE boxes ADD COLUMN lapsed_at REAL;
     """,
+    "ALTER TABLE boxes ADD COLUMN granted_ports TEXT NOT NULL DEFAULT '[]';",
 )
 
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON")
@@ -106,6 +108,7 @@ class Store:
             row["spec"] = BoxSpec.model_validate_json(row["spec"])
             row["template"] = Template.model_validate_json(row["template"])
             row["handover"] = Handover.model_validate_json(row["handover"])
+            row["granted_ports"] = json.loads(row["granted_ports"])
         return [BoxRecord(**row) for row in rows]
 
     async def save(self, *records: BoxRecord) -> None:
@@ -153,6 +156,7 @@ class Store:
 def _upsert(record: BoxRecord) -> tuple[str, list[object]]:
     models = ("spec", "template", "handover")
     row = vars(record) | {name: getattr(record, name).model_dump_json(exclude_defaults=True) for name in models}
+    row["granted_ports"] = json.dumps(record.granted_ports)
     changes = ", ".join(f"{name} = excluded.{name}" for name in row if name != "id")
     columns, placeholders = ", ".join(row), ", ".join("?" * len(row))
     insert = "INSERT OR REPLACE" if record.name == DEFAULT_BOX else "INSERT"

@@ -65,6 +65,8 @@ class BoxRecord:
     handover: Handover = dataclasses.field(default_factory=Handover)
     granted_under: str | None = None
     """The server's network settings when the box's policy last changed. If they differ, they cap that policy."""
+    granted_ports: list[int] = dataclasses.field(default_factory=list)
+    """The host ports that the owner added to the box, which the server's settings do not cap."""
     is_spare: bool = False
     """Whether the box is waiting in the warm pool."""
     deleting: bool = False

@@ -14,6 +14,7 @@ from ..images.names import canonical_name
 DEFAULT_BOX = "default"
 ACCOUNTS_BOX = "accounts"
 MAX_DURATION_SECONDS = 10 * 365 * 86400
+MAX_HOST_PORTS = 200
 MAX_RULES = 1000
 
 _MAX_VARIABLE_BYTES = 128 << 10
@@ -107,7 +108,7 @@ OnExpiry = Literal["delete", "pause", "stop"]
 ImageName = Annotated[SystemText, AfterValidator(_image)]
 AllowRule = Annotated[str, Field(max_length=300), AfterValidator(_rule)]
 AllowRules = Annotated[list[AllowRule], Field(max_length=MAX_RULES)]
-HostPorts = Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(max_length=200)]
+HostPorts = Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(max_length=MAX_HOST_PORTS)]
 
 
 class Documented(BaseModel):

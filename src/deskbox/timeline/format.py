@@ -56,7 +56,12 @@ _FORMATS = {
     "discard": ("discarded the changes to {paths}", "discarded all changes"),
     "connection allowed": ("reached {host}:{port}", "reached {host}"),
     "connection denied": ("was denied {host}:{port}: {reason}", "was denied {host}: {reason}", "was denied {host}"),
-    "network": ("set the network to {mode}, allowing {allow}", "set the network to {mode}"),
+    "network": (
+        "set the network to {mode}, allowing {allow}, with the host ports {host_ports}",
+        "set the network to {mode}, with the host ports {host_ports}",
+        "set the network to {mode}, allowing {allow}",
+        "set the network to {mode}",
+    ),
     "secret bound": ("gave it the secret {name}",),
     "secret unbound": ("took away the secret {name}",),
     "call": ("{name}",),

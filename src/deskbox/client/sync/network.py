@@ -9,17 +9,24 @@ from .resource import Resource
 
 
 class Network(Resource):
-    """A box's firewall: its network mode and its allowlist."""
+    """A box's firewall: its network mode, its allowlist and its host ports."""
 
     def get(self) -> models.NetworkInfo:
         """Returns what the box may reach, and the connections that it was denied."""
         return self._model(models.NetworkInfo, "GET …/network")
 
     def set(
-        self, mode: NetworkMode | None = None, *, allow: Sequence[str] | None = None, ssh_agent: bool | None = None
+        self,
+        mode: NetworkMode | None = None,
+        *,
+        allow: Sequence[str] | None = None,
+        host_ports: Sequence[int] | None = None,
+        ssh_agent: bool | None = None,
     ) -> models.NetworkInfo:
-        """Changes the given settings, at once. `allow` replaces the whole allowlist. Only the owner may loosen them."""
-        return self._model(models.NetworkInfo, "PUT …/network", mode=mode, allow=allow, ssh_agent=ssh_agent)
+        """Changes the given settings, at once. A list replaces the whole list. Only the owner may loosen them."""
+        return self._model(
+            models.NetworkInfo, "PUT …/network", mode=mode, allow=allow, host_ports=host_ports, ssh_agent=ssh_agent
+        )
 
     def allow(self, rule: str) -> models.NetworkInfo:
         """Adds one rule to the allowlist. Owner only."""
@@ -28,3 +35,11 @@ class Network(Resource):
     def disallow(self, rule: str) -> models.NetworkInfo:
         """Removes one rule from the allowlist."""
         return self._model(models.NetworkInfo, "DELETE …/network/allow", rule=rule)
+
+    def add_host_port(self, port: int) -> models.NetworkInfo:
+        """Makes a port of the host's loopback available on the box's. Owner only."""
+        return self._model(models.NetworkInfo, "POST …/network/host-ports", ports=[port])
+
+    def remove_host_port(self, port: int) -> models.NetworkInfo:
+        """Removes a host port, which frees that port in the box. Owner only."""
+        return self._model(models.NetworkInfo, "DELETE …/network/host-ports", port=port)
