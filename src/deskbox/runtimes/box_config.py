@@ -48,6 +48,8 @@ class BoxConfig:
     """The user that the box was asked to run as, written as in a Dockerfile."""
     mounts: tuple[Mount, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    containers: bool = False
+    """Whether it may make namespaces and run a container engine. Only a runtime that declares that is given this."""
     network: NetworkPolicy = dataclasses.field(default_factory=NetworkPolicy)
     limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
     """The limits that apply and that the runtime declares, out of `memory_mb`, `cpus`, `processes` and `disk_mb`."""

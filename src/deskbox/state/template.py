@@ -42,6 +42,8 @@ class Template(StrictModel):
     network: Mode | None = None
     allow: AllowRules | None = None
     host_ports: HostPorts | None = None
+    containers: bool = False
+    """The boxes may make namespaces and run a container engine, whoever creates them."""
     volumes: Volumes = []
     runtime_options: dict[Label, JsonValue] = Field(default={}, max_length=100)
     """Runtime-specific options. A box's own options override these key by key."""

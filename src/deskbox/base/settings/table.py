@@ -152,6 +152,7 @@ class Settings(KubernetesSettings):
     )
     writable_git: bool = setting(False, switch, "Let boxes change .git/hooks and .git/config in bind mounts.")
     review: bool = setting(False, switch, "Hold the default box's workspace changes until you apply them.")
+    containers: bool = setting(False, switch, "Let the default box and new project boxes run Docker and sandboxes.")
     auto_snapshot_seconds: int = setting(
         0, integer(0), "Snapshot a box before a change if its last snapshot is this old; 0 is never."
     )
