@@ -66,8 +66,11 @@ def online(request, tmp_path_factory):
     shutil.copytree(plugins / "usr/libexec/docker/cli-plugins", server.folder / "plugins")
     if request.param == "ordinary":
         server.prefix = [*internet.PREFIX, *ordinary_user.prefix("many", server.folder)]
-    with contextlib.closing(server.start()):
-        if request.param == "ordinary":  # that user's own /etc covers the stand-in's hosts file
+    with contextlib.closing(server.start()), contextlib.ExitStack() as cleanup:
+        if request.param == "ordinary":
+            # The stand-in is root's, so this server's end cannot end it. That user's /etc also covers its hosts file.
+            children = psutil.Process(server.process.pid).children()
+            cleanup.callback(next(each for each in children if internet.__file__ in each.cmdline()).kill)
             Path(f"/proc/{server.process.pid}/root/etc/hosts").write_text(f"{PUBLIC} public.test other.test\n")
         registry = oci.Registry(folder / "registry", prefix=["nsenter", f"--net=/proc/{server.process.pid}/ns/net"])
         registry.address = f"{PUBLIC}:5000"
@@ -220,12 +223,16 @@ def test_no_privileged_file_lands_in_the_project(box):
         f"docker run --rm --privileged -v $PWD/privileged:/p {IMAGE} sh -c 'cd /p; >a; chmod 6755 a; mknod b c 1 3'"
     )
     give = f"import os; os.setxattr('privileged/capable', 'security.capability', {CAPABILITY!r})"
+    give += "; os.setxattr('privileged/capable', 'user.of-that-size', bytes(20))"
     box.output(f"python3 -c {shlex.quote(give)}")
     # An overlay copies a file to its upper folder with the mode that it has.
     overlay = box.run("mount -t overlay -o lowerdir=/usr/bin,upperdir=privileged/upper,workdir=privileged/work x /mnt")
     assert "permission denied" in overlay["stderr"]
     assert sorted(path.name for path in folder.rglob("*")) == ["a", "capable", "upper", "work"]
-    assert (stat.S_IMODE((folder / "a").stat().st_mode), os.listxattr(folder / "capable")) == (0o755, [])
+    assert (stat.S_IMODE((folder / "a").stat().st_mode), os.listxattr(folder / "capable")) == (
+        0o755,
+        ["user.of-that-size"],
+    )
 
 
 @under_root
@@ -238,6 +245,24 @@ def test_a_missing_or_broken_engine_is_explained(online):
     box.output("mount -t tmpfs none /usr/sbin; kill $(cat /run/docker.pid)")
     eventually(lambda: "apt-get install docker.io" in box.run("docker ps")["stderr"])
     ok(box.request("DELETE"))
+
+
+@under_root
+def test_a_volume_keeps_the_images_over_a_rollback(online):
+    box = new_box(online, volumes=[{"name": "images", "target": "/var/lib/docker"}])
+    snapshot = ok(box.post("/snapshots"))
+    box.output(f"docker pull {IMAGE}")
+    ok(box.post("/rollback", snapshot=snapshot["id"]))
+    assert box.output(f"docker run --rm --pull never {IMAGE} cat /etc/greeting") == "hello"
+    ok(box.request("DELETE"))
+
+
+def test_with_one_user_sandboxes_work_and_the_engine_says_why_it_cannot(new_server, tmp_path):
+    need_root()
+    need_programs("docker")
+    box = new_server("--containers", prefix=ordinary_user.prefix("one", tmp_path)).start().default
+    assert box.output("bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev cat /proc/1/comm") == "bwrap"
+    assert "needs several users" in box.run("docker ps")["stderr"]
 
 
 def test_only_the_owner_gives_the_option(new_server):

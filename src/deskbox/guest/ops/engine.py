@@ -22,6 +22,7 @@ _NOT_INSTALLED = (
     "This box has no Docker engine. Install one with: sudo apt-get update && sudo apt-get install docker.io"
 )
 _ONE_USER = "Docker needs several users, and this box has one. Its owner can run `deskbox doctor` to see the fix."
+_CONTAINERD = "/run/containerd"
 _FIRST_PASSED_FD = 3
 _NEW_MOUNTS, _BIND_TREE, _FOLLOW_TREE = 0x20000, 0x5000, 0x84000
 # How long clients are told why the engine has ended, before the next one starts it again.
@@ -112,7 +113,7 @@ def _become_engine(program: str, env: dict[str, str], listener: int) -> None:
         from ..shared import container_network
 
         container_network.redirect()
-        _show_whole_sys()
+        _make_own_mounts()
         activation = {"LISTEN_FDS": "1", "LISTEN_PID": str(os.getpid())}
         os.execve(program, [program, *_ARGUMENTS], env | activation)
     except OSError as error:
@@ -121,14 +122,18 @@ def _become_engine(program: str, env: dict[str, str], listener: int) -> None:
         os._exit(1)
 
 
-def _show_whole_sys() -> None:
-    """The engine reads its network devices in /sys. In a namespace of its own, its mounts also end when it does."""
+def _make_own_mounts() -> None:
+    """In a mount namespace of its own, the mounts of its containers end when they and the engine do."""
     import ctypes
 
     libc = ctypes.CDLL(None, use_errno=True)
+    os.makedirs(_CONTAINERD, exist_ok=True)
     if (
         libc.unshare(_NEW_MOUNTS)
         or libc.mount(None, b"/", None, ctypes.c_ulong(_FOLLOW_TREE), None)
+        # It reads its network devices there.
         or libc.mount(WHOLE_SYS.encode(), b"/sys", None, ctypes.c_ulong(_BIND_TREE), None)
+        # Else it would use a containerd that a package has started, which does not see these mounts.
+        or libc.mount(b"tmpfs", _CONTAINERD.encode(), b"tmpfs", ctypes.c_ulong(0), b"mode=711")
     ):
-        raise OSError(ctypes.get_errno(), f"mounting /sys: {os.strerror(ctypes.get_errno())}")
+        raise OSError(ctypes.get_errno(), f"mounting: {os.strerror(ctypes.get_errno())}")
