@@ -131,9 +131,8 @@ def test_pulls_and_containers_obey_the_rules_of_the_box(box):
     assert {"other.test", internet.HOSTS["intranet.test"]} <= {host for host, _ in denials(box)}
 
 
-@under_root
 def test_compose_and_testcontainers_work_for_an_ordinary_user(online):
-    box = new_box(online, sys.prefix, sys.base_prefix, user="ana", add_user="ana")
+    box = new_box(online, sys.prefix, sys.base_prefix, user="ana")
     assert engines(box) == []
     box.upload("/tmp/check.py", TESTCONTAINERS.encode())
     # Its helper container is on Docker Hub. All that this needs of a box is the socket, which is tried below.
