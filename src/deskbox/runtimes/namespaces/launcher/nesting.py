@@ -52,7 +52,7 @@ def pin_mount_points(root: str) -> None:
     """
     everything = kernel.clone_tree(os.open("/", os.O_PATH))
     os.chdir(root)
-    kernel.replace_root()
+    kernel.make_root_of_current_folder()
     kernel.attach_tree(everything, os.open("/", os.O_PATH))
     enter_top_root()
 
