@@ -68,6 +68,7 @@ class Defaults:
 
     def default_box(self) -> BoxSpec:
         fields = {"name": DEFAULT_BOX, "start_on_use": True, **self._default_network}
+        fields["containers"] = self.settings.containers
         if self._root_source:
             mount = MountSpec(source=str(self._root_source), target=str(self.root), review=self.settings.review)
             fields |= {"mounts": [mount], "workspace": mount.target}
@@ -116,6 +117,7 @@ class Defaults:
             f"cannot enforce the network {mode!r}. Use another runtime": mode not in capabilities.networks,
             "cannot forward the ssh-agent. Use another": record.spec.ssh_agent and not capabilities.egress,
             "has no review mode. Use namespaces": any(m.review for m in config.mounts) and not capabilities.review,
+            "cannot run containers in a box. Use namespaces": record.containers and not capabilities.containers,
             "has no volumes. Use another": record.volumes and not capabilities.volumes,
             "has no other users. Use another": record.user and not capabilities.isolated,
         }
@@ -145,6 +147,7 @@ class Defaults:
                 for m in spec.mounts
             ),
             volumes=tuple(Volume(**volume.model_dump()) for volume in record.volumes),
+            containers=record.containers,
             network=self.network(record),
             runtime_options=runtime_options(record),
         )

@@ -123,4 +123,5 @@ def _account(record: BoxRecord, instance: Instance, user: str) -> Account:
         "workspace_is_mounted": is_mounted,
         "folders": [*([] if is_mounted else [instance.workspace]), *(volume.target for volume in record.volumes)],
         "carried_roles": instance.relayed_roles,
+        "containers": record.containers,
     }

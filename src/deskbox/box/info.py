@@ -36,6 +36,7 @@ class BoxInfo(Documented):
     allow: list[str]
     host_ports: list[int]
     ssh_agent: bool
+    containers: bool
     secrets: list[str]
     """The names of the secrets that are bound to the box."""
     mounts: list[MountSpec]
@@ -72,6 +73,7 @@ def describe(box: Box) -> BoxInfo:
         "template": record.template_name,
         "snapshot": record.snapshot,
         "user": record.user,
+        "containers": record.containers,
         "workspace": box.workspace,
         "network": network.mode,
         "allow": network.allow,

@@ -44,7 +44,7 @@ class Project:
         self.mounted = workspace.default_workspace(settings)
         digest = hashlib.sha256(os.fsencode(self._folder.resolve())).hexdigest()[:8]
         self.box = f"{re.sub(r'[^A-Za-z0-9]+', '-', self._folder.name).strip('-')[:30] or 'project'}-{digest}"
-        self._review = settings.review
+        self._review, self._containers = settings.review, settings.containers
         # A template names its own user, and on Docker the box runs as the folder's owner without being asked to.
         self._user = {"user": _USER} if settings.runtime == "namespaces" and not settings.template else {}
         if self.mounted and self._review:
@@ -63,6 +63,7 @@ class Project:
             mounts.append({"source": str(source), "target": str(self.mounted), "review": self._review})
         folder = self.mounted and str(self.mounted)
         spec = {"name": self.box, "mounts": mounts, "workspace": folder, "start_on_use": True} | self._user
+        spec |= {"containers": True} if self._containers else {}
         try:
             info = client.call("POST", "/v1/boxes", spec | {"labels": {_LABEL: self._folder.name[:200]}})
         except DeskboxError as error:

@@ -72,6 +72,7 @@ class _CommonOptions(TypedDict, total=False):
     allow: Sequence[str] | None
     """What the box may reach: names, *.name, addresses or ranges, each with an optional :port, or `packages`."""
     host_ports: Sequence[int] | None
+    containers: bool
     volumes: Sequence[Volume] | None
     runtime_options: Mapping[str, Any] | None
 

@@ -12,8 +12,8 @@ from .rest import RestClient
 
 # Web projects use this name for their own ends, and a client finds its server without it.
 _BASE_PATH = OPTIONS["base_path"].variable
-# `deskbox mcp` applies this itself, to the project's box.
-_REVIEW = OPTIONS["review"].variable
+# `deskbox mcp` applies these itself, to the project's box.
+_OF_PROJECTS = OPTIONS["review"].variable, OPTIONS["containers"].variable
 
 # Without one of these, a command in an existing box would reach further than its caller meant.
 _CONFINING = {
@@ -40,7 +40,7 @@ class SettingsCheck:
     def __init__(self, rest: RestClient, home: Home, *, uses_default_box: bool = False) -> None:
         self._rest, self._home = rest, home
         given = setting_variables(os.environ)
-        for name in (_BASE_PATH,) if uses_default_box else (_BASE_PATH, _REVIEW):
+        for name in (_BASE_PATH,) if uses_default_box else (_BASE_PATH, *_OF_PROJECTS):
             given.pop(name, None)
         if rest.remote_url:  # this machine's addresses, tokens and proxy are not for another's server
             ours = (name for name in given if name.startswith("DESKBOX_") and name not in TOKEN_VARIABLES)

@@ -34,6 +34,7 @@ class Capabilities:
     pause: bool = False
     volumes: bool = False
     review: bool = False
+    containers: bool = False
     warm_pool: bool = False
     """Whether an idle box costs so little that the server may keep a warm pool."""
     shares_files: bool = True

@@ -77,6 +77,10 @@ class BoxRecord:
         return self.spec.user or self.template.user
 
     @property
+    def containers(self) -> bool:
+        return self.spec.containers or self.template.containers
+
+    @property
     def snapshot(self) -> str | None:
         """The id of the snapshot that the box was created from, which may have been deleted."""
         return self.spec.snapshot or (None if self.spec.image else self.template.snapshot)
@@ -130,4 +134,5 @@ def left_out_of(box: BoxRecord) -> list[str]:
         "memory and running processes",
         *(f"the mounted folder {mount.target}" for mount in mounts),
         *(f"the volume {volume.name} at {volume.target}" for volume in box.volumes),
+        *(["Docker's images, containers and volumes"] if box.containers else []),
     ]

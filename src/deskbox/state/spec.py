@@ -180,6 +180,8 @@ class BoxSpec(StrictModel):
     """Ports of the host's loopback interface that are forwarded to the box's."""
     ssh_agent: bool = False
     """The box can sign with the keys in the server's ssh-agent."""
+    containers: bool = False
+    """The box may make namespaces and run a container engine. Only the owner can set it."""
     mounts: list[MountSpec] = Field(default=[], max_length=64)
     volumes: Volumes = []
     workspace: AbsolutePath | None = None

@@ -39,9 +39,9 @@ def note(box: Box, process: Process, stdout: bytes, stderr: bytes, denials: str 
 def _explain(record: BoxRecord, output: bytes) -> str | None:
     if record.runtime == "host":
         return None
-    if _NEEDS_CONTAINERS.search(output):
+    if not record.containers and _NEEDS_CONTAINERS.search(output):
         return _CONTAINERS
-    if _MOUNT_REFUSED.search(output):
+    if not record.containers and _MOUNT_REFUSED.search(output):
         return _NO_MOUNTS
     if _PERF_REFUSED.search(output):
         return _NO_PERF

@@ -76,7 +76,7 @@ class HandshakeQueue:
             size, name = struct.unpack_from("=HH", message, offset)
             attributes[name] = message[offset + 4 : offset + size]
             offset += size + -size % 4
-        packet = attributes[_PAYLOAD]
+        packet = attributes[_PAYLOAD].ljust(_MAX_HEADER_BYTES, b"\0")  # a box with `containers` can queue anything
         source_port, port = struct.unpack_from("!HH", packet, (packet[0] & 0xF) * 4)
         return int.from_bytes(attributes[_PACKET_ID][:4]), Flow(packet[12:16], source_port, packet[16:20], port)
 
@@ -111,7 +111,7 @@ def _hold_rules(host_ports: list[int]) -> list[bytes]:
         flags + netlink.test(DIFFERENT, _SYN) + accept,
         netns.has_protocol(socket.IPPROTO_TCP, DIFFERENT) + accept,
         netns.has_port(DNS_PORT) + accept,
-        netns.is_outbound() + queue,
+        netns.is_outbound() + netns.takes_default_route() + queue,
         *(netns.has_port(port) + to_loopback + queue for port in host_ports),
     ]
 

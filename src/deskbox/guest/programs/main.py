@@ -82,6 +82,10 @@ class Guest:
             self._commands = Commands(args, env)
             self._add_handlers(self._commands)
             self._is_configured = True
+            if account and account.get("containers"):
+                from ..ops.engine import Engine
+
+                Engine(self._commands.login).listen()
         if account and (roles := account.get("carried_roles")):
             from ..ops import egress
 

@@ -12,6 +12,9 @@ GUEST_SOCKET = f"{SOCKETS}/guest.sock"
 SERVICE_STATES = f"{SOCKETS}/services"
 # It has an empty file for each service that starts with the box, and exists once the box has started any.
 ENABLED_SERVICES = "/etc/deskbox/enabled-services"
+# In a box with `containers`: the engine's files, and a /proc and a /sys with nothing mounted over any part of them.
+ENGINE_STORE, WHOLE_PROC, WHOLE_SYS = "/var/lib/docker", f"{SOCKETS}/kernel/proc", f"{SOCKETS}/kernel/sys"
+ENGINE_PROGRAMS = f"{KIT}/engine"  # first on the engine's PATH
 # Where scripts/install-browser puts a browser on Ubuntu. The host image has it at the same path.
 PLAYWRIGHT_CHROMIUM = "/opt/deskbox-chromium"
 

@@ -49,8 +49,10 @@ def compare(header: int, offset: int, operator: int, value: bytes) -> bytes:
     return load(header, offset, len(value)) + test(operator, value)
 
 
-def transaction(chains: dict[tuple[bytes, bytes, int], list[bytes]], flags: int, *, replace: bool) -> list[bytes]:
-    """Returns the messages that give rules to output chains, each known by its name, type and priority."""
+def transaction(
+    chains: dict[tuple[bytes, bytes, int], list[bytes]], flags: int, *, replace: bool, hook: int = _OUTPUT_HOOK
+) -> list[bytes]:
+    """Returns the messages that give rules to chains, each known by its name, type and priority."""
 
     def change(kind: int, more_flags: int, *attributes: bytes) -> bytes:
         body = struct.pack("!BBH", socket.AF_INET, 0, 0) + attribute(1, _TABLE) + b"".join(attributes)
@@ -58,8 +60,8 @@ def transaction(chains: dict[tuple[bytes, bytes, int], list[bytes]], flags: int,
 
     changes = [change(_NEW_TABLE, CREATE)]
     for (name, kind, priority), rules in chains.items():
-        hook = nested(4, number(1, _OUTPUT_HOOK), number(2, priority & 0xFFFFFFFF))
-        changes.append(change(_NEW_CHAIN, CREATE, attribute(3, name + b"\0"), hook, attribute(7, kind + b"\0")))
+        place = nested(4, number(1, hook), number(2, priority & 0xFFFFFFFF))
+        changes.append(change(_NEW_CHAIN, CREATE, attribute(3, name + b"\0"), place, attribute(7, kind + b"\0")))
         chain = attribute(2, name + b"\0")
         if replace:
             changes.append(change(_DELETE_RULES, 0, chain))

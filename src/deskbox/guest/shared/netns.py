@@ -25,7 +25,7 @@ _NEW_LINK, _NEW_ADDRESS, _NEW_ROUTE = 16, 20, 24
 
 
 def bring_up() -> None:
-    _send(socket.NETLINK_ROUTE, [message(_NEW_LINK, ACK, struct.pack("=BxHiII", 0, 0, _LOOPBACK, 1, 1))])
+    send(socket.NETLINK_ROUTE, [message(_NEW_LINK, ACK, struct.pack("=BxHiII", 0, 0, _LOOPBACK, 1, 1))])
     # This namespace's own setting. The box has no capability over its network, yet root expects to use port 80.
     try:
         with open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "wb") as setting:
@@ -35,7 +35,7 @@ def bring_up() -> None:
 
 
 def add_rules() -> None:
-    _send(netlink.NETFILTER, _redirect_rules())
+    send(netlink.NETFILTER, _redirect_rules())
 
 
 def redirect() -> None:
@@ -46,7 +46,7 @@ def redirect() -> None:
     route = struct.pack("=8BI", socket.AF_INET, 0, 0, 0, main_table, static, link_scope, unicast, 0)
     route += attribute(4, struct.pack("=I", _LOOPBACK)) + attribute(7, _BOX_ADDRESS)
     flags = ACK | CREATE
-    _send(socket.NETLINK_ROUTE, [message(_NEW_ADDRESS, flags, address), message(_NEW_ROUTE, flags, route)])
+    send(socket.NETLINK_ROUTE, [message(_NEW_ADDRESS, flags, address), message(_NEW_ROUTE, flags, route)])
 
 
 def main() -> None:
@@ -61,7 +61,9 @@ def listen(role: str) -> socket.socket:
     """Returns a socket on the box's loopback. A numeric role forwards that port of the host."""
     if role in NETLINK_ROLES:
         try:
-            return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_ROLES[role])
+            channel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_ROLES[role])
+            channel.connect((0, 0))  # so that only the kernel can send to it, even in a box with `containers`
+            return channel
         except OSError:  # the worker does without, but each role needs a descriptor
             return socket.socket(socket.AF_UNIX)
     ports = {"redirect": REDIRECT_PORT, "proxy": PROXY_PORT, "dns-tcp": DNS_PORT, "dns-udp": DNS_PORT}
@@ -92,6 +94,11 @@ def is_outbound() -> bytes:
     return b"".join(netlink.compare(NETWORK_HEADER, 16, DIFFERENT, local) for local in (b"\x7f", _BOX_ADDRESS))
 
 
+def takes_default_route(operator: int = EQUAL) -> bytes:
+    """Tests the source address that the default route gives. Packets for an engine's bridge have another."""
+    return netlink.compare(NETWORK_HEADER, 12, operator, _BOX_ADDRESS)
+
+
 def has_protocol(protocol: int, operator: int = EQUAL) -> bytes:
     return netlink.compare(NETWORK_HEADER, 9, operator, bytes([protocol]))
 
@@ -115,7 +122,7 @@ def _redirect_to(port: int) -> bytes:
     return netlink.expression(b"immediate", register, value) + netlink.expression(b"redir", register)
 
 
-def _send(protocol: int, messages: list[bytes]) -> None:
+def send(protocol: int, messages: list[bytes]) -> None:
     channel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
     try:
         channel.settimeout(10)

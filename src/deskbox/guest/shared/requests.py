@@ -50,6 +50,7 @@ class Account(TypedDict):
     workspace_is_mounted: bool
     folders: Sequence[str]
     carried_roles: Sequence[str]  # the egress listeners whose traffic the guest relays
+    containers: NotRequired[bool]
 
 
 class Credentials(TypedDict, total=False):

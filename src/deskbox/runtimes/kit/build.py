@@ -67,6 +67,8 @@ def build(kit: Path, packages: Path, extra_modules: tuple[str, ...] = ()) -> Non
     _write_script(kit / "sudo", command("programs.sudo", IS_GLIBC))
     for name in ("systemctl", "service", "journalctl"):
         _write_script(kit / name, [*command("programs.systemctl.main", IS_GLIBC), name])
+    (kit / "engine").mkdir(exist_ok=True)
+    _write_script(kit / "engine/runc", command("programs.runc", IS_GLIBC))
     binaries = [os.path.realpath(sys.executable)]
     shutil.copy(binaries[0], kit / "interpreter")
     for name, source in _modules(packages, extra_modules).items():

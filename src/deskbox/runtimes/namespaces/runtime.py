@@ -21,7 +21,7 @@ from .. import build_cache, kit, mount_protection
 from ..box_config import BoxConfig
 from ..interface import Capabilities, Finding, Instance, Runtime
 from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, builds_in_use, read_instance
-from . import disks, mounts, prerequisites, sandbox, seccomp
+from . import containers, disks, mounts, prerequisites, sandbox, seccomp
 from .box_trees import LAYERS_FILE, BoxFiles, BoxTrees
 from .cgroups import Cgroup, Hierarchy, can_delegate, delegating_command
 from .host_image.store import HostImages
@@ -87,6 +87,7 @@ class NamespacesRuntime(Runtime):
             pause=True,
             volumes=True,
             review=True,
+            containers=True,
             warm_pool=True,
             missing_limits_reason=f"the server has no cgroup of its own. {prerequisites.CGROUP_FIX}",
         )
@@ -138,6 +139,8 @@ class NamespacesRuntime(Runtime):
         request = await asyncio.to_thread(self._prepare, box, cgroup, files)
         if is_swapped:
             await self._launcher.chown(files.owner.swap, [identity_folder])
+        if box.containers:
+            containers.allow(request, box, cgroup)
         await self.reviews.renew_reviews(box)
         with listen_at(box.folder / GUEST_SOCKET) as listener, (box.folder / GUEST_LOG).open("wb") as guest_log:
             fds = [listener.fileno(), guest_log.fileno()]

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from ....guest.shared import netns
 from ...confinement import CAPABILITIES
 from ...local import identity_of, write_instance
-from . import host_view, kernel, set_id, users
+from . import host_view, kernel, nesting, set_id, users
 from .rootfs import RootBuilder
 
 Message = dict[str, Any]
@@ -103,6 +103,8 @@ def start(request: Message, fds: list[int]) -> JobResult:
     theirs.close()
 
     record = request["record"]
+    if request.get("containers"):
+        nesting.join_network(ours, pid)
     warnings = _set_up_network(request, record)
     listeners = [netns.listen(role) for role in record["roles"]]
     _expect(ours, b"entered")
@@ -116,6 +118,8 @@ def start(request: Message, fds: list[int]) -> JobResult:
     record |= {"pid": pid, "identity": identity_of(pid)}
     write_instance(Path(request["folder"]), record)
     kernel.mount(root, STAGE, None, kernel.MS_MOVE)  # last, as DESKBOX_HOME may lie under it
+    if request.get("containers"):
+        nesting.pin_mount_points(STAGE)
     ours.send(b"go")
     return {"record": record, "warnings": warnings}, [listener.detach() for listener in listeners]
 
@@ -154,6 +158,8 @@ def _build_root(root: str, request: Message, pid: int) -> list[str]:
         builder.apply(step)
     kernel.mount(root, root, None, kernel.MS_PRIVATE)
     builder.mount_point("/proc", folder=True)
+    if request.get("containers"):
+        nesting.mount_whole_sys(builder, request["record"]["cgroup"])
     return builder.warnings
 
 
@@ -172,11 +178,14 @@ def _become_box(request: Message, job: socket.socket, guest_socket: int, log: in
         bubblewrap = os.open(request["bubblewrap"], os.O_RDONLY)
         seccomp = os.memfd_create("seccomp")
         os.pwrite(seccomp, bytes.fromhex(request["seccomp"]), 0)
-        kernel.unshare(kernel.NEW_USERS)
-        if settings := request.get("set_id"):
-            set_id.install_filter(settings)
+        kernel.unshare(kernel.NEW_USERS | (kernel.NEW_NETWORK if request.get("containers") else 0))
         job.send(b"entered")
         _expect(job, b"go")
+        if request.get("containers"):
+            nesting.enter_top_root()
+            request["set_id"]["store"] = nesting.store_identity(STAGE)
+        if settings := request.get("set_id"):
+            set_id.install_filter(settings)
         os.dup2(log, 1)
         os.dup2(log, 2)
         with contextlib.suppress(PermissionError):  # a namespace of one user forbids it
@@ -187,7 +196,8 @@ def _become_box(request: Message, job: socket.socket, guest_socket: int, log: in
             hard = resource.getrlimit(resource.RLIMIT_NPROC)[1]
             resource.setrlimit(resource.RLIMIT_NPROC, (processes if hard < 0 else min(processes, hard),) * 2)
         # bubblewrap needs them all for its work, and leaves the bounding set alone in a namespace that it did not make.
-        kernel.limit_capabilities(CAPABILITIES.values(), except_for_next_program=True)
+        if not request.get("containers"):
+            kernel.limit_capabilities(CAPABILITIES.values(), except_for_next_program=True)
         for fd in (bubblewrap, seccomp, guest_socket):
             os.set_inheritable(fd, True)
         argv = ["bwrap", "--seccomp", str(seccomp), *request["arguments"], str(guest_socket)]

@@ -20,7 +20,7 @@ MAX_PATH_BYTES = 4000
 # Numbers from 424 up are the same on every architecture.
 _OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
 _NO_OTHER_MOUNT, _NO_LINKS, _BENEATH = 1, 4, 8
-_SET_PARENT_DEATH_SIGNAL, _SIGKILL = 1, 9
+_SET_PARENT_DEATH_SIGNAL, _SET_DUMPABLE, _SIGKILL = 1, 4, 9
 _READ_BOUNDING_SET, _DROP_FROM_BOUNDING_SET = 23, 24
 _SET_SECURE_BITS, _NO_SETUID_FIXUP = 28, 4
 # Newer architectures share the last numbers.
@@ -137,8 +137,12 @@ def open_beneath(folder: int, path: str, flags: int, *, same_mount: bool = False
         with closing(inner):
             return open_beneath(inner, os.fsdecode(name[start + 1 :]), flags, same_mount=same_mount)
     resolve = _NO_LINKS | _BENEATH | (_NO_OTHER_MOUNT if same_mount else 0)
+    return openat2(folder, name, flags, resolve)
+
+
+def openat2(folder: int, name: bytes, flags: int, resolve: int) -> int:
     how = struct.pack("=3Q", flags | os.O_CLOEXEC, 0, resolve)
-    return _syscall(path[-200:], _OPENAT2, folder, name, how, len(how))
+    return _syscall(os.fsdecode(name)[-200:], _OPENAT2, folder, name, how, len(how))
 
 
 def run(*argv: str, pass_fds: Sequence[int] = ()) -> None:
@@ -146,6 +150,10 @@ def run(*argv: str, pass_fds: Sequence[int] = ()) -> None:
     result = subprocess.run(argv, pass_fds=pass_fds, capture_output=True, errors="replace", check=False)
     if result.returncode:
         raise OSError(errno.EIO, result.stderr.strip()[-300:])
+
+
+def forbid_tracing() -> None:
+    _checked(_libc.prctl(_SET_DUMPABLE, ctypes.c_ulong(0)), "forbidding tracing")
 
 
 def die_with_parent() -> None:

@@ -67,6 +67,7 @@ class RootBuilder:
             "tmpfs": self._tmpfs,
             "volume": self._volume,
             "review": self._review,
+            "store": self._store,
         }
         try:
             steps[step.pop("kind")](**step)
@@ -126,6 +127,12 @@ class RootBuilder:
             os.rename(f"{folder}/draft", f"{folder}/files")
         os.close(lock)
         self._bind(f"{folder}/files", target, read_only)
+
+    def _store(self, source: str, target: str) -> None:
+        """Mounts a plain folder of the box's own, for what cannot lie on an overlay."""
+        os.makedirs(source, 0o710, exist_ok=True)
+        os.chown(source, *self._owner)
+        self._bind(os.path.realpath(source), target, read_only=False)
 
     def _bind(
         self, source: str, target: str, read_only: bool, owned: bool = False, optional: bool = False, **protections: Any

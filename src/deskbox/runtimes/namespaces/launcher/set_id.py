@@ -7,6 +7,7 @@ because whoever holds a filter's listener can let a call through. If it dies, th
 import contextlib
 import errno
 import fcntl
+import functools
 import json
 import os
 import re
@@ -15,18 +16,19 @@ import signal
 import socket
 import stat
 import struct
+import sys
 import traceback
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from ....base import workers
-from . import kernel
+from . import kernel, nested_calls
 
 _RECEIVE, _SEND, _IS_PENDING, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _NOTIFICATION, _RESPONSE, _NEW_FD = struct.Struct("=QI4xi4x8x6Q"), struct.Struct("=QqiI"), struct.Struct("=Q4I")
 _SET_ID = stat.S_ISUID | stat.S_ISGID
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
-_MAX_PATH = 4096
+_MAX_PATH, _LET_THROUGH = 4096, 1
 _OWN_FD = re.compile(rb"/proc/(?:self|thread-self)/fd/(\d+)(?:/+|$)")
 _ARGUMENTS = {
     "chmod": ("path", "mode"),
@@ -49,6 +51,9 @@ class _Box(NamedTuple):
     names: dict[str, str]
     """The system calls' names, by their numbers."""
     cgroups: list[str]
+    store: list[int] | None
+    filters: int
+    """How many seccomp filters bubblewrap has. It adds another before anything of the box's runs."""
 
 
 def ensure_supervisor() -> None:
@@ -74,7 +79,8 @@ def install_filter(settings: dict[str, Any]) -> None:
     """Puts this process, which is about to become a box, under the filter, and hands its listener to the supervisor."""
     assert _supervisor is not None
     fds = [kernel.install_notifying_filter(bytes.fromhex(settings["filter"])), os.open("/proc/self/ns/user", 0)]
-    socket.send_fds(_supervisor, [json.dumps([settings["names"], settings["cgroups"]]).encode()], fds)
+    message = [settings["names"], settings["cgroups"], settings.get("store"), _count_filters(os.getpid())]
+    socket.send_fds(_supervisor, [json.dumps(message).encode()], fds)
     for fd in fds:
         os.close(fd)
 
@@ -120,6 +126,9 @@ def _start_handler(box: _Box) -> int:
         return box.listener
     call_id, pid, number, *values = _NOTIFICATION.unpack(notification)
     try:
+        if box.store and _count_filters(pid) == box.filters:  # making bubblewrap's many calls would slow the start
+            fcntl.ioctl(box.listener, _SEND, _RESPONSE.pack(call_id, 0, 0, _LET_THROUGH))
+            return box.listener
         handler = os.fork()
     except OSError as error:
         _respond(box.listener, call_id, -(error.errno or errno.EAGAIN))
@@ -127,6 +136,10 @@ def _start_handler(box: _Box) -> int:
     if handler == 0:
         _handle(box, call_id, pid, box.names[str(number)], values)
     return os.pidfd_open(handler)
+
+
+def _count_filters(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/status").read_bytes().rpartition(b"\nSeccomp_filters:")[2].split()[0])
 
 
 def _handle(box: _Box, call_id: int, pid: int, name: str, values: list[int]) -> NoReturn:
@@ -138,6 +151,12 @@ def _handle(box: _Box, call_id: int, pid: int, name: str, values: list[int]) -> 
         fcntl.ioctl(box.listener, _IS_PENDING, struct.pack("=Q", call_id))  # so the pid has not been reused
         kernel.setns(box.user_namespace)
         os.chdir(caller)
+        if name not in _ARGUMENTS:
+            give = functools.partial(_give, box.listener, call_id)
+            result = nested_calls.make(
+                name, values, nested_calls.Caller(_locate, _become_caller, give, own_fds, box.store)
+            )
+            sys.exit()  # to `finally`
         arguments = dict(zip(_ARGUMENTS[name], values, strict=False))
         start, path = _locate(arguments)
         _become_caller()
@@ -152,8 +171,7 @@ def _handle(box: _Box, call_id: int, pid: int, name: str, values: list[int]) -> 
             result = 0
         else:
             fd = _create(start, path, mode, os.O_CREAT | os.O_WRONLY if name == "creat" else flags)
-            request = _NEW_FD.pack(call_id, 0, fd, 0, flags & os.O_CLOEXEC)
-            result = fcntl.ioctl(box.listener, _ADD_FD, bytearray(request))
+            result = _give(box.listener, call_id, fd, flags)
     except OSError as error:
         result = -(error.errno or errno.EPERM)
     finally:
@@ -223,6 +241,11 @@ def _create(start: int, path: bytes, mode: int, flags: int) -> int:
         if flags & os.O_EXCL:
             raise
         raise PermissionError from None
+
+
+def _give(listener: int, call_id: int, fd: int, flags: int) -> int:
+    """Copies a descriptor into the caller, and returns its number there."""
+    return int(fcntl.ioctl(listener, _ADD_FD, bytearray(_NEW_FD.pack(call_id, 0, fd, 0, flags & os.O_CLOEXEC))))
 
 
 def _respond(listener: int, call_id: int, result: int) -> None:
