@@ -11,9 +11,12 @@ from .support import openmessage, runtimes
 from .support.beds import need, need_programs, need_root
 from .support.engines import Engine
 from .support.kubernetes.cluster import shared_or_new_cluster
+from .support.seeds import Seeds
 from .support.server import Server, ok
 
 SLOWEST_GROUPS = ["kubernetes", "deploy", "vm", "docker", "desktop", "ordinary user"]
+# Their daemons use the CPU even when idle, so they do not wait for the end of the run.
+BUSY_BEDS = ("kubernetes", "vm")
 
 pytest.register_assert_rewrite("tests.support.old_release")
 
@@ -49,12 +52,24 @@ def pytest_collection_modifyitems(items):
     """Orders the slowest groups first and ungrouped tests last, so that the workers finish together."""
 
     def rank(item):
-        group = item.get_closest_marker("xdist_group")
-        if group and group.args[0] in SLOWEST_GROUPS:
-            return SLOWEST_GROUPS.index(group.args[0])
+        group = _group(item)
+        if group in SLOWEST_GROUPS:
+            return SLOWEST_GROUPS.index(group)
         return len(SLOWEST_GROUPS) if group else len(SLOWEST_GROUPS) + 1
 
     items.sort(key=rank)
+
+
+def _group(item):
+    marker = item.get_closest_marker("xdist_group")
+    return marker and marker.args[0]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item, nextitem):
+    """Ends the session's fixtures after the last test of a busy bed. pytest has no scope for a group of modules."""
+    if nextitem and _group(item) in BUSY_BEDS and _group(nextitem) != _group(item):
+        item.session._setupstate.teardown_exact(None)
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -75,6 +90,12 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def seeded_homes(tmp_path_factory):
+    """Each worker's first server builds what a new home needs, and the later ones start with a copy."""
+    Server.seeds = Seeds(tmp_path_factory.getbasetemp() / "seeds")
 
 
 @pytest.fixture(scope="session")

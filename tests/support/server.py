@@ -32,6 +32,9 @@ class Server:
     `folder` holds its HOME, DESKBOX_HOME and workspace. `prefix` is a command to run it under, such as `unshare`.
     """
 
+    seeds = None
+    """The `Seeds` for new homes, which only pytest sets."""
+
     def __init__(self, folder: Path, *flags, env=None, prefix=(), program=DESKBOX):
         self.folder, self.flags, self.prefix, self.program = folder, flags, prefix, program
         self.user_home, self.home, self.workspace = folder / "user", folder / "state", folder / "project"
@@ -51,6 +54,10 @@ class Server:
         path.write_text(f'[[registry]]\nprefix = "docker.io"\nlocation = "{address}"\ninsecure = true\n')
 
     def start(self):
+        home = Path(self.env["DESKBOX_HOME"])
+        is_seeded = self.seeds and self._is_plain() and not home.exists()
+        if is_seeded:
+            self.seeds.plant(home)
         with (self.folder / "server.log").open("ab") as log:
             argv = [*self.prefix, *self.program, "serve", "--json", *self.flags]
             self.process = subprocess.Popen(argv, cwd=self.workspace, env=self.env, stdout=subprocess.PIPE, stderr=log)
@@ -58,10 +65,18 @@ class Server:
             line = self.process.stdout.readline()
         assert line, self.log
         self.facts = json.loads(line)
-        tokens = json.loads((Path(self.env["DESKBOX_HOME"]) / "run/tokens.json").read_text())
+        if is_seeded:
+            self.seeds.collect(home)
+        tokens = json.loads((home / "run/tokens.json").read_text())
         self.url, self.agent_token, self.owner_token = self.facts["url"], tokens["agent"], tokens["owner"]
         self.owner, self.agent = self.client(self.owner_token), self.client(self.agent_token)
         return self
+
+    def _is_plain(self):
+        """Whether this checkout runs `namespaces` as this user. Every other server starts from an empty home."""
+        is_usual = (self.program, self.env["PATH"]) == (DESKBOX, SYSTEM_PATH) and not self.prefix
+        has_runtime_flag = any("--runtime" in str(flag) for flag in self.flags)
+        return is_usual and self.env.get("DESKBOX_RUNTIME", "namespaces") == "namespaces" and not has_runtime_flag
 
     def client(self, token):
         """Returns an HTTP client that sends `token`, or no token if it is None."""

@@ -107,8 +107,10 @@ ExecStart={_SYSTEMD} --user
 StandardOutput=tty
 """,
 }
-# With `norandmaps`, code that the emulator has translated for one process serves the next.
+# With `norandmaps`, code that the emulator has translated for one process serves the next. Clearing and checking
+# memory twice over hardens the kernel, and is slow to emulate.
 _KERNEL_ARGUMENTS = (
+    "init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off "
     "console=ttyS0 quiet panic=-1 mitigations=off norandmaps cryptomgr.notests cgroup_no_v1=all "
     "systemd.log_target=console SYSTEMD_UNIT_PATH=/run/systemd/transient:/etc/units SYSTEMD_GENERATOR_PATH=/none"
 )
