@@ -129,7 +129,7 @@ test-all: ## Lint, and run every test. Most test beds need root.
 # There are more workers than a small machine has cores, because many tests wait. A path in ARGS replaces the tiers.
 test-tiers: ## Run the tests of TIERS="unit api system desktop accounts beds", or some of them, without lint.
 	@scripts/install-python dev
-	@$(SYSTEM) run test $(if $(SLOW),desktop beds) $(if $(filter beds,$(TIERS)),kubernetes)
+	@$(SYSTEM) run test $(if $(SLOW),desktop beds) $(if $(filter beds,$(TIERS)),everyday kubernetes)
 	@$(APPARMOR)
 	$(BIN)/pytest -n $(if $(SLOW),4,3) --dist loadgroup --no-loadscope-reorder -o testpaths="$(TIERS:%=tests/%)" $(ARGS)
 

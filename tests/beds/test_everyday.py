@@ -1,0 +1,137 @@
+"""Everyday jobs print the same on the machine and in a default box with a project mounted.
+
+Each job is a script in everyday/, which starts in an empty project and installs its own libraries.
+"""
+
+import functools
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+import pytest
+
+from deskbox.runtimes.namespaces.host_image import preferences
+
+from ..support import ordinary_user
+from ..support.beds import need, need_programs, need_root
+from ..support.server import SYSTEM_PATH, Server, ok
+
+TIMEOUT = 300
+pytestmark = pytest.mark.timeout(2 * TIMEOUT)
+
+SCRIPTS = Path(__file__).with_name("everyday")
+# For each job, something that it prints only if it did its work, and the programs or files that it needs.
+JOBS = {
+    "python": ("4 passed", "python3", "gcc"),
+    "node": ("# pass 3", "npm"),
+    "c": ("detected memory leaks", "cmake", "gcc", "make"),
+    "rust": ("42 EUR", "cargo", "/usr/share/cargo/registry"),
+    "go": ("--- PASS: TestOverHTTP", "go", "/usr/share/gocode/src/github.com/google/go-cmp"),
+    "java": ("OK (3 tests)", "javac", "/usr/share/java/junit4.jar"),
+    "database": ("500500", "/usr/lib/postgresql"),
+    "dev_server": ('full-reload\nexport default "after"', "npm"),
+    "browser": ("the button says 42", "npm", "chromium"),
+    "debuggers": ("$1 = 43", "gcc", "gdb", "strace"),
+    "archives": ("moved/program ['user.origin']", "zip", "unzip", "rsync"),
+    "owners": ("1234:5678 copied", "tar"),
+    "permissions": ("cat: unreadable: Permission denied",),
+    "git": (" program\n", "git"),
+    "shell": ("from the temporary folder", "script", "ps"),
+}
+# The others run as root on the machine, where the toolchains in root's home are closed to other users.
+NOT_FOR_ROOT = ("database", "permissions")
+ONLY_FOR_ROOT = ("owners",)
+QUICK = ("c", "debuggers", "archives", "git", "shell")
+CASES = [
+    *((job, "user") for job in JOBS if job not in ONLY_FOR_ROOT),
+    *((job, "root") for job in (*QUICK, *ONLY_FOR_ROOT)),
+]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """A server with this user's toolchains, mirrors and certificates, as if started from their shell."""
+    need_root()
+    server = Server(tmp_path_factory.mktemp("everyday"), "--spare-boxes=0", env=own_settings()).start()
+    yield server
+    server.close()
+    assert "Traceback" not in server.log, server.log
+
+
+@pytest.fixture(scope="module")
+def on_the_machine(tmp_path_factory):
+    @functools.cache
+    def output_of(job):
+        folder = tmp_path_factory.mktemp(job) / "machine"
+        project, home = folder / "project", folder / "home"
+        for path in (project, home):
+            path.mkdir(parents=True)
+        env = own_settings() | {"HOME": str(home), "SHELL": "/bin/bash", "LANG": "C.UTF-8"}
+        prefix = []
+        if job in NOT_FOR_ROOT:
+            prefix, env["PATH"] = ordinary_user.prefix("one", folder), SYSTEM_PATH
+
+        def run(argv):
+            options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "umask": 0o022}
+            done = subprocess.run([*prefix, *argv], cwd=project, env=env, timeout=TIMEOUT, **options)
+            return done.returncode, done.stdout.decode()
+
+        return perform(job, project, run)
+
+    return output_of
+
+
+def own_settings():
+    """The variables that lead to this user's toolchains, mirrors and certificates, even from another home."""
+    usual = {"RUSTUP_HOME": ".rustup", "NPM_CONFIG_USERCONFIG": ".npmrc", "PIP_CONFIG_FILE": ".config/pip/pip.conf"}
+    own = {name: os.environ[name] for name in ("HOME", "PATH", *usual, *preferences.VARIABLES) if name in os.environ}
+    return {name: str(Path.home() / path) for name, path in usual.items()} | own
+
+
+def in_a_box(server, job, project, user):
+    project.mkdir()
+    mounted = {"mounts": [{"source": str(project)}], "workspace": str(project)}
+    box = server.create(**mounted, **({} if user == "root" else {"user": user}))
+
+    def run(argv):
+        request = {"argv": argv, "timeout": TIMEOUT}
+        result = ok(box.request("POST", "/shell/execute", json=request, timeout=2 * TIMEOUT))
+        return result["exit_code"], result["stdout"]
+
+    try:
+        return perform(job, project, run)
+    finally:
+        ok(box.request("DELETE"))
+
+
+def perform(job, project, run):
+    """Returns the output of a job that must succeed. If it asks for an edit, that is made from the machine."""
+    script = (SCRIPTS / "common.sh").read_text() + (SCRIPTS / f"{job}.sh").read_text()
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(run, ["bash", "-c", script])
+        while wait([running], 0.1).not_done:
+            if (project / "ready").exists():
+                (project / "word.js~").write_text('export default "after"\n')
+                (project / "word.js~").replace(project / "word.js")  # as an editor saves
+                break
+    code, output = running.result()
+    assert code == 0, f"in {project}:\n{output}"
+    return output.replace(str(project), "PROJECT")
+
+
+@pytest.mark.parametrize(("job", "user"), CASES)
+def test_a_job_goes_in_a_box_as_it_does_on_the_machine(server, on_the_machine, tmp_path, job, user):
+    proof, *needs = JOBS[job]
+    for name in needs:
+        need(Path(name).exists(), name) if name.startswith("/") else need_programs(name)
+    expected = on_the_machine(job)
+    assert proof in expected
+    project = tmp_path / "project"
+    assert in_a_box(server, job, project, user) == expected
+    owners = {(info.st_uid, info.st_gid) for info in map(os.lstat, (project, *project.rglob("*")))}
+    assert owners == {(os.geteuid(), os.getegid())}
+
+
+def test_every_script_is_a_job():
+    assert {path.stem for path in SCRIPTS.iterdir()} == {"common", *JOBS}
