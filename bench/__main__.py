@@ -8,7 +8,21 @@ from pathlib import Path
 
 from tests.support.server import Server
 
-from . import browser, code, core, e2b, images, kubernetes, load, previews, scale, snapshots, terminal, whatsapp
+from . import (
+    browser,
+    code,
+    core,
+    e2b,
+    everyday,
+    images,
+    kubernetes,
+    load,
+    previews,
+    scale,
+    snapshots,
+    terminal,
+    whatsapp,
+)
 
 MEASURES = {
     measure.__name__: measure
@@ -21,6 +35,8 @@ MEASURES = {
         code.code,
         core.echo,
         core.idle,
+        everyday.project,
+        everyday.everyday,
         load.neighbours,
         load.transfer,
         load.tenfold,

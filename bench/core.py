@@ -36,18 +36,18 @@ def echo_action(server, path="/v1"):
     return over_rest
 
 
-def pss(pid):
-    """Returns the proportional set size of a process and its descendants, in MB."""
-    top = psutil.Process(pid)
-    return sum(process.memory_full_info().pss for process in (top, *top.children(recursive=True))) / 1e6
+def pss(*pids):
+    """Returns the proportional set size of some processes and their descendants, in MB."""
+    processes = {each for top in map(psutil.Process, pids) for each in (top, *top.children(recursive=True))}
+    return sum(process.memory_full_info().pss for process in processes) / 1e6
 
 
 def bare_echo():
     assert subprocess.run(["bash", "-c", "echo hi"], capture_output=True).stdout == b"hi\n"
 
 
-def create_action(server, **spec):
-    rest = Http(server.url, server.agent_token)
+def create_action(server, token=None, **spec):
+    rest = Http(server.url, token or server.agent_token)
 
     def create_and_run():
         path = f"/v1/boxes/{rest.call('POST', '/v1/boxes', spec)['id']}"
@@ -123,13 +123,13 @@ def echo(server):
 def idle(server):
     server.default.post("/stop")
     boxes = []
-    for count in (1, 20):
+    for count, limit in ((1, 10), (20, 5)):
         while len(boxes) < count:
             boxes.append(server.create())
             boxes[-1].output("echo hi")
         megabytes = statistics.median(pss(box.outer_pid) for box in boxes)
         measure = "an idle box (PSS), " + ("alone" if count == 1 else f"one of {count}")
-        yield Figure(measure, f"{megabytes:.1f} MB", "", "", "at most 10 MB", megabytes <= 10)
+        yield Figure(measure, f"{megabytes:.1f} MB", "", "", f"at most {limit} MB", megabytes <= limit)
     for box in boxes:
         box.request("DELETE")
 
