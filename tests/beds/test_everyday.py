@@ -43,20 +43,32 @@ JOBS = {
 NOT_FOR_ROOT = ("database", "permissions")
 ONLY_FOR_ROOT = ("owners",)
 QUICK = ("c", "debuggers", "archives", "git", "shell")
+# A job, who runs the server, and who runs the box's commands.
 CASES = [
-    *((job, "user") for job in JOBS if job not in ONLY_FOR_ROOT),
-    *((job, "root") for job in (*QUICK, *ONLY_FOR_ROOT)),
+    *((job, "root", "user") for job in JOBS if job not in ONLY_FOR_ROOT),
+    *((job, "root", "root") for job in (*QUICK, *ONLY_FOR_ROOT)),
+    *((job, "ordinary", "user") for job in (*QUICK, *NOT_FOR_ROOT)),
 ]
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    """A server with this user's toolchains, mirrors and certificates, as if started from their shell."""
+def server_of(tmp_path_factory):
+    """Starts each server once. Root's has the toolchains, mirrors and certificates of the shell that runs the tests."""
     need_root()
-    server = Server(tmp_path_factory.mktemp("everyday"), "--spare-boxes=0", env=own_settings()).start()
-    yield server
-    server.close()
-    assert "Traceback" not in server.log, server.log
+    started = []
+
+    @functools.cache
+    def start(who):
+        folder = tmp_path_factory.mktemp("everyday") / who
+        options = {"env": own_settings()} if who == "root" else {"prefix": ordinary_user.prefix("many", folder)}
+        started.append(Server(folder, "--spare-boxes=0", **options))
+        return started[-1].start()
+
+    yield start
+    for server in started:
+        server.close()
+    for server in started:
+        assert "Traceback" not in server.log, server.log
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +102,6 @@ def own_settings():
 
 
 def in_a_box(server, job, project, user):
-    project.mkdir()
     mounted = {"mounts": [{"source": str(project)}], "workspace": str(project)}
     box = server.create(**mounted, **({} if user == "root" else {"user": user}))
 
@@ -120,17 +131,25 @@ def perform(job, project, run):
     return output.replace(str(project), "PROJECT")
 
 
-@pytest.mark.parametrize(("job", "user"), CASES)
-def test_a_job_goes_in_a_box_as_it_does_on_the_machine(server, on_the_machine, tmp_path, job, user):
+def owner_of(path):
+    info = path.lstat()
+    return info.st_uid, info.st_gid
+
+
+@pytest.mark.parametrize(("job", "who", "user"), CASES)
+def test_a_job_goes_in_a_box_as_it_does_on_the_machine(server_of, on_the_machine, job, who, user):
     proof, *needs = JOBS[job]
     for name in needs:
         need(Path(name).exists(), name) if name.startswith("/") else need_programs(name)
     expected = on_the_machine(job)
     assert proof in expected
-    project = tmp_path / "project"
+
+    server = server_of(who)
+    project, owner = server.workspace / f"{job}-{user}", owner_of(server.workspace)
+    project.mkdir()
+    os.chown(project, *owner)
     assert in_a_box(server, job, project, user) == expected
-    owners = {(info.st_uid, info.st_gid) for info in map(os.lstat, (project, *project.rglob("*")))}
-    assert owners == {(os.geteuid(), os.getegid())}
+    assert {owner_of(path) for path in (project, *project.rglob("*"))} == {owner}
 
 
 def test_every_script_is_a_job():
