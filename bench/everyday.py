@@ -12,6 +12,8 @@ from .measuring import Figure, Timing, at_most, medians
 _TARGET = 1.1
 _DEADLINE = 600
 _PYTHON_PACKAGES = "flask==3.1.0 pytest==8.3.4 requests==2.32.3 rich==13.9.4"
+_NPM_PACKAGES = "eslint@8.57.1 express@4.21.2 typescript@5.7.2"
+_NPM_FLAGS = "--cache cache --no-audit --no-fund --no-update-notifier"
 _C_FILES, _GIT_FILES = 100, 20_000
 _C_PROJECT = f"""
     for n in $(seq {_C_FILES}); do
@@ -49,9 +51,9 @@ JOBS = (
     Job(
         "`npm ci`",
         10,
-        "echo {} > package.json; npm install --cache cache --no-audit eslint@8.57.1 express@4.21.2 typescript@5.7.2",
+        f"echo {{}} > package.json; npm install {_NPM_FLAGS} --no-omit-lockfile-registry-resolved {_NPM_PACKAGES}",
         "rm -r node_modules",
-        "npm ci --cache cache --offline --no-audit --no-fund --no-update-notifier",
+        f"npm ci {_NPM_FLAGS} --offline",
     ),
     Job(f"a C build of {_C_FILES} files", 10, _C_PROJECT, "rm -f main *.o", "make -j2 CFLAGS=-O2 LDLIBS=-lm"),
     Job(f"`git status` of {_GIT_FILES:,} files", 30, _GIT_PROJECT, "git status", "git status"),
