@@ -26,3 +26,9 @@ npm_install express@4 esbuild@0.25
 quietly npm ci --no-audit --no-fund --prefer-offline
 quietly npx esbuild app.ts --format=esm --outdir=dist
 node --test --test-reporter=tap app.test.js | grep -Ev 'duration_ms|^ *(---|\.\.\.|type:)'
+
+# Where the project is on another mount than the home, pnpm would by default put its store in the project.
+rm -r node_modules
+echo '{"private": true}' > package.json
+quietly npx --yes pnpm@9 add is-number@7
+LC_ALL=C ls -A
