@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tarfile
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -308,8 +307,8 @@ def test_an_sdist_carries_the_assets_into_a_wheel_and_a_build_needs_no_registry(
             return {name.partition("/dashboard/")[2] for name in wheel.namelist()}
 
     build(CHECKOUT, "sdist")
-    with tarfile.open(next(tmp_path.glob("out/*.tar.gz"))) as sdist:
-        sdist.extractall(tmp_path / "source", filter="data")
+    (tmp_path / "source").mkdir()
+    subprocess.run(["tar", "-xf", *tmp_path.glob("out/*.tar.gz"), "-C", tmp_path / "source"], check=True)
     (source,) = (tmp_path / "source").iterdir()
     build(source, "wheel")
     assert {"page.html", "assets/vendor/xterm/lib/xterm.mjs", "assets/vendor/novnc/LICENSE.txt"} <= in_wheel()

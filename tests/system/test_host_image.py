@@ -1,5 +1,7 @@
 """The host image: which of the host's toolchains and settings a box gets."""
 
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -105,9 +107,15 @@ def test_carrying_over_can_be_turned_off_and_folders_added(developer, tmp_path):
     assert box.output("extra") == "extra ran"
 
 
-def test_the_projects_own_virtual_environment_runs(new_server):
-    server = new_server(f"--host-folder={Path(sys.base_prefix)}")
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", server.workspace / ".venv"], check=True)
+def test_the_projects_own_virtual_environment_runs(new_server, tmp_path):
+    prefix, python = Path(sys.base_prefix), sys.executable
+    if prefix == Path("/usr"):  # which every box sees
+        prefix, library = tmp_path / "python", Path(os.__file__).parent
+        shutil.copytree(library, prefix / library.relative_to("/usr"), symlinks=True)
+        (prefix / "bin").mkdir()
+        python = shutil.copy(sys.executable, prefix / "bin/python3")
+    server = new_server(f"--host-folder={prefix}")
+    subprocess.run([python, "-m", "venv", "--without-pip", server.workspace / ".venv"], check=True)
     script = ".venv/bin/python -c 'import ssl, sys; print(sys.prefix, sys.version)'"
     assert server.start().default.output(script) == f"{server.workspace}/.venv {sys.version}"
 
