@@ -12,6 +12,7 @@ from ..support.snapshots import (
     changes,
     clean_up_snapshots,  # noqa: F401
     delete_snapshots,
+    entries,
     fork,
     roll_back,
     take,
@@ -28,15 +29,6 @@ def any_change(chance):
             *(f"chmod {chance.choice(['700', '755'])} {one}", f"ln -sT gone/{text} {one}"),
         ]
     )
-
-
-def entries(folder):
-    paths = (path for path in folder.rglob("*"))
-    return {
-        f"/workspace/{path.relative_to(folder)}": (path.lstat().st_mode, path.is_symlink() and path.readlink())
-        + ((path.read_bytes(),) if path.is_file() else ())
-        for path in paths
-    }
 
 
 @pytest.mark.parametrize("seed", [1])

@@ -23,8 +23,22 @@ def fork(box, **body):
     return [Box(box.server, info) for info in ok(box.post("/fork", **body))["boxes"]]
 
 
+def rename(old, new):
+    """Returns a command that renames, and that does not fall back on copying as `mv` does."""
+    return f"python3 -c 'import os, sys; os.rename(*sys.argv[1:])' {old} {new}"
+
+
 def changes(box, route="/diff", **query):
     return {change["path"]: change["change"] for change in ok(box.get(route, **query))["changes"]}
+
+
+def entries(folder):
+    paths = (path for path in folder.rglob("*"))
+    return {
+        f"/workspace/{path.relative_to(folder)}": (path.lstat().st_mode, path.is_symlink() and path.readlink())
+        + ((path.read_bytes(),) if path.is_file() else ())
+        for path in paths
+    }
 
 
 def delete_snapshots(server):

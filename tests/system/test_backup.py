@@ -9,6 +9,7 @@ import pytest
 from ..support import ordinary_user
 from ..support.beds import need_programs, need_root
 from ..support.server import Box, ok
+from ..support.snapshots import fork, rename
 
 BACKUP = Path(__file__).parents[2] / "scripts/backup"
 
@@ -35,6 +36,9 @@ def test_a_restored_box_has_its_owners_deletions_attributes_and_holes(new_server
         rm -r /etc/ssl; mkdir /etc/ssl""")
     if who == "root":
         server.create(name="disk", limits={"disk_mb": 512}).output("echo on-disk > file")
+        box.output("mkdir a b; echo old > a/one; ln a/one b/two; ln a/one three")
+        (twin,) = fork(box)
+        twin.output(f"echo new >> three; rm three; {rename('a', 'c')}")
     server.stop()
     saved = backup(server, "save", "state.tar")
     assert (saved.returncode, saved.stderr) == (0, "")
@@ -43,6 +47,11 @@ def test_a_restored_box_has_its_owners_deletions_attributes_and_holes(new_server
 
     server.env["DESKBOX_HOME"] = str(server.folder / "restored")
     server.home.rename(server.folder / "lost")
+    if who == "root":  # a root that cannot set trusted.* attributes, as in a container
+        argv = ["setpriv", "--bounding-set=-sys_admin", BACKUP, "restore", server.folder / "state.tar"]
+        confined = subprocess.run(argv, env=server.env, capture_output=True, text=True)
+        assert (confined.returncode, list(server.folder.glob("restored*"))) == (1, [])
+        assert "attributes" in confined.stderr
     restored = backup(server, "restore", "state.tar")
     assert (restored.returncode, restored.stderr) == (0, "")
     assert server.start().agent_token == token
@@ -53,6 +62,8 @@ def test_a_restored_box_has_its_owners_deletions_attributes_and_holes(new_server
     assert box.output("ls -A /etc/ssl; test ! -e /etc/profile") == ""
     if who == "root":
         assert Box(server, ok(server.owner.post("/v1/boxes/disk/start"))).output("cat file") == "on-disk"
+        ok(server.owner.post(f"{twin.path}/start"))
+        assert twin.output("echo last >> b/two; stat -c %h b/two; cat c/one; test ! -e a") == "2\nold\nnew\nlast"
 
 
 def test_backup_refuses_changing_state_and_restore_never_overwrites(new_server):

@@ -1,13 +1,17 @@
 """The layers of snapshots on disk, and who needs each. One that nobody needs is deleted."""
 
 import contextlib
+import os
 import secrets
+import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Mapping
 from pathlib import Path
 
 from ...base.errors import DeskboxError
 from ...base.state_file import StateFile, disk_errors
+from ..interface import Finding
+from .launcher.layers import marks
 from .launcher_client import Launcher
 
 Chains = Mapping[str, list[str]]
@@ -18,6 +22,20 @@ _FORMAT = 1
 
 def layers_file(path: Path) -> StateFile:
     return StateFile(path, _FORMAT)
+
+
+def diagnose(home: Path) -> list[Finding]:
+    """Says whether a fork treats its parent's files as the parent does."""
+    if sys.platform != "linux":
+        return []
+    if marks.can_trust(str(next(folder for folder in (home, *home.parents) if os.path.exists(folder)))):
+        return [Finding("forks", "ok", "folders can be renamed, and hard links stay together")]
+    detail = (
+        "a folder that came from a snapshot, a template or an image cannot be renamed (EXDEV, which `mv` handles by "
+        "copying), and writing to such a file separates it from its hard links"
+    )
+    fix = "Linux allows both only to root. Run the server as root, with DESKBOX_HOME on ext4, XFS or Btrfs."
+    return [Finding("forks", "warning", detail, fix)]
 
 
 class LayerStore:

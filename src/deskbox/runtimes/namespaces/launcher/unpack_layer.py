@@ -14,7 +14,7 @@ from ...confinement import CAPABILITIES
 from ...snapshots import SpaceGuard
 from . import kernel, users
 from .jobs import JobResult, Message
-from .rootfs import mount_overlay
+from .overlay import mount_overlay
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _XATTR_PREFIX = "SCHILY.xattr."
@@ -39,9 +39,9 @@ def unpack(request: Message, fds: list[int]) -> JobResult:
         for name in ("local", "local-work", "root/usr", "root/usr/local"):
             os.mkdir(name)
             os.chown(name, *owner)
-    mount_overlay(request["lower"] or ["nothing"], "root", "work", "merged")
+    mount_overlay(request["lower"] or ["nothing"], "root", "work", "merged", plain=True)
     if request["local"]:
-        mount_overlay(request["local"], "local", "local-work", "merged/usr/local")
+        mount_overlay(request["local"], "local", "local-work", "merged/usr/local", plain=True)
     os.chdir("merged")
     for namespace in namespaces:
         kernel.setns(namespace)

@@ -28,9 +28,9 @@ from .....guest.shared.other_writers import (
 )
 from .....guest.shared.staging import UnnamedFile
 from .. import kernel
-from .layer_builder import copy_content
+from ..layers.builder import copy_content
+from ..layers.stack import VANISHED, Entry
 from .review import Review, Stamp, stamp_of, version, version_of_file
-from .stack import VANISHED, Entry
 
 Step = dict[str, Any]
 

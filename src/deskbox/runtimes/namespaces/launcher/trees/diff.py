@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from .....guest.shared.inodes import next_data
 from .....guest.shared.tree_format import as_text, is_under
 from ....diff_policy import MAX_TEXT_BYTES
-from .stack import Entry, ignore_vanished, join
+from ..layers.stack import Entry, ignore_vanished, join
 
 Pair = tuple[str, Entry | None, Entry | None]
 
@@ -21,7 +21,7 @@ def differences(old: Entry | None, new: Entry | None, under: Sequence[str] = (""
         path, old, new = pending.pop()
         if path and is_under(path, under) and _differ(old, new, owners):
             yield path, old, new
-        if old and new and old.layers == new.layers:
+        if old and new and _same_parts(old, new):
             continue
         before, after = (side.visible() if side else {} for side in (old, new))
         for name in sorted(before.keys() | after.keys(), reverse=True):
@@ -41,10 +41,14 @@ def read_text(entry: Entry) -> str | None:
         return None
 
 
+def _same_parts(old: Entry, new: Entry) -> bool:
+    return old.parts == new.parts and not (new.stack and new.stack.may_hold_indexed(new))
+
+
 def _differ(old: Entry | None, new: Entry | None, owners: bool) -> bool:
     if old is None or new is None:
         return True
-    if old.layer is new.layer:
+    if old.layer is new.layer and old.stored_at == new.stored_at:
         return False
     one, other = old.info, new.info
     if one.st_mode != other.st_mode or (owners and (one.st_uid, one.st_gid) != (other.st_uid, other.st_gid)):

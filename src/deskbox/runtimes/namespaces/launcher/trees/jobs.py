@@ -11,12 +11,13 @@ from ....diff_policy import TextBudget, limited
 from ....snapshots import DiffQuery
 from .. import kernel
 from ..jobs import JobResult, Message, mount_disk
+from ..layers import marks, prepare
+from ..layers.builder import flush
+from ..layers.stack import Entry, Layers, join
 from . import apply, capture
 from .diff import Pair, differences, read_text
-from .layer_builder import flush
 from .oci_export import Packer
 from .review import Review, finish_rebuild, version
-from .stack import Entry, Layer, Layers, join
 
 
 def work(request: Message, fds: list[int]) -> JobResult:
@@ -53,8 +54,14 @@ def _capture(request: Message) -> Message:
         chain, before = last if last and is_complete else (tree["base"], {})
         if os.path.isdir(tree["upper"]):
             layer = request["new_layers"][tree["name"]]
-            os.mkdir(f"{request['staging']}/{layer}")
-            manifest, size = capture.capture(Layer(tree["upper"]), before, f"{request['staging']}/{layer}/files")
+            os.mkdir(folder := f"{request['staging']}/{layer}")
+            # The lower layers are read only for the other names of hard-linked files, which a review does not keep.
+            lower = [] if tree["is_reviewed"] else [*_files(request, tree["base"]), *tree["lower"]]
+            view = Layers().stack([tree["upper"], *lower])
+            try:
+                manifest, size = capture.capture(view, before, f"{folder}/files")
+            except capture.NotIncrementalError:
+                chain, (manifest, size) = tree["base"], capture.capture(view, {}, f"{folder}/files")
             if size is not None:
                 chain, sizes[layer] = [*chain, layer], size
                 capture.write_manifest(tree["manifest"], chain, manifest)
@@ -82,6 +89,14 @@ def _merge(request: Message) -> Message:
     if (last := capture.read_manifest(tree["manifest"])) and last[0] == chain:
         capture.write_manifest(tree["manifest"], [*chain[:-count], layer], last[1])
     return {"size": size}
+
+
+def _prepare(request: Message) -> None:
+    """Makes an image's layer of the top of `stack`, which then needs no index and no conversion at a box's start."""
+    layer, *lower = request["stack"]
+    if marks.can_trust(layer):
+        prepare.empty_index(layer, lower)
+        prepare.stored_layer(layer)
 
 
 def _refill(request: Message) -> None:
@@ -156,8 +171,7 @@ def _pack(request: Message) -> None:
     with tarfile.open(request["target"], "w", format=tarfile.PAX_FORMAT, copybufsize=1 << 20) as tar:  # type: ignore[call-overload]
         packer = Packer(tar, uids, gids, request["store"])
         for at, paths in request["stacks"].items():
-            if top := Layers().top(paths):
-                packer.pack(top, at, with_deletions=request["with_deletions"])
+            packer.pack(paths, request["host_stacks"].get(at, []), at)
 
 
 def _under(tree: Message, paths: Sequence[str]) -> list[str]:
@@ -188,6 +202,7 @@ _TASKS: dict[str, Callable[[Message], Message | None]] = {
     "capture": _capture,
     "seal": _seal,
     "merge": _merge,
+    "prepare": _prepare,
     "refill": _refill,
     "compare": _compare,
     "propose": _propose,

@@ -7,8 +7,9 @@ import stat
 import tarfile
 
 from .....guest.shared.inodes import attributes
+from ..layers.marks import Mark
+from ..layers.stack import Entry, Layers, join, mark_for
 from ..users import IdMap
-from .stack import Entry, join
 
 _KINDS = {
     stat.S_IFREG: tarfile.REGTYPE,
@@ -25,23 +26,35 @@ class Packer:
         self._tar, self._maps, self._disk = tar, (uids, gids), disk
         self._first_links: dict[tuple[int, int], str] = {}
 
-    def pack(self, top: Entry, at: str, *, with_deletions: bool) -> None:
-        pending = [top]
+    def pack(self, paths: list[str], host: list[str], at: str) -> None:
+        """Adds the layers at `paths`. `host` has those of the host image, if the archive is to lie on that."""
+        layers = Layers()
+        top, under, whole = layers.top(paths), layers.stack(host), layers.stack([*paths, *host])
+        machine = host[-1] if host and at else None  # the root tree has only copies, which the box owns
+        pending: list[tuple[Entry, Mark]] = [(top, False)] if top else []
         while pending:
-            entry = pending.pop()
+            entry, mark = pending.pop()
             name = join(at, entry.path)
             if entry.is_whiteout:
                 folder, _, last = name.rpartition("/")
-                if with_deletions:
+                if host:
                     self._tar.addfile(tarfile.TarInfo(join(folder, f".wh.{last}")))
                 continue
             if name.rpartition("/")[2].startswith(".wh."):
                 raise RuntimeError(f"an image cannot hold a name like /{name[-200:]}. Rename it, and take another")
+            if entry.layer.path == machine and not _is_public(entry):
+                raise RuntimeError(f"/{name[-200:]} is a private file of the machine. Delete it, and take another")
             if name and stat.S_IFMT(entry.info.st_mode) in _KINDS:
                 self._add(entry, name)
-            if entry.is_opaque and with_deletions:
+            # The kernel also makes new folders opaque. As a mount point, one would hide what another tree has there.
+            if mark and under.folder(entry.path):
                 self._tar.addfile(tarfile.TarInfo(join(name, ".wh..wh..opq")))
-            pending += [child for _, child in sorted(entry.children().items(), reverse=True)]
+            if isinstance(mark, str):  # an image has no redirects, so a renamed folder takes the host's files along
+                entry = whole.folder(entry.path) or entry
+            is_complete = entry.stack is whole
+            for last, child in sorted((entry.visible() if is_complete else entry.children()).items(), reverse=True):
+                has_mark = child.is_folder and not is_complete
+                pending.append((child, has_mark and mark_for(entry.below, last, child.below)))
 
     def _add(self, entry: Entry, name: str) -> None:
         info, member = entry.info, tarfile.TarInfo(name)
@@ -53,7 +66,7 @@ class Packer:
             member.linkname = entry.symlink_target()
         if not (member.isreg() or member.isdir()):
             return self._tar.addfile(member)
-        with entry.layer.opened(entry.path, os.O_RDONLY) as fd:
+        with entry.layer.opened(entry.stored_at, os.O_RDONLY) as fd:
             own = {name: value for name, value in attributes(fd).items() if name.startswith("user.")}
             member.pax_headers = {f"SCHILY.xattr.{name}": os.fsdecode(value) for name, value in own.items()}
             if member.isdir():
@@ -63,6 +76,11 @@ class Packer:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             with open(fd, "rb", closefd=False) as content:
                 return self._tar.addfile(member, content)
+
+
+def _is_public(entry: Entry) -> bool:
+    needed = stat.S_IROTH | (stat.S_IXOTH if entry.is_folder else 0)
+    return entry.mode & needed == needed
 
 
 def _id_in_box(number: int, rows: IdMap) -> int:

@@ -1,5 +1,6 @@
 """A host folder under a box's own layer: listing what the box proposes, and discarding it."""
 
+import dataclasses
 import hashlib
 import os
 import stat
@@ -10,9 +11,9 @@ from typing import Any
 from .....base.state_file import StateFile
 from .....guest.shared.inodes import next_data
 from .....guest.shared.tree_format import is_under
+from ..layers.builder import Builder, delete, flush
+from ..layers.stack import Entry, Layers, ignore_vanished, join
 from .diff import CHUNK_BYTES, Pair, differences
-from .layer_builder import Builder, delete, flush
-from .stack import Entry, Layers, ignore_vanished, join
 
 Stamp = list[int] | None
 
@@ -169,4 +170,4 @@ def _as_owned_by(folder: Entry, owner: Entry) -> Entry:
     fields = list(folder.info)
     fields[4:6] = owner.info.st_uid, owner.info.st_gid
     extras = {name: getattr(folder.info, name) for name in ("st_atime_ns", "st_mtime_ns", "st_blocks")}
-    return Entry(folder.layer, folder.path, os.stat_result(fields, extras), folder.layers)
+    return dataclasses.replace(folder, info=os.stat_result(fields, extras))

@@ -9,17 +9,21 @@ from .....guest.shared import inodes
 from .....guest.shared.inodes import closing
 from ....snapshots import MAX_SINGLE_FSYNCS, SpaceGuard
 from .. import kernel
-from .stack import OPAQUE, Entry
+from . import marks
+from .stack import Entry
 
 
 class Builder:
     """Builds one layer, in a place where nobody else can write. A folder must be added before its entries."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, *, trusted: bool = False) -> None:
+        """A `trusted` layer is in the format that only the machine's root can use."""
+        self._link_names = marks.LinkNames() if trusted else None
         self._root = os.open(os.path.dirname(root), os.O_RDONLY)
         self._name = os.path.basename(root)
         self._folders: list[tuple[str, os.stat_result, bytes]] = []
         self._first_links: dict[tuple[int, int], str] = {}
+        self._linked: set[str] = set()
         self._open_parents: list[int] = []
         self._space = SpaceGuard(self._root)
 
@@ -27,22 +31,25 @@ class Builder:
     def size(self) -> int:
         return self._space.used_bytes
 
-    def add(self, entry: Entry, *, opaque: bool = False) -> None:
+    def add(self, entry: Entry, *, mark: marks.Mark = False) -> None:
         info, target, here = entry.info, self._target(entry.path), self._root
         if entry.is_whiteout:
             return self.add_whiteout(entry.path)
-        if not entry.is_folder and info.st_nlink > 1:
+        if entry.is_linked:
             if first := self._first_links.get((info.st_dev, info.st_ino)):
+                self._linked.add(first)
                 return os.link(self._target(first), target, src_dir_fd=here, dst_dir_fd=here, follow_symlinks=False)
             self._first_links[info.st_dev, info.st_ino] = entry.path
         self._space.reserve(info.st_blocks * 512)
         if entry.is_folder:
             os.mkdir(target, 0o700, dir_fd=here)
-            with entry.layer.opened(entry.path) as source, closing(os.open(target, os.O_RDONLY, dir_fd=here)) as fd:
+            with (
+                entry.layer.opened(entry.stored_at) as source,
+                closing(os.open(target, os.O_RDONLY, dir_fd=here)) as fd,
+            ):
                 os.fchown(fd, info.st_uid, info.st_gid)
                 _copy_attributes(source, fd, skip="system.posix_acl_default")
-                if opaque:
-                    os.setxattr(fd, OPAQUE, b"y")
+                marks.write_mark(fd, mark, trusted=self._link_names is not None)
                 default_acl = b""
                 with contextlib.suppress(OSError):
                     default_acl = os.getxattr(source, "system.posix_acl_default")
@@ -65,6 +72,10 @@ class Builder:
 
     def finish(self) -> None:
         """Sets the folders' modes, times and default ACLs, last because new entries change times and inherit ACLs."""
+        if self._link_names:
+            for path in self._linked:
+                self._link_names.assign(os.path.join(f"/proc/self/fd/{self._root}", self._target(path)))
+            os.setxattr(f"/proc/self/fd/{self._root}/{self._name}", marks.FORMAT, self._link_names.format)
         for path, info, default_acl in reversed(self._folders):
             with closing(os.open(self._target(path), os.O_RDONLY, dir_fd=self._root)) as fd:
                 if default_acl:

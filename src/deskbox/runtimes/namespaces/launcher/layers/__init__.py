@@ -1,0 +1,1 @@
+"""Overlay layers as they are stored: reading, building and preparing them for a mount."""
