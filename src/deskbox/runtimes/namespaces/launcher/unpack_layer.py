@@ -7,12 +7,14 @@ import shutil
 import stat
 import sys
 import tarfile
+from pathlib import PurePosixPath
 from typing import IO, BinaryIO, cast
 
 from ....images.archives import READ_ERRORS, open_tar
 from ...confinement import CAPABILITIES
 from ...snapshots import SpaceGuard
 from . import kernel, users
+from .host_view import HostViews
 from .jobs import JobResult, Message
 from .overlay import mount_overlay
 
@@ -30,18 +32,14 @@ def unpack(request: Message, fds: list[int]) -> JobResult:
     kernel.unshare(kernel.NEW_MOUNTS)
     kernel.mount("/", "/", None, kernel.MS_REC | kernel.MS_SLAVE)
     os.umask(0o022)
+    id_map = namespaces[0] if namespaces else None
+    views = HostViews(f"{request['folder']}/views", id_map, request["skeleton"])
     os.chdir(request["folder"])
     owner = (request["uids"][0][1], request["gids"][0][1]) if request["privileged"] else (0, 0)
-    for name in ("root", "work", "merged", "nothing"):
-        os.mkdir(name)
-    os.chown("root", *owner)
-    if request["local"]:  # a snapshot of a box on the host image, where /usr/local is an overlay of its own
-        for name in ("local", "local-work", "root/usr", "root/usr/local"):
-            os.mkdir(name)
-            os.chown(name, *owner)
+    _make_layers(request["trees"], owner)
     mount_overlay(request["lower"] or ["nothing"], "root", "work", "merged", plain=True)
-    if request["local"]:
-        mount_overlay(request["local"], "local", "local-work", "merged/usr/local", plain=True)
+    for tree in request["trees"]:
+        _mount_over_machine(tree, views)
     os.chdir("merged")
     for namespace in namespaces:
         kernel.setns(namespace)
@@ -55,6 +53,31 @@ def unpack(request: Message, fds: list[int]) -> JobResult:
     with open(blob, "rb") as file:
         _extract(file, has_owners=len(request["uids"]) > 1 or request["privileged"])
     return {}, []
+
+
+def _make_layers(trees: list[Message], owner: tuple[int, int]) -> None:
+    """Makes a layer for the root, and one for each of the host image's trees on the machine's folders."""
+    for name in ("work", "merged", "nothing", *(f"{tree['name']}-work" for tree in trees)):
+        os.mkdir(name)
+    folders, layers = {"root"}, {"/": "root"}
+    for tree in trees:  # outer ones first
+        # The mount point is in the new layer, where it covers any symlink that the layers below have on its way.
+        path = PurePosixPath(tree["at"])
+        outer = next(parent for parent in path.parents if str(parent) in layers)
+        mount_point = layers[str(outer)] / path.relative_to(outer)
+        folders |= {tree["name"], str(mount_point), *map(str, mount_point.parents[:-1])}
+        layers[tree["at"]] = tree["name"]
+    for folder in sorted(folders):
+        os.mkdir(folder)
+        os.chown(folder, *owner)
+
+
+def _mount_over_machine(tree: Message, views: HostViews) -> None:
+    name, at, lower = tree["name"], tree["at"], [*filter(os.path.isdir, tree["lower"])]
+    try:
+        mount_overlay([*lower, *views.layers(name, at)], name, f"{name}-work", f"merged{at}", plain=True)
+    except OSError:  # boxes then go without the machine's folder too
+        mount_overlay(lower or ["nothing"], name, f"{name}-work", f"merged{at}", plain=True)
 
 
 def _extract(blob: BinaryIO, has_owners: bool) -> None:
