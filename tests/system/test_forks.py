@@ -1,5 +1,6 @@
 """Under a root server, a fork or a box that was rolled back renames folders and keeps hard links as its parent does."""
 
+import os
 import random
 import subprocess
 import sys
@@ -129,14 +130,26 @@ def test_overlay_attributes_that_a_box_writes_mean_nothing(box):
     assert box.output("find shown empty") == fork(box)[0].output("find shown empty") == "shown\nshown/file\nempty"
 
 
-def test_an_export_refuses_a_private_file_of_the_machine_in_a_renamed_folder(new_server):
-    plant = "mount -t tmpfs -o mode=755 none /usr/local; mkdir /usr/local/etc"
-    plant += "; echo fig > /usr/local/etc/shut; chmod 600 /usr/local/etc/shut"
-    server = new_server(prefix=["unshare", "--mount", "sh", "-ec", f'{plant}; exec "$@"', "-"])
+def test_renaming_a_folder_of_the_machine_brings_nothing_private_into_a_diff_or_an_export(new_server):
+    plant = """mount -t tmpfs -o mode=755 none /usr/local; cd /usr/local; mkdir -p etc lib/shut shut
+        echo fig | tee etc/shut lib/shut/fig > shut/fig; chmod 600 etc/shut; chmod 700 lib/shut shut; cd -"""
+    server = new_server(prefix=["unshare", "--mount", "sh", "-ec", f'{plant} > /dev/null; exec "$@"', "-"])
     box = server.start().create()
-    box.output(f"{rename('/usr/local/etc', '/usr/local/moved')} && ! cat /usr/local/moved/shut")
-    assert "fig" not in box.get("/diff", patch=True).text
-    assert "private file" in refused(server.owner.get(f"/v1/snapshots/{take(box)}/export"), 500, "file_error")
+    for name in ("etc", "lib", "shut"):
+        box.output(f"cd /usr/local; {rename(name, 'moved')} && ! grep -rs fig moved")
+        assert "fig" not in box.get("/diff", patch=True).text
+        assert "is private" in refused(server.owner.get(f"/v1/snapshots/{take(box)}/export"), 500, "file_error")
+        box.output(f"cd /usr/local; {rename('moved', name)}")
+    assert b"fig\n" not in server.owner.get(f"/v1/snapshots/{take(box)}/export").raise_for_status().content
+
+
+def test_folders_of_usr_are_renamed_and_the_machines_stay(server, box):
+    box.output("mkdir /usr/lib/mine; echo old > /usr/lib/mine/one; ln /usr/lib/mine/one /usr/lib/mine/two")
+    (twin,) = fork(box)
+    twin.output(f"{rename('/usr/lib/mine', '/usr/mine')} && {rename('/usr/share/misc', '/usr/mine/misc')}")
+    expected = "\n".join(["old", *sorted(os.listdir("/usr/share/misc"))])
+    for each in (twin, *fork(twin), export_and_import(server, take(twin))):
+        assert each.output("cat /usr/mine/two; LC_ALL=C ls -A /usr/mine/misc; test ! -e /usr/share/misc") == expected
 
 
 def test_layers_that_an_old_release_wrote_keep_their_deletions_and_gain_renames(new_server):

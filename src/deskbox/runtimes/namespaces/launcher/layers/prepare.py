@@ -16,7 +16,7 @@ def stored_layer(path: str) -> None:
     """Converts a layer of an image or a snapshot. Boxes that an older server started may have it mounted."""
     with closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY)) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # another box may be starting with it
-        layer = Layer(os.path.abspath(path))
+        layer = Layer(os.path.realpath(path))
         if layer.format not in (None, marks.LIVE):
             return
         link_names, named = marks.LinkNames(), set()
@@ -35,7 +35,7 @@ def stored_layer(path: str) -> None:
 
 def live_layer(path: str) -> None:
     """Converts the layer of a box that is not running."""
-    layer = Layer(os.path.abspath(path))
+    layer = Layer(os.path.realpath(path))
     found = list(layer.walk())
     for inner in (inner for inner, _, mark in found if mark):
         with layer.named(inner) as name:
@@ -49,7 +49,7 @@ def live_layer(path: str) -> None:
 
 def empty_index(upper: str, lower: list[str]) -> None:
     """Links each file of the index into `upper` under all of its names, after which nothing rests on file handles."""
-    index, view = index_folder(upper), Layers().stack([upper, *lower])
+    index, view = index_folder(upper), Layers().stack([os.path.realpath(each) for each in (upper, *lower)])
     draft, own = f"{index}.draft", view.layers[0]
     if os.path.lexists(draft):
         delete(draft)

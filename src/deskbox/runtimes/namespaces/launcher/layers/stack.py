@@ -21,8 +21,9 @@ VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 class Layer:
     """An open layer folder. It lives in a short-lived job, whose exit closes its descriptor."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, *, public_only: bool = False) -> None:
+        """With `public_only`, a folder that not every user can read is empty."""
+        self.path, self._public_only = path, public_only
         self.fd = kernel.open_beneath(os.open("/", os.O_PATH), path.lstrip("/"), os.O_PATH | os.O_DIRECTORY)
         self.format = marks.read(f"/proc/self/fd/{self.fd}/.", marks.FORMAT)
 
@@ -40,6 +41,8 @@ class Layer:
         """Returns each entry's name, metadata and mark."""
         found = []
         with ignore_vanished(), self.opened(path) as fd, os.scandir(fd) as entries:
+            if self._public_only and not is_public(os.fstat(fd).st_mode):
+                return []
             for entry in entries:
                 try:
                     info = entry.stat(follow_symlinks=False)
@@ -60,6 +63,8 @@ class Layer:
 
     def look_up(self, path: str) -> tuple[os.stat_result, Mark] | None:
         with ignore_vanished(), self.named(path) as name:
+            if self._public_only and not os.stat(os.path.dirname(name)).st_mode & stat.S_IXOTH:
+                return None
             return (info := os.lstat(name)), self._mark(name, info)
         return None
 
@@ -234,8 +239,10 @@ class Stack:
 class Layers:
     """Opens each layer once, so that two stacks can be seen to share it."""
 
-    def __init__(self) -> None:
+    def __init__(self, public_only: str | None = None) -> None:
+        """`public_only` is a folder of the machine. A box can move its private folders, but not look into them."""
         self._opened: dict[str, Layer] = {}
+        self._public_only = public_only
 
     def stack(self, paths: Sequence[str]) -> Stack:
         """`paths` go from the top down, and one that does not exist is empty."""
@@ -246,7 +253,9 @@ class Layers:
         return self.stack(paths).folder("")
 
     def _open(self, path: str) -> Layer:
-        return self._opened.get(path) or self._opened.setdefault(path, Layer(path))
+        if path not in self._opened:
+            self._opened[path] = Layer(path, public_only=path == self._public_only)
+        return self._opened[path]
 
 
 def join(folder: str, name: str) -> str:
@@ -269,6 +278,11 @@ def mark_for(parent: str | None, name: str, below: str | None) -> Mark:
 
 def index_folder(upper: str) -> str:
     return f"{os.path.dirname(upper)}/work/index"
+
+
+def is_public(mode: int) -> bool:
+    needed = stat.S_IROTH | (stat.S_IXOTH if stat.S_ISDIR(mode) else 0)
+    return mode & needed == needed
 
 
 def has_links(info: os.stat_result) -> bool:

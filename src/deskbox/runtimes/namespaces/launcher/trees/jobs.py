@@ -115,7 +115,7 @@ def _compare(request: Message) -> Message:
 
     def found() -> Iterator[Message]:
         for tree in request["trees"]:
-            layers = Layers()
+            layers = Layers(public_only=tree["host"] if request["privileged"] and not tree["is_reviewed"] else None)
             old = layers.top([*_files(request, request["chains"].get(tree["name"], [])), *tree["lower"]])
             new = layers.top([tree["upper"], *_files(request, tree["base"]), *tree["lower"]])
             for pair in differences(old, new, _under(tree, query.under), owners=not tree["is_reviewed"]):

@@ -8,7 +8,7 @@ import tarfile
 
 from .....guest.shared.inodes import attributes
 from ..layers.marks import Mark
-from ..layers.stack import Entry, Layers, join, mark_for
+from ..layers.stack import Entry, Layers, is_public, join, mark_for
 from ..users import IdMap
 
 _KINDS = {
@@ -28,9 +28,9 @@ class Packer:
 
     def pack(self, paths: list[str], host: list[str], at: str) -> None:
         """Adds the layers at `paths`. `host` has those of the host image, if the archive is to lie on that."""
-        layers = Layers()
-        top, under, whole = layers.top(paths), layers.stack(host), layers.stack([*paths, *host])
         machine = host[-1] if host and at else None  # the root tree has only copies, which the box owns
+        layers = Layers(public_only=machine)
+        top, under, whole = layers.top(paths), layers.stack(host), layers.stack([*paths, *host])
         pending: list[tuple[Entry, Mark]] = [(top, False)] if top else []
         while pending:
             entry, mark = pending.pop()
@@ -42,15 +42,15 @@ class Packer:
                 continue
             if name.rpartition("/")[2].startswith(".wh."):
                 raise RuntimeError(f"an image cannot hold a name like /{name[-200:]}. Rename it, and take another")
-            if entry.layer.path == machine and not _is_public(entry):
-                raise RuntimeError(f"/{name[-200:]} is a private file of the machine. Delete it, and take another")
+            if isinstance(mark, str):  # an image has no redirects, so a renamed folder takes the host's files along
+                entry = whole.folder(entry.path) or entry
+            if _is_private(entry, machine):
+                raise RuntimeError(f"/{name[-200:]} is private to the machine. Move its folder back, and take another")
             if name and stat.S_IFMT(entry.info.st_mode) in _KINDS:
                 self._add(entry, name)
             # The kernel also makes new folders opaque. As a mount point, one would hide what another tree has there.
             if mark and under.folder(entry.path):
                 self._tar.addfile(tarfile.TarInfo(join(name, ".wh..wh..opq")))
-            if isinstance(mark, str):  # an image has no redirects, so a renamed folder takes the host's files along
-                entry = whole.folder(entry.path) or entry
             is_complete = entry.stack is whole
             for last, child in sorted((entry.visible() if is_complete else entry.children()).items(), reverse=True):
                 has_mark = child.is_folder and not is_complete
@@ -78,9 +78,12 @@ class Packer:
                 return self._tar.addfile(member, content)
 
 
-def _is_public(entry: Entry) -> bool:
-    needed = stat.S_IROTH | (stat.S_IXOTH if entry.is_folder else 0)
-    return entry.mode & needed == needed
+def _is_private(entry: Entry, machine: str | None) -> bool:
+    """Returns whether this is, or shows the files of, something of the machine's that not every user can read."""
+    if not entry.is_folder:
+        return entry.layer.path == machine and not is_public(entry.mode)
+    found = (part.layer.look_up(part.path) for part in entry.parts if part.layer.path == machine)
+    return any(each and not is_public(each[0].st_mode) for each in found)
 
 
 def _id_in_box(number: int, rows: IdMap) -> int:
