@@ -39,9 +39,9 @@ def test_it_all_works_on_a_disk_of_its_own_and_without_root(new_server, tmp_path
     box = server.start().default
     owner = "0:0" if ids == "one" else "12:34"
     box.output(
-        f"echo new > theirs; cd; echo x > shut; chown {owner} shut; chmod 0 shut; rm /etc/profile /usr/local/sbin/apt"
+        f"echo new > theirs; cd; echo x > shut; chown {owner} shut; chmod 0 shut; rm /etc/profile /usr/local/bin/apt"
     )
-    look = "cat theirs ~/shut; stat -c '%u:%g %a' ~/shut; test ! -e /etc/profile -a ! -e /usr/local/sbin/apt"
+    look = "cat theirs ~/shut; stat -c '%u:%g %a' ~/shut; test ! -e /etc/profile -a ! -e /usr/local/bin/apt"
     snapshot = take(box)
     box.output("rm ~/shut theirs")
     assert changes(box, snapshot=snapshot) == {"/root/shut": "deleted", f"{server.workspace}/theirs": "deleted"}
