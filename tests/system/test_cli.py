@@ -68,6 +68,7 @@ def test_doctor_passes_here_and_names_a_missing_bubblewrap(new_server):
     findings = {subject: label for label, subject in re.findall(r"^(\w+) +([\w ]+):", said, re.M)}
     tried = "a trial box,chown,tar,another user,sudo,terminal,snapshot,mounted folder,network redirect,limits,browser"
     assert [subject for subject in (*tried.split(","), "desktop") if findings.get(subject) != "ok"] == [], said
+    assert findings["forks"] == ("ok" if os.geteuid() == 0 else "warn")
     assert findings["VS Code"] == "warn"
     assert not any(server.home.glob("doctor-*"))
     for command in ("doctor", "serve"):

@@ -74,6 +74,7 @@ def test_doctor_says_once_what_a_user_with_one_id_and_no_cgroup_lacks(new_server
     done = server.cli("doctor")
     assert (done.returncode, done.stdout.count("/etc/subuid"), done.stdout.count("systemd-run")) == (0, 1, 1), done
     assert ("ok    snapshot" in done.stdout, "ok    chown" in done.stdout) == (True, False)
+    assert ("warn  forks" in done.stdout, "EXDEV" in done.stdout) == (True, True)
 
 
 def test_roots_box_writes_in_a_users_folder_as_that_user(server, tmp_path):

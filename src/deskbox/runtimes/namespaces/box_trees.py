@@ -98,6 +98,12 @@ class BoxTrees(Reviews):
         layers = await self._images.folders_for(image.layers, owner.swap)
         return BoxFiles(owner, layers, await self._host_images.get(owner) if image.on_host_image else None)
 
+    async def host_stacks(self) -> dict[str, list[str]]:
+        """Returns the host image's layers, by where each tree is. Under all but the root, the last is the machine's."""
+        image = await self._host_images.get(Owner())
+        stacks = {path[1:]: [str(image.folder / name), os.path.realpath(path)] for name, path in image.trees.items()}
+        return {"": [str(image.folder / "root")], **stacks}
+
     async def trees(self, box: BoxConfig) -> list[dict[str, Any]]:
         """Describes each of the box's trees, as the launcher's jobs take them."""
         files, base = await self.files_of(box), self.layer_state(box)["base"]

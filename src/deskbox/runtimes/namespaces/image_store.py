@@ -139,6 +139,7 @@ class ImageStore(Images):
         base, layer = self.entry(box.image), secrets.token_hex(32)
         async with self._staging_folder() as folder:
             for overlay in (box.folder / "layer").iterdir():
+                await self._prepare([overlay / "upper", *(each / overlay.name for each in self.folders(base.layers))])
                 await self._launcher.run("mv", "--", str(overlay / "upper"), str(folder / overlay.name))
             size = await self._seal(folder)
             folder.rename(self._layers / layer)
@@ -210,14 +211,19 @@ class ImageStore(Images):
 
     async def _unpack_layer(self, layer: str, below: Sequence[str], blob: int, name: str, on_host: bool) -> None:
         async with self._staging_folder() as folder:
-            lower = [*self.folders(below), *([(await self._host_images.get(Owner())).folder] if on_host else [])]
+            host = await self._host_images.get(Owner()) if on_host else None
+            lower = [*self.folders(below), *([host.folder] if host else [])]
             request = {
                 "folder": str(folder),
                 "lower": [str(each / "root") for each in lower],
-                "local": [*(str(each / "local") for each in lower), "/usr/local"] if on_host else None,
+                "trees": [
+                    {"name": tree, "at": at, "lower": [str(each / tree) for each in lower]}
+                    for tree, at in (host.trees if host else {}).items()
+                ],
             }
             try:
-                await self._launcher.run_job_as_root("unpack", request, [blob])
+                await self._host_images.run_job(host, "unpack", request, [blob])
+                await self._prepare([folder / "root"])
             except LaunchError as error:
                 if "No space left" in str(error):
                     message = f"There is not enough disk space for {name}. Free some, as with `deskbox image prune`."
@@ -226,6 +232,10 @@ class ImageStore(Images):
                 raise DeskboxError("pull_failed", message) from None
             await self._seal(folder)
             folder.rename(self._layers / layer)
+
+    async def _prepare(self, stack: Sequence[Path]) -> None:
+        """Puts the top layer of a stack in the form in which it is stored."""
+        await self._launcher.run_job_as_root("trees", {"task": "prepare", "stack": list(map(str, stack))})
 
     async def _seal(self, folder: Path) -> int:
         """Records a layer's size and flushes it, so that a power cut cannot leave it with a name and no content."""

@@ -21,7 +21,7 @@ from .. import build_cache, kit, mount_protection
 from ..box_config import BoxConfig
 from ..interface import Capabilities, Finding, Instance, Runtime
 from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, builds_in_use, read_instance
-from . import containers, disks, mounts, prerequisites, sandbox, seccomp
+from . import containers, disks, layer_store, mounts, prerequisites, sandbox, seccomp
 from .box_trees import LAYERS_FILE, BoxFiles, BoxTrees
 from .cgroups import Cgroup, Hierarchy, can_delegate, delegating_command
 from .host_image.store import HostImages
@@ -43,7 +43,7 @@ class NamespacesRuntime(Runtime):
     reviews: BoxTrees
 
     def diagnose(self) -> list[Finding]:
-        return [*prerequisites.essentials(), *prerequisites.others()]
+        return [*prerequisites.essentials(), *prerequisites.others(), *layer_store.diagnose(self.settings.home)]
 
     def wrapper(self) -> list[str]:
         if sys.platform != "linux" or "memory_mb" in Hierarchy.inspect().limits or not can_delegate():

@@ -97,9 +97,10 @@ class SnapshotStore(Snapshots):
             at[1:]: [*self._layer_store.files(state["chains"].get(name, [])), *(str(each / name) for each in layers)]
             for name, at in {"root": "/", **(contents.TREES if image.on_host_image else {})}.items()
         }
+        host_stacks = await self._trees.host_stacks() if image.on_host_image else {}
         async with self._layer_store.staging() as staging:
             layer = staging / "layer.tar"
-            request: dict[str, Any] = {"stacks": stacks, "swap": swap, "with_deletions": image.on_host_image}
+            request: dict[str, Any] = {"stacks": stacks, "swap": swap, "host_stacks": host_stacks}
             await self._trees.run_task("pack", target=str(layer), **request)
             config = image.config.as_oci() | ({"Labels": {archives.BASE_LABEL: "host"}} if image.on_host_image else {})
             await asyncio.to_thread(archives.write_image, archive, layer, config)

@@ -40,9 +40,10 @@ class HostViews:
         """Returns the layers that show the machine's folder `source`, from the top down."""
         if self._has_skeleton:
             return [*filter(os.path.isdir, [f"{self._folder}/skeleton/{name}"]), source]
-        mapped, empty, view = f"{self._folder}/{name}-mapped", f"{self._folder}/empty", f"{self._folder}/{name}"
+        mapped, empty, view = f"{self._folder}/{name}-mapped", f"{self._folder}/{name}-empty", f"{self._folder}/{name}"
         for path in (mapped, empty, view):
             os.makedirs(path, 0o755, exist_ok=True)
+        kernel.mount("tmpfs", empty, "tmpfs", 0, "mode=755")  # an overlay takes no layer from an unbindable mount
         tree = kernel.clone_tree(os.open(source, os.O_PATH), recursive=False)
         kernel.restrict_tree(tree, read_only=True, id_map=self._id_map)
         kernel.attach_tree(tree, os.open(mapped, os.O_PATH))

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import host_view, kernel, users
+from .overlay import mount_overlay
 
 _LOCATE = os.O_PATH | os.O_NOFOLLOW
 
@@ -31,13 +32,6 @@ def _locate(start: int, path: str) -> int:
     for part in _parts(path):
         fd = os.open(part, _LOCATE, dir_fd=fd)
     return fd
-
-
-def mount_overlay(lower: list[str], upper: str, work: str, target: str) -> None:
-    # By descriptor, so that a comma or colon in a path needs no escaping and the box learns no path.
-    *lowers, upper, work = (_fd_path(os.open(folder, os.O_PATH)) for folder in (*lower, upper, work))
-    options = f"lowerdir={':'.join(lowers)},upperdir={upper},workdir={work},userxattr,index=off"
-    kernel.mount("overlay", target, "overlay", kernel.MS_NOSUID | kernel.MS_NODEV, options)
 
 
 class RootBuilder:
@@ -82,7 +76,7 @@ class RootBuilder:
             os.makedirs(f"{layer}/{name}", 0o755, exist_ok=True)
         os.chown(f"{layer}/upper", *(self._user if owned else self._owner))
         location = _fd_path(self.mount_point(target, folder=True, owned=owned))
-        mount_overlay(lower, f"{layer}/upper", f"{layer}/work", location)
+        mount_overlay(lower, f"{layer}/upper", f"{layer}/work", location, plain=owned)  # owned: a review
         self._root = os.open(self._path, _LOCATE)
         try:
             self._protect(_locate(self._root, target), **protections)
