@@ -8,6 +8,7 @@ import pytest
 from ..support.beds import need_programs, need_root
 from ..support.machine import Machine
 from ..support.server import Box, ok
+from ..support.snapshots import changes
 
 LOCAL = "usr/local/share"
 root_only = pytest.mark.parametrize("machine", ["root"], indirect=True)
@@ -61,6 +62,13 @@ def test_the_user_owns_the_project_and_the_home_and_not_the_system(machine, box)
     assert not os.path.exists("/usr/bin/mine")
 
 
+@root_only
+def test_under_root_the_machines_files_are_roots_and_can_be_changed_in_place(machine, box):
+    box.output(f"sudo sh -c 'echo 2 >> /{LOCAL}/base/version; chown 7 /usr/bin/tac'")
+    assert box.output(f"stat -c %U /usr/bin/dpkg; cat /{LOCAL}/base/version") == "root\n12"
+    assert changes(box) == {"/usr/bin/tac": "modified", f"/{LOCAL}/base/version": "modified"}
+
+
 def test_the_machines_private_files_stay_closed_to_the_boxs_root(box):
     for command in ("cat private", "cp private /tmp", "chmod 644 private && cat private", "mv private a && cat a"):
         result = box.run(f"cd /usr/local && sudo sh -c '{command}'")
@@ -73,8 +81,7 @@ def test_a_package_lasts_and_is_in_diffs_snapshots_forks_and_exports(machine, bo
     files = {"usr/bin/greet": "#!/bin/sh\necho hello", "usr/share/doc/greet/note": ""}
     install(box, machine.build("greet", "1", files, postinst="useradd -r greeter && chmod 2755 /usr/bin/greet"))
     assert not Path("/usr/bin/greet").exists()
-    changes = {change["path"]: change["change"] for change in ok(box.get("/diff"))["changes"]}
-    assert [path for path in changes if path.startswith("/usr")] == [
+    assert [path for path in changes(box) if path.startswith("/usr")] == [
         *("/usr/bin/greet", "/usr/share/doc/greet", "/usr/share/doc/greet/note")
     ]
     snapshot = ok(box.post("/snapshots"))["id"]

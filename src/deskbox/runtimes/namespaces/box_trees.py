@@ -144,6 +144,7 @@ class BoxTrees(Reviews):
             disk = box.folder / disks.DISK_FILE
             request |= {"trees": await self.trees(box), "layer": str(box.folder / "layer")}
             request["disk"] = disk.exists() and str(disk)
+            request["swap"] = owners.recorded_swap(box.folder) or owners.NO_SWAP
         try:
             async with self._slots:
                 request |= {"task": task, "store": str(self._layer_store.layers)}

@@ -138,7 +138,9 @@ class ImageStore(Images):
         assert box.image is not None
         base, layer = self.entry(box.image), secrets.token_hex(32)
         async with self._staging_folder() as folder:
-            for overlay in (box.folder / "layer").iterdir():
+            for overlay in (box.folder / "layer" / name for name in ("root", *contents.TREES)):
+                if not overlay.exists():
+                    continue
                 await self._prepare([overlay / "upper", *(each / overlay.name for each in self.folders(base.layers))])
                 await self._launcher.run("mv", "--", str(overlay / "upper"), str(folder / overlay.name))
             size = await self._seal(folder)

@@ -1,6 +1,7 @@
 """The builds of the host image: one for each user that boxes run as, made again when the machine's packages change."""
 
 import asyncio
+import logging
 import os
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from .image import Carried, HostImage
 _LOCAL_DEPTH = 4
 _USR_DEPTH = 64
 
+log = logging.getLogger("deskbox")
+
 
 class HostImages:
     def __init__(self, home: Home, settings: Settings, ids: Ids, launcher: Launcher) -> None:
@@ -40,8 +43,8 @@ class HostImages:
             try:
                 await self._launcher.run_job("probe_id_mapped_layers", {"sources": image.trees})
                 self._has_id_maps = True
-            except LaunchError:  # before Linux 5.19, or on a file system without them
-                pass
+            except LaunchError as error:  # before Linux 5.19, or on a file system without them
+                log.info("The machine's files will belong to nobody in boxes, as /usr cannot be id-mapped (%s).", error)
 
     async def close(self) -> None:
         await self._tasks.close()

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from .....guest.shared.inodes import next_data
 from .....guest.shared.tree_format import as_text, is_under
@@ -10,16 +10,18 @@ from ....diff_policy import MAX_TEXT_BYTES
 from ..layers.stack import Entry, ignore_vanished, join
 
 Pair = tuple[str, Entry | None, Entry | None]
+OwnerOf = Callable[[Entry], tuple[int, int]] | None
+"""Gives the uid and gid of an entry, or is None if owners are not compared."""
 
 CHUNK_BYTES = 1 << 20
 
 
-def differences(old: Entry | None, new: Entry | None, under: Sequence[str] = ("",), *, owners: bool) -> Iterator[Pair]:
+def differences(old: Entry | None, new: Entry | None, under: Sequence[str], owner_of: OwnerOf) -> Iterator[Pair]:
     """Yields the paths that differ, in order of name. What both stacks take from the same layers is never read."""
     pending: list[Pair] = [("", old, new)]
     while pending:
         path, old, new = pending.pop()
-        if path and is_under(path, under) and _differ(old, new, owners):
+        if path and is_under(path, under) and _differ(old, new, owner_of):
             yield path, old, new
         if old and new and _same_parts(old, new):
             continue
@@ -45,13 +47,13 @@ def _same_parts(old: Entry, new: Entry) -> bool:
     return old.parts == new.parts and not (new.stack and new.stack.may_hold_indexed(new))
 
 
-def _differ(old: Entry | None, new: Entry | None, owners: bool) -> bool:
+def _differ(old: Entry | None, new: Entry | None, owner_of: OwnerOf) -> bool:
     if old is None or new is None:
         return True
     if old.layer is new.layer and old.stored_at == new.stored_at:
         return False
     one, other = old.info, new.info
-    if one.st_mode != other.st_mode or (owners and (one.st_uid, one.st_gid) != (other.st_uid, other.st_gid)):
+    if one.st_mode != other.st_mode or (owner_of and owner_of(old) != owner_of(new)):
         return True
     with ignore_vanished():
         if stat.S_ISLNK(one.st_mode):

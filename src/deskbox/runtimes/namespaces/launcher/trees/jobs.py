@@ -9,13 +9,13 @@ from typing import Any
 
 from ....diff_policy import TextBudget, limited
 from ....snapshots import DiffQuery
-from .. import kernel
+from .. import kernel, users
 from ..jobs import JobResult, Message, mount_disk
 from ..layers import marks, prepare
 from ..layers.builder import flush
 from ..layers.stack import Entry, Layers, join
 from . import apply, capture
-from .diff import Pair, differences, read_text
+from .diff import OwnerOf, Pair, differences, read_text
 from .oci_export import Packer
 from .review import Review, finish_rebuild, version
 
@@ -118,11 +118,24 @@ def _compare(request: Message) -> Message:
             layers = Layers(public_only=tree["host"] if request["privileged"] and not tree["is_reviewed"] else None)
             old = layers.top([*_files(request, request["chains"].get(tree["name"], [])), *tree["lower"]])
             new = layers.top([tree["upper"], *_files(request, tree["base"]), *tree["lower"]])
-            for pair in differences(old, new, _under(tree, query.under), owners=not tree["is_reviewed"]):
+            for pair in differences(old, new, _under(tree, query.under), _owner_of(request, tree)):
                 if not (pair[1] is None and join(tree["at"], pair[0]) in request["mount_points"]):
                     yield _describe(tree, pair, budget)
 
     return {"found": limited(found(), query)}
+
+
+def _owner_of(request: Message, tree: Message) -> OwnerOf:
+    def owner_of(entry: Entry) -> tuple[int, int]:
+        uid, gid = entry.info.st_uid, entry.info.st_gid
+        if entry.layer.path != tree["host"]:
+            return uid, gid
+        # The owner that a copy of the machine's entry gets in the box's layer, if nothing changes it.
+        if request["privileged"]:
+            return request["uids"][0][1] + uid, request["gids"][0][1] + gid
+        return request["swap"][0], request["swap"][1]
+
+    return None if tree["is_reviewed"] else owner_of
 
 
 def _propose(request: Message) -> Message:
@@ -167,7 +180,9 @@ def _renew(request: Message) -> None:
 
 
 def _pack(request: Message) -> None:
-    uids, gids = (request["uids"], request["gids"]) if request["privileged"] else ([[0, 0, 65536]],) * 2
+    uids, gids = request["uids"], request["gids"]
+    if not request["privileged"]:
+        uids, gids = map(users.swapped, (uids, gids), request["swap"])
     with tarfile.open(request["target"], "w", format=tarfile.PAX_FORMAT, copybufsize=1 << 20) as tar:  # type: ignore[call-overload]
         packer = Packer(tar, uids, gids, request["store"])
         for at, paths in request["stacks"].items():

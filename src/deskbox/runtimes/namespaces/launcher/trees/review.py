@@ -68,7 +68,7 @@ class Review:
         self.baseline = Baseline(tree["baseline"])
 
     def proposals(self, under: Sequence[str] = ("",)) -> Iterator[Pair]:
-        for path, old, new in differences(self.host, self.view, under, owners=False):
+        for path, old, new in differences(self.host, self.view, under, None):
             if path not in self.baseline.applied or self.baseline.applied[path] != version(new):
                 yield path, old, new
 
