@@ -19,6 +19,10 @@ from deskbox.runtimes.namespaces.launcher.trees.diff import differences
 from . import random_changes
 
 
+def owner_of(entry):
+    return entry.info.st_uid, entry.info.st_gid
+
+
 class Trial:
     def __init__(self, folder, seed):
         self.chance, self.names = random.Random(seed), (f"{folder}/{seed}-{number}" for number in itertools.count())
@@ -50,12 +54,12 @@ class Trial:
             os.chdir(folder)
             said.append(random_changes.run(seed, count))
         assert said[0] == said[1], next(pair for pair in zip(*said, strict=False) if pair[0] != pair[1])
-        assert not list(differences(Layers().top([self.model]), self.stack().folder(""), owners=True))
+        assert not list(differences(Layers().top([self.model]), self.stack().folder(""), [""], owner_of))
 
     def snapshot(self):
         self.manifest, size = capture.capture(self.stack(), self.manifest, layer := next(self.names))
         self.chain = self.chain if size is None else [layer, *self.chain]
-        assert not list(differences(Layers().top(self.chain), self.stack().folder(""), owners=True))
+        assert not list(differences(Layers().top(self.chain), self.stack().folder(""), [""], owner_of))
 
     def merge(self):
         if len(self.chain) > 2:
