@@ -13,6 +13,8 @@ def main() -> None:
     if sys.argv[1] == "--probe":
         print("ok")
     else:
+        from ..core import proc_files
         from . import main as guest
 
+        proc_files.keep_current()
         guest.main()

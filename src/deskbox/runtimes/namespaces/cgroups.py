@@ -12,12 +12,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ...guest.shared.inodes import closing
+from ...guest.shared.locations import CGROUP
 from ..interface import Usage
 
 CONTROLLER_OF_LIMIT = {"memory_mb": "memory", "cpus": "cpu", "processes": "pids"}
 SERVER_LEAF = "deskbox-server"
 
-_V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "pids", "freezer")
+_V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "cpuset", "pids", "freezer")
+# Java ignores every limit unless it finds all four, which is the only reason that a box has a cpuset.
+_V1_VIEWS = ("memory", "cpu", "cpuacct", "cpuset")
 _WORKERS = "workers"
 _CPU_PERIOD_US = 100_000
 _SETTLE_TIMEOUT = 10
@@ -144,6 +147,8 @@ class Cgroup:
             Path(self.outer, _WORKERS).mkdir(exist_ok=True)
         for folder in set(self.folders.values()):
             Path(folder).mkdir(exist_ok=True)
+        if "cpuset" in self.folders:
+            self._fill_cpuset()
         if megabytes := limits.get("memory_mb"):
             size = int(megabytes) << 20
             self._write("memory", "memory.max" if self.version == 2 else "memory.limit_in_bytes", size)
@@ -159,6 +164,14 @@ class Cgroup:
         # Without the controller, the launcher holds this limit with an rlimit.
         if (processes := limits.get("processes")) and "pids" in self.folders:
             self._write("pids", "pids.max", int(processes))
+
+    def _fill_cpuset(self) -> None:
+        """Copies the parent's CPUs and memory nodes, since no process can join a v1 cpuset that has none."""
+        try:
+            for file in ("cpuset.cpus", "cpuset.mems"):
+                self._write("cpuset", file, self._read("cpuset", f"../{file}"))
+        except OSError:  # another group holds some exclusively, and the limits need no cpuset
+            _try_remove(self.folders.pop("cpuset"))
 
     @property
     def join_files(self) -> list[str]:
@@ -182,8 +195,8 @@ class Cgroup:
     def views(self) -> dict[str, str]:
         """Where in the box each folder is shown, so that Java, Node and the guest can read the limits."""
         if self.version == 2:
-            return {"/sys/fs/cgroup": self.folders["freezer"]} if self.folders else {}
-        return {f"/sys/fs/cgroup/{name}": self.folders[name] for name in ("memory", "cpu") if name in self.folders}
+            return {CGROUP: self.folders["freezer"]} if self.folders else {}
+        return {f"{CGROUP}/{name}": self.folders[name] for name in _V1_VIEWS if name in self.folders}
 
     @property
     def can_freeze(self) -> bool:
