@@ -1,5 +1,6 @@
 """The guest's entry point under bubblewrap. With the argument --probe, it only reports that it could have run."""
 
+import gc
 import os
 import sys
 
@@ -13,8 +14,11 @@ def main() -> None:
     if sys.argv[1] == "--probe":
         print("ok")
     else:
+        gc.disable()  # nothing that is imported ever becomes garbage
         from ..core import proc_files
         from . import main as guest
 
+        gc.freeze()
+        gc.enable()
         proc_files.keep_current()
         guest.main()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import posixpath
 from collections.abc import Iterator, Mapping
@@ -37,7 +38,8 @@ def container(
     """
     mounts = [mount for folder in folders for mount in _host_folder(folder)]
     mounts += [volume_mount(installation.volume(each.name), each.target, each.read_only) for each in box.volumes]
-    argv = kit.command("programs.main")
+    sizes = (str(math.ceil(box.limits.get(name, 0))) for name in ("cpus", "memory_mb"))
+    argv = [*kit.command("programs.container"), box.machine_id, *sizes]
     tmpfs_options = "ro,mode=755"
     if is_podman:
         tmpfs_options += ",notmpcopyup"  # or Podman would fill the tmpfs with what it is meant to hide

@@ -4,22 +4,23 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable
-from pathlib import Path
 
+from ....guest.shared import memory_advice
 from ....guest.shared.inodes import closing
 from . import kernel
 
 _NEW_TIME = 0x80
 
 
-def enter(cpu_claim: tuple[list[int], float] | None) -> None:
-    """Keeps this process's children on the box's CPUs, and starts their uptime at zero, in the box's user namespace."""
-    if cpu_claim:
-        os.sched_setaffinity(0, cpu_claim[0])
+def enter(cpus: list[int] | None = None, memory_mb: int = 0) -> None:
+    """Gives the box's first process, once it is in its user namespace, the settings that the others inherit."""
+    if cpus:
+        os.sched_setaffinity(0, cpus)
+    memory_advice.advise(memory_mb)
     with contextlib.suppress(OSError):  # a kernel without time namespaces shows the machine's uptime
         kernel.unshare(_NEW_TIME)
-        uptime = int(time.clock_gettime(time.CLOCK_BOOTTIME))
-        Path("/proc/self/timens_offsets").write_bytes(b"%d -%d 0" % (time.CLOCK_BOOTTIME, uptime))
+        with closing(os.open("/proc/self/timens_offsets", os.O_WRONLY)) as offsets:
+            os.write(offsets, b"%d -%d 0" % (time.CLOCK_BOOTTIME, time.clock_gettime(time.CLOCK_BOOTTIME)))
 
 
 def fill(

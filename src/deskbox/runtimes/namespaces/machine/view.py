@@ -17,8 +17,8 @@ from ..mounts import Step
 
 _CPU_FOLDER = "/sys/devices/system/cpu"
 _MACHINES_CPUS = ".machine"
-# Where the files that cover /proc's are kept. bubblewrap's /dev hides it from the box.
-_COVERS = "/dev/proc"
+# Where the files that cover /proc's are kept. bubblewrap mounts the real one on top, which hides the folder.
+_COVERS = "/proc"
 _CONTROLLERS_FOR_JAVA = ("cpuset", "cpu", "cpuacct", "memory")
 
 
@@ -27,6 +27,8 @@ class View(NamedTuple):
     """Steps of the mount plan, which follow the one that makes /sys."""
     arguments: list[str]
     """bubblewrap's options, which follow the one that mounts /proc."""
+    inherited: dict[str, object]
+    """The arguments of the launcher's `machine.enter`."""
 
 
 def plan(cgroup: Cgroup, cpus: list[int] | None, memory_mb: float | None) -> View:
@@ -45,7 +47,7 @@ def plan(cgroup: Cgroup, cpus: list[int] | None, memory_mb: float | None) -> Vie
     arguments = ["--remount-ro", _CPU_FOLDER] if cpus else []
     for path in covers:
         arguments += ["--bind" if path in LIVE_PROC_FILES else "--ro-bind", f"{STAGE}{_COVERS}/{Path(path).name}", path]
-    return View(mounts, arguments)
+    return View(mounts, arguments, {"cpus": cpus, "memory_mb": int(memory_mb or 0)})
 
 
 @functools.cache
