@@ -43,6 +43,8 @@ _MEMORY_LINES = {
     "AnonHugePages": "anon_thp rss_huge",
 }
 _NO_HUGE_PAGES = "".join(f"HugePages_{name + ':':<6}{0:>8}\n" for name in ("Total", "Free", "Rsvd", "Surp"))
+# Worked out once, as a process that seems to have another start time is taken for another process.
+_BOOT_TIME = int(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME))
 
 _idle_ticks = 0
 
@@ -90,7 +92,7 @@ def _stat() -> str:
     return (
         times("cpu ", 1)
         + "".join(times(f"cpu{cpu}", len(cpus)) for cpu in cpus)
-        + f"intr 0\nctxt 0\nbtime {int(time.time() - uptime)}\nprocesses {last_pid}\n"
+        + f"intr 0\nctxt 0\nbtime {_BOOT_TIME}\nprocesses {last_pid}\n"
         + f"procs_running 1\nprocs_blocked 0\nsoftirq{' 0' * 11}\n"
     )
 

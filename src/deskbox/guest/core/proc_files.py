@@ -38,7 +38,7 @@ async def _serve(path: str) -> None:
             text = figures.render(path, fixed).encode()
             os.pwrite(fd, text, 0)
             os.ftruncate(fd, len(text))
-        except (OSError, MemoryError):  # the reader must not be left waiting, and the last figures will do
+        except Exception:  # the reader must not be left waiting, and the last figures will do
             pass
 
     while True:

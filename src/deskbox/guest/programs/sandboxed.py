@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 
+from .startup import Bundle
+
 
 def main() -> None:
     # A security module can deny the capabilities that the kernel still lists, so only using one tells.
@@ -15,9 +17,9 @@ def main() -> None:
         print("ok")
     else:
         gc.disable()  # nothing that is imported ever becomes garbage
-        from ..core import proc_files
-        from . import main as guest
-
+        with Bundle():
+            from ..core import proc_files
+            from . import main as guest
         gc.freeze()
         gc.enable()
         proc_files.keep_current()

@@ -120,7 +120,7 @@ class Hierarchy:
         return frozenset(limit for limit, controller in CONTROLLER_OF_LIMIT.items() if controller in self.parents)
 
     def group(self, box_id: str) -> "Cgroup":
-        folders = {name: str(parent / f"deskbox-{box_id}") for name, parent in self.parents.items()}
+        folders = {name: f"{parent}/deskbox-{box_id}" for name, parent in self.parents.items()}
         if self.version == 1 or not folders:
             return Cgroup(self.version, folders)
         return Cgroup(2, dict.fromkeys(folders, f"{folders['freezer']}/box"), outer=folders["freezer"])
@@ -146,7 +146,8 @@ class Cgroup:
             Path(self.outer, "cgroup.subtree_control").write_text(" ".join(controllers))
             Path(self.outer, _WORKERS).mkdir(exist_ok=True)
         for folder in set(self.folders.values()):
-            Path(folder).mkdir(exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(folder)
         if "cpuset" in self.folders:
             self._fill_cpuset()
         if megabytes := limits.get("memory_mb"):
@@ -248,7 +249,8 @@ class Cgroup:
         return int(dict(line.split() for line in self._read(controller, file).splitlines())[name])
 
     def _read(self, controller: str, file: str) -> str:
-        return Path(self.folders[controller], file).read_text()
+        with open(f"{self.folders[controller]}/{file}", "rb", buffering=0) as opened:
+            return opened.read().decode()
 
     def _write(self, controller: str, file: str, value: object) -> None:
         with closing(os.open(f"{self.folders[controller]}/{file}", os.O_WRONLY)) as fd:

@@ -40,13 +40,17 @@ def plan(cgroup: Cgroup, cpus: list[int] | None, memory_mb: float | None) -> Vie
     if cgroup.version == 2 and cgroup.folders and (table := completed_controllers(_machines("/proc/cgroups"))):
         covers["/proc/cgroups"] = table
     mounts = [
-        _tmpfs(_COVERS, files={Path(path).name: text for path, text in covers.items()}),
+        _tmpfs(_COVERS, files={os.path.basename(path): text for path, text in covers.items()}),
         *(_cpu_folder(cpus) if cpus else [read_only_bind(_CPU_FOLDER, _CPU_FOLDER)]),
         *(read_only_bind(source, target) for target, source in cgroup.views.items()),
     ]
     arguments = ["--remount-ro", _CPU_FOLDER] if cpus else []
     for path in covers:
-        arguments += ["--bind" if path in LIVE_PROC_FILES else "--ro-bind", f"{STAGE}{_COVERS}/{Path(path).name}", path]
+        arguments += [
+            "--bind" if path in LIVE_PROC_FILES else "--ro-bind",
+            f"{STAGE}{_COVERS}/{os.path.basename(path)}",
+            path,
+        ]
     return View(mounts, arguments, {"cpus": cpus, "memory_mb": int(memory_mb or 0)})
 
 
