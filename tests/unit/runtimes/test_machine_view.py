@@ -61,3 +61,13 @@ def test_meminfo_counts_caches_as_available_and_stays_within_the_limit():
 
     assert sizes(70, anon=30, file=35, shmem=10, inactive_file=25, slab_reclaimable=5) == [100, 30, 60, 35, 2]
     assert sizes(101, cache=101, active_file=101) == [100, 0, 100, 100, 2]
+
+
+def test_the_figures_of_a_v2_cgroup(tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "CGROUP", str(tmp_path))
+    (tmp_path / "memory.current").write_text(f"{3 << 20}\n")
+    (tmp_path / "memory.stat").write_text(f"anon {2 << 20}\nfile {1 << 20}\ninactive_file {1 << 20}\n")
+    (tmp_path / "cpu.stat").write_text("usage_usec 3500000\nuser_usec 3000000\nsystem_usec 500000\n")
+    memory = figures.render("/proc/meminfo", "MemTotal: 8192 kB\n").split()
+    assert memory[:9:3] + memory[1:9:3] == ["MemTotal:", "MemFree:", "MemAvailable:", "8192", "5120", "6144"]
+    assert figures.render("/proc/stat", "").split()[:4] == ["cpu", "300", "0", "50"]
