@@ -84,7 +84,7 @@ def test_limits_above_the_machines_size_show_the_machine(server, cgroups):
     assert box.output("head -n 1 /proc/meminfo") == Path("/proc/meminfo").read_text().splitlines()[0]
 
 
-@pytest.mark.parametrize("user", ["root", "1000"])
+@pytest.mark.parametrize("user", ["root", "ana"])
 def test_free_follows_what_the_box_uses(server, cgroups, user):
     box = server.create(limits=SMALL, user=user)
     idle = memory_of(box)
@@ -109,7 +109,8 @@ def test_cpu_times_are_the_boxs_own(small):
     assert 25 <= busy_ticks() - before < 100
 
 
-def test_the_guest_sleeps_while_nobody_reads_the_figures(small):
+def test_the_guest_sleeps_while_nobody_reads_the_figures(server, cgroups):
+    small = server.create(limits=SMALL, user="ana")
     guest = Path(f"/proc/{small.outer_pid}/task/{small.outer_pid}/children").read_text().strip()
 
     def stays_asleep():

@@ -13,10 +13,10 @@ class Bundle:
     def __enter__(self) -> None:
         with open(f"{_KIT_MODULES}/startup.marshal", "rb", buffering=0) as file:
             self._modules: dict[str, tuple[bool, bytes]] = marshal.loads(file.read())
-        sys.meta_path.insert(0, self)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, self)
 
     def __exit__(self, *_: object) -> None:
-        sys.meta_path.remove(self)  # type: ignore[arg-type]
+        sys.meta_path.remove(self)
         self._modules.clear()
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
