@@ -3,8 +3,11 @@
 import collections
 
 from deskbox.guest.core import figures
+from deskbox.runtimes.box_config import BoxConfig
+from deskbox.runtimes.local import write_instance
+from deskbox.runtimes.namespaces.cgroups import Cgroup
 from deskbox.runtimes.namespaces.machine import view
-from deskbox.runtimes.namespaces.machine.cpus import Claim, least_claimed
+from deskbox.runtimes.namespaces.machine.cpus import Claim, CpuPlacement, least_claimed
 
 X86 = "".join(
     f"processor\t: {cpu}\nphysical id\t: {cpu // 8}\nsiblings\t: 8\ncore id\t\t: {cpu % 8}\ncpu cores\t: 8\n\n"
@@ -29,6 +32,17 @@ def test_a_fraction_of_a_cpu_is_rounded_up_and_weighs_less():
 
 def test_servers_that_know_nothing_of_each_other_start_at_different_cpus():
     assert len({least_claimed(range(64), [], 1)[0] for _ in range(50)}) > 1
+
+
+def test_a_new_server_counts_the_boxes_that_still_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: set(range(64)), raising=False)
+    for name, cpus in (("running", range(63)), ("ended", [63])):
+        (tmp_path / name).mkdir()
+        cgroup = {"folders": {"cpu": str(tmp_path / name / "cgroup")}}
+        write_instance(tmp_path / name, {"cgroup": cgroup, "cpu_claim": Claim(list(cpus), len(cpus))})
+    (tmp_path / "running/cgroup").mkdir()
+    box = BoxConfig(id="new", name="new", folder=tmp_path, limits={"cpus": 1})
+    assert CpuPlacement(tmp_path).claim(box, Cgroup(1, {"cpu": "new"})) == Claim([63], 1)
 
 
 def test_cpuinfo_keeps_the_boxs_cpus_and_counts_them_in_each_socket():
