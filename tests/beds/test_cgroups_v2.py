@@ -123,6 +123,14 @@ def test_the_cpu_limit_holds(create):
     assert 0.1 < spent < 0.4 * (time.monotonic() - began) + 0.1
 
 
+def test_a_box_shows_its_own_memory(create):
+    box = create(memory_mb=128)
+    box.output("head -c 30000000 /dev/zero > /dev/shm/data")
+    total, _, free, shared, _, available = map(int, box.output("free -m | grep Mem").split()[1:])
+    assert (total, shared) == (128, 28)
+    assert 0 < free <= available < 100
+
+
 def test_usage_follows_the_box_and_stands_still_while_it_is_paused(create):
     box = create()
     idle = usage(box)

@@ -125,6 +125,7 @@ class BoxInfo(ResponseModel):
     allow: list[str]
     host_ports: list[int]
     ssh_agent: bool
+    containers: bool
     secrets: list[str]
     """The names of the secrets that are bound to the box."""
     mounts: list[MountSpec]
@@ -353,6 +354,14 @@ class Matches(ResponseModel):
     truncated: bool
     undecoded: int = 0
     """How many files had bytes that do not decode, if the pattern is not ASCII. Set `encoding` to search them."""
+
+
+class MountsChanged(ResponseModel):
+    box: BoxInfo
+    restarted: bool
+    """Whether the box was running, and so was restarted. Its files are kept, and its processes were terminated."""
+    notes: list[str]
+    """What else follows from the change."""
 
 
 class Denial(ResponseModel):
@@ -637,6 +646,8 @@ class Template(ResponseModel):
     network: SkipValidation[Literal["allowlist", "none", "public"]] | None = None
     allow: list[str] | None = None
     host_ports: list[int] | None = None
+    containers: bool = False
+    """The boxes may make namespaces and run a container engine, whoever creates them."""
     volumes: list[VolumeSpec] = []
     runtime_options: dict[str, Any] = {}
     """Runtime-specific options. A box's own options override these key by key."""

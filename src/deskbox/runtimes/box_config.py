@@ -1,6 +1,7 @@
 """The description of a box that a runtime is given."""
 
 import dataclasses
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -57,3 +58,7 @@ class BoxConfig:
     """The names of the limits that were asked for, as opposed to defaults."""
     runtime_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """The template's options, overridden by the box's. Before a start they pass `Runtime.check_options`."""
+
+    @property
+    def machine_id(self) -> str:
+        return hashlib.sha256(f"machine-id {self.id}".encode()).hexdigest()[:32]

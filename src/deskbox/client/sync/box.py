@@ -3,6 +3,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, Unpack
 
@@ -11,7 +12,7 @@ from .. import leases, models
 from ..encoding import Command, command_fields, id_of
 from ..endpoint import Endpoint
 from ..exceptions import BoxNotFoundError, InvalidRequestError
-from ..options import BoxOptions, CommandOptions
+from ..options import AnyPath, BoxOptions, CommandOptions, Mount
 from ..primitives import Content, Creatable, notify, shielded
 from ..results import MAX_OUTPUT_BYTES, CommandResult
 from .browser import Browser
@@ -240,6 +241,32 @@ class Box(Creatable):
     def share(self, shared: bool = True) -> None:
         """Lets every agent token use the box, or with False closes it to them again. Owner only."""
         self._update("PATCH …", shared=shared)
+
+    def mount(
+        self,
+        source: AnyPath,
+        target: str | None = None,
+        *,
+        read_only: bool = False,
+        review: bool = False,
+        workspace: bool = False,
+    ) -> models.MountsChanged:
+        """Mounts a folder or file of the server's host, and with `workspace` works there. Owner only.
+
+        The box keeps its files, and restarts if it is running.
+        """
+        at = target or os.fspath(source)
+        mount = Mount(source=source, target=at, read_only=read_only, review=review)
+        return self._change_mounts(add=[mount], workspace=at if workspace else None)
+
+    def unmount(self, target: AnyPath, *, discard: bool = False) -> models.MountsChanged:
+        """Removes a mount, as `mount` adds one. If changes wait for review in it, that needs `discard`."""
+        return self._change_mounts(remove=[target], discard=discard)
+
+    def _change_mounts(self, **fields: Any) -> models.MountsChanged:
+        result = self._routes._model(models.MountsChanged, "PATCH …/mounts", _wait=SLOW_CALL_TIMEOUT, **fields)
+        self._info = result.box
+        return result
 
     def keep(self) -> None:
         """Lets the box outlive its `with` block and this process. Its lifetime, if it has one, still applies."""

@@ -18,6 +18,10 @@ ENGINE_PROGRAMS = f"{KIT}/engine"  # first on the engine's PATH
 # Where scripts/install-browser puts a browser on Ubuntu. The host image has it at the same path.
 PLAYWRIGHT_CHROMIUM = "/opt/deskbox-chromium"
 
+CGROUP = "/sys/fs/cgroup"
+# The files that the guest keeps current, if the runtime has covered them.
+LIVE_PROC_FILES = MEMINFO, PROC_STAT = "/proc/meminfo", "/proc/stat"
+
 # The loopback ports that a box's outbound traffic is redirected to. Nothing else has a use for ports this low.
 REDIRECT_PORT, PROXY_PORT, DNS_PORT = 1, 2, 53
 # The host name that a box asks its proxy for to reach the owner's ssh-agent.

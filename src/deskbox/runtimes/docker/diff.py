@@ -14,10 +14,10 @@ from ..diff_policy import MAX_TEXT_BYTES, TextBudget, is_over_limit
 from ..snapshots import Difference, DiffQuery
 from .kits import Kits
 
-# What an engine puts in every container.
+# What an engine or the guest puts in every container.
 _ENGINE_PATHS = (
     *("/proc", "/sys", "/dev", "/.dockerenv", "/run/.containerenv", KIT),
-    *("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/mtab"),
+    *("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/mtab", "/etc/machine-id"),
 )
 _MAX_RESPONSE_BYTES = 32 << 20
 

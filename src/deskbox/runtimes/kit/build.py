@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import fcntl
 import json
+import marshal
 import os
 import platform
 import py_compile
@@ -23,10 +24,12 @@ POD_MODULES = ("ssl",)
 """Modules that only a guest listening on a network needs. Their libraries would double the size of other kits."""
 
 _KIT = "/.deskbox"
+_PYC_HEADER_BYTES = 16
 # What the standard library imports only when it is first needed.
 _LATE_IMPORTS = (
     *("shutil", "signal", "gzip", "bz2", "lzma", "pwd", "grp", "warnings", "traceback", "termios", "fcntl", "ctypes"),
 )
+_STARTUP_MODULES = ("deskbox.guest.core.proc_files", "deskbox.guest.programs.main")
 _LIST_MODULES = """
 import codecs, sys
 sys.path.append(sys.argv[1])
@@ -71,7 +74,8 @@ def build(kit: Path, packages: Path, extra_modules: tuple[str, ...] = ()) -> Non
     _write_script(kit / "engine/runc", command("programs.runc", IS_GLIBC))
     binaries = [os.path.realpath(sys.executable)]
     shutil.copy(binaries[0], kit / "interpreter")
-    for name, source in _modules(packages, extra_modules).items():
+    modules = _modules(packages, extra_modules)
+    for name, source in modules.items():
         if source.endswith(".so"):
             shutil.copy(source, kit / "modules")
             binaries.append(source)
@@ -79,6 +83,7 @@ def build(kit: Path, packages: Path, extra_modules: tuple[str, ...] = ()) -> Non
             _compile(str(kit / "empty"), kit, "deskbox/__init__")
         else:
             _compile(source, kit, name.replace(".", "/") + ("/__init__" if source.endswith("__init__.py") else ""))
+    _bundle_startup_modules(kit, list(modules))
     for match in _LINKED.finditer(_output_of(["ldd", *binaries])):
         name = os.path.basename(match["name"] or match["path"])
         if name.startswith(("ld-", "ld64")):
@@ -92,6 +97,17 @@ def _write_script(path: Path, argv: list[str]) -> None:
     path.chmod(0o755)
 
 
+def _bundle_startup_modules(kit: Path, names: list[str]) -> None:
+    """Writes the file that the guest's `programs.startup` reads. `names` are in the order that their imports ended."""
+    bundle = {}
+    for name in names[: names.index(_STARTUP_MODULES[-1]) + 1]:
+        if name.startswith("deskbox.guest."):
+            stem = kit / "modules" / name.replace(".", "/")
+            compiled = stem / "__init__.pyc" if stem.is_dir() else stem.with_suffix(".pyc")
+            bundle[name] = stem.is_dir(), compiled.read_bytes()[_PYC_HEADER_BYTES:]
+    (kit / "modules/startup.marshal").write_bytes(marshal.dumps(bundle))
+
+
 def _copy_loader(source: str, target: Path) -> None:
     """Copies the dynamic loader, patched to ignore the image's /etc/ld.so.preload, which no option turns off."""
     preload_file = b"/etc/ld.so.preload\0"
@@ -102,7 +118,8 @@ def _copy_loader(source: str, target: Path) -> None:
 
 def _modules(packages: Path, extra: tuple[str, ...]) -> dict[str, str]:
     sources = (packages / "deskbox/guest").rglob("[a-z]*.py")
-    guest_modules = [".".join(path.relative_to(packages).with_suffix("").parts) for path in sources]
+    guest_modules = [*_STARTUP_MODULES]
+    guest_modules += [".".join(path.relative_to(packages).with_suffix("").parts) for path in sources]
     probe = [sys.executable, "-I", "-S", "-B", "-c", _LIST_MODULES, str(packages)]
     found: dict[str, str] = json.loads(_output_of([*probe, *guest_modules, *_LATE_IMPORTS, *extra]))
     return {name: source for name, source in found.items() if name != "os.path"}

@@ -26,7 +26,7 @@ def plan(
     layers: list[Path],
     host_image: HostImage | None,
     kit_folder: Path,
-    cgroup_views: dict[str, str],
+    machine_view: list[Step],
     folders: list[mount_protection.ProtectedMount],
     base: Mapping[str, list[str]],
 ) -> list[Step]:
@@ -65,8 +65,7 @@ def plan(
         *([] if host_image else [_tmpfs("/run/lock", 1, "1777")]),
         _tmpfs("/dev/shm", memory_mb // 2, "1777"),
         _tmpfs("/sys", 1, "755"),
-        read_only_bind("/sys/devices/system/cpu", "/sys/devices/system/cpu"),
-        *(read_only_bind(source, target) for target, source in cgroup_views.items()),
+        *machine_view,
         *programs,
         *sorted(requested, key=lambda step: step["target"]),
     ]

@@ -9,7 +9,6 @@ import os
 import shutil
 import sys
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from ...base.errors import DeskboxError
@@ -31,6 +30,8 @@ from .instance import NamespacesInstance
 from .launcher.jobs import JobResult
 from .launcher_client import Launcher, LaunchError
 from .layer_store import LayerStore
+from .machine import identity, view
+from .machine.cpus import CpuPlacement
 from .networking import Networking
 from .owners import NO_SWAP
 from .snapshot_store import SnapshotStore
@@ -56,6 +57,7 @@ class NamespacesRuntime(Runtime):
                 raise DeskboxError("runtime_unavailable", f"Boxes cannot run here: {finding.detail}. {finding.fix}")
         self._home = Home(self.settings.home)
         self._cgroups = Hierarchy.claim()
+        self._cpus = CpuPlacement(self._home.boxes)
         self._ids = recorded_ids(self._home)
         if self._ids.single_user:
             log.warning("Boxes have one user, root, as you have no subordinate ids. %s", prerequisites.USERS_FIX)
@@ -150,7 +152,9 @@ class NamespacesRuntime(Runtime):
         disk = disks.prepare(box) if self._ids.privileged else None
         (box.folder / "layer").mkdir(exist_ok=True)
         hostname = box.name.replace("_", "-")
-        self._write_identity(box.folder / "identity", hostname)
+        identity.write(box, hostname, self._ids.root)
+        cpu_claim = self._cpus.claim(box, cgroup)
+        machine = view.plan(cgroup, cpu_claim.cpus if cpu_claim else None, box.limits.get("memory_mb"))
         enforced = {name: "soft" if name == "disk_mb" and not disk else "hard" for name in box.limits}
         folders = mount_protection.protected_mounts(box, self.settings)
         image = self.images.entry(box.image or HOST_IMAGE)
@@ -164,6 +168,7 @@ class NamespacesRuntime(Runtime):
             "enforced": enforced,
             "roles": self._networking.roles(box),
             "cgroup": dataclasses.asdict(cgroup),
+            "cpu_claim": cpu_claim,
             "folders": mount_protection.folder_identities(box.mounts),
             "read_only_git": any(folder.freezes_git for folder in folders),
             "uses": [str(self._kit), *([str(host_image.folder)] if host_image else [])],
@@ -178,30 +183,17 @@ class NamespacesRuntime(Runtime):
             "user": files.owner.ids,
             "swap": files.owner.swap,
             "mounts": mounts.plan(
-                box, self.settings, layers, host_image, self._kit, cgroup.views, folders, self.reviews.base(box)
+                box, self.settings, layers, host_image, self._kit, machine.mounts, folders, self.reviews.base(box)
             ),
             "cgroups": cgroup.join_files,
             "process_limit": None if "processes" in self._cgroups.limits else box.limits.get("processes"),
             "seccomp": seccomp.program(forbid_set_id=writes_to_host).hex(),
             "set_id": writes_to_host and seccomp.set_id_filter() | {"cgroups": cgroup.worker_join_files},
             "bubblewrap": self._bubblewrap,
-            "arguments": sandbox.arguments(hostname),
+            "arguments": sandbox.arguments(hostname, machine.arguments),
+            "machine": machine.inherited,
             "proxy_env": listeners.PROXY_ENV,
         }
-
-    def _write_identity(self, folder: Path, hostname: str) -> None:
-        etc = folder / "etc"
-        etc.mkdir(parents=True, exist_ok=True)
-        files = {
-            etc / "hostname": f"{hostname}\n",
-            etc / "hosts": f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}\n",
-            etc / "resolv.conf": "nameserver 127.0.0.1\n",
-        }
-        for path, text in files.items():
-            path.write_text(text)
-        for path, mode in ((etc, 0o755), *((path, 0o644) for path in files)):
-            path.chmod(mode)
-            os.chown(path, *self._ids.root)
 
     async def find(self, box: BoxConfig) -> Instance | None:
         with contextlib.suppress(DeskboxError):  # its next use says why

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import os
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...base.errors import DeskboxError
@@ -23,8 +24,8 @@ _OPTIONS = (
 )
 
 
-def arguments(hostname: str) -> list[str]:
-    return [*_OPTIONS, "--hostname", hostname, *kit.command("programs.sandboxed", kit.IS_GLIBC)]
+def arguments(hostname: str, proc_covers: Sequence[str] = ()) -> list[str]:
+    return [*_OPTIONS, *proc_covers, "--hostname", hostname, *kit.command("programs.sandboxed", kit.IS_GLIBC)]
 
 
 async def probe(launcher: Launcher, bubblewrap: str | None, kit_folder: Path, folder: Path) -> None:

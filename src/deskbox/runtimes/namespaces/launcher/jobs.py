@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ....guest.shared import netns
+from ....guest.shared.inodes import closing
 from ...confinement import CAPABILITIES
 from ...local import identity_of, write_instance
-from . import host_view, kernel, nesting, set_id, users
+from . import host_view, kernel, machine, nesting, set_id, users
 from .rootfs import RootBuilder
 
 Message = dict[str, Any]
@@ -173,13 +174,15 @@ def _become_box(request: Message, job: socket.socket, guest_socket: int, log: in
     try:
         os.setsid()
         for join_file in request["cgroups"]:
-            Path(join_file).write_text("0")
+            with closing(os.open(join_file, os.O_WRONLY)) as fd:
+                os.write(fd, b"0")
         # Opened now, as the box's user may have no right to the folder that it lies in.
         bubblewrap = os.open(request["bubblewrap"], os.O_RDONLY)
         seccomp = os.memfd_create("seccomp")
         os.pwrite(seccomp, bytes.fromhex(request["seccomp"]), 0)
         kernel.unshare(kernel.NEW_USERS | (kernel.NEW_NETWORK if request.get("containers") else 0))
         job.send(b"entered")
+        machine.enter(**request.get("machine", {}))
         _expect(job, b"go")
         if request.get("containers"):
             nesting.enter_top_root()

@@ -12,7 +12,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from . import host_view, kernel, users
+from . import host_view, kernel, machine, users
 from .overlay import mount_overlay
 
 _LOCATE = os.O_PATH | os.O_NOFOLLOW
@@ -105,10 +105,12 @@ class RootBuilder:
         kernel.attach_tree(tree, os.open(f"{layer}/lower", _LOCATE))
         self._overlay(target, [f"{layer}/lower"], layer, owned=True, **protections)
 
-    def _tmpfs(self, target: str, options: str) -> None:
+    def _tmpfs(self, target: str, options: str, **contents: Any) -> None:
         location = _fd_path(self.mount_point(target, folder=True))
         options += ",uid={},gid={}".format(*self._owner)
         kernel.mount("tmpfs", location, "tmpfs", kernel.MS_NOSUID | kernel.MS_NODEV, options)
+        if contents:
+            machine.fill(_locate(self._root, target), self._owner, **contents)
 
     def _volume(self, folder: str, target: str, read_only: bool) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
