@@ -33,6 +33,12 @@ _FOLDERS = (
 )
 _APT_FOLDERS = ("var/lib/dpkg", "var/lib/apt/lists/partial", "var/cache/apt/archives/partial", "var/backups")
 _LOCAL_FOLDERS = ("bin", "sbin", "etc", "include", "lib", "share", "src")
+# A compiler passes through these thousands of times a file. Under root, the kernel checks a folder of the machine's
+# through two overlays, and a copy of it through one.
+_BUSIEST_IN_USR = (
+    *("*", "lib/*-linux-*", "lib*/gcc/*/*", "lib/gcc/*/*/include"),
+    *("include/*-linux-*/**", "include/linux", "include/asm-generic", "include/c++/*/bits"),
+)
 _OTHER_PACKAGE_MANAGERS = ("dnf", "yum", "zypper", "pacman")
 _NSSWITCH = "".join(f"{name}: files\n" for name in ("passwd", "group", "shadow", "gshadow", "services", "protocols"))
 
@@ -51,7 +57,8 @@ def build(image: Path, copied: list[Path], files: Mapping[str, str], homes: Sequ
         dpkg.build_database(image / "dpkg", stamp)
     for folder in (*(root / name for name in folders), *(image / "local" / name for name in _LOCAL_FOLDERS)):
         folder.mkdir(parents=True, exist_ok=True)
-    (image / "usr/local").mkdir(parents=True)
+    for name in ("local", *_busiest_folders()):
+        (image / "usr" / name).mkdir(parents=True, exist_ok=True)
     for symlink, target in (("var/run", "../run"), ("var/lock", "tmp"), ("etc/mtab", "../proc/self/mounts")):
         (root / symlink).symlink_to(target)
     for source in dict.fromkeys([*(Path(name) for name in SYSTEM_FOLDERS if os.path.islink(name)), *copied]):
@@ -77,6 +84,14 @@ def set_special_modes(image: Path) -> None:
         (image / "root" / name).chmod(0o1777)
     for name in ("shadow", "gshadow"):
         (image / "root/etc" / name).chmod(0o640)
+
+
+def _busiest_folders() -> list[str]:
+    def is_plain(path: Path) -> bool:
+        return path.lstat().st_mode == stat.S_IFDIR | 0o755
+
+    found = (path.relative_to("/usr") for pattern in _BUSIEST_IN_USR for path in Path("/usr").glob(pattern))
+    return [str(path) for path in found if all(is_plain("/usr" / each) for each in (path, *path.parents))]
 
 
 def _add_programs(local: Path, has_dpkg: bool) -> None:
