@@ -22,7 +22,7 @@ class Machine:
         argv = ["unshare", "--mount", "sh", "-c", f"{script} && {_OWN_FILES[server]} && echo ready && exec cat"]
         self._holder = subprocess.Popen(argv, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._holder.stdout.readline() == b"ready\n"
-        self.server = Server(folder / "server", "--spare-boxes=0")
+        self.server = Server(folder / "server")
         self._prefix = ["nsenter", "--mount", f"--target={self._holder.pid}", "env", "-C", str(self.server.workspace)]
         as_user = [] if server == "root" else ordinary_user.prefix(server, self.server.folder)
         self.server.prefix = self._prefix + as_user

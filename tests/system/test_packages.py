@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ..support.beds import need_programs, need_root
+from ..support.beds import eventually, need_programs, need_root
 from ..support.machine import Machine
 from ..support.server import Box, ok
 from ..support.snapshots import changes
@@ -112,6 +112,16 @@ def test_installing_what_the_machine_has_sets_it_up_in_the_box_once(machine):
     box.output("apt-get install --simulate daemon && ! test -e /var/lib/daemon-data")
     box.output("apt-get install -y daemon && apt install -y daemon")
     assert box.output("cat /var/lib/daemon-data") == "made"
+
+
+@root_only
+def test_a_spare_box_from_before_the_machines_upgrade_is_not_handed_out(machine):
+    server = machine.server
+    for _ in range(2):
+        server.create(env={"KIND": "pooled"})
+    eventually(lambda: "deskbox_spare_boxes 2" in server.owner.get("/metrics").text)
+    machine.dpkg("-i", machine.build("recent", "1"))
+    assert versions(server.create(env={"KIND": "pooled"}), "recent") == ["recent=1"]
 
 
 def test_a_box_with_its_own_packages_follows_the_machines_upgrade(machine, box):

@@ -68,7 +68,14 @@ class WarmPool:
     def take(self, record: BoxRecord) -> Box | None:
         """Gives the record to a spare box of its kind, if one is ready. The caller must then `create` that box."""
         kind = _kind_of(record)
-        box = next((box for box, its_kind in self._available.items() if box.is_ready and its_kind == kind), None)
+        box = next(
+            (
+                box
+                for box, its_kind in self._available.items()
+                if its_kind == kind and box.is_ready and _is_current(box)
+            ),
+            None,
+        )
         if box:
             del self._available[box]
             self._spares.remove(box)
@@ -131,7 +138,7 @@ class WarmPool:
 
     async def _delete_stale_spares(self) -> None:
         target = self._target_kind
-        self._available = {box: kind for box, kind in self._available.items() if kind == target and box.instance}
+        self._available = {box: kind for box, kind in self._available.items() if kind == target and _is_current(box)}
         for box in [box for box in self._spares if box not in self._available]:
             with contextlib.suppress(DeskboxError):  # the next server deletes it
                 await box.delete()
@@ -158,6 +165,11 @@ class WarmPool:
         capabilities = (await self._runner.runtimes.get(record.runtime)).capabilities
         record = dataclasses.replace(record, image_id=await self._provisioner.image_for(record))
         return self._runner.defaults.config(record, capabilities)
+
+
+def _is_current(box: Box) -> bool:
+    """Whether a spare box is running, and the machine has not been upgraded since it started."""
+    return box.instance is not None and not box.instance.notices()
 
 
 def _kind_of(record: BoxRecord) -> BoxRecord | None:

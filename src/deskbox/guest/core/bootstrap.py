@@ -98,9 +98,12 @@ def _open_way_to(folder: str, user: users.User) -> None:
         if os.access(folder, os.X_OK):
             return
     while (folder := os.path.dirname(folder)) != "/":
-        info = os.stat(folder)
-        if not info.st_mode & 0o001 and info.st_dev == os.stat("/").st_dev:
-            os.chmod(folder, info.st_mode & 0o7777 | 0o001)
+        try:
+            info = os.stat(folder)
+            if not info.st_mode & 0o001 and info.st_dev == os.stat("/").st_dev:
+                os.chmod(folder, info.st_mode & 0o7777 | 0o001)
+        except OSError:  # commands that need it will say so
+            pass
 
 
 def _choose_user(account: Account) -> users.User:
