@@ -153,3 +153,15 @@ def test_open_files_with_no_name_count_as_disk_usage(server):
     hold = "exec 3>/root/a 4>/dev/shm/b 5>c; rm /root/a /dev/shm/b c"
     box.start(f"{hold}; for fd in 3 4 5; do head -c 20000000 /dev/zero >&$fd; done; echo up; sleep 600 & sleep 600")
     assert 20_000_000 <= ok(box.get())["usage"]["disk_bytes"] < 30_000_000
+
+
+def test_the_owner_turns_containers_on_and_off_and_the_box_keeps_its_files(server, box):
+    box.output("echo kept > file")
+    refused(server.agent.put(f"{box.path}/containers", json={"enabled": True}), 403, "forbidden")
+    refused(server.default.request("PUT", "/containers", json={"enabled": True}), 400, "unsupported")
+    assert server.cli("containers", "on", box.name).stdout == f"{box.name} has containers on\n"
+    result = box.run("unshare --user cat file")
+    assert (result["stdout"], "was restarted" in result["note"], box.run("true")["note"]) == ("kept\n", True, None)
+    assert ok(box.request("PUT", "/containers", json={"enabled": False}))["containers"] is False
+    assert not box.succeeds("unshare --user true")
+    assert "set containers to" in server.cli("log", box.name).stdout

@@ -209,3 +209,12 @@ def test_a_secret_for_localhost_is_refused_since_it_would_never_be_inserted(serv
     done = server.cli("secret", "add", "shop", "--host", "LOCALHOST:8443", input="a-long-enough-value")
     assert (done.returncode, "host port" in done.stderr) == (1, True)
     assert "shop" not in server.cli("secret", "ls").stdout
+
+
+@pytest.mark.anyio
+async def test_the_containers_setting_reaches_a_project_box_that_exists(server, monkeypatch):
+    for setting, exit_code in (("false", 1), ("true", 0)):
+        monkeypatch.setitem(server.env, "DESKBOX_CONTAINERS", setting)
+        async with server.mcp("stdio", stdio_flags=()) as client:
+            result = await client.call_tool("ExecCommand", {"command": "unshare --user true"})
+        assert result.structured_content["exitCode"] == exit_code

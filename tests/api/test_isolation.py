@@ -113,6 +113,8 @@ def test_a_box_can_commit_but_cannot_plant_anything_for_the_machines_git_to_run(
         "echo x > inner/.git",
     ):
         assert not box.succeeds(attempt), attempt
+    for attempt in ("git config alias.hi status", "touch .git/hooks/pre-commit"):
+        assert "--writable-git" in box.run(attempt)["note"]
     box.output("touch new; git add -A; git -c user.name=A -c user.email=a@example.test commit -qm second")
     assert git(server.workspace, "log", "--format=%s") == "second\nfirst\n"
 

@@ -200,8 +200,10 @@ def test_an_environment_that_no_program_could_start_with_is_refused(server):
 @pytest.mark.parametrize(
     ("command", "words"),
     [
-        ("unshare --user true", "--containers"),
-        ("PATH=/nowhere docker ps 2>&1", "--containers"),
+        ("unshare --user true", "deskbox containers on"),
+        ("PATH=/nowhere docker ps 2>&1", "deskbox containers on"),
+        ("hostname other", "host name"),
+        ("touch /tmp/a; ln /tmp/a /dev/shm/a", "`mv` and `cp` work"),
         ("mount -t tmpfs none /mnt", "deskbox mount"),
     ],
 )

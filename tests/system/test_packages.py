@@ -60,6 +60,9 @@ def test_the_user_owns_the_project_and_the_home_and_not_the_system(machine, box)
     box.output("sudo touch /usr/bin/mine /etc/mine && sudo useradd -m ana")
     assert box.output("sudo su - ana -c pwd; sudo su nobody -s /bin/sh -c 'id -un'") == "/home/ana\nnobody"
     assert not os.path.exists("/usr/bin/mine")
+    assert "sudo su" in box.run("su ana -c true")["note"]
+    box.output("sudo usermod -aG ana user")
+    assert box.output("id -Gn") == "user ana"
 
 
 @root_only
@@ -112,6 +115,18 @@ def test_installing_what_the_machine_has_sets_it_up_in_the_box_once(machine):
     box.output("apt-get install --simulate daemon && ! test -e /var/lib/daemon-data")
     box.output("apt-get install -y daemon && apt install -y daemon")
     assert box.output("cat /var/lib/daemon-data") == "made"
+
+
+@root_only
+def test_a_new_packages_service_starts_unless_its_unit_is_shipped_disabled(machine, box):
+    for name, enable in (
+        ("awake", "ln -s /lib/systemd/system/awake.service /etc/systemd/system/multi-user.target.wants"),
+        ("asleep", "ln -s ../init.d/asleep /etc/rc2.d/S01asleep"),
+    ):
+        unit = {f"usr/lib/systemd/system/{name}.service": "[Service]\nExecStart=/bin/sleep 600\n"}
+        script = f"mkdir -p /etc/rc2.d /etc/systemd/system/multi-user.target.wants; {enable}"
+        install(box, machine.build(name, "1", unit, postinst=script))
+    assert box.run("systemctl is-active awake asleep")["stdout"] == "active\ninactive\n"
 
 
 @root_only

@@ -68,7 +68,8 @@ class Principal:
 
     def require_all_boxes(self, action: str) -> None:
         if self.role == "box":
-            raise DeskboxError("forbidden", f"This connection is for one box, so it cannot {action}. Use that box.")
+            message = f"This connection is for one box, so it cannot {action}. Work in that box, or ask the owner."
+            raise DeskboxError("forbidden", message)
 
 
 OWNER = Principal("owner", "owner")

@@ -74,6 +74,8 @@ class Project:
             if info["made_by"] != "owner":
                 message = f"An agent made the box {self.box}. Run: deskbox rm {self.box}"
                 raise DeskboxError("already_exists", message) from None
+            if self._containers and not info["containers"]:
+                client.call("PUT", box_path(info["id"], "/containers"), {"enabled": True})
         return str(info["id"])
 
 

@@ -23,6 +23,7 @@ _COMMANDS = {
     "unshare": ("boxes", "Close boxes to agent tokens again."),
     "mount": ("boxes", "Mount folders in a box that exists. It keeps its files, and restarts if it is running."),
     "unmount": ("boxes", "Remove mounts from a box. It keeps its files, and restarts if it is running."),
+    "containers": ("boxes", "Turn Docker in a box on or off. It keeps its files, and restarts if it is running."),
     "rm": ("boxes", "Delete boxes and their files. Mounted folders are untouched."),
     "attach": ("terminal", "Share a box's terminal. F12 opens a command line."),
     "take": ("control", "Take control of a box: agents can read it, but not change it."),

@@ -132,6 +132,8 @@ class _Change:
                 ]
             await self._switch(was_running)
         self._record(was_running)
+        if box.guest:
+            box.guest.announce_restart("changed its mounts")
         await self._discard(discarded)
         return MountsChanged(box=info.describe(box), restarted=was_running, notes=[*self._notes, *self._consequences()])
 

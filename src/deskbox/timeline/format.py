@@ -48,6 +48,7 @@ _FORMATS = {
     "box unshare": ("stopped sharing it",),
     "box mount": ("mounted {source} at {target}",),
     "box unmount": ("unmounted {source} from {target}",),
+    "box containers": ("set containers to {enabled}",),
     "box delete": ("deleted",),
     "snapshot": ("took snapshot {snapshot} ({name})", "took snapshot {snapshot}"),
     "rollback": ("rolled back to {snapshot} ({name})", "rolled back to {snapshot}"),

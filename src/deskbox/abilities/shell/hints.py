@@ -1,31 +1,80 @@
 """Explaining a command's failure when its cause is a way in which a box differs from the machine."""
 
 import re
+from collections.abc import Callable
+from typing import NamedTuple
 
 from ...box.box import Box
-from ...state.records import BoxRecord
 from .processes import Process
 
 TAIL_BYTES = 2048
 """How much of the end of each stream is searched."""
-_CONTAINERS = (
-    "This box cannot make namespaces or run containers. Its owner can give that to a new box with --containers. "
-    "Chromium runs without it if given --no-sandbox."
+
+
+class _Hint(NamedTuple):
+    pattern: bytes
+    text: str
+    """It may have {box}, the box's name."""
+    applies: Callable[[Box], object] = lambda box: True
+
+
+_HINTS = (
+    _Hint(
+        rb"connect to the [Dd]ocker (daemon|API)|\b(docker|podman): (command )?not found|while fetching server API"
+        rb"|unshare: unshare failed|bwrap: (No permissions? to creat|Creating new namespace failed)|cannot clone: Oper"
+        rb"|No usable sandbox|Failed to move to new namespace|Could not find a (valid Docker|working container)",
+        "This box lacks the option `containers`, so it cannot run Docker or make namespaces. If you need it, ask the "
+        "owner to run: deskbox containers on {box}",
+        lambda box: not box.record.containers,
+    ),
+    _Hint(
+        rb"does not support CPU CFS|runc[^\n]*/sys/fs/cgroup|[Cc]annot pause container",
+        "Containers in a box share its limits and have no cgroups, so --cpus, `docker top` and `docker pause` fail.",
+        lambda box: box.record.containers,
+    ),
+    _Hint(
+        rb"mount: [^\n]*(permission denied|must be superuser)|fuse: device not found",
+        "A box cannot mount disks or FUSE file systems. Its owner can add folders with `deskbox mount`.",
+    ),
+    _Hint(
+        rb"\.git/(config|hooks|worktrees|modules)[^\n]*(resource busy|[Rr]ead-only file system)"
+        rb"|([Rr]ead-only file system|resource busy)[^\n]*\.git/(config|hooks)",
+        "The mounted repository's settings, hooks and worktree links are read-only, because the machine's git acts on "
+        "them. Use `git -c` or `git config --global`, or ask for the server to be started with --writable-git.",
+        lambda box: box.instance and box.instance.read_only_git,
+    ),
+    _Hint(
+        rb"su: (Authentication failure|Permission denied)|/var/spool/cron[^\n]*Permission denied|passwd: Authentication"
+        rb"|setgroups: Operation not permitted|must be (owned by uid 0|setuid root)|chsh: PAM",
+        "Setuid and setgid programs have no effect in a box. Run this one with sudo, as in `sudo su NAME` or "
+        "`sudo crontab -u NAME`.",
+    ),
+    _Hint(
+        rb"ping6?: socket|missing cap_net_raw",
+        "A box has TCP and DNS, but no ping or raw sockets. To test a host, use curl or `nc -z HOST PORT`.",
+    ),
+    _Hint(
+        rb"root to change the host name|sysctl: (permission denied|setting key)|cannot set date|modprobe: FATAL",
+        "A box shares the machine's kernel, so even its root cannot change the kernel's settings, modules or clock, "
+        "or the host name.",
+    ),
+    _Hint(
+        rb"No permission to enable \S+ event|perf_event_(open|paranoid)",
+        "A box cannot use perf events or BPF. A profiler that samples by ptrace or a timer, such as py-spy, works.",
+    ),
+    _Hint(
+        rb"[Ii]nvalid cross-device link|\bEXDEV\b",
+        "Renames and hard links cannot cross into a mounted folder, but `mv` and `cp` work. Without a root server, a "
+        "folder from a snapshot or an image can be renamed only after `mv DIR DIR.new && mv DIR.new DIR`.",
+    ),
+    _Hint(
+        rb"(changing permissions of|error setting permissions of|chmod)[^\n]*not permitted",
+        "On the docker runtime, a box with a writable mount cannot set the setuid or setgid bit, which some packages "
+        "need. Install them in a template's setup, or use the namespaces runtime.",
+        lambda box: box.record.runtime == "docker" and box.record.spec.mounts,
+    ),
 )
-_NEEDS_CONTAINERS = re.compile(
-    rb"connect to the [Dd]ocker (daemon|API)|\b(docker|podman): (command )?not found|while fetching server API version"
-    rb"|unshare: unshare failed|bwrap: (No permissions? to creat|Creating new namespace failed)|cannot clone: Operation"
-    rb"|No usable sandbox|Failed to move to new namespace|Could not find a (valid Docker|working container)"
-)
-_NO_MOUNTS = "A box cannot mount file systems or open FUSE devices. Its owner can add folders with `deskbox mount`."
-_MOUNT_REFUSED = re.compile(rb"mount: [^\n]*(permission denied|must be superuser)|fuse: device not found")
-_NO_PERF = "A box cannot use perf events or BPF. A profiler that samples by ptrace or a timer, such as py-spy, works."
-_PERF_REFUSED = re.compile(rb"No permission to enable \S+ event|perf_event_(open|paranoid)")
-_NO_SET_ID = (
-    "On the docker runtime, a box with a writable mount cannot set the setuid or setgid bit, which some packages need. "
-    "Install them in a template's setup, or use the namespaces runtime."
-)
-_CHMOD_REFUSED = re.compile(rb"(changing permissions of|error setting permissions of|chmod)[^\n]*not permitted")
+_PATTERNS = [(re.compile(hint.pattern), hint) for hint in _HINTS]
 
 
 def note(box: Box, process: Process, stdout: bytes, stderr: bytes, denials: str | None) -> str | None:
@@ -33,18 +82,11 @@ def note(box: Box, process: Process, stdout: bytes, stderr: bytes, denials: str 
     has_failed = bool(process.exit_code)
     output = stderr[-TAIL_BYTES:] + stdout[-TAIL_BYTES:] if has_failed else stderr[-TAIL_BYTES:]
     notices = box.guest.notices(repeat=has_failed) if box.guest else []
-    return " ".join(filter(None, (denials, _explain(box.record, output) if output else None, *notices))) or None
+    return " ".join(filter(None, (denials, *_explain(box, output), *notices))) or None
 
 
-def _explain(record: BoxRecord, output: bytes) -> str | None:
-    if record.runtime == "host":
-        return None
-    if not record.containers and _NEEDS_CONTAINERS.search(output):
-        return _CONTAINERS
-    if not record.containers and _MOUNT_REFUSED.search(output):
-        return _NO_MOUNTS
-    if _PERF_REFUSED.search(output):
-        return _NO_PERF
-    if record.runtime == "docker" and record.spec.mounts and _CHMOD_REFUSED.search(output):
-        return _NO_SET_ID
-    return None
+def _explain(box: Box, output: bytes) -> list[str]:
+    if not output or box.record.runtime == "host":
+        return []
+    found = (hint for pattern, hint in _PATTERNS if hint.applies(box) and pattern.search(output))
+    return [hint.text.format(box=box.name) for hint in found]

@@ -9,7 +9,7 @@ from pydantic import Field
 from ...base.errors import DeskboxError
 from ...box import info
 from ...box.info import BoxInfo
-from ...manager import mounts
+from ...manager import containers, mounts
 from ...manager.capacity import MAX_QUEUE_SECONDS
 from ...manager.manager import Action
 from ...state.spec import BoxSpec, Label, Seconds, StrictModel
@@ -18,6 +18,10 @@ from ..routing.context import Body, box_of, boxes_of, principal_of, while_connec
 router = APIRouter(prefix="/v1/boxes", tags=["boxes"])
 per_box = APIRouter(tags=["boxes"])
 leases = APIRouter(tags=["boxes"])
+
+
+class ContainersBody(StrictModel):
+    enabled: bool
 
 
 class BoxList(Body):
@@ -120,6 +124,13 @@ async def renew_box(request: Request, body: RenewBody) -> BoxInfo:
 async def change_mounts(request: Request, change: mounts.MountChange) -> mounts.MountsChanged:
     """Add and remove mounts. The box keeps its files, and restarts if it is running. Owner only."""
     return await mounts.change_mounts(boxes_of(request), principal_of(request), box_of(request), change)
+
+
+@per_box.put("/containers")
+async def set_containers(request: Request, body: ContainersBody) -> BoxInfo:
+    """Turn the option `containers` on or off. The box keeps its files, and restarts if it is running. Owner only."""
+    await containers.set_containers(principal_of(request), box_of(request), body.enabled)
+    return info.describe(box_of(request))
 
 
 @per_box.delete("/lease")

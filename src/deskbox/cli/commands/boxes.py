@@ -107,6 +107,12 @@ def set_shared(args: Namespace) -> int:
     return output.act_on_each(args, "boxes", change)
 
 
+@commands.command("containers", argument("setting", choices=("on", "off"), metavar="on|off"), "box")
+def set_containers(args: Namespace) -> None:
+    box = client_of(args).call("PUT", box_path(args.box, "/containers"), {"enabled": args.setting == "on"})
+    output.print_result(args, box, f"{box['name']} has containers {args.setting}")
+
+
 @commands.command(
     "mount",
     "box",

@@ -267,6 +267,12 @@ class AsyncBox(AsyncCreatable):
         self._info = result.box
         return result
 
+    async def set_containers(self, enabled: bool = True) -> None:
+        """Lets the box run Docker and other sandboxes, or stops that. It restarts if it is running. Owner only."""
+        self._info = await self._routes._model(
+            models.BoxInfo, "PUT …/containers", _wait=SLOW_CALL_TIMEOUT, enabled=enabled
+        )
+
     async def keep(self) -> None:
         """Lets the box outlive its `with` block and this process. Its lifetime, if it has one, still applies."""
         await self._update("DELETE …/lease")

@@ -268,6 +268,10 @@ class Box(Creatable):
         self._info = result.box
         return result
 
+    def set_containers(self, enabled: bool = True) -> None:
+        """Lets the box run Docker and other sandboxes, or stops that. It restarts if it is running. Owner only."""
+        self._info = self._routes._model(models.BoxInfo, "PUT …/containers", _wait=SLOW_CALL_TIMEOUT, enabled=enabled)
+
     def keep(self) -> None:
         """Lets the box outlive its `with` block and this process. Its lifetime, if it has one, still applies."""
         self._update("DELETE …/lease")

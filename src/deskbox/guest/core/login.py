@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..shared.protocol import GuestError
-from . import children, loop
+from . import children, loop, users
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Login:
         self.credential_env: dict[str, str] = {}
         """Environment variables that override `env`. They can change while the box runs."""
         personal = _ZSH_PROFILES if shell.endswith("zsh") else _PROFILES
-        self._profiles = ["/etc/profile", *(f"{env.get('HOME', '')}/{name}" for name in personal)]
+        self._profiles = ["/etc/profile", "/etc/group", *(f"{env.get('HOME', '')}/{name}" for name in personal)]
         self._read_at: object = None
         self._folders = [_SHARED, env.get("HOME", "/")]
         self._watched: dict[str, object] = {}
@@ -102,6 +102,8 @@ class Login:
             return
         self._busy = True
         try:
+            if self._read_at is not None:
+                users.refresh_groups()
             self.shell = self._find_shell()
             await self._read()
             self._read_at = stamps

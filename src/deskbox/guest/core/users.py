@@ -9,6 +9,7 @@ import os
 
 from ..shared import accounts
 from ..shared.accounts import User as User
+from ..shared.protocol import GuestError
 from .paths import read_small
 
 _PR_CAP_AMBIENT, _CLEAR_ALL = 47, 4
@@ -34,6 +35,20 @@ def find(text: str) -> User:
 
 def current() -> User:
     return _current
+
+
+def refresh_groups() -> None:
+    """Gives the box's user the groups that /etc/group now lists, as a new login would."""
+    user = _current
+    if not (can_switch and user.uid):
+        return
+    try:
+        groups = find(f"{user.name}:{user.gid}").groups
+        with ActingAs(ROOT):
+            os.setgroups(groups)  # fails here, and not on the way back, for a group that the box cannot have
+            user.groups = groups
+    except (GuestError, OSError):
+        pass
 
 
 def become(user: User) -> None:

@@ -161,9 +161,9 @@ def names() -> list[str]:
 
 
 def wanted_by_packages() -> set[str]:
-    """Returns the services that their packages would have a machine start when it boots."""
+    """Returns the services that their packages would have a machine start when it boots. A unit overrules a script."""
     units = listing(f"{OWN_UNITS}/multi-user.target.wants")
-    scripts = (entry[3:] for entry in listing("/etc/rc2.d") if entry.startswith("S"))
+    scripts = (entry[3:] for entry in listing("/etc/rc2.d") if entry.startswith("S") and not _unit_file(entry[3:]))
     return {*(entry.removesuffix(".service") for entry in units if entry.endswith(".service")), *scripts}
 
 

@@ -27,13 +27,9 @@ _PLAIN_URL = re.compile(
 _NEEDS_LOGIN = "esm.ubuntu.com"
 
 
-def source_files() -> list[Path]:
-    return [*_APT.glob("sources.list"), *sorted(_APT.glob("sources.list.d/*"))]
-
-
-def sources(mirrors: Mirrors) -> dict[str, str]:
+def sources(mirrors: Mirrors, folder: Path = _APT) -> dict[str, str]:
     """Returns a box's source files, and records their hosts in `mirrors`."""
-    logins = " ".join([_NEEDS_LOGIN, *map(_read, (_APT / "auth.conf", *_APT.glob("auth.conf.d/*")))])
+    logins = " ".join([_NEEDS_LOGIN, *map(_read, (folder / "auth.conf", *folder.glob("auth.conf.d/*")))])
 
     def plain(url: str) -> str:
         if url.startswith("mirror+file:"):
@@ -51,7 +47,7 @@ def sources(mirrors: Mirrors) -> dict[str, str]:
         return _URIS.sub(lambda match: f"{match[1]}{urls}", text) + "\n\n" if urls else ""
 
     found = {}
-    for path in source_files():
+    for path in (folder / "sources.list", *sorted(folder.glob("sources.list.d/*"))):
         if path.suffix == ".sources":
             found[str(path)] = "".join(map(stanza, re.split(r"\n\s*\n", _read(path))))
         elif path.suffix == ".list":

@@ -9,6 +9,7 @@ from typing import Any, Self
 import psutil
 
 from ....base.settings import Settings
+from ....egress.mirrors import Mirrors
 from ....guest.shared.accounts import Rows, User
 from ....guest.shared.locations import PLAYWRIGHT_CHROMIUM
 from ... import build_cache, host_packages
@@ -44,7 +45,7 @@ class Carried:
         tools, chosen = toolchains.Toolchains(), preferences.Preferences()
         if settings.carry_over:
             tools, chosen = toolchains.find(os.environ, Path.home()), preferences.find(os.environ, Path.home())
-        chosen.files |= apt.sources(chosen.mirrors)
+        chosen.files |= apt.sources(chosen.mirrors if settings.carry_over else Mirrors())
         # A folder that holds the user's home is no toolchain, whatever marks it has.
         candidates = [
             *(path for path in tools.shared if not Path.home().is_relative_to(path.resolve())),
