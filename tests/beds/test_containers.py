@@ -24,6 +24,7 @@ pytestmark = pytest.mark.xdist_group("containers")
 
 PUBLIC = internet.HOSTS["public.test"]
 IMAGE = "public.test:5000/tools:1"
+OUR_PYTHON = [folder for folder in (sys.prefix, sys.base_prefix) if not Path(folder).is_relative_to("/usr")]
 # Version 2 of the attribute, granting CAP_NET_RAW, as ping has it in many images.
 CAPABILITY = bytes.fromhex("0100000200200000") + bytes(12)
 COMPOSE = f"""
@@ -96,7 +97,7 @@ def new_box(server, *folders, **spec):
 
 @pytest.fixture(scope="module")
 def box(online):
-    return new_box(online, sys.prefix, sys.base_prefix)
+    return new_box(online, *OUR_PYTHON)
 
 
 def engines(box):
@@ -132,7 +133,7 @@ def test_pulls_and_containers_obey_the_rules_of_the_box(box):
 
 
 def test_compose_and_testcontainers_work_for_an_ordinary_user(online):
-    box = new_box(online, sys.prefix, sys.base_prefix, user="ana")
+    box = new_box(online, *OUR_PYTHON, user="ana")
     assert engines(box) == []
     box.upload("/tmp/check.py", TESTCONTAINERS.encode())
     # Its helper container is on Docker Hub. All that this needs of a box is the socket, which is tried below.

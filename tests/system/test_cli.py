@@ -45,15 +45,15 @@ async def test_each_project_has_a_lasting_box_on_one_detached_server(unstarted):
 @pytest.mark.anyio
 async def test_a_stdio_client_carries_on_after_the_server_is_killed_or_its_box_deleted(unstarted):
     async with unstarted.mcp("stdio", stdio_flags=()) as client:
-        name = (await client.call_tool("ExecCommand", {"command": "hostname; touch /root/mark"})).structured_content[
+        name = (await client.call_tool("ExecCommand", {"command": "hostname; touch ~/mark"})).structured_content[
             "stdout"
         ]
         pid = json.loads((unstarted.home / "run/server.json").read_text())["pid"]
         os.kill(pid, signal.SIGKILL)
         eventually(lambda: not is_running(pid))
-        assert "mark" in text_of(await client.call_tool("ExecCommand", {"command": "ls /root"}))
+        assert "mark" in text_of(await client.call_tool("ExecCommand", {"command": "ls ~"}))
         stdout_of(unstarted.cli("rm", name.strip()))
-        assert (await client.call_tool("ExecCommand", {"command": "ls /root"})).structured_content["stdout"] == ""
+        assert (await client.call_tool("ExecCommand", {"command": "ls ~"})).structured_content["stdout"] == ""
 
 
 def test_a_detached_server_that_cannot_start_says_why(unstarted):

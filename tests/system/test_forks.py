@@ -1,6 +1,7 @@
 """Under a root server, a fork or a box that was rolled back renames folders and keeps hard links as its parent does."""
 
 import os
+import contextlib
 import random
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from ..support import old_release
 from ..support.beds import need_root
 from ..support.builds import CHECKOUT
-from ..support.server import ok, refused
+from ..support.server import Server, ok, refused
 from ..support.snapshots import (
     changes,
     clean_up_snapshots,  # noqa: F401
@@ -25,9 +26,13 @@ from ..support.templates import define
 RANDOM_CHANGES = CHECKOUT / "tests/support/random_changes.py"
 
 
-@pytest.fixture(autouse=True)
-def _root():
+@pytest.fixture(scope="module")
+def shared_server(tmp_path_factory):
+    """A server for this module alone, whose tests leave templates and images behind."""
     need_root()
+    with contextlib.closing(Server(tmp_path_factory.mktemp("forks"), "--spare-boxes=0").start()) as server:
+        yield server
+    assert "Traceback" not in server.log, server.log
 
 
 def restart(box):

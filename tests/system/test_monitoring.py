@@ -39,7 +39,7 @@ async def test_a_server_can_be_watched(new_server):
         "GET", "/files/read", params={"path": "private-name"}, headers={"X-Request-Id": "from-a-proxy"}
     )
     odd = server.owner.get("/nowhere%0Aforged", headers={"X-Request-Id": "two words"})
-    code = server.owner.post("/v1/boxes", json={"user": "nobody-here"}).json()["code"]
+    code = server.owner.post("/v1/boxes", json={"user": "Nobody Here"}).json()["code"]
     async with server.mcp() as client:
         await client.call_tool("ReadFile", {"path": "missing", "box": "hush"})
 

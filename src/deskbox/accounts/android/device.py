@@ -122,6 +122,8 @@ class Device:
             client.stdin.close()
             async with _stall_timeout():
                 await stderr.fill(client.stderr)
+                with contextlib.suppress(ConnectionError):  # else asyncio logs a broken pipe as never retrieved
+                    await client.stdin.wait_closed()
         self._require_success("Writing the file", stderr, mark)
 
     @contextlib.asynccontextmanager
