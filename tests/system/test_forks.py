@@ -1,7 +1,7 @@
 """Under a root server, a fork or a box that was rolled back renames folders and keeps hard links as its parent does."""
 
-import os
 import contextlib
+import os
 import random
 import subprocess
 import sys
