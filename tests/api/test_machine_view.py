@@ -11,6 +11,7 @@ import pytest
 
 from ..support.beds import eventually, need, need_programs
 from ..support.server import Box, ok
+from ..support.snapshots import clean_up_snapshots  # noqa: F401
 
 SMALL = {"cpus": 1, "memory_mb": 512}
 CPUS = len(os.sched_getaffinity(0))
