@@ -42,3 +42,8 @@ def not_started(record: BoxRecord, instance: Instance, error: Exception) -> Desk
         what = error if error.code == "no_user" else f"it has no shell {error}"
         return DeskboxError("cannot_run", f"Box {record.name!r} did not start: {what}. Choose another.")
     return DeskboxError("runtime_unavailable", f"Box {record.name!r} did not start. {instance.explain_failure()}")
+
+
+def cannot_restart_paused(record: BoxRecord) -> DeskboxError:
+    message = f"Box {record.name!r} is paused, and would have to restart. Resume it or stop it first."
+    return DeskboxError("box_paused", message)

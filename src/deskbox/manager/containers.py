@@ -4,6 +4,7 @@ import dataclasses
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
+from ..box import errors
 from ..box.box import Box
 from ..state.spec import DEFAULT_BOX
 
@@ -25,8 +26,7 @@ async def set_containers(principal: Principal, box: Box, enabled: bool) -> None:
                 "unsupported", "The default box follows DESKBOX_CONTAINERS. Set it, and restart the server."
             )
         if box.state == "paused":
-            message = f"Box {box.name!r} is paused, and would have to restart. Resume it or stop it first."
-            raise DeskboxError("box_paused", message)
+            raise errors.cannot_restart_paused(box.record)
         box.defaults.config(new, (await box.runtime()).capabilities)
         was_running = box.instance is not None
         async with box.stopped(graceful=True):

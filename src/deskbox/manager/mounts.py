@@ -10,7 +10,7 @@ from pydantic import Field
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
-from ..box import info
+from ..box import errors, info
 from ..box.box import Box
 from ..box.mounts import remove_writable_mounts_from_path
 from ..guest.shared import names
@@ -74,8 +74,7 @@ class _Change:
         if not (request.add or request.remove):
             raise DeskboxError("invalid_request", "Name a mount to add or to remove.")
         if box.state == "paused":
-            message = f"Box {box.name!r} is paused, and would have to restart. Resume it or stop it first."
-            raise DeskboxError("box_paused", message)
+            raise errors.cannot_restart_paused(box.record)
         self._old = old = box.record.spec
         targets = [mount.target for mount in old.mounts]
         if missing := next((target for target in request.remove if target not in targets), None):

@@ -36,7 +36,7 @@ def make_readable(folder: Path) -> None:
 
 def set_aside(cache: Path, in_use: Collection[str]) -> list[Path]:
     """Renames the folders whose paths are not in `in_use`, so that none counts as complete while it is deleted."""
-    unused = [folder for folder in cache.iterdir() if str(folder) not in in_use]
+    unused = [folder for folder in cache.glob("*") if str(folder) not in in_use]
     return [folder.rename(cache / f"{secrets.token_hex(8)}.draft") for folder in unused]
 
 

@@ -14,7 +14,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..shared.requests import Account
 
-_OVERFLOW_ID = 65534
 # So that what an added user installs with pip or npm needs no sudo, and can be run by its name.
 _PROFILE = 'export PATH="$HOME/.local/bin:$PATH" NPM_CONFIG_PREFIX="$HOME/.local"'
 
@@ -72,7 +71,7 @@ def _add_user(name: str, mounted_workspace: str | None) -> None:
     passwd, groups = users.tables()
     if not (user := accounts.new_user(name, passwd, groups)):
         return
-    if mounted_workspace and (owner := os.stat(mounted_workspace)).st_uid not in (0, _OVERFLOW_ID):
+    if mounted_workspace and (owner := os.stat(mounted_workspace)).st_uid not in (0, accounts.OVERFLOW_ID):
         user.uid, user.gid = owner.st_uid, owner.st_gid
     if not os.path.exists(user.shell):
         user.shell = "/bin/sh"
@@ -119,7 +118,7 @@ def _choose_user(account: Account) -> users.User:
         return user
     # Use the mount's owner if the image's user cannot write there, or is root and would leave root-owned files.
     owner = os.stat(account["workspace"])
-    if owner.st_uid in (user.uid, _OVERFLOW_ID) or (user.uid and can_write):
+    if owner.st_uid in (user.uid, accounts.OVERFLOW_ID) or (user.uid and can_write):
         return user
     return users.find(f"{owner.st_uid}:{owner.st_gid}")
 

@@ -6,16 +6,15 @@ that are about to be replaced are first copied into the box's own layer.
 
 import os
 import shutil
-import signal
 import stat
 import subprocess
 import sys
 
+from ..shared import accounts, signals
 from . import status
 from .status import Package
 
 _DPKG = "/usr/bin/dpkg"
-_OVERFLOW_ID = 65534
 
 
 def main() -> None:
@@ -27,8 +26,7 @@ def main() -> None:
                     _copy_up(path)
         except OSError as error:
             sys.exit(f"dpkg: cannot copy {error.filename} into the box: {error.strerror}")
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
-        signal.signal(number, signal.SIG_DFL)
+    signals.restore_defaults()
     os.execv(_DPKG, [_DPKG, *sys.argv[1:]])
 
 
@@ -49,7 +47,7 @@ def _copy_up(path: str) -> None:
         info = os.lstat(path)
     except OSError:
         return
-    if info.st_uid != _OVERFLOW_ID or not (stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)):
+    if info.st_uid != accounts.OVERFLOW_ID or not (stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)):
         return
     copy = f"{path}.deskbox-new"
     if os.path.lexists(copy):

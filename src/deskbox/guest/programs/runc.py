@@ -5,9 +5,9 @@ A box cannot make cgroups. Its containers stay in the box's, whose limits cover 
 
 import json
 import os
-import signal
 import sys
 
+from ..shared import signals
 from ..shared.locations import ENGINE_PROGRAMS
 
 
@@ -15,8 +15,7 @@ def main() -> None:
     arguments = sys.argv[1:]
     if "--bundle" in arguments[:-1]:
         _drop_cgroup(os.path.join(arguments[arguments.index("--bundle") + 1], "config.json"))
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
-        signal.signal(number, signal.SIG_DFL)
+    signals.restore_defaults()
     os.environ["PATH"] = ":".join(entry for entry in os.get_exec_path() if entry != ENGINE_PROGRAMS)
     try:
         os.execvp("runc", ["runc", *arguments])

@@ -10,7 +10,7 @@ import termios
 import tty
 
 from ..core import children, sudo_server, users
-from ..shared import protocol
+from ..shared import protocol, signals
 from ..shared.protocol import GuestError
 
 TYPE_CHECKING = False
@@ -86,8 +86,7 @@ def _run(options: dict[str, str], command: list[str]) -> NoReturn:
     users.become(user)
     if folder := options.get("D") or ("i" in options and os.path.isdir(user.home) and user.home):
         os.chdir(folder)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
-        signal.signal(number, signal.SIG_DFL)
+    signals.restore_defaults()
     # Real sudo has a PATH of its own for root's programs.
     env["PATH"] = ":".join(dict.fromkeys([*env.get("PATH", os.defpath).split(":"), "/usr/sbin", "/sbin"]))
     try:

@@ -6,6 +6,8 @@ from .protocol import GuestError
 
 MAX_FILE_BYTES = 4 << 20
 FIRST_ID = 1000
+OVERFLOW_ID = 65534
+"""The id of `nobody`, as which the kernel shows an owner that the box has no id for."""
 # To the kernel the next one is -1, which would leave us root.
 _MAX_ID = (1 << 32) - 2
 _MAX_ID_DIGITS = 20

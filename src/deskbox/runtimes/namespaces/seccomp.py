@@ -43,9 +43,8 @@ def program(*, forbid_set_id: bool, nesting: bool = False) -> bytes:
         deny(name, pyseccomp.Arg(0, pyseccomp.GT, last), number=errno.EAFNOSUPPORT)
         for family in set(range(last)) - set(confinement.SOCKET_FAMILIES):
             deny(name, pyseccomp.Arg(0, pyseccomp.EQ, family), number=errno.EAFNOSUPPORT)
-    if (
-        forbid_set_id and not nesting
-    ):  # its mode is behind a pointer. Not in the other filter, as bubblewrap itself needs it.
+    # Its mode is behind a pointer. It is not denied in the other filter, as bubblewrap itself needs it.
+    if forbid_set_id and not nesting:
         deny("openat2", number=errno.ENOSYS)
     if forbid_set_id or nesting:  # once the supervisor had died, a listener of the box's own would get its calls
         deny("seccomp", _has(1, confinement.SECCOMP_NEW_LISTENER), number=errno.EBUSY)

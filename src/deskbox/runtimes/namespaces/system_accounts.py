@@ -5,7 +5,6 @@ from pathlib import Path
 from ...guest.shared import accounts
 from ...guest.shared.accounts import Rows
 
-_NOBODY = 65534
 _ALWAYS_PASSWD = b"root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin"
 _ALWAYS_GROUPS = b"root:x:0:\ntty:x:5:\nmail:x:8:\nusers:x:100:\nnogroup:x:65534:"
 _SWITCH_USER = "auth sufficient pam_rootok.so\nauth required pam_deny.so\n" + "".join(
@@ -40,6 +39,9 @@ def files(passwd: Rows, groups: Rows) -> dict[str, str]:
 def _system_rows(name: str, columns: int, always: bytes) -> Rows:
     root, *usual = accounts.parse(always, columns)
     machine = accounts.parse(Path("/etc", name).read_bytes(), columns)
-    rows = [root, *(row for row in machine if 0 < int(row[2]) < accounts.FIRST_ID or int(row[2]) == _NOBODY)]
+    rows = [
+        root,
+        *(row for row in machine if 0 < int(row[2]) < accounts.FIRST_ID or int(row[2]) == accounts.OVERFLOW_ID),
+    ]
     rows += [row for row in usual if not any(row[0] == other[0] or row[2] == other[2] for other in rows)]
     return [[row[0], "x", *row[2:columns]] for row in rows]

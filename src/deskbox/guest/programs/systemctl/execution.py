@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import signal
 
 from ...core import users
+from ...shared import signals
 from ...shared.protocol import GuestError
 from . import units
 from .units import ServiceError, Unit
@@ -76,8 +76,7 @@ def spawn(unit: Unit, line: str, variables: dict[str, str], output: int) -> int:
             step, path = f"enter {folder}", user.home if folder.lstrip("-") == "~" else folder.lstrip("-")
             os.chdir("/" if folder.startswith("-") and not os.path.isdir(path) else path)
             os.umask(_mode(unit.value("UMask"), 0o022))
-            for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
-                signal.signal(number, signal.SIG_DFL)
+            signals.restore_defaults()
             step = f"run {argv[0]}"
             os.execvpe(argv[0], argv[1:] if "@" in prefix else argv, env)
         except (OSError, ValueError) as error:

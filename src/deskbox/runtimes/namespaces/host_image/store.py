@@ -102,7 +102,7 @@ class HostImages:
     async def _set_aside_unused(self, *keep_too: Path) -> list[Path]:
         built = (*keep_too, *(image.folder for image in self._built.values()))
         keep = {*await asyncio.to_thread(builds_in_use, self._boxes), *map(str, built)}
-        return build_cache.set_aside(self._cache, keep) if self._cache.exists() else []
+        return build_cache.set_aside(self._cache, keep)
 
     async def _delete(self, folders: list[Path]) -> None:
         if folders:

@@ -39,7 +39,7 @@ def run(request: Message, fds: list[int]) -> JobResult:
 
 def probe_id_mapped_layers(request: Message, fds: list[int]) -> JobResult:
     """Fails unless the machine's folders can be id-mapped layers of an overlay."""
-    _enter_own_mounts()
+    enter_own_mounts()
     views = host_view.HostViews(STAGE, users.privileged_namespace(request["uids"], request["gids"]), None)
     for name, source in request["sources"].items():
         views.layers(name, source)
@@ -49,11 +49,11 @@ def probe_id_mapped_layers(request: Message, fds: list[int]) -> JobResult:
 def make_skeleton(request: Message, fds: list[int]) -> JobResult:
     for namespace in fds:
         kernel.setns(namespace)
-    _enter_own_mounts()
+    enter_own_mounts()
     return {}, [host_view.make_skeleton(request["sources"], request["owner"], STAGE)]
 
 
-def _enter_own_mounts(other_namespaces: int = 0) -> None:
+def enter_own_mounts(other_namespaces: int = 0) -> None:
     kernel.unshare(kernel.NEW_MOUNTS | other_namespaces)
     kernel.mount("/", "/", None, kernel.MS_REC | kernel.MS_SLAVE)
     os.umask(0o022)
@@ -95,7 +95,7 @@ def start(request: Message, fds: list[int]) -> JobResult:
     guest_socket, log, *namespaces = fds
     for namespace in namespaces:
         kernel.setns(namespace)
-    _enter_own_mounts(kernel.NEW_NETWORK)
+    enter_own_mounts(kernel.NEW_NETWORK)
     ours, theirs = socket.socketpair()
     pid = os.fork()
     if pid == 0:

@@ -15,7 +15,7 @@ from ...confinement import CAPABILITIES
 from ...snapshots import SpaceGuard
 from . import kernel, users
 from .host_view import HostViews
-from .jobs import JobResult, Message
+from .jobs import JobResult, Message, enter_own_mounts
 from .overlay import mount_overlay
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
@@ -29,9 +29,7 @@ def unpack(request: Message, fds: list[int]) -> JobResult:
         namespaces = [users.privileged_namespace(request["uids"], request["gids"])]
     else:
         kernel.setns(namespaces.pop())
-    kernel.unshare(kernel.NEW_MOUNTS)
-    kernel.mount("/", "/", None, kernel.MS_REC | kernel.MS_SLAVE)
-    os.umask(0o022)
+    enter_own_mounts()
     id_map = namespaces[0] if namespaces else None
     views = HostViews(f"{request['folder']}/views", id_map, request["skeleton"])
     os.chdir(request["folder"])

@@ -10,7 +10,7 @@ from typing import Any
 from ....diff_policy import TextBudget, limited
 from ....snapshots import DiffQuery
 from .. import kernel, users
-from ..jobs import JobResult, Message, mount_disk
+from ..jobs import JobResult, Message, enter_own_mounts, mount_disk
 from ..layers import marks, prepare
 from ..layers.builder import flush
 from ..layers.stack import Entry, Layers, join
@@ -27,8 +27,7 @@ def work(request: Message, fds: list[int]) -> JobResult:
     kernel.die_with_parent()  # the next server must not find it still at work
     os.umask(0o022)
     if request.get("disk"):
-        kernel.unshare(kernel.NEW_MOUNTS)
-        kernel.mount("/", "/", None, kernel.MS_REC | kernel.MS_SLAVE)
+        enter_own_mounts()
         mount_disk(request)
     for tree in _reviewed(request):
         finish_rebuild(tree["upper"])
