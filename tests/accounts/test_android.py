@@ -19,6 +19,7 @@ from PIL import Image
 from ..support import android
 from ..support.accounts import override_markers
 from ..support.beds import eventually
+from ..support.processes import children_with_argument
 from ..support.server import Server, is_running, ok, refused, text_of
 
 pytestmark = [pytest.mark.xdist_group("android"), pytest.mark.anyio]
@@ -62,7 +63,7 @@ def taps(phone):
 
 
 def adb_servers(server):
-    return [each for each in psutil.Process(server.process.pid).children() if "fork-server" in each.cmdline()]
+    return children_with_argument(server.process.pid, "fork-server")
 
 
 def apk(package):

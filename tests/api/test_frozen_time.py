@@ -2,10 +2,9 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
-
 from ..support.beds import eventually
 from ..support.frozen import TIMEOUT, outlast_timeout, pause_past_timeout
+from ..support.processes import children_with_argument
 from ..support.server import ok
 
 
@@ -37,7 +36,7 @@ def test_calls_outlast_a_pause_and_time_out_after_it(box):
 
 def test_a_command_outlasts_a_slow_snapshot(server, box):
     witness = server.create()
-    (launcher,) = (each for each in psutil.Process(server.process.pid).children() if "launcher" in str(each.cmdline()))
+    (launcher,) = children_with_argument(server.process.pid, "launcher")
     with ThreadPoolExecutor(2) as pool:
         command = pool.submit(box.run, until_thawed("command"), timeout=TIMEOUT)
         eventually(lambda: box.succeeds("test -e /tmp/began-command"))

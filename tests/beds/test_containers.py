@@ -17,6 +17,7 @@ from ..support.beds import eventually, need, need_programs, need_root
 from ..support.egress import denials
 from ..support.engines import current_docker
 from ..support.git import git
+from ..support.processes import cgroups_by_process, children_with_argument, descendants_named
 from ..support.server import QUIET_CHROMIUM, Box, Server, ok, refused
 from ..support.snapshots import fork
 
@@ -70,8 +71,7 @@ def online(request, tmp_path_factory):
     with contextlib.closing(server.start()), contextlib.ExitStack() as cleanup:
         if request.param == "ordinary":
             # The stand-in is root's, so this server's end cannot end it. That user's /etc also covers its hosts file.
-            children = psutil.Process(server.process.pid).children()
-            cleanup.callback(next(each for each in children if internet.__file__ in each.cmdline()).kill)
+            cleanup.callback(children_with_argument(server.process.pid, internet.__file__)[0].kill)
             Path(f"/proc/{server.process.pid}/root/etc/hosts").write_text(f"{PUBLIC} public.test other.test\n")
         registry = oci.Registry(folder / "registry", prefix=["nsenter", f"--net=/proc/{server.process.pid}/ns/net"])
         registry.address = f"{PUBLIC}:5000"
@@ -101,7 +101,7 @@ def box(online):
 
 
 def engines(box):
-    return [each for each in psutil.Process(box.outer_pid).children(recursive=True) if each.name() == "dockerd"]
+    return descendants_named(box.outer_pid, "dockerd")
 
 
 def test_an_image_is_pulled_built_on_and_run_with_the_project_and_a_port(box):
@@ -187,7 +187,7 @@ def test_containers_stay_within_the_limits_of_the_box(online):
     need(ok(online.owner.get("/v1/boxes/default"))["limits"].get("memory_mb"), "a cgroup")
     box = new_box(online, limits={"memory_mb": 400, "disk_mb": 64, "cpus": 1, "processes": 300})
     box.output(f"docker run -d --name idle {IMAGE} sleep 999")
-    groups = {Path(f"/proc/{each.pid}/cgroup").read_text() for each in psutil.Process(box.outer_pid).children(True)}
+    groups = set(cgroups_by_process(psutil.Process(box.outer_pid).children(recursive=True)).values())
     assert groups == {Path(f"/proc/{box.outer_pid}/cgroup").read_text()}
     assert box.run("docker exec idle dd if=/dev/zero of=/dev/null bs=500M count=1")["exit_code"] == 137
     full = box.run("docker exec idle sh -c 'dd if=/dev/zero of=/big bs=1M count=80; rm /big'")

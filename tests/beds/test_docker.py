@@ -9,7 +9,6 @@ import signal
 import socket
 import subprocess
 
-import psutil
 import pytest
 
 from deskbox.base.settings import Settings
@@ -19,6 +18,7 @@ from deskbox.state.spec import BoxSpec
 
 from ..support import internet, oci, roots, runtimes
 from ..support.beds import eventually, need_programs, need_root
+from ..support.egress import egress_worker
 from ..support.engines import KIT_IMAGE, Engine
 from ..support.remote_engine import forwarding
 from ..support.server import ok, refused
@@ -119,9 +119,7 @@ except ConnectionResetError:
     print("reset")
 """
     assert server.create(image=KIT_IMAGE).output("python3 -", stdin=half_closed) == "True\nreset"
-    (worker,) = (
-        child for child in psutil.Process(server.process.pid).children() if "deskbox.egress.worker" in child.cmdline()
-    )
+    worker = egress_worker(server)
     worker.kill()
     eventually(lambda: fetch(box, "public.test"))
     server.stop(signal.SIGKILL)

@@ -4,13 +4,13 @@ import json
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 from ..support.beds import eventually
 from ..support.engines import KIT_IMAGE
 from ..support.kubernetes import policies
 from ..support.kubernetes.gateway import OPEN_NETWORK_SETTINGS, SETTINGS, live_objects, minimal_rbac_rules, pod_of
+from ..support.processes import descendants_named
 from ..support.server import DESKBOX, ok, refused
 
 in_the_cluster = pytest.mark.xdist_group("kubernetes")
@@ -84,7 +84,7 @@ def test_no_second_pod_gets_a_claim_while_the_node_of_the_first_is_silent(cluste
     pod = pod_of(namespace, box)
     (beside,) = pod["spec"]["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
     assert beside["labelSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
-    (kubelet,) = (each for each in psutil.Process(cluster.pid).children(recursive=True) if each.name() == "kubelet")
+    (kubelet,) = descendants_named(cluster.pid, "kubelet")
     kubelet.suspend()
     try:
         ok(box.post("/stop"))

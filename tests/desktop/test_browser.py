@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
-import psutil
 import pytest
 from PIL import Image
 from playwright.async_api import async_playwright
@@ -19,6 +18,7 @@ from ..support import site
 from ..support.beds import DEADLINE, eventually, need_programs
 from ..support.browser import act, value
 from ..support.frozen import TIMEOUT, pause_past_timeout
+from ..support.processes import children_with_argument
 from ..support.server import Server, ok, refused, text_of
 from ..support.site import HOME
 
@@ -354,11 +354,7 @@ def test_a_person_sees_the_page_and_types_in_it(box):
 
 
 def test_the_driver_sees_nothing_of_the_machine(box):
-    (driver,) = (
-        each
-        for each in psutil.Process(box.server.process.pid).children(recursive=True)
-        if "run-driver" in each.cmdline()
-    )
+    (driver,) = children_with_argument(box.server.process.pid, "run-driver", recursive=True)
     root = Path(f"/proc/{driver.pid}/root")
     assert (root / "usr").exists()
     assert not any((root / str(path)[1:]).exists() for path in (box.server.home, box.server.workspace, "/etc/passwd"))

@@ -4,12 +4,12 @@ import signal
 import subprocess
 from pathlib import Path
 
-import psutil
 import pytest
 
 from ..support import site
 from ..support.beds import DEADLINE, eventually, need_programs
 from ..support.browser import act, value
+from ..support.processes import cgroups_by_process, children_with_argument
 from ..support.server import ok, refused
 from ..support.site import HOME
 
@@ -68,15 +68,13 @@ def test_a_killed_browsers_leftovers_do_not_lock_its_profile(box):
 
 def test_the_browsers_worker_has_no_capability_and_can_gain_none(box):
     ok(box.get("/browser/tabs"))
-    children = psutil.Process(box.server.process.pid).children(recursive=True)
-    drivers = [child for child in children if "run-driver" in child.cmdline()]
+    drivers = children_with_argument(box.server.process.pid, "run-driver", recursive=True)
     statuses = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in (drivers[0], drivers[0].parent()))
     assert {int(line.split()[1], 16) for line in statuses.splitlines() if line.startswith("Cap")} == {0}
 
 
 def test_the_browsers_worker_counts_against_its_box_and_is_not_frozen_with_it(box, cgroups):
     ok(box.get("/browser/tabs"))
-    children = psutil.Process(box.server.process.pid).children(recursive=True)
-    groups = (Path(f"/proc/{child.pid}/cgroup").read_text() for child in children if "run-driver" in child.cmdline())
-    (ours,) = (text for text in groups if box.id in text)
+    drivers = children_with_argument(box.server.process.pid, "run-driver", recursive=True)
+    (ours,) = (text for text in cgroups_by_process(drivers).values() if box.id in text)
     assert not [line for line in ours.splitlines() if box.id in line and ("freezer" in line or line.endswith("/box"))]

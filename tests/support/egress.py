@@ -7,10 +7,9 @@ import signal
 import subprocess
 import tarfile
 
-import psutil
-
 from . import roots
 from .beds import eventually, need_programs
+from .processes import children_with_argument
 from .secure_sites import TOKEN
 from .server import is_running, ok
 
@@ -78,9 +77,7 @@ def is_connection_open(box, held):
 
 
 def egress_worker(server):
-    (worker,) = (
-        each for each in psutil.Process(server.process.pid).children() if "deskbox.egress.worker" in each.cmdline()
-    )
+    (worker,) = children_with_argument(server.process.pid, "deskbox.egress.worker")
     return worker
 
 

@@ -11,6 +11,7 @@ import psutil
 from . import internet
 from .beds import eventually, need, need_programs, need_root
 from .builds import CHECKOUT
+from .processes import children_with_argument
 from .server import is_running, ok
 from .snapshots import changes, take
 from .terminals import Terminal
@@ -78,8 +79,7 @@ def _upgrade_and_use_the_box(server, fetch, prepare):
         terminal = Terminal(box)
         terminal.send("X=kept; echo $((6 * 7))\n")
         assert reachable() == allowed
-        children = psutil.Process(server.process.pid).children()
-        (old_worker,) = (child for child in children if "deskbox.network.worker" in child.cmdline())
+        (old_worker,) = children_with_argument(server.process.pid, "deskbox.network.worker")
         assert server.stop() == 0
 
     server.start()

@@ -6,11 +6,11 @@ import shlex
 import subprocess
 
 import avt
-import psutil
 from websockets.sync.client import connect
 
 from .beds import DEADLINE, eventually
-from .server import is_running, ok
+from .processes import children_with_argument
+from .server import ok
 
 
 class Terminal:
@@ -113,9 +113,4 @@ class Window:
 
 
 def emulators(server):
-    children = psutil.Process(server.process.pid).children()
-    return [
-        child
-        for child in children
-        if is_running(child.pid) and "deskbox.abilities.terminal.emulator.worker" in child.cmdline()
-    ]
+    return children_with_argument(server.process.pid, "deskbox.abilities.terminal.emulator.worker")

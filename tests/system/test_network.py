@@ -9,7 +9,6 @@ import signal
 import socket
 import threading
 
-import psutil
 import pytest
 
 from deskbox.base.home import Home
@@ -18,6 +17,7 @@ from deskbox.egress.worker_client import EgressClient
 
 from ..support import internet
 from ..support.beds import DEADLINE, eventually, need_programs, need_root
+from ..support.egress import egress_worker
 from ..support.server import Server, is_running
 
 
@@ -107,9 +107,7 @@ def test_the_network_outlives_its_worker_and_the_server(new_server):
     server = new_server("--host-port", str(port)).start()
     box, ping = server.default, f"exec 3<>/dev/tcp/localhost/{port}; echo hi >&3; head -1 <&3"
     assert box.output(ping) == "hi"
-    (worker,) = (
-        child for child in psutil.Process(server.process.pid).children() if "deskbox.egress.worker" in child.cmdline()
-    )
+    worker = egress_worker(server)
     os.kill(worker.pid, signal.SIGKILL)
     eventually(lambda: not is_running(worker.pid) and box.succeeds(ping))
     held = box.start(f"{ping}; read x; echo again >&3; head -1 <&3", keep_stdin_open=True)

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from ..support.beds import eventually, need_root
-from ..support.server import ok
+from ..support.server import is_running, ok
 
 LIMITS = {"memory_mb": 128, "processes": 64, "cpus": 0.5, "disk_mb": 16}
 HOG = "exec 2>&-; while :; do python3 -c 'hoard = b\"x\" * (1 << 30)'; echo $? >> /dev/shm/deaths; done"
@@ -25,9 +25,9 @@ def test_a_fork_bomb_stays_in_its_box(server, box, cgroups):
     unruly.start("echo lit; exec 2>&-; bomb() { while :; do bomb & done; }; bomb")
     eventually(lambda: ok(unruly.get())["usage"]["processes"] >= LIMITS["processes"])
     assert_unaffected(server, box)
-    outer = psutil.Process(unruly.outer_pid)
+    outer = unruly.outer_pid
     ok(unruly.request("DELETE"))
-    assert not outer.is_running() or outer.status() == psutil.STATUS_ZOMBIE
+    assert not is_running(outer)
 
 
 def test_a_memory_hog_is_killed_again_and_again_and_nothing_else_is(server, box, cgroups):

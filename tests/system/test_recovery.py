@@ -15,6 +15,7 @@ from deskbox.base.home import listen_at
 from deskbox.guest.shared import protocol
 
 from ..support.beds import eventually
+from ..support.processes import children_with_argument
 from ..support.server import Box, is_running, ok, refused
 
 
@@ -90,9 +91,7 @@ def test_a_killed_bubblewrap_leaves_no_guest_behind(box):
 
 
 def test_a_killed_launcher_is_replaced(server):
-    (launcher,) = (
-        child for child in psutil.Process(server.process.pid).children() if "launcher" in " ".join(child.cmdline())
-    )
+    (launcher,) = children_with_argument(server.process.pid, "launcher")
     launcher.kill()
     eventually(lambda: not is_running(launcher.pid))
     assert server.create().output("echo here") == "here"

@@ -2,11 +2,11 @@
 
 import json
 import signal
-from pathlib import Path
 
 import psutil
 
 from ..support.beds import eventually
+from ..support.processes import cgroups_by_process
 from ..support.server import is_running, ok, refused
 from ..support.terminals import Terminal, emulators
 
@@ -97,7 +97,7 @@ def test_emulators_count_against_their_box_and_are_out_of_its_reach(server, cgro
         terminal.wait(pattern="up")
     assert ok(box.get())["usage"]["memory_bytes"] - before > 4 * (4 << 20)
     assert "memory_mb" in refused(box.post("/terminals", name="fifth"), 429, "too_many_terminals")
-    workers = [each for each in emulators(server) if box.id in Path(f"/proc/{each.pid}/cgroup").read_text()]
+    workers = [each for each, groups in cgroups_by_process(emulators(server)).items() if box.id in groups]
     assert len(workers) == 4
     assert not box.succeeds("grep -l 'emulator.worke[r]' /proc/*/cmdline")
     assert box.run("dd if=/dev/zero of=/dev/null bs=200M count=1")["out_of_memory"]
