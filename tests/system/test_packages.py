@@ -166,3 +166,18 @@ def test_a_box_whose_packages_no_longer_fit_the_machines_says_so_until_that_is_m
     box.output("sudo apt-get --fix-broken install -y")
     restart(box)
     assert (box.run("false")["note"], versions(box, "library", "plugin")) == (None, ["library=2"])
+
+
+@root_only
+def test_a_login_file_that_the_machine_gains_stays_hidden_whatever_the_box_did_with_its_folder(machine):
+    machine.run("mkdir", "-p", "/usr/local/etc", "/usr/local/envs/own")
+    moved, emptied, running = boxes = [machine.server.create() for _ in range(3)]
+    moved.output("cd /usr/local && mv etc etc.old && mv envs envs.old")
+    emptied.output("cd /usr/local && rm -r etc envs")
+    machine.run("sh", "-c", "cd /usr/local; echo hunter2 | tee etc/npmrc pip.conf envs/own/.condarc")
+    assert running.run("cat /usr/local/etc/npmrc /usr/local/pip.conf")["stdout"] == ""
+    for box in boxes:
+        restart(box)
+        assert box.run("grep -rs hunter2 /usr/local")["stdout"] == ""
+        assert "hunter2" not in box.get("/diff", patch=True).text
+    assert running.output("echo fund=false >> /usr/local/etc/npmrc; cat /usr/local/etc/npmrc") == "fund=false"

@@ -78,6 +78,14 @@ def build(image: Path, copied: list[Path], files: Mapping[str, str], homes: Sequ
     _add_programs(image / "local", has_dpkg)
 
 
+def cover(image: Path, paths: Sequence[str]) -> None:
+    """Hides files of the machine. Unlike a mount, this covers a file that comes later, or whose folder is moved."""
+    for path in map(image.joinpath, paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # The machine may lack npmrc's folder, and a whiteout shows in the listing of a folder that only one layer has.
+        os.mknod(path, stat.S_IFREG | 0o644 if path.name == "npmrc" else stat.S_IFCHR)
+
+
 def set_special_modes(image: Path) -> None:
     for name in ("tmp", "var/tmp"):
         (image / "root" / name).mkdir(exist_ok=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -67,6 +67,8 @@ class HostImage:
     env: dict[str, str]
     files: dict[str, str]
     copied: list[Path]
+    covered: list[str]
+    """The paths in the image that hide the machine's credential files."""
     shared: list[Path]
     mounted_in_usr: list[str]
     shared_packages: Path
@@ -92,11 +94,15 @@ class HostImage:
             env["TAR_OPTIONS"] = "--no-same-owner"  # tar, as root, would try owners that do not exist
             files["/etc/apt/apt.conf.d/90deskbox-one-user"] = 'APT::Sandbox::User "root";\n'
         stamps = [(str(path), path.lstat().st_ctime_ns) for path in (*copied, *sorted(contents.OWN_FILES.iterdir()))]
-        folder = build_cache.location(cache, (_LAYOUT, stamp, stamps, files, ids.root, owner))
+        covered = sorted(_in_trees(toolchains.credential_files) | _in_trees(toolchains.future_credential_files))
+        folder = build_cache.location(cache, (_LAYOUT, stamp, stamps, files, covered, ids.root, owner))
         mounted = (Path(each.mountpoint) for each in psutil.disk_partitions(all=True))
         inner = sorted({str(path) for path in mounted if Path("/usr") in path.parents} - {"/usr/local"})
         packages = host_packages.cache_folder(settings.home)
-        return cls(folder, stamp, owner, env, files, copied, carried.shared, inner, packages)
+        return cls(folder, stamp, owner, env, files, copied, covered, carried.shared, inner, packages)
+
+    def is_current(self) -> bool:
+        return self.stamp == dpkg.machine_stamp() and _in_trees(toolchains.credential_files) <= set(self.covered)
 
     @property
     def trees(self) -> dict[str, str]:
@@ -108,6 +114,7 @@ class HostImage:
         if self.owner.uid:
             npmrc = folder / "root/root/.npmrc"
             npmrc.write_text(npmrc.read_text().replace("prefix=~/.local", "prefix=/usr/local"))
+        contents.cover(folder, self.covered)
         build_cache.make_readable(folder)
         contents.set_special_modes(folder)
 
@@ -131,8 +138,8 @@ class HostImage:
         for name, target in self.trees.items():
             lower = [str(folder / name) for folder in (*above, self.folder) if (folder / name).exists()]
             step: dict[str, Any] = {"kind": "host_overlay", "target": target, "lower": [*base.get(name, []), *lower]}
-            hide = [] if name == "dpkg" else toolchains.credential_files(Path(target))
-            steps.append(step | {"layer": str(layer / name), "hide": hide})
+            covered = [path.removeprefix(f"{name}/") for path in self.covered if path.startswith(f"{name}/")]
+            steps.append(step | {"layer": str(layer / name), "covered": covered})
         steps += (read_only_bind(path, path, optional=True) for path in self.mounted_in_usr)
         steps.append(read_only_bind(self.shared_packages, host_packages.MOUNT_POINT, optional=True))
         for path in self.shared:
@@ -144,6 +151,11 @@ class HostImage:
 
 def read_only_bind(source: Path | str, target: Path | str, **options: object) -> dict[str, Any]:
     return {"kind": "bind", "source": str(source), "target": str(target), "read_only": True, **options}
+
+
+def _in_trees(find: Callable[[Path], list[str]]) -> set[str]:
+    """Returns what `find` finds in the machine's folders of programs, as paths in the image."""
+    return {f"{name}/{path}" for name in ("usr", "local") for path in find(Path(contents.TREES[name]))}
 
 
 def _accounts_with(owner: Owner) -> tuple[Rows, Rows]:

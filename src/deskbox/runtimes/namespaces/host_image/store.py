@@ -52,7 +52,7 @@ class HostImages:
             os.close(self._skeletons.popitem()[1][1])
 
     async def get(self, owner: Owner) -> HostImage:
-        if (image := self._built.get(owner)) and image.stamp == dpkg.machine_stamp():
+        if (image := self._built.get(owner)) and image.is_current():
             return image
         async with self._lock:
             image = await asyncio.to_thread(HostImage.plan, self._cache, self._settings, self.carried, self._ids, owner)

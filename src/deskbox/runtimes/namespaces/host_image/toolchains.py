@@ -13,6 +13,7 @@ _LOGIN_FILES = (
     *(f"{env}conda-meta/{name}" for env in ("", "envs/*/") for name in ("history", "state")),
     "pkgs",
 )
+_LOGIN_TOPS = {pattern.partition("/")[0] for pattern in _LOGIN_FILES}
 
 
 @dataclasses.dataclass
@@ -33,8 +34,16 @@ class Toolchains:
 
 
 def credential_files(folder: Path) -> list[str]:
-    found = (path for pattern in _LOGIN_FILES for path in folder.glob(pattern))
+    # Each start of a box runs this, and most patterns can be ruled out by their first name.
+    tops = {top for top in _LOGIN_TOPS if top == "*" or os.path.lexists(f"{folder}/{top}")}
+    found = (path for pattern in _LOGIN_FILES if pattern.partition("/")[0] in tops for path in folder.glob(pattern))
     return [str(path.relative_to(folder)) for path in found if path.resolve() == path]
+
+
+def future_credential_files(folder: Path) -> list[str]:
+    """Returns where a tool that is installed in the folder would save a login."""
+    names = ("etc/npmrc", *(pattern for pattern in _LOGIN_FILES if "/" not in pattern))
+    return [name for name in names if (folder / name).resolve() == folder / name]
 
 
 def find(environ: Mapping[str, str], home: Path) -> Toolchains:

@@ -34,6 +34,13 @@ def _locate(start: int, path: str) -> int:
     return fd
 
 
+def _exists(start: int, path: str) -> bool:
+    try:
+        return not stat.S_ISLNK(os.fstat(_locate(start, path)).st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
 class RootBuilder:
     """Applies the steps of a mount plan. It lives in a short-lived job, whose exit closes its file descriptors."""
 
@@ -83,13 +90,14 @@ class RootBuilder:
         except OSError as error:
             raise RuntimeError(f"protecting what is in {target}: {error.strerror}") from None
 
-    def _host_overlay(self, target: str, lower: list[str], layer: str, **protections: Any) -> None:
-        """Mounts the box's layers over the machine's own folder `target`."""
+    def _host_overlay(self, target: str, lower: list[str], layer: str, hide: list[str], covered: list[str]) -> None:
+        """Mounts the box's layers over the machine's own folder `target`. `lower` hides the paths in `covered`."""
         try:
-            self._overlay(target, [*lower, *self._views.layers(os.path.basename(layer), target)], layer, **protections)
+            self._overlay(target, [*lower, *self._views.layers(os.path.basename(layer), target)], layer, hide=hide)
         except OSError as error:  # an ordinary user cannot stack a folder that has other mounts in it
             if target == "/usr":
-                self._bind(target, target, read_only=True, **protections)
+                present = [path for path in covered if _exists(self._host_root, f"{target}/{path}")]
+                self._bind(target, target, read_only=True, hide=hide + present)
                 self.warnings.append(f"Boxes cannot write in /usr ({error.strerror}), so apt does not work in them.")
             else:
                 self._overlay(target, lower, layer)
