@@ -7,6 +7,7 @@ import pytest
 
 from ..support.beds import need
 from ..support.git import git
+from ..support.mounts import SET_ID_CALLS
 from ..support.server import ok, refused
 
 # Each is harmless in itself; the test looks only at whether it was refused.
@@ -28,19 +29,6 @@ calls["userns"] = lambda: call("unshare", 0x10000000)
 calls["vsock"] = lambda: socket.socket(socket.AF_VSOCK)
 calls["tiocsti"] = lambda: fcntl.ioctl(0, termios.TIOCSTI, b"x")
 print([name for name, action in calls.items() if not refused(action)])
-"""
-SET_ID_CALLS = """
-import os, stat
-fd = os.open("a", os.O_CREAT | os.O_WRONLY, 0o4644)
-os.write(fd, b"written")
-os.fchmod(fd, 0o6700)
-os.mknod("b", stat.S_IFREG | 0o4644)
-os.chmod(f"/proc/self/fd/{os.open('b', os.O_PATH)}", 0o4600)
-folder = os.open(".", os.O_RDONLY)
-os.mkdir("d")
-os.chdir("/")
-os.open("c", os.O_CREAT, 0o2662, dir_fd=folder)
-os.chmod("d", 0o2775, dir_fd=folder)
 """
 
 

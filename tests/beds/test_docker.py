@@ -20,6 +20,7 @@ from ..support import internet, oci, roots, runtimes
 from ..support.beds import eventually, need_programs, need_root
 from ..support.egress import egress_worker
 from ..support.engines import KIT_IMAGE, Engine
+from ..support.mounts import SET_ID_CALLS
 from ..support.remote_engine import forwarding
 from ..support.server import ok, refused
 from ..support.snapshots import changes
@@ -91,6 +92,22 @@ def test_a_mount_hides_our_state_freezes_git_and_takes_no_set_id_file(docker_ser
     assert box.output("touch /all/file /all/.git/note; chmod 700 /all/file; ls /all/state") == ""
     for attempt in ("touch .git/hooks/x", "echo >> .git/config", "mv .git other", "mv state other", "chmod u+s file"):
         assert not box.succeeds(f"cd /all && {attempt}"), attempt
+
+
+@pytest.mark.parametrize("oci_runtime", ["runc", "runsc"])
+def test_drop_setid_lets_each_set_id_call_succeed_without_the_bits(docker_server, engine, oci_runtime):
+    need_programs(oci_runtime)
+    engine.add_image(KIT_IMAGE, roots.debian("python3"))
+    server = docker_server(f"--oci-runtime={oci_runtime}")
+    box = server.create(image=KIT_IMAGE, mounts=[{"source": str(server.workspace), "target": "/w"}], workspace="/w")
+    assert "drop-setid" in box.run("touch plain; chmod 4755 plain")["note"]
+    box.output("drop-setid sh -c 'chmod 4750 plain && python3 -'", stdin=SET_ID_CALLS)
+    modes = {path.name: path.stat().st_mode & 0o7777 for path in server.workspace.iterdir()}
+    assert modes == {"plain": 0o750, "a": 0o700, "b": 0o600, "c": 0o640, "d": 0o775}
+    assert box.run("drop-setid sh -c 'trap \"exit 7\" TERM; kill $$; exit 1'")["exit_code"] == 7
+    assert box.run("drop-setid absent")["exit_code"] == 127
+    assert box.output("command -v apt-get; command -v dnf || true") == "/run/deskbox/bin/apt-get"
+    assert server.create(image=KIT_IMAGE).output("command -v apt-get") == "/usr/bin/apt-get"
 
 
 def test_traffic_goes_through_the_egress_worker_by_the_same_rules(docker_server, engine):

@@ -69,9 +69,9 @@ _HINTS = (
     ),
     _Hint(
         rb"(changing permissions of|error setting permissions of|chmod)[^\n]*not permitted",
-        "On the docker runtime, a box with a writable mount cannot set the setuid or setgid bit, which some packages "
-        "need. Install them in a template's setup, or use the namespaces runtime.",
-        lambda box: box.record.runtime == "docker" and box.record.spec.mounts,
+        "This box cannot set the setuid or setgid bit, as it has a writable mount. If the command tried to, it will "
+        "succeed without the bit as `drop-setid COMMAND` or `sudo drop-setid COMMAND`.",
+        lambda box: box.record.runtime == "docker" and not all(mount.read_only for mount in box.record.spec.mounts),
     ),
 )
 _PATTERNS = [(re.compile(hint.pattern), hint) for hint in _HINTS]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..shared import accounts
-from ..shared.locations import DPKG, MACHINE_STATUS, PROGRAM_LINKS
+from ..shared.locations import DPKG, MACHINE_STATUS, PROGRAM_LINKS, SET_ID_WRAPPERS
 from ..shared.protocol import GuestError
 from . import users
 from .paths import read_small
@@ -32,6 +32,8 @@ def set_up(account: Account, env: dict[str, str]) -> dict[str, str]:
     if not user.is_listed and user.uid:
         _append("/etc/passwd", user.passwd_line)
     env = user.variables | env
+    if "PATH" in env and os.path.isdir(SET_ID_WRAPPERS):
+        env["PATH"] = f"{SET_ID_WRAPPERS}:{env['PATH']}"
     _ensure_folder(env["HOME"], user)
     for folder in account["folders"]:
         _ensure_folder(folder, user, even_if_there=True)

@@ -5,9 +5,11 @@ import sys
 
 from ..core.paths import read_small
 from ..shared import memory_advice
+from ..shared.locations import DROP_SETID, KIT, SET_ID_WRAPPERS
 from . import main as guest
 
 _MACHINE_ID = "/etc/machine-id"
+_PACKAGE_MANAGERS = ("apt", "apt-get", "dpkg", "apk", "dnf", "microdnf", "yum", "rpm", "zypper", "pacman")
 
 
 def main() -> None:
@@ -16,6 +18,8 @@ def main() -> None:
     _write_machine_id(f"{machine_id}\n".encode())
     _keep_to_cpus(int(cpus))
     memory_advice.advise(int(memory_mb))
+    if _is_set_id_denied():
+        _wrap_package_managers()
     guest.main()
 
 
@@ -38,3 +42,20 @@ def _keep_to_cpus(count: int) -> None:
     if 0 < count < len(available):
         start = int.from_bytes(os.urandom(4), "big") % len(available)
         os.sched_setaffinity(0, (available * 2)[start : start + count])
+
+
+def _is_set_id_denied() -> bool:
+    try:
+        os.chmod("", 0o4000)
+    except OSError as error:  # seccomp answers before the kernel looks at the path
+        return isinstance(error, PermissionError)
+    return False
+
+
+def _wrap_package_managers() -> None:
+    """Wraps only those that the box has, as scripts look for each to tell which distribution this is."""
+    folders = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
+    present = (name for name in _PACKAGE_MANAGERS if any(os.path.exists(f"{folder}/{name}") for folder in folders))
+    os.mkdir(SET_ID_WRAPPERS, 0o755)
+    for name in (DROP_SETID, *present):
+        os.symlink(f"{KIT}/{DROP_SETID}", f"{SET_ID_WRAPPERS}/{name}")

@@ -9,6 +9,8 @@ PROGRAM_LINKS = {f"/usr/local/bin/{name}": f"{KIT}/{name}" for name in ("sudo", 
 SOCKETS = "/run/deskbox"
 SUDO_SOCKET = f"{SOCKETS}/sudo.sock"
 GUEST_SOCKET = f"{SOCKETS}/guest.sock"
+# First on PATH where a call that sets a setuid or setgid bit would fail. Its links lead to the kit's DROP_SETID.
+SET_ID_WRAPPERS, DROP_SETID = f"{SOCKETS}/bin", "drop-setid"
 SERVICE_STATES = f"{SOCKETS}/services"
 # It has an empty file for each service that starts with the box, and exists once the box has started any.
 ENABLED_SERVICES = "/etc/deskbox/enabled-services"

@@ -70,6 +70,7 @@ def build(kit: Path, packages: Path, extra_modules: tuple[str, ...] = ()) -> Non
     _write_script(kit / "sudo", command("programs.sudo", IS_GLIBC))
     for name in ("systemctl", "service", "journalctl"):
         _write_script(kit / name, [*command("programs.systemctl.main", IS_GLIBC), name])
+    _write_script(kit / "drop-setid", command("programs.drop_setid", IS_GLIBC), '"${0##*/}" "$@"')
     (kit / "engine").mkdir(exist_ok=True)
     _write_script(kit / "engine/runc", command("programs.runc", IS_GLIBC))
     binaries = [os.path.realpath(sys.executable)]
@@ -92,8 +93,8 @@ def build(kit: Path, packages: Path, extra_modules: tuple[str, ...] = ()) -> Non
             shutil.copy(match["path"], kit / "lib" / name)
 
 
-def _write_script(path: Path, argv: list[str]) -> None:
-    path.write_text(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
+def _write_script(path: Path, argv: list[str], arguments: str = '"$@"') -> None:
+    path.write_text(f"#!/bin/sh\nexec {shlex.join(argv)} {arguments}\n")
     path.chmod(0o755)
 
 

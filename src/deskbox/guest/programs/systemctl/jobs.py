@@ -8,7 +8,7 @@ import signal
 import time
 
 from ...core import children
-from ...shared.locations import ENABLED_SERVICES, SERVICE_STATES
+from ...shared.locations import ENABLED_SERVICES, SERVICE_STATES, SET_ID_WRAPPERS
 from . import execution, state, units
 from .state import State
 from .supervisor import Supervisor
@@ -235,6 +235,10 @@ def _detach(job: Job) -> int:
                 os.dup2(nowhere, fd)
             os.closerange(3, writer)
             os.closerange(writer + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+            if os.path.isdir(SET_ID_WRAPPERS):  # PostgreSQL's script, for one, makes its folder setgid
+                from .. import set_id_tracer
+
+                set_id_tracer.drop_bits()
             job(report)
             report()
     except Exception as error:

@@ -1,0 +1,23 @@
+"""`drop-setid COMMAND`, which also wraps a package manager when it is run under that program's name."""
+
+import os
+import sys
+
+from ..shared import signals
+from ..shared.locations import DROP_SETID, SET_ID_WRAPPERS
+from . import set_id_tracer
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:]
+    argv = arguments if name == DROP_SETID else [name, *arguments]
+    if not argv:
+        sys.exit(f"Usage: {DROP_SETID} COMMAND [ARGUMENT...]")
+    set_id_tracer.drop_bits()
+    signals.restore_defaults()
+    os.environ["PATH"] = ":".join(entry for entry in os.get_exec_path() if entry != SET_ID_WRAPPERS)
+    try:
+        os.execvp(argv[0], argv)
+    except OSError as error:
+        print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
