@@ -157,3 +157,20 @@ def test_a_mount_is_not_followed_once_a_box_has_made_it_a_link(server, tmp_path)
     ok(box.post("/stop"))
     server.default.output(f"rmdir data; ln -s {tmp_path} data")
     assert "link" in refused(box.post("/start"), 503, "runtime_unavailable")
+
+
+def test_a_box_under_the_supervisor_cannot_have_a_seccomp_listener_of_its_own(server, box):
+    # With no filter given, the call is harmless: the kernel's own answer is EFAULT.
+    probe = """
+import ctypes, errno
+libc = ctypes.CDLL(None, use_errno=True)
+libc.syscall(ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name(b"seccomp"), 1, 8, None)
+print(errno.errorcode[ctypes.get_errno()])
+"""
+    assert [each.output("/usr/bin/python3 -", stdin=probe) for each in (server.default, box)] == ["EBUSY", "EFAULT"]
+
+
+def test_a_refused_port_of_localhost_gets_a_note_unless_the_box_has_host_ports(server, box):
+    assert f"add-port -b {ok(box.get())['name']}" in box.run("curl -sS localhost:5432")["note"]
+    assert "add-port" in box.run("bash -c ': </dev/tcp/127.0.0.1/5432'")["note"]
+    assert server.create(host_ports=[5433]).run("curl -sS localhost:5432")["note"] is None

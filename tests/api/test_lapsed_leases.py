@@ -9,6 +9,7 @@ from deskbox.base.home import Home
 from deskbox.base.settings import Settings
 from deskbox.conformance.harness import OWNER
 from deskbox.manager import leases
+from deskbox.manager.containers import set_containers
 from deskbox.manager.manager import BoxManager
 from deskbox.state.clock import Clock
 from deskbox.state.spec import BoxSpec
@@ -92,3 +93,10 @@ async def test_an_abandoned_box_gives_its_slot_to_a_create_after_some_minutes(be
     await until(lambda: bed.boxes.capacity.waiting)
     await bed.skip(300, box, "gone")
     assert (await waiting).state == "running"
+
+
+async def test_a_box_that_its_lease_paused_is_not_refused_an_option_for_being_paused(bed):
+    box = await bed.paused_box()
+    with pytest.raises(DeskboxError, match="namespaces"):  # this runtime has no containers
+        await set_containers(OWNER, box, True)
+    assert box.state == "running"

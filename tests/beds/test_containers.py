@@ -165,11 +165,17 @@ def test_a_current_docker_works_too(online):
 
 def test_images_outlast_a_stop_but_are_in_no_snapshot_and_go_with_the_box(online):
     box = new_box(online)
-    box.output(f"docker run -d --init -v data:/data {IMAGE} sh -c 'echo kept > /data/file; sleep 999'")
+    # It saves only when it is stopped, and takes longer over that than a box's other processes get.
+    script = 'trap "sleep 6; echo kept > /data/file; exit 3" TERM; touch /ready; sleep 999 & wait'
+    box.output(f"docker run -d --name saver -v data:/data {IMAGE} sh -c '{script}'")
+    box.output(f"docker run -d --init --restart always -p 8080:80 {IMAGE} httpd -f -h /etc")
+    eventually(lambda: box.succeeds("docker exec saver test -e /ready"))
     processes = psutil.Process(box.outer_pid).children(recursive=True)
     ok(box.post("/stop"))
     assert [each for each in processes if each.is_running()] == []
     ok(box.post("/start"))
+    eventually(lambda: box.run("curl -s localhost:8080/greeting")["stdout"] == "hello")
+    assert box.output("docker inspect -f '{{.State.ExitCode}}' saver") == "3"
     assert box.output(f"docker run --rm --pull never -v data:/data {IMAGE} cat /data/file") == "kept"
     snapshot = ok(box.post("/snapshots"))
     assert "Docker's images, containers and volumes" in snapshot["left_out"]
@@ -189,6 +195,13 @@ def test_containers_stay_within_the_limits_of_the_box(online):
     box.output(f"docker run -d --name idle {IMAGE} sleep 999")
     groups = set(cgroups_by_process(psutil.Process(box.outer_pid).children(recursive=True)).values())
     assert groups == {Path(f"/proc/{box.outer_pid}/cgroup").read_text()}
+    sizes = "head -1 /proc/meminfo; grep -c ^processor /proc/cpuinfo; cat /sys/devices/system/cpu/online"
+    assert box.output(f"docker exec idle sh -c '{sizes}'") == box.output(sizes)
+    need_programs("java")
+    java = "java -XX:+PrintFlagsFinal -version 2>&1 | grep -w MaxHeapSize"
+    programs = " ".join(f"-v {folder}:{folder}:ro" for folder in ("/usr", "/lib", "/lib64", "/etc"))
+    assert box.output(f"docker run --rm {programs} {IMAGE} sh -c '{java}'") == box.output(java)
+    assert "have no cgroups" in box.run("docker pause idle")["note"]
     assert box.run("docker exec idle dd if=/dev/zero of=/dev/null bs=500M count=1")["exit_code"] == 137
     full = box.run("docker exec idle sh -c 'dd if=/dev/zero of=/big bs=1M count=80; rm /big'")
     assert "No space left" in full["stderr"]

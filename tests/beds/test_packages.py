@@ -31,9 +31,14 @@ def test_apt_installs_databases_and_tools_that_then_run(new_server, ids):
     project = str(server.start().workspace)
     box = server.create(user="user", mounts=[{"source": project}], workspace=project)
     # Installing `hostname` again replaces one of the machine's own packages.
-    script = f"sudo apt-get update && {INSTALL} postgresql redis-server imagemagick && {INSTALL} --reinstall hostname"
-    run_slowly(box, script)
+    packages = "postgresql redis-server imagemagick iputils-ping"
+    run_slowly(box, f"sudo apt-get update && {INSTALL} {packages} && {INSTALL} --reinstall hostname")
     check_databases(box)
+    assert "no ping" in box.run("ping -c 1 localhost")["note"]
+    cluster = "postgresql@$(ls /etc/postgresql)-main"
+    for verb, is_running in (("start", True), ("reload", True), ("restart", True), ("stop", False)):
+        box.output(f"sudo systemctl {verb} {cluster}")
+        assert (box.succeeds(f"systemctl is-active {cluster}"), box.succeeds("pg_isready")) == (is_running,) * 2, verb
     assert box.output("/usr/bin/convert -size 3x2 xc:red dot.png && identify -format %wx%h dot.png") == "3x2"
     assert (server.workspace / "dot.png").stat().st_uid == server.workspace.stat().st_uid
     assert box.output("sudo dpkg --audit; stat -c %U /usr/bin/hostname /bin/hostname | sort -u") == "root"

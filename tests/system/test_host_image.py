@@ -4,8 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
+import pip
 import pytest
 import trustme
 
@@ -107,13 +109,34 @@ def test_carrying_over_can_be_turned_off_and_folders_added(developer, tmp_path):
     assert box.output("extra") == "extra ran"
 
 
-def test_the_projects_own_virtual_environment_runs(new_server, tmp_path):
+def python_outside_usr(tmp_path):
+    """Returns the prefix and the interpreter of such a Python."""
     prefix, python = Path(sys.base_prefix), sys.executable
     if prefix == Path("/usr"):  # which every box sees
         prefix, library = tmp_path / "python", Path(os.__file__).parent
         shutil.copytree(library, prefix / library.relative_to("/usr"), symlinks=True)
         (prefix / "bin").mkdir()
         python = shutil.copy(sys.executable, prefix / "bin/python3")
+    return prefix, python
+
+
+def test_sudo_pip_fails_with_a_note_for_a_read_only_python_and_pip_alone_works(new_server, tmp_path):
+    prefix, python = python_outside_usr(tmp_path)
+    server = new_server(f"--host-folder={prefix}").start()
+    shutil.copytree(Path(pip.__file__).parent, server.workspace / "pip")
+    with zipfile.ZipFile(server.workspace / "tiny-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("tiny.py", "")
+        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    box = server.create(user="ana", mounts=[{"source": str(server.workspace), "target": "/w"}], workspace="/w")
+    install = f"{os.path.realpath(python)} -m pip install --no-index --disable-pip-version-check *.whl"
+    assert "without sudo" in box.run(f"sudo {install}")["note"]
+    box.output(f"{install} && {os.path.realpath(python)} -c 'import tiny'")
+
+
+def test_the_projects_own_virtual_environment_runs(new_server, tmp_path):
+    prefix, python = python_outside_usr(tmp_path)
     server = new_server(f"--host-folder={prefix}")
     subprocess.run([python, "-m", "venv", "--without-pip", server.workspace / ".venv"], check=True)
     script = ".venv/bin/python -c 'import ssl, sys; print(sys.prefix, sys.version)'"

@@ -1,5 +1,6 @@
 """System packages and users in the host image, under a root server and an ordinary user's."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -181,3 +182,13 @@ def test_a_login_file_that_the_machine_gains_stays_hidden_whatever_the_box_did_w
         assert box.run("grep -rs hunter2 /usr/local")["stdout"] == ""
         assert "hunter2" not in box.get("/diff", patch=True).text
     assert running.output("echo fund=false >> /usr/local/etc/npmrc; cat /usr/local/etc/npmrc") == "fund=false"
+
+
+def test_where_usr_cannot_be_stacked_it_is_read_only_and_its_login_files_are_hidden(tmp_path):
+    need_root()
+    need_programs("newuidmap")
+    with contextlib.closing(Machine(tmp_path, "many")) as machine:
+        machine.run("sh", "-c", "mount -t tmpfs none /usr/src && mkdir -p /usr/etc && echo hunter2 > /usr/etc/npmrc")
+        box = machine.server.start().create()
+        assert "Read-only" in box.run("touch /usr/bin/mine")["stderr"]
+        assert box.output("cat /usr/etc/npmrc") == ""

@@ -50,6 +50,17 @@ _HINTS = (
         "`sudo crontab -u NAME`.",
     ),
     _Hint(
+        rb"Could not install packages due to an OSError: \[Errno 30\] Read-only file system",
+        "The Pythons that come from the machine are read-only. Run pip without sudo, or in a virtual environment.",
+    ),
+    _Hint(
+        rb"Failed to connect to (localhost|127\.0\.0\.1) port|ECONNREFUSED (127\.0\.0\.1|::1):"
+        rb"|(localhost|127\.0\.0\.1)[^\n]{0,60}Connection refused",
+        "localhost is this box. If the server that you want runs on the owner's machine, ask them to run: "
+        "deskbox network add-port -b {box} PORT",
+        lambda box: not box.defaults.host_ports(box.record),
+    ),
+    _Hint(
         rb"ping6?: socket|missing cap_net_raw",
         "A box has TCP and DNS, but no ping or raw sockets. To test a host, use curl or `nc -z HOST PORT`.",
     ),

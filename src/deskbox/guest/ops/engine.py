@@ -1,4 +1,4 @@
-"""The box's own Docker engine, which starts when something first connects to its socket."""
+"""The box's own Docker engine, which starts when something first connects to its socket, or a container needs it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 from ..core import children, loop, users
 from ..core.login import find_program
 from ..core.paths import read_small
-from ..shared.locations import ENGINE_PROGRAMS, ENGINE_STORE, WHOLE_SYS
+from ..shared.locations import BOX_SYS, ENGINE_PROGRAMS, ENGINE_STORE, WHOLE_SYS
 from ..shared.protocol import GuestError
 
 TYPE_CHECKING = False
@@ -23,6 +23,7 @@ _NOT_INSTALLED = (
 )
 _ONE_USER = "Docker needs several users, and this box has one. Its owner can run `deskbox doctor` to see the fix."
 _CONTAINERD = "/run/containerd"
+_RESTART_POLICIES = [b'"RestartPolicy":{"Name":"%s"' % name for name in (b"always", b"unless-stopped")]
 _FIRST_PASSED_FD = 3
 _NEW_MOUNTS, _BIND_TREE, _FOLLOW_TREE = 0x20000, 0x5000, 0x84000
 # How long clients are told why the engine has ended, before the next one starts it again.
@@ -33,6 +34,7 @@ _LOG_TAIL_BYTES = 2000
 class Engine:
     def __init__(self, login: Login) -> None:
         self._login = login
+        self._process: children.ProcessTree | None = None
 
     def listen(self) -> None:
         user = users.current()
@@ -40,22 +42,35 @@ class Engine:
             self._listener = loop.listen_at(_SOCKET, 0o660)
             os.chown(_SOCKET, user.uid, user.gid)
         self._listener.setblocking(False)
-        loop.Task(self._serve())
+        self._serving = loop.Task(self._serve())
+
+    def stop(self) -> children.ProcessTree | None:
+        """Asks a running engine to stop its containers and exit, and returns it."""
+        self._serving.cancel()
+        if self._process and self._process.exit_code is None:
+            children.send([self._process.pid], children.SIGTERM)
+            return self._process
+        return None
 
     async def _serve(self) -> None:
+        if _has_containers_to_restart():
+            await self._run_or_refuse()
         while True:
             await loop.readable(self._listener.fileno())
-            try:
-                problem = await self._run()
-            except GuestError:
-                self._refuse(_NOT_INSTALLED)
-                continue
-            except OSError as error:
-                problem = f"The Docker engine cannot start: {error.strerror}."
-            # Without this, a client that is still waiting would start a broken engine over and over.
-            end = loop.run_clock.now() + _REFUSAL_SECONDS
-            while problem and await loop.readable(self._listener.fileno(), max(0, end - loop.run_clock.now())):
-                self._refuse(problem)
+            await self._run_or_refuse()
+
+    async def _run_or_refuse(self) -> None:
+        try:
+            problem = await self._run()
+        except GuestError:
+            self._refuse(_NOT_INSTALLED)
+            return
+        except OSError as error:
+            problem = f"The Docker engine cannot start: {error.strerror}."
+        # Without this, a client that is still waiting would start a broken engine over and over.
+        end = loop.run_clock.now() + _REFUSAL_SECONDS
+        while problem and await loop.readable(self._listener.fileno(), max(0, end - loop.run_clock.now())):
+            self._refuse(problem)
 
     async def _run(self) -> str:
         """Runs the engine to its end, and returns what to tell clients if it failed."""
@@ -65,7 +80,7 @@ class Engine:
         env["PATH"] = f"{ENGINE_PROGRAMS}:{env.get('PATH', '/bin')}:{_SYSTEM_PATH}"
         program, listener = find_program("dockerd", env, "/"), self._listener.fileno()
         with users.ActingAs(users.ROOT):
-            engine = children.fork(lambda: _become_engine(program, env, listener), [listener])
+            self._process = engine = children.fork(lambda: _become_engine(program, env, listener), [listener])
         await engine.wait()
         if engine.exit_code == 0:
             return ""
@@ -76,6 +91,14 @@ class Engine:
             loop.Task(_answer(self._listener._accept()[0], problem))  # type: ignore[attr-defined]
         except OSError:
             pass
+
+
+def _has_containers_to_restart() -> bool:
+    folder = f"{ENGINE_STORE}/containers"
+    with users.ActingAs(users.ROOT):
+        names = os.listdir(folder) if os.path.isdir(folder) else []
+        settings = (read_small(f"{folder}/{name}/hostconfig.json", 1 << 20) for name in names)
+        return any(policy in each for each in settings for policy in _RESTART_POLICIES)
 
 
 async def _answer(client: int, problem: str) -> None:
@@ -127,10 +150,12 @@ def _make_own_mounts() -> None:
     import ctypes
 
     libc = ctypes.CDLL(None, use_errno=True)
-    os.makedirs(_CONTAINERD, exist_ok=True)
+    for folder in (_CONTAINERD, BOX_SYS):
+        os.makedirs(folder, exist_ok=True)
     if (
         libc.unshare(_NEW_MOUNTS)
         or libc.mount(None, b"/", None, ctypes.c_ulong(_FOLLOW_TREE), None)
+        or libc.mount(b"/sys", BOX_SYS.encode(), None, ctypes.c_ulong(_BIND_TREE), None)
         # It reads its network devices there.
         or libc.mount(WHOLE_SYS.encode(), b"/sys", None, ctypes.c_ulong(_BIND_TREE), None)
         # Else it would use a containerd that a package has started, which does not see these mounts.

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from ..core.connection import Call, Fields, Handler
+    from ..ops.engine import Engine
     from ..ops.services import Services
     from ..ops.terminals import Terminals
     from ..shared import requests
@@ -68,6 +69,7 @@ class Guest:
         self._home, self._is_isolated, self._is_configured = "/", False, False
         self._notice = ""
         self._credentials: requests.Credentials = {}
+        self._engine: Engine | None = None
         self._services: Services | None = None
         self._terminals: Terminals | None = None
 
@@ -85,7 +87,8 @@ class Guest:
             if account and account.get("containers"):
                 from ..ops.engine import Engine
 
-                Engine(self._commands.login).listen()
+                self._engine = Engine(self._commands.login)
+                self._engine.listen()
         if account and (roles := account.get("carried_roles")):
             from ..ops import egress
 
@@ -156,11 +159,12 @@ class Guest:
 
     async def shut_down(self, grace: float) -> None:
         deadline = time.monotonic() + protocol.SERVICE_STOP_TIMEOUT
-        stopping = self._systemctl("box-stop", locations.SERVICE_STATES)
+        engine = self._engine.stop() if self._engine else None
+        stopping = [engine, self._systemctl("box-stop", locations.SERVICE_STATES)]
         if self._services:
             await self._services.stop_all()
-        if stopping:
-            await stopping.wait(max(0, deadline - time.monotonic()))
+        for process in filter(None, stopping):
+            await process.wait(max(0, deadline - time.monotonic()))
         if self._terminals:
             self._terminals.hang_up()  # an interactive shell ignores SIGTERM
         if self._is_configured:

@@ -19,12 +19,16 @@ _CREATE_FLAGS = 0o100 | 0o20000000  # O_CREAT and O_TMPFILE
 
 _PR_SET_SECCOMP, _FILTER_MODE, _PR_SET_PTRACER = 22, 2, 0x59616D61
 _LOAD, _JUMP_IF_EQUAL, _JUMP_IF_ANY, _RETURN = 0x20, 0x15, 0x45, 0x06
+_NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
 _TRAP, _ALLOW = 0x30000, 0x7FFF0000
 # The signal's si_errno is this plus the index of the mode argument, which tells it from that of a program's own filter.
 _MARK, _SYS_SECCOMP = 0xD500, 1
 
 _CONTINUE, _GET_SIGNAL, _GET_REGISTERS, _SET_REGISTERS, _SEIZE, _LISTEN = 7, 0x4202, 0x4204, 0x4205, 0x4206, 0x4208
 _FOLLOW_CHILDREN, _EVENT_STOP, _GENERAL_REGISTERS, _WAIT_FOR_ALL = 0xE, 128, 1, 0x40000000
+
+_Step = tuple[int, int, int, int]
+"""A BPF instruction: its code, how many to skip if its test holds and if not, and its operand."""
 
 
 class _Architecture(NamedTuple):
@@ -55,17 +59,20 @@ def drop_bits() -> None:
 
 
 def _install_filter(architecture: _Architecture) -> None:
-    def has_bits(argument: int, bits: int, skip_if_not: int) -> list[tuple[int, int, int, int]]:
-        return [(_LOAD, 0, 0, 16 + 8 * argument), (_JUMP_IF_ANY, 0, skip_if_not, bits)]
+    def has_bits(argument: int, bits: int, skip_if_not: int) -> list[_Step]:
+        return [(_LOAD, 0, 0, _ARGUMENTS_AT + 8 * argument), (_JUMP_IF_ANY, 0, skip_if_not, bits)]
+
+    def rule(number: int, mode: int, *conditions: _Step) -> list[_Step]:
+        steps = [*conditions, *has_bits(mode, _SET_ID, 1), (_RETURN, 0, 0, _TRAP | _MARK + mode), allow]
+        return [(_JUMP_IF_EQUAL, 0, len(steps), number), *steps]
 
     allow = (_RETURN, 0, 0, _ALLOW)
-    program = [(_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 1, 0, architecture.audit_id), allow, (_LOAD, 0, 0, 0)]
-    calls = {number: ([], mode) for number, mode in architecture.mode_argument.items()} | {
-        number: (has_bits(flags, _CREATE_FLAGS, 3), flags + 1) for number, flags in architecture.flags_argument.items()
-    }
-    for number, (creates, mode) in calls.items():
-        rule = [*creates, *has_bits(mode, _SET_ID, 1), (_RETURN, 0, 0, _TRAP | _MARK + mode), allow]
-        program += [(_JUMP_IF_EQUAL, 0, len(rule), number), *rule]
+    program = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_JUMP_IF_EQUAL, 1, 0, architecture.audit_id), allow]
+    program.append((_LOAD, 0, 0, _NUMBER_AT))
+    for number, mode in architecture.mode_argument.items():
+        program += rule(number, mode)
+    for number, flags in architecture.flags_argument.items():
+        program += rule(number, flags + 1, *has_bits(flags, _CREATE_FLAGS, 3))
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in (*program, allow)))
     _libc.prctl(_PR_SET_SECCOMP, _FILTER_MODE, struct.pack("HP", len(program) + 1, ctypes.addressof(code)), 0, 0)
 

@@ -16,6 +16,7 @@ SERVICE_STATES = f"{SOCKETS}/services"
 ENABLED_SERVICES = "/etc/deskbox/enabled-services"
 # In a box with `containers`: the engine's files, and a /proc and a /sys with nothing mounted over any part of them.
 ENGINE_STORE, WHOLE_PROC, WHOLE_SYS = "/var/lib/docker", f"{SOCKETS}/kernel/proc", f"{SOCKETS}/kernel/sys"
+BOX_SYS = f"{SOCKETS}/kernel/box-sys"  # where the engine, whose /sys is the whole one, has the box's
 ENGINE_PROGRAMS = f"{KIT}/engine"  # first on the engine's PATH
 # Where scripts/install-browser puts a browser on Ubuntu. The host image has it at the same path.
 PLAYWRIGHT_CHROMIUM = "/opt/deskbox-chromium"

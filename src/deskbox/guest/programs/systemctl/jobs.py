@@ -39,10 +39,17 @@ def set_up(name: str) -> None:
 
 
 def state_of(unit: Unit) -> State:
-    """Returns the service's state. Its script also knows of a daemon that was started in another way."""
+    """Returns the service's state. Its script or its pid file also knows of a daemon that was started in another way.
+
+    Debian's `postgresql` starts what `postgresql@15-main` stands for.
+    """
     found = state.read(unit.name)
     if not found.supervisor and unit.has_status and execution.script_status(unit) == 0:
         return State("active")
+    # Elsewhere than in /run, the file could be from before the box started.
+    pid = unit.read_pid() if unit.pid_file.startswith("/run/") else 0
+    if not found.supervisor and pid and os.path.exists(f"/proc/{pid}"):
+        return State("active", main_pid=pid)
     return found
 
 
@@ -62,9 +69,9 @@ def stop(unit: Unit) -> None:
         while state.read(unit.name).supervisor == found.supervisor:  # the supervisor keeps the unit's timeouts
             time.sleep(_POLL_SECONDS)
     elif found.active == "active":
-        _detached([lambda _: _run_all(unit, "ExecStop", {})])
+        _detached([lambda _: _run_all(unit, "ExecStop", _main_pid(found))])
         if state_of(unit).active == "active":
-            raise ServiceError(f"{unit} was not started by systemctl, and its script cannot stop it. Use `kill`.")
+            raise ServiceError(f"{unit} was not started by systemctl, and it cannot stop it. Use `kill`.")
 
 
 def restart(unit: Unit) -> None:
@@ -78,7 +85,7 @@ def reload(unit: Unit) -> None:
         raise ServiceError(f"{unit} is not active, so it cannot reload. Start it.")
     if not can_reload(unit):
         raise ServiceError(f"{unit} cannot reload. Restart it.", NOT_RUNNING)
-    _detached([lambda _: _run_all(unit, "ExecReload", {"MAINPID": str(found.main_pid)} if found.main_pid else {})])
+    _detached([lambda _: _run_all(unit, "ExecReload", _main_pid(found))])
 
 
 def can_reload(unit: Unit) -> bool:
@@ -122,6 +129,10 @@ def stop_all() -> None:
         now = [unit for unit in left if unit.name not in needed] or left
         _for_each(now, stop)
         left = [unit for unit in left if unit not in now]
+
+
+def _main_pid(found: State) -> dict[str, str]:
+    return {"MAINPID": str(found.main_pid)} if found.main_pid else {}
 
 
 def _named(unit: Unit, key: str) -> list[str]:

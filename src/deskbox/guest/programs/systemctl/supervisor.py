@@ -9,7 +9,6 @@ import signal
 import time
 
 from ...core import children
-from ...core.paths import read_small
 from . import execution, state
 from .state import State
 from .units import ServiceError, Unit
@@ -113,9 +112,8 @@ class Supervisor:
         return execution.script_status(self._unit) == 0 or (self._has_children and time.monotonic() > trusted_at)
 
     def _follow_pid_file(self) -> bool:
-        text = read_small(os.path.join("/run", self._unit.value("PIDFile"))).strip()
-        if text.isdigit() and int(text) in children.descendants():  # an old file may name any process
-            self._follow(int(text))
+        if (pid := self._unit.read_pid()) and pid in children.descendants():  # an old file may name any process
+            self._follow(pid)
         return bool(self._main)
 
     def _follow(self, pid: int) -> None:

@@ -81,6 +81,15 @@ class Unit:
         """Whether it is an init script that can say if its service runs."""
         return self.is_script and re.search(r"\bstatus\b|init-d-script", read_text(self.path)) is not None
 
+    @property
+    def pid_file(self) -> str:
+        return os.path.realpath(os.path.join("/run", self.value("PIDFile")))
+
+    def read_pid(self) -> int:
+        """Returns the pid in its `PIDFile`, or 0."""
+        text = read_small(self.pid_file).strip()
+        return int(text) if text.isdigit() else 0
+
     def _specifier(self, match: re.Match[str]) -> str:
         prefix, _, instance = self.name.partition("@")
         if match[1] == "h":

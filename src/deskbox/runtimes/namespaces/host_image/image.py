@@ -18,7 +18,7 @@ from ..ids import Ids
 from ..owners import Owner
 from . import apt, contents, dpkg, preferences, toolchains
 
-_LAYOUT = 2
+_LAYOUT = 3
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _EXTRA_PROGRAMS = (Path("/opt/google/chrome"), Path(PLAYWRIGHT_CHROMIUM))
 _ENV = {
@@ -114,6 +114,9 @@ class HostImage:
         if self.owner.uid:
             npmrc = folder / "root/root/.npmrc"
             npmrc.write_text(npmrc.read_text().replace("prefix=~/.local", "prefix=/usr/local"))
+            # Otherwise `sudo pip install` with a read-only Python succeeds, in a home that the user cannot read.
+            (folder / "root/root/.pip").mkdir()
+            (folder / "root/root/.pip/pip.conf").write_text("[install]\nuser = false\n")
         contents.cover(folder, self.covered)
         build_cache.make_readable(folder)
         contents.set_special_modes(folder)
