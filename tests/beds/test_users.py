@@ -75,6 +75,13 @@ def test_sudo_in_a_terminal_gives_a_root_shell_with_job_control(box):
     assert terminal.send("exit 5\n", wait_for="prompt")["exit_code"] == 5
 
 
+def test_a_terminal_tells_a_busy_command_behind_sudo_from_one_that_waits_for_input(box):
+    terminal = Terminal(box)
+    assert terminal.send("sudo sleep 2\n")["reason"] == "prompt"
+    assert terminal.send("sudo sh -c 'read line; sleep 2; exit $line'\n")["reason"] == "input"
+    assert terminal.send("7\n")["exit_code"] == 7
+
+
 def test_the_owner_of_a_mounted_workspace_can_change_the_boxs_files(image_server, tmp_path):
     need_root()
     tmp_path.chmod(0o755)

@@ -79,7 +79,8 @@ _HINTS = (
         "folder from a snapshot or an image can be renamed only after `mv DIR DIR.new && mv DIR.new DIR`.",
     ),
     _Hint(
-        rb"(changing permissions of|error setting permissions of|chmod)[^\n]*not permitted",
+        rb"((changing|setting|preserving) permissions|chmod|change mode|create temporary file)[^\n]*not permitted"
+        rb"|Could not make [^\n]* writable by group",
         "This box cannot set the setuid or setgid bit, as it has a writable mount. If the command tried to, it will "
         "succeed without the bit as `drop-setid COMMAND` or `sudo drop-setid COMMAND`.",
         lambda box: box.record.runtime == "docker" and not all(mount.read_only for mount in box.record.spec.mounts),

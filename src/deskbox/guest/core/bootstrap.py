@@ -75,6 +75,8 @@ def _add_user(name: str, mounted_workspace: str | None) -> None:
         return
     if mounted_workspace and (owner := os.stat(mounted_workspace)).st_uid not in (0, accounts.OVERFLOW_ID):
         user.uid, user.gid = owner.st_uid, owner.st_gid
+    elif mounted_workspace and owner.st_uid == 0 and _only_root_can_write(mounted_workspace, user):
+        user.uid = user.gid = 0
     if not os.path.exists(user.shell):
         user.shell = "/bin/sh"
     try:
@@ -91,6 +93,17 @@ def _add_user(name: str, mounted_workspace: str | None) -> None:
     if os.path.exists("/etc/shadow"):  # without this line, su takes the account for an expired one
         _append("/etc/shadow", f"{name}:*::0:99999:7:::")
     _append("/etc/passwd", user.passwd_line)
+
+
+def _only_root_can_write(folder: str, user: users.User) -> bool:
+    """In Docker Desktop a mounted folder is root's too, but every user can write in it."""
+    try:
+        with users.ActingAs(user):
+            if os.access(folder, os.W_OK):
+                return False
+    except OSError:  # the box has no such id
+        pass
+    return os.access(folder, os.W_OK)
 
 
 def _open_way_to(folder: str, user: users.User) -> None:

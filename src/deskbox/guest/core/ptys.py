@@ -7,6 +7,9 @@ import termios
 
 _IUTF8 = 0x4000
 
+behind_sudo: dict[int, tuple[int, int]] = {}
+"""For the process group of each sudo whose command has its own terminal: the slave of that, and the command's pid."""
+
 
 def open_pair(cols: int, rows: int) -> tuple[int, int]:
     """Returns the master and slave descriptors."""

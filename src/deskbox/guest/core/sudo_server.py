@@ -8,7 +8,7 @@ import struct
 
 from ..shared import protocol
 from ..shared.locations import SOCKETS, SUDO, SUDO_SOCKET
-from . import children, loop, users
+from . import children, loop, ptys, users
 
 STATUS = struct.Struct("!i")
 _STREAMS = struct.Struct("3i")
@@ -56,7 +56,11 @@ async def _start(caller: _socket.socket) -> children.ProcessTree:
     size, rights, _, _ = caller.recvmsg(protocol.COUNT.size, rights_size, _socket.MSG_CMSG_CLOEXEC)
     streams = [fd for _, _, data in rights for (fd,) in struct.iter_unpack("i", data)]
 
+    relayed_by = 0
+
     def exited(status: int) -> None:
+        if relayed := ptys.behind_sudo.pop(relayed_by, None):
+            os.close(relayed[0])
         try:
             caller.send(STATUS.pack(status))
         except OSError:
@@ -69,9 +73,13 @@ async def _start(caller: _socket.socket) -> children.ProcessTree:
         request = protocol.unpack_message(message)[0]
         argv, env, cwd = [SUDO, *request["argv"]], request["env"], request["cwd"]
         with users.ActingAs(users.ROOT):
-            if request["terminal"]:
-                return children.spawn_on_terminal(argv, env, cwd, streams[0], [], exited, join=request["tag"])
-            return children.spawn(argv, env, cwd, streams, exited, join=request["tag"])
+            if not request["terminal"]:
+                return children.spawn(argv, env, cwd, streams, exited, join=request["tag"])
+            tree = children.spawn_on_terminal(argv, env, cwd, streams[0], [], exited, join=request["tag"])
+        if request["group"] not in ptys.behind_sudo:
+            relayed_by = request["group"]
+            ptys.behind_sudo[relayed_by] = streams.pop(), tree.pid
+        return tree
     finally:
         for fd in streams:
             os.close(fd)

@@ -10,7 +10,7 @@ import time
 
 from ..shared import names
 from ..shared.protocol import GuestError
-from . import children, loop, ptys
+from . import children, loop, ptys, users
 from .paths import printable, read_small
 from .process import Output
 from .spool import Log, Spool
@@ -105,13 +105,22 @@ class Terminal:
         """Reports what the terminal is doing. Input is checked first and output last, so no activity is missed."""
         if self.ended:
             return {"size": self.output.log.size}
-        unread, group = self._has_unread_input(), self._foreground()
+        busy, group, slave = _has_unread_input(self._slave), self._foreground(), self._slave
+        if group in ptys.behind_sudo:  # sudo itself only passes keys on, and so would always seem to wait for one
+            slave, command = ptys.behind_sudo[group]
+            busy = busy or not _is_asleep(group) or _has_unread_input(slave)
+            group = _foreground_of(command)
         pids = _group_members(group) if thorough else [group]
-        flags = termios.tcgetattr(self._slave)[3]
+        flags = termios.tcgetattr(slave)[3]
+        if slave == self._slave:
+            reading = thorough and any(_is_reading(pid, self._path) for pid in pids)
+        else:
+            with users.ActingAs(users.ROOT):  # only root can see what root's processes are doing
+                reading = thorough and any(_is_reading(pid, os.ttyname(slave)) for pid in pids)
         state = {
             "foreground": _group_name(group),
-            "busy": unread or not all(map(_is_asleep, pids)),
-            "reading": thorough and any(_is_reading(pid, self._path) for pid in pids),
+            "busy": busy or not all(map(_is_asleep, pids)),
+            "reading": reading,
             "line_mode": bool(flags & termios.ICANON),
             "echo": bool(flags & termios.ECHO),
             "signals": bool(flags & termios.ISIG),
@@ -190,7 +199,7 @@ class Terminal:
     async def wait_until_read(self, timeout: float) -> None:
         """Polls until the program has read its input, for which the kernel has no event."""
         deadline = loop.run_clock.now() + timeout
-        while not self.ended and self._has_unread_input() and loop.run_clock.now() < deadline:
+        while not self.ended and _has_unread_input(self._slave) and loop.run_clock.now() < deadline:
             await loop.sleep(0.002)
 
     async def answer(self, data: bytes, asked_at: int, timeout: float) -> None:
@@ -236,11 +245,17 @@ class Terminal:
         except OSError:
             return self.tree.pid
 
-    def _has_unread_input(self) -> bool:
-        # Unlike FIONREAD, this also finds input that the kernel has yet to hand to the terminal.
-        poller = loop.new_poller()
-        poller.register(self._slave, select.POLLIN)
-        return bool(poller.poll(0))
+
+def _has_unread_input(slave: int) -> bool:
+    # Unlike FIONREAD, this also finds input that the kernel has yet to hand to the terminal.
+    poller = loop.new_poller()
+    poller.register(slave, select.POLLIN)
+    return bool(poller.poll(0))
+
+
+def _foreground_of(pid: int) -> int:
+    """Returns the foreground process group of a process's terminal, or the process itself if it has none."""
+    return next((group for group in map(int, children.stat_fields(pid)[5:6]) if group > 0), pid)
 
 
 def _group_name(group: int) -> str:

@@ -9,7 +9,7 @@ from ..shared.locations import DROP_SETID, KIT, SET_ID_WRAPPERS
 from . import main as guest
 
 _MACHINE_ID = "/etc/machine-id"
-_PACKAGE_MANAGERS = ("apt", "apt-get", "dpkg", "apk", "dnf", "microdnf", "yum", "rpm", "zypper", "pacman")
+_UNPACKERS = ("apt", "apt-get", "dpkg", "apk", "dnf", "microdnf", "yum", "rpm", "zypper", "pacman", "tar")
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
     _keep_to_cpus(int(cpus))
     memory_advice.advise(int(memory_mb))
     if _is_set_id_denied():
-        _wrap_package_managers()
+        _wrap_unpackers()
     guest.main()
 
 
@@ -52,10 +52,10 @@ def _is_set_id_denied() -> bool:
     return False
 
 
-def _wrap_package_managers() -> None:
+def _wrap_unpackers() -> None:
     """Wraps only those that the box has, as scripts look for each to tell which distribution this is."""
     folders = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
-    present = (name for name in _PACKAGE_MANAGERS if any(os.path.exists(f"{folder}/{name}") for folder in folders))
+    present = (name for name in _UNPACKERS if any(os.path.exists(f"{folder}/{name}") for folder in folders))
     os.mkdir(SET_ID_WRAPPERS, 0o755)
     for name in (DROP_SETID, *present):
         os.symlink(f"{KIT}/{DROP_SETID}", f"{SET_ID_WRAPPERS}/{name}")

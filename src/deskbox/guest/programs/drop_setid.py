@@ -1,4 +1,4 @@
-"""`drop-setid COMMAND`, which also wraps a package manager when it is run under that program's name."""
+"""`drop-setid COMMAND`, which also wraps a package manager or tar when it is run under that program's name."""
 
 import os
 import sys

@@ -100,7 +100,8 @@ def _run_through_guest() -> NoReturn:
     env = {**os.environ, "SUDO_USER": caller.name, "SUDO_UID": str(caller.uid), "SUDO_GID": str(os.getgid())}
     # The command cannot join our session, so only a terminal of its own gives it job control and /dev/tty.
     on_terminal = all(map(os.isatty, range(3))) and os.tcgetpgrp(0) == os.getpgrp()
-    request = {"argv": sys.argv[1:], "env": env, "cwd": os.getcwd(), "tag": children.own_tag(), "terminal": on_terminal}
+    request = {"argv": sys.argv[1:], "env": env, "cwd": os.getcwd(), "tag": children.own_tag()}
+    request |= {"terminal": on_terminal, "group": os.getpgrp()}
     streams = [0, 1, 2]
     if on_terminal:
         master, slave = os.openpty()
