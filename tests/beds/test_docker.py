@@ -105,7 +105,7 @@ def test_drop_setid_lets_each_set_id_call_succeed_without_the_bits(docker_server
     modes = {path.name: path.stat().st_mode & 0o7777 for path in server.workspace.iterdir()}
     assert modes == {"plain": 0o750, "a": 0o700, "b": 0o600, "c": 0o640, "d": 0o775}
     assert box.run("drop-setid sh -c 'trap \"exit 7\" TERM; kill $$; exit 1'")["exit_code"] == 7
-    assert box.output("tar -c --mode=2775 d | tar -x -C /tmp; stat -c %a /tmp/d") == "775"
+    assert box.output("tar -c --mode=2775 d | tar -x -C /tmp && find /tmp/d -printf %m") == "775"
     assert "drop-setid" in box.run("cp -a /var/mail /tmp")["note"]
     assert box.run("drop-setid absent")["exit_code"] == 127
     assert box.output("command -v apt-get; command -v dnf || true") == "/run/deskbox/bin/apt-get"
