@@ -8,10 +8,19 @@ import psutil
 
 def children_with_argument(pid, text, *, recursive=False):
     """Returns the running children of a process that have `text` in one of their arguments."""
+    return _children_where(pid, recursive, lambda child: any(text in argument for argument in child.cmdline()))
+
+
+def descendants_named(pid, program):
+    """Returns the descendants of a process whose program has this name."""
+    return _children_where(pid, True, lambda child: child.name() == program)
+
+
+def _children_where(pid, recursive, matches):
     found = []
     for child in psutil.Process(pid).children(recursive):
-        with contextlib.suppress(psutil.NoSuchProcess):  # which includes a zombie
-            if any(text in argument for argument in child.cmdline()):
+        with contextlib.suppress(psutil.NoSuchProcess):  # which reading a zombie's arguments raises too
+            if matches(child):
                 found.append(child)
     return found
 
@@ -24,14 +33,4 @@ def cgroups_by_process(processes):
             text = Path(f"/proc/{process.pid}/cgroup").read_text()
             if process.status() != psutil.STATUS_ZOMBIE:  # cgroups v1 shows a zombie in the root group
                 found[process] = text
-    return found
-
-
-def descendants_named(pid, program):
-    """Returns the descendants of a process whose program has this name."""
-    found = []
-    for child in psutil.Process(pid).children(recursive=True):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if child.name() == program:
-                found.append(child)
     return found

@@ -6,16 +6,15 @@ from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box import errors
 from ..box.box import Box
-from ..state.records import LEASE
 from ..state.spec import DEFAULT_BOX
+from .leases import resume_if_lapsed
 
 
 async def set_containers(principal: Principal, box: Box, enabled: bool) -> None:
     """Changes the option. If the box does not start with it, the box keeps the option that it had."""
     principal.require_owner("choose whether a box may run containers")
     box.control.require(principal)
-    if box.record.paused_by == LEASE:  # to its client the box is running
-        await box.start(by=principal)
+    await resume_if_lapsed(principal, box)
 
     async def change() -> None:
         old = box.record.spec

@@ -124,3 +124,9 @@ async def _restore(box: Box) -> None:
     await _set_lapsed_at(box, None)
     if box.record.paused_by == LEASE:
         await box.link()
+
+
+async def resume_if_lapsed(principal: Principal, box: Box) -> None:
+    """Precedes a change of state. To its client the box is running, and a renewal must not undo the change."""
+    if box.record.paused_by == LEASE:
+        await box.start(by=principal)

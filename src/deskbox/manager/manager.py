@@ -33,7 +33,7 @@ from ..runtimes.registry import runtime_class
 from ..snapshots.snapshots import Snapshots
 from ..state.clock import Clock
 from ..state.database import Store
-from ..state.records import LEASE, BoxRecord
+from ..state.records import BoxRecord
 from ..state.spec import DEFAULT_BOX, BoxSpec
 from ..state.template import Template
 from ..state.vault import Vault
@@ -41,7 +41,7 @@ from ..timeline.recorder import Timeline
 from .admission import admit, require_shareable
 from .capacity import Capacity, Quotas
 from .default_box import DefaultBox
-from .leases import Leases
+from .leases import Leases, resume_if_lapsed
 from .registry import BoxRegistry
 from .resolver import ResolvedTemplate, SpecResolver
 from .warm_pool import WarmPool
@@ -263,8 +263,7 @@ class BoxManager:
     async def change_state(self, principal: Principal, reference: str | None, action: Action) -> Box:
         box = self.get(principal, reference)
         box.control.require(principal)
-        if box.record.paused_by == LEASE:  # to its client the box is running, and a renewal must not undo this change
-            await box.start(by=principal)
+        await resume_if_lapsed(principal, box)
         if action in ("pause", "resume"):
             await box.set_paused(action == "pause", by=principal)
         else:

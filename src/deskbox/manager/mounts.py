@@ -17,9 +17,9 @@ from ..guest.shared import names
 from ..guest.shared.protocol import GuestError
 from ..guest.shared.requests import FILE_DESCRIBE, FILE_LIST
 from ..runtimes import DiffQuery, mount_protection
-from ..state.records import LEASE
 from ..state.spec import DEFAULT_BOX, AbsolutePath, Documented, MountSpec, StrictModel
 from ..transport import Link
+from .leases import resume_if_lapsed
 from .manager import BoxManager
 
 _MAX_MOUNTS = 64
@@ -52,8 +52,7 @@ async def change_mounts(boxes: BoxManager, principal: Principal, box: Box, chang
     box.control.require(principal)
     if box.record.runtime not in _RUNTIMES:
         raise DeskboxError("unsupported", f"The {box.record.runtime} runtime cannot change mounts. Use `deskbox cp`.")
-    if box.record.paused_by == LEASE:  # to its client the box is running
-        await box.start(by=principal)
+    await resume_if_lapsed(principal, box)
     await box.exclusively(_Change(boxes, principal, box, change).check)
     await boxes.snapshots.require_started(box)
     result = await box.exclusively(_Change(boxes, principal, box, change).apply, by=principal)

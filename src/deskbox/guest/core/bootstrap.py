@@ -69,20 +69,26 @@ def catch_up_with_machine() -> str:
 
 
 def _add_user(name: str, mounted_workspace: str | None) -> None:
-    """Adds a user with a group and a home, unless there is one. Where a box has one uid, it is an alias of root."""
+    """Adds a user with a group and a home, unless there is one.
+
+    It is an alias of root where a box has one uid, or where the workspace is root's and no other could write in it.
+    """
     passwd, groups = users.tables()
     if not (user := accounts.new_user(name, passwd, groups)):
         return
     if mounted_workspace and (owner := os.stat(mounted_workspace)).st_uid not in (0, accounts.OVERFLOW_ID):
         user.uid, user.gid = owner.st_uid, owner.st_gid
-    elif mounted_workspace and owner.st_uid == 0 and _only_root_can_write(mounted_workspace, user):
-        user.uid = user.gid = 0
     if not os.path.exists(user.shell):
         user.shell = "/bin/sh"
+    # In Docker Desktop a mounted folder is root's too, but every user can write in it.
+    roots_folder = mounted_workspace if mounted_workspace and owner.st_uid == 0 else ""
+    root_can_write = os.access(roots_folder, os.W_OK)
     try:
         with users.ActingAs(user):
-            pass
+            must_be_root = root_can_write and not os.access(roots_folder, os.W_OK)
     except OSError:
+        must_be_root = True
+    if must_be_root:
         user.uid = user.gid = 0
     if not any(row[0] == name for row in groups):
         _append("/etc/group", f"{name}:x:{user.gid}:")
@@ -93,17 +99,6 @@ def _add_user(name: str, mounted_workspace: str | None) -> None:
     if os.path.exists("/etc/shadow"):  # without this line, su takes the account for an expired one
         _append("/etc/shadow", f"{name}:*::0:99999:7:::")
     _append("/etc/passwd", user.passwd_line)
-
-
-def _only_root_can_write(folder: str, user: users.User) -> bool:
-    """In Docker Desktop a mounted folder is root's too, but every user can write in it."""
-    try:
-        with users.ActingAs(user):
-            if os.access(folder, os.W_OK):
-                return False
-    except OSError:  # the box has no such id
-        pass
-    return os.access(folder, os.W_OK)
 
 
 def _open_way_to(folder: str, user: users.User) -> None:

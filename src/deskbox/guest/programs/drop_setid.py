@@ -1,11 +1,10 @@
 """`drop-setid COMMAND`, which also wraps a package manager or tar when it is run under that program's name."""
 
-import os
 import sys
 
-from ..shared import signals
 from ..shared.locations import DROP_SETID, SET_ID_WRAPPERS
 from . import set_id_tracer
+from .wrappers import exec_wrapped
 
 
 def main() -> None:
@@ -14,10 +13,8 @@ def main() -> None:
     if not argv:
         sys.exit(f"Usage: {DROP_SETID} COMMAND [ARGUMENT...]")
     set_id_tracer.drop_bits()
-    signals.restore_defaults()
-    os.environ["PATH"] = ":".join(entry for entry in os.get_exec_path() if entry != SET_ID_WRAPPERS)
     try:
-        os.execvp(argv[0], argv)
+        exec_wrapped(argv, SET_ID_WRAPPERS)
     except OSError as error:
         print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)

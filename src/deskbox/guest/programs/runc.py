@@ -8,22 +8,18 @@ import os
 import sys
 from collections.abc import Iterator
 
-from ..shared import signals
-from ..shared.locations import BOX_SYS, CGROUP, ENGINE_PROGRAMS, LIVE_PROC_FILES
+from ..shared.locations import BOX_SYS, CGROUP, CPU_FOLDER, ENGINE_PROGRAMS, LIVE_PROC_FILES
+from .wrappers import exec_wrapped
 
 Mount = dict[str, object]
-
-_CPU_FOLDER = "/sys/devices/system/cpu"
 
 
 def main() -> None:
     arguments = sys.argv[1:]
     if "--bundle" in arguments[:-1]:
         _fit_to_box(os.path.join(arguments[arguments.index("--bundle") + 1], "config.json"))
-    signals.restore_defaults()
-    os.environ["PATH"] = ":".join(entry for entry in os.get_exec_path() if entry != ENGINE_PROGRAMS)
     try:
-        os.execvp("runc", ["runc", *arguments])
+        exec_wrapped(["runc", *arguments], ENGINE_PROGRAMS)
     except FileNotFoundError:
         sys.exit("runc is not installed. Install it with: sudo apt-get install runc")
 
@@ -49,7 +45,7 @@ def _with_box_view(mount: Mount) -> Iterator[Mount]:
     if place == ("proc", "/proc"):
         yield from map(_bind, filter(os.path.ismount, (*LIVE_PROC_FILES, "/proc/cpuinfo")))
     elif place == ("sysfs", "/sys"):
-        yield _bind(_CPU_FOLDER)
+        yield _bind(CPU_FOLDER)
 
 
 def _bind(path: str) -> Mount:

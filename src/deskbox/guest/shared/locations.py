@@ -21,7 +21,7 @@ ENGINE_PROGRAMS = f"{KIT}/engine"  # first on the engine's PATH
 # Where scripts/install-browser puts a browser on Ubuntu. The host image has it at the same path.
 PLAYWRIGHT_CHROMIUM = "/opt/deskbox-chromium"
 
-CGROUP = "/sys/fs/cgroup"
+CGROUP, CPU_FOLDER = "/sys/fs/cgroup", "/sys/devices/system/cpu"
 # The files that the guest keeps current, if the runtime has covered them.
 LIVE_PROC_FILES = MEMINFO, PROC_STAT = "/proc/meminfo", "/proc/stat"
 

@@ -44,11 +44,13 @@ def state_of(unit: Unit) -> State:
     Debian's `postgresql` starts what `postgresql@15-main` stands for.
     """
     found = state.read(unit.name)
-    if not found.supervisor and unit.has_status and execution.script_status(unit) == 0:
+    if found.supervisor:
+        return found
+    if unit.has_status and execution.script_status(unit) == 0:
         return State("active")
     # Elsewhere than in /run, the file could be from before the box started.
     pid = unit.read_pid() if unit.pid_file.startswith("/run/") else 0
-    if not found.supervisor and pid and os.path.exists(f"/proc/{pid}"):
+    if pid and os.path.exists(f"/proc/{pid}"):
         return State("active", main_pid=pid)
     return found
 

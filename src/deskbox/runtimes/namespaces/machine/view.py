@@ -9,13 +9,12 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ....guest.shared.locations import LIVE_PROC_FILES, MEMINFO, PROC_STAT
+from ....guest.shared.locations import CPU_FOLDER, LIVE_PROC_FILES, MEMINFO, PROC_STAT
 from ..cgroups import Cgroup
 from ..host_image.image import read_only_bind
 from ..launcher.jobs import STAGE
 from ..mounts import Step
 
-_CPU_FOLDER = "/sys/devices/system/cpu"
 _MACHINES_CPUS = ".machine"
 # Where the files that cover /proc's are kept. bubblewrap mounts the real one on top, which hides the folder.
 _COVERS = "/proc"
@@ -41,10 +40,10 @@ def plan(cgroup: Cgroup, cpus: list[int] | None, memory_mb: float | None) -> Vie
         covers["/proc/cgroups"] = table
     mounts = [
         _tmpfs(_COVERS, files={os.path.basename(path): text for path, text in covers.items()}),
-        *(_cpu_folder(cpus) if cpus else [read_only_bind(_CPU_FOLDER, _CPU_FOLDER)]),
+        *(_cpu_folder(cpus) if cpus else [read_only_bind(CPU_FOLDER, CPU_FOLDER)]),
         *(read_only_bind(source, target) for target, source in cgroup.views.items()),
     ]
-    arguments = ["--remount-ro", _CPU_FOLDER] if cpus else []
+    arguments = ["--remount-ro", CPU_FOLDER] if cpus else []
     for path in covers:
         arguments += [
             "--bind" if path in LIVE_PROC_FILES else "--ro-bind",
@@ -109,14 +108,14 @@ def _cpu_folder(cpus: list[int]) -> list[Step]:
 
     They stay possible, and keep empty folders, as programs size by those the arrays that they index by CPU number.
     """
-    files = {name: _machines(f"{_CPU_FOLDER}/{name}") for name in ("possible", "kernel_max")}
+    files = {name: _machines(f"{CPU_FOLDER}/{name}") for name in ("possible", "kernel_max")}
     files |= dict.fromkeys(("online", "present"), f"{cpu_list(cpus)}\n")
-    folders = [path.name for path in Path(_CPU_FOLDER).glob("cpu[0-9]*")]
-    kept = ["vulnerabilities", *(f"cpu{cpu}/{name}" for cpu in cpus for name in os.listdir(f"{_CPU_FOLDER}/cpu{cpu}"))]
-    symlinks = [(name, f"{_CPU_FOLDER}/{_MACHINES_CPUS}/{name}") for name in kept]
+    folders = [path.name for path in Path(CPU_FOLDER).glob("cpu[0-9]*")]
+    kept = ["vulnerabilities", *(f"cpu{cpu}/{name}" for cpu in cpus for name in os.listdir(f"{CPU_FOLDER}/cpu{cpu}"))]
+    symlinks = [(name, f"{CPU_FOLDER}/{_MACHINES_CPUS}/{name}") for name in kept]
     return [
-        _tmpfs(_CPU_FOLDER, files=files, folders=folders, symlinks=symlinks),
-        read_only_bind(_CPU_FOLDER, f"{_CPU_FOLDER}/{_MACHINES_CPUS}"),
+        _tmpfs(CPU_FOLDER, files=files, folders=folders, symlinks=symlinks),
+        read_only_bind(CPU_FOLDER, f"{CPU_FOLDER}/{_MACHINES_CPUS}"),
     ]
 
 
