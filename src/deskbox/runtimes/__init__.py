@@ -7,13 +7,14 @@ from ..base.settings import Settings
 from ..egress.policy import NetworkPolicy
 from ..images.progress import Progress, Report
 from ..transport import TlsSocket
-from .box_config import BoxConfig, Mount, Volume
+from .box_config import BoxConfig, Cover, Mount, Volume
 from .interface import Capabilities, Enforcement, Finding, Image, Images, Instance, Runtime, Usage
 from .snapshots import Difference, DiffQuery, Frozen, Proposal, Reviews, SnapshotResult, Snapshots
 
 __all__ = [
     "BoxConfig",
     "Capabilities",
+    "Cover",
     "DiffQuery",
     "Difference",
     "Enforcement",

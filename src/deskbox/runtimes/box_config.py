@@ -10,6 +10,17 @@ from ..egress.policy import NetworkPolicy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Cover:
+    """A file or folder of the server's that a box sees in place of a path in a mounted folder."""
+
+    path: str
+    """Relative to the mounted folder. It exists there, and is a folder if and only if `source` is one."""
+    source: str
+    """It has the same owner as the mounted folder."""
+    read_only: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Mount:
     source: str
     """A path on the host, with its symlinks resolved."""
@@ -17,6 +28,10 @@ class Mount:
     read_only: bool = False
     review: bool = False
     """Whether the box's writes wait with its own files for review. Only a runtime that has `reviews` is given this."""
+    covers: tuple[Cover, ...] = ()
+    """Outer ones first. One that lies in another is mounted on what that one shows."""
+    pinned: tuple[str, ...] = ()
+    """Folders in the mount that the box must not be able to rename or delete."""
 
     @property
     def writes_through(self) -> bool:

@@ -13,7 +13,7 @@ from ..base.settings import Settings
 from ..egress.policy import AttemptCallback
 from ..images.progress import Report
 from ..transport import TlsSocket
-from .box_config import BoxConfig
+from .box_config import BoxConfig, Mount
 from .snapshots import Reviews, Snapshots
 
 Enforcement = Literal["hard", "soft"]
@@ -163,6 +163,13 @@ class Instance(ABC):
     def replaced_folder(self) -> str | None:
         """Returns the source of a mount that was replaced on the host. Called often, so it must be cheap."""
         return None
+
+    async def add_covers(self, mounts: Sequence[Mount]) -> bool:
+        """Mounts these mounts' covers in the box, which may be paused. One that is in place already stays as it is.
+
+        Linux drops a cover when the host replaces what lies under it. Returns False if the box must restart instead.
+        """
+        return False
 
     def notices(self) -> list[str]:
         """Returns what is amiss with the box, for its commands' results. Called for each, so it must be cheap."""

@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import os
-import struct
 import sys
 import time
 
 from ..core import loop, users
 from ..core.paths import resolve
 from ..shared import names
+from ..shared.inotify import (
+    ATTRIB,
+    CREATE,
+    DELETE,
+    DELETE_SELF,
+    IGNORED,
+    IS_FOLDER,
+    MODIFY,
+    MOVE_SELF,
+    MOVED_FROM,
+    MOVED_TO,
+    OVERFLOW,
+    Inotify,
+)
 from ..shared.protocol import GuestError
 from ..shared.staging import NEW_TEMP_PREFIX, TEMP_PREFIX
 from .file_info import Describer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from ..core.connection import Call, Fields
     from ..shared import requests
-
-MODIFY, ATTRIB, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x4, 0x40, 0x80, 0x100, 0x200
-DELETE_SELF, MOVE_SELF, OVERFLOW, IGNORED, IS_FOLDER = 0x400, 0x800, 0x4000, 0x8000, 0x40000000
-
-_ONLY_FOLDER, _DONT_FOLLOW, _NOT_UNLINKED = 0x1000000, 0x2000000, 0x4000000
-_CHANGES = MODIFY | ATTRIB | MOVED_FROM | MOVED_TO | CREATE | DELETE | DELETE_SELF | MOVE_SELF
-_HEAD = struct.Struct("iIII")
-_READS_AT_ONCE = 16
 
 MAX_WATCHES, MAX_FOLDERS, MAX_QUEUED = 64, 8192, 10_000
 
@@ -45,47 +47,6 @@ _KINDS = (
 
 _watches: dict[str, Watch] = {}
 _inotify: Inotify | None = None
-
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def _checked(result: int) -> int:
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
-class Inotify:
-    """A binding to inotify. A box uses one instance, because a user of the host has only 128."""
-
-    def __init__(self, on_events: Callable[[list[tuple[int, int, int, str]]], None]) -> None:
-        """Each event is a watch descriptor, a mask, a cookie that pairs the halves of a move, and a name."""
-        self._fd = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
-        self._on_events = on_events
-        loop.on_readable(self._fd, self.collect)
-
-    def add(self, folder: str) -> int:
-        """Watches a directory and returns its watch descriptor, which is the same each time."""
-        wanted = _CHANGES | _ONLY_FOLDER | _DONT_FOLLOW | _NOT_UNLINKED
-        return _checked(_libc.inotify_add_watch(self._fd, os.fsencode(folder), wanted))
-
-    def remove(self, number: int) -> None:
-        _libc.inotify_rm_watch(self._fd, number)
-
-    def collect(self) -> None:
-        for _ in range(_READS_AT_ONCE):
-            try:
-                data, at, events = os.read(self._fd, 1 << 16), 0, []
-            except BlockingIOError:
-                return
-            while at < len(data):
-                number, mask, cookie, length = _HEAD.unpack_from(data, at)
-                at += _HEAD.size + length
-                events.append((number, mask, cookie, os.fsdecode(data[at - length : at].rstrip(b"\0"))))
-            self._on_events(events)
-
-    def close(self) -> None:
-        loop.close(self._fd)
 
 
 class Watch:
@@ -197,7 +158,9 @@ async def start(call: Call, args: requests.WatchStart) -> Fields:
         if time.monotonic() - _watches[oldest].read_at < _ABANDONED_AFTER:
             raise GuestError("too_many_watches", str(MAX_WATCHES))
         _end(oldest)
-    _inotify = _inotify or Inotify(_dispatch)
+    if _inotify is None:
+        _inotify = Inotify(_dispatch)
+        loop.on_readable(_inotify.fd, _inotify.collect)
     _inotify.collect()  # earlier events do not belong to this watch
     watch = _watches[handle] = Watch(_inotify, top, args)
     try:
@@ -239,5 +202,5 @@ def _end(handle: str) -> None:
     global _inotify
     _watches.pop(handle).remove_folder("")
     if _inotify and not _watches:
-        _inotify.close()
+        loop.close(_inotify.fd)
         _inotify = None
