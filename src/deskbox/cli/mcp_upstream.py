@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import os
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
@@ -26,6 +24,7 @@ from ..client.local_server import ensure_server
 from ..client.rest import RestClient, box_path, error_from_response
 from ..client.server_settings import SettingsCheck
 from .connection import unchecked_client_of
+from .project import REVIEW_SUFFIX, own_box_name
 
 # The revision without sessions, so that the real server can restart between two calls.
 _UPSTREAM_REVISION = "2026-07-28"
@@ -42,13 +41,12 @@ class Project:
     def __init__(self, settings: Settings) -> None:
         self._folder = settings.root or Path.cwd()
         self.mounted = workspace.default_workspace(settings)
-        digest = hashlib.sha256(os.fsencode(self._folder.resolve())).hexdigest()[:8]
-        self.box = f"{re.sub(r'[^A-Za-z0-9]+', '-', self._folder.name).strip('-')[:30] or 'project'}-{digest}"
+        self.box = own_box_name(self._folder)
         self._review, self._containers = settings.review, settings.containers
         # A template names its own user, and on Docker the box runs as the folder's owner without being asked to.
         self._user = {"user": _USER} if settings.runtime == "namespaces" and not settings.template else {}
         if self.mounted and self._review:
-            self.box += "-review"
+            self.box += REVIEW_SUFFIX
         if self.mounted is None:
             self.box += "-private"
             reason = workspace.unsafe_reason(self._folder, settings)

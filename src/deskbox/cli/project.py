@@ -1,0 +1,124 @@
+"""Finding the box that works on the current folder, and translating between its paths and this machine's."""
+
+import dataclasses
+import hashlib
+import os
+import re
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..base.errors import DeskboxError
+from ..client.rest import RestClient, box_path
+from ..guest.shared import names
+from .arguments import argument
+from .connection import client_of
+
+PATHS = argument("paths", nargs="*", metavar="PATH")
+BOX = argument("-b", "--box", help="Default: the box that works on the current folder, or default.")
+REVIEW_SUFFIX = "-review"
+
+
+def own_box_name(folder: Path) -> str:
+    """Returns the name of the box that `deskbox mcp` makes for a folder."""
+    digest = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:8]
+    return f"{re.sub(r'[^A-Za-z0-9]+', '-', folder.name).strip('-')[:30] or 'project'}-{digest}"
+
+
+@dataclasses.dataclass(frozen=True)
+class SharedFolder:
+    """A folder of this machine's that a box can change, at once or after review."""
+
+    source: Path
+    target: str
+    review: bool
+
+    def in_box(self, host_path: Path) -> str:
+        return str(Path(self.target, host_path.relative_to(self.source)))
+
+
+@dataclasses.dataclass(frozen=True)
+class ProjectBox:
+    client: RestClient
+    name: str
+    id: str | None
+    """None if there is no such box, which the first request for it reports."""
+    folders: Sequence[SharedFolder]
+    """Inner ones first."""
+
+    @property
+    def here(self) -> SharedFolder | None:
+        """The folder that holds the current one."""
+        return self.folder_of(_current_folder())
+
+    def folder_of(self, host_path: Path) -> SharedFolder | None:
+        return next((folder for folder in self.folders if host_path.is_relative_to(folder.source)), None)
+
+    def call(self, method: str, route: str, body: object = None, **query: Any) -> Any:
+        return self.client.call(method, box_path(self.name, route), body, **query)
+
+    def paths_in_box(self, paths: Sequence[str]) -> list[str]:
+        """Translates this machine's paths inside the box's folders to the box's. Any other is the box's already."""
+
+        def translate(path: str) -> str:
+            parent, name = os.path.split(path)
+            host_path = Path(os.path.normpath(Path(_current_folder(), parent).resolve() / name))
+            folder = self.folder_of(host_path)
+            return folder.in_box(host_path) if folder else path
+
+        return [names.spell_typed(translate(path)) for path in paths]
+
+    def path_to_show(self, path: str) -> str:
+        """Returns a path of the box's as one would type it here: from the current folder, if it is in the project."""
+        if (here := self.here) and Path(path).is_relative_to(here.target):
+            return os.path.relpath(here.source / Path(path).relative_to(here.target))
+        return path
+
+
+def find(args: Namespace) -> ProjectBox:
+    """Returns the box that `args.box` names, or else the one that works on the current folder, or else `default`."""
+    client = client_of(args)
+    boxes = [
+        ProjectBox(client, box["name"], box["id"], _folders(box)) for box in client.call("GET", "/v1/boxes")["boxes"]
+    ]
+    if args.box is None:
+        box_names = {box.name for box in boxes}
+        for path in getattr(args, "paths", ()):
+            if path in box_names and not os.path.lexists(path):
+                raise DeskboxError("invalid_request", f"{path!r} is a box, not a path. Name it with -b {path}.")
+        if candidates := _nearest(boxes):
+            if len(candidates) > 1:
+                listed = ", ".join(box.name for box in candidates)
+                raise DeskboxError("invalid_request", f"Several boxes work on this folder: {listed}. Name one with -b.")
+            return candidates[0]
+    name = args.box or "default"
+    return next((box for box in boxes if name in (box.id, box.name)), ProjectBox(client, name, None, ()))
+
+
+def _nearest(boxes: Sequence[ProjectBox]) -> list[ProjectBox]:
+    """Returns the boxes of the innermost folder that holds the current one: the project's own, if it has any."""
+    holding = [(here.source, box) for box in boxes if (here := box.here)]
+    if not holding:
+        return []
+    source = max(source for source, _ in holding)
+    candidates = [box for each, box in holding if each == source]
+    # The start of the name may be that of a symlink to the folder.
+    ending = "-" + own_box_name(source).rpartition("-")[2]
+    return [box for box in candidates if box.name.removesuffix(REVIEW_SUFFIX).endswith(ending)] or candidates
+
+
+def _folders(box: dict[str, Any]) -> list[SharedFolder]:
+    found = (
+        SharedFolder(Path(os.path.realpath(mount["source"])), mount["target"] or mount["source"], mount["review"])
+        for mount in box["mounts"]
+        if not mount["read_only"]
+    )
+    return sorted(found, key=lambda folder: folder.source, reverse=True)
+
+
+def _current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:  # a box may have deleted it, which is just when one wants to see that or undo it
+        return Path(os.path.realpath(os.environ.get("PWD", "/")))
