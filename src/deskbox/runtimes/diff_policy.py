@@ -42,6 +42,10 @@ def may_have_text(old: FileInfo | None, new: FileInfo | None) -> bool:
     return bool(files) and all(stat.S_IFMT(file.mode) in _TEXT_KINDS and file.size <= MAX_TEXT_BYTES for file in files)
 
 
+def sizes(old: FileInfo | None, new: FileInfo | None) -> list[int]:
+    return [file.size if file and _has_content(file) else 0 for file in (old, new)]
+
+
 class TextBudget:
     """Shares out the text that one diff may hold, first come, first served.
 
@@ -51,6 +55,11 @@ class TextBudget:
 
     def __init__(self, query: DiffQuery) -> None:
         self._remaining = query.text_bytes
+        self._paths = None if query.text_paths is None else frozenset(query.text_paths)
+
+    def covers(self, path: str) -> bool:
+        """Returns whether the text of this absolute path is wanted. Read no other."""
+        return self._paths is None or path in self._paths
 
     def read(
         self,

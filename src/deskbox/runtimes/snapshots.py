@@ -54,6 +54,8 @@ class DiffQuery:
     """The number of changes wanted. The result has one more if there are more."""
     text_bytes: int = 0
     """How much text the whole result may hold."""
+    text_paths: Sequence[str] | None = None
+    """The only paths whose text is wanted, if not all."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,6 +68,8 @@ class Difference:
     new_mode: int | None
     texts: Sequence[str] | None = None
     """The old and the new text, if both are UTF-8 without NUL and `diff_policy` lets the diff hold them."""
+    sizes: Sequence[int] = (0, 0)
+    """The old and the new size in bytes."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from ...base.errors import DeskboxError
 from ...guest.shared.locations import KIT
 from ...transport import sanitize
-from ..diff_policy import MAX_TEXT_BYTES, TextBudget, is_over_limit
+from ..diff_policy import MAX_TEXT_BYTES, TextBudget, is_over_limit, sizes
 from ..snapshots import Difference, DiffQuery
 from .kits import Kits
 
@@ -138,8 +138,10 @@ class Comparison:
             is_same_folder = old and new and stat.S_ISDIR(old.mode) and old[:3] == new[:3]
             if not is_same_folder and f"{path}/".startswith(prefixes or "/"):
                 old_mode, new_mode = (entry.mode if entry else None for entry in (old, new))
-                texts = await self._texts(path, old, new)
-                found.append(Difference(path=path, old_mode=old_mode, new_mode=new_mode, texts=texts))
+                texts = await self._texts(path, old, new) if self._budget.covers(path) else None
+                found.append(
+                    Difference(path=path, old_mode=old_mode, new_mode=new_mode, texts=texts, sizes=sizes(old, new))
+                )
             pending += await _changed_entries(self._old, self._new, path, old, new)
         return found
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ....guest.shared import tree_format
 from ....guest.shared.tree_format import Entry
-from ...diff_policy import TextBudget, may_have_text
+from ...diff_policy import TextBudget, may_have_text, sizes
 from ...snapshots import Difference, DiffQuery
 from .blob_store import BlobStore
 
@@ -27,9 +27,10 @@ def _compared_fields(entry: Entry | None) -> tuple[object, ...] | None:
     return (entry.mode, entry.uid, entry.gid, entry.link, entry.size, entry.pieces) if entry else None
 
 
-def paths_to_read(pairs: Iterable[Pair]) -> list[str]:
+def paths_to_read(pairs: Iterable[Pair], query: DiffQuery) -> list[str]:
     """Returns the paths whose new version is a regular file that could have a patch."""
-    return [path for path, old, new in pairs if new and stat.S_ISREG(new.mode) and may_have_text(old, new)]
+    files = (path for path, old, new in pairs if new and stat.S_ISREG(new.mode) and may_have_text(old, new))
+    return list(filter(TextBudget(query).covers, files))
 
 
 def describe(
@@ -52,7 +53,8 @@ def describe(
             path=path,
             old_mode=old.mode if old else None,
             new_mode=new.mode if new else None,
-            texts=budget.read(old, new, read_stored, read_new),
+            texts=budget.read(old, new, read_stored, read_new) if budget.covers(path) else None,
+            sizes=sizes(old, new),
         )
         for path, old, new in pairs
     ]

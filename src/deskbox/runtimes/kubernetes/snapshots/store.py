@@ -139,7 +139,7 @@ class ClaimSnapshots(Snapshots):
             ):
                 now = await guest.capture(staged, base, None, under)
                 pairs = await run_to_completion(lambda: changed_entries(now, staged))
-                paths = diff.paths_to_read(pairs) if query.text_bytes else []
+                paths = diff.paths_to_read(pairs, query) if query.text_bytes else []
                 live = await guest.texts(paths, query.text_bytes) if paths else {}
         return await run_to_completion(lambda: diff.describe(pairs, self._blobs, live, query))
 

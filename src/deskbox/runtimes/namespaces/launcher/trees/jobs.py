@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ....diff_policy import TextBudget, limited
+from ....diff_policy import TextBudget, limited, sizes
 from ....snapshots import DiffQuery
 from .. import kernel, users
 from ..jobs import JobResult, Message, enter_own_mounts, mount_disk
@@ -197,11 +197,13 @@ def _under(tree: Message, paths: Sequence[str]) -> list[str]:
 def _describe(tree: Message, pair: Pair, budget: TextBudget) -> dict[str, Any]:
     path, old, new = pair
     is_secret = any(_is_unreadable_by_box(tree, side) for side in (old, new) if side)
+    path = f"/{join(tree['at'], path)}"
     return {
-        "path": f"/{join(tree['at'], path)}",
+        "path": path,
         "old_mode": old and old.info.st_mode,
         "new_mode": new and new.info.st_mode,
-        "texts": None if is_secret else budget.read(old, new, read_text, read_text),
+        "texts": budget.read(old, new, read_text, read_text) if budget.covers(path) and not is_secret else None,
+        "sizes": sizes(old, new),
     }
 
 

@@ -1,0 +1,142 @@
+"""The entries of a diff: each change that is not folded, and each fold, with its place in the order."""
+
+import collections
+import dataclasses
+import enum
+import os
+import re
+import stat
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Protocol
+
+from ..changes import FileChange, FileVersion
+from . import folds, renames
+from .patch import is_folder
+
+_NOT_SOURCE = re.compile(
+    r"(\.(lock|lockb|sum|map|snap|log|min\.js|min\.css|pyc|class|jar|[oa]|so|dylib|wasm|bin|db|sqlite3?|csv|pdf"
+    r"|png|jpe?g|gif|ico|webp|svg|woff2?|ttf|mp[34]|zip|tar|t?gz|xz|zst|whl)|-lock\.(json|yaml))\Z",
+    re.IGNORECASE,
+)
+_SECRET = "it is secret or hidden"
+
+
+class Hazard(Protocol):
+    @property
+    def reason(self) -> str: ...
+
+    @property
+    def runs_automatically(self) -> bool: ...
+
+
+class Rank(enum.IntEnum):
+    RUNS_UNASKED = 0
+    SOURCE = 1
+    OTHER = 2
+    FOLDED = 3
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rules:
+    """What is known about the folder that some changes are in."""
+
+    hazard: Callable[[str, str | None], Hazard | None] = lambda path, link: None
+    is_secret: Callable[[str], bool] = lambda path: False
+    ignored: folds.Ignored | None = None
+    may_be_source: Callable[[str], bool] = lambda path: True
+    generated_names: Container[str] = ()
+    """The names of more folders to fold."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Entry:
+    change: FileChange
+    """For a fold, its folder, with the version that stands for the members."""
+    rank: Rank
+    hazard: Hazard | None = None
+    folded: folds.Reason | None = None
+    members: Sequence[FileChange] = ()
+    """The changes in a fold. If they were not recorded, this has only the generated folder's own."""
+    member_hazards: int = 0
+    """How many members would run if the person asked for it, as by building. No member runs unasked."""
+    renamed_from: FileChange | None = None
+    renamed_to: str | None = None
+
+
+def arrange(changes: Sequence[FileChange], rules: Rules, named: Sequence[str] = ()) -> list[Entry]:
+    """Returns the entries for these changes, in order. A tree that holds a `named` path is not folded."""
+    trees = folds.trees_to_fold(changes, named, rules.ignored, rules.generated_names)
+    members: dict[str, list[FileChange]] = collections.defaultdict(list)
+    hazards: dict[str, Hazard] = {}
+    listed: dict[str, FileChange] = {}
+    for change in changes:
+        if hazard := hazard_of(change, rules):
+            hazards[change.path] = hazard
+        if trees and (tree := folds.tree_of(change.path, trees)) and not _stands_out(change, hazard):
+            members[tree].append(change)
+        else:
+            listed[change.path] = _withheld(change) if rules.is_secret(change.path) else change
+    # A rename shows little or nothing of the content, which is what must be read of a hazard.
+    old_paths = renames.find([change for path, change in listed.items() if path not in hazards])
+    new_paths = {old: new for new, old in old_paths.items()}
+    entries = [
+        Entry(
+            change=change,
+            rank=_rank(path, hazards.get(path), rules),
+            hazard=hazards.get(path),
+            renamed_from=listed[old_paths[path]] if path in old_paths else None,
+            renamed_to=new_paths.get(path),
+        )
+        for path, change in listed.items()
+    ]
+    entries += [_fold(tree, trees[tree], found, hazards) for tree, found in members.items()]
+    return sorted(entries, key=lambda entry: (entry.rank, entry.change.path.split("/")))
+
+
+def expand(seen: Mapping[str, str], pending: Sequence[FileChange], rules: Rules) -> tuple[dict[str, str], list[str]]:
+    """Returns `seen` with each fold replaced by its members, and the folds that are no longer as they were seen."""
+    return folds.expand(seen, pending, lambda change: _stands_out(change, hazard_of(change, rules)))
+
+
+def hazard_of(change: FileChange, rules: Rules) -> Hazard | None:
+    new, link = change.new, None
+    if new is None or is_folder(new):
+        return None
+    if stat.S_ISLNK(new.mode):
+        try:
+            link = os.fsdecode(new.read()) if new.read else "/"
+        except OSError:
+            link = "/"  # a target that cannot be read may lead anywhere
+    return rules.hazard(change.path, link)
+
+
+def _stands_out(change: FileChange, hazard: Hazard | None) -> bool:
+    """Returns whether a change is listed even in a folded tree, as applying it takes a decision of its own."""
+    if is_folder(change.new or change.old):
+        return False
+    return change.changed_on_host or bool(hazard and hazard.runs_automatically)
+
+
+def _withheld(change: FileChange) -> FileChange:
+    def without_content(version: FileVersion | None) -> FileVersion | None:
+        return version and FileVersion(mode=version.mode, withheld=_SECRET)
+
+    return dataclasses.replace(change, old=without_content(change.old), new=without_content(change.new))
+
+
+def _rank(path: str, hazard: Hazard | None, rules: Rules) -> Rank:
+    if hazard and hazard.runs_automatically:
+        return Rank.RUNS_UNASKED
+    return Rank.SOURCE if rules.may_be_source(path) and not _NOT_SOURCE.search(path) else Rank.OTHER
+
+
+def _fold(tree: str, reason: folds.Reason, members: list[FileChange], hazards: Container[str]) -> Entry:
+    folder = FileVersion(mode=stat.S_IFDIR)
+    own = next((each for each in members if each.path == tree), FileChange(path=tree, old=folder, new=folder))
+    change = dataclasses.replace(
+        own,
+        version=folds.version_of(members) if members[0].version else "",
+        changed_on_host=any(member.changed_on_host for member in members),
+    )
+    count = sum(member.path in hazards for member in members)
+    return Entry(change=change, rank=Rank.FOLDED, folded=reason, members=members, member_hazards=count)
