@@ -3,10 +3,7 @@
 import socket
 from pathlib import Path
 
-import pytest
-
 from ..support.beds import need
-from ..support.git import git
 from ..support.mounts import SET_ID_CALLS
 from ..support.server import ok, refused
 
@@ -84,46 +81,6 @@ def test_no_process_of_a_box_has_or_can_gain_a_capability_beyond_the_nine(box):
 
 def test_risky_kernel_interfaces_are_blocked(box):
     assert box.output(None, argv=["/usr/bin/python3", "-c", REFUSED_CALLS]) == "[]"
-
-
-def test_a_box_can_commit_but_cannot_plant_anything_for_the_machines_git_to_run(server, tmp_path):
-    for folder in (tmp_path, server.workspace):
-        git(folder, "init", "-q", "--template=")
-        git(folder, "commit", "--allow-empty", "-m", "first")
-    git(server.workspace, "submodule", "add", tmp_path, "inner")
-    box = server.default
-    for attempt in (
-        "echo x > .git/hooks/pre-commit",
-        "git config core.fsmonitor x",
-        "mv .git old",
-        "mv .git/hooks .git/old",
-        "echo x >> .git/modules/inner/config",
-        "echo x > inner/.git",
-    ):
-        assert not box.succeeds(attempt), attempt
-    for attempt in ("git config alias.hi status", "touch .git/hooks/pre-commit"):
-        assert "--writable-git" in box.run(attempt)["note"]
-    box.output("touch new; git add -A; git -c user.name=A -c user.email=a@example.test commit -qm second")
-    assert git(server.workspace, "log", "--format=%s") == "second\nfirst\n"
-
-
-def test_a_repository_that_a_box_made_stays_its_own_after_a_restart(server):
-    git(server.workspace, "init", "-q", "yours")
-    box = server.default
-    box.output("git init -q mine; git init -q")
-    ok(box.post("/stop"))
-    box.output("git -C mine config alias.hi status && mv mine moved && rm -r moved")
-    assert not box.succeeds("git -C yours config alias.hi status || git config alias.hi status")
-
-
-@pytest.mark.anyio
-@pytest.mark.parametrize("has_repository", [False, True])
-async def test_the_prompt_mentions_read_only_git_settings(server, has_repository):
-    if has_repository:
-        git(server.workspace, "init", "-q")
-    async with server.mcp() as client:
-        (message,) = (await client.get_prompt("exec_task")).messages
-    assert ("--writable-git" in message.content.text) == has_repository
 
 
 def test_a_box_leaves_no_set_id_file_in_a_host_folder(server):

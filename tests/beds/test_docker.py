@@ -85,12 +85,11 @@ exit(not fails(lambda: fcntl.ioctl(0, termios.TIOCSTI, b"x")))
     assert not box.succeeds("touch /.deskbox/mine")
 
 
-def test_a_mount_hides_our_state_freezes_git_and_takes_no_set_id_file(docker_server):
+def test_a_mount_hides_our_state_and_takes_no_set_id_file(docker_server):
     server = docker_server()
-    subprocess.run(["git", "init", "-q", server.folder], check=True)
     box = server.create(mounts=[{"source": str(server.folder), "target": "/all"}])
-    assert box.output("touch /all/file /all/.git/note; chmod 700 /all/file; ls /all/state") == ""
-    for attempt in ("touch .git/hooks/x", "echo >> .git/config", "mv .git other", "mv state other", "chmod u+s file"):
+    assert box.output("touch /all/file; chmod 700 /all/file; ls /all/state") == ""
+    for attempt in ("mv state other", "chmod u+s file"):
         assert not box.succeeds(f"cd /all && {attempt}"), attempt
 
 

@@ -22,6 +22,7 @@ from ..guest.shared.requests import SHUTDOWN
 from ..manager import forks
 from ..snapshots import diff
 from ..state.template import Template
+from . import covers
 from .harness import Harness
 
 
@@ -36,6 +37,8 @@ class RuntimeContract:
     """Extra fields of `Settings` for the server under test."""
     sees_our_files: ClassVar[bool] = True
     """False if boxes run on another machine, where a mount must be refused."""
+    adds_covers: ClassVar[bool] = True
+    """False if a box has to restart for a new cover. Its pinned folders may then be mount points."""
     has_a_firewall: ClassVar[bool] = False
     """True if a firewall confines a box, which keeps its address and routes. The image then needs BusyBox's nc."""
 
@@ -256,6 +259,12 @@ class RuntimeContract:
             script = "mount -o remount,rw /data; echo out > /data/given; touch /data/made; cat /data/given"
             assert harness.output(harness.create(**spec), script) == "in"
             assert os.listdir(tmp_path) == ["given"]
+
+    def test_covers_replace_paths_in_a_mount_and_come_back(
+        self, harness: Harness, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
+        if harness.capabilities.review and self.sees_our_files:
+            covers.check(harness, tmp_path, monkeypatch, is_live=self.adds_covers)
 
     def test_a_box_is_as_isolated_as_its_runtime_says(self, harness: Harness, tmp_path: Path) -> None:
         (tmp_path / "canary").touch()

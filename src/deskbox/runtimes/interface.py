@@ -34,6 +34,7 @@ class Capabilities:
     pause: bool = False
     volumes: bool = False
     review: bool = False
+    """Whether its mounts take covers, on which review and the protection of a project rest."""
     containers: bool = False
     warm_pool: bool = False
     """Whether an idle box costs so little that the server may keep a warm pool."""
@@ -134,8 +135,6 @@ class Instance(ABC):
     enforced: Mapping[str, Enforcement]
     worker_cgroups: Sequence[str] = ()
     """The files that a process of the server's writes 0 to, to count against the box's memory and CPU limits."""
-    read_only_git: bool = False
-    """Whether a mounted repository has its settings and hooks frozen."""
 
     @abstractmethod
     async def connect(self) -> socket.socket | TlsSocket:
@@ -167,7 +166,9 @@ class Instance(ABC):
     async def add_covers(self, mounts: Sequence[Mount]) -> bool:
         """Mounts these mounts' covers in the box, which may be paused. One that is in place already stays as it is.
 
-        Linux drops a cover when the host replaces what lies under it. Returns False if the box must restart instead.
+        Linux drops a cover when the host replaces what lies under it. Returns False if the box must restart instead,
+        as when these are not all the mounts that it started with, or a release without covers started it.
+        A cover's source is best changed in place: if it has been replaced, the box must restart too.
         """
         return False
 

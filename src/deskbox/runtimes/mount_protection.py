@@ -1,52 +1,83 @@
-"""What must be hidden or made read-only (frozen) in a host folder that a box mounts."""
+"""What is hidden, covered and pinned in the host's folders that a box mounts."""
 
-import contextlib
 import dataclasses
 import os
 import sys
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Container, Iterable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from ..base.errors import DeskboxError
 from ..base.settings import Settings
-from ..base.state_file import StateFile, StateFileError
 from ..guest.shared.locations import KIT, SOCKETS
-from .box_config import BoxConfig, Mount
+from .box_config import BoxConfig, Cover, Mount
 
 _RESERVED_TREES = ("/proc", "/sys", "/dev", KIT, SOCKETS)
 _RESERVED_FOLDERS = ("/", "/usr", "/bin", "/sbin", "/lib", "/lib64", "/run")
 _OWN_CODE = Path(__file__).resolve().parents[1]
-# Files that git on the host would run, or would take for the name of something to run.
-_GIT_CONTROLS = ("config", "config.worktree", "hooks", "commondir")
-_REPOSITORIES_FILE = "repositories.json"
-_FORMAT = 1
 
 
 @dataclasses.dataclass(frozen=True)
 class ProtectedMount:
     mount: Mount
+    """With all of its covers, outer ones first, and all the folders to pin."""
     hide: list[str]
     """Paths below the source, to be covered with something empty."""
-    freeze: list[str]
-    """Paths below the source, to be made read-only."""
-    freezes_git: bool
+    around_mounts: set[str]
+    """The covers in which another mount lies. Mounted after the start, they would hide it."""
+
+    def bare(self) -> "ProtectedMount":
+        return dataclasses.replace(self, mount=dataclasses.replace(self.mount, covers=(), pinned=()))
+
+    def described(self) -> dict[str, Any]:
+        """Returns the mount as `guest.shared.covers` takes it."""
+        mount = self.mount
+        covers = [
+            dataclasses.asdict(cover) | {"has_mounts": cover.path in self.around_mounts} for cover in mount.covers
+        ]
+        return {"source": mount.source, "target": mount.target, "covers": covers, "pinned": list(mount.pinned)}
 
 
 def protected_mounts(box: BoxConfig, settings: Settings) -> list[ProtectedMount]:
     """Returns the box's mounts with their protections, outer mounts first."""
-    for target in (*(mount.target for mount in box.mounts), *(volume.target for volume in box.volumes)):
-        if is_reserved(target):
-            raise DeskboxError("invalid_request", f"A box needs its own {target}. Mount it somewhere else.")
-    git_controls = {} if settings.writable_git else _git_paths_to_freeze(box)
+    targets = [each.target for each in box.mounts] + [each.target for each in box.volumes]
+    for target in filter(is_reserved, targets):
+        raise DeskboxError("invalid_request", f"A box needs its own {target}. Mount it somewhere else.")
+    return [_protected(mount, targets, settings) for mount in sorted(box.mounts, key=lambda mount: mount.target)]
+
+
+def layout(mounts: Iterable[Mount]) -> list[list[Any]]:
+    """Returns what only a start can change about mounts, in a form that is stored as it is."""
+    return sorted([mount.target, mount.source, mount.read_only] for mount in mounts)
+
+
+def _protected(mount: Mount, targets: Sequence[str], settings: Settings) -> ProtectedMount:
+    source, covers = Path(mount.source), {cover.path: cover for cover in mount.covers}
+    hide = secrets_in(source, settings)
     # The server runs this code, so a box that could change it would be the server.
-    code = [_OWN_CODE, Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve()]
-    protected = []
-    for mount in sorted(box.mounts, key=lambda mount: mount.target):
-        source = Path(mount.source)
-        git = git_controls.get(mount.source, []) if mount.writes_through else []
-        frozen = _within(source, code) + git if mount.writes_through else []
-        protected.append(ProtectedMount(mount, secrets_in(source, settings), frozen, bool(git)))
-    return protected
+    code = [_OWN_CODE, Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve()] if mount.writes_through else []
+    for path in sorted(_within(source, code)):
+        if not _is_at_or_in(path, covers):
+            covers[path] = Cover(path=path, source=str(source / path), read_only=True)
+    # Otherwise the box could move a protected path's folder and put another there.
+    pinned = {*mount.pinned, *(parent for path in (*covers, *hide, *mount.pinned) for parent in _parents(path))}
+    inner = [target.removeprefix(f"{mount.target}/") for target in targets if target.startswith(f"{mount.target}/")]
+    out_of_sight = {*hide, *inner}
+    shown = tuple(covers[path] for path in sorted(covers) if not _is_at_or_in(path, out_of_sight))
+    replaced = {*covers, *hide}
+    needed = () if mount.read_only else tuple(path for path in sorted(pinned) if not _is_at_or_in(path, replaced))
+    around = {parent for path in inner for parent in _parents(path)}
+    return ProtectedMount(
+        dataclasses.replace(mount, covers=shown, pinned=needed), hide, around & {c.path for c in shown}
+    )
+
+
+def _parents(path: str) -> list[str]:
+    return [str(parent) for parent in PurePosixPath(path).parents[:-1]]
+
+
+def _is_at_or_in(path: str, others: Container[str]) -> bool:
+    return any(each in others for each in (path, *_parents(path)))
 
 
 def is_reserved(target: str) -> bool:
@@ -79,62 +110,3 @@ def _identity_of(source: str) -> list[int] | None:
 
 def _within(folder: Path, paths: list[Path]) -> list[str]:
     return [str(path.relative_to(folder)) for path in dict.fromkeys(paths) if folder in path.parents and path.exists()]
-
-
-def _git_paths_to_freeze(box: BoxConfig) -> dict[str, list[str]]:
-    """Returns the git settings and hooks to freeze in each writable mount, by the mount's source.
-
-    A repository one level down that appeared after the first start is taken for the box's own clone.
-    """
-    file = StateFile(box.folder / _REPOSITORIES_FILE, _FORMAT)
-    before: dict[str, list[str]] = {}
-    with contextlib.suppress(StateFileError):  # scanning again can only freeze more
-        before = file.load(lambda fields: fields["seen"]) or {}
-    seen, found = dict(before), {}
-    for folder in (Path(mount.source) for mount in box.mounts if mount.writes_through and os.path.isdir(mount.source)):
-        key = f"{folder.stat().st_ino}:{folder}"  # a folder that was made again is a new mount
-        if key not in seen:
-            seen[key] = [git.parent.name for git in folder.glob("*/.git")]
-        found[str(folder)] = _git_controls(folder, seen[key])
-    if seen != before:
-        file.write({"seen": seen}, durable=False)
-    return found
-
-
-def _git_controls(folder: Path, below: list[str]) -> list[str]:
-    """Returns the control files of the repository at `folder`, its submodules and worktrees, and those in `below`."""
-    controls = []
-    for git in (folder / ".git", *(folder / name / ".git" for name in below), *_submodule_links(folder)):
-        if git.resolve() != git or not git.exists():
-            continue
-        if not git.is_dir():  # it names the repository, so it must keep naming that one
-            controls.append(git)
-            continue
-        _ensure_hooks_folder(git)
-        for repository in (git, *_inner_repositories(git)):
-            controls += [repository / name for name in _GIT_CONTROLS]
-    existing = (path for path in dict.fromkeys(controls) if path.exists() and path.resolve() == path)
-    return [str(path.relative_to(folder)) for path in existing]
-
-
-def _submodule_links(folder: Path) -> list[Path]:
-    """Returns the `.git` files of submodules. Git enters those by itself, whenever they were added."""
-    return [git for git in folder.glob("*/.git") if git.is_file()] if (folder / ".gitmodules").exists() else []
-
-
-def _inner_repositories(git: Path) -> list[Path]:
-    found = []
-    for top in (git / "modules", git / "worktrees"):
-        for folder, inner, files in os.walk(top):
-            if "HEAD" in files:
-                found.append(Path(folder))
-                inner[:] = [name for name in inner if name == "modules"]
-    return found
-
-
-def _ensure_hooks_folder(git: Path) -> None:
-    """Creates the hooks folder if it is missing, as only what exists can be frozen."""
-    if not os.path.lexists(git / "hooks") and os.access(git, os.W_OK):
-        (git / "hooks").mkdir()
-        if os.geteuid() == 0:
-            os.lchown(git / "hooks", git.stat().st_uid, git.stat().st_gid)

@@ -37,13 +37,6 @@ _HINTS = (
         "A box cannot mount disks or FUSE file systems. Its owner can add folders with `deskbox mount`.",
     ),
     _Hint(
-        rb"\.git/(config|hooks|worktrees|modules)[^\n]*(resource busy|[Rr]ead-only file system)"
-        rb"|([Rr]ead-only file system|resource busy)[^\n]*\.git/(config|hooks)",
-        "The mounted repository's settings, hooks and worktree links are read-only, because the machine's git acts on "
-        "them. Use `git -c` or `git config --global`, or ask for the server to be started with --writable-git.",
-        lambda box: box.instance and box.instance.read_only_git,
-    ),
-    _Hint(
         rb"su: (Authentication failure|Permission denied)|/var/spool/cron[^\n]*Permission denied|passwd: Authentication"
         rb"|setgroups: Operation not permitted|must be (owned by uid 0|setuid root)|chsh: PAM",
         "Setuid and setgid programs have no effect in a box. Run this one with sudo, as in `sudo su NAME` or "

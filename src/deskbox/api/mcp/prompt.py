@@ -19,10 +19,6 @@ _NETWORKS = {
     "allowlist": "It reaches only the hosts that its owner allows.",
     "none": "It has no network.",
 }
-_READ_ONLY_GIT = (
-    "In the mounted repositories .git/config and .git/hooks are read-only. You can commit, but not change settings, "
-    "remotes or tracking, or rename a branch. If you need to, ask for the server to be started with --writable-git."
-)
 
 
 async def exec_task(caller: Caller, arguments: Mapping[str, str]) -> types.GetPromptResult:
@@ -36,8 +32,6 @@ async def exec_task(caller: Caller, arguments: Mapping[str, str]) -> types.GetPr
         f"A command has {DEFAULT_TIMEOUT} s unless you set timeoutSeconds, and its output is cut at "
         f"{caller.max_output_chars} characters. Check what you change by running it.",
     ]
-    if scope.box.instance and scope.box.instance.read_only_git:
-        paragraphs.append(_READ_ONLY_GIT)
     if task := arguments.get("task", "").strip():
         paragraphs.append(f"Your task:\n{task}")
     message = types.PromptMessage(role="user", content=types.TextContent(text="\n\n".join(paragraphs)))

@@ -1,6 +1,8 @@
 """The paths, ports and host names that Deskbox uses inside a box."""
 
 KIT = "/.deskbox"
+PINS = f"{KIT}/pins"  # an empty folder, on which mounts that only pin a folder are stacked
+HELPER_SOURCES = "/sources"  # where a helper container has the paths of the host that it mounts in a box
 SUDO = f"{KIT}/sudo"
 SYSTEMCTL = f"{KIT}/systemctl"
 SERVICE_PROGRAMS = ("systemctl", "service", "journalctl")

@@ -2,24 +2,36 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import socket
+from collections.abc import Sequence
 from typing import Any
 
 from ...base.errors import DeskboxError
+from ...base.settings import Settings
 from ...base.tasks import backoff
 from ...images.engine import Engine, EngineError
 from .. import mount_protection
-from ..box_config import BoxConfig
+from ..box_config import BoxConfig, Mount
 from ..interface import Usage
 from ..relayed import MAX_RETRY_DELAY, Relay, RelayedInstance
+from .covers import CoverHelper
 from .state import container_name
 from .streams import last_log_line, open_relay
 
 
 class DockerInstance(RelayedInstance):
-    def __init__(self, engine: Engine, box: BoxConfig, run: dict[str, Any], paused: bool = False) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        box: BoxConfig,
+        run: dict[str, Any],
+        settings: Settings,
+        covers: CoverHelper,
+        paused: bool = False,
+    ) -> None:
         super().__init__(box, run)
-        self.read_only_git = run["read_only_git"]
+        self._settings, self._covers, self._layout = settings, covers, run.get("layout")
         self._engine, self._folders = engine, run["folders"]
         self._name = container_name(box.id)
         self._route = f"/containers/{self._name}"
@@ -80,6 +92,14 @@ class DockerInstance(RelayedInstance):
 
     def replaced_folder(self) -> str | None:
         return mount_protection.first_replaced(self._folders)
+
+    async def add_covers(self, mounts: Sequence[Mount]) -> bool:
+        if self._layout != mount_protection.layout(mounts):
+            return False
+        box = dataclasses.replace(self._box, mounts=tuple(mounts))
+        return await self._covers.add(
+            box, await asyncio.to_thread(mount_protection.protected_mounts, box, self._settings)
+        )
 
     def explain_failure(self) -> str:
         if self._last_log_line:

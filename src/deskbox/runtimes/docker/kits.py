@@ -83,6 +83,17 @@ class Kits:
         except EngineError as error:
             return error.detail
 
+    async def add_covers(self, container: str, arguments: list[str], binds: list[Body]) -> str | None:
+        """Mounts in a box from a helper, so the box never has SYS_ADMIN. Returns why, if that fails."""
+        host_config: Body = {"PidMode": f"container:{container}", "ReadonlyRootfs": True, "Init": False}
+        # The box cannot trace a process that has more capabilities than itself.
+        host_config["CapAdd"] = ["SYS_ADMIN", "SYS_CHROOT", "SYS_PTRACE", "DAC_OVERRIDE"]
+        host_config["SecurityOpt"] = ["no-new-privileges", "apparmor=unconfined", "label=disable"]
+        host_config["Mounts"] = [self.mount(await self.volume()), *binds]
+        argv = [*kit.command("programs.add_covers"), *arguments]
+        async with self._helper(await self.empty_image(), argv, host_config) as helper:
+            return await self._run(helper)
+
     async def applies_seccomp(self) -> bool:
         """Returns whether the OCI runtime applies a seccomp profile. gVisor and Kata ignore it unless told not to."""
         volume = await self.volume()

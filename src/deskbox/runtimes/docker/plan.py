@@ -5,10 +5,11 @@ import json
 import math
 import os
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
+from ...base.errors import DeskboxError
 from ...guest.shared.locations import SOCKETS
 from ...images.config import ImageConfig
 from .. import kit, mount_protection
@@ -103,12 +104,22 @@ def _host_folder(folder: mount_protection.ProtectedMount) -> Iterator[Body]:
         return {"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only, **options}
 
     yield bind("", mount.read_only)
-    # A mount point cannot be renamed. Otherwise the box could move a protected path's folder and put another there.
-    pinned = {str(parent) for path in (*folder.hide, *folder.freeze) for parent in PurePosixPath(path).parents[:-1]}
-    for path in sorted(pinned | set(folder.freeze)):
-        is_frozen = any(PurePosixPath(path).is_relative_to(frozen) for frozen in folder.freeze)
-        yield bind(path, mount.read_only or is_frozen)
+    yield from (bind(path, False) for path in mount.pinned if _is_plain(f"{mount.source}/{path}", os.path.isdir))
+    # The engine would create a mount point that has vanished, in the person's folder.
+    shown = {"": mount.source}
+    for cover in mount.covers:
+        outer = next(path for path in (*map(str, PurePosixPath(cover.path).parents[:-1]), "") if path in shown)
+        if _is_plain(f"{shown[outer]}/{PurePosixPath(cover.path).relative_to(outer)}", os.path.exists):
+            if not _is_plain(cover.source, os.path.exists):
+                raise DeskboxError("runtime_unavailable", f"The box's own {cover.path} is gone or is a symlink.")
+            shown[cover.path] = cover.source
+            yield bind(cover.path, cover.read_only, cover.source)
     yield from (bind(path, True, os.devnull) for path in folder.hide if not os.path.isdir(f"{mount.source}/{path}"))
+
+
+def _is_plain(path: str, check: Callable[[str], bool]) -> bool:
+    """Returns whether the path passes the check and has no symlink, which the engine would follow."""
+    return check(path) and os.path.realpath(path) == path
 
 
 def _hidden_folders(folders: list[mount_protection.ProtectedMount]) -> Iterator[str]:

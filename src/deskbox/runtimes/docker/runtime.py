@@ -22,11 +22,13 @@ from .. import mount_protection
 from ..box_config import BoxConfig
 from ..interface import Capabilities, Finding, Instance, Runtime, diagnose_service
 from ..labels import BOX_LABEL, HOME_LABEL
+from ..mount_protection import ProtectedMount
 from ..relayed import run_record
 from . import plan
 from .box_files import BoxFiles
 from .containers import Containers
 from .copies import Copies
+from .covers import CoverHelper
 from .image_store import EngineImages
 from .instance import DockerInstance, is_running
 from .kits import Kits
@@ -39,6 +41,10 @@ _SHARED_KERNEL_RUNTIMES = ("runc", "crun", "io.containerd.runc.v2")
 _CONTAINER_MARKERS = ("/.dockerenv", "/run/.containerenv")
 
 log = logging.getLogger("deskbox")
+
+
+class _NotCoveredError(Exception):
+    """A helper could not mount a starting box's covers."""
 
 
 class DockerRuntime(Runtime):
@@ -77,6 +83,7 @@ class DockerRuntime(Runtime):
             self._cleanup = stack.pop_all()
         self._has_warned = False
         self._shares_kernel = self._has_seccomp = self._oci_runtime(info) in _SHARED_KERNEL_RUNTIMES
+        self._covers = CoverHelper(self._kits, shares_kernel=self._shares_kernel)
         supported = {"memory_mb": info["MemoryLimit"], "cpus": info["CpuCfsQuota"], "processes": info["PidsLimit"]}
         self.capabilities = Capabilities(
             isolated=True,
@@ -85,6 +92,7 @@ class DockerRuntime(Runtime):
             limits=frozenset({"disk_mb", *(name for name, is_supported in supported.items() if is_supported)}),
             pause=True,
             volumes=True,
+            review=True,
             shares_files=engine.address.is_local and not any(map(os.path.exists, _CONTAINER_MARKERS)),
             shares_disk=False,
             # An engine in a virtual machine or beside a container usually keeps its disk on that of DESKBOX_HOME.
@@ -98,11 +106,23 @@ class DockerRuntime(Runtime):
         await self._cleanup.aclose()
 
     async def start(self, box: BoxConfig) -> Instance:
+        folders = await asyncio.to_thread(mount_protection.protected_mounts, box, self.settings)
+        by_helper = self._covers.is_usable and not any(folder.around_mounts for folder in folders)
+        if by_helper:
+            with contextlib.suppress(_NotCoveredError):
+                return await self._start(box, folders, by_helper=True)
+        instance = await self._start(box, folders, by_helper=False)
+        if by_helper:
+            self._covers.give_up_unless_proven()
+        return instance
+
+    async def _start(self, box: BoxConfig, folders: list[ProtectedMount], *, by_helper: bool) -> Instance:
+        """Starts the box. A helper can mount its covers afterwards, as the guest runs nothing before it is greeted."""
+        planned = [folder.bare() for folder in folders] if by_helper else folders
         image = await self._engine.image(box.image)
         config = await self._kits.image_config(image) if image else BoxState.read(box.folder).image_config
         if config is None:
             raise DeskboxError("box_lost", f"Docker no longer has the image of box {box.name!r}. Delete the box.")
-        folders = await asyncio.to_thread(mount_protection.protected_mounts, box, self.settings)
         for mount in box.mounts:
             if os.path.realpath(mount.source) != mount.source or not os.path.exists(mount.source):
                 problem = f"{mount.source}, which box {box.name!r} mounts, is gone or has become a symlink."
@@ -114,22 +134,24 @@ class DockerRuntime(Runtime):
         seccomp = await self._kits.seccomp_option(kit, forbid_set_id=writes_to_host, shares_kernel=self._shares_kernel)
         options = {"SecurityOpt": ["no-new-privileges", seccomp], "Runtime": self.settings.oci_runtime or ""}
         body = plan.container(
-            box, config, folders, self._installation, self._kits.mount(kit), options, is_podman=self._engine.is_podman
+            box, config, planned, self._installation, self._kits.mount(kit), options, is_podman=self._engine.is_podman
         )
         await self._volumes.prepare(box)
         state = await self._containers.ensure(box, body, config)
         await self._containers.require_shared_mounts(box)
         run = run_record(box, image_config, roles, listeners.proxy_env(box.network, self._proxies))
         run["folders"] = mount_protection.folder_identities(box.mounts)
-        run["read_only_git"] = any(folder.freezes_git for folder in folders)
+        run["layout"] = mount_protection.layout(box.mounts)
         changes = {"has_container": True, "is_copied": False, "has_volumes_inline": True}
         state = state.write(box.folder, image_config=config, run={}, **changes)
-        instance = DockerInstance(self._engine, box, run)
+        instance = DockerInstance(self._engine, box, run, self.settings, self._covers)
         try:
             await self._engine.call("POST", f"/containers/{container_name(box.id)}/start")
             await self._volumes.mark_in_use(box)
             if not self._shares_kernel:
                 await self._files.require_visible(box, await self._engine.container(container_name(box.id)))
+            if by_helper and not await self._covers.add(box, folders):
+                raise _NotCoveredError
             if roles and not await self._redirect(box):
                 instance.env = run["env"] = {**instance.env, **listeners.PROXY_ENV}
             state.write(box.folder, run=run)
@@ -153,7 +175,8 @@ class DockerRuntime(Runtime):
         # One that was caught in mid-start is ended by its next start, or by its deletion.
         if not (is_running(container) and run):
             return None
-        return self._adopt(DockerInstance(self._engine, box, run, paused=container["State"]["Paused"]))
+        is_paused = container["State"]["Paused"]
+        return self._adopt(DockerInstance(self._engine, box, run, self.settings, self._covers, is_paused))
 
     async def set_network(self, box: BoxConfig, instance: Instance) -> None:
         assert isinstance(instance, DockerInstance)

@@ -62,7 +62,7 @@ def command(module: str, is_glibc: bool = True) -> list[str]:
 
 
 def build(kit: Path, packages: Path, extra_modules: tuple[str, ...] = ()) -> None:
-    for name in ("lib", "modules/deskbox"):
+    for name in ("lib", "modules/deskbox", "pins"):
         (kit / name).mkdir(parents=True, exist_ok=True)
     (kit / "empty").touch()
     # With this file the interpreter needs no environment variable, and ignores the image's.

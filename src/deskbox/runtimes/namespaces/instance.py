@@ -2,22 +2,27 @@
 
 import asyncio
 import contextlib
+import dataclasses
+import logging
 import os
 import shutil
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...base.errors import DeskboxError
+from ...base.settings import Settings
 from .. import mount_protection
+from ..box_config import BoxConfig, Mount
 from ..interface import Usage
-from ..local import INSTANCE_FILE, LocalInstance
+from ..local import INSTANCE_FILE, LocalInstance, identity_of
 from . import prerequisites
 from .cgroups import Cgroup
 from .disks import DISK_FILE
 from .host_image import dpkg
 from .launcher.jobs import STAGE
+from .launcher_client import Launcher, LaunchError
 
 _KILL_ATTEMPTS = 20
 _MACHINE_CHANGED = (
@@ -29,13 +34,22 @@ _FOREIGN_MOUNTS = (
     "its ancestor first starts. Create a new box with both the user and the mount."
 )
 
+log = logging.getLogger("deskbox")
+
 
 class NamespacesInstance(LocalInstance):
-    def __init__(self, folder: Path, record: dict[str, Any], on_gone: Callable[["NamespacesInstance"], None]) -> None:
-        super().__init__(folder, record)
+    def __init__(
+        self,
+        box: BoxConfig,
+        record: dict[str, Any],
+        settings: Settings,
+        launcher: Launcher,
+        on_gone: Callable[["NamespacesInstance"], None],
+    ) -> None:
+        super().__init__(box.folder, record)
+        self._box, self._settings, self._launcher = box, settings, launcher
         self.record = record
         self.late_env = record.get("late_env", {})
-        self.read_only_git = record.get("read_only_git", False)
         self._cgroup = Cgroup(**record["cgroup"])
         self.worker_cgroups = self._cgroup.worker_join_files
         self._on_gone = on_gone
@@ -53,12 +67,14 @@ class NamespacesInstance(LocalInstance):
         (self.folder / INSTANCE_FILE).unlink(missing_ok=True)
         self._on_gone(self)
 
-    def _kill_guest(self) -> None:
+    def _guest_pids(self) -> list[int]:
         try:
-            children = map(int, Path(f"/proc/{self.tree.pid}/task/{self.tree.pid}/children").read_text().split())
+            return list(map(int, Path(f"/proc/{self.tree.pid}/task/{self.tree.pid}/children").read_text().split()))
         except FileNotFoundError:  # a kernel built without that file
-            children = (process.pid for process in self.tree.descendants()[:1])  # type: ignore[assignment]
-        for pid in children:
+            return [process.pid for process in self.tree.descendants()[:1]]
+
+    def _kill_guest(self) -> None:
+        for pid in self._guest_pids():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         self._cgroup.thaw()
@@ -89,6 +105,22 @@ class NamespacesInstance(LocalInstance):
 
     def replaced_folder(self) -> str | None:
         return mount_protection.first_replaced(self.record["folders"])
+
+    async def add_covers(self, mounts: Sequence[Mount]) -> bool:
+        started, pids = self.record.get("mounts"), self._guest_pids()
+        if not (started and started["layout"] == mount_protection.layout(mounts) and pids and self.tree.alive):
+            return False
+        box = dataclasses.replace(self._box, mounts=tuple(mounts))
+        protected = await asyncio.to_thread(mount_protection.protected_mounts, box, self._settings)
+        folders = [each.described() | {"target": started["targets"][each.mount.target]} for each in protected]
+        request = {"pid": pids[0], "identity": identity_of(pids[0]), "user": started["user"]}
+        request |= {"folders": [each for each in folders if each["covers"] or each["pinned"]]}
+        try:
+            await self._launcher.run_job_as_root("add_covers", request | {"containers": started["containers"]})
+        except LaunchError as error:
+            log.info("Cannot mount covers in the running box %r: %s.", box.name, error)
+            return False
+        return True
 
     def notices(self) -> list[str]:
         is_behind = self.record.get("machine_stamp") and self.record["machine_stamp"] != dpkg.machine_stamp()

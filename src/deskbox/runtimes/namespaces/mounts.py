@@ -36,7 +36,7 @@ def plan(
     the snapshot layers that lie on them.
     """
     layer = box.folder / "layer"
-    lower = [folder / "root" for folder in (*layers, *([host_image.folder] if host_image else []))]
+    lower = _image_roots(layers, host_image)
     # What a box puts in memory-backed folders counts against its memory, and no kill would free it.
     memory_mb = int(box.limits.get("memory_mb", 8192))
     programs = host_image.program_mounts(layer, layers, base) if host_image else []
@@ -52,7 +52,7 @@ def plan(
         ),
     ]
     for step in requested:
-        step["target"] = _resolve_image_symlinks(step["target"], lower)
+        step["target"] = real_target(step["target"], layers, host_image)
     return [
         {
             "kind": "overlay",
@@ -88,20 +88,16 @@ def _host_folder(folder: mount_protection.ProtectedMount, layer: Path) -> Step:
     if mount.review:
         step = {"kind": "review", "source": mount.source, "target": mount.target, "hide": folder.hide}
         return step | {"layer": str(layer / review_name(mount))}
-    return {
-        "kind": "bind",
-        "source": mount.source,
-        "target": mount.target,
-        "read_only": mount.read_only,
-        "owned": True,
-        "freeze": folder.freeze,
-        "hide": folder.hide,
-    }
+    return {"kind": "bind", "read_only": mount.read_only, "owned": True, "hide": folder.hide, **folder.described()}
 
 
-def _resolve_image_symlinks(target: str, lower: list[Path]) -> str:
+def _image_roots(layers: list[Path], host_image: HostImage | None) -> list[Path]:
+    return [folder / "root" for folder in (*layers, *([host_image.folder] if host_image else []))]
+
+
+def real_target(target: str, layers: list[Path], host_image: HostImage | None) -> str:
     """Resolves the image's symlinks in a target, such as /bin to usr/bin. The box's own are later moved aside."""
-    path, remaining = "/", target.split("/")
+    path, remaining, lower = "/", target.split("/"), _image_roots(layers, host_image)
     for _ in range(_MAX_SYMLINKS + len(remaining)):
         if not remaining:
             break

@@ -125,13 +125,16 @@ class NamespacesRuntime(Runtime):
         for warning in set(response["warnings"]) - self._logged_warnings:
             self._logged_warnings.add(warning)
             log.warning(warning)
-        instance = NamespacesInstance(box.folder, response["record"], self._networking.forget)
+        instance = self._instance(box, response["record"])
         try:
             await self._networking.attach(box, instance, listener_fds)
         except BaseException:
             await instance.kill()
             raise
         return instance
+
+    def _instance(self, box: BoxConfig, record: dict[str, Any]) -> NamespacesInstance:
+        return NamespacesInstance(box, record, self.settings, self._launcher, self._networking.forget)
 
     async def _launch(self, box: BoxConfig, cgroup: Cgroup) -> JobResult:
         files, identity_folder = await self.reviews.files_of(box), box.folder / "identity"
@@ -170,7 +173,12 @@ class NamespacesRuntime(Runtime):
             "cgroup": dataclasses.asdict(cgroup),
             "cpu_claim": cpu_claim,
             "folders": mount_protection.folder_identities(box.mounts),
-            "read_only_git": any(folder.freezes_git for folder in folders),
+            "mounts": {
+                "layout": mount_protection.layout(box.mounts),
+                "targets": {mount.target: mounts.real_target(mount.target, layers, host_image) for mount in box.mounts},
+                "user": files.owner.ids,
+                "containers": box.containers,
+            },
             "uses": [str(self._kit), *([str(host_image.folder)] if host_image else [])],
             "machine_stamp": host_image and host_image.stamp,
             "owns_mounts": self._ids.privileged or not box.mounts or files.owner.ids == files.owner.swap,
@@ -202,7 +210,7 @@ class NamespacesRuntime(Runtime):
         if record is None:
             await self._cgroups.group(box.id).remove()
             return None
-        instance = NamespacesInstance(box.folder, record, self._networking.forget)
+        instance = self._instance(box, record)
         if instance.tree.alive:
             with contextlib.suppress(LaunchError, ProcessLookupError):
                 await self._networking.reattach(box, instance)

@@ -36,6 +36,7 @@ _JOBS = {
     "probe_id_mapped_layers": jobs.probe_id_mapped_layers,
     "make_skeleton": jobs.make_skeleton,
     "swap_owners": jobs.swap_owners,
+    "add_covers": jobs.add_covers,
     "listen": jobs.listen,
     "run": jobs.run,
     "unpack": unpack,

@@ -12,6 +12,7 @@ import os
 import stat
 from collections.abc import Mapping
 
+from ....guest.shared import mount_calls
 from . import kernel
 
 # An id that owns nothing, in a box or outside.
@@ -31,10 +32,10 @@ class HostViews:
         if skeleton is not None:
             own = os.open("/proc/self/ns/mnt", os.O_RDONLY)
             os.mkdir(f"{folder}/skeleton")
-            kernel.setns(skeleton)
-            tree = kernel.clone_tree(os.open("/", os.O_PATH))
-            kernel.setns(own)
-            kernel.attach_tree(tree, os.open(f"{folder}/skeleton", os.O_PATH))
+            mount_calls.setns(skeleton)
+            tree = mount_calls.clone_tree(os.open("/", os.O_PATH))
+            mount_calls.setns(own)
+            mount_calls.attach_tree(tree, os.open(f"{folder}/skeleton", os.O_PATH))
 
     def layers(self, name: str, source: str) -> list[str]:
         """Returns the layers that show the machine's folder `source`, from the top down."""
@@ -44,9 +45,9 @@ class HostViews:
         for path in (mapped, empty, view):
             os.makedirs(path, 0o755, exist_ok=True)
         kernel.mount("tmpfs", empty, "tmpfs", 0, "mode=755")  # an overlay takes no layer from an unbindable mount
-        tree = kernel.clone_tree(os.open(source, os.O_PATH), recursive=False)
-        kernel.restrict_tree(tree, read_only=True, id_map=self._id_map)
-        kernel.attach_tree(tree, os.open(mapped, os.O_PATH))
+        tree = mount_calls.clone_tree(os.open(source, os.O_PATH), recursive=False)
+        mount_calls.restrict_tree(tree, read_only=True, id_map=self._id_map)
+        mount_calls.attach_tree(tree, os.open(mapped, os.O_PATH))
         # An overlay with no upper layer needs two lower ones.
         lower, other, target = (f"/proc/self/fd/{os.open(path, os.O_PATH)}" for path in (mapped, empty, view))
         kernel.set_fs_ids(_NOBODY, _NOBODY)  # this also drops the capabilities that override a file's mode

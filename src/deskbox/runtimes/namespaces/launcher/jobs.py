@@ -9,12 +9,12 @@ import subprocess
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ....guest.shared import netns
+from ....guest.shared import covers, mount_calls, netns
 from ....guest.shared.inodes import closing
 from ...confinement import CAPABILITIES
 from ...local import identity_of, write_instance
 from . import host_view, kernel, machine, nesting, set_id, users
-from .rootfs import RootBuilder
+from .rootfs import Ownership, RootBuilder
 
 Message = dict[str, Any]
 JobResult = tuple[Message, list[int]]
@@ -32,7 +32,7 @@ def make_user_namespace(request: Message, fds: list[int]) -> JobResult:
 def run(request: Message, fds: list[int]) -> JobResult:
     """Runs a program with access to every box's files. `fds` has the user namespace, if one is needed."""
     for namespace in fds:
-        kernel.setns(namespace)
+        mount_calls.setns(namespace)
     result = subprocess.run(request["argv"], capture_output=True, text=True, errors="replace", check=False)
     return {"status": result.returncode, "stdout": result.stdout[:1000], "stderr": result.stderr[:1000]}, []
 
@@ -48,7 +48,7 @@ def probe_id_mapped_layers(request: Message, fds: list[int]) -> JobResult:
 
 def make_skeleton(request: Message, fds: list[int]) -> JobResult:
     for namespace in fds:
-        kernel.setns(namespace)
+        mount_calls.setns(namespace)
     enter_own_mounts()
     return {}, [host_view.make_skeleton(request["sources"], request["owner"], STAGE)]
 
@@ -61,7 +61,7 @@ def enter_own_mounts(other_namespaces: int = 0) -> None:
 
 def swap_owners(request: Message, fds: list[int]) -> JobResult:
     """Copies an image's layer for the boxes in which a user has changed places with root."""
-    kernel.setns(fds[0])
+    mount_calls.setns(fds[0])
     staging = f"{request['target']}.{os.getpid()}"
     try:
         os.mkdir(staging)
@@ -80,8 +80,8 @@ def listen(request: Message, fds: list[int]) -> JobResult:
     if identity_of(request["pid"]) != request["identity"]:
         raise ProcessLookupError(0, "the box has ended")
     if not request["privileged"]:
-        kernel.setns(fcntl.ioctl(network, _NS_GET_USERNS))
-    kernel.setns(network)
+        mount_calls.setns(fcntl.ioctl(network, _NS_GET_USERNS))
+    mount_calls.setns(network)
     redirected = False
     if request["redirect"]:
         with contextlib.suppress(OSError):
@@ -90,11 +90,28 @@ def listen(request: Message, fds: list[int]) -> JobResult:
     return {"redirected": redirected}, [netns.listen(role).detach() for role in request["roles"]]
 
 
+def add_covers(request: Message, fds: list[int]) -> JobResult:
+    """Mounts the covers and pins that a running box lacks. `pid` is its guest's."""
+    process = os.open(f"/proc/{request['pid']}", os.O_PATH)
+    if identity_of(request["pid"]) != request["identity"]:
+        raise ProcessLookupError(0, "the box has ended")
+    for namespace in fds:
+        mount_calls.setns(namespace)
+    enter_own_mounts()
+    host_root = os.open("/", os.O_PATH)
+    folders = covers.missing(process, request["folders"], host_root)
+    if folders and request["containers"]:  # and the mount namespaces that it has made would go without them
+        raise RuntimeError("a box with containers could unmount them")
+    ownership = Ownership(request, os.open("ns/user", os.O_RDONLY, dir_fd=process), host_root)
+    covers.add(process, folders, host_root, ownership.clone, "/proc")
+    return {}, []
+
+
 def start(request: Message, fds: list[int]) -> JobResult:
     """Builds a box's mounts and network, then runs bubblewrap in a user namespace that has no power over either."""
     guest_socket, log, *namespaces = fds
     for namespace in namespaces:
-        kernel.setns(namespace)
+        mount_calls.setns(namespace)
     enter_own_mounts(kernel.NEW_NETWORK)
     ours, theirs = socket.socketpair()
     pid = os.fork()
@@ -157,7 +174,7 @@ def _build_root(root: str, request: Message, pid: int) -> list[str]:
     kernel.mount(root, root, None, kernel.MS_UNBINDABLE)
     for step in others:
         builder.apply(step)
-    kernel.mount(root, root, None, kernel.MS_PRIVATE)
+    kernel.mount(root, root, None, mount_calls.MS_PRIVATE)
     builder.mount_point("/proc", folder=True)
     if request.get("containers"):
         nesting.mount_whole_sys(builder, request["record"]["cgroup"])

@@ -10,15 +10,15 @@ import subprocess
 from collections.abc import Collection, Sequence
 
 from ....guest.shared.inodes import closing
+from ....guest.shared.mount_calls import checked, libc, syscall
 
 NEW_MOUNTS, NEW_USERS, NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 MS_RDONLY, MS_NOSUID, MS_NODEV = 1, 2, 4
-MS_MOVE, MS_REC, MS_UNBINDABLE, MS_PRIVATE, MS_SLAVE = 0x2000, 0x4000, 0x20000, 0x40000, 0x80000
+MS_MOVE, MS_REC, MS_UNBINDABLE, MS_SLAVE = 0x2000, 0x4000, 0x20000, 0x80000
 MAX_PATH_BYTES = 4000
 """The longest path to pass in one system call. The kernel takes a little more, and a tree can go deeper."""
 
-# Numbers from 424 up are the same on every architecture.
-_OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
+_OPENAT2 = 437  # on every architecture
 _NO_OTHER_MOUNT, _NO_LINKS, _BENEATH = 1, 4, 8
 _SET_PARENT_DEATH_SIGNAL, _SET_DUMPABLE, _SIGKILL = 1, 4, 9
 _READ_BOUNDING_SET, _DROP_FROM_BOUNDING_SET = 23, 24
@@ -30,36 +30,15 @@ _PIVOT_ROOT, _SECCOMP = {"x86_64": (155, 317), "ppc64le": (203, 358), "s390x": (
 _MNT_DETACH = 2
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _CAPABILITY_VERSION_3 = 0x20080522
-_AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = 0x100, 0x1000, 0x8000
-_OPEN_TREE_CLONE = 1
-_MOVE_BETWEEN_DESCRIPTORS = 0x4 | 0x40
-_ATTR_RDONLY, _ATTR_NOSUID, _ATTR_NODEV, _ATTR_IDMAP = 1, 2, 4, 0x100000
-
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def _checked(result: int, action: str) -> int:
-    if result < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, f"{action}: {os.strerror(number)}")
-    return result
-
-
-def _syscall(action: str, *args: int | bytes) -> int:
-    return _checked(_libc.syscall(*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args)), action)
 
 
 def unshare(flags: int) -> None:
-    _checked(_libc.unshare(flags), "making a namespace")
-
-
-def setns(fd: int) -> None:
-    _checked(_libc.setns(fd, 0), "entering a namespace")
+    checked(libc.unshare(flags), "making a namespace")
 
 
 def set_fs_ids(uid: int, gid: int) -> None:
-    _libc.setfsgid(gid)
-    _libc.setfsuid(uid)
+    libc.setfsgid(gid)
+    libc.setfsuid(uid)
 
 
 def limit_capabilities(kept: Collection[int], *, except_for_next_program: bool = False) -> None:
@@ -68,11 +47,11 @@ def limit_capabilities(kept: Collection[int], *, except_for_next_program: bool =
     With `except_for_next_program`, the others stay inheritable. A program that root executes then still has them,
     and once it has cleared them, nothing can bring them back.
     """
-    held = [number for number in range(64) if _libc.prctl(_READ_BOUNDING_SET, ctypes.c_ulong(number)) == 1]
+    held = [number for number in range(64) if libc.prctl(_READ_BOUNDING_SET, ctypes.c_ulong(number)) == 1]
     # In this order, as a capability can become inheritable only while it is in the bounding set.
     set_capabilities(held)
     for number in set(held) - set(kept):
-        _checked(_libc.prctl(_DROP_FROM_BOUNDING_SET, ctypes.c_ulong(number)), "dropping a capability")
+        checked(libc.prctl(_DROP_FROM_BOUNDING_SET, ctypes.c_ulong(number)), "dropping a capability")
     if not except_for_next_program:
         set_capabilities(kept)
 
@@ -81,11 +60,11 @@ def set_capabilities(numbers: Collection[int]) -> None:
     """Sets the effective, permitted and inheritable sets."""
     high, low = divmod(sum(1 << number for number in numbers), 1 << 32)
     header, sets = struct.pack("=Ii", _CAPABILITY_VERSION_3, 0), struct.pack("=6I", *[low] * 3, *[high] * 3)
-    _checked(_libc.capset(header, sets), "setting capabilities")
+    checked(libc.capset(header, sets), "setting capabilities")
 
 
 def keep_capabilities_across_setuid() -> None:
-    _checked(_libc.prctl(_SET_SECURE_BITS, ctypes.c_ulong(_NO_SETUID_FIXUP)), "keeping capabilities")
+    checked(libc.prctl(_SET_SECURE_BITS, ctypes.c_ulong(_NO_SETUID_FIXUP)), "keeping capabilities")
 
 
 def install_notifying_filter(program: bytes) -> int:
@@ -94,38 +73,19 @@ def install_notifying_filter(program: bytes) -> int:
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
     # Without this flag, which came in Linux 5.19, a signal can make a call start again after it has been done.
     with contextlib.suppress(OSError):
-        return _syscall("installing a filter", _SECCOMP, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE, header)
-    return _syscall("installing a filter", _SECCOMP, _SET_MODE_FILTER, _NEW_LISTENER, header)
+        return syscall("installing a filter", _SECCOMP, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE, header)
+    return syscall("installing a filter", _SECCOMP, _SET_MODE_FILTER, _NEW_LISTENER, header)
 
 
 def mount(source: str, target: str, kind: str | None, flags: int, options: str = "") -> None:
     arguments = os.fsencode(source), os.fsencode(target), kind and kind.encode(), ctypes.c_ulong(flags)
-    _checked(_libc.mount(*arguments, options.encode()), f"mounting {kind or source}")
+    checked(libc.mount(*arguments, options.encode()), f"mounting {kind or source}")
 
 
 def make_root_of_current_folder() -> None:
     """Makes the mount at the current folder the only one in this mount namespace."""
-    _syscall("changing the root", _PIVOT_ROOT, b".", b".")
-    _checked(_libc.umount2(b".", _MNT_DETACH), "detaching the old root")
-
-
-def clone_tree(fd: int, *, recursive: bool = True) -> int:
-    """Returns a detached copy of the mounts at and below `fd`."""
-    flags = (
-        _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_SYMLINK_NOFOLLOW | (_AT_RECURSIVE if recursive else 0)
-    )
-    return _syscall("copying a mount", _OPEN_TREE, fd, b"", flags)
-
-
-def restrict_tree(tree: int, *, read_only: bool, id_map: int | None = None) -> None:
-    """Makes a mount tree nosuid and nodev, and private, as the host's later mounts would arrive unrestricted."""
-    flags = _ATTR_NOSUID | _ATTR_NODEV | (_ATTR_RDONLY if read_only else 0) | (0 if id_map is None else _ATTR_IDMAP)
-    attributes = struct.pack("=4Q", flags, 0, MS_PRIVATE, id_map or 0)
-    _syscall("restricting a mount", _MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, attributes, 32)
-
-
-def attach_tree(tree: int, target: int) -> None:
-    _syscall("attaching a mount", _MOVE_MOUNT, tree, b"", target, b"", _MOVE_BETWEEN_DESCRIPTORS)
+    syscall("changing the root", _PIVOT_ROOT, b".", b".")
+    checked(libc.umount2(b".", _MNT_DETACH), "detaching the old root")
 
 
 def open_beneath(folder: int, path: str, flags: int, *, same_mount: bool = False) -> int:
@@ -142,7 +102,7 @@ def open_beneath(folder: int, path: str, flags: int, *, same_mount: bool = False
 
 def openat2(folder: int, name: bytes, flags: int, resolve: int) -> int:
     how = struct.pack("=3Q", flags | os.O_CLOEXEC, 0, resolve)
-    return _syscall(os.fsdecode(name)[-200:], _OPENAT2, folder, name, how, len(how))
+    return syscall(os.fsdecode(name)[-200:], _OPENAT2, folder, name, how, len(how))
 
 
 def run(*argv: str, pass_fds: Sequence[int] = ()) -> None:
@@ -153,8 +113,8 @@ def run(*argv: str, pass_fds: Sequence[int] = ()) -> None:
 
 
 def forbid_tracing() -> None:
-    _checked(_libc.prctl(_SET_DUMPABLE, ctypes.c_ulong(0)), "forbidding tracing")
+    checked(libc.prctl(_SET_DUMPABLE, ctypes.c_ulong(0)), "forbidding tracing")
 
 
 def die_with_parent() -> None:
-    _libc.prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(_SIGKILL))
+    libc.prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(_SIGKILL))

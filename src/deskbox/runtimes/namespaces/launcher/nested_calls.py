@@ -19,6 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from ....guest.shared import mount_calls
 from ....guest.shared.locations import ENGINE_STORE
 from . import kernel
 
@@ -50,7 +51,7 @@ class Caller(NamedTuple):
     def enter(self) -> None:
         """Takes the caller's rights and namespaces, on which the content of /proc, /sys and new mounts depends."""
         for name in ("net", "ipc", "uts", "pid"):
-            kernel.setns(os.open(f"ns/{name}", os.O_RDONLY))
+            mount_calls.setns(os.open(f"ns/{name}", os.O_RDONLY))
         self.become()
         kernel.forbid_tracing()
 
@@ -109,7 +110,7 @@ def _mount(caller: Caller, source_at: int, target_at: int, kind_at: int, flags: 
     start, path = caller.locate({"path": target_at})
     root, cwd, namespace = os.open("root", os.O_PATH), os.open("cwd", os.O_PATH), os.open("ns/mnt", os.O_RDONLY)
     caller.enter()
-    kernel.setns(namespace)
+    mount_calls.setns(namespace)
     os.chdir(root)
     os.chroot(".")
     target = os.open(path, os.O_PATH, dir_fd=start) if path else start

@@ -4,6 +4,7 @@ import os
 import socket
 from typing import Any
 
+from ....guest.shared import mount_calls
 from ....guest.shared.locations import ENGINE_STORE, WHOLE_SYS
 from . import kernel
 from .rootfs import RootBuilder
@@ -17,7 +18,7 @@ _MS_NOEXEC, _NEW_CGROUPS = 8, 0x2000000
 def join_network(box: socket.socket, pid: int) -> None:
     """Enters the network namespace that the box's first process makes, once that process has reported."""
     box.recv(1, socket.MSG_PEEK)
-    kernel.setns(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
+    mount_calls.setns(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
 
 
 def mount_whole_sys(builder: RootBuilder, cgroup: dict[str, Any]) -> None:
@@ -50,10 +51,10 @@ def pin_mount_points(root: str) -> None:
     that has left the box's root behind with pivot_root could therefore replace a hidden or read-only path. But
     pivot_root drops only the topmost root, so `root` becomes the namespace's, and a copy of the old one covers it.
     """
-    everything = kernel.clone_tree(os.open("/", os.O_PATH))
+    everything = mount_calls.clone_tree(os.open("/", os.O_PATH))
     os.chdir(root)
     kernel.make_root_of_current_folder()
-    kernel.attach_tree(everything, os.open("/", os.O_PATH))
+    mount_calls.attach_tree(everything, os.open("/", os.O_PATH))
     enter_top_root()
 
 

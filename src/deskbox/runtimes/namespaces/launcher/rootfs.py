@@ -9,9 +9,13 @@ import fcntl
 import os
 import stat
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from ....guest.shared import covers, mount_calls
+from ....guest.shared.covers import locate
+from ....guest.shared.inodes import closing
+from ....guest.shared.locations import PINS
 from . import host_view, kernel, machine, users
 from .overlay import mount_overlay
 
@@ -26,19 +30,43 @@ def _parts(path: str) -> list[str]:
     return [part for part in path.split("/") if part]
 
 
-def _locate(start: int, path: str) -> int:
-    """Opens `path` with O_PATH, even if it is a symlink. A symlink on the way is an error."""
-    fd = start
-    for part in _parts(path):
-        fd = os.open(part, _LOCATE, dir_fd=fd)
-    return fd
-
-
 def _exists(start: int, path: str) -> bool:
     try:
-        return not stat.S_ISLNK(os.fstat(_locate(start, path)).st_mode)
+        return not stat.S_ISLNK(os.fstat(locate(start, path)).st_mode)
     except (FileNotFoundError, NotADirectoryError):
         return False
+
+
+class Ownership:
+    """Makes the owner of a host's folder appear as the box's user. Only a root server needs id maps for that."""
+
+    def __init__(self, request: dict[str, Any], box_namespace: int, host_root: int) -> None:
+        self._request, self._host_root = request, host_root
+        # The box's own user namespace maps what the host's root owns to the box's root.
+        self._id_maps = {} if any(request["user"]) else {(0, 0): box_namespace}
+
+    def clone(self, folder: covers.Folder, origin: int, read_only: bool) -> int:
+        """Returns a detached mount of `origin`, which is the folder itself or the source of one of its covers."""
+        tree = mount_calls.clone_tree(origin)
+        mount_calls.restrict_tree(tree, read_only=read_only)
+        if self._request["privileged"]:
+            with closing(locate(self._host_root, folder["source"])) as source:
+                info = os.fstat(source)
+            try:
+                mount_calls.restrict_tree(tree, read_only=read_only, id_map=self.id_map(info.st_uid, info.st_gid))
+            except OSError:
+                if not read_only:  # what anyone may read is still of use
+                    message = "its file system has no id-mapped mounts, which root needs. Run Deskbox as its owner"
+                    raise OSError(errno.EOPNOTSUPP, message) from None
+        return tree
+
+    def id_map(self, uid: int, gid: int) -> int:
+        if (uid, gid) not in self._id_maps:
+            ids = self._request["uids"], self._request["gids"]
+            self._id_maps[uid, gid] = users.privileged_namespace(
+                *map(users.owner_as, (uid, gid), self._request["user"], ids)
+            )
+        return self._id_maps[uid, gid]
 
 
 class RootBuilder:
@@ -48,16 +76,14 @@ class RootBuilder:
         self.warnings: list[str] = []
         self._path = path
         self._views = host_view.HostViews(f"{request['folder']}/views", box_namespace, request["skeleton"])
-        self._uids, self._gids, self._privileged = request["uids"], request["gids"], request["privileged"]
-        self._user_in_box: list[int] = request["user"]
+        self._privileged = request["privileged"]
         # The box's root, and the owner of its mounted folders, as this job knows them.
         self._owner, self._user = tuple(request["swap"]), (0, 0)
         if self._privileged:
-            self._owner = self._uids[0][1], self._gids[0][1]
-            self._user = self._owner[0] + self._user_in_box[0], self._owner[1] + self._user_in_box[1]
-        # The box's own user namespace maps what the host's root owns to the box's root.
-        self._id_maps = {} if any(self._user_in_box) else {(0, 0): box_namespace}
+            self._owner = request["uids"][0][1], request["gids"][0][1]
+            self._user = self._owner[0] + request["user"][0], self._owner[1] + request["user"][1]
         self._host_root = os.open("/", _LOCATE)
+        self._ownership = Ownership(request, box_namespace, self._host_root)
         self._root = os.open(path, _LOCATE)
 
     def apply(self, step: dict[str, Any]) -> None:
@@ -78,7 +104,9 @@ class RootBuilder:
                 raise OSError(error.errno, problem) from None
             self.warnings.append(f"Boxes go without {problem}.")
 
-    def _overlay(self, target: str, lower: list[str], layer: str, owned: bool = False, **protections: Any) -> None:
+    def _overlay(
+        self, target: str, lower: list[str], layer: str, owned: bool = False, hide: Sequence[str] = ()
+    ) -> None:
         for name in ("upper", "work"):
             os.makedirs(f"{layer}/{name}", 0o755, exist_ok=True)
         os.chown(f"{layer}/upper", *(self._user if owned else self._owner))
@@ -86,7 +114,7 @@ class RootBuilder:
         mount_overlay(lower, f"{layer}/upper", f"{layer}/work", location, plain=owned)  # owned: a review
         self._root = os.open(self._path, _LOCATE)
         try:
-            self._protect(_locate(self._root, target), **protections)
+            self._hide(locate(self._root, target), hide, pin=True)
         except OSError as error:
             raise RuntimeError(f"protecting what is in {target}: {error.strerror}") from None
 
@@ -104,13 +132,13 @@ class RootBuilder:
                 self.warnings.append(f"Boxes go without the machine's {target} ({error.strerror}).")
 
     def _review(self, source: str, target: str, layer: str, **protections: Any) -> None:
-        origin = _locate(self._host_root, source)
-        info, tree = os.fstat(origin), kernel.clone_tree(origin)
-        id_map = self._id_map(info.st_uid, info.st_gid) if self._privileged else None
-        kernel.restrict_tree(tree, read_only=True, id_map=id_map)
+        origin = locate(self._host_root, source)
+        info, tree = os.fstat(origin), mount_calls.clone_tree(origin)
+        id_map = self._ownership.id_map(info.st_uid, info.st_gid) if self._privileged else None
+        mount_calls.restrict_tree(tree, read_only=True, id_map=id_map)
         # An overlay takes only layers that are mounted somewhere.
         os.makedirs(f"{layer}/lower", exist_ok=True)
-        kernel.attach_tree(tree, os.open(f"{layer}/lower", _LOCATE))
+        mount_calls.attach_tree(tree, os.open(f"{layer}/lower", _LOCATE))
         self._overlay(target, [f"{layer}/lower"], layer, owned=True, **protections)
 
     def _tmpfs(self, target: str, options: str, **contents: Any) -> None:
@@ -118,7 +146,7 @@ class RootBuilder:
         options += ",uid={},gid={}".format(*self._owner)
         kernel.mount("tmpfs", location, "tmpfs", kernel.MS_NOSUID | kernel.MS_NODEV, options)
         if contents:
-            machine.fill(_locate(self._root, target), self._owner, **contents)
+            machine.fill(locate(self._root, target), self._owner, **contents)
 
     def _volume(self, folder: str, target: str, read_only: bool) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
@@ -139,51 +167,46 @@ class RootBuilder:
         self._bind(os.path.realpath(source), target, read_only=False)
 
     def _bind(
-        self, source: str, target: str, read_only: bool, owned: bool = False, optional: bool = False, **protections: Any
+        self,
+        source: str,
+        target: str,
+        read_only: bool,
+        owned: bool = False,
+        optional: bool = False,
+        hide: Sequence[str] = (),
+        **protections: Any,
     ) -> None:
         """Bind-mounts a host path. With `owned`, the source's owner appears as the box's user."""
-        origin = _locate(self._host_root, source)
+        folder = {"source": source, "target": target, "covers": [], "pinned": [], **protections}
+        origin = locate(self._host_root, source)
         info = os.fstat(origin)
         if stat.S_ISLNK(info.st_mode):
             raise OSError(errno.ELOOP, "it has become a symlink")
-        tree = kernel.clone_tree(origin)
-        kernel.restrict_tree(tree, read_only=read_only)
-        if owned and self._privileged:
-            try:
-                kernel.restrict_tree(tree, read_only=read_only, id_map=self._id_map(info.st_uid, info.st_gid))
-            except OSError:
-                if not read_only:  # what anyone may read is still of use
-                    message = "its file system has no id-mapped mounts, which root needs. Run Deskbox as its owner"
-                    raise OSError(errno.EOPNOTSUPP, message) from None
-        kernel.attach_tree(tree, self.mount_point(target, folder=stat.S_ISDIR(info.st_mode), owned=owned))
+        if owned:
+            tree = self._ownership.clone(folder, origin, read_only)
+        else:
+            mount_calls.restrict_tree(tree := mount_calls.clone_tree(origin), read_only=read_only)
+        mount_calls.attach_tree(tree, self.mount_point(target, folder=stat.S_ISDIR(info.st_mode), owned=owned))
         try:
-            self._protect(tree, **protections)
+            self._hide(tree, hide)
+            covers.cover(tree, folder, self._host_root, self._ownership.clone)
+            if folder["pinned"]:
+                covers.pin(locate(self._root, PINS), folder, self._host_root)
         except OSError as error:  # never optional: the mount is in place by now
             raise RuntimeError(f"protecting what is in {source}: {error.strerror}") from None
 
-    def _id_map(self, uid: int, gid: int) -> int:
-        if (uid, gid) not in self._id_maps:
-            maps = map(users.owner_as, (uid, gid), self._user_in_box, (self._uids, self._gids))
-            self._id_maps[uid, gid] = users.privileged_namespace(*maps)
-        return self._id_maps[uid, gid]
-
-    def _protect(self, tree: int, hide: list[str] | None = None, freeze: list[str] | None = None) -> None:
-        """Covers the paths in `hide` with something empty, and makes those in `freeze` read-only."""
-        hide, freeze = hide or [], freeze or []
-        # A mount point cannot be renamed. Otherwise the box could move a protected path's folder and put another there.
-        folders = {"/".join(parts[:end]) for parts in map(_parts, hide + freeze) for end in range(1, len(parts))}
-        for path in sorted(folders | set(freeze)):
-            location = _locate(tree, path)
-            copy = kernel.clone_tree(location)
-            kernel.restrict_tree(copy, read_only=path in freeze)
-            kernel.attach_tree(copy, location)
-        for path in sorted(hide, reverse=True):
-            location = _locate(tree, path)
+    def _hide(self, tree: int, paths: Sequence[str], *, pin: bool = False) -> None:
+        """Covers the paths with something empty. With `pin`, their folders become mount points, which cannot move."""
+        folders = {"/".join(parts[:end]) for parts in map(_parts, paths) for end in range(1, len(parts))}
+        for path in sorted(folders) if pin else ():
+            location = locate(tree, path)
+            mount_calls.attach_tree(mount_calls.clone_tree(location), location)
+        for path in sorted(paths, reverse=True):
+            location = locate(tree, path)
             if stat.S_ISDIR(os.fstat(location).st_mode):
-                kernel.mount("tmpfs", _fd_path(location), "tmpfs", kernel.MS_RDONLY, "mode=755")
+                covers.hide_folder(location)
             else:
-                empty = kernel.clone_tree(_locate(self._root, "/.deskbox/empty"))
-                kernel.attach_tree(empty, location)
+                mount_calls.attach_tree(mount_calls.clone_tree(locate(self._root, "/.deskbox/empty")), location)
 
     def mount_point(self, path: str, *, folder: bool, owned: bool = False) -> int:
         """Opens a mount point, creating what is missing of it. With `owned`, that belongs to the box's user."""

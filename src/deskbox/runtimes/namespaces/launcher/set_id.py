@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from ....base import workers
+from ....guest.shared import mount_calls
 from . import kernel, nested_calls
 
 _RECEIVE, _SEND, _IS_PENDING, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
@@ -149,7 +150,7 @@ def _handle(box: _Box, call_id: int, pid: int, name: str, values: list[int]) -> 
             Path(join_file).write_text("0")
         own_fds, caller = os.open("/proc/self/fd", os.O_PATH), os.open(f"/proc/{pid}", os.O_PATH)
         fcntl.ioctl(box.listener, _IS_PENDING, struct.pack("=Q", call_id))  # so the pid has not been reused
-        kernel.setns(box.user_namespace)
+        mount_calls.setns(box.user_namespace)
         os.chdir(caller)
         if name not in _ARGUMENTS:
             give = functools.partial(_give, box.listener, call_id)
@@ -214,7 +215,7 @@ def _become_caller() -> None:
     os.setresgid(*[int(status[b"Gid"][3])] * 3)
     os.setresuid(*[int(status[b"Uid"][3])] * 3)
     if is_nested:
-        kernel.setns(namespace)
+        mount_calls.setns(namespace)
     os.chdir(root)
     os.chroot(".")
     os.umask(int(status[b"Umask"][0], 8))

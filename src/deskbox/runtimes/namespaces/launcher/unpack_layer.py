@@ -10,6 +10,7 @@ import tarfile
 from pathlib import PurePosixPath
 from typing import IO, BinaryIO, cast
 
+from ....guest.shared import mount_calls
 from ....images.archives import READ_ERRORS, open_tar
 from ...confinement import CAPABILITIES
 from ...snapshots import SpaceGuard
@@ -28,7 +29,7 @@ def unpack(request: Message, fds: list[int]) -> JobResult:
     if request["privileged"]:
         namespaces = [users.privileged_namespace(request["uids"], request["gids"])]
     else:
-        kernel.setns(namespaces.pop())
+        mount_calls.setns(namespaces.pop())
     enter_own_mounts()
     id_map = namespaces[0] if namespaces else None
     views = HostViews(f"{request['folder']}/views", id_map, request["skeleton"])
@@ -40,7 +41,7 @@ def unpack(request: Message, fds: list[int]) -> JobResult:
         _mount_over_machine(tree, views)
     os.chdir("merged")
     for namespace in namespaces:
-        kernel.setns(namespace)
+        mount_calls.setns(namespace)
         os.setresgid(0, 0, 0)
         os.setresuid(0, 0, 0)
     os.chroot(".")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from .....guest.shared import mount_calls
 from ....diff_policy import TextBudget, limited, sizes
 from ....snapshots import DiffQuery
 from .. import kernel, users
@@ -23,7 +24,7 @@ from .review import Review, finish_rebuild, version
 def work(request: Message, fds: list[int]) -> JobResult:
     """Runs one task, after finishing any interrupted review work. `fds` has the user namespace, if one is needed."""
     for namespace in fds:
-        kernel.setns(namespace)
+        mount_calls.setns(namespace)
     kernel.die_with_parent()  # the next server must not find it still at work
     os.umask(0o022)
     if request.get("disk"):
