@@ -156,7 +156,8 @@ def _literal(data: bytes) -> str:
 
 def _quoted(name: str) -> str:
     """Quotes a file name as git does, so that a line feed in it cannot forge the rest of the patch."""
-    if name.isprintable() and not set(name) & set('"\\'):
+    # Unquoted, a folder whose name ends in a space keeps git from telling where the first name of a header ends.
+    if name.isprintable() and not set(name) & set('"\\') and " /" not in name:
         return name
     escaped = (
         chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:03o}" for byte in os.fsencode(name)

@@ -1,0 +1,45 @@
+"""Saying in a few phrases what has changed in a project's repositories."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterable
+
+from ..changes import GitChange
+
+_MAX_PHRASES = 20
+_REF_KINDS = {"refs/heads/": "branch ", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
+
+
+def describe(changes: Iterable[GitChange]) -> list[str]:
+    """Describes the outcome of these changes, which are oldest first."""
+    net: dict[tuple[str, str, str], GitChange] = {}
+    for change in changes:
+        key = change.repository, change.kind, change.name
+        net[key] = dataclasses.replace(change, old=net.get(key, change).old)
+    lasting = [change for change in net.values() if change.old != change.new]
+    phrases = [(change.repository, _phrase(change)) for change in lasting if change.kind != "index"]
+    for repository, count in collections.Counter(each.repository for each in lasting if each.kind == "index").items():
+        phrases.append((repository, f"the index changed at {count:,} path{'s' * (count != 1)}"))
+    lines = [f"{phrase} (in {repository})" if repository else phrase for repository, phrase in phrases]
+    more = len(lines) - _MAX_PHRASES
+    return lines[:_MAX_PHRASES] + ([f"{more:,} more changes"] if more > 0 else [])
+
+
+def _phrase(change: GitChange) -> str:
+    if change.kind == "stash":
+        return "the stash changed"
+    if change.kind == "setting":
+        return f"the setting {change.name} was {'removed' if change.new is None else 'set'}"
+    name = "HEAD" if change.kind == "head" else _short(change.name)
+    if change.old is None or change.new is None:
+        return f"{name} was {'deleted' if change.old else 'created'} at {_short(change.old or change.new or '')}"
+    return f"{name} moved from {_short(change.old)} to {_short(change.new)}"
+
+
+def _short(value: str) -> str:
+    value = value.removeprefix("ref: ")
+    for prefix, kind in _REF_KINDS.items():
+        if value.startswith(prefix):
+            return kind + value.removeprefix(prefix)
+    return value[:10] if re.fullmatch(r"[0-9a-f]{40,64}", value) else value
