@@ -10,11 +10,11 @@ from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..guest.shared import names
+from ..projects.protection.hazards import Hazard, hazard_of
 from ..runtimes import DiffQuery, Proposal, Reviews
 from ..state.records import Snapshot
 from ..state.spec import Documented
 from . import diff
-from .hazards import Hazard, hazard_of
 from .snapshots import Snapshots
 
 Versions = Mapping[str, str]

@@ -1,4 +1,4 @@
-"""Recognising files that the host would execute if they were applied to a person's directory."""
+"""Recognising the files in a person's folder that their machine would run."""
 
 import itertools
 import posixpath
@@ -23,6 +23,9 @@ _RUN_AUTOMATICALLY = {
     "your editor runs what it names": r"\.vscode(/(tasks|settings|launch|mcp)\.json)?|.*\.code-workspace",
     "your editor may run it": r"\.idea(/.*\.xml)?|\.devcontainer(/.*|\.json)?|\.(exrc|nvim\.lua|dir-locals\.el)",
     "your agent runs what it names": r"\.mcp\.json|\.(claude|cursor|codex|gemini)(/[^/]*\.(json|toml)|/hooks(/.*)?)?",
+    "your editor runs the tasks in it": r"\.zed(/[^/]*\.json)?",
+    "your agent runs the plugins in it": r"opencode\.jsonc?|\.opencode(/.*)?",
+    "it sets up the project's box": r"deskbox\.toml",
     "Python runs it at every start": r"sitecustomize\.py|(\.?venv|env)/.*\.pth",
 }
 _RUN_ON_REQUEST = {
@@ -35,6 +38,27 @@ _PATTERNS = [
     for patterns in (_RUN_AUTOMATICALLY, _RUN_ON_REQUEST)
     for reason, pattern in patterns.items()
 ]
+
+# What a live box gets a private copy of. Folders are taken whole, as a file that is mounted over cannot be replaced.
+# The other hazards are left out, since editing them is ordinary work and they seldom run by themselves.
+_GUARDED = re.compile(
+    r"\.(husky|githooks|vscode|idea|zed|claude|cursor|codex|gemini|opencode)|\.pre-commit-config\.ya?ml"
+    r"|\.?lefthook(-local)?\.(ya?ml|toml|jsonc?)|\.envrc|\.?mise(\.\w+)?\.toml|.*\.code-workspace"
+    r"|\.(exrc|nvim\.lua|dir-locals\.el|mcp\.json)|opencode\.jsonc?|deskbox\.toml",
+    re.IGNORECASE | re.DOTALL,
+)
+_SAMPLES = re.compile(r"(^|/)_*(tests?|test[-_]?data|fixtures?|templates?|examples?|samples?)_*/", re.IGNORECASE)
+_CHECKOUTS = re.compile(r"(^|/)\.(claude|cursor|codex|gemini)/worktrees\Z")
+
+
+def is_run_unasked(path: str) -> bool:
+    """Returns whether a live box's changes to this file or folder must wait for the owner's word."""
+    return bool(_GUARDED.fullmatch(path.rpartition("/")[2])) and not _SAMPLES.search(path)
+
+
+def holds_checkouts(path: str) -> bool:
+    """Returns whether this is where an agent keeps its work trees, which are ordinary work among its settings."""
+    return bool(_CHECKOUTS.search(path))
 
 
 def hazard_of(path: str, link: str | None) -> Hazard | None:

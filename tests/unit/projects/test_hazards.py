@@ -1,6 +1,6 @@
 import pytest
 
-from deskbox.snapshots.hazards import hazard_of
+from deskbox.projects.protection.hazards import hazard_of
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,125 @@
+"""The few paths of a folder that matter to its protection. One walk finds them, and events keep them current."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable, Collection, Iterator
+from typing import Literal
+
+from ..files.folder import Folder, Listing, join, parents
+from ..files.generated import is_generated
+from ..files.watch import Watch
+
+Kind = Literal["file", "folder", "link"]
+
+
+def is_dot_git(path: str) -> bool:
+    return path[-5:].lower() in (".git", "/.git")
+
+
+def kind_of(folder: Folder, path: str) -> Kind | None:
+    """Returns None for what is missing, cannot be looked at, or is a pipe, a socket or a device."""
+    try:
+        info = folder.stat(path)
+    except PermissionError:
+        return None
+    kinds: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+    return kinds.get(stat.S_IFMT(info.st_mode)) if info else None
+
+
+class Inventory:
+    def __init__(
+        self,
+        source: str,
+        on_change: Callable[[], None],
+        matters: Callable[[str, bool], bool],
+        is_opaque: Callable[[str], bool],
+    ) -> None:
+        """`matters` takes a path and whether it is a folder. Nothing is looked at in a folder that `is_opaque`."""
+        self.paths: dict[str, Kind] = {}
+        self.closed: set[str] = set()
+        """The folders that this user may not read."""
+        self.generated: set[str] = set()
+        """The folders that were left out, as a tool can make them again."""
+        self.ignore_changes = 0
+        """Grows when a .gitignore may have changed."""
+        self.watch = Watch(on_change, self._is_wanted)
+        self.watch.put_back({""})
+        self._source, self._matters, self._is_opaque = source, matters, is_opaque
+        self._followed: frozenset[str] = frozenset()
+        self._entered: set[str] = set()
+
+    def refresh(self, folder: Folder) -> None:
+        changed = self.watch.take()
+        self.ignore_changes += any(not path or path.endswith(".gitignore") for path in changed)
+        try:
+            self._look_at(folder, changed)
+        except BaseException:
+            self.watch.put_back(changed)
+            raise
+
+    def enter(self, folder: Folder, generated: Collection[str]) -> None:
+        """Looks in these generated folders too, from now on."""
+        self._entered.update(generated)
+        self._look_at(folder, set(generated))
+
+    def follow(self, folder: Folder, paths: Collection[str]) -> None:
+        """Makes every event on these paths or their parents count, also in a generated folder."""
+        known = {*paths, *self.paths, *self.generated}
+        self._followed = frozenset(known.union(*map(parents, known)))
+        for path in {parent for each in paths for parent in parents(each) if self.is_left_out(parent)}:
+            with contextlib.suppress(OSError), folder.opened(path) as fd:
+                self.watch.add(path, fd)
+
+    def is_left_out(self, path: str) -> bool:
+        return path in self.generated or not self.generated.isdisjoint(parents(path))
+
+    def _is_wanted(self, path: str) -> bool:
+        if path in self._followed or self._matters(path, False):
+            return True
+        if path.rpartition("/")[0] in self.generated:
+            return False
+        if path.endswith(".gitignore"):
+            return bool(self.generated)
+        try:  # a new folder has to be watched
+            return stat.S_ISDIR(os.lstat(f"{self._source}/{path}").st_mode)
+        except OSError:
+            return False
+
+    def _look_at(self, folder: Folder, changed: set[str]) -> None:
+        def is_changed(path: str) -> bool:
+            return "" in changed or path in changed or not changed.isdisjoint(parents(path))
+
+        self.paths = {path: kind for path, kind in self.paths.items() if not is_changed(path)}
+        self.closed = {path for path in self.closed if not is_changed(path)}
+        self.generated = {path for path in self.generated if not is_changed(path)}
+        for top in [""] if "" in changed else changed:
+            above = parents(top)
+            if not changed.isdisjoint(above) or any(each in self.generated or self._stops(each) for each in above):
+                continue
+            kind = kind_of(folder, top)
+            if top and kind and self._matters(top, kind == "folder"):
+                self.paths[top] = kind
+            if kind == "folder" and not (top and self._stops(top)):
+                closed: list[str] = []
+                for listing in folder.walk(top, self.watch, closed):
+                    self.paths.update(self._list(listing))
+                self.closed.update(closed)
+
+    def _stops(self, path: str) -> bool:
+        return is_dot_git(path) or self._is_opaque(path)
+
+    def _list(self, listing: Listing) -> Iterator[tuple[str, Kind]]:
+        if is_generated(listing.path, listing.entries) and not self._is_entered(listing.path):
+            self.generated.add(listing.path)
+            listing.entries.clear()
+        for name, entry in list(listing.entries.items()):
+            path, is_folder = join(listing.path, name), entry.is_dir(follow_symlinks=False)
+            if self._matters(path, is_folder):
+                if is_folder and self._stops(path):
+                    del listing.entries[name]
+                if is_folder or entry.is_symlink() or entry.is_file():
+                    yield path, "folder" if is_folder else "link" if entry.is_symlink() else "file"
+
+    def _is_entered(self, path: str) -> bool:
+        return path in self._entered or (bool(self._entered) and not self._entered.isdisjoint(parents(path)))

@@ -1,0 +1,308 @@
+"""The protected paths of one folder, for one box."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from ...base.state_file import StateFile
+from ...runtimes.box_config import Cover, Mount
+from ..files.folder import Folder, is_under, join, parents
+from ..git.ignored import ignored
+from . import redaction
+from .git_programs import GitPrograms
+from .hazards import Hazard, hazard_of, holds_checkouts, is_run_unasked
+from .inventory import Inventory, is_dot_git, kind_of
+from .nested import NestedRepositories, leads_nowhere, repositories_in
+from .patterns import Patterns
+from .secret_files import SecretFiles
+from .secret_names import secret_name
+from .trail import trail
+
+Protection = Literal["run_unasked", "secret", "hidden"]
+
+_PLACEHOLDERS = [redaction.PLACEHOLDER_PREFIX.encode(encoding) for encoding in ("ascii", "utf-16-le")]
+_BUSY = re.compile(rb"[Rr]esource busy|EBUSY")
+_WAYS_OUT: dict[Protection, str] = {
+    "run_unasked": "The machine runs it unasked, so the box has a private copy. Write to it in place, as with "
+    "`cat new > file`. Changes reach the project through `deskbox apply --trust`.",
+    "secret": "It is secret, so the box has a private copy with placeholders. Write to it in place, as with "
+    "`cat new > file`. Changes reach the project through `deskbox apply`.",
+    "hidden": "The owner has hidden it, and can show it with `deskbox unhide`.",
+}
+
+
+class Protections:
+    def __init__(
+        self,
+        source: str,
+        state: Path,
+        on_change: Callable[[], None],
+        *,
+        hide: Sequence[str],
+        share: Sequence[str],
+        is_live: bool,
+        writable_git: bool,
+        target: str | None = None,
+    ) -> None:
+        """`target` is where the box has the folder."""
+        self.guarded: Mapping[str, Protection] = {}
+        """What exists and is protected. Only a secret or hidden path may lie below another, in a run_unasked folder."""
+        self.dot_gits: Sequence[str] = ()
+        self.pinned: Sequence[str] = ()
+        self.covers: Sequence[Cover] = ()
+        self._source, self._is_live = source, is_live
+        self._hide, self._share = Patterns(hide), Patterns(share)
+        self._file = StateFile(state / "protections.json", 1, "Delete it, and check the project's nested repositories.")
+        self._stored = stored = self._file.read() or {}
+        self._inventory = Inventory(source, on_change, self._matters, self._is_opaque)
+        self._secrets = SecretFiles(stored.get("secrets", {}), self._share.covers)
+        self._programs = GitPrograms(
+            stored.get("programs", {}), on_change, is_live=is_live, with_hooks=not (writable_git and is_live)
+        )
+        self._nested: NestedRepositories | None = None
+        if is_live and not writable_git:
+            self._nested = NestedRepositories(
+                source, target or source, state, stored.get("repositories", {}), on_change
+            )
+        self.mounts: Sequence[Mount] = [self._nested.mount] if self._nested else []
+        """What the box needs beside the folder. The sources exist after the first `update`."""
+        self._watches = [self._inventory.watch, self._programs.watch, *([self._nested.watch] if self._nested else [])]
+        self._is_first = self._is_due = self._is_new_run = True
+        self._is_running = True
+        self._accepted: dict[str, str | None] = {}
+        """The person's paths that are run unasked, also if they are gone, each with its target if it is a symlink."""
+        self._made_by_box: dict[str, str | None] = {}
+        self._asked_about: tuple[object, ...] = ()
+
+    @property
+    def has_changes(self) -> bool:
+        return self._is_due or any(watch.has_changes for watch in self._watches)
+
+    def set_running(self, is_running: bool) -> None:
+        """Says that the box is about to start, or that it has stopped and its last work has been seen."""
+        self._is_running = is_running
+        self._is_due = self._is_new_run = True
+
+    def close(self) -> None:
+        for watch in self._watches:
+            watch.close()
+
+    def update(self, *, by_box: bool) -> list[str]:
+        """Looks at what has changed. `by_box` says that the box has run since the last call. Returns notices."""
+        by_box = by_box and self._is_live and (bool(self._stored) or not self._is_first)
+        self._is_due = True  # until this call has succeeded
+        is_new_run, self._is_new_run = self._is_new_run, False
+        with Folder(self._source) as folder:
+            self._inventory.refresh(folder)
+            notices = self._update_repositories(folder, by_box, is_new_run)
+            work_trees = {"", *(path.rpartition("/")[0] for path in self.dot_gits)}
+            notices += self._programs.update(folder, sorted(work_trees), by_box=by_box)
+            self._inventory.refresh(folder)
+            # A new server cannot tell who wrote a file while none ran, and takes it for the person's.
+            is_boxs = by_box and not self._is_first
+            self._secrets.update(folder, self._inventory, self.dot_gits, by_box=is_boxs, is_live=self._is_live)
+            if is_new_run:
+                self._made_by_box = {}
+            notices += self._sort_run_unasked(folder, is_boxs)
+            self._choose(folder)
+        self._save()
+        self._is_first = False
+        self._is_due = self._is_new_run
+        return notices
+
+    def is_secret(self, path: str) -> bool:
+        """Returns whether the real content must never reach the box or a diff, whether or not the file exists now."""
+        return self._is_hidden(path) or self._secrets.is_secret(path)
+
+    def redact(self, path: str, data: bytes) -> bytes:
+        """Returns what the box gets for a secret file."""
+        if self._is_hidden(path):
+            return b""
+        return data if self._secrets.may_read(path, data) else redaction.redact(data, self._secrets.layout(path))
+
+    def unredact(self, path: str, from_box: bytes, real: bytes) -> bytes:
+        """Returns the box's version of a secret file with the real values back in it."""
+        if self._is_hidden(path):
+            return from_box or real
+        return redaction.unredact(from_box, real, self._secrets.layout(path))
+
+    def hazard(self, path: str, link: str | None) -> Hazard | None:
+        """Returns why the machine may run this file, or this symlink to `link`."""
+        found = hazard_of(path, link)
+        if found and found.runs_automatically:
+            return found
+        programs = self._programs.paths
+        if is_under(path, programs) or (link is not None and any(path in parents(each) for each in programs)):
+            return Hazard("this project's git runs it", True)
+        steps = (*parents(path), path)
+        is_guarded = any(self.guarded.get(each) == "run_unasked" or is_run_unasked(each) for each in steps)
+        if is_guarded and not any(map(holds_checkouts, steps)):
+            return Hazard("your tools may run what it names", True)
+        return found
+
+    def explain(self, output: bytes) -> list[str]:
+        """Returns notices for the output of a command or a read that met a placeholder or a covered path."""
+        notices = []
+        if any(each in output for each in _PLACEHOLDERS) and any(map(self.is_secret, self.guarded)):
+            notices.append(
+                f"A value that starts with {redaction.PLACEHOLDER_PREFIX} is a placeholder: the box does not get the "
+                "credentials in the project's secret files. Leave it in place. The owner can share a file with "
+                "`deskbox unhide PATH`, or give the box a secret with `deskbox secret`."
+            )
+        if self._is_live and _BUSY.search(output):
+            lines = os.fsdecode(b"\n".join(line for line in output.splitlines() if _BUSY.search(line)))
+            for path, protection in self.guarded.items():
+                # `sed -i` names only its own temporary file.
+                if path.rpartition("/")[2] in lines or ("sed: " in lines and protection == "secret"):
+                    notices.append(f"{path} cannot be deleted, renamed or replaced in the box. {_WAYS_OUT[protection]}")
+            notices += [
+                f"{path} holds a protected path, so it cannot be deleted or renamed in the box. Do that on the machine."
+                for path in self.pinned
+                if re.search(rf"\b{re.escape(path.rpartition('/')[2])}/?['\"\u2019:]", lines)
+            ]
+        return notices[:4]
+
+    def _is_hidden(self, path: str) -> bool:
+        return self._hide.covers(path) and not self._share.covers(path)
+
+    def _matters(self, path: str, is_folder: bool) -> bool:
+        if is_dot_git(path) or is_run_unasked(path) or self._hide.matches(path, is_folder):
+            return True
+        if self._share.matches(path, is_folder):
+            return True
+        if is_folder:
+            return holds_checkouts(path)
+        return path.rpartition("/")[2] in ("HEAD", "commondir") or secret_name(path) is not None
+
+    def _is_opaque(self, path: str) -> bool:
+        return not self._share and self._hide.matches(path, True)
+
+    def _update_repositories(self, folder: Folder, by_box: bool, is_new_run: bool) -> list[str]:
+        notices = []
+        if nested := self._nested:
+            if is_new_run:
+                nested.prepare_mount(folder)
+            self._enter_unignored(folder)
+            distrusts = self._is_running and not is_new_run
+            directories = self._programs.git_directories
+            notices = nested.update(folder, self._inventory, directories, by_box=by_box, distrusts=distrusts)
+            if is_new_run and not by_box:
+                nested.hand_over_top(folder)
+        found = nested.persons if nested else repositories_in(folder, self._inventory)
+        dot_gits = (path for path in found if is_dot_git(path) and not leads_nowhere(folder, path))
+        self.dot_gits = sorted(
+            (path for path in dot_gits if not self._is_hidden(path.rpartition("/")[0])),
+            key=lambda path: (path.count("/"), path),
+        )
+        return notices
+
+    def _enter_unignored(self, folder: Folder) -> None:
+        """The person's `git add` finds a repository in any folder that git does not ignore, so that must be watched."""
+        inventory = self._inventory
+        question = (inventory.ignore_changes, frozenset(inventory.generated))
+        if question != self._asked_about and inventory.generated and self._is_in_repository():
+            is_ignored = ignored(self._source, [f"{path}/" for path in inventory.generated])
+            inventory.enter(folder, [path for path in inventory.generated if f"{path}/" not in is_ignored])
+            self._asked_about = (inventory.ignore_changes, frozenset(inventory.generated))
+
+    def _is_in_repository(self) -> bool:
+        return any(os.path.lexists(each / ".git") for each in (Path(self._source), *Path(self._source).parents))
+
+    def _sort_run_unasked(self, folder: Folder, by_box: bool) -> list[str]:
+        """Takes each path that is run unasked for the person's or the box's, and tells of the box's."""
+        notices, paths = [], self._inventory.paths
+        present = [path for path in paths if is_run_unasked(path) and not self._share.covers(path)]
+        self._made_by_box = {path: link for path, link in self._made_by_box.items() if path in paths}
+        for path in present:
+            link = None
+            with contextlib.suppress(OSError):
+                link = folder.readlink(path) if paths[path] == "link" else None
+            if (path, link) in self._accepted.items() or (path, link) in self._made_by_box.items():
+                continue
+            if (
+                by_box
+                and not is_under(path, self._programs.existing)
+                and not any(path in parents(each) for each in self._programs.existing)
+            ):
+                self._made_by_box[path] = link
+                verb = "replaced" if path in self._accepted else "created"
+                self._accepted.pop(path, None)
+                if not any(map(holds_checkouts, parents(path))) and not self._is_in_own_repository(path):
+                    notices.append(
+                        f"{path} was {verb} in the project, and tools on the machine may run what it names. "
+                        "The owner should read it: `deskbox diff` lists it first."
+                    )
+            else:
+                self._made_by_box.pop(path, None)
+                self._accepted[path] = link
+        return notices
+
+    def _is_in_own_repository(self, path: str) -> bool:
+        """What is in the box's own clones is not covered, so that it can delete them."""
+        own = self._nested.own if self._nested else ()
+        return any(f"{parent}/.git" in own for parent in parents(path))
+
+    def _choose(self, folder: Folder) -> None:
+        paths, programs = self._inventory.paths, self._programs
+        accepted = [path for path in self._accepted if path in paths and not self._is_in_own_repository(path)]
+        trails = [trail(self._source, path) for path in accepted]
+        run_unasked = {end for _, end in trails if end}
+        hidden = {
+            path for path, kind in paths.items() if self._hide.matches(path, kind == "folder") and not is_dot_git(path)
+        }
+        hidden |= {path for path in self._hide.literal if self._inventory.is_left_out(path)}
+        hidden |= {end for path in hidden if paths.get(path) == "link" and (end := trail(self._source, path).end)}
+        hidden |= self._inventory.closed - {""} if self._secrets.lost else set()
+        exempt = {
+            path for path, kind in paths.items() if holds_checkouts(path) or self._share.matches(path, kind == "folder")
+        }
+        chosen: dict[str, Protection] = dict.fromkeys(self._secrets.present, "secret")
+        chosen |= dict.fromkeys(self._without(folder, run_unasked, exempt), "run_unasked")
+        chosen |= dict.fromkeys(programs.existing, "run_unasked")
+        chosen |= dict.fromkeys(self._without(folder, hidden, exempt), "hidden")
+        guarded: dict[str, Protection] = {}
+        for path, protection in sorted(chosen.items()):
+            above = {guarded[parent] for parent in parents(path) if parent in guarded}
+            if above and protection == "run_unasked" and path in self._secrets.present:
+                protection = "secret"
+            if "hidden" not in above and not (above and protection == "run_unasked"):
+                guarded[path] = protection
+        # Renaming a parent would free the path for a file of the box's, or take a hidden one out of its pattern.
+        held = [
+            path
+            for path in guarded
+            if guarded[path] == "hidden" or any(is_under(each, [path]) for each in programs.existing)
+        ]
+        held += [path for path in guarded if path not in paths and guarded[path] == "run_unasked"]
+        pinned = {parent for path in held for parent in parents(path)}
+        self.pinned = sorted(path for path in pinned if not is_under(path, guarded))
+        self.guarded = guarded
+        links = [path for each in trails for path in each.links]
+        own = self._nested.own if self._nested else ()
+        followed = [*guarded, *run_unasked, *links, *programs.paths, *self._secrets.watched, *self._hide.literal, *own]
+        self._inventory.follow(folder, followed)
+
+    def _without(self, folder: Folder, paths: set[str], exempt: set[str]) -> Iterator[str]:
+        """Yields the files and folders that make up `paths`, less those that are exempt or shared."""
+        pending, split = list(paths), {parent for path in exempt for parent in parents(path)}
+        while pending:
+            path = pending.pop()
+            if path in exempt or self._share.covers(path) or kind_of(folder, path) not in ("file", "folder"):
+                continue
+            if path in split:
+                with contextlib.suppress(OSError), folder.opened(path) as fd:
+                    pending += [join(path, name) for name in os.listdir(fd) if not is_dot_git(name)]
+                    continue
+            yield path
+
+    def _save(self) -> None:
+        stored = {"secrets": self._secrets.stored(), "programs": self._programs.stored()}
+        stored["repositories"] = self._nested.stored() if self._nested else {}
+        if stored != self._stored:
+            with contextlib.suppress(OSError):  # a full disk must not keep the covers from being mounted
+                self._file.path.parent.mkdir(parents=True, exist_ok=True)
+                self._file.write(stored, durable=False)
+                self._stored = stored

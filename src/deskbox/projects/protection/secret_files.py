@@ -1,0 +1,179 @@
+"""Deciding which files of a folder are the person's secrets, and keeping track of them."""
+
+import contextlib
+import errno
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+from ..files.folder import Folder, Stamp, join, parents, stamp_of
+from ..git.command import Git, GitError
+from .inventory import Inventory, kind_of
+from .redaction import MAX_BYTES, holds_provider_token, redact
+from .secret_names import Layout, SecretName, secret_name
+from .trail import trail
+
+
+class _Verdict(NamedTuple):
+    stamp: Stamp
+    shared: str | None
+    """The digest of the content, if a box may read it. None for a secret."""
+
+
+class SecretFiles:
+    def __init__(self, stored: Mapping[str, Any], is_shared: Callable[[str], bool]) -> None:
+        self.present: dict[str, int] = stored.get("present", {})
+        """The secrets that exist, each with its folder's inode, by which it is found again after a rename."""
+        self.lost: dict[str, int] = stored.get("lost", {})
+        """Those that may be in a folder that cannot be read."""
+        self._ever: set[str] = set(stored.get("ever", ()))
+        self._own: dict[str, str] = stored.get("own", {})
+        """The digests of the files that the box wrote."""
+        self._names: dict[str, SecretName] = {}
+        self._verdicts: dict[str, _Verdict] = {}
+        self._is_shared = is_shared
+
+    def stored(self) -> dict[str, Any]:
+        return {
+            "present": dict(self.present),
+            "lost": dict(self.lost),
+            "ever": sorted(self._ever),
+            "own": dict(self._own),
+        }
+
+    @property
+    def watched(self) -> Collection[str]:
+        return self._names.keys()
+
+    def is_secret(self, path: str) -> bool:
+        if self._is_shared(path):
+            return False
+        return path in self._ever or (path not in self._verdicts and secret_name(path) is not None)
+
+    def layout(self, path: str) -> Layout:
+        name = self._names.get(path) or secret_name(path)
+        return name.layout if name else "settings"
+
+    def may_read(self, path: str, data: bytes) -> bool:
+        """Returns whether this is the content that made the file no secret, though another version may be one."""
+        verdict = self._verdicts.get(path)
+        return verdict is not None and verdict.shared == _digest(data)
+
+    def update(
+        self, folder: Folder, inventory: Inventory, dot_gits: Collection[str], *, by_box: bool, is_live: bool
+    ) -> None:
+        names = {path: name for path in inventory.paths if (name := secret_name(path))}
+        for path in [path for path in names if inventory.paths[path] == "link"]:
+            if (end := trail(folder.path, path).end) and not self._is_shared(path):
+                names.setdefault(end, names[path]._replace(original=None))
+                if by_box and path not in self._names and end not in self._ever:  # it must not make source a secret
+                    self._own[path] = end
+                if self._own.get(path) == end and not secret_name(end) and end not in self._ever:
+                    del names[end]
+        # The walk does not find these in a folder that has come to look generated.
+        moved = self._find_moved(folder, inventory) if is_live else {}
+        for path, old in ({path: path for path in self.present if inventory.is_left_out(path)} | moved).items():
+            names[path] = self._names.get(old) or secret_name(old) or SecretName("settings", True)
+            self._ever.add(path)
+        self._names = {path: name for path, name in names.items() if not self._is_shared(path)}
+        files = [path for path in self._names if kind_of(folder, path) == "file"]
+        self._judge(folder, files, dot_gits, by_box)
+        self.present = {path: _folder_inode(folder, path) for path in files if self._verdicts[path].shared is None}
+        self._ever.update(self.present)
+        self._own = {path: digest for path, digest in self._own.items() if path in self._names}
+
+    def _judge(self, folder: Folder, files: list[str], dot_gits: Collection[str], by_box: bool) -> None:
+        verdicts, doubtful = {}, {}
+        for path in files:
+            stamp = stamp_of(folder.stat(path))
+            if path in self._verdicts and self._verdicts[path].stamp == stamp:
+                continue
+            data = _read(folder, path)
+            is_readable = data is not None and self._is_harmless(path, data, by_box)
+            verdicts[path] = _Verdict(stamp, _digest(data) if data is not None and is_readable else None)
+            if data and not is_readable:
+                doubtful[path] = data
+            elif data is None and by_box and path not in self._ever and not self._copies_secret(path):
+                verdicts[path] = _Verdict(stamp, "")
+        for path in _committed(folder.path, doubtful, dot_gits):
+            verdicts[path] = verdicts[path]._replace(shared=_digest(doubtful[path]))
+        self._verdicts.update(verdicts)
+
+    def _is_harmless(self, path: str, data: bytes, by_box: bool) -> bool:
+        name = self._names[path]
+        if self._own.get(path) == _digest(data):
+            return True
+        self._own.pop(path, None)
+        is_plain = redact(data, name.layout) == data
+        if path in self._ever:  # the box cannot write it, so the change is the person's
+            return False
+        if by_box and (is_plain or not (self._copies_secret(path) or holds_provider_token(data))):
+            self._own[path] = _digest(data)
+            return True
+        return is_plain and not name.is_certain
+
+    def _copies_secret(self, path: str) -> bool:
+        return self._names[path].original in self._ever
+
+    def _find_moved(self, folder: Folder, inventory: Inventory) -> dict[str, str]:
+        """Returns the new and the old path of each secret whose folder was renamed, to wherever it may be."""
+        missing = {path: inode for path, inode in self.present.items() if _folder_inode(folder, path) != inode}
+        missing |= {} if inventory.closed else self.lost
+        self.lost = self.lost if inventory.closed else {}
+        found: dict[str, str] = {}
+
+        def look_in(place: str, inode: int) -> None:
+            for old in [old for old, wanted in missing.items() if wanted == inode]:
+                if kind_of(folder, new := join(place, old.rpartition("/")[2])) == "file":
+                    found[new] = old
+                    del missing[old]
+
+        for path in list(inventory.paths) if missing else ():
+            look_in(path.rpartition("/")[0], _folder_inode(folder, path))
+        closed: list[str] = []
+        for listing in folder.walk(closed=closed) if missing else ():
+            look_in(listing.path, os.fstat(listing.fd).st_ino)
+        inventory.closed.update(closed if missing else ())
+        self.lost |= missing if closed else {}
+        return found
+
+
+def _folder_inode(folder: Folder, path: str) -> int:
+    with contextlib.suppress(OSError), folder.parent(path) as (fd, _):
+        return os.fstat(fd).st_ino
+    return 0
+
+
+def _read(folder: Folder, path: str) -> bytes | None:
+    try:
+        return folder.read(path, MAX_BYTES)
+    except OSError as error:
+        if error.errno not in (errno.EFBIG, errno.EACCES, errno.EPERM):
+            raise
+        return None
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _committed(source: str, files: Mapping[str, bytes], dot_gits: Collection[str]) -> set[str]:
+    """Returns the files whose content is in their repository already. The index is no proof, as a box can add to it."""
+    by_repository = defaultdict(list)
+    for path in files:
+        by_repository[next((top for top in reversed(parents(path)) if f"{top}/.git" in dot_gits), "")].append(path)
+    found = set()
+    for top, paths in by_repository.items():
+        with contextlib.suppress(GitError, OSError):
+            git = Git.of_person(os.path.join(source, top))
+            algorithm, _, work_tree = git.text("rev-parse", "--show-object-format", "--show-toplevel").partition("\n")
+            if algorithm not in ("sha1", "sha256") or (work_tree == git.env.get("HOME") and work_tree != source):
+                continue  # a box is not shown the repository of a home
+            # Git may have turned the line endings into CRLF at the checkout.
+            versions = [(path, data) for path in paths for data in {files[path], files[path].replace(b"\r\n", b"\n")}]
+            names = [hashlib.new(algorithm, b"blob %d\0%b" % (len(data), data)).hexdigest() for _, data in versions]
+            answers = git.text("cat-file", "--batch-check", stdin="\n".join(names) + "\n").split("\n")
+            found |= {path for (path, _), answer in zip(versions, answers, strict=False) if " blob " in answer}
+    return found
