@@ -232,6 +232,11 @@ class History:
                         found.append(self._change(path, old, new, merges, changed_on_host=not is_complete))
         return found
 
+    def git_changes(self, since: int, box: str) -> list[GitChange]:
+        """Returns what a box did to the machine's repositories after a checkpoint, as one change for each value."""
+        with self._opened() as journal:
+            return net_git_changes(journal.git_changes(self._checked(journal, since), journal.latest, box))
+
     def plan(
         self, box: str, since: int, under: Sequence[str] = (), *, everything: bool = False, until: int | None = None
     ) -> UndoPlan:
