@@ -57,6 +57,7 @@ def check(harness: Harness, folder: Path, monkeypatch: pytest.MonkeyPatch, *, is
     harness.output(box, "cd /p/sub; mv kept/file 'a b/moved'")
     assert (sub / "a b/moved").stat().st_ino == inode  # renamed, and not copied
     count = harness.output(box, "wc -l < /proc/1/mountinfo")
+    assert harness.do(box.instance.add_covers(mounts[1:]))
     assert harness.do(box.instance.add_covers(mounts))
     assert harness.output(box, "wc -l < /proc/1/mountinfo") == count
 
@@ -70,7 +71,7 @@ def check(harness: Harness, folder: Path, monkeypatch: pytest.MonkeyPatch, *, is
     assert harness.output(box, "cd /p/sub; cat hidden went/away").split() == ["changed", "own"]
     for attempt in ("mv went x", "mv left x"):
         assert not harness.succeeds(box, f"cd /p/sub && {attempt}"), attempt
-    assert not harness.do(box.instance.add_covers(mounts[:1]))
+    assert not harness.do(box.instance.add_covers([Mount(source=str(sub), target="/new")]))
     harness.do(box.delete())
     assert not own.parent.exists()
 

@@ -8,6 +8,9 @@ from typing import Any
 
 from ..egress.policy import NetworkPolicy
 
+PROJECTS_FOLDER = "projects"
+"""What the server keeps in a box's folder for its mounts. It does not count as the box's own files."""
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Cover:

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import shutil
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
@@ -167,7 +168,7 @@ class Instance(ABC):
         """Mounts these mounts' covers in the box, which may be paused. One that is in place already stays as it is.
 
         Linux drops a cover when the host replaces what lies under it. Returns False if the box must restart instead,
-        as when these are not all the mounts that it started with, or a release without covers started it.
+        as when it did not start with one of these mounts, or a release without covers started it.
         A cover's source is best changed in place: if it has been replaced, the box must restart too.
         """
         return False
@@ -243,6 +244,10 @@ class Runtime(ABC):
     @abstractmethod
     async def remove(self, box: BoxConfig) -> None:
         """Deletes a stopped box's files, `folder` included, even if they are partly created or partly deleted."""
+
+    async def remove_folder(self, folder: Path) -> None:
+        """Deletes a folder in DESKBOX_HOME that a stopped box had mounted, with what any of its users made there."""
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     @abstractmethod
     async def disk_usage(self, box: BoxConfig) -> int:

@@ -51,6 +51,18 @@ def layout(mounts: Iterable[Mount]) -> list[list[Any]]:
     return sorted([mount.target, mount.source, mount.read_only] for mount in mounts)
 
 
+def in_running_box(
+    started: list[list[Any]] | None, box: BoxConfig, mounts: Sequence[Mount], settings: Settings
+) -> list[ProtectedMount] | None:
+    """Returns these mounts' protections. None if the `layout` that the box started with lacks one of them."""
+    if started is None or any(each not in started for each in layout(mounts)):
+        return None
+    given = {mount.target: mount for mount in mounts}
+    others = (Mount(target=at, source=source, read_only=read_only) for at, source, read_only in started)
+    box = dataclasses.replace(box, mounts=tuple(given.get(each.target, each) for each in others))
+    return [each for each in protected_mounts(box, settings) if each.mount.target in given]
+
+
 def _protected(mount: Mount, targets: Sequence[str], settings: Settings) -> ProtectedMount:
     source, covers = Path(mount.source), {cover.path: cover for cover in mount.covers}
     hide = secrets_in(source, settings)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import PurePosixPath
 
 from ..box.box import Box
-from ..guest.shared.locations import KIT, PROGRAM_LINKS
+from ..guest.shared.locations import GIT_DIRECTORIES, KIT, PROGRAM_LINKS
 from ..projects.changes import FileChange, FileVersion
 from ..projects.diffs.entries import Entry, Rules, arrange
 from ..projects.files.folder import is_under
@@ -18,7 +18,7 @@ from .listing import Page, Section
 MAX_CHANGES = 500_000
 # A runtime that is left with this much of its budget has refused no file for lack of it.
 _SPARE_BYTES = 2 * MAX_TEXT_BYTES + 1
-_RUNTIME_MOUNTS = ("/proc", "/sys", "/dev/shm", "/run/deskbox", "/run/lock", KIT)
+_RUNTIME_MOUNTS = ("/proc", "/sys", "/dev/shm", "/run/deskbox", "/run/lock", KIT, GIT_DIRECTORIES)
 # The paths that starting a box adds to it, which a diff hides.
 _RUNTIME_PATHS = (*_RUNTIME_MOUNTS, *PROGRAM_LINKS, "/workspace", "/root")
 # Where package managers keep their files outside a project.

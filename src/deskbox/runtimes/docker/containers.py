@@ -3,13 +3,15 @@
 import datetime
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 from ...base.errors import DeskboxError
 from ...base.home import Home
 from ...images.engine import Engine, EngineError
-from ..box_config import BoxConfig, Mount
+from ..box_config import BoxConfig
+from ..mount_protection import ProtectedMount
 from .box_files import BoxFiles
 from .instance import is_running, kill_container
 from .plan import Body
@@ -35,23 +37,29 @@ class Containers:
         try:
             await self._engine.call("POST", "/containers/create", body, name=name)
         except EngineError as error:
-            if missing := next((mount for mount in box.mounts if mount.source in error.detail), None):
+            sources = (mount["Source"] for mount in plan["HostConfig"]["Mounts"] if mount["Type"] == "bind")
+            if missing := max((source for source in sources if source in error.detail), key=len, default=None):
                 raise self._not_shared_error(missing) from None
             raise
         return BoxState.read(box.folder)
 
-    async def require_shared_mounts(self, box: BoxConfig) -> None:
+    async def require_shared_mounts(self, box: BoxConfig, folders: Sequence[ProtectedMount]) -> None:
         """Checks that the engine sees the host's mounts, as a remote one may have its own folder at the same path."""
-        for mount in box.mounts:
-            for _ in range(_STAT_ATTEMPTS):  # someone may be writing in it
-                engine_stat = await self._engine.stat(container_name(box.id), mount.target)
-                engine_mtime = datetime.datetime.fromisoformat(engine_stat["mtime"]).timestamp() if engine_stat else 0
-                host_mtime = os.stat(mount.source).st_mtime
-                # Some ways of sharing keep only whole seconds.
-                if abs(engine_mtime - host_mtime) < 1e-3 or engine_mtime == int(host_mtime):
-                    break
-            else:
-                raise self._not_shared_error(mount)
+        for mount in (folder.mount for folder in folders):
+            await self._require_shared(box, mount.source, mount.target)
+            for cover in mount.covers[:1]:  # they all come from DESKBOX_HOME, or from the mount
+                if os.path.realpath(path := f"{mount.source}/{cover.path}") == path and os.path.exists(path):
+                    await self._require_shared(box, cover.source, f"{mount.target}/{cover.path}")
+
+    async def _require_shared(self, box: BoxConfig, source: str, target: str) -> None:
+        for _ in range(_STAT_ATTEMPTS):  # someone may be writing in it
+            engine_stat = await self._engine.stat(container_name(box.id), target)
+            engine_mtime = datetime.datetime.fromisoformat(engine_stat["mtime"]).timestamp() if engine_stat else 0
+            host_mtime = os.stat(source).st_mtime
+            # Some ways of sharing keep only whole seconds.
+            if abs(engine_mtime - host_mtime) < 1e-3 or engine_mtime == int(host_mtime):
+                return
+        raise self._not_shared_error(source)
 
     async def remove(self, box_id: str) -> None:
         name = container_name(box_id)
@@ -69,7 +77,12 @@ class Containers:
                 await self._box_images.remove(box_id)
                 shutil.rmtree(self._boxes_folder / box_id, ignore_errors=True)
 
-    def _not_shared_error(self, mount: Mount) -> DeskboxError:
-        problem = f"Docker at {self._engine.address.host} does not see this machine's {mount.source}."
+    def _not_shared_error(self, source: str) -> DeskboxError:
+        unseen = f"Docker at {self._engine.address.host} does not see this machine's"
         advice = "Share it with the engine (in Docker Desktop: Settings, Resources, File sharing)"
-        return DeskboxError("unsupported", f"{problem} {advice}, or use a volume and `deskbox cp`.")
+        if Path(source).is_relative_to(self._boxes_folder):
+            home = self._boxes_folder.parent
+            problem = f"{unseen} DESKBOX_HOME, {home}, which has a box's own git directory and its copies of a project."
+            in_container = "If the server runs in a container, bind-mount a folder that has the same path on the host"
+            return DeskboxError("unsupported", f"{problem} {advice}. {in_container}, and set DESKBOX_HOME to it.")
+        return DeskboxError("unsupported", f"{unseen} {source}. {advice}, or use a volume and `deskbox cp`.")

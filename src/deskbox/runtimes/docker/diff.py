@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from ...base.errors import DeskboxError
-from ...guest.shared.locations import KIT
+from ...guest.shared.locations import GIT_DIRECTORIES, KIT
 from ...transport import sanitize
 from ..diff_policy import MAX_TEXT_BYTES, TextBudget, is_over_limit, sizes
 from ..snapshots import Difference, DiffQuery
@@ -16,7 +16,7 @@ from .kits import Kits
 
 # What an engine or the guest puts in every container.
 _ENGINE_PATHS = (
-    *("/proc", "/sys", "/dev", "/.dockerenv", "/run/.containerenv", KIT),
+    *("/proc", "/sys", "/dev", "/.dockerenv", "/run/.containerenv", KIT, GIT_DIRECTORIES),
     *("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/mtab", "/etc/machine-id"),
 )
 _MAX_RESPONSE_BYTES = 32 << 20

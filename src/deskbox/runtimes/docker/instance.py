@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import socket
 from collections.abc import Sequence
 from typing import Any
@@ -94,12 +93,9 @@ class DockerInstance(RelayedInstance):
         return mount_protection.first_replaced(self._folders)
 
     async def add_covers(self, mounts: Sequence[Mount]) -> bool:
-        if self._layout != mount_protection.layout(mounts):
-            return False
-        box = dataclasses.replace(self._box, mounts=tuple(mounts))
-        return await self._covers.add(
-            box, await asyncio.to_thread(mount_protection.protected_mounts, box, self._settings)
-        )
+        arguments = self._layout, self._box, mounts, self._settings
+        folders = await asyncio.to_thread(mount_protection.in_running_box, *arguments)
+        return folders is not None and await self._covers.add(self._box, folders)
 
     def explain_failure(self) -> str:
         if self._last_log_line:

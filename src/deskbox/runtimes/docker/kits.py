@@ -18,7 +18,7 @@ from typing import Any
 from ...base.errors import DeskboxError
 from ...base.settings import Settings
 from ...base.tasks import BackgroundTasks
-from ...guest.shared.locations import KIT
+from ...guest.shared.locations import HELPER_SOURCES, KIT
 from ...images.archives import ARCHITECTURE
 from ...images.engine import Engine, EngineError, is_described
 from ...images.names import canonical_name
@@ -93,6 +93,18 @@ class Kits:
         argv = [*kit.command("programs.add_covers"), *arguments]
         async with self._helper(await self.empty_image(), argv, host_config) as helper:
             return await self._run(helper)
+
+    async def empty_folder(self, folder: str) -> str | None:
+        """Deletes all that is in a folder of the host, whoever owns it. Returns why, if that fails."""
+        mounts = [self.mount(await self.volume()), {"Type": "bind", "Source": folder, "Target": HELPER_SOURCES}]
+        host_config = {"Mounts": mounts, "CapAdd": ["DAC_OVERRIDE", "FOWNER"], "ReadonlyRootfs": True}
+        try:
+            async with self._helper(
+                await self.empty_image(), kit.command("programs.empty_folder"), host_config
+            ) as helper:
+                return await self._run(helper)
+        except EngineError as error:
+            return error.detail
 
     async def applies_seccomp(self) -> bool:
         """Returns whether the OCI runtime applies a seccomp profile. gVisor and Kata ignore it unless told not to."""

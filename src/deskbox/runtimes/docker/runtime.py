@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import shutil
+import subprocess
 import weakref
 from collections.abc import Collection
 from pathlib import Path
@@ -19,7 +20,7 @@ from ...egress.worker_client import EgressClient
 from ...images.config import ImageConfig
 from ...images.engine import Engine
 from .. import mount_protection
-from ..box_config import BoxConfig
+from ..box_config import PROJECTS_FOLDER, BoxConfig
 from ..interface import Capabilities, Finding, Instance, Runtime, diagnose_service
 from ..labels import BOX_LABEL, HOME_LABEL
 from ..mount_protection import ProtectedMount
@@ -138,7 +139,7 @@ class DockerRuntime(Runtime):
         )
         await self._volumes.prepare(box)
         state = await self._containers.ensure(box, body, config)
-        await self._containers.require_shared_mounts(box)
+        await self._containers.require_shared_mounts(box, planned)
         run = run_record(box, image_config, roles, listeners.proxy_env(box.network, self._proxies))
         run["folders"] = mount_protection.folder_identities(box.mounts)
         run["layout"] = mount_protection.layout(box.mounts)
@@ -194,7 +195,18 @@ class DockerRuntime(Runtime):
         except DeskboxError as error:  # deleting is how a full disk is freed
             log.warning("The volumes of box %r are only in Docker for now. %s", box.name, error)
         await self._containers.remove(box.id)
+        await self.remove_folder(box.folder / PROJECTS_FOLDER)
         shutil.rmtree(box.folder, ignore_errors=True)
+
+    async def remove_folder(self, folder: Path) -> None:
+        def remove() -> bool:  # unlike shutil, rm goes to any depth
+            return subprocess.run(["/bin/rm", "-rf", "--", folder], capture_output=True, check=False).returncode == 0
+
+        if await asyncio.to_thread(remove):
+            return
+        failure = await self._kits.empty_folder(str(folder))  # the box's root has made files there
+        if not await asyncio.to_thread(remove):
+            log.warning("Cannot delete %s (%s). Delete it as root.", folder, failure or "permission denied")
 
     async def remove_volume(self, name: str) -> None:
         await self._volumes.remove(name)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import logging
 import os
 import shutil
@@ -107,18 +106,18 @@ class NamespacesInstance(LocalInstance):
         return mount_protection.first_replaced(self.record["folders"])
 
     async def add_covers(self, mounts: Sequence[Mount]) -> bool:
-        started, pids = self.record.get("mounts"), self._guest_pids()
-        if not (started and started["layout"] == mount_protection.layout(mounts) and pids and self.tree.alive):
+        started, pids = self.record.get("mounts", {}), self._guest_pids()
+        arguments = started.get("layout"), self._box, mounts, self._settings
+        protected = await asyncio.to_thread(mount_protection.in_running_box, *arguments)
+        if protected is None or not (pids and self.tree.alive):
             return False
-        box = dataclasses.replace(self._box, mounts=tuple(mounts))
-        protected = await asyncio.to_thread(mount_protection.protected_mounts, box, self._settings)
         folders = [each.described() | {"target": started["targets"][each.mount.target]} for each in protected]
         request = {"pid": pids[0], "identity": identity_of(pids[0]), "user": started["user"]}
         request |= {"folders": [each for each in folders if each["covers"] or each["pinned"]]}
         try:
             await self._launcher.run_job_as_root("add_covers", request | {"containers": started["containers"]})
         except LaunchError as error:
-            log.info("Cannot mount covers in the running box %r: %s.", box.name, error)
+            log.info("Cannot mount covers in the running box %r: %s.", self._box.name, error)
             return False
         return True
 

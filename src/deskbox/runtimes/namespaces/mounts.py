@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...base.settings import Settings
-from ...guest.shared.locations import KIT
+from ...guest.shared.locations import GIT_DIRECTORIES, KIT
 from .. import mount_protection
 from ..box_config import BoxConfig, Mount
 from .host_image.image import HostImage, read_only_bind
@@ -53,6 +53,7 @@ def plan(
     ]
     for step in requested:
         step["target"] = real_target(step["target"], layers, host_image)
+    has_git_directories = any(mount.target.startswith(f"{GIT_DIRECTORIES}/") for mount in box.mounts)
     return [
         {
             "kind": "overlay",
@@ -65,6 +66,8 @@ def plan(
         *([] if host_image else [_tmpfs("/run/lock", 1, "1777")]),
         _tmpfs("/dev/shm", memory_mb // 2, "1777"),
         _tmpfs("/sys", 1, "755"),
+        # So that the box's own files get no mount points for them.
+        *([_tmpfs(GIT_DIRECTORIES, 1, "755")] if has_git_directories else []),
         *machine_view,
         *programs,
         *sorted(requested, key=lambda step: step["target"]),

@@ -9,6 +9,7 @@ import os
 import shutil
 import sys
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from ...base.errors import DeskboxError
@@ -17,7 +18,7 @@ from ...base.state_file import disk_errors
 from ...egress import listeners
 from ...images.names import HOST_IMAGE
 from .. import build_cache, kit, mount_protection
-from ..box_config import BoxConfig
+from ..box_config import PROJECTS_FOLDER, BoxConfig
 from ..interface import Capabilities, Finding, Instance, Runtime
 from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, builds_in_use, read_instance
 from . import containers, disks, layer_store, mounts, prerequisites, sandbox, seccomp
@@ -230,7 +231,7 @@ class NamespacesRuntime(Runtime):
         if any(box.folder.glob("*.journal")):  # an interrupted apply has files in the host's folder
             with contextlib.suppress(DeskboxError):
                 await self.reviews.run_task("settle", box)
-        await self._launcher.run("rm", "-rf", "--", str(box.folder))
+        await self.remove_folder(box.folder)
         self._layer_store.set_references(box.id)
         await self._layer_store.collect_garbage()
 
@@ -240,11 +241,15 @@ class NamespacesRuntime(Runtime):
             if state_file.parent.name not in box_ids and not (state_file.parent / GUEST_LOG).exists():
                 await self.remove(BoxConfig(id=state_file.parent.name, name="", folder=state_file.parent))
 
+    async def remove_folder(self, folder: Path) -> None:
+        await self._launcher.run("rm", "-rf", "--", str(folder))
+
     async def remove_volume(self, name: str) -> None:
-        await self._launcher.run("rm", "-rf", "--", str(mounts.volume_folder(self.settings, name)))
+        await self.remove_folder(mounts.volume_folder(self.settings, name))
 
     async def disk_usage(self, box: BoxConfig) -> int:
-        output = await self._launcher.run("du", "-skx", "--", str(box.folder), check=False)
+        projects = f"{box.folder.parent.name}/{box.folder.name}/{PROJECTS_FOLDER}"
+        output = await self._launcher.run("du", "-skx", f"--exclude={projects}", "--", str(box.folder), check=False)
         usage = int((output.split() or ["0"])[0]) * 1024
         record = read_instance(box.folder)
         if record and not (box.folder / disks.DISK_FILE).exists():  # a disk's size has them already
