@@ -1,0 +1,206 @@
+"""The server's own git directory for one repository of one box. Whatever comes from the box is examined here."""
+
+import contextlib
+import errno
+import functools
+import hashlib
+import itertools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from ...runtimes import apparmor
+from ..files.folder import Folder, Stamp, ignore_vanished, stamp_of
+from . import settings
+from .command import TRANSFER_TIMEOUT_SECONDS, Git, GitError
+from .location import Location
+
+_OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38}([0-9a-f]{24})?|pack/[a-z]+-[0-9a-f]+\.pack")
+_SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")
+_CHUNK = 1 << 20
+
+
+class Quarantine:
+    """It has a checked copy of the box's own objects, and borrows the machine's and those in `held`."""
+
+    def __init__(self, path: Path, location: Location, box_git_dir: Path, held: Path) -> None:
+        self.path, self._location, self._box_git_dir, self._held = path, location, box_git_dir, held
+        self.name = hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
+        self.no_object = "0" * len(self.hash_of(b"").hex())
+        self._damaged: dict[str, Stamp] = {}
+        stores = [*location.object_stores, str(held)]
+        for folder in ("refs", "tree", "objects/info", "objects/pack"):
+            (path / folder).mkdir(parents=True, exist_ok=True)
+        protections = [("core.protecthfs", "true"), ("core.protectntfs", "true"), ("core.fsync", "none")]
+        (path / "config").write_bytes(settings.render([*location.format_settings, *protections]))
+        (path / "HEAD").write_text("ref: refs/heads/none\n")
+        (path / "objects/info/alternates").write_bytes(os.fsencode("".join(f"{store}\n" for store in stores)))
+        env = {"GIT_DIR": str(path), "GIT_WORK_TREE": f"{path}/tree", "GIT_CONFIG_NOSYSTEM": "1", "HOME": str(path)}
+        views = [
+            *(word for store in stores for word in ("--ro-bind-try", store, store)),
+            "--bind",
+            str(path),
+            str(path),
+        ]
+        self.git = Git(f"{path}/tree", env, wrapper=[*_sandbox(), *views] if _sandbox() else ())
+
+    def hash_of(self, data: bytes) -> bytes:
+        return hashlib.new(self._location.object_format, data).digest()
+
+    def output(self, *args: str, limit: int) -> bytes:
+        """Returns git's output, which goes through a file because a small input can make it huge."""
+        with self._scratch() as file:
+            self.git.run(*args, stdout=file)
+            if os.fstat(file.fileno()).st_size > limit:
+                raise GitError(f"the output of git {args[0]} is too large")
+            file.seek(0)
+            return file.read()
+
+    def set_shallow(self, commits: Collection[str]) -> None:
+        (self.path / "shallow").unlink(missing_ok=True)
+        if commits:
+            (self.path / "shallow").write_text("".join(f"{commit}\n" for commit in commits))
+
+    def collect(self) -> None:
+        """Makes the copy of the box's objects current. An object gets in only under the name that its content has."""
+        with Folder(self._box_git_dir) as box, Folder(self.path) as own:
+            present, wanted = set(_object_files(own)), _object_files(box)
+            for name in wanted:
+                if name not in present and self._damaged.get(name) != (stamp := stamp_of(box.stat(f"objects/{name}"))):
+                    try:
+                        with ignore_vanished(), box.open(f"objects/{name}") as file:
+                            (self._take_pack if name.endswith(".pack") else self._take_loose)(name, file)
+                    except (zlib.error, ValueError):
+                        self._damaged[name] = stamp
+            for name in present.difference(wanted):
+                for suffix in (".idx", ".rev", ".pack") if name.endswith(".pack") else ("",):
+                    (self.path / "objects" / name).with_suffix(suffix).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def pack(self, wanted: Collection[str], known: Collection[str], *, is_partial: bool) -> Iterator[IO[bytes]]:
+        """Yields a pack of all that `wanted` needs and `known` does not. Raises GitError if an object is missing."""
+        revisions = "".join([*(f"{each}\n" for each in wanted), *(f"^{each}\n" for each in known)])
+        options = ["--revs", "--stdout", "--quiet", "--delta-base-offset", "--no-use-bitmap-index"]
+        with self._scratch() as file:
+            options += ["--missing=allow-any"] if is_partial else []
+            self.git.run(
+                "pack-objects", *options, stdin=revisions.encode(), stdout=file, timeout=TRANSFER_TIMEOUT_SECONDS
+            )
+            file.seek(0)
+            yield file
+
+    def hold(self, pack: IO[bytes]) -> None:
+        """Adds a pack to the objects that the box borrows from the server, which neither side's `git gc` can drop."""
+        if not int.from_bytes(os.pread(pack.fileno(), 4, 8)):
+            return
+        draft = self.path / "held.pack"
+        files = [draft.with_suffix(suffix) for suffix in (".pack", ".idx", ".rev")]
+        for file in files:
+            file.unlink(missing_ok=True)
+        name = self.git.run("index-pack", "--stdin", str(draft), stdin=pack, timeout=TRANSFER_TIMEOUT_SECONDS).split()[
+            -1
+        ]
+        for file in files[:2]:
+            file.chmod(0o444)
+            file.replace(self._held / "pack" / f"pack-{name.decode()}{file.suffix}")
+
+    def commits(self, names: Collection[str]) -> set[str]:
+        """Returns the commits that these objects are or, as tags, lead to. Missing ones are left out."""
+        return {
+            name
+            for name, kind in object_types(self.git, [f"{name}^{{}}" for name in names]).items()
+            if kind == "commit"
+        }
+
+    def beyond(self, tips: Collection[str], known: Collection[str]) -> tuple[set[str], set[str]]:
+        """Returns the commits that only `tips` reach, and their parents that `known` reaches too."""
+        revisions = "".join([*(f"{each}\n" for each in tips), *(f"^{each}\n" for each in known)])
+        lines = self.git.text("rev-list", "--boundary", "--ignore-missing", "--stdin", stdin=revisions).split()
+        return {line for line in lines if line[0] != "-"}, {line[1:] for line in lines if line[0] == "-"}
+
+    def is_line(self, *commits: str | None) -> bool:
+        """Returns whether each of these commits is an ancestor of the next. The first may be None."""
+        chain = commits[1:] if commits[0] is None else commits
+        try:
+            for older, newer in itertools.pairwise(chain):
+                self.git.run("merge-base", "--is-ancestor", str(older), str(newer))
+        except GitError:
+            return False
+        return True
+
+    @contextlib.contextmanager
+    def _scratch(self) -> Iterator[IO[bytes]]:
+        with open(self.path / "scratch", "w+b", buffering=0) as file:
+            os.unlink(file.name)
+            yield file
+
+    def _take_pack(self, name: str, file: IO[bytes]) -> None:
+        draft = self.path / "new.pack"
+        for suffix in (".pack", ".idx", ".rev"):
+            draft.with_suffix(suffix).unlink(missing_ok=True)
+        try:
+            self.git.run("index-pack", "--stdin", str(draft), stdin=file, timeout=TRANSFER_TIMEOUT_SECONDS)
+        except GitError as error:
+            if os.strerror(errno.ENOSPC) in str(error):
+                raise
+            raise ValueError(name) from None
+        for suffix in (".idx", ".pack"):
+            draft.with_suffix(suffix).replace((self.path / "objects" / name).with_suffix(suffix))
+
+    def _take_loose(self, name: str, file: IO[bytes]) -> None:
+        draft, target = self.path / "new-object", self.path / "objects" / name
+        digest, stream = hashlib.new(self._location.object_format), zlib.decompressobj()
+        deadline = time.monotonic() + TRANSFER_TIMEOUT_SECONDS
+        with draft.open("wb") as copy:
+            while not stream.eof and time.monotonic() < deadline and (chunk := file.read(_CHUNK >> 6)):
+                copy.write(chunk)
+                digest.update(stream.decompress(chunk))
+        if not stream.eof or digest.hexdigest() != name.replace("/", ""):
+            raise ValueError(name)
+        target.parent.mkdir(exist_ok=True)
+        draft.replace(target)
+
+
+def object_types(git: Git, names: Collection[str]) -> dict[str, str]:
+    """Returns the type of each of these objects that exists."""
+    query = "".join(f"{name}\n" for name in names)
+    lines = git.text("cat-file", "--buffer", "--batch-check=%(objectname) %(objecttype)", stdin=query) if names else ""
+    return {name: kind for name, kind in map(str.split, lines.splitlines()) if kind != "missing"}
+
+
+def _object_files(git_dir: Folder) -> list[str]:
+    """Lists the packs last, as `git gc` writes a pack before it deletes the loose objects."""
+    names = []
+    with ignore_vanished(), git_dir.opened("objects") as fd:
+        for folder in sorted(os.listdir(fd), key=len):
+            with ignore_vanished(), git_dir.opened(f"objects/{folder}") as inner:
+                names += [f"{folder}/{name}" for name in os.listdir(inner)]
+    return list(filter(_OBJECT_FILE.fullmatch, names))
+
+
+@functools.cache
+def _sandbox() -> Sequence[str]:
+    """Returns the start of a command that shows git only the system's programs, or nothing where that does not work."""
+    bwrap, git = shutil.which("bwrap"), shutil.which("git")
+    if sys.platform != "linux" or not bwrap or not git:
+        return ()
+    # Root reads the objects of other users, for which it must stay in their user namespace.
+    rights = ("--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE") if os.geteuid() == 0 else ("--unshare-user",)
+    command = [
+        *(apparmor.wrapper() or ()),
+        *(bwrap, *rights, "--unshare-net", "--unshare-pid", "--unshare-ipc", "--new-session", "--die-with-parent"),
+        *("--dev-bind", os.devnull, os.devnull, "--dev-bind", "/dev/urandom", "/dev/urandom"),
+        *(word for path in _SYSTEM for word in ("--ro-bind-try", path, path)),
+    ]
+    try:
+        subprocess.run([*command, git, "version"], capture_output=True, check=True, timeout=30)
+    except (OSError, subprocess.SubprocessError):
+        return ()
+    return command

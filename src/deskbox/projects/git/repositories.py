@@ -1,0 +1,369 @@
+"""The git repositories in one folder that one box mounts, and what must be mounted for them."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import pwd
+import stat
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from ...base.errors import DeskboxError
+from ...runtimes import Cover, Mount
+from ...runtimes.mount_protection import is_reserved
+from ..changes import GitChange
+from ..files.folder import Folder, ignore_vanished, is_under, join, parents
+from . import listing
+from .command import GitError
+from .location import Location
+from .locks import BusyError
+from .repository import GitSync, Policy, Repository
+from .sides import Places, Sides
+
+__all__ = ["GitLayout", "GitSync", "Repositories"]
+
+PARTS = "/.deskbox-git"
+"""Where a box has the parts of its git directories that are not in the work tree."""
+
+_RETRY_SECONDS = 5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GitLayout:
+    covers: tuple[Cover, ...] = ()
+    pinned: tuple[str, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    """The borrowed objects, and the git directories that a `.git` file names."""
+    above: Mount | None = None
+    """For a subfolder, the top of its repository. It is read-only."""
+
+
+class Repositories:
+    def __init__(
+        self,
+        mount: Mount,
+        state: Path,
+        on_change: Callable[[], None],
+        *,
+        box: str,
+        work_tree: str,
+        follows: bool,
+        history_days: float,
+    ) -> None:
+        """`mount.source` is the person's folder, and `work_tree` is what the box has at `mount.target`."""
+        self._mount, self._state, self._on_change, self._box, self._work_tree = mount, state, on_change, box, work_tree
+        self._policy = Policy(
+            carries=mount.writes_through, reviews=mount.review, follows=follows, history_days=history_days
+        )
+        self._repositories: dict[str, Repository] = {}
+        """By their work trees, relative to the folder. It is replaced and not changed, as `has_changes` reads it."""
+        self._unusable: dict[str, str] = {}
+        self._retry_at = 0.0
+        self._notices: list[str] = []
+        self._facts: dict[str, object] = {}
+        self._gitlinks: dict[str, tuple[bytes | None, list[str]]] = {}
+
+    @property
+    def has_changes(self) -> bool:
+        if self._notices or (self._unusable and time.monotonic() > self._retry_at):
+            return True
+        return any(repository.has_changes for repository in self._repositories.values())
+
+    def prepare(self, dot_gits: Sequence[str], *, look_above: bool) -> GitLayout:
+        """Gives each of the person's `.git` entries a git directory of the box's own, if it has none yet."""
+        names = [path.rpartition("/")[0] for path in dot_gits]
+        above = self._top_above() if look_above and "" not in names else None
+        before, found = self._repositories, {}
+        unusable: dict[str, str] = {}
+        for name in (*names, *([above] if above else [])):
+            try:
+                found[name] = self._opened(name, before.get(name))
+            except (GitError, BusyError, FileNotFoundError, PermissionError) as error:
+                unusable[name] = f"The box cannot use the git repository in {self._top(name)} ({error})."
+        self._notices += [notice for name, notice in unusable.items() if name not in self._unusable]
+        self._repositories, self._unusable, self._retry_at = found, unusable, time.monotonic() + _RETRY_SECONDS
+        for name, repository in before.items():
+            if found.get(name) is not repository:
+                repository.sides.close()
+        self._facts = self._layout_facts()
+        return self._layout(names, above)
+
+    def sync(self) -> GitSync:
+        """Carries what has changed, as far as the mount's mode allows."""
+        result = GitSync(notices=self._notices)
+        self._notices = []
+        for repository in self._repositories.values():
+            if repository.has_changes:
+                repository.sync(result)
+        is_due = bool(self._unusable) and time.monotonic() > self._retry_at
+        result.layout_changed = is_due or self._facts != self._layout_facts()
+        return result
+
+    def pending(self) -> list[GitChange]:
+        """Returns what `apply` would carry. Each goes from the machine's value to the box's."""
+        with _errors("list the box's changes to git"):
+            return [change for repository in self._repositories.values() for change in repository.pending()]
+
+    def apply(self, changes: Sequence[GitChange]) -> GitSync:
+        """Carries those of these changes that are still pending exactly so."""
+        result = GitSync()
+        for repository, own in self._by_repository(changes):
+            repository.apply(own, result)
+        return result
+
+    def discard(self, changes: Sequence[GitChange]) -> None:
+        with _errors("discard the box's changes to git"):
+            for repository, own in self._by_repository(changes):
+                repository.discard(own)
+
+    def revert(self, changes: Sequence[GitChange]) -> GitSync:
+        """Takes these changes back on the machine, where nothing has changed them since. The oldest comes first."""
+        result = GitSync()
+        for repository, own in self._by_repository(changes):
+            repository.revert(own, result)
+        return result
+
+    def save(self, folder: Path) -> int:
+        """Writes what is pending, with its objects, and returns the bytes that this added."""
+        folder.mkdir(parents=True, exist_ok=True)
+        self._notices = self.sync().notices
+        return sum(each.sides.save(folder / _key(name)) for name, each in self._repositories.items())
+
+    def restore(self, folder: Path) -> None:
+        with _errors("restore the snapshot's git state"):
+            for name, repository in self._repositories.items():
+                if (folder / _key(name)).exists():
+                    repository.sides.restore(folder / _key(name))
+                else:
+                    repository.sides.seed(from_machine=True)
+
+    def close(self) -> None:
+        repositories, self._repositories = self._repositories, {}
+        for repository in repositories.values():
+            repository.sides.close()
+
+    def _by_repository(self, changes: Sequence[GitChange]) -> Iterator[tuple[Repository, list[GitChange]]]:
+        for name, repository in self._repositories.items():
+            if own := [change for change in changes if change.repository == name]:
+                yield repository, own
+
+    def _top(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self._mount.source, name))
+
+    def _top_in_box(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self._mount.target, name))
+
+    def _top_above(self) -> str | None:
+        """Returns the work tree that the folder is a subfolder of, if the box may see it."""
+        source = Path(self._mount.source)
+        top = next((folder for folder in source.parents if os.path.lexists(folder / ".git")), None)
+        if top is None or top.stat().st_uid != (owner := source.stat().st_uid):
+            return None
+        homes = [os.path.expanduser("~")]
+        with contextlib.suppress(KeyError):
+            homes.append(pwd.getpwuid(owner).pw_dir)
+        if any(Path(os.path.realpath(home)).is_relative_to(top) for home in homes):
+            return None
+        name = os.path.relpath(top, source)
+        if self._mount.target.endswith(f"/{source.relative_to(top)}") and not is_reserved(self._top_in_box(name)):
+            return name
+        return None
+
+    def _opened(self, name: str, known: Repository | None) -> Repository:
+        location = Location.find(self._top(name))
+        if known and known.sides.location == location:
+            with ignore_vanished():
+                known.sides.borrow()
+            return known
+        state = self._state / _key(name, location.object_format)
+        places = Places(state, self._top_in_box(name), f"{PARTS}/{_key(self._mount.target, name)}")
+        self._own_folder(places.git_dir)
+        self._own_folder(places.shared)
+        sides = Sides(location, places, self._on_change, box=self._box, read_only=self._mount.read_only)
+        try:
+            if not sides.ledger.exists and not sides.box.is_intact:
+                sides.seed(from_machine=True)
+            sides.read_machine()
+            with ignore_vanished():
+                sides.borrow()
+        except BaseException:
+            sides.close()
+            raise
+        return Repository(name, sides, self._policy, lambda path: self._inner(name, path) in self._repositories)
+
+    def _inner(self, name: str, path: str) -> str | None:
+        """Returns a path of a repository relative to the folder, or None if it lies outside."""
+        found = os.path.relpath(os.path.join(self._top(name), path), self._mount.source)
+        return None if is_under(found, ["..", "."]) else found
+
+    def _layout_facts(self) -> dict[str, object]:
+        """Returns what the layout depends on, apart from the `.git` entries."""
+        facts: dict[str, object] = {}
+        for name, repository in self._repositories.items():
+            location = repository.sides.location
+            facts[name] = (
+                self._submodules(name),
+                [_inode(path) for path in (*location.object_stores, location.lfs_store)],
+            )
+        return facts
+
+    def _submodules(self, name: str) -> list[str]:
+        entries = self._repositories[name].sides.machine.index.listing
+        if name not in self._gitlinks or self._gitlinks[name][0] is not entries:
+            self._gitlinks[name] = entries, listing.gitlinks(entries or b"")
+        return self._gitlinks[name][1]
+
+    def _layout(self, names: Sequence[str], above: str | None) -> GitLayout:
+        covers, outer = [], []
+        mounts: list[Mount] = []
+        for name in (*names, *([above] if above else [])):
+            if not (found := self._cover_of(name)):
+                continue
+            if name == above:
+                outer.append(dataclasses.replace(found, path=".git"))
+            else:
+                covers.append(found)
+            if repository := self._repositories.get(name):
+                mounts += self._mounts_of(
+                    repository, has_own_git_dir=found.source != str(repository.sides.places.git_dir)
+                )
+        with Folder(self._work_tree) as work_tree:
+            if self._mount.review:
+                covers = [cover for cover in covers if _make_mount_point(work_tree, cover)]
+            else:
+                covers += self._covers_of_git_dirs([cover.path for cover in covers])
+            for name in self._repositories:
+                for path in self._submodules(name):
+                    if (inner := self._inner(name, path)) is None:
+                        # Its `.git` names a git directory that the box lacks, which would stop `git status`.
+                        if os.path.lexists(f"{self._top(name)}/{path}/.git") and not Path(
+                            self._mount.source
+                        ).is_relative_to(f"{self._top(name)}/{path}"):
+                            outer.append(Cover(path=path, source=self._empty(is_folder=True), read_only=True))
+                    elif self._mount.writes_through and not work_tree.stat(f"{inner}/.git"):
+                        cover = Cover(
+                            path=inner, source=str(self._own_folder(self._state / f"submodule-{_key(inner)}"))
+                        )
+                        covers += [cover] if _make_mount_point(work_tree, cover) else []
+        pinned = sorted({folder for cover in covers for folder in parents(cover.path)})
+        top = (
+            Mount(source=self._top(above), target=self._top_in_box(above), read_only=True, covers=tuple(outer))
+            if above and above in self._repositories and outer
+            else None
+        )
+        return GitLayout(
+            covers=tuple(sorted(covers, key=lambda cover: cover.path.split("/"))),
+            pinned=tuple(pinned),
+            mounts=tuple(mounts),
+            above=top,
+        )
+
+    def _cover_of(self, name: str) -> Cover | None:
+        path, repository = join(name, ".git"), self._repositories.get(name)
+        try:
+            mode = os.lstat(f"{self._top(name)}/.git").st_mode
+        except FileNotFoundError:
+            return None
+        if stat.S_ISLNK(mode) and not self._mount.review:
+            if self._mount.writes_through and not name.startswith(".."):
+                raise DeskboxError(
+                    "invalid_request",
+                    f"{self._top(name)}/.git is a symlink, which a box could point at a git directory of its own. "
+                    f"Replace it with a file that says `gitdir: PATH`, or use --review.",
+                )
+            return None
+        is_folder = not stat.S_ISREG(mode)
+        if repository is None:
+            return Cover(path=path, source=self._empty(is_folder=is_folder), read_only=True)
+        places = repository.sides.places
+        if is_folder:
+            return Cover(path=path, source=str(places.git_dir), read_only=self._mount.read_only)
+        return Cover(
+            path=path,
+            source=self._own_file(places.state / "dot-git", f"gitdir: {places.parts_in_box}/git\n"),
+            read_only=True,
+        )
+
+    def _covers_of_git_dirs(self, covered: Sequence[str]) -> list[Cover]:
+        """Hides the git directories that lie in the folder under another name than `.git`."""
+        locations = [repository.sides.location for repository in self._repositories.values()]
+        paths = {path for each in locations for path in (each.common_dir, each.git_dir)}
+        inside = [inner for path in sorted(paths) if (inner := self._inner("", path)) and not is_under(inner, covered)]
+        outermost = [path for path in inside if not any(parent in inside for parent in parents(path))]
+        return [Cover(path=path, source=self._empty(is_folder=True), read_only=True) for path in outermost]
+
+    def _mounts_of(self, repository: Repository, *, has_own_git_dir: bool) -> Iterator[Mount]:
+        location, places = repository.sides.location, repository.sides.places
+        yield Mount(source=str(places.shared), target=places.shared_in_box, read_only=True)
+        if has_own_git_dir:
+            yield Mount(
+                source=str(places.git_dir), target=f"{places.parts_in_box}/git", read_only=self._mount.read_only
+            )
+        for store in location.object_stores:
+            # That file has the machine's paths, of which git in the box would complain.
+            borrows = os.path.isfile(f"{store}/info/alternates")
+            covers = (
+                (Cover(path="info/alternates", source=self._empty(is_folder=False), read_only=True),) if borrows else ()
+            )
+            yield Mount(source=store, target=places.store_in_box(store), read_only=True, covers=covers)
+        if os.path.isdir(location.lfs_store):  # Git LFS looks beside each store that git borrows from
+            beside = os.path.dirname(places.store_in_box(location.object_stores[0]))
+            yield Mount(source=location.lfs_store, target=f"{beside}/lfs/objects", read_only=True)
+
+    def _empty(self, *, is_folder: bool) -> str:
+        return (
+            str(self._own_folder(self._state / "empty"))
+            if is_folder
+            else self._own_file(self._state / "empty-file", "")
+        )
+
+    def _own_folder(self, path: Path) -> Path:
+        if not path.exists():
+            path.mkdir(parents=True)
+            path.chmod(0o755)
+        return self._given_to_owner(path)
+
+    def _own_file(self, path: Path, text: str) -> str:
+        if not path.exists() or path.read_text() != text:
+            path.write_text(text)
+            path.chmod(0o644)
+        return str(self._given_to_owner(path))
+
+    def _given_to_owner(self, path: Path) -> Path:
+        if os.geteuid() == 0:
+            info = os.stat(self._mount.source)
+            os.chown(path, info.st_uid, info.st_gid)
+        return path
+
+
+@contextlib.contextmanager
+def _errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except (GitError, BusyError) as error:
+        raise DeskboxError("file_error", f"Cannot {action}: {error}. Try again once that is mended.") from None
+
+
+def _make_mount_point(work_tree: Folder, cover: Cover) -> bool:
+    """Creates what a cover is mounted on, and returns whether it is there."""
+    is_folder = os.path.isdir(cover.source)
+    with ignore_vanished():
+        if is_folder:
+            work_tree.make_folders(cover.path)
+        elif not work_tree.stat(cover.path):
+            work_tree.write(cover.path, b"")
+    info = work_tree.stat(cover.path)
+    return info is not None and (stat.S_ISDIR if is_folder else stat.S_ISREG)(info.st_mode)
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
+
+
+def _key(*names: str) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(names))).hexdigest()[:12]

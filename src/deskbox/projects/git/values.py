@@ -1,0 +1,79 @@
+"""The state of a repository as plain values, and the names that may cross between a box and the machine."""
+
+import re
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+Kind = Literal["ref", "head", "index", "stash", "setting"]
+
+
+class Key(NamedTuple):
+    kind: Kind
+    name: str
+    """A ref's full name, `HEAD`, a path, a stash's commit or a setting's key."""
+
+
+Values = dict[Key, str]
+"""A ref or HEAD has an object id or a ref's name. A stash has its message, and a setting a line for each value."""
+
+
+class Move(NamedTuple):
+    """None means that the value does not exist."""
+
+    old: str | None
+    new: str | None
+
+
+HEAD = Key("head", "HEAD")
+STASH = "refs/stash"
+OURS = "refs/deskbox/"
+IN_PROGRESS = (
+    *("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_START"),
+    *("rebase-merge", "rebase-apply", "sequencer"),
+)
+
+_OBJECT_ID = re.compile(r"(?!0+$)[0-9a-f]{40}([0-9a-f]{24})?")
+_BAD_IN_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[./]$")
+# Some file systems ignore case.
+_LOCAL_REFS = re.compile(r"refs/(deskbox|stash|bisect|worktree|rewritten|prefetch)(/|$)", re.IGNORECASE)
+_MAX_REF_LENGTH = 1000
+
+
+def is_object_id(value: str | None) -> bool:
+    return bool(value and _OBJECT_ID.fullmatch(value))
+
+
+def is_ref_name(name: str) -> bool:
+    return name.startswith("refs/") and len(name) <= _MAX_REF_LENGTH and not _BAD_IN_REF.search(name)
+
+
+def is_shared_ref(name: str) -> bool:
+    """Returns whether both sides have this ref, as opposed to one that each keeps for itself."""
+    return is_ref_name(name) and not _LOCAL_REFS.match(name)
+
+
+def branch_of(values: Mapping[Key, str]) -> Key:
+    """Returns the key that holds the current commit: the branch that is checked out, or a detached HEAD."""
+    return Key("ref", name) if (name := values.get(HEAD, "")).startswith("refs/") else HEAD
+
+
+def object_of(key: Key, value: str | None) -> str | None:
+    """Returns the object that a value needs in its repository, if any."""
+    if value is None or key.kind == "setting":
+        return None
+    if key.kind == "index":
+        return None if is_gitlink(value) or value.startswith("N") else value.split()[2]
+    return key.name if key.kind == "stash" else value if is_object_id(value) else None
+
+
+def is_gitlink(entry: str | None) -> bool:
+    return entry is not None and entry.startswith("160000", 2)
+
+
+def short(name: str) -> str:
+    return re.sub(r"^refs/(heads|tags|remotes)/", "", name)
+
+
+def reflog_message(key: Key, move: Move, source: str) -> str:
+    # `git checkout -` looks for these very words.
+    return f"checkout: moving from {short(move.old or '')} to {short(move.new or '')}" if key == HEAD else source
