@@ -55,13 +55,16 @@ class Parents(contextlib.ExitStack):
         self._folder, self._fd = folder, -1
         self._path: str | None = None
 
+    def close(self) -> None:
+        self._path = None
+        super().close()
+
     def of(self, path: str, *, create: bool = False) -> tuple[int, str]:
         parent, _, name = path.rpartition("/")
         if name in ("", ".", ".."):
             raise FileNotFoundError(errno.ENOENT, "it is not a plain relative path", path)
         if parent != self._path:
             self.close()
-            self._path = None
             if create and self._folder.stat(parent) is None:
                 self._folder.make_folders(parent)
             self._fd, self._path = self.enter_context(self._folder.opened(parent)), parent

@@ -1,0 +1,376 @@
+"""A box's private copy of a folder, or of its guarded paths, kept in step with the folder by a three-way comparison.
+
+A path that the box has left as it is in the base follows the person's version. One that the box has changed is pending
+until it is applied or discarded, and is a conflict if the person has changed it too.
+"""
+
+import contextlib
+import errno
+import os
+import sqlite3
+import stat
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ...base.errors import DeskboxError
+from ..changes import FileChange, FileVersion
+from ..files import writer
+from ..files.folder import VANISHED, Folder, is_under, parents
+from ..files.watch import EVERYTHING
+from . import outflow, saved
+from .base import Base
+from .pair import NO_SPACE, Inflow, Pair, Pending
+from .sides import BoxSide, Found, Guard, HostSide, is_as_in_base, state_of
+from .tracker import Tracker, has_ancestor, mapped_inodes, outermost
+
+_MAX_UNSEEN_PATHS = 100_000
+
+
+class PrivateCopy:
+    def __init__(
+        self,
+        source: str,
+        state: Path,
+        on_change: Callable[[], None],
+        protections: Guard,
+        *,
+        is_whole: bool,
+        follows: bool,
+    ) -> None:
+        self._source, self._state, self._guard = source, Path(os.path.realpath(state)), protections
+        self._is_whole, self._follows = is_whole, follows
+        self.root = self._state / "files"
+        """The copy. If it is not whole, it holds the guarded paths, each at its own path."""
+        self._journal = self._state / "apply.json"
+        self._host = Tracker(on_change)
+        self._box = Tracker(lambda: on_change() if self._held else None)
+        self._base: Base | None = None
+        self._guarded: dict[str, str] | None = None
+        """The guarded paths as of the last refresh."""
+        self._held: set[str] = set()
+        """The paths at which the person's version could not flow in."""
+        self._unseen: set[str] = {EVERYTHING}
+        """Where the box has written since its side was last scanned."""
+        self._candidates: set[str] = set()
+        """The paths that may be pending."""
+        self._known: dict[str, Found] = {}
+        self._not_copied: dict[str, str] = {}
+
+    def close(self) -> None:
+        self._host.watch.close()
+        self._box.watch.close()
+        if self._base:
+            self._base.close()
+            self._base = None
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether `refresh` has work."""
+        if self._guarded is None or not self._follows:
+            return self._guarded is None
+        if self._guarded != self._guard.guarded or (self._host.tops and self._host.watch.has_changes):
+            return True
+        return bool(self._held) and self._box.watch.has_changes
+
+    def left_out(self) -> list[str]:
+        """Returns a phrase for each path that could not be copied or compared."""
+        closed = (self._host.closed | self._box.closed) - {EVERYTHING}
+        reasons = self._not_copied | dict.fromkeys((f"{path}/" for path in closed), "unreadable")
+        words = {"unreadable": "which the server's user may not read", NO_SPACE: "for which the disk has no room"}
+        return [f"{path}, {words[reason]}" for path, reason in sorted(reasons.items())]
+
+    def refresh(self) -> None:
+        """Creates the copy, or brings in the person's changes."""
+        with self._opened() as pair:
+            self._refresh(pair)
+
+    def pending(self, under: Sequence[str] = ()) -> list[FileChange]:
+        with self._opened() as pair:
+            return [outflow.describe(pair, change) for change in self._pending(pair, under)]
+
+    def apply(self, versions: Mapping[str, str], *, overwrite: bool) -> dict[str, str]:
+        """Writes these versions of pending changes to the person's folder. Returns the refused paths, and why."""
+        with self._opened() as pair:
+            changes, refused = self._as_seen(pair, versions)
+            conflicts = {each.path: "changed_on_host" for each in changes if each.is_conflict and not overwrite}
+            changes = [each for each in changes if each.path not in conflicts]
+            return refused | conflicts | outflow.apply(pair, changes, self._journal, self._box.generated)
+
+    def discard(self, versions: Mapping[str, str]) -> dict[str, str]:
+        """Gives the box the person's version in place of these. Returns the refused paths, and why."""
+        with self._opened() as pair:
+            changes, refused = self._as_seen(pair, versions, box_alone=True)
+            return refused | self._discard(pair, changes)
+
+    def save(self, folder: Path, previous: Path | None) -> int:
+        """Saves the pending changes, sharing content with an earlier folder. Returns the bytes that this added."""
+        with self._opened() as pair:
+            return saved.save(pair, self._pending(pair), folder, previous)
+
+    def restore(self, folder: Path | None) -> None:
+        """Makes the pending changes those that were saved in `folder`, or drops them all."""
+        wanted = saved.load(folder)
+        with self._opened() as pair:
+            if others := [change for change in self._pending(pair) if change.path not in wanted]:
+                self._discard(pair, others)
+            if folder and wanted:
+                with Folder(os.path.realpath(folder)) as files:
+                    self._put_back(pair, wanted, files)
+            # What stood in the way of some of them has gone by now.
+            others = [change for change in self._pending(pair) if change.path not in wanted and not change.is_conflict]
+            needed = {parent for path, each in wanted.items() if each.state for parent in parents(path)}
+            self._discard(pair, [change for change in others if change.path not in needed])
+
+    def adopt(self, files: Path, deleted: Sequence[str], stamps: Mapping[str, Sequence[int] | None]) -> None:
+        """Makes the content of `files` and the `deleted` paths pending. `stamps` are the person's from before them."""
+        with self._opened() as pair, Folder(os.path.realpath(files)) as folder:
+            self._refresh(pair)
+            self._put_back(pair, saved.from_plain_folder(pair, folder, deleted, stamps), folder)
+
+    def changes_since(self, folder: Path | None, under: Sequence[str] = ()) -> list[FileChange]:
+        """Returns what the box has changed since its pending changes were saved in `folder`."""
+        then = {path: each for path, each in saved.load(folder).items() if not under or is_under(path, under)}
+        with self._opened() as pair:
+            now = {change.path: change for change in self._pending(pair, under)}
+            changes = [outflow.describe(pair, change) for path, change in now.items() if path not in then]
+            for path, each in then.items():
+                found = pair.box.look(path, each.base)
+                if folder and state_of(found) != each.state:
+                    new = found and outflow.file_version(str(self.root), path, found, self._guard)
+                    changes.append(FileChange(path=path, old=self._saved_version(folder, path, each), new=new))
+        return [FileChange(path=c.path, old=c.old, new=c.new) for c in sorted(changes, key=lambda change: change.path)]
+
+    def _saved_version(self, folder: Path, path: str, each: saved.Saved) -> FileVersion | None:
+        if each.state is None:
+            return None
+        found = Found(each.state, (folder / each.file).stat(), None if each.link is None else os.fsencode(each.link))
+        return outflow.file_version(os.path.realpath(folder), path, found, self._guard, each.file)
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Pair]:
+        with contextlib.ExitStack() as stack:
+            try:
+                source = stack.enter_context(Folder(self._source))
+            except OSError as error:
+                if error.errno not in VANISHED:
+                    raise
+                raise DeskboxError("mount_replaced", f"The folder {self._source} is gone. Put it back.") from None
+            writer.finish(source, self._journal)
+            try:
+                base = self._base = self._base or self._create(source)
+                host = HostSide(source, self._guard)
+                box = BoxSide(stack.enter_context(Folder(self.root)), self._guard, host, self._known)
+                staging = stack.enter_context(Folder(self._state))
+                pair = Pair(base, host, box, staging, {} if self._is_whole else self._guard.guarded)
+                stack.callback(pair.forget_open_folders)
+                with base.batch():
+                    yield pair
+            except BaseException as error:
+                # What the watches had reported is lost, so the next call looks at everything.
+                self._guarded, self._unseen = None, {EVERYTHING}
+                if isinstance(error, sqlite3.Error):
+                    raise OSError(errno.ENOSPC if "full" in str(error) else errno.EIO, str(error)) from error
+                raise
+
+    def _create(self, source: Folder) -> Base:
+        self._state.mkdir(parents=True, exist_ok=True)
+        with Folder(self._state) as state:
+            for name in os.listdir(state.fd):
+                if name.startswith(writer.STAGING_PREFIX):
+                    state.remove(name)
+            base = Base(self._state / "base.db")
+            if not base.is_complete:
+                self.root.mkdir(exist_ok=True)
+                source.give_to_owner(self.root.name, state.fd)
+                self.root.chmod(source.info.st_mode & 0o3777 | stat.S_IRWXU)
+        return base
+
+    def _refresh(self, pair: Pair, *, is_thorough: bool = False) -> None:
+        base, guarded, is_new = pair.base, dict(self._guard.guarded), not pair.base.is_complete
+        changed = self._host.watch.take()
+        if self._guarded is None:
+            changed |= {EVERYTHING, *guarded, *base.secrets()}
+        else:
+            changed |= {path for path, _ in guarded.items() ^ self._guarded.items()}
+        if self._guarded != guarded:
+            self._set_tops(pair, guarded)
+        retried = self._take_box_events()
+        if is_new or self._follows:
+            changed |= self._host.generated | self._held if is_thorough else retried
+            self._flow_in(pair, self._host.scan(pair.host, base, changed), is_new=is_new)
+        if is_new:
+            base.complete(self._host.tops)
+        if self._held and EVERYTHING in self._unseen and not self._box.watch.is_blind:
+            self._scan_box(pair)  # from then on, its watch says when a held path is free
+        self._guarded = guarded
+
+    def _set_tops(self, pair: Pair, guarded: Mapping[str, str]) -> None:
+        """Decides which paths the copy holds. One that is no longer guarded stays, as a box may have it mounted."""
+        tops = {EVERYTHING}
+        if not self._is_whole:
+            earlier = {path for path in (*pair.base.tops, *self._host.tops) if pair.box.folder.stat(path)}
+            hidden = {path for path, kind in (self._guarded or {}).items() if kind == "hidden"}
+            tops = set(outermost({*guarded, *(earlier - hidden)}))
+        self._unseen |= tops - set(self._box.tops)
+        self._host.tops = self._box.tops = tops
+        if pair.base.is_complete:
+            pair.base.complete(tops)
+
+    def _take_box_events(self) -> set[str]:
+        """Notes where the box has written, and returns the held paths that this may have set free."""
+        events = self._box.watch.take()
+        for path in events:
+            self._known.pop(path, None)
+        self._unseen |= events
+        if len(self._unseen) > _MAX_UNSEEN_PATHS:
+            self._unseen = {EVERYTHING}
+        near = events.union(*map(parents, events)) if self._held else events
+        return {path for path in self._held if path in near or has_ancestor(path, events)}
+
+    def _flow_in(self, pair: Pair, paths: Collection[str], *, is_new: bool) -> None:
+        inflows: dict[str, Inflow] = {}
+        linked = []
+        for path in sorted(paths):
+            self._held.discard(path)
+            self._not_copied.pop(path, None)
+            with contextlib.suppress(PermissionError):
+                if inflow := self._compare(pair, path, inflows, is_new=is_new):
+                    inflows[path] = inflow
+                elif path not in self._held and (info := pair.host.stat(path)) and info.st_nlink > 1:
+                    linked.append((path, info))
+        # A new name for a file is made along with its other names.
+        written = {each.host.st_ino for each in inflows.values() if each.host}
+        for path, info in linked:
+            if info.st_ino in written and (row := pair.base.get(path)):
+                box = pair.box.look(path, row, is_fresh=True)
+                if box and box.state == row.state:
+                    inflows[path] = Inflow(path, info, box.info)
+        refused = pair.bring_in(list(inflows.values()))
+        self._held.update(refused)
+        self._not_copied |= {path: reason for path, reason in refused.items() if reason in ("unreadable", NO_SPACE)}
+        if is_new and NO_SPACE in refused.values():
+            problem = f"The disk that holds DESKBOX_HOME has no room for the box's copy of {self._source}."
+            raise DeskboxError("disk_full", f"{problem} Free some space, or leave large folders out with hide_paths.")
+
+    def _compare(self, pair: Pair, path: str, earlier: Mapping[str, Inflow], *, is_new: bool) -> Inflow | None:
+        """Returns the inflow for a path that the person may have changed, if the box has not changed it."""
+        base, info = pair.base.get(path), pair.host.stat(path)
+        if base is None and (info is None or pair.box.stat(path) is None):
+            if info and not self._has_folder_for(pair, path, earlier):
+                self._held.add(path)
+                return None
+            return info and Inflow(path, info, None)
+        host = pair.host.look(path)
+        if is_as_in_base(host, base):
+            if host and base and host.stamp != base.host:
+                pair.base.put(path, base._replace(host=host.stamp))
+            return None
+        box = pair.box.look(path, base, is_fresh=path not in self._candidates)
+        if box and state_of(box) == state_of(base):
+            box = pair.box.look(path, base, is_fresh=True)  # it is about to be replaced
+        if host and not host.is_readable:
+            self._not_copied[path] = "unreadable"
+        elif state_of(box) == state_of(host):
+            pair.agree(path, host, box)
+        elif state_of(box) == state_of(base) or is_new:
+            return Inflow(path, host and host.info, box and box.info)
+        else:
+            self._held.add(path)
+            self._candidates.add(path)
+        return None
+
+    def _has_folder_for(self, pair: Pair, path: str, inflows: Mapping[str, Inflow]) -> bool:
+        parent = path.rpartition("/")[0]
+        if not parent or path in self._host.tops:
+            return True
+        info = inflows[parent].host if parent in inflows else pair.box.folder.stat(parent)
+        return bool(info and stat.S_ISDIR(info.st_mode))
+
+    def _scan_box(self, pair: Pair) -> None:
+        unseen, self._unseen = self._unseen, set()
+        if self._box.tops:
+            mapped = mapped_inodes(pair.box.folder.info.st_dev)
+            # A file that is mounted by itself is written through another path than the one that is watched.
+            unsure = {*pair.mount_sources}.union(*pair.base.names_of(mapped, "box").values())
+            for path in unsure | {path for path, found in self._known.items() if found.info.st_ino in mapped}:
+                self._known.pop(path, None)
+            self._candidates |= self._box.scan(pair.box, pair.base, unseen | unsure | self._box.generated)
+
+    def _pending(self, pair: Pair, under: Sequence[str] = ()) -> list[Pending]:
+        self._refresh(pair, is_thorough=True)
+        self._scan_box(pair)
+        found: dict[str, Pending] = {}
+        for path in sorted(self._candidates | self._held):
+            with contextlib.suppress(PermissionError):
+                if change := self._examine(pair, path):
+                    found[path] = change
+                else:
+                    self._candidates.discard(path)
+                    self._known.pop(path, None)
+        # The folders of the box's files are changes too, if the person has deleted or replaced them.
+        for path in {parent for each in found.values() if each.box for parent in parents(each.path)} - found.keys():
+            with contextlib.suppress(PermissionError):
+                if path in self._box.tops or has_ancestor(path, self._box.tops):
+                    host = pair.host.look(path)
+                    if not (host and host.is_folder):
+                        base = pair.base.get(path)
+                        found[path] = Pending(path, base, host, pair.box.look(path, base), host is not None)
+        return [found[path] for path in sorted(found) if not under or is_under(path, under)]
+
+    def _examine(self, pair: Pair, path: str) -> Pending | None:
+        if pair.box.is_masked(path) or pair.box.is_hidden(path):
+            return None
+        base = pair.base.get(path)
+        box = pair.box.look(path, base)
+        # A new file of the person's in a folder that the box has deleted is a conflict.
+        is_displaced = base is None and path in self._held and not self._has_folder_for(pair, path, {})
+        if state_of(box) == state_of(base) and not is_displaced:
+            return None
+        host = pair.host.look(path)
+        if state_of(box) == state_of(host):
+            pair.agree(path, host, box)
+            return None
+        if base and box and base.box == box.stamp:  # it was written through a mapping, which the next scan must find
+            pair.base.put(path, base._replace(box=b""))
+        return Pending(path, base, host, box, not is_as_in_base(host, base))
+
+    def _as_seen(
+        self, pair: Pair, versions: Mapping[str, str], *, box_alone: bool = False
+    ) -> tuple[list[Pending], dict[str, str]]:
+        """Returns the pending changes that still have these versions, and the reason for each other path."""
+        now = {change.path: change for change in self._pending(pair)}
+        changes, refused = [], {}
+        for path, version in versions.items():
+            if path not in now:
+                refused[path] = "changed_in_box"
+            elif reason := outflow.difference(now[path], version, box_alone=box_alone):
+                refused[path] = reason
+            else:
+                changes.append(now[path])
+        return changes, refused
+
+    def _discard(self, pair: Pair, changes: Sequence[Pending]) -> dict[str, str]:
+        inflows, refused = {}, {}
+        for path, base, host, box, _ in changes:
+            if state_of(now := pair.box.look(path, base, is_fresh=True)) == state_of(box):
+                inflows[path] = Inflow(path, host and host.info, now and now.info)
+            else:
+                refused[path] = "changed_in_box"
+        for path in {parent for each in inflows.values() if each.host for parent in parents(each.path)}:
+            if path not in inflows and pair.box.stat(path) is None and has_ancestor(path, self._box.tops):
+                inflows[path] = Inflow(path, pair.host.stat(path), None)
+        # To the writer, the box's copy is the host.
+        in_box = {"changed_on_host": "changed_in_box", "open_on_host": "open_in_box"}
+        failed = pair.bring_in([inflows[path] for path in sorted(inflows)])
+        self._held -= inflows.keys() - failed.keys()
+        return refused | {path: in_box.get(reason, reason) for path, reason in failed.items()}
+
+    def _put_back(self, pair: Pair, wanted: Mapping[str, saved.Saved], files: Folder) -> None:
+        if outside := [path for path in wanted if not has_ancestor(f"{path}/", self._box.tops)]:
+            self._host.tops = self._box.tops = set(outermost({*self._box.tops, *outside}))
+            pair.base.complete(self._box.tops)
+        paths = saved.put_back(pair, wanted, files)
+        self._candidates |= paths
+        self._unseen |= paths
+        if self._follows:
+            self._flow_in(pair, self._host.scan(pair.host, pair.base, paths), is_new=False)
