@@ -1,6 +1,7 @@
 """Auditing changes to a box: each is refused while a person has control, and gets a snapshot and a timeline event."""
 
 import asyncio
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
@@ -9,11 +10,14 @@ from ..auth import calls
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..guest.shared.requests import Request
+from ..projects.reading_commands import only_reads
+from ..timeline.format import describe
 from ..timeline.store import MAX_FACT_CHARS
 from .box import Box
 
 # Ending something must work even when no snapshot can be taken, as on a full disk.
 _TERMINATING_ACTIONS = ("signal", "cancel", "close", "stop", "interrupt")
+_DRIVEN_BY_INPUT = ("browser", "desktop", "terminal")
 _EXIT_FLAGS = ("timed_out", "cancelled", "out_of_memory")
 _EXIT_COMMAND_CHARS = 200
 
@@ -47,16 +51,33 @@ class AuditEntry:
 
     def __init__(self, box: Box, by: Principal, kind: str, /, **facts: Any) -> None:
         self.box, self.by, self.kind, self.facts = box, by, kind, facts
+        self._change = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         if self.facts["action"] not in _TERMINATING_ACTIONS:
             await before_change(self.box, self.by)
+            await self._begin_change()
         elif not self.facts.pop("is_abandoned", False):  # a command whose caller has left ends whoever has control
             self.box.control.require(self.by)
         return self
 
+    async def _begin_change(self) -> None:
+        folders = self.box.folders
+        if self.kind in _DRIVEN_BY_INPUT:
+            await folders.before_input()
+        elif self.box.record.spec.mounts:
+            command = self.facts.get("command") if self.kind == "command" else None
+            changing = folders.changing(describe(self.kind, self.facts), only_reads=lambda: only_reads(command or ""))
+            await self._change.enter_async_context(changing)
+        try:
+            self.box.control.require(self.by)  # a checkpoint can take long enough for a person to step in
+        except DeskboxError:
+            await self._change.aclose()
+            raise
+
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.record(error)
+        await self._change.aclose()
 
     def add_reply(self, reply: Mapping[str, Any]) -> None:
         if self.facts["action"] == "write":
@@ -82,6 +103,7 @@ class AuditedCommand(AuditEntry):
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error is not None or self.has_ended:
             self.record(error)
+        await self._change.aclose()
 
     @property
     def has_ended(self) -> bool:
@@ -117,6 +139,7 @@ async def before_change(box: Box, by: Principal) -> None:
 async def record_raw_input(box: Box, by: Principal, kind: str, /, **facts: str | None) -> None:
     """Audits a piece of raw input before it is sent. The timeline records only that there was input."""
     await before_change(box, by)
+    await box.folders.before_input()
     box.timeline.record_throttled(box.record, by, kind, **facts)
 
 

@@ -19,6 +19,7 @@ from ..timeline.recorder import Timeline
 from ..transport import Link
 from . import errors, guest_client
 from .control import Control
+from .folder_mounts import FolderMounts
 from .runner import BoxRunner
 from .stored import State as State
 from .stored import StoredBox
@@ -61,6 +62,8 @@ class Box(StoredBox):
         self.control = Control(self, timeline)
         self.traffic = Traffic(self, clock, timeline, tasks)
         self.edit_lock = asyncio.Lock()
+        self._mounts = FolderMounts(self, runner.histories)
+        self.folders = self._mounts.folders
         self.before_change: Callable[[], Awaitable[None]] = lambda: before_change(self)
         """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
         self._provision, self._on_gone, self._audit_state = provision, on_gone, audit_state
@@ -80,14 +83,13 @@ class Box(StoredBox):
         """The seconds since the last request ended, or the box was started, paused or resumed."""
         return self._timers.unused_for
 
-    async def disk_usage(self) -> int:
-        return await self._runner.disk_usage(self.record)
-
     async def running(self) -> Instance:
         """Returns the running instance. The box is first started, resumed or remounted, if its spec allows that."""
         if not self.is_ready or (self.instance and self.instance.replaced_folder()):
             await self.exclusively(self._remount_for_use)
-        assert self.instance is not None
+        await self._mounts.before_use()
+        if self.instance is None:
+            raise self.unusable()
         return self.instance
 
     async def link(self) -> Link:
@@ -103,10 +105,6 @@ class Box(StoredBox):
         if self._supervisor is None:
             raise self.unusable()
         return await self._supervisor.guest.link()
-
-    @property
-    def guest(self) -> guest_client.Guest | None:
-        return self._supervisor.guest if self._supervisor else None
 
     def in_use(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context that holds off the idle timeout."""
@@ -233,6 +231,7 @@ class Box(StoredBox):
             self._timers.cancel()
             if self._supervisor:
                 self._supervisor.detach()
+            await self._mounts.close()
 
     # For use within `exclusively`
 
@@ -249,6 +248,9 @@ class Box(StoredBox):
 
     async def start_locked(self) -> None:
         await self._start()
+
+    async def stop_locked(self, reason: str) -> None:
+        await self._stop(reason, graceful=False, on_purpose=False)
 
     async def _create(self) -> None:
         try:
@@ -284,6 +286,7 @@ class Box(StoredBox):
             await (await self._supervise(instance)).restore_pause(bool(self.record.paused_by))
             if self.record.paused_by:
                 self.state = "paused"
+            await self._mounts.recover()
         else:  # it may have ended while there was no server
             self.tasks.spawn(self.exclusively(self._save_if_stopped), quiet=True)
         if self.record.deleting:
@@ -335,13 +338,17 @@ class Box(StoredBox):
         if is_new or self.record != stored:
             await self._store.save(self.record)
         self._started_with = await self._runner.start_config(self.record)
-        await self._supervise(await self._runner.start(self.record, self._started_with), is_new)
+        config = await self._mounts.complete(self._started_with)
+        await self._supervise(await self._runner.start(self.record, config), is_new)
+        self._mounts.started()
         await self._finish_start()
 
     async def _finish_start(self) -> None:
         supervisor = self._supervisor
         assert supervisor is not None
         try:
+            if self.record.template.start:
+                await self.folders.before_input()
             await supervisor.run_start_commands(self.record)
         except guest_client.FAILURES as error:
             await self._stop(None, graceful=False)
@@ -363,7 +370,7 @@ class Box(StoredBox):
         async def stop_if_current() -> None:
             if self.instance is instance:
                 log.warning("Box %r stopped, as %s.", self.name, reason)
-                await self._stop(reason, graceful=False, on_purpose=False)
+                await self.stop_locked(reason)
 
         await self.exclusively(stop_if_current)
 
@@ -374,6 +381,7 @@ class Box(StoredBox):
             await self._supervisor.terminate(graceful=graceful, is_paused=self.state == "paused")
             self._supervisor, self.state = None, "stopped"
             self._runner.unwatch_disk(self)
+            await self._mounts.stopped()
         else:
             reason = self.record.stop_reason
         # A host that shuts down may well kill its boxes before their server.
@@ -421,6 +429,7 @@ class Box(StoredBox):
         self.enforce(deleting=True)  # deleting is how a full disk is freed, so it goes on even if this is not saved
         await self._store.writer.flush()
         await self._stop(None, graceful=False, save=False)
+        await self._mounts.close()
         await self._runner.remove(self.record)
         await self._store.forget(self.record.id)
         self._mark_gone()

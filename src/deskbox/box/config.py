@@ -95,6 +95,8 @@ class Defaults:
                 raise DeskboxError("invalid_request", f"Cannot mount {source}: it is Deskbox's own state.")
             if target in mounts or any(volume.target == target for volume in spec.volumes):
                 raise DeskboxError("invalid_request", f"Two mounts have the target {target}. Remove one.")
+            if mount.detached and not mount.review:
+                raise DeskboxError("invalid_request", f"Only a review mount can be detached. Set review on {target}.")
             if mount.review:
                 self._check_review(mount, source)
             if source.is_file() and not mount.read_only:
@@ -116,7 +118,7 @@ class Defaults:
         lacks = {
             f"cannot enforce the network {mode!r}. Use another runtime": mode not in capabilities.networks,
             "cannot forward the ssh-agent. Use another": record.spec.ssh_agent and not capabilities.egress,
-            "has no review mode. Use namespaces": any(m.review for m in config.mounts) and not capabilities.review,
+            "has no review mode. Use another": any(m.review for m in config.mounts) and not capabilities.review,
             "cannot run containers in a box. Use namespaces": record.containers and not capabilities.containers,
             "has no volumes. Use another": record.volumes and not capabilities.volumes,
             "has no other users. Use another": record.user and not capabilities.isolated,
@@ -142,10 +144,7 @@ class Defaults:
             image=record.image_id,
             workspace=spec.workspace,
             user=record.user,
-            mounts=tuple(
-                Mount(source=m.source, target=m.target or m.source, read_only=m.read_only, review=m.review)
-                for m in spec.mounts
-            ),
+            mounts=tuple(map(runtime_mount, spec.mounts)),
             volumes=tuple(Volume(**volume.model_dump()) for volume in record.volumes),
             containers=record.containers,
             network=self.network(record),
@@ -209,6 +208,10 @@ class Defaults:
             self._warned.add(runtime)
             log.warning("Boxes have no %s limit, as %s", " or ".join(sorted(missing)), reason)
         return {name: value for name, value in wanted.items() if name not in missing}
+
+
+def runtime_mount(mount: MountSpec) -> Mount:
+    return Mount(**mount.model_dump(exclude={"target"}), target=mount.target or mount.source)
 
 
 def runtime_options(record: BoxRecord) -> dict[str, Any]:

@@ -43,9 +43,11 @@ def resolve_source(source: str | Path, boxes: Iterable[BoxRecord]) -> Path:
 
 
 def with_added_mounts(fresh: BoxSpec, stored: BoxSpec) -> BoxSpec:
-    """Returns the default box's spec from the settings, with the mounts that the owner added beside its workspace."""
+    """Returns the default box's spec from the settings, with the mounts and path patterns that the owner added."""
     added = [mount for mount in stored.mounts if mount.target not in (stored.workspace, fresh.workspace)]
-    return fresh.model_copy(update={"mounts": [*fresh.mounts, *added]})
+    return fresh.model_copy(
+        update={"mounts": [*fresh.mounts, *added], **stored.model_dump(include={"hide_paths", "share_paths"})}
+    )
 
 
 def remove_writable_mounts_from_path(record: BoxRecord) -> None:

@@ -7,6 +7,7 @@ from typing import Protocol
 from ..auth import calls
 from ..base.errors import DeskboxError
 from ..guest.shared.requests import Hello
+from ..projects.histories import Histories
 from ..runtimes import BoxConfig, Capabilities, Instance
 from ..state.records import BoxRecord
 from . import errors, guest_client
@@ -27,7 +28,10 @@ class _Watched(Measurable, Tenant, Protocol):
 class BoxRunner:
     """Starts, finds and removes the box that a record describes. `Box` decides when to call it."""
 
-    def __init__(self, runtimes: OpenRuntimes, defaults: Defaults, egress: EgressConfig, reserve: Reserve) -> None:
+    def __init__(
+        self, runtimes: OpenRuntimes, defaults: Defaults, egress: EgressConfig, reserve: Reserve, histories: Histories
+    ) -> None:
+        self.histories = histories
         self.runtimes, self.defaults, self.egress, self._reserve = runtimes, defaults, egress, reserve
         self.disk_watch = DiskWatch(defaults.settings.home)
 
@@ -95,7 +99,8 @@ class BoxRunner:
         capabilities = (await self.runtimes.get(record.runtime)).capabilities
         own = [self.defaults.settings.home] if capabilities.shares_disk else capabilities.storage
         mounts = [Path(mount.source) for mount in record.spec.mounts if not (mount.read_only or mount.review)]
-        return [*own, *mounts] if own else []
+        copies = [self.defaults.settings.home] if any(mount.review for mount in record.spec.mounts) else []
+        return list(dict.fromkeys([*own, *mounts, *copies])) if own else []
 
     async def disk_usage(self, record: BoxRecord) -> int:
         return await (await self.runtimes.get(record.runtime)).disk_usage(self.defaults.base_config(record))

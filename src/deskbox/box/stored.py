@@ -61,6 +61,13 @@ class StoredBox:
     def waits_for_disk(self) -> bool:
         return self.state == "paused" and self.record.paused_by == errors.FOR_DISK
 
+    async def disk_usage(self) -> int:
+        return await self._runner.disk_usage(self.record)
+
+    @property
+    def guest(self) -> guest_client.Guest | None:
+        return self._supervisor.guest if self._supervisor else None
+
     def unusable(self) -> DeskboxError:
         return errors.unusable(self.record, self.state)
 
@@ -70,6 +77,9 @@ class StoredBox:
     @contextlib.asynccontextmanager
     async def trial_run(self, spec: BoxSpec) -> AsyncIterator[Link]:
         """Runs the stopped box's guest with `spec` during the block. It stays root, and starts no program."""
+        # Nothing runs that would need a private copy of a folder under review.
+        plain = {"review": False, "read_only": True}
+        spec = spec.model_copy(update={"mounts": [m.model_copy(update=plain) if m.review else m for m in spec.mounts]})
         record, runner = dataclasses.replace(self.record, spec=spec), self._runner
         instance = await runner.start(record, await runner.start_config(record))
         try:

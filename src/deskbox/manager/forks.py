@@ -6,7 +6,7 @@ import contextlib
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
-from ..state.spec import ACCOUNTS_BOX, BoxSpec, Limits
+from ..state.spec import ACCOUNTS_BOX, BoxSpec, Limits, MountSpec
 from ..state.template import Template
 from .admission import admit
 from .manager import BoxManager
@@ -14,7 +14,7 @@ from .manager import BoxManager
 MAX_FORKS = 500
 
 _NOT_INHERITED = {
-    *("name", "image", "template", "snapshot", "runtime", "workspace"),
+    *("name", "image", "template", "snapshot", "runtime", "workspace", "mounts"),
     *("start_on_use", "lease_seconds", "shared"),
 }
 _MAX_CONCURRENT_STARTS = 8
@@ -41,6 +41,7 @@ async def fork(
         temporary = await snapshots.take(principal, source, reason="fork") if reference is None else None
         snapshot = temporary or snapshots.get(principal, reference or "", source.record.id)
         try:
+            await source.folders.open()
             template = source.record.template
             volumes = [volume for volume in template.volumes if volume.read_only]
             template = template.model_copy(update={"volumes": volumes, "setup": []})
@@ -50,7 +51,7 @@ async def fork(
             with snapshots.pinned(snapshot):
                 created = await _create_all(boxes, principal, spec, template, count)
             boxes.timeline.record(source.record, principal, "fork", boxes=[box.name for box in created])
-            return created, [*snapshot.left_out, *dropped]
+            return created, list(dict.fromkeys([*snapshot.left_out, *dropped]))
         finally:
             if temporary:
                 await snapshots.remove(temporary)
@@ -91,7 +92,6 @@ def _inherited(boxes: BoxManager, principal: Principal, source: Box, template: T
     """
     spec, defaults = source.record.spec, boxes.defaults
     fields = {name: value for name, value in spec if name not in _NOT_INHERITED} | {
-        "mounts": [mount for mount in spec.mounts if mount.read_only or mount.review],
         "volumes": [volume for volume in spec.volumes if volume.read_only],
     }
 
@@ -108,7 +108,27 @@ def _inherited(boxes: BoxManager, principal: Principal, source: Box, template: T
     along_with = {"allow": {"network": spec.network}}  # rules are admitted for a mode
     refused = [name for name, value in fields.items() if not is_admitted(**{name: value}, **along_with.get(name, {}))]
     inherited = BoxSpec().model_copy(update={name: value for name, value in fields.items() if name not in refused})
-    if any(mount.target == spec.workspace for mount in inherited.mounts):
-        inherited = inherited.model_copy(update={"workspace": spec.workspace})
+    mounts, dropped = _inherited_mounts(principal, source)
+    workspace = spec.workspace if any(mount.target == spec.workspace for mount in mounts) else None
+    inherited = inherited.model_copy(update={"mounts": mounts, "workspace": workspace})
     refused += [name for name, _ in spec.limits if name not in limits]
-    return inherited, [f"its {name}, which only the owner can give a box" for name in refused]
+    return inherited, [*dropped, *(f"its {name}, which only the owner can give a box" for name in refused)]
+
+
+def _inherited_mounts(principal: Principal, source: Box) -> tuple[list[MountSpec], list[str]]:
+    """Returns the forks' mounts and what was dropped. A workspace becomes a private copy, as it is at the fork."""
+    spec, is_owner = source.record.spec, principal.role == "owner"
+    projects = {folder.mount.target: folder for folder in source.folders.mounted}
+    mounts, dropped = [], []
+    for mount in spec.mounts:
+        project = projects.get(mount.target or mount.source)
+        can_copy = project and not mount.read_only and not source.settings.home.is_relative_to(mount.source)
+        if is_owner and (mount.read_only or mount.review):
+            mounts.append(mount)
+        elif can_copy and mount.target == spec.workspace:
+            mounts.append(mount.model_copy(update={"review": True, "detached": True}))
+        elif mount.read_only or mount.review:
+            dropped.append("its mounts, which only the owner can give a box")
+        else:
+            dropped.append(f"the mounted folder {mount.target}")
+    return mounts, dropped

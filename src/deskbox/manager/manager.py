@@ -28,6 +28,7 @@ from ..catalog.images import ImageCatalog
 from ..catalog.provision import SETUP, Provisioner
 from ..catalog.templates import Templates
 from ..catalog.volumes import Volumes
+from ..projects.histories import Histories
 from ..runtimes import Report
 from ..runtimes.registry import runtime_class
 from ..snapshots.snapshots import Snapshots
@@ -73,12 +74,14 @@ class BoxManager:
 
         # What boxes are made from.
         reserve = Reserve(settings, self.tasks)
+        histories = Histories(settings)
         self.templates = Templates(self.store, settings.template)
         self.snapshots = Snapshots(
             self.defaults,
             self.store,
             self.runtimes,
             reserve,
+            histories,
             self.tasks,
             self.clock,
             templates=lambda: self.templates.own,
@@ -90,7 +93,8 @@ class BoxManager:
         self.volumes = Volumes(self.store, self.runtimes, self.clock, self._records)
 
         # What runs a box.
-        runner = BoxRunner(self.runtimes, self.defaults, EgressConfig(settings.home, self.vault, self.tasks), reserve)
+        egress = EgressConfig(settings.home, self.vault, self.tasks)
+        runner = BoxRunner(self.runtimes, self.defaults, egress, reserve, histories)
         self._disk_watch = runner.disk_watch
         self._box_factory = functools.partial(
             Box,
@@ -222,7 +226,10 @@ class BoxManager:
         # The other image's shell would be handed the commands, which may hold secrets.
         if template.setup and spec.image not in (None, template.image):
             principal.require_owner("run a template's setup in another image")
-        spec = admit(principal, spec, self.defaults.settings_for(template), self.defaults.default_limits(template))
+        # A fork's mounts were chosen by `forks`, which gives an agent nothing but a copy of what it has already.
+        mounts, asked = spec.mounts, spec.model_copy(update={"mounts": []}) if inherited else spec
+        spec = admit(principal, asked, self.defaults.settings_for(template), self.defaults.default_limits(template))
+        spec = spec.model_copy(update={"mounts": mounts})
         spec = self.defaults.with_checked_mounts(spec, [box.record for box in self._registry] if spec.mounts else [])
         if spec.name:
             self._require_free_name(principal, spec.name)

@@ -31,6 +31,8 @@ class Mount:
     read_only: bool = False
     review: bool = False
     """Whether the box's writes wait with its own files for review. Only a runtime that has `reviews` is given this."""
+    detached: bool = False
+    """With `review`: whether the host's later changes stay out of the box's copy."""
     covers: tuple[Cover, ...] = ()
     """Outer ones first. One that lies in another is mounted on what that one shows."""
     pinned: tuple[str, ...] = ()

@@ -71,7 +71,7 @@ async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: 
         found = await box.exclusively(compare)
     found = [each for each in found if not (each.path in added_paths and _is_runtime_addition(each))]
     changes = await asyncio.to_thread(lambda: within_budget(map(describe, found[: query.limit])))
-    return Diff(changes=changes, truncated=len(found) > query.limit, left_out=left_out_of(record)[1:])
+    return Diff(changes=changes, truncated=len(found) > query.limit, left_out=left_out_of(record, ())[1:])
 
 
 def within_budget(changes: Iterable[_Change]) -> list[_Change]:

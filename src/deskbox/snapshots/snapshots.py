@@ -15,11 +15,13 @@ from ..box.box import Box
 from ..box.config import Defaults
 from ..box.open_runtimes import OpenRuntimes
 from ..box.reserve import Reserve
+from ..projects.histories import Histories
 from ..runtimes import Snapshots as SnapshotStore
 from ..state.clock import Clock
 from ..state.database import Store
 from ..state.records import BoxRecord, Reason, Snapshot, left_out_of
 from ..state.template import Template
+from .folders import FolderSnapshots
 
 _MAX_PERMANENT_PER_BOX = 1000
 _MAX_TEMPORARY_PER_BOX = 200
@@ -32,6 +34,7 @@ class Snapshots:
         store: Store,
         runtimes: OpenRuntimes,
         reserve: Reserve,
+        histories: Histories,
         tasks: BackgroundTasks,
         clock: Clock,
         templates: Callable[[], dict[str, Template]],
@@ -43,6 +46,7 @@ class Snapshots:
         self._database, self._runtimes, self._tasks, self._clock = store, runtimes, tasks, clock
         self._find_box = find_box
         self._reserve = reserve
+        self.folders = FolderSnapshots(defaults.settings.home, histories)
         self._in_use: Counter[str] = Counter()
         self._last_taken: dict[str, float] = {}
 
@@ -63,6 +67,8 @@ class Snapshots:
         for runtime in self._runtimes:
             if runtime.snapshots:
                 await runtime.snapshots.sweep(set(self.all))
+        await self.folders.sweep(set(self.all))
+        self._tasks.spawn(self.folders.trim_daily(self.all), is_long=True)
         self._tasks.spawn(self._prune(None))
 
     def visible(self, principal: Principal, box_id: str | None = None) -> list[Snapshot]:
@@ -119,9 +125,12 @@ class Snapshots:
         """Takes a snapshot. The caller must hold the box's lock, through `Box.exclusively`."""
         record, snapshot_id, store = box.record, secrets.token_hex(6), await self.store_of(box.record.runtime)
         assert record.image_id is not None
-        async with self._undone_on_failure(store, snapshot_id):
+        previous = next((each for each in reversed(self.all.values()) if each.box_id == record.id), None)
+        live = [folder.mount.source for folder in await box.folders.open() if folder.history]
+        async with self._undone_on_failure(store, snapshot_id, live):
             async with box.clocks_stopped(), self._reserve.guarding(await box.runtime()):
                 taken = await store.take(self._defaults.base_config(record), snapshot_id, box.frozen)
+                saved = await self.folders.take(box, snapshot_id, previous, verify=reason == "asked")
             snapshot = Snapshot(
                 id=snapshot_id,
                 name=name,
@@ -137,8 +146,9 @@ class Snapshots:
                 template=Template(user=record.user, env=record.template.env, start=record.template.start),
                 made_by=by.role if by else "server",
                 created_at=self._clock.now(),
-                size_bytes=taken.size_bytes,
-                left_out=[*left_out_of(record), *taken.left_out],
+                size_bytes=taken.size_bytes + saved.size_bytes,
+                left_out=[*left_out_of(record, live), *taken.left_out, *saved.left_out],
+                folders=live,
             )
             await self._add(snapshot)
         if reason == "automatic":  # an agent could delete one that it asked for
@@ -151,7 +161,10 @@ class Snapshots:
     async def roll_back(
         self, principal: Principal, box: Box, reference: str, *, keep: bool = True
     ) -> tuple[Snapshot, Snapshot | None]:
-        """Restores a snapshot. Returns it, and the snapshot of the box's previous files if `keep`."""
+        """Restores a snapshot. Returns it, and the snapshot of the box's previous files if `keep`.
+
+        The first has in `left_out` whatever of the mounted folders stays as it is, such as the person's own edits.
+        """
         box.control.require(principal)
         if not keep:
             principal.require_owner("roll back without keeping what is discarded")
@@ -164,16 +177,17 @@ class Snapshots:
         store = await self.store_of(snapshot.runtime)
         await self._reserve.admit([self._settings.home], is_owner=not keep)  # before the box is stopped in vain
 
-        async def roll_back() -> Snapshot | None:
+        async def roll_back() -> tuple[Snapshot, Snapshot | None]:
             # Stopped first, so that no write falls between the snapshot and the rollback.
             async with box.stopped():
                 previous = await self.take_locked(box, principal, "rollback") if keep else None
                 await store.restore(self._defaults.config_with_limits(box.record), snapshot.id, is_new=False)
+                kept = await self.folders.roll_back(box, snapshot)
                 box.timeline.record(box.record, principal, "rollback", snapshot=snapshot.id, name=snapshot.name)
-            return previous
+            return snapshot.model_copy(update={"left_out": [*snapshot.left_out, *kept]}), previous
 
         with self.pinned(snapshot):
-            return snapshot, await box.exclusively(roll_back, by=principal)
+            return await box.exclusively(roll_back, by=principal)
 
     async def populate(self, record: BoxRecord) -> str:
         """Gives a new box the files of its snapshot, and returns the id of its image."""
@@ -182,6 +196,8 @@ class Snapshots:
         with self.pinned(snapshot):
             store = await self.store_of(snapshot.runtime)
             await store.restore(self._defaults.config_with_limits(record), snapshot.id, is_new=True)
+            if box := self._find_box(record.id):
+                await self.folders.populate(box, snapshot)
         return snapshot.image_id
 
     async def delete(self, principal: Principal, reference: str) -> None:
@@ -204,6 +220,7 @@ class Snapshots:
             self._database.execute_soon(f"snapshot {snapshot.id}", "DELETE FROM snapshots WHERE id = ?", [snapshot.id])
             await self._database.writer.flush()
             await (await self.store_of(snapshot.runtime)).remove(snapshot.id)
+            await self.folders.remove(snapshot.id, snapshot.folders)
 
     async def export(self, principal: Principal, reference: str, archive: Path) -> Snapshot:
         principal.require_owner("export a snapshot")
@@ -274,12 +291,15 @@ class Snapshots:
         self.all[snapshot.id] = snapshot
 
     @contextlib.asynccontextmanager
-    async def _undone_on_failure(self, store: SnapshotStore, snapshot_id: str) -> AsyncIterator[None]:
+    async def _undone_on_failure(
+        self, store: SnapshotStore, snapshot_id: str, folders: Sequence[str] = ()
+    ) -> AsyncIterator[None]:
         try:
             yield
         except Exception:
             with contextlib.suppress(DeskboxError):
                 await store.remove(snapshot_id)
+            await self.folders.remove(snapshot_id, folders)
             raise
 
     async def _prune(self, box_id: str | None) -> None:

@@ -1,6 +1,7 @@
 """The stored records: of a box, of who controls its input, and of a snapshot."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -118,6 +119,8 @@ class Snapshot(SnapshotInfo):
     """The token that created the box, which keeps its access to the snapshot after the box is deleted."""
     token_id: str | None = None
     """The token that took the snapshot."""
+    folders: list[str] = []
+    """The host's folders of which the snapshot holds a checkpoint."""
 
     @property
     def info(self) -> SnapshotInfo:
@@ -128,8 +131,9 @@ class Snapshot(SnapshotInfo):
         return self.reason in ("asked", "imported")
 
 
-def left_out_of(box: BoxRecord) -> list[str]:
-    mounts = (mount for mount in box.spec.mounts if not (mount.read_only or mount.review))
+def left_out_of(box: BoxRecord, covered: Collection[str]) -> list[str]:
+    """`covered` has the sources of the writable mounts that have checkpoints."""
+    mounts = (mount for mount in box.spec.mounts if not (mount.read_only or mount.review or mount.source in covered))
     return [
         "memory and running processes",
         *(f"the mounted folder {mount.target}" for mount in mounts),

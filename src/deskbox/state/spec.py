@@ -108,6 +108,7 @@ OnExpiry = Literal["delete", "pause", "stop"]
 ImageName = Annotated[SystemText, AfterValidator(_image)]
 AllowRule = Annotated[str, Field(max_length=300), AfterValidator(_rule)]
 AllowRules = Annotated[list[AllowRule], Field(max_length=MAX_RULES)]
+PathPatterns = Annotated[list[Annotated[SystemText, Field(min_length=1, max_length=1000)]], Field(max_length=200)]
 HostPorts = Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(max_length=MAX_HOST_PORTS)]
 
 
@@ -140,6 +141,8 @@ class MountSpec(StrictModel):
     read_only: bool = False
     review: bool = False
     """The box works on a copy, and the host's directory changes only when the owner applies the changes."""
+    detached: bool = False
+    """With `review`: later changes on the host do not reach the box's copy. A fork's workspace is like this."""
 
 
 class VolumeSpec(StrictModel):
@@ -183,6 +186,10 @@ class BoxSpec(StrictModel):
     containers: bool = False
     """The box may make namespaces and run a container engine. Only the owner can set it."""
     mounts: list[MountSpec] = Field(default=[], max_length=64)
+    hide_paths: PathPatterns = []
+    """Patterns, as in .gitignore, of more paths in the mounted folders that the box sees empty."""
+    share_paths: PathPatterns = []
+    """Patterns of paths that the box gets as they are, although they are secret or the host runs them unasked."""
     volumes: Volumes = []
     workspace: AbsolutePath | None = None
     """The target of the mount to work in. Default: the image's WORKDIR, or a private /workspace."""

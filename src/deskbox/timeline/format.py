@@ -53,6 +53,7 @@ _FORMATS = {
     "snapshot": ("took snapshot {snapshot} ({name})", "took snapshot {snapshot}"),
     "rollback": ("rolled back to {snapshot} ({name})", "rolled back to {snapshot}"),
     "fork": ("forked into {boxes}",),
+    "project": ("{notice}",),
     "apply": ("applied {applied} changes to this machine, and {refused} were refused",),
     "discard": ("discarded the changes to {paths}", "discarded all changes"),
     "connection allowed": ("reached {host}:{port}", "reached {host}"),

@@ -87,7 +87,8 @@ def note(box: Box, process: Process, stdout: bytes, stderr: bytes, denials: str 
     has_failed = bool(process.exit_code)
     output = stderr[-TAIL_BYTES:] + stdout[-TAIL_BYTES:] if has_failed else stderr[-TAIL_BYTES:]
     notices = box.guest.notices(repeat=has_failed) if box.guest else []
-    return " ".join(filter(None, (denials, *_explain(box, output), *notices))) or None
+    about_folders = box.folders.take_notices(stderr[-TAIL_BYTES:] + stdout)
+    return " ".join(filter(None, (denials, *_explain(box, output), *notices, *about_folders))) or None
 
 
 def _explain(box: Box, output: bytes) -> list[str]:

@@ -155,7 +155,10 @@ async def read(
     process_id = _visible_id(process_id)
     request = requests.PROCESS_READ(id=process_id, offsets=offsets, limit=limit, wait=wait, eager=eager, **more)
     async with open_request(box, request, timeout=wait + TIMEOUT, explain=_explain) as channel:
-        return OutputRead.of(*await channel.result())
+        reading = OutputRead.of(*await channel.result())
+    if not reading.process.running:
+        await box.folders.settle()
+    return reading
 
 
 async def state_of(box: Box, process_id: str, wait: float = 0) -> Process | None:

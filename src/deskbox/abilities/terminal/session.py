@@ -111,6 +111,7 @@ class Terminal:
     async def before_input(self, data: bytes) -> None:
         if data != b"\x03":  # which must work even when no snapshot can be taken
             await self.box.before_change()
+            await self.box.folders.before_input()
 
     def ended_error(self, exit_code: object) -> DeskboxError:
         message = f"Terminal {self.name!r} has ended with exit code {exit_code}. Open it again to go on."

@@ -65,6 +65,12 @@ class Origin:
 async def wait_for(terminal: Terminal, wait: Wait, origin: Origin) -> Outcome:
     if wait.until == "none":
         return Outcome("sent")
+    outcome = await _wait(terminal, wait, origin)
+    await terminal.box.folders.settle(has_input_ended=outcome.reason in ("prompt", "exit"))
+    return outcome
+
+
+async def _wait(terminal: Terminal, wait: Wait, origin: Origin) -> Outcome:
     clock = terminal.box.run_clock.now
     deadline, output_at, seen_offset = clock() + wait.timeout, clock(), terminal.offset
     searched, pause = None, _MIN_POLL_INTERVAL

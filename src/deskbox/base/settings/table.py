@@ -150,14 +150,23 @@ class Settings(KubernetesSettings):
     file_scope: str = setting(
         "workspace", one_of("workspace", "box"), "The paths that MCP's file tools and cwd may use: workspace or box."
     )
-    writable_git: bool = setting(False, switch, "Let boxes change .git/hooks and .git/config in bind mounts.")
+    writable_git: bool = setting(False, switch, "Give boxes the real .git of a mounted folder, unguarded.")
+    hide_paths: tuple[str, ...] = setting(
+        (), ListOf(plain_text), "Patterns of more paths in mounted folders that boxes see empty.", flag="--hide-path"
+    )
+    share_paths: tuple[str, ...] = setting(
+        (), ListOf(plain_text), "Patterns of protected paths that boxes get as they are.", flag="--share-path"
+    )
+    checkpoints_mb: int = setting(10_240, integer(0), "Disk space for each mounted folder's checkpoints; 0 takes none.")
     review: bool = setting(False, switch, "Hold the default box's workspace changes until you apply them.")
     containers: bool = setting(False, switch, "Let the default box and new project boxes run Docker and sandboxes.")
     auto_snapshot_seconds: int = setting(
         0, integer(0), "Snapshot a box before a change if its last snapshot is this old; 0 is never."
     )
     snapshots_mb: int = setting(20_480, integer(0), "Total snapshot size at which agents can take no more.")
-    history_days: int = setting(14, integer(1, 3650), "Days to keep timelines (audit logs) and automatic snapshots.")
+    history_days: int = setting(
+        14, integer(1, 3650), "Days to keep timelines (audit logs), checkpoints and automatic snapshots."
+    )
     timeline_events: int = setting(20_000, integer(100), "Maximum events in a box's timeline; the oldest are dropped.")
     carry_over: bool = setting(True, switch, "Bring your toolchains, git identity and package mirrors into boxes.")
     host_folders: tuple[Path, ...] = setting(

@@ -213,6 +213,15 @@ def all_pids() -> list[int]:
     return _find(is_ours)
 
 
+def any_left_running(services: list[ProcessTree], shells: list[int]) -> bool:
+    """Returns whether a process that the guest started, or a descendant, runs besides these trees and these pids."""
+    known = {tree._tag for tree in services}
+    return any(
+        _FIRST_TAG < tag <= _last_tag and tag not in known and pid not in (*shells, os.getpid())
+        for pid, _, _, tag in _process_table()
+    )
+
+
 def descendants() -> list[int]:
     """Returns the live descendants of a program other than the guest, such as a service's supervisor."""
     own = os.getpid()

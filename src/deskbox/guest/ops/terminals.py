@@ -50,6 +50,10 @@ class Terminals:
     def are_working(self) -> bool:
         return any(terminal.is_working for terminal in self._terminals.values())
 
+    @property
+    def shells(self) -> list[int]:
+        return [terminal.tree.pid for terminal in self._terminals.values() if not terminal.ended]
+
     async def open(self, call: Call, args: requests.TerminalOpen) -> Fields:
         await self._login.refresh()
         if args["id"] not in self._terminals:

@@ -113,6 +113,7 @@ class Guest:
     def _add_handlers(self, commands: Commands) -> None:
         self.handlers |= {
             "activity": self._activity,
+            "writers": self._writers,
             "user.home": self._user_home,
             "process.list": commands.list_all,
             **{f"process.{name}": getattr(commands, name) for name in _PROCESS_REQUESTS},
@@ -150,8 +151,18 @@ class Guest:
         """The home is None for the box's own user, since the reply to `hello` has it."""
         return {"home": printable(call.user.home) if call.user else None}
 
+    @property
+    def _is_working(self) -> bool:
+        return self._commands.are_working or (self._terminals is not None and self._terminals.are_working)
+
     async def _activity(self, call: Call, args: requests.NoArgs) -> Fields:
-        return {"working": self._commands.are_working or (self._terminals is not None and self._terminals.are_working)}
+        return {"working": self._is_working}
+
+    async def _writers(self, call: Call, args: requests.NoArgs) -> Fields:
+        """Says whether a command, or anything that one left behind, runs. Services and idle shells do not count."""
+        shells = self._terminals.shells if self._terminals else []
+        services = [process.tree for process in self._commands.running]
+        return {"running": self._is_working or children.any_left_running(services, shells)}
 
     async def _shutdown(self, call: Call, args: requests.Shutdown) -> Fields:
         loop.Task(self.shut_down(args["grace"]))

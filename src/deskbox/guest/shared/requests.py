@@ -277,6 +277,7 @@ class DiskUsage(TypedDict):
 HELLO = Operation("hello", Hello, changes_box=True)
 SHUTDOWN = Operation("shutdown", Shutdown, changes_box=True)
 ACTIVITY = Operation("activity", NoArgs, changes_box=False)
+WRITERS = Operation("writers", NoArgs, changes_box=False)
 CLOCK_STOP = Operation("clock.stop", NoArgs, changes_box=False)
 USER_HOME = Operation("user.home", AsUser, changes_box=False)
 

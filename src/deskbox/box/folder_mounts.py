@@ -1,0 +1,158 @@
+"""The mounts that protect a box's project folders: making them at its start, and keeping them while it runs."""
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
+
+from ..base.errors import DeskboxError
+from ..base.state_file import StateFile, StateFileError
+from ..projects.covers import PlacedCovers
+from ..projects.histories import Histories
+from ..projects.mounted import in_thread
+from ..runtimes import BoxConfig, Instance, Mount
+from .folders import BoxFolders, FolderOwner
+
+_FORMAT = 1
+
+
+class MountOwner(FolderOwner, Protocol):
+    @property
+    def instance(self) -> Instance | None: ...
+
+    def frozen(self) -> contextlib.AbstractAsyncContextManager[None]: ...
+
+    def stopped(self, *, graceful: bool = False) -> contextlib.AbstractAsyncContextManager[None]: ...
+
+    async def exclusively(self, work: Callable[[], Awaitable[None]]) -> None: ...
+
+    async def stop_locked(self, reason: str) -> None: ...
+
+
+class FolderMounts:
+    def __init__(self, box: MountOwner, histories: Histories) -> None:
+        self.folders = BoxFolders(box, histories, self._guard_soon)
+        self._box = box
+        self._placed = PlacedCovers()
+        self._started_with: list[list[Any]] | None = None
+        """What of the mounts can change only at a start. None if they were made by a release that had no covers."""
+        self._guarding: asyncio.Task[None] | None = None
+        self._is_guard_due = False
+
+    @property
+    def _wanted(self) -> list[Mount]:
+        """All of the box's mounts, with each project folder's protections."""
+        config, folders = self._box.defaults.base_config(self._box.record), self.folders.mounted
+        # The owner's own mounts come last, and so win over the view of the repository around a subfolder.
+        added = [mount for folder in folders for mount in folder.mounts[1:]]
+        own = [*config.mounts, *(mount for folder in folders for mount in folder.mounts[:1])]
+        by_target = {mount.target: mount for mount in (*added, *own)}
+        volumes = {volume.target for volume in config.volumes}
+        return [mount for target, mount in by_target.items() if target not in volumes]
+
+    @property
+    def _file(self) -> StateFile:
+        return StateFile(self.folders.state_folder / "mounts.json", _FORMAT)
+
+    async def complete(self, config: BoxConfig) -> BoxConfig:
+        """Returns the configuration that the box starts with, in which each project folder has its protections."""
+        if not await self.folders.open():
+            return config
+        self.folders.set_running(True)
+        await self.folders.exchange()
+        wanted = self._wanted
+        self._place(await in_thread(lambda: PlacedCovers(wanted)))
+        self._started_with = list(map(_fixed_part, wanted))
+        await in_thread(lambda: self._file.write({"mounts": self._started_with}, durable=False))
+        return dataclasses.replace(config, mounts=tuple(wanted))
+
+    def started(self) -> None:
+        self.folders.follow()
+        self._guard_soon()
+
+    async def recover(self) -> None:
+        """Takes over the folders of a box that an earlier server left running."""
+        if await self.folders.open():
+            with contextlib.suppress(StateFileError):
+                self._started_with = self._file.load(lambda fields: fields["mounts"])
+            self.started()
+
+    async def stopped(self) -> None:
+        self._place(PlacedCovers())
+        await self.folders.stopped()
+
+    async def close(self) -> None:
+        self._place(PlacedCovers())
+        await self.folders.close()
+
+    async def before_use(self) -> None:
+        """Brings the running box's view of its folders up to date, with every protection in place."""
+        if not await self.folders.open():
+            return
+        await self.folders.exchange()
+        if self._needs_covers() or self._needs_restart():
+            self._guard_soon()
+        if self._guarding:
+            await asyncio.shield(self._guarding)
+
+    def _needs_covers(self) -> bool:
+        return self._placed.any_dropped or self._placed.lacks_any(self._wanted)
+
+    def _needs_restart(self) -> bool:
+        """Whether the box lacks a mount. Covers protect what it is for meanwhile, so running work may end first."""
+        if self._started_with is None:
+            return True
+        return not self.folders.is_active and any(_fixed_part(each) not in self._started_with for each in self._wanted)
+
+    def _guard_soon(self) -> None:
+        self._is_guard_due = True
+        if self._box.instance and self.folders.mounted and not (self._guarding or self._box.tasks.closing):
+            self._guarding = self._box.tasks.spawn(self._guard_while_due())
+
+    async def _guard_while_due(self) -> None:
+        try:
+            while self._is_guard_due and self._box.instance:
+                self._is_guard_due = False
+                if not self._placed.any_dropped:
+                    await self.folders.exchange(with_git=False)
+                if self._needs_covers() or self._needs_restart():
+                    await self._box.exclusively(self._guard)
+        finally:
+            self._guarding = None
+
+    async def _guard(self) -> None:
+        box = self._box
+        if box.instance is None or box.instance.replaced_folder():  # its next use restarts it
+            return
+        try:
+            is_covered = self._started_with is not None and await self._cover(box.instance)
+        except DeskboxError as error:
+            await box.stop_locked(f"its mounted folder could not be protected ({error.message.rstrip('.')})")
+            return
+        if box.state == "paused" and not is_covered:
+            await box.stop_locked("a protected file in its mounted folder was replaced")
+        elif box.state == "running" and (not is_covered or self._needs_restart()):
+            async with box.stopped(graceful=is_covered):
+                pass
+            if box.guest:
+                box.guest.announce_restart("changed a protected file or a repository in its mounted folder")
+
+    async def _cover(self, instance: Instance) -> bool:
+        if not self._needs_covers():
+            return True
+        async with self._box.frozen():  # until the cover is back, the box could read what lies under it
+            await self.folders.exchange(with_git=False)
+            wanted = self._wanted
+            self._place(await in_thread(lambda: PlacedCovers(wanted)))
+            return await instance.add_covers(
+                [each for each in wanted if _fixed_part(each) in (self._started_with or ())]
+            )
+
+    def _place(self, placed: PlacedCovers) -> None:
+        self._placed.close()
+        self._placed = placed
+
+
+def _fixed_part(mount: Mount) -> list[Any]:
+    return [mount.source, mount.target, mount.read_only]

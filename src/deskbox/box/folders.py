@@ -1,0 +1,307 @@
+"""Keeping a box and the folders that it mounts in step, and telling the box's changes there from the person's."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from ..auth import calls
+from ..base.errors import DeskboxError
+from ..base.home import Home
+from ..base.tasks import BackgroundTasks
+from ..guest.shared.requests import WRITERS
+from ..projects.histories import Histories, identity_of
+from ..projects.mounted import Listeners, MountedFolder, Owner, in_thread, state_folder
+from ..runtimes import BoxConfig, Mount, Runtime
+from ..runtimes.box_config import PROJECTS_FOLDER
+from ..state.records import BoxRecord
+from ..timeline.recorder import Timeline
+from .config import Defaults
+from .guest_client import FAILURES, PROBE_TIMEOUT, Guest
+
+# What a key or a click sets off starts a moment later, and until then the guest sees nothing running.
+_INPUT_GRACE = 1
+_IDLE_CHECK_INTERVAL = 0.5
+# Work in the background waits this long for more changes, and at least this many times as long as it last took.
+_MIN_DELAY, _DELAY_PER_COST = 0.1, 5
+_CLOSE_WHEN_STOPPED_FOR = 60
+_MAX_NOTICES = 10
+
+log = logging.getLogger("deskbox")
+
+
+class FolderOwner(Protocol):
+    record: BoxRecord
+    defaults: Defaults
+    timeline: Timeline
+    tasks: BackgroundTasks
+
+    @property
+    def state(self) -> str: ...
+
+    @property
+    def guest(self) -> Guest | None: ...
+
+    async def runtime(self) -> Runtime: ...
+
+
+class BoxFolders:
+    """A box is active from before a request that may change files, until nothing that it started is left running.
+
+    What changes in that time is the box's work, and anything else is the person's. No method takes the box's lock.
+    """
+
+    def __init__(self, box: FolderOwner, histories: Histories, on_protected_change: Callable[[], None]) -> None:
+        self.mounted: list[MountedFolder] = []
+        """The box's project folders, as of the last `open` or `sync`."""
+        self.histories = histories
+        self._box, self._on_protected_change = box, on_protected_change
+        self._opened_for: object = None
+        self._open_lock = asyncio.Lock()
+        self._is_active, self._grace_until, self._label = False, 0.0, ""
+        self._open_changes = self._begun_changes = 0
+        self._notices: dict[str, None] = {}
+        self._followers: dict[asyncio.Event, asyncio.Task[None]] = {}
+        self._close_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return self._is_active
+
+    @property
+    def state_folder(self) -> Path:
+        return Home(self._box.defaults.settings.home).boxes / self._box.record.id / PROJECTS_FOLDER
+
+    @property
+    def _config(self) -> BoxConfig:
+        return self._box.defaults.base_config(self._box.record)
+
+    async def open(self) -> list[MountedFolder]:
+        """Returns the project folders, each with what the runtime must mount for it."""
+        spec = self._box.record.spec
+        if not (spec.mounts or self.mounted):
+            return []
+        if self._opened_for is not spec or self._is_replaced():
+            async with self._open_lock:
+                if self._opened_for is not spec or self._is_replaced():
+                    await self._box.tasks.run_shielded(self._reopen())
+                    self._opened_for = spec
+        self._close_if_left_stopped()
+        return self.mounted
+
+    def _is_replaced(self) -> bool:
+        return any(identity_of(each.mount.source) not in (each.identity, None) for each in self.mounted)
+
+    async def _reopen(self) -> None:
+        box, config, loop = self._box, self._config, asyncio.get_running_loop()
+        settings, spec = box.defaults.settings, box.record.spec
+        hide, share = (*settings.hide_paths, *spec.hide_paths), (*settings.share_paths, *spec.share_paths)
+        owner = Owner(config.id, config.name, config.folder, config.workspace, hide, share)
+        takes_covers = (await box.runtime()).capabilities.review
+        mounts = [mount for mount in config.mounts if takes_covers and _is_project(mount, config)]
+
+        def on_change() -> None:
+            loop.call_soon_threadsafe(self._wake_followers)
+
+        def on_protected_change() -> None:
+            loop.call_soon_threadsafe(self._on_protected_change)
+
+        listeners = Listeners(on_change, on_protected_change)
+        await self._close_folders()
+        self.mounted = await in_thread(
+            lambda: [MountedFolder(mount, owner, settings, self.histories, listeners) for mount in mounts]
+        )
+        self.set_running(box.state != "stopped")
+        self._set_active(self._is_active or self._marker.exists())
+
+    def set_running(self, is_running: bool) -> None:
+        for folder in self.mounted:
+            folder.protections.set_running(is_running)
+
+    async def sync(self) -> None:
+        """Brings git, the box's private copies and the checkpoints up to date."""
+        await self.exchange()
+        await self._checkpoint()
+
+    async def exchange(self, *, with_git: bool = True) -> None:
+        for folder in await self.open():
+            self.add_notices(await folder.exchange(lambda: self._is_active, with_git=with_git))
+
+    async def _checkpoint(self) -> None:
+        for folder in self.mounted:
+            await folder.checkpoint(self._label if self._is_active else "")
+
+    async def forget(self, mount: Mount) -> None:
+        """Deletes what the box kept for a mount that it no longer has."""
+        await self.open()
+        await (await self._box.runtime()).remove_folder(state_folder(self._config.folder, mount))
+
+    # Whose work a change is
+
+    @contextlib.asynccontextmanager
+    async def changing(self, label: str, only_reads: Callable[[], bool] = lambda: False) -> AsyncIterator[None]:
+        """Takes a checkpoint, runs a block that may change files, and then carries its results to the machine."""
+        if not await self.open() or (not all(folder.has_checkpoint for folder in self.mounted) and only_reads()):
+            yield
+            return
+        self._open_changes += 1
+        self._begun_changes += 1
+        try:
+            await self._activate(label)
+            yield
+        finally:
+            self._open_changes -= 1
+            await self._box.tasks.run_shielded(self.settle())
+
+    async def before_input(self) -> None:
+        """Like `changing`, for a key or a click, whose effect has no known end. An active box does not wait."""
+        if await self.open():
+            self._begun_changes += 1
+            self._grace_until = time.monotonic() + _INPUT_GRACE
+            if not self._is_active:
+                await self._activate("input")
+                self._grace_until = time.monotonic() + _INPUT_GRACE
+
+    async def _activate(self, label: str) -> None:
+        try:
+            await self.sync()
+        except DeskboxError as error:
+            if not (error.code == "disk_full" and (caller := calls.caller()) and caller.is_person):
+                raise  # the change could not be undone. The owner's may be the one that makes room.
+        self._label = label
+        self._set_active(True)
+        self._wake_followers()
+
+    async def settle(self, *, has_input_ended: bool = False) -> None:
+        """Call this when something has ended in the box. It carries that work's results to the machine."""
+        if has_input_ended:
+            self._grace_until = 0
+        if self._is_active and self.mounted:
+            # The guest is asked first, so that what it has done by then is in the checkpoint.
+            begun = self._begun_changes
+            is_idle = await self._is_idle()
+            if await self._reporting(self.sync) and is_idle and begun == self._begun_changes:
+                self._set_active(False)
+
+    async def _is_idle(self) -> bool:
+        if self._open_changes or time.monotonic() < self._grace_until or self._box.state == "paused":
+            return False
+        if (guest := self._box.guest) is None:
+            return True
+        try:
+            return (await (await guest.link()).ask(WRITERS(), PROBE_TIMEOUT)).get("running") is False
+        except FAILURES:
+            return False
+
+    def _set_active(self, is_active: bool) -> None:
+        for folder in self.mounted:
+            folder.set_active(is_active)
+        if is_active != self._is_active:
+            self._is_active = is_active
+            with contextlib.suppress(OSError):  # the next server then takes the box's last changes for the person's
+                self._marker.touch() if is_active else self._marker.unlink()
+
+    @property
+    def _marker(self) -> Path:
+        """The file that tells the next server that the box was active."""
+        return self.state_folder / "active"
+
+    # While the box runs
+
+    def follow(self) -> None:
+        """Starts to carry changes and take checkpoints in the background, the first one at once."""
+        if self.mounted and not self._followers:
+            # Each has a task of its own, as a checkpoint can take long, and git's state must cross meanwhile.
+            for work in (self.exchange, self._checkpoint_or_settle):
+                changed = asyncio.Event()
+                self._followers[changed] = self._box.tasks.spawn(self._follow(changed, work), is_long=True)
+
+    async def _follow(self, changed: asyncio.Event, work: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            changed.clear()
+            began = time.monotonic()
+            await self._reporting(work)
+            delay = max(_MIN_DELAY, _DELAY_PER_COST * (time.monotonic() - began))
+            if not self._is_active:
+                await changed.wait()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), _IDLE_CHECK_INTERVAL)
+            await asyncio.sleep(delay)
+
+    async def _checkpoint_or_settle(self) -> None:
+        await (self.settle() if self._is_active else self._checkpoint())
+
+    def _wake_followers(self) -> None:
+        for changed in self._followers:
+            changed.set()
+
+    def _stop_following(self) -> None:
+        while self._followers:
+            self._followers.popitem()[1].cancel()
+
+    async def _reporting(self, work: Callable[[], Awaitable[None]]) -> bool:
+        """Runs work whose failure must not fail a request that has been done. Returns whether it succeeded."""
+        try:
+            await work()
+        except DeskboxError as error:
+            self.add_notices([f"The mounted folder could not be brought up to date. {error}"])
+            return False
+        return True
+
+    async def stopped(self) -> None:
+        """Carries the last of a stopped box's work to the machine."""
+        self._stop_following()
+        await self.settle(has_input_ended=True)
+        self.set_running(False)
+        self._close_if_left_stopped()
+
+    def _close_if_left_stopped(self) -> None:
+        if self._close_timer:
+            self._close_timer.cancel()
+            self._close_timer = None
+        if self._box.state == "stopped" and self.mounted:
+
+            def close() -> None:
+                if self._box.state == "stopped":
+                    self._box.tasks.spawn(self.close())
+
+            self._close_timer = asyncio.get_running_loop().call_later(_CLOSE_WHEN_STOPPED_FOR, close)
+
+    async def close(self) -> None:
+        self._stop_following()
+        async with self._open_lock:
+            self._opened_for = None
+            await self._close_folders()
+        self._close_if_left_stopped()
+
+    async def _close_folders(self) -> None:
+        closing, self.mounted = self.mounted, []
+        for folder in closing:
+            await in_thread(folder.close)
+
+    # What the agent and the person are told
+
+    def add_notices(self, notices: Sequence[str]) -> None:
+        for notice in notices:
+            if notice not in self._notices and len(self._notices) < _MAX_NOTICES:
+                self._notices[notice] = None
+                self._box.timeline.record(self._box.record, None, "project", notice=notice)
+
+    def take_notices(self, output: bytes = b"") -> list[str]:
+        """Returns what has happened to the folders since the last call, and what explains a command's output."""
+        notices, self._notices = list(self._notices), {}
+        return [*notices, *self.explain(output)]
+
+    def explain(self, output: bytes) -> list[str]:
+        return list(dict.fromkeys(text for each in self.mounted for text in each.protections.explain(output)))
+
+
+def _is_project(mount: Mount, config: BoxConfig) -> bool:
+    """Any other read-only mount, such as of a key, is there to be read as it is."""
+    if not os.path.isdir(mount.source):
+        return False
+    return not mount.read_only or mount.target == config.workspace or os.path.lexists(f"{mount.source}/.git")

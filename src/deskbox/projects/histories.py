@@ -1,0 +1,114 @@
+"""The checkpoints of every folder that boxes mount. Boxes that mount the same folder share them."""
+
+import contextlib
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Container, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..base.settings import Settings
+from ..runtimes.box_config import PROJECTS_FOLDER
+from .checkpoints import trim
+from .checkpoints.history import History
+
+
+class SharedHistory:
+    def __init__(self, source: str, settings: Settings) -> None:
+        self.lock = threading.RLock()
+        self.listeners: set[Callable[[], None]] = set()
+        self.active_boxes: set[str] = set()
+        """The ids of the boxes in which something may be running, and so whose work a change counts as."""
+        self.has_checkpoint = False
+        self._source, self._settings = source, settings
+        self._open()
+
+    def _open(self) -> None:
+        settings, self._identity = self._settings, identity_of(self._source)
+        database = _database_of(self._source, settings)
+        database.parent.mkdir(parents=True, exist_ok=True)
+        self.history = History(
+            self._source,
+            database,
+            self._notify,
+            history_days=settings.history_days,
+            max_bytes=settings.checkpoints_mb << 20,
+            home=settings.home,
+        )
+
+    def checkpoint(self, label: str = "", *, verify: bool = False) -> int:
+        with self.lock:
+            if identity_of(self._source) not in (None, self._identity):  # as after a fresh clone
+                self.history.close()
+                self._open()
+            number = self.history.checkpoint(list(self.active_boxes), label, verify=verify)
+            self.has_checkpoint = True
+            return number
+
+    def _notify(self) -> None:
+        for listener in list(self.listeners):
+            listener()
+
+
+class Histories:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._open: dict[str, SharedHistory] = {}
+        self._lock = threading.Lock()
+
+    def acquire(self, source: str, on_change: Callable[[], None]) -> SharedHistory:
+        """Returns a folder's history, which stays open until every listener has been released."""
+        with self._lock:
+            if source not in self._open:
+                self._open[source] = SharedHistory(source, self._settings)
+            self._open[source].listeners.add(on_change)
+            return self._open[source]
+
+    def release(self, source: str, on_change: Callable[[], None]) -> None:
+        with self._lock:
+            shared = self._open[source]
+            shared.listeners.remove(on_change)
+            if not shared.listeners:
+                del self._open[source]
+                shared.history.close()
+
+    @contextlib.contextmanager
+    def borrowed(self, source: str) -> Iterator[SharedHistory]:
+        """Yields a folder's history under its lock, whether or not a box mounts the folder."""
+
+        def ignore_change() -> None:
+            pass
+
+        shared = self.acquire(source, ignore_change)
+        try:
+            with shared.lock:
+                yield shared
+        finally:
+            self.release(source, ignore_change)
+
+    def sweep(self, snapshot_ids: Container[str]) -> None:
+        """Trims the checkpoints of the folders that no box has open, and deletes those that have expired."""
+        settings = self._settings
+        limits: dict[str, Any] = {"history_days": settings.history_days, "max_bytes": settings.checkpoints_mb << 20}
+        for database in _database_of("", settings).parent.glob("*.db"):
+            with self._lock:
+                if not any(database == _database_of(source, settings) for source in self._open):
+                    trim.sweep(database, pins=snapshot_ids, **limits)
+
+
+def _database_of(source: str, settings: Settings) -> Path:
+    return settings.home / PROJECTS_FOLDER / "history" / f"{key_of(source)}.db"
+
+
+def key_of(*paths: str) -> str:
+    """Returns a file name that stands for these paths."""
+    return hashlib.sha256(os.fsencode("\0".join(paths))).hexdigest()[:16]
+
+
+def identity_of(path: str) -> tuple[int, int] | None:
+    try:
+        info = os.lstat(path)
+    except OSError:
+        return None
+    return info.st_dev, info.st_ino
