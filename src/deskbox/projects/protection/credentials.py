@@ -28,6 +28,7 @@ _PRIVATE_KEY = re.compile(
 _PUBLIC_BLOCK = re.compile(
     r"-----BEGIN ([A-Z0-9 ]{0,30}(?:CERTIFICATE|PUBLIC KEY|REQUEST|PARAMETERS|CRL))-----[^-]*+-----END \1-----"
 )
+_PUBLIC_LABEL = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}(CERTIFICATE|PUBLIC KEY|PARAMETERS|CRL|PKCS7)")
 _IN_TEXT = [
     re.compile(r"://[^\s/:@\"']{0,200}:([^\s\"']{1,500})@"),  # a URL's password, which people do not always escape
     re.compile(r"(?<![\w/])\w{1,64}:([^\s\"'@]{1,200})@(?:tcp|unix)\("),  # the same for Go's MySQL driver
@@ -44,11 +45,13 @@ _ASSIGNMENT = re.compile(
 _QUOTED = re.compile(
     r'"""(.*?)"""|\'\'\'(.*?)\'\'\'|"((?:\\.|[^"\\])*+)"|\'((?:\\.|\'\'|[^\'\\])*+)\'|`([^`]*+)`|\\"(.*?)\\"', re.DOTALL
 )
-_AFTER_QUOTED = re.compile(r"[\s,;)}\]\"']|\Z")
+_AFTER_QUOTED = re.compile(r"[\s,;)}\]]|\Z")
 _HEREDOC = re.compile(r"<<-?(\w+)\r?\n(.*?)(?:\r?\n[ \t]*\1\b|\Z)", re.DOTALL)
 _REST_OF_LINE = re.compile(r"(?:\\\r?\n|[^\r\n])*+")
 _INLINE = re.compile(r"[^\s;&\"']*+")
 _LIST = re.compile(r"\[(?:\"(?:\\.|[^\"\\])*+\"|[^\]\"])*+\]?")
+_MEMBERS = re.compile(r"(\[\s*)?\{|(- )?[\w.-]+:\s")
+_BRACKETS = re.compile(r"\"(?:\\.|[^\"\\])*+\"|[][{}]")
 _NETRC = re.compile(r"\b(password|account)\s+(\"(?:\\.|[^\"\\])*+\"|\S+)")
 _LAST_COLUMNS = re.compile(r"^(?:(?:(?:\\.|[^:\\\n])*+:){4}|[^:\n]*+:)([^\r\n]+)", re.MULTILINE)
 
@@ -76,7 +79,7 @@ def has_provider_token(text: str) -> bool:
 
 def find_credentials(text: str, layout: Layout) -> list[Credential]:
     """Returns the credentials in order. None overlaps another."""
-    if layout == "key" and not _PRIVATE_KEY.search(text) and not _PUBLIC_BLOCK.sub("", text).strip():
+    if layout == "key" and not _PRIVATE_KEY.search(text) and _PUBLIC_LABEL.search(text):
         return []
     if layout == "opaque" or (layout == "key" and not _PRIVATE_KEY.search(text)):
         return [Credential(0, len(text.rstrip()), "file")] if text.strip() else []
@@ -95,15 +98,23 @@ def find_credentials(text: str, layout: Layout) -> list[Credential]:
 
 def _values(text: str, layout: Layout) -> Iterator[tuple[int, int]]:
     """Yields the value of each setting whose name says that it is a credential, also in a comment or another value."""
-    position = 0
+    position = group_end = 0
     while match := _ASSIGNMENT.search(text, position):
         position = match.end()
         is_first = match["first"] is not None
-        is_prose = match["sign"] == ":" and not is_first and not match["quote"] and text[match.start() - 1] not in "{,"
-        if not is_prose and _names_credential(match["key"]):
+        is_member = (
+            is_first or match["quote"] or text[max(0, match.start() - 2) : match.start()].rstrip().endswith(("{", ","))
+        )
+        if match["sign"] == ":" and not is_member:  # a sentence
+            continue
+        is_credential = _names_credential(match["key"], in_group=position < group_end)
+        if is_credential or match["key"] in ("data", "stringData"):  # those of a Secret of Kubernetes
             start, end = _value(text, match, layout)
-            position = max(position, end)
-            yield start, end
+            if layout != "env" and _MEMBERS.match(text, start, end):
+                group_end = max(group_end, end)
+            elif is_credential:
+                position = max(position, end)
+                yield start, end
 
 
 def _value(text: str, assignment: re.Match[str], layout: Layout) -> tuple[int, int]:
@@ -111,22 +122,24 @@ def _value(text: str, assignment: re.Match[str], layout: Layout) -> tuple[int, i
     line = _REST_OF_LINE.match(text, start)
     assert line
     if quoted := _QUOTED.match(text, start):
-        if _AFTER_QUOTED.match(text, quoted.end()):
+        if _AFTER_QUOTED.match(text, quoted.end()) or assignment["first"] is None:
             return quoted.span(quoted.lastindex or 0)
         rest = _REST_OF_LINE.match(text, quoted.end())  # as in 'it'"'"'s'
         return start, rest.end() if rest else len(text)
     if heredoc := _HEREDOC.match(text, start):
         return heredoc.span(2)
-    if layout != "env" and line[0].startswith("{"):  # its members have names of their own
-        return start, start
+    if layout != "env" and re.match(r"(\[\s*)?\{", text[start : start + 200]):
+        return start, _closing_bracket(text, start)
     if layout != "env" and (items := _LIST.match(text, start)):
         inner = items[0][1:-1].strip()
-        if not inner or inner.startswith("{"):
+        if not inner:
             return start, start
         first = text.index(inner, start)
         return (first + 1, first + len(inner) - 1) if inner[0] == inner[-1] == '"' else (first, first + len(inner))
     if layout != "env" and re.fullmatch(r"([|>][+-]?\d?)?\s*", line[0]):
         return _indented_block(text, assignment, line)
+    if assignment["sign"] == ":" and assignment["first"] is None:  # as in {password: two words, port: 1}
+        return start, start + len(re.split(r"[,}]", line[0])[0].rstrip())
     if assignment["first"] is None and not assignment["key"].startswith("_"):  # .npmrc has //host/:_authToken=
         inline = _INLINE.match(text, start)
         return start, start + len(inline[0].rstrip(",}") if inline else "")
@@ -145,18 +158,26 @@ def _indented_block(text: str, assignment: re.Match[str], line: re.Match[str]) -
     depth = len(assignment["first"])
     block = re.compile(rf"(?:\s*\n[ \t]{{{depth + 1},}}+[^\r\n]+)*+").match(text, line.end())
     value = block[0].strip() if block else ""
-    if not value or (not line[0].strip() and re.match(r"(- )?[\w.-]+:\s", value)):  # members with names of their own
-        return line.end(), line.end()
     start = text.index(value, line.end())
     return start, start + len(value)
 
 
-def _names_credential(key: str) -> bool:
+def _closing_bracket(text: str, start: int) -> int:
+    depth = 0
+    for mark in _BRACKETS.finditer(text, start):
+        depth += {"{": 1, "[": 1, "}": -1, "]": -1}.get(mark[0], 0)
+        if not depth:
+            return mark.end()
+    return len(text)
+
+
+def _names_credential(key: str, *, in_group: bool = False) -> bool:
+    """`in_group` says that the setting is a member of one whose name says so, such as `passwords`."""
     words = re.sub(r"[.-]|(?<=[a-z])(?=[A-Z])", "_", key).lower()
     if "webhook" in words and words.endswith(("url", "uri")):  # knowing the address is all that it takes
         return True
     is_described = _DESCRIBES.search(words) and not (words.endswith("tokens") and "max" not in words)
-    return bool(_SECRET_KEY.search(words)) and not is_described
+    return bool(in_group or _SECRET_KEY.search(words)) and not is_described
 
 
 def _is_no_value(value: str) -> bool:

@@ -35,12 +35,15 @@ class Inventory:
         matters: Callable[[str, bool], bool],
         is_opaque: Callable[[str], bool],
     ) -> None:
-        """`matters` takes a path and whether it is a folder. Nothing is looked at in a folder that `is_opaque`."""
+        """Repositories are always listed. `matters` takes any other path and whether it is a folder.
+
+        Nothing is looked at in a folder that `is_opaque`.
+        """
         self.paths: dict[str, Kind] = {}
         self.closed: set[str] = set()
         """The folders that this user may not read."""
         self.generated: set[str] = set()
-        """The folders that were left out, as a tool can make them again."""
+        """The folders that a tool can make again. Only their own entries are looked at."""
         self.ignore_changes = 0
         """Grows when a .gitignore may have changed."""
         self.watch = Watch(on_change, self._is_wanted)
@@ -59,7 +62,7 @@ class Inventory:
             raise
 
     def enter(self, folder: Folder, generated: Collection[str]) -> None:
-        """Looks in these generated folders too, from now on."""
+        """Looks for repositories in these generated folders, from now on."""
         self._entered.update(generated)
         self._look_at(folder, set(generated))
 
@@ -72,15 +75,22 @@ class Inventory:
                 self.watch.add(path, fd)
 
     def is_left_out(self, path: str) -> bool:
-        return path in self.generated or not self.generated.isdisjoint(parents(path))
+        """Returns whether the path is in a subfolder of a generated one. People keep files beside a pyvenv.cfg."""
+        return not self.generated.isdisjoint(parents(path)[:-1])
+
+    @property
+    def skipped(self) -> set[str]:
+        return self.generated - self._entered
 
     def _is_wanted(self, path: str) -> bool:
-        if path in self._followed or self._matters(path, False):
+        if path in self._followed or _marks_repository(path):
             return True
-        if path.rpartition("/")[0] in self.generated:
-            return False
+        if self._matters(path, False):
+            return not self.is_left_out(path)
         if path.endswith(".gitignore"):
             return bool(self.generated)
+        if self._is_skipped(path.rpartition("/")[0]):
+            return False
         try:  # a new folder has to be watched
             return stat.S_ISDIR(os.lstat(f"{self._source}/{path}").st_mode)
         except OSError:
@@ -95,12 +105,12 @@ class Inventory:
         self.generated = {path for path in self.generated if not is_changed(path)}
         for top in [""] if "" in changed else changed:
             above = parents(top)
-            if not changed.isdisjoint(above) or any(each in self.generated or self._stops(each) for each in above):
+            if not changed.isdisjoint(above) or any(map(self._stops, above)) or any(map(self._is_skipped, above[:-1])):
                 continue
             kind = kind_of(folder, top)
-            if top and kind and self._matters(top, kind == "folder"):
+            if top and kind and self._is_listed(top, kind == "folder"):
                 self.paths[top] = kind
-            if kind == "folder" and not (top and self._stops(top)):
+            if kind == "folder" and not (top and self._stops(top)) and not any(map(self._is_skipped, above)):
                 closed: list[str] = []
                 for listing in folder.walk(top, self.watch, closed):
                     self.paths.update(self._list(listing))
@@ -109,17 +119,23 @@ class Inventory:
     def _stops(self, path: str) -> bool:
         return is_dot_git(path) or self._is_opaque(path)
 
+    def _is_skipped(self, path: str) -> bool:
+        return path in self.generated and path not in self._entered
+
+    def _is_listed(self, path: str, is_folder: bool) -> bool:
+        return _marks_repository(path) or (self._matters(path, is_folder) and not self.is_left_out(path))
+
     def _list(self, listing: Listing) -> Iterator[tuple[str, Kind]]:
-        if is_generated(listing.path, listing.entries) and not self._is_entered(listing.path):
+        if is_generated(listing.path, listing.entries) and not self.is_left_out(f"{listing.path}/."):
             self.generated.add(listing.path)
-            listing.entries.clear()
+        is_skipped = self._is_skipped(listing.path)
         for name, entry in list(listing.entries.items()):
             path, is_folder = join(listing.path, name), entry.is_dir(follow_symlinks=False)
-            if self._matters(path, is_folder):
-                if is_folder and self._stops(path):
-                    del listing.entries[name]
-                if is_folder or entry.is_symlink() or entry.is_file():
-                    yield path, "folder" if is_folder else "link" if entry.is_symlink() else "file"
+            if is_folder and (is_skipped or self._stops(path)):
+                del listing.entries[name]
+            if self._is_listed(path, is_folder) and (is_folder or entry.is_symlink() or entry.is_file()):
+                yield path, "folder" if is_folder else "link" if entry.is_symlink() else "file"
 
-    def _is_entered(self, path: str) -> bool:
-        return path in self._entered or (bool(self._entered) and not self._entered.isdisjoint(parents(path)))
+
+def _marks_repository(path: str) -> bool:
+    return is_dot_git(path) or f"/{path}".endswith(("/HEAD", "/commondir"))

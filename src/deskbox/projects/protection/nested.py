@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...runtimes.box_config import Mount
-from ..files.folder import VANISHED, Folder, is_under, join
+from ..files.folder import VANISHED, Folder, is_under
 from ..files.watch import Watch
 from ..git.command import Git, GitError
 from .aside import SUFFIX, replace_with_link
@@ -147,7 +147,6 @@ class NestedRepositories:
 def repositories_in(folder: Folder, inventory: Inventory) -> list[str]:
     heads = [path.rpartition("/")[0] for path in inventory.paths if path.rpartition("/")[2] == "HEAD"]
     dot_gits = [path for path in inventory.paths if is_dot_git(path)]
-    dot_gits += [path for top in inventory.generated if kind_of(folder, path := join(top, ".git"))]
     return dot_gits + [path for path in heads if is_git_directory(folder, path)]
 
 

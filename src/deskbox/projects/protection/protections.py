@@ -115,7 +115,7 @@ class Protections:
 
     def is_secret(self, path: str) -> bool:
         """Returns whether the real content must never reach the box or a diff, whether or not the file exists now."""
-        return self._is_hidden(path) or self._secrets.is_secret(path)
+        return self._is_hidden(path) or self._secrets.is_secret(path, self._inventory)
 
     def redact(self, path: str, data: bytes) -> bytes:
         """Returns what the box gets for a secret file."""
@@ -166,16 +166,14 @@ class Protections:
         return notices[:4]
 
     def _is_hidden(self, path: str) -> bool:
-        return self._hide.covers(path) and not self._share.covers(path)
+        if self._share.covers(path):
+            return False
+        return self._hide.covers(path) or any(self.guarded.get(each) == "hidden" for each in (path, *parents(path)))
 
     def _matters(self, path: str, is_folder: bool) -> bool:
-        if is_dot_git(path) or is_run_unasked(path) or self._hide.matches(path, is_folder):
+        if is_run_unasked(path) or self._hide.matches(path, is_folder) or self._share.matches(path, is_folder):
             return True
-        if self._share.matches(path, is_folder):
-            return True
-        if is_folder:
-            return holds_checkouts(path)
-        return path.rpartition("/")[2] in ("HEAD", "commondir") or secret_name(path) is not None
+        return holds_checkouts(path) if is_folder else secret_name(path) is not None
 
     def _is_opaque(self, path: str) -> bool:
         return not self._share and self._hide.matches(path, True)
@@ -202,11 +200,13 @@ class Protections:
     def _enter_unignored(self, folder: Folder) -> None:
         """The person's `git add` finds a repository in any folder that git does not ignore, so that must be watched."""
         inventory = self._inventory
-        question = (inventory.ignore_changes, frozenset(inventory.generated))
-        if question != self._asked_about and inventory.generated and self._is_in_repository():
-            is_ignored = ignored(self._source, [f"{path}/" for path in inventory.generated])
-            inventory.enter(folder, [path for path in inventory.generated if f"{path}/" not in is_ignored])
-            self._asked_about = (inventory.ignore_changes, frozenset(inventory.generated))
+        if inventory.skipped and self._asked_about != (inventory.ignore_changes, inventory.skipped):
+            if self._is_in_repository():
+                # Python's caches come often, and are quicker to walk than to ask about.
+                asked = [f"{path}/" for path in inventory.skipped if not path.endswith("__pycache__")]
+                is_ignored = ignored(self._source, asked)
+                inventory.enter(folder, [path for path in inventory.skipped if f"{path}/" not in is_ignored])
+            self._asked_about = (inventory.ignore_changes, inventory.skipped)
 
     def _is_in_repository(self) -> bool:
         return any(os.path.lexists(each / ".git") for each in (Path(self._source), *Path(self._source).parents))

@@ -47,10 +47,10 @@ class SecretFiles:
     def watched(self) -> Collection[str]:
         return self._names.keys()
 
-    def is_secret(self, path: str) -> bool:
-        if self._is_shared(path):
+    def is_secret(self, path: str, inventory: Inventory) -> bool:
+        if path not in self._ever and (path in self._verdicts or not secret_name(path) or inventory.is_left_out(path)):
             return False
-        return path in self._ever or (path not in self._verdicts and secret_name(path) is not None)
+        return not self._is_shared(path)
 
     def layout(self, path: str) -> Layout:
         name = self._names.get(path) or secret_name(path)
@@ -72,9 +72,9 @@ class SecretFiles:
                     self._own[path] = end
                 if self._own.get(path) == end and not secret_name(end) and end not in self._ever:
                     del names[end]
-        # The walk does not find these in a folder that has come to look generated.
+        # The walk does not find these in a generated folder or a `.git`.
         moved = self._find_moved(folder, inventory) if is_live else {}
-        for path, old in ({path: path for path in self.present if inventory.is_left_out(path)} | moved).items():
+        for path, old in ({path: path for path in self.present if path not in names} | moved).items():
             names[path] = self._names.get(old) or secret_name(old) or SecretName("settings", True)
             self._ever.add(path)
         self._names = {path: name for path, name in names.items() if not self._is_shared(path)}
@@ -95,7 +95,7 @@ class SecretFiles:
             verdicts[path] = _Verdict(stamp, _digest(data) if data is not None and is_readable else None)
             if data and not is_readable:
                 doubtful[path] = data
-            elif data is None and by_box and path not in self._ever and not self._copies_secret(path):
+            elif data is None and self._is_harmless_unread(path, stamp, by_box):
                 verdicts[path] = _Verdict(stamp, "")
         for path in _committed(folder.path, doubtful, dot_gits):
             verdicts[path] = verdicts[path]._replace(shared=_digest(doubtful[path]))
@@ -113,6 +113,13 @@ class SecretFiles:
             self._own[path] = _digest(data)
             return True
         return is_plain and not name.is_certain
+
+    def _is_harmless_unread(self, path: str, stamp: Stamp, by_box: bool) -> bool:
+        """Judges a file that is too large to read, or that a box's `sudo` made."""
+        if by_box and path not in self._ever and not self._copies_secret(path):
+            self._own[path] = str(stamp)
+        is_keynote = path.endswith(".key") and stamp is not None and stamp[2] > MAX_BYTES
+        return is_keynote or self._own.get(path) == str(stamp)
 
     def _copies_secret(self, path: str) -> bool:
         return self._names[path].original in self._ever
