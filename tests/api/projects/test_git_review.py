@@ -2,6 +2,8 @@
 
 import pytest
 
+from deskbox.projects.git.repositories import release
+
 from ...support.boxed_git import Project
 
 LOG = "git log --format=%s"
@@ -110,3 +112,6 @@ def test_nothing_flows_into_a_fork_and_its_history_stays_whole(project):
     project.run(f"commit second; git reset -q --soft HEAD~; git commit -q --amend -m rewritten; git tag v1; {REWRITE}")
     assert box.run(f"{LOG}; git tag; git status -s; git fsck --no-dangling") == "first"
     assert box.repositories.pending() == []
+    assert project.run("git for-each-ref refs/deskbox")
+    release(box.state / "git")
+    assert project.run("git for-each-ref refs/deskbox") == ""

@@ -8,7 +8,7 @@ from .command import GitError
 from .locks import BusyError
 from .machine_side import MachineSide
 from .preferences import Preferences
-from .quarantine import Quarantine, object_types
+from .quarantine import Quarantine, is_line, object_types
 from .values import HEAD, Key, Move, branch_of, is_object_id, object_of
 
 # After a failure, the changes are tried one by one to find the culprit. That takes a few processes for each.
@@ -131,7 +131,7 @@ class Carrier:
             forward = {
                 key
                 for key in advanced[:_MAX_SINGLE_TRIES]
-                if not key.name.startswith("refs/tags/") and self._quarantine.is_line(*moves[key])
+                if not key.name.startswith("refs/tags/") and is_line(self._machine.git, *moves[key])
             }
             if olds := {key: name for key, name in olds.items() if key not in forward}:
                 unreached = self._quarantine.beyond(set(olds.values()), staying)[0]

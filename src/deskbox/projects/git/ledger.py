@@ -26,6 +26,8 @@ class Ledger:
         self.held: list[str] = []
         self.pins: list[str] = []
         """The objects that `ahead` needs: those that the server holds, and the machine's commits that they rest on."""
+        self.pinned_in: list[str] = []
+        """The git directory that has the pins, and the name that they have there."""
         self.shallow: list[str] = []
         self.copies: dict[str, str] = {}
         """The digests of the person's hooks and other files that the box was given."""
@@ -44,7 +46,8 @@ class Ledger:
                 raise ValueError("a power cut has damaged the listing")
             self.base, self.ahead = ({Key(*key): value for *key, value in fields[name]} for name in ("base", "ahead"))
             self.held, self.pins, self.shallow = fields["held"], fields["pins"], fields["shallow"]
-            self.copies = fields["copies"] if folder == self._folder else self.copies
+            if folder == self._folder:
+                self.copies, self.pinned_in = fields["copies"], fields["pinned_in"]
             self.exists = True
 
         StateFile(folder / "ledger.json", _FORMAT).load(parse)
@@ -64,6 +67,7 @@ class Ledger:
             "base": _rows(self.base),
             "ahead": _rows(self.ahead),
             "index": name,
+            "pinned_in": self.pinned_in,
             "held": self.held,
             "pins": self.pins,
             "shallow": self.shallow,

@@ -1,11 +1,11 @@
-"""An index's entries as `git ls-files -z -t --stage` lists them. A listing stays in bytes, as it can be very long.
+"""An index's entries as one sorted string of bytes, which is quick to compare and to store however long it is.
 
-An entry's value is a tag, a mode and an object id. The tag is H, S for skip-worktree, or N for intent-to-add.
+Each record is a value, a tab, a path and a NUL. A value is a tag, a mode and an object id, with spaces between.
+The tag is S for skip-worktree, N for intent-to-add, and otherwise H.
 """
 
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from .values import Move
 
@@ -15,20 +15,22 @@ _BLOCK = 1 << 16
 def differences(old: bytes, new: bytes) -> dict[str, Move]:
     if old == new:
         return {}
-    start = old.rfind(b"\0", 0, _common_length(old, new)) + 1
-    tail = _common_length(old[start:][::-1], new[start:][::-1])
+    shortest = min(len(old), len(new))
+    start = old.rfind(b"\0", 0, _common_length(shortest, lambda at, end: old[at:end] == new[at:end])) + 1
+    tail = _common_length(shortest - start, lambda at, end: old[-end : -at or None] == new[-end : -at or None])
     before, after = (set(each[start : _next_record(each, len(each) - tail)].split(b"\0")) for each in (old, new))
     gone, come = (dict(map(_parse, records - {b""})) for records in (before - after, after - before))
     return {path: Move(gone.get(path), come.get(path)) for path in sorted(gone.keys() | come.keys())}
 
 
 def patched(listing: bytes, entries: Mapping[str, str | None]) -> bytes:
-    pieces, done = [], 0
+    pieces: list[bytes | memoryview] = []
+    done = 0
     for path in sorted(entries, key=os.fsencode):
         start, end = _find(listing, os.fsencode(path), done)
-        pieces += [listing[done:start], os.fsencode(f"{entries[path]} 0\t{path}\0") if entries[path] else b""]
+        pieces += [memoryview(listing)[done:start], os.fsencode(f"{entries[path]}\t{path}\0") if entries[path] else b""]
         done = end
-    return b"".join([*pieces, listing[done:]])
+    return b"".join([*pieces, memoryview(listing)[done:]])
 
 
 def entry(listing: bytes, path: str) -> str | None:
@@ -36,15 +38,9 @@ def entry(listing: bytes, path: str) -> str | None:
     return _parse(listing[start : end - 1])[1] if end > start else None
 
 
-def gitlinks(listing: bytes) -> list[str]:
-    """Returns the paths of the submodules that git looks into."""
-    records = re.findall(rb"\0([HM] 160000 [^\0]*)", b"\0" + listing) if b" 160000 " in listing else []
-    return list(dict.fromkeys(_parse(record)[0] for record in records))
-
-
 def _parse(record: bytes) -> tuple[str, str]:
     value, _, path = os.fsdecode(record).partition("\t")
-    return path, value[:-2]
+    return path, value
 
 
 def _next_record(listing: bytes, at: int) -> int:
@@ -64,11 +60,11 @@ def _find(listing: bytes, path: bytes, low: int) -> tuple[int, int]:
     return low, low
 
 
-def _common_length(one: bytes, other: bytes) -> int:
-    at, step, limit = 0, _BLOCK, min(len(one), len(other))
+def _common_length(limit: int, are_equal: Callable[[int, int], bool]) -> int:
+    length, step = 0, _BLOCK
     while step:
-        if at + step <= limit and one[at : at + step] == other[at : at + step]:
-            at += step
+        if length + step <= limit and are_equal(length, length + step):
+            length += step
         else:
             step //= 2
-    return at
+    return length

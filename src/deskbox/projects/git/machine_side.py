@@ -37,6 +37,7 @@ _TOLERATED = (
 )
 _CHECKS = ",".join(f"{flaw}=ignore" for flaw in _TOLERATED)
 _UNPACK_LIMIT = 100
+_PINS = f"{OURS}pinned/"
 _KEPT = re.compile(rf"{OURS}[^/]+/(\d+)-[0-9a-f]+/.+")
 _CONTENDED = re.compile(r"\.lock'?: File exists|but expected|reference already exists|could not lock config")
 
@@ -166,7 +167,7 @@ class MachineSide:
 
     def pin(self, owner: str, commits: Collection[str]) -> None:
         """Keeps exactly these commits reachable on behalf of `owner`, with no time limit."""
-        prefix = f"{OURS}pinned/{owner}/"
+        prefix = f"{_PINS}{owner}/"
         unpinned = dict.fromkeys(name for name in self.ours if name.startswith(prefix))
         self._set_ours(unpinned | {prefix + commit: commit for commit in commits})
 
@@ -219,6 +220,12 @@ class MachineSide:
                 for inner, _, entries in folder.walk("worktrees", self._watch):
                     if inner != "worktrees":
                         entries.clear()
+
+
+def unpin(git_dir: str, owner: str) -> None:
+    git = Git.of_person(git_dir, GIT_DIR=git_dir)
+    if commands := git.text("for-each-ref", "--format=delete %(refname)", _PINS + owner):
+        git.text("update-ref", "--stdin", stdin=f"{commands}\n")
 
 
 def _copy_checked(file: IO[bytes], target: Folder, path: str) -> None:

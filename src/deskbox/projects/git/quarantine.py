@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 import zlib
 from collections.abc import Collection, Iterator, Sequence
@@ -54,15 +55,6 @@ class Quarantine:
     def hash_of(self, data: bytes) -> bytes:
         return hashlib.new(self._location.object_format, data).digest()
 
-    def output(self, *args: str, limit: int) -> bytes:
-        """Returns git's output, which goes through a file because a small input can make it huge."""
-        with self._scratch() as file:
-            self.git.run(*args, stdout=file)
-            if os.fstat(file.fileno()).st_size > limit:
-                raise GitError(f"the output of git {args[0]} is too large")
-            file.seek(0)
-            return file.read()
-
     def set_shallow(self, commits: Collection[str]) -> None:
         (self.path / "shallow").unlink(missing_ok=True)
         if commits:
@@ -88,7 +80,7 @@ class Quarantine:
         """Yields a pack of all that `wanted` needs and `known` does not. Raises GitError if an object is missing."""
         revisions = "".join([*(f"{each}\n" for each in wanted), *(f"^{each}\n" for each in known)])
         options = ["--revs", "--stdout", "--quiet", "--delta-base-offset", "--no-use-bitmap-index"]
-        with self._scratch() as file:
+        with tempfile.TemporaryFile(dir=self.path, buffering=0) as file:
             options += ["--missing=allow-any"] if is_partial else []
             self.git.run(
                 "pack-objects", *options, stdin=revisions.encode(), stdout=file, timeout=TRANSFER_TIMEOUT_SECONDS
@@ -125,22 +117,6 @@ class Quarantine:
         lines = self.git.text("rev-list", "--boundary", "--ignore-missing", "--stdin", stdin=revisions).split()
         return {line for line in lines if line[0] != "-"}, {line[1:] for line in lines if line[0] == "-"}
 
-    def is_line(self, *commits: str | None) -> bool:
-        """Returns whether each of these commits is an ancestor of the next. The first may be None."""
-        chain = commits[1:] if commits[0] is None else commits
-        try:
-            for older, newer in itertools.pairwise(chain):
-                self.git.run("merge-base", "--is-ancestor", str(older), str(newer))
-        except GitError:
-            return False
-        return True
-
-    @contextlib.contextmanager
-    def _scratch(self) -> Iterator[IO[bytes]]:
-        with open(self.path / "scratch", "w+b", buffering=0) as file:
-            os.unlink(file.name)
-            yield file
-
     def _take_pack(self, name: str, file: IO[bytes]) -> None:
         draft = self.path / "new.pack"
         for suffix in (".pack", ".idx", ".rev"):
@@ -166,6 +142,16 @@ class Quarantine:
             raise ValueError(name)
         target.parent.mkdir(exist_ok=True)
         draft.replace(target)
+
+
+def is_line(git: Git, *commits: str | None) -> bool:
+    """Returns whether each of these commits is an ancestor of the next. The first may be None."""
+    try:
+        for older, newer in itertools.pairwise(commits[1:] if commits[0] is None else commits):
+            git.run("merge-base", "--is-ancestor", str(older), str(newer))
+    except GitError:
+        return False
+    return True
 
 
 def object_types(git: Git, names: Collection[str]) -> dict[str, str]:

@@ -15,14 +15,15 @@ from ...runtimes import Cover, Mount
 from ...runtimes.mount_protection import is_reserved
 from ..changes import GitChange
 from ..files.folder import Folder, ignore_vanished, is_under, join, parents
-from . import listing
 from .command import GitError
+from .ledger import Ledger
 from .location import Location
 from .locks import BusyError
+from .machine_side import unpin
 from .repository import GitSync, Policy, Repository
 from .sides import Places, Sides
 
-__all__ = ["GitLayout", "GitSync", "Repositories"]
+__all__ = ["GitLayout", "GitSync", "Repositories", "release"]
 
 PARTS = "/.deskbox-git"
 """Where a box has the parts of its git directories that are not in the work tree."""
@@ -63,7 +64,6 @@ class Repositories:
         self._retry_at = 0.0
         self._notices: list[str] = []
         self._facts: dict[str, object] = {}
-        self._gitlinks: dict[str, tuple[bytes | None, list[str]]] = {}
 
     @property
     def has_changes(self) -> bool:
@@ -210,10 +210,8 @@ class Repositories:
         return facts
 
     def _submodules(self, name: str) -> list[str]:
-        entries = self._repositories[name].sides.machine.index.listing
-        if name not in self._gitlinks or self._gitlinks[name][0] is not entries:
-            self._gitlinks[name] = entries, listing.gitlinks(entries or b"")
-        return self._gitlinks[name][1]
+        entries = self._repositories[name].sides.machine.index.entries
+        return list(map(os.fsdecode, dict.fromkeys(entries.gitlinks))) if entries else []
 
     def _layout(self, names: Sequence[str], above: str | None) -> GitLayout:
         covers, outer = [], []
@@ -336,6 +334,14 @@ class Repositories:
             info = os.stat(self._mount.source)
             os.chown(path, info.st_uid, info.st_gid)
         return path
+
+
+def release(state: Path) -> None:
+    """Drops what a box has pinned in the person's repositories. Call it before `state` is deleted."""
+    for file in state.glob("*/ledger.json"):
+        with contextlib.suppress(GitError, OSError, DeskboxError):  # the repository may be gone
+            if (ledger := Ledger(file.parent)).pinned_in:
+                unpin(*ledger.pinned_in)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from .carrier import Carrier
 from .command import GitError
 from .ledger import updated
 from .locks import BusyError, wait_until_free
-from .quarantine import object_types
+from .quarantine import is_line, object_types
 from .sides import Difference, Sides
 from .values import HEAD, Key, Move, Values, branch_of, is_gitlink, is_object_id, object_of, short
 
@@ -193,7 +193,8 @@ class Repository:
             quarantine.collect()
         for key, (base, machine, box) in both[:_MAX_ANCESTRY_CHECKS]:
             if older := next(
-                (one for one, other in ((machine, box), (box, machine)) if quarantine.is_line(base, one, other)), None
+                (one for one, other in ((machine, box), (box, machine)) if is_line(quarantine.git, base, one, other)),
+                None,
             ):
                 differences[key], newer[key] = Difference(older, machine, box), older
         self.sides.ledger.settle(newer)

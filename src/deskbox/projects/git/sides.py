@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,10 +103,12 @@ class Sides:
             self._machine_is_stale = False
         with self.machine.open() as folder:
             self.machine.index.read(folder)
+        if self.machine.index.is_damaged:
+            raise GitError("the index on the machine is damaged")
 
     def machine_value(self, key: Key) -> str | None:
         if key.kind == "index":
-            return listing.entry(self.machine.index.listing or b"", key.name)
+            return listing.entry(self.machine.index.listing, key.name)
         return self.machine_values.get(key)
 
     def base_value(self, key: Key) -> str | None:
@@ -167,7 +169,7 @@ class Sides:
         self.box.borrow([*stores, f"{self.places.shared_in_box}/objects"])
 
     def write_box_index(self, entries: Mapping[str, str | None]) -> None:
-        if self.box.index.listing is not None:
+        if self.box.index.entries:
             self.box.index.edit(self.box.folder, entries)
             return
         with self.machine.open() as model:
@@ -182,7 +184,7 @@ class Sides:
         objects = {key: name for key, value in values.items() if (name := object_of(key, value))}
         if not objects and not self.busy_side:
             ledger.held, ledger.pins = [], []
-            self.machine.pin(quarantine.name, [])
+            self._pin([])
             for file in sorted((self._held / "pack").iterdir()):
                 file.unlink()
         elif new := set(objects.values()).difference(ledger.held):
@@ -191,7 +193,7 @@ class Sides:
             tips = quarantine.commits({name for key, name in objects.items() if key.kind != "index" and name in new})
             own, boundary = quarantine.beyond(tips, set(filter(is_object_id, self.machine.values.values())))
             ledger.pins = sorted({*ledger.pins, *boundary, *(tips - own)})
-            self.machine.pin(quarantine.name, ledger.pins)
+            self._pin(ledger.pins)
             with quarantine.pack(
                 new, {*ledger.pins, *ledger.held}, is_partial=self.preferences.is_partial_clone
             ) as pack:
@@ -217,15 +219,21 @@ class Sides:
         self.read_machine()
         if not saved.exists or len(object_types(self.machine.git, saved.pins)) != len(saved.pins):
             raise GitError("the commits that it rests on are no longer in the repository on the machine")
-        self.machine.pin(self.quarantine.name, {*saved.pins, *self.ledger.pins})
+        self._pin({*saved.pins, *self.ledger.pins})
         _link_packs(folder, self._held / "pack")
         self.ledger.load(folder)
         self.seed(from_machine=False)
 
+    def _pin(self, commits: Collection[str]) -> None:
+        if commits:
+            self.ledger.pinned_in = [self.location.common_dir, self.quarantine.name]
+            self.ledger.save()
+        self.machine.pin(self.quarantine.name, commits)
+
     def _index_differences(self) -> dict[Key, Difference]:
-        base, own = self.ledger.index, self.box.index.listing
-        machine = listing.differences(base, self.machine.index.listing or b"")
-        box = listing.differences(base, base if own is None else own)
+        base, own = self.ledger.index, self.box.index.entries
+        machine = listing.differences(base, self.machine.index.listing)
+        box = listing.differences(base, own.listing if own else base)
         olds = {path: move.old for path, move in (machine | box).items()}
         return {
             Key("index", path): Difference(old, *(side[path].new if path in side else old for side in (machine, box)))
@@ -235,11 +243,11 @@ class Sides:
     def _settled_index(self) -> bytes:
         """Returns the machine's index, or its commit's files while the index holds half of a merge."""
         if not self.machine.is_busy:
-            return self.machine.index.listing or b""
+            return self.machine.index.listing
         commit = self.machine.values.get(branch_of(self.machine.values))
         tree = self.machine.git.run("ls-tree", "-r", "-z", "--full-tree", commit) if commit else b""
         fields = (record.replace(b"\t", b" ", 1).split(b" ", 3) for record in tree.split(b"\0")[:-1])
-        return b"".join(b"H %s %s 0\t%s\0" % (mode, name, path) for mode, _, name, path in fields)
+        return b"".join(b"H %s %s\t%s\0" % (mode, name, path) for mode, _, name, path in fields)
 
     def _own_settings(self) -> list[tuple[str, str]]:
         # A box's ids for the files' owner differ, and in a read-only index git cannot take note of that.
