@@ -7,7 +7,7 @@ import pytest
 from deskbox.auth.principal import OWNER
 from deskbox.base.errors import DeskboxError
 from deskbox.conformance import RuntimeContract
-from deskbox.snapshots import diff
+from deskbox.snapshots import diff, listing
 from deskbox.state.spec import BoxSpec
 
 from ..support import roots
@@ -107,7 +107,7 @@ class TestPodmanWithBusyBox(RuntimeContract):
         back = harness.do(snapshots.import_archive(tmp_path / "out", None, "docker"))
         again = harness.do(harness.boxes.create(OWNER, BoxSpec(snapshot=back.id, network="none")))
         harness.output(again, "touch new")
-        found = harness.do(diff.diff(snapshots, OWNER, again, None, diff.make_query(again, [], 10, False)))
+        found = harness.do(diff.diff(snapshots, OWNER, again, None, listing.Query()))
         assert [change.path for change in found.changes] == ["/workspace/new"]
         for snapshot in list(snapshots.all):
             harness.do(snapshots.delete(OWNER, snapshot))

@@ -85,9 +85,9 @@ def test_a_diff_names_what_changed_and_its_patch_applies(box, tmp_path):
     assert changes(box, path="list") == {"/workspace/list": "added"}
     assert ok(box.get("/diff", limit=1))["truncated"]
     ok(box.post("/stop"))
-    patch = box.server.cli("diff", "-b", box.name, "--snapshot", snapshot, "/workspace", text=False).stdout
-    assert b"modified /workspace/binary\n" in patch
-    subprocess.run(["git", "apply", "--whitespace=nowarn"], input=patch, cwd=tmp_path, check=True)
+    done = box.server.cli("diff", "-b", box.name, "--snapshot", snapshot, "/workspace", text=False)
+    assert (done.returncode, b"modified /workspace/binary: it is not text" in done.stderr) == (1, True)
+    subprocess.run(["git", "apply", "--whitespace=nowarn"], input=done.stdout, cwd=tmp_path, check=True)
     ok(box.post("/start"))
     for name in ("list", "no end", "sly", "new/é"):
         assert (copy / name).read_bytes() == box.download(name)

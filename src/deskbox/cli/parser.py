@@ -35,7 +35,7 @@ _COMMANDS = {
     "snapshot": ("snapshots", "Take, list, remove, export and import snapshots."),
     "rollback": ("snapshots", "Restore a box's files from a snapshot. Its processes restart."),
     "fork": ("snapshots", "Create boxes with a box's files and settings, and print their names."),
-    "diff": ("diff", "Show the changes that wait for review, or else those since a box was created."),
+    "diff": ("diff", "Show what the last run changed in a project, what waits for review, or all of a box's changes."),
     "apply": ("review", "Write the changes that wait for review to your folder."),
     "discard": ("review", "Drop changes that wait for review. The box's processes restart."),
     "log": ("timeline", "Show who did what in a box, even a deleted one. --json gives JSON Lines."),

@@ -1,6 +1,7 @@
 """Finding the box that works on the current folder, and translating between its paths and this machine's."""
 
 import dataclasses
+import functools
 import hashlib
 import os
 import re
@@ -47,13 +48,18 @@ class ProjectBox:
     folders: Sequence[SharedFolder]
     """Inner ones first."""
 
-    @property
+    @functools.cached_property
     def here(self) -> SharedFolder | None:
         """The folder that holds the current one."""
-        return self.folder_of(_current_folder())
+        return self.folder_of(current_folder())
 
     def folder_of(self, host_path: Path) -> SharedFolder | None:
         return next((folder for folder in self.folders if host_path.is_relative_to(folder.source)), None)
+
+    def folder_at(self, path: str) -> SharedFolder | None:
+        """Returns the folder that holds a path of the box's."""
+        holding = (folder for folder in self.folders if f"{path}/".startswith(f"{folder.target}/"))
+        return max(holding, key=lambda folder: folder.target, default=None)
 
     def call(self, method: str, route: str, body: object = None, **query: Any) -> Any:
         return self.client.call(method, box_path(self.name, route), body, **query)
@@ -63,7 +69,7 @@ class ProjectBox:
 
         def translate(path: str) -> str:
             parent, name = os.path.split(path)
-            host_path = Path(os.path.normpath(Path(_current_folder(), parent).resolve() / name))
+            host_path = Path(os.path.normpath(Path(current_folder(), parent).resolve() / name))
             folder = self.folder_of(host_path)
             return folder.in_box(host_path) if folder else path
 
@@ -72,7 +78,7 @@ class ProjectBox:
     def path_to_show(self, path: str) -> str:
         """Returns a path of the box's as one would type it here: from the current folder, if it is in the project."""
         if (here := self.here) and Path(path).is_relative_to(here.target):
-            return os.path.relpath(here.source / Path(path).relative_to(here.target))
+            return os.path.relpath(here.source / Path(path).relative_to(here.target), current_folder())
         return path
 
 
@@ -117,7 +123,7 @@ def _folders(box: dict[str, Any]) -> list[SharedFolder]:
     return sorted(found, key=lambda folder: folder.source, reverse=True)
 
 
-def _current_folder() -> Path:
+def current_folder() -> Path:
     try:
         return Path.cwd()
     except FileNotFoundError:  # a box may have deleted it, which is just when one wants to see that or undo it

@@ -90,6 +90,8 @@ class MountSpec(ResponseModel):
     read_only: bool = False
     review: bool = False
     """The box works on a copy, and the host's directory changes only when the owner applies the changes."""
+    detached: bool = False
+    """With `review`: later changes on the host do not reach the box's copy. A fork's workspace is like this."""
 
 
 class VolumeSpec(ResponseModel):
@@ -221,19 +223,52 @@ class DesktopState(ResponseModel):
     running: bool
 
 
+class Fold(ResponseModel):
+    reason: SkipValidation[Literal["generated", "ignored"]]
+    added: int
+    """The number of files and symlinks. All three are 0 for a generated folder whose content is not recorded."""
+    modified: int
+    deleted: int
+    hazards: int
+    """How many of them a build or CI would run. One that would run unasked is never folded."""
+
+
 class Change(ResponseModel):
     path: str
     change: SkipValidation[Literal["added", "deleted", "modified"]]
     kind: SkipValidation[Literal["file", "folder", "link", "other"]]
     patch: str | None = None
-    """The unified diff, if requested, for text files of up to 1 MiB, until the response holds 4 MiB."""
+    """The patch in git's format, if requested."""
+    no_patch: str | None = None
+    """Why the patch that was requested is missing."""
+    folded: Fold | None = None
+    """Set if this folder stands for the changes in it. Ask for its path to list them."""
+    renamed_from: str | None = None
+    renamed_to: str | None = None
+    """The path that this deleted file has now. That change's patch covers both."""
+    host_path: str | None = None
+    """The path on the host, for a change in a mounted folder."""
+    version: str | None = None
+    """Set if the change waits to be applied. Pass it to apply, to be sure of applying the change that you saw."""
+    changed_on_host: bool = False
+    hazard: str | None = None
+    """How the host would come to execute the file."""
+    needs_trust: bool = False
+    """Whether the host would execute it unasked."""
 
 
 class Diff(ResponseModel):
-    changes: list[Change]
     truncated: bool
-    """Whether there are more changes. Ask for specific paths, or raise the limit."""
+    """Whether there are more changes."""
+    cursor: str | None = None
+    """Repeat the request with this to get the next page."""
+    stale: bool = False
+    """Whether the changes that earlier pages covered are different now, so that some may be missing. Start again."""
+    notes: list[str] = []
+    """What else there is to know, such as commits and branches."""
     left_out: list[str]
+    """What was not compared."""
+    changes: list[Change]
 
 
 class Download(ResponseModel):
@@ -461,19 +496,36 @@ class ProposedChange(ResponseModel):
     change: SkipValidation[Literal["added", "deleted", "modified"]]
     kind: SkipValidation[Literal["file", "folder", "link", "other"]]
     patch: str | None = None
-    """The unified diff, if requested, for text files of up to 1 MiB, until the response holds 4 MiB."""
+    """The patch in git's format, if requested."""
+    no_patch: str | None = None
+    """Why the patch that was requested is missing."""
+    folded: Fold | None = None
+    """Set if this folder stands for the changes in it. Ask for its path to list them."""
+    renamed_from: str | None = None
+    renamed_to: str | None = None
+    """The path that this deleted file has now. That change's patch covers both."""
     host_path: str
     version: str
     """Pass this version to apply, to be sure of applying the change that you saw."""
-    changed_on_host: bool
-    hazard: str | None
+    changed_on_host: bool = False
+    hazard: str | None = None
     """How the host would come to execute the file."""
-    needs_trust: bool
+    needs_trust: bool = False
+    """Whether the host would execute it unasked."""
 
 
 class PendingChanges(ResponseModel):
-    changes: list[ProposedChange]
     truncated: bool
+    """Whether there are more changes."""
+    cursor: str | None = None
+    """Repeat the request with this to get the next page."""
+    stale: bool = False
+    """Whether the changes that earlier pages covered are different now, so that some may be missing. Start again."""
+    notes: list[str] = []
+    """What else there is to know, such as commits and branches."""
+    left_out: list[str]
+    """What was not compared."""
+    changes: list[ProposedChange]
 
 
 class Port(ResponseModel):

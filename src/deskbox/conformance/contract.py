@@ -20,7 +20,7 @@ from ..box import info, requests
 from ..box.audit import Unaudited
 from ..guest.shared.requests import SHUTDOWN
 from ..manager import forks
-from ..snapshots import diff
+from ..snapshots import diff, listing
 from ..state.template import Template
 from . import covers
 from .harness import Harness
@@ -242,7 +242,8 @@ class RuntimeContract:
         harness.output(box, "echo old | tee edited gone > same; touch -t 200001010000 edited")
         snapshot = harness.do(snapshots.take(OWNER, box))
         harness.output(box, "echo new | tee edited > added; touch -t 200001010000 edited same; rm gone")
-        found = harness.do(diff.diff(snapshots, OWNER, box, snapshot.id, diff.make_query(box, ["."], 10, True))).changes
+        query = listing.Query(under=[box.workspace], with_patch=True)
+        found = harness.do(diff.diff(snapshots, OWNER, box, snapshot.id, query)).changes
         changes = [(os.path.basename(each.path), each.change) for each in found]
         assert changes == [("added", "added"), ("edited", "modified"), ("gone", "deleted")]
         assert (found[1].patch or "").endswith("-old\n+new\n")

@@ -9,8 +9,7 @@ from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.config import Defaults
 from ..box.mounts import with_added_mounts
-from ..runtimes import DiffQuery
-from ..snapshots import review
+from ..snapshots import diff, listing
 from ..state.database import Store
 from ..state.records import BoxRecord
 from ..state.spec import DEFAULT_BOX
@@ -70,7 +69,7 @@ class DefaultBox:
 async def _warn_of_pending_review(box: Box, desired: BoxRecord) -> None:
     dropped = [mount for mount in box.record.spec.mounts if mount.review and mount not in desired.spec.mounts]
     with contextlib.suppress(DeskboxError):
-        if dropped and box.record.image_id and (await review.pending(box, DiffQuery(limit=1))).changes:
+        if dropped and box.record.image_id and (await diff.pending(box, listing.Query(limit=1))).changes:
             log.warning("Changes to %s wait for review. Serve it with --review again to see them.", dropped[0].source)
 
 

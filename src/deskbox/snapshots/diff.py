@@ -1,98 +1,117 @@
-"""Diffs of a box's files against its image or a snapshot."""
+"""What has changed in a box's mounted folders and in its own files, and what waits for review."""
 
-import asyncio
 import contextlib
-import posixpath
-import stat
-from collections.abc import Iterable, Sequence
-from pathlib import PurePosixPath
-from typing import Literal, TypeVar
+import functools
+from collections.abc import Sequence
 
 from ..auth.principal import Principal
-from ..base.json_size import json_size
+from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..guest.shared import names
-from ..guest.shared.locations import KIT, PROGRAM_LINKS
+from ..projects.files.folder import is_under
+from ..projects.mounted import MountedFolder
 from ..runtimes import Difference, DiffQuery
-from ..state.records import left_out_of
-from ..state.spec import Documented
-from .patch import patch
+from ..state.records import Snapshot, left_out_of
+from . import own_files
+from .folder_changes import FolderChanges, Since, SnapshotState
+from .listing import Change, Listing, Page, Query
 from .snapshots import Snapshots
 
-TEXT_BYTES = 4 << 20
 
-_RUNTIME_MOUNTS = ("/proc", "/sys", "/dev/shm", "/run/deskbox", "/run/lock", KIT)
-# The paths that starting a box adds to it, which a diff hides.
-_RUNTIME_PATHS = (*_RUNTIME_MOUNTS, *PROGRAM_LINKS, "/workspace", "/root")
-_KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
-
-
-class Change(Documented):
-    path: str
-    change: Literal["added", "modified", "deleted"]
-    kind: Literal["file", "folder", "link", "other"]
-    patch: str | None = None
-    """The unified diff, if requested, for text files of up to 1 MiB, until the response holds 4 MiB."""
-
-
-_Change = TypeVar("_Change", bound=Change)
-
-
-class Diff(Documented):
+class Diff(Listing):
     changes: list[Change]
-    truncated: bool
-    """Whether there are more changes. Ask for specific paths, or raise the limit."""
-    left_out: list[str]
 
 
-def make_query(box: Box, paths: Sequence[str], limit: int, with_patch: bool) -> DiffQuery:
-    under = ["/" + posixpath.normpath(posixpath.join(box.workspace, names.parse(path))).lstrip("/") for path in paths]
-    return DiffQuery(under=under, limit=limit, text_bytes=TEXT_BYTES if with_patch else 0)
+class ProposedChange(Change):
+    host_path: str
+    version: str
+    """Pass this version to apply, to be sure of applying the change that you saw."""
 
 
-async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: str | None, query: DiffQuery) -> Diff:
+class Review(Listing):
+    changes: list[ProposedChange]
+
+
+async def diff(snapshots: Snapshots, principal: Principal, box: Box, reference: str | None, query: Query) -> Diff:
+    """Lists the changes since a snapshot, or since the box was created."""
+    page = Page(query)
     await snapshots.require_started(box)
-    store, record = await snapshots.store_of(box.record.runtime), box.record
-    mounted = [mount.target or "/" for mount in record.spec.mounts] + [volume.target for volume in record.volumes]
-    targets = map(PurePosixPath, (*_RUNTIME_PATHS, *mounted))
-    added_paths = {str(path) for target in targets for path in (target, *target.parents)}
-    wider = DiffQuery(under=query.under, limit=query.limit + len(added_paths), text_bytes=query.text_bytes)
     with contextlib.ExitStack() as stack:
-        snapshot = snapshots.get(principal, reference, record.id) if reference else None
+        snapshot = snapshots.get(principal, reference, box.record.id) if reference else None
         if snapshot:
             snapshots.require_same_image(box, snapshot)
             stack.enter_context(snapshots.pinned(snapshot))
-        config = box.defaults.config_with_limits(record)
-
-        async def compare() -> Sequence[Difference]:
-            async with box.clocks_stopped():
-                return await store.compare(config, snapshot.id if snapshot else None, wider)
-
-        found = await box.exclusively(compare)
-    found = [each for each in found if not (each.path in added_paths and _is_runtime_addition(each))]
-    changes = await asyncio.to_thread(lambda: within_budget(map(describe, found[: query.limit])))
-    return Diff(changes=changes, truncated=len(found) > query.limit, left_out=left_out_of(record, ())[1:])
-
-
-def within_budget(changes: Iterable[_Change]) -> list[_Change]:
-    """Leaves out the patches that would make the response too large, as escapes can make text six times its size."""
-    kept, room = [], 2 * TEXT_BYTES
-    for change in changes:
-        size = json_size(change.patch or "")
-        kept.append(change if size <= room else change.model_copy(update={"patch": None}))
-        room -= size if size <= room else 0
-    return kept
+        folders = await _writable_folders(box)
+        left_out = _uncovered(box, folders)
+        for number, folder in enumerate(folders):
+            start = SnapshotState(snapshot.id, snapshots.folders.saved(snapshot.id, folder.mount)) if snapshot else None
+            if (changes := FolderChanges(folder, box.record.id, page, number)).is_wanted:
+                left_out += await folder.run(functools.partial(changes.list_since, start))
+        if page.reaches(len(folders)) and (not query.under or _outside(query.under, folders)):
+            left_out += await _list_own_files(snapshots, box, snapshot, page, len(folders))
+    return Diff(**page.fields(), left_out=left_out)
 
 
-def _is_runtime_addition(found: Difference) -> bool:
-    program = PROGRAM_LINKS.get(found.path)
-    if program and (not stat.S_ISLNK(found.new_mode or 0) or (found.texts or [program])[-1] != program):
-        return False
-    return found.old_mode is None
+async def since_checkpoint(box: Box, since: Since, query: Query) -> Diff:
+    """Lists the changes in the mounted folders alone, which takes no work of the runtime's."""
+    page, folders = Page(query), await _writable_folders(box)
+    if not folders:
+        raise DeskboxError("invalid_request", f"Box {box.name!r} has no checkpoints. Use `deskbox diff --all`.")
+    if outside := _outside(query.under, folders):
+        message = f"Checkpoints do not cover {names.spell(outside[0])}. Use `deskbox diff --all`."
+        raise DeskboxError("invalid_request", message)
+    if since != "last_run":  # each folder numbers its own, so a number is the workspace's unless paths say otherwise
+        named = [folder for folder in folders if any(is_under(path, [folder.mount.target]) for path in query.under)]
+        chosen = named or [folder for folder in folders if folder.mount.target == box.workspace] or folders
+        if len(chosen) > 1 or not chosen[0].history:
+            raise DeskboxError("invalid_request", "A checkpoint belongs to one live folder. Name a path in that one.")
+        folders = chosen
+    left_out = [
+        f"the mounted folder {each.mount.target}, as checkpoints are off"
+        for each in folders
+        if not (each.history or each.mount.review)
+    ]
+    for number, folder in enumerate(folders):
+        if (changes := FolderChanges(folder, box.record.id, page, number)).is_wanted:
+            left_out += await folder.run(functools.partial(changes.list_since, since))
+    return Diff(**page.fields(), left_out=left_out)
 
 
-def describe(found: Difference) -> Change:
-    change = "added" if found.old_mode is None else "deleted" if found.new_mode is None else "modified"
-    kind = _KINDS.get(stat.S_IFMT(found.new_mode or found.old_mode or 0), "other")
-    fields = {"path": names.spell(found.path), "change": change, "kind": kind, "patch": patch(found)}
-    return Change.model_validate(fields)
+async def pending(box: Box, query: Query) -> Review:
+    """Lists what waits to be applied: all changes to a folder under review, and those to a live one's guarded paths."""
+    page, folders = Page(query, ProposedChange), await _writable_folders(box)
+    if not folders:
+        message = f"Box {box.name!r} has no folder under review. Use `serve --review`, or mount one with :review."
+        raise DeskboxError("invalid_request", message)
+    left_out = []
+    for number, folder in enumerate(folders):
+        if (changes := FolderChanges(folder, box.record.id, page, number)).is_wanted:
+            left_out += await folder.run(changes.list_pending)
+    return Review(**page.fields(), left_out=left_out)
+
+
+async def _writable_folders(box: Box) -> list[MountedFolder]:
+    """Returns them up to date, with the workspace first."""
+    await box.folders.sync()
+    folders = (folder for folder in box.folders.mounted if not folder.mount.read_only)
+    return sorted(folders, key=lambda folder: folder.mount.target != box.workspace)
+
+
+def _uncovered(box: Box, folders: Sequence[MountedFolder]) -> list[str]:
+    return left_out_of(box.record, [folder.mount.source for folder in folders if folder.history])[1:]
+
+
+def _outside(paths: Sequence[str], folders: Sequence[MountedFolder]) -> list[str]:
+    return [path for path in paths if not is_under(path, [folder.mount.target for folder in folders])]
+
+
+async def _list_own_files(
+    snapshots: Snapshots, box: Box, snapshot: Snapshot | None, page: Page, number: int
+) -> list[str]:
+    store, config = await snapshots.store_of(box.record.runtime), box.defaults.config_with_limits(box.record)
+
+    async def compare(query: DiffQuery) -> Sequence[Difference]:
+        async with box.clocks_stopped():
+            return await store.compare(config, snapshot.id if snapshot else None, query)
+
+    return await own_files.fill(page, number, box, lambda query: box.exclusively(lambda: compare(query)))

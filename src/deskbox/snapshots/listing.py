@@ -10,14 +10,14 @@ import posixpath
 import stat
 import time
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from ..base.errors import DeskboxError
 from ..base.json_size import json_size
 from ..box.box import Box
 from ..guest.shared import names
 from ..projects.changes import FileChange
-from ..projects.diffs.entries import Entry
+from ..projects.diffs.entries import Entry, Order, order
 from ..projects.diffs.patch import NoPatchError, is_folder, patch
 from ..state.spec import Documented
 
@@ -25,8 +25,6 @@ PAGE_BYTES = 4 << 20
 _MAX_PATCH_BYTES = 32 << 20
 _PAGE_SECONDS = 5
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
-
-_Key = tuple[int, list[str], bool]
 
 
 class Fold(Documented):
@@ -64,7 +62,6 @@ class Change(Documented):
 
 
 class Listing(Documented):
-    changes: list[Change]
     truncated: bool
     """Whether there are more changes."""
     cursor: str | None = None
@@ -73,6 +70,8 @@ class Listing(Documented):
     """Whether the changes that earlier pages covered are different now, so that some may be missing. Start again."""
     notes: list[str] = []
     """What else there is to know, such as commits and branches."""
+    left_out: list[str]
+    """What was not compared."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -104,12 +103,14 @@ class Section:
 class Page:
     """Takes the entries of one section after another, until it is full. It always takes at least one."""
 
-    def __init__(self, query: Query) -> None:
-        self.query = query
+    def __init__(self, query: Query, model: type[Change] = Change) -> None:
+        self.query, self._model = query, model
         self.changes: list[Change] = []
         self.notes: list[str] = []
         self.cursor: str | None = None
         self.stale = False
+        self.is_cut = False
+        """Whether there are changes that no page will have."""
         self._start, self._start_key, self._passed = _parse_cursor(query.cursor)
         self._room, self._seconds = query.page_bytes, 0.0
 
@@ -120,7 +121,7 @@ class Page:
         """Returns the index of the first entry that no earlier page had."""
         if section.number != self._start or (key := self._start_key) is None:
             return 0
-        return next((at for at, entry in enumerate(entries) if _key(entry) >= key), len(entries))
+        return next((at for at, entry in enumerate(entries) if order(entry) >= key), len(entries))
 
     def fill(self, section: Section, entries: Sequence[Entry], end: int | None = None) -> None:
         """Adds the entries that fit, and none from `end` on. This reads files, so it belongs in a thread."""
@@ -129,18 +130,19 @@ class Page:
             self.stale = _fingerprint(entries[:first]) != self._passed
         for at in range(first, len(entries)):
             if at == end or not self._add(section, entries[at]):
-                fields = [section.number, _key(entries[at]), _fingerprint(entries[:at])]
+                fields = [section.number, order(entries[at]), _fingerprint(entries[:at])]
                 self.cursor = base64.urlsafe_b64encode(json.dumps(fields).encode()).decode()
                 return
 
-    def listing(self) -> Listing:
-        more = self.cursor is not None
-        return Listing(changes=self.changes, truncated=more, cursor=self.cursor, stale=self.stale, notes=self.notes)
+    def fields(self) -> dict[str, Any]:
+        """Returns the fields of a `Listing`, and the changes."""
+        paging = {"truncated": self.is_cut or self.cursor is not None, "cursor": self.cursor, "stale": self.stale}
+        return {"changes": self.changes, "notes": list(map(names.spell, self.notes)), **paging}
 
     def _add(self, section: Section, entry: Entry) -> bool:
         if len(self.changes) >= self.query.limit or self._seconds > _PAGE_SECONDS:
             return False
-        began, change = time.monotonic(), _describe(section, entry)
+        began, change = time.monotonic(), self._model.model_validate(_describe(section, entry))
         if self.query.with_patch:
             try:
                 change.patch = self._patch(section, entry)
@@ -170,7 +172,7 @@ class Page:
         return _below(section.target, path).lstrip("/")
 
 
-def _describe(section: Section, entry: Entry) -> Change:
+def _describe(section: Section, entry: Entry) -> dict[str, object]:
     def spelled(path: str | None) -> str | None:
         return None if path is None else names.spell(_below(section.target, path))
 
@@ -192,7 +194,7 @@ def _describe(section: Section, entry: Entry) -> Change:
         files = (each for each in entry.members if not all(is_folder(side) for side in (each.old, each.new) if side))
         counts = {"added": 0, "modified": 0, "deleted": 0} | collections.Counter(map(_verb, files))
         fields["folded"] = Fold(reason=entry.folded, hazards=entry.member_hazards, **counts)
-    return Change.model_validate(fields)
+    return fields
 
 
 def _verb(change: FileChange) -> str:
@@ -203,16 +205,12 @@ def _below(top: str, path: str) -> str:
     return posixpath.join(top, path) if path else top
 
 
-def _key(entry: Entry) -> _Key:
-    return int(entry.rank), entry.change.path.split("/"), bool(entry.change.version)
-
-
 def _fingerprint(entries: Sequence[Entry]) -> str:
     paths = (f"{entry.change.path}\0{entry.renamed_to}\0" for entry in entries)
     return hashlib.sha256(os.fsencode("".join(paths))).hexdigest()[:16]
 
 
-def _parse_cursor(cursor: str | None) -> tuple[int, _Key | None, str]:
+def _parse_cursor(cursor: str | None) -> tuple[int, Order | None, str]:
     if not cursor:
         return 0, None, ""
     try:

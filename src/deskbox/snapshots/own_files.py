@@ -21,14 +21,14 @@ _SPARE_BYTES = 2 * MAX_TEXT_BYTES + 1
 _RUNTIME_MOUNTS = ("/proc", "/sys", "/dev/shm", "/run/deskbox", "/run/lock", KIT, GIT_DIRECTORIES)
 # The paths that starting a box adds to it, which a diff hides.
 _RUNTIME_PATHS = (*_RUNTIME_MOUNTS, *PROGRAM_LINKS, "/workspace", "/root")
-# Where package managers keep their files outside a project.
-_GENERATED_NAMES = frozenset({".cache", ".npm", "site-packages", "dist-packages"})
+# Where git and package managers keep their files.
+_GENERATED_NAMES = frozenset({".git", ".cache", ".npm", "site-packages", "dist-packages"})
 
 Compare = Callable[[DiffQuery], Awaitable[Sequence[Difference]]]
 
 
-async def fill(page: Page, number: int, box: Box, compare: Compare) -> bool:
-    """Adds the changes to a page. Returns False if there are too many to know them all.
+async def fill(page: Page, number: int, box: Box, compare: Compare) -> list[str]:
+    """Adds the changes to a page, and returns what it leaves out.
 
     A runtime reads files in the order of their names until its budget is spent, which is enough for most diffs. If it
     was not, the runtime is asked again for just the texts that this page shows.
@@ -50,7 +50,8 @@ async def fill(page: Page, number: int, box: Box, compare: Compare) -> bool:
                 for each in entries
             ]
     await asyncio.to_thread(page.fill, section, entries, end)
-    return len(found) <= MAX_CHANGES
+    page.is_cut = len(found) > MAX_CHANGES
+    return [f"the box's own files past the first {MAX_CHANGES:,} changes, so name some paths"] if page.is_cut else []
 
 
 def _next_texts(

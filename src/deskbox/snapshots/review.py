@@ -1,6 +1,5 @@
 """Review mode: the changes that a box proposes for a host directory, and applying or discarding them."""
 
-import asyncio
 import stat
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +13,7 @@ from ..projects.protection.hazards import Hazard, hazard_of
 from ..runtimes import DiffQuery, Proposal, Reviews
 from ..state.records import Snapshot
 from ..state.spec import Documented
-from . import diff
+from .listing import paths_in
 from .snapshots import Snapshots
 
 Versions = Mapping[str, str]
@@ -30,21 +29,6 @@ _FAILURE_REASONS = {
 }
 
 
-class ProposedChange(diff.Change):
-    host_path: str
-    version: str
-    """Pass this version to apply, to be sure of applying the change that you saw."""
-    changed_on_host: bool
-    hazard: str | None
-    """How the host would come to execute the file."""
-    needs_trust: bool
-
-
-class Review(BaseModel):
-    changes: list[ProposedChange]
-    truncated: bool
-
-
 class FlaggedPath(BaseModel):
     path: str
     reason: str
@@ -57,19 +41,12 @@ class Applied(Documented):
     """The applied files that the host could execute."""
 
 
-async def pending(box: Box, query: DiffQuery) -> Review:
-    reviews = await _reviews_of(box)
-    found = await box.exclusively(lambda: reviews.proposals(box.defaults.config_with_limits(box.record), query))
-    changes = await asyncio.to_thread(lambda: diff.within_budget(map(_describe, found[: query.limit])))
-    return Review(changes=changes, truncated=len(found) > query.limit)
-
-
 async def apply(
     principal: Principal, box: Box, paths: Sequence[str], seen: Versions | None, *, overwrite: bool, trust: bool
 ) -> Applied:
     """Applies the changes under `paths` to the host. With `seen`, only those paths, and only in those versions."""
     principal.require_owner("apply changes to this machine")
-    reviews, under = await _reviews_of(box), diff.make_query(box, paths, _NO_LIMIT, False).under
+    reviews, under = await _reviews_of(box), paths_in(box, paths)
 
     async def work() -> Applied:
         config = box.defaults.config_with_limits(box.record)
@@ -98,7 +75,7 @@ async def discard(snapshots: Snapshots, principal: Principal, box: Box, paths: S
     """Discards changes and returns a snapshot from before. The box restarts, as its files cannot change live."""
     box.control.require(principal)
     snapshots.require_space(principal, box)
-    reviews, under = await _reviews_of(box), diff.make_query(box, paths, _NO_LIMIT, False).under
+    reviews, under = await _reviews_of(box), paths_in(box, paths)
 
     async def work() -> Snapshot:
         config = box.defaults.config_with_limits(box.record)
@@ -134,18 +111,6 @@ def _hazard(found: Proposal) -> Hazard | None:
     if found.new_mode is None or stat.S_ISDIR(found.new_mode):
         return None
     return hazard_of(found.inner_path, found.link)
-
-
-def _describe(found: Proposal) -> ProposedChange:
-    hazard = _hazard(found)
-    return ProposedChange(
-        **vars(diff.describe(found)),
-        host_path=names.spell(found.host_path),
-        version=found.version,
-        changed_on_host=found.changed_on_host,
-        hazard=hazard and hazard.reason,
-        needs_trust=bool(hazard and hazard.runs_automatically),
-    )
 
 
 def _remarks(reasons: Mapping[str, str]) -> list[FlaggedPath]:

@@ -8,6 +8,7 @@ from pydantic import Field
 from ...base.errors import DeskboxError
 from ...manager import forks
 from ...snapshots import diff as diffs
+from ...snapshots.listing import Change, Query, paths_in
 from ...state.records import SnapshotName
 from ...state.spec import Label, SystemText
 from .tool import AcceptSingleItem, Caller, InBox, tool
@@ -29,6 +30,7 @@ class ChangesArguments(InBox):
     """Default: since the box was made."""
     paths: Annotated[list[SystemText], AcceptSingleItem] = []
     patch: bool = False
+    cursor: str | None = None
 
 
 @tool("Snapshot", read_only=False)
@@ -56,19 +58,39 @@ async def snapshot(caller: Caller, args: SnapshotArguments) -> str:
 async def read_changes(caller: Caller, args: ChangesArguments) -> str:
     """List a box's snapshots, and the files changed since one."""
     box, snapshots = caller.box(args.box), caller.boxes.snapshots
-    query = diffs.make_query(box, args.paths, _MAX_PATHS, args.patch)
+    budget, under = caller.max_output_chars, paths_in(box, args.paths)
+    query = Query(under=under, limit=_MAX_PATHS, with_patch=args.patch, cursor=args.cursor, page_bytes=budget)
     diff = await diffs.diff(snapshots, caller.principal, box, args.snapshot, query)
-    text = "\n".join((each.patch or f"{each.change} {each.path}").removesuffix("\n") for each in diff.changes)
-    budget = caller.max_output_chars
-    lines = [text[:budget] or "no changes"]
-    if diff.truncated or len(text) > budget:
-        lines.append("(there is more: ask for fewer paths)")
+    lines = [*([_format_change(each, budget) for each in diff.changes] or ["no changes"]), *diff.notes]
+    if diff.stale:
+        lines.append("(the earlier pages are out of date: start again without a cursor)")
+    if diff.cursor:
+        lines.append(f"(there is more: repeat with cursor={diff.cursor})")
     if diff.left_out:
         lines.append(_format_left_out(diff.left_out))
     for each in snapshots.visible(caller.principal, box.record.id)[-_MAX_SNAPSHOTS:]:
         when = datetime.datetime.fromtimestamp(each.created_at, datetime.UTC).isoformat(timespec="seconds")
         lines.append(f"snapshot {each.id} {when} {each.name or f'({each.reason})'}")
     return "\n".join(lines)
+
+
+def _format_change(change: Change, budget: int) -> str:
+    line = f"{change.change} {change.path}"
+    if fold := change.folded:
+        counts = f"{fold.added} added, {fold.modified} modified, {fold.deleted} deleted"
+        line += (
+            f"/ ({fold.reason}: {counts}; pass its path to list them)"
+            if fold.added or fold.modified or fold.deleted
+            else f"/ ({fold.reason})"
+        )
+    elif change.patch:
+        rest = len(change.patch) - budget
+        line = change.patch[:budget].removesuffix("\n") + (f"\n(cut: {rest} more characters)" if rest > 0 else "")
+    elif change.no_patch and change.kind != "folder":
+        line += f" (no patch: {change.no_patch})"
+    return line + (
+        f"\n({change.path} waits for the owner to apply it)" if change.version and change.needs_trust else ""
+    )
 
 
 def _format_left_out(left_out: list[str]) -> str:

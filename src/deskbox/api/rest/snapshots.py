@@ -4,12 +4,15 @@ import asyncio
 from collections.abc import AsyncGenerator
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import Field
 
+from ...base.errors import DeskboxError
 from ...box import info
+from ...guest.shared import names
 from ...manager import forks
 from ...snapshots import diff as diffs
+from ...snapshots import listing
 from ...snapshots import review as reviews
 from ...state.records import SnapshotInfo, SnapshotName
 from ...state.spec import Label, Seconds, StrictModel, SystemText
@@ -21,6 +24,18 @@ per_box = APIRouter(tags=["snapshots"])
 
 Paths = Annotated[list[SystemText] | None, Query(description="Only these paths, and what is below them.")]
 Limit = Annotated[int, Query(ge=1, le=200_000)]
+Cursor = Annotated[str | None, Query(description="The `cursor` of the previous page.")]
+RelativeTo = Annotated[
+    SystemText | None,
+    Query(pattern="^/", description="A folder on the host, from which patches name the files of mounted folders."),
+]
+Since = Annotated[
+    str | None,
+    Query(
+        pattern="^(last_run|[1-9][0-9]{0,15})$",
+        description="A checkpoint's number, or `last_run`. Only the mounted folders are compared.",
+    ),
+]
 
 
 class SnapshotBody(StrictModel):
@@ -111,21 +126,35 @@ async def fork(request: Request, body: ForkBody | None = None) -> Forks:
     return Forks(boxes=list(map(info.describe, created)), left_out=left_out)
 
 
+async def _listing_query(
+    request: Request,
+    path: Paths = None,
+    patch: bool = False,
+    limit: Limit = 10_000,
+    cursor: Cursor = None,
+    relative_to: RelativeTo = None,
+) -> listing.Query:
+    under, base = listing.paths_in(box_of(request), path or []), relative_to and names.parse(relative_to)
+    return listing.Query(under=under, limit=limit, with_patch=patch, cursor=cursor, relative_to=base)
+
+
+ListingQuery = Annotated[listing.Query, Depends(_listing_query)]
+
+
 @per_box.get("/diff")
-async def diff(
-    request: Request, snapshot: Label | None = None, path: Paths = None, patch: bool = False, limit: Limit = 10_000
-) -> diffs.Diff:
-    """List what has changed since a snapshot, or since the box was created."""
-    box = box_of(request)
-    query = diffs.make_query(box, path or [], limit, patch)
-    return await diffs.diff(boxes_of(request).snapshots, principal_of(request), box, snapshot, query)
+async def diff(request: Request, query: ListingQuery, snapshot: Label | None = None, since: Since = None) -> diffs.Diff:
+    """List what has changed since a snapshot or a checkpoint, or since the box was created."""
+    if since is None:
+        return await diffs.diff(boxes_of(request).snapshots, principal_of(request), box_of(request), snapshot, query)
+    if snapshot:
+        raise DeskboxError("invalid_request", "Pass either snapshot or since.")
+    return await diffs.since_checkpoint(box_of(request), "last_run" if since == "last_run" else int(since), query)
 
 
 @per_box.get("/review")
-async def review(request: Request, path: Paths = None, patch: bool = False, limit: Limit = 10_000) -> reviews.Review:
-    """List the pending changes in folders under review."""
-    box = box_of(request)
-    return await reviews.pending(box, diffs.make_query(box, path or [], limit, patch))
+async def review(request: Request, query: ListingQuery) -> diffs.Review:
+    """List the changes that wait to be applied."""
+    return await diffs.pending(box_of(request), query)
 
 
 @per_box.post("/review/apply")

@@ -308,12 +308,31 @@ class AsyncBox(AsyncCreatable):
         )
 
     async def diff(
-        self, snapshot: _Snapshot | None = None, *paths: str, patch: bool = False, limit: int | None = None
+        self,
+        snapshot: _Snapshot | None = None,
+        *paths: str,
+        patch: bool = False,
+        limit: int | None = None,
+        cursor: str | None = None,
+        since: int | str | None = None,
+        relative_to: str | None = None,
     ) -> models.Diff:
-        """Returns the changes since a snapshot, or since the box was created: everywhere, or under `paths`."""
-        route = "GET …/diff"
+        """Returns the changes since a snapshot, or since the box was created: everywhere, or under `paths`.
+
+        If there are more, the result has a `cursor` for the next page. `since` is a checkpoint or `"last_run"`, and
+        compares only the mounted folders. Patches name their files from the host's folder `relative_to`.
+        """
         return await self._routes._model(
-            models.Diff, route, snapshot=id_of(snapshot), path=paths, patch=patch, limit=limit, _wait=SLOW_CALL_TIMEOUT
+            models.Diff,
+            "GET …/diff",
+            snapshot=id_of(snapshot),
+            path=paths,
+            patch=patch,
+            limit=limit,
+            cursor=cursor,
+            since=None if since is None else str(since),
+            relative_to=relative_to,
+            _wait=SLOW_CALL_TIMEOUT,
         )
 
     async def fork(

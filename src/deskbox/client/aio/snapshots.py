@@ -40,10 +40,18 @@ class AsyncSnapshots(AsyncResource):
 class AsyncReview(AsyncResource):
     """A box's pending changes to folders that were mounted with `review`."""
 
-    async def pending(self, *paths: str, patch: bool = False, limit: int | None = None) -> models.PendingChanges:
+    async def pending(
+        self, *paths: str, patch: bool = False, limit: int | None = None, cursor: str | None = None
+    ) -> models.PendingChanges:
         """Returns the pending changes: all of them, or those under `paths`. With `patch`, they include patches."""
         return await self._model(
-            models.PendingChanges, "GET …/review", path=paths, patch=patch, limit=limit, _wait=SLOW_CALL_TIMEOUT
+            models.PendingChanges,
+            "GET …/review",
+            path=paths,
+            patch=patch,
+            limit=limit,
+            cursor=cursor,
+            _wait=SLOW_CALL_TIMEOUT,
         )
 
     async def apply(

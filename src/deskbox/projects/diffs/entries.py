@@ -20,6 +20,8 @@ _NOT_SOURCE = re.compile(
 )
 _SECRET = "it is secret or hidden"
 
+Order = tuple[int, list[str], bool]
+
 
 class Hazard(Protocol):
     @property
@@ -90,7 +92,11 @@ def arrange(changes: Sequence[FileChange], rules: Rules, named: Sequence[str] = 
         for path, change in listed.items()
     ]
     entries += [_fold(tree, trees[tree], found, hazards) for tree, found in members.items()]
-    return sorted(entries, key=lambda entry: (entry.rank, entry.change.path.split("/")))
+    return sorted(entries, key=order)
+
+
+def order(entry: Entry) -> Order:
+    return int(entry.rank), entry.change.path.split("/"), bool(entry.change.version)
 
 
 def expand(seen: Mapping[str, str], pending: Sequence[FileChange], rules: Rules) -> tuple[dict[str, str], list[str]]:

@@ -1,9 +1,8 @@
 """Saying in a few phrases what has changed in a project's repositories."""
 
 import collections
-import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from ..changes import GitChange
 
@@ -11,15 +10,9 @@ _MAX_PHRASES = 20
 _REF_KINDS = {"refs/heads/": "branch ", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
 
 
-def describe(changes: Iterable[GitChange]) -> list[str]:
-    """Describes the outcome of these changes, which are oldest first."""
-    net: dict[tuple[str, str, str], GitChange] = {}
-    for change in changes:
-        key = change.repository, change.kind, change.name
-        net[key] = dataclasses.replace(change, old=net.get(key, change).old)
-    lasting = [change for change in net.values() if change.old != change.new]
-    phrases = [(change.repository, _phrase(change)) for change in lasting if change.kind != "index"]
-    for repository, count in collections.Counter(each.repository for each in lasting if each.kind == "index").items():
+def describe(changes: Sequence[GitChange]) -> list[str]:
+    phrases = [(change.repository, _phrase(change)) for change in changes if change.kind != "index"]
+    for repository, count in collections.Counter(each.repository for each in changes if each.kind == "index").items():
         phrases.append((repository, f"the index changed at {count:,} path{'s' * (count != 1)}"))
     lines = [f"{phrase} (in {repository})" if repository else phrase for repository, phrase in phrases]
     more = len(lines) - _MAX_PHRASES

@@ -6,7 +6,7 @@ import { formatTime, sanitizeName } from "../lib/format.js";
 import { signalSequence } from "../lib/lifetime.js";
 import { boxLink, route } from "../lib/router.js";
 import { notRunningNotice } from "../views/actions.js";
-import { changeList } from "./patches.js";
+import { changeList, pageNotes } from "./patches.js";
 import { review } from "./review.js";
 import { snapshotList, takeButton, titleOf } from "./snapshots.js";
 
@@ -17,25 +17,30 @@ export function changes(stage, box, signal) {
   if (box.state === "stopped" && !box.image_id) return fill(stage, notRunningNotice(box));
   const { query } = route();
   const get = (rest, signal, query) => call("GET", boxPath(box, rest), { query, signal });
-  const getChanges = (rest, signal, more) => get(rest, signal, { patch: true, limit: MAX_CHANGES, ...more });
+  const chosen = (...names) => Object.fromEntries([...query].filter(([name, value]) => names.includes(name) && value));
+  const getChanges = (rest, signal, more) =>
+    get(rest, signal, { patch: true, limit: MAX_CHANGES, ...chosen("path", "cursor"), ...more });
+  const linkTo = (more) => boxLink(box, "changes", { view, ...chosen("since", "path"), ...more });
   const getSnapshots = async (signal) => (await get("/snapshots", signal)).snapshots;
   const since = query.get("since") ? { snapshot: query.get("since") } : {};
   const showDiff = async (signal) =>
-    diff(box, since.snapshot, await getSnapshots(signal), await getChanges("/diff", signal, since));
+    diff(box, since.snapshot, await getSnapshots(signal), await getChanges("/diff", signal, since), linkTo);
+  const showReview = async (signal) => review(box, await getChanges("/review", signal), load, linkTo);
   const views = {
-    ...(box.mounts.some((mount) => mount.review) && {
-      review: ["To review", async (signal) => review(box, await getChanges("/review", signal), load)],
-    }),
+    ...(box.mounts.some((mount) => mount.review) && { review: ["To review", showReview] }),
     diff: ["Diff", showDiff],
+    // In a live folder, only what the machine would run unasked waits.
+    ...(box.mounts.some((mount) => !mount.read_only) && { review: ["To review", showReview] }),
     snapshots: ["Snapshots", async (signal) => snapshotList(box, await getSnapshots(signal), load)],
   };
   const view = Object.hasOwn(views, query.get("view")) ? query.get("view") : Object.keys(views)[0];
   const [content, next] = [h(".scroller.sections", spinner("Comparing…")), signalSequence(signal)];
+  const scope = query.get("path") && h("p.aside", `Only ${sanitizeName(query.get("path"))} is shown.`);
 
   async function load() {
     const requestSignal = next();
     const shown = await views[view][1](requestSignal).catch((error) => errorNotice(error, load));
-    if (!requestSignal.aborted) fill(content, shown);
+    if (!requestSignal.aborted) fill(content, scope, shown);
   }
   const chips = Object.entries(views).map(([name, [label]]) =>
     h("a", { href: boxLink(box, "changes", { view: name }), "aria-current": name === view ? "page" : null }, label),
@@ -47,7 +52,8 @@ export function changes(stage, box, signal) {
   load();
 }
 
-function diff(box, since, snapshots, { changes: found, truncated, left_out: leftOut }) {
+function diff(box, since, snapshots, page, linkTo) {
+  const { changes: found, truncated } = page;
   const option = (each) =>
     h("option", { value: each.id, selected: each.id === since }, `${titleOf(each)}, ${formatTime(each.created_at)}`);
   const onchange = ({ target }) => (location.hash = boxLink(box, "changes", { view: "diff", since: target.value }));
@@ -56,8 +62,9 @@ function diff(box, since, snapshots, { changes: found, truncated, left_out: left
   const tally = h("span.status", `${found.length}${truncated ? "+" : ""} changed`);
   return [
     h(".bar", h("label.check.since", "Since", choice), tally),
-    found.length ? changeList(found) : notice("changes", "No changes", "Its files are as they were."),
-    truncated && h("p.aside", `Only the first ${found.length} are shown. deskbox diff has the rest.`),
-    leftOut.length > 0 && h("p.aside", `Not compared: ${sanitizeName(leftOut.join("; "))}.`),
+    found.length
+      ? changeList(found, { unfold: (path) => linkTo({ path }) })
+      : notice("changes", "No changes", "Its files are as they were."),
+    pageNotes(page, linkTo),
   ];
 }

@@ -4,13 +4,13 @@ import { boxPath, call } from "../lib/api.js";
 import { dialog } from "../lib/dialogs.js";
 import { button, h, notice, toast } from "../lib/dom.js";
 import { sanitizeName } from "../lib/format.js";
-import { changeList } from "./patches.js";
+import { CONFLICT, capitalized, changeList, pageNotes } from "./patches.js";
 
 const MAX_LISTED = 8;
-const CONFLICT = "It also changed on this machine";
 
-export function review(box, { changes, truncated }, reload) {
-  if (!changes.length)
+export function review(box, page, reload, linkTo) {
+  const { changes } = page;
+  if (!changes.length && !page.notes.length)
     return notice("changes", "Nothing is waiting", "What the box writes in a folder under review waits here for you.");
   const checkboxes = new Map(
     changes.map((change) => [change, checkbox(sanitizeName(change.path), () => propagate(change))]),
@@ -37,16 +37,12 @@ export function review(box, { changes, truncated }, reload) {
     tally.textContent = `${length} of ${changes.length} chosen`;
     for (const each of decisions) each.disabled = !length;
   }
-  const remarks = (change) => [
-    change.changed_on_host && h("p.complaint", `${CONFLICT}.`),
-    change.hazard && h("p.caution", sentence(change.hazard)),
-  ];
   const shorten = (path) => (path.startsWith(`${box.workspace}/`) ? path.slice(box.workspace.length + 1) : path);
   count();
   return [
     h(".bar.decisions", all, tally, decisions),
-    changeList(changes, { lead: (change) => checkboxes.get(change), remarks, shorten }),
-    truncated && h("p.aside", "More are waiting. They appear as you decide on these."),
+    changeList(changes, { lead: (change) => checkboxes.get(change), shorten, unfold: (path) => linkTo({ path }) }),
+    pageNotes(page, linkTo),
   ];
 }
 
@@ -55,7 +51,7 @@ function checkbox(label, onchange) {
 }
 
 function sentence(text) {
-  return `${text[0].toUpperCase()}${text.slice(1)}.`;
+  return `${capitalized(text)}.`;
 }
 
 function countChanges(items) {

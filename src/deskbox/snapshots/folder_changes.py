@@ -1,0 +1,109 @@
+"""The changes that a box has made in a mounted folder, or proposes for it, as a section of a diff or a review."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from ..guest.shared import names
+from ..projects.changes import FileChange
+from ..projects.diffs import folds, git_notes
+from ..projects.diffs.entries import Entry, Rules, arrange, order
+from ..projects.files.folder import is_under
+from ..projects.git.ignored import ignored
+from ..projects.mounted import MountedFolder
+from .listing import Page, Section
+
+Since = int | Literal["last_run"]
+
+
+@dataclasses.dataclass(frozen=True)
+class SnapshotState:
+    id: str
+    saved: Path | None
+    """What the snapshot holds of the box's private copy of the folder."""
+
+
+class FolderChanges:
+    """Its methods block, and must be called through `MountedFolder.run`."""
+
+    def __init__(self, folder: MountedFolder, box_id: str, page: Page, number: int) -> None:
+        self._folder, self._box_id, self._page = folder, box_id, page
+        target = folder.mount.target
+        self._section = Section(number, target, folder.mount.source)
+        named = [path.lstrip("/") for path in page.query.under]
+        self._is_whole = not named or is_under(target[1:], named)
+        self._named = [path[len(target) :] for path in named if is_under(path, [target[1:]])]
+        self._under = [] if self._is_whole else self._named
+
+    @property
+    def is_wanted(self) -> bool:
+        return self._page.reaches(self._section.number) and (self._is_whole or bool(self._named))
+
+    def list_pending(self) -> list[str]:
+        """Lists what waits to be applied. Returns what that does not cover."""
+        self._page.fill(self._section, self._pending())
+        return self._placed(self._folder.copy.left_out())
+
+    def list_since(self, start: Since | SnapshotState | None) -> list[str]:
+        """Lists the changes since then, or since the box began. Returns what that does not cover."""
+        folder, history = self._folder, self._folder.history
+        if isinstance(start, SnapshotState) and start.saved:
+            entries = self._arrange(folder.copy.changes_since(start.saved / "files", self._under))
+        else:
+            entries = self._pending()
+        left_out = self._placed(folder.copy.left_out())
+        if history:
+            if isinstance(start, SnapshotState):
+                since = history.pinned(start.id)
+                left_out += [] if since is not None else [f"the mounted folder {folder.mount.target}"]
+            else:
+                since = history.last_run(self._box_id) if start == "last_run" else start or history.first(self._box_id)
+            entries += self._recorded(since) if since is not None else ()
+            left_out += self._placed(history.left_out())
+        self._page.fill(self._section, sorted(entries, key=order))
+        return left_out
+
+    def _placed(self, phrases: Sequence[str]) -> list[str]:
+        return [names.spell(f"in {self._section.target}, {each}") for each in phrases]
+
+    def _pending(self) -> list[Entry]:
+        folder = self._folder
+        if folder.mount.review and folder.repositories and self._is_whole:
+            self._page.notes += [
+                f"to apply in git: {each}." for each in git_notes.describe(folder.repositories.pending())
+            ]
+        return self._arrange(folder.copy.pending(self._under))
+
+    def _recorded(self, since: int) -> list[Entry]:
+        history, guarded = self._folder.history, self._folder.protections.guarded
+        assert history is not None
+        # The box cannot have changed what is in a hidden folder, and must not learn the names there.
+        hidden = {path for path, kind in guarded.items() if kind == "hidden"}
+        own = history.changes(since, self._box_id, self._under)
+        own = [each for each in own if not folds.tree_of(each.path, hidden)] if hidden else own
+        everyones = history.changes(since, None, self._under)
+        if others := len({each.path for each in everyones} - {each.path for each in own}):
+            paths = "1 path" if others == 1 else f"{others:,} paths"
+            self._page.notes.append(f"not shown: {paths} in {self._section.target} that this box did not change.")
+        if self._is_whole:
+            changes = history.git_changes(since, self._box_id)
+            self._page.notes += [f"in git: {each}." for each in git_notes.describe(changes)]
+        return self._arrange(own)
+
+    def _arrange(self, changes: Sequence[FileChange]) -> list[Entry]:
+        protections = self._folder.protections
+        rules = Rules(
+            hazard=protections.hazard, is_secret=protections.is_secret, ignored=self._ignored, generated_names={".git"}
+        )
+        return arrange(changes, rules, self._named)
+
+    def _ignored(self, folders: Sequence[str]) -> list[str]:
+        """Asks the person's git. What the box writes for review does not reach that, but what it writes live does."""
+        found = [each[:-1] for each in ignored(self._folder.mount.source, [f"{folder}/" for folder in folders])]
+        history = self._folder.history
+        if not (found and history) or (first := history.first(self._box_id)) is None:
+            return found
+        return folds.unless_rules_changed(
+            found, lambda paths: [each.path for each in history.changes(first, self._box_id, paths)]
+        )
