@@ -113,7 +113,7 @@ def test_a_mount_is_not_followed_once_a_box_has_made_it_a_link(server, tmp_path)
     box = server.create(mounts=[{"source": str(server.workspace / "data"), "target": "/data"}])
     ok(box.post("/stop"))
     server.default.output(f"rmdir data; ln -s {tmp_path} data")
-    assert "link" in refused(box.post("/start"), 503, "runtime_unavailable")
+    assert "link" in refused(box.post("/start"), 409, "mount_replaced")
 
 
 def test_a_box_under_the_supervisor_cannot_have_a_seccomp_listener_of_its_own(server, box):

@@ -57,10 +57,17 @@ class FolderMounts:
 
     async def complete(self, config: BoxConfig) -> BoxConfig:
         """Returns the configuration that the box starts with, in which each project folder has its protections."""
-        if not await self.folders.open():
+        if not (config.mounts and (await self._box.runtime()).capabilities.review):
             return config
+        await self.folders.open()
         self.folders.set_running(True)
         await self.folders.exchange()
+        protected = [folder.mount for folder in self.folders.mounted if not folder.is_gone]
+        for mount in (mount for mount in config.mounts if not (mount.read_only or mount in protected)):
+            problem = f"{mount.source}, which box {config.name!r} mounts, is gone or has become a symlink."
+            raise DeskboxError("mount_replaced", f"{problem} Put it back.")
+        if not protected:
+            return config
         wanted = self._wanted
         self._place(await in_thread(lambda: PlacedCovers(wanted)))
         self._started_with = list(map(_fixed_part, wanted))

@@ -19,8 +19,9 @@ from ..projects.mounted import Listeners, MountedFolder, Owner, in_thread, state
 from ..runtimes import BoxConfig, Mount, Runtime
 from ..runtimes.box_config import PROJECTS_FOLDER
 from ..state.records import BoxRecord
+from ..state.spec import BoxSpec, MountSpec
 from ..timeline.recorder import Timeline
-from .config import Defaults
+from .config import Defaults, runtime_mount
 from .guest_client import FAILURES, PROBE_TIMEOUT, Guest
 
 # What a key or a click sets off starts a moment later, and until then the guest sees nothing running.
@@ -60,7 +61,7 @@ class BoxFolders:
         """The box's project folders, as of the last `open` or `sync`."""
         self.histories = histories
         self._box, self._on_protected_change = box, on_protected_change
-        self._opened_for: object = None
+        self._opened_for: tuple[BoxSpec, list[object]] | None = None
         self._open_lock = asyncio.Lock()
         self._is_active, self._grace_until, self._label = False, 0.0, ""
         self._open_changes = self._begun_changes = 0
@@ -82,19 +83,26 @@ class BoxFolders:
 
     async def open(self) -> list[MountedFolder]:
         """Returns the project folders, each with what the runtime must mount for it."""
-        spec = self._box.record.spec
-        if not (spec.mounts or self.mounted):
+        if not (self._box.record.spec.mounts or self.mounted):
             return []
-        if self._opened_for is not spec or self._is_replaced():
+        if self._is_outdated():
             async with self._open_lock:
-                if self._opened_for is not spec or self._is_replaced():
+                if self._is_outdated():
+                    opened_for = self._box.record.spec, self._sources()
                     await self._box.tasks.run_shielded(self._reopen())
-                    self._opened_for = spec
+                    self._opened_for = opened_for
         self._close_if_left_stopped()
         return self.mounted
 
-    def _is_replaced(self) -> bool:
-        return any(identity_of(each.mount.source) not in (each.identity, None) for each in self.mounted)
+    def _sources(self) -> list[object]:
+        """Returns for each mount the identity of its project folder, False if it is none, or None if it is gone."""
+        spec = self._box.record.spec
+        return [(found := identity_of(mount.source)) and _is_project(mount, spec) and found for mount in spec.mounts]
+
+    def _is_outdated(self) -> bool:
+        if self._opened_for is None or self._opened_for[0] is not self._box.record.spec:
+            return True
+        return any(now not in (then, None) for then, now in zip(self._opened_for[1], self._sources(), strict=True))
 
     async def _reopen(self) -> None:
         box, config, loop = self._box, self._config, asyncio.get_running_loop()
@@ -102,7 +110,7 @@ class BoxFolders:
         hide, share = (*settings.hide_paths, *spec.hide_paths), (*settings.share_paths, *spec.share_paths)
         owner = Owner(config.id, config.name, config.folder, config.workspace, hide, share)
         takes_covers = (await box.runtime()).capabilities.review
-        mounts = [mount for mount in config.mounts if takes_covers and _is_project(mount, config)]
+        mounts = [runtime_mount(mount) for mount in spec.mounts if takes_covers and _is_project(mount, spec)]
 
         def on_change() -> None:
             loop.call_soon_threadsafe(self._wake_followers)
@@ -300,8 +308,8 @@ class BoxFolders:
         return list(dict.fromkeys(text for each in self.mounted for text in each.protections.explain(output)))
 
 
-def _is_project(mount: Mount, config: BoxConfig) -> bool:
+def _is_project(mount: MountSpec, spec: BoxSpec) -> bool:
     """Any other read-only mount, such as of a key, is there to be read as it is."""
-    if not os.path.isdir(mount.source):
+    if not os.path.isdir(mount.source) or os.path.islink(mount.source):
         return False
-    return not mount.read_only or mount.target == config.workspace or os.path.lexists(f"{mount.source}/.git")
+    return not mount.read_only or mount.target == spec.workspace or os.path.lexists(f"{mount.source}/.git")

@@ -127,6 +127,10 @@ class MountedFolder:
         """How many of each are under way. Their watches are empty by then, but their work is not done."""
 
     @property
+    def is_gone(self) -> bool:
+        return identity_of(self.mount.source) != self.identity
+
+    @property
     def history(self) -> History | None:
         return self._shared.history if self._shared else None
 
@@ -158,7 +162,7 @@ class MountedFolder:
 
     async def exchange(self, by_box: Callable[[], bool], *, with_git: bool = True) -> list[str]:
         """Carries git's state both ways, and the person's changes to the box's copies. Returns the notices."""
-        if not self.needs_exchange:
+        if not self.needs_exchange or self.is_gone:
             return []
         self._exchanges += 1
         try:
@@ -173,7 +177,7 @@ class MountedFolder:
         return bool(self._checkpoints or self._carried or not self.has_checkpoint or self._shared.history.has_changes)
 
     async def checkpoint(self, label: str = "") -> None:
-        if self.needs_checkpoint:
+        if self.needs_checkpoint and not self.is_gone:
             self._checkpoints += 1
             try:
                 await in_thread(lambda: self._checkpoint(label))

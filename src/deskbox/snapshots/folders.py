@@ -35,8 +35,8 @@ class FolderSnapshots:
     async def take(self, box: Box, snapshot_id: str, previous: Snapshot | None, *, verify: bool) -> SavedFolders:
         """With `verify`, every file is looked at, which also finds what no watch reports."""
         await box.folders.sync()  # the bulk of the work, before the box is frozen
-        writable = [folder for folder in box.folders.mounted if not folder.mount.read_only]
-        size, left_out = 0, []
+        writable, size = _writable(box), 0
+        left_out = [f"{each.mount.target}, whose folder is gone" for each in box.folders.mounted if each.is_gone]
         async with box.frozen() if writable else contextlib.nullcontext():
             await box.folders.exchange()
             for folder in writable:
@@ -53,7 +53,7 @@ class FolderSnapshots:
         await box.folders.sync()
         checkpoints: dict[MountedFolder, int] = {}
         remarks = []
-        for folder in (folder for folder in box.folders.mounted if not folder.mount.read_only):
+        for folder in _writable(box):
             await folder.run(functools.partial(folder.restore, self.saved(snapshot.id, folder.mount)))
             if folder.history:
                 number = await folder.run(functools.partial(folder.history.pinned, snapshot.id))
@@ -93,3 +93,7 @@ class FolderSnapshots:
         while True:
             await in_thread(lambda: self._histories.sweep(snapshot_ids))
             await asyncio.sleep(86400)
+
+
+def _writable(box: Box) -> list[MountedFolder]:
+    return [folder for folder in box.folders.mounted if not (folder.mount.read_only or folder.is_gone)]

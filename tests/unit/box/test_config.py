@@ -25,7 +25,7 @@ def config(tmp_path, spec, **lacking):
     [
         ({"network": "allowlist"}, {}, "The host runtime cannot enforce the network 'allowlist'. Use another runtime."),
         ({"ssh_agent": True}, {"egress": False}, "The host runtime cannot forward the ssh-agent. Use another."),
-        ({"mounts": [{"source": "/a", "review": True}]}, {"review": False}, "has no review mode. Use namespaces."),
+        ({"mounts": [{"source": "/a", "review": True}]}, {"review": False}, "has no review mode. Use another."),
         (VOLUME, {"volumes": False}, "The host runtime has no volumes. Use another."),
         (VOLUME | {"user": "bob"}, {"isolated": False}, "The host runtime has no other users. Use another."),
         ({"limits": {"cpus": 1}}, {}, "Cannot enforce cpus, as it has no cgroup."),
