@@ -429,7 +429,7 @@ class Box(StoredBox):
         self.enforce(deleting=True)  # deleting is how a full disk is freed, so it goes on even if this is not saved
         await self._store.writer.flush()
         await self._stop(None, graceful=False, save=False)
-        await self._mounts.close()
+        await self.folders.forget_all()
         await self._runner.remove(self.record)
         await self._store.forget(self.record.id)
         self._mark_gone()

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import logging
+import functools
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -14,6 +14,7 @@ from ..base.errors import DeskboxError
 from ..base.home import Home
 from ..base.tasks import BackgroundTasks
 from ..guest.shared.requests import WRITERS
+from ..projects.git import repositories
 from ..projects.histories import Histories, identity_of
 from ..projects.mounted import Listeners, MountedFolder, Owner, in_thread, state_folder
 from ..runtimes import BoxConfig, Mount, Runtime
@@ -31,8 +32,6 @@ _IDLE_CHECK_INTERVAL = 0.5
 _MIN_DELAY, _DELAY_PER_COST = 0.1, 5
 _CLOSE_WHEN_STOPPED_FOR = 60
 _MAX_NOTICES = 10
-
-log = logging.getLogger("deskbox")
 
 
 class FolderOwner(Protocol):
@@ -146,7 +145,16 @@ class BoxFolders:
     async def forget(self, mount: Mount) -> None:
         """Deletes what the box kept for a mount that it no longer has."""
         await self.open()
-        await (await self._box.runtime()).remove_folder(state_folder(self._config.folder, mount))
+        state = state_folder(self._config.folder, mount)
+        await in_thread(lambda: repositories.release(state / "git"))
+        await (await self._box.runtime()).remove_folder(state)
+
+    async def forget_all(self) -> None:
+        """Removes what a box that is being deleted has left in the person's repositories."""
+        await self.close()
+        for state in self.state_folder.glob("*/git"):
+            with contextlib.suppress(DeskboxError):  # deleting must work whatever became of the repository
+                await in_thread(functools.partial(repositories.release, state))
 
     # Whose work a change is
 
