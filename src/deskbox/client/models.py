@@ -254,7 +254,9 @@ class Change(ResponseModel):
     hazard: str | None = None
     """How the host would come to execute the file."""
     needs_trust: bool = False
-    """Whether the host would execute it unasked."""
+    """Whether the host would execute it unasked, or it is a guarded path of a live folder."""
+    git: list[str] = []
+    """For a `.git` under review, what would change in its repository."""
 
 
 class Diff(ResponseModel):
@@ -511,7 +513,9 @@ class ProposedChange(ResponseModel):
     hazard: str | None = None
     """How the host would come to execute the file."""
     needs_trust: bool = False
-    """Whether the host would execute it unasked."""
+    """Whether the host would execute it unasked, or it is a guarded path of a live folder."""
+    git: list[str] = []
+    """For a `.git` under review, what would change in its repository."""
 
 
 class PendingChanges(ResponseModel):

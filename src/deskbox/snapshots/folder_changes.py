@@ -8,7 +8,7 @@ from typing import Literal
 from ..guest.shared import names
 from ..projects.changes import FileChange
 from ..projects.diffs import folds, git_notes
-from ..projects.diffs.entries import Entry, Rules, arrange, order
+from ..projects.diffs.entries import Entry, Rules, arrange, git_entries, order
 from ..projects.files.folder import is_under
 from ..projects.git.ignored import ignored
 from ..projects.mounted import MountedFolder
@@ -30,7 +30,7 @@ class FolderChanges:
     def __init__(self, folder: MountedFolder, box_id: str, page: Page, number: int) -> None:
         self._folder, self._box_id, self._page = folder, box_id, page
         target = folder.mount.target
-        self._section = Section(number, target, folder.mount.source)
+        self._section = Section(number, target, folder.mount.source, is_live=not folder.mount.review)
         named = [path.lstrip("/") for path in page.query.under]
         self._is_whole = not named or is_under(target[1:], named)
         self._named = [path[len(target) :] for path in named if is_under(path, [target[1:]])]
@@ -69,11 +69,11 @@ class FolderChanges:
 
     def _pending(self) -> list[Entry]:
         folder = self._folder
-        if folder.mount.review and folder.repositories and self._is_whole:
-            self._page.notes += [
-                f"to apply in git: {each}." for each in git_notes.describe(folder.repositories.pending())
-            ]
-        return self._arrange(folder.copy.pending(self._under))
+        entries = self._arrange(folder.copy.pending(self._under))
+        if folder.mount.review and folder.repositories:
+            in_git = git_entries(folder.repositories.pending())
+            entries += [each for each in in_git if self._is_whole or is_under(each.change.path, self._named)]
+        return sorted(entries, key=order)
 
     def _recorded(self, since: int) -> list[Entry]:
         history, guarded = self._folder.history, self._folder.protections.guarded

@@ -58,7 +58,9 @@ class Change(Documented):
     hazard: str | None = None
     """How the host would come to execute the file."""
     needs_trust: bool = False
-    """Whether the host would execute it unasked."""
+    """Whether the host would execute it unasked, or it is a guarded path of a live folder."""
+    git: list[str] = []
+    """For a `.git` under review, what would change in its repository."""
 
 
 class Listing(Documented):
@@ -98,6 +100,7 @@ class Section:
     number: int
     target: str
     source: str | None = None
+    is_live: bool = False
 
 
 class Page:
@@ -188,7 +191,8 @@ def _describe(section: Section, entry: Entry) -> dict[str, object]:
         "version": change.version or None,
         "changed_on_host": change.changed_on_host,
         "hazard": hazard.reason if hazard else None,
-        "needs_trust": bool(hazard and hazard.runs_automatically),
+        "needs_trust": bool((hazard and hazard.runs_automatically) or (section.is_live and change.version)),
+        "git": list(map(names.spell, entry.git)),
     }
     if entry.folded:
         files = (each for each in entry.members if not all(is_folder(side) for side in (each.old, each.new) if side))
@@ -202,7 +206,7 @@ def _verb(change: FileChange) -> str:
 
 
 def _below(top: str, path: str) -> str:
-    return posixpath.join(top, path) if path else top
+    return posixpath.normpath(posixpath.join(top, path))
 
 
 def _fingerprint(entries: Sequence[Entry]) -> str:

@@ -83,10 +83,11 @@ def test_a_review_is_a_patch_that_git_applies_and_a_missing_patch_fails_the_comm
     expected = shutil.copytree(project, tmp_path / "expected")
     subprocess.run(["bash", "-c", WORK], cwd=expected, check=True)
     box = box_for(server, project, review=True)
-    box.output(f"{WORK}; {TREES}; head -c 9M /dev/zero > huge")
+    box.output(f"{WORK}; {TREES}; head -c 9M /dev/zero > huge; git tag v1")
     done = server.cli("diff", cwd=project, text=False)
     assert (done.returncode, b"no patch: added    huge: it is over 8 MiB." in done.stderr) == (1, True)
     assert b"node_modules/ (generated, 3 added)" in done.stderr
+    assert b"to apply in git: tag v1 was created" in done.stderr
     patch = server.cli("diff", "node_modules", cwd=project).stdout  # more than one page
     assert patch.count("\n+300000\n") == 3
     fold = next(each for each in ok(box.get("/review"))["changes"] if each["path"].endswith("/out"))

@@ -83,6 +83,8 @@ def _format_change(change: Change, budget: int) -> str:
             if fold.added or fold.modified or fold.deleted
             else f"/ ({fold.reason})"
         )
+    elif change.git:
+        line += f" ({'; '.join(change.git)})"
     elif change.patch:
         rest = len(change.patch) - budget
         line = change.patch[:budget].removesuffix("\n") + (f"\n(cut: {rest} more characters)" if rest > 0 else "")

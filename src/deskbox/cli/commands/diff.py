@@ -54,7 +54,7 @@ def diff(args: Namespace) -> int:
                 printer.print(change)
         remarks = {key: list(dict.fromkeys(whole[key] + page[key])) for key in ("notes", "left_out")}
         whole = page | remarks | {"changes": whole["changes"], "stale": whole["stale"] or page["stale"]}
-    if route == "/review" or versions:
+    if box.folders and not args.snapshot:
         shown.record(args, box, under, versions)
     if args.json:
         output.print_json(whole)
@@ -119,6 +119,8 @@ class _Printer:
             self._outside += bool(self._box.here and self._box.path_to_show(change["path"]).startswith("../"))
         elif change["folded"]:
             self._notes.append(f"folded: {self._line(change)}")
+        elif change["git"]:
+            self._notes += [f"note: to apply in git: {phrase}." for phrase in change["git"]]
         elif change["kind"] == "folder":
             self._folders[change["path"]] = self._line(change)
         elif not change["renamed_to"]:
@@ -155,6 +157,8 @@ class _Printer:
             counts = [f"{fold[verb]:,} {verb}" for verb in ("added", "modified", "deleted") if fold[verb]]
             counts += [f"{fold['hazards']:,} that a build would run"] if fold["hazards"] else []
             return f"{line} ({', '.join([fold['reason'], *counts])})"
+        if change["git"]:
+            return f"{line} ({'; '.join(change['git'])})"
         if other := change["renamed_from"] or change["renamed_to"]:
             return f"{line} (renamed {'from' if change['renamed_from'] else 'to'} {self._box.path_to_show(other)})"
         return line

@@ -9,8 +9,9 @@ import stat
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Protocol
 
-from ..changes import FileChange, FileVersion
-from . import folds, renames
+from ..changes import FileChange, FileVersion, GitChange
+from . import folds, git_notes, renames
+from .git_proposals import git_proposals
 from .patch import is_folder
 
 _NOT_SOURCE = re.compile(
@@ -18,6 +19,7 @@ _NOT_SOURCE = re.compile(
     r"|png|jpe?g|gif|ico|webp|svg|woff2?|ttf|mp[34]|zip|tar|t?gz|xz|zst|whl)|-lock\.(json|yaml))\Z",
     re.IGNORECASE,
 )
+_FOLDER = FileVersion(mode=stat.S_IFDIR)
 _SECRET = "it is secret or hidden"
 
 Order = tuple[int, list[str], bool]
@@ -63,6 +65,8 @@ class Entry:
     """How many members would run if the person asked for it, as by building. No member runs unasked."""
     renamed_from: FileChange | None = None
     renamed_to: str | None = None
+    git: Sequence[str] = ()
+    """For a `.git` that stands for its repository's pending changes, a phrase for each."""
 
 
 def arrange(changes: Sequence[FileChange], rules: Rules, named: Sequence[str] = ()) -> list[Entry]:
@@ -93,6 +97,18 @@ def arrange(changes: Sequence[FileChange], rules: Rules, named: Sequence[str] = 
     ]
     entries += [_fold(tree, trees[tree], found, hazards) for tree, found in members.items()]
     return sorted(entries, key=order)
+
+
+def git_entries(pending: Sequence[GitChange]) -> list[Entry]:
+    """Returns an entry for each repository, so that its changes are seen and chosen as those to files are."""
+    return [
+        Entry(
+            change=FileChange(path=path, old=_FOLDER, new=_FOLDER, version=version),
+            rank=Rank.OTHER,
+            git=git_notes.describe(changes),
+        )
+        for path, version, changes in git_proposals(pending)
+    ]
 
 
 def order(entry: Entry) -> Order:
@@ -137,8 +153,7 @@ def _rank(path: str, hazard: Hazard | None, rules: Rules) -> Rank:
 
 
 def _fold(tree: str, reason: folds.Reason, members: list[FileChange], hazards: Container[str]) -> Entry:
-    folder = FileVersion(mode=stat.S_IFDIR)
-    own = next((each for each in members if each.path == tree), FileChange(path=tree, old=folder, new=folder))
+    own = next((each for each in members if each.path == tree), FileChange(path=tree, old=_FOLDER, new=_FOLDER))
     change = dataclasses.replace(
         own,
         version=folds.version_of(members) if members[0].version else "",

@@ -47,6 +47,7 @@ export function capitalized(text) {
 function remarks(change, shorten) {
   return [
     change.renamed_from && h("small", `Renamed from ${sanitizeName(shorten(change.renamed_from))}`),
+    change.git.map((phrase) => h("p", `${sanitizeName(capitalized(phrase))}.`)),
     change.changed_on_host && h("p.complaint", `${CONFLICT}.`),
     change.hazard && h("p.caution", `${capitalized(change.hazard)}.`),
   ];

@@ -71,9 +71,7 @@ async function apply(box, changes, reload) {
   const [conflicts, hazards] = [changes.filter((each) => each.changed_on_host), changes.filter((each) => each.hazard)];
   let result;
   async function submit() {
-    // The versions that are on the screen: the box may have written others since.
-    const seen = Object.fromEntries(changes.map(({ path, version }) => [path, version]));
-    const body = { seen, overwrite: overwrite.checked, trust: trust.checked };
+    const body = { seen: versions(changes), overwrite: overwrite.checked, trust: trust.checked };
     result = await call("POST", boxPath(box, "/review/apply"), { body });
     await reload();
   }
@@ -82,17 +80,30 @@ async function apply(box, changes, reload) {
     remarkList(conflicts.map((each) => [each.host_path, CONFLICT])),
     conflicts.length > 0 && h("label.check", overwrite, "Overwrite what changed on this machine"),
     remarkList(hazards.map((each) => [each.host_path, each.hazard])),
-    hazards.some((each) => each.needs_trust) && h("label.check", trust, "Also apply what would run unasked"),
+    changes.some((each) => each.needs_trust) && h("label.check", trust, "Also apply what would run unasked"),
   ];
   if (!(await dialog(`Apply ${countChanges(changes)}?`, content, { action: "Apply", submit }))) return;
-  const refused = result.refused.map(({ path, reason }) => [path, reason]);
-  if (refused.length) dialog(`${result.applied.length} applied, ${refused.length} refused`, remarkList(refused));
-  else toast(`Applied ${countChanges(result.applied)}.`);
+  report(result, `${result.applied.length} applied`, `Applied ${countChanges(result.applied)}.`);
 }
 
-function discard(box, changes, reload) {
-  const body = { paths: changes.map(({ path }) => path) };
-  const submit = () => call("POST", boxPath(box, "/review/discard"), { body }).then(reload);
-  const effect = h("p", "The box's programs restart. A snapshot keeps what is discarded.");
-  return dialog(`Discard ${countChanges(changes)}?`, effect, { action: "Discard", kind: "danger", submit });
+async function discard(box, changes, reload) {
+  let result;
+  async function submit() {
+    result = await call("POST", boxPath(box, "/review/discard"), { body: { seen: versions(changes) } });
+    await reload();
+  }
+  const effect = h("p", "A snapshot keeps what is discarded.");
+  if (await dialog(`Discard ${countChanges(changes)}?`, effect, { action: "Discard", kind: "danger", submit }))
+    report(result, "Discarded", `Discarded ${countChanges(changes)}.`);
+}
+
+/** The versions that are on the screen: the box may have written others since. */
+function versions(changes) {
+  return Object.fromEntries(changes.map(({ path, version }) => [path, version]));
+}
+
+function report({ refused, notes }, title, success) {
+  if (!refused.length && !notes.length) return toast(success);
+  const reasons = remarkList(refused.map(({ path, reason }) => [path, reason]));
+  dialog(`${title}, ${refused.length} refused`, [reasons, notes.map((note) => h("p", sanitizeName(note)))]);
 }
