@@ -67,7 +67,6 @@ class Box(StoredBox):
         self.before_change: Callable[[], Awaitable[None]] = lambda: before_change(self)
         """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
         self._provision, self._on_gone, self._audit_state = provision, on_gone, audit_state
-        self._lock = asyncio.Lock()
         self._timers = Timers(clock, lambda: tasks.spawn(self.exclusively(self._on_timer)))
         self._provision_wait = CancellableWait()
         self._started_with: BoxConfig | None = None
@@ -109,22 +108,6 @@ class Box(StoredBox):
     def in_use(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context that holds off the idle timeout."""
         return self._timers.in_use()
-
-    async def wait_until_stable(self) -> None:
-        async with self._lock:
-            pass
-
-    async def settled(self, timeout: float) -> None:
-        """Waits for the box to stop if it is about to, as when its guest has just disconnected."""
-        if self._supervisor:
-            await self._supervisor.wait_for_exit(timeout)
-        await self.wait_until_stable()
-
-    async def require_running(self) -> None:
-        """Raises unless the box is running. It resumes nothing, so it suits the next step of a stream."""
-        await self.wait_until_stable()
-        if self.state != "running":
-            raise self.unusable()
 
     async def exclusively(
         self, work: Callable[[], Awaitable[_Result]], *, by: Principal | None = None, audit: bool = True

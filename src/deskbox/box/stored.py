@@ -1,5 +1,6 @@
 """A box's record and state: what follows from them, and how a change to the record is saved."""
 
+import asyncio
 import contextlib
 import dataclasses
 from collections.abc import AsyncIterator
@@ -22,12 +23,13 @@ State = Literal["running", "paused", "stopped", "gone"]
 
 
 class StoredBox:
-    """The base class of `Box`, whose lock must be held to change the record."""
+    """The base class of `Box`. Its lock must be held to change the record."""
 
     def __init__(self, record: BoxRecord, store: Store, runner: BoxRunner) -> None:
         self.record, self.defaults, self._store, self._runner = record, runner.defaults, store, runner
         self.state: State = "stopped"
         self._supervisor: Supervisor | None = None
+        self._lock = asyncio.Lock()
 
     @property
     def name(self) -> str:
@@ -70,6 +72,22 @@ class StoredBox:
 
     def unusable(self) -> DeskboxError:
         return errors.unusable(self.record, self.state)
+
+    async def wait_until_stable(self) -> None:
+        async with self._lock:
+            pass
+
+    async def settled(self, timeout: float) -> None:
+        """Waits for the box to stop if it is about to, as when its guest has just disconnected."""
+        if self._supervisor:
+            await self._supervisor.wait_for_exit(timeout)
+        await self.wait_until_stable()
+
+    async def require_running(self) -> None:
+        """Raises unless the box is running. It resumes nothing, so it suits the next step of a stream."""
+        await self.wait_until_stable()
+        if self.state != "running":
+            raise self.unusable()
 
     async def runtime(self) -> Runtime:
         return await self._runner.runtimes.get(self.record.runtime)
