@@ -23,6 +23,8 @@ _COMMANDS = {
     "unshare": ("boxes", "Close boxes to agent tokens again."),
     "mount": ("boxes", "Mount folders in a box that exists. It keeps its files, and restarts if it is running."),
     "unmount": ("boxes", "Remove mounts from a box. It keeps its files, and restarts if it is running."),
+    "hide": ("paths", "Show paths of the project to its box as empty, or list what is protected. The box restarts."),
+    "unhide": ("paths", "Take back hide, or else give the box a protected path as it is. The box restarts."),
     "containers": ("boxes", "Turn Docker in a box on or off. It keeps its files, and restarts if it is running."),
     "rm": ("boxes", "Delete boxes and their files. Mounted folders are untouched."),
     "attach": ("terminal", "Share a box's terminal. F12 opens a command line."),

@@ -493,6 +493,24 @@ class Pairing(ResponseModel):
     """When the QR code or the code is replaced."""
 
 
+class ProtectedPath(ResponseModel):
+    path: str
+    """As the box sees it."""
+    protection: SkipValidation[Literal["hidden", "run_unasked", "secret"]]
+    """The box has a private copy of what is `run_unasked`, placeholders in a `secret`, and nothing of the `hidden`."""
+
+
+class PathsChanged(ResponseModel):
+    paths: list[ProtectedPath]
+    hide_paths: list[str]
+    """The box's own list. The server's setting applies too."""
+    share_paths: list[str]
+    restarted: bool
+    """Whether the box was running, and so was restarted. Its files are kept, and its processes were terminated."""
+    notes: list[str]
+    """What the change does not achieve."""
+
+
 class ProposedChange(ResponseModel):
     path: str
     change: SkipValidation[Literal["added", "deleted", "modified"]]
@@ -576,6 +594,13 @@ class ProcessOutput(ResponseModel):
     process: ProcessInfo
     stdout: StreamPage
     stderr: StreamPage
+
+
+class ProtectedPaths(ResponseModel):
+    paths: list[ProtectedPath]
+    hide_paths: list[str]
+    """The box's own list. The server's setting applies too."""
+    share_paths: list[str]
 
 
 class QuotaInfo(ResponseModel):

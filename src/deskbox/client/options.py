@@ -84,6 +84,10 @@ class BoxOptions(_CommonOptions, total=False):
     mounts: Sequence[Mount] | None
     workspace: AnyPath | None
     """The target of the mount to work in."""
+    hide_paths: Sequence[str] | None
+    """Patterns, as in .gitignore, of paths in the mounted folders that the box sees empty."""
+    share_paths: Sequence[str] | None
+    """Patterns of protected paths, such as `.env`, that the box gets as they are."""
     runtime: str | None
     ssh_agent: bool
     shared: bool

@@ -31,6 +31,7 @@ def admit(principal: Principal, spec: BoxSpec, settings: Settings, default_limit
         "give a box the network here": MODES.index(mode) > MODES.index(settings.network),
         "forward the ssh-agent to a box": spec.ssh_agent,
         "let a box run containers": spec.containers,
+        "share protected paths with a box": bool(spec.share_paths),
         "open host ports": not set(spec.host_ports or ()) <= set(settings.host_ports),
     }
     for name, value in spec.limits:

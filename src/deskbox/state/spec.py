@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 
 from ..base.errors import DeskboxError
+from ..base.settings.values import path_pattern
 from ..egress.policy import Mode, Rule
 from ..guest.shared.protocol import MAX_PAYLOAD
 from ..images.names import canonical_name
@@ -16,6 +17,7 @@ ACCOUNTS_BOX = "accounts"
 MAX_DURATION_SECONDS = 10 * 365 * 86400
 MAX_HOST_PORTS = 200
 MAX_RULES = 1000
+MAX_PATH_PATTERNS = 200
 
 _MAX_VARIABLE_BYTES = 128 << 10
 # Half of what Linux usually allows, as arguments take from the same space.
@@ -63,6 +65,13 @@ def _absolute(path: str) -> str:
     return "/" + posixpath.normpath(path).lstrip("/")
 
 
+def _path_pattern(text: str) -> str:
+    try:
+        return path_pattern(text)
+    except ValueError as error:
+        raise ValueError(f"it must be {error}") from None
+
+
 def _rule(text: str) -> str:
     try:
         Rule.parse(text)
@@ -108,7 +117,8 @@ OnExpiry = Literal["delete", "pause", "stop"]
 ImageName = Annotated[SystemText, AfterValidator(_image)]
 AllowRule = Annotated[str, Field(max_length=300), AfterValidator(_rule)]
 AllowRules = Annotated[list[AllowRule], Field(max_length=MAX_RULES)]
-PathPatterns = Annotated[list[Annotated[SystemText, Field(min_length=1, max_length=1000)]], Field(max_length=200)]
+PathPattern = Annotated[SystemText, Field(min_length=1, max_length=1000), AfterValidator(_path_pattern)]
+PathPatterns = Annotated[list[PathPattern], Field(max_length=MAX_PATH_PATTERNS)]
 HostPorts = Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(max_length=MAX_HOST_PORTS)]
 
 

@@ -48,6 +48,8 @@ _FORMATS = {
     "box unshare": ("stopped sharing it",),
     "box mount": ("mounted {source} at {target}",),
     "box unmount": ("unmounted {source} from {target}",),
+    "box hide": ("hid {path}",),
+    "box unhide": ("stopped hiding {path}",),
     "box containers": ("set containers to {enabled}",),
     "box delete": ("deleted",),
     "snapshot": ("took snapshot {snapshot} ({name})", "took snapshot {snapshot}"),

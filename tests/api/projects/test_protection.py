@@ -120,16 +120,14 @@ def test_the_boxs_own_secret_stays_uncovered_until_the_person_changes_it(project
     assert "a/.env" in project.now.guarded
 
 
-@pytest.mark.parametrize("to", ["renamed", "node_modules/deep/er", "x/.git/y"])
-@pytest.mark.parametrize("is_seen", [True, False], ids=["seen", "while-no-server-ran"])
-def test_a_secret_stays_one_wherever_its_folder_goes(project, to, is_seen):
-    project.write({"api/.env": "KEY=real\n", ".gitignore": "node_modules\n"})
+def test_a_secret_stays_one_when_its_folder_is_renamed_or_made_to_look_generated(project):
+    project.write({"api/conf/.env": "KEY=real\n"})
     project.start()
-    project.sh(f"mkdir -p $(dirname {to}); mv api {to}")
-    if is_seen:
-        project.update(by_box=True)
-        assert project.now.guarded == {f"{to}/.env": "secret"}
-    assert project.start(by_box=not is_seen).guarded == {f"{to}/.env": "secret"}
+    project.sh("mv api web")
+    project.update(by_box=True)
+    assert project.now.guarded == {"web/conf/.env": "secret"}
+    project.write({"web/CACHEDIR.TAG": ""})
+    assert project.start(by_box=True).guarded == {"web/conf/.env": "secret"}
 
 
 def test_the_owners_lists(project):

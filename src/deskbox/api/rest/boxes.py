@@ -9,7 +9,7 @@ from pydantic import Field
 from ...base.errors import DeskboxError
 from ...box import info
 from ...box.info import BoxInfo
-from ...manager import containers, mounts
+from ...manager import containers, mounts, paths
 from ...manager.capacity import MAX_QUEUE_SECONDS
 from ...manager.manager import Action
 from ...state.spec import BoxSpec, Label, Seconds, StrictModel
@@ -124,6 +124,18 @@ async def renew_box(request: Request, body: RenewBody) -> BoxInfo:
 async def change_mounts(request: Request, change: mounts.MountChange) -> mounts.MountsChanged:
     """Add and remove mounts. The box keeps its files, and restarts if it is running. Owner only."""
     return await mounts.change_mounts(boxes_of(request), principal_of(request), box_of(request), change)
+
+
+@per_box.get("/paths")
+async def list_protected_paths(request: Request) -> paths.ProtectedPaths:
+    """List the paths of the mounted folders that the box does not get as they are. Owner only."""
+    return await paths.protected_paths(principal_of(request), box_of(request))
+
+
+@per_box.patch("/paths")
+async def change_protected_paths(request: Request, change: paths.PathChange) -> paths.PathsChanged:
+    """Hide and share paths. The box keeps its files, and restarts if it is running. Owner only."""
+    return await paths.change_paths(principal_of(request), box_of(request), change)
 
 
 @per_box.put("/containers")

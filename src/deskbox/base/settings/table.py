@@ -6,7 +6,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .kubernetes import KubernetesSettings
-from .values import ACCOUNTS, ListOf, integer, lenient_switch, local_path, number, one_of, plain_text, setting, switch
+from .values import (
+    ACCOUNTS,
+    ListOf,
+    integer,
+    lenient_switch,
+    local_path,
+    number,
+    one_of,
+    path_pattern,
+    plain_text,
+    setting,
+    switch,
+)
 
 
 def url_path(value: object) -> str:
@@ -152,10 +164,10 @@ class Settings(KubernetesSettings):
     )
     writable_git: bool = setting(False, switch, "Give boxes the real .git of a mounted folder, unguarded.")
     hide_paths: tuple[str, ...] = setting(
-        (), ListOf(plain_text), "Patterns of more paths in mounted folders that boxes see empty.", flag="--hide-path"
+        (), ListOf(path_pattern), "Patterns of more paths in mounted folders that boxes see empty.", flag="--hide-path"
     )
     share_paths: tuple[str, ...] = setting(
-        (), ListOf(plain_text), "Patterns of protected paths that boxes get as they are.", flag="--share-path"
+        (), ListOf(path_pattern), "Patterns of protected paths that boxes get as they are.", flag="--share-path"
     )
     checkpoints_mb: int = setting(10_240, integer(0), "Disk space for each mounted folder's checkpoints; 0 takes none.")
     review: bool = setting(False, switch, "Hold the default box's workspace changes until you apply them.")

@@ -19,6 +19,16 @@ def plain_text(value: object) -> str:
     return value
 
 
+def path_pattern(value: object) -> str:
+    """Refuses a line of a .gitignore that could match nothing, and so would hide nothing without a word."""
+    text = plain_text(value)
+    steps = text.strip().lstrip("!").removeprefix("./").strip("/").split("/")
+    is_cut_off = (len(text) - len(text.rstrip("\\"))) % 2
+    if text.startswith(("#", "~/")) or "\n" in text or is_cut_off or {"", ".", ".."} & set(steps):
+        raise ValueError("a pattern as in .gitignore, relative to the mounted folder")
+    return text
+
+
 def switch(value: object) -> bool:
     if str(value).lower() not in _TRUE + _FALSE:
         raise ValueError("true or false")

@@ -3,7 +3,7 @@
 import json
 import os
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...base.errors import DeskboxError
@@ -12,6 +12,7 @@ from ...client.rest import box_path, quote_segment
 from .. import output
 from ..arguments import RUNTIME, CommandSet, argument, flag, key_values, names, positive_number, repeated
 from ..connection import client_of, run_job
+from .paths import pattern_for
 
 _BOXES = names("BOX")
 
@@ -43,6 +44,8 @@ def list_boxes(args: Namespace) -> None:
     argument("--workspace", metavar="FOLDER", help="Mount this folder at the same path and work in it."),
     flag("--review", help="Hold the box's changes to the workspace until you apply them."),
     repeated("-v", "--mount", default=[], metavar="SOURCE[:TARGET][:ro|:review]", help="Bind-mount a host path."),
+    repeated("--hide-path", default=[], metavar="PATTERN", help="Show these paths of the mounted folders empty."),
+    repeated("--share-path", default=[], metavar="PATTERN", help="Give the box these protected paths as they are."),
     key_values("-e", "--env", help="An environment variable for every command."),
     key_values("-l", "--label", help="A label to find the box by."),
     flag("--shared", help="Let every agent token use the box."),
@@ -164,12 +167,21 @@ def _box_spec(args: Namespace) -> dict[str, object]:
         "host_ports": args.host_port,
         "workspace": workspace,
         "mounts": mounts,
+        "hide_paths": [_path_pattern(text, mounts) for text in args.hide_path],
+        "share_paths": [_path_pattern(text, mounts) for text in args.share_path],
         "env": dict(args.env),
         "labels": dict(args.label),
         "limits": {name: getattr(args, name) for name in ("memory_mb", "cpus", "processes", "disk_mb")},
         "lifetime_seconds": args.lifetime,
         "idle_timeout_seconds": args.idle_timeout,
     }
+
+
+def _path_pattern(text: str, mounts: Sequence[Mapping[str, object]]) -> str:
+    """A path of this machine's would be read as relative to the mounted folder, and would match nothing."""
+    sources = (Path(str(mount["source"])) for mount in mounts)
+    folder = next((source for source in sources if source in Path(text).parents), None)
+    return pattern_for(Path(text), folder) if folder else text
 
 
 def parse_mount(text: str) -> dict[str, object]:

@@ -267,6 +267,21 @@ class AsyncBox(AsyncCreatable):
         self._info = result.box
         return result
 
+    async def protected_paths(self) -> models.ProtectedPaths:
+        """Lists the paths of the mounted folders that the box does not get as they are. Owner only."""
+        return await self._routes._model(models.ProtectedPaths, "GET …/paths", _wait=SLOW_CALL_TIMEOUT)
+
+    async def hide(self, *patterns: str) -> models.PathsChanged:
+        """Shows the box these paths empty. They are written as in .gitignore. A running box restarts. Owner only."""
+        return await self._change_paths(hide=list(patterns))
+
+    async def unhide(self, *patterns: str) -> models.PathsChanged:
+        """Takes back `hide`, or else gives the box these protected paths as they are. A running box restarts."""
+        return await self._change_paths(unhide=list(patterns))
+
+    async def _change_paths(self, **fields: Any) -> models.PathsChanged:
+        return await self._routes._model(models.PathsChanged, "PATCH …/paths", _wait=SLOW_CALL_TIMEOUT, **fields)
+
     async def set_containers(self, enabled: bool = True) -> None:
         """Lets the box run Docker and other sandboxes, or stops that. It restarts if it is running. Owner only."""
         self._info = await self._routes._model(

@@ -268,6 +268,21 @@ class Box(Creatable):
         self._info = result.box
         return result
 
+    def protected_paths(self) -> models.ProtectedPaths:
+        """Lists the paths of the mounted folders that the box does not get as they are. Owner only."""
+        return self._routes._model(models.ProtectedPaths, "GET …/paths", _wait=SLOW_CALL_TIMEOUT)
+
+    def hide(self, *patterns: str) -> models.PathsChanged:
+        """Shows the box these paths empty. They are written as in .gitignore. A running box restarts. Owner only."""
+        return self._change_paths(hide=list(patterns))
+
+    def unhide(self, *patterns: str) -> models.PathsChanged:
+        """Takes back `hide`, or else gives the box these protected paths as they are. A running box restarts."""
+        return self._change_paths(unhide=list(patterns))
+
+    def _change_paths(self, **fields: Any) -> models.PathsChanged:
+        return self._routes._model(models.PathsChanged, "PATCH …/paths", _wait=SLOW_CALL_TIMEOUT, **fields)
+
     def set_containers(self, enabled: bool = True) -> None:
         """Lets the box run Docker and other sandboxes, or stops that. It restarts if it is running. Owner only."""
         self._info = self._routes._model(models.BoxInfo, "PUT …/containers", _wait=SLOW_CALL_TIMEOUT, enabled=enabled)

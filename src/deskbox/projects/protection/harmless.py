@@ -43,6 +43,8 @@ class Defuser:
     def __init__(self, box_only: str, watch: Watch) -> None:
         """`box_only` is a folder that only a box has, in which `project` leads to the project."""
         self._box_only, self._watch = box_only, watch
+        self.awaited: set[str] = set()
+        """The folders in which a submodule's git directory would be seen as it appears."""
         self._checked: dict[str, Stamp] = {}
 
     def defuse(self, folder: Folder, top: str) -> tuple[set[str], list[str]]:
@@ -73,6 +75,8 @@ class Defuser:
             if listing.path != top and "HEAD" in listing.entries and is_git_directory(folder, listing.path):
                 found.append(listing.path)
                 listing.entries.clear()
+            else:
+                self.awaited.add(listing.path)
             links += [join(listing.path, name) for name, entry in listing.entries.items() if entry.is_symlink()]
         for link in links:
             if SUFFIX not in link.rpartition("/")[2]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...runtimes.box_config import Mount
-from ..files.folder import VANISHED, Folder, is_under
+from ..files.folder import VANISHED, Folder, is_under, parents
 from ..files.watch import Watch
 from ..git.command import Git, GitError
 from .aside import SUFFIX, replace_with_link
@@ -82,6 +82,7 @@ class NestedRepositories:
 
     def _defuse(self, folder: Folder) -> list[str]:
         notices, self._directories = [], set()
+        self._defuser.awaited.clear()
         # Folders go first, as a `.git` file is harmless if it leads to one of them.
         for path in sorted(self.own, key=lambda path: (kind_of(folder, path) != "folder", path)):
             try:
@@ -106,7 +107,7 @@ class NestedRepositories:
         if is_link and folder.readlink(path).startswith(f"{_BOX_ONLY}/"):
             return False
         leads_to = folder.readlink(path) if is_link else _pointer(folder, path)
-        if not is_link and (leads_to == "" or self._directory_at(path, leads_to) in self._directories):
+        if not is_link and (leads_to == "" or self._leads_to_defused(folder, path, leads_to)):
             return False
         name = secrets.token_hex(8)
         with Folder(os.path.realpath(self.mount.source)) as private:
@@ -117,6 +118,18 @@ class NestedRepositories:
                 private.write(name, os.fsencode(f"gitdir: {leads_to}\n" if leads_to else ""))
         replace_with_link(folder, path, f"{self.mount.target}/{name}")
         return True
+
+    def _leads_to_defused(self, folder: Folder, dot_git: str, leads_to: str | None) -> bool:
+        # While git clones a submodule, the file has the box's absolute path of a directory that is still being made.
+        if leads_to and leads_to.startswith(f"{self._target}/") and "/modules/" in leads_to:
+            if self._target != self._source and is_under(os.path.realpath(leads_to), [self._source]):
+                return False
+            leads_to = self._source + leads_to.removeprefix(self._target)
+        if (path := self._directory_at(dot_git, leads_to)) is None:
+            return False
+        nearest = next((each for each in reversed((*parents(path), path)) if kind_of(folder, each)), "")
+        is_coming = nearest in self._defuser.awaited and "/modules/" in path
+        return path in self._directories or is_coming
 
     def _directory_at(self, dot_git: str, leads_to: str | None) -> str | None:
         """Returns where a `.git` file leads, relative to the project, unless a symlink is on the way."""

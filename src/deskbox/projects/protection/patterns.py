@@ -5,13 +5,17 @@ from collections.abc import Sequence
 
 from pathspec import GitIgnoreSpec
 
+from ...base.errors import DeskboxError
 from ..files.folder import parents
 
 
 class Patterns:
     def __init__(self, lines: Sequence[str]) -> None:
         lines = [re.sub(r"^\./", "/", line) for line in lines]
-        self._spec = GitIgnoreSpec.from_lines(lines) if lines else None
+        try:
+            self._spec = GitIgnoreSpec.from_lines(lines) if lines else None
+        except (ValueError, re.error) as error:
+            raise DeskboxError("invalid_request", f"A path to hide or share is no valid pattern: {error}.") from None
         self.literal = [
             line.strip("/") for line in lines if "/" in line.rstrip("/") and not re.search(r"[!*?[\\]", line)
         ]

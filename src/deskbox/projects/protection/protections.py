@@ -29,7 +29,7 @@ _WAYS_OUT: dict[Protection, str] = {
     "run_unasked": "The machine runs it unasked, so the box has a private copy. Write to it in place, as with "
     "`cat new > file`. Changes reach the project through `deskbox apply --trust`.",
     "secret": "It is secret, so the box has a private copy with placeholders. Write to it in place, as with "
-    "`cat new > file`. Changes reach the project through `deskbox apply`.",
+    "`cat new > file`. Changes reach the project through `deskbox apply --trust`.",
     "hidden": "The owner has hidden it, and can show it with `deskbox unhide`.",
 }
 
@@ -75,6 +75,8 @@ class Protections:
         self._accepted: dict[str, str | None] = {}
         """The person's paths that are run unasked, also if they are gone, each with its target if it is a symlink."""
         self._made_by_box: dict[str, str | None] = {}
+        self._locked: set[str] = set()
+        """The folders that could not be searched for secrets at the start, and that the box could open with chmod."""
         self._asked_about: tuple[object, ...] = ()
 
     @property
@@ -103,9 +105,10 @@ class Protections:
             self._inventory.refresh(folder)
             # A new server cannot tell who wrote a file while none ran, and takes it for the person's.
             is_boxs = by_box and not self._is_first
-            self._secrets.update(folder, self._inventory, self.dot_gits, by_box=is_boxs, is_live=self._is_live)
+            self._secrets.update(folder, self._inventory, self.dot_gits, by_box=is_boxs)
             if is_new_run:
                 self._made_by_box = {}
+                self._locked = {path for path in self._inventory.closed if path and _is_owners(folder, path)}
             notices += self._sort_run_unasked(folder, is_boxs)
             self._choose(folder)
         self._save()
@@ -255,7 +258,7 @@ class Protections:
         }
         hidden |= {path for path in self._hide.literal if self._inventory.is_left_out(path)}
         hidden |= {end for path in hidden if paths.get(path) == "link" and (end := trail(self._source, path).end)}
-        hidden |= self._inventory.closed - {""} if self._secrets.lost else set()
+        hidden |= self._locked & self._inventory.closed
         exempt = {
             path for path, kind in paths.items() if holds_checkouts(path) or self._share.matches(path, kind == "folder")
         }
@@ -270,14 +273,8 @@ class Protections:
                 protection = "secret"
             if "hidden" not in above and not (above and protection == "run_unasked"):
                 guarded[path] = protection
-        # Renaming a parent would free the path for a file of the box's, or take a hidden one out of its pattern.
-        held = [
-            path
-            for path in guarded
-            if guarded[path] == "hidden" or any(is_under(each, [path]) for each in programs.existing)
-        ]
-        held += [path for path in guarded if path not in paths and guarded[path] == "run_unasked"]
-        pinned = {parent for path in held for parent in parents(path)}
+        # Renaming a parent would free a path for a file of the box's, or take it to where nothing is looked for.
+        pinned = {parent for path in guarded for parent in parents(path)}
         self.pinned = sorted(path for path in pinned if not is_under(path, guarded))
         self.guarded = guarded
         links = [path for each in trails for path in each.links]
@@ -306,3 +303,10 @@ class Protections:
                 self._file.path.parent.mkdir(parents=True, exist_ok=True)
                 self._file.write(stored, durable=False)
                 self._stored = stored
+
+
+def _is_owners(folder: Folder, path: str) -> bool:
+    with contextlib.suppress(PermissionError):
+        info = folder.stat(path)
+        return info is not None and info.st_uid == folder.info.st_uid
+    return False

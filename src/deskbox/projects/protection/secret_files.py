@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from ..files.folder import Folder, Stamp, join, parents, stamp_of
+from ..files.folder import Folder, Stamp, parents, stamp_of
 from ..git.command import Git, GitError
 from .inventory import Inventory, kind_of
 from .redaction import MAX_BYTES, holds_provider_token, redact
@@ -26,8 +26,6 @@ class SecretFiles:
     def __init__(self, stored: Mapping[str, Any], is_shared: Callable[[str], bool]) -> None:
         self.present: dict[str, int] = stored.get("present", {})
         """The secrets that exist, each with its folder's inode, by which it is found again after a rename."""
-        self.lost: dict[str, int] = stored.get("lost", {})
-        """Those that may be in a folder that cannot be read."""
         self._ever: set[str] = set(stored.get("ever", ()))
         self._own: dict[str, str] = stored.get("own", {})
         """The digests of the files that the box wrote."""
@@ -38,7 +36,6 @@ class SecretFiles:
     def stored(self) -> dict[str, Any]:
         return {
             "present": dict(self.present),
-            "lost": dict(self.lost),
             "ever": sorted(self._ever),
             "own": dict(self._own),
         }
@@ -61,9 +58,7 @@ class SecretFiles:
         verdict = self._verdicts.get(path)
         return verdict is not None and verdict.shared == _digest(data)
 
-    def update(
-        self, folder: Folder, inventory: Inventory, dot_gits: Collection[str], *, by_box: bool, is_live: bool
-    ) -> None:
+    def update(self, folder: Folder, inventory: Inventory, dot_gits: Collection[str], *, by_box: bool) -> None:
         names = {path: name for path in inventory.paths if (name := secret_name(path))}
         for path in [path for path in names if inventory.paths[path] == "link"]:
             if (end := trail(folder.path, path).end) and not self._is_shared(path):
@@ -72,11 +67,9 @@ class SecretFiles:
                     self._own[path] = end
                 if self._own.get(path) == end and not secret_name(end) and end not in self._ever:
                     del names[end]
-        # The walk does not find these in a generated folder or a `.git`.
-        moved = self._find_moved(folder, inventory) if is_live else {}
-        for path, old in ({path: path for path in self.present if path not in names} | moved).items():
-            names[path] = self._names.get(old) or secret_name(old) or SecretName("settings", True)
-            self._ever.add(path)
+        self._ever.update(self._find_moved(folder, names))
+        for path in self.present.keys() - names.keys():  # a box can make its folder look generated
+            names[path] = self._names.get(path) or secret_name(path) or SecretName("settings", True)
         self._names = {path: name for path, name in names.items() if not self._is_shared(path)}
         files = [path for path in self._names if kind_of(folder, path) == "file"]
         self._judge(folder, files, dot_gits, by_box)
@@ -124,27 +117,11 @@ class SecretFiles:
     def _copies_secret(self, path: str) -> bool:
         return self._names[path].original in self._ever
 
-    def _find_moved(self, folder: Folder, inventory: Inventory) -> dict[str, str]:
-        """Returns the new and the old path of each secret whose folder was renamed, to wherever it may be."""
-        missing = {path: inode for path, inode in self.present.items() if _folder_inode(folder, path) != inode}
-        missing |= {} if inventory.closed else self.lost
-        self.lost = self.lost if inventory.closed else {}
-        found: dict[str, str] = {}
-
-        def look_in(place: str, inode: int) -> None:
-            for old in [old for old, wanted in missing.items() if wanted == inode]:
-                if kind_of(folder, new := join(place, old.rpartition("/")[2])) == "file":
-                    found[new] = old
-                    del missing[old]
-
-        for path in list(inventory.paths) if missing else ():
-            look_in(path.rpartition("/")[0], _folder_inode(folder, path))
-        closed: list[str] = []
-        for listing in folder.walk(closed=closed) if missing else ():
-            look_in(listing.path, os.fstat(listing.fd).st_ino)
-        inventory.closed.update(closed if missing else ())
-        self.lost |= missing if closed else {}
-        return found
+    def _find_moved(self, folder: Folder, paths: Collection[str]) -> list[str]:
+        """Returns those of `paths` that are secrets whose folder was renamed."""
+        known = {(inode, old.rpartition("/")[2]) for old, inode in self.present.items()}
+        new = [path for path in paths if path not in self._names] if known else []
+        return [path for path in new if (_folder_inode(folder, path), path.rpartition("/")[2]) in known]
 
 
 def _folder_inode(folder: Folder, path: str) -> int:
