@@ -114,7 +114,7 @@ def server(shared_server):
     yield shared_server
     for box in ok(shared_server.owner.get("/v1/boxes"))["boxes"]:
         if box["name"] != "default" or box["state"] != "stopped":
-            ok(shared_server.owner.delete(f"/v1/boxes/{box['id']}"))
+            ok(shared_server.owner.delete(f"/v1/boxes/{box['id']}", params={"discard": True}))
     shutil.rmtree(shared_server.workspace)
     shared_server.workspace.mkdir()
 

@@ -94,7 +94,8 @@ def test_nothing_is_written_through_a_symlink_and_files_that_would_run_are_held_
     (folder / "old/deep").symlink_to(outside)
     done = ok(box.post("/review/apply"))
     assert {each["path"].removeprefix("/w/") for each in done["refused"]} == {
-        *("old/deep", "old/deep/file", "away", ".git/hooks/pre-commit", ".ENVRC", "pipe", "out", ".husky", "bare/HEAD")
+        *("old/deep", "old/deep/file", "away", ".git/hooks/pre-commit", ".ENVRC", "pipe", "out", ".husky", "bare/HEAD"),
+        *(".git", ".git/hooks"),  # a new repository is applied whole or not at all
     }
     assert done["hazards"] == [{"path": "/w/Makefile", "reason": "building runs it"}]
     assert "pre-commit: git runs it as a hook" in box.server.cli("diff", "-b", box.name).stderr
@@ -127,8 +128,9 @@ async def test_a_projects_own_box_is_reviewed_too_and_found_by_its_folder(server
     assert (folder / "edited").read_text() == "edited\n"
     assert server.cli("apply", cwd=folder / "old").stdout == "1 applied, 0 refused\n"
     assert (folder / "edited").read_text() == "new\n"
-    create_review_box(server, folder)
-    assert "Name one with -b" in server.cli("diff", cwd=folder).stderr
+    for _ in range(2):
+        create_review_box(server, folder / "old")
+    assert "Name one with -b" in server.cli("diff", cwd=folder / "old").stderr
 
 
 def test_a_folder_that_cannot_be_reviewed_is_refused(server, folder):

@@ -22,4 +22,4 @@ def load_images(server, *names):
 
 def delete_boxes(server):
     for box in ok(server.owner.get("/v1/boxes"))["boxes"]:
-        ok(server.owner.delete(f"/v1/boxes/{box['id']}"))
+        ok(server.owner.delete(f"/v1/boxes/{box['id']}", params={"discard": True}))

@@ -50,6 +50,7 @@ class Box(StoredBox):
         tasks: BackgroundTasks,
         clock: Clock,
         before_change: Callable[["Box"], Awaitable[None]],
+        keep_work: Callable[["Box", Principal | None], Awaitable[None]],
         provision: Provision,
         on_gone: Callable[["Box"], None],
         audit_state: bool = True,
@@ -67,6 +68,7 @@ class Box(StoredBox):
         self.before_change: Callable[[], Awaitable[None]] = lambda: before_change(self)
         """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
         self._provision, self._on_gone, self._audit_state = provision, on_gone, audit_state
+        self._keep_work = keep_work
         self._timers = Timers(clock, lambda: tasks.spawn(self.exclusively(self._on_timer)))
         self._provision_wait = CancellableWait()
         self._started_with: BoxConfig | None = None
@@ -204,9 +206,10 @@ class Box(StoredBox):
 
         await self.exclusively(apply, by=by)
 
-    async def delete(self, *, by: Principal | None = None) -> None:
+    async def delete(self, *, by: Principal | None = None, keep_work: bool = False) -> None:
+        """With `keep_work`, changes that have not been applied to a mounted folder go to a snapshot first."""
         with self._provision_wait.cancelling():  # a pull or a setup can hold the lock for an hour
-            await self.exclusively(self._delete, by=by)
+            await self.exclusively(lambda: self._delete(keep_work, by), by=by)
 
     async def release(self) -> None:
         """Detaches from the box and leaves it as it is, because the server is shutting down."""
@@ -408,7 +411,9 @@ class Box(StoredBox):
             raise self.unusable()
         await self.update_record(expires_at=self.clock.now() + lifetime)
 
-    async def _delete(self) -> None:
+    async def _delete(self, keep_work: bool = False, by: Principal | None = None) -> None:
+        if keep_work:
+            await self._keep_work(self, by)
         self.enforce(deleting=True)  # deleting is how a full disk is freed, so it goes on even if this is not saved
         await self._store.writer.flush()
         await self._stop(None, graceful=False, save=False)
@@ -425,7 +430,7 @@ class Box(StoredBox):
 
     async def _expire(self) -> None:
         if self.record.spec.on_expiry == "delete" or self.is_suspended:
-            await self._delete()
+            await self._delete(keep_work=True)
         else:  # if suspending fails, the timer must not fire again at once
             self.record = dataclasses.replace(self.record, expires_at=self.clock.now() + _EXPIRY_RETRY_SECONDS)
             await self._suspend(keep_memory=self.record.spec.on_expiry == "pause")

@@ -63,6 +63,12 @@ def print_note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+def confirm(question: str) -> bool:
+    """Asks the person at the terminal. Anything but yes means no."""
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 def print_left_out(left_out: Sequence[str]) -> None:
     """Names what a snapshot or a diff does not cover."""
     if left_out:

@@ -39,7 +39,7 @@ _COMMANDS = {
     "fork": ("snapshots", "Create boxes with a box's files and settings, and print their names."),
     "diff": ("diff", "Show what the last run changed in a project, what waits for review, or all of a box's changes."),
     "apply": ("review", "Write the changes that wait for review to your folder."),
-    "discard": ("review", "Drop changes that wait for review. The box's processes restart."),
+    "discard": ("review", "Drop changes that wait for review."),
     "log": ("timeline", "Show who did what in a box, even a deleted one. --json gives JSON Lines."),
     "network": ("network", "See and change what a box may reach."),
     "secret": ("secrets", "Store tokens that boxes can use and cannot read."),

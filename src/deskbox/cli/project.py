@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,13 @@ class ProjectBox:
 
     def call(self, method: str, route: str, body: object = None, **query: Any) -> Any:
         return self.client.call(method, box_path(self.name, route), body, **query)
+
+    def pages(self, route: str, **query: Any) -> Iterator[dict[str, Any]]:
+        page = self.call("GET", route, **query)
+        yield page
+        while page["cursor"]:
+            page = self.call("GET", route, **query, cursor=page["cursor"])
+            yield page
 
     def paths_in_box(self, paths: Sequence[str]) -> list[str]:
         """Translates this machine's paths inside the box's folders to the box's. Any other is the box's already."""

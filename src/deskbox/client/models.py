@@ -60,10 +60,14 @@ class FlaggedPath(ResponseModel):
 
 
 class Applied(ResponseModel):
-    applied: list[str]
-    refused: list[FlaggedPath]
-    hazards: list[FlaggedPath]
+    refused: list[FlaggedPath] = []
+    unseen: int = 0
+    """How many changes still wait under these paths because `seen` does not name them."""
+    applied: list[str] = []
+    hazards: list[FlaggedPath] = []
     """The applied files that the host could execute."""
+    notes: list[str] = []
+    """What happened in git."""
 
 
 class Recipient(ResponseModel):

@@ -130,7 +130,7 @@ class Capacity:
                 self.withdraw(box)
                 log.info("Box %r is deleted to make room, as nobody renewed its lease.", box.name)
                 with contextlib.suppress(DeskboxError):
-                    await box.delete()
+                    await box.delete(keep_work=True)
 
     def _abandoned_box_in_the_way(self, principal: Principal, record: BoxRecord) -> Box | None:
         self._check_quota(principal, record, 1, dict.fromkeys(_UNITS, 0))  # no deletion would help

@@ -9,7 +9,7 @@ from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.config import Defaults
 from ..box.mounts import with_added_mounts
-from ..snapshots import diff, listing
+from ..snapshots.unapplied import with_unapplied_work
 from ..state.database import Store
 from ..state.records import BoxRecord
 from ..state.spec import DEFAULT_BOX
@@ -69,8 +69,8 @@ class DefaultBox:
 async def _warn_of_pending_review(box: Box, desired: BoxRecord) -> None:
     dropped = [mount for mount in box.record.spec.mounts if mount.review and mount not in desired.spec.mounts]
     with contextlib.suppress(DeskboxError):
-        if dropped and box.record.image_id and (await diff.pending(box, listing.Query(limit=1))).changes:
-            log.warning("Changes to %s wait for review. Serve it with --review again to see them.", dropped[0].source)
+        if waiting := await with_unapplied_work(box, dropped):
+            log.warning("Changes to %s wait for review. Serve it with --review again to see them.", waiting[0].source)
 
 
 def _base_of(record: BoxRecord) -> object:

@@ -99,7 +99,7 @@ class Leases:
         is_alive = lease_locks.is_client_alive(self._home, box.record.id)
         if is_alive is False or (not is_alive and lapsed_for >= retention):
             log.info("Box %r is deleted, as nobody renewed its lease.", box.name)
-            await box.delete()
+            await box.delete(keep_work=True)
             return
         # A request that is under way may be the client's, which then finds its answer when it comes back.
         if box.is_ready and box.unused_for >= lease_seconds and (await box.runtime()).capabilities.pause:

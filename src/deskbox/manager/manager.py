@@ -31,6 +31,7 @@ from ..catalog.volumes import Volumes
 from ..projects.histories import Histories
 from ..runtimes import Report
 from ..runtimes.registry import runtime_class
+from ..snapshots import unapplied
 from ..snapshots.snapshots import Snapshots
 from ..state.clock import Clock
 from ..state.database import Store
@@ -104,6 +105,7 @@ class BoxManager:
             tasks=self.tasks,
             clock=self.clock,
             before_change=self.snapshots.before_change,
+            keep_work=functools.partial(unapplied.keep, self.snapshots),
         )
         self._provisioner = Provisioner(self.runtimes, self.images, self.tasks, self._box_factory)
 
@@ -317,12 +319,20 @@ class BoxManager:
         box = call.box and self._registry.find(call.box.id)
         return box.control.deliver_note(call.principal) if box and call.principal.may_use(box.record) else None
 
-    async def delete(self, principal: Principal, reference: str | None) -> None:
-        """Deletes a box. The default box comes back empty, and the folder that it works in is untouched."""
+    async def delete(self, principal: Principal, reference: str | None, *, discard: bool | None = None) -> None:
+        """Deletes a box. The default box comes back empty, and the folder that it works in is untouched.
+
+        Unapplied work goes to a snapshot, unless whoever made the box says to `discard` it. If `discard` is False, it
+        is an error in a box that is meant to last.
+        """
         box = self.get(principal, reference)
         principal.require_all_boxes("delete it")
         box.control.require(principal)
-        await box.delete(by=principal)
+        is_own = principal.role == "owner" or box.record.made_by != "owner"
+        is_temporary = box.record.spec.lease_seconds or (is_own and principal.role != "owner")
+        if discard is False and not (is_temporary or box.record.deleting):
+            await unapplied.require_none(box)
+        await box.delete(by=principal, keep_work=not (discard and is_own))
 
     def _box_states(self) -> Iterable[tuple[str, str]]:
         return ((box.record.runtime, box.state) for box in self._registry)

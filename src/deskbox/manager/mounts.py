@@ -16,14 +16,14 @@ from ..box.mounts import remove_writable_mounts_from_path
 from ..guest.shared import names
 from ..guest.shared.protocol import GuestError
 from ..guest.shared.requests import FILE_DESCRIBE, FILE_LIST
-from ..runtimes import DiffQuery, mount_protection
+from ..runtimes import Mount, mount_protection
+from ..snapshots.unapplied import with_unapplied_work
 from ..state.spec import DEFAULT_BOX, AbsolutePath, Documented, MountSpec, StrictModel
 from ..transport import Link
 from .leases import resume_if_lapsed
 from .manager import BoxManager
 
 _MAX_MOUNTS = 64
-_NO_LIMIT = 1_000_000
 # The others cannot move a folder, or would refuse only after the box had been stopped.
 _RUNTIMES = ("namespaces", "docker")
 
@@ -132,7 +132,9 @@ class _Change:
         self._record(was_running)
         if box.guest:
             box.guest.announce_restart("changed its mounts")
-        await self._discard(discarded)
+        for mount in self._dropped:
+            if os.path.isdir(mount.source):  # otherwise no snapshot could keep its changes
+                await box.folders.forget(_as_mount(mount))
         return MountsChanged(box=info.describe(box), restarted=was_running, notes=[*self._notes, *self._consequences()])
 
     async def _switch(self, start: bool) -> None:
@@ -176,33 +178,19 @@ class _Change:
             self._notes.append(f"What the box had at {target} is hidden until you unmount it.")
 
     async def _unapplied(self) -> list[MountSpec]:
-        """Returns the removed review mounts in which changes wait. Without `discard`, such a mount is an error."""
-        box, reviewed = self._box, [mount for mount in self._removed if mount.review and mount not in self._added]
-        reviews = (await box.runtime()).reviews
-        if not (reviewed and reviews):
-            return []
-        gone = [mount for mount in self._old.mounts if mount.review and not os.path.isdir(mount.source)]
-        if gone and not self._request.discard:
-            problem = f"{gone[0].source} is gone, so the changes that wait for review cannot be listed."
-            raise DeskboxError("mount_replaced", f"{problem} Put it back, or unmount with --discard.")
-        if gone:
-            return reviewed
-        query = DiffQuery(under=list(map(_target, reviewed)), limit=_NO_LIMIT)
-        found = await reviews.proposals(box.defaults.config_with_limits(box.record), query)
-        waiting = [
-            mount for mount in reviewed if any(each.path == f"{mount.target}/{each.inner_path}" for each in found)
-        ]
+        """Returns the removed mounts in which changes wait. Without `discard`, such a mount is an error."""
+        box, gone = self._box, [mount for mount in self._dropped if not os.path.isdir(mount.source)]
+        mounts = [mount for mount in self._dropped if not (self._request.discard and mount in gone)]
+        waiting = await with_unapplied_work(box, mounts)
         if waiting and not self._request.discard:
             problem = f"Changes wait for review in {waiting[0].target}."
-            raise DeskboxError("in_use", f"{problem} Run `deskbox apply {box.name}` first, or unmount with --discard.")
+            advice = f"Run `deskbox apply -b {box.name}` first, or unmount with --discard."
+            raise DeskboxError("in_use", f"{problem} {advice}")
         return waiting
 
-    async def _discard(self, mounts: Sequence[MountSpec]) -> None:
-        """Deletes the changes of review mounts that the box no longer has."""
-        box, reviews = self._box, (await self._box.runtime()).reviews
-        if reviews and (mounts := [mount for mount in mounts if os.path.isdir(mount.source)]):
-            record = dataclasses.replace(box.record, spec=self._old.model_copy(update={"mounts": mounts}))
-            await reviews.discard(box.defaults.config_with_limits(record), list(map(_target, mounts)))
+    @property
+    def _dropped(self) -> list[MountSpec]:
+        return [mount for mount in self._removed if _as_mount(mount) not in map(_as_mount, self._added)]
 
     def _record(self, restarted: bool) -> None:
         box = self._box
@@ -219,6 +207,10 @@ class _Change:
         elif self._added and box.record.made_by != "owner":
             notes.append("An agent created this box, and can use what it mounts.")
         return notes
+
+
+def _as_mount(mount: MountSpec) -> Mount:
+    return Mount(source=mount.source, target=_target(mount), read_only=mount.read_only, review=mount.review)
 
 
 def _target(mount: MountSpec) -> str:

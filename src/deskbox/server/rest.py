@@ -13,6 +13,7 @@ from ..api.rest import (
     images,
     network,
     ports,
+    review,
     secrets,
     server,
     shell,
@@ -32,7 +33,7 @@ from ..manager.manager import BoxManager
 
 # FastAPI tries routes in order, so the most used come first.
 _ABILITIES = browser, shell, files, code, terminal, attach, live_view, cdp, desktop, ports
-_BOX_MANAGEMENT = control, snapshots, network, timeline, boxes, server
+_BOX_MANAGEMENT = control, snapshots, review, network, timeline, boxes, server
 _SERVER_WIDE = desktop, terminal, tokens, ports, snapshots, secrets, timeline
 _DASHBOARD = pages, links, overview
 

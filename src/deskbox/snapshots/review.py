@@ -1,6 +1,8 @@
-"""Review mode: the changes that a box proposes for a host directory, and applying or discarding them."""
+"""Applying or discarding what waits for the person: a review mount's changes, and a live mount's guarded paths."""
 
-import stat
+import contextlib
+import functools
+import posixpath
 from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
@@ -9,9 +11,12 @@ from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..guest.shared import names
-from ..projects.protection.hazards import Hazard, hazard_of
-from ..runtimes import DiffQuery, Proposal, Reviews
-from ..state.records import Snapshot
+from ..projects.changes import FileChange
+from ..projects.diffs import git_notes
+from ..projects.diffs.entries import Rules, hazard_of
+from ..projects.files.folder import is_under
+from ..projects.mounted import MountedFolder
+from ..projects.private.selection import Selection, parts_of_repositories, select, with_new_folders
 from ..state.spec import Documented
 from .listing import paths_in
 from .snapshots import Snapshots
@@ -19,14 +24,23 @@ from .snapshots import Snapshots
 Versions = Mapping[str, str]
 """The version of each change that a person has seen, by path."""
 
-_NO_LIMIT = 1_000_000
-_FAILURE_REASONS = {
+_REASONS = {
     "changed_on_host": "it changed on this machine meanwhile. Merge by hand, or use overwrite",
-    "open_on_host": "a program on this machine has it open for writing. Apply again when that has finished",
+    "changed_on_host_again": "it changed on this machine since you looked. Look again",
     "changed_in_box": "the box changed it since you looked. Look again",
+    "git_changed": "the repository changed since you looked. Look again",
+    "git_refused": "git did not take all of it. The notes say why",
+    "open_on_host": "a program on this machine has it open for writing. Apply again when that has finished",
+    "open_in_box": "a program in the box has it open for writing. End that program, or stop the box",
     "blocked": "a symlink, a mount or another file is in the way, or its folder is closed to you",
     "unsupported": "it is neither a file, a directory nor a symlink",
+    "unreadable": "the server's user may not read it. Change its owner or its mode",
+    "large_secret": "it is too large for a secret file. Copy it with `deskbox cp`",
+    "no_space": "the disk that holds DESKBOX_HOME is full. Free some space",
+    "part_of_repository": "a new repository is applied whole, and some of it was refused or not chosen",
 }
+_BUSY = (_REASONS["open_in_box"], _REASONS["changed_in_box"])
+_GUARDED = "the box has only a private copy of it"
 
 
 class FlaggedPath(BaseModel):
@@ -34,11 +48,23 @@ class FlaggedPath(BaseModel):
     reason: str
 
 
-class Applied(Documented):
-    applied: list[str]
-    refused: list[FlaggedPath]
-    hazards: list[FlaggedPath]
+class _Outcome(Documented):
+    refused: list[FlaggedPath] = []
+    unseen: int = 0
+    """How many changes still wait under these paths because `seen` does not name them."""
+
+
+class Applied(_Outcome):
+    applied: list[str] = []
+    hazards: list[FlaggedPath] = []
     """The applied files that the host could execute."""
+    notes: list[str] = []
+    """What happened in git."""
+
+
+class Discarded(_Outcome):
+    previous: str
+    """The snapshot of what was discarded."""
 
 
 async def apply(
@@ -46,82 +72,133 @@ async def apply(
 ) -> Applied:
     """Applies the changes under `paths` to the host. With `seen`, only those paths, and only in those versions."""
     principal.require_owner("apply changes to this machine")
-    reviews, under = await _reviews_of(box), paths_in(box, paths)
 
     async def work() -> Applied:
-        config = box.defaults.config_with_limits(box.record)
-        selected = _select(await reviews.proposals(config, DiffQuery(limit=_NO_LIMIT)), under, seen)
-        hazards = {each.path: hazard for each in selected if (hazard := _hazard(each))}
-        untrusted = {
-            path: f"{each.reason}. Read it, then use trust"
-            for path, each in hazards.items()
-            if each.runs_automatically and not trust
-        }
-        versions = {each.path: (seen or {}).get(names.spell(each.path), each.version) for each in selected}
-        versions = {path: version for path, version in versions.items() if path not in untrusted}
-        failed = await reviews.apply(config, versions, box.frozen, overwrite=overwrite) if versions else {}
-        done = [path for path in versions if path not in failed]
-        box.timeline.record(box.record, principal, "apply", applied=len(done), refused=len(failed) + len(untrusted))
-        return Applied(
-            applied=list(map(names.spell, done)),
-            refused=_remarks(untrusted | {path: _FAILURE_REASONS[why] for path, why in failed.items()}),
-            hazards=_remarks({path: hazards[path].reason for path in done if path in hazards}),
-        )
+        result = Applied()
+        for each in await _choose(box, paths, seen, box_alone=False):
+            # A box that has the folder itself could reach the files that are on their way to a guarded path.
+            async with box.frozen() if each.selection.files and each.is_live else contextlib.nullcontext():
+                await each.folder.run(functools.partial(each.apply_files, result, overwrite=overwrite, trust=trust))
+            await each.folder.run(functools.partial(each.apply_git, result))
+        box.timeline.record(box.record, principal, "apply", applied=len(result.applied), refused=len(result.refused))
+        await box.folders.sync()
+        return result
 
     return await box.exclusively(work)
 
 
-async def discard(snapshots: Snapshots, principal: Principal, box: Box, paths: Sequence[str]) -> Snapshot:
-    """Discards changes and returns a snapshot from before. The box restarts, as its files cannot change live."""
+async def discard(
+    snapshots: Snapshots, principal: Principal, box: Box, paths: Sequence[str], seen: Versions | None
+) -> Discarded:
+    """Discards changes after taking a snapshot. With `seen`, only those paths, and only in those versions."""
     box.control.require(principal)
     snapshots.require_space(principal, box)
-    reviews, under = await _reviews_of(box), paths_in(box, paths)
+    await snapshots.require_started(box)
 
-    async def work() -> Snapshot:
-        config = box.defaults.config_with_limits(box.record)
-        _select(await reviews.proposals(config, DiffQuery(under=under, limit=_NO_LIMIT)), under, None)
-        async with box.stopped():
-            snapshot = await snapshots.take_locked(box, principal, "discard")
-            await reviews.discard(config, under)
-            box.timeline.record(box.record, principal, "discard", paths=list(under))
-        return snapshot
+    async def attempt(chosen: Sequence[_Chosen]) -> Discarded:
+        result = Discarded(previous=(await snapshots.take_locked(box, principal, "discard")).id)
+        for each in chosen:
+            await each.folder.run(functools.partial(each.discard, result))
+        return result
+
+    async def work() -> Discarded:
+        result = await attempt(await _choose(box, paths, seen, box_alone=True))
+        if seen is None and any(each.reason in _BUSY for each in result.refused):
+            async with box.stopped():  # the caller wants them gone whatever they are, and a program keeps writing
+                result.refused = (
+                    await attempt(await _choose(box, paths, None, box_alone=True, may_be_idle=True))
+                ).refused
+        box.timeline.record(box.record, principal, "discard", paths=list(map(names.spell, paths_in(box, paths))))
+        return result
 
     return await box.exclusively(work, by=principal)
 
 
-def _select(found: Sequence[Proposal], under: Sequence[str], seen: Versions | None) -> list[Proposal]:
-    """Returns the proposals under these paths, along with the new directories that contain them."""
-    named: set[str] = set()
-    for path in under or ["/"]:
-        below = {each.path for each in found if f"{each.path}/".startswith(f"{path.rstrip('/')}/")}
-        if under and not below:
-            raise DeskboxError(
-                "not_found", f"No change is waiting at {names.spell(path)}. `deskbox diff` lists those that are."
-            )
-        named |= {path for path in below if seen is None or names.spell(path) in seen}
-    parents = {path[:end] for path in named for end, mark in enumerate(path) if mark == "/"}
-    return [each for each in found if each.path in named or (each.path in parents and _is_new_folder(each))]
-
-
-def _is_new_folder(found: Proposal) -> bool:
-    return stat.S_ISDIR(found.new_mode or 0) and not stat.S_ISDIR(found.old_mode or 0)
-
-
-def _hazard(found: Proposal) -> Hazard | None:
-    if found.new_mode is None or stat.S_ISDIR(found.new_mode):
-        return None
-    return hazard_of(found.inner_path, found.link)
-
-
-def _remarks(reasons: Mapping[str, str]) -> list[FlaggedPath]:
-    return [FlaggedPath(path=names.spell(path), reason=reason) for path, reason in sorted(reasons.items())]
-
-
-async def _reviews_of(box: Box) -> Reviews:
-    reviews = (await box.runtime()).reviews
-    if reviews is None or not any(mount.review for mount in box.record.spec.mounts):
+async def _choose(
+    box: Box, paths: Sequence[str], seen: Versions | None, *, box_alone: bool, may_be_idle: bool = False
+) -> list["_Chosen"]:
+    await box.folders.sync()
+    folders = [folder for folder in box.folders.mounted if not folder.mount.read_only]
+    if not folders:
         message = f"Box {box.name!r} has no folder under review. Use `serve --review`, or mount one with :review."
         raise DeskboxError("invalid_request", message)
-    if box.record.image_id is None:
-        await box.running()
-    return reviews
+    named = paths_in(box, paths)
+    parsed = seen and {names.parse(path): version for path, version in seen.items()}
+    chosen = [await each.run(functools.partial(_Chosen, each, named, parsed, box_alone=box_alone)) for each in folders]
+    idle = [path for path in named if not any(each.has_changes_at(path) for each in chosen)]
+    if idle and not may_be_idle:
+        message = f"No change is waiting at {names.spell(idle[0])}. `deskbox diff` lists those that are."
+        raise DeskboxError("not_found", message)
+    return chosen
+
+
+class _Chosen:
+    """The changes of one folder that a request means. Its methods block, and are for `MountedFolder.run`."""
+
+    def __init__(self, folder: MountedFolder, named: Sequence[str], seen: Versions | None, *, box_alone: bool) -> None:
+        self.folder, self.is_live, self._target = folder, not folder.mount.review, folder.mount.target
+        self._rules = Rules(hazard=folder.protections.hazard)
+        self._repositories = None if self.is_live else folder.repositories
+        self._pending = folder.copy.pending()
+        git = self._repositories.pending() if self._repositories else []
+        under = [self._inner(path) for path in named] or [""]
+        versions = seen and {self._inner(path): version for path, version in seen.items()}
+        self.selection: Selection = select(self._pending, git, under, versions, self._rules, box_alone=box_alone)
+
+    def has_changes_at(self, path: str) -> bool:
+        return self._inner(path) in self.selection.matched
+
+    def apply_files(self, result: Applied, *, overwrite: bool, trust: bool) -> None:
+        changes = with_new_folders(self.selection.files, self._pending)
+        refused = self.selection.refused | ({} if trust else self._untrusted(changes))
+        trusted = [change for change in changes if change.path not in refused]
+        for paths in parts_of_repositories(trusted, self._pending).values():
+            refused |= dict.fromkeys(paths, "part_of_repository")
+        hazards = {change.path: hazard_of(change, self._rules) for change in trusted}
+        if versions := {change.path: change.version for change in trusted if change.path not in refused}:
+            refused |= self.folder.copy.apply(versions, overwrite=overwrite)
+        done = [path for path in versions if path not in refused]
+        result.applied += map(self._outer, done)
+        result.hazards += self._flagged({path: hazard.reason for path in done if (hazard := hazards[path])})
+        result.refused += self._flagged(refused)
+        result.unseen += len(self.selection.unseen.difference(change.path for change in changes))
+
+    def _untrusted(self, changes: Sequence[FileChange]) -> dict[str, str]:
+        reasons = {}
+        for change in changes:
+            hazard = hazard_of(change, self._rules)
+            if self.is_live or (hazard and hazard.runs_automatically):
+                reasons[change.path] = f"{hazard.reason if hazard else _GUARDED}. Read it, then use trust"
+        return reasons
+
+    def apply_git(self, result: Applied) -> None:
+        for path, _, changes in self.selection.git if self._repositories else ():
+            assert self._repositories is not None
+            done = self._repositories.apply(changes)
+            notes = [*(f"in git: {each}." for each in git_notes.describe(done.carried)), *done.notices]
+            result.notes += map(names.spell, notes)
+            if set(changes).isdisjoint(self._repositories.pending()):
+                result.applied.append(self._outer(path))
+            else:
+                result.refused += self._flagged({path: "git_refused"})
+
+    def discard(self, result: Discarded) -> None:
+        refused = self.folder.copy.discard({change.path: change.version for change in self.selection.files})
+        if self._repositories:
+            self._repositories.discard([change for each in self.selection.git for change in each.changes])
+        result.refused += self._flagged(self.selection.refused | refused)
+        result.unseen += len(self.selection.unseen)
+
+    def _inner(self, path: str) -> str:
+        """Returns a path of the box's relative to the folder. The folder's parents stand for all of it."""
+        return (
+            "" if is_under(self._target[1:], [path[1:]]) else posixpath.relpath(posixpath.join("/", path), self._target)
+        )
+
+    def _outer(self, path: str) -> str:
+        return names.spell(posixpath.normpath(posixpath.join(self._target, path)))
+
+    def _flagged(self, reasons: Mapping[str, str]) -> list[FlaggedPath]:
+        return [
+            FlaggedPath(path=self._outer(path), reason=_REASONS.get(why, why)) for path, why in sorted(reasons.items())
+        ]

@@ -62,7 +62,7 @@ async def manage_box(caller: Caller, args: ManageArguments) -> str:
         case "start" | "stop" | "pause" | "resume":
             await caller.boxes.change_state(caller.principal, args.box, args.action)
         case "delete":
-            await caller.boxes.delete(caller.principal, args.box)
+            await caller.boxes.delete(caller.principal, args.box, discard=False)
         case "renew":
             if args.lifetime_seconds is None:
                 raise DeskboxError("invalid_request", "Give lifetimeSeconds to renew a box.")

@@ -79,9 +79,11 @@ async def update_box(request: Request, change: BoxChange) -> BoxInfo:
 
 
 @router.delete("/{box}", status_code=204)
-async def delete_box(request: Request) -> None:
+async def delete_box(
+    request: Request, discard: Annotated[bool, Query(description="Delete it even with unapplied changes.")] = False
+) -> None:
     """Stop a box and delete its files. Mounted folders are untouched."""
-    await boxes_of(request).delete(principal_of(request), request.path_params["box"])
+    await boxes_of(request).delete(principal_of(request), request.path_params["box"], discard=discard)
 
 
 async def _change_state(request: Request, action: Action) -> BoxInfo:

@@ -1,4 +1,4 @@
-"""Routes for snapshots, rollback, fork, diff and review."""
+"""Routes for snapshots, rollback, fork and diffs."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -13,7 +13,6 @@ from ...guest.shared import names
 from ...manager import forks
 from ...snapshots import diff as diffs
 from ...snapshots import listing
-from ...snapshots import review as reviews
 from ...state.records import SnapshotInfo, SnapshotName
 from ...state.spec import Label, Seconds, StrictModel, SystemText
 from ..routing.context import Body, box_of, boxes_of, principal_of
@@ -71,25 +70,6 @@ class ForkBody(StrictModel):
 class Forks(Body):
     boxes: list[info.BoxInfo]
     left_out: list[str]
-
-
-class DiscardBody(StrictModel):
-    paths: list[SystemText] = []
-    """Default: all."""
-
-
-class ApplyBody(DiscardBody):
-    seen: dict[str, str] | None = None
-    """Paths and their versions. Nothing else is applied."""
-    overwrite: bool = False
-    """Also apply files that have changed on the host."""
-    trust: bool = False
-    """Also apply files that the host would run automatically."""
-
-
-class Discarded(Body):
-    previous: str
-    """The snapshot of what was discarded."""
 
 
 @per_box.post("/snapshots", status_code=201)
@@ -155,21 +135,6 @@ async def diff(request: Request, query: ListingQuery, snapshot: Label | None = N
 async def review(request: Request, query: ListingQuery) -> diffs.Review:
     """List the changes that wait to be applied."""
     return await diffs.pending(box_of(request), query)
-
-
-@per_box.post("/review/apply")
-async def apply(request: Request, body: ApplyBody | None = None) -> reviews.Applied:
-    """Write pending changes to the folder on the host. Owner only."""
-    principal, box, body = principal_of(request), box_of(request), body or ApplyBody()
-    return await reviews.apply(principal, box, body.paths, body.seen, overwrite=body.overwrite, trust=body.trust)
-
-
-@per_box.post("/review/discard")
-async def discard(request: Request, body: DiscardBody | None = None) -> Discarded:
-    """Discard pending changes, after taking a snapshot of them. The box's processes restart."""
-    paths = body.paths if body else []
-    saved = await reviews.discard(boxes_of(request).snapshots, principal_of(request), box_of(request), paths)
-    return Discarded(previous=saved.id)
 
 
 @router.post("/snapshots/import", status_code=201)

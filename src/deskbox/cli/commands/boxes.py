@@ -83,13 +83,13 @@ def inspect(args: Namespace) -> None:
 @commands.command("stop", _BOXES)
 @commands.command("pause", _BOXES)
 @commands.command("resume", _BOXES)
-@commands.command("rm", _BOXES)
+@commands.command("rm", flag("--discard", help="Delete a box even if it has changes that were not applied."), _BOXES)
 def change_state(args: Namespace) -> int:
     client = client_of(args)
 
     def change(name: str) -> tuple[object, str]:
         if args.command == "rm":
-            client.call("DELETE", box_path(name))
+            client.call("DELETE", box_path(name), discard=args.discard or None)
             box = {"name": name, "state": "gone"}
         else:
             box = client.call("POST", box_path(name, f"/{args.command}"))

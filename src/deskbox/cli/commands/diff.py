@@ -4,7 +4,6 @@ import os
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -44,7 +43,7 @@ def diff(args: Namespace) -> int:
     query = {"path": under, "patch": not args.name_only, "relative_to": base and names.spell(str(base)), **scope}
     printer, whole = _Printer(args, box), dict[str, Any](changes=[], notes=[], left_out=[], stale=False)
     versions = {}
-    for page in _pages(box, route, query):
+    for page in box.pages(route, **query):
         for change in page["changes"]:
             if change["version"]:
                 versions[change["path"]] = change["version"]
@@ -84,14 +83,6 @@ def _patch_base(box: project.ProjectBox, route: str) -> Path | None:
     else:
         return None
     return next((folder for folder in (start, *start.parents) if os.path.lexists(folder / ".git")), start)
-
-
-def _pages(box: project.ProjectBox, route: str, query: _Json) -> Iterator[_Json]:
-    page = box.call("GET", route, **query)
-    yield page
-    while page["cursor"]:
-        page = box.call("GET", route, **query, cursor=page["cursor"])
-        yield page
 
 
 class _Printer:

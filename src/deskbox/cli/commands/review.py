@@ -1,9 +1,14 @@
 """`apply` and `discard`."""
 
+import sys
 from argparse import Namespace
+from typing import Any
 
-from .. import output, project
+from ...base.errors import DeskboxError
+from .. import output, project, shown
 from ..arguments import CommandSet, flag
+
+_YES = flag("-y", "--yes", help="Do not ask, even if `deskbox diff` has not shown the changes.")
 
 commands = CommandSet()
 
@@ -12,26 +17,59 @@ commands = CommandSet()
     "apply",
     flag("--overwrite", help="Also write files that changed on the host meanwhile."),
     flag("--trust", help="Also write files that the host would run automatically."),
+    _YES,
     project.PATHS,
     project.BOX,
 )
 def apply(args: Namespace) -> int:
     box = project.find(args)
-    body = {"paths": box.paths_in_box(args.paths), "overwrite": args.overwrite, "trust": args.trust}
+    paths = box.paths_in_box(args.paths)
+    seen = _seen(args, box, paths, "Apply") if args.overwrite or args.trust else None
+    body = {"paths": paths, "seen": seen, "overwrite": args.overwrite, "trust": args.trust}
     result = box.call("POST", "/review/apply", body)
     if not args.json:
         for hazard in result["hazards"]:
             output.print_note(f"note: {hazard['path']}: {hazard['reason']}.")
-        for refused in result["refused"]:
-            reason = refused["reason"].replace("use ", "use --")  # the server names a field, which here is a flag
-            output.print_note(f"refused: {refused['path']}: {reason}.")
-    output.print_result(args, result, f"{len(result['applied'])} applied, {len(result['refused'])} refused")
-    return 1 if result["refused"] else 0
+        for note in result["notes"]:
+            output.print_note(f"note: {note}")
+    return _finish(args, box, result, f"{len(result['applied'])} applied, {len(result['refused'])} refused")
 
 
-@commands.command("discard", project.PATHS, project.BOX)
-def discard(args: Namespace) -> None:
+@commands.command("discard", _YES, project.PATHS, project.BOX)
+def discard(args: Namespace) -> int:
     box = project.find(args)
-    body = {"paths": box.paths_in_box(args.paths)}
-    result = box.call("POST", "/review/discard", body)
-    output.print_result(args, result, f"discarded; `deskbox rollback {box.name} {result['previous']}` brings it back")
+    paths = box.paths_in_box(args.paths)
+    result = box.call("POST", "/review/discard", {"paths": paths, "seen": _seen(args, box, paths, "Discard")})
+    done = "discarded the rest" if result["refused"] or result["unseen"] else "discarded"
+    return _finish(args, box, result, f"{done}; `deskbox rollback {box.name} {result['previous']}` brings it back")
+
+
+def _seen(args: Namespace, box: project.ProjectBox, paths: list[str], verb: str) -> dict[str, str] | None:
+    """Returns the versions that the person has been shown. If there are none, a terminal is shown them now."""
+    if (versions := shown.versions(args, box)) is not None or args.yes:
+        return versions
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return None
+    changes = [change for page in box.pages("/review", path=paths) for change in page["changes"]]
+    for change in changes:
+        remarks = [change["changed_on_host"] and "it also changed on this machine", change["hazard"]]
+        line = f"{change['change']:8} {box.path_to_show(change['path'])}{'/' * (change['kind'] == 'folder')}"
+        output.print_note(line + "".join(f" ({remark})" for remark in remarks if remark))
+    if changes and not output.confirm(f"{verb} these changes?"):
+        raise DeskboxError("invalid_request", "Nothing was changed. `deskbox diff` shows the changes in full.")
+    return {change["path"]: change["version"] for change in changes}
+
+
+def _finish(args: Namespace, box: project.ProjectBox, result: dict[str, Any], summary: str) -> int:
+    if not args.json:
+        for refused in result["refused"]:
+            reason = refused["reason"].replace(" use ", " use --")  # the server names a field, which here is a flag
+            output.print_note(f"refused: {refused['path']}: {reason}.")
+        if count := result["unseen"]:
+            changes = "1 change" if count == 1 else f"{count:,} changes"
+            output.print_note(f"left as they are: {changes} that you have not been shown. Run `deskbox diff` again.")
+    output.print_result(args, result, summary)
+    is_complete = not (result["refused"] or result["unseen"])
+    if is_complete and not args.paths:
+        shown.forget(args, box)
+    return int(not is_complete)

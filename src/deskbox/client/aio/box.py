@@ -23,8 +23,8 @@ from .files import AsyncFiles
 from .network import AsyncNetwork
 from .ports import AsyncPorts
 from .resource import SLOW_CALL_TIMEOUT, AsyncBaseClient, AsyncResource
+from .review import AsyncReview
 from .shell import COMMAND_TIMEOUT, AsyncOutputStream, AsyncProcess, AsyncProcesses
-from .snapshots import AsyncReview
 from .terminal import AsyncTerminals
 from .timeline import AsyncTimeline
 
@@ -293,11 +293,14 @@ class AsyncBox(AsyncCreatable):
         await self._update("DELETE …/lease")
         leases.drop(self._connection.endpoint, self.id)
 
-    async def delete(self) -> None:
-        """Deletes the box and its files. It is no error if the box is gone already."""
+    async def delete(self, *, discard: bool = False) -> None:
+        """Deletes the box and its files. It is no error if the box is gone already.
+
+        Changes that were not applied raise ConflictError, unless you `discard` them. A leased box's go to a snapshot.
+        """
         try:
             with contextlib.suppress(BoxNotFoundError):
-                await self._routes._json("DELETE …", _wait=SLOW_CALL_TIMEOUT)
+                await self._routes._json("DELETE …", discard=discard or None, _wait=SLOW_CALL_TIMEOUT)
         finally:
             await self._disconnect()
         leases.drop(self._connection.endpoint, self.id)

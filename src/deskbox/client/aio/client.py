@@ -107,9 +107,9 @@ class AsyncBoxes(AsyncResource):
         """Returns the box with this id or name. It is not deleted automatically."""
         return await AsyncBox.connect(box, client=self._client)
 
-    async def delete(self, box: str) -> None:
-        """Deletes the box with this id or name. Raises BoxNotFoundError if there is none."""
-        await self._json("DELETE …", box=box, _wait=SLOW_CALL_TIMEOUT)
+    async def delete(self, box: str, *, discard: bool = False) -> None:
+        """Deletes the box with this id or name. Raises BoxNotFoundError if there is none. See `Box.delete`."""
+        await self._json("DELETE …", box=box, discard=discard or None, _wait=SLOW_CALL_TIMEOUT)
 
     async def list(self, labels: Mapping[str, str] | None = None) -> list[models.BoxInfo]:
         """Lists the boxes that have all of these labels."""

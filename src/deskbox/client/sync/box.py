@@ -24,8 +24,8 @@ from .files import Files
 from .network import Network
 from .ports import Ports
 from .resource import SLOW_CALL_TIMEOUT, BaseClient, Resource
+from .review import Review
 from .shell import COMMAND_TIMEOUT, OutputStream, Process, Processes
-from .snapshots import Review
 from .terminal import Terminals
 from .timeline import Timeline
 
@@ -292,11 +292,14 @@ class Box(Creatable):
         self._update("DELETE …/lease")
         leases.drop(self._connection.endpoint, self.id)
 
-    def delete(self) -> None:
-        """Deletes the box and its files. It is no error if the box is gone already."""
+    def delete(self, *, discard: bool = False) -> None:
+        """Deletes the box and its files. It is no error if the box is gone already.
+
+        Changes that were not applied raise ConflictError, unless you `discard` them. A leased box's go to a snapshot.
+        """
         try:
             with contextlib.suppress(BoxNotFoundError):
-                self._routes._json("DELETE …", _wait=SLOW_CALL_TIMEOUT)
+                self._routes._json("DELETE …", discard=discard or None, _wait=SLOW_CALL_TIMEOUT)
         finally:
             self._disconnect()
         leases.drop(self._connection.endpoint, self.id)

@@ -108,9 +108,9 @@ class Boxes(Resource):
         """Returns the box with this id or name. It is not deleted automatically."""
         return Box.connect(box, client=self._client)
 
-    def delete(self, box: str) -> None:
-        """Deletes the box with this id or name. Raises BoxNotFoundError if there is none."""
-        self._json("DELETE …", box=box, _wait=SLOW_CALL_TIMEOUT)
+    def delete(self, box: str, *, discard: bool = False) -> None:
+        """Deletes the box with this id or name. Raises BoxNotFoundError if there is none. See `Box.delete`."""
+        self._json("DELETE …", box=box, discard=discard or None, _wait=SLOW_CALL_TIMEOUT)
 
     def list(self, labels: Mapping[str, str] | None = None) -> list[models.BoxInfo]:
         """Lists the boxes that have all of these labels."""

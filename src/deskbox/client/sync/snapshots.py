@@ -1,7 +1,5 @@
 # Generated from ../aio/snapshots.py by scripts/generate_sdk.py. Do not edit.
-"""The SDK's methods for snapshots and review."""
-
-from collections.abc import Sequence
+"""The SDK's methods for snapshots."""
 
 from .. import models
 from ..options import AnyPath
@@ -36,42 +34,3 @@ class Snapshots(Resource):
     def list(self) -> list[models.SnapshotInfo]:
         """Lists the snapshots, oldest first."""
         return self._models(models.SnapshotInfo, "snapshots", "GET /v1/snapshots", all=True)
-
-
-class Review(Resource):
-    """A box's pending changes to folders that were mounted with `review`."""
-
-    def pending(
-        self, *paths: str, patch: bool = False, limit: int | None = None, cursor: str | None = None
-    ) -> models.PendingChanges:
-        """Returns the pending changes: all of them, or those under `paths`. With `patch`, they include patches."""
-        return self._model(
-            models.PendingChanges,
-            "GET …/review",
-            path=paths,
-            patch=patch,
-            limit=limit,
-            cursor=cursor,
-            _wait=SLOW_CALL_TIMEOUT,
-        )
-
-    def apply(
-        self,
-        *paths: str,
-        seen: Sequence[models.ProposedChange] | None = None,
-        overwrite: bool = False,
-        trust: bool = False,
-    ) -> models.Applied:
-        """Writes changes to the host's folder: all of them, those under `paths`, or just those `seen`. Owner only.
-
-        `overwrite` includes files that also changed on the host, and `trust` those that the host would run by itself.
-        """
-        versions = None if seen is None else {change.path: change.version for change in seen}
-        route = "POST …/review/apply"
-        return self._model(
-            models.Applied, route, paths=paths, seen=versions, overwrite=overwrite, trust=trust, _wait=SLOW_CALL_TIMEOUT
-        )
-
-    def discard(self, *paths: str) -> str:
-        """Drops pending changes, and restarts the box. Returns the id of a snapshot that still has them."""
-        return self._field(str, "previous", "POST …/review/discard", paths=paths, _wait=SLOW_CALL_TIMEOUT)

@@ -88,6 +88,12 @@ class PrivateCopy:
         with self._opened() as pair:
             return [outflow.describe(pair, change) for change in self._pending(pair, under)]
 
+    def has_work(self) -> bool:
+        """Returns whether anything is pending that a tool could not make again."""
+        with self._opened() as pair:
+            paths = [change.path for change in self._pending(pair)]
+        return any(not has_ancestor(f"{path}/", self._box.generated) for path in paths)
+
     def apply(self, versions: Mapping[str, str], *, overwrite: bool) -> dict[str, str]:
         """Writes these versions of pending changes to the person's folder. Returns the refused paths, and why."""
         with self._opened() as pair:
@@ -343,7 +349,7 @@ class PrivateCopy:
         for path, version in versions.items():
             if path not in now:
                 refused[path] = "changed_in_box"
-            elif reason := outflow.difference(now[path], version, box_alone=box_alone):
+            elif reason := outflow.difference(outflow.version_of(now[path]), version, box_alone=box_alone):
                 refused[path] = reason
             else:
                 changes.append(now[path])

@@ -35,9 +35,8 @@ def version_of(change: Pending) -> str:
     return "-".join(hashlib.sha256(repr(side).encode()).hexdigest()[:32] for side in sides)
 
 
-def difference(change: Pending, seen: str, *, box_alone: bool) -> str | None:
+def difference(now: str, seen: str, *, box_alone: bool) -> str | None:
     """Returns on which side a change is no longer as it was seen, if on any."""
-    now = version_of(change)
     if now.partition("-")[0] != seen.partition("-")[0]:
         return "changed_in_box"
     return None if box_alone or now == seen else "changed_on_host_again"

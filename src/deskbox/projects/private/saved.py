@@ -18,6 +18,7 @@ from ..files.writer import Content, Edit
 from .base import Row, State
 from .pair import Pair, Pending
 from .sides import BoxSide, Found, digest_of_file, parse_attributes, state_of
+from .tracker import outermost
 
 _FORMAT = 1
 _FOLDER = State(stat.S_IFDIR | 0o755)
@@ -118,7 +119,7 @@ def put_back(pair: Pair, saved: Mapping[str, Saved], folder: Folder) -> set[str]
         pair.base.put(path, each.base)
     pair.base.commit()
     refused = pair.write_to_box(edits).refused
-    # A deleted folder stays if the person has put something in it since.
+    # A deleted folder stays if the person has put a repository or a hidden file in it since.
     if path := next((path for path in refused if wanted[path].state), ""):
         raise DeskboxError("file_error", f"Cannot restore {path} in the box's copy. Stop the box, and try again.")
     return set(wanted)
@@ -126,13 +127,16 @@ def put_back(pair: Pair, saved: Mapping[str, Saved], folder: Folder) -> set[str]
 
 def _obstacles(pair: Pair, wanted: Mapping[str, Saved]) -> Iterator[tuple[str, Saved]]:
     """Yields what the person has put in the way since. It leaves the box, and has no base, so it is a conflict."""
-    present = {path: each.state for path, each in wanted.items() if each.state}
-    for parent in {parent for path in present for parent in parents(path)}:
+    for parent in {parent for path, each in wanted.items() if each.state for parent in parents(path)}:
         if (info := pair.box.stat(parent)) and not stat.S_ISDIR(info.st_mode):
             yield parent, Saved(None, _FOLDER)
-    for path, state in present.items():
-        if not stat.S_ISDIR(state.mode) and (info := pair.box.stat(path)) and stat.S_ISDIR(info.st_mode):
-            yield from ((inner, Saved(None, None)) for inner in _below(pair.box.folder, path))
+    for path in outermost(
+        {path for path, each in wanted.items() if not (each.state and stat.S_ISDIR(each.state.mode))}
+    ):
+        inner = (
+            each for each in _below(pair.box.folder, path) if not (pair.box.is_masked(each) or pair.box.is_hidden(each))
+        )
+        yield from ((each, Saved(None, None)) for each in inner)
 
 
 def _below(folder: Folder, path: str) -> list[str]:

@@ -59,11 +59,19 @@ function remove(box) {
     "p",
     `Its programs end and its files are deleted for good. Mounted folders and volumes are kept.${afterwards}`,
   );
+  const discard = h("input", { type: "checkbox" });
+  const choice = h("div");
   async function submit() {
-    await call("DELETE", boxPath(box));
+    try {
+      await call("DELETE", boxPath(box), { query: { discard: discard.checked } });
+    } catch (error) {
+      if (error.code !== "in_use" && error.code !== "mount_replaced") throw error;
+      choice.replaceChildren(h("label.check", discard, "Also delete the changes that were not applied"));
+      throw error;
+    }
     if (location.hash.startsWith("#/boxes/")) location.hash = "#/";
   }
-  return dialog(`Delete ${box.name}?`, warning, { action: "Delete", kind: "danger", submit });
+  return dialog(`Delete ${box.name}?`, [warning, choice], { action: "Delete", kind: "danger", submit });
 }
 
 /** The notice that replaces a view while its box is paused or stopped. */
