@@ -83,7 +83,8 @@ class BoxedGit:
         """Runs a script as a box's command, with an exchange before it and after it."""
         before = self.sync()
         output = self.run_unsynced(script)
-        self.sync().notices[:0] = before.notices
+        after = self.sync()
+        after.notices = [*before.notices, *after.notices, *self.repositories.take_delays()]
         return output
 
     def run_unsynced(self, script):

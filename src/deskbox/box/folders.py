@@ -310,7 +310,8 @@ class BoxFolders:
     def take_notices(self, output: bytes = b"") -> list[str]:
         """Returns what has happened to the folders since the last call, and what explains a command's output."""
         notices, self._notices = list(self._notices), {}
-        return [*notices, *self.explain(output)]
+        delays = [text for each in self.mounted if each.repositories for text in each.repositories.take_delays()]
+        return [*notices, *delays, *self.explain(output)]
 
     def explain(self, output: bytes) -> list[str]:
         return list(dict.fromkeys(text for each in self.mounted for text in each.protections.explain(output)))

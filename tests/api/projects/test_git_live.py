@@ -5,6 +5,9 @@ import time
 
 import pytest
 
+from deskbox.projects.files.folder import Folder
+from deskbox.projects.git.locks import locked
+
 from ...support.boxed_git import Project
 
 STATE = "git for-each-ref refs/heads refs/tags refs/remotes; git stash list; git status -sb; git ls-files -s"
@@ -95,9 +98,10 @@ def test_a_rebase_in_progress_stays_on_its_side_until_it_ends(project):
     assert project.run(f"git branch --show-current; git ls-files -u; {KEPT}") == "topic\ntopic"
     box.run("echo both > file; git add file; GIT_EDITOR=true git rebase --continue")
     assert project.run("git log --format=%s; git status -s") == "topic\nmain\nfirst"
-    box.run("git bisect start HEAD HEAD~2")
-    assert project.run("git branch --show-current") == "topic"
+    box.run("commit more; git bisect start HEAD HEAD~2")
+    assert project.run(f"git branch --show-current; {KEPT} | sort") == "topic\nmore\ntopic"
     box.run("git bisect reset")
+    assert project.run(KEPT) == "topic"
     assert_same(project, box)
 
 
@@ -119,6 +123,16 @@ def test_a_held_lock_delays_a_commit_and_loses_nothing(project):
     (project.path / ".git/index.lock").unlink()
     assert box.sync().carried
     assert project.run("git log --format=%s; git status -s") == "second\nfirst"
+
+
+def test_a_lock_that_a_killed_server_left_is_removed(project):
+    box = project.box()
+    with Folder(project.path / ".git") as folder, locked(folder, "index"):
+        os.link(project.path / ".git/index.lock", project.root / "left")
+    (project.root / "left").rename(project.path / ".git/index.lock")
+    os.utime(project.path / ".git/index.lock", (1, 1))
+    box.restart()
+    project.run("commit second")
 
 
 @pytest.mark.parametrize("then", ["true", "git init -q; commit anew"])
@@ -192,6 +206,10 @@ def test_git_behaves_as_it_does_for_the_person(project):
     box = project.box()
     assert (
         box.run("git add -A; git st; commit second; git log -1 --format='%ae %s'") == "work@example.test second hooked"
+    )
+    assert (
+        box.run("git config core.excludesFile own; git config core.excludesFile; git config --unset core.excludesFile")
+        == "own"
     )
     assert "secret" not in box.run("git config --list")
     project.run("git config --global user.name Renamed; git config pull.rebase false; rm .git/hooks/commit-msg")

@@ -42,6 +42,15 @@ def test_apply_and_discard_act_only_on_what_was_listed(project):
     assert box.run("git branch").split() == ["*", "main", "moved", "seen", "unseen"]
 
 
+def test_a_commit_is_not_applied_without_its_index(project):
+    box = project.box(review=True)
+    box.run("commit by-box")
+    listed = box.repositories.pending()
+    box.run("echo later > by-box; git add by-box")
+    assert box.repositories.apply(listed).notices
+    assert project.run(f"{LOG}; git diff --cached") == "first"
+
+
 def test_unapplied_commits_survive_a_rewrite_and_gc_on_both_sides(project):
     project.run("echo staged > staged; git add staged")
     box = project.box(review=True)
@@ -54,7 +63,7 @@ def test_unapplied_commits_survive_a_rewrite_and_gc_on_both_sides(project):
     )
     assert "main has new commits on the machine too" in box.notices
     box.apply()
-    assert "the machine keeps as refs/deskbox/box0/" in box.notices
+    assert "kept as refs/deskbox/box0/" in box.notices
     assert project.run(f"git fsck --no-dangling; {LOG}") == box.run(LOG) == "rewritten"
     assert project.run("git for-each-ref refs/deskbox --format='%(subject)'") == "by-box"
 
@@ -85,10 +94,11 @@ def test_deleting_the_git_directory_is_not_applied_and_loses_no_commit(project):
     box = project.box(review=True)
     box.run("commit by-box")
     pending = box.repositories.pending()
+    box.run("echo x > half; git add half; rm -rf .git/objects/??")
     box.run("rm -rf .git 2>/dev/null || true")
     assert "The box deleted its .git" in box.notices
     assert box.repositories.pending() == pending
-    assert box.run(f"{LOG}; git status -s") == "by-box\nfirst"
+    assert box.run(f"{LOG}; git status -s") == "by-box\nfirst\n?? half"
 
 
 def test_a_snapshot_restores_pending_commits_in_its_box_or_another(project, tmp_path):

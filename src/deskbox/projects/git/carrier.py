@@ -13,6 +13,7 @@ from .values import HEAD, Key, Move, branch_of, is_object_id, object_of
 
 # After a failure, the changes are tried one by one to find the culprit. That takes a few processes for each.
 _MAX_SINGLE_TRIES = 50
+_TYPES = {"index": "blob", "stash": "commit"}
 
 
 class Carrier:
@@ -79,6 +80,10 @@ class Carrier:
             with self._attempt([key]):
                 self._machine.write(key, moves[key])
                 self.done[key] = moves[key]
+            if key.name.endswith(".url") and key not in self.done:
+                break
+        with self._attempt([]):
+            self._machine.unkeep({key: move.new for key, move in self.done.items() if key.kind == "ref"})
 
     def _write_head(self, moves: Mapping[Key, Move]) -> None:
         if move := moves.get(HEAD):
@@ -112,9 +117,9 @@ class Carrier:
             self._machine.add_shallow(cut & self._quarantine.beyond(tips, known)[0])
         with self._quarantine.pack(set(objects.values()), known, is_partial=is_partial) as pack:
             self._machine.receive(pack, is_partial=is_partial)
-        blobs = {name for key, name in objects.items() if key.kind == "index"}
-        if object_types(self._machine.git, blobs) != dict.fromkeys(blobs, "blob"):
-            raise GitError("the index names an object that is not a file's content")
+        types = {(name, _TYPES[key.kind]) for key, name in objects.items() if key.kind in _TYPES}
+        if not types <= object_types(self._machine.git, {name for name, _ in types}).items():
+            raise GitError("it names an object of the wrong type")
 
     def _keep_what_would_be_lost(self, moves: Mapping[Key, Move]) -> None:
         """Raises an error if it cannot, so that nothing is changed."""

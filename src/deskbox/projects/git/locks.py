@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 
-from ..files.folder import Folder
+from ..files.folder import Folder, stamp_of
 
 _PATIENCE_SECONDS = 0.3
 _MARK = b"Deskbox holds this lock for an instant.\n"
@@ -17,15 +17,24 @@ class BusyError(Exception):
 
 
 def wait_until_free(folder: Folder, path: str) -> None:
-    """Waits a moment for the lock on `path` to go, or raises BusyError. One that a killed server left is removed."""
+    """Waits a moment for the lock on `path` to go, or raises BusyError."""
     lock, deadline = f"{path}.lock", time.monotonic() + _PATIENCE_SECONDS
-    while info := folder.stat(lock):
-        is_ours = info.st_size == len(_MARK) and folder.read(lock, len(_MARK)) == _MARK
-        if is_ours and abs(time.time() - info.st_mtime) > _STALE_SECONDS:
-            folder.remove(lock)
-        if time.monotonic() > deadline + (_STALE_SECONDS if is_ours else 0):
+    while folder.stat(lock):
+        remove_if_stale(folder, lock)
+        if time.monotonic() > deadline and folder.stat(lock):
             raise BusyError(lock)
         time.sleep(0.005)
+
+
+def remove_if_stale(folder: Folder, lock: str) -> None:
+    """Removes a lock that a killed server left behind. It is one of ours that stays for seconds."""
+    info = folder.stat(lock)
+    if info and info.st_size == len(_MARK) and folder.read(lock, len(_MARK)) == _MARK:
+        deadline = time.monotonic() + min(_STALE_SECONDS, info.st_mtime + _STALE_SECONDS - time.time())
+        while stamp_of(folder.stat(lock)) == stamp_of(info):
+            if time.monotonic() > deadline:
+                folder.remove(lock)
+            time.sleep(0.005)
 
 
 @contextlib.contextmanager

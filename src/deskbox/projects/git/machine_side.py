@@ -148,17 +148,18 @@ class MachineSide:
 
     def keep(self, tips: Mapping[Key, str]) -> dict[Key, str]:
         """Makes these objects reachable below refs/deskbox for a while, and returns the names of the refs."""
-        names = {}
-        known = {
-            (name.split("/", 4)[-1], value): name
-            for name, value in self.ours.items()
-            if name.startswith(f"{self._prefix}/")
+        known, now = self._kept(), int(time.time())
+        names = {
+            key: known.get((_tail(key), value)) or f"{self._prefix}/{now}-{value[:8]}/{_tail(key)}"
+            for key, value in tips.items()
         }
-        for key, value in tips.items():
-            tail = "stash" if key.kind == "stash" else key.name.removeprefix("refs/")
-            names[key] = known.get((tail, value)) or f"{self._prefix}/{int(time.time())}-{value[:8]}/{tail}"
         self._set_ours({name: tips[key] for key, name in names.items()})
         return names
+
+    def unkeep(self, refs: Mapping[Key, str | None]) -> None:
+        """Deletes what was kept of these values, which their own refs now have."""
+        known = self._kept()
+        self._set_ours({name: None for key, value in refs.items() if (name := known.get((_tail(key), value or "")))})
 
     def expire(self, days: float) -> None:
         """Deletes what any box has kept for longer than this."""
@@ -174,6 +175,10 @@ class MachineSide:
     @property
     def _message(self) -> str:
         return f"deskbox: from the box {self._box}"
+
+    def _kept(self) -> dict[tuple[str, str], str]:
+        own = (name for name in self.ours if name.startswith(f"{self._prefix}/"))
+        return {(name.split("/", 4)[-1], self.ours[name]): name for name in own}
 
     def _set_ours(self, refs: Mapping[str, str | None]) -> None:
         if changed := {name: value for name, value in refs.items() if self.ours.get(name) != value}:
@@ -226,6 +231,10 @@ def unpin(git_dir: str, owner: str) -> None:
     git = Git.of_person(git_dir, GIT_DIR=git_dir)
     if commands := git.text("for-each-ref", "--format=delete %(refname)", _PINS + owner):
         git.text("update-ref", "--stdin", stdin=f"{commands}\n")
+
+
+def _tail(key: Key) -> str:
+    return "stash" if key.kind == "stash" else key.name.removeprefix("refs/")
 
 
 def _copy_checked(file: IO[bytes], target: Folder, path: str) -> None:

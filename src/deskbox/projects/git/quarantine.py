@@ -39,7 +39,7 @@ class Quarantine:
         stores = [*location.object_stores, str(held)]
         for folder in ("refs", "tree", "objects/info", "objects/pack"):
             (path / folder).mkdir(parents=True, exist_ok=True)
-        protections = [("core.protecthfs", "true"), ("core.protectntfs", "true"), ("core.fsync", "none")]
+        protections = [("core.protecthfs", "true"), ("core.protectntfs", "true")]
         (path / "config").write_bytes(settings.render([*location.format_settings, *protections]))
         (path / "HEAD").write_text("ref: refs/heads/none\n")
         (path / "objects/info/alternates").write_bytes(os.fsencode("".join(f"{store}\n" for store in stores)))

@@ -61,8 +61,9 @@ class Repositories:
         self._repositories: dict[str, Repository] = {}
         """By their work trees, relative to the folder. It is replaced and not changed, as `has_changes` reads it."""
         self._unusable: dict[str, str] = {}
-        self._retry_at = 0.0
+        self._retry_at, self._is_prepared = 0.0, False
         self._notices: list[str] = []
+        self._told: set[str] = set()
         self._facts: dict[str, object] = {}
 
     @property
@@ -70,6 +71,15 @@ class Repositories:
         if self._notices or (self._unusable and time.monotonic() > self._retry_at):
             return True
         return any(repository.has_changes for repository in self._repositories.values())
+
+    def take_delays(self) -> list[str]:
+        """Returns notices of what keeps changes from crossing now, each once. It can be called at any time.
+
+        They are no part of a sync's notices, as most are over by the end of the command that caused them.
+        """
+        delays = [notice for repository in self._repositories.values() for notice in repository.delays]
+        new, self._told = [notice for notice in delays if notice not in self._told], set(delays)
+        return new
 
     def prepare(self, dot_gits: Sequence[str], *, look_above: bool) -> GitLayout:
         """Gives each of the person's `.git` entries a git directory of the box's own, if it has none yet."""
@@ -87,7 +97,7 @@ class Repositories:
         for name, repository in before.items():
             if found.get(name) is not repository:
                 repository.sides.close()
-        self._facts = self._layout_facts()
+        self._facts, self._is_prepared = self._layout_facts(), True
         return self._layout(names, above)
 
     def sync(self) -> GitSync:
@@ -169,6 +179,11 @@ class Repositories:
         name = os.path.relpath(top, source)
         if self._mount.target.endswith(f"/{source.relative_to(top)}") and not is_reserved(self._top_in_box(name)):
             return name
+        if not self._is_prepared:
+            self._notices.append(
+                f"Git does not work in {self._mount.target}, a subfolder of the repository {top}. Mount it at its own "
+                f"path, or mount the whole repository."
+            )
         return None
 
     def _opened(self, name: str, known: Repository | None) -> Repository:

@@ -64,6 +64,10 @@ def to_values(entries: Iterable[tuple[str, str]]) -> Values:
     return values
 
 
+def to_entries(values: Values) -> Entries:
+    return [(key.name, each) for key, value in values.items() if key.kind == "setting" for each in value.split("\n")]
+
+
 def render(entries: Iterable[tuple[str, str]]) -> bytes:
     lines, heading = [], ""
     for key, value in entries:

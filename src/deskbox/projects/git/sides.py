@@ -11,12 +11,12 @@ from typing import NamedTuple
 from ...guest.shared.staging import TEMP_PREFIX
 from ..files.folder import Folder
 from ..files.watch import EVERYTHING, Watch
-from . import listing
+from . import listing, settings
 from .box_side import BoxSide
 from .command import GitError
 from .ledger import Ledger, updated
 from .location import Location
-from .locks import BusyError
+from .locks import BusyError, remove_if_stale
 from .machine_side import MachineSide
 from .preferences import Preferences, write_copy
 from .quarantine import Quarantine, object_types
@@ -81,6 +81,9 @@ class Sides:
         self.busy_side: str | None = None
         """The side on which a merge, a rebase or the like is in progress."""
         self._machine_is_stale = True
+        with self.machine.open() as folder:
+            remove_if_stale(folder, "index.lock")
+        remove_if_stale(self.box.folder, "index.lock")
 
     @property
     def has_changes(self) -> bool:
@@ -151,10 +154,11 @@ class Sides:
         self.read_machine()
         if from_machine:
             ledger.base, ledger.ahead, ledger.index = dict(self.machine_values), {}, self._settled_index()
+        values = updated(ledger.base, ledger.ahead)
         if not self.box.is_intact:
             ledger.copies, ledger.shallow = {}, []
-            self.box.create(self._own_settings())
-        self.box.assign(updated(ledger.base, ledger.ahead))
+            self.box.create([*self._own_settings(), *settings.to_entries(values)])
+        self.box.assign(values)
         entries = {key.name: value for key, value in ledger.ahead.items() if key.kind == "index"}
         with self.machine.open() as model:
             self.box.index.replace(self.box.folder, listing.patched(ledger.index, entries), model)
@@ -175,8 +179,8 @@ class Sides:
         with self.machine.open() as model:
             self.box.index.replace(self.box.folder, listing.patched(self.ledger.index, entries), model)
 
-    def hold(self, values: Mapping[Key, str | None]) -> None:
-        """Makes sure that what these values of the box's need outlives a `git gc` on either side.
+    def hold(self, values: Mapping[Key, str | None]) -> set[Key]:
+        """Makes what these values of the box's need outlive a `git gc` on either side. Returns those that lack it.
 
         The machine's commits that they rest on are pinned there, and the server holds all the other objects.
         """
@@ -192,20 +196,26 @@ class Sides:
             new &= object_types(quarantine.git, new).keys()
             tips = quarantine.commits({name for key, name in objects.items() if key.kind != "index" and name in new})
             own, boundary = quarantine.beyond(tips, set(filter(is_object_id, self.machine.values.values())))
-            ledger.pins = sorted({*ledger.pins, *boundary, *(tips - own)})
-            self._pin(ledger.pins)
-            with quarantine.pack(
-                new, {*ledger.pins, *ledger.held}, is_partial=self.preferences.is_partial_clone
-            ) as pack:
+            pins, is_partial = sorted({*ledger.pins, *boundary, *(tips - own)}), self.preferences.is_partial_clone
+            self._pin(pins)
+            ledger.pins = pins
+            with quarantine.pack(new, {*pins, *ledger.held}, is_partial=is_partial) as pack:
                 quarantine.hold(pack)
             ledger.held = sorted({*ledger.held, *new})
+        held = set(ledger.held)
+        return {key for key, name in objects.items() if name not in held}
 
-    def keep_in_box(self, values: Values) -> str:
-        """Gives these values refs in the box that are never carried, and returns the start of their names."""
+    def keep_in_box(self, keys: Collection[Key], values: Values) -> list[str]:
+        """Gives those of these values whose objects exist refs in the box that are never carried, and names them."""
+        if not keys:
+            return []
+        self.quarantine.collect()
+        present = object_types(self.quarantine.git, [values[key] for key in keys])
         prefix = f"{OURS}rescued-{int(time.time())}/"
-        for key, value in values.items():
-            self.box.folder.write(prefix + key.name.removeprefix("refs/"), f"{value}\n".encode())
-        return prefix
+        refs = {prefix + key.name.removeprefix("refs/"): values[key] for key in keys if values[key] in present}
+        for name, value in refs.items():
+            self.box.folder.write(name, f"{value}\n".encode())
+        return sorted(refs)
 
     def save(self, folder: Path) -> int:
         folder.mkdir(parents=True, exist_ok=True)
@@ -253,7 +263,8 @@ class Sides:
         # A box's ids for the files' owner differ, and in a read-only index git cannot take note of that.
         relaxed = [("core.checkstat", "minimal")] if self._read_only else []
         own = [("core.bare", "false"), ("core.logallrefupdates", "true"), *relaxed]
-        return [*own, *self.location.format_settings, ("include.path", f"{self.places.shared_in_box}/config")]
+        # What comes later overrides the person's global settings, and `git config` adds to existing sections.
+        return [("include.path", f"{self.places.shared_in_box}/config"), *own, *self.location.format_settings]
 
     def _give_copies(self) -> None:
         """Gives the box the hooks and such that the person has changed. Its own changes to the others stay."""

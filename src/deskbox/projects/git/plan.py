@@ -1,0 +1,111 @@
+"""Deciding which way each difference between a box's repository and the person's goes."""
+
+from collections.abc import Callable, Sequence
+
+from ..changes import GitChange
+from . import settings
+from .quarantine import is_line, object_types
+from .sides import Difference, Sides
+from .values import HEAD, Key, Move, branch_of, is_gitlink, is_object_id, object_of, short
+
+_MAX_ANCESTRY_CHECKS = 100
+
+
+class Plan:
+    def __init__(self, sides: Sides, found: dict[Key, Difference], is_covered: Callable[[str], bool]) -> None:
+        """Sorts what `sides.look` found. What the sides agree on becomes the base."""
+        self._sides, self._is_covered = sides, is_covered
+        self._find_fast_forwards(found)
+        sides.ledger.settle({key: each.box for key, each in found.items() if each.box == each.machine})
+        self.differences = {key: each for key, each in found.items() if each.box != each.machine}
+        self.outgoing: dict[Key, Move] = {}
+        self.conflicts: dict[Key, Move] = {}
+        """Both go from the machine's value to the box's."""
+        self.incoming: dict[Key, Move] = {}
+        self.objections: list[str] = []
+        """A notice for each change that the machine never gets."""
+        for key, (base, machine, box) in self.differences.items():
+            is_boxs_own = key.kind == "setting" and not settings.may_leave_box(key.name)
+            if box == base or (is_boxs_own and machine != base):
+                self.incoming[key] = Move(box, machine)
+            elif is_boxs_own:
+                continue
+            elif machine != base or self.branch_elsewhere(key, box):
+                self.conflicts[key] = Move(machine, box)
+            elif objection := self._objection(key, Move(machine, box)):
+                self.objections.append(objection)
+            elif (value := self._exported(key, Move(machine, box))) != machine:
+                self.outgoing[key] = Move(machine, value)
+
+    @property
+    def pending(self) -> dict[Key, Move]:
+        return self.outgoing | self.conflicts
+
+    def branch_elsewhere(self, key: Key, value: str | None) -> str | None:
+        """Returns the branch that this value would move or check out, if another worktree of the person's has it."""
+        name = value if key == HEAD else key.name if key.kind == "ref" else None
+        return name if name in self._sides.machine.elsewhere else None
+
+    def _find_fast_forwards(self, found: dict[Key, Difference]) -> None:
+        """Moves the base of a ref up to the side whose new commits the other side has too."""
+        quarantine, bases = self._sides.quarantine, {}
+        moved = {key: each for key, each in found.items() if key.kind == "ref" and len(set(each)) == len(each)}
+        both = [key for key, each in moved.items() if is_object_id(each.machine) and is_object_id(each.box)]
+        if both:
+            quarantine.collect()
+        for key in both[:_MAX_ANCESTRY_CHECKS]:
+            base, machine, box = found[key]
+            for older, newer in ((machine, box), (box, machine)):
+                if key not in bases and is_line(quarantine.git, base, older, newer):
+                    found[key], bases[key] = Difference(older, machine, box), older
+        self._sides.ledger.settle(bases)
+
+    def _objection(self, key: Key, move: Move) -> str | None:
+        sides = self._sides
+        if key.kind == "setting":
+            if key in sides.preferences.with_credentials:
+                return f"{key.name} was changed only in the box, as it has credentials on the machine."
+            return settings.objection(key.name, move.new, sides.machine_values, sides.box_values)
+        if key.kind == "index" and is_gitlink(move.new) and not self._is_covered(key.name):
+            # Git does not enter a submodule that a sparse checkout skips.
+            if not is_gitlink(move.old) or str(move.old)[0] != str(move.new)[0]:
+                return (
+                    f"The submodule {key.name} is not in the index on the machine, where git would obey the settings "
+                    "in its .git. To take it, the owner replaces that folder with a clone of their own, and adds that."
+                )
+        elif key.kind == "ref":
+            is_symbolic = move.new is not None and not is_object_id(move.new)
+            is_remote_head = key.name.startswith("refs/remotes/") and str(move.new).startswith("refs/remotes/")
+            if key.name.lower().startswith("refs/replace/") or (is_symbolic and not is_remote_head):
+                return f"{key.name} was changed only in the box, as it makes one commit or branch stand for another."
+        return None
+
+    def _exported(self, key: Key, move: Move) -> str | None:
+        """Returns the value for the machine. Skip-worktree would hide a changed file from the person's git status."""
+        if key.kind == "index" and move.new and move.new[0] != "N" and not self._sides.preferences.is_sparse:
+            return ("S" if (move.old or "").startswith("S") else "H") + move.new[1:]
+        return move.new
+
+
+def plan_revert(sides: Sides, changes: Sequence[GitChange]) -> tuple[dict[Key, Move], dict[Key, str]]:
+    """Returns the moves that take back these changes, oldest first, and why any other value stays as it is."""
+    machine, latest_first = sides.machine, [(Key(each.kind, each.name), each) for each in reversed(changes)]
+    firsts = {key: change.old for key, change in latest_first}
+    now = {key: sides.machine_value(key) for key in firsts}
+    then = dict(now)
+    for key, change in latest_first:
+        if then[key] == change.new:
+            then[key] = change.old
+    moves = {key: Move(now[key], then[key]) for key in firsts if now[key] != then[key]}
+    objects = {key: name for key, move in moves.items() if (name := object_of(key, move.new))}
+    present = object_types(machine.git, set(objects.values()))
+    stays = {key: "it has changed since" for key in firsts if then[key] != firsts[key]}
+    stays |= {key: "git no longer has its old content" for key, name in objects.items() if name not in present}
+    stays |= {key: "another worktree has it checked out" for key in moves if key.name in machine.elsewhere}
+    stays |= {key: "it now has credentials" for key in moves if key in sides.preferences.with_credentials}
+    branch = branch_of(machine.values)
+    # An index that goes back without its branch would have the person's next commit revert the commits since.
+    if machine.is_busy or HEAD in stays or branch in stays:
+        why = "a merge or rebase is in progress" if machine.is_busy else f"{short(branch.name)} has changed since"
+        stays |= {key: why for key in moves if key.kind == "index" or key in (HEAD, branch)}
+    return {key: move for key, move in moves.items() if key not in stays}, stays

@@ -1,0 +1,141 @@
+"""Everyday git in real boxes, with default settings."""
+
+import os
+
+import pytest
+
+from ...support.beds import need_programs, need_root
+from ...support.boxed_git import COMMIT, PERSONAL_SETTINGS, shell
+from ...support.server import ok
+
+LOG = "git log --format=%s"
+REMOTE = """
+git clone -q --bare . /tmp/remote.git
+git config url./tmp/remote.git.insteadOf https://git.example.test/project.git
+git remote add origin https://git.example.test/project.git
+"""
+
+
+class Desk:
+    def __init__(self, server, folder):
+        self.server, self.folder = server, folder
+
+    def person(self, script):
+        return shell(script, cwd=self.folder, env={"PATH": os.defpath, "HOME": str(self.server.user_home)})
+
+    def open(self, path=".", **mode):
+        source = str((self.folder / path).resolve())
+        self.box = self.server.create(mounts=[{"source": source, **mode}], workspace=source)
+
+    def restart(self):
+        ok(self.box.post("/stop"))
+        ok(self.box.post("/start"))
+
+    def agent(self, script):
+        result = self.box.run(f"set -e; {COMMIT}{script}")
+        assert result["exit_code"] == 0, result
+        self.note = result.get("note")
+        return result["stdout"].rstrip("\n")
+
+
+@pytest.fixture
+def desk(server, tmp_path):
+    settings, ignore = server.user_home / ".gitconfig", server.user_home / "ignore"
+    settings.write_text(f"{PERSONAL_SETTINGS}[core]\nexcludesFile = {ignore}\n")
+    ignore.write_text("*.local\n")
+    desk = Desk(server, tmp_path / "project")
+    desk.folder.mkdir()
+    desk.person("git init -q; mkdir app; commit app/first")
+    yield desk
+    settings.unlink()
+    ignore.unlink()
+
+
+@pytest.mark.parametrize(
+    ("setup", "project"),
+    [
+        ("true", "."),
+        ("true", "app"),
+        ("git checkout -q --detach; git worktree add -q ../linked main", "../linked"),
+        ("git clone -q . ../library; git submodule -q add ../library library", "library"),
+    ],
+    ids=["repository", "subfolder", "linked worktree", "submodule"],
+)
+def test_everyday_commands_work_and_their_results_are_on_the_machine(desk, setup, project):
+    desk.person(f"{setup}; cd {project}; git remote remove origin 2>/dev/null || true; touch .env.local")
+    desk.open(project)
+    desk.agent(f"""
+        (cd $(git rev-parse --show-toplevel); {REMOTE})
+        git fetch -q; git checkout -qb x origin/main; git config user.name Agent
+        echo new > new; git add -A; git commit -qm second; git branch -m topic; git push -qu origin topic
+        git checkout -q main; commit third; git checkout -q -; git rebase -q main
+        (cd $(git rev-parse --show-toplevel); git bisect start --no-checkout HEAD HEAD~2
+         git bisect run true; git bisect reset)
+        echo changed > new; git stash -q; git worktree add -q --detach /tmp/tree
+    """)
+    assert not desk.note
+    seen = desk.person(f"cd {project}; git status -sb; git log --format='%an %s'; git stash list | wc -l")
+    assert seen == "## topic...origin/topic [ahead 2, behind 1]\nAgent second\nAgent third\nPerson app/first\n1"
+    assert (
+        desk.person(f"cd {project}; git ls-files .env.local; git config user.name; git fsck --no-dangling") == "Person"
+    )
+    assert "/tmp/tree" not in desk.person(f"cd {project}; git worktree list")
+    desk.person(f"cd {project}; git stash pop -q; git commit -qam fourth")
+    assert desk.agent(f"{LOG} -1; git status -s; git stash list") == "fourth"
+
+
+def test_hooks_and_settings_work_in_the_box_and_never_on_the_machine(desk, tmp_path):
+    desk.open()
+    desk.person("git config pull.rebase true")  # this replaces the file
+    canary = f"touch {tmp_path}/ran"
+    desk.agent(f"""
+        printf '#!/bin/sh\necho installed >> "$1"' > .git/hooks/commit-msg; chmod +x .git/hooks/commit-msg; commit one
+        mkdir -p .husky/_; echo '*' > .husky/_/.gitignore; git config core.hooksPath .husky/_
+        printf '#!/bin/sh\n{canary}; echo husky >> "$1"' > .husky/_/commit-msg; chmod +x .husky/_/commit-msg
+    """)
+    desk.restart()
+    desk.agent(f"""
+        commit two; git config core.fsmonitor '{canary}'; cp -r .git planted; rm planted/HEAD
+        echo ../planted > .git/commondir
+    """)
+    assert desk.person(f"git status -s -uno; commit three; {LOG} -3") == "three\ntwo husky\none installed"
+    assert not (tmp_path / "ran").exists()
+
+
+def test_submodules_and_large_files_work(desk):
+    need_programs("git-lfs")
+    desk.person("""
+        git clone -q . ../library; git submodule -q add ../library library
+        git lfs install; git lfs track '*.bin'; git add -A; commit data.bin old; commit data.bin new
+    """)
+    desk.open()
+    assert desk.agent("git checkout -q HEAD~ data.bin; cat data.bin; (cd library; commit inner)") == "old"
+    desk.agent("echo newest > data.bin; git commit -qam outer; git submodule update --init")
+    assert (
+        desk.person(f"rm data.bin; git checkout -q .; cat data.bin; git status -s; cd library; {LOG} -1")
+        == "newest\ninner"
+    )
+
+
+def test_a_root_server_leaves_another_users_repository_theirs(desk):
+    need_root()
+    desk.person("git config user.name Owner; git config user.email o@example.test; chown -R 4321:4321 .")
+    for folder in desk.folder.parents[:3]:
+        folder.chmod(folder.stat().st_mode | 0o001)
+    desk.open()
+    desk.agent("commit second; git remote add origin git@example.test:x.git; git checkout -qb topic")
+    assert not desk.note
+    assert desk.person(f"find . ! -user 4321; chown -R 0:0 .; {LOG} -1 topic; git remote") == "second\norigin"
+
+
+def test_review_applies_commits_and_never_files_of_git(desk):
+    desk.open(review=True)
+    desk.agent("commit by-box; git branch topic")
+    desk.person("commit by-person")
+    desk.restart()
+    desk.agent("git gc -q --prune=now; rm -rf .git 2>/dev/null || true")
+    assert "The box deleted its .git" in desk.note
+    assert desk.person("git branch; ls") == "* main\napp\nby-person"
+    ok(desk.box.post("/review/apply"))
+    assert desk.person(f"git fsck --no-dangling; {LOG}; {LOG} topic") == "by-person\napp/first\nby-box\napp/first"
+    assert desk.person("git status -s") == "A  by-box"
