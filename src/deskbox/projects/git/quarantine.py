@@ -25,7 +25,9 @@ from .location import Location
 
 _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38}([0-9a-f]{24})?|pack/[a-z]+-[0-9a-f]+\.pack")
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")
-_CHUNK = 1 << 20
+_MAX_MEMORY = 8 << 30
+# No chunk of this size inflates to more than about 16 MB.
+_CHUNK = 1 << 14
 
 
 class Quarantine:
@@ -135,7 +137,7 @@ class Quarantine:
         digest, stream = hashlib.new(self._location.object_format), zlib.decompressobj()
         deadline = time.monotonic() + TRANSFER_TIMEOUT_SECONDS
         with draft.open("wb") as copy:
-            while not stream.eof and time.monotonic() < deadline and (chunk := file.read(_CHUNK >> 6)):
+            while not stream.eof and time.monotonic() < deadline and (chunk := file.read(_CHUNK)):
                 copy.write(chunk)
                 digest.update(stream.decompress(chunk))
         if not stream.eof or digest.hexdigest() != name.replace("/", ""):
@@ -180,7 +182,8 @@ def _sandbox() -> Sequence[str]:
     # Root reads the objects of other users, for which it must stay in their user namespace.
     rights = ("--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE") if os.geteuid() == 0 else ("--unshare-user",)
     command = [
-        *(apparmor.wrapper() or ()),
+        *((prlimit, f"--data={_MAX_MEMORY}") if (prlimit := shutil.which("prlimit")) else ()),
+        *apparmor.wrapper(),
         *(bwrap, *rights, "--unshare-net", "--unshare-pid", "--unshare-ipc", "--new-session", "--die-with-parent"),
         *("--dev-bind", os.devnull, os.devnull, "--dev-bind", "/dev/urandom", "/dev/urandom"),
         *(word for path in _SYSTEM for word in ("--ro-bind-try", path, path)),
