@@ -14,6 +14,33 @@ from .snapshots import fork, take
 FOLDER = CHECKOUT / "tests/promised"
 BACKUP = CHECKOUT / "scripts/backup"
 SECRET = {"value": "not-a-real-key", "hosts": ["git.test"], "env": ["GIT_KEY"]}
+PROJECT = "/mnt/project"
+
+_GIT = "GIT_{AUTHOR,COMMITTER}_{NAME=Test,EMAIL=test@example.test,DATE=2026-01-01T00:00:00Z}"
+# Its commit has the same id each time, so a stored box's commits have their parent.
+_MAKE_PROJECT = f"""
+export {_GIT} HOME=$PWD; mkdir -p project/old/deep project/renewed; cd project
+for name in edited removed applied old/deep/file renewed/before; do echo $name > $name; done
+git init -qb main --template= && git add -A && git commit -qm first
+"""
+
+
+def add_project(server):
+    """Makes a repository that the server, which is not started yet, has at PROJECT. Returns where it really is."""
+    (folder := server.folder / "mnt").mkdir()
+    subprocess.run(["bash", "-ec", _MAKE_PROJECT], cwd=folder, check=True)
+    server.prefix = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /mnt && exec "$@"', str(folder)]
+    return folder / "project"
+
+
+def fill_review(server):
+    mounts = [{"source": PROJECT, "target": "/w", "review": True}]
+    box = server.create(name="reviewed", mounts=mounts, workspace="/w")
+    box.output(f"export {_GIT}; echo early > edited; git commit -qam early; git gc -q; rm removed")
+    take(box, name="early")
+    box.output(f"export {_GIT}; echo late > edited; git commit -qam late; git tag v1; echo by box > applied")
+    box.output("rm -r old renewed; mkdir -p renewed new/deep; touch renewed/after new/deep/file; ln -s edited link")
+    ok(box.post("/review/apply", paths=["/w/applied"]))
 
 
 def fill(server):
@@ -40,7 +67,9 @@ if __name__ == "__main__":
         # With the user's home for its folder it mounts none, so nothing of this machine is stored.
         server = Server(Path(folder), "--carry-over=false", "--spare-boxes=0")
         server.workspace = server.user_home
+        add_project(server)
         fill(server.start())
+        fill_review(server)
         server.close()
         for name in ("logs", "kits", "host-images", "packages"):
             shutil.rmtree(server.home / name, ignore_errors=True)

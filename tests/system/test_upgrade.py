@@ -1,26 +1,36 @@
 """What a release stored still opens, and what it left running is taken over."""
 
 import contextlib
+import os
 import sqlite3
 import subprocess
 
 import pytest
 
+from deskbox.base.state_file import StateFile
+from deskbox.projects.files.folder import stamp_of
+
 from ..support import old_release, stored_home
 from ..support.beds import eventually, need_programs, need_root
 from ..support.server import Box, ok
-from ..support.snapshots import changes, roll_back
+from ..support.snapshots import changes, fork, roll_back
+from ..support.git import git
+from ..support.review import apply_refusals
 
 
 @pytest.mark.parametrize("archive", sorted(stored_home.FOLDER.glob("home-*")), ids=lambda path: path.name)
 def test_a_home_that_a_release_stored_opens_whole(new_server, archive):
     need_root()
     server = new_server("--history-days=3650")
+    project = stored_home.add_project(server)
+    (project / "applied").write_text("by the person, later\n")
     subprocess.run([stored_home.BACKUP, "restore", archive], env=server.env, check=True)
     token = (server.home / "agent.token").read_text().strip()
     assert server.start().agent_token == token
     boxes = {info["name"]: Box(server, info) for info in ok(server.owner.get("/v1/boxes"))["boxes"]}
     box, imaged, _ = (boxes.pop(name) for name in ("kept", "imaged", "default"))
+    if reviewed := boxes.pop("reviewed", None):
+        check_review(reviewed, project)
     (twin,) = boxes.values()
     for each in (box, imaged, twin):
         ok(each.post("/start"))
@@ -43,6 +53,66 @@ def test_a_home_that_a_release_stored_opens_whole(new_server, archive):
     new = server.create(template="web")
     eventually(lambda: new.succeeds("test -e /tmp/started"))
     assert "deskbox_max_boxes 77" in server.owner.get("/metrics").text
+
+
+def check_review(box, project):
+    history = git(project, "log", "--all", "--format=%H")
+    late = {"edited": "modified", "link": "added", "new/deep/file": "added", "renewed/after": "added"}
+    late |= dict.fromkeys(("removed", "old/deep/file", "renewed/before"), "deleted")
+    assert late.items() <= pending(box).items()
+    assert not [path for path in pending(box) if path == "applied" or path.startswith(".git/")]
+    ok(box.post("/start"))
+    assert "before-upgrade/main" in box.run("true")["note"]
+    log = "git log --format=%s before-upgrade/main"
+    assert box.output(f"cat link; ls renewed; {log}; git tag").split() == [
+        *("late", "after", "late", "early", "first", "before-upgrade/v1")
+    ]
+
+    (twin,) = fork(box, snapshot="early")
+    previous = roll_back(box, "early")["previous"]["id"]
+    for each in (twin, box):
+        assert each.output(f"cat edited; ls; {log}").split() == [
+            *("early", "applied", "edited", "old", "renewed", "early", "first")
+        ]
+    roll_back(box, previous)
+    assert git(project, "log", "--all", "--format=%H") == history
+    ok(box.post("/review/apply", overwrite=True))  # a restored folder has other inodes, so each path is a conflict
+    assert sorted(os.listdir(project)) == [".git", "applied", "edited", "link", "new", "renewed"]
+    assert (project / "applied").read_text() == "by the person, later\n"
+    assert git(project, "log", "--format=%s", "before-upgrade/main").split() == ["late", "early", "first"]
+    git(project, "fsck", "--strict")
+
+
+def pending(box):
+    return {path.removeprefix("/w/"): kind for path, kind in changes(box, "/review").items()}
+
+
+def test_a_review_that_an_old_release_left_running_and_half_applied_goes_on(new_server):
+    need_root()
+    server = new_server("--keep-boxes")
+    folder = server.workspace
+    for name in ("edited", "both", "removed"):
+        (folder / name).write_text("first\n")
+    with old_release.installed_for(server):
+        mounts = [{"source": str(folder), "target": "/w", "review": True}]
+        box = server.start().create(shared=False, mounts=mounts, workspace="/w", limits={"disk_mb": 64})
+        box.output("echo box | tee edited both staged; rm removed")
+        assert server.stop() == 0
+    (folder / "both").write_text("person\n")
+    (staging := folder / ".deskbox-apply-0").mkdir()
+    (staging / "1").write_text("box\n")
+    info = (staging / "1").stat()
+    step = {"path": "staged", "staged": "1", "mode": info.st_mode, "old": None, "new": stamp_of(info)}
+    (baseline,) = (server.home / "boxes" / box.id).glob("*.baseline")
+    StateFile(baseline.with_suffix(".journal"), 1).write({"staging": staging.name, "steps": [step]})
+
+    server.start()
+    assert box.output("cat edited both staged; ls") == "box\nbox\nbox\nboth\nedited\nstaged"
+    assert pending(box) == {"edited": "modified", "both": "modified", "removed": "deleted"}
+    assert apply_refusals(box) == {"/w/both": "changed_on_host"}
+    found = {path.name: path.read_text() for path in folder.iterdir()}
+    assert found == {"edited": "box\n", "both": "person\n", "staged": "box\n"}
+    assert not baseline.exists()
 
 
 def test_an_agent_keeps_its_snapshot_that_format_1_stored_without_a_creator(new_server):

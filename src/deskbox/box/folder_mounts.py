@@ -60,6 +60,7 @@ class FolderMounts:
         if not (config.mounts and (await self._box.runtime()).capabilities.review):
             return config
         await self.folders.open()
+        await self.folders.adopt_old_reviews()
         self.folders.set_running(True)
         await self.folders.exchange()
         protected = [folder.mount for folder in self.folders.mounted if not folder.is_gone]

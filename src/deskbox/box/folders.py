@@ -22,6 +22,7 @@ from ..runtimes.box_config import PROJECTS_FOLDER
 from ..state.records import BoxRecord
 from ..state.spec import BoxSpec, MountSpec
 from ..timeline.recorder import Timeline
+from . import old_reviews
 from .config import Defaults, runtime_mount
 from .guest_client import FAILURES, PROBE_TIMEOUT, Guest
 
@@ -61,7 +62,7 @@ class BoxFolders:
         self.histories = histories
         self._box, self._on_protected_change = box, on_protected_change
         self._opened_for: tuple[BoxSpec, list[object]] | None = None
-        self._open_lock = asyncio.Lock()
+        self._open_lock, self._adopt_lock = asyncio.Lock(), asyncio.Lock()
         self._is_active, self._grace_until, self._label = False, 0.0, ""
         self._open_changes = self._begun_changes = 0
         self._notices: dict[str, None] = {}
@@ -124,6 +125,13 @@ class BoxFolders:
         )
         self.set_running(box.state != "stopped")
         self._set_active(self._is_active or self._marker.exists())
+        await self.adopt_old_reviews()
+
+    async def adopt_old_reviews(self) -> None:
+        """Takes over what an earlier release kept for review. Call it when the box has stopped or been restored."""
+        if any(folder.mount.review for folder in self.mounted):
+            async with self._adopt_lock:
+                self.add_notices(await old_reviews.adopt(await self._box.runtime(), self._config, self.mounted))
 
     def set_running(self, is_running: bool) -> None:
         for folder in self.mounted:
@@ -273,6 +281,7 @@ class BoxFolders:
         self._stop_following()
         await self.settle(has_input_ended=True)
         self.set_running(False)
+        await self._reporting(self.adopt_old_reviews)
         self._close_if_left_stopped()
 
     def _close_if_left_stopped(self) -> None:

@@ -8,8 +8,8 @@ from ..egress.policy import NetworkPolicy
 from ..images.progress import Progress, Report
 from ..transport import TlsSocket
 from .box_config import BoxConfig, Cover, Mount, Volume
-from .interface import Capabilities, Enforcement, Finding, Image, Images, Instance, Runtime, Usage
-from .snapshots import Difference, DiffQuery, Frozen, Proposal, Reviews, SnapshotResult, Snapshots
+from .interface import Capabilities, Enforcement, Finding, Image, Images, Instance, OldReview, Runtime, Usage
+from .snapshots import Difference, DiffQuery, Frozen, SnapshotResult, Snapshots
 
 __all__ = [
     "BoxConfig",
@@ -25,10 +25,9 @@ __all__ = [
     "Instance",
     "Mount",
     "NetworkPolicy",
+    "OldReview",
     "Progress",
-    "Proposal",
     "Report",
-    "Reviews",
     "Runtime",
     "Settings",
     "SnapshotResult",

@@ -30,7 +30,7 @@ class Mount:
     target: str
     read_only: bool = False
     review: bool = False
-    """Whether the box's writes wait with its own files for review. Only a runtime that has `reviews` is given this."""
+    """Whether the box's writes wait for review. A start is given a private copy as a plain mount instead."""
     detached: bool = False
     """With `review`: whether the host's later changes stay out of the box's copy."""
     covers: tuple[Cover, ...] = ()

@@ -15,7 +15,7 @@ from ..egress.policy import AttemptCallback
 from ..images.progress import Report
 from ..transport import TlsSocket
 from .box_config import BoxConfig, Mount
-from .snapshots import Reviews, Snapshots
+from .snapshots import Snapshots
 
 Enforcement = Literal["hard", "soft"]
 """A hard limit cannot be exceeded. A soft one is measured by the server, which stops the box when it is over."""
@@ -73,6 +73,18 @@ class Image:
     names: tuple[str, ...] = ()
     size_bytes: int = 0
     created_at: float = 0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OldReview:
+    """The changes to a mount that an earlier release kept for review."""
+
+    id: str
+    files: Path
+    """A folder with the box's versions of the paths that differ from the host's."""
+    deleted: Sequence[str]
+    stamps: Mapping[str, Sequence[int] | None]
+    """What each path was on the host before the box changed it."""
 
 
 class Images(ABC):
@@ -198,7 +210,6 @@ class Runtime(ABC):
     images: Images | None = None
     """The image store, if boxes are created from images. Set by `open`."""
     snapshots: Snapshots | None = None
-    reviews: Reviews | None = None
     default_image: str = "host"
     default_limits: ClassVar[Mapping[str, float]] = {}
     """Limits to use instead of those that are derived from the server's host. 0 is no limit."""
@@ -255,6 +266,13 @@ class Runtime(ABC):
 
     async def save(self, box: BoxConfig) -> None:  # noqa: B027
         """Copies a stopped box's files to `folder`, if they are where others may delete them. Repeating it is cheap."""
+
+    async def export_old_review(self, box: BoxConfig, mount: Mount) -> OldReview | None:
+        """Returns what an earlier release left in a stopped box, or in the snapshot that it was last restored from."""
+        return None
+
+    async def drop_old_review(self, box: BoxConfig, mount: Mount) -> None:  # noqa: B027
+        """Deletes that, once it has been taken over."""
 
     async def set_network(self, box: BoxConfig, instance: Instance) -> None:
         """Applies `box.network`, and returns once it is in force. Only called if the runtime declares `egress`."""

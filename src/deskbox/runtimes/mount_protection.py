@@ -43,6 +43,8 @@ def protected_mounts(box: BoxConfig, settings: Settings) -> list[ProtectedMount]
     targets = [each.target for each in box.mounts] + [each.target for each in box.volumes]
     for target in filter(is_reserved, targets):
         raise DeskboxError("invalid_request", f"A box needs its own {target}. Mount it somewhere else.")
+    for mount in (mount for mount in box.mounts if mount.review):  # the box must not get the folder itself
+        raise DeskboxError("mount_replaced", f"{mount.source}, which is under review, is no folder. Put it back.")
     return [_protected(mount, targets, settings) for mount in sorted(box.mounts, key=lambda mount: mount.target)]
 
 

@@ -1,13 +1,12 @@
-"""The interfaces of a runtime's snapshot store, and of its mounts for review."""
+"""The interface of a runtime's snapshot store."""
 
 import dataclasses
 import errno
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Literal
 
 from .box_config import BoxConfig
 
@@ -72,23 +71,6 @@ class Difference:
     """The old and the new size in bytes."""
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Proposal(Difference):
-    """A change that waits in a mount for review."""
-
-    host_path: str
-    inner_path: str
-    """The path relative to the mounted folder."""
-    version: str
-    """A digest of the box's version of the path, and so of `texts`."""
-    changed_on_host: bool
-    link: str | None = None
-    """The target, if the box's version is a symlink."""
-
-
-SkipReason = Literal["changed_on_host", "changed_in_box", "blocked", "unsupported"]
-
-
 class Snapshots(ABC):
     """A runtime's snapshot store. The server chooses the ids. A box has been started before, unless `is_new` is set."""
 
@@ -126,21 +108,3 @@ class Snapshots(ABC):
     @abstractmethod
     async def sweep(self, snapshot_ids: Collection[str]) -> None:
         """Deletes all snapshots but these. It is called once, before any other call."""
-
-
-class Reviews(ABC):
-    """The changes that wait in a runtime's mounts for review. Paths are as the box sees them."""
-
-    @abstractmethod
-    async def proposals(self, box: BoxConfig, query: DiffQuery) -> Sequence[Proposal]:
-        """Returns the changes that wait to be applied."""
-
-    @abstractmethod
-    async def apply(
-        self, box: BoxConfig, versions: Mapping[str, str], frozen: Frozen, *, overwrite: bool
-    ) -> Mapping[str, SkipReason]:
-        """Writes these versions of proposals to the host's folders. Returns the paths that it refused, and why."""
-
-    @abstractmethod
-    async def discard(self, box: BoxConfig, paths: Sequence[str]) -> None:
-        """Drops a stopped box's proposals at these paths, or all of them if there are no paths."""

@@ -61,6 +61,7 @@ class FolderSnapshots:
                     checkpoints[folder] = number
                 elif (remark := f"the mounted folder {folder.mount.target}") not in snapshot.left_out:
                     remarks.append(remark)
+        await box.folders.adopt_old_reviews()
         return [*remarks, *await undo.take_back(box, checkpoints)]
 
     async def populate(self, box: Box, snapshot: Snapshot) -> None:
@@ -72,6 +73,7 @@ class FolderSnapshots:
                 await folder.run(functools.partial(folder.restore, saved))
             if folder.mount.source in snapshot.folders:
                 await folder.run(functools.partial(folder.rewind_copy, snapshot.id))
+        await box.folders.adopt_old_reviews()
 
     async def remove(self, snapshot_id: str, sources: Collection[str]) -> None:
         def remove() -> None:

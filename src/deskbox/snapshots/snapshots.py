@@ -181,6 +181,7 @@ class Snapshots:
             # Stopped first, so that no write falls between the snapshot and the rollback.
             async with box.stopped():
                 previous = await self.take_locked(box, principal, "rollback") if keep else None
+                await box.folders.open()  # later, that would take over an old snapshot's review too early
                 await store.restore(self._defaults.config_with_limits(box.record), snapshot.id, is_new=False)
                 kept = await self.folders.roll_back(box, snapshot)
                 box.timeline.record(box.record, principal, "rollback", snapshot=snapshot.id, name=snapshot.name)

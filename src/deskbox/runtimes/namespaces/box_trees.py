@@ -1,10 +1,9 @@
-"""A box's writable trees (its root, the machine's folders, mounts for review): their layers, and the jobs on them."""
+"""A box's writable trees (its root and the machine's folders): their layers, and the jobs on them."""
 
 import asyncio
 import dataclasses
-import errno
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,7 @@ from ...base.errors import DeskboxError
 from ...images.names import HOST_IMAGE
 from ...transport import sanitize
 from ..box_config import BoxConfig
-from ..snapshots import DiffQuery, Frozen, Proposal, Reviews, SkipReason
-from . import disks, mounts, owners
+from . import disks, owners
 from .host_image import contents
 from .host_image.image import HostImage
 from .host_image.store import HostImages
@@ -38,7 +36,7 @@ class BoxFiles:
     """What they lie on, if anything."""
 
 
-class BoxTrees(Reviews):
+class BoxTrees:
     def __init__(
         self, launcher: Launcher, layer_store: LayerStore, images: ImageStore, host_images: HostImages, ids: Ids
     ) -> None:
@@ -57,38 +55,29 @@ class BoxTrees(Reviews):
     def rebase(self, box: BoxConfig, chains: Chains, baselines: Mapping[str, str], *, is_new: bool) -> None:
         """Records a rollback in one atomic write. `finish_rollback` then deletes the old files."""
         origin = chains if is_new else self.layer_state(box)["origin"]
-        is_settled = not baselines and not (box.folder / "layer").exists()
+        is_settled = not (box.folder / "layer").exists()
         box.folder.mkdir(exist_ok=True)
-        layer_state = {"base": chains, "origin": origin, "baselines": baselines, "is_settled": is_settled}
-        layers_file(box.folder / LAYERS_FILE).save(layer_state)
-        self._layer_store.set_references(box.id, chains, origin, as_chains(baselines))
+        self._save(box, {"base": chains, "origin": origin, "baselines": baselines, "is_settled": is_settled})
+
+    def forget_tree(self, box: BoxConfig, name: str) -> None:
+        state = self.layer_state(box)
+        parts = ("base", "origin", "baselines")
+        self._save(box, state | {part: {k: v for k, v in state.get(part, {}).items() if k != name} for part in parts})
+
+    def _save(self, box: BoxConfig, state: dict[str, Any]) -> None:
+        layers_file(box.folder / LAYERS_FILE).save(state)
+        self._layer_store.set_references(box.id, state["base"], state["origin"], as_chains(state["baselines"]))
 
     async def finish_rollback(self, box: BoxConfig) -> None:
-        """Finishes a rollback or an apply that is recorded but not done."""
-        layer_state = self.layer_state(box)
-        if not layer_state["is_settled"]:
+        """Finishes a rollback that is recorded but not done."""
+        if not self.layer_state(box)["is_settled"]:
             old = [box.folder / "layer", box.folder / disks.DISK_FILE]
             await self._layer_store.delete([*old, *box.folder.glob("*.manifest"), *box.folder.glob("*.baseline")])
-            try:
-                if any(path.exists() for path in old):
-                    raise OSError(errno.EEXIST, "its old files could not be deleted")
-                if layer_state["baselines"]:
-                    await self._refill(box, layer_state)
-            except OSError as error:
-                problem = f"Cannot finish the rollback of box {box.name!r}: {error.strerror}."
-                raise DeskboxError("file_error", f"{problem} Check the disk, and start it.") from None
-            layers_file(box.folder / LAYERS_FILE).save(layer_state | {"is_settled": True})
+            if any(path.exists() for path in old):
+                problem = f"Cannot finish the rollback of box {box.name!r}: its old files could not be deleted."
+                raise DeskboxError("file_error", f"{problem} Check the disk, and start it.")
+            self._save(box, self.layer_state(box) | {"is_settled": True})
             await self._layer_store.collect_garbage()
-        if any(box.folder.glob("*.journal")):
-            await self.run_task("settle", box)
-
-    async def _refill(self, box: BoxConfig, layer_state: dict[str, Any]) -> None:
-        (box.folder / "layer").mkdir()
-        if os.geteuid() == 0:
-            await asyncio.to_thread(disks.prepare, box)
-        for name, layer in layer_state["baselines"].items():
-            os.link(self._layer_store.layers / layer / "baseline", box.folder / f"{name}.baseline")
-        await self.run_task("refill", box, chains=layer_state["base"])
 
     async def files_of(self, box: BoxConfig) -> BoxFiles:
         """Returns what lies under the box's own layers and its snapshot's."""
@@ -117,8 +106,6 @@ class BoxTrees(Reviews):
                     os.path.realpath(path),
                 ]
                 locations[name] = path[1:]
-        for mount in (mount for mount in box.mounts if mount.review):
-            lower[mounts.review_name(mount)], locations[mounts.review_name(mount)] = [mount.source], mount.target[1:]
         return [
             {
                 "name": name,
@@ -126,9 +113,8 @@ class BoxTrees(Reviews):
                 "upper": str(box.folder / "layer" / name / "upper"),
                 "lower": stack,
                 "host": None if name == "root" else stack[-1],
-                "is_reviewed": (is_reviewed := name.startswith("review-")),
-                "base": [] if is_reviewed else base.get(name, []),
-                **{kind: str(box.folder / f"{name}.{kind}") for kind in ("manifest", "baseline", "journal")},
+                "base": base.get(name, []),
+                "manifest": str(box.folder / f"{name}.manifest"),
             }
             for name, stack in lower.items()
         ]
@@ -139,11 +125,14 @@ class BoxTrees(Reviews):
         paths = map(Path, on_host if self._images.entry(box.image or HOST_IMAGE).on_host_image else ())
         return [str(each)[1:] for path in paths for each in (path, *path.parents)]
 
+    def disk_of(self, box: BoxConfig) -> dict[str, Any]:
+        """Returns the fields with which a task mounts the box's disk image, if it has one."""
+        disk = box.folder / disks.DISK_FILE
+        return {"layer": str(box.folder / "layer"), "disk": disk.exists() and str(disk)}
+
     async def run_task(self, task: str, box: BoxConfig | None = None, **request: object) -> dict[str, Any]:
         if box:
-            disk = box.folder / disks.DISK_FILE
-            request |= {"trees": await self.trees(box), "layer": str(box.folder / "layer")}
-            request["disk"] = disk.exists() and str(disk)
+            request |= {"trees": await self.trees(box), **self.disk_of(box)}
             request["swap"] = owners.recorded_swap(box.folder) or owners.NO_SWAP
         try:
             async with self._slots:
@@ -153,24 +142,3 @@ class BoxTrees(Reviews):
             if "No space left" in str(error) or "quota exceeded" in str(error):
                 raise DeskboxError("disk_full", "There is not enough disk space. Delete a snapshot or a box.") from None
             raise DeskboxError("file_error", f"Cannot work on the box's files: {sanitize(str(error))}.") from None
-
-    async def renew_reviews(self, box: BoxConfig, discard: Sequence[str] | None = None) -> None:
-        if any(mount.review for mount in box.mounts):
-            await self.run_task("renew", box, discard=discard)
-
-    async def proposals(self, box: BoxConfig, query: DiffQuery) -> Sequence[Proposal]:
-        await self.finish_rollback(box)
-        result = await self.run_task("propose", box, query=dataclasses.asdict(query))
-        return [Proposal(**each) for each in result["found"]]
-
-    async def apply(
-        self, box: BoxConfig, versions: Mapping[str, str], frozen: Frozen, *, overwrite: bool
-    ) -> Mapping[str, SkipReason]:
-        async with frozen():
-            result = await self.run_task("apply", box, versions=versions, overwrite=overwrite)
-        refused: dict[str, SkipReason] = result["refused"]
-        return refused
-
-    async def discard(self, box: BoxConfig, paths: Sequence[str]) -> None:
-        await self.finish_rollback(box)
-        await self.renew_reviews(box, paths)

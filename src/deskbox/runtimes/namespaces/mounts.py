@@ -1,7 +1,6 @@
 """The list of mounts that makes a box's root."""
 
 import contextlib
-import hashlib
 import os
 import posixpath
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ from typing import Any
 from ...base.settings import Settings
 from ...guest.shared.locations import GIT_DIRECTORIES, KIT
 from .. import mount_protection
-from ..box_config import BoxConfig, Mount
+from ..box_config import BoxConfig
 from .host_image.image import HostImage, read_only_bind
 
 Step = dict[str, Any]
@@ -44,7 +43,7 @@ def plan(
         secrets = mount_protection.secrets_in(Path(step.get("source", step["target"])), settings)
         step["hide"] = [*step.get("hide", []), *secrets]
     requested = [
-        *(_host_folder(folder, layer) for folder in folders),
+        *map(_host_folder, folders),
         *(
             {"kind": "volume", "folder": str(volume_folder(settings, volume.name))}
             | {"target": volume.target, "read_only": volume.read_only}
@@ -82,15 +81,8 @@ def _tmpfs(target: str, megabytes: int, mode: str) -> Step:
     return {"kind": "tmpfs", "target": target, "options": f"size={max(1, megabytes)}m,mode={mode}"}
 
 
-def review_name(mount: Mount) -> str:
-    return "review-" + hashlib.sha256(os.fsencode(f"{mount.source}\0{mount.target}")).hexdigest()[:12]
-
-
-def _host_folder(folder: mount_protection.ProtectedMount, layer: Path) -> Step:
+def _host_folder(folder: mount_protection.ProtectedMount) -> Step:
     mount = folder.mount
-    if mount.review:
-        step = {"kind": "review", "source": mount.source, "target": mount.target, "hide": folder.hide}
-        return step | {"layer": str(layer / review_name(mount))}
     return {"kind": "bind", "read_only": mount.read_only, "owned": True, "hide": folder.hide, **folder.described()}
 
 

@@ -18,8 +18,8 @@ from ...base.state_file import disk_errors
 from ...egress import listeners
 from ...images.names import HOST_IMAGE
 from .. import build_cache, kit, mount_protection
-from ..box_config import PROJECTS_FOLDER, BoxConfig
-from ..interface import Capabilities, Finding, Instance, Runtime
+from ..box_config import PROJECTS_FOLDER, BoxConfig, Mount
+from ..interface import Capabilities, Finding, Instance, OldReview, Runtime
 from ..local import GUEST_LOG, GUEST_SOCKET, ProcessTree, builds_in_use, read_instance
 from . import containers, disks, layer_store, mounts, prerequisites, sandbox, seccomp
 from .box_trees import LAYERS_FILE, BoxFiles, BoxTrees
@@ -34,6 +34,7 @@ from .layer_store import LayerStore
 from .machine import identity, view
 from .machine.cpus import CpuPlacement
 from .networking import Networking
+from .old_reviews import OldReviews
 from .owners import NO_SWAP
 from .snapshot_store import SnapshotStore
 
@@ -42,7 +43,6 @@ log = logging.getLogger("deskbox")
 
 class NamespacesRuntime(Runtime):
     images: ImageStore
-    reviews: BoxTrees
 
     def diagnose(self) -> list[Finding]:
         return [*prerequisites.essentials(), *prerequisites.others(), *layer_store.diagnose(self.settings.home)]
@@ -75,8 +75,9 @@ class NamespacesRuntime(Runtime):
             await self.images.clear_staging()
             folder = self._home.path / "snapshots"
             self._layer_store = LayerStore(folder, self._launcher)
-            self.reviews = BoxTrees(self._launcher, self._layer_store, self.images, host_images, self._ids)
-            self.snapshots = SnapshotStore(folder, self._home.boxes, self._layer_store, self.reviews, self.images)
+            self._trees = BoxTrees(self._launcher, self._layer_store, self.images, host_images, self._ids)
+            self._old_reviews = OldReviews(self._trees, self._layer_store)
+            self.snapshots = SnapshotStore(folder, self._home.boxes, self._layer_store, self._trees, self.images)
         except BaseException:
             self._launcher.close()
             raise
@@ -111,7 +112,7 @@ class NamespacesRuntime(Runtime):
         self._launcher.close()
 
     async def start(self, box: BoxConfig) -> Instance:
-        await self.reviews.finish_rollback(box)
+        await self._trees.finish_rollback(box)
         cgroup = self._cgroups.group(box.id)
         try:
             cgroup.create({name: value for name, value in box.limits.items() if name in self._cgroups.limits})
@@ -138,7 +139,7 @@ class NamespacesRuntime(Runtime):
         return NamespacesInstance(box, record, self.settings, self._launcher, self._networking.forget)
 
     async def _launch(self, box: BoxConfig, cgroup: Cgroup) -> JobResult:
-        files, identity_folder = await self.reviews.files_of(box), box.folder / "identity"
+        files, identity_folder = await self._trees.files_of(box), box.folder / "identity"
         is_swapped = files.owner.swap != NO_SWAP  # then the box's root is not this user, who writes those files
         if is_swapped and identity_folder.exists():
             await self._launcher.chown((0, 0), [identity_folder])
@@ -147,7 +148,6 @@ class NamespacesRuntime(Runtime):
             await self._launcher.chown(files.owner.swap, [identity_folder])
         if box.containers:
             containers.allow(request, box, cgroup)
-        await self.reviews.renew_reviews(box)
         with listen_at(box.folder / GUEST_SOCKET) as listener, (box.folder / GUEST_LOG).open("wb") as guest_log:
             fds = [listener.fileno(), guest_log.fileno()]
             return await self._host_images.run_job(files.host_image, "start", request, fds)
@@ -192,7 +192,7 @@ class NamespacesRuntime(Runtime):
             "user": files.owner.ids,
             "swap": files.owner.swap,
             "mounts": mounts.plan(
-                box, self.settings, layers, host_image, self._kit, machine.mounts, folders, self.reviews.base(box)
+                box, self.settings, layers, host_image, self._kit, machine.mounts, folders, self._trees.base(box)
             ),
             "cgroups": cgroup.join_files,
             "process_limit": None if "processes" in self._cgroups.limits else box.limits.get("processes"),
@@ -206,7 +206,7 @@ class NamespacesRuntime(Runtime):
 
     async def find(self, box: BoxConfig) -> Instance | None:
         with contextlib.suppress(DeskboxError):  # its next use says why
-            await self.reviews.finish_rollback(box)
+            await self._trees.finish_rollback(box)
         record = read_instance(box.folder)
         if record is None:
             await self._cgroups.group(box.id).remove()
@@ -219,6 +219,12 @@ class NamespacesRuntime(Runtime):
         await instance.kill()
         return None
 
+    async def export_old_review(self, box: BoxConfig, mount: Mount) -> OldReview | None:
+        return await self._old_reviews.export(box, mount)
+
+    async def drop_old_review(self, box: BoxConfig, mount: Mount) -> None:
+        await self._old_reviews.drop(box, mount)
+
     async def set_network(self, box: BoxConfig, instance: Instance) -> None:
         assert isinstance(instance, NamespacesInstance)
         try:
@@ -228,9 +234,9 @@ class NamespacesRuntime(Runtime):
             raise DeskboxError("runtime_unavailable", message) from error
 
     async def remove(self, box: BoxConfig) -> None:
-        if any(box.folder.glob("*.journal")):  # an interrupted apply has files in the host's folder
+        for mount in box.mounts:
             with contextlib.suppress(DeskboxError):
-                await self.reviews.run_task("settle", box)
+                await self._old_reviews.finish_apply(box, mount)
         await self.remove_folder(box.folder)
         self._layer_store.set_references(box.id)
         await self._layer_store.collect_garbage()

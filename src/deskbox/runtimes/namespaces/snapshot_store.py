@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import os
 import secrets
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from ...images import archives
 from ...images.names import LOCAL
 from ..box_config import BoxConfig
 from ..snapshots import Difference, DiffQuery, Frozen, SnapshotResult, Snapshots
-from . import mounts, owners
+from . import old_reviews, owners
 from .box_trees import LAYERS_FILE, BoxTrees
 from .host_image import contents
 from .image_store import ImageStore
@@ -45,11 +44,8 @@ class SnapshotStore(Snapshots):
             for tree in trees:
                 if len(chains[tree["name"]]) > _MAX_LAYERS:
                     size += await self._merge_top_layers(tree, chains[tree["name"]], staging)
-            # After a rollback to before it was mounted, a review has no baseline until the box starts.
-            reviewed = (tree for tree in trees if tree["is_reviewed"] and os.path.exists(tree["baseline"]))
-            baselines = {tree["name"]: self._store_baseline(tree["baseline"]) for tree in reviewed}
             swap = owners.recorded_swap(box.folder) or owners.NO_SWAP
-            await self._write(snapshot_id, {"chains": chains, "baselines": baselines, "swap": swap})
+            await self._write(snapshot_id, {"chains": chains, "baselines": {}, "swap": swap})
         return SnapshotResult(size_bytes=size)
 
     async def _merge_top_layers(self, tree: dict[str, Any], chain: list[str], staging: Path) -> int:
@@ -63,19 +59,12 @@ class SnapshotStore(Snapshots):
         self._layer_store.mark_for_collection()
         return int(result["size"])
 
-    def _store_baseline(self, baseline: str) -> str:
-        """Stores a review's baseline as a layer, since its changes have meaning only relative to that."""
-        folder = self._layer_store.layers / secrets.token_hex(12)
-        folder.mkdir()
-        os.link(baseline, folder / "baseline")
-        return folder.name
-
     async def restore(self, box: BoxConfig, snapshot_id: str, *, is_new: bool) -> None:
         state = self._read(snapshot_id)
         if is_new and state["chains"] and not self._trees.is_privileged:
             box.folder.mkdir(exist_ok=True)
             owners.record_swap(box.folder, state.get("swap", owners.NO_SWAP))
-        names = {"root", *contents.TREES, *(mounts.review_name(mount) for mount in box.mounts if mount.review)}
+        names = {"root", *contents.TREES, *(old_reviews.tree_name(mount) for mount in box.mounts if mount.review)}
         chains = {name: chain for name, chain in state["chains"].items() if name in names}
         baselines = {name: layer for name, layer in state["baselines"].items() if name in names}
         self._trees.rebase(box, chains, baselines, is_new=is_new)

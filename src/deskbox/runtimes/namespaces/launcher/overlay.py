@@ -24,7 +24,7 @@ _BUSY_WAIT_S = 2.0
 def mount_overlay(lower: list[str], upper: str, work: str, target: str, *, plain: bool = False) -> None:
     """Mounts `upper` over `lower`, which goes from the top down. `work` is the folder of that name beside `upper`.
 
-    Review and unpacking need a `plain` overlay, which is all that an ordinary user can have.
+    Unpacking needs a `plain` overlay, which is all that an ordinary user can have.
     """
     if plain or not marks.can_trust(work):
         return _mount(lower, upper, work, target, _PLAIN)

@@ -53,14 +53,14 @@ class Ownership:
             with closing(locate(self._host_root, folder["source"])) as source:
                 info = os.fstat(source)
             try:
-                mount_calls.restrict_tree(tree, read_only=read_only, id_map=self.id_map(info.st_uid, info.st_gid))
+                mount_calls.restrict_tree(tree, read_only=read_only, id_map=self._id_map(info.st_uid, info.st_gid))
             except OSError:
                 if not read_only:  # what anyone may read is still of use
                     message = "its file system has no id-mapped mounts, which root needs. Run Deskbox as its owner"
                     raise OSError(errno.EOPNOTSUPP, message) from None
         return tree
 
-    def id_map(self, uid: int, gid: int) -> int:
+    def _id_map(self, uid: int, gid: int) -> int:
         if (uid, gid) not in self._id_maps:
             ids = self._request["uids"], self._request["gids"]
             self._id_maps[uid, gid] = users.privileged_namespace(
@@ -93,7 +93,6 @@ class RootBuilder:
             "bind": self._bind,
             "tmpfs": self._tmpfs,
             "volume": self._volume,
-            "review": self._review,
             "store": self._store,
         }
         try:
@@ -104,14 +103,11 @@ class RootBuilder:
                 raise OSError(error.errno, problem) from None
             self.warnings.append(f"Boxes go without {problem}.")
 
-    def _overlay(
-        self, target: str, lower: list[str], layer: str, owned: bool = False, hide: Sequence[str] = ()
-    ) -> None:
+    def _overlay(self, target: str, lower: list[str], layer: str, hide: Sequence[str] = ()) -> None:
         for name in ("upper", "work"):
             os.makedirs(f"{layer}/{name}", 0o755, exist_ok=True)
-        os.chown(f"{layer}/upper", *(self._user if owned else self._owner))
-        location = _fd_path(self.mount_point(target, folder=True, owned=owned))
-        mount_overlay(lower, f"{layer}/upper", f"{layer}/work", location, plain=owned)  # owned: a review
+        os.chown(f"{layer}/upper", *self._owner)
+        mount_overlay(lower, f"{layer}/upper", f"{layer}/work", _fd_path(self.mount_point(target, folder=True)))
         self._root = os.open(self._path, _LOCATE)
         try:
             self._hide(locate(self._root, target), hide, pin=True)
@@ -130,16 +126,6 @@ class RootBuilder:
             else:
                 self._overlay(target, lower, layer)
                 self.warnings.append(f"Boxes go without the machine's {target} ({error.strerror}).")
-
-    def _review(self, source: str, target: str, layer: str, **protections: Any) -> None:
-        origin = locate(self._host_root, source)
-        info, tree = os.fstat(origin), mount_calls.clone_tree(origin)
-        id_map = self._ownership.id_map(info.st_uid, info.st_gid) if self._privileged else None
-        mount_calls.restrict_tree(tree, read_only=True, id_map=id_map)
-        # An overlay takes only layers that are mounted somewhere.
-        os.makedirs(f"{layer}/lower", exist_ok=True)
-        mount_calls.attach_tree(tree, os.open(f"{layer}/lower", _LOCATE))
-        self._overlay(target, [f"{layer}/lower"], layer, owned=True, **protections)
 
     def _tmpfs(self, target: str, options: str, **contents: Any) -> None:
         location = _fd_path(self.mount_point(target, folder=True))

@@ -13,16 +13,15 @@ from ....snapshots import DiffQuery
 from .. import kernel, users
 from ..jobs import JobResult, Message, enter_own_mounts, mount_disk
 from ..layers import marks, prepare
-from ..layers.builder import flush
+from ..layers.builder import delete, flush
 from ..layers.stack import Entry, Layers, join
-from . import apply, capture
+from . import capture, old_review
 from .diff import OwnerOf, Pair, differences, read_text
 from .oci_export import Packer
-from .review import Review, finish_rebuild, version
 
 
 def work(request: Message, fds: list[int]) -> JobResult:
-    """Runs one task, after finishing any interrupted review work. `fds` has the user namespace, if one is needed."""
+    """Runs one task. `fds` has the user namespace, if one is needed."""
     for namespace in fds:
         mount_calls.setns(namespace)
     kernel.die_with_parent()  # the next server must not find it still at work
@@ -30,15 +29,7 @@ def work(request: Message, fds: list[int]) -> JobResult:
     if request.get("disk"):
         enter_own_mounts()
         mount_disk(request)
-    for tree in _reviewed(request):
-        finish_rebuild(tree["upper"])
-        if os.path.exists(tree["journal"]):
-            apply.finish(Review(tree), Path(tree["journal"]))
     return _TASKS[request["task"]](request) or {}, []
-
-
-def _reviewed(request: Message) -> list[Message]:
-    return [tree for tree in request.get("trees", ()) if tree["is_reviewed"]]
 
 
 def _files(request: Message, layers: list[str]) -> list[str]:
@@ -55,9 +46,8 @@ def _capture(request: Message) -> Message:
         if os.path.isdir(tree["upper"]):
             layer = request["new_layers"][tree["name"]]
             os.mkdir(folder := f"{request['staging']}/{layer}")
-            # The lower layers are read only for the other names of hard-linked files, which a review does not keep.
-            lower = [] if tree["is_reviewed"] else [*_files(request, tree["base"]), *tree["lower"]]
-            view = Layers().stack([tree["upper"], *lower])
+            # The lower layers are read only for the other names of hard-linked files.
+            view = Layers().stack([tree["upper"], *_files(request, tree["base"]), *tree["lower"]])
             try:
                 manifest, size = capture.capture(view, before, f"{folder}/files")
             except capture.NotIncrementalError:
@@ -99,23 +89,13 @@ def _prepare(request: Message) -> None:
         prepare.stored_layer(layer)
 
 
-def _refill(request: Message) -> None:
-    """Copies a restored review's changes into the box's own layer, where they can be discarded one by one."""
-    for tree in _reviewed(request):
-        layers = Layers()
-        if top := layers.top(_files(request, request["chains"].get(tree["name"], []))):
-            os.makedirs(os.path.dirname(tree["upper"]))
-            capture.merge(top, layers.top(tree["lower"]), tree["upper"])
-            flush(tree["upper"])
-
-
 def _compare(request: Message) -> Message:
     query = DiffQuery(**request["query"])
     budget = TextBudget(query)
 
     def found() -> Iterator[Message]:
         for tree in request["trees"]:
-            layers = Layers(public_only=tree["host"] if request["privileged"] and not tree["is_reviewed"] else None)
+            layers = Layers(public_only=tree["host"] if request["privileged"] else None)
             old = layers.top([*_files(request, request["chains"].get(tree["name"], [])), *tree["lower"]])
             new = layers.top([tree["upper"], *_files(request, tree["base"]), *tree["lower"]])
             for pair in differences(old, new, _under(tree, query.under), _owner_of(request, tree)):
@@ -135,48 +115,12 @@ def _owner_of(request: Message, tree: Message) -> OwnerOf:
             return request["uids"][0][1] + uid, request["gids"][0][1] + gid
         return request["swap"][0], request["swap"][1]
 
-    return None if tree["is_reviewed"] else owner_of
+    return owner_of
 
 
-def _propose(request: Message) -> Message:
-    query = DiffQuery(**request["query"])
-    budget = TextBudget(query)
-
-    def found() -> Iterator[Message]:
-        for tree in _reviewed(request):
-            review = Review(tree)
-            for path, old, new in review.proposals(_under(tree, query.under)):
-                change = _describe(tree, (path, old, new), budget)
-                text = change["texts"][1] if change["texts"] else None
-                symlink_target = (text or new.symlink_target()) if new and stat.S_ISLNK(new.info.st_mode) else None
-                yield change | {
-                    "host_path": f"{review.source}/{path}",
-                    "inner_path": path,
-                    "version": version(new, symlink_target or text),
-                    "changed_on_host": review.has_changed_on_host(path, old),
-                    "link": symlink_target,
-                }
-
-    return {"found": limited(found(), query)}
-
-
-def _apply(request: Message) -> Message:
-    refused: dict[str, str] = {}
-    remaining = dict(request["versions"])
-    for tree in sorted(_reviewed(request), key=lambda tree: -len(tree["at"])):  # an inner mount has its own paths
-        top = f"/{tree['at']}/"
-        inside = [path for path in remaining if path.startswith(top)]
-        if requested := {path.removeprefix(top): remaining.pop(path) for path in inside}:
-            reasons = apply.apply(Review(tree), requested, Path(tree["journal"]), overwrite=request["overwrite"])
-            refused |= {top + path: reason for path, reason in reasons.items()}
-    return {"refused": refused}
-
-
-def _renew(request: Message) -> None:
-    for tree in _reviewed(request):
-        Path(tree["manifest"]).unlink(missing_ok=True)
-        discarded = [] if request["discard"] is None else _under(tree, request["discard"])
-        Review(tree).renew(discarded)
+def _delete(request: Message) -> None:
+    for path in request["paths"]:
+        delete(path)
 
 
 def _pack(request: Message) -> None:
@@ -210,9 +154,7 @@ def _describe(tree: Message, pair: Pair, budget: TextBudget) -> dict[str, Any]:
 
 def _is_unreadable_by_box(tree: Message, entry: Entry) -> bool:
     """Returns whether this is a host file that the box can delete but not read, so that a diff must not show it."""
-    if entry.layer.path != tree["host"] or entry.info.st_mode & stat.S_IROTH:
-        return False
-    return not (tree["is_reviewed"] and entry.info.st_uid == os.fstat(entry.layer.fd).st_uid)
+    return entry.layer.path == tree["host"] and not entry.info.st_mode & stat.S_IROTH
 
 
 _TASKS: dict[str, Callable[[Message], Message | None]] = {
@@ -220,11 +162,9 @@ _TASKS: dict[str, Callable[[Message], Message | None]] = {
     "seal": _seal,
     "merge": _merge,
     "prepare": _prepare,
-    "refill": _refill,
     "compare": _compare,
-    "propose": _propose,
-    "apply": _apply,
-    "renew": _renew,
     "pack": _pack,
-    "settle": lambda _: None,  # every task starts by finishing interrupted work
+    "delete": _delete,
+    "export_review": old_review.export,
+    "finish_apply": old_review.finish_apply,
 }
