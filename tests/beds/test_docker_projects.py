@@ -1,29 +1,33 @@
-"""A mounted project on real engines: undo, git both ways, placeholders and review."""
+"""A mounted project on a real engine: undo, git both ways, placeholders and review."""
 
-import json
+import shutil
 
 import pytest
 
-from ..support import ordinary_user, roots, runtimes
-from ..support.beds import need_programs, need_root
-from ..support.engines import Engine
-from ..support.podman import Podman
-from ..support.projects_on_runtimes import check_live, check_review
-from ..support.server import refused
+from ..support import ordinary_user, runtimes, whole_project
+from ..support.beds import need_programs
 
-IMAGE = "debian-with-git:test"
+pytestmark = pytest.mark.xdist_group("docker")
 
 
-@pytest.mark.xdist_group("docker")
 @pytest.mark.parametrize("oci_runtime", ["runc", "runsc"])
-def test_a_project_works_on_docker(new_server, engine, request, oci_runtime):
-    need_programs(oci_runtime)
-    engine.add_image(IMAGE, roots.debian("git"))
+def test_a_project_works_in_a_container(new_server, engine, request, oci_runtime):
+    """With runc the server is an ordinary user's, who cannot delete what the box's root makes."""
+    need_programs(oci_runtime, "git")
     server = new_server(f"--oci-runtime={oci_runtime}", env=runtimes.environment("docker", request))
-    runtimes.load_images(server.start())
+    if oci_runtime == "runc":
+        server.prefix = ordinary_user.prefix("one", server.folder)
+        server.env["DOCKER_CONFIG"] = str(server.user_home)
+        engine.folder.chmod(0o711)
+        engine.socket.chmod(0o666)
+    runtimes.load_images(server.start(), "debian:test")
+    # The image is of this machine's Debian release, so it can run this machine's git.
+    git = {"source": shutil.which("git"), "target": "/usr/bin/git", "read_only": True}
+    spec = {"image": "debian:test", "mounts": [git], "user": "ana"}
     try:
-        check_live(server, keeps_running=oci_runtime == "runc", image=IMAGE)
-        check_review(server, image=IMAGE)
+        whole_project.check_live(server, adds_covers=oci_runtime == "runc", **spec)
+        whole_project.check_review(server, **spec)
     finally:
         runtimes.delete_boxes(server)
+        engine.folder.chmod(0o700)
     assert "Traceback" not in server.log, server.log

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ..support import ordinary_user, roots
+from ..support import ordinary_user, roots, whole_project
 from ..support.beds import need_programs, need_root
 from ..support.server import SYSTEM_PATH, refused
 
@@ -66,6 +66,13 @@ def test_a_box_has_the_users_that_the_machine_can_give_and_says_what_it_lacks(ne
     assert "systemd-run" in refused(
         server.owner.post("/v1/boxes", json={"limits": {"memory_mb": 500}}), 400, "unsupported"
     )
+
+
+def test_a_project_works_with_the_files_that_sudo_makes(new_server):
+    server = new_server()
+    server.prefix = ordinary_user.prefix("many", server.folder)
+    whole_project.check_live(server.start(), user="ana")
+    whole_project.check_review(server, user="ana")
 
 
 def test_doctor_says_once_what_a_user_with_one_id_and_no_cgroup_lacks(new_server):

@@ -12,10 +12,10 @@ from deskbox.projects.files.folder import stamp_of
 
 from ..support import old_release, stored_home
 from ..support.beds import eventually, need_programs, need_root
-from ..support.server import Box, ok
-from ..support.snapshots import changes, fork, roll_back
 from ..support.git import git
 from ..support.review import apply_refusals
+from ..support.server import Box, ok
+from ..support.snapshots import changes, fork, roll_back
 
 
 @pytest.mark.parametrize("archive", sorted(stored_home.FOLDER.glob("home-*")), ids=lambda path: path.name)
@@ -69,7 +69,7 @@ def check_review(box, project):
     ]
 
     (twin,) = fork(box, snapshot="early")
-    previous = roll_back(box, "early")["previous"]["id"]
+    previous = roll_back(box, "early")["previous"]
     for each in (twin, box):
         assert each.output(f"cat edited; ls; {log}").split() == [
             *("early", "applied", "edited", "old", "renewed", "early", "first")

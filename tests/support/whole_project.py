@@ -1,0 +1,76 @@
+"""One pass through all that a mounted project does, for each runtime and each kind of server."""
+
+import os
+import subprocess
+
+from .server import ok
+from .snapshots import changes
+
+_GIT = 'git() { command git -c user.name=Test -c user.email=test@example.test "$@"; }'
+_KEY = "API_KEY=sk-live-0123456789abcdefghijklmn"
+
+
+def create(server, name, *, mounts=(), **spec):
+    """Returns a box with a new repository, and a function that runs a script there as the server's user."""
+    folder, owner = server.folder / name, server.folder.stat()
+    folder.mkdir()
+    os.chown(folder, owner.st_uid, owner.st_gid)
+
+    def on_machine(script):
+        enter = ["nsenter", f"-t{server.process.pid}", "--mount", f"-S{owner.st_uid}", f"-G{owner.st_gid}"]
+        argv = [*enter, "sh", "-ec", f'cd "$0"; {_GIT}; {script}', folder]
+        return subprocess.check_output(argv, env=server.env, text=True).split()
+
+    on_machine(f"mkdir app src; echo first | tee app/a src/b; echo {_KEY} > app/.env; echo .env > .gitignore")
+    on_machine("git init -qb main; git add -A; git commit -qm first")
+    mount = {"source": str(folder), "target": "/w", "review": name == "review"}
+    box = server.create(mounts=[mount, *mounts], workspace="/w", network="none", **spec)
+    box.output("git config --global user.name Box; git config --global user.email box@example.test")
+    return box, on_machine
+
+
+def check_live(server, *, adds_covers=True, **spec):
+    box, on_machine = create(server, "live", **spec)
+    box.output("touch /run/deskbox/same-run 2>/dev/null || sudo touch /run/deskbox/same-run")
+    box.output("git mv app/a src/a" if adds_covers else "mv app/a src/a && git add -A")
+    box.output("git commit -qm second && git remote add origin https://example.test/r")
+    assert on_machine("git log --format=%s; git status -s; git remote") == ["second", "first", "origin"]
+    on_machine(f"git commit -qm third --allow-empty; echo {_KEY}2 PORT=1 | xargs -n1 > new; mv new app/.env")
+    seen = box.output("git log -1 --format=%s; cat app/.env").split()
+    assert (seen[0], seen[1].startswith("API_KEY="), _KEY in seen[1], seen[2]) == ("third", True, False, "PORT=1")
+    assert box.succeeds("test -e /run/deskbox/same-run") == adds_covers
+
+    box.run("sudo sh -c 'mkdir made; echo root > made/file'; sudo git commit -qm root --allow-empty")
+    box.run("sudo rm -rf * .git")
+    assert "src" not in on_machine("ls")
+    assert server.cli("undo", "--yes", "-b", box.name).returncode == 0
+    assert on_machine("cat src/a made/file app/.env; git fsck") == [
+        "first",
+        "root",
+        f"{_KEY}2",
+        "PORT=1",
+    ]
+    assert not [path for path in changes(box) if path.startswith("/.deskbox-git")]
+    delete(box)
+
+
+def check_review(server, **spec):
+    box, on_machine = create(server, "review", **spec)
+    box.output("echo box > app/a && git commit -qam second && sudo sh -c 'mkdir made; echo root > made/file'")
+    on_machine("echo person > src/b")
+    assert box.output("cat src/b") == "person"
+    assert on_machine("cat app/a; git log --format=%s") == ["first", "first"]
+    assert ok(box.post("/review/apply"))["refused"] == []
+    assert on_machine("cat app/a made/file app/.env; git log --format=%s; git status -s") == [
+        *("box", "root", _KEY, "second", "first", "M", "src/b", "??", "made/")
+    ]
+    box.output("sudo sh -c 'umask 077; mkdir closed; touch closed/file made/more'")
+    ok(box.post("/review/discard"))
+    assert box.output("ls . made").split() == [".:", "app", "made", "src", "made:", "file"]
+    box.output("sudo sh -c 'umask 077; mkdir closed; touch closed/file'")
+    delete(box)
+
+
+def delete(box):
+    ok(box.request("DELETE", params={"force": True}))
+    assert not (box.server.home / "boxes" / box.id).exists()
