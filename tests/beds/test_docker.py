@@ -20,6 +20,7 @@ from ..support import internet, oci, roots, runtimes
 from ..support.beds import eventually, need_programs, need_root
 from ..support.egress import egress_worker
 from ..support.engines import KIT_IMAGE, Engine
+from ..support.git import git
 from ..support.mounts import SET_ID_CALLS
 from ..support.remote_engine import forwarding
 from ..support.server import ok, refused
@@ -300,8 +301,14 @@ def test_a_folder_of_the_engines_own_machine_is_not_taken_for_ours(docker_server
     need_root()
     (tmp_path / "both").mkdir()
     with Engine("--bridge=none", "--iptables=false", hidden_paths=[tmp_path / "both"]) as engine:
-        server = docker_server(env=engine.env)
-        answer = server.owner.post("/v1/boxes", json={"mounts": [{"source": str(tmp_path / "both")}]})
+        server = docker_server(env=engine.env | {"DESKBOX_HOME": str(tmp_path / "both/home")})
+        (tmp_path / "both/project").mkdir()
+        git(server.workspace, "init", "-q")
+        for review in (False, True):
+            mount = {"source": str(server.workspace), "review": review}
+            answer = server.owner.post("/v1/boxes", json={"mounts": [mount]})
+            assert "and set DESKBOX_HOME to it" in refused(answer, 400, "unsupported")
+        answer = server.owner.post("/v1/boxes", json={"mounts": [{"source": str(tmp_path / "both/project")}]})
         assert "does not see" in refused(answer, 400, "unsupported")
         assert engine.docker("ps", "-aq") == ""
         server.stop()
