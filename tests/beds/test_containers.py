@@ -211,21 +211,30 @@ def test_containers_stay_within_the_limits_of_the_box(online):
 
 
 def test_protected_paths_stay_protected(online):
-    (online.workspace / ".git/hooks/own").touch()
+    secret, key = online.workspace / "app/.env", "sk-live-0123456789abcdefghijklmn"
+    secret.parent.mkdir()
+    secret.write_text(f"API_KEY={key}\n")
     box = online.create(containers=True, mounts=[{"source": str(online.folder)}], workspace=str(online.folder))
     box.output("mount --bind project /mnt 2>/dev/null || mount --rbind project /mnt; touch /mnt/allowed")
-    changes = ("umount -l state", "umount -l project/.git/hooks", "mount -o remount,bind,rw project/.git/hooks")
-    for change in (*changes, "mount --bind . /srv", "umount -l /", "touch /mnt/.git/hooks/new"):
+    unmounts = (f"umount -l {path}" for path in ("state", "project/.git", "project/app/.env", "/.deskbox/pins", "/"))
+    for change in (*unmounts, "mount --bind . /srv", f"grep {key} /mnt/app/.env"):
         assert not box.succeeds(change), change
     assert box.output("ls -A state") == ""
     # A sandbox that shows none of them, but was handed the open folder.
     sandbox = "bwrap --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 /usr/bin/python3 -c"
-    for path in ("project/allowed", "state", "project/.git", "project/.git/config"):
+    for path in ("project/allowed", "state", "project/.git", "project/app", "project/app/.env"):
         rename = shlex.quote(f"import os; os.rename('{path}', '{path}.old', src_dir_fd=9, dst_dir_fd=9)")
         result = box.run(f"{sandbox} {rename} 9<.")
         assert ("busy" in result["stderr"], result["exit_code"]) == ((False, 0) if "allowed" in path else (True, 1)), (
             result
         )
+    box.output("touch /mnt/.git/hooks/new")
+    assert not (online.workspace / ".git/hooks/new").exists()
+    # A cover that came after the start would not be locked.
+    (saved := secret.with_name("saved")).write_text(f"API_KEY={key}\nPORT=1\n")
+    saved.rename(secret)
+    seen = box.output("umount -l project/app/.env; cat project/app/.env")
+    assert ("PORT=1" in seen, key in seen) == (True, False)
     ok(box.request("DELETE"))
 
 
