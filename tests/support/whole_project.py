@@ -43,7 +43,7 @@ def check_live(server, *, adds_covers=True, **spec):
     box.run("sudo sh -c 'mkdir made; echo root > made/file'; sudo git commit -qm root --allow-empty")
     box.run("sudo rm -rf * .git")
     assert "src" not in on_machine("ls")
-    assert server.cli("undo", "--yes", "-b", box.name).returncode == 0
+    ok(box.post("/undo"))
     assert on_machine("cat src/a made/file app/.env; git fsck") == [
         "first",
         "root",

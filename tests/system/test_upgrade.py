@@ -109,7 +109,8 @@ def test_a_review_that_an_old_release_left_running_and_half_applied_goes_on(new_
     server.start()
     assert box.output("cat edited both staged; ls") == "box\nbox\nbox\nboth\nedited\nstaged"
     assert pending(box) == {"edited": "modified", "both": "modified", "removed": "deleted"}
-    assert apply_refusals(box) == {"/w/both": "changed_on_host"}
+    ((path, reason),) = apply_refusals(box).items()
+    assert (path, "changed on this machine" in reason) == ("/w/both", True)
     found = {path.name: path.read_text() for path in folder.iterdir()}
     assert found == {"edited": "box\n", "both": "person\n", "staged": "box\n"}
     assert not baseline.exists()
