@@ -190,6 +190,25 @@ class ChatHistory(ResponseModel):
     """The latest messages, oldest first."""
 
 
+class CheckpointInfo(ResponseModel):
+    number: int
+    created_at: float
+    by: SkipValidation[Literal["box", "other_box", "person"]]
+    """Whose changes it recorded."""
+    label: str
+    """The request that was last begun, for the owner only."""
+    changed_paths: int
+    git_changes: int
+
+
+class Checkpoints(ResponseModel):
+    folder: str
+    checkpoints: list[CheckpointInfo]
+    last_run: int | None
+    """The checkpoint that an undo goes back to by default."""
+    left_out: list[str]
+
+
 class ConsoleEntry(ResponseModel):
     time: float
     level: str
@@ -823,6 +842,32 @@ class TokenInfo(ResponseModel):
     created_at: float | None = None
     expires_at: float | None = None
     accounts: list[str] = []
+
+
+class UndoEntry(ResponseModel):
+    path: str
+    action: SkipValidation[Literal["keep", "lose", "remove", "restore", "revert"]]
+    is_folder: bool
+    paths: int
+    """If this is over 1, the entry is folded, and stands for that many paths in the folder."""
+    reason: str | None
+
+
+class Undo(ResponseModel):
+    folder: str
+    to: int | None
+    """None if the box has no run to undo."""
+    checkpoint: int
+    """The latest checkpoint before the undo. To redo, undo to this one."""
+    changes: list[UndoEntry]
+    kept: list[UndoEntry]
+    """What the box changed, and stays as it is."""
+    lost: list[UndoEntry]
+    """What cannot be restored."""
+    git: list[str]
+    notes: list[str]
+    is_complete: bool
+    """False if `lost` has anything but folders that can be made again."""
 
 
 class UsageSample(ResponseModel):

@@ -21,6 +21,7 @@ from ..api.rest import (
     templates,
     timeline,
     tokens,
+    undo,
 )
 from ..api.rest.browser import cdp, live_view
 from ..api.rest.browser import routes as browser
@@ -33,7 +34,7 @@ from ..manager.manager import BoxManager
 
 # FastAPI tries routes in order, so the most used come first.
 _ABILITIES = browser, shell, files, code, terminal, attach, live_view, cdp, desktop, ports
-_BOX_MANAGEMENT = control, snapshots, review, network, timeline, boxes, server
+_BOX_MANAGEMENT = control, snapshots, undo, review, network, timeline, boxes, server
 _SERVER_WIDE = desktop, terminal, tokens, ports, snapshots, secrets, timeline
 _DASHBOARD = pages, links, overview
 

@@ -1,22 +1,284 @@
-"""Taking back a box's changes in the folders that it has live."""
+"""Taking back a box's changes in the folders that it has live, and listing those folders' checkpoints."""
 
+import dataclasses
 import functools
-from collections.abc import Mapping
+import posixpath
+import stat
+from collections.abc import Mapping, Sequence
+from typing import Literal
 
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..auth.principal import Principal
+from ..base.errors import DeskboxError
 from ..box.box import Box
+from ..guest.shared import names
+from ..projects.changes import FileChange, GitChange
+from ..projects.checkpoints import summary
+from ..projects.checkpoints.history import UNDO_LABEL, History, UndoPlan
+from ..projects.checkpoints.summary import Outcome
+from ..projects.checkpoints.versions import GENERATED, REASONS
+from ..projects.diffs import git_notes
+from ..projects.files.folder import is_under
 from ..projects.mounted import MountedFolder
+from ..state.spec import StrictModel, SystemText
+from .listing import paths_in
+
+_MAX_NUMBER = 1 << 60
+_MAX_REMARKS = 10
+
+
+class UndoRequest(StrictModel):
+    folder: SystemText | None = None
+    """The mounted folder, as a path in the box. Default: the one that holds `paths`, or else the workspace."""
+    paths: list[SystemText] = Field(default=[], max_length=10_000)
+    """Only these paths, and what is below them. Git is then left as it is."""
+    to: int | None = Field(default=None, ge=0, le=_MAX_NUMBER)
+    """The checkpoint to go back to. Default: the one before the box's last run that changed any of `paths`."""
+    everything: bool = False
+    """Also take back your own changes and other boxes'. Owner only."""
+    dry_run: bool = False
+    """Only say what would be done."""
+    seen: int | None = Field(default=None, ge=0, le=_MAX_NUMBER)
+    """The `checkpoint` of a dry run. What has changed since then is left alone."""
+    limit: int = Field(default=200, ge=1, le=200_000)
+    """A list that would be longer than this is folded."""
+
+
+class _Result(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class UndoEntry(_Result):
+    path: str
+    action: Literal["restore", "revert", "remove", "keep", "lose"]
+    is_folder: bool
+    paths: int
+    """If this is over 1, the entry is folded, and stands for that many paths in the folder."""
+    reason: str | None
+
+
+class Undo(_Result):
+    folder: str
+    to: int | None
+    """None if the box has no run to undo."""
+    checkpoint: int
+    """The latest checkpoint before the undo. To redo, undo to this one."""
+    changes: list[UndoEntry]
+    kept: list[UndoEntry]
+    """What the box changed, and stays as it is."""
+    lost: list[UndoEntry]
+    """What cannot be restored."""
+    git: list[str]
+    notes: list[str]
+    is_complete: bool
+    """False if `lost` has anything but folders that can be made again."""
+
+
+class CheckpointInfo(_Result):
+    number: int
+    created_at: float
+    by: Literal["box", "other_box", "person"]
+    """Whose changes it recorded."""
+    label: str
+    """The request that was last begun, for the owner only."""
+    changed_paths: int
+    git_changes: int
+
+
+class Checkpoints(_Result):
+    folder: str
+    checkpoints: list[CheckpointInfo]
+    last_run: int | None
+    """The checkpoint that an undo goes back to by default."""
+    left_out: list[str]
+
+
+async def checkpoints(principal: Principal, box: Box, place: str | None, limit: int, before: int | None) -> Checkpoints:
+    folder, history = await _find(box, paths_in(box, [place] if place else []))
+    await box.folders.sync()
+
+    def listed() -> Checkpoints:
+        found = [
+            CheckpointInfo(
+                number=each.number,
+                created_at=each.time,
+                by="box" if box.record.id in each.boxes else "other_box" if each.boxes else "person",
+                label=each.label if principal.role == "owner" else "",
+                changed_paths=each.changed_paths,
+                git_changes=each.git_changes,
+            )
+            for each in history.checkpoints(limit, before)
+        ]
+        last_run, left_out = history.last_run(box.record.id), history.left_out(_hidden(folder))
+        return Checkpoints(folder=folder.mount.target, checkpoints=found, last_run=last_run, left_out=left_out)
+
+    return await folder.run(listed)
+
+
+async def undo(principal: Principal, box: Box, request: UndoRequest) -> Undo:
+    if not request.dry_run:
+        box.control.require(principal)
+    if request.everything:
+        principal.require_owner("undo changes that the box did not make")
+    paths = paths_in(box, request.paths)
+    folder, history = await _find(box, [*paths_in(box, [request.folder] if request.folder else []), *paths])
+    under = [posixpath.relpath(path, folder.mount.target) for path in paths]
+    work = _FolderUndo(box.record.id, folder, history, request, () if "." in under else under)
+    if request.dry_run:
+        await box.folders.sync()
+        return await folder.run(work.run)
+
+    async def locked() -> Undo:
+        # What comes back is the box's, such as a repository that it made, and must not be trusted as the person's.
+        async with box.folders.changing(""), box.frozen():
+            await box.folders.sync()
+            result = await folder.run(work.run)
+        if result.changes or result.git:
+            facts = {"folder": result.folder, "to": result.to, "previous": result.checkpoint}
+            paths = sum(entry.paths for entry in result.changes)
+            box.timeline.record(box.record, principal, "undo", **facts, changed=paths, everything=request.everything)
+        return result
+
+    return await box.exclusively(locked, by=principal)
 
 
 async def take_back(box: Box, checkpoints: Mapping[MountedFolder, int]) -> list[str]:
-    """Undoes the box's changes since these checkpoints. Returns what stays as it is."""
+    """Undoes a stopped box's changes since these checkpoints. Returns what stays as it is."""
+    remarks: list[str] = []
+    async with box.folders.changing(""):
+        for folder, number in checkpoints.items():
+            assert folder.history is not None
+            work = _FolderUndo(box.record.id, folder, folder.history, UndoRequest(to=number, limit=_MAX_REMARKS), ())
+            result = await folder.run(functools.partial(work.run, with_copy=False))
+            remarks += map(describe, (*result.lost, *result.kept))
+            remarks += [note.rstrip(".") for note in result.notes]
+    return remarks
 
-    def undo(folder: MountedFolder) -> list[str]:
-        history, repositories = folder.history, folder.repositories
-        assert history is not None
-        plan = history.plan(box.record.id, checkpoints[folder])
-        done = history.undo(
-            box.record.id, plan, lambda git: repositories.revert(git).carried if repositories else []
-        ).done
-        return [f"{folder.mount.target}/{path} ({why})" for path, why in (done.kept | done.lost).items()]
 
-    return [remark for folder in checkpoints for remark in await folder.run(functools.partial(undo, folder))]
+def describe(entry: UndoEntry) -> str:
+    name = f"{entry.paths:,} paths in {entry.path}" if entry.paths > 1 else entry.path
+    return f"{name} ({entry.reason})" if entry.reason else name
+
+
+@dataclasses.dataclass
+class _FolderUndo:
+    box_id: str
+    folder: MountedFolder
+    history: History
+    request: UndoRequest
+    under: Sequence[str]
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def run(self, *, with_copy: bool = True) -> Undo:
+        """Call it through `MountedFolder.run`."""
+        history, request = self.history, self.request
+        latest = history.latest
+        since = history.last_run(self.box_id, request.seen, self.under) if request.to is None else request.to
+        plan = history.plan(
+            self.box_id,
+            latest if since is None else since,
+            self.under,
+            everything=request.everything,
+            until=request.seen,
+            is_out_of_reach=self._is_out_of_reach,
+            repositories=self.folder.protections.dot_gits if self.folder.repositories else (),
+        )
+        if request.to is None and since is not None and history.checkpoints(1, since + 2)[0].label == UNDO_LABEL:
+            self.notes.append("The last run was an undo, so this redoes what it took back.")
+        git = [dataclasses.replace(change, old=change.new, new=change.old) for change in plan.git]
+        if not request.dry_run and (plan.changes or plan.git):
+            undone = history.undo(self.box_id, plan, self._revert)
+            plan, git, latest = undone.done, undone.done.git, undone.previous
+        changes = {change.path: _outcome(change, plan.notes.get(change.path)) for change in plan.changes}
+        if with_copy:
+            changes = {change.path: Outcome("restore") for change in self._restore_in_copy()} | changes
+        return self._result(plan, since, latest, changes, git)
+
+    def _result(
+        self, plan: UndoPlan, since: int | None, latest: int, changes: dict[str, Outcome], git: Sequence[GitChange]
+    ) -> Undo:
+        target, hidden = self.folder.mount.target, _hidden(self.folder)
+
+        def entries(outcomes: Mapping[str, Outcome]) -> list[UndoEntry]:
+            if hidden and not self.request.everything:
+                outcomes = {path: outcome for path, outcome in outcomes.items() if not is_under(path, hidden)}
+            return [
+                UndoEntry(path=names.spell(f"{target}/{path}".rstrip("/")), paths=count, **outcome._asdict())
+                for path, outcome, count in summary.fold(outcomes, self.request.limit)
+            ]
+
+        def with_reasons(action: str, reasons: Mapping[str, str]) -> list[UndoEntry]:
+            return entries({path: Outcome(action, names.spell(why)) for path, why in reasons.items()})
+
+        return Undo(
+            folder=target,
+            to=since,
+            checkpoint=latest,
+            changes=entries(changes),
+            kept=with_reasons("keep", plan.kept),
+            lost=with_reasons("lose", plan.lost),
+            git=list(map(names.spell, git_notes.describe(git))),
+            notes=list(map(names.spell, self.notes)),
+            is_complete=all(why == REASONS[GENERATED] for why in plan.lost.values()),
+        )
+
+    def _is_out_of_reach(self, path: str) -> bool:
+        protections = self.folder.protections
+        return protections.is_secret(path) and is_under(path, protections.guarded)
+
+    def _revert(self, changes: Sequence[GitChange]) -> list[GitChange]:
+        if self.folder.repositories is None:
+            self.notes.append("Git stays as it is, as the box now has the real .git.")
+            return []
+        result = self.folder.repositories.revert(changes)
+        self.notes += result.notices
+        return result.carried
+
+    def _restore_in_copy(self) -> list[FileChange]:
+        """Gives the box back the protected files that it deleted, which were only its own copies."""
+        pending = self.folder.copy.pending(self.under)
+        deleted = [change for change in pending if change.new is None]
+        if len(pending) > len(deleted):
+            self.notes.append(
+                "Changes to protected files still wait for `deskbox apply`. `deskbox discard` drops them."
+            )
+        if self.request.dry_run or not deleted:
+            return deleted
+        refused = self.folder.copy.discard({change.path: change.version for change in deleted})
+        return [change for change in deleted if change.path not in refused]
+
+
+def _outcome(change: FileChange, note: str | None) -> Outcome:
+    version = change.new or change.old
+    action = "remove" if change.new is None else "restore" if change.old is None else "revert"
+    return Outcome(action, note and names.spell(note), bool(version and stat.S_ISDIR(version.mode)))
+
+
+def _hidden(folder: MountedFolder) -> list[str]:
+    return [path for path, protection in folder.protections.guarded.items() if protection == "hidden"]
+
+
+async def _find(box: Box, paths: Sequence[str]) -> tuple[MountedFolder, History]:
+    """Returns the one mounted folder that holds these paths, or else the workspace, or else the only one."""
+    writable = [folder for folder in await box.folders.open() if not folder.mount.read_only]
+    writable.sort(key=lambda folder: folder.mount.target, reverse=True)
+
+    def holding(path: str) -> MountedFolder | None:
+        return next((folder for folder in writable if is_under(path, [folder.mount.target])), None)
+
+    if not writable:
+        problem = f"Box {box.name!r} has no folder of this machine's with checkpoints."
+        raise DeskboxError("invalid_request", f"{problem} For its own files, roll back to a snapshot.")
+    found = {holding(path) for path in paths or [box.workspace]}
+    if found == {None} and not paths and len(writable) == 1:
+        found = {writable[0]}
+    if len(found) > 1 or (folder := found.pop()) is None:
+        targets = ", ".join(sorted(folder.mount.target for folder in writable))
+        raise DeskboxError("invalid_request", f"An undo works in one mounted folder. Give paths in one of: {targets}.")
+    if folder.mount.review:
+        problem = f"Box {box.name!r} has a private copy of {folder.mount.target}, so your folder is unchanged."
+        raise DeskboxError("invalid_request", f"{problem} `deskbox discard` drops the box's changes.")
+    if folder.history is None:
+        raise DeskboxError("unsupported", "Checkpoints are turned off. Set DESKBOX_CHECKPOINTS_MB above 0.")
+    return folder, folder.history

@@ -54,6 +54,7 @@ _FORMATS = {
     "box delete": ("deleted",),
     "snapshot": ("took snapshot {snapshot} ({name})", "took snapshot {snapshot}"),
     "rollback": ("rolled back to {snapshot} ({name})", "rolled back to {snapshot}"),
+    "undo": ("undid the changes to {changed} paths in {folder}, after checkpoint {previous}",),
     "fork": ("forked into {boxes}",),
     "project": ("{notice}",),
     "apply": ("applied {applied} changes to this machine, and {refused} were refused",),

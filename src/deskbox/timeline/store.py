@@ -40,7 +40,18 @@ INSERT INTO tallies VALUES (?, ?, ?, ?)
 ON CONFLICT (box_id, kind) DO UPDATE SET kept = kept + excluded.kept, dropped = dropped + excluded.dropped
 """
 # Everyone who uses a box can see its state, so also the events that changed it.
-_COMMON_KINDS = ("box", "connection", "control", "network", "secret", "snapshot", "rollback", "apply", "discard")
+_COMMON_KINDS = (
+    "box",
+    "connection",
+    "control",
+    "network",
+    "secret",
+    "snapshot",
+    "rollback",
+    "apply",
+    "discard",
+    "undo",
+)
 _IS_OWN = "json_extract(actor, '$.type') = 'agent' AND instr(json_extract(actor, '$.token') || '.', :token || '.') = 1"
 _RECORDING = "json_extract(facts, '$.recording')"
 _IN_TERMINALS = f"SELECT {_RECORDING} FROM events WHERE box_id = :box AND kind = 'terminal' AND"

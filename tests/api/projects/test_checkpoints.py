@@ -1,5 +1,6 @@
 """A folder's checkpoints and undo, on real folders and with no server."""
 
+import fcntl
 import os
 import random
 import shutil
@@ -275,6 +276,9 @@ def test_the_smallest_files_are_stored_first_and_a_flood_is_left_out(project, mo
     project.run("rm -r flood/{6..100} src", "a")
     project.undo()
     assert {"flood/1", "src/a"} <= set(tree(project.path))
+    project.reopen()
+    project.history.checkpoint([])
+    assert project.history.left_out() == []
 
 
 def test_old_history_goes_unless_it_is_pinned(project, later):
@@ -367,6 +371,18 @@ def test_an_undo_that_was_killed_is_finished_and_can_be_undone(project):
     assert tree(project.path) == before
     project.undo()
     assert tree(project.path) == {}
+
+
+def test_a_leased_file_is_recorded_later(project):
+    project.save("a", "one")
+    with (project.path / "a").open("r+") as file:
+        file.write("two")
+        file.flush()
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        assert project.history.checkpoint(["a"]) == 1
+        assert project.history.has_changes
+    assert project.history.checkpoint(["a"]) == 2
 
 
 def test_a_copy_is_rewound_except_where_told(project, tmp_path):

@@ -8,6 +8,7 @@ from pydantic import Field
 from ...base.errors import DeskboxError
 from ...manager import forks
 from ...snapshots import diff as diffs
+from ...snapshots import undo as undos
 from ...snapshots.listing import Change, Query, paths_in
 from ...state.records import SnapshotName
 from ...state.spec import Label, SystemText
@@ -15,14 +16,15 @@ from .tool import AcceptSingleItem, Caller, InBox, tool
 
 _MAX_PATHS = 300
 _MAX_SNAPSHOTS = 20
+_MAX_UNDO_LINES = 40
 
 
 class SnapshotArguments(InBox):
-    action: Literal["take", "rollback", "fork", "delete"]
+    action: Literal["take", "rollback", "fork", "delete", "undo"]
     snapshot: SnapshotName | None = None
-    """Its id or name. For take, a name to give it."""
+    """Id or name. For take, a new name."""
     count: int = Field(1, ge=1, le=forks.MAX_FORKS)
-    """For fork."""
+    paths: Annotated[list[SystemText], AcceptSingleItem] = []
 
 
 class ChangesArguments(InBox):
@@ -35,7 +37,7 @@ class ChangesArguments(InBox):
 
 @tool("Snapshot", read_only=False)
 async def snapshot(caller: Caller, args: SnapshotArguments) -> str:
-    """Snapshot a box's files, roll back (its processes restart), or fork it."""
+    """Snapshot a box, roll back (processes restart), fork, or undo project paths."""
     box, snapshots, agent = caller.box(args.box), caller.boxes.snapshots, caller.principal
     if args.action == "take":
         taken = await snapshots.take(agent, box, args.snapshot)
@@ -43,6 +45,10 @@ async def snapshot(caller: Caller, args: SnapshotArguments) -> str:
     if args.action == "fork":
         boxes, left_out = await forks.fork(caller.boxes, agent, box, args.count, args.snapshot, None)
         return f"created boxes {', '.join(each.name for each in boxes)}\n{_format_left_out(left_out)}"
+    if args.action == "undo":
+        if args.snapshot:
+            raise DeskboxError("invalid_request", "An undo takes no snapshot. Leave it out, or use rollback.")
+        return _format_undo(await undos.undo(agent, box, undos.UndoRequest(paths=args.paths, limit=_MAX_UNDO_LINES)))
     if not args.snapshot:
         raise DeskboxError("invalid_request", f"Name the snapshot to {args.action}. ReadChanges lists them.")
     if args.action == "delete":
@@ -93,6 +99,13 @@ def _format_change(change: Change, budget: int) -> str:
     return line + (
         f"\n({change.path} waits for the owner to apply it)" if change.version and change.needs_trust else ""
     )
+
+
+def _format_undo(result: undos.Undo) -> str:
+    verbs = {"restore": "restored", "revert": "reverted", "remove": "removed", "keep": "kept", "lose": "cannot restore"}
+    lines = [f"{verbs[each.action]} {undos.describe(each)}" for each in (*result.changes, *result.kept, *result.lost)]
+    ending = "undo again to redo" if result.changes or result.git else "nothing to undo"
+    return "\n".join([*lines, *(f"git: {phrase}" for phrase in result.git), *result.notes, ending])
 
 
 def _format_left_out(left_out: list[str]) -> str:

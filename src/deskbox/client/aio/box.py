@@ -325,6 +325,43 @@ class AsyncBox(AsyncCreatable):
             models.RolledBack, route, snapshot=id_of(snapshot), keep=keep_previous, _wait=SLOW_CALL_TIMEOUT
         )
 
+    async def checkpoints(
+        self, folder: str | None = None, *, limit: int | None = None, before: int | None = None
+    ) -> models.Checkpoints:
+        """Lists the latest checkpoints of a mounted folder, by default the workspace, oldest first."""
+        route = "GET …/checkpoints"
+        return await self._routes._model(
+            models.Checkpoints, route, folder=folder, limit=limit, before=before, _wait=SLOW_CALL_TIMEOUT
+        )
+
+    async def undo(
+        self,
+        *paths: str,
+        to: int | None = None,
+        folder: str | None = None,
+        everything: bool = False,
+        dry_run: bool = False,
+        seen: int | None = None,
+        limit: int | None = None,
+    ) -> models.Undo:
+        """Takes back the box's last run in a mounted folder, or its changes since the checkpoint `to`.
+
+        Other people's changes stay, unless the owner asks for `everything`. To do no more than a `dry_run` showed,
+        pass its `checkpoint` as `seen`.
+        """
+        return await self._routes._model(
+            models.Undo,
+            "POST …/undo",
+            paths=paths,
+            to=to,
+            folder=folder,
+            everything=everything,
+            dry_run=dry_run,
+            seen=seen,
+            limit=limit,
+            _wait=SLOW_CALL_TIMEOUT,
+        )
+
     async def diff(
         self,
         snapshot: _Snapshot | None = None,

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import os
 import sqlite3
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from ...base import sqlite
 from ...base.errors import DeskboxError
+from ...guest.shared import names
 from ..changes import FileChange, FileVersion, GitChange
 from ..files import writer
 from ..files.folder import Folder, is_under, stamp_of
@@ -20,7 +22,7 @@ from ..files.watch import EVERYTHING, Watch
 from . import trim, versions
 from .journal import Journal, files_of, path_of
 from .merge import Merges
-from .plan import Planner, Scope, net_git_changes, spans, take_out
+from .plan import CHANGED_SINCE_SHOWN, Planner, Scope, net_git_changes, spans, take_out
 from .recorder import Recorder, recorded_stamp
 from .restore import Replacement, restore
 from .scan import Rules, Scan
@@ -48,7 +50,7 @@ class Checkpoint:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class UndoPlan:
-    scope: Scope
+    planner: Planner
     changes: list[FileChange]
     """From what is there now, to what the undo puts there."""
     notes: dict[str, str]
@@ -64,7 +66,7 @@ class UndoPlan:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Undone:
     done: UndoPlan
-    """The plan, with whatever could not be written moved to `kept`, and the git changes that were made."""
+    """The plan, with whatever could not be written moved to `kept` or `lost`, and the git changes that were made."""
     previous: int
     """The checkpoint from just before the undo."""
 
@@ -98,6 +100,11 @@ class History:
     def has_changes(self) -> bool:
         return self._watch.has_changes
 
+    @property
+    def latest(self) -> int:
+        with self._opened() as journal:
+            return journal.latest
+
     def close(self) -> None:
         """Cancels a checkpoint that another thread is taking. The next one goes on from where it got to."""
         self._is_closed = True
@@ -127,15 +134,11 @@ class History:
                     self._finish_undo(journal, folder)
                     if journal.fact("is_complete"):
                         label = label[:_MAX_LABEL_LENGTH].encode(errors="replace").decode()
-                        self._scan(journal, folder, paths, lambda: journal.add_checkpoint(boxes, label), bool(boxes))
+                        add = functools.partial(journal.add_checkpoint, boxes, label)
+                        self._scan(journal, folder, paths, add, by_box=bool(boxes))
                     else:  # there is nothing to compare with, so it is all the person's
-                        self._scan(
-                            journal,
-                            folder,
-                            {EVERYTHING},
-                            lambda: journal.latest or journal.add_checkpoint((), ""),
-                            False,
-                        )
+                        first = journal.latest or journal.add_checkpoint((), "")
+                        self._scan(journal, folder, {EVERYTHING}, lambda: first, by_box=False)
                         journal.set_fact("is_complete", True)
             except FileNotFoundError:  # the folder itself is gone, and must not be taken for an empty one
                 self._watch.put_back({EVERYTHING})
@@ -156,10 +159,12 @@ class History:
         with self._opened() as journal:
             journal.execute("UPDATE runs SET is_closed = 1 WHERE box = ? AND NOT is_closed", (box,))
 
-    def last_run(self, box: str, until: int | None = None) -> int | None:
-        """Returns the checkpoint from before the box's last run, as of the checkpoint `until`."""
+    def last_run(self, box: str, until: int | None = None, under: Sequence[str] = ()) -> int | None:
+        """Returns the checkpoint before the box's last run, or its last that changed these paths, as of `until`."""
         with self._opened() as journal:
             until = journal.latest if until is None else until
+            if under:
+                until = max(journal.last_change(box, path, until) for path in under)
             since = journal.value("SELECT max(since) FROM runs WHERE box = ? AND since < ?", box, until)
             return None if since is None else int(max(since, journal.oldest))
 
@@ -199,13 +204,14 @@ class History:
             for number, at, label, boxes, paths, git in reversed(rows)
         ]
 
-    def left_out(self) -> list[str]:
+    def left_out(self, hidden: Sequence[str] = ()) -> list[str]:
         """Returns a phrase for each reason that something has no stored content."""
         found: dict[str, list[str]] = {}
         with self._opened() as journal:
             query = "SELECT folder, name, is_folder, withheld FROM present WHERE withheld != ''"
             for folder, name, is_folder, why in journal.execute(query):
-                found.setdefault(why, []).append((path_of(folder, name) or ".") + "/" * is_folder)
+                if not is_under(path := path_of(folder, name), hidden):
+                    found.setdefault(why, []).append(names.spell(path or ".") + "/" * is_folder)
         phrases = []
         for why, paths in found.items():
             if why not in (versions.REPOSITORY, versions.SPECIAL):
@@ -238,13 +244,21 @@ class History:
             return net_git_changes(journal.git_changes(self._checked(journal, since), journal.latest, box))
 
     def plan(
-        self, box: str, since: int, under: Sequence[str] = (), *, everything: bool = False, until: int | None = None
+        self,
+        box: str,
+        since: int,
+        under: Sequence[str] = (),
+        *,
+        everything: bool = False,
+        until: int | None = None,
+        is_out_of_reach: Callable[[str], bool] = lambda _: False,
+        repositories: Sequence[str] = (),
     ) -> UndoPlan:
         """Says what an undo would do. With the `until` of an earlier plan, it holds no more than that one did."""
         with self._opened() as journal:
             until = journal.latest if until is None else self._checked(journal, until)
-            scope = Scope(None if everything else box, self._checked(journal, since), until, tuple(under))
-            return self._plan(journal, scope)[0]
+            whose, since = None if everything else box, self._checked(journal, since)
+            return self._plan(journal, Scope(whose, since, until, under, is_out_of_reach, repositories))
 
     def undo(
         self, box: str, plan: UndoPlan, revert: Callable[[Sequence[GitChange]], Sequence[GitChange]] = lambda _: ()
@@ -252,7 +266,9 @@ class History:
         """Carries out a plan, as a run of the box's. `revert` reverts git changes, and returns those that it made."""
         with self._opened() as journal:
             previous = self._checkpoint((), "", verify=True)
-            plan, planner, merges = self._plan(journal, plan.scope)
+            if plan.planner.latest != previous:
+                plan = self._plan(journal, plan.planner.scope)
+            planner = plan.planner
             wanted = {
                 path: Replacement(planner.now(path), recorded_stamp(journal, path), target)
                 for path, target in planner.targets.items()
@@ -262,7 +278,7 @@ class History:
                 self._watch.put_back({next(iter(wanted))})  # if this fails, the next checkpoint has work to finish
                 journal.set_fact("undoing", {"box": box, "paths": list(wanted)})
                 with Folder(self._source) as folder:
-                    refused = restore(folder, wanted, merges.load, trim.write_journal(self._database))
+                    refused = restore(folder, wanted, planner.merges.load, trim.write_journal(self._database))
                     self._finish_undo(journal, folder)
             if reverted := list(revert(plan.git)) if plan.git else []:
                 with sqlite.transaction(journal.connection, immediate=True):
@@ -271,64 +287,73 @@ class History:
                     journal.add_git_changes(number, reverted)
             changes = [change for change in plan.changes if change.path not in refused]
             notes = {path: note for path, note in plan.notes.items() if path not in refused}
-            done = dataclasses.replace(plan, changes=changes, notes=notes, kept=plan.kept | refused, git=reverted)
+            kept = plan.kept | {path: why for path, why in refused.items() if why == CHANGED_SINCE_SHOWN}
+            lost = plan.lost | {path: why for path, why in refused.items() if path not in kept}
+            done = dataclasses.replace(plan, changes=changes, notes=notes, kept=kept, lost=lost, git=reverted)
             return Undone(done=done, previous=previous)
 
     def write_to(self, checkpoint: int, copy: Folder, skip: Callable[[str], bool] = lambda _: False) -> dict[str, str]:
         """Makes a fresh copy of the folder look as it did at a checkpoint. Returns where it does not, and why."""
         with self._opened() as journal:
             scope = Scope(None, self._checked(journal, checkpoint), journal.latest)
-            plan, planner, merges = self._plan(journal, scope)
+            planner = Planner(journal, Merges(journal, self._database.parent), scope)
             wanted = {
                 path: Replacement(planner.now(path), stamp_of(copy.stat(path)), target._replace(inode=0))
                 for path, target in planner.targets.items()
                 if not skip(path)
             }
-            return plan.kept | plan.lost | restore(copy, wanted, merges.load, None)
+            return planner.kept | planner.lost | restore(copy, wanted, planner.merges.load, None)
 
-    def _plan(self, journal: Journal, scope: Scope) -> tuple[UndoPlan, Planner, Merges]:
+    def _plan(self, journal: Journal, scope: Scope) -> UndoPlan:
         merges = Merges(journal, self._database.parent)
         planner = Planner(journal, merges, scope)
         targets = sorted(planner.targets.items())
-        plan = UndoPlan(
-            scope=scope,
+        return UndoPlan(
+            planner=planner,
             changes=[self._change(path, planner.now(path), target, merges) for path, target in targets],
             notes=planner.notes,
             kept=planner.kept,
             lost=planner.lost,
             git=[] if scope.under else net_git_changes(journal.git_changes(scope.since, scope.until, scope.box)),
         )
-        return plan, planner, merges
 
     def _change(
         self, path: str, old: Version, new: Version, merges: Merges, *, changed_on_host: bool = False
     ) -> FileChange:
-        def described(version: Version) -> FileVersion | None:
-            def read() -> bytes:
-                with self._lock:
-                    return version.content if stat.S_ISLNK(version.mode) else b"".join(merges.load(version.content))
-
-            if not version.exists:
-                return None
-            if version.withheld or version.is_folder:
-                return FileVersion(mode=version.mode, size=version.size, withheld=REASONS.get(version.withheld))
-            return FileVersion(mode=version.mode, size=version.size, digest=version.digest, read=read)
-
         is_generated = versions.GENERATED in (old.withheld, new.withheld)
         return FileChange(
             path=path,
-            old=described(old),
-            new=described(new),
+            old=self._described(old, merges),
+            new=self._described(new, merges),
             is_generated=is_generated,
             changed_on_host=changed_on_host,
         )
 
+    def _described(self, version: Version, merges: Merges) -> FileVersion | None:
+        if not version.exists:
+            return None
+        if version.withheld or version.is_folder:
+            return FileVersion(mode=version.mode, size=version.size, withheld=REASONS.get(version.withheld))
+        read = functools.partial(self._read, version, merges)
+        return FileVersion(mode=version.mode, size=version.size, digest=version.digest, read=read)
+
+    def _read(self, version: Version, merges: Merges) -> bytes:
+        with self._lock:
+            return version.content if stat.S_ISLNK(version.mode) else b"".join(merges.load(version.content))
+
     def _scan(
-        self, journal: Journal, folder: Folder, paths: Collection[str], new_checkpoint: Callable[[], int], by_box: bool
+        self,
+        journal: Journal,
+        folder: Folder,
+        paths: Collection[str],
+        new_checkpoint: Callable[[], int],
+        *,
+        by_box: bool,
+        is_restored: bool = False,
     ) -> None:
         with journal.connection:
             recorder = Recorder(journal, new_checkpoint, self._require_open)
-            Scan(folder, self._watch, recorder, Rules(by_box, self._max_bytes, self._home)).run(paths)
+            Scan(folder, self._watch, recorder, Rules(by_box, is_restored, self._max_bytes, self._home)).run(paths)
             recorder.commit()
 
     def _finish_undo(self, journal: Journal, folder: Folder) -> None:
@@ -336,7 +361,8 @@ class History:
         if undoing := journal.fact("undoing"):
             writer.finish(folder, trim.write_journal(self._database))
             boxes, paths = [undoing["box"]], set(undoing["paths"])
-            self._scan(journal, folder, paths, lambda: journal.add_checkpoint(boxes, UNDO_LABEL, is_undo=True), True)
+            add = functools.partial(journal.add_checkpoint, boxes, UNDO_LABEL, is_undo=True)
+            self._scan(journal, folder, paths, add, by_box=True, is_restored=True)
             journal.set_fact("undoing", None)
 
     def _trim(self, journal: Journal) -> None:

@@ -40,7 +40,7 @@ _MIGRATIONS = (
     ) WITHOUT ROWID;
     CREATE INDEX versions_by_checkpoint ON versions (checkpoint);
     CREATE TABLE present (
-        folder BLOB, name BLOB, stamp BLOB, inode INTEGER, is_folder INTEGER, withheld TEXT, stored_size INTEGER,
+        folder BLOB, name BLOB, stamp TEXT, inode INTEGER, is_folder INTEGER, withheld TEXT, stored_size INTEGER,
         PRIMARY KEY (folder, name)
     ) WITHOUT ROWID;
     CREATE INDEX present_by_inode ON present (inode);
@@ -113,6 +113,15 @@ class Journal:
         query = f"SELECT checkpoint, {_COLUMNS} FROM versions WHERE path = ? AND checkpoint <= ?"
         row = self.execute(f"{query} ORDER BY checkpoint DESC LIMIT 1", (path, until)).fetchone()
         return (row[0], Version(*row[1:])) if row else (0, ABSENT)
+
+    def last_change(self, box: str, top: str, until: int) -> int:
+        """Returns the last checkpoint up to `until` in which a box changed a path or anything below it, or else 0."""
+        query = """
+            SELECT max(number) FROM versions JOIN checkpoints ON number = checkpoint
+            WHERE path >= ?1 AND path < ?3 AND (path = ?1 OR path > ?2) AND number <= ?4 AND instr(boxes, ?5)
+        """
+        path = os.fsencode(top)
+        return self.value(query, path, path + b"/", path + b"0", until, box) or 0
 
     def revisions(self, since: int) -> dict[str, list[Revision]]:
         """Returns the history of each path that changed after a checkpoint, starting with its version then."""

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ..changes import GitChange
 from ..files.folder import is_under, join, parents
@@ -26,6 +26,10 @@ class Scope:
     until: int
     """A path that changed after this checkpoint is left alone."""
     under: Sequence[str] = ()
+    is_out_of_reach: Callable[[str], bool] = lambda _: False
+    """Whether a box cannot write a path, so that a change there is the person's even if the box was at work."""
+    repositories: Sequence[str] = ()
+    """The person's `.git` folders. One that began as a box's is recorded as files, which no undo may touch now."""
 
 
 def spans(revisions: Sequence[Revision], box: str | None) -> list[tuple[Version, Version]]:
@@ -55,10 +59,11 @@ def take_out(own: Sequence[tuple[Version, Version]], now: Version, merges: Merge
 
 
 class Planner:
-    """Its attributes are the plan. Each maps a path to something."""
+    """Works out `targets`, `kept`, `lost` and `notes`, each by path, as of the checkpoint `latest`."""
 
     def __init__(self, journal: Journal, merges: Merges, scope: Scope) -> None:
-        self._journal, self._merges, self._scope = journal, merges, scope
+        self._journal, self.merges, self.scope = journal, merges, scope
+        self.latest = journal.latest
         self._histories = journal.revisions(scope.since)
         self._histories.setdefault("", [Revision(scope.since, frozenset(), journal.last(b"", scope.since)[1])])
         self.targets: dict[str, Version] = {}
@@ -79,8 +84,12 @@ class Planner:
         return revisions[-1].version if revisions else self._journal.last(os.fsencode(path))[1]
 
     def _decide(self, path: str, revisions: list[Revision]) -> None:
-        scope, now = self._scope, revisions[-1].version
+        scope, now = self.scope, revisions[-1].version
         if not (own := spans(revisions, scope.box)):
+            return
+        if ".git" in path and is_under(path, scope.repositories):
+            if path in scope.repositories and not own[0][0].exists and not scope.under:
+                self.kept[path] = "it is your git repository now"
             return
         if own[0][0].withheld in (versions.LARGE, versions.NO_ROOM, versions.UNREADABLE, versions.CROWDED):
             self._has_lost_files = True
@@ -89,7 +98,10 @@ class Planner:
         if revisions[-1].checkpoint > scope.until:
             self.kept[path] = CHANGED_SINCE_SHOWN
             return
-        target, is_complete = take_out(own, now, self._merges)
+        if scope.box and scope.is_out_of_reach(path):
+            self.kept[path] = "it is secret, and the box has only a copy of it"
+            return
+        target, is_complete = take_out(own, now, self.merges)
         others = [each.boxes for each in revisions[1:] if scope.box and scope.box not in each.boxes]
         who = "you" if not others or not others[-1] else "another box"
         if not is_complete:
@@ -138,16 +150,18 @@ class Planner:
                 self._keep(path, "it is not stored, and may hold a file that cannot be restored")
             elif target.exists and not now.is_folder and now.withheld != versions.REPOSITORY:
                 self.notes[path] = f"a second undo cannot bring back what is there now, as {REASONS[now.withheld]}"
-            elif not (target.is_folder and now.is_folder):
+            elif target.is_folder and now.is_folder:
+                self.notes[path] = f"what is in it was not seen, as {REASONS[now.withheld]}: undo again with this --to"
+            else:
                 self._keep(path, f"it could not be brought back, as {REASONS[now.withheld]}")
 
     def _keep_repositories_whole(self) -> None:
         """Half of a repository that a box made is of no use, and the person may have committed to it."""
-        box, touched = self._scope.box, set()
+        box, touched = self.scope.box, set()
         for path, revisions in self._histories.items():
             if top := _repository_of(path):
                 is_foreign = box and any(box not in each.boxes for each in revisions[1:])
-                is_partly_chosen = self._scope.under and not is_under(top, self._scope.under)
+                is_partly_chosen = self.scope.under and not is_under(top, self.scope.under)
                 is_there = self.now(top).exists
                 if is_partly_chosen or (is_there and (is_foreign or path in self.kept)):
                     touched.add(top)

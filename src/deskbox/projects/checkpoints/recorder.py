@@ -18,14 +18,14 @@ _MAX_INTEGER = (1 << 63) - 1
 class Known(NamedTuple):
     """What the last checkpoint saw at a path."""
 
-    stamp: bytes
+    stamp: str
     is_folder: bool
     withheld: str
     stored_size: int
 
 
-def packed_stamp(info: os.stat_result) -> bytes:
-    return b"%d %d %d %d %d" % (info.st_mode, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+def packed_stamp(info: os.stat_result) -> str:
+    return f"{info.st_mode} {info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
 
 
 def inode_of(info: os.stat_result) -> int:
@@ -63,9 +63,16 @@ class Recorder:
         self.paths, self.stored_bytes = journal.fact("totals", (0, 0))
         self._batch_started = 0.0
 
-    def known_in(self, folder: str) -> dict[str, Known]:
-        query = "SELECT name, stamp, is_folder, withheld, stored_size FROM present WHERE folder = ? AND name != x''"
-        return {os.fsdecode(row[0]): Known(*row[1:]) for row in self.journal.execute(query, (os.fsencode(folder),))}
+    def stamps_in(self, folder: str) -> dict[str, str]:
+        """Returns the recorded stamps by name. They come as one value, which is several times faster than rows."""
+        query = "SELECT CAST(group_concat(name || '/' || stamp, '/') AS BLOB) FROM present"
+        joined = self.journal.value(f"{query} WHERE folder = ? AND name != x''", os.fsencode(folder))
+        parts = os.fsdecode(joined).split("/") if joined else []
+        return dict(zip(parts[::2], parts[1::2], strict=True))
+
+    def left_out_for(self, why: str) -> list[str]:
+        rows = self.journal.execute("SELECT folder, name FROM present WHERE withheld != '' AND withheld = ?", (why,))
+        return [path_of(*row) for row in rows]
 
     def has_entries(self, folder: str) -> bool:
         return bool(self.journal.value("SELECT 1 FROM present WHERE folder = ? AND name != x''", os.fsencode(folder)))
@@ -87,7 +94,7 @@ class Recorder:
             self._remove_below(path)
         stamp, size = packed_stamp(info), version.size if version.is_stored_file else 0
         if read_at - info.st_ctime_ns < (_TICK_NS if info.st_ctime_ns % 10**9 else _COARSE_TICK_NS):
-            stamp += b" "  # another write within this tick would leave the same stamp, so this one must equal none
+            stamp += " "  # another write within this tick would leave the same stamp, so this one must equal none
         row = (*key_of(path), stamp, inode_of(info), version.is_folder, version.withheld, size)
         self.journal.execute("REPLACE INTO present VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         self.paths += known is None

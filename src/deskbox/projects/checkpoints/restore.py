@@ -1,5 +1,6 @@
 """Writing recorded versions to a folder."""
 
+import contextlib
 import functools
 import json
 import os
@@ -33,7 +34,9 @@ class Replacement(NamedTuple):
 def restore(folder: Folder, wanted: Mapping[str, Replacement], load: Load, journal: Path | None) -> dict[str, str]:
     """Returns the paths that were left as they are, and why."""
     edits, refused = [], {}
-    for path, (now, stamp, target) in wanted.items():
+    for path, (now, stamp, target) in sorted(wanted.items()):
+        if now.is_folder and now.mode & stat.S_IRWXU != stat.S_IRWXU:
+            stamp = _open_up(folder, path, now.mode) or stamp
         if now.withheld == versions.GENERATED:
             try:
                 folder.remove(path)
@@ -47,9 +50,18 @@ def restore(folder: Folder, wanted: Mapping[str, Replacement], load: Load, journ
     written = writer.write(folder, edits, journal)
     for path, (now, _, target) in wanted.items():
         if target.is_folder and (target.attributes or now.attributes) and path not in written.refused:
-            with ignore_vanished(), folder.opened(path) as fd:
+            with contextlib.suppress(PermissionError), ignore_vanished(), folder.opened(path) as fd:
                 set_attributes(fd, _attributes(now, target))
     return refused | {path: _REFUSALS.get(reason, reason) for path, reason in written.refused.items()}
+
+
+def _open_up(folder: Folder, path: str, mode: int) -> Stamp:
+    """Lets a server that is not root write in a folder whose mode the undo is about to replace."""
+    with contextlib.suppress(OSError, NotImplementedError, ValueError), folder.parent(path) as (parent, name):
+        if os.lstat(name, dir_fd=parent).st_mode == mode:
+            os.chmod(name, stat.S_IMODE(mode) | stat.S_IRWXU, dir_fd=parent, follow_symlinks=False)
+            return (mode | stat.S_IRWXU,)
+    return None
 
 
 def _content(now: Version, target: Version, load: Load) -> writer.Content:

@@ -28,6 +28,8 @@ _READ_ATTEMPTS = 2
 
 class Rules(NamedTuple):
     by_box: bool
+    is_restored: bool
+    """Whether an undo wrote it, so that its content is stored already."""
     max_bytes: int
     home: str | None
     """Where DESKBOX_HOME is, if it lies in the folder."""
@@ -50,12 +52,15 @@ class Scan:
         self._named: Collection[str] = ()
         self._new_files = 0
         # A box cannot use up what the person's next files need.
-        self._max_paths = MAX_PATHS if rules.by_box else MAX_PATHS * 6 // 5
-        self._is_overfull = rules.by_box and self._journal.size > rules.max_bytes * 1.25
+        self._max_paths = MAX_PATHS if rules.by_box and not rules.is_restored else MAX_PATHS * 6 // 5
+        self._is_boxs_content = rules.by_box and not rules.is_restored
+        self._is_overfull = self._is_boxs_content and self._journal.size > rules.max_bytes * 1.25
 
     def run(self, paths: Collection[str]) -> None:
         """Looks at these paths and all below them. A named file is read even if its stamp is unchanged."""
         self._named = paths
+        if "" in paths and not self._rules.by_box:  # there may be room for them by now
+            self._named = {*paths, *self._recorder.left_out_for(versions.NO_ROOM)}
         with Parents(self._folder) as opened:
             for path in self._starts(paths):
                 self._look_at(path, opened)
@@ -135,7 +140,7 @@ class Scan:
 
     def _compare(self, listing: Listing, known: Known | None, info: os.stat_result) -> None:
         path, entries = listing.path, listing.entries
-        recorded = self._recorder.known_in(path) if known else {}
+        recorded = self._recorder.stamps_in(path) if known else {}
         mode = info.st_mode if path else stat.S_IFDIR
         if not recorded and (is_generated(path, entries) or path.startswith(STAGING_PREFIX)):
             # Its names are all that shows whether somebody else has put something there since.
@@ -148,23 +153,21 @@ class Scan:
         is_crowded = not self._has_room(new_count) and bool(new_count)
         changed, has_named = [], len(self._named) > 1
         for name, entry in entries.items():
-            if (before := recorded.pop(name, None)) is None and is_crowded:
+            if (stamp := recorded.pop(name, None)) is None and is_crowded:
                 continue
             try:
                 now = entry.stat(follow_symlinks=False)
             except FileNotFoundError:
                 now = None
-            is_same = before and now and not before.is_folder and before.stamp == packed_stamp(now)
+            is_same = now and stamp == packed_stamp(now) and not stat.S_ISDIR(now.st_mode)
             if not is_same or (has_named and join(path, name) in self._named):
-                changed.append((join(path, name), before, now))
+                changed.append((join(path, name), stamp is not None, now))
         withheld = versions.CROWDED if is_crowded else ""
         if not known or known.stamp != packed_stamp(info) or known.withheld != withheld:
             version = Version(mode, b"", _attributes(listing.fd) if path else "", withheld)
             self._recorder.record(path, known, version, info, time.time_ns())
-        for name, before in recorded.items():
-            self._recorder.remove(join(path, name), before)
-        for each in changed:
-            self._found(*each)
+        for each, is_known, now in (*((join(path, name), True, None) for name in recorded), *changed):
+            self._found(each, known_at(self._journal, each) if is_known else None, now)
 
     def _read_files(self, opened: Parents) -> None:
         files = list(self._files.values())
@@ -187,6 +190,9 @@ class Scan:
             parent, name = opened.of(file.path)
             found = self._version_of(file, parent, name)
         except PermissionError:
+            return None
+        except BlockingIOError:  # a program has a lease on it, which our attempt has begun to break
+            self._watch.put_back({file.path})
             return None
         except OSError as error:
             if error.errno not in (*VANISHED, errno.EINVAL):  # EINVAL: it is no longer a symlink
@@ -211,7 +217,9 @@ class Scan:
             try:
                 with open_file(parent, name) as source:
                     return self._store(source.fileno(), file.known)
-            except PermissionError:
+            except OSError as error:
+                if not isinstance(error, PermissionError) and error.errno not in (errno.EIO, errno.ESTALE):
+                    raise
                 why = versions.UNREADABLE
         return _without_content(info, why), info
 
@@ -220,7 +228,7 @@ class Scan:
             return versions.LARGE
         # The rest is for earlier versions. Small files and the person's still fit when others no longer do.
         max_bytes = self._rules.max_bytes
-        share = 0.5 + 0.2 * (size <= max_bytes / 1000) + 0.1 * (not self._rules.by_box)
+        share = 0.5 + 0.2 * (size <= max_bytes / 1000) + 0.1 * (not self._is_boxs_content)
         growth = size - (known.stored_size if known else 0)
         fits = growth <= 0 or self._recorder.stored_bytes + growth <= max_bytes * share
         return "" if size == 0 or (fits and not self._is_overfull) else versions.NO_ROOM

@@ -39,12 +39,13 @@ def trim(journal: Journal, history_days: float, max_bytes: int) -> None:
     cutoff = time.time() - history_days * 86400
     expired = journal.value("SELECT max(number) FROM checkpoints WHERE time < ?", cutoff) or 0
     is_over = journal.size > max_bytes
-    if not is_over and expired <= journal.fact("expired", 1):
+    # Going through every version takes a while, so it waits until a seventh of the period has expired.
+    if not is_over and (expired <= journal.oldest or cutoff < journal.fact("cutoff", 0) + history_days * 86400 / 7):
         return
     with sqlite.transaction(journal.connection, immediate=True):
         _Trim(journal, expired).run(journal.size - int(max_bytes * _LOW_WATER) if is_over else 0)
         journal.execute("DELETE FROM runs WHERE time < ?", (cutoff,))
-        journal.set_fact("expired", expired)
+        journal.set_fact("cutoff", cutoff)
     journal.connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
 
@@ -95,7 +96,7 @@ class _Trim:
             number, replaced_at, version = revision.checkpoint, successor.checkpoint, revision.version
             is_pinned = _any_between(self._pins, number, replaced_at)
             is_repeat = previous and previous.boxes == revision.boxes and previous.version.withheld == DROPPED
-            previous = revision
+            previous = revision if replaced_at > self._oldest else None
             if replaced_at <= self._oldest or (is_repeat and version.withheld == DROPPED):
                 self._deleted.append((path, number))
             elif not version.is_stored_file:

@@ -1,6 +1,5 @@
 """What a checkpoint knows of one path."""
 
-import hashlib
 import stat
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ REASONS = {
     HOME: "it is Deskbox's own data",
     LARGE: f"it is over {MAX_FILE_BYTES >> 20} MB",
     NO_ROOM: "it does not fit in DESKBOX_CHECKPOINTS_MB",
-    UNREADABLE: "Deskbox may not read it",
+    UNREADABLE: "Deskbox cannot read it",
     SPECIAL: "it is a pipe, a socket or a device",
     DROPPED: "this version was dropped to stay within DESKBOX_CHECKPOINTS_MB and DESKBOX_HISTORY_DAYS",
 }
@@ -54,7 +53,7 @@ class Version(NamedTuple):
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.content).hexdigest()
+        return self.content.hex() if stat.S_ISREG(self.mode) else f"-> {self.content.hex()}"
 
 
 ABSENT = Version()

@@ -28,6 +28,7 @@ const SYMBOLS = {
   secret: "key",
   snapshot: "snapshot",
   terminal: "keyboard",
+  undo: "undo",
 };
 
 export function timeline(stage, box, signal) {
