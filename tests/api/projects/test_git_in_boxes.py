@@ -126,3 +126,16 @@ def test_a_root_server_leaves_another_users_repository_theirs(desk):
     desk.agent("commit second; git remote add origin git@example.test:x.git; git checkout -qb topic")
     assert not desk.note
     assert desk.person(f"find . ! -user 4321; chown -R 0:0 .; {LOG} -1 topic; git remote") == "second\norigin"
+
+
+def test_review_applies_commits_and_never_files_of_git(desk):
+    desk.open(review=True)
+    desk.agent("commit by-box; git branch topic")
+    desk.person("commit by-person")
+    desk.restart()
+    desk.agent("git gc -q --prune=now; rm -rf .git 2>/dev/null || true")
+    assert "The box deleted its .git" in desk.note
+    assert desk.person("git branch; ls") == "* main\napp\nby-person"
+    ok(desk.box.post("/review/apply"))
+    assert desk.person(f"git fsck --no-dangling; {LOG}; {LOG} topic") == "by-person\napp/first\nby-box\napp/first"
+    assert desk.person("git status -s") == "A  by-box"

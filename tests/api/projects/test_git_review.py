@@ -68,6 +68,13 @@ def test_unapplied_commits_survive_a_rewrite_and_gc_on_both_sides(project):
     assert project.run("git for-each-ref refs/deskbox --format='%(subject)'") == "by-box"
 
 
+def test_the_boxs_reflog_still_leads_to_a_commit_that_it_dropped(project):
+    box = project.box(review=True)
+    box.run("commit by-box")
+    box.run("git gc -q; git reset -q --hard HEAD~")
+    assert box.run(f"{LOG} 'HEAD@{{1}}'") == "by-box\nfirst"
+
+
 def test_a_box_can_rebase_on_the_persons_commits_before_apply(project):
     box = project.box(review=True)
     box.run("commit by-box")

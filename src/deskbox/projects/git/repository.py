@@ -262,7 +262,7 @@ class Repository:
         if not self._policy.follows:
             own = sides.box_values.items()
             needed |= {key: value for key, value in own if key.kind != "ref" or key.name.startswith("refs/heads/")}
-        missing = sides.hold(needed)
+        missing = sides.hold(needed, self._policy.history_days)
         ahead = unseen | {key: each.box for key, each in apart.items() if each.box != each.base and key not in missing}
         ledger.ahead = ahead | {key: ledger.ahead[key] for key in missing if key in ledger.ahead}
         for key, (theirs, ours) in plan.conflicts.items():

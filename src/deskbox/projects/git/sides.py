@@ -24,6 +24,7 @@ from .values import HEAD, OURS, Key, Values, branch_of, is_object_id, object_of
 
 _NOISE = ("FETCH_HEAD", "ORIG_HEAD", "COMMIT_EDITMSG", "logs/HEAD", "gc.log", "gc.pid", "fsmonitor--daemon")
 _SETTLE_SECONDS = 0.03
+_DELETION_SECONDS = 0.1
 _MAX_SETTLE_SECONDS = 2
 
 
@@ -135,6 +136,8 @@ class Sides:
             time.sleep(_SETTLE_SECONDS)
             was_quiet = self._box_watch.is_blind or not self._box_watch.has_changes or time.monotonic() > deadline
         if not is_intact:
+            self._wait_for_deletion(deadline)
+            self.box_values = self.box.read(ledger.base)
             return None
         self.box.index.read(self.box.folder)
         busy = {"on the machine": self.machine.is_busy, "in the box": self.box.is_busy}
@@ -179,7 +182,7 @@ class Sides:
         with self.machine.open() as model:
             self.box.index.replace(self.box.folder, listing.patched(self.ledger.index, entries), model)
 
-    def hold(self, values: Mapping[Key, str | None]) -> set[Key]:
+    def hold(self, values: Mapping[Key, str | None], days: float) -> set[Key]:
         """Makes what these values of the box's need outlive a `git gc` on either side. Returns those that lack it.
 
         The machine's commits that they rest on are pinned there, and the server holds all the other objects.
@@ -189,8 +192,10 @@ class Sides:
         if not objects and not self.busy_side:
             ledger.held, ledger.pins = [], []
             self._pin([])
+            # They stay for `days`, as the box's gc has left it to them to keep what its reflog names.
             for file in sorted((self._held / "pack").iterdir()):
-                file.unlink()
+                if file.stat().st_mtime < time.time() - days * 86400:
+                    file.unlink()
         elif new := set(objects.values()).difference(ledger.held):
             quarantine.collect()
             new &= object_types(quarantine.git, new).keys()
@@ -233,6 +238,15 @@ class Sides:
         _link_packs(folder, self._held / "pack")
         self.ledger.load(folder)
         self.seed(from_machine=False)
+
+    def _wait_for_deletion(self, deadline: float) -> None:
+        """Waits until the box's side has stopped shrinking, as `rm` would go on to delete what we put back."""
+        sizes = [-1]
+        while (size := sum(len(each.entries) for each in self.box.folder.walk())) != sizes[-1]:
+            if len(sizes) > 1 and time.monotonic() > deadline:
+                raise BusyError("the git directory")
+            sizes.append(size)
+            time.sleep(_DELETION_SECONDS)
 
     def _pin(self, commits: Collection[str]) -> None:
         if commits:
