@@ -50,7 +50,10 @@ def _register_runtimes(folder):
 
 
 def check_takeover(server, fetch, prepare=None):
-    """Checks an upgrade. `server` has --keep-boxes and is not started; `fetch` is a command that prints a URL."""
+    """Checks an upgrade. `server` has --keep-boxes and is not started; `fetch` is a command that prints a URL.
+
+    `prepare` gets the old server, and may return a function to call under the new one.
+    """
     need_root()
     need_programs("unshare", "nsenter", "ip")
     # The egress worker outlives its server, so both servers share one stand-in internet, which outlives them too.
@@ -70,8 +73,7 @@ def _upgrade_and_use_the_box(server, fetch, prepare):
     allowed = ["203.0.113.5:80", "10.1.2.3:80", "", "127.0.0.1:8000"]
     with installed_for(server):
         server.start()
-        if prepare:
-            prepare(server)
+        check = prepare(server) if prepare else None
         box = server.create(name="kept", shared=False, env={"FRUIT": "fig"}, allow=["intranet.test"], host_ports=[8000])
         box.output("echo first > note; echo scratch > /tmp/note; mkfifo /tmp/go")
         snapshot = take(box)
@@ -84,6 +86,8 @@ def _upgrade_and_use_the_box(server, fetch, prepare):
 
     server.start()
     assert box.state == "running"
+    if callable(check):
+        check()
     box.output("echo after > /tmp/go")
     ended = box.finish(process)
     assert (ended["stdout"]["data"], ended["process"]["exit_code"]) == ("before\nafter\n", 7)

@@ -87,17 +87,14 @@ def pending(box):
     return {path.removeprefix("/w/"): kind for path, kind in changes(box, "/review").items()}
 
 
-def test_a_review_that_an_old_release_left_running_and_half_applied_goes_on(new_server):
-    need_root()
-    server = new_server("--keep-boxes")
-    folder = server.workspace
+def leave_half_applied_review(server):
+    """Starts a box for review, with its files on a disk image. Returns the check of it for after the upgrade."""
+    (folder := server.folder / "reviewed").mkdir()
     for name in ("edited", "both", "removed"):
         (folder / name).write_text("first\n")
-    with old_release.installed_for(server):
-        mounts = [{"source": str(folder), "target": "/w", "review": True}]
-        box = server.start().create(shared=False, mounts=mounts, workspace="/w", limits={"disk_mb": 64})
-        box.output("echo box | tee edited both staged; rm removed")
-        assert server.stop() == 0
+    mounts = [{"source": str(folder), "target": "/w", "review": True}]
+    box = server.create(shared=False, mounts=mounts, workspace="/w", limits={"disk_mb": 64})
+    box.output("echo box | tee edited both staged; rm removed")
     (folder / "both").write_text("person\n")
     (staging := folder / ".deskbox-apply-0").mkdir()
     (staging / "1").write_text("box\n")
@@ -106,14 +103,16 @@ def test_a_review_that_an_old_release_left_running_and_half_applied_goes_on(new_
     (baseline,) = (server.home / "boxes" / box.id).glob("*.baseline")
     StateFile(baseline.with_suffix(".journal"), 1).write({"staging": staging.name, "steps": [step]})
 
-    server.start()
-    assert box.output("cat edited both staged; ls") == "box\nbox\nbox\nboth\nedited\nstaged"
-    assert pending(box) == {"edited": "modified", "both": "modified", "removed": "deleted"}
-    ((path, reason),) = apply_refusals(box).items()
-    assert (path, "changed on this machine" in reason) == ("/w/both", True)
-    found = {path.name: path.read_text() for path in folder.iterdir()}
-    assert found == {"edited": "box\n", "both": "person\n", "staged": "box\n"}
-    assert not baseline.exists()
+    def check():
+        assert box.output("cat edited both staged; ls") == "box\nbox\nbox\nboth\nedited\nstaged"
+        assert pending(box) == {"edited": "modified", "both": "modified", "removed": "deleted"}
+        ((path, reason),) = apply_refusals(box).items()
+        assert (path, "changed on this machine" in reason) == ("/w/both", True)
+        found = {path.name: path.read_text() for path in folder.iterdir()}
+        assert found == {"edited": "box\n", "both": "person\n", "staged": "box\n"}
+        assert not baseline.exists()
+
+    return check
 
 
 def test_an_agent_keeps_its_snapshot_that_format_1_stored_without_a_creator(new_server):
@@ -130,4 +129,4 @@ def test_an_agent_keeps_its_snapshot_that_format_1_stored_without_a_creator(new_
 
 def test_a_box_that_an_old_release_left_running_is_taken_over(new_server):
     need_programs("curl")
-    old_release.check_takeover(new_server("--keep-boxes"), "curl -sf")
+    old_release.check_takeover(new_server("--keep-boxes"), "curl -sf", leave_half_applied_review)
