@@ -67,7 +67,7 @@ def everyday(server):
         project = server.folder / f"everyday-{number}"
         project.mkdir()
         _run(project, job.set_up, os.environ)
-        box = server.create(**_project_spec(project))
+        box = server.create(**project_spec(project))
         yield at_most(f"{job.measure} in a project box, against the machine", *_times(job, box, project), job.target)
         ok(box.request("DELETE"))
 
@@ -98,12 +98,12 @@ def _run(project, script, env):
     return done.stdout
 
 
-def _project_spec(project):
+def project_spec(project):
     return {"mounts": [{"source": str(project)}], "workspace": str(project), "user": "user"}
 
 
 def project(server):
-    spec = _project_spec(server.workspace)
+    spec = project_spec(server.workspace)
     times = medians(30, create_action(server, server.owner_token, **spec), create_action(server))
     yield at_most("a project box to its first result, against a box with no mount or user", *times)
 
