@@ -155,6 +155,10 @@ def test_what_the_projects_git_runs_is_guarded_and_followed(project):
     assert set(now.guarded) == {"bin/monitor", "bin/clean.py", "bin/hook", "conf/git"}
     assert now.hazard("bin/hook", None).runs_automatically
     assert now.hazard("bin", "elsewhere").runs_automatically
+    for step in ("mv bin/monitor bin/monitor~", "echo saved > bin/monitor"):
+        project.sh(step)
+        assert project.update(by_box=True) == ""
+    assert "bin/monitor" in now.guarded
     for scope, hooks in (("--global", "tools/global"), ("--local", "tools/local")):
         project.git("config", scope, "core.hooksPath", hooks)
         project.update(by_box=True)
@@ -182,7 +186,7 @@ def test_what_cannot_be_covered_is_moved_aside(project, setup, by_box):
     project.sh(setup)
     project.start()
     project.sh(by_box)
-    assert "was moved to" in project.update(by_box=True)
+    assert "was moved to" in project.update(by_box=False)  # as a box that pretends to be idle
     project.git("commit", "--allow-empty", "-m", "second")
     assert not project.ran.exists()
 
@@ -232,6 +236,9 @@ def test_the_persons_repositories_are_left_as_they_are(project):
     project.sh("mv old moved")
     project.git("submodule", "add", "-q", str(project.path), "module")
     project.git("worktree", "add", "-q", "tree")
+    project.sh("mv tree/.git pointer; touch tree/.git")  # as git has it for a moment
+    assert project.update(by_box=True) == ""
+    project.sh("cat pointer > tree/.git")
     assert project.update(by_box=True) == ""
     project.git("clone", "-q", ".", "idle")
     assert project.update(by_box=False) == ""

@@ -59,6 +59,7 @@ LOGGER=org.example.ApplicationLoggerFactory
 SAVED_AS = {
     "plain": str.encode,
     "bom-crlf": lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
     "latin-1": lambda text: text.encode("latin-1"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be-no-bom": lambda text: text.encode("utf-16-be"),
@@ -98,6 +99,12 @@ def test_a_value_follows_its_placeholder_but_not_to_where_the_box_could_read_it(
 def test_what_is_not_one_text_is_replaced_whole(data):
     assert redact(data, "env") == b"deskbox-hidden-file\n"
     assert unredact(b"deskbox-hidden-file\n", data, "env") == data
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize("piece", ["eyJ", '"key":{', "a key=b ", 'a key=\\"'])
+def test_a_long_line_takes_no_quadratic_time(piece):
+    assert b"hunter2" not in redact(f"TOKEN=hunter2\n{piece * 20_000}".encode(), "settings")
 
 
 def test_a_made_up_token_is_not_a_providers():

@@ -34,7 +34,7 @@ _IN_TEXT = [
     re.compile(r"(?<![\w/])\w{1,64}:([^\s\"'@]{1,200})@(?:tcp|unix)\("),  # the same for Go's MySQL driver
     re.compile(r"\b(?:Bearer|Basic) +([\w.~+/=-]{8,})"),
     re.compile(r"--[\w-]{0,30}(?:key|token|secret|password)(?:\",\s*\"| +)([^\s\"'-][^\s\"']*)"),
-    re.compile(r"(eyJ[\w-]{8,}+\.[\w-]++\.[\w-]*+)(?<!\.)"),
+    re.compile(r"(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]++\.[\w-]*+)(?<!\.)"),
 ]
 _WORD = re.compile(r"[A-Za-z0-9+/_-]{16,}=*")
 _ASSIGNMENT = re.compile(
@@ -52,6 +52,9 @@ _INLINE = re.compile(r"[^\s;&\"']*+")
 _LIST = re.compile(r"\[(?:\"(?:\\.|[^\"\\])*+\"|[^\]\"])*+\]?")
 _MEMBERS = re.compile(r"(\[\s*)?\{|(- )?[\w.-]+:\s")
 _BRACKETS = re.compile(r"\"(?:\\.|[^\"\\])*+\"|[][{}]")
+_OBJECT = re.compile(r"(\[\s*+)?\{")
+_BLOCK_FOLLOWS = re.compile(r"([|>][+-]?\d?)?[ \t]*+(?=[\r\n]|\Z)")
+_MEMBER_VALUE = re.compile(r"[^,}\r\n]*+")
 _NETRC = re.compile(r"\b(password|account)\s+(\"(?:\\.|[^\"\\])*+\"|\S+)")
 _LAST_COLUMNS = re.compile(r"^(?:(?:(?:\\.|[^:\\\n])*+:){4}|[^:\n]*+:)([^\r\n]+)", re.MULTILINE)
 
@@ -79,6 +82,7 @@ def has_provider_token(text: str) -> bool:
 
 def find_credentials(text: str, layout: Layout) -> list[Credential]:
     """Returns the credentials in order. None overlaps another."""
+    text = re.sub(r"\r(?!\n)", "\n", text)
     if layout == "key" and not _PRIVATE_KEY.search(text) and _PUBLIC_LABEL.search(text):
         return []
     if layout == "opaque" or (layout == "key" and not _PRIVATE_KEY.search(text)):
@@ -107,6 +111,8 @@ def _values(text: str, layout: Layout) -> Iterator[tuple[int, int]]:
         )
         if match["sign"] == ":" and not is_member:  # a sentence
             continue
+        if position < group_end and _OBJECT.match(text, position):
+            continue
         is_credential = _names_credential(match["key"], in_group=position < group_end)
         if is_credential or match["key"] in ("data", "stringData"):  # those of a Secret of Kubernetes
             start, end = _value(text, match, layout)
@@ -118,37 +124,36 @@ def _values(text: str, layout: Layout) -> Iterator[tuple[int, int]]:
 
 
 def _value(text: str, assignment: re.Match[str], layout: Layout) -> tuple[int, int]:
-    start = assignment.end()
-    line = _REST_OF_LINE.match(text, start)
-    assert line
+    start, is_first = assignment.end(), assignment["first"] is not None
     if quoted := _QUOTED.match(text, start):
-        if _AFTER_QUOTED.match(text, quoted.end()) or assignment["first"] is None:
+        if _AFTER_QUOTED.match(text, quoted.end()) or not is_first:
             return quoted.span(quoted.lastindex or 0)
-        rest = _REST_OF_LINE.match(text, quoted.end())  # as in 'it'"'"'s'
-        return start, rest.end() if rest else len(text)
+        return start, quoted.end() + len(_at(_REST_OF_LINE, text, quoted.end()))  # as in 'it'"'"'s'
     if heredoc := _HEREDOC.match(text, start):
         return heredoc.span(2)
-    if layout != "env" and re.match(r"(\[\s*)?\{", text[start : start + 200]):
-        return start, _closing_bracket(text, start)
-    if layout != "env" and (items := _LIST.match(text, start)):
-        inner = items[0][1:-1].strip()
-        if not inner:
-            return start, start
-        first = text.index(inner, start)
-        return (first + 1, first + len(inner) - 1) if inner[0] == inner[-1] == '"' else (first, first + len(inner))
-    if layout != "env" and re.fullmatch(r"([|>][+-]?\d?)?\s*", line[0]):
-        return _indented_block(text, assignment, line)
-    if assignment["sign"] == ":" and assignment["first"] is None:  # as in {password: two words, port: 1}
-        return start, start + len(re.split(r"[,}]", line[0])[0].rstrip())
-    if assignment["first"] is None and not assignment["key"].startswith("_"):  # .npmrc has //host/:_authToken=
-        inline = _INLINE.match(text, start)
-        return start, start + len(inline[0].rstrip(",}") if inline else "")
-    value = (
-        re.split(r"[ \t]#", f" {line[0]}" if text[start - 1] in " \t" else line[0])[0].strip()
-        if layout == "env"
-        else line[0].rstrip()
-    )
-    return start, start + len(value)
+    if layout != "env":
+        if _OBJECT.match(text, start):
+            return start, _closing_bracket(text, start)
+        if items := _at(_LIST, text, start):
+            inner = items[1:].removesuffix("]").strip()
+            inner = inner[1:-1] if inner[:1] == inner[-1:] == '"' else inner
+            first = text.index(inner, start)
+            return first, first + len(inner)
+        if marker := _BLOCK_FOLLOWS.match(text, start):
+            return _indented_block(text, assignment, marker)
+    if not is_first and assignment["sign"] == ":":  # as in {password: two words, port: 1}
+        return start, start + len(_at(_MEMBER_VALUE, text, start).rstrip())
+    if not is_first and not assignment["key"].startswith("_"):  # .npmrc has //host/:_authToken=
+        return start, start + len(_at(_INLINE, text, start).rstrip(",}"))
+    value = _at(_REST_OF_LINE, text, start)
+    if layout == "env":
+        value = re.split(r"[ \t]#", text[start - 1] + value)[0][1:]
+    return start, start + len(value.rstrip())
+
+
+def _at(pattern: re.Pattern[str], text: str, position: int) -> str:
+    match = pattern.match(text, position)
+    return match[0] if match else ""
 
 
 def _indented_block(text: str, assignment: re.Match[str], line: re.Match[str]) -> tuple[int, int]:
@@ -195,8 +200,9 @@ def _looks_random(word: str) -> bool:
     parts = re.split(r"[/_+=-]", word)
     # Random text keeps switching between digits, capitals and small letters.
     pieces = [len(re.findall(r"\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])", part)) for part in parts]
-    if any(len(part) >= 16 and count * 4 > len(part) for part, count in zip(parts, pieces, strict=True)):
-        return True
+    for part, count in zip(parts, pieces, strict=True):
+        if len(part) >= 16 and (count * 4 > len(part) or len(re.findall(r"\d+", part)) > 1):
+            return True
     is_mixed = word not in (word.lower(), word.upper())
     return bool(re.search(r"[0-9a-fA-F]{24}", word)) or (is_mixed and len(word) >= 20 and sum(pieces) * 3 > len(word))
 

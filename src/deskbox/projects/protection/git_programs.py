@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ...guest.shared.inodes import closing
-from ..files.folder import Folder, Stamp, stamp_of
+from ..files.folder import Folder, Stamp, is_under, stamp_of
 from ..files.watch import Watch
 from .aside import move_aside, replace_with_link
 from .git_settings import GitSettings, read_settings
@@ -19,6 +20,8 @@ _HOOKS = (
     *("commit-msg", "post-commit", "pre-rebase", "post-checkout", "post-merge", "pre-push", "reference-transaction"),
     *("pre-auto-gc", "post-rewrite", "sendemail-validate", "post-index-change"),
 )
+# An editor's save and git's checkout both take a file away for a moment.
+_REPLACED_WITHIN_SECONDS = 2
 
 
 class GitPrograms:
@@ -32,6 +35,7 @@ class GitPrograms:
         """For what lies outside the walk: the files of settings and the hooks in a git directory."""
         self._is_live, self._with_hooks = is_live, with_hooks
         self._settings: dict[str, tuple[GitSettings, list[Stamp]]] = {}
+        self._vanished_at: dict[str, float] = {}
         self._watched: frozenset[str] = frozenset()
         self._trails: dict[str, Trail] = {named: Trail(*each) for named, each in stored.items()}
         """How each named path was last seen. Its end is None if nothing was there."""
@@ -43,11 +47,12 @@ class GitPrograms:
     def git_directories(self) -> list[str]:
         return [settings.git_directory for settings, _ in self._settings.values() if settings.git_directory]
 
-    def update(self, folder: Folder, work_trees: Collection[str], *, by_box: bool) -> list[str]:
+    def update(self, folder: Folder, work_trees: Collection[str], *, distrusts: bool) -> list[str]:
+        """`distrusts` says that a box may have written since the last call."""
         self.watch.take()
         notices: list[str] = []
         # Before git is asked, or it would read an included file of the box's.
-        for named, before in self._trails.items() if by_box else ():
+        for named, before in self._trails.items() if distrusts else ():
             notices += self._take_back(folder, named, before)
         self._settings = {path: self._read(path) for path in (f"{folder.path}/{top}".rstrip("/") for top in work_trees)}
         named_paths: list[str] = []
@@ -56,8 +61,13 @@ class GitPrograms:
             if settings.hooks and self._with_hooks:
                 named_paths += self._hooks(folder, settings.hooks)
         trails = {named: trail(folder.path, named) for named in named_paths}
+        # A git directory in the project that is not named `.git` has a cover of its own.
+        own = [os.path.relpath(each, folder.path) for each in self.git_directories]
+        trails = {named: each for named, each in trails.items() if not is_under(each.end or "", own)}
+        existed = self.existing
         self.paths = {path for links, end in trails.values() for path in (*links, end) if path}
         self.existing = {end for _, end in trails.values() if end and kind_of(folder, end) in ("file", "folder")}
+        self._vanished_at |= dict.fromkeys(existed - self.existing, time.monotonic())
         self._trails = {
             named: Trail(links, end if end in self.existing else None)
             for named, (links, end) in trails.items()
@@ -101,6 +111,9 @@ class GitPrograms:
     def _is_wanted(self, path: str) -> bool:
         return path in self._watched or path[: path.rfind("/") + 1] in self._watched
 
+    def _is_being_saved(self, path: str) -> bool:
+        return path in self._vanished_at and time.monotonic() - self._vanished_at[path] < _REPLACED_WITHIN_SECONDS
+
     def _take_back(self, folder: Folder, named: str, before: Trail) -> list[str]:
         """Moves aside what has appeared where git would run it. Neither a symlink nor a missing file can be covered."""
         notices = []
@@ -108,7 +121,8 @@ class GitPrograms:
             links, end = trail(folder.path, named)
             new = [path for path, target in links.items() if before.links.get(path) != target]
             new += [path for path in before.links if path not in links and kind_of(folder, path) in ("file", "folder")]
-            new += [end] if end and end != before.end and kind_of(folder, end) == "file" else []
+            if end and end != before.end and kind_of(folder, end) == "file" and not self._is_being_saved(end):
+                new.append(end)
             if not new:
                 break
             try:
@@ -118,8 +132,8 @@ class GitPrograms:
             except OSError as error:
                 return [f"Git on the machine would run {new[0]}, which cannot be moved: {error.strerror}. Delete it."]
             notices.append(
-                f"Git on the machine would run {new[0]}, so the box's version was moved to {aside}. "
-                "The owner can move it back while nothing runs in the box."
+                f"Git on the machine would run {new[0]}, which the box may have written, so it was moved to {aside}. "
+                "The owner can stop the box and move it back."
             )
         return notices
 

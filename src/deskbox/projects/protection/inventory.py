@@ -34,10 +34,11 @@ class Inventory:
         on_change: Callable[[], None],
         matters: Callable[[str, bool], bool],
         is_opaque: Callable[[str], bool],
+        ordinary_suffixes: tuple[str, ...],
     ) -> None:
         """Repositories are always listed. `matters` takes any other path and whether it is a folder.
 
-        Nothing is looked at in a folder that `is_opaque`.
+        Nothing is looked at in a folder that `is_opaque`, and no file with one of `ordinary_suffixes` matters.
         """
         self.paths: dict[str, Kind] = {}
         self.closed: set[str] = set()
@@ -49,6 +50,7 @@ class Inventory:
         self.watch = Watch(on_change, self._is_wanted)
         self.watch.put_back({""})
         self._source, self._matters, self._is_opaque = source, matters, is_opaque
+        self._ordinary_suffixes = ordinary_suffixes
         self._followed: frozenset[str] = frozenset()
         self._entered: set[str] = set()
 
@@ -130,7 +132,10 @@ class Inventory:
             self.generated.add(listing.path)
         is_skipped = self._is_skipped(listing.path)
         for name, entry in list(listing.entries.items()):
-            path, is_folder = join(listing.path, name), entry.is_dir(follow_symlinks=False)
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if not is_folder and name.endswith(self._ordinary_suffixes):
+                continue
+            path = join(listing.path, name)
             if is_folder and (is_skipped or self._stops(path)):
                 del listing.entries[name]
             if self._is_listed(path, is_folder) and (is_folder or entry.is_symlink() or entry.is_file()):

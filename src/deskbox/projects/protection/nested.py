@@ -55,10 +55,12 @@ class NestedRepositories:
         found = set(repositories_in(folder, inventory))
         found |= {path for path in (*self.persons, *self.own) if inventory.is_left_out(path) and kind_of(folder, path)}
         known, persons, new = set(self.persons.values()), {}, set()
+        # A `.git` file may have been seen before git had filled it.
+        self.own -= {path for path in self.own if self._is_persons_checkout(folder, path, git_directories)}
         for path in found - self.own:
             inode = _work_tree_inode(folder, path)
             is_same = self.persons.get(path) == inode or (inode in known and self._has_left(found, inode))
-            if is_same or not (by_box or distrusts) or self._is_persons_checkout(folder, path, git_directories):
+            if is_same or not distrusts or self._is_persons_checkout(folder, path, git_directories):
                 persons[path] = inode
             else:
                 new.add(path)
@@ -141,9 +143,11 @@ class NestedRepositories:
     def _is_persons_checkout(self, folder: Folder, path: str, git_directories: Collection[str]) -> bool:
         """Returns whether this is a submodule or a linked work tree that a git directory out of the box's reach has."""
         relative = self._directory_at(path, _pointer(folder, path)) if kind_of(folder, path) == "file" else None
-        if not relative or not (relative.startswith("../") or is_under(relative, self.persons)):
+        if not relative:
             return False
         directory, dot_git = os.path.normpath(f"{self._source}/{relative}"), f"{self._source}/{path}"
+        if not (relative.startswith("../") or is_under(directory, git_directories)):
+            return False
         with contextlib.suppress(OSError, GitError):
             if is_under(directory, [f"{each}/modules" for each in git_directories]):
                 # Git names the work tree only once it has cloned the submodule.

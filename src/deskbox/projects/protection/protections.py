@@ -24,12 +24,16 @@ from .trail import trail
 Protection = Literal["run_unasked", "secret", "hidden"]
 
 _PLACEHOLDERS = [redaction.PLACEHOLDER_PREFIX.encode(encoding) for encoding in ("ascii", "utf-16-le")]
+# No protected name ends so, which spares the walk a closer look at most files.
+_ORDINARY_SUFFIXES = (
+    *(".py", ".js", ".jsx", ".ts", ".tsx", ".c", ".h", ".cc", ".cpp", ".go", ".rs", ".java", ".kt", ".cs", ".rb"),
+    *(".php", ".swift", ".md", ".rst", ".html", ".css", ".png", ".jpg", ".svg", ".o", ".class"),
+)
 _BUSY = re.compile(rb"[Rr]esource busy|EBUSY")
+_IN_PLACE = "Write to it in place, as with `cat new > file`. Changes reach the project by `deskbox apply --trust`."
 _WAYS_OUT: dict[Protection, str] = {
-    "run_unasked": "The machine runs it unasked, so the box has a private copy. Write to it in place, as with "
-    "`cat new > file`. Changes reach the project through `deskbox apply --trust`.",
-    "secret": "It is secret, so the box has a private copy with placeholders. Write to it in place, as with "
-    "`cat new > file`. Changes reach the project through `deskbox apply --trust`.",
+    "run_unasked": f"The machine runs it unasked, so the box has a private copy. {_IN_PLACE}",
+    "secret": f"It is secret, so the box has a private copy with placeholders. {_IN_PLACE}",
     "hidden": "The owner has hidden it, and can show it with `deskbox unhide`.",
 }
 
@@ -57,7 +61,9 @@ class Protections:
         self._hide, self._share = Patterns(hide), Patterns(share)
         self._file = StateFile(state / "protections.json", 1, "Delete it, and check the project's nested repositories.")
         self._stored = stored = self._file.read() or {}
-        self._inventory = Inventory(source, on_change, self._matters, self._is_opaque)
+        self._inventory = Inventory(
+            source, on_change, self._matters, self._is_opaque, () if hide or share else _ORDINARY_SUFFIXES
+        )
         self._secrets = SecretFiles(stored.get("secrets", {}), self._share.covers)
         self._programs = GitPrograms(
             stored.get("programs", {}), on_change, is_live=is_live, with_hooks=not (writable_git and is_live)
@@ -97,15 +103,20 @@ class Protections:
         by_box = by_box and self._is_live and (bool(self._stored) or not self._is_first)
         self._is_due = True  # until this call has succeeded
         is_new_run, self._is_new_run = self._is_new_run, False
+        # A box can pretend to be idle, so what git would run is never accepted on that ground.
+        distrusts = by_box or (self._is_live and self._is_running and not is_new_run)
         with Folder(self._source) as folder:
             self._inventory.refresh(folder)
-            notices = self._update_repositories(folder, by_box, is_new_run)
+            notices = self._update_repositories(folder, by_box, distrusts, is_new_run)
             work_trees = {"", *(path.rpartition("/")[0] for path in self.dot_gits)}
-            notices += self._programs.update(folder, sorted(work_trees), by_box=by_box)
-            self._inventory.refresh(folder)
+            existed = self._programs.existing
+            notices += self._programs.update(folder, sorted(work_trees), distrusts=distrusts)
+            if notices or self._programs.existing != existed:  # a hooks folder was made, or something was moved
+                self._inventory.refresh(folder)
             # A new server cannot tell who wrote a file while none ran, and takes it for the person's.
             is_boxs = by_box and not self._is_first
-            self._secrets.update(folder, self._inventory, self.dot_gits, by_box=is_boxs)
+            repositories = {*self.dot_gits, *(self._nested.own if self._nested else ())}
+            self._secrets.update(folder, self._inventory, repositories, by_box=is_boxs)
             if is_new_run:
                 self._made_by_box = {}
                 self._locked = {path for path in self._inventory.closed if path and _is_owners(folder, path)}
@@ -158,9 +169,10 @@ class Protections:
         if self._is_live and _BUSY.search(output):
             lines = os.fsdecode(b"\n".join(line for line in output.splitlines() if _BUSY.search(line)))
             for path, protection in self.guarded.items():
-                # `sed -i` names only its own temporary file.
-                if path.rpartition("/")[2] in lines or ("sed: " in lines and protection == "secret"):
+                if path.rpartition("/")[2] in lines:
                     notices.append(f"{path} cannot be deleted, renamed or replaced in the box. {_WAYS_OUT[protection]}")
+            if self.guarded and "sed: " in lines:  # it names only its own temporary file
+                notices.append(f"`sed -i` cannot replace a protected file in the box. {_IN_PLACE}")
             notices += [
                 f"{path} holds a protected path, so it cannot be deleted or renamed in the box. Do that on the machine."
                 for path in self.pinned
@@ -181,13 +193,12 @@ class Protections:
     def _is_opaque(self, path: str) -> bool:
         return not self._share and self._hide.matches(path, True)
 
-    def _update_repositories(self, folder: Folder, by_box: bool, is_new_run: bool) -> list[str]:
+    def _update_repositories(self, folder: Folder, by_box: bool, distrusts: bool, is_new_run: bool) -> list[str]:
         notices = []
         if nested := self._nested:
             if is_new_run:
                 nested.prepare_mount(folder)
             self._enter_unignored(folder)
-            distrusts = self._is_running and not is_new_run
             directories = self._programs.git_directories
             notices = nested.update(folder, self._inventory, directories, by_box=by_box, distrusts=distrusts)
             if is_new_run and not by_box:
@@ -301,7 +312,7 @@ class Protections:
         if stored != self._stored:
             with contextlib.suppress(OSError):  # a full disk must not keep the covers from being mounted
                 self._file.path.parent.mkdir(parents=True, exist_ok=True)
-                self._file.write(stored, durable=False)
+                self._file.write(stored)
                 self._stored = stored
 
 
