@@ -50,7 +50,7 @@ async def protected_paths(principal: Principal, box: Box) -> ProtectedPaths:
     paths = [
         ProtectedPath(
             path=names.spell(f"{folder.mount.target}/{path}"),
-            protection="secret" if protection == "run_unasked" and folder.protections.is_secret(path) else protection,
+            protection="secret" if protection == "run_unasked" and path in folder.protections.secrets else protection,
         )
         for folder in box.folders.mounted
         for path, protection in folder.protections.guarded.items()

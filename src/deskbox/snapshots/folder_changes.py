@@ -69,7 +69,7 @@ class FolderChanges:
 
     def _pending(self) -> list[Entry]:
         folder = self._folder
-        entries = self._arrange(folder.copy.pending(self._under))
+        entries = self._arrange(folder.copy.pending(self._under), is_redacted=True)
         if folder.mount.review and folder.repositories:
             in_git = git_entries(folder.repositories.pending())
             entries += [each for each in in_git if self._is_whole or is_under(each.change.path, self._named)]
@@ -91,10 +91,14 @@ class FolderChanges:
             self._page.notes += [f"in git: {each}." for each in git_notes.describe(changes)]
         return self._arrange(own)
 
-    def _arrange(self, changes: Sequence[FileChange]) -> list[Entry]:
+    def _arrange(self, changes: Sequence[FileChange], *, is_redacted: bool = False) -> list[Entry]:
+        """A secret's patch is shown only if it `is_redacted`: the owner must see what they are asked to trust."""
         protections = self._folder.protections
         rules = Rules(
-            hazard=protections.hazard, is_secret=protections.is_secret, ignored=self._ignored, generated_names={".git"}
+            hazard=protections.hazard,
+            is_secret=lambda path: not is_redacted and protections.is_secret(path),
+            ignored=self._ignored,
+            generated_names={".git"},
         )
         return arrange(changes, rules, self._named)
 

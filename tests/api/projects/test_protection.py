@@ -108,6 +108,14 @@ def test_a_secret_is_shared_only_if_its_content_is_in_the_repository(project):
     assert now.redact(".env.test", b"PASSWORD=mine\n") == b"PASSWORD=deskbox-hidden-PASSWORD\n"
 
 
+def test_a_file_that_is_copied_for_review_before_the_next_update_is_judged_as_it_is_now(project):
+    project.write({".env.test": "PASSWORD=test\n"})
+    project.git("add", ".env.test")
+    now = project.start(is_live=False)
+    project.write({".env.test": "PASSWORD=mine\n", ".env.same": "PASSWORD=test\n"})
+    assert (now.is_secret(".env.test"), now.is_secret(".env.same")) == (True, False)
+
+
 def test_the_boxs_own_secret_stays_uncovered_until_the_person_changes_it(project):
     project.write({".env": "KEY=real\n"})
     project.start()

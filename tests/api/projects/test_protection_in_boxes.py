@@ -134,7 +134,7 @@ def test_no_real_value_reaches_a_box_and_apply_keeps_it(server, project, review)
     assert all("deskbox-hidden-DB_PASSWORD" in json.dumps(each) for each in (*seen[:4], seen[5], seen[7]))
     exported = server.owner.get(f"/v1/snapshots/{after}/export").raise_for_status().content
     assert REAL.encode() not in subprocess.run(["tar", "-xO"], input=exported, capture_output=True, check=True).stdout
-    ok(box.post("/review/apply", paths=["/w/api/.env"]))
+    ok(box.post("/review/apply", paths=["/w/api/.env"], trust=True))
     assert (project / "api/.env").read_text() == f"{ENV}TOKEN={REAL}\nDEBUG=1\n"
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -129,7 +129,14 @@ class Protections:
 
     def is_secret(self, path: str) -> bool:
         """Returns whether the real content must never reach the box or a diff, whether or not the file exists now."""
+        if not (self._is_live or self._inventory.is_left_out(path)):
+            self._secrets.judge_if_changed(self._source, path, self.dot_gits)
         return self._is_hidden(path) or self._secrets.is_secret(path, self._inventory)
+
+    @property
+    def secrets(self) -> Collection[str]:
+        """The secret files that exist, of which some may also be run unasked."""
+        return self._secrets.present
 
     def redact(self, path: str, data: bytes) -> bytes:
         """Returns what the box gets for a secret file."""
@@ -160,7 +167,7 @@ class Protections:
     def explain(self, output: bytes) -> list[str]:
         """Returns notices for the output of a command or a read that met a placeholder or a covered path."""
         notices = []
-        if any(each in output for each in _PLACEHOLDERS) and any(map(self.is_secret, self.guarded)):
+        if any(each in output for each in _PLACEHOLDERS) and self._secrets.present:
             notices.append(
                 f"A value that starts with {redaction.PLACEHOLDER_PREFIX} is a placeholder: the box does not get the "
                 "credentials in the project's secret files. Leave it in place. The owner can share a file with "

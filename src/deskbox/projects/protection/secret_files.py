@@ -49,6 +49,15 @@ class SecretFiles:
             return False
         return not self._is_shared(path)
 
+    def judge_if_changed(self, source: str, path: str, dot_gits: Collection[str]) -> None:
+        """Judges a file that the person has written since the last update, which is about to be copied for a box."""
+        if path not in self._ever and (name := self._names.get(path) or secret_name(path)):
+            with Folder(source) as folder:
+                if kind_of(folder, path) == "file":
+                    self._names[path] = name
+                    self._judge(folder, [path], dot_gits, by_box=False)
+                    self._ever.update([path] if self._verdicts[path].shared is None else ())
+
     def layout(self, path: str) -> Layout:
         name = self._names.get(path) or secret_name(path)
         return name.layout if name else "settings"
