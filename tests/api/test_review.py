@@ -3,9 +3,12 @@
 # ruff: noqa: F811
 
 import os
+import subprocess
 
 import pytest
 
+from ..support.beds import DEADLINE, eventually
+from ..support.git import git
 from ..support.review import (
     OWNERLESS,
     WORK,
@@ -14,8 +17,9 @@ from ..support.review import (
     folder,  # noqa: F401
     listing,
 )
-from ..support.server import ok, refused
-from ..support.snapshots import delete_snapshots, roll_back, take
+from ..support.server import Box, ok, refused
+from ..support.snapshots import changes, delete_snapshots, roll_back, take
+from ..support.timeline import as_agent, summaries
 
 
 @pytest.fixture
@@ -115,6 +119,116 @@ def test_a_discard_drops_what_is_named_and_can_be_undone(box, folder):
     assert (box.output(OWNERLESS), listing(folder)) == (before, before)
     roll_back(box, previous)
     assert box.output(OWNERLESS) == worked
+
+
+def test_the_person_works_beside_a_running_box(box, folder):
+    watcher = box.start("touch untouched; echo up; until grep -q person untouched; do sleep 0.01; done; cat new")
+    for name in ("new", "untouched"):
+        (folder / name).write_text("person\n")
+    assert box.finish(watcher)["returncode"] == 0
+    assert changes(box, "/review") == {}
+
+
+def test_overwrite_and_discard_act_only_on_what_diff_showed(box, folder):
+    def cli(*args):
+        return box.server.cli(*args, "-b", box.name)
+
+    box.output("echo box | tee edited removed turns")
+    sleeper = box.start("echo up; exec sleep 600")
+    for name in ("edited", "removed"):
+        (folder / name).write_text("shown\n")
+    assert "-shown\n+box" in cli("diff").stdout
+    (folder / "edited").write_text("not shown\n")
+    box.output("echo unseen | tee turns new")
+    done = cli("apply", "--overwrite")
+    assert (done.returncode, done.stdout) == (1, "1 applied, 2 refused\n")
+    assert "/w/edited: it changed on this machine since you looked" in done.stderr
+    assert [(folder / name).read_text() for name in ("edited", "removed")] == ["not shown\n", "box\n"]
+    done = cli("discard")
+    assert (done.returncode, "1 change that you have not been shown" in done.stderr) == (1, True)
+    assert box.output("cat edited turns new") == "not shown\nunseen\nunseen"
+    assert ok(box.get(f"/processes/{sleeper['id']}"))["exit_code"] is None
+
+
+def test_without_a_listing_a_terminal_is_asked_and_a_script_is_not(box):
+    box.start("exec 3> log; echo up; exec sleep 600")
+    ours, theirs = os.openpty()
+    argv = [*box.server.program, "discard", "-b", box.name]
+    with subprocess.Popen(argv, env=box.server.env, stdin=theirs, stderr=theirs) as asking:
+        os.close(theirs)
+        shown = b""
+        while b"[y/N]" not in shown:
+            shown += os.read(ours, 1000)
+        box.output("touch later")
+        os.write(ours, b"y\n")
+        assert (asking.wait(DEADLINE), b"added    /w/log" in shown) == (1, True)
+    assert b"/w/log: a program in the box has it open" in os.read(ours, 1000)
+    os.close(ours)
+    assert changes(box, "/review") == {"/w/log": "added", "/w/later": "added"}
+    assert ok(box.post("/review/discard"))["refused"] == []
+    assert changes(box, "/review") == {}
+
+
+def test_commits_are_applied_or_discarded_with_everything_or_as_dot_git(server, folder):
+    for args in (("init", "-q"), ("add", "."), ("commit", "-qm", "first")):
+        git(folder, *args)
+    box, commit = create_review_box(server, folder), "git -c user.name=Box -c user.email=box@example.test commit -qam"
+    box.output(f"echo box > edited; {commit} second")
+    seen = {each["path"]: each["version"] for each in ok(box.get("/review"))["changes"]}
+    assert ok(box.post("/review/apply", paths=["edited"]))["applied"] == ["/w/edited"]
+    assert "have not been applied" in refused(box.request("DELETE"), 409, "in_use")
+    box.output(f"{commit} third --allow-empty")
+    assert "changed since you looked" in apply_refusals(box, seen=seen)["/w/.git"]
+    done = ok(box.post("/review/apply", paths=[".git"]))
+    assert (done["applied"], "moved from" in done["notes"][0]) == (["/w/.git"], True)
+    box.output(f"echo again > edited; {commit} fourth")
+    ok(box.post("/review/discard"))
+    assert box.output("git status -s; git log --format=%s") == "third\nsecond\nfirst"
+    assert git(folder, "status", "-s") + git(folder, "log", "--format=%s") == "third\nsecond\nfirst\n"
+    delete_snapshots(server)
+
+
+def test_a_live_boxs_guarded_paths_wait_for_trust(server, folder):
+    (folder / ".envrc").write_text("one\n")
+    (folder / ".env").write_text(secret := "API_KEY=sk-test-4f9a8b7c6d5e4f3a2b1c0d9e8f7a6b5c\n")
+    box = server.create(mounts=[{"source": str(folder), "target": "/w"}], workspace="/w")
+    box.output("echo two >> .envrc; echo PORT=1 >> .env")
+    listed = ok(box.get("/review", patch=True))["changes"]
+    assert {each["path"]: each["needs_trust"] for each in listed} == {"/w/.env": True, "/w/.envrc": True}
+    patches = "".join(each["patch"] for each in listed)
+    assert ("+PORT=1" in patches, secret in patches) == (True, False)
+    assert apply_refusals(box).keys() == {"/w/.env", "/w/.envrc"}
+    assert apply_refusals(box, trust=True) == {}
+    box.output("echo three >> .envrc")
+    assert [(folder / name).read_text() for name in (".envrc", ".env")] == ["one\ntwo\n", f"{secret}PORT=1\n"]
+    ok(box.post("/review/discard"))
+    assert box.output("cat .envrc; ! grep sk-test-4f9a .env") == "one\ntwo"
+    delete_snapshots(server)
+
+
+def test_deleting_a_box_does_not_silently_lose_unapplied_work(server, folder):
+    mounts = [{"source": str(folder), "target": "/w", "review": True}]
+    box = server.create(mounts=mounts, workspace="/w", shared=True)
+    box.output("echo work > edited")
+    assert "--discard" in server.cli("rm", box.name).stderr
+    refused(server.agent.delete(box.path), 409, "in_use")
+    fork = Box(server, ok(as_agent(box, "/fork"))["boxes"][0])
+    ok(server.agent.delete(fork.path))
+    kept = next(line for line in summaries(fork) if "were not applied" in line).split("--snapshot ")[1].split()[0]
+    assert server.cli("rm", "--discard", box.name).returncode == 0
+    assert [each["id"] for each in ok(server.default.get("/snapshots", all=True))["snapshots"]] == [kept]
+    box = server.create(mounts=mounts, workspace="/w", snapshot=kept)
+    assert (apply_refusals(box), (folder / "edited").read_text()) == ({}, "work\n")
+    box.output("mkdir __pycache__; touch __pycache__/a.pyc")
+    ok(box.request("DELETE"))
+    delete_snapshots(server)
+
+
+def test_a_box_that_expires_leaves_its_unapplied_work_in_a_snapshot(box):
+    box.output("echo work > edited")
+    ok(box.post("/renew", lifetime_seconds=0.05))
+    eventually(lambda: box.get().status_code == 404)
+    assert [each["box"] for each in ok(box.server.default.get("/snapshots", all=True))["snapshots"]] == [box.name]
 
 
 @pytest.mark.anyio

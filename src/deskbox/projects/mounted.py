@@ -261,14 +261,15 @@ class MountedFolder:
         size = self.copy.save(target / "files", previous and previous / "files")
         return size + (self.repositories.save(target / "git") if self.repositories and self.mount.review else 0)
 
-    def restore(self, saved: Path | None) -> None:
-        """Makes the box's pending changes those that `save` wrote, or drops them. Call it through `run`."""
-        self.copy.restore(saved and saved / "files")
+    def restore(self, saved: Path | None) -> list[str]:
+        """Makes the pending changes those that `save` wrote, and returns those that stay. Call it through `run`."""
+        staying = self.copy.restore(saved and saved / "files")
         if self.repositories and self.mount.review:
             if saved and (saved / "git").exists():
                 self.repositories.restore(saved / "git")
             else:
                 self.repositories.discard(self.repositories.pending())
+        return staying
 
     def rewind_copy(self, snapshot_id: str) -> None:
         """Makes a new private copy look as the folder did at a snapshot of a box that had it live."""

@@ -44,6 +44,7 @@ class FolderSnapshots:
                 earlier = self.saved(previous.id, folder.mount) if previous else None
                 size += await folder.run(functools.partial(folder.save, snapshot_id, target, earlier, verify=verify))
         for folder in writable:
+            left_out += [f"in {folder.mount.target}, {each}" for each in await folder.run(folder.copy.left_out)]
             if folder.history:
                 left_out += [f"in {folder.mount.target}, {each}" for each in await folder.run(folder.history.left_out)]
         return SavedFolders(size, left_out)
@@ -54,7 +55,10 @@ class FolderSnapshots:
         checkpoints: dict[MountedFolder, int] = {}
         remarks = []
         for folder in _writable(box):
-            await folder.run(functools.partial(folder.restore, self.saved(snapshot.id, folder.mount)))
+            staying = await folder.run(functools.partial(folder.restore, self.saved(snapshot.id, folder.mount)))
+            remarks += [
+                f"{folder.mount.target}/{path}, which the server's user may not change" for path in staying[:10]
+            ]
             if folder.history:
                 number = await folder.run(functools.partial(folder.history.pinned, snapshot.id))
                 if number is not None:

@@ -1,5 +1,6 @@
 """Work that exists only in a box's private copies, and that deleting the box or a mount would lose."""
 
+import logging
 import os
 from collections.abc import Collection
 
@@ -9,6 +10,8 @@ from ..box.box import Box
 from ..projects.mounted import MountedFolder
 from ..state.spec import MountSpec
 from .snapshots import Snapshots
+
+log = logging.getLogger("deskbox")
 
 
 async def with_unapplied_work(box: Box, mounts: Collection[MountSpec]) -> list[MountSpec]:
@@ -51,6 +54,7 @@ async def keep(snapshots: Snapshots, box: Box, by: Principal | None) -> None:
         snapshot = await snapshots.take_locked(box, by, "discard")
         way_back = f"`deskbox create --snapshot {snapshot.id} -v {waiting[0].source}:{waiting[0].target}:review`"
         notice = f"The box had changes that were not applied. {way_back} brings them back."
-    except DeskboxError as error:  # the box must go all the same, as that may be what frees the disk
+    except Exception as error:  # the box must go all the same, as that may be what frees the disk
+        log.warning("Box %r is deleted with its unapplied changes: %s", box.name, error)
         notice = f"Changes that were not applied could not be kept, and are deleted with the box. {error}"
     box.timeline.record(box.record, by, "project", notice=notice)

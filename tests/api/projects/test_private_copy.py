@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from deskbox.base.errors import DeskboxError
+from deskbox.projects.files import watch
 from deskbox.projects.files.folder import stamp_of
 from deskbox.projects.private import pair
 from deskbox.projects.private.copy import PrivateCopy
@@ -155,6 +156,16 @@ def test_apply_keeps_attributes_and_hard_links(new_bed, folder, tmp_path):
     assert listing(folder) == listing(bed.root)
 
 
+def test_applying_one_name_of_a_file_does_not_change_the_others(new_bed, folder):
+    sh(folder, "ln edited .envrc")
+    bed = new_bed()
+    bed.box("echo box > edited")
+    assert (bed.apply("edited"), bed.conflicts()) == ({}, {".envrc": False})
+    assert (folder / ".envrc").read_text() == "edited\n"
+    assert bed.apply() == {}
+    sh(folder, "test edited -ef .envrc")
+
+
 def test_a_secret_never_reaches_the_copy_and_keeps_its_value_through_apply(new_bed, folder):
     sh(folder, f"echo API_KEY={KEY} > .env; mkdir private; echo {KEY} > private/notes")
     bed = new_bed(hide=["private"])
@@ -167,6 +178,10 @@ def test_a_secret_never_reaches_the_copy_and_keeps_its_value_through_apply(new_b
     assert KEY.encode() not in change.old.read() + change.new.read()
     assert (bed.apply(), bed.conflicts()) == ({}, {})
     assert (folder / ".env").read_text() == f"API_KEY={KEY}\nPORT=1\n"
+    for line, is_shown in ((f"TOKEN={KEY}", False), ("TOKEN=$(./collect)", True)):
+        (bed.root / ".env").write_text(f"{line}\n")
+        assert (line.encode() in bed.copy.pending()[0].new.read()) == is_shown
+    assert bed.copy.discard(bed.versions()) == {}
     bed.reopen(hide=["old"], share=["/.env"])
     assert bed.box("ls -A old; cat .env") == f"API_KEY={KEY}\nPORT=1"
     assert bed.conflicts() == {"private/notes": True}
@@ -265,7 +280,8 @@ def content(top):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_after_any_work_on_both_sides_the_pending_changes_are_the_whole_difference(new_bed, folder, tmp_path, seed):
+def test_after_any_work_the_pending_changes_are_the_whole_difference(new_bed, folder, tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(watch, "_is_shared", lambda fd: seed % 2)  # as on macOS, where nothing can be watched
     chance, bed = random.Random(seed), new_bed()
     for turn in range(25):
         for _ in range(chance.randint(1, 6)):

@@ -60,8 +60,7 @@ def undo(args: Namespace) -> int:
 def _is_confirmed(question: str) -> bool:
     if not sys.stdin.isatty():
         raise DeskboxError("invalid_request", "Nothing was changed, as there is no terminal to ask at. Add --yes.")
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return output.confirm(question)
 
 
 def _lines(box: project.ProjectBox, result: dict[str, Any]) -> list[str]:

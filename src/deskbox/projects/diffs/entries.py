@@ -81,7 +81,8 @@ def arrange(changes: Sequence[FileChange], rules: Rules, named: Sequence[str] = 
         if trees and (tree := folds.tree_of(change.path, trees)) and not _stands_out(change, hazard):
             members[tree].append(change)
         else:
-            listed[change.path] = _withheld(change) if rules.is_secret(change.path) else change
+            # A pending change is redacted already, and must be read before it is applied.
+            listed[change.path] = _withheld(change) if rules.is_secret(change.path) and not change.version else change
     # A rename shows little or nothing of the content, which is what must be read of a hazard.
     old_paths = renames.find([change for path, change in listed.items() if path not in hazards])
     new_paths = {old: new for new, old in old_paths.items()}

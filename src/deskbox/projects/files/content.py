@@ -8,15 +8,17 @@ from collections.abc import Mapping
 from ...guest.shared import inodes
 
 _CHUNK_BYTES = 1 << 20
+# For less, asking about holes and sharing blocks take longer than they save.
+_SMALL_BYTES = 16 << 10
 _CANNOT_COPY = (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM)
 _CANNOT_SET = (errno.ENOTSUP, errno.ENODATA, errno.EPERM, errno.EACCES, errno.EINVAL, errno.E2BIG, errno.ERANGE)
 
 
 def copy_content(source: int, target: int, size: int) -> None:
     """Copies content to an empty file. Holes stay holes, and a file system that can share blocks does."""
-    start = written = 0
+    start = written = os.pwrite(target, os.pread(source, size, 0), 0) if size <= _SMALL_BYTES else 0
     while start < size:
-        start, end = (0, size) if size <= _CHUNK_BYTES // 256 else _next_extent(source, start, size)
+        start, end = _next_extent(source, start, size)
         while start < end and (copied := _copy_range(source, target, start, end - start)):
             written = start = start + copied
         start = max(start, end)

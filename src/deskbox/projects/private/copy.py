@@ -24,6 +24,12 @@ from .sides import BoxSide, Found, Guard, HostSide, is_as_in_base, state_of
 from .tracker import Tracker, has_ancestor, mapped_inodes, outermost
 
 _MAX_UNSEEN_PATHS = 100_000
+_MAX_NAMED = 10
+_LEFT_OUT = {
+    "unreadable": "which the server's user may not read",
+    "blocked": "which the server's user may not replace in the box's copy",
+    NO_SPACE: "for which the disk has no room",
+}
 
 
 class PrivateCopy:
@@ -76,8 +82,10 @@ class PrivateCopy:
         """Returns a phrase for each path that could not be copied or compared."""
         closed = (self._host.closed | self._box.closed) - {EVERYTHING}
         reasons = self._not_copied | dict.fromkeys((f"{path}/" for path in closed), "unreadable")
-        words = {"unreadable": "which the server's user may not read", NO_SPACE: "for which the disk has no room"}
-        return [f"{path}, {words[reason]}" for path, reason in sorted(reasons.items())]
+        reasons |= {path: "unreadable" for path, found in self._known.items() if not found.is_readable}
+        phrases = [f"{path}, {_LEFT_OUT[reason]}" for path, reason in sorted(reasons.items())]
+        more = len(phrases) - _MAX_NAMED
+        return phrases[:_MAX_NAMED] + ([f"{more:,} more such paths"] if more > 0 else [])
 
     def refresh(self) -> None:
         """Creates the copy, or brings in the person's changes."""
@@ -90,6 +98,7 @@ class PrivateCopy:
 
     def has_work(self) -> bool:
         """Returns whether anything is pending that a tool could not make again."""
+        self._unseen = {EVERYTHING}  # no watch reports a write through a hard link that has gone since
         with self._opened() as pair:
             paths = [change.path for change in self._pending(pair)]
         return any(not has_ancestor(f"{path}/", self._box.generated) for path in paths)
@@ -113,9 +122,9 @@ class PrivateCopy:
         with self._opened() as pair:
             return saved.save(pair, self._pending(pair), folder, previous)
 
-    def restore(self, folder: Path | None) -> None:
-        """Makes the pending changes those that were saved in `folder`, or drops them all."""
-        wanted = saved.load(folder)
+    def restore(self, folder: Path | None) -> list[str]:
+        """Makes the pending changes those that were saved in `folder`, or drops them all. Returns those that stay."""
+        wanted, self._unseen = saved.load(folder), {EVERYTHING}
         with self._opened() as pair:
             if others := [change for change in self._pending(pair) if change.path not in wanted]:
                 self._discard(pair, others)
@@ -125,7 +134,7 @@ class PrivateCopy:
             # What stood in the way of some of them has gone by now.
             others = [change for change in self._pending(pair) if change.path not in wanted and not change.is_conflict]
             needed = {parent for path, each in wanted.items() if each.state for parent in parents(path)}
-            self._discard(pair, [change for change in others if change.path not in needed])
+            return sorted(outermost(self._discard(pair, [change for change in others if change.path not in needed])))
 
     def adopt(self, files: Path, deleted: Sequence[str], stamps: Mapping[str, Sequence[int] | None]) -> None:
         """Makes the content of `files` and the `deleted` paths pending. `stamps` are the person's from before them."""
@@ -205,7 +214,9 @@ class PrivateCopy:
             changed |= self._host.generated | self._held if is_thorough else retried
             self._flow_in(pair, self._host.scan(pair.host, base, changed), is_new=is_new)
         if is_new:
-            base.complete(self._host.tops)
+            self._save_tops(pair)
+            if not self._follows:
+                self._host.watch.close()
         if self._held and EVERYTHING in self._unseen and not self._box.watch.is_blind:
             self._scan_box(pair)  # from then on, its watch says when a held path is free
         self._guarded = guarded
@@ -214,13 +225,16 @@ class PrivateCopy:
         """Decides which paths the copy holds. One that is no longer guarded stays, as a box may have it mounted."""
         tops = {EVERYTHING}
         if not self._is_whole:
-            earlier = {path for path in (*pair.base.tops, *self._host.tops) if pair.box.folder.stat(path)}
-            hidden = {path for path, kind in (self._guarded or {}).items() if kind == "hidden"}
-            tops = set(outermost({*guarded, *(earlier - hidden)}))
+            earlier = (path for path in pair.base.tops if pair.base.get(path) or pair.box.folder.stat(path))
+            tops = set(outermost({*guarded, *earlier}))
         self._unseen |= tops - set(self._box.tops)
         self._host.tops = self._box.tops = tops
         if pair.base.is_complete:
-            pair.base.complete(tops)
+            self._save_tops(pair)
+
+    def _save_tops(self, pair: Pair) -> None:
+        # A hidden path has no pending changes, and may be too large to copy once it is no longer hidden.
+        pair.base.complete([path for path in self._box.tops if not pair.box.is_hidden(path)])
 
     def _take_box_events(self) -> set[str]:
         """Notes where the box has written, and returns the held paths that this may have set free."""
@@ -253,7 +267,10 @@ class PrivateCopy:
                     inflows[path] = Inflow(path, info, box.info)
         refused = pair.bring_in(list(inflows.values()))
         self._held.update(refused)
-        self._not_copied |= {path: reason for path, reason in refused.items() if reason in ("unreadable", NO_SPACE)}
+        for path, reason in refused.items():
+            # A folder that still holds a file of the box's is no failure.
+            if reason in _LEFT_OUT and not ((box := inflows[path].box) and stat.S_ISDIR(box.st_mode)):
+                self._not_copied[path] = reason
         if is_new and NO_SPACE in refused.values():
             problem = f"The disk that holds DESKBOX_HOME has no room for the box's copy of {self._source}."
             raise DeskboxError("disk_full", f"{problem} Free some space, or leave large folders out with hide_paths.")
@@ -374,7 +391,7 @@ class PrivateCopy:
     def _put_back(self, pair: Pair, wanted: Mapping[str, saved.Saved], files: Folder) -> None:
         if outside := [path for path in wanted if not has_ancestor(f"{path}/", self._box.tops)]:
             self._host.tops = self._box.tops = set(outermost({*self._box.tops, *outside}))
-            pair.base.complete(self._box.tops)
+            self._save_tops(pair)
         paths = saved.put_back(pair, wanted, files)
         self._candidates |= paths
         self._unseen |= paths

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -26,6 +27,8 @@ from .sides import (
     state_of,
 )
 from .tracker import has_ancestor
+
+_SHELL_SYNTAX = re.compile(rb"[$`;|&<>()]|=\S*[ \t]+\S")
 
 
 def version_of(change: Pending) -> str:
@@ -65,16 +68,23 @@ def file_version(top: str, path: str, found: Found, guard: Guard | None, name: s
     def read() -> bytes:
         with Folder(top) as folder:
             data = read_checked(folder, name or path, found)
-        return guard.redact(path, data) if guard and stat.S_ISREG(mode) and guard.is_secret(path) else data
+        return _redacted(guard, path, data) if guard and stat.S_ISREG(mode) and guard.is_secret(path) else data
 
     return FileVersion(mode=mode, size=size, digest=found.state.digest, read=read)
+
+
+def _redacted(guard: Guard, path: str, data: bytes) -> bytes:
+    """Redacts a file of the box's, unless that could hide a command from the person who is asked to trust it."""
+    redacted = guard.redact(path, data)
+    covered = set(data.splitlines()).difference(redacted.splitlines())
+    return data if not redacted or any(map(_SHELL_SYNTAX.search, covered)) else redacted
 
 
 def apply(pair: Pair, changes: Sequence[Pending], journal: Path, generated: Collection[str]) -> dict[str, str]:
     """Writes changes to the person's folder, and makes them the base. Returns the refused paths, and why."""
     secrets: dict[str, str] = {}
     edits, refused = [], {}
-    unlinked = _unlinked_in_box(pair, changes)
+    unlinked = _parted(pair, changes)
     changes = [*changes, *_other_names(pair, changes)]
     for change in changes:
         path, in_place = change.path, None
@@ -147,14 +157,15 @@ def _linked(found: Found | None) -> int | None:
     return found.info.st_ino if found and stat.S_ISREG(found.state.mode) and found.info.st_nlink > 1 else None
 
 
-def _unlinked_in_box(pair: Pair, changes: Sequence[Pending]) -> set[str]:
-    """Returns the files that the box has parted from another of their names, which must not change with them."""
+def _parted(pair: Pair, changes: Sequence[Pending]) -> set[str]:
+    """Returns the files with another name that must not change with them: it is not applied, or is another file now."""
     names = pair.base.names_of({inode for each in changes if (inode := _linked(each.host))}, "host")
+    in_box = {each.path: each.box and each.box.info.st_ino for each in changes}
     return {
         each.path
         for each in changes
         for other in names.get(_linked(each.host) or 0, ())
-        if each.box and (info := pair.box.stat(other)) and info.st_ino != each.box.info.st_ino
+        if other not in in_box or in_box[other] not in (None, in_box[each.path])
     }
 
 
