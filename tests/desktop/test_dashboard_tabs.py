@@ -95,6 +95,21 @@ def test_a_person_follows_a_box_undoes_its_work_and_applies_only_what_they_saw(p
     assert json.loads(Path(saving.value.path()).read_text().splitlines()[0])["facts"]["action"] == "create"
 
 
+def test_a_person_unfolds_a_generated_tree_and_pages_through_it(person, tmp_path):
+    page = person.page
+    box = person.server.create(mounts=[{"source": str(tmp_path), "target": "/w", "review": True}], workspace="/w")
+    box.output(r"mkdir node_modules; touch node_modules/{1..1001}; printf '\0' > image")
+    person.go(f"/boxes/{box.name}/changes")
+    rows = page.locator(".changes li")
+    expect(rows.first).to_contain_text("Binary content: 0 bytes before, 1 now")
+    expect(rows.last).to_contain_text("Generated, 1001 added.")
+    page.get_by_role("link", name="List them").click()
+    expect(rows).to_have_count(1000)
+    page.get_by_role("link", name="Next page").click()
+    expect(rows).to_have_count(2)
+    ok(box.request("DELETE", params={"discard": True}))
+
+
 def test_on_a_phone_a_person_makes_an_allowlist_allows_a_denial_and_adds_a_secret(person):
     page, server = person.page, person.server
     person.go("/")

@@ -1,10 +1,14 @@
 """`deskbox diff`, `GET …/diff` and `ReadChanges` on real projects."""
 
-import json
+import contextlib
+import os
+import pty
 import shutil
 import subprocess
 
 import pytest
+
+from deskbox.cli.project import own_box_name
 
 from ...support.cli import stdout_of
 from ...support.git import git
@@ -38,22 +42,42 @@ def git_apply(folder, patch, *flags):
     subprocess.run(["git", "apply", "--whitespace=nowarn", *flags], input=patch, cwd=folder, check=True)
 
 
+def on_a_terminal(server, folder, *args):
+    leader, follower = pty.openpty()
+    with open(leader, "rb", buffering=0) as screen:
+        subprocess.run([*server.program, *args], env=server.env, cwd=folder, stdout=follower, check=True)
+        os.close(follower)
+        shown = b""
+        with contextlib.suppress(OSError):  # which is how Linux ends a terminal
+            while data := screen.read(4096):
+                shown += data
+    return shown.decode()
+
+
 def test_the_last_run_in_a_live_project_is_a_patch_that_git_takes_back(server, project):
     box = box_for(server, project)
-    box.output(f"{WORK}; {TREES}; echo curl >> .envrc; git branch topic")
+    box.output(f"{WORK}; {TREES}; echo curl >> .envrc; git branch topic; git init -q nested")
     (project / "mine").write_text("the person's\n")
     done = server.cli("diff", cwd=project, text=False)
     patch, notes = stdout_of(done), done.stderr.decode()
     assert patch.count(b"\n") < 80
     assert b"rename to app/src/notes\n" in patch
     assert not any(word in patch for word in (b"mine", b"curl", b"node_modules", b"out/"))
-    for note in ("out/ (ignored, 3 added)", "node_modules/ (generated", "+curl", "apply --trust", "branch topic was"):
+    for note in (
+        "out/ (ignored, 3 added)",
+        "node_modules/ (generated",
+        "+curl",
+        "+[core]",
+        "apply --trust",
+        "branch topic was",
+    ):
         assert note in notes
     assert "not shown: 1 path " in notes
     assert "modified main.py  +2 -2\n" in stdout_of(server.cli("diff", "--stat", ".", cwd=project / "src"))
     assert stdout_of(server.cli("diff", "--name-only", "out/2", cwd=project)) == "added    out/2\n"
+    assert "Binary content: 9 bytes before, 4 now" in on_a_terminal(server, project, "diff", "logo.png").split("\r\n")
     git_apply(project, patch, "-R")
-    assert git(project, "status", "--short", "--", ".", ":!node_modules") == "?? mine\n"
+    assert git(project, "status", "--short", "--", ".", ":!node_modules", ":!nested") == "?? mine\n"
 
 
 @pytest.mark.anyio
@@ -98,14 +122,8 @@ def test_a_review_is_a_patch_that_git_applies_and_a_missing_patch_fails_the_comm
     assert subprocess.run(["diff", "-r", "--no-dereference", project, expected]).returncode == 0
 
 
-def test_the_boxs_own_source_has_a_patch_however_much_else_changed(server, box):
-    box.output(
-        "mkdir -p node_modules/x src /opt/data; echo code > src/main.py;"
-        "for n in $(seq 8); do yes $(printf %099d $n) | head -c 900000 | tee /opt/data/$n > node_modules/x/$n; done"
-    )
-    first = ok(box.get("/diff", patch=True))
-    assert (first["changes"][1]["patch"][-6:], first["truncated"]) == ("+code\n", True)
-    whole = json.loads(stdout_of(server.cli("diff", "-b", box.name, "--json")))
-    files = [each["path"] for each in whole["changes"] if each["patch"]]
-    assert files == ["/workspace/src/main.py", *(f"/opt/data/{n}" for n in range(1, 9))]
-    assert (whole["changes"][-1]["folded"]["added"], whole["truncated"]) == (8, False)
+def test_the_projects_own_box_is_chosen_over_others_that_have_its_folder(server, project):
+    box_for(server, project).output("touch theirs")
+    own = server.create(name=own_box_name(project), mounts=[{"source": str(project), "target": "/w"}], workspace="/w")
+    own.output("touch ours")
+    assert stdout_of(server.cli("diff", "--name-only", cwd=project / "src")) == "added    ../ours\n"

@@ -105,8 +105,9 @@ class _Printer:
         if self._is_list:
             print(output.printable(self._line(change) + (_line_counts(change) if self._counts_lines else "")))
         elif change["patch"]:
-            # What is held back is not in the project, so it has no place in a patch that is applied there.
-            _print_patch(change["patch"], sys.stderr if is_held_back and not sys.stdout.isatty() else sys.stdout)
+            # What is held back is not in the project, and git refuses a whole patch that names one of its own files.
+            is_aside = is_held_back or "/.git/" in f"{change['path']}/".lower()
+            _print_patch(change["patch"], sys.stderr if is_aside and not sys.stdout.isatty() else sys.stdout)
             self._outside += bool(self._box.here and self._box.path_to_show(change["path"]).startswith("../"))
         elif change["folded"]:
             self._notes.append(f"folded: {self._line(change)}")
