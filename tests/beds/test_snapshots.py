@@ -1,11 +1,9 @@
 """What snapshots do on every runtime that has them."""
 
-import json
 import subprocess
 
 import pytest
 
-from ..support.cli import stdout_of
 from ..support.frozen import TIMEOUT, pause_past_timeout
 from ..support.server import Box, ok, refused
 from ..support.snapshots import LISTING, changes, delete_snapshots, fork, roll_back, take
@@ -135,16 +133,3 @@ def test_a_pause_does_not_count_against_a_commands_timeout(box):
     pause_past_timeout(box)
     box.output("touch /tmp/thawed")
     assert box.finish(job)["process"]["exit_code"] == 0
-
-
-def test_the_boxs_own_source_has_a_patch_however_much_else_changed(server, box):
-    box.output(
-        "mkdir -p node_modules/x src /opt/data; echo code > src/main.py;"
-        "for n in $(seq 8); do yes $(printf %099d $n) | head -c 900000 | tee /opt/data/$n > node_modules/x/$n; done"
-    )
-    first = ok(box.get("/diff", patch=True))
-    assert (first["changes"][1]["patch"][-6:], first["truncated"]) == ("+code\n", True)
-    whole = json.loads(stdout_of(server.cli("diff", "-b", box.name, "--json")))
-    files = [each["path"] for each in whole["changes"] if each["patch"]]
-    assert files == ["/workspace/src/main.py", *(f"/opt/data/{n}" for n in range(1, 9))]
-    assert (whole["changes"][-1]["folded"]["added"], whole["truncated"]) == (8, False)

@@ -86,7 +86,7 @@ def test_a_person_follows_a_box_undoes_its_work_and_applies_only_what_they_saw(p
     person.confirm("Delete")
     expect(page.locator(".snapshots tbody tr")).to_have_count(2)
 
-    ok(box.request("DELETE"))
+    ok(box.request("DELETE", params={"discard": True}))
     page.get_by_role("link", name="Find its timeline").click()
     page.get_by_role("link", name="work deleted").click()
     expect(rows.first).to_contain_text("deleted")

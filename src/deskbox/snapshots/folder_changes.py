@@ -43,7 +43,7 @@ class FolderChanges:
     def list_pending(self) -> list[str]:
         """Lists what waits to be applied. Returns what that does not cover."""
         self._page.fill(self._section, self._pending())
-        return self._placed(self._folder.copy.left_out())
+        return self._not_copied()
 
     def list_since(self, start: Since | SnapshotState | None) -> list[str]:
         """Lists the changes since then, or since the box began. Returns what that does not cover."""
@@ -52,7 +52,7 @@ class FolderChanges:
             entries = self._arrange(folder.copy.changes_since(start.saved / "files", self._under))
         else:
             entries = self._pending()
-        left_out = self._placed(folder.copy.left_out())
+        left_out = self._not_copied()
         if history:
             if isinstance(start, SnapshotState):
                 since = history.pinned(start.id)
@@ -60,12 +60,19 @@ class FolderChanges:
             else:
                 since = history.last_run(self._box_id) if start == "last_run" else start or history.first(self._box_id)
             entries += self._recorded(since) if since is not None else ()
-            left_out += self._placed(history.left_out())
+            left_out += self._placed(history.left_out(self._hidden))
         self._page.fill(self._section, sorted(entries, key=order))
         return left_out
 
+    @property
+    def _hidden(self) -> list[str]:
+        return [path for path, kind in self._folder.protections.guarded.items() if kind == "hidden"]
+
+    def _not_copied(self) -> list[str]:
+        return self._placed([names.spell(each) for each in self._folder.copy.left_out()])
+
     def _placed(self, phrases: Sequence[str]) -> list[str]:
-        return [names.spell(f"in {self._section.target}, {each}") for each in phrases]
+        return [f"in {self._section.target}, {each}" for each in phrases]
 
     def _pending(self) -> list[Entry]:
         folder = self._folder
@@ -76,10 +83,10 @@ class FolderChanges:
         return sorted(entries, key=order)
 
     def _recorded(self, since: int) -> list[Entry]:
-        history, guarded = self._folder.history, self._folder.protections.guarded
+        history = self._folder.history
         assert history is not None
         # The box cannot have changed what is in a hidden folder, and must not learn the names there.
-        hidden = {path for path, kind in guarded.items() if kind == "hidden"}
+        hidden = set(self._hidden)
         own = history.changes(since, self._box_id, self._under)
         own = [each for each in own if not folds.tree_of(each.path, hidden)] if hidden else own
         everyones = history.changes(since, None, self._under)
@@ -89,7 +96,9 @@ class FolderChanges:
         if self._is_whole:
             changes = history.git_changes(since, self._box_id)
             self._page.notes += [f"in git: {each}." for each in git_notes.describe(changes)]
-        return self._arrange(own)
+        # The notes cover a repository that has become the person's. What would run unasked there is in no fold.
+        carried = self._folder.protections.dot_gits if self._folder.repositories else ()
+        return [each for each in self._arrange(own) if not (each.folded and each.change.path in carried)]
 
     def _arrange(self, changes: Sequence[FileChange], *, is_redacted: bool = False) -> list[Entry]:
         """A secret's patch is shown only if it `is_redacted`: the owner must see what they are asked to trust."""

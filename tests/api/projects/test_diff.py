@@ -1,6 +1,7 @@
 """`deskbox diff`, `GET …/diff` and `ReadChanges` on real projects."""
 
 import contextlib
+import json
 import os
 import pty
 import shutil
@@ -127,3 +128,26 @@ def test_the_projects_own_box_is_chosen_over_others_that_have_its_folder(server,
     own = server.create(name=own_box_name(project), mounts=[{"source": str(project), "target": "/w"}], workspace="/w")
     own.output("touch ours")
     assert stdout_of(server.cli("diff", "--name-only", cwd=project / "src")) == "added    ../ours\n"
+
+
+def test_the_boxs_own_source_has_a_patch_however_much_else_changed(server, box):
+    box.output(
+        "mkdir -p node_modules/x src /opt/data; echo code > src/main.py;"
+        "for n in $(seq 8); do yes $(printf %099d $n) | head -c 900000 | tee /opt/data/$n > node_modules/x/$n; done"
+    )
+    first = ok(box.get("/diff", patch=True))
+    assert (first["changes"][1]["patch"][-6:], first["truncated"]) == ("+code\n", True)
+    whole = json.loads(stdout_of(server.cli("diff", "-b", box.name, "--json")))
+    files = [each["path"] for each in whole["changes"] if each["patch"]]
+    assert files == ["/workspace/src/main.py", *(f"/opt/data/{n}" for n in range(1, 9))]
+    assert (whole["changes"][-1]["folded"]["added"], whole["truncated"]) == (8, False)
+
+
+def test_a_diff_names_nothing_in_a_hidden_folder(server, project):
+    (project / "vault/node_modules").mkdir(parents=True)
+    box = server.create(mounts=[{"source": str(project), "target": "/w"}], workspace="/w", hide_paths=["vault"])
+    box.start("touch ours; cat", keep_stdin_open=True)  # while this runs, every change counts as the box's
+    (project / "vault/plans").write_text("x\n")
+    box.output("until [ -e ours ]; do sleep 0.01; done")
+    text = box.get("/diff", since="last_run", patch=True).text
+    assert ("/w/ours" in text, "plans" in text, "node_modules" in text) == (True, False, False)

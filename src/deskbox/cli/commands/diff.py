@@ -20,6 +20,8 @@ _BINARY = re.compile(
 )
 _HUNKS = re.compile(r"^@@ .*\n(?:[-+ @\\].*\n)*", re.MULTILINE)
 
+_READ_IT = "before you trust it, read the box's version with `deskbox exec`"
+
 _Json = dict[str, Any]
 
 commands = CommandSet()
@@ -138,6 +140,7 @@ class _Printer:
         remarks = [
             change["changed_on_host"] and "it also changed on this machine",
             change["hazard"],
+            change["needs_trust"] and change["kind"] == "file" and change["no_patch"] and _READ_IT,
             is_held_back and change["kind"] != "folder" and "it waits for `deskbox apply --trust`",
         ]
         self._notes += [f"note: {change['host_path']}: {remark}." for remark in remarks if remark]

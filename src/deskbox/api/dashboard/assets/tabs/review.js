@@ -102,7 +102,7 @@ function versions(changes) {
   return Object.fromEntries(changes.map(({ path, version }) => [path, version]));
 }
 
-function report({ refused, notes }, title, success) {
+function report({ refused, notes = [] }, title, success) {
   if (!refused.length && !notes.length) return toast(success);
   const reasons = remarkList(refused.map(({ path, reason }) => [path, reason]));
   dialog(`${title}, ${refused.length} refused`, [reasons, notes.map((note) => h("p", sanitizeName(note)))]);
