@@ -146,8 +146,7 @@ def test_the_boxs_own_source_has_a_patch_however_much_else_changed(server, box):
 def test_a_diff_names_nothing_in_a_hidden_folder(server, project):
     (project / "vault/node_modules").mkdir(parents=True)
     box = server.create(mounts=[{"source": str(project), "target": "/w"}], workspace="/w", hide_paths=["vault"])
-    box.start("touch ours; cat", keep_stdin_open=True)  # while this runs, every change counts as the box's
+    box.start("touch ours; echo ready; cat", keep_stdin_open=True)  # while this runs, every change counts as the box's
     (project / "vault/plans").write_text("x\n")
-    box.output("until [ -e ours ]; do sleep 0.01; done")
     text = box.get("/diff", since="last_run", patch=True).text
     assert ("/w/ours" in text, "plans" in text, "node_modules" in text) == (True, False, False)
