@@ -30,7 +30,7 @@ def soak(folder, seed, operations, clients, *, operations_per_kill=250):
     server = Server(folder, "--log-level=warning").start()
     server.env["MCP_ADDR"] = urlsplit(server.url).netloc
     ok(server.create().request("DELETE"))
-    killer, started, descriptors = _Killer(server, seed), time.monotonic(), _descriptors(server)
+    killer, started, descriptors = Killer(server, seed, _VICTIMS), time.monotonic(), _descriptors(server)
     team = [
         Client(server.url, server.owner_token, seed * 1000 + number, browses=number < _BROWSING_CLIENTS)
         for number in range(clients)
@@ -56,18 +56,18 @@ def soak(folder, seed, operations, clients, *, operations_per_kill=250):
     return {"seconds": round(time.monotonic() - started), "outcomes": dict(outcomes), "killed": dict(killer.kills)}
 
 
-class _Killer:
-    def __init__(self, server, seed):
+class Killer:
+    def __init__(self, server, seed, kinds):
         self.kills = collections.Counter()
         self.box_ids, self.processes = set(), set()
         """Every box and process that was seen."""
-        self._server, self._random, self._victims = server, random.Random(seed), []
+        self._server, self._random, self._kinds, self._victims = server, random.Random(seed), kinds, []
 
     def record_box_ids(self):
         self.box_ids.update(os.listdir(self._server.home / "boxes"))
 
     def kill_one(self):
-        self._victims = self._victims or self._random.sample(_VICTIMS, len(_VICTIMS))
+        self._victims = self._victims or self._random.sample(self._kinds, len(self._kinds))
         victim, boxes = self._victims.pop(), self._boxes()
         gateway = psutil.Process(self._server.process.pid)
         self.processes.update(boxes, gateway.children())

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from soak import chaos, parsers, routes
+from soak import chaos, parsers, project, routes
 
 from ..support.beds import need, need_programs
 from ..support.builds import CHECKOUT
@@ -23,6 +23,12 @@ def test_kills_lose_no_write_repeat_no_command_and_leave_nothing(tmp_path):
     need_programs("chromium")
     report = chaos.soak(tmp_path, seed=1, operations=1200, clients=6, operations_per_kill=60)
     assert report["killed"].keys() >= {"server", "guest"}
+
+
+def test_two_boxes_and_kills_lose_no_commit_and_no_edit_of_the_persons(tmp_path):
+    report = project.soak(tmp_path, seed=1, operations=90, operations_per_kill=20)
+    assert report["killed"].keys() == {"server", "guest"}
+    assert min(report["commits"], report["edits"]) > 0
 
 
 @pytest.mark.timeout(600)  # generating requests for every route takes a minute of CPU, which other workers compete for

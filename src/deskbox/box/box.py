@@ -390,8 +390,10 @@ class Box(StoredBox):
         if is_change:
             if not (await self.runtime()).capabilities.pause:
                 raise errors.cannot_pause(self.record)
-            await self._supervisor.set_paused(paused)
-            self.state = "paused" if paused else "running"
+            async with contextlib.nullcontext() if paused else self.folders.changing("resumed"):
+                await self._supervisor.set_paused(paused)
+                self.state = "paused" if paused else "running"
+            await self.folders.settle(has_input_ended=True)
             self._timers.touch()
         self.enforce(paused_by=role if paused else None, stop_reason=reason)
 

@@ -212,9 +212,9 @@ class BoxFolders:
                 self._set_active(False)
 
     async def _is_idle(self) -> bool:
-        if self._open_changes or time.monotonic() < self._grace_until or self._box.state == "paused":
+        if self._open_changes or time.monotonic() < self._grace_until:
             return False
-        if (guest := self._box.guest) is None:
+        if (guest := self._box.guest) is None or self._box.state == "paused":
             return True
         try:
             return (await (await guest.link()).ask(WRITERS(), PROBE_TIMEOUT)).get("running") is False

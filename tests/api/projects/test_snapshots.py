@@ -82,6 +82,9 @@ def test_what_runs_on_in_the_box_is_its_work_and_what_follows_is_the_persons(ser
     (project / "after-streaming").touch()
     os.mkfifo(project / "go")
     box.output("setsid sh -c 'read word < go; rm notes; git branch later' >/dev/null 2>&1 &")
+    ok(box.post("/pause"))
+    (project / "while-paused").touch()
+    ok(box.post("/resume"))
     (project / "go").write_text("\n")
     eventually(lambda: git(project, "branch", "--list", "later"))
     assert set(changes(box, snapshot=snapshot, path="/w")) == {"/w/typed", "/w/streamed", "/w/notes"}
