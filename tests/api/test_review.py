@@ -125,7 +125,7 @@ def test_the_person_works_beside_a_running_box(box, folder):
     watcher = box.start("touch untouched; echo up; until grep -q person untouched; do sleep 0.01; done; cat new")
     for name in ("new", "untouched"):
         (folder / name).write_text("person\n")
-    assert box.finish(watcher)["returncode"] == 0
+    assert box.finish(watcher)["process"]["exit_code"] == 0
     assert changes(box, "/review") == {}
 
 
