@@ -1,6 +1,8 @@
 """A mounted project on a real engine: undo, git both ways, placeholders and review."""
 
+import re
 import shutil
+import subprocess
 
 import pytest
 
@@ -20,10 +22,11 @@ def test_a_project_works_in_a_container(new_server, engine, request, oci_runtime
         server.env["DOCKER_CONFIG"] = str(server.user_home)
         engine.folder.chmod(0o711)
         engine.socket.chmod(0o666)
-    runtimes.load_images(server.start(), "debian:test")
-    # The image is of this machine's Debian release, so it can run this machine's git.
-    git = {"source": shutil.which("git"), "target": "/usr/bin/git", "read_only": True}
-    spec = {"image": "debian:test", "mounts": [git], "user": "ana"}
+    runtimes.load_images(server.start())
+    # BusyBox with this machine's git, since a stop or a diff of a larger image is slow.
+    git = shutil.which("git")
+    files = [git, *re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", git], text=True))]
+    spec = {"mounts": [{"source": path, "target": path, "read_only": True} for path in files], "user": "ana"}
     try:
         whole_project.check_live(server, adds_covers=oci_runtime == "runc", **spec)
         whole_project.check_review(server, **spec)

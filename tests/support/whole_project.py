@@ -7,6 +7,7 @@ from .server import ok
 from .snapshots import changes
 
 _GIT = 'git() { command git -c user.name=Test -c user.email=test@example.test "$@"; }'
+_COMMIT_AS_ROOT = "sudo git -c user.name=Root -c user.email=root@example.test commit -qm root --allow-empty"
 _KEY = "API_KEY=sk-live-0123456789abcdefghijklmn"
 
 
@@ -40,23 +41,29 @@ def check_live(server, *, adds_covers=True, **spec):
     assert (seen[0], seen[1].startswith("API_KEY="), _KEY in seen[1], seen[2]) == ("third", True, False, "PORT=1")
     assert box.succeeds("test -e /run/deskbox/same-run") == adds_covers
 
-    box.run("sudo sh -c 'mkdir made; echo root > made/file'; sudo git commit -qm root --allow-empty")
+    box.output(f"sudo sh -c 'mkdir made; echo root > made/file'; {_COMMIT_AS_ROOT}")
+    assert on_machine("git log -1 --format=%s") == ["root"]
+    checkpoint = ok(box.post("/undo", dry_run=True))["checkpoint"]
     box.run("sudo rm -rf * .git")
     assert "src" not in on_machine("ls")
-    ok(box.post("/undo"))
+    ok(box.post("/undo", to=checkpoint))
     assert on_machine("cat src/a made/file app/.env; git fsck") == [
         "first",
         "root",
         f"{_KEY}2",
         "PORT=1",
     ]
+    on_machine("git commit -qm fourth --allow-empty")
+    assert box.output("git log -1 --format=%s") == "fourth"
     assert not [path for path in changes(box) if path.startswith("/.deskbox-git")]
     delete(box)
 
 
 def check_review(server, **spec):
     box, on_machine = create(server, "review", **spec)
-    box.output("echo box > app/a && git commit -qam second && sudo sh -c 'mkdir made; echo root > made/file'")
+    box.output(
+        "echo box > app/a && git commit -qam second && sudo sh -c 'umask 077; mkdir made; echo root > made/file'"
+    )
     on_machine("echo person > src/b")
     assert box.output("cat src/b") == "person"
     assert on_machine("cat app/a; git log --format=%s") == ["first", "first"]
@@ -64,13 +71,13 @@ def check_review(server, **spec):
     assert on_machine("cat app/a made/file app/.env; git log --format=%s; git status -s") == [
         *("box", "root", _KEY, "second", "first", "M", "src/b", "??", "made/")
     ]
-    box.output("sudo sh -c 'umask 077; mkdir closed; touch closed/file made/more'")
-    ok(box.post("/review/discard"))
-    assert box.output("ls . made").split() == [".:", "app", "made", "src", "made:", "file"]
+    box.output(f"sudo sh -c 'umask 077; mkdir closed; touch closed/file made/more'; {_COMMIT_AS_ROOT}")
+    assert ok(box.post("/review/discard"))["refused"] == []
+    assert box.output("ls; sudo ls made; git log -1 --format=%s").split() == ["app", "made", "src", "file", "second"]
     box.output("sudo sh -c 'umask 077; mkdir closed; touch closed/file'")
     delete(box)
 
 
 def delete(box):
-    ok(box.request("DELETE", params={"force": True}))
+    ok(box.request("DELETE", params={"discard": True}))
     assert not (box.server.home / "boxes" / box.id).exists()

@@ -260,6 +260,9 @@ class Runtime(ABC):
         """Deletes a folder in DESKBOX_HOME that a stopped box had mounted, with what any of its users made there."""
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
+    async def reclaim(self, folder: Path, names: Collection[str]) -> None:  # noqa: B027
+        """Gives an ordinary user's server these entries of a folder that a box mounts, with all that is in them."""
+
     @abstractmethod
     async def disk_usage(self, box: BoxConfig) -> int:
         """Returns the bytes that the box's own files take, whether or not it is running."""

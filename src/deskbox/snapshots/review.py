@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
+from ..box.reclaim import reclaim
 from ..guest.shared import names
 from ..projects.changes import FileChange
 from ..projects.diffs import git_notes
@@ -123,6 +124,7 @@ async def _choose(
         message = f"Box {box.name!r} has no folder under review. Use `serve --review`, or mount one with :review."
         raise DeskboxError("invalid_request", message)
     named = paths_in(box, paths)
+    await reclaim(await box.runtime(), folders, named)
     parsed = seen and {names.parse(path): version for path, version in seen.items()}
     chosen = [await each.run(functools.partial(_Chosen, each, named, parsed, box_alone=box_alone)) for each in folders]
     idle = [path for path in named if not any(each.has_changes_at(path) for each in chosen)]

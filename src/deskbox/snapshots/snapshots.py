@@ -14,6 +14,7 @@ from ..base.tasks import BackgroundTasks
 from ..box.box import Box
 from ..box.config import Defaults
 from ..box.open_runtimes import OpenRuntimes
+from ..box.reclaim import reclaim
 from ..box.reserve import Reserve
 from ..projects.histories import Histories
 from ..runtimes import Snapshots as SnapshotStore
@@ -180,8 +181,9 @@ class Snapshots:
         async def roll_back() -> tuple[Snapshot, Snapshot | None]:
             # Stopped first, so that no write falls between the snapshot and the rollback.
             async with box.stopped():
+                # Opened now, as later that would take over an old snapshot's review too early.
+                await reclaim(await box.runtime(), await box.folders.open())
                 previous = await self.take_locked(box, principal, "rollback") if keep else None
-                await box.folders.open()  # later, that would take over an old snapshot's review too early
                 await store.restore(self._defaults.config_with_limits(box.record), snapshot.id, is_new=False)
                 kept = await self.folders.roll_back(box, snapshot)
                 box.timeline.record(box.record, principal, "rollback", snapshot=snapshot.id, name=snapshot.name)

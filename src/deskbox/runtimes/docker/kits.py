@@ -11,7 +11,7 @@ import secrets
 import socket
 import sys
 import tarfile
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -94,14 +94,13 @@ class Kits:
         async with self._helper(await self.empty_image(), argv, host_config) as helper:
             return await self._run(helper)
 
-    async def empty_folder(self, folder: str) -> str | None:
-        """Deletes all that is in a folder of the host, whoever owns it. Returns why, if that fails."""
+    async def reclaim(self, folder: str, names: Collection[str]) -> str | None:
+        """Gives these entries of a folder of the host to its owner. Returns why, if that fails."""
         mounts = [self.mount(await self.volume()), {"Type": "bind", "Source": folder, "Target": HELPER_SOURCES}]
-        host_config = {"Mounts": mounts, "CapAdd": ["DAC_OVERRIDE", "FOWNER"], "ReadonlyRootfs": True}
+        host_config = {"Mounts": mounts, "CapAdd": ["DAC_OVERRIDE", "CHOWN"], "ReadonlyRootfs": True}
+        argv = [*kit.command("programs.reclaim"), *names]
         try:
-            async with self._helper(
-                await self.empty_image(), kit.command("programs.empty_folder"), host_config
-            ) as helper:
+            async with self._helper(await self.empty_image(), argv, host_config) as helper:
                 return await self._run(helper)
         except EngineError as error:
             return error.detail

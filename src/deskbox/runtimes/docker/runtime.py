@@ -199,14 +199,19 @@ class DockerRuntime(Runtime):
         shutil.rmtree(box.folder, ignore_errors=True)
 
     async def remove_folder(self, folder: Path) -> None:
-        def remove() -> bool:  # unlike shutil, rm goes to any depth
-            return subprocess.run(["/bin/rm", "-rf", "--", folder], capture_output=True, check=False).returncode == 0
+        def run(*argv: str) -> bool:
+            return subprocess.run([*argv, folder], capture_output=True, check=False).returncode == 0
 
-        if await asyncio.to_thread(remove):
+        if await asyncio.to_thread(run, "/bin/rm", "-rf"):  # unlike shutil, it goes to any depth
             return
-        failure = await self._kits.empty_folder(str(folder))  # the box's root has made files there
-        if not await asyncio.to_thread(remove):
-            log.warning("Cannot delete %s (%s). Delete it as root.", folder, failure or "permission denied")
+        await self.reclaim(folder.parent, [folder.name])
+        await asyncio.to_thread(run, "/bin/chmod", "-R", "u+rwX")
+        if not await asyncio.to_thread(run, "/bin/rm", "-rf"):
+            log.warning("Cannot delete %s. Delete it as root.", folder)
+
+    async def reclaim(self, folder: Path, names: Collection[str]) -> None:
+        if failure := await self._kits.reclaim(str(folder), names):
+            log.warning("Cannot take over what a box's other users made in %s: %s", folder, failure)
 
     async def remove_volume(self, name: str) -> None:
         await self._volumes.remove(name)

@@ -250,6 +250,9 @@ class NamespacesRuntime(Runtime):
     async def remove_folder(self, folder: Path) -> None:
         await self._launcher.run("rm", "-rf", "--", str(folder))
 
+    async def reclaim(self, folder: Path, names: Collection[str]) -> None:
+        await self._launcher.run("chown", "-hR", "0:0", "--", *(str(folder / name) for name in names), check=False)
+
     async def remove_volume(self, name: str) -> None:
         await self.remove_folder(mounts.volume_folder(self.settings, name))
 
