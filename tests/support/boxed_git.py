@@ -18,11 +18,12 @@ PERSONAL_SETTINGS = """
     allow = always
 """
 COMMIT = 'commit() { echo "${2:-$1}" > "$1" && git add "$1" && git commit -qm "${2:-$1}"; }\n'
+FAILS = 'fails() { if "$@"; then return 1; fi; }\n'
 
 
 def shell(script, prefix=(), **options):
-    """Returns a script's output. In it, `commit FILE [TEXT]` commits a file."""
-    done = subprocess.run([*prefix, "sh", "-ec", COMMIT + script], capture_output=True, text=True, **options)
+    """Returns a script's output. In it, `commit FILE [TEXT]` commits a file, and `fails COMMAND` asserts."""
+    done = subprocess.run([*prefix, "sh", "-ec", COMMIT + FAILS + script], capture_output=True, text=True, **options)
     assert done.returncode == 0, f"{script}\n{done.stdout}{done.stderr}"
     return done.stdout.rstrip("\n")
 

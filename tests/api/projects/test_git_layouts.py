@@ -42,10 +42,21 @@ def test_a_commit_comes_back_from_any_kind_of_checkout(project, setup):
     assert box.run(f"{LOG} -2; git status -s") == "by-person\nby-box"
 
 
+def test_a_shallow_fetch_reaches_only_a_shallow_repository(project):
+    project.run("git clone -q . upstream; cd upstream; commit one; commit two")
+    project.run("git checkout -q --orphan new; commit a; commit b; git clone -q --depth 1 file://$PWD ../shallow")
+    project.run("cp -r upstream ../shallow")
+    for folder, branches in ((".", ""), ("../shallow", "two")):
+        project.box(folder).run("git fetch -q --depth 1 file://$PWD/upstream main:fetched")
+        assert (
+            project.run(f"cd {folder}; git fsck --no-dangling; git branch -l fetched --format='%(subject)'") == branches
+        )
+
+
 def test_a_branch_that_another_worktree_has_is_not_moved(project):
     project.run("git worktree add -q ../linked")
     box = project.box("../linked")
-    assert "already" in box.run("! git checkout main 2>&1")
+    assert "already" in box.run("fails git checkout main 2>&1")
     box.run("commit by-box; git update-ref refs/heads/main HEAD")
     assert "Another worktree on the machine has main checked out" in box.notices
     assert project.run(f"{LOG}; git status -s") == "app/first"
@@ -60,6 +71,8 @@ def test_submodules_work_and_an_empty_one_is_private(project):
     assert box.layout.pinned == ("used",)
     box.run("(cd used; commit inner); git commit -qam outer; git submodule update used; git init -q unused")
     assert project.run(f"git status -s; ls -A unused; {LOG} -1; cd used; {LOG} -1") == "outer\ninner"
+    box.run("git checkout -q --recurse-submodules HEAD~; git reset -q --hard --recurse-submodules main")
+    assert box.run(f"git checkout -q main; git status -s; cd used; {LOG} -1") == "inner"
     inner = project.box("used")
     assert inner.run(f"commit alone; {LOG} -2") == project.run(f"cd used; {LOG} -2") == "alone\ninner"
     project.run("git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),later")
@@ -71,7 +84,7 @@ def test_submodules_work_and_an_empty_one_is_private(project):
 def test_in_a_subfolder_only_that_folder_is_writable(project):
     project.run("git clone -q . ../library; git submodule -q add ../library used; commit outside")
     box = project.box("app", dot_gits=[])
-    assert box.run("git status -s; commit second; ! touch ../outside 2>/dev/null") == ""
+    assert box.run("git status -s; commit second; fails touch ../outside 2>/dev/null") == ""
     assert {change.repository for change in box.last.carried} == {".."}
     assert project.run(f"{LOG} -1; git status -s") == "second"
 
@@ -83,7 +96,8 @@ def test_a_repository_whose_top_is_the_home_is_not_shown(project, monkeypatch):
 
 def test_a_git_directory_under_another_name_is_covered(project):
     project.run("mv .git .store; echo 'gitdir: .store' > .git")
-    assert project.box().run(f"ls -A .store; ! touch .store/x 2>/dev/null; {LOG}") == "app/first"
+    for box in (project.box(), project.box(review=True)):
+        assert box.run(f"ls -A .store; fails touch .store/x; {LOG}") == "app/first"
     project.run("rm .git; ln -s .store .git")
     with pytest.raises(DeskboxError, match="is a symlink"):
         project.box()
@@ -94,7 +108,7 @@ def test_without_git_on_the_machine_the_repository_is_still_covered(project, mon
         patch.setenv("PATH", "/nonexistent")
         box = project.box()
         assert "git is not installed" in box.sync().notices[0]
-    box.run_unsynced("! touch .git/config 2>/dev/null; test ! -e .git/HEAD")
+    box.run_unsynced("fails touch .git/config 2>/dev/null; test ! -e .git/HEAD")
 
 
 def test_a_repository_that_the_person_made_anew_replaces_the_old_one(project):

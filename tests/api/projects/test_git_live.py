@@ -33,6 +33,7 @@ STEPS = [
     "git checkout -qb topic; commit third; git mv first moved; echo new > planned; git add -N planned",
     "git commit -qam fourth; git branch -m topic/renamed; git checkout -q --detach; commit loose",
     "git checkout -q main; git gc -q; git branch -D topic/renamed; git tag -d v1; git branch topic",
+    "git branch -m topic topic/inner",
     "for n in 1 2 3; do echo $n > first; git stash -q -m stash$n; done",
     "git stash drop -q 'stash@{1}'; git commit -q --amend -m amended",
     "git stash clear; git update-index --split-index; git update-index --chmod=+x first",
@@ -93,7 +94,7 @@ def test_two_boxes_share_a_repository(project):
 def test_a_rebase_in_progress_stays_on_its_side_until_it_ends(project):
     project.run("git branch topic; commit file main; git checkout -q topic")
     box = project.box()
-    box.run("commit file topic; ! git rebase main")
+    box.run("commit file topic; fails git rebase main")
     assert "topic moves on the machine when the merge, rebase or bisect in the box has ended" in box.notices
     assert project.run(f"git branch --show-current; git ls-files -u; {KEPT}") == "topic\ntopic"
     box.run("echo both > file; git add file; GIT_EDITOR=true git rebase --continue")
@@ -106,7 +107,7 @@ def test_a_rebase_in_progress_stays_on_its_side_until_it_ends(project):
 
 
 def test_a_box_that_starts_during_the_persons_merge_leaves_it_alone(project):
-    project.run("git checkout -qb topic; commit file topic; git checkout -q main; commit file main; ! git merge topic")
+    project.run("git checkout -qb topic; commit file topic; git checkout -q main; commit file main; fails git merge topic")
     box = project.box()
     assert box.run("git status -s; git add file") == " M file"
     assert project.run("git status -s") == "AA file"
@@ -169,7 +170,7 @@ def test_revert_takes_back_only_what_nobody_has_changed_since(project):
 def test_only_plain_remotes_and_tracking_reach_the_machine(project):
     project.run("git remote add origin https://me:token@a.test/x.git; git update-ref refs/remotes/origin/main HEAD")
     box = project.box()
-    assert box.run("git remote get-url origin; ! grep -rs token .git /.deskbox-git/*/shared") == "https://a.test/x.git"
+    assert box.run("git remote get-url origin; fails grep -rs token .git /.deskbox-git/*/shared") == "https://a.test/x.git"
     box.run("git checkout -qb x origin/main; git remote add up git@b.test:y.git; git branch -m y; git config a.b c")
     assert box.notices == ""
     before = project.run("git config --local --list")
@@ -225,7 +226,7 @@ def test_settings_in_the_work_tree_cannot_have_a_file_of_the_persons_copied_in(p
     box = project.box()
     box.run(f"git config -f shared-settings core.excludesFile {project.home}/key")
     box.restart()
-    box.run("! grep -rs secret .git /.deskbox-git/*/shared")
+    box.run("fails grep -rs secret .git /.deskbox-git/*/shared")
 
 
 def test_nothing_that_a_box_plants_reaches_the_machine(project):
@@ -262,10 +263,10 @@ def test_only_sound_objects_that_are_needed_reach_the_machine(project):
     for name in ("dot-git", "broken", "forged", "what is staged"):
         assert f"refused {name}" in box.notices
     assert project.run("git branch; git log --format=%s; git status -s") == "* main\nsecond\nfirst"
-    project.run(f"git fsck --full --strict; ! git cat-file -e {unneeded}")
+    project.run(f"git fsck --full --strict; fails git cat-file -e {unneeded}")
 
 
 def test_a_read_only_box_follows_the_person(project):
     box = project.box(read_only=True)
     project.run("commit second")
-    assert box.run("git log --format=%s; git status -s; ! git branch new 2>/dev/null") == "second\nfirst"
+    assert box.run("git log --format=%s; git status -s; fails git branch new 2>/dev/null") == "second\nfirst"

@@ -23,7 +23,7 @@ def test_commits_wait_for_apply_and_the_persons_flow_in(project):
     project.run("commit by-person")
     commit = box.run("git checkout -q .; commit by-box; git rev-parse HEAD")
     assert box.run(LOG) == "by-box\nby-person\nfirst"
-    project.run(f"! git cat-file -e {commit}")
+    project.run(f"fails git cat-file -e {commit}")
     pending = box.repositories.pending()
     assert {(each.kind, each.name) for each in pending} == {("ref", "refs/heads/main"), ("index", "by-box")}
     assert set(box.apply().carried) == set(pending)

@@ -156,6 +156,9 @@ def write_copy(folder: Folder, path: str, copy: Copy | None) -> None:
     if copy and not stat.S_ISLNK(copy.mode):
         folder.write(path, copy.data, copy.mode & 0o777)
         return
+    if path.startswith("modules/") and (info := folder.stat(path)) and stat.S_ISDIR(info.st_mode):
+        with folder.parent(path) as (fd, name):  # the box's own clone of the submodule may have work in it
+            os.rename(name, f"{name}-{info.st_ino}", src_dir_fd=fd, dst_dir_fd=fd)
     folder.remove(os.path.dirname(path) if path.startswith("worktrees/") else path)
     if copy:
         folder.make_folders(os.path.dirname(path))

@@ -97,6 +97,7 @@ class Repositories:
         for name, repository in before.items():
             if found.get(name) is not repository:
                 repository.sides.close()
+        self._link_submodules()
         self._facts, self._is_prepared = self._layout_facts(), True
         return self._layout(names, above)
 
@@ -208,6 +209,15 @@ class Repositories:
             raise
         return Repository(name, sides, self._policy, lambda path: self._inner(name, path) in self._repositories)
 
+    def _link_submodules(self) -> None:
+        everyone = {each.sides.location.git_dir: each.sides for each in self._repositories.values()}
+        links: dict[str, dict[str, str]] = {git_dir: {} for git_dir in everyone}
+        for git_dir, sides in everyone.items():
+            if parent := max((each for each in everyone if git_dir.startswith(f"{each}/modules/")), default=None):
+                links[parent][os.path.relpath(git_dir, parent)] = sides.places.git_dir_in_box(sides.location)
+        for git_dir, sides in everyone.items():
+            sides.link_submodules(links[git_dir])
+
     def _inner(self, name: str, path: str) -> str | None:
         """Returns a path of a repository relative to the folder, or None if it lies outside."""
         found = os.path.relpath(os.path.join(self._top(name), path), self._mount.source)
@@ -229,49 +239,42 @@ class Repositories:
         return list(map(os.fsdecode, dict.fromkeys(entries.gitlinks))) if entries else []
 
     def _layout(self, names: Sequence[str], above: str | None) -> GitLayout:
-        covers, outer = [], []
-        mounts: list[Mount] = []
-        for name in (*names, *([above] if above else [])):
-            if not (found := self._cover_of(name)):
-                continue
-            if name == above:
-                outer.append(dataclasses.replace(found, path=".git"))
-            else:
-                covers.append(found)
-            if repository := self._repositories.get(name):
-                mounts += self._mounts_of(
-                    repository, has_own_git_dir=found.source != str(repository.sides.places.git_dir)
-                )
+        found = {name: cover for name in (*names, *([above] if above else [])) if (cover := self._cover_of(name))}
+        mounts = [
+            mount
+            for name, repository in self._repositories.items()
+            if name in found
+            for mount in self._mounts_of(repository, is_named_by_file=os.path.isfile(found[name].source))
+        ]
+        covers = [cover for name, cover in found.items() if name != above]
+        covers += self._covers_of_git_dirs([cover.path for cover in covers])
         with Folder(self._work_tree) as work_tree:
             if self._mount.review:
                 covers = [cover for cover in covers if _make_mount_point(work_tree, cover)]
-            else:
-                covers += self._covers_of_git_dirs([cover.path for cover in covers])
-            for name in self._repositories:
-                for path in self._submodules(name):
-                    if (inner := self._inner(name, path)) is None:
-                        # Its `.git` names a git directory that the box lacks, which would stop `git status`.
-                        if os.path.lexists(f"{self._top(name)}/{path}/.git") and not Path(
-                            self._mount.source
-                        ).is_relative_to(f"{self._top(name)}/{path}"):
-                            outer.append(Cover(path=path, source=self._empty(is_folder=True), read_only=True))
-                    elif self._mount.writes_through and not work_tree.stat(f"{inner}/.git"):
-                        cover = Cover(
-                            path=inner, source=str(self._own_folder(self._state / f"submodule-{_key(inner)}"))
-                        )
-                        covers += [cover] if _make_mount_point(work_tree, cover) else []
-        pinned = sorted({folder for cover in covers for folder in parents(cover.path)})
-        top = (
-            Mount(source=self._top(above), target=self._top_in_box(above), read_only=True, covers=tuple(outer))
-            if above and above in self._repositories and outer
-            else None
-        )
+            elif self._mount.writes_through:
+                covers += [cover for cover in self._covers_of_submodules(work_tree) if _make_mount_point(work_tree, cover)]
         return GitLayout(
             covers=tuple(sorted(covers, key=lambda cover: cover.path.split("/"))),
-            pinned=tuple(pinned),
+            pinned=tuple(sorted({folder for cover in covers for folder in parents(cover.path)})),
             mounts=tuple(mounts),
-            above=top,
+            above=self._mount_above(above, found[above]) if above in found and above in self._repositories else None,
         )
+
+    def _covers_of_submodules(self, work_tree: Folder) -> Iterator[Cover]:
+        """Gives the box private folders for the uninitialised submodules, which the person's git would enter."""
+        for name in self._repositories:
+            for path in self._submodules(name):
+                if (inner := self._inner(name, path)) and not work_tree.stat(f"{inner}/.git"):
+                    yield Cover(path=inner, source=str(self._own_folder(self._state / f"submodule-{_key(inner)}")))
+
+    def _mount_above(self, name: str, git_cover: Cover) -> Mount:
+        top, covers = self._top(name), [dataclasses.replace(git_cover, path=".git")]
+        for path in self._submodules(name):
+            is_beside = not self._inner(name, path) and not Path(self._mount.source).is_relative_to(f"{top}/{path}")
+            # Its `.git` names a git directory that the box lacks, which would stop `git status`.
+            if is_beside and os.path.lexists(f"{top}/{path}/.git"):
+                covers.append(Cover(path=path, source=self._empty(is_folder=True), read_only=True))
+        return Mount(source=top, target=self._top_in_box(name), read_only=True, covers=tuple(covers))
 
     def _cover_of(self, name: str) -> Cover | None:
         path, repository = join(name, ".git"), self._repositories.get(name)
@@ -293,11 +296,9 @@ class Repositories:
         places = repository.sides.places
         if is_folder:
             return Cover(path=path, source=str(places.git_dir), read_only=self._mount.read_only)
-        return Cover(
-            path=path,
-            source=self._own_file(places.state / "dot-git", f"gitdir: {places.parts_in_box}/git\n"),
-            read_only=True,
-        )
+        # It is writable, as `git reset --recurse-submodules` writes it anew.
+        text = f"gitdir: {places.git_dir_in_box(repository.sides.location)}\n"
+        return Cover(path=path, source=self._own_file(places.state / "dot-git", text), read_only=self._mount.read_only)
 
     def _covers_of_git_dirs(self, covered: Sequence[str]) -> list[Cover]:
         """Hides the git directories that lie in the folder under another name than `.git`."""
@@ -307,12 +308,12 @@ class Repositories:
         outermost = [path for path in inside if not any(parent in inside for parent in parents(path))]
         return [Cover(path=path, source=self._empty(is_folder=True), read_only=True) for path in outermost]
 
-    def _mounts_of(self, repository: Repository, *, has_own_git_dir: bool) -> Iterator[Mount]:
+    def _mounts_of(self, repository: Repository, *, is_named_by_file: bool) -> Iterator[Mount]:
         location, places = repository.sides.location, repository.sides.places
         yield Mount(source=str(places.shared), target=places.shared_in_box, read_only=True)
-        if has_own_git_dir:
+        if is_named_by_file:
             yield Mount(
-                source=str(places.git_dir), target=f"{places.parts_in_box}/git", read_only=self._mount.read_only
+                source=str(places.git_dir), target=places.git_dir_in_box(location), read_only=self._mount.read_only
             )
         for store in location.object_stores:
             # That file has the machine's paths, of which git in the box would complain.
@@ -339,9 +340,11 @@ class Repositories:
         return self._given_to_owner(path)
 
     def _own_file(self, path: Path, text: str) -> str:
-        if not path.exists() or path.read_text() != text:
-            path.write_text(text)
+        data = os.fsencode(text)
+        if not path.exists() or path.stat().st_size != len(data):
+            path.touch()
             path.chmod(0o644)
+            path.write_bytes(data)
         return str(self._given_to_owner(path))
 
     def _given_to_owner(self, path: Path) -> Path:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import stat
 import time
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -18,7 +19,7 @@ from .ledger import Ledger, updated
 from .location import Location
 from .locks import BusyError, remove_if_stale
 from .machine_side import MachineSide
-from .preferences import Preferences, write_copy
+from .preferences import Copy, Preferences, write_copy
 from .quarantine import Quarantine, object_types
 from .values import HEAD, OURS, Key, Values, branch_of, is_object_id, object_of
 
@@ -55,6 +56,10 @@ class Places(NamedTuple):
     def shared_in_box(self) -> str:
         return f"{self.parts_in_box}/shared"
 
+    def git_dir_in_box(self, location: Location) -> str:
+        """Where a `.git` file leads. Git insists that a submodule's git directory ends with the submodule's name."""
+        return f"{self.parts_in_box}/git" + "".join(location.git_dir.partition("/modules/")[1:])
+
     def store_in_box(self, store: str) -> str:
         """A folder that the person has replaced gets another path, as a mount would go on showing the old one."""
         return f"{self.parts_in_box}/borrowed-{os.stat(store).st_ino}/objects"
@@ -82,6 +87,7 @@ class Sides:
         self.busy_side: str | None = None
         """The side on which a merge, a rebase or the like is in progress."""
         self._machine_is_stale = True
+        self._modules: dict[str, Copy] | None = None
         with self.machine.open() as folder:
             remove_if_stale(folder, "index.lock")
         remove_if_stale(self.box.folder, "index.lock")
@@ -174,6 +180,13 @@ class Sides:
     def borrow(self) -> None:
         stores = map(self.places.store_in_box, self.location.object_stores)
         self.box.borrow([*stores, f"{self.places.shared_in_box}/objects"])
+
+    def link_submodules(self, git_dirs: Mapping[str, str]) -> None:
+        """Has each submodule's git directory in the box found at its usual path, such as `modules/NAME`."""
+        if self._modules != (links := {path: Copy(stat.S_IFLNK, os.fsencode(git_dirs[path])) for path in git_dirs}):
+            self._modules = links
+            if self.box.is_intact:
+                self._give_copies()
 
     def write_box_index(self, entries: Mapping[str, str | None]) -> None:
         if self.box.index.entries:
@@ -282,8 +295,10 @@ class Sides:
 
     def _give_copies(self) -> None:
         """Gives the box the hooks and such that the person has changed. Its own changes to the others stay."""
-        ledger, copies = self.ledger, self.preferences.copies()
+        ledger, copies = self.ledger, self.preferences.copies() | (self._modules or {})
         digests = {path: copy.digest for path, copy in copies.items()}
+        if self._modules is None:  # they are not known yet
+            digests |= {path: digest for path, digest in ledger.copies.items() if path.startswith("modules/")}
         for path in ledger.copies.keys() | digests.keys():
             if ledger.copies.get(path) != digests.get(path):
                 with contextlib.suppress(OSError):  # the box has put something in the way
