@@ -107,7 +107,9 @@ def test_a_rebase_in_progress_stays_on_its_side_until_it_ends(project):
 
 
 def test_a_box_that_starts_during_the_persons_merge_leaves_it_alone(project):
-    project.run("git checkout -qb topic; commit file topic; git checkout -q main; commit file main; fails git merge topic")
+    project.run(
+        "git checkout -qb topic; commit file topic; git checkout -q main; commit file main; fails git merge topic"
+    )
     box = project.box()
     assert box.run("git status -s; git add file") == " M file"
     assert project.run("git status -s") == "AA file"
@@ -170,7 +172,9 @@ def test_revert_takes_back_only_what_nobody_has_changed_since(project):
 def test_only_plain_remotes_and_tracking_reach_the_machine(project):
     project.run("git remote add origin https://me:token@a.test/x.git; git update-ref refs/remotes/origin/main HEAD")
     box = project.box()
-    assert box.run("git remote get-url origin; fails grep -rs token .git /.deskbox-git/*/shared") == "https://a.test/x.git"
+    assert (
+        box.run("git remote get-url origin; fails grep -rs token .git /.deskbox-git/*/shared") == "https://a.test/x.git"
+    )
     box.run("git checkout -qb x origin/main; git remote add up git@b.test:y.git; git branch -m y; git config a.b c")
     assert box.notices == ""
     before = project.run("git config --local --list")

@@ -252,7 +252,9 @@ class Repositories:
             if self._mount.review:
                 covers = [cover for cover in covers if _make_mount_point(work_tree, cover)]
             elif self._mount.writes_through:
-                covers += [cover for cover in self._covers_of_submodules(work_tree) if _make_mount_point(work_tree, cover)]
+                covers += [
+                    cover for cover in self._covers_of_submodules(work_tree) if _make_mount_point(work_tree, cover)
+                ]
         return GitLayout(
             covers=tuple(sorted(covers, key=lambda cover: cover.path.split("/"))),
             pinned=tuple(sorted({folder for cover in covers for folder in parents(cover.path)})),
