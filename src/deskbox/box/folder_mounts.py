@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from ..base.errors import DeskboxError
 from ..base.state_file import StateFile, StateFileError
 from ..projects.covers import PlacedCovers
-from ..projects.histories import Histories
+from ..projects.histories import Histories, identity_of
 from ..projects.mounted import in_thread
 from ..runtimes import BoxConfig, Instance, Mount
 from .folders import BoxFolders, FolderOwner
@@ -45,7 +45,7 @@ class FolderMounts:
         """All of the box's mounts, with each project folder's protections."""
         config, folders = self._box.defaults.base_config(self._box.record), self.folders.mounted
         # The owner's own mounts come last, and so win over the view of the repository around a subfolder.
-        added = [mount for folder in folders for mount in folder.mounts[1:]]
+        added = [dataclasses.replace(mount, is_auxiliary=True) for folder in folders for mount in folder.mounts[1:]]
         own = [*config.mounts, *(mount for folder in folders for mount in folder.mounts[:1])]
         by_target = {mount.target: mount for mount in (*added, *own)}
         volumes = {volume.target for volume in config.volumes}
@@ -163,4 +163,6 @@ class FolderMounts:
 
 
 def _fixed_part(mount: Mount) -> list[Any]:
-    return [mount.source, mount.target, mount.read_only]
+    """Returns what only a start can change. The runtime itself watches for the owner's mounts to be replaced."""
+    identity = identity_of(mount.source) if mount.is_auxiliary else None
+    return [mount.source, mount.target, mount.read_only, *(identity or ())]

@@ -33,6 +33,8 @@ class Mount:
     """Whether the box's writes wait for review. A start is given a private copy as a plain mount instead."""
     detached: bool = False
     """With `review`: whether the host's later changes stay out of the box's copy."""
+    is_auxiliary: bool = False
+    """Whether the server added it for the sake of another mount. Then `Instance.replaced_folder` ignores it."""
     covers: tuple[Cover, ...] = ()
     """Outer ones first. One that lies in another is mounted on what that one shows."""
     pinned: tuple[str, ...] = ()

@@ -105,7 +105,7 @@ def secrets_in(folder: Path, settings: Settings) -> list[str]:
 
 
 def folder_identities(mounts: Iterable[Mount]) -> dict[str, list[int]]:
-    return {mount.source: found for mount in mounts if (found := _identity_of(mount.source))}
+    return {mount.source: found for mount in mounts if not mount.is_auxiliary and (found := _identity_of(mount.source))}
 
 
 def first_replaced(identities: dict[str, list[int]]) -> str | None:

@@ -1,6 +1,7 @@
 """Snapshots, rollbacks and forks of a mounted workspace, and whose work a change there counts as."""
 
 import os
+import shutil
 
 import pytest
 
@@ -88,3 +89,14 @@ def test_what_runs_on_in_the_box_is_its_work_and_what_follows_is_the_persons(ser
     (project / "go").write_text("\n")
     eventually(lambda: git(project, "branch", "--list", "later"))
     assert set(changes(box, snapshot=snapshot, path="/w")) == {"/w/typed", "/w/streamed", "/w/notes"}
+
+
+def test_the_box_follows_when_the_person_deletes_a_repository_or_starts_it_anew(box, project):
+    git(project, "clone", "-q", ".", "vendored")
+    assert box.output("git -C vendored log --format=%s") == "First"
+    shutil.rmtree(project / "vendored")
+    assert box.output("ls") == "main.py\nnode_modules\nnotes\nrun.log"
+    shutil.rmtree(project / ".git")
+    git(project, "init", "-q", "-b", "main")
+    git(project, "commit", "-q", "--allow-empty", "-m", "Anew")
+    assert box.output("git log --format=%s") == "Anew"
