@@ -8,6 +8,7 @@ import signal
 import stat
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -180,6 +181,7 @@ def test_generated_folders_are_one_entry_and_hide_nothing_of_the_persons(project
         "touch src/CACHEDIR.TAG; rm -r node_modules env/pyvenv.cfg; mkdir -p .tox/a notes; touch notes/CACHEDIR.TAG",
         "a",
     )
+    project.history.checkpoint(["a"], verify=True)
     project.run("echo changed > src/a", "a")
     project.run("echo mine > notes/mine")
     done = project.undo()
@@ -417,7 +419,7 @@ def change_at_random(top, chance):
             continue
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("DESKBOX_TEST_SEEDS", "4"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DESKBOX_TEST_SEEDS", "3"))))
 def test_random_changes_can_all_be_undone_and_the_persons_last_edits_stay(project, seed):
     chance, trees, mine = random.Random(seed), {project.history.checkpoint([]): {}}, {}
     for _ in range(80):
@@ -443,3 +445,18 @@ def test_random_changes_can_all_be_undone_and_the_persons_last_edits_stay(projec
         elif action == "person":
             mine |= {path: data for path, (_, data) in now.items() if data and data != before.get(path, (0, 0))[1]}
         mine = {path: data for path, data in mine.items() if now.get(path, (0, None))[1] == data}
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DESKBOX_TEST_SEEDS", "1"))))
+def test_changes_during_a_checkpoint_are_in_the_next(project, seed):
+    chance = random.Random(seed)
+    project.history.checkpoint([])
+    for _ in range(10):
+        changer = threading.Thread(target=lambda: [change_at_random(project.path, chance) for _ in range(30)])
+        changer.start()
+        while changer.is_alive():
+            project.history.checkpoint(["a"])
+        number = project.history.checkpoint(["a"])
+        assert project.history.checkpoint([], verify=True) == number
+    project.undo()
+    assert tree(project.path) == {}

@@ -49,9 +49,9 @@ def restore(folder: Folder, wanted: Mapping[str, Replacement], load: Load, journ
         edits.append(writer.Edit(path, None if now.withheld == versions.GENERATED else stamp, content, in_place))
     written = writer.write(folder, edits, journal)
     for path, (now, _, target) in wanted.items():
-        if target.is_folder and (target.attributes or now.attributes) and path not in written.refused:
+        if target.is_folder and (attributes := _attributes(now, target)) and path not in written.refused:
             with contextlib.suppress(PermissionError), ignore_vanished(), folder.opened(path) as fd:
-                set_attributes(fd, _attributes(now, target))
+                set_attributes(fd, attributes)
     return refused | {path: _REFUSALS.get(reason, reason) for path, reason in written.refused.items()}
 
 
@@ -99,5 +99,7 @@ def _fill(load: Load, version: Version, fd: int) -> None:
 
 
 def _attributes(now: Version, target: Version) -> dict[str, bytes | None]:
+    if not (now.attributes or target.attributes):
+        return {}
     wanted = {name: bytes.fromhex(value) for name, value in json.loads(target.attributes or "{}").items()}
     return {**dict.fromkeys(json.loads(now.attributes or "{}")), **wanted}
