@@ -865,6 +865,7 @@ class Undo(ResponseModel):
     lost: list[UndoEntry]
     """What cannot be restored."""
     git: list[str]
+    """The changes in git that are taken back."""
     notes: list[str]
     is_complete: bool
     """False if `lost` has anything but folders that can be made again."""

@@ -26,6 +26,7 @@ from .listing import paths_in
 
 _MAX_NUMBER = 1 << 60
 _MAX_REMARKS = 10
+_LOSSES = {REASONS[GENERATED]: "such folders are not stored, so install or build it again"}
 
 
 class UndoRequest(StrictModel):
@@ -70,6 +71,7 @@ class Undo(_Result):
     lost: list[UndoEntry]
     """What cannot be restored."""
     git: list[str]
+    """The changes in git that are taken back."""
     notes: list[str]
     is_complete: bool
     """False if `lost` has anything but folders that can be made again."""
@@ -186,10 +188,11 @@ class _FolderUndo:
         )
         if request.to is None and since is not None and history.checkpoints(1, since + 2)[0].label == UNDO_LABEL:
             self.notes.append("The last run was an undo, so this redoes what it took back.")
-        git = [dataclasses.replace(change, old=change.new, new=change.old) for change in plan.git]
+        git = plan.git
         if not request.dry_run and (plan.changes or plan.git):
             undone = history.undo(self.box_id, plan, self._revert)
-            plan, git, latest = undone.done, undone.done.git, undone.previous
+            plan, latest = undone.done, undone.previous
+            git = [dataclasses.replace(change, old=change.new, new=change.old) for change in plan.git]
         changes = {change.path: _outcome(change, plan.notes.get(change.path)) for change in plan.changes}
         if with_copy:
             changes = {change.path: Outcome("restore") for change in self._restore_in_copy()} | changes
@@ -217,10 +220,10 @@ class _FolderUndo:
             checkpoint=latest,
             changes=entries(changes),
             kept=with_reasons("keep", plan.kept),
-            lost=with_reasons("lose", plan.lost),
+            lost=with_reasons("lose", {path: _LOSSES.get(why, why) for path, why in plan.lost.items()}),
             git=list(map(names.spell, git_notes.describe(git))),
             notes=list(map(names.spell, self.notes)),
-            is_complete=all(why == REASONS[GENERATED] for why in plan.lost.values()),
+            is_complete=all(why in _LOSSES for why in plan.lost.values()),
         )
 
     def _is_out_of_reach(self, path: str) -> bool:

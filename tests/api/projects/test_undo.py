@@ -88,7 +88,7 @@ def test_a_commit_a_hard_reset_and_a_clean_are_undone(server, project):
 
     result = undo(box)
     assert listed(result) == {"README": "revert", "draft": "restore", "local.db": "restore", "new": "remove"}
-    assert any("branch work was deleted" in phrase for phrase in result["git"])
+    assert any("branch work was created" in phrase for phrase in result["git"])
     assert (files(project), git(project, "log", "-1"), git(project, "diff", "--cached")) == before
     assert git(project, "branch") == "* main\n"
     assert box.output("git status --short --branch") == git(project, "status", "--short", "--branch").strip()
@@ -135,7 +135,7 @@ def test_the_question_is_about_what_was_shown(server, project):
         rest = process.communicate(timeout=DEADLINE)[0]
     os.close(keyboard)
     os.close(terminal)
-    assert shown == ["revert  README", "revert  draft", "remove  many/ (300 paths in it)"]
+    assert shown == ["revert  README", "revert  draft", "remove  300 paths in many/"]
     assert "keep    draft: it changed after the list was made" in rest
     assert ((project / "draft").read_text(), (project / "README").read_text()) == ("later\n", "read me\n")
     assert not (project / "many").exists()

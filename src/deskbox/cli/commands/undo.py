@@ -67,10 +67,10 @@ def _lines(box: project.ProjectBox, result: dict[str, Any]) -> list[str]:
     lines = []
     for entry in (*result["changes"], *result["kept"], *result["lost"]):
         name = box.path_to_show(entry["path"]) + "/" * entry["is_folder"]
-        count = f" ({entry['paths']:,} paths in it)" if entry["paths"] > 1 else ""
+        count = f"{entry['paths']:,} paths in " if entry["paths"] > 1 else ""
         reason = f": {entry['reason']}" if entry["reason"] else ""
-        lines.append(f"{_VERBS.get(entry['action'], entry['action']):7} {name}{count}{reason}")
-    lines += [f"{'git':7} {phrase}" for phrase in result["git"]]
+        lines.append(f"{_VERBS.get(entry['action'], entry['action']):7} {count}{name}{reason}")
+    lines += [f"revert  in git: {phrase}" for phrase in result["git"]]
     return [output.printable(line) for line in (*lines, *(f"note: {note}" for note in result["notes"]))]
 
 
