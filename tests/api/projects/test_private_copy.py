@@ -260,7 +260,23 @@ def test_a_first_copy_that_runs_out_of_space_says_so_and_goes_on_later(new_bed, 
     assert (listing(bed.root), (bed.root / "edited").stat().st_ino) == (listing(folder), copied.st_ino)
 
 
-def change_at_random(top, chance):
+def test_what_cannot_be_read_is_named_and_never_taken_for_deleted(new_bed, folder):
+    if os.geteuid() == 0:  # root can read it all, but the box of the folder's owner must not
+        sh(folder, "chown -R 1234:1234 .; chown 0:0 edited old/deep")
+    sh(folder, "chmod 0 edited old/deep")
+    bed = new_bed()
+    assert bed.box("cat edited old/deep/file old/other 2> /dev/null || true") == "old/other"
+    named = [phrase.partition(",")[0] for phrase in bed.copy.left_out()]
+    assert [*named, *bed.protections.guarded] == ["edited", "old/deep"]  # a folder that nobody can look in is hidden
+    assert bed.conflicts() == {}
+    bed.box("echo box > new; chmod 0 new old")
+    assert bed.conflicts() == {"new": False, "old": False}
+    assert bed.apply("new") == ({} if os.geteuid() == 0 else {"new": "unreadable"})
+    bed.box("chmod 755 old old/deep")
+    sh(folder, "chmod 755 old/deep")
+
+
+def change_at_random(top, chance, own):
     path = top.joinpath(*chance.choices("abc", k=chance.randint(1, 3)))
     if any(parent.is_symlink() or parent.is_file() for parent in path.parents):
         return
@@ -268,7 +284,7 @@ def change_at_random(top, chance):
         shutil.rmtree(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
-    write = lambda: path.write_text(chance.choice("123"))  # noqa: E731
+    write = lambda: path.write_text(chance.choice(["1", "2", own]))  # noqa: E731
     chance.choice([write, write, write, path.mkdir, lambda: path.symlink_to("nowhere"), lambda: None])()
 
 
@@ -283,10 +299,13 @@ def content(top):
 def test_after_any_work_the_pending_changes_are_the_whole_difference(new_bed, folder, tmp_path, monkeypatch, seed):
     monkeypatch.setattr(watch, "_is_shared", lambda fd: seed % 2)  # as on macOS, where nothing can be watched
     chance, bed = random.Random(seed), new_bed()
-    for turn in range(25):
+    for turn in range(20):
         for _ in range(chance.randint(1, 6)):
-            change_at_random(chance.choice([folder, bed.root]), chance)
+            top = chance.choice([folder, bed.root])
+            change_at_random(top, chance, f"{top} {turn}")
+            work = {each for each in content(bed.root).items() if each[1] == f"{bed.root} {turn}"}
             chance.choice([bed.sync, bed.sync, lambda: None, lambda: None, bed.conflicts])()
+            assert work <= content(bed.root).items()
         if chance.random() < 0.1:
             bed.reopen()
         pending, person, box = bed.conflicts(), content(folder), content(bed.root)

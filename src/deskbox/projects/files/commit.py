@@ -54,9 +54,10 @@ class Parents(contextlib.ExitStack):
         super().__init__()
         self._folder, self._fd = folder, -1
         self._path: str | None = None
+        self._missing: str | None = None
 
     def close(self) -> None:
-        self._path = None
+        self._path = self._missing = None
         super().close()
 
     def of(self, path: str, *, create: bool = False) -> tuple[int, str]:
@@ -71,12 +72,15 @@ class Parents(contextlib.ExitStack):
         return self._fd, name
 
     def stat(self, path: str) -> os.stat_result | None:
+        if (folder := path.rpartition("/")[0]) == self._missing:
+            return None
         try:
             parent, name = self.of(path)
             return os.lstat(name, dir_fd=parent)
         except OSError as error:
             if error.errno not in VANISHED:
                 raise
+            self._missing = folder if self._path is None and folder else None
             return None
 
 

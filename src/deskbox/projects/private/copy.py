@@ -27,6 +27,7 @@ _MAX_UNSEEN_PATHS = 100_000
 _MAX_NAMED = 10
 _LEFT_OUT = {
     "unreadable": "which the server's user may not read",
+    "closed": "which the folder's owner may not read",
     "blocked": "which the server's user may not replace in the box's copy",
     NO_SPACE: "for which the disk has no room",
 }
@@ -267,6 +268,8 @@ class PrivateCopy:
                     inflows[path] = Inflow(path, info, box.info)
         refused = pair.bring_in(list(inflows.values()))
         self._held.update(refused)
+        closed = (path for path, info, _ in inflows.values() if info and pair.host.is_closed_to_owner(info))
+        self._not_copied |= dict.fromkeys(closed, "closed")
         for path, reason in refused.items():
             # A folder that still holds a file of the box's is no failure.
             if reason in _LEFT_OUT and not ((box := inflows[path].box) and stat.S_ISDIR(box.st_mode)):
@@ -331,7 +334,8 @@ class PrivateCopy:
                     self._candidates.discard(path)
                     self._known.pop(path, None)
         # The folders of the box's files are changes too, if the person has deleted or replaced them.
-        for path in {parent for each in found.values() if each.box for parent in parents(each.path)} - found.keys():
+        folders = {each.path.rpartition("/")[0] for each in found.values() if each.box} - {EVERYTHING}
+        for path in folders.union(*map(parents, folders)) - found.keys():
             with contextlib.suppress(PermissionError):
                 if path in self._box.tops or has_ancestor(path, self._box.tops):
                     host = pair.host.look(path)
