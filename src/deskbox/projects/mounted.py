@@ -135,6 +135,11 @@ class MountedFolder:
         return self._shared.history if self._shared else None
 
     @property
+    def hidden(self) -> list[str]:
+        """The paths of which the box must learn nothing, not even the names in them."""
+        return [path for path, kind in self.protections.guarded.items() if kind == "hidden"]
+
+    @property
     def has_checkpoint(self) -> bool:
         return self._shared is None or self._shared.has_checkpoint
 

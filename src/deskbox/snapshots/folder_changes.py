@@ -60,13 +60,9 @@ class FolderChanges:
             else:
                 since = history.last_run(self._box_id) if start == "last_run" else start or history.first(self._box_id)
             entries += self._recorded(since) if since is not None else ()
-            left_out += self._placed(history.left_out(self._hidden))
+            left_out += self._placed(history.left_out(self._folder.hidden))
         self._page.fill(self._section, sorted(entries, key=order))
         return left_out
-
-    @property
-    def _hidden(self) -> list[str]:
-        return [path for path, kind in self._folder.protections.guarded.items() if kind == "hidden"]
 
     def _not_copied(self) -> list[str]:
         return self._placed([names.spell(each) for each in self._folder.copy.left_out()])
@@ -86,7 +82,7 @@ class FolderChanges:
         history = self._folder.history
         assert history is not None
         # The box cannot have changed what is in a hidden folder, and must not learn the names there.
-        hidden = set(self._hidden)
+        hidden = set(self._folder.hidden)
         own = history.changes(since, self._box_id, self._under)
         own = [each for each in own if not folds.tree_of(each.path, hidden)] if hidden else own
         everyones = history.changes(since, None, self._under)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ..base.errors import DeskboxError
 from ..box.box import Box
+from ..guest.shared import names
 from ..projects.histories import Histories
 from ..projects.mounted import MountedFolder, in_thread, state_name
 from ..runtimes import Mount
@@ -44,9 +45,10 @@ class FolderSnapshots:
                 earlier = self.saved(previous.id, folder.mount) if previous else None
                 size += await folder.run(functools.partial(folder.save, snapshot_id, target, earlier, verify=verify))
         for folder in writable:
-            left_out += [f"in {folder.mount.target}, {each}" for each in await folder.run(folder.copy.left_out)]
+            phrases = await folder.run(folder.copy.left_out)
             if folder.history:
-                left_out += [f"in {folder.mount.target}, {each}" for each in await folder.run(folder.history.left_out)]
+                phrases += await folder.run(functools.partial(folder.history.left_out, folder.hidden))
+            left_out += [f"in {folder.mount.target}, {names.spell(each)}" for each in phrases]
         return SavedFolders(size, left_out)
 
     async def roll_back(self, box: Box, snapshot: Snapshot) -> list[str]:

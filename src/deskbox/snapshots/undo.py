@@ -112,7 +112,7 @@ async def checkpoints(principal: Principal, box: Box, place: str | None, limit: 
             )
             for each in history.checkpoints(limit, before)
         ]
-        last_run, left_out = history.last_run(box.record.id), history.left_out(_hidden(folder))
+        last_run, left_out = history.last_run(box.record.id), history.left_out(folder.hidden)
         return Checkpoints(folder=folder.mount.target, checkpoints=found, last_run=last_run, left_out=left_out)
 
     return await folder.run(listed)
@@ -201,7 +201,7 @@ class _FolderUndo:
     def _result(
         self, plan: UndoPlan, since: int | None, latest: int, changes: dict[str, Outcome], git: Sequence[GitChange]
     ) -> Undo:
-        target, hidden = self.folder.mount.target, _hidden(self.folder)
+        target, hidden = self.folder.mount.target, self.folder.hidden
 
         def entries(outcomes: Mapping[str, Outcome]) -> list[UndoEntry]:
             if hidden and not self.request.everything:
@@ -256,10 +256,6 @@ def _outcome(change: FileChange, note: str | None) -> Outcome:
     version = change.new or change.old
     action = "remove" if change.new is None else "restore" if change.old is None else "revert"
     return Outcome(action, note and names.spell(note), bool(version and stat.S_ISDIR(version.mode)))
-
-
-def _hidden(folder: MountedFolder) -> list[str]:
-    return [path for path, protection in folder.protections.guarded.items() if protection == "hidden"]
 
 
 async def _find(box: Box, paths: Sequence[str]) -> tuple[MountedFolder, History]:
