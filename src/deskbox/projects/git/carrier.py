@@ -148,15 +148,16 @@ class Carrier:
         """Does the work for all keys at once, or else for as many as it succeeds for."""
         groups, tries = [keys] if keys else [], 0
         while groups:
-            group = groups.pop()
-            if len(group) == 1 or (tries := tries + 1) > _MAX_SINGLE_TRIES:
+            group, tries = groups.pop(), tries + 1
+            # Even a lone change gets a second try, as the person's `git gc` can make one fail.
+            if (len(group) == 1 and tries > 1) or tries > _MAX_SINGLE_TRIES:
                 with self._attempt(group):
                     work(group)
                 continue
             try:
                 work(group)
             except (GitError, BusyError):
-                groups += [group[len(group) // 2 :], group[: len(group) // 2]]
+                groups += filter(None, (group[len(group) // 2 :], group[: len(group) // 2]))
 
     @contextlib.contextmanager
     def _attempt(self, keys: Iterable[Key]) -> Iterator[None]:

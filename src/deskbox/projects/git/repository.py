@@ -149,6 +149,7 @@ class Repository:
         until, notice = self._refusals.get((key, plan.differences[key].box), (0, ""))
         if is_recent := time.monotonic() < until:
             self._notices.append(notice)
+            self._retry_at = until if self._retry_at is None else self._retry_at
         return is_recent
 
     def _follow(self, plan: Plan, chosen: Sequence[Key], result: GitSync) -> None:
@@ -208,7 +209,8 @@ class Repository:
                 self._notices.append(f"{key.name} on the machine was changed from {old} to {new}.")
         for key, reason in carrier.refused.items():
             notice = f"The machine's git refused {_describe(key)} ({reason}), so that change is only in the box."
-            self._refusals[key, plan.differences[key].box] = time.monotonic() + _REFUSAL_SECONDS, notice
+            self._retry_at = time.monotonic() + _REFUSAL_SECONDS
+            self._refusals[key, plan.differences[key].box] = self._retry_at, notice
             self._notices.append(notice)
         if carrier.lock:
             self._wait_for(carrier.lock)
