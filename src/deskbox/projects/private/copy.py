@@ -272,7 +272,7 @@ class PrivateCopy:
         self._not_copied |= dict.fromkeys(closed, "closed")
         for path, reason in refused.items():
             # A folder that still holds a file of the box's is no failure.
-            if reason in _LEFT_OUT and not ((box := inflows[path].box) and stat.S_ISDIR(box.st_mode)):
+            if reason in _LEFT_OUT and not ((old := inflows[path].box) and stat.S_ISDIR(old.st_mode)):
                 self._not_copied[path] = reason
         if is_new and NO_SPACE in refused.values():
             problem = f"The disk that holds DESKBOX_HOME has no room for the box's copy of {self._source}."

@@ -96,8 +96,10 @@ class Pair:
                     refused[path] = "unreadable" if found and not found.is_readable else "changed_on_host"
                     continue
                 content = _content_of(found, folder_bits, _time_for(info, old))
-                stamp = found.stamp if content.mode == found.state.mode else b""
-                rows[path] = Row(found.state._replace(mode=content.mode), found.secret, stamp)
+                is_final = content.mode == found.state.mode
+                rows[path] = Row(
+                    found.state._replace(mode=content.mode), found.secret, found.stamp if is_final else b""
+                )
             edits.append(Edit(path, stamp_of(old), content, path in self.mount_sources))
         written = self.write_to_box(edits)
         by_key = {key: rows[path] for path, key in linked.items() if key and path in rows}
