@@ -86,6 +86,10 @@ def test_a_person_follows_a_box_undoes_its_work_and_applies_only_what_they_saw(p
     person.confirm("Delete")
     expect(page.locator(".snapshots tbody tr")).to_have_count(2)
 
+    page.get_by_role("button", name="Delete", exact=True).click()
+    person.confirm("Delete")
+    page.get_by_label("Also delete the changes that were not applied").check()
+    person.confirm("Cancel")
     ok(box.request("DELETE", params={"discard": True}))
     page.get_by_role("link", name="Find its timeline").click()
     page.get_by_role("link", name="work deleted").click()
@@ -107,6 +111,10 @@ def test_a_person_unfolds_a_generated_tree_and_pages_through_it(person, tmp_path
     expect(rows).to_have_count(1000)
     page.get_by_role("link", name="Next page").click()
     expect(rows).to_have_count(2)
+    page.get_by_role("button", name="Delete", exact=True).click()
+    person.confirm("Delete")
+    page.get_by_label("Also delete the changes that were not applied").check()
+    person.confirm("Cancel")
     ok(box.request("DELETE", params={"discard": True}))
 
 
