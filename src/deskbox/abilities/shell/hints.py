@@ -80,6 +80,11 @@ _HINTS = (
     ),
 )
 _PATTERNS = [(re.compile(hint.pattern), hint) for hint in _HINTS]
+_GLOBAL_GIT_SETTING = re.compile(r"git config (set )?--global [\w.-]+ [^ ;&|]")
+_OWNERS_GIT_SETTINGS = (
+    "In a mounted repository, the owner's git settings win over the box's global ones. To change one there, "
+    "run `git config` without --global."
+)
 
 
 def note(box: Box, process: Process, stdout: bytes, stderr: bytes, denials: str | None) -> str | None:
@@ -88,6 +93,8 @@ def note(box: Box, process: Process, stdout: bytes, stderr: bytes, denials: str 
     output = stderr[-TAIL_BYTES:] + stdout[-TAIL_BYTES:] if has_failed else stderr[-TAIL_BYTES:]
     notices = box.guest.notices(repeat=has_failed) if box.guest else []
     about_folders = box.folders.take_notices(stderr[-TAIL_BYTES:] + stdout)
+    if _GLOBAL_GIT_SETTING.search(process.command) and any(each.protections.dot_gits for each in box.folders.mounted):
+        about_folders.append(_OWNERS_GIT_SETTINGS)
     return " ".join(filter(None, (denials, *_explain(box, output), *notices, *about_folders))) or None
 
 
