@@ -214,6 +214,7 @@ def test_protected_paths_stay_protected(online):
     secret, key = online.workspace / "app/.env", "sk-live-0123456789abcdefghijklmn"
     secret.parent.mkdir()
     secret.write_text(f"API_KEY={key}\n")
+    os.chown(secret.parent, online.workspace.stat().st_uid, online.workspace.stat().st_gid)
     box = online.create(containers=True, mounts=[{"source": str(online.folder)}], workspace=str(online.folder))
     box.output("mount --bind project /mnt 2>/dev/null || mount --rbind project /mnt; touch /mnt/allowed")
     unmounts = (f"umount -l {path}" for path in ("state", "project/.git", "project/app/.env", "/.deskbox/pins", "/"))

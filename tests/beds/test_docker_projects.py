@@ -1,12 +1,19 @@
 """A mounted project on a real engine: undo, git both ways, placeholders and review."""
 
+import contextlib
 import re
 import shutil
 import subprocess
 
 import pytest
 
-from ..support import ordinary_user, runtimes, whole_project
+from deskbox.base.settings import Settings
+from deskbox.conformance import covers
+from deskbox.conformance.harness import Harness
+from deskbox.runtimes.docker.containers import Containers
+from deskbox.runtimes.docker.kits import Kits
+
+from ..support import ordinary_user, roots, runtimes, whole_project
 from ..support.beds import need_programs
 
 pytestmark = pytest.mark.xdist_group("docker")
@@ -34,3 +41,26 @@ def test_a_project_works_in_a_container(new_server, engine, request, oci_runtime
         runtimes.delete_boxes(server)
         engine.folder.chmod(0o700)
     assert "Traceback" not in server.log, server.log
+
+
+def test_the_engine_mounts_the_covers_where_a_helper_cannot_and_leaves_no_litter(engine, tmp_path, monkeypatch):
+    async def refuse(*_):
+        return "permission denied"
+
+    ensure, vanishing = Containers.ensure, tmp_path / "top/sub/many/0/key"
+
+    async def ensure_and_delete(self, box, plan, config):
+        state = await ensure(self, box, plan, config)
+        if any(mount["Target"].endswith("/0/key") for mount in plan["HostConfig"]["Mounts"]):
+            vanishing.unlink()
+        return state
+
+    for name, value in engine.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(Kits, "add_covers", refuse)
+    monkeypatch.setattr(Containers, "ensure", ensure_and_delete)
+    engine.add_image("busybox:test", roots.busybox())
+    settings = Settings(home=tmp_path / "home", runtime="docker", root=tmp_path / "default", shell="sh")
+    with contextlib.closing(Harness(settings, "busybox:test")) as harness:
+        covers.check(harness, tmp_path, monkeypatch, is_live=False)
+    assert not vanishing.exists()

@@ -55,7 +55,9 @@ def check_live(server, *, adds_covers=True, **spec):
     ]
     on_machine("git commit -qm fourth --allow-empty")
     assert box.output("git log -1 --format=%s") == "fourth"
+    on_machine("rm app/.env")
     assert not [path for path in changes(box) if path.startswith("/.deskbox-git")]
+    assert on_machine("ls -A app") == []  # an engine creates the mount points that it misses
     delete(box)
 
 

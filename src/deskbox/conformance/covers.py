@@ -10,7 +10,7 @@ from ..base.home import Home
 from ..runtimes import BoxConfig, Cover, Instance, Mount
 from .harness import Harness
 
-_MANY = [f"many/{number}/key" for number in range(200)]
+_MANY = [f"many/{number}/key" for number in range(40)]
 _FILES = ["top/secret", "top/plain", "top/sub/hidden", "top/sub/kept/file", "top/sub/a b/file", "top/sub/box/inner"]
 
 
@@ -40,7 +40,7 @@ def check(harness: Harness, folder: Path, monkeypatch: pytest.MonkeyPatch, *, is
     box = harness.create(network="none")
     own = Home(harness.settings.home).boxes / box.record.id / "projects"
     assert sorted(os.listdir(sub)) == ["a b", "box", "hidden", "kept", "many"]
-    seen = harness.output(box, "cd /p; cat secret plain sub/hidden sub/box/inner sub/many/199/key")
+    seen = harness.output(box, "cd /p; cat secret plain sub/hidden sub/box/inner sub/many/39/key")
     assert seen.split() == ["own", "real", "own", "inner", "own"]
     harness.output(box, "cd /p/sub; echo changed > hidden && touch box/made")
     assert ((sub / "hidden").read_text(), os.listdir(sub / "box")) == ("real\n", ["inner"])

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import re
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from ..core.connection import describe
 from ..shared import inodes, tree_format
 from ..shared.inodes import closing
+from ..shared.mount_calls import mount_points
 from ..shared.protocol import GuestError
 from ..shared.tree_format import SPAN, Entry
 
@@ -85,7 +85,7 @@ def errors_about(path: str, *, may_vanish: bool = False) -> Iterator[None]:
 
 def walk(folders: list[str], on_leaving: Callable[[WalkEntry], None] = lambda _: None) -> Iterator[WalkEntry]:
     """Yields files in listing order, skipping other mounts. Clear `is_entered` to skip a directory's content."""
-    foreign = _mount_points().difference(folders)
+    foreign = mount_points("/proc/self/mountinfo").difference(folders)
     for top in tree_format.top_folders(folders):
         with errors_about(top, may_vanish=True):  # an image need not have it
             levels: list[tuple[WalkEntry | None, int, list[str]]] = [(None, os.open(top, os.O_RDONLY), ["."])]
@@ -103,12 +103,6 @@ def walk(folders: list[str], on_leaving: Callable[[WalkEntry], None] = lambda _:
                         if found.is_entered:
                             inner = open_inside(fd, name, os.O_DIRECTORY)
                             levels.append((found, inner, sorted(os.listdir(inner), reverse=True)))
-
-
-def _mount_points() -> set[str]:
-    with open("/proc/self/mountinfo", "rb") as table:
-        escaped = [line.split(b" ")[4] for line in table]
-    return {os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), path)) for path in escaped}
 
 
 class Lister:

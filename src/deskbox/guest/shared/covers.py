@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import resource
 import stat
 from collections.abc import Callable, Iterator, Sequence
@@ -86,8 +85,7 @@ def hide_folder(location: int) -> None:
 
 def missing(process: int, folders: Sequence[Folder], sources: int) -> list[Folder]:
     """Returns the folders with only the covers and pins that a running box lacks. `process` is its guest's in /proc."""
-    with open(os.open("mountinfo", os.O_RDONLY, dir_fd=process), "rb") as table:
-        points = {_unescape(line.split(b" ")[4]) for line in table}
+    points = mount_calls.mount_points(os.open("mountinfo", os.O_RDONLY, dir_fd=process))
     found = []
     for folder in folders:
         with closing(_shown(process, folder, sources)) as shown:
@@ -155,7 +153,3 @@ def _attach(tree: int, location: int, path: str) -> None:
     if stat.S_ISDIR(os.fstat(tree).st_mode) != stat.S_ISDIR(os.fstat(location).st_mode):
         raise OSError(errno.EAGAIN, f"{path} has just changed between a file and a folder. Try again")
     mount_calls.attach_tree(tree, location)
-
-
-def _unescape(field: bytes) -> str:
-    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))

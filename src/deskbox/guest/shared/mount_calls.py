@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import struct
 
 from .inodes import closing
@@ -30,6 +31,12 @@ def checked(result: int, action: str) -> int:
 
 def syscall(action: str, *args: int | bytes) -> int:
     return checked(libc.syscall(*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args)), action)
+
+
+def mount_points(mountinfo: str | int) -> set[str]:
+    with open(mountinfo, "rb") as table:
+        escaped = [line.split(b" ")[4] for line in table]
+    return {os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), path)) for path in escaped}
 
 
 def setns(fd: int) -> None:

@@ -6,24 +6,9 @@ import sys
 from collections.abc import Mapping
 
 from ...guest.shared import inodes
+from ...guest.shared.inodes import copy_content as copy_content
 
-_CHUNK_BYTES = 1 << 20
-# For less, asking about holes and sharing blocks take longer than they save.
-_SMALL_BYTES = 16 << 10
-_CANNOT_COPY = (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM)
 _CANNOT_SET = (errno.ENOTSUP, errno.ENODATA, errno.EPERM, errno.EACCES, errno.EINVAL, errno.E2BIG, errno.ERANGE)
-
-
-def copy_content(source: int, target: int, size: int) -> None:
-    """Copies content to an empty file. Holes stay holes, and a file system that can share blocks does."""
-    start = written = os.pwrite(target, os.pread(source, size, 0), 0) if size <= _SMALL_BYTES else 0
-    while start < size:
-        start, end = _next_extent(source, start, size)
-        while start < end and (copied := _copy_range(source, target, start, end - start)):
-            written = start = start + copied
-        start = max(start, end)
-    if written != size:
-        os.ftruncate(target, size)
 
 
 def attributes_of(fd: int) -> dict[str, bytes]:
@@ -51,21 +36,3 @@ def set_attributes(fd: int, attributes: Mapping[str, bytes | None]) -> None:
         except OSError as error:
             if error.errno not in _CANNOT_SET:
                 raise
-
-
-def _next_extent(fd: int, start: int, size: int) -> tuple[int, int]:
-    try:
-        start = os.lseek(fd, start, os.SEEK_DATA)
-        return start, min(size, os.lseek(fd, start, os.SEEK_HOLE))
-    except OSError as error:
-        return size if error.errno == errno.ENXIO else start, size
-
-
-def _copy_range(source: int, target: int, start: int, count: int) -> int:
-    if sys.platform == "linux":
-        try:
-            return os.copy_file_range(source, target, count, start, start)
-        except OSError as error:
-            if error.errno not in _CANNOT_COPY:
-                raise
-    return os.pwrite(target, os.pread(source, min(count, _CHUNK_BYTES), start), start)

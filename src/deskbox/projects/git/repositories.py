@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ...base.errors import DeskboxError
+from ...guest.shared.locations import GIT_DIRECTORIES
 from ...runtimes import Cover, Mount
 from ...runtimes.mount_protection import is_reserved
 from ..changes import GitChange
@@ -24,9 +25,6 @@ from .repository import GitSync, Policy, Repository
 from .sides import Places, Sides
 
 __all__ = ["GitLayout", "GitSync", "Repositories", "release"]
-
-PARTS = "/.deskbox-git"
-"""Where a box has the parts of its git directories that are not in the work tree."""
 
 _RETRY_SECONDS = 5
 
@@ -194,7 +192,7 @@ class Repositories:
                 known.sides.borrow()
             return known
         state = self._state / _key(name, location.object_format)
-        places = Places(state, self._top_in_box(name), f"{PARTS}/{_key(self._mount.target, name)}")
+        places = Places(state, self._top_in_box(name), f"{GIT_DIRECTORIES}/{_key(self._mount.target, name)}")
         self._own_folder(places.git_dir)
         self._own_folder(places.shared)
         sides = Sides(location, places, self._on_change, box=self._box, read_only=self._mount.read_only)

@@ -4,9 +4,12 @@ The engine can mount them too, but only when it creates a container, so each cha
 It also creates a mount point that has vanished, and its pins keep files from being renamed between folders.
 """
 
+import contextlib
 import json
 import logging
-from collections.abc import Sequence
+import os
+import stat
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from ...base.errors import DeskboxError
@@ -17,6 +20,7 @@ from .kits import Kits
 from .state import container_name
 
 _ARGUMENT_LENGTH = 100_000  # Linux takes a little more
+_MOUNT_POINT_MODE = 0o755  # of the empty file that an engine creates
 
 log = logging.getLogger("deskbox")
 
@@ -50,6 +54,32 @@ class CoverHelper:
         if self.is_usable and not self._has_worked:
             self.is_usable = False
             log.warning("Helper containers cannot mount here, so a box restarts when a protected file is replaced.")
+
+
+@contextlib.contextmanager
+def without_litter(folders: Sequence[ProtectedMount]) -> Iterator[None]:
+    """Deletes the mount points that the engine creates in the block, in place of covered paths that have vanished."""
+    paths = (f"{folder.mount.source}/{cover.path}" for folder in folders for cover in folder.mount.covers)
+    before = {path: _identity(path) for path in paths}
+    try:
+        yield
+    finally:
+        for path, identity in reversed(before.items()):
+            with contextlib.suppress(OSError):
+                if _identity(path) != identity and os.path.realpath(path) == path:
+                    if os.path.isdir(path):
+                        os.rmdir(path)
+                    elif not (info := os.lstat(path)).st_size and stat.S_IMODE(info.st_mode) == _MOUNT_POINT_MODE:
+                        os.unlink(path)
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    """Returns what tells a path from its replacement, which may get the same inode number."""
+    try:
+        info = os.lstat(path)
+    except OSError:
+        return None
+    return info.st_ino, info.st_mode
 
 
 def _sources(box: BoxConfig, folders: Sequence[ProtectedMount]) -> list[str]:

@@ -29,7 +29,7 @@ from . import plan
 from .box_files import BoxFiles
 from .containers import Containers
 from .copies import Copies
-from .covers import CoverHelper
+from .covers import CoverHelper, without_litter
 from .image_store import EngineImages
 from .instance import DockerInstance, is_running
 from .kits import Kits
@@ -112,7 +112,8 @@ class DockerRuntime(Runtime):
         if by_helper:
             with contextlib.suppress(_NotCoveredError):
                 return await self._start(box, folders, by_helper=True)
-        instance = await self._start(box, folders, by_helper=False)
+        with without_litter(folders):
+            instance = await self._start(box, folders, by_helper=False)
         if by_helper:
             self._covers.give_up_unless_proven()
         return instance

@@ -1,12 +1,11 @@
 """Building a layer from entries of others, with their owners, modes, times, attributes, holes and hard links."""
 
 import contextlib
-import errno
 import os
 import stat
 
 from .....guest.shared import inodes
-from .....guest.shared.inodes import closing
+from .....guest.shared.inodes import closing, copy_content
 from ....snapshots import MAX_SINGLE_FSYNCS, SpaceGuard
 from .. import kernel
 from . import marks
@@ -105,23 +104,6 @@ class Builder:
         os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns), dir_fd=here, follow_symlinks=False)
 
 
-def copy_content(source: int, target: int, size: int) -> None:
-    """Copies a file's content. Holes stay holes, and a file system that can share blocks does."""
-    start = 0
-    while start < size:
-        try:
-            start = os.lseek(source, start, os.SEEK_DATA)
-            end = min(size, os.lseek(source, start, os.SEEK_HOLE))
-        except OSError as error:
-            if error.errno != errno.ENXIO:
-                raise
-            break
-        while start < end and (copied := _copy_range(source, target, start, end - start)):
-            start += copied
-        start = max(start, end)
-    os.ftruncate(target, size)
-
-
 def flush(folder: str) -> None:
     paths = []
     for parent, _, names in os.walk(folder):
@@ -138,15 +120,6 @@ def flush(folder: str) -> None:
 def delete(path: str) -> None:
     """Deletes a tree however deep it goes, which `shutil.rmtree` cannot do."""
     kernel.run("rm", "-rf", "--", path)
-
-
-def _copy_range(source: int, target: int, start: int, count: int) -> int:
-    try:
-        return os.copy_file_range(source, target, count, start, start)
-    except OSError as error:
-        if error.errno not in (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
-            raise
-        return os.pwrite(target, os.pread(source, min(count, 1 << 20), start), start)
 
 
 def _copy_attributes(source: int, target: int, skip: str = "") -> None:
