@@ -47,7 +47,10 @@ class Containers:
         """Checks that the engine sees the host's mounts, as a remote one may have its own folder at the same path."""
         for mount in (folder.mount for folder in folders):
             await self._require_shared(box, mount.source, mount.target)
-            for cover in mount.covers[:1]:  # they all come from DESKBOX_HOME, or from the mount
+            # One tells for all. Podman cannot describe a mounted file.
+            for cover in [each for each in mount.covers if os.path.isdir(each.source) or not self._engine.is_podman][
+                :1
+            ]:
                 if os.path.realpath(path := f"{mount.source}/{cover.path}") == path and os.path.exists(path):
                     await self._require_shared(box, cover.source, f"{mount.target}/{cover.path}")
 
