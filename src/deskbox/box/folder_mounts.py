@@ -18,9 +18,6 @@ _FORMAT = 1
 
 
 class MountOwner(FolderOwner, Protocol):
-    @property
-    def instance(self) -> Instance | None: ...
-
     def frozen(self) -> contextlib.AbstractAsyncContextManager[None]: ...
 
     def stopped(self, *, graceful: bool = False) -> contextlib.AbstractAsyncContextManager[None]: ...

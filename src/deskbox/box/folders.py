@@ -17,7 +17,7 @@ from ..guest.shared.requests import WRITERS
 from ..projects.git import repositories
 from ..projects.histories import Histories, identity_of
 from ..projects.mounted import Listeners, MountedFolder, Owner, in_thread, state_folder
-from ..runtimes import BoxConfig, Mount, Runtime
+from ..runtimes import BoxConfig, Instance, Mount, Runtime
 from ..runtimes.box_config import PROJECTS_FOLDER
 from ..state.records import BoxRecord
 from ..state.spec import BoxSpec, MountSpec
@@ -45,6 +45,9 @@ class FolderOwner(Protocol):
     def state(self) -> str: ...
 
     @property
+    def instance(self) -> Instance | None: ...
+
+    @property
     def guest(self) -> Guest | None: ...
 
     async def runtime(self) -> Runtime: ...
@@ -65,6 +68,7 @@ class BoxFolders:
         self._open_lock, self._adopt_lock = asyncio.Lock(), asyncio.Lock()
         self._is_active, self._grace_until, self._label = False, 0.0, ""
         self._open_changes = self._begun_changes = 0
+        self._requests_under_way = self._ended_requests = 0
         self._notices: dict[str, None] = {}
         self._followers: dict[asyncio.Event, asyncio.Task[None]] = {}
         self._close_timer: asyncio.TimerHandle | None = None
@@ -118,7 +122,7 @@ class BoxFolders:
         def on_protected_change() -> None:
             loop.call_soon_threadsafe(self._on_protected_change)
 
-        listeners = Listeners(on_change, on_protected_change)
+        listeners = Listeners(on_change, on_protected_change, self._write_counters)
         await self._close_folders()
         self.mounted = await in_thread(
             lambda: [MountedFolder(mount, owner, settings, self.histories, listeners) for mount in mounts]
@@ -176,7 +180,12 @@ class BoxFolders:
         self._begun_changes += 1
         try:
             await self._activate(label)
-            yield
+            self._requests_under_way += 1
+            try:
+                yield
+            finally:
+                self._ended_requests += 1
+                self._requests_under_way -= 1
         finally:
             self._open_changes -= 1
             await self._box.tasks.run_shielded(self.settle())
@@ -210,6 +219,15 @@ class BoxFolders:
             is_idle = await self._is_idle()
             if await self._reporting(self.sync) and is_idle and begun == self._begun_changes:
                 self._set_active(False)
+            elif not self._requests_under_way:
+                for folder in self.mounted:
+                    await in_thread(folder.note_silence)
+
+    def _write_counters(self) -> object:
+        """Called in threads. The runtime does not count what the guest or the server writes for a request."""
+        instance = self._box.instance
+        counters = instance.write_counters() if instance and self._is_active and not self._requests_under_way else None
+        return None if counters is None or self._requests_under_way else (counters, self._ended_requests)
 
     async def _is_idle(self) -> bool:
         if self._open_changes or time.monotonic() < self._grace_until:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..base.settings import Settings
 from ..runtimes.box_config import PROJECTS_FOLDER
+from .authorship import Silence
 from .checkpoints import trim
 from .checkpoints.history import History
 
@@ -18,8 +19,8 @@ class SharedHistory:
     def __init__(self, source: str, settings: Settings) -> None:
         self.lock = threading.RLock()
         self.listeners: set[Callable[[], None]] = set()
-        self.active_boxes: set[str] = set()
-        """The ids of the boxes in which something may be running, and so whose work a change counts as."""
+        self.active_boxes: dict[str, Silence] = {}
+        """The boxes in which something may be running, and so whose work a change counts as, by id."""
         self.has_checkpoint = False
         self._source, self._settings = source, settings
         self._open()
@@ -42,7 +43,15 @@ class SharedHistory:
             if identity_of(self._source) not in (None, self._identity):  # as after a fresh clone
                 self.history.close()
                 self._open()
-            number = self.history.checkpoint(list(self.active_boxes), label, verify=verify)
+            boxes = dict(self.active_boxes)
+            for silence in boxes.values():
+                silence.begin()
+            number = self.history.checkpoint(
+                list(boxes),
+                label,
+                verify=verify,
+                is_persons=lambda info: all(each.covers(info) for each in boxes.values()),
+            )
             self.has_checkpoint = True
             return number
 

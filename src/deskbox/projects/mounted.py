@@ -16,6 +16,7 @@ from ..base.settings import Settings
 from ..base.state_file import disk_errors
 from ..runtimes import Cover, Mount, mount_protection
 from ..runtimes.box_config import PROJECTS_FOLDER
+from .authorship import Silence, WriteCounters, counts_writes
 from .changes import GitChange
 from .checkpoints.history import History
 from .files.folder import Folder, is_under, parents
@@ -46,6 +47,7 @@ class Listeners(NamedTuple):
 
     on_change: Callable[[], None]
     on_protected_change: Callable[[], None]
+    write_counters: WriteCounters
 
 
 def state_name(mount: Mount) -> str:
@@ -116,6 +118,8 @@ class MountedFolder:
         self._on_history_change = lambda: on_change()  # an object of its own, as two mounts may have one source
         is_tracked = mount.writes_through and settings.checkpoints_mb
         self._shared = histories.acquire(mount.source, self._on_history_change) if is_tracked else None
+        counters = listeners.write_counters if mount.writes_through and counts_writes(mount.source) else lambda: None
+        self._history_silence, self._protection_silence = Silence(counters), Silence(counters)
         self.mounts: list[Mount] = []
         """What the runtime must mount for this folder, as of the last `exchange`."""
         self._git: GitLayout | None = None
@@ -145,8 +149,18 @@ class MountedFolder:
 
     def set_active(self, is_active: bool) -> None:
         """Says whether changes from now on count as the box's work."""
-        if self._shared:
-            (self._shared.active_boxes.add if is_active else self._shared.active_boxes.discard)(self._box.id)
+        if self._shared and is_active:
+            self._shared.active_boxes[self._box.id] = self._history_silence
+        elif self._shared:
+            self._shared.active_boxes.pop(self._box.id, None)
+
+    def note_silence(self) -> None:
+        """Takes note of what the active box has written so far, so that a later save can be told from its work."""
+        with self._lock:
+            self._protection_silence.skip(lambda: self.protections.has_changes)
+        if shared := self._shared:
+            with shared.lock:
+                self._history_silence.skip(lambda: shared.history.has_changes)
 
     async def run(self, work: Callable[[], _Result]) -> _Result:
         """Calls `work` in a thread, while nothing else uses this folder's objects."""
@@ -203,7 +217,8 @@ class MountedFolder:
         with self._lock:
             notices, is_first = [], not self.mounts
             if is_first or self.protections.has_changes:
-                notices += self.protections.update(by_box=by_box())
+                self._protection_silence.begin()
+                notices += self.protections.update(by_box=by_box() and not self._protection_silence.holds())
             if is_first or self.copy.has_changes:
                 self.copy.refresh()
             if self.repositories:

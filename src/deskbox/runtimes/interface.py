@@ -172,6 +172,10 @@ class Instance(ABC):
         """Returns what the box has written that the free space of the server's disk does not show yet. It may block."""
         return 0
 
+    def write_counters(self) -> object:
+        """Returns a value that changes when the box's programs write to a file, or None if unknown. It may block."""
+        return None
+
     def replaced_folder(self) -> str | None:
         """Returns the source of a mount that was replaced on the host. Called often, so it must be cheap."""
         return None

@@ -5,7 +5,9 @@ import shutil
 
 import pytest
 
-from ...support.beds import eventually
+from deskbox.projects.authorship import counts_writes
+
+from ...support.beds import eventually, need
 from ...support.git import git
 from ...support.server import Box, ok
 from ...support.snapshots import changes, clean_up_snapshots, fork, roll_back, take  # noqa: F401
@@ -100,3 +102,21 @@ def test_the_box_follows_when_the_person_deletes_a_repository_or_starts_it_anew(
     git(project, "init", "-q", "-b", "main")
     git(project, "commit", "-q", "--allow-empty", "-m", "Anew")
     assert box.output("git log --format=%s") == "Anew"
+
+
+def test_what_the_person_saves_beside_a_running_server_is_theirs(box, project):
+    need(counts_writes(str(project)), "a temporary folder on ext4, XFS or Btrfs")
+    os.mkfifo(project / "go")
+    script = "print(flush=True); open('go').read(); open('notes', 'a').write('box'); os.unlink('run.log'); input()"
+    box.start(f'exec python3 -c "import os; {script}"', keep_stdin_open=True)
+    box.output("true")
+    (project / "essay").write_text("the person's\n")
+    (project / ".env.production").write_text("SMTP_PASSWORD=first-real-value\n")
+    assert "real-value" not in box.output("cat .env.production")
+
+    # The file's page is still dirty, so Linux would not count the box's write unless the checkpoint had flushed it.
+    (project / "notes").write_text("person\n")
+    box.output("true")
+    (project / "go").write_text("\n")
+    eventually(lambda: not (project / "run.log").exists())
+    assert changes(box, since="last_run") == {"/w/notes": "modified", "/w/run.log": "deleted"}

@@ -36,6 +36,12 @@ _MAX_LABEL_LENGTH = 200
 _MAX_NAMED = 3
 _TRIM_INTERVAL_SECONDS = 3600
 
+IsPersons = Callable[[os.stat_result], bool]
+
+
+def _never(info: os.stat_result) -> bool:
+    return False
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Checkpoint:
@@ -112,19 +118,22 @@ class History:
             self._watch.close()
             self._disconnect()
 
-    def checkpoint(self, boxes: Collection[str], label: str = "", *, verify: bool = False) -> int:
+    def checkpoint(
+        self, boxes: Collection[str], label: str = "", *, verify: bool = False, is_persons: IsPersons = _never
+    ) -> int:
         """Records what changed, as the work of these boxes or else the person's. Returns the latest checkpoint.
 
-        The first call looks at everything, and so does `verify`. `label` is the command that ran.
+        The first call looks at everything, and so does `verify`. `label` is the command that ran. A file for which
+        `is_persons` holds is the person's all the same.
         """
         try:
-            return self._checkpoint(boxes, label, verify)
+            return self._checkpoint(boxes, label, verify, is_persons)
         except DeskboxError as error:
             if not (isinstance(error.__cause__, sqlite3.Error) and trim.is_damage(error.__cause__)):
                 raise
-            return self._checkpoint(boxes, label, verify)
+            return self._checkpoint(boxes, label, verify, is_persons)
 
-    def _checkpoint(self, boxes: Collection[str], label: str, verify: bool) -> int:
+    def _checkpoint(self, boxes: Collection[str], label: str, verify: bool, is_persons: IsPersons = _never) -> int:
         with self._opened() as journal:
             if not (verify or self.has_changes):
                 return journal.latest
@@ -134,11 +143,14 @@ class History:
                     self._finish_undo(journal, folder)
                     if journal.fact("is_complete"):
                         label = label[:_MAX_LABEL_LENGTH].encode(errors="replace").decode()
-                        add = functools.partial(journal.add_checkpoint, boxes, label)
-                        self._scan(journal, folder, paths, add, by_box=bool(boxes))
+
+                        def add(by_person: bool) -> int:
+                            return journal.add_checkpoint((), "") if by_person else journal.add_checkpoint(boxes, label)
+
+                        self._scan(journal, folder, paths, add, by_box=bool(boxes), is_persons=is_persons)
                     else:  # there is nothing to compare with, so it is all the person's
                         first = journal.latest or journal.add_checkpoint((), "")
-                        self._scan(journal, folder, {EVERYTHING}, lambda: first, by_box=False)
+                        self._scan(journal, folder, {EVERYTHING}, lambda _: first, by_box=False)
                         journal.set_fact("is_complete", True)
             except FileNotFoundError:  # the folder itself is gone, and must not be taken for an empty one
                 self._watch.put_back({EVERYTHING})
@@ -346,14 +358,17 @@ class History:
         journal: Journal,
         folder: Folder,
         paths: Collection[str],
-        new_checkpoint: Callable[[], int],
+        new_checkpoint: Callable[[bool], int],
         *,
         by_box: bool,
         is_restored: bool = False,
+        is_persons: IsPersons = _never,
     ) -> None:
         with journal.connection:
             recorder = Recorder(journal, new_checkpoint, self._require_open)
-            Scan(folder, self._watch, recorder, Rules(by_box, is_restored, self._max_bytes, self._home)).run(paths)
+            Scan(
+                folder, self._watch, recorder, Rules(by_box, is_restored, self._max_bytes, self._home, is_persons)
+            ).run(paths)
             recorder.commit()
 
     def _finish_undo(self, journal: Journal, folder: Folder) -> None:
@@ -362,7 +377,7 @@ class History:
             writer.finish(folder, trim.write_journal(self._database))
             boxes, paths = [undoing["box"]], set(undoing["paths"])
             add = functools.partial(journal.add_checkpoint, boxes, UNDO_LABEL, is_undo=True)
-            self._scan(journal, folder, paths, add, by_box=True, is_restored=True)
+            self._scan(journal, folder, paths, lambda _: add(), by_box=True, is_restored=True)
             journal.set_fact("undoing", None)
 
     def _trim(self, journal: Journal) -> None:

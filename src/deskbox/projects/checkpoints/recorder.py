@@ -53,11 +53,11 @@ class Recorder:
     """Use it inside `with journal.connection`, and call `commit` at the end."""
 
     def __init__(
-        self, journal: Journal, new_checkpoint: Callable[[], int], check_cancelled: Callable[[], None]
+        self, journal: Journal, new_checkpoint: Callable[[bool], int], check_cancelled: Callable[[], None]
     ) -> None:
-        """`new_checkpoint` is called at the first change, and returns the number to record under."""
+        """`new_checkpoint` returns the number to record under. It is told whether the change is surely the person's."""
         self.journal, self._new_checkpoint, self._check_cancelled = journal, new_checkpoint, check_cancelled
-        self.number: int | None = None
+        self._numbers: dict[bool, int] = {}
         self.paths: int
         self.stored_bytes: int
         self.paths, self.stored_bytes = journal.fact("totals", (0, 0))
@@ -87,7 +87,16 @@ class Recorder:
             self.journal.execute("BEGIN IMMEDIATE")
             self._batch_started = time.monotonic()
 
-    def record(self, path: str, known: Known | None, version: Version, info: os.stat_result, read_at: int) -> None:
+    def record(
+        self,
+        path: str,
+        known: Known | None,
+        version: Version,
+        info: os.stat_result,
+        read_at: int,
+        *,
+        by_person: bool = False,
+    ) -> None:
         """`info` is from before the path was read, and `read_at` is the time before that, in nanoseconds."""
         self.begin()
         if known and known.is_folder and not version.is_folder:
@@ -103,7 +112,7 @@ class Recorder:
         number, last = self.journal.last(encoded) if known else (0, ABSENT)
         # Touching a file is no change, and does not make it someone else's.
         if version != last:
-            self.journal.put(encoded, number if version.same_as(last) else self._checkpoint(), version)
+            self.journal.put(encoded, number if version.same_as(last) else self._checkpoint(by_person), version)
         self.pause()
 
     def remove(self, path: str, known: Known) -> None:
@@ -137,7 +146,7 @@ class Recorder:
         self.paths -= len(rows)
         self.journal.execute(f"DELETE FROM present WHERE {where}", values)
 
-    def _checkpoint(self) -> int:
-        if self.number is None:
-            self.number = self._new_checkpoint()
-        return self.number
+    def _checkpoint(self, by_person: bool = False) -> int:
+        if by_person not in self._numbers:
+            self._numbers[by_person] = self._new_checkpoint(by_person)
+        return self._numbers[by_person]

@@ -5,11 +5,13 @@ import hashlib
 import json
 import os
 import stat
+import sys
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from ...guest.shared.inodes import start_writeback
 from ..files.commit import Parents
 from ..files.content import attributes_of
 from ..files.folder import VANISHED, Folder, Listing, join, open_file, parents
@@ -33,6 +35,8 @@ class Rules(NamedTuple):
     max_bytes: int
     home: str | None
     """Where DESKBOX_HOME is, if it lies in the folder."""
+    is_persons: Callable[[os.stat_result], bool]
+    """Whether a file is the person's save in spite of `by_box`."""
 
 
 class _File(NamedTuple):
@@ -199,7 +203,8 @@ class Scan:
                 raise
             found = None
         if found:
-            self._recorder.record(file.path, file.known, *found, read_at)
+            by_person = self._rules.by_box and found[0].is_stored_file and self._rules.is_persons(found[1])
+            self._recorder.record(file.path, file.known, *found, read_at, by_person=by_person)
         elif file.known:  # whatever has taken its place is reported to the next checkpoint
             self._recorder.remove(file.path, file.known)
         return found[1] if found else None
@@ -235,6 +240,8 @@ class Scan:
 
     def _store(self, fd: int, known: Known | None) -> tuple[Version, os.stat_result]:
         self._recorder.begin()
+        if sys.platform == "linux":  # the next write is then counted for whoever makes it
+            start_writeback(fd)
         after = os.fstat(fd)
         # A file that never rests is recorded as it was read, and again by the next checkpoint.
         for _ in range(_READ_ATTEMPTS):

@@ -45,7 +45,7 @@ class Watch:
             return
         if (device := os.fstat(fd).st_dev) not in self._devices:
             self._devices.add(device)
-            self.is_blind = _is_shared(fd)
+            self.is_blind = file_system_of(fd) in _SHARED_FILE_SYSTEMS
         with _hub.lock:
             try:
                 self._folders[_hub.subscribe(self, fd)] = path
@@ -141,9 +141,10 @@ class _Hub:
                 time.sleep(_REST_SECONDS)
 
 
-def _is_shared(fd: int) -> bool:
+def file_system_of(fd: int) -> int:
+    """Returns the magic number of a file's file system on Linux, and otherwise 0."""
     info = (ctypes.c_long * 32)()
-    return _libc.fstatfs(fd, info) == 0 and info[0] & 0xFFFFFFFF in _SHARED_FILE_SYSTEMS
+    return int(info[0]) & 0xFFFFFFFF if sys.platform == "linux" and _libc.fstatfs(fd, info) == 0 else 0
 
 
 _hub = _Hub()

@@ -16,7 +16,7 @@ from .. import mount_protection
 from ..box_config import BoxConfig, Mount
 from ..interface import Usage
 from ..local import INSTANCE_FILE, LocalInstance, identity_of
-from . import prerequisites
+from . import prerequisites, write_counters
 from .cgroups import Cgroup
 from .disks import DISK_FILE
 from .host_image import dpkg
@@ -101,6 +101,9 @@ class NamespacesInstance(LocalInstance):
                 used = shutil.disk_usage(f"/proc/{self.tree.pid}/root{STAGE}").used
                 return max(0, used - (self.folder / DISK_FILE).stat().st_blocks * 512)
         return 0
+
+    def write_counters(self) -> object:
+        return next(map(write_counters.read, self._guest_pids()), None)
 
     def replaced_folder(self) -> str | None:
         return mount_protection.first_replaced(self.record["folders"])
