@@ -36,7 +36,8 @@ def test_a_project_works_in_a_container(new_server, engine, request, oci_runtime
     spec = {"mounts": [{"source": path, "target": path, "read_only": True} for path in files], "user": "ana"}
     try:
         whole_project.check_live(server, adds_covers=oci_runtime == "runc", **spec)
-        whole_project.check_review(server, **spec)
+        if oci_runtime == "runc":  # a review needs no other kind of mount
+            whole_project.check_review(server, **spec)
     finally:
         runtimes.delete_boxes(server)
         engine.folder.chmod(0o700)

@@ -68,6 +68,12 @@ def check_review(server, **spec):
     )
     on_machine("echo person > src/b")
     assert box.output("cat src/b") == "person"
+    before = disk_mb(box)
+    on_machine("head -c 8M /dev/urandom > theirs")
+    box.output("test -s theirs && head -c 4000000 /dev/urandom > mine")
+    assert 3 < disk_mb(box) - before < 5
+    on_machine("rm theirs")
+    box.output("rm mine")
     assert on_machine("cat app/a; git log --format=%s") == ["first", "first"]
     assert ok(box.post("/review/apply"))["refused"] == []
     assert on_machine("cat app/a made/file app/.env; git log --format=%s; git status -s") == [
@@ -78,6 +84,10 @@ def check_review(server, **spec):
     assert box.output("ls; sudo ls made; git log -1 --format=%s").split() == ["app", "made", "src", "file", "second"]
     box.output("sudo sh -c 'umask 077; mkdir closed; touch closed/file'")
     delete(box)
+
+
+def disk_mb(box):
+    return ok(box.get(usage=True))["usage"]["disk_bytes"] / 1e6
 
 
 def delete(box):

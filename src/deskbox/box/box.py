@@ -17,7 +17,7 @@ from ..state.database import Store
 from ..state.records import LEASE, BoxRecord
 from ..timeline.recorder import Timeline
 from ..transport import Link
-from . import errors, guest_client
+from . import copies, errors, guest_client
 from .control import Control
 from .folder_mounts import FolderMounts
 from .runner import BoxRunner
@@ -83,6 +83,9 @@ class Box(StoredBox):
     def unused_for(self) -> float:
         """The seconds since the last request ended, or the box was started, paused or resumed."""
         return self._timers.unused_for
+
+    async def disk_usage(self) -> int:
+        return await super().disk_usage() + await copies.added_bytes(self.folders.mounted)
 
     async def running(self) -> Instance:
         """Returns the running instance. The box is first started, resumed or remounted, if its spec allows that."""

@@ -1,12 +1,32 @@
-"""Taking over what a box's other users, such as its root, made in its private copies."""
+"""What a box has written in its private copies: the space that it takes, and the part that other users own."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Sequence
 
+from ..base.errors import DeskboxError
 from ..projects.files.folder import Folder, is_under
 from ..projects.mounted import MountedFolder
 from ..runtimes import Runtime
+
+
+async def added_bytes(folders: Sequence[MountedFolder]) -> int:
+    """Returns the space that the box's changes take. What it only has a copy of is not its doing."""
+
+    def measure(folder: MountedFolder) -> int:
+        total = 0
+        with Folder(folder.copy.root) as copy:
+            for change in folder.copy.pending():
+                with contextlib.suppress(PermissionError):
+                    total += info.st_blocks * 512 if (info := copy.stat(change.path)) else 0
+        return total
+
+    total = 0
+    for folder in (folder for folder in folders if folder.mount.review and folder.mounts):
+        with contextlib.suppress(DeskboxError):  # such as a folder that is gone
+            total += await folder.run(functools.partial(measure, folder))
+    return total
 
 
 async def reclaim(runtime: Runtime, folders: Sequence[MountedFolder], under: Sequence[str] = ()) -> None:
