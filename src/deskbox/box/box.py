@@ -67,8 +67,7 @@ class Box(StoredBox):
         self.folders = self._mounts.folders
         self.before_change: Callable[[], Awaitable[None]] = lambda: before_change(self)
         """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
-        self._provision, self._on_gone, self._audit_state = provision, on_gone, audit_state
-        self._keep_work = keep_work
+        self._provision, self._on_gone, self._audit_state, self._keep_work = provision, on_gone, audit_state, keep_work
         self._timers = Timers(clock, lambda: tasks.spawn(self.exclusively(self._on_timer)))
         self._provision_wait = CancellableWait()
         self._started_with: BoxConfig | None = None
