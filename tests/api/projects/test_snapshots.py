@@ -114,7 +114,7 @@ def test_what_the_person_saves_beside_a_running_server_is_theirs(box, project):
     (project / ".env.production").write_text("SMTP_PASSWORD=first-real-value\n")
     assert "real-value" not in box.output("cat .env.production")
 
-    # The file's page is still dirty, so Linux would not count the box's write unless the checkpoint had flushed it.
+    # The box's own writes stay its own, also to a file that the person has just saved.
     (project / "notes").write_text("person\n")
     box.output("true")
     (project / "go").write_text("\n")
