@@ -137,7 +137,7 @@ def test_a_bad_or_slow_pattern_is_refused(terminal):
     route = f"{terminal.route}/input"
     assert "not valid" in refused(terminal.box.post(route, text="touch sent\n", pattern="("), 400, "invalid_request")
     assert terminal.send("ls\n")["output"] == ""
-    slow = terminal.box.post(route, text="printf 'a%.0s' {1..60}; echo !\n", pattern="(a+)+$")
+    slow = terminal.box.post(route, text="echo $(printf 'a%.0s' {1..60})!\n", pattern="(a+)+$")
     assert "too slow" in refused(slow, 400, "invalid_request")
 
 

@@ -40,12 +40,17 @@ class ProtectedMount:
 
 def protected_mounts(box: BoxConfig, settings: Settings) -> list[ProtectedMount]:
     """Returns the box's mounts with their protections, outer mounts first."""
-    targets = [each.target for each in box.mounts] + [each.target for each in box.volumes]
-    for target in filter(is_reserved, targets):
-        raise DeskboxError("invalid_request", f"A box needs its own {target}. Mount it somewhere else.")
+    targets = checked_targets(box)
     for mount in (mount for mount in box.mounts if mount.review):  # the box must not get the folder itself
         raise DeskboxError("mount_replaced", f"{mount.source}, which is under review, is no folder. Put it back.")
     return [_protected(mount, targets, settings) for mount in sorted(box.mounts, key=lambda mount: mount.target)]
+
+
+def checked_targets(box: BoxConfig) -> list[str]:
+    targets = [each.target for each in box.mounts] + [each.target for each in box.volumes]
+    for target in filter(is_reserved, targets):
+        raise DeskboxError("invalid_request", f"A box needs its own {target}. Mount it somewhere else.")
+    return targets
 
 
 def layout(mounts: Iterable[Mount]) -> list[list[Any]]:
