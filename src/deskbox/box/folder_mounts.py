@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import operator
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
@@ -11,7 +12,7 @@ from ..base.state_file import StateFile, StateFileError
 from ..projects.covers import PlacedCovers
 from ..projects.histories import Histories, identity_of
 from ..projects.mounted import in_thread
-from ..runtimes import BoxConfig, Instance, Mount
+from ..runtimes import BoxConfig, Instance, Mount, mount_protection
 from .folders import BoxFolders, FolderOwner
 
 _FORMAT = 1
@@ -36,6 +37,8 @@ class FolderMounts:
         """What of the mounts can change only at a start. None if they were made by a release that had no covers."""
         self._guarding: asyncio.Task[None] | None = None
         self._is_guard_due = False
+        self._satisfied: list[list[Mount]] = []
+        """The folders' mounts when the idle box was last found to have them all. Comparing that is quick."""
 
     @property
     def _wanted(self) -> list[Mount]:
@@ -56,6 +59,7 @@ class FolderMounts:
         """Returns the configuration that the box starts with, in which each project folder has its protections."""
         if not (config.mounts and (await self._box.runtime()).capabilities.review):
             return config
+        mount_protection.checked_targets(config)  # before the folders are searched or copied in vain
         await self.folders.open()
         await self.folders.adopt_old_reviews()
         self.folders.set_running(True)
@@ -96,8 +100,12 @@ class FolderMounts:
         if not await self.folders.open():
             return
         await self.folders.exchange()
-        if self._needs_covers() or self._needs_restart():
-            self._guard_soon()
+        layouts = [folder.mounts for folder in self.folders.mounted]
+        if len(layouts) != len(self._satisfied) or not all(map(operator.is_, layouts, self._satisfied)):
+            if self._needs_covers() or self._needs_restart():
+                self._guard_soon()
+            elif not self.folders.is_active:
+                self._satisfied = layouts
         if self._guarding:
             await asyncio.shield(self._guarding)
 
@@ -123,6 +131,10 @@ class FolderMounts:
                     await self.folders.exchange(with_git=False)
                 if self._needs_covers() or self._needs_restart():
                     await self._box.exclusively(self._guard)
+        except DeskboxError as error:
+            reason = f"its mounted folder could not be protected ({error.message.rstrip('.')})"
+            if self._box.instance and not self._box.tasks.closing:
+                await self._box.exclusively(lambda: self._box.stop_locked(reason))
         finally:
             self._guarding = None
 
@@ -130,11 +142,7 @@ class FolderMounts:
         box = self._box
         if box.instance is None or box.instance.replaced_folder():  # its next use restarts it
             return
-        try:
-            is_covered = self._started_with is not None and await self._cover(box.instance)
-        except DeskboxError as error:
-            await box.stop_locked(f"its mounted folder could not be protected ({error.message.rstrip('.')})")
-            return
+        is_covered = self._started_with is not None and await self._cover(box.instance)
         if box.state == "paused" and not is_covered:
             await box.stop_locked("a protected file in its mounted folder was replaced")
         elif box.state == "running" and (not is_covered or self._needs_restart()):

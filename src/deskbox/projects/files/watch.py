@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import logging
 import os
 import selectors
 import sys
@@ -20,7 +21,9 @@ _MAX_CHANGED_PATHS = 100_000
 _REST_SECONDS = 0.005
 # The magic numbers of NFS, SMB, SMB2, CIFS, 9p, FUSE and Ceph, whose files other machines can change unseen.
 _SHARED_FILE_SYSTEMS = (0x6969, 0x517B, 0xFE534D42, 0xFF534D42, 0x01021997, 0x65735546, 0x00C36400)
+_ADVICE = "Mount a smaller folder, or raise fs.inotify.max_user_watches."
 
+log = logging.getLogger("deskbox")
 _libc = ctypes.CDLL(None)
 
 
@@ -49,8 +52,12 @@ class Watch:
         with _hub.lock:
             try:
                 self._folders[_hub.subscribe(self, fd)] = path
-            except OSError:
+            except OSError as error:
+                log.warning(
+                    "A mounted folder cannot be watched (%s), so its boxes are slow. %s", error.strerror, _ADVICE
+                )
                 self.is_blind = True
+                self.close()  # the person's editor needs watches too
 
     @property
     def has_changes(self) -> bool:
