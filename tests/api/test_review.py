@@ -259,3 +259,10 @@ def test_a_folder_that_cannot_be_reviewed_is_refused(server, folder):
     )
     refused(response, 400, "unsupported")
     assert "no folder under review" in refused(server.create().post("/review/apply"), 400, "invalid_request")
+
+
+def test_what_a_box_adds_to_its_copy_counts_against_its_disk_limit(server, folder):
+    box = server.create(mounts=[{"source": str(folder), "target": "/w", "review": True}], limits={"disk_mb": 16})
+    ok(box.post("/processes", cmd="head -c 40M /dev/urandom > /w/large"))
+    eventually(lambda: box.state == "stopped")
+    assert "over its disk_mb" in ok(box.get())["stop_reason"]

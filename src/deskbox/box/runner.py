@@ -79,7 +79,9 @@ class BoxRunner:
         await self._reserve.admit(await self._writes_to(record), is_owner=is_owner and not is_new)
 
     async def watch_disk(self, box: _Watched, record: BoxRecord, *, is_empty: bool) -> None:
-        if box.instance and box.instance.enforced.get("disk_mb") == "soft":
+        enforced = box.instance and box.instance.enforced.get("disk_mb")
+        # A private copy lies outside the disk that a hard limit gives the box.
+        if enforced == "soft" or (enforced and any(mount.review for mount in record.spec.mounts)):
             config, runtime = self.defaults.config_with_limits(record), await self.runtimes.get(record.runtime)
             self.disk_watch.add(
                 box,
