@@ -340,6 +340,11 @@ class BoxFolders:
         delays = [text for each in self.mounted if each.repositories for text in each.repositories.take_delays()]
         return [*notices, *delays, *self.explain(output)]
 
+    async def note_after_input(self, output: str) -> str:
+        """Like `take_notices`, for work that `changing` did not wrap."""
+        await self._reporting(self.exchange)
+        return " ".join(self.take_notices(output.encode(errors="replace")))
+
     def explain(self, output: bytes) -> list[str]:
         return list(dict.fromkeys(text for each in self.mounted for text in each.protections.explain(output)))
 

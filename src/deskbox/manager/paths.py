@@ -75,7 +75,7 @@ async def change_paths(principal: Principal, box: Box, change: PathChange) -> Pa
             return False
         if box.state == "paused":
             raise errors.cannot_restart_paused(box.record)
-        await _refuse_to_drop_work(box, [*change.hide, *change.unhide])
+        await _refuse_to_drop_work(box, change.hide, change.unhide)
         was_running = box.instance is not None
         async with box.stopped(graceful=True):
             await box.change_record(not change.unhide, spec=new)
@@ -108,13 +108,20 @@ def _lists(box: Box, change: PathChange) -> dict[str, list[str]]:
     return {"hide_paths": hide, "share_paths": share}
 
 
-async def _refuse_to_drop_work(box: Box, patterns: Sequence[str]) -> None:
-    named = Patterns(patterns)
+async def _refuse_to_drop_work(box: Box, hide: Sequence[str], unhide: Sequence[str]) -> None:
+    named = Patterns([*hide, *unhide])
     for folder in box.folders.mounted:
         for change in await folder.run(folder.copy.pending):
             if named.covers(change.path):
                 problem = f"The box's change to {names.spell(change.path)} waits for review, and would be lost."
                 raise DeskboxError("in_use", f"{problem} Run `deskbox apply` or `deskbox discard` for it first.")
+        for path in [] if folder.mount.review else await folder.run(folder.copy.written_while_hidden):
+            if Patterns(unhide).covers(path) or Patterns(unhide).covers(f"{path}/"):
+                place = f"{box.name}:{names.spell(f'{folder.mount.target}/{path}')}"
+                problem = f"What the box wrote to the hidden {names.spell(path)} would be lost."
+                raise DeskboxError(
+                    "in_use", f"{problem} Save it with `deskbox cp {place} DEST`, and empty it in the box."
+                )
 
 
 def _notes(box: Box, change: PathChange) -> list[str]:

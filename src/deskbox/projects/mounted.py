@@ -23,6 +23,7 @@ from .files.folder import Folder, is_under, parents
 from .git.repositories import GitLayout, Repositories
 from .histories import Histories, identity_of, key_of
 from .private.copy import PrivateCopy
+from .private.held_back import HeldBack
 from .protection.protections import Protections
 
 _Result = TypeVar("_Result")
@@ -104,6 +105,7 @@ class MountedFolder:
         self.copy = PrivateCopy(
             mount.source, state / "copy", on_change, self.protections, is_whole=mount.review, follows=follows
         )
+        self._held_back = HeldBack(self.copy)
         self.repositories: Repositories | None = None
         if has_own_git and not (settings.writable_git and mount.writes_through):
             self.repositories = Repositories(
@@ -172,8 +174,18 @@ class MountedFolder:
         return await in_thread(locked)
 
     @property
+    def _has_news(self) -> bool:
+        return self.mount.writes_through and self.copy.has_news
+
+    @property
     def needs_exchange(self) -> bool:
-        if self._exchanges or not self.mounts or self.protections.has_changes or self.copy.has_changes:
+        if (
+            self._exchanges
+            or not self.mounts
+            or self.protections.has_changes
+            or self.copy.has_changes
+            or self._has_news
+        ):
             return True
         return bool(
             (self.repositories and self.repositories.has_changes) or (self._above and self._above.needs_exchange)
@@ -221,6 +233,8 @@ class MountedFolder:
                 notices += self.protections.update(by_box=by_box() and not self._protection_silence.holds())
             if is_first or self.copy.has_changes:
                 self.copy.refresh()
+            if self.mount.writes_through and (is_first or self.copy.has_news):
+                notices += self._held_back.notices()
             if self.repositories:
                 if self._dot_gits != list(self.protections.dot_gits):
                     self._prepare_git(self.repositories)

@@ -65,7 +65,9 @@ class FolderChanges:
         return left_out
 
     def _not_copied(self) -> list[str]:
-        return self._placed([names.spell(each) for each in self._folder.copy.left_out()])
+        copy = self._folder.copy
+        hidden = [f"what the box wrote to the hidden {path}" for path in copy.written_while_hidden()]
+        return self._placed([names.spell(each) for each in (*copy.left_out(), *hidden)])
 
     def _placed(self, phrases: Sequence[str]) -> list[str]:
         return [f"in {self._section.target}, {each}" for each in phrases]

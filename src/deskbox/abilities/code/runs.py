@@ -97,6 +97,7 @@ class Run:
             limit = f"A cell's results may take {MAX_RESULTS_SIZE >> 20} MiB in all. Write large ones to files."
             self._notices.append(f"Results left out: {left_out}. {limit}")
         self.summary.truncated = self._collector.truncated
+        self._notices += box.folders.take_notices()
         self.summary.note = " ".join(filter(None, [*self._notices, box.traffic.hint_since(mark)])) or None
 
     async def _run_locked(self) -> None:

@@ -54,6 +54,12 @@ _HINTS = (
         lambda box: not box.defaults.host_ports(box.record),
     ),
     _Hint(
+        rb"fatal: '(\.\.?/|/|~)[^\n]*' does not appear to be a git repository",
+        "This remote is a path, and the box has only the folders that are mounted in it. Your commits in a live "
+        "project are on the machine already, so leave fetching and pushing to the owner.",
+        lambda box: any(each.repositories for each in box.folders.mounted),
+    ),
+    _Hint(
         rb"ping6?: socket|missing cap_net_raw",
         "A box has TCP and DNS, but no ping or raw sockets. To test a host, use curl or `nc -z HOST PORT`.",
     ),

@@ -7,7 +7,7 @@ from ...abilities.files import encodings, filesystem, read
 from ...abilities.files.encodings import Encoding
 from ...abilities.shell.output import MARKER
 from ...state.spec import SystemText, Text
-from .tool import Caller, InBox, ToolModel, image_content, text_result, tool
+from .tool import Caller, InBox, ToolModel, image_content, text_result, tool, with_note
 
 
 class FileArguments(InBox):
@@ -46,13 +46,14 @@ async def read_file(caller: Caller, args: ReadArguments) -> types.CallToolResult
         plural = "" if view.lines_in_all == 1 else "s"
         note = f"[startLine is past the end: the file has {view.lines_in_all} line{plural}.]"
     about_encoding = _encoding_note(view, args.encoding)
-    notes = "\n".join(filter(None, [note, about_encoding]))
+    text = view.content.encode(errors="replace")
+    asides = [*filter(None, [about_encoding]), *(f"[{each}]" for each in scope.box.folders.explain(text))]
+    notes = "\n".join(filter(None, [note, *asides]))
     encoding = None if view.encoding == "utf-8" else view.encoding
     result = ReadResult(path=scope.absolute(args.path), content=view.content, encoding=encoding, note=notes or None)
     # The first block stays the bare content, which a client may write back.
     answer = text_result("\n".join(filter(None, [result.content, note])), result)
-    if about_encoding:
-        answer.content.append(types.TextContent(text=about_encoding))
+    answer.content += [types.TextContent(text=aside) for aside in asides]
     return answer
 
 
@@ -74,6 +75,7 @@ class WriteResult(ToolModel):
     path: str
     bytes: int
     created: bool
+    note: str | None = None
 
 
 @tool("WriteFile", read_only=False, result=WriteResult)
@@ -83,8 +85,9 @@ async def write_file(caller: Caller, args: WriteArguments) -> types.CallToolResu
     content = encodings.encode(args.content, args.encoding or "utf-8")
     written = await filesystem.write(scope, args.path, content, parents=args.create_dirs)
     path = scope.absolute(args.path)
-    result = WriteResult(path=path, bytes=written.bytes, created=written.created)
-    return text_result(f"wrote {written.bytes} bytes to {path}", result)
+    note = " ".join(scope.box.folders.take_notices()) or None
+    result = WriteResult(path=path, bytes=written.bytes, created=written.created, note=note)
+    return text_result(with_note(f"wrote {written.bytes} bytes to {path}", note), result)
 
 
 class EditArguments(FileArguments):
@@ -104,7 +107,8 @@ async def edit_file(caller: Caller, args: EditArguments) -> str:
     lines = ", ".join(map(str, edited.lines)) + (", ..." if edited.replacements > len(edited.lines) else "")
     plural = "s" if edited.replacements > 1 else ""
     made = f"made {edited.replacements} replacement{plural} in {scope.absolute(args.path)} (line{plural} {lines})"
-    return made if edited.encoding in (None, "utf-8") else f"{made}, as {edited.encoding}"
+    made += "" if edited.encoding in (None, "utf-8") else f", as {edited.encoding}"
+    return with_note(made, " ".join(scope.box.folders.take_notices()))
 
 
 class SearchArguments(filesystem.Search, InBox):

@@ -15,7 +15,7 @@ from ...state.records import Message
 from ...state.spec import SystemText, Text
 from ..dashboard.links import help_link
 from .shell import MAX_WAIT_SECONDS
-from .tool import AcceptSingleItem, Caller, InBox, tool
+from .tool import AcceptSingleItem, Caller, InBox, tool, with_note
 
 _REASONS = {
     "prompt": "the prompt is back",
@@ -62,7 +62,8 @@ async def send_terminal(caller: Caller, args: SendArguments) -> str:
     )
     typed = interaction.Input(text=args.text, paste=args.paste, keys=args.keys)
     origin, outcome = await interaction.send(terminal, caller.principal, typed, wait)
-    return _format_turn(await interaction.result_of(terminal, origin, outcome, caller.max_output_chars))
+    turn = _format_turn(await interaction.result_of(terminal, origin, outcome, caller.max_output_chars))
+    return with_note(turn, await terminal.box.folders.note_after_input(turn))
 
 
 class ReadArguments(WaitArguments):

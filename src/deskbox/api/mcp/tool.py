@@ -247,3 +247,7 @@ class Catalog:
                     both = " and ".join(sorted((first_set, name)))
                     raise DeskboxError("invalid_request", f"{both} have tools of one name. Choose one.")
         return {name: tool for name, (_, tool) in chosen.items()}
+
+
+def with_note(text: str, note: str | None) -> str:
+    return f"{text}\nnote: {note}" if note else text

@@ -62,6 +62,7 @@ class PrivateCopy:
         """The paths that may be pending."""
         self._known: dict[str, Found] = {}
         self._not_copied: dict[str, str] = {}
+        self._is_unread = True
 
     def close(self) -> None:
         self._host.watch.close()
@@ -78,6 +79,27 @@ class PrivateCopy:
         if self._guarded != self._guard.guarded or (self._host.tops and self._host.watch.has_changes):
             return True
         return bool(self._held) and self._box.watch.has_changes
+
+    @property
+    def has_news(self) -> bool:
+        """Whether the box may have written to the copy since `mark_read`."""
+        return bool(self._box.tops) and (self._is_unread or bool(self._unseen) or self._box.watch.has_changes)
+
+    def mark_read(self) -> None:
+        self._is_unread = False
+
+    def written_while_hidden(self) -> list[str]:
+        """Returns the hidden paths that the box has put something in, which is never pending."""
+        found: list[str] = []
+        for path in (path for path, kind in self._guard.guarded.items() if kind == "hidden"):
+            with contextlib.suppress(OSError), Folder(self.root) as copy:
+                if (info := copy.stat(path)) and stat.S_ISDIR(info.st_mode):
+                    with copy.opened(path) as fd:
+                        self._box.watch.add(path, fd)
+                        found += [path] if os.listdir(fd) else ()
+                elif info and stat.S_ISREG(info.st_mode) and info.st_size:
+                    found.append(path)
+        return found
 
     def left_out(self) -> list[str]:
         """Returns a phrase for each path that could not be copied or compared."""
@@ -230,6 +252,7 @@ class PrivateCopy:
             tops = set(outermost({*guarded, *earlier}))
         self._unseen |= tops - set(self._box.tops)
         self._host.tops = self._box.tops = tops
+        self._is_unread = True
         if pair.base.is_complete:
             self._save_tops(pair)
 
@@ -243,6 +266,7 @@ class PrivateCopy:
         for path in events:
             self._known.pop(path, None)
         self._unseen |= events
+        self._is_unread |= bool(events)
         if len(self._unseen) > _MAX_UNSEEN_PATHS:
             self._unseen = {EVERYTHING}
         near = events.union(*map(parents, events)) if self._held else events

@@ -30,6 +30,7 @@ _ORDINARY_SUFFIXES = (
     *(".php", ".swift", ".md", ".rst", ".html", ".css", ".png", ".jpg", ".svg", ".o", ".class"),
 )
 _BUSY = re.compile(rb"[Rr]esource busy|EBUSY")
+_MAX_BUSY_LINES = 20
 _IN_PLACE = "Write to it in place, as with `cat new > file`. Changes reach the project by `deskbox apply --trust`."
 _WAYS_OUT: dict[Protection, str] = {
     "run_unasked": f"The machine runs it unasked, so the box has a private copy. {_IN_PLACE}",
@@ -174,16 +175,16 @@ class Protections:
                 "`deskbox unhide PATH`, or give the box a secret with `deskbox secret`."
             )
         if self._is_live and _BUSY.search(output):
-            lines = os.fsdecode(b"\n".join(line for line in output.splitlines() if _BUSY.search(line)))
-            for path, protection in self.guarded.items():
-                if path.rpartition("/")[2] in lines:
-                    notices.append(f"{path} cannot be deleted, renamed or replaced in the box. {_WAYS_OUT[protection]}")
-            if self.guarded and "sed: " in lines:  # it names only its own temporary file
+            lines = [os.fsdecode(line) for line in output.splitlines() if _BUSY.search(line)][:_MAX_BUSY_LINES]
+            named = {path for line in lines if (path := _named_in(line, [*self.guarded, *self.pinned]))}
+            for protection, way_out in _WAYS_OUT.items():
+                if paths := ", ".join(sorted(path for path in named if self.guarded.get(path) == protection)):
+                    notices.append(f"{paths} cannot be deleted, renamed or replaced in the box. {way_out}")
+            if self.guarded and any("sed: " in line for line in lines):  # it names only its own temporary file
                 notices.append(f"`sed -i` cannot replace a protected file in the box. {_IN_PLACE}")
             notices += [
                 f"{path} holds a protected path, so it cannot be deleted or renamed in the box. Do that on the machine."
-                for path in self.pinned
-                if re.search(rf"\b{re.escape(path.rpartition('/')[2])}/?['\"\u2019:]", lines)
+                for path in sorted(named.difference(self.guarded))
             ]
         return notices[:4]
 
@@ -321,6 +322,18 @@ class Protections:
                 self._file.path.parent.mkdir(parents=True, exist_ok=True)
                 self._file.write(stored)
                 self._stored = stored
+
+
+def _named_in(line: str, paths: Sequence[str]) -> str | None:
+    """Returns the path of which an error message has the longest ending. The command may have run in any folder."""
+    found = [
+        (start - len(path), start, path)
+        for path in paths
+        if path.rpartition("/")[2] in line
+        for start in (0, *(len(parent) + 1 for parent in parents(path)))
+        if re.search(rf"(?<![\w.-]){re.escape(path[start:])}(?!/?[\w.-])", line)
+    ]
+    return min(found)[2] if found else None
 
 
 def _is_owners(folder: Folder, path: str) -> bool:
