@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 
+from deskbox.projects.git.personal import SystemSettings
 from deskbox.projects.git.repositories import GitSync, Repositories
 from deskbox.runtimes import Mount
 
@@ -53,13 +54,14 @@ class Project:
 
 
 class BoxedGit:
-    def __init__(self, source, state, *, dot_gits=(".git",), follows=True, history_days=7, **mode):
+    def __init__(self, source, state, *, dot_gits=(".git",), follows=True, history_days=7, carries_over=True, **mode):
         self.mount = Mount(source=str(source), target=str(source), **mode)
         self.state, self.dot_gits = state, dot_gits
         self.work_tree = state / "copy" if self.mount.review else source
         if self.mount.review:
             shutil.copytree(source, self.work_tree, ignore=shutil.ignore_patterns(".git"))
         self._options = {"box": state.name, "follows": follows, "history_days": history_days}
+        self._settings = SystemSettings(self.mount, state / "settings", carries_over=carries_over)
         self.repositories, self.last = None, GitSync()
         self.restart()
 
@@ -93,7 +95,9 @@ class BoxedGit:
         own = Mount(source=str(self.work_tree), target=mount.target, read_only=mount.read_only, covers=layout.covers)
         words = ["bwrap", "--dev", "/dev", "--tmpfs", "/tmp", "--proc", "/proc", "--chdir", mount.target]
         words += [word for path in SYSTEM for word in ("--ro-bind-try", path, path)]
-        for each in filter(None, (layout.above, own, *layout.mounts)):
+        self._settings.update()
+        words += ["--symlink", f"{self._settings.mount.target}/config", "/etc/gitconfig"]
+        for each in filter(None, (layout.above, own, *layout.mounts, self._settings.mount)):
             words += ["--ro-bind" if each.read_only else "--bind", each.source, each.target]
             for cover in each.covers:
                 words += ["--ro-bind" if cover.read_only else "--bind", cover.source, f"{each.target}/{cover.path}"]

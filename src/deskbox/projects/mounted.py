@@ -20,6 +20,7 @@ from .authorship import Silence, WriteCounters, counts_writes
 from .changes import GitChange
 from .checkpoints.history import History
 from .files.folder import Folder, is_under, parents
+from .git.personal import SystemSettings
 from .git.repositories import GitLayout, Repositories
 from .histories import Histories, identity_of, key_of
 from .private.copy import PrivateCopy
@@ -106,6 +107,7 @@ class MountedFolder:
             mount.source, state / "copy", on_change, self.protections, is_whole=mount.review, follows=follows
         )
         self._held_back = HeldBack(self.copy)
+        self._git_settings = SystemSettings(mount, state / "git-settings", carries_over=settings.carry_over)
         self.repositories: Repositories | None = None
         if has_own_git and not (settings.writable_git and mount.writes_through):
             self.repositories = Repositories(
@@ -187,9 +189,8 @@ class MountedFolder:
             or self._has_news
         ):
             return True
-        return bool(
-            (self.repositories and self.repositories.has_changes) or (self._above and self._above.needs_exchange)
-        )
+        parts = (self.repositories, self._git_settings)
+        return any(part and part.has_changes for part in parts) or bool(self._above and self._above.needs_exchange)
 
     async def exchange(self, by_box: Callable[[], bool], *, with_git: bool = True) -> list[str]:
         """Carries git's state both ways, and the person's changes to the box's copies. Returns the notices."""
@@ -238,6 +239,8 @@ class MountedFolder:
             if self.repositories:
                 if self._dot_gits != list(self.protections.dot_gits):
                     self._prepare_git(self.repositories)
+                notices += self._above._exchange(lambda: False, with_git=False) if self._above else ()
+                self.repositories.conceal([*self._concealed(), *(self._above._concealed() if self._above else ())])
                 if with_git and (is_first or self.repositories.has_changes):
                     result = self.repositories.sync()
                     notices += result.notices
@@ -246,8 +249,14 @@ class MountedFolder:
                         self._prepare_git(self.repositories)
             if self._above:
                 notices += self._above._exchange(lambda: False, with_git=False)
+            self._git_settings.ignore_too([os.path.relpath(path, self.mount.source) for path in self._concealed()])
+            self._git_settings.update()
             self.mounts = list(self._layout())
             return notices
+
+    def _concealed(self) -> list[str]:
+        """Returns the machine's paths for which the box has placeholders, or nothing."""
+        return [f"{self.mount.source}/{path}" for path in {*self.protections.secrets, *self.hidden}]
 
     def _prepare_git(self, repositories: Repositories) -> None:
         dot_gits = list(self.protections.dot_gits)
@@ -273,7 +282,7 @@ class MountedFolder:
         source = str(self.copy.root) if mount.review else mount.source
         pins = () if mount.read_only else tuple(sorted(set(pinned)))
         yield Mount(source=source, target=mount.target, read_only=mount.read_only, covers=_ordered(covers), pinned=pins)
-        yield from (*(git.mounts if git else ()), *self.protections.mounts)
+        yield from (*(git.mounts if git else ()), *self.protections.mounts, self._git_settings.mount)
         if git and git.above and self._above:
             yield self._above._around(mount, git.above)
 

@@ -94,6 +94,8 @@ class FolderChanges:
         if self._is_whole:
             changes = history.git_changes(since, self._box_id)
             self._page.notes += [f"in git: {each}." for each in git_notes.describe(changes)]
+            if self._folder.repositories:
+                self._page.notes += map(names.spell, self._folder.repositories.unfinished())
         # The notes cover a repository that has become the person's. What would run unasked there is in no fold.
         carried = self._folder.protections.dot_gits if self._folder.repositories else ()
         return [each for each in self._arrange(own) if not (each.folded and each.change.path in carried)]

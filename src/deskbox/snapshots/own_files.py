@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import PurePosixPath
 
 from ..box.box import Box
-from ..guest.shared.locations import GIT_DIRECTORIES, KIT, PROGRAM_LINKS
+from ..guest.shared.locations import GIT_DIRECTORIES, GIT_INCLUDE, GIT_SETTINGS, KIT, PROGRAM_LINKS
 from ..projects.changes import FileChange, FileVersion
 from ..projects.diffs.entries import Entry, Rules, arrange
 from ..projects.files.folder import is_under
@@ -20,7 +20,7 @@ MAX_CHANGES = 500_000
 _SPARE_BYTES = 2 * MAX_TEXT_BYTES + 1
 _RUNTIME_MOUNTS = ("/proc", "/sys", "/dev/shm", "/run/deskbox", "/run/lock", KIT, GIT_DIRECTORIES)
 # The paths that starting a box adds to it, which a diff hides.
-_RUNTIME_PATHS = (*_RUNTIME_MOUNTS, *PROGRAM_LINKS, "/workspace", "/root")
+_RUNTIME_PATHS = (*_RUNTIME_MOUNTS, *PROGRAM_LINKS, GIT_SETTINGS, "/workspace", "/root")
 # Where git and package managers keep their files.
 _GENERATED_NAMES = frozenset({".git", ".cache", ".npm", "site-packages", "dist-packages"})
 
@@ -81,6 +81,10 @@ def _arrange(box: Box, found: Sequence[Difference], under: Sequence[str]) -> lis
 
 
 def _is_runtime_addition(found: Difference) -> bool:
+    if found.path == GIT_SETTINGS:
+        old, new = found.texts or ("", GIT_INCLUDE)
+        has_grown_by_it = found.sizes[1] - found.sizes[0] - len(GIT_INCLUDE) in (1, 2)
+        return has_grown_by_it and new.replace(GIT_INCLUDE, "").strip() == old.strip()
     program = PROGRAM_LINKS.get(found.path)
     if program and (not stat.S_ISLNK(found.new_mode or 0) or (found.texts or [program])[-1] != program):
         return False

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import posixpath
 import stat
 from collections.abc import Mapping, Sequence
@@ -188,6 +189,7 @@ class _FolderUndo:
         )
         if request.to is None and since is not None and history.checkpoints(1, since + 2)[0].label == UNDO_LABEL:
             self.notes.append("The last run was an undo, so this redoes what it took back.")
+        self._end_operations(since if (plan.changes or plan.git) and not self.under else None)
         git = plan.git
         if not request.dry_run and (plan.changes or plan.git):
             undone = history.undo(self.box_id, plan, self._revert)
@@ -229,6 +231,12 @@ class _FolderUndo:
     def _is_out_of_reach(self, path: str) -> bool:
         protections = self.folder.protections
         return protections.is_secret(path) and is_under(path, protections.guarded)
+
+    def _end_operations(self, since: int | None) -> None:
+        """Ends a merge or rebase that the box began after this checkpoint, as the files that it needs are going."""
+        if repositories := self.folder.repositories:
+            times = [math.inf] if since is None else [each.time for each in self.history.checkpoints(1, since + 1)]
+            self.notes += repositories.end_operations(max(times, default=0), dry_run=self.request.dry_run)
 
     def _revert(self, changes: Sequence[GitChange]) -> list[GitChange]:
         if self.folder.repositories is None:

@@ -139,3 +139,55 @@ def test_review_applies_commits_and_never_files_of_git(desk):
     ok(desk.box.post("/review/apply"))
     assert desk.person(f"git fsck --no-dangling; {LOG}; {LOG} topic") == "by-person\napp/first\nby-box\napp/first"
     assert desk.person("git status -s") == "A  by-box"
+
+
+def test_the_persons_global_settings_apply_to_the_boxs_own_repositories(desk):
+    desk.person("rm -rf .git; touch notes.local; echo API_TOKEN=hunter2hunter2 > .env")
+    desk.open()
+    made = "git init -q; touch x.local; git add -A; git branch --show-current; git ls-files"
+    assert desk.agent(f"{made}; mkdir /tmp/r; cd /tmp/r; touch .env; {made}") == "main\napp/first\nmain\n.env"
+    assert "/etc/gitconfig" not in desk.box.get("/diff").text
+
+
+def test_a_placeholder_is_not_committed_and_a_secret_does_not_become_tracked(desk):
+    desk.person("""
+        commit .npmrc fund=false; echo //registry.example.test/:_authToken=hunter2hunter2 >> .npmrc
+        echo API_TOKEN=hunter2hunter2 > .env
+    """)
+    desk.open()
+    assert desk.agent("touch work; git add -A; git commit -qam work; git show --format= --name-only") == "work"
+    assert "real content of .npmrc" in desk.note
+    desk.person("git commit -qm mine --allow-empty")
+    desk.agent("git reset -q --hard HEAD~2; git config --global user.name Agent; commit second")
+    assert not desk.note
+    desk.agent("git update-index --no-skip-worktree .npmrc; git add -f .env .npmrc")
+    assert ".env is secret" in desk.note
+    assert ".npmrc is secret" in desk.note
+    assert desk.person("git status -s; git log -1 --format=%an") == " M .npmrc\n?? .env\nAgent"
+
+
+def test_a_half_done_switch_in_a_subfolder_is_named(desk):
+    desk.person("commit rest old; git switch -qc other; commit rest new; git switch -q main")
+    desk.open("app")
+    desk.agent("git switch -q other")
+    assert "could not update the files outside the mounted folder: rest." in desk.note
+    assert "mounted folder: rest." in desk.box.get("/diff").text
+    desk.agent("git add ../rest; git switch -q main")
+    assert not desk.note
+    assert "mounted folder: rest." not in desk.box.get("/diff").text
+    assert desk.person("git status -sb") == "## main"
+
+
+def test_a_stopped_rebase_is_named_and_undoing_its_run_ends_it(desk):
+    desk.person("git branch topic; commit app/first ours; git switch -q topic; commit app/first theirs")
+    desk.open()
+    desk.agent("git rebase -q main || true")
+    first, *_, stopped = (each["number"] for each in ok(desk.box.get("/checkpoints"))["checkpoints"])
+    desk.agent("touch later")
+    assert "A rebase is in progress in the box" in desk.box.get("/diff").text
+    assert "does not end it" in " ".join(ok(desk.box.post("/undo", to=stopped))["notes"])
+    desk.person("touch mine; git add mine; git commit -qm mine")
+    assert "ends the rebase" in " ".join(ok(desk.box.post("/undo", to=first, dry_run=True))["notes"])
+    assert "ended the rebase" in " ".join(ok(desk.box.post("/undo", to=first))["notes"])
+    state = f"git status -sb; {LOG} -1; ! git rebase --abort 2>/dev/null"
+    assert desk.agent(state) == desk.person(state) == "## topic\nmine"

@@ -224,6 +224,25 @@ def test_git_behaves_as_it_does_for_the_person(project):
     ]
 
 
+def test_without_carry_over_only_what_decides_a_commits_content_is_given(project):
+    (project.home / "ignore").write_text("notes\n")
+    project.run("git config --global core.excludesFile '~/ignore'; touch notes")
+    script = "fails git config user.name; git status -s; cd /tmp; fails git config core.excludesFile"
+    assert project.box(carries_over=False).run(script) == ""
+
+
+def test_a_hidden_folders_tracked_files_count_as_unchanged_until_it_is_shown(project):
+    project.run("mkdir data; commit data/a; commit data0")
+    box = project.box()
+    box.repositories.conceal([f"{project.path}/data"])
+    assert box.run("git ls-files -t") == "S data/a\nH data0\nH first"
+    project.run("commit data/a changed; commit data/b")
+    assert box.run("git ls-files -t data") == "S data/a\nS data/b"
+    assert "Both" not in box.notices
+    box.restart()
+    assert box.run("git ls-files -t data") == project.run("git ls-files -t data") == "H data/a\nH data/b"
+
+
 def test_settings_in_the_work_tree_cannot_have_a_file_of_the_persons_copied_in(project):
     (project.home / "key").write_text("secret")
     project.run("git config include.path ../shared-settings")

@@ -73,6 +73,11 @@ _HINTS = (
         "A box cannot use perf events or BPF. A profiler that samples by ptrace or a timer, such as py-spy, works.",
     ),
     _Hint(
+        rb"(unable to (unlink|create file)|cannot create directory at) [^\n]*Read-only file system",
+        "Git could not change files outside the box's writable folders, so this command is only half done. "
+        "`git status` shows what is left.",
+    ),
+    _Hint(
         rb"[Ii]nvalid cross-device link|\bEXDEV\b",
         "Renames and hard links cannot cross into a mounted folder, but `mv` and `cp` work. Without a root server, a "
         "folder from a snapshot or an image can be renamed only after `mv DIR DIR.new && mv DIR.new DIR`.",
@@ -86,11 +91,6 @@ _HINTS = (
     ),
 )
 _PATTERNS = [(re.compile(hint.pattern), hint) for hint in _HINTS]
-_GLOBAL_GIT_SETTING = re.compile(r"git config (set )?--global [\w.-]+ [^ ;&|]")
-_OWNERS_GIT_SETTINGS = (
-    "In a mounted repository, the owner's git settings win over the box's global ones. To change one there, "
-    "run `git config` without --global."
-)
 
 
 def note(box: Box, process: Process, stdout: bytes, stderr: bytes, denials: str | None) -> str | None:
@@ -99,8 +99,6 @@ def note(box: Box, process: Process, stdout: bytes, stderr: bytes, denials: str 
     output = stderr[-TAIL_BYTES:] + stdout[-TAIL_BYTES:] if has_failed else stderr[-TAIL_BYTES:]
     notices = box.guest.notices(repeat=has_failed) if box.guest else []
     about_folders = box.folders.take_notices(stderr[-TAIL_BYTES:] + stdout)
-    if _GLOBAL_GIT_SETTING.search(process.command) and any(each.protections.dot_gits for each in box.folders.mounted):
-        about_folders.append(_OWNERS_GIT_SETTINGS)
     return " ".join(filter(None, (denials, *_explain(box, output), *notices, *about_folders))) or None
 
 

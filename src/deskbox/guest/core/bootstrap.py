@@ -5,7 +5,15 @@ from __future__ import annotations
 import os
 
 from ..shared import accounts
-from ..shared.locations import DPKG, MACHINE_STATUS, PROGRAM_LINKS, SET_ID_WRAPPERS
+from ..shared.locations import (
+    DPKG,
+    GIT_INCLUDE,
+    GIT_SETTINGS,
+    MACHINE_STATUS,
+    OWNERS_GIT,
+    PROGRAM_LINKS,
+    SET_ID_WRAPPERS,
+)
 from ..shared.protocol import GuestError
 from . import users
 from .paths import read_small
@@ -40,6 +48,8 @@ def set_up(account: Account, env: dict[str, str]) -> dict[str, str]:
     _link_programs()
     if os.fsencode(hostname := os.uname().nodename) not in read_small("/etc/hosts").split():
         _append("/etc/hosts", f"127.0.1.1 {hostname}")
+    if os.path.isdir(OWNERS_GIT) and OWNERS_GIT.encode() not in read_small(GIT_SETTINGS, 1 << 20):
+        _append(GIT_SETTINGS, GIT_INCLUDE)
     if user.uid:
         from . import sudo_server
 

@@ -4,6 +4,8 @@ KIT = "/.deskbox"
 PINS = f"{KIT}/pins"  # an empty folder, on which mounts that only pin a folder are stacked
 HELPER_SOURCES = "/sources"  # where a helper container has the paths of the host that it mounts in a box
 GIT_DIRECTORIES = "/.deskbox-git"  # the git directories that do not lie in a mounted folder are mounted below this
+OWNERS_GIT = f"{GIT_DIRECTORIES}/owner"  # the owner's harmless git settings, in a box that mounts a project
+GIT_SETTINGS, GIT_INCLUDE = "/etc/gitconfig", f"[include]\n\tpath = {OWNERS_GIT}/config"
 SUDO = f"{KIT}/sudo"
 SYSTEMCTL = f"{KIT}/systemctl"
 SERVICE_PROGRAMS = ("systemctl", "service", "journalctl")

@@ -31,6 +31,10 @@ class Ledger:
         self.shallow: list[str] = []
         self.copies: dict[str, str] = {}
         """The digests of the person's hooks and other files that the box was given."""
+        self.skipped: list[str] = []
+        """The secret and hidden files that we have marked as skip-worktree in the box's index."""
+        self.behind: list[str] = []
+        """The files outside a subfolder that the box's git may have failed to update."""
         self._saved: dict[str, Any] = {}
         self._saved_index: tuple[bytes, str] = (b"", "")
         self._folder = folder
@@ -48,6 +52,7 @@ class Ledger:
             self.held, self.pins, self.shallow = fields["held"], fields["pins"], fields["shallow"]
             if folder == self._folder:
                 self.copies, self.pinned_in = fields["copies"], fields["pinned_in"]
+                self.skipped, self.behind = fields.get("skipped", []), fields.get("behind", [])
             self.exists = True
 
         StateFile(folder / "ledger.json", _FORMAT).load(parse)
@@ -72,6 +77,8 @@ class Ledger:
             "pins": self.pins,
             "shallow": self.shallow,
             "copies": self.copies,
+            "skipped": self.skipped,
+            "behind": self.behind,
         }
         if folder is None and fields == self._saved:
             return

@@ -38,6 +38,13 @@ def entry(listing: bytes, path: str) -> str | None:
     return _parse(listing[start : end - 1])[1] if end > start else None
 
 
+def under(listing: bytes, path: str) -> dict[str, str]:
+    """Returns the entry of a file, or the entries below a folder."""
+    start, end = (_find(listing, os.fsencode(path + after), 0)[0] for after in "/0")  # "0" follows "/"
+    found = dict(map(_parse, listing[start:end].split(b"\0")[:-1]))
+    return found | ({path: own} if (own := entry(listing, path)) else {})
+
+
 def _parse(record: bytes) -> tuple[str, str]:
     value, _, path = os.fsdecode(record).partition("\t")
     return path, value

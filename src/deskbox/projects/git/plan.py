@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..changes import GitChange
-from . import settings
+from . import placeholders, settings
 from .quarantine import is_line, object_types
 from .sides import Difference, Sides
 from .values import HEAD, Key, Move, branch_of, is_gitlink, is_object_id, object_of, short
@@ -66,6 +66,8 @@ class Plan:
             if key in sides.preferences.with_credentials:
                 return f"{key.name} was changed only in the box, as it has credentials on the machine."
             return settings.objection(key.name, move.new, sides.machine_values, sides.box_values)
+        if key.kind == "index" and (objection := placeholders.objection(sides, key, move)):
+            return objection
         if key.kind == "index" and is_gitlink(move.new) and not self._is_covered(key.name):
             # Git does not enter a submodule that a sparse checkout skips.
             if not is_gitlink(move.old) or str(move.old)[0] != str(move.new)[0]:

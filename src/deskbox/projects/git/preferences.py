@@ -1,19 +1,25 @@
 """How git behaves for the person in a repository: the settings, ignore files and hooks that a box gets a copy of."""
 
+import collections
 import contextlib
+import dataclasses
 import hashlib
 import os
 import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from ..files.folder import Folder, Stamp, stamp_of
+from ..files.folder import Folder
 from . import settings
 from .machine_side import MachineSide
+from .personal import PersonalSettings, Scoped, list_settings
 from .values import Key, Values
 
 _MAX_FILE_BYTES = 16 << 20
-_PERSONAL_FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes"}
+_LOCAL_SCOPES = ("local", "worktree")
+# The box has the other global settings by way of /etc/gitconfig, but not with carry_over off, or for a git that keeps
+# its system settings elsewhere. Without these, it would commit other content than the person's git does.
+_AFFECTS_CONTENT = ("filter.", "core.autocrlf", "core.eol")
 
 
 class Copy(NamedTuple):
@@ -26,60 +32,48 @@ class Copy(NamedTuple):
         return hashlib.sha256(b"%d %s" % self).hexdigest()[:16]
 
 
-class Preferences:
+class Preferences(PersonalSettings):
     def __init__(self, machine: MachineSide, top_in_box: str, shared: Path, shared_in_box: str) -> None:
-        """The files for all of the person's repositories go to `shared`, which the box can only read."""
-        self._machine, self._top_in_box, self._shared, self._shared_in_box = machine, top_in_box, shared, shared_in_box
-        self._stamps: dict[str, Stamp] = {}
+        super().__init__(machine.git, machine.location.top, top_in_box, shared, shared_in_box)
+        self._machine, self._common_dir = machine, machine.location.common_dir
         self.values: Values = {}
         """The repository's own settings, as the box gets them."""
         self.with_credentials: set[Key] = set()
         self.is_partial_clone = self.is_sparse = False
 
-    @property
-    def has_changes(self) -> bool:
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
-
     def read(self) -> None:
-        if self._stamps and not self.has_changes:
+        if not self.has_changes:
             return
-        git, location = self._machine.git, self._machine.location
-        home = git.env.get("HOME", "/nonexistent")
-        config_home = f"{git.env.get('XDG_CONFIG_HOME') or f'{home}/.config'}/git"
-        usual = [f"{home}/.gitconfig", f"{config_home}/config", f"{location.common_dir}/config"]
+        own = self._machine.location.git_dir
         # An includeIf can depend on the branch.
-        stamps = {
-            path: _stamp(path)
-            for path in (*usual, *self._stamps, f"{location.git_dir}/HEAD", f"{location.git_dir}/config.worktree")
-        }
-        fields = os.fsdecode(git.run("config", "-z", "--list", "--show-scope", "--show-origin", settings=())).split(
-            "\0"
-        )
-        origins = {os.path.join(git.cwd, origin.removeprefix("file:")) for origin in fields[1::3]}
-        entries = [(scope, *settings.parse(record)) for scope, record in zip(fields[::3], fields[2::3], strict=False)]
-        files = {key: f"{config_home}/{name}" for key, name in _PERSONAL_FILES.items()}
-        # If a box can write a file of settings, those could name any file of the person's to be copied in.
-        trusts_paths = not any(map(self._in_work_tree, origins))
+        entries, files, stamps = self._read([f"{self._common_dir}/config", f"{own}/HEAD", f"{own}/config.worktree"])
+        conditional = self._conditional(entries)
         local: settings.Entries = []
         general: settings.Entries = []
         self.with_credentials = set()
         for scope, key, value in entries:
-            if key in files:
-                files[key] = _expand(value, home, location.top) if trusts_paths else files[key]
-            elif (
-                given := self._hooks_path(value, home) if key == "core.hookspath" else settings.for_box(key, value)
-            ) is not None:
-                (local if scope in ("local", "worktree") else general).append((key, given))
+            if (given := self._for_box(key, value)) is not None:
+                if scope in _LOCAL_SCOPES:
+                    local.append((key, given))
+                elif key in conditional or key.startswith(_AFFECTS_CONTENT):
+                    general.append((key, given))
                 if given != value:
                     self.with_credentials.add(Key("setting", key))
-        general += [(key, self._personal_file(_PERSONAL_FILES[key], path)) for key, path in files.items()]
-        self._share("config", settings.render(entry for entry in general if entry[1] or entry[0] not in files))
+        self._share("config", settings.render([*general, *self._share_files(files, with_secrets=True)]))
         self.values = settings.to_values(local)
         self.is_partial_clone = any(
             key.endswith(".promisor") or key == "extensions.partialclone" for _, key, _ in entries
         )
         self.is_sparse = self.values.get(Key("setting", "core.sparsecheckout"), "").endswith("true")
-        self._stamps = {path: _stamp(path) for path in (*origins, *files.values())} | stamps
+        self._stamps, self._is_due = stamps, False
+
+    def _conditional(self, entries: Scoped) -> set[str]:
+        """Returns the global settings that an includeIf sets for this repository."""
+        if not any(key.startswith("includeif.") for _, key, _ in entries):
+            return set()
+        elsewhere = list_settings(dataclasses.replace(self._git, env={**self._git.env, "GIT_DIR": os.devnull}))[0]
+        here = collections.Counter(entry for entry in entries if entry[0] not in _LOCAL_SCOPES)
+        return {key for _, key, _ in here - collections.Counter(elsewhere)}
 
     def copies(self) -> dict[str, Copy]:
         """Returns the files that the box's git directory has too, by their paths in it."""
@@ -118,39 +112,6 @@ class Preferences:
             found |= {f"{name}/{file}": Copy(0o644, os.fsencode(f"{text}\n")) for file, text in stub.items()}
         return found
 
-    def _in_box(self, path: str) -> str | None:
-        top = self._machine.location.top
-        return self._top_in_box + path.removeprefix(top) if path.startswith(f"{top}/") else None
-
-    def _in_work_tree(self, path: str) -> bool:
-        location = self._machine.location
-        return any(
-            self._in_box(each) and not each.startswith(f"{location.common_dir}/")
-            for each in (os.path.normpath(path), os.path.realpath(path))
-        )
-
-    def _hooks_path(self, value: str, home: str) -> str | None:
-        if value == os.devnull or not value.startswith(("/", "~")):
-            return value
-        return self._in_box(_expand(value, home, "/"))
-
-    def _personal_file(self, name: str, path: str) -> str:
-        """Gives the box the person's global ignore or attributes file, and returns its path there."""
-        if self._in_work_tree(path):
-            return self._in_box(path) or self._in_box(os.path.realpath(path)) or os.devnull
-        data = b""
-        with contextlib.suppress(OSError), Folder(os.path.dirname(real := os.path.realpath(path))) as folder:
-            info, owner = folder.stat(os.path.basename(real)), self._machine.git.owner
-            if info and (not owner or info.st_uid == owner[0] or info.st_mode & stat.S_IROTH):
-                data = folder.read(os.path.basename(real), _MAX_FILE_BYTES) or b""
-        self._share(name, data)
-        return f"{self._shared_in_box}/{name}" if data else ""
-
-    def _share(self, name: str, data: bytes) -> None:
-        with Folder(self._shared) as shared:
-            if shared.read(name, _MAX_FILE_BYTES) != data:
-                shared.write(name, data)
-
 
 def write_copy(folder: Folder, path: str, copy: Copy | None) -> None:
     if copy and not stat.S_ISLNK(copy.mode):
@@ -165,14 +126,3 @@ def write_copy(folder: Folder, path: str, copy: Copy | None) -> None:
         with folder.parent(path) as (fd, name):
             os.symlink(copy.data, name, dir_fd=fd)
             folder.give_to_owner(name, fd)
-
-
-def _expand(path: str, home: str, top: str) -> str:
-    return os.path.normpath(home + path[1:] if path.startswith("~/") else os.path.join(top, path))
-
-
-def _stamp(path: str) -> Stamp:
-    try:
-        return stamp_of(os.stat(path))
-    except OSError:
-        return None

@@ -99,6 +99,23 @@ class Repositories:
         self._facts, self._is_prepared = self._layout_facts(), True
         return self._layout(names, above)
 
+    def conceal(self, paths: Sequence[str]) -> None:
+        """Names the machine's secret and hidden paths, whose stand-ins git in the box must not commit."""
+        for name, repository in self._repositories.items():
+            top = f"{self._top(name)}/"
+            repository.conceal({path.removeprefix(top) for path in paths if path.startswith(top)})
+
+    def unfinished(self) -> list[str]:
+        """Returns notices of what git in the box has left half done in the person's files."""
+        return [notice for repository in self._repositories.values() for notice in repository.unfinished()]
+
+    def end_operations(self, since: float, *, dry_run: bool) -> list[str]:
+        """Ends each merge, rebase or the like that the box began after this time, and changes no file."""
+        result = GitSync()
+        for repository in self._repositories.values():
+            repository.end_operation(since, result, dry_run=dry_run)
+        return result.notices
+
     def sync(self) -> GitSync:
         """Carries what has changed, as far as the mount's mode allows."""
         result = GitSync(notices=self._notices)
@@ -205,7 +222,10 @@ class Repositories:
         except BaseException:
             sides.close()
             raise
-        return Repository(name, sides, self._policy, lambda path: self._inner(name, path) in self._repositories)
+        return Repository(name, sides, self._policy, lambda path: self._inner(name, path), self._is_covered)
+
+    def _is_covered(self, name: str | None) -> bool:
+        return name in self._repositories
 
     def _link_submodules(self) -> None:
         everyone = {each.sides.location.git_dir: each.sides for each in self._repositories.values()}

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from ..changes import GitChange
+from . import placeholders, unfinished
 from .carrier import Carrier
 from .command import GitError
 from .ledger import updated
@@ -41,9 +42,21 @@ class Policy:
 
 
 class Repository:
-    def __init__(self, name: str, sides: Sides, policy: Policy, is_covered: Callable[[str], bool]) -> None:
-        """`is_covered` says whether a path in the work tree is a repository whose `.git` the box cannot write."""
-        self.name, self.sides, self._policy, self._is_covered = name, sides, policy, is_covered
+    def __init__(
+        self,
+        name: str,
+        sides: Sides,
+        policy: Policy,
+        in_folder: Callable[[str], str | None],
+        is_covered: Callable[[str | None], bool],
+    ) -> None:
+        """`in_folder` makes a path of the work tree relative to the mounted folder, or gives None for one outside it.
+
+        `is_covered` says whether such a path is a repository whose `.git` the box cannot write.
+        """
+        self.name, self.sides, self._policy, self._in_folder = name, sides, policy, in_folder
+        self._is_covered = lambda path: is_covered(in_folder(path))
+        self._place = f"In the repository {name}: " if name else ""
         self.delays: list[str] = []
         """A notice for each thing that keeps changes from crossing at present."""
         self._retry_at: float | None = 0
@@ -55,6 +68,31 @@ class Repository:
     @property
     def has_changes(self) -> bool:
         return self.sides.has_changes or (self._retry_at is not None and time.monotonic() >= self._retry_at)
+
+    def conceal(self, paths: set[str]) -> None:
+        if paths != self.sides.concealed:
+            self.sides.concealed, self._retry_at = paths, 0
+            self.sides.preferences.ignore_too(paths)
+
+    def unfinished(self) -> list[str]:
+        operation = unfinished.operation(self.sides.box) if self._policy.carries else None
+        notices = [operation and operation.notice, unfinished.left_behind(self.sides)]
+        return [self._place + notice for notice in notices if notice]
+
+    def end_operation(self, since: float, result: GitSync, *, dry_run: bool) -> None:
+        if not (operation := unfinished.operation(self.sides.box)):
+            return
+        if operation.began_at < since:
+            result.notices.append(f"{self._place}{operation.notice} This undo does not end it.")
+        elif dry_run:
+            result.notices.append(f"{self._place}The undo ends the {operation.name} that is in progress in the box.")
+        else:
+            with self._round(result):
+                kept = unfinished.end(self.sides, self._carrier())
+                where = f" Its new commits are kept as {', '.join(kept)}." if kept else ""
+                self._notices.append(f"The undo ended the {operation.name} that was in progress in the box.{where}")
+            result.notices += self.delays
+            self._retry_at = 0
 
     def sync(self, result: GitSync) -> None:
         self._exchange(result, lambda plan: list(plan.pending) if self._policy.carries else [])
@@ -129,9 +167,8 @@ class Repository:
         new, self._told = [notice for notice in notices if notice not in self._told], set(notices)
         if (more := len(new) - _MAX_NOTICES) > 0:
             new[_MAX_NOTICES:] = [f"The same goes for {more} more of git's refs or settings."]
-        place = f"In the repository {self.name}: " if self.name else ""
-        result.notices += [place + notice for notice in new]
-        self.delays = [place + notice for notice in dict.fromkeys(self._delays)]
+        result.notices += [self._place + notice for notice in new]
+        self.delays = [self._place + notice for notice in dict.fromkeys(self._delays)]
 
     def _plan(self) -> Plan:
         if (found := self.sides.look()) is None:
@@ -159,6 +196,8 @@ class Repository:
         if chosen:
             moves |= self._carry_out(plan, chosen, waiting, result)
         self._bring_in(self._fitting(moves, plan), result)
+        if not (self.sides.busy_side or self.sides.awaits_lock):
+            self._notices += placeholders.skip_tracked(self.sides)
         if self._policy.reviews:
             self._remember(plan)
         if self._policy.carries or chosen:
@@ -204,6 +243,10 @@ class Repository:
         carrier.write(moves)
         sides.ledger.settle({key: move.new for key, move in carrier.done.items()})
         result.carried += self._changes(carrier.done)
+        if self.name.startswith("..") and (HEAD in carrier.done or branch in carrier.done):
+            outside = {key.name for key in carrier.done if key.kind == "index" and not self._in_folder(key.name)}
+            sides.ledger.behind = sorted(outside.union(sides.ledger.behind))
+            self._notices += filter(None, [unfinished.left_behind(sides) if outside else None])
         for key, (old, new) in carrier.done.items():
             if key.kind == "setting" and key.name.endswith(".url") and old and new:
                 self._notices.append(f"{key.name} on the machine was changed from {old} to {new}.")

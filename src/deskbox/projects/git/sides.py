@@ -86,6 +86,8 @@ class Sides:
         """What each side had at the last `look`, apart from the index."""
         self.busy_side: str | None = None
         """The side on which a merge, a rebase or the like is in progress."""
+        self.concealed: set[str] = set()
+        """The secret and hidden paths of the work tree."""
         self._machine_is_stale = True
         self._modules: dict[str, Copy] | None = None
         with self.machine.open() as folder:
@@ -271,6 +273,9 @@ class Sides:
         base, own = self.ledger.index, self.box.index.entries
         machine = listing.differences(base, self.machine.index.listing)
         box = listing.differences(base, own.listing if own else base)
+        for path in box.keys() & self.ledger.skipped:  # that mark is ours, and no change of the box's
+            if (new := box[path].new) and new[0] == "S":
+                box[path] = box[path]._replace(new=(box[path].old or "H")[0].replace("N", "H") + new[1:])
         olds = {path: move.old for path, move in (machine | box).items()}
         return {
             Key("index", path): Difference(old, *(side[path].new if path in side else old for side in (machine, box)))

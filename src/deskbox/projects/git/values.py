@@ -27,10 +27,16 @@ class Move(NamedTuple):
 HEAD = Key("head", "HEAD")
 STASH = "refs/stash"
 OURS = "refs/deskbox/"
-IN_PROGRESS = (
-    *("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_START"),
-    *("rebase-merge", "rebase-apply", "sequencer"),
-)
+IN_PROGRESS = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase or `git am`",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick or revert",
+    "BISECT_START": "bisect",
+}
+"""The files that show that an operation has stopped half way, and its name."""
 
 _OBJECT_ID = re.compile(r"(?!0+$)[0-9a-f]{40}([0-9a-f]{24})?")
 _BAD_IN_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[./]$")

@@ -10,6 +10,7 @@ from typing import Literal
 from ...base.state_file import StateFile
 from ...runtimes.box_config import Cover, Mount
 from ..files.folder import Folder, is_under, join, parents
+from ..files.placeholder import PLACEHOLDER_PREFIX, has_placeholder
 from ..git.ignored import ignored
 from . import redaction
 from .git_programs import GitPrograms
@@ -23,7 +24,6 @@ from .trail import trail
 
 Protection = Literal["run_unasked", "secret", "hidden"]
 
-_PLACEHOLDERS = [redaction.PLACEHOLDER_PREFIX.encode(encoding) for encoding in ("ascii", "utf-16-le")]
 # No protected name ends so, which spares the walk a closer look at most files.
 _ORDINARY_SUFFIXES = (
     *(".py", ".js", ".jsx", ".ts", ".tsx", ".c", ".h", ".cc", ".cpp", ".go", ".rs", ".java", ".kt", ".cs", ".rb"),
@@ -168,9 +168,9 @@ class Protections:
     def explain(self, output: bytes) -> list[str]:
         """Returns notices for the output of a command or a read that met a placeholder or a covered path."""
         notices = []
-        if any(each in output for each in _PLACEHOLDERS) and self._secrets.present:
+        if has_placeholder(output) and self._secrets.present:
             notices.append(
-                f"A value that starts with {redaction.PLACEHOLDER_PREFIX} is a placeholder: the box does not get the "
+                f"A value that starts with {PLACEHOLDER_PREFIX} is a placeholder: the box does not get the "
                 "credentials in the project's secret files. Leave it in place. The owner can share a file with "
                 "`deskbox unhide PATH`, or give the box a secret with `deskbox secret`."
             )

@@ -5,10 +5,10 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from ..files.placeholder import PLACEHOLDER_PREFIX
 from .credentials import find_credentials, has_provider_token
 from .secret_names import Layout
 
-PLACEHOLDER_PREFIX = "deskbox-hidden-"
 MAX_BYTES = 1 << 20
 """A larger secret file is replaced as a whole."""
 

@@ -1,0 +1,92 @@
+"""What git in a box has left half done in the person's files: a stopped merge or rebase, or part of a checkout."""
+
+import contextlib
+import os
+import stat
+from typing import NamedTuple
+
+from ..files.folder import Folder
+from . import listing
+from .box_side import BoxSide
+from .carrier import Carrier
+from .sides import Sides
+from .values import HEAD, IN_PROGRESS, Move, branch_of, is_gitlink, is_object_id
+
+_MAX_BYTES = 64 << 20
+_MAX_NAMED = 3
+
+
+class Operation(NamedTuple):
+    name: str
+    began_at: float
+
+    @property
+    def notice(self) -> str:
+        return (
+            f"A {self.name} is in progress in the box. Your git does not know of it, and shows its files as "
+            "uncommitted changes. Have the box finish or abort it before you commit them."
+        )
+
+
+def operation(box: BoxSide) -> Operation | None:
+    with contextlib.suppress(OSError):
+        if found := [marker for marker in IN_PROGRESS if box.folder.stat(marker)]:
+            files = [*found, *(f"{marker}/{name}" for marker in found for name in ("onto", "head"))]
+            times = [info.st_mtime for path in files if (info := box.folder.stat(path))]
+            return Operation(IN_PROGRESS[found[0]], min(times, default=0))
+        if box.index.has_conflicts and (info := box.folder.stat("index")):
+            return Operation("merge", info.st_mtime)
+    return None
+
+
+def end(sides: Sides, carrier: Carrier) -> list[str]:
+    """Gives the box the HEAD, branch and index that both sides last had. Returns the refs that keep its new commits."""
+    if sides.look() is None:
+        return []
+    box, base, values = sides.box, sides.ledger.base, sides.box_values
+    known = {*base.values(), *sides.machine_values.values()}
+    moves = {key: Move(values.get(key), base.get(key)) for key in (branch_of(base), HEAD)}
+    tips = {key: move.old for key, move in moves.items() if is_object_id(move.old) and move.old not in known}
+    carrier.send(tips)
+    carrier.keep(tips)
+    with sides.machine.open() as model:
+        box.index.replace(box.folder, sides.ledger.index, model)
+    for key, move in moves.items():
+        if move.old != move.new:
+            box.write(key, move, base)
+    for name in ("REBASE_HEAD", "MERGE_MSG", "AUTO_MERGE", "BISECT_LOG", "refs/bisect", *IN_PROGRESS):
+        box.folder.remove(name)
+    return list(carrier.kept.values())
+
+
+def left_behind(sides: Sides) -> str | None:
+    """Returns a notice of the files outside a subfolder that still differ from what the box checked out."""
+    if not (ledger := sides.ledger).behind:
+        return None
+    with Folder(sides.location.top) as top:
+        entries = {path: listing.entry(sides.machine.index.listing, path) for path in ledger.behind}
+        ledger.behind = [path for path, entry in entries.items() if not _matches(sides, top, path, entry)]
+    if not ledger.behind:
+        return None
+    more = f" and {count:,} more" if (count := len(ledger.behind) - _MAX_NAMED) > 0 else ""
+    return (
+        "Git in the box moved to another commit, but could not update the files outside the mounted folder: "
+        f"{', '.join(ledger.behind[:_MAX_NAMED])}{more}. They now look like uncommitted changes, which must not be "
+        "committed. To go back, `git add` them and return to the old commit, or use `deskbox undo`. To finish, the "
+        "owner runs `git restore` on them, and deletes those that are now untracked."
+    )
+
+
+def _matches(sides: Sides, top: Folder, path: str, entry: str | None) -> bool:
+    with contextlib.suppress(OSError):
+        info = top.stat(path)
+        if entry and (is_gitlink(entry) or entry[0] != "H"):
+            return True
+        if not (entry and info):
+            return not (entry or info)
+        data = os.fsencode(top.readlink(path)) if stat.S_ISLNK(info.st_mode) else top.read(path, _MAX_BYTES) or b""
+        versions = {data, data.replace(b"\r\n", b"\n")}
+        return any(
+            entry.endswith(sides.quarantine.hash_of(b"blob %d\0%b" % (len(each), each)).hex()) for each in versions
+        )
+    return False
