@@ -4,18 +4,22 @@ import asyncio
 import contextlib
 import dataclasses
 import operator
+import os
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, Protocol
 
 from ..base.errors import DeskboxError
+from ..base.home import Home
 from ..base.state_file import StateFile, StateFileError
 from ..projects.covers import PlacedCovers
 from ..projects.histories import Histories, identity_of
 from ..projects.mounted import in_thread
 from ..runtimes import BoxConfig, Instance, Mount, mount_protection
+from ..runtimes.box_config import PROJECTS_FOLDER
 from .folders import BoxFolders, FolderOwner
 
-_FORMAT = 1
+_FILE_NAME, _FORMAT = "mounts.json", 1
 
 
 class MountOwner(FolderOwner, Protocol):
@@ -53,7 +57,7 @@ class FolderMounts:
 
     @property
     def _file(self) -> StateFile:
-        return StateFile(self.folders.state_folder / "mounts.json", _FORMAT)
+        return StateFile(self.folders.state_folder / _FILE_NAME, _FORMAT)
 
     async def complete(self, config: BoxConfig) -> BoxConfig:
         """Returns the configuration that the box starts with, in which each project folder has its protections."""
@@ -165,6 +169,16 @@ class FolderMounts:
     def _place(self, placed: PlacedCovers) -> None:
         self._placed.close()
         self._placed = placed
+
+
+def folders_mounted_in(home: Home) -> set[Path]:
+    """Returns both ends of each writable mount that a home's boxes last started with. It needs no server."""
+    found: set[Path] = set()
+    for file in home.boxes.glob(f"*/{PROJECTS_FOLDER}/{_FILE_NAME}"):
+        with contextlib.suppress(StateFileError):
+            mounts = StateFile(file, _FORMAT).load(lambda fields: fields["mounts"]) or ()
+            found.update(Path(os.path.realpath(end)) for mount in mounts if not mount[2] for end in mount[:2])
+    return found
 
 
 def _fixed_part(mount: Mount) -> list[Any]:

@@ -14,6 +14,7 @@ from ..base.errors import DeskboxError
 from ..base.home import Home
 from ..base.tasks import BackgroundTasks
 from ..guest.shared.requests import WRITERS
+from ..projects.checkpoints.plan import IN_BACKGROUND
 from ..projects.git import repositories
 from ..projects.histories import Histories, identity_of
 from ..projects.mounted import Listeners, MountedFolder, Owner, in_thread, state_folder
@@ -27,7 +28,7 @@ from .config import Defaults, runtime_mount
 from .guest_client import FAILURES, PROBE_TIMEOUT, Guest
 
 # What a key or a click sets off starts a moment later, and until then the guest sees nothing running.
-_INPUT_GRACE = 1
+_INPUT_GRACE, _INPUT_LABEL = 1, "input"
 _IDLE_CHECK_INTERVAL = 0.5
 # Work in the background waits this long for more changes, and at least this many times as long as it last took.
 _MIN_DELAY, _DELAY_PER_COST = 0.1, 5
@@ -196,7 +197,7 @@ class BoxFolders:
             self._begun_changes += 1
             self._grace_until = time.monotonic() + _INPUT_GRACE
             if not self._is_active:
-                await self._activate("input")
+                await self._activate(_INPUT_LABEL)
                 self._grace_until = time.monotonic() + _INPUT_GRACE
 
     async def _activate(self, label: str) -> None:
@@ -220,6 +221,8 @@ class BoxFolders:
             if await self._reporting(self.sync) and is_idle and begun == self._begun_changes:
                 self._set_active(False)
             elif not self._requests_under_way:
+                if begun == self._begun_changes and not self._open_changes and self._label != _INPUT_LABEL:
+                    self._label = IN_BACKGROUND + self._label.removeprefix(IN_BACKGROUND)
                 for folder in self.mounted:
                     await in_thread(folder.note_silence)
 

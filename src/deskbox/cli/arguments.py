@@ -104,7 +104,6 @@ def positive_integer(text: str) -> int:
 
 
 NOTE = argument("--note", help="A message for the agent.")
-OPTIONAL_BOX = argument("box", nargs="?", default="default")
 RUNTIME = argument("--runtime", help="Use this runtime instead of the server's default.")
 # They choose the box and the tools of `mcp` and `agent`.
 MCP_ARGUMENTS = (

@@ -10,14 +10,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..base import workspace
 from ..base.errors import DeskboxError
+from ..client import local_server
 from ..client.rest import RestClient, box_path
 from ..guest.shared import names
+from . import output
 from .arguments import argument
-from .connection import client_of
+from .connection import client_of, home_of, unchecked_client_of
 
 PATHS = argument("paths", nargs="*", metavar="PATH")
-BOX = argument("-b", "--box", help="Default: the box that works on the current folder, or default.")
+_BOX_HELP = "Default: the box that works on the current folder, or default."
+BOX = argument("-b", "--box", help=_BOX_HELP)
+OPTIONAL_BOX = argument("box", nargs="?", help=_BOX_HELP)
 REVIEW_SUFFIX = "-review"
 
 
@@ -91,10 +96,9 @@ class ProjectBox:
 
 def find(args: Namespace) -> ProjectBox:
     """Returns the box that `args.box` names, or else the one that works on the current folder, or else `default`."""
+    _start_server_for_project(args)
     client = client_of(args)
-    boxes = [
-        ProjectBox(client, box["name"], box["id"], _folders(box)) for box in client.call("GET", "/v1/boxes")["boxes"]
-    ]
+    boxes = _boxes(client)
     if args.box is None:
         box_names = {box.name for box in boxes}
         for path in getattr(args, "paths", ()):
@@ -105,8 +109,49 @@ def find(args: Namespace) -> ProjectBox:
                 listed = ", ".join(box.name for box in candidates)
                 raise DeskboxError("invalid_request", f"Several boxes work on this folder: {listed}. Name one with -b.")
             return candidates[0]
+        _point_to_others(boxes)
     name = args.box or "default"
     return next((box for box in boxes if name in (box.id, box.name)), ProjectBox(client, name, None, ()))
+
+
+def box_name(args: Namespace) -> str:
+    """Like `find`, for a command that is about a whole box. `default` is chosen unless the folder has one other box."""
+    if args.box is not None:
+        return str(args.box)
+    boxes = _boxes(client_of(args))
+    found = _nearest(boxes)
+    if len(found) != 1 or any(box.name == "default" and box.here == found[0].here for box in boxes):
+        return "default"
+    output.print_note(f"Using the box {found[0].name}, which works on this folder.")
+    return found[0].name
+
+
+def _boxes(client: RestClient) -> list[ProjectBox]:
+    return [
+        ProjectBox(client, box["name"], box["id"], _folders(box)) for box in client.call("GET", "/v1/boxes")["boxes"]
+    ]
+
+
+def _start_server_for_project(args: Namespace) -> None:
+    """A server that `deskbox mcp` started exits when it is idle, which may be before the person looks at the work."""
+    home = home_of(args)
+    if unchecked_client_of(args).remote_url or local_server.is_running(home):
+        return
+    from ..box.folder_mounts import folders_mounted_in
+
+    if holding := [folder for folder in folders_mounted_in(home) if current_folder().is_relative_to(folder)]:
+        local_server.ensure_server(home, workspace.search_path_without(min(holding)))
+
+
+def _point_to_others(boxes: Sequence[ProjectBox]) -> None:
+    """Names the boxes that the person may have meant."""
+    places = [(box.name, folder.source) for box in boxes for folder in box.folders if box.name != "default"]
+    hints = [
+        f"{name} works on {path}" for name, path in places if path.is_relative_to(current_folder()) and path.exists()
+    ]
+    hints += [f"{name} worked on {path}, which is gone" for name, path in places if not path.exists()]
+    if hints:
+        output.print_note(f"No box works on this folder, so this is about `default`. {'; '.join(hints[:3])}.")
 
 
 def _nearest(boxes: Sequence[ProjectBox]) -> list[ProjectBox]:

@@ -247,13 +247,14 @@ class DesktopState(ResponseModel):
 
 
 class Fold(ResponseModel):
-    reason: SkipValidation[Literal["generated", "ignored"]]
+    reason: SkipValidation[Literal["generated", "ignored", "protected"]]
+    """A `protected` tree is only in a live box's private copy, and must be listed before it can be applied."""
     added: int
     """The number of files and symlinks. All three are 0 for a generated folder whose content is not recorded."""
     modified: int
     deleted: int
     hazards: int
-    """How many of them a build or CI would run. One that would run unasked is never folded."""
+    """How many of them a build or CI would run. One that would run unasked is folded only if `protected`."""
 
 
 class Change(ResponseModel):
@@ -865,7 +866,9 @@ class Undo(ResponseModel):
     lost: list[UndoEntry]
     """What cannot be restored."""
     git: list[str]
-    """The changes in git that are taken back."""
+    """What the undo does in git."""
+    git_kept: list[str]
+    """What the box changed in git, and stays as it is."""
     notes: list[str]
     is_complete: bool
     """False if `lost` has anything but folders that can be made again."""

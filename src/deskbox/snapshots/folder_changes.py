@@ -8,11 +8,12 @@ from typing import Literal
 from ..guest.shared import names
 from ..projects.changes import FileChange
 from ..projects.diffs import folds, git_notes
-from ..projects.diffs.entries import Entry, Rules, arrange, git_entries, order
+from ..projects.diffs.entries import Entry, Rules, arrange, fold_protected, git_entries, order
 from ..projects.files.folder import is_under
 from ..projects.git.ignored import ignored
 from ..projects.mounted import MountedFolder
 from .listing import Page, Section
+from .undo import is_undo
 
 Since = int | Literal["last_run"]
 
@@ -50,8 +51,10 @@ class FolderChanges:
         folder, history = self._folder, self._folder.history
         if isinstance(start, SnapshotState) and start.saved:
             entries = self._arrange(folder.copy.changes_since(start.saved / "files", self._under))
-        else:
+        elif folder.mount.review:
             entries = self._pending()
+        else:
+            entries = self._held_back()
         left_out = self._not_copied()
         if history:
             if isinstance(start, SnapshotState):
@@ -59,6 +62,8 @@ class FolderChanges:
                 left_out += [] if since is not None else [f"the mounted folder {folder.mount.target}"]
             else:
                 since = history.last_run(self._box_id) if start == "last_run" else start or history.first(self._box_id)
+            if start == "last_run" and since is not None and is_undo(history, since):
+                self._page.notes.append("the last run was an undo, so these are the changes that the undo made.")
             entries += self._recorded(since) if since is not None else ()
             left_out += self._placed(history.left_out(self._folder.hidden))
         self._page.fill(self._section, sorted(entries, key=order))
@@ -79,6 +84,15 @@ class FolderChanges:
             in_git = git_entries(folder.repositories.pending())
             entries += [each for each in in_git if self._is_whole or is_under(each.change.path, self._named)]
         return sorted(entries, key=order)
+
+    def _held_back(self) -> list[Entry]:
+        trees, others = fold_protected(self._folder.copy.pending(self._under), self._named)
+        self._page.notes += [
+            f"{each.change.path}/ is only in the box. To take it, read it with `deskbox diff {each.change.path}`, "
+            "and run `deskbox apply --trust`."
+            for each in trees
+        ]
+        return [*trees, *self._arrange(others, is_redacted=True)]
 
     def _recorded(self, since: int) -> list[Entry]:
         history = self._folder.history

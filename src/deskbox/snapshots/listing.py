@@ -28,13 +28,14 @@ _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
 class Fold(Documented):
-    reason: Literal["generated", "ignored"]
+    reason: Literal["generated", "ignored", "protected"]
+    """A `protected` tree is only in a live box's private copy, and must be listed before it can be applied."""
     added: int
     """The number of files and symlinks. All three are 0 for a generated folder whose content is not recorded."""
     modified: int
     deleted: int
     hazards: int
-    """How many of them a build or CI would run. One that would run unasked is never folded."""
+    """How many of them a build or CI would run. One that would run unasked is folded only if `protected`."""
 
 
 class Change(Documented):

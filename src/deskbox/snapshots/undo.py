@@ -72,7 +72,9 @@ class Undo(_Result):
     lost: list[UndoEntry]
     """What cannot be restored."""
     git: list[str]
-    """The changes in git that are taken back."""
+    """What the undo does in git."""
+    git_kept: list[str]
+    """What the box changed in git, and stays as it is."""
     notes: list[str]
     is_complete: bool
     """False if `lost` has anything but folders that can be made again."""
@@ -155,8 +157,14 @@ async def take_back(box: Box, checkpoints: Mapping[MountedFolder, int]) -> list[
             work = _FolderUndo(box.record.id, folder, folder.history, UndoRequest(to=number, limit=_MAX_REMARKS), ())
             result = await folder.run(functools.partial(work.run, with_copy=False))
             remarks += map(describe, (*result.lost, *result.kept))
+            remarks += [f"in git, {phrase}" for phrase in result.git_kept]
             remarks += [note.rstrip(".") for note in result.notes]
     return remarks
+
+
+def is_undo(history: History, since: int) -> bool:
+    """Returns whether the run that follows a checkpoint is an undo."""
+    return history.checkpoints(1, since + 2)[0].label == UNDO_LABEL
 
 
 def describe(entry: UndoEntry) -> str:
@@ -172,6 +180,7 @@ class _FolderUndo:
     request: UndoRequest
     under: Sequence[str]
     notes: list[str] = dataclasses.field(default_factory=list)
+    git_kept: list[str] = dataclasses.field(default_factory=list)
 
     def run(self, *, with_copy: bool = True) -> Undo:
         """Call it through `MountedFolder.run`."""
@@ -187,17 +196,18 @@ class _FolderUndo:
             is_out_of_reach=self._is_out_of_reach,
             repositories=self.folder.protections.dot_gits if self.folder.repositories else (),
         )
-        if request.to is None and since is not None and history.checkpoints(1, since + 2)[0].label == UNDO_LABEL:
+        if request.to is None and since is not None and is_undo(history, since):
             self.notes.append("The last run was an undo, so this redoes what it took back.")
         self._end_operations(since if (plan.changes or plan.git) and not self.under else None)
-        git = plan.git
+        git = self._revert(plan.git) if request.dry_run and plan.git else []
         if not request.dry_run and (plan.changes or plan.git):
             undone = history.undo(self.box_id, plan, self._revert)
             plan, latest = undone.done, undone.previous
-            git = [dataclasses.replace(change, old=change.new, new=change.old) for change in plan.git]
+            git = list(plan.git)
         changes = {change.path: _outcome(change, plan.notes.get(change.path)) for change in plan.changes}
         if with_copy:
-            changes = {change.path: Outcome("restore") for change in self._restore_in_copy()} | changes
+            in_copy = Outcome("restore", "only the box's copy was deleted")
+            changes = {change.path: in_copy for change in self._restore_in_copy()} | changes
         return self._result(plan, since, latest, changes, git)
 
     def _result(
@@ -223,7 +233,8 @@ class _FolderUndo:
             changes=entries(changes),
             kept=with_reasons("keep", plan.kept),
             lost=with_reasons("lose", {path: _LOSSES.get(why, why) for path, why in plan.lost.items()}),
-            git=list(map(names.spell, git_notes.describe(git))),
+            git=list(map(names.spell, git_notes.describe(git, as_steps=True))),
+            git_kept=list(map(names.spell, self.git_kept)),
             notes=list(map(names.spell, self.notes)),
             is_complete=all(why in _LOSSES for why in plan.lost.values()),
         )
@@ -242,7 +253,8 @@ class _FolderUndo:
         if self.folder.repositories is None:
             self.notes.append("Git stays as it is, as the box now has the real .git.")
             return []
-        result = self.folder.repositories.revert(changes)
+        result = self.folder.repositories.revert(changes, dry_run=self.request.dry_run)
+        self.git_kept += result.kept
         self.notes += result.notices
         return result.carried
 

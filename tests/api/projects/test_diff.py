@@ -14,6 +14,7 @@ from deskbox.cli.project import own_box_name
 from ...support.cli import stdout_of
 from ...support.git import git
 from ...support.server import ok, refused, text_of
+from ...support.snapshots import delete_snapshots
 
 WORK = r"""set -e; sed -i 's/^5$/five/; s/^2090$/last/' src/main.py; mv notes src/notes; rm gone; chmod +x run
 printf '\0new' > logo.png; ln -s src/main.py link; printf 'caf\xe9\r\nno end' > 'odd name'; touch empty"""
@@ -128,6 +129,10 @@ def test_the_projects_own_box_is_chosen_over_others_that_have_its_folder(server,
     own = server.create(name=own_box_name(project), mounts=[{"source": str(project), "target": "/w"}], workspace="/w")
     own.output("touch ours")
     assert stdout_of(server.cli("diff", "--name-only", cwd=project / "src")) == "added    ../ours\n"
+    assert f"{own.name} works on {project}" in server.cli("undo", cwd=project.parent).stderr
+    taken = json.loads(stdout_of(server.cli("snapshot", "take", "--json", cwd=project)))
+    assert [each["id"] for each in ok(own.get("/snapshots"))["snapshots"]][-1:] == [taken["id"]]
+    delete_snapshots(server)
 
 
 def test_the_boxs_own_source_has_a_patch_however_much_else_changed(server, box):

@@ -160,7 +160,7 @@ def test_revert_takes_back_only_what_nobody_has_changed_since(project):
         carried += box.last.carried
     project.run("git branch -f theirs topic")
     result = box.repositories.revert(carried)
-    assert result.notices == ["The undo left theirs as it is, as it has changed since."]
+    assert result.kept == ["theirs: it has changed since"]
     project.run("git branch -qD theirs; rm second third")
     assert project.run(f"{STATE}; git remote") == before
     assert_same(project, box)

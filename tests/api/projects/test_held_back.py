@@ -56,3 +56,14 @@ def test_failures_are_explained_once_and_by_the_right_path(box):
     assert ".envrc, .husky, .vscode cannot be deleted" in note
     assert box.run("rmdir lib/.vscode")["note"].startswith("lib/.vscode cannot be deleted")
     assert "This remote is a path" in box.run("git fetch ../remote.git")["note"]
+
+
+def test_a_new_tree_in_a_protected_folder_is_one_line_and_is_applied_only_once_shown(server, box, project):
+    box.output("mkdir .husky/_; touch .husky/_/{1..17} source")
+    done = server.cli("diff", "--name-only", cwd=project)
+    assert done.stdout == "added    source\nadded    .husky/_/ (protected, 17 added)\n"
+    assert done.stderr.count("note: ") == 1
+    assert (server.cli("apply", "--trust", cwd=project).returncode, (project / ".husky/_").exists()) == (1, False)
+    done = server.cli("diff", "--name-only", ".husky/_", cwd=project)
+    assert (done.stdout.count("\n"), done.stderr.count("note: each of 17 files")) == (18, 2)
+    assert server.cli("apply", "--trust", cwd=project).stdout == "18 applied, 0 refused\n"

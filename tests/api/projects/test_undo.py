@@ -4,11 +4,13 @@ import json
 import os
 import pty
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from deskbox import Client
 
+from ...support.beds import eventually
 from ...support.cli import stdout_of
 from ...support.git import git
 from ...support.server import DEADLINE, ok, refused, text_of
@@ -88,13 +90,26 @@ def test_a_commit_a_hard_reset_and_a_clean_are_undone(server, project):
 
     result = undo(box)
     assert listed(result) == {"README": "revert", "draft": "restore", "local.db": "restore", "new": "remove"}
-    assert any("branch work was created" in phrase for phrase in result["git"])
+    assert any("delete branch work at" in phrase for phrase in result["git"])
     assert (files(project), git(project, "log", "-1"), git(project, "diff", "--cached")) == before
     assert git(project, "branch") == "* main\n"
     assert box.output("git status --short --branch") == git(project, "status", "--short", "--branch").strip()
     undo(box)
     assert git(project, "rev-parse", "HEAD") == committed
     assert git(project, "status", "--short") == ""
+
+
+def test_the_plan_says_what_stays_in_git_and_what_was_pushed(server, project):
+    box = box_on(server, project)
+    box.output(f"{COMMIT} --allow-empty -m pushed; git checkout -qb feat")
+    git(project, "update-ref", "refs/remotes/origin/main", "main")
+    git(project, "commit", "--allow-empty", "-qm", "mine")
+    plan, done = undo(box, dry_run=True), undo(box)
+    assert plan["git_kept"] == ["feat: it has changed since", "HEAD: feat has changed since"]
+    assert [phrase.partition(" from ")[0] for phrase in plan["git"]] == ["move branch main"]
+    assert "origin/main keeps the commits" in plan["notes"][0]
+    assert done == plan
+    assert "the last run was an undo" in ok(box.get("/diff", since="last_run"))["notes"][0]
 
 
 def test_the_persons_edits_and_another_boxs_stay(server, project):
@@ -178,6 +193,8 @@ def test_a_repository_that_the_box_made_goes_whole_until_it_is_the_persons(serve
     (project := tmp_path.resolve() / "new").mkdir()
     box = box_on(server, project)
     box.output(f"git init -qb main; echo one > file; git add file; {COMMIT} -m one")
+    os.utime(project / "file", (1, 1))
+    git(project, "status")  # this writes the index
     undo(box)
     assert not list(project.iterdir())
     undo(box)
@@ -195,10 +212,18 @@ def test_a_repository_that_the_box_made_goes_whole_until_it_is_the_persons(serve
 def test_a_secret_that_the_person_edits_while_the_box_works_stays_theirs(server, project):
     (project / ".env").write_text("API_TOKEN=hunter2hunter2\n")
     box = box_on(server, project)
-    box.start("rm draft; echo ready; sleep 600")
-    (project / ".env").write_text("API_TOKEN=hunter3hunter3\n")
+    box.start("echo ready; sleep 600")
+    with ThreadPoolExecutor() as pool:
+        command = pool.submit(box.output, "rm draft; until grep -q MORE .env; do sleep 0.02; done")
+        eventually(lambda: not (project / "draft").exists())
+        (project / ".env").write_text("API_TOKEN=hunter3hunter3\nMORE=1\n")
+        command.result()
+    (project / "local.db").unlink()
     result = undo(box)
-    assert (listed(result), listed(result, "kept")) == ({"draft": "restore"}, {".env": "keep"})
+    assert (listed(result), listed(result, "kept")) == ({"draft": "restore", "local.db": "restore"}, {".env": "keep"})
+    assert [each["path"] for each in result["changes"] if "may be your" in str(each["reason"])] == [
+        "/workspace/local.db"
+    ]
     (project / ".env").unlink()
     undo(box, to=result["checkpoint"])
     assert "hunter3" in (project / ".env").read_text()

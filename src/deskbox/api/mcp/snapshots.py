@@ -105,7 +105,8 @@ def _format_undo(result: undos.Undo) -> str:
     verbs = {"restore": "restored", "revert": "reverted", "remove": "removed", "keep": "kept", "lose": "cannot restore"}
     lines = [f"{verbs[each.action]} {undos.describe(each)}" for each in (*result.changes, *result.kept, *result.lost)]
     ending = "undo again to redo" if result.changes or result.git else "nothing to undo"
-    return "\n".join([*lines, *(f"reverted in git: {phrase}" for phrase in result.git), *result.notes, ending])
+    lines += [f"done in git: {phrase}" for phrase in result.git] + [f"kept in git: {each}" for each in result.git_kept]
+    return "\n".join([*lines, *result.notes, ending])
 
 
 def _format_left_out(left_out: list[str]) -> str:

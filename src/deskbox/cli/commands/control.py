@@ -3,16 +3,16 @@
 from argparse import Namespace
 
 from ...client.rest import box_path
-from .. import output
-from ..arguments import NOTE, OPTIONAL_BOX, CommandSet
+from .. import output, project
+from ..arguments import NOTE, CommandSet
 from ..connection import client_of, user_name
 
 commands = CommandSet()
 
 
-@commands.command("take", OPTIONAL_BOX)
-@commands.command("release", OPTIONAL_BOX, NOTE)
+@commands.command("take", project.OPTIONAL_BOX)
+@commands.command("release", project.OPTIONAL_BOX, NOTE)
 def hand_over(args: Namespace) -> None:
     body = {"person": user_name()} | ({"note": args.note} if args.command == "release" else {})
-    control = client_of(args).call("POST", box_path(args.box, f"/control/{args.command}"), body)
+    control = client_of(args).call("POST", box_path(project.box_name(args), f"/control/{args.command}"), body)
     output.print_result(args, control, "you have control" if control["state"] == "person" else "the agent has control")

@@ -20,6 +20,7 @@ _BINARY = re.compile(
 )
 _HUNKS = re.compile(r"^@@ .*\n(?:[-+ @\\].*\n)*", re.MULTILINE)
 
+_MAX_REPEATS = 3
 _READ_IT = "before you trust it, read the box's version with `deskbox exec`"
 
 _Json = dict[str, Any]
@@ -94,6 +95,8 @@ class _Printer:
         self._box = box
         self._is_list, self._counts_lines = args.name_only or args.stat, args.stat
         self._notes: list[str] = []
+        self._remarks: dict[tuple[str, str], list[str]] = {}
+        """The paths that each remark is about, by their folder."""
         self._folders: dict[str, str] = {}
         self._parents: set[str] = set()
         self._outside = 0
@@ -126,6 +129,9 @@ class _Printer:
         for path, line in self._folders.items():
             if path not in self._parents or line.startswith("modified"):  # any other comes and goes with its files
                 output.print_note(f"no patch: {line}: git records no folders.")
+        for (folder, remark), paths in self._remarks.items():
+            for subject in paths if len(paths) <= _MAX_REPEATS else [f"each of {len(paths):,} files in {folder}"]:
+                output.print_note(f"note: {subject}: {remark}.")
         for note in self._notes + [f"note: {each}" for each in listing["notes"]]:
             output.print_note(note)
         if self._outside and not sys.stdout.isatty():
@@ -143,7 +149,8 @@ class _Printer:
             change["needs_trust"] and change["kind"] == "file" and change["no_patch"] and _READ_IT,
             is_held_back and change["kind"] != "folder" and "it waits for `deskbox apply --trust`",
         ]
-        self._notes += [f"note: {change['host_path']}: {remark}." for remark in remarks if remark]
+        for remark in map(str, filter(None, remarks)):
+            self._remarks.setdefault((os.path.dirname(change["host_path"]), remark), []).append(change["host_path"])
 
     def _line(self, change: _Json) -> str:
         name = self._box.path_to_show(change["path"]) + "/" * (change["kind"] == "folder")

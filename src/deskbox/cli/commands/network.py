@@ -4,11 +4,10 @@ from argparse import Namespace
 from typing import Any
 
 from ...client.rest import box_path
-from .. import output
+from .. import output, project
 from ..arguments import CommandSet, argument
 from ..connection import client_of
 
-_BOX = argument("-b", "--box", default="default")
 _RULES = argument("rules", nargs="+", metavar="RULE")
 _PORTS = argument("ports", nargs="+", type=int, metavar="PORT")
 
@@ -16,7 +15,7 @@ commands = CommandSet()
 actions = commands.group("network")
 
 
-@actions.action("show", "Show a box's rules, and the connections that it was denied.", _BOX)
+@actions.action("show", "Show a box's rules, and the connections that it was denied.", project.BOX)
 def show(args: Namespace) -> None:
     policy = _call(args, "GET", "/network")
     _print_policy(args, policy)
@@ -27,30 +26,35 @@ def show(args: Namespace) -> None:
 
 
 @actions.action(
-    "mode", "Change a box's network mode, at once.", argument("mode", choices=("public", "allowlist", "none")), _BOX
+    "mode",
+    "Change a box's network mode, at once.",
+    argument("mode", choices=("public", "allowlist", "none")),
+    project.BOX,
 )
 def set_mode(args: Namespace) -> None:
     _print_policy(args, _call(args, "PUT", "/network", {"mode": args.mode}))
 
 
-@actions.action("allow", "Add rules: NAME, *.NAME, an address or range, with :PORT; or packages.", _RULES, _BOX)
+@actions.action("allow", "Add rules: NAME, *.NAME, an address or range, with :PORT; or packages.", _RULES, project.BOX)
 def allow(args: Namespace) -> None:
     for rule in args.rules:
         policy = _call(args, "POST", "/network/allow", {"rule": rule})
     _print_policy(args, policy)
 
 
-@actions.action("rm", "Remove rules, and close the connections that needed them.", _RULES, _BOX)
+@actions.action("rm", "Remove rules, and close the connections that needed them.", _RULES, project.BOX)
 def remove_rules(args: Namespace) -> None:
     _print_policy(args, _call(args, "DELETE", "/network/allow", rule=args.rules))
 
 
-@actions.action("add-port", "Add host ports: ports of this machine's loopback that the box can reach.", _PORTS, _BOX)
+@actions.action(
+    "add-port", "Add host ports: ports of this machine's loopback that the box can reach.", _PORTS, project.BOX
+)
 def add_host_ports(args: Namespace) -> None:
     _print_policy(args, _call(args, "POST", "/network/host-ports", {"ports": args.ports}))
 
 
-@actions.action("rm-port", "Remove host ports, and close their connections.", _PORTS, _BOX)
+@actions.action("rm-port", "Remove host ports, and close their connections.", _PORTS, project.BOX)
 def remove_host_ports(args: Namespace) -> None:
     _print_policy(args, _call(args, "DELETE", "/network/host-ports", port=args.ports))
 
@@ -59,13 +63,14 @@ def remove_host_ports(args: Namespace) -> None:
     "ssh-agent",
     "Let a box sign with the keys in the server's ssh-agent.",
     argument("state", choices=("on", "off")),
-    _BOX,
+    project.BOX,
 )
 def set_ssh_agent(args: Namespace) -> None:
     _print_policy(args, _call(args, "PUT", "/network", {"ssh_agent": args.state == "on"}))
 
 
 def _call(args: Namespace, method: str, route: str, body: object = None, **query: object) -> Any:
+    args.box = project.box_name(args)
     return client_of(args).call(method, box_path(args.box, route), body, **query)
 
 

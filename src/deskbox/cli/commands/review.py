@@ -66,8 +66,9 @@ def _finish(args: Namespace, box: project.ProjectBox, result: dict[str, Any], su
             reason = refused["reason"].replace(" use ", " use --")  # the server names a field, which here is a flag
             output.print_note(f"refused: {refused['path']}: {reason}.")
         if count := result["unseen"]:
+            advice = "Run `deskbox diff` again, and name any protected tree that it folds."
             changes = "1 change" if count == 1 else f"{count:,} changes"
-            output.print_note(f"left as they are: {changes} that you have not been shown. Run `deskbox diff` again.")
+            output.print_note(f"left as they are: {changes} that you have not been shown. {advice}")
     output.print_result(args, result, summary)
     is_complete = not (result["refused"] or result["unseen"])
     if is_complete and not args.paths:

@@ -6,8 +6,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from ...client.rest import box_path, quote_segment
-from .. import output, transfer
-from ..arguments import OPTIONAL_BOX, RUNTIME, CommandSet, argument, flag, names
+from .. import output, project, transfer
+from ..arguments import RUNTIME, CommandSet, argument, flag, names
 from ..connection import client_of
 
 commands = CommandSet()
@@ -15,10 +15,10 @@ actions = commands.group("snapshot")
 
 
 @actions.action(
-    "take", "Save a box's files as they are, and print the snapshot's id.", OPTIONAL_BOX, argument("--name")
+    "take", "Save a box's files as they are, and print the snapshot's id.", project.OPTIONAL_BOX, argument("--name")
 )
 def take(args: Namespace) -> None:
-    snapshot = client_of(args).call("POST", box_path(args.box, "/snapshots"), {"name": args.name})
+    snapshot = client_of(args).call("POST", box_path(project.box_name(args), "/snapshots"), {"name": args.name})
     output.print_left_out(snapshot["left_out"])
     output.print_result(args, snapshot, snapshot["id"])
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from ...base.errors import DeskboxError
-from .. import output
-from ..arguments import OPTIONAL_BOX, CommandSet, argument, flag, positive_number
+from .. import output, project
+from ..arguments import CommandSet, argument, flag, positive_number
 from ..connection import client_of
 
 commands = CommandSet()
@@ -15,7 +15,7 @@ commands = CommandSet()
 
 @commands.command(
     "attach",
-    OPTIONAL_BOX,
+    project.OPTIONAL_BOX,
     argument("-t", "--terminal", metavar="NAME", help="Default: where the agent asked for help, or main."),
     argument("-c", "--command", dest="start_command", metavar="COMMAND", help="Start this instead of a shell."),
     flag("--shared", help="Let agents use the terminal that this opens. They can always use main."),
@@ -27,6 +27,7 @@ commands = CommandSet()
 def attach(args: Namespace) -> int:
     from ..attach import session
 
+    args.box = project.box_name(args)
     return session.run(args)
 
 

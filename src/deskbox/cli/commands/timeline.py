@@ -6,8 +6,8 @@ from argparse import Namespace
 from typing import Any
 
 from ...client.rest import box_path
-from .. import output
-from ..arguments import OPTIONAL_BOX, CommandSet, argument, flag, repeated
+from .. import output, project
+from ..arguments import CommandSet, argument, flag, repeated
 from ..connection import client_of
 
 _PAGE_SIZE = 1000
@@ -18,7 +18,7 @@ commands = CommandSet()
 
 @commands.command(
     "log",
-    OPTIONAL_BOX,
+    project.OPTIONAL_BOX,
     flag("-f", "--follow", help="Keep printing new events, until the box is deleted."),
     argument("-n", "--last", type=int, metavar="N", help="Start with the last N events, up to 1000. Default: all."),
     repeated("--kind", help="Only events of this kind, such as command, file or connection."),
@@ -29,7 +29,7 @@ def log(args: Namespace) -> None:
         _list_timelines(args)
         return
     client = client_of(args)
-    box = args.box
+    box = project.box_name(args)
     has_reported_dropped = False
     query: dict[str, int] = {"after": 0, "limit": _PAGE_SIZE} if args.last is None else {"limit": args.last}
     while True:

@@ -70,7 +70,8 @@ def _lines(box: project.ProjectBox, result: dict[str, Any]) -> list[str]:
         count = f"{entry['paths']:,} paths in " if entry["paths"] > 1 else ""
         reason = f": {entry['reason']}" if entry["reason"] else ""
         lines.append(f"{_VERBS.get(entry['action'], entry['action']):7} {count}{name}{reason}")
-    lines += [f"revert  in git: {phrase}" for phrase in result["git"]]
+    lines += [f"in git: {phrase}" for phrase in result["git"]]
+    lines += [f"in git: keep {phrase}" for phrase in result["git_kept"]]
     return [output.printable(line) for line in (*lines, *(f"note: {note}" for note in result["notes"]))]
 
 

@@ -14,7 +14,11 @@ from .merge import Merges
 from .versions import REASONS, Revision, Version
 
 CHANGED_SINCE_SHOWN = "it changed after the list was made"
+IN_BACKGROUND = "(background) "
+"""How a checkpoint's label starts if the request that it names had ended, and something was still running."""
 
+# Even `git status` writes these, which is no use of a repository.
+_INDEX = (".git/index", ".git/index.lock")
 _NEW_FOLDER = Version(stat.S_IFDIR | 0o755)
 
 
@@ -71,6 +75,8 @@ class Planner:
         self.lost: dict[str, str] = {}
         self.notes: dict[str, str] = {}
         self._has_lost_files = False
+        query = "SELECT number FROM checkpoints WHERE number > ? AND label GLOB ?"
+        self._in_background = {number for (number,) in journal.execute(query, (scope.since, f"{IN_BACKGROUND}*"))}
         for path, revisions in self._histories.items():
             if path:
                 self._decide(path, revisions)
@@ -87,9 +93,11 @@ class Planner:
         scope, now = self.scope, revisions[-1].version
         if not (own := spans(revisions, scope.box)):
             return
+        if path.endswith(_INDEX):
+            own = spans(revisions, None) or own
         if ".git" in path and is_under(path, scope.repositories):
             if path in scope.repositories and not own[0][0].exists and not scope.under:
-                self.kept[path] = "it is your git repository now"
+                self.kept[path] = "it is your git repository now, so it is not removed"
             return
         if own[0][0].withheld in (versions.LARGE, versions.NO_ROOM, versions.UNREADABLE, versions.CROWDED):
             self._has_lost_files = True
@@ -120,6 +128,8 @@ class Planner:
             self.notes[path] = f"the changes that {who} made in it stay"
         elif scope.box and any(scope.box in each.boxes and len(each.boxes) > 1 for each in revisions):
             self.notes[path] = "another box was at work too, and may have made this change"
+        elif scope.box and any(each.checkpoint in self._in_background for each in revisions[1:]):
+            self.notes[path] = "only a background process ran then, so this may be your change"
 
     def _keep(self, path: str, reason: str) -> None:
         del self.targets[path]
@@ -160,7 +170,7 @@ class Planner:
         box, touched = self.scope.box, set()
         for path, revisions in self._histories.items():
             if top := _repository_of(path):
-                is_foreign = box and any(box not in each.boxes for each in revisions[1:])
+                is_foreign = box and not path.endswith(_INDEX) and any(box not in each.boxes for each in revisions[1:])
                 is_partly_chosen = self.scope.under and not is_under(top, self.scope.under)
                 is_there = self.now(top).exists
                 if is_partly_chosen or (is_there and (is_foreign or path in self.kept)):

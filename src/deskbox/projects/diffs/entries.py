@@ -100,6 +100,22 @@ def arrange(changes: Sequence[FileChange], rules: Rules, named: Sequence[str] = 
     return sorted(entries, key=order)
 
 
+def fold_protected(pending: Sequence[FileChange], named: Sequence[str]) -> tuple[list[Entry], list[FileChange]]:
+    """Folds the large new trees among a live box's changes to its copies. Returns the folds, and the other changes.
+
+    Such a fold has no version, so that nobody comes to trust what it holds without having been shown that.
+    """
+    trees = folds.large_new_trees(pending, named)
+    members: dict[str | None, list[FileChange]] = collections.defaultdict(list)
+    for change in pending:
+        members[folds.tree_of(change.path, trees)].append(change)
+    return [
+        _fold(tree, "protected", [dataclasses.replace(each, version="") for each in found], ())
+        for tree, found in members.items()
+        if tree
+    ], members[None]
+
+
 def git_entries(pending: Sequence[GitChange]) -> list[Entry]:
     """Returns an entry for each repository, so that its changes are seen and chosen as those to files are."""
     return [

@@ -7,17 +7,18 @@ from collections.abc import Callable, Collection, Container, Iterable, Mapping, 
 from typing import Literal
 
 from ..changes import FileChange
-from ..files.folder import join, parents
+from ..files.folder import is_under, join, parents
 from ..files.generated import is_generated
 from .patch import is_folder
 
-Reason = Literal["generated", "ignored"]
+Reason = Literal["generated", "ignored", "protected"]
 Ignored = Callable[[Sequence[str]], Collection[str]]
 """Returns those of these folders that git ignores."""
 
 _VERSION_PREFIX = "fold-"
 # Fewer changes than this read as quickly as their fold, and are not worth starting git for.
 _MIN_IGNORED_CHANGES = 3
+_MIN_PROTECTED_CHANGES = 10
 # Git searches its whole index for each folder that it is asked about.
 _MAX_ASKED = 500
 
@@ -53,6 +54,17 @@ def trees_to_fold(
     if ignored and others:
         trees |= dict.fromkeys(ignored(others[:_MAX_ASKED]), "ignored")
     return trees
+
+
+def large_new_trees(changes: Sequence[FileChange], named: Sequence[str]) -> dict[str, Reason]:
+    """Returns the new folders with many changes in them, apart from those on the way to a `named` path or in one."""
+    sizes = collections.Counter(folder for change in changes for folder in parents(change.path))
+    return {
+        each.path: "protected"
+        for each in changes
+        if each.old is None and sizes[each.path] >= _MIN_PROTECTED_CHANGES
+        if not any(path and (is_under(path, [each.path]) or is_under(each.path, [path])) for path in named)
+    }
 
 
 def tree_of(path: str, trees: Container[str]) -> str | None:

@@ -10,10 +10,14 @@ _MAX_PHRASES = 20
 _REF_KINDS = {"refs/heads/": "branch ", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
 
 
-def describe(changes: Sequence[GitChange]) -> list[str]:
-    phrases = [(change.repository, _phrase(change)) for change in changes if change.kind != "index"]
+def describe(changes: Sequence[GitChange], *, as_steps: bool = False) -> list[str]:
+    """Says what has happened, or with `as_steps` what an undo does."""
+    phrases = [
+        (change.repository, (_step if as_steps else _phrase)(change)) for change in changes if change.kind != "index"
+    ]
+    index = "restore the index" if as_steps else "the index changed"
     for repository, count in collections.Counter(each.repository for each in changes if each.kind == "index").items():
-        phrases.append((repository, f"the index changed at {count:,} path{'s' * (count != 1)}"))
+        phrases.append((repository, f"{index} at {count:,} path{'s' * (count != 1)}"))
     lines = [f"{phrase} (in {repository})" if repository else phrase for repository, phrase in phrases]
     more = len(lines) - _MAX_PHRASES
     return lines[:_MAX_PHRASES] + ([f"{more:,} more changes"] if more > 0 else [])
@@ -28,6 +32,16 @@ def _phrase(change: GitChange) -> str:
     if change.old is None or change.new is None:
         return f"{name} was {'deleted' if change.old else 'created'} at {_short(change.old or change.new or '')}"
     return f"{name} moved from {_short(change.old)} to {_short(change.new)}"
+
+
+def _step(change: GitChange) -> str:
+    verb = "delete" if change.new is None else "restore"
+    if change.kind in ("stash", "setting"):
+        return f"{verb} the {change.kind} {_short(change.name)}"
+    name = "HEAD" if change.kind == "head" else _short(change.name)
+    if change.old is None or change.new is None:
+        return f"{verb} {name} at {_short(change.old or change.new or '')}"
+    return f"move {name} from {_short(change.old)} back to {_short(change.new)}"
 
 
 def _short(value: str) -> str:

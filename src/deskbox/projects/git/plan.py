@@ -111,3 +111,16 @@ def plan_revert(sides: Sides, changes: Sequence[GitChange]) -> tuple[dict[Key, M
         why = "a merge or rebase is in progress" if machine.is_busy else f"{short(branch.name)} has changed since"
         stays |= {key: why for key in moves if key.kind == "index" or key in (HEAD, branch)}
     return {key: move for key, move in moves.items() if key not in stays}, stays
+
+
+def rewound_past_remotes(sides: Sides, moves: dict[Key, Move]) -> list[tuple[str, str]]:
+    """Returns each branch that these moves take commits off, with a remote branch of its name that has some of them."""
+    machine = sides.machine
+    branches = [key for key, move in moves.items() if key.name.startswith("refs/heads/") and move.old and move.new]
+    return [
+        (short(key.name), short(remote.name))
+        for key in branches[:_MAX_ANCESTRY_CHECKS]
+        for remote, tip in machine.values.items()
+        if remote.name.startswith("refs/remotes/") and remote.name.split("/", 3)[3:] == [short(key.name)]
+        if tip != moves[key].new and is_line(machine.git, moves[key].new, tip, moves[key].old)
+    ]

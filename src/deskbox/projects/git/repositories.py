@@ -144,11 +144,11 @@ class Repositories:
             for repository, own in self._by_repository(changes):
                 repository.discard(own)
 
-    def revert(self, changes: Sequence[GitChange]) -> GitSync:
+    def revert(self, changes: Sequence[GitChange], *, dry_run: bool = False) -> GitSync:
         """Takes these changes back on the machine, where nothing has changed them since. The oldest comes first."""
         result = GitSync()
         for repository, own in self._by_repository(changes):
-            repository.revert(own, result)
+            (repository.preview_revert if dry_run else repository.revert)(own, result)
         return result
 
     def save(self, folder: Path) -> int:

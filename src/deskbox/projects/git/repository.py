@@ -11,7 +11,7 @@ from .carrier import Carrier
 from .command import GitError
 from .ledger import updated
 from .locks import BusyError, wait_until_free
-from .plan import Plan, plan_revert
+from .plan import Plan, plan_revert, rewound_past_remotes
 from .sides import Sides
 from .values import HEAD, Key, Move, branch_of, is_object_id, object_of, short
 
@@ -26,6 +26,8 @@ class GitSync:
     carried: list[GitChange] = dataclasses.field(default_factory=list)
     """The changes that were made on the machine."""
     notices: list[str] = dataclasses.field(default_factory=list)
+    kept: list[str] = dataclasses.field(default_factory=list)
+    """A phrase for each value that a revert leaves as it is, with the reason."""
     incoming: bool = False
     """Whether the box's side was changed."""
     layout_changed: bool = False
@@ -125,19 +127,37 @@ class Repository:
         if self.sides.awaits_lock:
             raise GitError("git is at work in the box")
 
+    def preview_revert(self, changes: Sequence[GitChange], result: GitSync) -> None:
+        with self._round(result):
+            result.carried += self._changes(self._plan_revert(changes, result))
+        result.notices += self.delays
+        self._retry_at = 0  # this took the news of changes, which the next sync needs
+
     def revert(self, changes: Sequence[GitChange], result: GitSync) -> None:
         self._told.clear()
         with self._round(result):
-            self.sides.read_machine()
-            moves, stays = plan_revert(self.sides, changes)
-            carrier = self._carrier()
+            moves, carrier = self._plan_revert(changes, result), self._carrier()
             carrier.write(moves)
-            stays |= {key: carrier.refused.get(key, "git has locked it") for key in moves if key not in carrier.done}
+            stays = {key: carrier.refused.get(key, "git has locked it") for key in moves if key not in carrier.done}
             result.carried += self._changes(carrier.done)
-            self._notices += [f"The undo left {_describe(key)} as it is, as {why}." for key, why in stays.items()]
+            result.kept += self._phrases(stays)
         result.notices += self.delays
         self._exchange(result, lambda plan: [])
         self._retry_at = 0  # the box may have changes that were not carried just now
+
+    def _plan_revert(self, changes: Sequence[GitChange], result: GitSync) -> dict[Key, Move]:
+        self.sides.read_machine()
+        moves, stays = plan_revert(self.sides, changes)
+        result.kept += self._phrases(stays)
+        result.notices += [
+            f"{remote} keeps the commits that this takes off {branch}, as they were pushed or came from there."
+            for branch, remote in rewound_past_remotes(self.sides, moves)
+        ]
+        return moves
+
+    def _phrases(self, stays: Mapping[Key, str]) -> list[str]:
+        place = f" (in {self.name})" if self.name else ""
+        return list(dict.fromkeys(f"{_describe(key)}{place}: {why}" for key, why in stays.items()))
 
     def _exchange(self, result: GitSync, choose: Callable[[Plan], list[Key]]) -> None:
         for _ in range(_MAX_ROUNDS):

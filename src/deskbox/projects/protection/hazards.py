@@ -15,7 +15,7 @@ class Hazard(NamedTuple):
 # Each pattern also matches the directory itself, because a symlink of that name would bring other files there.
 _GIT = r"[^/]*\.git"
 _RUN_AUTOMATICALLY = {
-    "git runs it as a hook": rf"{_GIT}/(.*/)?hooks(/.*(?<!\.sample))?|\.(husky|githooks)(/.*)?",
+    "git runs it as a hook": rf"{_GIT}/(.*/)?hooks(/.*(?<!\.sample))?|\.(husky|githooks)(/.*(?<!/\.gitignore))?",
     "git's hooks run what it names": r"\.pre-commit-config\.ya?ml|\.?lefthook(-local)?\.\w+",
     "git runs what it names": rf"\.git|{_GIT}/(.*/)?(config|config\.worktree|commondir|gitdir|modules|worktrees)",
     "git runs its commands when a rebase goes on": rf"{_GIT}/(.*/)?(rebase-merge|sequencer)(/.*todo)?",
