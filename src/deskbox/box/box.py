@@ -274,9 +274,9 @@ class Box(StoredBox):
             await (await self._supervise(instance)).restore_pause(bool(self.record.paused_by))
             if self.record.paused_by:
                 self.state = "paused"
-            await self._mounts.recover()
         else:  # it may have ended while there was no server
             self.tasks.spawn(self.exclusively(self._save_if_stopped), quiet=True)
+        await self._mounts.recover()
         if self.record.deleting:
             await self._delete()
         elif self._timers.has_expired(self.record):
@@ -326,8 +326,8 @@ class Box(StoredBox):
         if is_new or self.record != stored:
             await self._store.save(self.record)
         self._started_with = await self._runner.start_config(self.record)
-        config = await self._mounts.complete(self._started_with)
-        await self._supervise(await self._runner.start(self.record, config), is_new)
+        start = self._mounts.start(self._started_with, lambda config: self._runner.start(self.record, config))
+        await self._supervise(await start, is_new)
         self._mounts.started()
         await self._finish_start()
 

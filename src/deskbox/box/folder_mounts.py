@@ -59,12 +59,21 @@ class FolderMounts:
     def _file(self) -> StateFile:
         return StateFile(self.folders.state_folder / _FILE_NAME, _FORMAT)
 
-    async def complete(self, config: BoxConfig) -> BoxConfig:
-        """Returns the configuration that the box starts with, in which each project folder has its protections."""
+    async def start(self, config: BoxConfig, start: Callable[[BoxConfig], Awaitable[Instance]]) -> Instance:
+        """Calls `start` with a configuration in which each project folder has its protections."""
+        try:
+            return await start(await self._complete(config))
+        except DeskboxError:
+            self.folders.set_running(False)
+            await self.folders.end_run()
+            raise
+
+    async def _complete(self, config: BoxConfig) -> BoxConfig:
         if not (config.mounts and (await self._box.runtime()).capabilities.review):
             return config
         mount_protection.checked_targets(config)  # before the folders are searched or copied in vain
         await self.folders.open()
+        await self.folders.end_run()
         await self.folders.adopt_old_reviews()
         self.folders.set_running(True)
         await self.folders.exchange()
@@ -86,7 +95,9 @@ class FolderMounts:
 
     async def recover(self) -> None:
         """Takes over the folders of a box that an earlier server left running."""
-        if await self.folders.open():
+        if self._box.instance is None:
+            await self.folders.end_run()
+        elif await self.folders.open():
             with contextlib.suppress(StateFileError):
                 self._started_with = self._file.load(lambda fields: fields["mounts"])
             self.started()
@@ -120,7 +131,10 @@ class FolderMounts:
         """Whether the box lacks a mount. Covers protect what it is for meanwhile, so running work may end first."""
         if self._started_with is None:
             return True
-        return not self.folders.is_active and any(_fixed_part(each) not in self._started_with for each in self._wanted)
+        if self.folders.is_active:
+            return False
+        awaited = any(folder.protections.awaits_restart for folder in self.folders.mounted)
+        return awaited or any(_fixed_part(each) not in self._started_with for each in self._wanted)
 
     def _guard_soon(self) -> None:
         self._is_guard_due = True

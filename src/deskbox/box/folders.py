@@ -164,6 +164,7 @@ class BoxFolders:
 
     async def forget_all(self) -> None:
         """Removes what a box that is being deleted has left in the person's repositories."""
+        await self.end_run()
         await self.close()
         for state in self.state_folder.glob("*/git"):
             with contextlib.suppress(DeskboxError):  # deleting must work whatever became of the repository
@@ -300,10 +301,21 @@ class BoxFolders:
     async def stopped(self) -> None:
         """Carries the last of a stopped box's work to the machine."""
         self._stop_following()
+        await self.end_run()
         await self.settle(has_input_ended=True)
         self.set_running(False)
         await self._reporting(self.adopt_old_reviews)
         self._close_if_left_stopped()
+
+    async def end_run(self) -> None:
+        """Records what a box that is not running did to repositories, if a crash or its stop has left that to do."""
+
+        async def end() -> None:
+            for folder in await self.open():
+                self.add_notices(await folder.end_run(by_box=self._is_active))
+
+        if self.histories.origins.has_running(self.state_folder):
+            await self._reporting(end)
 
     def _close_if_left_stopped(self) -> None:
         if self._close_timer:

@@ -13,6 +13,7 @@ from ..runtimes.box_config import PROJECTS_FOLDER
 from .authorship import Silence
 from .checkpoints import trim
 from .checkpoints.history import History
+from .protection.origins import Origins
 
 
 class SharedHistory:
@@ -65,6 +66,8 @@ class Histories:
         self._settings = settings
         self._open: dict[str, SharedHistory] = {}
         self._lock = threading.Lock()
+        self.origins = Origins(settings.home / PROJECTS_FOLDER / "origins.json")
+        """The other thing that boxes on one folder share: which repositories there they may have written."""
 
     def acquire(self, source: str, on_change: Callable[[], None]) -> SharedHistory:
         """Returns a folder's history, which stays open until every listener has been released."""

@@ -101,6 +101,7 @@ class MountedFolder:
             is_live=mount.writes_through,
             writable_git=settings.writable_git,
             target=mount.target,
+            origins=histories.origins,
         )
         on_change, follows = listeners.on_change, not mount.detached
         self.copy = PrivateCopy(
@@ -119,6 +120,7 @@ class MountedFolder:
                 follows=follows,
                 history_days=settings.history_days,
             )
+            self.protections.find_stores_with(self.repositories.stores_at)
         self._on_history_change = lambda: on_change()  # an object of its own, as two mounts may have one source
         is_tracked = mount.writes_through and settings.checkpoints_mb
         self._shared = histories.acquire(mount.source, self._on_history_change) if is_tracked else None
@@ -153,6 +155,7 @@ class MountedFolder:
 
     def set_active(self, is_active: bool) -> None:
         """Says whether changes from now on count as the box's work."""
+        self.protections.set_active(is_active)
         if self._shared and is_active:
             self._shared.active_boxes[self._box.id] = self._history_silence
         elif self._shared:
@@ -201,6 +204,15 @@ class MountedFolder:
             return await in_thread(lambda: self._exchange(by_box, with_git))
         finally:
             self._exchanges -= 1
+
+    async def end_run(self, *, by_box: bool) -> list[str]:
+        """Leaves the repositories that a stopped box could write harmless, and known as such. Returns the notices."""
+
+        def end() -> list[str]:
+            with self._lock:
+                return self.protections.end_run(by_box=by_box, is_gone=self.is_gone)
+
+        return await in_thread(end)
 
     @property
     def needs_checkpoint(self) -> bool:
@@ -260,7 +272,8 @@ class MountedFolder:
 
     def _prepare_git(self, repositories: Repositories) -> None:
         dot_gits = list(self.protections.dot_gits)
-        self._git = repositories.prepare(dot_gits, look_above=self.mount.target == self._box.workspace)
+        look_above = self.mount.target == self._box.workspace
+        self._git = repositories.prepare(dot_gits, look_above=look_above, is_persons=self.protections.is_persons)
         self._dot_gits, above = dot_gits, self._git.above
         if self._above and not (above and above.source == self._above.mount.source):
             self._above.close()

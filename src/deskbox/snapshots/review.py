@@ -158,7 +158,8 @@ class _Chosen:
             refused |= dict.fromkeys(paths, "part_of_repository")
         hazards = {change.path: hazard_of(change, self._rules) for change in trusted}
         if versions := {change.path: change.version for change in trusted if change.path not in refused}:
-            refused |= self.folder.copy.apply(versions, overwrite=overwrite)
+            with self.folder.protections.applying(versions):
+                refused |= self.folder.copy.apply(versions, overwrite=overwrite)
         done = [path for path in versions if path not in refused]
         result.applied += map(self._outer, done)
         result.hazards += self._flagged({path: hazard.reason for path in done if (hazard := hazards[path])})

@@ -35,6 +35,7 @@ class Project:
 
     def start(self, by_box=False, **options):
         if self.now:
+            self.now.end_run(by_box=by_box)
             self.now.close()
         options = {"hide": [], "share": [], "is_live": True, "writable_git": False} | options
         self.now = Protections(str(self.path), self.state, lambda: None, **options)
@@ -101,6 +102,7 @@ def test_a_secret_is_shared_only_if_its_content_is_in_the_repository(project):
     project.git("add", ".env.test")
     project.write({".env": "PASSWORD=real\n"})
     project.git("add", "--intent-to-add", ".env")
+    project.sh("cp .env guess; git add guess")
     now = project.start()
     assert list(now.guarded) == [".env"]
     project.write({".env.test": "PASSWORD=mine\n"})
@@ -250,7 +252,8 @@ def test_the_persons_repositories_are_left_as_they_are(project):
     assert project.update(by_box=True) == ""
     project.git("clone", "-q", ".", "idle")
     assert project.update(by_box=False) == ""
-    assert now.dot_gits == [".git", "idle/.git", "module/.git", "moved/.git", "tree/.git"]
+    assert now.awaits_restart
+    assert project.start().dot_gits == [".git", "idle/.git", "module/.git", "moved/.git", "tree/.git"]
     assert git(project.path / "moved", "config", "alias.a") == "status\n"
 
 
@@ -261,3 +264,13 @@ def test_a_repository_of_the_whole_project_is_the_persons_from_the_next_run(proj
     project.update(by_box=True)
     assert now.dot_gits == []
     assert project.start().dot_gits == [".git"]
+
+
+def test_what_a_box_made_while_no_server_ran_is_purged(project):
+    project.start().close()
+    project.now = None
+    project.sh(f"git init -q lib; mkdir lib/.git/logs; ln -s {project.ran} lib/.git/logs/HEAD")
+    assert project.start().dot_gits == [".git"]
+    assert project.start().dot_gits == [".git", "lib/.git"]
+    git(project.path / "lib", "commit", "--allow-empty", "-m", "mine")
+    assert not project.ran.exists()

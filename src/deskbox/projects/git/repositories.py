@@ -79,10 +79,12 @@ class Repositories:
         new, self._told = [notice for notice in delays if notice not in self._told], set(delays)
         return new
 
-    def prepare(self, dot_gits: Sequence[str], *, look_above: bool) -> GitLayout:
+    def prepare(
+        self, dot_gits: Sequence[str], *, look_above: bool, is_persons: Callable[[str], bool] = lambda _: True
+    ) -> GitLayout:
         """Gives each of the person's `.git` entries a git directory of the box's own, if it has none yet."""
         names = [path.rpartition("/")[0] for path in dot_gits]
-        above = self._top_above() if look_above and "" not in names else None
+        above = self._top_above(is_persons) if look_above and "" not in names else None
         before, found = self._repositories, {}
         unusable: dict[str, str] = {}
         for name in (*names, *([above] if above else [])):
@@ -165,6 +167,18 @@ class Repositories:
                 else:
                     repository.sides.seed(from_machine=True)
 
+    def stores_at(self, path: str) -> list[str]:
+        """Returns the folders on the machine with the objects that the box finds at a path of its own, if any."""
+        for name, repository in self._repositories.items():
+            location, places = repository.sides.location, repository.sides.places
+            if path in (f"{self._top_in_box(name)}/.git/objects", f"{places.git_dir_in_box(location)}/objects"):
+                return [f"{os.path.realpath(places.git_dir)}/objects", *location.object_stores]
+            if path == f"{places.shared_in_box}/objects":
+                return [f"{os.path.realpath(places.shared)}/objects"]
+            if borrowed := [store for store in location.object_stores if places.store_in_box(store) == path]:
+                return borrowed
+        return []
+
     def close(self) -> None:
         repositories, self._repositories = self._repositories, {}
         for repository in repositories.values():
@@ -181,7 +195,7 @@ class Repositories:
     def _top_in_box(self, name: str) -> str:
         return os.path.normpath(os.path.join(self._mount.target, name))
 
-    def _top_above(self) -> str | None:
+    def _top_above(self, is_persons: Callable[[str], bool]) -> str | None:
         """Returns the work tree that the folder is a subfolder of, if the box may see it."""
         source = Path(self._mount.source)
         top = next((folder for folder in source.parents if os.path.lexists(folder / ".git")), None)
@@ -191,6 +205,13 @@ class Repositories:
         with contextlib.suppress(KeyError):
             homes.append(pwd.getpwuid(owner).pw_dir)
         if any(Path(os.path.realpath(home)).is_relative_to(top) for home in homes):
+            return None
+        if not is_persons(str(top / ".git")):
+            if not self._is_prepared:
+                self._notices.append(
+                    f"Git does not work in {self._mount.target}, as a box may have written the repository {top}. "
+                    f"Starting a box in that folder, while no other runs there, makes it the owner's."
+                )
             return None
         name = os.path.relpath(top, source)
         if self._mount.target.endswith(f"/{source.relative_to(top)}") and not is_reserved(self._top_in_box(name)):

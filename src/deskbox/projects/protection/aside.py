@@ -2,11 +2,18 @@
 
 import itertools
 import os
+import shutil
 
 from ...guest.shared.staging import TEMP_PREFIX, temp_name
-from ..files.folder import Folder
+from ..files.folder import Folder, ignore_vanished
 
 SUFFIX = ".from-box"
+BOX_ONLY = "/run/deskbox-only"
+
+
+def is_box_only(path: str) -> bool:
+    """Returns whether a path leads nowhere on the machine, also for a program that shortens it before it looks."""
+    return path.startswith(f"{BOX_ONLY}/") and ".." not in path.split("/")
 
 
 def move_aside(folder: Folder, path: str) -> str:
@@ -28,3 +35,17 @@ def replace_with_link(folder: Folder, path: str, target: str) -> None:
         except OSError:
             os.unlink(draft, dir_fd=fd)
             raise
+
+
+def copy_file(source: Folder, path: str, folder: Folder, to: str) -> None:
+    """Copies a file. Copied over itself, it no longer changes with its hard links."""
+    with source.open(path) as old, folder.parent(to) as (fd, name):
+        draft, mode = temp_name(TEMP_PREFIX), os.fstat(old.fileno()).st_mode & 0o777
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=fd), "wb") as new:
+                shutil.copyfileobj(old, new)
+            folder.give_to_owner(draft, fd)
+            os.rename(draft, name, src_dir_fd=fd, dst_dir_fd=fd)
+        finally:
+            with ignore_vanished():
+                os.unlink(draft, dir_fd=fd)

@@ -13,7 +13,7 @@ import time
 from ..files.folder import Folder, Stamp, is_under, join, stamp_of
 from ..files.watch import Watch
 from ..git.command import Git, GitError
-from .aside import SUFFIX, move_aside, replace_with_link
+from .aside import SUFFIX, is_box_only, move_aside, replace_with_link
 from .inventory import kind_of
 
 Setting = tuple[str, str | None]
@@ -46,6 +46,9 @@ class Defuser:
         self.awaited: set[str] = set()
         """The folders in which a submodule's git directory would be seen as it appears."""
         self._checked: dict[str, Stamp] = {}
+
+    def forget(self) -> None:
+        self._checked.clear()
 
     def defuse(self, folder: Folder, top: str) -> tuple[set[str], list[str]]:
         """Returns the git directories at and in `top`, and the paths of what had to be moved from them."""
@@ -96,6 +99,10 @@ class Defuser:
     def _in_box(self, path: str) -> str:
         return f"{self._box_only}/project/{path}"
 
+    def _is_ours(self, path: str) -> bool:
+        """A box on a folder in or above this one has a path of its own, and the two must not undo each other's."""
+        return path.startswith(f"{self._box_only}/")
+
     def _hooks(self, folder: Folder, hooks: str) -> list[str]:
         kind = kind_of(folder, hooks)
         if kind == "link":
@@ -111,8 +118,9 @@ class Defuser:
 
     def _lead_through_box(self, folder: Folder, path: str) -> bool:
         """Replaces a path with a symlink that reaches it only in a box. Returns False if that was done before."""
-        if kind_of(folder, path) == "link" and (target := folder.readlink(path)).startswith(f"{self._box_only}/"):
-            if target != (now := self._in_box(join(path.rpartition("/")[0], target.rpartition("/")[2]))):
+        if kind_of(folder, path) == "link" and is_box_only(target := folder.readlink(path)):
+            now = self._in_box(join(path.rpartition("/")[0], target.rpartition("/")[2]))
+            if target != now and self._is_ours(target):
                 replace_with_link(folder, path, now)  # the repository was moved
             return False
         replace_with_link(folder, path, self._in_box(move_aside(folder, path)))
@@ -129,7 +137,7 @@ class Defuser:
             aside = move_aside(folder, path)
             folder.write(path, _serialize([("include.path", self._in_box(aside))]))
             return True
-        ours = [each for each in settings if each[0] == include[0] and (each[1] or "").startswith(f"{self._box_only}/")]
+        ours = [each for each in settings if each[0] == include[0] and self._is_ours(each[1] or "")]
         kept = [each for each in settings if self._is_harmless(folder, path, each)]
         moved = [each for each in settings if each not in kept and each not in ours]
         # A file with a second name could be changed under that name without an event here.
@@ -157,6 +165,8 @@ class Defuser:
         if key == "core.worktree" and value:
             work_tree = os.path.realpath(os.path.join(folder.path, os.path.dirname(config), value))
             return "/modules/" in config and is_under(work_tree, [folder.path]) and "/.git/" not in f"{work_tree}/"
+        if key == "include.path":
+            return is_box_only(value or "") and not self._is_ours(value or "")
         if _ADDRESS.fullmatch(key):
             return bool(_PLAIN_ADDRESS.fullmatch(value or ""))
         return bool(_PLAIN.fullmatch(key))

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from typing import Literal
 
 from ..files.folder import Folder, Listing, join, parents
@@ -45,6 +45,8 @@ class Inventory:
         """The folders that this user may not read."""
         self.generated: set[str] = set()
         """The folders that a tool can make again. Only their own entries are looked at."""
+        self.searched: Container[str] = ()
+        """The folders that never count as generated."""
         self.ignore_changes = 0
         """Grows when a .gitignore may have changed."""
         self.watch = Watch(on_change, self._is_wanted)
@@ -83,6 +85,11 @@ class Inventory:
     @property
     def skipped(self) -> set[str]:
         return self.generated - self._entered
+
+    @property
+    def unsearched(self) -> set[str]:
+        """The folders in which a repository would not have been seen."""
+        return self.skipped | self.closed | {path for path in self.paths if self._is_opaque(path)}
 
     def _is_wanted(self, path: str) -> bool:
         if path in self._followed or _marks_repository(path):
@@ -128,7 +135,8 @@ class Inventory:
         return _marks_repository(path) or (self._matters(path, is_folder) and not self.is_left_out(path))
 
     def _list(self, listing: Listing) -> Iterator[tuple[str, Kind]]:
-        if is_generated(listing.path, listing.entries) and not self.is_left_out(f"{listing.path}/."):
+        looks_generated = is_generated(listing.path, listing.entries) and listing.path not in self.searched
+        if looks_generated and not self.is_left_out(f"{listing.path}/."):
             self.generated.add(listing.path)
         is_skipped = self._is_skipped(listing.path)
         for name, entry in list(listing.entries.items()):

@@ -1,164 +1,206 @@
-"""Telling the person's repositories in a folder from those that a box made, and keeping the latter harmless."""
+"""Telling the person's repositories in a folder from those that a box may have written.
+
+The server mounts and runs git in the person's. So one that a box could write becomes theirs only while no running box
+can write it, and only once it has been purged.
+"""
 
 import contextlib
-import hashlib
 import os
-import secrets
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...runtimes.box_config import Mount
-from ..files.folder import VANISHED, Folder, is_under, parents
-from ..files.watch import Watch
-from ..git.command import Git, GitError
-from .aside import SUFFIX, replace_with_link
-from .harmless import Defuser, is_git_directory
+from ...runtimes.box_config import Cover
+from ..files.folder import Folder, is_under, parents
+from .aside import is_box_only
+from .defusing import Defusing
+from .harmless import is_git_directory
+from .identity import identify, is_unique
 from .inventory import Inventory, is_dot_git, kind_of
+from .origins import Doubted, Origins, Reach
+from .pointers import directory_at, is_checkout_of, read_pointer
 
-_BOX_ONLY = "/run/deskbox-only"
-_MAX_POINTER_BYTES = 8192
-_WATCHED_NAMES = ("config", "config.worktree", "commondir", "hooks", "modules", "worktrees", "HEAD", "objects", "refs")
+_MAX_UNSEARCHED = 2000
 
 
 class NestedRepositories:
-    """A repository is named by its `.git`, or by its folder if it is bare."""
+    """A repository is named by its `.git`, or by its folder if it is bare. Hold the folder in `origins` for a call."""
 
     def __init__(
-        self, source: str, target: str, state: Path, stored: Mapping[str, Any], on_change: Callable[[], None]
+        self,
+        source: str,
+        target: str,
+        state: Path,
+        stored: Mapping[str, Any],
+        origins: Origins,
+        on_change: Callable[[], None],
     ) -> None:
-        self.persons: dict[str, int] = stored.get("persons", {})
-        """Each with the inode of its work tree, by which it is known after a rename."""
+        self.persons: dict[str, str] = stored.get("persons", {})
+        """Each with its identity."""
         self.own: set[str] = set(stored.get("own", ()))
-        self.watch = Watch(on_change, _is_wanted)
-        self._source, self._target = source, target
-        box_only = f"{_BOX_ONLY}/{hashlib.sha256(os.fsencode(source)).hexdigest()[:12]}"
-        self.mount = Mount(source=str(state / "box-only"), target=box_only)
-        self._defuser = Defuser(box_only, self.watch)
-        self._directories: set[str] = set()
+        """Those that boxes may have written, and may delete."""
+        self.waiting: set[str] = set()
+        """Those that seem to be the person's, but that a box can still write."""
+        self.awaits_restart = False
+        """Whether this box is such a one."""
+        self.defusing = Defusing(source, target, state, on_change)
+        self._source, self._state, self._origins = source, state, origins
+        self._git_directories: Collection[str] = ()
 
     def stored(self) -> dict[str, Any]:
         return {"persons": dict(self.persons), "own": sorted(self.own)}
 
-    def prepare_mount(self, project: Folder) -> None:
-        os.makedirs(self.mount.source, exist_ok=True)
-        if os.geteuid() == 0:
-            os.chown(self.mount.source, project.info.st_uid, project.info.st_gid)
-        with contextlib.suppress(OSError), Folder(os.path.realpath(self.mount.source)) as private:
-            replace_with_link(private, "project", self._target)
+    @property
+    def is_writing(self) -> bool:
+        return self._origins.reach_of(str(self._state)) is not None
 
     def update(
-        self, folder: Folder, inventory: Inventory, git_directories: Collection[str], *, by_box: bool, distrusts: bool
+        self,
+        folder: Folder,
+        inventory: Inventory,
+        git_directories: Collection[str],
+        guarded: Collection[str] | None,
+        *,
+        by_box: bool,
+        takes_top: bool,
     ) -> list[str]:
-        """With `distrusts`, a new repository is made harmless even if it seems to be the person's."""
-        self.watch.take()
+        """Sorts the repositories. `guarded` is what the person has that is run unasked, or None if that is unknown.
+
+        With `takes_top`, a repository that a box made of the whole folder becomes the person's too.
+        """
         found = set(repositories_in(folder, inventory))
         found |= {path for path in (*self.persons, *self.own) if inventory.is_left_out(path) and kind_of(folder, path)}
-        known, persons, new = set(self.persons.values()), {}, set()
-        # A `.git` file may have been seen before git had filled it.
-        self.own -= {path for path in self.own if self._is_persons_checkout(folder, path, git_directories)}
-        for path in found - self.own:
-            inode = _work_tree_inode(folder, path)
-            is_same = self.persons.get(path) == inode or (inode in known and self._has_left(found, inode))
-            if is_same or not distrusts or self._is_persons_checkout(folder, path, git_directories):
-                persons[path] = inode
-            else:
-                new.add(path)
-        self.own = (self.own & found) | new
-        notices = self._defuse(folder)
-        for path in new if not by_box else ():
+        self._git_directories, origins, notices = git_directories, self._origins, list[str]()
+        persons, own, waiting = {}, set[str](), set[str]()
+        # Folders go first, as a `.git` file is the person's only if the one that it leads to is.
+        for path in sorted(found, key=lambda path: (kind_of(folder, path) != "folder", path)):
+            if not (identity := identify(full := self._absolute(path))):
+                continue
+            # An undo writes a box's files while the box is stopped.
+            is_restored = by_box and not self.is_writing and identity not in self.persons.values()
+            if not (is_restored or origins.is_doubted(full, is_bare=not is_dot_git(path))):
+                if self._vouch_for_target(folder, path, notices):
+                    persons[path] = identity
+                else:
+                    waiting.add(path)
+                continue
+            doubted = self._record(path, identity, guarded, by_box)
             if kind_of(folder, path) == "folder":
-                self.own.remove(path)
-                persons[path] = _work_tree_inode(folder, path)
-        self.persons = persons
-        return notices
-
-    def _has_left(self, found: set[str], inode: int) -> bool:
-        return any(path not in found for path, each in self.persons.items() if each == inode)
-
-    def hand_over_top(self, folder: Folder) -> None:
-        """Makes a repository that the box made of the whole project the person's. Call it between two runs."""
-        if ".git" in self.own and kind_of(folder, ".git") == "folder":
-            self.own.remove(".git")
-            self.persons[".git"] = folder.info.st_ino
-
-    def _defuse(self, folder: Folder) -> list[str]:
-        notices, self._directories = [], set()
-        self._defuser.awaited.clear()
-        # Folders go first, as a `.git` file is harmless if it leads to one of them.
-        for path in sorted(self.own, key=lambda path: (kind_of(folder, path) != "folder", path)):
-            try:
-                if kind_of(folder, path) == "folder":
-                    directories, moved = self._defuser.defuse(folder, path)
-                    self._directories |= directories
-                    notices += [_moved_notice(each) for each in moved]
-                elif self._hide_pointer(folder, path):
-                    notices.append(
-                        f"{path} leads to a git directory of the box's, so on the machine its folder is plain files."
-                    )
-            except OSError as error:
-                if error.errno not in VANISHED:  # else it is being changed, and another event follows
-                    notices.append(
-                        f"The repository {path} cannot be checked: {error.strerror}. Run no git in it on the machine."
-                    )
-        return notices
-
-    def _hide_pointer(self, folder: Folder, path: str) -> bool:
-        """Makes a `.git` file or symlink lead nowhere on the machine, unless it leads to a harmless directory."""
-        is_link = kind_of(folder, path) == "link"
-        if is_link and folder.readlink(path).startswith(f"{_BOX_ONLY}/"):
-            return False
-        leads_to = folder.readlink(path) if is_link else _pointer(folder, path)
-        if not is_link and (leads_to == "" or self._leads_to_defused(folder, path, leads_to)):
-            return False
-        name = secrets.token_hex(8)
-        with Folder(os.path.realpath(self.mount.source)) as private:
-            if is_link:
-                start = f"{self.mount.target}/project/{os.path.dirname(path)}"
-                replace_with_link(private, name, os.path.join(start, leads_to or ""))
+                is_wanted = doubted.seems_persons or (takes_top and path == ".git")
             else:
-                private.write(name, os.fsencode(f"gitdir: {leads_to}\n" if leads_to else ""))
-        replace_with_link(folder, path, f"{self.mount.target}/{name}")
+                if takes_top and path == ".git" and not origins.writers(full):
+                    self._vouch_for_target(folder, path, notices)
+                is_wanted = doubted.seems_persons = self._is_persons_checkout(folder, path)
+            if is_wanted and self._hand_over(folder, path, notices):
+                persons[path] = identity
+            else:
+                (waiting if doubted.seems_persons and is_dot_git(path) else own).add(path)
+        self.persons, self.own, self.waiting = persons, own, waiting
+        self.awaits_restart = any(str(self._state) in self._writers(path) for path in waiting)
+        self._forget_deleted()
+        return notices
+
+    def defuse(self, folder: Folder, *, is_last: bool = False) -> list[str]:
+        waiting = [path for path in self.waiting if kind_of(folder, path) == "folder"]
+        return self.defusing.update(folder, {*self.own, *waiting}, self._writers, is_last=is_last)
+
+    def surrounds_only_own(self, path: str) -> bool:
+        """Returns whether a path lies in a clone of a box's, which came with all that is run unasked in it."""
+        clones = (self._origins.find(self._absolute(each)) for x in parents(path) if (each := f"{x}/.git") in self.own)
+        return any(each and not each.surrounds_guarded for each in clones)
+
+    def covers(self, folder: Folder) -> list[Cover]:
+        """Keeps the box out of what waits for other boxes to restart, so that they need not all stop at once."""
+        blocked = [path for path in sorted(self.waiting) if str(self._state) not in self._writers(path)]
+        if blocked:
+            (self._state / "empty-folder").mkdir(exist_ok=True)
+            (self._state / "empty-file").touch()
+        kinds = {path: kind for path in blocked if (kind := kind_of(folder, path)) in ("file", "folder")}
+        return [Cover(path=path, source=f"{self._state}/empty-{kind}", read_only=True) for path, kind in kinds.items()]
+
+    def begin_run(self, guarded: Iterable[str], git_directories: Iterable[str]) -> None:
+        """Records what the box, which is about to start, will not be able to write."""
+        covered = [identity for path, identity in self.persons.items() if is_dot_git(path)]
+        covered += [identify(self._absolute(path)) for path in (*self.waiting, *guarded)]
+        covered += [identify(path) for path in git_directories if not self._origins.is_doubted(path)]
+        bare = [identity for path, identity in self.persons.items() if not is_dot_git(path)]
+        reach = Reach(self._source, identify(self._source), list(filter(None, covered)), bare)
+        self._origins.start(str(self._state), reach)
+
+    def end_run(self, unsearched: Iterable[str] | None) -> None:
+        """Records that the box has stopped. `unsearched` are the folders that were not looked in, or None for all."""
+        if reach := self._origins.reach_of(str(self._state)):
+            folders = [self._absolute(path) for path in unsearched or ()]
+            left = [Reach(each, identify(each), [*reach.covered], reach.bare) for each in folders if reach.holds(each)]
+            self._origins.stop(str(self._state), [reach] if unsearched is None or len(left) > _MAX_UNSEARCHED else left)
+        self.awaits_restart = False
+
+    def expect(self, paths: Iterable[str]) -> None:
+        """Doubts these repositories, which the server has written for a box. They are the person's once purged."""
+        for full in map(self._absolute, paths):
+            if identity := identify(full):
+                self._origins.doubt(identity, Doubted(full, seems_persons=True, surrounds_guarded=True))
+
+    def _absolute(self, path: str) -> str:
+        return f"{self._source}/{path}" if path else self._source
+
+    def _writers(self, path: str) -> set[str]:
+        return self._origins.writers(self._absolute(path))
+
+    def _record(self, path: str, identity: str, guarded: Collection[str] | None, by_box: bool) -> Doubted:
+        known = self._origins.find(full := self._absolute(path))
+        if known and known.path == full:
+            return known
+        is_quiet = not by_box and self._origins.active.isdisjoint(self._writers(path))
+        surrounds = guarded is None or any(is_under(each, [path.rpartition("/")[0]]) for each in guarded)
+        self._origins.doubt(identity, doubted := Doubted(full, known.seems_persons if known else is_quiet, surrounds))
+        return doubted
+
+    def _hand_over(self, folder: Folder, path: str, notices: list[str]) -> bool:
+        if self._origins.writers(full := f"{folder.path}/{path}"):
+            return False
+        try:
+            if kind_of(folder, path) == "folder" and is_dot_git(path):
+                notices += self.defusing.purge(folder, path)
+            elif kind_of(folder, path) == "folder":
+                notices += self.defusing.update(folder, [path], self._writers, is_last=True)
+        except OSError as error:
+            if doubted := self._origins.find(full):
+                doubted.seems_persons = False
+            notices.append(
+                f"The repository {full} counts as a box's and is not protected, as a box could write it and "
+                f"{error.strerror}. Mend that, and start a box in its folder."
+            )
+            return False
+        self._origins.trust(full)
         return True
 
-    def _leads_to_defused(self, folder: Folder, dot_git: str, leads_to: str | None) -> bool:
-        # While git clones a submodule, the file has the box's absolute path of a directory that is still being made.
-        if leads_to and leads_to.startswith(f"{self._target}/") and "/modules/" in leads_to:
-            if self._target != self._source and is_under(os.path.realpath(leads_to), [self._source]):
-                return False
-            leads_to = self._source + leads_to.removeprefix(self._target)
-        if (path := self._directory_at(dot_git, leads_to)) is None:
-            return False
-        nearest = next((each for each in reversed((*parents(path), path)) if kind_of(folder, each)), "")
-        is_coming = nearest in self._defuser.awaited and "/modules/" in path
-        return path in self._directories or is_coming
+    def _vouch_for_target(self, folder: Folder, path: str, notices: list[str]) -> bool:
+        """Returns whether what a `.git` file or symlink leads to is the person's, after making it so if it can be."""
+        if (kind := kind_of(folder, path)) == "folder":
+            return True
+        leads_to = read_pointer(folder, path) if kind == "file" else ".git"
+        target = os.path.realpath(os.path.join(os.path.dirname(self._absolute(path)), leads_to or ".git"))
+        if holder := self._origins.recorded_at(target):
+            with contextlib.suppress(OSError), Folder(os.path.dirname(holder)) as other:
+                if kind_of(other, name := os.path.basename(holder)) == "folder" and is_dot_git(name):
+                    self._hand_over(other, name, notices)
+        return not self._origins.is_doubted(target)
 
-    def _directory_at(self, dot_git: str, leads_to: str | None) -> str | None:
-        """Returns where a `.git` file leads, relative to the project, unless a symlink is on the way."""
-        if not leads_to or ".." in leads_to.lstrip("./").split("/"):
-            return None
-        path = os.path.normpath(os.path.join(self._source, os.path.dirname(dot_git), leads_to))
-        return os.path.relpath(path, self._source) if os.path.realpath(path) == path else None
+    def _is_persons_checkout(self, folder: Folder, path: str) -> bool:
+        """Returns whether this is a submodule or a linked work tree that a git directory out of any box's reach has."""
+        if kind_of(folder, path) != "file" or not (info := folder.stat(path)) or info.st_nlink > 1:
+            return False
+        directory = directory_at(dot_git := self._absolute(path), read_pointer(folder, path))
+        if not directory or self._origins.is_doubted(directory):
+            return False
+        return is_checkout_of(directory, dot_git, self._git_directories)
 
-    def _is_persons_checkout(self, folder: Folder, path: str, git_directories: Collection[str]) -> bool:
-        """Returns whether this is a submodule or a linked work tree that a git directory out of the box's reach has."""
-        relative = self._directory_at(path, _pointer(folder, path)) if kind_of(folder, path) == "file" else None
-        if not relative:
-            return False
-        directory, dot_git = os.path.normpath(f"{self._source}/{relative}"), f"{self._source}/{path}"
-        if not (relative.startswith("../") or is_under(directory, git_directories)):
-            return False
-        with contextlib.suppress(OSError, GitError):
-            if is_under(directory, [f"{each}/modules" for each in git_directories]):
-                # Git names the work tree only once it has cloned the submodule.
-                named = Git("/", {}).text("config", "--file", f"{directory}/config", "core.worktree", ok=(0, 1))
-                return os.path.isdir(directory) and (
-                    not named or os.path.normpath(f"{directory}/{named}/.git") == dot_git
-                )
-            with Folder(directory) as other:
-                back = os.fsdecode(other.read("gitdir", _MAX_POINTER_BYTES) or b"").rstrip("\n")
-                return os.path.normpath(os.path.join(directory, back)) == dot_git
-        return False
+    def _forget_deleted(self) -> None:
+        """Where an inode number is all of an identity, a box could get the number of a deleted repository."""
+        if (reach := self._origins.reach_of(str(self._state))) and not is_unique(reach.identity):
+            named = (*map(self._absolute, (*self.persons, *self.waiting)), *self._git_directories)
+            reach.covered = [identity for identity in map(identify, named) if identity in reach.covered]
 
 
 def repositories_in(folder: Folder, inventory: Inventory) -> list[str]:
@@ -170,32 +212,5 @@ def repositories_in(folder: Folder, inventory: Inventory) -> list[str]:
 def leads_nowhere(folder: Folder, dot_git: str) -> bool:
     """Returns whether this `.git` is a symlink that only a box can follow."""
     with contextlib.suppress(OSError):
-        return folder.readlink(dot_git).startswith(f"{_BOX_ONLY}/")
+        return is_box_only(folder.readlink(dot_git))
     return False
-
-
-def _pointer(folder: Folder, path: str) -> str | None:
-    """Returns the path in a `.git` file. It is empty while git writes the file, and None for other content."""
-    with contextlib.suppress(OSError):
-        text = os.fsdecode(folder.read(path, _MAX_POINTER_BYTES) or b"")
-        if not text or (text.startswith("gitdir: ") and "\0" not in text):
-            return text.removeprefix("gitdir: ").rstrip("\r\n")
-    return None
-
-
-def _work_tree_inode(folder: Folder, path: str) -> int:
-    with contextlib.suppress(OSError):
-        info = folder.stat(path.rpartition("/")[0] if is_dot_git(path) else path)
-        return info.st_ino if info else 0
-    return 0
-
-
-def _is_wanted(path: str) -> bool:
-    folder, _, name = path.rpartition("/")
-    if name in _WATCHED_NAMES or folder.endswith("hooks"):
-        return True
-    return ("/modules/" in path or "/worktrees/" in path) and not name.endswith((".lock", "index", "_HEAD"))
-
-
-def _moved_notice(path: str) -> str:
-    return f"The machine's git must not obey a box, so what could run in {path} is now in {path}{SUFFIX}."

@@ -14,10 +14,13 @@ from ..files.placeholder import PLACEHOLDER_PREFIX, has_placeholder
 from ..git.ignored import ignored
 from . import redaction
 from .git_programs import GitPrograms
+from .hard_links import unlink_others
 from .hazards import Hazard, hazard_of, holds_checkouts, is_run_unasked
 from .inventory import Inventory, is_dot_git, kind_of
 from .nested import NestedRepositories, leads_nowhere, repositories_in
+from .origins import Origins
 from .patterns import Patterns
+from .pointers import read_pointer
 from .secret_files import SecretFiles
 from .secret_names import secret_name
 from .trail import trail
@@ -51,14 +54,16 @@ class Protections:
         is_live: bool,
         writable_git: bool,
         target: str | None = None,
+        origins: Origins | None = None,
     ) -> None:
-        """`target` is where the box has the folder."""
+        """`target` is where the box has the folder. All of a server's boxes must have the same `origins`."""
         self.guarded: Mapping[str, Protection] = {}
         """What exists and is protected. Only a secret or hidden path may lie below another, in a run_unasked folder."""
         self.dot_gits: Sequence[str] = ()
         self.pinned: Sequence[str] = ()
         self.covers: Sequence[Cover] = ()
-        self._source, self._is_live = source, is_live
+        self._source, self._state, self._is_live, self._on_change = source, state, is_live, on_change
+        self._origins = origins or Origins(state / "origins.json")
         self._hide, self._share = Patterns(hide), Patterns(share)
         self._file = StateFile(state / "protections.json", 1, "Delete it, and check the project's nested repositories.")
         self._stored = stored = self._file.read() or {}
@@ -70,13 +75,18 @@ class Protections:
             stored.get("programs", {}), on_change, is_live=is_live, with_hooks=not (writable_git and is_live)
         )
         self._nested: NestedRepositories | None = None
-        if is_live and not writable_git:
+        if not writable_git:
             self._nested = NestedRepositories(
-                source, target or source, state, stored.get("repositories", {}), on_change
+                source, target or source, state, stored.get("repositories", {}), self._origins, on_change
             )
-        self.mounts: Sequence[Mount] = [self._nested.mount] if self._nested else []
+        self._defusing = self._nested.defusing if self._nested and is_live else None
+        self.mounts: Sequence[Mount] = [self._defusing.mount] if self._defusing else []
         """What the box needs beside the folder. The sources exist after the first `update`."""
-        self._watches = [self._inventory.watch, self._programs.watch, *([self._nested.watch] if self._nested else [])]
+        self._watches = [
+            self._inventory.watch,
+            self._programs.watch,
+            *([self._defusing.watch] if self._defusing else []),
+        ]
         self._is_first = self._is_due = self._is_new_run = True
         self._is_running = True
         self._accepted: dict[str, str | None] = {}
@@ -85,17 +95,78 @@ class Protections:
         self._locked: set[str] = set()
         """The folders that could not be searched for secrets at the start, and that the box could open with chmod."""
         self._asked_about: tuple[object, ...] = ()
+        self._is_woken = False
+        self._origins.listeners[self._wake] = source
 
     @property
     def has_changes(self) -> bool:
-        return self._is_due or any(watch.has_changes for watch in self._watches)
+        is_copy_due = self._defusing is not None and self._defusing.is_copy_due
+        return self._is_due or self._is_woken or is_copy_due or any(watch.has_changes for watch in self._watches)
 
     def set_running(self, is_running: bool) -> None:
         """Says that the box is about to start, or that it has stopped and its last work has been seen."""
         self._is_running = is_running
         self._is_due = self._is_new_run = True
 
+    def set_active(self, is_active: bool) -> None:
+        """Tells the other boxes on the folder whether a new repository may be this box's work."""
+        (self._origins.active.add if is_active else self._origins.active.discard)(str(self._state))
+        if not is_active and self._defusing and self._defusing.has_borrowers:
+            self._wake()
+
+    @property
+    def awaits_restart(self) -> bool:
+        """Whether a new repository of the person's can be protected only once this box has stopped."""
+        return bool(self._nested and self._nested.awaits_restart)
+
+    def end_run(self, *, by_box: bool, is_gone: bool = False) -> list[str]:
+        """Records and purges the repositories of a box that has stopped, if that is still to do. Returns notices."""
+        if not (nested := self._nested) or not nested.is_writing:
+            return []
+        unsearched = None
+        try:
+            notices = [] if is_gone else self.update(by_box=by_box)
+            if not is_gone:
+                with Folder(self._source) as folder, self._origins.holding(self._source):
+                    notices += nested.defuse(folder, is_last=True) + nested.defusing.copy_borrowed(folder, at_once=True)
+                    unlink_others(folder, self._made_by_box)
+                unsearched = self._inventory.unsearched
+            return notices
+        finally:
+            self._is_running = False
+            with self._origins.holding(self._source):
+                nested.end_run(unsearched)
+
+    @contextlib.contextmanager
+    def applying(self, paths: Collection[str]) -> Iterator[None]:
+        """Keeps a repository that the block writes for a box from being taken for the person's as it is."""
+        dot_gits = {path for path in paths if is_dot_git(path) and not os.path.lexists(f"{self._source}/{path}")}
+        with self._origins.holding(self._source) if dot_gits else contextlib.nullcontext():
+            try:
+                yield
+            finally:
+                if self._nested and dot_gits:
+                    self._nested.expect(dot_gits)
+                    self._wake()
+
+    def is_persons(self, dot_git: str) -> bool:
+        """Returns whether no box may have written a `.git` outside the folder, nor what it leads to."""
+        with contextlib.suppress(OSError), Folder(top := os.path.dirname(dot_git)) as folder:
+            target = os.path.realpath(os.path.join(top, read_pointer(folder, ".git") or ".git"))
+            return not (self._nested and any(map(self._origins.is_doubted, (dot_git, target))))
+        return False
+
+    def find_stores_with(self, stores_at: Callable[[str], list[str]]) -> None:
+        """See `purge.dissociate`."""
+        if self._defusing:
+            self._defusing.stores_at = stores_at
+
+    def _wake(self) -> None:
+        self._is_woken = True
+        self._on_change()
+
     def close(self) -> None:
+        self._origins.listeners.pop(self._wake, None)
         for watch in self._watches:
             watch.close()
 
@@ -105,10 +176,16 @@ class Protections:
         self._is_due = True  # until this call has succeeded
         is_new_run, self._is_new_run = self._is_new_run, False
         # A box can pretend to be idle, so what git would run is never accepted on that ground.
-        distrusts = by_box or (self._is_live and self._is_running and not is_new_run)
-        with Folder(self._source) as folder:
+        has_run = (self._is_running and not is_new_run) or bool(self._nested and self._nested.is_writing)
+        distrusts = by_box or (self._is_live and has_run)
+        with Folder(self._source) as folder, self._origins.holding(self._source):
+            self._is_woken = False
+            if is_new_run:
+                known = self._origins.protected_in(self._source)
+                self._inventory.searched = {parent for path in known for parent in parents(path)[:-1]}
+                self._secrets.remember(path for path, is_secret in known.items() if is_secret)
             self._inventory.refresh(folder)
-            notices = self._update_repositories(folder, by_box, distrusts, is_new_run)
+            notices = self._update_repositories(folder, by_box, is_new_run)
             work_trees = {"", *(path.rpartition("/")[0] for path in self.dot_gits)}
             existed = self._programs.existing
             notices += self._programs.update(folder, sorted(work_trees), distrusts=distrusts)
@@ -116,13 +193,18 @@ class Protections:
                 self._inventory.refresh(folder)
             # A new server cannot tell who wrote a file while none ran, and takes it for the person's.
             is_boxs = by_box and not self._is_first
-            repositories = {*self.dot_gits, *(self._nested.own if self._nested else ())}
-            self._secrets.update(folder, self._inventory, repositories, by_box=is_boxs)
+            self._secrets.update(folder, self._inventory, self._repositories(folder), by_box=is_boxs)
             if is_new_run:
                 self._made_by_box = {}
                 self._locked = {path for path in self._inventory.closed if path and _is_owners(folder, path)}
             notices += self._sort_run_unasked(folder, is_boxs)
             self._choose(folder)
+            if (nested := self._nested) and self._is_live:
+                if self._is_running and not nested.is_writing:
+                    nested.begin_run(self.guarded, self._programs.git_directories)
+                self.covers = nested.covers(folder)
+                protected = [path for path in (*self.guarded, *self.dot_gits) if not self._inventory.is_left_out(path)]
+                self._origins.protect({f"{self._source}/{path}": path in self.secrets for path in protected})
         self._save()
         self._is_first = False
         self._is_due = self._is_new_run
@@ -131,7 +213,7 @@ class Protections:
     def is_secret(self, path: str) -> bool:
         """Returns whether the real content must never reach the box or a diff, whether or not the file exists now."""
         if not (self._is_live or self._inventory.is_left_out(path)):
-            self._secrets.judge_if_changed(self._source, path, self.dot_gits)
+            self._secrets.judge_if_changed(self._source, path)
         return self._is_hidden(path) or self._secrets.is_secret(path, self._inventory)
 
     @property
@@ -201,16 +283,18 @@ class Protections:
     def _is_opaque(self, path: str) -> bool:
         return not self._share and self._hide.matches(path, True)
 
-    def _update_repositories(self, folder: Folder, by_box: bool, distrusts: bool, is_new_run: bool) -> list[str]:
+    def _update_repositories(self, folder: Folder, by_box: bool, is_new_run: bool) -> list[str]:
         notices = []
-        if nested := self._nested:
+        if self._defusing:
             if is_new_run:
-                nested.prepare_mount(folder)
+                self._defusing.prepare_mount(folder)
             self._enter_unignored(folder)
-            directories = self._programs.git_directories
-            notices = nested.update(folder, self._inventory, directories, by_box=by_box, distrusts=distrusts)
-            if is_new_run and not by_box:
-                nested.hand_over_top(folder)
+        if nested := self._nested:
+            directories, guarded = self._programs.git_directories, None if self._is_first else self._accepted
+            takes_top = is_new_run and not by_box
+            notices = nested.update(folder, self._inventory, directories, guarded, by_box=by_box, takes_top=takes_top)
+            if self._defusing:
+                notices += nested.defuse(folder) + self._defusing.copy_borrowed(folder, at_once=not by_box)
         found = nested.persons if nested else repositories_in(folder, self._inventory)
         dot_gits = (path for path in found if is_dot_git(path) and not leads_nowhere(folder, path))
         self.dot_gits = sorted(
@@ -218,6 +302,17 @@ class Protections:
             key=lambda path: (path.count("/"), path),
         )
         return notices
+
+    def _repositories(self, folder: Folder) -> dict[str, bool]:
+        """Returns each `.git`, and whether the box can read all the objects that the machine's git finds there."""
+        found = dict.fromkeys(self.dot_gits, True)
+        for path in (*self._nested.own, *self._nested.waiting) if self._nested else ():
+            borrows = kind_of(folder, f"{path}/objects/info/alternates") or kind_of(folder, path) != "folder"
+            found[path] = self._is_live and not borrows
+        if ".git" not in found:
+            above = (f"{each}/.git" for each in Path(self._source).parents if os.path.lexists(each / ".git"))
+            found[".git"] = self.is_persons(next(above, "/.git"))
+        return found
 
     def _enter_unignored(self, folder: Folder) -> None:
         """The person's `git add` finds a repository in any folder that git does not ignore, so that must be watched."""
@@ -238,7 +333,7 @@ class Protections:
         notices, paths = [], self._inventory.paths
         present = [path for path in paths if is_run_unasked(path) and not self._share.covers(path)]
         self._made_by_box = {path: link for path, link in self._made_by_box.items() if path in paths}
-        for path in present:
+        for path in (path for path in present if not self._is_in_own_repository(path)):
             link = None
             with contextlib.suppress(OSError):
                 link = folder.readlink(path) if paths[path] == "link" else None
@@ -252,7 +347,7 @@ class Protections:
                 self._made_by_box[path] = link
                 verb = "replaced" if path in self._accepted else "created"
                 self._accepted.pop(path, None)
-                if not any(map(holds_checkouts, parents(path))) and not self._is_in_own_repository(path):
+                if not any(map(holds_checkouts, parents(path))):
                     notices.append(
                         f"{path} was {verb} in the project, and tools on the machine may run what it names. "
                         "The owner should read it: `deskbox diff` lists it first."
@@ -264,12 +359,11 @@ class Protections:
 
     def _is_in_own_repository(self, path: str) -> bool:
         """What is in the box's own clones is not covered, so that it can delete them."""
-        own = self._nested.own if self._nested else ()
-        return any(f"{parent}/.git" in own for parent in parents(path))
+        return bool(self._is_live and self._nested and self._nested.surrounds_only_own(path))
 
     def _choose(self, folder: Folder) -> None:
         paths, programs = self._inventory.paths, self._programs
-        accepted = [path for path in self._accepted if path in paths and not self._is_in_own_repository(path)]
+        accepted = [path for path in self._accepted if path in paths]
         trails = [trail(self._source, path) for path in accepted]
         run_unasked = {end for _, end in trails if end}
         hidden = {
@@ -297,7 +391,7 @@ class Protections:
         self.pinned = sorted(path for path in pinned if not is_under(path, guarded))
         self.guarded = guarded
         links = [path for each in trails for path in each.links]
-        own = self._nested.own if self._nested else ()
+        own = (*self._nested.own, *self._nested.waiting) if self._nested else ()
         followed = [*guarded, *run_unasked, *links, *programs.paths, *self._secrets.watched, *self._hide.literal, *own]
         self._inventory.follow(folder, followed)
 

@@ -4,16 +4,20 @@ import contextlib
 import errno
 import hashlib
 import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ..files.folder import Folder, Stamp, parents, stamp_of
+from ..files.folder import Folder, Stamp, join, parents, stamp_of
 from ..git.command import Git, GitError
-from .inventory import Inventory, kind_of
+from .hard_links import other_names
+from .inventory import Inventory, is_dot_git, kind_of
 from .redaction import MAX_BYTES, holds_provider_token, redact
 from .secret_names import Layout, SecretName, secret_name
 from .trail import trail
+
+_MAX_SAMPLES = 20
 
 
 class _Verdict(NamedTuple):
@@ -31,6 +35,7 @@ class SecretFiles:
         """The digests of the files that the box wrote."""
         self._names: dict[str, SecretName] = {}
         self._verdicts: dict[str, _Verdict] = {}
+        self._dot_gits: Mapping[str, bool] = {}
         self._is_shared = is_shared
 
     def stored(self) -> dict[str, Any]:
@@ -44,18 +49,24 @@ class SecretFiles:
     def watched(self) -> Collection[str]:
         return self._names.keys()
 
+    def remember(self, paths: Iterable[str]) -> None:
+        """Takes over another box's secrets that are not named like one, such as the target of a symlink."""
+        unnamed = [path for path in paths if not secret_name(path) and path not in self._ever]
+        self.present = self.present | dict.fromkeys(unnamed, 0)
+        self._ever.update(unnamed)
+
     def is_secret(self, path: str, inventory: Inventory) -> bool:
         if path not in self._ever and (path in self._verdicts or not secret_name(path) or inventory.is_left_out(path)):
             return False
         return not self._is_shared(path)
 
-    def judge_if_changed(self, source: str, path: str, dot_gits: Collection[str]) -> None:
+    def judge_if_changed(self, source: str, path: str) -> None:
         """Judges a file that the person has written since the last update, which is about to be copied for a box."""
         if path not in self._ever and (name := self._names.get(path) or secret_name(path)):
             with Folder(source) as folder:
                 if kind_of(folder, path) == "file":
                     self._names[path] = name
-                    self._judge(folder, [path], dot_gits, by_box=False)
+                    self._judge(folder, [path], by_box=False)
                     self._ever.update([path] if self._verdicts[path].shared is None else ())
 
     def layout(self, path: str) -> Layout:
@@ -67,7 +78,9 @@ class SecretFiles:
         verdict = self._verdicts.get(path)
         return verdict is not None and verdict.shared == _digest(data)
 
-    def update(self, folder: Folder, inventory: Inventory, dot_gits: Collection[str], *, by_box: bool) -> None:
+    def update(self, folder: Folder, inventory: Inventory, dot_gits: Mapping[str, bool], *, by_box: bool) -> None:
+        """`dot_gits` says of each repository whether the box can read all that git finds in it."""
+        self._dot_gits = dot_gits
         names = {path: name for path in inventory.paths if (name := secret_name(path))}
         for path in [path for path in names if inventory.paths[path] == "link"]:
             if (end := trail(folder.path, path).end) and not self._is_shared(path):
@@ -81,12 +94,24 @@ class SecretFiles:
             names[path] = self._names.get(path) or secret_name(path) or SecretName("settings", True)
         self._names = {path: name for path, name in names.items() if not self._is_shared(path)}
         files = [path for path in self._names if kind_of(folder, path) == "file"]
-        self._judge(folder, files, dot_gits, by_box)
+        before = dict(self._verdicts)
+        self._judge(folder, files, by_box)
+        changed = [path for path in files if before.get(path) != self._verdicts[path]]
+        for path, original in other_names(
+            folder, [each for each in changed if self._verdicts[each].shared is None]
+        ).items():
+            if any(map(is_dot_git, parents(path))):  # nothing there can be covered, and git made no such link
+                with contextlib.suppress(OSError):
+                    folder.remove(path)
+            elif not self._is_shared(path):
+                self._names[path] = self._names[original]._replace(original=None)
+                self._verdicts[path] = self._verdicts[original]
+                files.append(path)
         self.present = {path: _folder_inode(folder, path) for path in files if self._verdicts[path].shared is None}
         self._ever.update(self.present)
         self._own = {path: digest for path, digest in self._own.items() if path in self._names}
 
-    def _judge(self, folder: Folder, files: list[str], dot_gits: Collection[str], by_box: bool) -> None:
+    def _judge(self, folder: Folder, files: list[str], by_box: bool) -> None:
         verdicts, doubtful = {}, {}
         for path in files:
             stamp = stamp_of(folder.stat(path))
@@ -99,7 +124,7 @@ class SecretFiles:
                 doubtful[path] = data
             elif data is None and self._is_harmless_unread(path, stamp, by_box):
                 verdicts[path] = _Verdict(stamp, "")
-        for path in _committed(folder.path, doubtful, dot_gits):
+        for path in _committed(folder.path, doubtful, self._dot_gits):
             verdicts[path] = verdicts[path]._replace(shared=_digest(doubtful[path]))
         self._verdicts.update(verdicts)
 
@@ -152,13 +177,18 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _committed(source: str, files: Mapping[str, bytes], dot_gits: Collection[str]) -> set[str]:
-    """Returns the files whose content is in their repository already. The index is no proof, as a box can add to it."""
+def _committed(source: str, files: Mapping[str, bytes], dot_gits: Mapping[str, bool]) -> set[str]:
+    """Returns the files whose content their repository tracks, under their own name or a similar one.
+
+    A box can add to the index and to the objects. Were any blob enough, it could try out passwords by the million.
+    """
     by_repository = defaultdict(list)
     for path in files:
         by_repository[next((top for top in reversed(parents(path)) if f"{top}/.git" in dot_gits), "")].append(path)
     found = set()
     for top, paths in by_repository.items():
+        if not dot_gits.get(join(top, ".git")):
+            continue
         with contextlib.suppress(GitError, OSError):
             git = Git.of_person(os.path.join(source, top))
             algorithm, _, work_tree = git.text("rev-parse", "--show-object-format", "--show-toplevel").partition("\n")
@@ -168,5 +198,23 @@ def _committed(source: str, files: Mapping[str, bytes], dot_gits: Collection[str
             versions = [(path, data) for path in paths for data in {files[path], files[path].replace(b"\r\n", b"\n")}]
             names = [hashlib.new(algorithm, b"blob %d\0%b" % (len(data), data)).hexdigest() for _, data in versions]
             answers = git.text("cat-file", "--batch-check", stdin="\n".join(names) + "\n").split("\n")
-            found |= {path for (path, _), answer in zip(versions, answers, strict=False) if " blob " in answer}
+            for (path, _), name, answer in zip(versions, names, answers, strict=False):
+                if " blob " in answer and name in _tracked_beside(git, path.removeprefix(f"{top}/") if top else path):
+                    found.add(path)
     return found
+
+
+def _tracked_beside(git: Git, path: str) -> list[str]:
+    """Returns the blobs of a file and of the first few in its folder that it may be a copy of, such as .env.example."""
+    above, _, name = path.rpartition("/")
+    stem = name.lstrip(".").partition(".")[0]
+    pattern = join(_escape(above), f"*{_escape(stem)}*")
+    own, similar = (
+        git.text("ls-files", "--stage", "-z", "--", each).split("\0")[:-1]
+        for each in (f":(literal){path}", f":(glob){pattern}")
+    )
+    return [line.split()[1] for line in (*own, *similar[:_MAX_SAMPLES])]
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"[*?\[\\]", r"\\\g<0>", text)
