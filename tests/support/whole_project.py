@@ -23,6 +23,7 @@ def create(server, name, *, mounts=(), **spec):
         return subprocess.check_output(argv, env=server.env, text=True).split()
 
     on_machine(f"mkdir app src; echo first | tee app/a src/b; echo {_KEY} > app/.env; echo .env > .gitignore")
+    on_machine("git config --global alias.last 'log -1 --format=%s'")
     on_machine("git init -qb main; git add -A; git commit -qm first")
     mount = {"source": str(folder), "target": "/w", "review": name == "review"}
     box = server.create(mounts=[mount, *mounts], workspace="/w", network="none", **spec)
@@ -54,9 +55,9 @@ def check_live(server, *, adds_covers=True, **spec):
         "PORT=1",
     ]
     on_machine("git commit -qm fourth --allow-empty")
-    assert box.output("git log -1 --format=%s") == "fourth"
+    assert box.output("git last") == "fourth"
     on_machine("rm app/.env")
-    assert not [path for path in changes(box) if path.startswith("/.deskbox-git")]
+    assert not [path for path in changes(box) if path.startswith(("/.deskbox-git", "/etc/gitconfig"))]
     assert on_machine("ls -A app") == []  # an engine creates the mount points that it misses
     delete(box)
 

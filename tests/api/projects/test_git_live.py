@@ -224,6 +224,16 @@ def test_git_behaves_as_it_does_for_the_person(project):
     ]
 
 
+def test_staging_a_files_new_content_gives_the_same_tree_on_both_sides(project):
+    project.run("mkdir -p a/b/c a/d b; for f in a/b/c a/b a/d b; do seq 150 | (cd $f; xargs touch); done; git add -A")
+    project.run("git commit -qm many")
+    box = project.box()
+    for edit in ("seq 9000 > a/b/c/7", "chmod +x a/d/1; echo x > b/99; echo y > first", "seq 400000 > a/b/150"):
+        assert box.run(f"{edit}; git add -u; git write-tree") == project.run("git write-tree")
+        assert_same(project, box)
+    assert project.run("echo z > a/b/c/8; git add -u; git write-tree") == box.run("git write-tree")
+
+
 def test_without_carry_over_only_what_decides_a_commits_content_is_given(project):
     (project.home / "ignore").write_text("notes\n")
     project.run("git config --global core.excludesFile '~/ignore'; touch notes")

@@ -102,6 +102,10 @@ class Carrier:
 
     def _send(self, objects: Mapping[Key, str]) -> None:
         is_partial = self._preferences.is_partial_clone
+        is_staging = all(key.kind == "index" for key in objects)
+        if is_staging and (blobs := self._quarantine.pack_of_blobs(set(objects.values()))):
+            self._machine.receive(blobs, is_partial=is_partial)
+            return
         known = {
             value
             for key, value in self._machine.values.items()

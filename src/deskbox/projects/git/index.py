@@ -9,12 +9,14 @@ from ...guest.shared.staging import TEMP_PREFIX
 from ..files.folder import Folder, Stamp, ignore_vanished, stamp_of
 from . import listing
 from .command import GitError
-from .index_file import Entries, IndexReader
+from .index_file import Entries, IndexReader, with_new_content
 from .locks import BusyError, locked
 from .quarantine import Quarantine
+from .values import Move
 
 _MAX_BYTES = 256 << 20
 _TAIL_BYTES = 256
+_MAX_PATCHED = 20
 
 
 class Index:
@@ -51,9 +53,10 @@ class Index:
         info, data = _load(folder)
         if stamp_of(info) != self._stamp:
             raise BusyError("index")
-        self._make_copy(folder, data)
-        self._update(entries)
-        self._install(folder, info)
+        if not (edited := self._patched(data, entries)):
+            self._make_copy(folder, data)
+            edited = self._update(entries)
+        self._install(folder, info, edited)
 
     def replace(self, folder: Folder, wanted: bytes, model: Folder) -> None:
         """Writes an index that lists `wanted`. It starts from the one in `model`, for what that knows of the files."""
@@ -62,9 +65,17 @@ class Index:
         is_usable = found is not None and not found.has_conflicts
         self._make_copy(model, data if is_usable else b"")
         moves = listing.differences(found.listing if found and is_usable else b"", wanted)
-        self._update({path: move.new for path, move in moves.items()})
+        edited = self._update({path: move.new for path, move in moves.items()})
         self._stamp = stamp_of(folder.stat("index"))
-        self._install(folder, info)
+        self._install(folder, info, edited)
+
+    def _patched(self, data: bytes, entries: Mapping[str, str | None]) -> bytes | None:
+        """Makes the usual edit, of a few files' content, without the cost of having git read and write the index."""
+        if len(entries) > _MAX_PATCHED or not (found := self.entries) or not found.end or found.has_conflicts:
+            return None
+        moves = {path: Move(listing.entry(found.listing, path), value) for path, value in entries.items()}
+        body = with_new_content(data, found.end, moves, len(self._quarantine.no_object) // 2)
+        return b"".join((body, self._quarantine.hash_of(body))) if body else None
 
     def _parse(self, folder: Folder, data: bytes) -> Entries | None:
         if (entries := self._reader.read(data)) or not data:
@@ -75,7 +86,8 @@ class Index:
         except GitError:
             return None
         with Folder(self._quarantine.path) as own:
-            return self._reader.read(_load(own)[1])
+            entries = self._reader.read(_load(own)[1])
+        return entries and entries._replace(end=0)  # that place is in another file than `data`
 
     def _make_copy(self, folder: Folder, data: bytes) -> None:
         for leftover in (self._copy, self._copy.with_suffix(".lock"), *self._copy.parent.glob("sharedindex.*")):
@@ -88,7 +100,7 @@ class Index:
         if b"sdir\0\0\0\0" in data[-_TAIL_BYTES:]:  # a sparse index names trees
             self._quarantine.collect()
 
-    def _update(self, entries: Mapping[str, str | None]) -> None:
+    def _update(self, entries: Mapping[str, str | None]) -> bytes:
         git, tree = self._quarantine.git, self._quarantine.path / "tree"
         tagged = {tag: [path for path, value in entries.items() if value and value[0] == tag] for tag in "HSN"}
         # Removing comes first, as it makes room for a folder.
@@ -111,9 +123,10 @@ class Index:
             finally:
                 shutil.rmtree(tree)
                 tree.mkdir()
+        return self._copy.read_bytes()
 
-    def _install(self, folder: Folder, original: os.stat_result | None) -> None:
-        draft, data = f"{TEMP_PREFIX}index-{self._quarantine.name}", self._copy.read_bytes()
+    def _install(self, folder: Folder, original: os.stat_result | None, data: bytes) -> None:
+        draft = f"{TEMP_PREFIX}index-{self._quarantine.name}"
         entries = self._parse(folder, data)
         folder.write(draft, data, original.st_mode & 0o666 if original else 0o644)
         try:

@@ -5,20 +5,28 @@ The tag is S for skip-worktree, N for intent-to-add, and otherwise H.
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from .values import Move
 
-_BLOCK = 1 << 16
+_BLOCK = 1 << 14
 
 
 def differences(old: bytes, new: bytes) -> dict[str, Move]:
-    if old == new:
-        return {}
-    shortest = min(len(old), len(new))
-    start = old.rfind(b"\0", 0, _common_length(shortest, lambda at, end: old[at:end] == new[at:end])) + 1
-    tail = _common_length(shortest - start, lambda at, end: old[-end : -at or None] == new[-end : -at or None])
-    before, after = (set(each[start : _next_record(each, len(each) - tail)].split(b"\0")) for each in (old, new))
+    before: set[bytes] = set()
+    after: set[bytes] = set()
+    pending = [(old, new)]
+    while pending:
+        old, new = pending.pop()
+        if old == new:
+            continue
+        middle = _next_record(old, len(old) // 2)
+        if len(old) > _BLOCK and middle < len(old):
+            at = _find(new, old[old.index(b"\t", middle) + 1 : old.index(b"\0", middle)], 0)[0]
+            pending += [(old[:middle], new[:at]), (old[middle:], new[at:])]
+        else:
+            before.update(old.split(b"\0"))
+            after.update(new.split(b"\0"))
     gone, come = (dict(map(_parse, records - {b""})) for records in (before - after, after - before))
     return {path: Move(gone.get(path), come.get(path)) for path in sorted(gone.keys() | come.keys())}
 
@@ -65,13 +73,3 @@ def _find(listing: bytes, path: bytes, low: int) -> tuple[int, int]:
             return start, end
         low, high = (end, high) if found < path else (low, start)
     return low, low
-
-
-def _common_length(limit: int, are_equal: Callable[[int, int], bool]) -> int:
-    length, step = 0, _BLOCK
-    while step:
-        if length + step <= limit and are_equal(length, length + step):
-            length += step
-        else:
-            step //= 2
-    return length

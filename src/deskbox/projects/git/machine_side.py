@@ -95,9 +95,9 @@ class MachineSide:
             if known := self.shallow_commits():
                 common.write("shallow", "".join(f"{commit}\n" for commit in sorted(known | commits)).encode())
 
-    def receive(self, pack: IO[bytes], *, is_partial: bool) -> None:
+    def receive(self, pack: bytes | IO[bytes], *, is_partial: bool) -> None:
         """Adds a pack's objects. Git checks each of them, and that nothing they refer to is missing."""
-        count = int.from_bytes(os.pread(pack.fileno(), 4, 8))
+        count = int.from_bytes(pack[8:12] if isinstance(pack, bytes) else os.pread(pack.fileno(), 4, 8))
         if is_partial:  # only the objects of a promisor pack may refer to missing ones
             command = ["index-pack", "--stdin", "--fsck-objects", "--promisor"]
         else:

@@ -28,6 +28,7 @@ _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")
 _MAX_MEMORY = 8 << 30
 # No chunk of this size inflates to more than about 16 MB.
 _CHUNK = 1 << 14
+_SMALL_BYTES, _BLOB_TYPE = 1 << 20, 3
 
 
 class Quarantine:
@@ -54,7 +55,7 @@ class Quarantine:
         ]
         self.git = Git(f"{path}/tree", env, wrapper=[*_sandbox(), *views] if _sandbox() else ())
 
-    def hash_of(self, data: bytes) -> bytes:
+    def hash_of(self, data: bytes | bytearray) -> bytes:
         return hashlib.new(self._location.object_format, data).digest()
 
     def set_shallow(self, commits: Collection[str]) -> None:
@@ -89,6 +90,24 @@ class Quarantine:
             )
             file.seek(0)
             yield file
+
+    def pack_of_blobs(self, names: Collection[str]) -> bytes | None:
+        """Returns a pack of these objects without starting git, if they are all loose blobs, and small in sum."""
+        pack, room = bytearray(b"PACK" + (2).to_bytes(4) + len(names).to_bytes(4)), _SMALL_BYTES
+        for name in names:
+            file, stream = self.path / "objects" / name[:2] / name[2:], zlib.decompressobj()
+            if not file.exists() or file.stat().st_size > room:
+                return None
+            header, _, content = stream.decompress(file.read_bytes(), room).partition(b"\0")
+            if not stream.eof or header != b"blob %d" % len(content):
+                return None
+            room -= len(content)
+            byte, rest = _BLOB_TYPE << 4 | len(content) & 15, len(content) >> 4
+            while rest:
+                pack.append(byte | 128)
+                byte, rest = rest & 127, rest >> 7
+            pack += bytes([byte]) + zlib.compress(content, 0)
+        return bytes(pack) + self.hash_of(pack)
 
     def hold(self, pack: IO[bytes]) -> None:
         """Adds a pack to the objects that the box borrows from the server, which neither side's `git gc` can drop."""
