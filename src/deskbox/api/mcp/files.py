@@ -80,7 +80,7 @@ class WriteResult(ToolModel):
 
 @tool("WriteFile", read_only=False, result=WriteResult)
 async def write_file(caller: Caller, args: WriteArguments) -> types.CallToolResult:
-    """Create a file or replace all of it. To change part of one, use EditFile."""
+    """Create or replace a file. To change part, use EditFile."""
     scope = await caller.scope(args.box)
     content = encodings.encode(args.content, args.encoding or "utf-8")
     written = await filesystem.write(scope, args.path, content, parents=args.create_dirs)
@@ -92,7 +92,7 @@ async def write_file(caller: Caller, args: WriteArguments) -> types.CallToolResu
 
 class EditArguments(FileArguments):
     old_text: Text
-    """The exact text, with enough around it to occur once."""
+    """Exact text, with enough around it to occur once."""
     new_text: Text
     replace_all: bool = False
 
