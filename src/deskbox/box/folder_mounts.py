@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import operator
 import os
 from collections.abc import Awaitable, Callable
@@ -23,7 +24,7 @@ _FILE_NAME, _FORMAT = "mounts.json", 1
 
 
 class MountOwner(FolderOwner, Protocol):
-    def frozen(self) -> contextlib.AbstractAsyncContextManager[None]: ...
+    def held(self) -> contextlib.AbstractAsyncContextManager[None]: ...
 
     def stopped(self, *, graceful: bool = False) -> contextlib.AbstractAsyncContextManager[None]: ...
 
@@ -40,7 +41,7 @@ class FolderMounts:
         self._started_with: list[list[Any]] | None = None
         """What of the mounts can change only at a start. None if they were made by a release that had no covers."""
         self._guarding: asyncio.Task[None] | None = None
-        self._is_guard_due = False
+        self._is_guard_due = self._is_pausing = False
         self._satisfied: list[list[Mount]] = []
         """The folders' mounts when the idle box was last found to have them all. Comparing that is quick."""
 
@@ -84,7 +85,7 @@ class FolderMounts:
         if not protected:
             return config
         wanted = self._wanted
-        self._place(await in_thread(lambda: PlacedCovers(wanted)))
+        self._place(await self._find_places(wanted))
         self._started_with = list(map(_fixed_part, wanted))
         await in_thread(lambda: self._file.write({"mounts": self._started_with}, durable=False))
         return dataclasses.replace(config, mounts=tuple(wanted))
@@ -142,26 +143,48 @@ class FolderMounts:
             self._guarding = self._box.tasks.spawn(self._guard_while_due())
 
     async def _guard_while_due(self) -> None:
+        box = self._box
         try:
-            while self._is_guard_due and self._box.instance:
+            while self._is_guard_due and (instance := box.instance):
                 self._is_guard_due = False
-                if not self._placed.any_dropped:
-                    await self.folders.exchange(with_git=False)
-                if self._needs_covers() or self._needs_restart():
-                    await self._box.exclusively(self._guard)
-        except DeskboxError as error:
-            reason = f"its mounted folder could not be protected ({error.message.rstrip('.')})"
-            if self._box.instance and not self._box.tasks.closing:
-                await self._box.exclusively(lambda: self._box.stop_locked(reason))
+                problem = None
+                try:
+                    is_covered = await self._cover(instance)
+                except DeskboxError as error:
+                    is_covered, problem = False, error.message.rstrip(".")
+                if not is_covered or self._needs_restart():
+                    await box.exclusively(functools.partial(self._restart, instance, is_covered, problem))
         finally:
             self._guarding = None
 
-    async def _guard(self) -> None:
+    async def _cover(self, instance: Instance) -> bool:
+        """Puts the missing covers in place. Returns False if only a new start can."""
+        if not (self._is_pausing or self._placed.any_dropped):
+            await self.folders.exchange(with_git=False)
+            if not self._needs_covers():
+                return True
+        self._is_pausing = False
+        async with self._box.held():  # until the cover is back, the box could read what lies under it
+            await self.folders.exchange(with_git=False)
+            wanted, started_with = self._wanted, self._started_with
+            placed = await self._find_places(wanted)
+            if self._box.instance is not instance:
+                placed.close()
+                return True
+            self._place(placed)
+            if instance.replaced_folder():  # its next use restarts it
+                return True
+            return bool(started_with) and await instance.add_covers(
+                [each for each in wanted if _fixed_part(each) in (started_with or ())]
+            )
+
+    async def _restart(self, instance: Instance, is_covered: bool, problem: str | None) -> None:
         box = self._box
-        if box.instance is None or box.instance.replaced_folder():  # its next use restarts it
+        if box.instance is not instance or instance.replaced_folder() or box.tasks.closing:
             return
-        is_covered = self._started_with is not None and await self._cover(box.instance)
-        if box.state == "paused" and not is_covered:
+        if problem:
+            await box.stop_locked(f"its mounted folder could not be protected ({problem})")
+        elif box.state == "paused" and not is_covered:
             await box.stop_locked("a protected file in its mounted folder was replaced")
         elif box.state == "running" and (not is_covered or self._needs_restart()):
             async with box.stopped(graceful=is_covered):
@@ -169,16 +192,20 @@ class FolderMounts:
             if box.guest:
                 box.guest.announce_restart("changed a protected file or a repository in its mounted folder")
 
-    async def _cover(self, instance: Instance) -> bool:
-        if not self._needs_covers():
-            return True
-        async with self._box.frozen():  # until the cover is back, the box could read what lies under it
-            await self.folders.exchange(with_git=False)
-            wanted = self._wanted
-            self._place(await in_thread(lambda: PlacedCovers(wanted)))
-            return await instance.add_covers(
-                [each for each in wanted if _fixed_part(each) in (self._started_with or ())]
-            )
+    async def _find_places(self, mounts: list[Mount]) -> PlacedCovers:
+        loop = asyncio.get_running_loop()
+
+        def on_drop() -> None:
+            # A development server reloads a saved file within moments, so this does not wait for the event loop.
+            if (instance := self._box.instance) and self.folders.mounted and not self._box.tasks.closing:
+                instance.begin_pause()
+                loop.call_soon_threadsafe(self._finish_pause)
+
+        return await in_thread(lambda: PlacedCovers(mounts, on_drop))
+
+    def _finish_pause(self) -> None:
+        self._is_pausing = True
+        self._guard_soon()
 
     def _place(self, placed: PlacedCovers) -> None:
         self._placed.close()

@@ -262,7 +262,7 @@ class BoxFolders:
         """Starts to carry changes and take checkpoints in the background, the first one at once."""
         if self.mounted and not self._followers:
             # Each has a task of its own, as a checkpoint can take long, and git's state must cross meanwhile.
-            for work in (self.exchange, self._checkpoint_or_settle):
+            for work in (self._exchange_and_protect, self._checkpoint_or_settle):
                 changed = asyncio.Event()
                 self._followers[changed] = self._box.tasks.spawn(self._follow(changed, work), is_long=True)
 
@@ -277,6 +277,11 @@ class BoxFolders:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), _IDLE_CHECK_INTERVAL)
             await asyncio.sleep(delay)
+
+    async def _exchange_and_protect(self) -> None:
+        """Git's state can call for new covers, and where there is no inotify nothing else asks for them."""
+        await self.exchange()
+        self._on_protected_change()
 
     async def _checkpoint_or_settle(self) -> None:
         await (self.settle() if self._is_active else self._checkpoint())

@@ -117,6 +117,10 @@ class StoredBox:
         """Returns a context that freezes a running box. After a crash, the next server thaws it."""
         return self._supervisor.frozen() if self._supervisor and self.state == "running" else contextlib.nullcontext()
 
+    def held(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Like `frozen`, for a moment that cannot wait for the box's lock or for its guest."""
+        return self._supervisor.held() if self._supervisor else contextlib.nullcontext()
+
     def clocks_stopped(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Returns a context that counts against no timeout, for work in which a runtime may freeze the box itself."""
         return self._supervisor.clocks_stopped() if self._supervisor else contextlib.nullcontext()

@@ -38,6 +38,8 @@ class Supervisor:
         self._clock = clock
         self._pause = contextlib.AsyncExitStack()
         """Keeps the clocks stopped while the box is paused."""
+        self._is_paused, self._has_ended, self._holds = False, False, 0
+        self._freezer_lock = asyncio.Lock()
         self._tasks, self._on_failure = tasks, on_failure
         self._watcher = tasks.spawn(self._watch_for_exit(), quiet=True)
 
@@ -70,24 +72,44 @@ class Supervisor:
 
     @contextlib.asynccontextmanager
     async def frozen(self) -> AsyncIterator[None]:
-        async with self.clocks_stopped():
-            try:
-                await self.instance.set_paused(True)
-                yield
-            finally:
-                await self.instance.set_paused(False)
+        async with self.clocks_stopped(), self.held():
+            yield
+
+    @contextlib.asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        """Freezes the box at once, and leaves its clocks running. It needs no lock, as holds and a pause add up."""
+        self._holds += 1
+        try:
+            await self._set_freezer()
+            yield
+        finally:
+            self._holds -= 1
+            await self._set_freezer()
+
+    async def _set_freezer(self) -> None:
+        async with self._freezer_lock:
+            if not self._has_ended:
+                await self.instance.set_paused(self._is_paused or self._holds > 0)
+
+    async def _set_paused(self, paused: bool) -> None:
+        before, self._is_paused = self._is_paused, paused
+        try:
+            await self._set_freezer()
+        except BaseException:
+            self._is_paused = before
+            raise
 
     async def set_paused(self, paused: bool) -> None:
         async with contextlib.AsyncExitStack() as stack:
             if paused:
                 await stack.enter_async_context(self.clocks_stopped())
-            await self.instance.set_paused(paused)
+            await self._set_paused(paused)
             await self._pause.aclose()
             self._pause = stack.pop_all()
 
     async def restore_pause(self, paused: bool) -> None:
         """Like `set_paused`, for a box that an earlier server left, whose guest may be frozen already."""
-        await self.instance.set_paused(paused)
+        await self._set_paused(paused)
         if paused:
             self._pause.enter_context(self._clock.stopped())
 
@@ -101,7 +123,9 @@ class Supervisor:
         if graceful:
             await self._shut_down(is_paused)
         try:
-            await self.instance.kill()
+            async with self._freezer_lock:
+                await self.instance.kill()
+                self._has_ended = True
         except DeskboxError:  # the runtime is unreachable, so the box counts as running until it is seen to exit
             self._watcher = self._tasks.spawn(self._watch_for_exit(), quiet=True)
             raise

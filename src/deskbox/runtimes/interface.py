@@ -165,6 +165,9 @@ class Instance(ABC):
     async def set_paused(self, paused: bool) -> None:
         """Pauses or resumes the box, and returns once that has taken effect."""
 
+    def begin_pause(self) -> None:  # noqa: B027
+        """Starts to pause the box, from any thread, if that takes no time. A call of `set_paused` follows."""
+
     @abstractmethod
     async def usage(self) -> Usage: ...
 

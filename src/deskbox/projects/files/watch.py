@@ -17,8 +17,8 @@ EVERYTHING = ""
 """The path that stands for the whole folder."""
 
 _MAX_CHANGED_PATHS = 100_000
-# Events that come in a flood are read in batches.
-_REST_SECONDS = 0.005
+# Events that come in a flood are read in batches. The few of an editor's save are not made to wait.
+_REST_SECONDS, _FLOOD_WAKES = 0.005, 20
 # The magic numbers of NFS, SMB, SMB2, CIFS, 9p, FUSE and Ceph, whose files other machines can change unseen.
 _SHARED_FILE_SYSTEMS = (0x6969, 0x517B, 0xFE534D42, 0xFF534D42, 0x01021997, 0x65735546, 0x00C36400)
 _ADVICE = "Mount a smaller folder, or raise fs.inotify.max_user_watches."
@@ -141,11 +141,15 @@ class _Hub:
     def _run(self, fd: int) -> None:
         with selectors.PollSelector() as selector:
             selector.register(fd, selectors.EVENT_READ)
+            wakes = 0
             while True:
-                selector.select()
+                if not selector.select(_REST_SECONDS):
+                    wakes = 0
+                    selector.select()
                 with self.lock, contextlib.suppress(RuntimeError):  # a listener's event loop has closed
                     self.collect()
-                time.sleep(_REST_SECONDS)
+                if (wakes := wakes + 1) > _FLOOD_WAKES:
+                    time.sleep(_REST_SECONDS)
 
 
 def file_system_of(fd: int) -> int:

@@ -216,9 +216,15 @@ class Cgroup:
 
     def thaw(self) -> None:
         """Thaws the group without waiting. On v1, a frozen process does not even die."""
+        self.request_freeze(False)
+
+    def request_freeze(self, frozen: bool) -> None:
         if self.can_freeze:
+            v1_state = "FROZEN" if frozen else "THAWED"
             with contextlib.suppress(OSError):
-                self._write("freezer", *(("cgroup.freeze", 0) if self.version == 2 else ("freezer.state", "THAWED")))
+                self._write(
+                    "freezer", *(("cgroup.freeze", int(frozen)) if self.version == 2 else ("freezer.state", v1_state))
+                )
 
     def usage(self) -> Usage | None:
         if not {"memory", "cpuacct", "pids"} <= self.folders.keys():

@@ -88,6 +88,9 @@ class NamespacesInstance(LocalInstance):
             self._cgroup.thaw()
             raise DeskboxError("runtime_unavailable", "A process of the box is stuck on a disk. Try again.") from None
 
+    def begin_pause(self) -> None:
+        self._cgroup.request_freeze(True)
+
     async def usage(self) -> Usage:
         with contextlib.suppress(OSError):
             if usage := self._cgroup.usage():
