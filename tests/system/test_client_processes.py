@@ -80,15 +80,6 @@ print("deleted")
     assert ends(pid)
 
 
-def test_undo_in_a_project_starts_the_server_that_has_exited(private, tmp_path):
-    (project := tmp_path.resolve() / "project").mkdir()
-    mounts = [{"source": str(project), "target": "/w"}]
-    run_script(private, f"import deskbox; deskbox.Box(mounts={mounts}, keep=True).run('touch /w/new')")
-    stop_detached_server(private)
-    assert "No server is running" in private.cli("undo", "--yes").stderr
-    assert private.cli("undo", "--yes", cwd=project).stdout.startswith("remove  new\n")
-
-
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_a_suspended_program_finds_its_files_and_processes_and_a_dead_one_loses_its_box(server, is_remote):
     source = """

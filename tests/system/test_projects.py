@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from ..support.beds import eventually
 from ..support.git import git
-from ..support.server import ok
+from ..support.server import ok, stop_detached_server
 from ..support.snapshots import changes
 
 
@@ -55,3 +55,16 @@ def test_the_first_checkpoint_holds_up_a_change_but_no_reading(new_server):
     blocker.close()
     assert server.cli("undo", "--yes").returncode == 0
     assert (server.workspace / "file").read_text() == "more precious\n"
+
+
+def test_undo_starts_the_server_for_a_project_but_not_for_the_default_boxs_folder(new_server, tmp_path):
+    (project := tmp_path.resolve() / "project").mkdir()
+    server = new_server().start()
+    server.default.output("true")
+    server.create(mounts=[{"source": str(project), "target": "/w"}]).output("touch /w/new")
+    server.stop()
+    try:
+        assert "No server is running" in server.cli("undo", "--yes").stderr
+        assert server.cli("undo", "--yes", cwd=project).stdout.startswith("remove  new\n")
+    finally:
+        stop_detached_server(server)

@@ -18,6 +18,7 @@ from ..projects.histories import Histories, identity_of
 from ..projects.mounted import in_thread
 from ..runtimes import BoxConfig, Instance, Mount, mount_protection
 from ..runtimes.box_config import PROJECTS_FOLDER
+from ..state.spec import DEFAULT_BOX
 from .folders import BoxFolders, FolderOwner
 
 _FILE_NAME, _FORMAT = "mounts.json", 1
@@ -87,7 +88,7 @@ class FolderMounts:
         wanted = self._wanted
         self._place(await self._find_places(wanted))
         self._started_with = list(map(_fixed_part, wanted))
-        await in_thread(lambda: self._file.write({"mounts": self._started_with}, durable=False))
+        await in_thread(lambda: self._file.write({"box": config.name, "mounts": self._started_with}, durable=False))
         return dataclasses.replace(config, mounts=tuple(wanted))
 
     def started(self) -> None:
@@ -213,11 +214,15 @@ class FolderMounts:
 
 
 def folders_mounted_in(home: Home) -> set[Path]:
-    """Returns both ends of each writable mount that a home's boxes last started with. It needs no server."""
+    """Returns both ends of each writable mount that a home's boxes last started with. It needs no server.
+
+    The default box is left out, as it has its folder only under a server that was started there.
+    """
     found: set[Path] = set()
     for file in home.boxes.glob(f"*/{PROJECTS_FOLDER}/{_FILE_NAME}"):
         with contextlib.suppress(StateFileError):
-            mounts = StateFile(file, _FORMAT).load(lambda fields: fields["mounts"]) or ()
+            fields = StateFile(file, _FORMAT).read() or {}
+            mounts = fields["mounts"] if fields.get("box", DEFAULT_BOX) != DEFAULT_BOX else ()
             found.update(Path(os.path.realpath(end)) for mount in mounts if not mount[2] for end in mount[:2])
     return found
 
