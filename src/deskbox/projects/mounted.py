@@ -21,6 +21,7 @@ from .changes import GitChange
 from .checkpoints.history import History
 from .files.folder import Folder, is_under, parents
 from .git.personal import SystemSettings
+from .git.placeholders import OwnRepositories
 from .git.repositories import GitLayout, Repositories
 from .histories import Histories, identity_of, key_of
 from .private.copy import PrivateCopy
@@ -109,6 +110,7 @@ class MountedFolder:
         )
         self._held_back = HeldBack(self.copy)
         self._git_settings = SystemSettings(mount, state / "git-settings", carries_over=settings.carry_over)
+        self._own_repositories = OwnRepositories(mount.source)
         self.repositories: Repositories | None = None
         if has_own_git and not (settings.writable_git and mount.writes_through):
             self.repositories = Repositories(
@@ -192,7 +194,7 @@ class MountedFolder:
             or self._has_news
         ):
             return True
-        parts = (self.repositories, self._git_settings)
+        parts = (self.repositories, self._git_settings, self._own_repositories)
         return any(part and part.has_changes for part in parts) or bool(self._above and self._above.needs_exchange)
 
     async def exchange(self, by_box: Callable[[], bool], *, with_git: bool = True) -> list[str]:
@@ -263,6 +265,8 @@ class MountedFolder:
                 notices += self._above._exchange(lambda: False, with_git=False)
             self._git_settings.ignore_too([os.path.relpath(path, self.mount.source) for path in self._concealed()])
             self._git_settings.update()
+            if self.mount.writes_through:
+                notices += self._own_repositories.notices(self.protections.secrets, self.protections.dot_gits)
             self.mounts = list(self._layout())
             return notices
 

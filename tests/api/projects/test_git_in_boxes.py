@@ -7,6 +7,7 @@ import pytest
 from ...support.beds import need_programs, need_root
 from ...support.boxed_git import COMMIT, PERSONAL_SETTINGS, shell
 from ...support.server import ok
+from ...support.snapshots import changes
 
 LOG = "git log --format=%s"
 REMOTE = """
@@ -146,7 +147,10 @@ def test_the_persons_global_settings_apply_to_the_boxs_own_repositories(desk):
     desk.open()
     made = "git init -q; touch x.local; git add -A; git branch --show-current; git ls-files"
     assert desk.agent(f"{made}; mkdir /tmp/r; cd /tmp/r; touch .env; {made}") == "main\napp/first\nmain\n.env"
-    assert "/etc/gitconfig" not in desk.box.get("/diff").text
+    assert "/etc/gitconfig" not in changes(desk.box)
+    assert "is secret" not in (desk.note or "")
+    desk.agent("git add -f .env")
+    assert ".env is secret, and git now tracks it" in desk.note
 
 
 def test_a_placeholder_is_not_committed_and_a_secret_does_not_become_tracked(desk):

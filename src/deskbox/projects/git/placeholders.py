@@ -1,15 +1,53 @@
 """Keeping what a box has in place of secret and hidden files out of the person's index and commits."""
 
 import contextlib
+import os
+from collections.abc import Collection
 
-from ..files.folder import is_under
+from ..files.folder import Folder, Stamp, is_under, join, parents, stamp_of
 from ..files.placeholder import has_placeholder
 from . import listing
 from .command import GitError
 from .sides import Sides
 from .values import Key, Move, object_of
 
-_MAX_BYTES = 1 << 20
+_MAX_BYTES, _MAX_INDEX_BYTES = 1 << 20, 256 << 20
+
+
+class OwnRepositories:
+    """Notices secrets that get tracked in a repository that a box made. That lies in the folder, so nothing crosses."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._stamps: dict[str, Stamp] = {}
+        self._told: set[str] = set()
+
+    @property
+    def has_changes(self) -> bool:
+        return any(self._stamp(index) != stamp for index, stamp in self._stamps.items())
+
+    def notices(self, secrets: Collection[str], dot_gits: Collection[str]) -> list[str]:
+        """`dot_gits` are the person's repositories."""
+        stamps, tracked = {}, set()
+        with Folder(self._source) as folder:
+            for top in {top for path in secrets for top in ("", *parents(path))}:
+                with contextlib.suppress(OSError):
+                    if (dot_git := join(top, ".git")) not in dot_gits and folder.stat(dot_git):
+                        stamps[f"{dot_git}/index"] = self._stamp(f"{dot_git}/index")
+                        data, prefix = folder.read(f"{dot_git}/index", _MAX_INDEX_BYTES) or b"", join(top, "")
+                        names = {path: os.fsencode(path[len(prefix) :]) for path in secrets if path.startswith(prefix)}
+                        tracked |= {path for path, name in names.items() if b"%c%s\0" % (len(name) % 256, name) in data}
+        new, self._told, self._stamps = tracked - self._told, tracked, stamps
+        return [
+            f"{path} is secret, and git now tracks it. The box has only a placeholder of it, but the owner's next "
+            f"`git commit -a` would commit the real one. Run `git rm --cached {path}`, and amend any commit with it."
+            for path in sorted(new)
+        ]
+
+    def _stamp(self, path: str) -> Stamp:
+        with contextlib.suppress(OSError):
+            return stamp_of(os.lstat(f"{self._source}/{path}"))
+        return None
 
 
 def skip_tracked(sides: Sides) -> list[str]:
