@@ -29,6 +29,7 @@ def box(server, folder):
 
 
 WORK += "; ln -s edited link"
+COMMIT = "git -c user.name=Box -c user.email=box@example.test commit -qam"
 
 
 def test_files_changed_on_the_host_meanwhile_are_not_overwritten(box, folder):
@@ -266,3 +267,68 @@ def test_what_a_box_adds_to_its_copy_counts_against_its_disk_limit(server, folde
     ok(box.post("/processes", cmd="head -c 40M /dev/urandom > /w/large"))
     eventually(lambda: box.state == "stopped")
     assert "over its disk_mb" in ok(box.get())["stop_reason"]
+
+
+def test_an_apply_can_be_undone_and_a_secret_waits_for_trust(server, folder):
+    for args in (("init", "-q"), ("add", "."), ("commit", "-qm", "first")):
+        git(folder, *args)
+    (folder / ".env").write_text(secret := "API_KEY=sk-test-4f9a8b7c6d5e4f3a2b1c0d9e8f7a6b5c\n")
+    (folder / "edited").write_text("uncommitted\n")
+    box = server.create(mounts=[{"source": str(folder), "target": "/w", "review": True}], workspace="/w", shared=True)
+    assert "no apply" in refused(box.post("/undo"), 400, "invalid_request")
+    box.output(f"mv .env saved; git reset -q --hard; git checkout -qb topic; {COMMIT} second --allow-empty")
+    listed = {each["path"]: each for each in ok(box.get("/review"))["changes"]}
+    assert (listed["/w/.env"]["needs_trust"], "placeholders" in listed["/w/saved"]["hazard"]) == (True, True)
+    assert "switches your checkout" in listed["/w/.git"]["git"][-1]
+    assert apply_refusals(box).keys() == {"/w/.env"}
+    assert "deskbox undo" in ok(box.post("/review/apply", trust=True))["notes"][-1]
+    assert ((folder / ".env").exists(), (folder / "edited").read_text()) == (False, "edited\n")
+    (folder / "untouched").write_text("later\n")
+    refused(as_agent(box, "/undo"), 400, "invalid_request")
+    ok(box.post("/undo"))
+    assert ((folder / ".env").read_text(), (folder / "saved").exists()) == (secret, True)
+    ok(box.post("/undo", to=ok(box.get("/checkpoints"))["checkpoints"][0]["number"]))
+    assert [(folder / name).read_text() for name in (".env", "edited", "untouched")] == [
+        *(secret, "uncommitted\n", "later\n")
+    ]
+    assert (git(folder, "log", "--format=%s"), git(folder, "branch", "-l", "topic")) == ("first\n", "")
+    assert changes(box, "/review") == {}
+
+
+def test_only_the_owner_undoes_what_a_live_box_had_applied(server, folder):
+    (folder / ".envrc").write_text("one\n")
+    (folder / ".env").write_text(secret := "API_KEY=sk-test-4f9a8b7c6d5e4f3a2b1c0d9e8f7a6b5c\n")
+    box = server.create(mounts=[{"source": str(folder), "target": "/w"}], workspace="/w", shared=True)
+    box.output("echo box > edited; echo two > .envrc; echo PORT=1 > .env")
+    assert apply_refusals(box, trust=True) == {}
+    assert ok(as_agent(box, "/undo"))["changes"] == []
+    ok(box.post("/undo"))
+    assert ok(as_agent(box, "/undo"))["changes"] == []
+    assert [(folder / name).read_text() for name in (".env", ".envrc", "edited")] == [secret, "one\n", "box\n"]
+
+
+def test_diff_warns_of_a_branch_that_both_moved_and_apply_waits_for_a_merge(server, folder):
+    for args in (("init", "-q"), ("add", "."), ("commit", "-qm", "first")):
+        git(folder, *args)
+    box = create_review_box(server, folder)
+    box.output(f"echo box > edited; {COMMIT} second")
+    git(folder, "commit", "-qm", "mine", "--allow-empty")
+    assert "you have moved" in server.cli("diff", cwd=folder).stderr
+    (folder / ".git/MERGE_HEAD").write_text(git(folder, "rev-parse", "HEAD"))
+    assert "Finish or abort" in refused(box.post("/review/apply"), 409, "in_use")
+    assert (folder / "edited").read_text() == "edited\n"
+    (folder / ".git/MERGE_HEAD").unlink()
+    assert apply_refusals(box) == {}
+
+
+def test_an_existing_virtual_environment_is_folded_and_has_no_conflicts(server, folder):
+    (folder / "old/pyvenv.cfg").touch()
+    box = create_review_box(server, folder)
+    box.output("mkdir __pycache__; echo box | tee old/deep/file old/new __pycache__/a.pyc")
+    (folder / "__pycache__").mkdir()
+    for name in ("old/deep/file", "__pycache__/a.pyc"):
+        (folder / name).write_text("person\n")
+    listed = ok(box.get("/review"))["changes"]
+    assert {each["path"]: bool(each["folded"]) for each in listed} == {"/w/old": True, "/w/__pycache__": True}
+    assert apply_refusals(box, seen={each["path"]: each["version"] for each in listed}) == {}
+    assert (folder / "old/new").exists()

@@ -11,8 +11,9 @@ from typing import Any
 from ..base.settings import Settings
 from ..runtimes.box_config import PROJECTS_FOLDER
 from .authorship import Silence
+from .changes import GitChange
 from .checkpoints import trim
-from .checkpoints.history import History
+from .checkpoints.history import APPLY_LABEL, UNDO_LABEL, History
 from .protection.origins import Origins
 
 
@@ -49,12 +50,24 @@ class SharedHistory:
                 silence.begin()
             number = self.history.checkpoint(
                 list(boxes),
-                label,
+                f"{label} " if label in (APPLY_LABEL, UNDO_LABEL) else label,  # no command may pass for these
                 verify=verify,
                 is_persons=lambda info: all(each.covers(info) for each in boxes.values()),
             )
             self.has_checkpoint = True
             return number
+
+    @contextlib.contextmanager
+    def applying(self, box: str, carried: list[GitChange]) -> Iterator[int]:
+        """Records what a block writes, and adds to `carried`, as a run of the box's. Yields the checkpoint before."""
+        before = self.checkpoint(verify=True)
+        try:
+            yield before
+        finally:
+            self.history.begin_run(box)
+            self.history.checkpoint([box], APPLY_LABEL)
+            self.history.record_git(box, carried)
+            self.history.begin_run(box)
 
     def _notify(self) -> None:
         for listener in list(self.listeners):

@@ -23,7 +23,7 @@ from .files.folder import Folder, is_under, parents
 from .git.personal import SystemSettings
 from .git.placeholders import OwnRepositories
 from .git.repositories import GitLayout, Repositories
-from .histories import Histories, identity_of, key_of
+from .histories import Histories, SharedHistory, identity_of, key_of
 from .private.copy import PrivateCopy
 from .private.held_back import HeldBack
 from .protection.protections import Protections
@@ -177,6 +177,16 @@ class MountedFolder:
         def locked() -> _Result:
             with self._shared.lock if self._shared else contextlib.nullcontext(), self._lock:
                 return work()
+
+        return await in_thread(locked)
+
+    async def run_with_history(self, work: Callable[[SharedHistory | None], _Result]) -> _Result:
+        """Like `run`. A folder under review has its checkpoints open only for this long, and takes none by itself."""
+
+        def locked() -> _Result:
+            borrowed = self._histories.borrowed(self.mount.source)
+            with borrowed if self._settings.checkpoints_mb else contextlib.nullcontext() as shared, self._lock:
+                return work(shared)
 
         return await in_thread(locked)
 

@@ -10,6 +10,7 @@ from ..projects.changes import FileChange
 from ..projects.diffs import folds, git_notes
 from ..projects.diffs.entries import Entry, Rules, arrange, fold_protected, git_entries, order
 from ..projects.files.folder import is_under
+from ..projects.files.generated import is_generated_in
 from ..projects.git.ignored import ignored
 from ..projects.mounted import MountedFolder
 from .listing import Page, Section
@@ -79,9 +80,9 @@ class FolderChanges:
 
     def _pending(self) -> list[Entry]:
         folder = self._folder
-        entries = self._arrange(folder.copy.pending(self._under), is_redacted=True)
+        entries = self._arrange(folder.copy.pending(self._under))
         if folder.mount.review and folder.repositories:
-            in_git = git_entries(folder.repositories.pending())
+            in_git = git_entries(folder.repositories.pending(), folder.repositories.warnings())
             entries += [each for each in in_git if self._is_whole or is_under(each.change.path, self._named)]
         return sorted(entries, key=order)
 
@@ -92,7 +93,7 @@ class FolderChanges:
             "and run `deskbox apply --trust`."
             for each in trees
         ]
-        return [*trees, *self._arrange(others, is_redacted=True)]
+        return [*trees, *self._arrange(others)]
 
     def _recorded(self, since: int) -> list[Entry]:
         history = self._folder.history
@@ -114,14 +115,14 @@ class FolderChanges:
         carried = self._folder.protections.dot_gits if self._folder.repositories else ()
         return [each for each in self._arrange(own) if not (each.folded and each.change.path in carried)]
 
-    def _arrange(self, changes: Sequence[FileChange], *, is_redacted: bool = False) -> list[Entry]:
-        """A secret's patch is shown only if it `is_redacted`: the owner must see what they are asked to trust."""
-        protections = self._folder.protections
+    def _arrange(self, changes: Sequence[FileChange]) -> list[Entry]:
+        protections, mount = self._folder.protections, self._folder.mount
         rules = Rules(
             hazard=protections.hazard,
-            is_secret=lambda path: not is_redacted and protections.is_secret(path),
+            is_secret=protections.is_secret,
             ignored=self._ignored,
             generated_names={".git"},
+            was_generated=lambda folder: mount.review and is_generated_in(mount.source, folder),
         )
         return arrange(changes, rules, self._named)
 

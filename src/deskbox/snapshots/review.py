@@ -12,10 +12,12 @@ from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.copies import reclaim
 from ..guest.shared import names
-from ..projects.changes import FileChange
+from ..projects.changes import FileChange, GitChange
+from ..projects.checkpoints.versions import GENERATED, REASONS
 from ..projects.diffs import git_notes
-from ..projects.diffs.entries import Rules, hazard_of
+from ..projects.diffs.entries import Rules, hazard_of, with_placeholders
 from ..projects.files.folder import is_under
+from ..projects.histories import SharedHistory
 from ..projects.mounted import MountedFolder
 from ..projects.private.selection import Selection, parts_of_repositories, select, with_new_folders
 from ..state.spec import Documented
@@ -41,6 +43,7 @@ _REASONS = {
     "part_of_repository": "a new repository is applied whole, and some of it was refused or not chosen",
 }
 _BUSY = (_REASONS["open_in_box"], _REASONS["changed_in_box"])
+_MAX_NAMED = 5
 _GUARDED = "the box has only a private copy of it"
 
 
@@ -60,7 +63,7 @@ class Applied(_Outcome):
     hazards: list[FlaggedPath] = []
     """The applied files that the host could execute."""
     notes: list[str] = []
-    """What happened in git."""
+    """What happened in git, and how to undo the apply."""
 
 
 class Discarded(_Outcome):
@@ -76,11 +79,14 @@ async def apply(
 
     async def work() -> Applied:
         result = Applied()
-        for each in await _choose(box, paths, seen, box_alone=False):
+        chosen = await _choose(box, paths, seen, box_alone=False)
+        for each in chosen:
+            await each.folder.run(each.require_git_at_rest)
+        for each in chosen:
             # A box that has the folder itself could reach the files that are on their way to a guarded path.
             async with box.frozen() if each.selection.files and each.is_live else contextlib.nullcontext():
-                await each.folder.run(functools.partial(each.apply_files, result, overwrite=overwrite, trust=trust))
-            await each.folder.run(functools.partial(each.apply_git, result))
+                write = functools.partial(each.apply, box, result, overwrite=overwrite, trust=trust)
+                await each.folder.run_with_history(write)
         box.timeline.record(box.record, principal, "apply", applied=len(result.applied), refused=len(result.refused))
         await box.folders.sync()
         return result
@@ -139,7 +145,7 @@ class _Chosen:
 
     def __init__(self, folder: MountedFolder, named: Sequence[str], seen: Versions | None, *, box_alone: bool) -> None:
         self.folder, self.is_live, self._target = folder, not folder.mount.review, folder.mount.target
-        self._rules = Rules(hazard=folder.protections.hazard)
+        self._rules = Rules(hazard=folder.protections.hazard, is_secret=folder.protections.is_secret)
         self._repositories = None if self.is_live else folder.repositories
         self._pending = folder.copy.pending()
         git = self._repositories.pending() if self._repositories else []
@@ -150,13 +156,38 @@ class _Chosen:
     def has_changes_at(self, path: str) -> bool:
         return self._inner(path) in self.selection.matched
 
-    def apply_files(self, result: Applied, *, overwrite: bool, trust: bool) -> None:
+    def require_git_at_rest(self) -> None:
+        """Aborting a merge or a rebase would wipe what has been applied meanwhile, in the box too."""
+        if (self.selection.files or self.selection.git) and self._repositories:
+            for top in self._repositories.busy_on_machine():
+                problem = f"Nothing was applied, as a merge, rebase or the like is in progress in {names.spell(top)}."
+                raise DeskboxError("in_use", f"{problem} Finish or abort it (`git status` says how), and apply again.")
+
+    def apply(self, box: Box, result: Applied, shared: SharedHistory | None, *, overwrite: bool, trust: bool) -> None:
+        """Writes the changes as a run of the box's, which an undo can take back."""
+        carried: list[GitChange] = []
+        count, recorded = len(result.applied), shared if self.selection.files or self.selection.git else None
+        with recorded.applying(box.record.id, carried) if recorded else contextlib.nullcontext(0) as before:
+            self._apply_files(result, overwrite=overwrite, trust=trust)
+            self._apply_git(result, carried)
+        if len(result.applied) == count:
+            return
+        if shared is None:
+            result.notes.append("This apply cannot be undone, as DESKBOX_CHECKPOINTS_MB is 0.")
+        elif shared.history.latest > before:
+            reasons = shared.history.plan(box.record.id, before).lost.items()
+            lost = [f"{names.spell(path)} ({why})" for path, why in reasons if why != REASONS[GENERATED]]
+            more = f" and {len(lost) - _MAX_NAMED:,} more" if len(lost) > _MAX_NAMED else ""
+            but = f", except for {', '.join(lost[:_MAX_NAMED])}{more}" if lost else ""
+            result.notes.append(f"`deskbox undo -b {box.name}` takes this apply back in {self._target}{but}.")
+
+    def _apply_files(self, result: Applied, *, overwrite: bool, trust: bool) -> None:
         changes = with_new_folders(self.selection.files, self._pending)
         refused = self.selection.refused | ({} if trust else self._untrusted(changes))
         trusted = [change for change in changes if change.path not in refused]
         for paths in parts_of_repositories(trusted, self._pending).values():
             refused |= dict.fromkeys(paths, "part_of_repository")
-        hazards = {change.path: hazard_of(change, self._rules) for change in trusted}
+        hazards = {change.path: with_placeholders(change, hazard_of(change, self._rules)) for change in trusted}
         if versions := {change.path: change.version for change in trusted if change.path not in refused}:
             with self.folder.protections.applying(versions):
                 refused |= self.folder.copy.apply(versions, overwrite=overwrite)
@@ -171,13 +202,15 @@ class _Chosen:
         for change in changes:
             hazard = hazard_of(change, self._rules)
             if self.is_live or (hazard and hazard.runs_automatically):
+                hazard = with_placeholders(change, hazard)
                 reasons[change.path] = f"{hazard.reason if hazard else _GUARDED}. Read it, then use trust"
         return reasons
 
-    def apply_git(self, result: Applied) -> None:
+    def _apply_git(self, result: Applied, carried: list[GitChange]) -> None:
         for path, _, changes in self.selection.git if self._repositories else ():
             assert self._repositories is not None
             done = self._repositories.apply(changes)
+            carried += done.carried
             notes = [*(f"in git: {each}." for each in git_notes.describe(done.carried)), *done.notices]
             result.notes += map(names.spell, notes)
             if set(changes).isdisjoint(self._repositories.pending()):

@@ -1,4 +1,4 @@
-"""Taking back a box's changes in the folders that it has live, and listing those folders' checkpoints."""
+"""Taking back what a box wrote to a mounted folder, or what was applied there, and listing its checkpoints."""
 
 import dataclasses
 import functools
@@ -16,11 +16,12 @@ from ..box.box import Box
 from ..guest.shared import names
 from ..projects.changes import FileChange, GitChange
 from ..projects.checkpoints import summary
-from ..projects.checkpoints.history import UNDO_LABEL, History, UndoPlan
+from ..projects.checkpoints.history import APPLY_LABEL, UNDO_LABEL, History, UndoPlan
 from ..projects.checkpoints.summary import Outcome
 from ..projects.checkpoints.versions import GENERATED, REASONS
 from ..projects.diffs import git_notes
 from ..projects.files.folder import is_under
+from ..projects.histories import SharedHistory
 from ..projects.mounted import MountedFolder
 from ..state.spec import StrictModel, SystemText
 from .listing import paths_in
@@ -100,10 +101,11 @@ class Checkpoints(_Result):
 
 
 async def checkpoints(principal: Principal, box: Box, place: str | None, limit: int, before: int | None) -> Checkpoints:
-    folder, history = await _find(box, paths_in(box, [place] if place else []))
+    folder = await _find(principal, box, paths_in(box, [place] if place else []))
     await box.folders.sync()
 
-    def listed() -> Checkpoints:
+    def listed(shared: SharedHistory | None) -> Checkpoints:
+        history = _history_of(box, folder, shared)
         found = [
             CheckpointInfo(
                 number=each.number,
@@ -118,7 +120,7 @@ async def checkpoints(principal: Principal, box: Box, place: str | None, limit: 
         last_run, left_out = history.last_run(box.record.id), history.left_out(folder.hidden)
         return Checkpoints(folder=folder.mount.target, checkpoints=found, last_run=last_run, left_out=left_out)
 
-    return await folder.run(listed)
+    return await folder.run_with_history(listed)
 
 
 async def undo(principal: Principal, box: Box, request: UndoRequest) -> Undo:
@@ -127,18 +129,22 @@ async def undo(principal: Principal, box: Box, request: UndoRequest) -> Undo:
     if request.everything:
         principal.require_owner("undo changes that the box did not make")
     paths = paths_in(box, request.paths)
-    folder, history = await _find(box, [*paths_in(box, [request.folder] if request.folder else []), *paths])
+    folder = await _find(principal, box, [*paths_in(box, [request.folder] if request.folder else []), *paths])
     under = [posixpath.relpath(path, folder.mount.target) for path in paths]
-    work = _FolderUndo(box.record.id, folder, history, request, () if "." in under else under)
+
+    def work(shared: SharedHistory | None) -> Undo:
+        history, is_owner = _history_of(box, folder, shared), principal.role == "owner"
+        return _FolderUndo(box.record.id, folder, history, request, () if "." in under else under, is_owner).run()
+
     if request.dry_run:
         await box.folders.sync()
-        return await folder.run(work.run)
+        return await folder.run_with_history(work)
 
     async def locked() -> Undo:
         # What comes back is the box's, such as a repository that it made, and must not be trusted as the person's.
         async with box.folders.changing(""), box.frozen():
             await box.folders.sync()
-            result = await folder.run(work.run)
+            result = await folder.run_with_history(work)
         if result.changes or result.git:
             facts = {"folder": result.folder, "to": result.to, "previous": result.checkpoint}
             paths = sum(entry.paths for entry in result.changes)
@@ -179,6 +185,7 @@ class _FolderUndo:
     history: History
     request: UndoRequest
     under: Sequence[str]
+    is_owner: bool = False
     notes: list[str] = dataclasses.field(default_factory=list)
     git_kept: list[str] = dataclasses.field(default_factory=list)
 
@@ -193,7 +200,7 @@ class _FolderUndo:
             self.under,
             everything=request.everything,
             until=request.seen,
-            is_out_of_reach=self._is_out_of_reach,
+            is_out_of_reach=functools.partial(self._is_out_of_reach, since or 0),
             repositories=self.folder.protections.dot_gits if self.folder.repositories else (),
         )
         if request.to is None and since is not None and is_undo(history, since):
@@ -205,7 +212,10 @@ class _FolderUndo:
             plan, latest = undone.done, undone.previous
             git = list(plan.git)
         changes = {change.path: _outcome(change, plan.notes.get(change.path)) for change in plan.changes}
-        if with_copy:
+        if self.folder.mount.review:
+            if (changes or git) and not self.folder.mount.detached:
+                self.notes.append("The box's copy follows your folder, so this undoes the changes there too.")
+        elif with_copy:
             in_copy = Outcome("restore", "only the box's copy was deleted")
             changes = {change.path: in_copy for change in self._restore_in_copy()} | changes
         return self._result(plan, since, latest, changes, git)
@@ -239,13 +249,16 @@ class _FolderUndo:
             is_complete=all(why in _LOSSES for why in plan.lost.values()),
         )
 
-    def _is_out_of_reach(self, path: str) -> bool:
+    def _is_out_of_reach(self, since: int, path: str) -> bool:
+        """What the owner has applied is for the owner alone to undo and to redo."""
         protections = self.folder.protections
-        return protections.is_secret(path) and is_under(path, protections.guarded)
+        if protections.is_secret(path) and is_under(path, protections.guarded):
+            return not (self.is_owner and self.history.labels(path, since) <= {APPLY_LABEL, UNDO_LABEL})
+        return not self.is_owner and APPLY_LABEL in self.history.labels(path)
 
     def _end_operations(self, since: int | None) -> None:
         """Ends a merge or rebase that the box began after this checkpoint, as the files that it needs are going."""
-        if repositories := self.folder.repositories:
+        if (repositories := self.folder.repositories) and not self.folder.mount.review:
             times = [math.inf] if since is None else [each.time for each in self.history.checkpoints(1, since + 1)]
             self.notes += repositories.end_operations(max(times, default=0), dry_run=self.request.dry_run)
 
@@ -278,7 +291,7 @@ def _outcome(change: FileChange, note: str | None) -> Outcome:
     return Outcome(action, note and names.spell(note), bool(version and stat.S_ISDIR(version.mode)))
 
 
-async def _find(box: Box, paths: Sequence[str]) -> tuple[MountedFolder, History]:
+async def _find(principal: Principal, box: Box, paths: Sequence[str]) -> MountedFolder:
     """Returns the one mounted folder that holds these paths, or else the workspace, or else the only one."""
     writable = [folder for folder in await box.folders.open() if not folder.mount.read_only]
     writable.sort(key=lambda folder: folder.mount.target, reverse=True)
@@ -295,9 +308,19 @@ async def _find(box: Box, paths: Sequence[str]) -> tuple[MountedFolder, History]
     if len(found) > 1 or (folder := found.pop()) is None:
         targets = ", ".join(sorted(folder.mount.target for folder in writable))
         raise DeskboxError("invalid_request", f"An undo works in one mounted folder. Give paths in one of: {targets}.")
-    if folder.mount.review:
-        problem = f"Box {box.name!r} has a private copy of {folder.mount.target}, so your folder is unchanged."
-        raise DeskboxError("invalid_request", f"{problem} `deskbox discard` drops the box's changes.")
-    if folder.history is None:
+    if folder.mount.review and principal.role != "owner":
+        problem = f"Box {box.name!r} has a private copy of {folder.mount.target}, and only the owner can undo an apply."
+        raise DeskboxError("invalid_request", f"{problem} To take back the box's changes, roll back to a snapshot.")
+    return folder
+
+
+def _history_of(box: Box, folder: MountedFolder, shared: SharedHistory | None) -> History:
+    """Returns the folder's checkpoints, up to date."""
+    if shared is None:
         raise DeskboxError("unsupported", "Checkpoints are turned off. Set DESKBOX_CHECKPOINTS_MB above 0.")
-    return folder, folder.history
+    if folder.mount.review:
+        if shared.history.first(box.record.id) is None:
+            problem = f"Box {box.name!r} has a private copy of {folder.mount.target}, and no apply of it is on record."
+            raise DeskboxError("invalid_request", f"{problem} `deskbox discard` drops the box's changes.")
+        shared.checkpoint()
+    return shared.history

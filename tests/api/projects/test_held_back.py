@@ -56,6 +56,8 @@ def test_failures_are_explained_once_and_by_the_right_path(box):
     assert ".envrc, .husky, .vscode cannot be deleted" in note
     assert box.run("rmdir lib/.vscode")["note"].startswith("lib/.vscode cannot be deleted")
     assert "This remote is a path" in box.run("git fetch ../remote.git")["note"]
+    with_filter = "git -c core.attributesFile=/tmp/rules -c filter.x.clean=missing hash-object .envrc"
+    assert "git filter" in box.run(f"echo '* filter=x' > /tmp/rules; {with_filter}")["note"]
 
 
 def test_a_new_tree_in_a_protected_folder_is_one_line_and_is_applied_only_once_shown(server, box, project):

@@ -83,9 +83,9 @@ def test_a_placeholder_tells_nothing_about_its_value():
     assert redact(b"TOKEN=a\n", "env") == redact(b"TOKEN=longer\n", "env") == b"TOKEN=deskbox-hidden-TOKEN\n"
 
 
-def test_a_value_follows_its_placeholder_but_not_to_where_the_box_could_read_it():
+def test_a_value_comes_back_only_under_its_own_setting():
     edited = b"NEW_TOKEN=deskbox-hidden-TOKEN\nGREETING=deskbox-hidden-TOKEN\n"
-    assert unredact(edited, b"TOKEN=real\n", "env") == b"NEW_TOKEN=real\nGREETING=deskbox-hidden-TOKEN\n"
+    assert unredact(edited + b"TOKEN=deskbox-hidden-TOKEN\n", b"TOKEN=real\n", "env") == edited + b"TOKEN=real\n"
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,11 @@ _HINTS = (
         lambda box: any(each.repositories for each in box.folders.mounted),
     ),
     _Hint(
+        rb"git-(lfs|crypt)\W[^\n]{0,30}not found|'lfs' is not a git command|external filter [^\n]* failed",
+        "This repository passes files through a git filter, such as Git LFS, which failed or is not installed in the "
+        "box. Install its program, as with `sudo apt-get install git-lfs`. Do not turn the filter off to commit.",
+    ),
+    _Hint(
         rb"ping6?: socket|missing cap_net_raw",
         "A box has TCP and DNS, but no ping or raw sockets. To test a host, use curl or `nc -z HOST PORT`.",
     ),

@@ -30,7 +30,7 @@ from .versions import REASONS, Version
 
 log = logging.getLogger(__name__)
 
-UNDO_LABEL = "deskbox undo"
+UNDO_LABEL, APPLY_LABEL = "deskbox undo", "deskbox apply"
 
 _MAX_LABEL_LENGTH = 200
 _MAX_NAMED = 3
@@ -185,6 +185,12 @@ class History:
         with self._opened() as journal:
             since = journal.value("SELECT min(since) FROM runs WHERE box = ?", box)
             return None if since is None else int(max(since, journal.oldest))
+
+    def labels(self, path: str, since: int = 0) -> set[str]:
+        """Returns the labels of the checkpoints after this one in which a box changed a path."""
+        query = "SELECT label FROM versions JOIN checkpoints ON number = checkpoint WHERE path = ? AND number > ?"
+        with self._opened() as journal:
+            return {label for (label,) in journal.execute(f"{query} AND boxes != ''", (os.fsencode(path), since))}
 
     def pin(self, name: str, checkpoint: int) -> None:
         with self._opened() as journal:

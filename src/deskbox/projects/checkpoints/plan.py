@@ -107,7 +107,7 @@ class Planner:
             self.kept[path] = CHANGED_SINCE_SHOWN
             return
         if scope.box and scope.is_out_of_reach(path):
-            self.kept[path] = "it is secret, and the box has only a copy of it"
+            self.kept[path] = "it is protected, and the box has only a copy of it"
             return
         target, is_complete = take_out(own, now, self.merges)
         others = [each.boxes for each in revisions[1:] if scope.box and scope.box not in each.boxes]

@@ -1,6 +1,7 @@
 """The entries of a diff: each change that is not folded, and each fold, with its place in the order."""
 
 import collections
+import contextlib
 import dataclasses
 import enum
 import os
@@ -10,6 +11,10 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Protocol
 
 from ..changes import FileChange, FileVersion, GitChange
+from ..files.folder import parents
+from ..files.generated import is_generated
+from ..files.placeholder import has_placeholder
+from ..protection import hazards as known
 from . import folds, git_notes, renames
 from .git_proposals import git_proposals
 from .patch import is_folder
@@ -21,6 +26,9 @@ _NOT_SOURCE = re.compile(
 )
 _FOLDER = FileVersion(mode=stat.S_IFDIR)
 _SECRET = "it is secret or hidden"
+_SECRET_HAZARD = known.Hazard("it is a secret file, and changing it can lose or redirect your credentials", True)
+_PLACEHOLDERS = "it holds placeholders, which do not get your real values"
+_MAX_SEARCHED_BYTES = 256 << 10
 
 Order = tuple[int, list[str], bool]
 
@@ -50,6 +58,8 @@ class Rules:
     may_be_source: Callable[[str], bool] = lambda path: True
     generated_names: Container[str] = ()
     """The names of more folders to fold."""
+    was_generated: Callable[[str], bool] = lambda folder: False
+    """Whether the person's version of a folder is a generated one."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -71,7 +81,11 @@ class Entry:
 
 def arrange(changes: Sequence[FileChange], rules: Rules, named: Sequence[str] = ()) -> list[Entry]:
     """Returns the entries for these changes, in order. A tree that holds a `named` path is not folded."""
-    trees = folds.trees_to_fold(changes, named, rules.ignored, rules.generated_names)
+
+    def also(folder: str) -> bool:
+        return folder.rpartition("/")[2] in rules.generated_names or rules.was_generated(folder)
+
+    trees = folds.trees_to_fold(changes, named, rules.ignored, also)
     members: dict[str, list[FileChange]] = collections.defaultdict(list)
     hazards: dict[str, Hazard] = {}
     listed: dict[str, FileChange] = {}
@@ -90,7 +104,7 @@ def arrange(changes: Sequence[FileChange], rules: Rules, named: Sequence[str] = 
         Entry(
             change=change,
             rank=_rank(path, hazards.get(path), rules),
-            hazard=hazards.get(path),
+            hazard=with_placeholders(change, hazards.get(path)),
             renamed_from=listed[old_paths[path]] if path in old_paths else None,
             renamed_to=new_paths.get(path),
         )
@@ -116,13 +130,13 @@ def fold_protected(pending: Sequence[FileChange], named: Sequence[str]) -> tuple
     ], members[None]
 
 
-def git_entries(pending: Sequence[GitChange]) -> list[Entry]:
+def git_entries(pending: Sequence[GitChange], warnings: Mapping[str, Sequence[str]]) -> list[Entry]:
     """Returns an entry for each repository, so that its changes are seen and chosen as those to files are."""
     return [
         Entry(
             change=FileChange(path=path, old=_FOLDER, new=_FOLDER, version=version),
             rank=Rank.OTHER,
-            git=git_notes.describe(changes),
+            git=[*git_notes.describe(changes), *warnings.get(changes[0].repository, ())],
         )
         for path, version, changes in git_proposals(pending)
     ]
@@ -138,6 +152,25 @@ def expand(seen: Mapping[str, str], pending: Sequence[FileChange], rules: Rules)
 
 
 def hazard_of(change: FileChange, rules: Rules) -> Hazard | None:
+    is_file = not all(is_folder(side) for side in (change.old, change.new) if side)
+    hazard = _way_to_run(change, rules)
+    if change.version and is_file and not (hazard and hazard.runs_automatically) and rules.is_secret(change.path):
+        return _SECRET_HAZARD
+    return hazard
+
+
+def with_placeholders(change: FileChange, hazard: Hazard | None) -> Hazard | None:
+    """Points out a new file that looks like a copy of a secret, but is of no use as one. This reads the file."""
+    new = change.new if change.version and change.old is None else None
+    if new and new.read and new.size <= _MAX_SEARCHED_BYTES and not any(map(is_generated, parents(change.path))):
+        with contextlib.suppress(OSError):
+            if has_placeholder(new.read()):
+                reason = f"{hazard.reason}; {_PLACEHOLDERS}" if hazard else _PLACEHOLDERS
+                return known.Hazard(reason, bool(hazard and hazard.runs_automatically))
+    return hazard
+
+
+def _way_to_run(change: FileChange, rules: Rules) -> Hazard | None:
     new, link = change.new, None
     if new is None or is_folder(new):
         return None

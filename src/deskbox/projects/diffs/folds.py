@@ -24,9 +24,9 @@ _MAX_ASKED = 500
 
 
 def trees_to_fold(
-    changes: Sequence[FileChange], named: Sequence[str], ignored: Ignored | None, also: Container[str] = ()
+    changes: Sequence[FileChange], named: Sequence[str], ignored: Ignored | None, also: Callable[[str], bool]
 ) -> dict[str, Reason]:
-    """Returns the trees to fold, which may be nested. None of them holds a `named` path. `also` has more names."""
+    """Returns the trees to fold, which may be nested. None of them holds a `named` path. `also` knows more."""
     by_path = {change.path: change for change in changes}
     entries: dict[str, set[str]] = collections.defaultdict(set)
     sizes: collections.Counter[str] = collections.Counter()
@@ -47,7 +47,7 @@ def trees_to_fold(
             continue
         # A marker counts only in a folder that came or went with it, or adding one to src/ would hide the source.
         markers = entries[folder] if own and not (own.old and own.new) else ()
-        if (own and own.is_generated) or is_generated(folder, markers) or folder.rpartition("/")[2] in also:
+        if (own and own.is_generated) or is_generated(folder, markers) or also(folder):
             trees[folder] = "generated"
         elif totals[folder] >= _MIN_IGNORED_CHANGES:
             others.append(folder)

@@ -1,5 +1,6 @@
 """Recognising the folders that a tool can make again: dependencies, virtual environments and caches."""
 
+import os
 from collections.abc import Container
 
 _NAMES = frozenset(
@@ -16,3 +17,8 @@ _MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 def is_generated(path: str, entries: Container[str] = ()) -> bool:
     """Returns whether the folder at `path`, which holds these names, can be made again. The top never can."""
     return bool(path) and (path.rpartition("/")[2] in _NAMES or any(marker in entries for marker in _MARKERS))
+
+
+def is_generated_in(top: str, path: str) -> bool:
+    """Like `is_generated`, for the folder as it is below `top`."""
+    return is_generated(path, [marker for marker in _MARKERS if os.path.lexists(f"{top}/{path}/{marker}")])

@@ -134,6 +134,17 @@ class Repositories:
         with _errors("list the box's changes to git"):
             return [change for repository in self._repositories.values() for change in repository.pending()]
 
+    def warnings(self) -> dict[str, list[str]]:
+        """Returns for each repository what the person must know before applying what `pending` last listed."""
+        return {name: repository.warnings for name, repository in self._repositories.items()}
+
+    def busy_on_machine(self) -> list[str]:
+        """Returns the person's work trees in which a merge, a rebase or the like is in progress."""
+        with _errors("read the state of your repository"):
+            for repository in self._repositories.values():
+                repository.pending()
+        return [self._top(name) for name, each in self._repositories.items() if each.sides.machine.is_busy]
+
     def apply(self, changes: Sequence[GitChange]) -> GitSync:
         """Carries those of these changes that are still pending exactly so."""
         result = GitSync()

@@ -61,6 +61,7 @@ class Repository:
         self._place = f"In the repository {name}: " if name else ""
         self.delays: list[str] = []
         """A notice for each thing that keeps changes from crossing at present."""
+        self.warnings: list[str] = []
         self._retry_at: float | None = 0
         self._notices: list[str] = []
         self._delays: list[str] = []
@@ -101,7 +102,9 @@ class Repository:
 
     def pending(self) -> list[GitChange]:
         self._retry_at = 0  # this takes the news of changes, which the next sync needs
-        return self._changes(self._plan().pending)
+        plan = self._plan()
+        self.warnings = _warnings(plan)
+        return self._changes(plan.pending)
 
     def apply(self, changes: Collection[GitChange], result: GitSync) -> None:
         def choose(plan: Plan) -> list[Key]:
@@ -376,12 +379,24 @@ class Repository:
         ]
 
 
+def _warnings(plan: Plan) -> list[str]:
+    branches = [short(key.name) for key in plan.conflicts if key.name.startswith("refs/heads/")]
+    found = [
+        f"you have moved {name} too, so apply keeps yours and puts the box's below refs/deskbox, unless the box rebases"
+        for name in branches[:_MAX_NOTICES]
+    ]
+    if head := plan.outgoing.get(HEAD):
+        old, new = (short(value or "") for value in head)
+        found.append(f"apply switches your checkout from {old} to {new}, and what only {old} has stays as uncommitted")
+    return found
+
+
 def _conflict_notice(plan: Plan, key: Key, kept: str | None) -> str:
     value = plan.differences[key].box
     problem = f"Both the box and the machine changed {_describe(key)}"
     if branch := plan.branch_elsewhere(key, value):
         problem = f"Another worktree on the machine has {short(branch)} checked out"
-    notice = f"{problem}, so both now have the machine's version. No file was changed."
+    notice = f"{problem}, so both now have the machine's version in git. That by itself changes no file."
     if kept:
         notice += f" The box's version is {object_of(key, value)}, kept as {kept}: merge or cherry-pick it."
     return notice

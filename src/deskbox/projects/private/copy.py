@@ -16,6 +16,7 @@ from ...base.errors import DeskboxError
 from ..changes import FileChange, FileVersion
 from ..files import writer
 from ..files.folder import VANISHED, Folder, is_under, parents
+from ..files.generated import is_generated_in
 from ..files.watch import EVERYTHING
 from . import outflow, saved
 from .base import Base
@@ -383,7 +384,9 @@ class PrivateCopy:
             return None
         if base and box and base.box == box.stamp:  # it was written through a mapping, which the next scan must find
             pair.base.put(path, base._replace(box=b""))
-        return Pending(path, base, host, box, not is_as_in_base(host, base))
+        # Only the person's side says what is generated, or the box could do away with any conflict.
+        is_conflict = not (is_as_in_base(host, base) or any(is_generated_in(self._source, x) for x in parents(path)))
+        return Pending(path, base, host, box, is_conflict)
 
     def _as_seen(
         self, pair: Pair, versions: Mapping[str, str], *, box_alone: bool = False

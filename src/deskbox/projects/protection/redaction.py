@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ..files.placeholder import PLACEHOLDER_PREFIX
-from .credentials import find_credentials, has_provider_token
+from .credentials import Credential, find_credentials, has_provider_token
 from .secret_names import Layout
 
 MAX_BYTES = 1 << 20
@@ -40,14 +40,16 @@ def redact(data: bytes, layout: Layout) -> bytes:
 def unredact(from_box: bytes, real: bytes, layout: Layout) -> bytes:
     """Returns the box's version with the real values in place of their placeholders.
 
-    A placeholder stays where its value would not be hidden again, or the box could have it copied to a harmless name.
+    A placeholder stays under any other setting than its own, and where its value would not be hidden again. Otherwise
+    the box could have a value sent to another service, or copied to where it can read it.
     """
     if from_box == redact(real, layout):
         return real
     edited, original = _decode(from_box), _decode(real)
     if edited is None or original is None:
         return from_box
-    values = _replace(original.text, layout)[1]
+    found = _replace(original.text, layout)[1]
+    values = {placeholder: original.text[each.start : each.end] for placeholder, each in found.items()}
     restored = [match for match in _PLACEHOLDER.finditer(edited.text) if match[0] in values]
     while True:
         text, position, spans = "", 0, []
@@ -61,7 +63,7 @@ def unredact(from_box: bytes, real: bytes, layout: Layout) -> bytes:
         safe = [
             match
             for match, (start, end) in zip(restored, spans, strict=True)
-            if any(each.start <= start and end <= each.end for each in hidden)
+            if any(each.start <= start and end <= each.end and each.name == found[match[0]].name for each in hidden)
         ]
         if len(safe) == len(restored):
             return edited.encode(text)
@@ -73,8 +75,8 @@ def holds_provider_token(data: bytes) -> bool:
     return has_provider_token(decoded.text if decoded else data.decode("latin-1"))
 
 
-def _replace(text: str, layout: Layout) -> tuple[str, dict[str, str]]:
-    """Returns the text with placeholders, and the value of each. A placeholder tells nothing but its setting's name."""
+def _replace(text: str, layout: Layout) -> tuple[str, dict[str, Credential]]:
+    """Returns the text with placeholders, and what each stands for. One tells nothing but its setting's name."""
     pieces, position, values, uses = [], 0, {}, Counter[str]()
     present = set(_PLACEHOLDER.findall(text))
     for start, end, name in find_credentials(text, layout):
@@ -84,7 +86,7 @@ def _replace(text: str, layout: Layout) -> tuple[str, dict[str, str]]:
         while placeholder in values or placeholder in present:
             uses[stem] += 1
             placeholder = f"{stem}_{uses[stem] + 1}"
-        values[placeholder] = text[start:end]
+        values[placeholder] = Credential(start, end, name)
         pieces += [text[position:start], placeholder]
         position = end
     return "".join(pieces) + text[position:], values
