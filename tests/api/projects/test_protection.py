@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from deskbox.projects.protection.origins import Origins
 from deskbox.projects.protection.protections import Protections
 
 from ...support.git import git
@@ -274,3 +275,12 @@ def test_what_a_box_made_while_no_server_ran_is_purged(project):
     assert project.start().dot_gits == [".git", "lib/.git"]
     git(project.path / "lib", "commit", "--allow-empty", "-m", "mine")
     assert not project.ran.exists()
+
+
+def test_a_folder_that_is_renamed_under_a_running_box_is_still_in_its_reach(project, tmp_path):
+    origins = Origins(tmp_path / "origins.json")
+    running = project.start(origins=origins)
+    project.path, project.state, project.now = project.path.rename(tmp_path / "renamed"), tmp_path / "other", None
+    project.git("init", "-q", "lib")
+    assert project.start(origins=origins).dot_gits == [".git"]
+    running.close()

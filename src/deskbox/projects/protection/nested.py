@@ -17,7 +17,7 @@ from .defusing import Defusing
 from .harmless import is_git_directory
 from .identity import identify, is_unique
 from .inventory import Inventory, is_dot_git, kind_of
-from .origins import Doubted, Origins, Reach
+from .origins import Doubted, Origins, Reach, way_to
 from .pointers import directory_at, is_checkout_of, read_pointer
 
 _MAX_UNSEARCHED = 2000
@@ -130,8 +130,8 @@ class NestedRepositories:
     def end_run(self, unsearched: Iterable[str] | None) -> None:
         """Records that the box has stopped. `unsearched` are the folders that were not looked in, or None for all."""
         if reach := self._origins.reach_of(str(self._state)):
-            folders = [self._absolute(path) for path in unsearched or ()]
-            left = [Reach(each, identify(each), [*reach.covered], reach.bare) for each in folders if reach.holds(each)]
+            folders = [full for path in unsearched or () if reach.holds(way_to(full := self._absolute(path)))]
+            left = [Reach(each, identify(each), [*reach.covered], reach.bare) for each in folders]
             self._origins.stop(str(self._state), [reach] if unsearched is None or len(left) > _MAX_UNSEARCHED else left)
         self.awaits_restart = False
 

@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from ...base.state_file import StateFile
 from ..files.folder import is_under, parents
@@ -17,6 +18,8 @@ from .inventory import is_dot_git
 
 # A repository that has left its place may have been moved to where a later box finds it.
 _MAX_DEPARTED = 1000
+
+_Record = TypeVar("_Record")
 
 
 @dataclasses.dataclass
@@ -33,10 +36,16 @@ class Reach:
     def stored(self) -> dict[str, object]:
         return vars(self) | {"covered": list(self.covered)}
 
-    def holds(self, path: str) -> bool:
-        if not is_under(path, [self.folder]) or identify(self.folder) != self.identity:
+    def holds(self, way: Mapping[str, str]) -> bool:
+        """Takes a path's `way_to`. A box keeps its folder when that is renamed."""
+        if self.identity not in way or not (is_unique(self.identity) or way[self.identity] == self.folder):
             return False
-        return not any(identify(each) in self.covered for each in (path, *parents(path)))
+        return way.keys().isdisjoint(self.covered)
+
+
+def way_to(path: str) -> dict[str, str]:
+    """Returns a path and its parents, by their identities."""
+    return {identify(each): each for each in (*parents(path), path) if each}
 
 
 @dataclasses.dataclass
@@ -83,8 +92,7 @@ class Origins:
 
     def is_doubted(self, path: str, *, is_bare: bool = False) -> bool:
         """Returns whether a box may have written at this path, since it was last known to be the person's."""
-        with self._lock:
-            reaches = [each for each in (*self._running.values(), *self._unsearched) if each.holds(path)]
+        reaches = self._reaches(path)
         return bool(self.recorded_at(path)) or any(not (is_bare and identify(path) in each.bare) for each in reaches)
 
     def recorded_at(self, path: str) -> str | None:
@@ -98,8 +106,9 @@ class Origins:
 
     def writers(self, path: str) -> set[str]:
         """Returns the state folders of the running boxes that can write this path."""
+        way = way_to(path)
         with self._lock:
-            return {state for state, each in self._running.items() if each.holds(path) and os.path.isdir(state)}
+            return {state for state, each in self._running.items() if each.holds(way) and os.path.isdir(state)}
 
     def doubt(self, identity: str, repository: Doubted) -> None:
         with self._lock:
@@ -109,8 +118,8 @@ class Origins:
         """Makes a repository the person's. It must have no `writers`, and must have been purged since."""
         with self._lock:
             self._doubted.pop(identity := identify(path), None)
-            for reach in (*self._running.values(), *self._unsearched):
-                reach.covered += [identity] if reach.holds(path) else []
+            for reach in self._reaches(path):
+                reach.covered.append(identity)
         self._wake(path)
 
     def protect(self, paths: Mapping[str, bool]) -> None:
@@ -136,18 +145,22 @@ class Origins:
         """Call this when a box has stopped, and its repositories are recorded, apart from any in `unsearched`."""
         with self._lock:
             reach = self._running.pop(state, None)
-            latest = {each.folder: each for each in (*self._unsearched, *unsearched)}
-            self._unsearched = [each for each in latest.values() if identify(each.folder) == each.identity]
+            earlier = (each for each in self._unsearched if not (reach and each.identity == reach.identity))
+            latest = {each.identity: each for each in (*earlier, *unsearched)}
+            self._unsearched = list(_without_departed(latest, lambda each: each.folder).values())
+            self._doubted = _without_departed(self._doubted, lambda each: each.path)
             self._protected = {path: each for path, each in self._protected.items() if os.path.lexists(path)}
-            departed = [identity for identity, each in self._doubted.items() if identify(each.path) != identity]
-            for identity in departed[:-_MAX_DEPARTED]:
-                del self._doubted[identity]
         if reach:
             self._wake(reach.folder)
 
     def has_running(self, below: Path) -> bool:
         with self._lock:
             return any(is_under(state, [str(below)]) for state in self._running)
+
+    def _reaches(self, path: str) -> list[Reach]:
+        way = way_to(path)
+        with self._lock:
+            return [each for each in (*self._running.values(), *self._unsearched) if each.holds(way)]
 
     def _wake(self, path: str) -> None:
         for listener, folder in list(self.listeners.items()):
@@ -167,6 +180,12 @@ class Origins:
                 self._file.path.parent.mkdir(parents=True, exist_ok=True)
                 self._file.write(stored)
                 self._stored = stored
+
+
+def _without_departed(records: Mapping[str, _Record], path_of: Callable[[_Record], str]) -> dict[str, _Record]:
+    departed = [identity for identity, each in records.items() if identify(path_of(each)) != identity]
+    dropped = {*departed[:-_MAX_DEPARTED], *(each for each in departed if not is_unique(each))}
+    return {identity: each for identity, each in records.items() if identity not in dropped}
 
 
 def _overlap(one: str, other: str) -> bool:
