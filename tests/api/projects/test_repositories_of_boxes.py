@@ -61,18 +61,18 @@ def test_a_repository_of_the_whole_folder_is_purged_before_it_is_the_persons(ser
 def test_later_boxes_doubt_what_a_deleted_box_made(server, plain, outside):
     first = create(server, plain)
     borrow = f"echo {outside} > .git/objects/info/alternates"
-    first.output("echo cache > .gitignore; git init -q; mkdir -p cache/in; touch cache/CACHEDIR.TAG")
+    first.output("echo node_modules > .gitignore; git init -q")
     first.output(f"git init -q old; cd old; {borrow}")
-    first.output(f"cd cache/in; {with_links(outside)}")
+    first.output(f"mkdir -p node_modules/in; cd node_modules/in; {with_links(outside)}")
     first.output(borrow)
     ok(server.owner.delete(f"/v1/boxes/{first.id}"))
     (plain / "old").rename(plain / "renamed")
-    for folder, covered, told in (("renamed", False, "borrows objects"), ("cache/in", True, "set aside")):
+    for folder, covered, told in (("renamed", False, "borrows objects"), ("node_modules/in", True, "set aside")):
         box = create(server, plain / folder)
         found = box.run(SEARCH)
         assert (found["stdout"], is_covered(box)) == ("", covered)
         assert told in found["note"]
-    assert_untouched(outside, plain / "cache/in")
+    assert_untouched(outside, plain / "node_modules/in")
     below = server.create(mounts=[{"source": str(plain / "sub"), "target": "/w/sub"}], workspace="/w/sub")
     found = below.run(f"ls /w; {SEARCH}")
     assert found["stdout"] == "sub\n"
