@@ -5,12 +5,13 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
 from ...guest.shared.inodes import closing
 from ...guest.shared.staging import TEMP_PREFIX, temp_name
+from ...guest.shared.tree_format import is_under as is_under
 from .watch import Watch
 
 VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
@@ -36,11 +37,6 @@ def stamp_of(info: os.stat_result | None) -> Stamp:
 
 def join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
-
-
-def is_under(path: str, tops: Iterable[str]) -> bool:
-    """Returns whether `path` is one of `tops` or lies below one. Everything lies below the empty path."""
-    return any(not top or path == top or path.startswith(f"{top}/") for top in tops)
 
 
 def parents(path: str) -> list[str]:
