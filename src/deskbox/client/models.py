@@ -67,7 +67,7 @@ class Applied(ResponseModel):
     hazards: list[FlaggedPath] = []
     """The applied files that the host could execute."""
     notes: list[str] = []
-    """What happened in git."""
+    """What happened in git, and how to undo the apply."""
 
 
 class Recipient(ResponseModel):
@@ -265,6 +265,8 @@ class Change(ResponseModel):
     """The patch in git's format, if requested."""
     no_patch: str | None = None
     """Why the patch that was requested is missing."""
+    not_for_git: str | None = None
+    """Why `git apply` would refuse this patch, and with it all the others."""
     folded: Fold | None = None
     """Set if this folder stands for the changes in it. Ask for its path to list them."""
     renamed_from: str | None = None
@@ -278,7 +280,7 @@ class Change(ResponseModel):
     hazard: str | None = None
     """How the host would come to execute the file."""
     needs_trust: bool = False
-    """Whether the host would execute it unasked, or it is a guarded path of a live folder."""
+    """Whether the host would execute it unasked, or it is a secret file, or a guarded path of a live folder."""
     git: list[str] = []
     """For a `.git` under review, what would change in its repository."""
 
@@ -543,6 +545,8 @@ class ProposedChange(ResponseModel):
     """The patch in git's format, if requested."""
     no_patch: str | None = None
     """Why the patch that was requested is missing."""
+    not_for_git: str | None = None
+    """Why `git apply` would refuse this patch, and with it all the others."""
     folded: Fold | None = None
     """Set if this folder stands for the changes in it. Ask for its path to list them."""
     renamed_from: str | None = None
@@ -555,7 +559,7 @@ class ProposedChange(ResponseModel):
     hazard: str | None = None
     """How the host would come to execute the file."""
     needs_trust: bool = False
-    """Whether the host would execute it unasked, or it is a guarded path of a live folder."""
+    """Whether the host would execute it unasked, or it is a secret file, or a guarded path of a live folder."""
     git: list[str] = []
     """For a `.git` under review, what would change in its repository."""
 

@@ -11,7 +11,7 @@ from ..projects.diffs import folds, git_notes
 from ..projects.diffs.entries import Entry, Rules, arrange, fold_protected, git_entries, order
 from ..projects.files.folder import is_under
 from ..projects.files.generated import is_generated_in
-from ..projects.git.ignored import ignored
+from ..projects.git.ignored import filtered, ignored
 from ..projects.mounted import MountedFolder
 from .listing import Page, Section
 from .undo import is_undo
@@ -124,7 +124,20 @@ class FolderChanges:
             generated_names={".git"},
             was_generated=lambda folder: mount.review and is_generated_in(mount.source, folder),
         )
-        return arrange(changes, rules, self._named)
+        entries = arrange(changes, rules, self._named)
+        return self._marked_for_git(entries) if self._page.query.with_patch else entries
+
+    def _marked_for_git(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Marks the patches that do not fit what git reads from the person's file."""
+        paths = [each.change.path for each in entries if not each.folded]
+        reasons = dict.fromkeys(filtered(self._folder.mount.source, paths), "it has a git filter, such as Git LFS")
+        reasons |= dict.fromkeys(filter(self._folder.protections.is_secret, paths), "it is a secret file")
+        return [
+            dataclasses.replace(each, not_for_git=reason)
+            if (reason := reasons.get(each.change.path) or reasons.get((each.renamed_from or each.change).path))
+            else each
+            for each in entries
+        ]
 
     def _ignored(self, folders: Sequence[str]) -> list[str]:
         """Asks the person's git. What the box writes for review does not reach that, but what it writes live does."""

@@ -46,6 +46,8 @@ class Change(Documented):
     """The patch in git's format, if requested."""
     no_patch: str | None = None
     """Why the patch that was requested is missing."""
+    not_for_git: str | None = None
+    """Why `git apply` would refuse this patch, and with it all the others."""
     folded: Fold | None = None
     """Set if this folder stands for the changes in it. Ask for its path to list them."""
     renamed_from: str | None = None
@@ -59,7 +61,7 @@ class Change(Documented):
     hazard: str | None = None
     """How the host would come to execute the file."""
     needs_trust: bool = False
-    """Whether the host would execute it unasked, or it is a guarded path of a live folder."""
+    """Whether the host would execute it unasked, or it is a secret file, or a guarded path of a live folder."""
     git: list[str] = []
     """For a `.git` under review, what would change in its repository."""
 
@@ -190,6 +192,7 @@ def _describe(section: Section, entry: Entry) -> dict[str, object]:
         "renamed_to": spelled(entry.renamed_to),
         "host_path": section.source and names.spell(_below(section.source, change.path)),
         "version": change.version or None,
+        "not_for_git": entry.not_for_git,
         "changed_on_host": change.changed_on_host,
         "hazard": hazard.reason if hazard else None,
         "needs_trust": bool((hazard and hazard.runs_automatically) or (section.is_live and change.version)),

@@ -105,7 +105,7 @@ async def checkpoints(principal: Principal, box: Box, place: str | None, limit: 
     await box.folders.sync()
 
     def listed(shared: SharedHistory | None) -> Checkpoints:
-        history = _history_of(box, folder, shared)
+        history = _history_of(box, folder, shared, of_anyone=True)
         found = [
             CheckpointInfo(
                 number=each.number,
@@ -133,7 +133,8 @@ async def undo(principal: Principal, box: Box, request: UndoRequest) -> Undo:
     under = [posixpath.relpath(path, folder.mount.target) for path in paths]
 
     def work(shared: SharedHistory | None) -> Undo:
-        history, is_owner = _history_of(box, folder, shared), principal.role == "owner"
+        history = _history_of(box, folder, shared, of_anyone=request.everything)
+        is_owner = principal.role == "owner"
         return _FolderUndo(box.record.id, folder, history, request, () if "." in under else under, is_owner).run()
 
     if request.dry_run:
@@ -314,12 +315,12 @@ async def _find(principal: Principal, box: Box, paths: Sequence[str]) -> Mounted
     return folder
 
 
-def _history_of(box: Box, folder: MountedFolder, shared: SharedHistory | None) -> History:
+def _history_of(box: Box, folder: MountedFolder, shared: SharedHistory | None, *, of_anyone: bool) -> History:
     """Returns the folder's checkpoints, up to date."""
     if shared is None:
         raise DeskboxError("unsupported", "Checkpoints are turned off. Set DESKBOX_CHECKPOINTS_MB above 0.")
     if folder.mount.review:
-        if shared.history.first(box.record.id) is None:
+        if not (shared.history.latest if of_anyone else shared.history.first(box.record.id)):
             problem = f"Box {box.name!r} has a private copy of {folder.mount.target}, and no apply of it is on record."
             raise DeskboxError("invalid_request", f"{problem} `deskbox discard` drops the box's changes.")
         shared.checkpoint()

@@ -124,6 +124,17 @@ def test_a_review_is_a_patch_that_git_applies_and_a_missing_patch_fails_the_comm
     assert subprocess.run(["diff", "-r", "--no-dereference", project, expected]).returncode == 0
 
 
+def test_secrets_and_filtered_files_stay_out_of_a_piped_patch(server, project):
+    (project / ".gitattributes").write_text("*.png filter=lfs\n")
+    box_for(server, project, review=True).output("echo PORT=1 | tee -a .env logo.png notes")
+    done = server.cli("diff", cwd=project, text=False)
+    assert (done.returncode, done.stdout.count(b"diff --git"), b"hunter2" in done.stderr) == (1, 1, False)
+    assert b"no patch: modified .env: it is a secret file." in done.stderr
+    assert b"no patch: modified logo.png: it has a git filter" in done.stderr
+    git_apply(project, done.stdout)
+    assert (project / "notes").read_text() == "notes\nPORT=1\n"
+
+
 def test_the_projects_own_box_is_chosen_over_others_that_have_its_folder(server, project):
     box_for(server, project).output("touch theirs")
     own = server.create(name=own_box_name(project), mounts=[{"source": str(project), "target": "/w"}], workspace="/w")

@@ -10,7 +10,7 @@ import pytest
 from deskbox.base.errors import DeskboxError
 from deskbox.projects.files import watch
 from deskbox.projects.files.folder import stamp_of
-from deskbox.projects.private import pair
+from deskbox.projects.private import merger, pair
 from deskbox.projects.private.copy import PrivateCopy
 from deskbox.projects.protection.protections import Protections
 from deskbox.runtimes.snapshots import SpaceGuard
@@ -113,6 +113,23 @@ def test_the_persons_edits_flow_in_unless_the_box_changed_the_path(new_bed):
     assert (bed.box("cat edited"), bed.conflicts()) == ("person", {})
     bed.person("ln untouched third; echo more >> twin; echo deep > moved/deep/file")
     assert bed.box("test third -ef untouched; cat new moved/deep/file") == "person\nmore\ndeep"
+
+
+@pytest.mark.parametrize("base_is_in", ["kept", "git"])
+def test_edits_to_different_lines_are_merged_in_the_boxs_copy(new_bed, folder, monkeypatch, base_is_in):
+    sh(folder, "seq 9 > old/text")
+    if base_is_in == "git":
+        sh(folder, "git init -q .; git add .")
+        monkeypatch.setattr(merger, "_MAX_KEPT_FILES", 0)
+    bed = new_bed()
+    bed.box("echo box >> old/text; chmod +x old/text")
+    for line in (1, 4):
+        bed.person(f"sed -i s/{line}/person/ old/text")
+    assert bed.box("test -x old/text; cat old/text") == (folder / "old/text").read_text() + "box"
+    assert (bed.conflicts(), bed.apply()) == ({"old/text": False}, {})
+    bed.box("sed -i s/6/box/ old/text")
+    bed.person("sed -i s/6/person/ old/text")
+    assert (bed.conflicts(), bed.box("grep -c box old/text")) == ({"old/text": True}, "2")
 
 
 def test_overwrite_and_discard_act_only_on_the_versions_that_were_shown(new_bed, folder):
@@ -297,7 +314,8 @@ def content(top):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_after_any_work_the_pending_changes_are_the_whole_difference(new_bed, folder, tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(watch, "_is_shared", lambda fd: seed % 2)  # as on macOS, where nothing can be watched
+    if seed % 2:  # as on macOS, where nothing can be watched
+        monkeypatch.setattr(watch, "file_system_of", lambda fd: min(watch._SHARED_FILE_SYSTEMS))
     chance, bed = random.Random(seed), new_bed()
     for turn in range(20):
         for _ in range(chance.randint(1, 6)):

@@ -111,8 +111,11 @@ class _Printer:
             print(output.printable(self._line(change) + (_line_counts(change) if self._counts_lines else "")))
         elif change["patch"]:
             # What is held back is not in the project, and git refuses a whole patch that names one of its own files.
-            is_aside = is_held_back or "/.git/" in f"{change['path']}/".lower()
+            is_aside = is_held_back or change["not_for_git"] or "/.git/" in f"{change['path']}/".lower()
             _print_patch(change["patch"], sys.stderr if is_aside and not sys.stdout.isatty() else sys.stdout)
+            if change["not_for_git"] and not (is_held_back or sys.stdout.isatty()):
+                self._notes.append(f"no patch: {self._line(change)}: {change['not_for_git']}.")
+                self.lacks_patches = True
             self._outside += bool(self._box.here and self._box.path_to_show(change["path"]).startswith("../"))
         elif change["folded"]:
             self._notes.append(f"folded: {self._line(change)}")

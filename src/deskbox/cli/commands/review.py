@@ -16,7 +16,7 @@ commands = CommandSet()
 @commands.command(
     "apply",
     flag("--overwrite", help="Also write files that changed on the host meanwhile."),
-    flag("--trust", help="Also write files that the host would run automatically."),
+    flag("--trust", help="Also write secret files, and those that the host would run automatically."),
     _YES,
     project.PATHS,
     project.BOX,

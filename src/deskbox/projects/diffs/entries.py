@@ -75,6 +75,7 @@ class Entry:
     """How many members would run if the person asked for it, as by building. No member runs unasked."""
     renamed_from: FileChange | None = None
     renamed_to: str | None = None
+    not_for_git: str | None = None
     git: Sequence[str] = ()
     """For a `.git` that stands for its repository's pending changes, a phrase for each."""
 

@@ -1,11 +1,11 @@
-"""Asking the person's git which paths it ignores."""
+"""Asking the person's git which paths it ignores, and which it passes through a filter."""
 
 import bisect
 import contextlib
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..files.folder import join, parents
 from .command import Git, GitError
@@ -16,6 +16,15 @@ def ignored(source: str, paths: Sequence[str]) -> set[str]:
 
     A tracked file is never ignored, nor is a folder that holds one. Without git or a repository, nothing is.
     """
+    return _ask(source, paths, _ignored_in)
+
+
+def filtered(source: str, paths: Sequence[str]) -> set[str]:
+    """Returns those of `paths` of which git stores something else than the content, as with Git LFS."""
+    return _ask(source, paths, _filtered_in)
+
+
+def _ask(source: str, paths: Sequence[str], question: Callable[[str, list[str]], list[str]]) -> set[str]:
     is_link = functools.cache(lambda folder: os.path.islink(f"{source}/{folder}"))
     is_top = functools.cache(lambda folder: os.path.lexists(f"{source}/{folder}/.git"))
     by_repository = defaultdict(list)
@@ -26,8 +35,14 @@ def ignored(source: str, paths: Sequence[str]) -> set[str]:
     for top, inside in by_repository.items():
         with contextlib.suppress(GitError, OSError):
             relative = [path.removeprefix(f"{top}/") if top else path for path in inside]
-            found.update(join(top, path) for path in _ignored_in(os.path.join(source, top), relative))
+            found.update(join(top, path) for path in question(os.path.join(source, top), relative))
     return found
+
+
+def _filtered_in(folder: str, paths: list[str]) -> list[str]:
+    asked = "".join(f"./{path}\0" for path in paths)
+    fields = Git.of_person(folder).text("check-attr", "-z", "--stdin", "filter", stdin=asked).split("\0")
+    return [path for path, value in zip(paths, fields[2::3], strict=False) if value not in ("unspecified", "unset")]
 
 
 def _ignored_in(folder: str, paths: list[str]) -> list[str]:

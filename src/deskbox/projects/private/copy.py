@@ -1,7 +1,7 @@
 """A box's private copy of a folder, or of its guarded paths, kept in step with the folder by a three-way comparison.
 
 A path that the box has left as it is in the base follows the person's version. One that the box has changed is pending
-until it is applied or discarded, and is a conflict if the person has changed it too.
+until it is applied or discarded, and is a conflict if the person's change to it cannot be merged in.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ from ..files.generated import is_generated_in
 from ..files.watch import EVERYTHING
 from . import outflow, saved
 from .base import Base
+from .merger import Merger
 from .pair import NO_SPACE, Inflow, Pair, Pending
 from .sides import BoxSide, Found, Guard, HostSide, is_as_in_base, state_of
 from .tracker import Tracker, has_ancestor, mapped_inodes, outermost
@@ -50,6 +51,7 @@ class PrivateCopy:
         self.root = self._state / "files"
         """The copy. If it is not whole, it holds the guarded paths, each at its own path."""
         self._journal = self._state / "apply.json"
+        self._merger = Merger(self._state / "bases")
         self._host = Tracker(on_change)
         self._box = Tracker(lambda: on_change() if self._held else None)
         self._base: Base | None = None
@@ -133,7 +135,9 @@ class PrivateCopy:
             changes, refused = self._as_seen(pair, versions)
             conflicts = {each.path: "changed_on_host" for each in changes if each.is_conflict and not overwrite}
             changes = [each for each in changes if each.path not in conflicts]
-            return refused | conflicts | outflow.apply(pair, changes, self._journal, self._box.generated)
+            failed = outflow.apply(pair, changes, self._journal, self._box.generated)
+            self._keep_bases(pair, {each.path: each.box and each.box.info for each in changes}, failed)
+            return refused | conflicts | failed
 
     def discard(self, versions: Mapping[str, str]) -> dict[str, str]:
         """Gives the box the person's version in place of these. Returns the refused paths, and why."""
@@ -276,11 +280,12 @@ class PrivateCopy:
     def _flow_in(self, pair: Pair, paths: Collection[str], *, is_new: bool) -> None:
         inflows: dict[str, Inflow] = {}
         linked = []
+        conflicts: list[Pending] = []
         for path in sorted(paths):
             self._held.discard(path)
             self._not_copied.pop(path, None)
             with contextlib.suppress(PermissionError):
-                if inflow := self._compare(pair, path, inflows, is_new=is_new):
+                if inflow := self._compare(pair, path, inflows, conflicts, is_new=is_new):
                     inflows[path] = inflow
                 elif path not in self._held and (info := pair.host.stat(path)) and info.st_nlink > 1:
                     linked.append((path, info))
@@ -293,6 +298,8 @@ class PrivateCopy:
                     inflows[path] = Inflow(path, info, box.info)
         refused = pair.bring_in(list(inflows.values()))
         self._held.update(refused)
+        self._keep_bases(pair, {path: each.host for path, each in inflows.items()}, refused)
+        self._held.difference_update(self._merger.merge(pair, conflicts) if self._is_whole else ())
         closed = (path for path, info, _ in inflows.values() if info and pair.host.is_closed_to_owner(info))
         self._not_copied |= dict.fromkeys(closed, "closed")
         for path, reason in refused.items():
@@ -303,7 +310,13 @@ class PrivateCopy:
             problem = f"The disk that holds DESKBOX_HOME has no room for the box's copy of {self._source}."
             raise DeskboxError("disk_full", f"{problem} Free some space, or leave large folders out with hide_paths.")
 
-    def _compare(self, pair: Pair, path: str, earlier: Mapping[str, Inflow], *, is_new: bool) -> Inflow | None:
+    def _keep_bases(self, pair: Pair, files: Mapping[str, os.stat_result | None], failed: Collection[str]) -> None:
+        if self._is_whole and self._follows:
+            self._merger.keep_bases(pair, (each for each in files.items() if each[0] not in failed))
+
+    def _compare(
+        self, pair: Pair, path: str, earlier: Mapping[str, Inflow], conflicts: list[Pending], *, is_new: bool
+    ) -> Inflow | None:
         """Returns the inflow for a path that the person may have changed, if the box has not changed it."""
         base, info = pair.base.get(path), pair.host.stat(path)
         if base is None and (info is None or pair.box.stat(path) is None):
@@ -328,6 +341,7 @@ class PrivateCopy:
         else:
             self._held.add(path)
             self._candidates.add(path)
+            conflicts.append(Pending(path, base, host, box, True))
         return None
 
     def _has_folder_for(self, pair: Pair, path: str, inflows: Mapping[str, Inflow]) -> bool:
