@@ -68,11 +68,11 @@ def everyday(server):
         project.mkdir()
         _run(project, job.set_up, os.environ)
         box = server.create(**project_spec(project))
-        yield at_most(f"{job.measure} in a project box, against the machine", *_times(job, box, project), job.target)
+        yield at_most(f"{job.measure} in a project box, against the machine", *job_times(job, box, project), job.target)
         ok(box.request("DELETE"))
 
 
-def _times(job, box, project):
+def job_times(job, box, project):
     """Returns the box's and the machine's times, taken in turns. The shell measures, which leaves the request out."""
     script = f"""
         {{ {job.before}; }} >&2

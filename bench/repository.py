@@ -8,7 +8,7 @@ from tests.support.roots import cached
 from tests.support.server import ok
 
 from .core import user_env
-from .everyday import project_spec
+from .everyday import Job, job_times, project_spec
 from .measuring import Figure, Http, at_most, medians, milliseconds
 
 _GIT = "git -c user.name=Bench -c user.email=bench@example.test -c gc.auto=0"
@@ -28,7 +28,7 @@ _GIT_JOBS = {
     "`git status`": ("git status", "git status"),
     "`git diff`": (f"{_EDIT}; git status", "git diff"),
     "`git commit -a`": (f"{_EDIT}; git status", f"{_GIT} commit -qam more"),
-    "`git switch`, there and back": ("git restore .; git status", "git switch -q other; git switch -q main"),
+    "`git switch` and back": ("git restore .; git status", "git switch -q other; git switch -q main"),
     "`git stash` and `pop`": (f"{_EDIT}; git status", f"{_GIT} stash -q; git stash pop -q"),
 }
 
@@ -95,6 +95,10 @@ def repository(server):
             return lambda: run(box, before)
 
         run(box, before)
-        measure = f"{name} there, as a request that returns once the machine has the result, against the machine"
+        measure = f"{name} in that box, until the machine has the result, against the machine"
         yield at_most(measure, *medians(10, in_the_box, on_the_machine), 1.2)
+    alone = Job("`git commit -a`", 10, "", *_GIT_JOBS["`git commit -a`"])
+    yield at_most(
+        "`git commit -a` itself, as the shell times it, against the machine", *job_times(alone, box, project), 1.2
+    )
     ok(box.request("DELETE"))

@@ -17,9 +17,10 @@ from ..state.database import Store
 from ..state.records import LEASE, BoxRecord
 from ..timeline.recorder import Timeline
 from ..transport import Link
-from . import copies, errors, guest_client
+from . import errors, guest_client
 from .control import Control
-from .folder_mounts import FolderMounts
+from .projects import copies
+from .projects.mounts import FolderMounts
 from .runner import BoxRunner
 from .stored import State as State
 from .stored import StoredBox

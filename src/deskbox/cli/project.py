@@ -137,7 +137,7 @@ def _start_server_for_project(args: Namespace) -> None:
     home = home_of(args)
     if unchecked_client_of(args).remote_url or local_server.is_running(home):
         return
-    from ..box.folder_mounts import folders_mounted_in
+    from ..box.projects.mounts import folders_mounted_in
 
     if holding := [folder for folder in folders_mounted_in(home) if current_folder().is_relative_to(folder)]:
         local_server.ensure_server(home, workspace.search_path_without(min(holding)))

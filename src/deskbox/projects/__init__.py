@@ -1,4 +1,4 @@
 """A person's folder in a box: its checkpoints, its git repositories, and the paths that the box must not touch.
 
-Nothing here knows of a box's life cycle. The code is synchronous, and `box.folders` runs it in threads.
+Nothing here knows of a box's life cycle. The code is synchronous, and `box.projects` runs it in threads.
 """

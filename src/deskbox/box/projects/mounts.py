@@ -10,15 +10,15 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..base.errors import DeskboxError
-from ..base.home import Home
-from ..base.state_file import StateFile, StateFileError
-from ..projects.covers import PlacedCovers
-from ..projects.histories import Histories, identity_of
-from ..projects.mounted import in_thread
-from ..runtimes import BoxConfig, Instance, Mount, mount_protection
-from ..runtimes.box_config import PROJECTS_FOLDER
-from ..state.spec import DEFAULT_BOX
+from ...base.errors import DeskboxError
+from ...base.home import Home
+from ...base.state_file import StateFile, StateFileError
+from ...projects.covers import PlacedCovers
+from ...projects.histories import Histories, identity_of
+from ...projects.mounted import in_thread
+from ...runtimes import BoxConfig, Instance, Mount, mount_protection
+from ...runtimes.box_config import PROJECTS_FOLDER
+from ...state.spec import DEFAULT_BOX
 from .folders import BoxFolders, FolderOwner
 
 _FILE_NAME, _FORMAT = "mounts.json", 1

@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..projects.files import writer
-from ..projects.files.content import copy_content
-from ..projects.files.folder import Folder, join
-from ..projects.mounted import MountedFolder
-from ..runtimes import BoxConfig, OldReview, Runtime
+from ...projects.files import writer
+from ...projects.files.content import copy_content
+from ...projects.files.folder import Folder, join
+from ...projects.mounted import MountedFolder
+from ...runtimes import BoxConfig, OldReview, Runtime
 
 _PREFIX = "before-upgrade"
 _MAX_REFS_BYTES = 64 << 20

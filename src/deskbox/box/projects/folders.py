@@ -9,23 +9,23 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from ..auth import calls
-from ..base.errors import DeskboxError
-from ..base.home import Home
-from ..base.tasks import BackgroundTasks
-from ..guest.shared.requests import WRITERS
-from ..projects.checkpoints.plan import IN_BACKGROUND
-from ..projects.git import repositories
-from ..projects.histories import Histories, identity_of
-from ..projects.mounted import Listeners, MountedFolder, Owner, in_thread, state_folder
-from ..runtimes import BoxConfig, Instance, Mount, Runtime
-from ..runtimes.box_config import PROJECTS_FOLDER
-from ..state.records import BoxRecord
-from ..state.spec import BoxSpec, MountSpec
-from ..timeline.recorder import Timeline
+from ...auth import calls
+from ...base.errors import DeskboxError
+from ...base.home import Home
+from ...base.tasks import BackgroundTasks
+from ...guest.shared.requests import WRITERS
+from ...projects.checkpoints.plan import IN_BACKGROUND
+from ...projects.git import repositories
+from ...projects.histories import Histories, identity_of
+from ...projects.mounted import Listeners, MountedFolder, Owner, in_thread, state_folder
+from ...runtimes import BoxConfig, Instance, Mount, Runtime
+from ...runtimes.box_config import PROJECTS_FOLDER
+from ...state.records import BoxRecord
+from ...state.spec import BoxSpec, MountSpec
+from ...timeline.recorder import Timeline
+from ..config import Defaults, runtime_mount
+from ..guest_client import FAILURES, PROBE_TIMEOUT, Guest
 from . import old_reviews
-from .config import Defaults, runtime_mount
-from .guest_client import FAILURES, PROBE_TIMEOUT, Guest
 
 # What a key or a click sets off starts a moment later, and until then the guest sees nothing running.
 _INPUT_GRACE, _INPUT_LABEL = 1, "input"

@@ -5,10 +5,10 @@ import functools
 import os
 from collections.abc import Sequence
 
-from ..base.errors import DeskboxError
-from ..projects.files.folder import Folder, is_under
-from ..projects.mounted import MountedFolder
-from ..runtimes import Runtime
+from ...base.errors import DeskboxError
+from ...projects.files.folder import Folder, is_under
+from ...projects.mounted import MountedFolder
+from ...runtimes import Runtime
 
 
 async def added_bytes(folders: Sequence[MountedFolder]) -> int:
