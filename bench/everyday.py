@@ -37,7 +37,6 @@ class Job:
     set_up: str
     before: str
     command: str
-    target: float | None = _TARGET
 
 
 JOBS = (
@@ -57,8 +56,6 @@ JOBS = (
     ),
     Job(f"a C build of {_C_FILES} files", 10, _C_PROJECT, "rm -f main *.o", "make -j2 CFLAGS=-O2 LDLIBS=-lm"),
     Job(f"`git status` of {_GIT_FILES:,} files", 30, _GIT_PROJECT, "git status", "git status"),
-    # The index records each file's owner, so git reads the files again if the two sides see different ones.
-    Job("the first `git status` after the other side's", 10, _GIT_PROJECT, "true", "git status", target=None),
 )
 
 
@@ -68,7 +65,7 @@ def everyday(server):
         project.mkdir()
         _run(project, job.set_up, os.environ)
         box = server.create(**project_spec(project))
-        yield at_most(f"{job.measure} in a project box, against the machine", *job_times(job, box, project), job.target)
+        yield at_most(f"{job.measure} in a project box, against the machine", *job_times(job, box, project), _TARGET)
         ok(box.request("DELETE"))
 
 

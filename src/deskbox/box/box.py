@@ -285,10 +285,6 @@ class Box(StoredBox):
         elif self.record.starts_with_server:  # the previous server may have died before it ran the start commands
             self.tasks.spawn(self.exclusively(self._resume_start_commands))
 
-    async def _save_if_stopped(self) -> None:
-        if self.state == "stopped":
-            await self._runner.save(self.record)
-
     async def _resume_start_commands(self) -> None:
         if self.record.starts_with_server and self.state != "paused" and not self.is_suspended:
             await (self._supervisor.run_start_commands(self.record) if self._supervisor else self._start())

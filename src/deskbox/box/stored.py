@@ -148,6 +148,10 @@ class StoredBox:
         """Raises `not_saved` if a change that `enforce` made still waits for room on the disk."""
         await self._store.confirm_saved(self.record.id)
 
+    async def _save_if_stopped(self) -> None:
+        if self.state == "stopped":
+            await self._runner.save(self.record)
+
     async def _amend(self, fields: dict[str, Any], is_safer: bool) -> None:
         spec, since = self.record.spec.model_copy(update=fields), self.record.suspended_at
         retention = suspension_fields(since, spec.retention_seconds) if since else {}
