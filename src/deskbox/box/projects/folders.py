@@ -30,8 +30,8 @@ from . import old_reviews
 # What a key or a click sets off starts a moment later, and until then the guest sees nothing running.
 _INPUT_GRACE, _INPUT_LABEL = 1, "input"
 _IDLE_CHECK_INTERVAL = 0.5
-# Work in the background waits this long for more changes, and at least this many times as long as it last took.
-_MIN_DELAY, _DELAY_PER_COST = 0.1, 5
+# Work in the background waits for more changes, the longer the more it last cost, so that a build keeps the cores.
+_MIN_DELAY, _MAX_DELAY, _DELAY_PER_COST = 0.1, 3, 20
 _CLOSE_WHEN_STOPPED_FOR = 60
 _MAX_NOTICES = 10
 
@@ -271,7 +271,7 @@ class BoxFolders:
             changed.clear()
             began = time.monotonic()
             await self._reporting(work)
-            delay = max(_MIN_DELAY, _DELAY_PER_COST * (time.monotonic() - began))
+            delay = min(max(_MIN_DELAY, _DELAY_PER_COST * (time.monotonic() - began)), _MAX_DELAY)
             if not self._is_active:
                 await changed.wait()
             with contextlib.suppress(TimeoutError):
