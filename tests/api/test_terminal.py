@@ -337,19 +337,19 @@ def test_unechoed_input_is_neither_shown_nor_stored(server, terminal, program):
     with terminal.viewer() as viewer:
         terminal.send(f"{program}\n")
         viewer.wait_for_message(f'"agent_input": "{program}"')
-        terminal.send("hun", keys=[*"ter2", "Enter"])
+        terminal.send("hun", keys=[*"ker7", "Enter"])
         assert agent_input_of(terminal) == "(not echoed) <Enter>"
         terminal.send("echo \x1b[Dlast\n", keys=["Ctrl+L"])
         viewer.wait_for_message("<Ctrl+L>")
         assert not any(
-            word in json.dumps(viewer.messages) + viewer.received.decode() for word in ("hun", "ter2", "u001b")
+            word in json.dumps(viewer.messages) + viewer.received.decode() for word in ("hun", "ker7", "u001b")
         )
     stored = [
         path
         for path in server.home.rglob("*")
         if path.is_file() and not {"kits", "host-images", "packages"} & set(path.parts)
     ]
-    assert not [path for path in stored if os.access(path, os.R_OK) and b"hunter2" in path.read_bytes()]
+    assert not [path for path in stored if os.access(path, os.R_OK) and b"hunker7" in path.read_bytes()]
 
 
 def test_a_secret_is_not_shown_because_later_output_has_the_same_word(terminal):

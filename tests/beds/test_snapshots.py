@@ -116,13 +116,13 @@ def test_a_snapshot_is_a_template_and_travels_as_a_file(server, tmp_path):
     refused(server.owner.post("/v1/snapshots/import", content=b"not an archive"), 400, "invalid_request")
 
 
-def test_results_name_the_mounts_and_volumes_that_they_leave_out(server, tmp_path):
+def test_results_cover_mounts_and_name_the_volumes_that_they_leave_out(server, tmp_path):
     box = server.create(mounts=[{"source": str(tmp_path), "target": "/w"}], volumes=[{"name": "v7", "target": "/v"}])
     snapshot = take(box)
-    box.output("touch /w/stays /v/stays")
-    assert changes(box) == {}
-    assert roll_back(box, snapshot)["left_out"][1:] == ["the mounted folder /w", "the volume v7 at /v"]
-    assert box.succeeds("ls /w/stays /v/stays")
+    box.output("touch /w/goes /v/stays")
+    assert changes(box) == {"/w/goes": "added"}
+    assert roll_back(box, snapshot)["left_out"][1:] == ["the volume v7 at /v"]
+    assert box.output("find /w /v -type f && touch /w/own") == "/v/stays"
     assert fork(box)[0].output("find /w /v -type f") == ""
     ok(box.request("DELETE"))
     ok(server.owner.delete("/v1/volumes/v7"))

@@ -54,6 +54,10 @@ def check_live(server, *, adds_covers=True, **spec):
         f"{_KEY}2",
         "PORT=1",
     ]
+    checkpoint = ok(box.post("/undo", dry_run=True))["checkpoint"]
+    box.output("sudo sh -c 'umask 077; mkdir -p src/closed/deep; touch src/closed/deep/file'")
+    done = ok(box.post("/undo", to=checkpoint))
+    assert (done["lost"], on_machine("ls src")) == ([], ["a", "b"]), done
     on_machine("git commit -qm fourth --allow-empty")
     assert box.output("git last") == "fourth"
     on_machine("rm app/.env")

@@ -9,7 +9,8 @@ import pytest
 
 from ..support import ordinary_user, roots, whole_project
 from ..support.beds import need_programs, need_root
-from ..support.server import SYSTEM_PATH, refused
+from ..support.server import SYSTEM_PATH, ok, refused
+from ..support.terminals import Terminal
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +74,14 @@ def test_a_project_works_with_the_files_that_sudo_makes(new_server):
     server.prefix = ordinary_user.prefix("many", server.folder)
     whole_project.check_live(server.start(), user="ana")
     whole_project.check_review(server, user="ana")
+
+    # With no cgroup, a freeze is made of signals, which the shell must not take for a Ctrl+Z.
+    terminal = Terminal(box := server.create())
+    terminal.send("cat\n")
+    for _ in range(5):
+        ok(box.post("/pause"))
+        ok(box.post("/resume"))
+    assert terminal.send("still cat\n")["output"].split() == ["still", "cat"] * 2  # with the echo
 
 
 def test_doctor_says_once_what_a_user_with_one_id_and_no_cgroup_lacks(new_server):

@@ -19,7 +19,7 @@ from ..timeline.recorder import Timeline
 from ..transport import Link
 from . import errors, guest_client
 from .control import Control
-from .projects import copies
+from .projects import written
 from .projects.mounts import FolderMounts
 from .runner import BoxRunner
 from .stored import State as State
@@ -85,7 +85,7 @@ class Box(StoredBox):
         return self._timers.unused_for
 
     async def disk_usage(self) -> int:
-        return await super().disk_usage() + await copies.added_bytes(self.folders.mounted)
+        return await super().disk_usage() + await written.added_bytes(self.folders.mounted)
 
     async def running(self) -> Instance:
         """Returns the running instance. The box is first started, resumed or remounted, if its spec allows that."""

@@ -268,7 +268,7 @@ class Runtime(ABC):
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     async def reclaim(self, folder: Path, names: Collection[str]) -> None:  # noqa: B027
-        """Gives an ordinary user's server these entries of a folder that a box mounts, with all that is in them."""
+        """Gives an ordinary user's server these paths in a folder that a box mounts, with all that is in them."""
 
     @abstractmethod
     async def disk_usage(self, box: BoxConfig) -> int:

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import sys
+import time
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ GUEST_SOCKET = "guest.sock"
 GUEST_LOG = "guest.log"
 INSTANCE_FILE = "instance.json"
 _EXIT_TIMEOUT = 60
+_STOPPING_TIMEOUT = 0.25
 _FORMAT = 1
 
 
@@ -109,21 +111,27 @@ class ProcessTree:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, signum)
 
-    def stop_all(self) -> list[psutil.Process]:
-        """Stops the tree with SIGSTOP, looking again until none has forked meanwhile. Returns the descendants."""
+    def stop_all(self, *, in_order: bool = True) -> list[psutil.Process]:
+        """Stops the tree with SIGSTOP, looking again until none has forked meanwhile. Returns the descendants.
+
+        With `in_order`, each has stopped before its children do. A shell that saw its job stop would take the terminal.
+        """
         self.send(signal.SIGSTOP)
         stopped: set[psutil.Process] = set()
-        while new := set(self.descendants()) - stopped:
-            _send_each(list(new), signal.SIGSTOP)
-            stopped |= new
+        while new := [process for process in self.descendants() if process not in stopped]:
+            for process in new:  # parents come first
+                _send_each([process], signal.SIGSTOP)
+                if in_order:
+                    _wait_until_stopped(process)
+            stopped.update(new)
         return list(stopped)
 
     def continue_all(self) -> None:
-        _send_each(self.descendants(), signal.SIGCONT)
+        _send_each(self.descendants()[::-1], signal.SIGCONT)
         self.send(signal.SIGCONT)
 
     def kill_all(self) -> None:
-        _send_each(self.stop_all(), signal.SIGKILL)
+        _send_each(self.stop_all(in_order=False), signal.SIGKILL)
         self.send(signal.SIGKILL)
 
     def usage(self) -> Usage:
@@ -135,6 +143,13 @@ class ProcessTree:
                     seconds += sum(process.cpu_times()[:4])
                     threads += process.num_threads()
         return Usage(memory_bytes=memory, cpu_seconds=seconds, processes=threads)
+
+
+def _wait_until_stopped(process: psutil.Process) -> None:
+    deadline = time.monotonic() + _STOPPING_TIMEOUT
+    with contextlib.suppress(psutil.Error):
+        while process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING) and time.monotonic() < deadline:
+            time.sleep(0.0002)
 
 
 def _send_each(processes: list[psutil.Process], signum: int) -> None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
-from ..box.projects.copies import reclaim
+from ..box.projects.written import reclaim
 from ..guest.shared import names
 from ..projects.changes import FileChange, GitChange
 from ..projects.checkpoints.versions import GENERATED, REASONS

@@ -14,7 +14,7 @@ from ..base.tasks import BackgroundTasks
 from ..box.box import Box
 from ..box.config import Defaults
 from ..box.open_runtimes import OpenRuntimes
-from ..box.projects.copies import reclaim
+from ..box.projects.written import reclaim
 from ..box.reserve import Reserve
 from ..projects.histories import Histories
 from ..runtimes import Snapshots as SnapshotStore

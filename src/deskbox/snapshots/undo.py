@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
+from ..box.projects.written import reclaim_live
 from ..guest.shared import names
 from ..projects.changes import FileChange, GitChange
 from ..projects.checkpoints import summary
@@ -145,6 +146,8 @@ async def undo(principal: Principal, box: Box, request: UndoRequest) -> Undo:
         # What comes back is the box's, such as a repository that it made, and must not be trusted as the person's.
         async with box.folders.changing(""), box.frozen():
             await box.folders.sync()
+            await reclaim_live(await box.runtime(), folder, box.record.id, request.to)
+            await box.folders.sync()
             result = await folder.run_with_history(work)
         if result.changes or result.git:
             facts = {"folder": result.folder, "to": result.to, "previous": result.checkpoint}
@@ -161,6 +164,8 @@ async def take_back(box: Box, checkpoints: Mapping[MountedFolder, int]) -> list[
     async with box.folders.changing(""):
         for folder, number in checkpoints.items():
             assert folder.history is not None
+            await reclaim_live(await box.runtime(), folder, box.record.id, number)
+            await box.folders.sync()
             work = _FolderUndo(box.record.id, folder, folder.history, UndoRequest(to=number, limit=_MAX_REMARKS), ())
             result = await folder.run(functools.partial(work.run, with_copy=False))
             remarks += map(describe, (*result.lost, *result.kept))

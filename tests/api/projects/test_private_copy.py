@@ -204,6 +204,20 @@ def test_a_secret_never_reaches_the_copy_and_keeps_its_value_through_apply(new_b
     assert bed.conflicts() == {"private/notes": True}
 
 
+def test_a_credential_that_is_added_after_a_file_was_judged_does_not_reach_the_copy(new_bed, folder):
+    sh(folder, "echo export PORT=1 > .envrc")
+    bed = new_bed(is_whole=False)
+    sh(folder, f"echo export API_KEY={KEY} >> .envrc")
+    bed.copy.refresh()  # before the protections have looked
+    assert bed.box("cat .envrc") == "export PORT=1\nexport API_KEY=deskbox-hidden-API_KEY"
+
+
+def test_a_certificate_bundle_that_the_box_installs_is_no_secret(new_bed):
+    protections = new_bed().protections
+    assert protections.is_secret("deploy/server.pem")
+    assert not protections.is_secret(".venv/lib/python3.11/site-packages/certifi/cacert.pem")
+
+
 def test_guarded_paths_keep_their_inodes_and_their_pending_changes(new_bed, folder):
     sh(folder, "echo one > old/.envrc; mkdir .vscode; echo 1 > .vscode/tasks.json")
     bed = new_bed(is_whole=False)

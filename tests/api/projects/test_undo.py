@@ -228,3 +228,9 @@ def test_a_secret_that_the_person_edits_while_the_box_works_stays_theirs(server,
     undo(box, to=result["checkpoint"])
     assert "hunter3" in (project / ".env").read_text()
     assert "hunter" not in box.output("cat .env")
+
+
+def test_a_streamed_command_is_not_taken_for_a_background_one(server, project):
+    box = box_on(server, project)
+    stdout_of(server.cli("exec", box.name, "sleep 0.2; rm /workspace/draft"))
+    assert [each["reason"] for each in undo(box, dry_run=True)["changes"]] == [None]

@@ -86,7 +86,10 @@ async def follow(
     """Yields all of a process's output as it comes. The last reading has its exit code."""
     final_sizes = None
     while True:
-        reading = await processes.read(scope.box, process.id, offsets, CHUNK, wait=HEARTBEAT, eager=True, pacing=pacing)
+        with scope.box.folders.in_foreground():
+            reading = await processes.read(
+                scope.box, process.id, offsets, CHUNK, wait=HEARTBEAT, eager=True, pacing=pacing
+            )
         yield reading
         offsets = reading.chunks[0].end, reading.chunks[1].end
         if not reading.process.running:

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -69,7 +69,7 @@ class BoxFolders:
         self._open_lock, self._adopt_lock = asyncio.Lock(), asyncio.Lock()
         self._is_active, self._grace_until, self._label = False, 0.0, ""
         self._open_changes = self._begun_changes = 0
-        self._requests_under_way = self._ended_requests = 0
+        self._requests_under_way = self._ended_requests = self._waiting_callers = 0
         self._notices: dict[str, None] = {}
         self._followers: dict[asyncio.Event, asyncio.Task[None]] = {}
         self._close_timer: asyncio.TimerHandle | None = None
@@ -153,7 +153,8 @@ class BoxFolders:
 
     async def _checkpoint(self) -> None:
         for folder in self.mounted:
-            await folder.checkpoint(self._label if self._is_active else "")
+            label = self._label.removeprefix(IN_BACKGROUND) if self._waiting_callers else self._label
+            await folder.checkpoint(label if self._is_active else "")
 
     async def forget(self, mount: Mount) -> None:
         """Deletes what the box kept for a mount that it no longer has."""
@@ -191,6 +192,15 @@ class BoxFolders:
         finally:
             self._open_changes -= 1
             await self._box.tasks.run_shielded(self.settle())
+
+    @contextlib.contextmanager
+    def in_foreground(self) -> Iterator[None]:
+        """Says that a caller follows a command to its end, so that its work is not labelled as a background one's."""
+        self._waiting_callers += 1
+        try:
+            yield
+        finally:
+            self._waiting_callers -= 1
 
     async def before_input(self) -> None:
         """Like `changing`, for a key or a click, whose effect has no known end. An active box does not wait."""

@@ -357,7 +357,8 @@ class Repository:
             kept = f" Its new commits are kept as {', '.join(places)}." if places else ""
             self._notices.append(
                 "The box deleted its .git. That deletes nothing on the machine, and the box has the repository "
-                f"again.{kept} For a new history, use `git checkout --orphan`."
+                f"again, without the settings and hooks that it had added.{kept} "
+                "For a new history, use `git checkout --orphan`."
             )
 
     def _wait_for(self, obstacle: str) -> None:

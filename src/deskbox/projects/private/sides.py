@@ -36,6 +36,8 @@ class Guard(Protocol):
 
     def is_secret(self, path: str) -> bool: ...
 
+    def may_become_secret(self, path: str) -> bool: ...
+
     def redact(self, path: str, data: bytes) -> bytes: ...
 
     def unredact(self, path: str, from_box: bytes, real: bytes) -> bytes: ...
@@ -201,8 +203,15 @@ class HostSide(Side):
         return info if info and stat.S_IFMT(info.st_mode) in _KINDS else None
 
     def is_copied_as_it_is(self, path: str, info: os.stat_result) -> bool:
-        is_withheld = self.is_hidden(path) or self.guard.is_secret(path) or self.is_closed_to_owner(info)
+        is_withheld = self.is_hidden(path) or self._is_redacted(path, info) or self.is_closed_to_owner(info)
         return stat.S_ISREG(info.st_mode) and not is_withheld
+
+    def _is_redacted(self, path: str, info: os.stat_result) -> bool:
+        """The person may add a credential between a file's being judged and its being read."""
+        is_plain = (
+            info.st_size <= MAX_SECRET_BYTES and info.st_nlink == 1
+        )
+        return self.guard.is_secret(path) or (is_plain and self.guard.may_become_secret(path))
 
     def look(self, path: str) -> Found | None:
         if (info := self.stat(path)) is None:
@@ -214,13 +223,14 @@ class HostSide(Side):
         return _empty(info) if found and not found.is_readable and path in self.guard.guarded else found
 
     def _read_file(self, path: str, fd: int, info: os.stat_result) -> Found:
-        if not self.guard.is_secret(path):
+        if not self._is_redacted(path, info):
             return super()._read_file(path, fd, info)
         if info.st_size > MAX_SECRET_BYTES:
             return _empty(info)
         real = os.pread(fd, info.st_size, 0)
         data = self.guard.redact(path, real)
-        return Found(State(mode_of(info), digest_of_bytes(data)), info, data, digest_of_bytes(real))
+        secret = digest_of_bytes(real) if data != real or self.guard.is_secret(path) else ""
+        return Found(State(mode_of(info), digest_of_bytes(data)), info, data, secret)
 
 
 class BoxSide(Side):

@@ -216,6 +216,9 @@ class Protections:
             self._secrets.judge_if_changed(self._source, path)
         return self._is_hidden(path) or self._secrets.is_secret(path, self._inventory)
 
+    def may_become_secret(self, path: str) -> bool:
+        return bool(secret_name(path)) and not (self._share.covers(path) or self._inventory.is_left_out(path))
+
     @property
     def secrets(self) -> Collection[str]:
         """The secret files that exist, of which some may also be run unasked."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..files.folder import Folder, Stamp, join, parents, stamp_of
+from ..files.generated import is_generated
 from ..git.command import Git, GitError
 from .hard_links import other_names
 from .inventory import Inventory, is_dot_git, kind_of
@@ -56,8 +57,11 @@ class SecretFiles:
         self._ever.update(unnamed)
 
     def is_secret(self, path: str, inventory: Inventory) -> bool:
-        if path not in self._ever and (path in self._verdicts or not secret_name(path) or inventory.is_left_out(path)):
-            return False
+        if path not in self._ever:
+            if path in self._verdicts or not secret_name(path) or inventory.is_left_out(path):
+                return False
+            if any(is_generated(each) or each.endswith("/site-packages") for each in parents(path)):
+                return False  # a package that a box under review has installed, such as a bundle of certificates
         return not self._is_shared(path)
 
     def judge_if_changed(self, source: str, path: str) -> None:

@@ -1,13 +1,15 @@
-"""What a box has written in its private copies: the space that it takes, and the part that other users own."""
+"""What a box has written in its project folders: the space that it takes, and the part that other users own."""
 
 import contextlib
 import functools
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from ...base.errors import DeskboxError
 from ...projects.files.folder import Folder, is_under
 from ...projects.mounted import MountedFolder
+from ...projects.private.tracker import outermost
 from ...runtimes import Runtime
 
 
@@ -34,6 +36,24 @@ async def reclaim(runtime: Runtime, folders: Sequence[MountedFolder], under: Seq
     for folder in (folder for folder in folders if os.geteuid() and not folder.mount.read_only):
         if names := await folder.run(functools.partial(_foreign_entries, folder, under or [""])):
             await runtime.reclaim(folder.copy.root, names)
+
+
+async def reclaim_live(runtime: Runtime, folder: MountedFolder, box_id: str, since: int | None) -> None:
+    """Lets an ordinary user's server undo what a frozen box's `sudo` made after a checkpoint, or in its last run."""
+
+    def foreign_paths() -> list[str]:
+        assert folder.history is not None
+        start = folder.history.last_run(box_id) if since is None else since
+        found = set()
+        with Folder(folder.mount.source) as top:
+            for change in folder.history.changes(start, box_id) if start is not None else ():
+                with contextlib.suppress(PermissionError):  # then its folder is foreign
+                    if not change.old and (info := top.stat(change.path)) and info.st_uid != os.geteuid():
+                        found.add(change.path)
+        return outermost(found)
+
+    if os.geteuid() and folder.history and (paths := await folder.run(foreign_paths)):
+        await runtime.reclaim(Path(folder.mount.source), paths)
 
 
 def _foreign_entries(folder: MountedFolder, under: Sequence[str]) -> set[str]:
