@@ -4,11 +4,12 @@ import itertools
 import os
 import shutil
 
+from ...guest.shared.locations import GIT_DIRECTORIES
 from ...guest.shared.staging import TEMP_PREFIX, temp_name
 from ..files.folder import Folder, ignore_vanished
 
 SUFFIX = ".from-box"
-BOX_ONLY = "/run/deskbox-only"
+BOX_ONLY = f"{GIT_DIRECTORIES}/box-only"
 
 
 def is_box_only(path: str) -> bool:
