@@ -57,7 +57,8 @@ def test_the_user_owns_the_project_and_the_home_and_not_the_system(machine, box)
     assert (machine.server.workspace / "own").stat().st_uid == machine.server.workspace.stat().st_uid
     for folder in ("/", "/etc", "/usr/bin", "/usr/local/bin", "/var/lib"):
         assert "Permission denied" in box.run(f"touch {folder}/mine")["stderr"], folder
-    assert ok(box.get("/diff"))["changes"] == []
+    changed = {change["path"].removeprefix(str(machine.server.workspace)) for change in ok(box.get("/diff"))["changes"]}
+    assert changed == {"/own", "/own/.git", "/own/.git/config"}
     box.output("sudo touch /usr/bin/mine /etc/mine && sudo useradd -m ana")
     assert box.output("sudo su - ana -c pwd; sudo su nobody -s /bin/sh -c 'id -un'") == "/home/ana\nnobody"
     assert not os.path.exists("/usr/bin/mine")
