@@ -361,17 +361,18 @@ class Box(StoredBox):
 
     async def _stop(self, reason: str | None, graceful: bool, on_purpose: bool = True, save: bool = True) -> None:
         """Stops the box. There is no need to `save` files that are about to be deleted or used again."""
-        if self._supervisor:
+        if was_up := self._supervisor:
             graceful &= not self.waits_for_disk  # its programs would go on writing
             await self._supervisor.terminate(graceful=graceful, is_paused=self.state == "paused")
             self._supervisor, self.state = None, "stopped"
             self._runner.unwatch_disk(self)
-            await self._mounts.stopped()
         else:
             reason = self.record.stop_reason
         # A host that shuts down may well kill its boxes before their server.
         restarts = self.record.starts_with_server and (self.tasks.closing or not on_purpose)
         self.enforce(stop_reason=reason, starts_with_server=restarts)
+        if was_up:
+            await self._mounts.stopped()
         if save:
             await self._runner.save(self.record)
 

@@ -208,9 +208,7 @@ class HostSide(Side):
 
     def _is_redacted(self, path: str, info: os.stat_result) -> bool:
         """The person may add a credential between a file's being judged and its being read."""
-        is_plain = (
-            info.st_size <= MAX_SECRET_BYTES and info.st_nlink == 1
-        )
+        is_plain = info.st_size <= MAX_SECRET_BYTES and info.st_nlink == 1
         return self.guard.is_secret(path) or (is_plain and self.guard.may_become_secret(path))
 
     def look(self, path: str) -> Found | None:

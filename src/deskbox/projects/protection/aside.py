@@ -3,8 +3,10 @@
 import itertools
 import os
 import shutil
+from collections.abc import Callable
 
 from ...guest.shared.locations import GIT_DIRECTORIES
+from ...guest.shared.other_writers import replace_if
 from ...guest.shared.staging import TEMP_PREFIX, temp_name
 from ..files.folder import Folder, ignore_vanished
 
@@ -19,11 +21,26 @@ def is_box_only(path: str) -> bool:
 
 def move_aside(folder: Folder, path: str) -> str:
     """Renames a path to a free name beside it, and returns that path."""
-    names = (f"{path}{SUFFIX}{f'-{number}' if number > 1 else ''}" for number in itertools.count(1))
-    aside = next(name for name in names if folder.stat(name) is None)
+    aside = _free_name(folder, path)
     with folder.parent(path) as (fd, name):
         os.rename(name, aside.rpartition("/")[2], src_dir_fd=fd, dst_dir_fd=fd)
     return aside
+
+
+def move_behind_link(folder: Folder, path: str, target_of: Callable[[str], str]) -> None:
+    """Moves a path aside and leaves a symlink, in one step if it can. Git in the box would skip a hook that is away."""
+    aside = _free_name(folder, path)
+    replace_with_link(folder, aside, target_of(aside))
+    with folder.parent(path) as (fd, name):
+        if replace_if(lambda _: True, aside.rpartition("/")[2], name, fd, fd):
+            return
+    folder.remove(aside)
+    replace_with_link(folder, path, target_of(move_aside(folder, path)))
+
+
+def _free_name(folder: Folder, path: str) -> str:
+    names = (f"{path}{SUFFIX}{f'-{number}' if number > 1 else ''}" for number in itertools.count(1))
+    return next(name for name in names if folder.stat(name) is None)
 
 
 def replace_with_link(folder: Folder, path: str, target: str) -> None:

@@ -13,7 +13,7 @@ import time
 from ..files.folder import Folder, Stamp, is_under, join, stamp_of
 from ..files.watch import Watch
 from ..git.command import Git, GitError
-from .aside import SUFFIX, is_box_only, move_aside, replace_with_link
+from .aside import SUFFIX, is_box_only, move_aside, move_behind_link, replace_with_link
 from .inventory import kind_of
 
 Setting = tuple[str, str | None]
@@ -123,7 +123,7 @@ class Defuser:
             if target != now and self._is_ours(target):
                 replace_with_link(folder, path, now)  # the repository was moved
             return False
-        replace_with_link(folder, path, self._in_box(move_aside(folder, path)))
+        move_behind_link(folder, path, self._in_box)
         return True
 
     def _config(self, folder: Folder, path: str) -> bool:
