@@ -36,6 +36,8 @@ class Capabilities:
     volumes: bool = False
     review: bool = False
     """Whether its mounts take covers, on which review and the protection of a project rest."""
+    keeps_files_open: bool = False
+    """Whether a mount's files stay open for writing after a box's programs have closed them, as under gVisor."""
     containers: bool = False
     warm_pool: bool = False
     """Whether an idle box costs so little that the server may keep a warm pool."""

@@ -1,5 +1,6 @@
 """Taking back what a box wrote to a mounted folder, or what was applied there, and listing its checkpoints."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -143,12 +144,16 @@ async def undo(principal: Principal, box: Box, request: UndoRequest) -> Undo:
         return await folder.run_with_history(work)
 
     async def locked() -> Undo:
+        must_stop = (await box.runtime()).capabilities.keeps_files_open and folder.mount.writes_through
+        stopped = box.stopped(graceful=True) if must_stop else contextlib.nullcontext()
         # What comes back is the box's, such as a repository that it made, and must not be trusted as the person's.
-        async with box.folders.changing(""), box.frozen():
+        async with stopped, box.folders.changing(""), box.frozen():
             await box.folders.sync()
             await reclaim_live(await box.runtime(), folder, box.record.id, request.to)
             await box.folders.sync()
             result = await folder.run_with_history(work)
+        if must_stop and box.guest:
+            box.guest.announce_restart("undid its changes")
         if result.changes or result.git:
             facts = {"folder": result.folder, "to": result.to, "previous": result.checkpoint}
             paths = sum(entry.paths for entry in result.changes)

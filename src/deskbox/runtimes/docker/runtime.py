@@ -94,6 +94,7 @@ class DockerRuntime(Runtime):
             pause=True,
             volumes=True,
             review=True,
+            keeps_files_open=not self._shares_kernel,
             shares_files=engine.address.is_local and not any(map(os.path.exists, _CONTAINER_MARKERS)),
             shares_disk=False,
             # An engine in a virtual machine or beside a container usually keeps its disk on that of DESKBOX_HOME.
