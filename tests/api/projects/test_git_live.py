@@ -255,9 +255,9 @@ def test_a_hidden_folders_tracked_files_count_as_unchanged_until_it_is_shown(pro
 
 def test_settings_in_the_work_tree_cannot_have_a_file_of_the_persons_copied_in(project):
     (project.home / "key").write_text("secret")
-    project.run("git config include.path ../shared-settings")
+    project.run("git config include.path ../team-settings")
     box = project.box()
-    box.run(f"git config -f shared-settings core.excludesFile {project.home}/key")
+    box.run(f"git config -f team-settings core.excludesFile {project.home}/key")
     box.restart()
     box.run("fails grep -rs secret .git /.deskbox-git/*/shared")
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ...base import sqlite
+from ..checkpoints.journal import key_of
 from ..files.folder import Stamp, join
 
 SideName = Literal["host", "box"]
@@ -78,14 +79,15 @@ class Base:
 
     def get(self, path: str) -> Row | None:
         query = "SELECT mode, digest, attributes, secret, host, box FROM paths WHERE folder = ? AND name = ?"
-        row = self._db.execute(query, _key(path)).fetchone()
+        row = self._db.execute(query, key_of(path)).fetchone()
         return row and Row(State(*row[:3]), *row[3:])
 
     def put(self, path: str, row: Row | None) -> None:
         if row is None:
-            self._db.execute("DELETE FROM paths WHERE folder = ? AND name = ?", _key(path))
+            self._db.execute("DELETE FROM paths WHERE folder = ? AND name = ?", key_of(path))
         else:
-            self._db.execute("REPLACE INTO paths VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*_key(path), *row.state, *row[1:]))
+            values = (*key_of(path), *row.state, *row[1:])
+            self._db.execute("REPLACE INTO paths VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
 
     def stamps_in(self, folder: str, side: SideName) -> dict[str, bytes]:
         rows = self._db.execute(f"SELECT name, {side} FROM paths WHERE folder = ?", [os.fsencode(folder)])
@@ -124,11 +126,6 @@ class Base:
 
     def complete(self, tops: Collection[str]) -> None:
         self._db.execute("REPLACE INTO facts VALUES ('tops', ?)", [json.dumps(sorted(tops))])
-
-
-def _key(path: str) -> tuple[bytes, bytes]:
-    folder, _, name = os.fsencode(path).rpartition(b"/")
-    return folder, name
 
 
 def _paths(rows: sqlite3.Cursor) -> list[str]:
