@@ -15,22 +15,26 @@ class Seeds:
         self._caches = ("kits", "host-images") if os.geteuid() == 0 else ("kits",)
 
     def plant(self, home):
-        if self._folder.exists():
+        if builds := self._builds(self._folder):
             home.mkdir(parents=True)
-            _copy([self._folder / name for name in self._caches], home)
+            _copy(self._folder, builds, home).check_returncode()
 
     def collect(self, home):
         """Keeps the builds of a server that has just started, unless they are the ones that it was given."""
-        caches = [home / name for name in self._caches]
-        if all(cache.exists() for cache in caches) and self._builds(home) != self._builds(self._folder):
+        builds = self._builds(home)
+        if all((home / name).exists() for name in self._caches) and builds != self._builds(self._folder):
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder.mkdir()
-            _copy(caches, self._folder)
+            # The server deletes a build as soon as a change to the machine outdates it, also during the copy.
+            if _copy(home, builds, self._folder).returncode or builds != self._builds(home):
+                shutil.rmtree(self._folder)
 
     def _builds(self, folder):
-        return {build.name for name in self._caches for build in folder.glob(f"{name}/*")}
+        """Leaves out the drafts, which the server is still writing or deleting."""
+        found = (build for name in self._caches for build in folder.glob(f"{name}/*"))
+        return {build.relative_to(folder) for build in found if build.suffix != ".draft"}
 
 
-def _copy(sources, folder):
+def _copy(source, builds, target):
     # Not hard links, through which a test that changes an owner or a file would reach every other home.
-    subprocess.run(["cp", "-a", *sources, folder], check=True)
+    return subprocess.run(["cp", "-a", "--parents", *builds, target], cwd=source)

@@ -1,6 +1,9 @@
 """Everyday git in real boxes, with default settings."""
 
 import os
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -118,11 +121,18 @@ def test_submodules_and_large_files_work(desk):
     )
 
 
-def test_a_root_server_leaves_another_users_repository_theirs(desk):
+@pytest.fixture
+def open_folder():
+    """A folder that other users can reach, unlike any of pytest's."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+def test_a_root_server_leaves_another_users_repository_theirs(open_folder, desk):
     need_root()
+    desk.folder = Path(shutil.move(desk.folder, open_folder))
     desk.person("git config user.name Owner; git config user.email o@example.test; chown -R 4321:4321 .")
-    for folder in desk.folder.parents[:3]:
-        folder.chmod(folder.stat().st_mode | 0o001)
     desk.open()
     desk.agent("commit second; git remote add origin git@example.test:x.git; git checkout -qb topic")
     assert not desk.note
