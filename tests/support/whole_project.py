@@ -24,7 +24,7 @@ def create(server, name, *, mounts=(), **spec):
 
     on_machine(f"mkdir app src; echo first | tee app/a src/b; echo {_KEY} > app/.env; echo .env > .gitignore")
     on_machine("git config --global alias.last 'log -1 --format=%s'")
-    on_machine("git init -qb main; git add -A; git commit -qm first")
+    on_machine("echo one > .envrc; git init -qb main; git add -A; git commit -qm first")
     mount = {"source": str(folder), "target": "/w", "review": name == "review"}
     box = server.create(mounts=[mount, *mounts], workspace="/w", network="none", **spec)
     box.output("git config --global user.name Box; git config --global user.email box@example.test")
@@ -41,6 +41,7 @@ def check_live(server, *, adds_covers=True, **spec):
     seen = box.output("git log -1 --format=%s; cat app/.env").split()
     assert (seen[0], seen[1].startswith("API_KEY="), _KEY in seen[1], seen[2]) == ("third", True, False, "PORT=1")
     assert box.succeeds("test -e /run/deskbox/same-run") == adds_covers
+    assert box.output("echo two > .envrc; git checkout -q .envrc; cat .envrc") == "one"
 
     box.output(f"sudo sh -c 'mkdir made; echo root > made/file'; {_COMMIT_AS_ROOT}")
     assert on_machine("git log -1 --format=%s") == ["root"]

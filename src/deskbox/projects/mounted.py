@@ -20,6 +20,7 @@ from .authorship import Silence, WriteCounters, counts_writes
 from .changes import GitChange
 from .checkpoints.history import History
 from .files.folder import Folder, is_under, parents
+from .git import wrapper
 from .git.personal import SystemSettings
 from .git.placeholders import OwnRepositories
 from .git.repositories import GitLayout, Repositories
@@ -130,6 +131,8 @@ class MountedFolder:
         self._history_silence, self._protection_silence = Silence(counters), Silence(counters)
         self.mounts: list[Mount] = []
         """What the runtime must mount for this folder, as of the last `exchange`."""
+        self.has_protected_paths = self.tracks_protected_file = False
+        """Whether the box has had a cover in the folder that git may want to delete, and one on a tracked file."""
         self._git: GitLayout | None = None
         self._dot_gits: Sequence[str] | None = None
         self._above: MountedFolder | None = None
@@ -277,8 +280,18 @@ class MountedFolder:
             self._git_settings.update()
             if self.mount.writes_through:
                 notices += self._own_repositories.notices(self.protections.secrets, self.protections.dot_gits)
+                self._note_covers_for_git()
             self.mounts = list(self._layout())
             return notices
+
+    def _note_covers_for_git(self) -> None:
+        paths = [f"{self.mount.source}/{path}" for path in self.protections.guarded]
+        is_tracked = self.repositories.tracks if self.repositories else os.path.isfile  # with the real .git, it may be
+        self.has_protected_paths |= bool(paths)
+        self.tracks_protected_file = self.tracks_protected_file or any(map(is_tracked, paths))
+
+    def wrap_git(self, *, tracks_protected_file: bool) -> None:
+        wrapper.install(Path(self._git_settings.mount.source), tracks_protected_file=tracks_protected_file)
 
     def _concealed(self) -> list[str]:
         """Returns the machine's paths for which the box has placeholders, or nothing."""

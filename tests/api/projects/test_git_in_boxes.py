@@ -205,3 +205,36 @@ def test_a_stopped_rebase_is_named_and_undoing_its_run_ends_it(desk):
     assert "ended the rebase" in " ".join(ok(desk.box.post("/undo", to=first))["notes"])
     state = f"git status -sb; {LOG} -1; ! git rebase --abort 2>/dev/null"
     assert desk.agent(state) == desk.person(state) == "## topic\nmine"
+
+
+HOOKS = ".pre-commit-config.yaml"
+
+
+def test_git_updates_a_protected_file_in_the_boxs_copy_and_never_on_the_machine(desk):
+    desk.person(f"git tag without; commit {HOOKS} one; git tag one; commit {HOOKS} two; commit last")
+    desk.open()
+    assert desk.agent(f"git switch -qc topic one; cat {HOOKS}; git status -s") == "one"
+    assert desk.agent(f"commit work; git -C app rebase -q main; cat {HOOKS}; git status -s") == "two"
+    edit = f"echo edited > {HOOKS}; chmod +x {HOOKS}"
+    assert (
+        desk.agent(f"{edit}; git stash -q; cat {HOOKS}; git status -s; git stash pop -q; cat {HOOKS}") == "two\nedited"
+    )
+    assert desk.agent(f"test -x {HOOKS}; git reset -q --hard; git status -s; cat {HOOKS}") == "two"
+
+    assert desk.agent(f"git checkout -q without; git add -A; git status -s; cat {HOOKS}") == ""
+    assert desk.person(f"cat {HOOKS}") == "two"
+    desk.restart()
+    search = f"git bisect start topic without; git bisect run sh -c '! grep -q two {HOOKS}'"
+    assert desk.agent(f"({search}) >&2; {LOG} -1 refs/bisect/bad") == "two"
+    assert desk.agent(f"git bisect reset topic >&2; git rm -q --cached {HOOKS}; git add -A; git status -s") == ""
+    assert desk.person(f"cat {HOOKS}; git status -s") == "two"
+    assert "busy" in desk.box.run(f"git -c alias.other-program='!unlink {HOOKS}' other-program")["stderr"]
+
+
+def test_a_stash_of_untracked_files_leaves_protected_paths_in_place(desk):
+    desk.person("mkdir .vscode; echo {} | tee .vscode/tasks.json .mcp.json; echo API_TOKEN=hunter2hunter2 > .env")
+    desk.open()
+    stash = "echo new > app/first; touch new mine.local; git stash -qu; cat app/first; ls"
+    assert desk.agent(stash) == "app/first\napp\nmine.local"
+    assert desk.agent("git stash pop -q; cat app/first .mcp.json .vscode/tasks.json") == "new\n{}\n{}"
+    assert desk.person("cat .env .mcp.json .vscode/tasks.json") == "API_TOKEN=hunter2hunter2\n{}\n{}"

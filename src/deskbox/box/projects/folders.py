@@ -71,6 +71,7 @@ class BoxFolders:
         self._open_changes = self._begun_changes = 0
         self._requests_under_way = self._ended_requests = self._waiting_callers = 0
         self._notices: dict[str, None] = {}
+        self._git_needs: set[tuple[MountedFolder, bool]] = set()
         self._followers: dict[asyncio.Event, asyncio.Task[None]] = {}
         self._close_timer: asyncio.TimerHandle | None = None
 
@@ -150,6 +151,10 @@ class BoxFolders:
     async def exchange(self, *, with_git: bool = True) -> None:
         for folder in await self.open():
             self.add_notices(await folder.exchange(lambda: self._is_active, with_git=with_git))
+            if folder.has_protected_paths and (need := (folder, folder.tracks_protected_file)) not in self._git_needs:
+                for each in self.mounted:  # the box has the git settings of only one of them
+                    await in_thread(functools.partial(each.wrap_git, tracks_protected_file=need[1]))
+                self._git_needs.add(need)
 
     async def _checkpoint(self) -> None:
         for folder in self.mounted:
@@ -352,7 +357,7 @@ class BoxFolders:
         self._close_if_left_stopped()
 
     async def _close_folders(self) -> None:
-        closing, self.mounted = self.mounted, []
+        closing, self.mounted, self._git_needs = self.mounted, [], set()
         for folder in closing:
             await in_thread(folder.close)
 

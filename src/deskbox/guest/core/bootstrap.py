@@ -9,6 +9,7 @@ from ..shared.locations import (
     DPKG,
     GIT_INCLUDE,
     GIT_SETTINGS,
+    GIT_WRAPPERS,
     MACHINE_STATUS,
     OWNERS_GIT,
     PROGRAM_LINKS,
@@ -42,6 +43,8 @@ def set_up(account: Account, env: dict[str, str]) -> dict[str, str]:
     env = user.variables | env
     if "PATH" in env and os.path.isdir(SET_ID_WRAPPERS):
         env["PATH"] = f"{SET_ID_WRAPPERS}:{env['PATH']}"
+    if "PATH" in env and _wrap_git(env["PATH"]):
+        env["PATH"] = f"{GIT_WRAPPERS}:{env['PATH']}"
     _ensure_folder(env["HOME"], user)
     for folder in account["folders"]:
         _ensure_folder(folder, user, even_if_there=True)
@@ -163,6 +166,17 @@ def _link_programs() -> None:
                 os.symlink(program, link)
     except OSError:  # a full disk must not keep the box from starting
         pass
+
+
+def _wrap_git(path: str) -> bool:
+    """Only if the box has git, as scripts look for it to tell whether to install it."""
+    if os.path.isdir(OWNERS_GIT) and any(os.path.exists(f"{folder}/git") for folder in path.split(":")):
+        try:
+            os.makedirs(GIT_WRAPPERS, 0o755)
+            os.symlink(f"{OWNERS_GIT}/git", f"{GIT_WRAPPERS}/git")
+        except OSError:
+            pass
+    return os.path.isdir(GIT_WRAPPERS)
 
 
 def _append(path: str, line: str) -> None:

@@ -16,6 +16,8 @@ SUDO_SOCKET = f"{SOCKETS}/sudo.sock"
 GUEST_SOCKET = f"{SOCKETS}/guest.sock"
 # First on PATH where a call that sets a setuid or setgid bit would fail. Its links lead to the kit's DROP_SETID.
 SET_ID_WRAPPERS, DROP_SETID = f"{SOCKETS}/bin", "drop-setid"
+# First on PATH in a box that mounts a project. Its `git` leads to OWNERS_GIT's, which exists once a path is protected.
+GIT_WRAPPERS, GIT_IN_PLACE = f"{SOCKETS}/git", f"{KIT}/git-in-place"
 SERVICE_STATES = f"{SOCKETS}/services"
 # It has an empty file for each service that starts with the box, and exists once the box has started any.
 ENABLED_SERVICES = "/etc/deskbox/enabled-services"

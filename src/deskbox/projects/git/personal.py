@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import re
 import stat
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from ...guest.shared.git_patterns import escaped, ignore_line
 from ...guest.shared.locations import OWNERS_GIT
 from ...runtimes import Mount
 from ..files.folder import Folder, Stamp, stamp_of
@@ -68,7 +68,7 @@ class PersonalSettings:
         for key, found in files.items():
             name, data = _FILES[key], found if isinstance(found, bytes) else b""
             if key == _IGNORE and with_secrets:
-                name, data = "project-ignore", data + b"".join(map(_pattern, self._secrets))
+                name, data = "project-ignore", data + b"".join(map(ignore_line, self._secrets))
             self._share(name, data)
             if path := found if isinstance(found, str) else data and f"{self._shared_in_box}/{name}":
                 entries.append((key, path))
@@ -124,7 +124,7 @@ class SystemSettings(PersonalSettings):
         # The secrets' paths are right only for a repository that the box makes of the project itself.
         self._share("project", settings.render(self._share_files(files, with_secrets=True)))
         if "\n" not in self._top_in_box:
-            general.append((f"includeIf.gitdir:{_escaped(self._top_in_box)}/.git.path", "project"))
+            general.append((f"includeIf.gitdir:{escaped(self._top_in_box)}/.git.path", "project"))
         self._share("config", settings.render(general))
         self._stamps, self._is_due = stamps or {path: _stamp(path) for path in self._stamps}, False
 
@@ -134,14 +134,6 @@ def list_settings(git: Git) -> tuple[Scoped, set[str]]:
     fields = os.fsdecode(git.run("config", "-z", "--list", "--show-scope", "--show-origin", settings=())).split("\0")
     origins = {os.path.join(git.cwd, origin.removeprefix("file:")) for origin in fields[1::3]}
     return [(scope, *settings.parse(record)) for scope, record in zip(fields[::3], fields[2::3], strict=False)], origins
-
-
-def _pattern(path: str) -> bytes:
-    return os.fsencode("\n/" + _escaped(path).replace("\n", "?"))
-
-
-def _escaped(path: str) -> str:
-    return re.sub(r"[*?\[\\ ]", r"\\\g<0>", path)
 
 
 def _expand(path: str, home: str, top: str) -> str:

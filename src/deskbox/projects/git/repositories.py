@@ -16,6 +16,7 @@ from ...runtimes import Cover, Mount
 from ...runtimes.mount_protection import is_reserved
 from ..changes import GitChange
 from ..files.folder import Folder, ignore_vanished, is_under, join, parents
+from . import listing
 from .command import GitError
 from .ledger import Ledger
 from .location import Location
@@ -106,6 +107,11 @@ class Repositories:
         for name, repository in self._repositories.items():
             top = f"{self._top(name)}/"
             repository.conceal({path.removeprefix(top) for path in paths if path.startswith(top)})
+
+    def tracks(self, path: str) -> bool:
+        """Returns whether a file on the machine was in its repository's index when the two sides last agreed."""
+        tops = {f"{self._top(name)}/": each.sides.ledger.index for name, each in self._repositories.items()}
+        return any(listing.entry(index, path.removeprefix(top)) for top, index in tops.items() if path.startswith(top))
 
     def unfinished(self) -> list[str]:
         """Returns notices of what git in the box has left half done in the person's files."""

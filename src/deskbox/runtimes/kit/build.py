@@ -71,6 +71,7 @@ def build(kit: Path, packages: Path, extra_modules: tuple[str, ...] = ()) -> Non
     for name in ("systemctl", "service", "journalctl"):
         _write_script(kit / name, [*command("programs.systemctl.main", IS_GLIBC), name])
     _write_script(kit / "drop-setid", command("programs.drop_setid", IS_GLIBC), '"${0##*/}" "$@"')
+    _write_script(kit / "git-in-place", command("programs.git_in_place", IS_GLIBC))
     (kit / "engine").mkdir(exist_ok=True)
     _write_script(kit / "engine/runc", command("programs.runc", IS_GLIBC))
     binaries = [os.path.realpath(sys.executable)]

@@ -1,0 +1,13 @@
+"""Paths as patterns that git takes literally."""
+
+import os
+import re
+
+
+def escaped(path: str) -> str:
+    return re.sub(r"[*?\[\\ ]", r"\\\g<0>", path)
+
+
+def ignore_line(path: str) -> bytes:
+    """Returns what to append to an ignore file for a path from the work tree's top."""
+    return os.fsencode("\n/" + escaped(path).replace("\n", "?"))
