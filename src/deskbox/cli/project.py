@@ -149,7 +149,11 @@ def _point_to_others(boxes: Sequence[ProjectBox]) -> None:
     hints = [
         f"{name} works on {path}" for name, path in places if path.is_relative_to(current_folder()) and path.exists()
     ]
-    hints += [f"{name} worked on {path}, which is gone" for name, path in places if not path.exists()]
+    hints += [
+        f"{name} worked on {path}, which is gone. If you renamed it, rename it back to see or undo that work"
+        for name, path in places
+        if not path.exists()
+    ]
     if hints:
         output.print_note(f"No box works on this folder, so this is about `default`. {'; '.join(hints[:3])}.")
 

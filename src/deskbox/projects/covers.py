@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Sequence
 
 from ..runtimes import Mount
+from ..runtimes.mount_protection import identity_of
 from .files.folder import Folder
 from .files.watch import Watch
-from .histories import identity_of
 
 _LOCATE = getattr(os, "O_PATH", os.O_NONBLOCK) | os.O_NOFOLLOW
 

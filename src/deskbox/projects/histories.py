@@ -10,6 +10,7 @@ from typing import Any
 
 from ..base.settings import Settings
 from ..runtimes.box_config import PROJECTS_FOLDER
+from ..runtimes.mount_protection import identity_of
 from .authorship import Silence
 from .changes import GitChange
 from .checkpoints import trim
@@ -129,11 +130,3 @@ def _database_of(source: str, settings: Settings) -> Path:
 def key_of(*paths: str) -> str:
     """Returns a file name that stands for these paths."""
     return hashlib.sha256(os.fsencode("\0".join(paths))).hexdigest()[:16]
-
-
-def identity_of(path: str) -> tuple[int, int] | None:
-    try:
-        info = os.lstat(path)
-    except OSError:
-        return None
-    return info.st_dev, info.st_ino

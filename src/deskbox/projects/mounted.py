@@ -24,7 +24,7 @@ from .git import wrapper
 from .git.personal import SystemSettings
 from .git.placeholders import OwnRepositories
 from .git.repositories import GitLayout, Repositories
-from .histories import Histories, SharedHistory, identity_of, key_of
+from .histories import Histories, SharedHistory, key_of
 from .private.copy import PrivateCopy
 from .private.held_back import HeldBack
 from .protection.protections import Protections
@@ -88,7 +88,7 @@ class MountedFolder:
         *,
         has_own_git: bool = True,
     ) -> None:
-        self.mount, self.identity = mount, identity_of(mount.source)
+        self.mount, self.identity = mount, mount_protection.identity_of(mount.source)
         self._box, self._settings, self._histories, self._listeners = box, settings, histories, listeners
         self.state = state = state_folder(box.folder, mount)
         for name in ("protections", "copy", "git"):
@@ -143,11 +143,15 @@ class MountedFolder:
 
     @property
     def is_gone(self) -> bool:
-        return identity_of(self.mount.source) != self.identity
+        return mount_protection.identity_of(self.mount.source) != self.identity
 
     @property
     def history(self) -> History | None:
         return self._shared.history if self._shared else None
+
+    @property
+    def has_real_git(self) -> bool:
+        return self.repositories is None and bool(self.protections.dot_gits)
 
     @property
     def hidden(self) -> list[str]:

@@ -110,21 +110,23 @@ def secrets_in(folder: Path, settings: Settings) -> list[str]:
 
 
 def folder_identities(mounts: Iterable[Mount]) -> dict[str, list[int]]:
-    return {mount.source: found for mount in mounts if not mount.is_auxiliary and (found := _identity_of(mount.source))}
+    return {
+        mount.source: [*found] for mount in mounts if not mount.is_auxiliary and (found := identity_of(mount.source))
+    }
 
 
 def first_replaced(identities: dict[str, list[int]]) -> str | None:
     """Returns the first source that is no longer the folder or file that `folder_identities` recorded."""
-    return next((source for source, identity in identities.items() if _identity_of(source) != identity), None)
+    return next((source for source, identity in identities.items() if identity_of(source) != tuple(identity)), None)
 
 
-def _identity_of(source: str) -> list[int] | None:
+def identity_of(source: str) -> tuple[int, int] | None:
     """Returns a source's device and inode. A mount holds the inode, so what is created in its place has another."""
     try:
         info = os.lstat(source)
     except OSError:
         return None
-    return [info.st_dev, info.st_ino]
+    return info.st_dev, info.st_ino
 
 
 def _within(folder: Path, paths: list[Path]) -> list[str]:

@@ -14,7 +14,6 @@ from ..projects.files.generated import is_generated_in
 from ..projects.git.ignored import filtered, ignored
 from ..projects.mounted import MountedFolder
 from .listing import Page, Section
-from .undo import is_undo
 
 Since = int | Literal["last_run"]
 
@@ -63,8 +62,10 @@ class FolderChanges:
                 left_out += [] if since is not None else [f"the mounted folder {folder.mount.target}"]
             else:
                 since = history.last_run(self._box_id) if start == "last_run" else start or history.first(self._box_id)
-            if start == "last_run" and since is not None and is_undo(history, since):
+            if start == "last_run" and since is not None and history.is_undo(since):
                 self._page.notes.append("the last run was an undo, so these are the changes that the undo made.")
+            if folder.has_real_git:
+                self._page.notes.append("not shown: changes to git and its hooks, as the box has the real .git.")
             entries += self._recorded(since) if since is not None else ()
             left_out += self._placed(history.left_out(self._folder.hidden))
         self._page.fill(self._section, sorted(entries, key=order))

@@ -147,7 +147,7 @@ async def undo(principal: Principal, box: Box, request: UndoRequest) -> Undo:
         must_stop = (await box.runtime()).capabilities.keeps_files_open and folder.mount.writes_through
         stopped = box.stopped(graceful=True) if must_stop else contextlib.nullcontext()
         # What comes back is the box's, such as a repository that it made, and must not be trusted as the person's.
-        async with stopped, box.folders.changing(""), box.frozen():
+        async with stopped, box.folders.changing("", is_undo=True), box.frozen():
             await box.folders.sync()
             await reclaim_live(await box.runtime(), folder, box.record.id, request.to)
             await box.folders.sync()
@@ -166,7 +166,7 @@ async def undo(principal: Principal, box: Box, request: UndoRequest) -> Undo:
 async def take_back(box: Box, checkpoints: Mapping[MountedFolder, int]) -> list[str]:
     """Undoes a stopped box's changes since these checkpoints. Returns what stays as it is."""
     remarks: list[str] = []
-    async with box.folders.changing(""):
+    async with box.folders.changing("", is_undo=True):
         for folder, number in checkpoints.items():
             assert folder.history is not None
             await reclaim_live(await box.runtime(), folder, box.record.id, number)
@@ -177,11 +177,6 @@ async def take_back(box: Box, checkpoints: Mapping[MountedFolder, int]) -> list[
             remarks += [f"in git, {phrase}" for phrase in result.git_kept]
             remarks += [note.rstrip(".") for note in result.notes]
     return remarks
-
-
-def is_undo(history: History, since: int) -> bool:
-    """Returns whether the run that follows a checkpoint is an undo."""
-    return history.checkpoints(1, since + 2)[0].label == UNDO_LABEL
 
 
 def describe(entry: UndoEntry) -> str:
@@ -214,8 +209,10 @@ class _FolderUndo:
             is_out_of_reach=functools.partial(self._is_out_of_reach, since or 0),
             repositories=self.folder.protections.dot_gits if self.folder.repositories else (),
         )
-        if request.to is None and since is not None and is_undo(history, since):
+        if request.to is None and since is not None and history.is_undo(since):
             self.notes.append("The last run was an undo, so this redoes what it took back.")
+        if self.folder.has_real_git:
+            self.notes.append("Git and its hooks stay as they are, as the box has the real .git.")
         self._end_operations(since if (plan.changes or plan.git) and not self.under else None)
         git = self._revert(plan.git) if request.dry_run and plan.git else []
         if not request.dry_run and (plan.changes or plan.git):
@@ -275,7 +272,6 @@ class _FolderUndo:
 
     def _revert(self, changes: Sequence[GitChange]) -> list[GitChange]:
         if self.folder.repositories is None:
-            self.notes.append("Git stays as it is, as the box now has the real .git.")
             return []
         result = self.folder.repositories.revert(changes, dry_run=self.request.dry_run)
         self.git_kept += result.kept

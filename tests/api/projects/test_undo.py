@@ -234,3 +234,32 @@ def test_a_streamed_command_is_not_taken_for_a_background_one(server, project):
     box = box_on(server, project)
     stdout_of(server.cli("exec", box.name, "sleep 0.2; rm /workspace/draft"))
     assert [each["reason"] for each in undo(box, dry_run=True)["changes"]] == [None]
+
+
+def test_undo_does_not_redo_once_the_box_has_worked_again(server, project):
+    box = box_on(server, project)
+    box.output("rm -r src")
+    redo = undo(box)["checkpoint"]
+    box.output("rm -rf .git 2>/dev/null; git init -q")
+    assert (undo(box)["changes"], (project / "src/main.py").exists()) == ([], True)
+    assert "src/main.py" in listed(undo(box, to=redo))
+
+
+def test_undo_and_diff_say_that_they_do_not_cover_a_writable_git(new_server, project):
+    server = new_server("--writable-git").start()
+    box = box_on(server, project)
+    box.output("git branch made; echo more >> README")
+    for command in (["diff"], ["undo", "--yes"]):
+        done = server.cli(*command, cwd=project)
+        assert "real .git" in done.stdout + done.stderr, done
+    assert (project / "README").read_text() == "read me\n"
+
+
+def test_a_renamed_project_is_told_how_to_get_its_checkpoints_back(server, project):
+    box = box_on(server, project)
+    box.output("rm -r src")
+    renamed = project.rename(project.with_name("renamed"))
+    advice = f"{project}, which is gone. If you renamed it, rename it back"
+    assert advice in server.cli("undo", "--dry-run", cwd=renamed).stderr
+    stdout_of(server.cli("undo", "--yes", cwd=renamed.rename(project)))
+    assert (project / "src/main.py").read_text() == LINES

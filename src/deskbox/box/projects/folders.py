@@ -16,10 +16,11 @@ from ...base.tasks import BackgroundTasks
 from ...guest.shared.requests import WRITERS
 from ...projects.checkpoints.plan import IN_BACKGROUND
 from ...projects.git import repositories
-from ...projects.histories import Histories, identity_of
+from ...projects.histories import Histories
 from ...projects.mounted import Listeners, MountedFolder, Owner, in_thread, state_folder
 from ...runtimes import BoxConfig, Instance, Mount, Runtime
 from ...runtimes.box_config import PROJECTS_FOLDER
+from ...runtimes.mount_protection import identity_of
 from ...state.records import BoxRecord
 from ...state.spec import BoxSpec, MountSpec
 from ...timeline.recorder import Timeline
@@ -68,6 +69,7 @@ class BoxFolders:
         self._opened_for: tuple[BoxSpec, list[object]] | None = None
         self._open_lock, self._adopt_lock = asyncio.Lock(), asyncio.Lock()
         self._is_active, self._grace_until, self._label = False, 0.0, ""
+        self._may_follow_undo = True
         self._open_changes = self._begun_changes = 0
         self._requests_under_way = self._ended_requests = self._waiting_callers = 0
         self._notices: dict[str, None] = {}
@@ -179,7 +181,9 @@ class BoxFolders:
     # Whose work a change is
 
     @contextlib.asynccontextmanager
-    async def changing(self, label: str, only_reads: Callable[[], bool] = lambda: False) -> AsyncIterator[None]:
+    async def changing(
+        self, label: str, only_reads: Callable[[], bool] = lambda: False, *, is_undo: bool = False
+    ) -> AsyncIterator[None]:
         """Takes a checkpoint, runs a block that may change files, and then carries its results to the machine."""
         if not await self.open() or (not all(folder.has_checkpoint for folder in self.mounted) and only_reads()):
             yield
@@ -188,6 +192,10 @@ class BoxFolders:
         self._begun_changes += 1
         try:
             await self._activate(label)
+            if is_undo:
+                self._may_follow_undo = True
+            elif self._may_follow_undo and not only_reads():
+                await self._follow_undo()
             self._requests_under_way += 1
             try:
                 yield
@@ -197,6 +205,13 @@ class BoxFolders:
         finally:
             self._open_changes -= 1
             await self._box.tasks.run_shielded(self.settle())
+
+    async def _follow_undo(self) -> None:
+        self._may_follow_undo = False
+        for folder in self.mounted:
+            if (history := folder.history) and not folder.is_gone:
+                with contextlib.suppress(DeskboxError):  # on a full disk, the command may be the one that makes room
+                    await folder.run(functools.partial(history.follow_undo, self._box.record.id))
 
     @contextlib.contextmanager
     def in_foreground(self) -> Iterator[None]:

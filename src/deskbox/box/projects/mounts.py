@@ -14,7 +14,7 @@ from ...base.errors import DeskboxError
 from ...base.home import Home
 from ...base.state_file import StateFile, StateFileError
 from ...projects.covers import PlacedCovers
-from ...projects.histories import Histories, identity_of
+from ...projects.histories import Histories
 from ...projects.mounted import in_thread
 from ...runtimes import BoxConfig, Instance, Mount, mount_protection
 from ...runtimes.box_config import PROJECTS_FOLDER
@@ -229,5 +229,5 @@ def folders_mounted_in(home: Home) -> set[Path]:
 
 def _fixed_part(mount: Mount) -> list[Any]:
     """Returns what only a start can change. The runtime itself watches for the owner's mounts to be replaced."""
-    identity = identity_of(mount.source) if mount.is_auxiliary else None
+    identity = mount_protection.identity_of(mount.source) if mount.is_auxiliary else None
     return [mount.source, mount.target, mount.read_only, *(identity or ())]

@@ -171,6 +171,16 @@ class History:
         with self._opened() as journal:
             journal.execute("UPDATE runs SET is_closed = 1 WHERE box = ? AND NOT is_closed", (box,))
 
+    def is_undo(self, since: int) -> bool:
+        """Returns whether the run that follows a checkpoint is an undo."""
+        return self.checkpoints(1, since + 2)[0].label == UNDO_LABEL
+
+    def follow_undo(self, box: str) -> None:
+        """Begins a run at once if the box's last was an undo, so that the next undo is not taken for a redo."""
+        if (since := self.last_run(box)) is not None and self.is_undo(since):
+            with self._opened() as journal, sqlite.transaction(journal.connection, immediate=True):
+                journal.add_checkpoint([box], "")
+
     def last_run(self, box: str, until: int | None = None, under: Sequence[str] = ()) -> int | None:
         """Returns the checkpoint before the box's last run, or its last that changed these paths, as of `until`."""
         with self._opened() as journal:
