@@ -1,9 +1,9 @@
 """Stores a well-used DESKBOX_HOME, for every later release to open. Its argument is the file's name."""
 
+import contextlib
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from . import oci
@@ -14,7 +14,9 @@ from .snapshots import fork, take
 FOLDER = CHECKOUT / "tests/promised"
 BACKUP = CHECKOUT / "scripts/backup"
 SECRET = {"value": "not-a-real-key", "hosts": ["git.test"], "env": ["GIT_KEY"]}
-PROJECT = "/mnt/project"
+PROJECT, LIVE_PROJECT = "/mnt/project", "/mnt/live"
+# A stored home has no project in it, so a test does to a new one what the stored box did.
+LIVE_WORK = "echo by box > edited; rm -r old ignored"
 
 _GIT = "GIT_{AUTHOR,COMMITTER}_{NAME=Test,EMAIL=test@example.test,DATE=2026-01-01T00:00:00Z}"
 # Its commit has the same id each time, so a stored box's commits have their parent.
@@ -22,11 +24,12 @@ _MAKE_PROJECT = f"""
 export {_GIT} HOME=$PWD; mkdir -p project/old/deep project/renewed; cd project
 for name in edited removed applied old/deep/file renewed/before; do echo $name > $name; done
 git init -qb main --template= && git add -A && git commit -qm first
+cp -a . ../live; cd ../live; echo one > .envrc; echo precious > ignored; echo ignored > .gitignore
 """
 
 
 def add_project(server):
-    """Makes a repository that the server, which is not started yet, has at PROJECT. Returns where it really is."""
+    """Makes PROJECT and LIVE_PROJECT for a server that is not started yet. Returns where PROJECT really is."""
     (folder := server.folder / "mnt").mkdir()
     subprocess.run(["bash", "-ec", _MAKE_PROJECT], cwd=folder, check=True)
     server.prefix = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /mnt && exec "$@"', str(folder)]
@@ -41,6 +44,11 @@ def fill_review(server):
     box.output(f"export {_GIT}; echo late > edited; git commit -qam late; git tag v1; echo by box > applied")
     box.output("rm -r old renewed; mkdir -p renewed new/deep; touch renewed/after new/deep/file; ln -s edited link")
     ok(box.post("/review/apply", paths=["/w/applied"]))
+
+
+def fill_live(server):
+    box = server.create(name="live", mounts=[{"source": LIVE_PROJECT, "target": "/w"}], workspace="/w")
+    box.output(f"{LIVE_WORK}; echo two > .envrc; git config alias.subject 'log -1 --format=%s'")
 
 
 def fill(server):
@@ -63,13 +71,16 @@ def fill(server):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+    with contextlib.ExitStack() as stack:
+        (folder := Path("/var/tmp/stored-home")).mkdir()  # a home holds its own path, so that is the same everywhere
+        stack.callback(shutil.rmtree, folder)
         # With the user's home for its folder it mounts none, so nothing of this machine is stored.
-        server = Server(Path(folder), "--carry-over=false", "--spare-boxes=0")
+        server = Server(folder, "--carry-over=false", "--spare-boxes=0")
         server.workspace = server.user_home
         add_project(server)
         fill(server.start())
         fill_review(server)
+        fill_live(server)
         server.close()
         for name in ("logs", "kits", "host-images", "packages"):
             shutil.rmtree(server.home / name, ignore_errors=True)

@@ -24,13 +24,16 @@ def test_a_home_that_a_release_stored_opens_whole(new_server, archive):
     server = new_server("--history-days=3650")
     project = stored_home.add_project(server)
     (project / "applied").write_text("by the person, later\n")
+    subprocess.run(stored_home.LIVE_WORK, shell=True, cwd=project.with_name("live"), check=True)
     subprocess.run([stored_home.BACKUP, "restore", archive], env=server.env, check=True)
     token = (server.home / "agent.token").read_text().strip()
     assert server.start().agent_token == token
     boxes = {info["name"]: Box(server, info) for info in ok(server.owner.get("/v1/boxes"))["boxes"]}
     box, imaged, _ = (boxes.pop(name) for name in ("kept", "imaged", "default"))
+    if live := boxes.pop("live", None):
+        check_live(live, project.with_name("live"))
     if reviewed := boxes.pop("reviewed", None):
-        check_review(reviewed, project)
+        check_review(reviewed, project, "" if live else "before-upgrade/")
     (twin,) = boxes.values()
     for each in (box, imaged, twin):
         ok(each.post("/start"))
@@ -55,17 +58,27 @@ def test_a_home_that_a_release_stored_opens_whole(new_server, archive):
     assert "deskbox_max_boxes 77" in server.owner.get("/metrics").text
 
 
-def check_review(box, project):
+def check_live(box, project):
+    ok(box.post("/start"))
+    assert box.output("cat .envrc; git subject") == "two\nfirst"
+    ok(box.post("/undo"))
+    restored = [(project / name).read_text() for name in ("edited", "ignored", "old/deep/file", ".envrc")]
+    assert restored == ["edited\n", "precious\n", "old/deep/file\n", "one\n"]
+
+
+def check_review(box, project, prefix):
+    """A box from before git crossed as data has its refs below `prefix`."""
     history = git(project, "log", "--all", "--format=%H")
     late = {"edited": "modified", "link": "added", "new/deep/file": "added", "renewed/after": "added"}
     late |= dict.fromkeys(("removed", "old/deep/file", "renewed/before"), "deleted")
     assert late.items() <= pending(box).items()
     assert not [path for path in pending(box) if path == "applied" or path.startswith(".git/")]
     ok(box.post("/start"))
-    assert "before-upgrade/main" in box.run("true")["note"]
-    log = "git log --format=%s before-upgrade/main"
+    if prefix:
+        assert f"{prefix}main" in box.run("true")["note"]
+    log = f"git log --format=%s {prefix}main"
     assert box.output(f"cat link; ls renewed; {log}; git tag").split() == [
-        *("late", "after", "late", "early", "first", "before-upgrade/v1")
+        *("late", "after", "late", "early", "first", f"{prefix}v1")
     ]
 
     (twin,) = fork(box, snapshot="early")
@@ -79,7 +92,7 @@ def check_review(box, project):
     ok(box.post("/review/apply", overwrite=True))  # a restored folder has other inodes, so each path is a conflict
     assert sorted(os.listdir(project)) == [".git", "applied", "edited", "link", "new", "renewed"]
     assert (project / "applied").read_text() == "by the person, later\n"
-    assert git(project, "log", "--format=%s", "before-upgrade/main").split() == ["late", "early", "first"]
+    assert git(project, "log", "--format=%s", f"{prefix}main").split() == ["late", "early", "first"]
     git(project, "fsck", "--strict")
 
 
