@@ -22,6 +22,11 @@ _SET_UP = f"""
     git init -qb main; git add -f .; {_GIT} commit -qm all; git -c pack.window=0 repack -adq
     git switch -qc other; for file in kernel/sched/*.c; do echo >> $file; done; {_GIT} commit -qam other
     git switch -q main; git ls-files | wc -l"""
+_TRACK_PROTECTED_FILE = f"""
+    git restore .
+    for branch in other main; do
+        git switch -q $branch; echo $branch > .envrc; git add -f .envrc; {_GIT} commit -qm envrc
+    done"""
 _EDIT = "echo // >> kernel/fork.c"
 # What runs first on the same side, and the command that is timed.
 _GIT_JOBS = {
@@ -84,21 +89,26 @@ def repository(server):
     yield at_most("its diff over REST, against the same", by_rest, status, 1)
     yield at_most("`deskbox diff`, against the same", by_command, status, 1)
 
-    for name, (before, command) in _GIT_JOBS.items():
+    def git_job(name, before, command):
         # Each side's turn ends by preparing the other's, which includes carrying its own work across.
-        def in_the_box(before=before, command=command):
+        def in_the_box():
             run(box, command)
             return lambda: (on_machine(before), run(box, "true"))
 
-        def on_the_machine(before=before, command=command):
+        def on_the_machine():
             on_machine(command)
             return lambda: run(box, before)
 
         run(box, before)
         measure = f"{name} in that box, until the machine has the result, against the machine"
-        yield at_most(measure, *medians(10, in_the_box, on_the_machine), 1.2)
+        return at_most(measure, *medians(10, in_the_box, on_the_machine), 1.2)
+
+    for name, job in _GIT_JOBS.items():
+        yield git_job(name, *job)
     alone = Job("`git commit -a`", 10, "", *_GIT_JOBS["`git commit -a`"])
     yield at_most(
         "`git commit -a` itself, as the shell times it, against the machine", *job_times(alone, box, project), 1.2
     )
+    on_machine(_TRACK_PROTECTED_FILE)
+    yield git_job("`git switch` and back across a change to a protected file,", *_GIT_JOBS["`git switch` and back"])
     ok(box.request("DELETE"))

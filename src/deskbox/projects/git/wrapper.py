@@ -17,9 +17,9 @@ _SCRIPT = f"""
 needs_tracer() {{
     while case $1 in -C | -c | --git-dir | --work-tree) [ $# -gt 1 ] && shift ;; -*) ;; *) false ;; esac; do shift; done
     deskbox_words=$#
-    case $* in
-    "stash list"* | "stash show"* | "stash drop"*) return 1 ;;
-    stash*" -"*[ua]*) return 0 ;;
+    case "$# $*" in
+    "3 switch -c "* | "3 checkout -b "* | [0-9]" stash list"* | [0-9]" stash show"* | [0-9]" stash drop"*) return 1 ;;
+    *" stash"*" -"*[ua]*) [ "$1" = stash ] && return 0 ;;
     esac
     case $1 in {" | ".join(_LEAVE_TRACKED_FILES)}) return 1 ;; esac
     tracks_protected_file
