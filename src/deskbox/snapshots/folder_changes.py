@@ -85,6 +85,7 @@ class FolderChanges:
         if folder.mount.review and folder.repositories:
             in_git = git_entries(folder.repositories.pending(), folder.repositories.warnings())
             entries += [each for each in in_git if self._is_whole or is_under(each.change.path, self._named)]
+            self._page.notes += folder.repositories.unfinished()
         return sorted(entries, key=order)
 
     def _held_back(self) -> list[Entry]:

@@ -17,6 +17,7 @@ from ..projects.checkpoints.versions import GENERATED, REASONS
 from ..projects.diffs import git_notes
 from ..projects.diffs.entries import Rules, hazard_of, with_placeholders
 from ..projects.files.folder import is_under
+from ..projects.git.repositories import Repositories
 from ..projects.histories import SharedHistory
 from ..projects.mounted import MountedFolder
 from ..projects.private.selection import Selection, parts_of_repositories, select, with_new_folders
@@ -69,6 +70,8 @@ class Applied(_Outcome):
 class Discarded(_Outcome):
     previous: str
     """The snapshot of what was discarded."""
+    notes: list[str] = []
+    """What happened in git, and which commits still have a discarded change."""
 
 
 async def apply(
@@ -112,9 +115,8 @@ async def discard(
         result = await attempt(await _choose(box, paths, seen, box_alone=True))
         if seen is None and any(each.reason in _BUSY for each in result.refused):
             async with box.stopped():  # the caller wants them gone whatever they are, and a program keeps writing
-                result.refused = (
-                    await attempt(await _choose(box, paths, None, box_alone=True, may_be_idle=True))
-                ).refused
+                again = await attempt(await _choose(box, paths, None, box_alone=True, may_be_idle=True))
+            result.refused, result.notes = again.refused, list(dict.fromkeys(result.notes + again.notes))
         box.timeline.record(box.record, principal, "discard", paths=list(map(names.spell, paths_in(box, paths))))
         return result
 
@@ -149,7 +151,7 @@ class _Chosen:
         self._repositories = None if self.is_live else folder.repositories
         self._pending = folder.copy.pending()
         git = self._repositories.pending() if self._repositories else []
-        under = [self._inner(path) for path in named] or [""]
+        self._under = under = [self._inner(path) for path in named] or [""]
         versions = seen and {self._inner(path): version for path, version in seen.items()}
         self.selection: Selection = select(self._pending, git, under, versions, self._rules, box_alone=box_alone)
 
@@ -165,6 +167,7 @@ class _Chosen:
 
     def apply(self, box: Box, result: Applied, shared: SharedHistory | None, *, overwrite: bool, trust: bool) -> None:
         """Writes the changes as a run of the box's, which an undo can take back."""
+        self._refuse_unfinished()
         carried: list[GitChange] = []
         count, recorded = len(result.applied), shared if self.selection.files or self.selection.git else None
         with recorded.applying(box.record.id, carried) if recorded else contextlib.nullcontext(0) as before:
@@ -180,6 +183,21 @@ class _Chosen:
             more = f" and {len(lost) - _MAX_NAMED:,} more" if len(lost) > _MAX_NAMED else ""
             but = f", except for {', '.join(lost[:_MAX_NAMED])}{more}" if lost else ""
             result.notes.append(f"`deskbox undo -b {box.name}` takes this apply back in {self._target}{but}.")
+
+    def _refuse_unfinished(self) -> None:
+        """Half way through a merge or a rebase, files have conflict markers or lack the box's later commits."""
+        if not (self._repositories and (busy := self._repositories.busy_in_box())):
+            return
+        selection, name_of = self.selection, self._repositories.name_of
+        owners = {change.path: name_of(change.path) for change in selection.files}
+        owners |= {each.path: each.changes[0].repository for each in selection.git}
+        selection.refused |= {
+            path: f"a {busy[name]} is in progress in the box. Have the box finish or abort it, and apply again"
+            for path, name in owners.items()
+            if name in busy
+        }
+        selection.files = [each for each in selection.files if each.path not in selection.refused]
+        selection.git = [each for each in selection.git if each.path not in selection.refused]
 
     def _apply_files(self, result: Applied, *, overwrite: bool, trust: bool) -> None:
         changes = with_new_folders(self.selection.files, self._pending)
@@ -221,9 +239,24 @@ class _Chosen:
     def discard(self, result: Discarded) -> None:
         refused = self.folder.copy.discard({change.path: change.version for change in self.selection.files})
         if self._repositories:
-            self._repositories.discard([change for each in self.selection.git for change in each.changes])
+            gone = {change.path for change in self.selection.files} - refused.keys()
+            result.notes += map(names.spell, self._discard_git(self._repositories, gone))
         result.refused += self._flagged(self.selection.refused | refused)
         result.unseen += len(self.selection.unseen)
+
+    def _discard_git(self, repositories: Repositories, gone: set[str]) -> list[str]:
+        selection, notes = self.selection, []
+        repositories.discard([change for each in selection.git for change in each.changes])
+        chosen = {each.changes[0].repository for each in selection.git}
+        for name in repositories.busy_in_box():
+            # An operation can be in progress with no ref moved, and then no `.git` is listed that could be chosen.
+            dot_git = posixpath.join(name, ".git")
+            is_meant = "" in self._under or is_under(dot_git, self._under)
+            is_left = dot_git in selection.refused or dot_git in selection.unseen
+            is_left |= any(each.path not in gone and repositories.name_of(each.path) == name for each in self._pending)
+            if name in chosen or (is_meant and not is_left):
+                notes += repositories.discard_operation(name)
+        return notes + repositories.discard_staged([path for path in gone if repositories.name_of(path) not in chosen])
 
     def _inner(self, path: str) -> str:
         """Returns a path of the box's relative to the folder. The folder's parents stand for all of it."""

@@ -32,7 +32,7 @@ async def with_unapplied_work(box: Box, mounts: Collection[MountSpec]) -> list[M
 
 async def _has_work(folder: MountedFolder) -> bool:
     repositories = folder.repositories if folder.mount.review else None
-    return await folder.run(lambda: folder.copy.has_work() or bool(repositories and repositories.pending()))
+    return await folder.run(lambda: folder.copy.has_work() or bool(repositories and repositories.has_work()))
 
 
 async def require_none(box: Box) -> None:

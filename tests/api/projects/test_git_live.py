@@ -76,6 +76,16 @@ def test_when_both_move_a_branch_the_machines_stays_and_the_boxs_is_kept(project
     assert_same(project, box)
 
 
+def test_a_commit_that_crosses_late_is_not_reverted_by_the_index(project):
+    project.run("seq 9 > file; git add file; git commit -qm file")
+    box = project.box()
+    box.run_unsynced("git switch -qc feat; sed -i '1i box' file; git commit -qam box")
+    project.run("(seq 9; echo person) > file; git commit -qam person")
+    box.sync()
+    assert (project.run("git status -sb"), box.notices) == ("## feat\n M file", "")
+    assert_same(project, box)
+
+
 def test_what_was_kept_expires(project):
     box = project.box(history_days=1)
     project.run(f"git update-ref refs/deskbox/gone/{int(time.time()) - 90000}-abc/heads/main HEAD")

@@ -51,6 +51,15 @@ def test_a_commit_is_not_applied_without_its_index(project):
     assert project.run(f"{LOG}; git diff --cached") == "first"
 
 
+def test_unstaging_what_the_box_has_committed_does_not_revert_its_commit(project):
+    project.run("echo staged > first; git add first")
+    box = project.box(review=True)
+    box.run("git commit -qm by-box")
+    project.run("git reset -q")
+    box.apply()
+    assert project.run(f"{LOG}; git status -s") == "by-box\nfirst"
+
+
 def test_unapplied_commits_survive_a_rewrite_and_gc_on_both_sides(project):
     project.run("echo staged > staged; git add staged")
     box = project.box(review=True)

@@ -30,8 +30,6 @@ def apply(args: Namespace) -> int:
     if not args.json:
         for hazard in result["hazards"]:
             output.print_note(f"note: {hazard['path']}: {hazard['reason']}.")
-        for note in result["notes"]:
-            output.print_note(f"note: {note}")
     return _finish(args, box, result, f"{len(result['applied'])} applied, {len(result['refused'])} refused")
 
 
@@ -62,6 +60,8 @@ def _seen(args: Namespace, box: project.ProjectBox, paths: list[str], verb: str)
 
 def _finish(args: Namespace, box: project.ProjectBox, result: dict[str, Any], summary: str) -> int:
     if not args.json:
+        for note in result.get("notes", ()):
+            output.print_note(f"note: {note}")
         for refused in result["refused"]:
             reason = refused["reason"].replace(" use ", " use --")  # the server names a field, which here is a flag
             output.print_note(f"refused: {refused['path']}: {reason}.")

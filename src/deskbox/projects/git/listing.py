@@ -7,9 +7,16 @@ The tag is S for skip-worktree, N for intent-to-add, and otherwise H.
 import os
 from collections.abc import Mapping
 
+from .command import Git
 from .values import Move
 
 _BLOCK = 1 << 14
+
+
+def of_commit(git: Git, commit: str) -> bytes:
+    tree = git.run("ls-tree", "-r", "-z", "--full-tree", commit)
+    fields = (record.replace(b"\t", b" ", 1).split(b" ", 3) for record in tree.split(b"\0")[:-1])
+    return b"".join(b"H %s %s\t%s\0" % (mode, name, path) for mode, _, name, path in fields)
 
 
 def differences(old: bytes, new: bytes) -> dict[str, Move]:

@@ -6,6 +6,7 @@ from ..changes import GitChange
 from . import placeholders, settings
 from .quarantine import is_line, object_types
 from .sides import Difference, Sides
+from .staging import Staging
 from .values import HEAD, Key, Move, branch_of, is_gitlink, is_object_id, object_of, short
 
 _MAX_ANCESTRY_CHECKS = 100
@@ -30,12 +31,19 @@ class Plan:
                 self.incoming[key] = Move(box, machine)
             elif is_boxs_own:
                 continue
-            elif machine != base or self.branch_elsewhere(key, box):
+            elif machine != base or self.branch_elsewhere(key, box) or self.only_person_is_on(key):
                 self.conflicts[key] = Move(machine, box)
-            elif objection := self._objection(key, Move(machine, box)):
-                self.objections.append(objection)
-            elif (value := self._exported(key, Move(machine, box))) != machine:
-                self.outgoing[key] = Move(machine, value)
+            else:
+                self._send(key, Move(machine, box))
+        self.staging = Staging(sides)
+        if self._checks_out_boxs_commit:
+            changed = (key for key in (*self.conflicts, *self.incoming) if key.kind == "index")
+            self.staging.fit({key: self.differences[key] for key in changed})
+        for key, value in self.staging.entries.items():
+            if value != (machine := self.differences[key].machine):
+                self.conflicts.pop(key, None)
+                self.incoming.pop(key, None)
+                self._send(key, Move(machine, value))
 
     @property
     def pending(self) -> dict[Key, Move]:
@@ -45,6 +53,23 @@ class Plan:
         """Returns the branch that this value would move or check out, if another worktree of the person's has it."""
         name = value if key == HEAD else key.name if key.kind == "ref" else None
         return name if name in self._sides.machine.elsewhere else None
+
+    def only_person_is_on(self, key: Key) -> bool:
+        """Returns whether the person has switched to this branch, where no index of the box's would go with a move."""
+        head = self.differences.get(HEAD)
+        return key.kind == "ref" and head is not None and head.base != head.machine == key.name
+
+    @property
+    def _checks_out_boxs_commit(self) -> bool:
+        """Whether the outgoing changes leave the person on the commit that the box is on."""
+        current = {HEAD, branch_of(self._sides.box_values)}.intersection(self.differences)
+        return bool(current) and current.issubset(self.outgoing)
+
+    def _send(self, key: Key, move: Move) -> None:
+        if objection := self._objection(key, move):
+            self.objections.append(objection)
+        elif (value := self._exported(key, move)) != move.old:
+            self.outgoing[key] = Move(move.old, value)
 
     def _find_fast_forwards(self, found: dict[Key, Difference]) -> None:
         """Moves the base of a ref up to the side whose new commits the other side has too."""

@@ -7,7 +7,7 @@ import os
 import pwd
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from ...base.errors import DeskboxError
@@ -140,6 +140,20 @@ class Repositories:
         with _errors("list the box's changes to git"):
             return [change for repository in self._repositories.values() for change in repository.pending()]
 
+    def has_work(self) -> bool:
+        """Returns whether anything is pending that a fetch could not bring again."""
+        with _errors("list the box's changes to git"):
+            return any(repository.has_work() for repository in self._repositories.values())
+
+    def name_of(self, path: str) -> str | None:
+        """Returns the innermost repository that holds a path of the folder."""
+        names = (*reversed(parents(path)), "", *(name for name in self._repositories if name.startswith("..")))
+        return next((name for name in names if name in self._repositories), None)
+
+    def busy_in_box(self) -> dict[str, str]:
+        """Returns the repositories in which the box has a merge, a rebase or the like in progress, and its name."""
+        return {name: operation for name, each in self._repositories.items() if (operation := each.operation)}
+
     def warnings(self) -> dict[str, list[str]]:
         """Returns for each repository what the person must know before applying what `pending` last listed."""
         return {name: repository.warnings for name, repository in self._repositories.items()}
@@ -162,6 +176,20 @@ class Repositories:
         with _errors("discard the box's changes to git"):
             for repository, own in self._by_repository(changes):
                 repository.discard(own)
+
+    def discard_operation(self, name: str) -> list[str]:
+        """Ends what is in progress in one of the box's repositories, and changes no file. Returns notices."""
+        with _errors("end the box's merge or rebase"):
+            return self._repositories[name].discard_operation()
+
+    def discard_staged(self, paths: Collection[str]) -> list[str]:
+        """Unstages these discarded paths of the folder in the box. Returns notices of the commits that have them."""
+        found: dict[str, set[str]] = {}
+        for path in paths:
+            if (name := self.name_of(path)) is not None:
+                found.setdefault(name, set()).add(os.path.relpath(f"{self._mount.source}/{path}", self._top(name)))
+        with _errors("discard the box's changes to git"):
+            return [notice for name, own in found.items() for notice in self._repositories[name].discard_staged(own)]
 
     def revert(self, changes: Sequence[GitChange], *, dry_run: bool = False) -> GitSync:
         """Takes these changes back on the machine, where nothing has changed them since. The oldest comes first."""

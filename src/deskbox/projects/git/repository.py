@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from ..changes import GitChange
-from . import placeholders, unfinished
+from . import placeholders, proposed, rebase, unfinished
 from .carrier import Carrier
 from .command import GitError
 from .ledger import updated
@@ -19,6 +19,7 @@ _RETRY_SECONDS = 2
 _REFUSAL_SECONDS = 60
 _MAX_NOTICES = 8
 _MAX_ROUNDS = 3
+_MAX_NAMED = 3
 
 
 @dataclasses.dataclass
@@ -77,7 +78,16 @@ class Repository:
             self.sides.concealed, self._retry_at = paths, 0
             self.sides.preferences.ignore_too(paths)
 
+    @property
+    def operation(self) -> str | None:
+        """The name of the merge, rebase or the like that is in progress in the box."""
+        found = unfinished.operation(self.sides.box)
+        return found.name if found else None
+
     def unfinished(self) -> list[str]:
+        if self._policy.reviews:
+            found = unfinished.operation(self.sides.box)
+            return [self._place + found.notice_for_review] if found else []
         operation = unfinished.operation(self.sides.box) if self._policy.carries else None
         notices = [operation and operation.notice, unfinished.left_behind(self.sides)]
         return [self._place + notice for notice in notices if notice]
@@ -106,6 +116,10 @@ class Repository:
         self.warnings = _warnings(plan)
         return self._changes(plan.pending)
 
+    def has_work(self) -> bool:
+        self._retry_at = 0
+        return not proposed.is_only_fetched(self.sides, self._plan().pending)
+
     def apply(self, changes: Collection[GitChange], result: GitSync) -> None:
         def choose(plan: Plan) -> list[Key]:
             chosen = self._listed(plan, changes)
@@ -129,6 +143,29 @@ class Repository:
         self.sides.ledger.save()
         if self.sides.awaits_lock:
             raise GitError("git is at work in the box")
+
+    def discard_operation(self) -> list[str]:
+        if not (name := self.operation):
+            return []
+        self._retry_at = 0
+        unfinished.end(self.sides, None)
+        return [f"{self._place}The discard ended the {name} that was in progress in the box."]
+
+    def discard_staged(self, paths: Collection[str]) -> list[str]:
+        """Unstages the box's changes to these paths. Returns a notice for each branch that has committed some."""
+        self._retry_at = 0
+        plan = self._plan()
+        staged = [key for key in plan.pending if key.kind == "index" and key.name in paths]
+        if staged:
+            self.sides.quarantine.collect()
+            if entries := plan.staging.unstaged_in_box(staged):
+                self.sides.write_box_index(entries)
+        return [
+            f"{self._place}The box's commits on {branch} still have the discarded change to {_some(found)}, and apply "
+            "would bring them to your repository. To keep it out, have the box commit your version there, or drop "
+            "its commits with `deskbox discard .git`, which leaves its other files waiting."
+            for branch, found in proposed.committed(self.sides, plan.pending, paths).items()
+        ]
 
     def preview_revert(self, changes: Sequence[GitChange], result: GitSync) -> None:
         with self._round(result):
@@ -214,7 +251,7 @@ class Repository:
 
     def _follow(self, plan: Plan, chosen: Sequence[Key], result: GitSync) -> None:
         incoming = plan.incoming if self._policy.follows else {}
-        waiting = self._waiting([*chosen, *incoming])
+        waiting = self._waiting([*chosen, *incoming], is_blocked=bool(chosen and plan.staging.overlapping))
         moves = {key: move for key, move in incoming.items() if key not in waiting}
         if chosen:
             moves |= self._carry_out(plan, chosen, waiting, result)
@@ -226,12 +263,12 @@ class Repository:
         if self._policy.carries or chosen:
             self.sides.machine.expire(self._policy.history_days)
 
-    def _waiting(self, keys: Sequence[Key]) -> set[Key]:
+    def _waiting(self, keys: Sequence[Key], *, is_blocked: bool) -> set[Key]:
         """Returns those that must wait. HEAD, its branch and the index move together or not at all."""
         sides = self.sides
         together = {HEAD, *map(branch_of, (sides.ledger.base, sides.machine_values, sides.box_values))}
         found = {key for key in keys if key in together or key.kind == "index"}
-        if not found or sides.busy_side:
+        if not found or sides.busy_side or is_blocked:
             return found
         with sides.machine.open() as machine:
             places = {
@@ -254,17 +291,25 @@ class Repository:
         sides, carrier = self.sides, self._carrier()
         moves = {key: plan.outgoing[key] for key in chosen if key in plan.outgoing and key not in waiting}
         lost = {key: plan.conflicts[key] for key in chosen if key in plan.conflicts and key not in waiting}
-        parked = [key for key in chosen if key in waiting and key.kind == "ref" and sides.busy_side]
+        overlap = _overlap(plan)
+        parked = [key for key in chosen if key in waiting and key.kind == "ref" and (sides.busy_side or overlap)]
+        merged = {key: data for key, data in plan.staging.merged.items() if key in moves}
+        for data in merged.values():
+            sides.machine.git.run("hash-object", "-w", "--stdin", stdin=data)
         branch = branch_of(sides.box_values)
         if branch in plan.differences and branch not in moves and branch not in lost:
             moves.pop(HEAD, None)  # the index would not fit the machine's value of that branch
         # What a remote has can be fetched again.
         told = [key for key in lost if not (key.kind == "ref" and key.name.startswith("refs/remotes/"))]
+        told = [key for key in told if key.kind != "index" or plan.staging.is_staged_in_box(key, lost[key].new)]
         kept = {key: plan.differences[key].box for key in (*parked, *told) if key.kind != "index"}
         carrier.send(kept | {key: move.new for key, move in moves.items()})
         carrier.keep(kept)
         carrier.write(moves)
         sides.ledger.settle({key: move.new for key, move in carrier.done.items()})
+        # The box does not have a merged entry yet, so it counts as the machine's change.
+        back = {key: Move(plan.differences[key].box, moves[key].new) for key in merged if key in carrier.done}
+        sides.ledger.settle({key: move.old for key, move in back.items()})
         result.carried += self._changes(carrier.done)
         if self.name.startswith("..") and (HEAD in carrier.done or branch in carrier.done):
             outside = {key.name for key in carrier.done if key.kind == "index" and not self._in_folder(key.name)}
@@ -280,19 +325,23 @@ class Repository:
             self._notices.append(notice)
         if carrier.lock:
             self._wait_for(carrier.lock)
-        for key in parked:
+        if overlap:
+            self._delays.append(f"The box's commit is not checked out on the machine, as {overlap}.")
+        for key in parked if sides.busy_side else ():
             where = f" Its new commits are there as {carrier.kept[key]}." if key in carrier.kept else ""
             when = f"when the merge, rebase or bisect {sides.busy_side} has ended"
             self._delays.append(f"{short(key.name)} moves on the machine {when}.{where}")
         ended = [key for key in lost if key in carrier.kept or not object_of(key, kept.get(key))]
         self._notices += [_conflict_notice(plan, key, carrier.kept.get(key)) for key in set(told).intersection(ended)]
-        return {key: Move(lost[key].new, lost[key].old) for key in ended}
+        return back | {key: Move(lost[key].new, lost[key].old) for key in ended}
 
     def _fitting(self, moves: dict[Key, Move], plan: Plan) -> dict[Key, Move]:
         """Leaves out the changes that would part the box's index from its commit, as when that awaits review."""
         base, box = self.sides.ledger.base, self.sides.box_values
         current = (HEAD, branch_of(box))
         staying = [key for key in current if key in plan.differences and key not in moves]
+        if HEAD in moves and (entered := branch_of({HEAD: moves[HEAD].new or ""})) not in moves:
+            staying += [entered] if entered in plan.conflicts else []
         if any(base.get(key) != box.get(key) or key in plan.incoming for key in staying):
             return {key: move for key, move in moves.items() if key not in current and key.kind != "index"}
         return moves
@@ -335,9 +384,12 @@ class Repository:
         ledger.ahead = ahead | {key: ledger.ahead[key] for key in missing if key in ledger.ahead}
         for key, (theirs, ours) in plan.conflicts.items():
             if key in apart and key.kind == "ref" and key.name.startswith("refs/heads/") and theirs and ours:
+                if _is_only_checked_out(plan, key):
+                    continue
                 name = short(key.name)
+                command = rebase.command(theirs, name, follows=self._policy.follows)
                 self._notices.append(
-                    f"{name} has new commits on the machine too. Run `git rebase {theirs[:12]} {name}` in the box, "
+                    f"{name} has new commits on the machine too. Run `{command}` in the box, "
                     "or else apply will leave that branch as it is and keep the box's below refs/deskbox."
                 )
 
@@ -381,15 +433,38 @@ class Repository:
 
 
 def _warnings(plan: Plan) -> list[str]:
-    branches = [short(key.name) for key in plan.conflicts if key.name.startswith("refs/heads/")]
+    branches = [key for key in plan.conflicts if key.name.startswith("refs/heads/")]
+    outcome = "so apply keeps yours and puts the box's below refs/deskbox"
     found = [
-        f"you have moved {name} too, so apply keeps yours and puts the box's below refs/deskbox, unless the box rebases"
-        for name in branches[:_MAX_NOTICES]
+        f"you have switched to {short(key.name)}, {outcome}, unless you switch back"
+        if _is_only_checked_out(plan, key)
+        else f"you have moved {short(key.name)} too, {outcome}, unless the box rebases"
+        for key in branches[:_MAX_NOTICES]
     ]
     if head := plan.outgoing.get(HEAD):
         old, new = (short(value or "") for value in head)
         found.append(f"apply switches your checkout from {old} to {new}, and what only {old} has stays as uncommitted")
+    if overlap := _overlap(plan):
+        found.append(f"apply refuses the box's commit, as {overlap}")
     return found
+
+
+def _is_only_checked_out(plan: Plan, key: Key) -> bool:
+    return plan.only_person_is_on(key) and plan.differences[key].base == plan.differences[key].machine
+
+
+def _overlap(plan: Plan) -> str | None:
+    if not (paths := plan.staging.overlapping):
+        return None
+    return (
+        f"it conflicts with what is staged on the machine in {_some(paths)}. "
+        "Commit that there, or unstage it with `git restore --staged`"
+    )
+
+
+def _some(paths: Sequence[str]) -> str:
+    more = len(paths) - _MAX_NAMED
+    return ", ".join(paths[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _conflict_notice(plan: Plan, key: Key, kept: str | None) -> str:
@@ -397,6 +472,8 @@ def _conflict_notice(plan: Plan, key: Key, kept: str | None) -> str:
     problem = f"Both the box and the machine changed {_describe(key)}"
     if branch := plan.branch_elsewhere(key, value):
         problem = f"Another worktree on the machine has {short(branch)} checked out"
+    elif _is_only_checked_out(plan, key):
+        problem = f"The machine has switched to {short(key.name)}, which the box changed"
     notice = f"{problem}, so both now have the machine's version in git. That by itself changes no file."
     if kept:
         notice += f" The box's version is {object_of(key, value)}, kept as {kept}: merge or cherry-pick it."

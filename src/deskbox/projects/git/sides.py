@@ -287,9 +287,7 @@ class Sides:
         if not self.machine.is_busy:
             return self.machine.index.listing
         commit = self.machine.values.get(branch_of(self.machine.values))
-        tree = self.machine.git.run("ls-tree", "-r", "-z", "--full-tree", commit) if commit else b""
-        fields = (record.replace(b"\t", b" ", 1).split(b" ", 3) for record in tree.split(b"\0")[:-1])
-        return b"".join(b"H %s %s\t%s\0" % (mode, name, path) for mode, _, name, path in fields)
+        return listing.of_commit(self.machine.git, commit) if commit else b""
 
     def _own_settings(self) -> list[tuple[str, str]]:
         # A box's ids for the files' owner differ, and in a read-only index git cannot take note of that.

@@ -27,6 +27,13 @@ class Operation(NamedTuple):
             "uncommitted changes. Have the box finish or abort it before you commit them."
         )
 
+    @property
+    def notice_for_review(self) -> str:
+        return (
+            f"A {self.name} is in progress in the box, so apply refuses this repository's changes. "
+            "Have the box finish or abort it, or end it with `deskbox discard`."
+        )
+
 
 def operation(box: BoxSide) -> Operation | None:
     with contextlib.suppress(OSError):
@@ -39,16 +46,20 @@ def operation(box: BoxSide) -> Operation | None:
     return None
 
 
-def end(sides: Sides, carrier: Carrier) -> list[str]:
-    """Gives the box the HEAD, branch and index that both sides last had. Returns the refs that keep its new commits."""
+def end(sides: Sides, carrier: Carrier | None) -> list[str]:
+    """Gives the box the HEAD, branch and index that both sides last had. Returns the refs that keep its new commits.
+
+    Without a carrier, nothing reaches the machine.
+    """
     if sides.look() is None:
         return []
     box, base, values = sides.box, sides.ledger.base, sides.box_values
     known = {*base.values(), *sides.machine_values.values()}
     moves = {key: Move(values.get(key), base.get(key)) for key in (branch_of(base), HEAD)}
     tips = {key: move.old for key, move in moves.items() if is_object_id(move.old) and move.old not in known}
-    carrier.send(tips)
-    carrier.keep(tips)
+    if carrier:
+        carrier.send(tips)
+        carrier.keep(tips)
     with sides.machine.open() as model:
         box.index.replace(box.folder, sides.ledger.index, model)
     for key, move in moves.items():
@@ -56,7 +67,7 @@ def end(sides: Sides, carrier: Carrier) -> list[str]:
             box.write(key, move, base)
     for name in ("REBASE_HEAD", "MERGE_MSG", "AUTO_MERGE", "BISECT_LOG", "refs/bisect", *IN_PROGRESS):
         box.folder.remove(name)
-    return list(carrier.kept.values())
+    return list(carrier.kept.values()) if carrier else []
 
 
 def left_behind(sides: Sides) -> str | None:

@@ -80,7 +80,7 @@ async function apply(box, changes, reload) {
     remarkList(conflicts.map((each) => [each.host_path, CONFLICT])),
     conflicts.length > 0 && h("label.check", overwrite, "Overwrite what changed on this machine"),
     remarkList(hazards.map((each) => [each.host_path, each.hazard])),
-    changes.some((each) => each.needs_trust) && h("label.check", trust, "Also apply what would run unasked, and secret files"),
+    changes.some((each) => each.needs_trust) && h("label.check", trust, "Trust what would run unasked, and secret files"),
   ];
   if (!(await dialog(`Apply ${countChanges(changes)}?`, content, { action: "Apply", submit }))) return;
   report(result, `${result.applied.length} applied`, `Applied ${countChanges(result.applied)}.`);

@@ -1,0 +1,131 @@
+"""Reviewing a real box's commits while the person commits too."""
+
+# ruff: noqa: F811
+
+import json
+
+import pytest
+
+from ...support.review import apply_refusals
+from ...support.server import ok, refused
+from ...support.snapshots import delete_snapshots, roll_back
+from .test_git_in_boxes import LOG, REMOTE, desk  # noqa: F401
+
+BY_BOX = "sed -i '1i box' file; git commit -qam box"
+BY_PERSON = "echo person >> file; git commit -qam person"
+STAGED = "git diff --cached -U0 | grep '^[-+][a-z0-9]' || true"
+UPSTREAM = f"""
+{REMOTE}
+git clone -q /tmp/remote.git /tmp/other
+(cd /tmp/other; sed -i '1i upstream' file; git commit -qam upstream; git tag -am one v1; git push -q --tags origin main)
+"""
+
+
+@pytest.fixture
+def review(desk):
+    desk.person("seq 9 > file; echo x > gone; git add file gone; git commit -qm file")
+    desk.open(review=True)
+    yield desk
+    delete_snapshots(desk.server)
+
+
+def advice(desk):
+    desk.agent("true")
+    return desk.note.split("`")[1]
+
+
+def test_apply_stages_no_reversal_of_the_boxs_commit(review):
+    review.agent(f"git switch -qc feat; {BY_BOX}")
+    review.person(BY_PERSON)
+    notes = ok(review.box.post("/review/apply"))["notes"]
+    assert review.person("git status -sb") == review.agent("git status -sb") == "## feat\n M file"
+    assert "what is staged" not in " ".join(notes)
+
+
+def test_apply_keeps_what_the_person_staged_in_a_file_that_the_box_committed(review):
+    review.agent(BY_BOX)
+    review.person("echo staged >> file; git add file")
+    assert apply_refusals(review.box) == {}
+    assert review.agent(STAGED) == review.person(STAGED) == "+staged"
+    assert ok(review.box.get("/review"))["changes"] == []
+
+    review.agent("sed -i s/5/box/ file; git commit -qam again")
+    review.person("sed -i s/5/mine/ file; git add file")
+    done = ok(review.box.post("/review/apply", paths=[".git"]))
+    assert done["refused"]
+    assert "git restore --staged" in " ".join(done["notes"])
+    assert review.person(f"{LOG} -1; {STAGED}") == "box\n-5\n+mine\n+staged"
+    review.person("git restore --staged file")
+    assert apply_refusals(review.box, paths=[".git"]) == {}
+    assert review.person(f"{LOG} -1; {STAGED}") == "again"
+
+
+def test_a_branch_that_only_the_person_has_checked_out_does_not_move_under_them(review):
+    review.person("git branch feat")
+    review.agent(f"git switch -q feat; {BY_BOX}; git switch -q main")
+    review.person("git switch -q feat")
+    assert review.agent(STAGED) == ""
+    assert "unless you switch back" in str(ok(review.box.get("/review"))["changes"])
+    assert "kept as refs/deskbox/" in " ".join(ok(review.box.post("/review/apply"))["notes"])
+    assert review.person("git status -sb") == review.agent("git status -sb") == "## feat"
+
+
+@pytest.mark.parametrize("pull", ["--rebase", "--no-rebase"])
+def test_an_unfinished_operation_is_reported_refused_and_discarded(review, pull):
+    review.agent(f"{UPSTREAM}{BY_BOX}; git pull -q {pull} origin main || true")
+    assert "is in progress in the box" in review.server.cli("diff", "-b", review.box.name).stderr
+    refusals = apply_refusals(review.box)
+    assert "finish or abort" in refusals[f"{review.folder}/file"]
+    assert review.person("git status -s; git branch -a; git log -1 --format=%s") == "* main\nfile"
+    discarded = review.server.cli("discard", "-y", "--json", "-b", review.box.name)
+    assert discarded.returncode == 0
+    left = "git rebase --abort || git merge --abort || true"
+    assert review.agent(f"git status -sb; {left}; {LOG} -1") == "## main\nfile"
+    listed = ok(review.box.get("/review"))
+    assert (listed["changes"], listed["notes"], review.person("git for-each-ref refs/deskbox")) == ([], [], "")
+    roll_back(review.box, json.loads(discarded.stdout)["previous"])
+    assert review.agent(f"{LOG} -1 main") == "box"
+
+
+def test_the_advice_to_rebase_works_amid_uncommitted_work(review):
+    review.agent(f"{BY_BOX}; echo unfinished >> app/first; touch scratch staged; git add staged")
+    review.person(f"git rm -q gone; commit new; {BY_PERSON}; echo more >> new")
+    assert "gone" not in review.agent(f"{advice(review)} 2>&1")
+    state, expected = f"{LOG} -3; git stash list; git status -s", " M app/first\n M new\nA  staged\n?? scratch"
+    assert review.agent(state) == f"box\nperson\nnew\n{expected}"
+    assert apply_refusals(review.box) == {}
+    assert review.person(f"{state}; git for-each-ref refs/deskbox") == f"box\nperson\nnew\n{expected}"
+
+
+def test_the_advice_to_rebase_leads_through_a_conflict(review):
+    review.agent(BY_BOX)
+    review.person("commit new; sed -i '1i person' file; git commit -qam person")
+    command = advice(review)
+    stopped = review.box.run(command)
+    assert stopped["exit_code"] == 1
+    folder = stopped["stderr"].rpartition("Resolve the conflicts in ")[2].partition(",")[0]
+    review.agent(f"cd {folder}; (echo both; seq 9) > file; git add file; GIT_EDITOR=true git rebase --continue")
+    review.agent(command)
+    assert review.agent(f"{LOG} -2; git status -s; head -1 file; git worktree list | wc -l") == "box\nperson\nboth\n1"
+    assert apply_refusals(review.box, overwrite=True) == {}
+    assert review.person(f"{LOG} -2; git status -s") == "box\nperson"
+
+
+def test_discarding_a_path_unstages_it_and_names_a_commit_that_has_it(review):
+    review.agent(f"{BY_BOX}; commit wanted; touch staged; git add staged")
+    paths = [f"{review.folder}/{name}" for name in ("file", "staged")]
+    said = review.server.cli("discard", "-y", "-b", review.box.name, *paths).stderr
+    assert "still have the discarded change to file, and apply" in said
+    assert review.agent("git status -s") == " M file"
+    review.agent("git commit -qam without")
+    assert apply_refusals(review.box) == {}
+    assert review.person("git status -s; git show HEAD:file | head -1") == "1"
+
+
+def test_what_a_box_has_only_fetched_is_not_work(desk):
+    desk.person("commit file; git remote add origin https://git.example.test/project.git")
+    desk.open(review=True)
+    desk.agent(UPSTREAM.replace("git remote add", ": ") + "git fetch -q; git fetch -q; git tag own")
+    refused(desk.box.request("DELETE"), 409, "in_use")
+    assert desk.agent("git tag -d own > /dev/null; git tag") == "v1"
+    ok(desk.box.request("DELETE"))
