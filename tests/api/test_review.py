@@ -151,6 +151,25 @@ def test_overwrite_and_discard_act_only_on_what_diff_showed(box, folder):
     assert ok(box.get(f"/processes/{sleeper['id']}"))["exit_code"] is None
 
 
+def test_a_discard_after_an_empty_diff_says_that_it_discarded_nothing(box):
+    assert box.server.cli("diff", "-b", box.name).returncode == 0
+    box.output("touch new")
+    done = box.server.cli("discard", "--yes", "-b", box.name)
+    assert (done.returncode, done.stdout, changes(box, "/review")) == (1, "nothing discarded\n", {"/w/new": "added"})
+
+
+def test_deleting_a_protected_path_waits_for_trust(server, folder):
+    for name in (".claude/settings.json", ".envrc", "node_modules/package/.vscode/settings.json"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("{}\n")
+    box = create_review_box(server, folder)
+    box.output("rm -r .claude .envrc node_modules")
+    assert {x["path"] for x in ok(box.get("/review"))["changes"] if x["needs_trust"]} >= {"/w/.envrc"}
+    assert apply_refusals(box).keys() == {"/w/.claude", "/w/.claude/settings.json", "/w/.envrc"}
+    assert apply_refusals(box, trust=True) == {}
+    assert not (folder / ".claude").exists()
+
+
 def test_without_a_listing_a_terminal_is_asked_and_a_script_is_not(box):
     box.start("exec 3> log; echo up; exec sleep 600")
     ours, theirs = os.openpty()

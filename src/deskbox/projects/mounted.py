@@ -263,7 +263,8 @@ class MountedFolder:
             if is_first or self.protections.has_changes:
                 self._protection_silence.begin()
                 notices += self.protections.update(by_box=by_box() and not self._protection_silence.holds())
-            if is_first or self.copy.has_changes:
+            waits_for_git = with_git and self.copy.has_changes and self._can_sync_git_first()
+            if (is_first or self.copy.has_changes) and not waits_for_git:
                 self.copy.refresh()
             if self.mount.writes_through and (is_first or self.copy.has_news):
                 notices += self._held_back.notices()
@@ -272,12 +273,17 @@ class MountedFolder:
                     self._prepare_git(self.repositories)
                 notices += self._above._exchange(lambda: False, with_git=False) if self._above else ()
                 self.repositories.conceal([*self._concealed(), *(self._above._concealed() if self._above else ())])
+                if waits_for_git:
+                    self.repositories.wait_for_checkout()
                 if with_git and (is_first or self.repositories.has_changes):
                     result = self.repositories.sync()
                     notices += result.notices
                     self._carried += result.carried if self._shared else ()
                     if result.layout_changed:
                         self._prepare_git(self.repositories)
+                    self.copy.withhold(self.repositories.withheld())
+                if self.mount.review and self.copy.has_changes:
+                    self.copy.refresh()
             if self._above:
                 notices += self._above._exchange(lambda: False, with_git=False)
             self._git_settings.ignore_too([os.path.relpath(path, self.mount.source) for path in self._concealed()])
@@ -287,6 +293,11 @@ class MountedFolder:
                 self._note_covers_for_git()
             self.mounts = list(self._layout())
             return notices
+
+    def _can_sync_git_first(self) -> bool:
+        """Git says which of the person's changes stay out of a copy under review, but needs its mount points there."""
+        needed = (self.copy.root / path for path in ("", *self.protections.dot_gits))
+        return self.mount.review and self.repositories is not None and all(map(os.path.lexists, needed))
 
     def _note_covers_for_git(self) -> None:
         paths = [f"{self.mount.source}/{path}" for path in self.protections.guarded]

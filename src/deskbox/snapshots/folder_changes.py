@@ -81,9 +81,10 @@ class FolderChanges:
 
     def _pending(self) -> list[Entry]:
         folder = self._folder
-        entries = self._arrange(folder.copy.pending(self._under))
+        entries = self._arrange(files := folder.copy.pending(self._under))
         if folder.mount.review and folder.repositories:
-            in_git = git_entries(folder.repositories.pending(), folder.repositories.warnings())
+            listed = {each.path for each in files} if self._is_whole else None
+            in_git = git_entries(folder.repositories.pending(), folder.repositories.warnings(listed))
             entries += [each for each in in_git if self._is_whole or is_under(each.change.path, self._named)]
             self._page.notes += folder.repositories.unfinished()
         return sorted(entries, key=order)
@@ -122,6 +123,7 @@ class FolderChanges:
         rules = Rules(
             hazard=protections.hazard,
             is_secret=protections.is_secret,
+            is_protected=protections.is_protected,
             ignored=self._ignored,
             generated_names={".git"},
             was_generated=lambda folder: mount.review and is_generated_in(mount.source, folder),

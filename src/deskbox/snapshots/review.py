@@ -16,7 +16,8 @@ from ..projects.changes import FileChange, GitChange
 from ..projects.checkpoints.versions import GENERATED, REASONS
 from ..projects.diffs import git_notes
 from ..projects.diffs.entries import Rules, hazard_of, with_placeholders
-from ..projects.files.folder import is_under
+from ..projects.diffs.patch import is_folder
+from ..projects.files.folder import is_under, parents
 from ..projects.git.repositories import Repositories
 from ..projects.histories import SharedHistory
 from ..projects.mounted import MountedFolder
@@ -41,6 +42,9 @@ _REASONS = {
     "unreadable": "the server's user may not read it. Change its owner or its mode",
     "large_secret": "it is too large for a secret file. Copy it with `deskbox cp`",
     "no_space": "the disk that holds DESKBOX_HOME is full. Free some space",
+    "partly_committed": "it has uncommitted changes on top of commits for a branch that you have left. "
+    "Switch back, or have the box commit them",
+    "with_refused_file": "its commits are for a branch that you have left, and a file of theirs was refused",
     "part_of_repository": "a new repository is applied whole, and some of it was refused or not chosen",
 }
 _BUSY = (_REASONS["open_in_box"], _REASONS["changed_in_box"])
@@ -70,6 +74,8 @@ class Applied(_Outcome):
 class Discarded(_Outcome):
     previous: str
     """The snapshot of what was discarded."""
+    discarded: int = 0
+    """How many changes were discarded. A repository's count as one."""
     notes: list[str] = []
     """What happened in git, and which commits still have a discarded change."""
 
@@ -116,6 +122,7 @@ async def discard(
         if seen is None and any(each.reason in _BUSY for each in result.refused):
             async with box.stopped():  # the caller wants them gone whatever they are, and a program keeps writing
                 again = await attempt(await _choose(box, paths, None, box_alone=True, may_be_idle=True))
+            result.discarded += again.discarded
             result.refused, result.notes = again.refused, list(dict.fromkeys(result.notes + again.notes))
         box.timeline.record(box.record, principal, "discard", paths=list(map(names.spell, paths_in(box, paths))))
         return result
@@ -142,12 +149,17 @@ async def _choose(
     return chosen
 
 
+def _is_folder(change: FileChange) -> bool:
+    return is_folder(change.new or change.old)
+
+
 class _Chosen:
     """The changes of one folder that a request means. Its methods block, and are for `MountedFolder.run`."""
 
     def __init__(self, folder: MountedFolder, named: Sequence[str], seen: Versions | None, *, box_alone: bool) -> None:
         self.folder, self.is_live, self._target = folder, not folder.mount.review, folder.mount.target
-        self._rules = Rules(hazard=folder.protections.hazard, is_secret=folder.protections.is_secret)
+        guard = folder.protections
+        self._rules = Rules(hazard=guard.hazard, is_secret=guard.is_secret, is_protected=guard.is_protected)
         self._repositories = None if self.is_live else folder.repositories
         self._pending = folder.copy.pending()
         git = self._repositories.pending() if self._repositories else []
@@ -168,11 +180,15 @@ class _Chosen:
     def apply(self, box: Box, result: Applied, shared: SharedHistory | None, *, overwrite: bool, trust: bool) -> None:
         """Writes the changes as a run of the box's, which an undo can take back."""
         self._refuse_unfinished()
+        elsewhere = self._set_aside_other_branches(trust=trust)
         carried: list[GitChange] = []
         count, recorded = len(result.applied), shared if self.selection.files or self.selection.git else None
         with recorded.applying(box.record.id, carried) if recorded else contextlib.nullcontext(0) as before:
             self._apply_files(result, overwrite=overwrite, trust=trust)
             self._apply_git(result, carried)
+        for dot_git, changes in elsewhere.items():
+            if self._outer(dot_git) in result.applied:  # the commits have them, and the box now follows the person
+                self.folder.copy.discard({change.path: change.version for change in changes})
         if len(result.applied) == count:
             return
         if shared is None:
@@ -198,6 +214,26 @@ class _Chosen:
         }
         selection.files = [each for each in selection.files if each.path not in selection.refused]
         selection.git = [each for each in selection.git if each.path not in selection.refused]
+
+    def _set_aside_other_branches(self, *, trust: bool) -> dict[str, list[FileChange]]:
+        """Keeps the files of the box's commits out of a checkout of another branch. Returns them by their `.git`."""
+        selection, found = self.selection, {}
+        for proposal in list(selection.git):
+            assert self._repositories is not None
+            committed = self._repositories.committed_elsewhere(proposal.changes[0].repository)
+            others = (each.path for each in self._pending if each.path not in committed and not _is_folder(each))
+            folders = {parent for path in committed for parent in parents(path)}
+            folders -= {parent for path in others for parent in parents(path)}
+            own = [each for each in selection.files if each.path in committed]
+            refused = {each.path: "partly_committed" for each in own if not committed[each.path]}
+            refused |= {} if trust else self._untrusted(own)
+            selection.files = [x for x in selection.files if x.path not in committed and x.path not in folders]
+            if refused:
+                selection.refused |= refused | {proposal.path: "with_refused_file"}
+                selection.git.remove(proposal)
+            elif committed:
+                found[proposal.path] = [x for x in self._pending if committed.get(x.path, x.path in folders)]
+        return found
 
     def _apply_files(self, result: Applied, *, overwrite: bool, trust: bool) -> None:
         changes = with_new_folders(self.selection.files, self._pending)
@@ -241,6 +277,7 @@ class _Chosen:
         if self._repositories:
             gone = {change.path for change in self.selection.files} - refused.keys()
             result.notes += map(names.spell, self._discard_git(self._repositories, gone))
+        result.discarded += sum(each.path not in refused for each in self.selection.files) + len(self.selection.git)
         result.refused += self._flagged(self.selection.refused | refused)
         result.unseen += len(self.selection.unseen)
 

@@ -34,6 +34,10 @@ def advice(desk):
     return desk.note.split("`")[1]
 
 
+def waiting(desk):
+    return sorted(each["path"].removeprefix(f"{desk.folder}/") for each in ok(desk.box.get("/review"))["changes"])
+
+
 def test_apply_stages_no_reversal_of_the_boxs_commit(review):
     review.agent(f"git switch -qc feat; {BY_BOX}")
     review.person(BY_PERSON)
@@ -90,7 +94,7 @@ def test_an_unfinished_operation_is_reported_refused_and_discarded(review, pull)
 def test_the_advice_to_rebase_works_amid_uncommitted_work(review):
     review.agent(f"{BY_BOX}; echo unfinished >> app/first; touch scratch staged; git add staged")
     review.person(f"git rm -q gone; commit new; {BY_PERSON}; echo more >> new")
-    assert "gone" not in review.agent(f"{advice(review)} 2>&1")
+    review.agent(advice(review))
     state, expected = f"{LOG} -3; git stash list; git status -s", " M app/first\n M new\nA  staged\n?? scratch"
     assert review.agent(state) == f"box\nperson\nnew\n{expected}"
     assert apply_refusals(review.box) == {}
@@ -100,15 +104,71 @@ def test_the_advice_to_rebase_works_amid_uncommitted_work(review):
 def test_the_advice_to_rebase_leads_through_a_conflict(review):
     review.agent(BY_BOX)
     review.person("commit new; sed -i '1i person' file; git commit -qam person")
-    command = advice(review)
-    stopped = review.box.run(command)
-    assert stopped["exit_code"] == 1
-    folder = stopped["stderr"].rpartition("Resolve the conflicts in ")[2].partition(",")[0]
-    review.agent(f"cd {folder}; (echo both; seq 9) > file; git add file; GIT_EDITOR=true git rebase --continue")
-    review.agent(command)
-    assert review.agent(f"{LOG} -2; git status -s; head -1 file; git worktree list | wc -l") == "box\nperson\nboth\n1"
+    assert review.box.run(advice(review))["exit_code"] == 1
+    review.agent("(echo both; seq 9) > file; git add file; GIT_EDITOR=true git rebase --continue")
+    assert review.agent(f"{LOG} -2; git status -s; head -1 file") == "box\nperson\nboth"
     assert apply_refusals(review.box, overwrite=True) == {}
     assert review.person(f"{LOG} -2; git status -s") == "box\nperson"
+
+
+@pytest.mark.parametrize("command", ["rebase", "merge --no-edit"])
+def test_the_persons_commits_reach_a_box_on_another_branch_through_git(review, command):
+    review.agent(f"git switch -qc agent; {BY_BOX}")
+    review.person("umask 002; echo person | tee -a file gone; mkdir lib; touch lib/new; ln -s file link; rm -r app")
+    assert review.agent("tail -qn1 file gone; ls") == "person\nperson\nfile\ngone\nlib\nlink"
+    review.person("git add -A; git commit -qm person")
+    assert review.agent("git status -s; git clean -qfd") == ""
+    assert "main has new commits" in review.note
+    assert waiting(review) == [".git", "file"]
+    assert review.agent(f"git {command} main >&2; git status -s; tail -qn1 file gone") == "person\nperson"
+    assert waiting(review) == [".git", "file"]
+    assert apply_refusals(review.box) == {}
+    assert review.person("git status -sb; sed -n '1p;$p' file") == "## agent\nbox\nperson"
+
+
+def test_the_persons_other_branch_and_the_boxs_commits_stay_apart(review):
+    review.person(f"git switch -qc feat; commit only-feat; {BY_PERSON}; git switch -q main; mkdir lib; commit lib/main")
+    review.agent(BY_BOX)
+    review.person("git switch -q feat")
+    assert review.agent("git status -s") == ""
+    assert "switched to feat" in review.note
+    review.agent("mkdir new; touch new/file; git add -A; git commit -qm second; touch loose")
+    review.person("sed -i s/5/mine/ file")
+    review.restart()
+    assert review.agent("git diff -U0 | grep '^[-+][a-z0-9]'") == "-5\n+mine"
+    review.person("git restore file")
+    assert waiting(review) == [".git", "file", "loose", "new", "new/file"]
+    assert "person" not in review.server.cli("diff", "-b", review.box.name).stdout
+    done = ok(review.box.post("/review/apply"))
+    assert (done["refused"], "not applied" in str(done["notes"])) == ([], False)
+    assert review.person("git diff --name-only main~2 main") == "file\nnew/file"
+    state = "git status -sb; ls"
+    assert review.person(state) == review.agent(state) == "## feat\n?? loose\napp\nfile\ngone\nloose\nonly-feat"
+    assert waiting(review) == []
+
+
+def test_commits_for_another_branch_wait_for_trust_and_can_be_discarded(review):
+    review.person(f"git switch -qc feat; git rm -q gone; {BY_PERSON}; git switch -q main")
+    review.agent(f"{BY_BOX}; commit .envrc")
+    review.person("git switch -q feat")
+    assert f"{review.folder}/.git" in apply_refusals(review.box)
+    assert review.person(f"git status -s; {LOG} -1 main") == "file"
+    ok(review.box.post("/review/discard", paths=["file"]))
+    assert review.agent("cat file") == review.person("seq 9")
+    assert "commits on main also change file," in str(ok(review.box.get("/review"))["changes"])
+    ok(review.box.post("/review/discard"))
+    assert review.agent("git status -sb; ls; tail -1 file") == "## feat\napp\nfile\nperson"
+    assert waiting(review) == []
+
+
+def test_apply_keeps_the_persons_commit_in_a_file_that_the_box_has_changed_too(review):
+    review.agent("git switch -qc agent")
+    review.person(f"commit new; {BY_PERSON}")
+    review.agent("sed -i '1i box' file")
+    assert apply_refusals(review.box, paths=["file"]) == {}
+    assert review.person("git status -s; sed -n '1p;$p' file") == " M file\nbox\nperson"
+    assert review.agent("git status -s; sed -n '1p;$p' file") == " M file\nbox\n9"
+    assert waiting(review) == [".git"]
 
 
 def test_discarding_a_path_unstages_it_and_names_a_commit_that_has_it(review):

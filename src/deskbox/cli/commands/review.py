@@ -8,7 +8,7 @@ from ...base.errors import DeskboxError
 from .. import output, project, shown
 from ..arguments import CommandSet, flag
 
-_YES = flag("-y", "--yes", help="Do not ask, even if `deskbox diff` has not shown the changes.")
+_YES = flag("-y", "--yes", help="Do not ask, even if you have not run `deskbox diff`.")
 
 commands = CommandSet()
 
@@ -38,7 +38,10 @@ def discard(args: Namespace) -> int:
     box = project.find(args)
     paths = box.paths_in_box(args.paths)
     result = box.call("POST", "/review/discard", {"paths": paths, "seen": _seen(args, box, paths, "Discard")})
-    done = "discarded the rest" if result["refused"] or result["unseen"] else "discarded"
+    is_partial = result["refused"] or result["unseen"]
+    if is_partial and result.get("discarded") == 0:
+        return _finish(args, box, result, "nothing discarded")
+    done = "discarded the rest" if is_partial else "discarded"
     return _finish(args, box, result, f"{done}; `deskbox rollback {box.name} {result['previous']}` brings it back")
 
 

@@ -27,6 +27,7 @@ _NOT_SOURCE = re.compile(
 _FOLDER = FileVersion(mode=stat.S_IFDIR)
 _SECRET = "it is secret or hidden"
 _SECRET_HAZARD = known.Hazard("it is a secret file, and changing it can lose or redirect your credentials", True)
+_DELETION_HAZARD = known.Hazard("it is protected, and deleting it can turn off a hook or a deny rule", True)
 _PLACEHOLDERS = "it holds placeholders, which do not get your real values"
 _MAX_SEARCHED_BYTES = 256 << 10
 
@@ -54,6 +55,7 @@ class Rules:
 
     hazard: Callable[[str, str | None], Hazard | None] = lambda path, link: None
     is_secret: Callable[[str], bool] = lambda path: False
+    is_protected: Callable[[str], bool] = lambda path: False
     ignored: folds.Ignored | None = None
     may_be_source: Callable[[str], bool] = lambda path: True
     generated_names: Container[str] = ()
@@ -157,6 +159,9 @@ def hazard_of(change: FileChange, rules: Rules) -> Hazard | None:
     hazard = _way_to_run(change, rules)
     if change.version and is_file and not (hazard and hazard.runs_automatically) and rules.is_secret(change.path):
         return _SECRET_HAZARD
+    is_deleted = change.new is None or (is_file and is_folder(change.new))
+    if change.version and is_deleted and rules.is_protected(change.path):
+        return _DELETION_HAZARD
     return hazard
 
 

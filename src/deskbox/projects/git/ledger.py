@@ -23,6 +23,8 @@ class Ledger:
         """The same for the index, as a listing."""
         self.ahead: dict[Key, str | None] = {}
         """In review mode, where the box differed from the base when we last looked."""
+        self.shared_commit: str | None = None
+        """In review mode, the person's commit when the box's checkout last had it."""
         self.held: list[str] = []
         self.pins: list[str] = []
         """The objects that `ahead` needs: those that the server holds, and the machine's commits that they rest on."""
@@ -50,6 +52,7 @@ class Ledger:
                 raise ValueError("a power cut has damaged the listing")
             self.base, self.ahead = ({Key(*key): value for *key, value in fields[name]} for name in ("base", "ahead"))
             self.held, self.pins, self.shallow = fields["held"], fields["pins"], fields["shallow"]
+            self.shared_commit = fields.get("shared_commit")
             if folder == self._folder:
                 self.copies, self.pinned_in = fields["copies"], fields["pinned_in"]
                 self.skipped, self.behind = fields.get("skipped", []), fields.get("behind", [])
@@ -73,6 +76,7 @@ class Ledger:
             "ahead": _rows(self.ahead),
             "index": name,
             "pinned_in": self.pinned_in,
+            "shared_commit": self.shared_commit,
             "held": self.held,
             "pins": self.pins,
             "shallow": self.shallow,

@@ -39,6 +39,10 @@ class Plan:
         if self._checks_out_boxs_commit:
             changed = (key for key in (*self.conflicts, *self.incoming) if key.kind == "index")
             self.staging.fit({key: self.differences[key] for key in changed})
+        elif self.person_has_left:
+            # These entries belong beside the box's commit. Beside the person's they would be staged changes.
+            for key in self.staging.committed_apart([key for key in self.outgoing if key.kind == "index"]):
+                self.conflicts[key] = self.outgoing.pop(key)
         for key, value in self.staging.entries.items():
             if value != (machine := self.differences[key].machine):
                 self.conflicts.pop(key, None)
@@ -48,6 +52,14 @@ class Plan:
     @property
     def pending(self) -> dict[Key, Move]:
         return self.outgoing | self.conflicts
+
+    @property
+    def person_has_left(self) -> bool:
+        """Whether the person has switched to another branch than the box's."""
+        head = self.differences.get(HEAD)
+        if head is None or head.machine == head.base:
+            return False
+        return not (is_object_id(head.machine) and is_object_id(head.box))
 
     def branch_elsewhere(self, key: Key, value: str | None) -> str | None:
         """Returns the branch that this value would move or check out, if another worktree of the person's has it."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..files.folder import Folder
-from . import rebase, settings
+from . import settings
 from .machine_side import MachineSide
 from .personal import PersonalSettings, Scoped, list_settings
 from .values import Key, Values
@@ -36,7 +36,6 @@ class Preferences(PersonalSettings):
     def __init__(self, machine: MachineSide, top_in_box: str, shared: Path, shared_in_box: str) -> None:
         super().__init__(machine.git, machine.location.top, top_in_box, shared, shared_in_box)
         self._machine, self._common_dir = machine, machine.location.common_dir
-        self._rebase_alias = rebase.alias(shared_in_box)
         self.values: Values = {}
         """The repository's own settings, as the box gets them."""
         self.with_credentials: set[Key] = set()
@@ -60,8 +59,7 @@ class Preferences(PersonalSettings):
                     general.append((key, given))
                 if given != value:
                     self.with_credentials.add(Key("setting", key))
-        self._share(rebase.NAME, rebase.SCRIPT)
-        general += [self._rebase_alias, *self._share_files(files, with_secrets=True)]
+        general += self._share_files(files, with_secrets=True)
         self._share("config", settings.render(general))
         self.values = settings.to_values(local)
         self.is_partial_clone = any(

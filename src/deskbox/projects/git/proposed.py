@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 
 from .command import GitError
 from .sides import Sides
@@ -12,8 +12,8 @@ _MAX_BRANCHES = 50
 _MAX_BYTES = 4 << 20
 
 
-def committed(sides: Sides, pending: Mapping[Key, Move], paths: Collection[str]) -> dict[str, list[str]]:
-    """Returns for each of the box's branches those of these paths that its pending commits change."""
+def committed(sides: Sides, pending: Mapping[Key, Move], is_wanted: Callable[[str], bool]) -> dict[str, list[str]]:
+    """Returns for each of the box's branches the wanted paths that its pending commits change."""
     git, current, found = sides.quarantine.git, sides.machine_values.get(branch_of(sides.machine_values)), {}
     tips = [key for key in pending if (key == HEAD or key.name.startswith("refs/heads/")) and key.kind != "index"]
     if tips := [key for key in tips if is_object_id(pending[key].new)]:
@@ -24,7 +24,7 @@ def committed(sides: Sides, pending: Mapping[Key, Move], paths: Collection[str])
             fork = old and git.text("merge-base", old, new, ok=(0, 1))
             command = ("diff-tree", fork) if fork else ("ls-tree",)
             names = git.text(command[0], "-r", "-z", "--name-only", *command[1:], new).split("\0")
-            if changed := sorted(set(names).intersection(paths)):
+            if changed := [name for name in names if name and is_wanted(name)]:
                 found[short(key.name)] = changed
     return found
 

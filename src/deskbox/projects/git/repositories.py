@@ -18,6 +18,7 @@ from ..changes import GitChange
 from ..files.folder import Folder, ignore_vanished, is_under, join, parents
 from . import listing
 from .command import GitError
+from .divergence import CommittedChange
 from .ledger import Ledger
 from .location import Location
 from .locks import BusyError
@@ -154,9 +155,32 @@ class Repositories:
         """Returns the repositories in which the box has a merge, a rebase or the like in progress, and its name."""
         return {name: operation for name, each in self._repositories.items() if (operation := each.operation)}
 
-    def warnings(self) -> dict[str, list[str]]:
-        """Returns for each repository what the person must know before applying what `pending` last listed."""
-        return {name: repository.warnings for name, repository in self._repositories.items()}
+    def warnings(self, files: Collection[str] | None = None) -> dict[str, list[str]]:
+        """Returns for each repository what the person must know before applying what `pending` last listed.
+
+        `files` are the paths that are listed with it, if those are all that are pending.
+        """
+        return {
+            name: [*repository.warnings, *(() if files is None else repository.unlisted(files))]
+            for name, repository in self._repositories.items()
+        }
+
+    def wait_for_checkout(self) -> None:
+        """Lets a checkout of the person's end, where the box would not follow it."""
+        for repository in self._repositories.values():
+            repository.wait_for_checkout()
+
+    def withheld(self) -> dict[str, CommittedChange]:
+        """Returns what the person has committed or checked out and the box's git lacks, as of the last `sync`."""
+        return {path: change for each in self._repositories.values() for path, change in each.withheld().items()}
+
+    def committed_elsewhere(self, name: str) -> dict[str, bool]:
+        """Returns the paths that the box's commits change, if the person has switched to another branch.
+
+        With each comes whether the box's file is as it was committed.
+        """
+        with _errors("list the box's changes to git"), Folder(self._work_tree) as work_tree:
+            return self._repositories[name].committed_elsewhere(work_tree)
 
     def busy_on_machine(self) -> list[str]:
         """Returns the person's work trees in which a merge, a rebase or the like is in progress."""

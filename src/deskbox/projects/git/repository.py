@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+import shlex
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from ..changes import GitChange
-from . import placeholders, proposed, rebase, unfinished
+from ..files.folder import Folder
+from . import placeholders, proposed, unfinished
 from .carrier import Carrier
 from .command import GitError
+from .divergence import CommittedChange, Divergence
 from .ledger import updated
 from .locks import BusyError, wait_until_free
 from .plan import Plan, plan_revert, rewound_past_remotes
@@ -63,6 +66,8 @@ class Repository:
         self.delays: list[str] = []
         """A notice for each thing that keeps changes from crossing at present."""
         self.warnings: list[str] = []
+        self._divergence = Divergence(sides)
+        self._listed_last: Mapping[Key, Move] = {}
         self._retry_at: float | None = 0
         self._notices: list[str] = []
         self._delays: list[str] = []
@@ -113,16 +118,43 @@ class Repository:
     def pending(self) -> list[GitChange]:
         self._retry_at = 0  # this takes the news of changes, which the next sync needs
         plan = self._plan()
-        self.warnings = _warnings(plan)
+        self.warnings, self._listed_last = _warnings(plan), plan.pending
         return self._changes(plan.pending)
+
+    def unlisted(self, listed: Collection[str]) -> list[str]:
+        """Says what the commits that `pending` last returned change beyond these paths of the folder."""
+        found = proposed.committed(self.sides, self._listed_last, lambda path: self._in_folder(path) not in listed)
+        return [
+            f"the commits on {branch} also change {_some(paths)}, which this list does not show"
+            for branch, paths in list(found.items())[:_MAX_NOTICES]
+        ]
+
+    def wait_for_checkout(self) -> None:
+        self._divergence.wait_for_checkout()
+
+    def withheld(self) -> dict[str, CommittedChange]:
+        return {inner: change for path, change in self._divergence.changes.items() if (inner := self._in_folder(path))}
+
+    def committed_elsewhere(self, work_tree: Folder) -> dict[str, bool]:
+        self._retry_at = 0
+        entries = self._divergence.committed_in_box() if self._plan().person_has_left else {}
+        return {
+            inner: unfinished.matches(self.sides, work_tree, inner, entry)
+            for path, entry in entries.items()
+            if (inner := self._in_folder(path))
+        }
 
     def has_work(self) -> bool:
         self._retry_at = 0
         return not proposed.is_only_fetched(self.sides, self._plan().pending)
 
     def apply(self, changes: Collection[GitChange], result: GitSync) -> None:
+        dropped: set[GitChange] = set()
+
         def choose(plan: Plan) -> list[Key]:
             chosen = self._listed(plan, changes)
+            # The person's index is meant to stay as it is at these, and a notice names what the box had staged there.
+            dropped.update(self._changes({key: move for key, move in plan.conflicts.items() if key.kind == "index"}))
             is_whole = set(chosen).issuperset(key for key in plan.pending if key.kind == "index")
             # A commit without its index would look as if the person had staged its reversal.
             return [key for key in chosen if is_whole or key not in (HEAD, branch_of(self.sides.machine_values))]
@@ -131,7 +163,7 @@ class Repository:
         self._told.clear()
         self._exchange(result, choose)
         result.notices += self.delays
-        missed = set(changes).difference(result.carried)
+        missed = set(changes).difference(result.carried, dropped)
         if missed and not result.notices:
             result.notices.append("Some of git's changes were not applied, as they changed since they were listed.")
 
@@ -164,7 +196,7 @@ class Repository:
             f"{self._place}The box's commits on {branch} still have the discarded change to {_some(found)}, and apply "
             "would bring them to your repository. To keep it out, have the box commit your version there, or drop "
             "its commits with `deskbox discard .git`, which leaves its other files waiting."
-            for branch, found in proposed.committed(self.sides, plan.pending, paths).items()
+            for branch, found in proposed.committed(self.sides, plan.pending, paths.__contains__).items()
         ]
 
     def preview_revert(self, changes: Sequence[GitChange], result: GitSync) -> None:
@@ -260,6 +292,9 @@ class Repository:
             self._notices += placeholders.skip_tracked(self.sides)
         if self._policy.reviews:
             self._remember(plan)
+        if self._policy.reviews and self._policy.follows and not chosen:
+            self._divergence.update()
+            self._notices += filter(None, [self._divergence.notice(person_has_left=plan.person_has_left)])
         if self._policy.carries or chosen:
             self.sides.machine.expire(self._policy.history_days)
 
@@ -387,7 +422,8 @@ class Repository:
                 if _is_only_checked_out(plan, key):
                     continue
                 name = short(key.name)
-                command = rebase.command(theirs, name, follows=self._policy.follows)
+                # The person's uncommitted edits are in the box too, and would stop a plain rebase.
+                command = f"git rebase --autostash {theirs[:12]} {shlex.quote(name)}"
                 self._notices.append(
                     f"{name} has new commits on the machine too. Run `{command}` in the box, "
                     "or else apply will leave that branch as it is and keep the box's below refs/deskbox."
@@ -444,6 +480,12 @@ def _warnings(plan: Plan) -> list[str]:
     if head := plan.outgoing.get(HEAD):
         old, new = (short(value or "") for value in head)
         found.append(f"apply switches your checkout from {old} to {new}, and what only {old} has stays as uncommitted")
+    if plan.person_has_left:
+        current = short(plan.differences[HEAD].machine or "")
+        found.append(
+            f"you have switched to {current}, which the listed files are compared with. Apply leaves the box's commits "
+            "on their own branch, and writes only its uncommitted changes to your files"
+        )
     if overlap := _overlap(plan):
         found.append(f"apply refuses the box's commit, as {overlap}")
     return found

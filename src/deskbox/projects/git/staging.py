@@ -5,7 +5,7 @@ box's commit, be a staged reversal of it.
 """
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from . import listing
 from .command import GitError
@@ -47,6 +47,14 @@ class Staging:
                         self.entries[key] = box
                 elif box != base and ours != theirs and _content(machine) != _content(theirs):
                     self._merge(key, machine, box, ours, base)
+
+    def committed_apart(self, keys: Sequence[Key]) -> list[Key]:
+        """Returns those of these entries at which the two sides' commits differ."""
+        if keys and self._in_box != self._on_machine:
+            with contextlib.suppress(GitError):  # the machine refuses a commit that cannot be read
+                self._sides.quarantine.collect()
+                return [x for x in keys if self._committed(self._in_box, x) != self._committed(self._on_machine, x)]
+        return []
 
     def is_staged_in_box(self, key: Key, value: str | None) -> bool:
         with contextlib.suppress(GitError):

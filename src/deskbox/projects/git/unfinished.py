@@ -76,7 +76,7 @@ def left_behind(sides: Sides) -> str | None:
         return None
     with Folder(sides.location.top) as top:
         entries = {path: listing.entry(sides.machine.index.listing, path) for path in ledger.behind}
-        ledger.behind = [path for path, entry in entries.items() if not _matches(sides, top, path, entry)]
+        ledger.behind = [path for path, entry in entries.items() if not matches(sides, top, path, entry)]
     if not ledger.behind:
         return None
     more = f" and {count:,} more" if (count := len(ledger.behind) - _MAX_NAMED) > 0 else ""
@@ -88,7 +88,8 @@ def left_behind(sides: Sides) -> str | None:
     )
 
 
-def _matches(sides: Sides, top: Folder, path: str, entry: str | None) -> bool:
+def matches(sides: Sides, top: Folder, path: str, entry: str | None) -> bool:
+    """Returns whether a file has the content of an index entry."""
     with contextlib.suppress(OSError):
         info = top.stat(path)
         if entry and (is_gitlink(entry) or entry[0] != "H"):

@@ -18,12 +18,14 @@ from ..files import writer
 from ..files.folder import VANISHED, Folder, is_under, parents
 from ..files.generated import is_generated_in
 from ..files.watch import EVERYTHING
+from ..git.divergence import CommittedChange
 from . import outflow, saved
-from .base import Base
+from .base import Base, Row
 from .merger import Merger
 from .pair import NO_SPACE, Inflow, Pair, Pending
 from .sides import BoxSide, Found, Guard, HostSide, is_as_in_base, state_of
 from .tracker import Tracker, has_ancestor, mapped_inodes, outermost
+from .withheld import Withheld, restore_folders
 
 _MAX_UNSEEN_PATHS = 100_000
 _MAX_NAMED = 10
@@ -52,6 +54,7 @@ class PrivateCopy:
         """The copy. If it is not whole, it holds the guarded paths, each at its own path."""
         self._journal = self._state / "apply.json"
         self._merger = Merger(self._state / "bases")
+        self._withheld = Withheld(self._merger)
         self._host = Tracker(on_change)
         self._box = Tracker(lambda: on_change() if self._held else None)
         self._base: Base | None = None
@@ -81,7 +84,7 @@ class PrivateCopy:
             return self._guarded is None
         if self._guarded != self._guard.guarded or (self._host.tops and self._host.watch.has_changes):
             return True
-        return bool(self._held) and self._box.watch.has_changes
+        return bool(self._withheld.stale) or (bool(self._held) and self._box.watch.has_changes)
 
     @property
     def has_news(self) -> bool:
@@ -113,6 +116,10 @@ class PrivateCopy:
         more = len(phrases) - _MAX_NAMED
         return phrases[:_MAX_NAMED] + ([f"{more:,} more such paths"] if more > 0 else [])
 
+    def withhold(self, changes: Mapping[str, CommittedChange]) -> None:
+        """Names the person's committed changes that the box's git lacks, which the next refresh keeps from the box."""
+        self._withheld.assign(changes)
+
     def refresh(self) -> None:
         """Creates the copy, or brings in the person's changes."""
         with self._opened() as pair:
@@ -120,7 +127,8 @@ class PrivateCopy:
 
     def pending(self, under: Sequence[str] = ()) -> list[FileChange]:
         with self._opened() as pair:
-            return [outflow.describe(pair, change) for change in self._pending(pair, under)]
+            changes = (self._withheld.proposal(pair, change) for change in self._pending(pair, under))
+            return [outflow.describe(pair, change) for change in changes]
 
     def has_work(self) -> bool:
         """Returns whether anything is pending that a tool could not make again."""
@@ -132,10 +140,14 @@ class PrivateCopy:
     def apply(self, versions: Mapping[str, str], *, overwrite: bool) -> dict[str, str]:
         """Writes these versions of pending changes to the person's folder. Returns the refused paths, and why."""
         with self._opened() as pair:
-            changes, refused = self._as_seen(pair, versions)
+            own, refused = self._as_seen(pair, versions)
+            changes = [self._withheld.proposal(pair, each) for each in own]
+            merged = {each.path: each.box for each, new in zip(own, changes, strict=True) if new is not each}
             conflicts = {each.path: "changed_on_host" for each in changes if each.is_conflict and not overwrite}
             changes = [each for each in changes if each.path not in conflicts]
             failed = outflow.apply(pair, changes, self._journal, self._box.generated)
+            for path in merged.keys() - failed.keys():  # the box still lacks the person's part
+                pair.base.put(path, (box := merged[path]) and Row(box.state))
             self._keep_bases(pair, {each.path: each.box and each.box.info for each in changes}, failed)
             return refused | conflicts | failed
 
@@ -211,6 +223,7 @@ class PrivateCopy:
             except BaseException as error:
                 # What the watches had reported is lost, so the next call looks at everything.
                 self._guarded, self._unseen = None, {EVERYTHING}
+                self._withheld.stale.update(self._withheld.changes)
                 if isinstance(error, sqlite3.Error):
                     raise OSError(errno.ENOSPC if "full" in str(error) else errno.EIO, str(error)) from error
                 raise
@@ -281,6 +294,7 @@ class PrivateCopy:
         inflows: dict[str, Inflow] = {}
         linked = []
         conflicts: list[Pending] = []
+        paths = paths if is_new else self._follow_withheld(pair, paths)
         for path in sorted(paths):
             self._held.discard(path)
             self._not_copied.pop(path, None)
@@ -309,6 +323,20 @@ class PrivateCopy:
         if is_new and NO_SPACE in refused.values():
             problem = f"The disk that holds DESKBOX_HOME has no room for the box's copy of {self._source}."
             raise DeskboxError("disk_full", f"{problem} Free some space, or leave large folders out with hide_paths.")
+
+    def _follow_withheld(self, pair: Pair, paths: Collection[str]) -> Collection[str]:
+        """Handles the paths that are withheld, and returns those that get the person's version as it is."""
+        withheld = self._withheld
+        if not (withheld.changes or withheld.stale):
+            return paths
+        found = withheld.take_stale(pair).union(paths)
+        own = found.intersection(withheld.changes)
+        folders = withheld.folders.intersection(parent for path in found - own for parent in parents(path))
+        restore_folders(pair, folders)
+        blocked = withheld.follow(pair, own)
+        self._held = (self._held - own).union(blocked)
+        self._candidates |= own
+        return (found - own) | folders
 
     def _keep_bases(self, pair: Pair, files: Mapping[str, os.stat_result | None], failed: Collection[str]) -> None:
         if self._is_whole and self._follows:
@@ -390,11 +418,15 @@ class PrivateCopy:
         box = pair.box.look(path, base)
         # A new file of the person's in a folder that the box has deleted is a conflict.
         is_displaced = base is None and path in self._held and not self._has_folder_for(pair, path, {})
-        if state_of(box) == state_of(base) and not is_displaced:
+        is_withheld = path in self._withheld.changes
+        if state_of(box) == state_of(base) and (is_withheld or not is_displaced):
+            return None
+        if box is None and path in self._withheld.folders:  # the box cannot mean to delete what it has not seen
             return None
         host = pair.host.look(path)
         if state_of(box) == state_of(host):
-            pair.agree(path, host, box)
+            if not is_withheld:  # an aborted merge brings the base back
+                pair.agree(path, host, box)
             return None
         if base and box and base.box == box.stamp:  # it was written through a mapping, which the next scan must find
             pair.base.put(path, base._replace(box=b""))
@@ -411,7 +443,9 @@ class PrivateCopy:
         for path, version in versions.items():
             if path not in now:
                 refused[path] = "changed_in_box"
-            elif reason := outflow.difference(outflow.version_of(now[path]), version, box_alone=box_alone):
+                continue
+            shown = outflow.version_of(self._withheld.proposal(pair, now[path]))
+            if reason := outflow.difference(shown, version, box_alone=box_alone):
                 refused[path] = reason
             else:
                 changes.append(now[path])
@@ -431,6 +465,11 @@ class PrivateCopy:
         in_box = {"changed_on_host": "changed_in_box", "open_on_host": "open_in_box"}
         failed = pair.bring_in([inflows[path] for path in sorted(inflows)])
         self._held -= inflows.keys() - failed.keys()
+        if withheld := inflows.keys() & self._withheld.changes.keys():
+            self._withheld.forget(withheld)
+            self._flow_in(pair, withheld, is_new=False)
+        # Such a folder stays for the files that the box's commit has in it.
+        failed = {path: reason for path, reason in failed.items() if path not in self._withheld.folders}
         return refused | {path: in_box.get(reason, reason) for path, reason in failed.items()}
 
     def _put_back(self, pair: Pair, wanted: Mapping[str, saved.Saved], files: Folder) -> None:
@@ -438,6 +477,7 @@ class PrivateCopy:
             self._host.tops = self._box.tops = set(outermost({*self._box.tops, *outside}))
             self._save_tops(pair)
         paths = saved.put_back(pair, wanted, files)
+        self._withheld.forget(paths)
         self._candidates |= paths
         self._unseen |= paths
         if self._follows:

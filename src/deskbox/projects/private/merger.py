@@ -39,9 +39,15 @@ class Merger:
         room = _MAX_KEPT_BYTES
         for _, path in heapq.nlargest(_MAX_KEPT_FILES, sources):
             with contextlib.suppress(OSError):
-                if room > 0 and (data := pair.box.folder.read(path, MAX_BYTES)) and b"\0" not in data:
-                    self._keep(path, data)
+                if room > 0 and (data := pair.box.folder.read(path, MAX_BYTES)) and self.keep(path, data):
                     room -= len(data)
+
+    def keep(self, path: str, data: bytes) -> bool:
+        """Keeps the content of a base, if it is one that can be merged."""
+        if is_text := len(data) <= MAX_BYTES and b"\0" not in data:
+            self._folder.mkdir(0o700, exist_ok=True)
+            (self._folder / key_of(path)).write_bytes(data)
+        return is_text
 
     def merge(self, pair: Pair, conflicts: Sequence[Pending]) -> list[str]:
         """Returns the paths whose base is now the person's version. What there is no time for stays a conflict."""
@@ -52,23 +58,35 @@ class Merger:
                     merged += [path] if self._merge(pair, path, base, host, box) else []
         return merged
 
-    def _merge(self, pair: Pair, path: str, base: Row, host: Found, box: Found) -> bool:
+    def merged(self, pair: Pair, path: str, base: Row, host: Found, box: Found) -> tuple[int, bytes] | None:
+        """Returns the mode and the content that have both sides' changes."""
         digests = (base.state.digest, host.state.digest, box.state.digest)
         are_plain = stat.S_ISREG(base.state.mode) and _is_small_file(host.info) and _is_small_file(box.info)
         if not are_plain or base.secret or host.secret or box.info.st_nlink > 1 or self._failed.get(path) == digests:
-            return False
+            return None
         ours, theirs = read_checked(pair.box.folder, path, box), read_checked(pair.host.folder, path, host)
-        found = self._earlier_versions(pair, path, ours, theirs)
-        original = next((data for data in found if digest_of_bytes(data) == base.state.digest), None)
-        self._folder.mkdir(0o700, exist_ok=True)
-        if original is None or (data := merge_texts(ours, original, theirs, self._folder)) is None:
+        original = self.content_of(pair, path, base, ours, theirs)
+        if original is None or (data := self.merge_texts(ours, original, theirs)) is None:
             self._failed[path] = digests
+            return None
+        return host.state.mode if box.state.mode == base.state.mode else box.state.mode, data
+
+    def content_of(self, pair: Pair, path: str, base: Row, *likely: bytes) -> bytes | None:
+        found = self._earlier_versions(pair, path, *likely)
+        return next((data for data in found if digest_of_bytes(data) == base.state.digest), None)
+
+    def merge_texts(self, ours: bytes, base: bytes, theirs: bytes) -> bytes | None:
+        self._folder.mkdir(0o700, exist_ok=True)
+        return merge_texts(ours, base, theirs, self._folder)
+
+    def _merge(self, pair: Pair, path: str, base: Row, host: Found, box: Found) -> bool:
+        if not (merged := self.merged(pair, path, base, host, box)):
             return False
-        mode = host.state.mode if box.state.mode == base.state.mode else box.state.mode
+        (mode, data), theirs = merged, read_checked(pair.host.folder, path, host)
         if pair.write_to_box([Edit(path, stamp_of(box.info), Content(mode, fill_with(data)), False)]).refused:
             return False
         pair.base.put(path, Row(host.state, "", host.stamp))
-        self._keep(path, theirs)
+        self.keep(path, theirs)
         return True
 
     def _earlier_versions(self, pair: Pair, path: str, *present: bytes) -> Iterator[bytes]:
@@ -79,10 +97,6 @@ class Merger:
         for revision in _REVISIONS:
             with contextlib.suppress(GitError):
                 yield Git.of_person(folder).run("cat-file", "blob", f"{revision}:./{name}")
-
-    def _keep(self, path: str, data: bytes) -> None:
-        self._folder.mkdir(0o700, exist_ok=True)
-        (self._folder / key_of(path)).write_bytes(data)
 
 
 def _is_small_file(info: os.stat_result) -> bool:

@@ -121,6 +121,8 @@ def _content(pair: Pair, change: Pending, new: Found, secrets: dict[str, str]) -
         data = _with_real_values(pair, change, new)
         secrets[path] = digest_of_bytes(data)
         return Content(state.mode, fill_with(data), attributes=attributes)
+    if new.data is not None:  # it was merged with a commit of the person's
+        return Content(state.mode, fill_with(new.data), attributes=attributes)
     fill = functools.partial(copy_checked, pair.box.folder, path, state, new.info.st_size)
     key = (new.info.st_ino, state.digest) if new.info.st_nlink > 1 else None
     return Content(state.mode, fill, attributes=attributes, hard_link_key=key)

@@ -250,6 +250,11 @@ class Protections:
             return Hazard("your tools may run what it names", True)
         return found
 
+    def is_protected(self, path: str) -> bool:
+        """Returns whether this lies in a path of the person's that their machine runs unasked."""
+        steps = (*parents(path), path)
+        return any(self.guarded.get(each) == "run_unasked" for each in steps) and not any(map(holds_checkouts, steps))
+
     def explain(self, output: bytes) -> list[str]:
         """Returns notices for the output of a command or a read that met a placeholder or a covered path."""
         notices = []
