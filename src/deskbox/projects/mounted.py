@@ -131,8 +131,8 @@ class MountedFolder:
         self._history_silence, self._protection_silence = Silence(counters), Silence(counters)
         self.mounts: list[Mount] = []
         """What the runtime must mount for this folder, as of the last `exchange`."""
-        self.has_protected_paths = self.tracks_protected_file = False
-        """Whether the box has had a cover in the folder that git may want to delete, and one on a tracked file."""
+        self.covered = wrapper.Covered()
+        """As of the last `exchange`."""
         self._git: GitLayout | None = None
         self._dot_gits: Sequence[str] | None = None
         self._above: MountedFolder | None = None
@@ -290,7 +290,7 @@ class MountedFolder:
             self._git_settings.update()
             if self.mount.writes_through:
                 notices += self._own_repositories.notices(self.protections.secrets, self.protections.dot_gits)
-                self._note_covers_for_git()
+                self.covered = self._covered()
             self.mounts = list(self._layout())
             return notices
 
@@ -299,14 +299,21 @@ class MountedFolder:
         needed = (self.copy.root / path for path in ("", *self.protections.dot_gits))
         return self.mount.review and self.repositories is not None and all(map(os.path.lexists, needed))
 
-    def _note_covers_for_git(self) -> None:
-        paths = [f"{self.mount.source}/{path}" for path in self.protections.guarded]
+    def _covered(self) -> wrapper.Covered:
+        source, target, kinds, git = self.mount.source, self.mount.target, self.protections.guarded, self._git
+        guarded = sorted(kinds, key=lambda path: (kinds[path] != "run_unasked", path))
         is_tracked = self.repositories.tracks if self.repositories else os.path.isfile  # with the real .git, it may be
-        self.has_protected_paths |= bool(paths)
-        self.tracks_protected_file = self.tracks_protected_file or any(map(is_tracked, paths))
+        git_dirs = [f"{target}/{path}" for path in self.protections.dot_gits]
+        git_dirs += [each.target for each in git.mounts if not each.read_only] if git else ()
+        git_dirs += [f"{git.above.target}/.git"] if git and git.above else ()
+        return wrapper.Covered(
+            tuple(f"{target}/{path}" for path in guarded),
+            tuple(f"{folder}/info/exclude" for folder in git_dirs),
+            any(is_tracked(f"{source}/{path}") for path in guarded),
+        )
 
-    def wrap_git(self, *, tracks_protected_file: bool) -> None:
-        wrapper.install(Path(self._git_settings.mount.source), tracks_protected_file=tracks_protected_file)
+    def wrap_git(self, covered: wrapper.Covered) -> None:
+        wrapper.install(Path(self._git_settings.mount.source), covered)
 
     def _concealed(self) -> list[str]:
         """Returns the machine's paths for which the box has placeholders, or nothing."""

@@ -6,7 +6,7 @@ import functools
 import math
 import posixpath
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -25,6 +25,7 @@ from ..projects.diffs import git_notes
 from ..projects.files.folder import is_under
 from ..projects.histories import SharedHistory
 from ..projects.mounted import MountedFolder
+from ..projects.private.checked_out import follow_index
 from ..state.spec import StrictModel, SystemText
 from .listing import paths_in
 
@@ -225,7 +226,8 @@ class _FolderUndo:
                 self.notes.append("The box's copy follows your folder, so this undoes the changes there too.")
         elif with_copy:
             in_copy = Outcome("restore", "only the box's copy was deleted")
-            changes = {change.path: in_copy for change in self._restore_in_copy()} | changes
+            followed = dict.fromkeys(self._follow_index(git), Outcome("revert", "only the box's copy had changed"))
+            changes = {change.path: in_copy for change in self._restore_in_copy(followed)} | followed | changes
         return self._result(plan, since, latest, changes, git)
 
     def _result(
@@ -278,9 +280,15 @@ class _FolderUndo:
         self.notes += result.notices
         return result.carried
 
-    def _restore_in_copy(self) -> list[FileChange]:
+    def _follow_index(self, git: Sequence[GitChange]) -> list[str]:
+        """Otherwise the box's next `git commit -a` would record the protected files of the commit that it has left."""
+        folder = self.folder
+        guarded = [path for path, kind in folder.protections.guarded.items() if kind == "run_unasked"]
+        return follow_index(folder.copy, folder.mount.source, guarded, git, dry_run=self.request.dry_run)
+
+    def _restore_in_copy(self, but: Container[str]) -> list[FileChange]:
         """Gives the box back the protected files that it deleted, which were only its own copies."""
-        pending = self.folder.copy.pending(self.under)
+        pending = [change for change in self.folder.copy.pending(self.under) if change.path not in but]
         deleted = [change for change in pending if change.new is None]
         if len(pending) > len(deleted):
             self.notes.append(

@@ -10,7 +10,7 @@ import pytest
 from ...support.beds import need_programs, need_root
 from ...support.boxed_git import COMMIT, PERSONAL_SETTINGS, shell
 from ...support.server import ok
-from ...support.snapshots import changes
+from ...support.snapshots import changes, roll_back, take
 
 LOG = "git log --format=%s"
 REMOTE = """
@@ -238,3 +238,45 @@ def test_a_stash_of_untracked_files_leaves_protected_paths_in_place(desk):
     assert desk.agent(stash) == "app/first\napp\nmine.local"
     assert desk.agent("git stash pop -q; cat app/first .mcp.json .vscode/tasks.json") == "new\n{}\n{}"
     assert desk.person("cat .env .mcp.json .vscode/tasks.json") == "API_TOKEN=hunter2hunter2\n{}\n{}"
+
+
+def test_a_protected_file_that_git_deleted_is_a_deletion_until_it_has_content_again(desk):
+    desk.person(f"git branch without; commit {HOOKS} one; commit .envrc one")
+    desk.open()
+    desk.agent("git switch -q without")
+    snapshot = take(desk.box)
+    assert list(changes(desk.box, "/review").values()) == ["deleted", "deleted"]
+    assert desk.agent(f"echo new > {HOOKS}; git add -A; git status -s; git commit -qm new") == f"A  {HOOKS}"
+    roll_back(desk.box, snapshot)
+    assert desk.agent("git status -s") == ""
+    ok(desk.box.post("/review/apply", trust=True))
+    assert desk.person("ls -A; git switch -q main") == ".git\napp"
+    assert desk.agent(f"cat {HOOKS}; git rm -q --cached .envrc; git add -A; git status -s") == "one"
+
+
+def test_undo_and_redo_take_the_boxs_protected_files_along_with_the_index(desk):
+    desk.person(
+        f"commit {HOOKS} one; git branch other; commit {HOOKS} two; mkdir .vscode; commit .vscode/a; commit .envrc"
+    )
+    desk.open()
+    desk.agent("git switch -q other")
+    state = f"git status -sb; cat {HOOKS} .envrc; ls .vscode"
+    redo = ok(desk.box.post("/undo"))["checkpoint"]
+    assert desk.agent(state) == "## main\ntwo\n.envrc\na"
+    assert changes(desk.box, "/review") == {}
+    ok(desk.box.post("/undo", to=redo))
+    assert desk.agent(state) == "## other\none"
+
+
+def test_a_hook_can_put_unstaged_changes_aside_as_pre_commit_does(desk):
+    desk.person("commit .envrc one; echo mine >> app/first")
+    desk.open()
+    hook = "git diff > /tmp/patch; git checkout -q -- . && git apply /tmp/patch"
+    desk.agent(f"printf '#!/bin/sh\\n{hook}' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit")
+    assert desk.agent("echo two > .envrc; commit work; cat .envrc app/first") == "two\napp/first\nmine"
+
+
+def test_clean_leaves_protected_paths_and_succeeds(desk):
+    desk.person("mkdir .vscode; touch .vscode/a junk app/junk; echo API_TOKEN=hunter2hunter2 | tee .env app/.env")
+    desk.open()
+    assert desk.agent("git -C app clean -fdx; git clean -fdx") == "Removing junk\nRemoving junk"

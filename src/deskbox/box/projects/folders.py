@@ -16,6 +16,7 @@ from ...base.tasks import BackgroundTasks
 from ...guest.shared.requests import WRITERS
 from ...projects.checkpoints.plan import IN_BACKGROUND
 from ...projects.git import repositories
+from ...projects.git.wrapper import Covered
 from ...projects.histories import Histories
 from ...projects.mounted import Listeners, MountedFolder, Owner, in_thread, state_folder
 from ...runtimes import BoxConfig, Instance, Mount, Runtime
@@ -67,13 +68,13 @@ class BoxFolders:
         self.histories = histories
         self._box, self._on_protected_change = box, on_protected_change
         self._opened_for: tuple[BoxSpec, list[object]] | None = None
-        self._open_lock, self._adopt_lock = asyncio.Lock(), asyncio.Lock()
+        self._open_lock, self._adopt_lock, self._wrap_lock = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
         self._is_active, self._grace_until, self._label = False, 0.0, ""
         self._may_follow_undo = True
         self._open_changes = self._begun_changes = 0
         self._requests_under_way = self._ended_requests = self._waiting_callers = 0
         self._notices: dict[str, None] = {}
-        self._git_needs: set[tuple[MountedFolder, bool]] = set()
+        self._wrapped_for: list[Covered] = []
         self._followers: dict[asyncio.Event, asyncio.Task[None]] = {}
         self._close_timer: asyncio.TimerHandle | None = None
 
@@ -153,10 +154,16 @@ class BoxFolders:
     async def exchange(self, *, with_git: bool = True) -> None:
         for folder in await self.open():
             self.add_notices(await folder.exchange(lambda: self._is_active, with_git=with_git))
-            if folder.has_protected_paths and (need := (folder, folder.tracks_protected_file)) not in self._git_needs:
-                for each in self.mounted:  # the box has the git settings of only one of them
-                    await in_thread(functools.partial(each.wrap_git, tracks_protected_file=need[1]))
-                self._git_needs.add(need)
+        if self._wrapped_for != [folder.covered for folder in self.mounted]:
+            await self._wrap_git()
+
+    async def _wrap_git(self) -> None:
+        async with self._wrap_lock:
+            folders, wanted = self.mounted, [folder.covered for folder in self.mounted]
+            for folder in folders:  # the box has the git settings of only one of them
+                with contextlib.suppress(DeskboxError):  # on a full disk, git fails at protected files with a note
+                    await in_thread(functools.partial(folder.wrap_git, functools.reduce(Covered.joined, wanted)))
+            self._wrapped_for = wanted
 
     async def _checkpoint(self) -> None:
         for folder in self.mounted:
@@ -372,7 +379,7 @@ class BoxFolders:
         self._close_if_left_stopped()
 
     async def _close_folders(self) -> None:
-        closing, self.mounted, self._git_needs = self.mounted, [], set()
+        closing, self.mounted, self._wrapped_for = self.mounted, [], []
         for folder in closing:
             await in_thread(folder.close)
 

@@ -1,21 +1,24 @@
 """Runs git so that it writes protected files in place.
 
 Git updates a file by deleting it and creating it again. A protected path is a mount point, which cannot be deleted, so
-a checkout, a rebase or a stash would fail halfway. Here a tracer has the deletion empty the file, and the creation open
-it. This enforces nothing: git writes only the box's copy, which any program in the box can.
+a checkout, a rebase or a stash would fail halfway. Here a tracer has the deletion leave a whiteout, and the creation
+open it. This enforces nothing: git writes only the box's copy, as any program in the box can.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import stat
 import sys
+from collections.abc import Callable, Iterable
 
 from ..core.paths import read_small
-from ..shared.git_patterns import ignore_line
+from ..shared.git_patterns import DELETED_FILES, ignore_line
 from ..shared.locations import GIT_WRAPPERS
 from ..shared.mount_calls import mount_points
+from ..shared.whiteouts import is_whiteout
 from .tracing import HAS_ANY, TRACE, Rule, Tracee, trace
 from .wrappers import exec_wrapped, leave_out_of_path
 
@@ -36,21 +39,35 @@ _RULES = {
 
 
 def main() -> None:
-    """The first argument says how many of the others, from the end, are git's subcommand and its arguments."""
+    """The last of its own arguments says how many of git's, from the end, are the subcommand and its arguments."""
+    _, how, protected_lines, exclude_lines, words, *arguments = sys.argv
+    options, command = arguments[: len(arguments) - int(words)], arguments[len(arguments) - int(words) :]
+    protected, excludes = (list(filter(None, lines.split("\n"))) for lines in (protected_lines, exclude_lines))
     leave_out_of_path(GIT_WRAPPERS)
-    options, command = sys.argv[2 : -int(sys.argv[1])], sys.argv[-int(sys.argv[1]) :]
-    points = mount_points("/proc/self/mountinfo")
-    if command[0] == "stash":
-        options += _ignoring_files(points, options)
-    names = {os.path.basename(point) for point in points} - {".git"}
-    trace(_RULES, lambda tracee: _handle(tracee, points, names))
+
+    def ignore_deleted() -> None:
+        with contextlib.suppress(OSError):  # this user may not write the repository
+            _ignore_deleted(protected, excludes)
+
+    ignore_deleted()
+    if command[:1] == ["stash"]:
+        options += _ignoring(_in_work_tree(filter(os.path.isfile, protected), options), options)
+    elif command[:1] == ["clean"]:
+        command += [f":(top,exclude,literal){path}" for path in _in_work_tree(protected, options)]
+    if how == "trace":
+        points = mount_points("/proc/self/mountinfo")
+        names = {os.path.basename(point) for point in points} - {".git"}
+        trace(_RULES, lambda tracee: _handle(tracee, points, names, ignore_deleted))
     exec_wrapped(["git", *options, *command], GIT_WRAPPERS)
 
 
-def _ignoring_files(points: set[str], options: list[str]) -> list[str]:
-    """Returns options that keep `git stash -u` from taking a protected file, which would be in the way of `pop`."""
-    top = _git(".", *options, "rev-parse", "--show-toplevel").removesuffix("\n") + "/"
-    files = [point.removeprefix(top) for point in points if point.startswith(top) and os.path.isfile(point)]
+def _in_work_tree(paths: Iterable[str], options: list[str]) -> list[str]:
+    top = _git(".", *options, "rev-parse", "--show-toplevel").removesuffix("\n")
+    return [path.removeprefix(f"{top}/") for path in paths if top and path.startswith(f"{top}/")]
+
+
+def _ignoring(files: list[str], options: list[str]) -> list[str]:
+    """Returns options that keep `git stash -u` from taking these files, which would be in the way of `pop`."""
     default = f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/git/ignore"
     usual = _git(".", *options, "config", "--path", "--default", default, "core.excludesFile").removesuffix("\n")
     ignore = os.memfd_create("ignore", 0)
@@ -58,7 +75,7 @@ def _ignoring_files(points: set[str], options: list[str]) -> list[str]:
     return ["-c", f"core.excludesFile=/proc/self/fd/{ignore}"]
 
 
-def _handle(tracee: Tracee, points: set[str], names: set[str]) -> bool:
+def _handle(tracee: Tracee, points: set[str], names: set[str], on_change: Callable[[], None]) -> bool:
     value = tracee.filter_value()
     kind, at = value & ~_PATH_INDEX, value & _PATH_INDEX
     if kind not in (_REMOVE, _CREATE) or (at and ctypes.c_int(tracee.argument(0)).value != _CURRENT_FOLDER):
@@ -72,33 +89,40 @@ def _handle(tracee: Tracee, points: set[str], names: set[str]) -> bool:
     # A hook or a test that git runs meets the box as it is.
     if path not in points or os.path.basename(os.readlink(f"{process}/exe")) != "git":
         return True
-    folder, name = os.path.split(path)
     is_file = stat.S_ISREG(mode := os.lstat(path).st_mode)
     if kind == _REMOVE:
-        if is_file and _git(folder, "--literal-pathspecs", "ls-files", "--", name):
+        if is_file and _git(os.path.dirname(path), "--literal-pathspecs", "ls-files", "--", os.path.basename(path)):
+            os.chmod(path, mode | stat.S_ISVTX)
             os.truncate(path, 0)
-            _set_ignored(folder, name, True)
         tracee.skip_call()
     elif is_file:
-        if (mode ^ tracee.argument(at + 2)) & stat.S_IXUSR:
-            os.chmod(path, mode & ~0o111 if mode & stat.S_IXUSR else mode | (mode & 0o444) >> 2)
-        _set_ignored(folder, name, False)
+        executable = (mode & 0o444) >> 2 if tracee.argument(at + 2) & stat.S_IXUSR else 0
+        os.chmod(path, mode & 0o666 | executable)
         tracee.set_argument(at + 1, tracee.argument(at + 1) & ~os.O_EXCL | os.O_TRUNC)
+    on_change()
     return True
 
 
-def _set_ignored(folder: str, name: str, is_ignored: bool) -> None:
+def _ignore_deleted(protected: list[str], excludes: list[str]) -> None:
     """What is left of a deleted file must neither be added again, nor stand in the way of a checkout that has it."""
-    found = _git(folder, "rev-parse", "--git-path", "info/exclude", "--show-prefix").split("\n")
-    if len(found) == 3:
-        exclude = os.path.join(folder, found[0])
-        entry = (
-            b"\n# Git deleted this protected file, which stays as an empty one." + ignore_line(found[1] + name) + b"\n"
-        )
-        lines = read_small(exclude, _MAX_IGNORE_BYTES).replace(entry, b"")
-        os.makedirs(os.path.dirname(exclude), exist_ok=True)
-        with open(exclude, "wb") as file:
-            file.write(lines + entry if is_ignored else lines)
+    patterns = dict.fromkeys(filter(os.path.exists, excludes), b"")
+    for path in filter(os.path.isfile, protected):
+        if is_whiteout(info := os.lstat(path)):
+            folder, name = os.path.split(path)
+            found = _git(folder, "rev-parse", "--git-path", "info/exclude", "--show-prefix").split("\n")
+            if len(found) == 3:
+                exclude = os.path.normpath(os.path.join(folder, found[0]))
+                patterns[exclude] = patterns.get(exclude, b"") + ignore_line(found[1] + name)
+        elif info.st_mode & stat.S_ISVTX:
+            os.chmod(path, info.st_mode & 0o777)
+    heading = DELETED_FILES.encode()
+    for exclude, lines in patterns.items():
+        old = read_small(exclude, _MAX_IGNORE_BYTES)
+        own = old.partition(b"\n\n")[2] if old.startswith(heading) else old
+        if old != (new := b"%s%s\n\n%s" % (heading, lines, own) if lines else own):
+            os.makedirs(os.path.dirname(exclude), exist_ok=True)
+            with open(exclude, "wb") as file:
+                file.write(new)
 
 
 def _git(folder: str, *arguments: str) -> str:

@@ -3,6 +3,9 @@
 import os
 import re
 
+DELETED_FILES = "# Git deleted these protected files, which stay as empty ones."
+"""The first line of an `info/exclude` that lists such files. Their patterns end at an empty line."""
+
 
 def escaped(path: str) -> str:
     return re.sub(r"[*?\[\\ ]", r"\\\g<0>", path)

@@ -22,7 +22,7 @@ from ..git.divergence import CommittedChange
 from . import outflow, saved
 from .base import Base, Row
 from .merger import Merger
-from .pair import NO_SPACE, Inflow, Pair, Pending
+from .pair import NO_SPACE, Checkout, Inflow, Pair, Pending
 from .sides import BoxSide, Found, Guard, HostSide, is_as_in_base, state_of
 from .tracker import Tracker, has_ancestor, mapped_inodes, outermost
 from .withheld import Withheld, restore_folders
@@ -156,6 +156,10 @@ class PrivateCopy:
         with self._opened() as pair:
             changes, refused = self._as_seen(pair, versions, box_alone=True)
             return refused | self._discard(pair, changes)
+
+    def check_out(self, checkouts: Sequence[Checkout], *, dry_run: bool) -> list[str]:
+        with self._opened() as pair:
+            return pair.check_out(checkouts, dry_run=dry_run)
 
     def save(self, folder: Path, previous: Path | None) -> int:
         """Saves the pending changes, sharing content with an earlier folder. Returns the bytes that this added."""

@@ -8,13 +8,14 @@ import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ...guest.shared.whiteouts import is_whiteout
 from ...runtimes.snapshots import SpaceGuard
 from ..files import writer
 from ..files.content import copy_content
 from ..files.folder import VANISHED, Folder, open_file, stamp_of
 from ..files.writer import Content, Edit, RefusedError
 from .base import Base, Row, State, pack
-from .sides import BoxSide, Found, HostSide, digest_of_file, mode_of, parse_attributes, user_attributes
+from .sides import BoxSide, Found, HostSide, digest_of_bytes, digest_of_file, mode_of, parse_attributes, user_attributes
 
 NO_SPACE = "no_space"
 
@@ -40,6 +41,15 @@ class Inflow(NamedTuple):
     box: os.stat_result | None
 
 
+class Checkout(NamedTuple):
+    """A file that is to get the `new` content in the box if it has the `old`. None stands for no file."""
+
+    path: str
+    old: bytes | None
+    new: bytes | None
+    mode: int
+
+
 @dataclasses.dataclass
 class Pair:
     base: Base
@@ -62,11 +72,36 @@ class Pair:
         self.box.known.pop(path, None)
 
     def write_to_box(self, edits: Sequence[Edit]) -> writer.Written:
+        emptied = {edit.path for edit in edits if edit.new is None and self._is_mounted_file(edit.path)}
+        edits = [self._with_whiteouts(edit, edit.path in emptied) for edit in edits]
         written = writer.write(self.box.folder, edits, None, self.staging)
         self.forget_open_folders()
         for path in written.stamps:
             self.box.known.pop(path, None)
+        for path in emptied.intersection(written.stamps):
+            with self.box.folder.open(path) as file:
+                os.fchmod(file.fileno(), os.fstat(file.fileno()).st_mode | stat.S_ISVTX)
         return written
+
+    def _is_mounted_file(self, path: str) -> bool:
+        sides = (self.host, self.box) if path in self.mount_sources else ()
+        return bool(sides) and all((info := side.stat(path)) and stat.S_ISREG(info.st_mode) for side in sides)
+
+    def _with_whiteouts(self, edit: Edit, is_emptied: bool) -> Edit:
+        if edit.expected is None and edit.path in self.mount_sources and is_whiteout(info := self.box.stat(edit.path)):
+            edit = dataclasses.replace(edit, expected=stamp_of(info))
+        return dataclasses.replace(edit, new=Content(stat.S_IFREG | 0o644), in_place=True) if is_emptied else edit
+
+    def check_out(self, checkouts: Sequence[Checkout], *, dry_run: bool) -> list[str]:
+        """Returns the paths that had the old content, and now have the new."""
+        edits = []
+        for path, old, new, mode in checkouts:
+            found = self.box.look(path, None, is_fresh=True)
+            if (found and found.state.digest) == (None if old is None else digest_of_bytes(old)):
+                content = None if new is None else Content(mode, fill_with(new))
+                edits.append(Edit(path, stamp_of(found and found.info), content, path in self.mount_sources))
+        refused = {} if dry_run else self.write_to_box(edits).refused
+        return [edit.path for edit in edits if edit.path not in refused]
 
     def bring_in(self, inflows: Sequence[Inflow]) -> dict[str, str]:
         """Gives the box the person's version of these paths. Returns those for which that failed, and why."""

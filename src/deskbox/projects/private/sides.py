@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from ...guest.shared.inodes import next_data
+from ...guest.shared.whiteouts import is_whiteout
 from ..files.commit import Parents
 from ..files.content import attributes_of
 from ..files.folder import Folder, ignore_vanished, open_file, stamp_of
@@ -243,7 +244,7 @@ class BoxSide(Side):
         return self._host.is_git(path) and (path in self.guard.dot_gits or self._host.folder.stat(path) is not None)
 
     def look(self, path: str, base: Row | None, *, is_fresh: bool = False) -> Found | None:
-        if (info := self.stat(path)) is None:
+        if (info := self.stat(path)) is None or is_whiteout(info):
             return None
         found = None if is_fresh else self.known.get(path)
         if found is None or stamp_of(found.info) != stamp_of(info):
