@@ -67,7 +67,11 @@ class AuditEntry:
             await folders.before_input()
         elif self.box.record.spec.mounts:
             command = self.facts.get("command") if self.kind == "command" else None
-            changing = folders.changing(describe(self.kind, self.facts), only_reads=lambda: only_reads(command or ""))
+            changing = folders.changing(
+                describe(self.kind, self.facts),
+                only_reads=lambda: only_reads(command or ""),
+                kind="input" if self.facts["action"] == "input" else "work",
+            )
             await self._change.enter_async_context(changing)
         try:
             self.box.control.require(self.by)  # a checkpoint can take long enough for a person to step in

@@ -25,6 +25,7 @@ from .git.personal import SystemSettings
 from .git.placeholders import OwnRepositories
 from .git.repositories import GitLayout, Repositories
 from .histories import Histories, SharedHistory, key_of
+from .private.checked_out import follow_index
 from .private.copy import PrivateCopy
 from .private.held_back import HeldBack
 from .protection.protections import Protections
@@ -279,6 +280,10 @@ class MountedFolder:
                     result = self.repositories.sync()
                     notices += result.notices
                     self._carried += result.carried if self._shared else ()
+                    if self.mount.writes_through:
+                        follow_index(
+                            self.copy, self.mount.source, self.protections.guarded, result.incoming, by="person"
+                        )
                     if result.layout_changed:
                         self._prepare_git(self.repositories)
                     self.copy.withhold(self.repositories.withheld())

@@ -148,7 +148,7 @@ async def undo(principal: Principal, box: Box, request: UndoRequest) -> Undo:
         must_stop = (await box.runtime()).capabilities.keeps_files_open and folder.mount.writes_through
         stopped = box.stopped(graceful=True) if must_stop else contextlib.nullcontext()
         # What comes back is the box's, such as a repository that it made, and must not be trusted as the person's.
-        async with stopped, box.folders.changing("", is_undo=True), box.frozen():
+        async with stopped, box.folders.changing("", kind="undo"), box.frozen():
             await box.folders.sync()
             await reclaim_live(await box.runtime(), folder, box.record.id, request.to)
             await box.folders.sync()
@@ -167,7 +167,7 @@ async def undo(principal: Principal, box: Box, request: UndoRequest) -> Undo:
 async def take_back(box: Box, checkpoints: Mapping[MountedFolder, int]) -> list[str]:
     """Undoes a stopped box's changes since these checkpoints. Returns what stays as it is."""
     remarks: list[str] = []
-    async with box.folders.changing("", is_undo=True):
+    async with box.folders.changing("", kind="undo"):
         for folder, number in checkpoints.items():
             assert folder.history is not None
             await reclaim_live(await box.runtime(), folder, box.record.id, number)
@@ -210,7 +210,8 @@ class _FolderUndo:
             is_out_of_reach=functools.partial(self._is_out_of_reach, since or 0),
             repositories=self.folder.protections.dot_gits if self.folder.repositories else (),
         )
-        if request.to is None and since is not None and history.is_undo(since):
+        is_redo = since is not None and since < latest and history.is_undo(since)
+        if request.to is None and is_redo:
             self.notes.append("The last run was an undo, so this redoes what it took back.")
         if self.folder.has_real_git:
             self.notes.append("Git and its hooks stay as they are, as the box has the real .git.")
@@ -226,7 +227,9 @@ class _FolderUndo:
                 self.notes.append("The box's copy follows your folder, so this undoes the changes there too.")
         elif with_copy:
             in_copy = Outcome("restore", "only the box's copy was deleted")
-            followed = dict.fromkeys(self._follow_index(git), Outcome("revert", "only the box's copy had changed"))
+            followed = dict.fromkeys(
+                self._follow_index(git, is_redo), Outcome("revert", "only the box's copy had changed")
+            )
             changes = {change.path: in_copy for change in self._restore_in_copy(followed)} | followed | changes
         return self._result(plan, since, latest, changes, git)
 
@@ -280,11 +283,10 @@ class _FolderUndo:
         self.notes += result.notices
         return result.carried
 
-    def _follow_index(self, git: Sequence[GitChange]) -> list[str]:
-        """Otherwise the box's next `git commit -a` would record the protected files of the commit that it has left."""
-        folder = self.folder
-        guarded = [path for path, kind in folder.protections.guarded.items() if kind == "run_unasked"]
-        return follow_index(folder.copy, folder.mount.source, guarded, git, dry_run=self.request.dry_run)
+    def _follow_index(self, git: Sequence[GitChange], is_redo: bool) -> list[str]:
+        folder, dry_run = self.folder, self.request.dry_run
+        source, guarded = folder.mount.source, folder.protections.guarded
+        return follow_index(folder.copy, source, guarded, git, by="redo" if is_redo else "undo", dry_run=dry_run)
 
     def _restore_in_copy(self, but: Container[str]) -> list[FileChange]:
         """Gives the box back the protected files that it deleted, which were only its own copies."""

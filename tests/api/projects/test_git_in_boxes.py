@@ -280,3 +280,37 @@ def test_clean_leaves_protected_paths_and_succeeds(desk):
     desk.person("mkdir .vscode; touch .vscode/a junk app/junk; echo API_TOKEN=hunter2hunter2 | tee .env app/.env")
     desk.open()
     assert desk.agent("git -C app clean -fdx; git clean -fdx") == "Removing junk\nRemoving junk"
+
+
+@pytest.mark.parametrize("by_person", ["git switch -qf main", "echo mine > .envrc; git commit -qam mine"])
+def test_the_persons_git_moves_the_protected_files_that_the_boxs_git_wrote(desk, by_person):
+    desk.person("commit .envrc one; git branch other; commit .envrc two; mkdir .vscode; commit .vscode/a")
+    desk.open()
+    desk.agent("git switch -q other")
+    desk.person(by_person)
+    assert desk.agent("echo more >> app/first; git commit -qam work; git show --format= --name-only") == "app/first"
+
+
+def test_unstaging_a_protected_file_does_not_delete_the_boxs_copy(desk):
+    desk.person("echo one > .envrc")
+    desk.open()
+    desk.agent("git add .envrc")
+    ok(desk.box.post("/undo"))
+    desk.person("git add .envrc")
+    assert desk.agent("cat .envrc") == "one"
+    desk.person("git reset -q")
+    assert desk.agent("cat .envrc; git status -s") == "one\n?? .envrc"
+    desk.agent("echo two > .envrc; git add .envrc")
+    desk.person("git commit -qam mine")
+    assert desk.agent("cat .envrc") == "two"
+
+
+def test_a_review_box_rebases_as_advised_on_a_commit_that_the_person_amended(desk):
+    desk.person("touch kept dropped; git add -A; git commit -qm mine")
+    desk.open(review=True)
+    desk.agent("commit by-box")
+    desk.person("git rm -q dropped; git commit -q --amend --no-edit")
+    desk.agent("true")
+    desk.agent(desk.note.partition("Run `")[2].partition("`")[0])
+    ok(desk.box.post("/review/apply"))
+    assert desk.person(f"{LOG}; git status -s; ls") == "by-box\nmine\napp/first\napp\nby-box\nkept"

@@ -70,7 +70,7 @@ def test_unapplied_commits_survive_a_rewrite_and_gc_on_both_sides(project):
         box.run(f"git gc -q --prune=now; git fsck --no-dangling; {LOG}; git show HEAD:staged")
         == "by-box\nfirst\nstaged"
     )
-    assert "main has new commits on the machine too" in box.notices
+    assert "main was rewritten on the machine" in box.notices
     box.apply()
     assert "kept as refs/deskbox/box0/" in box.notices
     assert project.run(f"git fsck --no-dangling; {LOG}") == box.run(LOG) == "rewritten"

@@ -239,6 +239,9 @@ def test_a_streamed_command_is_not_taken_for_a_background_one(server, project):
 def test_undo_does_not_redo_once_the_box_has_worked_again(server, project):
     box = box_on(server, project)
     box.output("rm -r src")
+    undo(box)
+    assert stdout_of(server.cli("exec", "--stdin", box.id, "ls src", input="")) == "main.py\n"
+    assert "src/main.py" in listed(undo(box))
     redo = undo(box)["checkpoint"]
     box.output("rm -rf .git 2>/dev/null; git init -q")
     assert (undo(box)["changes"], (project / "src/main.py").exists()) == ([], True)

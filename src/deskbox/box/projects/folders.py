@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from ...auth import calls
 from ...base.errors import DeskboxError
@@ -189,7 +189,11 @@ class BoxFolders:
 
     @contextlib.asynccontextmanager
     async def changing(
-        self, label: str, only_reads: Callable[[], bool] = lambda: False, *, is_undo: bool = False
+        self,
+        label: str,
+        only_reads: Callable[[], bool] = lambda: False,
+        *,
+        kind: Literal["work", "input", "undo"] = "work",
     ) -> AsyncIterator[None]:
         """Takes a checkpoint, runs a block that may change files, and then carries its results to the machine."""
         if not await self.open() or (not all(folder.has_checkpoint for folder in self.mounted) and only_reads()):
@@ -199,9 +203,9 @@ class BoxFolders:
         self._begun_changes += 1
         try:
             await self._activate(label)
-            if is_undo:
+            if kind == "undo":
                 self._may_follow_undo = True
-            elif self._may_follow_undo and not only_reads():
+            elif kind == "work" and self._may_follow_undo and not only_reads():
                 await self._follow_undo()
             self._requests_under_way += 1
             try:

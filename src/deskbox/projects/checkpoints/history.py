@@ -173,7 +173,7 @@ class History:
 
     def is_undo(self, since: int) -> bool:
         """Returns whether the run that follows a checkpoint is an undo."""
-        return self.checkpoints(1, since + 2)[0].label == UNDO_LABEL
+        return any(each.label == UNDO_LABEL for each in self.checkpoints(1, since + 2))
 
     def follow_undo(self, box: str) -> None:
         """Begins a run at once if the box's last was an undo, so that the next undo is not taken for a redo."""

@@ -91,10 +91,13 @@ class Plan:
         if both:
             quarantine.collect()
         for key in both[:_MAX_ANCESTRY_CHECKS]:
-            base, machine, box = found[key]
+            git, (base, machine, box) = quarantine.git, found[key]
             for older, newer in ((machine, box), (box, machine)):
-                if key not in bases and is_line(quarantine.git, base, older, newer):
+                if key not in bases and is_line(git, base, older, newer):
                     found[key], bases[key] = Difference(older, machine, box), older
+            # The person rewrote the branch, and the box has rebased without what they dropped.
+            if key not in bases and base and is_line(git, machine, box) and not is_line(git, base, box):
+                found[key], bases[key] = Difference(machine, machine, box), machine
         self._sides.ledger.settle(bases)
 
     def _objection(self, key: Key, move: Move) -> str | None:

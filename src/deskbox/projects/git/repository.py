@@ -15,6 +15,7 @@ from .divergence import CommittedChange, Divergence
 from .ledger import updated
 from .locks import BusyError, wait_until_free
 from .plan import Plan, plan_revert, rewound_past_remotes
+from .quarantine import is_line
 from .sides import Sides
 from .values import HEAD, Key, Move, branch_of, is_object_id, object_of, short
 
@@ -32,8 +33,8 @@ class GitSync:
     notices: list[str] = dataclasses.field(default_factory=list)
     kept: list[str] = dataclasses.field(default_factory=list)
     """A phrase for each value that a revert leaves as it is, with the reason."""
-    incoming: bool = False
-    """Whether the box's side was changed."""
+    incoming: list[GitChange] = dataclasses.field(default_factory=list)
+    """The changes that were made in the box."""
     layout_changed: bool = False
     """Whether `prepare` would now return something else."""
 
@@ -402,7 +403,7 @@ class Repository:
         finally:
             sides.ledger.settle(done)
             sides.box_values = updated(sides.box_values, done)
-            result.incoming |= bool(done)
+            result.incoming += self._changes({key: moves[key] for key in done})
 
     def _remember(self, plan: Plan) -> None:
         """Records and protects the work that the machine does not have yet."""
@@ -421,11 +422,18 @@ class Repository:
             if key in apart and key.kind == "ref" and key.name.startswith("refs/heads/") and theirs and ours:
                 if _is_only_checked_out(plan, key):
                     continue
-                name = short(key.name)
+                name, base, news, onto = (
+                    short(key.name),
+                    apart[key].base,
+                    "has new commits on the machine too",
+                    theirs[:12],
+                )
+                if base and not is_line(sides.machine.git, base, theirs):  # what the person dropped must not return
+                    news, onto = "was rewritten on the machine", f"--onto {onto} {base[:12]}"
                 # The person's uncommitted edits are in the box too, and would stop a plain rebase.
-                command = f"git rebase --autostash {theirs[:12]} {shlex.quote(name)}"
+                command = f"git rebase --autostash {onto} {shlex.quote(name)}"
                 self._notices.append(
-                    f"{name} has new commits on the machine too. Run `{command}` in the box, "
+                    f"{name} {news}. Run `{command}` in the box, "
                     "or else apply will leave that branch as it is and keep the box's below refs/deskbox."
                 )
 
@@ -518,7 +526,8 @@ def _conflict_notice(plan: Plan, key: Key, kept: str | None) -> str:
         problem = f"The machine has switched to {short(key.name)}, which the box changed"
     notice = f"{problem}, so both now have the machine's version in git. That by itself changes no file."
     if kept:
-        notice += f" The box's version is {object_of(key, value)}, kept as {kept}: merge or cherry-pick it."
+        notice += f" The box's version is {object_of(key, value)}, kept as {kept}."
+        notice += " Commit its changes to files again, or stash those and merge it."
     return notice
 
 
