@@ -35,6 +35,14 @@ def of_entries(git: Git, entries: Collection[str]) -> dict[str, Blob]:
     return {entry: Blob(git, int(mode, 8), name, sizes[name]) for entry, mode, name in parsed if name in sizes}
 
 
+def read_one(git: Git, name: str, max_bytes: int) -> bytes | None:
+    """Returns None if the blob is missing or larger."""
+    with contextlib.suppress(GitError):
+        if int(git.text("cat-file", "-s", name)) <= max_bytes:
+            return git.run("cat-file", "blob", name)
+    return None
+
+
 def read(blobs: Iterable[Blob]) -> dict[str, bytes]:
     """Returns the content of those that can be read, by name."""
     groups: dict[int, dict[str, Blob]] = collections.defaultdict(dict)

@@ -6,8 +6,7 @@ from collections.abc import Collection
 
 from ..files.folder import Folder, Stamp, is_under, join, parents, stamp_of
 from ..files.placeholder import has_placeholder
-from . import listing
-from .command import GitError
+from . import blobs, listing
 from .sides import Sides
 from .values import Key, Move, object_of
 
@@ -94,8 +93,5 @@ def objection(sides: Sides, key: Key, move: Move) -> str | None:
 def _is_stand_in(sides: Sides, name: str) -> bool:
     git = sides.quarantine.git
     sides.quarantine.collect()
-    with contextlib.suppress(GitError):  # the machine refuses a missing object in any case
-        if int(git.text("cat-file", "-s", name)) <= _MAX_BYTES:
-            data = git.run("cat-file", "blob", name)
-            return not data or has_placeholder(data)
-    return False
+    data = blobs.read_one(git, name, _MAX_BYTES)  # the machine refuses a missing object in any case
+    return data is not None and (not data or has_placeholder(data))

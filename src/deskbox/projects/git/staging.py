@@ -7,7 +7,7 @@ box's commit, be a staged reversal of it.
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 
-from . import listing
+from . import blobs, listing
 from .command import GitError
 from .merge_file import MAX_BYTES, merge_texts
 from .sides import Difference, Sides
@@ -89,10 +89,7 @@ class Staging:
 
     def _text(self, entry: str | None) -> bytes | None:
         if entry and entry[0] != "N" and entry.split()[1] in _FILES:
-            git, name = self._sides.quarantine.git, entry.split()[2]
-            with contextlib.suppress(GitError):
-                if int(git.text("cat-file", "-s", name)) <= MAX_BYTES:
-                    return git.run("cat-file", "blob", name)
+            return blobs.read_one(self._sides.quarantine.git, entry.split()[2], MAX_BYTES)
         return None
 
 

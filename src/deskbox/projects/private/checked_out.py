@@ -33,7 +33,8 @@ def follow_index(
     A redo also changes copies that are as the person has them, since the undo had made them so. The person's git
     replaces only what a commit has, as nothing else would keep it.
     """
-    entries = dict(_entries(source, [path for path, kind in guarded.items() if kind == "run_unasked"], changes))
+    tops = [path for path, kind in guarded.items() if kind == "run_unasked"]
+    entries = dict(_entries(source, tops, changes)) if tops else {}
     if entries and by != "redo":
         entries = {each.path: entries[each.path] for each in copy.pending() if each.path in entries}
     chosen = list(entries.items())[:_MAX_FILES]
@@ -42,7 +43,7 @@ def follow_index(
 
 
 def _entries(source: str, tops: Collection[str], changes: Sequence[GitChange]) -> Iterator[tuple[str, GitChange]]:
-    for each in (each for each in changes if each.kind == "index") if tops else ():
+    for each in (each for each in changes if each.kind == "index"):
         path = os.path.relpath(f"{source}/{each.repository}/{each.name}", source) if each.repository else each.name
         if is_under(path, tops):
             yield path, each

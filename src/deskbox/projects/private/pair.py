@@ -84,8 +84,9 @@ class Pair:
         return written
 
     def _is_mounted_file(self, path: str) -> bool:
-        sides = (self.host, self.box) if path in self.mount_sources else ()
-        return bool(sides) and all((info := side.stat(path)) and stat.S_ISREG(info.st_mode) for side in sides)
+        if path not in self.mount_sources:
+            return False
+        return all((info := side.stat(path)) and stat.S_ISREG(info.st_mode) for side in (self.host, self.box))
 
     def _with_whiteouts(self, edit: Edit, is_emptied: bool) -> Edit:
         if edit.expected is None and edit.path in self.mount_sources and is_whiteout(info := self.box.stat(edit.path)):
