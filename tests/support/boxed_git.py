@@ -4,8 +4,9 @@ import os
 import shutil
 import subprocess
 
+from deskbox.projects.git.exchange import GitSync
 from deskbox.projects.git.personal import SystemSettings
-from deskbox.projects.git.repositories import GitSync, Repositories
+from deskbox.projects.git.repositories import Repositories
 from deskbox.runtimes import Mount
 
 SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/passwd")

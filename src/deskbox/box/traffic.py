@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Protocol
 
+from ..base.phrases import abbreviate
 from ..base.tasks import BackgroundTasks
 from ..egress.policy import Attempt
 from ..state.clock import Clock
@@ -80,8 +81,8 @@ class Traffic:
     def _hint(self, denials: list[Denial]) -> str | None:
         if not denials:
             return None
-        shown, more = denials[:_MAX_DENIALS_IN_HINT], len(denials) - _MAX_DENIALS_IN_HINT
-        hint = f"Deskbox blocked {', '.join(map(str, shown))}{f' and {more} more' if more > 0 else ''}."
+        shown = denials[:_MAX_DENIALS_IN_HINT]
+        hint = f"Deskbox blocked {abbreviate(denials, _MAX_DENIALS_IN_HINT)}."
         if rules := " ".join(dict.fromkeys(denial.rule for denial in shown if denial.rule)):
             hint += f" If you need it, ask the owner to run: deskbox network allow -b {self._box.record.name} {rules}"
         return hint

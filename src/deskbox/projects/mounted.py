@@ -21,9 +21,10 @@ from .changes import GitChange
 from .checkpoints.history import History
 from .files.folder import Folder, is_under, parents
 from .git import wrapper
+from .git.layout import GitLayout
 from .git.personal import SystemSettings
 from .git.placeholders import OwnRepositories
-from .git.repositories import GitLayout, Repositories
+from .git.repositories import Repositories
 from .histories import Histories, SharedHistory, key_of
 from .private.checked_out import follow_index
 from .private.copy import PrivateCopy

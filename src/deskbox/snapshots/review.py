@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
+from ..base.phrases import abbreviate
 from ..box.box import Box
 from ..box.projects.written import reclaim
 from ..guest.shared import names
@@ -196,8 +197,7 @@ class _Chosen:
         elif shared.history.latest > before:
             reasons = shared.history.plan(box.record.id, before).lost.items()
             lost = [f"{names.spell(path)} ({why})" for path, why in reasons if why != REASONS[GENERATED]]
-            more = f" and {len(lost) - _MAX_NAMED:,} more" if len(lost) > _MAX_NAMED else ""
-            but = f", except for {', '.join(lost[:_MAX_NAMED])}{more}" if lost else ""
+            but = f", except for {abbreviate(lost, _MAX_NAMED)}" if lost else ""
             result.notes.append(f"`deskbox undo -b {box.name}` takes this apply back in {self._target}{but}.")
 
     def _refuse_unfinished(self) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ...base import sqlite
 from ...base.errors import DeskboxError
+from ...base.phrases import abbreviate
 from ...guest.shared import names
 from ..changes import FileChange, FileVersion, GitChange
 from ..files import writer
@@ -33,7 +34,6 @@ log = logging.getLogger(__name__)
 UNDO_LABEL, APPLY_LABEL = "deskbox undo", "deskbox apply"
 
 _MAX_LABEL_LENGTH = 200
-_MAX_NAMED = 3
 _TRIM_INTERVAL_SECONDS = 3600
 
 IsPersons = Callable[[os.stat_result], bool]
@@ -244,8 +244,7 @@ class History:
         for why, paths in found.items():
             if why not in (versions.REPOSITORY, versions.SPECIAL):
                 paths.sort(key=lambda path: (path.count("/"), path))
-                more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
-                phrases.append(f"{', '.join(paths[:_MAX_NAMED])}{more} ({REASONS[why]})")
+                phrases.append(f"{abbreviate(paths)} ({REASONS[why]})")
         return phrases
 
     def changes(self, since: int, box: str | None, under: Sequence[str] = ()) -> list[FileChange]:

@@ -3,12 +3,10 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from .box_side import BoxSide
 from .command import GitError
 from .locks import BusyError
-from .machine_side import MachineSide
-from .preferences import Preferences
-from .quarantine import Quarantine, is_line, object_types
+from .quarantine import is_line, object_types
+from .sides import Sides
 from .values import HEAD, Key, Move, branch_of, is_object_id, object_of
 
 # After a failure, the changes are tried one by one to find the culprit. That takes a few processes for each.
@@ -19,8 +17,9 @@ _TYPES = {"index": "blob", "stash": "commit"}
 class Carrier:
     """One round of changes to the machine. A change that is in neither `done` nor `refused` must be tried again."""
 
-    def __init__(self, machine: MachineSide, box: BoxSide, quarantine: Quarantine, preferences: Preferences) -> None:
-        self._machine, self._box, self._quarantine, self._preferences = machine, box, quarantine, preferences
+    def __init__(self, sides: Sides) -> None:
+        self._machine, self._box = sides.machine, sides.box
+        self._quarantine, self._preferences = sides.quarantine, sides.preferences
         self.done: dict[Key, Move] = {}
         self.refused: dict[Key, str] = {}
         """Git's reason for each."""

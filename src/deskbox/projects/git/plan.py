@@ -71,6 +71,10 @@ class Plan:
         head = self.differences.get(HEAD)
         return key.kind == "ref" and head is not None and head.base != head.machine == key.name
 
+    def is_only_checked_out(self, key: Key) -> bool:
+        """Returns whether this branch is in conflict just because the person has switched to it."""
+        return self.only_person_is_on(key) and self.differences[key].base == self.differences[key].machine
+
     @property
     def _checks_out_boxs_commit(self) -> bool:
         """Whether the outgoing changes leave the person on the commit that the box is on."""

@@ -1,44 +1,32 @@
-"""The git repositories in one folder that one box mounts, and what must be mounted for them."""
+"""The git repositories in one folder that one box mounts."""
 
 import contextlib
-import dataclasses
-import hashlib
 import os
 import pwd
-import stat
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from ...base.errors import DeskboxError
 from ...guest.shared.locations import GIT_DIRECTORIES
-from ...runtimes import Cover, Mount
+from ...runtimes import Mount
 from ...runtimes.mount_protection import is_reserved
 from ..changes import GitChange
-from ..files.folder import Folder, ignore_vanished, is_under, join, parents
+from ..files.folder import Folder, ignore_vanished, parents
 from . import listing
 from .command import GitError
 from .divergence import CommittedChange
+from .exchange import GitSync, Policy
+from .folder_paths import FolderPaths, short_key
+from .layout import GitLayout, LayoutBuilder
 from .ledger import Ledger
 from .location import Location
 from .locks import BusyError
 from .machine_side import unpin
-from .repository import GitSync, Policy, Repository
+from .repository import Repository
 from .sides import Places, Sides
 
-__all__ = ["GitLayout", "GitSync", "Repositories", "release"]
-
 _RETRY_SECONDS = 5
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class GitLayout:
-    covers: tuple[Cover, ...] = ()
-    pinned: tuple[str, ...] = ()
-    mounts: tuple[Mount, ...] = ()
-    """The borrowed objects, and the git directories that a `.git` file names."""
-    above: Mount | None = None
-    """For a subfolder, the top of its repository. It is read-only."""
 
 
 class Repositories:
@@ -55,6 +43,7 @@ class Repositories:
     ) -> None:
         """`mount.source` is the person's folder, and `work_tree` is what the box has at `mount.target`."""
         self._mount, self._state, self._on_change, self._box, self._work_tree = mount, state, on_change, box, work_tree
+        self._paths = FolderPaths(mount, state)
         self._policy = Policy(
             carries=mount.writes_through, reviews=mount.review, follows=follows, history_days=history_days
         )
@@ -93,25 +82,25 @@ class Repositories:
             try:
                 found[name] = self._opened(name, before.get(name))
             except (GitError, BusyError, FileNotFoundError, PermissionError) as error:
-                unusable[name] = f"The box cannot use the git repository in {self._top(name)} ({error})."
+                unusable[name] = f"The box cannot use the git repository in {self._paths.top(name)} ({error})."
         self._notices += [notice for name, notice in unusable.items() if name not in self._unusable]
         self._repositories, self._unusable, self._retry_at = found, unusable, time.monotonic() + _RETRY_SECONDS
         for name, repository in before.items():
             if found.get(name) is not repository:
                 repository.sides.close()
         self._link_submodules()
-        self._facts, self._is_prepared = self._layout_facts(), True
-        return self._layout(names, above)
+        self._facts, self._is_prepared = self._layout().facts(), True
+        return self._layout().build(names, above)
 
     def conceal(self, paths: Sequence[str]) -> None:
         """Names the machine's secret and hidden paths, whose stand-ins git in the box must not commit."""
         for name, repository in self._repositories.items():
-            top = f"{self._top(name)}/"
+            top = f"{self._paths.top(name)}/"
             repository.conceal({path.removeprefix(top) for path in paths if path.startswith(top)})
 
     def tracks(self, path: str) -> bool:
         """Returns whether a file on the machine was in its repository's index when the two sides last agreed."""
-        tops = {f"{self._top(name)}/": each.sides.ledger.index for name, each in self._repositories.items()}
+        tops = {f"{self._paths.top(name)}/": each.sides.ledger.index for name, each in self._repositories.items()}
         return any(listing.entry(index, path.removeprefix(top)) for top, index in tops.items() if path.startswith(top))
 
     def unfinished(self) -> list[str]:
@@ -133,7 +122,7 @@ class Repositories:
             if repository.has_changes:
                 repository.sync(result)
         is_due = bool(self._unusable) and time.monotonic() > self._retry_at
-        result.layout_changed = is_due or self._facts != self._layout_facts()
+        result.layout_changed = is_due or self._facts != self._layout().facts()
         return result
 
     def pending(self) -> list[GitChange]:
@@ -187,7 +176,7 @@ class Repositories:
         with _errors("read the state of your repository"):
             for repository in self._repositories.values():
                 repository.pending()
-        return [self._top(name) for name, each in self._repositories.items() if each.sides.machine.is_busy]
+        return [self._paths.top(name) for name, each in self._repositories.items() if each.sides.machine.is_busy]
 
     def apply(self, changes: Sequence[GitChange]) -> GitSync:
         """Carries those of these changes that are still pending exactly so."""
@@ -211,7 +200,9 @@ class Repositories:
         found: dict[str, set[str]] = {}
         for path in paths:
             if (name := self.name_of(path)) is not None:
-                found.setdefault(name, set()).add(os.path.relpath(f"{self._mount.source}/{path}", self._top(name)))
+                found.setdefault(name, set()).add(
+                    os.path.relpath(f"{self._mount.source}/{path}", self._paths.top(name))
+                )
         with _errors("discard the box's changes to git"):
             return [notice for name, own in found.items() for notice in self._repositories[name].discard_staged(own)]
 
@@ -226,13 +217,13 @@ class Repositories:
         """Writes what is pending, with its objects, and returns the bytes that this added."""
         folder.mkdir(parents=True, exist_ok=True)
         self._notices = self.sync().notices
-        return sum(each.sides.save(folder / _key(name)) for name, each in self._repositories.items())
+        return sum(each.sides.save(folder / short_key(name)) for name, each in self._repositories.items())
 
     def restore(self, folder: Path) -> None:
         with _errors("restore the snapshot's git state"):
             for name, repository in self._repositories.items():
-                if (folder / _key(name)).exists():
-                    repository.sides.restore(folder / _key(name))
+                if (folder / short_key(name)).exists():
+                    repository.sides.restore(folder / short_key(name))
                 else:
                     repository.sides.seed(from_machine=True)
 
@@ -240,7 +231,7 @@ class Repositories:
         """Returns the folders on the machine with the objects that the box finds at a path of its own, if any."""
         for name, repository in self._repositories.items():
             location, places = repository.sides.location, repository.sides.places
-            if path in (f"{self._top_in_box(name)}/.git/objects", f"{places.git_dir_in_box(location)}/objects"):
+            if path in (f"{self._paths.top_in_box(name)}/.git/objects", f"{places.git_dir_in_box(location)}/objects"):
                 return [f"{os.path.realpath(places.git_dir)}/objects", *location.object_stores]
             if path == f"{places.shared_in_box}/objects":
                 return [f"{os.path.realpath(places.shared)}/objects"]
@@ -253,16 +244,13 @@ class Repositories:
         for repository in repositories.values():
             repository.sides.close()
 
+    def _layout(self) -> LayoutBuilder:
+        return LayoutBuilder(self._paths, self._work_tree, self._repositories)
+
     def _by_repository(self, changes: Sequence[GitChange]) -> Iterator[tuple[Repository, list[GitChange]]]:
         for name, repository in self._repositories.items():
             if own := [change for change in changes if change.repository == name]:
                 yield repository, own
-
-    def _top(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self._mount.source, name))
-
-    def _top_in_box(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self._mount.target, name))
 
     def _top_above(self, is_persons: Callable[[str], bool]) -> str | None:
         """Returns the work tree that the folder is a subfolder of, if the box may see it."""
@@ -283,7 +271,7 @@ class Repositories:
                 )
             return None
         name = os.path.relpath(top, source)
-        if self._mount.target.endswith(f"/{source.relative_to(top)}") and not is_reserved(self._top_in_box(name)):
+        if self._mount.target.endswith(f"/{source.relative_to(top)}") and not is_reserved(self._paths.top_in_box(name)):
             return name
         if not self._is_prepared:
             self._notices.append(
@@ -293,15 +281,15 @@ class Repositories:
         return None
 
     def _opened(self, name: str, known: Repository | None) -> Repository:
-        location = Location.find(self._top(name))
+        location = Location.find(self._paths.top(name))
         if known and known.sides.location == location:
             with ignore_vanished():
                 known.sides.borrow()
             return known
-        state = self._state / _key(name, location.object_format)
-        places = Places(state, self._top_in_box(name), f"{GIT_DIRECTORIES}/{_key(self._mount.target, name)}")
-        self._own_folder(places.git_dir)
-        self._own_folder(places.shared)
+        state = self._state / short_key(name, location.object_format)
+        places = Places(state, self._paths.top_in_box(name), f"{GIT_DIRECTORIES}/{short_key(self._mount.target, name)}")
+        self._paths.own_folder(places.git_dir)
+        self._paths.own_folder(places.shared)
         sides = Sides(location, places, self._on_change, box=self._box, read_only=self._mount.read_only)
         try:
             if not sides.ledger.exists and not sides.box.is_intact:
@@ -312,7 +300,7 @@ class Repositories:
         except BaseException:
             sides.close()
             raise
-        return Repository(name, sides, self._policy, lambda path: self._inner(name, path), self._is_covered)
+        return Repository(name, sides, self._policy, lambda path: self._paths.inner(name, path), self._is_covered)
 
     def _is_covered(self, name: str | None) -> bool:
         return name in self._repositories
@@ -325,143 +313,6 @@ class Repositories:
                 links[parent][os.path.relpath(git_dir, parent)] = sides.places.git_dir_in_box(sides.location)
         for git_dir, sides in everyone.items():
             sides.link_submodules(links[git_dir])
-
-    def _inner(self, name: str, path: str) -> str | None:
-        """Returns a path of a repository relative to the folder, or None if it lies outside."""
-        found = os.path.relpath(os.path.join(self._top(name), path), self._mount.source)
-        return None if is_under(found, ["..", "."]) else found
-
-    def _layout_facts(self) -> dict[str, object]:
-        """Returns what the layout depends on, apart from the `.git` entries."""
-        facts: dict[str, object] = {}
-        for name, repository in self._repositories.items():
-            location = repository.sides.location
-            facts[name] = (
-                self._submodules(name),
-                [_inode(path) for path in (*location.object_stores, location.lfs_store)],
-            )
-        return facts
-
-    def _submodules(self, name: str) -> list[str]:
-        entries = self._repositories[name].sides.machine.index.entries
-        return list(map(os.fsdecode, dict.fromkeys(entries.gitlinks))) if entries else []
-
-    def _layout(self, names: Sequence[str], above: str | None) -> GitLayout:
-        found = {name: cover for name in (*names, *([above] if above else [])) if (cover := self._cover_of(name))}
-        mounts = [
-            mount
-            for name, repository in self._repositories.items()
-            if name in found
-            for mount in self._mounts_of(repository, is_named_by_file=os.path.isfile(found[name].source))
-        ]
-        covers = [cover for name, cover in found.items() if name != above]
-        covers += self._covers_of_git_dirs([cover.path for cover in covers])
-        with Folder(self._work_tree) as work_tree:
-            if self._mount.review:
-                covers = [cover for cover in covers if _make_mount_point(work_tree, cover)]
-            elif self._mount.writes_through:
-                covers += [
-                    cover for cover in self._covers_of_submodules(work_tree) if _make_mount_point(work_tree, cover)
-                ]
-        return GitLayout(
-            covers=tuple(sorted(covers, key=lambda cover: cover.path.split("/"))),
-            pinned=tuple(sorted({folder for cover in covers for folder in parents(cover.path)})),
-            mounts=tuple(mounts),
-            above=self._mount_above(above, found[above]) if above in found and above in self._repositories else None,
-        )
-
-    def _covers_of_submodules(self, work_tree: Folder) -> Iterator[Cover]:
-        """Gives the box private folders for the uninitialised submodules, which the person's git would enter."""
-        for name in self._repositories:
-            for path in self._submodules(name):
-                if (inner := self._inner(name, path)) and not work_tree.stat(f"{inner}/.git"):
-                    yield Cover(path=inner, source=str(self._own_folder(self._state / f"submodule-{_key(inner)}")))
-
-    def _mount_above(self, name: str, git_cover: Cover) -> Mount:
-        top, covers = self._top(name), [dataclasses.replace(git_cover, path=".git")]
-        for path in self._submodules(name):
-            is_beside = not self._inner(name, path) and not Path(self._mount.source).is_relative_to(f"{top}/{path}")
-            # Its `.git` names a git directory that the box lacks, which would stop `git status`.
-            if is_beside and os.path.lexists(f"{top}/{path}/.git"):
-                covers.append(Cover(path=path, source=self._empty(is_folder=True), read_only=True))
-        return Mount(source=top, target=self._top_in_box(name), read_only=True, covers=tuple(covers))
-
-    def _cover_of(self, name: str) -> Cover | None:
-        path, repository = join(name, ".git"), self._repositories.get(name)
-        try:
-            mode = os.lstat(f"{self._top(name)}/.git").st_mode
-        except FileNotFoundError:
-            return None
-        if stat.S_ISLNK(mode) and not self._mount.review:
-            if self._mount.writes_through and not name.startswith(".."):
-                raise DeskboxError(
-                    "invalid_request",
-                    f"{self._top(name)}/.git is a symlink, which a box could point at a git directory of its own. "
-                    f"Replace it with a file that says `gitdir: PATH`, or use --review.",
-                )
-            return None
-        is_folder = not stat.S_ISREG(mode)
-        if repository is None:
-            return Cover(path=path, source=self._empty(is_folder=is_folder), read_only=True)
-        places = repository.sides.places
-        if is_folder:
-            return Cover(path=path, source=str(places.git_dir), read_only=self._mount.read_only)
-        # It is writable, as `git reset --recurse-submodules` writes it anew.
-        text = f"gitdir: {places.git_dir_in_box(repository.sides.location)}\n"
-        return Cover(path=path, source=self._own_file(places.state / "dot-git", text), read_only=self._mount.read_only)
-
-    def _covers_of_git_dirs(self, covered: Sequence[str]) -> list[Cover]:
-        """Hides the git directories that lie in the folder under another name than `.git`."""
-        locations = [repository.sides.location for repository in self._repositories.values()]
-        paths = {path for each in locations for path in (each.common_dir, each.git_dir)}
-        inside = [inner for path in sorted(paths) if (inner := self._inner("", path)) and not is_under(inner, covered)]
-        outermost = [path for path in inside if not any(parent in inside for parent in parents(path))]
-        return [Cover(path=path, source=self._empty(is_folder=True), read_only=True) for path in outermost]
-
-    def _mounts_of(self, repository: Repository, *, is_named_by_file: bool) -> Iterator[Mount]:
-        location, places = repository.sides.location, repository.sides.places
-        yield Mount(source=str(places.shared), target=places.shared_in_box, read_only=True)
-        if is_named_by_file:
-            yield Mount(
-                source=str(places.git_dir), target=places.git_dir_in_box(location), read_only=self._mount.read_only
-            )
-        for store in location.object_stores:
-            # That file has the machine's paths, of which git in the box would complain.
-            borrows = os.path.isfile(f"{store}/info/alternates")
-            covers = (
-                (Cover(path="info/alternates", source=self._empty(is_folder=False), read_only=True),) if borrows else ()
-            )
-            yield Mount(source=store, target=places.store_in_box(store), read_only=True, covers=covers)
-        if os.path.isdir(location.lfs_store):  # Git LFS looks beside each store that git borrows from
-            beside = os.path.dirname(places.store_in_box(location.object_stores[0]))
-            yield Mount(source=location.lfs_store, target=f"{beside}/lfs/objects", read_only=True)
-
-    def _empty(self, *, is_folder: bool) -> str:
-        return (
-            str(self._own_folder(self._state / "empty"))
-            if is_folder
-            else self._own_file(self._state / "empty-file", "")
-        )
-
-    def _own_folder(self, path: Path) -> Path:
-        if not path.exists():
-            path.mkdir(parents=True)
-            path.chmod(0o755)
-        return self._given_to_owner(path)
-
-    def _own_file(self, path: Path, text: str) -> str:
-        data = os.fsencode(text)
-        if not path.exists() or path.stat().st_size != len(data):
-            path.touch()
-            path.chmod(0o644)
-            path.write_bytes(data)
-        return str(self._given_to_owner(path))
-
-    def _given_to_owner(self, path: Path) -> Path:
-        if os.geteuid() == 0:
-            info = os.stat(self._mount.source)
-            os.chown(path, info.st_uid, info.st_gid)
-        return path
 
 
 def release(state: Path) -> None:
@@ -478,26 +329,3 @@ def _errors(action: str) -> Iterator[None]:
         yield
     except (GitError, BusyError) as error:
         raise DeskboxError("file_error", f"Cannot {action}: {error}. Try again once that is mended.") from None
-
-
-def _make_mount_point(work_tree: Folder, cover: Cover) -> bool:
-    """Creates what a cover is mounted on, and returns whether it is there."""
-    is_folder = os.path.isdir(cover.source)
-    with ignore_vanished():
-        if is_folder:
-            work_tree.make_folders(cover.path)
-        elif not work_tree.stat(cover.path):
-            work_tree.write(cover.path, b"")
-    info = work_tree.stat(cover.path)
-    return info is not None and (stat.S_ISDIR if is_folder else stat.S_ISREG)(info.st_mode)
-
-
-def _inode(path: str) -> int | None:
-    try:
-        return os.stat(path).st_ino
-    except OSError:
-        return None
-
-
-def _key(*names: str) -> str:
-    return hashlib.sha256(os.fsencode("\0".join(names))).hexdigest()[:12]

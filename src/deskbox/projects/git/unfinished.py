@@ -5,6 +5,7 @@ import os
 import stat
 from typing import NamedTuple
 
+from ...base.phrases import abbreviate
 from ..files.folder import Folder
 from . import listing
 from .box_side import BoxSide
@@ -13,7 +14,6 @@ from .sides import Sides
 from .values import HEAD, IN_PROGRESS, Move, branch_of, is_gitlink, is_object_id
 
 _MAX_BYTES = 64 << 20
-_MAX_NAMED = 3
 
 
 class Operation(NamedTuple):
@@ -79,10 +79,9 @@ def left_behind(sides: Sides) -> str | None:
         ledger.behind = [path for path, entry in entries.items() if not matches(sides, top, path, entry)]
     if not ledger.behind:
         return None
-    more = f" and {count:,} more" if (count := len(ledger.behind) - _MAX_NAMED) > 0 else ""
     return (
         "Git in the box moved to another commit, but could not update the files outside the mounted folder: "
-        f"{', '.join(ledger.behind[:_MAX_NAMED])}{more}. They now look like uncommitted changes, which must not be "
+        f"{abbreviate(ledger.behind)}. They now look like uncommitted changes, which must not be "
         "committed. To go back, `git add` them and return to the old commit, or use `deskbox undo`. To finish, the "
         "owner runs `git restore` on them, and deletes those that are now untracked."
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ...base.phrases import abbreviate
 from ..diffs.patch import is_folder
 from ..files.folder import parents
 from .copy import PrivateCopy
@@ -37,5 +38,4 @@ class HeldBack:
 def _listed(paths: Sequence[str]) -> str:
     if len(paths) > _MAX_NAMED:
         paths = list(dict.fromkeys(f"files in {above[0]}" if (above := parents(path)) else path for path in paths))
-    more = len(paths) - _MAX_NAMED
-    return ", ".join(paths[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    return abbreviate(paths, _MAX_NAMED)
